@@ -1,0 +1,1 @@
+"""Using a trained run. Nothing here imports torch or Isaac Lab."""

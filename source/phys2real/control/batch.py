@@ -1,0 +1,67 @@
+"""Estimation and control for many tables at once. `Controller` runs it for one, and `eval` for thousands."""
+
+from typing import Literal, get_args
+
+import numpy as np
+import onnxruntime
+
+from phys2real.control.run import Graph, Run
+from phys2real.errors import InputError
+from phys2real.estimation.belief import Array, fuse
+
+Method = Literal["privileged", "dr", "vlm", "rma", "fused"]
+METHODS: tuple[Method, ...] = get_args(Method)
+DEFAULT_METHOD: Method = "fused"
+
+
+def _session(run: Run, name: Graph) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # idle worker threads spin, and take the core that the arm's loop needs
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(run.read_graph(name), options, providers=["CPUExecutionProvider"])
+
+
+class BatchController:
+    """Arrays have one row per table. `privileged` and `vlm` differ only in the prior that the caller gives them."""
+
+    mean: Array
+    sigma: Array
+    """With `mean`, the belief (n, 2) that the last target was chosen under."""
+    ensemble: tuple[Array, Array] | None
+    """The students' own mean and sigma at the last step, if the method uses them."""
+
+    def __init__(self, run: Run, method: str) -> None:
+        if method not in METHODS:
+            raise InputError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
+        self.method, self._window = method, run.info.settings.window
+        self._policy = _session(run, "dr" if method == "dr" else "policy")
+        self._estimator = _session(run, "estimator") if method in ("rma", "fused") else None
+
+    def reset(self, goal: Array, prior_mean: Array, prior_sigma: Array) -> None:
+        self._goal, self._prior = goal.astype(np.float32), (prior_mean, prior_sigma)
+        self.mean, self.sigma, self.ensemble = prior_mean, prior_sigma, None
+        self._frames: Array | None = None
+
+    def step(self, object_pose: Array, rod: Array) -> Array:
+        """Targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2)."""
+        last_target = rod if self._frames is None else self._target
+        frame = np.concatenate([object_pose, rod, last_target], axis=1, dtype=np.float32)
+        if self._frames is None:
+            self._frames = np.repeat(frame[:, None], self._window + 1, axis=1)
+        self._frames = np.concatenate([self._frames[:, 1:], frame[:, None]], axis=1)
+
+        if self._estimator is not None:
+            self.ensemble = self._estimate(self._estimator, self._frames)
+            self.mean, self.sigma = fuse(*self._prior, *self.ensemble) if self.method == "fused" else self.ensemble
+        inputs: dict[str, Array] = {"frame": frame, "goal": self._goal}
+        if self.method != "dr":
+            inputs["com"] = self.mean.astype(np.float32)
+        self._target: Array = self._policy.run(None, inputs)[0]
+        return self._target
+
+    @staticmethod
+    def _estimate(estimator: onnxruntime.InferenceSession, frames: Array) -> tuple[Array, Array]:
+        # A few tables at a time keep the students' activations in the processor's cache.
+        parts = [estimator.run(None, {"frames": frames[start : start + 32]}) for start in range(0, len(frames), 32)]
+        mean, sigma = (np.concatenate(outputs) for outputs in zip(*parts, strict=True))
+        return mean, sigma

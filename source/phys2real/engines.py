@@ -1,0 +1,54 @@
+"""Choosing a device, and opening either engine behind the same interface."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import torch
+from rsl_rl.env import VecEnv
+
+from phys2real.control.run import Engine
+from phys2real.errors import InputError
+from phys2real.objects.model import USD_FILE, load_object
+from phys2real.planar.env import PlanarEnv
+from phys2real.pushing.settings import TaskSettings
+from phys2real.pushing.task import PushTask
+
+
+def choose_device(request: Literal["auto", "cpu", "cuda"]) -> str:
+    if request == "cpu":
+        return "cpu"
+    if torch.cuda.is_available():
+        return f"cuda:{torch.cuda.current_device()}"
+    if request == "cuda":
+        raise InputError("CUDA was asked for but is not usable here. Use --device cpu, or see `phys2real doctor`.")
+    return "cpu"
+
+
+def require_usd(object_folder: Path) -> None:
+    """Isaac Lab needs the object's asset. Say so now, and not after the minutes that come before it starts."""
+    from pxr import Sdf, Tf
+
+    path = object_folder / USD_FILE
+    try:
+        readable = path.is_file() and Sdf.Layer.OpenAsAnonymous(str(path)).defaultPrim
+    except Tf.ErrorException:
+        readable = False
+    if not readable:
+        raise InputError(f"{path} is missing or damaged, and Isaac Lab needs it. Restore it from a copy.")
+
+
+@contextmanager
+def open_engine(
+    engine: Engine, object_folder: Path, settings: TaskSettings, num_envs: int, episode_steps: int, device: str
+) -> Iterator[tuple[VecEnv, PushTask]]:
+    """Yield an rsl-rl environment and the task inside it. Seed the task's generator, then `reset()`, before use."""
+    if engine == "planar":
+        task = PushTask(load_object(object_folder), settings, num_envs, device, seed=0)
+        yield PlanarEnv(task, episode_steps), task
+    else:
+        from phys2real_tasks.launch import open_franka  # seconds of imports that the planar engine never needs
+
+        with open_franka(object_folder, settings, num_envs, episode_steps, device) as opened:
+            yield opened

@@ -1,0 +1,1 @@
+"""Estimates of the centre of mass, and their fusion."""

@@ -1,0 +1,43 @@
+"""Where a prior comes from: a file, or the object's shape alone."""
+
+from pathlib import Path
+
+import numpy as np
+
+from phys2real.errors import InputError
+from phys2real.estimation.belief import Belief
+from phys2real.files import read_json
+from phys2real.objects.model import PushObject
+
+_EXAMPLE = 'A prior looks like {"mean": [0.0, 0.04], "sigma": [0.005, 0.014]}, in metres.'
+
+
+def read_prior(path: Path) -> Belief:
+    """Read `mean` and `sigma`, in any letter case. Other keys, such as where the prior came from, are ignored."""
+    content = read_json(path, _EXAMPLE)
+    values = []
+    for name in ("mean", "sigma"):
+        found = [value for key, value in content.items() if key.strip().lower() == name]
+        if len(found) != 1:
+            raise InputError(f"{path} must hold {name!r} once, not {len(found)} times. {_EXAMPLE}")
+        values += found
+    try:
+        return Belief(*values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def shape_prior(obj: PushObject) -> Belief:
+    """The uniform-density centroid, with a sigma as wide as the farthest CoM that training has seen."""
+    x, y = np.abs(np.array(obj.com_region) - obj.centroid[:2]).max(axis=0)
+    return Belief(mean=obj.centroid[:2], sigma=(x, y))
+
+
+def require_on_object(prior: Belief, obj: PushObject) -> None:
+    """Refuse a mean outside the object's bounding box: it is in other units or in another frame."""
+    lower, upper = np.min(obj.outline, axis=0), np.max(obj.outline, axis=0)
+    if np.any(prior.mean < lower) or np.any(prior.mean > upper):
+        raise InputError(
+            f"The prior's mean {prior.mean} is outside {obj.name}, which spans x {lower[0]:g} to {upper[0]:g} and "
+            f"y {lower[1]:g} to {upper[1]:g} m. Give it in metres, in the object's frame."
+        )

@@ -1,0 +1,1 @@
+"""Simulated trials, their statistics and the report."""

@@ -1,0 +1,113 @@
+"""Versioned JSON, and writing files and folders whole or not at all."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from phys2real.errors import InputError
+
+FORMAT_VERSION = 1
+MAX_JSON_BYTES = 16 * 2**20
+
+
+class Record(BaseModel):
+    """Immutable data that refuses unknown fields and numbers that are not finite."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def first_problem(error: ValidationError) -> str:
+    """The first of pydantic's complaints, on one line."""
+    problem = error.errors()[0]
+    field = ".".join(str(part) for part in problem["loc"])
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{field}: {message}" if field else message
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in content:
+            raise ValueError(f"{key!r} is given twice")
+        content[key] = value
+    return content
+
+
+def read_json(path: Path, remedy: str) -> dict[str, Any]:
+    """The JSON object in `path` (UTF-8, -16 or -32, with or without a BOM), less its format version."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_JSON_BYTES + 1)
+        if len(raw) > MAX_JSON_BYTES:
+            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MB")
+        content = json.loads(raw, object_pairs_hook=_unique_keys)
+        if not isinstance(content, dict):
+            raise ValueError("it holds no JSON object")
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}). {remedy}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path} as JSON ({error}). {remedy}") from None
+
+    version = content.pop("format_version", FORMAT_VERSION)
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{path} has the unknown format version {version!r}. {remedy}")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} comes from a newer release (format {version}; this one reads {FORMAT_VERSION}). Upgrade phys2real."
+        )
+    return content
+
+
+def read_record[R: Record](path: Path, kind: type[R], remedy: str) -> R:
+    try:
+        return kind.model_validate(read_json(path, remedy))
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged ({first_problem(error)}). {remedy}") from None
+
+
+def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False)
+    write_whole(path, f"{text}\n".encode())
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, so that a kill or a full disk leaves the old file or the new one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def is_free(path: Path) -> bool:
+    """Whether a new folder can take this path without losing anything."""
+    return not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` only if the block finishes."""
+    if not is_free(path):
+        raise InputError(f"{path} already exists. Choose another --out, or move it away.")
+    target = path.resolve()
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        scratch.mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {path} ({error.strerror}). Choose another --out.") from None
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

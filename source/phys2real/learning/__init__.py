@@ -1,0 +1,1 @@
+"""Training with rsl-rl: teacher, students, baseline and export."""

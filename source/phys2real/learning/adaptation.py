@@ -1,0 +1,200 @@
+"""Phase 2 as an rsl-rl algorithm: the students learn on rollouts that their own estimate steers."""
+
+import copy
+import math
+from collections import deque
+from typing import Any
+
+import torch
+from rsl_rl.env import VecEnv
+from rsl_rl.models import MLPModel
+from rsl_rl.utils import reduce_gradients_in_buckets, resolve_class
+from tensordict import TensorDict
+from torch import Tensor, nn
+
+from phys2real.errors import InputError
+from phys2real.learning.ensemble import Ensemble, pool
+from phys2real.pushing.observation import COM_SCALE
+
+REPLAYED_ROLLOUTS = 8
+SEQUENCES_PER_BATCH = 32
+"""For each student, for every 1,024 environments."""
+
+
+class AdaptivePolicy(nn.Module):
+    """The frozen teacher, told the students' estimate in place of the CoM. Call `reset` after each step."""
+
+    def __init__(self, teacher: MLPModel, ensemble: Ensemble, obs: TensorDict, window: int) -> None:
+        super().__init__()
+        self.teacher, self.ensemble = teacher.requires_grad_(False), ensemble
+        self._state_size = obs["policy"].shape[1]
+        self.history = obs["transition"].new_zeros(window, *obs["transition"].shape)
+        """(window, n, features), oldest first; zeros before the episode began."""
+        self._evidence: deque[Tensor] = deque(maxlen=window)
+
+    @property
+    def output_std(self) -> Tensor:
+        """rsl-rl logs the action noise. There is none: students learn on the pushes that a robot would make."""
+        return torch.zeros(1)
+
+    def forward(self, obs: TensorDict) -> Tensor:
+        if not self._evidence:
+            self._evidence.extend(self.ensemble.evidence(self.history[None]).unbind(dim=1))
+        self.history = torch.cat([self.history[1:], obs["transition"][None]])
+        self._evidence.append(self.ensemble.evidence(obs["transition"][None]))
+        estimate, _ = pool(*self.ensemble.predict(sum(self._evidence, start=self.history.new_zeros(()))))
+        return self.teacher(TensorDict(policy=obs["policy"], com=estimate, batch_size=obs.batch_size))
+
+    def reset(self, dones: Tensor) -> None:
+        ended = dones.nonzero()[:, 0]
+        self.history[:, ended] = 0.0
+        for evidence in self._evidence:
+            evidence[:, ended] = 0.0
+
+    def weights_changed(self) -> None:
+        """Each step's evidence is kept while it is in the window, and must now be worked out again."""
+        self._evidence.clear()
+
+    def as_onnx(self, verbose: bool = False) -> "_Stateless":
+        """For `isaaclab play`, which exports whatever it plays."""
+        window, _, features = self.history.shape
+        return _Stateless(self, self._state_size, (window, features)).cpu()
+
+    def as_jit(self) -> nn.Module:
+        module = self.as_onnx()
+        return torch.jit.trace(module, module.get_dummy_inputs())
+
+
+class _Stateless(nn.Module):
+    input_names, output_names = ("policy", "transitions"), ("actions",)
+
+    def __init__(self, policy: AdaptivePolicy, state_size: int, window_shape: tuple[int, int]) -> None:
+        super().__init__()
+        self.mlp, self.ensemble = copy.deepcopy(policy.teacher.mlp), copy.deepcopy(policy.ensemble)
+        self._shapes = (1, state_size), (1, *window_shape)
+
+    def forward(self, state: Tensor, transitions: Tensor) -> Tensor:
+        estimate, _ = pool(*self.ensemble.predict(self.ensemble.evidence(transitions[None]).sum(dim=2)))
+        return self.mlp(torch.cat([state, estimate], dim=-1))
+
+    def get_dummy_inputs(self) -> tuple[Tensor, ...]:
+        return tuple(torch.zeros(shape) for shape in self._shapes)
+
+
+class Adaptation:
+    """Fits each student by Gaussian negative log-likelihood, on its own random draws from the latest rollouts."""
+
+    def __init__(
+        self, policy: AdaptivePolicy, learning_rate: float, decay_iterations: int, num_mini_batches: int, ranks: int
+    ) -> None:
+        self.policy, self.num_mini_batches, self.ranks = policy, num_mini_batches, ranks
+        self.optimizer = torch.optim.Adam(policy.ensemble.parameters(), lr=learning_rate)
+        self.learning_rate = self._peak_rate = learning_rate
+        self._decay_iterations, self._updates = decay_iterations, 0
+        self._has_teacher = False
+        self._steps: list[TensorDict] = []
+        self._lead_in = policy.history
+        self._replay: deque[TensorDict] = deque(maxlen=REPLAYED_ROLLOUTS)
+
+    @staticmethod
+    def construct_algorithm(obs: TensorDict, env: VecEnv, cfg: dict[str, Any], device: str) -> "Adaptation":
+        _, options = resolve_class(cfg["algorithm"])
+        teacher_class, teacher_options = resolve_class(cfg["actor"])
+        teacher = teacher_class(obs, cfg["obs_groups"], "actor", env.num_actions, **teacher_options)
+        ensemble = Ensemble(options.pop("students"), obs["transition"].shape[1])
+        policy = AdaptivePolicy(teacher, ensemble, obs.to(device), options.pop("window")).to(device)
+        return Adaptation(policy, ranks=cfg["multi_gpu"]["world_size"] if cfg["multi_gpu"] else 1, **options)
+
+    def act(self, obs: TensorDict) -> Tensor:
+        if not self._has_teacher:
+            raise InputError("The students need a trained teacher. Give its checkpoint with --checkpoint.")
+        if not self._steps:
+            self._lead_in = self.policy.history[1:].clone()
+        self._steps.append(obs.select("transition", "true_com"))
+        return self.policy(obs)
+
+    def process_env_step(self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict[str, Any]) -> None:
+        self._steps[-1]["done"] = dones
+        self.policy.reset(dones)
+
+    def compute_returns(self, obs: TensorDict) -> None:
+        """There are no returns. This closes the rollout as one sequence per environment, with the steps before it."""
+        steps = torch.stack(self._steps, dim=1)  # type: ignore[arg-type]
+        self._steps = []
+        transitions = torch.cat([self._lead_in.transpose(0, 1), steps["transition"]], dim=1)
+        episode = steps["done"].cumsum(dim=1) - steps["done"]
+        sequences = {
+            "transition": transitions,
+            "episode": nn.functional.pad(episode, (len(self._lead_in), 0)),
+            "true_com": steps["true_com"],
+        }
+        self._replay.append(TensorDict(sequences, batch_size=[len(transitions)]))
+
+    def update(self) -> dict[str, float]:
+        progress = min(self._updates / self._decay_iterations, 1.0)
+        self.learning_rate = self._peak_rate * (0.02 + 0.49 * (1 + math.cos(math.pi * progress)))
+        self.optimizer.param_groups[0]["lr"] = self.learning_rate
+        self._updates += 1
+
+        ensemble, replay = self.policy.ensemble, torch.cat(list(self._replay))  # type: ignore[arg-type]
+        batch_size = SEQUENCES_PER_BATCH * max(1, len(self._replay[0]) // 1024)
+        totals = self._lead_in.new_zeros(2)
+        for _ in range(self.num_mini_batches):
+            batch = replay[torch.randint(len(replay), (ensemble.students, batch_size), device=totals.device)]
+            means, variances = self._predict_every_step(batch)
+            squared_error = (means - batch["true_com"].flatten(1, 2)).square()
+            nll = 0.5 * (squared_error / variances + variances.log())
+            self.optimizer.zero_grad()
+            nll.mean().backward()
+            if self.ranks > 1:
+                reduce_gradients_in_buckets(ensemble.parameters(), self.ranks, 25)
+            nn.utils.clip_grad_norm_(ensemble.parameters(), 1.0)
+            self.optimizer.step()
+            totals += torch.stack([nll.mean(), squared_error.sum(dim=-1).mean()]).detach()
+
+        self.policy.weights_changed()
+        nll_mean, square_mean = (totals / self.num_mini_batches).tolist()
+        return {"nll": nll_mean, "com_error": COM_SCALE * math.sqrt(square_mean)}
+
+    def _predict_every_step(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
+        """Encode each step of the sequences (students, batch) once, and share it among the windows that hold it."""
+        episode, window = batch["episode"], len(self.policy.history)
+        index = torch.arange(episode.shape[-1], device=episode.device)
+        age = index[window - 1 :, None] - index
+        in_window = (age >= 0) & (age < window) & (episode[..., window - 1 :, None] == episode[..., None, :])
+        evidence = self.policy.ensemble.evidence(batch["transition"])
+        return self.policy.ensemble.predict((in_window.float() @ evidence).flatten(1, 2))
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "actor_state_dict": self.policy.teacher.state_dict(),
+            "ensemble_state_dict": self.policy.ensemble.state_dict(),
+            "optimizer_state_dict": self.optimizer.state_dict(),
+            "updates": self._updates,
+        }
+
+    def load(self, loaded_dict: dict[str, Any], load_cfg: dict[str, bool] | None, strict: bool) -> bool:
+        """Take the teacher from a PPO checkpoint, or everything from the students' own. True if that resumes them."""
+        self.policy.teacher.load_state_dict(loaded_dict["actor_state_dict"], strict=strict)
+        self._has_teacher = True
+        if "ensemble_state_dict" not in loaded_dict:
+            return False
+        self.policy.ensemble.load_state_dict(loaded_dict["ensemble_state_dict"], strict=strict)
+        self.policy.weights_changed()
+        if load_cfg is None or load_cfg.get("optimizer"):
+            self.optimizer.load_state_dict(loaded_dict["optimizer_state_dict"])
+            self._updates = loaded_dict["updates"]
+        return load_cfg is None or load_cfg.get("iteration", False)
+
+    def get_policy(self) -> AdaptivePolicy:
+        return self.policy
+
+    def train_mode(self) -> None:
+        self.policy.train()
+
+    def eval_mode(self) -> None:
+        self.policy.eval()
+
+    def broadcast_parameters(self) -> None:
+        for tensor in self.policy.state_dict().values():
+            torch.distributed.broadcast(tensor, src=0)

@@ -1,0 +1,34 @@
+"""Checkpoints: rsl-rl's own keys, so that `isaaclab play` takes them, but written whole and never unpickled."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from phys2real.errors import InputError
+from phys2real.files import FORMAT_VERSION, write_whole
+
+
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save({**content, "format_version": FORMAT_VERSION}, buffer)
+    write_whole(path, buffer.getvalue())
+
+
+def read_checkpoint(path: Path, device: str = "cpu") -> dict[str, Any]:
+    """Besides rsl-rl's keys: `iter`, the iterations done, and `success`, the learning curve so far."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch does not verify the checksums itself
+                raise ValueError("bad checksum")
+        content = torch.load(path, weights_only=True, map_location=device)
+        version, _, _ = content["format_version"], content["iter"], content["success"]
+    except Exception:  # torch reports a bad file through many kinds of exception
+        raise InputError(
+            f"{path} is missing or damaged. Restore it from a copy, or delete it and --resume to repeat its phase."
+        ) from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} comes from a newer release. Upgrade phys2real.")
+    return content

@@ -1,0 +1,112 @@
+"""From an empty folder to a finished run, phase by phase, from wherever it last stopped."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import filelock
+import numpy as np
+import torch
+
+from phys2real.control.run import CURVES_FILE, OBJECT_FOLDER, Curves, Learner, Phase, Run, RunInfo
+from phys2real.engines import open_engine
+from phys2real.errors import InputError
+from phys2real.files import new_folder, write_json, write_whole
+from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
+from phys2real.learning.export import export_graphs
+from phys2real.learning.plan import inherited, is_refining, learner_settings
+from phys2real.learning.runner import PhaseRunner
+from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, load_object
+
+type Reporter = Callable[[Phase, int, float | None], None]
+"""Gets a phase, its iterations done and its latest success rate."""
+
+
+def installed_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("phys2real", "isaaclab", "newton", "rsl-rl-lib", "torch", "warp-lang")}
+
+
+def create_run(out: Path, object_folder: Path, info: RunInfo, parent: Run | None = None) -> Run:
+    """Make the run folder, with its own copy of the object and of the weights that it inherits from `parent`."""
+    with new_folder(out) as folder:
+        run = Run(folder, info, load_object(object_folder))
+        (folder / OBJECT_FOLDER).mkdir()
+        for name in (OBJECT_FILE, USD_FILE, MESH_FILE, PICTURE_FILE):
+            if (object_folder / name).is_file():
+                shutil.copyfile(object_folder / name, folder / OBJECT_FOLDER / name)
+        run.final_checkpoint("teacher").parent.mkdir()
+        if parent is not None:
+            learners: tuple[Learner, ...] = ("teacher", "students", "dr")
+            for learner in learners:
+                write_checkpoint(run.checkpoint(inherited(learner)), read_checkpoint(parent.final_checkpoint(learner)))
+        run.write_info()
+    return replace(run, folder=out)
+
+
+@contextmanager
+def sole_writer(run: Run) -> Iterator[None]:
+    """Refuse to train a run that another process is training. The lock dies with its process."""
+    lock = filelock.FileLock(run.folder / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"Another process is training {run.folder}. Wait for it, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def iterations_done(run: Run, phase: Phase) -> int:
+    path = run.checkpoint(phase.name)
+    return read_checkpoint(path)["iter"] if path.exists() else 0
+
+
+def train(run: Run, device: str, report: Reporter) -> Run:
+    """Train whatever is left of `run`, export it, and return it finished."""
+    done = [iterations_done(run, phase) for phase in run.info.phases]  # finds a damaged file before any work
+    for index, phase in enumerate(run.info.phases):
+        report(phase, done[index], None)
+        if done[index] < phase.iterations:
+            _train_phase(run, index, done[index], device, report)
+
+    graphs = export_graphs(run)
+    for name, graph in graphs.items():
+        write_whole(run.graph_path(name), graph)
+    success = {phase.name: read_checkpoint(run.checkpoint(phase.name))["success"] for phase in run.info.phases}
+    write_json(run.folder / CURVES_FILE, Curves(success=success).model_dump(), indent=None)
+    digests = {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()}
+    finished = replace(run, info=run.info.model_copy(update={"graphs": digests}))
+    finished.write_info()
+    return finished
+
+
+def _train_phase(run: Run, index: int, done: int, device: str, report: Reporter) -> None:
+    phase, settings = run.info.phases[index], run.info.settings
+    # `done` is in the seed so that a resumed phase does not replay the episodes that it began with.
+    task_seed, learner_seed = np.random.SeedSequence([run.info.seed, index, done]).generate_state(2).tolist()
+    opened = open_engine(phase.engine, run.object_folder, settings, phase.num_envs, settings.episode_steps, device)
+    with opened as (env, task):
+        task.com_noise = phase.com_noise
+        task.generator.manual_seed(task_seed)
+        env.reset()
+        torch.manual_seed(learner_seed)
+        runner = PhaseRunner(
+            env,
+            learner_settings(phase.learner, settings, phase.iterations, is_refining(phase.learner, phase.starts_from)),
+            phase.iterations,
+            run.checkpoint(phase.name),
+            run.folder / "tensorboard" / phase.name,
+            partial(report, phase),
+        )
+        if done:
+            runner.resume()
+        else:
+            for name in phase.starts_from:
+                runner.start_from(run.checkpoint(name))
+        runner.train()

@@ -1,0 +1,75 @@
+"""Which phases a run goes through, on which engine, and for how long."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from phys2real.control.run import Engine, Learner, Phase
+from phys2real.files import Record
+from phys2real.learning import agents
+from phys2real.pushing.settings import TaskSettings
+
+COM_NOISE = 0.015
+"""Of phase 1.5 [m]."""
+MAX_ENVS = 2**20
+
+
+class Budget(Record):
+    """Iterations of each phase. The `dr` baseline always gets what the teacher gets."""
+
+    teacher_iterations: int = Field(200, ge=1)
+    noise_iterations: int = Field(70, ge=1)
+    finetune_iterations: int = Field(50, ge=1)
+    student_iterations: int = Field(60, ge=1)
+    num_envs: int | None = Field(None, ge=1, le=MAX_ENVS)
+
+
+def inherited(learner: Learner) -> str:
+    """The name of a checkpoint that was copied from another run."""
+    return f"inherited-{learner}"
+
+
+def learner_settings(learner: Learner, settings: TaskSettings, iterations: int, refining: bool) -> dict[str, Any]:
+    if learner == "students":
+        return agents.students(settings, iterations, refining=refining)
+    return agents.ppo(settings, sees_com=learner == "teacher", refining=refining)
+
+
+def is_refining(learner: Learner, starts_from: tuple[str, ...]) -> bool:
+    """Whether a learner begins with weights of its own. Students always load one checkpoint: their teacher's."""
+    return len(starts_from) > (learner == "students")
+
+
+def plan_phases(
+    engine: Literal["auto", "planar", "isaaclab"], on_cuda: bool, budget: Budget, settings: TaskSettings, inherits: bool
+) -> tuple[Phase, ...]:
+    """The teacher's phases, the students', then the baseline's. A run that `inherits` weights only fine-tunes them."""
+    first_engine: Engine = "isaaclab" if engine == "isaaclab" else "planar"
+    last_engine: Engine = "isaaclab" if engine == "auto" and on_cuda else first_engine
+
+    def phase(name: str, learner: Learner, on: Engine, iterations: int, after: tuple[str, ...]) -> Phase:
+        return Phase(
+            name=name,
+            learner=learner,
+            engine=on,
+            iterations=iterations,
+            num_envs=budget.num_envs or (4096 if on_cuda else 1024 if on == "planar" else 256),
+            com_noise=COM_NOISE if learner == "teacher" and after else 0.0,
+            starts_from=after,
+            rsl_rl=learner_settings(learner, settings, iterations, is_refining(learner, after)),
+        )
+
+    def policy_phases(learner: Learner, second_name: str) -> list[Phase]:
+        phases = []
+        if not inherits:
+            phases.append(phase(learner, learner, first_engine, budget.teacher_iterations, ()))
+            phases.append(phase(second_name, learner, first_engine, budget.noise_iterations, (learner,)))
+        if inherits or last_engine != first_engine:
+            previous = inherited(learner) if inherits else second_name
+            phases.append(phase(f"{learner}-finetune", learner, last_engine, budget.finetune_iterations, (previous,)))
+        return phases
+
+    teacher = policy_phases("teacher", "teacher-noise")
+    weights = (inherited("students"), teacher[-1].name) if inherits else (teacher[-1].name,)
+    students = phase("students", "students", last_engine, budget.student_iterations, weights)
+    return (*teacher, students, *policy_phases("dr", "dr-refine"))

@@ -1,0 +1,123 @@
+"""rsl-rl's runner for one phase, with checkpoints that survive a kill and a stop at the first NaN."""
+
+import contextlib
+import io
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from rsl_rl.env import VecEnv
+from rsl_rl.runners import OnPolicyRunner
+from rsl_rl.utils.logger import Logger
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from phys2real.errors import Phys2RealError
+from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
+from phys2real.pushing.task import SUCCESS_TAG
+
+CHECKPOINT_SECONDS = 10.0
+
+
+class TrainingDiverged(Phys2RealError):
+    pass
+
+
+class _QuietLogger(Logger):
+    """Writes to TensorBoard as rsl-rl does, but reports to its runner in place of printing."""
+
+    runner: "PhaseRunner"
+
+    def init_logging_writer(self) -> None:
+        # `purge_step` hides what a killed process logged after its last checkpoint. rsl-rl's own method would also
+        # copy the git diff of whichever repository holds the virtual environment into the run.
+        self.writer = SummaryWriter(self.log_dir, flush_secs=10, purge_step=self.runner.iterations_done)
+
+    def process_env_step(self, rewards: Tensor, *args: Any, **kwargs: Any) -> None:
+        self.runner.require_finite([rewards])
+        super().process_env_step(rewards, *args, **kwargs)
+
+    def log(self, **report: Any) -> None:  # type: ignore[override]
+        outcomes = [entry[SUCCESS_TAG] for entry in self.ep_extras if SUCCESS_TAG in entry]
+        with contextlib.redirect_stdout(io.StringIO()):
+            super().log(**report)
+        self.runner.finish_iteration(torch.cat(outcomes).mean().item() if outcomes else None, report["loss_dict"])
+
+    def stop_logging_writer(self) -> None:
+        if self.writer is not None:
+            self.writer.close()
+
+
+class PhaseRunner(OnPolicyRunner):
+    def __init__(
+        self,
+        env: VecEnv,
+        learner_settings: dict[str, Any],
+        iterations: int,
+        checkpoint: Path,
+        log_dir: Path,
+        on_iteration: Callable[[int, float | None], None],
+    ) -> None:
+        """`on_iteration` gets the iterations done and the latest success rate, once there is one."""
+        cfg = {**learner_settings, "save_interval": iterations, "check_for_nan": False}  # its check misses infinities
+        with contextlib.redirect_stdout(io.StringIO()):
+            super().__init__(env, cfg, str(log_dir), str(env.device))
+        self.logger = _QuietLogger(str(log_dir), cfg, env.cfg, env.num_envs, False, 1, 0, self.device)
+        self.logger.runner = self
+        self.iterations_done = 0
+        self._iterations, self._checkpoint, self._on_iteration = iterations, checkpoint, on_iteration
+        self._success: list[tuple[int, float]] = []
+        self._saved_at = -math.inf
+
+    def start_from(self, path: Path) -> None:
+        self.alg.load(read_checkpoint(path, self.device), {"actor": True, "critic": True}, strict=True)
+
+    def resume(self) -> None:
+        content = read_checkpoint(self._checkpoint, self.device)
+        self.alg.load(content, None, strict=True)
+        self.current_learning_iteration = self.iterations_done = content["iter"]
+        self._success = content["success"]
+
+    def train(self) -> None:
+        try:
+            # Episodes start at random ages so that they do not all end together.
+            self.learn(self._iterations - self.iterations_done, init_at_random_ep_len=True)
+        except RuntimeError:
+            self.require_finite(self._weights())  # torch refuses to sample once the action noise is NaN
+            raise
+        finally:
+            self.logger.stop_logging_writer()
+
+    def finish_iteration(self, success: float | None, losses: dict[str, float]) -> None:
+        self.require_finite([*self._weights(), torch.tensor(list(losses.values()))])
+        self.iterations_done += 1
+        if success is not None:
+            self._success.append((self.iterations_done, round(success, 4)))
+
+        finished = self.iterations_done == self._iterations
+        if finished or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+            content = self.alg.save()
+            if finished:  # Adam's moments are two thirds of the file, and no later phase uses them
+                content["optimizer_state_dict"] = {**content["optimizer_state_dict"], "state": {}}
+            write_checkpoint(
+                self._checkpoint, {**content, "iter": self.iterations_done, "infos": None, "success": self._success}
+            )
+            self._saved_at = time.monotonic()
+        self._on_iteration(self.iterations_done, self._success[-1][1] if self._success else None)
+
+    def save(self, path: str, infos: dict[str, Any] | None = None) -> None:
+        """rsl-rl's own saves are neither whole nor checked, so they are turned off. `finish_iteration` saves."""
+
+    def require_finite(self, tensors: list[Tensor]) -> None:
+        if not all(tensor.isfinite().all() for tensor in tensors):
+            kept = "Its last good checkpoint is intact" if self._checkpoint.exists() else "Earlier phases are intact"
+            raise TrainingDiverged(
+                f"Training stopped at a NaN or infinity in iteration {self.iterations_done + 1} of the phase "
+                f"{self._checkpoint.stem}. {kept}. Try --resume; if it recurs, start again with another --seed."
+            )
+
+    def _weights(self) -> list[Tensor]:
+        return [weight for group in self.alg.optimizer.param_groups for weight in group["params"]]

@@ -1,0 +1,1 @@
+"""What is pushed: outline, mass properties and the object folder."""

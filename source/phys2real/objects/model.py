@@ -1,0 +1,104 @@
+"""A pushable object, as `object.json` describes it.
+
+The object's frame has its origin on the table, at the centre of the footprint's bounding box, with +y along the
+long axis and z up. Lengths are in metres.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+import shapely
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+
+import phys2real_assets
+from phys2real.errors import InputError
+from phys2real.files import Record, read_record
+
+ASSETS = Path(phys2real_assets.__file__).parent
+OBJECT_FILE = "object.json"
+USD_FILE = "object.usda"
+MESH_FILE = "mesh.stl"
+PICTURE_FILE = "object.png"
+MAX_CORNERS = 512
+
+type Point = tuple[float, float]
+type Vector3 = tuple[float, float, float]
+
+
+def _counter_clockwise(corners: tuple[Point, ...]) -> tuple[Point, ...]:
+    if len(set(corners)) < len(corners):
+        raise ValueError("a corner is listed twice")
+    polygon = shapely.Polygon(corners)
+    if not polygon.is_valid or polygon.area == 0:
+        raise ValueError("the polygon crosses itself or has no area")
+    return corners if polygon.exterior.is_ccw else corners[::-1]
+
+
+type Ring = Annotated[
+    tuple[Point, ...], Field(min_length=3, max_length=MAX_CORNERS), AfterValidator(_counter_clockwise)
+]
+
+
+class Scenario(Record):
+    """A known loading of the object to evaluate on, with the vision prior that goes with it."""
+
+    name: str
+    com: Point
+    prior_mean: Point
+    prior_sigma: tuple[PositiveFloat, PositiveFloat]
+    prior_source: str
+
+
+class PushObject(Record):
+    name: str
+    mass: PositiveFloat
+    """Nominal mass [kg]."""
+    height: PositiveFloat
+    outline: Ring
+    """What the rod meets."""
+    support: Ring
+    """What rests on the table."""
+    centroid: Vector3
+    """The centre of mass (CoM) if the density were uniform."""
+    unit_inertia: tuple[Vector3, Vector3, Vector3]
+    """Inertia per kilogram about the centroid, at uniform density [m²]."""
+    com_region: Ring
+    """The convex region from which training draws the CoM."""
+    scenarios: tuple[Scenario, ...] = ()
+
+    @model_validator(mode="after")
+    def _com_is_supported(self) -> "PushObject":
+        hull, region = shapely.Polygon(self.support).convex_hull, shapely.Polygon(self.com_region)
+        if region.convex_hull.area > region.area * (1 + 1e-6):
+            raise ValueError("com_region must be convex")
+        points = [self.centroid[:2], *(scenario.com for scenario in self.scenarios)]
+        if not (hull.contains_properly(region) and hull.contains_properly(shapely.MultiPoint(points))):
+            raise ValueError("every centre of mass must lie inside the support, or the object tips over")
+        return self
+
+    @property
+    def radius(self) -> float:
+        """Distance from the origin to the farthest corner."""
+        return max((x * x + y * y) ** 0.5 for x, y in self.outline)
+
+    @property
+    def gyration_radius(self) -> float:
+        """Radius of gyration about the vertical, at uniform density."""
+        return self.unit_inertia[2][2] ** 0.5
+
+
+def find_object(name_or_folder: str | Path) -> Path:
+    """The object folder at this path, or else the built-in one of this name."""
+    built_in = {path.parent.name: path.parent for path in sorted(ASSETS.glob(f"*/{OBJECT_FILE}"))}
+    if (Path(name_or_folder) / OBJECT_FILE).is_file():
+        return Path(name_or_folder)
+    if str(name_or_folder) in built_in:
+        return built_in[str(name_or_folder)]
+    raise InputError(
+        f"Unknown object {str(name_or_folder)!r}. Give a folder that holds {OBJECT_FILE}, "
+        f"or one of: {', '.join(built_in)}."
+    )
+
+
+def load_object(name_or_folder: str | Path) -> PushObject:
+    return read_record(find_object(name_or_folder) / OBJECT_FILE, PushObject, "Restore it from a copy.")

@@ -1,0 +1,74 @@
+"""Objects made by extruding an outline: their mesh, mass properties and convex pieces."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import shapely
+import trimesh
+
+from phys2real.objects.model import Point, PushObject, Scenario
+
+
+def _triangles(polygon: shapely.Polygon) -> list[shapely.Polygon]:
+    return list(shapely.orient_polygons(shapely.constrained_delaunay_triangles(polygon)).geoms)
+
+
+def extrude(polygon: shapely.Polygon, height: float) -> trimesh.Trimesh:
+    """The closed prism that stands on `polygon`."""
+    corners = np.concatenate([triangle.exterior.coords[:3] for triangle in _triangles(polygon)])
+    vertices, faces = np.unique(corners, axis=0, return_inverse=True)
+    return trimesh.creation.extrude_triangulation(vertices, faces.reshape(-1, 3), height)
+
+
+def convex_pieces(polygon: shapely.Polygon) -> list[shapely.Polygon]:
+    """Few convex polygons that tile `polygon`: triangles, merged along their longest shared edges first."""
+    pieces = _triangles(polygon)
+    while True:
+        mergeable = [
+            (first.intersection(second).length, i, j)
+            for (i, first), (j, second) in itertools.combinations(enumerate(pieces), 2)
+            if math.isclose(first.union(second).convex_hull.area, first.area + second.area, rel_tol=1e-9)
+        ]
+        if not mergeable:
+            return pieces
+        _, i, j = max(mergeable)
+        pieces[i] = pieces[i].union(pieces.pop(j)).convex_hull.simplify(1e-9)
+
+
+def split_into_cells(piece: shapely.Polygon, size: float) -> list[shapely.Polygon]:
+    """Cut a convex piece along an even grid whose cells are at most `size` wide."""
+    left, bottom, right, top = piece.bounds
+    xs = np.linspace(left, right, math.ceil((right - left) / size - 1e-6) + 1)
+    ys = np.linspace(bottom, top, math.ceil((top - bottom) / size - 1e-6) + 1)
+    cells = (
+        piece.intersection(shapely.box(x0, y0, x1, y1))
+        for x0, x1 in itertools.pairwise(xs)
+        for y0, y1 in itertools.pairwise(ys)
+    )
+    return [cell for cell in cells if cell.area > 1e-8]
+
+
+def prism_object(
+    name: str,
+    outline: Sequence[Point],
+    height: float,
+    mass: float,
+    com_bounds: tuple[Point, Point],
+    scenarios: Sequence[Scenario] = (),
+) -> PushObject:
+    """Describe a prism whose CoM may be anywhere between the lower and the upper corner of `com_bounds`."""
+    mesh = extrude(shapely.Polygon(outline), height)
+    (left, bottom), (right, top) = com_bounds
+    return PushObject(
+        name=name,
+        mass=mass,
+        height=height,
+        outline=tuple(outline),
+        support=tuple(outline),
+        centroid=(mesh.center_mass.round(9) + 0.0).tolist(),
+        unit_inertia=((mesh.moment_inertia / mesh.mass).round(12) + 0.0).tolist(),
+        com_region=((left, bottom), (right, bottom), (right, top), (left, top)),
+        scenarios=tuple(scenarios),
+    )

@@ -1,0 +1,108 @@
+"""Authoring plain UsdPhysics files, which every Isaac Lab back end loads without downloads."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import trimesh
+from numpy.typing import ArrayLike
+from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade
+from scipy.spatial.transform import Rotation
+
+from phys2real.files import FORMAT_VERSION, write_whole
+from phys2real.objects.model import PushObject, Vector3
+
+
+@contextmanager
+def new_asset(path: Path, root_name: str) -> Iterator[Usd.Prim]:
+    """Yield the root prim of a stage in metres with z up, then write the stage as text."""
+    stage = Usd.Stage.CreateInMemory()
+    UsdGeom.SetStageUpAxis(stage, UsdGeom.Tokens.z)
+    UsdGeom.SetStageMetersPerUnit(stage, 1.0)
+    stage.GetRootLayer().customLayerData = {"format_version": FORMAT_VERSION}
+    root = UsdGeom.Xform.Define(stage, f"/{root_name}").GetPrim()
+    stage.SetDefaultPrim(root)
+    yield root
+    write_whole(path, stage.GetRootLayer().ExportToString().encode())
+
+
+def define[Schema](kind: type[Schema], parent: Usd.Prim, name: str) -> Schema:
+    return kind.Define(parent.GetStage(), parent.GetPath().AppendChild(name))  # type: ignore[attr-defined]
+
+
+def quaternion(rotation: Rotation) -> Gf.Quatf:
+    return Gf.Quatf(*(rotation.as_quat(canonical=True, scalar_first=True).round(8) + 0.0).tolist())
+
+
+def place(prim: UsdGeom.Xformable, position: ArrayLike, rotation: Rotation | None = None) -> None:
+    prim.AddTranslateOp().Set(Gf.Vec3d(*(np.round(position, 8) + 0.0).tolist()))
+    prim.AddOrientOp().Set(quaternion(Rotation.identity() if rotation is None else rotation))
+
+
+def make_rigid(prim: Usd.Prim, mass: float, com: ArrayLike, inertia: ArrayLike) -> None:
+    """`inertia` is the 3 x 3 tensor about `com`, in the prim's axes [kg m²]."""
+    moments, axes = np.linalg.eigh(np.asarray(inertia))
+    axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
+    UsdPhysics.RigidBodyAPI.Apply(prim)
+    properties = UsdPhysics.MassAPI.Apply(prim)
+    properties.CreateMassAttr(mass)
+    properties.CreateCenterOfMassAttr(Gf.Vec3f(*np.asarray(com).tolist()))
+    properties.CreateDiagonalInertiaAttr(Gf.Vec3f(*moments.tolist()))
+    properties.CreatePrincipalAxesAttr(quaternion(Rotation.from_matrix(axes)))
+
+
+def add_material(root: Usd.Prim, friction: float) -> UsdShade.Material:
+    material = define(UsdShade.Material, root, "material")
+    physics = UsdPhysics.MaterialAPI.Apply(material.GetPrim())
+    physics.CreateStaticFrictionAttr(friction)
+    physics.CreateDynamicFrictionAttr(friction)
+    physics.CreateRestitutionAttr(0.0)
+    # PhysX would average a pair's coefficients; a product lets each pair be set exactly.
+    material.GetPrim().AddAppliedSchema("PhysxMaterialAPI")
+    material.GetPrim().CreateAttribute("physxMaterial:frictionCombineMode", Sdf.ValueTypeNames.Token).Set("multiply")
+    return material
+
+
+def make_collider(shape: UsdGeom.Gprim, material: UsdShade.Material) -> None:
+    UsdPhysics.CollisionAPI.Apply(shape.GetPrim())
+    UsdShade.MaterialBindingAPI.Apply(shape.GetPrim()).Bind(material, materialPurpose="physics")
+
+
+def add_box(parent: Usd.Prim, name: str, centre: ArrayLike, size: ArrayLike, colour: Vector3) -> UsdGeom.Cube:
+    box = define(UsdGeom.Cube, parent, name)
+    box.CreateSizeAttr(1.0)
+    box.CreateDisplayColorAttr([colour])
+    place(box, centre)
+    box.AddScaleOp().Set(Gf.Vec3f(*np.asarray(size).tolist()))
+    return box
+
+
+def _add_convex(parent: Usd.Prim, name: str, piece: trimesh.Trimesh) -> UsdGeom.Gprim:
+    colour = (0.85, 0.45, 0.15)
+    if np.isclose(piece.volume, piece.extents.prod(), rtol=1e-6, atol=0):
+        return add_box(parent, name, piece.bounds.mean(axis=0), piece.extents, colour)
+    mesh = define(UsdGeom.Mesh, parent, name)
+    mesh.CreatePointsAttr(piece.vertices.tolist())
+    mesh.CreateFaceVertexCountsAttr([3] * len(piece.faces))
+    mesh.CreateFaceVertexIndicesAttr(piece.faces.ravel().tolist())
+    mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
+    mesh.CreateDisplayColorAttr([colour])
+    UsdPhysics.MeshCollisionAPI.Apply(mesh.GetPrim()).CreateApproximationAttr(UsdPhysics.Tokens.convexHull)
+    return mesh
+
+
+def write_object_usd(
+    path: Path, obj: PushObject, pieces: Sequence[trimesh.Trimesh], cells: Sequence[trimesh.Trimesh]
+) -> None:
+    """Write a rigid body whose `colliders` variant is `pieces` (few, for Newton) or `cells` (small, for PhysX)."""
+    with new_asset(path, "Object") as root:
+        make_rigid(root, obj.mass, obj.centroid, obj.mass * np.array(obj.unit_inertia))
+        material = add_material(root, friction=0.5)
+        variants = root.GetVariantSets().AddVariantSet("colliders")
+        for variant, shapes in (("cells", cells), ("pieces", pieces)):
+            variants.AddVariant(variant)
+            variants.SetVariantSelection(variant)
+            with variants.GetVariantEditContext():
+                for index, shape in enumerate(shapes):
+                    make_collider(_add_convex(root, f"collider_{index}", shape), material)

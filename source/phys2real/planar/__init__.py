@@ -1,0 +1,1 @@
+"""The planar engine: quasi-static pushing in one Warp kernel."""

@@ -1,0 +1,56 @@
+"""The pushing task on the planar engine, as an rsl-rl environment."""
+
+from typing import Any
+
+import torch
+from rsl_rl.env import VecEnv
+from tensordict import TensorDict
+from torch import Tensor
+
+from phys2real.planar.kernel import push
+from phys2real.pushing.settings import ROD_RADIUS
+from phys2real.pushing.task import PushTask
+
+
+class PlanarEnv(VecEnv):
+    num_actions = 2
+
+    def __init__(self, task: PushTask, episode_steps: int) -> None:
+        self.task = task
+        self.cfg = task.settings
+        self.num_envs, self.device = len(task.frame), task.frame.device
+        self.max_episode_length = episode_steps
+        self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
+        self.reset()
+
+    def reset(self) -> tuple[TensorDict, dict[str, Any]]:
+        self.task.reset(torch.arange(self.num_envs, device=self.device))
+        self.episode_length_buf.zero_()
+        return self.get_observations(), {}
+
+    def get_observations(self) -> TensorDict:
+        return TensorDict(self.task.observe(), batch_size=[self.num_envs])
+
+    def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
+        task, conditions = self.task, self.task.conditions
+        path = task.command(actions)
+        pose = push(
+            task.observer.outline.corners,
+            ROD_RADIUS,
+            path,
+            task.object_pose,
+            conditions.com,
+            conditions.support_radius,
+            conditions.rod_friction,
+        )
+        task.advance(pose, path[:, -1])
+        reward = torch.stack(list(task.rewards.values())).sum(dim=0)
+
+        self.episode_length_buf += 1
+        timed_out = self.episode_length_buf >= self.max_episode_length
+        extras: dict[str, Any] = {"time_outs": timed_out}
+        if len(ids := timed_out.nonzero()[:, 0]):
+            extras["log"] = task.outcome(ids)
+            task.reset(ids)
+            self.episode_length_buf[ids] = 0
+        return self.get_observations(), reward, timed_out.long(), extras

@@ -1,0 +1,1 @@
+"""The pushing task, written once for both engines and for the exported graphs."""

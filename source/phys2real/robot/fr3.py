@@ -1,0 +1,100 @@
+"""The FR3's kinematics, limits and inertias, as Franka Robotics publishes them in franka_description."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.transform import Rotation
+
+ROD_LENGTH = 0.12
+"""From the flange to the tip [m]. With a rod much longer, the elbow cannot fold enough to reach 0.28 m."""
+ROD_CLEARANCE = 0.005
+"""Height of the tip above the table [m]."""
+FLANGE_OFFSET = 0.107
+"""From link 7 to the flange, along its z [m]."""
+JOINT_STIFFNESS, JOINT_DAMPING = 4000.0, 200.0
+"""Gains of the simulated joint drives [N m/rad, N m s/rad]."""
+
+
+class Joint(NamedTuple):
+    """Modified Denavit-Hartenberg parameters [m, rad] and limits [rad, rad/s, N m]."""
+
+    a: float
+    d: float
+    alpha: float
+    lower: float
+    upper: float
+    speed: float
+    torque: float
+
+    @property
+    def origin(self) -> NDArray[np.float64]:
+        """The joint's frame at angle zero, in the parent link's frame: (4, 4)."""
+        transform = np.eye(4)
+        transform[:3, :3] = Rotation.from_euler("x", self.alpha).as_matrix()
+        transform[:3, 3] = transform[:3, :3] @ (self.a, 0.0, self.d)
+        return transform
+
+
+class Link(NamedTuple):
+    mass: float
+    com: tuple[float, float, float]
+    moments: tuple[float, float, float, float, float, float]
+    """xx, xy, xz, yy, yz, zz about the CoM [kg m²]."""
+
+    @property
+    def inertia(self) -> NDArray[np.float64]:
+        xx, xy, xz, yy, yz, zz = self.moments
+        return np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
+
+
+_QUARTER = math.pi / 2
+JOINTS = (
+    Joint(0.0, 0.333, 0.0, -2.7437, 2.7437, 2.62, 87.0),
+    Joint(0.0, 0.0, -_QUARTER, -1.7837, 1.7837, 2.62, 87.0),
+    Joint(0.0, 0.316, _QUARTER, -2.9007, 2.9007, 2.62, 87.0),
+    Joint(0.0825, 0.0, _QUARTER, -3.0421, -0.1518, 2.62, 87.0),
+    Joint(-0.0825, 0.384, -_QUARTER, -2.8065, 2.8065, 5.26, 12.0),
+    Joint(0.0, 0.0, _QUARTER, 0.5445, 4.5169, 4.18, 12.0),
+    Joint(0.088, 0.0, _QUARTER, -3.0159, 3.0159, 5.26, 12.0),
+)
+LINKS = (
+    Link(2.3966, (-0.0172, 0.0004, 0.0745), (9.0e-3, 0.0, 2.0e-3, 1.15e-2, 0.0, 8.5e-3)),
+    Link(2.92747, (0.0, -0.018125, -0.038604), (2.39273e-2, 1.332e-5, -1.1405e-4, 2.24822e-2, -1.995e-3, 6.3501e-3)),
+    Link(2.93554, (0.003183, -0.074322, 0.008815), (4.1939e-2, 2.026e-4, 4.0778e-3, 2.5145e-2, -4.2252e-3, 6.1702e-2)),
+    Link(2.2449, (0.040702, -0.00482, -0.028973), (2.4101e-2, 2.4047e-3, -2.8563e-3, 1.9741e-2, -2.1042e-3, 1.9044e-2)),
+    Link(2.6156, (-0.04591, 0.063049, -0.008519), (3.453e-2, 1.32255e-2, 1.01514e-2, 2.8882e-2, -9.763e-4, 4.1255e-2)),
+    Link(2.32712, (-0.001604, 0.029254, -0.097297), (5.161e-2, -5.7152e-3, -3.567e-3, 4.7877e-2, 1.0674e-2, 1.6424e-2)),
+    Link(1.81704, (0.059713, -0.041029, -0.010169), (5.4123e-3, 6.1935e-3, 1.4219e-3, 1.4058e-2, -1.314e-3, 1.6081e-2)),
+    Link(0.62714, (0.004523, 0.008626, -0.016163), (2.1092e-4, -2.4333e-5, 4.5645e-5, 1.7719e-4, 8.7441e-5, 5.9932e-5)),
+)
+
+
+def link_poses(joint_angles: ArrayLike) -> list[NDArray[np.float64]]:
+    """Links 0 to 7 in the base frame, each (4, 4)."""
+    poses = [np.eye(4)]
+    for joint, angle in zip(JOINTS, np.asarray(joint_angles), strict=True):
+        turn = np.eye(4)
+        turn[:3, :3] = Rotation.from_euler("z", angle).as_matrix()
+        poses.append(poses[-1] @ joint.origin @ turn)
+    return poses
+
+
+def pushing_posture(rod_xy: ArrayLike) -> NDArray[np.float64]:
+    """Joint angles (..., 7) that hold the rod upright over `rod_xy` (..., 2), with the flange's x along the base's.
+
+    With joints 3 and 5 at zero the arm is two links in a vertical plane, which the law of cosines solves.
+    """
+    x, y = np.moveaxis(np.asarray(rod_xy, dtype=float), -1, 0)
+    upper_arm, forearm = math.hypot(JOINTS[2].d, JOINTS[3].a), math.hypot(JOINTS[4].d, JOINTS[4].a)
+    upper_arm_bend, forearm_bend = math.atan2(JOINTS[3].a, JOINTS[2].d), math.atan2(-JOINTS[4].a, JOINTS[4].d)
+
+    wrist_out = np.hypot(x, y) - JOINTS[6].a
+    wrist_up = ROD_CLEARANCE + ROD_LENGTH + FLANGE_OFFSET - JOINTS[0].d
+    elbow = np.arccos((wrist_out**2 + wrist_up**2 - upper_arm**2 - forearm**2) / (2 * upper_arm * forearm))
+    lean = np.arctan2(wrist_out, wrist_up) - np.arctan2(forearm * np.sin(elbow), upper_arm + forearm * np.cos(elbow))
+
+    bearing, zero = np.arctan2(y, x), np.zeros_like(x)
+    shoulder, elbow_joint = lean - upper_arm_bend, -(elbow + upper_arm_bend + forearm_bend)
+    return np.stack([bearing, shoulder, zero, elbow_joint, zero, shoulder - elbow_joint, bearing], axis=-1)

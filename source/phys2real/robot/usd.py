@@ -1,0 +1,101 @@
+"""The USD assets of the cell: the FR3 with its rod, and the table."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pxr import Gf, Usd, UsdGeom, UsdPhysics
+from scipy.spatial.transform import Rotation
+
+from phys2real.objects.model import Vector3
+from phys2real.objects.usd import add_box, add_material, define, make_collider, make_rigid, new_asset, place, quaternion
+from phys2real.pushing.settings import ROD_RADIUS
+from phys2real.robot.fr3 import (
+    FLANGE_OFFSET,
+    JOINT_DAMPING,
+    JOINT_STIFFNESS,
+    JOINTS,
+    LINKS,
+    ROD_LENGTH,
+    Joint,
+    link_poses,
+    pushing_posture,
+)
+
+ROD_MASS = 0.1
+# One capsule per link, in its frame: both ends and the radius [m].
+LINK_CAPSULES = (
+    ((-0.04, 0.0, 0.085), (0.0, 0.0, 0.085), 0.08),
+    ((0.0, 0.0, -0.14), (0.0, 0.0, 0.0), 0.06),
+    ((0.0, 0.0, 0.0), (0.0, -0.17, 0.0), 0.06),
+    ((0.0, 0.0, -0.12), (0.0825, 0.0, 0.0), 0.055),
+    ((0.0, 0.0, 0.0), (-0.0825, 0.11, 0.0), 0.055),
+    ((0.0, 0.0, -0.25), (0.0, 0.03, 0.0), 0.05),
+    ((0.0, 0.0, 0.0), (0.088, 0.0, 0.0), 0.05),
+    ((0.0, 0.0, 0.0), (0.0, 0.0, 0.063), 0.044),
+)
+
+
+def _add_capsule(parent: Usd.Prim, start: ArrayLike, end: ArrayLike, radius: float, colour: Vector3) -> UsdGeom.Capsule:
+    span = np.subtract(end, start)
+    capsule = define(UsdGeom.Capsule, parent, "capsule")
+    capsule.CreateRadiusAttr(radius)
+    capsule.CreateHeightAttr(round(float(np.linalg.norm(span)), 8))
+    capsule.CreateDisplayColorAttr([colour])
+    place(capsule, np.add(start, span / 2), Rotation.align_vectors(span, (0, 0, 1))[0])
+    return capsule
+
+
+def _add_revolute(root: Usd.Prim, number: int, joint: Joint, parent: Usd.Prim, child: Usd.Prim) -> None:
+    revolute = define(UsdPhysics.RevoluteJoint, root, f"fr3_joint{number}")
+    revolute.CreateBody0Rel().SetTargets([parent.GetPath()])
+    revolute.CreateBody1Rel().SetTargets([child.GetPath()])
+    revolute.CreateLocalPos0Attr(Gf.Vec3f(*(joint.origin[:3, 3].round(8) + 0.0).tolist()))
+    revolute.CreateLocalRot0Attr(quaternion(Rotation.from_matrix(joint.origin[:3, :3])))
+    revolute.CreateAxisAttr(UsdPhysics.Tokens.z)
+    revolute.CreateLowerLimitAttr(math.degrees(joint.lower))
+    revolute.CreateUpperLimitAttr(math.degrees(joint.upper))
+    drive = UsdPhysics.DriveAPI.Apply(revolute.GetPrim(), "angular")
+    drive.CreateMaxForceAttr(joint.torque)
+    # Per degree. A drive without gains would be imported as no actuator at all.
+    drive.CreateStiffnessAttr(math.radians(JOINT_STIFFNESS))
+    drive.CreateDampingAttr(math.radians(JOINT_DAMPING))
+
+
+def write_franka_usd(path: Path) -> None:
+    """Write the arm. The frame of its last body, `rod`, is at the tip, with z pointing away from the flange."""
+    with new_asset(path, "Franka") as root:
+        UsdPhysics.ArticulationRootAPI.Apply(root)
+        material = add_material(root, friction=0.5)
+        poses = link_poses(pushing_posture((0.5, 0.0)))
+
+        bodies = []
+        for number, (link, pose, capsule) in enumerate(zip(LINKS, poses, LINK_CAPSULES, strict=True)):
+            body = define(UsdGeom.Xform, root, f"fr3_link{number}")
+            place(body, pose[:3, 3], Rotation.from_matrix(pose[:3, :3]))
+            make_rigid(body.GetPrim(), link.mass, link.com, link.inertia)
+            make_collider(_add_capsule(body.GetPrim(), *capsule, colour=(0.92, 0.92, 0.92)), material)
+            bodies.append(body.GetPrim())
+        define(UsdPhysics.FixedJoint, root, "base_mount").CreateBody1Rel().SetTargets([bodies[0].GetPath()])
+        for index, joint in enumerate(JOINTS):
+            _add_revolute(root, index + 1, joint, bodies[index], bodies[index + 1])
+
+        tip = (0.0, 0.0, FLANGE_OFFSET + ROD_LENGTH)
+        rod = define(UsdGeom.Xform, root, "rod")
+        place(rod, (poses[-1] @ (*tip, 1.0))[:3], Rotation.from_matrix(poses[-1][:3, :3]))
+        across, along = (3 * ROD_RADIUS**2 + ROD_LENGTH**2) / 12, ROD_RADIUS**2 / 2
+        make_rigid(rod.GetPrim(), ROD_MASS, (0.0, 0.0, -ROD_LENGTH / 2), ROD_MASS * np.diag([across, across, along]))
+        shaft = _add_capsule(rod.GetPrim(), (0, 0, -ROD_LENGTH), (0, 0, -ROD_RADIUS), ROD_RADIUS, (0.1, 0.1, 0.1))
+        make_collider(shaft, material)
+        mount = define(UsdPhysics.FixedJoint, root, "rod_mount")
+        mount.CreateBody0Rel().SetTargets([bodies[-1].GetPath()])
+        mount.CreateBody1Rel().SetTargets([rod.GetPath()])
+        mount.CreateLocalPos0Attr(Gf.Vec3f(*tip))
+
+
+def write_table_usd(path: Path) -> None:
+    """Write a table whose top is z = 0 of the robot's base frame, and reaches well beyond the workspace."""
+    with new_asset(path, "Table") as root:
+        top = add_box(root, "top", centre=(0.45, 0.0, -0.025), size=(1.5, 2.3, 0.05), colour=(0.55, 0.58, 0.6))
+        make_collider(top, add_material(root, friction=1.0))

@@ -1,0 +1,31 @@
+"""Opening the Franka task from Python, for `phys2real train` and `eval`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from isaaclab.app import launch_simulation
+from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper
+from isaaclab_tasks.utils.hydra import resolve_presets
+
+from phys2real.pushing.settings import TaskSettings
+from phys2real.pushing.task import PushTask
+from phys2real_tasks.env import PushEnv
+from phys2real_tasks.env_cfg import PushEnvCfg
+
+
+@contextmanager
+def open_franka(
+    object_folder: Path, settings: TaskSettings, num_envs: int, episode_steps: int, device: str
+) -> Iterator[tuple[RslRlVecEnvWrapper, PushTask]]:
+    """Yield the rsl-rl environment, on Newton, and its task."""
+    cfg = resolve_presets(PushEnvCfg())
+    cfg.object, cfg.task, cfg.episode_steps = str(object_folder), settings.model_dump(), episode_steps
+    cfg.scene.num_envs, cfg.sim.device = num_envs, device
+    cfg.sim.logging_level, cfg.sim.save_logs_to_file = "ERROR", False
+    with launch_simulation(cfg, {"device": device}):
+        env = PushEnv(cfg)
+        try:
+            yield RslRlVecEnvWrapper(env), env.task
+        finally:
+            env.close()
