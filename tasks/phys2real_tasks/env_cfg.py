@@ -139,6 +139,7 @@ class RewardsCfg:
     progress = RewardTermCfg(func=terms.reward, weight=1.0, params={"name": "progress"})
     at_goal = RewardTermCfg(func=terms.reward, weight=1.0, params={"name": "at_goal"})
     stay_close = RewardTermCfg(func=terms.reward, weight=1.0, params={"name": "stay_close"})
+    keep_room = RewardTermCfg(func=terms.reward, weight=1.0, params={"name": "keep_room"})
 
 
 @configclass

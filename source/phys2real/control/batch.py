@@ -33,7 +33,8 @@ class BatchController:
     def __init__(self, run: Run, method: str) -> None:
         if method not in METHODS:
             raise InputError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
-        self.method, self._window = method, run.info.settings.window
+        self.method: Method = method
+        self._window = run.info.settings.window
         self._policy = _session(run, "dr" if method == "dr" else "policy")
         self._estimator = _session(run, "estimator") if method in ("rma", "fused") else None
 

@@ -1,6 +1,8 @@
 """The run folder: what `train` writes and everything else reads. All paths in it are relative."""
 
 import hashlib
+import itertools
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -42,10 +44,16 @@ class RunInfo(Record):
     seed: int
     settings: TaskSettings
     phases: tuple[Phase, ...] = Field(min_length=1)
-    command: str
+    options: dict[str, str]
+    """The options of `train` that were given and that decide what is trained."""
     versions: dict[str, str]
-    graphs: dict[Graph, str] = {}
+    graphs: dict[Graph, str] = Field(default_factory=dict)
     """SHA-256 of each ONNX file. Empty until training has finished."""
+
+    @property
+    def command(self) -> str:
+        """The command that makes this run."""
+        return shlex.join(["phys2real", "train", self.object, *itertools.chain(*self.options.items())])
 
 
 class Curves(Record):

@@ -1,6 +1,6 @@
 """What is believed about the centre of mass (CoM), and how two beliefs combine."""
 
-import numbers
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +12,17 @@ from phys2real.errors import InputError
 type Array = NDArray[np.floating]
 
 
+def _is_finite_number(value: Any) -> bool:
+    try:
+        return not isinstance(value, bool) and math.isfinite(value)
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
 def finite_numbers(values: Any, name: str, *parts: str) -> tuple[float, ...]:
     """`values` as one float for each of `parts`, or an error that says what was expected."""
     items = values.tolist() if hasattr(values, "tolist") else values
-    if (
-        isinstance(items, list | tuple)
-        and len(items) == len(parts)
-        and all(isinstance(item, numbers.Real) and not isinstance(item, bool) and abs(item) < 1e300 for item in items)
-    ):
+    if isinstance(items, list | tuple) and len(items) == len(parts) and all(map(_is_finite_number, items)):
         return tuple(float(item) for item in items)
     raise InputError(f"{name} must be {len(parts)} finite numbers ({', '.join(parts)}), not {items!r:.80}.")
 

@@ -17,8 +17,10 @@ from phys2real.learning.ensemble import Ensemble, pool
 from phys2real.pushing.observation import COM_SCALE
 
 REPLAYED_ROLLOUTS = 8
-SEQUENCES_PER_BATCH = 32
+SEQUENCES_PER_BATCH = 12
 """For each student, for every 1,024 environments."""
+SCORING_STRIDE = 4
+"""Neighbouring windows hold nearly the same steps, so a mini-batch scores only every fourth."""
 
 
 class AdaptivePolicy(nn.Module):
@@ -39,7 +41,7 @@ class AdaptivePolicy(nn.Module):
 
     def forward(self, obs: TensorDict) -> Tensor:
         if not self._evidence:
-            self._evidence.extend(self.ensemble.evidence(self.history[None]).unbind(dim=1))
+            self._evidence.extend(self.ensemble.evidence(self.history[None]).unbind(dim=2))
         self.history = torch.cat([self.history[1:], obs["transition"][None]])
         self._evidence.append(self.ensemble.evidence(obs["transition"][None]))
         estimate, _ = pool(*self.ensemble.predict(sum(self._evidence, start=self.history.new_zeros(()))))
@@ -49,7 +51,7 @@ class AdaptivePolicy(nn.Module):
         ended = dones.nonzero()[:, 0]
         self.history[:, ended] = 0.0
         for evidence in self._evidence:
-            evidence[:, ended] = 0.0
+            evidence[..., ended] = 0.0
 
     def weights_changed(self) -> None:
         """Each step's evidence is kept while it is in the window, and must now be worked out again."""
@@ -74,7 +76,7 @@ class _Stateless(nn.Module):
         self._shapes = (1, state_size), (1, *window_shape)
 
     def forward(self, state: Tensor, transitions: Tensor) -> Tensor:
-        estimate, _ = pool(*self.ensemble.predict(self.ensemble.evidence(transitions[None]).sum(dim=2)))
+        estimate, _ = pool(*self.ensemble.predict(self.ensemble.evidence(transitions[None]).sum(dim=-1)))
         return self.mlp(torch.cat([state, estimate], dim=-1))
 
     def get_dummy_inputs(self) -> tuple[Tensor, ...]:
@@ -88,7 +90,7 @@ class Adaptation:
         self, policy: AdaptivePolicy, learning_rate: float, decay_iterations: int, num_mini_batches: int, ranks: int
     ) -> None:
         self.policy, self.num_mini_batches, self.ranks = policy, num_mini_batches, ranks
-        self.optimizer = torch.optim.Adam(policy.ensemble.parameters(), lr=learning_rate)
+        self.optimizer = torch.optim.Adam(policy.ensemble.parameters(), lr=learning_rate, betas=(0.9, 0.98), fused=True)
         self.learning_rate = self._peak_rate = learning_rate
         self._decay_iterations, self._updates = decay_iterations, 0
         self._has_teacher = False
@@ -137,12 +139,13 @@ class Adaptation:
         self._updates += 1
 
         ensemble, replay = self.policy.ensemble, torch.cat(list(self._replay))  # type: ignore[arg-type]
-        batch_size = SEQUENCES_PER_BATCH * max(1, len(self._replay[0]) // 1024)
+        shape = ensemble.students, SEQUENCES_PER_BATCH * max(1, len(self._replay[0]) // 1024)
         totals = self._lead_in.new_zeros(2)
-        for _ in range(self.num_mini_batches):
-            batch = replay[torch.randint(len(replay), (ensemble.students, batch_size), device=totals.device)]
-            means, variances = self._predict_every_step(batch)
-            squared_error = (means - batch["true_com"].flatten(1, 2)).square()
+        for number in range(self.num_mini_batches):
+            batch = replay[torch.randint(len(replay), shape, device=totals.device)]
+            scored = slice(number % SCORING_STRIDE, None, SCORING_STRIDE)
+            means, variances = self._predict(batch, scored)
+            squared_error = (means - batch["true_com"][:, :, scored].flatten(1, 2)).square()
             nll = 0.5 * (squared_error / variances + variances.log())
             self.optimizer.zero_grad()
             nll.mean().backward()
@@ -156,14 +159,15 @@ class Adaptation:
         nll_mean, square_mean = (totals / self.num_mini_batches).tolist()
         return {"nll": nll_mean, "com_error": COM_SCALE * math.sqrt(square_mean)}
 
-    def _predict_every_step(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
+    def _predict(self, batch: TensorDict, steps: slice) -> tuple[Tensor, Tensor]:
         """Encode each step of the sequences (students, batch) once, and share it among the windows that hold it."""
         episode, window = batch["episode"], len(self.policy.history)
         index = torch.arange(episode.shape[-1], device=episode.device)
-        age = index[window - 1 :, None] - index
-        in_window = (age >= 0) & (age < window) & (episode[..., window - 1 :, None] == episode[..., None, :])
-        evidence = self.policy.ensemble.evidence(batch["transition"])
-        return self.policy.ensemble.predict((in_window.float() @ evidence).flatten(1, 2))
+        last = index[window - 1 :][steps]
+        age = last - index[:, None]
+        in_window = (age >= 0) & (age < window) & (episode[..., None] == episode[..., None, last])
+        evidence = self.policy.ensemble.evidence(batch["transition"]).transpose(1, 2)
+        return self.policy.ensemble.predict((evidence @ in_window.float()).transpose(1, 2).flatten(2))
 
     def save(self) -> dict[str, Any]:
         return {

@@ -37,7 +37,7 @@ def ppo(settings: TaskSettings, *, sees_com: bool, refining: bool = False) -> di
             "schedule": "adaptive",
             "desired_kl": 0.006 if refining else 0.02,
             "entropy_coef": 0.001 if refining else 0.004,
-            "gamma": 0.97**settings.stride,
+            "gamma": 0.98**settings.stride,
             "lam": 0.9,
             "clip_param": 0.2,
             "value_loss_coef": 1.0,
@@ -50,15 +50,15 @@ def ppo(settings: TaskSettings, *, sees_com: bool, refining: bool = False) -> di
 def students(settings: TaskSettings, iterations: int, *, refining: bool = False) -> dict[str, Any]:
     """The ensemble, beside the frozen teacher. Its learning rate decays over `iterations`."""
     return {
-        "num_steps_per_env": ROLLOUT_STEPS,
+        "num_steps_per_env": 2 * ROLLOUT_STEPS,  # long beside the window, whose first steps are encoded twice
         "obs_groups": {"actor": ["policy", "com"]},
         "actor": _actor(),
         "algorithm": {
             "class_name": "phys2real.learning.adaptation:Adaptation",
             "students": STUDENTS,
             "window": settings.window,
-            "learning_rate": 4e-4 if refining else 4e-3,
+            "learning_rate": 1e-3 if refining else 1e-2,
             "decay_iterations": iterations,
-            "num_mini_batches": 64,
+            "num_mini_batches": 240,
         },
     }

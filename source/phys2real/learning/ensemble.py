@@ -7,46 +7,92 @@ from torch import Tensor, nn
 
 MIN_VARIANCE = 4e-4
 """(1 mm)², in the networks' units."""
+_EQUATIONS, _UNKNOWNS = 2, 4  # they lead a transition's features; see `Observer.transition`
+_TERMS = _UNKNOWNS + 1
+_FREE_EVIDENCE = 6
 
 
 class StackedMLP(nn.Module):
-    """Independent ReLU networks evaluated as one batched product: (members, batch, in) to (members, batch, out)."""
+    """Independent networks evaluated as one batched product: (members, in, batch) to (members, out, batch)."""
 
     def __init__(self, members: int, sizes: list[int]) -> None:
         super().__init__()
         shapes = list(itertools.pairwise(sizes))
-        self.weights = nn.ParameterList(torch.randn(members, fan_in, out) / fan_in**0.5 for fan_in, out in shapes)
-        self.biases = nn.ParameterList(torch.zeros(members, 1, out) for _, out in shapes)
+        self.weights = nn.ParameterList(torch.randn(members, out, fan_in) / fan_in**0.5 for fan_in, out in shapes)
+        self.biases = nn.ParameterList(torch.zeros(members, out, 1) for _, out in shapes)
+        self.weights[-1].data *= 0.1
 
     def forward(self, values: Tensor) -> Tensor:
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            values = torch.baddbmm(bias, values.relu() if layer else values, weight)
+            values = torch.baddbmm(bias, weight, nn.functional.silu(values) if layer else values)
         return values
 
 
-class Ensemble(nn.Module):
-    """Each student turns every step into evidence, adds the evidence over the window, and reads the CoM off the sum.
+def solve_least_squares(products: Tensor, precision: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Solution (m, k, n), covariance (m, k, k, n) and squared residual (m, n) of n problems for each of m members.
 
-    Pushes are independent experiments on the same object, so their order does not matter, and sharing one encoder
-    between the steps needs far less data than a network over the whole window. CoMs are in units of `COM_SCALE`.
+    `products` (m, k + 1, k + 1, n) is [A b]ᵀ[A b], and `precision` (m, k, 1) that of a prior at zero. This is the
+    sweep operator, written out because ONNX has no linear solver.
+    """
+    unknowns = products.shape[1] - 1
+    identity = torch.eye(unknowns + 1, device=products.device)[..., None]
+    matrix = products + identity * torch.cat([precision, torch.zeros_like(precision[:, :1])], dim=1)[:, None]
+    for index in range(unknowns):
+        others, column = 1.0 - identity[index], matrix[:, index]
+        pivot = torch.maximum(column[:, index], precision[:, index])  # true of exact numbers; float32 needs telling
+        column = column * others - identity[index]
+        matrix = matrix * (others * others[:, None]) - column[:, None] * (column / pivot[:, None])[:, :, None]
+    return matrix[:, -1, :-1], -matrix[:, :-1, :-1], matrix[:, -1, -1]
+
+
+class Ensemble(nn.Module):
+    """Each student turns every step into evidence, adds it up over the window, and reads the CoM off the sum.
+
+    A push gives two linear equations in the CoM, the spread of the support and the rod's friction. A student's
+    encoder corrects them and says how far to trust each; least squares solves those of the whole window; its head
+    corrects the solution and gives a variance.
+
+    CoMs are in units of `COM_SCALE`. Features run along dimension 1, so that each one is contiguous.
     """
 
     def __init__(self, students: int, transition_size: int) -> None:
         super().__init__()
-        self.students, self.evidence_size = students, 32
-        self.encoder = StackedMLP(students, [transition_size, 64, self.evidence_size])
-        self.head = StackedMLP(students, [self.evidence_size, 64, 32, 4])
+        self.students = students
+        self.encoder = StackedMLP(students, [transition_size, 32, 32, _EQUATIONS * (_TERMS + 1) + _FREE_EVIDENCE])
+        self.head = StackedMLP(students, [2 * _UNKNOWNS + 2 + _FREE_EVIDENCE, 32, 32, 4])
+        # What is assumed before any push: of the unknowns, and of how well each equation holds.
+        self.prior_mean = nn.Parameter(torch.tensor([0.0, 0.0, 4.0, 1.0]).repeat(students, 1)[..., None])
+        self.prior_log_precision = nn.Parameter(torch.tensor([1.0, 0.0, -2.0, 1.0]).repeat(students, 1)[..., None])
+        self.base_trust = nn.Parameter(torch.tensor([0.0, -2.0]).repeat(students, 1)[..., None, None])
 
     def evidence(self, transitions: Tensor) -> Tensor:
-        """(students, ..., evidence) from transitions (students or 1, ..., features). All zeros give none."""
-        rows = transitions.flatten(1, -2).expand(self.students, -1, -1)
-        happened = rows.abs().sum(dim=-1, keepdim=True) > 0
-        return (self.encoder(rows).relu() * happened).reshape(self.students, *transitions.shape[1:-1], -1)
+        """(students, evidence, ...) from transitions (students or 1, ..., features). All zeros give none."""
+        features = transitions.flatten(1, -2).transpose(1, 2).contiguous()
+        correction, trust, free = self.encoder(features.expand(self.students, -1, -1)).split(
+            [_EQUATIONS * _TERMS, _EQUATIONS, _FREE_EVIDENCE], dim=1
+        )
+        motion = features[:, :_TERMS].abs().sum(dim=1, keepdim=True)
+        equations = features[:, : _EQUATIONS * _TERMS] + 0.1 * motion * correction
+        left, right = equations.reshape(self.students, _EQUATIONS, _TERMS, -1).split([_UNKNOWNS, 1], dim=2)
+        right = right - (left * self.prior_mean[:, None]).sum(dim=2, keepdim=True)
+        weight = 10.0 * (trust[:, :, None] + self.base_trust).sigmoid()
+        first, second = (torch.cat([left, right], dim=2) * weight).unbind(dim=1)
+        products = first[:, None] * first[:, :, None] + second[:, None] * second[:, :, None]
+        evidence = torch.cat([products.flatten(1, 2), free * motion.tanh()], dim=1)
+        return evidence.reshape(self.students, _TERMS**2 + _FREE_EVIDENCE, *transitions.shape[1:-1])
 
     def predict(self, total_evidence: Tensor) -> tuple[Tensor, Tensor]:
-        """Each student's mean and variance (students, n, 2) from evidence (students, n, evidence) over a window."""
-        output = self.head(torch.log1p(total_evidence))
-        return output[..., :2], MIN_VARIANCE + torch.exp(output[..., 2:].clamp(max=3.0) - 1.0)
+        """Each student's mean and variance (students, n, 2) from evidence (students, evidence, n) over a window."""
+        products, free = total_evidence.split([_TERMS**2, _FREE_EVIDENCE], dim=1)
+        solution, covariance, misfit = solve_least_squares(
+            products.reshape(self.students, _TERMS, _TERMS, -1), self.prior_log_precision.exp()
+        )
+        log_variance = covariance.flatten(1, 2)[:, :: _UNKNOWNS + 1].clamp(min=1e-8).log()
+        correlation = covariance[:, 0, 1] * torch.exp(-(log_variance[:, 0] + log_variance[:, 1]) / 2)
+        others = torch.stack([correlation, (1.0 + misfit.clamp(min=0.0)).log()], dim=1)
+        shift, widening = self.head(torch.cat([solution, log_variance / 2 + 1, others, free], dim=1)).split(2, dim=1)
+        variance = MIN_VARIANCE + (log_variance[:, :2] + widening).clamp(max=4.0).exp()
+        return (self.prior_mean[:, :2] + solution[:, :2] + shift).transpose(1, 2), variance.transpose(1, 2)
 
 
 def pool(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:

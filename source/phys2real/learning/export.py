@@ -50,12 +50,12 @@ class EstimatorGraph(nn.Module):
         super().__init__()
         weights = read_checkpoint(checkpoint)["ensemble_state_dict"]
         self.observer = observer
-        self.ensemble = Ensemble(*weights["encoder.weights.0"].shape[:2])
+        self.ensemble = Ensemble(*weights["encoder.weights.0"].shape[::2])
         self.ensemble.load_state_dict(weights)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         transitions = self.observer.transition(frames[:, :-1], frames[:, 1:])
-        mean, variance = pool(*self.ensemble.predict(self.ensemble.evidence(transitions[None]).sum(dim=2)))
+        mean, variance = pool(*self.ensemble.predict(self.ensemble.evidence(transitions[None]).sum(dim=-1)))
         return mean * COM_SCALE, variance.sqrt() * COM_SCALE
 
 

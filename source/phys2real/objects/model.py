@@ -7,10 +7,10 @@ long axis and z up. Lengths are in metres.
 from pathlib import Path
 from typing import Annotated
 
+import phys2real_assets
 import shapely
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
-import phys2real_assets
 from phys2real.errors import InputError
 from phys2real.files import Record, read_record
 

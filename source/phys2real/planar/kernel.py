@@ -1,7 +1,7 @@
 """Quasi-static pushing of a polygon by a round rod, on the CPU or on CUDA.
 
 Table friction is an ellipsoidal limit surface centred on the CoM: a force f at the arm r from the CoM moves the CoM
-along f and turns the object by (r × f) / radius², in the same proportion. Mass and table friction cancel out. The
+along f and turns the object by (r x f) / radius², in the same proportion. Mass and table friction cancel out. The
 rod sticks or slides by Coulomb's law.
 """
 

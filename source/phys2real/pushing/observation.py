@@ -32,7 +32,7 @@ class Observer(nn.Module):
         self.settings = settings
 
     def state(self, frame: Tensor, goal: Tensor) -> Tensor:
-        """The policy's view (n, 25) of frames (n, 7) and goal poses (n, 3)."""
+        """The policy's view (n, 29) of frames (n, 7) and goal poses (n, 3)."""
         pose, rod, last_target = split_frame(frame)
         rod_o, goal_o, base_o, target_o = to_object_frame(
             torch.stack([rod, goal[:, :2], torch.zeros_like(rod), last_target]), pose
@@ -52,6 +52,9 @@ class Observer(nn.Module):
             (reach - middle) / half_depth,
             (length(base_o) - middle) / half_depth,
             rod[:, 1] / reach,
+            torch.exp((workspace.inner - reach) / 0.04),
+            torch.exp((reach - workspace.outer) / 0.04),
+            *torch.tanh(self.room_around(pose) / 0.08).unbind(dim=-1),
             torch.tanh(length(goal_o) / 0.03),
         ]
         vectors = [
@@ -67,8 +70,25 @@ class Observer(nn.Module):
         ]
         return torch.cat([torch.stack(scalars, dim=-1), *vectors], dim=-1)
 
+    def room_around(self, pose: Tensor) -> Tensor:
+        """(n, 2): how far the object's corners keep from the workspace's inner and outer circle; negative if over."""
+        base_o = to_object_frame(torch.zeros_like(pose[:, :2]), pose)
+        reach = length(self.outline.corners - base_o[:, None])
+        workspace = self.settings.workspace
+        return torch.stack([reach.amin(dim=1) - workspace.inner, workspace.outer - reach.amax(dim=1)], dim=-1)
+
     def transition(self, before: Tensor, after: Tensor) -> Tensor:
-        """The students' view (..., 18) of the step between two frames (..., 7); zeros if they are the same frame."""
+        """The students' view (..., 26) of the step between two frames (..., 7); zeros if they are the same frame.
+
+        Let a push at p, where the outline's normal is n, move the origin by v and turn the object by w. Under a limit
+        surface of radius r around the CoM c, the force is along the CoM's motion, and so
+
+            cx (vy - w px) - cy (vx + w py) + (r² + |c|²) w  =  p x v      its torque gives the turn,
+            cx w nx + cy w ny + μ s (n · v)                  ≈  v x n      it lies on the friction cone's edge,
+
+        the second while the rod slides in the direction s = ±1. The first ten features are these two equations:
+        the coefficients of cx, cy, r² + |c|² and 2μ, then the right side, with lengths in units of `COM_SCALE`.
+        """
         pose_before, rod_before, _ = split_frame(before)
         pose_after, rod_after, target = split_frame(after)
         turn = wrap(pose_after[..., 2] - pose_before[..., 2])
@@ -76,28 +96,35 @@ class Observer(nn.Module):
         step = self.settings.max_step
 
         rod_before_o, rod_after_o = to_object_frame(rod_before, pose_before), to_object_frame(rod_after, pose_after)
-        distance_before, _ = self.outline(rod_before_o)
-        distance_after, normal = self.outline(rod_after_o)
-        contact = (rod_after_o - normal * distance_after[..., None]) / self.size
+        distance_before, normal_before = self.outline(rod_before_o)
+        distance_after, normal_after = self.outline(rod_after_o)
+        # The rod touched near both ends of the step, or mostly near the end at which it was closer.
+        late = torch.sigmoid((distance_before - distance_after) / 0.005)[..., None]
+        nearest_before = rod_before_o - normal_before * distance_before[..., None]
+        nearest_after = rod_after_o - normal_after * distance_after[..., None]
+        contact = (nearest_before + late * (nearest_after - nearest_before)) / COM_SCALE
+        normal = normal_before + late * (normal_after - normal_before)
+
         slide = rotate(pose_after[..., :2] - pose_before[..., :2], -halfway_yaw) / step
-        spin = turn * self.size / step
-        # Under a limit surface centred on the CoM c, a push at p that moves the origin by v and turns by w obeys
-        # c · lever + w (radius² + |c|²) = p × v. These terms let a small network find that relation.
-        lever = torch.stack([slide[..., 1] - spin * contact[..., 0], -slide[..., 0] - spin * contact[..., 1]], dim=-1)
+        spin = turn * COM_SCALE / step
+        rod_motion = (rod_after_o - rod_before_o) / step
+        slip, zero = torch.tanh(cross(normal, rod_motion) / 0.15), torch.zeros_like(spin)
+        lever_x, lever_y = slide[..., 1] - spin * contact[..., 0], -slide[..., 0] - spin * contact[..., 1]
         scalars = [
-            2.0 * spin,
-            2.0 * cross(contact, slide),
+            *(lever_x, lever_y, spin, zero, cross(contact, slide)),
+            *(spin * normal[..., 0], spin * normal[..., 1], zero, slip * dot(normal, slide) / 2, cross(slide, normal)),
+            slip,
             torch.tanh((distance_before - ROD_RADIUS) / 0.01),
             torch.tanh((distance_after - ROD_RADIUS) / 0.01),
+            torch.tanh((length(slide) + 2 * spin.abs()) / 0.2),
         ]
         vectors = [
-            contact,
+            contact * COM_SCALE / self.size,
             normal,
             2.0 * slide,
-            2.0 * lever,
-            (rod_after_o - rod_before_o) / step,
+            rod_motion,
             rotate(rod_after - rod_before, -halfway_yaw) / step,
             rotate(target - rod_before, -halfway_yaw) / step,
         ]
         happened = (after - before).abs().sum(dim=-1, keepdim=True) > 0
-        return torch.cat([torch.stack(scalars, dim=-1), *vectors], dim=-1).clamp(-8.0, 8.0) * happened
+        return torch.cat([torch.stack(scalars, dim=-1), *vectors], dim=-1).clamp(-20.0, 20.0) * happened

@@ -42,7 +42,8 @@ class Workspace(Record):
         )
 
     def describe(self) -> str:
-        return f"{self.inner:.2f} to {self.outer:.2f} m from the base and within {math.degrees(self.half_angle):.0f}° of +x"
+        degrees = math.floor(math.degrees(self.half_angle) + 1e-9)
+        return f"{self.inner:.2f} to {self.outer:.2f} m from the base and within {degrees}° of +x"
 
 
 class Randomisation(Record):
@@ -53,9 +54,9 @@ class Randomisation(Record):
     rod_friction: Range = (0.2, 0.8)
     support_scale: PositiveRange = (0.7, 1.4)
     """Radius of the planar engine's limit surface, in radii of gyration of the object."""
-    position_noise: Range = (0.0, 0.0015)
+    position_noise: Range = (0.0, 0.001)
     """Standard deviation of the tracked position."""
-    yaw_noise: Range = (0.0, math.radians(0.75))
+    yaw_noise: Range = (0.0, math.radians(0.6))
     pose_latency: Range = (0.0, 0.04)
     """Age of the tracked pose."""
     command_latency: Range = (0.0, 0.05)
@@ -69,7 +70,7 @@ class TaskSettings(Record):
     """Control rate [Hz]."""
     max_step: float = Field(0.04, ge=0.002, le=0.1)
     """Farthest that a target may be from the rod."""
-    window: int = Field(16, ge=1, le=256)
+    window: int = Field(24, ge=1, le=256)
     """Control steps of history that the students see."""
     workspace: Workspace = Workspace()
     goal_margin: PositiveFloat = 0.12
@@ -85,7 +86,7 @@ class TaskSettings(Record):
             )
         if max(self.randomisation.pose_latency + self.randomisation.command_latency) > self.period:
             raise ValueError("a latency may be at most one control period")
-        if self.goal_area.inner >= self.goal_area.outer:
+        if 2 * self.goal_margin >= self.workspace.outer - self.workspace.inner:
             raise ValueError("goal_margin leaves no room in the workspace")
         return self
 

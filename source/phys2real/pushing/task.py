@@ -13,7 +13,7 @@ from phys2real.pushing.conditions import Conditions, Sampler
 from phys2real.pushing.geometry import pose_error, to_object_frame, within, wrap
 from phys2real.pushing.observation import COM_SCALE, FRAME_SIZE, Observer, split_frame
 from phys2real.pushing.reward import reward_terms
-from phys2real.pushing.settings import ROD_RADIUS, SUCCESS_TOLERANCE, TaskSettings
+from phys2real.pushing.settings import SUCCESS_TOLERANCE, TaskSettings
 
 SUCCESS_TAG = "Episode/success"
 
@@ -63,8 +63,7 @@ class PushTask:
 
     def advance(self, object_pose: Tensor, rod: Tensor) -> None:
         """Take in the true object pose (n, 3) and rod position (n, 2) at the end of the period."""
-        gap = self.observer.outline(to_object_frame(rod, object_pose))[0] - ROD_RADIUS
-        self.rewards = reward_terms(self.object_pose, object_pose, self.conditions.goal, gap, self.settings.stride)
+        self.rewards = reward_terms(self.observer, self.object_pose, object_pose, self.conditions.goal, rod)
 
         motion = object_pose - self.object_pose
         motion[:, 2] = wrap(motion[:, 2])

@@ -1,0 +1,121 @@
+"""`phys2real doctor`."""
+
+import ctypes
+import importlib
+import platform
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from importlib import metadata
+from typing import Literal, TextIO
+
+from rich.table import Table
+
+from phys2real.cli.output import console, print_json
+from phys2real.control.batch import METHODS, BatchController
+from phys2real.control.run import SHIPPED_RUNS, Run
+from phys2real.errors import InputError, Phys2RealError
+
+REINSTALL = "delete .venv and use scripts/run, or install phys2real again"
+PACKAGES = {
+    "torch": "torch",
+    "warp-lang": "warp",
+    "rsl-rl-lib": "rsl_rl",
+    "newton": "newton",
+    "isaaclab": "isaaclab.app",
+    "usd-exchange": "pxr.Usd",
+    "onnxruntime": "onnxruntime",
+    "tensorboard": "tensorboard",
+}
+EXTRAS = {"franka": "franky-sim", "ovphysx": "ovphysx", "isaacsim": "isaacsim"}
+# Open3D, which Isaac Lab installs, links these. scripts/environment.sh installs the same list.
+SYSTEM_LIBRARIES = {
+    "libusb-1.0.so.0": "libusb-1.0-0",
+    "libEGL.so.1": "libegl1",
+    "libGL.so.1": "libgl1",
+    "libgomp.so.1": "libgomp1",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "absent", "broken"]
+    """`absent` is for what the product works without."""
+    detail: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Doctor:
+    """Say what is installed, whether CUDA is usable, and how to mend what is missing."""
+
+    json: bool = False
+    """Print one JSON object in place of the table."""
+
+    def run(self, stdout: TextIO) -> None:
+        python = Check("Python", "ok", platform.python_version())
+        checks = [python, *_packages(), *_libraries(), *_shipped_runs(), cuda := _cuda(), *_extras()]
+        broken = [check.name for check in checks if check.status == "broken"]
+        if self.json:
+            print_json(stdout, {"ok": not broken, "cuda": cuda.status == "ok", "checks": list(map(asdict, checks))})
+        else:
+            table = Table("", "Status", "Found", "Remedy", box=None, pad_edge=False)
+            for check in checks:
+                table.add_row(*asdict(check).values(), style="red" if check.status == "broken" else None)
+            console(stdout).print(table)
+        if broken:
+            raise Phys2RealError(f"Not working: {', '.join(broken)}. The remedies are listed above.")
+
+
+def _packages() -> Iterator[Check]:
+    for package, module in PACKAGES.items():
+        try:
+            importlib.import_module(module)
+            yield Check(package, "ok", metadata.version(package))
+        except Exception as error:  # a broken install fails in any way at all
+            yield Check(package, "broken", str(error), REINSTALL)
+
+
+def _libraries() -> Iterator[Check]:
+    for library, package in SYSTEM_LIBRARIES.items():
+        try:
+            ctypes.CDLL(library)
+            yield Check(library, "ok", "")
+        except OSError:
+            yield Check(library, "absent", "Open3D needs it", f"sudo apt-get install {package}")
+
+
+def _shipped_runs() -> Iterator[Check]:
+    for name in ("tblock", "hammer"):
+        try:
+            for method in METHODS:
+                BatchController(Run.open(SHIPPED_RUNS / name), method)
+            yield Check(f"run {name}", "ok", "")
+        except InputError as error:
+            yield Check(f"run {name}", "broken", str(error), REINSTALL)
+
+
+def _cuda() -> Check:
+    try:
+        import torch
+        import warp
+
+        if not torch.cuda.is_available():
+            if torch.version.cuda is None:
+                return Check("CUDA", "absent", "this torch is built for the CPU only", REINSTALL)
+            remedy = f"to use a GPU, install an NVIDIA driver for CUDA {torch.version.cuda}"
+            return Check("CUDA", "absent", "no usable GPU; everything runs on the CPU", remedy)
+        torch.ones(1, device="cuda").add(1).item()
+        warp.zeros(1, device="cuda")
+        return Check("CUDA", "ok", f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}")
+    except Exception as error:
+        return Check("CUDA", "broken", str(error), "update the NVIDIA driver, or pass --device cpu")
+
+
+def _extras() -> Iterator[Check]:
+    for extra, package in EXTRAS.items():
+        try:
+            yield Check(f"extra {extra}", "ok", metadata.version(package))
+        except metadata.PackageNotFoundError:
+            terms = "" if extra == "franka" else " (under NVIDIA's own terms)"
+            yield Check(f"extra {extra}", "absent", "optional", f"in a checkout: uv pip install -e '.[{extra}]'{terms}")

@@ -1,0 +1,107 @@
+"""`phys2real eval`."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, TextIO
+
+import tyro
+
+from phys2real.cli.output import Progress, note, print_evaluation, print_json, start_warp_quietly
+from phys2real.control.batch import METHODS, Method
+from phys2real.control.run import Run
+from phys2real.errors import InputError
+from phys2real.estimation.prior import read_prior
+from phys2real.files import is_free, new_folder
+
+if TYPE_CHECKING:
+    from phys2real.evaluation.evaluation import Evaluation
+
+MAX_TRIAL_STEPS = 20_000_000
+"""Trials times control steps, for one method: about 2 GB of traces."""
+MAX_SEED = 2**32 - 1
+ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Run the standard trial for each method on the same starts, and write a report."""
+
+    run_folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
+    """A run folder, or a shipped run: tblock or hammer."""
+    engine: Literal["planar", "isaaclab"] = "planar"
+    """The planar model, or the whole Franka in Isaac Lab."""
+    methods: tuple[Method, ...] = METHODS
+    """What the policy is told of the centre of mass."""
+    episodes: int | None = None
+    """Trials for each case and method. If left out: 1,000 on the planar engine, 128 in Isaac Lab."""
+    prior: Path | None = None
+    """A prior file, used in place of each case's own prior."""
+    scenarios: tuple[str, ...] = ()
+    """Cases to run: the object's own (the default), or `random` for the training distribution."""
+    sweep_prior: tuple[float, ...] = ()
+    """Repeat each case with its prior's y moved to each of these values [m]."""
+    seconds: float = 40.0
+    """Length of a trial."""
+    out: Path | None = None
+    """A new folder for the report. If left out: evals/NAME-NUMBER."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the simulation runs."""
+    seed: int = 0
+    """Decides the starts, the physical parameters and the noise."""
+    json: bool = False
+    """Print one JSON object in place of the table."""
+
+    def run(self, stdout: TextIO) -> None:
+        run = Run.open(self.run_folder)
+        run.read_curves()  # the report needs them; find any damage before the trials
+        prior = None if self.prior is None else read_prior(self.prior)
+        episodes = self.episodes if self.episodes is not None else 1000 if self.engine == "planar" else 128
+        require_seed(self.seed)
+        if episodes < 1 or not self.methods:
+            raise InputError("There is nothing to run. Give --episodes of at least 1 and at least one of --methods.")
+        if not run.info.settings.period <= self.seconds < math.inf:
+            raise InputError(f"--seconds must be at least one control period, {run.info.settings.period:g}.")
+
+        from phys2real.engines import choose_device, require_usd
+        from phys2real.evaluation.evaluation import Evaluation
+        from phys2real.evaluation.protocol import choose_cases
+        from phys2real.evaluation.report import REPORT_FILE, write_report
+
+        cases = choose_cases(run.obj, self.scenarios, prior, self.prior.name if self.prior else "", self.sweep_prior)
+        evaluation = Evaluation(run, self.engine, cases, self.seconds, self.seed)
+        if len(cases) * episodes * evaluation.steps > MAX_TRIAL_STEPS:
+            raise InputError(f"That is more than {MAX_TRIAL_STEPS:,} steps a method. Lower --episodes or --seconds.")
+        device = choose_device(self.device)
+        if self.engine == "isaaclab":
+            require_usd(run.object_folder)
+
+        name = run.folder.resolve().name
+        out = self.out or next(filter(is_free, (Path("evals", f"{name}-{number}") for number in itertools.count(1))))
+        start_warp_quietly()
+        with new_folder(out) as folder:
+            measure(evaluation, list(dict.fromkeys(self.methods)), episodes, device)
+            write_report(folder, [evaluation])
+
+        if self.json:
+            print_json(stdout, {**evaluation.to_json(), "report": str(out / REPORT_FILE)})
+        else:
+            print_evaluation(stdout, evaluation)
+            print(f"Report: {out / REPORT_FILE}", file=stdout)
+
+
+def require_seed(seed: int) -> None:
+    if not 0 <= seed <= MAX_SEED:
+        raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {seed}.")
+
+
+def measure(evaluation: "Evaluation", methods: Sequence[Method], episodes: int, device: str) -> None:
+    """Run the trials under a progress bar."""
+    if evaluation.engine == "isaaclab":
+        note(ISAAC_LAB_START)
+    name, total, counter = f"trials ({evaluation.engine})", len(methods) * evaluation.steps, itertools.count(1)
+    with Progress() as progress:
+        progress.show(name, 0, total)
+        evaluation.measure(methods, episodes, device, lambda method: progress.show(name, next(counter), total, method))

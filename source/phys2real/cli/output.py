@@ -1,0 +1,125 @@
+"""What the commands show: results on standard output, progress and notes on standard error."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from phys2real.evaluation.evaluation import Evaluation
+
+DEBUG = bool(os.environ.get("PHYS2REAL_DEBUG"))
+PLAIN_PROGRESS_SECONDS = 20.0
+
+
+def console(file: TextIO | None = None) -> Console:
+    """On `file`, or on standard error. Names and paths are printed as they are, never read as markup."""
+    width = None if (file or sys.stderr).isatty() else 120
+    return Console(file=file, stderr=file is None, markup=False, emoji=False, highlight=False, width=width)
+
+
+def note(message: str) -> None:
+    console().print(message, soft_wrap=True)
+
+
+@contextmanager
+def _dropped(descriptor: int) -> Iterator[int]:
+    """Drop what is written to a file descriptor, from Python or from C, and yield a copy that still gets through."""
+    original = os.dup(descriptor)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(2 if DEBUG else nowhere.fileno(), descriptor)
+    try:
+        yield original
+    finally:
+        os.dup2(original, descriptor)
+        os.close(original)
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[TextIO]:
+    """Yield standard output, and meanwhile drop what libraries print to it."""
+    sys.stdout.flush()
+    with (
+        _dropped(1) as original,
+        os.fdopen(original, "w", encoding="utf-8", closefd=False) as reserved,
+        os.fdopen(1, "w", encoding="utf-8", closefd=False) as dropped,
+        redirect_stdout(dropped),
+    ):
+        yield reserved
+
+
+def start_warp_quietly() -> None:
+    """Warp's native library warns of the missing CUDA driver on every machine without a GPU."""
+    import warp
+
+    with _dropped(2):
+        warp.init()
+
+
+def print_json(stdout: TextIO, content: dict[str, Any]) -> None:
+    print(json.dumps(content, allow_nan=False), file=stdout)
+
+
+def print_evaluation(stdout: TextIO, evaluation: "Evaluation") -> None:
+    from phys2real.evaluation.evaluation import COLUMNS, LEGEND
+
+    table = Table(
+        title=evaluation.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0)
+    )
+    for index, column in enumerate(COLUMNS):
+        table.add_column(column, justify="left" if index < 2 else "right", overflow="fold")
+    for row in evaluation.table():
+        table.add_row(*row)
+    out = console(stdout)
+    out.print(table)
+    out.print("\n".join([LEGEND, *evaluation.prior_notes(), ""]), style="dim")
+
+
+class Progress:
+    """A bar for each piece of work on a terminal; elsewhere, such as in a log file, a plain line now and then."""
+
+    def __init__(self) -> None:
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=24),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("{task.fields[status]}", markup=False),
+            progress.TimeRemainingColumn(elapsed_when_finished=True),
+            console=console(),
+            disable=not sys.stderr.isatty(),
+            redirect_stdout=False,
+            refresh_per_second=2,
+            speed_estimate_period=600,
+        )
+        self._ids: dict[str, progress.TaskID] = {}
+        self._printed_at = 0.0
+
+    def __enter__(self) -> "Progress":
+        self._bars.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._bars.disable:
+            self._bars.stop()
+
+    def show(self, name: str, done: int, total: int, status: str = "") -> None:
+        is_new = name not in self._ids
+        if is_new:
+            self._ids[name] = self._bars.add_task(name, total=total, completed=done, status=status)
+        self._bars.update(self._ids[name], completed=done, status=status)
+
+        due = is_new or done == total or time.monotonic() - self._printed_at > PLAIN_PROGRESS_SECONDS
+        if self._bars.disable and due:
+            remaining = self._bars.tasks[self._ids[name]].time_remaining
+            left = f"{timedelta(seconds=round(remaining))} left" if remaining else ""
+            note("  ".join(filter(None, [f"{name} {done}/{total}", status, left])))
+            self._printed_at = time.monotonic()

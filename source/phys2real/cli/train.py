@@ -1,0 +1,201 @@
+"""`phys2real train`."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
+
+import tyro
+from pydantic import ValidationError
+
+from phys2real.cli.evaluate import ISAAC_LAB_START, measure, require_seed
+from phys2real.cli.output import Progress, note, print_evaluation, print_json, start_warp_quietly
+from phys2real.control.batch import DEFAULT_METHOD, METHODS
+from phys2real.control.run import RUN_FILE, Phase, Run, RunInfo
+from phys2real.errors import InputError, Phys2RealError
+from phys2real.files import Record, first_problem, is_free
+from phys2real.learning.plan import Budget, plan_phases
+from phys2real.objects.model import PushObject, find_object, load_object
+from phys2real.pushing.settings import MAX_ROD_SPEED, TaskSettings
+
+if TYPE_CHECKING:
+    from phys2real.evaluation.evaluation import Evaluation
+
+_DEFAULT = Budget()
+_NOT_PART_OF_THE_RUN = ("object", "out", "resume", "no_verify", "episodes", "verify_episodes", "device", "json")
+
+
+def _option(help: str, **naming: str) -> Any:
+    """An option that stays None if left out, so that --resume and --from can tell which ones were given."""
+    return tyro.conf.arg(help=help, help_behavior_hint="", **naming)
+
+
+@dataclass(frozen=True)
+class Train:
+    """Train the teacher, the students and the baseline, then evaluate them and write a report."""
+
+    object: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")]
+    """An object folder, or a built-in object: tblock or hammer."""
+    out: Annotated[Path | None, _option("A new folder for the run. (default: runs/OBJECT)")] = None
+    engine: Annotated[
+        Literal["auto", "planar", "isaaclab"] | None,
+        _option("auto is planar on a CPU; with CUDA it then fine-tunes in Isaac Lab. (default: auto)"),
+    ] = None
+    resume: bool = False
+    """Carry on from the last checkpoint in --out, with the settings stored there."""
+    no_verify: bool = False
+    """Skip the closing check on the Franka in Isaac Lab."""
+    parent: Annotated[
+        str | None, _option("Fine-tune this run's weights into a new run.", name="from", metavar="RUN")
+    ] = None
+    rate: Annotated[float | None, _option(f"Control rate [Hz]. (default: {TaskSettings().rate})")] = None
+    max_step: Annotated[
+        float | None, _option("Longest move of the rod in a period [m]. (default: as far as 10 cm/s goes, up to 0.04)")
+    ] = None
+    window: Annotated[
+        int | None, _option(f"Steps of history that the students see. (default: {TaskSettings().window})")
+    ] = None
+    teacher_iterations: Annotated[int | None, _option(f"Of phase 1. (default: {_DEFAULT.teacher_iterations})")] = None
+    noise_iterations: Annotated[int | None, _option(f"Of phase 1.5. (default: {_DEFAULT.noise_iterations})")] = None
+    finetune_iterations: Annotated[
+        int | None, _option(f"After pre-training or --from. (default: {_DEFAULT.finetune_iterations})")
+    ] = None
+    student_iterations: Annotated[int | None, _option(f"Of phase 2. (default: {_DEFAULT.student_iterations})")] = None
+    num_envs: Annotated[
+        int | None, _option("Environments. (default: 4096 on CUDA; else 1024 planar, 256 in Isaac Lab)")
+    ] = None
+    episodes: int = 256
+    """Closing trials on the planar engine, for each case and method."""
+    verify_episodes: int = 16
+    """Closing trials in Isaac Lab, for each case."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to train."""
+    seed: Annotated[int | None, _option("Decides the weights and the episodes. (default: 0)")] = None
+    json: bool = False
+    """Print one JSON object in place of the tables."""
+
+    def run(self, stdout: TextIO) -> None:
+        object_folder = find_object(self.object)
+        obj = load_object(object_folder)
+        out = self.out or Path("runs", object_folder.resolve().name)
+        require_seed(self.seed or 0)
+        if not (1 <= self.episodes <= 10_000 and 1 <= self.verify_episodes <= 10_000):
+            raise InputError("--episodes and --verify-episodes must be from 1 to 10,000.")
+        run = self._run_to_resume(out, obj)
+        parent = None if run or self.parent is None else self._open_parent(self.parent, obj)
+        settings, budget = (run.info.settings if run else self._settings(parent)), self._given(Budget, {})
+
+        from phys2real.engines import choose_device, require_usd
+        from phys2real.evaluation.report import REPORT_FILE, write_report
+        from phys2real.learning import pipeline
+
+        device = choose_device(self.device)
+        info = (
+            run.info
+            if run
+            else RunInfo(
+                object=obj.name,
+                seed=self.seed or 0,
+                settings=settings,
+                phases=plan_phases(
+                    self.engine or "auto", device != "cpu", budget, settings, inherits=parent is not None
+                ),
+                options=self._options(),
+                versions=pipeline.installed_versions(),
+            )
+        )
+        trains_in_isaac_lab = any(phase.engine == "isaaclab" for phase in info.phases)
+        if trains_in_isaac_lab or not self.no_verify:
+            require_usd(run.object_folder if run else object_folder)
+        run = run or pipeline.create_run(out, object_folder, info, parent)
+        start_warp_quietly()
+
+        try:
+            with pipeline.sole_writer(run):
+                note(f"Training {obj.name} on {device}, into {out}. After Ctrl-C or a kill, --resume carries on.")
+                if trains_in_isaac_lab:
+                    note(ISAAC_LAB_START)
+                with Progress() as progress:
+                    run = pipeline.train(run, device, lambda *state: _show(progress, *state))
+                evaluations = [self._evaluate(run, "planar", device)]
+                write_report(out, evaluations)  # now, so that it is there even if Isaac Lab fails
+                if not self.no_verify:
+                    evaluations.append(self._evaluate(run, "isaaclab", device))
+                    write_report(out, evaluations)
+        except KeyboardInterrupt:
+            raise Phys2RealError(f"Stopped. {out} keeps its checkpoints: add --resume to carry on.") from None
+
+        if self.json:
+            verification = None if self.no_verify else evaluations[1].to_json()
+            summary = {"run": str(out), "report": str(out / REPORT_FILE), "verification": verification}
+            print_json(stdout, {**summary, **evaluations[0].to_json()})
+        else:
+            for evaluation in evaluations:
+                print_evaluation(stdout, evaluation)
+            print(f"Run: {out}\nReport: {out / REPORT_FILE}", file=stdout)
+
+    def _options(self) -> dict[str, str]:
+        """The options that were given and that decide what is trained. A parent is kept by name, not path."""
+        given = {
+            field.name: getattr(self, field.name) for field in fields(self) if field.name not in _NOT_PART_OF_THE_RUN
+        }
+        given["from"] = (parent := given.pop("parent")) and Path(parent).resolve().name
+        return {f"--{name.replace('_', '-')}": str(value) for name, value in given.items() if value is not None}
+
+    def _given[R: Record](self, kind: type[R], base: dict[str, Any]) -> R:
+        """`kind`, from `base` overridden by the options of the same names."""
+        given = {name: value for name in kind.model_fields if (value := getattr(self, name, None)) is not None}
+        try:
+            return kind.model_validate(base | given)
+        except ValidationError as error:
+            problem = first_problem(error)
+            raise InputError(
+                f"--{problem.replace('_', '-')}." if error.errors()[0]["loc"] else f"{problem.capitalize()}."
+            ) from None
+
+    def _settings(self, parent: Run | None) -> TaskSettings:
+        base = (parent.info.settings if parent else TaskSettings()).model_dump()
+        if self.rate is not None and self.rate > 0:
+            base["max_step"] = min(base["max_step"], MAX_ROD_SPEED / self.rate)
+        return self._given(TaskSettings, base)
+
+    def _run_to_resume(self, out: Path, obj: PushObject) -> Run | None:
+        if is_free(out):
+            return None  # also with --resume: the first attempt may have been killed before it wrote anything
+        if not (out / RUN_FILE).exists():
+            raise InputError(f"{out} already exists and is not a run. Choose another --out.")
+        if not self.resume:
+            raise InputError(f"{out} already holds a run. Add --resume to carry on with it, or choose another --out.")
+        run = Run.open(out, finished=False)
+        if run.obj != obj:
+            raise InputError(f"{out} was started on another object, {run.obj.name}. Choose another --out.")
+        stored = {"--seed": str(run.info.seed), "--engine": "auto"} | run.info.options
+        for option, value in self._options().items():
+            if stored.get(option) != value:
+                raise InputError(
+                    f"{out} was not started with {option} {value}, but as `{run.info.command}`. "
+                    "Leave the option out, or choose another --out."
+                )
+        return run
+
+    @staticmethod
+    def _open_parent(name: str, obj: PushObject) -> Run:
+        parent = Run.open(name)
+        if parent.obj.outline != obj.outline:
+            raise InputError(f"{name} was trained on another outline, {parent.obj.name}. Leave --from out.")
+        return parent
+
+    def _evaluate(self, run: Run, engine: Literal["planar", "isaaclab"], device: str) -> "Evaluation":
+        from phys2real.evaluation.evaluation import Evaluation
+        from phys2real.evaluation.protocol import SECONDS, choose_cases
+
+        evaluation = Evaluation(run, engine, choose_cases(run.obj), SECONDS, run.info.seed)
+        if engine == "planar":
+            measure(evaluation, METHODS, self.episodes, device)
+        else:
+            measure(evaluation, [DEFAULT_METHOD], self.verify_episodes, device)
+        return evaluation
+
+
+def _show(progress: Progress, phase: Phase, done: int, success: float | None) -> None:
+    status = "" if success is None else f"success {success:4.0%}"
+    progress.show(f"{phase.name} ({phase.engine})", done, phase.iterations, status)

@@ -1,0 +1,87 @@
+"""The report's plots, as SVG."""
+
+import io
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+from phys2real.control.run import Run
+from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.protocol import Case
+from phys2real.evaluation.statistics import Z_90
+from phys2real.pushing.settings import SUCCESS_TOLERANCE
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+COLOURS = {"privileged": "#222222", "dr": "#d55e00", "vlm": "#e69f00", "rma": "#009e73", "fused": "#0072b2"}
+_LEARNER_STYLE = {
+    "teacher": ("teacher", COLOURS["privileged"]),
+    "students": ("teacher steered by the students", COLOURS["rma"]),
+    "dr": ("dr", COLOURS["dr"]),
+}
+_CDF_POINTS = 200
+
+
+def _svg(figure: Figure) -> bytes:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    labelled = dict(zip(*figure.axes[0].get_legend_handles_labels()[::-1], strict=True))
+    figure.legend(labelled.values(), labelled, loc="outside upper center", ncols=len(labelled), frameon=False)
+    buffer = io.BytesIO()
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "phys2real"}):
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()
+
+
+def _figure() -> Figure:
+    return Figure(figsize=(10, 3.1), layout="constrained")
+
+
+def error_cdfs(evaluation: Evaluation, case: Case) -> bytes:
+    figure = _figure()
+    panels = (("final position error [cm]", 100.0), ("final yaw error [°]", np.degrees(1.0)))
+    for index, (axes, (label, scale)) in enumerate(zip(figure.subplots(1, 2, sharey=True), panels, strict=True)):
+        limit = scale * SUCCESS_TOLERANCE[index]
+        grid = np.linspace(0.0, 1.3 * limit, _CDF_POINTS)
+        for (name, method), errors in evaluation.errors.items():
+            if name == case.name:
+                share = np.searchsorted(np.sort(scale * errors[index]), grid, side="right") / len(errors[index])
+                axes.plot(grid, 100 * share, color=COLOURS[method], label=method)
+        axes.axvline(limit, color="#999999", linestyle=":", label="success limit")
+        axes.set(xlabel=label, xlim=(0, grid[-1]), ylim=(0, 102))
+    figure.axes[0].set_ylabel("trials within it [%]")
+    return _svg(figure)
+
+
+def com_estimates(evaluation: Evaluation, case: Case, method: str) -> bytes:
+    """The example trial's estimates over time, each with its 90% band."""
+    trace, figure = evaluation.examples[case.name, method], _figure()
+    time = np.arange(trace.pose.shape[1]) * evaluation.run.info.settings.period
+    series = {"vlm": ("prior", np.tile((case.prior.mean, case.prior.sigma), (len(time), 1, 1)))}
+    if method in ("rma", "fused"):
+        series["rma"] = ("ensemble", trace.ensemble[0].numpy())
+    if method == "fused":
+        series["fused"] = ("fused", trace.belief[0].numpy())
+    for axis, axes in enumerate(figure.subplots(1, 2)):
+        for colour_of, (label, belief) in series.items():
+            mean, half_width = 100 * belief[:, 0, axis], 100 * Z_90 * belief[:, 1, axis]
+            axes.fill_between(time, mean - half_width, mean + half_width, color=COLOURS[colour_of], alpha=0.15, lw=0)
+            axes.plot(time, mean, color=COLOURS[colour_of], label=label)
+        axes.axhline(100 * trace.com[0, axis].item(), color="black", linestyle="--", label="truth")
+        axes.set(xlabel="time [s]", ylabel=f"CoM {'xy'[axis]} [cm]", xlim=(0, time[-1]))
+    return _svg(figure)
+
+
+def learning_curves(run: Run) -> bytes:
+    """A learner's phases follow one another along the axis, with a dot where each ends."""
+    curves, figure = run.read_curves().success, _figure()
+    axes = figure.subplots()
+    before = dict.fromkeys(_LEARNER_STYLE, 0)
+    for phase in run.info.phases:
+        label, colour = _LEARNER_STYLE[phase.learner]
+        iteration, success = np.array(curves.get(phase.name, [])).reshape(-1, 2).T
+        axes.plot(before[phase.learner] + iteration, 100 * success, color=colour, label=label, linewidth=1.2)
+        axes.plot(before[phase.learner] + iteration[-1:], 100 * success[-1:], "o", color=colour)
+        before[phase.learner] += phase.iterations
+    axes.set(xlabel="iteration", ylabel="training episodes that succeed [%]", ylim=(0, 102), xlim=(0, None))
+    return _svg(figure)

@@ -1,0 +1,115 @@
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from rsl_rl.algorithms import PPO
+
+from phys2real import InputError
+from phys2real.control.run import Run, RunInfo
+from phys2real.learning import pipeline, runner
+from phys2real.learning.checkpoint import read_checkpoint
+from phys2real.learning.plan import Budget, plan_phases
+from phys2real.objects.model import find_object
+from phys2real.planar import env as planar_env
+from phys2real.pushing.settings import TaskSettings
+
+SETTINGS = TaskSettings(window=4)
+TINY = Budget(teacher_iterations=4, noise_iterations=1, student_iterations=1, num_envs=8)
+
+
+def new_run(folder, seed=0):
+    phases = plan_phases("planar", False, TINY, SETTINGS, inherits=False)
+    info = RunInfo(object="tblock", seed=seed, settings=SETTINGS, phases=phases, options={}, versions={})
+    return pipeline.create_run(folder, find_object("tblock"), info)
+
+
+@pytest.mark.parametrize(
+    ("engine", "on_cuda", "expected"),
+    [
+        ("auto", False, "planar planar planar"),
+        ("auto", True, "planar planar isaaclab isaaclab"),
+        ("planar", True, "planar planar planar"),
+        ("isaaclab", False, "isaaclab isaaclab isaaclab"),
+    ],
+)
+def test_the_engine_of_each_phase_and_an_equal_budget_for_the_baseline(engine, on_cuda, expected):
+    phases = plan_phases(engine, on_cuda, Budget(), SETTINGS, inherits=False)
+    teacher, students, dr = ([p for p in phases if p.learner == name] for name in ("teacher", "students", "dr"))
+    assert " ".join(phase.engine for phase in teacher + students) == expected
+    assert [phase.com_noise for phase in teacher[:2]] == [0, 0.015]
+    assert students[0].starts_from == (teacher[-1].name,)
+    for ours, baseline in zip(teacher, dr, strict=True):
+        assert (ours.engine, ours.iterations, ours.num_envs) == (
+            baseline.engine,
+            baseline.iterations,
+            baseline.num_envs,
+        )
+        assert ours.rsl_rl | {"obs_groups": None} == baseline.rsl_rl | {"obs_groups": None}
+        assert baseline.rsl_rl["obs_groups"]["actor"] == ["policy"]
+
+
+@pytest.mark.parametrize("fault", ["nan pose", "infinite pose", "nan gradient"])
+def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(runner, "CHECKPOINT_SECONDS", 0.0)
+    run, update = new_run(tmp_path / "run"), PPO.update
+
+    def poisoned_update(self):
+        next(self.actor.mlp.parameters()).register_hook(lambda gradient: gradient * torch.nan)
+        return update(self)
+
+    def break_after_two(phase, done, success):
+        if done == 2 and fault == "nan gradient":
+            monkeypatch.setattr(PPO, "update", poisoned_update)
+        elif done == 2:
+            value = torch.nan if fault == "nan pose" else torch.inf
+            monkeypatch.setattr(planar_env, "push", lambda *_: torch.full((8, 3), value))
+
+    with pytest.raises(runner.TrainingDiverged, match="iteration 3 of the phase teacher"):
+        pipeline.train(run, "cpu", break_after_two)
+    checkpoint = read_checkpoint(run.checkpoint("teacher"))
+    assert checkpoint["iter"] == 2
+    assert all(weight.isfinite().all() for weight in checkpoint["actor_state_dict"].values())
+    with pytest.raises(InputError, match="--resume"):
+        Run.open(run.folder)
+
+
+def test_the_seed_decides_the_run(tmp_path):
+    first, again, other = (
+        pipeline.train(new_run(tmp_path / name, seed), "cpu", lambda *_: None).info.graphs
+        for name, seed in (("a", 1), ("b", 1), ("c", 2))
+    )
+    assert first == again
+    assert not set(first.values()) & set(other.values())
+
+
+def test_a_second_trainer_is_refused(tmp_path):
+    run = new_run(tmp_path / "run")
+    with pipeline.sole_writer(run), pytest.raises(InputError, match="Another process"), pipeline.sole_writer(run):
+        pass
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_a_checkpoint_is_never_unpickled(tmp_path):
+    torch.save({"format_version": 1, "iter": 1, "success": Payload(tmp_path / "ran")}, tmp_path / "zip.pt")
+    (tmp_path / "plain.pt").write_bytes(pickle.dumps(Payload(tmp_path / "ran")))
+    for name in ("zip.pt", "plain.pt"):
+        with pytest.raises(InputError, match="damaged"):
+            read_checkpoint(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_one_flipped_bit_in_a_checkpoint_is_noticed(run_copy):
+    path = Run.open(run_copy).final_checkpoint("teacher")
+    content = bytearray(path.read_bytes())
+    content[len(content) // 4] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        read_checkpoint(path)

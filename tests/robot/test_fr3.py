@@ -1,0 +1,81 @@
+"""The authored arm against the MuJoCo model that franky-sim bundles."""
+
+import importlib.util
+import xml.etree.ElementTree as ET
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+from pxr import Usd, UsdPhysics
+from scipy.spatial.transform import Rotation
+
+from phys2real.objects.model import ASSETS
+from phys2real.pushing.settings import Workspace
+from phys2real.robot.fr3 import ROD_CLEARANCE, ROD_LENGTH, pushing_posture
+
+
+@pytest.fixture(scope="module")
+def reference():
+    root = ET.parse(Path(importlib.util.find_spec("franky_sim").origin).parent / "assets/fr3.xml").getroot()
+    for parent in root.iter():
+        parent[:] = [child for child in parent if child.tag not in ("geom", "asset")]
+    return mujoco.MjModel.from_xml_string(ET.tostring(root, encoding="unicode"))
+
+
+@pytest.fixture(scope="module")
+def stage():
+    return Usd.Stage.Open(str(ASSETS / "franka_fr3_rod.usda"))
+
+
+def rotation(quaternion):
+    return Rotation.from_quat([*quaternion.imaginary, quaternion.real])
+
+
+def reference_state(model, angles):
+    data = mujoco.MjData(model)
+    data.qpos[:7] = angles
+    mujoco.mj_kinematics(model, data)
+    flange = data.body("hand")
+    return data, flange.xpos + ROD_LENGTH * flange.xmat.reshape(3, 3)[:, 2]
+
+
+def test_the_usd_joints_give_the_reference_kinematics_within_a_millimetre(reference, stage):
+    for angles in np.random.default_rng(0).uniform(*reference.jnt_range[:7].T, size=(200, 7)):
+        data, tip = reference_state(reference, angles)
+        position, turn = np.zeros(3), Rotation.identity()
+        for number, angle in enumerate(angles, start=1):
+            joint = UsdPhysics.RevoluteJoint.Get(stage, f"/Franka/fr3_joint{number}")
+            position = position + turn.apply(joint.GetLocalPos0Attr().Get())
+            turn = turn * rotation(joint.GetLocalRot0Attr().Get()) * Rotation.from_euler("z", angle)
+            assert np.linalg.norm(position - data.body(f"fr3_link{number}").xpos) < 1e-3
+        mount = UsdPhysics.FixedJoint.Get(stage, "/Franka/rod_mount").GetLocalPos0Attr().Get()
+        assert np.linalg.norm(position + turn.apply(mount) - tip) < 1e-3
+
+
+@pytest.mark.parametrize("number", range(1, 8))
+def test_the_usd_has_the_reference_limits_and_inertias(reference, stage, number):
+    joint = UsdPhysics.RevoluteJoint.Get(stage, f"/Franka/fr3_joint{number}")
+    limits = np.radians([joint.GetLowerLimitAttr().Get(), joint.GetUpperLimitAttr().Get()])
+    assert limits == pytest.approx(reference.jnt_range[number - 1], abs=1e-4)
+
+    ours, theirs = UsdPhysics.MassAPI.Get(stage, f"/Franka/fr3_link{number}"), reference.body(f"fr3_link{number}")
+    our_axes = rotation(ours.GetPrincipalAxesAttr().Get()).as_matrix()
+    their_axes = Rotation.from_quat(theirs.iquat, scalar_first=True).as_matrix()
+    assert ours.GetMassAttr().Get() == pytest.approx(theirs.mass[0], rel=1e-4)
+    assert np.array(ours.GetCenterOfMassAttr().Get()) == pytest.approx(theirs.ipos, abs=1e-5)
+    assert our_axes @ np.diag(ours.GetDiagonalInertiaAttr().Get()) @ our_axes.T == pytest.approx(
+        their_axes @ np.diag(theirs.inertia) @ their_axes.T, abs=2e-6
+    )
+
+
+def test_the_rod_reaches_the_whole_workspace_upright_and_within_the_joint_limits(reference):
+    workspace = Workspace()
+    for reach in np.linspace(workspace.inner, workspace.outer, 11):
+        for bearing in np.linspace(-workspace.half_angle, workspace.half_angle, 7):
+            xy = reach * np.cos(bearing), reach * np.sin(bearing)
+            angles = pushing_posture(xy)
+            data, tip = reference_state(reference, angles)
+            assert tip == pytest.approx((*xy, ROD_CLEARANCE), abs=1e-5)
+            assert data.body("fr3_link7").xmat == pytest.approx(np.diag([1, -1, -1]).ravel(), abs=1e-5)
+            assert np.all((reference.jnt_range[:7, 0] < angles) & (angles < reference.jnt_range[:7, 1]))

@@ -1,0 +1,59 @@
+"""The package as others get it: installed outside the checkout, beside the dependencies that are already here."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+
+def call(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(checkout, tmp_path_factory):
+    """The working tree as a git repository of its own, so that changes not yet committed are tested too."""
+    folder = tmp_path_factory.mktemp("install") / "repository"
+    shutil.copytree(checkout, folder, ignore=shutil.ignore_patterns(".*", "runs", "evals", "logs", "build"))
+    shutil.copy(checkout / ".gitignore", folder)
+    for arguments in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "test"]):
+        call("git", *arguments, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_train_and_eval_run_when_installed_elsewhere(checkout, repository, tiny, tmp_path, source):
+    uv = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{checkout / '.tools/bin'}")
+    call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    python, phys2real = tmp_path / "env/bin/python", tmp_path / "env/bin/phys2real"
+    # A path in a .pth file lends the dependencies, but not the editable install that lies among them.
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    offline = ["--no-build-isolation", "--no-cache", "--no-index", "--python", python]
+    requirement = f"git+{repository.as_uri()}"
+    if source == "wheel":
+        call(uv, "build", "--wheel", *offline, "--out-dir", tmp_path, repository, cwd=tmp_path)
+        (requirement,) = tmp_path.glob("*.whl")
+    call(uv, "pip", "install", "--no-deps", *offline, requirement, cwd=tmp_path)
+
+    where = (
+        "import phys2real, phys2real_assets as a, phys2real_tasks as t; print(*(m.__file__ for m in (phys2real, a, t)))"
+    )
+    assert call(python, "-c", where, cwd=tmp_path).count(str(tmp_path)) == 3
+    assert len(list(tmp_path.glob("env/lib/*/site-packages/phys2real_assets/**/*.usda"))) == 4
+    assert json.loads(call(phys2real, "train", "tblock", "--json", *tiny, cwd=tmp_path))["run"] == "runs/tblock"
+    results = json.loads(call(phys2real, "eval", "hammer", "--episodes", 8, "--json", cwd=tmp_path))["results"]
+    assert results[-1]["success_rate"] >= 0.75
+
+
+def test_the_run_script_adds_nothing_to_the_output_once_set_up(checkout, tmp_path):
+    if not (checkout / ".venv/.stamp").exists():
+        pytest.skip("this environment was not made by scripts/run or scripts/test")
+    done = subprocess.run([checkout / "scripts/run", "eval", "teapot"], cwd=tmp_path, capture_output=True, check=False)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, b"", 1)
