@@ -51,9 +51,9 @@ class RodAction(ActionTerm):
         self._physics_step = 0
 
     def apply_actions(self) -> None:
-        self._physics_step += 1
         progress = PATH_SEGMENTS * self._physics_step / self._env.cfg.decimation
-        segment = min(int(progress - 1e-9), PATH_SEGMENTS - 1)
+        segment = int(progress)
+        self._physics_step += 1
         # The path already holds the randomised lag. Aiming ahead along it cancels the joint drives' own.
         ahead = self.cfg.drive_lag * PATH_SEGMENTS / self._env.step_dt
         self._command[:, :2] = torch.lerp(

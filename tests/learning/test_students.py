@@ -40,7 +40,9 @@ def test_pooling_gives_the_moments_of_the_mixture():
     torch.manual_seed(0)
     means, variances = torch.randn(10, 1), torch.rand(10, 1)
     samples = means + variances.sqrt() * torch.randn(10, 100_000)
-    assert torch.cat(pool(means, variances)).tolist() == pytest.approx([samples.mean(), samples.var()], abs=0.01)
+    assert torch.cat(pool(means, variances)).tolist() == pytest.approx(
+        [samples.mean().item(), samples.var().item()], abs=0.01
+    )
 
 
 def test_students_refuse_to_learn_without_a_teacher(tblock):

@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from rich import box, progress
+from rich import progress
 from rich.console import Console
 from rich.table import Table
 
@@ -72,16 +72,20 @@ def print_json(stdout: TextIO, content: dict[str, Any]) -> None:
 def print_evaluation(stdout: TextIO, evaluation: "Evaluation") -> None:
     from phys2real.evaluation.evaluation import COLUMNS, LEGEND
 
-    table = Table(
-        title=evaluation.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0)
-    )
-    for index, column in enumerate(COLUMNS):
-        table.add_column(column, justify="left" if index < 2 else "right", overflow="fold")
-    for row in evaluation.table():
-        table.add_row(*row)
     out = console(stdout)
-    out.print(table)
-    out.print("\n".join([LEGEND, *evaluation.prior_notes(), ""]), style="dim")
+    out.print(evaluation.title, style="bold", end="\n\n")
+    for case, prior_note in zip(evaluation.cases, evaluation.prior_notes(), strict=True):
+        # A table for each case, with headings on two lines, fits 80 columns.
+        table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2 if out.width >= 90 else 1))
+        for column in COLUMNS[1:]:
+            table.add_column(column.replace(" ", "\n", 1), justify="left" if column == "Method" else "right")
+        for name, *row in evaluation.table():
+            if name == case.name:
+                table.add_row(*row)
+        out.print(prior_note)
+        out.print(table)
+        out.print()
+    out.print(LEGEND, style="dim", end="\n\n")
 
 
 class Progress:

@@ -83,7 +83,7 @@ class Evaluation:
         ]
 
     def prior_notes(self) -> list[str]:
-        return [f"Prior for {case.name}: {case.prior}. Source: {case.prior_source}." for case in self.cases]
+        return [f"Case {case.name}. Prior: {case.prior}. Source: {case.prior_source}." for case in self.cases]
 
     def to_json(self) -> dict[str, Any]:
         return {
