@@ -23,9 +23,14 @@ def open_franka(
     cfg.object, cfg.task, cfg.episode_steps = str(object_folder), settings.model_dump(), episode_steps
     cfg.scene.num_envs, cfg.sim.device = num_envs, device
     cfg.sim.logging_level, cfg.sim.save_logs_to_file = "ERROR", False
+    failure = None
     with launch_simulation(cfg, {"device": device}):
         env = PushEnv(cfg)
         try:
             yield RslRlVecEnvWrapper(env), env.task
+        except Exception as error:
+            failure = error  # Isaac Lab prints the traceback of whatever passes through its launcher
         finally:
             env.close()
+    if failure is not None:
+        raise failure

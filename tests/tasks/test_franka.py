@@ -116,6 +116,14 @@ def test_every_phase_trains_in_isaac_lab_and_the_check_follows(capfd, short_epis
     assert [phase.engine for phase in Run.open(out).info.phases] == ["isaaclab"] * 5
 
 
+def test_a_nan_in_isaac_lab_stops_training_in_one_line(capfd, monkeypatch, tiny, tmp_path):
+    monkeypatch.setattr("phys2real_tasks.env.PushEnv.object_pose", lambda env: torch.full((env.num_envs, 3), torch.nan))
+    assert main(["train", "tblock", "--engine", "isaaclab", "--out", str(tmp_path / "run"), *tiny]) == 1
+    errors = capfd.readouterr().err
+    assert "Training stopped at a NaN" in errors
+    assert "Traceback" not in errors
+
+
 def test_the_plan_for_cuda_hands_its_weights_from_one_engine_to_the_other(short_episodes, tmp_path):
     budget = Budget(teacher_iterations=1, noise_iterations=1, finetune_iterations=1, student_iterations=1, num_envs=8)
     settings = TaskSettings(window=4)
