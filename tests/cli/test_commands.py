@@ -41,7 +41,9 @@ def test_train_then_fine_tune_then_evaluate(capfd, tiny):
     assert (
         main(["train", "hammer", "--from", "runs/hammer", "--out", "tuned", "--finetune-iterations", "1", *tiny]) == 0
     )
-    assert "privileged" in capfd.readouterr().out
+    printed = capfd.readouterr()
+    assert "privileged" in printed.out
+    assert "--teacher-iterations has no effect" in printed.err
     tuned = Run.open("tuned")
     assert [phase.name for phase in tuned.info.phases] == ["teacher-finetune", "students", "dr-finetune"]
     assert (tuned.info.settings.period, tuned.info.settings.max_step) == (1.0, 0.03)

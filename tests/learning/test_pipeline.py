@@ -83,6 +83,12 @@ def test_the_seed_decides_the_run(tmp_path):
     assert not set(first.values()) & set(other.values())
 
 
+def test_the_learning_curve_leaves_out_episodes_that_were_cut_short(tmp_path):
+    run = pipeline.train(new_run(tmp_path / "run"), "cpu", lambda *_: None)
+    # 60 steps an episode and 24 an iteration: only in the fourth have all the episodes that end run in full.
+    assert [iteration for iteration, _ in run.read_curves().success["teacher"]] == [4]
+
+
 def test_a_second_trainer_is_refused(tmp_path):
     run = new_run(tmp_path / "run")
     with pipeline.sole_writer(run), pytest.raises(InputError, match="Another process"), pipeline.sole_writer(run):

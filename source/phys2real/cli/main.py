@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 
 import tyro
@@ -17,7 +17,7 @@ from phys2real.cli.output import DEBUG, reserved_stdout
 from phys2real.cli.train import Train
 from phys2real.errors import InputError, Phys2RealError
 
-COMMANDS = {"train": Train, "eval": Evaluate, "doctor": Doctor}
+COMMANDS: dict[str, Callable[..., Train | Evaluate | Doctor]] = {"train": Train, "eval": Evaluate, "doctor": Doctor}
 
 
 def _parse(args: Sequence[str]) -> Train | Evaluate | Doctor:

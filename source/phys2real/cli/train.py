@@ -22,11 +22,16 @@ if TYPE_CHECKING:
 
 _DEFAULT = Budget()
 _NOT_PART_OF_THE_RUN = ("object", "out", "resume", "no_verify", "episodes", "verify_episodes", "device", "json")
+_PHASE_OF_OPTION = {
+    "--teacher-iterations": "teacher",
+    "--noise-iterations": "teacher-noise",
+    "--finetune-iterations": "teacher-finetune",
+}
 
 
-def _option(help: str, **naming: str) -> Any:
+def _option(help: str, name: str | None = None, metavar: str | None = None) -> Any:
     """An option that stays None if left out, so that --resume and --from can tell which ones were given."""
-    return tyro.conf.arg(help=help, help_behavior_hint="", **naming)
+    return tyro.conf.arg(help=help, help_behavior_hint="", name=name, metavar=metavar)
 
 
 @dataclass(frozen=True)
@@ -81,28 +86,14 @@ class Train:
         if not (1 <= self.episodes <= 10_000 and 1 <= self.verify_episodes <= 10_000):
             raise InputError("--episodes and --verify-episodes must be from 1 to 10,000.")
         run = self._run_to_resume(out, obj)
-        parent = None if run or self.parent is None else self._open_parent(self.parent, obj)
-        settings, budget = (run.info.settings if run else self._settings(parent)), self._given(Budget, {})
 
         from phys2real.engines import choose_device, require_usd
         from phys2real.evaluation.report import REPORT_FILE, write_report
         from phys2real.learning import pipeline
 
         device = choose_device(self.device)
-        info = (
-            run.info
-            if run
-            else RunInfo(
-                object=obj.name,
-                seed=self.seed or 0,
-                settings=settings,
-                phases=plan_phases(
-                    self.engine or "auto", device != "cpu", budget, settings, inherits=parent is not None
-                ),
-                options=self._options(),
-                versions=pipeline.installed_versions(),
-            )
-        )
+        parent = None if run or self.parent is None else self._open_parent(self.parent, obj)
+        info = run.info if run else self._plan(obj, parent, device, pipeline.installed_versions())
         trains_in_isaac_lab = any(phase.engine == "isaaclab" for phase in info.phases)
         if trains_in_isaac_lab or not self.no_verify:
             require_usd(run.object_folder if run else object_folder)
@@ -132,6 +123,16 @@ class Train:
             for evaluation in evaluations:
                 print_evaluation(stdout, evaluation)
             print(f"Run: {out}\nReport: {out / REPORT_FILE}", file=stdout)
+
+    def _plan(self, obj: PushObject, parent: Run | None, device: str, versions: dict[str, str]) -> RunInfo:
+        settings, budget, options = self._settings(parent), self._given(Budget, {}), self._options()
+        phases = plan_phases(self.engine or "auto", device != "cpu", budget, settings, inherits=parent is not None)
+        for option, phase_name in _PHASE_OF_OPTION.items():
+            if option in options and all(phase.name != phase_name for phase in phases):
+                note(f"{option} has no effect: this run has no phase {phase_name}.")
+        return RunInfo(
+            object=obj.name, seed=self.seed or 0, settings=settings, phases=phases, options=options, versions=versions
+        )
 
     def _options(self) -> dict[str, str]:
         """The options that were given and that decide what is trained. A parent is kept by name, not path."""

@@ -84,7 +84,7 @@ class Controller:
                 f"The object at ({pose[0]:g}, {pose[1]:g}) is more than {MAX_OBJECT_DISTANCE:g} m from the robot. "
                 "Give its pose in metres, in the base frame."
             )
-        if not settings.workspace.contains(*rod, tolerance=settings.max_step):
+        if not settings.workspace.contains(rod[0], rod[1], tolerance=settings.max_step):
             raise InputError(
                 f"The rod at ({rod[0]:g}, {rod[1]:g}) is more than a step outside the workspace. "
                 f"First move it to {settings.workspace.describe()}."

@@ -83,5 +83,5 @@ def _push(
         if step < steps:
             env.step(target_to_action(rod.new_tensor(target), tracked_pose, rod, task.settings))
             on_step(controller.method)
-    pose, rod, belief, ensemble = (torch.stack(column, dim=1).float() for column in zip(*rows, strict=True))
-    return Trace(pose, rod, belief, ensemble, task.conditions.com.cpu().clone(), task.conditions.goal.cpu().clone())
+    poses, rods, beliefs, ensembles = (torch.stack(column, dim=1).float() for column in zip(*rows, strict=True))
+    return Trace(poses, rods, beliefs, ensembles, task.conditions.com.cpu().clone(), task.conditions.goal.cpu().clone())

@@ -121,7 +121,7 @@ class Adaptation:
 
     def compute_returns(self, obs: TensorDict) -> None:
         """There are no returns. This closes the rollout as one sequence per environment, with the steps before it."""
-        steps = torch.stack(self._steps, dim=1)  # type: ignore[arg-type]
+        steps = TensorDict.stack(self._steps, dim=1)
         self._steps = []
         transitions = torch.cat([self._lead_in.transpose(0, 1), steps["transition"]], dim=1)
         episode = steps["done"].cumsum(dim=1) - steps["done"]
@@ -138,7 +138,7 @@ class Adaptation:
         self.optimizer.param_groups[0]["lr"] = self.learning_rate
         self._updates += 1
 
-        ensemble, replay = self.policy.ensemble, torch.cat(list(self._replay))  # type: ignore[arg-type]
+        ensemble, replay = self.policy.ensemble, TensorDict.cat(list(self._replay))
         shape = ensemble.students, SEQUENCES_PER_BATCH * max(1, len(self._replay[0]) // 1024)
         totals = self._lead_in.new_zeros(2)
         for number in range(self.num_mini_batches):

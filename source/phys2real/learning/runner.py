@@ -40,7 +40,7 @@ class _QuietLogger(Logger):
         self.runner.require_finite([rewards])
         super().process_env_step(rewards, *args, **kwargs)
 
-    def log(self, **report: Any) -> None:  # type: ignore[override]
+    def log(self, **report: Any) -> None:
         outcomes = [entry[SUCCESS_TAG] for entry in self.ep_extras if SUCCESS_TAG in entry]
         with contextlib.redirect_stdout(io.StringIO()):
             super().log(**report)
@@ -70,7 +70,7 @@ class PhaseRunner(OnPolicyRunner):
         self.iterations_done = 0
         self._iterations, self._checkpoint, self._on_iteration = iterations, checkpoint, on_iteration
         self._success: list[tuple[int, float]] = []
-        self._saved_at = -math.inf
+        self._saved_at, self._steps_taken = -math.inf, 0
 
     def start_from(self, path: Path) -> None:
         self.alg.load(read_checkpoint(path, self.device), {"actor": True, "critic": True}, strict=True)
@@ -94,8 +94,10 @@ class PhaseRunner(OnPolicyRunner):
     def finish_iteration(self, success: float | None, losses: dict[str, float]) -> None:
         self.require_finite([*self._weights(), torch.tensor(list(losses.values()))])
         self.iterations_done += 1
-        if success is not None:
+        # The first episodes start at random ages, so they are cut short and say nothing of the policy.
+        if success is not None and self._steps_taken >= self.env.max_episode_length:
             self._success.append((self.iterations_done, round(success, 4)))
+        self._steps_taken += self.cfg["num_steps_per_env"]
 
         finished = self.iterations_done == self._iterations
         if finished or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:

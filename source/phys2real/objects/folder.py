@@ -5,6 +5,7 @@ from pathlib import Path
 
 import shapely
 from matplotlib.figure import Figure
+from trimesh.exchange.stl import export_stl
 
 from phys2real.files import write_json, write_whole
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, PushObject
@@ -26,13 +27,13 @@ def write_prism_folder(folder: Path, obj: PushObject) -> None:
         pieces=[extrude(piece, obj.height) for piece in pieces],
         cells=[extrude(cell, obj.height) for cell in cells],
     )
-    write_whole(folder / MESH_FILE, extrude(outline, obj.height).export(file_type="stl"))
+    write_whole(folder / MESH_FILE, export_stl(extrude(outline, obj.height)))
     write_whole(folder / PICTURE_FILE, _picture(obj))
     write_json(folder / OBJECT_FILE, obj.model_dump())
 
 
 def _picture(obj: PushObject) -> bytes:
-    figure = Figure(figsize=(5.5, 4), layout="constrained")
+    figure = Figure(figsize=(5.5, 4), layout="compressed")
     axes = figure.subplots()
     for ring, colour, label in ((obj.outline, "#e9d8c0", "outline"), (obj.com_region, "#0072b255", "CoM in training")):
         axes.fill([100 * x for x, _ in ring], [100 * y for _, y in ring], fc=colour, ec="#555", label=label)
@@ -42,5 +43,5 @@ def _picture(obj: PushObject) -> bytes:
     axes.set(aspect="equal", xlabel="x [cm]", ylabel="y [cm]", title=obj.name)
     figure.legend(loc="outside right center", frameon=False)
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=90, metadata={"Software": None})
+    figure.savefig(png, format="png", dpi=90, bbox_inches="tight", metadata={"Software": None})
     return png.getvalue()

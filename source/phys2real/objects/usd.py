@@ -36,7 +36,7 @@ def quaternion(rotation: Rotation) -> Gf.Quatf:
 
 
 def place(prim: UsdGeom.Xformable, position: ArrayLike, rotation: Rotation | None = None) -> None:
-    prim.AddTranslateOp().Set(Gf.Vec3d(*(np.round(position, 8) + 0.0).tolist()))
+    prim.AddTranslateOp().Set(Gf.Vec3d(*(np.asarray(position).round(8) + 0.0).tolist()))
     prim.AddOrientOp().Set(quaternion(Rotation.identity() if rotation is None else rotation))
 
 
