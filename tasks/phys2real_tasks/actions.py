@@ -8,7 +8,7 @@ from isaaclab.managers import ActionTerm
 from torch import Tensor
 
 from phys2real.pushing.action import PATH_SEGMENTS
-from phys2real.robot.fr3 import ROD_CLEARANCE
+from phys2real.pushing.settings import ROD_CLEARANCE
 
 if TYPE_CHECKING:
     from phys2real_tasks.env import PushEnv

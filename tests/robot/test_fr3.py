@@ -11,8 +11,8 @@ from pxr import Usd, UsdPhysics
 from scipy.spatial.transform import Rotation
 
 from phys2real.objects.model import ASSETS
-from phys2real.pushing.settings import Workspace
-from phys2real.robot.fr3 import ROD_CLEARANCE, ROD_LENGTH, pushing_posture
+from phys2real.pushing.settings import ROD_CLEARANCE, ROD_LENGTH, Workspace
+from phys2real.robot.fr3 import pushing_posture
 
 
 @pytest.fixture(scope="module")

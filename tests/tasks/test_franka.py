@@ -20,8 +20,7 @@ from phys2real.learning.plan import Budget, plan_phases
 from phys2real.objects.model import find_object
 from phys2real.pushing.action import target_to_action
 from phys2real.pushing.conditions import inertia_about_com
-from phys2real.pushing.settings import Randomisation, TaskSettings
-from phys2real.robot.fr3 import ROD_CLEARANCE
+from phys2real.pushing.settings import ROD_CLEARANCE, Randomisation, TaskSettings
 
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
 

@@ -8,6 +8,10 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, mod
 from phys2real.files import Record
 
 ROD_RADIUS = 0.01
+ROD_LENGTH = 0.12
+"""From the flange to the tip. With a rod much longer, the elbow cannot fold enough to reach 0.28 m."""
+ROD_CLEARANCE = 0.003
+"""Height of the tip above the table: low enough to push a spanner by its handle."""
 MAX_ROD_SPEED = 0.10
 SUCCESS_TOLERANCE = (0.03, math.radians(20))
 TIGHT_TOLERANCE = (0.01, math.radians(5))

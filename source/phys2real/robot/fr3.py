@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
 
-ROD_LENGTH = 0.12
-"""From the flange to the tip [m]. With a rod much longer, the elbow cannot fold enough to reach 0.28 m."""
-ROD_CLEARANCE = 0.005
-"""Height of the tip above the table [m]."""
+from phys2real.pushing.settings import ROD_CLEARANCE, ROD_LENGTH
+
 FLANGE_OFFSET = 0.107
 """From link 7 to the flange, along its z [m]."""
 JOINT_STIFFNESS, JOINT_DAMPING = 4000.0, 200.0

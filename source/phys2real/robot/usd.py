@@ -8,16 +8,14 @@ from numpy.typing import ArrayLike
 from pxr import Gf, Usd, UsdGeom, UsdPhysics
 from scipy.spatial.transform import Rotation
 
-from phys2real.objects.model import Vector3
 from phys2real.objects.usd import add_box, add_material, define, make_collider, make_rigid, new_asset, place, quaternion
-from phys2real.pushing.settings import ROD_RADIUS
+from phys2real.pushing.settings import ROD_LENGTH, ROD_RADIUS
 from phys2real.robot.fr3 import (
     FLANGE_OFFSET,
     JOINT_DAMPING,
     JOINT_STIFFNESS,
     JOINTS,
     LINKS,
-    ROD_LENGTH,
     Joint,
     link_poses,
     pushing_posture,
@@ -37,12 +35,12 @@ LINK_CAPSULES = (
 )
 
 
-def _add_capsule(parent: Usd.Prim, start: ArrayLike, end: ArrayLike, radius: float, colour: Vector3) -> UsdGeom.Capsule:
+def _add_capsule(parent: Usd.Prim, start: ArrayLike, end: ArrayLike, radius: float) -> UsdGeom.Capsule:
     span = np.subtract(end, start)
     capsule = define(UsdGeom.Capsule, parent, "capsule")
     capsule.CreateRadiusAttr(radius)
     capsule.CreateHeightAttr(round(float(np.linalg.norm(span)), 8))
-    capsule.CreateDisplayColorAttr([colour])
+    capsule.CreateDisplayColorAttr([(0.92, 0.92, 0.92)])
     place(capsule, np.add(start, span / 2), Rotation.align_vectors(span, (0, 0, 1))[0])
     return capsule
 
@@ -75,7 +73,7 @@ def write_franka_usd(path: Path) -> None:
             body = define(UsdGeom.Xform, root, f"fr3_link{number}")
             place(body, pose[:3, 3], Rotation.from_matrix(pose[:3, :3]))
             make_rigid(body.GetPrim(), link.mass, link.com, link.inertia)
-            make_collider(_add_capsule(body.GetPrim(), *capsule, colour=(0.92, 0.92, 0.92)), material)
+            make_collider(_add_capsule(body.GetPrim(), *capsule), material)
             bodies.append(body.GetPrim())
         define(UsdPhysics.FixedJoint, root, "base_mount").CreateBody1Rel().SetTargets([bodies[0].GetPath()])
         for index, joint in enumerate(JOINTS):
@@ -86,7 +84,11 @@ def write_franka_usd(path: Path) -> None:
         place(rod, (poses[-1] @ (*tip, 1.0))[:3], Rotation.from_matrix(poses[-1][:3, :3]))
         across, along = (3 * ROD_RADIUS**2 + ROD_LENGTH**2) / 12, ROD_RADIUS**2 / 2
         make_rigid(rod.GetPrim(), ROD_MASS, (0.0, 0.0, -ROD_LENGTH / 2), ROD_MASS * np.diag([across, across, along]))
-        shaft = _add_capsule(rod.GetPrim(), (0, 0, -ROD_LENGTH), (0, 0, -ROD_RADIUS), ROD_RADIUS, (0.1, 0.1, 0.1))
+        shaft = define(UsdGeom.Cylinder, rod.GetPrim(), "shaft")  # a rounded tip would ride up on thin objects
+        shaft.CreateRadiusAttr(ROD_RADIUS)
+        shaft.CreateHeightAttr(ROD_LENGTH)
+        shaft.CreateDisplayColorAttr([(0.1, 0.1, 0.1)])
+        place(shaft, (0.0, 0.0, -ROD_LENGTH / 2))
         make_collider(shaft, material)
         mount = define(UsdPhysics.FixedJoint, root, "rod_mount")
         mount.CreateBody0Rel().SetTargets([bodies[-1].GetPath()])
