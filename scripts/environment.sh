@@ -11,7 +11,7 @@ die() { say "$*"; exit 1; }
 
 # Open3D, which Isaac Lab installs, links these. `phys2real doctor` checks the same list.
 install_system_libraries() {
-    local known entry missing=() sudo=()
+    local known entry missing=() sudo=() patience=-oDPkg::Lock::Timeout=120 # a new machine is often busy updating
     known=$(PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null) || return 0
     for entry in libusb-1.0.so.0:libusb-1.0-0 libEGL.so.1:libegl1 libGL.so.1:libgl1 libgomp.so.1:libgomp1; do
         [[ $known == *"${entry%:*}"* ]] || missing+=("${entry#*:}")
@@ -19,7 +19,7 @@ install_system_libraries() {
     ((${#missing[@]})) || return 0
     ((EUID == 0)) || sudo=(sudo -n)
     say "installing ${missing[*]}"
-    if ! { "${sudo[@]}" apt-get update -qq && "${sudo[@]}" apt-get install -y -qq "${missing[@]}"; } &>/dev/null; then
+    if ! { "${sudo[@]}" apt-get update -qq && "${sudo[@]}" apt-get install -y -qq "$patience" "${missing[@]}"; } &>/dev/null; then
         say "could not install them. Training works without; to add them: sudo apt-get install ${missing[*]}"
     fi
 }
