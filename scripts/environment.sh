@@ -9,7 +9,7 @@ UV_VERSION=0.13.15
 say() { echo "phys2real: $*" >&2; }
 die() { say "$*"; exit 1; }
 
-# Open3D, which Isaac Lab installs, links these. `phys2real doctor` checks the same list.
+# Open3D links these. `phys2real doctor` checks the same list.
 install_system_libraries() {
     local known entry missing=() sudo=() patience=-oDPkg::Lock::Timeout=120 # a new machine is often busy updating
     known=$(PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null) || return 0
@@ -20,7 +20,7 @@ install_system_libraries() {
     ((EUID == 0)) || sudo=(sudo -n)
     say "installing ${missing[*]}"
     if ! { "${sudo[@]}" apt-get update -qq && "${sudo[@]}" apt-get install -y -qq "$patience" "${missing[@]}"; } &>/dev/null; then
-        say "could not install them. Training works without; to add them: sudo apt-get install ${missing[*]}"
+        say "could not install them. Only importing a mesh needs them; to add them: sudo apt-get install ${missing[*]}"
     fi
 }
 

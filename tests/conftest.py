@@ -1,3 +1,5 @@
+import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -7,10 +9,20 @@ import pytest
 from hypothesis import settings
 
 from phys2real.control.run import SHIPPED_RUNS
+from phys2real.importing.pipeline import import_mesh
 from phys2real.objects.model import load_object
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+YCB = {
+    "hammer": ("hammer/textured.obj", 0.665, None),
+    "hammer_mm": ("hammer_mm.stl", 0.665, "mm"),
+    "drill": ("power_drill/textured.obj", 0.895, None),
+    "wrench": ("adjustable_wrench_inch.stl", 0.252, "in"),
+    "banana": ("banana_cm.ply", 0.066, "cm"),
+    "sugar_box": ("sugar_box/004_sugar_box_textured.gltf", 0.514, None),
+}
 
 
 def pytest_collection_modifyitems(items):
@@ -21,6 +33,27 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def checkout():
     return Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def real_data(checkout):
+    folder = Path(os.environ.get("PHYS2REAL_DATA", checkout.parent / "shared/data"))
+    if not folder.is_dir():
+        pytest.skip("the real data sets are absent; see docs/development.md")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def ycb(real_data, tmp_path_factory):
+    """The folder that a YCB scan imports to, by name. Each is imported when it is first asked for."""
+
+    @functools.cache
+    def imported(name):
+        file, mass, units = YCB[name]
+        folder = tmp_path_factory.mktemp(name)
+        return folder, import_mesh(real_data / "meshes" / file, folder, name, mass, units=units)
+
+    return imported
 
 
 @pytest.fixture(scope="session", params=["tblock", "hammer"])

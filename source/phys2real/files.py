@@ -90,6 +90,13 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def require_writable(folder: Path, remedy: str) -> None:
+    """Refuse now, before any costly work, a folder that can be neither written to nor created."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"Cannot write into {folder}. {remedy}")
+
+
 def is_free(path: Path) -> bool:
     """Whether a new folder can take this path without losing anything."""
     return not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
@@ -101,13 +108,14 @@ def new_folder(path: Path) -> Iterator[Path]:
     if not is_free(path):
         raise InputError(f"{path} already exists. Choose another --out, or move it away.")
     target = path.resolve()
-    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch = next(filter(os.path.exists, target.parents)) / f".{target.name}.{uuid.uuid4().hex[:8]}.partial"
     try:
-        scratch.mkdir(parents=True)
+        scratch.mkdir()
     except OSError as error:
         raise InputError(f"Cannot create {path} ({error.strerror}). Choose another --out.") from None
     try:
         yield scratch
+        target.parent.mkdir(parents=True, exist_ok=True)
         scratch.replace(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -17,7 +17,7 @@ def _agent(object_name: str, learner: Learner) -> Callable[[], Any]:
     return load
 
 
-for _title in ("TBlock", "Hammer"):
+for _title in ("TBlock", "Hammer", "Object"):
     gym.register(
         id=f"Phys2Real-Push-{_title}-Franka",
         entry_point=f"{__name__}.env:PushEnv",

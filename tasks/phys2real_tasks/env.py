@@ -7,12 +7,17 @@ from isaaclab.envs import ManagerBasedRLEnv
 from isaaclab.utils.math import euler_xyz_from_quat
 from torch import Tensor
 
+from phys2real.errors import InputError
 from phys2real.objects.model import USD_FILE, find_object, load_object
+from phys2real.objects.usd import count_colliders
 from phys2real.pushing.settings import TaskSettings
 from phys2real.pushing.task import PushTask
 
 if TYPE_CHECKING:
     from phys2real_tasks.env_cfg import PushEnvCfg
+
+CONTACTS_PER_COLLIDER = 5
+ROWS_PER_CONTACT = 4
 
 
 class PushEnv(ManagerBasedRLEnv):
@@ -21,7 +26,13 @@ class PushEnv(ManagerBasedRLEnv):
     def __init__(self, cfg: "PushEnvCfg", render_mode: str | None = None, **kwargs: Any) -> None:
         # Derived here and not in the config, so that command-line overrides of `object` and `task` take effect.
         settings = TaskSettings.model_validate(cfg.task)
-        cfg.scene.object.spawn.usd_path = str((find_object(cfg.object) / USD_FILE).resolve())
+        if not cfg.object:
+            raise InputError("This task needs an object. Add env.object=FOLDER, with a folder from `phys2real import`.")
+        asset = (find_object(cfg.object) / USD_FILE).resolve()
+        cfg.scene.object.spawn.usd_path = str(asset)
+        if solver := getattr(cfg.sim.physics, "solver_cfg", None):  # Newton drops contacts that it has no room for
+            solver.nconmax = max(solver.nconmax, CONTACTS_PER_COLLIDER * (count_colliders(asset) + 1))
+            solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (solver.nconmax + 1))
         cfg.decimation = max(1, round(settings.period / cfg.sim.dt))
         cfg.sim.dt = settings.period / cfg.decimation
         # Isaac Lab rounds the length up to whole steps; half a step less keeps rounding error from adding one.

@@ -182,3 +182,10 @@ class TBlockEnvCfg(PushEnvCfg):
 @configclass
 class HammerEnvCfg(PushEnvCfg):
     object: Any = "hammer"
+
+
+@configclass
+class ObjectEnvCfg(PushEnvCfg):
+    """Any object folder, given as `env.object=FOLDER`."""
+
+    object: Any = ""

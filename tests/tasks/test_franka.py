@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import trimesh
 from scipy.spatial.transform import Rotation
 
 from phys2real.cli.main import main
@@ -155,6 +156,33 @@ def test_isaac_lab_lists_the_tasks(program, tmp_path):
     listed = program("isaaclab", "list_envs", "--keyword", "Phys2Real", cwd=tmp_path).stdout
     assert TASK in listed
     assert "Phys2Real-Push-Hammer-Franka" in listed
+    assert "Phys2Real-Push-Object-Franka" in listed
+
+
+@pytest.mark.parametrize("name", ["hammer", "drill", "wrench", "banana", "sugar_box"])
+def test_an_imported_scan_rests_still(ycb, name):
+    with open_engine("isaaclab", ycb(name)[0], EXACT, 4, 100, "cpu") as (env, _):
+        env.reset()
+        poses = []
+        for _ in range(7):
+            poses.append(env.unwrapped.scene["object"].data.root_link_pose_w.torch.clone().numpy())
+            env.step(torch.zeros(4, 2))
+    for earlier, metres, degrees in ((poses[0], 1e-3, 2.0), (poses[4], 1e-4, 0.2)):
+        turn = Rotation.from_quat(poses[-1][:, 3:]) * Rotation.from_quat(earlier[:, 3:]).inv()
+        assert np.abs(poses[-1] - earlier)[:, :3].max() < metres
+        assert np.degrees(turn.magnitude()).max() < degrees
+
+
+def test_the_generic_task_trains_on_an_imported_object(program, tmp_path):
+    trimesh.creation.cylinder(0.06, 0.03).export(tmp_path / "puck.stl")
+    assert main(["import", str(tmp_path / "puck.stl"), "--mass", "0.3", "--out", str(tmp_path / "my puck")]) == 0
+    options = ["--task", "Phys2Real-Push-Object-Franka", "--num_envs", "4", "--device", "cpu", "--max_iterations", "1"]
+    overrides = ["agent.device=cpu", "agent.num_steps_per_env=4", "env.object=my puck", "env.task.rate=2.0"]
+    program("isaaclab", "train", *options, *overrides, "env.com_noise=0.015", cwd=tmp_path)
+    (run,) = tmp_path.glob("logs/rsl_rl/phys2real_object_teacher/*")
+    assert (run / "model_0.pt").is_file()
+    assert "my puck/object.usda" in (run / "params/env.yaml").read_text()
+    assert "decimation: 25" in (run / "params/env.yaml").read_text()
 
 
 @pytest.mark.parametrize("learner", ["teacher", "students"])

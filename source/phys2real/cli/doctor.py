@@ -25,9 +25,13 @@ PACKAGES = {
     "usd-exchange": "pxr.Usd",
     "onnxruntime": "onnxruntime",
     "tensorboard": "tensorboard",
+    "trimesh": "trimesh",
+    "anthropic": "anthropic",
+    "pillow-heif": "pillow_heif",
+    "transformers": "transformers",
 }
 EXTRAS = {"franka": "franky-sim", "ovphysx": "ovphysx", "isaacsim": "isaacsim"}
-# Open3D, which Isaac Lab installs, links these. scripts/environment.sh installs the same list.
+# Open3D links these. scripts/environment.sh installs the same list.
 SYSTEM_LIBRARIES = {
     "libusb-1.0.so.0": "libusb-1.0-0",
     "libEGL.so.1": "libegl1",
@@ -82,7 +86,7 @@ def _libraries() -> Iterator[Check]:
             ctypes.CDLL(library)
             yield Check(library, "ok", "")
         except OSError:
-            yield Check(library, "absent", "Open3D needs it", f"sudo apt-get install {package}")
+            yield Check(library, "absent", "`import` needs it, for Open3D", f"sudo apt-get install {package}")
 
 
 def _shipped_runs() -> Iterator[Check]:

@@ -8,19 +8,34 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
+from typing import Protocol, TextIO
 
 import tyro
 
 from phys2real.cli.doctor import Doctor
 from phys2real.cli.evaluate import Evaluate
-from phys2real.cli.output import DEBUG, reserved_stdout
+from phys2real.cli.import_mesh import Import
+from phys2real.cli.output import reserved_stdout
+from phys2real.cli.prior import Prior
 from phys2real.cli.train import Train
 from phys2real.errors import InputError, Phys2RealError
+from phys2real.quiet import DEBUG
 
-COMMANDS: dict[str, Callable[..., Train | Evaluate | Doctor]] = {"train": Train, "eval": Evaluate, "doctor": Doctor}
+
+class Command(Protocol):
+    def run(self, stdout: TextIO) -> None: ...
 
 
-def _parse(args: Sequence[str]) -> Train | Evaluate | Doctor:
+COMMANDS: dict[str, Callable[..., Command]] = {
+    "import": Import,
+    "prior": Prior,
+    "train": Train,
+    "eval": Evaluate,
+    "doctor": Doctor,
+}
+
+
+def _parse(args: Sequence[str]) -> Command:
     complaint = io.StringIO()
     try:
         with redirect_stderr(complaint):
@@ -49,11 +64,15 @@ def _fail(message: object, status: int) -> int:
 
 
 def main(args: Sequence[str] | None = None) -> int:
+    return execute(lambda: _parse(sys.argv[1:] if args is None else args))
+
+
+def execute(parse: Callable[[], Command]) -> int:
     """Return 0 when done, 2 for bad input and 1 for any other failure."""
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # or importing rsl-rl fails where git is not installed
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        command = _parse(sys.argv[1:] if args is None else args)
+        command = parse()
         with warnings.catch_warnings(action="default" if DEBUG else "ignore"), reserved_stdout() as stdout:
             command.run(stdout)
     except InputError as error:

@@ -7,17 +7,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from rich import progress
 from rich.console import Console
 from rich.table import Table
 
+from phys2real.quiet import dropped
+
 if TYPE_CHECKING:
     from phys2real.evaluation.evaluation import Evaluation
 
-DEBUG = bool(os.environ.get("PHYS2REAL_DEBUG"))
 PLAIN_PROGRESS_SECONDS = 20.0
 
 
@@ -32,27 +32,14 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def _dropped(descriptor: int) -> Iterator[int]:
-    """Drop what is written to a file descriptor, from Python or from C, and yield a copy that still gets through."""
-    original = os.dup(descriptor)
-    with Path(os.devnull).open("w") as nowhere:
-        os.dup2(2 if DEBUG else nowhere.fileno(), descriptor)
-    try:
-        yield original
-    finally:
-        os.dup2(original, descriptor)
-        os.close(original)
-
-
-@contextmanager
 def reserved_stdout() -> Iterator[TextIO]:
     """Yield standard output, and meanwhile drop what libraries print to it."""
     sys.stdout.flush()
     with (
-        _dropped(1) as original,
+        dropped(1) as original,
         os.fdopen(original, "w", encoding="utf-8", closefd=False) as reserved,
-        os.fdopen(1, "w", encoding="utf-8", closefd=False) as dropped,
-        redirect_stdout(dropped),
+        os.fdopen(1, "w", encoding="utf-8", closefd=False) as nowhere,
+        redirect_stdout(nowhere),
     ):
         yield reserved
 
@@ -61,7 +48,7 @@ def start_warp_quietly() -> None:
     """Warp's native library warns of the missing CUDA driver on every machine without a GPU."""
     import warp
 
-    with _dropped(2):
+    with dropped(2):
         warp.init()
 
 
@@ -91,7 +78,9 @@ def print_evaluation(stdout: TextIO, evaluation: "Evaluation") -> None:
 class Progress:
     """A bar for each piece of work on a terminal; elsewhere, such as in a log file, a plain line now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, brief: bool = False) -> None:
+        """`brief` is for work that is usually over in seconds: its bar leaves no trace, nor a line unless it lasts."""
+        self._brief = brief
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(bar_width=24),
@@ -100,12 +89,13 @@ class Progress:
             progress.TimeRemainingColumn(elapsed_when_finished=True),
             console=console(),
             disable=not sys.stderr.isatty(),
+            transient=brief,
             redirect_stdout=False,
             refresh_per_second=2,
             speed_estimate_period=600,
         )
         self._ids: dict[str, progress.TaskID] = {}
-        self._printed_at = 0.0
+        self._printed_at = time.monotonic()
 
     def __enter__(self) -> "Progress":
         self._bars.start()
@@ -121,7 +111,9 @@ class Progress:
             self._ids[name] = self._bars.add_task(name, total=total, completed=done, status=status)
         self._bars.update(self._ids[name], completed=done, status=status)
 
-        due = is_new or done == total or time.monotonic() - self._printed_at > PLAIN_PROGRESS_SECONDS
+        due = (
+            (is_new or done == total) and not self._brief
+        ) or time.monotonic() - self._printed_at > PLAIN_PROGRESS_SECONDS
         if self._bars.disable and due:
             remaining = self._bars.tasks[self._ids[name]].time_remaining
             left = f"{timedelta(seconds=round(remaining))} left" if remaining else ""

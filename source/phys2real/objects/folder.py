@@ -1,19 +1,45 @@
-"""Writing an object folder: description, mesh, USD asset and picture."""
+"""The files of an object folder: description, mesh, USD asset and picture."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
 
 import shapely
-from matplotlib.figure import Figure
+import trimesh
 from trimesh.exchange.stl import export_stl
 
 from phys2real.files import write_json, write_whole
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, PushObject
+from phys2real.objects.picture import overview, to_png
 from phys2real.objects.prism import convex_pieces, extrude, split_into_cells
-from phys2real.objects.usd import write_object_usd
+from phys2real.objects.usd import PHYSX_CELL_SIZE, write_object_usd
 
-# PhysX puts friction at two anchors per collider, and with large colliders turns an object the wrong way.
-PHYSX_CELL_SIZE = 0.05
+
+def load_mesh(folder: Path) -> trimesh.Trimesh | None:
+    """None if the folder has no usable mesh, as only pictures need it."""
+    try:
+        mesh = trimesh.load_mesh(io.BytesIO((folder / MESH_FILE).read_bytes()), "stl", process=False)
+    except (OSError, ValueError):
+        return None
+    return mesh if len(mesh.faces) else None
+
+
+def write_object_folder(
+    folder: Path,
+    obj: PushObject,
+    mesh: trimesh.Trimesh,
+    pieces: Sequence[trimesh.Trimesh],
+    cells: Sequence[trimesh.Trimesh],
+) -> None:
+    """Fill `folder`, which exists. `pieces` and `cells` are the colliders, as `write_object_usd` takes them."""
+    write_object_usd(folder / USD_FILE, obj, pieces, cells)
+    write_whole(folder / MESH_FILE, export_stl(mesh))
+    figure, axes = overview(obj, mesh)
+    for scenario in obj.scenarios:
+        axes.plot(100 * scenario.com[0], 100 * scenario.com[1], "o", label=f"CoM: {scenario.name}")
+    figure.legend(loc="outside right center", frameon=False)
+    write_whole(folder / PICTURE_FILE, to_png(figure))
+    write_json(folder / OBJECT_FILE, obj.model_dump(exclude_none=True))
 
 
 def write_prism_folder(folder: Path, obj: PushObject) -> None:
@@ -21,27 +47,5 @@ def write_prism_folder(folder: Path, obj: PushObject) -> None:
     outline = shapely.Polygon(obj.outline)
     pieces = convex_pieces(outline)
     cells = [cell for piece in pieces for cell in split_into_cells(piece, PHYSX_CELL_SIZE)]
-    write_object_usd(
-        folder / USD_FILE,
-        obj,
-        pieces=[extrude(piece, obj.height) for piece in pieces],
-        cells=[extrude(cell, obj.height) for cell in cells],
-    )
-    write_whole(folder / MESH_FILE, export_stl(extrude(outline, obj.height)))
-    write_whole(folder / PICTURE_FILE, _picture(obj))
-    write_json(folder / OBJECT_FILE, obj.model_dump())
-
-
-def _picture(obj: PushObject) -> bytes:
-    figure = Figure(figsize=(5.5, 4), layout="compressed")
-    axes = figure.subplots()
-    for ring, colour, label in ((obj.outline, "#e9d8c0", "outline"), (obj.com_region, "#0072b255", "CoM in training")):
-        axes.fill([100 * x for x, _ in ring], [100 * y for _, y in ring], fc=colour, ec="#555", label=label)
-    axes.plot(100 * obj.centroid[0], 100 * obj.centroid[1], "k+", label="uniform density")
-    for scenario in obj.scenarios:
-        axes.plot(100 * scenario.com[0], 100 * scenario.com[1], "o", label=f"CoM: {scenario.name}")
-    axes.set(aspect="equal", xlabel="x [cm]", ylabel="y [cm]", title=obj.name)
-    figure.legend(loc="outside right center", frameon=False)
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=90, bbox_inches="tight", metadata={"Software": None})
-    return png.getvalue()
+    colliders = ([extrude(area, obj.height) for area in areas] for areas in (pieces, cells))
+    write_object_folder(folder, obj, extrude(outline, obj.height), *colliders)

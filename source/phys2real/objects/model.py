@@ -23,6 +23,7 @@ MAX_CORNERS = 512
 
 type Point = tuple[float, float]
 type Vector3 = tuple[float, float, float]
+type Vector4 = tuple[float, float, float, float]
 
 
 def _counter_clockwise(corners: tuple[Point, ...]) -> tuple[Point, ...]:
@@ -49,6 +50,14 @@ class Scenario(Record):
     prior_source: str
 
 
+class Source(Record):
+    """The mesh that an object was imported from."""
+
+    file: str
+    transform: tuple[Vector4, Vector4, Vector4, Vector4]
+    """Takes the file's (x, y, z, 1), in its own unit, to the object's frame."""
+
+
 class PushObject(Record):
     name: str
     mass: PositiveFloat
@@ -65,6 +74,7 @@ class PushObject(Record):
     com_region: Ring
     """The convex region from which training draws the CoM."""
     scenarios: tuple[Scenario, ...] = ()
+    source: Source | None = None
 
     @model_validator(mode="after")
     def _com_is_supported(self) -> "PushObject":

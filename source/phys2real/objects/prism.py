@@ -22,19 +22,23 @@ def extrude(polygon: shapely.Polygon, height: float) -> trimesh.Trimesh:
     return trimesh.creation.extrude_triangulation(vertices, faces.reshape(-1, 3), height)
 
 
-def convex_pieces(polygon: shapely.Polygon) -> list[shapely.Polygon]:
-    """Few convex polygons that tile `polygon`: triangles, merged along their longest shared edges first."""
-    pieces = _triangles(polygon)
-    while True:
-        mergeable = [
-            (first.intersection(second).length, i, j)
-            for (i, first), (j, second) in itertools.combinations(enumerate(pieces), 2)
-            if math.isclose(first.union(second).convex_hull.area, first.area + second.area, rel_tol=1e-9)
-        ]
-        if not mergeable:
-            return pieces
-        _, i, j = max(mergeable)
-        pieces[i] = pieces[i].union(pieces.pop(j)).convex_hull.simplify(1e-9)
+def convex_pieces(polygon: shapely.Polygon, tolerance: float = 0.0) -> list[shapely.Polygon]:
+    """Few convex polygons that cover `polygon` and reach at most `tolerance` beyond it.
+
+    They start as triangles, and are merged along their longest shared edges first.
+    """
+    allowed, pieces = polygon.buffer(tolerance + 1e-9), dict(enumerate(_triangles(polygon)))
+    shapely.prepare(allowed)
+    tiles = list(pieces.values())
+    touching = zip(*shapely.STRtree(tiles).query(tiles, "intersects"), strict=True)
+    edges = sorted(((tiles[i].intersection(tiles[j]).length, i, j) for i, j in touching if i < j), reverse=True)
+    owner = np.arange(len(tiles))
+    for length, i, j in edges:
+        kept, merged = owner[i], owner[j]
+        if length > 0 and kept != merged and allowed.contains(hull := pieces[kept].union(pieces[merged]).convex_hull):
+            pieces[kept], owner[owner == merged] = hull.simplify(1e-9), kept
+            del pieces[merged]
+    return list(pieces.values())
 
 
 def split_into_cells(piece: shapely.Polygon, size: float) -> list[shapely.Polygon]:

@@ -13,6 +13,9 @@ from scipy.spatial.transform import Rotation
 from phys2real.files import FORMAT_VERSION, write_whole
 from phys2real.objects.model import PushObject, Vector3
 
+# PhysX puts friction at two anchors per collider, and with large colliders turns an object the wrong way.
+PHYSX_CELL_SIZE = 0.05
+
 
 @contextmanager
 def new_asset(path: Path, root_name: str) -> Iterator[Usd.Prim]:
@@ -106,3 +109,8 @@ def write_object_usd(
             with variants.GetVariantEditContext():
                 for index, shape in enumerate(shapes):
                     make_collider(_add_convex(root, f"collider_{index}", shape), material)
+
+
+def count_colliders(path: Path) -> int:
+    stage = Usd.Stage.Open(str(path))
+    return sum(prim.HasAPI(UsdPhysics.CollisionAPI) for prim in stage.Traverse())

@@ -1,0 +1,110 @@
+"""Measure the vision prior on rendered objects whose centre of mass is known."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import tyro
+from rendered_objects import draw_object, photograph
+
+from phys2real.cli.main import execute
+from phys2real.cli.output import Progress, print_json
+from phys2real.cli.prior import MAX_PHOTOS, Asking, ask
+from phys2real.errors import InputError, Phys2RealError
+from phys2real.estimation.belief import Belief
+from phys2real.estimation.prior import shape_prior
+from phys2real.evaluation.statistics import Z_90, wilson
+from phys2real.files import new_folder, write_json
+from phys2real.importing.pipeline import import_mesh
+from phys2real.objects.folder import load_mesh
+from phys2real.objects.model import PushObject
+from phys2real.vision.photos import read_photo
+from phys2real.vision.pooling import VisionPrior
+from phys2real.vision.question import Question, write_questions
+
+
+@dataclass(frozen=True)
+class Benchmark(Asking):
+    """Render objects of two materials, ask for their priors, and report error and coverage."""
+
+    out: Path
+    """A new folder for the objects, their photos and results.json."""
+    objects: int = 12
+    photos: int = 3
+    """Of each object."""
+    json: bool = False
+    """Print one JSON object in place of the summary."""
+
+    def run(self, stdout: TextIO) -> None:
+        if not (1 <= self.objects <= 200 and 1 <= self.photos <= MAX_PHOTOS):
+            raise InputError(f"--objects must be from 1 to 200, and --photos from 1 to {MAX_PHOTOS}.")
+        provider = self.open_provider()
+        with new_folder(self.out) as out:
+            cases = []
+            with Progress() as progress:
+                for number in range(self.objects):
+                    progress.show("rendering", number, self.objects)
+                    cases.append(self._render(number, out / f"object-{number + 1}"))
+            survey = ask(provider, [question for *_, questions in cases for question in questions])
+
+            rows = []
+            for obj, com, questions in cases:
+                try:
+                    prior = VisionPrior(obj, {question: survey.replies[question] for question in questions}).belief
+                except Phys2RealError:
+                    continue  # counted as an object without a prior
+                rows.append((com, prior, shape_prior(obj)))
+            if not rows:
+                raise Phys2RealError(f"{provider.model} gave a prior for none of the objects. Try another --model.")
+            results = {
+                "model": provider.model,
+                "objects": self.objects,
+                "with_prior": len(rows),
+                "vision": _score([(com, prior) for com, prior, _ in rows]),
+                "uniform_density": _score([(com, shape) for com, _, shape in rows]),
+            }
+            write_json(out / "results.json", results)
+
+        if self.json:
+            return print_json(stdout, results)
+        print(f"{provider.model} gave a prior for {len(rows)} of {self.objects} rendered objects.", file=stdout)
+        for name in ("vision", "uniform_density"):
+            print(f"{name.replace('_', ' ')}: {_describe(results[name], len(rows))}", file=stdout)
+
+    def _render(self, number: int, folder: Path) -> tuple[PushObject, np.ndarray, list[Question]]:
+        random = np.random.default_rng([self.seed, number])
+        subject = draw_object(number, random)
+        folder.mkdir()
+        subject.mesh.export(folder / "parts.ply")
+        obj = import_mesh(folder / "parts.ply", folder, subject.name, subject.mass, units="m", up="z").obj
+        assert obj.source is not None
+        paths = [folder / f"photo-{index + 1}.jpg" for index in range(self.photos)]
+        for path in paths:
+            photograph(subject, random).save(path, quality=92)
+        questions = write_questions(obj, load_mesh(folder), list(map(read_photo, paths)), "", self.queries, self.seed)
+        return obj, (np.array(obj.source.transform) @ (*subject.com, 1.0))[:2], questions
+
+
+def _score(rows: list[tuple[np.ndarray, Belief]]) -> dict[str, Any]:
+    errors = np.array([belief.mean - com for com, belief in rows])
+    covered = (np.abs(errors) <= Z_90 * np.array([belief.sigma for _, belief in rows])).sum(axis=0).tolist()
+    return {
+        "errors": errors.tolist(),
+        "rms_error": float(np.sqrt((errors**2).sum(axis=1).mean())),
+        "covered": covered,
+        "coverage_intervals": [wilson(count, len(rows)) for count in covered],
+    }
+
+
+def _describe(score: Any, count: int) -> str:
+    x, y = (
+        f"{covered}/{count} ({low:.0%} to {high:.0%})"
+        for covered, (low, high) in zip(score["covered"], score["coverage_intervals"], strict=True)
+    )
+    return f"error {100 * score['rms_error']:.1f} cm RMS; the 90% interval covers x in {x}, y in {y}"
+
+
+if __name__ == "__main__":
+    sys.exit(execute(lambda: tyro.cli(Benchmark, config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone))))

@@ -1,0 +1,1 @@
+"""From a user's mesh to an object folder."""

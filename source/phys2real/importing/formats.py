@@ -1,0 +1,185 @@
+"""Reading the triangles of a mesh file, in its own coordinates. Materials and textures are never opened.
+
+A reader raises `ValueError` with a clause that says what is wrong with the file.
+"""
+
+import codecs
+import io
+import json
+import re
+import struct
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import open3d
+import shapely
+import trimesh
+from numpy.typing import NDArray
+from pxr import Tf, Usd, UsdGeom
+
+from phys2real.quiet import dropped
+
+type Triangles = tuple[NDArray[np.floating], NDArray[np.integer]]
+"""Vertices (n, 3) and faces (m, 3)."""
+
+_CUT_OFF = "it is cut off or damaged"
+
+
+def _content(path: Path) -> bytes:
+    raw = path.read_bytes()
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return raw.decode("utf-16").encode()
+    return raw.removeprefix(codecs.BOM_UTF8)
+
+
+def _split_polygon(points: NDArray[np.float64]) -> list[list[int]]:
+    """Corner numbers of triangles that tile a polygon (n, 3), which may be concave."""
+    normal = np.cross(points, np.roll(points, -1, axis=0)).sum(axis=0)
+    flat = np.delete(points, np.abs(normal).argmax(), axis=1)
+    number = {tuple(point): index for index, point in enumerate(flat)}
+    tiles = shapely.constrained_delaunay_triangles(shapely.make_valid(shapely.Polygon(flat), method="structure"))
+    corners = [[number.get(point, -1) for point in tile.exterior.coords[:3]] for tile in tiles.geoms]
+    return [triangle for triangle in corners if -1 not in triangle]
+
+
+def _triangulate(vertices: NDArray[np.float64], counts: NDArray[np.int64], indices: NDArray[np.int64]) -> Triangles:
+    """`indices` lists the corners of one polygon after another, and `counts` how many each has."""
+    if counts.sum() != len(indices) or (len(indices) and not 0 <= indices.min() <= indices.max() < len(vertices)):
+        raise ValueError(_CUT_OFF)
+    starts, faces = np.cumsum(counts) - counts, [np.empty((0, 3), np.int64)]
+    for count in np.unique(counts[counts >= 3]):
+        polygons = indices[starts[counts == count, None] + np.arange(count)]
+        fans = polygons[:, [(0, corner, corner + 1) for corner in range(1, count - 1)]]
+        if count > 3:  # a fan over a concave polygon spills outside it, and shows that by a flipped triangle
+            a, b, c = np.moveaxis(vertices[fans], 2, 0)
+            normals = np.cross(b - a, c - a)
+            spills = ((normals * normals.sum(axis=1, keepdims=True)).sum(axis=2) < 0).any(axis=1)
+            faces += [polygon[np.array(_split_polygon(vertices[polygon]), int)] for polygon in polygons[spills]]
+            fans = fans[~spills]
+        faces.append(fans)
+    return vertices, np.concatenate([part.reshape(-1, 3) for part in faces])
+
+
+def read_obj(path: Path) -> Triangles:
+    """By hand, because Open3D drops polygons, and trimesh fills in the notches of concave ones."""
+    content = re.sub(rb"\\\r?\n", b" ", _content(path))
+    coordinates: list[float] = []
+    counts, indices = [], []
+    for number, line in enumerate(content.splitlines(), start=1):
+        keyword, *values = line.partition(b"#")[0].lower().split() or [b""]
+        try:
+            if keyword == b"v":
+                x, y, z = (float(value.replace(b",", b".")) for value in values[:3])
+                coordinates += (x, y, z)
+            elif keyword == b"f":
+                corners = [int(value.partition(b"/")[0]) for value in values]
+                indices += [corner - 1 if corner >= 0 else len(coordinates) // 3 + corner for corner in corners]
+                counts.append(len(corners))
+        except ValueError:
+            raise ValueError(f"{_CUT_OFF} at line {number}") from None
+
+    vertices, faces = _triangulate(np.reshape(coordinates, (-1, 3)), np.array(counts, int), np.array(indices, int))
+    # The format has no end mark. A cut leaves an open surface, with an unfinished line or vertices without faces.
+    unused = 1 - len(np.unique(faces)) / max(len(vertices), 1)
+    unfinished = not content.endswith((b"\n", b"\r")) and (unused > 0 or min(counts, default=3) < 3)
+    if len(faces) and (unfinished or unused > 0.05) and not trimesh.Trimesh(vertices, faces).is_watertight:
+        raise ValueError(f"it seems cut off: the surface is open, and {unused:.1%} of the vertices have no face")
+    return vertices, faces
+
+
+def read_ply(path: Path) -> Triangles:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed, dropped(2):
+        (copy := Path(folder, "mesh.ply")).write_bytes(_content(path))
+        mesh = open3d.io.read_triangle_mesh(str(copy))
+    if "failed" in printed.getvalue():  # Open3D returns what it got so far, and says so only here
+        raise ValueError(_CUT_OFF)
+    return np.array(mesh.vertices), np.array(mesh.triangles, np.int64)
+
+
+def _merged(content: bytes, file_type: str, buffers: dict[str, bytes] | None = None) -> Triangles:
+    try:
+        scene = trimesh.load_scene(io.BytesIO(content), file_type, resolver=buffers, skip_materials=True, process=False)
+        parts = scene.dump()
+    except Exception:  # trimesh lets through whatever its parsers trip over
+        raise ValueError(_CUT_OFF) from None
+    if meshes := [part for part in parts if isinstance(part, trimesh.Trimesh)]:
+        return trimesh.util.append_faces([mesh.vertices for mesh in meshes], [mesh.faces for mesh in meshes])
+    points = [part.vertices for part in parts if isinstance(part, trimesh.PointCloud)]
+    return np.concatenate([np.empty((0, 3)), *points]), np.empty((0, 3), np.int64)
+
+
+def read_stl(path: Path) -> Triangles:
+    content = _content(path)
+    binary_length = 84 + 50 * int.from_bytes(content[80:84], "little")
+    if binary_length <= len(content) < binary_length + 1024:  # some writers pad the end
+        return _merged(content[:binary_length], "stl")
+    if b"endsolid" not in content[-1024:].lower():
+        raise ValueError(_CUT_OFF)
+    return _merged(content.lower().replace(b",", b"."), "stl")
+
+
+def read_gltf(path: Path) -> Triangles:
+    content = _content(path)
+    binary = content.startswith(b"glTF")
+    try:
+        header = json.loads(content[20 : 20 + struct.unpack_from("<I", content, 12)[0]] if binary else content)
+        required = " ".join(header.get("extensionsRequired", []))
+        uris = [buffer["uri"] for buffer in header.get("buffers", []) if "uri" in buffer]
+    except (ValueError, TypeError, AttributeError, struct.error):
+        raise ValueError(_CUT_OFF) from None
+    if "draco" in required or "meshopt" in required:
+        raise ValueError("its geometry is compressed with Draco or meshopt, which must be turned off")
+    buffers = {}
+    for uri in (uri for uri in uris if not uri.startswith("data:")):
+        if not (beside := path.parent / unquote(uri)).is_file():
+            raise ValueError(f"its geometry is in {unquote(uri)}, which is not beside it")
+        buffers[uri] = buffers[unquote(uri)] = beside.read_bytes()
+    return _merged(content, "glb" if binary else "gltf", buffers)
+
+
+def open_usd(path: Path) -> Usd.Stage:
+    try:
+        with dropped(2):  # it warns of every missing texture and reference
+            return Usd.Stage.Open(str(path))
+    except Tf.ErrorException:
+        raise ValueError(_CUT_OFF) from None
+
+
+def _usd_shape(prim: Usd.Prim, time: Usd.TimeCode) -> Triangles:
+    def value(name: str) -> NDArray:
+        found = prim.GetAttribute(name).Get(time)
+        return np.array([] if found is None else found)
+
+    match prim.GetTypeName():
+        case "Mesh":
+            counts, indices = value("faceVertexCounts").astype(int), value("faceVertexIndices").astype(int)
+            return _triangulate(value("points").astype(float).reshape(-1, 3), counts, indices)
+        case "Cube":
+            shape = trimesh.creation.box([value("size")] * 3)
+        case "Sphere":
+            shape = trimesh.creation.icosphere(radius=value("radius").item())
+        case "Cylinder" | "Capsule" | "Cone" as kind:
+            shape = getattr(trimesh.creation, kind.lower())(radius=value("radius"), height=value("height"))
+            shape.vertices = np.roll(shape.vertices - shape.bounds.mean(axis=0), "ZXY".index(str(value("axis"))), 1)
+        case "Points":
+            return value("points").reshape(-1, 3), np.empty((0, 3), np.int64)
+        case _:
+            return np.empty((0, 3)), np.empty((0, 3), np.int64)
+    return shape.vertices, shape.faces
+
+
+def read_usd(path: Path) -> Triangles:
+    stage, time = open_usd(path), Usd.TimeCode.EarliestTime()
+    if errors := stage.GetCompositionErrors():
+        raise ValueError(f"a file that it refers to is missing ({errors[0]})")
+    transforms, vertices, faces = UsdGeom.XformCache(time), [np.empty((0, 3))], [np.empty((0, 3), np.int64)]
+    for prim in stage.Traverse(Usd.TraverseInstanceProxies()):
+        shape = UsdGeom.Gprim(prim)
+        if shape and shape.ComputeVisibility(time) != "invisible" and shape.ComputePurpose() != "guide":
+            points, triangles = _usd_shape(prim, time)
+            faces.append(triangles + sum(map(len, vertices)))
+            vertices.append(trimesh.transform_points(points, np.array(transforms.GetLocalToWorldTransform(prim)).T))
+    return np.concatenate(vertices), np.concatenate(faces)

@@ -1,0 +1,111 @@
+"""Making one closed solid of a surface that may be open, flipped, doubled or in several parts."""
+
+import itertools
+
+import numpy as np
+import open3d
+import trimesh
+from numpy.typing import NDArray
+from scipy import ndimage
+
+WORKING_FACES = 40_000
+"""Larger meshes are decimated to this; pushing cannot feel the difference."""
+SPECK_AREA_SHARE = 0.02
+GRID_CELLS = 600_000
+_RAYS = np.array([way for way in itertools.product((-1.0, 0.0, 1.0), repeat=3) if np.count_nonzero(way) in (1, 3)])
+_RAYS += (0.013, 0.029, 0.021)  # so that no ray runs along an edge of a CAD model
+
+
+def _scene(mesh: trimesh.Trimesh) -> open3d.t.geometry.RaycastingScene:
+    scene = open3d.t.geometry.RaycastingScene()
+    scene.add_triangles(np.array(mesh.vertices, np.float32), np.array(mesh.faces, np.uint32))
+    return scene
+
+
+def principal_axes(mesh: trimesh.Trimesh) -> NDArray[np.float64]:
+    """A rotation whose rows are the directions along which the surface spreads, least first."""
+    points = trimesh.sample.sample_surface(mesh, 4096, seed=0)[0]
+    axes = np.linalg.eigh(np.cov(points.T))[1].T
+    return axes * np.linalg.det(axes)
+
+
+def tidy(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
+    """A copy with its seams welded, without empty or repeated faces, and of a workable size. Any unit will do."""
+    mesh = mesh.copy()
+    mesh.remove_unreferenced_vertices()
+    mesh.merge_vertices(digits_vertex=int(6 - np.log10(mesh.scale)))
+    if len(mesh.faces) > WORKING_FACES:
+        scale = mesh.scale  # the decimator's thresholds are absolute
+        mesh = mesh.apply_scale(1 / scale).simplify_quadric_decimation(face_count=WORKING_FACES).apply_scale(scale)
+    mesh.update_faces((mesh.faces != np.roll(mesh.faces, 1, axis=1)).all(axis=1) & mesh.unique_faces())
+    mesh.remove_unreferenced_vertices()
+    return mesh
+
+
+def drop_specks(mesh: trimesh.Trimesh) -> int:
+    """Remove the small parts that float away from the rest, as scanners leave them, and return how many."""
+    part = trimesh.graph.connected_component_labels(mesh.edges, len(mesh.vertices))
+    areas = np.bincount(part[mesh.faces[:, 0]], mesh.area_faces)
+    by_size = np.argsort(areas)
+    small = np.isin(part, by_size[np.cumsum(areas[by_size]) < SPECK_AREA_SHARE * mesh.area])
+    if not small.any():
+        return 0
+    body = trimesh.Trimesh(mesh.vertices, mesh.faces[~small[mesh.faces[:, 0]]], process=False)
+    near = _scene(body).compute_distance(np.array(mesh.vertices[small], np.float32)).numpy() < 0.02 * body.scale
+    specks = np.setdiff1d(part[small], part[small][near])
+    mesh.update_faces(~np.isin(part[mesh.faces[:, 0]], specks))
+    mesh.remove_unreferenced_vertices()
+    return len(specks)
+
+
+def cap_holes(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
+    """Fan each hole's rim to its middle. Afterwards any line crosses the surface an even number of times."""
+    edges, uses = np.unique(mesh.edges_sorted, axis=0, return_counts=True)
+    rims = edges[uses % 2 == 1]
+    if not len(rims):
+        return mesh.copy()
+    labels = trimesh.graph.connected_component_labels(rims, len(mesh.vertices))
+    hole = np.unique(labels[rims[:, 0]], return_inverse=True)[1]
+    middles = np.zeros((hole.max() + 1, 3))
+    np.add.at(middles, hole, mesh.vertices[rims].mean(axis=1) / np.bincount(hole)[hole, None])
+    caps = np.column_stack([rims, len(mesh.vertices) + hole])
+    return trimesh.Trimesh(np.vstack([mesh.vertices, middles]), np.vstack([mesh.faces, caps]), process=False)
+
+
+def close(capped: trimesh.Trimesh) -> trimesh.Trimesh:
+    """The solid that a surface from `cap_holes` encloses, with outward normals."""
+    if capped.is_watertight and capped.body_count == 1:
+        solid = capped.copy()
+        solid.fix_normals()
+        if solid.is_volume and solid.volume > 0.01 * solid.convex_hull.volume:
+            return solid
+    return _remesh(capped)
+
+
+def _remesh(capped: trimesh.Trimesh) -> trimesh.Trimesh:
+    """Sample a signed distance on a grid and take its zero level, which unites parts and mends any topology."""
+    axes = principal_axes(capped)
+    aligned = trimesh.Trimesh(capped.vertices @ axes.T, capped.faces, process=False)
+    pitch = max((aligned.extents.prod() / GRID_CELLS) ** (1 / 3), aligned.extents.max() / 400)
+    corner = aligned.bounds[0] - 2.3 * pitch
+    cells = np.indices(np.ceil(aligned.extents / pitch).astype(int) + 5)
+    points = (corner + pitch * np.moveaxis(cells, 0, -1)).astype(np.float32)
+
+    scene = _scene(aligned)
+    rays = (np.concatenate([points, np.broadcast_to(way, points.shape)], axis=-1, dtype=np.float32) for way in _RAYS)
+    crossings = np.stack([scene.count_intersections(batch).numpy() for batch in rays])
+    # Where parts overlap the count is even, but there is no way out.
+    inside = ((crossings % 2).mean(axis=0) > 0.5) | (crossings > 0).all(axis=0)
+    distance = scene.compute_distance(points).numpy() / pitch
+    field = np.where(inside, -distance, distance)
+    # A wall thinner than a cell would be lost. In a shell all walls grow alike, so that the centroid stays put.
+    is_shell = inside.sum() < (distance < 0.5).sum() / 2
+    field[is_shell | ~ndimage.binary_dilation(inside, np.ones((3, 3, 3)))] -= 0.6
+    field[np.abs(field) < 0.02] = 0.02  # a zero would give faces without area
+
+    surface = open3d.t.geometry.TriangleMesh.create_isosurfaces(open3d.core.Tensor(field.T.astype(np.float32).copy()))
+    vertices = (corner + pitch * surface.vertex.positions.numpy().astype(float)) @ axes
+    solid = trimesh.Trimesh(vertices, surface.triangle.indices.numpy(), process=False)
+    if solid.volume < 0:
+        solid.invert()
+    return solid

@@ -1,0 +1,1 @@
+"""A prior on the centre of mass, from photos and a vision-language model."""
