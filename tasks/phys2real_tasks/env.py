@@ -12,12 +12,10 @@ from phys2real.objects.model import USD_FILE, find_object, load_object
 from phys2real.objects.usd import count_colliders
 from phys2real.pushing.settings import TaskSettings
 from phys2real.pushing.task import PushTask
+from phys2real_tasks.solver import fit_solver
 
 if TYPE_CHECKING:
     from phys2real_tasks.env_cfg import PushEnvCfg
-
-CONTACTS_PER_COLLIDER = 5
-ROWS_PER_CONTACT = 4
 
 
 class PushEnv(ManagerBasedRLEnv):
@@ -28,19 +26,16 @@ class PushEnv(ManagerBasedRLEnv):
         settings = TaskSettings.model_validate(cfg.task)
         if not cfg.object:
             raise InputError("This task needs an object. Add env.object=FOLDER, with a folder from `phys2real import`.")
-        asset = (find_object(cfg.object) / USD_FILE).resolve()
+        obj, asset = load_object(cfg.object), (find_object(cfg.object) / USD_FILE).resolve()
         cfg.scene.object.spawn.usd_path = str(asset)
-        if solver := getattr(cfg.sim.physics, "solver_cfg", None):  # Newton drops contacts that it has no room for
-            solver.nconmax = max(solver.nconmax, CONTACTS_PER_COLLIDER * (count_colliders(asset) + 1))
-            solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (solver.nconmax + 1))
         cfg.decimation = max(1, round(settings.period / cfg.sim.dt))
         cfg.sim.dt = settings.period / cfg.decimation
         # Isaac Lab rounds the length up to whole steps; half a step less keeps rounding error from adding one.
         cfg.episode_length_s = ((cfg.episode_steps or settings.episode_steps) - 0.5) * settings.period
+        if hasattr(cfg.sim.physics, "num_substeps"):
+            fit_solver(cfg.sim.physics, cfg.sim.dt, obj, count_colliders(asset))
 
-        self._task = PushTask(
-            load_object(cfg.object), settings, cfg.scene.num_envs, cfg.sim.device, cfg.seed or 0, cfg.com_noise
-        )
+        self._task = PushTask(obj, settings, cfg.scene.num_envs, cfg.sim.device, cfg.seed or 0, cfg.com_noise)
         self._task_step = 0
         self._groups: dict[str, Tensor] | None = None
         super().__init__(cfg, render_mode, **kwargs)

@@ -1,5 +1,6 @@
 """Opening the Franka task from Python, for `phys2real train` and `eval`."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +11,19 @@ from isaaclab_tasks.utils.hydra import resolve_presets
 
 from phys2real.pushing.settings import TaskSettings
 from phys2real.pushing.task import PushTask
+from phys2real.quiet import DEBUG
 from phys2real_tasks.env import PushEnv
 from phys2real_tasks.env_cfg import PushEnvCfg
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Isaac Lab warns of its seed, its rendering and the arm's fixed base, none of which matters here."""
+    logging.disable(logging.NOTSET if DEBUG else logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 @contextmanager
@@ -25,9 +37,11 @@ def open_franka(
     cfg.sim.logging_level, cfg.sim.save_logs_to_file = "ERROR", False
     failure = None
     with launch_simulation(cfg, {"device": device}):
-        env = PushEnv(cfg)
+        with _without_warnings():
+            env = PushEnv(cfg)
+            wrapped = RslRlVecEnvWrapper(env)
         try:
-            yield RslRlVecEnvWrapper(env), env.task
+            yield wrapped, env.task
         except Exception as error:
             failure = error  # Isaac Lab prints the traceback of whatever passes through its launcher
         finally:

@@ -8,7 +8,7 @@ from scipy import stats
 
 from phys2real.planar.env import PlanarEnv
 from phys2real.pushing.conditions import MIN_ROD_GAP, Sampler, inertia_about_com
-from phys2real.pushing.geometry import to_object_frame
+from phys2real.pushing.geometry import Outline, to_object_frame
 from phys2real.pushing.observation import COM_SCALE
 from phys2real.pushing.reward import reward_terms
 from phys2real.pushing.settings import ROD_RADIUS, Randomisation, TaskSettings
@@ -121,3 +121,9 @@ def test_the_task_makes_no_tensor_on_the_default_device(tblock):
         obs, reward, _, _ = env.step(actions)
         inertia = inertia_about_com(tblock, env.task.conditions.mass, env.task.conditions.com)
     assert all(tensor.isfinite().all() for tensor in (*obs.values(), reward, inertia))
+
+
+def test_the_wrist_starts_clear_of_an_object_that_is_taller_than_the_rod(tblock):
+    tall = tblock.model_copy(update={"height": 0.2})
+    drawn = Sampler(tall, TaskSettings(), torch.Generator().manual_seed(0)).draw(2000)
+    assert Outline(tall.outline)(to_object_frame(drawn.rod_start, drawn.start))[0].min() > 0.14

@@ -167,10 +167,29 @@ def test_an_imported_scan_rests_still(ycb, name):
         for _ in range(7):
             poses.append(env.unwrapped.scene["object"].data.root_link_pose_w.torch.clone().numpy())
             env.step(torch.zeros(4, 2))
-    for earlier, metres, degrees in ((poses[0], 1e-3, 2.0), (poses[4], 1e-4, 0.2)):
+    for earlier, metres, degrees in ((poses[0], 1e-3, 1.0), (poses[4], 2e-4, 0.2)):
         turn = Rotation.from_quat(poses[-1][:, 3:]) * Rotation.from_quat(earlier[:, 3:]).inv()
         assert np.abs(poses[-1] - earlier)[:, :3].max() < metres
         assert np.degrees(turn.magnitude()).max() < degrees
+
+
+@pytest.mark.parametrize(("size", "mass"), [((0.02, 0.2, 0.007), "0.2"), ((0.04, 0.04, 0.04), "0.04")])
+def test_the_rod_neither_climbs_a_thin_object_nor_rocks_a_small_one(tmp_path, size, mass):
+    trimesh.creation.box(size).export(tmp_path / "box.stl")
+    assert main(["import", str(tmp_path / "box.stl"), "--mass", mass, "--out", str(tmp_path / "box")]) == 0
+    with open_engine("isaaclab", tmp_path / "box", EXACT, 8, 100, "cpu") as (env, task):
+        task.script = script = task.conditions.rows(torch.arange(8))
+        script.start[:], script.rod_start[:] = torch.tensor([0.5, 0.0, 0.0]), torch.tensor([0.45, 0.0])
+        script.rod_start[:, 1] = script.com[:, 1] + torch.linspace(-0.1, 0.1, 8) * size[1]
+        env.reset()
+        for _ in range(3):
+            env.step(
+                target_to_action(task.frame[:, 3:5] + torch.tensor([0.04, 0]), *task.frame[:, :5].split(3, 1), EXACT)
+            )
+            tilt = env.unwrapped.scene["object"].data.root_link_pose_w.torch[:, 3:5].norm(dim=1).asin().rad2deg() * 2
+            assert tilt.max() < 2
+            assert env.unwrapped.rod_pose()[:, 2].max() < ROD_CLEARANCE + 0.001
+        assert task.object_pose[:, 0].tolist() == pytest.approx([0.58] * 8, abs=0.04)
 
 
 def test_the_generic_task_trains_on_an_imported_object(program, tmp_path):

@@ -67,7 +67,7 @@ class PushObject(Record):
     """What the rod meets."""
     support: Ring
     """What rests on the table."""
-    centroid: Vector3
+    centroid: tuple[float, float, PositiveFloat]
     """The centre of mass (CoM) if the density were uniform."""
     unit_inertia: tuple[Vector3, Vector3, Vector3]
     """Inertia per kilogram about the centroid, at uniform density [m²]."""

@@ -10,13 +10,15 @@ from torch import Tensor
 from phys2real.objects.model import PushObject
 from phys2real.pushing.action import clamp_to_workspace
 from phys2real.pushing.geometry import Outline, cross, polar, to_object_frame
-from phys2real.pushing.settings import ROD_RADIUS, TaskSettings
+from phys2real.pushing.settings import ROD_LENGTH, ROD_RADIUS, TaskSettings
 
 NEAR_START_SHARE = 0.2
 """Episodes that start beside the goal, so that the last centimetres are practised from the first iteration."""
 MIN_BALLAST_SHARE = 0.4
 """Of the mass. The paper's weight is 42% of its T-block."""
 MIN_ROD_GAP = 0.015
+WRIST_REACH = 0.14
+"""Sideways from the rod. The rod starts this far from an object that is tall enough to meet the wrist."""
 
 
 @dataclass
@@ -81,15 +83,16 @@ class Sampler:
     def rod_beside(self, pose: Tensor, farthest: float) -> Tensor:
         """Rod positions (n, 2) in the workspace, clear of the object and up to `farthest` outside its circle."""
         count, tries = len(pose), 8
+        gap = MIN_ROD_GAP if self.obj.height <= ROD_LENGTH else WRIST_REACH
         distance = self._uniform((0.0, self.obj.radius + farthest), count, tries)
         candidates = pose[:, None, :2] + polar(distance, self._uniform((-math.pi, math.pi), count, tries))
         # The last resort is at the object's own reach, on the side with more room.
         reach, bearing = pose[:, :2].norm(dim=-1), torch.atan2(pose[:, 1], pose[:, 0])
-        swing = 2 * torch.asin(((self.obj.radius + ROD_RADIUS + 2 * MIN_ROD_GAP) / (2 * reach)).clamp(max=1.0))
+        swing = 2 * torch.asin(((self.obj.radius + ROD_RADIUS + gap + MIN_ROD_GAP) / (2 * reach)).clamp(max=1.0))
         candidates[:, -1] = polar(reach, bearing - torch.where(bearing < 0, -swing, swing))
 
         candidates = clamp_to_workspace(candidates, self.settings.workspace)
-        clear = self._outline(to_object_frame(candidates, pose[:, None]))[0] >= ROD_RADIUS + MIN_ROD_GAP
+        clear = self._outline(to_object_frame(candidates, pose[:, None]))[0] >= ROD_RADIUS + gap
         return candidates[torch.arange(count, device=self.device), clear.int().argmax(dim=1)]
 
     def _uniform(self, bounds: tuple[float, float], *shape: int) -> Tensor:
