@@ -41,15 +41,19 @@ class RenderedObject:
 
     @property
     def mesh(self) -> trimesh.Trimesh:
-        return trimesh.util.concatenate([shape for shape, _ in self.parts])
+        return sum((shape for shape, _ in self.parts), trimesh.Trimesh())
+
+    @property
+    def _masses(self) -> list[float]:
+        return [shape.volume * material.density for shape, material in self.parts]
 
     @property
     def mass(self) -> float:
-        return sum(shape.volume * material.density for shape, material in self.parts)
+        return sum(self._masses)
 
     @property
     def com(self) -> Array:
-        return sum(shape.center_mass * shape.volume * material.density for shape, material in self.parts) / self.mass
+        return np.average([shape.center_mass for shape, _ in self.parts], axis=0, weights=self._masses)
 
 
 def _block(x: float, y: float, width: float, length: float, height: float) -> trimesh.Trimesh:

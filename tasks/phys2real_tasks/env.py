@@ -1,5 +1,6 @@
 """The manager-based environment: Isaac Lab's bodies, tied to the shared `PushTask`."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,6 +17,10 @@ from phys2real_tasks.solver import fit_solver
 
 if TYPE_CHECKING:
     from phys2real_tasks.env_cfg import PushEnvCfg
+
+LOST_TILT = math.radians(45)
+LOST_BEYOND = (1.5, 1.5, 0.1)
+"""From the robot's base, along x, y and z [m]."""
 
 
 class PushEnv(ManagerBasedRLEnv):
@@ -45,7 +50,12 @@ class PushEnv(ManagerBasedRLEnv):
         """The task, brought up to date with the physics by whichever term asks first after a step."""
         if self._task_step != self.common_step_counter:
             self._task_step, self._groups = self.common_step_counter, None
-            self._task.advance(self.object_pose(), self.rod_pose()[:, :2])
+            # A lost episode ends where it was last sane, so that no wild value reaches the reward.
+            lost = self.object_lost()[:, None]
+            self._task.advance(
+                torch.where(lost, self._task.object_pose, self.object_pose()),
+                torch.where(lost, self._task.frame[:, 3:5], self.rod_pose()[:, :2]),
+            )
         return self._task
 
     def observation_groups(self) -> dict[str, Tensor]:
@@ -60,6 +70,12 @@ class PushEnv(ManagerBasedRLEnv):
         pose_w = self.scene["object"].data.root_link_pose_w.torch
         yaw = euler_xyz_from_quat(pose_w[:, 3:])[2]
         return torch.cat([pose_w[:, :2] - self.scene.env_origins[:, :2], yaw[:, None]], dim=-1)
+
+    def object_lost(self) -> Tensor:
+        """(n): whether the object has toppled, or left the table, or the solver has diverged."""
+        pose_w = self.scene["object"].data.root_link_pose_w.torch
+        upright = pose_w[:, 3:5].norm(dim=1) < math.sin(LOST_TILT / 2)
+        return ~(upright & ((pose_w[:, :3] - self.scene.env_origins).abs() < pose_w.new_tensor(LOST_BEYOND)).all(dim=1))
 
     def rod_pose(self) -> Tensor:
         """(n, 7): position and xyzw quaternion of the rod's tip in the robot's base frame."""

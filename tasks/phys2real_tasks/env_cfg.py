@@ -145,6 +145,7 @@ class RewardsCfg:
 @configclass
 class TerminationsCfg:
     time_out = TerminationTermCfg(func=mdp.time_out, time_out=True)
+    object_lost = TerminationTermCfg(func=terms.object_lost)
 
 
 @configclass

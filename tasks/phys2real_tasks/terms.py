@@ -20,6 +20,10 @@ def reward(env: "PushEnv", name: str) -> Tensor:
     return env.task.rewards[name] / env.step_dt  # the reward manager multiplies by it
 
 
+def object_lost(env: "PushEnv") -> Tensor:
+    return env.object_lost()
+
+
 def set_mass_properties(env: "PushEnv", env_ids: Tensor) -> None:
     """Write mass, CoM and inertia together, as absolute values, so that nothing carries over between episodes."""
     obj, body = env.task.obj, env.scene["object"]

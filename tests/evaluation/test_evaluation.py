@@ -1,3 +1,4 @@
+import itertools
 import re
 from dataclasses import replace
 
@@ -10,8 +11,9 @@ from phys2real.control.run import Run
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.protocol import GOAL, choose_cases, standard_trials
 from phys2real.evaluation.report import write_report
-from phys2real.evaluation.statistics import summarise, wilson
+from phys2real.evaluation.statistics import final_errors, summarise, wilson
 from phys2real.evaluation.trials import Trace, run_trials
+from phys2real.planar.env import PlanarEnv
 
 
 @pytest.mark.parametrize(
@@ -95,3 +97,18 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):
     assert [source[:5] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:"] * 5
     assert page.count("<animateTransform") == 8
     assert page.count("<tr") == 11
+
+
+def test_a_trial_that_the_engine_ends_early_is_a_failure(monkeypatch):
+    step, calls = PlanarEnv.step, itertools.count()
+
+    def losing_the_first_object(env, action):
+        obs, reward, dones, extras = step(env, action)
+        dones[0] = next(calls) == 1
+        return obs, reward, dones, extras
+
+    monkeypatch.setattr(PlanarEnv, "step", losing_the_first_object)
+    run = Run.open("tblock")
+    options = {"engine": "planar", "episodes": 4, "steps": 100, "seed": 0, "device": "cpu"}
+    ((*_, trace),) = run_trials(run, choose_cases(run.obj, ["top"]), ["fused"], **options)
+    assert (final_errors(trace)[0] < 0.03).tolist() == [False, True, True, True]

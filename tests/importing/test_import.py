@@ -107,6 +107,26 @@ def test_the_thin_walls_of_a_tray_survive_closing(bring):
     assert imported.obj.centroid[2] == pytest.approx(0.0125, abs=0.003)
 
 
+def test_a_mug_with_a_separate_handle_stays_hollow(bring):
+    cup = trimesh.creation.revolve([(0, 0), (0.04, 0), (0.04, 0.095), (0.036, 0.095), (0.036, 0.005), (0, 0.005)])
+    handle = box(bounds=[(0.038, -0.005, 0.04), (0.09, 0.005, 0.06)])
+    imported, folder = bring(cup + handle)
+    assert trimesh.load_mesh(folder / MESH_FILE).volume == pytest.approx((cup + handle).volume, rel=0.08)
+    assert imported.obj.centroid[2] == pytest.approx((cup + handle).center_mass[2], abs=0.002)
+
+
+def test_a_scan_that_includes_the_table_is_pointed_out(bring, tee):
+    warnings = " ".join(bring(tee + box(bounds=[(-0.3, -0.3, -0.001), (0.3, 0.3, 0.0)]))[0].warnings)
+    assert "crop it" in warnings
+    assert "too large" in warnings
+
+
+@pytest.mark.parametrize(("factor", "reach"), [(1, 0.2 / 12**0.5), (0.5, 0.1 / 12**0.5), (10, 0.08)])
+def test_the_range_of_the_centre_of_mass_along_a_bar(bring, factor, reach):
+    region = bring(box((0.1, 0.2, 0.04)), com_range=factor)[0].obj.com_region
+    assert np.abs(region).max(axis=0)[1] == pytest.approx(reach, abs=1e-4)
+
+
 def test_a_steady_pose_is_kept_even_if_another_is_lower(bring):
     carton = box((0.06, 0.1, 0.11))
     assert bring(carton)[0].size == pytest.approx((0.06, 0.1, 0.11), abs=1e-5)

@@ -124,6 +124,24 @@ def test_a_nan_in_isaac_lab_stops_training_in_one_line(capfd, monkeypatch, tiny,
     assert "Traceback" not in errors
 
 
+def throw(env, index, speed):
+    velocity = torch.tensor([[0.0, 0.0, speed, 0.0, 0.0, 0.0]])
+    env.scene["object"].write_root_velocity_to_sim_index(root_velocity=velocity, env_ids=torch.tensor([index]))
+
+
+def test_an_object_that_is_thrown_or_diverges_ends_only_its_own_episode():
+    with open_engine("isaaclab", find_object("tblock"), EXACT, 3, 100, "cpu") as (env, task):
+        env.reset()
+        throw(env.unwrapped, 0, 5.0)
+        throw(env.unwrapped, 1, float("nan"))
+        for ended in ([1, 1, 0], [0, 0, 0], [0, 0, 0]):
+            obs, reward, dones, _ = env.step(torch.zeros(3, 2))
+            assert dones.tolist() == ended
+            assert reward.abs().max() < 1
+            assert all(values.isfinite().all() for values in obs.values())
+        assert torch.allclose(task.object_pose[:, :2], task.conditions.start[:, :2], atol=1e-3)
+
+
 def test_the_plan_for_cuda_hands_its_weights_from_one_engine_to_the_other(short_episodes, tmp_path):
     budget = Budget(teacher_iterations=1, noise_iterations=1, finetune_iterations=1, student_iterations=1, num_envs=8)
     settings = TaskSettings(window=4)

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from phys2real import Belief
+from phys2real import Belief, Controller
 from phys2real.cli.main import main
 from phys2real.estimation.prior import read_prior
 from phys2real.objects.model import load_object
@@ -51,6 +51,15 @@ def test_the_prior_is_the_mean_of_the_answers_with_the_mean_of_their_sigmas(api,
     schema = request["output_config"]["format"]["schema"]
     assert schema["required"] == ["reasoning", "x_cm", "y_cm", "sigma_x_cm", "sigma_y_cm"]
     assert schema["additionalProperties"] is False
+
+
+def test_a_prior_for_another_object_gets_a_warning(api, caplog):
+    api.script = [api.answers()]
+    assert main(ONE) == 0
+    assert Controller.load("tblock", prior="prior.json").prior.mean == pytest.approx((0, 0.04))
+    assert not caplog.records
+    Controller.load("hammer", prior="prior.json")
+    assert "is a prior for 'tblock'" in caplog.text
 
 
 def test_requests_run_concurrently(api):

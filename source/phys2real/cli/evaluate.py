@@ -57,7 +57,7 @@ class Evaluate:
     def run(self, stdout: TextIO) -> None:
         run = Run.open(self.run_folder)
         run.read_curves()  # the report needs them; find any damage before the trials
-        prior = None if self.prior is None else read_prior(self.prior)
+        prior = None if self.prior is None else read_prior(self.prior, run.obj)
         episodes = self.episodes if self.episodes is not None else 1000 if self.engine == "planar" else 128
         require_seed(self.seed)
         if episodes < 1 or not self.methods:

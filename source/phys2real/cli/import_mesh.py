@@ -1,6 +1,5 @@
 """`phys2real import`."""
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TextIO
@@ -34,12 +33,16 @@ class Import:
     """Rest the object with its centre of mass as low as it goes, whatever pose it came in."""
     keep_frame: bool = False
     """Keep the mesh's own origin and heading, to match a tracker or logs, and only set it on the table."""
+    com_range: float = 1.0
+    """Widens or narrows the area from which training draws the centre of mass, by this factor."""
     json: bool = False
     """Print one JSON object in place of the summary."""
 
     def run(self, stdout: TextIO) -> None:
         if not MASS[0] <= self.mass <= MASS[1]:
             raise InputError(f"--mass must be from {MASS[0]:g} to {MASS[1]:g}, in kilograms, not {self.mass:g}.")
+        if not 0.1 <= self.com_range <= 10:
+            raise InputError(f"--com-range must be from 0.1 to 10, not {self.com_range:g}.")
         if self.up and self.lay_flat:
             raise InputError("--up and --lay-flat both choose the pose. Give only one.")
 
@@ -55,6 +58,7 @@ class Import:
                 up=self.up,
                 lay_flat=self.lay_flat,
                 keep_frame=self.keep_frame,
+                com_range=self.com_range,
                 on_step=lambda step: progress.show("import", STEPS.index(step), len(STEPS), step),
             )
 
@@ -72,4 +76,4 @@ class Import:
                 stdout, {"object": str(self.out), "picture": str(picture), **shape, "warnings": imported.warnings}
             )
         else:
-            print(*lines, f"Next: phys2real train {shlex.quote(str(self.out))}", sep="\n", file=stdout)
+            print(*lines, f"Object, for `prior` and `train`: {self.out}", sep="\n", file=stdout)

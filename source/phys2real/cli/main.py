@@ -55,7 +55,7 @@ def _parse(args: Sequence[str]) -> Command:
 def _one_line(panel: str) -> str:
     """tyro draws its complaint in a box, under a title."""
     _, *lines = re.sub(r"\x1b\[[0-9;]*m", "", panel).strip().splitlines()
-    return " ".join(line.strip("│╰╯─ ") for line in lines)
+    return " ".join(line.strip("│╰╯─ ") for line in lines).replace("Argument helptext:", "Expected:")
 
 
 def _fail(message: object, status: int) -> int:

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from phys2real.vision.survey import Survey
 
 DEFAULT_MODELS = {"anthropic": "claude-opus-5-6", "local": "Qwen/Qwen3-VL-8B-Instruct"}
+_MODEL_HELP = "A model id; if local, a Hub name or a folder. (default: {anthropic}, or {local})".format(
+    **DEFAULT_MODELS
+)
 MAX_PHOTOS, MAX_QUERIES, MAX_NOTE = 50, 50, 4000
 
 
@@ -29,13 +32,7 @@ class Asking:
 
     provider: Literal["anthropic", "local"] = "anthropic"
     """Anthropic's API, with the key in ANTHROPIC_API_KEY, or an open model on this machine."""
-    model: Annotated[
-        str | None,
-        tyro.conf.arg(
-            help="(default: {anthropic}; with --provider local, {local})".format(**DEFAULT_MODELS),
-            help_behavior_hint="",
-        ),
-    ] = None
+    model: Annotated[str | None, tyro.conf.arg(help=_MODEL_HELP, help_behavior_hint="")] = None
     queries: int = 5
     """For each photo."""
     concurrency: int = 5
@@ -92,7 +89,9 @@ class Prior(Asking):
 
     object: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")]
     """An object folder, or a built-in object: tblock or hammer."""
-    photos: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="PHOTO...")]
+    photos: Annotated[
+        tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="PHOTO...", help_behavior_hint="(required)")
+    ]
     """JPEG, PNG, WebP or HEIC photos of it, from any side. Five are enough."""
     out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
     """A new JSON file. A picture is written beside it."""

@@ -168,12 +168,15 @@ class Train:
             raise InputError(f"{out} already holds a run. Add --resume to carry on with it, or choose another --out.")
         run = Run.open(out, finished=False)
         if run.obj != obj:
-            raise InputError(f"{out} was started on another object, {run.obj.name}. Choose another --out.")
+            raise InputError(
+                f"{out} was started on another object, or another import of this one. Choose another --out."
+            )
         stored = {"--seed": str(run.info.seed), "--engine": "auto"} | run.info.options
         for option, value in self._options().items():
             if stored.get(option) != value:
+                given = " ".join(f"{name} {kept}" for name, kept in stored.items())
                 raise InputError(
-                    f"{out} was not started with {option} {value}, but as `{run.info.command}`. "
+                    f"{out} was not started with {option} {value}, but with {given}. "
                     "Leave the option out, or choose another --out."
                 )
         return run

@@ -48,8 +48,9 @@ class Controller:
     @classmethod
     def load(cls, run: str | Path, prior: Belief | str | Path | None = None, method: str | None = None) -> "Controller":
         """Open a run folder, or a shipped run by name. `prior` may also be the path of a prior file."""
-        belief = read_prior(Path(prior)) if isinstance(prior, str | Path) else prior
-        return cls(Run.open(run), belief, DEFAULT_METHOD if method is None else method)
+        opened = Run.open(run)
+        belief = read_prior(Path(prior), opened.obj) if isinstance(prior, str | Path) else prior
+        return cls(opened, belief, DEFAULT_METHOD if method is None else method)
 
     @property
     def period(self) -> float:

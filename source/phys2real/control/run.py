@@ -75,7 +75,7 @@ class Run:
         if not (folder / RUN_FILE).exists():
             if str(name_or_folder) not in shipped:
                 raise InputError(
-                    f"{str(name_or_folder)!r} is not a run. Give a folder that holds {RUN_FILE}, "
+                    f"{str(name_or_folder)!r} is not a run. Give a folder from `train`, which holds {RUN_FILE}, "
                     f"or one of: {', '.join(shipped)}."
                 )
             folder = shipped[str(name_or_folder)]

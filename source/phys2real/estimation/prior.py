@@ -1,5 +1,6 @@
 """Where a prior comes from: a file, or the object's shape alone."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,15 @@ from phys2real.estimation.belief import Belief
 from phys2real.files import read_json
 from phys2real.objects.model import PushObject
 
+_log = logging.getLogger(__name__)
 _EXAMPLE = 'A prior looks like {"mean": [0.0, 0.04], "sigma": [0.005, 0.014]}, in metres.'
 
 
-def read_prior(path: Path) -> Belief:
-    """Read `mean` and `sigma`, in any letter case. Other keys, such as where the prior came from, are ignored."""
+def read_prior(path: Path, obj: PushObject | None = None) -> Belief:
+    """Read `mean` and `sigma`, in any letter case, with a warning if the file names an object other than `obj`."""
     content = read_json(path, _EXAMPLE)
+    if obj is not None and content.get("object", obj.name) != obj.name:
+        _log.warning("Warning: %s is a prior for %.80r, and this object is %r.", path, content["object"], obj.name)
     values = []
     for name in ("mean", "sigma"):
         found = [value for key, value in content.items() if key.strip().lower() == name]

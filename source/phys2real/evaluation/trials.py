@@ -23,7 +23,7 @@ class Trace:
     """One method on one case. Tensors are (trials, steps + 1, ...), from the start to the end of each trial."""
 
     pose: Tensor
-    """The object's true pose."""
+    """The object's true pose; or its start, once it has toppled or left the table."""
     rod: Tensor
     belief: Tensor
     """(..., mean | sigma, x | y): what the policy was told."""
@@ -71,7 +71,7 @@ def run_trials(
 def _push(
     env: VecEnv, task: PushTask, controller: BatchController, steps: int, on_step: Callable[[Method], None]
 ) -> Trace:
-    rows = []
+    rows, lost = [], torch.zeros_like(task.frame[:, :1], dtype=torch.bool)
     for step in range(steps + 1):
         tracked_pose, rod, _ = split_frame(task.frame)
         if not task.frame.isfinite().all():
@@ -79,9 +79,11 @@ def _push(
         target = controller.step(tracked_pose.cpu().numpy(), rod.cpu().numpy())
         belief = np.stack([controller.mean, controller.sigma], axis=1)
         ensemble = np.full_like(belief, np.nan) if controller.ensemble is None else np.stack(controller.ensemble, 1)
-        rows.append((task.object_pose.cpu().clone(), rod.cpu().clone(), torch.tensor(belief), torch.tensor(ensemble)))
+        pose = torch.where(lost, task.conditions.start, task.object_pose)
+        rows.append((pose.cpu(), rod.cpu().clone(), torch.tensor(belief), torch.tensor(ensemble)))
         if step < steps:
-            env.step(target_to_action(rod.new_tensor(target), tracked_pose, rod, task.settings))
+            ended = env.step(target_to_action(rod.new_tensor(target), tracked_pose, rod, task.settings))[2]
+            lost |= ended.bool()[:, None]  # the engine starts it again, but there is no second try
             on_step(controller.method)
     poses, rods, beliefs, ensembles = (torch.stack(column, dim=1).float() for column in zip(*rows, strict=True))
     return Trace(poses, rods, beliefs, ensembles, task.conditions.com.cpu().clone(), task.conditions.goal.cpu().clone())

@@ -42,7 +42,9 @@ def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array) -> It
         )
     if obj.height > ROD_CLEARANCE + ROD_LENGTH:
         yield f"It is taller than the {100 * ROD_LENGTH:g} cm rod, so the arm's wrist may hit it. Try --lay-flat."
-    if (length := 2 * shapely.minimum_bounding_radius(outline)) > MAX_LENGTH:
+    if shapely.Polygon(obj.support).area > 3 * outline.convex_hull.area:
+        yield "It stands on a sheet much wider than itself. If that is the table, crop it out of the mesh."
+    if (length := 2 * shapely.minimum_bounding_radius(shapely.multipoints(hull[:, :2]))) > MAX_LENGTH:
         yield (
             f"It is too large for the workspace: {100 * length:.0f} cm across, and the rod can get around about "
             f"{100 * MAX_LENGTH:g} cm. Check --units."

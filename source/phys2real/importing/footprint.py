@@ -60,12 +60,14 @@ def corners_of(polygon: shapely.Polygon, most: int, tolerance: float = OUTLINE_T
     return tuple((round(x, 7) + 0.0, round(y, 7) + 0.0) for x, y in simple.exterior.coords[:-1])
 
 
-def com_region(solid: trimesh.Trimesh, support: shapely.Polygon) -> shapely.Polygon:
-    """One standard deviation of the solid's volume around its centroid, as far as the support safely carries it.
+def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: float) -> shapely.Polygon:
+    """So many standard deviations of the solid's volume around its centroid, as far as the support safely carries it.
 
-    Along a bar that is 29% of its length each way, which covers a steel head on a wooden handle.
+    Along a bar, one is 29% of its length each way, which covers a steel head on a wooden handle.
     """
     inertia, centroid = solid.moment_inertia / solid.mass, tuple(solid.center_mass[:2])
     spread = np.linalg.cholesky((np.trace(inertia) / 2 * np.eye(3) - inertia)[:2, :2])
-    ellipse = affinity.affine_transform(shapely.Point(0, 0).buffer(1, quad_segs=6), [*spread.ravel(), *centroid])
+    ellipse = affinity.affine_transform(
+        shapely.Point(0, 0).buffer(deviations, quad_segs=6), [*spread.ravel(), *centroid]
+    )
     return ellipse.intersection(affinity.scale(support, SUPPORT_SHARE, SUPPORT_SHARE, origin=centroid))

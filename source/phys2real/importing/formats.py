@@ -1,6 +1,6 @@
 """Reading the triangles of a mesh file, in its own coordinates. Materials and textures are never opened.
 
-A reader raises `ValueError` with a clause that says what is wrong with the file.
+A reader raises `ValueError` with a clause that says what is wrong with the file, if exporting it again would mend that.
 """
 
 import codecs
@@ -20,6 +20,7 @@ import trimesh
 from numpy.typing import NDArray
 from pxr import Tf, Usd, UsdGeom
 
+from phys2real.errors import InputError
 from phys2real.quiet import dropped
 
 type Triangles = tuple[NDArray[np.floating], NDArray[np.integer]]
@@ -135,7 +136,7 @@ def read_gltf(path: Path) -> Triangles:
     buffers = {}
     for uri in (uri for uri in uris if not uri.startswith("data:")):
         if not (beside := path.parent / unquote(uri)).is_file():
-            raise ValueError(f"its geometry is in {unquote(uri)}, which is not beside it")
+            raise InputError(f"The geometry of {path} is in {unquote(uri)}, which is not beside it. Copy it there.")
         buffers[uri] = buffers[unquote(uri)] = beside.read_bytes()
     return _merged(content, "glb" if binary else "gltf", buffers)
 
@@ -174,8 +175,9 @@ def _usd_shape(prim: Usd.Prim, time: Usd.TimeCode) -> Triangles:
 def read_usd(path: Path) -> Triangles:
     stage, time = open_usd(path), Usd.TimeCode.EarliestTime()
     if errors := stage.GetCompositionErrors():
-        raise ValueError(f"a file that it refers to is missing ({errors[0]})")
-    transforms, vertices, faces = UsdGeom.XformCache(time), [np.empty((0, 3))], [np.empty((0, 3), np.int64)]
+        raise InputError(f"{path} refers to something that is missing ({errors[0]}). Restore it, or flatten the stage.")
+    transforms, vertices = UsdGeom.XformCache(time), [np.empty((0, 3))]
+    faces: list[NDArray[np.integer]] = [np.empty((0, 3), np.int64)]
     for prim in stage.Traverse(Usd.TraverseInstanceProxies()):
         shape = UsdGeom.Gprim(prim)
         if shape and shape.ComputeVisibility(time) != "invisible" and shape.ComputePurpose() != "guide":

@@ -42,6 +42,7 @@ def import_mesh(
     up: Axis | None = None,
     lay_flat: bool = False,
     keep_frame: bool = False,
+    com_range: float = 1.0,
     on_step: Callable[[str], None] = lambda step: None,
 ) -> Imported:
     """Fill `folder`, which exists, with the object that the mesh at `path` shows."""
@@ -91,7 +92,9 @@ def import_mesh(
     for mesh in (capped, solid, hull):
         mesh.apply_transform(placement)
     from_file = placement @ trimesh.transformations.scale_and_translate(scale, -scale * middle)
-    obj = _describe(name, mass, solid, hull.vertices, outline, Source(file=path.name, transform=from_file.tolist()))
+    obj = _describe(
+        name, mass, solid, hull.vertices, outline, com_range, Source(file=path.name, transform=from_file.tolist())
+    )
 
     on_step("colliders")
     pieces, cells = make_colliders(obj, capped.triangles)
@@ -112,12 +115,18 @@ def _onto_table(vertices: Array, up: Array, origin: Array) -> Array:
 
 
 def _describe(
-    name: str, mass: float, solid: trimesh.Trimesh, hull: Array, outline: shapely.Polygon, source: Source
+    name: str,
+    mass: float,
+    solid: trimesh.Trimesh,
+    hull: Array,
+    outline: shapely.Polygon,
+    com_range: float,
+    source: Source,
 ) -> PushObject:
     # Simplifying cuts corners off, so on a knife's edge the support is widened to keep the centroid over it.
     below = shapely.Point(solid.center_mass[:2]).buffer(0.001, quad_segs=1)
     support = footprint.corners_of(resting.support_of(hull).union(below).convex_hull, 64, 0.0002)
-    region = footprint.com_region(solid, shapely.Polygon(support))
+    region = footprint.com_region(solid, shapely.Polygon(support), com_range)
     return PushObject(
         name=name,
         mass=mass,

@@ -58,6 +58,8 @@ def read_mesh(path: Path) -> MeshFile:
             raise ValueError("a face refers to a vertex that does not exist")
         if not np.isfinite(vertices).all():
             raise ValueError("some vertices are NaN or infinite")
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"Cannot use {path}: {error}. Export it again as a triangle mesh.") from None
     except OSError as error:

@@ -12,7 +12,7 @@ WORKING_FACES = 40_000
 """Larger meshes are decimated to this; pushing cannot feel the difference."""
 SPECK_AREA_SHARE = 0.02
 GRID_CELLS = 600_000
-_RAYS = np.array([way for way in itertools.product((-1.0, 0.0, 1.0), repeat=3) if np.count_nonzero(way) in (1, 3)])
+_RAYS = np.array([way for way in itertools.product((-1.0, 0.0, 1.0), repeat=3) if any(way)])
 _RAYS += (0.013, 0.029, 0.021)  # so that no ray runs along an edge of a CAD model
 
 
@@ -82,6 +82,13 @@ def close(capped: trimesh.Trimesh) -> trimesh.Trimesh:
     return _remesh(capped)
 
 
+def _is_inside(scene: open3d.t.geometry.RaycastingScene, points: NDArray[np.float32]) -> NDArray[np.bool_]:
+    rays = np.concatenate(np.broadcast_arrays(points, _RAYS[:, None]), axis=-1, dtype=np.float32)
+    crossings = scene.count_intersections(rays).numpy()
+    # Where parts overlap the count is even, but there is no way out.
+    return ((crossings % 2).mean(axis=0) > 0.5) | (crossings > 0).all(axis=0)
+
+
 def _remesh(capped: trimesh.Trimesh) -> trimesh.Trimesh:
     """Sample a signed distance on a grid and take its zero level, which unites parts and mends any topology."""
     axes = principal_axes(capped)
@@ -92,14 +99,13 @@ def _remesh(capped: trimesh.Trimesh) -> trimesh.Trimesh:
     points = (corner + pitch * np.moveaxis(cells, 0, -1)).astype(np.float32)
 
     scene = _scene(aligned)
-    rays = (np.concatenate([points, np.broadcast_to(way, points.shape)], axis=-1, dtype=np.float32) for way in _RAYS)
-    crossings = np.stack([scene.count_intersections(batch).numpy() for batch in rays])
-    # Where parts overlap the count is even, but there is no way out.
-    inside = ((crossings % 2).mean(axis=0) > 0.5) | (crossings > 0).all(axis=0)
     distance = scene.compute_distance(points).numpy() / pitch
+    at_surface = distance <= 0.51  # no step between neighbours crosses the surface without one of these
+    inside = ndimage.binary_fill_holes(at_surface)
+    inside[at_surface] = _is_inside(scene, points[at_surface])
     field = np.where(inside, -distance, distance)
     # A wall thinner than a cell would be lost. In a shell all walls grow alike, so that the centroid stays put.
-    is_shell = inside.sum() < (distance < 0.5).sum() / 2
+    is_shell = inside.sum() < at_surface.sum() / 2
     field[is_shell | ~ndimage.binary_dilation(inside, np.ones((3, 3, 3)))] -= 0.6
     field[np.abs(field) < 0.02] = 0.02  # a zero would give faces without area
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from phys2real.errors import InputError
 
@@ -22,7 +22,7 @@ def in_centimetres(size: Iterable[float]) -> str:
     return " × ".join(np.format_float_positional(100 * side, 3, fractional=False, trim="-") for side in size) + " cm"
 
 
-def choose_scale(extents: ArrayLike, stated: float | None, asked: Unit | None) -> tuple[float, str]:
+def choose_scale(extents: NDArray[np.float64], stated: float | None, asked: Unit | None) -> tuple[float, str]:
     """Metres per unit, and where that came from, for a mesh of these `extents` in its own units."""
     if asked is not None:
         scale, origin, bounds = METRES_PER[asked], f"--units {asked}", POSSIBLE_LENGTH
@@ -31,7 +31,7 @@ def choose_scale(extents: ArrayLike, stated: float | None, asked: Unit | None) -
         scale, origin, bounds = stated, f"the file's own unit, {name}", POSSIBLE_LENGTH
     else:
         scale, origin, bounds = 1.0, "metres, as the file names no unit", PLAUSIBLE_LENGTH
-    if bounds[0] <= scale * np.max(extents) <= bounds[1]:
+    if bounds[0] <= scale * extents.max() <= bounds[1]:
         return scale, origin
-    sizes = "; ".join(f"{name}: {in_centimetres(np.multiply(extents, size))}" for name, size in METRES_PER.items())
+    sizes = "; ".join(f"{name}: {in_centimetres(extents * size)}" for name, size in METRES_PER.items())
     raise InputError(f"The mesh has an unlikely size when read with {origin}. Choose --units by its size: {sizes}.")

@@ -15,20 +15,20 @@ _LIGHT = trimesh.unitize([-0.4, 0.5, 0.77])
 
 
 def top_view(obj: PushObject, mesh: trimesh.Trimesh | None, inches: tuple[float, float]) -> tuple[Figure, Axes]:
-    """The outline on labelled axes. With `mesh` it is shaded, which shows which side is up."""
+    """The outline on labelled axes. With `mesh` it is shaded, which shows its holes and which side is up."""
     figure = Figure(figsize=inches, layout="compressed")
     axes = figure.subplots()
     outline = 100 * np.array(obj.outline)
-    axes.fill(*outline.T, fc=tuple(_BODY), ec="#333", lw=1.2, label="outline")
+    axes.fill(*outline.T, fc=tuple(_BODY) if mesh is None else "none", ec="#333", lw=1.2, zorder=1.5, label="outline")
     if mesh is not None:
         visible = np.flatnonzero(mesh.face_normals[:, 2] > 0)
         visible = visible[np.argsort(mesh.triangles_center[visible, 2])]
         colours = _BODY * (0.55 + 0.55 * (mesh.face_normals[visible] @ _LIGHT).clip(0, 0.99))[:, None]
         faces = PolyCollection(list(100 * mesh.triangles[visible, :, :2]), facecolors=colours, antialiased=False)
         axes.add_collection(faces)
-        axes.fill(*outline.T, fc="none", ec="#333", lw=1.2)
     # Room beside a thin object keeps the axis labels apart.
-    middle, span = (outline.min(axis=0) + outline.max(axis=0)) / 2, np.ptp(outline, axis=0)
+    shown = np.vstack([outline, 100 * np.array(obj.support)])
+    middle, span = (shown.min(axis=0) + shown.max(axis=0)) / 2, np.ptp(shown, axis=0)
     lower, upper = middle + np.outer([-0.56, 0.56], np.maximum(span, 0.45 * span.max()))
     axes.set(aspect="equal", xlabel="x [cm]", ylabel="y [cm]", xlim=(lower[0], upper[0]), ylim=(lower[1], upper[1]))
     axes.grid(color="#00000022", lw=0.6)

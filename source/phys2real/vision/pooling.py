@@ -40,8 +40,11 @@ class VisionPrior:
         self.dropped = Counter(answer.verdict for answer in self.answers if isinstance(answer.verdict, str))
         needed = max(min(3, len(self.answers)), math.ceil(len(self.answers) / 3))
         if len(self.kept) < needed:
+            doubt = (
+                "A sigma of zero means that the model sees another object. " if self.dropped["sigma of zero"] else ""
+            )
             raise Phys2RealError(
-                f"No prior was written: {self.tally}, and {needed} are needed. Try clearer photos, a --note or "
+                f"No prior was written: {self.tally}, and {needed} are needed. {doubt}Try clearer photos, a --note or "
                 f"another --model; another --seed asks afresh. The replies are in {cache_folder()}."
             )
         means, sigmas = zip(*((belief.mean, belief.sigma) for belief in self.kept), strict=True)
