@@ -1,7 +1,6 @@
 import json
 import math
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -13,7 +12,7 @@ from phys2real.control.run import SHIPPED_RUNS, Run
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.plan import learner_settings
 from phys2real.planar.env import PlanarEnv
-from phys2real.pushing.action import target_to_action
+from phys2real.pushing.action import action_to_target, target_to_action
 from phys2real.pushing.observation import COM_SCALE
 from phys2real.pushing.task import PushTask
 
@@ -27,24 +26,25 @@ def controller():
 
 
 @pytest.mark.parametrize(("learner", "method"), [("teacher", "privileged"), ("students", "rma"), ("dr", "dr")])
-def test_controller_and_training_policy_give_the_same_targets_on_a_recorded_episode(obj, learner, method):
+def test_controller_and_training_policy_give_the_same_targets_through_an_episode(obj, learner, method):
     run = Run.open(obj.name)
     task = PushTask(obj, run.info.settings, 1, "cpu", seed=3)
     env = PlanarEnv(task, episode_steps=999)
     runner = OnPolicyRunner(env, learner_settings(learner, run.info.settings, 1, refining=False))
     runner.alg.load(read_checkpoint(run.final_checkpoint(learner)), None, strict=True)
-    policy, obs, frames = runner.get_inference_policy(), env.get_observations(), [task.frame[0].clone()]
-    truth = Belief(COM_SCALE * obs["true_com"][0], (0.01, 0.01))
-    with torch.no_grad():
-        for _ in range(60):
-            obs = env.step(policy(obs))[0]
-            frames.append(task.frame[0].clone())
-
-    controller = Controller.load(obj.name, truth, method)
+    policy, obs, start = runner.get_inference_policy(), env.get_observations(), task.frame[0, :3].clone()
+    controller = Controller.load(obj.name, Belief(COM_SCALE * obs["true_com"][0], (0.01, 0.01)), method)
     controller.reset(task.conditions.goal[0])
-    targets = [controller.step(frame[:3], frame[3:5]) for frame in frames[:-1]]
-    assert (frames[-1][:3] - frames[0][:3]).norm() > 0.05
-    assert np.array(targets) == pytest.approx(torch.stack(frames)[1:, 5:].numpy(), abs=5e-5)
+
+    # The last target is an input, so the episode follows the controller's: in a replay, rounding would compound.
+    for _ in range(60):
+        pose, rod = task.frame[:, :3], task.frame[:, 3:5]
+        with torch.no_grad():
+            trained = action_to_target(policy(obs), pose, rod, task.settings)
+        target = controller.step(pose[0], rod[0])
+        assert target == pytest.approx(trained[0].tolist(), abs=5e-5)
+        obs = env.step(target_to_action(torch.tensor([target]), pose, rod, task.settings))[0]
+    assert (task.frame[0, :3] - start).norm() > 0.05
 
 
 def test_pushing_corrects_the_belief_and_a_reset_forgets_it(tblock):

@@ -218,8 +218,9 @@ def test_the_generic_task_trains_on_an_imported_object(program, tmp_path):
     program("isaaclab", "train", *options, *overrides, "env.com_noise=0.015", cwd=tmp_path)
     (run,) = tmp_path.glob("logs/rsl_rl/phys2real_object_teacher/*")
     assert (run / "model_0.pt").is_file()
-    assert "my puck/object.usda" in (run / "params/env.yaml").read_text()
-    assert "decimation: 25" in (run / "params/env.yaml").read_text()
+    recorded = " ".join((run / "params/env.yaml").read_text().split())  # YAML folds a long path at its spaces
+    assert "my puck/object.usda" in recorded
+    assert "decimation: 25" in recorded
 
 
 @pytest.mark.parametrize("learner", ["teacher", "students"])
