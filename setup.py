@@ -10,7 +10,7 @@ setup(
         "phys2real_assets": "usd_assets",
     },
     package_data={
-        "phys2real": ["py.typed", "evaluation/*.jinja", "shipped_runs/**/*"],
+        "phys2real": ["py.typed", "**/*.jinja", "robot/*.toml", "shipped_runs/**/*"],
         "phys2real_assets": ["*.usda", "*/*.json", "*/*.usda", "*/*.stl", "*/*.png"],
     },
     include_package_data=False,

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phys2real import InputError
-from phys2real.files import MAX_JSON_BYTES, new_folder, read_json, write_json, write_whole
+from phys2real.files import MAX_TEXT_BYTES, new_folder, read_json, write_json, write_whole
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(tmp_path, monkeypatch):
@@ -42,7 +42,7 @@ def test_written_json_carries_a_version_and_reads_back(tmp_path):
         (b'{"a": 1, "a": 2}', "given twice"),
         (b"[1]", "no JSON object"),
         (b"[" * 100_000, "as JSON"),
-        (b" " * (MAX_JSON_BYTES + 1), "larger than 16 MB"),
+        (b" " * (MAX_TEXT_BYTES + 1), "larger than 16 MB"),
     ],
     ids=range(6),
 )

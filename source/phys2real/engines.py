@@ -10,7 +10,7 @@ from rsl_rl.env import VecEnv
 
 from phys2real.control.run import Engine
 from phys2real.errors import InputError
-from phys2real.objects.model import USD_FILE, load_object
+from phys2real.objects.model import load_object
 from phys2real.planar.env import PlanarEnv
 from phys2real.pushing.settings import TaskSettings
 from phys2real.pushing.task import PushTask
@@ -24,19 +24,6 @@ def choose_device(request: Literal["auto", "cpu", "cuda"]) -> str:
     if request == "cuda":
         raise InputError("CUDA was asked for but is not usable here. Use --device cpu, or see `phys2real doctor`.")
     return "cpu"
-
-
-def require_usd(object_folder: Path) -> None:
-    """Isaac Lab needs the object's asset. Say so now, and not after the minutes that come before it starts."""
-    from pxr import Sdf, Tf
-
-    path = object_folder / USD_FILE
-    try:
-        readable = path.is_file() and Sdf.Layer.OpenAsAnonymous(str(path)).defaultPrim
-    except Tf.ErrorException:
-        readable = False
-    if not readable:
-        raise InputError(f"{path} is missing or damaged, and Isaac Lab needs it. Restore it from a copy.")
 
 
 @contextmanager

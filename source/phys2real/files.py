@@ -1,10 +1,12 @@
-"""Versioned JSON, and writing files and folders whole or not at all."""
+"""Versioned JSON and TOML, and writing files and folders whole or not at all."""
 
+import itertools
 import json
 import os
 import shutil
+import tomllib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from phys2real.errors import InputError
 
 FORMAT_VERSION = 1
-MAX_JSON_BYTES = 16 * 2**20
+MAX_TEXT_BYTES = 16 * 2**20
 
 
 class Record(BaseModel):
@@ -42,18 +44,36 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def read_json(path: Path, remedy: str) -> dict[str, Any]:
     """The JSON object in `path` (UTF-8, -16 or -32, with or without a BOM), less its format version."""
+    return _read(path, "JSON", lambda raw: json.loads(raw, object_pairs_hook=_unique_keys), remedy)
+
+
+def read_toml(path: Path, remedy: str) -> dict[str, Any]:
+    """As `read_json`, with every key in lower case."""
+
+    def lowered(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return _unique_keys([(key.lower(), lowered(item)) for key, item in value.items()])
+
+    def parse(raw: bytes) -> Any:
+        return lowered(tomllib.loads(raw.decode(json.detect_encoding(raw), errors="replace")))
+
+    return _read(path, "TOML", parse, remedy)
+
+
+def _read(path: Path, language: str, parse: Callable[[bytes], Any], remedy: str) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            raw = file.read(MAX_JSON_BYTES + 1)
-        if len(raw) > MAX_JSON_BYTES:
-            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MB")
-        content = json.loads(raw, object_pairs_hook=_unique_keys)
+            raw = file.read(MAX_TEXT_BYTES + 1)
+        if len(raw) > MAX_TEXT_BYTES:
+            raise ValueError(f"it is larger than {MAX_TEXT_BYTES >> 20} MB")
+        content = parse(raw)
         if not isinstance(content, dict):
-            raise ValueError("it holds no JSON object")
+            raise ValueError(f"it holds no {language} object")
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}). {remedy}") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path} as JSON ({error}). {remedy}") from None
+        raise InputError(f"Cannot read {path} as {language} ({error}). {remedy}") from None
 
     version = content.pop("format_version", FORMAT_VERSION)
     if not isinstance(version, int) or version < 1:
@@ -100,6 +120,11 @@ def require_writable(folder: Path, remedy: str) -> None:
 def is_free(path: Path) -> bool:
     """Whether a new folder can take this path without losing anything."""
     return not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
+
+
+def numbered_folder(parent: str, name: str) -> Path:
+    """The first of PARENT/NAME-1, PARENT/NAME-2 and so on that is free."""
+    return next(filter(is_free, (Path(parent, f"{name}-{number}") for number in itertools.count(1))))
 
 
 @contextmanager

@@ -7,12 +7,14 @@ import torch
 
 from phys2real import Belief, Controller
 from phys2real.control.batch import METHODS, BatchController
+from phys2real.control.cases import GOAL, choose_cases
 from phys2real.control.run import Run
 from phys2real.evaluation.evaluation import Evaluation
-from phys2real.evaluation.protocol import GOAL, choose_cases, standard_trials
+from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.report import write_report
-from phys2real.evaluation.statistics import final_errors, summarise, wilson
+from phys2real.evaluation.statistics import final_errors, summarise
 from phys2real.evaluation.trials import Trace, run_trials
+from phys2real.intervals import wilson
 from phys2real.planar.env import PlanarEnv
 
 

@@ -30,7 +30,7 @@ PACKAGES = {
     "pillow-heif": "pillow_heif",
     "transformers": "transformers",
 }
-EXTRAS = {"franka": "franky-sim", "ovphysx": "ovphysx", "isaacsim": "isaacsim"}
+EXTRAS = {"franka": "franky-control", "ovphysx": "ovphysx", "isaacsim": "isaacsim"}
 # Open3D links these. scripts/environment.sh installs the same list.
 SYSTEM_LIBRARIES = {
     "libusb-1.0.so.0": "libusb-1.0-0",

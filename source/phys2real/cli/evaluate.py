@@ -11,10 +11,11 @@ import tyro
 
 from phys2real.cli.output import Progress, note, print_evaluation, print_json, start_warp_quietly
 from phys2real.control.batch import METHODS, Method
+from phys2real.control.cases import choose_cases
 from phys2real.control.run import Run
 from phys2real.errors import InputError
 from phys2real.estimation.prior import read_prior
-from phys2real.files import is_free, new_folder
+from phys2real.files import new_folder, numbered_folder
 
 if TYPE_CHECKING:
     from phys2real.evaluation.evaluation import Evaluation
@@ -65,10 +66,11 @@ class Evaluate:
         if not run.info.settings.period <= self.seconds < math.inf:
             raise InputError(f"--seconds must be at least one control period, {run.info.settings.period:g}.")
 
-        from phys2real.engines import choose_device, require_usd
+        from phys2real.engines import choose_device
         from phys2real.evaluation.evaluation import Evaluation
-        from phys2real.evaluation.protocol import choose_cases
-        from phys2real.evaluation.report import REPORT_FILE, write_report
+        from phys2real.evaluation.report import write_report
+        from phys2real.objects.usd import require_usd
+        from phys2real.pages import REPORT_FILE
 
         cases = choose_cases(run.obj, self.scenarios, prior, self.prior.name if self.prior else "", self.sweep_prior)
         evaluation = Evaluation(run, self.engine, cases, self.seconds, self.seed)
@@ -78,8 +80,7 @@ class Evaluate:
         if self.engine == "isaaclab":
             require_usd(run.object_folder)
 
-        name = run.folder.resolve().name
-        out = self.out or next(filter(is_free, (Path("evals", f"{name}-{number}") for number in itertools.count(1))))
+        out = self.out or numbered_folder("evals", run.folder.resolve().name)
         start_warp_quietly()
         with new_folder(out) as folder:
             measure(evaluation, list(dict.fromkeys(self.methods)), episodes, device)

@@ -12,6 +12,8 @@ from typing import Protocol, TextIO
 
 import tyro
 
+from phys2real.cli.calibrate import Calibrate
+from phys2real.cli.deploy import Deploy
 from phys2real.cli.doctor import Doctor
 from phys2real.cli.evaluate import Evaluate
 from phys2real.cli.import_mesh import Import
@@ -31,6 +33,8 @@ COMMANDS: dict[str, Callable[..., Command]] = {
     "prior": Prior,
     "train": Train,
     "eval": Evaluate,
+    "calibrate": Calibrate,
+    "deploy": Deploy,
     "doctor": Doctor,
 }
 

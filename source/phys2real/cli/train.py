@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from phys2real.cli.evaluate import ISAAC_LAB_START, measure, require_seed
 from phys2real.cli.output import Progress, note, print_evaluation, print_json, start_warp_quietly
 from phys2real.control.batch import DEFAULT_METHOD, METHODS
+from phys2real.control.cases import SECONDS, choose_cases
 from phys2real.control.run import RUN_FILE, Phase, Run, RunInfo
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import Record, first_problem, is_free
@@ -87,9 +88,11 @@ class Train:
             raise InputError("--episodes and --verify-episodes must be from 1 to 10,000.")
         run = self._run_to_resume(out, obj)
 
-        from phys2real.engines import choose_device, require_usd
-        from phys2real.evaluation.report import REPORT_FILE, write_report
+        from phys2real.engines import choose_device
+        from phys2real.evaluation.report import write_report
         from phys2real.learning import pipeline
+        from phys2real.objects.usd import require_usd
+        from phys2real.pages import REPORT_FILE
 
         device = choose_device(self.device)
         parent = None if run or self.parent is None else self._open_parent(self.parent, obj)
@@ -190,7 +193,6 @@ class Train:
 
     def _evaluate(self, run: Run, engine: Literal["planar", "isaaclab"], device: str) -> "Evaluation":
         from phys2real.evaluation.evaluation import Evaluation
-        from phys2real.evaluation.protocol import SECONDS, choose_cases
 
         evaluation = Evaluation(run, engine, choose_cases(run.obj), SECONDS, run.info.seed)
         if engine == "planar":

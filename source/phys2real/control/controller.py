@@ -62,6 +62,14 @@ class Controller:
         """The CoM as the method now has it. It stays the prior for `privileged`, `vlm` and `dr`."""
         return Belief(self._batch.mean[0].tolist(), self._batch.sigma[0].tolist()) if self._has_goal else self.prior
 
+    @property
+    def ensemble_belief(self) -> Belief | None:
+        """The students' own estimate at the last step; None before it, and for methods that do not use them."""
+        if not self._has_goal or self._batch.ensemble is None:
+            return None
+        mean, sigma = self._batch.ensemble
+        return Belief(mean[0].tolist(), sigma[0].tolist())
+
     def reset(self, goal: Sequence[float] | Array) -> None:
         """Start a new trial: forget the pushes so far, and go back to the prior."""
         x, y, yaw = _pose(goal, "goal")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from phys2real.control.batch import Method
+from phys2real.control.cases import Case
 from phys2real.control.run import Engine, Run
 from phys2real.estimation.belief import Array
-from phys2real.evaluation.protocol import Case
 from phys2real.evaluation.statistics import CONTACTS, Result, final_errors, summarise
 from phys2real.evaluation.trials import Trace, run_trials
 

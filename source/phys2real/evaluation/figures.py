@@ -6,9 +6,9 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
+from phys2real.control.cases import Case
 from phys2real.control.run import Run
 from phys2real.evaluation.evaluation import Evaluation
-from phys2real.evaluation.protocol import Case
 from phys2real.evaluation.statistics import Z_90
 from phys2real.pushing.settings import SUCCESS_TOLERANCE
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from phys2real.control.batch import Method
 from phys2real.evaluation.trials import Trace
 from phys2real.files import Record
+from phys2real.intervals import wilson
 from phys2real.pushing.geometry import pose_error, within
 from phys2real.pushing.settings import SUCCESS_TOLERANCE, TIGHT_TOLERANCE
 
@@ -43,11 +44,6 @@ class Result(Record):
     """Root mean square distance from the true CoM."""
     com_coverage: tuple[float, float] | None = None
     """How often the 90% interval held the truth, along x and along y."""
-
-
-def wilson(successes: int, trials: int) -> tuple[float, float]:
-    low, high = stats.binomtest(successes, trials).proportion_ci(0.95, method="wilson")
-    return float(low), float(high)
 
 
 def arrival_times(trace: Trace, period: float) -> Tensor:

@@ -9,10 +9,11 @@ from rsl_rl.env import VecEnv
 from torch import Tensor
 
 from phys2real.control.batch import BatchController, Method
+from phys2real.control.cases import Case
 from phys2real.control.run import Engine, Run
 from phys2real.engines import open_engine
 from phys2real.errors import Phys2RealError
-from phys2real.evaluation.protocol import Case, standard_trials
+from phys2real.evaluation.protocol import standard_trials
 from phys2real.pushing.action import target_to_action
 from phys2real.pushing.observation import split_frame
 from phys2real.pushing.task import PushTask

@@ -10,15 +10,13 @@ from torch import Tensor
 from phys2real.objects.model import PushObject
 from phys2real.pushing.action import clamp_to_workspace
 from phys2real.pushing.geometry import Outline, cross, polar, to_object_frame
-from phys2real.pushing.settings import ROD_LENGTH, ROD_RADIUS, TaskSettings
+from phys2real.pushing.settings import ROD_LENGTH, ROD_RADIUS, WRIST_REACH, TaskSettings
 
 NEAR_START_SHARE = 0.2
 """Episodes that start beside the goal, so that the last centimetres are practised from the first iteration."""
 MIN_BALLAST_SHARE = 0.4
 """Of the mass. The paper's weight is 42% of its T-block."""
 MIN_ROD_GAP = 0.015
-WRIST_REACH = 0.14
-"""Sideways from the rod. The rod starts this far from an object that is tall enough to meet the wrist."""
 
 
 @dataclass

@@ -12,6 +12,8 @@ ROD_LENGTH = 0.12
 """From the flange to the tip. With a rod much longer, the elbow cannot fold enough to reach 0.28 m."""
 ROD_CLEARANCE = 0.003
 """Height of the tip above the table: low enough to push a spanner by its handle."""
+WRIST_REACH = 0.14
+"""Sideways from the rod. The rod starts this far from an object that is tall enough to meet the wrist."""
 MAX_ROD_SPEED = 0.10
 SUCCESS_TOLERANCE = (0.03, math.radians(20))
 TIGHT_TOLERANCE = (0.01, math.radians(5))
@@ -44,6 +46,11 @@ class Workspace(Record):
         return Workspace(
             inner=self.inner + margin, outer=self.outer - margin, half_angle=self.half_angle - margin / middle
         )
+
+    def outline(self) -> list[tuple[float, float]]:
+        bearings = [self.half_angle * step / 24 for step in range(-24, 25)]
+        arcs = ((self.outer, bearings), (self.inner, bearings[::-1]))
+        return [(reach * math.cos(bearing), reach * math.sin(bearing)) for reach, arc in arcs for bearing in arc]
 
     def describe(self) -> str:
         degrees = math.floor(math.degrees(self.half_angle) + 1e-9)

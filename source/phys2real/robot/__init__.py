@@ -1,1 +1,1 @@
-"""The Franka FR3 and its rod."""
+"""The Franka and its cell: model, trackers, safety, calibration and deployment. Nothing here imports torch."""

@@ -11,6 +11,9 @@ from phys2real.pushing.settings import ROD_CLEARANCE, ROD_LENGTH
 
 FLANGE_OFFSET = 0.107
 """From link 7 to the flange, along its z [m]."""
+WRIST_SPAN = (0.24, 0.705)
+"""From shoulder to wrist [m], on hardware. Nearer, the elbow meets the speed limit that the arm lowers towards its
+joint limit; farther, it is almost straight and has to turn fast."""
 JOINT_STIFFNESS, JOINT_DAMPING = 4000.0, 200.0
 """Gains of the simulated joint drives [N m/rad, N m s/rad]."""
 
@@ -69,6 +72,17 @@ LINKS = (
 )
 
 
+def comfortable_reach(lowest: float, highest: float) -> tuple[float, float]:
+    """Distances from the base [m] at which the flange can point down at every height from `lowest` to `highest`."""
+    heights = np.array([lowest, highest]) + FLANGE_OFFSET - JOINTS[0].d
+    nearest, farthest = abs(float(np.clip(0.0, *heights))), float(np.abs(heights).max())
+    inner, outer = (
+        JOINTS[6].a + math.sqrt(max(span**2 - height**2, 0.0))
+        for span, height in zip(WRIST_SPAN, (nearest, farthest), strict=True)
+    )
+    return inner, outer
+
+
 def link_poses(joint_angles: ArrayLike) -> list[NDArray[np.float64]]:
     """Links 0 to 7 in the base frame, each (4, 4)."""
     poses = [np.eye(4)]
@@ -79,7 +93,7 @@ def link_poses(joint_angles: ArrayLike) -> list[NDArray[np.float64]]:
     return poses
 
 
-def pushing_posture(rod_xy: ArrayLike) -> NDArray[np.float64]:
+def pushing_posture(rod_xy: ArrayLike, flange_height: float = ROD_CLEARANCE + ROD_LENGTH) -> NDArray[np.float64]:
     """Joint angles (..., 7) that hold the rod upright over `rod_xy` (..., 2), with the flange's x along the base's.
 
     With joints 3 and 5 at zero the arm is two links in a vertical plane, which the law of cosines solves.
@@ -89,7 +103,7 @@ def pushing_posture(rod_xy: ArrayLike) -> NDArray[np.float64]:
     upper_arm_bend, forearm_bend = math.atan2(JOINTS[3].a, JOINTS[2].d), math.atan2(-JOINTS[4].a, JOINTS[4].d)
 
     wrist_out = np.hypot(x, y) - JOINTS[6].a
-    wrist_up = ROD_CLEARANCE + ROD_LENGTH + FLANGE_OFFSET - JOINTS[0].d
+    wrist_up = flange_height + FLANGE_OFFSET - JOINTS[0].d
     elbow = np.arccos((wrist_out**2 + wrist_up**2 - upper_arm**2 - forearm**2) / (2 * upper_arm * forearm))
     lean = np.arctan2(wrist_out, wrist_up) - np.arctan2(forearm * np.sin(elbow), upper_arm + forearm * np.cos(elbow))
 

@@ -1,0 +1,102 @@
+"""The course of a deployment: checks, arming, trials, and what follows a stop."""
+
+from collections.abc import Sequence
+
+from phys2real.cli.live import LiveView
+from phys2real.cli.operator import ask
+from phys2real.cli.output import note
+from phys2real.control.controller import Controller
+from phys2real.errors import InputError, Phys2RealError
+from phys2real.objects.model import Point
+from phys2real.robot.arm import Arm
+from phys2real.robot.messages import Check, Push, Readiness
+from phys2real.robot.records import Deployment, Folder, Trial
+from phys2real.robot.sim.director import Director
+from phys2real.robot.sim.staging import Staging
+
+ARMING_WORD, RECOVERY_WORD, ENDING_WORD = "move", "recover", "end"
+
+
+class Session:
+    def __init__(self, arm: Arm, controller: Controller, deployment: Deployment, folder: Folder) -> None:
+        self._arm, self._controller, self._deployment, self._folder = arm, controller, deployment, folder
+        self._last: Trial | None = None
+        self.attempts = 0
+
+    def dry_run(self) -> tuple[list[Check], Point, Point]:
+        """The checks, where the rod would land, and the policy's first target from there."""
+        readiness = self._require(self._preflight())
+        assert readiness.pose is not None and readiness.landing is not None
+        return readiness.checks, readiness.landing, self._controller.step(readiness.pose, readiness.landing)
+
+    def rehearse(self, director: Director, stagings: Sequence[Staging]) -> None:
+        for staging in stagings:
+            director.stage(staging)
+            self._require(self._preflight(), quietly=self.attempts > 0)
+            trial = self._attempt(len(stagings))
+            if trial.stop in ("reflex", "user_stop", "arm_error"):
+                raise Phys2RealError("The arm does not resume by itself after such a stop. Start again.")
+
+    def with_operator(self, trials: int) -> None:
+        self._require(self._recovered(self._preflight()))
+        while self.attempts < trials and self._is_armed(trials):
+            readiness = self._preflight()
+            if readiness.failure is not None:
+                # Whatever mends it, the operator arms again.
+                if (failure := self._recovered(readiness).failure) is not None:
+                    note(f"Not ready: {failure.detail}")
+                continue
+            self._attempt(trials)
+            if touched := ask("Did anyone touch the arm or the object in that trial? Say how, or just press Enter:"):
+                self._intervened(touched)
+        if not self.attempts:
+            raise InputError(f"The arm was not armed, so nothing moved. To start a trial, type {ARMING_WORD}.")
+
+    def _preflight(self) -> Readiness:
+        return self._arm.preflight(self._deployment.period)
+
+    def _require(self, readiness: Readiness, quietly: bool = False) -> Readiness:
+        for check in readiness.checks:
+            if check.status != "failed" and not quietly:
+                note(f"{check.status:>7}  {check.name}: {check.detail}")
+        if readiness.failure is not None:
+            raise Phys2RealError(readiness.failure.detail)
+        return readiness
+
+    def _recovered(self, readiness: Readiness) -> Readiness:
+        failure = readiness.failure
+        if failure is None or failure.name != "reflex":
+            return readiness
+        if (ask(f"{failure.detail} Then type {RECOVERY_WORD} to clear it:") or "").lower() != RECOVERY_WORD:
+            return readiness
+        self._arm.recover()
+        self._intervened("cleared the reflex")
+        return self._preflight()
+
+    def _is_armed(self, trials: int) -> bool:
+        question = (
+            f"Trial {self.attempts + 1} of {trials}. Place the object, clear the cell and hold the stop button. "
+            f"Type {ARMING_WORD} to start the arm, or {ENDING_WORD}:"
+        )
+        while (answer := ask(question)) is not None and answer.lower() != ENDING_WORD:
+            if answer.lower() == ARMING_WORD:
+                return True
+        return False
+
+    def _attempt(self, trials: int) -> Trial:
+        deployment, number = self._deployment, self.attempts + 1
+        if not self.attempts:
+            self._folder.create(deployment)
+        self.attempts = number
+        order = Push(self._folder, number, deployment.goal, deployment.seconds, deployment.period)
+        with LiveView(f"Trial {number} of {trials}", self._controller, deployment.goal) as view:
+            self._last = trial = self._arm.push(order, self._controller, view.show)
+        note(f"Trial {number}: {'success' if trial.success else 'failure'}, {trial.stop}. {trial.detail}".rstrip())
+        if trial.stop in ("interrupted", "terminated"):
+            raise KeyboardInterrupt
+        return trial
+
+    def _intervened(self, how: str) -> None:
+        if self._last is not None:
+            self._last = self._last.model_copy(update={"interventions": (*self._last.interventions, how)})
+            self._folder.write_trial(self._last)

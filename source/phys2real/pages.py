@@ -1,0 +1,29 @@
+"""Reports are self-contained HTML pages with no scripts, in which users' text stays text."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from phys2real.files import FORMAT_VERSION, write_whole
+
+REPORT_FILE = "report.html"
+
+
+def pairs(points: ArrayLike, separator: str = " ") -> str:
+    """Points (n, 2) as SVG lists them."""
+    return separator.join(f"{x:.4f},{y:.4f}" for x, y in np.asarray(points).reshape(-1, 2))
+
+
+def write_page(path: Path, template: str, title: str, **values: Any) -> None:
+    """`template` is a path inside the package."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("phys2real", ""), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["svg"] = lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+    templates.filters["pairs"] = pairs
+    page = templates.get_template(template).render(title=title, format_version=FORMAT_VERSION, **values)
+    write_whole(path, page.encode(errors="replace"))

@@ -1,0 +1,84 @@
+"""The arm's process. It alone talks to the arm and the tracker, and it outlives the policy's to stop the arm."""
+
+import gc
+import signal
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from phys2real.errors import Phys2RealError
+from phys2real.quiet import DEBUG
+from phys2real.robot.children import inherited_pipes
+from phys2real.robot.measuring import measure
+from phys2real.robot.messages import Answer, Measure, Preflight, Push, Recover
+from phys2real.robot.preflight import preflight
+from phys2real.robot.records import Folder
+from phys2real.robot.safety import Stop
+from phys2real.robot.station import Station
+from phys2real.robot.trial import TrialRun
+
+
+def _as_reply(error: Exception) -> Phys2RealError:
+    if isinstance(error, Phys2RealError):
+        return error
+    if isinstance(error, Stop):
+        return Phys2RealError(error.detail)
+    if DEBUG:
+        raise error
+    return Phys2RealError(
+        f"The arm's process failed ({type(error).__name__}: {error}). Set PHYS2REAL_DEBUG=1 for more."
+    )
+
+
+def serve(pipe: Connection, simulator: Connection | None = None) -> None:
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _: signals.append(received))
+    try:
+        station = Station(pipe.recv(), simulator)
+    except Exception as error:
+        with suppress(OSError):
+            pipe.send(_as_reply(error))
+        return
+    gc.freeze()  # or a full collection would walk every module, in the middle of a tick
+    unreported: Folder | None = None
+    try:
+        pipe.send(None)
+        while not signals or pipe.poll():
+            if not pipe.poll(0.05):
+                station.tracker.poll()  # keeps Motive sending, and old packets from piling up
+                continue
+            request = pipe.recv()
+            if request is None:
+                return
+            if isinstance(request, Push):
+                unreported = request.folder
+            if not isinstance(request, Answer):  # that one is late, from a trial that has been stopped
+                pipe.send(_reply(station, request, pipe, signals))
+    except (EOFError, OSError):
+        # The policy's process has gone without a word, so its report falls to this one.
+        if unreported is not None:
+            from phys2real.robot.report import write_report
+
+            write_report(unreported)
+    finally:
+        station.close()
+
+
+def _reply(station: Station, request: object, pipe: Connection, signals: list[int]) -> object:
+    try:
+        match request:
+            case Preflight(period):
+                return preflight(station, period)
+            case Push():
+                return TrialRun(station, request, pipe, signals).run()
+            case Measure():
+                return measure(station)
+            case Recover():
+                station.franka.recover()
+    except Exception as error:
+        return _as_reply(error)
+    return None
+
+
+if __name__ == "__main__":
+    serve(*inherited_pipes())

@@ -1,0 +1,43 @@
+"""Starting a helper process, and the pipes that it talks through."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.connection import Connection
+
+from phys2real.quiet import DEBUG
+
+EXIT_SECONDS = 10.0
+
+
+@contextmanager
+def child(module: str, *pipes: Connection) -> Iterator["subprocess.Popen[bytes]"]:
+    """Run `module`, handing `pipes` over to it. It must exit by itself once their other ends are closed.
+
+    It has its own session, so Ctrl-C and Ctrl-Z at the terminal reach only this process, and the child can react.
+    """
+    descriptors = [pipe.fileno() for pipe in pipes]
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *map(str, descriptors)],
+        pass_fds=descriptors,
+        start_new_session=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=None if DEBUG else subprocess.DEVNULL,
+    )
+    for pipe in pipes:
+        pipe.close()
+    try:
+        yield process
+    finally:
+        try:
+            process.wait(EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def inherited_pipes() -> list[Connection]:
+    """In the child: the pipes that `child` handed over."""
+    return [Connection(int(descriptor)) for descriptor in sys.argv[1:]]

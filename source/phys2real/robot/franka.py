@@ -1,0 +1,195 @@
+"""The arm, through franky. Its impedance controller runs at 1 kHz in a C++ thread, and never needs Python."""
+
+import re
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import metadata
+
+import franky
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from phys2real.errors import InputError, Phys2RealError
+from phys2real.estimation.belief import Array
+from phys2real.robot.cell import Cell
+from phys2real.robot.fr3 import pushing_posture
+from phys2real.robot.frames import transform
+from phys2real.robot.safety import Stop
+
+FCI_PORT = 1337
+CONNECT_SECONDS = 3.0
+PAYLOAD_TOLERANCE = 0.05
+"""[kg]"""
+_WHEELS = "https://timschneider42.github.io/franky/whl/by-robot-server-version"
+_FAILURES = (
+    franky.CommandException,
+    franky.ControlException,
+    franky.InvalidOperationException,
+    franky.ModelException,
+    franky.NetworkException,
+    franky.ProtocolException,
+    franky.RealtimeException,
+)
+
+
+@dataclass(frozen=True)
+class ArmState:
+    time: float
+    """The arm's own clock [s]."""
+    robot_from_tip: Array
+    force: Array
+    """On the rod, in the base frame, as the arm estimates it (3,)."""
+    joints: Array
+    fault: Stop | None
+    """Why the arm would refuse to move."""
+
+    @property
+    def tip(self) -> Array:
+        return self.robot_from_tip[:3, 3]
+
+    @property
+    def rotation(self) -> Rotation:
+        return Rotation.from_matrix(self.robot_from_tip[:3, :3])
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].removeprefix("libfranka: ").rstrip(". ")
+
+
+@contextmanager
+def _stopping_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except _FAILURES as error:
+        raise Stop("arm_error", f"The arm failed ({_first_line(error)}). Check its cable, and Desk.") from None
+
+
+def _connect(host: str, cell: Cell) -> franky.Robot:
+    try:
+        socket.create_connection((host, FCI_PORT), timeout=CONNECT_SECONDS).close()  # libfranka would wait a minute
+    except (OSError, UnicodeError) as error:
+        raise Phys2RealError(
+            f"No Franka answers at {host!r} ({error}). Check the address and the cable, and activate FCI in Desk."
+        ) from None
+    try:
+        # The preflight checks real time itself, to say what is missing. libfranka still takes what priority it can.
+        return franky.Robot(
+            host,
+            default_torque_threshold=cell.collision.torque,
+            default_force_threshold=cell.collision.force,
+            realtime_config=franky.RealtimeConfig.Ignore,
+        )
+    except franky.IncompatibleVersionException as error:
+        server, library = re.findall(r"version: (\d+)", str(error))[:2]
+        release = metadata.version("franky-control").partition("+")[0]
+        raise Phys2RealError(
+            f"The arm speaks protocol {server}, and this build of franky speaks {library}. Install the matching one: "
+            f"uv pip install --python {sys.executable} --reinstall --no-deps --index {_WHEELS}/{server}/ "
+            f"franky-control=={release}"
+        ) from None
+    except _FAILURES as error:
+        raise Phys2RealError(
+            f"Cannot connect to the arm at {host} ({_first_line(error)}). Activate FCI, and close other clients."
+        ) from None
+
+
+class Franka:
+    """Connects, and makes the rod's tip the end effector until `close`. Only `start` lets the arm move."""
+
+    def __init__(self, host: str, cell: Cell) -> None:
+        self._robot, self._cell = _connect(host, cell), cell
+        self._tracker: franky.CartesianImpedanceTracker | None = None
+        with _stopping_on_failure():
+            state = self._robot.state
+        self._own_end_effector = state.NE_T_EE.matrix
+        if state.m_ee > PAYLOAD_TOLERANCE and abs(state.m_ee - cell.payload.mass) > PAYLOAD_TOLERANCE:
+            raise InputError(
+                f"Desk has an end effector of {state.m_ee:.2f} kg, and the cell's payload is {cell.payload.mass:g} kg. "
+                "With a wrong mass the arm jerks as it starts. In Desk, choose no end effector, or enter the payload."
+            )
+        self._is_fitted = False
+
+    def fit_rod(self) -> None:
+        """Tell the arm of the rod. It refuses that while it has a fault, so this is apart from connecting."""
+        if self._is_fitted:
+            return
+        rod, payload = self._cell.rod, self._cell.payload
+        with _stopping_on_failure():
+            state = self._robot.state
+            mass = max(payload.mass - state.m_ee, 0.0)
+            inertia = mass * np.diag([rod.length**2 / 12, rod.length**2 / 12, rod.length**2 / 24])
+            self._robot.set_load(mass, payload.com, inertia.ravel().tolist())
+            self._set_end_effector(state.F_T_NE.inverse.matrix @ transform((0.0, 0.0, rod.length)))
+        self._is_fitted = True
+
+    def read(self) -> ArmState:
+        with _stopping_on_failure():
+            state = self._robot.state
+        return ArmState(state.time.to_sec(), state.O_T_EE.matrix, state.O_F_ext_hat_K[:3], state.q, self._fault(state))
+
+    @property
+    def is_in_control(self) -> bool:
+        return bool(self._robot.is_in_control)
+
+    def start(self) -> None:
+        """Take control, holding the present pose."""
+        arm = self._cell.arm
+        stiffness = np.array([arm.stiffness, arm.stiffness, arm.vertical_stiffness, *3 * [arm.rotational_stiffness]])
+        with _stopping_on_failure():
+            self._tracker = franky.CartesianImpedanceTracker(
+                self._robot,
+                gains=franky.CartesianImpedanceGains.diagonal(stiffness),
+                # This bounds the force even if Python hangs.
+                translational_error_clip=np.full(3, self._cell.limits.target_to_arm),
+                # The seventh degree of freedom keeps the elbow up.
+                posture_task=franky.PostureTask(pushing_posture((0.5, 0.0)), np.eye(7)[2] * 20.0, max_torque=4.0),
+            )
+
+    def command(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
+        assert self._tracker is not None
+        self._tracker.set_target(franky.Affine(tip, rotation.as_quat()), franky.Twist(velocity))
+
+    def relax(self) -> None:
+        """Begin to fade the controller into plain damping. Control ends by itself once the arm is at rest."""
+        with suppress(*_FAILURES):  # `finish` reports it
+            if self._robot.is_in_control:
+                self._robot.move(franky.TorqueStopMotion(ramp_duration=0.1), asynchronous=True)
+
+    def finish(self) -> Stop | None:
+        """Wait for control to end, and return the arm's own reason if it ended it."""
+        self._tracker = None
+        try:
+            with _stopping_on_failure():
+                self._robot.join_motion()
+        except Stop as stop:
+            with suppress(Stop):
+                return self.read().fault or stop
+            return stop
+        return None
+
+    def recover(self) -> None:
+        with _stopping_on_failure():
+            self._robot.recover_from_errors()
+
+    def close(self) -> None:
+        if self._is_fitted:
+            with suppress(*_FAILURES):
+                self._set_end_effector(self._own_end_effector)
+
+    def _set_end_effector(self, matrix: Array) -> None:
+        self._robot.set_ee(matrix.ravel(order="F").tolist())
+
+    @staticmethod
+    def _fault(state: franky.RobotState) -> Stop | None:
+        if state.robot_mode in (franky.RobotMode.Idle, franky.RobotMode.Move):
+            return None
+        if state.robot_mode == franky.RobotMode.Reflex:
+            errors = state.current_errors
+            names = [name for name in dir(errors) if not name.startswith("_") and getattr(errors, name) is True]
+            return Stop("reflex", f"The arm stopped itself ({', '.join(names) or 'a reflex'}). Find the cause first.")
+        if state.robot_mode == franky.RobotMode.UserStopped:
+            return Stop("user_stop", "The arm's stop button is pressed. Release it when the cell is clear.")
+        return Stop("arm_error", f"The arm is in the mode {state.robot_mode.name}. Unlock it, and choose Execution.")

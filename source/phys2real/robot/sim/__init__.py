@@ -1,0 +1,1 @@
+"""A simulated cell that speaks the arm's real protocol, on loopback."""

@@ -1,0 +1,139 @@
+"""franky-sim's FR3 in MuJoCo, with a rod in place of its hand, a table and the object."""
+
+import xml.etree.ElementTree as ET
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+from franky_sim import RobotParameters
+from franky_sim.mujoco_simulator import MujocoSimulator
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
+
+from phys2real.estimation.belief import Array
+from phys2real.objects.model import PushObject
+from phys2real.robot.cell import Cell
+from phys2real.robot.fr3 import pushing_posture
+from phys2real.robot.frames import transform
+from phys2real.robot.sim.staging import Staging
+
+_PREFIX = "robot0_"
+_WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the end effector's mass
+
+
+def _text(numbers: ArrayLike) -> str:
+    return " ".join(f"{number:.9g}" for number in np.ravel(numbers))
+
+
+def _find(parent: ET.Element, path: str) -> ET.Element:
+    found = parent.find(path)
+    assert found is not None, path
+    return found
+
+
+def _swap_hand_for_rod(scene: ET.Element, cell: Cell) -> None:
+    hand = _find(scene, f".//body[@name='{_PREFIX}hand']")
+    hand.set("quat", "1 0 0 0")
+    for body in hand.iter("body"):
+        body[:] = [part for part in body if part.tag != "geom"]
+        _find(body, "inertial").set("mass", _text(_WEIGHTLESS))
+    for finger in hand.iter("joint"):
+        finger.set("armature", "0.1")
+    mass, rod = cell.payload.mass, cell.rod
+    inertia = _text(mass * rod.length**2 / np.array([12, 12, 24]))
+    _find(hand, "inertial").attrib.update(mass=_text(mass), pos=_text(cell.payload.com), diaginertia=inertia)
+    # The higher priority makes a pair's friction the rod's alone.
+    shape = {"type": "cylinder", "size": _text(rod.radius), "fromto": _text([0, 0, 0, 0, 0, rod.length])}
+    ET.SubElement(hand, "geom", shape, name="rod", priority="2")
+    ET.SubElement(hand, "site", name="tip", pos=_text([0, 0, rod.length]))
+
+
+def _add_object(scene: ET.Element, obj: PushObject, colliders: Sequence[Array]) -> None:
+    body = ET.SubElement(_find(scene, "worldbody"), "body", name="object", pos="0.5 0.4 0.4")
+    ET.SubElement(body, "freejoint", name="object")
+    moments = obj.mass * np.array(obj.unit_inertia)[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
+    # An offset that is not zero keeps MuJoCo from compiling the body as one whose CoM cannot move.
+    ET.SubElement(
+        body, "inertial", pos=_text(np.add(obj.centroid, 1e-4)), mass=_text(obj.mass), fullinertia=_text(moments)
+    )
+    for index, corners in enumerate(colliders):
+        lower, upper = corners.min(axis=0), corners.max(axis=0)
+        if len(corners) == 8 and (np.isclose(corners, lower) | np.isclose(corners, upper)).all():
+            shape = {"type": "box", "pos": _text((lower + upper) / 2), "size": _text((upper - lower) / 2)}
+        else:
+            ET.SubElement(_find(scene, "asset"), "mesh", name=f"piece{index}", vertex=_text(corners))
+            shape = {"type": "mesh", "mesh": f"piece{index}"}
+        ET.SubElement(body, "geom", shape)
+
+
+def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimulator:
+    """The simulator, not yet started. The world's frame is the robot's base frame."""
+    simulator = MujocoSimulator()
+    simulator.init()
+    no_hand = RobotParameters(
+        ee_mass=2 * _WEIGHTLESS, ee_com=(0, 0, 0), ee_tcp_xyz=(0, 0, 0), ee_tcp_rpy=(0, 0, 0), ee_inertia=(0.0,) * 9
+    )
+    simulator.add_robot(pushing_posture((0.5, 0.0), cell.table_height + 0.3).tolist(), robot_parameters=no_hand)
+    scene = simulator.scene
+    for parent in scene.iter():  # what is only for looks takes seconds to load
+        parent[:] = [part for part in parent if part.get("class") != "visual" and part.tag not in ("texture", "light")]
+    used = {geom.get("mesh") for geom in scene.iter("geom")}
+    assets = _find(scene, "asset")
+    assets[:] = [
+        mesh for mesh in assets.iter("mesh") if mesh.get("name", mesh.get("file", "").partition(".")[0]) in used
+    ]
+    table = _find(scene, "worldbody/geom[@name='ground']")
+    table.attrib = {"name": "table", "type": "plane", "size": "2 2 1", "pos": _text([0, 0, cell.table_height])}
+    table.set("priority", "1")
+    _find(scene, "option").attrib.update(cone="elliptic", impratio="3")
+    _swap_hand_for_rod(scene, cell)
+    _add_object(scene, obj, colliders)
+    return simulator
+
+
+class Scene:
+    """The started simulator, and what an operator or a tracker does to it."""
+
+    def __init__(self, cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> None:
+        self._cell, self._obj, self.simulator = cell, obj, build(cell, obj, colliders)
+        self.simulator.start()
+        self.model: Any = self.simulator.model
+        self.data: Any = self.simulator.data
+        self._object, self._hand = self.data.body("object"), self.data.body(f"{_PREFIX}hand")
+        self._tip, self._rod = self.data.site("tip"), self.model.geom("rod").id
+        self._armature = self.model.dof_armature.copy()
+
+    @property
+    def tip(self) -> Array:
+        return self._tip.xpos.copy()
+
+    @property
+    def robot_from_object(self) -> Array:
+        return transform(self._object.xpos, Rotation.from_quat(self._object.xquat, scalar_first=True))
+
+    def stage(self, staging: Staging) -> None:
+        model, data, (x, y, yaw) = self.model, self.data, staging.pose
+        body = model.body("object")
+        body.inertia[:] *= staging.mass / body.mass[0]
+        body.mass[0], body.ipos[:2] = staging.mass, staging.com
+        model.geom("table").friction[0], model.geom("rod").friction[0] = staging.table_friction, staging.rod_friction
+        model.dof_armature[:] = self._armature
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+        data.joint("object").qpos[:] = (x, y, self._cell.table_height, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))
+        data.qpos[:7] = pushing_posture(staging.tip[:2], staging.tip[2] + self._cell.rod.length)
+        data.qvel[:], data.xfrc_applied[:] = 0.0, 0.0
+        mujoco.mj_forward(model, data)
+
+    def shove_rod(self, force: ArrayLike) -> None:
+        self._hand.xfrc_applied[:3] = force
+
+    def jam_joints(self) -> None:
+        self.model.dof_armature[:7], self.data.qvel[:7] = 1e5, 0.0
+
+    def force_on_rod(self) -> Array:
+        total, wrench, contacts = self._hand.xfrc_applied[:3].copy(), np.zeros(6), self.data.contact
+        for index, side in zip(*np.nonzero(contacts.geom == self._rod), strict=True):
+            mujoco.mj_contactForce(self.model, self.data, index, wrench)
+            total += (1 if side else -1) * wrench[:3] @ contacts.frame[index].reshape(3, 3)
+        return total

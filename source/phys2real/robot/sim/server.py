@@ -1,0 +1,112 @@
+"""franky-sim's protocol server, with what a rehearsal needs and it lacks: a force estimate, reflexes and lock-step.
+
+It reaches into private attributes, which is why franky-sim's version is pinned.
+"""
+
+import select
+import socket
+from typing import Any
+
+import numpy as np
+from franky_sim import BaseRobot, FrankaRobotServer
+from franky_sim.franka_robot_protocol import (
+    AutomaticErrorRecoveryCommand,
+    BaseCommand,
+    MoveStatus,
+    RobotCommand,
+    RobotMode,
+    UDPCommand,
+)
+from franky_sim.franka_robot_state import FrankaRobotState
+from franky_sim.franka_server import NonBlockingReceiver
+
+from phys2real.estimation.belief import Array
+
+CARTESIAN_REFLEX, COMMUNICATION_VIOLATION = 7, 25
+"""Places in the protocol's list of errors."""
+_ERRORS = 41
+_COMMAND_PATIENCE = 20.0  # wall-clock seconds
+
+
+class _Recovery(AutomaticErrorRecoveryCommand):
+    def handle(self, server: "Server") -> None:
+        server.clear_fault()
+        super().handle(server)
+
+
+class Server(FrankaRobotServer):
+    def __init__(self, robot: BaseRobot, addresses: list[str]) -> None:
+        super().__init__(robot, addresses)
+        self._FrankaServer__command_class_map[RobotCommand.kAutomaticErrorRecovery] = _Recovery
+        self.force: Array = np.zeros(3)
+        self.motions = 0
+        self._fault: dict[str, Any] = {}
+        self._answered: int | None = None
+
+    @property
+    def clock(self) -> float:
+        return self._FrankaServer__message_id / 1000
+
+    @property
+    def is_moving(self) -> bool:
+        return self.current_motion_id > 0
+
+    @property
+    def robot_state(self) -> FrankaRobotState:
+        return super().robot_state.replace(O_F_ext_hat_K=(*self.force, 0.0, 0.0, 0.0), **self._fault)
+
+    def start_motion(self, *arguments: Any) -> None:
+        self.motions, self._answered = self.motions + 1, None
+        super().start_motion(*arguments)
+
+    def hold_here(self) -> None:
+        self._FrankaRobotServer__holding_q = self.robot.inner_state.q
+
+    def trip(self, error: int | None) -> None:
+        """End the motion as a reflex with this error does; or, with None, as the stop button does."""
+        errors = tuple(place == error for place in range(_ERRORS))
+        mode = RobotMode.kUserStopped if error is None else RobotMode.kReflex
+        self._fault = {"robot_mode": mode, "errors": errors, "reflex_reason": errors}
+        if self.is_moving:
+            status = MoveStatus.kEmergencyAborted if error is None else MoveStatus.kReflexAborted
+            BaseCommand.send_response(self._tcp_socket, RobotCommand.kMove, self.current_motion_id, status)
+            self.stop_motion(send_preemption_signal=False)
+            self.reset_current_motion_id()
+
+    def skip_states(self, count: int) -> None:
+        self._FrankaServer__message_id += count
+
+    def clear_fault(self) -> None:
+        self._fault = {}
+
+    def await_command(self) -> None:
+        """Wait until the client's controller has answered the last state. It skips the first few of a motion."""
+        datagrams = self._FrankaServer__udp_socket
+        while self.is_moving and self._answered != self._FrankaServer__message_id - 1:
+            patience = 0.02 if self._answered is None else _COMMAND_PATIENCE
+            ready = select.select([datagrams, self._tcp_socket], [], [], patience)[0]
+            if not ready and self._answered is not None:
+                self.trip(COMMUNICATION_VIOLATION)
+            if datagrams not in ready:
+                return
+            self._process_udp_commands()
+
+    def keep_alive(self) -> None:
+        """Send a state that is older than any, which the client drops. Without any, it would time out in a second."""
+        client = self._FrankaServer__client_address, self._FrankaServer__client_udp_port
+        self._FrankaServer__udp_socket.sendto(bytes(8) + self._get_state_bytes(), client)
+
+    def _handle_udp_command(self, command_data: bytes) -> None:
+        self._answered = UDPCommand.STRUCT.unpack_from(command_data)[0]
+        super()._handle_udp_command(command_data)
+
+    def _bind_children(self, hostname: str) -> None:
+        """There is no gripper."""
+
+    def _setup_udp_connection(self, network_udp_port: int) -> None:
+        """The original listens on every interface."""
+        datagrams = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        datagrams.bind((self.hostname, 0))
+        datagrams.setblocking(False)
+        self._FrankaServer__client_udp_port, self._FrankaServer__udp_socket = network_udp_port, datagrams
+        self._FrankaServer__udp_receiver, self._FrankaServer__message_id = NonBlockingReceiver(datagrams), 0

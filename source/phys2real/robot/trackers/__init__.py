@@ -1,0 +1,1 @@
+"""Where the object's marker is, as a tracker sees it."""

@@ -1,0 +1,109 @@
+"""OptiTrack's Motive, over NatNet.
+
+The natnet package decodes the packets. Its client is not used: one short packet ends its thread, and the pose freezes.
+"""
+
+import socket
+import struct
+import time
+from contextlib import suppress
+
+from natnet import DataFrame, NatNetClient, ServerInfo, Version
+from natnet.packet_buffer import PacketBuffer
+
+from phys2real.errors import InputError
+from phys2real.robot.cell import OptiTrackSettings
+from phys2real.robot.trackers.sighting import UNSEEN, Sighting, rigid_sighting, waiting_packets
+
+GREETING_SECONDS = 0.5
+"""Motive drops a unicast client that stays silent, and forgets all clients when it restarts."""
+_HEADER = struct.Struct("<HH")
+_STREAM = struct.Struct("<8xH?4s")  # after the versions: data port, whether it is multicast, and the group
+_DEFAULT_STREAM = (1511, True, socket.inet_aton("239.255.42.99"))  # before NatNet 3, Motive does not say
+_DAMAGED = (struct.error, ValueError, IndexError)
+
+
+class OptiTrack:
+    def __init__(self, settings: OptiTrackSettings) -> None:
+        self._settings = settings
+        try:
+            self._server = (socket.gethostbyname(settings.server), settings.command_port)
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
+                route.connect(self._server)
+                self._local = route.getsockname()[0]
+        except (OSError, UnicodeError, TypeError) as error:
+            raise InputError(
+                f"Cannot reach Motive at {settings.server!r} ({error}). Check tracker.server and the network."
+            ) from None
+        self._sockets = [_bound(self._local, 0)]
+        self._version: Version | None = None
+        self._stream: tuple[int, bool, bytes] | None = None
+        self._frame: int | None = None
+        self._bodies: list[int] | None = None
+        self._greeted_at = self._heard_at = -float("inf")
+
+    def poll(self) -> Sighting | None:
+        self._greet()
+        frames = []
+        for packet, sender in [received for source in self._sockets for received in waiting_packets(source)]:
+            with suppress(*_DAMAGED):
+                kind, length = _HEADER.unpack_from(packet)
+                if sender != self._server[0] or length != len(packet) - _HEADER.size:
+                    continue
+                if kind == NatNetClient.NAT_SERVERINFO:
+                    self._subscribe(PacketBuffer(packet[_HEADER.size :]))
+                elif kind == NatNetClient.NAT_FRAMEOFDATA and self._version is not None:
+                    frames.append(packet[_HEADER.size :])
+        for payload in reversed(frames):
+            with suppress(*_DAMAGED):
+                return self._sighting(DataFrame.read_from_buffer(PacketBuffer(payload), self._version))
+        return None
+
+    def hint(self) -> str:
+        if self._version is None:
+            return f"Motive does not answer at {self._settings.server}. Turn its streaming on, and check the firewall."
+        if self._bodies is None:
+            return f"Motive (NatNet {self._version}) sends no readable frames. Check that it is live, and the firewall."
+        if self._settings.body not in self._bodies:
+            return f"Motive streams the rigid bodies {self._bodies}, not {self._settings.body}. Correct tracker.body."
+        return "Check that Motive is live, and that its cameras see the markers."
+
+    def close(self) -> None:
+        for source in self._sockets:
+            source.close()
+
+    def _greet(self) -> None:
+        now = time.monotonic()
+        if now - self._greeted_at >= GREETING_SECONDS:
+            self._greeted_at, is_streaming = now, now - self._heard_at < GREETING_SECONDS
+            kind, text = (NatNetClient.NAT_KEEPALIVE, b"\0") if is_streaming else (NatNetClient.NAT_CONNECT, b"Ping\0")
+            with suppress(OSError):  # a pulled cable shows as silence
+                self._sockets[0].sendto(_HEADER.pack(kind, len(text)) + text, self._server)
+
+    def _subscribe(self, buffer: PacketBuffer) -> None:
+        version = ServerInfo.read_from_buffer(buffer, None).nat_net_protocol_version
+        port, is_multicast, group = stream = buffer.read(_STREAM) if version >= Version(3) else _DEFAULT_STREAM
+        self._version = version
+        if is_multicast and stream != self._stream:
+            self._sockets.append(data := _bound(socket.inet_ntoa(group), port))
+            data.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group + socket.inet_aton(self._local))
+        self._stream = stream
+
+    def _sighting(self, frame: DataFrame) -> Sighting | None:
+        self._heard_at, self._bodies = time.monotonic(), [body.id_num for body in frame.rigid_bodies]
+        if frame.prefix.frame_number == self._frame:  # a paused take repeats its frame
+            return None
+        self._frame = frame.prefix.frame_number
+        for body in frame.rigid_bodies:
+            # A body that Motive has lost still carries its last pose.
+            if body.id_num == self._settings.body and body.tracking_valid is not False:
+                return rigid_sighting(body.pos, body.rot)
+        return UNSEEN
+
+
+def _bound(address: str, port: int) -> socket.socket:
+    bound = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # other programs may listen to the same stream
+    bound.bind((address, port))
+    bound.setblocking(False)
+    return bound

@@ -1,0 +1,98 @@
+"""An AprilTag on the object, seen by a camera.
+
+The camera's frame is OpenCV's. The tag's has x to the right and y up, as it is printed, and z out of its face.
+"""
+
+import functools
+import threading
+import time
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pupil_apriltags
+from scipy.spatial.transform import Rotation
+
+from phys2real.robot.cell import TagSettings
+from phys2real.robot.frames import transform
+from phys2real.robot.trackers.cameras import Lens, OpenCvCamera, Picture, RealSenseCamera
+from phys2real.robot.trackers.sighting import UNSEEN, Sighting
+
+_CORNERS = np.array([[-0.5, 0.5], [0.5, 0.5], [0.5, -0.5], [-0.5, -0.5]])  # in the order that OpenCV's solver needs
+
+
+class _Detector(pupil_apriltags.Detector):
+    def __del__(self) -> None:
+        """The library frees its families before the detector that uses them, which corrupts the heap."""
+
+
+@functools.cache
+def _detector(family: str) -> _Detector:
+    return _Detector(families=family)
+
+
+def find_tag(picture: Picture, lens: Lens, settings: TagSettings) -> Sighting:
+    found = [tag for tag in _detector(settings.family).detect(picture) if tag.tag_id == settings.tag]
+    if len(found) != 1:  # with two prints of the tag in view, either could be the object's
+        return UNSEEN
+    fx, fy, cx, cy = lens.intrinsics
+    pixels = found[0].corners[::-1, None] - 0.5  # OpenCV counts from a pixel's centre, the detector from its corner
+    matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1.0]])
+    points = cv2.undistortPoints(pixels, matrix, np.array(lens.distortion or (0.0,) * 4))[:, 0]
+    corners = settings.size * _CORNERS
+    _, turn, position = cv2.solvePnP(
+        np.pad(corners, ((0, 0), (0, 1))), points, np.eye(3), np.zeros(4), flags=cv2.SOLVEPNP_IPPE_SQUARE
+    )
+    if not np.isfinite([turn, position]).all():
+        return UNSEEN
+    pose = transform(position.ravel(), Rotation.from_rotvec(turn.ravel()))
+    return Sighting(pose, rays=np.pad(points, ((0, 0), (0, 1)), constant_values=1.0), corners=corners)
+
+
+class TagTracker:
+    """One thread takes pictures as they come and another searches the newest, so none waits in a queue."""
+
+    def __init__(self, settings: TagSettings) -> None:
+        self._settings = settings
+        self._camera = RealSenseCamera(settings) if settings.camera == "realsense" else OpenCvCamera(settings)
+        self._picture: tuple[float, Picture] | None = None
+        self._found: tuple[float, Sighting] | None = None
+        self._polled_at = 0.0
+        self._has_picture, self._is_closed = threading.Event(), threading.Event()
+        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._take, self._search)]
+        for thread in self._threads:
+            thread.start()
+
+    def poll(self) -> Sighting | None:
+        found = self._found
+        if found is None or found[0] == self._polled_at:
+            return None
+        self._polled_at, sighting = found
+        return replace(sighting, age=time.monotonic() - self._polled_at)
+
+    def hint(self) -> str:
+        return f"Check that the camera runs, and sees one whole {self._settings.family} number {self._settings.tag}."
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._has_picture.set()
+        for thread in self._threads:
+            thread.join(timeout=1.0)
+
+    def _take(self) -> None:
+        while not self._is_closed.is_set():
+            picture = self._camera.read()
+            if picture is None:
+                self._is_closed.wait(0.05)
+            # A live sensor has noise. A driver that has hung repeats its last picture exactly.
+            elif self._picture is None or not np.array_equal(picture, self._picture[1]):
+                self._picture = time.monotonic(), picture
+                self._has_picture.set()
+        self._camera.close()
+
+    def _search(self) -> None:
+        while self._has_picture.wait() and not self._is_closed.is_set():
+            self._has_picture.clear()
+            assert self._picture is not None
+            taken_at, picture = self._picture
+            self._found = taken_at, find_tag(picture, self._camera.lens, self._settings)

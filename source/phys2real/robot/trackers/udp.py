@@ -1,0 +1,56 @@
+"""Any tracker that can send a JSON message over UDP."""
+
+import socket
+
+from pydantic import BaseModel, ValidationError
+
+from phys2real.errors import InputError
+from phys2real.files import first_problem
+from phys2real.objects.model import Vector3, Vector4
+from phys2real.robot.cell import UdpSettings
+from phys2real.robot.trackers.sighting import UNSEEN, Sighting, rigid_sighting, waiting_packets
+
+
+class Message(BaseModel):
+    frame: int
+    """Changes with every new measurement, so that a sender which repeats its last one is found out."""
+    position: Vector3 | None
+    quaternion: Vector4 | None
+    """x, y, z, w. Either is null while the marker is not seen."""
+
+
+class UdpTracker:
+    def __init__(self, settings: UdpSettings) -> None:
+        self._where, self._complaint = f"{settings.address}:{settings.port}", ""
+        self._frame: int | None = None
+        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        try:
+            self._socket.bind((settings.address, settings.port))
+        except (OSError, UnicodeError, TypeError) as error:
+            self.close()
+            raise InputError(
+                f"Cannot listen for poses on {self._where} ({error}). "
+                "Give an address of this machine and a free port under [tracker]."
+            ) from None
+
+    def poll(self) -> Sighting | None:
+        for packet, _ in reversed(list(waiting_packets(self._socket))):
+            try:
+                message = Message.model_validate_json(packet)
+            except ValidationError as error:
+                self._complaint = f" The last bad message: {first_problem(error)}."
+                continue
+            if message.frame == self._frame:
+                return None
+            self._frame = message.frame
+            if message.position is None or message.quaternion is None:
+                return UNSEEN
+            return rigid_sighting(message.position, message.quaternion)
+        return None
+
+    def hint(self) -> str:
+        return f"Check that it sends to {self._where}, with a new frame number and a unit quaternion.{self._complaint}"
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,81 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from phys2real import InputError
+from phys2real.pushing.settings import TaskSettings
+from phys2real.robot.cell import EXAMPLE_CELL, fit_cell, read_cell
+from phys2real.robot.sim.director import DEFAULT_CELL
+
+EXAMPLE = EXAMPLE_CELL.read_text()
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cell") / "cell.toml"
+
+    def read(text, encoding="utf-8"):
+        path.write_bytes(text.encode(encoding))
+        return read_cell(path)
+
+    return read
+
+
+def test_the_example_states_the_defaults_and_is_the_simulated_cell(read):
+    assert read(EXAMPLE) == read(EXAMPLE.partition("# The rest")[0]) == DEFAULT_CELL
+
+
+@pytest.mark.parametrize("kind", ["optitrack", "apriltag"])
+def test_the_examples_other_trackers_work_once_uncommented(read, kind):
+    blocks = [block for block in EXAMPLE.split("\n\n") if "kind =" not in block or kind in block]
+    text = "\n\n".join(re.sub("(?m)^# ", "", block) if kind in block else block for block in blocks)
+    assert read(text).tracker.kind == kind
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_cell_saved_on_windows_reads_the_same(read, encoding):
+    assert (
+        read(EXAMPLE.replace("\n", "\r\n").replace("[rod]", "[Rod]").replace("mass =", "MASS ="), encoding)
+        == DEFAULT_CELL
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("table_height = 0.0", "", "table_height: Field required"),
+        ("table_height = 0.0", "table_height = 0,02", "as TOML .*line 7"),
+        ("table_height = 0.0", "table_height = nan", "table_height"),
+        ("length = 0.12", "length = 120", "rod.length"),
+        ("com = [0.0, 0.0, 0.06]", "com = [0, 0, 60]", "in metres"),
+        ("half_angle = 1.2217", "half_angle = 70", "half_angle"),
+        ("pose_timeout", "pose_timeuot", "pose_timeuot"),
+        ("speed = 0.1", "speed = 0.1\nSpeed = 0.2", "given twice"),
+        ("force = 20.0", "force = 40.0", "reflex would come first"),
+        ('kind = "udp"', 'kind = "vicon"', "'udp', 'optitrack', 'apriltag'"),
+        ("format_version = 1", "format_version = 2", "newer release"),
+        ("radius = 0.01", "radius = 0.015", "trained with 0.01 m"),
+        ("length = 0.12", "length = 0.05", "flange would meet"),
+        ("speed = 0.1", "speed = 0.05", "at 2.5 Hz it moves at 0.1 m/s"),
+        ("step = 0.1", "step = 0.02", "steps are 0.04 m"),
+        ("outer = 0.76", "outer = 0.5", "Widen"),
+        ("inner = 0.33", "inner = 0.2", "reaches from 0.33 to 0.78"),
+        ("table_height = 0.0", "table_height = -0.2", "reaches from 0.17 to 0.72"),
+        ("force = 20.0", "force = 1.0", "to slide"),
+    ],
+)
+def test_a_bad_cell_is_refused_with_its_cause(read, tblock, old, new, complaint):
+    with pytest.raises(InputError, match=complaint):
+        fit_cell(read(EXAMPLE.replace(old, new, 1)), tblock, TaskSettings())
+
+
+@given(st.integers(0, len(EXAMPLE)), st.integers(0, 40), st.text('0123456789.-e[]"=\n#tinf, ', max_size=6))
+def test_no_edit_gives_anything_but_a_cell_or_an_input_error(read, tblock, start, length, text):
+    try:
+        cell = fit_cell(read(EXAMPLE[:start] + text + EXAMPLE[start + length :]), tblock, TaskSettings())
+    except InputError:
+        return
+    assert cell.workspace.outer <= 0.78
+    assert cell.limits.step == 0.04

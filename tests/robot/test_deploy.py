@@ -1,0 +1,226 @@
+"""`deploy` and `calibrate` as users run them."""
+
+import io
+import json
+import re
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from phys2real.cli.main import main
+from phys2real.files import write_json
+from phys2real.objects.model import find_object
+from phys2real.robot.cell import EXAMPLE_CELL
+from phys2real.robot.realtime import realtime_problem
+from phys2real.robot.records import Folder
+from phys2real.robot.sim.director import start_simulator
+from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, object_from_marker, true_calibration
+
+NOBODY = "127.91.0.1"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def hardware_files(cell, tblock, free_port):
+    """A cell file and a calibration as for a real arm. Returns a function that edits the cell file."""
+    write_json(Path("calibration.json"), {**true_calibration(cell, tblock).model_dump(), "simulated": False})
+    Path("cell.toml").write_text(EXAMPLE_CELL.read_text().replace("5005", str(free_port)))
+
+    def edit(pattern, new):
+        text, count = re.subn(f"^{pattern}", new, Path("cell.toml").read_text(), count=1, flags=re.MULTILINE)
+        assert count == 1
+        Path("cell.toml").write_text(text)
+
+    return edit
+
+
+def refusal(capfd, *arguments, status):
+    assert main(list(arguments)) == status
+    printed = capfd.readouterr()
+    assert (printed.out, "Traceback" in printed.err, Path("deployments").exists()) == ("", False, False)
+    return printed.err.splitlines()[-1]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(capfd, checkout, program, tblock, whole_log):
+    assert main(["calibrate", "tblock", "--robot", "sim", "--json", "--seed", "5"]) == 0
+    found = json.loads(capfd.readouterr().out)
+    for name, planted in (
+        ("robot_from_tracker", ROBOT_FROM_TRACKER),
+        ("object_from_marker", object_from_marker(tblock)),
+    ):
+        estimate = np.array(found[name])
+        assert np.linalg.norm(estimate[:3, 3] - planted[:3, 3]) <= 0.002
+        assert np.degrees(Rotation.from_matrix(estimate[:3, :3] @ planted[:3, :3].T).magnitude()) <= 0.5
+    assert "already exists" in refusal(capfd, "calibrate", "tblock", "--robot", "sim", status=2)
+
+    options = [
+        "--robot",
+        "sim",
+        "--calibration",
+        found["calibration"],
+        "--goal",
+        0.5,
+        0.05,
+        0,
+        "--seconds",
+        8,
+        "--json",
+    ]
+    result = json.loads(program("python", checkout / "scripts/deploy.py", "tblock", *options, cwd=".").stdout)
+    (trial,) = result["trials"]
+    assert trial["success"]
+    assert result["success_interval"] == pytest.approx([0.2065, 1.0], abs=1e-4)
+    assert "1 of 1 attempts succeeded" in Path(result["report"]).read_text()
+    log = whole_log(Path(trial["log"]))
+    assert (log["object_y"][0], log["object_y"][-1]) == pytest.approx((0.2, 0.05), abs=0.03)
+    steps = np.flatnonzero(np.diff(np.nan_to_num(log["step"], nan=-1))) + 1
+    assert np.diff(log["t"][steps]) == pytest.approx(0.4, abs=0.011)
+    assert np.all(log["latency"][steps] <= 0.01)
+    assert np.all(log["com_sigma_y"][steps] < np.minimum(log["prior_sigma_y"], log["ensemble_sigma_y"])[steps])
+
+
+@pytest.mark.parametrize(
+    ("number", "reason"),
+    [
+        (signal.SIGINT, "interrupted"),
+        (signal.SIGTERM, "terminated"),
+        (signal.SIGKILL, "policy_dead"),
+        (signal.SIGSTOP, "policy_stalled"),
+    ],
+)
+def test_a_signal_to_the_policys_process_ends_the_command_within_200_ms(whole_log, number, reason):
+    command = [Path(sys.executable).with_name("phys2real"), "deploy", "tblock", "--robot", "sim", "--out", "out"]
+    folder, report = Folder(Path("out")), Path("out/report.html")
+    with subprocess.Popen([*command, "--trials", "2"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_until(lambda: folder.log(1).exists() and folder.log(1).read_text().count("\n") > 30)
+            # Simulated time stands still while the process does, which fixes when the signal comes.
+            process.send_signal(signal.SIGSTOP)
+            wait_until(lambda: ") T " in Path(f"/proc/{process.pid}/stat").read_text())
+            sent_at = float(folder.log(1).read_text().splitlines()[-2].partition(",")[0])
+            if number != signal.SIGSTOP:
+                process.send_signal(number)
+                process.send_signal(signal.SIGCONT)
+            wait_until(lambda: folder.trials()[0].stop != "unfinished")
+        finally:
+            if number == signal.SIGSTOP:
+                process.kill()
+        complaint = process.communicate()[1]
+    wait_until(report.exists)
+
+    log = whole_log(folder.log(1))
+    stopped = log["stop"] == reason
+    assert [trial.stop for trial in folder.trials()] == [reason]
+    assert 0 <= log["t"][stopped][0] - sent_at <= 0.2 + 0.04  # it was sent up to two rows after that one
+    assert np.ptp(log["command_x"][stopped]) == np.ptp(log["command_y"][stopped]) == 0
+    assert "0 of 1 attempts succeeded" in report.read_text()
+    assert "Traceback" not in complaint
+    assert process.returncode == (1 if number in (signal.SIGINT, signal.SIGTERM) else -signal.SIGKILL)
+
+
+def test_on_hardware_nothing_moves_in_a_dry_run_or_unarmed(capfd, monkeypatch, cell, tblock, hardware_files):
+    with start_simulator() as director:
+        host, tracker = director.build(cell, tblock, find_object("tblock"))
+        deploy = ["deploy", "tblock", "--robot", host]
+        hardware_files("port = .*", f"port = {tracker.port}")
+        hardware_files("address = .*", f'address = "{tracker.address}"')
+        if realtime_problem():
+            assert "require_realtime" in refusal(capfd, *deploy, status=1)
+        hardware_files("require_realtime = true", "require_realtime = false")
+
+        assert main([*deploy, "--dry-run", "--json"]) == 0
+        printed = capfd.readouterr()
+        assert json.loads(printed.out)["trials"] == []
+        assert "uniform density" in printed.err
+        monkeypatch.setattr("sys.stdin", io.StringIO("\ny\nyes\n"))
+        assert "not armed" in refusal(capfd, *deploy, status=2)
+        monkeypatch.setattr("sys.stdin", io.StringIO("\n\n"))
+        assert "needs an operator" in refusal(
+            capfd, "calibrate", "tblock", "--robot", host, "--out", "c.json", status=2
+        )
+        assert not Path("c.json").exists()
+        assert director.truth().motions == 0
+
+
+def test_an_unreachable_arm_is_named(capfd, hardware_files):
+    assert f"No Franka answers at '{NOBODY}'" in refusal(capfd, "deploy", "tblock", "--robot", NOBODY, status=1)
+
+
+def test_another_protocol_version_gets_its_install_line(capfd, hardware_files):
+    def refuse(server):
+        while True:
+            with server.accept()[0] as client:
+                if request := client.recv(100):
+                    client.sendall(request[:8] + struct.pack("<IBH", 15, 1, 5))  # "incompatible; I speak 5"
+                    client.recv(100)
+                    return
+
+    with socket.create_server(("127.91.0.2", 1337)) as server:
+        threading.Thread(target=refuse, args=(server,), daemon=True).start()
+        message = refusal(capfd, "deploy", "tblock", "--robot", "127.91.0.2", status=1)
+    assert "speaks protocol 5, and this build of franky speaks 10" in message
+    assert "by-robot-server-version/5/" in message
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        (lambda edit: Path("cell.toml").unlink(), "no cell file"),
+        (lambda edit: Path("calibration.json").unlink(), "no calibration"),
+        (lambda edit: Path("calibration.json").write_text('{"object": "tblock"}'), "damaged"),
+        (lambda edit: edit("table_height = 0.0", "table_height = -0.01"), "measured 0.0000"),
+        (lambda edit: edit("speed = 0.1", "speed = 100"), "limits.speed"),
+        (lambda edit: edit("radius = 0.01", "radius = 0.005"), "trained with 0.01"),
+    ],
+)
+def test_bad_files_are_refused_before_connecting(capfd, hardware_files, change, complaint):
+    change(hardware_files)
+    assert complaint in refusal(capfd, "deploy", "tblock", "--robot", NOBODY, status=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["tblock"], "--robot"),
+        (["tblock", "--robot", ""], "--robot is empty"),
+        (["tblock", "--robot", "sim", "--trials", "0"], "--trials"),
+        (["tblock", "--robot", "sim", "--seconds", "nan"], "--seconds"),
+        (["tblock", "--robot", "sim", "--goal", "0.9", "0", "0"], "unreachable"),
+        (["tblock", "--robot", "sim", "--out", "cell.toml"], "already exists"),
+        (["tblock", "--robot", "sim", "--calibration", "calibration.json"], "made in a real cell"),
+        (["tblock", "--robot", NOBODY, "--fault", "jump"], "sim only"),
+        (["tblock", "--robot", NOBODY, "--method", "privileged"], "true centre of mass"),
+        (["hammer", "--robot", NOBODY], "outline is not this object's"),
+    ],
+)
+def test_bad_options_are_refused_before_connecting(capfd, hardware_files, arguments, complaint):
+    assert complaint in refusal(capfd, "deploy", *arguments, status=2)
+
+
+def test_the_robot_side_imports_no_training_library(program):
+    modules = (
+        "cli.main, cli.session, cli.guide, robot.arm_process, robot.sim.process, robot.report, robot.trackers.tags"
+    )
+    imports = "; ".join(f"import phys2real.{module}" for module in modules.split(", "))
+    check = "import sys; print([name for name in ('torch', 'isaaclab', 'warp', 'franky') if name in sys.modules])"
+    assert program("python", "-c", f"{imports}; {check}", cwd=".").stdout.strip() == "['franky']"

@@ -1,0 +1,221 @@
+"""Every stop, caused in the simulated cell and met by the real client over the arm's protocol."""
+
+import io
+import math
+import resource
+import signal
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from phys2real import Belief, Controller, Phys2RealError
+from phys2real.cli.session import Session
+from phys2real.robot.connecting import open_cell
+from phys2real.robot.frames import pose_error
+from phys2real.robot.messages import Push
+from phys2real.robot.records import Deployment, Folder
+from phys2real.robot.report import summarise
+from phys2real.robot.sim.staging import Staging, true_calibration
+
+GOAL, PRIOR = (0.5, -0.2, 0.0), Belief((0.0, 0.04), (0.005, 0.014))
+# The rod is already above its landing spot, behind the T's bar, which keeps these trials short.
+STAGING = Staging(pose=(0.5, 0.2, 0.0), tip=(0.5, 0.34, 0.08), com=(0.0, 0.04), mass=0.34)
+
+
+@pytest.fixture(scope="module")
+def controller():
+    return Controller.load("tblock", PRIOR)
+
+
+@pytest.fixture(scope="module")
+def connect(cell, controller):
+    run = controller.run
+    return lambda: open_cell("sim", cell, run.obj, run.object_folder, true_calibration(cell, run.obj))
+
+
+@pytest.fixture(scope="module")
+def simulated(connect):
+    with connect() as (arm, director):
+        yield arm, director
+
+
+@pytest.fixture
+def push(simulated, controller, tmp_path, whole_log):
+    arm, director = simulated
+
+    def run(staging=STAGING, policy=controller, show=lambda status: None, seconds=4.0, goal=GOAL):
+        director.stage(staging)
+        assert arm.preflight(0.4).failure is None
+        folder = Folder(tmp_path)
+        trial = arm.push(Push(folder, 1, goal, seconds, 0.4), policy, show)
+        assert folder.trials() == [trial]
+        return trial, whole_log(folder.log(1)), director.truth()
+
+    yield run
+    arm.recover()
+
+
+def scripted(controller, choose):
+    """The controller, with its targets replaced by `choose(rod)`."""
+    return SimpleNamespace(
+        reset=controller.reset, step=lambda pose, rod: choose(rod), prior=PRIOR, belief=PRIOR, ensemble_belief=None
+    )
+
+
+def command_ended(trial, log):
+    """When, on the arm's clock; after checking that the log says why and that the command then stays put."""
+    stopped = log["stop"] != ""
+    assert stopped[-1]
+    assert np.ptp(log["command_x"][stopped]) == np.ptp(log["command_y"][stopped]) == 0
+    assert np.ptp(log["command_x"]) + np.ptp(log["command_y"]) > 0.02
+    return trial.arm_clock + log["t"][stopped][0]
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("silence", "stale_pose"),
+        ("frozen", "stale_pose"),
+        ("untracked", "untracked"),
+        ("nan", "untracked"),
+        ("lifted", "implausible_pose"),
+        ("jump", "pose_jump"),
+        ("force", "force"),
+        ("dropout", "loop_stalled"),
+        ("reflex", "reflex"),
+        ("button", "user_stop"),
+    ],
+)
+def test_a_fault_ends_the_command_within_200_ms(push, fault, reason):
+    trial, log, truth = push(replace(STAGING, fault=fault))
+    assert (trial.stop, trial.success) == (reason, False)
+    assert 0 <= command_ended(trial, log) - truth.fault_at <= 0.2
+    # The simulator's own view of the rod, which braking keeps moving a little longer.
+    assert truth.moved_at - truth.fault_at <= (0.7 if fault == "force" else 0.4)
+    assert np.isnan(log["object_x"][-1]) == (reason in ("stale_pose", "untracked", "implausible_pose"))
+
+
+def test_a_jammed_arm_is_never_commanded_beyond_the_limit(push, cell):
+    trial, log, truth = push(replace(STAGING, fault="jam"))
+    gap = np.hypot(log["command_x"] - log["pusher_x"], log["command_y"] - log["pusher_y"])
+    assert trial.stop == "target_to_arm"
+    assert 0.015 < gap.max() <= cell.limits.target_to_arm
+    assert command_ended(trial, log) - truth.fault_at <= cell.limits.target_to_arm / cell.limits.speed + 0.2
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_a_target_that_is_not_finite_stops_the_arm_at_once(push, controller, bad):
+    offsets = iter([0.04, 0.04, bad])
+    trial, log, _ = push(policy=scripted(controller, lambda rod: (rod[0] + next(offsets), rod[1])))
+    assert trial.stop == "policy_error"
+    assert command_ended(trial, log) - trial.arm_clock == pytest.approx(0.8, abs=0.02)
+
+
+def test_a_wild_policy_is_held_to_the_limits_until_the_object_leaves_the_workspace(push, controller, cell):
+    staging = replace(STAGING, pose=(0.74, 0.0, math.pi / 2), tip=(0.6, 0.0, 0.08))
+    trial, log, _ = push(staging, scripted(controller, lambda rod: (1e6, 0.0)))
+    assert trial.stop == "object_outside"
+    assert np.nanmax(log["object_x"][log["stop"] == ""]) <= cell.workspace.outer + 0.03
+    assert np.all(np.abs(np.diff(log["command_x"])) <= cell.limits.speed * np.diff(log["t"]) + 2e-6)
+    assert np.abs(log["pusher_z"] - cell.pushing_height).max() < 0.003
+
+
+def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated):
+    director, moved = simulated[1], []
+
+    def nudge(status):
+        if status.phase == "descending" and not moved:
+            moved.append(director.stage(replace(STAGING, pose=(0.5, 0.215, 0.0), tip=director.truth().tip)))
+
+    trial, log, truth = push(show=nudge)
+    assert (trial.stop, len(log["t"])) == ("object_moved", 0)
+    assert truth.tip[2] > 0.07
+
+
+def test_the_approach_lifts_the_rod_out_and_lands_it_without_touching_the_object(push, simulated):
+    director, tips = simulated[1], []
+    in_the_corner = replace(STAGING, tip=(0.54, 0.235, 0.003))
+    trial, _, truth = push(in_the_corner, show=lambda status: tips.append(director.truth().tip), seconds=0.01)
+    tips = np.array(tips)
+    off_both_ends = np.minimum(*(np.linalg.norm(tips[:, :2] - tips[end, :2], axis=1) for end in (0, -1))) > 0.01
+    assert trial.stop == "time_limit"
+    assert off_both_ends.any()
+    assert tips[off_both_ends, 2].min() > 0.07
+    assert pose_error(truth.pose, STAGING.pose) == pytest.approx((0, 0), abs=2e-4)
+
+
+def test_a_trial_ends_after_two_seconds_at_the_goal(push, controller):
+    trial, _, _ = push(policy=scripted(controller, lambda rod: rod), goal=(0.505, 0.2, 0.02))
+    assert (trial.stop, trial.success, trial.tight) == ("settled", True, True)
+    assert trial.duration == pytest.approx(2.0, abs=0.02)
+
+
+def test_a_full_disk_stops_the_arm_and_leaves_whole_rows(push, simulated):
+    process, unlimited = simulated[0].process, resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (8000, unlimited[1]))
+    try:
+        trial, log, truth = push()
+    finally:
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, unlimited)
+    assert trial.stop == "log_error"
+    assert truth.moved_at - (trial.arm_clock + log["t"][-1]) <= 0.3
+
+
+def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(simulated, controller, cell, tmp_path, monkeypatch):
+    arm, director = simulated
+    obj, folder = controller.run.obj, Folder(tmp_path / "out")
+    names = {"run": "r", "policy": "p", "object": "<b>T</b>", "method": "fused", "prior_source": "", "seed": 0}
+    trial = {"prior": PRIOR, "goal": GOAL, "seconds": 1.0, "period": 0.4, "outline": obj.outline, "simulated": True}
+    deployment = Deployment(**names, **trial, cell=cell, calibration=true_calibration(cell, obj))
+    session = Session(arm, controller, deployment, folder)
+    director.stage(replace(STAGING, fault="reflex"))
+    motions = director.truth().motions
+
+    def answer(*lines):
+        monkeypatch.setattr("sys.stdin", io.StringIO("".join(f"{line}\n" for line in lines)))
+        session.with_operator(trials=2)
+        return director.truth().motions - motions
+
+    assert answer("", "y", "move", "", "move", "move", "move", "yes", "end") == 1
+    assert arm.push(Push(Folder(tmp_path), 1, GOAL, 1.0, 0.4), controller, print).stop == "reflex"
+    assert director.truth().motions - motions == 1
+    assert answer("recover") == 1
+    director.stage(STAGING)
+    assert answer("MOVE", "held a cable") == 2
+
+    assert [trial.interventions for trial in folder.trials()] == [("cleared the reflex",), ("held a cable",)]
+    summary = summarise(folder.trials())
+    assert (summary["attempts"], summary["interventions"]) == (2, 2)
+    assert summary["stops"] == {"reflex": 1, "time_limit": 1}
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"pose": (0.85, 0.2, 0.0)}, "outside the workspace"),
+        ({"tip": (0.1, 0.45, 0.08)}, "away from the workspace"),
+        ({"position_noise": 0.005}, "very noisy|jumped"),
+    ],
+)
+def test_the_preflight_refuses_without_moving(simulated, change, complaint):
+    arm, director = simulated
+    director.stage(replace(STAGING, **change))
+    motions = director.truth().motions
+    assert any(part in arm.preflight(0.4).failure.detail for part in complaint.split("|"))
+    assert director.truth().motions == motions
+
+
+def test_an_attempt_is_counted_even_if_the_arms_process_is_killed(connect, controller, tmp_path, whole_log):
+    with connect() as (arm, director):
+        director.stage(STAGING)
+        arm.preflight(0.4)
+        with pytest.raises(Phys2RealError, match="arm's process ended"):
+            arm.push(
+                Push(Folder(tmp_path), 1, GOAL, 4.0, 0.4),
+                controller,
+                lambda status: status.time > 0.5 and arm.process.send_signal(signal.SIGKILL),
+            )
+    assert whole_log(Folder(tmp_path).log(1))["t"][-1] >= 0.48
+    assert summarise(Folder(tmp_path).trials())["stops"] == {"unfinished": 1}
