@@ -22,15 +22,16 @@ from phys2real.robot.sim.staging import true_calibration
 STEP_BUDGET, READY_BUDGET = 0.002, 5.0
 
 
-def step_times(run: Run, steps: int) -> list[float]:
-    """With a pause between steps, as on a robot: in a tight loop the networks would stay in the processor's cache."""
+def step_times(run: Run, steps: int, pause: float) -> list[float]:
+    """After a pause, as on a robot, the networks are no longer in the processor's cache."""
     controller = Controller(run, choose_cases(run.obj)[0].prior)
     controller.reset(GOAL)
     random, cores, times = np.random.default_rng(0), os.sched_getaffinity(0), []
     os.sched_setaffinity(0, {min(cores)})
     for _ in range(steps):
         pose, rod = random.normal((0.5, 0.2, 1.0), 0.01).tolist(), random.normal((0.45, 0.3), 0.01).tolist()
-        time.sleep(0.01)
+        if pause:
+            time.sleep(pause)
         began = time.perf_counter()
         controller.step(pose, rod)
         times.append(time.perf_counter() - began)
@@ -47,15 +48,17 @@ def wall_time(*arguments: str | Path) -> float:
 def main(run: str = "tblock", /, steps: int = 3000, repeats: int = 5) -> None:
     """Ready-to-move is a whole `deploy --dry-run`: start, load, connect, check and exit."""
     opened = Run.open(run)
-    median, slow = np.percentile(step_times(opened, steps), (50, 99))
-    print(f"Controller.step: median {1000 * median:.2f} ms, 99th percentile {1000 * slow:.2f} ms", end="")
-    print(f" ({slow / STEP_BUDGET:.2f} of its budget, {slow / opened.info.settings.period:.2%} of a period)")
+    for name, pause in (("back to back", 0.0), ("after a pause", 0.01)):
+        median, slow = np.percentile(step_times(opened, steps, pause), (50, 99))
+        print(f"Controller.step, {name}: median {1000 * median:.2f} ms, 99th percentile {1000 * slow:.2f} ms", end="")
+        print(f" ({slow / STEP_BUDGET:.2f} of its budget, {slow / opened.info.settings.period:.2%} of a period)")
 
     deploy = (Path(sys.executable).with_name("phys2real"), "deploy", run, "--dry-run", "--robot")
     imports = statistics.median(wall_time(sys.executable, "-c", "import franky, phys2real") for _ in range(repeats))
     times = {"starting the simulated cell too": [wall_time(*deploy, "sim") for _ in range(repeats)]}
     with start_simulator() as director, tempfile.TemporaryDirectory() as folder:
         host, tracker = director.build(DEFAULT_CELL, opened.obj, opened.object_folder)
+        director.pace.close()
         text = EXAMPLE_CELL.read_text().replace("127.0.0.1", tracker.address).replace("5005", str(tracker.port))
         (cell := Path(folder, "cell.toml")).write_text(text.replace("realtime = true", "realtime = false"))
         calibration = true_calibration(DEFAULT_CELL, opened.obj).model_dump()

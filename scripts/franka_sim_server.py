@@ -25,7 +25,7 @@ class Table(MujocoFrankaSim):
 
     def initialize_simulation(self) -> None:
         super().initialize_simulation()
-        self.model.body("object").gravcomp[0] = 0.0  # franka-sim floats every body
+        self.model.body_gravcomp[self.model.body("object").id] = 0.0  # franka-sim floats every body
         self.data.qpos[:], self.data.qvel[:] = self.model.qpos0, 0.0
         self.data.qpos[self.arm_qpos_adr] = self._joints
         self.update_joint_positions(self._joints)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from phys2real.errors import InputError
 from phys2real.objects.model import USD_FILE, find_object, load_object
-from phys2real.objects.usd import count_colliders
+from phys2real.objects.usd_reading import read_colliders
 from phys2real.pushing.settings import TaskSettings
 from phys2real.pushing.task import PushTask
 from phys2real_tasks.solver import fit_solver
@@ -38,7 +38,7 @@ class PushEnv(ManagerBasedRLEnv):
         # Isaac Lab rounds the length up to whole steps; half a step less keeps rounding error from adding one.
         cfg.episode_length_s = ((cfg.episode_steps or settings.episode_steps) - 0.5) * settings.period
         if hasattr(cfg.sim.physics, "num_substeps"):
-            fit_solver(cfg.sim.physics, cfg.sim.dt, obj, count_colliders(asset))
+            fit_solver(cfg.sim.physics, cfg.sim.dt, obj, len(read_colliders(asset)))
 
         self._task = PushTask(obj, settings, cfg.scene.num_envs, cfg.sim.device, cfg.seed or 0, cfg.com_noise)
         self._task_step = 0

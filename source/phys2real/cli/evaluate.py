@@ -69,7 +69,7 @@ class Evaluate:
         from phys2real.engines import choose_device
         from phys2real.evaluation.evaluation import Evaluation
         from phys2real.evaluation.report import write_report
-        from phys2real.objects.usd import require_usd
+        from phys2real.objects.usd_reading import require_usd
         from phys2real.pages import REPORT_FILE
 
         cases = choose_cases(run.obj, self.scenarios, prior, self.prior.name if self.prior else "", self.sweep_prior)

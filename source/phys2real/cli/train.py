@@ -91,7 +91,7 @@ class Train:
         from phys2real.engines import choose_device
         from phys2real.evaluation.report import write_report
         from phys2real.learning import pipeline
-        from phys2real.objects.usd import require_usd
+        from phys2real.objects.usd_reading import require_usd
         from phys2real.pages import REPORT_FILE
 
         device = choose_device(self.device)

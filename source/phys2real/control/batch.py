@@ -14,10 +14,12 @@ METHODS: tuple[Method, ...] = get_args(Method)
 DEFAULT_METHOD: Method = "fused"
 
 
-def _session(run: Run, name: Graph) -> onnxruntime.InferenceSession:
+def _session(run: Run, name: Graph, is_single: bool) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # idle worker threads spin, and take the core that the arm's loop needs
     options.log_severity_level = 3
+    if is_single:
+        options.add_free_dimension_override_by_name("n", 1)  # known shapes save a third of the time
     return onnxruntime.InferenceSession(run.read_graph(name), options, providers=["CPUExecutionProvider"])
 
 
@@ -30,13 +32,13 @@ class BatchController:
     ensemble: tuple[Array, Array] | None
     """The students' own mean and sigma at the last step, if the method uses them."""
 
-    def __init__(self, run: Run, method: str) -> None:
+    def __init__(self, run: Run, method: str, is_single: bool = False) -> None:
         if method not in METHODS:
             raise InputError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
         self.method: Method = method
         self._window = run.info.settings.window
-        self._policy = _session(run, "dr" if method == "dr" else "policy")
-        self._estimator = _session(run, "estimator") if method in ("rma", "fused") else None
+        self._policy = _session(run, "dr" if method == "dr" else "policy", is_single)
+        self._estimator = _session(run, "estimator", is_single) if method in ("rma", "fused") else None
 
     def reset(self, goal: Array, prior_mean: Array, prior_sigma: Array) -> None:
         self._goal, self._prior = goal.astype(np.float32), (prior_mean, prior_sigma)

@@ -32,7 +32,7 @@ class Controller:
     """
 
     def __init__(self, run: Run, prior: Belief | None = None, method: str = DEFAULT_METHOD) -> None:
-        self._batch = BatchController(run, method)
+        self._batch = BatchController(run, method, is_single=True)
         if prior is None:
             if method == "privileged":
                 raise InputError("The method 'privileged' needs the true centre of mass. Give it as the prior's mean.")

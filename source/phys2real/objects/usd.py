@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import trimesh
-from numpy.typing import ArrayLike, NDArray
-from pxr import Gf, Sdf, Tf, Usd, UsdGeom, UsdPhysics, UsdShade
+from numpy.typing import ArrayLike
+from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.spatial.transform import Rotation
 
-from phys2real.errors import InputError
 from phys2real.files import FORMAT_VERSION, write_whole
-from phys2real.objects.model import USD_FILE, PushObject, Vector3
+from phys2real.objects.model import PushObject, Vector3
 
 # PhysX puts friction at two anchors per collider, and with large colliders turns an object the wrong way.
 PHYSX_CELL_SIZE = 0.05
@@ -110,31 +109,3 @@ def write_object_usd(
             with variants.GetVariantEditContext():
                 for index, shape in enumerate(shapes):
                     make_collider(_add_convex(root, f"collider_{index}", shape), material)
-
-
-def require_usd(object_folder: Path) -> None:
-    """Say now that the asset is unusable, and not after the minutes that come before a simulator needs it."""
-    path = object_folder / USD_FILE
-    try:
-        readable = path.is_file() and Sdf.Layer.OpenAsAnonymous(str(path)).defaultPrim
-    except Tf.ErrorException:
-        readable = False
-    if not readable:
-        raise InputError(f"{path} is missing or damaged, and the 3D simulation needs it. Restore it from a copy.")
-
-
-def read_colliders(path: Path) -> list[NDArray[np.float64]]:
-    """The corners (n, 3) of each convex collider, in the object's frame."""
-    stage, colliders = Usd.Stage.Open(str(path)), []
-    for prim in filter(lambda prim: prim.HasAPI(UsdPhysics.CollisionAPI), stage.Traverse()):
-        corners = (
-            UsdGeom.Mesh(prim).GetPointsAttr().Get() if prim.IsA(UsdGeom.Mesh) else trimesh.creation.box().vertices
-        )
-        placement = np.array(UsdGeom.Xformable(prim).GetLocalTransformation()).T
-        colliders.append(trimesh.transform_points(np.array(corners), placement))
-    return colliders
-
-
-def count_colliders(path: Path) -> int:
-    stage = Usd.Stage.Open(str(path))
-    return sum(prim.HasAPI(UsdPhysics.CollisionAPI) for prim in stage.Traverse())

@@ -9,7 +9,7 @@ import numpy as np
 
 from phys2real.errors import InputError
 from phys2real.objects.model import USD_FILE, PushObject
-from phys2real.objects.usd import read_colliders, require_usd
+from phys2real.objects.usd_reading import read_colliders, require_usd
 from phys2real.robot.cell import Cell
 from phys2real.robot.children import inherited_pipes
 from phys2real.robot.frames import yaw_of
@@ -100,9 +100,12 @@ def serve(director: Connection, pace: Connection) -> None:
     pipes = [director, pace]
     while pipes:
         is_held = world.server.is_moving and pace in pipes
-        ready = wait(pipes, 0.2 if is_held else IDLE_SECONDS)
-        if not ready:
-            world.server.keep_alive() if is_held else world.step()
+        # With nobody to set the pace, it runs as fast as it can, which is about real time.
+        ready = wait(pipes, 0.2 if is_held else IDLE_SECONDS if pace in pipes else 0.0)
+        if not ready and is_held:
+            world.server.keep_alive()
+        elif not ready:
+            world.step()
         for pipe in (pipe for pipe in (director, pace) if pipe in ready):
             try:
                 request = pipe.recv()
