@@ -67,7 +67,10 @@ class Guide:
     def _touch(self, place: str, spot: int, is_new_place: bool) -> Touch:
         x, y, yaw = pose = self._places[place]
         if is_new_place:
-            note(f"Put the object {place}, at about ({x:.2f}, {y:.2f}) m, turned by about {math.degrees(yaw):.0f}°.")
+            note(
+                f"Place {list(self._places).index(place) + 1} of {len(self._places)}: put the object {place} as the "
+                f"robot sees it, at about ({x:.2f}, {y:.2f}) m, with its +y to the robot's {'right' if yaw else 'left'}."
+            )
         if self._director is not None:
             self._director.stage(touch_staging(self._cell, self._obj, pose, self._spots[spot], self._random))
             return self._arm.measure()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 MIN_VARIANCE = 4e-4
 """(1 mm)², in the networks' units."""
-_EQUATIONS, _UNKNOWNS = 2, 4  # they lead a transition's features; see `Observer.transition`
+_EQUATIONS, _UNKNOWNS = 2, 4  # they lead a transition's features; see `Observer.transitions`
 _TERMS = _UNKNOWNS + 1
 _FREE_EVIDENCE = 6
 

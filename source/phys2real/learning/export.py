@@ -54,7 +54,7 @@ class EstimatorGraph(nn.Module):
         self.ensemble.load_state_dict(weights)
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        transitions = self.observer.transition(frames[:, :-1], frames[:, 1:])
+        transitions = self.observer.transitions(frames)
         mean, variance = pool(*self.ensemble.predict(self.ensemble.evidence(transitions[None]).sum(dim=-1)))
         return mean * COM_SCALE, variance.sqrt() * COM_SCALE
 

@@ -1,6 +1,7 @@
 """Batched planar geometry. Points are (..., 2); poses are (..., 3): x, y and yaw.
 
-Everything here is traced into the ONNX graphs, so it keeps to operators that export exactly.
+Everything here is traced into the ONNX graphs, so it keeps to operators that export exactly, and to few of them:
+on one table, time goes by their count.
 """
 
 import math
@@ -17,8 +18,9 @@ def wrap(angle: Tensor) -> Tensor:
 
 
 def rotate(vector: Tensor, angle: Tensor) -> Tensor:
-    cos, sin, x, y = angle.cos(), angle.sin(), vector[..., 0], vector[..., 1]
-    return torch.stack([cos * x - sin * y, sin * x + cos * y], dim=-1)
+    angle = angle[..., None]
+    sin = angle.sin()
+    return angle.cos() * vector + torch.cat([-sin, sin], dim=-1) * vector.flip(-1)
 
 
 def to_object_frame(point: Tensor, pose: Tensor) -> Tensor:
@@ -30,11 +32,12 @@ def polar(radius: Tensor, angle: Tensor) -> Tensor:
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
-    return a[..., 0] * b[..., 0] + a[..., 1] * b[..., 1]
+    return (a * b).sum(dim=-1)
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
-    return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    products = a * b.flip(-1)
+    return products[..., 0] - products[..., 1]
 
 
 def length(vector: Tensor) -> Tensor:
@@ -43,7 +46,7 @@ def length(vector: Tensor) -> Tensor:
 
 
 def limit_length(vector: Tensor, limit: float) -> Tensor:
-    return vector * (limit / length(vector)).clamp(max=1.0)[..., None]
+    return vector * (limit / ((vector * vector).sum(dim=-1, keepdim=True) + 1e-18).sqrt()).clamp(max=1.0)
 
 
 def pose_error(pose: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:

@@ -24,6 +24,10 @@ def split_frame(frame: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return frame[..., :3], frame[..., 3:5], frame[..., 5:]
 
 
+def _change(series: Tensor) -> Tensor:
+    return series[:, 1:] - series[:, :-1]
+
+
 class Observer(nn.Module):
     def __init__(self, obj: PushObject, settings: TaskSettings) -> None:
         super().__init__()
@@ -77,8 +81,8 @@ class Observer(nn.Module):
         workspace = self.settings.workspace
         return torch.stack([reach.amin(dim=1) - workspace.inner, workspace.outer - reach.amax(dim=1)], dim=-1)
 
-    def transition(self, before: Tensor, after: Tensor) -> Tensor:
-        """The students' view (..., 26) of the step between two frames (..., 7); zeros if they are the same frame.
+    def transitions(self, frames: Tensor) -> Tensor:
+        """The students' view (n, k, 26) of the steps between frames (n, k + 1, 7); zeros where a frame repeats.
 
         Let a push at p, where the outline's normal is n, move the origin by v and turn the object by w. Under a limit
         surface of radius r around the CoM c, the force is along the CoM's motion, and so
@@ -89,42 +93,31 @@ class Observer(nn.Module):
         the second while the rod slides in the direction s = ±1. The first ten features are these two equations:
         the coefficients of cx, cy, r² + |c|² and 2μ, then the right side, with lengths in units of `COM_SCALE`.
         """
-        pose_before, rod_before, _ = split_frame(before)
-        pose_after, rod_after, target = split_frame(after)
-        turn = wrap(pose_after[..., 2] - pose_before[..., 2])
-        halfway_yaw = pose_before[..., 2] + turn / 2
-        step = self.settings.max_step
-
-        rod_before_o, rod_after_o = to_object_frame(rod_before, pose_before), to_object_frame(rod_after, pose_after)
-        distance_before, normal_before = self.outline(rod_before_o)
-        distance_after, normal_after = self.outline(rod_after_o)
+        pose, rod, target = split_frame(frames)
+        rod_o = to_object_frame(rod, pose)
+        distance, normals = self.outline(rod_o)
+        nearest, gap = rod_o - normals * distance[..., None], torch.tanh((distance - ROD_RADIUS) / 0.01)
         # The rod touched near both ends of the step, or mostly near the end at which it was closer.
-        late = torch.sigmoid((distance_before - distance_after) / 0.005)[..., None]
-        nearest_before = rod_before_o - normal_before * distance_before[..., None]
-        nearest_after = rod_after_o - normal_after * distance_after[..., None]
-        contact = (nearest_before + late * (nearest_after - nearest_before)) / COM_SCALE
-        normal = normal_before + late * (normal_after - normal_before)
+        late = torch.sigmoid((distance[:, :-1] - distance[:, 1:]) / 0.005)[..., None]
+        contact = (nearest[:, :-1] + late * _change(nearest)) / COM_SCALE
+        normal = normals[:, :-1] + late * _change(normals)
 
-        slide = rotate(pose_after[..., :2] - pose_before[..., :2], -halfway_yaw) / step
+        change, step = _change(frames), self.settings.max_step
+        turn = wrap(change[..., 2])
+        moves = torch.stack([change[..., :2], change[..., 3:5], target[:, 1:] - rod[:, :-1]])
+        slide, rod_move, order = (rotate(moves, -(pose[:, :-1, 2] + turn / 2)) / step).unbind()
         spin = turn * COM_SCALE / step
-        rod_motion = (rod_after_o - rod_before_o) / step
+        rod_motion = _change(rod_o) / step
         slip, zero = torch.tanh(cross(normal, rod_motion) / 0.15), torch.zeros_like(spin)
         lever_x, lever_y = slide[..., 1] - spin * contact[..., 0], -slide[..., 0] - spin * contact[..., 1]
         scalars = [
             *(lever_x, lever_y, spin, zero, cross(contact, slide)),
             *(spin * normal[..., 0], spin * normal[..., 1], zero, slip * dot(normal, slide) / 2, cross(slide, normal)),
             slip,
-            torch.tanh((distance_before - ROD_RADIUS) / 0.01),
-            torch.tanh((distance_after - ROD_RADIUS) / 0.01),
+            gap[:, :-1],
+            gap[:, 1:],
             torch.tanh((length(slide) + 2 * spin.abs()) / 0.2),
         ]
-        vectors = [
-            contact * COM_SCALE / self.size,
-            normal,
-            2.0 * slide,
-            rod_motion,
-            rotate(rod_after - rod_before, -halfway_yaw) / step,
-            rotate(target - rod_before, -halfway_yaw) / step,
-        ]
-        happened = (after - before).abs().sum(dim=-1, keepdim=True) > 0
+        vectors = [contact * COM_SCALE / self.size, normal, 2.0 * slide, rod_motion, rod_move, order]
+        happened = change.abs().sum(dim=-1, keepdim=True) > 0
         return torch.cat([torch.stack(scalars, dim=-1), *vectors], dim=-1).clamp(-20.0, 20.0) * happened

@@ -89,7 +89,7 @@ class PushTask:
             "com": (conditions.com + self.com_noise * conditions.com_error) / COM_SCALE,
             "true_com": conditions.com / COM_SCALE,
             "privileged": torch.stack(hidden, dim=-1),
-            "transition": self.observer.transition(self._previous_frame, self.frame),
+            "transition": self.observer.transitions(torch.stack([self._previous_frame, self.frame], dim=1))[:, 0],
         }
 
     def outcome(self, ids: Tensor) -> dict[str, Tensor]:

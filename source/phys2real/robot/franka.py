@@ -97,10 +97,11 @@ def _connect(host: str, cell: Cell) -> franky.Robot:
 
 
 class Franka:
-    """Connects, and makes the rod's tip the end effector until `close`. Only `start` lets the arm move."""
+    """A connection. Only `start` lets the arm move."""
 
     def __init__(self, host: str, cell: Cell) -> None:
         self._robot, self._cell = _connect(host, cell), cell
+        self._flange_from_tip = transform((0.0, 0.0, cell.rod.length))
         self._tracker: franky.CartesianImpedanceTracker | None = None
         with _stopping_on_failure():
             state = self._robot.state
@@ -113,7 +114,7 @@ class Franka:
         self._is_fitted = False
 
     def fit_rod(self) -> None:
-        """Tell the arm of the rod. It refuses that while it has a fault, so this is apart from connecting."""
+        """Set the payload, and make the rod's tip the end effector until `close`. An arm with a fault refuses."""
         if self._is_fitted:
             return
         rod, payload = self._cell.rod, self._cell.payload
@@ -122,13 +123,15 @@ class Franka:
             mass = max(payload.mass - state.m_ee, 0.0)
             inertia = mass * np.diag([rod.length**2 / 12, rod.length**2 / 12, rod.length**2 / 24])
             self._robot.set_load(mass, payload.com, inertia.ravel().tolist())
-            self._set_end_effector(state.F_T_NE.inverse.matrix @ transform((0.0, 0.0, rod.length)))
+            self._set_end_effector(state.F_T_NE.inverse.matrix @ self._flange_from_tip)
         self._is_fitted = True
 
     def read(self) -> ArmState:
         with _stopping_on_failure():
             state = self._robot.state
-        return ArmState(state.time.to_sec(), state.O_T_EE.matrix, state.O_F_ext_hat_K[:3], state.q, self._fault(state))
+        # By way of the flange, so that it holds before `fit_rod`, which an arm refuses while it is being guided.
+        tip = (state.O_T_EE * state.F_T_EE.inverse).matrix @ self._flange_from_tip
+        return ArmState(state.time.to_sec(), tip, state.O_F_ext_hat_K[:3], state.q, self._fault(state))
 
     @property
     def is_in_control(self) -> bool:

@@ -18,7 +18,6 @@ STILLNESS = 0.001
 
 
 def measure(station: Station) -> Touch:
-    station.franka.fit_rod()
     station.tracker.poll()
     station.tick()
     began = station.state.time
