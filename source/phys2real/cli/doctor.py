@@ -14,6 +14,7 @@ from phys2real.cli.output import console, print_json
 from phys2real.control.batch import METHODS, BatchController
 from phys2real.control.run import SHIPPED_RUNS, Run
 from phys2real.errors import InputError, Phys2RealError
+from phys2real.robot.realtime import realtime_problem
 
 REINSTALL = "delete .venv and use scripts/run, or install phys2real again"
 PACKAGES = {
@@ -58,7 +59,7 @@ class Doctor:
 
     def run(self, stdout: TextIO) -> None:
         python = Check("Python", "ok", platform.python_version())
-        checks = [python, *_packages(), *_libraries(), *_shipped_runs(), cuda := _cuda(), *_extras()]
+        checks = [python, *_packages(), *_libraries(), *_shipped_runs(), cuda := _cuda(), _realtime(), *_extras()]
         broken = [check.name for check in checks if check.status == "broken"]
         if self.json:
             print_json(stdout, {"ok": not broken, "cuda": cuda.status == "ok", "checks": list(map(asdict, checks))})
@@ -114,6 +115,13 @@ def _cuda() -> Check:
         return Check("CUDA", "ok", f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}")
     except Exception as error:
         return Check("CUDA", "broken", str(error), "update the NVIDIA driver, or pass --device cpu")
+
+
+def _realtime() -> Check:
+    problem = realtime_problem()
+    return (
+        Check("real time", "absent", "only a real arm needs it", problem) if problem else Check("real time", "ok", "")
+    )
 
 
 def _extras() -> Iterator[Check]:

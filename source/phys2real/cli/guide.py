@@ -69,7 +69,7 @@ class Guide:
         if is_new_place:
             note(
                 f"Place {list(self._places).index(place) + 1} of {len(self._places)}: put the object {place} as the "
-                f"robot sees it, at about ({x:.2f}, {y:.2f}) m, with its +y to the robot's {'right' if yaw else 'left'}."
+                f"robot sees it, at about ({x:.2f}, {y:.2f}) m, with its +y to the {'right' if yaw else 'left'}."
             )
         if self._director is not None:
             self._director.stage(touch_staging(self._cell, self._obj, pose, self._spots[spot], self._random))
