@@ -87,6 +87,8 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
     table.attrib = {"name": "table", "type": "plane", "size": "2 2 1", "pos": _text([0, 0, cell.table_height])}
     table.set("priority", "1")
     _find(scene, "option").attrib.update(cone="elliptic", impratio="3")
+    # The midphase keeps bounding boxes relative to the CoM, so moving that would let the rod through the object.
+    ET.SubElement(_find(scene, "option"), "flag", midphase="disable")
     _swap_hand_for_rod(scene, cell)
     _add_object(scene, obj, colliders)
     return simulator
