@@ -32,6 +32,7 @@ def test_the_examples_other_trackers_work_once_uncommented(read, kind):
     blocks = [block for block in EXAMPLE.split("\n\n") if "kind =" not in block or kind in block]
     text = "\n\n".join(re.sub("(?m)^# ", "", block) if kind in block else block for block in blocks)
     assert read(text).tracker.kind == kind
+    assert read(text.replace(kind, kind.title()).replace("tag36h11", "Tag36H11")) == read(text)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -3,9 +3,17 @@
 import logging
 import math
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem, read_toml
@@ -17,6 +25,10 @@ EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 OVERHEAD_CLEARANCE = 0.04
 """Of the rod's tip above the object, when it moves over it [m]."""
 _REMEDY = f"Compare it with {EXAMPLE_CELL}."
+_TRACKER_WORDS = {
+    word.lower(): word
+    for word in ("udp", "optitrack", "apriltag", "realsense", "tag36h11", "tag25h9", "tag16h5", "tagStandard41h12")
+}
 _log = logging.getLogger(__name__)
 
 type Port = Annotated[int, Field(ge=1, le=65535)]
@@ -114,6 +126,13 @@ class Cell(Record):
     limits: Limits = Limits()
     collision: Collision = Collision()
     arm: ArmSettings = ArmSettings()
+
+    @field_validator("tracker", mode="before")
+    @classmethod
+    def _in_any_letter_case(cls, tracker: Any) -> Any:
+        if not isinstance(tracker, dict):
+            return tracker
+        return {key: _TRACKER_WORDS.get(str(value).lower(), value) for key, value in tracker.items()}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Cell":
