@@ -36,6 +36,10 @@ def test_a_bad_sigma_is_refused(sigma):
         Belief(mean=(0, 0), sigma=sigma)
 
 
+def test_a_belief_prints_no_negative_zero():
+    assert str(Belief((-1e-5, -0.02), (0.005, 0.01))) == "x +0.0 ± 0.5 cm, y -2.0 ± 1.0 cm"
+
+
 def test_lists_and_arrays_make_the_same_belief():
     assert Belief(np.array([0, 0.5], dtype=np.float32), [np.float32(0.25), 1]) == Belief((0.0, 0.5), (0.25, 1.0))
 

@@ -41,7 +41,7 @@ class Belief:
             raise InputError(f"sigma must be above zero on both axes, not {self.sigma}. Try 0.01 for ±1 cm.")
 
     def __str__(self) -> str:
-        x, y = (f"{100 * mean:+.1f} ± {100 * sigma:.1f}" for mean, sigma in zip(self.mean, self.sigma, strict=True))
+        x, y = (f"{100 * mean:+z.1f} ± {100 * sigma:.1f}" for mean, sigma in zip(self.mean, self.sigma, strict=True))
         return f"x {x} cm, y {y} cm"
 
 

@@ -66,7 +66,7 @@ def _arm(station: Station) -> str:
         raise InputError(f"The arm is far from its pushing posture. {_GUIDE}")
     if twist > math.radians(100):
         raise InputError("The flange is turned away. Turn joint 7 by hand to near the middle of its range.")
-    return f"rod at ({x:.3f}, {y:.3f}), {100 * (z - cell.table_height):.1f} cm above the table, feeling {force:.1f} N"
+    return f"rod at ({x:.3f}, {y:z.3f}), {100 * (z - cell.table_height):.1f} cm above the table, feeling {force:.1f} N"
 
 
 def _tracker(station: Station, period: float) -> str:
@@ -88,7 +88,7 @@ def _tracker(station: Station, period: float) -> str:
 
 def _object(station: Station, pose: Pose) -> str:
     x, y, yaw = pose
-    where, workspace = f"at ({x:.3f}, {y:.3f}), turned by {math.degrees(yaw):.0f}°", station.cell.workspace
+    where, workspace = f"at ({x:.3f}, {y:z.3f}), turned by {math.degrees(yaw):z.0f}°", station.cell.workspace
     if not workspace.contains(x, y):
         raise InputError(f"The object is {where}, outside the workspace. Put it {workspace.describe()}.")
     return where
