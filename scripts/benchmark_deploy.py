@@ -54,7 +54,8 @@ def main(run: str = "tblock", /, steps: int = 3000, repeats: int = 5) -> None:
         print(f" ({slow / STEP_BUDGET:.2f} of its budget, {slow / opened.info.settings.period:.2%} of a period)")
 
     deploy = (Path(sys.executable).with_name("phys2real"), "deploy", run, "--dry-run", "--robot")
-    imports = statistics.median(wall_time(sys.executable, "-c", "import franky, phys2real") for _ in range(repeats))
+    bare = (sys.executable, "-c", "import franky; from phys2real import Controller")
+    imports = statistics.median(wall_time(*bare) for _ in range(repeats))
     times = {"starting the simulated cell too": [wall_time(*deploy, "sim") for _ in range(repeats)]}
     with start_simulator() as director, tempfile.TemporaryDirectory() as folder:
         host, tracker = director.build(DEFAULT_CELL, opened.obj, opened.object_folder)

@@ -26,8 +26,8 @@ class Record(BaseModel):
 
 
 def first_problem(error: ValidationError) -> str:
-    """The first of pydantic's complaints, on one line."""
-    problem = error.errors()[0]
+    """Pydantic's first complaint, on one line. A misspelt key is named ahead of the one that it leaves missing."""
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     field = ".".join(str(part) for part in problem["loc"])
     message = problem["msg"].removeprefix("Value error, ")
     return f"{field}: {message}" if field else message

@@ -159,3 +159,17 @@ def test_doctor_reports_this_install_and_how_to_mend_a_broken_one(capfd, monkeyp
     remedies = {check["name"]: check["remedy"] for check in json.loads(capfd.readouterr().out)["checks"]}
     assert "scripts/run" in remedies["lost"]
     assert remedies["libnone.so.9"] == "sudo apt-get install libnone9"
+
+
+def test_ctrl_c_during_the_slow_imports_gives_no_traceback(program):
+    script = """
+import sys
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] in ("numpy", "rich", "tyro"):
+        raise KeyboardInterrupt
+sys.addaudithook(interrupt)
+from phys2real.cli.main import main
+print(main(["doctor"]))
+"""
+    done = program("python", "-c", script, cwd=".")
+    assert (done.stdout, done.stderr) == ("1\n", "phys2real: Stopped.\n")

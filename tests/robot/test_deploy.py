@@ -12,6 +12,7 @@ import threading
 import time
 from pathlib import Path
 
+import franky
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -22,6 +23,7 @@ from phys2real.objects.model import find_object
 from phys2real.robot.cell import EXAMPLE_CELL
 from phys2real.robot.realtime import realtime_problem
 from phys2real.robot.records import Folder
+from phys2real.robot.report import write_report
 from phys2real.robot.sim.director import start_simulator
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, object_from_marker, true_calibration
 
@@ -138,6 +140,16 @@ def test_a_signal_to_the_policys_process_ends_the_command_within_200_ms(whole_lo
     assert process.returncode == (1 if number in (signal.SIGINT, signal.SIGTERM) else -signal.SIGKILL)
 
 
+def test_ctrl_c_does_not_cost_the_report(monkeypatch):
+    def interrupted(folder):
+        signal.raise_signal(signal.SIGINT)
+        write_report(folder)
+
+    monkeypatch.setattr("phys2real.robot.report.write_report", interrupted)
+    main(["deploy", "tblock", "--robot", "sim", "--seconds", "0.1", "--out", "out"])
+    assert "0 of 1 attempts succeeded" in Path("out/report.html").read_text()
+
+
 def test_on_hardware_nothing_moves_in_a_dry_run_or_unarmed(capfd, monkeypatch, cell, tblock, hardware_files):
     with start_simulator() as director:
         host, tracker = director.build(cell, tblock, find_object("tblock"))
@@ -160,6 +172,8 @@ def test_on_hardware_nothing_moves_in_a_dry_run_or_unarmed(capfd, monkeypatch, c
         )
         assert not Path("c.json").exists()
         assert director.truth().motions == 0
+        state = franky.Robot(host, realtime_config=franky.RealtimeConfig.Ignore).state
+        assert (state.m_load, state.NE_T_EE.matrix) == (0.0, pytest.approx(np.eye(4)))
 
 
 def test_an_unreachable_arm_is_named(capfd, hardware_files):
@@ -189,6 +203,7 @@ def test_another_protocol_version_gets_its_install_line(capfd, hardware_files):
         (lambda edit: Path("calibration.json").unlink(), "no calibration"),
         (lambda edit: Path("calibration.json").write_text('{"object": "tblock"}'), "damaged"),
         (lambda edit: edit("table_height = 0.0", "table_height = -0.01"), "measured 0.0000"),
+        (lambda edit: edit("length = 0.12", "length = 0.118"), "radius 0.01 m and length 0.12 m"),
         (lambda edit: edit("speed = 0.1", "speed = 100"), "limits.speed"),
         (lambda edit: edit("radius = 0.01", "radius = 0.005"), "trained with 0.01"),
     ],
@@ -206,20 +221,23 @@ def test_bad_files_are_refused_before_connecting(capfd, hardware_files, change, 
         (["tblock", "--robot", "sim", "--trials", "0"], "--trials"),
         (["tblock", "--robot", "sim", "--seconds", "nan"], "--seconds"),
         (["tblock", "--robot", "sim", "--goal", "0.9", "0", "0"], "unreachable"),
+        (["tblock", "--robot", "sim", "--goal", "0.5", "0", "90"], "in radians"),
+        (["tblock", "--robot", NOBODY, "--trials", "2"], "at a terminal"),
         (["tblock", "--robot", "sim", "--out", "cell.toml"], "already exists"),
-        (["tblock", "--robot", "sim", "--calibration", "calibration.json"], "made in a real cell"),
+        (["tblock", "--robot", "SIM", "--calibration", "calibration.json"], "made in a real cell"),
         (["tblock", "--robot", NOBODY, "--fault", "jump"], "sim only"),
         (["tblock", "--robot", NOBODY, "--method", "privileged"], "true centre of mass"),
         (["hammer", "--robot", NOBODY], "outline is not this object's"),
     ],
 )
-def test_bad_options_are_refused_before_connecting(capfd, hardware_files, arguments, complaint):
+def test_bad_options_are_refused_before_connecting(capfd, monkeypatch, hardware_files, arguments, complaint):
+    monkeypatch.setattr("sys.stdin", io.StringIO())
     assert complaint in refusal(capfd, "deploy", *arguments, status=2)
 
 
 def test_the_robot_side_imports_no_training_library(program):
     modules = (
-        "cli.main, cli.session, cli.guide, robot.arm_process, robot.sim.process, robot.report, robot.trackers.tags"
+        "cli.parsing, cli.session, cli.guide, robot.arm_process, robot.sim.process, robot.report, robot.trackers.tags"
     )
     imports = "; ".join(f"import phys2real.{module}" for module in modules.split(", "))
     check = "import sys; print([name for name in ('torch', 'isaaclab', 'warp', 'franky') if name in sys.modules])"

@@ -16,7 +16,7 @@ from phys2real.robot.connecting import open_cell
 from phys2real.robot.frames import pose_error
 from phys2real.robot.messages import Push
 from phys2real.robot.records import Deployment, Folder
-from phys2real.robot.report import summarise
+from phys2real.robot.report import row, summarise
 from phys2real.robot.sim.staging import Staging, true_calibration
 
 GOAL, PRIOR = (0.5, -0.2, 0.0), Belief((0.0, 0.04), (0.005, 0.014))
@@ -122,7 +122,7 @@ def test_a_wild_policy_is_held_to_the_limits_until_the_object_leaves_the_workspa
     assert np.abs(log["pusher_z"] - cell.pushing_height).max() < 0.003
 
 
-def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated):
+def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated, tmp_path, whole_log):
     director, moved = simulated[1], []
 
     def nudge(status):
@@ -132,6 +132,9 @@ def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated
     trial, log, truth = push(show=nudge)
     assert (trial.stop, len(log["t"])) == ("object_moved", 0)
     assert truth.tip[2] > 0.07
+    approach = whole_log(Folder(tmp_path).approach_log(1))
+    assert (approach["stop"][0], approach["stop"][-1]) == ("", "object_moved")
+    assert approach["pusher_z"][-1] == pytest.approx(truth.tip[2], abs=0.003)
 
 
 def test_the_approach_lifts_the_rod_out_and_lands_it_without_touching_the_object(push, simulated):
@@ -154,22 +157,54 @@ def test_a_trial_ends_after_two_seconds_at_the_goal(push, controller):
 
 def test_a_full_disk_stops_the_arm_and_leaves_whole_rows(push, simulated):
     process, unlimited = simulated[0].process, resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (8000, unlimited[1]))
+
+    def fill_disk(status):
+        if status.phase == "pushing":
+            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (8000, unlimited[1]))
+
     try:
-        trial, log, truth = push()
+        trial, log, truth = push(show=fill_disk)
     finally:
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, unlimited)
     assert trial.stop == "log_error"
     assert truth.moved_at - (trial.arm_clock + log["t"][-1]) <= 0.3
 
 
-def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(simulated, controller, cell, tmp_path, monkeypatch):
-    arm, director = simulated
-    obj, folder = controller.run.obj, Folder(tmp_path / "out")
+@pytest.fixture
+def session(simulated, controller, cell, tmp_path):
+    obj = controller.run.obj
     names = {"run": "r", "policy": "p", "object": "<b>T</b>", "method": "fused", "prior_source": "", "seed": 0}
     trial = {"prior": PRIOR, "goal": GOAL, "seconds": 1.0, "period": 0.4, "outline": obj.outline, "simulated": True}
     deployment = Deployment(**names, **trial, cell=cell, calibration=true_calibration(cell, obj))
-    session = Session(arm, controller, deployment, folder)
+    return Session(simulated[0], controller, deployment, Folder(tmp_path / "out"))
+
+
+def test_a_pipe_arms_the_arm_only_once(simulated, session, tmp_path, monkeypatch):
+    simulated[1].stage(STAGING)
+    monkeypatch.setattr("sys.stdin", io.StringIO(9 * "move\n"))
+    session.with_operator(trials=2)
+    assert [trial.interventions for trial in Folder(tmp_path / "out").trials()] == [()]
+
+
+def test_a_rehearsal_says_when_its_fault_never_came(simulated, session, capsys, monkeypatch, controller):
+    monkeypatch.setattr(controller, "step", lambda pose, rod: rod)
+    session.rehearse(simulated[1], [replace(STAGING, fault="force")])
+    assert "before its fault was due" in capsys.readouterr().err
+
+
+def test_a_rehearsal_may_end_with_a_reflex_but_never_goes_on_from_one(simulated, session):
+    arm, director = simulated
+    session.rehearse(director, [replace(STAGING, fault="reflex")])
+    with pytest.raises(Phys2RealError, match="stopped itself"):
+        session.rehearse(director, [STAGING])
+    arm.recover()
+
+
+def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
+    simulated, session, controller, tmp_path, monkeypatch
+):
+    (arm, director), folder = simulated, Folder(tmp_path / "out")
+    monkeypatch.setattr("phys2real.cli.session.at_terminal", lambda: True)
     director.stage(replace(STAGING, fault="reflex"))
     motions = director.truth().motions
 
@@ -178,12 +213,12 @@ def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(simulated, con
         session.with_operator(trials=2)
         return director.truth().motions - motions
 
-    assert answer("", "y", "move", "", "move", "move", "move", "yes", "end") == 1
+    assert answer("", "y", "move", "No", "move", "move", "move", "yes", "end") == 1
     assert arm.push(Push(Folder(tmp_path), 1, GOAL, 1.0, 0.4), controller, print).stop == "reflex"
     assert director.truth().motions - motions == 1
     assert answer("recover") == 1
     director.stage(STAGING)
-    assert answer("MOVE", "held a cable") == 2
+    assert answer("MOVE", "end", "y", "held a cable") == 2
 
     assert [trial.interventions for trial in folder.trials()] == [("cleared the reflex",), ("held a cable",)]
     summary = summarise(folder.trials())
@@ -207,15 +242,21 @@ def test_the_preflight_refuses_without_moving(simulated, change, complaint):
     assert director.truth().motions == motions
 
 
-def test_an_attempt_is_counted_even_if_the_arms_process_is_killed(connect, controller, tmp_path, whole_log):
+@pytest.mark.parametrize(("number", "complaint"), [(signal.SIGKILL, "process ended"), (signal.SIGSTOP, "process hung")])
+def test_an_attempt_is_counted_even_if_the_arms_process_dies_or_hangs(
+    connect, controller, tmp_path, whole_log, monkeypatch, number, complaint
+):
+    def disable(status):
+        if status.time > 0.5:
+            monkeypatch.setattr("phys2real.robot.arm.SILENT_SECONDS", 0.2 if number == signal.SIGSTOP else None)
+            arm.process.send_signal(number)
+
     with connect() as (arm, director):
         director.stage(STAGING)
         arm.preflight(0.4)
-        with pytest.raises(Phys2RealError, match="arm's process ended"):
-            arm.push(
-                Push(Folder(tmp_path), 1, GOAL, 4.0, 0.4),
-                controller,
-                lambda status: status.time > 0.5 and arm.process.send_signal(signal.SIGKILL),
-            )
+        with pytest.raises(Phys2RealError, match=complaint):
+            arm.push(Push(Folder(tmp_path), 1, GOAL, 4.0, 0.4), controller, disable)
+    assert arm.process.returncode == -signal.SIGKILL
+    assert row(Folder(tmp_path).trials()[0])[-2] == "-"
     assert whole_log(Folder(tmp_path).log(1))["t"][-1] >= 0.48
     assert summarise(Folder(tmp_path).trials())["stops"] == {"unfinished": 1}

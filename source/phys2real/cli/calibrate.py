@@ -39,12 +39,12 @@ class Calibrate:
         from phys2real.cli.guide import Guide
         from phys2real.cli.operator import CALIBRATION_FILE, CELL_FILE, find_cell
         from phys2real.robot.calibration import MAX_TABLE_DISAGREEMENT, make_calibration
-        from phys2real.robot.connecting import SIMULATED, open_cell
+        from phys2real.robot.connecting import is_simulated, open_cell
 
         require_seed(self.seed)
         is_run = (Path(self.object) / RUN_FILE).is_file()
         folder = find_object(Path(self.object) / OBJECT_FOLDER if is_run else self.object)
-        obj, cell, simulated = load_object(folder), find_cell(self.robot, self.cell), self.robot == SIMULATED
+        obj, cell, simulated = load_object(folder), find_cell(self.robot, self.cell), is_simulated(self.robot)
         out = self.out or (self.cell or CELL_FILE).with_name("calibration-sim.json" if simulated else CALIBRATION_FILE)
         if os.path.lexists(out):
             raise InputError(f"{out} already exists. Choose another --out, or move it away.")

@@ -1,5 +1,6 @@
 """`phys2real deploy`."""
 
+import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
@@ -64,13 +65,14 @@ class Deploy:
     def run(self, stdout: TextIO) -> None:
         from phys2real.cli.operator import CALIBRATION_FILE, CELL_FILE, find_cell
         from phys2real.cli.session import Session
+        from phys2real.robot.arm import on_stop_signals
         from phys2real.robot.calibration import read_calibration
         from phys2real.robot.cell import fit_cell
-        from phys2real.robot.connecting import SIMULATED, open_cell
+        from phys2real.robot.connecting import is_simulated, open_cell
         from phys2real.robot.records import Deployment, Folder
         from phys2real.robot.sim.staging import standard_staging, true_calibration
 
-        run, simulated = Run.open(self.run_folder), self.robot == SIMULATED
+        run, simulated = Run.open(self.run_folder), is_simulated(self.robot)
         self._check_options(simulated)
         settings, case = run.info.settings, self._case(run, simulated)
         controller = Controller(run, case.prior, self.method)
@@ -103,6 +105,7 @@ class Deploy:
         )
 
         note(f"{'Simulated cell' if simulated else self.robot}. Prior: {case.prior}. Source: {case.prior_source}.")
+        note(f"Goal: ({self.goal[0]:g}, {self.goal[1]:g}) m, turned by {math.degrees(self.goal[2]):z.0f}°.")
         with open_cell(self.robot, cell, run.obj, run.object_folder, calibration) as (arm, director):
             session = Session(arm, controller, deployment, folder)
             if self.dry_run:
@@ -117,14 +120,21 @@ class Deploy:
                     session.rehearse(director, [replace(staging, fault=self.fault) for staging in stagings])
             finally:
                 if session.attempts:
-                    self._print_results(stdout, folder, simulated)
+                    with on_stop_signals(lambda _: None):  # a second Ctrl-C must not cost the report
+                        self._print_results(stdout, folder, simulated)
 
     def _check_options(self, simulated: bool) -> None:
+        from phys2real.cli.operator import at_terminal
+
         require_seed(self.seed)
         if not 1 <= self.trials <= MAX_TRIALS:
             raise InputError(f"--trials must be from 1 to {MAX_TRIALS}, not {self.trials}.")
         if not 0 < self.seconds <= MAX_SECONDS:
             raise InputError(f"--seconds must be above 0 and at most {MAX_SECONDS:g}, not {self.seconds:g}.")
+        if abs(self.goal[2]) > math.tau + 0.01:
+            raise InputError(f"The goal's yaw, {self.goal[2]:g}, is more than a turn. Give it in radians.")
+        if self.trials > 1 and not (simulated or self.dry_run or at_terminal()):
+            raise InputError("Each trial on an arm is armed by hand. Run this at a terminal, or leave out --trials.")
         if self.fault is not None and not simulated:
             raise InputError("--fault is for --robot sim only. Leave it out.")
 

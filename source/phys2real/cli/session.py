@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from phys2real.cli.live import LiveView
-from phys2real.cli.operator import ask
+from phys2real.cli.operator import ask, at_terminal
 from phys2real.cli.output import note
 from phys2real.control.controller import Controller
 from phys2real.errors import InputError, Phys2RealError
@@ -21,6 +21,7 @@ class Session:
     def __init__(self, arm: Arm, controller: Controller, deployment: Deployment, folder: Folder) -> None:
         self._arm, self._controller, self._deployment, self._folder = arm, controller, deployment, folder
         self._last: Trial | None = None
+        self._has_asked_to_arm = False
         self.attempts = 0
 
     def dry_run(self) -> tuple[list[Check], Point, Point]:
@@ -34,7 +35,9 @@ class Session:
             director.stage(staging)
             self._require(self._preflight(), quietly=self.attempts > 0)
             trial = self._attempt(len(stagings))
-            if trial.stop in ("reflex", "user_stop", "arm_error"):
+            if staging.fault is not None and director.truth().fault_at is None:
+                note("The trial ended before its fault was due. Give it more --seconds.")
+            if trial.stop in ("reflex", "user_stop", "arm_error") and self.attempts < len(stagings):
                 raise Phys2RealError("The arm does not resume by itself after such a stop. Start again.")
 
     def with_operator(self, trials: int) -> None:
@@ -47,8 +50,7 @@ class Session:
                     note(f"Not ready: {failure.detail}")
                 continue
             self._attempt(trials)
-            if touched := ask("Did anyone touch the arm or the object in that trial? Say how, or just press Enter:"):
-                self._intervened(touched)
+            self._ask_about_intervention()
         if not self.attempts:
             raise InputError(f"The arm was not armed, so nothing moved. To start a trial, type {ARMING_WORD}.")
 
@@ -75,13 +77,26 @@ class Session:
 
     def _is_armed(self, trials: int) -> bool:
         question = (
-            f"Trial {self.attempts + 1} of {trials}. Place the object, clear the cell and hold the stop button. "
-            f"Type {ARMING_WORD} to start the arm, or {ENDING_WORD}:"
+            f"Trial {self.attempts + 1} of {trials}. Place the object, clear the cell and keep a hand at the stop "
+            f"button. Type {ARMING_WORD} to start the arm, or {ENDING_WORD}:"
         )
-        while (answer := ask(question)) is not None and answer.lower() != ENDING_WORD:
+        # A pipe answers at once, wherever the operator's hands are, so it is asked only once.
+        while at_terminal() or not self._has_asked_to_arm:
+            self._has_asked_to_arm = True
+            answer = ask(question)
+            if answer is None or answer.lower() == ENDING_WORD:
+                break
             if answer.lower() == ARMING_WORD:
                 return True
         return False
+
+    def _ask_about_intervention(self) -> None:
+        while at_terminal():
+            answer = (ask("Did anyone touch the arm or the object in that trial? [y/N]") or "no").lower()
+            if answer in ("y", "yes"):
+                self._intervened(ask("How?") or "touched the arm or the object")
+            if answer in ("y", "yes", "n", "no"):
+                return
 
     def _attempt(self, trials: int) -> Trial:
         deployment, number = self._deployment, self.attempts + 1

@@ -18,11 +18,24 @@ from phys2real.robot.records import Trial
 from phys2real.robot.safety import Stop
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+SILENT_SECONDS = 20.0
+"""In a trial, the arm's process is taken to hang after this; taking control and braking each need less."""
 
 
 def require_franka_extra() -> None:
     if not all(map(find_spec, ("franky", "franky_sim", "natnet", "pupil_apriltags"))):
         raise Phys2RealError("The arm's libraries are missing. Use scripts/run, or install phys2real[franka].")
+
+
+@contextmanager
+def on_stop_signals(handle: Callable[[int], object]) -> Iterator[None]:
+    """Within the block, Ctrl-C, SIGTERM and SIGHUP call `handle` and interrupt nothing."""
+    handlers = {number: signal.signal(number, lambda received, _: handle(received)) for number in _STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
 
 class Arm:
@@ -46,28 +59,27 @@ class Arm:
         controller.reset(order.goal)
         received: list[int] = []
 
-        def pass_on(number: int, _: object) -> None:
+        def pass_on(number: int) -> None:
             received.append(number)
             self.process.send_signal(number)
 
-        handlers = {number: signal.signal(number, pass_on) for number in _STOP_SIGNALS}
-        try:
-            message = self._call(order)
+        with on_stop_signals(pass_on):
+            message = self._call(order, SILENT_SECONDS)
             while isinstance(message, Status):
                 answer = _answer(controller, message)
                 show(message)
-                message = self._call(answer)
-        finally:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
+                message = self._call(answer, SILENT_SECONDS)
         if received and message.stop not in ("interrupted", "terminated"):
             raise KeyboardInterrupt  # it came while the arm was already stopping
         return message
 
-    def _call(self, request: object) -> Any:
+    def _call(self, request: object, timeout: float | None = None) -> Any:
         with suppress(OSError):  # a process that has ended may still have left its last word
             self._pipe.send(request)
         try:
+            if not self._pipe.poll(timeout):
+                self.process.kill()
+                raise Phys2RealError("The arm's process hung and was ended, which stops the arm. Check the tracker.")
             reply = self._pipe.recv()
         except (EOFError, OSError):
             raise Phys2RealError(

@@ -14,7 +14,7 @@ from phys2real.errors import InputError
 from phys2real.estimation.belief import Array
 from phys2real.files import Record, read_record
 from phys2real.objects.model import PushObject, Vector4
-from phys2real.robot.cell import Cell
+from phys2real.robot.cell import Cell, Rod
 from phys2real.robot.frames import Pose, transform, turned, yaw_of
 from phys2real.robot.trackers.sighting import Sighting
 
@@ -40,6 +40,7 @@ class Calibration(Record):
     outline: str
     """A digest of the object's outline, which tells apart two objects of one name."""
     tracker: str
+    rod: Rod
     table_height: float
     robot_from_tracker: Transform
     object_from_marker: Transform
@@ -56,7 +57,7 @@ def make_calibration(
     cell: Cell, obj: PushObject, robot_from_tracker: Array, object_from_marker: Array, **rest: object
 ) -> Calibration:
     transforms = {"robot_from_tracker": robot_from_tracker.tolist(), "object_from_marker": object_from_marker.tolist()}
-    known = {"object": obj.name, "outline": outline_digest(obj), "tracker": cell.tracker.kind}
+    known = {"object": obj.name, "outline": outline_digest(obj), "tracker": cell.tracker.kind, "rod": cell.rod}
     return Calibration.model_validate({**known, **transforms, "table_height": cell.table_height, **rest})
 
 
@@ -71,6 +72,9 @@ def read_calibration(path: Path, cell: Cell, obj: PushObject, simulated: bool) -
         raise InputError(f"{path} is for {calibration.object!r}, whose outline is not this object's. {remedy}")
     if not simulated and calibration.tracker != cell.tracker.kind:
         raise InputError(f"{path} is for a tracker of the kind {calibration.tracker!r}. {remedy}")
+    if calibration.rod != cell.rod:  # the table was measured through it, so another length would hit the table
+        radius, length = calibration.rod.radius, calibration.rod.length
+        raise InputError(f"{path} was made with a rod of radius {radius:g} m and length {length:g} m. {remedy}")
     if abs(calibration.table_height - cell.table_height) > MAX_TABLE_DISAGREEMENT:
         raise InputError(
             f"The cell's table_height is {cell.table_height:g} m, but {path} measured {calibration.table_height:.4f}. "

@@ -24,7 +24,7 @@ from phys2real.robot.fr3 import comfortable_reach
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 OVERHEAD_CLEARANCE = 0.04
 """Of the rod's tip above the object, when it moves over it [m]."""
-_REMEDY = f"Compare it with {EXAMPLE_CELL}."
+_REMEDY = f"Give metres and radians, as in {EXAMPLE_CELL}."
 _TRACKER_WORDS = {
     word.lower(): word
     for word in ("udp", "optitrack", "apriltag", "realsense", "tag36h11", "tag25h9", "tag16h5", "tagStandard41h12")

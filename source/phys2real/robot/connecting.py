@@ -14,6 +14,10 @@ from phys2real.robot.sim.director import Director, start_simulator
 SIMULATED = "sim"
 
 
+def is_simulated(robot: str) -> bool:
+    return robot.strip().lower() == SIMULATED
+
+
 @contextmanager
 def open_cell(
     robot: str, cell: Cell, obj: PushObject, object_folder: Path, calibration: Calibration | None
@@ -21,7 +25,7 @@ def open_cell(
     """`robot` is an address, or `sim`, which takes all of `cell` but its tracker. Nothing moves."""
     require_franka_extra()
     with ExitStack() as stack:
-        director = stack.enter_context(start_simulator()) if robot == SIMULATED else None
+        director = stack.enter_context(start_simulator()) if is_simulated(robot) else None
         arm = stack.enter_context(start_arm(None if director is None else director.pace))
         if director is not None:
             robot, tracker = director.build(cell, obj, object_folder)

@@ -106,6 +106,7 @@ class Franka:
         with _stopping_on_failure():
             state = self._robot.state
         self._own_end_effector = state.NE_T_EE.matrix
+        self._own_load = state.m_load, state.F_x_Cload.tolist(), state.I_load.ravel().tolist()
         if state.m_ee > PAYLOAD_TOLERANCE and abs(state.m_ee - cell.payload.mass) > PAYLOAD_TOLERANCE:
             raise InputError(
                 f"Desk has an end effector of {state.m_ee:.2f} kg, and the cell's payload is {cell.payload.mass:g} kg. "
@@ -114,7 +115,7 @@ class Franka:
         self._is_fitted = False
 
     def fit_rod(self) -> None:
-        """Set the payload, and make the rod's tip the end effector until `close`. An arm with a fault refuses."""
+        """Until `close`, set the payload and make the rod's tip the end effector. An arm with a fault refuses both."""
         if self._is_fitted:
             return
         rod, payload = self._cell.rod, self._cell.payload
@@ -155,11 +156,13 @@ class Franka:
         assert self._tracker is not None
         self._tracker.set_target(franky.Affine(tip, rotation.as_quat()), franky.Twist(velocity))
 
-    def relax(self) -> None:
-        """Begin to fade the controller into plain damping. Control ends by itself once the arm is at rest."""
+    def relax(self) -> bool:
+        """Begin to fade the controller into damping, and say if that began. Control ends once the arm is at rest."""
         with suppress(*_FAILURES):  # `finish` reports it
             if self._robot.is_in_control:
                 self._robot.move(franky.TorqueStopMotion(ramp_duration=0.1), asynchronous=True)
+                return True
+        return False
 
     def finish(self) -> Stop | None:
         """Wait for control to end, and return the arm's own reason if it ended it."""
@@ -181,6 +184,7 @@ class Franka:
         if self._is_fitted:
             with suppress(*_FAILURES):
                 self._set_end_effector(self._own_end_effector)
+                self._robot.set_load(*self._own_load)
 
     def _set_end_effector(self, matrix: Array) -> None:
         self._robot.set_ee(matrix.ravel(order="F").tolist())

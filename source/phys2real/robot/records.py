@@ -71,6 +71,9 @@ class Folder:
     def log(self, number: int) -> Path:
         return self.path / f"trial-{number:03d}.csv"
 
+    def approach_log(self, number: int) -> Path:
+        return self.path / f"approach-{number:03d}.csv"
+
     def write_trial(self, trial: Trial) -> None:
         write_json(self.log(trial.number).with_suffix(".json"), trial.model_dump())
 

@@ -52,7 +52,7 @@ def row(trial: Trial) -> tuple[str, ...]:
         "yes" if trial.tight else "no",
         "-" if distance is None or angle is None else f"{100 * distance:.1f} cm {math.degrees(angle):.1f}°",
         "-" if trial.time is None else f"{trial.time:.1f} s",
-        f"{trial.duration:.1f} s",
+        "-" if trial.stop == "unfinished" else f"{trial.duration:.1f} s",
         str(trial.com or "-"),
     )
 

@@ -81,12 +81,14 @@ class TrialRun:
         self._step: dict[str, float] = {}
         """The log's columns that change only when a target comes."""
         self._logged_at = -math.inf
+        self._log_began: float | None = None
 
     def run(self) -> Trial:
         order = self._order
         trial = Trial(number=order.number, started=datetime.now(UTC).isoformat(timespec="seconds"))
         order.folder.write_trial(trial)
-        self._log = PushLog(order.folder.log(order.number))
+        self._approach_log = PushLog(order.folder.approach_log(order.number))
+        self._push_log = PushLog(order.folder.log(order.number))
         try:
             self._take_control()
             self._approach()
@@ -128,6 +130,7 @@ class TrialRun:
         station = self._station
         assert self._start is not None
         state = station.state
+        self._log_began = state.time
         for leg in plan_approach(station.cell, station.obj, self._start, state.tip, state.rotation):
             elapsed = 0.0
             while elapsed < leg.seconds:
@@ -138,6 +141,7 @@ class TrialRun:
                 elapsed += seconds
                 tip, rotation = leg.at(elapsed)
                 self._send(tip, rotation, (leg.at(elapsed + TICK)[0] - tip) / TICK)
+                self._record(at_once=False)
                 self._ask(leg.name, pose, wants_target=False)
 
     def _push(self) -> None:
@@ -145,6 +149,7 @@ class TrialRun:
         assert self._command is not None
         set_point = SetPoint(self._command[0][:2], cell.workspace, cell.limits)
         self._began, next_step, tight_since = station.state.time, 0.0, math.inf
+        self._log_began, self._logged_at = self._began, -math.inf
         while True:
             seconds, pose = self._tick()
             now, is_new_step = self._time, self._follow_policy(set_point)
@@ -220,10 +225,13 @@ class TrialRun:
 
     def _record(self, at_once: bool, stop: str = "") -> None:
         state, watch = self._station.state, self._station.watch
-        if self._began is None or not (at_once or state.time - self._logged_at >= REPORT_SECONDS - _EPSILON):
+        if self._log_began is None or self._command is None:
             return
-        assert self._command is not None and watch.pose is not None
-        row: dict[str, float | str] = {"t": self._time, "episode": self._order.number, "stop": stop, **self._step}
+        if not (at_once or state.time - self._logged_at >= REPORT_SECONDS - _EPSILON):
+            return
+        assert watch.pose is not None
+        seconds = round(state.time - self._log_began, 3)
+        row: dict[str, float | str] = {"t": seconds, "episode": self._order.number, "stop": stop, **self._step}
         row.update(zip(("pusher_x", "pusher_y", "pusher_z"), state.tip.tolist(), strict=True))
         row.update(zip(("command_x", "command_y"), self._command[0].tolist(), strict=False))
         row.update(zip(("goal_x", "goal_y", "goal_yaw"), self._order.goal, strict=True))
@@ -232,7 +240,7 @@ class TrialRun:
             row.update(zip(("object_x", "object_y", "object_yaw"), watch.pose, strict=True))
         self._logged_at = state.time
         try:
-            self._log.write(row)
+            (self._approach_log if self._began is None else self._push_log).write(row)
         except OSError as error:
             raise Stop("log_error", f"Cannot write the log ({error}). Free some disk space.") from None
 
@@ -240,19 +248,21 @@ class TrialRun:
         """Freeze the command, brake, and give control back. If the arm stopped itself meanwhile, that is the reason."""
         station, franka = self._station, self._station.franka
         if self._command is not None:
-            franka.command(*self._command, np.zeros(3))
-        with suppress(Stop):
-            self._record(at_once=True, stop=stop.reason)
+            with suppress(Exception):  # here and below: nothing may keep the arm from being let go
+                franka.command(*self._command, np.zeros(3))
+                self._record(at_once=True, stop=stop.reason)
+        is_relaxing = False
         for tick in range(round(5.0 / TICK)):
             if not franka.is_in_control:
                 break
-            if tick == round(BRAKE_SECONDS / TICK):
-                franka.relax()
-            with suppress(Stop):
+            if tick >= round(BRAKE_SECONDS / TICK) and not is_relaxing:
+                is_relaxing = franka.relax()
+            with suppress(Exception):
                 station.tick()
                 self._record(at_once=False, stop=stop.reason)
-        with suppress(OSError):
-            self._log.close()
+        for log in (self._approach_log, self._push_log):
+            with suppress(OSError):
+                log.close()
         return franka.finish() or stop
 
     def _outcome(self, stop: Stop) -> dict[str, object]:

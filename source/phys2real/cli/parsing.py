@@ -1,0 +1,56 @@
+"""From the arguments to a command."""
+
+import io
+import re
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr
+from typing import Protocol, TextIO
+
+import tyro
+
+from phys2real.cli.calibrate import Calibrate
+from phys2real.cli.deploy import Deploy
+from phys2real.cli.doctor import Doctor
+from phys2real.cli.evaluate import Evaluate
+from phys2real.cli.import_mesh import Import
+from phys2real.cli.prior import Prior
+from phys2real.cli.train import Train
+from phys2real.errors import InputError
+
+
+class Command(Protocol):
+    def run(self, stdout: TextIO) -> None: ...
+
+
+COMMANDS: dict[str, Callable[..., Command]] = {
+    "import": Import,
+    "prior": Prior,
+    "train": Train,
+    "eval": Evaluate,
+    "calibrate": Calibrate,
+    "deploy": Deploy,
+    "doctor": Doctor,
+}
+
+
+def parse(args: Sequence[str]) -> Command:
+    complaint = io.StringIO()
+    try:
+        with redirect_stderr(complaint):
+            return tyro.extras.subcommand_cli_from_dict(
+                COMMANDS,
+                prog="phys2real",
+                description="Train a Franka to push an object to a goal pose while it learns the centre of mass.",
+                args=args or ["--help"],
+                config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
+            )
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+        raise InputError(_one_line(complaint.getvalue())) from None
+
+
+def _one_line(panel: str) -> str:
+    """tyro draws its complaint in a box, under a title."""
+    _, *lines = re.sub(r"\x1b\[[0-9;]*m", "", panel).strip().splitlines()
+    return " ".join(line.strip("│╰╯─ ") for line in lines).replace("Argument helptext:", "Expected:")
