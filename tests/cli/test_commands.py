@@ -173,3 +173,18 @@ print(main(["doctor"]))
 """
     done = program("python", "-c", script, cwd=".")
     assert (done.stdout, done.stderr) == ("1\n", "phys2real: Stopped.\n")
+
+
+def test_a_ctrl_c_that_lands_in_a_destructor_still_stops_the_command(capfd, monkeypatch):
+    class Array:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def work(self, stdout):
+        Array()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    monkeypatch.setattr(doctor.Doctor, "run", work)
+    assert main(["doctor"]) == 1
+    assert capfd.readouterr().err == "phys2real: Stopped.\n"

@@ -70,7 +70,7 @@ def command_ended(trial, log):
     assert stopped[-1]
     assert np.ptp(log["command_x"][stopped]) == np.ptp(log["command_y"][stopped]) == 0
     assert np.ptp(log["command_x"]) + np.ptp(log["command_y"]) > 0.02
-    return trial.arm_clock + log["t"][stopped][0]
+    return round(trial.arm_clock + log["t"][stopped][0], 3)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def command_ended(trial, log):
 def test_a_fault_ends_the_command_within_200_ms(push, fault, reason):
     trial, log, truth = push(replace(STAGING, fault=fault))
     assert (trial.stop, trial.success) == (reason, False)
-    assert 0 <= command_ended(trial, log) - truth.fault_at <= 0.2
+    assert 0 <= command_ended(trial, log) - round(truth.fault_at, 3) <= 0.2
     # The simulator's own view of the rod, which braking keeps moving a little longer.
     assert truth.moved_at - truth.fault_at <= (0.7 if fault == "force" else 0.4)
     assert np.isnan(log["object_x"][-1]) == (reason in ("stale_pose", "untracked", "implausible_pose"))

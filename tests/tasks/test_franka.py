@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -34,7 +33,7 @@ TASK = "Phys2Real-Push-TBlock-Franka"
 def short_episodes(monkeypatch):
     """Every control step costs the CPU about a second, so the training tests take few."""
     monkeypatch.setattr("phys2real.learning.agents.ROLLOUT_STEPS", 2)
-    monkeypatch.setattr("phys2real.evaluation.protocol.SECONDS", 0.8)
+    monkeypatch.setattr("phys2real.cli.train.SECONDS", 0.8)
 
 
 def test_parameters_read_back_after_many_partial_resets_and_the_reference_push_still_turns_right(tblock):
@@ -241,7 +240,6 @@ def test_isaac_labs_own_train_and_play(program, tmp_path, learner):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
     ) as play:
         try:
             printed = []
@@ -249,6 +247,6 @@ def test_isaac_labs_own_train_and_play(program, tmp_path, learner):
             with pytest.raises(subprocess.TimeoutExpired):
                 play.wait(timeout=8)  # it plays until it is stopped, so an exit is a failure
         finally:
-            play.send_signal(signal.SIGINT)
+            play.kill()  # it can swallow a Ctrl-C
             play.communicate()
     assert (checkpoint.parent / "exported/policy.onnx").is_file()

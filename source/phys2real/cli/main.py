@@ -3,9 +3,11 @@
 Whatever is slow to import waits until `execute` can catch Ctrl-C.
 """
 
+import _thread
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -22,6 +24,14 @@ def _fail(message: object, status: int) -> int:
     return status
 
 
+def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a `__del__`, and every Warp array has one."""
+    if issubclass(unraisable.exc_type, KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main, [signal.SIGTERM]).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def main(args: Sequence[str] | None = None) -> int:
     def parse_arguments() -> "Command":
         from phys2real.cli.parsing import parse
@@ -35,6 +45,7 @@ def execute(parse: Callable[[], "Command"]) -> int:
     """Return 0 when done, 2 for bad input and 1 for any other failure."""
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # or importing rsl-rl fails where git is not installed
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _interrupt_again
     try:
         from phys2real.cli.output import reserved_stdout
 
