@@ -17,6 +17,7 @@ from phys2real.errors import InputError
 
 FORMAT_VERSION = 1
 MAX_TEXT_BYTES = 16 * 2**20
+_TAKEN = "{} already exists. Choose another --out, or move it away."
 
 
 class Record(BaseModel):
@@ -122,6 +123,17 @@ def is_free(path: Path) -> bool:
     return not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
 
 
+def require_new_file(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(_TAKEN.format(path))
+    require_writable(path.parent, "Choose another --out.")
+
+
+def require_free(folder: Path) -> None:
+    if not is_free(folder):
+        raise InputError(_TAKEN.format(folder))
+
+
 def numbered_folder(parent: str, name: str) -> Path:
     """The first of PARENT/NAME-1, PARENT/NAME-2 and so on that is free."""
     return next(filter(is_free, (Path(parent, f"{name}-{number}") for number in itertools.count(1))))
@@ -130,8 +142,7 @@ def numbered_folder(parent: str, name: str) -> Path:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a scratch folder that becomes `path` only if the block finishes."""
-    if not is_free(path):
-        raise InputError(f"{path} already exists. Choose another --out, or move it away.")
+    require_free(path)
     target = path.resolve()
     scratch = next(filter(os.path.exists, target.parents)) / f".{target.name}.{uuid.uuid4().hex[:8]}.partial"
     try:

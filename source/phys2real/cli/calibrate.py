@@ -1,6 +1,5 @@
 """`phys2real calibrate`."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TextIO
@@ -11,8 +10,7 @@ import tyro
 from phys2real.cli.evaluate import require_seed
 from phys2real.cli.output import note, print_json
 from phys2real.control.run import OBJECT_FOLDER, RUN_FILE
-from phys2real.errors import InputError
-from phys2real.files import require_writable, write_json
+from phys2real.files import require_new_file, write_json
 from phys2real.objects.model import find_object, load_object
 
 MAX_TABLE_UNEVENNESS = 0.002
@@ -46,9 +44,7 @@ class Calibrate:
         folder = find_object(Path(self.object) / OBJECT_FOLDER if is_run else self.object)
         obj, cell, simulated = load_object(folder), find_cell(self.robot, self.cell), is_simulated(self.robot)
         out = self.out or (self.cell or CELL_FILE).with_name("calibration-sim.json" if simulated else CALIBRATION_FILE)
-        if os.path.lexists(out):
-            raise InputError(f"{out} already exists. Choose another --out, or move it away.")
-        require_writable(out.parent, "Choose another --out.")
+        require_new_file(out)
 
         with open_cell(self.robot, cell, obj, folder, None) as (arm, director):
             fit = Guide(arm, director, cell, obj, self.seed).calibrate()
@@ -77,6 +73,6 @@ class Calibrate:
             print(
                 f"{'Simulated. ' if simulated else ''}Gap between rod and object over {len(fit.gaps)} touches: "
                 f"{1000 * fit.rms_gap:.2f} mm RMS, {1000 * np.abs(fit.gaps).max():.2f} mm at most.\n"
-                f"Table height: {round(fit.table_height, 4) + 0.0:.4f} m\nCalibration: {out}",
+                f"Table height: {fit.table_height:z.4f} m\nCalibration: {out}",
                 file=stdout,
             )

@@ -17,7 +17,7 @@ from phys2real.control.run import Run
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import read_prior
-from phys2real.files import is_free, numbered_folder, require_writable
+from phys2real.files import numbered_folder, require_free, require_writable
 from phys2real.robot.sim.faults import Fault
 
 if TYPE_CHECKING:
@@ -151,8 +151,7 @@ class Deploy:
 
     def _out(self, run: Run) -> Path:
         out = self.out or numbered_folder("deployments", run.folder.resolve().name)
-        if not is_free(out):
-            raise InputError(f"{out} already exists. Choose another --out, or move it away.")
+        require_free(out)
         require_writable(out, "Choose another --out.")
         return out
 

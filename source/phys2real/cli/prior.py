@@ -12,7 +12,7 @@ import tyro
 from phys2real.cli.evaluate import require_seed
 from phys2real.cli.output import Progress, note, print_json
 from phys2real.errors import InputError, Phys2RealError
-from phys2real.files import require_writable, write_json, write_whole
+from phys2real.files import require_new_file, write_json, write_whole
 from phys2real.objects.model import find_object, load_object
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Prior(Asking):
             raise InputError(f"Give 1 to {MAX_PHOTOS} photos after OBJECT, not {len(self.photos)}.")
         if len(self.note) > MAX_NOTE:
             raise InputError(f"--note may have at most {MAX_NOTE:,} characters. Shorten it.")
-        self._require_new_file()
+        require_new_file(self.out)
 
         from phys2real.objects.folder import load_mesh
         from phys2real.vision.photos import read_photo
@@ -121,7 +121,7 @@ class Prior(Asking):
         survey = ask(provider, write_questions(obj, mesh, photos, self.note, self.queries, self.seed))
         prior = VisionPrior(obj, survey.replies)
 
-        self._require_new_file()  # again, as minutes have passed
+        require_new_file(self.out)  # again, as minutes have passed
         self.out.parent.mkdir(parents=True, exist_ok=True)
         names = (f"{self.out.stem}{f'-{number}' if number > 1 else ''}.png" for number in itertools.count(1))
         picture = next(
@@ -144,8 +144,3 @@ class Prior(Asking):
         else:
             lines = [f"Centre of mass: {prior.belief}", prior.tally, *(f"Warning: {text}" for text in warnings)]
             print(*lines, f"Prior: {self.out}", f"Picture: {picture}", sep="\n", file=stdout)
-
-    def _require_new_file(self) -> None:
-        if os.path.lexists(self.out):
-            raise InputError(f"{self.out} already exists. Choose another --out, or move it away.")
-        require_writable(self.out.parent, "Choose another --out.")

@@ -3,7 +3,7 @@
 import logging
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     Field,
@@ -25,13 +25,11 @@ EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 OVERHEAD_CLEARANCE = 0.04
 """Of the rod's tip above the object, when it moves over it [m]."""
 _REMEDY = f"Give metres and radians, as in {EXAMPLE_CELL}."
-_TRACKER_WORDS = {
-    word.lower(): word
-    for word in ("udp", "optitrack", "apriltag", "realsense", "tag36h11", "tag25h9", "tag16h5", "tagStandard41h12")
-}
 _log = logging.getLogger(__name__)
 
 type Port = Annotated[int, Field(ge=1, le=65535)]
+TagFamily = Literal["tag36h11", "tag25h9", "tag16h5", "tagStandard41h12"]
+_TRACKER_WORDS = {word.lower(): word for word in ("udp", "optitrack", "apriltag", "realsense", *get_args(TagFamily))}
 
 
 class Rod(Record):
@@ -97,7 +95,7 @@ class OptiTrackSettings(Record):
 
 class TagSettings(Record):
     kind: Literal["apriltag"] = "apriltag"
-    family: Literal["tag36h11", "tag25h9", "tag16h5", "tagStandard41h12"] = "tag36h11"
+    family: TagFamily = "tag36h11"
     tag: NonNegativeInt
     size: float = Field(ge=0.01, le=0.3)
     camera: NonNegativeInt | str
