@@ -105,8 +105,31 @@ def test_the_reference_push_turns_the_way_it_does_in_mujoco(push, tblock, com_y,
     assert 10 < math.degrees(yaw) * np.sign(mujoco_degrees) < 60
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_table_is_pushed_the_same_alone_in_a_row_of_lanes_or_as_on_cuda(obj, device, monkeypatch):
+    torch.manual_seed(0)
+    count = 3 * kernel.CPU_LANES + 5
+    start = polar(torch.tensor(0.2), math.tau * torch.rand(count))
+    path = torch.stack([start, start * torch.rand(count, 1), 0.03 * torch.randn(count, 2)], dim=1)
+    rows = path, torch.zeros(count, 3), 0.02 * torch.rand(count, 2), 0.04 + 0.08 * torch.rand(count), torch.rand(count)
+    outline = torch.tensor(obj.outline)
+    together = kernel.push(outline, ROD, *rows)
+    assert together.any(dim=1).float().mean() > 0.7
+    assert torch.equal(together[40:41], kernel.push(outline, ROD, *(row[40:41] for row in rows)))
+
+    monkeypatch.setattr(kernel, "CPU_LANES", 1)
+    one_by_one = kernel.push(outline.to(device), ROD, *(row.to(device) for row in rows)).cpu()
+    assert (together - one_by_one).abs().amax(dim=1).quantile(0.95) < 1e-3  # rounding may tip a contact over a corner
+
+
+def test_a_path_that_is_not_finite_ends_and_spoils_only_its_own_table():
+    path = torch.tensor([[[-0.12, 0.0], [value, 0.0]] for value in (-0.06, math.nan, math.inf)])
+    pose = kernel.push(torch.tensor(SQUARE), ROD, path, torch.zeros(3, 3), torch.zeros(3, 2), *torch.ones(2, 3))
+    assert pose[0].tolist() == pytest.approx((0.05, 0, 0), abs=1e-4)
+
+
 def test_the_kernel_compiles_for_sm_90(tmp_path):
-    wp.compile_aot_module(kernel, arch=90, module_dir=tmp_path, use_ptx=False)
+    wp.compile_aot_module(kernel.push_kernel(lanes=1).module, arch=90, module_dir=tmp_path, use_ptx=False)
     (cubin,) = tmp_path.rglob("*.cubin")
     assert cubin.read_bytes().startswith(b"\x7fELF")
     assert b"_push" in cubin.read_bytes()

@@ -1,5 +1,6 @@
 """The pushing task on the planar engine, as an rsl-rl environment."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -9,14 +10,15 @@ from torch import Tensor
 
 from phys2real.planar.kernel import push
 from phys2real.pushing.settings import ROD_RADIUS
-from phys2real.pushing.task import PushTask
+from phys2real.pushing.task import GROUPS, PushTask
 
 
 class PlanarEnv(VecEnv):
     num_actions = 2
 
-    def __init__(self, task: PushTask, episode_steps: int) -> None:
-        self.task = task
+    def __init__(self, task: PushTask, episode_steps: int, groups: Collection[str] = GROUPS) -> None:
+        """Only the observation `groups` are computed."""
+        self.task, self._groups = task, groups
         self.cfg = task.settings
         self.num_envs, self.device = len(task.frame), task.frame.device
         self.max_episode_length = episode_steps
@@ -29,7 +31,7 @@ class PlanarEnv(VecEnv):
         return self.get_observations(), {}
 
     def get_observations(self) -> TensorDict:
-        return TensorDict(self.task.observe(), batch_size=[self.num_envs])
+        return TensorDict(self.task.observe(self._groups), batch_size=[self.num_envs])
 
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
         task, conditions = self.task, self.task.conditions

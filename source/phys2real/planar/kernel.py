@@ -3,109 +3,197 @@
 Table friction is an ellipsoidal limit surface centred on the CoM: a force f at the arm r from the CoM moves the CoM
 along f and turns the object by (r x f) / radius², in the same proportion. Mass and table friction cancel out. The
 rod sticks or slides by Coulomb's law.
+
+On CUDA a thread pushes one object. On the CPU it pushes a row of them, its lanes, and no lane's result depends on
+another's. The compiler turns a loop over lanes into vector instructions, which makes the kernel some eight times
+faster, but only if it is a `while` loop, with no branch and no `wp.vec2` in it.
 """
 
-import torch
+from functools import cache
+
 import warp as wp
 from torch import Tensor
 
-wp.set_module_options({"enable_backward": False})
-
+CPU_LANES = 32
 SUBSTEP_IN_ROD_RADII = wp.constant(0.25)  # far less than one, so the rod's centre never crosses an edge
-MAX_SUBSTEPS = wp.constant(4096)
-MAX_CONTACT_PASSES = wp.constant(32)
+MAX_SUBSTEPS = wp.constant(4096.0)
+MAX_CONTACT_PASSES = wp.constant(32.0)
 DEPTH_TOLERANCE = wp.constant(2.0e-5)
+CARRIED_DEPTH = wp.constant(2.5e-4)  # what one substep may leave for the next to clear
+_OPTIONS = {"enable_backward": False, "max_unroll": 0, "cpu_compiler_flags": "-march=native -vectorize-loops"}
 
 
 @wp.func
-def _rotate(vector: wp.vec2, angle: float) -> wp.vec2:
-    cos, sin = wp.cos(angle), wp.sin(angle)
-    return wp.vec2(cos * vector[0] - sin * vector[1], sin * vector[0] + cos * vector[1])
+def _choose(condition: bool, chosen: float, other: float) -> float:
+    """Takes values, where `wp.where` takes addresses."""
+    return wp.where(condition, chosen, other)
 
 
 @wp.func
-def _cross(a: wp.vec2, b: wp.vec2) -> float:
-    return a[0] * b[1] - a[1] * b[0]
+def _clamp(value: float, low: float, high: float) -> float:
+    return _choose(value > high, high, _choose(value < low, low, value))
 
 
 @wp.func
-def _nearest_point(outline: wp.array[wp.vec2], point: wp.vec2) -> wp.vec2:
-    start = outline[outline.shape[0] - 1]
-    nearest = start
-    for index in range(outline.shape[0]):
-        edge = outline[index] - start
-        candidate = start + edge * wp.clamp(wp.dot(point - start, edge) / wp.length_sq(edge), 0.0, 1.0)
-        if wp.length_sq(point - candidate) < wp.length_sq(point - nearest):
-            nearest = candidate
-        start = outline[index]
-    return nearest
+def _rotate(x: float, y: float, cos: float, sin: float) -> tuple[float, float]:
+    return cos * x - sin * y, sin * x + cos * y
 
 
 @wp.func
 def _contact_push(
-    arm: wp.vec2, inward: wp.vec2, depth: float, slip: wp.vec2, support_radius: float, friction: float
-) -> wp.vec2:
-    """The move of the CoM that clears `depth` and cancels as much of the rod's `slip` as friction allows."""
-    tangent = wp.vec2(-inward[1], inward[0])
-    normal_lever, tangent_lever = _cross(arm, inward) / support_radius, _cross(arm, tangent) / support_radius
+    normal_lever: float, tangent_lever: float, depth: float, drag: float, mobility: float, friction: float
+) -> tuple[float, float]:
+    """The move of the CoM, along the normal and the tangent, that clears `depth` and as much `drag` as friction can.
+
+    A lever is the torque about the CoM of a unit force in that direction, and `mobility` is 1 / radius².
+    """
     # How far the contact point moves per unit of force: a symmetric 2 x 2 matrix in (normal, tangent).
-    nn, nt, tt = 1.0 + normal_lever * normal_lever, normal_lever * tangent_lever, 1.0 + tangent_lever * tangent_lever
+    nn, tt = 1.0 + mobility * normal_lever * normal_lever, 1.0 + mobility * tangent_lever * tangent_lever
+    nt = mobility * normal_lever * tangent_lever
 
-    drag, determinant = wp.dot(slip, tangent), nn * tt - nt * nt
-    normal_force, tangent_force = (tt * depth - nt * drag) / determinant, (nn * drag - nt * depth) / determinant
-    if wp.abs(tangent_force) > friction * normal_force:
-        cone_edge = friction * wp.sign(tangent_force)
-        normal_force = depth / wp.max(nn + cone_edge * nt, 1.0e-3)
-        tangent_force = cone_edge * normal_force
-    return inward * normal_force + tangent * tangent_force
+    normal, tangent = tt * depth - nt * drag, nn * drag - nt * depth  # if it sticks; times the determinant
+    sticks = wp.abs(tangent) <= friction * normal
+    cone_edge = _choose(tangent < 0.0, -friction, friction)
+    scale = 1.0 / _choose(sticks, nn * tt - nt * nt, _clamp(nn + cone_edge * nt, 1.0e-3, 1.0e9))
+    return scale * _choose(sticks, normal, depth), scale * _choose(sticks, tangent, cone_edge * depth)
 
 
-@wp.kernel
-def _push(
-    outline: wp.array[wp.vec2],
-    rod_radius: float,
-    path: wp.array2d[wp.vec2],
-    com: wp.array[wp.vec2],
-    support_radius: wp.array[float],
-    friction: wp.array[float],
-    pose: wp.array[wp.vec3],
-    pose_after: wp.array[wp.vec3],
-) -> None:
-    env = wp.tid()
-    radius = support_radius[env]
-    yaw = pose[env][2]
-    origin = wp.vec2(pose[env][0], pose[env][1])
-    clearance = wp.float32(0.0)  # how far the rod can move before a contact is possible
+@cache
+def push_kernel(lanes: int) -> wp.Kernel:
+    Row = wp.types.vector(lanes, float)
 
-    for segment in range(path.shape[1] - 1):
-        travel = path[env, segment + 1] - path[env, segment]
-        substeps = wp.clamp(int(wp.ceil(wp.length(travel) / (SUBSTEP_IN_ROD_RADII * rod_radius))), 1, MAX_SUBSTEPS)
-        advance = travel / float(substeps)
-        for substep in range(substeps):
-            clearance -= wp.length(advance)
-            if clearance > 0.0:
-                continue
-            rod = path[env, segment] + advance * float(substep + 1)
-            shift, turn = wp.vec2(0.0), wp.float32(0.0)  # of the CoM and about it, in this substep
+    @wp.kernel(module="unique", module_options=_OPTIONS)
+    def _push(
+        outline: wp.array2d[float],
+        rod_radius: float,
+        path: wp.array3d[float],
+        pose: wp.array2d[float],
+        com: wp.array2d[float],
+        support_radius: wp.array[float],
+        rod_friction: wp.array[float],
+        pose_after: wp.array2d[float],
+    ) -> None:
+        first, last = wp.tid() * lanes, pose.shape[0] - 1
+        com_x, com_y, mobility, friction = Row(), Row(), Row(), Row()
+        cos, sin, centre_x, centre_y = Row(), Row(), Row(), Row()  # the object's yaw; where its CoM starts
+        end_x, end_y = Row(), Row()  # the waypoint that the rod is heading for
+        for lane in range(lanes):
+            env = wp.min(first + lane, last)
+            com_x[lane] = com[env, 0]
+            com_y[lane] = com[env, 1]
+            mobility[lane] = 1.0 / (support_radius[env] * support_radius[env])
+            friction[lane] = rod_friction[env]
+            cos[lane] = wp.cos(pose[env, 2])
+            sin[lane] = wp.sin(pose[env, 2])
+            x, y = _rotate(com_x[lane], com_y[lane], cos[lane], sin[lane])
+            centre_x[lane] = pose[env, 0] + x
+            centre_y[lane] = pose[env, 1] + y
+            end_x[lane] = path[env, 0, 0]
+            end_y[lane] = path[env, 0, 1]
 
-            # Each pass clears the deepest contact. In a concave corner the passes alternate between its sides.
-            for _ in range(MAX_CONTACT_PASSES):
-                rod_o = _rotate(rod - origin, -yaw)
-                contact_o = _nearest_point(outline, rod_o)
-                clearance = wp.length(contact_o - rod_o) - rod_radius
-                if clearance > -DEPTH_TOLERANCE:
-                    break
-                arm, inward = _rotate(contact_o - com[env], yaw), _rotate(wp.normalize(contact_o - rod_o), yaw)
-                slip = advance - shift - turn * wp.vec2(-arm[1], arm[0])
-                push = _contact_push(arm, inward, -clearance, slip, radius, friction[env])
-                spin = _cross(arm, push) / (radius * radius)
+        first_cos, first_sin = Row(cos), Row(sin)
+        moved_x, moved_y, turned = Row(), Row(), Row()  # the CoM, and about it
+        advance_x, advance_y, left, repeats = Row(), Row(), Row(), Row()  # a substep; how many to come; its passes
+        rod_x, rod_y, towards_x, towards_y, least = Row(), Row(), Row(), Row(), Row()  # in the object's frame
+        slip_x, slip_y, spun = Row(), Row(), Row()  # in this substep: the rod against the CoM, and the turn about it
+        for segment in range(1, path.shape[1]):
+            advance_x, advance_y = Row(end_x), Row(end_y)
+            lane = wp.int32(0)
+            while lane < lanes:
+                end_x[lane] = path[wp.min(first + lane, last), segment, 0]
+                end_y[lane] = path[wp.min(first + lane, last), segment, 1]
+                lane += 1
+            lane = wp.int32(0)
+            while lane < lanes:
+                x, y = end_x[lane] - advance_x[lane], end_y[lane] - advance_y[lane]
+                substeps = wp.floor(wp.sqrt(x * x + y * y) / (SUBSTEP_IN_ROD_RADII * rod_radius)) + 1.0
+                left[lane] = _choose(substeps < MAX_SUBSTEPS, substeps, 1.0)  # a NaN ends at once
+                advance_x[lane] = x / left[lane]
+                advance_y[lane] = y / left[lane]
+                lane += 1
 
-                origin += _rotate(com[env], yaw) + push - _rotate(com[env], yaw + spin)
-                yaw += spin
-                shift += push
-                turn += spin
+            # A pass clears the deepest contact. One is mostly enough; in a concave corner they alternate its sides.
+            busy = wp.int32(1)
+            while busy > 0:
+                # Move on to the next substep, or stay for another pass.
+                lane = wp.int32(0)
+                while lane < lanes:
+                    advances = repeats[lane] == 0.0
+                    left[lane] -= _choose(advances, 1.0, 0.0)
+                    x = end_x[lane] - centre_x[lane] - moved_x[lane] - advance_x[lane] * left[lane]
+                    y = end_y[lane] - centre_y[lane] - moved_y[lane] - advance_y[lane] * left[lane]
+                    x, y = _rotate(x, y, cos[lane], -sin[lane])
+                    rod_x[lane] = x + com_x[lane]
+                    rod_y[lane] = y + com_y[lane]
+                    x, y = _rotate(advance_x[lane], advance_y[lane], cos[lane], -sin[lane])
+                    slip_x[lane] = _choose(advances, x, slip_x[lane])
+                    slip_y[lane] = _choose(advances, y, slip_y[lane])
+                    spun[lane] = _choose(advances, 0.0, spun[lane])
+                    least[lane] = 1.0e9
+                    lane += 1
 
-    pose_after[env] = wp.vec3(origin[0], origin[1], yaw)
+                # Find the outline's nearest point.
+                start_x = outline[outline.shape[0] - 1, 0]
+                start_y = outline[outline.shape[0] - 1, 1]
+                for corner in range(outline.shape[0]):
+                    edge_x, edge_y = outline[corner, 0] - start_x, outline[corner, 1] - start_y
+                    per_square = 1.0 / (edge_x * edge_x + edge_y * edge_y)
+                    lane = wp.int32(0)
+                    while lane < lanes:
+                        x, y = rod_x[lane] - start_x, rod_y[lane] - start_y
+                        along = _clamp((x * edge_x + y * edge_y) * per_square, 0.0, 1.0)
+                        x, y = along * edge_x - x, along * edge_y - y
+                        nearer = x * x + y * y < least[lane]
+                        least[lane] = _choose(nearer, x * x + y * y, least[lane])
+                        towards_x[lane] = _choose(nearer, x, towards_x[lane])
+                        towards_y[lane] = _choose(nearer, y, towards_y[lane])
+                        lane += 1
+                    start_x = outline[corner, 0]
+                    start_y = outline[corner, 1]
+
+                # Push it out of the rod.
+                busy, lane = wp.int32(0), wp.int32(0)
+                while lane < lanes:
+                    gap = wp.sqrt(least[lane] + 1.0e-18)
+                    depth = _choose(left[lane] < 0.0, 0.0, rod_radius - gap)  # a lane that has arrived waits
+                    inward_x, inward_y = towards_x[lane] * (1.0 / gap), towards_y[lane] * (1.0 / gap)
+                    x, y = rod_x[lane] + towards_x[lane] - com_x[lane], rod_y[lane] + towards_y[lane] - com_y[lane]
+                    normal_lever, tangent_lever = x * inward_y - y * inward_x, x * inward_x + y * inward_y
+                    approach, drag = _rotate(slip_x[lane], slip_y[lane], inward_x, -inward_y)
+                    drag -= spun[lane] * tangent_lever
+                    x, y = _contact_push(normal_lever, tangent_lever, depth, drag, mobility[lane], friction[lane])
+                    x, y = _choose(depth > DEPTH_TOLERANCE, x, 0.0), _choose(depth > DEPTH_TOLERANCE, y, 0.0)
+                    spin = (x * normal_lever + y * tangent_lever) * mobility[lane]
+
+                    x, y = _rotate(x, y, inward_x, inward_y)
+                    slip_x[lane] -= x
+                    slip_y[lane] -= y
+                    x, y = _rotate(x, y, cos[lane], sin[lane])
+                    moved_x[lane] += x
+                    moved_y[lane] += y
+                    spun[lane] += spin
+                    turned[lane] += spin
+                    square = spin * spin  # a few hundredths of a radian, so a series gives its cosine and sine
+                    x, y = 1.0 - square * (0.5 - square * (1.0 / 24.0)), spin * (1.0 - square * (1.0 / 6.0))
+                    x, y = _rotate(x, y, cos[lane], sin[lane])
+                    cos[lane] = x
+                    sin[lane] = y
+
+                    # Depth that this substep's advance does not explain was left over, and calls for another pass.
+                    allowed = CARRIED_DEPTH + _choose(repeats[lane] == 0.0, _clamp(approach, 0.0, 1.0), 0.0)
+                    allowed = _choose(left[lane] + float(path.shape[1] - 1 - segment) == 0.0, DEPTH_TOLERANCE, allowed)
+                    again = _choose(repeats[lane] < MAX_CONTACT_PASSES, depth, 0.0) > allowed
+                    repeats[lane] = _choose(again, repeats[lane] + 1.0, 0.0)
+                    busy += int(_choose(again, 1.0, left[lane]) > 0.0)
+                    lane += 1
+
+        for lane in range(wp.min(lanes, last + 1 - first)):
+            x, y = _rotate(com_x[lane], com_y[lane], first_cos[lane] - cos[lane], first_sin[lane] - sin[lane])
+            pose_after[first + lane, 0] = pose[first + lane, 0] + (moved_x[lane] + x)
+            pose_after[first + lane, 1] = pose[first + lane, 1] + (moved_y[lane] + y)
+            pose_after[first + lane, 2] = pose[first + lane, 2] + turned[lane]
+
+    return _push
 
 
 def push(
@@ -123,21 +211,13 @@ def push(
     ratio of torque to force [m], and `friction` (n) the rod's coefficient. All are float32, on one device.
     """
     wp.init()
-    pose_after = torch.empty_like(pose, memory_format=torch.contiguous_format)
-    inputs = [
-        wp.from_torch(outline.contiguous(), wp.vec2),
-        rod_radius,
-        wp.from_torch(path.contiguous(), wp.vec2),
-        wp.from_torch(com.contiguous(), wp.vec2),
-        wp.from_torch(support_radius.contiguous()),
-        wp.from_torch(friction.contiguous()),
-        wp.from_torch(pose.contiguous(), wp.vec3),
-    ]
+    lanes, pose_after = 1 if pose.is_cuda else CPU_LANES, pose.new_empty(3, len(pose)).T
+    tensors = outline, path, pose, com, support_radius, friction, pose_after
+    corners, *arrays = (wp.from_torch(tensor, return_ctype=True) for tensor in tensors)
     wp.launch(
-        _push,
-        dim=len(pose),
-        inputs=inputs,
-        outputs=[wp.from_torch(pose_after, wp.vec3)],
+        push_kernel(lanes),
+        dim=-(-len(pose) // lanes),
+        inputs=[corners, rod_radius, *arrays],
         device=wp.device_from_torch(pose.device),
         # On torch's own stream, the kernel is ordered with the tensor operations around it.
         stream=wp.stream_from_torch(pose.device) if pose.is_cuda else None,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from phys2real.pushing.geometry import dot, length, limit_length, rotate
+from phys2real.pushing.geometry import columns, dot, length, limit_length, rotate
 from phys2real.pushing.settings import TaskSettings, Workspace
 
 PATH_SEGMENTS = 8
@@ -18,18 +18,15 @@ def clamp_to_workspace(point: Tensor, workspace: Workspace) -> Tensor:
     """Turn `point` about the base into the sector, then move it radially into the ring."""
     half_angle = workspace.half_angle - _ROUNDING_MARGIN
     reach = length(point)
-    x, y = point[..., 0] / reach, point[..., 1] / reach
-    beside = x < math.cos(half_angle)
-    side = torch.where(y < 0, -1.0, 1.0)
-    direction = torch.stack(
-        [torch.where(beside, math.cos(half_angle), x), torch.where(beside, side * math.sin(half_angle), y)], dim=-1
-    )
+    x, y = (point / reach[..., None]).unbind(dim=-1)
+    y = torch.where(x < 0, torch.where(y < 0, -1.0, 1.0), y)  # behind the base, the sine is small again
+    direction = columns(x.clamp(min=math.cos(half_angle)), y.clamp(-math.sin(half_angle), math.sin(half_angle)))
     return direction * reach.clamp(workspace.inner + _ROUNDING_MARGIN, workspace.outer - _ROUNDING_MARGIN)[..., None]
 
 
 def action_to_target(action: Tensor, object_pose: Tensor, rod: Tensor, settings: TaskSettings) -> Tensor:
     """An action (..., 2) is the rod's next move in the object's frame, in steps, and is cut to one step."""
-    step = limit_length(action, 1.0) * (settings.max_step - 4 * _ROUNDING_MARGIN)
+    step = limit_length(columns(*action.unbind(dim=-1)), 1.0) * (settings.max_step - 4 * _ROUNDING_MARGIN)
     target = rod + rotate(step, object_pose[..., 2])
     # Sliding along the inner circle's tangent keeps the step short; pushing out radially would lengthen it.
     outward = rod / length(rod)[..., None]
@@ -58,20 +55,15 @@ def follow(servo: Servo, target: Tensor, latency: Tensor, lag: Tensor, settings:
     moving at the speed limit. The rod trails it as a first-order system with the time constant `lag` (n).
     """
     time = torch.linspace(0.0, settings.period, PATH_SEGMENTS + 1, device=target.device)[:, None]
-    latency, lag = latency[:, None, None], lag[:, None, None]
-    rod, set_point, old_velocity = (field[:, None] for field in servo)
+    turning_point = torch.addcmul(servo.set_point, servo.velocity, latency[:, None])
+    velocity = limit_length(target - turning_point, settings.max_step) / settings.period
 
-    turning_point = set_point + old_velocity * latency
-    velocity = limit_length(target[:, None] - turning_point, settings.max_step) / settings.period
+    # Below, times are (waypoints, n), and vectors (2, 1, n) or (2, waypoints, n).
+    rod, set_point, old_velocity, change = (vector.T[:, None] for vector in (*servo, velocity - servo.velocity))
+    rate, turned = -1.0 / lag, (time - latency).clamp(min=0.0)
+    trailing = torch.addcmul(set_point, old_velocity, lag, value=-1)  # where a rod that had settled would be
+    path = torch.addcmul(trailing, rod - trailing, (time * rate).exp())
+    path.addcmul_(change, torch.addcmul(turned - lag, lag, (turned * rate).exp())).add_(old_velocity * time)
 
-    def ramp_response(elapsed: Tensor) -> Tensor:
-        return elapsed + lag * torch.expm1(-elapsed / lag)
-
-    path = (
-        set_point
-        + (rod - set_point) * torch.exp(-time / lag)
-        + old_velocity * ramp_response(time)
-        + (velocity - old_velocity) * ramp_response((time - latency).clamp(min=0.0))
-    )
-    final_set_point = turning_point + velocity * (settings.period - latency)
-    return path, Servo(path[:, -1].clone(), final_set_point[:, 0], velocity[:, 0])
+    final_set_point = torch.addcmul(turning_point, velocity, (settings.period - latency)[:, None])
+    return path.permute(2, 1, 0), Servo(path[:, -1].clone().T, final_set_point, velocity)

@@ -1,7 +1,7 @@
 """Everything that is drawn at random for an episode."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import shapely
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from phys2real.objects.model import PushObject
 from phys2real.pushing.action import clamp_to_workspace
-from phys2real.pushing.geometry import Outline, cross, polar, to_object_frame
+from phys2real.pushing.geometry import Outline, columns, cross, join, length, polar, to_object_frame
 from phys2real.pushing.settings import ROD_LENGTH, ROD_RADIUS, WRIST_REACH, TaskSettings
 
 NEAR_START_SHARE = 0.2
@@ -39,15 +39,15 @@ class Conditions:
     command_latency: Tensor
     tracking_lag: Tensor
 
-    def rows(self, ids: Tensor) -> "Conditions":
-        return Conditions(**{field.name: getattr(self, field.name)[ids] for field in fields(self)})
+    def rows(self, ids: Tensor | slice) -> "Conditions":
+        return Conditions(*(values[ids] for values in vars(self).values()))
 
     def to(self, device: torch.device | str) -> "Conditions":
-        return Conditions(**{field.name: getattr(self, field.name).to(device) for field in fields(self)})
+        return Conditions(*(values.to(device) for values in vars(self).values()))
 
     def write(self, ids: Tensor, rows: "Conditions") -> None:
-        for field in fields(self):
-            getattr(self, field.name)[ids] = getattr(rows, field.name)
+        for values, new_values in zip(vars(self).values(), vars(rows).values(), strict=True):
+            values[ids] = new_values
 
 
 class Sampler:
@@ -66,7 +66,7 @@ class Sampler:
             goal=goal,
             rod_start=self.rod_beside(start, farthest=0.25),
             com=self._com(count),
-            com_error=torch.randn(count, 2, generator=self.generator, device=self.device),
+            com_error=torch.randn(2, count, generator=self.generator, device=self.device).T,
             mass=self.obj.mass * self._uniform(ranges.mass_scale, count),
             table_friction=self._uniform(ranges.table_friction, count),
             rod_friction=self._uniform(ranges.rod_friction, count),
@@ -85,13 +85,13 @@ class Sampler:
         distance = self._uniform((0.0, self.obj.radius + farthest), count, tries)
         candidates = pose[:, None, :2] + polar(distance, self._uniform((-math.pi, math.pi), count, tries))
         # The last resort is at the object's own reach, on the side with more room.
-        reach, bearing = pose[:, :2].norm(dim=-1), torch.atan2(pose[:, 1], pose[:, 0])
+        reach, bearing = length(pose[:, :2]), torch.atan2(pose[:, 1], pose[:, 0])
         swing = 2 * torch.asin(((self.obj.radius + ROD_RADIUS + gap + MIN_ROD_GAP) / (2 * reach)).clamp(max=1.0))
         candidates[:, -1] = polar(reach, bearing - torch.where(bearing < 0, -swing, swing))
 
         candidates = clamp_to_workspace(candidates, self.settings.workspace)
         clear = self._outline(to_object_frame(candidates, pose[:, None]))[0] >= ROD_RADIUS + gap
-        return candidates[torch.arange(count, device=self.device), clear.int().argmax(dim=1)]
+        return candidates[torch.arange(count, device=self.device), clear.int().contiguous().argmax(dim=1)]
 
     def _uniform(self, bounds: tuple[float, float], *shape: int) -> Tensor:
         return torch.empty(shape, device=self.device).uniform_(*bounds, generator=self.generator)
@@ -101,12 +101,12 @@ class Sampler:
         reach = self._uniform((area.inner, area.outer), 2, count)
         bearing = self._uniform((-area.half_angle, area.half_angle), 2, count)
         yaw = self._uniform((-math.pi, math.pi), 2, count)
-        start, goal = torch.stack([reach, bearing, yaw], dim=-1)
+        start, goal = columns(reach, bearing, yaw)
 
         # The area is a box in these coordinates, so a blend of two poses stays inside it.
         near = self._uniform((0.0, 1.0), count, 1) < NEAR_START_SHARE
         start = torch.lerp(goal, start, torch.where(near, self._uniform((0.0, 0.25), count, 1), 1.0))
-        start, goal = (torch.cat([polar(pose[:, 0], pose[:, 1]), pose[:, 2:]], dim=-1) for pose in (start, goal))
+        start, goal = (join(polar(pose[:, 0], pose[:, 1]), pose[:, 2:]) for pose in (start, goal))
         return start, goal
 
     def _com(self, count: int) -> Tensor:
@@ -116,7 +116,8 @@ class Sampler:
         triangle = torch.multinomial(areas, count, replacement=True, generator=self.generator)
         weights = self._uniform((0.0, 1.0), count, 2)
         weights = torch.where(weights.sum(dim=1, keepdim=True) > 1, 1 - weights, weights)
-        return self._region[0] + weights[:, :1] * spokes[triangle] + weights[:, 1:] * spokes[triangle + 1]
+        com = self._region[0] + weights[:, :1] * spokes[triangle] + weights[:, 1:] * spokes[triangle + 1]
+        return columns(*com.T)
 
 
 def inertia_about_com(obj: PushObject, mass: Tensor, com: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Batched planar geometry. Points are (..., 2); poses are (..., 3): x, y and yaw.
 
 Everything here is traced into the ONNX graphs, so it keeps to operators that export exactly, and to few of them:
-on one table, time goes by their count.
+on one table, time goes by their count. On thousands it goes by their layout, so `columns` and `join` store each
+component contiguously. Arithmetic keeps that layout; `torch.stack` and `torch.cat` on the last dimension lose it.
 """
 
 import math
@@ -12,15 +13,29 @@ from torch import Tensor, nn
 from phys2real.objects.model import Ring
 
 
+def columns(*components: Tensor) -> Tensor:
+    """Stack along a new last dimension."""
+    return torch.stack(components).movedim(0, -1)
+
+
+def join(*parts: Tensor) -> Tensor:
+    """Concatenate (n, k) parts along their last dimension."""
+    return torch.cat([part.T for part in parts]).T
+
+
+def squash(value: Tensor, scale: float) -> Tensor:
+    """tanh(value / scale), by way of the sigmoid, which torch computes several times faster on some processors."""
+    return (value * (2 / scale)).sigmoid() * 2.0 - 1.0
+
+
 def wrap(angle: Tensor) -> Tensor:
     """The same angle in [-π, π]."""
     return angle - math.tau * torch.round(angle / math.tau)
 
 
 def rotate(vector: Tensor, angle: Tensor) -> Tensor:
-    angle = angle[..., None]
-    sin = angle.sin()
-    return angle.cos() * vector + torch.cat([-sin, sin], dim=-1) * vector.flip(-1)
+    (x, y), cos, sin = vector.unbind(dim=-1), angle.cos(), angle.sin()
+    return columns(torch.addcmul(cos * x, sin, y, value=-1), torch.addcmul(sin * x, cos, y))
 
 
 def to_object_frame(point: Tensor, pose: Tensor) -> Tensor:
@@ -28,7 +43,7 @@ def to_object_frame(point: Tensor, pose: Tensor) -> Tensor:
 
 
 def polar(radius: Tensor, angle: Tensor) -> Tensor:
-    return torch.stack([radius * angle.cos(), radius * angle.sin()], dim=-1)
+    return columns(radius * angle.cos(), radius * angle.sin())
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -46,7 +61,7 @@ def length(vector: Tensor) -> Tensor:
 
 
 def limit_length(vector: Tensor, limit: float) -> Tensor:
-    return vector * (limit / ((vector * vector).sum(dim=-1, keepdim=True) + 1e-18).sqrt()).clamp(max=1.0)
+    return vector * (limit / length(vector)).clamp(max=1.0)[..., None]
 
 
 def pose_error(pose: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,26 +78,50 @@ class Outline(nn.Module):
     """Signed distance to a simple polygon, convex or not."""
 
     corners: Tensor
-    edges: Tensor
+    _edges: Tensor
 
     def __init__(self, ring: Ring) -> None:
         super().__init__()
         corners = torch.tensor(ring, dtype=torch.float32)
+        edges = corners.roll(-1, dims=0) - corners
+        table = join(corners, edges, edges / dot(edges, edges)[:, None])
         self.register_buffer("corners", corners, persistent=False)
-        self.register_buffer("edges", corners.roll(-1, dims=0) - corners, persistent=False)
+        self.register_buffer("_edges", table.T[..., None].contiguous(), persistent=False)
 
     def forward(self, point: Tensor) -> tuple[Tensor, Tensor]:
         """Distance (...), negative inside, and the outward unit normal (..., 2) at the nearest point."""
-        x, y = point[..., :1] - self.corners[:, 0], point[..., 1:] - self.corners[:, 1]  # (..., edges)
-        edge_x, edge_y = self.edges[:, 0], self.edges[:, 1]
-        along = ((x * edge_x + y * edge_y) / dot(self.edges, self.edges)).clamp(0.0, 1.0)
-        away_x, away_y = x - along * edge_x, y - along * edge_y
-        nearest = (away_x * away_x + away_y * away_y).argmin(dim=-1, keepdim=True)
-        away = torch.cat([away_x.gather(-1, nearest), away_y.gather(-1, nearest)], dim=-1)
+        (x, y), (away_x, away_y), squares = self._to_edges(point)
+        # A mask, because `argmin` is a hundred times slower. Edges that tie give the mean of their normals.
+        least = squares.amin(dim=0)
+        nearest = (least - squares).sign() + 1.0
+        away = columns((away_x * nearest).sum(dim=0), (away_y * nearest).sum(dim=0))
 
-        # A ray along +x leaves the polygon an odd number of times if it starts inside.
-        next_y = point[..., 1:] - self.corners[:, 1].roll(-1, dims=0)
-        crossings = ((y >= 0) != (next_y >= 0)) & ((edge_x * y - edge_y * x) * edge_y > 0)
-        sign = 1.0 - 2.0 * (crossings.sum(dim=-1) % 2)
-        distance = length(away)
-        return sign * distance, away * (sign / distance)[..., None]
+        # Each edge that crosses the point's level winds half a turn around it.
+        _, _, edge_x, edge_y, _, _ = self._edges
+        side = y.sign()
+        crossing = (side - side.roll(-1, dims=0)).abs()
+        sign = 1.0 - 0.5 * (crossing * torch.addcmul(edge_x * y, edge_y, x, value=-1).sign()).sum(dim=0)
+        normal = away * (sign / length(away))[:, None]
+        return (sign * least.sqrt()).reshape(point.shape[:-1]), normal.reshape(point.shape)
+
+    def distance(self, point: Tensor) -> Tensor:
+        """(n): the distance without its sign, at a third of the cost."""
+        return self._to_edges(point)[2].amin(dim=0).sqrt()
+
+    def corner_distances(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """From points (n, 2) to the nearest corner (n) and to the farthest."""
+        x, y = self._from_corners(point)
+        squares = torch.addcmul(x * x, y, y)
+        return squares.amin(dim=0).sqrt(), squares.amax(dim=0).sqrt()
+
+    def _from_corners(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        x, y = (point.reshape(-1, 2).T[:, None] - self._edges[:2]).unbind()
+        return x, y
+
+    def _to_edges(self, point: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor], Tensor]:
+        """Each (edges, points): the offsets from the edge's start and from its nearest point, and the squared gap."""
+        x, y = self._from_corners(point)
+        _, _, edge_x, edge_y, along_x, along_y = self._edges
+        along = torch.addcmul(x * along_x, y, along_y).clamp(0.0, 1.0)
+        away_x, away_y = torch.addcmul(x, along, edge_x, value=-1), torch.addcmul(y, along, edge_y, value=-1)
+        return (x, y), (away_x, away_y), torch.addcmul(away_x * away_x, away_y, away_y)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from phys2real.objects.model import PushObject
-from phys2real.pushing.geometry import Outline, cross, dot, length, limit_length, rotate, to_object_frame, wrap
+from phys2real.pushing.geometry import Outline, columns, cross, dot, length, rotate, squash, to_object_frame, wrap
 from phys2real.pushing.settings import ROD_RADIUS, TaskSettings
 
 FRAME_SIZE = 7
@@ -38,48 +38,55 @@ class Observer(nn.Module):
     def state(self, frame: Tensor, goal: Tensor) -> Tensor:
         """The policy's view (n, 29) of frames (n, 7) and goal poses (n, 3)."""
         pose, rod, last_target = split_frame(frame)
-        rod_o, goal_o, base_o, target_o = to_object_frame(
-            torch.stack([rod, goal[:, :2], torch.zeros_like(rod), last_target]), pose
-        ).unbind()
+        position = pose[:, :2]
+        offsets = [rod - position, goal[:, :2] - position, -position, last_target - rod]
+        offsets_o = rotate(torch.stack([offset.T for offset in offsets]).transpose(1, 2), -pose[:, 2])
+        rod_o, goal_o, base_o, unfinished = offsets_o.unbind()
+        rod_distance, goal_distance, base_distance, unfinished_distance = length(offsets_o).unbind()
         turn = wrap(goal[:, 2] - pose[:, 2])
         distance, normal = self.outline(rod_o)
-        gap = distance - ROD_RADIUS
+        gap, turning = distance - ROD_RADIUS, squash(turn, 0.25)
+
+        def in_units(vector: Tensor, distance: Tensor, unit: float, limit: float) -> Tensor:
+            return vector / (distance / limit).clamp(min=unit)[:, None]
 
         workspace, reach = self.settings.workspace, length(rod)
         middle, half_depth = (workspace.outer + workspace.inner) / 2, (workspace.outer - workspace.inner) / 2
-        scalars = [
+        heading = in_units(goal_o, goal_distance, 0.05, 1.0)
+        features = [
             turn.sin(),
             turn.cos(),
-            torch.tanh(turn / 0.25),
+            turning,
             gap.clamp(max=0.15) / 0.05,
-            torch.tanh(gap / 0.01),
+            squash(gap, 0.01),
             (reach - middle) / half_depth,
-            (length(base_o) - middle) / half_depth,
+            (base_distance - middle) / half_depth,
             rod[:, 1] / reach,
             torch.exp((workspace.inner - reach) / 0.04),
             torch.exp((reach - workspace.outer) / 0.04),
-            *torch.tanh(self.room_around(pose) / 0.08).unbind(dim=-1),
-            torch.tanh(length(goal_o) / 0.03),
-        ]
-        vectors = [
-            limit_length(rod_o / self.size, 5.0),
-            normal,
-            limit_length(goal_o / 0.2, 2.5),
-            limit_length(goal_o / 0.03, 1.0),
-            base_o / length(base_o)[:, None],
-            limit_length((target_o - rod_o) / self.settings.max_step, 1.0) * 4.0,
+            *squash(self._room(base_o), 0.08).T,
+            squash(goal_distance, 0.03),
+            *in_units(rod_o, rod_distance, self.size, 5.0).T,
+            *normal.T,
+            *in_units(goal_o, goal_distance, 0.2, 2.5).T,
+            *in_units(goal_o, goal_distance, 0.03, 1.0).T,
+            *(base_o / base_distance[:, None]).T,
+            *in_units(unfinished, unfinished_distance, self.settings.max_step / 4, 4.0).T,
             # How pushing here would move and turn the object, were its CoM at the origin.
-            torch.stack([dot(normal, limit_length(goal_o / 0.05, 1.0)), cross(rod_o, normal) / self.size], dim=-1),
-            torch.stack([cross(normal, limit_length(goal_o / 0.05, 1.0)), torch.tanh(turn.abs() / 0.25)], dim=-1),
+            dot(normal, heading),
+            cross(rod_o, normal) / self.size,
+            cross(normal, heading),
+            turning.abs(),
         ]
-        return torch.cat([torch.stack(scalars, dim=-1), *vectors], dim=-1)
+        return columns(*features)
 
     def room_around(self, pose: Tensor) -> Tensor:
         """(n, 2): how far the object's corners keep from the workspace's inner and outer circle; negative if over."""
-        base_o = to_object_frame(torch.zeros_like(pose[:, :2]), pose)
-        reach = length(self.outline.corners - base_o[:, None])
-        workspace = self.settings.workspace
-        return torch.stack([reach.amin(dim=1) - workspace.inner, workspace.outer - reach.amax(dim=1)], dim=-1)
+        return self._room(rotate(-pose[:, :2], -pose[:, 2]))
+
+    def _room(self, base_o: Tensor) -> Tensor:
+        nearest, farthest = self.outline.corner_distances(base_o)
+        return columns(nearest - self.settings.workspace.inner, self.settings.workspace.outer - farthest)
 
     def transitions(self, frames: Tensor) -> Tensor:
         """The students' view (n, k, 26) of the steps between frames (n, k + 1, 7); zeros where a frame repeats.

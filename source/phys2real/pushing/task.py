@@ -4,18 +4,21 @@ An engine owns the bodies and calls, for each control step: `command` to get the
 `advance` with the poses that came of it, `reset` for episodes that ended, and `observe`.
 """
 
+from collections.abc import Callable, Collection
+
 import torch
 from torch import Tensor
 
 from phys2real.objects.model import PushObject
 from phys2real.pushing.action import Servo, action_to_target, follow
 from phys2real.pushing.conditions import Conditions, Sampler
-from phys2real.pushing.geometry import pose_error, to_object_frame, within, wrap
+from phys2real.pushing.geometry import columns, join, pose_error, squash, within, wrap
 from phys2real.pushing.observation import COM_SCALE, FRAME_SIZE, Observer, split_frame
-from phys2real.pushing.reward import reward_terms
+from phys2real.pushing.reward import reward_terms, room_needed
 from phys2real.pushing.settings import SUCCESS_TOLERANCE, TaskSettings
 
 SUCCESS_TAG = "Episode/success"
+GROUPS = ("policy", "com", "true_com", "privileged", "transition")
 
 
 class PushTask:
@@ -34,17 +37,20 @@ class PushTask:
         self.conditions = self._sampler.draw(num_envs)
         self.object_pose = self.conditions.start.clone()
         """The true pose (n, 3)."""
-        self.frame = torch.zeros(num_envs, FRAME_SIZE, device=device)
+        self.frame = torch.zeros(FRAME_SIZE, num_envs, device=device).T
         """What the robot knows of this step; see `observation`."""
         self.rewards: dict[str, Tensor] = {}
-        self._servo = Servo(*torch.zeros(3, num_envs, 2, device=device))
+        self._servo = Servo(*torch.zeros(3, 2, num_envs, device=device).mT)
         self._target = torch.zeros(num_envs, 2, device=device)
         self._previous_frame = self.frame.clone()
+        self._room_needed = room_needed(self.observer, self.conditions.goal)
+        self._stock, self._in_stock = self.conditions, 0
 
     def reset(self, ids: Tensor) -> Conditions:
         """Start new episodes, and return the conditions that the engine must now give these environments."""
-        fresh = self._sampler.draw(len(ids)) if self.script is None else self.script.rows(ids)
+        fresh = self._next_conditions(len(ids)) if self.script is None else self.script.rows(ids)
         self.conditions.write(ids, fresh)
+        self._room_needed[ids] = room_needed(self.observer, fresh.goal)
         self.object_pose[ids] = fresh.start
         self._servo.rod[ids] = self._servo.set_point[ids] = fresh.rod_start
         self._servo.velocity[ids] = 0.0
@@ -63,34 +69,27 @@ class PushTask:
 
     def advance(self, object_pose: Tensor, rod: Tensor) -> None:
         """Take in the true object pose (n, 3) and rod position (n, 2) at the end of the period."""
-        self.rewards = reward_terms(self.observer, self.object_pose, object_pose, self.conditions.goal, rod)
+        goal = self.conditions.goal
+        self.rewards = reward_terms(self.observer, self.object_pose, object_pose, goal, rod, self._room_needed)
 
         motion = object_pose - self.object_pose
         motion[:, 2] = wrap(motion[:, 2])
-        stale_pose = object_pose - motion * (self.conditions.pose_latency / self.settings.period)[:, None]
+        stale_pose = object_pose.addcmul(motion, self.conditions.pose_latency[:, None], value=-self.settings.rate)
         self._previous_frame = self.frame
-        self.frame = torch.cat([self._add_noise(stale_pose, self.conditions), rod, self._target], dim=-1)
+        self.frame = join(self._add_noise(stale_pose, self.conditions), rod, self._target)
         self.object_pose = object_pose.clone()
 
-    def observe(self) -> dict[str, Tensor]:
-        """The observation groups, each in new memory, because rsl-rl keeps them across the next step."""
+    def observe(self, groups: Collection[str] = GROUPS) -> dict[str, Tensor]:
+        """These observation groups, each in new memory, because rsl-rl keeps them across the next step."""
         conditions = self.conditions
-        goal_o = to_object_frame(conditions.goal[:, :2], self.object_pose)
-        hidden = [
-            conditions.support_radius / self.obj.gyration_radius - 1.0,
-            conditions.rod_friction - 0.5,
-            conditions.table_friction - 0.5,
-            (conditions.command_latency + conditions.tracking_lag) / 0.1,
-            torch.tanh(goal_o.norm(dim=-1) / 0.03),
-            torch.tanh(wrap(conditions.goal[:, 2] - self.object_pose[:, 2]).abs() / 0.35),
-        ]
-        return {
-            "policy": self.observer.state(self.frame, conditions.goal),
-            "com": (conditions.com + self.com_noise * conditions.com_error) / COM_SCALE,
-            "true_com": conditions.com / COM_SCALE,
-            "privileged": torch.stack(hidden, dim=-1),
-            "transition": self.observer.transitions(torch.stack([self._previous_frame, self.frame], dim=1))[:, 0],
+        recipes: dict[str, Callable[[], Tensor]] = {
+            "policy": lambda: self.observer.state(self.frame, conditions.goal),
+            "com": lambda: conditions.com.add(conditions.com_error, alpha=self.com_noise) / COM_SCALE,
+            "true_com": lambda: conditions.com / COM_SCALE,
+            "privileged": self._privileged,
+            "transition": lambda: self.observer.transitions(torch.stack([self._previous_frame, self.frame], 1))[:, 0],
         }
+        return {name: recipes[name]() for name in groups}
 
     def outcome(self, ids: Tensor) -> dict[str, Tensor]:
         """How these episodes stand, for the training log."""
@@ -102,6 +101,25 @@ class PushTask:
             "Episode/yaw_error": angle,
         }
 
+    def _privileged(self) -> Tensor:
+        conditions = self.conditions
+        distance, angle = pose_error(self.object_pose, conditions.goal)
+        return columns(
+            conditions.support_radius / self.obj.gyration_radius - 1.0,
+            conditions.rod_friction - 0.5,
+            conditions.table_friction - 0.5,
+            (conditions.command_latency + conditions.tracking_lag) / 0.1,
+            squash(distance, 0.03),
+            squash(angle, 0.35),
+        )
+
+    def _next_conditions(self, count: int) -> Conditions:
+        """A draw costs much the same for few episodes as for many, so one serves a round of all environments."""
+        if count > self._in_stock:
+            self._stock, self._in_stock = self._sampler.draw(len(self.frame)), len(self.frame)
+        self._in_stock -= count
+        return self._stock.rows(slice(self._in_stock, self._in_stock + count))
+
     def _add_noise(self, pose: Tensor, conditions: Conditions) -> Tensor:
-        deviation = torch.stack([conditions.position_noise, conditions.position_noise, conditions.yaw_noise], dim=-1)
-        return pose + deviation * torch.randn(pose.shape, generator=self.generator, device=pose.device)
+        deviation = columns(conditions.position_noise, conditions.position_noise, conditions.yaw_noise)
+        return pose.addcmul(deviation, torch.randn(3, len(pose), generator=self.generator, device=pose.device).T)
