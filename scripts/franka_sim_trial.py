@@ -5,7 +5,6 @@ It goes through `deploy` exactly as hardware does, in real time, so it needs two
 
 import json
 import math
-import shutil
 import socket
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import tyro
+from side_environment import install
 
 from phys2real.control.cases import START, choose_cases
 from phys2real.control.run import Run
@@ -29,15 +29,6 @@ from phys2real.robot.sim.scene import build
 
 FRANKA_SIM, HOST, TRACKER_PORT = "franka-sim==1.1.7", "127.90.0.1", 5005
 READY_POSE = (0.0, -math.pi / 4, 0.0, -3 * math.pi / 4, 0.0, math.pi / 2, math.pi / 4)
-TOOLS = Path(__file__).resolve().parents[1] / ".tools"
-
-
-def install() -> Path:
-    """Its versions of numpy and MuJoCo clash with Isaac Lab's, so it gets an environment of its own."""
-    uv, python = shutil.which("uv") or str(TOOLS / "bin/uv"), TOOLS / "franka-sim/bin/python"
-    subprocess.run([uv, "venv", "-q", "--allow-existing", "--python", sys.executable, python.parents[1]], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--python", python, FRANKA_SIM], check=True)
-    return python
 
 
 def write_cell(folder: Path, run: Run, yaw: float) -> str:
@@ -62,7 +53,7 @@ def write_cell(folder: Path, run: Run, yaw: float) -> str:
 
 def main(run: str = "tblock", /, yaw: float = 3 * math.pi / 4) -> None:
     """The arm starts in Franka's ready pose, and the object at `yaw` [rad]."""
-    python, folder = install(), numbered_folder("deployments", "franka-sim")
+    python, folder = install("franka-sim", FRANKA_SIM), numbered_folder("deployments", "franka-sim")
     folder.mkdir(parents=True, exist_ok=True)
     case = write_cell(folder, Run.open(run), yaw)
     arguments = map(str, (folder / "scene.xml", HOST, TRACKER_PORT, *READY_POSE))

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from phys2real.control.run import SHIPPED_RUNS
@@ -28,6 +29,16 @@ YCB = {
 def pytest_collection_modifyitems(items):
     """Isaac Lab's tests take longest, so they start first and the rest run beside them."""
     items.sort(key=lambda item: item.get_closest_marker("isaaclab") is None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no CUDA")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Choosing a device, and opening either engine behind the same interface."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
@@ -13,14 +13,18 @@ from phys2real.errors import InputError
 from phys2real.objects.model import load_object
 from phys2real.planar.env import PlanarEnv
 from phys2real.pushing.settings import TaskSettings
-from phys2real.pushing.task import PushTask
+from phys2real.pushing.task import GROUPS, PushTask
 
 
-def choose_device(request: Literal["auto", "cpu", "cuda"]) -> str:
+def choose_device(request: Literal["auto", "cpu", "cuda"], gpu: int = 0) -> str:
+    """With CUDA, the machine's GPU of this number becomes the current one."""
     if request == "cpu":
         return "cpu"
     if torch.cuda.is_available():
-        return f"cuda:{torch.cuda.current_device()}"
+        if gpu >= (count := torch.cuda.device_count()):
+            raise InputError(f"There are more ranks than GPUs ({count}). Give torchrun --nproc-per-node gpu.")
+        torch.cuda.set_device(gpu)
+        return f"cuda:{gpu}"
     if request == "cuda":
         raise InputError("CUDA was asked for but is not usable here. Use --device cpu, or see `phys2real doctor`.")
     return "cpu"
@@ -28,14 +32,23 @@ def choose_device(request: Literal["auto", "cpu", "cuda"]) -> str:
 
 @contextmanager
 def open_engine(
-    engine: Engine, object_folder: Path, settings: TaskSettings, num_envs: int, episode_steps: int, device: str
+    engine: Engine,
+    object_folder: Path,
+    settings: TaskSettings,
+    num_envs: int,
+    episode_steps: int,
+    device: str,
+    groups: Collection[str] = GROUPS,
 ) -> Iterator[tuple[VecEnv, PushTask]]:
-    """Yield an rsl-rl environment and the task inside it. Seed the task's generator, then `reset()`, before use."""
+    """Yield an rsl-rl environment and the task inside it. Seed the task's generator, then `reset()`, before use.
+
+    The planar engine computes only the observation `groups`.
+    """
     if engine == "planar":
         task = PushTask(load_object(object_folder), settings, num_envs, device, seed=0)
-        yield PlanarEnv(task, episode_steps), task
+        yield PlanarEnv(task, episode_steps, groups), task
     else:
-        from phys2real_tasks.launch import open_franka  # seconds of imports that the planar engine never needs
+        from phys2real_tasks.launch import franka_cfg, open_franka  # seconds of imports that only it needs
 
-        with open_franka(object_folder, settings, num_envs, episode_steps, device) as opened:
+        with open_franka(franka_cfg(object_folder, settings, num_envs, episode_steps, device)) as opened:
             yield opened

@@ -152,6 +152,7 @@ def new_folder(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         target.parent.mkdir(parents=True, exist_ok=True)
+        require_free(path)  # another process may have taken it meanwhile
         scratch.replace(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -3,11 +3,28 @@
 from typing import Any
 
 from isaaclab.utils import configclass
-from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg, RslRlPpoAlgorithmCfg
+from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg
 
 from phys2real.control.run import Learner
 from phys2real.learning.plan import Budget, learner_settings
 from phys2real.pushing.settings import TaskSettings
+
+
+@configclass
+class MuonPpoCfg:
+    """The options of `phys2real.learning.ppo.MuonPPO`. Values come from `learning.agents`."""
+
+    class_name: str = ""
+    num_learning_epochs: int = 0
+    num_mini_batches: int = 0
+    learning_rate: float = 0.0
+    final_learning_rate: float = 0.0
+    decay_iterations: int = 0
+    entropy_coef: float = 0.0
+    gamma: float = 0.0
+    lam: float = 0.0
+    clip_param: float = 0.0
+    max_grad_norm: float = 0.0
 
 
 @configclass
@@ -25,7 +42,7 @@ class AdaptationCfg:
 def runner_cfg(object_name: str, learner: Learner) -> RslRlOnPolicyRunnerCfg:
     iterations = Budget().student_iterations if learner == "students" else Budget().teacher_iterations
     settings = learner_settings(learner, TaskSettings(), iterations, refining=False)
-    algorithm_class = AdaptationCfg if learner == "students" else RslRlPpoAlgorithmCfg
+    algorithm_class = AdaptationCfg if learner == "students" else MuonPpoCfg
     parts: dict[str, Any] = {
         role: RslRlMLPModelCfg(**settings[role]) for role in ("actor", "critic") if role in settings
     }

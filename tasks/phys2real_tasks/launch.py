@@ -26,17 +26,22 @@ def _without_warnings() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-@contextmanager
-def open_franka(
+def franka_cfg(
     object_folder: Path, settings: TaskSettings, num_envs: int, episode_steps: int, device: str
-) -> Iterator[tuple[RslRlVecEnvWrapper, PushTask]]:
-    """Yield the rsl-rl environment, on Newton, and its task."""
+) -> PushEnvCfg:
+    """The task on Newton."""
     cfg = resolve_presets(PushEnvCfg())
     cfg.object, cfg.task, cfg.episode_steps = str(object_folder), settings.model_dump(), episode_steps
     cfg.scene.num_envs, cfg.sim.device = num_envs, device
     cfg.sim.logging_level, cfg.sim.save_logs_to_file = "ERROR", False
+    return cfg
+
+
+@contextmanager
+def open_franka(cfg: PushEnvCfg) -> Iterator[tuple[RslRlVecEnvWrapper, PushTask]]:
+    """Yield the rsl-rl environment and its task."""
     failure = None
-    with launch_simulation(cfg, {"device": device}):
+    with launch_simulation(cfg, {"device": cfg.sim.device}):
         with _without_warnings():
             env = PushEnv(cfg)
             wrapped = RslRlVecEnvWrapper(env)

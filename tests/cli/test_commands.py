@@ -84,7 +84,7 @@ def test_a_run_resumes_after_a_kill_and_after_ctrl_c(program, tiny, tmp_path):
             errors = process.communicate()[1]
         assert process.returncode == status
         assert "Traceback" not in errors
-    assert "add --resume" in errors.splitlines()[-1]
+    assert "the same command carries on" in errors.splitlines()[-1]
 
     teacher = Path("run/checkpoints/teacher.pt").read_bytes()
     program("phys2real", "train", "tblock", "--out", "run", "--resume", "--no-verify", "--episodes", 1, cwd=tmp_path)

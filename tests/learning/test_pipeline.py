@@ -3,19 +3,19 @@ from pathlib import Path
 
 import pytest
 import torch
-from rsl_rl.algorithms import PPO
 
 from phys2real import InputError
 from phys2real.control.run import Run, RunInfo
 from phys2real.learning import pipeline, runner
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.plan import Budget, plan_phases
+from phys2real.learning.ppo import MuonPPO
 from phys2real.objects.model import find_object
 from phys2real.planar import env as planar_env
 from phys2real.pushing.settings import TaskSettings
 
 SETTINGS = TaskSettings(window=4)
-TINY = Budget(teacher_iterations=4, noise_iterations=1, student_iterations=1, num_envs=8)
+TINY = Budget(teacher_iterations=6, noise_iterations=1, student_iterations=1, num_envs=16)
 
 
 def new_run(folder, seed=0):
@@ -52,7 +52,7 @@ def test_the_engine_of_each_phase_and_an_equal_budget_for_the_baseline(engine, o
 @pytest.mark.parametrize("fault", ["nan pose", "infinite pose", "nan gradient"])
 def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, monkeypatch, fault):
     monkeypatch.setattr(runner, "CHECKPOINT_SECONDS", 0.0)
-    run, update = new_run(tmp_path / "run"), PPO.update
+    run, update = new_run(tmp_path / "run"), MuonPPO.update
 
     def poisoned_update(self):
         next(self.actor.mlp.parameters()).register_hook(lambda gradient: gradient * torch.nan)
@@ -60,10 +60,10 @@ def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, mon
 
     def break_after_two(phase, done, success):
         if done == 2 and fault == "nan gradient":
-            monkeypatch.setattr(PPO, "update", poisoned_update)
+            monkeypatch.setattr(MuonPPO, "update", poisoned_update)
         elif done == 2:
             value = torch.nan if fault == "nan pose" else torch.inf
-            monkeypatch.setattr(planar_env, "push", lambda *_: torch.full((8, 3), value))
+            monkeypatch.setattr(planar_env, "push", lambda *_: torch.full((16, 3), value))
 
     with pytest.raises(runner.TrainingDiverged, match="iteration 3 of the phase teacher"):
         pipeline.train(run, "cpu", break_after_two)
@@ -85,8 +85,8 @@ def test_the_seed_decides_the_run(tmp_path):
 
 def test_the_learning_curve_leaves_out_episodes_that_were_cut_short(tmp_path):
     run = pipeline.train(new_run(tmp_path / "run"), "cpu", lambda *_: None)
-    # 60 steps an episode and 24 an iteration: only in the fourth have all the episodes that end run in full.
-    assert [iteration for iteration, _ in run.read_curves().success["teacher"]] == [4]
+    # 60 steps an episode and 12 an iteration: only in the sixth have all the episodes that end run in full.
+    assert [iteration for iteration, _ in run.read_curves().success["teacher"]] == [6]
 
 
 def test_a_second_trainer_is_refused(tmp_path):

@@ -13,14 +13,13 @@ from phys2real.pushing.geometry import polar, to_object_frame
 
 SQUARE = [(-0.1, -0.1), (0.1, -0.1), (0.1, 0.1), (-0.1, 0.1)]
 ROD = 0.01
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA"))]
 
 
-@pytest.fixture(params=DEVICES)
-def push(request):
+@pytest.fixture
+def push(device):
     def one_push(outline, start, move, com=(0.0, 0.0), radius=0.07, friction=0.5, pose=(0.0, 0.0, 0.0)):
         def tensor(value):
-            return torch.tensor(np.array(value), dtype=torch.float32, device=request.param)
+            return torch.tensor(np.array(value), dtype=torch.float32, device=device)
 
         rows = ([start, np.add(start, move)], pose, com, radius, friction)
         return kernel.push(tensor(outline), ROD, *(tensor([row]) for row in rows))[0].cpu().numpy()
@@ -105,7 +104,6 @@ def test_the_reference_push_turns_the_way_it_does_in_mujoco(push, tblock, com_y,
     assert 10 < math.degrees(yaw) * np.sign(mujoco_degrees) < 60
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_a_table_is_pushed_the_same_alone_in_a_row_of_lanes_or_as_on_cuda(obj, device, monkeypatch):
     torch.manual_seed(0)
     count = 3 * kernel.CPU_LANES + 5

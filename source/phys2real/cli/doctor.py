@@ -129,5 +129,7 @@ def _extras() -> Iterator[Check]:
         try:
             yield Check(f"extra {extra}", "ok", metadata.version(package))
         except metadata.PackageNotFoundError:
-            terms = "" if extra == "franka" else " (under NVIDIA's own terms)"
-            yield Check(f"extra {extra}", "absent", "optional", f"in a checkout: uv pip install -e '.[{extra}]'{terms}")
+            remedy = "in a checkout: uv pip install -e '.[franka]'"
+            if extra != "franka":
+                remedy = "under NVIDIA's own terms; see docs/isaaclab.md"
+            yield Check(f"extra {extra}", "absent", "optional", remedy)

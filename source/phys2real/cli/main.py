@@ -32,6 +32,12 @@ def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(unraisable)
 
 
+def _thread_failed(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's writer hands a full disk on to the main thread, which reports it."""
+    if DEBUG or not issubclass(failure.exc_type, OSError):
+        threading.__excepthook__(failure)
+
+
 def main(args: Sequence[str] | None = None) -> int:
     def parse_arguments() -> "Command":
         from phys2real.cli.parsing import parse
@@ -45,7 +51,7 @@ def execute(parse: Callable[[], "Command"]) -> int:
     """Return 0 when done, 2 for bad input and 1 for any other failure."""
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # or importing rsl-rl fails where git is not installed
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.unraisablehook = _interrupt_again
+    sys.unraisablehook, threading.excepthook = _interrupt_again, _thread_failed
     try:
         from phys2real.cli.output import reserved_stdout
 

@@ -1,5 +1,7 @@
 """`phys2real train`."""
 
+import errno
+import os
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
@@ -9,6 +11,7 @@ from pydantic import ValidationError
 
 from phys2real.cli.evaluate import ISAAC_LAB_START, measure, require_seed
 from phys2real.cli.output import Progress, note, print_evaluation, print_json, start_warp_quietly
+from phys2real.cli.stopping import prompt_stop
 from phys2real.control.batch import DEFAULT_METHOD, METHODS
 from phys2real.control.cases import SECONDS, choose_cases
 from phys2real.control.run import RUN_FILE, Phase, Run, RunInfo
@@ -23,6 +26,12 @@ if TYPE_CHECKING:
 
 _DEFAULT = Budget()
 _NOT_PART_OF_THE_RUN = ("object", "out", "resume", "no_verify", "episodes", "verify_episodes", "device", "json")
+_UNFINISHED = ".unfinished"
+"""In the run folder until the command has finished, closing trials and all."""
+_CANNOT_WRITE = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space"),
+    **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), "make it writable"),
+}
 _PHASE_OF_OPTION = {
     "--teacher-iterations": "teacher",
     "--noise-iterations": "teacher-noise",
@@ -47,7 +56,7 @@ class Train:
         _option("auto is planar on a CPU; with CUDA it then fine-tunes in Isaac Lab. (default: auto)"),
     ] = None
     resume: bool = False
-    """Carry on from the last checkpoint in --out, with the settings stored there."""
+    """Carry on with the run in --out and its stored settings. Repeating a command that was cut short needs no flag."""
     no_verify: bool = False
     """Skip the closing check on the Franka in Isaac Lab."""
     parent: Annotated[
@@ -67,7 +76,7 @@ class Train:
     ] = None
     student_iterations: Annotated[int | None, _option(f"Of phase 2. (default: {_DEFAULT.student_iterations})")] = None
     num_envs: Annotated[
-        int | None, _option("Environments. (default: 4096 on CUDA; else 1024 planar, 256 in Isaac Lab)")
+        int | None, _option("Environments for each rank. (default: chosen for the device and the phase)")
     ] = None
     episodes: int = 256
     """Closing trials on the planar engine, for each case and method."""
@@ -86,37 +95,21 @@ class Train:
         require_seed(self.seed or 0)
         if not (1 <= self.episodes <= 10_000 and 1 <= self.verify_episodes <= 10_000):
             raise InputError("--episodes and --verify-episodes must be from 1 to 10,000.")
-        run = self._run_to_resume(out, obj)
-
-        from phys2real.engines import choose_device
-        from phys2real.evaluation.report import write_report
-        from phys2real.learning import pipeline
-        from phys2real.objects.usd_reading import require_usd
-        from phys2real.pages import REPORT_FILE
-
-        device = choose_device(self.device)
-        parent = None if run or self.parent is None else self._open_parent(self.parent, obj)
-        info = run.info if run else self._plan(obj, parent, device, pipeline.installed_versions())
-        trains_in_isaac_lab = any(phase.engine == "isaaclab" for phase in info.phases)
-        if trains_in_isaac_lab or not self.no_verify:
-            require_usd(run.object_folder if run else object_folder)
-        run = run or pipeline.create_run(out, object_folder, info, parent)
-        start_warp_quietly()
-
         try:
-            with pipeline.sole_writer(run):
-                note(f"Training {obj.name} on {device}, into {out}. After Ctrl-C or a kill, --resume carries on.")
-                if trains_in_isaac_lab:
-                    note(ISAAC_LAB_START)
-                with Progress() as progress:
-                    run = pipeline.train(run, device, lambda *state: _show(progress, *state))
-                evaluations = [self._evaluate(run, "planar", device)]
-                write_report(out, evaluations)  # now, so that it is there even if Isaac Lab fails
-                if not self.no_verify:
-                    evaluations.append(self._evaluate(run, "isaaclab", device))
-                    write_report(out, evaluations)
-        except KeyboardInterrupt:
-            raise Phys2RealError(f"Stopped. {out} keeps its checkpoints: add --resume to carry on.") from None
+            with prompt_stop(f"Stopped. {out} keeps its checkpoints: the same command carries on."):
+                if os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0":
+                    self._follow()
+                    return
+                evaluations = self._lead(out, object_folder, obj)
+        except OSError as error:
+            if error.errno not in _CANNOT_WRITE:
+                raise
+            raise Phys2RealError(
+                f"Cannot write {error.filename or out} ({error.strerror}). The run keeps its last checkpoint: "
+                f"{_CANNOT_WRITE[error.errno]}, and the same command carries on."
+            ) from None
+
+        from phys2real.pages import REPORT_FILE
 
         if self.json:
             verification = None if self.no_verify else evaluations[1].to_json()
@@ -126,6 +119,53 @@ class Train:
             for evaluation in evaluations:
                 print_evaluation(stdout, evaluation)
             print(f"Run: {out}\nReport: {out / REPORT_FILE}", file=stdout)
+
+    def _follow(self) -> None:
+        """Train as one of torchrun's other ranks, which say nothing and leave the run folder alone."""
+        from phys2real.engines import choose_device
+        from phys2real.learning import pipeline, ranks
+
+        device = choose_device(self.device, ranks.Rank.of_this_process().on_this_machine)
+        start_warp_quietly()
+        with ranks.following(device) as run:
+            pipeline.train_phases(run, device, lambda *state: None)
+
+    def _lead(self, out: Path, object_folder: Path, obj: PushObject) -> list["Evaluation"]:
+        run = self._run_to_resume(out, obj)
+
+        from phys2real.engines import choose_device
+        from phys2real.evaluation.report import write_report
+        from phys2real.learning import pipeline, ranks
+        from phys2real.objects.usd_reading import require_usd
+
+        rank = ranks.Rank.of_this_process()
+        device = choose_device(self.device, rank.on_this_machine)
+        parent = None if run or self.parent is None else self._open_parent(self.parent, obj)
+        info = run.info if run else self._plan(obj, parent, device, pipeline.installed_versions())
+        trains_in_isaac_lab = any(phase.engine == "isaaclab" for phase in info.phases)
+        if trains_in_isaac_lab or not self.no_verify:
+            require_usd(run.object_folder if run else object_folder)
+        verb, run = (
+            "Carrying on with" if run else "Training",
+            run or pipeline.create_run(out, object_folder, info, parent),
+        )
+        start_warp_quietly()
+
+        with pipeline.sole_writer(run):
+            (out / _UNFINISHED).touch()
+            where = device if rank.total == 1 else f"{rank.total} ranks ({device.partition(':')[0]})"
+            note(f"{verb} {obj.name} on {where}, into {out}. If it is stopped or killed, the same command carries on.")
+            if trains_in_isaac_lab:
+                note(ISAAC_LAB_START)
+            with Progress() as progress:
+                run = pipeline.train(run, device, lambda *state: _show(progress, *state))
+            evaluations = [self._evaluate(run, "planar", device)]
+            write_report(out, evaluations)  # now, so that it is there even if Isaac Lab fails
+            if not self.no_verify:
+                evaluations.append(self._evaluate(run, "isaaclab", device))
+                write_report(out, evaluations)
+            (out / _UNFINISHED).unlink()
+        return evaluations
 
     def _plan(self, obj: PushObject, parent: Run | None, device: str, versions: dict[str, str]) -> RunInfo:
         settings, budget, options = self._settings(parent), self._given(Budget, {}), self._options()
@@ -167,9 +207,10 @@ class Train:
             return None  # also with --resume: the first attempt may have been killed before it wrote anything
         if not (out / RUN_FILE).exists():
             raise InputError(f"{out} already exists and is not a run. Choose another --out.")
-        if not self.resume:
-            raise InputError(f"{out} already holds a run. Add --resume to carry on with it, or choose another --out.")
         run = Run.open(out, finished=False)
+        was_cut_short = not run.info.graphs or (out / _UNFINISHED).exists()
+        if not (self.resume or (was_cut_short and run.info.options == self._options())):
+            raise InputError(f"{out} already holds a run. Add --resume to carry on with it, or choose another --out.")
         if run.obj != obj:
             raise InputError(
                 f"{out} was started on another object, or another import of this one. Choose another --out."

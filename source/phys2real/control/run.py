@@ -82,7 +82,9 @@ class Run:
         info = read_record(folder / RUN_FILE, RunInfo, _REMEDY)
         run = cls(folder, info, read_record(folder / OBJECT_FOLDER / OBJECT_FILE, PushObject, _REMEDY))
         if finished and not info.graphs:
-            raise InputError(f"{folder} has not finished training. Run its train command again with --resume.")
+            raise InputError(
+                f"{folder} has not finished training. Run its train command again, or train with --resume."
+            )
         return run
 
     @property

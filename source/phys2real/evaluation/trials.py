@@ -56,7 +56,7 @@ def run_trials(
     trials = standard_trials(run, cases, episodes, seed)
     prior = np.repeat([(case.prior.mean, case.prior.sigma) for case in cases], episodes, axis=0)
 
-    with open_engine(engine, run.object_folder, run.info.settings, len(prior), steps + 1, device) as (env, task):
+    with open_engine(engine, run.object_folder, run.info.settings, len(prior), steps + 1, device, ()) as (env, task):
         task.script = trials.to(device)
         for method, controller in controllers.items():
             task.generator.manual_seed(seed)

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 
 from phys2real.errors import InputError
 from phys2real.learning.ensemble import Ensemble, pool
+from phys2real.learning.muon import Muon, decayed
 from phys2real.pushing.observation import COM_SCALE
 
 REPLAYED_ROLLOUTS = 8
-SEQUENCES_PER_BATCH = 12
+SEQUENCES_PER_BATCH = 24
 """For each student, for every 1,024 environments."""
 SCORING_STRIDE = 4
 """Neighbouring windows hold nearly the same steps, so a mini-batch scores only every fourth."""
@@ -32,7 +33,9 @@ class AdaptivePolicy(nn.Module):
         self._state_size = obs["policy"].shape[1]
         self.history = obs["transition"].new_zeros(window, *obs["transition"].shape)
         """(window, n, features), oldest first; zeros before the episode began."""
-        self._evidence: deque[Tensor] = deque(maxlen=window)
+        self._evidence: deque[Tensor] = deque()
+        """Each step's, as `history`, but not cleared at a reset."""
+        self._total = self._age = self.history.new_zeros(len(obs))
 
     @property
     def output_std(self) -> Tensor:
@@ -41,17 +44,23 @@ class AdaptivePolicy(nn.Module):
 
     def forward(self, obs: TensorDict) -> Tensor:
         if not self._evidence:
-            self._evidence.extend(self.ensemble.evidence(self.history[None]).unbind(dim=2))
+            self._evidence.extend(self.ensemble.evidence(step[None]) for step in self.history)
+            self._total = sum(self._evidence, start=self.history.new_zeros(()))
         self.history = torch.cat([self.history[1:], obs["transition"][None]])
         self._evidence.append(self.ensemble.evidence(obs["transition"][None]))
-        estimate, _ = pool(*self.ensemble.predict(sum(self._evidence, start=self.history.new_zeros(()))))
+        self._age = self._age + 1
+        leaving = self._evidence.popleft() * (self._age > len(self.history)).float()
+        self._total = self._total - leaving + self._evidence[-1]
+        estimate, _ = pool(*self.ensemble.predict(self._total))
         return self.teacher(TensorDict(policy=obs["policy"], com=estimate, batch_size=obs.batch_size))
 
     def reset(self, dones: Tensor) -> None:
-        ended = dones.nonzero()[:, 0]
-        self.history[:, ended] = 0.0
-        for evidence in self._evidence:
-            evidence[..., ended] = 0.0
+        goes_on = 1.0 - dones.float()
+        self.history, self._total, self._age = (
+            self.history * goes_on[:, None],
+            self._total * goes_on,
+            self._age * goes_on,
+        )
 
     def weights_changed(self) -> None:
         """Each step's evidence is kept while it is in the window, and must now be worked out again."""
@@ -90,7 +99,8 @@ class Adaptation:
         self, policy: AdaptivePolicy, learning_rate: float, decay_iterations: int, num_mini_batches: int, ranks: int
     ) -> None:
         self.policy, self.num_mini_batches, self.ranks = policy, num_mini_batches, ranks
-        self.optimizer = torch.optim.Adam(policy.ensemble.parameters(), lr=learning_rate, betas=(0.9, 0.98), fused=True)
+        ensemble = policy.ensemble
+        self.optimizer = Muon(ensemble.parameters(), [*ensemble.encoder.weights, *ensemble.head.weights])
         self.learning_rate = self._peak_rate = learning_rate
         self._decay_iterations, self._updates = decay_iterations, 0
         self._has_teacher = False
@@ -133,15 +143,13 @@ class Adaptation:
         self._replay.append(TensorDict(sequences, batch_size=[len(transitions)]))
 
     def update(self) -> dict[str, float]:
-        progress = min(self._updates / self._decay_iterations, 1.0)
-        self.learning_rate = self._peak_rate * (0.02 + 0.49 * (1 + math.cos(math.pi * progress)))
-        self.optimizer.param_groups[0]["lr"] = self.learning_rate
-        self._updates += 1
-
         ensemble, replay = self.policy.ensemble, TensorDict.cat(list(self._replay))
         shape = ensemble.students, SEQUENCES_PER_BATCH * max(1, len(self._replay[0]) // 1024)
         totals = self._lead_in.new_zeros(2)
         for number in range(self.num_mini_batches):
+            done = self._updates + number / self.num_mini_batches
+            self.learning_rate = decayed(self._peak_rate, 0.02 * self._peak_rate, done / self._decay_iterations)
+            self.optimizer.param_groups[0]["lr"] = self.learning_rate
             batch = replay[torch.randint(len(replay), shape, device=totals.device)]
             scored = slice(number % SCORING_STRIDE, None, SCORING_STRIDE)
             means, variances = self._predict(batch, scored)
@@ -151,10 +159,11 @@ class Adaptation:
             nll.mean().backward()
             if self.ranks > 1:
                 reduce_gradients_in_buckets(ensemble.parameters(), self.ranks, 25)
-            nn.utils.clip_grad_norm_(ensemble.parameters(), 1.0)
+            nn.utils.clip_grad_norm_(ensemble.parameters(), 1.0, foreach=True)
             self.optimizer.step()
             totals += torch.stack([nll.mean(), squared_error.sum(dim=-1).mean()]).detach()
 
+        self._updates += 1
         self.policy.weights_changed()
         nll_mean, square_mean = (totals / self.num_mini_batches).tolist()
         return {"nll": nll_mean, "com_error": COM_SCALE * math.sqrt(square_mean)}
@@ -173,7 +182,6 @@ class Adaptation:
         return {
             "actor_state_dict": self.policy.teacher.state_dict(),
             "ensemble_state_dict": self.policy.ensemble.state_dict(),
-            "optimizer_state_dict": self.optimizer.state_dict(),
             "updates": self._updates,
         }
 
@@ -185,10 +193,9 @@ class Adaptation:
             return False
         self.policy.ensemble.load_state_dict(loaded_dict["ensemble_state_dict"], strict=strict)
         self.policy.weights_changed()
-        if load_cfg is None or load_cfg.get("optimizer"):
-            self.optimizer.load_state_dict(loaded_dict["optimizer_state_dict"])
+        if resumes := load_cfg is None or load_cfg.get("iteration", False):
             self._updates = loaded_dict["updates"]
-        return load_cfg is None or load_cfg.get("iteration", False)
+        return resumes
 
     def get_policy(self) -> AdaptivePolicy:
         return self.policy

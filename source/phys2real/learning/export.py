@@ -6,7 +6,6 @@ from pathlib import Path
 
 import onnx
 import torch
-from rsl_rl.modules import MLP
 from torch import Tensor, nn
 
 from phys2real.control.run import Graph, Run
@@ -14,6 +13,7 @@ from phys2real.files import FORMAT_VERSION
 from phys2real.learning import agents
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import Ensemble, pool
+from phys2real.learning.mirror import MirrorMLP
 from phys2real.pushing.action import action_to_target
 from phys2real.pushing.observation import COM_SCALE, FRAME_SIZE, Observer, split_frame
 
@@ -29,14 +29,20 @@ DESCRIPTIONS = {
 }
 
 
+def read_actor(checkpoint: Path) -> MirrorMLP:
+    """From the observation groups, side by side, to an action."""
+    actor = read_checkpoint(checkpoint)["actor_state_dict"]
+    weights = {name.removeprefix("mlp."): value for name, value in actor.items() if name.startswith("mlp.")}
+    features = weights["0.weight"].shape[1] - ("input_flips" in weights)
+    mlp = MirrorMLP([False] * features, agents.HIDDEN_LAYERS, 2)
+    mlp.load_state_dict(weights)
+    return mlp
+
+
 class PolicyGraph(nn.Module):
     def __init__(self, observer: Observer, checkpoint: Path) -> None:
         super().__init__()
-        actor = read_checkpoint(checkpoint)["actor_state_dict"]
-        weights = {name.removeprefix("mlp."): value for name, value in actor.items() if name.startswith("mlp.")}
-        self.observer = observer
-        self.mlp = MLP(weights["0.weight"].shape[1], 2, agents.HIDDEN_LAYERS, agents.ACTIVATION)
-        self.mlp.load_state_dict(weights)
+        self.observer, self.mlp = observer, read_actor(checkpoint)
 
     def forward(self, frame: Tensor, goal: Tensor, com: Tensor | None = None) -> Tensor:
         state = self.observer.state(frame, goal)

@@ -20,8 +20,11 @@ from phys2real.files import new_folder, write_json, write_whole
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.export import export_graphs
 from phys2real.learning.plan import inherited, is_refining, learner_settings
+from phys2real.learning.ranks import Rank, leading
 from phys2real.learning.runner import PhaseRunner
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, load_object
+
+MAX_THREADS = 8
 
 type Reporter = Callable[[Phase, int, float | None], None]
 """Gets a phase, its iterations done and its latest success rate."""
@@ -67,13 +70,21 @@ def iterations_done(run: Run, phase: Phase) -> int:
     return read_checkpoint(path)["iter"] if path.exists() else 0
 
 
-def train(run: Run, device: str, report: Reporter) -> Run:
-    """Train whatever is left of `run`, export it, and return it finished."""
-    done = [iterations_done(run, phase) for phase in run.info.phases]  # finds a damaged file before any work
+def train_phases(run: Run, device: str, report: Reporter) -> None:
+    """Train whatever is left of `run`. Every rank calls this."""
     for index, phase in enumerate(run.info.phases):
-        report(phase, done[index], None)
-        if done[index] < phase.iterations:
-            _train_phase(run, index, done[index], device, report)
+        report(phase, done := iterations_done(run, phase), None)
+        if done < phase.iterations:
+            with open_phase(run, index, done, device, report) as runner:
+                runner.train()
+
+
+def train(run: Run, device: str, report: Reporter) -> Run:
+    """Train whatever is left of `run`, leading any other ranks, export it, and return it finished."""
+    for phase in run.info.phases:
+        iterations_done(run, phase)  # finds a damaged file before any work
+    with leading(run, device):
+        train_phases(run, device, report)
 
     graphs = export_graphs(run)
     for name, graph in graphs.items():
@@ -86,27 +97,41 @@ def train(run: Run, device: str, report: Reporter) -> Run:
     return finished
 
 
-def _train_phase(run: Run, index: int, done: int, device: str, report: Reporter) -> None:
+@contextmanager
+def open_phase(run: Run, index: int, done: int, device: str, report: Reporter) -> Iterator[PhaseRunner]:
+    """Yield a runner that is ready to carry on with this phase of `run`, after `done` iterations."""
     phase, settings = run.info.phases[index], run.info.settings
+    learner = learner_settings(phase.learner, settings, phase.iterations, is_refining(phase.learner, phase.starts_from))
+    groups = {group for named in learner["obs_groups"].values() for group in named}
     # `done` is in the seed so that a resumed phase does not replay the episodes that it began with.
-    task_seed, learner_seed = np.random.SeedSequence([run.info.seed, index, done]).generate_state(2).tolist()
-    opened = open_engine(phase.engine, run.object_folder, settings, phase.num_envs, settings.episode_steps, device)
-    with opened as (env, task):
+    entropy = [run.info.seed, index, done, Rank.of_this_process().number]
+    task_seed, learner_seed = np.random.SeedSequence(entropy).generate_state(2).tolist()
+    opened = open_engine(
+        phase.engine, run.object_folder, settings, phase.num_envs, settings.episode_steps, device, groups
+    )
+    with opened as (env, task), _threads(phase):
         task.com_noise = phase.com_noise
         task.generator.manual_seed(task_seed)
         env.reset()
         torch.manual_seed(learner_seed)
+        log_dir = run.folder / "tensorboard" / phase.name
         runner = PhaseRunner(
-            env,
-            learner_settings(phase.learner, settings, phase.iterations, is_refining(phase.learner, phase.starts_from)),
-            phase.iterations,
-            run.checkpoint(phase.name),
-            run.folder / "tensorboard" / phase.name,
-            partial(report, phase),
+            env, learner, phase.iterations, run.checkpoint(phase.name), log_dir, partial(report, phase)
         )
         if done:
             runner.resume()
         else:
             for name in phase.starts_from:
                 runner.start_from(run.checkpoint(name))
-        runner.train()
+        yield runner
+
+
+@contextmanager
+def _threads(phase: Phase) -> Iterator[None]:
+    """Share out torch's threads: PPO's actor and critic take half each. Products this small gain little from many."""
+    available = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(available, MAX_THREADS) // (1 if phase.learner == "students" else 2)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(available)

@@ -17,11 +17,20 @@ MAX_ENVS = 2**20
 class Budget(Record):
     """Iterations of each phase. The `dr` baseline always gets what the teacher gets."""
 
-    teacher_iterations: int = Field(180, ge=1)
-    noise_iterations: int = Field(60, ge=1)
-    finetune_iterations: int = Field(50, ge=1)
-    student_iterations: int = Field(30, ge=1)
+    teacher_iterations: int = Field(150, ge=1)
+    noise_iterations: int = Field(50, ge=1)
+    finetune_iterations: int = Field(100, ge=1)
+    student_iterations: int = Field(20, ge=1)
     num_envs: int | None = Field(None, ge=1, le=MAX_ENVS)
+
+
+def default_num_envs(engine: Engine, learner: Learner, on_cuda: bool) -> int:
+    """For each rank. A GPU's time goes by the count of operations rather than their size, so it gets large batches."""
+    if engine == "isaaclab":
+        return 4096 if on_cuda else 256
+    if learner == "students":
+        return 4096 if on_cuda else 1024
+    return 16384 if on_cuda else 2048
 
 
 def inherited(learner: Learner) -> str:
@@ -32,7 +41,7 @@ def inherited(learner: Learner) -> str:
 def learner_settings(learner: Learner, settings: TaskSettings, iterations: int, refining: bool) -> dict[str, Any]:
     if learner == "students":
         return agents.students(settings, iterations, refining=refining)
-    return agents.ppo(settings, sees_com=learner == "teacher", refining=refining)
+    return agents.ppo(settings, iterations, sees_com=learner == "teacher", refining=refining)
 
 
 def is_refining(learner: Learner, starts_from: tuple[str, ...]) -> bool:
@@ -53,7 +62,7 @@ def plan_phases(
             learner=learner,
             engine=on,
             iterations=iterations,
-            num_envs=budget.num_envs or (4096 if on_cuda else 1024 if on == "planar" else 256),
+            num_envs=budget.num_envs or default_num_envs(on, learner, on_cuda),
             com_noise=COM_NOISE if learner == "teacher" and after else 0.0,
             starts_from=after,
             rsl_rl=learner_settings(learner, settings, iterations, is_refining(learner, after)),

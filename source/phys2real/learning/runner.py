@@ -1,6 +1,7 @@
-"""rsl-rl's runner for one phase, with checkpoints that survive a kill and a stop at the first NaN."""
+"""rsl-rl's runner for one phase, which saves when it is stopped, survives a kill, and ends at the first NaN."""
 
 import contextlib
+import copy
 import io
 import math
 import time
@@ -17,6 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from phys2real.errors import Phys2RealError
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
+from phys2real.learning.ranks import Rank
 from phys2real.pushing.task import SUCCESS_TAG
 
 CHECKPOINT_SECONDS = 10.0
@@ -34,7 +36,8 @@ class _QuietLogger(Logger):
     def init_logging_writer(self) -> None:
         # `purge_step` hides what a killed process logged after its last checkpoint. rsl-rl's own method would also
         # copy the git diff of whichever repository holds the virtual environment into the run.
-        self.writer = SummaryWriter(self.log_dir, flush_secs=10, purge_step=self.runner.iterations_done)
+        if not self.disable_logs:
+            self.writer = SummaryWriter(self.log_dir, flush_secs=10, purge_step=self.runner.iterations_done)
 
     def process_env_step(self, rewards: Tensor, *args: Any, **kwargs: Any) -> None:
         self.runner.require_finite([rewards])
@@ -46,7 +49,7 @@ class _QuietLogger(Logger):
             super().log(**report)
         self.runner.finish_iteration(torch.cat(outcomes).mean().item() if outcomes else None, report["loss_dict"])
 
-    def stop_logging_writer(self) -> None:
+    def close(self) -> None:
         if self.writer is not None:
             self.writer.close()
 
@@ -65,12 +68,22 @@ class PhaseRunner(OnPolicyRunner):
         cfg = {**learner_settings, "save_interval": iterations, "check_for_nan": False}  # its check misses infinities
         with contextlib.redirect_stdout(io.StringIO()):
             super().__init__(env, cfg, str(log_dir), str(env.device))
-        self.logger = _QuietLogger(str(log_dir), cfg, env.cfg, env.num_envs, False, 1, 0, self.device)
+        ranks = self.is_distributed, self.gpu_world_size, self.gpu_global_rank
+        self.logger = _QuietLogger(str(log_dir), cfg, env.cfg, env.num_envs, *ranks, self.device)
         self.logger.runner = self
         self.iterations_done = 0
         self._iterations, self._checkpoint, self._on_iteration = iterations, checkpoint, on_iteration
         self._success: list[tuple[int, float]] = []
         self._saved_at, self._steps_taken = -math.inf, 0
+        self._unsaved: dict[str, Any] | None = None
+
+    def _configure_multi_gpu(self) -> None:
+        """rsl-rl's own would demand NCCL, and open a process group for each phase. `ranks` has opened one."""
+        rank = Rank.of_this_process()
+        self.gpu_global_rank, self.gpu_local_rank, self.gpu_world_size = rank.number, rank.on_this_machine, rank.total
+        self.is_distributed = rank.total > 1
+        described = {"global_rank": rank.number, "local_rank": rank.on_this_machine, "world_size": rank.total}
+        self.cfg["multi_gpu"] = described if self.is_distributed else None
 
     def start_from(self, path: Path) -> None:
         self.alg.load(read_checkpoint(path, self.device), {"actor": True, "critic": True}, strict=True)
@@ -89,7 +102,8 @@ class PhaseRunner(OnPolicyRunner):
             self.require_finite(self._weights())  # torch refuses to sample once the action noise is NaN
             raise
         finally:
-            self.logger.stop_logging_writer()
+            with contextlib.closing(self.logger):
+                self._write_unsaved()
 
     def finish_iteration(self, success: float | None, losses: dict[str, float]) -> None:
         self.require_finite([*self._weights(), torch.tensor(list(losses.values()))])
@@ -99,15 +113,11 @@ class PhaseRunner(OnPolicyRunner):
             self._success.append((self.iterations_done, round(success, 4)))
         self._steps_taken += self.cfg["num_steps_per_env"]
 
-        finished = self.iterations_done == self._iterations
-        if finished or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
-            content = self.alg.save()
-            if finished:  # Adam's moments are two thirds of the file, and no later phase uses them
-                content["optimizer_state_dict"] = {**content["optimizer_state_dict"], "state": {}}
-            write_checkpoint(
-                self._checkpoint, {**content, "iter": self.iterations_done, "infos": None, "success": self._success}
-            )
-            self._saved_at = time.monotonic()
+        # A copy, so that a stop in the middle of the next update still has whole weights to save.
+        progress = {"iter": self.iterations_done, "infos": None, "success": list(self._success)}
+        self._unsaved = copy.deepcopy(self.alg.save()) | progress
+        if self.iterations_done == self._iterations or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
+            self._write_unsaved()
         self._on_iteration(self.iterations_done, self._success[-1][1] if self._success else None)
 
     def save(self, path: str, infos: dict[str, Any] | None = None) -> None:
@@ -115,11 +125,16 @@ class PhaseRunner(OnPolicyRunner):
 
     def require_finite(self, tensors: list[Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
-            kept = "Its last good checkpoint is intact" if self._checkpoint.exists() else "Earlier phases are intact"
+            kept = "Its last good checkpoint is intact" if self.iterations_done else "Earlier phases are intact"
             raise TrainingDiverged(
                 f"Training stopped at a NaN or infinity in iteration {self.iterations_done + 1} of the phase "
-                f"{self._checkpoint.stem}. {kept}. Try --resume; if it recurs, start again with another --seed."
+                f"{self._checkpoint.stem}. {kept}. Run the command again; if it recurs, start anew with another --seed."
             )
 
+    def _write_unsaved(self) -> None:
+        if self._unsaved is not None:
+            write_checkpoint(self._checkpoint, self._unsaved)
+            self._unsaved, self._saved_at = None, time.monotonic()
+
     def _weights(self) -> list[Tensor]:
-        return [weight for group in self.alg.optimizer.param_groups for weight in group["params"]]
+        return [weight for part in self.alg.save().values() if isinstance(part, dict) for weight in part.values()]

@@ -17,6 +17,9 @@ from phys2real.pushing.settings import ROD_RADIUS, TaskSettings
 FRAME_SIZE = 7
 COM_SCALE = 0.05
 """Metres per unit of a CoM, as networks take and give it."""
+MIRRORED_FEATURES = {"policy": (0, 2, 7, 13, 15, 17, 19, 21, 23, 26, 27), "com": (0,), "true_com": (0,)}
+"""Those that change sign when the scene is reflected, which turns x into -x in the object's frame."""
+ROD_X_FEATURE = 13
 
 
 def split_frame(frame: Tensor) -> tuple[Tensor, Tensor, Tensor]:

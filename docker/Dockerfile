@@ -1,0 +1,38 @@
+# Build from the checkout's root: docker build -f docker/Dockerfile -t phys2real .
+# Every step is a script, so that it can be tested without a Docker engine. See docs/scaling.md.
+
+# torch's and Warp's wheels bring their CUDA libraries, so the smallest image is enough.
+FROM nvidia/cuda:13.0.2-base-ubuntu24.04 AS dependencies
+COPY docker/system.sh /opt/source/docker/
+RUN ["/opt/source/docker/system.sh", "1000"]
+USER 1000:1000
+WORKDIR /opt/source
+ENV PATH=/opt/phys2real/bin:/opt/uv/bin:$PATH UV_NO_CACHE=1
+# The 8 GB of this layer are built again only when one of these files changes.
+COPY docker/install.sh docker/
+COPY pyproject.toml requirements.lock ./
+RUN ["docker/install.sh", "dependencies", "/opt/phys2real"]
+
+FROM dependencies AS project
+COPY --chown=1000:1000 . .
+RUN ["docker/install.sh", "project", "/opt/phys2real"]
+WORKDIR /work
+ENTRYPOINT ["/opt/source/docker/entrypoint.sh"]
+CMD ["train", "tblock", "--resume"]
+
+# Opt-in, under NVIDIA's terms. Nothing here accepts them: Isaac Sim asks when it first starts.
+FROM dependencies AS isaacsim
+USER 0:0
+RUN ["docker/system.sh", "1000", "libglu1-mesa", "libsm6", "libvulkan1", "libxrandr2", "libxt6t64"]
+USER 1000:1000
+ARG ISAACSIM_INDEX
+RUN ["docker/install.sh", "isaacsim", "/opt/phys2real"]
+COPY --chown=1000:1000 . .
+RUN ["docker/install.sh", "project", "/opt/phys2real"]
+ENV NVIDIA_DRIVER_CAPABILITIES=all
+WORKDIR /work
+ENTRYPOINT ["/opt/source/docker/entrypoint.sh"]
+CMD ["doctor"]
+
+# The last stage is the default one: Isaac Lab on Newton, without Kit.
+FROM project AS kitless

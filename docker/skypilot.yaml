@@ -1,0 +1,27 @@
+# From the checkout's root: sky jobs launch docker/skypilot.yaml --env BUCKET=a-bucket-name-of-your-own
+# After a preemption SkyPilot runs the same command on a new machine, and it carries on from the bucket.
+name: phys2real
+
+resources:
+  accelerators: L4:1
+  use_spot: true
+  disk_size: 100
+num_nodes: 1
+
+envs:
+  BUCKET: null
+  OBJECT: tblock # or a folder, such as /work/objects/my-hammer in the bucket
+  RUN: run
+
+workdir: .
+file_mounts:
+  /work:
+    name: ${BUCKET}
+    mode: MOUNT_CACHED # a plain mount cannot append to a log or replace a checkpoint
+
+setup: scripts/run doctor
+
+run: |
+  .venv/bin/torchrun --nnodes "$SKYPILOT_NUM_NODES" --node-rank "$SKYPILOT_NODE_RANK" \
+    --nproc-per-node "$SKYPILOT_NUM_GPUS_PER_NODE" --master-addr "$(head -n 1 <<<"$SKYPILOT_NODE_IPS")" \
+    -m phys2real train "$OBJECT" --out "/work/runs/$RUN" --resume

@@ -1,0 +1,1 @@
+"""The measurements of `benchmark.py`. It runs each in a process of its own."""

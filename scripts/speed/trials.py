@@ -1,0 +1,55 @@
+"""What the measurements share: a clock, the shipped teacher, and the standard trial."""
+
+import time
+from collections.abc import Callable
+
+import torch
+from rsl_rl.env import VecEnv
+from tensordict import TensorDict
+from torch import Tensor
+
+from phys2real.control.cases import SECONDS, choose_cases
+from phys2real.control.run import Run
+from phys2real.evaluation.protocol import standard_trials
+from phys2real.learning.export import read_actor
+from phys2real.pushing.geometry import within
+from phys2real.pushing.settings import SUCCESS_TOLERANCE
+from phys2real.pushing.task import PushTask
+
+type Policy = Callable[[TensorDict], Tensor]
+
+RUN = Run.open("tblock")
+SETTINGS = RUN.info.settings
+TEACHER_GROUPS = ("policy", "com", "true_com", "privileged")
+TRIAL_STEPS = round(SECONDS * SETTINGS.rate)
+
+
+def wall_time(device: str) -> float:
+    if device != "cpu":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def busy_time(device: str) -> float:
+    """CPU-seconds; with a GPU, seconds on the wall."""
+    return time.process_time() if device == "cpu" else wall_time(device)
+
+
+def shipped_teacher(device: str) -> Policy:
+    actor = read_actor(RUN.final_checkpoint("teacher")).to(device)
+    return lambda obs: actor(torch.cat([obs["policy"], obs["com"]], dim=1))
+
+
+@torch.no_grad()
+def run_standard_trials(env: VecEnv, task: PushTask, policy: Policy, seed: int) -> tuple[int, list[float]]:
+    """The successes, with the weight on top in half the environments, and the `busy_time` of each step."""
+    cases, device = choose_cases(RUN.obj), str(env.device)
+    task.script = standard_trials(RUN, cases, env.num_envs // len(cases), seed).to(device)
+    task.generator.manual_seed(seed)
+    obs, ended, costs = env.reset()[0], torch.zeros(env.num_envs, device=device), []
+    for _ in range(TRIAL_STEPS):
+        action, start = policy(obs), busy_time(device)
+        obs, _, dones, _ = env.step(action)
+        costs.append(busy_time(device) - start)
+        ended += dones
+    return int((within(task.object_pose, task.conditions.goal, SUCCESS_TOLERANCE) & (ended == 0)).sum()), costs

@@ -1,0 +1,5 @@
+"""`python -m phys2real`, which is how torchrun starts it."""
+
+from phys2real.cli.main import main
+
+raise SystemExit(main())

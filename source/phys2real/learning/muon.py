@@ -1,0 +1,53 @@
+"""Muon (Jordan et al., 2024) for the weight matrices, and Adam for everything else.
+
+`torch.optim.Muon` takes no stack of matrices, as the students have, and always multiplies in bfloat16, which many
+processors only emulate.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+MOMENTUM = 0.9
+UPDATE_SIZE = 0.3
+"""Root mean square of a matrix's step, in learning rates: about that of Adam's, so that one rate serves both."""
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+
+
+def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """(..., rows, columns) with the same singular vectors, and singular values brought to between 0.6 and 1.2."""
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return orthogonalise(matrices.mT, dtype).mT
+    product = torch.addmm if matrices.ndim == 2 else torch.baddbmm
+    result = (matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)).to(dtype)
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    for _ in range(5):
+        gram = result @ result.mT
+        result = product(result, product(gram, gram, gram, beta=cubic, alpha=quintic), result, beta=linear)
+    return result
+
+
+class Muon(torch.optim.Adam):
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], matrices: Iterable[Tensor], dtype: torch.dtype = torch.float32
+    ) -> None:
+        """`matrices` are those of the `parameters` whose steps are orthogonalised, in `dtype`."""
+        super().__init__(parameters, betas=(MOMENTUM, 0.99), fused=True)
+        self._momenta, self._dtype = {matrix: torch.zeros_like(matrix) for matrix in matrices}, dtype
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:
+        for matrix, momentum in self._momenta.items():
+            assert matrix.grad is not None
+            ahead = matrix.grad.lerp(momentum.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)  # Nesterov's
+            size = self.param_groups[0]["lr"] * UPDATE_SIZE * max(matrix.shape[-2:]) ** 0.5
+            matrix.sub_(orthogonalise(ahead, self._dtype), alpha=size)
+            matrix.grad = None  # so that Adam passes it by
+        super().step()
+
+
+def decayed(first: float, last: float, progress: float) -> float:
+    """The learning rate on a straight line from a `progress` of 0 to one of 1, where it stays."""
+    return first + (last - first) * min(progress, 1.0)

@@ -1,0 +1,94 @@
+"""The processes that torchrun starts on one run.
+
+Rank 0 leads: it alone reads and writes the run folder. The others train a private copy of it, which averaged gradients
+keep equal, so machines need share no disk.
+"""
+
+import io
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from phys2real.control.run import OBJECT_FOLDER, RUN_FILE, Run
+from phys2real.errors import InputError, Phys2RealError
+
+PATIENCE = timedelta(minutes=15)
+"""How long a rank waits for the others, which may be compiling Isaac Lab's kernels."""
+
+
+@dataclass(frozen=True)
+class Rank:
+    number: int
+    on_this_machine: int
+    total: int
+
+    @classmethod
+    def of_this_process(cls) -> "Rank":
+        total = int(os.environ.get("WORLD_SIZE", 1))
+        if total == 1:
+            return cls(0, 0, 1)
+        if missing := [name for name in ("RANK", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
+            raise InputError(f"WORLD_SIZE is {total}, but {missing[0]} is not set. Start with torchrun, or unset it.")
+        return cls(int(os.environ["RANK"]), int(os.environ["LOCAL_RANK"]), total)
+
+    @property
+    def leads(self) -> bool:
+        return self.number == 0
+
+
+@contextmanager
+def leading(run: Run, device: str) -> Iterator[None]:
+    """Hand `run` as it stands to the other ranks, if there are any, and train with them inside the block."""
+    if Rank.of_this_process().total == 1:
+        yield
+        return
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as files:
+        for pattern in (RUN_FILE, f"{OBJECT_FOLDER}/*", "checkpoints/*.pt"):
+            for path in run.folder.glob(pattern):
+                files.writestr(str(path.relative_to(run.folder)), path.read_bytes())
+    with _process_group(device):
+        _broadcast(archive.getvalue(), device)
+        yield
+
+
+@contextmanager
+def following(device: str) -> Iterator[Run]:
+    """Yield this rank's copy of the leader's run."""
+    with _process_group(device), tempfile.TemporaryDirectory(prefix="phys2real-rank-") as folder:
+        with zipfile.ZipFile(io.BytesIO(_broadcast(b"", device))) as files:
+            files.extractall(folder)
+        Path(folder, "checkpoints").mkdir(exist_ok=True)
+        yield Run.open(folder, finished=False)
+
+
+@contextmanager
+def _process_group(device: str) -> Iterator[None]:
+    try:
+        distributed.init_process_group("gloo" if device == "cpu" else "nccl", timeout=PATIENCE)
+        yield
+    except RuntimeError as error:
+        if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
+            raise
+        raise Phys2RealError(
+            "Another rank stopped or cannot be reached. The run keeps its checkpoints: the same command carries on."
+        ) from None
+    # Not after a failure: NCCL would wait for the ranks that are gone.
+    distributed.destroy_process_group()
+
+
+def _broadcast(content: bytes, device: str) -> bytes:
+    """The leader's `content`. torch's own way to send objects would unpickle what came over the network."""
+    size = torch.tensor([len(content)], device=device)
+    distributed.broadcast(size, src=0)
+    data = torch.frombuffer(bytearray(content or int(size)), dtype=torch.uint8).to(device)
+    distributed.broadcast(data, src=0)
+    return data.cpu().numpy().tobytes()

@@ -1,0 +1,216 @@
+"""`train` where nobody watches: stopped, killed, out of disk, started twice, and on several ranks."""
+
+import json
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from phys2real.cli.main import main
+from phys2real.control.run import Run
+from phys2real.learning.checkpoint import read_checkpoint
+
+BIN = Path(sys.executable).parent
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def train(tiny):
+    return ["train", "tblock", "--out", "run", *tiny]
+
+
+@contextmanager
+def started(*command, **options):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    child.kill()
+                process.kill()
+
+
+def wait_until_training(process, phase="teacher"):
+    """Until the phase's first checkpoint is written, and a little longer. The next is due only after 10 s."""
+    while not Path(f"run/checkpoints/{phase}.pt").exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+    time.sleep(1.5)
+
+
+def iterations(phase="teacher"):
+    return read_checkpoint(Path(f"run/checkpoints/{phase}.pt"))["iter"]
+
+
+def test_sigterm_saves_a_second_job_is_refused_and_the_same_command_carries_on(capfd, train):
+    command = [*train, "--teacher-iterations", "150"]
+    with started(BIN / "phys2real", *command) as process:
+        wait_until_training(process)
+        process.send_signal(signal.SIGSTOP)
+        saved = iterations()
+        assert main(command) == 2
+        assert "Another process is training run" in capfd.readouterr().err
+        process.terminate()
+        process.send_signal(signal.SIGCONT)
+        errors = process.communicate()[1]
+    assert process.returncode == 1
+    assert errors.splitlines()[-1] == "phys2real: Stopped. run keeps its checkpoints: the same command carries on."
+    assert "\x1b" not in errors
+    assert saved < (stopped_at := iterations()) < 150
+
+    assert main(train) == 2, "other options need --resume"
+    assert main(command) == 0
+    assert f"teacher (planar) {stopped_at}/150" in capfd.readouterr().err
+    logged = EventAccumulator("run/tensorboard/teacher").Reload().Scalars("Loss/learning_rate")
+    assert [event.step for event in logged] == list(range(150))
+    assert main(command) == 2, "a finished run is left alone"
+
+
+def test_a_command_stopped_in_its_closing_trials_carries_on_too(monkeypatch, train):
+    with monkeypatch.context() as patch:
+        patch.setattr("phys2real.cli.train.measure", lambda *_: signal.raise_signal(signal.SIGTERM))
+        assert main(train) == 1
+    assert main(train) == 0
+    assert Path("run/report.html").is_file()
+
+
+def test_sigterm_ends_a_process_that_is_stuck_in_a_library(program):
+    script = """
+import ctypes, os, signal, threading
+from phys2real.cli import stopping
+stopping.GRACE_SECONDS = 0.2
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+lock, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)
+with stopping.prompt_stop("Stopped."):
+    threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    libc.pthread_mutex_lock(lock), libc.pthread_mutex_lock(lock)
+"""
+    assert program("python", "-c", script, cwd=".", status=1).stderr == "phys2real: Stopped.\n"
+
+
+@pytest.mark.parametrize("largest_file", [100, 100_000], ids=["logs fail", "checkpoint fails"])
+def test_running_out_of_space_gives_one_line_and_keeps_the_checkpoint(train, largest_file):
+    with started(BIN / "phys2real", *train, "--teacher-iterations", "80") as process:
+        wait_until_training(process)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (largest_file, largest_file))
+        errors = process.communicate()[1]
+    assert process.returncode == 1
+    assert "keeps its last checkpoint: free some space" in errors.splitlines()[-1]
+    assert "Traceback" not in errors
+    assert 1 <= iterations() < 80
+    assert [path.name for path in Path("run/checkpoints").iterdir()] == ["teacher.pt"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "remedy"),
+    [("mount -o remount,ro volume", "make it writable"), ("cat /dev/zero >volume/filler || true", "free some space")],
+)
+def test_a_real_volume_that_is_read_only_or_full(run_copy, spoil, remedy):
+    Path("volume").mkdir()
+    mount = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    if subprocess.run([*mount, "mount -t tmpfs none volume"], capture_output=True, check=False).returncode:
+        pytest.skip("this user may not mount a file system of their own")
+    (run_copy / "checkpoints/dr-refine.pt").unlink()
+    script = f"""
+        mount -t tmpfs -o size=8m none volume; cp -r "$1" volume/run; ({spoil}) 2>/dev/null
+        "$2" train tblock --out volume/run --resume --no-verify || echo "status $?"
+        diff -r "$1/checkpoints" volume/run/checkpoints"""
+    done = subprocess.run(
+        [*mount, script, "-", run_copy, BIN / "phys2real"], capture_output=True, text=True, check=True
+    )
+    assert done.stdout == "status 1\n"
+    assert remedy in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+
+
+def test_kills_at_random_moments_end_in_a_whole_run(checkout, program, tiny):
+    options = ["--kills", 3, "--least-success", 0, "--", "tblock", *tiny, "--teacher-iterations", 20]
+    report = json.loads(program("python", checkout / "scripts/kill_trial.py", *options, cwd=".").stdout)
+    assert len({kill["stage"] for kill in report["kills"] if kill["was_running"]}) == 3
+    assert [result["method"] for result in report["results"]] == [result["method"] for result in report["undisturbed"]]
+
+
+@pytest.fixture
+def torchrun(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return [BIN / "torchrun", "--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+
+
+RECORDING_RANK = """
+import os, sys, torch
+from phys2real.cli.main import main
+from phys2real.learning.runner import PhaseRunner
+train, seen = PhaseRunner.train, []
+def recorded(runner):
+    train(runner)
+    seen.append({"com": runner.env.task.conditions.com, "weights": runner._weights()})
+    torch.save(seen, "../seen-" + os.environ["RANK"])
+PhaseRunner.train = recorded
+sys.exit(main())
+"""
+
+
+def test_two_machines_gather_different_experience_keep_equal_weights_and_only_the_first_writes(torchrun, train):
+    script = Path("rank.py").resolve()
+    script.write_text(RECORDING_RANK)
+    first, second = Path("first"), Path("second")
+    first.mkdir(), second.mkdir()
+    with (
+        started(*torchrun, "--nnodes", "2", "--node-rank", "0", script, *train, "--json", cwd=first) as leader,
+        started(*torchrun, "--nnodes", "2", "--node-rank", "1", script, *train, "--json", cwd=second) as follower,
+    ):
+        printed, errors = leader.communicate()
+        assert (leader.returncode, follower.wait()) == (0, 0), errors
+        assert not follower.stdout.read()
+    assert json.loads(printed)["run"] == "run"
+    assert not list(second.iterdir())
+
+    phases = Run.open(first / "run").info.phases
+    for phase, ours, theirs in zip(phases, torch.load("seen-0"), torch.load("seen-1"), strict=True):
+        assert (ours["com"] != theirs["com"]).all(), phase.name
+        assert all(map(torch.equal, ours["weights"], theirs["weights"])), phase.name
+        assert len(list((first / "run/tensorboard" / phase.name).iterdir())) == 1
+
+
+@pytest.mark.parametrize(("victim", "phase"), [("1", "teacher"), ("0", "students")])
+def test_a_killed_rank_ends_the_job_with_a_checkpoint_that_resumes(torchrun, train, victim, phase):
+    length = {"teacher": ["--teacher-iterations", "60"], "students": ["--student-iterations", "3"]}[phase]
+    command = [*torchrun, "--nproc-per-node", "2", "-m", "phys2real", *train, *length]
+    with started(*command, env=os.environ | {"TMPDIR": str(Path.cwd())}) as job:
+        wait_until_training(job, phase)
+        ranks = {child.environ()["RANK"]: child for child in psutil.Process(job.pid).children()}
+        ranks[victim].kill()
+        errors = job.communicate()[1]
+    assert job.returncode != 0
+    assert not any(rank.is_running() for rank in ranks.values())
+    assert "the same command carries on." in errors
+    assert 1 <= (stopped_at := iterations(phase)) < int(length[1])
+
+    with started(*command) as job:
+        errors = job.communicate()[1]
+    assert job.returncode == 0, errors
+    assert f"{phase} (planar) {stopped_at}/{length[1]}" in errors
+    assert Run.open("run").info.graphs
+
+
+def test_a_world_size_without_torchrun_is_named(capfd, monkeypatch, train):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert main(train) == 2
+    assert "Start with torchrun" in capfd.readouterr().err

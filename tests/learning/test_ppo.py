@@ -1,0 +1,129 @@
+import copy
+import math
+
+import pytest
+import torch
+from rsl_rl.algorithms import PPO
+from rsl_rl.modules import MLP
+from rsl_rl.runners import OnPolicyRunner
+
+from phys2real.learning import agents, ppo
+from phys2real.learning.mirror import MirrorMLP
+from phys2real.learning.muon import Muon, orthogonalise
+from phys2real.planar.env import PlanarEnv
+from phys2real.pushing.observation import MIRRORED_FEATURES
+from phys2real.pushing.settings import Randomisation, TaskSettings
+from phys2real.pushing.task import PushTask
+
+EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_noise=(0, 0)))
+
+
+def teacher(obj, num_envs, iterations=10):
+    torch.manual_seed(0)
+    env = PlanarEnv(PushTask(obj, EXACT, num_envs, "cpu", seed=0), EXACT.episode_steps)
+    return OnPolicyRunner(env, agents.ppo(EXACT, iterations, sees_com=True) | {"save_interval": iterations})
+
+
+@pytest.mark.parametrize("shape", [(128, 32), (32, 128), (10, 18, 32)])
+def test_orthogonalising_approaches_the_polar_factor(shape):
+    torch.manual_seed(0)
+    matrices = 1e-3 * torch.randn(shape)
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    scales = left.mT @ orthogonalise(matrices) @ right.mT
+    diagonal = scales.diagonal(dim1=-2, dim2=-1)
+    assert torch.allclose(scales, diagonal.diag_embed(), atol=1e-3)
+    assert 0.6 < diagonal.min() < diagonal.max() < 1.21
+
+
+def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adam():
+    torch.manual_seed(0)
+    ours, theirs = ([torch.zeros(24, 16, requires_grad=True), torch.zeros(24, requires_grad=True)] for _ in range(2))
+    optimisers = [
+        Muon(ours, ours[:1]),
+        torch.optim.Muon(theirs[:1], lr=1.5e-3, momentum=0.9, weight_decay=0, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Adam(theirs[1:], betas=(0.9, 0.99)),
+    ]
+    for _ in range(5):
+        for mine, other in zip(ours, theirs, strict=True):
+            mine.grad = torch.randn_like(mine)
+            other.grad = mine.grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    assert (ours[0] - theirs[0]).norm() < 0.05 * theirs[0].norm()  # torch's multiplies in bfloat16
+    assert torch.allclose(ours[1], theirs[1])
+
+
+def test_the_listed_features_are_those_that_change_sign_in_a_mirrored_world(tblock):
+    """The world is reflected in the plane y = 0, through the robot's base; the T-block is its own mirror image."""
+    envs = [PlanarEnv(PushTask(tblock, EXACT, 64, "cpu", seed=0), 99) for _ in range(2)]
+    envs[0].task.script, envs[1].task.script = (envs[0].task.conditions.rows(torch.arange(64)) for _ in range(2))
+    mirrored = envs[1].task.script
+    for pose in (mirrored.start, mirrored.goal):
+        pose[:, 1], pose[:, 2] = -pose[:, 1], math.pi - pose[:, 2]
+    mirrored.rod_start[:, 1] *= -1
+    mirrored.com[:, 0] *= -1
+
+    actor = teacher(tblock, 1).alg.actor
+    for env in envs:
+        obs = env.reset()[0]
+        for _ in range(3):
+            obs = env.step(30 * actor(obs).detach())[0]
+    plain, reflected = (env.get_observations().exclude("transition") for env in envs)
+    for group, values in plain.items():
+        signs = torch.tensor([-1 if i in MIRRORED_FEATURES.get(group, ()) else 1 for i in range(values.shape[1])])
+        assert (values * signs - reflected[group]).abs().median(dim=0).values.max() < 0.01, group
+
+
+def test_a_policy_that_ignores_the_side_answers_a_mirror_image_with_a_mirrored_action(tblock):
+    runner = teacher(tblock, 32)
+    actor, obs = runner.alg.actor, runner.env.get_observations()
+    reflected = obs.clone()
+    for group, features in MIRRORED_FEATURES.items():
+        reflected[group][:, features] *= -1
+    flip = torch.tensor([-1.0, 1.0])
+    assert not torch.allclose(actor(obs), actor(reflected) * flip)
+    actor.mlp[0].weight.data[:, -1] = 0.0
+    assert torch.allclose(actor(obs), actor(reflected) * flip)
+
+
+def test_weights_of_a_plain_mlp_still_give_its_actions():
+    plain, ours, features = MLP(31, 2, [128, 128], "relu"), MirrorMLP([True] * 31, [128, 128], 2), torch.randn(64, 31)
+    ours.load_state_dict(plain.state_dict())
+    assert torch.allclose(ours(features), plain(features), atol=1e-6)
+
+
+def test_the_gradient_is_that_of_rsl_rls_own_loss(tblock, monkeypatch):
+    monkeypatch.setattr(ppo, "product_dtype", lambda _: torch.float32)
+    runner = teacher(tblock, 32)
+    runner.alg.update = dict
+    runner.learn(1)
+    ours = runner.alg
+    for weight in ours.actor.parameters():
+        weight.data += 0.03 * torch.randn_like(weight)  # so that some ratios are clipped
+    ours.actor.distribution._distribution = None
+    options = {"entropy_coef": ours.entropy_coef, "use_clipped_value_loss": False, "schedule": "fixed"}
+    theirs = PPO(*map(copy.deepcopy, (ours.actor, ours.critic, ours.storage)), 1, 1, **options)
+    monkeypatch.setattr(Muon, "step", lambda _: None)
+    ppo.MuonPPO.update(ours), theirs.update()
+    for role in ("actor", "critic"):
+        for mine, other in zip(*(getattr(side, role).parameters() for side in (ours, theirs)), strict=True):
+            assert torch.allclose(mine.grad, other.grad, atol=1e-5, rtol=1e-3)
+            assert mine.grad.any()
+
+
+def test_the_second_core_changes_nothing(tblock):
+    weights = []
+    for has_second_core in (True, False):
+        runner = teacher(tblock, 512)
+        runner.alg.second_core = runner.alg.second_core if has_second_core else None
+        runner.learn(2)
+        weights.append([*runner.alg.actor.parameters(), *runner.alg.critic.parameters()])
+    assert all(map(torch.equal, *weights))
+
+
+def test_a_teacher_learns_to_push_within_seconds(tblock):
+    runner, rewards = teacher(tblock, 1024, iterations=40), []
+    update = runner.alg.update
+    runner.alg.update = lambda: rewards.append(runner.alg.storage.rewards.mean()) or update()
+    runner.learn(40, init_at_random_ep_len=True)
+    assert rewards[0] < 0.0 < 0.04 < rewards[-1]

@@ -1,0 +1,143 @@
+"""docker/, without a Docker engine: its scripts as an ordinary user, and its files under their own validators."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+from phys2real.cli.doctor import SYSTEM_LIBRARIES
+from phys2real.cli.parsing import parse
+
+NOBODY = 65534
+# The one privilege that is kept is to read, because this Python may lie in root's home.
+AS_NOBODY = f"""setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups
+    --inh-caps +dac_read_search --ambient-caps +dac_read_search""".split()
+
+
+@pytest.fixture(scope="module")
+def tool(checkout):
+    def find(name):
+        folders = [checkout / ".tools" / folder for folder in ("skypilot/bin", "npm/node_modules/.bin", "conda/bin", "bin")]
+        found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+        return found or pytest.skip(f"{name} is not installed; see scripts/install_validators")
+
+    return find
+
+
+def call(*command, status=0, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    assert done.returncode == status, done.stdout[-2000:] + done.stderr[-4000:]
+    return done
+
+
+def instructions(checkout):
+    lines = (checkout / "docker/Dockerfile").read_text().splitlines()
+    return [line.split(maxsplit=1) for line in lines if line and not line.startswith("#")]
+
+
+@pytest.fixture
+def container(checkout, tool):
+    """Folders as the image has them, with the files that .dockerignore lets in, and a way to run steps there."""
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name)
+        rules = (checkout / ".dockerignore").read_text().splitlines()
+        for path in (path for rule in rules if rule.startswith("!") for path in checkout.glob(rule[1:])):
+            copy = root / "source" / path.relative_to(checkout)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, copy)
+        (root / "work").mkdir()
+        (root / "bin").mkdir()
+        shutil.copy(tool("uv"), root / "bin")
+        prefix = AS_NOBODY if os.geteuid() == 0 else []
+        if prefix:
+            if subprocess.run([*prefix, "true"], capture_output=True, check=False).returncode:
+                pytest.skip("root cannot become an ordinary user here")
+            call("chown", "-R", f"{NOBODY}:{NOBODY}", root)
+        environment = {
+            "PATH": f"{root}/venv/bin:{root}/bin:/usr/bin:/bin",
+            "HOME": "/",
+            "PYTHON": os.path.realpath(sys.executable),
+            "UV_NO_CACHE": "1",
+            "UV_OFFLINE": "1",
+        }
+        yield root, lambda *command, cwd, **options: call(*prefix, *command, cwd=root / cwd, env=environment, **options)
+
+
+def test_the_images_steps_install_and_train_as_an_ordinary_user_without_a_home(container, tiny):
+    root, run = container
+    venv, project = root / "venv", root / "source/pyproject.toml"
+    # The dependencies are 8 GB, so this step is given none to fetch, and borrows those that are here.
+    whole = project.read_text()
+    project.write_text(re.sub(r"(?ms)^dependencies = \[.*?^\]", "dependencies = []", whole))
+    run("docker/install.sh", "dependencies", venv, cwd="source")
+    project.write_text(whole)
+    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run("docker/install.sh", "project", venv, cwd="source")
+    assert "ISAACSIM_INDEX" in run("docker/install.sh", "isaacsim", venv, cwd="source", status=2).stderr
+
+    entrypoint = root / "source/docker/entrypoint.sh"
+    done = run(entrypoint, "train", "tblock", "--resume", "--json", *tiny, cwd="work")
+    report = root / "work" / json.loads(done.stdout)["report"]
+    assert report.stat().st_uid != 0
+    assert list((root / "work/.cache/warp").rglob("*.o")), "compiled kernels stay on the volume"
+    assert str(venv) in run(entrypoint, "python", "-c", "import phys2real; print(phys2real.__file__)", cwd="work").stdout
+
+    (root / "work").chmod(0o555)
+    (line,) = run(entrypoint, "train", "hammer", "--out", "other", *tiny, cwd="work", status=2).stderr.splitlines()
+    assert "Cannot create other (Permission denied)" in line
+
+
+def test_the_dockerfile_runs_scripts_that_exist_ends_unprivileged_and_accepts_no_licence(checkout):
+    user, users_at_entry = "0", []
+    for name, value in instructions(checkout):
+        user = value if name == "USER" else user
+        if name in ("RUN", "ENTRYPOINT"):
+            script = json.loads(value)[0].removeprefix("/opt/source/")
+            assert os.access(checkout / script, os.X_OK)
+            assert user.startswith("0") == script.endswith("system.sh")
+            users_at_entry += [user] * (name == "ENTRYPOINT")
+    assert users_at_entry == ["1000:1000"] * 2
+    assert not any("EULA" in path.read_text() for path in (checkout / "docker").iterdir())
+
+    system, environment = ((checkout / name).read_text() for name in ("docker/system.sh", "scripts/environment.sh"))
+    assert all(package in system for package in SYSTEM_LIBRARIES.values())
+    assert re.search(r"UV_VERSION=\S+", environment)[0] in system
+
+
+def test_the_linters_find_nothing(checkout, tool, tmp_path):
+    assert not call(tool("dockerfile-utils"), "lint", checkout / "docker/Dockerfile").stdout
+    (tmp_path / "Dockerfile").write_text("FROM ubuntu\nCOPY one\n")
+    call(tool("dockerfile-utils"), "lint", tmp_path / "Dockerfile", status=1)
+    call(tool("shellcheck"), *checkout.glob("docker/*.sh"))
+
+
+def test_compose_takes_its_file(checkout, tool):
+    command = [tool("docker-compose"), "--file", checkout / "docker/compose.yaml", "config", "--format", "json"]
+    train, tensorboard = map(json.loads(call(*command).stdout)["services"].get, ("train", "tensorboard"))
+    assert parse(train["command"]).resume
+    assert train["volumes"] == tensorboard["volumes"]
+    assert Path(train["build"]["context"], train["build"]["dockerfile"]).is_file()
+    assert [port["host_ip"] for port in tensorboard["ports"]] == ["127.0.0.1"]
+
+
+def test_skypilot_takes_its_task(checkout, tool, tmp_path):
+    script = """
+import sys, sky, yaml
+config = yaml.safe_load(open(sys.argv[1]))
+config["envs"]["BUCKET"] = "some-bucket"
+task = sky.Task.from_yaml_config(config)
+assert all(resources.use_spot for resources in task.resources) and list(task.storage_mounts) == ["/work"]
+"""
+    python, task = Path(tool("sky")).with_name("python"), checkout / "docker/skypilot.yaml"
+    call(python, "-c", script, task, cwd=checkout, env={"HOME": tmp_path, "SKYPILOT_DISABLE_USAGE_COLLECTION": "1"})
+    arguments = shlex.split(yaml.safe_load(task.read_text())["run"].partition("-m phys2real")[2])
+    assert parse(arguments).resume
