@@ -5,6 +5,7 @@ import os
 import pkgutil
 import platform
 import statistics
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TextIO
@@ -27,7 +28,8 @@ CUDA_SIZES = (2**18, 2**20)
 
 def _call(function: str, arguments: tuple[Any, ...]) -> Any:
     start_warp_quietly()
-    return pkgutil.resolve_name(function)(*arguments)
+    with warnings.catch_warnings(action="ignore"):
+        return pkgutil.resolve_name(function)(*arguments)
 
 
 def apart(function: str, *arguments: Any) -> Any:

@@ -26,7 +26,9 @@ AS_NOBODY = f"""setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups
 @pytest.fixture(scope="module")
 def tool(checkout):
     def find(name):
-        folders = [checkout / ".tools" / folder for folder in ("skypilot/bin", "npm/node_modules/.bin", "conda/bin", "bin")]
+        folders = [
+            checkout / ".tools" / folder for folder in ("skypilot/bin", "npm/node_modules/.bin", "conda/bin", "bin")
+        ]
         found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
         return found or pytest.skip(f"{name} is not installed; see scripts/install_validators")
 
@@ -89,7 +91,9 @@ def test_the_images_steps_install_and_train_as_an_ordinary_user_without_a_home(c
     report = root / "work" / json.loads(done.stdout)["report"]
     assert report.stat().st_uid != 0
     assert list((root / "work/.cache/warp").rglob("*.o")), "compiled kernels stay on the volume"
-    assert str(venv) in run(entrypoint, "python", "-c", "import phys2real; print(phys2real.__file__)", cwd="work").stdout
+    assert (
+        str(venv) in run(entrypoint, "python", "-c", "import phys2real; print(phys2real.__file__)", cwd="work").stdout
+    )
 
     (root / "work").chmod(0o555)
     (line,) = run(entrypoint, "train", "hammer", "--out", "other", *tiny, cwd="work", status=2).stderr.splitlines()

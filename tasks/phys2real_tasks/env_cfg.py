@@ -38,9 +38,15 @@ class PhysicsPresets(PresetCfg):
     # With MuJoCo's own contacts in place of Newton's, the object rocks and turns twice as far.
     newton_mjwarp = NewtonCfg(
         solver_cfg=MJWarpSolverCfg(
-            njmax=100, nconmax=24, integrator="implicitfast", tolerance=1e-4, use_mujoco_contacts=False
+            class_type="phys2real_tasks.physics:NewtonCpuGraphManager",
+            njmax=100,
+            nconmax=24,
+            integrator="implicitfast",
+            tolerance=1e-4,
+            use_mujoco_contacts=False,
         ),
-        default_shape_cfg=NewtonShapeCfg(gap=0.002),
+        # At 50 Hz, twice the default stiffness brings the reference push as near to MuJoCo's as 100 Hz does.
+        default_shape_cfg=NewtonShapeCfg(gap=0.002, ke=5e3),
     )
     ovphysx = OvPhysxCfg()
     isaacsim_physx = PhysxCfg()

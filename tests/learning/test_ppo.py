@@ -11,7 +11,7 @@ from phys2real.learning import agents, ppo
 from phys2real.learning.mirror import MirrorMLP
 from phys2real.learning.muon import Muon, orthogonalise
 from phys2real.planar.env import PlanarEnv
-from phys2real.pushing.observation import MIRRORED_FEATURES
+from phys2real.pushing.observation import MIRRORED_FEATURES, ROD_X_FEATURE
 from phys2real.pushing.settings import Randomisation, TaskSettings
 from phys2real.pushing.task import PushTask
 
@@ -63,11 +63,10 @@ def test_the_listed_features_are_those_that_change_sign_in_a_mirrored_world(tblo
     mirrored.rod_start[:, 1] *= -1
     mirrored.com[:, 0] *= -1
 
-    actor = teacher(tblock, 1).alg.actor
     for env in envs:
         obs = env.reset()[0]
-        for _ in range(3):
-            obs = env.step(30 * actor(obs).detach())[0]
+        for _ in range(5):
+            obs = env.step(-obs["policy"][:, ROD_X_FEATURE : ROD_X_FEATURE + 2])[0]  # straight at the object
     plain, reflected = (env.get_observations().exclude("transition") for env in envs)
     for group, values in plain.items():
         signs = torch.tensor([-1 if i in MIRRORED_FEATURES.get(group, ()) else 1 for i in range(values.shape[1])])
