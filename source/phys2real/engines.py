@@ -1,5 +1,6 @@
 """Choosing a device, and opening either engine behind the same interface."""
 
+import ctypes
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,14 @@ def choose_device(request: Literal["auto", "cpu", "cuda"], gpu: int = 0) -> str:
     return "cpu"
 
 
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and faulting them in again at every step can double its cost."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**25)  # the most that it allows
+
+
 @contextmanager
 def open_engine(
     engine: Engine,
@@ -44,6 +53,7 @@ def open_engine(
 
     The planar engine computes only the observation `groups`.
     """
+    _keep_freed_memory()
     if engine == "planar":
         task = PushTask(load_object(object_folder), settings, num_envs, device, seed=0)
         yield PlanarEnv(task, episode_steps, groups), task

@@ -8,7 +8,7 @@ from scipy import stats
 
 from phys2real.planar.env import PlanarEnv
 from phys2real.pushing.conditions import MIN_ROD_GAP, Sampler, inertia_about_com
-from phys2real.pushing.geometry import Outline, to_object_frame
+from phys2real.pushing.geometry import Outline, columns, pose_error, to_object_frame
 from phys2real.pushing.observation import COM_SCALE
 from phys2real.pushing.reward import reward_terms, room_needed
 from phys2real.pushing.settings import ROD_RADIUS, Randomisation, TaskSettings
@@ -108,7 +108,8 @@ def test_reward_prefers_progress_and_room_to_work(tblock):
     observer, goal = PushTask(tblock, SETTINGS, 1, "cpu", seed=0).observer, torch.tensor([[0.5, 0.0, 0.0]] * 3)
     before, after = goal - torch.tensor([0.05, 0, 0]), goal - torch.tensor([[0, 0, 0], [0.05, 0, 0], [0.15, 0, 0]])
     rod = after[:, :2] + torch.tensor([0.04, 0.0])
-    terms = reward_terms(observer, before, after, goal, rod, room_needed(observer, goal))
+    old_errors, errors = (columns(*pose_error(pose, goal)) for pose in (before, after))
+    terms = reward_terms(observer, old_errors, errors, after, rod, room_needed(observer, goal))
     assert terms["progress"].sign().tolist() == [1, 0, -1]
     assert terms["at_goal"][0] > terms["at_goal"][1] > terms["at_goal"][2]
     assert terms["keep_room"].sign().tolist() == [0, 0, -1]

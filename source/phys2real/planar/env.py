@@ -25,6 +25,15 @@ class PlanarEnv(VecEnv):
         self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self.reset()
 
+    @property
+    def episode_length_buf(self) -> Tensor:
+        return self._ages
+
+    @episode_length_buf.setter
+    def episode_length_buf(self, ages: Tensor) -> None:
+        """rsl-rl sets random ages. Sorted, they serve as well, and episodes that end together lie together in memory."""
+        self._ages = ages.sort().values
+
     def reset(self) -> tuple[TensorDict, dict[str, Any]]:
         self.task.reset(torch.arange(self.num_envs, device=self.device))
         self.episode_length_buf.zero_()
@@ -48,11 +57,11 @@ class PlanarEnv(VecEnv):
         task.advance(pose, path[:, -1])
         reward = torch.stack(list(task.rewards.values())).sum(dim=0)
 
-        self.episode_length_buf += 1
-        timed_out = self.episode_length_buf >= self.max_episode_length
+        self._ages += 1
+        timed_out = self._ages >= self.max_episode_length
         extras: dict[str, Any] = {"time_outs": timed_out}
         if len(ids := timed_out.nonzero()[:, 0]):
             extras["log"] = task.outcome(ids)
             task.reset(ids)
-            self.episode_length_buf[ids] = 0
+            self._ages[ids] = 0
         return self.get_observations(), reward, timed_out.long(), extras

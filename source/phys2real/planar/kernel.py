@@ -15,12 +15,14 @@ import warp as wp
 from torch import Tensor
 
 CPU_LANES = 32
-SUBSTEP_IN_ROD_RADII = wp.constant(0.25)  # far less than one, so the rod's centre never crosses an edge
+# Far under one, so the rod's centre never crosses an edge; and just over half of a default path's segment.
+SUBSTEP_IN_ROD_RADII = wp.constant(0.2501)
 MAX_SUBSTEPS = wp.constant(4096.0)
 MAX_CONTACT_PASSES = wp.constant(32.0)
 DEPTH_TOLERANCE = wp.constant(2.0e-5)
 CARRIED_DEPTH = wp.constant(2.5e-4)  # what one substep may leave for the next to clear
-_OPTIONS = {"enable_backward": False, "max_unroll": 0, "cpu_compiler_flags": "-march=native -vectorize-loops"}
+_CPU_FLAGS = "-march=native -vectorize-loops -ffp-contract=fast"
+_OPTIONS = {"enable_backward": False, "max_unroll": 0, "cpu_compiler_flags": _CPU_FLAGS}
 
 
 @wp.func

@@ -19,7 +19,7 @@ def clamp_to_workspace(point: Tensor, workspace: Workspace) -> Tensor:
     half_angle = workspace.half_angle - _ROUNDING_MARGIN
     reach = length(point)
     x, y = (point / reach[..., None]).unbind(dim=-1)
-    y = torch.where(x < 0, torch.where(y < 0, -1.0, 1.0), y)  # behind the base, the sine is small again
+    y = y - 2.0 * (y + 1e-20).sign() * x.clamp(max=0.0)  # behind the base, the sine alone would be small again
     direction = columns(x.clamp(min=math.cos(half_angle)), y.clamp(-math.sin(half_angle), math.sin(half_angle)))
     return direction * reach.clamp(workspace.inner + _ROUNDING_MARGIN, workspace.outer - _ROUNDING_MARGIN)[..., None]
 
@@ -58,12 +58,14 @@ def follow(servo: Servo, target: Tensor, latency: Tensor, lag: Tensor, settings:
     turning_point = torch.addcmul(servo.set_point, servo.velocity, latency[:, None])
     velocity = limit_length(target - turning_point, settings.max_step) / settings.period
 
-    # Below, times are (waypoints, n), and vectors (2, 1, n) or (2, waypoints, n).
-    rod, set_point, old_velocity, change = (vector.T[:, None] for vector in (*servo, velocity - servo.velocity))
-    rate, turned = -1.0 / lag, (time - latency).clamp(min=0.0)
-    trailing = torch.addcmul(set_point, old_velocity, lag, value=-1)  # where a rod that had settled would be
-    path = torch.addcmul(trailing, rod - trailing, (time * rate).exp())
-    path.addcmul_(change, torch.addcmul(turned - lag, lag, (turned * rate).exp())).add_(old_velocity * time)
+    # The response to the set point's old ramp and to its change, with weights (waypoints, n), for x and then y.
+    rate, turned = -math.log2(math.e) / lag, (time - latency).clamp_(min=0.0)
+    settling, turning = (time * rate).exp2_(), (turned * rate).exp2_().sub_(1.0).mul_(lag).add_(turned)
+    trailing = torch.addcmul(servo.set_point, servo.velocity, lag[:, None], value=-1)  # where a settled rod would be
+    path = target.new_empty(2, *settling.shape)
+    terms = trailing.T, servo.velocity.T, (servo.rod - trailing).T, (velocity - servo.velocity).T
+    for axis, start, old_velocity, offset, change in zip(path, *terms, strict=True):
+        torch.mul(old_velocity, time, out=axis).add_(start).addcmul_(offset, settling).addcmul_(change, turning)
 
     final_set_point = torch.addcmul(turning_point, velocity, (settings.period - latency)[:, None])
     return path.permute(2, 1, 0), Servo(path[:, -1].clone().T, final_set_point, velocity)

@@ -25,7 +25,7 @@ def join(*parts: Tensor) -> Tensor:
 
 def squash(value: Tensor, scale: float) -> Tensor:
     """tanh(value / scale), by way of the sigmoid, which torch computes several times faster on some processors."""
-    return (value * (2 / scale)).sigmoid() * 2.0 - 1.0
+    return (value * (2 / scale)).sigmoid_().mul_(2.0).sub_(1.0)
 
 
 def wrap(angle: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ def wrap(angle: Tensor) -> Tensor:
 
 def rotate(vector: Tensor, angle: Tensor) -> Tensor:
     (x, y), cos, sin = vector.unbind(dim=-1), angle.cos(), angle.sin()
-    return columns(torch.addcmul(cos * x, sin, y, value=-1), torch.addcmul(sin * x, cos, y))
+    return columns((cos * x).addcmul_(sin, y, value=-1), (sin * x).addcmul_(cos, y))
 
 
 def to_object_frame(point: Tensor, pose: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ def cross(a: Tensor, b: Tensor) -> Tensor:
 
 def length(vector: Tensor) -> Tensor:
     """Never exactly zero, so it is safe to divide by."""
-    return (dot(vector, vector) + 1e-18).sqrt()
+    return dot(vector, vector).add_(1e-18).sqrt_()
 
 
 def limit_length(vector: Tensor, limit: float) -> Tensor:
@@ -93,14 +93,14 @@ class Outline(nn.Module):
         (x, y), (away_x, away_y), squares = self._to_edges(point)
         # A mask, because `argmin` is a hundred times slower. Edges that tie give the mean of their normals.
         least = squares.amin(dim=0)
-        nearest = (least - squares).sign() + 1.0
+        nearest = (least - squares).sign_().add_(1.0)
         away = columns((away_x * nearest).sum(dim=0), (away_y * nearest).sum(dim=0))
 
         # Each edge that crosses the point's level winds half a turn around it.
         _, _, edge_x, edge_y, _, _ = self._edges
         side = y.sign()
-        crossing = (side - side.roll(-1, dims=0)).abs()
-        sign = 1.0 - 0.5 * (crossing * torch.addcmul(edge_x * y, edge_y, x, value=-1).sign()).sum(dim=0)
+        crossing = side.roll(-1, dims=0).sub_(side).abs_()
+        sign = 1.0 - 0.5 * (edge_x * y).addcmul_(edge_y, x, value=-1).sign_().mul_(crossing).sum(dim=0)
         normal = away * (sign / length(away))[:, None]
         return (sign * least.sqrt()).reshape(point.shape[:-1]), normal.reshape(point.shape)
 
@@ -110,18 +110,16 @@ class Outline(nn.Module):
 
     def corner_distances(self, point: Tensor) -> tuple[Tensor, Tensor]:
         """From points (n, 2) to the nearest corner (n) and to the farthest."""
-        x, y = self._from_corners(point)
-        squares = torch.addcmul(x * x, y, y)
-        return squares.amin(dim=0).sqrt(), squares.amax(dim=0).sqrt()
-
-    def _from_corners(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        x, y = (point.reshape(-1, 2).T[:, None] - self._edges[:2]).unbind()
-        return x, y
+        (x, y), (corner_x, corner_y) = point.unbind(dim=-1), self._edges[:2]
+        # |p - c|² less |p|², which is the same for every corner.
+        excess = (x * (-2.0 * corner_x)).addcmul_(y, corner_y, value=-2.0).add_(corner_x**2 + corner_y**2)
+        nearest, farthest = (torch.stack([excess.amin(dim=0), excess.amax(dim=0)]) + dot(point, point)).abs().sqrt()
+        return nearest, farthest
 
     def _to_edges(self, point: Tensor) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor], Tensor]:
         """Each (edges, points): the offsets from the edge's start and from its nearest point, and the squared gap."""
-        x, y = self._from_corners(point)
-        _, _, edge_x, edge_y, along_x, along_y = self._edges
-        along = torch.addcmul(x * along_x, y, along_y).clamp(0.0, 1.0)
+        corner_x, corner_y, edge_x, edge_y, along_x, along_y = self._edges
+        x, y = point[..., 0].reshape(-1) - corner_x, point[..., 1].reshape(-1) - corner_y
+        along = (x * along_x).addcmul_(y, along_y).clamp_(0.0, 1.0)
         away_x, away_y = torch.addcmul(x, along, edge_x, value=-1), torch.addcmul(y, along, edge_y, value=-1)
-        return (x, y), (away_x, away_y), torch.addcmul(away_x * away_x, away_y, away_y)
+        return (x, y), (away_x, away_y), (away_x * away_x).addcmul_(away_y, away_y)

@@ -67,7 +67,7 @@ class Observer(nn.Module):
             rod[:, 1] / reach,
             torch.exp((workspace.inner - reach) / 0.04),
             torch.exp((reach - workspace.outer) / 0.04),
-            *squash(self._room(base_o), 0.08).T,
+            *squash(self.room_from(base_o), 0.08).T,
             squash(goal_distance, 0.03),
             *in_units(rod_o, rod_distance, self.size, 5.0).T,
             *normal.T,
@@ -85,9 +85,10 @@ class Observer(nn.Module):
 
     def room_around(self, pose: Tensor) -> Tensor:
         """(n, 2): how far the object's corners keep from the workspace's inner and outer circle; negative if over."""
-        return self._room(rotate(-pose[:, :2], -pose[:, 2]))
+        return self.room_from(rotate(-pose[:, :2], -pose[:, 2]))
 
-    def _room(self, base_o: Tensor) -> Tensor:
+    def room_from(self, base_o: Tensor) -> Tensor:
+        """The same, from the robot's base (n, 2) in the object's frame."""
         nearest, farthest = self.outline.corner_distances(base_o)
         return columns(nearest - self.settings.workspace.inner, self.settings.workspace.outer - farthest)
 

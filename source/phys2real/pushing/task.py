@@ -12,10 +12,10 @@ from torch import Tensor
 from phys2real.objects.model import PushObject
 from phys2real.pushing.action import Servo, action_to_target, follow
 from phys2real.pushing.conditions import Conditions, Sampler
-from phys2real.pushing.geometry import columns, join, pose_error, squash, within, wrap
+from phys2real.pushing.geometry import columns, join, pose_error, squash, wrap
 from phys2real.pushing.observation import COM_SCALE, FRAME_SIZE, Observer, split_frame
-from phys2real.pushing.reward import reward_terms, room_needed
-from phys2real.pushing.settings import SUCCESS_TOLERANCE, TaskSettings
+from phys2real.pushing.reward import reward_terms, room_needed, succeeds
+from phys2real.pushing.settings import TaskSettings
 
 SUCCESS_TAG = "Episode/success"
 GROUPS = ("policy", "com", "true_com", "privileged", "transition")
@@ -44,6 +44,7 @@ class PushTask:
         self._target = torch.zeros(num_envs, 2, device=device)
         self._previous_frame = self.frame.clone()
         self._room_needed = room_needed(self.observer, self.conditions.goal)
+        self._errors = columns(*pose_error(self.object_pose, self.conditions.goal))
         self._stock, self._in_stock = self.conditions, 0
 
     def reset(self, ids: Tensor) -> Conditions:
@@ -51,6 +52,7 @@ class PushTask:
         fresh = self._next_conditions(len(ids)) if self.script is None else self.script.rows(ids)
         self.conditions.write(ids, fresh)
         self._room_needed[ids] = room_needed(self.observer, fresh.goal)
+        self._errors[ids] = columns(*pose_error(fresh.start, fresh.goal))
         self.object_pose[ids] = fresh.start
         self._servo.rod[ids] = self._servo.set_point[ids] = fresh.rod_start
         self._servo.velocity[ids] = 0.0
@@ -69,8 +71,8 @@ class PushTask:
 
     def advance(self, object_pose: Tensor, rod: Tensor) -> None:
         """Take in the true object pose (n, 3) and rod position (n, 2) at the end of the period."""
-        goal = self.conditions.goal
-        self.rewards = reward_terms(self.observer, self.object_pose, object_pose, goal, rod, self._room_needed)
+        old_errors, self._errors = self._errors, columns(*pose_error(object_pose, self.conditions.goal))
+        self.rewards = reward_terms(self.observer, old_errors, self._errors, object_pose, rod, self._room_needed)
 
         motion = object_pose - self.object_pose
         motion[:, 2] = wrap(motion[:, 2])
@@ -93,17 +95,15 @@ class PushTask:
 
     def outcome(self, ids: Tensor) -> dict[str, Tensor]:
         """How these episodes stand, for the training log."""
-        pose, goal = self.object_pose[ids], self.conditions.goal[ids]
-        distance, angle = pose_error(pose, goal)
+        distance, angle = self._errors[ids].T
         return {
-            SUCCESS_TAG: within(pose, goal, SUCCESS_TOLERANCE).float(),
+            SUCCESS_TAG: succeeds(distance, angle),
             "Episode/position_error": distance,
             "Episode/yaw_error": angle,
         }
 
     def _privileged(self) -> Tensor:
-        conditions = self.conditions
-        distance, angle = pose_error(self.object_pose, conditions.goal)
+        conditions, (distance, angle) = self.conditions, self._errors.T
         return columns(
             conditions.support_radius / self.obj.gyration_radius - 1.0,
             conditions.rod_friction - 0.5,
