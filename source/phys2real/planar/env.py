@@ -31,7 +31,7 @@ class PlanarEnv(VecEnv):
 
     @episode_length_buf.setter
     def episode_length_buf(self, ages: Tensor) -> None:
-        """rsl-rl sets random ages. Sorted, they serve as well, and episodes that end together lie together in memory."""
+        """rsl-rl sets random ages. Sorted, they serve as well, and episodes that end together are neighbours."""
         self._ages = ages.sort().values
 
     def reset(self) -> tuple[TensorDict, dict[str, Any]]:

@@ -98,6 +98,7 @@ def push_kernel(lanes: int) -> wp.Kernel:
         advance_x, advance_y, left, repeats = Row(), Row(), Row(), Row()  # a substep; how many to come; its passes
         rod_x, rod_y, towards_x, towards_y, least = Row(), Row(), Row(), Row(), Row()  # in the object's frame
         slip_x, slip_y, spun = Row(), Row(), Row()  # in this substep: the rod against the CoM, and the turn about it
+        old_slip_x, old_slip_y = Row(), Row()  # what the substep before left of it
         for segment in range(1, path.shape[1]):
             advance_x, advance_y = Row(end_x), Row(end_y)
             lane = wp.int32(0)
@@ -128,6 +129,8 @@ def push_kernel(lanes: int) -> wp.Kernel:
                     rod_x[lane] = x + com_x[lane]
                     rod_y[lane] = y + com_y[lane]
                     x, y = _rotate(advance_x[lane], advance_y[lane], cos[lane], -sin[lane])
+                    old_slip_x[lane] = _choose(advances, slip_x[lane], 0.0)
+                    old_slip_y[lane] = _choose(advances, slip_y[lane], 0.0)
                     slip_x[lane] = _choose(advances, x, slip_x[lane])
                     slip_y[lane] = _choose(advances, y, slip_y[lane])
                     spun[lane] = _choose(advances, 0.0, spun[lane])
@@ -181,8 +184,10 @@ def push_kernel(lanes: int) -> wp.Kernel:
                     cos[lane] = x
                     sin[lane] = y
 
-                    # Depth that this substep's advance does not explain was left over, and calls for another pass.
+                    # Depth that this substep's advance does not explain was left over, so its slip is taken up again.
                     allowed = CARRIED_DEPTH + _choose(repeats[lane] == 0.0, _clamp(approach, 0.0, 1.0), 0.0)
+                    slip_x[lane] += _choose(depth > allowed, old_slip_x[lane], 0.0)
+                    slip_y[lane] += _choose(depth > allowed, old_slip_y[lane], 0.0)
                     allowed = _choose(left[lane] + float(path.shape[1] - 1 - segment) == 0.0, DEPTH_TOLERANCE, allowed)
                     again = _choose(repeats[lane] < MAX_CONTACT_PASSES, depth, 0.0) > allowed
                     repeats[lane] = _choose(again, repeats[lane] + 1.0, 0.0)
