@@ -86,7 +86,11 @@ def test_a_policy_that_ignores_the_side_answers_a_mirror_image_with_a_mirrored_a
 
 
 def test_weights_of_a_plain_mlp_still_give_its_actions():
-    plain, ours, features = MLP(31, 2, [128, 128], "relu"), MirrorMLP([True] * 31, [128, 128], 2), torch.randn(64, 31)
+    plain, ours, features = (
+        MLP(31, 2, [128, 128], "relu"),
+        MirrorMLP([True] * 31, [128, 128], "relu", 2),
+        torch.randn(64, 31),
+    )
     ours.load_state_dict(plain.state_dict())
     assert torch.allclose(ours(features), plain(features), atol=1e-6)
 

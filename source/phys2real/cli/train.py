@@ -1,7 +1,6 @@
 """`phys2real train`."""
 
 import errno
-import os
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
@@ -18,6 +17,7 @@ from phys2real.control.run import RUN_FILE, Phase, Run, RunInfo
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import Record, first_problem, is_free
 from phys2real.learning.plan import Budget, plan_phases
+from phys2real.learning.rank import Rank
 from phys2real.objects.model import PushObject, find_object, load_object
 from phys2real.pushing.settings import MAX_ROD_SPEED, TaskSettings
 
@@ -89,6 +89,11 @@ class Train:
     """Print one JSON object in place of the tables."""
 
     def run(self, stdout: TextIO) -> None:
+        rank = Rank.of_this_process()
+        if not rank.leads:
+            with prompt_stop(f"Rank {rank.number} stopped."):
+                return self._follow(rank)
+
         object_folder = find_object(self.object)
         obj = load_object(object_folder)
         out = self.out or Path("runs", object_folder.resolve().name)
@@ -97,10 +102,7 @@ class Train:
             raise InputError("--episodes and --verify-episodes must be from 1 to 10,000.")
         try:
             with prompt_stop(f"Stopped. {out} keeps its checkpoints: the same command carries on."):
-                if os.environ.get("WORLD_SIZE", "1") != "1" and os.environ.get("RANK", "0") != "0":
-                    self._follow()
-                    return
-                evaluations = self._lead(out, object_folder, obj)
+                evaluations = self._lead(rank, out, object_folder, obj)
         except OSError as error:
             if error.errno not in _CANNOT_WRITE:
                 raise
@@ -120,35 +122,32 @@ class Train:
                 print_evaluation(stdout, evaluation)
             print(f"Run: {out}\nReport: {out / REPORT_FILE}", file=stdout)
 
-    def _follow(self) -> None:
+    def _follow(self, rank: Rank) -> None:
         """Train as one of torchrun's other ranks, which say nothing and leave the run folder alone."""
         from phys2real.engines import choose_device
-        from phys2real.learning import pipeline, ranks
+        from phys2real.learning import pipeline, process_group
 
-        device = choose_device(self.device, ranks.Rank.of_this_process().on_this_machine)
+        device = choose_device(self.device, rank.on_this_machine)
         start_warp_quietly()
-        with ranks.following(device) as run:
+        with process_group.following(device) as run:
             pipeline.train_phases(run, device, lambda *state: None)
 
-    def _lead(self, out: Path, object_folder: Path, obj: PushObject) -> list["Evaluation"]:
+    def _lead(self, rank: Rank, out: Path, object_folder: Path, obj: PushObject) -> list["Evaluation"]:
         run = self._run_to_resume(out, obj)
 
         from phys2real.engines import choose_device
         from phys2real.evaluation.report import write_report
-        from phys2real.learning import pipeline, ranks
+        from phys2real.learning import pipeline
         from phys2real.objects.usd_reading import require_usd
 
-        rank = ranks.Rank.of_this_process()
         device = choose_device(self.device, rank.on_this_machine)
         parent = None if run or self.parent is None else self._open_parent(self.parent, obj)
         info = run.info if run else self._plan(obj, parent, device, pipeline.installed_versions())
         trains_in_isaac_lab = any(phase.engine == "isaaclab" for phase in info.phases)
         if trains_in_isaac_lab or not self.no_verify:
             require_usd(run.object_folder if run else object_folder)
-        verb, run = (
-            "Carrying on with" if run else "Training",
-            run or pipeline.create_run(out, object_folder, info, parent),
-        )
+        verb = "Carrying on with" if run else "Training"
+        run = run or pipeline.create_run(out, object_folder, info, parent)
         start_warp_quietly()
 
         with pipeline.sole_writer(run):

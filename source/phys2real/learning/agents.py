@@ -5,6 +5,7 @@ from typing import Any
 from phys2real.pushing.settings import TaskSettings
 
 HIDDEN_LAYERS = [128, 128]
+ACTIVATION = "relu"
 ROLLOUT_STEPS = 12
 STUDENTS = 10
 LEARNING_RATES = (8e-3, 2.3e-3, 4e-4)
@@ -12,7 +13,11 @@ LEARNING_RATES = (8e-3, 2.3e-3, 4e-4)
 
 
 def _mlp() -> dict[str, Any]:
-    return {"class_name": "phys2real.learning.mirror:MirrorModel", "hidden_dims": HIDDEN_LAYERS, "activation": "relu"}
+    return {
+        "class_name": "phys2real.learning.mirror:MirrorModel",
+        "hidden_dims": HIDDEN_LAYERS,
+        "activation": ACTIVATION,
+    }
 
 
 def _actor() -> dict[str, Any]:

@@ -34,7 +34,7 @@ def read_actor(checkpoint: Path) -> MirrorMLP:
     actor = read_checkpoint(checkpoint)["actor_state_dict"]
     weights = {name.removeprefix("mlp."): value for name, value in actor.items() if name.startswith("mlp.")}
     features = weights["0.weight"].shape[1] - ("input_flips" in weights)
-    mlp = MirrorMLP([False] * features, agents.HIDDEN_LAYERS, 2)
+    mlp = MirrorMLP([False] * features, agents.HIDDEN_LAYERS, agents.ACTIVATION, 2)
     mlp.load_state_dict(weights)
     return mlp
 

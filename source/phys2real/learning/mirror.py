@@ -1,13 +1,16 @@
 """Networks that see every scene with the rod on the object's right, so that a lesson on one side serves for both."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from rsl_rl.models import MLPModel
+from rsl_rl.utils import resolve_nn_activation
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from phys2real.errors import InputError
 from phys2real.pushing.observation import MIRRORED_FEATURES, ROD_X_FEATURE
 
 
@@ -17,18 +20,17 @@ class MirrorMLP(nn.Sequential):
     input_flips: Tensor
     output_flips: Tensor
 
-    def __init__(self, input_flips: Sequence[bool], hidden: Sequence[int], outputs: int) -> None:
-        sizes = [len(input_flips) + 1, *hidden]
-        layers = [
-            part for pair in zip(sizes, hidden, strict=False) for part in (nn.Linear(*pair), nn.ReLU(inplace=True))
-        ]
+    def __init__(self, input_flips: Sequence[bool], hidden: Sequence[int], activation: str, outputs: int) -> None:
+        sizes, layers = [len(input_flips) + 1, *hidden], []
+        for shape in itertools.pairwise(sizes):
+            layers += [nn.Linear(*shape), resolve_nn_activation(activation)]
         last = nn.Linear(sizes[-1], outputs)
         last.weight.data *= 0.1
         last.bias.data.zero_()
         super().__init__(*layers, last)
         self.register_buffer("input_flips", torch.tensor([*input_flips, True], dtype=torch.float32))
         self.register_buffer("output_flips", torch.tensor([1.0, 0.0] if outputs == 2 else [0.0]))
-        self.rod_x = ROD_X_FEATURE
+        self.rod_x = ROD_X_FEATURE  # TorchScript, with which `isaaclab play` exports, takes no global
 
     def forward(self, features: Tensor) -> Tensor:
         reflected, change = self.reflect(features)
@@ -58,9 +60,13 @@ class MirrorModel(MLPModel):
         self, obs: TensorDict, obs_groups: dict[str, list[str]], obs_set: str, output_dim: int, **cfg: Any
     ) -> None:
         super().__init__(obs, obs_groups, obs_set, output_dim, **cfg)
+        if self.obs_normalization:
+            raise InputError(
+                "Features are scaled by hand, and a shift would spoil their mirror. Turn obs_normalization off."
+            )
         flips = [
             index in MIRRORED_FEATURES.get(group, ())
             for group in self.obs_groups
             for index in range(obs[group].shape[1])
         ]
-        self.mlp = MirrorMLP(flips, cfg["hidden_dims"], output_dim)
+        self.mlp = MirrorMLP(flips, cfg["hidden_dims"], cfg["activation"], output_dim)

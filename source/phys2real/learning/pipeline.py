@@ -20,7 +20,8 @@ from phys2real.files import new_folder, write_json, write_whole
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.export import export_graphs
 from phys2real.learning.plan import inherited, is_refining, learner_settings
-from phys2real.learning.ranks import Rank, leading
+from phys2real.learning.process_group import leading
+from phys2real.learning.rank import Rank
 from phys2real.learning.runner import PhaseRunner
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, load_object
 

@@ -17,8 +17,8 @@ MAX_ENVS = 2**20
 class Budget(Record):
     """Iterations of each phase. The `dr` baseline always gets what the teacher gets."""
 
-    teacher_iterations: int = Field(150, ge=1)
-    noise_iterations: int = Field(50, ge=1)
+    teacher_iterations: int = Field(180, ge=1)
+    noise_iterations: int = Field(60, ge=1)
     finetune_iterations: int = Field(100, ge=1)
     student_iterations: int = Field(20, ge=1)
     num_envs: int | None = Field(None, ge=1, le=MAX_ENVS)

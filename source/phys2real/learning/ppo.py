@@ -1,4 +1,4 @@
-"""rsl-rl's PPO with a cheaper update. The loss is the same; see docs/performance.md for what each change is worth."""
+"""rsl-rl's PPO with a cheaper update. The loss is the same; docs/performance.md says what else differs."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -61,10 +61,10 @@ class MuonPPO(PPO):
         batches = [batch for order in orders for batch in order.tensor_split(count)]
 
         aside = self.second_core and self.second_core.submit(self._update_critic, batches)
-        surrogate = self._update_actor(batches)
+        actor = self._update_actor(batches)
         value = aside.result() if aside else self._update_critic(batches)
         self.storage.clear()
-        return {"value": value, "surrogate": surrogate, "entropy": self.actor.output_entropy[0].item()}
+        return {"value": value, "actor": actor, "entropy": self.actor.output_entropy[0].item()}
 
     def _update_actor(self, batches: list[Tensor]) -> float:
         storage, mlp, noise = self.storage, self.actor.mlp, self.actor.distribution

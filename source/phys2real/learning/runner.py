@@ -18,7 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from phys2real.errors import Phys2RealError
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
-from phys2real.learning.ranks import Rank
+from phys2real.learning.rank import Rank
 from phys2real.pushing.task import SUCCESS_TAG
 
 CHECKPOINT_SECONDS = 10.0
@@ -78,7 +78,7 @@ class PhaseRunner(OnPolicyRunner):
         self._unsaved: dict[str, Any] | None = None
 
     def _configure_multi_gpu(self) -> None:
-        """rsl-rl's own would demand NCCL, and open a process group for each phase. `ranks` has opened one."""
+        """rsl-rl's own would demand NCCL, and open a process group for each phase. One is open already."""
         rank = Rank.of_this_process()
         self.gpu_global_rank, self.gpu_local_rank, self.gpu_world_size = rank.number, rank.on_this_machine, rank.total
         self.is_distributed = rank.total > 1

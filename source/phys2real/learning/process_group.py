@@ -5,12 +5,10 @@ keep equal, so machines need share no disk.
 """
 
 import io
-import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -18,30 +16,11 @@ import torch
 from torch import distributed
 
 from phys2real.control.run import OBJECT_FOLDER, RUN_FILE, Run
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.errors import Phys2RealError
+from phys2real.learning.rank import Rank
 
 PATIENCE = timedelta(minutes=15)
 """How long a rank waits for the others, which may be compiling Isaac Lab's kernels."""
-
-
-@dataclass(frozen=True)
-class Rank:
-    number: int
-    on_this_machine: int
-    total: int
-
-    @classmethod
-    def of_this_process(cls) -> "Rank":
-        total = int(os.environ.get("WORLD_SIZE", 1))
-        if total == 1:
-            return cls(0, 0, 1)
-        if missing := [name for name in ("RANK", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
-            raise InputError(f"WORLD_SIZE is {total}, but {missing[0]} is not set. Start with torchrun, or unset it.")
-        return cls(int(os.environ["RANK"]), int(os.environ["LOCAL_RANK"]), total)
-
-    @property
-    def leads(self) -> bool:
-        return self.number == 0
 
 
 @contextmanager
