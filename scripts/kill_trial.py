@@ -1,5 +1,6 @@
 """Kill `phys2real train` again and again, at random moments in every stage, and check the run that it ends with."""
 
+import itertools
 import json
 import random
 import re
@@ -28,6 +29,8 @@ class Training:
     def __init__(self, arguments: tuple[str, ...], out: Path) -> None:
         command = [sys.executable, "-m", "phys2real", "train", *arguments, "--out", str(out), "--json"]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        self.done = {START: 0.0}
+        """The share of each stage that it has reported. The teacher's and the baseline's may run side by side."""
         self._last_line = ""
 
     def __enter__(self) -> "Training":
@@ -35,15 +38,18 @@ class Training:
 
     def __exit__(self, *exception: object) -> None:
         self.process.kill()
+        for _ in self.stages():
+            pass
         self.process.communicate()
 
     def stages(self) -> Iterator[tuple[str, float]]:
-        """The stage, and the share of it that is done, as the command reports them."""
-        yield START, 0.0
+        """Each stage and its share, as the command reports them."""
+        yield START, self.done[START]
         for line in self.process.stderr or ():
             self._last_line = line
             if found := _PROGRESS.match(line):
-                yield found[1], int(found[2]) / int(found[3])
+                self.done |= {START: 1.0, found[1]: int(found[2]) / int(found[3])}
+                yield found[1], self.done[found[1]]
 
     def results(self) -> list[dict[str, Any]]:
         for _ in self.stages():
@@ -71,14 +77,14 @@ class KillTrial:
         with tempfile.TemporaryDirectory() as folder:
             note("Training undisturbed.")
             with Training(self.train, Path(folder, "undisturbed")) as training:
-                began: dict[str, float] = {}
+                heard: dict[str, list[float]] = {}
                 for stage, _ in training.stages():
-                    began.setdefault(stage, time.monotonic())
-                ends = [*began.values(), time.monotonic()][1:]
-                seconds = {stage: end - began[stage] for stage, end in zip(began, ends, strict=True)}
+                    heard.setdefault(stage, []).append(time.monotonic())
+                heard[START].append([*heard.values()][1][0] if len(heard) > 1 else 0.0)
+                spans = {stage: (times[0], times[-1] - times[0]) for stage, times in heard.items()}
                 undisturbed = training.results()
 
-            kills = [self._kill(Path(folder, "killed"), seconds, *moment) for moment in self._moments(list(seconds))]
+            kills = [self._kill(Path(folder, "killed"), *moment) for moment in self._moments(spans)]
             with Training((*self.train, "--resume"), Path(folder, "killed")) as training:
                 killed = training.results()
 
@@ -86,21 +92,22 @@ class KillTrial:
         if (worst := min(result["success_rate"] for result in killed)) < self.least_success:
             raise Phys2RealError(f"The run that was killed is not good: one method succeeds in {worst:.1%} of trials.")
 
-    def _moments(self, stages: list[str]) -> list[tuple[str, float]]:
+    def _moments(self, spans: dict[str, tuple[float, float]]) -> list[tuple[str, float, float]]:
+        """A stage, its length [s] and a share of it for each kill, in order of time. `spans` are starts and lengths."""
         draw = random.Random(self.seed)
-        order = draw.sample(range(len(stages)), len(stages))
-        moments = sorted((order[number % len(stages)], draw.uniform(0.0, 0.9)) for number in range(self.kills))
-        return [(stages[index], share) for index, share in moments]
+        stages = itertools.islice(itertools.cycle(draw.sample(list(spans), len(spans))), self.kills)
+        moments = [(stage, spans[stage][1], draw.uniform(0.0, 0.9)) for stage in stages]
+        return sorted(moments, key=lambda moment: spans[moment[0]][0] + moment[1] * moment[2])
 
-    def _kill(self, out: Path, seconds: dict[str, float], stage: str, share: float) -> dict[str, Any]:
+    def _kill(self, out: Path, stage: str, seconds: float, share: float) -> dict[str, Any]:
         with Training((*self.train, "--resume"), out) as training:
             done = next((done for reached, done in training.stages() if reached == stage), None)
-            time.sleep(max(0.0, share - (done or 0.0)) * seconds[stage])
+            time.sleep(max(0.0, share - (done or 0.0)) * seconds)
             if done is None or training.process.poll():
                 training.results()  # names the failure
-            was_running = training.process.poll() is None
-        note(f"Killed {share:.0%} into {stage}." if was_running else f"It finished before the kill in {stage}.")
-        return {"stage": stage, "share": share, "was_running": was_running}
+        during = [name for name, done in training.done.items() if done < 1]
+        note(f"Killed during {' and '.join(during) or 'a change of stage'}.")
+        return {"aimed_at": stage, "share": share, "during": during, "status": training.process.returncode}
 
 
 if __name__ == "__main__":

@@ -103,4 +103,9 @@ def share_of_peak(device: str) -> dict[str, float]:
         with FlopCounterMode(display=False) as counter:
             update()
     rate = counter.get_total_flops() / statistics.median(seconds)
-    return {"update_flops": rate, "peak_flops": peak, "share": rate / peak}
+    return {
+        "update_operations": counter.get_total_flops(),
+        "update_flops": rate,
+        "peak_flops": peak,
+        "share": rate / peak,
+    }

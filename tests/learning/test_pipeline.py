@@ -1,12 +1,13 @@
 import pickle
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
 from phys2real import InputError
 from phys2real.control.run import Run, RunInfo
-from phys2real.learning import pipeline, runner
+from phys2real.learning import aside, pipeline, runner
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import MuonPPO
@@ -18,8 +19,8 @@ SETTINGS = TaskSettings(window=4)
 TINY = Budget(teacher_iterations=6, noise_iterations=1, student_iterations=1, num_envs=16)
 
 
-def new_run(folder, seed=0):
-    phases = plan_phases("planar", False, TINY, SETTINGS, inherits=False)
+def new_run(folder, seed=0, budget=TINY):
+    phases = plan_phases("planar", False, budget, SETTINGS, inherits=False)
     info = RunInfo(object="tblock", seed=seed, settings=SETTINGS, phases=phases, options={}, versions={})
     return pipeline.create_run(folder, find_object("tblock"), info)
 
@@ -81,6 +82,46 @@ def test_the_seed_decides_the_run(tmp_path):
     )
     assert first == again
     assert not set(first.values()) & set(other.values())
+
+
+@pytest.fixture
+def baseline_goes_aside(monkeypatch):
+    monkeypatch.setitem(aside.WORTH_A_PROCESS, "planar", 1)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+
+
+def helpers():
+    children = (child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE)
+    return [child for child in children if "phys2real.learning.aside_process" in child.cmdline()]
+
+
+def test_the_baseline_is_the_same_from_a_second_process_or_after_that_one_is_killed(tmp_path, request):
+    alone = pipeline.train(new_run(tmp_path / "alone"), "cpu", lambda *_: None).info.graphs
+    request.getfixturevalue("baseline_goes_aside")
+    order = []
+    beside = pipeline.train(new_run(tmp_path / "beside"), "cpu", lambda phase, *_: order.append(phase.name))
+    assert order.index("dr-refine") < order.index("students")
+
+    def kill_it(phase, done, success):
+        if (phase.name, done) == ("teacher", 1):
+            helpers()[0].kill()
+
+    killed = pipeline.train(new_run(tmp_path / "killed"), "cpu", kill_it)
+    assert alone == beside.info.graphs == killed.info.graphs
+
+
+def test_a_stop_ends_the_second_process_and_it_saves(tmp_path, baseline_goes_aside):
+    run = new_run(tmp_path / "run", budget=TINY.model_copy(update={"teacher_iterations": 100_000}))
+
+    def stop_at_five(phase, done, success):
+        if phase.name == "dr" and done >= 5:
+            assert helpers()
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        pipeline.train(run, "cpu", stop_at_five)
+    assert not helpers()
+    assert read_checkpoint(run.checkpoint("dr"))["iter"] >= 5
 
 
 def test_the_learning_curve_leaves_out_episodes_that_were_cut_short(tmp_path):

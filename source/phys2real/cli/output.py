@@ -109,6 +109,8 @@ class Progress:
         is_new = name not in self._ids
         if is_new:
             self._ids[name] = self._bars.add_task(name, total=total, completed=done, status=status)
+        elif self._bars.tasks[self._ids[name]].completed == done == total:
+            return
         self._bars.update(self._ids[name], completed=done, status=status)
 
         due = (

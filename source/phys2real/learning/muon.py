@@ -38,7 +38,7 @@ class Muon(torch.optim.Adam):
         self._momenta, self._dtype = {matrix: torch.zeros_like(matrix) for matrix in matrices}, dtype
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         for matrix, momentum in self._momenta.items():
             assert matrix.grad is not None
             ahead = matrix.grad.lerp(momentum.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)  # Nesterov's

@@ -2,12 +2,13 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
@@ -17,6 +18,7 @@ from phys2real.control.run import CURVES_FILE, OBJECT_FOLDER, Curves, Learner, P
 from phys2real.engines import open_engine
 from phys2real.errors import InputError
 from phys2real.files import new_folder, write_json, write_whole
+from phys2real.learning.aside import Reporter, baseline_aside, is_worthwhile
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.export import export_graphs
 from phys2real.learning.plan import inherited, is_refining, learner_settings
@@ -26,9 +28,7 @@ from phys2real.learning.runner import PhaseRunner
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, load_object
 
 MAX_THREADS = 8
-
-type Reporter = Callable[[Phase, int, float | None], None]
-"""Gets a phase, its iterations done and its latest success rate."""
+LEARNERS: tuple[Learner, ...] = ("teacher", "students", "dr")
 
 
 def installed_versions() -> dict[str, str]:
@@ -45,8 +45,7 @@ def create_run(out: Path, object_folder: Path, info: RunInfo, parent: Run | None
                 shutil.copyfile(object_folder / name, folder / OBJECT_FOLDER / name)
         run.final_checkpoint("teacher").parent.mkdir()
         if parent is not None:
-            learners: tuple[Learner, ...] = ("teacher", "students", "dr")
-            for learner in learners:
+            for learner in LEARNERS:
                 write_checkpoint(run.checkpoint(inherited(learner)), read_checkpoint(parent.final_checkpoint(learner)))
         run.write_info()
     return replace(run, folder=out)
@@ -71,19 +70,33 @@ def iterations_done(run: Run, phase: Phase) -> int:
     return read_checkpoint(path)["iter"] if path.exists() else 0
 
 
+def train_learner(run: Run, learner: Learner, device: str, report: Reporter) -> None:
+    for index, phase in enumerate(run.info.phases):
+        if phase.learner == learner:
+            report(phase, done := iterations_done(run, phase), None)
+            if done < phase.iterations:
+                with open_phase(run, index, done, device, report) as runner:
+                    runner.train()
+
+
 def train_phases(run: Run, device: str, report: Reporter) -> None:
     """Train whatever is left of `run`. Every rank calls this."""
-    for index, phase in enumerate(run.info.phases):
-        report(phase, done := iterations_done(run, phase), None)
-        if done < phase.iterations:
-            with open_phase(run, index, done, device, report) as runner:
-                runner.train()
+    left = {phase.name: phase.iterations - iterations_done(run, phase) for phase in run.info.phases}
+    if device == "cpu" and Rank.of_this_process().total == 1 and is_worthwhile(run, left):
+        with baseline_aside(run, report) as baseline:
+
+            def report_both(*state: Any) -> None:
+                report(*state)
+                baseline.relay()
+
+            train_learner(run, "teacher", device, report_both)
+            baseline.relay(until_finished=True)
+    for learner in LEARNERS:
+        train_learner(run, learner, device, report)
 
 
 def train(run: Run, device: str, report: Reporter) -> Run:
     """Train whatever is left of `run`, leading any other ranks, export it, and return it finished."""
-    for phase in run.info.phases:
-        iterations_done(run, phase)  # finds a damaged file before any work
     with leading(run, device):
         train_phases(run, device, report)
 

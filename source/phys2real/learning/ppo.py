@@ -27,6 +27,7 @@ def product_dtype(device: str) -> torch.dtype:
 class MuonPPO(PPO):
     actor: MirrorModel
     critic: MirrorModel
+    learning_rate: float
 
     def __init__(
         self,

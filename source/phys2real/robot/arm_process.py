@@ -5,9 +5,9 @@ import signal
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from phys2real.children import inherited_pipes
 from phys2real.errors import Phys2RealError
 from phys2real.quiet import DEBUG
-from phys2real.robot.children import inherited_pipes
 from phys2real.robot.measuring import measure
 from phys2real.robot.messages import Answer, Measure, Preflight, Push, Recover
 from phys2real.robot.preflight import preflight

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from phys2real.children import inherited_pipes
 from phys2real.errors import InputError
 from phys2real.objects.model import USD_FILE, PushObject
 from phys2real.objects.usd_reading import read_colliders, require_usd
 from phys2real.robot.cell import Cell
-from phys2real.robot.children import inherited_pipes
 from phys2real.robot.frames import yaw_of
 from phys2real.robot.sim.faults import Fault
 from phys2real.robot.sim.scene import Scene
