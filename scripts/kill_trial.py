@@ -82,7 +82,8 @@ class KillTrial:
                     heard.setdefault(stage, []).append(time.monotonic())
                 heard[START].append([*heard.values()][1][0] if len(heard) > 1 else 0.0)
                 spans = {stage: (times[0], times[-1] - times[0]) for stage, times in heard.items()}
-                undisturbed = training.results()
+                undisturbed, seconds = training.results(), time.monotonic() - heard[START][0]
+            note(f"That took {seconds:.0f} s.")
 
             kills = [self._kill(Path(folder, "killed"), *moment) for moment in self._moments(spans)]
             with Training((*self.train, "--resume"), Path(folder, "killed")) as training:
