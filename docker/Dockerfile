@@ -1,24 +1,25 @@
 # Build from the checkout's root: docker build -f docker/Dockerfile -t phys2real .
 # Every step is a script, so that it can be tested without a Docker engine. See docs/scaling.md.
+# Copies name their mode, which would otherwise depend on the checkout's umask.
 
 # torch's and Warp's wheels bring their CUDA libraries, so the smallest image is enough.
 FROM nvidia/cuda:13.0.2-base-ubuntu24.04 AS dependencies
-COPY docker/system.sh /opt/source/docker/
+COPY --chmod=755 docker/system.sh /opt/source/docker/
 RUN ["/opt/source/docker/system.sh", "1000"]
 USER 1000:1000
 WORKDIR /opt/source
 ENV PATH=/opt/phys2real/bin:/opt/uv/bin:$PATH UV_NO_CACHE=1
 # The 8 GB of this layer are built again only when one of these files changes.
-COPY docker/install.sh docker/
-COPY pyproject.toml requirements.lock ./
+COPY --chmod=755 docker/install.sh docker/
+COPY --chmod=644 pyproject.toml requirements.lock ./
 RUN ["docker/install.sh", "dependencies", "/opt/phys2real"]
 
 FROM dependencies AS project
-COPY --chown=1000:1000 . .
+COPY --chown=1000:1000 --chmod=755 . .
 RUN ["docker/install.sh", "project", "/opt/phys2real"]
 WORKDIR /work
 ENTRYPOINT ["/opt/source/docker/entrypoint.sh"]
-CMD ["train", "tblock", "--resume"]
+CMD ["train", "tblock", "--resume", "--device", "cuda"]
 
 # Opt-in, under NVIDIA's terms. Nothing here accepts them: Isaac Sim asks when it first starts.
 FROM dependencies AS isaacsim
@@ -27,7 +28,7 @@ RUN ["docker/system.sh", "1000", "libglu1-mesa", "libsm6", "libvulkan1", "libxra
 USER 1000:1000
 ARG ISAACSIM_INDEX
 RUN ["docker/install.sh", "isaacsim", "/opt/phys2real"]
-COPY --chown=1000:1000 . .
+COPY --chown=1000:1000 --chmod=755 . .
 RUN ["docker/install.sh", "project", "/opt/phys2real"]
 ENV NVIDIA_DRIVER_CAPABILITIES=all
 WORKDIR /work

@@ -1,12 +1,10 @@
-# mkdir -p work && docker compose -f docker/compose.yaml up
+# mkdir -p work && docker compose -f docker/compose.yaml up --build
 # Trains OBJECT into work/runs, and shows TensorBoard at http://localhost:6006.
 name: phys2real
 
 x-image: &image
   image: phys2real
-  build:
-    context: ..
-    dockerfile: docker/Dockerfile
+  init: true
   user: ${RUN_AS:-1000:1000}
   volumes:
     - type: bind
@@ -16,7 +14,10 @@ x-image: &image
 services:
   train:
     <<: *image
-    command: [train, "${OBJECT:-tblock}", --resume]
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+    command: [train, "${OBJECT:-tblock}", --resume, --device, cuda]
     deploy:
       resources:
         reservations:
@@ -26,6 +27,6 @@ services:
   tensorboard:
     <<: *image
     command: [tensorboard, --logdir, runs, --host, 0.0.0.0]
-    init: true
+    pull_policy: never # the other service builds it
     ports:
       - 127.0.0.1:6006:6006 # it has no login, so only this machine may connect

@@ -24,4 +24,4 @@ setup: scripts/run doctor
 run: |
   .venv/bin/torchrun --nnodes "$SKYPILOT_NUM_NODES" --node-rank "$SKYPILOT_NODE_RANK" \
     --nproc-per-node "$SKYPILOT_NUM_GPUS_PER_NODE" --master-addr "$(head -n 1 <<<"$SKYPILOT_NODE_IPS")" \
-    -m phys2real train "$OBJECT" --out "/work/runs/$RUN" --resume
+    -m phys2real train "$OBJECT" --out "/work/runs/$RUN" --resume --device cuda

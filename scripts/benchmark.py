@@ -4,8 +4,10 @@ import multiprocessing
 import os
 import pkgutil
 import platform
+import signal
 import statistics
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TextIO
@@ -27,6 +29,7 @@ CUDA_SIZES = (2**18, 2**20)
 
 
 def _call(function: str, arguments: tuple[Any, ...]) -> Any:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # at Ctrl-C, only the first process speaks
     start_warp_quietly()
     with warnings.catch_warnings(action="ignore"):
         return pkgutil.resolve_name(function)(*arguments)
@@ -34,8 +37,8 @@ def _call(function: str, arguments: tuple[Any, ...]) -> Any:
 
 def apart(function: str, *arguments: Any) -> Any:
     """Call `module:function` in a new process, so that no measurement inherits another's memory, threads or caches."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_call, (function, arguments))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_call, function, arguments).result()
 
 
 @dataclass(frozen=True)

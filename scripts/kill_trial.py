@@ -17,7 +17,7 @@ import tyro
 
 from phys2real.cli.main import execute
 from phys2real.cli.output import note, print_json
-from phys2real.errors import Phys2RealError
+from phys2real.errors import InputError, Phys2RealError
 
 START = "start-up"
 _PROGRESS = re.compile(r"(\S+) \(\w+\) (\d+)/(\d+)")
@@ -74,6 +74,8 @@ class KillTrial:
     """Decides the moments."""
 
     def run(self, stdout: TextIO) -> None:
+        if not (1 <= self.kills <= 1000 and 0 <= self.least_success <= 1):
+            raise InputError("--kills must be from 1 to 1,000, and --least-success from 0 to 1.")
         with tempfile.TemporaryDirectory() as folder:
             note("Training undisturbed.")
             with Training(self.train, Path(folder, "undisturbed")) as training:

@@ -73,8 +73,9 @@ def test_sigterm_saves_a_second_job_is_refused_and_the_same_command_carries_on(c
     assert "\x1b" not in errors
     assert saved < (stopped_at := iterations()) < 150
 
-    assert main(train) == 2, "other options need --resume"
-    assert main(command) == 0
+    assert main(train) == 2
+    assert "--teacher-iterations 150" in capfd.readouterr().err
+    assert main([*command, "--seed", "0"]) == 0
     assert f"teacher (planar) {stopped_at}/150" in capfd.readouterr().err
     logged = EventAccumulator("run/tensorboard/teacher").Reload().Scalars("Loss/learning_rate")
     assert [event.step for event in logged] == list(range(150))

@@ -207,14 +207,17 @@ class Train:
         if not (out / RUN_FILE).exists():
             raise InputError(f"{out} already exists and is not a run. Choose another --out.")
         run = Run.open(out, finished=False)
-        was_cut_short = not run.info.graphs or (out / _UNFINISHED).exists()
-        if not (self.resume or (was_cut_short and run.info.options == self._options())):
-            raise InputError(f"{out} already holds a run. Add --resume to carry on with it, or choose another --out.")
+        stored = {"--seed": str(run.info.seed), "--engine": "auto"} | run.info.options
+        if not self.resume and run.info.graphs and not (out / _UNFINISHED).exists():
+            raise InputError(f"{out} already holds a finished run. Add --resume to keep it, or choose another --out.")
+        if not self.resume and stored != {"--seed": "0", "--engine": "auto"} | self._options():
+            raise InputError(
+                f"{out} holds an unfinished run of `{run.info.command}`. Repeat that, add --resume, or choose another --out."
+            )
         if run.obj != obj:
             raise InputError(
                 f"{out} was started on another object, or another import of this one. Choose another --out."
             )
-        stored = {"--seed": str(run.info.seed), "--engine": "auto"} | run.info.options
         for option, value in self._options().items():
             if stored.get(option) != value:
                 given = " ".join(f"{name} {kept}" for name, kept in stored.items())

@@ -6,6 +6,7 @@ keep equal, so machines need share no disk.
 
 import io
 import tempfile
+import textwrap
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,7 +59,8 @@ def _process_group(device: str) -> Iterator[None]:
         if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
             raise
         raise Phys2RealError(
-            "Another rank stopped or cannot be reached. The run keeps its checkpoints: the same command carries on."
+            f"Another rank stopped or cannot be reached ({textwrap.shorten(str(error), 400)}). "
+            "The run keeps its checkpoints: the same command carries on."
         ) from None
     # Not after a failure: NCCL would wait for the ranks that are gone.
     distributed.destroy_process_group()

@@ -1,7 +1,6 @@
 """rsl-rl's runner for one phase, which saves when it is stopped, survives a kill, and ends at the first NaN."""
 
 import contextlib
-import copy
 import io
 import math
 import time
@@ -26,6 +25,10 @@ CHECKPOINT_SECONDS = 10.0
 
 class TrainingDiverged(Phys2RealError):
     pass
+
+
+def _copied(part: Any) -> Any:
+    return {name: weight.to("cpu", copy=True) for name, weight in part.items()} if isinstance(part, dict) else part
 
 
 class _QuietLogger(Logger):
@@ -113,9 +116,10 @@ class PhaseRunner(OnPolicyRunner):
             self._success.append((self.iterations_done, round(success, 4)))
         self._steps_taken += self.cfg["num_steps_per_env"]
 
-        # A copy, so that a stop in the middle of the next update still has whole weights to save.
+        # A copy on the CPU, so that a stop in the middle of the next update, or behind a GPU that waits for a lost
+        # rank, still has whole weights to save.
         progress = {"iter": self.iterations_done, "infos": None, "success": list(self._success)}
-        self._unsaved = copy.deepcopy(self.alg.save()) | progress
+        self._unsaved = {name: _copied(part) for name, part in self.alg.save().items()} | progress
         if self.iterations_done == self._iterations or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
             self._write_unsaved()
         self._on_iteration(self.iterations_done, self._success[-1][1] if self._success else None)
