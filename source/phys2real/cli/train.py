@@ -212,7 +212,8 @@ class Train:
             raise InputError(f"{out} already holds a finished run. Add --resume to keep it, or choose another --out.")
         if not self.resume and stored != {"--seed": "0", "--engine": "auto"} | self._options():
             raise InputError(
-                f"{out} holds an unfinished run of `{run.info.command}`. Repeat that, add --resume, or choose another --out."
+                f"{out} holds an unfinished run of `{run.info.command}`. "
+                "Repeat that, add --resume, or choose another --out."
             )
         if run.obj != obj:
             raise InputError(
