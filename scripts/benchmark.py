@@ -43,7 +43,7 @@ def apart(function: str, *arguments: Any) -> Any:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Measure training against its baselines, side by side. It takes about 15 minutes on two idle cores."""
+    """Measure training against its baselines, side by side. It takes about 10 minutes on two idle cores."""
 
     parts: tuple[Part, ...] = ("learner", "planar", "isaaclab")
     """What to measure."""
