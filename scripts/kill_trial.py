@@ -7,7 +7,9 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,11 +85,12 @@ class KillTrial:
                 for stage, _ in training.stages():
                     heard.setdefault(stage, []).append(time.monotonic())
                 heard[START].append([*heard.values()][1][0] if len(heard) > 1 else 0.0)
-                spans = {stage: (times[0], times[-1] - times[0]) for stage, times in heard.items()}
+                spans = {stage: times[-1] - times[0] for stage, times in heard.items()}
                 undisturbed, seconds = training.results(), time.monotonic() - heard[START][0]
             note(f"That took {seconds:.0f} s.")
 
-            kills = [self._kill(Path(folder, "killed"), *moment) for moment in self._moments(spans)]
+            moments = self._moments(list(spans))
+            kills = [self._kill(Path(folder, "killed"), moments, spans) for _ in range(self.kills)]
             with Training((*self.train, "--resume"), Path(folder, "killed")) as training:
                 killed = training.results()
 
@@ -95,22 +98,44 @@ class KillTrial:
         if (worst := min(result["success_rate"] for result in killed)) < self.least_success:
             raise Phys2RealError(f"The run that was killed is not good: one method succeeds in {worst:.1%} of trials.")
 
-    def _moments(self, spans: dict[str, tuple[float, float]]) -> list[tuple[str, float, float]]:
-        """A stage, its length [s] and a share of it for each kill, in order of time. `spans` are starts and lengths."""
+    def _moments(self, stages: list[str]) -> dict[str, list[float]]:
+        """For each stage, the shares of it at which to kill, in order."""
         draw = random.Random(self.seed)
-        stages = itertools.islice(itertools.cycle(draw.sample(list(spans), len(spans))), self.kills)
-        moments = [(stage, spans[stage][1], draw.uniform(0.0, 0.9)) for stage in stages]
-        return sorted(moments, key=lambda moment: spans[moment[0]][0] + moment[1] * moment[2])
+        turns = Counter(itertools.islice(itertools.cycle(draw.sample(stages, len(stages))), self.kills))
+        return {stage: sorted(draw.uniform(0.0, 0.9) for _ in range(count)) for stage, count in turns.items()}
 
-    def _kill(self, out: Path, stage: str, seconds: float, share: float) -> dict[str, Any]:
+    def _kill(self, out: Path, moments: dict[str, list[float]], seconds: dict[str, float]) -> dict[str, Any]:
+        """At whichever of `moments` comes first, which is then struck off. A resumed run may order its stages anew."""
+        timers: dict[str, threading.Timer] = {}
+        fired: list[str] = []
+
+        def fire(stage: str) -> None:
+            fired.append(stage)
+            training.process.kill()
+
         with Training((*self.train, "--resume"), out) as training:
-            done = next((done for reached, done in training.stages() if reached == stage), None)
-            time.sleep(max(0.0, share - (done or 0.0)) * seconds)
-            if done is None or training.process.poll():
-                training.results()  # names the failure
+            try:
+                for stage, done in training.stages():
+                    if moments.get(stage) and stage not in timers:
+                        delay = max(0.0, moments[stage][0] - done) * seconds[stage]
+                        timers[stage] = threading.Timer(delay, fire, [stage])
+                        timers[stage].start()
+            finally:
+                for timer in timers.values():
+                    timer.cancel()
+            if not fired:
+                training.results()  # names the failure, if there was one
+        stage = fired[0] if fired else next(stage for stage, shares in moments.items() if shares)
         during = [name for name, done in training.done.items() if done < 1]
-        note(f"Killed during {' and '.join(during) or 'a change of stage'}.")
-        return {"aimed_at": stage, "share": share, "during": during, "status": training.process.returncode}
+        note(
+            f"Killed during {' and '.join(during) or 'a change of stage'}." if fired else "It finished before the kill."
+        )
+        return {
+            "aimed_at": stage,
+            "share": moments[stage].pop(0),
+            "during": during,
+            "status": training.process.returncode,
+        }
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from phys2real.errors import InputError
@@ -140,19 +141,38 @@ def numbered_folder(parent: str, name: str) -> Path:
 
 
 @contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` only if the block finishes."""
-    require_free(path)
+def sole_user(folder: Path, refusal: str) -> Iterator[None]:
+    """Refuse a folder that another process is working in. The lock dies with its process."""
+    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(refusal) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def new_folder(path: Path, replaces: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` only if the block finishes. `replaces` says what may give way."""
+    if not replaces(path):
+        require_free(path)
     target = path.resolve()
     scratch = next(filter(os.path.exists, target.parents)) / f".{target.name}.{uuid.uuid4().hex[:8]}.partial"
     try:
         scratch.mkdir()
     except OSError as error:
         raise InputError(f"Cannot create {path} ({error.strerror}). Choose another --out.") from None
+    replaced = scratch.with_suffix(".replaced")
     try:
         yield scratch
         target.parent.mkdir(parents=True, exist_ok=True)
-        require_free(path)  # another process may have taken it meanwhile
+        if replaces(path):
+            target.replace(replaced)
+        require_free(target)  # another process may have taken it meanwhile
         scratch.replace(target)
+        shutil.rmtree(replaced, ignore_errors=True)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

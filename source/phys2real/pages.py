@@ -18,12 +18,17 @@ def pairs(points: ArrayLike, separator: str = " ") -> str:
     return separator.join(f"{x:.4f},{y:.4f}" for x, y in np.asarray(points).reshape(-1, 2))
 
 
+def embedded(image: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
+
+
 def write_page(path: Path, template: str, title: str, **values: Any) -> None:
     """`template` is a path inside the package."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("phys2real", ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters["svg"] = lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+    templates.filters["image"] = embedded
+    templates.filters["svg"] = lambda svg: embedded(svg, "svg+xml")
     templates.filters["pairs"] = pairs
     page = templates.get_template(template).render(title=title, format_version=FORMAT_VERSION, **values)
     write_whole(path, page.encode(errors="replace"))

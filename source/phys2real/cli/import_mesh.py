@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import tyro
 
@@ -12,7 +12,37 @@ from phys2real.files import new_folder
 from phys2real.importing.units import Axis, Unit, in_centimetres
 from phys2real.objects.model import PICTURE_FILE
 
+if TYPE_CHECKING:
+    from phys2real.importing.pipeline import Imported
+
 MASS = (0.001, 50.0)
+
+
+def check_mass_and_com_range(mass: float, com_range: float) -> None:
+    if not MASS[0] <= mass <= MASS[1]:
+        raise InputError(f"--mass must be from {MASS[0]:g} to {MASS[1]:g}, in kilograms, not {mass:g}.")
+    if not 0.1 <= com_range <= 10:
+        raise InputError(f"--com-range must be from 0.1 to 10, not {com_range:g}.")
+
+
+def print_object(
+    stdout: TextIO, out: Path, imported: "Imported", scale: str, notes: list[str], json: dict[str, Any] | None
+) -> None:
+    """A summary with these `notes`; or, given `json`, one JSON object that also holds that."""
+    lines = [
+        f"Size: {in_centimetres(imported.size)} (x, y, z), {scale}",
+        f"Pose: {imported.pose_note}",
+        *(f"Warning: {warning}" for warning in imported.warnings),
+        f"Picture: {out / PICTURE_FILE}",
+        *notes,
+    ]
+    if json is None:
+        print(*lines, f"Object, for `prior` and `train`: {out}", sep="\n", file=stdout)
+        return
+    note("\n".join(lines))
+    shape = {"outline": imported.obj.outline, "size": imported.size, "watertight": imported.watertight}
+    paths = {"object": str(out), "picture": str(out / PICTURE_FILE)}
+    print_json(stdout, {**paths, **shape, "warnings": imported.warnings, **json})
 
 
 @dataclass(frozen=True)
@@ -39,10 +69,7 @@ class Import:
     """Print one JSON object in place of the summary."""
 
     def run(self, stdout: TextIO) -> None:
-        if not MASS[0] <= self.mass <= MASS[1]:
-            raise InputError(f"--mass must be from {MASS[0]:g} to {MASS[1]:g}, in kilograms, not {self.mass:g}.")
-        if not 0.1 <= self.com_range <= 10:
-            raise InputError(f"--com-range must be from 0.1 to 10, not {self.com_range:g}.")
+        check_mass_and_com_range(self.mass, self.com_range)
         if self.up and self.lay_flat:
             raise InputError("--up and --lay-flat both choose the pose. Give only one.")
 
@@ -62,18 +89,4 @@ class Import:
                 on_step=lambda step: progress.show("import", STEPS.index(step), len(STEPS), step),
             )
 
-        obj, picture = imported.obj, self.out / PICTURE_FILE
-        lines = [
-            f"Size: {in_centimetres(imported.size)} (x, y, z), read with {imported.unit_note}",
-            f"Pose: {imported.pose_note}",
-            *(f"Warning: {warning}" for warning in imported.warnings),
-            f"Picture: {picture}",
-        ]
-        if self.json:
-            note("\n".join(lines))
-            shape = {"outline": obj.outline, "size": imported.size, "watertight": imported.watertight}
-            print_json(
-                stdout, {"object": str(self.out), "picture": str(picture), **shape, "warnings": imported.warnings}
-            )
-        else:
-            print(*lines, f"Object, for `prior` and `train`: {self.out}", sep="\n", file=stdout)
+        print_object(stdout, self.out, imported, f"read with {imported.unit_note}", [], {} if self.json else None)

@@ -14,6 +14,8 @@ from phys2real.cli.doctor import Doctor
 from phys2real.cli.evaluate import Evaluate
 from phys2real.cli.import_mesh import Import
 from phys2real.cli.prior import Prior
+from phys2real.cli.scan import Scan
+from phys2real.cli.sheet import Sheet
 from phys2real.cli.train import Train
 from phys2real.errors import InputError
 
@@ -24,6 +26,8 @@ class Command(Protocol):
 
 COMMANDS: dict[str, Callable[..., Command]] = {
     "import": Import,
+    "scan": Scan,
+    "sheet": Sheet,
     "prior": Prior,
     "train": Train,
     "eval": Evaluate,

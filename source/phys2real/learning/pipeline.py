@@ -3,21 +3,19 @@
 import hashlib
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 import torch
 
 from phys2real.control.run import CURVES_FILE, OBJECT_FOLDER, Curves, Learner, Phase, Run, RunInfo
 from phys2real.engines import open_engine
-from phys2real.errors import InputError
-from phys2real.files import new_folder, write_json, write_whole
+from phys2real.files import new_folder, sole_user, write_json, write_whole
 from phys2real.learning.aside import Reporter, baseline_aside, is_worthwhile
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.export import export_graphs
@@ -51,18 +49,8 @@ def create_run(out: Path, object_folder: Path, info: RunInfo, parent: Run | None
     return replace(run, folder=out)
 
 
-@contextmanager
-def sole_writer(run: Run) -> Iterator[None]:
-    """Refuse to train a run that another process is training. The lock dies with its process."""
-    lock = filelock.FileLock(run.folder / ".lock", blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"Another process is training {run.folder}. Wait for it, or choose another --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def sole_writer(run: Run) -> AbstractContextManager[None]:
+    return sole_user(run.folder, f"Another process is training {run.folder}. Wait for it, or choose another --out.")
 
 
 def iterations_done(run: Run, phase: Phase) -> int:

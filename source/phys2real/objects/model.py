@@ -24,6 +24,7 @@ MAX_CORNERS = 512
 type Point = tuple[float, float]
 type Vector3 = tuple[float, float, float]
 type Vector4 = tuple[float, float, float, float]
+type Transform = tuple[Vector4, Vector4, Vector4, Vector4]
 
 
 def _counter_clockwise(corners: tuple[Point, ...]) -> tuple[Point, ...]:
@@ -54,7 +55,7 @@ class Source(Record):
     """The mesh that an object was imported from."""
 
     file: str
-    transform: tuple[Vector4, Vector4, Vector4, Vector4]
+    transform: Transform
     """Takes the file's (x, y, z, 1), in its own unit, to the object's frame."""
 
 

@@ -1,6 +1,8 @@
 """Turning a photo as a phone saves it into what may be sent."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +28,9 @@ class Photo:
     """Upright, small enough for the API, and with no metadata."""
 
 
-def read_photo(path: Path) -> Photo:
+@contextmanager
+def open_photo(path: Path) -> Iterator[Image.Image]:
+    """Pillow decodes lazily, so a fault inside the block is put down to the file too."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the paths of the photos.")
     if path.stat().st_size > MAX_BYTES:
@@ -35,8 +39,7 @@ def read_photo(path: Path) -> Photo:
         with Image.open(path, formats=("JPEG", "PNG", "WEBP", "HEIF")) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise InputError(f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Save a smaller copy.")
-            image.draft("RGB", (SENT_EDGE, SENT_EDGE))
-            return Photo(path.name, _as_jpeg(ImageOps.exif_transpose(image)))
+            yield image
     except InputError:
         raise
     except PermissionError:
@@ -47,14 +50,22 @@ def read_photo(path: Path) -> Photo:
         ) from None
 
 
-def _as_jpeg(image: Image.Image) -> bytes:
+def plain_rgb(image: Image.Image, shrink: float) -> Image.Image:
+    """Only pixels are copied, so no location, comment or serial number is."""
     if image.mode.startswith("I"):  # 16-bit grey, which a plain conversion would clip to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    shrink = min(1.0, SENT_EDGE / max(image.size), (SENT_PIXELS / (image.width * image.height)) ** 0.5)
     size = max(1, int(shrink * image.width)), max(1, int(shrink * image.height))
     small = image.convert("RGBA").resize(size, Image.Resampling.LANCZOS)
-    clean = Image.new("RGB", size, "white")  # only pixels are copied, so no location, comment or serial number is
+    clean = Image.new("RGB", size, "white")
     clean.paste(small, mask=small)
+    return clean
+
+
+def read_photo(path: Path) -> Photo:
+    with open_photo(path) as image:
+        image.draft("RGB", (SENT_EDGE, SENT_EDGE))
+        shrink = min(1.0, SENT_EDGE / max(image.size), (SENT_PIXELS / (image.width * image.height)) ** 0.5)
+        clean = plain_rgb(ImageOps.exif_transpose(image), shrink)
     jpeg = io.BytesIO()
     clean.save(jpeg, "JPEG", quality=90)
-    return jpeg.getvalue()
+    return Photo(path.name, jpeg.getvalue())

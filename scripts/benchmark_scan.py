@@ -1,0 +1,202 @@
+"""Scan the real photo sets and a rendered video with `phys2real scan`, and compare the results with the truth."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TextIO
+
+import av
+import numpy as np
+import open3d
+import shapely
+import trimesh
+import tyro
+from rendered_video import Set, Walk, write_video
+
+from phys2real.cli.main import execute
+from phys2real.cli.output import note, print_json
+from phys2real.errors import InputError, Phys2RealError
+from phys2real.files import require_free
+from phys2real.importing.pipeline import import_mesh
+from phys2real.objects.model import MESH_FILE, load_object
+from phys2real.scan.cameras import read_scene
+from phys2real.scan.coverage import survey
+from phys2real.scan.record import read_scan
+from phys2real.scan.shape import read_shape
+from phys2real.scan.view import Array, View
+
+type Part = Literal["dino", "skull", "hammer", "policy", "long"]
+
+DINO_SIDES = np.array([0.0728, 0.0871, 0.0733])
+"""Along the axes of its calibration (Seitz et al.)."""
+SKULL_LENGTH = 0.1
+"""Unknown, and nothing measured depends on it."""
+HAMMER_MASS = 0.665
+
+
+def command(*arguments: object) -> dict[str, Any]:
+    """What `phys2real` prints, with its wall time and its peak memory."""
+    started = time.monotonic()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "phys2real", *map(str, arguments), "--json"], stdout=subprocess.PIPE
+    )
+    printed = process.stdout.read() if process.stdout else b""
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise Phys2RealError(f"`phys2real {arguments[0]}` failed, for the reason above.")
+    cost = {"minutes": (time.monotonic() - started) / 60, "cpu_minutes": (usage.ru_utime + usage.ru_stime) / 60}
+    return json.loads(printed) | cost | {"gigabytes": usage.ru_maxrss * 1024 / 1e9}
+
+
+def millimetres_from(mesh: trimesh.Trimesh, points: Array) -> Array:
+    scene = open3d.t.geometry.RaycastingScene()
+    scene.add_triangles(np.array(mesh.vertices, np.float32), np.array(mesh.faces, np.uint32))
+    return 1000 * scene.compute_distance(points.astype(np.float32)).numpy().astype(float)
+
+
+@dataclass(frozen=True)
+class Result:
+    """In the object's frame."""
+
+    figures: dict[str, Any]
+    surfaces: dict[str, trimesh.Trimesh]
+    """The scan's, and that of its silhouettes alone."""
+    views: list[View]
+    points: Array
+    """Those that the cameras were found from. Neither surface is fitted to them."""
+
+
+def scan(footage: Path, out: Path, *options: object) -> Result:
+    work = out.with_name(f"{out.name}-work")
+    printed = command("scan", footage, "--out", out, "--work", work, *options)
+    names = ("size", "watertight", "frames", "registered", "psnr", "warnings", "minutes", "cpu_minutes", "gigabytes")
+    record, shape = read_scan(out), read_shape(next(work.glob("hull-*")))
+    scene = read_scene(next(work.glob("cameras-*")))
+    positions = [view.position for view in scene.views], [camera.position for camera in record.cameras]
+    scene = scene.moved(trimesh.registration.procrustes(*positions, reflection=False)[0])
+    hull = shape.grid.surface(shape.hull).apply_transform(record.from_unit)
+    surfaces = {"scan": trimesh.load_mesh(out / MESH_FILE), "silhouettes": hull}
+    return Result(
+        {name: printed[name] for name in names}, surfaces, scene.views, scene.points[scene.seen.sum(axis=0) >= 3]
+    )
+
+
+def against_points(result: Result) -> dict[str, Any]:
+    """With no true mesh, the triangulated points on the object are the best witness."""
+    length = result.surfaces["scan"].extents.max()
+    inside = result.points[millimetres_from(result.surfaces["silhouettes"], result.points) < 150 * length]
+    misses = {name: millimetres_from(mesh, inside) for name, mesh in result.surfaces.items()}
+    summary = {name: {"median": np.median(each), "mean": each.mean()} for name, each in misses.items()}
+    return {"points": len(inside), "mm_from_points": summary}
+
+
+@dataclass(frozen=True)
+class BenchmarkScan:
+    """All parts take about an hour on two cores."""
+
+    out: Path
+    """A folder for the videos, scans and runs. Parts that it already holds are refused, as kept stages cost no time."""
+    data: Path = Path(os.environ.get("PHYS2REAL_DATA", Path(__file__).parents[2] / "shared/data"))
+    """The real data sets; see docs/development.md."""
+    parts: tuple[Part, ...] = ("dino", "skull", "hammer", "policy", "long")
+    """What to measure. `policy` and `long` use what `hammer` leaves."""
+    seed: int = 1
+    """Decides the walk around the hammer and the policy's trials."""
+
+    def run(self, stdout: TextIO) -> None:
+        if not (self.data / "photos").is_dir():
+            raise InputError(f"{self.data} does not hold the real data sets. See docs/development.md.")
+        for part in self.parts:
+            require_free(self.out / part)
+        if {"policy", "long"} & {*self.parts} and "hammer" not in self.parts and not (self.out / "hammer").is_dir():
+            raise InputError("`policy` and `long` need `hammer` first. Add it to --parts.")
+        self.out.mkdir(parents=True, exist_ok=True)
+        figures = {}
+        for part in self.parts:
+            figures[part] = getattr(self, f"_{part}")()
+            note(f"{part}: {figures[part]}")
+        print_json(stdout, figures)
+
+    def _dino(self) -> dict[str, Any]:
+        """The published sides lie along the calibration's axes, so the scan is turned to those. It is not rescaled."""
+        photos = self.data / "photos/dino"
+        result = scan(photos, self.out / "dino", "--mass", 0.15, "--length", DINO_SIDES.max())
+        rows = [line.split() for line in (photos / "dino_par.txt").read_text().splitlines()[1:]]
+        poses = {row[0]: np.array(row[10:], float) for row in rows}
+        cameras = read_scan(self.out / "dino").cameras
+        truth = [-poses[camera.origin][:9].reshape(3, 3).T @ poses[camera.origin][9:] for camera in cameras]
+        fit = trimesh.registration.procrustes([camera.position for camera in cameras], truth, reflection=False)[0]
+        turn = fit[:3, :3] / np.cbrt(np.linalg.det(fit))
+        errors = {
+            name: (np.ptp(mesh.vertices @ turn.T, axis=0) / DINO_SIDES - 1).tolist()
+            for name, mesh in result.surfaces.items()
+        }
+        return result.figures | {"side_errors": errors} | against_points(result)
+
+    def _skull(self) -> dict[str, Any]:
+        result = scan(self.data / "photos/skull", self.out / "skull", "--mass", 0.2, "--length", SKULL_LENGTH)
+        return result.figures | against_points(result)
+
+    def _hammer(self) -> dict[str, Any]:
+        true = trimesh.load_mesh(self.data / "meshes/hammer/textured.obj", process=False)
+        true.apply_translation(-np.append(true.bounds.mean(axis=0)[:2], true.bounds[0, 2]))
+        note("Rendering the video.")
+        write_video(self.out / "hammer.mp4", Set(true).film(Walk(seed=self.seed)))
+        result = scan(self.out / "hammer.mp4", self.out / "hammer", "--mass", HAMMER_MASS)
+        # The sheet says where the true hammer is in the scan's frame, so nothing is fitted or rescaled.
+        from_sheet = np.array(read_scan(self.out / "hammer").from_sheet)
+        from_sheet[:3, :3] /= np.cbrt(np.linalg.det(from_sheet))
+        true.apply_transform(from_sheet)
+
+        outlines = {}
+        for name, mesh in {"true": true, **result.surfaces}.items():
+            (folder := self.out / f"hammer-{name}").mkdir()
+            trimesh.Trimesh(mesh.vertices, mesh.faces).export(path := folder.with_suffix(".ply"))
+            import_mesh(path, folder, "hammer", HAMMER_MASS, units="m", up="z", keep_frame=True)
+            outlines[name] = shapely.Polygon(load_object(folder).outline)
+        compared = {}
+        for name, mesh in result.surfaces.items():
+            misses = []
+            for one, other in ((mesh, true), (true, mesh)):
+                points, _, seen = survey(one, result.views)
+                misses.append(millimetres_from(other, points[seen]))
+            compared[name] = {
+                "length_error": mesh.extents[1] / true.extents[1] - 1,
+                "mean_mm": np.mean([each.mean() for each in misses]),
+                "95th_percentile_mm": np.percentile(np.concatenate(misses), 95),
+                "footprint_iou": (outlines[name] & outlines["true"]).area / (outlines[name] | outlines["true"]).area,
+            }
+        return result.figures | compared
+
+    def _policy(self) -> dict[str, Any]:
+        """The run's graphs hold the scan's outline. The simulator is given the true hammer."""
+        run = self.out / "policy"
+        command("train", self.out / "hammer", "--out", run, "--no-verify")
+        shutil.rmtree(run / "object")
+        shutil.copytree(self.out / "hammer-true", run / "object")
+        options = ["--engine", "isaaclab", "--methods", "fused", "--seed", self.seed, "--out", self.out / "policy-eval"]
+        return command("eval", run, *options)["results"][0]
+
+    def _long(self) -> dict[str, Any]:
+        """The hammer's video ten times over."""
+        with av.open(self.out / "long.mp4", "w") as long:
+            for repeat in range(10):
+                with av.open(self.out / "hammer.mp4") as short:
+                    source = short.streams.video[0]
+                    stream = long.streams[0] if repeat else long.add_stream_from_template(source)
+                    for packet in short.demux(source):
+                        if packet.pts is not None and packet.dts is not None:
+                            packet.pts += repeat * (source.duration or 0)
+                            packet.dts += repeat * (source.duration or 0)
+                            packet.stream = stream
+                            long.mux(packet)
+        return scan(self.out / "long.mp4", self.out / "long", "--mass", HAMMER_MASS).figures
+
+
+if __name__ == "__main__":
+    raise SystemExit(execute(lambda: tyro.cli(BenchmarkScan)))

@@ -1,0 +1,115 @@
+"""`phys2real scan`."""
+
+import importlib.util
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal, TextIO
+
+import platformdirs
+import tyro
+
+from phys2real.cli.import_mesh import check_mass_and_com_range, print_object
+from phys2real.cli.output import Progress, note, start_warp_quietly
+from phys2real.errors import InputError, Phys2RealError
+from phys2real.files import new_folder, require_writable, sole_user
+from phys2real.pages import REPORT_FILE
+from phys2real.scan.options import RULER, Options
+
+
+def require_scan_extra() -> None:
+    if missing := [name for name in ("av", "cv2", "gsplat", "pycolmap") if importlib.util.find_spec(name) is None]:
+        raise Phys2RealError(
+            f"Scanning needs {', '.join(missing)}. Use scripts/run, or in a checkout: uv pip install -e '.[scan]'"
+        )
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Turn a video or photos of an object into an object folder, at true scale."""
+
+    footage: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="VIDEO|FOLDER")]
+    """An MP4 or MOV file, or a folder of photos."""
+    mass: Annotated[float, tyro.conf.arg(metavar="KG")]
+    """What the object weighs, in kilograms."""
+    out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
+    """A new folder, or an unchanged scan of the same footage. Its name becomes the object's."""
+    options: Annotated[Options, tyro.conf.arg(name="")] = field(default_factory=Options)
+    work: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
+    """Where finished stages are kept. If left out: in your cache folder."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where masks and the splat are computed."""
+    json: bool = False
+    """Print one JSON object in place of the summary."""
+
+    def _check(self) -> None:
+        options = self.options
+        check_mass_and_com_range(self.mass, options.com_range)
+        if options.length is not None and not 0.01 <= options.length <= 1.5:
+            raise InputError(f"--length must be from 0.01 to 1.5, in metres, not {options.length:g}.")
+        if not RULER / 2 <= options.ruler <= 3 * RULER:
+            raise InputError(f"--ruler must be from {RULER / 2:g} to {3 * RULER:g}, in metres, not {options.ruler:g}.")
+        if options.box and not (options.box[0] < options.box[2] and options.box[1] < options.box[3]):
+            raise InputError("--box takes LEFT TOP RIGHT BOTTOM, in pixels from the top left corner.")
+        for name, value, low, high in (
+            ("frames", options.frames, 12, 300),
+            ("steps", options.steps, 1, 10**5),
+            ("seed", options.seed, 0, 2**31 - 1),
+        ):
+            if value is not None and not low <= value <= high:
+                raise InputError(f"--{name} must be from {low} to {high:,}, not {value}.")
+        if options.colmap and self.footage.is_file():
+            raise InputError("--colmap needs the folder of photos that the model was made of, not a video.")
+        if self.work and self.work.resolve().is_relative_to(self.out.resolve()):
+            raise InputError("--work must lie outside --out, which is written last and all at once.")
+
+    def run(self, stdout: TextIO) -> None:
+        self._check()
+        require_scan_extra()
+        from phys2real.scan.frames import footage_files
+        from phys2real.scan.record import PHOTOS_FOLDER, SPLAT_FILE, is_untouched_scan
+        from phys2real.scan.stages import Stages, digest, file_digests
+
+        files = footage_files(self.footage)
+        footage = digest([file.name for file in files], file_digests(files))
+        work = self.work or platformdirs.user_cache_path("phys2real") / "scans" / footage
+        require_writable(work, "Choose another --work.")
+        with (
+            new_folder(self.out, replaces=lambda folder: is_untouched_scan(folder, footage)) as folder,
+            sole_user(work, f"Another process is scanning in {work}. Wait for it, or choose another --work."),
+            Progress() as progress,
+        ):
+            note(f"Finished stages are kept in {work}")
+            from phys2real.engines import choose_device
+            from phys2real.scan.pipeline import write_scan
+            from phys2real.scan.reconstruction import reconstruct
+
+            start_warp_quietly()
+            stages = Stages(work, on_kept=lambda name: note(f"{name}: kept from before"))
+            found = reconstruct(self.footage, footage, self.options, choose_device(self.device), stages, progress.show)
+            name = self.out.resolve().name
+            scanned = write_scan(found, footage, folder, name, self.mass, self.options, progress.show)
+
+        record, report, photos = scanned.record, self.out / REPORT_FILE, self.out / PHOTOS_FOLDER
+        print_object(
+            stdout,
+            self.out,
+            scanned.imported,
+            f"scaled by {'the marker sheet' if record.scale_from == 'sheet' else '--length'}",
+            [
+                f"Frames: {len(record.cameras)} of {record.frames} placed; held-out PSNR {record.psnr:.1f} dB",
+                f"Masks: {found.masks_folder}",
+                f"Report: {report}",
+                f"Photos, for `prior`: {photos}",
+            ],
+            {
+                "report": str(report),
+                "splat": str(self.out / SPLAT_FILE),
+                "photos": sorted(map(str, photos.iterdir())),
+                "masks": str(found.masks_folder),
+                "frames": record.frames,
+                "registered": len(record.cameras),
+                "psnr": record.psnr,
+            }
+            if self.json
+            else None,
+        )
