@@ -20,7 +20,7 @@ install_system_libraries() {
     ((EUID == 0)) || sudo=(sudo -n)
     say "installing ${missing[*]}"
     if ! { "${sudo[@]}" apt-get update -qq && "${sudo[@]}" apt-get install -y -qq "$patience" "${missing[@]}"; } &>/dev/null; then
-        say "could not install them. Only importing a mesh needs them; to add them: sudo apt-get install ${missing[*]}"
+        say "could not install them. Only import and scan need them; to add them: sudo apt-get install ${missing[*]}"
     fi
 }
 

@@ -132,12 +132,12 @@ class Set:
 def write_video(path: Path, pictures: Iterable[Picture], codec: str = "libx264", rotation: int = 0) -> None:
     """`rotation` is the tag that a phone writes: a player turns each stored picture by it, anticlockwise [°]."""
     with av.open(path, "w") as container:
-        stream = container.add_stream(codec, 15, {"crf": "25", "preset": "veryfast", "x265-params": "log-level=none"})
+        stream = container.add_stream(codec, 15, {"crf": "25", "preset": "veryfast"})
         assert isinstance(stream, av.VideoStream)
         if rotation:
             stream.set_display_rotation(rotation)
         for number, picture in enumerate(pictures):
             if number == 0:
-                stream.height, stream.width = picture.shape[:2]
+                stream.cctx.height, stream.cctx.width = picture.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")))
         container.mux(stream.encode())

@@ -31,7 +31,7 @@ PACKAGES = {
     "pillow-heif": "pillow_heif",
     "transformers": "transformers",
 }
-EXTRAS = {"franka": "franky-control", "ovphysx": "ovphysx", "isaacsim": "isaacsim"}
+EXTRAS = {"franka": "franky-control", "scan": "pycolmap", "ovphysx": "ovphysx", "isaacsim": "isaacsim"}
 # Open3D links these. scripts/environment.sh installs the same list.
 SYSTEM_LIBRARIES = {
     "libusb-1.0.so.0": "libusb-1.0-0",
@@ -129,7 +129,7 @@ def _extras() -> Iterator[Check]:
         try:
             yield Check(f"extra {extra}", "ok", metadata.version(package))
         except metadata.PackageNotFoundError:
-            remedy = "in a checkout: uv pip install -e '.[franka]'"
-            if extra != "franka":
+            remedy = f"in a checkout: uv pip install -e '.[{extra}]'"
+            if extra not in ("franka", "scan"):
                 remedy = "under NVIDIA's own terms; see docs/isaaclab.md"
             yield Check(f"extra {extra}", "absent", "optional", remedy)

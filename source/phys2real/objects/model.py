@@ -106,7 +106,7 @@ def find_object(name_or_folder: str | Path) -> Path:
     if str(name_or_folder) in built_in:
         return built_in[str(name_or_folder)]
     raise InputError(
-        f"Unknown object {str(name_or_folder)!r}. Give a folder from `import`, which holds {OBJECT_FILE}, "
+        f"Unknown object {str(name_or_folder)!r}. Give a folder from `import` or `scan`, which holds {OBJECT_FILE}, "
         f"or one of: {', '.join(built_in)}."
     )
 

@@ -28,7 +28,7 @@ class Options:
     frames: int | None = None
     """The most frames to use. If left out: 60 of a video, or 100 photos."""
     steps: int | None = None
-    """Steps of fitting the splat. If left out: 3,000 on a CPU, 7,000 on CUDA."""
+    """Steps of fitting the splat. If left out: 2,000 on a CPU, 7,000 on CUDA."""
     lay_flat: bool = False
     """Rest the object with its centre of mass as low as it goes, however it stood."""
     com_range: float = 1.0

@@ -25,7 +25,7 @@ from phys2real.scan.table import seen_table
 from phys2real.scan.view import Mask, View
 
 HELD_OUT_EVERY = 8
-CPU_BUDGET, CUDA_BUDGET = Budget(3000, 480, 30_000), Budget(7000, 1000, 150_000)
+CPU_BUDGET, CUDA_BUDGET = Budget(2000, 480, 30_000), Budget(7000, 1000, 150_000)
 _ASK_FOR_SCALE = (
     "How long is the object? {} and the scale is never guessed. Add --length with its longest side in metres, or "
     "film it on the page that `phys2real sheet` writes."

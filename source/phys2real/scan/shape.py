@@ -72,7 +72,8 @@ def write_shape(scene: Scene, masks: list[Mask], on_table: bool, folder: Path, s
     to_unit = trimesh.transformations.scale_and_translate(scale, -scale * bounds.mean(axis=0))
     grid = Grid.over(trimesh.transform_points(bounds, to_unit), CELLS, margin=0.04)
     silhouettes = ((scene.views[index].moved(to_unit @ transform), masks[index]) for index in trusted)
-    hull = carve(grid, silhouettes, len(trusted) // 25, on_table=False)
+    forgiven = (len(trusted) - 6) // 12  # of few views, each may be the only one that bounds a side
+    hull = carve(grid, silhouettes, forgiven, on_table=False)
     hull = largest_body(np.maximum(hull, np.float32(scale * table + to_unit[2, 3]) - grid.axes()[2]))
     np.savez(
         folder / _FILE, from_scene=to_unit @ transform, trusted=trusted, corner=grid.corner, pitch=grid.pitch, hull=hull

@@ -70,7 +70,7 @@ def upright(views: list[View], hull: trimesh.Trimesh) -> Array:
 
 
 def table_height(hull: trimesh.Trimesh, silhouettes: list[tuple[View, Mask]]) -> float:
-    """The z of a table that cannot be seen. The hull goes on below it, but no ray through a mask first meets it there."""
+    """The z of an unseen table. The hull goes on below it, but no ray through a mask first meets it there."""
     caster, heights = Caster(hull), []
     for view, mask in silhouettes:
         rays = view.rays(np.argwhere(mask)[::7, ::-1] + 0.5)

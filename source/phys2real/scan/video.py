@@ -31,15 +31,15 @@ def _opened(path: Path) -> Iterator[tuple[Iterator[av.VideoFrame], float]]:
     try:
         # Given a file object and these formats, FFmpeg follows no playlist or address.
         with path.open("rb") as file, av.open(file, options={"format_whitelist": "mov,matroska,avi"}) as container:
-            if not container.streams.video or container.streams.video[0].codec_context is None:
+            if not container.streams.video or container.streams.video[0].cctx is None:
                 raise InputError(f"{path} has no picture that can be decoded. Export it as H.264 or HEVC.")
             stream = container.streams.video[0]
             seconds = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else 0.0
             if max(seconds, (container.duration or 0) / av.time_base) > MAX_SECONDS:
                 raise InputError(f"{path} is longer than {MAX_SECONDS // 60} minutes. Trim it: one minute is enough.")
-            if stream.width * stream.height > MAX_PIXELS:
+            if stream.cctx.width * stream.cctx.height > MAX_PIXELS:
                 raise InputError(f"{path} is larger than 8K. Export it at 1080p or 4K.")
-            stream.thread_type = "AUTO"
+            stream.cctx.thread_type = "AUTO"
             yield container.decode(stream), seconds
     except av.FFmpegError:
         raise InputError(
