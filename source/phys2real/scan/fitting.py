@@ -20,6 +20,8 @@ from phys2real.scan.view import Mask, View, box_around
 _RATES = {"means": 1.2e-3, "scales": 8e-3, "quats": 3e-3, "opacities": 4e-2, "sh0": 1e-2, "shN": 1e-3}
 """Adam's, with the object's longest side as the unit of length. That of the means falls to a thirtieth."""
 _THICKNESS_COST, _DEPTH_SPREAD_COST = 1.0, 1.0
+_EXPOSURE_FORGIVEN = 0.9
+"""Not all of it, so that the splat keeps the photos' mean brightness."""
 _COARSE_SHARE = 0.4
 """This share of the steps is at half size: it is cheaper, and pulls Gaussians from farther away."""
 
@@ -81,7 +83,14 @@ def _seed(hull: trimesh.Trimesh, targets: Sequence[Target], count: int, seed: in
 def _loss(splat: Splat, target: Target) -> tuple[Tensor, dict[str, Tensor]]:
     drawn, mask = render(splat, target.view), target.mask / 255
     area = mask.sum().clamp(min=1)
-    colour = (drawn.colour - target.colour * (mask / 255)).abs().sum() / (3 * area)
+    photo = target.colour * (mask / 255)
+    # A camera's exposure and white balance wander. Unforgiven, they would be painted in as ridges that face each view.
+    means = [
+        (each * weight).sum(dim=(1, 2), keepdim=True) + 1
+        for each, weight in ((photo, drawn.alpha), (drawn.colour, mask))
+    ]
+    gain = (means[0] / means[1]).detach().clamp(0.4, 2.5) ** _EXPOSURE_FORGIVEN
+    colour = (gain * drawn.colour - photo).abs().sum() / (3 * area)
     outline = (drawn.alpha - mask).abs().sum() / area
     # Left free, a splat paints the photos with a deep fog. These two draw it together into a surface.
     spread = ((drawn.depth_variance + 1e-6).sqrt() * (drawn.alpha.detach() * mask)).sum() / area

@@ -22,7 +22,7 @@ from phys2real.scan.view import Array, Mask, View, spread_out
 CELLS = 176
 MIN_AGREEMENT = 0.7
 """A mask that overlaps the others' hull by less is left out."""
-MIN_WHOLE_SHARE = 0.25
+MIN_WHOLE_SHARE = 0.15
 _FILE = "shape.npz"
 
 
