@@ -10,7 +10,7 @@ setup(
         "phys2real_assets": "usd_assets",
     },
     package_data={
-        "phys2real": ["py.typed", "**/*.jinja", "robot/*.toml", "shipped_runs/**/*"],
+        "phys2real": ["py.typed", "**/*.jinja", "estimation/*.onnx", "robot/*.toml", "shipped_runs/**/*"],
         "phys2real_assets": ["*.usda", "*/*.json", "*/*.usda", "*/*.stl", "*/*.png"],
     },
     include_package_data=False,

@@ -17,8 +17,9 @@ from side_environment import install
 
 from phys2real.cli.evaluate import require_seed
 from phys2real.cli.main import execute
-from phys2real.cli.output import note, print_json, start_warp_quietly
+from phys2real.cli.output import note, print_json
 from phys2real.errors import InputError, Phys2RealError
+from phys2real.quiet import start_warp_quietly
 
 Part = Literal["learner", "planar", "isaaclab"]
 TARGETS = {"time_to_95_vs_stock": 3, "planar_vs_gym_pusht": 3000, "isaaclab_vs_stock": 2}

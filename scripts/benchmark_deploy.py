@@ -1,4 +1,4 @@
-"""Measure how long `Controller.step` takes on one core, and how soon `deploy` is ready to move."""
+"""Measure how long `Controller.step` takes for `fused` on one core, and how soon `deploy` is ready to move."""
 
 import os
 import statistics
@@ -24,7 +24,7 @@ STEP_BUDGET, READY_BUDGET = 0.002, 5.0
 
 def step_times(run: Run, steps: int, pause: float) -> list[float]:
     """After a pause, as on a robot, the networks are no longer in the processor's cache."""
-    controller = Controller(run, choose_cases(run.obj)[0].prior)
+    controller = Controller(run, choose_cases(run.obj)[0].prior, "fused")
     controller.reset(GOAL)
     random, cores, times = np.random.default_rng(0), os.sched_getaffinity(0), []
     os.sched_setaffinity(0, {min(cores)})

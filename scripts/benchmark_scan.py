@@ -16,6 +16,7 @@ import open3d
 import shapely
 import trimesh
 import tyro
+from numpy.typing import ArrayLike
 from rendered_video import Set, Walk, write_video
 
 from phys2real.cli.main import execute
@@ -53,6 +54,10 @@ def command(*arguments: object) -> dict[str, Any]:
     return json.loads(printed) | cost | {"gigabytes": usage.ru_maxrss * 1024 / 1e9}
 
 
+def similarity(points: ArrayLike, onto: ArrayLike) -> Array:
+    return trimesh.registration.procrustes(np.array(points), np.array(onto), reflection=False)[0]
+
+
 def millimetres_from(mesh: trimesh.Trimesh, points: Array) -> Array:
     scene = open3d.t.geometry.RaycastingScene()
     scene.add_triangles(np.array(mesh.vertices, np.float32), np.array(mesh.faces, np.uint32))
@@ -77,8 +82,7 @@ def scan(footage: Path, out: Path, *options: object) -> Result:
     names = ("size", "watertight", "frames", "registered", "psnr", "warnings", "minutes", "cpu_minutes", "gigabytes")
     record, shape = read_scan(out), read_shape(next(work.glob("hull-*")))
     scene = read_scene(next(work.glob("cameras-*")))
-    positions = [view.position for view in scene.views], [camera.position for camera in record.cameras]
-    scene = scene.moved(trimesh.registration.procrustes(*positions, reflection=False)[0])
+    scene = scene.moved(similarity([view.position for view in scene.views], [each.position for each in record.cameras]))
     hull = shape.grid.surface(shape.hull).apply_transform(record.from_unit)
     surfaces = {"scan": trimesh.load_mesh(out / MESH_FILE), "silhouettes": hull}
     return Result(
@@ -116,7 +120,7 @@ class BenchmarkScan:
         if {"policy", "long"} & {*self.parts} and "hammer" not in self.parts and not (self.out / "hammer").is_dir():
             raise InputError("`policy` and `long` need `hammer` first. Add it to --parts.")
         self.out.mkdir(parents=True, exist_ok=True)
-        figures = {}
+        figures: dict[str, Any] = {}
         for part in self.parts:
             figures[part] = getattr(self, f"_{part}")()
             note(f"{part}: {figures[part]}")
@@ -130,7 +134,7 @@ class BenchmarkScan:
         poses = {row[0]: np.array(row[10:], float) for row in rows}
         cameras = read_scan(self.out / "dino").cameras
         truth = [-poses[camera.origin][:9].reshape(3, 3).T @ poses[camera.origin][9:] for camera in cameras]
-        fit = trimesh.registration.procrustes([camera.position for camera in cameras], truth, reflection=False)[0]
+        fit = similarity([camera.position for camera in cameras], truth)
         turn = fit[:3, :3] / np.cbrt(np.linalg.det(fit))
         errors = {
             name: (np.ptp(mesh.vertices @ turn.T, axis=0) / DINO_SIDES - 1).tolist()
@@ -188,7 +192,7 @@ class BenchmarkScan:
             for repeat in range(10):
                 with av.open(self.out / "hammer.mp4") as short:
                     source = short.streams.video[0]
-                    stream = long.streams[0] if repeat else long.add_stream_from_template(source)
+                    stream = long.streams.video[0] if repeat else long.add_stream_from_template(source)
                     for packet in short.demux(source):
                         if packet.pts is not None and packet.dts is not None:
                             packet.pts += repeat * (source.duration or 0)

@@ -72,7 +72,7 @@ class Set:
             cv2.resize(random.normal(size=shape), (_TEXELS, _TEXELS), interpolation=cv2.INTER_CUBIC)
             for shape in ((300, 12), (900, 120), (30, 30))
         )
-        table = np.float32((1 + 0.045 * grain[..., None]) * (150, 118, 88))  # type: ignore[index]
+        table = np.multiply.outer(1 + 0.045 * grain, (150, 118, 88), dtype=np.float32)
         if sheet:
             width, height = (2 * round(side * density / 2) for side in PAPER)
             page = cv2.resize(np.asarray(draw_sheet()), (width, height), interpolation=cv2.INTER_AREA)
@@ -121,10 +121,13 @@ class Set:
         bent = offsets * (1 - _DISTORTION * (offsets**2).sum(axis=0) / intrinsics[0, 0] ** 2)
         lens = (bent + intrinsics[:2, 2, None, None]).astype(np.float32)
         for rotation, position in walk.cameras(self.mesh.bounds.mean(axis=0)):
-            picture = cv2.remap(self.photograph(intrinsics, walk.size, rotation, position), *lens, cv2.INTER_LINEAR)
+            picture = cv2.remap(
+                self.photograph(intrinsics, walk.size, rotation, position), lens[0], lens[1], cv2.INTER_LINEAR
+            )
             # The hand turns while the shutter is open: by 4 pixels in 1,280 at the median, and now and then by 15.
             smear = np.outer(np.linspace(-0.5, 0.5, 30), random.normal(size=2)) * random.lognormal(1.2, 0.6)
-            kernel = np.histogram2d(*(smear.T * max(walk.size) / 1280).clip(-15, 15), bins=np.arange(-15.5, 16))[0] / 30
+            down, across = (smear.T * max(walk.size) / 1280).clip(-15, 15)
+            kernel = np.histogram2d(down, across, bins=np.arange(-15.5, 16))[0] / 30
             exposed = cv2.filter2D(picture, cv2.CV_32F, kernel) * random.normal(1, 0.01)
             yield (exposed + 2 * random.standard_normal(exposed.shape, np.float32)).clip(0, 255).astype(np.uint8)
 

@@ -19,3 +19,13 @@ def dropped(descriptor: int) -> Iterator[int]:
     finally:
         os.dup2(original, descriptor)
         os.close(original)
+
+
+def start_warp_quietly() -> None:
+    """Warp prints a banner and each module's name, and warns of the missing CUDA driver where there is no GPU."""
+    import warp
+
+    if not DEBUG:
+        warp.config.log_level = warp.LOG_WARNING
+    with dropped(2):
+        warp.init()

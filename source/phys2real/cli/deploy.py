@@ -53,6 +53,8 @@ class Deploy:
     """Time limit of a trial's pushing."""
     scenario: str | None = None
     """One of the object's cases, such as top or bottom. It gives the prior, and sim's centre of mass."""
+    keep_learning: bool = False
+    """Start each trial from the belief that the last one ended with, in place of the prior."""
     dry_run: bool = False
     """Run the checks, show the policy's first target, and move nothing."""
     fault: Fault | None = None
@@ -75,6 +77,10 @@ class Deploy:
         run, simulated = Run.open(self.run_folder), is_simulated(self.robot)
         self._check_options(simulated)
         settings, case = run.info.settings, self._case(run, simulated)
+        if self.keep_learning and simulated and case.com is None:
+            raise InputError(
+                "This simulated object has another centre of mass in each trial. Leave --keep-learning out."
+            )
         controller = Controller(run, case.prior, self.method)
         controller.reset(self.goal)
         cell = fit_cell(find_cell(self.robot, self.cell), run.obj, settings)
@@ -100,6 +106,7 @@ class Deploy:
             period=settings.period,
             simulated=simulated,
             seed=self.seed,
+            keep_learning=self.keep_learning,
             cell=cell,
             calibration=calibration,
         )
@@ -135,6 +142,8 @@ class Deploy:
             raise InputError(f"The goal's yaw, {self.goal[2]:g}, is more than a turn. Give it in radians.")
         if self.trials > 1 and not (simulated or self.dry_run or at_terminal()):
             raise InputError("Each trial on an arm is armed by hand. Run this at a terminal, or leave out --trials.")
+        if self.keep_learning and self.method != "filter":
+            raise InputError("--keep-learning needs the method 'filter'. The others would count a belief twice.")
         if self.fault is not None and not simulated:
             raise InputError("--fault is for --robot sim only. Leave it out.")
 

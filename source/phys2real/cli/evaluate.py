@@ -9,19 +9,22 @@ from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import tyro
 
-from phys2real.cli.output import Progress, note, print_evaluation, print_json, start_warp_quietly
+from phys2real.cli.output import Progress, note, print_evaluation, print_json
 from phys2real.control.batch import METHODS, Method
 from phys2real.control.cases import choose_cases
 from phys2real.control.run import Run
 from phys2real.errors import InputError
 from phys2real.estimation.prior import read_prior
 from phys2real.files import new_folder, numbered_folder
+from phys2real.quiet import start_warp_quietly
 
 if TYPE_CHECKING:
     from phys2real.evaluation.evaluation import Evaluation
 
 MAX_TRIAL_STEPS = 20_000_000
 """Trials times control steps, for one method: about 2 GB of traces."""
+MAX_FILTER_TRIALS = 40_000
+"""Each has 64 kB of samples."""
 MAX_SEED = 2**32 - 1
 ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
 
@@ -44,6 +47,8 @@ class Evaluate:
     """Cases to run: the object's own (the default), or `random` for the training distribution."""
     sweep_prior: tuple[float, ...] = ()
     """Repeat each case with its prior's y moved to each of these values [m]."""
+    sweep: bool = False
+    """Also vary the prior's error, pose noise, latency and control rate, one at a time. It takes 13 times as long."""
     seconds: float = 40.0
     """Length of a trial."""
     out: Path | None = None
@@ -69,6 +74,7 @@ class Evaluate:
         from phys2real.engines import choose_device
         from phys2real.evaluation.evaluation import Evaluation
         from phys2real.evaluation.report import write_report
+        from phys2real.evaluation.sweep import sweep_points
         from phys2real.objects.usd_reading import require_usd
         from phys2real.pages import REPORT_FILE
 
@@ -76,6 +82,9 @@ class Evaluate:
         evaluation = Evaluation(run, self.engine, cases, self.seconds, self.seed)
         if len(cases) * episodes * evaluation.steps > MAX_TRIAL_STEPS:
             raise InputError(f"That is more than {MAX_TRIAL_STEPS:,} steps a method. Lower --episodes or --seconds.")
+        if "filter" in self.methods and len(cases) * episodes > MAX_FILTER_TRIALS:
+            raise InputError(f"The filter runs at most {MAX_FILTER_TRIALS:,} trials at once. Lower --episodes.")
+        points = list(sweep_points(evaluation)) if self.sweep else []
         device = choose_device(self.device)
         if self.engine == "isaaclab":
             require_usd(run.object_folder)
@@ -83,11 +92,14 @@ class Evaluate:
         out = self.out or numbered_folder("evals", run.folder.resolve().name)
         start_warp_quietly()
         with new_folder(out) as folder:
-            measure(evaluation, list(dict.fromkeys(self.methods)), episodes, device)
-            write_report(folder, [evaluation])
+            measure(evaluation, methods := list(dict.fromkeys(self.methods)), episodes, device)
+            for point in points:
+                measure(point.evaluation, methods, episodes, device, f"{point.factor} {point.value:g}")
+            write_report(folder, [evaluation], points)
 
         if self.json:
-            print_json(stdout, {**evaluation.to_json(), "report": str(out / REPORT_FILE)})
+            swept = {"sweep": [point.to_json() for point in points]} if points else {}
+            print_json(stdout, {**evaluation.to_json(), **swept, "report": str(out / REPORT_FILE)})
         else:
             print_evaluation(stdout, evaluation)
             print(f"Report: {out / REPORT_FILE}", file=stdout)
@@ -98,11 +110,13 @@ def require_seed(seed: int) -> None:
         raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {seed}.")
 
 
-def measure(evaluation: "Evaluation", methods: Sequence[Method], episodes: int, device: str) -> None:
+def measure(
+    evaluation: "Evaluation", methods: Sequence[Method], episodes: int, device: str, label: str = "trials"
+) -> None:
     """Run the trials under a progress bar."""
-    if evaluation.engine == "isaaclab":
+    if evaluation.engine == "isaaclab" and label == "trials":
         note(ISAAC_LAB_START)
-    name, total, counter = f"trials ({evaluation.engine})", len(methods) * evaluation.steps, itertools.count(1)
+    name, total, counter = f"{label} ({evaluation.engine})", len(methods) * evaluation.steps, itertools.count(1)
     with Progress() as progress:
         progress.show(name, 0, total)
         evaluation.measure(methods, episodes, device, lambda method: progress.show(name, next(counter), total, method))

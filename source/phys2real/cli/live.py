@@ -40,8 +40,9 @@ class LiveView:
         ]
         if controller.ensemble_belief is not None:
             self._rows += [("CoM: ensemble", str(controller.ensemble_belief))]
-        if controller.method == "fused":
-            self._rows += [("CoM: fused", str(controller.belief))]
+        if controller.method in ("fused", "filter"):
+            verdict = ", against the prior" if controller.prior_is_contradicted else ""
+            self._rows += [(f"CoM: {controller.method}", f"{controller.belief}{verdict}")]
         if not self._live.is_started and status.wants_target and status.time >= self._printed_at + PLAIN_SECONDS - 0.01:
             self._printed_at = status.time
             note(f"  {status.time:4.1f} s  pose error {self._rows[1][1]}  CoM {controller.belief}")

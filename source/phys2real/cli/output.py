@@ -44,34 +44,27 @@ def reserved_stdout() -> Iterator[TextIO]:
         yield reserved
 
 
-def start_warp_quietly() -> None:
-    """Warp's native library warns of the missing CUDA driver on every machine without a GPU."""
-    import warp
-
-    with dropped(2):
-        warp.init()
-
-
 def print_json(stdout: TextIO, content: dict[str, Any]) -> None:
     print(json.dumps(content, allow_nan=False), file=stdout)
 
 
 def print_evaluation(stdout: TextIO, evaluation: "Evaluation") -> None:
-    from phys2real.evaluation.evaluation import COLUMNS, LEGEND
+    from phys2real.evaluation.evaluation import COLUMNS, COMPARISON_COLUMNS, LEGEND
 
     out = console(stdout)
     out.print(evaluation.title, style="bold", end="\n\n")
     for case, prior_note in zip(evaluation.cases, evaluation.prior_notes(), strict=True):
-        # A table for each case, with headings on two lines, fits 80 columns.
-        table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2 if out.width >= 90 else 1))
-        for column in COLUMNS[1:]:
-            table.add_column(column.replace(" ", "\n", 1), justify="left" if column == "Method" else "right")
-        for name, *row in evaluation.table():
-            if name == case.name:
-                table.add_row(*row)
         out.print(prior_note)
-        out.print(table)
-        out.print()
+        # Two tables for each case, with headings on two lines, fit 80 columns.
+        for columns, rows in ((COLUMNS, evaluation.table()), (COMPARISON_COLUMNS, evaluation.comparison())):
+            table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2 if out.width >= 90 else 1))
+            for column in columns[1:]:
+                table.add_column(column.replace(" ", "\n", 1), justify="left" if column == "Method" else "right")
+            for name, *row in rows:
+                if name == case.name:
+                    table.add_row(*row)
+            out.print(table)
+            out.print()
     out.print(LEGEND, style="dim", end="\n\n")
 
 

@@ -12,6 +12,7 @@ from phys2real.cli.calibrate import Calibrate
 from phys2real.cli.deploy import Deploy
 from phys2real.cli.doctor import Doctor
 from phys2real.cli.evaluate import Evaluate
+from phys2real.cli.identify import Identify
 from phys2real.cli.import_mesh import Import
 from phys2real.cli.prior import Prior
 from phys2real.cli.scan import Scan
@@ -33,6 +34,7 @@ COMMANDS: dict[str, Callable[..., Command]] = {
     "eval": Evaluate,
     "calibrate": Calibrate,
     "deploy": Deploy,
+    "identify": Identify,
     "doctor": Doctor,
 }
 

@@ -9,10 +9,11 @@ import platformdirs
 import tyro
 
 from phys2real.cli.import_mesh import check_mass_and_com_range, print_object
-from phys2real.cli.output import Progress, note, start_warp_quietly
+from phys2real.cli.output import Progress, note
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import new_folder, require_writable, sole_user
 from phys2real.pages import REPORT_FILE
+from phys2real.quiet import start_warp_quietly
 from phys2real.scan.options import RULER, Options
 
 

@@ -107,9 +107,19 @@ class Session:
         with LiveView(f"Trial {number} of {trials}", self._controller, deployment.goal) as view:
             self._last = trial = self._arm.push(order, self._controller, view.show)
         note(f"Trial {number}: {'success' if trial.success else 'failure'}, {trial.stop}. {trial.detail}".rstrip())
+        if self._controller.method == "filter" and trial.com is not None:
+            self._keep_belief(trial)
         if trial.stop in ("interrupted", "terminated"):
             raise KeyboardInterrupt
         return trial
+
+    def _keep_belief(self, trial: Trial) -> None:
+        controller = self._controller
+        self._last = trial.model_copy(update={"prior_is_contradicted": controller.prior_is_contradicted})
+        self._folder.write_trial(self._last)
+        controller.save_belief(self._folder.belief(trial.number))
+        if self._deployment.keep_learning:
+            controller.prior = controller.belief
 
     def _intervened(self, how: str) -> None:
         if self._last is not None:

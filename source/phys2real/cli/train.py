@@ -9,7 +9,7 @@ import tyro
 from pydantic import ValidationError
 
 from phys2real.cli.evaluate import ISAAC_LAB_START, measure, require_seed
-from phys2real.cli.output import Progress, note, print_evaluation, print_json, start_warp_quietly
+from phys2real.cli.output import Progress, note, print_evaluation, print_json
 from phys2real.cli.stopping import prompt_stop
 from phys2real.control.batch import DEFAULT_METHOD, METHODS
 from phys2real.control.cases import SECONDS, choose_cases
@@ -20,6 +20,7 @@ from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.rank import Rank
 from phys2real.objects.model import PushObject, find_object, load_object
 from phys2real.pushing.settings import MAX_ROD_SPEED, TaskSettings
+from phys2real.quiet import start_warp_quietly
 
 if TYPE_CHECKING:
     from phys2real.evaluation.evaluation import Evaluation

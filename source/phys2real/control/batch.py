@@ -1,5 +1,6 @@
 """Estimation and control for many tables at once. `Controller` runs it for one, and `eval` for thousands."""
 
+import math
 from typing import Literal, get_args
 
 import numpy as np
@@ -8,10 +9,12 @@ import onnxruntime
 from phys2real.control.run import Graph, Run
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Array, fuse
+from phys2real.estimation.pushes import STRIDE, latest_push
+from phys2real.pushing.settings import ROD_RADIUS
 
-Method = Literal["privileged", "dr", "vlm", "rma", "fused"]
+Method = Literal["privileged", "dr", "vlm", "rma", "fused", "filter"]
 METHODS: tuple[Method, ...] = get_args(Method)
-DEFAULT_METHOD: Method = "fused"
+DEFAULT_METHOD: Method = "filter"
 
 
 def _session(run: Run, name: Graph, is_single: bool) -> onnxruntime.InferenceSession:
@@ -31,19 +34,35 @@ class BatchController:
     """With `mean`, the belief (n, 2) that the last target was chosen under."""
     ensemble: tuple[Array, Array] | None
     """The students' own mean and sigma at the last step, if the method uses them."""
+    doubt: Array | None
+    """The probability (n,) that the prior is wrong, if the method can tell."""
 
-    def __init__(self, run: Run, method: str, is_single: bool = False) -> None:
+    def __init__(self, run: Run, method: str, is_single: bool = False, longest_step: float | None = None) -> None:
+        """Targets are cut to `longest_step` [m], to run a policy at a higher rate than it was trained for."""
         if method not in METHODS:
             raise InputError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
         self.method: Method = method
-        self._window = run.info.settings.window
+        self._run, self._longest_step, settings = run, longest_step, run.info.settings
+        self._steps_per_push = math.ceil(STRIDE / settings.max_step - 1e-6)
+        self._window = 2 * self._steps_per_push if method == "filter" else settings.window
         self._policy = _session(run, "dr" if method == "dr" else "policy", is_single)
         self._estimator = _session(run, "estimator", is_single) if method in ("rma", "fused") else None
+        if method == "filter":
+            from phys2real.estimation.likelihood import Likelihood  # only this method needs Warp
+
+            self._likelihood = Likelihood(run.obj, ROD_RADIUS)
+            self._likelihood.prepare()
 
     def reset(self, goal: Array, prior_mean: Array, prior_sigma: Array) -> None:
         self._goal, self._prior = goal.astype(np.float32), (prior_mean, prior_sigma)
         self.mean, self.sigma, self.ensemble = prior_mean, prior_sigma, None
         self._frames: Array | None = None
+        self._steps, self.doubt = 0, None
+        if self.method == "filter":
+            from phys2real.estimation.filter import Filter
+
+            self._filter = Filter(self._likelihood, prior_mean, prior_sigma)
+            self.doubt = self._filter.doubt
 
     def step(self, object_pose: Array, rod: Array) -> Array:
         """Targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2)."""
@@ -56,10 +75,19 @@ class BatchController:
         if self._estimator is not None:
             self.ensemble = self._estimate(self._estimator, self._frames)
             self.mean, self.sigma = fuse(*self._prior, *self.ensemble) if self.method == "fused" else self.ensemble
+        if self.method == "filter" and self._steps and self._steps % self._steps_per_push == 0:
+            push = latest_push(self._run.obj, ROD_RADIUS, self._run.info.settings.period, self._frames)
+            self._filter.update(np.arange(len(push)), push)
+            self.mean, self.sigma = self._filter.mean, self._filter.sigma
+        self._steps += 1
+
         inputs: dict[str, Array] = {"frame": frame, "goal": self._goal}
         if self.method != "dr":
             inputs["com"] = self.mean.astype(np.float32)
         self._target: Array = self._policy.run(None, inputs)[0]
+        if self._longest_step is not None:
+            lengths = np.linalg.norm(move := self._target - rod, axis=1, keepdims=True)
+            self._target = rod + move * (self._longest_step / np.maximum(lengths, self._longest_step))
         return self._target
 
     @staticmethod

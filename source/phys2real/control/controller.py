@@ -10,8 +10,8 @@ import numpy as np
 from phys2real.control.batch import DEFAULT_METHOD, BatchController
 from phys2real.control.run import Run
 from phys2real.errors import InputError, Phys2RealError
-from phys2real.estimation.belief import Array, Belief, finite_numbers
-from phys2real.estimation.prior import read_prior, require_on_object, shape_prior
+from phys2real.estimation.belief import CONTRADICTION, Array, Belief, finite_numbers
+from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
 
 MAX_OBJECT_DISTANCE = 2.0
 """From the base [m]. A pose beyond it is in other units or in another frame."""
@@ -37,7 +37,7 @@ class Controller:
             if method == "privileged":
                 raise InputError("The method 'privileged' needs the true centre of mass. Give it as the prior's mean.")
             prior = shape_prior(run.obj)
-            if method in ("vlm", "fused"):
+            if method in ("vlm", "fused", "filter"):
                 _log.warning("No prior given: using the centroid at uniform density, with a wide sigma (%s).", prior)
         if not isinstance(prior, Belief):
             raise InputError(f"The prior must be a Belief(mean=(x, y), sigma=(x, y)), not {prior!r:.80}.")
@@ -70,6 +70,15 @@ class Controller:
         mean, sigma = self._batch.ensemble
         return Belief(mean[0].tolist(), sigma[0].tolist())
 
+    @property
+    def prior_is_contradicted(self) -> bool:
+        """Whether this trial's pushes say that the prior is very likely wrong. Only `filter` can tell."""
+        return self._has_goal and self._batch.doubt is not None and bool(self._batch.doubt[0] > CONTRADICTION)
+
+    def save_belief(self, path: str | Path) -> None:
+        """Write `belief` into a new prior file, for a later trial to start from."""
+        write_prior(Path(path), self.belief, self.run.obj, f"pushes, by the method {self.method}")
+
     def reset(self, goal: Sequence[float] | Array) -> None:
         """Start a new trial: forget the pushes so far, and go back to the prior."""
         x, y, yaw = _pose(goal, "goal")
@@ -80,7 +89,7 @@ class Controller:
                 f"Choose one {area.describe()}."
             )
         self._batch.reset(np.array([[x, y, yaw]]), np.array([self.prior.mean]), np.array([self.prior.sigma]))
-        self._has_goal = True
+        self._has_goal, self._has_warned = True, False
 
     def step(self, object_pose: Sequence[float] | Array, pusher_xy: Sequence[float] | Array) -> tuple[float, float]:
         """Where to move the rod, in a straight line, over the next period. It is always inside the workspace."""
@@ -101,4 +110,7 @@ class Controller:
         x, y = self._batch.step(np.array([pose]), np.array([rod]))[0].tolist()
         if not math.isfinite(x + y):
             raise Phys2RealError(f"The policy in {self.run.folder} gave a target that is not finite. Train it again.")
+        if self.prior_is_contradicted and not self._has_warned:
+            self._has_warned = True
+            _log.warning("The pushes contradict the prior (%s). The centre of mass is at %s.", self.prior, self.belief)
         return x, y

@@ -11,6 +11,9 @@ from phys2real.errors import InputError
 
 type Array = NDArray[np.floating]
 
+CONTRADICTION = 0.8
+"""The pushes contradict a prior once it is this likely to be wrong, which takes a miss of about three sigma."""
+
 
 def _is_finite_number(value: Any) -> bool:
     try:

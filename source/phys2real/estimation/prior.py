@@ -1,13 +1,14 @@
 """Where a prior comes from: a file, or the object's shape alone."""
 
 import logging
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
-from phys2real.files import read_json
+from phys2real.files import read_json, require_new_file, write_json
 from phys2real.objects.model import PushObject
 
 _log = logging.getLogger(__name__)
@@ -29,6 +30,13 @@ def read_prior(path: Path, obj: PushObject | None = None) -> Belief:
         return Belief(*values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def write_prior(path: Path, belief: Belief, obj: PushObject, source: str) -> None:
+    """Into a new file."""
+    require_new_file(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_json(path, {**asdict(belief), "object": obj.name, "source": source})
 
 
 def shape_prior(obj: PushObject) -> Belief:

@@ -1,6 +1,7 @@
 """The report's plots, as SVG."""
 
 import io
+from collections.abc import Sequence
 
 import matplotlib as mpl
 import numpy as np
@@ -10,10 +11,18 @@ from phys2real.control.cases import Case
 from phys2real.control.run import Run
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.statistics import Z_90
+from phys2real.evaluation.sweep import AXES, Point
 from phys2real.pushing.settings import SUCCESS_TOLERANCE
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
-COLOURS = {"privileged": "#222222", "dr": "#d55e00", "vlm": "#e69f00", "rma": "#009e73", "fused": "#0072b2"}
+COLOURS = {
+    "privileged": "#222222",
+    "dr": "#d55e00",
+    "vlm": "#e69f00",
+    "rma": "#009e73",
+    "fused": "#56b4e9",
+    "filter": "#0072b2",
+}
 _LEARNER_STYLE = {
     "teacher": ("teacher", COLOURS["privileged"]),
     "students": ("teacher steered by the students", COLOURS["rma"]),
@@ -60,8 +69,8 @@ def com_estimates(evaluation: Evaluation, case: Case, method: str) -> bytes:
     series = {"vlm": ("prior", np.tile((case.prior.mean, case.prior.sigma), (len(time), 1, 1)))}
     if method in ("rma", "fused"):
         series["rma"] = ("ensemble", trace.ensemble[0].numpy())
-    if method == "fused":
-        series["fused"] = ("fused", trace.belief[0].numpy())
+    if method in ("fused", "filter"):
+        series[method] = (method, trace.belief[0].numpy())
     for axis, axes in enumerate(figure.subplots(1, 2)):
         for colour_of, (label, belief) in series.items():
             mean, half_width = 100 * belief[:, 0, axis], 100 * Z_90 * belief[:, 1, axis]
@@ -69,6 +78,34 @@ def com_estimates(evaluation: Evaluation, case: Case, method: str) -> bytes:
             axes.plot(time, mean, color=COLOURS[colour_of], label=label)
         axes.axhline(100 * trace.com[0, axis].item(), color="black", linestyle="--", label="truth")
         axes.set(xlabel="time [s]", ylabel=f"CoM {'xy'[axis]} [cm]", xlim=(0, time[-1]))
+    return _svg(figure)
+
+
+def sweep_curves(points: Sequence[Point], case: Case) -> bytes:
+    """A column for each factor, with 95% intervals on success and time."""
+    factors, figure = (
+        list(dict.fromkeys(point.factor for point in points)),
+        Figure(figsize=(10, 7.5), layout="constrained"),
+    )
+    grid = figure.subplots(3, len(factors), sharex="col", squeeze=False)
+    for (success, time, error), factor in zip(grid.T, factors, strict=True):
+        unit, scale = AXES[factor]
+        values = [scale * point.value for point in points if point.factor == factor]
+        rows = [point.evaluation.results for point in points if point.factor == factor]
+        for results in (column for column in zip(*rows, strict=True) if column[0].scenario == case.name):
+            style = {"color": COLOURS[results[0].method], "marker": "o", "markersize": 3, "label": results[0].method}
+            success.plot(values, [100 * result.success_rate for result in results], **style)
+            time.plot(values, [result.time for result in results], **style)
+            for axes, bounds in (
+                (success, [np.multiply(100, each.success_interval) for each in results]),
+                (time, [each.time_interval or (each.time,) * 2 for each in results]),
+            ):
+                axes.fill_between(values, *np.transpose(bounds), color=style["color"], alpha=0.1, lw=0)
+            if results[0].final_com_error:
+                error.plot(values, [100 * np.hypot(*each.final_com_error or ()) for each in results], **style)
+        error.set(xlabel=f"{factor} [{unit}]", xticks=values, ylim=(0, None))
+    for axes, label in zip(grid[:, 0], ("success [%]", "time [s]", "final CoM error [cm]"), strict=True):
+        axes.set_ylabel(label)
     return _svg(figure)
 
 

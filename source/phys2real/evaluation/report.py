@@ -8,20 +8,22 @@ import numpy as np
 
 from phys2real.control.cases import Case
 from phys2real.evaluation import figures
-from phys2real.evaluation.evaluation import COLUMNS, LEGEND, Evaluation
+from phys2real.evaluation.evaluation import COLUMNS, COMPARISON_COLUMNS, LEGEND, Evaluation
+from phys2real.evaluation.sweep import Point
 from phys2real.files import write_json
 from phys2real.pages import REPORT_FILE, pairs, write_page
 from phys2real.pushing.settings import ROD_RADIUS
 
 RESULTS_FILE = "results.json"
 PLAYBACK_SPEED = 2
-_SHOWN_FIRST = ("fused", "rma", "vlm", "privileged", "dr")
+_SHOWN_FIRST = ("filter", "fused", "rma", "vlm", "privileged", "dr")
 
 
-def write_report(folder: Path, evaluations: Sequence[Evaluation]) -> None:
-    """`evaluations` are of one run; each gets a section."""
+def write_report(folder: Path, evaluations: Sequence[Evaluation], sweep: Sequence[Point] = ()) -> None:
+    """`evaluations` are of one run; each gets a section. A `sweep` is around the first."""
     run = evaluations[0].run
-    write_json(folder / RESULTS_FILE, {"evaluations": [evaluation.to_json() for evaluation in evaluations]})
+    swept = {"sweep": [point.to_json() for point in sweep]} if sweep else {}
+    write_json(folder / RESULTS_FILE, {"evaluations": [evaluation.to_json() for evaluation in evaluations], **swept})
     write_page(
         folder / REPORT_FILE,
         "evaluation/report.html.jinja",
@@ -31,7 +33,9 @@ def write_report(folder: Path, evaluations: Sequence[Evaluation]) -> None:
             (evaluation, [_case_view(evaluation, case) for case in evaluation.cases]) for evaluation in evaluations
         ],
         learning_curves=figures.learning_curves(run),
+        sweeps=[(case.name, figures.sweep_curves(sweep, case)) for case in evaluations[0].cases if sweep],
         columns=COLUMNS,
+        comparison_columns=COMPARISON_COLUMNS,
         legend=LEGEND,
         playback_speed=PLAYBACK_SPEED,
     )

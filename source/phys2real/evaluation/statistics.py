@@ -3,10 +3,12 @@
 import math
 
 import torch
+from pydantic import Field
 from scipy import stats
 from torch import Tensor
 
 from phys2real.control.batch import Method
+from phys2real.estimation.belief import CONTRADICTION, Array
 from phys2real.evaluation.trials import Trace
 from phys2real.files import Record
 from phys2real.intervals import wilson
@@ -44,11 +46,25 @@ class Result(Record):
     """Root mean square distance from the true CoM."""
     com_coverage: tuple[float, float] | None = None
     """How often the 90% interval held the truth, along x and along y."""
+    final_com_error: tuple[float, float] | None = None
+    """Root mean square, along x and along y, at the end of every trial; so is `final_com_coverage`."""
+    final_com_coverage: tuple[float, float] | None = None
+    contradictions: int | None = None
+    """Trials that ended with the prior contradicted, if the method can tell."""
+    time_against: dict[str, tuple[float, float, float]] = Field(default_factory=dict)
+    """`time` over that of each baseline on the same trials, and that ratio's interval."""
 
 
 def arrival_times(trace: Trace, period: float) -> Tensor:
     arrived = within(trace.pose, trace.goal[:, None], SUCCESS_TOLERANCE)
     return period * torch.where(arrived.any(dim=1), arrived.int().argmax(dim=1), arrived.shape[1] - 1).double()
+
+
+def paired_ratio(times: Array, baseline: Array) -> tuple[float, float, float]:
+    """The ratio of the means, and its 95% interval by the delta method."""
+    ratio = times.mean() / baseline.mean()
+    margin = stats.t.ppf(0.975, len(times) - 1) * stats.sem(times - ratio * baseline) / baseline.mean()
+    return float(ratio), float(ratio - margin), float(ratio + margin)
 
 
 def final_errors(trace: Trace) -> tuple[Tensor, Tensor]:
@@ -77,9 +93,17 @@ def summarise(scenario: str, method: Method, trace: Trace, period: float) -> Res
         time=times.mean(),
         time_interval=None if margin is None else (max(times.mean() - margin, 0.0), times.mean() + margin),
     )
+    if method in ("privileged", "dr"):
+        return result
+    error, doubt = trace.belief[:, -1, 0] - trace.com, trace.doubt[:, -1]
+    at_the_end = {
+        "final_com_error": tuple(error.square().mean(dim=0).sqrt().tolist()),
+        "final_com_coverage": tuple((error.abs() <= Z_90 * trace.belief[:, -1, 1]).double().mean(dim=0).tolist()),
+        "contradictions": None if doubt.isnan().all() else int((doubt > CONTRADICTION).sum()),
+    }
+    result = result.model_copy(update=at_the_end)
     contacts = (~within(trace.pose[:, :-1], trace.pose[:, 1:], CONTACT_MOTION)).cumsum(dim=1)
-    enough = contacts[:, -1] >= CONTACTS
-    if method in ("privileged", "dr") or not enough.any():
+    if not (enough := contacts[:, -1] >= CONTACTS).any():
         return result
 
     step = 1 + (contacts[enough] >= CONTACTS).int().argmax(dim=1)

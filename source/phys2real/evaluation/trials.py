@@ -30,6 +30,8 @@ class Trace:
     """(..., mean | sigma, x | y): what the policy was told."""
     ensemble: Tensor
     """As `belief`, for the students alone; NaN where the method does not use them."""
+    doubt: Tensor
+    """The probability that the prior is wrong; NaN where the method cannot tell."""
     com: Tensor
     """(trials, 2): the truth."""
     goal: Tensor
@@ -50,9 +52,10 @@ def run_trials(
     seed: int,
     device: str,
     on_step: Callable[[Method], None] = lambda method: None,
+    longest_step: float | None = None,
 ) -> Iterator[tuple[Case, Method, Trace]]:
     """Every method meets the same starts, physical parameters and tracking noise."""
-    controllers = {method: BatchController(run, method) for method in methods}
+    controllers = {method: BatchController(run, method, longest_step=longest_step) for method in methods}
     trials = standard_trials(run, cases, episodes, seed)
     prior = np.repeat([(case.prior.mean, case.prior.sigma) for case in cases], episodes, axis=0)
 
@@ -81,10 +84,13 @@ def _push(
         belief = np.stack([controller.mean, controller.sigma], axis=1)
         ensemble = np.full_like(belief, np.nan) if controller.ensemble is None else np.stack(controller.ensemble, 1)
         pose = torch.where(lost, task.conditions.start, task.object_pose)
-        rows.append((pose.cpu(), rod.cpu().clone(), torch.tensor(belief), torch.tensor(ensemble)))
+        doubt = np.full(len(belief), np.nan) if controller.doubt is None else controller.doubt
+        rows.append((pose.cpu(), rod.cpu().clone(), *map(torch.tensor, (belief, ensemble, doubt))))
         if step < steps:
             ended = env.step(target_to_action(rod.new_tensor(target), tracked_pose, rod, task.settings))[2]
             lost |= ended.bool()[:, None]  # the engine starts it again, but there is no second try
             on_step(controller.method)
-    poses, rods, beliefs, ensembles = (torch.stack(column, dim=1).float() for column in zip(*rows, strict=True))
-    return Trace(poses, rods, beliefs, ensembles, task.conditions.com.cpu().clone(), task.conditions.goal.cpu().clone())
+    poses, rods, beliefs, ensembles, doubts = (torch.stack(column, dim=1).float() for column in zip(*rows, strict=True))
+    return Trace(
+        poses, rods, beliefs, ensembles, doubts, task.conditions.com.cpu().clone(), task.conditions.goal.cpu().clone()
+    )

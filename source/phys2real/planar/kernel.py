@@ -10,9 +10,14 @@ faster, but only if it is a `while` loop, with no branch and no `wp.vec2` in it.
 """
 
 from functools import cache
+from typing import TYPE_CHECKING
 
+import numpy as np
 import warp as wp
-from torch import Tensor
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from torch import Tensor  # the filter runs this kernel beside the arm, without torch
 
 CPU_LANES = 32
 # Far under one, so the rod's centre never crosses an edge; and just over half of a default path's segment.
@@ -204,14 +209,14 @@ def push_kernel(lanes: int) -> wp.Kernel:
 
 
 def push(
-    outline: Tensor,
+    outline: "Tensor",
     rod_radius: float,
-    path: Tensor,
-    pose: Tensor,
-    com: Tensor,
-    support_radius: Tensor,
-    friction: Tensor,
-) -> Tensor:
+    path: "Tensor",
+    pose: "Tensor",
+    com: "Tensor",
+    support_radius: "Tensor",
+    friction: "Tensor",
+) -> "Tensor":
     """The poses (n, 3) of objects after rods have moved along `path` (n, waypoints, 2), starting clear of them.
 
     `outline` (corners, 2) and `com` (n, 2) are in the object's frame. `support_radius` (n) is the limit surface's
@@ -228,5 +233,22 @@ def push(
         device=wp.device_from_torch(pose.device),
         # On torch's own stream, the kernel is ordered with the tensor operations around it.
         stream=wp.stream_from_torch(pose.device) if pose.is_cuda else None,
+    )
+    return pose_after
+
+
+def push_arrays(
+    outline: NDArray[np.float32],
+    rod_radius: float,
+    path: NDArray[np.float32],
+    com: NDArray[np.float32],
+    support_radius: NDArray[np.float32],
+    friction: NDArray[np.float32],
+) -> NDArray[np.float32]:
+    """As `push`, for NumPy, with every object starting at the origin."""
+    pose, pose_after = np.zeros((2, 3, len(path)), np.float32).transpose(0, 2, 1)
+    corners, *arrays = outline, path, pose, com, support_radius, friction, pose_after
+    wp.launch(
+        push_kernel(CPU_LANES), dim=-(-len(path) // CPU_LANES), inputs=[corners, rod_radius, *arrays], device="cpu"
     )
     return pose_after

@@ -29,6 +29,7 @@ class Deployment(Record):
     period: float
     simulated: bool
     seed: int
+    keep_learning: bool = False
     cell: Cell
     calibration: Calibration
 
@@ -55,6 +56,7 @@ class Trial(Record):
     position_error: float | None = None
     yaw_error: float | None = None
     com: Belief | None = None
+    prior_is_contradicted: bool = False
     latency: float | None = None
     """The longest from an observation to its target."""
     interventions: tuple[str, ...] = ()
@@ -73,6 +75,9 @@ class Folder:
 
     def approach_log(self, number: int) -> Path:
         return self.path / f"approach-{number:03d}.csv"
+
+    def belief(self, number: int) -> Path:
+        return self.path / f"belief-{number:03d}.json"
 
     def write_trial(self, trial: Trial) -> None:
         write_json(self.log(trial.number).with_suffix(".json"), trial.model_dump())

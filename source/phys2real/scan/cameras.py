@@ -67,9 +67,7 @@ def _undistort(source: Path, camera: pycolmap.Camera, target: Path) -> None:
     rays = np.column_stack([pixels, np.ones(len(pixels))]) @ np.linalg.inv(camera.calibration_matrix()).T
     origins = (camera.img_from_cam(rays) - 0.5).reshape(camera.height, camera.width, 2).astype(np.float32)
     with Image.open(source) as image:
-        straight = cv2.remap(
-            np.asarray(image), *origins.transpose(2, 0, 1), cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE
-        )
+        straight = cv2.remap(np.asarray(image), origins, None, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
     Image.fromarray(straight).save(target, quality=97, subsampling=0)
 
 

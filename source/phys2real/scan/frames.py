@@ -89,7 +89,7 @@ def _photo(path: Path, folder: Path, number: int, upright: bool) -> Frame:
 def _photos(paths: list[Path], folder: Path, count: int, upright: bool, show: Show) -> Iterator[Frame]:
     """Of more than `count`, the sharpest of each run of names."""
     for run in np.array_split(np.arange(len(paths)), min(count, len(paths))):
-        frames = sorted((_photo(paths[index], folder, index + 1, upright) for index in run), key=lambda f: f.blur)
+        frames = sorted((_photo(paths[index], folder, int(index) + 1, upright) for index in run), key=lambda f: f.blur)
         for spare in frames[1:]:
             (folder / spare.file).unlink()
         show("frames", int(run[-1]) + 1, len(paths))

@@ -109,7 +109,7 @@ class Caster:
         self._corners, self._scene = mesh.convex_hull.vertices, open3d.t.geometry.RaycastingScene()
         self._scene.add_triangles(np.array(mesh.vertices, np.float32), np.array(mesh.faces, np.uint32))
 
-    def cast(self, origin: Array, ways: Array) -> dict[str, NDArray[np.float32]]:
+    def cast(self, origin: Array, ways: Array) -> dict[str, np.ndarray]:
         rays = np.concatenate(np.broadcast_arrays(origin, ways), axis=-1, dtype=np.float32)
         return {name: values.numpy() for name, values in self._scene.cast_rays(rays).items()}
 
@@ -131,4 +131,4 @@ class Caster:
 
 def overlap(one: Mask, other: Mask) -> float:
     """Intersection over union."""
-    return np.count_nonzero(one & other) / max(1, np.count_nonzero(one | other))
+    return int(np.count_nonzero(one & other)) / max(1, int(np.count_nonzero(one | other)))

@@ -84,7 +84,8 @@ def _rough_shape(
 
 
 def write_masks(sam: Sam, scene: Scene, on_table: bool, hint: Hint | None, folder: Path, show: Show) -> None:
-    views, pointed, things, masked = scene.views, None, [], []
+    views, pointed, things = scene.views, None, []
+    masked: list[tuple[View, Mask]] = []
     order = spread_out(views, len(views))
     for done, index in enumerate(order[:KEY_VIEWS]):
         show("finding the object", done, KEY_VIEWS)
@@ -102,7 +103,8 @@ def write_masks(sam: Sam, scene: Scene, on_table: bool, hint: Hint | None, folde
         if done == 2 * KEY_VIEWS:
             rough = _rough_shape(views, masked, on_table, None)  # tighter, for the rest
         mask = _close_up(sam, view, rough.silhouette(view))
-        masked += [(view, mask)] * (done < 2 * KEY_VIEWS)
+        if done < 2 * KEY_VIEWS:
+            masked.append((view, mask))
         Image.fromarray(mask).convert("L").save(mask_path(folder, view))
     show("masks", len(views), len(views))
 

@@ -44,7 +44,7 @@ def masked(view: View, mask: Mask) -> bytes:
     picture = view.picture()
     picture.thumbnail((300, 300))
     inside = np.asarray(Image.fromarray(mask).resize(picture.size))
-    pixels = np.where(inside[..., None], picture, 0.5 * np.asarray(picture))
+    pixels = np.asarray(picture) * np.where(inside, 1.0, 0.5)[..., None]
     pixels[ndimage.binary_dilation(inside) & ~inside] = (0, 255, 160)
     return _jpeg(pixels)
 

@@ -29,7 +29,7 @@ class Proposal:
     @property
     def stability(self) -> float:
         """Near one if the outline is crisp."""
-        return np.count_nonzero(self.logits > 1) / max(1, np.count_nonzero(self.logits > -1))
+        return int((self.logits > 1).sum()) / max(1, int((self.logits > -1).sum()))
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,8 @@ class Sam:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         try:  # safetensors only: the other formats run what they hold
-            network, found = transformers.Sam2Model.from_pretrained(
-                model, use_safetensors=True, output_loading_info=True
-            )
+            loaded: Any = transformers.Sam2Model.from_pretrained(model, use_safetensors=True, output_loading_info=True)
+            network, found = loaded
             if found["missing_keys"]:
                 raise ValueError("it is not a SAM 2 model")
         except (OSError, ValueError, RuntimeError) as error:

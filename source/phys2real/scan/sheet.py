@@ -71,7 +71,7 @@ def find_markers(picture: Image.Image) -> dict[int, Array]:
         if number < len(CENTRES) and found.count(number) == 1:
             corners = np.column_stack([outline.reshape(4, 2) + 0.5, np.ones(4)])
             crossing = np.cross(np.cross(corners[0], corners[2]), np.cross(corners[1], corners[3]))
-            centres[number] = crossing[:2] / crossing[2]
+            centres[int(number)] = crossing[:2] / crossing[2]
     return centres
 
 

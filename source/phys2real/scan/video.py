@@ -30,7 +30,7 @@ def _opened(path: Path) -> Iterator[tuple[Iterator[av.VideoFrame], float]]:
         raise InputError(f"{path} is empty: it was cut off. {_COPY_AGAIN}")
     try:
         # Given a file object and these formats, FFmpeg follows no playlist or address.
-        with path.open("rb") as file, av.open(file, options={"format_whitelist": "mov,matroska,avi"}) as container:
+        with path.open("rb") as file, av.open(file, "r", options={"format_whitelist": "mov,matroska,avi"}) as container:
             if not container.streams.video or container.streams.video[0].cctx is None:
                 raise InputError(f"{path} has no picture that can be decoded. Export it as H.264 or HEVC.")
             stream = container.streams.video[0]
@@ -68,8 +68,10 @@ def _survey(path: Path, show: Show) -> NDArray[np.float64]:
                 continue
             if anchor is None:
                 shrink = min(1.0, EDGE / max(frame.width, frame.height))
-                size = {"width": max(2, round(shrink * frame.width)), "height": max(2, round(shrink * frame.height))}
-            grey = np.ascontiguousarray(frame.to_ndarray(format="gray", interpolation="AREA", **size), np.uint8)
+                width, height = (max(2, round(shrink * side)) for side in (frame.width, frame.height))
+            grey = np.ascontiguousarray(
+                frame.reformat(width, height, "gray", interpolation="AREA").to_ndarray(), np.uint8
+            )
             shift = _shift(anchor, grey) if anchor is not None else 0.0
             if anchor is None or shift >= _STEP:
                 anchor, travel = grey, travel + shift

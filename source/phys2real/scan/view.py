@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-type Array = NDArray[np.float64]
+type Array = NDArray[np.floating]
 type Mask = NDArray[np.bool_]
 
 
@@ -81,7 +81,7 @@ def box_around(mask: Mask, margin: float = 0.0) -> tuple[int, int, int, int]:
     columns, rows = np.flatnonzero(mask.any(axis=0)), np.flatnonzero(mask.any(axis=1))
     low, high = np.array([columns[0], rows[0]]), np.array([columns[-1], rows[-1]]) + 1
     pad = round(margin * (high - low).max())
-    left, top, right, bottom = *np.maximum(low - pad, 0).tolist(), *np.minimum(high + pad, mask.shape[::-1]).tolist()
+    (left, top), (right, bottom) = np.maximum(low - pad, 0).tolist(), np.minimum(high + pad, mask.shape[::-1]).tolist()
     return left, top, right, bottom
 
 

@@ -1,0 +1,1 @@
+"""The parts of `fit_error_model.py`."""

@@ -1,0 +1,89 @@
+"""The centre of mass (CoM) from push logs, with no policy."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from phys2real.control.log_reading import Episode, Log
+from phys2real.estimation.belief import Array, Belief
+from phys2real.estimation.filter import Filter
+from phys2real.estimation.likelihood import Likelihood
+from phys2real.estimation.pushes import STRIDE, Pushes
+from phys2real.objects.model import PushObject
+
+SAMPLES = 4096
+MAX_STRIDE = 0.3
+"""The object has been out of sight for too long to say what happened [m]."""
+WAYPOINTS = 9
+_VELOCITY_SECONDS = 0.2
+
+
+def _episode_pushes(episode: Episode) -> Iterator[tuple[Array, Array, Array]]:
+    """The poses, the path and the velocities of each push, as `Pushes.between` takes them."""
+    # The way is measured in steps of at least 2 mm, or the jitter of a resting rod would add up.
+    way, anchor = np.zeros(len(episode.t)), episode.rod[0]
+    for row, point in enumerate(episode.rod[1:], start=1):
+        step = float(np.hypot(*(point - anchor)))
+        way[row], anchor = (way[row - 1] + step, point) if step >= 0.002 else (way[row - 1] + 1e-9, anchor)
+    t = np.maximum.accumulate(np.minimum.accumulate(episode.t[::-1])[::-1])
+
+    cuts = list(episode.seen[:1])
+    for row in episode.seen[1:]:
+        if way[row] - way[cuts[-1]] >= STRIDE or row == episode.seen[-1]:
+            cuts.append(row)
+    for earlier, start, end in zip(cuts[:1] + cuts, cuts, cuts[1:], strict=False):
+        if way[end] - way[start] <= MAX_STRIDE:
+            marks, rows = np.linspace(way[start], way[end], WAYPOINTS), slice(start, end + 1)
+            path = np.column_stack([np.interp(marks, way[rows], axis) for axis in episode.rod[rows].T])
+            times = np.interp(marks, way[rows], t[rows]) - _VELOCITY_SECONDS
+            before = np.column_stack([np.interp(times, t, axis) for axis in episode.rod.T])
+            yield episode.pose[[earlier, start, end]], path, (path - before) / _VELOCITY_SECONDS
+
+
+def pushes_in(log: Log, obj: PushObject, rod_radius: float) -> Pushes | None:
+    """With and without contact. None if the object is never seen twice."""
+    found = [push for episode in log.episodes for push in _episode_pushes(episode)]
+    return Pushes.between(obj, rod_radius, *map(np.array, zip(*found, strict=True))) if found else None
+
+
+@dataclass(frozen=True)
+class Identified:
+    belief: Belief
+    filter: Filter
+    contacts: Array
+    """(pushes, point | normal, 2), in the object's frame."""
+    warnings: list[str]
+
+
+def _mismatch(log: Log, pushes: Pushes, obj: PushObject) -> Iterator[str]:
+    moved = np.linalg.norm(pushes.motion * (1, 1, obj.gyration_radius), axis=1)
+    moves, is_entered = moved > 0.008, pushes.depth > 0.012
+    # Too little of the outline in the way, or too much; or the rod inside it by more than latency explains.
+    unexplained = (moves & (pushes.depth < 0.1 * moved)) | (is_entered & (moved < 0.2 * pushes.depth))
+    if np.sum(unexplained | (pushes.start_depth > 0.015)) > 0.25 * max(4, np.sum(moves | is_entered)):
+        yield (
+            f"In {log.path}, the object often moves with the pusher clear of its outline, or stays with it inside. "
+            "Check that it is this object, in this frame (import --keep-frame), and --pusher-radius."
+        )
+
+
+def identify(
+    obj: PushObject, logs: Sequence[Log], prior: Belief, rod_radius: float, show: Callable[[int, int], None]
+) -> Identified:
+    estimator = Filter(Likelihood(obj, rod_radius), np.array([prior.mean]), np.array([prior.sigma]), SAMPLES)
+    warnings, telling = [warning for log in logs for warning in log.warnings], []
+    for log in logs:
+        pushes = pushes_in(log, obj, rod_radius)
+        if pushes is not None:
+            warnings += _mismatch(log, pushes, obj)
+            telling += [pushes.rows(slice(row, row + 1)) for row in np.flatnonzero(pushes.is_telling)]
+        if pushes is None or not pushes.is_telling.any():
+            warnings.append(
+                f"Nothing was learned from {log.path}: the pusher never moves the object between two sightings."
+            )
+    for done, push in enumerate(telling, start=1):
+        estimator.update(np.zeros(1, int), push)
+        show(done, len(telling))
+    contacts = np.array([(push.contact[0], push.normal[0]) for push in telling]).reshape(-1, 2, 2)
+    return Identified(Belief(estimator.mean[0], estimator.sigma[0]), estimator, contacts, warnings)

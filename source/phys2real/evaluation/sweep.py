@@ -1,0 +1,71 @@
+"""Making estimation matter: one factor at a time, for every method, on the same starts."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from phys2real.control.cases import Case
+from phys2real.control.run import Run
+from phys2real.estimation.belief import Belief
+from phys2real.evaluation.evaluation import Evaluation
+
+type Factor = Literal["prior error", "pose noise", "latency", "control rate"]
+
+AXES: dict[Factor, tuple[str, float]] = {
+    "prior error": ("cm", 100),
+    "pose noise": ("mm", 1000),
+    "latency": ("ms", 1000),
+    "control rate": ("Hz", 1),
+}
+"""The unit that a factor is shown in, and how many of it make the SI one."""
+PRIOR_ERRORS = (0.0, 0.04, 0.08)
+POSE_NOISES = (0.002, 0.004, 0.008)
+YAW_NOISE_PER_METRE = math.radians(0.6) / 0.001
+LATENCIES = (0.1, 0.2, 0.3)
+RATE_FACTORS = (0.5, 1.0, 2.0)
+
+
+@dataclass(frozen=True)
+class Point:
+    factor: Factor
+    value: float
+    evaluation: Evaluation
+
+    def to_json(self) -> dict[str, Any]:
+        return {"factor": self.factor, "value": self.value, "results": self.evaluation.to_json()["results"]}
+
+
+def _with_wrong_prior(case: Case, run: Run, error: float) -> Case:
+    """Off along y, towards the farther end of the object and at most to that end. It claims its usual sigma."""
+    assert case.com is not None
+    (x, y), ys = case.com, [corner[1] for corner in run.obj.outline]
+    room = max(min(ys) - y, max(ys) - y, key=abs)
+    return replace(case, prior=Belief((x, y + math.copysign(min(error, abs(room)), room)), case.prior.sigma))
+
+
+def sweep_points(base: Evaluation) -> Iterator[Point]:
+    """Evaluations that are yet to be measured. The policy is not trained anew for any of them."""
+    run, settings = base.run, base.run.info.settings
+
+    def changed(cases: Sequence[Case] = base.cases, longest_step: float | None = None, **changes: Any) -> Evaluation:
+        info = run.info.model_copy(update={"settings": settings.model_copy(update=changes)})
+        return Evaluation(replace(run, info=info), base.engine, cases, base.seconds, base.seed, longest_step)
+
+    def fixed(**values: float) -> Evaluation:
+        ranges = {name: (value, value) for name, value in values.items()}
+        return changed(randomisation=settings.randomisation.model_copy(update=ranges))
+
+    for error in PRIOR_ERRORS if all(case.com for case in base.cases) else ():  # it needs a fixed truth to be off from
+        yield Point("prior error", error, changed([_with_wrong_prior(case, run, error) for case in base.cases]))
+    for noise in POSE_NOISES:
+        yield Point("pose noise", noise, fixed(position_noise=noise, yaw_noise=noise * YAW_NOISE_PER_METRE))
+    for latency in sorted({min(latency, settings.period) for latency in LATENCIES}):
+        yield Point("latency", latency, fixed(pose_latency=latency))
+    for factor in RATE_FACTORS:
+        step = settings.max_step / max(factor, 1.0)  # the rod is no faster than before
+        yield Point(
+            "control rate",
+            settings.rate * factor,
+            changed(longest_step=step, rate=settings.rate * factor, max_step=step),
+        )

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from phys2real.estimation.cloud import Cloud, moments
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 10**6), st.sampled_from([0.1, 0.5, 2.0]))
+def test_linear_measurements_give_the_kalman_posterior_and_evidence(seed, noise):
+    random = np.random.default_rng(seed)
+    rows = random.normal(size=(12, 3))
+    values = rows @ random.normal(size=3).clip(-2, 2) + random.normal(0, noise, 12)
+    cloud = Cloud(2, 4096, 3)
+    for row, value in zip(rows, values, strict=True):
+        cloud.update(np.array([1]), lambda _, samples: stats.norm.logpdf(row @ samples, value, noise))  # noqa: B023
+
+    exact = np.linalg.inv(np.eye(3) + rows.T @ rows / noise**2)
+    mean, covariance = moments(cloud.samples[1], cloud.weights[1])
+    assert (np.abs(mean[:, 0] - exact @ rows.T @ values / noise**2) < 0.4 * np.sqrt(exact.diagonal())).all()
+    assert np.sqrt(covariance.diagonal()) == pytest.approx(np.sqrt(exact.diagonal()), rel=0.2)
+    evidence = stats.multivariate_normal.logpdf(values, cov=rows @ rows.T + noise**2 * np.eye(12))
+    assert cloud.evidence[1] == pytest.approx(evidence, abs=0.7)
+    assert cloud.evidence[0] == 0 and np.array_equal(cloud.samples[0], Cloud(1, 4096, 3).samples[0])
+
+
+def test_a_likelihood_that_leaves_one_sample_does_not_break_the_cloud():
+    cloud = Cloud(1, 256, 3)
+    for _ in range(5):
+        cloud.update(np.array([0]), lambda _, samples: -1e9 * np.square(samples - 1).sum(axis=1))
+    assert np.isfinite(cloud.samples).all() and cloud.weights.sum() == pytest.approx(1)
