@@ -47,9 +47,10 @@ def test_controller_and_training_policy_give_the_same_targets_through_an_episode
     assert (task.frame[0, :3] - start).norm() > 0.05
 
 
-def test_pushing_corrects_the_belief_and_a_reset_forgets_it(tblock):
+@pytest.mark.parametrize("method", ["fused", "filter"])
+def test_pushing_corrects_the_belief_and_a_reset_forgets_it(tblock, method):
     prior = Belief((0.0, -0.01), (0.02, 0.04))
-    controller = Controller.load("tblock", prior)
+    controller = Controller.load("tblock", prior, method)
     env = PlanarEnv(PushTask(tblock, controller.run.info.settings, 1, "cpu", seed=0), episode_steps=999)
     env.task.script = env.task.conditions.rows(torch.tensor([0]))
     for name, value in {"start": (0.5, 0.2, 2.5), "goal": GOAL, "rod_start": (0.4, 0.38), "com": (0, 0.061)}.items():

@@ -1,18 +1,21 @@
 import itertools
+import json
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from phys2real import Belief, Controller
+from phys2real.cli.main import main
 from phys2real.control.batch import METHODS, BatchController
 from phys2real.control.cases import GOAL, choose_cases
 from phys2real.control.run import Run
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.report import write_report
-from phys2real.evaluation.statistics import final_errors, summarise
+from phys2real.evaluation.statistics import final_errors, paired_ratio, summarise
 from phys2real.evaluation.trials import Trace, run_trials
 from phys2real.intervals import wilson
 from phys2real.planar.env import PlanarEnv
@@ -32,7 +35,15 @@ def test_figures_of_trials_whose_outcome_is_known():
     pose[..., 0] = torch.stack([along, along - 0.1, along.clamp(min=0.02), torch.full((13,), 0.24)])
     belief = torch.tensor([[0.0, 0.09], [0.01, 0.01]]).repeat(4, 13, 1, 1)
     belief[:, 10, 0, 1] = torch.tensor([0.01, -0.01, 0.05, 0.5])  # only the tenth contact counts
-    trace = Trace(pose, pose[..., :2], belief, belief, com=torch.zeros(4, 2), goal=torch.zeros(4, 3))
+    trace = Trace(
+        pose,
+        pose[..., :2],
+        belief,
+        belief,
+        torch.tensor([[0.9], [0.1], [0.1], [0.85]]),
+        com=torch.zeros(4, 2),
+        goal=torch.zeros(4, 3),
+    )
 
     result = summarise("case", "fused", trace, period=0.5)
     assert (result.successes, result.tight_successes, result.com_episodes) == (2, 1, 3)
@@ -40,6 +51,16 @@ def test_figures_of_trials_whose_outcome_is_known():
     assert result.position_error == pytest.approx((0.1 + 0.02 + 0.24) / 4)
     assert result.com_error == pytest.approx(0.03)
     assert result.com_coverage == pytest.approx((1.0, 2 / 3))
+    assert (*result.final_com_error, *result.final_com_coverage) == pytest.approx((0, 0.09, 1, 0))
+    assert result.contradictions == 2
+
+
+def test_the_paired_interval_of_a_ratio_covers_it_95_times_in_100():
+    random = np.random.default_rng(0)
+    shared = random.gamma(4, 3, (2000, 200))
+    found = [paired_ratio(0.9 * each + random.normal(size=200), each + random.normal(size=200)) for each in shared]
+    assert np.mean([lower < 0.9 < upper for _, lower, upper in found]) == pytest.approx(0.95, abs=0.015)
+    assert max(upper - lower for _, lower, upper in found) < 0.05  # unpaired, it would be 0.18 wide
 
 
 def test_standard_trials_turn_by_45_degrees_and_cases_differ_only_in_the_com():
@@ -66,23 +87,24 @@ def test_methods_meet_the_same_starts_and_noise():
     assert not torch.equal(found["top", "privileged"].pose, found["top", "dr"].pose)
 
 
-def test_a_trials_beliefs_are_those_that_controller_gives(monkeypatch):
+@pytest.mark.parametrize(("method", "tolerance"), [("fused", 1e-4), ("filter", 2e-3)])  # rounding may change a redraw
+def test_a_trials_beliefs_are_those_that_controller_gives(monkeypatch, method, tolerance):
     run, seen, step = Run.open("tblock"), [], BatchController.step
     (case,) = choose_cases(run.obj, ["top"])
     with monkeypatch.context() as patch:
         patch.setattr(BatchController, "step", lambda self, *pose: seen.append(pose) or step(self, *pose))
-        trace = traces(run, [case], ["fused"], episodes=40, steps=30)["top", "fused"]
+        trace = traces(run, [case], [method], episodes=40, steps=30)["top", method]
 
-    controller = Controller(run, case.prior)
+    controller = Controller(run, case.prior, method)
     controller.reset(GOAL)
     for (pose, rod), belief in zip(seen, trace.belief[35], strict=True):
         controller.step(pose[35], rod[35])
-        assert torch.allclose(torch.tensor([controller.belief.mean, controller.belief.sigma]), belief, atol=1e-4)
+        assert torch.allclose(torch.tensor([controller.belief.mean, controller.belief.sigma]), belief, atol=tolerance)
 
 
 def test_the_shipped_runs_reach_the_goal(obj):
     run = Run.open(obj.name)
-    for (name, method), trace in traces(run, choose_cases(obj), ["fused"], episodes=128, steps=100).items():
+    for (name, method), trace in traces(run, choose_cases(obj), ["fused", "filter"], episodes=128, steps=100).items():
         assert summarise(name, method, trace, run.info.settings.period).success_rate >= 0.95
 
 
@@ -98,7 +120,23 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):
     assert "&lt;script&gt;" in page
     assert [source[:5] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:"] * 5
     assert page.count("<animateTransform") == 8
-    assert page.count("<tr") == 11
+    assert page.count("<tr") == 2 * (1 + 2 * len(METHODS))
+
+
+def test_a_sweep_changes_each_factor_and_the_filter_survives_a_wrong_prior(tmp_path, capfd):
+    options = ["--methods", "dr", "vlm", "filter", "--scenarios", "top", "--episodes", "16", "--seconds", "16"]
+    assert main(["eval", "tblock", "--sweep", *options, "--out", str(tmp_path / "out"), "--json"]) == 0
+    printed = json.loads(capfd.readouterr().out)
+    found = {(at["factor"], at["value"], each["method"]): each for at in printed["sweep"] for each in at["results"]}
+    assert len(found) == 12 * 3 and "One factor at a time: top" in (tmp_path / "out/report.html").read_text()
+
+    assert found["prior error", 0.08, "vlm"]["final_com_error"] == pytest.approx((0, 0.08), abs=1e-6)
+    assert found["prior error", 0.08, "filter"]["final_com_error"][1] < 0.025
+    assert found["prior error", 0.08, "filter"]["contradictions"] > 10
+    assert found["prior error", 0.08, "dr"]["time"] == printed["results"][0]["time"]  # the same starts
+    for factor, easy, hard in (("pose noise", 0.002, 0.008), ("latency", 0.1, 0.3), ("control rate", 2.5, 1.25)):
+        assert found[factor, easy, "dr"]["position_error"] < found[factor, hard, "dr"]["position_error"]
+    assert found["control rate", 5.0, "filter"]["final_com_error"][1] < 0.015
 
 
 def test_a_trial_that_the_engine_ends_early_is_a_failure(monkeypatch):

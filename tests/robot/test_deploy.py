@@ -18,6 +18,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from phys2real.cli.main import main
+from phys2real.estimation.prior import read_prior
 from phys2real.files import write_json
 from phys2real.objects.model import find_object
 from phys2real.robot.cell import EXAMPLE_CELL
@@ -98,7 +99,22 @@ def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(capfd
     steps = np.flatnonzero(np.diff(np.nan_to_num(log["step"], nan=-1))) + 1
     assert np.diff(log["t"][steps]) == pytest.approx(0.4, abs=0.011)
     assert np.all(log["latency"][steps] <= 0.01)
-    assert np.all(log["com_sigma_y"][steps] < np.minimum(log["prior_sigma_y"], log["ensemble_sigma_y"])[steps])
+    assert log["com_y"][steps[0]] == log["prior_y"][steps[0]] != log["com_y"][steps[-1]]
+    assert list(read_prior(Path(trial["log"]).with_name("belief-001.json")).mean) == trial["com"]["mean"]
+
+    assert main(["identify", "tblock", trial["log"], "--json"]) == 0
+    found = json.loads(capfd.readouterr().out)
+    assert found["pushes"] >= 3 and not found["warnings"]
+    assert np.all(np.abs(np.subtract(found["com"]["mean"], (0, 0.061))) < 3 * np.array(found["com"]["sigma"]))
+
+
+def test_with_keep_learning_a_trial_starts_from_the_last_ones_belief(capfd, whole_log):
+    options = ["--robot", "sim", "--trials", "2", "--seconds", "4", "--keep-learning", "--json"]
+    assert "needs the method" in refusal(capfd, "deploy", "tblock", *options, "--method", "fused", status=2)
+    assert main(["deploy", "tblock", *options]) == 0
+    first, second = json.loads(capfd.readouterr().out)["trials"]
+    assert first["com"]["mean"][1] != 0.04
+    assert whole_log(Path(second["log"]))["prior_y"][-1] == pytest.approx(first["com"]["mean"][1], abs=1e-6)
 
 
 @pytest.mark.parametrize(

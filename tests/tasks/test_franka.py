@@ -100,10 +100,12 @@ def test_both_engines_move_the_rod_alike_and_give_the_same_observations_and_rewa
         assert (planar - franka).abs().max() < tolerance
 
 
-def test_a_shipped_policy_pushes_with_the_franka(capfd, tmp_path):
-    options = ["--methods", "fused", "--episodes", "8", "--seconds", "22", "--out", str(tmp_path / "out"), "--json"]
+def test_a_shipped_policy_pushes_with_the_franka_and_the_filter_finds_the_com(capfd, tmp_path):
+    options = ["--methods", "filter", "--episodes", "8", "--seconds", "22", "--out", str(tmp_path / "out"), "--json"]
     assert main(["eval", "tblock", "--engine", "isaaclab", *options]) == 0
-    assert sum(result["successes"] for result in json.loads(capfd.readouterr().out)["results"]) >= 13
+    results = json.loads(capfd.readouterr().out)["results"]
+    assert sum(result["successes"] for result in results) >= 13
+    assert all(result["final_com_error"][1] < 0.012 for result in results)  # the priors are 15 and 21 mm off
 
 
 def test_every_phase_trains_in_isaac_lab_and_the_check_follows(capfd, short_episodes, tiny, tmp_path):

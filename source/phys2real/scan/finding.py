@@ -13,7 +13,7 @@ from phys2real.scan.cameras import Scene
 from phys2real.scan.hull import Caster, Grid, carve, largest_body, overlap
 from phys2real.scan.sam import Encoded, Proposal, Sam
 from phys2real.scan.table import FLATNESS
-from phys2real.scan.view import Array, Mask, View, focus, sample
+from phys2real.scan.view import Array, Mask, View, focus, pixels_of, sample
 
 _GRID = np.stack(np.meshgrid(np.linspace(-0.3, 0.3, 6), np.linspace(-0.3, 0.3, 6)), axis=-1).reshape(-1, 2)
 """Where to ask, from the middle, in short sides of the picture."""
@@ -33,7 +33,7 @@ class Pointed:
 def innermost(mask: Mask, count: int) -> Array:
     """Pixels (count, 2) deep inside the mask, and far from each other."""
     depth = cv2.distanceTransform(np.pad(mask, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
-    deep = np.argwhere(depth >= 0.6 * depth.max())[:, ::-1] + 0.5
+    deep = pixels_of(depth >= 0.6 * depth.max())
     centres = deep[np.linspace(0, len(deep) - 1, count).astype(int)]
     for _ in range(5):  # k-means
         nearest = np.linalg.norm(deep[:, None] - centres, axis=-1).argmin(axis=1)

@@ -11,7 +11,7 @@ import trimesh
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from phys2real.scan.view import Array, Mask, View, focus
+from phys2real.scan.view import Array, Mask, View, focus, pixels_of
 
 type Field = NDArray[np.float32]
 """A signed distance at each point of a grid, negative inside."""
@@ -117,7 +117,7 @@ class Caster:
         covered = cv2.convexHull(view.project(self._corners)[0].clip(-3e4, 3e4).astype(np.int32))
         mask = cv2.fillConvexPoly(np.zeros(view.size[::-1], np.uint8), covered, 1).astype(bool)
         if mask.any():
-            pixels = np.argwhere(mask)[:, ::-1] + 0.5
+            pixels = pixels_of(mask)
             mask[mask.copy()] = np.isfinite(self.cast(view.position, view.rays(pixels))["t_hit"])
         return mask
 

@@ -8,7 +8,7 @@ import trimesh
 from phys2real.importing.resting import levelling
 from phys2real.scan.cameras import Scene
 from phys2real.scan.hull import Caster
-from phys2real.scan.view import Array, Mask, View, focus
+from phys2real.scan.view import Array, Mask, View, focus, pixels_of
 
 FLATNESS = 0.005
 """How near the table a matched point must be to count as part of it, as a share of the cameras' distance."""
@@ -73,7 +73,7 @@ def table_height(hull: trimesh.Trimesh, silhouettes: list[tuple[View, Mask]]) ->
     """The z of an unseen table. The hull goes on below it, but no ray through a mask first meets it there."""
     caster, heights = Caster(hull), []
     for view, mask in silhouettes:
-        rays = view.rays(np.argwhere(mask)[::7, ::-1] + 0.5)
+        rays = view.rays(pixels_of(mask)[::7])
         hit = np.isfinite(depths := caster.cast(view.position, rays)["t_hit"])
         heights.append(view.position[2] + depths[hit] * rays[hit, 2])
     return float(np.percentile(np.concatenate(heights), 0.1))

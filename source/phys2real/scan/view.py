@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-type Array = NDArray[np.floating]
+type Array = NDArray[np.float64]
 type Mask = NDArray[np.bool_]
 
 
@@ -67,6 +67,11 @@ class View:
         zoom = np.divide(size, np.subtract(box[2:], box[:2]))
         crop = np.array([[zoom[0], 0, -zoom[0] * box[0]], [0, zoom[1], -zoom[1] * box[1]], [0, 0, 1]])
         return replace(self, size=size, intrinsics=crop @ self.intrinsics)
+
+
+def pixels_of(mask: Mask) -> Array:
+    """Their centres (n, 2)."""
+    return np.argwhere(mask)[:, ::-1].astype(float) + 0.5
 
 
 def sample(mask: Mask, pixels: Array) -> Mask:
