@@ -177,17 +177,27 @@ class BenchmarkScan:
             }
         return result.figures | compared
 
-    def _policy(self) -> dict[str, Any]:
+    def _policy(self) -> list[dict[str, Any]]:
         """The run's graphs hold the scan's outline. The simulator is given the true hammer."""
         run = self.out / "policy"
         command("train", self.out / "hammer", "--out", run, "--no-verify")
         shutil.rmtree(run / "object")
         shutil.copytree(self.out / "hammer-true", run / "object")
-        options = ["--engine", "isaaclab", "--methods", "fused", "--seed", self.seed, "--out", self.out / "policy-eval"]
-        return command("eval", run, *options)["results"][0]
+        options = [
+            "--engine",
+            "isaaclab",
+            "--methods",
+            "filter",
+            "fused",
+            "--seed",
+            self.seed,
+            "--out",
+            self.out / "policy-eval",
+        ]
+        return command("eval", run, *options)["results"]
 
     def _long(self) -> dict[str, Any]:
-        """The hammer's video ten times over."""
+        """The hammer's video, once and ten times over. A small budget keeps later stages from hiding the difference."""
         with av.open(self.out / "long.mp4", "w") as long:
             for repeat in range(10):
                 with av.open(self.out / "hammer.mp4") as short:
@@ -199,7 +209,9 @@ class BenchmarkScan:
                             packet.dts += repeat * (source.duration or 0)
                             packet.stream = stream
                             long.mux(packet)
-        return scan(self.out / "long.mp4", self.out / "long", "--mass", HAMMER_MASS).figures
+        options = "--mass", HAMMER_MASS, "--frames", 24, "--steps", 200
+        videos = {"short": self.out / "hammer.mp4", "long": self.out / "long.mp4"}
+        return {name: scan(video, self.out / name, *options).figures for name, video in videos.items()}
 
 
 if __name__ == "__main__":

@@ -142,11 +142,11 @@ def test_without_a_prior_it_uses_the_centroid_and_says_so(tblock, caplog):
 @pytest.mark.parametrize("name", ["run.json", "policy.onnx", "estimator.onnx", "object/object.json"])
 @pytest.mark.parametrize("damage", ["cut", "delete"])
 def test_a_moved_run_works_and_a_damaged_one_names_the_file(run_copy, name, damage):
-    Controller.load(run_copy, PRIOR)
+    Controller.load(run_copy, PRIOR, "fused")
     path = run_copy / name
     path.write_bytes(path.read_bytes()[:-40]) if damage == "cut" else path.unlink()
     with pytest.raises(InputError, match=path.name):
-        Controller.load(run_copy, PRIOR)
+        Controller.load(run_copy, PRIOR, "fused")
 
 
 def test_a_run_from_a_newer_release_asks_for_an_upgrade(run_copy):

@@ -31,3 +31,14 @@ def test_a_likelihood_that_leaves_one_sample_does_not_break_the_cloud():
     for _ in range(5):
         cloud.update(np.array([0]), lambda _, samples: -1e9 * np.square(samples - 1).sum(axis=1))
     assert np.isfinite(cloud.samples).all() and cloud.weights.sum() == pytest.approx(1)
+
+
+def test_a_bent_ridge_stays_sharp_and_in_place():
+    """Only z = x² - 1 is learned, again and again, so x must keep the spread that the exact posterior has."""
+    cloud, sharpness = Cloud(1, 4096, 3), 0.02
+    for _ in range(40):
+        cloud.update(np.array([0]), lambda _, at: -((at[:, 2] - at[:, 0] ** 2 + 1) ** 2) / (80 * sharpness**2))
+    (x, _, z), weights, grid = cloud.samples[0], cloud.weights[0], np.linspace(-4, 4, 801)
+    exact = stats.norm.pdf(grid) * stats.norm.pdf(grid**2 - 1)
+    assert weights @ x**2 == pytest.approx(exact @ grid**2 / exact.sum(), rel=0.15)
+    assert np.sqrt(weights @ (z - x**2 + 1) ** 2) == pytest.approx(sharpness, rel=0.2)

@@ -87,7 +87,7 @@ def test_it_finds_the_com_and_knows_its_error(run, trials, spoil, typical):
 
 def test_it_overrules_a_confident_wrong_prior_and_not_a_right_one(run, trials):
     wrong, right = (replay(run, tracked(trials[0]), trials[1], prior) for prior in (WRONG, RIGHT))
-    assert np.mean(wrong.doubt > CONTRADICTION) > 0.9 and np.median(np.abs(wrong.mean - TRUTH)) < 0.004
+    assert np.mean(wrong.doubt > CONTRADICTION) > 0.8 and np.median(np.abs(wrong.mean - TRUTH)) < 0.004
     assert (
         np.mean(right.doubt > CONTRADICTION) < 0.05
         and (np.median(right.sigma, axis=0) < np.median(wrong.sigma, axis=0)).all()

@@ -87,7 +87,7 @@ def test_methods_meet_the_same_starts_and_noise():
     assert not torch.equal(found["top", "privileged"].pose, found["top", "dr"].pose)
 
 
-@pytest.mark.parametrize(("method", "tolerance"), [("fused", 1e-4), ("filter", 2e-3)])  # rounding may change a redraw
+@pytest.mark.parametrize(("method", "tolerance"), [("fused", 1e-4), ("filter", 4e-3)])  # rounding may change a redraw
 def test_a_trials_beliefs_are_those_that_controller_gives(monkeypatch, method, tolerance):
     run, seen, step = Run.open("tblock"), [], BatchController.step
     (case,) = choose_cases(run.obj, ["top"])

@@ -14,9 +14,9 @@ from phys2real.estimation.belief import Array
 type Rows = np.ndarray
 """Indices."""
 
-KERNEL = 0.45
+KERNEL = 0.33
 """The jitter's size, in the samples' own deviations."""
-_LEAST_SHARE, _REDRAW_SHARE = 0.25, 0.5
+_LEAST_SHARE, _REDRAW_SHARE = 0.15, 0.3
 """Of effective samples."""
 _PARTS = np.array([1.0, 0.5, 0.25, 0.1], np.float32)
 _MAX_ROUNDS = 3
@@ -40,6 +40,20 @@ def moments(samples: Array, weights: Array) -> tuple[Array, Array]:
 
 def _effective_share(weights: Array) -> Array:
     return weights.sum(axis=-1) ** 2 / (weights.shape[-1] * (weights**2).sum(axis=-1) + 1e-30)
+
+
+def _fit_bend(samples: Array, weights: Array) -> Callable[[Array], Array]:
+    """How the other dimensions curve with the first two. Jitter that ignored it would blur a bent ridge to one side."""
+    mean, covariance = moments(samples[:, :2], weights)
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance + 1e-7 * np.eye(2))).astype(np.float32)
+
+    def terms(points: Array) -> Array:
+        x, y = (whiten @ (points[:, :2] - mean)).clip(-4, 4).swapaxes(0, 1)
+        return np.stack([x * x - 1, y * y - 1, x * y, x, y, np.ones_like(x)], axis=1)
+
+    weighted = (known := terms(samples)) * weights[:, None]
+    fit = np.linalg.solve(weighted @ known.mT + 0.02 * np.eye(6, dtype=np.float32), weighted @ samples[:, 2:].mT)
+    return lambda points: fit[:, :3].mT @ terms(points)[:, :3]
 
 
 class Cloud:
@@ -75,6 +89,8 @@ class Cloud:
         if not len(ids):
             return
         samples, weights, (dimensions, count) = self.samples[ids], self.weights[ids], self.samples.shape[1:]
+        bend = _fit_bend(samples, weights)
+        samples[:, 2:] -= bend(samples)
         mean, covariance = moments(samples, weights)
         marks = (np.arange(count) + 0.5) / count
         parents = np.array([np.searchsorted(row, marks) for row in weights.cumsum(axis=1)]).clip(max=count - 1)
@@ -84,5 +100,7 @@ class Cloud:
         )
         jitter = root.astype(np.float32) @ self._draws[self._redraws[ids] % _DRAWS]
         kept = np.take_along_axis(samples, parents[:, None], axis=2) - mean
-        self.samples[ids] = mean + (1 - KERNEL**2) ** 0.5 * kept + KERNEL * jitter
+        samples = mean + (1 - KERNEL**2) ** 0.5 * kept + KERNEL * jitter
+        samples[:, 2:] += bend(samples)
+        self.samples[ids] = samples
         self.weights[ids] = 1 / count

@@ -90,8 +90,11 @@ class Likelihood:
         firm = np.stack([nx, ny, (x * ny - y * nx) / self._scale[2]])[..., None].astype(np.float32)
         error, size = self.observed(pushes) - predicted, (predicted**2).sum(axis=0)
         along = (error * firm).sum(axis=0) ** 2 / (firm**2).sum(axis=0)
-        narrow = guess.noise**2 + size * (0.02**2 + (0.3 * guess.roughness) ** 2)
-        wide = guess.noise**2 + size * (0.02**2 + guess.roughness**2)
+        # Where the rod was for a late pose is known only roughly.
+        speed = np.linalg.norm(pushes.velocities[:, -1], axis=-1, keepdims=True).astype(np.float32)
+        tracking = guess.noise**2 + (0.12 * speed * guess.latency) ** 2
+        narrow = tracking + size * (0.02**2 + (0.3 * guess.roughness) ** 2)
+        wide = tracking + size * (0.02**2 + guess.roughness**2)
         return _log_density(along / narrow + ((error**2).sum(axis=0) - along) / wide, -np.log(wide * np.sqrt(narrow)))
 
     def on_a_pyramid(self, pushes: Pushes, guess: Hypotheses) -> Array:
