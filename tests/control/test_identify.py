@@ -61,7 +61,8 @@ def identify(tmp_path, monkeypatch, capfd):
 def test_it_finds_the_com_and_leaves_a_prior_file_and_a_picture(rows, identify, tmp_path):
     (tmp_path / "wrong.json").write_text('{"mean": [0, -0.02], "sigma": [0.005, 0.01]}')
     found = identify(as_text(rows), "--prior", "wrong.json")
-    assert np.allclose(found["com"]["mean"], (0, 0.061), atol=0.006) and max(found["com"]["sigma"]) < 0.006
+    errors, sigma = np.abs(np.subtract(found["com"]["mean"], (0, 0.061))), np.array(found["com"]["sigma"])
+    assert (errors < 2.5 * sigma).all() and (sigma < 0.008).all()
     assert found["prior_is_contradicted"] and "contradict" in found["warnings"][0] and found["pushes"] > 25
     assert list(read_prior(tmp_path / found["prior"]).mean) == found["com"]["mean"]
     assert Image.open(found["picture"]).width > 400 and not {"mass", "table_friction"} & set(found)

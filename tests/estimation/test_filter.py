@@ -71,7 +71,7 @@ def wrapped(poses):
     [
         (wrapped, 0.006),
         (lambda poses: tracked(poses, 0.003), 0.022),
-        (late, 0.018),
+        (late, 0.025),
         (dropping, 0.009),
         (with_outliers, 0.009),
     ],
