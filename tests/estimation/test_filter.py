@@ -1,5 +1,8 @@
+import itertools
+
 import numpy as np
 import pytest
+import torch
 
 from phys2real import Belief, Controller, InputError
 from phys2real.control.batch import BatchController
@@ -9,6 +12,7 @@ from phys2real.estimation.belief import CONTRADICTION
 from phys2real.estimation.filter import Posterior
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.trials import run_trials
+from phys2real.planar.kernel import push
 
 TRIALS, TRUTH = 48, np.array([0.0, 0.061])
 WRONG, RIGHT, WIDE = Belief((0, -0.019), (0.005, 0.01)), Belief((0, 0.055), (0.005, 0.01)), Belief((0, 0), (0.05, 0.05))
@@ -40,7 +44,7 @@ def replay(run, poses, rods, prior):
 
 
 def late(poses):
-    """By 200 ms."""
+    """By 200 ms, as a tracker that smooths is."""
     return tracked((poses + np.concatenate([poses[:, :1], poses[:, :-1]], axis=1)) / 2)
 
 
@@ -71,7 +75,7 @@ def wrapped(poses):
     [
         (wrapped, 0.006),
         (lambda poses: tracked(poses, 0.003), 0.022),
-        (late, 0.025),
+        (late, 0.02),
         (dropping, 0.009),
         (with_outliers, 0.009),
     ],
@@ -154,3 +158,15 @@ def test_a_posteriors_density_has_the_moments_of_its_summary():
     mass, (mean, sigma, doubt) = posterior.density(0, points) * 0.01, posterior.summary()
     assert mass.sum() == pytest.approx(1) and doubt[0] == pytest.approx(weights[0, 1].sum())
     assert np.allclose(mass @ points, mean[0]) and np.allclose(mass @ (points - mean[0]) ** 2, sigma[0] ** 2)
+
+
+def test_poses_that_come_200_ms_late_cost_little(run, trials):
+    poses, rods = (torch.tensor(each).float() for each in trials)
+    fixed = [torch.tensor(value).float().expand(TRIALS, *np.shape(value)) for value in (TRUTH, 0.075, 0.5)]
+    pose, seen, outline = poses[:, 0], [poses[:, 0]], torch.tensor(run.obj.outline)
+    for before, after in itertools.pairwise(rods.unbind(dim=1)):
+        seen.append(push(outline, 0.01, torch.stack([before, (before + after) / 2], dim=1), pose, *fixed))
+        pose = push(outline, 0.01, torch.stack([(before + after) / 2, after], dim=1), seen[-1], *fixed)
+    found = replay(run, tracked(torch.stack(seen, dim=1).numpy()), trials[1], WIDE)
+    errors = found.mean - TRUTH
+    assert np.median(np.linalg.norm(errors, axis=1)) < 0.015 and np.mean(np.abs(errors) < 1.645 * found.sigma) > 0.85

@@ -15,18 +15,26 @@ from phys2real.objects.model import PushObject
 SAMPLES = 4096
 MAX_STRIDE = 0.3
 """The object has been out of sight for too long to say what happened [m]."""
-WAYPOINTS = 9
+WAYPOINTS = 17
 _VELOCITY_SECONDS = 0.2
+_ROUNDED_CORNER = 0.1
+"""The share of a step for which the rod holds its old course. That is a guess, so it is also the path's slack."""
 
 
-def _episode_pushes(episode: Episode) -> Iterator[tuple[Array, Array, Array]]:
-    """The poses, the path and the velocities of each push, as `Pushes.between` takes them."""
+def _episode_pushes(episode: Episode) -> Iterator[tuple[Array, ...]]:
+    """Each push, as `Pushes.between` takes them."""
     # The way is measured in steps of at least 2 mm, or the jitter of a resting rod would add up.
     way, anchor = np.zeros(len(episode.t)), episode.rod[0]
     for row, point in enumerate(episode.rod[1:], start=1):
         step = float(np.hypot(*(point - anchor)))
         way[row], anchor = (way[row - 1] + step, point) if step >= 0.002 else (way[row - 1] + 1e-9, anchor)
     t = np.maximum.accumulate(np.minimum.accumulate(episode.t[::-1])[::-1])
+    moves = np.diff(episode.rod, axis=0, prepend=episode.rod[:1])
+    bends = np.linalg.norm(np.diff(moves, axis=0), axis=1)
+    # Between two rows, a rod first holds its old course for a little.
+    places = np.column_stack([way[:-1], way[:-1] + _ROUNDED_CORNER * np.diff(way)]).ravel()
+    corners = np.hstack([episode.rod[:-1], episode.rod[:-1] + _ROUNDED_CORNER * moves[:-1]]).reshape(-1, 2)
+    places, corners = np.append(places, way[-1]), np.vstack([corners, episode.rod[-1:]])
 
     cuts = list(episode.seen[:1])
     for row in episode.seen[1:]:
@@ -35,10 +43,17 @@ def _episode_pushes(episode: Episode) -> Iterator[tuple[Array, Array, Array]]:
     for earlier, start, end in zip(cuts[:1] + cuts, cuts, cuts[1:], strict=False):
         if way[end] - way[start] <= MAX_STRIDE:
             marks, rows = np.linspace(way[start], way[end], WAYPOINTS), slice(start, end + 1)
-            path = np.column_stack([np.interp(marks, way[rows], axis) for axis in episode.rod[rows].T])
-            times = np.interp(marks, way[rows], t[rows]) - _VELOCITY_SECONDS
-            before = np.column_stack([np.interp(times, t, axis) for axis in episode.rod.T])
-            yield episode.pose[[earlier, start, end]], path, (path - before) / _VELOCITY_SECONDS
+            doubled = slice(2 * start, 2 * end + 1)
+            path = np.column_stack([np.interp(marks, places[doubled], axis) for axis in corners[doubled].T])
+            before = np.column_stack(
+                [np.interp(t[[start, end]] - _VELOCITY_SECONDS, t, axis) for axis in episode.rod.T]
+            )
+            velocities, ages = (
+                (path[[0, -1]] - before) / _VELOCITY_SECONDS,
+                t[end] - np.interp(marks, way[rows], t[rows]),
+            )
+            slack = _ROUNDED_CORNER * bends[start:end].max()
+            yield episode.pose[[earlier, start, end]], path, velocities, ages, slack
 
 
 def pushes_in(log: Log, obj: PushObject, rod_radius: float) -> Pushes | None:
@@ -82,8 +97,9 @@ def identify(
             warnings.append(
                 f"Nothing was learned from {log.path}: the pusher never moves the object between two sightings."
             )
-    for done, push in enumerate(telling, start=1):
-        estimator.update(np.zeros(1, int), push)
+    # In a fixed shuffle: a long run of like pushes leaves a thin ridge, on which the samples drift.
+    for done, index in enumerate(np.random.default_rng(0).permutation(len(telling)), start=1):
+        estimator.update(np.zeros(1, int), telling[index])
         show(done, len(telling))
     contacts = np.array([(push.contact[0], push.normal[0]) for push in telling]).reshape(-1, 2, 2)
     return Identified(Belief(estimator.mean[0], estimator.sigma[0]), estimator, contacts, warnings)

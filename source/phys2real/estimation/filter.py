@@ -20,13 +20,15 @@ SAMPLES = 1024
 PRIOR_IS_RIGHT, PRIOR_IS_TOO_SURE, PRIOR_IS_WILD = 0.85, 0.12, 0.03
 """Before any push. One that is too sure has `TOO_SURE` times its sigma; after a wild one, the CoM could be anywhere."""
 TOO_SURE = 2.5
-ANY_TABLE = np.array([(1.0, 1.4), (0.4, 1.8), (0.001, 2.2), (0.025, 2.5), (0.08, 2.5)], np.float32)
+ANY_TABLE = np.array([(1.0, 1.4), (0.4, 1.8), (0.001, 2.2), (0.05, 2.7), (0.08, 2.5)], np.float32)
 PYRAMID = np.array([(PYRAMID_SUPPORT, 1.0), (0.46, 1.4), (0.0009, 1.8), (0.02, 2.0), (0.0, 1.0)], np.float32)
 """The median, and the factor of one sigma, of the other `Hypotheses`; the support's is in radii of gyration."""
 ROUGH_TRUST, PYRAMID_TRUST = 0.7, 0.7
 """The power of each push's likelihood. Errors last for several pushes, so each tells less than if it stood alone."""
 ROUGH_BIAS, PYRAMID_BIAS = 0.7, 0.02
 """The error in the CoM that no number of pushes averages out: in support radii times roughness; in gyration radii."""
+LATE_BIAS = 0.55
+"""More of it, in the rod's way during the latency: a late pose is often a smoothed one, which hides turns."""
 LEAST_SIGMA = 0.025
 """In radii of gyration. That error comes back in every trial, so a belief that is handed on must not outgrow it."""
 _GIVEN_UP = 12.0
@@ -79,6 +81,8 @@ class Filter:
         self.doubt = np.full(tables, 1 - PRIOR_IS_RIGHT)
         """The probability that the prior is wrong. Above `CONTRADICTION`, the pushes are said to contradict it."""
         self.pushes = np.zeros(tables, int)
+        self._sums = np.zeros((2, tables))
+        """Of the pushes' speed and slack."""
         self._rough, self._pyramid = (Cloud(tables, samples, len(Hypotheses._fields)) for _ in range(2))
 
         # An object that stands has its CoM over the hull of its support. The samples start a little wider than that.
@@ -100,6 +104,7 @@ class Filter:
             chosen = telling[start : start + _TABLES_AT_ONCE]
             self._take_in(ids := tables[chosen], pushes.rows(chosen))
             self.pushes[ids] += 1
+            self._sums[:, ids] += np.linalg.norm(pushes.velocities[chosen, -1], axis=-1), pushes.slack[chosen]
             self.read(ids)
 
     def read(self, ids: Rows) -> None:
@@ -131,6 +136,8 @@ class Filter:
         mean, covariance = moments(com, weights)
         if cloud is self._rough:
             bias = self.rough_bias * (weights * guess.roughness * guess.support_radius).sum(axis=1)
+            speed, slack = self._sums[:, ids] / self.pushes[ids].clip(min=1)
+            bias = np.sqrt(bias**2 + slack**2 + (LATE_BIAS * speed * (weights * guess.latency).sum(axis=1)) ** 2)
         else:
             bias = np.full(len(ids), PYRAMID_BIAS * self._likelihood.obj.gyration_radius)
         # Dividing by the density that the samples started from leaves the pushes' likelihood.

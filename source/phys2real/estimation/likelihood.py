@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 
 from phys2real.estimation.belief import Array
-from phys2real.estimation.pushes import Pushes
+from phys2real.estimation.pushes import Pushes, latest_push
 from phys2real.objects.model import PushObject
 from phys2real.planar.kernel import push_arrays
 from phys2real.quiet import start_warp_quietly
@@ -64,17 +64,18 @@ class Likelihood:
 
     def prepare(self) -> None:
         """Compile and load now what the first push would otherwise wait for."""
-        points = np.zeros((1, 3, 2))
-        nothing = Pushes.between(self.obj, self._rod_radius, np.zeros((1, 3, 3)), points + 9, points)
+        nothing = latest_push(self.obj, self._rod_radius, 1.0, np.zeros((1, 3, 7)))
         self.on_a_pyramid(nothing, Hypotheses(*np.ones((len(Hypotheses._fields), 1, 1), np.float32)))
 
     def predict(self, pushes: Pushes, guess: Hypotheses) -> Array:
         """The planar engine's motions (3, pushes, hypotheses)."""
-        # Noise may put the rod inside the object at first. Coming in from outside, it pushes the object clear.
-        lead_in = pushes.path[:, 0] - pushes.normal * np.where(pushes.start_depth > 0, pushes.start_depth, 0)[:, None]
         path, velocities = (each.T[..., None].astype(np.float32) for each in (pushes.path, pushes.velocities))
-        late = np.empty((2, path.shape[1] + 1, *guess.latency.shape), np.float32)
-        late[:, 0], late[:, 1:] = lead_in.T[..., None], path - velocities * guess.latency
+        # Late poses show the object as it was while the rod went a way that began and ended earlier.
+        start, end = (path[:, n] - velocities[:, n] * guess.latency for n in (0, -1))
+        late = np.empty((2, path.shape[1] + 2, *guess.latency.shape), np.float32)
+        # Noise may put a thin rod inside the object at first. Coming in from outside, it pushes the object clear.
+        late[:, 0], late[:, 1] = start - (pushes.normal.T * pushes.start_depth.clip(0, 0.004))[..., None], start
+        late[:, 2:] = np.where(pushes.ages.T[..., None] > guess.latency, path, end[:, None])
         com = np.stack([guess.com_x.ravel(), guess.com_y.ravel()]).T
         rows = late.reshape(*late.shape[:2], -1).T, com, guess.support_radius.ravel(), guess.rod_friction.ravel()
         motion = push_arrays(self._outline, self._rod_radius, *rows)
@@ -92,7 +93,7 @@ class Likelihood:
         along = (error * firm).sum(axis=0) ** 2 / (firm**2).sum(axis=0)
         # Where the rod was for a late pose is known only roughly.
         speed = np.linalg.norm(pushes.velocities[:, -1], axis=-1, keepdims=True).astype(np.float32)
-        tracking = guess.noise**2 + (0.12 * speed * guess.latency) ** 2
+        tracking = guess.noise**2 + pushes.slack[:, None].astype(np.float32) ** 2 + (0.12 * speed * guess.latency) ** 2
         narrow = tracking + size * (0.02**2 + (0.3 * guess.roughness) ** 2)
         wide = tracking + size * (0.02**2 + guess.roughness**2)
         return _log_density(along / narrow + ((error**2).sum(axis=0) - along) / wide, -np.log(wide * np.sqrt(narrow)))

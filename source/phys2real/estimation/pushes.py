@@ -35,7 +35,11 @@ class Pushes:
     path: Array
     """(n, waypoints, 2), of the rod."""
     velocities: Array
-    """(n, waypoints, 2): the rod's, just before each waypoint [m/s], to tell where it was for a late pose."""
+    """(n, start | end, 2): the rod's, just before each [m/s]. With `ages`, they tell where it was for a late pose."""
+    ages: Array
+    """(n, waypoints): how long before the end [s]."""
+    slack: Array
+    """(n,): how far the rod may have strayed between the points that are known [m]."""
     motion: Array
     """(n, 3), as `motion_between` gives it."""
     origin: Array
@@ -51,7 +55,9 @@ class Pushes:
     """(n,): how far the path would reach into the object if that stood still; `start_depth` is at its first point."""
 
     @classmethod
-    def between(cls, obj: PushObject, rod_radius: float, poses: Array, path: Array, velocities: Array) -> "Pushes":
+    def between(
+        cls, obj: PushObject, rod_radius: float, poses: Array, path: Array, velocities: Array, ages: Array, slack: Array
+    ) -> "Pushes":
         """From the object's `poses` (n, one push earlier | before | after, 3) and the rod's way, all on the table."""
         earlier, before, after = poses.swapaxes(0, 1)
         back = -before[:, None, 2]
@@ -70,7 +76,16 @@ class Pushes:
         normal = inward / np.linalg.norm(inward, axis=-1, keepdims=True)
         motions = motion_between(before, after), motion_between(before, earlier)
         return cls(
-            path, rotate(velocities, back), *motions, before[:, 2], contact, normal, depths[:, 0], depths.max(axis=1)
+            path,
+            rotate(velocities, back),
+            ages,
+            slack,
+            *motions,
+            before[:, 2],
+            contact,
+            normal,
+            depths[:, 0],
+            depths.max(axis=1),
         )
 
     def __len__(self) -> int:
@@ -96,5 +111,6 @@ def latest_push(obj: PushObject, rod_radius: float, period: float, frames: Array
     was_followed = np.linalg.norm(unfinished - typical, axis=-1, keepdims=True) < 0.008
     corners = rods + 0.6 * np.where(was_followed, unfinished, typical)
     path = np.stack([rods, corners], axis=2).reshape(len(frames), -1, 2)[:, :-1]
-    velocities = np.repeat(moves / period, 2, axis=1)[:, :-1]
-    return Pushes.between(obj, rod_radius, frames[:, [0, middle, -1], :3], path, velocities)
+    ages = np.subtract.outer(period * np.arange(middle, -1, -1), (0, 0.6 * _TYPICAL_LAG)).ravel()[:-1].clip(min=0)
+    timing = moves[:, [0, -1]] / period, np.tile(ages, (len(path), 1))
+    return Pushes.between(obj, rod_radius, frames[:, [0, middle, -1], :3], path, *timing, np.zeros(len(path)))
