@@ -132,8 +132,14 @@ class BenchmarkFilter:
         figures, errors = accuracy(obj, logs), {log.path.stem: prediction_errors(obj, log) for log in logs}
         errors["all"], seconds = np.vstack(list(errors.values())), {}
         for repeats in (1, 10, 100):
+            # Each copy's yaw differs a little, or it would count once.
+            copies = [
+                replace(each, pose=each.pose + np.array([0, 0, 1e-5 * n]))
+                for n in range(repeats)
+                for each in logs[0].episodes
+            ]
             began = time.perf_counter()
-            identify(obj, logs[:1] * repeats, shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
+            identify(obj, [replace(logs[0], episodes=copies)], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
             seconds[50 * repeats] = time.perf_counter() - began
         medians = {name: np.median(each, axis=0).tolist() for name, each in errors.items()}
         return figures | {"prediction_mm_mm_degrees": medians, "seconds_for_pushes": seconds}

@@ -1,16 +1,19 @@
+import contextlib
 import json
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from phys2real.cli import doctor
-from phys2real.cli.main import main
+from phys2real.cli.main import execute, main
+from phys2real.cli.output import Progress
 from phys2real.control.run import Run
 from phys2real.learning.checkpoint import read_checkpoint
 
@@ -168,7 +171,10 @@ def interrupt(event, arguments):
     if event == "import" and arguments[0] in ("numpy", "rich", "tyro"):
         raise KeyboardInterrupt
 sys.addaudithook(interrupt)
-from phys2real.cli.main import main
+import contextlib
+from types import SimpleNamespace
+from phys2real.cli.main import execute, main
+from phys2real.cli.output import Progress
 print(main(["doctor"]))
 """
     done = program("python", "-c", script, cwd=".")
@@ -188,3 +194,14 @@ def test_a_ctrl_c_that_lands_in_a_destructor_still_stops_the_command(capfd, monk
     monkeypatch.setattr(doctor.Doctor, "run", work)
     assert main(["doctor"]) == 1
     assert capfd.readouterr().err == "phys2real: Stopped.\n"
+
+
+def test_a_ctrl_c_that_a_library_swallows_still_stops_the_command(capfd):
+    def run(stdout):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        with Progress() as progress:
+            progress.show("work", 0, 1)
+
+    assert execute(lambda: SimpleNamespace(run=run)) == 1
+    assert "Stopped" in capfd.readouterr().err

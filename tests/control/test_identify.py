@@ -93,6 +93,10 @@ VARIANTS = {
     "a clock that starts again": lambda rows: as_text([row[1:] for row in rows], HEADER[1:]),
     "a timestamp that goes back": lambda rows: as_text([*rows[:14], [0, 0.0, *rows[14][2:]], *rows[15:]]),
     "wrapped angles": lambda rows: as_text([[*row[:4], row[4] % math.tau, *row[5:]] for row in rows]),
+    "a row of units": lambda rows: as_text([["", "s", "mm", "m", "rad", "m", "m"], *scaled(rows, 1000, 1, 1, 1, 1)]),
+    "degrees from Windows": lambda rows: (
+        as_text(scaled(rows, 1, 1, 180 / math.pi, 1, 1)).replace("yaw", "yaw (°)").encode("cp1252")
+    ),
     "named units": lambda rows: as_text(
         scaled(rows, 1000, 1000, 180 / math.pi, 100, 1),
         ["episode", "t (s)", "object_x [mm]", "object_y_mm", "object_yaw (°)", "pusher_x(cm)", "pusher_y [m]"],
@@ -164,6 +168,13 @@ def test_a_log_without_contact_teaches_nothing(identify, tmp_path):
         assert "Nothing was learned" in found["warnings"][0] and "support_radius" not in found
 
 
+def test_the_order_of_episodes_and_a_log_given_twice_change_nothing(rows, identify):
+    again = [[row[0] + 3, *row[1:]] for row in rows]
+    clean, backwards, twice = (identify(as_text(each)) for each in (rows, rows[::-1], rows + again))
+    assert clean["com"] == backwards["com"] == twice["com"] and "given twice" in twice["warnings"][0]
+    assert "milliseconds" in identify(as_text([[row[0], 1000 * row[1], *row[2:]] for row in rows]))["warnings"][0]
+
+
 def test_a_log_of_another_object_is_noticed(rows, identify):
     assert any("this object" in warning for warning in identify(as_text(rows), obj="hammer")["warnings"])
     assert not identify(as_text(rows))["warnings"]
@@ -180,6 +191,10 @@ def test_real_pushes_give_the_true_com_and_tell_the_supports_apart(real_data, id
         assert (errors < 2 * sigma).all() and (sigma < 0.008).all() and found["pushes"] == 50 and not found["warnings"]
         spreads.append(found["support_radius"]["mean"])
     assert spreads[0] < 0.7 * spreads[1] < 0.7**2 * spreads[2]
+
+    for radius in (0.005, 0.01):
+        (warning,) = identify(real_data / "pushes/flat.csv", "--pusher-radius", radius, obj=folder)["warnings"]
+        assert "--pusher-radius" in warning
 
     lines = [line.split(",") for line in (real_data / "pushes/flat.csv").read_text().splitlines()]
     in_degrees = [[*cells[:4], cells[4] and math.degrees(float(cells[4])), *cells[5:]] for cells in lines[1:]]

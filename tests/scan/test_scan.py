@@ -83,7 +83,8 @@ def test_the_object_has_its_true_size_and_handedness(studio, scanned, ell):
     assert 0.028 < scanned["size"][2] < 0.03 + dome + 0.003
     outline, true = shapely.Polygon(scanned["outline"]), shapely.affinity.translate(ell, -0.005)
     assert (outline & true).area / (outline | true).area > 0.9
-    assert [warning for warning in scanned["warnings"] if "underside" not in warning] == []
+    underside, too_high = scanned["warnings"]
+    assert "underside" in underside and "No view is lower than" in too_high
 
 
 def test_the_folder_is_an_object_with_a_splat_photos_and_a_report(studio, scanned):
@@ -106,7 +107,7 @@ def test_a_length_overrules_the_sheet_and_repeats_no_stage(studio, scanned, scan
     assert any(re.search(r"sheet it is 1[34]\.\d cm", warning) for warning in printed["warnings"])
 
     (studio / "again/prior.json").write_text("{}")
-    assert "already exists" in scan(out="again", status=2) and (studio / "again/prior.json").exists()
+    assert "prior.json was added or changed" in scan(out="again", status=2) and (studio / "again/prior.json").exists()
 
 
 def test_a_mask_painted_over_repeats_only_what_follows_and_a_small_print_is_allowed_for(studio, scanned, scan):

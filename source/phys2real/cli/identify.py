@@ -61,7 +61,7 @@ class Identify:
         if is_contradicted := bool(found.filter.doubt[0] > CONTRADICTION):
             warnings = [*warnings, f"The pushes contradict the prior ({prior}), and overrule it."]
         lines = [
-            f"Centre of mass: {found.belief}, from {count} pushes"
+            f"Centre of mass: {found.belief}, from {count} push(es)"
             if count
             else f"Nothing was learned. The prior stands: {prior}"
         ]

@@ -19,6 +19,15 @@ if TYPE_CHECKING:
     from phys2real.cli.parsing import Command
 
 
+interrupted = threading.Event()
+"""Set by Ctrl-C or SIGTERM. Some libraries swallow the exception, as USD's import does, so progress raises it again."""
+
+
+def _interrupt(number: int, frame: object) -> None:
+    interrupted.set()
+    raise KeyboardInterrupt
+
+
 def _fail(message: object, status: int) -> int:
     print(f"phys2real: {' '.join(str(message).split())}", file=sys.stderr)
     return status
@@ -50,7 +59,9 @@ def main(args: Sequence[str] | None = None) -> int:
 def execute(parse: Callable[[], "Command"]) -> int:
     """Return 0 when done, 2 for bad input and 1 for any other failure."""
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # or importing rsl-rl fails where git is not installed
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it, and should
+        signal.signal(signal.SIGINT, _interrupt)
     sys.unraisablehook, threading.excepthook = _interrupt_again, _thread_failed
     try:
         from phys2real.cli.output import reserved_stdout
@@ -72,4 +83,6 @@ def execute(parse: Callable[[], "Command"]) -> int:
         return _fail(
             f"{type(error).__name__}: {error}. Run `phys2real doctor`, or set PHYS2REAL_DEBUG=1 to see more.", 1
         )
+    finally:
+        interrupted.clear()
     return 0

@@ -13,6 +13,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Table
 
+from phys2real.cli.main import interrupted
 from phys2real.quiet import dropped
 
 if TYPE_CHECKING:
@@ -99,6 +100,8 @@ class Progress:
             self._bars.stop()
 
     def show(self, name: str, done: int, total: int, status: str = "") -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
         is_new = name not in self._ids
         if is_new:
             self._ids[name] = self._bars.add_task(name, total=total, completed=done, status=status)

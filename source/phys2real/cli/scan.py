@@ -71,7 +71,9 @@ class Scan:
         from phys2real.scan.stages import Stages, digest, file_digests
 
         files = footage_files(self.footage)
-        footage = digest([file.name for file in files], file_digests(files))
+        if len(set(digests := file_digests(files))) < len(files) / 2:
+            raise InputError(f"Most photos in {self.footage} are copies. Keep one of each, from all around the object.")
+        footage = digest([file.name for file in files], digests)
         work = self.work or platformdirs.user_cache_path("phys2real") / "scans" / footage
         require_writable(work, "Choose another --work.")
         with (

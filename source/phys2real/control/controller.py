@@ -77,7 +77,7 @@ class Controller:
 
     def save_belief(self, path: str | Path) -> None:
         """Write `belief` into a new prior file, for a later trial to start from."""
-        write_prior(Path(path), self.belief, self.run.obj, f"pushes, by the method {self.method}")
+        write_prior(Path(path), self.belief, self.run.obj, f"the belief of the method {self.method}")
 
     def reset(self, goal: Sequence[float] | Array) -> None:
         """Start a new trial: forget the pushes so far, and go back to the prior."""
@@ -112,5 +112,5 @@ class Controller:
             raise Phys2RealError(f"The policy in {self.run.folder} gave a target that is not finite. Train it again.")
         if self.prior_is_contradicted and not self._has_warned:
             self._has_warned = True
-            _log.warning("The pushes contradict the prior (%s). The centre of mass is at %s.", self.prior, self.belief)
+            _log.warning("The pushes contradict the prior (%s). The estimate so far: %s.", self.prior, self.belief)
         return x, y

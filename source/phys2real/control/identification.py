@@ -9,7 +9,7 @@ from phys2real.control.log_reading import Episode, Log
 from phys2real.estimation.belief import Array, Belief
 from phys2real.estimation.filter import Filter
 from phys2real.estimation.likelihood import Likelihood
-from phys2real.estimation.pushes import STRIDE, Pushes
+from phys2real.estimation.pushes import STRIDE, Pushes, rotate, signed_distance
 from phys2real.objects.model import PushObject
 
 SAMPLES = 4096
@@ -71,35 +71,55 @@ class Identified:
     warnings: list[str]
 
 
-def _mismatch(log: Log, pushes: Pushes, obj: PushObject) -> Iterator[str]:
+def _problem(log: Log, pushes: Pushes | None, obj: PushObject, rod_radius: float) -> str | None:
+    """What makes a log useless or misleading."""
+    if pushes is None:
+        return f"Nothing was learned from {log.path}: the object is never seen twice in one episode."
     moved = np.linalg.norm(pushes.motion * (1, 1, obj.gyration_radius), axis=1)
     moves, is_entered = moved > 0.008, pushes.depth > 0.012
     # Too little of the outline in the way, or too much; or the rod inside it by more than latency explains.
-    unexplained = (moves & (pushes.depth < 0.1 * moved)) | (is_entered & (moved < 0.2 * pushes.depth))
-    if np.sum(unexplained | (pushes.start_depth > 0.015)) > 0.25 * max(4, np.sum(moves | is_entered)):
-        yield (
-            f"In {log.path}, the object often moves with the pusher clear of its outline, or stays with it inside. "
-            "Check that it is this object, in this frame (import --keep-frame), and --pusher-radius."
+    unexplained = (
+        (moves & ~pushes.is_telling) | (is_entered & (moved < 0.2 * pushes.depth)) | (pushes.start_depth > 0.015)
+    )
+    if (count := unexplained.sum()) > 0.25 * max(4, total := np.sum(moves | is_entered | unexplained)):
+        return (
+            f"In {log.path}, {count} of {total} pushes do not fit the outline. Check --pusher-radius ({rod_radius:g} m "
+            "here), and that it is this object, in this frame (import --keep-frame)."
         )
+    if not pushes.is_telling.any():
+        return f"Nothing was learned from {log.path}: the pusher never moves the object between two sightings."
+    ends = rotate(pushes.path[:, -1] - pushes.motion[:, :2], -pushes.motion[:, 2])
+    gap = np.median(signed_distance(obj, ends)[pushes.is_telling])
+    if abs(gap - rod_radius) > 0.002 + 0.06 * np.median(
+        np.linalg.norm(pushes.velocities[pushes.is_telling, -1], axis=1)
+    ):
+        return (
+            f"In {log.path}, pushes end with the pusher's centre {1000 * gap:z.1f} mm from the outline, but its radius "
+            f"is given as {1000 * rod_radius:g} mm. Check --pusher-radius, and the tracker's calibration and latency."
+        )
+    return None
 
 
 def identify(
     obj: PushObject, logs: Sequence[Log], prior: Belief, rod_radius: float, show: Callable[[int, int], None]
 ) -> Identified:
     estimator = Filter(Likelihood(obj, rod_radius), np.array([prior.mean]), np.array([prior.sigma]), SAMPLES)
-    warnings, telling = [warning for log in logs for warning in log.warnings], []
+    warnings, found = [warning for log in logs for warning in log.warnings], []
     for log in logs:
         pushes = pushes_in(log, obj, rod_radius)
+        warnings += filter(None, [_problem(log, pushes, obj, rod_radius)])
         if pushes is not None:
-            warnings += _mismatch(log, pushes, obj)
-            telling += [pushes.rows(slice(row, row + 1)) for row in np.flatnonzero(pushes.is_telling)]
-        if pushes is None or not pushes.is_telling.any():
-            warnings.append(
-                f"Nothing was learned from {log.path}: the pusher never moves the object between two sightings."
-            )
-    # In a fixed shuffle: a long run of like pushes leaves a thin ridge, on which the samples drift.
-    for done, index in enumerate(np.random.default_rng(0).permutation(len(telling)), start=1):
-        estimator.update(np.zeros(1, int), telling[index])
+            found += [pushes.rows(slice(row, row + 1)) for row in np.flatnonzero(pushes.is_telling)]
+    distinct = {
+        (*push.yaw.round(6), *push.motion.round(6).ravel(), *push.contact.round(6).ravel()): push for push in found
+    }
+    if len(distinct) < len(found):
+        warnings.append(f"{len(found) - len(distinct)} push(es) were given twice, and count once.")
+    # A fixed shuffle, whatever the files' order: a long run of like pushes leaves a ridge on which the samples drift.
+    keys = sorted(distinct, key=lambda key: key[1:])
+    telling = [distinct[keys[index]] for index in np.random.default_rng(0).permutation(len(keys))]
+    for done, push in enumerate(telling, start=1):
+        estimator.update(np.zeros(1, int), push)
         show(done, len(telling))
     contacts = np.array([(push.contact[0], push.normal[0]) for push in telling]).reshape(-1, 2, 2)
     return Identified(Belief(estimator.mean[0], estimator.sigma[0]), estimator, contacts, warnings)

@@ -65,8 +65,8 @@ def _require_metres(path: Path, rows: Array) -> None:
     apart = np.linalg.norm(rows[:, 1:3] - rows[:, 4:6], axis=1)
     if (span := max(*(upper - lower), np.nanmedian(apart) if np.isfinite(apart).any() else 0)) > MAX_SPAN:
         raise InputError(
-            f"{path} seems to be in millimetres or centimetres: its positions spread over {span:.0f}. Convert them to "
-            "metres, or name the unit in each heading, as in object_x [mm]."
+            f"{path} seems to be in millimetres or centimetres: its positions would span {span:.0f} m. Convert them "
+            "to metres, or name the unit in each heading, as in object_x [mm]."
         )
 
 
@@ -105,4 +105,10 @@ def read_log(path: Path, size: float) -> Log:
     _require_metres(path, rows)
     episodes = [episode for group in groups for episode in _episodes(_in_order(group))]
     _require_radians(path, episodes, size)
-    return Log(path, episodes, table.warnings)
+    warnings = table.warnings
+    if len(gaps := np.concatenate([np.diff(episode.t) for episode in episodes])) > 20 and np.median(gaps) > 5:
+        warnings = [
+            *warnings,
+            f"The rows of {path} are {np.median(gaps):.3g} s apart. If t is in milliseconds, call it t [ms].",
+        ]
+    return Log(path, episodes, warnings)

@@ -22,6 +22,7 @@ _UNITS = {
     "m": 1.0,
     "cm": 0.01,
     "mm": 0.001,
+    "in": 0.0254,
     "rad": 1.0,
     "deg": math.pi / 180,
     "°": math.pi / 180,
@@ -57,7 +58,10 @@ def _text(path: Path) -> str:
         raise InputError(f"Cannot read {path} ({error.strerror}). Check its permissions.") from None
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a workbook. Save it as CSV.")
-    return raw.decode(json.detect_encoding(raw), errors="replace").rstrip("\0")
+    try:
+        return raw.decode(json.detect_encoding(raw)).rstrip("\0")
+    except UnicodeError:
+        return raw.decode("cp1252", errors="replace")  # Excel's plain CSV on Windows
 
 
 def _header(path: Path, lines: list[str], required: Collection[str]) -> tuple[int, str, list[tuple[str, float]]]:
@@ -72,7 +76,10 @@ def _header(path: Path, lines: list[str], required: Collection[str]) -> tuple[in
             if not (missing := [name for name in required if name not in dict(headings)]):
                 return index, separator, headings
             fewest = min(fewest, missing, key=len)
-    raise InputError(f"{path} has no column {', '.join(fewest)}. Its header must name: {', '.join(required)}.")
+    raise InputError(
+        f"{path} has no column {', '.join(fewest)}. Its header must name: {', '.join(required)}. "
+        "A unit may follow, as in t [ms]."
+    )
 
 
 def _number(cell: str) -> float:
@@ -108,7 +115,8 @@ def read_table(path: Path, required: Collection[str], label: str) -> Table:
             if any(map(str.strip, cells)) and not cells[0].lstrip().startswith("#"):
                 yield start + 1 + reader.line_num, cells
 
-    values, labels, line = [], [], start + 1
+    values: list[list[float]] = []
+    labels, line, factors = [], start + 1, [headings[place][1] for place in places.values()]
     try:
         for line, cells in rows():
             if line == len(lines) and not text.endswith(("\n", "\r")) and _is_cut_short(cells, len(names)):
@@ -127,6 +135,10 @@ def read_table(path: Path, required: Collection[str], label: str) -> Table:
             except ValueError:
                 if [_heading(cell) for cell in cells] == headings:
                     continue  # two logs were joined
+                units = [cells[place].lower().strip(" []()") for place in places.values()]
+                if not values and set(units) <= _UNITS.keys():
+                    factors = [_UNITS[unit] for unit in units]  # a row of units under the header
+                    continue
                 raise InputError(
                     f"Line {line} of {path} has a cell that is not a plain number: {separator.join(cells)!r:.90}. "
                     "Mend it, and leave out units and thousands separators."
@@ -134,6 +146,5 @@ def read_table(path: Path, required: Collection[str], label: str) -> Table:
             labels.append(cells[names.index(label)].strip() if label in names else "")
     except csv.Error:
         raise InputError(f"{path} is not valid CSV after line {line}. Look for a stray quotation mark.") from None
-    columns = np.array(values, float).reshape(-1, len(places)).T
-    numbers = {name: column * headings[place][1] for (name, place), column in zip(places.items(), columns, strict=True)}
-    return Table(numbers, labels, warnings)
+    columns = (np.array(values, float).reshape(-1, len(places)) * factors).T
+    return Table(dict(zip(places, columns, strict=True)), labels, warnings)

@@ -1,6 +1,7 @@
 """Where a prior comes from: a file, or the object's shape alone."""
 
 import logging
+import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
-from phys2real.files import read_json, require_new_file, write_json
+from phys2real.files import read_json, write_json
 from phys2real.objects.model import PushObject
 
 _log = logging.getLogger(__name__)
@@ -34,7 +35,8 @@ def read_prior(path: Path, obj: PushObject | None = None) -> Belief:
 
 def write_prior(path: Path, belief: Belief, obj: PushObject, source: str) -> None:
     """Into a new file."""
-    require_new_file(path)
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists, and is left as it is. Save the belief under another name.")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_json(path, {**asdict(belief), "object": obj.name, "source": source})
 
@@ -50,6 +52,6 @@ def require_on_object(prior: Belief, obj: PushObject) -> None:
     lower, upper = np.min(obj.outline, axis=0), np.max(obj.outline, axis=0)
     if np.any(prior.mean < lower) or np.any(prior.mean > upper):
         raise InputError(
-            f"The prior's mean {prior.mean} is outside {obj.name}, which spans x {lower[0]:g} to {upper[0]:g} and "
-            f"y {lower[1]:g} to {upper[1]:g} m. Give it in metres, in the object's frame."
+            f"The prior's mean {prior.mean} is outside {obj.name}, which spans x {lower[0]:z.3f} to {upper[0]:z.3f} "
+            f"and y {lower[1]:z.3f} to {upper[1]:z.3f} m. Give it in metres, in the object's frame."
         )

@@ -28,6 +28,13 @@ def motion_between(before: Array, after: Array) -> Array:
     return np.concatenate([rotate(after[..., :2] - before[..., :2], -before[..., 2]), turn], axis=-1)
 
 
+def signed_distance(obj: PushObject, points: Array) -> Array:
+    """From points (..., 2) to the outline; negative inside it."""
+    outline = shapely.Polygon(obj.outline)
+    sides = np.where(shapely.contains_xy(outline, points[..., 0], points[..., 1]), -1.0, 1.0)
+    return sides * shapely.distance(outline.exterior, shapely.points(points))
+
+
 @dataclass(frozen=True)
 class Pushes:
     """A row for each push. Points and vectors are in the object's frame at the push's start."""
@@ -66,13 +73,13 @@ class Pushes:
         blend = np.maximum(1 - np.abs(places[:, None] - np.arange(path.shape[1])), 0)
         samples = blend @ path
 
-        outline = shapely.Polygon(obj.outline)
-        shapely.prepare(outline)
-        sides = np.where(shapely.contains_xy(outline, samples[..., 0], samples[..., 1]), -1.0, 1.0)
-        depths = rod_radius - sides * shapely.distance(outline.exterior, points := shapely.points(samples))
+        depths = rod_radius - signed_distance(obj, samples)
         first = np.where(depths.max(axis=1) > 0, (depths > 0).argmax(axis=1), depths.argmax(axis=1))
-        contact = shapely.get_coordinates(shapely.shortest_line(outline.exterior, points[rows, first]))[::2]
-        inward = sides[rows, first, None] * (contact - samples[rows, first]) + 1e-12
+        touching = samples[rows, first]
+        contact = shapely.get_coordinates(
+            shapely.shortest_line(shapely.LinearRing(obj.outline), shapely.points(touching))
+        )[::2]
+        inward = np.where(depths[rows, first, None] > rod_radius, -1.0, 1.0) * (contact - touching) + 1e-12
         normal = inward / np.linalg.norm(inward, axis=-1, keepdims=True)
         motions = motion_between(before, after), motion_between(before, earlier)
         return cls(

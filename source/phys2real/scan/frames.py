@@ -47,6 +47,8 @@ class Frames(Record):
 def footage_files(footage: Path) -> list[Path]:
     """The video, or the folder's photos."""
     if footage.is_file():
+        if footage.suffix.lower() in PHOTO_SUFFIXES:
+            raise InputError(f"{footage} is one photo. Give a video, or a folder of 40 to 80 photos from all around.")
         if footage.stat().st_size > MAX_VIDEO_BYTES:
             raise InputError(f"{footage} is larger than {MAX_VIDEO_BYTES // 10**9} GB. Trim it: one minute is enough.")
         return [footage]

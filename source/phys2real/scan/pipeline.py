@@ -28,6 +28,7 @@ from phys2real.scan.view import Array
 
 LENGTH_TOLERANCE = 0.002
 MAX_SCALE_DISAGREEMENT = 0.03
+MAX_LOWEST_VIEW = np.radians(25)
 MIN_PSNR = 18.0
 
 
@@ -80,9 +81,15 @@ def _cautions(found: Reconstruction, options: Options, scale: float, mean_psnr: 
     if placed < ENOUGH * len(found.frames):
         yield f"Only {placed} of {len(found.frames)} frames could be placed. Move in smaller steps."
     if len(trusted) < ENOUGH * placed:
-        yield f"{placed - len(trusted)} of {placed} masks miss the object or disagree with the rest, and were left out."
+        names = ", ".join(view.name for index, view in enumerate(found.views) if index not in trusted)
+        yield f"These masks are empty or disagree with the rest, and were left out: {names}."
     if (cut := sum(is_cut_off(found.masks[index]) for index in trusted)) > 0.1 * placed:
         yield f"The object leaves the frame in {cut} of {placed} frames. Film from farther away."
+    lowest = min(
+        np.arcsin(found.views[index].position[2] / np.linalg.norm(found.views[index].position)) for index in trusted
+    )
+    if lowest > MAX_LOWEST_VIEW:
+        yield f"No view is lower than {np.degrees(lowest):.0f}°, so a plain flat top comes out too high. Film lower."
     if not found.table_is_seen:
         yield "The table is too plain to see, so it was taken to lie under the lowest part seen. Check the height."
     if found.sheet_scale and options.length:

@@ -53,9 +53,15 @@ def read_scan(folder: Path) -> ScanRecord:
 
 
 def is_untouched_scan(folder: Path, footage: str) -> bool:
-    """Whether `folder` holds an earlier scan of this footage and nothing of the user's, so that it may be replaced."""
+    """Whether `folder` holds an earlier scan of this footage, and may be replaced. The user's work in it is refused."""
     try:
         record = read_scan(folder)
     except InputError:
         return False
-    return record.footage == footage and record.files == folder_digests(folder)
+    if record.footage != footage:
+        return False
+    if changed := sorted(name for name, _ in folder_digests(folder).items() - record.files.items()):
+        raise InputError(
+            f"{folder / changed[0]} was added or changed since the scan. Move it away, or choose another --out."
+        )
+    return True
