@@ -18,12 +18,14 @@ from phys2real.scan import cameras, sheet
 from phys2real.scan.cameras import Scene
 from phys2real.scan.colmap import pycolmap
 from phys2real.scan.coverage import unseen_sides
+from phys2real.scan.finding import _is_a_thing, agreed_body
 from phys2real.scan.frames import read_frames, write_frames
 from phys2real.scan.hull import Caster, Grid, carve
 from phys2real.scan.masks import NoObjectError
+from phys2real.scan.sam import Proposal
 from phys2real.scan.shape import read_shape, write_shape
 from phys2real.scan.table import seen_table, upright
-from phys2real.scan.view import View, meeting_point
+from phys2real.scan.view import View, meeting_point, sample
 
 WALK = Walk(frames=14, size=(640, 480), distance=0.4, turns=0.93, elevations=(30, 60))
 ANYWHERE = trimesh.transformations.compose_matrix(scale=[7.0] * 3, angles=(2, -1, 0.5), translate=(1, -2, 3))
@@ -208,6 +210,22 @@ def test_an_object_that_leaves_the_frame_or_masks_that_disagree_are_refused(shap
 
     with pytest.raises(NoObjectError):
         shape_of(spoil=scatter)
+
+
+def test_a_plain_object_is_a_thing_despite_stray_table_points_and_a_patch_of_the_table_is_not():
+    logits = np.full((256, 256), -9, np.float32)
+    logits[100:140, 80:180] = 9
+    table, nothing = np.random.default_rng(0).uniform(0, 256, (900, 2)), np.empty((0, 2))
+    beside = np.vstack([table[~sample(logits > 0, table)], [(81, 101), (120, 139), (179, 120)]])
+    assert _is_a_thing(Proposal(logits, 0.9), beside, nothing)
+    assert not _is_a_thing(Proposal(logits, 0.9), table, nothing)
+
+
+def test_views_that_found_nothing_do_not_outvote_the_rest(block, views_of):
+    views = views_of(WALK)
+    silhouettes = [(view, Caster(block).silhouette(view) & (number % 2 == 0)) for number, view in enumerate(views)]
+    assert np.allclose(agreed_body(views, silhouettes, True).bounds[:, :2], block.bounds[:, :2], atol=0.006)
+    assert agreed_body(views, silhouettes[:4], True) is None
 
 
 def test_sides_that_were_never_seen_are_named(views_of):

@@ -15,6 +15,7 @@ from phys2real.scan.sam import Encoded, Proposal, Sam
 from phys2real.scan.table import FLATNESS
 from phys2real.scan.view import Array, Mask, View, focus, pixels_of, sample
 
+MIN_VIEWS = 4
 _GRID = np.stack(np.meshgrid(np.linspace(-0.3, 0.3, 6), np.linspace(-0.3, 0.3, 6)), axis=-1).reshape(-1, 2)
 """Where to ask, from the middle, in short sides of the picture."""
 _MIN_CONFIDENCE, _MIN_STABILITY = 0.7, 0.8
@@ -50,7 +51,10 @@ def _is_a_thing(proposal: Proposal, table: Array, others: Array) -> bool:
     if not _AREA[0] < mask.mean() < _AREA[1] or edges.mean() > 0.15:
         return False
     filled = ndimage.binary_fill_holes(mask)
-    return bool(sample(filled, table).sum() <= 0.5 * sample(filled, others).sum())
+    around = ndimage.maximum_filter(filled, 25) & ~filled
+    # A few of the table's points fall just inside a true outline, but far fewer than would lie in a patch of the table.
+    if_flat = sample(around, table).sum() * filled.sum() / max(1, int(around.sum()))
+    return bool(sample(filled, table).sum() <= 0.5 * sample(filled, others).sum() + 0.25 * if_flat)
 
 
 def things_in(sam: Sam, encoded: Encoded, scene: Scene, index: int, on_table: bool, pointed: Pointed | None) -> Mask:
@@ -93,7 +97,8 @@ def agreed_body(
     views: Sequence[View], silhouettes: Sequence[tuple[View, Mask]], on_table: bool, pointed: Pointed | None = None
 ) -> trimesh.Trimesh | None:
     """The body that best explains the `silhouettes`. Each one that it may ignore makes it fatter."""
-    if (bounds := _central_bounds(views, silhouettes, on_table, pointed)) is None:
+    silhouettes = [(view, mask) for view, mask in silhouettes if mask.any()]  # a view that found nothing has no say
+    if len(silhouettes) < MIN_VIEWS or (bounds := _central_bounds(views, silhouettes, on_table, pointed)) is None:
         return None
     grid, bodies = Grid.over(bounds, 96), []
     cone = carve(grid, [(pointed.view, pointed.mask)] * 2, 0, on_table) if pointed else -np.inf
