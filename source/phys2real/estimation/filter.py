@@ -23,7 +23,7 @@ TOO_SURE = 2.5
 ANY_TABLE = np.array([(1.0, 1.4), (0.4, 1.8), (0.001, 2.2), (0.05, 2.7), (0.08, 2.5)], np.float32)
 PYRAMID = np.array([(PYRAMID_SUPPORT, 1.0), (0.46, 1.4), (0.0009, 1.8), (0.02, 2.0), (0.0, 1.0)], np.float32)
 """The median, and the factor of one sigma, of the other `Hypotheses`; the support's is in radii of gyration."""
-ROUGH_TRUST, PYRAMID_TRUST = 0.7, 0.7
+TRUST = 0.7
 """The power of each push's likelihood. Errors last for several pushes, so each tells less than if it stood alone."""
 ROUGH_BIAS, PYRAMID_BIAS = 0.7, 0.02
 """The error in the CoM that no number of pushes averages out: in support radii times roughness; in gyration radii."""
@@ -115,10 +115,10 @@ class Filter:
 
     def _take_in(self, ids: Rows, pushes: Pushes) -> None:
         def on_any_table(places: Rows, samples: Array) -> Array:
-            return ROUGH_TRUST * self._likelihood.on_any_table(pushes.rows(places), self._hypotheses(samples))
+            return TRUST * self._likelihood.on_any_table(pushes.rows(places), self._hypotheses(samples))
 
         def on_a_pyramid(places: Rows, samples: Array) -> Array:
-            return PYRAMID_TRUST * self._likelihood.on_a_pyramid(
+            return TRUST * self._likelihood.on_a_pyramid(
                 pushes.rows(running[places]), self._hypotheses(samples, PYRAMID)
             )
 
@@ -173,10 +173,5 @@ class Filter:
         """The mean and sigma of the planar engine's parameters that fit this table best."""
         guess, weights = self._hypotheses(self._rough.samples[[table]]), self._rough.weights[table]
         mean, covariance = moments(np.concatenate([guess.support_radius, guess.rod_friction]), weights)
-        return dict(
-            zip(
-                ("support_radius", "rod_friction"),
-                zip(mean[:, 0].tolist(), np.sqrt(covariance.diagonal()).tolist(), strict=True),
-                strict=True,
-            )
-        )
+        radius, friction = np.column_stack([mean, np.sqrt(covariance.diagonal())]).tolist()
+        return {"support_radius": (radius[0], radius[1]), "rod_friction": (friction[0], friction[1])}
