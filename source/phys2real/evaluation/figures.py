@@ -87,7 +87,7 @@ def sweep_curves(points: Sequence[Point], case: Case) -> bytes:
         list(dict.fromkeys(point.factor for point in points)),
         Figure(figsize=(10, 7.5), layout="constrained"),
     )
-    grid = figure.subplots(3, len(factors), sharex="col", squeeze=False)
+    grid = figure.subplots(3, len(factors), sharex="col", sharey="row", squeeze=False)
     for (success, time, error), factor in zip(grid.T, factors, strict=True):
         unit, scale = AXES[factor]
         values = [scale * point.value for point in points if point.factor == factor]
@@ -103,9 +103,10 @@ def sweep_curves(points: Sequence[Point], case: Case) -> bytes:
                 axes.fill_between(values, *np.transpose(bounds), color=style["color"], alpha=0.1, lw=0)
             if results[0].final_com_error:
                 error.plot(values, [100 * np.hypot(*each.final_com_error or ()) for each in results], **style)
-        error.set(xlabel=f"{factor} [{unit}]", xticks=values, ylim=(0, None))
+        error.set(xlabel=f"{factor} [{unit}]", xticks=values)
     for axes, label in zip(grid[:, 0], ("success [%]", "time [s]", "final CoM error [cm]"), strict=True):
         axes.set_ylabel(label)
+    grid[2, 0].set_ylim(bottom=0)
     return _svg(figure)
 
 
