@@ -27,8 +27,8 @@ YCB = {
 
 
 def pytest_collection_modifyitems(items):
-    """Isaac Lab's tests take longest, so they start first and the rest run beside them."""
-    items.sort(key=lambda item: item.get_closest_marker("isaaclab") is None)
+    """Isaac Lab's tests and the whole scans take longest, so they start first and the rest run beside them."""
+    items.sort(key=lambda item: (item.get_closest_marker("isaaclab") is None, item.path.name != "test_scan.py"))
 
 
 def pytest_runtest_setup(item):
