@@ -21,7 +21,7 @@ _ROUNDED_CORNER = 0.1
 """The share of a step for which the rod holds its old course. That is a guess, so it is also the path's slack."""
 
 
-def _episode_pushes(episode: Episode) -> Iterator[tuple[Array, ...]]:
+def _episode_pushes(episode: Episode) -> Iterator[tuple[Array, Array, Array, Array, float]]:
     """Each push, as `Pushes.between` takes them."""
     # The way is measured in steps of at least 2 mm, or the jitter of a resting rod would add up.
     way, anchor = np.zeros(len(episode.t)), episode.rod[0]
@@ -52,7 +52,7 @@ def _episode_pushes(episode: Episode) -> Iterator[tuple[Array, ...]]:
                 (path[[0, -1]] - before) / _VELOCITY_SECONDS,
                 t[end] - np.interp(marks, way[rows], t[rows]),
             )
-            slack = _ROUNDED_CORNER * bends[start:end].max()
+            slack = _ROUNDED_CORNER * float(bends[start:end].max())
             yield episode.pose[[earlier, start, end]], path, velocities, ages, slack
 
 
