@@ -171,10 +171,7 @@ def interrupt(event, arguments):
     if event == "import" and arguments[0] in ("numpy", "rich", "tyro"):
         raise KeyboardInterrupt
 sys.addaudithook(interrupt)
-import contextlib
-from types import SimpleNamespace
-from phys2real.cli.main import execute, main
-from phys2real.cli.output import Progress
+from phys2real.cli.main import main
 print(main(["doctor"]))
 """
     done = program("python", "-c", script, cwd=".")
