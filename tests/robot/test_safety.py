@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
@@ -29,6 +29,7 @@ def in_workspace(workspace, out, left):
     st.lists(st.tuples(st.tuples(anything, anything) | offsets, st.booleans(), st.integers(0, 90)), max_size=25),
     st.sampled_from([0.0, 0.001, 0.005, 0.01]),
 )
+@example(out=0.0, left=0.25, outputs=[((-0.03125, -0.03125), True, 0)], seconds=0.0)  # along the inner circle
 def test_no_sequence_of_targets_takes_the_command_outside_the_limits(cell, out, left, outputs, seconds):
     workspace, limits = cell.workspace, cell.limits
     set_point = SetPoint(in_workspace(workspace, out, left), workspace, limits)

@@ -62,6 +62,14 @@ def _into(workspace: Workspace, point: Array) -> Array:
     return reach * np.array([math.cos(bearing), math.sin(bearing)])
 
 
+def _step_into(workspace: Workspace, rod: Array, step: Array, longest: float) -> Array:
+    """Pushing a point out of the inner circle can lengthen the step to it. Then a shorter one is taken."""
+    for share in (1.0, 0.98, 0.9, 0.5):
+        if math.dist(target := _into(workspace, rod + share * step), rod) <= longest + 1e-12:
+            return target
+    return _into(workspace, rod)
+
+
 class SetPoint:
     """What the arm is told in the table's plane. It follows the policy's targets only as far as the limits allow.
 
@@ -84,7 +92,7 @@ class SetPoint:
         direction = step / (math.hypot(*step) or 1.0)
         lead = min(max(float((self.position - rod) @ direction), 0.0), MAX_LEAD)
         step = step + lead * direction
-        self.target = _into(self._workspace, rod + _no_longer_than(step, self._limits.step))
+        self.target = _step_into(self._workspace, rod, _no_longer_than(step, self._limits.step), self._limits.step)
         self._cruise = min(math.dist(self.target, self.position) / seconds, self._limits.speed)
 
     def advance(self, seconds: float) -> None:
