@@ -18,7 +18,8 @@ from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import read_prior
 from phys2real.files import numbered_folder, require_free, require_writable
-from phys2real.robot.sim.faults import Fault
+from phys2real.pushing.settings import Randomisation
+from phys2real.robot.sim.faults import Fault, parse_flaws
 
 if TYPE_CHECKING:
     from phys2real.cli.session import Session
@@ -63,6 +64,8 @@ class Deploy:
     """For sim: decides the physical parameters, the noise and the rod's start."""
     json: bool = False
     """Print one JSON object in place of the table."""
+    plant: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE...")] = ()
+    """For sim: flaws that last, such as pose_latency=0.3 offset_x=0.01, to rehearse `diagnose` and `fit`."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.cli.operator import CALIBRATION_FILE, CELL_FILE, find_cell
@@ -92,6 +95,9 @@ class Deploy:
         else:
             path = self.calibration or (self.cell or CELL_FILE).with_name(CALIBRATION_FILE)
             calibration = read_calibration(path, cell, run.obj, simulated)
+        # The cell is the same whatever the run was trained for.
+        flaws, numbers = parse_flaws(self.plant), range(1, 1 + self.trials * simulated)
+        stagings = [standard_staging(cell, run.obj, Randomisation(), case.com, n, self.seed, flaws) for n in numbers]
         folder = Folder(self._out(run))
         deployment = Deployment(
             run=self.run_folder,
@@ -122,8 +128,6 @@ class Deploy:
                 if director is None:
                     session.with_operator(self.trials)
                 else:
-                    ranges, numbers = settings.randomisation, range(1, self.trials + 1)
-                    stagings = (standard_staging(cell, run.obj, ranges, case.com, n, self.seed) for n in numbers)
                     session.rehearse(director, [replace(staging, fault=self.fault) for staging in stagings])
             finally:
                 if session.attempts:
@@ -144,8 +148,8 @@ class Deploy:
             raise InputError("Each trial on an arm is armed by hand. Run this at a terminal, or leave out --trials.")
         if self.keep_learning and self.method != "filter":
             raise InputError("--keep-learning needs the method 'filter'. The others would count a belief twice.")
-        if self.fault is not None and not simulated:
-            raise InputError("--fault is for --robot sim only. Leave it out.")
+        if (self.fault is not None or self.plant) and not simulated:
+            raise InputError(f"{'--fault' if self.fault else '--plant'} is for --robot sim only. Leave it out.")
 
     def _case(self, run: Run, simulated: bool) -> Case:
         """A real object's loading is unknown, so it gets a scenario's prior only if that is asked for."""

@@ -10,6 +10,7 @@ from phys2real.control.run import Graph, Run
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Array, fuse
 from phys2real.estimation.pushes import STRIDE, latest_push
+from phys2real.pushing.offset import without_offset
 from phys2real.pushing.settings import ROD_RADIUS
 
 Method = Literal["privileged", "dr", "vlm", "rma", "fused", "filter"]
@@ -76,7 +77,9 @@ class BatchController:
             self.ensemble = self._estimate(self._estimator, self._frames)
             self.mean, self.sigma = fuse(*self._prior, *self.ensemble) if self.method == "fused" else self.ensemble
         if self.method == "filter" and self._steps and self._steps % self._steps_per_push == 0:
-            push = latest_push(self._run.obj, ROD_RADIUS, self._run.info.settings.period, self._frames)
+            settings, frames = self._run.info.settings, self._frames.copy()
+            frames[..., :3] = without_offset(frames[..., :3], np.array(settings.correction), np)  # as the graphs do
+            push = latest_push(self._run.obj, ROD_RADIUS, settings.period, frames)
             self._filter.update(np.arange(len(push)), push)
             self.mean, self.sigma = self._filter.mean, self._filter.sigma
         self._steps += 1

@@ -1,22 +1,26 @@
 """Everything that is drawn at random for an episode."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import shapely
 import torch
 from torch import Tensor
 
-from phys2real.objects.model import PushObject
+from phys2real.objects.model import Point, PushObject
 from phys2real.pushing.action import clamp_to_workspace
-from phys2real.pushing.geometry import Outline, columns, cross, join, length, polar, to_object_frame
-from phys2real.pushing.settings import ROD_LENGTH, ROD_RADIUS, WRIST_REACH, TaskSettings
+from phys2real.pushing.geometry import Outline, columns, cross, join, length, polar, rotate, to_object_frame
+from phys2real.pushing.settings import ROD_LENGTH, ROD_RADIUS, WRIST_REACH, Situation, TaskSettings
 
 NEAR_START_SHARE = 0.2
 """Episodes that start beside the goal, so that the last centimetres are practised from the first iteration."""
 MIN_BALLAST_SHARE = 0.4
 """Of the mass. The paper's weight is 42% of its T-block."""
 MIN_ROD_GAP = 0.015
+FOCUS_COM_SHARE, FOCUS_START_SHARE = 0.5, 0.25
+FOCUS_JITTER = (0.02, 0.02, 0.2)
+"""How far from a logged start an episode may begin: x, y and yaw."""
 
 
 @dataclass
@@ -38,6 +42,7 @@ class Conditions:
     pose_latency: Tensor
     command_latency: Tensor
     tracking_lag: Tensor
+    offset: Tensor
 
     def rows(self, ids: Tensor | slice) -> "Conditions":
         return Conditions(*(values[ids] for values in vars(self).values()))
@@ -56,16 +61,16 @@ class Sampler:
     def __init__(self, obj: PushObject, settings: TaskSettings, generator: torch.Generator) -> None:
         self.obj, self.settings, self.generator, self.device = obj, settings, generator, generator.device
         self._outline = Outline(obj.outline).to(self.device)
-        self._region = torch.tensor(obj.com_region, device=self.device)
+        self._rod_gap = MIN_ROD_GAP if obj.height <= ROD_LENGTH else WRIST_REACH
 
     def draw(self, count: int) -> Conditions:
         ranges = self.settings.randomisation
         start, goal = self._start_and_goal(count)
-        return Conditions(
+        drawn = Conditions(
             start=start,
             goal=goal,
             rod_start=self.rod_beside(start, farthest=0.25),
-            com=self._com(count),
+            com=self._within(self.obj.com_region, count),
             com_error=torch.randn(2, count, generator=self.generator, device=self.device).T,
             mass=self.obj.mass * self._uniform(ranges.mass_scale, count),
             table_friction=self._uniform(ranges.table_friction, count),
@@ -76,12 +81,32 @@ class Sampler:
             pose_latency=self._uniform(ranges.pose_latency, count),
             command_latency=self._uniform(ranges.command_latency, count),
             tracking_lag=self._uniform(ranges.tracking_lag, count),
+            offset=torch.zeros(5, count, device=self.device).T,
         )
+        if ranges.has_offset:
+            drawn.offset = columns(*(self._uniform(bounds, count) for bounds in zip(*ranges.offset, strict=True)))
+        if (focus := self.settings.focus).com:
+            ids = self._some(count, FOCUS_COM_SHARE)
+            drawn.com[ids] = self._within(focus.com, count)[ids]
+        if focus.situations:
+            self.begin_near(focus.situations, drawn, self._some(count, FOCUS_START_SHARE))
+        return drawn
+
+    def begin_near(self, situations: Sequence[Situation], conditions: Conditions, ids: Tensor) -> None:
+        """Give each of these rows one of `situations`, with the object and the rod moved a little, as one."""
+        logged = torch.tensor([(*each.start, *each.goal, *each.rod) for each in situations], device=self.device)
+        picks = torch.randint(len(logged), (len(ids),), generator=self.generator, device=self.device)
+        pose, goal, rod = logged[picks].split([3, 3, 2], dim=1)
+        start = pose + self._uniform((-1.0, 1.0), len(ids), 3) * pose.new_tensor(FOCUS_JITTER)
+        rod = start[:, :2] + rotate(to_object_frame(rod, pose), start[:, 2])
+        rod = clamp_to_workspace(rod, self.settings.workspace)
+        is_clear = self._outline(to_object_frame(rod, start))[0] >= ROD_RADIUS + self._rod_gap
+        conditions.start[ids], conditions.goal[ids] = start, goal
+        conditions.rod_start[ids] = torch.where(is_clear[:, None], rod, self.rod_beside(start, farthest=0.05))
 
     def rod_beside(self, pose: Tensor, farthest: float) -> Tensor:
         """Rod positions (n, 2) in the workspace, clear of the object and up to `farthest` outside its circle."""
-        count, tries = len(pose), 8
-        gap = MIN_ROD_GAP if self.obj.height <= ROD_LENGTH else WRIST_REACH
+        count, tries, gap = len(pose), 8, self._rod_gap
         distance = self._uniform((0.0, self.obj.radius + farthest), count, tries)
         candidates = pose[:, None, :2] + polar(distance, self._uniform((-math.pi, math.pi), count, tries))
         # The last resort is at the object's own reach, on the side with more room.
@@ -96,6 +121,9 @@ class Sampler:
     def _uniform(self, bounds: tuple[float, float], *shape: int) -> Tensor:
         return torch.empty(shape, device=self.device).uniform_(*bounds, generator=self.generator)
 
+    def _some(self, count: int, share: float) -> Tensor:
+        return (self._uniform((0.0, 1.0), count) < share).nonzero()[:, 0]
+
     def _start_and_goal(self, count: int) -> tuple[Tensor, Tensor]:
         area = self.settings.goal_area
         reach = self._uniform((area.inner, area.outer), 2, count)
@@ -109,14 +137,15 @@ class Sampler:
         start, goal = (join(polar(pose[:, 0], pose[:, 1]), pose[:, 2:]) for pose in (start, goal))
         return start, goal
 
-    def _com(self, count: int) -> Tensor:
-        """Uniform over the convex region, which is a fan of triangles from its first corner."""
-        spokes = self._region[1:] - self._region[0]
+    def _within(self, region: Sequence[Point], count: int) -> Tensor:
+        """Uniform over a convex region, which is a fan of triangles from its first corner."""
+        corners = torch.tensor(region, device=self.device)
+        spokes = corners[1:] - corners[0]
         areas = cross(spokes[:-1], spokes[1:]).clamp(min=0.0)
         triangle = torch.multinomial(areas, count, replacement=True, generator=self.generator)
         weights = self._uniform((0.0, 1.0), count, 2)
         weights = torch.where(weights.sum(dim=1, keepdim=True) > 1, 1 - weights, weights)
-        com = self._region[0] + weights[:, :1] * spokes[triangle] + weights[:, 1:] * spokes[triangle + 1]
+        com = corners[0] + weights[:, :1] * spokes[triangle] + weights[:, 1:] * spokes[triangle + 1]
         return columns(*com.T)
 
 

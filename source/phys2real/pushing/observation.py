@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from phys2real.objects.model import PushObject
 from phys2real.pushing.geometry import Outline, columns, cross, dot, length, rotate, squash, to_object_frame, wrap
+from phys2real.pushing.offset import without_offset
 from phys2real.pushing.settings import ROD_RADIUS, TaskSettings
 
 FRAME_SIZE = 7
@@ -32,15 +33,23 @@ def _change(series: Tensor) -> Tensor:
 
 
 class Observer(nn.Module):
+    _correction: Tensor
+
     def __init__(self, obj: PushObject, settings: TaskSettings) -> None:
         super().__init__()
         self.outline = Outline(obj.outline)
         self.size = obj.gyration_radius
         self.settings = settings
+        self.register_buffer("_correction", torch.tensor(settings.correction), persistent=False)
+
+    def _corrected(self, frames: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`split_frame`, with the run's correction taken off the pose."""
+        pose, rod, target = split_frame(frames)
+        return without_offset(pose, self._correction, torch) if any(self.settings.correction) else pose, rod, target
 
     def state(self, frame: Tensor, goal: Tensor) -> Tensor:
         """The policy's view (n, 29) of frames (n, 7) and goal poses (n, 3)."""
-        pose, rod, last_target = split_frame(frame)
+        pose, rod, last_target = self._corrected(frame)
         position = pose[:, :2]
         offsets = [rod - position, goal[:, :2] - position, -position, last_target - rod]
         offsets_o = rotate(torch.stack([offset.T for offset in offsets]).transpose(1, 2), -pose[:, 2])
@@ -104,7 +113,7 @@ class Observer(nn.Module):
         the second while the rod slides in the direction s = ±1. The first ten features are these two equations:
         the coefficients of cx, cy, r² + |c|² and 2μ, then the right side, with lengths in units of `COM_SCALE`.
         """
-        pose, rod, target = split_frame(frames)
+        pose, rod, target = self._corrected(frames)
         rod_o = to_object_frame(rod, pose)
         distance, normals = self.outline(rod_o)
         nearest, gap = rod_o - normals * distance[..., None], torch.tanh((distance - ROD_RADIUS) / 0.01)
@@ -115,7 +124,7 @@ class Observer(nn.Module):
 
         change, step = _change(frames), self.settings.max_step
         turn = wrap(change[..., 2])
-        moves = torch.stack([change[..., :2], change[..., 3:5], target[:, 1:] - rod[:, :-1]])
+        moves = torch.stack([_change(pose)[..., :2], change[..., 3:5], target[:, 1:] - rod[:, :-1]])
         slide, rod_move, order = (rotate(moves, -(pose[:, :-1, 2] + turn / 2)) / step).unbind()
         spin = turn * COM_SCALE / step
         rod_motion = _change(rod_o) / step

@@ -6,6 +6,8 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from phys2real.files import Record
+from phys2real.objects.model import Point, Vector3
+from phys2real.pushing.offset import NO_OFFSET, Offset
 
 ROD_RADIUS = 0.01
 ROD_LENGTH = 0.12
@@ -74,6 +76,28 @@ class Randomisation(Record):
     """Time before the arm acts on a target."""
     tracking_lag: PositiveRange = (0.01, 0.07)
     """Time constant with which the rod follows its set point."""
+    offset: tuple[Offset, Offset] = (NO_OFFSET, NO_OFFSET)
+    """The tracker's calibration offset: the lower bounds of its parts, then the upper ones."""
+
+    @property
+    def has_offset(self) -> bool:
+        return any(map(any, self.offset))
+
+
+class Situation(Record):
+    """How an episode begins, in the robot's base frame."""
+
+    start: Vector3
+    goal: Vector3
+    rod: Point
+
+
+class Focus(Record):
+    """What a share of the training episodes is drawn near, as a twin measured it."""
+
+    com: tuple[Point, ...] = ()
+    """A convex polygon, in the object's frame."""
+    situations: tuple[Situation, ...] = ()
 
 
 class TaskSettings(Record):
@@ -87,6 +111,9 @@ class TaskSettings(Record):
     goal_margin: PositiveFloat = 0.12
     """Starts and goals keep this far inside the workspace, so that the rod can get around the object."""
     randomisation: Randomisation = Randomisation()
+    correction: Offset = NO_OFFSET
+    """The calibration offset that the run takes off every tracked pose."""
+    focus: Focus = Focus()
 
     @model_validator(mode="after")
     def _is_feasible(self) -> "TaskSettings":

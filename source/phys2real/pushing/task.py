@@ -14,6 +14,7 @@ from phys2real.pushing.action import Servo, action_to_target, follow
 from phys2real.pushing.conditions import Conditions, Sampler
 from phys2real.pushing.geometry import columns, join, pose_error, squash, wrap
 from phys2real.pushing.observation import COM_SCALE, FRAME_SIZE, Observer, split_frame
+from phys2real.pushing.offset import with_offset
 from phys2real.pushing.reward import reward_terms, room_needed, succeeds
 from phys2real.pushing.settings import TaskSettings
 
@@ -56,7 +57,7 @@ class PushTask:
         self.object_pose[ids] = fresh.start
         self._servo.rod[ids] = self._servo.set_point[ids] = fresh.rod_start
         self._servo.velocity[ids] = 0.0
-        frame = torch.cat([self._add_noise(fresh.start, fresh), fresh.rod_start, fresh.rod_start], dim=-1)
+        frame = torch.cat([self._tracked(fresh.start, fresh), fresh.rod_start, fresh.rod_start], dim=-1)
         self.frame[ids] = self._previous_frame[ids] = frame
         return fresh
 
@@ -78,7 +79,7 @@ class PushTask:
         motion[:, 2] = wrap(motion[:, 2])
         stale_pose = object_pose.addcmul(motion, self.conditions.pose_latency[:, None], value=-self.settings.rate)
         self._previous_frame = self.frame
-        self.frame = join(self._add_noise(stale_pose, self.conditions), rod, self._target)
+        self.frame = join(self._tracked(stale_pose, self.conditions), rod, self._target)
         self.object_pose = object_pose.clone()
 
     def observe(self, groups: Collection[str] = GROUPS) -> dict[str, Tensor]:
@@ -120,6 +121,8 @@ class PushTask:
         self._in_stock -= count
         return self._stock.rows(slice(self._in_stock, self._in_stock + count))
 
-    def _add_noise(self, pose: Tensor, conditions: Conditions) -> Tensor:
+    def _tracked(self, pose: Tensor, conditions: Conditions) -> Tensor:
+        if self.settings.randomisation.has_offset:
+            pose = with_offset(pose, conditions.offset, torch)
         deviation = columns(conditions.position_noise, conditions.position_noise, conditions.yaw_noise)
         return pose.addcmul(deviation, torch.randn(3, len(pose), generator=self.generator, device=pose.device).T)

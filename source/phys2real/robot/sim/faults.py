@@ -1,7 +1,60 @@
-"""The faults that the simulated cell can plant. docs/deploy.md lists the stop that each one causes."""
+"""What the simulated cell can plant: faults, which each cause a stop, and flaws, which last and spoil the pushing."""
 
+from collections.abc import Sequence
 from typing import Literal
+
+from pydantic import Field, ValidationError
+
+from phys2real.errors import InputError
+from phys2real.files import Record, first_problem
+from phys2real.pushing.offset import Offset
 
 Fault = Literal[
     "silence", "frozen", "untracked", "nan", "jump", "lifted", "force", "jam", "dropout", "reflex", "button"
 ]
+SPELL_EVERY, GLITCH_SECONDS = 3.0, 0.5
+"""How often a `blink` or a `glitch` comes, and how long the second lasts [s]."""
+
+
+class Flaws(Record):
+    """None leaves a value as the standard trial draws it. docs/deploy.md says what each one means."""
+
+    blink: float = Field(0.0, ge=0, le=2.0)
+    glitch: float = Field(0.0, ge=0, le=0.1)
+    position_noise: float | None = Field(None, ge=0, le=0.01)
+    yaw_noise: float | None = Field(None, ge=0, le=0.1)
+    offset_x: float = Field(0.0, ge=-0.03, le=0.03)
+    offset_y: float = Field(0.0, ge=-0.03, le=0.03)
+    marker_x: float = Field(0.0, ge=-0.03, le=0.03)
+    marker_y: float = Field(0.0, ge=-0.03, le=0.03)
+    marker_yaw: float = Field(0.0, ge=-0.3, le=0.3)
+    pose_latency: float | None = Field(None, ge=0, le=1.0)
+    com_x: float | None = Field(None, ge=-1, le=1)
+    com_y: float | None = Field(None, ge=-1, le=1)
+    rod_friction: float | None = Field(None, ge=0.01, le=3.0)
+    table_friction: float | None = Field(None, ge=0.01, le=3.0)
+    turn_friction: float = Field(0.0, ge=0, le=10.0)
+    start_x: float | None = Field(None, ge=0, le=1)
+    start_y: float | None = Field(None, ge=-1, le=1)
+    start_yaw: float | None = Field(None, ge=-6.3, le=6.3)
+
+    @property
+    def offset(self) -> Offset:
+        return self.offset_x, self.offset_y, self.marker_x, self.marker_y, self.marker_yaw
+
+
+def parse_flaws(words: Sequence[str]) -> Flaws:
+    """From NAME=VALUE, as --plant takes them."""
+    given: dict[str, str] = {}
+    for word in words:
+        name, sign, value = word.lower().partition("=")
+        name = name.strip().replace("-", "_")
+        if not sign or name not in Flaws.model_fields:
+            raise InputError(f"Cannot plant {word!r}. Give NAME=VALUE, with one of: {', '.join(Flaws.model_fields)}.")
+        if name in given:
+            raise InputError(f"--plant has {name} twice. Give it once.")
+        given[name] = value.replace(",", ".")
+    try:
+        return Flaws.model_validate(given)
+    except ValidationError as error:
+        raise InputError(f"Cannot plant {first_problem(error)}. Give metres, radians and seconds.") from None

@@ -60,7 +60,7 @@ class World:
         self._steps += 1
         if self._steps % round(FRAME_SECONDS / STEP) == 0:
             self._follow_rod()
-            self.tracker.send(scene.robot_from_object, self._fault)
+            self.tracker.send(scene.robot_from_object, self._fault, is_pushing=self._travel > FAULT_TRAVEL)
         server.send_state()
         server.await_command()
 

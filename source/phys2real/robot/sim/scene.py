@@ -121,6 +121,7 @@ class Scene:
         body.mass[0], body.ipos[:2] = staging.mass, staging.com
         model.geom("table").friction[0], model.geom("rod").friction[0] = staging.table_friction, staging.rod_friction
         model.dof_armature[:] = self._armature
+        model.joint("object").frictionloss[5] = staging.flaws.turn_friction
         mujoco.mj_setConst(model, mujoco.MjData(model))
         data.joint("object").qpos[:] = (x, y, self._cell.table_height, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))
         data.qpos[:7] = pushing_posture(staging.tip[:2], staging.tip[2] + self._cell.rod.length)

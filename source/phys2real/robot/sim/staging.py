@@ -1,20 +1,21 @@
 """What can be asked of the simulated cell, and what it knows that a real one would not tell."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import shapely
 from scipy.spatial.transform import Rotation
 
 from phys2real.control.cases import START, START_YAWS
+from phys2real.errors import InputError
 from phys2real.estimation.belief import Array
 from phys2real.objects.model import Point, PushObject, Vector3
 from phys2real.pushing.settings import WRIST_REACH, Randomisation
 from phys2real.robot.calibration import Calibration, make_calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import Pose, to_base, transform
-from phys2real.robot.sim.faults import Fault
+from phys2real.robot.sim.faults import Fault, Flaws
 
 # Neither is the identity, and both have y up, as Motive's frames do by default.
 ROBOT_FROM_TRACKER = transform((0.31, -0.42, 0.015), Rotation.from_euler("ZX", (115, 90), degrees=True))
@@ -44,6 +45,7 @@ class Staging:
     seed: int = 0
     fault: Fault | None = None
     """It begins once the rod has travelled 3 cm at its pushing height."""
+    flaws: Flaws = field(default_factory=Flaws)
 
 
 @dataclass(frozen=True)
@@ -60,21 +62,32 @@ class Truth:
 
 
 def standard_staging(
-    cell: Cell, obj: PushObject, ranges: Randomisation, com: Point | None, number: int, seed: int
+    cell: Cell,
+    obj: PushObject,
+    ranges: Randomisation,
+    com: Point | None,
+    number: int,
+    seed: int,
+    flaws: Flaws | None = None,
 ) -> Staging:
-    """Trial `number`, from 1, with all but the start drawn as in training. With `com` None, that is drawn too."""
-    random = np.random.default_rng([seed, number])
-    pose = (*START, math.remainder((number - 1) % START_YAWS * math.tau / START_YAWS, math.tau))
+    """Trial `number`, from 1, with all but the start drawn from `ranges`. With `com` None, that is drawn too."""
+    random, flaws = np.random.default_rng([seed, number]), flaws or Flaws()
+    planted = flaws.model_dump(exclude_none=True)
+    yaw = planted.get("start_yaw", (number - 1) % START_YAWS * math.tau / START_YAWS)
+    pose = (planted.get("start_x", START[0]), planted.get("start_y", START[1]), math.remainder(yaw, math.tau))
     region = shapely.Polygon(obj.com_region)
     while com is None:
         x, y = random.uniform(region.bounds[:2], region.bounds[2:]).tolist()
         com = (x, y) if region.contains(shapely.Point(x, y)) else None
+    com = planted.get("com_x", com[0]), planted.get("com_y", com[1])
+    if not shapely.Polygon(obj.support).convex_hull.contains(shapely.Point(com)):
+        raise InputError(f"With its centre of mass at {com}, {obj.name} would tip over. Plant one over its support.")
 
     gap = 0.05 if obj.height <= cell.rod.length else WRIST_REACH + 0.02
     around = shapely.Polygon(to_base(obj.outline, pose)).convex_hull.buffer(gap).exterior.segmentize(0.01).coords
     spots = [spot for spot in around if cell.workspace.contains(spot[0], spot[1], -0.01)] or [(START[0], -START[1])]
     x, y = spots[random.integers(len(spots))]
-    return Staging(
+    drawn = Staging(
         pose=pose,
         tip=(x, y, cell.table_height + 0.03),
         com=com,
@@ -85,7 +98,9 @@ def standard_staging(
         yaw_noise=random.uniform(*ranges.yaw_noise),
         pose_latency=random.uniform(*ranges.pose_latency),
         seed=int(random.integers(2**32)),
+        flaws=flaws,
     )
+    return replace(drawn, **{name: value for name, value in planted.items() if hasattr(drawn, name)})
 
 
 def touch_staging(cell: Cell, obj: PushObject, pose: Pose, spot: Array, random: np.random.Generator) -> Staging:

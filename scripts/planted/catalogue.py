@@ -1,0 +1,107 @@
+"""The flaws that are planted, and their sizes. Thresholds were set on the `tuning` sizes alone."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import shapely
+
+from phys2real.control.cases import GOAL, START
+from phys2real.objects.model import load_object
+
+type Source = Literal["isaaclab", "cell"]
+type Split = Literal["tuning", "test"]
+BOTH, ISAAC, CELL = ("isaaclab", "cell"), ("isaaclab",), ("cell",)
+
+KINDS: dict[str, tuple[str, tuple[str, ...], tuple[float, ...], tuple[float, ...]]] = {
+    # name: gap, sources, sizes for tuning, sizes for the test [m, rad, s]
+    "blink": ("visual", BOTH, (0.45, 1.2), (0.6, 0.9)),
+    "glitch": ("visual", BOTH, (0.015, 0.05), (0.018, 0.03)),
+    "flip": ("visual", ISAAC, (math.pi,), (math.pi / 2, 2.1)),
+    "freeze": ("visual", ISAAC, (1.0, 2.0), (1.3, 1.6)),
+    "offset": ("sensor", BOTH, (0.007, 0.02), (0.009, 0.014)),
+    "position_noise": ("sensor", BOTH, (0.002, 0.006), (0.0025, 0.004)),
+    "marker": ("sensor", BOTH, (0.007, 0.02), (0.01, 0.015)),
+    "clock_lead": ("sensor", BOTH, (0.08, 0.25), (0.12, 0.18)),
+    "yaw_noise": ("sensor", BOTH, (0.025, 0.06), (0.03, 0.04)),
+    "clock_drift": ("sensor", BOTH, (0.012, 0.03), (0.016, 0.022)),
+    "com": ("dynamics", BOTH, (0.025, 0.05), (0.035, 0.045)),
+    "turn_friction": ("dynamics", CELL, (0.15, 0.4), (0.2, 0.3)),
+    "cable": ("dynamics", ISAAC, (0.3, 0.6), (0.4, 0.5)),
+    "rod_friction": ("dynamics", BOTH, (0.01, 2.5), (0.02, 2.0)),
+    "pose_latency": ("control", BOTH, (0.1, 0.3), (0.13, 0.18, 0.25)),
+    "command_latency": ("control", ISAAC, (0.13, 0.3), (0.16, 0.22)),
+    "lag": ("control", ISAAC, (0.15, 0.35), (0.2, 0.27)),
+    "latency_spread": ("control", ISAAC, (0.2, 0.35), (0.25, 0.3)),
+    "rate_jitter": ("control", ISAAC, (0.15, 0.4), (0.2, 0.3)),
+    "speed_limit": ("control", ISAAC, (0.04, 0.075), (0.05, 0.065)),
+    "start_far": ("task", BOTH, (0.025, 0.07), (0.035, 0.055)),
+    "start_near": ("task", BOTH, (0.025, 0.06), (0.035, 0.05)),
+    "goal_far": ("task", ISAAC, (0.025, 0.07), (0.035, 0.055)),
+}
+GAPS = ("visual", "sensor", "dynamics", "control", "task")
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    gap: str | None
+    kind: str
+    size: float
+    object: str
+    seed: int
+
+    @property
+    def heading(self) -> tuple[float, float]:
+        """Of an offset."""
+        angle = np.random.default_rng([self.seed, 1]).uniform(0, math.tau)
+        return math.cos(angle), math.sin(angle)
+
+    @property
+    def start(self) -> tuple[float, float, float]:
+        reach = {"start_far": 0.66 + self.size, "start_near": 0.4 - self.size}.get(self.kind, math.hypot(*START))
+        x, y = np.multiply(START, reach / math.hypot(*START)).tolist()
+        return x, y, math.remainder(self.seed * math.tau * 3 / 8, math.tau)
+
+    @property
+    def goal(self) -> tuple[float, float, float]:
+        stretch = (0.66 + self.size) / math.hypot(*GOAL[:2]) if self.kind == "goal_far" else 1.0
+        return GOAL[0] * stretch, GOAL[1] * stretch, GOAL[2]
+
+    @property
+    def com(self) -> tuple[float, float]:
+        """Anywhere in the trained region; or for the flaw `com`, `size` outside it."""
+        obj, random = load_object(self.object), np.random.default_rng([self.seed, 2])
+        region, hull = shapely.Polygon(obj.com_region), shapely.Polygon(obj.support).convex_hull.buffer(-0.008)
+        while True:
+            point = shapely.Point(random.uniform(hull.bounds[:2], hull.bounds[2:]))
+            is_far = abs(region.distance(point) - self.size) < 0.001 and hull.contains(point)
+            if is_far if self.kind == "com" else region.contains(point):
+                return point.x, point.y
+
+    def offset(self) -> tuple[float, ...]:
+        shift = np.multiply(self.heading, self.size).tolist()
+        return (*(shift if self.kind == "offset" else (0, 0)), *(shift if self.kind == "marker" else (0, 0)), 0.0)
+
+
+def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Plan]:
+    """Each gap's kinds take turns, and their sizes after them. Every third log is of the hammer."""
+    seeds = itertools.count({"tuning": 1000, "test": 5000}[split] + 2000 * (source == "cell"))
+
+    def plan(gap: str | None, kind: str, size: float) -> Plan:
+        seed = next(seeds)
+        # The hammer's trained region leaves no room for a centre of mass outside it.
+        name = "hammer" if seed % 3 == 0 and gap != "dynamics" else "tblock"
+        return Plan(f"{source}-{seed}-{kind}", gap, kind, size, name, seed)
+
+    for index in range(max(per_gap, clean)):
+        if index < clean:
+            yield plan(None, "clean", 0.0)
+        for gap in GAPS if index < per_gap else ():
+            kinds = [name for name, (its_gap, sources, *_) in KINDS.items() if its_gap == gap and source in sources]
+            rounds, place = divmod(index, len(kinds))
+            sizes = KINDS[kinds[place]][2 if split == "tuning" else 3]
+            yield plan(gap, kinds[place], sizes[(rounds + place) % len(sizes)])

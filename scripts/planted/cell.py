@@ -1,0 +1,33 @@
+"""Logs from `deploy --robot sim`, with all of its columns."""
+
+import csv
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from phys2real.cli.main import main
+from phys2real.pushing.offset import OFFSET_PARTS
+from phys2real.robot.sim.faults import Flaws
+from planted.catalogue import Plan
+from planted.clocks import rows_logged
+
+SECONDS = 16
+
+
+def write_log(plan: Plan, folder: Path) -> None:
+    flaws = dict(zip(("start_x", "start_y", "start_yaw", "com_x", "com_y"), plan.start + plan.com, strict=True))
+    flaws |= dict(zip(OFFSET_PARTS, plan.offset(), strict=True))
+    if plan.kind in Flaws.model_fields:
+        flaws[plan.kind] = plan.size
+    with tempfile.TemporaryDirectory() as scratch:
+        options = ["--robot", "sim", "--scenario", "random", "--seed", str(plan.seed), "--seconds", str(SECONDS)]
+        planted = [f"{name}={value}" for name, value in flaws.items()]
+        if main(["deploy", plan.object, *options, "--out", scratch, "--plant", *planted]):
+            raise SystemExit(f"{plan.name} could not be deployed.")
+        rows = list(csv.DictReader(Path(scratch, "trial-001.csv").read_text().splitlines()))
+    with (folder / f"{plan.name}.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        for row, other in zip(rows, rows_logged(plan, np.array([float(row["t"]) for row in rows])), strict=True):
+            writer.writerow(row | {name: rows[other][name] for name in ("object_x", "object_y", "object_yaw")})

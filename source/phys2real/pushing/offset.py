@@ -1,0 +1,27 @@
+"""A tracker's calibration offset, for NumPy and torch alike.
+
+An offset is (..., 5): a shift in the robot's base frame (x, y), as from a tracker that has moved; then a shift in the
+object's frame (x, y) and a turn, as from a marker that has.
+"""
+
+from types import ModuleType
+from typing import Any
+
+OFFSET_PARTS = ("offset_x", "offset_y", "marker_x", "marker_y", "marker_yaw")
+type Offset = tuple[float, float, float, float, float]
+NO_OFFSET: Offset = (0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+def _shift(yaw: Any, offset: Any, library: ModuleType) -> Any:
+    cos, sin, (x, y, marker_x, marker_y, turn) = library.cos(yaw), library.sin(yaw), (offset[..., n] for n in range(5))
+    return library.stack([x + cos * marker_x - sin * marker_y, y + sin * marker_x + cos * marker_y, turn + 0 * cos], -1)
+
+
+def with_offset(pose: Any, offset: Any, library: ModuleType) -> Any:
+    """What the tracker reports of a true pose (..., 3)."""
+    return pose + _shift(pose[..., 2], offset, library)
+
+
+def without_offset(tracked: Any, offset: Any, library: ModuleType) -> Any:
+    """The true pose (..., 3) behind a tracked one."""
+    return tracked - _shift(tracked[..., 2] - offset[..., 4], offset, library)
