@@ -7,7 +7,6 @@ import csv
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -111,15 +110,6 @@ def _conditions(run: Run, plans: Sequence[Plan]) -> Conditions:
     return drawn
 
 
-def _pull_cables(env: Any, plans: Sequence[Plan], drawn: Conditions) -> None:
-    """A cable at the object's -y end pulls along its x, with `size` times the force that would turn it on the spot."""
-    shares = torch.tensor([plan.size * (plan.kind == "cable") for plan in plans])
-    forces, torques = torch.zeros(2, len(plans), 1, 3)
-    forces[:, 0, 0] = shares * 0.45 * 9.81 * drawn.mass * drawn.table_friction
-    torques[:, 0, 2] = forces[:, 0, 0] * (0.1 + drawn.com[:, 1])
-    env.unwrapped.scene["object"].permanent_wrench_composer.set_forces_and_torques_index(forces, torques)
-
-
 def write_logs(plans: Sequence[Plan], folder: Path, seconds: float = SECONDS) -> None:
     """All `plans` are of one object."""
     run, ticks = Run.open(plans[0].object), round(seconds / TICK)
@@ -129,7 +119,6 @@ def write_logs(plans: Sequence[Plan], folder: Path, seconds: float = SECONDS) ->
         task.script, paths = drawn, torch.zeros(len(plans), PATH_SEGMENTS + 1, 2)
         task.command = lambda action: paths  # type: ignore[method-assign]
         env.reset()
-        _pull_cables(env, plans, drawn)
         is_upright = torch.ones(len(plans), dtype=torch.bool)
         for tick in range(ticks):
             poses, rods = task.object_pose.double().numpy(), task.frame[:, 3:5].double().numpy()

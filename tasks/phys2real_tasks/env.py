@@ -33,7 +33,8 @@ class PushEnv(ManagerBasedRLEnv):
             raise InputError("This task needs an object. Add env.object=FOLDER, with a folder from `phys2real import`.")
         obj, asset = load_object(cfg.object), (find_object(cfg.object) / USD_FILE).resolve()
         cfg.scene.object.spawn.usd_path = str(asset)
-        cfg.decimation = max(1, round(settings.period / cfg.sim.dt))
+        # Never a longer step: at 25 ms the contacts chatter, and an object that was touched once walks away.
+        cfg.decimation = math.ceil(settings.period / cfg.sim.dt - 1e-6)
         cfg.sim.dt = settings.period / cfg.decimation
         # Isaac Lab rounds the length up to whole steps; half a step less keeps rounding error from adding one.
         cfg.episode_length_s = ((cfg.episode_steps or settings.episode_steps) - 0.5) * settings.period

@@ -18,6 +18,7 @@ from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import read_prior
 from phys2real.files import numbered_folder, require_free, require_writable
+from phys2real.pushing.offset import describe
 from phys2real.pushing.settings import Randomisation
 from phys2real.robot.sim.faults import Fault, parse_flaws
 
@@ -115,10 +116,13 @@ class Deploy:
             keep_learning=self.keep_learning,
             cell=cell,
             calibration=calibration,
+            correction=settings.correction,
         )
 
         note(f"{'Simulated cell' if simulated else self.robot}. Prior: {case.prior}. Source: {case.prior_source}.")
         note(f"Goal: ({self.goal[0]:g}, {self.goal[1]:g}) m, turned by {math.degrees(self.goal[2]):z.0f}°.")
+        if any(settings.correction):
+            note(f"This run corrects the tracker by {describe(settings.correction)}. After `calibrate`, fit a new twin.")
         with open_cell(self.robot, cell, run.obj, run.object_folder, calibration) as (arm, director):
             session = Session(arm, controller, deployment, folder)
             if self.dry_run:

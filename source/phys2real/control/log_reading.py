@@ -1,7 +1,7 @@
 """Reading any lab's push log into episodes, and catching the usual mistakes of unit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from phys2real.errors import InputError
 from phys2real.estimation.belief import Array
 
 REQUIRED = ("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y")
+OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw")
 MAX_SPAN = 3.0
 """Positions that spread wider than this are not in metres."""
 MAX_JUMP = 0.15
@@ -25,6 +26,10 @@ class Episode:
     pose: Array
     """(n, 3), NaN where the object was not seen."""
     rod: Array
+    extra: dict[str, Array] = field(default_factory=dict)
+    """Those `OPTIONAL` columns that were asked for and hold a number."""
+    stop: tuple[float, str] | None = None
+    """When the column `stop` first gives a reason, and that reason."""
 
     @property
     def seen(self) -> np.ndarray:
@@ -48,7 +53,7 @@ def _in_order(rows: Array) -> Array:
     return min(by_time, rows, key=lambda each: np.linalg.norm(np.diff(each[:, 4:6], axis=0), axis=1).sum().round(9))
 
 
-def _episodes(rows: Array) -> Iterator[Episode]:
+def _episodes(rows: Array, extra: list[str], reasons: list[str]) -> Iterator[Episode]:
     t, steps = rows[:, 0], np.linalg.norm(np.diff(rows[:, 4:6], axis=0), axis=1)
     # A clock that starts again stays back. One wrong timestamp does not.
     before, after = (
@@ -56,7 +61,9 @@ def _episodes(rows: Array) -> Iterator[Episode]:
         np.maximum(t[1:], np.r_[t[2:], t[-1]][: len(steps)]),
     )
     for part in np.split(rows, 1 + np.flatnonzero((after < before - 0.5) | (steps > MAX_JUMP))):
-        yield Episode(part[:, 0], part[:, 1:4], part[:, 4:6])
+        columns = {name: cells for name, cells in zip(extra, part.T[6:-1], strict=True) if np.isfinite(cells).any()}
+        stops = [(time, reasons[int(reason)]) for time, reason in part[part[:, -1] > 0][:1, [0, -1]].tolist()]
+        yield Episode(part[:, 0], part[:, 1:4], part[:, 4:6], columns, stops[0] if stops else None)
 
 
 def _require_metres(path: Path, rows: Array) -> None:
@@ -70,17 +77,25 @@ def _require_metres(path: Path, rows: Array) -> None:
         )
 
 
+def _without_flips(yaw: Array) -> Array:
+    """A tracker that mistakes the object's side turns it all at once, and seldom."""
+    turns = (np.diff(yaw, prepend=yaw[:1]) + np.pi) % (2 * np.pi) - np.pi
+    is_flip = np.abs(turns) > 0.7
+    return np.cumsum(np.where(is_flip, 0.0, turns)) if is_flip.sum() < 0.4 * np.count_nonzero(turns) else yaw
+
+
 def _require_radians(path: Path, episodes: list[Episode], size: float) -> None:
     """A rod cannot turn an object by much more than its own way over the object's size."""
+    widest = max(np.abs(episode.pose[episode.seen, 2]).max(initial=0) for episode in episodes)
     for lag in (1, 10, 100):  # in a dense log, neighbouring rows differ too little to tell
         too_fast = []
         for episode in episodes:
             way = np.r_[0, np.linalg.norm(np.diff(episode.rod, axis=0), axis=1).cumsum()][episode.seen]
             yaw = episode.pose[episode.seen, 2]
+            yaw = yaw if widest > 2 * np.pi + 0.1 else _without_flips(yaw)
             turns = np.abs(yaw[lag:] - yaw[:-lag])
             turns = np.minimum(turns, np.abs(turns - 2 * np.pi))
             too_fast += (turns > 3 * (way[lag:] - way[:-lag] + 0.005) / size).tolist()
-        widest = max(np.abs(episode.pose[episode.seen, 2]).max(initial=0) for episode in episodes)
         if sum(too_fast) > (0.05 if widest > 2 * np.pi + 0.1 else 0.3) * len(too_fast):
             raise InputError(
                 f"{path} seems to give object_yaw in degrees: it turns faster than the pusher could turn it. Convert "
@@ -88,10 +103,12 @@ def _require_radians(path: Path, episodes: list[Episode], size: float) -> None:
             )
 
 
-def read_log(path: Path, size: float) -> Log:
-    """`size` is the object's radius of gyration [m]."""
-    table = read_table(path, REQUIRED, "episode")
-    rows = np.column_stack([table.numbers[name] for name in REQUIRED])
+def read_log(path: Path, size: float, in_full: bool = False) -> Log:
+    """`size` is the object's radius of gyration [m]. `in_full` also reads the optional columns."""
+    table = read_table(path, REQUIRED, "episode", *((OPTIONAL, "stop") if in_full else ()))
+    reasons = {"": 0}
+    stops = [reasons.setdefault(note.lower(), len(reasons)) for note in table.notes]
+    rows, extra = np.column_stack([*table.numbers.values(), stops]), list(table.numbers)[len(REQUIRED) :]
     numbers: dict[str, int] = {}
     labels = np.zeros(len(rows), int)
     for row, label in enumerate(table.labels):  # an empty cell means the one above, as in a merged column
@@ -102,8 +119,8 @@ def read_log(path: Path, size: float) -> Log:
     rows, labels = rows[has_rod], labels[has_rod]
     order = np.argsort(labels, kind="stable")
     groups = np.split(rows[order], 1 + np.flatnonzero(np.diff(labels[order])))
-    _require_metres(path, rows)
-    episodes = [episode for group in groups for episode in _episodes(_in_order(group))]
+    _require_metres(path, rows[:, :6])
+    episodes = [episode for group in groups for episode in _episodes(_in_order(group), extra, list(reasons))]
     _require_radians(path, episodes, size)
     warnings = table.warnings
     if len(gaps := np.concatenate([np.diff(episode.t) for episode in episodes])) > 20 and np.median(gaps) > 5:

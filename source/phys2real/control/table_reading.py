@@ -39,6 +39,8 @@ class Table:
     labels: list[str]
     """The text of the label column; empty strings if there is none."""
     warnings: list[str]
+    notes: list[str]
+    """As `labels`, for the note column."""
 
 
 def _heading(cell: str) -> tuple[str, float]:
@@ -94,20 +96,26 @@ def _number(cell: str) -> float:
     return value
 
 
-def _is_cut_short(cells: list[str], columns: int) -> bool:
-    return len(cells) < columns or re.fullmatch(r"[+-]|.*\d[eE][+-]?|[+-]?\d*[.,]", cells[-1][-40:]) is not None
+def _is_cut_short(cells: list[str], columns: int, lines: list[str]) -> bool:
+    """A logger gives every line as many decimals, so a last line with fewer was cut, though it may look whole."""
+    if len(cells) < columns or re.fullmatch(r"[+-]|.*\d[eE][+-]?|[+-]?\d*[.,]", cells[-1][-40:]):
+        return True
+    *above, last = (len(found[1]) if (found := re.search(r"\.(\d+)$", line[-40:])) else 0 for line in lines[-40:])
+    return len(above) > 30 and min(above) == max(above) > max(last, 3)
 
 
-def read_table(path: Path, required: Collection[str], label: str) -> Table:
-    """The `required` columns hold numbers. A last line that a crash cut short is left out."""
+def read_table(
+    path: Path, required: Collection[str], label: str, optional: Collection[str] = (), note: str | None = None
+) -> Table:
+    """The `required` and `optional` columns hold numbers. A last line that a crash cut short is left out."""
     text, warnings = _text(path), []
     lines = text.splitlines()
     start, separator, headings = _header(path, lines, required)
     names = [name for name, _ in headings]
-    if twice := [name for name in (*required, label) if names.count(name) > 1]:
+    if twice := [name for name in (*required, *optional, label) if names.count(name) > 1]:
         raise InputError(f"{path} has two columns called {twice[0]}. Remove one.")
-    places = {name: names.index(name) for name in required}
-    needed = max(places.values()) + 1
+    places = {name: names.index(name) for name in (*required, *optional) if name in names}
+    needed = max(map(names.index, required)) + 1
 
     def rows() -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True)
@@ -116,10 +124,10 @@ def read_table(path: Path, required: Collection[str], label: str) -> Table:
                 yield start + 1 + reader.line_num, cells
 
     values: list[list[float]] = []
-    labels, line, factors = [], start + 1, [headings[place][1] for place in places.values()]
+    labels, notes, line, factors = [], [], start + 1, [headings[place][1] for place in places.values()]
     try:
         for line, cells in rows():
-            if line == len(lines) and not text.endswith(("\n", "\r")) and _is_cut_short(cells, len(names)):
+            if line == len(lines) and not text.endswith(("\n", "\r")) and _is_cut_short(cells, len(names), lines):
                 warnings.append(f"{path} is cut off in line {line}. It was read up to there.")
                 break
             if any(map(str.strip, cells[len(names) :])):
@@ -144,7 +152,8 @@ def read_table(path: Path, required: Collection[str], label: str) -> Table:
                     "Mend it, and leave out units and thousands separators."
                 ) from None
             labels.append(cells[names.index(label)].strip() if label in names else "")
+            notes.append(cells[names.index(note)].strip() if note in names else "")
     except csv.Error:
         raise InputError(f"{path} is not valid CSV after line {line}. Look for a stray quotation mark.") from None
     columns = (np.array(values, float).reshape(-1, len(places)) * factors).T
-    return Table(dict(zip(places, columns, strict=True)), labels, warnings)
+    return Table(dict(zip(places, columns, strict=True)), labels, warnings, notes)

@@ -74,8 +74,11 @@ class Push:
     folder: Folder
     number: int
     goal: Pose
+    """As the tracker would report it."""
     seconds: float
     period: float
+    true_goal: Pose | None = None
+    """What the policy is given, if its run corrects the tracker."""
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from phys2real.estimation.belief import Belief
 from phys2real.files import Record, new_folder, read_record, write_json
 from phys2real.objects.model import Point
+from phys2real.pushing.offset import NO_OFFSET, Offset, with_offset
 from phys2real.robot.calibration import Calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import Pose
@@ -32,6 +35,14 @@ class Deployment(Record):
     keep_learning: bool = False
     cell: Cell
     calibration: Calibration
+    correction: Offset = NO_OFFSET
+    """The offset that the run takes off every pose. Logs and records keep the poses as they were tracked."""
+
+    @property
+    def tracked_goal(self) -> Pose:
+        """What the tracker reports of an object that lies on the goal."""
+        x, y, yaw = with_offset(np.array(self.goal), np.array(self.correction), np).tolist()
+        return x, y, yaw
 
 
 class Trial(Record):

@@ -1,0 +1,109 @@
+"""Gathering every attempt from push logs and deployment folders, also those that ended before any pushing."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from phys2real.control.log_reading import Episode, read_log
+from phys2real.errors import InputError
+from phys2real.pushing.settings import SUCCESS_TOLERANCE
+from phys2real.robot.frames import Pose, within
+from phys2real.robot.records import SETTINGS_FILE, Folder, Trial
+from phys2real.twin.subject import Subject
+from phys2real.twin.survey import measure_geometry
+
+MAX_LOGS = 2000
+OTHER_OBJECT = 0.3
+"""The share of the pushing that does not fit the outline, under any latency and offset."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    name: str
+    log: Path
+    episode: Episode | None
+    goal: Pose | None
+    """As the tracker would report it."""
+    success: bool | None
+    """None if the log has no goal."""
+    stop: str | None
+
+
+def _from_episode(name: str, path: Path, episode: Episode) -> Attempt:
+    stop, goal, success = episode.stop[1] if episode.stop else None, None, None
+    goals = np.column_stack([episode.extra.get(f"goal_{part}", np.nan * episode.t) for part in ("x", "y", "yaw")])
+    if len(goals := goals[np.isfinite(goals).all(axis=1)]):
+        x, y, yaw = goals[-1].tolist()
+        goal, ran_out = (x, y, yaw), stop in (None, "settled", "time_limit") and len(episode.seen) > 0
+        success = ran_out and within(tuple(episode.pose[episode.seen[-1]]), goal, SUCCESS_TOLERANCE)
+    return Attempt(name, path, episode, goal, success, stop)
+
+
+def _deployed(path: Path, subject: Subject) -> dict[Path, Trial]:
+    """The trials of the deployment that this folder or log belongs to, by their logs."""
+    folder = Folder(path if path.is_dir() else path.parent)
+    if not (path.is_dir() or re.fullmatch(r"trial-\d{3}\.csv", path.name)) or not (folder.path / SETTINGS_FILE).exists():
+        return {}
+    deployment = folder.deployment()
+    if deployment.outline != subject.obj.outline:
+        raise InputError(
+            f"{path} is a log of another object, {deployment.object!r}, and {subject.name} is for "
+            f"{subject.obj.name!r}. Give the run that was deployed."
+        )
+    return {folder.log(trial.number): trial for trial in folder.trials()}
+
+
+def _logs(paths: Sequence[Path], subject: Subject) -> Iterator[tuple[Path, Trial | None]]:
+    for path in paths:
+        trials = _deployed(path, subject)
+        if not path.is_dir():
+            if not (re.fullmatch(r"approach-\d{3}\.csv", path.name) and path.with_name(SETTINGS_FILE).exists()):
+                yield path, trials.get(path)
+        elif found := trials or dict.fromkeys(sorted(each for each in path.iterdir() if each.suffix.lower() == ".csv")):
+            yield from found.items()
+        else:
+            raise InputError(f"{path} holds no push log. Give CSV logs, or a folder from `deploy`.")
+
+
+def _require_this_object(path: Path, episodes: list[Episode], subject: Subject) -> None:
+    geometry = measure_geometry(episodes, subject)
+    # A tracker that loses the object spoils the fit too, and is then the thing to report.
+    is_lost = any(slip.kind == "lost" for slips in geometry.slips for slip in slips)
+    if geometry.alignment and not is_lost and geometry.alignment.misfit > OTHER_OBJECT:
+        raise InputError(
+            f"{path} seems to be a log of another object, or of this one in another frame: for "
+            f"{geometry.alignment.misfit:.0%} of the pushing, the pusher is not at the outline of {subject.obj.name}. "
+            "Give that object's run, or check --pusher-radius."
+        )
+
+
+def read_attempts(paths: Sequence[Path], subject: Subject) -> tuple[list[Attempt], list[str]]:
+    """The attempts, and warnings. A log that is given twice counts once."""
+    logs = {path.resolve(): (path, trial) for path, trial in _logs(paths, subject)}
+    if not 1 <= len(logs) <= MAX_LOGS:
+        raise InputError(f"Give 1 to {MAX_LOGS:,} push logs after RUN, not {len(logs):,}.")
+    attempts, warnings = [], []
+    are_names_unique = len({path.stem for path in logs}) == len(logs)
+    for path, trial in logs.values():
+        name = path.stem if are_names_unique else str(path.with_suffix(""))
+        if trial is not None and (not path.exists() or path.read_bytes().count(b"\n") < 2):
+            attempts.append(Attempt(name, path, None, None, trial.success, trial.stop))
+            continue
+        log = read_log(path, subject.obj.gyration_radius, in_full=True)
+        warnings += log.warnings
+        if trial is not None:
+            if trial.stop == "unfinished" and not log.warnings:
+                warnings.append(f"{path} is cut off: its trial never finished. It was read up to there.")
+            found = _from_episode(name, path, max(log.episodes, key=lambda episode: len(episode.t)))
+            attempts.append(Attempt(name, path, found.episode, found.goal, trial.success, trial.stop))
+            continue
+        _require_this_object(path, log.episodes, subject)
+        for number, episode in enumerate(log.episodes, start=1):
+            attempts.append(_from_episode(name if len(log.episodes) == 1 else f"{name}, episode {number}", path, episode))
+    if not any(attempt.episode for attempt in attempts):
+        stops = ", ".join(sorted({str(attempt.stop) for attempt in attempts}))
+        raise InputError(f"Every attempt ended before the pushing began ({stops}). See the deployment's report.")
+    return attempts, warnings

@@ -1,0 +1,14 @@
+"""A number that was measured."""
+
+from pydantic import NonNegativeFloat
+
+from phys2real.files import Record
+
+VAGUE = 0.06
+"""A time whose sigma is larger than this was not measured [s]."""
+
+
+class Estimate(Record):
+    mean: float
+    sigma: NonNegativeFloat
+    """Its standard deviation."""
