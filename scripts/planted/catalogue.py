@@ -23,14 +23,15 @@ KINDS: dict[str, tuple[str, tuple[str, ...], tuple[float, ...], tuple[float, ...
     "flip": ("visual", ISAAC, (math.pi,), (math.pi / 2, 2.1)),
     "freeze": ("visual", ISAAC, (1.0, 2.0), (1.3, 1.6)),
     "offset": ("sensor", BOTH, (0.007, 0.02), (0.009, 0.014)),
-    "position_noise": ("sensor", BOTH, (0.002, 0.006), (0.0025, 0.004)),
+    "position_noise": ("sensor", ISAAC, (0.002, 0.006), (0.0025, 0.004)),
     "marker": ("sensor", BOTH, (0.007, 0.02), (0.01, 0.015)),
     "clock_lead": ("sensor", BOTH, (0.08, 0.25), (0.12, 0.18)),
-    "yaw_noise": ("sensor", BOTH, (0.025, 0.06), (0.03, 0.04)),
+    "yaw_noise": ("sensor", ISAAC, (0.025, 0.06), (0.03, 0.04)),
+    # The cell's preflight refuses a tracker with more noise than this.
+    "slight_noise": ("sensor", CELL, (0.0017, 0.0023), (0.0019, 0.0021)),
     "clock_drift": ("sensor", BOTH, (0.012, 0.03), (0.016, 0.022)),
     "com": ("dynamics", BOTH, (0.025, 0.05), (0.035, 0.045)),
     "turn_friction": ("dynamics", CELL, (0.15, 0.4), (0.2, 0.3)),
-    "rod_friction": ("dynamics", BOTH, (1.7, 3.0), (2.0, 2.5)),
     "pose_latency": ("control", BOTH, (0.1, 0.3), (0.13, 0.18, 0.25)),
     "command_latency": ("control", ISAAC, (0.13, 0.3), (0.16, 0.22)),
     "lag": ("control", ISAAC, (0.15, 0.35), (0.2, 0.27)),
@@ -41,6 +42,8 @@ KINDS: dict[str, tuple[str, tuple[str, ...], tuple[float, ...], tuple[float, ...
     "start_near": ("task", BOTH, (0.025, 0.06), (0.035, 0.05)),
     "goal_far": ("task", ISAAC, (0.025, 0.07), (0.035, 0.055)),
 }
+ROD_FRICTIONS = (0.05, 2.0)
+"""Far outside the trained range, yet parameters inside it explain most such motion. These logs are counted apart."""
 GAPS = ("visual", "sensor", "dynamics", "control", "task")
 
 
@@ -104,3 +107,5 @@ def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Pl
             rounds, place = divmod(index, len(kinds))
             sizes = KINDS[kinds[place]][2 if split == "tuning" else 3]
             yield plan(gap, kinds[place], sizes[(rounds + place) % len(sizes)])
+    for friction in ROD_FRICTIONS * (per_gap // 2) * (source == "isaaclab"):
+        yield plan("dynamics", "rod_friction", friction)

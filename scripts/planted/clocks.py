@@ -8,5 +8,5 @@ from planted.catalogue import Plan
 
 def rows_logged(plan: Plan, t: Array) -> np.ndarray:
     """For each row, the one whose pose is written beside it."""
-    shift = {"clock_lead": plan.size, "clock_drift": -plan.size * t}.get(plan.kind, 0.0)
+    shift = plan.size * ((plan.kind == "clock_lead") - (plan.kind == "clock_drift") * t)
     return np.interp(t + shift, t, np.arange(len(t))).round().astype(int)

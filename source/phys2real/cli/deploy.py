@@ -122,7 +122,9 @@ class Deploy:
         note(f"{'Simulated cell' if simulated else self.robot}. Prior: {case.prior}. Source: {case.prior_source}.")
         note(f"Goal: ({self.goal[0]:g}, {self.goal[1]:g}) m, turned by {math.degrees(self.goal[2]):z.0f}°.")
         if any(settings.correction):
-            note(f"This run corrects the tracker by {describe(settings.correction)}. After `calibrate`, fit a new twin.")
+            note(
+                f"This run corrects the tracker by {describe(settings.correction)}. After `calibrate`, fit a new twin."
+            )
         with open_cell(self.robot, cell, run.obj, run.object_folder, calibration) as (arm, director):
             session = Session(arm, controller, deployment, folder)
             if self.dry_run:

@@ -4,13 +4,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import tyro
 
-from phys2real.cli.output import Progress, note, print_evaluation, print_json
-from phys2real.control.batch import METHODS, Method
+from phys2real.cli.output import Progress, console, note, print_evaluation, print_json, print_table
+from phys2real.control.batch import DEFAULT_METHOD, METHODS, Method
 from phys2real.control.cases import choose_cases
 from phys2real.control.run import Run
 from phys2real.errors import InputError
@@ -59,6 +60,8 @@ class Evaluate:
     """Decides the starts, the physical parameters and the noise."""
     json: bool = False
     """Print one JSON object in place of the table."""
+    envelope: bool = False
+    """Also find where success falls off, one factor at a time, with 64 trials a value (8 in Isaac Lab)."""
 
     def run(self, stdout: TextIO) -> None:
         run = Run.open(self.run_folder)
@@ -72,17 +75,20 @@ class Evaluate:
             raise InputError(f"--seconds must be at least one control period, {run.info.settings.period:g}.")
 
         from phys2real.engines import choose_device
+        from phys2real.evaluation.envelope import MOST_VALUES, measure_envelope
         from phys2real.evaluation.evaluation import Evaluation
-        from phys2real.evaluation.report import write_report
+        from phys2real.evaluation.report import extras_to_json, write_report
         from phys2real.evaluation.sweep import sweep_points
         from phys2real.objects.usd_reading import require_usd
         from phys2real.pages import REPORT_FILE
 
         cases = choose_cases(run.obj, self.scenarios, prior, self.prior.name if self.prior else "", self.sweep_prior)
         evaluation = Evaluation(run, self.engine, cases, self.seconds, self.seed)
-        if len(cases) * episodes * evaluation.steps > MAX_TRIAL_STEPS:
+        per_value = self.episodes or (64 if self.engine == "planar" else 8)
+        at_once = max(len(cases) * episodes, self.envelope * MOST_VALUES * per_value)
+        if at_once * evaluation.steps > MAX_TRIAL_STEPS:
             raise InputError(f"That is more than {MAX_TRIAL_STEPS:,} steps a method. Lower --episodes or --seconds.")
-        if "filter" in self.methods and len(cases) * episodes > MAX_FILTER_TRIALS:
+        if "filter" in self.methods and at_once > MAX_FILTER_TRIALS:
             raise InputError(f"The filter runs at most {MAX_FILTER_TRIALS:,} trials at once. Lower --episodes.")
         points = list(sweep_points(evaluation)) if self.sweep else []
         device = choose_device(self.device)
@@ -95,13 +101,23 @@ class Evaluate:
             measure(evaluation, methods := list(dict.fromkeys(self.methods)), episodes, device)
             for point in points:
                 measure(point.evaluation, methods, episodes, device, f"{point.factor} {point.value:g}")
-            write_report(folder, [evaluation], points)
+            envelope = None
+            if self.envelope:
+                method = DEFAULT_METHOD if DEFAULT_METHOD in methods else methods[0]
+                with Progress() as progress:
+                    envelope = measure_envelope(
+                        evaluation, method, per_value, device, partial(progress.show, "envelope")
+                    )
+            write_report(folder, [evaluation], points, envelope)
 
         if self.json:
-            swept = {"sweep": [point.to_json() for point in points]} if points else {}
-            print_json(stdout, {**evaluation.to_json(), **swept, "report": str(out / REPORT_FILE)})
+            extras = extras_to_json(points, envelope, None)
+            print_json(stdout, {**evaluation.to_json(), **extras, "report": str(out / REPORT_FILE)})
         else:
             print_evaluation(stdout, evaluation)
+            if envelope:
+                console(stdout).print(envelope.title, style="bold")
+                print_table(console(stdout), envelope.columns, envelope.table())
             print(f"Report: {out / REPORT_FILE}", file=stdout)
 
 

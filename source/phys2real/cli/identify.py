@@ -18,6 +18,11 @@ MAX_LOGS = 2000
 PRIOR_FILE, POSTERIOR_FILE = "prior.json", "posterior.png"
 
 
+def require_pusher_radius(radius: float) -> None:
+    if not 0.0005 <= radius <= 0.1:
+        raise InputError(f"--pusher-radius must be from 0.0005 to 0.1, in metres, not {radius:g}.")
+
+
 @dataclass(frozen=True)
 class Identify:
     """Estimate the centre of mass from push logs. It needs no trained policy."""
@@ -39,8 +44,7 @@ class Identify:
         obj = load_object(object_folder := find_object(self.object))
         if not 1 <= len(self.logs) <= MAX_LOGS:
             raise InputError(f"Give 1 to {MAX_LOGS:,} push logs after OBJECT, not {len(self.logs)}.")
-        if not 0.0005 <= self.pusher_radius <= 0.1:
-            raise InputError(f"--pusher-radius must be from 0.0005 to 0.1, in metres, not {self.pusher_radius:g}.")
+        require_pusher_radius(self.pusher_radius)
         prior = shape_prior(obj) if self.prior is None else read_prior(self.prior, obj)
         require_on_object(prior, obj)
         require_free(out := self.out or numbered_folder("identified", object_folder.resolve().name))

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TextIO
@@ -49,6 +49,17 @@ def print_json(stdout: TextIO, content: dict[str, Any]) -> None:
     print(json.dumps(content, allow_nan=False), file=stdout)
 
 
+def print_table(out: Console, columns: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns hold words, and the rest figures."""
+    table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2 if out.width >= 90 else 1))
+    for index, column in enumerate(columns):
+        table.add_column(column, justify="left" if index < left else "right")
+    for row in rows:
+        table.add_row(*row)
+    out.print(table)
+    out.print()
+
+
 def print_evaluation(stdout: TextIO, evaluation: "Evaluation") -> None:
     from phys2real.evaluation.evaluation import COLUMNS, COMPARISON_COLUMNS, LEGEND
 
@@ -58,14 +69,8 @@ def print_evaluation(stdout: TextIO, evaluation: "Evaluation") -> None:
         out.print(prior_note)
         # Two tables for each case, with headings on two lines, fit 80 columns.
         for columns, rows in ((COLUMNS, evaluation.table()), (COMPARISON_COLUMNS, evaluation.comparison())):
-            table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2 if out.width >= 90 else 1))
-            for column in columns[1:]:
-                table.add_column(column.replace(" ", "\n", 1), justify="left" if column == "Method" else "right")
-            for name, *row in rows:
-                if name == case.name:
-                    table.add_row(*row)
-            out.print(table)
-            out.print()
+            headings = [column.replace(" ", "\n", 1) for column in columns[1:]]
+            print_table(out, headings, (row for name, *row in rows if name == case.name))
     out.print(LEGEND, style="dim", end="\n\n")
 
 

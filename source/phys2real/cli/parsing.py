@@ -10,8 +10,10 @@ import tyro
 
 from phys2real.cli.calibrate import Calibrate
 from phys2real.cli.deploy import Deploy
+from phys2real.cli.diagnose import Diagnose
 from phys2real.cli.doctor import Doctor
 from phys2real.cli.evaluate import Evaluate
+from phys2real.cli.fit import Fit
 from phys2real.cli.identify import Identify
 from phys2real.cli.import_mesh import Import
 from phys2real.cli.prior import Prior
@@ -35,6 +37,8 @@ COMMANDS: dict[str, Callable[..., Command]] = {
     "calibrate": Calibrate,
     "deploy": Deploy,
     "identify": Identify,
+    "diagnose": Diagnose,
+    "fit": Fit,
     "doctor": Doctor,
 }
 

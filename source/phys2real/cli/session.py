@@ -103,7 +103,9 @@ class Session:
         if not self.attempts:
             self._folder.create(deployment)
         self.attempts = number
-        order = Push(self._folder, number, deployment.tracked_goal, deployment.seconds, deployment.period, deployment.goal)
+        order = Push(
+            self._folder, number, deployment.tracked_goal, deployment.seconds, deployment.period, deployment.goal
+        )
         with LiveView(f"Trial {number} of {trials}", self._controller, order.goal) as view:
             self._last = trial = self._arm.push(order, self._controller, view.show)
         note(f"Trial {number}: {'success' if trial.success else 'failure'}, {trial.stop}. {trial.detail}".rstrip())

@@ -2,6 +2,7 @@
 
 import errno
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 
@@ -9,11 +10,11 @@ import tyro
 from pydantic import ValidationError
 
 from phys2real.cli.evaluate import ISAAC_LAB_START, measure, require_seed
-from phys2real.cli.output import Progress, note, print_evaluation, print_json
+from phys2real.cli.output import Progress, console, note, print_evaluation, print_json, print_table
 from phys2real.cli.stopping import prompt_stop
 from phys2real.control.batch import DEFAULT_METHOD, METHODS
 from phys2real.control.cases import SECONDS, choose_cases
-from phys2real.control.run import RUN_FILE, Phase, Run, RunInfo
+from phys2real.control.run import PARENT_FOLDER, RUN_FILE, Phase, Run, RunInfo
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import Record, first_problem, is_free
 from phys2real.learning.plan import Budget, plan_phases
@@ -21,8 +22,10 @@ from phys2real.learning.rank import Rank
 from phys2real.objects.model import PushObject, find_object, load_object
 from phys2real.pushing.settings import MAX_ROD_SPEED, TaskSettings
 from phys2real.quiet import start_warp_quietly
+from phys2real.twin.record import TWIN_FILE, Twin, read_twin
 
 if TYPE_CHECKING:
+    from phys2real.evaluation.comparison import Comparison
     from phys2real.evaluation.evaluation import Evaluation
 
 _DEFAULT = Budget()
@@ -88,6 +91,9 @@ class Train:
     seed: Annotated[int | None, _option("Decides the weights and the episodes. (default: 0)")] = None
     json: bool = False
     """Print one JSON object in place of the tables."""
+    twin: Annotated[
+        Path | None, _option("Train around what `fit` measured. With --from, the runs are compared.", metavar="FILE")
+    ] = None
 
     def run(self, stdout: TextIO) -> None:
         rank = Rank.of_this_process()
@@ -103,7 +109,7 @@ class Train:
             raise InputError("--episodes and --verify-episodes must be from 1 to 10,000.")
         try:
             with prompt_stop(f"Stopped. {out} keeps its checkpoints: the same command carries on."):
-                evaluations = self._lead(rank, out, object_folder, obj)
+                evaluations, comparison = self._lead(rank, out, object_folder, obj)
         except OSError as error:
             if error.errno not in _CANNOT_WRITE:
                 raise
@@ -117,10 +123,13 @@ class Train:
         if self.json:
             verification = None if self.no_verify else evaluations[1].to_json()
             summary = {"run": str(out), "report": str(out / REPORT_FILE), "verification": verification}
-            print_json(stdout, {**summary, **evaluations[0].to_json()})
+            compared = {"comparison": comparison.to_json()} if comparison else {}
+            print_json(stdout, {**summary, **evaluations[0].to_json(), **compared})
         else:
             for evaluation in evaluations:
                 print_evaluation(stdout, evaluation)
+            if comparison:
+                _print_comparison(stdout, comparison)
             print(f"Run: {out}\nReport: {out / REPORT_FILE}", file=stdout)
 
     def _follow(self, rank: Rank) -> None:
@@ -133,8 +142,13 @@ class Train:
         with process_group.following(device) as run:
             pipeline.train_phases(run, device, lambda *state: None)
 
-    def _lead(self, rank: Rank, out: Path, object_folder: Path, obj: PushObject) -> list["Evaluation"]:
+    def _lead(
+        self, rank: Rank, out: Path, object_folder: Path, obj: PushObject
+    ) -> tuple[list["Evaluation"], "Comparison | None"]:
+        twin = None if self.twin is None else read_twin(self.twin, obj)
         run = self._run_to_resume(out, obj)
+        if run and twin and twin != read_twin(out / TWIN_FILE, obj):
+            raise InputError(f"{out} was started with another twin than {self.twin} is now. Choose another --out.")
 
         from phys2real.engines import choose_device
         from phys2real.evaluation.report import write_report
@@ -143,12 +157,12 @@ class Train:
 
         device = choose_device(self.device, rank.on_this_machine)
         parent = None if run or self.parent is None else self._open_parent(self.parent, obj)
-        info = run.info if run else self._plan(obj, parent, device, pipeline.installed_versions())
+        info = run.info if run else self._plan(obj, parent, twin, device, pipeline.installed_versions())
         trains_in_isaac_lab = any(phase.engine == "isaaclab" for phase in info.phases)
         if trains_in_isaac_lab or not self.no_verify:
             require_usd(run.object_folder if run else object_folder)
         verb = "Carrying on with" if run else "Training"
-        run = run or pipeline.create_run(out, object_folder, info, parent)
+        run = run or pipeline.create_run(out, object_folder, info, parent, twin)
         start_warp_quietly()
 
         with pipeline.sole_writer(run):
@@ -160,15 +174,19 @@ class Train:
             with Progress() as progress:
                 run = pipeline.train(run, device, lambda *state: _show(progress, *state))
             evaluations = [self._evaluate(run, "planar", device)]
-            write_report(out, evaluations)  # now, so that it is there even if Isaac Lab fails
+            comparison = self._compare(run, device)
+            write_report(out, evaluations, comparison=comparison)  # now, so that it is there even if Isaac Lab fails
             if not self.no_verify:
                 evaluations.append(self._evaluate(run, "isaaclab", device))
-                write_report(out, evaluations)
+                write_report(out, evaluations, comparison=comparison)
             (out / _UNFINISHED).unlink()
-        return evaluations
+        return evaluations, comparison
 
-    def _plan(self, obj: PushObject, parent: Run | None, device: str, versions: dict[str, str]) -> RunInfo:
+    def _plan(
+        self, obj: PushObject, parent: Run | None, twin: Twin | None, device: str, versions: dict[str, str]
+    ) -> RunInfo:
         settings, budget, options = self._settings(parent), self._given(Budget, {}), self._options()
+        settings = twin.settings(settings, obj) if twin else settings
         phases = plan_phases(self.engine or "auto", device != "cpu", budget, settings, inherits=parent is not None)
         for option, phase_name in _PHASE_OF_OPTION.items():
             if option in options and all(phase.name != phase_name for phase in phases):
@@ -178,11 +196,12 @@ class Train:
         )
 
     def _options(self) -> dict[str, str]:
-        """The options that were given and that decide what is trained. A parent is kept by name, not path."""
+        """The options that were given and that decide what is trained. A parent and a twin are kept by name."""
         given = {
             field.name: getattr(self, field.name) for field in fields(self) if field.name not in _NOT_PART_OF_THE_RUN
         }
         given["from"] = (parent := given.pop("parent")) and Path(parent).resolve().name
+        given["twin"] = self.twin and self.twin.name
         return {f"--{name.replace('_', '-')}": str(value) for name, value in given.items() if value is not None}
 
     def _given[R: Record](self, kind: type[R], base: dict[str, Any]) -> R:
@@ -236,6 +255,15 @@ class Train:
             raise InputError(f"{name} was trained on another outline, {parent.obj.name}. Leave --from out.")
         return parent
 
+    def _compare(self, run: Run, device: str) -> "Comparison | None":
+        from phys2real.evaluation.comparison import compare
+
+        if not (run.folder / PARENT_FOLDER).is_dir():
+            return None
+        with Progress() as progress:
+            old, show = Run.open(run.folder / PARENT_FOLDER), partial(progress.show, "old against new")
+            return compare(old, run, self.episodes, device, show)
+
     def _evaluate(self, run: Run, engine: Literal["planar", "isaaclab"], device: str) -> "Evaluation":
         from phys2real.evaluation.evaluation import Evaluation
 
@@ -245,6 +273,14 @@ class Train:
         else:
             measure(evaluation, [DEFAULT_METHOD], self.verify_episodes, device)
         return evaluation
+
+
+def _print_comparison(stdout: TextIO, comparison: "Comparison") -> None:
+    out = console(stdout)
+    out.print("Against the run that it came from", style="bold")
+    print_table(out, comparison.columns, comparison.table())
+    out.print(comparison.legend, style="dim")
+    out.print(comparison.note, end="\n\n" if comparison.note else "\n")
 
 
 def _show(progress: Progress, phase: Phase, done: int, success: float | None) -> None:

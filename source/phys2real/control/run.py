@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,6 +18,8 @@ SHIPPED_RUNS = Path(__file__).parents[1] / "shipped_runs"
 RUN_FILE = "run.json"
 CURVES_FILE = "curves.json"
 OBJECT_FOLDER = "object"
+PARENT_FOLDER = "parent"
+"""In a run that was fine-tuned in a twin: as much of the old run as it takes to compare the two."""
 _REMEDY = "Restore the run from a copy, or train it again."
 
 type Engine = Literal["planar", "isaaclab"]
@@ -90,6 +92,11 @@ class Run:
     @property
     def object_folder(self) -> Path:
         return self.folder / OBJECT_FOLDER
+
+    def with_settings(self, **changes: Any) -> "Run":
+        """The same policy in another world. Nothing is checked, since that world may be one it cannot be trained in."""
+        settings = self.info.settings.model_copy(update=changes)
+        return replace(self, info=self.info.model_copy(update={"settings": settings}))
 
     def checkpoint(self, phase_name: str) -> Path:
         return self.folder / "checkpoints" / f"{phase_name}.pt"

@@ -1,18 +1,19 @@
 """The report's plots, as SVG."""
 
-import io
 from collections.abc import Sequence
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
 from phys2real.control.cases import Case
 from phys2real.control.run import Run
+from phys2real.evaluation.envelope import HOLDS, Envelope
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.statistics import Z_90
 from phys2real.evaluation.sweep import AXES, Point
+from phys2real.plots import as_svg
 from phys2real.pushing.settings import SUCCESS_TOLERANCE
+from phys2real.twin.measurement import scale_of
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = {
@@ -29,17 +30,6 @@ _LEARNER_STYLE = {
     "dr": ("dr", COLOURS["dr"]),
 }
 _CDF_POINTS = 200
-
-
-def _svg(figure: Figure) -> bytes:
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    labelled = dict(zip(*figure.axes[0].get_legend_handles_labels()[::-1], strict=True))
-    figure.legend(labelled.values(), labelled, loc="outside upper center", ncols=len(labelled), frameon=False)
-    buffer = io.BytesIO()
-    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "phys2real"}):
-        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-    return buffer.getvalue()
 
 
 def _figure() -> Figure:
@@ -59,7 +49,7 @@ def error_cdfs(evaluation: Evaluation, case: Case) -> bytes:
         axes.axvline(limit, color="#999999", linestyle=":", label="success limit")
         axes.set(xlabel=label, xlim=(0, grid[-1]), ylim=(0, 102))
     figure.axes[0].set_ylabel("trials within it [%]")
-    return _svg(figure)
+    return as_svg(figure)
 
 
 def com_estimates(evaluation: Evaluation, case: Case, method: str) -> bytes:
@@ -78,7 +68,7 @@ def com_estimates(evaluation: Evaluation, case: Case, method: str) -> bytes:
             axes.plot(time, mean, color=COLOURS[colour_of], label=label)
         axes.axhline(100 * trace.com[0, axis].item(), color="black", linestyle="--", label="truth")
         axes.set(xlabel="time [s]", ylabel=f"CoM {'xy'[axis]} [cm]", xlim=(0, time[-1]))
-    return _svg(figure)
+    return as_svg(figure)
 
 
 def sweep_curves(points: Sequence[Point], case: Case) -> bytes:
@@ -107,7 +97,26 @@ def sweep_curves(points: Sequence[Point], case: Case) -> bytes:
     for axes, label in zip(grid[:, 0], ("success [%]", "time [s]", "final CoM error [cm]"), strict=True):
         axes.set_ylabel(label)
     grid[2, 0].set_ylim(bottom=0)
-    return _svg(figure)
+    return as_svg(figure)
+
+
+def envelope_curves(envelope: Envelope) -> bytes:
+    figure = Figure(figsize=(10, 8), layout="constrained")
+    grid, colour = figure.subplots(4, 3, sharey=True), COLOURS[envelope.method]
+    for axes, curve in zip(grid.flat, envelope.curves, strict=False):
+        factor, scale = curve.factor, scale_of(curve.factor.unit)
+        values, bounds = np.multiply(scale, factor.values), [result.success_interval for result in curve.results]
+        axes.axvspan(*np.multiply(scale, factor.trained), color="#009e73", alpha=0.2, label="trained with")
+        axes.axhline(100 * HOLDS, color="#999999", linestyle=":", label=f"{HOLDS:.0%}")
+        axes.plot(
+            values, [100 * each.success_rate for each in curve.results], "o-", color=colour, ms=3, label="success"
+        )
+        axes.fill_between(values, *100 * np.transpose(bounds), color=colour, alpha=0.15, lw=0, label="95% interval")
+        axes.set(xlabel=f"{factor.name} [{factor.unit}]" if factor.unit else factor.name, ylim=(0, 104))
+    for axes in grid.flat[len(envelope.curves) :]:
+        axes.remove()
+    figure.supylabel("success [%]", fontsize="medium")
+    return as_svg(figure)
 
 
 def learning_curves(run: Run) -> bytes:
@@ -122,4 +131,4 @@ def learning_curves(run: Run) -> bytes:
         axes.plot(before[phase.learner] + iteration[-1:], 100 * success[-1:], "o", color=colour)
         before[phase.learner] += phase.iterations
     axes.set(xlabel="iteration", ylabel="training episodes that succeed [%]", ylim=(0, 102), xlim=(0, None))
-    return _svg(figure)
+    return as_svg(figure)

@@ -14,11 +14,15 @@ ROD_FARTHEST = 0.08
 """The rod starts anywhere clear of the object, up to this far outside the circle around it [m]."""
 
 
-def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -> Conditions:
-    """`episodes` rows for each case in turn. Cases differ only in the CoM; all else is drawn as in training."""
+def trial_sampler(run: Run, seed: int) -> Sampler:
     # The spawn key keeps these draws apart from those of a training run with the same seed.
     stream = np.random.SeedSequence(seed, spawn_key=(1,)).generate_state(1).item()
-    sampler = Sampler(run.obj, run.info.settings, torch.Generator().manual_seed(stream))
+    return Sampler(run.obj, run.info.settings, torch.Generator().manual_seed(stream))
+
+
+def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -> Conditions:
+    """`episodes` rows for each case in turn. Cases differ only in the CoM; all else is drawn as in training."""
+    sampler = trial_sampler(run, seed)
     trials = sampler.draw(episodes)
     trials.start[:, :2] = torch.tensor(START)
     trials.start[:, 2] = torch.arange(episodes) % START_YAWS * (math.tau / START_YAWS)

@@ -8,6 +8,8 @@ import numpy as np
 
 from phys2real.control.cases import Case
 from phys2real.evaluation import figures
+from phys2real.evaluation.comparison import Comparison
+from phys2real.evaluation.envelope import Envelope
 from phys2real.evaluation.evaluation import COLUMNS, COMPARISON_COLUMNS, LEGEND, Evaluation
 from phys2real.evaluation.sweep import Point
 from phys2real.files import write_json
@@ -19,11 +21,27 @@ PLAYBACK_SPEED = 2
 _SHOWN_FIRST = ("filter", "fused", "rma", "vlm", "privileged", "dr")
 
 
-def write_report(folder: Path, evaluations: Sequence[Evaluation], sweep: Sequence[Point] = ()) -> None:
-    """`evaluations` are of one run; each gets a section. A `sweep` is around the first."""
+def extras_to_json(sweep: Sequence[Point], envelope: Envelope | None, comparison: Comparison | None) -> dict[str, Any]:
+    """Only those that were measured."""
+    extras = {
+        "sweep": [point.to_json() for point in sweep],
+        "envelope": envelope and envelope.to_json(),
+        "comparison": comparison and comparison.to_json(),
+    }
+    return {name: content for name, content in extras.items() if content}
+
+
+def write_report(
+    folder: Path,
+    evaluations: Sequence[Evaluation],
+    sweep: Sequence[Point] = (),
+    envelope: Envelope | None = None,
+    comparison: Comparison | None = None,
+) -> None:
+    """`evaluations` are of one run; each gets a section. A `sweep` and an `envelope` are around the first."""
     run = evaluations[0].run
-    swept = {"sweep": [point.to_json() for point in sweep]} if sweep else {}
-    write_json(folder / RESULTS_FILE, {"evaluations": [evaluation.to_json() for evaluation in evaluations], **swept})
+    extras = extras_to_json(sweep, envelope, comparison)
+    write_json(folder / RESULTS_FILE, {"evaluations": [evaluation.to_json() for evaluation in evaluations], **extras})
     write_page(
         folder / REPORT_FILE,
         "evaluation/report.html.jinja",
@@ -34,6 +52,9 @@ def write_report(folder: Path, evaluations: Sequence[Evaluation], sweep: Sequenc
         ],
         learning_curves=figures.learning_curves(run),
         sweeps=[(case.name, figures.sweep_curves(sweep, case)) for case in evaluations[0].cases if sweep],
+        envelope=envelope,
+        envelope_curves=envelope and figures.envelope_curves(envelope),
+        comparison=comparison,
         columns=COLUMNS,
         comparison_columns=COMPARISON_COLUMNS,
         legend=LEGEND,

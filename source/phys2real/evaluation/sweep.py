@@ -49,8 +49,7 @@ def sweep_points(base: Evaluation) -> Iterator[Point]:
     run, settings = base.run, base.run.info.settings
 
     def changed(cases: Sequence[Case] = base.cases, longest_step: float | None = None, **changes: Any) -> Evaluation:
-        info = run.info.model_copy(update={"settings": settings.model_copy(update=changes)})
-        return Evaluation(replace(run, info=info), base.engine, cases, base.seconds, base.seed, longest_step)
+        return Evaluation(run.with_settings(**changes), base.engine, cases, base.seconds, base.seed, longest_step)
 
     def fixed(**values: float) -> Evaluation:
         ranges = {name: (value, value) for name, value in values.items()}

@@ -15,6 +15,7 @@ from phys2real.engines import open_engine
 from phys2real.errors import Phys2RealError
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.pushing.action import target_to_action
+from phys2real.pushing.conditions import Conditions
 from phys2real.pushing.observation import split_frame
 from phys2real.pushing.task import PushTask
 
@@ -53,10 +54,11 @@ def run_trials(
     device: str,
     on_step: Callable[[Method], None] = lambda method: None,
     longest_step: float | None = None,
+    trials: Conditions | None = None,
 ) -> Iterator[tuple[Case, Method, Trace]]:
-    """Every method meets the same starts, physical parameters and tracking noise."""
+    """Every method meets the same starts, physical parameters and tracking noise: `trials`, or the standard ones."""
     controllers = {method: BatchController(run, method, longest_step=longest_step) for method in methods}
-    trials = standard_trials(run, cases, episodes, seed)
+    trials = trials or standard_trials(run, cases, episodes, seed)
     prior = np.repeat([(case.prior.mean, case.prior.sigma) for case in cases], episodes, axis=0)
 
     with open_engine(engine, run.object_folder, run.info.settings, len(prior), steps + 1, device, ()) as (env, task):

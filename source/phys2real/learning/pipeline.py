@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from phys2real.control.run import CURVES_FILE, OBJECT_FOLDER, Curves, Learner, Phase, Run, RunInfo
+from phys2real.control.run import CURVES_FILE, OBJECT_FOLDER, PARENT_FOLDER, Curves, Learner, Phase, Run, RunInfo
 from phys2real.engines import open_engine
 from phys2real.files import new_folder, sole_user, write_json, write_whole
 from phys2real.learning.aside import Reporter, baseline_aside, is_worthwhile
@@ -24,6 +24,7 @@ from phys2real.learning.process_group import leading
 from phys2real.learning.rank import Rank
 from phys2real.learning.runner import PhaseRunner
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, load_object
+from phys2real.twin.record import TWIN_FILE, Twin
 
 MAX_THREADS = 8
 LEARNERS: tuple[Learner, ...] = ("teacher", "students", "dr")
@@ -33,7 +34,9 @@ def installed_versions() -> dict[str, str]:
     return {name: version(name) for name in ("phys2real", "isaaclab", "newton", "rsl-rl-lib", "torch", "warp-lang")}
 
 
-def create_run(out: Path, object_folder: Path, info: RunInfo, parent: Run | None = None) -> Run:
+def create_run(
+    out: Path, object_folder: Path, info: RunInfo, parent: Run | None = None, twin: Twin | None = None
+) -> Run:
     """Make the run folder, with its own copy of the object and of the weights that it inherits from `parent`."""
     with new_folder(out) as folder:
         run = Run(folder, info, load_object(object_folder))
@@ -45,8 +48,20 @@ def create_run(out: Path, object_folder: Path, info: RunInfo, parent: Run | None
         if parent is not None:
             for learner in LEARNERS:
                 write_checkpoint(run.checkpoint(inherited(learner)), read_checkpoint(parent.final_checkpoint(learner)))
+        if twin is not None:
+            write_json(folder / TWIN_FILE, twin.model_dump())
+        if twin is not None and parent is not None:
+            _keep_for_comparison(parent, folder / PARENT_FOLDER)
         run.write_info()
     return replace(run, folder=out)
+
+
+def _keep_for_comparison(run: Run, folder: Path) -> None:
+    kept = replace(run, folder=folder)
+    kept.object_folder.mkdir(parents=True)
+    shutil.copyfile(run.object_folder / OBJECT_FILE, kept.object_folder / OBJECT_FILE)
+    write_whole(kept.graph_path("policy"), run.read_graph("policy"))
+    kept.write_info()
 
 
 def sole_writer(run: Run) -> AbstractContextManager[None]:

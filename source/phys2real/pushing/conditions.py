@@ -70,7 +70,7 @@ class Sampler:
             start=start,
             goal=goal,
             rod_start=self.rod_beside(start, farthest=0.25),
-            com=self._within(self.obj.com_region, count),
+            com=self.inside(self.obj.com_region, count),
             com_error=torch.randn(2, count, generator=self.generator, device=self.device).T,
             mass=self.obj.mass * self._uniform(ranges.mass_scale, count),
             table_friction=self._uniform(ranges.table_friction, count),
@@ -87,7 +87,7 @@ class Sampler:
             drawn.offset = columns(*(self._uniform(bounds, count) for bounds in zip(*ranges.offset, strict=True)))
         if (focus := self.settings.focus).com:
             ids = self._some(count, FOCUS_COM_SHARE)
-            drawn.com[ids] = self._within(focus.com, count)[ids]
+            drawn.com[ids] = self.inside(focus.com, count)[ids]
         if focus.situations:
             self.begin_near(focus.situations, drawn, self._some(count, FOCUS_START_SHARE))
         return drawn
@@ -137,7 +137,7 @@ class Sampler:
         start, goal = (join(polar(pose[:, 0], pose[:, 1]), pose[:, 2:]) for pose in (start, goal))
         return start, goal
 
-    def _within(self, region: Sequence[Point], count: int) -> Tensor:
+    def inside(self, region: Sequence[Point], count: int) -> Tensor:
         """Uniform over a convex region, which is a fan of triangles from its first corner."""
         corners = torch.tensor(region, device=self.device)
         spokes = corners[1:] - corners[0]

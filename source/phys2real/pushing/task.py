@@ -122,7 +122,7 @@ class PushTask:
         return self._stock.rows(slice(self._in_stock, self._in_stock + count))
 
     def _tracked(self, pose: Tensor, conditions: Conditions) -> Tensor:
-        if self.settings.randomisation.has_offset:
+        if self.script is not None or self.settings.randomisation.has_offset:
             pose = with_offset(pose, conditions.offset, torch)
         deviation = columns(conditions.position_noise, conditions.position_noise, conditions.yaw_noise)
         return pose.addcmul(deviation, torch.randn(3, len(pose), generator=self.generator, device=pose.device).T)

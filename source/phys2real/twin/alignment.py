@@ -18,7 +18,7 @@ from phys2real.twin.subject import Subject
 from phys2real.twin.track import Track
 
 PARAMETERS = ("latency", *OFFSET_PARTS, "drift", "swell")
-"""`drift` is the latency's growth with each second. `swell` is how much farther out than its outline the object is met."""
+"""`drift` is the latency's growth with each second. `swell` is how far outside its outline the object is met."""
 _PRIOR = np.array([0.3, 0.02, 0.02, 0.02, 0.02, 0.1, 0.03, 0.01])
 _FLOOR = np.array([0.008, *[0.0007] * 4, 0.005, 0.0, 0.0005])
 """Errors that do not average out, such as the give of a contact."""
@@ -112,7 +112,7 @@ class _Sightings:
     def scatter(self, gaps: Array) -> Array:
         return 1.48 * np.median(np.abs(gaps[..., self.touch > 0]), axis=-1)
 
-    def descend(self, guesses: Array, free: Array, scales: Sequence[float]) -> tuple[Array, Array, Array]:
+    def descend(self, guesses: Array, free: np.ndarray, scales: Sequence[float]) -> tuple[Array, Array, Array]:
         """Reweighted least squares under a Cauchy loss, a step for each scale. Returns guesses, costs and sigmas."""
         for scale in scales:
             gaps, slopes = self.gaps(guesses)
@@ -153,7 +153,7 @@ def align(tracks: Sequence[Track], subject: Subject, noise: float) -> Alignment 
     found, costs, _ = sightings.descend(best[origins], free[which], [max(least, 0.003)] * 4 + [least] * 4)
     found = np.array([found[which == model][costs[which == model].argmin()] for model in range(len(models))])
 
-    scale = max(least, sightings.scatter(sightings.gaps(found)[0]).min())
+    scale = max(least, float(sightings.scatter(sightings.gaps(found)[0]).min()))
     found, costs, sigmas = sightings.descend(found, free, [scale] * 5)
     # In a long log, a fraction of a millimetre would lower the cost by any fixed amount.
     strictness = max(1.0, sightings.touch.sum() / 150)

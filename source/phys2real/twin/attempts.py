@@ -1,7 +1,7 @@
 """Gathering every attempt from push logs and deployment folders, also those that ended before any pushing."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +45,10 @@ def _from_episode(name: str, path: Path, episode: Episode) -> Attempt:
 def _deployed(path: Path, subject: Subject) -> dict[Path, Trial]:
     """The trials of the deployment that this folder or log belongs to, by their logs."""
     folder = Folder(path if path.is_dir() else path.parent)
-    if not (path.is_dir() or re.fullmatch(r"trial-\d{3}\.csv", path.name)) or not (folder.path / SETTINGS_FILE).exists():
+    if (
+        not (path.is_dir() or re.fullmatch(r"trial-\d{3}\.csv", path.name))
+        or not (folder.path / SETTINGS_FILE).exists()
+    ):
         return {}
     deployment = folder.deployment()
     if deployment.outline != subject.obj.outline:
@@ -80,14 +83,17 @@ def _require_this_object(path: Path, episodes: list[Episode], subject: Subject) 
         )
 
 
-def read_attempts(paths: Sequence[Path], subject: Subject) -> tuple[list[Attempt], list[str]]:
+def read_attempts(
+    paths: Sequence[Path], subject: Subject, show: Callable[[int, int], None] = lambda *done: None
+) -> tuple[list[Attempt], list[str]]:
     """The attempts, and warnings. A log that is given twice counts once."""
     logs = {path.resolve(): (path, trial) for path, trial in _logs(paths, subject)}
     if not 1 <= len(logs) <= MAX_LOGS:
         raise InputError(f"Give 1 to {MAX_LOGS:,} push logs after RUN, not {len(logs):,}.")
     attempts, warnings = [], []
     are_names_unique = len({path.stem for path in logs}) == len(logs)
-    for path, trial in logs.values():
+    for done, (path, trial) in enumerate(logs.values()):
+        show(done, len(logs))
         name = path.stem if are_names_unique else str(path.with_suffix(""))
         if trial is not None and (not path.exists() or path.read_bytes().count(b"\n") < 2):
             attempts.append(Attempt(name, path, None, None, trial.success, trial.stop))
@@ -102,7 +108,9 @@ def read_attempts(paths: Sequence[Path], subject: Subject) -> tuple[list[Attempt
             continue
         _require_this_object(path, log.episodes, subject)
         for number, episode in enumerate(log.episodes, start=1):
-            attempts.append(_from_episode(name if len(log.episodes) == 1 else f"{name}, episode {number}", path, episode))
+            attempts.append(
+                _from_episode(name if len(log.episodes) == 1 else f"{name}, episode {number}", path, episode)
+            )
     if not any(attempt.episode for attempt in attempts):
         stops = ", ".join(sorted({str(attempt.stop) for attempt in attempts}))
         raise InputError(f"Every attempt ended before the pushing began ({stops}). See the deployment's report.")

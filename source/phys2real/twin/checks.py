@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import SupportsFloat
 
 import numpy as np
 import shapely
@@ -25,25 +25,33 @@ _NEEDS_CONTACT = "more sightings of the object while it is pushed"
 _NONE = (0.0, 0.0)
 
 
-def _check(
-    gap: Gap,
-    rank: Rank,
-    time: float,
-    needs: str,
-    name: str,
-    unit: Unit,
-    found: Estimate | float | None,
-    trained: tuple[float, float],
-    tolerance: float | tuple[float, float],
-    next_step: str,
-    detail: str = "",
-) -> Measurement:
-    """It is out once it is beyond the range by `tolerance` (below, above) and two of its sigmas."""
-    if found is None:
-        return Measurement(gap, name, rank, unit, trained, needs=needs)
-    value, sigma = (found.mean, found.sigma) if isinstance(found, Estimate) else (float(found), 0.0)
-    excess = max(np.array([trained[0] - value, value - trained[1]]) / np.add(tolerance, 2 * sigma))
-    return Measurement(gap, name, rank, unit, trained, value, sigma or None, excess, float(time), detail, next_step)
+@dataclass(frozen=True)
+class _Evidence:
+    """What several measurements have in common."""
+
+    gap: Gap
+    rank: Rank
+    time: float = 0.0
+    needs: str = ""
+
+    def __call__(
+        self,
+        name: str,
+        unit: Unit,
+        found: Estimate | SupportsFloat | None,
+        trained: tuple[float, float],
+        tolerance: float | tuple[float, float],
+        next_step: str,
+        detail: str = "",
+    ) -> Measurement:
+        """It is out once it is beyond the range by `tolerance` (below, above) and two of its sigmas."""
+        unknown = Measurement(self.gap, name, self.rank, unit, trained, needs=self.needs)
+        if found is None:
+            return unknown
+        value, sigma = (found.mean, found.sigma) if isinstance(found, Estimate) else (float(found), 0.0)
+        excess = float(max(np.array([trained[0] - value, value - trained[1]]) / np.add(tolerance, 2 * sigma)))
+        known = replace(unknown, value=value, sigma=sigma or None, excess=excess, time=max(float(self.time), 0.0))
+        return replace(known, detail=detail, next_step=next_step)
 
 
 def _above(tolerance: float) -> tuple[float, float]:
@@ -57,16 +65,18 @@ def _slips(geometry: Geometry) -> Iterator[Measurement]:
     }
     for kind, (name, remedy) in remedies.items():
         slips = sorted((s for found in geometry.slips for s in found if s.kind == kind), key=lambda slip: slip.time)
-        time, what = (max(slips[0].time, 0.0), slips[0].what) if slips else (0.0, "")
-        yield _check("visual", Rank.EVENT, time, "", name, "times", len(slips), _NONE, 0.5, remedy, what)
+        time, what = (slips[0].time, slips[0].what) if slips else (0.0, "")
+        yield _Evidence("visual", Rank.EVENT, time)(name, "times", len(slips), _NONE, 0.5, remedy, what)
 
 
 def _noise(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
-    check = partial(_check, "sensor", Rank.STANDING, 0.0, "more sightings of the object at rest")
+    check = _Evidence("sensor", Rank.STANDING, 0.0, "more sightings of the object at rest")
     noise, ranges = geometry.noise, subject.settings.randomisation
     remedy = f"Steady the tracker (light, focus, larger markers) if you can. If not: {_RETRAIN}"
-    yield check("position noise", "mm", noise and noise.position, ranges.position_noise, _above(0.0003), remedy)
-    yield check("yaw noise", "°", noise and noise.yaw, ranges.yaw_noise, _above(0.003), remedy)
+    yield check(
+        "position noise", "mm", noise.position if noise else None, ranges.position_noise, _above(0.0003), remedy
+    )
+    yield check("yaw noise", "°", noise.yaw if noise else None, ranges.yaw_noise, _above(0.003), remedy)
 
 
 def _first_mismatch(geometry: Geometry, subject: Subject) -> float:
@@ -75,7 +85,7 @@ def _first_mismatch(geometry: Geometry, subject: Subject) -> float:
     for track in map(as_trained(subject).applied, geometry.raw):
         is_off = np.abs(subject.gap_at(track.pose, track.rod_at(track.t))) > 0.002 + geometry.noise_size / 2
         times += track.t[is_off & (touching(track, subject, geometry.noise_size) > 0)][:1].tolist()
-    return max(min(times, default=0.0), 0.0)
+    return min(times, default=0.0)
 
 
 def _offset(geometry: Geometry, subject: Subject) -> tuple[Estimate, tuple[float, float]]:
@@ -95,15 +105,13 @@ def _offset(geometry: Geometry, subject: Subject) -> tuple[Estimate, tuple[float
 
 def _alignment(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
     found, time = geometry.alignment, _first_mismatch(geometry, subject)
-    sensor, control = (partial(_check, gap, Rank.STANDING, time, _NEEDS_CONTACT) for gap in ("sensor", "control"))
+    sensor, control = (_Evidence(gap, Rank.STANDING, time, _NEEDS_CONTACT) for gap in ("sensor", "control"))
     offset, trained = _offset(geometry, subject) if found else (None, _NONE)
-    yield sensor(
-        *("calibration offset", "mm", offset, trained, _above(0.002)),
-        f"Run `phys2real calibrate` again. If the offset stays: {_RETRAIN}",
-        f"the tracker is off by {describe(tuple(found.offset))}" if found else "",
-    )
+    remedy = f"Run `phys2real calibrate` again. If the offset stays: {_RETRAIN}"
+    how = f"the tracker is off by {describe(tuple(found.offset))}" if found else ""
+    yield sensor("calibration offset", "mm", offset, trained, _above(0.002), remedy, how)
     remedy = "Check --pusher-radius and the object's size. If that is wrong, import or scan it again."
-    yield sensor("contact outside the outline", "mm", found and found["swell"], _NONE, 0.002, remedy)
+    yield sensor("contact outside the outline", "mm", found["swell"] if found else None, _NONE, 0.002, remedy)
 
     # Noise blurs the moment at which a push ends, and that passes for latency.
     tolerance = 0.02 + 12 * max(geometry.noise_size - 0.0025, 0.0)
@@ -115,50 +123,52 @@ def _alignment(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
     yield sensor("drift between the clocks", "ms/s", drift, _NONE, 0.002, remedy)
     remedy = f"Shorten the pose's way (no smoothing, a cable) if you can. If not: {_RETRAIN}"
     trained = subject.settings.randomisation.pose_latency
-    yield control("pose latency", "ms", latency, trained, (math.inf if trained[0] == 0 else tolerance, tolerance), remedy)
+    yield control(
+        "pose latency", "ms", latency, trained, (math.inf if trained[0] == 0 else tolerance, tolerance), remedy
+    )
 
 
 def _timestamps(attempts: Sequence[Attempt]) -> Measurement:
     steps = np.concatenate([[1.0], *(np.diff(attempt.episode.t) for attempt in attempts if attempt.episode)])
     name, remedy = "timestamps that go back", "Stamp the rows with a monotonic clock, and record again."
-    return _check("sensor", Rank.STANDING, 0.0, "", name, "%", np.mean(steps < 0), _NONE, 0.03, remedy)
+    return _Evidence("sensor", Rank.STANDING)(name, "%", np.mean(steps < 0), _NONE, 0.03, remedy)
 
 
 def _servo(servo: Servo | None, subject: Subject, has_targets: bool) -> Iterator[Measurement]:
     needs = "a rod that follows its targets for longer" if has_targets else "the columns target_x and target_y"
     settings, ranges = subject.settings, subject.settings.randomisation
-    check = partial(_check, "control", Rank.STANDING, servo.first_step if servo else 0.0, needs)
+    check = _Evidence("control", Rank.STANDING, servo.first_step if servo else 0.0, needs)
     sure = servo if servo and servo.response.sigma < VAGUE else None
 
     remedy = f"Take delays and filters out of the command's way if you can. If not: {_RETRAIN}"
     parts = [
-        check("command latency", "ms", sure and sure.latency, ranges.command_latency, _above(0.05), remedy),
-        check("lag of the arm", "ms", sure and sure.lag, ranges.tracking_lag, _above(0.05), remedy),
+        check("command latency", "ms", sure.latency if sure else None, ranges.command_latency, _above(0.05), remedy),
+        check("lag of the arm", "ms", sure.lag if sure else None, ranges.tracking_lag, _above(0.05), remedy),
     ]
     # Their sum is known better than either. If it is too long, the one that is farther out answers for it.
     longest = ranges.command_latency[1] + ranges.tracking_lag[1]
-    both = check("", "ms", sure and sure.response, (0.0, longest), _above(0.012), remedy)
+    both = check("", "ms", sure.response if sure else None, (0.0, longest), _above(0.012), remedy)
     worse = max(parts, key=lambda part: part.excess)
     yield from (replace(part, excess=max(part.excess, both.excess)) if part is worse else part for part in parts)
 
     remedy = "Give the control loop a core of its own and a cable to the arm, and try again."
-    yield check("spread of the latency", "ms", sure and sure.spread, _NONE, 0.045, remedy)
-    yield check("jitter of the period", "ms", servo and servo.jitter, _NONE, 0.06 * settings.period, remedy)
+    yield check("spread of the latency", "ms", sure.spread if sure else None, _NONE, 0.045, remedy)
+    yield check("jitter of the period", "ms", servo.jitter if servo else None, _NONE, 0.06 * settings.period, remedy)
     remedy = "Call `step` every `controller.period` seconds, or fine-tune with `train --from RUN --rate HZ`."
-    yield check("control period", "ms", servo and servo.period, (settings.period,) * 2, 0.15 * settings.period, remedy)
+    yield check(
+        "control period", "ms", servo.period if servo else None, (settings.period,) * 2, 0.15 * settings.period, remedy
+    )
     speed = settings.max_step * settings.rate
     remedy = "Raise the arm's speed limit, or fine-tune with `train --from RUN --max-step M`."
-    yield check("top speed", "cm/s", sure and sure.top_speed, (speed, speed), 0.1 * speed, remedy)
-    yield _check(
-        *("control", Rank.AFTERMATH, servo.first_miss if servo else 0.0, needs),
-        *("targets clipped or missed", "%", servo and servo.missed, _NONE, 0.25),
-        "See what holds the rod back: the cell's workspace and limits, or something in its way.",
-    )
+    yield check("top speed", "cm/s", sure.top_speed if sure else None, (speed, speed), 0.1 * speed, remedy)
+    check = _Evidence("control", Rank.AFTERMATH, servo.first_miss if servo else 0.0, needs)
+    remedy = "See what holds the rod back: the cell's workspace and limits, or something in its way."
+    yield check("targets clipped or missed", "%", servo.missed if servo else None, _NONE, 0.25, remedy)
 
 
-def check_contact(contact: Contact | None, subject: Subject) -> Iterator[Measurement]:
+def _contact(contact: Contact | None, subject: Subject) -> Iterator[Measurement]:
     needs = f"at least {LEAST_PUSHES} pushes, with the object seen before and after"
-    check = partial(_check, "dynamics", Rank.CONTACT, contact.first_miss if contact else 0.0, needs)
+    check = _Evidence("dynamics", Rank.CONTACT, contact.first_miss if contact else 0.0, needs)
     ranges, size, outside, where = subject.settings.randomisation, subject.obj.gyration_radius, None, ""
     if contact:
         com = shapely.Point(contact.fitted[:2])
@@ -168,11 +178,13 @@ def check_contact(contact: Contact | None, subject: Subject) -> Iterator[Measure
         where = f"it is at x {100 * com.x:+z.1f}, y {100 * com.y:+z.1f} cm"
     yield check("CoM outside the trained region", "cm", outside, _NONE, 0.004, _RETRAIN, where)
     radii = size * ranges.support_scale[0], size * ranges.support_scale[1]
-    yield check("spread of the support", "cm", contact and contact.support_radius, radii, 0.2 * size, _RETRAIN)
+    yield check("spread of the support", "cm", contact.support_radius if contact else None, radii, 0.2 * size, _RETRAIN)
     # A rod that slides pushes much the same however slippery it is.
-    yield check("rod friction", "", contact and contact.rod_friction, ranges.rod_friction, _above(0.1), _RETRAIN)
+    yield check(
+        "rod friction", "", contact.rod_friction if contact else None, ranges.rod_friction, _above(0.1), _RETRAIN
+    )
     remedy = f"Look for a cable, a sticky patch or an object that rocks. If there is none: {_RETRAIN}"
-    yield check("motion unexplained", "%", contact and contact.unexplained, _NONE, 0.33, remedy)
+    yield check("motion unexplained", "%", contact.unexplained if contact else None, _NONE, 0.33, remedy)
 
 
 def _beyond(area: Workspace, points: Array) -> Array:
@@ -193,19 +205,16 @@ def _task(geometry: Geometry, attempts: Sequence[Attempt], subject: Subject) -> 
         for situation in settings.focus.situations:
             distances = np.minimum(distances, (np.hypot(*(points - getattr(situation, name)[:2]).T) - 0.02).clip(0))
         worst = distances.max() if poses else None
-        yield _check(
-            *("task", Rank.EVENT, 0.0, needs, f"{name} outside the trained area", "cm", worst, _NONE, 0.015),
-            f"Keep the {name} {settings.goal_area.describe()}.",
-            f"the {name} is {100 * (worst or 0):.1f} cm outside the area that the run was trained in",
-        )
+        check = _Evidence("task", Rank.EVENT, needs=needs)
+        remedy = f"Keep the {name} {settings.goal_area.describe()}."
+        what = f"the {name} is {100 * (worst or 0):.1f} cm outside the area that the run was trained in"
+        yield check(f"{name} outside the trained area", "cm", worst, _NONE, 0.015, remedy, what)
     strays = [(_beyond(settings.workspace, track.pose[:, :2]), track.t) for track in tracks]
     strays += [(_beyond(settings.workspace, track.rod), track.rod_t) for track in geometry.tracks]
     time = min((times[np.argmax(far > 0.015)] for far, times in strays if far.max() > 0.015), default=0.0)
-    yield _check(
-        *("task", Rank.AFTERMATH, max(time, 0.0), "", "path outside the workspace", "cm"),
-        *(max(far.max() for far, _ in strays), _NONE, 0.015),
-        f"Keep the rod and the object {settings.workspace.describe()}: start nearer the middle.",
-    )
+    check, farthest = _Evidence("task", Rank.AFTERMATH, time), max(far.max() for far, _ in strays)
+    remedy = f"Keep the rod and the object {settings.workspace.describe()}: start nearer the middle."
+    yield check("path outside the workspace", "cm", farthest, _NONE, 0.015, remedy)
 
 
 def check(survey: Survey, attempts: Sequence[Attempt], subject: Subject) -> list[Measurement]:
@@ -218,7 +227,7 @@ def check(survey: Survey, attempts: Sequence[Attempt], subject: Subject) -> list
         *_alignment(geometry, subject),
         _timestamps(attempts),
         *_servo(survey.servo, subject, has_targets),
-        *check_contact(survey.contact, subject),
+        *_contact(survey.contact, subject),
         *_task(geometry, attempts, subject),
     ]
     return sorted(found, key=lambda each: ("visual", "sensor", "dynamics", "control", "task").index(each.gap))

@@ -14,7 +14,7 @@ from phys2real.robot.calibration import outline_digest
 from phys2real.twin.alignment import Alignment, as_trained
 from phys2real.twin.attempts import Attempt
 from phys2real.twin.contact import nominal
-from phys2real.twin.estimate import VAGUE
+from phys2real.twin.estimate import VAGUE, Estimate
 from phys2real.twin.record import MAX_FAILURES, Errors, Prediction, Twin
 from phys2real.twin.replay import one_step, pushes_over, spans
 from phys2real.twin.subject import Subject
@@ -100,7 +100,7 @@ def fit(attempts: Sequence[Attempt], subject: Subject, show: Callable[[int, int]
     if geometry.alignment is None and contact is None:
         raise InputError("These logs hold too little pushing to fit a twin. Record a whole trial, or give more logs.")
 
-    measured = {}
+    measured: dict[str, Estimate] = {}
     if alignment := geometry.alignment:
         measured |= {name: alignment[name] for name in OFFSET_PARTS}
         measured |= {"pose_latency": alignment["latency"]} if alignment["latency"].sigma < VAGUE else {}

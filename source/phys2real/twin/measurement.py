@@ -21,7 +21,7 @@ _SHOWN: dict[Unit, tuple[float, int, str]] = {
     "ms/s": (1000, 0, "s/s"),
     "cm/s": (100, 1, "m/s"),
 }
-_CLEAR, _WELL_BEFORE = 2.0, 5.0
+_CLEAR, _WELL_BEFORE, _FEW_SLIPS = 2.0, 5.0, 2
 
 
 class Rank(IntEnum):
@@ -33,10 +33,16 @@ class Rank(IntEnum):
     AFTERMATH = 3
 
 
+def scale_of(unit: Unit) -> float:
+    """How many make the SI unit."""
+    return _SHOWN[unit][0]
+
+
 def shown(unit: Unit, *values: float, between: str = " ± ") -> str:
     scale, decimals, _ = _SHOWN[unit]
     suffix = "" if unit in ("", "times") else unit if unit in ("%", "°") else f" {unit}"
-    return between.join(dict.fromkeys(f"{scale * value:z.{decimals}f}" for value in values)) + suffix
+    numbers = [f"{scale * value:z.{decimals}f}" for value in values]
+    return between.join(numbers if between == " ± " else dict.fromkeys(numbers)) + suffix
 
 
 @dataclass(frozen=True)
@@ -65,9 +71,7 @@ class Measurement:
     def measured(self) -> str:
         if self.value is None:
             return "-"
-        return shown(self.unit, self.value) if not self.sigma else "{} ± {}".format(
-            shown(self.unit, self.value).split()[0].rstrip("%°"), shown(self.unit, self.sigma)
-        )
+        return shown(self.unit, self.value, self.sigma) if self.sigma else shown(self.unit, self.value)
 
     @property
     def trained_with(self) -> str:
@@ -105,6 +109,6 @@ def first_cause(measurements: Iterable[Measurement]) -> Measurement | None:
     other = min((each for each in out if each.rank > Rank.EVENT), key=lambda m: (m.rank, -m.excess), default=None)
     if event is None or other is None:
         return event or other
-    # A slip late in a trial that was wrong from the start is its effect.
+    # A slip or two, late in a trial that was wrong from the start, are its effect.
     came_first = other.rank == Rank.STANDING and other.excess > _CLEAR and other.time + _WELL_BEFORE < event.time
-    return other if came_first else event
+    return other if came_first and (event.unit != "times" or (event.value or 0) <= _FEW_SLIPS) else event

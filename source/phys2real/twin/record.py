@@ -114,7 +114,9 @@ class Twin(Record):
         region: list[Point] = []
         if (com := self.com_on(obj)) and self.com_x and self.com_y:
             reach = np.maximum(0.01, [2 * self.com_x.sigma, 2 * self.com_y.sigma])
-            region = shapely.orient_polygons(shapely.box(*com - reach, *com + reach) & _stance(obj)).exterior.coords[:-1]
+            region = shapely.orient_polygons(shapely.box(*com - reach, *com + reach) & _stance(obj)).exterior.coords[
+                :-1
+            ]
         failures = tuple(each for each in self.failures if _is_reachable(each, base))
         changes = {"randomisation": Randomisation(**ranges), "focus": Focus(com=region, situations=failures)}
         return TaskSettings.model_validate(base.model_dump() | changes | {"correction": correction})

@@ -108,7 +108,7 @@ def measure_servo(episodes: Sequence[Episode], top_speed: float) -> Servo | None
     limit = int(np.argmin(costs.min(axis=(1, 2)) * np.where(_SPEED_SHARES == 1, 0.7, 1.0)))
     lag, delay = np.unravel_index(costs[limit].argmin(), costs[limit].shape)
     t, late, known, farthest = np.concatenate(
-        [log.by_step(period, speeds[limit], _LAGS[lag], _DELAYS[delay]) for log in logs]
+        [log.by_step(period, speeds[limit], float(_LAGS[lag]), float(_DELAYS[delay])) for log in logs]
     ).T
     known = known.clip(max=np.percentile(known, 80)) + 1e-12
     spread = float(np.sqrt(np.cov(late.clip(-period, period), aweights=known, ddof=0)))

@@ -23,6 +23,7 @@ class Subject:
     obj: PushObject
     settings: TaskSettings
     rod_radius: float = ROD_RADIUS
+    run: Run | None = None
 
     def __post_init__(self) -> None:
         start_warp_quietly()
@@ -33,7 +34,7 @@ class Subject:
         if (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists():
             return cls(name, load_object(name), TaskSettings(), rod_radius)
         run = Run.open(name)
-        return cls(name, run.obj, run.info.settings, rod_radius)
+        return cls(name, run.obj, run.info.settings, rod_radius, run)
 
     def size_of(self, motion: Array) -> Array:
         """How far a motion (..., 3) moves a typical point of the object [m]."""

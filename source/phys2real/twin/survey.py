@@ -44,7 +44,7 @@ def measure_geometry(episodes: Sequence[Episode], subject: Subject, known: Align
     size = noise.size(subject) if noise else _USUAL_NOISE
     alignment = align(raw, subject, size)
     used = alignment or known or as_trained(subject)
-    fits = alignment is not None and alignment.misfit < 0.1
+    fits = alignment is not None and alignment.misfit < 0.2
     noise = measure_noise([used.applied(track) for track in raw], subject, LEAST_JUMP / 2 + size, fits) or noise
     size = noise.size(subject) if noise else size
 

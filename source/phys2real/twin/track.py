@@ -49,6 +49,9 @@ class Track:
     def broken_at(self, intervals: np.ndarray) -> "Track":
         return replace(self, is_whole=self.is_whole & ~intervals)
 
+    def sightings(self, first: int, end: int) -> "Track":
+        return replace(self, t=self.t[first:end], pose=self.pose[first:end], is_whole=self.is_whole[first : end - 1])
+
     def rod_at(self, times: Array) -> Array:
         return np.stack([np.interp(times, self.rod_t, axis) for axis in self.rod.T], axis=-1)
 
@@ -69,7 +72,9 @@ class Track:
     def clearances(self, subject: Subject) -> Array:
         """(n - 1, before | after): how near the rod came to the object, as that lay at either end of each interval."""
         paths = self.paths
-        return np.column_stack([subject.gap_at(ends[:, None], paths).min(1) for ends in (self.pose[:-1], self.pose[1:])])
+        return np.column_stack(
+            [subject.gap_at(ends[:, None], paths).min(1) for ends in (self.pose[:-1], self.pose[1:])]
+        )
 
 
 def steady_clock(episode: Episode) -> Array:

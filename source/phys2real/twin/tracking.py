@@ -18,6 +18,7 @@ LOST_SECONDS = 0.25
 """Beyond the log's usual time between two sightings."""
 LEAST_JUMP = 0.008
 _LEAST_STILL_INTERVALS = 6
+_LONGEST_GLITCH = 1.5
 _STOPS: dict[str, Literal["lost", "jump"]] = {
     "untracked": "lost",
     "stale_pose": "lost",
@@ -84,15 +85,19 @@ def follow(episode: Episode, subject: Subject) -> tuple[Track, list[Slip]]:
         reach = 2 * top_speed * seconds[:-1] + LEAST_JUMP + 8 * np.percentile(sizes, 25)
         slips += [_jump(times[index + 1], motions[index]) for index in np.flatnonzero(sizes > reach)]
     if episode.stop is not None and (kind := _STOPS.get(episode.stop[1])):
-        slips.append(Slip(kind, episode.stop[0] - episode.t.min(), f"the trial is stopped for {episode.stop[1]}"))
+        slips.append(
+            Slip(kind, episode.stop[0] - float(episode.t.min()), f"the trial is stopped for {episode.stop[1]}")
+        )
     return Track.of(episode, rows, np.array([slip.time for slip in slips])), slips
 
 
 def moves_untouched(track: Track, subject: Subject, noise: float) -> tuple[np.ndarray, Iterator[Slip]]:
-    """Of an aligned track. A rod that pushes meets the object both as it lay before and as it lies after."""
+    """Of an aligned track. An object that leaves the rod may have been knocked; not so if it soon comes back."""
     motions = track.motions
-    is_far = track.clearances(subject).max(axis=1) > LEAST_JUMP + noise + track.slack
-    chosen = track.is_whole & is_far & (subject.size_of(motions) > LEAST_JUMP + 2.5 * noise)
+    moves = track.is_whole & (subject.size_of(motions) > LEAST_JUMP + 2.5 * noise)
+    was_clear, ends_clear = moves & (track.clearances(subject).T > LEAST_JUMP + noise + track.slack)
+    until_next = np.minimum.accumulate(np.where(was_clear, track.t[1:], np.inf)[::-1])[::-1] - track.t[1:]
+    chosen = was_clear | (ends_clear & (until_next < _LONGEST_GLITCH))
     return chosen, (_jump(track.t[index + 1], motions[index]) for index in np.flatnonzero(chosen))
 
 
