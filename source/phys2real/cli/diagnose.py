@@ -11,6 +11,7 @@ from phys2real.cli.identify import require_pusher_radius
 from phys2real.cli.output import Progress, console, print_json, print_table
 from phys2real.files import new_folder, numbered_folder, require_free
 from phys2real.pushing.settings import ROD_RADIUS
+from phys2real.twin.measurement import COLUMNS
 
 if TYPE_CHECKING:
     from phys2real.twin.diagnosis import Diagnosis
@@ -57,8 +58,7 @@ class Diagnose:
 def _print(diagnosis: "Diagnosis", file: TextIO | None, report: Path, in_full: bool) -> None:
     out, lines = console(file), [diagnosis.tally]
     if in_full:
-        rows = [(m.gap, m.name, m.measured, m.trained_with, m.verdict) for m in diagnosis.measurements]
-        print_table(out, ("Gap", "What", "Measured", "Trained with", ""), rows, left=2)
+        print_table(out, COLUMNS, (each.row() for each in diagnosis.measurements), left=2)
     lines += [f"  {len(names)} failed, {group}" for group, names in diagnosis.groups.items()]
     lines += [*diagnosis.unknown, *(f"Warning: {text}" for text in diagnosis.warnings), ""]
     lines += [f"{label}: {text}" for label, text in diagnosis.headline()]

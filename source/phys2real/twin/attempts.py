@@ -12,12 +12,10 @@ from phys2real.errors import InputError
 from phys2real.pushing.settings import SUCCESS_TOLERANCE
 from phys2real.robot.frames import Pose, within
 from phys2real.robot.records import SETTINGS_FILE, Folder, Trial
+from phys2real.twin.recognition import require_this_object
 from phys2real.twin.subject import Subject
-from phys2real.twin.survey import measure_geometry
 
 MAX_LOGS = 2000
-OTHER_OBJECT = 0.3
-"""The share of the pushing that does not fit the outline, under any latency and offset."""
 
 
 @dataclass(frozen=True)
@@ -71,18 +69,6 @@ def _logs(paths: Sequence[Path], subject: Subject) -> Iterator[tuple[Path, Trial
             raise InputError(f"{path} holds no push log. Give CSV logs, or a folder from `deploy`.")
 
 
-def _require_this_object(path: Path, episodes: list[Episode], subject: Subject) -> None:
-    geometry = measure_geometry(episodes, subject)
-    # A tracker that loses the object spoils the fit too, and is then the thing to report.
-    is_lost = any(slip.kind == "lost" for slips in geometry.slips for slip in slips)
-    if geometry.alignment and not is_lost and geometry.alignment.misfit > OTHER_OBJECT:
-        raise InputError(
-            f"{path} seems to be a log of another object, or of this one in another frame: for "
-            f"{geometry.alignment.misfit:.0%} of the pushing, the pusher is not at the outline of {subject.obj.name}. "
-            "Give that object's run, or check --pusher-radius."
-        )
-
-
 def read_attempts(
     paths: Sequence[Path], subject: Subject, show: Callable[[int, int], None] = lambda *done: None
 ) -> tuple[list[Attempt], list[str]]:
@@ -106,7 +92,7 @@ def read_attempts(
             found = _from_episode(name, path, max(log.episodes, key=lambda episode: len(episode.t)))
             attempts.append(Attempt(name, path, found.episode, found.goal, trial.success, trial.stop))
             continue
-        _require_this_object(path, log.episodes, subject)
+        require_this_object(path, log.episodes, subject)
         for number, episode in enumerate(log.episodes, start=1):
             attempts.append(
                 _from_episode(name if len(log.episodes) == 1 else f"{name}, episode {number}", path, episode)

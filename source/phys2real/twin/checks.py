@@ -20,7 +20,8 @@ from phys2real.twin.servo import Servo
 from phys2real.twin.subject import Subject
 from phys2real.twin.survey import Geometry, Survey
 
-_RETRAIN = "Run `phys2real fit` on these logs, then `train --from RUN --twin twin.json`."
+_RETRAIN = "fit a twin to these logs with `phys2real fit`, and fine-tune in it."
+_FIT = _RETRAIN.capitalize()
 _NEEDS_CONTACT = "more sightings of the object while it is pushed"
 _NONE = (0.0, 0.0)
 
@@ -45,7 +46,7 @@ class _Evidence:
         detail: str = "",
     ) -> Measurement:
         """It is out once it is beyond the range by `tolerance` (below, above) and two of its sigmas."""
-        unknown = Measurement(self.gap, name, self.rank, unit, trained, needs=self.needs)
+        unknown = Measurement(self.gap, name, self.rank, unit, trained, float(np.min(tolerance)), needs=self.needs)
         if found is None:
             return unknown
         value, sigma = (found.mean, found.sigma) if isinstance(found, Estimate) else (float(found), 0.0)
@@ -72,7 +73,7 @@ def _slips(geometry: Geometry) -> Iterator[Measurement]:
 def _noise(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
     check = _Evidence("sensor", Rank.STANDING, 0.0, "more sightings of the object at rest")
     noise, ranges = geometry.noise, subject.settings.randomisation
-    remedy = f"Steady the tracker (light, focus, larger markers) if you can. If not: {_RETRAIN}"
+    remedy = f"Steady the tracker (light, focus, larger markers) if you can. If not, {_RETRAIN}"
     yield check(
         "position noise", "mm", noise.position if noise else None, ranges.position_noise, _above(0.0003), remedy
     )
@@ -107,7 +108,7 @@ def _alignment(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
     found, time = geometry.alignment, _first_mismatch(geometry, subject)
     sensor, control = (_Evidence(gap, Rank.STANDING, time, _NEEDS_CONTACT) for gap in ("sensor", "control"))
     offset, trained = _offset(geometry, subject) if found else (None, _NONE)
-    remedy = f"Run `phys2real calibrate` again. If the offset stays: {_RETRAIN}"
+    remedy = f"Run `phys2real calibrate` again. If the offset stays, {_RETRAIN}"
     how = f"the tracker is off by {describe(tuple(found.offset))}" if found else ""
     yield sensor("calibration offset", "mm", offset, trained, _above(0.002), remedy, how)
     remedy = "Check --pusher-radius and the object's size. If that is wrong, import or scan it again."
@@ -121,7 +122,7 @@ def _alignment(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
     drift = found["drift"] if found and found["drift"].sigma < 0.01 else None
     yield sensor("poses ahead of the arm's clock", "ms", lead, _NONE, tolerance, remedy)
     yield sensor("drift between the clocks", "ms/s", drift, _NONE, 0.002, remedy)
-    remedy = f"Shorten the pose's way (no smoothing, a cable) if you can. If not: {_RETRAIN}"
+    remedy = f"Shorten the pose's way (no smoothing, a cable) if you can. If not, {_RETRAIN}"
     trained = subject.settings.randomisation.pose_latency
     yield control(
         "pose latency", "ms", latency, trained, (math.inf if trained[0] == 0 else tolerance, tolerance), remedy
@@ -140,7 +141,7 @@ def _servo(servo: Servo | None, subject: Subject, has_targets: bool) -> Iterator
     check = _Evidence("control", Rank.STANDING, servo.first_step if servo else 0.0, needs)
     sure = servo if servo and servo.response.sigma < VAGUE else None
 
-    remedy = f"Take delays and filters out of the command's way if you can. If not: {_RETRAIN}"
+    remedy = f"Take delays and filters out of the command's way if you can. If not, {_RETRAIN}"
     parts = [
         check("command latency", "ms", sure.latency if sure else None, ranges.command_latency, _above(0.05), remedy),
         check("lag of the arm", "ms", sure.lag if sure else None, ranges.tracking_lag, _above(0.05), remedy),
@@ -176,14 +177,14 @@ def _contact(contact: Contact | None, subject: Subject) -> Iterator[Measurement]
         distance, sigmas = math.hypot(*way), (contact.com_x.sigma, contact.com_y.sigma)
         outside = Estimate(mean=distance, sigma=math.hypot(*way * sigmas) / distance if distance else 0.0)
         where = f"it is at x {100 * com.x:+z.1f}, y {100 * com.y:+z.1f} cm"
-    yield check("CoM outside the trained region", "cm", outside, _NONE, 0.004, _RETRAIN, where)
+    yield check("CoM outside the trained region", "cm", outside, _NONE, 0.004, _FIT, where)
     radii = size * ranges.support_scale[0], size * ranges.support_scale[1]
-    yield check("spread of the support", "cm", contact.support_radius if contact else None, radii, 0.2 * size, _RETRAIN)
+    yield check("spread of the support", "cm", contact.support_radius if contact else None, radii, 0.2 * size, _FIT)
     # A rod that slides pushes much the same however slippery it is.
     yield check(
-        "rod friction", "", contact.rod_friction if contact else None, ranges.rod_friction, _above(0.1), _RETRAIN
+        "rod friction", "", contact.rod_friction if contact else None, ranges.rod_friction, _above(0.1), _FIT
     )
-    remedy = f"Look for a cable, a sticky patch or an object that rocks. If there is none: {_RETRAIN}"
+    remedy = f"Look for a cable, a sticky patch or an object that rocks. If there is none, {_RETRAIN}"
     yield check("motion unexplained", "%", contact.unexplained if contact else None, _NONE, 0.33, remedy)
 
 

@@ -112,8 +112,10 @@ class Diagnosis:
             scope = "All that these logs can tell" if self.unknown else "Everything"
             return [("Gap", f"none. {scope} is within the trained ranges."), ("Next step", self.next_step)]
         attempt, first = earliest
+        others = [each for each in self.measurements if each.is_out and each.name != cause.name]
         return [
             ("Likeliest gap", f"{cause.gap}: {cause}."),
+            *([("Also outside", ", ".join(f"{each.name} ({each.gap})" for each in others) + ".")] if others else []),
             ("Earliest divergence", f"{first.time:.1f} s into {attempt.name}: {first.name}."),
             ("Next step", self.next_step),
         ]

@@ -82,7 +82,7 @@ def _cautions(found: Survey, subject: Subject) -> Iterator[str]:
     latency = alignment["latency"]
     if latency.mean < -0.02 - 2 * latency.sigma or alignment["drift"].mean:
         yield "The tracker's clock and the arm's disagree, so the latency is not the true one. Log by one clock."
-    if max(latency.mean, found.servo.latency.mean if found.servo else 0.0) > period:
+    if max(latency.mean * (latency.sigma < VAGUE), found.servo.latency.mean if found.servo else 0.0) > period:
         yield f"Training takes latencies up to one period, {period:g} s. Add a lower --rate to `train`."
     if abs(alignment["swell"].mean) > 0.002:
         yield (

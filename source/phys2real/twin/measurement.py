@@ -9,6 +9,7 @@ from typing import Any, Literal
 type Gap = Literal["visual", "sensor", "dynamics", "control", "task"]
 type Unit = Literal["", "%", "mm", "cm", "°", "ms", "ms/s", "cm/s", "times"]
 
+COLUMNS = ("Gap", "What", "Measured", "Trained with", "Tolerance", "")
 _SHOWN: dict[Unit, tuple[float, int, str]] = {
     # how many make the SI unit, decimals, the SI unit
     "": (1, 2, ""),
@@ -52,6 +53,7 @@ class Measurement:
     rank: Rank
     unit: Unit
     trained: tuple[float, float]
+    tolerance: float
     value: float | None = None
     """In SI units. None if the log cannot tell, and then `needs` says what it lacks."""
     sigma: float | None = None
@@ -77,11 +79,10 @@ class Measurement:
     def trained_with(self) -> str:
         return shown(self.unit, *self.trained, between=" to ")
 
-    @property
-    def verdict(self) -> str:
-        if self.value is None:
-            return "cannot tell"
-        return "OUTSIDE" if self.is_out else "ok"
+    def row(self) -> tuple[str, ...]:
+        """Of `COLUMNS`."""
+        verdict = "cannot tell" if self.value is None else "OUTSIDE" if self.is_out else "ok"
+        return self.gap, self.name, self.measured, self.trained_with, shown(self.unit, self.tolerance), verdict
 
     def __str__(self) -> str:
         if self.rank == Rank.EVENT and self.detail:
@@ -96,6 +97,7 @@ class Measurement:
             "value": self.value,
             "sigma": self.sigma,
             "trained": self.trained,
+            "tolerance": self.tolerance,
             "unit": _SHOWN[self.unit][2],
             "is_out": self.is_out,
             **({"needs": self.needs} if self.value is None else {}),

@@ -6,6 +6,7 @@ from pathlib import Path
 from phys2real.files import write_json
 from phys2real.pages import REPORT_FILE, write_page
 from phys2real.twin.diagnosis import Diagnosis, Examined
+from phys2real.twin.measurement import COLUMNS
 from phys2real.twin.overlay import overlay
 
 DIAGNOSIS_FILE = "diagnosis.json"
@@ -29,5 +30,6 @@ def write_report(folder: Path, diagnosis: Diagnosis) -> None:
         "twin/report.html.jinja",
         f"diagnosis of {diagnosis.subject.name}",
         diagnosis=diagnosis,
+        columns=COLUMNS,
         overlays=[(trial, picture) for trial in _drawn(diagnosis) if (picture := overlay(trial, diagnosis.subject))],
     )

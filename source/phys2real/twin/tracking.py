@@ -18,7 +18,7 @@ LOST_SECONDS = 0.25
 """Beyond the log's usual time between two sightings."""
 LEAST_JUMP = 0.008
 _LEAST_STILL_INTERVALS = 6
-_LONGEST_GLITCH = 1.5
+_LONGEST_GLITCH, _LONGEST_UNSEEN = 1.5, 1.0
 _STOPS: dict[str, Literal["lost", "jump"]] = {
     "untracked": "lost",
     "stale_pose": "lost",
@@ -111,15 +111,20 @@ def _deviation(steps: Array) -> Estimate:
 
 def measure_noise(tracks: Sequence[Track], subject: Subject, margin: float, is_aligned: bool) -> Noise | None:
     """From the intervals in which the rod stays `margin` clear of the object, or has come to rest."""
-    still = []
+    motions, rests, clears, follow_rod = [], [], [], []
     for track in tracks:
-        is_resting = np.linalg.norm(np.ptp(track.paths, axis=1), axis=1) < 0.003 * np.diff(track.t)
+        is_resting = np.linalg.norm(np.ptp(track.paths, axis=1), axis=1) < 0.003 * np.diff(track.t).clip(max=0.5)
         is_resting &= np.r_[True, is_resting[:-1]][: len(is_resting)]
-        # Until the outline is known to fit, what goes the rod's way may be a push. Noise goes every way alike.
         shift, way = np.diff(track.pose[:, :2], axis=0), np.diff(track.rod_at(track.t), axis=0)
-        follows = (shift * way).sum(axis=1) > 0.5 * np.linalg.norm(shift, axis=1) * np.linalg.norm(way, axis=1)
-        is_clear = (track.clearances(subject).min(axis=1) > margin) & (is_aligned | ~follows)
-        still.append(track.motions[track.is_whole & (is_resting | is_clear)])
-    if len(steps := np.concatenate(still)) < _LEAST_STILL_INTERVALS:
+        follow_rod.append((shift * way).sum(axis=1) > 0.5 * np.linalg.norm(shift, axis=1) * np.linalg.norm(way, axis=1))
+        motions.append(track.motions)
+        rests.append(track.is_whole & is_resting)
+        is_brief = is_aligned | (np.diff(track.t) < _LONGEST_UNSEEN)
+        clears.append(track.is_whole & is_brief & (track.clearances(subject).min(axis=1) > margin))
+    steps, is_resting, is_clear, follows = map(np.concatenate, (motions, rests, clears, follow_rod))
+    if not is_aligned:
+        # What goes the rod's way may be a push. Noise does so a third of the time; if most do, the outline is wrong.
+        is_clear &= ~follows & (np.sum(is_clear & follows) < 0.6 * np.sum(is_clear))
+    if len(steps := steps[is_resting | is_clear]) < _LEAST_STILL_INTERVALS:
         return None
     return Noise(_deviation(steps[:, :2]), _deviation(steps[:, 2]))
