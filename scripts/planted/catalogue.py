@@ -105,7 +105,8 @@ def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Pl
         for gap in GAPS if index < per_gap else ():
             kinds = [name for name, (its_gap, sources, *_) in KINDS.items() if its_gap == gap and source in sources]
             rounds, place = divmod(index, len(kinds))
-            sizes = KINDS[kinds[place]][2 if split == "tuning" else 3]
+            *_, for_tuning, for_test = KINDS[kinds[place]]
+            sizes = for_tuning if split == "tuning" else for_test
             yield plan(gap, kinds[place], sizes[(rounds + place) % len(sizes)])
     for friction in ROD_FRICTIONS * (per_gap // 2) * (source == "isaaclab"):
         yield plan("dynamics", "rod_friction", friction)

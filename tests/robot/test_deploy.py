@@ -117,6 +117,27 @@ def test_with_keep_learning_a_trial_starts_from_the_last_ones_belief(capfd, whol
     assert whole_log(Path(second["log"]))["prior_y"][-1] == pytest.approx(first["com"]["mean"][1], abs=1e-6)
 
 
+def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd):
+    flaws = ["--plant", "pose_latency=0.2", "offset_x=0.008"]
+    assert main(["deploy", "tblock", "--robot", "sim", "--seconds", "10", "--out", "cell", *flaws]) == 0
+    capfd.readouterr()
+    assert "another object, 'tblock'" in refusal(capfd, "diagnose", "hammer", "cell", status=2)
+    assert main(["fit", "tblock", "cell", "--out", "twin.json", "--json"]) == 0
+    twin = json.loads(capfd.readouterr().out)
+    assert twin["pose_latency"]["mean"] == pytest.approx(0.2, abs=0.04)
+    assert (twin["offset_x"]["mean"], twin["offset_y"]["mean"]) == pytest.approx((0.008, 0.0), abs=0.003)
+    assert len(twin["failures"]) == (not Folder(Path("cell")).trials()[0].success)
+
+
+def test_a_run_that_corrects_the_tracker_is_judged_where_the_tracker_puts_the_goal(run_copy, whole_log):
+    info = json.loads((run_copy / "run.json").read_text())
+    info["settings"]["correction"] = [0.01, 0, 0, 0.02, 0]
+    write_json(run_copy / "run.json", info)
+    assert main(["deploy", str(run_copy), "--robot", "sim", "--seconds", "0.8", "--out", "cell"]) == 0
+    log = whole_log(Path("cell/trial-001.csv"))
+    assert (log["goal_x"][-1], log["goal_y"][-1]) == pytest.approx((0.51, -0.18))
+
+
 @pytest.mark.parametrize(
     ("number", "reason"),
     [
@@ -243,6 +264,9 @@ def test_bad_files_are_refused_before_connecting(capfd, hardware_files, change, 
         (["tblock", "--robot", "SIM", "--calibration", "calibration.json"], "made in a real cell"),
         (["tblock", "--robot", NOBODY, "--fault", "jump"], "sim only"),
         (["tblock", "--robot", NOBODY, "--method", "privileged"], "true centre of mass"),
+        (["tblock", "--robot", NOBODY, "--plant", "blink=0.5"], "sim only"),
+        (["tblock", "--robot", "sim", "--plant", "latency=0.2"], "pose_latency"),
+        (["tblock", "--robot", "sim", "--plant", "offset_x=12"], "Give metres"),
         (["hammer", "--robot", NOBODY], "outline is not this object's"),
     ],
 )

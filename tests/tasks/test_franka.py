@@ -10,17 +10,25 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from planted.catalogue import Plan
+from planted.isaac import write_logs
 from scipy.spatial.transform import Rotation
 
 from phys2real.cli.main import main
 from phys2real.control.run import Run, RunInfo
 from phys2real.engines import open_engine
+from phys2real.files import write_json
 from phys2real.learning import pipeline
 from phys2real.learning.plan import Budget, plan_phases
-from phys2real.objects.model import find_object
+from phys2real.objects.model import find_object, load_object
 from phys2real.pushing.action import target_to_action
 from phys2real.pushing.conditions import inertia_about_com
 from phys2real.pushing.settings import ROD_CLEARANCE, Randomisation, TaskSettings
+from phys2real.robot.calibration import outline_digest
+from phys2real.twin.attempts import read_attempts
+from phys2real.twin.diagnosis import diagnose
+from phys2real.twin.record import Twin
+from phys2real.twin.subject import Subject
 
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
 
@@ -108,13 +116,37 @@ def test_a_shipped_policy_pushes_with_the_franka_and_the_filter_finds_the_com(ca
     assert all(result["final_com_error"][1] < 0.012 for result in results)  # the priors are 15 and 21 mm off
 
 
-def test_every_phase_trains_in_isaac_lab_and_the_check_follows(capfd, short_episodes, tiny, tmp_path):
+def test_every_phase_trains_in_a_twin_in_isaac_lab_and_the_check_follows(capfd, short_episodes, tiny, tmp_path):
     options = [option for option in tiny if option != "--no-verify"]
-    out = tmp_path / "run"
+    out, small = tmp_path / "run", {"mean": 0.01, "sigma": 0.001}
+    twin = Twin(object="hammer", outline=outline_digest(load_object("hammer")), pose_latency=small, marker_x=small)
+    write_json(tmp_path / "twin.json", twin.model_dump())
     command = ["train", "hammer", "--engine", "isaaclab", "--out", str(out), "--verify-episodes", "2", "--json"]
-    assert main([*command, *options]) == 0
+    assert main([*command, "--twin", str(tmp_path / "twin.json"), *options]) == 0
     assert json.loads(capfd.readouterr().out)["verification"]["results"][0]["episodes"] == 2
     assert [phase.engine for phase in Run.open(out).info.phases] == ["isaaclab"] * 5
+
+
+def test_flaws_planted_on_the_franka_are_named(tmp_path):
+    flaws = [
+        (None, "clean", 0.0),
+        ("visual", "flip", 2.0),
+        ("sensor", "offset", 0.012),
+        ("dynamics", "com", 0.045),
+        ("control", "pose_latency", 0.2),
+        ("task", "start_far", 0.05),
+    ]
+    subject = Subject.open("tblock")
+    write_logs([Plan(kind, gap, kind, size, "tblock", 7) for gap, kind, size in flaws], tmp_path, seconds=12)
+    logs = (read_attempts([tmp_path / f"{kind}.csv"], subject)[0] for _, kind, _ in flaws)
+    assert [diagnose(log, subject, [], lambda *_: None).gap for log in logs] == [gap for gap, *_ in flaws]
+
+
+def test_no_rate_lengthens_the_physics_step():
+    """At 20 Hz it was once 25 ms, at which a resting object walks away."""
+    settings = TaskSettings(rate=20, max_step=0.005)
+    with open_engine("isaaclab", find_object("tblock"), settings, 1, 10, "cpu") as (env, _):
+        assert env.unwrapped.physics_dt == pytest.approx(0.05 / 3)
 
 
 def test_a_nan_in_isaac_lab_stops_training_in_one_line(capfd, monkeypatch, tiny, tmp_path):

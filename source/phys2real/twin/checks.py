@@ -181,9 +181,7 @@ def _contact(contact: Contact | None, subject: Subject) -> Iterator[Measurement]
     radii = size * ranges.support_scale[0], size * ranges.support_scale[1]
     yield check("spread of the support", "cm", contact.support_radius if contact else None, radii, 0.2 * size, _FIT)
     # A rod that slides pushes much the same however slippery it is.
-    yield check(
-        "rod friction", "", contact.rod_friction if contact else None, ranges.rod_friction, _above(0.1), _FIT
-    )
+    yield check("rod friction", "", contact.rod_friction if contact else None, ranges.rod_friction, _above(0.1), _FIT)
     remedy = f"Look for a cable, a sticky patch or an object that rocks. If there is none, {_RETRAIN}"
     yield check("motion unexplained", "%", contact.unexplained if contact else None, _NONE, 0.33, remedy)
 

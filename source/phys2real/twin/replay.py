@@ -41,7 +41,8 @@ def pushes_over(tracks: Sequence[Track], cuts: Sequence[np.ndarray], obj: PushOb
     return Pushes.between(obj, rod_radius, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _push(obj: PushObject, rod_radius: float, paths: Array, contacts: Array) -> Array:
+def push(obj: PushObject, rod_radius: float, paths: Array, contacts: Array) -> Array:
+    """A motion (n, 3) for each of `paths` (n, waypoints, 2), in the object's frame, and its row of `contacts`."""
     paths, contacts = paths.astype(np.float32), contacts.astype(np.float32)
     outline = np.array(obj.outline, np.float32)
     return push_arrays(outline, rod_radius, paths, contacts[:, :2], contacts[:, 2], contacts[:, 3])
@@ -54,7 +55,7 @@ def one_step(pushes: Pushes, obj: PushObject, rod_radius: float, contacts: Array
     paths = np.concatenate([outside, pushes.path], axis=1)
     parts = np.array_split(paths, math.ceil(len(paths) * len(contacts) / _ROWS_AT_ONCE))
     rows = ((part.repeat(len(contacts), axis=0), np.tile(contacts, (len(part), 1))) for part in parts if len(part))
-    return np.concatenate([_push(obj, rod_radius, *each) for each in rows]).reshape(len(paths), -1, 3)
+    return np.concatenate([push(obj, rod_radius, *each) for each in rows]).reshape(len(paths), -1, 3)
 
 
 def moved(pose: Array, motion: Array) -> Array:
@@ -67,5 +68,5 @@ def open_loop(track: Track, obj: PushObject, rod_radius: float, contact: Array) 
     poses = [track.pose[0]]
     for path in track.paths:
         local = rotate(path - poses[-1][:2], -poses[-1][2])
-        poses.append(moved(poses[-1], _push(obj, rod_radius, local[None], contact[None])[0]))
+        poses.append(moved(poses[-1], push(obj, rod_radius, local[None], contact[None])[0]))
     return np.array(poses)

@@ -95,7 +95,7 @@ def moves_untouched(track: Track, subject: Subject, noise: float) -> tuple[np.nd
     """Of an aligned track. An object that leaves the rod may have been knocked; not so if it soon comes back."""
     motions = track.motions
     moves = track.is_whole & (subject.size_of(motions) > LEAST_JUMP + 2.5 * noise)
-    was_clear, ends_clear = moves & (track.clearances(subject).T > LEAST_JUMP + noise + track.slack)
+    was_clear, ends_clear = moves & (LEAST_JUMP + noise + track.slack < track.clearances(subject).T)
     until_next = np.minimum.accumulate(np.where(was_clear, track.t[1:], np.inf)[::-1])[::-1] - track.t[1:]
     chosen = was_clear | (ends_clear & (until_next < _LONGEST_GLITCH))
     return chosen, (_jump(track.t[index + 1], motions[index]) for index in np.flatnonzero(chosen))

@@ -1,0 +1,29 @@
+"""Logs from the planar engine, quickly and of any length. They flatter `diagnose`: take no accuracy from them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from phys2real.control.run import Run
+from phys2real.estimation.pushes import rotate
+from phys2real.pushing.settings import ROD_RADIUS
+from phys2real.quiet import start_warp_quietly
+from phys2real.twin.replay import moved, push
+from planted.catalogue import Plan
+from planted.table import SECONDS, TICK, Table, conditions_for
+
+
+def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool = True) -> Path:
+    """A long one pushes the object to the goal and back, over and over."""
+    start_warp_quietly()
+    drawn = conditions_for(run := Run.open(plan.object), [plan])
+    table, pose, rod = Table(plan, run, drawn), np.array(plan.start), drawn.rod_start[0].double().numpy()
+    contact = np.array([[*plan.com, drawn.support_radius.item(), drawn.rod_friction.item()]])
+    for tick in range(round(seconds / TICK)):
+        legs, into_leg = divmod(tick, round(SECONDS / TICK))
+        if not into_leg:
+            table.aim((plan.goal, plan.start)[legs % 2])
+        path = table.tick(tick * TICK, pose, rod)
+        motion = push(run.obj, ROD_RADIUS, rotate(path - pose[:2], -pose[2])[None], contact)[0]
+        pose, rod = moved(pose, motion), path[-1]
+    return table.write(folder, is_dense)

@@ -1,0 +1,149 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from phys2real.cli.main import main
+from phys2real.twin.attempts import read_attempts
+from phys2real.twin.diagnosis import diagnose
+from phys2real.twin.subject import Subject
+
+NEEDED = ["t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y"]
+
+
+@pytest.fixture(scope="module")
+def examine():
+    subject = Subject.open("tblock")
+    return lambda *logs: diagnose(read_attempts(logs, subject)[0], subject, [], lambda *_: None)
+
+
+def rewritten(log, path, columns=None, keep=lambda row: True, **changes):
+    """`changes` gives each column a function of the row."""
+    rows = [{name: float(cell or "nan") for name, cell in row.items()} for row in csv.DictReader(log.open())]
+    rows = [row | {name: change(row) for name, change in changes.items()} for row in rows if keep(row)]
+    with Path(path).open("w", newline="") as file:
+        writer = csv.DictWriter(file, columns or list(rows[0]), extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(rows)
+    return Path(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "gap", "name"),
+    [
+        ("blink", 0.7, "visual", "object lost or frozen"),
+        ("freeze", 1.5, "visual", "object lost or frozen"),
+        ("flip", np.pi, "visual", "jumps and flips"),
+        ("position_noise", 0.003, "sensor", "position noise"),
+        ("offset", 0.012, "sensor", "calibration offset"),
+        ("clock_lead", 0.15, "sensor", "poses ahead of the arm's clock"),
+        ("com", 0.04, "dynamics", "CoM outside the trained region"),
+        ("pose_latency", 0.2, "control", "pose latency"),
+        ("command_latency", 0.2, "control", "command latency"),
+        ("lag", 0.25, "control", "lag of the arm"),
+        ("rate_jitter", 0.3, "control", "jitter of the period"),
+        ("speed_limit", 0.05, "control", "top speed"),
+        ("start_far", 0.05, "task", "start outside the trained area"),
+        ("goal_far", 0.05, "task", "goal outside the trained area"),
+    ],
+)
+def test_a_planted_flaw_is_named(examine, planted, kind, size, gap, name):
+    found = examine(planted(kind, size)[0])
+    assert (found.gap, found.cause.name) == (gap, name)
+    if gap == "visual":
+        assert found.earliest[1].time == pytest.approx(3.0, abs=0.15)
+
+
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_a_clean_log_has_no_gap(cli, planted, is_dense):
+    found = cli("diagnose", "tblock", planted(is_dense=is_dense)[0])
+    assert (found["gap"], found["earliest"], found["failures"]) == (None, None, {})
+    assert not any(each["is_out"] for each in found["measurements"])
+    latency = next(each for each in found["measurements"] if each["name"] == "pose latency")
+    assert (latency["trained"], latency["unit"]) == ([0.0, 0.04], "s")
+
+
+def test_what_the_columns_cannot_tell_is_said(cli, planted):
+    found = cli("diagnose", "tblock", rewritten(planted("command_latency", 0.2)[0], "bare.csv", NEEDED))
+    assert found["gap"] is None
+    assert any("command latency" in text and "target_x" in text for text in found["unknown"])
+    assert found["trials"][0]["success"] is None
+
+
+def test_failures_are_grouped_by_first_cause_and_every_attempt_counts(cli, planted):
+    def cut_short(name, *flaw):
+        return rewritten(planted(*flaw)[0], f"{name}.csv", keep=lambda row: row["t"] < 5)
+
+    logs = cut_short("a", "blink", 0.7), cut_short("<b>", "freeze", 1.5), cut_short("c", "start_far", 0.05)
+    found = cli("diagnose", "tblock", *logs, planted()[0], logs[0])
+    assert found["failures"] == {
+        "visual: object lost or frozen": ["a", "<b>"],
+        "task: start outside the trained area": ["c"],
+    }
+    assert (found["attempts"], found["gap"]) == (4, "visual")
+    page = Path(found["report"]).read_text()
+    assert (page.count("<img"), "2 of 4 attempts" in page, "&lt;b&gt;: failed" in page) == (4, True, True)
+
+
+def test_the_summary_puts_each_measurement_beside_its_range(capfd, planted, tmp_path):
+    assert main(["diagnose", "tblock", str(planted("pose_latency", 0.2)[0]), "--out", str(tmp_path / "out")]) == 0
+    lines = [" ".join(line.split()) for line in capfd.readouterr().out.splitlines()]
+    assert any(line.startswith("control pose latency") and "0 to 40 ms 20 ms OUTSIDE" in line for line in lines)
+    assert [line.split(":")[0] for line in lines[-4:]] == [
+        "Likeliest gap",
+        "Earliest divergence",
+        "Next step",
+        "Report",
+    ]
+
+
+@pytest.mark.parametrize("lost_bytes", [3, 40])
+def test_a_log_cut_off_by_a_crash_is_read_up_to_the_cut(cli, planted, lost_bytes):
+    Path("cut.csv").write_bytes(planted("pose_latency", 0.2)[0].read_bytes()[: -lost_bytes - 2])
+    found = cli("diagnose", "tblock", "cut.csv")
+    assert found["gap"] == "control"
+    assert any("cut" in text for text in found["warnings"])
+
+
+@pytest.mark.parametrize("command", [["diagnose"], ["fit", "--out", "twin.json"]])
+@pytest.mark.parametrize(("run", "logged"), [("tblock", "hammer"), ("hammer", "tblock")])
+def test_a_log_of_another_object_is_reported(cli, planted, command, run, logged):
+    assert "another object" in cli(command[0], run, planted(name=logged)[0], *command[1:], status=2)
+    assert not list(Path().iterdir())
+
+
+def test_real_pushes_of_a_triangle_are_no_t_block(cli, real_data):
+    assert "another object" in cli("diagnose", "tblock", real_data / "pushes/flat.csv", status=2)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        {"keep": lambda row: row["t"] < 0.12},
+        {"object_x": lambda row: row["object_x"] if row["t"] == 0 else ""},
+        {"pusher_x": lambda row: 0.3, "pusher_y": lambda row: 0.4},
+        {"target_x": lambda row: "", "goal_yaw": lambda row: "nan"},
+        {"target_x": lambda row: 1e9 * row["t"], "goal_x": lambda row: 1e9},
+        {"t": lambda row: 1.8e9 + round(row["t"], 1)},
+    ],
+)
+def test_an_odd_log_gets_an_answer_or_one_line(capfd, planted, tmp_path, spoil):
+    log = str(rewritten(planted()[0], tmp_path / "odd.csv", **spoil))
+    for command in ("diagnose", "fit"):
+        status = main([command, "tblock", log, "--out", str(tmp_path / command), "--json"])
+        printed = capfd.readouterr()
+        assert (status, bool(printed.out)) in ((0, True), (2, False)), printed.err
+
+
+def test_bad_arguments_are_refused(cli, planted):
+    log = planted()[0]
+    Path("taken").mkdir()
+    Path("taken/notes.txt").write_text("mine")
+    assert "Give 1 to" in cli("diagnose", "tblock", status=2)
+    assert "holds no push log" in cli("diagnose", "tblock", "taken", status=2)
+    assert "is not a run" in cli("diagnose", "nothing", log, status=2)
+    assert "already exists" in cli("diagnose", "tblock", log, "--out", "taken", status=2)
+    assert "already exists" in cli("fit", "tblock", log, "--out", "taken/notes.txt", status=2)
+    assert "--pusher-radius" in cli("fit", "tblock", log, "--out", "a.json", "--pusher-radius", 10, status=2)
+    assert Path("taken/notes.txt").read_text() == "mine"

@@ -1,0 +1,115 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shapely
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from phys2real import Controller
+from phys2real.control.run import Run
+from phys2real.evaluation.comparison import compare
+from phys2real.files import write_json
+from phys2real.pushing.conditions import Sampler
+from phys2real.pushing.offset import with_offset, without_offset
+from phys2real.pushing.settings import Randomisation, TaskSettings
+from phys2real.robot.calibration import outline_digest
+from phys2real.twin.record import QUANTITIES, Twin
+
+FINE_TUNING = ["--finetune-iterations=1", "--student-iterations=1", "--num-envs=16", "--episodes=4", "--no-verify"]
+FAILURE = {"start": (0.7, 0.1, 2.0), "goal": (0.5, -0.2, 0.0), "rod": (0.55, 0.25)}
+
+
+def twin_of(obj, failures=(), **means):
+    measured = {name: {"mean": mean, "sigma": 0.001} for name, mean in means.items()}
+    return Twin(object=obj.name, outline=outline_digest(obj), failures=failures, **measured)
+
+
+@given(st.tuples(*[st.floats(-3, 3)] * 3), st.tuples(*[st.floats(-0.2, 0.2)] * 5))
+def test_an_offset_is_two_rigid_transforms_and_comes_off_again(pose, offset):
+    def matrix(x, y, yaw):
+        return np.array([[np.cos(yaw), -np.sin(yaw), x], [np.sin(yaw), np.cos(yaw), y], [0, 0, 1]])
+
+    tracked = with_offset(np.array(pose), np.array(offset), np)
+    assert matrix(*tracked) == pytest.approx(matrix(*offset[:2], 0) @ matrix(*pose) @ matrix(*offset[2:]))
+    assert without_offset(torch.tensor(tracked), torch.tensor(offset), torch).numpy() == pytest.approx(pose, abs=1e-6)
+
+
+@given(st.fixed_dictionaries({}, optional={name: st.floats(*bounds) for name, (_, *bounds) in QUANTITIES.items()}))
+def test_any_twin_gives_a_world_that_can_be_drawn_from(tblock, means):
+    settings = twin_of(tblock, [FAILURE], **means).settings(TaskSettings(), tblock)
+    drawn = Sampler(tblock, settings, torch.Generator().manual_seed(0)).draw(16)
+    assert all(values.isfinite().all() for values in vars(drawn).values())
+    assert shapely.contains_xy(shapely.Polygon(tblock.support).convex_hull, *drawn.com.numpy().T).all()
+
+
+def test_training_is_drawn_around_the_twin_and_also_from_its_failures(tblock):
+    twin = twin_of(tblock, [FAILURE], pose_latency=0.25, offset_x=0.01, com_x=0.05, com_y=0.07)
+    settings = twin.settings(TaskSettings(), tblock)
+    drawn = Sampler(tblock, settings, torch.Generator().manual_seed(0)).draw(4000)
+    assert [drawn.pose_latency.min(), drawn.pose_latency.max()] == pytest.approx([0.22, 0.28], abs=0.001)
+    assert drawn.offset.mean(dim=0) == pytest.approx([0.01, 0, 0, 0, 0], abs=1e-4)
+    assert (drawn.com[:, 0] > 0.039).double().mean() == pytest.approx(0.5, abs=0.03)
+    is_near = (drawn.start - torch.tensor(FAILURE["start"])).abs().le(torch.tensor([0.02, 0.02, 0.2])).all(dim=1)
+    assert is_near.double().mean() == pytest.approx(0.25, abs=0.03)
+    assert settings.randomisation.rod_friction == Randomisation().rod_friction
+
+
+@pytest.mark.parametrize(("kind", "size"), [("pose_latency", 0.2), ("offset", 0.012), ("marker", 0.012)])
+def test_fit_recovers_what_was_planted_and_predicts_unseen_pushes_better(cli, planted, kind, size):
+    log, plan = planted(kind, size, seconds=40)
+    twin = cli("fit", "tblock", log, "--out", "new/twin.json")
+    offset = [twin[name]["mean"] for name in ("offset_x", "offset_y", "marker_x", "marker_y", "marker_yaw")]
+    assert offset == pytest.approx(plan.offset(), abs=0.002)
+    assert twin["pose_latency"]["mean"] == pytest.approx(0.2 if kind == "pose_latency" else 0.02, abs=0.04)
+    assert twin["prediction"]["after"]["position_mean"] < 0.7 * twin["prediction"]["before"]["position_mean"]
+    assert json.loads(Path("new/twin.json").read_text())["com_y"] == twin["com_y"]
+
+
+def test_on_real_pushes_the_twin_beats_the_default(cli, real_data):
+    cli("import", real_data / "pushes/triangle.stl", "--mass", 1.518, "--keep-frame", "--out", "triangle")
+    twin = cli("fit", "triangle", real_data / "pushes/feet_narrow.csv", "--pusher-radius", 0.001, "--out", "twin.json")
+    prediction = twin["prediction"]
+    assert prediction["after"]["position_median"] < 0.5 * prediction["before"]["position_median"]
+    assert (prediction["pushes"], twin["pose_latency"], twin["warnings"]) == (50, None, [])
+
+
+def test_fine_tuning_in_a_twin_corrects_the_tracker_and_is_compared_with_the_old_run(cli, run_copy, tblock):
+    write_json(Path("twin.json"), twin_of(tblock, [FAILURE], offset_x=0.04).model_dump())
+    found = cli("train", "tblock", "--from", run_copy, "--twin", "twin.json", "--out", "new", *FINE_TUNING)
+    counts = {each["world"]: (each["old"]["successes"], each["new"]["successes"]) for each in found["comparison"]}
+    assert list(counts) == ["twin", "twin, logged failures", "default"]
+    assert (counts["twin"][0] < counts["twin"][1], counts["default"][0] > counts["default"][1]) == (True, True)
+    assert "Against the run that it came from" in Path(found["report"]).read_text()
+
+    old, new = (Controller.load(run, method="vlm") for run in (run_copy, "new"))
+    for controller in (old, new):
+        controller.reset(goal=(0.5, -0.2, 0.0))
+    assert new.step((0.54, 0.2, 1.0), (0.5, 0.32)) == pytest.approx(old.step((0.5, 0.2, 1.0), (0.5, 0.32)), abs=0.005)
+
+    verdicts = [each.verdict for each in compare(Run.open(run_copy), Run.open("new"), 10, "cpu", print).pairings]
+    assert (verdicts[0], verdicts[-1]) == ("better", "REGRESSION")
+
+    # The new run stands alone, and refuses to carry on in another twin.
+    shutil.rmtree(run_copy)
+    assert cli("train", "tblock", "--out", "new", "--resume", *FINE_TUNING)["comparison"] == found["comparison"]
+    write_json(Path("twin.json"), twin_of(tblock, offset_x=0.01).model_dump())
+    assert "another twin" in cli("train", "tblock", "--twin", "twin.json", "--out", "new", "--resume", status=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"),
+    [
+        ({"outline": "0", "object": "spanner"}, "another object, 'spanner'"),
+        ({"pose_latency": {"mean": 250, "sigma": 8}}, "pose_latency must be from -2 to 2"),
+        ({"latency": 0.1}, "latency"),
+        ({"format_version": 99}, "pgrade"),
+    ],
+)
+def test_a_bad_twin_is_refused_before_any_training(cli, tblock, change, complaint):
+    Path("twin.json").write_text(json.dumps(twin_of(tblock).model_dump() | change))
+    assert complaint in cli("train", "tblock", "--from", "tblock", "--twin", "twin.json", status=2)
+    assert not Path("runs").exists()
