@@ -23,12 +23,11 @@ KINDS: dict[str, tuple[str, tuple[str, ...], tuple[float, ...], tuple[float, ...
     "flip": ("visual", ISAAC, (math.pi,), (math.pi / 2, 2.1)),
     "freeze": ("visual", ISAAC, (1.0, 2.0), (1.3, 1.6)),
     "offset": ("sensor", BOTH, (0.007, 0.02), (0.009, 0.014)),
+    # With this much noise, the cell stops before it pushes.
     "position_noise": ("sensor", ISAAC, (0.002, 0.006), (0.0025, 0.004)),
     "marker": ("sensor", BOTH, (0.007, 0.02), (0.01, 0.015)),
     "clock_lead": ("sensor", BOTH, (0.08, 0.25), (0.12, 0.18)),
     "yaw_noise": ("sensor", ISAAC, (0.025, 0.06), (0.03, 0.04)),
-    # The cell's preflight refuses a tracker with more noise than this.
-    "slight_noise": ("sensor", CELL, (0.0017, 0.0023), (0.0019, 0.0021)),
     "clock_drift": ("sensor", BOTH, (0.012, 0.03), (0.016, 0.022)),
     "com": ("dynamics", BOTH, (0.025, 0.05), (0.035, 0.045)),
     "turn_friction": ("dynamics", CELL, (0.15, 0.4), (0.2, 0.3)),

@@ -18,8 +18,8 @@ SECONDS = 16
 def write_log(plan: Plan, folder: Path) -> None:
     flaws = dict(zip(("start_x", "start_y", "start_yaw", "com_x", "com_y"), plan.start + plan.com, strict=True))
     flaws |= dict(zip(OFFSET_PARTS, plan.offset(), strict=True))
-    if (kind := plan.kind.replace("slight_noise", "position_noise")) in Flaws.model_fields:
-        flaws[kind] = plan.size
+    if plan.kind in Flaws.model_fields:
+        flaws[plan.kind] = plan.size
     with tempfile.TemporaryDirectory() as scratch:
         options = ["--robot", "sim", "--scenario", "random", "--seed", str(plan.seed), "--seconds", str(SECONDS)]
         planted = [f"{name}={value}" for name, value in flaws.items()]

@@ -179,7 +179,7 @@ def _contact(contact: Contact | None, subject: Subject) -> Iterator[Measurement]
         where = f"it is at x {100 * com.x:+z.1f}, y {100 * com.y:+z.1f} cm"
     yield check("CoM outside the trained region", "cm", outside, _NONE, 0.004, _FIT, where)
     radii = size * ranges.support_scale[0], size * ranges.support_scale[1]
-    yield check("spread of the support", "cm", contact.support_radius if contact else None, radii, 0.2 * size, _FIT)
+    yield check("spread of the support", "cm", contact.support_radius if contact else None, radii, 0.1 * size, _FIT)
     # A rod that slides pushes much the same however slippery it is.
     yield check("rod friction", "", contact.rod_friction if contact else None, ranges.rod_friction, _above(0.1), _FIT)
     remedy = f"Look for a cable, a sticky patch or an object that rocks. If there is none, {_RETRAIN}"
