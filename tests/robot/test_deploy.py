@@ -27,6 +27,7 @@ from phys2real.robot.records import Folder
 from phys2real.robot.report import write_report
 from phys2real.robot.sim.director import start_simulator
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, object_from_marker, true_calibration
+from phys2real.twin.subject import Subject
 
 NOBODY = "127.91.0.1"
 
@@ -129,13 +130,17 @@ def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd):
     assert len(twin["failures"]) == (not Folder(Path("cell")).trials()[0].success)
 
 
-def test_a_run_that_corrects_the_tracker_is_judged_where_the_tracker_puts_the_goal(run_copy, whole_log):
+def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_judged_by_the_tracker(run_copy, whole_log):
     info = json.loads((run_copy / "run.json").read_text())
-    info["settings"]["correction"] = [0.01, 0, 0, 0.02, 0]
+    info["settings"]["correction"] = [0.025, 0, 0, 0.02, 0]
     write_json(run_copy / "run.json", info)
-    assert main(["deploy", str(run_copy), "--robot", "sim", "--seconds", "0.8", "--out", "cell"]) == 0
+    flaws = ["--plant", "offset_x=0.025", "marker_y=0.02"]
+    assert main(["deploy", str(run_copy), "--robot", "sim", "--seconds", "0.8", "--out", "cell", *flaws]) == 0
     log = whole_log(Path("cell/trial-001.csv"))
-    assert (log["goal_x"][-1], log["goal_y"][-1]) == pytest.approx((0.51, -0.18))
+    assert (log["goal_x"][-1], log["goal_y"][-1]) == pytest.approx((0.525, -0.18))
+    true_pose = np.array([log[f"object_{part}"][0] for part in ("x", "y", "yaw")]) - (0.025, 0.02, 0)  # its yaw is 0
+    rod = np.array([log["pusher_x"][0], log["pusher_y"][0]])
+    assert Subject.open("tblock").gap_at(true_pose[None], rod[None]) == pytest.approx([0.03], abs=0.004)
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ class Session:
             self._folder.create(deployment)
         self.attempts = number
         order = Push(
-            self._folder, number, deployment.tracked_goal, deployment.seconds, deployment.period, deployment.goal
+            self._folder, number, deployment.tracked_goal, deployment.seconds, deployment.period, deployment.correction
         )
         with LiveView(f"Trial {number} of {trials}", self._controller, order.goal) as view:
             self._last = trial = self._arm.push(order, self._controller, view.show)

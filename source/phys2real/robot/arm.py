@@ -56,7 +56,7 @@ class Arm:
 
     def push(self, order: Push, controller: Controller, show: Callable[[Status], None]) -> Trial:
         """Run a trial. Ctrl-C and SIGTERM go straight on to the arm's process, and come back as its stop reason."""
-        controller.reset(order.true_goal or order.goal)
+        controller.reset(order.corrected(order.goal))
         received: list[int] = []
 
         def pass_on(number: int) -> None:

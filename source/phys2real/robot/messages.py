@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from phys2real.estimation.belief import Array, Belief
 from phys2real.objects.model import Point, PushObject
+from phys2real.pushing.offset import NO_OFFSET, Offset, without_offset
 from phys2real.robot.calibration import Calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import Pose
@@ -77,8 +80,12 @@ class Push:
     """As the tracker would report it."""
     seconds: float
     period: float
-    true_goal: Pose | None = None
-    """What the policy is given, if its run corrects the tracker."""
+    correction: Offset = NO_OFFSET
+    """The run's."""
+
+    def corrected(self, tracked: Pose) -> Pose:
+        x, y, yaw = without_offset(np.array(tracked), np.array(self.correction), np).tolist()
+        return x, y, yaw
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,8 @@ class TrialRun:
         assert self._start is not None
         state = station.state
         self._log_began = state.time
-        for leg in plan_approach(station.cell, station.obj, self._start, state.tip, state.rotation):
+        start = self._order.corrected(self._start)  # or a large offset would land the rod on the object
+        for leg in plan_approach(station.cell, station.obj, start, state.tip, state.rotation):
             elapsed = 0.0
             while elapsed < leg.seconds:
                 seconds, pose = self._tick()
