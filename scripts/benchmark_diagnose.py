@@ -1,5 +1,6 @@
 """Measure `diagnose` and `fit`: on logs with one planted flaw, on real pushes, and on long logs."""
 
+import math
 import os
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from phys2real.cli.output import Progress, print_json
 from phys2real.errors import InputError
 from phys2real.importing.pipeline import import_mesh
 from phys2real.intervals import wilson
+from phys2real.pushing.offset import with_offset
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.diagnosis import Diagnosis, diagnose
 from phys2real.twin.fitting import fit
@@ -61,6 +63,11 @@ def recovery_errors(plan: Plan, found: Diagnosis | None) -> Iterator[tuple[str, 
     if plan.kind in ("offset", "marker"):
         error = np.linalg.norm((alignment.offset - plan.offset())[:4]) if alignment else np.inf
         yield "offset_mm", 1000 * float(error)
+        if found and alignment:
+            # Where the object hardly turns, a moved tracker and a moved marker are the same thing.
+            poses = found.survey.geometry.tracks[0].pose
+            misses = with_offset(poses, alignment.offset, np) - with_offset(poses, np.array(plan.offset()), np)
+            yield "offset_at_logged_poses_mm", 1000 * math.sqrt(np.mean(np.sum(misses[:, :2] ** 2, axis=1)))
 
 
 @dataclass(frozen=True)

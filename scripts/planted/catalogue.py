@@ -18,28 +18,28 @@ BOTH, ISAAC, CELL = ("isaaclab", "cell"), ("isaaclab",), ("cell",)
 
 KINDS: dict[str, tuple[str, tuple[str, ...], tuple[float, ...], tuple[float, ...]]] = {
     # name: gap, sources, sizes for tuning, sizes for the test [m, rad, s]
-    "blink": ("visual", BOTH, (0.45, 1.2), (0.6, 0.9)),
-    "glitch": ("visual", BOTH, (0.015, 0.05), (0.018, 0.03)),
-    "flip": ("visual", ISAAC, (math.pi,), (math.pi / 2, 2.1)),
-    "freeze": ("visual", ISAAC, (1.0, 2.0), (1.3, 1.6)),
-    "offset": ("sensor", BOTH, (0.007, 0.02), (0.009, 0.014)),
+    "blink": ("visual", BOTH, (0.45, 0.6, 0.9, 1.2), (0.5, 0.75)),
+    "glitch": ("visual", BOTH, (0.015, 0.018, 0.03, 0.05), (0.02, 0.04)),
+    "flip": ("visual", ISAAC, (math.pi / 2, 2.1, math.pi), (1.3, 2.6)),
+    "freeze": ("visual", ISAAC, (1.0, 1.3, 1.6, 2.0), (1.15, 1.8)),
+    "offset": ("sensor", BOTH, (0.007, 0.009, 0.014, 0.02), (0.008, 0.017)),
     # With this much noise, the cell stops before it pushes.
-    "position_noise": ("sensor", ISAAC, (0.002, 0.006), (0.0025, 0.004)),
-    "marker": ("sensor", BOTH, (0.007, 0.02), (0.01, 0.015)),
-    "clock_lead": ("sensor", BOTH, (0.08, 0.25), (0.12, 0.18)),
-    "yaw_noise": ("sensor", ISAAC, (0.025, 0.06), (0.03, 0.04)),
-    "clock_drift": ("sensor", BOTH, (0.012, 0.03), (0.016, 0.022)),
-    "com": ("dynamics", BOTH, (0.025, 0.05), (0.035, 0.045)),
-    "turn_friction": ("dynamics", CELL, (0.15, 0.4), (0.2, 0.3)),
-    "pose_latency": ("control", BOTH, (0.1, 0.3), (0.13, 0.18, 0.25)),
-    "command_latency": ("control", ISAAC, (0.13, 0.3), (0.16, 0.22)),
-    "lag": ("control", ISAAC, (0.15, 0.35), (0.2, 0.27)),
-    "latency_spread": ("control", ISAAC, (0.2, 0.35), (0.25, 0.3)),
-    "rate_jitter": ("control", ISAAC, (0.15, 0.4), (0.2, 0.3)),
-    "speed_limit": ("control", ISAAC, (0.04, 0.075), (0.05, 0.065)),
-    "start_far": ("task", BOTH, (0.025, 0.07), (0.035, 0.055)),
-    "start_near": ("task", BOTH, (0.025, 0.06), (0.035, 0.05)),
-    "goal_far": ("task", ISAAC, (0.025, 0.07), (0.035, 0.055)),
+    "position_noise": ("sensor", ISAAC, (0.002, 0.0025, 0.004, 0.006), (0.003, 0.005)),
+    "marker": ("sensor", BOTH, (0.007, 0.01, 0.015, 0.02), (0.012, 0.018)),
+    "clock_lead": ("sensor", BOTH, (0.08, 0.12, 0.18, 0.25), (0.1, 0.21)),
+    "yaw_noise": ("sensor", ISAAC, (0.025, 0.03, 0.04, 0.06), (0.035, 0.05)),
+    "clock_drift": ("sensor", BOTH, (0.012, 0.016, 0.022, 0.03), (0.014, 0.026)),
+    "com": ("dynamics", BOTH, (0.025, 0.035, 0.045, 0.05), (0.03, 0.04)),
+    "turn_friction": ("dynamics", CELL, (0.15, 0.2, 0.3, 0.4), (0.17, 0.25)),
+    "pose_latency": ("control", BOTH, (0.1, 0.13, 0.18, 0.25, 0.3), (0.11, 0.15, 0.22)),
+    "command_latency": ("control", ISAAC, (0.13, 0.16, 0.22, 0.3), (0.19, 0.26)),
+    "lag": ("control", ISAAC, (0.15, 0.2, 0.27, 0.35), (0.17, 0.31)),
+    "latency_spread": ("control", ISAAC, (0.2, 0.25, 0.3, 0.35), (0.22, 0.33)),
+    "rate_jitter": ("control", ISAAC, (0.15, 0.2, 0.3, 0.4), (0.25, 0.35)),
+    "speed_limit": ("control", ISAAC, (0.04, 0.05, 0.065, 0.075), (0.045, 0.07)),
+    "start_far": ("task", BOTH, (0.025, 0.035, 0.055, 0.07), (0.03, 0.045)),
+    "start_near": ("task", BOTH, (0.025, 0.035, 0.05, 0.06), (0.03, 0.045)),
+    "goal_far": ("task", ISAAC, (0.025, 0.035, 0.055, 0.07), (0.03, 0.045)),
 }
 ROD_FRICTIONS = (0.05, 2.0)
 """Far outside the trained range, yet parameters inside it explain most such motion. These logs are counted apart."""
@@ -90,7 +90,7 @@ class Plan:
 
 def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Plan]:
     """Each gap's kinds take turns, and their sizes after them. Every third log is of the hammer."""
-    seeds = itertools.count({"tuning": 1000, "test": 5000}[split] + 2000 * (source == "cell"))
+    seeds = itertools.count({"tuning": 1000, "test": 11000}[split] + 2000 * (source == "cell"))
 
     def plan(gap: str | None, kind: str, size: float) -> Plan:
         seed = next(seeds)

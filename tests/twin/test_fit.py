@@ -69,6 +69,11 @@ def test_fit_recovers_what_was_planted_and_predicts_unseen_pushes_better(cli, pl
     assert json.loads(Path("new/twin.json").read_text())["com_y"] == twin["com_y"]
 
 
+def test_an_offset_seen_at_one_yaw_gets_a_warning(cli, planted):
+    log, _ = planted("offset", 0.008, seed=8, seconds=4)  # it starts at the goal's yaw
+    assert any("other yaws" in text for text in cli("fit", "tblock", log, "--out", "twin.json")["warnings"])
+
+
 def test_on_real_pushes_the_twin_beats_the_default(cli, real_data):
     cli("import", real_data / "pushes/triangle.stl", "--mass", 1.518, "--keep-frame", "--out", "triangle")
     twin = cli("fit", "triangle", real_data / "pushes/feet_narrow.csv", "--pusher-radius", 0.001, "--out", "twin.json")

@@ -23,6 +23,8 @@ from phys2real.twin.track import Track
 from phys2real.twin.tracking import follow
 
 FOLDS = 3
+_LITTLE_TURNING = 0.97
+"""The length of the mean heading, for yaws that spread over about 50°."""
 
 
 def _thirds(episode: Episode) -> Iterator[Episode]:
@@ -84,6 +86,12 @@ def _cautions(found: Survey, subject: Subject) -> Iterator[str]:
         yield "The tracker's clock and the arm's disagree, so the latency is not the true one. Log by one clock."
     if max(latency.mean * (latency.sigma < VAGUE), found.servo.latency.mean if found.servo else 0.0) > period:
         yield f"Training takes latencies up to one period, {period:g} s. Add a lower --rate to `train`."
+    yaws = np.concatenate([track.pose[:, 2] for track in geometry.tracks])
+    if alignment.offset[:4].any() and abs(np.exp(1j * yaws).mean()) > _LITTLE_TURNING:
+        yield (
+            "The object turned too little to tell a moved tracker from a moved marker, so the offset may hold only "
+            "at this yaw. Add trials that start at other yaws."
+        )
     if abs(alignment["swell"].mean) > 0.002:
         yield (
             f"The pusher's radius seems to be {1000 * geometry.pusher_radius:.1f} mm, and was taken so. If it is "

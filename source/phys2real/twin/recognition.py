@@ -4,15 +4,24 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from phys2real.control.log_reading import Episode
 from phys2real.errors import InputError
 from phys2real.twin.subject import Subject
-from phys2real.twin.survey import measure_geometry
+from phys2real.twin.survey import Geometry, measure_geometry
 
 LARGEST_OFFSET = 0.04
-_MISFIT, _SOME_MISFIT = 0.3, 0.08
 _ODD_LATENCY, _ODD_OFFSET = 0.5, 0.028
-_HEAVY_NOISE, _MANY_JUMPS, _MOST_SWELL = 0.006, 5, 0.02
+_HEAVY_NOISE, _MANY_JUMPS, _MOST_SWELL = 0.006, 8, 0.02
+
+
+def _unpushed(geometry: Geometry, subject: Subject, swell: float) -> float:
+    """The share of the object's motion in which the rod hardly entered the place where it had lain."""
+    sizes = np.concatenate([subject.size_of(track.motions) * track.is_whole for track in geometry.tracks])
+    depths = swell - np.concatenate([track.clearances(subject)[:, 0] for track in geometry.tracks])
+    sizes *= sizes > 0.002 + 1.7 * geometry.noise_size
+    return float(sizes[depths < 0.15 * sizes].sum() / (sizes.sum() + 0.02))
 
 
 def _objection(episodes: Sequence[Episode], subject: Subject) -> str | None:
@@ -20,17 +29,22 @@ def _objection(episodes: Sequence[Episode], subject: Subject) -> str | None:
     geometry = measure_geometry(episodes, subject)
     kinds = [slip.kind for slips in geometry.slips for slip in slips]
     # A bad tracker spoils the fit too, and is then the thing to report.
-    if (found := geometry.alignment) is None or "lost" in kinds or geometry.noise_size > _HEAVY_NOISE:
+    is_badly_tracked = (
+        "lost" in kinds or len(kinds) >= _MANY_JUMPS * len(episodes) or geometry.noise_size > _HEAVY_NOISE
+    )
+    if (found := geometry.alignment) is None or is_badly_tracked:
         return None
     offset, swell = math.hypot(*found.offset[:2]) + math.hypot(*found.offset[2:4]), found["swell"].mean
-    is_strained = abs(found["latency"].mean) > _ODD_LATENCY or offset > _ODD_OFFSET
-    if found.misfit > (_SOME_MISFIT if is_strained else _MISFIT):
-        return f"for {found.misfit:.0%} of the pushing, the pusher is not at the outline of {subject.obj.name}"
+    is_strained, name = abs(found["latency"].mean) > _ODD_LATENCY or offset > _ODD_OFFSET, subject.obj.name
+    if (unpushed := _unpushed(geometry, subject, swell)) > (0.1 if is_strained or swell else 0.35):
+        return f"for {unpushed:.0%} of its motion, the pusher does not push on the outline of {name}"
+    if found.misfit > (0.08 if is_strained else 0.3 if geometry.noise else 0.5):
+        return f"for {found.misfit:.0%} of the pushing, the pusher is not at the outline of {name}"
     if offset > LARGEST_OFFSET:
-        return f"the outline of {subject.obj.name} fits only if it is moved by {100 * offset:.0f} cm"
-    if len(kinds) < _MANY_JUMPS and not -subject.rod_radius - 0.0005 < swell < _MOST_SWELL:
+        return f"the outline of {name} fits only if it is moved by {100 * offset:.0f} cm"
+    if not -subject.rod_radius - 0.0005 < swell < _MOST_SWELL:
         side = "inside" if swell < 0 else "outside"
-        return f"the pusher meets it {1000 * abs(swell):.0f} mm {side} the outline of {subject.obj.name}"
+        return f"the pusher meets it {1000 * abs(swell):.0f} mm {side} the outline of {name}"
     return None
 
 
