@@ -69,9 +69,15 @@ def test_fit_recovers_what_was_planted_and_predicts_unseen_pushes_better(cli, pl
     assert json.loads(Path("new/twin.json").read_text())["com_y"] == twin["com_y"]
 
 
-def test_an_offset_seen_at_one_yaw_gets_a_warning(cli, planted):
-    log, _ = planted("offset", 0.008, seed=8, seconds=4)  # it starts at the goal's yaw
-    assert any("other yaws" in text for text in cli("fit", "tblock", log, "--out", "twin.json")["warnings"])
+def test_an_offset_seen_at_one_yaw_gets_a_warning(cli):
+    t = np.arange(0, 10, 0.05)
+    rod_y = 0.35 - 0.03 * t + 0.012 * np.sin(2 * t)
+    object_y = np.minimum(0.2, rod_y - 0.11) + 0.008  # the T's bar ends 10 cm from its origin, and the rod is 1 cm
+    rows = np.column_stack([t, 0.5 + 0 * t, object_y, 0 * t, 0.5 + 0 * t, rod_y])
+    np.savetxt("log.csv", rows, "%.5f", ",", header="t,object_x,object_y,object_yaw,pusher_x,pusher_y", comments="")
+    twin = cli("fit", "tblock", "log.csv", "--out", "twin.json")
+    assert twin["offset_y"]["mean"] + twin["marker_y"]["mean"] == pytest.approx(0.008, abs=0.002)
+    assert any("other yaws" in text for text in twin["warnings"])
 
 
 def test_on_real_pushes_the_twin_beats_the_default(cli, real_data):
