@@ -28,7 +28,7 @@ def test_each_factor_changes_one_thing_inside_and_outside_its_range(name, engine
 @pytest.mark.parametrize(
     ("successes", "holds", "falls"),
     [
-        ((10, 10, 10, 10, 10), (0, 4), "none tried"),
+        ((10, 10, 10, 10, 10), (0, 4), "not reached"),
         ((5, 10, 9, 8, 10), (1, 2), "0.00 (5/10), 3.00 (8/10)"),
         ((10, 8, 7, 10, 10), None, "1.00 (8/10)"),
     ],

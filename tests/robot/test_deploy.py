@@ -27,6 +27,7 @@ from phys2real.robot.records import Folder
 from phys2real.robot.report import write_report
 from phys2real.robot.sim.director import start_simulator
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, object_from_marker, true_calibration
+from phys2real.twin.attempts import read_attempts
 from phys2real.twin.subject import Subject
 
 NOBODY = "127.91.0.1"
@@ -128,6 +129,14 @@ def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd):
     assert twin["pose_latency"]["mean"] == pytest.approx(0.2, abs=0.04)
     assert (twin["offset_x"]["mean"], twin["offset_y"]["mean"]) == pytest.approx((0.008, 0.0), abs=0.003)
     assert len(twin["failures"]) == (not Folder(Path("cell")).trials()[0].success)
+    assert "Planted: pose_latency=0.2, offset_x=0.008." in Path("cell/report.html").read_text()
+
+    # Whatever records are lost, the trial counts once and its approach does not.
+    for lost in (None, "trial-001.json", "deployment.json"):
+        if lost:
+            Path("cell", lost).unlink()
+        for paths in ([Path("cell")], list(Path("cell").iterdir())):
+            assert [attempt.name for attempt in read_attempts(paths, Subject.open("tblock"))[0]] == ["trial-001"]
 
 
 def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_judged_by_the_tracker(run_copy, whole_log):

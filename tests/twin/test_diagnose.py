@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,15 @@ def test_a_clean_log_has_no_gap(cli, planted, is_dense):
     assert (latency["trained"], latency["unit"]) == ([0.0, 0.04], "s")
 
 
+def test_an_offset_is_held_against_what_the_run_corrects(planted):
+    log, plan = planted("marker", 0.02, seconds=6)
+    subject = Subject.open("tblock")
+    subject = replace(subject, settings=subject.settings.model_copy(update={"correction": plan.offset()}))
+    with_it, without = (diagnose(read_attempts([each], subject)[0], subject, [], print) for each in (log, planted()[0]))
+    assert (with_it.gap, with_it.survey.geometry.alignment.offset.tolist()) == (None, list(plan.offset()))
+    assert (without.cause.name, without.cause.value) == ("calibration offset", pytest.approx(0.02, abs=0.002))
+
+
 def test_what_the_columns_cannot_tell_is_said(cli, planted):
     found = cli("diagnose", "tblock", rewritten(planted("command_latency", 0.2)[0], "bare.csv", NEEDED))
     assert found["gap"] is None
@@ -104,6 +114,22 @@ def test_a_log_cut_off_by_a_crash_is_read_up_to_the_cut(cli, planted, lost_bytes
     found = cli("diagnose", "tblock", "cut.csv")
     assert found["gap"] == "control"
     assert any("cut" in text for text in found["warnings"])
+
+
+def test_a_trial_that_is_cut_off_on_its_way_is_no_failure(cli, planted):
+    Path("cut.csv").write_text("".join(planted()[0].read_text().splitlines(keepends=True)[:100])[:-30])
+    assert cli("diagnose", "tblock", "cut.csv")["trials"][0]["success"] is None
+
+
+def test_missing_rows_are_a_warning_and_not_jitter(cli, planted):
+    found = cli("diagnose", "tblock", rewritten(planted()[0], "holed.csv", keep=lambda row: not 4 < row["t"] < 5.5))
+    assert (found["gap"], found["warnings"]) == (None, ["holed.csv has no rows for 1.5 s, from t = 4.0 s."])
+
+
+def test_logs_from_before_and_after_a_change_are_said_to_disagree(cli, planted):
+    logs = planted()[0], planted("marker", 0.02, seed=12)[0], planted("pose_latency", 0.3, seed=13)[0]
+    for command in (["diagnose"], ["fit", "--out", "twin.json"]):
+        assert any("take them apart" in text for text in cli(command[0], "tblock", *logs, *command[1:])["warnings"])
 
 
 @pytest.mark.parametrize("command", [["diagnose"], ["fit", "--out", "twin.json"]])

@@ -80,6 +80,12 @@ def test_an_offset_seen_at_one_yaw_gets_a_warning(cli):
     assert any("other yaws" in text for text in twin["warnings"])
 
 
+def test_what_training_cannot_follow_is_said(tblock):
+    twin = twin_of(tblock, pose_latency=0.8, command_latency=0.1, com_x=0.0, com_y=0.4)
+    latency, com = twin.cuts(TaskSettings(), tblock)
+    assert ("from 0.80 s to one period" in latency, "moved inwards" in com) == (True, True)
+
+
 def test_on_real_pushes_the_twin_beats_the_default(cli, real_data):
     cli("import", real_data / "pushes/triangle.stl", "--mass", 1.518, "--keep-frame", "--out", "triangle")
     twin = cli("fit", "triangle", real_data / "pushes/feet_narrow.csv", "--pusher-radius", 0.001, "--out", "twin.json")

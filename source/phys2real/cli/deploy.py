@@ -117,6 +117,7 @@ class Deploy:
             cell=cell,
             calibration=calibration,
             correction=settings.correction,
+            planted=(*filter(None, [self.fault]), *self.plant),
         )
 
         note(f"{'Simulated cell' if simulated else self.robot}. Prior: {case.prior}. Source: {case.prior_source}.")

@@ -46,6 +46,10 @@ class Fit:
         with Progress(brief=True) as progress:
             attempts, warnings = read_attempts(self.logs, subject, partial(progress.show, "logs"))
             twin, cautions = fit(attempts, subject, partial(progress.show, "fits"))
+        if is_worse := twin.prediction is not None and twin.prediction.is_worse:
+            cautions.append(
+                "The twin predicts unseen pushes worse than before. Fit more trials, all of one state of the cell."
+            )
         self.out.parent.mkdir(parents=True, exist_ok=True)
         write_json(self.out, twin.model_dump())
 
@@ -53,7 +57,7 @@ class Fit:
         if not self.json:
             _print(twin, out)
         lines = [*(f"Warning: {text}" for text in (*warnings, *cautions)), f"Twin: {self.out}"]
-        if subject.run is not None:
+        if subject.run is not None and not is_worse:
             name = str(subject.run.object_folder) if subject.run.folder == Path(self.run_folder) else self.run_folder
             command = ["train", name, "--from", self.run_folder, "--twin", str(self.out), "--out", "NEW_RUN"]
             lines.append(f"Next step: phys2real {shlex.join(command)}")
@@ -77,6 +81,6 @@ def _print(twin: "Twin", out: "Console") -> None:
         (name, *map(shown, units, (each.position_median, each.position_mean, each.yaw_median, each.yaw_mean)))
         for name, each in (("before", prediction.before), ("after", prediction.after))
     ]
-    out.print(f"Error of predicting {prediction.pushes} pushes, each from an episode that was left out of the fit:")
+    out.print(f"Error of predicting {prediction.pushes} pushes, each by a twin that was fitted without it:")
     print_table(out, ("Twin", "Median position", "Mean position", "Median yaw", "Mean yaw"), errors)
     out.print(f"The fitted twin is closer on {prediction.better} of {prediction.pushes}.")

@@ -186,7 +186,10 @@ class Train:
         self, obj: PushObject, parent: Run | None, twin: Twin | None, device: str, versions: dict[str, str]
     ) -> RunInfo:
         settings, budget, options = self._settings(parent), self._given(Budget, {}), self._options()
-        settings = twin.settings(settings, obj) if twin else settings
+        if twin is not None:
+            for cut in twin.cuts(settings, obj):
+                note(cut)
+            settings = twin.settings(settings, obj)
         phases = plan_phases(self.engine or "auto", device != "cpu", budget, settings, inherits=parent is not None)
         for option, phase_name in _PHASE_OF_OPTION.items():
             if option in options and all(phase.name != phase_name for phase in phases):

@@ -42,6 +42,7 @@ class Log:
     path: Path
     episodes: list[Episode]
     warnings: list[str]
+    is_cut: bool = False
 
 
 def _in_order(rows: Array) -> Array:
@@ -128,4 +129,4 @@ def read_log(path: Path, size: float, in_full: bool = False) -> Log:
             *warnings,
             f"The rows of {path} are {np.median(gaps):.3g} s apart. If t is in milliseconds, call it t [ms].",
         ]
-    return Log(path, episodes, warnings)
+    return Log(path, episodes, warnings, is_cut=bool(table.warnings))

@@ -53,7 +53,7 @@ class Comparison:
     note: str
     columns = ("World", "Old run", "New run", "Gained", "Lost", "Time", "Verdict")
     legend = (
-        f"Simulated on the planar engine, with `{DEFAULT_METHOD}` and no prior, on the same trials, with 95% "
+        f"Simulated on the planar engine, with {DEFAULT_METHOD} and no prior, on the same trials, with 95% "
         "intervals. Gained and lost: trials that only the new run, or only the old one, finished. Time: the new run's "
         "against the old one's. A verdict needs p < 0.05 on those two counts, or else 5% in time."
     )

@@ -64,7 +64,7 @@ class Curve:
             self.factor.name,
             shown(unit, *self.factor.trained, between=" to "),
             shown(unit, *self.holds, between=" to ") if self.holds else "nowhere",
-            ", ".join(falls) or "none tried",
+            ", ".join(falls) or "not reached",
         )
 
 
@@ -73,7 +73,7 @@ class Envelope:
     method: Method
     case: str
     curves: list[Curve]
-    columns = ("Factor", "Trained with", f"At least {HOLDS:.0%} succeed", "Falls off at")
+    columns = ("Factor", "Trained with", f"At least {HOLDS:.0%} succeeded", "Falls off at")
 
     @property
     def title(self) -> str:

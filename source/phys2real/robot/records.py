@@ -37,6 +37,8 @@ class Deployment(Record):
     calibration: Calibration
     correction: Offset = NO_OFFSET
     """The offset that the run takes off every pose. Logs and records keep the poses as they were tracked."""
+    planted: tuple[str, ...] = ()
+    """In the simulated cell: the fault and the flaws that were asked for."""
 
     @property
     def tracked_goal(self) -> Pose:

@@ -35,7 +35,7 @@ _ALIKE_SECONDS = 0.4
 @dataclass(frozen=True)
 class Alignment:
     values: Array
-    """One for each of `PARAMETERS`; zero for those that the log gives no reason to believe."""
+    """One for each of `PARAMETERS`; those that the log gives no reason to change are zero, or as the run corrects."""
     sigmas: Array
     misfit: float
     """The share of the moving sightings at which the rod is still not at the outline."""
@@ -90,12 +90,15 @@ class _Sightings:
         rows = rows[:: 1 + len(rows) // _MOST_SIGHTINGS]
         self._t, self._age, self._pose = rows[:, 0], rows[:, 1], rows[:, 2:5]
         self.touch, self._count, self._subject = rows[:, 5], rows[:, 6], subject
+        self.assumed = np.array([0.0, *subject.settings.correction, 0.0, 0.0])
+        """Guesses are changes from this."""
 
     def _rod_at(self, times: Array) -> Array:
         return np.stack([np.interp(times, self._rod_t, axis) for axis in self._rod.T], axis=-1)
 
     def gaps(self, guesses: Array) -> tuple[Array, Array]:
         """For guesses (k, parameters): the gaps (k, n), and their slopes (k, n, parameters)."""
+        guesses = guesses + self.assumed
         times = self._t - guesses[:, :1] - guesses[:, 6:7] * self._age
         pose, rod = without_offset(self._pose, guesses[:, None, 1:6], np), self._rod_at(times)
         gap, outward = self._subject.gap(local := rotate(rod - pose[..., :2], -pose[..., 2]))
@@ -164,4 +167,4 @@ def align(tracks: Sequence[Track], subject: Subject, noise: float) -> Alignment 
     sigmas = np.array([sigmas[np.argmax(wider[:, index]), index] for index in range(len(PARAMETERS))])
     gaps = sightings.gaps(found[[chosen]])[0][0]
     misfit = np.average(np.abs(gaps) > 0.004 + 1.5 * noise, weights=sightings.touch)
-    return Alignment(found[chosen] * free[chosen], np.hypot(sigmas, _FLOOR), float(misfit))
+    return Alignment(sightings.assumed + found[chosen] * free[chosen], np.hypot(sigmas, _FLOOR), float(misfit))

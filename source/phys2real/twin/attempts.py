@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from phys2real.control.log_reading import Episode, read_log
+from phys2real.control.log_reading import Episode, Log, read_log
 from phys2real.errors import InputError
 from phys2real.pushing.settings import SUCCESS_TOLERANCE
 from phys2real.robot.frames import Pose, within
 from phys2real.robot.records import SETTINGS_FILE, Folder, Trial
 from phys2real.twin.recognition import require_this_object
 from phys2real.twin.subject import Subject
+from phys2real.twin.track import holes
 
 MAX_LOGS = 2000
 
@@ -26,7 +27,7 @@ class Attempt:
     goal: Pose | None
     """As the tracker would report it."""
     success: bool | None
-    """None if the log has no goal."""
+    """None if the log has no goal, or was cut off on the way there."""
     stop: str | None
 
 
@@ -57,16 +58,31 @@ def _deployed(path: Path, subject: Subject) -> dict[Path, Trial]:
     return {folder.log(trial.number): trial for trial in folder.trials()}
 
 
+def _is_beside_the_logs(path: Path) -> bool:
+    """Whether it is one of the other files that `deploy` writes."""
+    return bool(
+        re.fullmatch(r"approach-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html", path.name)
+    )
+
+
 def _logs(paths: Sequence[Path], subject: Subject) -> Iterator[tuple[Path, Trial | None]]:
     for path in paths:
         trials = _deployed(path, subject)
         if not path.is_dir():
-            if not (re.fullmatch(r"approach-\d{3}\.csv", path.name) and path.with_name(SETTINGS_FILE).exists()):
+            if len(paths) == 1 or not _is_beside_the_logs(path):
                 yield path, trials.get(path)
-        elif found := trials or dict.fromkeys(sorted(each for each in path.iterdir() if each.suffix.lower() == ".csv")):
-            yield from found.items()
+            continue
+        logs = {each for each in path.iterdir() if each.suffix.lower() == ".csv" and not _is_beside_the_logs(each)}
+        if logs or trials:
+            yield from ((each, trials.get(each)) for each in sorted(logs | trials.keys()))
         else:
             raise InputError(f"{path} holds no push log. Give CSV logs, or a folder from `deploy`.")
+
+
+def _holes(log: Log) -> Iterator[str]:
+    spans = [episode.t[row : row + 2] for episode in log.episodes for row in holes(episode)]
+    for start, end in spans[:1]:
+        yield f"{log.path} has no rows for {end - start:.1f} s, from t = {start:.1f} s."
 
 
 def read_attempts(
@@ -82,10 +98,11 @@ def read_attempts(
         show(done, len(logs))
         name = path.stem if are_names_unique else str(path.with_suffix(""))
         if trial is not None and (not path.exists() or path.read_bytes().count(b"\n") < 2):
+            warnings += [f"{path} is missing, so only its outcome counts."] * (not path.exists())
             attempts.append(Attempt(name, path, None, None, trial.success, trial.stop))
             continue
         log = read_log(path, subject.obj.gyration_radius, in_full=True)
-        warnings += log.warnings
+        warnings += [*log.warnings, *_holes(log)]
         if trial is not None:
             if trial.stop == "unfinished" and not log.warnings:
                 warnings.append(f"{path} is cut off: its trial never finished. It was read up to there.")
@@ -97,6 +114,8 @@ def read_attempts(
             attempts.append(
                 _from_episode(name if len(log.episodes) == 1 else f"{name}, episode {number}", path, episode)
             )
+        if log.is_cut and not attempts[-1].success and not attempts[-1].stop:
+            attempts[-1] = replace(attempts[-1], success=None)
     if not any(attempt.episode for attempt in attempts):
         stops = ", ".join(sorted({str(attempt.stop) for attempt in attempts}))
         raise InputError(f"Every attempt ended before the pushing began ({stops}). See the deployment's report.")

@@ -98,8 +98,9 @@ def _offset(geometry: Geometry, subject: Subject) -> tuple[Estimate, tuple[float
         corrected = without_offset(with_offset(poses, offset, np), np.array(settings.correction), np)
         return float(np.sqrt(np.mean(subject.size_of(corrected - poses) ** 2)))
 
-    offset, sigmas = geometry.alignment.offset, geometry.alignment.sigmas[1:6]
-    sigma = np.max(sigmas * (1, 1, 1, 1, subject.obj.gyration_radius), where=offset != 0, initial=sigmas[:2].min())
+    offset, lengths = geometry.alignment.offset, np.array([1, 1, 1, 1, subject.obj.gyration_radius])
+    way, sigmas = (offset - settings.correction) * lengths, geometry.alignment.sigmas[1:6] * lengths
+    sigma = math.hypot(*way * sigmas) / math.hypot(*way) if way.any() else sigmas[:2].min()
     widest = max(displacement(np.array(corner)) for corner in settings.randomisation.offset)
     return Estimate(mean=displacement(offset), sigma=sigma), (0.0, widest * settings.randomisation.has_offset)
 
@@ -110,6 +111,9 @@ def _alignment(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
     offset, trained = _offset(geometry, subject) if found else (None, _NONE)
     remedy = f"Run `phys2real calibrate` again. If the offset stays, {_RETRAIN}"
     how = f"the tracker is off by {describe(tuple(found.offset))}" if found else ""
+    if any(correction := subject.settings.correction):
+        how += f", but the run corrects {describe(correction)}"
+        remedy = f"If the cell was calibrated anew, go back to the run that this one came from. If not, {_RETRAIN}"
     yield sensor("calibration offset", "mm", offset, trained, _above(0.002), remedy, how)
     remedy = "Check --pusher-radius and the object's size. If that is wrong, import or scan it again."
     yield sensor("contact outside the outline", "mm", found["swell"] if found else None, _NONE, 0.002, remedy)
@@ -122,8 +126,10 @@ def _alignment(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
     drift = found["drift"] if found and found["drift"].sigma < 0.01 else None
     yield sensor("poses ahead of the arm's clock", "ms", lead, _NONE, tolerance, remedy)
     yield sensor("drift between the clocks", "ms/s", drift, _NONE, 0.002, remedy)
-    remedy = f"Shorten the pose's way (no smoothing, a cable) if you can. If not, {_RETRAIN}"
     trained = subject.settings.randomisation.pose_latency
+    remedy = f"Make the poses come sooner if you can: no smoothing, no Wi-Fi. If not, {_RETRAIN}"
+    if latency and latency.mean < trained[0]:
+        remedy = f"This run expects later poses. Go back to the run that it came from, or {_RETRAIN}"
     yield control(
         "pose latency", "ms", latency, trained, (math.inf if trained[0] == 0 else tolerance, tolerance), remedy
     )
@@ -141,7 +147,7 @@ def _servo(servo: Servo | None, subject: Subject, has_targets: bool) -> Iterator
     check = _Evidence("control", Rank.STANDING, servo.first_step if servo else 0.0, needs)
     sure = servo if servo and servo.response.sigma < VAGUE else None
 
-    remedy = f"Take delays and filters out of the command's way if you can. If not, {_RETRAIN}"
+    remedy = f"Remove delays and filters between the policy and the arm if you can. If not, {_RETRAIN}"
     parts = [
         check("command latency", "ms", sure.latency if sure else None, ranges.command_latency, _above(0.05), remedy),
         check("lag of the arm", "ms", sure.lag if sure else None, ranges.tracking_lag, _above(0.05), remedy),

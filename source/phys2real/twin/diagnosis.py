@@ -10,7 +10,7 @@ from phys2real.twin.attempts import Attempt
 from phys2real.twin.checks import check
 from phys2real.twin.measurement import Gap, Measurement, Rank, first_cause
 from phys2real.twin.subject import Subject
-from phys2real.twin.survey import Survey, survey
+from phys2real.twin.survey import MIXED, Survey, survey
 
 _NO_CAUSE = "nothing out of range"
 
@@ -52,9 +52,14 @@ class Diagnosis:
     @property
     def cause(self) -> Measurement | None:
         """What most of the failures have as their first cause; if none has one, what all the attempts show."""
-        causes = [cause for trial in self.failed if (cause := trial.cause)]
-        if not causes:
-            return first_cause(self.measurements)
+        out, examined = {each.name for each in self.measurements if each.is_out}, [t for t in self.failed if t.survey]
+        causes = [cause for trial in examined if (cause := trial.cause)]
+        counts = Counter(cause.name for cause in causes)
+        # Among many trials and measurements, one will stray by chance.
+        if not (causes := [each for each in causes if each.name in out or 2 * counts[each.name] >= len(examined)]):
+            is_rare = sum(bool(t.cause and t.cause.gap == "task") for t in self.trials) < len(self.trials) / 2
+            usual = (each for each in self.measurements if not (is_rare and each.gap == "task"))
+            return first_cause(usual) or first_cause(self.measurements)
         gap = Counter(cause.gap for cause in causes).most_common(1)[0][0]
         name = Counter(cause.name for cause in causes if cause.gap == gap).most_common(1)[0][0]
         return next(each for each in (*self.measurements, *causes) if each.name == name and each.is_out)
@@ -97,12 +102,12 @@ class Diagnosis:
             return "Record a longer trial in which the rod pushes the object, with the object in view."
         if any(trial.group == _NO_CAUSE for trial in self.failed):
             return "Give the trials more time; or run `phys2real eval` to see if the run also fails in simulation."
-        return "See the stops in the deployment's report." if self.failed else "None."
+        return "See the stops in the deployment's report." if self.failed else "Nothing needs mending."
 
     @property
     def tally(self) -> str:
         outcomes = Counter(trial.attempt.success for trial in self.trials)
-        words = {True: "succeeded", False: "failed", None: "with no goal in the log"}
+        words = {True: "succeeded", False: "failed", None: "with no known outcome"}
         parts = ", ".join(f"{outcomes[outcome]} {word}" for outcome, word in words.items() if outcomes[outcome])
         return f"{len(self.trials)} attempt(s): {parts}."
 
@@ -113,8 +118,9 @@ class Diagnosis:
             return [("Gap", f"none. {scope} is within the trained ranges."), ("Next step", self.next_step)]
         attempt, first = earliest
         others = [each for each in self.measurements if each.is_out and each.name != cause.name]
+        where = "" if cause in self.measurements else "in the failures alone, "
         return [
-            ("Likeliest gap", f"{cause.gap}: {cause}."),
+            ("Likeliest gap", f"{cause.gap}: {where}{cause}."),
             *([("Also outside", ", ".join(f"{each.name} ({each.gap})" for each in others) + ".")] if others else []),
             ("Earliest divergence", f"{first.time:.1f} s into {attempt.name}: {first.name}."),
             ("Next step", self.next_step),
@@ -162,10 +168,13 @@ def diagnose(
             own[index] = found, check(found, [attempt], subject)
         show(index + 1, len(attempts))
 
-    # The object may be loaded differently in each trial, so the middle trial speaks for the dynamics where it can.
+    # The object may be loaded differently in each trial, so the middle trial speaks for the dynamics where it can;
+    # and for the rest, if the trials disagree.
     for place, each in enumerate(pooled):
         known = [found[place] for _, found in own.values() if found[place].value is not None]
-        if each.gap == "dynamics" and len(known) > len(own) / 2:
+        if (each.gap == "dynamics" or (whole.geometry.is_mixed and each.rank == Rank.STANDING)) and len(known) > len(
+            own
+        ) / 2:
             pooled[place] = sorted(known, key=lambda one: one.excess)[math.ceil(len(known) / 2) - 1]
 
     trials = [Examined(attempt, None, []) for attempt in attempts]
@@ -173,4 +182,4 @@ def diagnose(
         both = zip(measurements, pooled, strict=True)
         filled = [shared if mine.value is None and mine.rank != Rank.EVENT else mine for mine, shared in both]
         trials[index] = Examined(attempts[index], found, filled)
-    return Diagnosis(subject, whole, pooled, trials, warnings)
+    return Diagnosis(subject, whole, pooled, trials, warnings + [MIXED] * whole.geometry.is_mixed)

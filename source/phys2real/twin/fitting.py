@@ -18,11 +18,12 @@ from phys2real.twin.estimate import VAGUE, Estimate
 from phys2real.twin.record import MAX_FAILURES, Errors, Prediction, Twin
 from phys2real.twin.replay import one_step, pushes_over, spans
 from phys2real.twin.subject import Subject
-from phys2real.twin.survey import Survey, survey
+from phys2real.twin.survey import MIXED, Survey, survey
 from phys2real.twin.track import Track
 from phys2real.twin.tracking import follow
 
 FOLDS = 3
+_FEW_PUSHES = 40
 _LITTLE_TURNING = 0.97
 """The length of the mean heading, for yaws that spread over about 50°."""
 
@@ -77,6 +78,10 @@ def _failures(attempts: Sequence[Attempt], found: Survey, subject: Subject) -> I
 def _cautions(found: Survey, subject: Subject) -> Iterator[str]:
     """What no twin can take on."""
     geometry, period = found.geometry, subject.settings.period
+    if geometry.is_mixed:
+        yield MIXED
+    if found.contact and found.contact.pushes < _FEW_PUSHES:
+        yield f"With only {found.contact.pushes} pushes, the contact parameters may be several sigmas off. Add trials."
     if slips := sum(map(len, geometry.slips)):
         yield f"The tracker lost or misplaced the object {slips} time(s). No twin mends that: see `phys2real diagnose`."
     if (alignment := geometry.alignment) is None:

@@ -34,7 +34,8 @@ def _objection(episodes: Sequence[Episode], subject: Subject) -> str | None:
     )
     if (found := geometry.alignment) is None or is_badly_tracked:
         return None
-    offset, swell = math.hypot(*found.offset[:2]) + math.hypot(*found.offset[2:4]), found["swell"].mean
+    shifts = (found.offset, found.offset - subject.settings.correction)
+    offset, swell = min(math.hypot(*each[:2]) + math.hypot(*each[2:4]) for each in shifts), found["swell"].mean
     is_strained, name = abs(found["latency"].mean) > _ODD_LATENCY or offset > _ODD_OFFSET, subject.obj.name
     if (unpushed := _unpushed(geometry, subject, swell)) > (0.1 if is_strained or swell else 0.35):
         return f"for {unpushed:.0%} of its motion, the pusher does not push on the outline of {name}"
@@ -52,5 +53,5 @@ def require_this_object(path: Path, episodes: Sequence[Episode], subject: Subjec
     if objection := _objection(episodes, subject):
         raise InputError(
             f"{path} seems to be a log of another object, or of this one in another frame: {objection}. "
-            "Give that object's run, or check --pusher-radius and the calibration."
+            "Give that object's run, or check --pusher-radius, the calibration and the sign of the yaw."
         )

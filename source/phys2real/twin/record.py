@@ -1,6 +1,7 @@
 """The twin file: what `fit` measured, and the training settings that follow from it."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,10 @@ class Prediction(Record):
     better: int
     """Pushes that the fitted twin predicts better than the default one."""
 
+    @property
+    def is_worse(self) -> bool:
+        return self.after.position_mean > self.before.position_mean and 2 * self.better < self.pushes
+
 
 class Twin(Record):
     """Metres, radians and seconds. None is what the logs could not tell: training keeps its own range for that."""
@@ -88,6 +93,14 @@ class Twin(Record):
         if self.com_x is None or self.com_y is None:
             return None
         return shapely.shortest_line(_stance(obj), shapely.Point(self.com_x.mean, self.com_y.mean)).coords[0]
+
+    def cuts(self, base: TaskSettings, obj: PushObject) -> Iterator[str]:
+        """Where training cannot follow the twin."""
+        for name in ("pose_latency", "command_latency"):
+            if (found := getattr(self, name)) and found.mean > base.period:
+                yield f"{name} is cut from {found.mean:.2f} s to one period, {base.period:g} s. Lower --rate for more."
+        if self.com_x and self.com_y and not _stance(obj).covers(shapely.Point(self.com_x.mean, self.com_y.mean)):
+            yield "The object would not stand firmly with the twin's centre of mass, so that is moved inwards."
 
     def settings(self, base: TaskSettings, obj: PushObject) -> TaskSettings:
         """`base`, with each range at two sigmas around what was measured, or a little wider."""
@@ -138,7 +151,7 @@ def _is_reachable(situation: Situation, settings: TaskSettings) -> bool:
 
 
 def read_twin(path: Path, obj: PushObject) -> Twin:
-    twin = read_record(path, Twin, "Make it again with `phys2real fit`.")
+    twin = read_record(path, Twin, "Mend it (see docs/files.md), or make it again with `phys2real fit`.")
     if twin.outline != outline_digest(obj):
         raise InputError(f"{path} was fitted to another object, {twin.object!r}. Fit a twin to logs of {obj.name}.")
     return twin

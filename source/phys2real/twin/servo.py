@@ -9,13 +9,14 @@ from scipy import signal
 from phys2real.control.log_reading import Episode
 from phys2real.estimation.belief import Array
 from phys2real.twin.estimate import Estimate
-from phys2real.twin.track import steady_clock
+from phys2real.twin.track import holes, steady_clock
 
 _TICK = 0.01
 _DELAYS = np.arange(0.0, 0.61, 0.01)
 _LAGS = np.array([0.005, 0.02, 0.035, 0.05, 0.07, 0.09, 0.12, 0.15, 0.19, 0.24, 0.3, 0.38, 0.48, 0.6])
 _SPEED_SHARES = np.array([1.0, 0.85, 0.72, 0.6, 0.5, 0.4, 0.3])
 _LEAST_STEPS, _MOST_ROWS, _LONGEST = 6, 1500, 3600.0
+_RECOVERY = 1.5
 MISSED = 0.012
 """A rod that strays farther than this from where the model has it did not do as it was told [m]."""
 
@@ -51,9 +52,13 @@ class _Steps:
             if np.mean(now) < 0.7 * np.mean(later):
                 rows, self.targets = rows[1:] - 1, self.targets[1:]  # a row holds the target that led to it
         self.t = clock[rows]
+        self.periods = np.diff(self.t)[~np.isin(rows[:-1], holes(episode) + 1)]
         self.thinking = np.nan_to_num(episode.extra.get("latency", 0 * clock)[rows])
         end = min(_LONGEST, episode.stop[0] - episode.t.min() if episode.stop else np.inf)
-        kept = np.flatnonzero((clock >= self.t[:1].sum()) & (clock <= end))
+        is_kept = (clock >= self.t[:1].sum()) & (clock <= end)
+        for after in clock[holes(episode) + 1]:
+            is_kept &= (clock < after) | (clock > after + _RECOVERY)  # the targets that went with those rows still act
+        kept = np.flatnonzero(is_kept)
         kept = kept[np.unique(clock[kept] // 0.04, return_index=True)[1]]
         kept = kept[:: 1 + len(kept) // _MOST_ROWS]
         self.row_t, self.rod, self.start = clock[kept], episode.rod[kept], episode.rod[rows[:1].sum()]
@@ -98,10 +103,9 @@ def measure_servo(episodes: Sequence[Episode], top_speed: float) -> Servo | None
     logs = [log for log in logs if len(log.t) >= _LEAST_STEPS and len(log.row_t) >= _LEAST_STEPS]
     if not logs or max(np.ptp(log.rod, axis=0).max() for log in logs) < 0.02:
         return None
-    periods = np.concatenate([np.diff(log.t) for log in logs])
+    periods = np.concatenate([log.periods for log in logs])
     period, row_seconds = max(float(np.median(periods)), _TICK), max(log.row_seconds for log in logs)
-    # A step that a held target hides is no jitter.
-    strays = np.where(periods > 1.75 * period, (periods + period / 2) % period - period / 2, periods - period)
+    strays = periods[periods <= 1.75 * period] - period  # a step that a held target or missing rows hide is no jitter
 
     speeds = top_speed * np.where(_SPEED_SHARES == 1, 1.5, _SPEED_SHARES)
     costs = np.array([np.sum([log.costs(period, speed) for log in logs], axis=0) for speed in speeds])

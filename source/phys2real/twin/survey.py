@@ -14,6 +14,7 @@ from phys2real.twin.track import Track
 from phys2real.twin.tracking import LEAST_JUMP, Noise, Slip, follow, measure_noise, moves_untouched
 
 _USUAL_NOISE = 0.001
+MIXED = "No one latency and calibration fit all these logs. If the cell changed in between, take them apart."
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,12 @@ class Geometry:
     noise_size: float
     alignment: Alignment | None
     pusher_radius: float
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the episodes seem to come from several set-ups."""
+        is_clean = self.noise_size < 0.004 and not any(self.slips)
+        return len(self.tracks) > 1 and is_clean and self.alignment is not None and self.alignment.misfit > 0.12
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,12 @@ class Track:
         )
 
 
+def holes(episode: Episode) -> np.ndarray:
+    """The rows after which others seem to be missing."""
+    seconds = np.diff(episode.t)
+    return np.flatnonzero(seconds > 0.5 + 3 * np.median(seconds)) if len(seconds) else np.zeros(0, int)
+
+
 def steady_clock(episode: Episode) -> Array:
     """Seconds since the first row. A timestamp that is out of order is replaced."""
     clock = np.minimum.accumulate(episode.t[::-1])[::-1]

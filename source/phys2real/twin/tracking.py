@@ -46,9 +46,9 @@ class Noise:
 
 
 def _jump(time: float, motion: Array) -> Slip:
-    verb = "flips" if abs(motion[2]) > math.radians(45) else "jumps"
-    how_far = f"{1000 * math.hypot(*motion[:2]):.0f} mm and {abs(math.degrees(motion[2])):.0f}°"
-    return Slip("jump", time, f"the object {verb} by {how_far}, with no push to explain it")
+    degrees = abs(math.degrees(motion[2]))
+    how = "flips by" if degrees > 45 else f"jumps by {1000 * math.hypot(*motion[:2]):.0f} mm and"
+    return Slip("jump", time, f"the object {how} {degrees:.0f}°, with no push to explain it")
 
 
 def _fresh_rows(episode: Episode, subject: Subject) -> np.ndarray:
