@@ -16,7 +16,7 @@ import numpy as np
 import tyro
 from benchmark_filter import MASS, PUSHER_RADIUS
 from planted import cell, isaac, planar
-from planted.catalogue import Plan, Source, Split, plans
+from planted.catalogue import Plan, Source, Split, offset_series, plans
 from scipy import stats
 
 from phys2real.cli.main import execute
@@ -24,7 +24,7 @@ from phys2real.cli.output import Progress, print_json
 from phys2real.errors import InputError
 from phys2real.importing.pipeline import import_mesh
 from phys2real.intervals import wilson
-from phys2real.pushing.offset import with_offset
+from phys2real.pushing.offset import OFFSET_PARTS, with_offset
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.diagnosis import Diagnosis, diagnose
 from phys2real.twin.fitting import fit
@@ -36,6 +36,7 @@ COUNTS: dict[Split, dict[Source, tuple[int, int]]] = {
     "test": {"isaaclab": (16, 40), "cell": (10, 20)},
 }
 OBJECTS = ("tblock", "hammer")
+SERIES_TRIALS = 4
 
 
 def rate(outcomes: list[bool]) -> dict[str, Any]:
@@ -78,7 +79,7 @@ class BenchmarkDiagnose:
     """A folder that keeps the planted logs. Those that it holds are not made again."""
     split: Split = "test"
     """The tolerances were set on `tuning`. `test` has other sizes and seeds."""
-    parts: tuple[Literal["planted", "pushes", "cost"], ...] = ("planted", "pushes", "cost")
+    parts: tuple[Literal["planted", "offsets", "pushes", "cost"], ...] = ("planted", "offsets", "pushes", "cost")
     """What to measure."""
     data: Path = Path(os.environ.get("PHYS2REAL_DATA", Path(__file__).parents[2] / "shared/data"))
     """The real data sets; see docs/development.md."""
@@ -90,8 +91,7 @@ class BenchmarkDiagnose:
     def _log(self, plan: Plan) -> Path:
         return self.logs / f"{plan.name}.csv"
 
-    def _made(self, source: Source) -> list[Plan]:
-        wanted = list(plans(source, self.split, *COUNTS[self.split][source]))
+    def _made(self, source: Source, wanted: list[Plan]) -> list[Plan]:
         for name in OBJECTS:
             missing = [plan for plan in wanted if plan.object == name and not self._log(plan).exists()]
             if missing and source == "isaaclab":
@@ -101,7 +101,21 @@ class BenchmarkDiagnose:
         return wanted
 
     def _planted(self) -> dict[str, Any]:
-        return {source: self._score(source, self._made(source)) for source in COUNTS[self.split]}
+        wanted = {source: list(plans(source, self.split, *counts)) for source, counts in COUNTS[self.split].items()}
+        return {source: self._score(source, self._made(source, each)) for source, each in wanted.items()}
+
+    def _offsets(self) -> dict[str, Any]:
+        """The error of `fit` [mm], for each series."""
+        errors: dict[str, list[float]] = {}
+        for source in COUNTS[self.split]:
+            every = list(offset_series(source, SERIES_TRIALS))
+            self._made(source, [plan for series in every for plan in series])
+            for series in every:
+                subject = Subject.open(series[0].object)
+                twin, _ = fit(read_attempts(list(map(self._log, series)), subject)[0], subject, lambda *_: None)
+                misses = np.subtract([getattr(twin, name).mean for name in OFFSET_PARTS], series[0].offset())
+                errors.setdefault(source, []).append(round(1000 * math.hypot(*misses[:4]), 1))
+        return errors
 
     def _score(self, source: Source, made: list[Plan]) -> dict[str, Any]:
         subjects, named = {name: Subject.open(name) for name in OBJECTS}, {}

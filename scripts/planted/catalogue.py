@@ -54,11 +54,13 @@ class Plan:
     size: float
     object: str
     seed: int
+    series: int = 0
+    """Trials of one series share their offset and their centre of mass."""
 
     @property
     def heading(self) -> tuple[float, float]:
         """Of an offset."""
-        angle = np.random.default_rng([self.seed, 1]).uniform(0, math.tau)
+        angle = np.random.default_rng([self.series or self.seed, 1]).uniform(0, math.tau)
         return math.cos(angle), math.sin(angle)
 
     @property
@@ -75,7 +77,7 @@ class Plan:
     @property
     def com(self) -> tuple[float, float]:
         """Anywhere in the trained region; or for the flaw `com`, `size` outside it."""
-        obj, random = load_object(self.object), np.random.default_rng([self.seed, 2])
+        obj, random = load_object(self.object), np.random.default_rng([self.series or self.seed, 2])
         region, hull = shapely.Polygon(obj.com_region), shapely.Polygon(obj.support).convex_hull.buffer(-0.008)
         while True:
             point = shapely.Point(random.uniform(hull.bounds[:2], hull.bounds[2:]))
@@ -89,7 +91,7 @@ class Plan:
 
 
 def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Plan]:
-    """Each gap's kinds take turns, and their sizes after them. Every third log is of the hammer."""
+    """Each gap's kinds take turns, and their sizes after them. About a third of the logs are of the hammer."""
     seeds = itertools.count({"tuning": 1000, "test": 11000}[split] + 2000 * (source == "cell"))
 
     def plan(gap: str | None, kind: str, size: float) -> Plan:
@@ -109,3 +111,11 @@ def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Pl
             yield plan(gap, kinds[place], sizes[(rounds + place) % len(sizes)])
     for friction in ROD_FRICTIONS * (per_gap // 2) * (source == "isaaclab"):
         yield plan("dynamics", "rod_friction", friction)
+
+
+def offset_series(source: Source, trials: int) -> Iterator[list[Plan]]:
+    """The same offset in several trials that start at other yaws, as `fit` is meant to be given."""
+    sizes = (0.008, 0.017) if source == "isaaclab" else (0.013,)
+    for index, (name, kind, size) in enumerate(itertools.product(("tblock", "hammer"), ("offset", "marker"), sizes)):
+        first = 20000 + 2000 * (source == "cell") + 100 * index
+        yield [Plan(f"{source}-{n}-{kind}", "sensor", kind, size, name, n, first) for n in range(first, first + trials)]

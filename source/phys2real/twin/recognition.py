@@ -10,6 +10,7 @@ from phys2real.control.log_reading import Episode
 from phys2real.errors import InputError
 from phys2real.twin.subject import Subject
 from phys2real.twin.survey import Geometry, measure_geometry
+from phys2real.twin.tracking import follow
 
 LARGEST_OFFSET = 0.04
 _ODD_LATENCY, _ODD_OFFSET = 0.5, 0.028
@@ -27,11 +28,10 @@ def _unpushed(geometry: Geometry, subject: Subject, swell: float) -> float:
 def _objection(episodes: Sequence[Episode], subject: Subject) -> str | None:
     """Some offset fits part of almost any outline, so what the fit had to assume counts as much as what it left."""
     geometry = measure_geometry(episodes, subject)
-    kinds = [slip.kind for slips in geometry.slips for slip in slips]
-    # A bad tracker spoils the fit too, and is then the thing to report.
-    is_badly_tracked = (
-        "lost" in kinds or len(kinds) >= _MANY_JUMPS * len(episodes) or geometry.noise_size > _HEAVY_NOISE
-    )
+    # A bad tracker spoils the fit too, and is then the thing to report. `follow` finds its slips on any outline.
+    slipping = np.mean([bool(follow(episode, subject)[1]) for episode in episodes])
+    has_many_jumps = np.mean([len(slips) for slips in geometry.slips]) >= _MANY_JUMPS
+    is_badly_tracked = slipping > 1 / 3 or has_many_jumps or geometry.noise_size > _HEAVY_NOISE
     if (found := geometry.alignment) is None or is_badly_tracked:
         return None
     shifts = (found.offset, found.offset - subject.settings.correction)
