@@ -55,7 +55,8 @@ def test_every_drawn_inertia_could_belong_to_a_real_body(obj):
 
 
 def test_a_reset_redraws_everything_for_its_environments_and_nothing_for_others(tblock):
-    env = PlanarEnv(PushTask(tblock, SETTINGS, 4, "cpu", seed=0), episode_steps=5)
+    settings = TaskSettings(randomisation={"offset": ([-0.01] * 5, [0.01] * 5)})
+    env = PlanarEnv(PushTask(tblock, settings, 4, "cpu", seed=0), episode_steps=5)
     before = env.task.conditions.rows(torch.arange(4))
     env.episode_length_buf[1] = 4
     obs, _, dones, extras = env.step(torch.ones(4, 2))

@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
+import signal
+import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -19,6 +21,17 @@ GRACE_SECONDS = 15
 
 def cache_folder() -> Path:
     return platformdirs.user_cache_path("phys2real") / "replies"
+
+
+@contextmanager
+def _ctrl_c_left_to_asyncio() -> Iterator[None]:
+    """It turns Ctrl-C into a gentle cancellation, but only where it finds Python's own handler."""
+    handler = signal.getsignal(signal.SIGINT)
+    with ExitStack() as stack:
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, handler)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        yield
 
 
 class Survey:
@@ -42,7 +55,8 @@ class Survey:
         if self.to_ask:
             require_writable(cache_folder(), "Point XDG_CACHE_HOME at a folder that can hold the replies.")
             cache_folder().mkdir(parents=True, exist_ok=True)
-            asyncio.run(self._ask_all(on_reply, notify))
+            with _ctrl_c_left_to_asyncio():
+                asyncio.run(self._ask_all(on_reply, notify))
         self.replies = {question: self.replies[question] for question in self._questions}
 
     def _path(self, question: Question) -> Path:
