@@ -22,11 +22,11 @@ from phys2real.learning.rank import Rank
 from phys2real.objects.model import PushObject, find_object, load_object
 from phys2real.pushing.settings import MAX_ROD_SPEED, TaskSettings
 from phys2real.quiet import start_warp_quietly
-from phys2real.twin.record import TWIN_FILE, Twin, read_twin
 
 if TYPE_CHECKING:
     from phys2real.evaluation.comparison import Comparison
     from phys2real.evaluation.evaluation import Evaluation
+    from phys2real.twin.record import Twin
 
 _DEFAULT = Budget()
 _NOT_PART_OF_THE_RUN = ("object", "out", "resume", "no_verify", "episodes", "verify_episodes", "device", "json")
@@ -118,13 +118,13 @@ class Train:
                 f"{_CANNOT_WRITE[error.errno]}, and the same command carries on."
             ) from None
 
+        from phys2real.evaluation.report import extras_to_json
         from phys2real.pages import REPORT_FILE
 
         if self.json:
             verification = None if self.no_verify else evaluations[1].to_json()
             summary = {"run": str(out), "report": str(out / REPORT_FILE), "verification": verification}
-            compared = {"comparison": comparison.to_json()} if comparison else {}
-            print_json(stdout, {**summary, **evaluations[0].to_json(), **compared})
+            print_json(stdout, {**summary, **evaluations[0].to_json(), **extras_to_json((), None, comparison)})
         else:
             for evaluation in evaluations:
                 print_evaluation(stdout, evaluation)
@@ -145,6 +145,8 @@ class Train:
     def _lead(
         self, rank: Rank, out: Path, object_folder: Path, obj: PushObject
     ) -> tuple[list["Evaluation"], "Comparison | None"]:
+        from phys2real.twin.record import TWIN_FILE, read_twin
+
         twin = None if self.twin is None else read_twin(self.twin, obj)
         run = self._run_to_resume(out, obj)
         if run and twin and twin != read_twin(out / TWIN_FILE, obj):
@@ -183,7 +185,7 @@ class Train:
         return evaluations, comparison
 
     def _plan(
-        self, obj: PushObject, parent: Run | None, twin: Twin | None, device: str, versions: dict[str, str]
+        self, obj: PushObject, parent: Run | None, twin: "Twin | None", device: str, versions: dict[str, str]
     ) -> RunInfo:
         settings, budget, options = self._settings(parent), self._given(Budget, {}), self._options()
         if twin is not None:
