@@ -64,9 +64,14 @@ def as_trained(subject: Subject) -> Alignment:
     return Alignment(values, _PRIOR, 0.0)
 
 
+def pushed(track: Track, subject: Subject, noise: float) -> np.ndarray:
+    """For each interval, whether the object was followed through it and moved by more than noise explains."""
+    return track.is_whole & (subject.size_of(track.motions) > 0.002 + 1.7 * noise)
+
+
 def touching(track: Track, subject: Subject, noise: float) -> Array:
     """How surely, from 0 to 1, the rod touches the object at each sighting."""
-    moves = track.is_whole & (subject.size_of(track.motions) > 0.002 + 1.7 * noise)
+    moves = pushed(track, subject, noise)
     # In a sparse log the rod turns just after a row, so it is still pushing when the interval ends.
     is_sparse = np.diff(track.t) > 0.3
     return np.r_[0.0, moves * np.where(np.r_[moves[1:], False][: len(moves)], 1.0, 0.5 * is_sparse)][: len(track.t)]

@@ -172,9 +172,8 @@ def diagnose(
     # and for the rest, if the trials disagree.
     for place, each in enumerate(pooled):
         known = [found[place] for _, found in own.values() if found[place].value is not None]
-        if (each.gap == "dynamics" or (whole.geometry.is_mixed and each.rank == Rank.STANDING)) and len(known) > len(
-            own
-        ) / 2:
+        may_differ = each.gap == "dynamics" or (whole.geometry.is_mixed and each.rank == Rank.STANDING)
+        if may_differ and len(known) > len(own) / 2:
             pooled[place] = sorted(known, key=lambda one: one.excess)[math.ceil(len(known) / 2) - 1]
 
     trials = [Examined(attempt, None, []) for attempt in attempts]

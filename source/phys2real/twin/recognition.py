@@ -8,6 +8,7 @@ import numpy as np
 
 from phys2real.control.log_reading import Episode
 from phys2real.errors import InputError
+from phys2real.twin.alignment import pushed
 from phys2real.twin.subject import Subject
 from phys2real.twin.survey import Geometry, measure_geometry
 from phys2real.twin.tracking import follow
@@ -19,9 +20,10 @@ _HEAVY_NOISE, _MANY_JUMPS, _MOST_SWELL = 0.006, 8, 0.02
 
 def _unpushed(geometry: Geometry, subject: Subject, swell: float) -> float:
     """The share of the object's motion in which the rod hardly entered the place where it had lain."""
-    sizes = np.concatenate([subject.size_of(track.motions) * track.is_whole for track in geometry.tracks])
+    sizes = np.concatenate(
+        [subject.size_of(track.motions) * pushed(track, subject, geometry.noise_size) for track in geometry.tracks]
+    )
     depths = swell - np.concatenate([track.clearances(subject)[:, 0] for track in geometry.tracks])
-    sizes *= sizes > 0.002 + 1.7 * geometry.noise_size
     return float(sizes[depths < 0.15 * sizes].sum() / (sizes.sum() + 0.02))
 
 
