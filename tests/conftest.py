@@ -47,6 +47,12 @@ def checkout():
 
 
 @pytest.fixture(scope="session")
+def released(checkout):
+    """The files that were written with format 1."""
+    return checkout / "tests/released/format-1"
+
+
+@pytest.fixture(scope="session")
 def real_data(checkout):
     folder = Path(os.environ.get("PHYS2REAL_DATA", checkout.parent / "shared/data"))
     if not folder.is_dir():
