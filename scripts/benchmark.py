@@ -17,9 +17,10 @@ from side_environment import install
 
 from phys2real.cli.evaluate import require_seed
 from phys2real.cli.main import execute
-from phys2real.cli.output import note, print_json
+from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.quiet import start_warp_quietly
+from phys2real.terminal import note
 
 Part = Literal["learner", "planar", "isaaclab"]
 TARGETS = {"time_to_95_vs_stock": 3, "planar_vs_gym_pusht": 3000, "isaaclab_vs_stock": 2}
@@ -63,7 +64,7 @@ class Benchmark:
         require_seed(self.seed)
         if not (1 <= self.seeds <= 100 and 2 <= self.trials <= 8192 and self.trials % 2 == 0):
             raise InputError("--seeds must be from 1 to 100, and --trials an even number from 2 to 8,192.")
-        from phys2real.engines import choose_device
+        from phys2real.engines.opening import choose_device
 
         device = choose_device(self.device)
         report: dict[str, Any] = {"hardware": hardware(device), "device": device, "simulated": True, "ratios": {}}

@@ -12,12 +12,12 @@ import numpy as np
 import tyro
 
 from phys2real import Controller
-from phys2real.control.cases import GOAL, choose_cases
-from phys2real.control.run import Run
 from phys2real.files import write_json
+from phys2real.methods.cases import GOAL, choose_cases
 from phys2real.robot.cell import EXAMPLE_CELL
 from phys2real.robot.sim.director import DEFAULT_CELL, start_simulator
 from phys2real.robot.sim.staging import true_calibration
+from phys2real.runs.run import Run
 
 STEP_BUDGET, READY_BUDGET = 0.002, 5.0
 
@@ -51,7 +51,7 @@ def main(run: str = "tblock", /, steps: int = 3000, repeats: int = 5) -> None:
     for name, pause in (("back to back", 0.0), ("after a pause", 0.01)):
         median, slow = np.percentile(step_times(opened, steps, pause), (50, 99))
         print(f"Controller.step, {name}: median {1000 * median:.2f} ms, 99th percentile {1000 * slow:.2f} ms", end="")
-        print(f" ({slow / STEP_BUDGET:.2f} of its budget, {slow / opened.info.settings.period:.2%} of a period)")
+        print(f" ({slow / STEP_BUDGET:.2f} of its budget, {slow / opened.settings.period:.2%} of a period)")
 
     deploy = (Path(sys.executable).with_name("phys2real"), "deploy", run, "--dry-run", "--robot")
     bare = (sys.executable, "-c", "import franky; from phys2real import Controller")

@@ -20,11 +20,12 @@ from planted.catalogue import Plan, Source, Split, offset_series, plans
 from scipy import stats
 
 from phys2real.cli.main import execute
-from phys2real.cli.output import Progress, print_json
+from phys2real.cli.output import print_json
 from phys2real.errors import InputError
-from phys2real.importing.pipeline import import_mesh
+from phys2real.geometry.offsets import OFFSET_PARTS, with_offset
 from phys2real.intervals import wilson
-from phys2real.pushing.offset import OFFSET_PARTS, with_offset
+from phys2real.objects.importing.pipeline import import_mesh
+from phys2real.terminal import Progress
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.diagnosis import Diagnosis, diagnose
 from phys2real.twin.fitting import fit
@@ -67,7 +68,7 @@ def recovery_errors(plan: Plan, found: Diagnosis | None) -> Iterator[tuple[str, 
         if found and alignment:
             # Where the object hardly turns, a moved tracker and a moved marker are the same thing.
             poses = found.survey.geometry.tracks[0].pose
-            misses = with_offset(poses, alignment.offset, np) - with_offset(poses, np.array(plan.offset()), np)
+            misses = with_offset(poses, alignment.offset) - with_offset(poses, np.array(plan.offset()))
             yield "offset_at_logged_poses_mm", 1000 * math.sqrt(np.mean(np.sum(misses[:, :2] ** 2, axis=1)))
 
 

@@ -13,20 +13,22 @@ from scipy import stats
 
 from phys2real import Controller
 from phys2real.cli.main import execute
-from phys2real.cli.output import note, print_json
-from phys2real.control.cases import GOAL, choose_cases
-from phys2real.control.identification import SAMPLES, identify, pushes_in
-from phys2real.control.log_reading import Log, read_log
-from phys2real.control.run import Run
+from phys2real.cli.output import print_json
+from phys2real.episodes.log_reading import Log, read_log
+from phys2real.episodes.pushes import Pushes
 from phys2real.errors import InputError
-from phys2real.estimation.belief import Array
 from phys2real.estimation.filter import Filter
+from phys2real.estimation.identification import SAMPLES, identify, pushes_in
 from phys2real.estimation.likelihood import Hypotheses, Likelihood
 from phys2real.estimation.prior import shape_prior
-from phys2real.estimation.pushes import Pushes, rotate
 from phys2real.evaluation.trials import run_trials
-from phys2real.importing.pipeline import import_mesh
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import rotate
+from phys2real.methods.cases import GOAL, choose_cases
+from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import PushObject
+from phys2real.runs.run import Run
+from phys2real.terminal import note
 
 TRUTH, MASS, PUSHER_RADIUS = np.array([0.05, 0.05]), 1.518, 0.001
 """Of the triangle of Zhou, Paolini, Bagnell and Mason."""

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import tyro
 
-from phys2real.importing.reading import read_mesh
-from phys2real.importing.units import Unit
+from phys2real.objects.importing.reading import read_mesh
+from phys2real.objects.importing.units import Unit
 
 
 def main(mesh: Path, /, units: Unit = "m", factors: tuple[int, ...] = (1, 10, 100)) -> None:

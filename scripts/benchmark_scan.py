@@ -20,16 +20,17 @@ from numpy.typing import ArrayLike
 from rendered_video import Set, Walk, write_video
 
 from phys2real.cli.main import execute
-from phys2real.cli.output import note, print_json
+from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import require_free
-from phys2real.importing.pipeline import import_mesh
+from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import MESH_FILE, load_object
-from phys2real.scan.cameras import read_scene
-from phys2real.scan.coverage import survey
-from phys2real.scan.record import read_scan
-from phys2real.scan.shape import read_shape
-from phys2real.scan.view import Array, View
+from phys2real.objects.scan.cameras import read_scene
+from phys2real.objects.scan.coverage import survey
+from phys2real.objects.scan.record import read_scan
+from phys2real.objects.scan.shape import read_shape
+from phys2real.objects.scan.view import Array, View
+from phys2real.terminal import note
 
 type Part = Literal["dino", "skull", "hammer", "policy", "long"]
 

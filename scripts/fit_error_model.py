@@ -8,11 +8,11 @@ import torch
 import tyro
 from error_model import network, rollouts
 
-from phys2real.cli.output import note
-from phys2real.control.run import Run
 from phys2real.estimation.likelihood import NETWORK_FILE
 from phys2real.files import write_whole
 from phys2real.objects.model import find_object, load_object
+from phys2real.runs.run import Run
+from phys2real.terminal import note
 
 BUILT_IN_SEEDS, BUILT_IN_EPISODES = (1000, 1001, 1002, 1003), 512
 SHAPES, SHAPE_EPISODES = (0, 1, 2, 3, 7, 8, 9, 11, 15), 192

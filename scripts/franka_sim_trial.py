@@ -16,9 +16,8 @@ import numpy as np
 import tyro
 from side_environment import install
 
-from phys2real.control.cases import START, choose_cases
-from phys2real.control.run import Run
 from phys2real.files import numbered_folder, write_json
+from phys2real.methods.cases import START, choose_cases
 from phys2real.objects.model import USD_FILE
 from phys2real.objects.usd_reading import read_colliders
 from phys2real.robot.calibration import make_calibration
@@ -26,6 +25,7 @@ from phys2real.robot.cell import EXAMPLE_CELL
 from phys2real.robot.franka import FCI_PORT
 from phys2real.robot.sim.director import DEFAULT_CELL
 from phys2real.robot.sim.scene import build
+from phys2real.runs.run import Run
 
 FRANKA_SIM, HOST, TRACKER_PORT = "franka-sim==1.1.7", "127.90.0.1", 5005
 READY_POSE = (0.0, -math.pi / 4, 0.0, -3 * math.pi / 4, 0.0, math.pi / 2, math.pi / 4)

@@ -18,8 +18,9 @@ from typing import Annotated, Any, TextIO
 import tyro
 
 from phys2real.cli.main import execute
-from phys2real.cli.output import note, print_json
+from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
+from phys2real.terminal import note
 
 START = "start-up"
 _PROGRESS = re.compile(r"(\S+) \(\w+\) (\d+)/(\d+)")

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from phys2real.scan.sheet import PAPER, draw_sheet
+from phys2real.objects.scan.sheet import PAPER, draw_sheet
 
 type Array = NDArray[np.float64]
 type Picture = NDArray[np.uint8]

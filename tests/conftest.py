@@ -9,9 +9,9 @@ import pytest
 import torch
 from hypothesis import settings
 
-from phys2real.control.run import SHIPPED_RUNS
-from phys2real.importing.pipeline import import_mesh
+from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import load_object
+from phys2real.runs.run import SHIPPED_RUNS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

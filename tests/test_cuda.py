@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from phys2real.cli.main import main
-from phys2real.control.run import Run
+from phys2real.engines.planar import PlanarEnv
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import Ensemble
 from phys2real.learning.export import read_actor
-from phys2real.planar.env import PlanarEnv
-from phys2real.pushing.settings import Randomisation, TaskSettings
-from phys2real.pushing.task import PushTask
+from phys2real.runs.run import Run
+from phys2real.task.settings import Randomisation, TaskSettings
+from phys2real.task.task import PushTask
 
 EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_noise=(0, 0)))
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from phys2real.episodes.pushes import latest_push
 from phys2real.estimation.likelihood import PYRAMID_SUPPORT, TAILS, Hypotheses, Likelihood
-from phys2real.estimation.pushes import latest_push
 from phys2real.learning.muon import Muon, decayed
 from phys2real.objects.model import PushObject
-from phys2real.pushing.settings import ROD_RADIUS, TaskSettings
+from phys2real.task.settings import ROD_RADIUS, TaskSettings
 
 WIDTH = 192
 WEIGHT_DECAY = 0.5

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from rendered_objects import draw_object
 
-from phys2real.control.batch import BatchController
-from phys2real.control.run import Run
-from phys2real.engines import open_engine
+from phys2real.engines.opening import open_engine
 from phys2real.files import write_whole
-from phys2real.importing.pipeline import import_mesh
-from phys2real.pushing.action import target_to_action
-from phys2real.pushing.observation import split_frame
+from phys2real.methods.batch import BatchController
+from phys2real.objects.importing.pipeline import import_mesh
+from phys2real.runs.run import Run
+from phys2real.task.action import target_to_action
+from phys2real.task.observation import split_frame
 
 STEPS = 45
 
@@ -30,7 +30,7 @@ def make_object(number: int, folder: Path) -> None:
 def record(run: Run, object_folder: Path, episodes: int, seed: int, out: Path) -> None:
     """A policy for another object pushes clumsily, which serves as well."""
     controller, frames, lost = BatchController(run, "vlm"), [], torch.zeros(episodes, dtype=torch.bool)
-    with open_engine("isaaclab", object_folder, run.info.settings, episodes, STEPS + 1, "cpu", ()) as (env, task):
+    with open_engine("isaaclab", object_folder, run.settings, episodes, STEPS + 1, "cpu", ()) as (env, task):
         task.generator.manual_seed(seed)
         env.reset()
         truth = {name: values.clone().numpy() for name, values in vars(task.conditions).items()}

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import shapely
 
-from phys2real.control.cases import GOAL, START
+from phys2real.methods.cases import GOAL, START
 from phys2real.objects.model import load_object
 
 type Source = Literal["isaaclab", "cell"]

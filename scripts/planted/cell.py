@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from phys2real.cli.main import main
-from phys2real.pushing.offset import OFFSET_PARTS
+from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.robot.sim.faults import Flaws
 from planted.catalogue import Plan
 from planted.clocks import rows_logged

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
 from planted.catalogue import Plan
 
 

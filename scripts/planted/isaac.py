@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from phys2real.control.run import Run
-from phys2real.engines import open_engine
-from phys2real.pushing.action import PATH_SEGMENTS
-from phys2real.pushing.settings import TaskSettings
+from phys2real.engines.opening import open_engine
+from phys2real.runs.run import Run
+from phys2real.task.action import PATH_SEGMENTS
+from phys2real.task.settings import TaskSettings
 from planted.catalogue import Plan
 from planted.table import SECONDS, TICK, Table, conditions_for
 

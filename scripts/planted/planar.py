@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from phys2real.control.run import Run
-from phys2real.estimation.pushes import rotate
-from phys2real.pushing.settings import ROD_RADIUS
+from phys2real.geometry.poses import moved, rotate
 from phys2real.quiet import start_warp_quietly
-from phys2real.twin.replay import moved, push
+from phys2real.runs.run import Run
+from phys2real.task.settings import ROD_RADIUS
+from phys2real.twin.replay import push
 from planted.catalogue import Plan
 from planted.table import SECONDS, TICK, Table, conditions_for
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from phys2real.control.batch import DEFAULT_METHOD, BatchController
-from phys2real.control.cases import RANDOM_CASE, choose_cases
-from phys2real.control.run import Run
-from phys2real.estimation.belief import Array
-from phys2real.pushing.action import PATH_SEGMENTS
-from phys2real.pushing.conditions import Conditions, Sampler
-from phys2real.pushing.offset import with_offset
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import with_offset
+from phys2real.methods.batch import DEFAULT_METHOD, BatchController
+from phys2real.methods.cases import RANDOM_CASE, choose_cases
 from phys2real.robot.sim.faults import GLITCH_SECONDS, SPELL_EVERY
+from phys2real.runs.run import Run
+from phys2real.task.action import PATH_SEGMENTS
+from phys2real.task.conditions import Conditions, Sampler
 from planted.catalogue import Plan
 from planted.clocks import rows_logged
 
@@ -28,7 +28,7 @@ class Table:
     """One environment's tracker, controller and servo."""
 
     def __init__(self, plan: Plan, run: Run, drawn: Conditions) -> None:
-        self.plan, self._period, self._random = plan, run.info.settings.period, np.random.default_rng(plan.seed)
+        self.plan, self._period, self._random = plan, run.settings.period, np.random.default_rng(plan.seed)
         names = ("position_noise", "yaw_noise", "pose_latency", "command_latency")
         self._values = {name: getattr(drawn, name).item() for name in names}
         self._values |= {"lag": drawn.tracking_lag.item(), "speed_limit": 0.1, plan.kind: plan.size}
@@ -55,7 +55,7 @@ class Table:
         history[:, 2] = np.unwrap(history[:, 2])
         late = np.array([np.interp(t - self._flaw("pose_latency"), times, axis) for axis in history.T])
         noise = self._random.normal(0, [self._flaw("position_noise")] * 2 + [self._flaw("yaw_noise")])
-        pose = with_offset(late, np.array(self.plan.offset()), np) + noise
+        pose = with_offset(late, np.array(self.plan.offset())) + noise
         spells, into_spell = divmod(t, SPELL_EVERY)
         if spells and into_spell < self._flaw("blink"):
             return np.full(3, np.nan)
@@ -101,7 +101,7 @@ class Table:
 
 
 def conditions_for(run: Run, plans: Sequence[Plan]) -> Conditions:
-    sampler = Sampler(run.obj, run.info.settings, torch.Generator().manual_seed(plans[0].seed))
+    sampler = Sampler(run.obj, run.settings, torch.Generator().manual_seed(plans[0].seed))
     drawn = sampler.draw(len(plans))
     for row, plan in enumerate(plans):
         drawn.start[row], drawn.com[row] = torch.tensor(plan.start), torch.tensor(plan.com)

@@ -8,9 +8,9 @@ from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 from rsl_rl.env import VecEnv
 
 from phys2real.intervals import wilson
-from phys2real.pushing.action import target_to_action
-from phys2real.pushing.observation import split_frame
-from phys2real.pushing.task import PushTask
+from phys2real.task.action import target_to_action
+from phys2real.task.observation import split_frame
+from phys2real.task.task import PushTask
 from phys2real_tasks.launch import franka_cfg, open_franka
 from speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from phys2real.engines import open_engine
+from phys2real.engines.opening import open_engine
 from speed.trials import RUN, SETTINGS, TEACHER_GROUPS, busy_time, shipped_teacher
 
 ACTION_NOISE = 0.2

@@ -8,18 +8,18 @@ from rsl_rl.env import VecEnv
 from tensordict import TensorDict
 from torch import Tensor
 
-from phys2real.control.cases import SECONDS, choose_cases
-from phys2real.control.run import Run
 from phys2real.evaluation.protocol import standard_trials
+from phys2real.geometry.poses import within
 from phys2real.learning.export import read_actor
-from phys2real.pushing.geometry import within
-from phys2real.pushing.settings import SUCCESS_TOLERANCE
-from phys2real.pushing.task import PushTask
+from phys2real.methods.cases import SECONDS, choose_cases
+from phys2real.runs.run import Run
+from phys2real.task.settings import SUCCESS_TOLERANCE
+from phys2real.task.task import PushTask
 
 type Policy = Callable[[TensorDict], Tensor]
 
 RUN = Run.open("tblock")
-SETTINGS = RUN.info.settings
+SETTINGS = RUN.settings
 TEACHER_GROUPS = ("policy", "com", "true_com", "privileged")
 TRIAL_STEPS = round(SECONDS * SETTINGS.rate)
 

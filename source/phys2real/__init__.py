@@ -8,10 +8,10 @@ from phys2real.errors import InputError, Phys2RealError
 __all__ = ["Belief", "Controller", "InputError", "Phys2RealError"]
 
 if TYPE_CHECKING:
-    from phys2real.control.controller import Controller
     from phys2real.estimation.belief import Belief
+    from phys2real.methods.controller import Controller
 else:
-    _HOMES = {"Belief": "phys2real.estimation.belief", "Controller": "phys2real.control.controller"}
+    _HOMES = {"Belief": "phys2real.estimation.belief", "Controller": "phys2real.methods.controller"}
 
     def __getattr__(name: str) -> object:
         """These load on first use, so that a command can catch Ctrl-C before the slow imports begin."""

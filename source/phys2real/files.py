@@ -9,14 +9,13 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import filelock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from phys2real.errors import InputError
 
-FORMAT_VERSION = 1
 MAX_TEXT_BYTES = 16 * 2**20
 _TAKEN = "{} already exists. Choose another --out, or move it away."
 
@@ -25,6 +24,14 @@ class Record(BaseModel):
     """Immutable data that refuses unknown fields and numbers that are not finite."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    FORMAT_VERSION: ClassVar[int] = 1
+    """Of the file that holds this kind of record. Each kind counts its own."""
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        """The content of a file of this format `version`, as today's format has it. New fields may rely on defaults."""
+        return content
 
 
 def first_problem(error: ValidationError) -> str:
@@ -46,7 +53,11 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def read_json(path: Path, remedy: str) -> dict[str, Any]:
     """The JSON object in `path` (UTF-8, -16 or -32, with or without a BOM), less its format version."""
-    return _read(path, "JSON", lambda raw: json.loads(raw, object_pairs_hook=_unique_keys), remedy)
+    return _read(path, "JSON", _parse_json, remedy)[0]
+
+
+def _parse_json(raw: bytes) -> Any:
+    return json.loads(raw, object_pairs_hook=_unique_keys)
 
 
 def read_toml(path: Path, remedy: str) -> dict[str, Any]:
@@ -60,10 +71,13 @@ def read_toml(path: Path, remedy: str) -> dict[str, Any]:
     def parse(raw: bytes) -> Any:
         return lowered(tomllib.loads(raw.decode(json.detect_encoding(raw), errors="replace")))
 
-    return _read(path, "TOML", parse, remedy)
+    return _read(path, "TOML", parse, remedy)[0]
 
 
-def _read(path: Path, language: str, parse: Callable[[bytes], Any], remedy: str) -> dict[str, Any]:
+def _read(
+    path: Path, language: str, parse: Callable[[bytes], Any], remedy: str, newest: int = 1
+) -> tuple[dict[str, Any], int]:
+    """The file's content, and its format version, which may be up to `newest`."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)
@@ -77,25 +91,31 @@ def _read(path: Path, language: str, parse: Callable[[bytes], Any], remedy: str)
     except (ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {path} as {language} ({error}). {remedy}") from None
 
-    version = content.pop("format_version", FORMAT_VERSION)
+    version = content.pop("format_version", newest)
     if not isinstance(version, int) or version < 1:
         raise InputError(f"{path} has the unknown format version {version!r}. {remedy}")
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise InputError(
-            f"{path} comes from a newer release (format {version}; this one reads {FORMAT_VERSION}). Upgrade phys2real."
+            f"{path} comes from a newer release (format {version}; this one reads {newest}). Upgrade phys2real."
         )
-    return content
+    return content, version
 
 
 def read_record[R: Record](path: Path, kind: type[R], remedy: str) -> R:
+    """The record in a JSON file of any released format version. `remedy` ends the message if it is damaged."""
+    content, version = _read(path, "JSON", _parse_json, remedy, kind.FORMAT_VERSION)
     try:
-        return kind.model_validate(read_json(path, remedy))
+        return kind.model_validate(kind.migrated(content, version))
     except ValidationError as error:
         raise InputError(f"{path} is damaged ({first_problem(error)}). {remedy}") from None
 
 
-def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> None:
-    text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False)
+def write_record(path: Path, record: Record, indent: int | None = 2) -> None:
+    write_json(path, record.model_dump(), indent, record.FORMAT_VERSION)
+
+
+def write_json(path: Path, content: dict[str, Any], indent: int | None = 2, version: int = 1) -> None:
+    text = json.dumps({"format_version": version, **content}, indent=indent, allow_nan=False)
     write_whole(path, f"{text}\n".encode())
 
 

@@ -8,8 +8,9 @@ import jinja2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from phys2real.files import FORMAT_VERSION, write_whole
+from phys2real.files import write_whole
 
+FORMAT_VERSION = 1
 REPORT_FILE = "report.html"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from phys2real.control.run import Learner
+from phys2real.runs.run import Learner
 
 
 def _agent(object_name: str, learner: Learner) -> Callable[[], Any]:

@@ -7,8 +7,8 @@ from isaaclab.controllers import DifferentialIKController
 from isaaclab.managers import ActionTerm
 from torch import Tensor
 
-from phys2real.pushing.action import PATH_SEGMENTS
-from phys2real.pushing.settings import ROD_CLEARANCE
+from phys2real.objects.pusher import TIP_CLEARANCE
+from phys2real.task.action import PATH_SEGMENTS
 
 if TYPE_CHECKING:
     from phys2real_tasks.env import PushEnv
@@ -29,7 +29,7 @@ class RodAction(ActionTerm):
         self._jacobian_row = self._asset.body_names.index("rod") - 1  # a fixed base has no row
         self._action = torch.zeros(self.num_envs, 2, device=self.device)
         self._path = torch.zeros(self.num_envs, PATH_SEGMENTS + 1, 2, device=self.device)
-        self._command = torch.tensor([0, 0, ROD_CLEARANCE, *POINTING_DOWN], device=self.device).repeat(self.num_envs, 1)
+        self._command = torch.tensor([0, 0, TIP_CLEARANCE, *POINTING_DOWN], device=self.device).repeat(self.num_envs, 1)
         self._physics_step = 0
 
     @property

@@ -5,9 +5,9 @@ from typing import Any
 from isaaclab.utils import configclass
 from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg
 
-from phys2real.control.run import Learner
 from phys2real.learning.plan import Budget, learner_settings
-from phys2real.pushing.settings import TaskSettings
+from phys2real.runs.run import Learner
+from phys2real.task.settings import TaskSettings
 
 
 @configclass

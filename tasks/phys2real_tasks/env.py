@@ -11,8 +11,8 @@ from torch import Tensor
 from phys2real.errors import InputError
 from phys2real.objects.model import USD_FILE, find_object, load_object
 from phys2real.objects.usd_reading import read_colliders
-from phys2real.pushing.settings import TaskSettings
-from phys2real.pushing.task import PushTask
+from phys2real.task.settings import TaskSettings
+from phys2real.task.task import PushTask
 from phys2real_tasks.solver import fit_solver
 
 if TYPE_CHECKING:

@@ -26,8 +26,8 @@ from isaaclab_physx.sim.schemas import PhysxArticulationCfg, PhysxRigidBodyCfg
 from isaaclab_tasks.utils import PresetCfg, preset
 
 from phys2real.objects.model import ASSETS
-from phys2real.pushing.settings import TaskSettings
 from phys2real.robot.fr3 import JOINT_DAMPING, JOINT_STIFFNESS, JOINTS, pushing_posture
+from phys2real.task.settings import TaskSettings
 from phys2real_tasks import terms
 
 _JOINT_NAMES = [f"fr3_joint{number}" for number in range(1, 8)]

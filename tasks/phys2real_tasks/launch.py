@@ -9,9 +9,9 @@ from isaaclab.app import launch_simulation
 from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper
 from isaaclab_tasks.utils.hydra import resolve_presets
 
-from phys2real.pushing.settings import TaskSettings
-from phys2real.pushing.task import PushTask
 from phys2real.quiet import DEBUG
+from phys2real.task.settings import TaskSettings
+from phys2real.task.task import PushTask
 from phys2real_tasks.env import PushEnv
 from phys2real_tasks.env_cfg import PushEnvCfg
 

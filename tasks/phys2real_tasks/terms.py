@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from phys2real.pushing.conditions import inertia_about_com
 from phys2real.robot.fr3 import pushing_posture
+from phys2real.task.conditions import inertia_about_com
 
 if TYPE_CHECKING:
     from phys2real_tasks.env import PushEnv

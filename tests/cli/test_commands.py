@@ -13,9 +13,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from phys2real.cli import doctor
 from phys2real.cli.main import execute, main
-from phys2real.cli.output import Progress
-from phys2real.control.run import Run
 from phys2real.learning.checkpoint import read_checkpoint
+from phys2real.runs.run import Run
+from phys2real.terminal import Progress
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +49,7 @@ def test_train_then_fine_tune_then_evaluate(capfd, tiny):
     assert "--teacher-iterations has no effect" in printed.err
     tuned = Run.open("tuned")
     assert [phase.name for phase in tuned.info.phases] == ["teacher-finetune", "students", "dr-finetune"]
-    assert (tuned.info.settings.period, tuned.info.settings.max_step) == (1.0, 0.03)
+    assert (tuned.settings.period, tuned.settings.max_step) == (1.0, 0.03)
     old, new = (read_checkpoint(run.final_checkpoint("teacher")) for run in (Run.open("runs/hammer"), tuned))
     assert 0 < (old["actor_state_dict"]["mlp.0.weight"] - new["actor_state_dict"]["mlp.0.weight"]).abs().mean() < 0.02
 

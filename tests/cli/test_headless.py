@@ -17,8 +17,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from phys2real.cli.main import main
-from phys2real.control.run import Run
 from phys2real.learning.checkpoint import read_checkpoint
+from phys2real.runs.run import Run
 
 BIN = Path(sys.executable).parent
 

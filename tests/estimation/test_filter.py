@@ -5,14 +5,14 @@ import pytest
 import torch
 
 from phys2real import Belief, Controller, InputError
-from phys2real.control.batch import BatchController
-from phys2real.control.cases import GOAL, choose_cases
-from phys2real.control.run import Run
+from phys2real.dynamics.kernel import push
 from phys2real.estimation.belief import CONTRADICTION
 from phys2real.estimation.filter import Posterior
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.trials import run_trials
-from phys2real.planar.kernel import push
+from phys2real.methods.batch import BatchController
+from phys2real.methods.cases import GOAL, choose_cases
+from phys2real.runs.run import Run
 
 TRIALS, TRUTH = 48, np.array([0.0, 0.061])
 WRONG, RIGHT, WIDE = Belief((0, -0.019), (0.005, 0.01)), Belief((0, 0.055), (0.005, 0.01)), Belief((0, 0), (0.05, 0.05))

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from phys2real.cli.main import main
-from phys2real.control.cases import choose_cases
-from phys2real.control.run import Run
 from phys2real.evaluation.envelope import MOST_VALUES, Curve, Factor, factors
 from phys2real.evaluation.protocol import standard_trials
+from phys2real.methods.cases import choose_cases
+from phys2real.runs.run import Run
 
 
 @pytest.mark.parametrize("engine", ["planar", "isaaclab"])

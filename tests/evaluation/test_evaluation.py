@@ -9,16 +9,16 @@ import torch
 
 from phys2real import Belief, Controller
 from phys2real.cli.main import main
-from phys2real.control.batch import METHODS, BatchController
-from phys2real.control.cases import GOAL, choose_cases
-from phys2real.control.run import Run
+from phys2real.engines.planar import PlanarEnv
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.protocol import standard_trials
-from phys2real.evaluation.report import write_report
 from phys2real.evaluation.statistics import final_errors, paired_ratio, summarise
 from phys2real.evaluation.trials import Trace, run_trials
 from phys2real.intervals import wilson
-from phys2real.planar.env import PlanarEnv
+from phys2real.methods.batch import METHODS, BatchController
+from phys2real.methods.cases import GOAL, choose_cases
+from phys2real.reports.evaluation import write_report
+from phys2real.runs.run import Run
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_trials_beliefs_are_those_that_controller_gives(monkeypatch, method, t
 def test_the_shipped_runs_reach_the_goal(obj):
     run = Run.open(obj.name)
     for (name, method), trace in traces(run, choose_cases(obj), ["fused", "filter"], episodes=128, steps=100).items():
-        assert summarise(name, method, trace, run.info.settings.period).success_rate >= 0.95
+        assert summarise(name, method, trace, run.settings.period).success_rate >= 0.95
 
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):

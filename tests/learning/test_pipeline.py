@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from phys2real import InputError
-from phys2real.control.run import Run, RunInfo
+from phys2real.engines import planar as planar_env
 from phys2real.learning import aside, pipeline, runner
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import MuonPPO
 from phys2real.objects.model import find_object
-from phys2real.planar import env as planar_env
-from phys2real.pushing.settings import TaskSettings
+from phys2real.runs.run import Run, RunInfo
+from phys2real.task.settings import TaskSettings
 
 SETTINGS = TaskSettings(window=4)
 TINY = Budget(teacher_iterations=6, noise_iterations=1, student_iterations=1, num_envs=16)

@@ -7,13 +7,13 @@ from rsl_rl.algorithms import PPO
 from rsl_rl.modules import MLP
 from rsl_rl.runners import OnPolicyRunner
 
+from phys2real.engines.planar import PlanarEnv
 from phys2real.learning import agents, ppo
 from phys2real.learning.mirror import MirrorMLP
 from phys2real.learning.muon import Muon, orthogonalise
-from phys2real.planar.env import PlanarEnv
-from phys2real.pushing.observation import MIRRORED_FEATURES, ROD_X_FEATURE
-from phys2real.pushing.settings import Randomisation, TaskSettings
-from phys2real.pushing.task import PushTask
+from phys2real.task.observation import MIRRORED_FEATURES, ROD_X_FEATURE
+from phys2real.task.settings import Randomisation, TaskSettings
+from phys2real.task.task import PushTask
 
 EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_noise=(0, 0)))
 

@@ -5,11 +5,11 @@ import socket
 import numpy as np
 import pytest
 
-from phys2real.control.push_log import COLUMNS
-from phys2real.pushing.settings import TaskSettings
+from phys2real.episodes.push_log import COLUMNS
 from phys2real.robot.cell import UdpSettings, fit_cell
 from phys2real.robot.sim.director import DEFAULT_CELL
 from phys2real.robot.trackers.udp import UdpTracker
+from phys2real.task.settings import TaskSettings
 
 
 @pytest.fixture(scope="session")

@@ -14,10 +14,11 @@ import shapely
 from scipy.spatial.transform import Rotation
 
 from phys2real import InputError, Phys2RealError
-from phys2real.cli.guide import Guide
+from phys2real.geometry.poses import pose_error
 from phys2real.robot.calibration import Locator
 from phys2real.robot.cell import TagSettings
-from phys2real.robot.frames import UPRIGHT, planar_transform, pose_error, transform
+from phys2real.robot.frames import UPRIGHT, planar_transform, transform
+from phys2real.robot.guide import Guide
 from phys2real.robot.messages import Touch
 from phys2real.robot.sim.staging import touch_staging
 from phys2real.robot.touches import fit_touches, places, touch_spots
@@ -107,7 +108,7 @@ class Replay:
 
 
 def test_a_bad_touch_is_named_and_repeated_and_a_fit_that_stays_poor_is_refused(cell, tblock, capsys, monkeypatch):
-    monkeypatch.setattr("phys2real.cli.guide.ask", lambda question: "")
+    monkeypatch.setattr("phys2real.robot.guide.ask", lambda question: "")
     random, sight = np.random.default_rng(1), rigid(transform((1, 1, 0)), transform((0, 0, 0.04)))
     good = make_touches(cell, tblock, random, sight)[0]
     centre = good[6].sighting.tracker_from_marker[:3, 3] + (1, 1, -0.04)

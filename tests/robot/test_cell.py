@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phys2real import InputError
-from phys2real.pushing.settings import TaskSettings
 from phys2real.robot.cell import EXAMPLE_CELL, fit_cell, read_cell
 from phys2real.robot.sim.director import DEFAULT_CELL
+from phys2real.task.settings import TaskSettings
 
 EXAMPLE = EXAMPLE_CELL.read_text()
 

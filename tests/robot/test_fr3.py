@@ -11,8 +11,10 @@ from pxr import Usd, UsdPhysics
 from scipy.spatial.transform import Rotation
 
 from phys2real.objects.model import ASSETS
-from phys2real.pushing.settings import ROD_CLEARANCE, ROD_LENGTH, Workspace
+from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.robot.fr3 import pushing_posture
+from phys2real.task.areas import Workspace
+from phys2real.task.settings import ROD_LENGTH
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +78,6 @@ def test_the_rod_reaches_the_whole_workspace_upright_and_within_the_joint_limits
             xy = reach * np.cos(bearing), reach * np.sin(bearing)
             angles = pushing_posture(xy)
             data, tip = reference_state(reference, angles)
-            assert tip == pytest.approx((*xy, ROD_CLEARANCE), abs=1e-5)
+            assert tip == pytest.approx((*xy, TIP_CLEARANCE), abs=1e-5)
             assert data.body("fr3_link7").xmat == pytest.approx(np.diag([1, -1, -1]).ravel(), abs=1e-5)
             assert np.all((reference.jnt_range[:7, 0] < angles) & (angles < reference.jnt_range[:7, 1]))

@@ -7,10 +7,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from phys2real.geometry.poses import to_base_frame
 from phys2real.robot.approach import LANDING_GAP, plan_approach
 from phys2real.robot.calibration import Locator
 from phys2real.robot.fr3 import JOINTS, link_poses, pushing_posture
-from phys2real.robot.frames import UPRIGHT, to_base
+from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.safety import PoseWatch, SetPoint, Stop, check_arm
 
 shares = st.floats(0, 1)
@@ -99,7 +100,7 @@ def test_the_approach_keeps_clear_of_the_object_and_inside_the_limits(cell, obj,
     start = np.append(in_workspace(cell.workspace, *where[2:]), height)
     legs = plan_approach(cell, obj, pose, start, Rotation.from_rotvec(5 * np.append(lean, 0.1)) * UPRIGHT)
     paths = [np.array([leg.at(time)[0] for time in np.linspace(0, leg.seconds, 40)]) for leg in legs]
-    outline = shapely.Polygon(to_base(obj.outline, pose))
+    outline = shapely.Polygon(to_base_frame(obj.outline, pose))
 
     assert paths[0][:, :2] == pytest.approx(np.tile(start[:2], (40, 1)))
     assert paths[1][:, 2].min() >= obj.height + 0.039

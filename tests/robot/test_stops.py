@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from phys2real import Belief, Controller, Phys2RealError
-from phys2real.cli.session import Session
+from phys2real.geometry.poses import pose_error
 from phys2real.robot.connecting import open_cell
-from phys2real.robot.frames import pose_error
 from phys2real.robot.messages import Push
 from phys2real.robot.records import Deployment, Folder
 from phys2real.robot.report import row, summarise
+from phys2real.robot.session import Session
 from phys2real.robot.sim.staging import Staging, true_calibration
 
 GOAL, PRIOR = (0.5, -0.2, 0.0), Belief((0.0, 0.04), (0.005, 0.014))
@@ -204,7 +204,7 @@ def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
     simulated, session, controller, tmp_path, monkeypatch
 ):
     (arm, director), folder = simulated, Folder(tmp_path / "out")
-    monkeypatch.setattr("phys2real.cli.session.at_terminal", lambda: True)
+    monkeypatch.setattr("phys2real.robot.session.at_terminal", lambda: True)
     director.stage(replace(STAGING, fault="reflex"))
     motions = director.truth().motions
 

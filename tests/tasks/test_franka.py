@@ -15,16 +15,17 @@ from planted.isaac import write_logs
 from scipy.spatial.transform import Rotation
 
 from phys2real.cli.main import main
-from phys2real.control.run import Run, RunInfo
-from phys2real.engines import open_engine
+from phys2real.engines.opening import open_engine
 from phys2real.files import write_json
 from phys2real.learning import pipeline
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.objects.model import find_object, load_object
-from phys2real.pushing.action import target_to_action
-from phys2real.pushing.conditions import inertia_about_com
-from phys2real.pushing.settings import ROD_CLEARANCE, Randomisation, TaskSettings
+from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.robot.calibration import outline_digest
+from phys2real.runs.run import Run, RunInfo
+from phys2real.task.action import target_to_action
+from phys2real.task.conditions import inertia_about_com
+from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.diagnosis import diagnose
 from phys2real.twin.record import Twin
@@ -102,7 +103,7 @@ def test_both_engines_move_the_rod_alike_and_give_the_same_observations_and_rewa
             outcomes.append((task.frame.clone(), obs["policy"], reward))
             if engine == "isaaclab":
                 tip = env.unwrapped.rod_pose()
-                assert tip[:, 2].tolist() == pytest.approx([ROD_CLEARANCE] * 4, abs=1e-3)
+                assert tip[:, 2].tolist() == pytest.approx([TIP_CLEARANCE] * 4, abs=1e-3)
                 assert Rotation.from_quat(tip[:, 3:]).apply((0, 0, 1))[:, 2].max() < -np.cos(np.radians(1))
     for planar, franka, tolerance in zip(*outcomes, (0.003, 0.15, 0.02), strict=True):
         assert (planar - franka).abs().max() < tolerance
@@ -239,7 +240,7 @@ def test_the_rod_neither_climbs_a_thin_object_nor_rocks_a_small_one(tmp_path, si
             )
             tilt = env.unwrapped.scene["object"].data.root_link_pose_w.torch[:, 3:5].norm(dim=1).asin().rad2deg() * 2
             assert tilt.max() < 2
-            assert env.unwrapped.rod_pose()[:, 2].max() < ROD_CLEARANCE + 0.001
+            assert env.unwrapped.rod_pose()[:, 2].max() < TIP_CLEARANCE + 0.001
         assert task.object_pose[:, 0].tolist() == pytest.approx([0.58] * 8, abs=0.04)
 
 

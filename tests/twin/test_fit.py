@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phys2real import Controller
-from phys2real.control.run import Run
 from phys2real.evaluation.comparison import compare
 from phys2real.files import write_json
-from phys2real.pushing.conditions import Sampler
-from phys2real.pushing.offset import with_offset, without_offset
-from phys2real.pushing.settings import Randomisation, TaskSettings
+from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.robot.calibration import outline_digest
+from phys2real.runs.run import Run
+from phys2real.task.conditions import Sampler
+from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.twin.record import QUANTITIES, Twin
 
 FINE_TUNING = ["--finetune-iterations=1", "--student-iterations=1", "--num-envs=16", "--episodes=4", "--no-verify"]
@@ -33,9 +33,9 @@ def test_an_offset_is_two_rigid_transforms_and_comes_off_again(pose, offset):
     def matrix(x, y, yaw):
         return np.array([[np.cos(yaw), -np.sin(yaw), x], [np.sin(yaw), np.cos(yaw), y], [0, 0, 1]])
 
-    tracked = with_offset(np.array(pose), np.array(offset), np)
+    tracked = with_offset(np.array(pose), np.array(offset))
     assert matrix(*tracked) == pytest.approx(matrix(*offset[:2], 0) @ matrix(*pose) @ matrix(*offset[2:]))
-    assert without_offset(torch.tensor(tracked), torch.tensor(offset), torch).numpy() == pytest.approx(pose, abs=1e-6)
+    assert without_offset(torch.tensor(tracked), torch.tensor(offset)).numpy() == pytest.approx(pose, abs=1e-6)
 
 
 @given(st.fixed_dictionaries({}, optional={name: st.floats(*bounds) for name, (_, *bounds) in QUANTITIES.items()}))

@@ -8,10 +8,11 @@ import numpy as np
 import tyro
 
 from phys2real.cli.evaluate import require_seed
-from phys2real.cli.output import note, print_json
-from phys2real.control.run import OBJECT_FOLDER, RUN_FILE
-from phys2real.files import require_new_file, write_json
+from phys2real.cli.output import print_json
+from phys2real.files import require_new_file, write_record
 from phys2real.objects.model import find_object, load_object
+from phys2real.runs.run import OBJECT_FOLDER, RUN_FILE
+from phys2real.terminal import note
 
 MAX_TABLE_UNEVENNESS = 0.002
 
@@ -34,10 +35,10 @@ class Calibrate:
     """Print one JSON object in place of the summary."""
 
     def run(self, stdout: TextIO) -> None:
-        from phys2real.cli.guide import Guide
-        from phys2real.cli.operator import CALIBRATION_FILE, CELL_FILE, find_cell
         from phys2real.robot.calibration import MAX_TABLE_DISAGREEMENT, make_calibration
         from phys2real.robot.connecting import is_simulated, open_cell
+        from phys2real.robot.guide import Guide
+        from phys2real.robot.operator import CALIBRATION_FILE, CELL_FILE, find_cell
 
         require_seed(self.seed)
         is_run = (Path(self.object) / RUN_FILE).is_file()
@@ -58,7 +59,7 @@ class Calibrate:
             simulated=simulated,
         )
         out.parent.mkdir(parents=True, exist_ok=True)
-        write_json(out, calibration.model_dump())
+        write_record(out, calibration)
 
         if abs(fit.table_height - cell.table_height) > MAX_TABLE_DISAGREEMENT / 2:
             note(f"Warning: set table_height = {fit.table_height:.4f} in the cell file. It says {cell.table_height:g}.")

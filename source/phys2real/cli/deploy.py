@@ -9,22 +9,23 @@ import tyro
 from rich.table import Table
 
 from phys2real.cli.evaluate import require_seed
-from phys2real.cli.output import console, note, print_json
-from phys2real.control.batch import DEFAULT_METHOD, Method
-from phys2real.control.cases import GOAL, RANDOM_CASE, SECONDS, Case, choose_cases
-from phys2real.control.controller import Controller
-from phys2real.control.run import Run
+from phys2real.cli.output import print_json
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import read_prior
 from phys2real.files import numbered_folder, require_free, require_writable
-from phys2real.pushing.offset import describe
-from phys2real.pushing.settings import Randomisation
+from phys2real.geometry.offsets import describe
+from phys2real.methods.batch import DEFAULT_METHOD, Method
+from phys2real.methods.cases import GOAL, RANDOM_CASE, SECONDS, Case, choose_cases
+from phys2real.methods.controller import Controller
 from phys2real.robot.sim.faults import Fault, parse_flaws
+from phys2real.runs.run import Run
+from phys2real.task.settings import Randomisation
+from phys2real.terminal import console, note
 
 if TYPE_CHECKING:
-    from phys2real.cli.session import Session
     from phys2real.robot.records import Folder
+    from phys2real.robot.session import Session
 
 MAX_TRIALS, MAX_SECONDS = 999, 600.0
 
@@ -69,18 +70,18 @@ class Deploy:
     """For sim: flaws that last, such as pose_latency=0.3 offset_x=0.01, to rehearse `diagnose` and `fit`."""
 
     def run(self, stdout: TextIO) -> None:
-        from phys2real.cli.operator import CALIBRATION_FILE, CELL_FILE, find_cell
-        from phys2real.cli.session import Session
         from phys2real.robot.arm import on_stop_signals
         from phys2real.robot.calibration import read_calibration
         from phys2real.robot.cell import fit_cell
         from phys2real.robot.connecting import is_simulated, open_cell
+        from phys2real.robot.operator import CALIBRATION_FILE, CELL_FILE, find_cell
         from phys2real.robot.records import Deployment, Folder
+        from phys2real.robot.session import Session
         from phys2real.robot.sim.staging import standard_staging, true_calibration
 
         run, simulated = Run.open(self.run_folder), is_simulated(self.robot)
         self._check_options(simulated)
-        settings, case = run.info.settings, self._case(run, simulated)
+        settings, case = run.settings, self._case(run, simulated)
         if self.keep_learning and simulated and case.com is None:
             raise InputError(
                 "This simulated object has another centre of mass in each trial. Leave --keep-learning out."
@@ -142,7 +143,7 @@ class Deploy:
                         self._print_results(stdout, folder, simulated)
 
     def _check_options(self, simulated: bool) -> None:
-        from phys2real.cli.operator import at_terminal
+        from phys2real.robot.operator import at_terminal
 
         require_seed(self.seed)
         if not 1 <= self.trials <= MAX_TRIALS:

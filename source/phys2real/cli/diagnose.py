@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import tyro
 
 from phys2real.cli.identify import require_pusher_radius
-from phys2real.cli.output import Progress, console, print_json, print_table
+from phys2real.cli.output import print_json, print_table
 from phys2real.files import new_folder, numbered_folder, require_free
-from phys2real.pushing.settings import ROD_RADIUS
+from phys2real.task.settings import ROD_RADIUS
+from phys2real.terminal import Progress, console
 from phys2real.twin.measurement import COLUMNS
 
 if TYPE_CHECKING:
@@ -37,9 +38,9 @@ class Diagnose:
         require_free(out := self.out or numbered_folder("diagnoses", Path(self.run_folder).resolve().name))
 
         from phys2real.pages import REPORT_FILE
+        from phys2real.reports.diagnosis import write_report
         from phys2real.twin.attempts import read_attempts
         from phys2real.twin.diagnosis import diagnose
-        from phys2real.twin.report import write_report
         from phys2real.twin.subject import Subject
 
         subject = Subject.open(self.run_folder, self.pusher_radius)

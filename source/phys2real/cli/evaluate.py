@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import tyro
 
-from phys2real.cli.output import Progress, console, note, print_evaluation, print_json, print_table
-from phys2real.control.batch import DEFAULT_METHOD, METHODS, Method
-from phys2real.control.cases import choose_cases
-from phys2real.control.run import Run
+from phys2real.cli.output import print_evaluation, print_json, print_table
 from phys2real.errors import InputError
 from phys2real.estimation.prior import read_prior
 from phys2real.files import new_folder, numbered_folder
+from phys2real.methods.batch import DEFAULT_METHOD, METHODS, Method
+from phys2real.methods.cases import choose_cases
 from phys2real.quiet import start_warp_quietly
+from phys2real.runs.run import Run
+from phys2real.terminal import Progress, console, note
 
 if TYPE_CHECKING:
     from phys2real.evaluation.evaluation import Evaluation
@@ -71,16 +72,16 @@ class Evaluate:
         require_seed(self.seed)
         if episodes < 1 or not self.methods:
             raise InputError("There is nothing to run. Give --episodes of at least 1 and at least one of --methods.")
-        if not run.info.settings.period <= self.seconds < math.inf:
-            raise InputError(f"--seconds must be at least one control period, {run.info.settings.period:g}.")
+        if not run.settings.period <= self.seconds < math.inf:
+            raise InputError(f"--seconds must be at least one control period, {run.settings.period:g}.")
 
-        from phys2real.engines import choose_device
+        from phys2real.engines.opening import choose_device
         from phys2real.evaluation.envelope import MOST_VALUES, measure_envelope
         from phys2real.evaluation.evaluation import Evaluation
-        from phys2real.evaluation.report import extras_to_json, write_report
         from phys2real.evaluation.sweep import sweep_points
         from phys2real.objects.usd_reading import require_usd
         from phys2real.pages import REPORT_FILE
+        from phys2real.reports.evaluation import extras_to_json, write_report
 
         cases = choose_cases(run.obj, self.scenarios, prior, self.prior.name if self.prior else "", self.sweep_prior)
         evaluation = Evaluation(run, self.engine, cases, self.seconds, self.seed)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import tyro
 
 from phys2real.cli.identify import require_pusher_radius
-from phys2real.cli.output import Progress, console, print_json, print_table
-from phys2real.files import require_new_file, write_json
-from phys2real.pushing.settings import ROD_RADIUS
+from phys2real.cli.output import print_json, print_table
+from phys2real.files import require_new_file, write_record
+from phys2real.task.settings import ROD_RADIUS
+from phys2real.terminal import Progress, console
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -51,7 +52,7 @@ class Fit:
                 "The twin predicts unseen pushes worse than before. Fit more trials, all of one state of the cell."
             )
         self.out.parent.mkdir(parents=True, exist_ok=True)
-        write_json(self.out, twin.model_dump())
+        write_record(self.out, twin)
 
         out = console(None if self.json else stdout)
         if not self.json:

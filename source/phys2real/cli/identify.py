@@ -6,13 +6,14 @@ from typing import Annotated, TextIO
 
 import tyro
 
-from phys2real.cli.output import Progress, note, print_json
+from phys2real.cli.output import print_json
 from phys2real.errors import InputError
 from phys2real.estimation.belief import CONTRADICTION
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
 from phys2real.files import new_folder, numbered_folder, require_free
 from phys2real.objects.model import find_object, load_object
-from phys2real.pushing.settings import ROD_RADIUS
+from phys2real.task.settings import ROD_RADIUS
+from phys2real.terminal import Progress, note
 
 MAX_LOGS = 2000
 PRIOR_FILE, POSTERIOR_FILE = "prior.json", "posterior.png"
@@ -49,10 +50,10 @@ class Identify:
         require_on_object(prior, obj)
         require_free(out := self.out or numbered_folder("identified", object_folder.resolve().name))
 
-        from phys2real.control.identification import identify
-        from phys2real.control.log_reading import read_log
-        from phys2real.control.posterior_picture import posterior_picture
+        from phys2real.episodes.log_reading import read_log
+        from phys2real.estimation.identification import identify
         from phys2real.objects.folder import load_mesh
+        from phys2real.reports.posterior import posterior_picture
 
         logs = [read_log(path, obj.gyration_radius) for path in self.logs]
         with new_folder(out) as folder, Progress(brief=True) as progress:

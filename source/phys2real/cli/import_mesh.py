@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import tyro
 
-from phys2real.cli.output import Progress, note, print_json
+from phys2real.cli.output import print_json
 from phys2real.errors import InputError
 from phys2real.files import new_folder
-from phys2real.importing.units import Axis, Unit, in_centimetres
+from phys2real.objects.importing.units import Axis, Unit, in_centimetres
 from phys2real.objects.model import PICTURE_FILE
+from phys2real.terminal import Progress, note
 
 if TYPE_CHECKING:
-    from phys2real.importing.pipeline import Imported
+    from phys2real.objects.importing.pipeline import Imported
 
 MASS = (0.001, 50.0)
 
@@ -74,7 +75,7 @@ class Import:
             raise InputError("--up and --lay-flat both choose the pose. Give only one.")
 
         with new_folder(self.out) as folder, Progress(brief=True) as progress:
-            from phys2real.importing.pipeline import STEPS, import_mesh
+            from phys2real.objects.importing.pipeline import STEPS, import_mesh
 
             imported = import_mesh(
                 self.mesh,

@@ -12,15 +12,11 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.errors import InputError, Phys2RealError, interrupted
 from phys2real.quiet import DEBUG
 
 if TYPE_CHECKING:
     from phys2real.cli.parsing import Command
-
-
-interrupted = threading.Event()
-"""Set by Ctrl-C or SIGTERM. Some libraries swallow the exception, as USD's import does, so progress raises it again."""
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 import tyro
 
 from phys2real.cli.evaluate import require_seed
-from phys2real.cli.output import Progress, note, print_json
+from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import require_new_file, write_json, write_whole
 from phys2real.objects.model import find_object, load_object
+from phys2real.terminal import Progress, note
 
 if TYPE_CHECKING:
-    from phys2real.vision.question import Provider, Question
-    from phys2real.vision.survey import Survey
+    from phys2real.estimation.vision.question import Provider, Question
+    from phys2real.estimation.vision.survey import Survey
 
 DEFAULT_MODELS = {"anthropic": "claude-opus-5-6", "local": "Qwen/Qwen3-VL-8B-Instruct"}
 _MODEL_HELP = "A model id; if local, a Hub name or a folder. (default: {anthropic}, or {local})".format(
@@ -52,18 +53,18 @@ class Asking:
             raise InputError("--timeout must be above 0 and at most 3600 seconds.")
         model = self.model or DEFAULT_MODELS[self.provider]
         if self.provider == "anthropic":
-            from phys2real.vision.claude import Claude
+            from phys2real.estimation.vision.claude import Claude
 
             return Claude(model, self.concurrency, self.timeout)
-        from phys2real.engines import choose_device
-        from phys2real.vision.local import LocalModel
+        from phys2real.engines.opening import choose_device
+        from phys2real.estimation.vision.local import LocalModel
 
         return LocalModel(model, choose_device(self.device))
 
 
 def ask(provider: "Provider", questions: Sequence["Question"]) -> "Survey":
     """Get a reply to every question, and say what that costs."""
-    from phys2real.vision.survey import Survey
+    from phys2real.estimation.vision.survey import Survey
 
     survey = Survey(provider, questions)
     if survey.to_ask:
@@ -109,10 +110,10 @@ class Prior(Asking):
             raise InputError(f"--note may have at most {MAX_NOTE:,} characters. Shorten it.")
         require_new_file(self.out)
 
+        from phys2real.estimation.vision.pooling import VisionPrior
+        from phys2real.estimation.vision.question import write_questions
         from phys2real.objects.folder import load_mesh
-        from phys2real.vision.photos import read_photo
-        from phys2real.vision.pooling import VisionPrior
-        from phys2real.vision.question import write_questions
+        from phys2real.photos import read_photo
 
         photos = list({photo.jpeg: photo for photo in map(read_photo, self.photos)}.values())
         if repeated := len(self.photos) - len(photos):

@@ -9,12 +9,12 @@ import platformdirs
 import tyro
 
 from phys2real.cli.import_mesh import check_mass_and_com_range, print_object
-from phys2real.cli.output import Progress, note
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import new_folder, require_writable, sole_user
+from phys2real.objects.scan.options import RULER, Options
 from phys2real.pages import REPORT_FILE
 from phys2real.quiet import start_warp_quietly
-from phys2real.scan.options import RULER, Options
+from phys2real.terminal import Progress, note
 
 
 def require_scan_extra() -> None:
@@ -66,9 +66,9 @@ class Scan:
     def run(self, stdout: TextIO) -> None:
         self._check()
         require_scan_extra()
-        from phys2real.scan.frames import footage_files
-        from phys2real.scan.record import PHOTOS_FOLDER, SPLAT_FILE, is_untouched_scan
-        from phys2real.scan.stages import Stages, digest, file_digests
+        from phys2real.objects.scan.frames import footage_files
+        from phys2real.objects.scan.record import PHOTOS_FOLDER, SPLAT_FILE, is_untouched_scan
+        from phys2real.objects.scan.stages import Stages, digest, file_digests
 
         files = footage_files(self.footage)
         if len(set(digests := file_digests(files))) < len(files) / 2:
@@ -82,9 +82,9 @@ class Scan:
             Progress() as progress,
         ):
             note(f"Finished stages are kept in {work}")
-            from phys2real.engines import choose_device
-            from phys2real.scan.pipeline import write_scan
-            from phys2real.scan.reconstruction import reconstruct
+            from phys2real.engines.opening import choose_device
+            from phys2real.objects.scan.pipeline import write_scan
+            from phys2real.objects.scan.reconstruction import reconstruct
 
             start_warp_quietly()
             stages = Stages(work, on_kept=lambda name: note(f"{name}: kept from before"))

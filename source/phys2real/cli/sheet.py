@@ -10,7 +10,7 @@ from phys2real.cli.output import print_json
 from phys2real.cli.scan import require_scan_extra
 from phys2real.errors import InputError
 from phys2real.files import require_new_file, write_whole
-from phys2real.scan.options import RULER
+from phys2real.objects.scan.options import RULER
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Sheet:
             )
         require_new_file(self.out)
         require_scan_extra()
-        from phys2real.scan.sheet import sheet_pdf
+        from phys2real.objects.scan.sheet import sheet_pdf
 
         self.out.parent.mkdir(parents=True, exist_ok=True)
         write_whole(self.out, sheet_pdf())

@@ -10,18 +10,19 @@ import tyro
 from pydantic import ValidationError
 
 from phys2real.cli.evaluate import ISAAC_LAB_START, measure, require_seed
-from phys2real.cli.output import Progress, console, note, print_evaluation, print_json, print_table
+from phys2real.cli.output import print_evaluation, print_json, print_table
 from phys2real.cli.stopping import prompt_stop
-from phys2real.control.batch import DEFAULT_METHOD, METHODS
-from phys2real.control.cases import SECONDS, choose_cases
-from phys2real.control.run import PARENT_FOLDER, RUN_FILE, Phase, Run, RunInfo
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import Record, first_problem, is_free
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.rank import Rank
+from phys2real.methods.batch import DEFAULT_METHOD, METHODS
+from phys2real.methods.cases import SECONDS, choose_cases
 from phys2real.objects.model import PushObject, find_object, load_object
-from phys2real.pushing.settings import MAX_ROD_SPEED, TaskSettings
 from phys2real.quiet import start_warp_quietly
+from phys2real.runs.run import PARENT_FOLDER, RUN_FILE, Phase, Run, RunInfo
+from phys2real.task.settings import MAX_ROD_SPEED, TaskSettings
+from phys2real.terminal import Progress, console, note
 
 if TYPE_CHECKING:
     from phys2real.evaluation.comparison import Comparison
@@ -118,8 +119,8 @@ class Train:
                 f"{_CANNOT_WRITE[error.errno]}, and the same command carries on."
             ) from None
 
-        from phys2real.evaluation.report import extras_to_json
         from phys2real.pages import REPORT_FILE
+        from phys2real.reports.evaluation import extras_to_json
 
         if self.json:
             verification = None if self.no_verify else evaluations[1].to_json()
@@ -134,7 +135,7 @@ class Train:
 
     def _follow(self, rank: Rank) -> None:
         """Train as one of torchrun's other ranks, which say nothing and leave the run folder alone."""
-        from phys2real.engines import choose_device
+        from phys2real.engines.opening import choose_device
         from phys2real.learning import pipeline, process_group
 
         device = choose_device(self.device, rank.on_this_machine)
@@ -152,10 +153,10 @@ class Train:
         if run and twin and twin != read_twin(out / TWIN_FILE, obj):
             raise InputError(f"{out} was started with another twin than {self.twin} is now. Choose another --out.")
 
-        from phys2real.engines import choose_device
-        from phys2real.evaluation.report import write_report
+        from phys2real.engines.opening import choose_device
         from phys2real.learning import pipeline
         from phys2real.objects.usd_reading import require_usd
+        from phys2real.reports.evaluation import write_report
 
         device = choose_device(self.device, rank.on_this_machine)
         parent = None if run or self.parent is None else self._open_parent(self.parent, obj)
@@ -221,7 +222,7 @@ class Train:
             ) from None
 
     def _settings(self, parent: Run | None) -> TaskSettings:
-        base = (parent.info.settings if parent else TaskSettings()).model_dump()
+        base = (parent.settings if parent else TaskSettings()).model_dump()
         if self.rate is not None and self.rate > 0:
             base["max_step"] = min(base["max_step"], MAX_ROD_SPEED / self.rate)
         return self._given(TaskSettings, base)

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from phys2real.errors import InputError
-
-type Array = NDArray[np.floating]
+from phys2real.geometry.arrays import Array
 
 CONTRADICTION = 0.8
 """The pushes contradict a prior once it is this likely to be wrong, which takes a miss of about three sigma."""

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
 
 type Rows = np.ndarray
 """Indices."""

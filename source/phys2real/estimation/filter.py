@@ -11,10 +11,10 @@ import numpy as np
 import shapely
 from scipy.spatial.distance import cdist
 
-from phys2real.estimation.belief import Array
+from phys2real.episodes.pushes import Pushes
 from phys2real.estimation.cloud import KERNEL, Cloud, Rows, moments
 from phys2real.estimation.likelihood import PYRAMID_SUPPORT, Hypotheses, Likelihood
-from phys2real.estimation.pushes import Pushes
+from phys2real.geometry.arrays import Array
 
 SAMPLES = 1024
 PRIOR_IS_RIGHT, PRIOR_IS_TOO_SURE, PRIOR_IS_WILD = 0.85, 0.12, 0.03

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 
-from phys2real.estimation.belief import Array
-from phys2real.estimation.pushes import Pushes, latest_push
+from phys2real.dynamics.kernel import push_arrays
+from phys2real.episodes.pushes import Pushes, latest_push
+from phys2real.geometry.arrays import Array
 from phys2real.objects.model import PushObject
-from phys2real.planar.kernel import push_arrays
 from phys2real.quiet import start_warp_quietly
 
 NETWORK_FILE = Path(__file__).with_name("pyramid.onnx")

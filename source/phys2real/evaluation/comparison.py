@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from scipy import stats
 
-from phys2real.control.batch import DEFAULT_METHOD
-from phys2real.control.cases import RANDOM_CASE, SECONDS, choose_cases
-from phys2real.control.run import Run
 from phys2real.evaluation.protocol import standard_trials, trial_sampler
 from phys2real.evaluation.statistics import Result, arrival_times, paired_ratio, summarise
 from phys2real.evaluation.trials import Trace, run_trials
-from phys2real.pushing.conditions import Conditions
-from phys2real.pushing.geometry import within
-from phys2real.pushing.offset import describe
-from phys2real.pushing.settings import SUCCESS_TOLERANCE, Focus, Randomisation, TaskSettings
+from phys2real.geometry.offsets import describe
+from phys2real.geometry.poses import within
+from phys2real.methods.batch import DEFAULT_METHOD
+from phys2real.methods.cases import RANDOM_CASE, SECONDS, choose_cases
+from phys2real.runs.run import Run
+from phys2real.task.conditions import Conditions
+from phys2real.task.settings import SUCCESS_TOLERANCE, Focus, Randomisation, TaskSettings
 
 _NOTABLE_TIME = 0.05
 
@@ -69,17 +69,17 @@ class Comparison:
 
 
 def _worlds(new: Run, episodes: int) -> Iterator[tuple[str, TaskSettings, Conditions]]:
-    seed, focus, cases = new.info.seed, new.info.settings.focus, choose_cases(new.obj, [RANDOM_CASE])
+    seed, focus, cases = new.info.seed, new.settings.focus, choose_cases(new.obj, [RANDOM_CASE])
     sampler, in_twin = trial_sampler(new, seed + 1), standard_trials(new, cases, episodes, seed)
     if focus.com:
         in_twin.com = sampler.inside(focus.com, episodes)
-    yield "twin", new.info.settings, in_twin
+    yield "twin", new.settings, in_twin
     if focus.situations:
         failed = in_twin.rows(everyone := torch.arange(episodes))
         sampler.begin_near(focus.situations, failed, everyone)
-        yield "twin, logged failures", new.info.settings, failed
+        yield "twin, logged failures", new.settings, failed
     default = new.with_settings(randomisation=Randomisation(), focus=Focus())
-    yield "default", default.info.settings, standard_trials(default, cases, episodes, seed)
+    yield "default", default.settings, standard_trials(default, cases, episodes, seed)
 
 
 def compare(old: Run, new: Run, episodes: int, device: str, show: Callable[[int, int], None]) -> Comparison:
@@ -87,14 +87,14 @@ def compare(old: Run, new: Run, episodes: int, device: str, show: Callable[[int,
     pairings: list[Pairing] = []
 
     def trace_of(run: Run, world: TaskSettings, trials: Conditions) -> Trace:
-        steps, there = round(SECONDS * run.info.settings.rate), run.with_settings(randomisation=world.randomisation)
+        steps, there = round(SECONDS * run.settings.rate), run.with_settings(randomisation=world.randomisation)
         options: dict[str, Any] = {"episodes": episodes, "steps": steps, "seed": new.info.seed, "device": device}
         [(_, _, trace)] = run_trials(there, cases, [DEFAULT_METHOD], engine="planar", trials=trials, **options)
         return trace
 
     for name, world, trials in worlds:
         show(len(pairings), len(worlds))
-        both = [(trace_of(run, world, trials), run.info.settings.period) for run in (old, new)]
+        both = [(trace_of(run, world, trials), run.settings.period) for run in (old, new)]
         before, after = (within(trace.pose[:, -1], trace.goal, SUCCESS_TOLERANCE) for trace, _ in both)
         old_times, new_times = (arrival_times(*each).numpy() for each in both)
         was, now = (summarise(name, DEFAULT_METHOD, *each) for each in both)
@@ -102,7 +102,7 @@ def compare(old: Run, new: Run, episodes: int, device: str, show: Callable[[int,
         pairings.append(Pairing(name, was, now, int((after & ~before).sum()), int((before & ~after).sum()), time))
     show(len(worlds), len(worlds))
 
-    correction = new.info.settings.correction
+    correction = new.settings.correction
     note = (
         f"The new run takes {describe(correction)} off every pose, also in the default world, which has no offset. "
         "Once the cell is calibrated anew, go back to the old run, or fit again."

@@ -11,14 +11,14 @@ import numpy as np
 import shapely
 import torch
 
-from phys2real.control.batch import Method
-from phys2real.control.run import Engine, Run
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.protocol import ROD_FARTHEST, standard_trials, trial_sampler
 from phys2real.evaluation.statistics import Result, summarise
 from phys2real.evaluation.trials import run_trials
-from phys2real.pushing.conditions import Conditions
-from phys2real.pushing.geometry import length, polar
+from phys2real.geometry.poses import length, polar
+from phys2real.methods.batch import Method
+from phys2real.runs.run import Engine, Run
+from phys2real.task.conditions import Conditions
 from phys2real.twin.measurement import Unit, shown
 
 HOLDS = 0.9
@@ -107,7 +107,7 @@ def _fill(column: str, scale: float, trials: Conditions, value: float) -> None:
 
 
 def _ranged(run: Run, engine: Engine) -> Iterator[Factor]:
-    settings, delays, degree = run.info.settings, (-0.2, -0.05, 0.03, 0.1, 0.2, 0.35), math.radians(1)
+    settings, delays, degree = run.settings, (-0.2, -0.05, 0.03, 0.1, 0.2, 0.35), math.radians(1)
     frictions = (-0.15, -0.05, 0.2, 0.7, 1.5)
     rows: list[tuple[str, Unit, str, Sequence[float], float, float]] = [
         ("pose latency", "ms", "pose_latency", delays, 0.0, settings.period),
@@ -129,7 +129,7 @@ def _ranged(run: Run, engine: Engine) -> Iterator[Factor]:
 
 def _offset(run: Run) -> Factor:
     """A shift on top of what the run corrects, in another direction for each trial."""
-    settings = run.info.settings
+    settings = run.settings
 
     def apply(trials: Conditions, size: float) -> None:
         trials.offset[:] = torch.tensor(settings.correction)
@@ -152,7 +152,7 @@ def _com(run: Run) -> Factor:
 
 
 def _start(run: Run, seed: int) -> Factor:
-    settings = run.info.settings
+    settings = run.settings
 
     def apply(trials: Conditions, reach: float) -> None:
         trials.start[:, :2] *= reach / length(trials.start[:, :2])[:, None]
@@ -191,6 +191,6 @@ def measure_envelope(
             on_step=lambda _: show(next(steps), len(every) * base.steps),
             trials=trials,
         )
-        period = run.info.settings.period
+        period = run.settings.period
         curves.append(Curve(factor, [summarise(case.name, method, trace, period) for *_, trace in traces]))
     return Envelope(method, case.name, curves)

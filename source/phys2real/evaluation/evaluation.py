@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from phys2real.control.batch import Method
-from phys2real.control.cases import Case
-from phys2real.control.run import Engine, Run
-from phys2real.estimation.belief import Array
 from phys2real.evaluation.statistics import CONTACTS, Result, arrival_times, final_errors, paired_ratio, summarise
 from phys2real.evaluation.trials import Trace, run_trials
+from phys2real.geometry.arrays import Array
+from phys2real.methods.batch import Method
+from phys2real.methods.cases import Case
+from phys2real.runs.run import Engine, Run
 
 ENGINE_TITLES = {"planar": "the planar engine", "isaaclab": "the Franka in Isaac Lab"}
 COLUMNS = ("Case", "Method", "Success", "95% interval", "Tight", "Pose error", "Time", "CoM error", "Cover x, y")
@@ -51,7 +51,7 @@ class Evaluation:
 
     @property
     def steps(self) -> int:
-        return max(1, math.floor(self.seconds * self.run.info.settings.rate + 1e-9))
+        return max(1, math.floor(self.seconds * self.run.settings.rate + 1e-9))
 
     @property
     def title(self) -> str:
@@ -72,11 +72,11 @@ class Evaluation:
             on_step=on_step,
             longest_step=self.longest_step,
         ):
-            self.results.append(summarise(case.name, method, trace, self.run.info.settings.period))
+            self.results.append(summarise(case.name, method, trace, self.run.settings.period))
             distance, angle = final_errors(trace)
             self.errors[case.name, method] = distance.numpy(), angle.numpy()
             self.examples[case.name, method] = trace.rows([example])
-            times[case.name, method] = arrival_times(trace, self.run.info.settings.period).numpy()
+            times[case.name, method] = arrival_times(trace, self.run.settings.period).numpy()
         for index, result in enumerate(self.results if episodes > 1 else ()):
             own = times[result.scenario, result.method]
             others = {

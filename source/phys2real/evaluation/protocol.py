@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from phys2real.control.cases import GOAL, START, START_YAWS, Case
-from phys2real.control.run import Run
-from phys2real.pushing.conditions import Conditions, Sampler
+from phys2real.methods.cases import GOAL, START, START_YAWS, Case
+from phys2real.runs.run import Run
+from phys2real.task.conditions import Conditions, Sampler
 
 ROD_FARTHEST = 0.08
 """The rod starts anywhere clear of the object, up to this far outside the circle around it [m]."""
@@ -17,7 +17,7 @@ ROD_FARTHEST = 0.08
 def trial_sampler(run: Run, seed: int) -> Sampler:
     # The spawn key keeps these draws apart from those of a training run with the same seed.
     stream = np.random.SeedSequence(seed, spawn_key=(1,)).generate_state(1).item()
-    return Sampler(run.obj, run.info.settings, torch.Generator().manual_seed(stream))
+    return Sampler(run.obj, run.settings, torch.Generator().manual_seed(stream))
 
 
 def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -> Conditions:

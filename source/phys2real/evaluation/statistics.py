@@ -7,13 +7,14 @@ from pydantic import Field
 from scipy import stats
 from torch import Tensor
 
-from phys2real.control.batch import Method
-from phys2real.estimation.belief import CONTRADICTION, Array
+from phys2real.estimation.belief import CONTRADICTION
 from phys2real.evaluation.trials import Trace
 from phys2real.files import Record
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import pose_error, within
 from phys2real.intervals import wilson
-from phys2real.pushing.geometry import pose_error, within
-from phys2real.pushing.settings import SUCCESS_TOLERANCE, TIGHT_TOLERANCE
+from phys2real.methods.batch import Method
+from phys2real.task.settings import SUCCESS_TOLERANCE, TIGHT_TOLERANCE
 
 CONTACTS = 10
 """Estimates are scored at the step of this contact."""

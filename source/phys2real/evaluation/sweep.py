@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from phys2real.control.cases import Case
-from phys2real.control.run import Run
 from phys2real.estimation.belief import Belief
 from phys2real.evaluation.evaluation import Evaluation
+from phys2real.methods.cases import Case
+from phys2real.runs.run import Run
 
 type Factor = Literal["prior error", "pose noise", "latency", "control rate"]
 
@@ -46,7 +46,7 @@ def _with_wrong_prior(case: Case, run: Run, error: float) -> Case:
 
 def sweep_points(base: Evaluation) -> Iterator[Point]:
     """Evaluations that are yet to be measured. The policy is not trained anew for any of them."""
-    run, settings = base.run, base.run.info.settings
+    run, settings = base.run, base.run.settings
 
     def changed(cases: Sequence[Case] = base.cases, longest_step: float | None = None, **changes: Any) -> Evaluation:
         return Evaluation(run.with_settings(**changes), base.engine, cases, base.seconds, base.seed, longest_step)

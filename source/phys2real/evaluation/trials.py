@@ -8,16 +8,16 @@ import torch
 from rsl_rl.env import VecEnv
 from torch import Tensor
 
-from phys2real.control.batch import BatchController, Method
-from phys2real.control.cases import Case
-from phys2real.control.run import Engine, Run
-from phys2real.engines import open_engine
+from phys2real.engines.opening import open_engine
 from phys2real.errors import Phys2RealError
 from phys2real.evaluation.protocol import standard_trials
-from phys2real.pushing.action import target_to_action
-from phys2real.pushing.conditions import Conditions
-from phys2real.pushing.observation import split_frame
-from phys2real.pushing.task import PushTask
+from phys2real.methods.batch import BatchController, Method
+from phys2real.methods.cases import Case
+from phys2real.runs.run import Engine, Run
+from phys2real.task.action import target_to_action
+from phys2real.task.conditions import Conditions
+from phys2real.task.observation import split_frame
+from phys2real.task.task import PushTask
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def run_trials(
     trials = trials or standard_trials(run, cases, episodes, seed)
     prior = np.repeat([(case.prior.mean, case.prior.sigma) for case in cases], episodes, axis=0)
 
-    with open_engine(engine, run.object_folder, run.info.settings, len(prior), steps + 1, device, ()) as (env, task):
+    with open_engine(engine, run.object_folder, run.settings, len(prior), steps + 1, device, ()) as (env, task):
         task.script = trials.to(device)
         for method, controller in controllers.items():
             task.generator.manual_seed(seed)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from phys2real.errors import InputError
 from phys2real.learning.ensemble import Ensemble, pool
 from phys2real.learning.muon import Muon, decayed
-from phys2real.pushing.observation import COM_SCALE
+from phys2real.task.observation import COM_SCALE
 
 REPLAYED_ROLLOUTS = 8
 SEQUENCES_PER_BATCH = 24

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from phys2real.pushing.settings import TaskSettings
+from phys2real.task.settings import TaskSettings
 
 HIDDEN_LAYERS = [128, 128]
 ACTIVATION = "relu"

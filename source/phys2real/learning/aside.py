@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection
 
 from phys2real.children import child
-from phys2real.control.run import Phase, Run
 from phys2real.errors import Phys2RealError
+from phys2real.runs.run import Phase, Run
 
 type Reporter = Callable[[Phase, int, float | None], None]
 """Gets a phase, its iterations done and its latest success rate."""

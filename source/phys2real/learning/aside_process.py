@@ -22,8 +22,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_interrupt_once_closed, args=[pipe], daemon=True).start()
 
-    from phys2real.control.run import Run
     from phys2real.learning.pipeline import train_learner  # only now, so that a stop need not wait for torch
+    from phys2real.runs.run import Run
 
     def send(**message: object) -> None:
         pipe.send_bytes(json.dumps(message).encode())

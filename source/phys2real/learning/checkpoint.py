@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from phys2real.errors import InputError
-from phys2real.files import FORMAT_VERSION, write_whole
+from phys2real.files import write_whole
+
+FORMAT_VERSION = 1
 
 
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:

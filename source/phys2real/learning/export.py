@@ -8,15 +8,15 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from phys2real.control.run import Graph, Run
-from phys2real.files import FORMAT_VERSION
 from phys2real.learning import agents
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import Ensemble, pool
 from phys2real.learning.mirror import MirrorMLP
-from phys2real.pushing.action import action_to_target
-from phys2real.pushing.observation import COM_SCALE, FRAME_SIZE, Observer, split_frame
+from phys2real.runs.run import Graph, Run
+from phys2real.task.action import action_to_target
+from phys2real.task.observation import COM_SCALE, FRAME_SIZE, Observer, split_frame
 
+FORMAT_VERSION = 1
 _FRAME = "object x, y, yaw; rod x, y; last target x, y, in the robot's base frame [m, rad]"
 DESCRIPTIONS = {
     "frame": f"(n, 7): {_FRAME}",
@@ -66,9 +66,9 @@ class EstimatorGraph(nn.Module):
 
 
 def export_graphs(run: Run) -> dict[Graph, bytes]:
-    observer = Observer(run.obj, run.info.settings)
+    observer = Observer(run.obj, run.settings)
     state = {"frame": torch.rand(2, FRAME_SIZE), "goal": torch.rand(2, 3)}
-    frames = {"frames": torch.rand(2, run.info.settings.window + 1, FRAME_SIZE)}
+    frames = {"frames": torch.rand(2, run.settings.window + 1, FRAME_SIZE)}
     teacher = PolicyGraph(observer, run.final_checkpoint("teacher"))
     return {
         "policy": _to_onnx(teacher, {**state, "com": torch.rand(2, 2)}, ["target"]),

@@ -11,7 +11,7 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from phys2real.errors import InputError
-from phys2real.pushing.observation import MIRRORED_FEATURES, ROD_X_FEATURE
+from phys2real.task.observation import MIRRORED_FEATURES, ROD_X_FEATURE
 
 
 class MirrorMLP(nn.Sequential):

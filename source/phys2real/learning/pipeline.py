@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from phys2real.control.run import CURVES_FILE, OBJECT_FOLDER, PARENT_FOLDER, Curves, Learner, Phase, Run, RunInfo
-from phys2real.engines import open_engine
-from phys2real.files import new_folder, sole_user, write_json, write_whole
+from phys2real.engines.opening import open_engine
+from phys2real.files import new_folder, sole_user, write_record, write_whole
 from phys2real.learning.aside import Reporter, baseline_aside, is_worthwhile
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.export import export_graphs
@@ -24,6 +23,7 @@ from phys2real.learning.process_group import leading
 from phys2real.learning.rank import Rank
 from phys2real.learning.runner import PhaseRunner
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, load_object
+from phys2real.runs.run import CURVES_FILE, OBJECT_FOLDER, PARENT_FOLDER, Curves, Learner, Phase, Run, RunInfo
 from phys2real.twin.record import TWIN_FILE, Twin
 
 MAX_THREADS = 8
@@ -49,7 +49,7 @@ def create_run(
             for learner in LEARNERS:
                 write_checkpoint(run.checkpoint(inherited(learner)), read_checkpoint(parent.final_checkpoint(learner)))
         if twin is not None:
-            write_json(folder / TWIN_FILE, twin.model_dump())
+            write_record(folder / TWIN_FILE, twin)
         if twin is not None and parent is not None:
             _keep_for_comparison(parent, folder / PARENT_FOLDER)
         run.write_info()
@@ -107,7 +107,7 @@ def train(run: Run, device: str, report: Reporter) -> Run:
     for name, graph in graphs.items():
         write_whole(run.graph_path(name), graph)
     success = {phase.name: read_checkpoint(run.checkpoint(phase.name))["success"] for phase in run.info.phases}
-    write_json(run.folder / CURVES_FILE, Curves(success=success).model_dump(), indent=None)
+    write_record(run.folder / CURVES_FILE, Curves(success=success), indent=None)
     digests = {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()}
     finished = replace(run, info=run.info.model_copy(update={"graphs": digests}))
     finished.write_info()
@@ -117,7 +117,7 @@ def train(run: Run, device: str, report: Reporter) -> Run:
 @contextmanager
 def open_phase(run: Run, index: int, done: int, device: str, report: Reporter) -> Iterator[PhaseRunner]:
     """Yield a runner that is ready to carry on with this phase of `run`, after `done` iterations."""
-    phase, settings = run.info.phases[index], run.info.settings
+    phase, settings = run.info.phases[index], run.settings
     learner = learner_settings(phase.learner, settings, phase.iterations, is_refining(phase.learner, phase.starts_from))
     groups = {group for named in learner["obs_groups"].values() for group in named}
     # `done` is in the seed so that a resumed phase does not replay the episodes that it began with.

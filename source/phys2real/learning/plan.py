@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from phys2real.control.run import Engine, Learner, Phase
 from phys2real.files import Record
 from phys2real.learning import agents
-from phys2real.pushing.settings import TaskSettings
+from phys2real.runs.run import Engine, Learner, Phase
+from phys2real.task.settings import TaskSettings
 
 COM_NOISE = 0.015
 """Of phase 1.5 [m]."""

@@ -16,9 +16,9 @@ from pathlib import Path
 import torch
 from torch import distributed
 
-from phys2real.control.run import OBJECT_FOLDER, RUN_FILE, Run
 from phys2real.errors import Phys2RealError
 from phys2real.learning.rank import Rank
+from phys2real.runs.run import OBJECT_FOLDER, RUN_FILE, Run
 
 PATIENCE = timedelta(minutes=15)
 """How long a rank waits for the others, which may be compiling Isaac Lab's kernels."""

@@ -18,7 +18,7 @@ from torch.utils.tensorboard import SummaryWriter
 from phys2real.errors import Phys2RealError
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.rank import Rank
-from phys2real.pushing.task import SUCCESS_TAG
+from phys2real.task.task import SUCCESS_TAG
 
 CHECKPOINT_SECONDS = 10.0
 

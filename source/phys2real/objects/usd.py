@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.spatial.transform import Rotation
 
-from phys2real.files import FORMAT_VERSION, write_whole
+from phys2real.files import write_whole
 from phys2real.objects.model import PushObject, Vector3
 
+FORMAT_VERSION = 1
 # PhysX puts friction at two anchors per collider, and with large colliders turns an object the wrong way.
 PHYSX_CELL_SIZE = 0.05
 

@@ -8,11 +8,12 @@ import shapely
 from scipy.spatial.transform import Rotation
 
 from phys2real.errors import InputError
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.objects.model import PushObject
-from phys2real.pushing.settings import WRIST_REACH
+from phys2real.objects.pusher import WRIST_REACH
 from phys2real.robot.cell import Cell
-from phys2real.robot.frames import UPRIGHT, Pose, to_base
+from phys2real.robot.frames import UPRIGHT
 
 LANDING_GAP = 0.03
 """Between rod and object [m]: room for the calibration's error, and for a nudge that is too small to stop for."""
@@ -45,7 +46,7 @@ class Leg:
 def landing_spot(cell: Cell, obj: PushObject, pose: Pose, near: Array) -> Array:
     """The point (2,) in the workspace that is nearest to `near` among those just clear of the object."""
     gap = LANDING_GAP if obj.height <= cell.rod.length else WRIST_REACH
-    ring = shapely.Polygon(to_base(obj.outline, pose)).convex_hull.buffer(cell.rod.radius + gap).exterior
+    ring = shapely.Polygon(to_base_frame(obj.outline, pose)).convex_hull.buffer(cell.rod.radius + gap).exterior
     spots = [
         spot for spot in np.array(ring.segmentize(0.005).coords) if cell.workspace.contains(spot[0], spot[1], -0.01)
     ]

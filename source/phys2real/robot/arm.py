@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from phys2real.children import child
-from phys2real.control.controller import Controller
 from phys2real.errors import Phys2RealError
+from phys2real.methods.controller import Controller
 from phys2real.robot.messages import Answer, Connect, Measure, Preflight, Push, Readiness, Recover, Status, Touch
 from phys2real.robot.realtime import use_control_core
 from phys2real.robot.records import Trial

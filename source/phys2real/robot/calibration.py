@@ -11,11 +11,12 @@ import numpy as np
 from pydantic import AfterValidator
 
 from phys2real.errors import InputError
-from phys2real.estimation.belief import Array
 from phys2real.files import Record, read_record
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose, rotate
 from phys2real.objects.model import PushObject, Vector4
 from phys2real.robot.cell import Cell, Rod
-from phys2real.robot.frames import Pose, transform, turned, yaw_of
+from phys2real.robot.frames import transform, yaw_of
 from phys2real.robot.trackers.sighting import Sighting
 
 MAX_TABLE_DISAGREEMENT = 0.002
@@ -120,7 +121,7 @@ class Locator:
         body = marker @ self._marker_from_object
         # Only the yaw carries the marker's offset, so that noise in its tilt does not move the object.
         yaw = yaw_of(body)
-        x, y = (marker[:2, 3] - turned(self._marker_xy, yaw)).tolist()
+        x, y = (marker[:2, 3] - rotate(self._marker_xy, yaw)).tolist()
         return Placement((x, y, yaw), body[:3, 2], misfit, allowed)
 
     def _tag_on_plane(self, rays: Array, corners: Array) -> tuple[Array, Array]:
@@ -130,5 +131,5 @@ class Locator:
         centre = points.mean(axis=0)
         yaw = yaw_of((points - centre).T @ corners)
         marker = transform((*centre, self._marker_z))
-        marker[:2, :2] = turned(np.eye(2), yaw).T
-        return marker, (points - centre - turned(corners, yaw)).ravel()
+        marker[:2, :2] = rotate(np.eye(2), yaw).T
+        return marker, (points - centre - rotate(corners, yaw)).ravel()

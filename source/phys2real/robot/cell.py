@@ -18,8 +18,10 @@ from pydantic import (
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem, read_toml
 from phys2real.objects.model import PushObject, Vector3
-from phys2real.pushing.settings import ROD_CLEARANCE, ROD_LENGTH, ROD_RADIUS, TaskSettings, Workspace
+from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.robot.fr3 import comfortable_reach
+from phys2real.task.areas import Workspace
+from phys2real.task.settings import ROD_LENGTH, ROD_RADIUS, TaskSettings
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 OVERHEAD_CLEARANCE = 0.04
@@ -143,7 +145,7 @@ class Cell(Record):
     @property
     def pushing_height(self) -> float:
         """Of the rod's tip, in the base frame."""
-        return self.table_height + ROD_CLEARANCE
+        return self.table_height + TIP_CLEARANCE
 
     def overhead_height(self, obj: PushObject) -> float:
         return self.table_height + obj.height + OVERHEAD_CLEARANCE

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
 
-from phys2real.pushing.settings import ROD_CLEARANCE, ROD_LENGTH
+from phys2real.objects.pusher import TIP_CLEARANCE
+from phys2real.task.settings import ROD_LENGTH
 
 FLANGE_OFFSET = 0.107
 """From link 7 to the flange, along its z [m]."""
@@ -93,7 +94,7 @@ def link_poses(joint_angles: ArrayLike) -> list[NDArray[np.float64]]:
     return poses
 
 
-def pushing_posture(rod_xy: ArrayLike, flange_height: float = ROD_CLEARANCE + ROD_LENGTH) -> NDArray[np.float64]:
+def pushing_posture(rod_xy: ArrayLike, flange_height: float = TIP_CLEARANCE + ROD_LENGTH) -> NDArray[np.float64]:
     """Joint angles (..., 7) that hold the rod upright over `rod_xy` (..., 2), with the flange's x along the base's.
 
     With joints 3 and 5 at zero the arm is two links in a vertical plane, which the law of cosines solves.

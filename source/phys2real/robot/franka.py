@@ -13,7 +13,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from phys2real.errors import InputError, Phys2RealError
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
 from phys2real.robot.cell import Cell
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.robot.frames import transform

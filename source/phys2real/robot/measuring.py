@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from phys2real.errors import InputError
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
 from phys2real.robot.frames import mean_transform
 from phys2real.robot.messages import Touch
 from phys2real.robot.station import Station

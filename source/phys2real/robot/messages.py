@@ -5,12 +5,13 @@ from typing import Literal
 
 import numpy as np
 
-from phys2real.estimation.belief import Array, Belief
+from phys2real.estimation.belief import Belief
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import NO_OFFSET, Offset, without_offset
+from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point, PushObject
-from phys2real.pushing.offset import NO_OFFSET, Offset, without_offset
 from phys2real.robot.calibration import Calibration
 from phys2real.robot.cell import Cell
-from phys2real.robot.frames import Pose
 from phys2real.robot.records import Folder
 from phys2real.robot.safety import Stop
 from phys2real.robot.trackers.sighting import Sighting
@@ -84,7 +85,7 @@ class Push:
     """The run's."""
 
     def corrected(self, tracked: Pose) -> Pose:
-        x, y, yaw = without_offset(np.array(tracked), np.array(self.correction), np).tolist()
+        x, y, yaw = without_offset(np.array(tracked), np.array(self.correction)).tolist()
         return x, y, yaw
 
 

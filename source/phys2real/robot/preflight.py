@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from phys2real.errors import InputError
+from phys2real.geometry.poses import Pose, within
 from phys2real.robot.approach import landing_spot
-from phys2real.robot.frames import UPRIGHT, Pose, within
+from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.messages import Check, Readiness
 from phys2real.robot.realtime import realtime_problem
 from phys2real.robot.safety import Stop

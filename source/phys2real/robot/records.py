@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from phys2real.estimation.belief import Belief
-from phys2real.files import Record, new_folder, read_record, write_json
+from phys2real.files import Record, new_folder, read_record, write_record
+from phys2real.geometry.offsets import NO_OFFSET, Offset, with_offset
+from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point
-from phys2real.pushing.offset import NO_OFFSET, Offset, with_offset
 from phys2real.robot.calibration import Calibration
 from phys2real.robot.cell import Cell
-from phys2real.robot.frames import Pose
 from phys2real.robot.safety import Reason
 
 SETTINGS_FILE = "deployment.json"
@@ -43,7 +43,7 @@ class Deployment(Record):
     @property
     def tracked_goal(self) -> Pose:
         """What the tracker reports of an object that lies on the goal."""
-        x, y, yaw = with_offset(np.array(self.goal), np.array(self.correction), np).tolist()
+        x, y, yaw = with_offset(np.array(self.goal), np.array(self.correction)).tolist()
         return x, y, yaw
 
 
@@ -81,7 +81,7 @@ class Folder:
 
     def create(self, deployment: Deployment) -> None:
         with new_folder(self.path) as scratch:
-            write_json(scratch / SETTINGS_FILE, deployment.model_dump())
+            write_record(scratch / SETTINGS_FILE, deployment)
 
     def log(self, number: int) -> Path:
         return self.path / f"trial-{number:03d}.csv"
@@ -93,7 +93,7 @@ class Folder:
         return self.path / f"belief-{number:03d}.json"
 
     def write_trial(self, trial: Trial) -> None:
-        write_json(self.log(trial.number).with_suffix(".json"), trial.model_dump())
+        write_record(self.log(trial.number).with_suffix(".json"), trial)
 
     def deployment(self) -> Deployment:
         return read_record(self.path / SETTINGS_FILE, Deployment, _REMEDY)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from phys2real.geometry.poses import to_base_frame
 from phys2real.intervals import wilson
 from phys2real.pages import REPORT_FILE, write_page
-from phys2real.robot.frames import to_base
 from phys2real.robot.records import Folder, Trial
 
 COLUMNS = ("Trial", "Ended by", "Success", "Tight", "Pose error", "Time", "Pushed for", "CoM at the end")
@@ -82,6 +82,6 @@ def write_report(folder: Folder) -> None:
         trials=[(trial, row(trial), _paths(folder, trial.number)) for trial in trials],
         workspace=workspace,
         view=f"{-left:.3f} {-far:.3f} {left - right:.3f} {far - near:.3f}",
-        placed=lambda pose: to_base(deployment.outline, pose),
+        placed=lambda pose: to_base_frame(deployment.outline, pose),
         degrees=math.degrees,
     )

@@ -6,13 +6,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose, pose_error
 from phys2real.objects.model import Point
-from phys2real.pushing.settings import Workspace
 from phys2real.robot.calibration import Locator
 from phys2real.robot.cell import Limits
-from phys2real.robot.frames import Pose, pose_error
 from phys2real.robot.trackers.sighting import Tracker
+from phys2real.task.areas import Workspace
 
 type Reason = Literal[
     "settled",

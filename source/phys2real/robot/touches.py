@@ -14,11 +14,13 @@ from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
 from phys2real.errors import InputError
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import signed_distance
+from phys2real.geometry.poses import Pose, to_object_frame
 from phys2real.objects.model import PushObject
 from phys2real.robot.calibration import Locator
 from phys2real.robot.cell import Cell
-from phys2real.robot.frames import Pose, to_object, transform, yaw_of
+from phys2real.robot.frames import transform, yaw_of
 from phys2real.robot.messages import Touch
 
 SPOTS = 4
@@ -134,7 +136,6 @@ def _levelled_guess(touches: Sequence[Touch], spots: Array, marker_z: float, hei
 
 def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, rod_radius: float) -> Fit:
     """`spots` (n, 2) is where each touch was meant to be. The marker is taken to be level with the object's top."""
-    outline = shapely.Polygon(obj.outline)
     tips = np.array([touch.robot_from_tip for touch in touches])
     heights = tips[:, 2, 3] - rod_radius * np.sin([lean(touch) for touch in touches])
     table_height = float(np.median(heights))
@@ -150,9 +151,10 @@ def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, rod_rad
     def errors(change: Array) -> dict[str, Array]:
         locator = Locator(*unpack(change), table_height)
         placements = [locator.place(touch.sighting) for touch in touches]
-        rods = np.array([to_object(axis, placement.pose) for axis, placement in zip(axes, placements, strict=True)])
-        points = shapely.points(rods)
-        distances = np.where(outline.contains(points), -1, 1) * outline.exterior.distance(points)
+        rods = np.array(
+            [to_object_frame(axis, placement.pose) for axis, placement in zip(axes, placements, strict=True)]
+        )
+        distances = signed_distance(obj.outline, rods).distance
         return {
             "gap": distances.min(axis=1, keepdims=True) - rod_radius,
             "slip": rods[:, 0] - spots,

@@ -10,17 +10,19 @@ from multiprocessing.connection import Connection
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from phys2real.control.push_log import BELIEFS, PushLog
-from phys2real.estimation.belief import Array, Belief
-from phys2real.pushing.settings import SUCCESS_TOLERANCE, TIGHT_TOLERANCE
+from phys2real.episodes.push_log import BELIEFS, PushLog
+from phys2real.estimation.belief import Belief
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose, pose_error, within
 from phys2real.robot.approach import plan_approach
-from phys2real.robot.frames import UPRIGHT, Pose, pose_error, within
+from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.messages import Answer, Push, Status
 from phys2real.robot.pace import TICK
 from phys2real.robot.preflight import STILL
 from phys2real.robot.records import Trial
 from phys2real.robot.safety import SetPoint, Stop, check_arm
 from phys2real.robot.station import Station
+from phys2real.task.settings import SUCCESS_TOLERANCE, TIGHT_TOLERANCE
 
 SETTLE_SECONDS = 2.0
 """A trial ends once the object has been within the tight tolerance for this long."""
@@ -274,8 +276,8 @@ class TrialRun:
         return {
             "stop": stop.reason,
             "detail": stop.detail,
-            "success": ran_out and end is not None and within(end, goal, SUCCESS_TOLERANCE),
-            "tight": ran_out and end is not None and within(end, goal, TIGHT_TOLERANCE),
+            "success": ran_out and end is not None and bool(within(end, goal, SUCCESS_TOLERANCE)),
+            "tight": ran_out and end is not None and bool(within(end, goal, TIGHT_TOLERANCE)),
             "time": self._arrival,
             "arm_clock": self._began,
             "start": self._start,

@@ -9,7 +9,6 @@ from pxr import Gf, Usd, UsdGeom, UsdPhysics
 from scipy.spatial.transform import Rotation
 
 from phys2real.objects.usd import add_box, add_material, define, make_collider, make_rigid, new_asset, place, quaternion
-from phys2real.pushing.settings import ROD_LENGTH, ROD_RADIUS
 from phys2real.robot.fr3 import (
     FLANGE_OFFSET,
     JOINT_DAMPING,
@@ -20,6 +19,7 @@ from phys2real.robot.fr3 import (
     link_poses,
     pushing_posture,
 )
+from phys2real.task.settings import ROD_LENGTH, ROD_RADIUS
 
 ROD_MASS = 0.1
 # One capsule per link, in its frame: both ends and the radius [m].

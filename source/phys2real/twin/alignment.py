@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phys2real.estimation.belief import Array
-from phys2real.estimation.pushes import rotate
-from phys2real.pushing.offset import OFFSET_PARTS, without_offset
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
+from phys2real.geometry.poses import rotate
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.subject import Subject
 from phys2real.twin.track import Track
@@ -50,7 +50,7 @@ class Alignment:
 
     def applied(self, track: Track) -> Track:
         latency, *_, drift, _ = self.values
-        return replace(track, t=track.t * (1 - drift) - latency, pose=without_offset(track.pose, self.offset, np))
+        return replace(track, t=track.t * (1 - drift) - latency, pose=without_offset(track.pose, self.offset))
 
     def pusher(self, subject: Subject) -> float:
         """The radius that the rod seems to have."""
@@ -105,7 +105,7 @@ class _Sightings:
         """For guesses (k, parameters): the gaps (k, n), and their slopes (k, n, parameters)."""
         guesses = guesses + self.assumed
         times = self._t - guesses[:, :1] - guesses[:, 6:7] * self._age
-        pose, rod = without_offset(self._pose, guesses[:, None, 1:6], np), self._rod_at(times)
+        pose, rod = without_offset(self._pose, guesses[:, None, 1:6]), self._rod_at(times)
         gap, outward = self._subject.gap(local := rotate(rod - pose[..., :2], -pose[..., 2]))
         on_table, arm = rotate(outward, pose[..., 2]), local - guesses[:, None, 3:5]
         approach = (on_table * (self._rod_at(times - 0.03) - self._rod_at(times + 0.03))).sum(axis=-1) / 0.06

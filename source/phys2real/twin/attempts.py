@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-from phys2real.control.log_reading import Episode, Log, read_log
+from phys2real.episodes.episode import Episode
+from phys2real.episodes.log_reading import Log, read_log
 from phys2real.errors import InputError
-from phys2real.pushing.settings import SUCCESS_TOLERANCE
-from phys2real.robot.frames import Pose, within
+from phys2real.geometry.poses import Pose, within
 from phys2real.robot.records import SETTINGS_FILE, Folder, Trial
+from phys2real.task.settings import SUCCESS_TOLERANCE
 from phys2real.twin.recognition import require_this_object
 from phys2real.twin.subject import Subject
 from phys2real.twin.track import holes
@@ -32,12 +31,11 @@ class Attempt:
 
 
 def _from_episode(name: str, path: Path, episode: Episode) -> Attempt:
-    stop, goal, success = episode.stop[1] if episode.stop else None, None, None
-    goals = np.column_stack([episode.extra.get(f"goal_{part}", np.nan * episode.t) for part in ("x", "y", "yaw")])
-    if len(goals := goals[np.isfinite(goals).all(axis=1)]):
-        x, y, yaw = goals[-1].tolist()
-        goal, ran_out = (x, y, yaw), stop in (None, "settled", "time_limit") and len(episode.seen) > 0
-        success = ran_out and within(tuple(episode.pose[episode.seen[-1]]), goal, SUCCESS_TOLERANCE)
+    stop = episode.stop.reason if episode.stop else None
+    goal, success = episode.goal, None
+    if goal is not None:
+        ran_out = stop in (None, "settled", "time_limit") and len(episode.seen) > 0
+        success = ran_out and bool(within(episode.pose[episode.seen[-1]], goal, SUCCESS_TOLERANCE))
     return Attempt(name, path, episode, goal, success, stop)
 
 

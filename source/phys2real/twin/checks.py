@@ -8,9 +8,9 @@ from typing import SupportsFloat
 import numpy as np
 import shapely
 
-from phys2real.estimation.belief import Array
-from phys2real.pushing.offset import describe, with_offset, without_offset
-from phys2real.pushing.settings import Workspace
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import describe, with_offset, without_offset
+from phys2real.task.areas import Workspace
 from phys2real.twin.alignment import as_trained, touching
 from phys2real.twin.attempts import Attempt
 from phys2real.twin.contact import LEAST_PUSHES, Contact, trained_coms
@@ -95,7 +95,7 @@ def _offset(geometry: Geometry, subject: Subject) -> tuple[Estimate, tuple[float
     poses, settings = np.concatenate([track.pose for track in geometry.tracks]), subject.settings
 
     def displacement(offset: Array) -> float:
-        corrected = without_offset(with_offset(poses, offset, np), np.array(settings.correction), np)
+        corrected = without_offset(with_offset(poses, offset), np.array(settings.correction))
         return float(np.sqrt(np.mean(subject.size_of(corrected - poses) ** 2)))
 
     offset, lengths = geometry.alignment.offset, np.array([1, 1, 1, 1, subject.obj.gyration_radius])
@@ -199,7 +199,7 @@ def _beyond(area: Workspace, points: Array) -> Array:
 
 def _task(geometry: Geometry, attempts: Sequence[Attempt], subject: Subject) -> Iterator[Measurement]:
     settings, tracks = subject.settings, [track for track in geometry.tracks if len(track.t)]
-    goals = [without_offset(np.array(each.goal), np.array(settings.correction), np) for each in attempts if each.goal]
+    goals = [without_offset(np.array(each.goal), np.array(settings.correction)) for each in attempts if each.goal]
     ends = {
         "start": ([track.pose[0] for track in tracks], "a sighting of the object"),
         "goal": (goals, "the columns goal_x, goal_y and goal_yaw"),
@@ -225,7 +225,7 @@ def _task(geometry: Geometry, attempts: Sequence[Attempt], subject: Subject) -> 
 def check(survey: Survey, attempts: Sequence[Attempt], subject: Subject) -> list[Measurement]:
     """The same measurements, in the same order, for any survey."""
     geometry = survey.geometry
-    has_targets = any("target_x" in attempt.episode.extra for attempt in attempts if attempt.episode)
+    has_targets = any(attempt.episode.target is not None for attempt in attempts if attempt.episode)
     found = [
         *_slips(geometry),
         *_noise(geometry, subject),

@@ -7,10 +7,10 @@ import numpy as np
 import shapely
 from scipy.stats import qmc
 
-from phys2real.estimation.belief import Array
 from phys2real.estimation.filter import Filter
 from phys2real.estimation.likelihood import Likelihood
 from phys2real.estimation.prior import shape_prior
+from phys2real.geometry.arrays import Array
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.replay import one_step, pushes_over, spans
 from phys2real.twin.subject import Subject

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from phys2real.control.log_reading import Episode
+from phys2real.episodes.episode import Episode
 from phys2real.errors import InputError
-from phys2real.estimation.belief import Array
-from phys2real.pushing.offset import OFFSET_PARTS, without_offset
-from phys2real.pushing.settings import Situation
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
 from phys2real.robot.calibration import outline_digest
+from phys2real.task.settings import Situation
 from phys2real.twin.alignment import Alignment, as_trained
 from phys2real.twin.attempts import Attempt
 from phys2real.twin.contact import nominal
@@ -51,7 +51,7 @@ def cross_validate(episodes: Sequence[Episode], subject: Subject, on_fold: Calla
     folds, default = min(FOLDS, len(episodes)), (as_trained(subject), nominal(subject))
     misses = []
     for fold in range(folds if folds > 1 else 0):
-        rest = [replace(each, extra={}) for index, each in enumerate(episodes) if index % folds != fold]
+        rest = [replace(each, target=None) for index, each in enumerate(episodes) if index % folds != fold]
         found = survey(rest, subject)
         fitted = found.geometry.alignment or default[0], found.contact.fitted if found.contact else default[1]
         unseen = [follow(episode, subject)[0] for episode in episodes[fold::folds]]
@@ -71,7 +71,7 @@ def _failures(attempts: Sequence[Attempt], found: Survey, subject: Subject) -> I
     pushed = (attempt for attempt in attempts if attempt.episode)
     for attempt, track in zip(pushed, found.geometry.tracks, strict=True):
         if attempt.success is False and attempt.goal and len(track.t):
-            goal = without_offset(np.array(attempt.goal), np.array(subject.settings.correction), np)
+            goal = without_offset(np.array(attempt.goal), np.array(subject.settings.correction))
             yield Situation(start=track.pose[0].tolist(), goal=goal.tolist(), rod=track.rod[0].tolist())
 
 

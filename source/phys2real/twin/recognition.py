@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from phys2real.control.log_reading import Episode
+from phys2real.episodes.episode import Episode
 from phys2real.errors import InputError
 from phys2real.twin.alignment import pushed
 from phys2real.twin.subject import Subject

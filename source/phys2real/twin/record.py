@@ -10,10 +10,10 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from phys2real.errors import InputError
 from phys2real.files import Record, read_record
+from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.objects.model import Point, PushObject
-from phys2real.pushing.offset import OFFSET_PARTS
-from phys2real.pushing.settings import Focus, Randomisation, Situation, TaskSettings
 from phys2real.robot.calibration import outline_digest
+from phys2real.task.settings import Focus, Randomisation, Situation, TaskSettings
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.measurement import Unit
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from phys2real.estimation.belief import Array
-from phys2real.estimation.pushes import STRIDE, Pushes, rotate
+from phys2real.dynamics.kernel import push_arrays
+from phys2real.episodes.pushes import STRIDE, Pushes
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import moved, rotate
 from phys2real.objects.model import PushObject
-from phys2real.planar.kernel import push_arrays
 from phys2real.twin.track import Track
 
 _WAYPOINTS = 17
@@ -56,11 +57,6 @@ def one_step(pushes: Pushes, obj: PushObject, rod_radius: float, contacts: Array
     parts = np.array_split(paths, math.ceil(len(paths) * len(contacts) / _ROWS_AT_ONCE))
     rows = ((part.repeat(len(contacts), axis=0), np.tile(contacts, (len(part), 1))) for part in parts if len(part))
     return np.concatenate([push(obj, rod_radius, *each) for each in rows]).reshape(len(paths), -1, 3)
-
-
-def moved(pose: Array, motion: Array) -> Array:
-    """The poses (..., 3) after a motion in their own frames."""
-    return pose + np.concatenate([rotate(motion[..., :2], pose[..., 2]), motion[..., 2:]], axis=-1)
 
 
 def open_loop(track: Track, obj: PushObject, rod_radius: float, contact: Array) -> Array:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import signal
 
-from phys2real.control.log_reading import Episode
-from phys2real.estimation.belief import Array
+from phys2real.episodes.episode import Episode
+from phys2real.geometry.arrays import Array
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.track import holes, steady_clock
 
@@ -42,7 +42,8 @@ class Servo:
 
 class _Steps:
     def __init__(self, episode: Episode) -> None:
-        clock, targets = steady_clock(episode), np.column_stack([episode.extra["target_x"], episode.extra["target_y"]])
+        clock, targets = steady_clock(episode), episode.target
+        assert targets is not None
         rows = np.flatnonzero(np.isfinite(targets).all(axis=1))
         rows = rows[np.diff(targets[rows], axis=0, prepend=np.nan).any(axis=1)]
         self.targets, self.row_seconds = targets[rows], float(np.median(np.diff(clock))) if len(clock) > 1 else 0.0
@@ -53,7 +54,7 @@ class _Steps:
                 rows, self.targets = rows[1:] - 1, self.targets[1:]  # a row holds the target that led to it
         self.t = clock[rows]
         self.periods = np.diff(self.t)[~np.isin(rows[:-1], holes(episode) + 1)]
-        self.thinking = np.nan_to_num(episode.extra.get("latency", 0 * clock)[rows])
+        self.thinking = np.nan_to_num((0 * clock if episode.latency is None else episode.latency)[rows])
         end = min(_LONGEST, episode.stop[0] - episode.t.min() if episode.stop else np.inf)
         is_kept = (clock >= self.t[:1].sum()) & (clock <= end)
         for after in clock[holes(episode) + 1]:
@@ -99,7 +100,7 @@ class _Steps:
 
 def measure_servo(episodes: Sequence[Episode], top_speed: float) -> Servo | None:
     """None without target_x and target_y. `top_speed` is the one that the run was trained with."""
-    logs = [_Steps(episode) for episode in episodes if {"target_x", "target_y"} <= episode.extra.keys()]
+    logs = [_Steps(episode) for episode in episodes if episode.target is not None]
     logs = [log for log in logs if len(log.t) >= _LEAST_STEPS and len(log.row_t) >= _LEAST_STEPS]
     if not logs or max(np.ptp(log.rod, axis=0).max() for log in logs) < 0.02:
         return None

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from phys2real.control.run import RUN_FILE, Run
-from phys2real.estimation.belief import Array
-from phys2real.estimation.pushes import rotate, signed_distance
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import signed_distance
+from phys2real.geometry.poses import rotate
 from phys2real.objects.model import OBJECT_FILE, PushObject, load_object
-from phys2real.pushing.settings import ROD_RADIUS, TaskSettings
 from phys2real.quiet import start_warp_quietly
+from phys2real.runs.run import RUN_FILE, Run
+from phys2real.task.settings import ROD_RADIUS, TaskSettings
 
 _CELLS, _BORDER = 320, 0.06
 
@@ -34,7 +35,7 @@ class Subject:
         if (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists():
             return cls(name, load_object(name), TaskSettings(), rod_radius)
         run = Run.open(name)
-        return cls(name, run.obj, run.info.settings, rod_radius, run)
+        return cls(name, run.obj, run.settings, rod_radius, run)
 
     def size_of(self, motion: Array) -> Array:
         """How far a motion (..., 3) moves a typical point of the object [m]."""
@@ -46,7 +47,8 @@ class Subject:
         low, high = np.min(self.obj.outline, axis=0) - _BORDER, np.max(self.obj.outline, axis=0) + _BORDER
         spacing = max(high - low) / _CELLS
         axes = (np.arange(start, end, spacing) for start, end in zip(low, high, strict=True))
-        distance = signed_distance(self.obj, np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1))
+        grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+        distance = np.array([signed_distance(self.obj.outline, row).distance for row in grid])
         return low, spacing, np.stack([distance, *np.gradient(distance, spacing)])
 
     def gap(self, points: Array) -> tuple[Array, Array]:

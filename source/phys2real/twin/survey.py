@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phys2real.control.log_reading import Episode
+from phys2real.episodes.episode import Episode
 from phys2real.twin.alignment import Alignment, align, as_trained
 from phys2real.twin.contact import Contact, measure_contact
 from phys2real.twin.servo import Servo, measure_servo

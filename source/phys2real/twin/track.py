@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phys2real.control.log_reading import Episode
-from phys2real.estimation.belief import Array
-from phys2real.estimation.pushes import motion_between
+from phys2real.episodes.episode import Episode
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import motion_between
 from phys2real.twin.subject import Subject
 
 SPACING = 0.14

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from phys2real.control.log_reading import Episode
-from phys2real.estimation.belief import Array
-from phys2real.estimation.pushes import motion_between
+from phys2real.episodes.episode import Episode
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import motion_between
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.subject import Subject
 from phys2real.twin.track import Track, steady_clock

@@ -11,9 +11,9 @@ from typing import Any
 from phys2real.children import child
 from phys2real.errors import Phys2RealError
 from phys2real.objects.model import PushObject
-from phys2real.pushing.settings import ROD_LENGTH, ROD_RADIUS, Randomisation
 from phys2real.robot.cell import Cell, Payload, Rod, UdpSettings
 from phys2real.robot.sim.staging import Staging, Truth, standard_staging
+from phys2real.task.settings import ROD_LENGTH, ROD_RADIUS, Randomisation
 
 DEFAULT_CELL = Cell(
     table_height=0.0,

@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem
-from phys2real.pushing.offset import Offset
+from phys2real.geometry.offsets import Offset
 
 Fault = Literal[
     "silence", "frozen", "untracked", "nan", "jump", "lifted", "force", "jam", "dropout", "reflex", "button"

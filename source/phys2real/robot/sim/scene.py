@@ -11,7 +11,7 @@ from franky_sim.mujoco_simulator import MujocoSimulator
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
 from phys2real.objects.model import PushObject
 from phys2real.robot.cell import Cell
 from phys2real.robot.fr3 import pushing_posture

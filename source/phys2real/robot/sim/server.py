@@ -20,7 +20,7 @@ from franky_sim.franka_robot_protocol import (
 from franky_sim.franka_robot_state import FrankaRobotState
 from franky_sim.franka_server import NonBlockingReceiver
 
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
 
 CARTESIAN_REFLEX, COMMUNICATION_VIOLATION = 7, 25
 """Places in the protocol's list of errors."""

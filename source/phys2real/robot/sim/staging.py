@@ -7,15 +7,17 @@ import numpy as np
 import shapely
 from scipy.spatial.transform import Rotation
 
-from phys2real.control.cases import START, START_YAWS
 from phys2real.errors import InputError
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose, to_base_frame
+from phys2real.methods.cases import START, START_YAWS
 from phys2real.objects.model import Point, PushObject, Vector3
-from phys2real.pushing.settings import WRIST_REACH, Randomisation
+from phys2real.objects.pusher import WRIST_REACH
 from phys2real.robot.calibration import Calibration, make_calibration
 from phys2real.robot.cell import Cell
-from phys2real.robot.frames import Pose, to_base, transform
+from phys2real.robot.frames import transform
 from phys2real.robot.sim.faults import Fault, Flaws
+from phys2real.task.settings import Randomisation
 
 # Neither is the identity, and both have y up, as Motive's frames do by default.
 ROBOT_FROM_TRACKER = transform((0.31, -0.42, 0.015), Rotation.from_euler("ZX", (115, 90), degrees=True))
@@ -84,7 +86,7 @@ def standard_staging(
         raise InputError(f"With its centre of mass at {com}, {obj.name} would tip over. Plant one over its support.")
 
     gap = 0.05 if obj.height <= cell.rod.length else WRIST_REACH + 0.02
-    around = shapely.Polygon(to_base(obj.outline, pose)).convex_hull.buffer(gap).exterior.segmentize(0.01).coords
+    around = shapely.Polygon(to_base_frame(obj.outline, pose)).convex_hull.buffer(gap).exterior.segmentize(0.01).coords
     spots = [spot for spot in around if cell.workspace.contains(spot[0], spot[1], -0.01)] or [(START[0], -START[1])]
     x, y = spots[random.integers(len(spots))]
     drawn = Staging(
@@ -108,6 +110,6 @@ def touch_staging(cell: Cell, obj: PushObject, pose: Pose, spot: Array, random: 
     x, y, yaw = (np.array(pose) + random.normal(0, (0.01, 0.01, 0.15))).tolist()
     path = shapely.Polygon(obj.outline).buffer(cell.rod.radius + abs(random.normal(0, 0.0003))).exterior
     touch = path.interpolate((path.project(shapely.Point(spot)) + random.normal(0, 0.005)) % path.length)
-    tip_x, tip_y = to_base(touch.coords[0], (x, y, yaw)).tolist()
+    tip_x, tip_y = to_base_frame(touch.coords[0], (x, y, yaw)).tolist()
     tip = (tip_x, tip_y, cell.table_height + 0.0001)
     return Staging((x, y, yaw), tip, obj.centroid[:2], obj.mass, seed=int(random.integers(2**32)))

@@ -8,7 +8,7 @@ from collections import deque
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
 from phys2real.objects.model import PushObject
 from phys2real.robot.frames import planar_transform, transform
 from phys2real.robot.sim.faults import GLITCH_SECONDS, SPELL_EVERY, Fault

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from scipy.spatial.transform import Rotation
 
-from phys2real.estimation.belief import Array
+from phys2real.geometry.arrays import Array
 from phys2real.robot.frames import transform
 
 MAX_PACKETS_PER_POLL = 1000

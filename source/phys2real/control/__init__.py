@@ -1,1 +1,0 @@
-"""Using a trained run. Nothing here imports torch or Isaac Lab."""

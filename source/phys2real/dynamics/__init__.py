@@ -1,0 +1,1 @@
+"""How things move: the planar pushing kernel, and the arm's servo."""

@@ -1,0 +1,1 @@
+"""The two simulators of the task, behind one interface."""

@@ -1,0 +1,1 @@
+"""What happened in a trial: the `Episode`, push logs, and cutting them into pushes."""

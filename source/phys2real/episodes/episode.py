@@ -1,0 +1,53 @@
+"""One attempt at pushing, whether it was simulated, deployed, or logged by another lab."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose
+
+
+class Ending(NamedTuple):
+    """When [s] and why an episode was stopped."""
+
+    time: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Arrays have a row for each moment, in order of time. What the source does not know is None.
+
+    Poses and points are in the robot's base frame, and the centre of mass (CoM) is in the object's.
+    """
+
+    t: Array
+    """(n,): the time [s]."""
+    pose: Array
+    """(n, 3): the object's pose as it was tracked, and NaN where it was not seen."""
+    rod: Array
+    """(n, 2): the centre of the rod."""
+    target: Array | None = None
+    """(n, 2): where the policy last sent the rod."""
+    latency: Array | None = None
+    """(n,): how long the policy took to choose that target [s]."""
+    goal: Pose | None = None
+    """The goal, as the tracker would report it."""
+    stop: Ending | None = None
+    belief: Array | None = None
+    """(n, mean | sigma, x | y): the CoM that the policy was told."""
+    ensemble: Array | None = None
+    """(n, mean | sigma, x | y): the students' own estimate of the CoM."""
+    doubt: Array | None = None
+    """(n,): the probability that the prior is wrong."""
+    true_pose: Array | None = None
+    """(n, 3): where the object really was, which only a simulator knows."""
+    true_com: Array | None = None
+    """(2,): where the CoM really was."""
+
+    @property
+    def seen(self) -> np.ndarray:
+        """The indices of the rows in which the object was seen."""
+        return np.flatnonzero(np.isfinite(self.pose).all(axis=1))

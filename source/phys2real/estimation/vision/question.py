@@ -1,0 +1,121 @@
+"""What the model is asked, and which of its replies count."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+import shapely
+import trimesh
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from phys2real.estimation.belief import Belief
+from phys2real.files import Record
+from phys2real.objects.model import PushObject
+from phys2real.objects.picture import to_png, top_view
+from phys2real.photos import Photo
+
+type Fault = Literal["refused", "cut off", "malformed", "outside the object", "sigma of zero", "sigma too large"]
+
+PHOTO_LABEL, DRAWING_LABEL = "The photo:", "The drawing:"
+_PROMPT = """\
+A robot will push this object across a table, and needs to know where its centre of mass is.
+
+The photo may be taken from any side, and the object may be turned any way in it, or lie on its other face. The \
+drawing shows the same object from directly above, on axes in centimetres. It shows the shape only, not the materials. \
+The object spans x = {left:.1f} to {right:.1f} cm and y = {bottom:.1f} to {top:.1f} cm, is {height:.1f} cm high and \
+weighs {grams:.0f} g. If its density were uniform, it would balance at x = {x:.1f} cm, y = {y:.1f} cm.
+{note}
+Match the parts in the photo to the parts in the drawing. Judge what each is made of, whether it is solid, and what \
+may be hidden in it. Estimate each part's share of the mass, and take the weighted mean of their positions on the \
+drawing's axes. Do not settle for the middle unless the materials suggest it.
+
+For each axis, give the standard deviation of your error: the truth should lie within it two times out of three. If \
+the photo does not show the drawn object, say so, and give both deviations as 0.
+
+Reply with one JSON object and nothing else. Its keys are "reasoning" (a few sentences), and the numbers "x_cm", \
+"y_cm", "sigma_x_cm" and "sigma_y_cm"."""
+
+
+class Estimate(BaseModel):
+    """A centre of mass on the drawing's axes."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    reasoning: str = Field(description="The parts, their materials and their shares of the mass.")
+    x_cm: float
+    y_cm: float
+    sigma_x_cm: float = Field(description="Standard deviation of the error in x_cm.")
+    sigma_y_cm: float = Field(description="Standard deviation of the error in y_cm.")
+
+
+@dataclass(frozen=True)
+class Question:
+    photo: Photo
+    drawing: bytes
+    """A PNG."""
+    prompt: str
+    repeat: int
+    seed: int
+
+
+class Reply(Record):
+    """What a model said, before any judgement."""
+
+    text: str
+    fault: Literal["refused", "cut off"] | None
+    input_tokens: int
+    output_tokens: int
+
+
+class Provider(Protocol):
+    model: str
+    origin: str
+    """With `model`, whose replies these are. Replies from one origin never stand in for another's."""
+    concurrency: int
+
+    def prepare(self) -> None:
+        """Called once, and only if there is something to ask."""
+
+    async def ask(self, question: Question) -> Reply: ...
+
+    async def aclose(self) -> None: ...
+
+
+def write_questions(
+    obj: PushObject, mesh: trimesh.Trimesh | None, photos: list[Photo], note: str, queries: int, seed: int
+) -> list[Question]:
+    """`queries` for each photo. The object's name is left out, as it is only the name of a folder."""
+    figure, axes = top_view(obj, mesh, (8.0, 8.0))
+    axes.set_title("The object from above")
+    axes.locator_params(nbins=14, steps=[1, 2, 5, 10])
+    (left, bottom), (right, top) = 100 * np.min(obj.outline, axis=0), 100 * np.max(obj.outline, axis=0)
+    prompt = _PROMPT.format(
+        **{"left": left, "right": right, "bottom": bottom, "top": top},
+        height=100 * obj.height,
+        grams=1000 * obj.mass,
+        x=100 * obj.centroid[0],
+        y=100 * obj.centroid[1],
+        note=f"\nIts owner says: {note.strip()}\n" if note.strip() else "",
+    )
+    drawing = to_png(figure)
+    return [Question(photo, drawing, prompt, repeat, seed) for photo in photos for repeat in range(queries)]
+
+
+def judge(reply: Reply, obj: PushObject) -> tuple[Belief | Fault, str]:
+    """The belief that a reply states, or why it does not count; and its reasoning, or else all that it says."""
+    if reply.fault:
+        return reply.fault, reply.text
+    try:  # an open model is not held to the schema, and may put words or a code fence around it
+        estimate = Estimate.model_validate_json(reply.text[reply.text.find("{") : reply.text.rfind("}") + 1])
+    except ValidationError:
+        return "malformed", reply.text
+    mean = estimate.x_cm / 100, estimate.y_cm / 100
+    sigma = estimate.sigma_x_cm / 100, estimate.sigma_y_cm / 100
+    hull = shapely.Polygon(obj.outline).convex_hull  # a horseshoe balances between its arms
+    if min(sigma) <= 0:
+        return "sigma of zero", estimate.reasoning
+    if max(sigma) > 2 * shapely.minimum_bounding_radius(hull):
+        return "sigma too large", estimate.reasoning
+    if not hull.intersects(shapely.Point(mean)):
+        return "outside the object", estimate.reasoning
+    return Belief(mean, sigma), estimate.reasoning

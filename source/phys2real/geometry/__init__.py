@@ -1,0 +1,1 @@
+"""Poses, outlines and workspaces in the table's plane, written once for NumPy and torch."""

@@ -1,0 +1,37 @@
+"""What lets one formula serve NumPy and torch, without importing torch on the robot's side."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Array = NDArray[np.floating]
+type AnyArray = Any
+"""A NumPy array or a torch tensor. Results are of the same kind as the arguments."""
+
+
+def library(values: AnyArray) -> ModuleType:
+    """torch for a tensor, and NumPy for anything else."""
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and isinstance(values, torch.Tensor) else np
+
+
+def as_array(values: AnyArray) -> AnyArray:
+    """A tensor as it is, and numbers in any other form as a NumPy array."""
+    return np.asarray(values) if library(values) is np else values
+
+
+def columns(*components: AnyArray) -> AnyArray:
+    """Stack arrays (...) into one (..., k) that keeps each component contiguous.
+
+    Arithmetic keeps that layout, and on thousands of tables it is several times faster than a last dimension of two.
+    """
+    xp = library(components[0])
+    return xp.moveaxis(xp.stack(components), 0, -1)
+
+
+def join(*parts: AnyArray) -> AnyArray:
+    """Concatenate arrays (n, k) along their last dimension, in the layout of `columns`."""
+    return library(parts[0]).concatenate([part.T for part in parts]).T

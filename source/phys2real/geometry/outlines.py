@@ -1,0 +1,67 @@
+"""Distances from points to an outline: a simple polygon, convex or not, whose corners run anticlockwise.
+
+An outline is (corners, 2), for points of any shape (..., 2); or (n, corners, 2), one for each row of points
+(n, ..., 2), where a single row serves them all. A corner may repeat, which pads outlines to one length.
+Time and memory go by corners times points.
+"""
+
+from typing import NamedTuple
+
+from phys2real.geometry.arrays import AnyArray, as_array, columns, library
+from phys2real.geometry.poses import length
+
+
+class Proximity(NamedTuple):
+    """How points lie to an outline."""
+
+    distance: AnyArray
+    """(...): to the outline's nearest point [m], and negative inside."""
+    normal: AnyArray
+    """(..., 2): the outward unit normal at that point."""
+
+
+def _corners(outline: AnyArray, points: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The corners' x and y, each (corners, ...), shaped to broadcast against the points' x and y."""
+    outline = as_array(outline)
+    corners = library(outline).moveaxis(outline, -2, 0)
+    new_axes = (None,) * (points.ndim + 1 - outline.ndim)
+    return corners[..., 0][..., *new_axes], corners[..., 1][..., *new_axes]
+
+
+def signed_distance(outline: AnyArray, points: AnyArray) -> Proximity:
+    """How far each point is from the outline, and which way is out."""
+    xp = library(points)
+    corner_x, corner_y = _corners(outline, points)
+    edge_x = xp.roll(corner_x, -1, 0) - corner_x
+    edge_y = xp.roll(corner_y, -1, 0) - corner_y
+    edge_squared = edge_x * edge_x + edge_y * edge_y + 1e-30
+
+    # From each edge's start to the point, and then from each edge's nearest point to it.
+    x = points[..., 0] - corner_x
+    y = points[..., 1] - corner_y
+    along = (x * (edge_x / edge_squared) + y * (edge_y / edge_squared)).clip(0.0, 1.0)
+    away_x = x - along * edge_x
+    away_y = y - along * edge_y
+    squared = away_x * away_x + away_y * away_y
+
+    # A mask of ones and zeros, as `argmin` is a hundred times slower. Edges that tie give the mean of their normals.
+    least = xp.amin(squared, 0)
+    is_nearest = 1.0 - xp.sign(squared - least)
+    away = columns((away_x * is_nearest).sum(0), (away_y * is_nearest).sum(0))
+
+    # Each edge that crosses the point's level winds half a turn around it, and a whole turn means inside.
+    side = xp.sign(y)
+    crossings = abs(xp.roll(side, -1, 0) - side)
+    winding = (crossings * xp.sign(edge_x * y - edge_y * x)).sum(0) / 4
+    sign = 1.0 - 2.0 * winding
+    return Proximity(sign * xp.sqrt(least), away * (sign / length(away))[..., None])
+
+
+def corner_distances(outline: AnyArray, points: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The distances (...) from each point to the outline's nearest corner, and to its farthest."""
+    xp = library(points)
+    corner_x, corner_y = _corners(outline, points)
+    x = points[..., 0] - corner_x
+    y = points[..., 1] - corner_y
+    squared = x * x + y * y
+    return xp.sqrt(xp.amin(squared, 0)), xp.sqrt(xp.amax(squared, 0))

@@ -1,0 +1,55 @@
+"""Warnings about shapes that will not push well."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import shapely
+import trimesh
+
+from phys2real.objects.importing.resting import Array, tip_angle
+from phys2real.objects.model import PushObject
+from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
+
+MIN_TIP_ANGLE = math.radians(20)
+"""Pushed at the height of its centre of mass, an object tips at this angle on a table of friction 0.36."""
+MIN_HEIGHT = 2 * TIP_CLEARANCE
+MAX_LENGTH = 0.40
+"""The workspace is 50 cm deep, and the rod must get around both ends."""
+DENSITY = (10.0, 23_000.0)
+"""From light foam to the heaviest metal [kg/m³]."""
+
+
+def _rolls(hull: Array, com: Array) -> bool:
+    """Whether the centre of mass stays level while the object turns over by 45°, one way or another."""
+    tilt, heading = np.meshgrid(np.radians(np.arange(0, 46, 5)), np.radians(np.arange(0, 360, 2)))
+    downs = np.stack([np.sin(tilt) * np.cos(heading), np.sin(tilt) * np.sin(heading), -np.cos(tilt)], axis=-1)
+    heights = np.array([((hull - com) @ down.T).max(axis=0) for down in downs])
+    return bool((np.ptp(heights, axis=1) < 0.04 * com[2]).any())
+
+
+def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array) -> Iterator[str]:
+    """`solid` and the corners of its `hull` (n, 3) are in the object's frame."""
+    com, outline = np.array(obj.centroid), shapely.Polygon(obj.outline)
+    if _rolls(hull, com):
+        yield "It rolls, and training assumes that it slides. Stand it on a flat side (--up), or fix it to a base."
+    elif (angle := tip_angle(hull, com)) < MIN_TIP_ANGLE:
+        yield f"It tips over at a tilt of {math.degrees(angle):.0f}°, so a push may topple it. Try --lay-flat."
+    if obj.height < MIN_HEIGHT:
+        yield (
+            f"It is too flat for the rod: {1000 * obj.height:.1f} mm high, and the rod's tip passes "
+            f"{1000 * TIP_CLEARANCE:g} mm above the table. Fix it to a thicker base."
+        )
+    if obj.height > TIP_CLEARANCE + Pusher().length:
+        yield f"It is taller than the {100 * Pusher().length:g} cm rod, so the arm's wrist may hit it. Try --lay-flat."
+    if shapely.Polygon(obj.support).area > 3 * outline.convex_hull.area:
+        yield "It stands on a sheet much wider than itself. If that is the table, crop it out of the mesh."
+    if (length := 2 * shapely.minimum_bounding_radius(shapely.multipoints(hull[:, :2]))) > MAX_LENGTH:
+        yield (
+            f"It is too large for the workspace: {100 * length:.0f} cm across, and the rod can get around about "
+            f"{100 * MAX_LENGTH:g} cm. Check --units."
+        )
+    if (away := outline.convex_hull.distance(shapely.Point(0, 0))) > 0.05:
+        yield f"Its origin is {100 * away:.0f} cm outside it, and goals are set for the origin. Leave --keep-frame out."
+    if not DENSITY[0] < (density := obj.mass / solid.volume) < DENSITY[1]:
+        yield f"Its density would be {density:,.0f} kg/m³. Check --units, and that --mass is in kilograms."

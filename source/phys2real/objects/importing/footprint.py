@@ -1,0 +1,73 @@
+"""A resting mesh as seen from above: the outline that the rod meets, and where the centre of mass may be."""
+
+import numpy as np
+import shapely
+import trimesh
+from shapely import affinity
+
+from phys2real.objects.importing.resting import Array
+from phys2real.objects.model import Point
+from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
+
+OUTLINE_TOLERANCE = 0.0004
+MAX_OUTLINE_CORNERS = 128
+"""The planar engine's cost grows with them."""
+SUPPORT_SHARE = 0.8
+"""The centre of mass stays within this share of the way from the centroid to the support's edge."""
+_SEAM = 0.0005
+
+
+def clip(triangles: Array, normal: Array | tuple[float, ...], origin: Array | tuple[float, ...]) -> Array:
+    """The parts of `triangles` (n, 3, 3) on the side of a plane that its normal points to."""
+    vertices, faces, _ = trimesh.intersections.slice_faces_plane(
+        triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3), np.array(normal), np.array(origin)
+    )
+    return vertices[faces] if len(faces) else np.empty((0, 3, 3))
+
+
+def beside_the_rod(triangles: Array) -> Array:
+    """The parts of `triangles` (n, 3, 3), on a table at z = 0, that are between the rod's tip and the flange."""
+    above_tip = clip(triangles, (0.0, 0.0, 1.0), (0.0, 0.0, TIP_CLEARANCE))
+    return clip(above_tip, (0.0, 0.0, -1.0), (0.0, 0.0, TIP_CLEARANCE + Pusher().length))
+
+
+def shadow(triangles: Array) -> list[shapely.Polygon]:
+    """The separate areas that `triangles` (n, 3, 3) cover from above, with their holes filled, largest first."""
+    flat = shapely.polygons(triangles[..., :2])
+    thin = shapely.area(flat) < 1e-12
+    # An upright wall covers no area, but it may be all that there is between two heights.
+    walls = shapely.buffer(shapely.convex_hull(flat[thin]), 1e-6, quad_segs=1)
+    covered = shapely.union_all(np.concatenate([flat[~thin], walls]), grid_size=1e-7)
+    grown = shapely.get_parts(covered.buffer(_SEAM, join_style="mitre", mitre_limit=3))
+    filled = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(grown)))
+    areas = shapely.get_parts(filled.buffer(-_SEAM, join_style="mitre", mitre_limit=3).simplify(1e-5))
+    return sorted((area for area in areas if not area.is_empty), key=lambda area: -area.area)
+
+
+def join(areas: list[shapely.Polygon]) -> shapely.Polygon:
+    """One polygon, with a thin bridge to each separate area."""
+    joined, rest = areas[0], areas[1:]
+    while rest:
+        area = rest.pop(int(shapely.distance(joined, rest).argmin()))
+        joined = shapely.union_all([joined, area, shapely.shortest_line(joined, area).buffer(2 * _SEAM, quad_segs=1)])
+    return shapely.Polygon(joined.exterior)
+
+
+def corners_of(polygon: shapely.Polygon, most: int, tolerance: float = OUTLINE_TOLERANCE) -> tuple[Point, ...]:
+    """At most `most` corners that follow `polygon`, to `tolerance` if so few can."""
+    while len((simple := polygon.normalize().simplify(tolerance)).exterior.coords) > most + 1:
+        tolerance *= 1.2
+    return tuple((round(x, 7) + 0.0, round(y, 7) + 0.0) for x, y in simple.exterior.coords[:-1])
+
+
+def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: float) -> shapely.Polygon:
+    """So many standard deviations of the solid's volume around its centroid, as far as the support safely carries it.
+
+    Along a bar, one is 29% of its length each way, which covers a steel head on a wooden handle.
+    """
+    inertia, centroid = solid.moment_inertia / solid.mass, tuple(solid.center_mass[:2])
+    spread = np.linalg.cholesky((np.trace(inertia) / 2 * np.eye(3) - inertia)[:2, :2])
+    ellipse = affinity.affine_transform(
+        shapely.Point(0, 0).buffer(deviations, quad_segs=6), [*spread.ravel(), *centroid]
+    )
+    return ellipse.intersection(affinity.scale(support, SUPPORT_SHARE, SUPPORT_SHARE, origin=centroid))

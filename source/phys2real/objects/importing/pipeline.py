@@ -1,0 +1,140 @@
+"""The steps from a mesh to an object, in order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import shapely
+import trimesh
+
+from phys2real.errors import InputError
+from phys2real.objects.folder import write_object_folder
+from phys2real.objects.importing import footprint, repair, resting
+from phys2real.objects.importing.cautions import pushing_cautions
+from phys2real.objects.importing.colliders import make_colliders
+from phys2real.objects.importing.reading import read_mesh
+from phys2real.objects.importing.resting import Array
+from phys2real.objects.importing.units import Axis, Unit, choose_scale
+from phys2real.objects.model import PushObject, Source
+
+STEPS = ("reading", "closing", "outline", "colliders", "writing")
+MIN_THICKNESS = 0.0002
+
+
+@dataclass(frozen=True)
+class Imported:
+    obj: PushObject
+    size: tuple[float, float, float]
+    watertight: bool
+    unit_note: str
+    pose_note: str
+    warnings: list[str]
+
+
+def import_mesh(
+    path: Path,
+    folder: Path,
+    name: str,
+    mass: float,
+    *,
+    units: Unit | None = None,
+    up: Axis | None = None,
+    lay_flat: bool = False,
+    keep_frame: bool = False,
+    com_range: float = 1.0,
+    on_step: Callable[[str], None] = lambda step: None,
+) -> Imported:
+    """Fill `folder`, which exists, with the object that the mesh at `path` shows."""
+    on_step("reading")
+    file, warnings = read_mesh(path), []
+    middle = np.median(file.mesh.triangles_center, axis=0)
+    surface = repair.tidy(file.mesh.apply_translation(-middle))  # single precision needs small numbers
+    flat = InputError(f"{path} is flat: it has no thickness. Give a solid, or extrude this one.")
+    if not len(surface.faces) or surface.area == 0:
+        raise flat
+    if specks := repair.drop_specks(surface):
+        warnings.append(f"{specks} small floating part(s) were left out.")
+    scale, unit_note = choose_scale(surface.extents, file.metres_per_unit, units)
+    surface.apply_scale(scale)
+    if np.ptp(surface.vertices @ repair.principal_axes(surface)[0]) < MIN_THICKNESS:
+        raise flat
+
+    on_step("closing")
+    capped = repair.cap_holes(surface)
+    solid = repair.close(capped)
+    if (missing := 1 - surface.area / capped.area) > 0.05:
+        warnings.append(f"The mesh is open, and {missing:.0%} of its surface was filled in. Look at mesh.stl.")
+
+    on_step("outline")
+    hull = surface.convex_hull
+    axes = [] if lay_flat else [up] if up else resting.likely_up_axes(surface.bounds + scale * middle, file.up)
+    kept, pose = resting.RestingPoses(hull, solid.center_mass).first_steady(axes)
+    if up and not kept:
+        raise InputError(f"The object falls over with {up} up. Leave --up out to have a steady pose found.")
+    if axes and not kept:
+        warnings.append("It does not rest steadily as it came, so it was laid down. Put it on the table as pictured.")
+    pose_note = "with its centre of mass as low as it goes"
+    if kept:
+        tilt = np.degrees(np.arccos(pose.clip(-1, 1) @ resting.UP[kept]))
+        pose_note = f"as it came, {kept} up, levelled by {tilt:.1f}°"
+
+    placement = _onto_table(hull.vertices, pose, -scale * middle)
+    level = trimesh.transform_points(capped.vertices, placement)[capped.faces]
+    areas = footprint.shadow(footprint.beside_the_rod(level)) or footprint.shadow(level)
+    if len(areas) > 1:
+        warnings.append(f"At the rod's height it is in {len(areas)} parts. They are joined, and move as one body.")
+    outline = footprint.join(areas)
+    if not keep_frame:
+        frame = resting.standard_frame(outline, (placement @ (*solid.center_mass, 1.0))[:3])
+        outline = shapely.transform(outline, lambda points: trimesh.transform_points(points, frame))
+        placement = trimesh.transformations.planar_matrix_to_3D(frame) @ placement
+    for mesh in (capped, solid, hull):
+        mesh.apply_transform(placement)
+    from_file = placement @ trimesh.transformations.scale_and_translate(scale, -scale * middle)
+    obj = _describe(
+        name, mass, solid, hull.vertices, outline, com_range, Source(file=path.name, transform=from_file.tolist())
+    )
+
+    on_step("colliders")
+    pieces, cells = make_colliders(obj, capped.triangles)
+    on_step("writing")
+    write_object_folder(folder, obj, solid, pieces, cells)
+    warnings += pushing_cautions(obj, solid, hull.vertices)
+    x, y, z = hull.extents.round(6).tolist()
+    return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings)
+
+
+def _onto_table(vertices: Array, up: Array, origin: Array) -> Array:
+    """The transform (4, 4) that turns `up` to z about `origin`, and sets `vertices` down on z = 0 under it."""
+    transform = np.eye(4)
+    transform[:3, :3] = resting.levelling(up)
+    transform[:2, 3] = -transform[:2, :3] @ origin
+    transform[2, 3] = -(vertices @ up).min()
+    return transform
+
+
+def _describe(
+    name: str,
+    mass: float,
+    solid: trimesh.Trimesh,
+    hull: Array,
+    outline: shapely.Polygon,
+    com_range: float,
+    source: Source,
+) -> PushObject:
+    # Simplifying cuts corners off, so on a knife's edge the support is widened to keep the centroid over it.
+    below = shapely.Point(solid.center_mass[:2]).buffer(0.001, quad_segs=1)
+    support = footprint.corners_of(resting.support_of(hull).union(below).convex_hull, 64, 0.0002)
+    region = footprint.com_region(solid, shapely.Polygon(support), com_range)
+    return PushObject(
+        name=name,
+        mass=mass,
+        height=round(hull[:, 2].max(), 7),
+        outline=footprint.corners_of(outline, footprint.MAX_OUTLINE_CORNERS),
+        support=support,
+        centroid=(solid.center_mass.round(9) + 0.0).tolist(),
+        unit_inertia=((solid.moment_inertia / solid.mass).round(12) + 0.0).tolist(),
+        com_region=footprint.corners_of(region, 24, region.length / 2000),
+        source=source,
+    )

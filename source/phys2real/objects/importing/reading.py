@@ -1,0 +1,90 @@
+"""Opening a mesh file: what it holds, what it says of its unit and its up axis, and whether it can be used."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import trimesh
+from pxr import UsdGeom
+
+from phys2real.errors import InputError
+from phys2real.objects.importing import formats
+from phys2real.objects.importing.units import METRES_PER, Axis
+
+MAX_BYTES = 500 * 10**6
+MAX_FACES = 10_000_000
+READERS = {
+    ".obj": formats.read_obj,
+    ".stl": formats.read_stl,
+    ".ply": formats.read_ply,
+    ".gltf": formats.read_gltf,
+    ".glb": formats.read_gltf,
+    **dict.fromkeys((".usd", ".usda", ".usdc", ".usdz"), formats.read_usd),
+}
+_UNIT_NAMES = (
+    r"(?P<mm>mm|millimet(?:er|re)s?)|(?P<cm>cm|centimet(?:er|re)s?)|(?P<m>m|met(?:er|re)s?)"
+    r"|(?P<inch>inch(?:es)?|in(?! *\w))"
+)
+_UNIT_COMMENTS = (rf"\bunits?(?: are| is)?(?: in)?[ =:]+(?:{_UNIT_NAMES})\b", rf"\buses (?:{_UNIT_NAMES}) as units")
+
+
+@dataclass(frozen=True)
+class MeshFile:
+    mesh: trimesh.Trimesh
+    """In the file's own coordinates."""
+    metres_per_unit: float | None
+    up: Axis | None
+    """Like `metres_per_unit`, None if the file does not say."""
+
+
+def read_mesh(path: Path) -> MeshFile:
+    reader = READERS.get(path.suffix.lower())
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give the path of a mesh.")
+    if reader is None:
+        raise InputError(f"{path} is not a mesh that can be read. Export it as one of: {', '.join(READERS)}.")
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB. Decimate it, or export it without textures.")
+    try:
+        if size == 0:
+            raise ValueError("it is empty")
+        vertices, faces = reader(path)
+        if len(vertices) and not len(faces):
+            raise ValueError("it holds points but no faces, so it is a point cloud, or cut off before its faces")
+        if not len(faces):
+            raise ValueError("it holds no geometry")
+        if not 0 <= faces.min() <= faces.max() < len(vertices):
+            raise ValueError("a face refers to a vertex that does not exist")
+        if not np.isfinite(vertices).all():
+            raise ValueError("some vertices are NaN or infinite")
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"Cannot use {path}: {error}. Export it again as a triangle mesh.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}). Check its permissions.") from None
+    if len(faces) > MAX_FACES:
+        raise InputError(f"{path} has more than {MAX_FACES:,} faces. Decimate it.")
+
+    mesh = trimesh.Trimesh(vertices, faces, process=False)
+    if reader is formats.read_gltf:
+        return MeshFile(mesh, 1.0, "y")  # by its specification
+    if reader is formats.read_usd:
+        stage = formats.open_usd(path)
+        scale = UsdGeom.GetStageMetersPerUnit(stage) if UsdGeom.StageHasAuthoredMetersPerUnit(stage) else None
+        return MeshFile(
+            mesh, scale, UsdGeom.GetStageUpAxis(stage).lower() if stage.HasAuthoredMetadata("upAxis") else None
+        )
+    return MeshFile(mesh, _unit_in_comments(path), None)
+
+
+def _unit_in_comments(path: Path) -> float | None:
+    """OBJ, PLY and STL have no field for the unit, but many CAD programs name it in the header."""
+    with path.open("rb") as file:
+        head = file.read(2048).decode("latin-1").lower()
+    comments = [head[:80].partition("\n")[0]] if path.suffix.lower() == ".stl" else re.findall(r"(?:#|comment).*", head)
+    for pattern in _UNIT_COMMENTS:
+        if found := re.search(pattern, "\n".join(comments)):
+            return METRES_PER[str(found.lastgroup).replace("inch", "in")]
+    return None

@@ -1,0 +1,91 @@
+"""The pictures in a scan's report."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import trimesh
+from matplotlib.figure import Figure
+from PIL import Image
+from scipy import ndimage
+
+from phys2real.objects.picture import to_png
+from phys2real.objects.scan.coverage import is_seen
+from phys2real.objects.scan.fitting import close_up
+from phys2real.objects.scan.frames import Frame
+from phys2real.objects.scan.hull import Caster
+from phys2real.objects.scan.record import Camera
+from phys2real.objects.scan.splat import Splat, render
+from phys2real.objects.scan.view import Mask, View
+
+_ROLE_COLOURS = {"fitted": "#0072b2", "held out": "#e69f00", "left out": "#d55e00"}
+_STONE, _UNSEEN = (205, 205, 210), (240, 150, 70)
+
+
+def _jpeg(pixels: np.ndarray) -> bytes:
+    jpeg = io.BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(jpeg, "JPEG", quality=85)
+    return jpeg.getvalue()
+
+
+def picking_aid(view: View, frame: Frame) -> bytes:
+    """A PNG of the frame, on axes in the pixels that --point and --box take."""
+    figure = Figure(figsize=(7, 4.6), layout="constrained")
+    axes, (width, height) = figure.subplots(), np.divide(frame.size, frame.shrink)
+    axes.imshow(view.picture(), extent=(0, width, height, 0))
+    axes.set(xlabel="x [px]", ylabel="y [px]")
+    axes.grid(alpha=0.4)
+    return to_png(figure)
+
+
+def masked(view: View, mask: Mask) -> bytes:
+    """A small JPEG, with what is outside the mask dimmed."""
+    picture = view.picture()
+    picture.thumbnail((300, 300))
+    inside = np.asarray(Image.fromarray(mask).resize(picture.size))
+    pixels = np.asarray(picture) * np.where(inside, 1.0, 0.5)[..., None]
+    pixels[ndimage.binary_dilation(inside) & ~inside] = (0, 255, 160)
+    return _jpeg(pixels)
+
+
+@torch.no_grad()
+def beside_render(splat: Splat, view: View, mask: Mask) -> bytes:
+    """A JPEG of the photo and the splat."""
+    target = close_up(view, mask, 400)
+    pair = torch.cat([target.colour, 255 * render(splat, target.view).colour.clamp(max=1)], dim=-1)
+    return _jpeg(pair.permute(1, 2, 0).numpy())
+
+
+def camera_positions(cameras: Sequence[Camera], mesh: trimesh.Trimesh) -> bytes:
+    """A PNG, from above and from the side."""
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
+    for axes, shown, title in zip(
+        figure.subplots(1, 2), ((0, 1), (1, 2)), ("From above", "From the side"), strict=True
+    ):
+        axes.plot(*100 * mesh.vertices[:, shown].T, ",", color="0.4")
+        for role, colour in _ROLE_COLOURS.items():
+            if positions := [camera.position for camera in cameras if camera.role == role]:
+                axes.plot(*100 * np.array(positions)[:, shown].T, "o", color=colour, markersize=4, label=role)
+        axes.set(title=title, xlabel=f"{'xyz'[shown[0]]} [cm]", ylabel=f"{'xyz'[shown[1]]} [cm]", aspect="equal")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return to_png(figure)
+
+
+def mesh_from_around(mesh: trimesh.Trimesh, views: Sequence[View], side: int = 330) -> bytes:
+    """A JPEG from six directions, with what the `views` never saw in orange."""
+    caster, tiles = Caster(mesh), []
+    colours = np.where(is_seen(mesh, mesh.triangles_center, mesh.face_normals, views)[:, None], _STONE, _UNSEEN)
+    middle, smooth = mesh.bounds.mean(axis=0), mesh.vertex_normals[mesh.faces].mean(axis=1)
+    reach = 1.03 * np.linalg.norm(mesh.vertices - middle, axis=1).max()
+    across, down = np.meshgrid(*[np.linspace(-reach, reach, side)] * 2)
+    for angles in ((0, 2), (45, 60), (135, 60), (225, 60), (315, 60), (0, 150)):
+        out = trimesh.util.spherical_to_vector(np.radians([angles]))[0]
+        right = trimesh.unitize(np.cross((0, 0, 1), out))
+        up = np.cross(out, right)
+        hits = caster.cast(middle + 2 * reach * out + across[..., None] * right - down[..., None] * up, -out)
+        faces = hits["primitive_ids"][hit := np.isfinite(hits["t_hit"])]
+        light = smooth[faces] @ trimesh.unitize(out + 0.6 * up - 0.4 * right)
+        tiles.append(np.full((side, side, 3), 255.0))
+        tiles[-1][hit] = colours[faces] * (0.25 + 0.75 * light.clip(min=0))[:, None]
+    return _jpeg(np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])]))

@@ -1,0 +1,67 @@
+"""`scan.json`: what a scan was made from and what it measured."""
+
+from pathlib import Path
+from typing import Literal
+
+from phys2real.errors import InputError
+from phys2real.files import Record, read_record
+from phys2real.objects.model import Transform, Vector3
+from phys2real.objects.scan.stages import file_digests
+
+SCAN_FILE = "scan.json"
+SPLAT_FILE = "splat.ply"
+PHOTOS_FOLDER = "photos"
+
+
+class Camera(Record):
+    frame: str
+    origin: str
+    """The photo's name, or the time in the video."""
+    position: Vector3
+    """In the object's frame [m]."""
+    role: Literal["fitted", "held out", "left out"]
+    psnr: float | None = None
+    """Of a held-out view, inside its mask [dB]."""
+
+
+class ScanRecord(Record):
+    footage: str
+    """A digest of the video or the photos."""
+    frames: int
+    scale_from: Literal["sheet", "length"]
+    size: Vector3
+    from_unit: Transform
+    """Takes what the stages keep, which is one unit long, to the object's frame."""
+    from_sheet: Transform | None = None
+    """Takes the marker sheet's frame, as if printed at 100%, to the object's."""
+    gaussians: int
+    psnr: float
+    """The mean over the held-out views [dB]."""
+    cameras: tuple[Camera, ...]
+    warnings: tuple[str, ...]
+    files: dict[str, str] = {}  # noqa: RUF012
+    """The SHA-256 of every other file in the folder."""
+
+
+def folder_digests(folder: Path) -> dict[str, str]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / SCAN_FILE)
+    return dict(zip((str(path.relative_to(folder)) for path in paths), file_digests(paths), strict=True))
+
+
+def read_scan(folder: Path) -> ScanRecord:
+    return read_record(folder / SCAN_FILE, ScanRecord, "Scan again.")
+
+
+def is_untouched_scan(folder: Path, footage: str) -> bool:
+    """Whether `folder` holds an earlier scan of this footage, and may be replaced. The user's work in it is refused."""
+    try:
+        record = read_scan(folder)
+    except InputError:
+        return False
+    if record.footage != footage:
+        return False
+    if changed := sorted(name for name, _ in folder_digests(folder).items() - record.files.items()):
+        raise InputError(
+            f"{folder / changed[0]} was added or changed since the scan. Move it away, or choose another --out."
+        )
+    return True

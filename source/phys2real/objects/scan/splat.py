@@ -1,0 +1,89 @@
+"""A Gaussian splat: its parameters, how it looks from a view, and the PLY file that splat viewers open."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gsplat
+import numpy as np
+import torch
+import trimesh
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from phys2real.objects.scan.rasteriser import rasterise
+from phys2real.objects.scan.view import Array, View
+
+type Splat = dict[str, Tensor]
+"""By gsplat's names: `means` (n, 3), log `scales` (n, 3), wxyz `quats` (n, 4), logit `opacities` (n,), and the colour's
+spherical harmonics, `sh0` (n, 1, 3) and `shN` (n, HARMONICS, 3)."""
+
+HARMONICS = 8
+"""Degrees 1 and 2."""
+MEAN_HARMONIC = 0.5 / math.sqrt(math.pi)
+
+
+@dataclass(frozen=True)
+class Render:
+    colour: Tensor
+    """(3, height, width), from 0 to 1, on black."""
+    alpha: Tensor
+    depth: Tensor
+    """The mean, over what shows in each pixel."""
+    depth_variance: Tensor
+    info: dict[str, Any]
+
+
+def harmonics(ways: Tensor) -> Tensor:
+    """The real spherical harmonics (HARMONICS, ...) of unit vectors (3, ...), in the order and signs of splat files."""
+    x, y, z = ways
+    first, second = math.sqrt(3) * MEAN_HARMONIC, math.sqrt(15) * MEAN_HARMONIC
+    zonal = (3 * z * z - 1) / math.sqrt(12)
+    return torch.cat(
+        [first * torch.stack([-y, z, -x]), second * torch.stack([x * y, -y * z, zonal, -x * z, (x * x - y * y) / 2])]
+    )
+
+
+def render(splat: Splat, view: View) -> Render:
+    """The world's origin must be near the object, as depths are summed as differences from it."""
+    means = splat["means"]
+    ways = torch.nn.functional.normalize(means.T - means.new_tensor(view.position)[:, None], dim=0)
+    shading = (harmonics(ways)[:, None] * splat["shN"].permute(1, 2, 0)).sum(dim=0).T
+    colours = (0.5 + MEAN_HARMONIC * splat["sh0"][:, 0] + shading).clamp(min=0)
+    depths = means @ means.new_tensor(view.rotation[2])[:, None]
+    features = torch.cat([colours, depths, depths * depths], dim=-1)
+    raster = rasterise(means, splat["quats"], splat["scales"].exp(), splat["opacities"].sigmoid(), features, view)
+    colour, moments = raster.features.split([3, 2])
+    mean, square = moments / raster.alpha.clamp(min=1e-3)
+    depth = mean - float(view.rotation[2] @ view.position)
+    return Render(colour, raster.alpha, depth, (square - mean * mean).clamp(min=0), raster.info)
+
+
+def moved(splat: Splat, transform: Array) -> Splat:
+    """The splat, which is on the CPU, after a similarity `transform` (4, 4) of the world."""
+    scale = np.cbrt(np.linalg.det(transform[:3, :3]))
+    turn = Rotation.from_matrix(transform[:3, :3] / scale)
+    quats = (turn * Rotation.from_quat(splat["quats"].numpy(), scalar_first=True)).as_quat(scalar_first=True)
+    ways = trimesh.creation.icosphere(1).vertices
+    before, after = (harmonics(torch.tensor(each).T).T for each in (ways, turn.apply(np.array(ways))))
+    return splat | {
+        "means": torch.tensor(trimesh.transform_points(splat["means"].numpy(), transform)).float(),
+        "scales": splat["scales"] + math.log(scale),
+        "quats": torch.tensor(quats).float(),
+        "shN": (torch.linalg.pinv(after) @ before).float() @ splat["shN"],
+    }
+
+
+def as_ply(splat: Splat) -> bytes:
+    """With zeros for degree 3, as some viewers read nothing less."""
+    padded = splat | {"shN": torch.nn.functional.pad(splat["shN"], (0, 0, 0, 15 - HARMONICS))}
+    return gsplat.export_splats(**padded, format="ply")
+
+
+def save_splat(path: Path, splat: Splat) -> None:
+    torch.save({name: values.detach().cpu() for name, values in splat.items()}, path)
+
+
+def load_splat(path: Path) -> Splat:
+    return torch.load(path, weights_only=True)

@@ -1,1 +1,0 @@
-"""The planar engine: quasi-static pushing in one Warp kernel."""

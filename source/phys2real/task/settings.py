@@ -1,0 +1,158 @@
+"""Everything that defines the task besides the object. Metres, radians and seconds; no torch."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from phys2real.files import Record
+from phys2real.geometry.offsets import NO_OFFSET, Offset
+from phys2real.geometry.poses import Pose
+from phys2real.objects.model import Point, Vector3
+from phys2real.objects.pusher import Pusher
+from phys2real.task.areas import Area, PositiveRange, Range, Workspace
+
+ROD_RADIUS = 0.01
+ROD_LENGTH = 0.12
+SUCCESS_TOLERANCE = (0.03, math.radians(20))
+TIGHT_TOLERANCE = (0.01, math.radians(5))
+MAX_ROD_SPEED = 0.10
+"""The fastest that the rod moves [m/s]. Up to this speed, pushing is nearly quasi-static."""
+STANDARD_START = (0.5, 0.2)
+STANDARD_GOAL = (0.5, -0.2)
+START_YAWS = 8
+"""How many yaws the standard trials start at, evenly spaced."""
+
+type Distance = Annotated[float, Field(gt=0, le=0.5)]
+type Angle = Annotated[float, Field(gt=0, le=math.pi + 0.01)]
+
+
+class Tolerances(Record):
+    """How near the goal an object must end, as a distance [m] and an angle [rad]."""
+
+    success: tuple[Distance, Angle] = (0.03, math.radians(20))
+    tight: tuple[Distance, Angle] = (0.01, math.radians(5))
+    """A trial on the arm ends early once the object has settled within this."""
+
+    @model_validator(mode="after")
+    def _tight_is_tighter(self) -> "Tolerances":
+        if any(tight > success for tight, success in zip(self.tight, self.success, strict=True)):
+            raise ValueError("tight must be within success; give both")
+        return self
+
+    def describe(self, level: Literal["success", "tight"]) -> str:
+        distance, angle = getattr(self, level)
+        return f"{100 * distance:.3g} cm and {math.degrees(angle):.3g}°"
+
+
+class StandardTrial(Record):
+    """The trial that `eval` and `deploy` run. What is None is the usual one, moved into the task's goal area."""
+
+    start: Point | Vector3 | None = None
+    """Where the object starts. Without a yaw, that steps around the circle from trial to trial."""
+    goal: Vector3 | None = None
+    seconds: float = Field(40.0, gt=0, le=600.0)
+
+
+class Randomisation(Record):
+    """Uniform ranges, drawn for each environment at every reset."""
+
+    mass_scale: PositiveRange = (0.8, 1.2)
+    table_friction: PositiveRange = (0.3, 0.7)
+    rod_friction: Range = (0.2, 0.8)
+    support_scale: PositiveRange = (0.7, 1.4)
+    """Radius of the planar engine's limit surface, in radii of gyration of the object."""
+    position_noise: Range = (0.0, 0.001)
+    """Standard deviation of the tracked position."""
+    yaw_noise: Range = (0.0, math.radians(0.6))
+    pose_latency: Range = (0.0, 0.04)
+    """Age of the tracked pose."""
+    command_latency: Range = (0.0, 0.05)
+    """Time before the arm acts on a target."""
+    tracking_lag: PositiveRange = (0.01, 0.07)
+    """Time constant with which the rod follows its set point."""
+    offset: tuple[Offset, Offset] = (NO_OFFSET, NO_OFFSET)
+    """The tracker's calibration offset: the lower bounds of its parts, then the upper ones."""
+
+    @property
+    def has_offset(self) -> bool:
+        return any(map(any, self.offset))
+
+
+class Situation(Record):
+    """How an episode begins, in the robot's base frame."""
+
+    start: Vector3
+    goal: Vector3
+    rod: Point
+
+
+class Focus(Record):
+    """What a share of the training episodes is drawn near, as a twin measured it."""
+
+    com: tuple[Point, ...] = ()
+    """A convex polygon, in the object's frame."""
+    situations: tuple[Situation, ...] = ()
+
+
+class TaskSettings(Record):
+    rate: float = Field(2.5, ge=0.5, le=20.0)
+    """Control rate [Hz]."""
+    max_step: float = Field(0.04, ge=0.002, le=0.1)
+    """Farthest that a target may be from the rod."""
+    window: int = Field(24, ge=1, le=256)
+    """Control steps of history that the students see."""
+    pusher: Pusher = Pusher()
+    workspace: Workspace = Workspace()
+    goal_margin: PositiveFloat = 0.12
+    """Starts and goals keep this far inside the workspace, so that the rod can get around the object."""
+    starts: Area = Area()
+    goals: Area = Area()
+    """With `starts`, where training draws its episodes."""
+    trial: StandardTrial = StandardTrial()
+    tolerances: Tolerances = Tolerances()
+    randomisation: Randomisation = Randomisation()
+    correction: Offset = NO_OFFSET
+    """The calibration offset that the run takes off every tracked pose."""
+    focus: Focus = Focus()
+
+    @model_validator(mode="after")
+    def _is_feasible(self) -> "TaskSettings":
+        if self.max_step * self.rate > MAX_ROD_SPEED * (1 + 1e-9):
+            raise ValueError(
+                f"steps of {self.max_step:g} m at {self.rate:g} Hz exceed the rod's {MAX_ROD_SPEED:g} m/s; "
+                f"lower the rate, or the step to {MAX_ROD_SPEED / self.rate:.3g} m"
+            )
+        if max(self.randomisation.pose_latency + self.randomisation.command_latency) > self.period:
+            raise ValueError("a latency may be at most one control period")
+        if 2 * self.goal_margin >= self.workspace.outer - self.workspace.inner:
+            raise ValueError("goal_margin leaves no room in the workspace")
+        return self
+
+    @property
+    def period(self) -> float:
+        return 1 / self.rate
+
+    @property
+    def goal_area(self) -> Workspace:
+        return self.workspace.shrunk(self.goal_margin)
+
+    @property
+    def trial_goal(self) -> Pose:
+        return self.trial.goal or (*self.goal_area.nearest(*STANDARD_GOAL), 0.0)
+
+    def trial_start(self, index: int) -> Pose:
+        """Where the object starts in the standard trial with this index, from 0."""
+        start = self.trial.start or self.goal_area.nearest(*STANDARD_START)
+        yaw = start[2] if len(start) == 3 else index % START_YAWS * math.tau / START_YAWS
+        return start[0], start[1], yaw
+
+    @property
+    def stride(self) -> float:
+        """The step size relative to the 4 cm at which rewards and the discount were tuned."""
+        return self.max_step / 0.04
+
+    @property
+    def episode_steps(self) -> int:
+        """Length of a training episode: enough for 2.4 m of rod travel."""
+        return round(2.4 / self.max_step)
