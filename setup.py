@@ -10,7 +10,8 @@ setup(
         "phys2real_assets": "usd_assets",
     },
     package_data={
-        "phys2real": ["py.typed", "**/*.jinja", "estimation/*.onnx", "robot/*.toml", "shipped_runs/**/*"],
+        "phys2real": ["py.typed", "**/*.jinja", "estimation/*.onnx", "**/*.toml", "shipped_runs/**/*"],
+        "phys2real_tasks": ["agents/*.yaml"],
         "phys2real_assets": ["*.usda", "*/*.json", "*/*.usda", "*/*.stl", "*/*.png"],
     },
     include_package_data=False,

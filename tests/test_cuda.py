@@ -4,12 +4,12 @@ import json
 
 import pytest
 import torch
+from phys2real.learning.export import read_actor
 
 from phys2real.cli.main import main
 from phys2real.engines.planar import PlanarEnv
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import Ensemble
-from phys2real.learning.export import read_actor
 from phys2real.runs.run import Run
 from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.task.task import PushTask

@@ -11,8 +11,9 @@ import torch
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
-from phys2real.methods.batch import DEFAULT_METHOD, BatchController
+from phys2real.methods.batch import BatchController
 from phys2real.methods.cases import RANDOM_CASE, choose_cases
+from phys2real.methods.registry import DEFAULT_METHOD
 from phys2real.robot.sim.faults import GLITCH_SECONDS, SPELL_EVERY
 from phys2real.runs.run import Run
 from phys2real.task.action import PATH_SEGMENTS

@@ -16,7 +16,7 @@ from phys2real.engines.opening import open_engine
 from phys2real.learning import pipeline
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import product_dtype
-from phys2real.runs.run import RunInfo
+from phys2real.runs.info import RunInfo
 from speed.trials import RUN, SETTINGS, TEACHER_GROUPS, TRIAL_STEPS, run_standard_trials, wall_time
 
 GOAL, TRIALS = 0.95, 512

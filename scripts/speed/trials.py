@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 
 import torch
+from phys2real.learning.export import read_actor
 from rsl_rl.env import VecEnv
 from tensordict import TensorDict
 from torch import Tensor
 
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.geometry.poses import within
-from phys2real.learning.export import read_actor
 from phys2real.methods.cases import SECONDS, choose_cases
 from phys2real.runs.run import Run
 from phys2real.task.settings import SUCCESS_TOLERANCE

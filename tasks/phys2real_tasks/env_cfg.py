@@ -6,14 +6,11 @@ from typing import Any
 import isaaclab.sim as sim_utils
 from isaaclab.actuators import ImplicitActuatorCfg
 from isaaclab.assets import ArticulationCfg, AssetBaseCfg, RigidObjectCfg
-from isaaclab.controllers import DifferentialIKControllerCfg
-from isaaclab.envs import ManagerBasedRLEnvCfg, mdp
+from isaaclab.envs import ManagerBasedRLEnvCfg
+from isaaclab.envs.mdp import time_out
 from isaaclab.managers import (
-    ActionTermCfg,
+    CurriculumTermCfg,
     EventTermCfg,
-    ObservationGroupCfg,
-    ObservationTermCfg,
-    RewardTermCfg,
     TerminationTermCfg,
 )
 from isaaclab.scene import InteractiveSceneCfg
@@ -28,8 +25,15 @@ from isaaclab_tasks.utils import PresetCfg, preset
 from phys2real.objects.model import ASSETS
 from phys2real.robot.fr3 import JOINT_DAMPING, JOINT_STIFFNESS, JOINTS, pushing_posture
 from phys2real.task.settings import TaskSettings
-from phys2real_tasks import terms
+from phys2real.task.terms import observation_terms, reward_terms
+from phys2real_tasks import mdp
+from phys2real_tasks.assets import FRANKA_ASSET
+from phys2real_tasks.released import FormerTerminationNames
+from phys2real_tasks.settings import randomisation_params, task_dict
+from phys2real_tasks.terms import GroupCfg, RewardsCfg
 
+_TASK = TaskSettings()
+_OBSERVATIONS = observation_terms(_TASK)
 _JOINT_NAMES = [f"fr3_joint{number}" for number in range(1, 8)]
 
 
@@ -61,7 +65,7 @@ class SceneCfg(InteractiveSceneCfg):
     robot = ArticulationCfg(
         prim_path="{ENV_REGEX_NS}/Robot",
         spawn=sim_utils.UsdFileCfg(
-            usd_path=str(ASSETS / "franka_fr3_rod.usda"),
+            usd_path=str(FRANKA_ASSET),
             # The real arm compensates its own weight.
             rigid_props=[PhysxRigidBodyCfg(disable_gravity=True), MujocoRigidBodyCfg(gravcomp=1.0)],
             articulation_props=[
@@ -95,85 +99,87 @@ class SceneCfg(InteractiveSceneCfg):
 
 
 @configclass
-class RodActionCfg(ActionTermCfg):
-    class_type: Any = "phys2real_tasks.actions:RodAction"
-    controller = DifferentialIKControllerCfg(command_type="pose", ik_method="dls")
-    drive_lag: float = JOINT_DAMPING / JOINT_STIFFNESS
-    """How far the joints trail a moving target [s]."""
-
-
-@configclass
 class ActionsCfg:
-    rod = RodActionCfg(asset_name="robot")
+    rod = mdp.RodActionCfg(asset_name="robot")
 
 
 @configclass
-class _GroupCfg(ObservationGroupCfg):
-    values: Any = MISSING
-
-
-def _group(name: str) -> ObservationGroupCfg:
-    return _GroupCfg(values=ObservationTermCfg(func=terms.observation, params={"group": name}))
+class CommandsCfg:
+    goal = mdp.GoalCommandCfg()
 
 
 @configclass
 class ObservationsCfg:
-    policy = _group("policy")
-    com = _group("com")
-    true_com = _group("true_com")
-    privileged = _group("privileged")
-    transition = _group("transition")
+    """Each group has an attribute for each of its terms, named as the function in `phys2real.task.observations`."""
+
+    policy = GroupCfg.of(_OBSERVATIONS["policy"])
+    com = GroupCfg.of(_OBSERVATIONS["com"])
+    true_com = GroupCfg.of(_OBSERVATIONS["true_com"])
+    privileged = GroupCfg.of(_OBSERVATIONS["privileged"])
+    transition = GroupCfg.of(_OBSERVATIONS["transition"])
 
 
-def _on_reset(func: Any) -> EventTermCfg:
-    return EventTermCfg(func=func, mode="reset")
+def _on_reset(func: Any, params: dict[str, Any]) -> EventTermCfg:
+    return EventTermCfg(func=func, mode="reset", params=params)
 
 
 @configclass
 class EventsCfg:
-    mass_properties = _on_reset(terms.set_mass_properties)
-    friction = preset(
-        default=_on_reset("phys2real_tasks.friction:NewtonFriction"),
-        ovphysx=_on_reset("phys2real_tasks.friction:set_ovphysx_friction"),
-        isaacsim_physx=_on_reset("phys2real_tasks.friction:set_physx_friction"),
+    mass_properties = _on_reset(
+        mdp.randomise_mass_properties, randomisation_params("mass_properties") | {"com_region": None}
     )
-    bodies = _on_reset(terms.place_bodies)
+    friction = preset(
+        default=_on_reset(mdp.RandomiseNewtonFriction, randomisation_params("friction")),
+        ovphysx=_on_reset(mdp.randomise_ovphysx_friction, randomisation_params("friction")),
+        isaacsim_physx=_on_reset(mdp.randomise_physx_friction, randomisation_params("friction")),
+    )
+    tracker = _on_reset(mdp.randomise_tracker, randomisation_params("tracker"))
+    servo = _on_reset(mdp.randomise_servo, randomisation_params("servo"))
+    bodies = _on_reset(mdp.place_bodies, _TASK.starts.model_dump() | {"near_start_share": _TASK.near_start_share})
 
 
 @configclass
-class RewardsCfg:
-    progress = RewardTermCfg(func=terms.reward, weight=1.0, params={"name": "progress"})
-    at_goal = RewardTermCfg(func=terms.reward, weight=1.0, params={"name": "at_goal"})
-    stay_close = RewardTermCfg(func=terms.reward, weight=1.0, params={"name": "stay_close"})
-    keep_room = RewardTermCfg(func=terms.reward, weight=1.0, params={"name": "keep_room"})
+class TerminationsCfg(FormerTerminationNames):
+    time_out = TerminationTermCfg(func=time_out, time_out=True)
+    toppled = TerminationTermCfg(func=mdp.object_toppled)
+    fell = TerminationTermCfg(func=mdp.object_fell)
+    solver = TerminationTermCfg(func=mdp.solver_diverged)
 
 
 @configclass
-class TerminationsCfg:
-    time_out = TerminationTermCfg(func=mdp.time_out, time_out=True)
-    object_lost = TerminationTermCfg(func=terms.object_lost)
+class CurriculumCfg:
+    com_noise = CurriculumTermCfg(func=mdp.ramp_com_noise, params={"final": 0.0, "first_step": 1500, "last_step": 2000})
+    """With `final` at 0.015, the teacher's 180 iterations of 12 steps end in phase 1.5."""
 
 
 @configclass
 class PushEnvCfg(ManagerBasedRLEnvCfg):
     object: Any = MISSING
     """An object folder, or the name of a built-in object."""
-    task: dict[str, Any] = TaskSettings().model_dump()
-    """The fields of `TaskSettings`."""
+    outline: str = ""
+    """`PushEnv` puts a digest of the object's outline here, by which `phys2real export` knows it again."""
+    task_file: str = ""
+    """A task file, as `phys2real train --task` takes it. Overrides of `task` go on top of it."""
+    task: dict[str, Any] = task_dict(_TASK)
+    """The fields of `TaskSettings`, but for the rewards and observations, which are below."""
     com_noise: float = 0.0
-    """Deviation of the error in the CoM that the teacher is told [m]: 0 in phase 1, 0.015 in phase 1.5."""
+    """The deviation of the error in the CoM that the teacher is told [m]: 0 in phase 1, 0.015 in phase 1.5."""
     episode_steps: int = 0
-    """Control steps in an episode; 0 for the task's own training length."""
+    """The control steps in an episode; 0 for the task's own training length."""
 
     scene = SceneCfg(num_envs=4096, env_spacing=2.5)
     actions = ActionsCfg()
+    commands = CommandsCfg()
     observations = ObservationsCfg()
     events = EventsCfg()
-    rewards = RewardsCfg()
+    rewards = RewardsCfg.of(reward_terms(_TASK))
     terminations = TerminationsCfg()
+    curriculum = CurriculumCfg()
 
     def __post_init__(self) -> None:
-        self.decimation, self.episode_length_s = 1, 1.0  # `PushEnv` derives both from `task`
+        # `PushEnv` derives these two from `task`.
+        self.decimation = 1
+        self.episode_length_s = 1.0
         self.sim.dt = 0.02
         self.sim.render_interval = 2
         self.sim.physics = PhysicsPresets()

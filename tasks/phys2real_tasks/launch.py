@@ -1,19 +1,25 @@
 """Opening the Franka task from Python, for `phys2real train` and `eval`."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from isaaclab.app import launch_simulation
 from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper
 from isaaclab_tasks.utils.hydra import resolve_presets
+from tensordict import TensorDict
+from torch import Tensor
 
+from phys2real.engines.interface import PushVecEnv
 from phys2real.quiet import DEBUG
 from phys2real.task.settings import TaskSettings
-from phys2real.task.task import PushTask
+from phys2real.task.state import State
+from phys2real.task.terms import GROUPS, Layout
 from phys2real_tasks.env import PushEnv
 from phys2real_tasks.env_cfg import PushEnvCfg
+from phys2real_tasks.settings import use_settings
 
 
 @contextmanager
@@ -26,30 +32,68 @@ def _without_warnings() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
+class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
+    """Isaac Lab's wrapper for rsl-rl, with what the planar engine offers too."""
+
+    def __init__(self, env: PushEnv) -> None:
+        self.task = env.task
+        super().__init__(env)
+
+    @property
+    def state(self) -> State:
+        return self.unwrapped.state
+
+    @property
+    def layout(self) -> Layout:
+        return self.unwrapped.layout
+
+    def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
+        obs, reward, dones, extras = super().step(actions)
+        terminations = self.unwrapped.termination_manager
+        causes = [name for name in terminations.active_terms if not terminations.get_term_cfg(name).time_out]
+        failures = {name: terminations.get_term(name).clone() for name in causes}
+        return obs, reward, dones, extras | {"standing": self.unwrapped.standing, "failures": failures}
+
+
 def franka_cfg(
-    object_folder: Path, settings: TaskSettings, num_envs: int, episode_steps: int, device: str
+    object_folder: Path,
+    settings: TaskSettings,
+    num_envs: int,
+    episode_steps: int,
+    device: str,
+    groups: Collection[str] = GROUPS,
 ) -> PushEnvCfg:
-    """The task on Newton."""
+    """The task on Newton, with only the observation `groups`."""
     cfg = resolve_presets(PushEnvCfg())
-    cfg.object, cfg.task, cfg.episode_steps = str(object_folder), settings.model_dump(), episode_steps
-    cfg.scene.num_envs, cfg.sim.device = num_envs, device
-    cfg.sim.logging_level, cfg.sim.save_logs_to_file = "ERROR", False
+    use_settings(cfg, settings)
+    for group in set(GROUPS) - set(groups):
+        setattr(cfg.observations, group, None)
+    cfg.object = str(object_folder)
+    cfg.episode_steps = episode_steps
+    cfg.curriculum = None  # the phase sets the noise
+    cfg.scene.num_envs = num_envs
+    cfg.sim.device = device
+    cfg.sim.logging_level = "ERROR"
+    cfg.sim.save_logs_to_file = False
     return cfg
 
 
 @contextmanager
-def open_franka(cfg: PushEnvCfg) -> Iterator[tuple[RslRlVecEnvWrapper, PushTask]]:
-    """Yield the rsl-rl environment and its task."""
+def open_franka(cfg: PushEnvCfg) -> Iterator[FrankaVecEnv]:
     failure = None
-    with launch_simulation(cfg, {"device": cfg.sim.device}):
-        with _without_warnings():
-            env = PushEnv(cfg)
-            wrapped = RslRlVecEnvWrapper(env)
+    with launch_simulation(cfg, {"device": cfg.sim.device}), ExitStack() as cleanup:
         try:
-            yield wrapped, env.task
+            with _without_warnings():
+                env = PushEnv(cfg)
+                cleanup.callback(env.close)
+                wrapped = FrankaVecEnv(env)
+            yield wrapped
         except Exception as error:
             failure = error  # Isaac Lab prints the traceback of whatever passes through its launcher
-        finally:
-            env.close()
     if failure is not None:
         raise failure
+
+
+def open_engine(*arguments: Any) -> AbstractContextManager[FrankaVecEnv]:
+    """The entry point of the engine `isaaclab`, which takes the arguments of `franka_cfg`."""
+    return open_franka(franka_cfg(*arguments))

@@ -1,52 +1,96 @@
-"""Manager terms. They only carry values between Isaac Lab and the shared task, which has the formulas."""
+"""The task's terms as Isaac Lab's managers take them.
 
-from typing import TYPE_CHECKING
+A manager's term may be any function of `(scene, state)`, as the built-in ones are, or Isaac Lab's usual function of
+`(env)`. An observation of the first kind can be exported to a robot.
+"""
 
-import torch
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from isaaclab.managers import ManagerTermBaseCfg, ObservationGroupCfg, ObservationTermCfg, RewardTermCfg
+from isaaclab.utils import configclass
+from isaaclab.utils.string import string_to_callable
 from torch import Tensor
 
-from phys2real.robot.fr3 import pushing_posture
-from phys2real.task.conditions import inertia_about_com
-
-if TYPE_CHECKING:
-    from phys2real_tasks.env import PushEnv
+from phys2real.task.terms import Term, TermFunction, as_features, is_term
+from phys2real_tasks.released import FormerObservationNames, FormerRewardNames
 
 
-def observation(env: "PushEnv", group: str) -> Tensor:
-    return env.observation_groups()[group]
+@configclass
+class GroupCfg(FormerObservationNames, ObservationGroupCfg):
+    """An observation group. Its terms are its other attributes, in the order in which they were set."""
+
+    @classmethod
+    def of(cls, terms: Sequence[Term]) -> "GroupCfg":
+        group = cls()
+        for term in terms:
+            cfg = ObservationTermCfg(func=term.function, params=dict(term.params), clip=term.clip, scale=term.weight)
+            _add(group, term, cfg)
+        return group
 
 
-def reward(env: "PushEnv", name: str) -> Tensor:
-    return env.task.rewards[name] / env.step_dt  # the reward manager multiplies by it
+@configclass
+class RewardsCfg(FormerRewardNames):
+    """The rewards. Its terms are its attributes."""
+
+    @classmethod
+    def of(cls, terms: Sequence[Term]) -> "RewardsCfg":
+        rewards = cls()
+        for term in terms:
+            _add(rewards, term, RewardTermCfg(func=term.function, weight=term.weight, params=dict(term.params)))
+        return rewards
 
 
-def object_lost(env: "PushEnv") -> Tensor:
-    return env.object_lost()
+def _add(section: object, term: Term, cfg: ManagerTermBaseCfg) -> None:
+    name = term.function.__name__
+    while name in vars(section):
+        name += "_"
+    setattr(section, name, cfg)
 
 
-def set_mass_properties(env: "PushEnv", env_ids: Tensor) -> None:
-    """Write mass, CoM and inertia together, as absolute values, so that nothing carries over between episodes."""
-    obj, body = env.task.obj, env.scene["object"]
-    mass, com = env.task.conditions.mass[env_ids], env.task.conditions.com[env_ids]
-    com_pose = torch.cat([com, com.new_tensor([obj.centroid[2], 0, 0, 0, 1]).expand(len(com), 5)], dim=-1)
-    body.set_masses_index(masses=mass[:, None], env_ids=env_ids)
-    body.set_coms_index(coms=com_pose[:, None], env_ids=env_ids)
-    body.set_inertias_index(inertias=inertia_about_com(obj, mass, com).reshape(-1, 1, 9), env_ids=env_ids)
+def term_cfgs(section: object) -> Iterator[tuple[str, Any]]:
+    """The names and settings of the terms in a manager's part of the config, or in an observation group."""
+    entries = section if isinstance(section, dict) else getattr(section, "__dict__", {})
+    for name, entry in entries.items():
+        if isinstance(entry, ObservationGroupCfg):
+            yield from term_cfgs(entry)
+        elif isinstance(entry, ManagerTermBaseCfg):
+            yield name, entry
 
 
-def place_bodies(env: "PushEnv", env_ids: Tensor) -> None:
-    """Put the object and the arm at rest where the episode starts."""
-    body, robot = env.scene["object"], env.scene["robot"]
-    start, rod = env.task.conditions.start[env_ids], env.task.conditions.rod_start[env_ids]
+def bind_terms(cfg: Any) -> None:
+    """Turn each function of the scene and the state in an environment's config into one of the environment."""
+    kinds = [(cfg.observations, _as_observation), (cfg.rewards, _as_reward), (cfg.terminations, _as_it_is)]
+    for section, finish in kinds:
+        for _, term in term_cfgs(section):
+            function = string_to_callable(term.func) if isinstance(term.func, str) else term.func
+            if is_term(function):
+                term.func = _bound(function, finish)
 
-    pose_w = start.new_zeros(len(start), 7)
-    pose_w[:, :3] = env.scene.env_origins[env_ids]
-    pose_w[:, :2] += start[:, :2]
-    pose_w[:, 5], pose_w[:, 6] = (start[:, 2] / 2).sin(), (start[:, 2] / 2).cos()
-    body.write_root_pose_to_sim_index(root_pose=pose_w, env_ids=env_ids)
-    body.write_root_velocity_to_sim_index(root_velocity=start.new_zeros(len(start), 6), env_ids=env_ids)
 
-    angles = rod.new_tensor(pushing_posture(rod.cpu().numpy()))
-    robot.write_joint_position_to_sim_index(position=angles, env_ids=env_ids)
-    robot.write_joint_velocity_to_sim_index(velocity=torch.zeros_like(angles), env_ids=env_ids)
-    robot.actuators.target_command.set_position_index(value=angles, env_ids=env_ids)
+def _bound(function: TermFunction, finish: Callable[[Any, Tensor], Tensor]) -> Callable[..., Tensor]:
+    """It keeps the function's name, which a log folder records, and its other parameters, which are its `params`."""
+
+    @functools.wraps(function)
+    def of_env(env: Any, **params: Any) -> Tensor:
+        return finish(env, function(env.task.scene, env.state, **params))
+
+    _, _, *others = inspect.signature(function).parameters.values()
+    env_parameter = inspect.Parameter("env", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    of_env.__signature__ = inspect.Signature([env_parameter, *others])  # type: ignore[attr-defined]
+    return of_env
+
+
+def _as_observation(env: Any, value: Tensor) -> Tensor:
+    return as_features(value, env.state)
+
+
+def _as_reward(env: Any, value: Tensor) -> Tensor:
+    """The manager multiplies by the period. The task's interval is the same, unless the rod is slower."""
+    return value * (env.task.settings.reward_interval / env.step_dt)
+
+
+def _as_it_is(env: Any, value: Tensor) -> Tensor:
+    return value

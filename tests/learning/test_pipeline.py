@@ -12,7 +12,8 @@ from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import MuonPPO
 from phys2real.objects.model import find_object
-from phys2real.runs.run import Run, RunInfo
+from phys2real.runs.info import RunInfo
+from phys2real.runs.run import Run
 from phys2real.task.settings import TaskSettings
 
 SETTINGS = TaskSettings(window=4)

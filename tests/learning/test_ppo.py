@@ -3,6 +3,7 @@ import math
 
 import pytest
 import torch
+from phys2real.task.observation import MIRRORED_FEATURES, ROD_X_FEATURE
 from rsl_rl.algorithms import PPO
 from rsl_rl.modules import MLP
 from rsl_rl.runners import OnPolicyRunner
@@ -11,7 +12,6 @@ from phys2real.engines.planar import PlanarEnv
 from phys2real.learning import agents, ppo
 from phys2real.learning.mirror import MirrorMLP
 from phys2real.learning.muon import Muon, orthogonalise
-from phys2real.task.observation import MIRRORED_FEATURES, ROD_X_FEATURE
 from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.task.task import PushTask
 

@@ -5,15 +5,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from phys2real.task.observation import COM_SCALE
 from rsl_rl.runners import OnPolicyRunner
 
 from phys2real import Belief, Controller, InputError
 from phys2real.engines.planar import PlanarEnv
+from phys2real.learning.agents import learner_settings
 from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.plan import learner_settings
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.task.action import action_to_target, target_to_action
-from phys2real.task.observation import COM_SCALE
 from phys2real.task.task import PushTask
 
 PRIOR = Belief(mean=(0.0, 0.040), sigma=(0.005, 0.014))

@@ -6,12 +6,12 @@ import shapely
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from phys2real.task.outline import Outline
 from pydantic import ValidationError
 from scipy.integrate import solve_ivp
 
 from phys2real.geometry.poses import polar, wrap
 from phys2real.task.action import Servo, action_to_target, follow, target_to_action
-from phys2real.task.outline import Outline
 from phys2real.task.settings import MAX_ROD_SPEED, TaskSettings
 
 SETTINGS = TaskSettings()

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import shapely
 import torch
+from phys2real.task.observation import COM_SCALE
+from phys2real.task.outline import Outline
+from phys2real.task.reward import reward_terms, room_needed
 from scipy import stats
 
 from phys2real.engines.planar import PlanarEnv
 from phys2real.geometry.arrays import columns
 from phys2real.geometry.poses import pose_error, to_object_frame
 from phys2real.task.conditions import MIN_ROD_GAP, Sampler, inertia_about_com
-from phys2real.task.observation import COM_SCALE
-from phys2real.task.outline import Outline
-from phys2real.task.reward import reward_terms, room_needed
 from phys2real.task.settings import ROD_RADIUS, Randomisation, TaskSettings
 from phys2real.task.task import PushTask
 

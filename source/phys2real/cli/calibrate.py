@@ -7,7 +7,7 @@ from typing import Annotated, TextIO
 import numpy as np
 import tyro
 
-from phys2real.cli.evaluate import require_seed
+from phys2real.api.options import require_seed
 from phys2real.cli.output import print_json
 from phys2real.files import require_new_file, write_record
 from phys2real.objects.model import find_object, load_object

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import tyro
 from rich.table import Table
 
-from phys2real.cli.evaluate import require_seed
+from phys2real.api.options import require_seed
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import read_prior
 from phys2real.files import numbered_folder, require_free, require_writable
 from phys2real.geometry.offsets import describe
-from phys2real.methods.batch import DEFAULT_METHOD, Method
+from phys2real.methods.batch import Method
 from phys2real.methods.cases import GOAL, RANDOM_CASE, SECONDS, Case, choose_cases
 from phys2real.methods.controller import Controller
+from phys2real.methods.registry import DEFAULT_METHOD
 from phys2real.robot.sim.faults import Fault, parse_flaws
 from phys2real.runs.run import Run
 from phys2real.task.settings import Randomisation

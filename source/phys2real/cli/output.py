@@ -5,16 +5,12 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.table import Table
 
 from phys2real.quiet import dropped
-from phys2real.terminal import console
-
-if TYPE_CHECKING:
-    from phys2real.evaluation.evaluation import Evaluation
 
 
 @contextmanager
@@ -43,17 +39,3 @@ def print_table(out: Console, columns: Sequence[str], rows: Iterable[Sequence[st
         table.add_row(*row)
     out.print(table)
     out.print()
-
-
-def print_evaluation(stdout: TextIO, evaluation: "Evaluation") -> None:
-    from phys2real.evaluation.evaluation import COLUMNS, COMPARISON_COLUMNS, LEGEND
-
-    out = console(stdout)
-    out.print(evaluation.title, style="bold", end="\n\n")
-    for case, prior_note in zip(evaluation.cases, evaluation.prior_notes(), strict=True):
-        out.print(prior_note)
-        # Two tables for each case, with headings on two lines, fit 80 columns.
-        for columns, rows in ((COLUMNS, evaluation.table()), (COMPARISON_COLUMNS, evaluation.comparison())):
-            headings = [column.replace(" ", "\n", 1) for column in columns[1:]]
-            print_table(out, headings, (row for name, *row in rows if name == case.name))
-    out.print(LEGEND, style="dim", end="\n\n")

@@ -13,6 +13,7 @@ from phys2real.cli.deploy import Deploy
 from phys2real.cli.diagnose import Diagnose
 from phys2real.cli.doctor import Doctor
 from phys2real.cli.evaluate import Evaluate
+from phys2real.cli.export import Export
 from phys2real.cli.fit import Fit
 from phys2real.cli.identify import Identify
 from phys2real.cli.import_mesh import Import
@@ -33,6 +34,7 @@ COMMANDS: dict[str, Callable[..., Command]] = {
     "sheet": Sheet,
     "prior": Prior,
     "train": Train,
+    "export": Export,
     "eval": Evaluate,
     "calibrate": Calibrate,
     "deploy": Deploy,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import tyro
 
-from phys2real.cli.evaluate import require_seed
+from phys2real.api.options import require_seed
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import require_new_file, write_json, write_whole

@@ -9,6 +9,7 @@ another's. The compiler turns a loop over lanes into vector instructions, which 
 faster, but only if it is a `while` loop, with no branch and no `wp.vec2` in it.
 """
 
+import math
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -47,6 +48,14 @@ def _rotate(x: float, y: float, cos: float, sin: float) -> tuple[float, float]:
 
 
 @wp.func
+def _edge(outline: wp.array3d[float], table: int, start: int, end: int) -> tuple[float, float, float, float, float]:
+    """The x and y of an edge's start, those of the way to its end, and one over its squared length."""
+    x, y = outline[table, start, 0], outline[table, start, 1]
+    edge_x, edge_y = outline[table, end, 0] - x, outline[table, end, 1] - y
+    return x, y, edge_x, edge_y, 1.0 / (edge_x * edge_x + edge_y * edge_y + 1.0e-30)
+
+
+@wp.func
 def _contact_push(
     normal_lever: float, tangent_lever: float, depth: float, drag: float, mobility: float, friction: float
 ) -> tuple[float, float]:
@@ -66,13 +75,14 @@ def _contact_push(
 
 
 @cache
-def push_kernel(lanes: int) -> wp.Kernel:
+def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
+    """The kernel for this many lanes. Where all tables have one outline, its edges are read once for a whole row."""
     Row = wp.types.vector(lanes, float)
 
     @wp.kernel(module="unique", module_options=_OPTIONS)
     def _push(
-        outline: wp.array2d[float],
-        rod_radius: float,
+        outline: wp.array3d[float],
+        rod_radius: wp.array[float],
         path: wp.array3d[float],
         pose: wp.array2d[float],
         com: wp.array2d[float],
@@ -81,7 +91,7 @@ def push_kernel(lanes: int) -> wp.Kernel:
         pose_after: wp.array2d[float],
     ) -> None:
         first, last = wp.tid() * lanes, pose.shape[0] - 1
-        com_x, com_y, mobility, friction = Row(), Row(), Row(), Row()
+        com_x, com_y, mobility, friction, radius = Row(), Row(), Row(), Row(), Row()
         cos, sin, centre_x, centre_y = Row(), Row(), Row(), Row()  # the object's yaw; where its CoM starts
         end_x, end_y = Row(), Row()  # the waypoint that the rod is heading for
         for lane in range(lanes):
@@ -90,6 +100,7 @@ def push_kernel(lanes: int) -> wp.Kernel:
             com_y[lane] = com[env, 1]
             mobility[lane] = 1.0 / (support_radius[env] * support_radius[env])
             friction[lane] = rod_friction[env]
+            radius[lane] = rod_radius[wp.min(env, rod_radius.shape[0] - 1)]
             cos[lane] = wp.cos(pose[env, 2])
             sin[lane] = wp.sin(pose[env, 2])
             x, y = _rotate(com_x[lane], com_y[lane], cos[lane], sin[lane])
@@ -114,7 +125,7 @@ def push_kernel(lanes: int) -> wp.Kernel:
             lane = wp.int32(0)
             while lane < lanes:
                 x, y = end_x[lane] - advance_x[lane], end_y[lane] - advance_y[lane]
-                substeps = wp.floor(wp.sqrt(x * x + y * y) / (SUBSTEP_IN_ROD_RADII * rod_radius)) + 1.0
+                substeps = wp.floor(wp.sqrt(x * x + y * y) / (SUBSTEP_IN_ROD_RADII * radius[lane])) + 1.0
                 left[lane] = _choose(substeps < MAX_SUBSTEPS, substeps, 1.0)  # a NaN ends at once
                 advance_x[lane] = x / left[lane]
                 advance_y[lane] = y / left[lane]
@@ -143,13 +154,15 @@ def push_kernel(lanes: int) -> wp.Kernel:
                     lane += 1
 
                 # Find the outline's nearest point.
-                start_x = outline[outline.shape[0] - 1, 0]
-                start_y = outline[outline.shape[0] - 1, 1]
-                for corner in range(outline.shape[0]):
-                    edge_x, edge_y = outline[corner, 0] - start_x, outline[corner, 1] - start_y
-                    per_square = 1.0 / (edge_x * edge_x + edge_y * edge_y)
+                for corner in range(outline.shape[1]):
+                    before = wp.where(corner == 0, outline.shape[1], corner) - 1
+                    if wp.static(shares_outline):
+                        start_x, start_y, edge_x, edge_y, per_square = _edge(outline, 0, before, corner)
                     lane = wp.int32(0)
                     while lane < lanes:
+                        if wp.static(not shares_outline):
+                            table = wp.min(first + lane, last)
+                            start_x, start_y, edge_x, edge_y, per_square = _edge(outline, table, before, corner)
                         x, y = rod_x[lane] - start_x, rod_y[lane] - start_y
                         along = _clamp((x * edge_x + y * edge_y) * per_square, 0.0, 1.0)
                         x, y = along * edge_x - x, along * edge_y - y
@@ -158,14 +171,12 @@ def push_kernel(lanes: int) -> wp.Kernel:
                         towards_x[lane] = _choose(nearer, x, towards_x[lane])
                         towards_y[lane] = _choose(nearer, y, towards_y[lane])
                         lane += 1
-                    start_x = outline[corner, 0]
-                    start_y = outline[corner, 1]
 
                 # Push it out of the rod.
                 busy, lane = wp.int32(0), wp.int32(0)
                 while lane < lanes:
                     gap = wp.sqrt(least[lane] + 1.0e-18)
-                    depth = _choose(left[lane] < 0.0, 0.0, rod_radius - gap)  # a lane that has arrived waits
+                    depth = _choose(left[lane] < 0.0, 0.0, radius[lane] - gap)  # a lane that has arrived waits
                     inward_x, inward_y = towards_x[lane] * (1.0 / gap), towards_y[lane] * (1.0 / gap)
                     x, y = rod_x[lane] + towards_x[lane] - com_x[lane], rod_y[lane] + towards_y[lane] - com_y[lane]
                     normal_lever, tangent_lever = x * inward_y - y * inward_x, x * inward_x + y * inward_y
@@ -210,7 +221,7 @@ def push_kernel(lanes: int) -> wp.Kernel:
 
 def push(
     outline: "Tensor",
-    rod_radius: float,
+    rod_radius: "Tensor",
     path: "Tensor",
     pose: "Tensor",
     com: "Tensor",
@@ -219,17 +230,18 @@ def push(
 ) -> "Tensor":
     """The poses (n, 3) of objects after rods have moved along `path` (n, waypoints, 2), starting clear of them.
 
-    `outline` (corners, 2) and `com` (n, 2) are in the object's frame. `support_radius` (n) is the limit surface's
-    ratio of torque to force [m], and `friction` (n) the rod's coefficient. All are float32, on one device.
+    `outline` (n, corners, 2) and `rod_radius` (n,) are a `Scene`'s, so a single row may serve all tables. The outline
+    and `com` (n, 2) are in the object's frame. `support_radius` (n,) is the limit surface's ratio of torque to force
+    [m], and `friction` (n,) the rod's coefficient. All are float32, on one device.
     """
     wp.init()
-    lanes, pose_after = 1 if pose.is_cuda else CPU_LANES, pose.new_empty(3, len(pose)).T
-    tensors = outline, path, pose, com, support_radius, friction, pose_after
-    corners, *arrays = (wp.from_torch(tensor, return_ctype=True) for tensor in tensors)
+    lanes = 1 if pose.is_cuda else CPU_LANES
+    pose_after = pose.new_empty(3, len(pose)).T
+    tensors = outline, rod_radius, path, pose, com, support_radius, friction, pose_after
     wp.launch(
-        push_kernel(lanes),
-        dim=-(-len(pose) // lanes),
-        inputs=[corners, rod_radius, *arrays],
+        push_kernel(lanes, shares_outline=len(outline) == 1),
+        dim=math.ceil(len(pose) / lanes),
+        inputs=[wp.from_torch(tensor, return_ctype=True) for tensor in tensors],
         device=wp.device_from_torch(pose.device),
         # On torch's own stream, the kernel is ordered with the tensor operations around it.
         stream=wp.stream_from_torch(pose.device) if pose.is_cuda else None,
@@ -245,10 +257,13 @@ def push_arrays(
     support_radius: NDArray[np.float32],
     friction: NDArray[np.float32],
 ) -> NDArray[np.float32]:
-    """As `push`, for NumPy, with every object starting at the origin."""
+    """As `push`, for NumPy, with one outline (corners, 2) and one rod, and every object starting at the origin."""
     pose, pose_after = np.zeros((2, 3, len(path)), np.float32).transpose(0, 2, 1)
-    corners, *arrays = outline, path, pose, com, support_radius, friction, pose_after
+    scene = outline[None], np.array([rod_radius], np.float32)
     wp.launch(
-        push_kernel(CPU_LANES), dim=-(-len(path) // CPU_LANES), inputs=[corners, rod_radius, *arrays], device="cpu"
+        push_kernel(CPU_LANES, shares_outline=True),
+        dim=math.ceil(len(path) / CPU_LANES),
+        inputs=[*scene, path, pose, com, support_radius, friction, pose_after],
+        device="cpu",
     )
     return pose_after

@@ -6,6 +6,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
+from phys2real.episodes.episode import Episode
+from phys2real.files import write_whole
+
 FORMAT_VERSION = 1
 BELIEFS = ("prior", "ensemble", "com")
 COLUMNS = (
@@ -16,7 +21,32 @@ COLUMNS = (
 )
 
 
+def write_episode(path: Path, episode: Episode, number: int) -> None:
+    """Write a whole simulated episode as a push log, with the truth in the columns `true_*`."""
+    rows = len(episode.t)
+    parts = {
+        ("t",): episode.t,
+        ("object_x", "object_y", "object_yaw"): episode.pose,
+        ("pusher_x", "pusher_y"): episode.rod,
+        ("target_x", "target_y"): episode.target,
+        ("goal_x", "goal_y", "goal_yaw"): None if episode.goal is None else np.tile(episode.goal, rows),
+        ("com_x", "com_y", "com_sigma_x", "com_sigma_y"): episode.belief,
+        ("true_x", "true_y", "true_yaw"): episode.true_pose,
+        ("true_com_x", "true_com_y"): None if episode.true_com is None else np.tile(episode.true_com, rows),
+    }
+    known = {names: values.reshape(rows, -1) for names, values in parts.items() if values is not None}
+    header = [name for names in known for name in names]
+    numbers = ",".join(["%.6f"] * len(header))
+    stops = [""] * (rows - 1) + [episode.stop.reason if episode.stop else ""]
+    lines = [",".join([*header, "episode", "stop", "format_version"])]
+    for row, stop in zip(np.hstack(list(known.values())).tolist(), stops, strict=True):
+        lines.append(f"{numbers % tuple(row)},{number},{stop},{FORMAT_VERSION}")
+    write_whole(path, "\n".join([*lines, ""]).encode())
+
+
 class PushLog:
+    """A new log that grows while a trial runs."""
+
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
         self._append({name: name for name in COLUMNS})
@@ -31,7 +61,8 @@ class PushLog:
             os.fsync(self._file.fileno())
 
     def _append(self, row: Mapping[str, float | str]) -> None:
-        text, end = io.StringIO(), self._file.tell()
+        text = io.StringIO()
+        end = self._file.tell()
         csv.DictWriter(text, COLUMNS, lineterminator="\n").writerow(row)
         line = text.getvalue().encode()
         if self._file.write(line) != len(line):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,26 @@ class Belief:
     def __str__(self) -> str:
         x, y = (f"{100 * mean:+z.1f} ± {100 * sigma:.1f}" for mean, sigma in zip(self.mean, self.sigma, strict=True))
         return f"x {x} cm, y {y} cm"
+
+
+class Beliefs(NamedTuple):
+    """A `Belief` for each of n tables, with what else an estimator can tell."""
+
+    mean: Array
+    """(n, 2): the CoM in the object's frame [m]."""
+    sigma: Array
+    """(n, 2): its standard deviation [m]."""
+    ensemble: "Beliefs | None" = None
+    """The students' own estimate, if they took part."""
+    doubt: Array | None = None
+    """(n,): the probability that the prior is wrong, if the estimator can tell."""
+
+    @classmethod
+    def of(cls, *beliefs: Belief) -> "Beliefs":
+        return cls(np.array([each.mean for each in beliefs]), np.array([each.sigma for each in beliefs]))
+
+    def row(self, table: int) -> Belief:
+        return Belief(self.mean[table].tolist(), self.sigma[table].tolist())
 
 
 def fuse(mean_a: Array, sigma_a: Array, mean_b: Array, sigma_b: Array) -> tuple[Array, Array]:

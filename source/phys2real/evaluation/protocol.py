@@ -1,14 +1,14 @@
 """The conditions of a batch of standard trials."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from phys2real.methods.cases import GOAL, START, START_YAWS, Case
+from phys2real.methods.cases import Case
 from phys2real.runs.run import Run
-from phys2real.task.conditions import Conditions, Sampler
+from phys2real.task.conditions import Conditions
+from phys2real.task.sampling import Sampler
 
 ROD_FARTHEST = 0.08
 """The rod starts anywhere clear of the object, up to this far outside the circle around it [m]."""
@@ -24,9 +24,8 @@ def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -
     """`episodes` rows for each case in turn. Cases differ only in the CoM; all else is drawn as in training."""
     sampler = trial_sampler(run, seed)
     trials = sampler.draw(episodes)
-    trials.start[:, :2] = torch.tensor(START)
-    trials.start[:, 2] = torch.arange(episodes) % START_YAWS * (math.tau / START_YAWS)
-    trials.goal[:] = torch.tensor(GOAL)
+    trials.start[:] = torch.tensor([run.settings.trial_start(index) for index in range(episodes)])
+    trials.goal[:] = torch.tensor(run.settings.trial_goal)
     trials.rod_start = sampler.rod_beside(trials.start, ROD_FARTHEST)
 
     trials = trials.rows(torch.arange(episodes).repeat(len(cases)))

@@ -1,26 +1,24 @@
-"""From the traces of trials to the figures of a table."""
+"""From the outcomes of trials to the figures of a table."""
 
-import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
-import torch
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 from scipy import stats
-from torch import Tensor
 
-from phys2real.estimation.belief import CONTRADICTION
-from phys2real.evaluation.trials import Trace
+from phys2real.evaluation.outcomes import ComError, Outcome
 from phys2real.files import Record
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import pose_error, within
 from phys2real.intervals import wilson
-from phys2real.methods.batch import Method
-from phys2real.task.settings import SUCCESS_TOLERANCE, TIGHT_TOLERANCE
 
-CONTACTS = 10
-"""Estimates are scored at the step of this contact."""
-CONTACT_MOTION = (0.001, math.radians(1))
-"""A contact is a control step in which the object moved farther than this, or turned more."""
 Z_90 = stats.norm.ppf(0.95)
+"""A 90% interval reaches this many sigmas to either side."""
+
+type Ratio = tuple[float, float, float]
+"""A ratio, and the two ends of its 95% interval."""
 
 
 class Result(Record):
@@ -32,87 +30,93 @@ class Result(Record):
     successes: int
     success_rate: float
     success_interval: tuple[float, float]
+    failures: dict[str, int]
+    """How many trials failed by each cause."""
     tight_successes: int
     tight_rate: float
     tight_interval: tuple[float, float]
     position_error: float
-    """Mean, at the end of a trial; so is `yaw_error`."""
     yaw_error: float
+    """With `position_error`, the mean error at the end of a trial."""
     time: float
-    """Mean time until first within the success tolerance. A trial that never gets there counts in full."""
+    """The mean of `Outcome.time`."""
     time_interval: tuple[float, float] | None
     com_episodes: int = 0
-    """Trials that made `CONTACTS` contacts. The next two are measured on them, for methods that estimate."""
+    """The trials that made enough contacts. The next two are measured on them, for methods that estimate."""
     com_error: float | None = None
-    """Root mean square distance from the true CoM."""
+    """The root mean square distance from the true centre of mass."""
     com_coverage: tuple[float, float] | None = None
     """How often the 90% interval held the truth, along x and along y."""
     final_com_error: tuple[float, float] | None = None
-    """Root mean square, along x and along y, at the end of every trial; so is `final_com_coverage`."""
+    """The root mean square error along x and along y, at the end of every trial."""
     final_com_coverage: tuple[float, float] | None = None
     contradictions: int | None = None
-    """Trials that ended with the prior contradicted, if the method can tell."""
-    time_against: dict[str, tuple[float, float, float]] = Field(default_factory=dict)
-    """`time` over that of each baseline on the same trials, and that ratio's interval."""
+    """The trials that ended with the prior contradicted, if the method can tell."""
+    time_against: dict[str, Ratio] = Field(default_factory=dict)
+    """`time` over that of each reference method on the same trials."""
 
 
-def arrival_times(trace: Trace, period: float) -> Tensor:
-    arrived = within(trace.pose, trace.goal[:, None], SUCCESS_TOLERANCE)
-    return period * torch.where(arrived.any(dim=1), arrived.int().argmax(dim=1), arrived.shape[1] - 1).double()
+def times(outcomes: Sequence[Outcome]) -> Array:
+    return np.array([outcome.time for outcome in outcomes])
 
 
-def paired_ratio(times: Array, baseline: Array) -> tuple[float, float, float]:
-    """The ratio of the means, and its 95% interval by the delta method."""
-    ratio = times.mean() / baseline.mean()
-    margin = stats.t.ppf(0.975, len(times) - 1) * stats.sem(times - ratio * baseline) / baseline.mean()
-    return float(ratio), float(ratio - margin), float(ratio + margin)
+def margin_of_mean(values: ArrayLike) -> float:
+    """Half the width of Student's 95% interval for the mean of two or more values."""
+    return float(stats.t.ppf(0.975, np.size(values) - 1) * stats.sem(values))
 
 
-def final_errors(trace: Trace) -> tuple[Tensor, Tensor]:
-    return pose_error(trace.pose[:, -1], trace.goal)
+def paired_ratio(values: Array, baseline: Array) -> Ratio | None:
+    """The ratio of the means, with its interval by the delta method. None for one pair, or a baseline of zeros."""
+    if len(values) < 2 or not baseline.any():
+        return None
+    ratio = float(values.mean() / baseline.mean())
+    margin = margin_of_mean(values - ratio * baseline) / float(baseline.mean())
+    return ratio, ratio - margin, ratio + margin
 
 
-def summarise(scenario: str, method: Method, trace: Trace, period: float) -> Result:
-    episodes = len(trace.pose)
-    successes = int(within(trace.pose[:, -1], trace.goal, SUCCESS_TOLERANCE).sum())
-    tight = int(within(trace.pose[:, -1], trace.goal, TIGHT_TOLERANCE).sum())
-    distance, angle = final_errors(trace)
-    times = arrival_times(trace, period).numpy()
-    margin = stats.t.ppf(0.975, episodes - 1) * stats.sem(times) if episodes > 1 else None
-    result = Result(
+def summarise(scenario: str, method: str, outcomes: Sequence[Outcome]) -> Result:
+    episodes = len(outcomes)
+    successes = sum(outcome.success for outcome in outcomes)
+    tight = sum(outcome.tight for outcome in outcomes)
+    time = float(times(outcomes).mean())
+    margin = margin_of_mean(times(outcomes)) if episodes > 1 else None
+    return Result(
         scenario=scenario,
         method=method,
         episodes=episodes,
         successes=successes,
         success_rate=successes / episodes,
         success_interval=wilson(successes, episodes),
+        failures=dict(Counter(outcome.cause for outcome in outcomes if outcome.cause).most_common()),
         tight_successes=tight,
         tight_rate=tight / episodes,
         tight_interval=wilson(tight, episodes),
-        position_error=distance.mean().item(),
-        yaw_error=angle.mean().item(),
-        time=times.mean(),
-        time_interval=None if margin is None else (max(times.mean() - margin, 0.0), times.mean() + margin),
+        position_error=np.mean([outcome.position_error for outcome in outcomes]),
+        yaw_error=np.mean([outcome.yaw_error for outcome in outcomes]),
+        time=time,
+        time_interval=None if margin is None else (max(time - margin, 0.0), time + margin),
+        **_estimation(outcomes),
     )
-    if method in ("privileged", "dr"):
-        return result
-    error, doubt = trace.belief[:, -1, 0] - trace.com, trace.doubt[:, -1]
-    at_the_end = {
-        "final_com_error": tuple(error.square().mean(dim=0).sqrt().tolist()),
-        "final_com_coverage": tuple((error.abs() <= Z_90 * trace.belief[:, -1, 1]).double().mean(dim=0).tolist()),
-        "contradictions": None if doubt.isnan().all() else int((doubt > CONTRADICTION).sum()),
-    }
-    result = result.model_copy(update=at_the_end)
-    contacts = (~within(trace.pose[:, :-1], trace.pose[:, 1:], CONTACT_MOTION)).cumsum(dim=1)
-    if not (enough := contacts[:, -1] >= CONTACTS).any():
-        return result
 
-    step = 1 + (contacts[enough] >= CONTACTS).int().argmax(dim=1)
-    mean, sigma = trace.belief[enough.nonzero()[:, 0], step].unbind(dim=1)
-    error = mean - trace.com[enough]
-    estimation = {
-        "com_episodes": len(error),
-        "com_error": error.square().sum(dim=1).mean().sqrt().item(),
-        "com_coverage": tuple((error.abs() <= Z_90 * sigma).double().mean(dim=0).tolist()),
-    }
-    return result.model_copy(update=estimation)
+
+def _estimation(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """Those of `Result`'s fields on the centre of mass that these outcomes can fill."""
+    fields: dict[str, Any] = {}
+    early = [outcome.com_at_contacts for outcome in outcomes if outcome.com_at_contacts]
+    if early:
+        errors, fields["com_coverage"] = _error_and_coverage(early)
+        fields |= {"com_episodes": len(early), "com_error": np.hypot(*errors)}
+    final = [outcome.final_com for outcome in outcomes if outcome.final_com]
+    if final:
+        fields["final_com_error"], fields["final_com_coverage"] = _error_and_coverage(final)
+    verdicts = [outcome.prior_is_contradicted for outcome in outcomes if outcome.prior_is_contradicted is not None]
+    if verdicts:
+        fields["contradictions"] = sum(verdicts)
+    return fields
+
+
+def _error_and_coverage(estimates: Sequence[ComError]) -> tuple[list[float], list[float]]:
+    """Along x and y: the root mean square error, and the share of the 90% intervals that hold the truth."""
+    error = np.array([each.error for each in estimates], float)
+    sigma = np.array([each.sigma for each in estimates], float)
+    return np.sqrt(np.mean(error**2, axis=0)).tolist(), np.mean(np.abs(error) <= Z_90 * sigma, axis=0).tolist()

@@ -27,7 +27,9 @@ RATE_FACTORS = (0.5, 1.0, 2.0)
 
 
 @dataclass(frozen=True)
-class Point:
+class SweepPoint:
+    """One value of one factor, in SI units, and the evaluation with it."""
+
     factor: Factor
     value: float
     evaluation: Evaluation
@@ -37,34 +39,37 @@ class Point:
 
 
 def _with_wrong_prior(case: Case, run: Run, error: float) -> Case:
-    """Off along y, towards the farther end of the object and at most to that end. It claims its usual sigma."""
+    """The case with its prior off along y, towards the object's farther end and at most to it, at its usual sigma."""
     assert case.com is not None
-    (x, y), ys = case.com, [corner[1] for corner in run.obj.outline]
+    x, y = case.com
+    ys = [corner[1] for corner in run.obj.outline]
     room = max(min(ys) - y, max(ys) - y, key=abs)
     return replace(case, prior=Belief((x, y + math.copysign(min(error, abs(room)), room)), case.prior.sigma))
 
 
-def sweep_points(base: Evaluation) -> Iterator[Point]:
+def sweep_points(base: Evaluation) -> Iterator[SweepPoint]:
     """Evaluations that are yet to be measured. The policy is not trained anew for any of them."""
-    run, settings = base.run, base.run.settings
+    run = base.run
+    settings = run.settings
 
-    def changed(cases: Sequence[Case] = base.cases, longest_step: float | None = None, **changes: Any) -> Evaluation:
-        return Evaluation(run.with_settings(**changes), base.engine, cases, base.seconds, base.seed, longest_step)
+    def changed(cases: Sequence[Case] = base.cases, **changes: Any) -> Evaluation:
+        return Evaluation(run.with_settings(**changes), base.engine, cases, base.seconds, base.seed)
 
     def fixed(**values: float) -> Evaluation:
         ranges = {name: (value, value) for name, value in values.items()}
         return changed(randomisation=settings.randomisation.model_copy(update=ranges))
 
-    for error in PRIOR_ERRORS if all(case.com for case in base.cases) else ():  # it needs a fixed truth to be off from
-        yield Point("prior error", error, changed([_with_wrong_prior(case, run, error) for case in base.cases]))
+    has_fixed_truth = all(case.com for case in base.cases)
+    for error in PRIOR_ERRORS if has_fixed_truth else ():
+        yield SweepPoint("prior error", error, changed([_with_wrong_prior(case, run, error) for case in base.cases]))
     for noise in POSE_NOISES:
-        yield Point("pose noise", noise, fixed(position_noise=noise, yaw_noise=noise * YAW_NOISE_PER_METRE))
+        yield SweepPoint("pose noise", noise, fixed(position_noise=noise, yaw_noise=noise * YAW_NOISE_PER_METRE))
     for latency in sorted({min(latency, settings.period) for latency in LATENCIES}):
-        yield Point("latency", latency, fixed(pose_latency=latency))
+        yield SweepPoint("latency", latency, fixed(pose_latency=latency))
     for factor in RATE_FACTORS:
         step = settings.max_step / max(factor, 1.0)  # the rod is no faster than before
-        yield Point(
+        yield SweepPoint(
             "control rate",
             settings.rate * factor,
-            changed(longest_step=step, rate=settings.rate * factor, max_step=step),
+            changed(rate=settings.rate * factor, max_step=step),
         )

@@ -1,98 +1,127 @@
 """Running trials: an engine supplies the tables, and the code behind `Controller` pushes on them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from rsl_rl.env import VecEnv
 from torch import Tensor
 
+from phys2real.engines.interface import PushVecEnv
 from phys2real.engines.opening import open_engine
+from phys2real.episodes.episode import Ending, Episode
 from phys2real.errors import Phys2RealError
-from phys2real.evaluation.protocol import standard_trials
-from phys2real.methods.batch import BatchController, Method
+from phys2real.estimation.belief import Beliefs
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import with_offset
+from phys2real.methods.batch import BatchController
 from phys2real.methods.cases import Case
-from phys2real.runs.run import Engine, Run
+from phys2real.runs.info import Engine
+from phys2real.runs.run import Run
 from phys2real.task.action import target_to_action
 from phys2real.task.conditions import Conditions
-from phys2real.task.observation import split_frame
-from phys2real.task.task import PushTask
+from phys2real.task.settings import TaskSettings
+
+TIME_LIMIT = "time_limit"
+"""Why an episode stopped, if the engine did not end it early."""
 
 
-@dataclass(frozen=True)
-class Trace:
-    """One method on one case. Tensors are (trials, steps + 1, ...), from the start to the end of each trial."""
+class Batch(NamedTuple):
+    """One method's trials of one case."""
 
-    pose: Tensor
-    """The object's true pose; or its start, once it has toppled or left the table."""
-    rod: Tensor
-    belief: Tensor
-    """(..., mean | sigma, x | y): what the policy was told."""
-    ensemble: Tensor
-    """As `belief`, for the students alone; NaN where the method does not use them."""
-    doubt: Tensor
-    """The probability that the prior is wrong; NaN where the method cannot tell."""
-    com: Tensor
-    """(trials, 2): the truth."""
-    goal: Tensor
-    """(trials, 3)."""
-
-    def rows(self, rows: slice | list[int]) -> "Trace":
-        return Trace(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+    case: Case
+    method: str
+    episodes: list[Episode]
+    is_scored: bool
+    """Whether the episodes' beliefs are estimates."""
 
 
 def run_trials(
     run: Run,
     cases: Sequence[Case],
-    methods: Sequence[Method],
+    methods: Sequence[str],
+    trials: Conditions,
     *,
     engine: Engine,
-    episodes: int,
     steps: int,
     seed: int,
     device: str,
-    on_step: Callable[[Method], None] = lambda method: None,
-    longest_step: float | None = None,
-    trials: Conditions | None = None,
-) -> Iterator[tuple[Case, Method, Trace]]:
-    """Every method meets the same starts, physical parameters and tracking noise: `trials`, or the standard ones."""
-    controllers = {method: BatchController(run, method, longest_step=longest_step) for method in methods}
-    trials = trials or standard_trials(run, cases, episodes, seed)
-    prior = np.repeat([(case.prior.mean, case.prior.sigma) for case in cases], episodes, axis=0)
+    on_step: Callable[[str], None] = lambda method: None,
+) -> Iterator[Batch]:
+    """Every method meets the same `trials`, which hold as many rows for each case in turn, and the same noise."""
+    controllers = [BatchController(run, method) for method in methods]
+    count = len(trials.goal)
+    per_case = count // len(cases)
+    prior = Beliefs.of(*(case.prior for case in cases for _ in range(per_case)))
+    # Trials need no terms, so a run that was trained with a user's own is evaluated without importing them.
+    world = run.settings.model_copy(update={"rewards": {}, "observations": TaskSettings().observations})
 
-    with open_engine(engine, run.object_folder, run.settings, len(prior), steps + 1, device, ()) as (env, task):
-        task.script = trials.to(device)
-        for method, controller in controllers.items():
-            task.generator.manual_seed(seed)
+    with open_engine(engine, run.object_folder, world, count, steps + 1, device, groups=()) as env:
+        env.task.script = trials.to(device)
+        while controllers:
+            controller = controllers.pop(0)  # so that each one's memory is freed before the next needs its own
+            env.task.seed(seed)
             env.reset()
-            controller.reset(
-                trials.goal.numpy(), trials.com.numpy() if method == "privileged" else prior[:, 0], prior[:, 1]
-            )
-            trace = _push(env, task, controller, steps, on_step)
+            is_told_truth = controller.method.prior == "truth"
+            controller.reset(_numpy(trials.goal), prior._replace(mean=_numpy(trials.com)) if is_told_truth else prior)
+            episodes = _push(env, controller, steps, on_step)
             for index, case in enumerate(cases):
-                yield case, method, trace.rows(slice(index * episodes, (index + 1) * episodes))
+                of_case = episodes[index * per_case : (index + 1) * per_case]
+                yield Batch(case, controller.name, of_case, controller.is_scored)
 
 
-def _push(
-    env: VecEnv, task: PushTask, controller: BatchController, steps: int, on_step: Callable[[Method], None]
-) -> Trace:
-    rows, lost = [], torch.zeros_like(task.frame[:, :1], dtype=torch.bool)
+def _numpy(values: Tensor) -> Array:
+    return values.cpu().numpy().copy()
+
+
+def _push(env: PushVecEnv, controller: BatchController, steps: int, on_step: Callable[[str], None]) -> list[Episode]:
+    settings = env.task.settings
+    true_com = _numpy(env.state.truth.conditions.com)
+    tracked_goal = with_offset(_numpy(env.state.goal), settings.correction)
+    rows: dict[str, list[Array]] = defaultdict(list)
+    endings: dict[int, tuple[int, str]] = {}
+
     for step in range(steps + 1):
-        tracked_pose, rod, _ = split_frame(task.frame)
-        if not task.frame.isfinite().all():
+        state = env.state
+        pose = _numpy(state.frame.object_pose)
+        rod = _numpy(state.rod)
+        if not (np.isfinite(pose).all() and np.isfinite(rod).all()):
             raise Phys2RealError("The simulation gave a pose that is not finite. Check the object's mass and size.")
-        target = controller.step(tracked_pose.cpu().numpy(), rod.cpu().numpy())
-        belief = np.stack([controller.mean, controller.sigma], axis=1)
-        ensemble = np.full_like(belief, np.nan) if controller.ensemble is None else np.stack(controller.ensemble, 1)
-        pose = torch.where(lost, task.conditions.start, task.object_pose)
-        doubt = np.full(len(belief), np.nan) if controller.doubt is None else controller.doubt
-        rows.append((pose.cpu(), rod.cpu().clone(), *map(torch.tensor, (belief, ensemble, doubt))))
-        if step < steps:
-            ended = env.step(target_to_action(rod.new_tensor(target), tracked_pose, rod, task.settings))[2]
-            lost |= ended.bool()[:, None]  # the engine starts it again, but there is no second try
-            on_step(controller.method)
-    poses, rods, beliefs, ensembles, doubts = (torch.stack(column, dim=1).float() for column in zip(*rows, strict=True))
-    return Trace(
-        poses, rods, beliefs, ensembles, doubts, task.conditions.com.cpu().clone(), task.conditions.goal.cpu().clone()
-    )
+        target = controller.step(pose, rod)
+        row = {"pose": pose, "rod": rod, "target": target, "true_pose": _numpy(state.truth.pose)}
+        for name, values in (row | _belief_columns(controller.beliefs)).items():
+            rows[name].append(values.astype(np.float32))
+        if step == steps:
+            break
+        *_, extras = env.step(target_to_action(state.rod.new_tensor(target), state))
+        for cause, has_failed in extras["failures"].items():
+            for table in torch.nonzero(has_failed)[:, 0].tolist():
+                endings.setdefault(table, (step, cause))  # the engine starts it again, but there is no second try
+        on_step(controller.name)
+
+    # An estimator may give an optional part at some steps only, and then there is no series of it.
+    series = {name: np.stack(values, axis=1) for name, values in rows.items() if len(values) == steps + 1}
+    t = settings.period * np.arange(steps + 1)
+    episodes = []
+    for table in range(env.num_envs):
+        last, reason = endings.get(table, (steps, TIME_LIMIT))
+        episode = Episode(
+            t=t[: last + 1],
+            goal=tuple(tracked_goal[table].tolist()),
+            stop=Ending(float(t[last]), reason),
+            true_com=true_com[table],
+            **{name: values[table, : last + 1] for name, values in series.items()},
+        )
+        episodes.append(episode)
+    return episodes
+
+
+def _belief_columns(beliefs: Beliefs) -> dict[str, Array]:
+    """The fields of `Episode` that these beliefs fill."""
+    columns = {"belief": np.stack([beliefs.mean, beliefs.sigma], axis=1)}
+    if beliefs.ensemble is not None:
+        columns["ensemble"] = np.stack([beliefs.ensemble.mean, beliefs.ensemble.sigma], axis=1)
+    if beliefs.doubt is not None:
+        columns["doubt"] = np.asarray(beliefs.doubt)
+    return columns

@@ -1,95 +1,26 @@
 """Phase 2 as an rsl-rl algorithm: the students learn on rollouts that their own estimate steers."""
 
-import copy
 import math
 from collections import deque
 from typing import Any
 
 import torch
 from rsl_rl.env import VecEnv
-from rsl_rl.models import MLPModel
 from rsl_rl.utils import reduce_gradients_in_buckets, resolve_class
 from tensordict import TensorDict
 from torch import Tensor, nn
 
 from phys2real.errors import InputError
-from phys2real.learning.ensemble import Ensemble, pool
+from phys2real.learning.adaptive_policy import AdaptivePolicy
+from phys2real.learning.ensemble import Ensemble
 from phys2real.learning.muon import Muon, decayed
-from phys2real.task.observation import COM_SCALE
+from phys2real.task.observations import COM_SCALE
 
 REPLAYED_ROLLOUTS = 8
 SEQUENCES_PER_BATCH = 24
-"""For each student, for every 1,024 environments."""
+"""A mini-batch holds this many sequences for each student, for every 1,024 environments."""
 SCORING_STRIDE = 4
 """Neighbouring windows hold nearly the same steps, so a mini-batch scores only every fourth."""
-
-
-class AdaptivePolicy(nn.Module):
-    """The frozen teacher, told the students' estimate in place of the CoM. Call `reset` after each step."""
-
-    def __init__(self, teacher: MLPModel, ensemble: Ensemble, obs: TensorDict, window: int) -> None:
-        super().__init__()
-        self.teacher, self.ensemble = teacher.requires_grad_(False), ensemble
-        self._state_size = obs["policy"].shape[1]
-        self.history = obs["transition"].new_zeros(window, *obs["transition"].shape)
-        """(window, n, features), oldest first; zeros before the episode began."""
-        self._evidence: deque[Tensor] = deque()
-        """Each step's, as `history`, but not cleared at a reset."""
-        self._total = self._age = self.history.new_zeros(len(obs))
-
-    @property
-    def output_std(self) -> Tensor:
-        """rsl-rl logs the action noise. There is none: students learn on the pushes that a robot would make."""
-        return torch.zeros(1)
-
-    def forward(self, obs: TensorDict) -> Tensor:
-        if not self._evidence:
-            self._evidence.extend(self.ensemble.evidence(step[None]) for step in self.history)
-            self._total = sum(self._evidence, start=self.history.new_zeros(()))
-        self.history = torch.cat([self.history[1:], obs["transition"][None]])
-        self._evidence.append(self.ensemble.evidence(obs["transition"][None]))
-        self._age = self._age + 1
-        leaving = self._evidence.popleft() * (self._age > len(self.history)).float()
-        self._total = self._total - leaving + self._evidence[-1]
-        estimate, _ = pool(*self.ensemble.predict(self._total))
-        return self.teacher(TensorDict(policy=obs["policy"], com=estimate, batch_size=obs.batch_size))
-
-    def reset(self, dones: Tensor) -> None:
-        goes_on = 1.0 - dones.float()
-        self.history, self._total, self._age = (
-            self.history * goes_on[:, None],
-            self._total * goes_on,
-            self._age * goes_on,
-        )
-
-    def weights_changed(self) -> None:
-        """Each step's evidence is kept while it is in the window, and must now be worked out again."""
-        self._evidence.clear()
-
-    def as_onnx(self, verbose: bool = False) -> "_Stateless":
-        """For `isaaclab play`, which exports whatever it plays."""
-        window, _, features = self.history.shape
-        return _Stateless(self, self._state_size, (window, features)).cpu()
-
-    def as_jit(self) -> nn.Module:
-        module = self.as_onnx()
-        return torch.jit.trace(module, module.get_dummy_inputs())
-
-
-class _Stateless(nn.Module):
-    input_names, output_names = ("policy", "transitions"), ("actions",)
-
-    def __init__(self, policy: AdaptivePolicy, state_size: int, window_shape: tuple[int, int]) -> None:
-        super().__init__()
-        self.mlp, self.ensemble = copy.deepcopy(policy.teacher.mlp), copy.deepcopy(policy.ensemble)
-        self._shapes = (1, state_size), (1, *window_shape)
-
-    def forward(self, state: Tensor, transitions: Tensor) -> Tensor:
-        estimate, _ = pool(*self.ensemble.predict(self.ensemble.evidence(transitions[None]).sum(dim=-1)))
-        return self.mlp(torch.cat([state, estimate], dim=-1))
-
-    def get_dummy_inputs(self) -> tuple[Tensor, ...]:
-        return tuple(torch.zeros(shape) for shape in self._shapes)
 
 
 class Adaptation:
@@ -98,11 +29,15 @@ class Adaptation:
     def __init__(
         self, policy: AdaptivePolicy, learning_rate: float, decay_iterations: int, num_mini_batches: int, ranks: int
     ) -> None:
-        self.policy, self.num_mini_batches, self.ranks = policy, num_mini_batches, ranks
+        self.policy = policy
+        self.num_mini_batches = num_mini_batches
+        self.ranks = ranks
         ensemble = policy.ensemble
         self.optimizer = Muon(ensemble.parameters(), [*ensemble.encoder.weights, *ensemble.head.weights])
-        self.learning_rate = self._peak_rate = learning_rate
-        self._decay_iterations, self._updates = decay_iterations, 0
+        self.learning_rate = learning_rate
+        self._peak_rate = learning_rate
+        self._decay_iterations = decay_iterations
+        self._updates = 0
         self._has_teacher = False
         self._steps: list[TensorDict] = []
         self._lead_in = policy.history
@@ -143,7 +78,8 @@ class Adaptation:
         self._replay.append(TensorDict(sequences, batch_size=[len(transitions)]))
 
     def update(self) -> dict[str, float]:
-        ensemble, replay = self.policy.ensemble, TensorDict.cat(list(self._replay))
+        ensemble = self.policy.ensemble
+        replay = TensorDict.cat(list(self._replay))
         shape = ensemble.students, SEQUENCES_PER_BATCH * max(1, len(self._replay[0]) // 1024)
         totals = self._lead_in.new_zeros(2)
         for number in range(self.num_mini_batches):
@@ -170,7 +106,8 @@ class Adaptation:
 
     def _predict(self, batch: TensorDict, steps: slice) -> tuple[Tensor, Tensor]:
         """Encode each step of the sequences (students, batch) once, and share it among the windows that hold it."""
-        episode, window = batch["episode"], len(self.policy.history)
+        episode = batch["episode"]
+        window = len(self.policy.history)
         index = torch.arange(episode.shape[-1], device=episode.device)
         last = index[window - 1 :][steps]
         age = last - index[:, None]
@@ -193,7 +130,8 @@ class Adaptation:
             return False
         self.policy.ensemble.load_state_dict(loaded_dict["ensemble_state_dict"], strict=strict)
         self.policy.weights_changed()
-        if resumes := load_cfg is None or load_cfg.get("iteration", False):
+        resumes = load_cfg is None or load_cfg.get("iteration", False)
+        if resumes:
             self._updates = loaded_dict["updates"]
         return resumes
 

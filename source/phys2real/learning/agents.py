@@ -2,46 +2,56 @@
 
 from typing import Any
 
+from phys2real.runs.info import Learner, Network
 from phys2real.task.settings import TaskSettings
 
-HIDDEN_LAYERS = [128, 128]
-ACTIVATION = "relu"
 ROLLOUT_STEPS = 12
 STUDENTS = 10
-LEARNING_RATES = (8e-3, 2.3e-3, 4e-4)
-"""At the start, where refining takes over, and at the end."""
+FIRST_LEARNING_RATE = 8e-3
+REFINING_LEARNING_RATE = 2.3e-3
+"""PPO's first phase falls to this rate, and each later phase starts from it."""
+LAST_LEARNING_RATE = 4e-4
+ACTOR_GROUPS = {"teacher": ["policy", "com"], "dr": ["policy"]}
+"""The observation groups of each actor. The `dr` baseline differs from the teacher in nothing else."""
+CRITIC_GROUPS = ["policy", "true_com", "privileged"]
+INITIAL_ACTION_NOISE = 0.9
 
 
-def _mlp() -> dict[str, Any]:
+def learner_settings(
+    learner: Learner, settings: TaskSettings, iterations: int, refining: bool = False, network: Network | None = None
+) -> dict[str, Any]:
+    """The runner's settings. The learning rate decays over `iterations`, from a lower start if `refining` weights."""
+    actor = _model(network or Network()) | {
+        "distribution_cfg": {
+            "class_name": "GaussianDistribution",
+            "init_std": INITIAL_ACTION_NOISE,
+            "std_type": "log",
+            "std_range": (0.03, 1.0),
+        }
+    }
+    if learner == "students":
+        return {"actor": actor} | _students(settings, iterations, refining)
+    return {"actor": actor, "critic": _model(Network())} | _ppo(learner, settings, iterations, refining)
+
+
+def _model(network: Network) -> dict[str, Any]:
     return {
         "class_name": "phys2real.learning.mirror:MirrorModel",
-        "hidden_dims": HIDDEN_LAYERS,
-        "activation": ACTIVATION,
+        "hidden_dims": list(network.hidden_layers),
+        "activation": network.activation,
     }
 
 
-def _actor() -> dict[str, Any]:
-    noise = {"class_name": "GaussianDistribution", "init_std": 0.9, "std_type": "log", "std_range": (0.03, 1.0)}
-    return {**_mlp(), "distribution_cfg": noise}
-
-
-def ppo(settings: TaskSettings, iterations: int, *, sees_com: bool, refining: bool = False) -> dict[str, Any]:
-    """The teacher, or the `dr` baseline, which differs only in that its actor is not told the CoM."""
-    first_rate, last_rate = LEARNING_RATES[1:] if refining else LEARNING_RATES[:2]
+def _ppo(learner: Learner, settings: TaskSettings, iterations: int, refining: bool) -> dict[str, Any]:
     return {
         "num_steps_per_env": ROLLOUT_STEPS,
-        "obs_groups": {
-            "actor": ["policy", "com"] if sees_com else ["policy"],
-            "critic": ["policy", "true_com", "privileged"],
-        },
-        "actor": _actor(),
-        "critic": _mlp(),
+        "obs_groups": {"actor": list(ACTOR_GROUPS[learner]), "critic": list(CRITIC_GROUPS)},
         "algorithm": {
             "class_name": "phys2real.learning.ppo:MuonPPO",
             "num_learning_epochs": 1,
             "num_mini_batches": 12,
-            "learning_rate": first_rate,
-            "final_learning_rate": last_rate,
+            "learning_rate": REFINING_LEARNING_RATE if refining else FIRST_LEARNING_RATE,
+            "final_learning_rate": LAST_LEARNING_RATE if refining else REFINING_LEARNING_RATE,
             "decay_iterations": iterations,
             "entropy_coef": 0.008,
             "gamma": 0.98**settings.stride,
@@ -52,12 +62,10 @@ def ppo(settings: TaskSettings, iterations: int, *, sees_com: bool, refining: bo
     }
 
 
-def students(settings: TaskSettings, iterations: int, *, refining: bool = False) -> dict[str, Any]:
-    """The ensemble, beside the frozen teacher. Its learning rate decays over `iterations`."""
+def _students(settings: TaskSettings, iterations: int, refining: bool) -> dict[str, Any]:
     return {
         "num_steps_per_env": 4 * ROLLOUT_STEPS,  # long beside the window, whose first steps are encoded twice
-        "obs_groups": {"actor": ["policy", "com"], "students": ["transition", "true_com"]},
-        "actor": _actor(),
+        "obs_groups": {"actor": list(ACTOR_GROUPS["teacher"]), "students": ["transition", "true_com"]},
         "algorithm": {
             "class_name": "phys2real.learning.adaptation:Adaptation",
             "students": STUDENTS,

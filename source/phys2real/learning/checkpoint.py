@@ -20,17 +20,18 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_checkpoint(path: Path, device: str = "cpu") -> dict[str, Any]:
-    """Besides rsl-rl's keys: `iter`, the iterations done, and `success`, the learning curve so far."""
+    """A checkpoint of a run. Beside rsl-rl's weights it has `iter`, the iterations done, and the curve `success`."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch does not verify the checksums itself
                 raise ValueError("bad checksum")
         content = torch.load(path, weights_only=True, map_location=device)
-        version, _, _ = content["format_version"], content["iter"], content["success"]
+        if not {"format_version", "iter", "success"} <= content.keys():
+            raise ValueError("missing keys")
     except Exception:  # torch reports a bad file through many kinds of exception
         raise InputError(
             f"{path} is missing or damaged. Restore it from a copy, or delete it and --resume to repeat its phase."
         ) from None
-    if version > FORMAT_VERSION:
+    if content["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} comes from a newer release. Upgrade phys2real.")
     return content

@@ -5,10 +5,11 @@ import itertools
 import torch
 from torch import Tensor, nn
 
+from phys2real.task.transitions import EQUATIONS, UNKNOWNS
+
 MIN_VARIANCE = 4e-4
-"""(1 mm)², in the networks' units."""
-_EQUATIONS, _UNKNOWNS = 2, 4  # they lead a transition's features; see `Observer.transitions`
-_TERMS = _UNKNOWNS + 1
+"""No student claims to know the CoM better than to a millimetre. This is that, squared, in the networks' units."""
+_TERMS = UNKNOWNS + 1
 _FREE_EVIDENCE = 6
 
 
@@ -38,7 +39,8 @@ def solve_least_squares(products: Tensor, precision: Tensor) -> tuple[Tensor, Te
     identity = torch.eye(unknowns + 1, device=products.device)[..., None]
     matrix = products + identity * torch.cat([precision, torch.zeros_like(precision[:, :1])], dim=1)[:, None]
     for index in range(unknowns):
-        others, column = 1.0 - identity[index], matrix[:, index]
+        others = 1.0 - identity[index]
+        column = matrix[:, index]
         pivot = torch.maximum(column[:, index], precision[:, index])  # true of exact numbers; float32 needs telling
         column = column * others - identity[index]
         matrix = matrix * (others * others[:, None]) - column[:, None] * (column / pivot[:, None])[:, :, None]
@@ -58,22 +60,22 @@ class Ensemble(nn.Module):
     def __init__(self, students: int, transition_size: int) -> None:
         super().__init__()
         self.students = students
-        self.encoder = StackedMLP(students, [transition_size, 32, 32, _EQUATIONS * (_TERMS + 1) + _FREE_EVIDENCE])
-        self.head = StackedMLP(students, [2 * _UNKNOWNS + 2 + _FREE_EVIDENCE, 32, 32, 4])
+        self.encoder = StackedMLP(students, [transition_size, 32, 32, EQUATIONS * (_TERMS + 1) + _FREE_EVIDENCE])
+        self.head = StackedMLP(students, [2 * UNKNOWNS + 2 + _FREE_EVIDENCE, 32, 32, 4])
         # What is assumed before any push: of the unknowns, and of how well each equation holds.
         self.prior_mean = nn.Parameter(torch.tensor([0.0, 0.0, 4.0, 1.0]).repeat(students, 1)[..., None])
         self.prior_log_precision = nn.Parameter(torch.tensor([1.0, 0.0, -2.0, 1.0]).repeat(students, 1)[..., None])
         self.base_trust = nn.Parameter(torch.tensor([0.0, -2.0]).repeat(students, 1)[..., None, None])
 
     def evidence(self, transitions: Tensor) -> Tensor:
-        """(students, evidence, ...) from transitions (students or 1, ..., features). All zeros give none."""
+        """The evidence (students, k, ...) in transitions (students or 1, ..., features). All zeros hold none."""
         features = transitions.flatten(1, -2).transpose(1, 2).contiguous()
         correction, trust, free = self.encoder(features.expand(self.students, -1, -1)).split(
-            [_EQUATIONS * _TERMS, _EQUATIONS, _FREE_EVIDENCE], dim=1
+            [EQUATIONS * _TERMS, EQUATIONS, _FREE_EVIDENCE], dim=1
         )
         motion = features[:, :_TERMS].abs().sum(dim=1, keepdim=True)
-        equations = features[:, : _EQUATIONS * _TERMS] + 0.1 * motion * correction
-        left, right = equations.reshape(self.students, _EQUATIONS, _TERMS, -1).split([_UNKNOWNS, 1], dim=2)
+        equations = features[:, : EQUATIONS * _TERMS] + 0.1 * motion * correction
+        left, right = equations.reshape(self.students, EQUATIONS, _TERMS, -1).split([UNKNOWNS, 1], dim=2)
         right = right - (left * self.prior_mean[:, None]).sum(dim=2, keepdim=True)
         weight = 10.0 * (trust[:, :, None] + self.base_trust).sigmoid()
         first, second = (torch.cat([left, right], dim=2) * weight).unbind(dim=1)
@@ -81,13 +83,17 @@ class Ensemble(nn.Module):
         evidence = torch.cat([products.flatten(1, 2), free * motion.tanh()], dim=1)
         return evidence.reshape(self.students, _TERMS**2 + _FREE_EVIDENCE, *transitions.shape[1:-1])
 
+    def estimate(self, windows: Tensor) -> tuple[Tensor, Tensor]:
+        """The pooled mean and variance (n, 2) from windows of transitions (n, steps, features)."""
+        return pool(*self.predict(self.evidence(windows[None]).sum(dim=-1)))
+
     def predict(self, total_evidence: Tensor) -> tuple[Tensor, Tensor]:
         """Each student's mean and variance (students, n, 2) from evidence (students, evidence, n) over a window."""
         products, free = total_evidence.split([_TERMS**2, _FREE_EVIDENCE], dim=1)
         solution, covariance, misfit = solve_least_squares(
             products.reshape(self.students, _TERMS, _TERMS, -1), self.prior_log_precision.exp()
         )
-        log_variance = covariance.flatten(1, 2)[:, :: _UNKNOWNS + 1].clamp(min=1e-8).log()
+        log_variance = covariance.flatten(1, 2)[:, :: UNKNOWNS + 1].clamp(min=1e-8).log()
         correlation = covariance[:, 0, 1] * torch.exp(-(log_variance[:, 0] + log_variance[:, 1]) / 2)
         others = torch.stack([correlation, (1.0 + misfit.clamp(min=0.0)).log()], dim=1)
         shift, widening = self.head(torch.cat([solution, log_variance / 2 + 1, others, free], dim=1)).split(2, dim=1)

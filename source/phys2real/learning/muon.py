@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 MOMENTUM = 0.9
 UPDATE_SIZE = 0.3
-"""Root mean square of a matrix's step, in learning rates: about that of Adam's, so that one rate serves both."""
+"""The root mean square of a matrix's step, in learning rates. It is about Adam's, so one rate serves both."""
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """(..., rows, columns) with the same singular vectors, and singular values brought to between 0.6 and 1.2."""
+    """The matrices (..., rows, columns), with their singular values brought to between 0.6 and 1.2."""
     if matrices.shape[-2] > matrices.shape[-1]:
         return orthogonalise(matrices.mT, dtype).mT
     product = torch.addmm if matrices.ndim == 2 else torch.baddbmm
@@ -35,13 +35,15 @@ class Muon(torch.optim.Adam):
     ) -> None:
         """`matrices` are those of the `parameters` whose steps are orthogonalised, in `dtype`."""
         super().__init__(parameters, betas=(MOMENTUM, 0.99), fused=True)
-        self._momenta, self._dtype = {matrix: torch.zeros_like(matrix) for matrix in matrices}, dtype
+        self._momenta = {matrix: torch.zeros_like(matrix) for matrix in matrices}
+        self._dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for matrix, momentum in self._momenta.items():
             assert matrix.grad is not None
-            ahead = matrix.grad.lerp(momentum.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)  # Nesterov's
+            momentum.lerp_(matrix.grad, 1 - MOMENTUM)
+            ahead = matrix.grad.lerp(momentum, MOMENTUM)  # Nesterov's look-ahead
             size = self.param_groups[0]["lr"] * UPDATE_SIZE * max(matrix.shape[-2:]) ** 0.5
             matrix.sub_(orthogonalise(ahead, self._dtype), alpha=size)
             matrix.grad = None  # so that Adam passes it by

@@ -1,16 +1,17 @@
 """Which phases a run goes through, on which engine, and for how long."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Literal
 
 from pydantic import Field
 
 from phys2real.files import Record
-from phys2real.learning import agents
-from phys2real.runs.run import Engine, Learner, Phase
+from phys2real.learning.agents import learner_settings
+from phys2real.runs.info import Engine, Learner, Network, Phase
 from phys2real.task.settings import TaskSettings
 
 COM_NOISE = 0.015
-"""Of phase 1.5 [m]."""
+"""The deviation of the error in the centre of mass that the teacher is told in phase 1.5 [m]."""
 MAX_ENVS = 2**20
 
 
@@ -25,7 +26,7 @@ class Budget(Record):
 
 
 def default_num_envs(engine: Engine, learner: Learner, on_cuda: bool) -> int:
-    """For each rank. A GPU's time goes by the count of operations rather than their size, so it gets large batches."""
+    """Environments for each rank. A GPU's time goes by the count of operations, so it gets large batches."""
     if engine == "isaaclab":
         return 4096 if on_cuda else 256
     if learner == "students":
@@ -38,47 +39,53 @@ def inherited(learner: Learner) -> str:
     return f"inherited-{learner}"
 
 
-def learner_settings(learner: Learner, settings: TaskSettings, iterations: int, refining: bool) -> dict[str, Any]:
-    if learner == "students":
-        return agents.students(settings, iterations, refining=refining)
-    return agents.ppo(settings, iterations, sees_com=learner == "teacher", refining=refining)
-
-
 def is_refining(learner: Learner, starts_from: tuple[str, ...]) -> bool:
     """Whether a learner begins with weights of its own. Students always load one checkpoint: their teacher's."""
     return len(starts_from) > (learner == "students")
 
 
 def plan_phases(
-    engine: Literal["auto", "planar", "isaaclab"], on_cuda: bool, budget: Budget, settings: TaskSettings, inherits: bool
+    engine: Literal["auto", "planar", "isaaclab"],
+    on_cuda: bool,
+    budget: Budget,
+    settings: TaskSettings,
+    inherits: Mapping[Learner, Network] | None = None,
 ) -> tuple[Phase, ...]:
-    """The teacher's phases, the students', then the baseline's. A run that `inherits` weights only fine-tunes them."""
+    """The teacher's phases, the students', then the baseline's.
+
+    A learner whose weights the run `inherits` is only fine-tuned, and keeps its network.
+    """
+    networks = inherits or {}
     first_engine: Engine = "isaaclab" if engine == "isaaclab" else "planar"
     last_engine: Engine = "isaaclab" if engine == "auto" and on_cuda else first_engine
 
     def phase(name: str, learner: Learner, on: Engine, iterations: int, after: tuple[str, ...]) -> Phase:
+        network = networks.get("dr" if learner == "dr" else "teacher", Network())
         return Phase(
             name=name,
             learner=learner,
             engine=on,
             iterations=iterations,
             num_envs=budget.num_envs or default_num_envs(on, learner, on_cuda),
+            network=network,
             com_noise=COM_NOISE if learner == "teacher" and after else 0.0,
             starts_from=after,
-            rsl_rl=learner_settings(learner, settings, iterations, is_refining(learner, after)),
+            rsl_rl=learner_settings(learner, settings, iterations, is_refining(learner, after), network),
         )
 
     def policy_phases(learner: Learner, second_name: str) -> list[Phase]:
-        phases = []
-        if not inherits:
-            phases.append(phase(learner, learner, first_engine, budget.teacher_iterations, ()))
-            phases.append(phase(second_name, learner, first_engine, budget.noise_iterations, (learner,)))
-        if inherits or last_engine != first_engine:
-            previous = inherited(learner) if inherits else second_name
-            phases.append(phase(f"{learner}-finetune", learner, last_engine, budget.finetune_iterations, (previous,)))
-        return phases
+        def fine_tuning(previous: str) -> Phase:
+            return phase(f"{learner}-finetune", learner, last_engine, budget.finetune_iterations, (previous,))
+
+        if learner in networks:
+            return [fine_tuning(inherited(learner))]
+        phases = [
+            phase(learner, learner, first_engine, budget.teacher_iterations, ()),
+            phase(second_name, learner, first_engine, budget.noise_iterations, (learner,)),
+        ]
+        return phases if last_engine == first_engine else [*phases, fine_tuning(second_name)]
 
     teacher = policy_phases("teacher", "teacher-noise")
-    weights = (inherited("students"), teacher[-1].name) if inherits else (teacher[-1].name,)
+    weights = (inherited("students"), teacher[-1].name) if "students" in networks else (teacher[-1].name,)
     students = phase("students", "students", last_engine, budget.student_iterations, weights)
     return (*teacher, students, *policy_phases("dr", "dr-refine"))

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from rsl_rl.algorithms import PPO
+from rsl_rl.env import VecEnv
 from rsl_rl.storage import RolloutStorage
 from rsl_rl.utils import reduce_gradients_in_buckets
 from tensordict import TensorDict
@@ -25,6 +26,8 @@ def product_dtype(device: str) -> torch.dtype:
 
 
 class MuonPPO(PPO):
+    """PPO on `MirrorModel`s, with Muon and a learning rate that falls on a straight line."""
+
     actor: MirrorModel
     critic: MirrorModel
     learning_rate: float
@@ -39,14 +42,27 @@ class MuonPPO(PPO):
         **options: Any,
     ) -> None:
         super().__init__(actor, critic, storage, **options)
-        self._rates, self._decay_iterations = (self.learning_rate, final_learning_rate), decay_iterations
-        self._updates, self._dtype = 0, product_dtype(self.device)
-        self.optimizer, self._critic_optimizer = (
-            Muon(model.parameters(), [layer.weight for layer in [*model.mlp][:-1:2]], self._dtype)
-            for model in (actor, critic)
-        )
+        self._first_learning_rate = self.learning_rate
+        self._final_learning_rate = final_learning_rate
+        self._decay_iterations = decay_iterations
+        self._updates = 0
+        self._dtype = product_dtype(self.device)
+        self.optimizer = self._muon_for(actor)
+        self._critic_optimizer = self._muon_for(critic)
         # Ranks must average gradients in one order, and a GPU runs ahead of its thread anyway.
         self.second_core = ThreadPoolExecutor(1) if self.device == "cpu" and not self.is_multi_gpu else None
+
+    @staticmethod
+    def construct_algorithm(obs: TensorDict, env: VecEnv, cfg: dict[str, Any], device: str) -> PPO:
+        algorithm = PPO.construct_algorithm(obs, env, cfg, device)
+        algorithm.actor.use_mirror_of(env)
+        algorithm.critic.use_mirror_of(env)
+        return algorithm
+
+    def _muon_for(self, model: MirrorModel) -> Muon:
+        """The hidden layers' matrices take orthogonalised steps."""
+        *hidden, _ = (layer for layer in model.mlp if isinstance(layer, nn.Linear))
+        return Muon(model.parameters(), [layer.weight for layer in hidden], self._dtype)
 
     def act(self, obs: TensorDict) -> Tensor:
         with self._autocast():
@@ -54,36 +70,41 @@ class MuonPPO(PPO):
 
     def update(self) -> dict[str, float]:
         """Once the advantages are known, the actor and the critic share nothing, so they learn side by side."""
-        self.learning_rate = decayed(*self._rates, self._updates / self._decay_iterations)
+        progress = self._updates / self._decay_iterations
+        self.learning_rate = decayed(self._first_learning_rate, self._final_learning_rate, progress)
         self._updates += 1
         samples = self.storage.num_envs * self.storage.num_transitions_per_env
         count = max(1, min(self.num_mini_batches, samples // MIN_MINI_BATCH))
         orders = [torch.randperm(samples, device=self.device) for _ in range(self.num_learning_epochs)]
         batches = [batch for order in orders for batch in order.tensor_split(count)]
 
-        aside = self.second_core and self.second_core.submit(self._update_critic, batches)
+        critic_update = self.second_core.submit(self._update_critic, batches) if self.second_core else None
         actor = self._update_actor(batches)
-        value = aside.result() if aside else self._update_critic(batches)
+        value = critic_update.result() if critic_update else self._update_critic(batches)
         self.storage.clear()
         return {"value": value, "actor": actor, "entropy": self.actor.output_entropy[0].item()}
 
     def _update_actor(self, batches: list[Tensor]) -> float:
-        storage, mlp, noise = self.storage, self.actor.mlp, self.actor.distribution
-        inputs, change = self._inputs(self.actor)
-        actions = storage.actions.flatten(0, 1) * (1.0 + change * mlp.output_flips)
-        old_log_prob, advantages = storage.actions_log_prob.flatten(), storage.advantages.flatten()
+        mlp = self.actor.mlp
+        noise = self.actor.distribution
+        inputs, is_mirror_image = self._inputs(self.actor)
+        actions = mlp.reflect_output(self.storage.actions.flatten(0, 1), is_mirror_image)
+        old_log_prob = self.storage.actions_log_prob.flatten()
+        advantages = self.storage.advantages.flatten()
 
         def loss(batch: Tensor) -> Tensor:
             noise.update(mlp.on_the_right(inputs.index_select(0, batch)))
             ratio = (noise.log_prob(actions.index_select(0, batch)) - old_log_prob[batch]).exp()
-            advantage, clipped = advantages[batch], ratio.clamp(1.0 - self.clip_param, 1.0 + self.clip_param)
+            clipped = ratio.clamp(1.0 - self.clip_param, 1.0 + self.clip_param)
+            advantage = advantages[batch]
             gain = torch.minimum(advantage * ratio, advantage * clipped).mean()
             return -gain - self.entropy_coef * noise.std[0].log().sum()  # the entropy, less a constant
 
         return self._descend(self.actor, self.optimizer, loss, batches)
 
     def _update_critic(self, batches: list[Tensor]) -> float:
-        inputs, returns = self._inputs(self.critic)[0], self.storage.returns.flatten(0, 1)
+        inputs, _ = self._inputs(self.critic)
+        returns = self.storage.returns.flatten(0, 1)
 
         def loss(batch: Tensor) -> Tensor:
             return nn.functional.mse_loss(self.critic.mlp.on_the_right(inputs.index_select(0, batch)), returns[batch])
@@ -91,14 +112,17 @@ class MuonPPO(PPO):
         return self._descend(self.critic, self._critic_optimizer, loss, batches)
 
     def _inputs(self, model: MirrorModel) -> tuple[Tensor, Tensor]:
-        inputs, change = model.mlp.reflect(model.get_latent(self.storage.observations).flatten(0, 1))
-        return inputs.to(self._dtype), change
+        """The whole rollout as `MirrorMLP.reflect` gives it."""
+        inputs, is_mirror_image = model.mlp.reflect(model.get_latent(self.storage.observations).flatten(0, 1))
+        return inputs.to(self._dtype), is_mirror_image
 
     def _descend(
         self, model: MirrorModel, optimizer: Muon, loss_of: Callable[[Tensor], Tensor], batches: list[Tensor]
     ) -> float:
         """One step on each mini-batch. Returns their mean loss, which is the only wait for the device."""
-        optimizer.param_groups[0]["lr"], parameters, losses = self.learning_rate, [*model.parameters()], []
+        optimizer.param_groups[0]["lr"] = self.learning_rate
+        parameters = list(model.parameters())
+        losses = []
         for batch in batches:
             with self._autocast():
                 loss = loss_of(batch)
@@ -121,6 +145,7 @@ class MuonPPO(PPO):
 
     def load(self, loaded_dict: dict[str, Any], load_cfg: dict[str, bool] | None, strict: bool) -> bool:
         wanted = load_cfg or {"actor": True, "critic": True, "iteration": True}
-        if resumes := super().load(loaded_dict, {**wanted, "optimizer": False}, strict):
+        resumes = super().load(loaded_dict, {**wanted, "optimizer": False}, strict)
+        if resumes:
             self._updates = loaded_dict.get("updates", loaded_dict["iter"])
         return resumes

@@ -11,50 +11,25 @@ from typing import Any
 import torch
 from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
-from rsl_rl.utils.logger import Logger
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 
 from phys2real.errors import Phys2RealError
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
+from phys2real.learning.logger import LoggerName, PhaseLogger
 from phys2real.learning.rank import Rank
-from phys2real.task.task import SUCCESS_TAG
+from phys2real.runs.info import Phase
+from phys2real.runs.run import Run
 
 CHECKPOINT_SECONDS = 10.0
 
 
 class TrainingDiverged(Phys2RealError):
-    pass
+    """A NaN or an infinity has appeared."""
 
 
 def _copied(part: Any) -> Any:
+    """A part of a checkpoint, with its weights copied to the CPU."""
     return {name: weight.to("cpu", copy=True) for name, weight in part.items()} if isinstance(part, dict) else part
-
-
-class _QuietLogger(Logger):
-    """Writes to TensorBoard as rsl-rl does, but reports to its runner in place of printing."""
-
-    runner: "PhaseRunner"
-
-    def init_logging_writer(self) -> None:
-        # `purge_step` hides what a killed process logged after its last checkpoint. rsl-rl's own method would also
-        # copy the git diff of whichever repository holds the virtual environment into the run.
-        if not self.disable_logs:
-            self.writer = SummaryWriter(self.log_dir, flush_secs=10, purge_step=self.runner.iterations_done)
-
-    def process_env_step(self, rewards: Tensor, *args: Any, **kwargs: Any) -> None:
-        self.runner.require_finite([rewards])
-        super().process_env_step(rewards, *args, **kwargs)
-
-    def log(self, **report: Any) -> None:
-        outcomes = [entry[SUCCESS_TAG] for entry in self.ep_extras if SUCCESS_TAG in entry]
-        with contextlib.redirect_stdout(io.StringIO()):
-            super().log(**report)
-        self.runner.finish_iteration(torch.cat(outcomes).mean().item() if outcomes else None, report["loss_dict"])
-
-    def close(self) -> None:
-        if self.writer is not None:
-            self.writer.close()
 
 
 class PhaseRunner(OnPolicyRunner):
@@ -62,39 +37,47 @@ class PhaseRunner(OnPolicyRunner):
         self,
         env: VecEnv,
         learner_settings: dict[str, Any],
-        iterations: int,
-        checkpoint: Path,
-        log_dir: Path,
+        run: Run,
+        phase: Phase,
+        logger: LoggerName,
         on_iteration: Callable[[int, float | None], None],
     ) -> None:
         """`on_iteration` gets the iterations done and the latest success rate, once there is one."""
-        cfg = {**learner_settings, "save_interval": iterations, "check_for_nan": False}  # its check misses infinities
+        # rsl-rl's own check misses infinities.
+        cfg = {**learner_settings, "save_interval": phase.iterations, "check_for_nan": False}
         with contextlib.redirect_stdout(io.StringIO()):
-            super().__init__(env, cfg, str(log_dir), str(env.device))
-        ranks = self.is_distributed, self.gpu_world_size, self.gpu_global_rank
-        self.logger = _QuietLogger(str(log_dir), cfg, env.cfg, env.num_envs, *ranks, self.device)
-        self.logger.runner = self
+            super().__init__(env, cfg, str(run.folder / "tensorboard" / phase.name), str(env.device))
+        self.logger: PhaseLogger = PhaseLogger(self.logger, run, logger, self._finish_iteration)
         self.iterations_done = 0
-        self._iterations, self._checkpoint, self._on_iteration = iterations, checkpoint, on_iteration
+        self._iterations = phase.iterations
+        self._checkpoint = run.checkpoint(phase.name)
+        self._on_iteration = on_iteration
         self._success: list[tuple[int, float]] = []
-        self._saved_at, self._steps_taken = -math.inf, 0
+        self._steps_taken = 0
+        self._saved_at = -math.inf
         self._unsaved: dict[str, Any] | None = None
 
     def _configure_multi_gpu(self) -> None:
         """rsl-rl's own would demand NCCL, and open a process group for each phase. One is open already."""
         rank = Rank.of_this_process()
-        self.gpu_global_rank, self.gpu_local_rank, self.gpu_world_size = rank.number, rank.on_this_machine, rank.total
+        self.gpu_global_rank = rank.number
+        self.gpu_local_rank = rank.on_this_machine
+        self.gpu_world_size = rank.total
         self.is_distributed = rank.total > 1
         described = {"global_rank": rank.number, "local_rank": rank.on_this_machine, "world_size": rank.total}
         self.cfg["multi_gpu"] = described if self.is_distributed else None
 
     def start_from(self, path: Path) -> None:
-        self.alg.load(read_checkpoint(path, self.device), {"actor": True, "critic": True}, strict=True)
+        """Take the weights in a checkpoint of another phase. One from `export` may have no critic."""
+        content = read_checkpoint(path, self.device)
+        self.alg.load(content, {"actor": True, "critic": "critic_state_dict" in content}, strict=True)
 
     def resume(self) -> None:
         content = read_checkpoint(self._checkpoint, self.device)
         self.alg.load(content, None, strict=True)
-        self.current_learning_iteration = self.iterations_done = content["iter"]
+        self.iterations_done = content["iter"]
+        self.current_learning_iteration = self.iterations_done
+        self.logger.first_iteration = self.iterations_done
         self._success = content["success"]
 
     def train(self) -> None:
@@ -102,14 +85,14 @@ class PhaseRunner(OnPolicyRunner):
             # Episodes start at random ages so that they do not all end together.
             self.learn(self._iterations - self.iterations_done, init_at_random_ep_len=True)
         except RuntimeError:
-            self.require_finite(self._weights())  # torch refuses to sample once the action noise is NaN
+            self._require_finite(self._weights())  # torch refuses to sample once the action noise is NaN
             raise
         finally:
             with contextlib.closing(self.logger):
                 self._write_unsaved()
 
-    def finish_iteration(self, success: float | None, losses: dict[str, float]) -> None:
-        self.require_finite([*self._weights(), torch.tensor(list(losses.values()))])
+    def _finish_iteration(self, success: float | None, losses: dict[str, float]) -> None:
+        self._require_finite([*self._weights(), torch.tensor(list(losses.values()))])
         self.iterations_done += 1
         # The first episodes start at random ages, so they are cut short and say nothing of the policy.
         if success is not None and self._steps_taken >= self.env.max_episode_length:
@@ -125,9 +108,9 @@ class PhaseRunner(OnPolicyRunner):
         self._on_iteration(self.iterations_done, self._success[-1][1] if self._success else None)
 
     def save(self, path: str, infos: dict[str, Any] | None = None) -> None:
-        """rsl-rl's own saves are neither whole nor checked, so they are turned off. `finish_iteration` saves."""
+        """rsl-rl's own saves are neither whole nor checked, so they are turned off. `_finish_iteration` saves."""
 
-    def require_finite(self, tensors: list[Tensor]) -> None:
+    def _require_finite(self, tensors: list[Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
             kept = "Its last good checkpoint is intact" if self.iterations_done else "Earlier phases are intact"
             raise TrainingDiverged(
@@ -138,7 +121,8 @@ class PhaseRunner(OnPolicyRunner):
     def _write_unsaved(self) -> None:
         if self._unsaved is not None:
             write_checkpoint(self._checkpoint, self._unsaved)
-            self._unsaved, self._saved_at = None, time.monotonic()
+            self._unsaved = None
+            self._saved_at = time.monotonic()
 
     def _weights(self) -> list[Tensor]:
         return [weight for part in self.alg.save().values() if isinstance(part, dict) for weight in part.values()]

@@ -1,102 +1,96 @@
-"""Estimation and control for many tables at once. `Controller` runs it for one, and `eval` for thousands."""
+"""Running a method on many tables at once. `Controller` does so for one, and `eval` for thousands."""
 
-import math
-from typing import Literal, get_args
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
-import onnxruntime
 
-from phys2real.episodes.pushes import STRIDE, latest_push
-from phys2real.errors import InputError
-from phys2real.estimation.belief import fuse
+from phys2real.errors import Phys2RealError
+from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.offsets import without_offset
-from phys2real.runs.run import Graph, Run
-from phys2real.task.settings import ROD_RADIUS
+from phys2real.geometry.workspaces import limited_target
+from phys2real.methods.registry import require_method
+from phys2real.plugins import describe
+from phys2real.runs.run import Run
+from phys2real.task.scene import Frame
 
-Method = Literal["privileged", "dr", "vlm", "rma", "fused", "filter"]
-METHODS: tuple[Method, ...] = get_args(Method)
-DEFAULT_METHOD: Method = "filter"
+_FARTHEST = 1e3
+"""No target and no centre of mass is this far away, in any unit that could be meant for metres."""
 
 
-def _session(run: Run, name: Graph, is_single: bool) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # idle worker threads spin, and take the core that the arm's loop needs
-    options.log_severity_level = 3
-    if is_single:
-        options.add_free_dimension_override_by_name("n", 1)  # known shapes save a third of the time
-    return onnxruntime.InferenceSession(run.read_graph(name), options, providers=["CPUExecutionProvider"])
+class MethodError(Phys2RealError):
+    """A method raised an exception, or gave something that is no target or no belief."""
 
 
 class BatchController:
-    """Arrays have one row per table. `privileged` and `vlm` differ only in the prior that the caller gives them."""
+    """Any method, behind the same checks and limits. Arrays have one row for each table."""
 
-    mean: Array
-    sigma: Array
-    """With `mean`, the belief (n, 2) that the last target was chosen under."""
-    ensemble: tuple[Array, Array] | None
-    """The students' own mean and sigma at the last step, if the method uses them."""
-    doubt: Array | None
-    """The probability (n,) that the prior is wrong, if the method can tell."""
+    beliefs: Beliefs
+    """What the last target was chosen under, or the prior before the first."""
 
-    def __init__(self, run: Run, method: str, is_single: bool = False, longest_step: float | None = None) -> None:
-        """Targets are cut to `longest_step` [m], to run a policy at a higher rate than it was trained for."""
-        if method not in METHODS:
-            raise InputError(f"Unknown method {method!r}. Choose one of: {', '.join(METHODS)}.")
-        self.method: Method = method
-        self._run, self._longest_step, settings = run, longest_step, run.settings
-        self._steps_per_push = math.ceil(STRIDE / settings.max_step - 1e-6)
-        self._window = 2 * self._steps_per_push if method == "filter" else settings.window
-        self._policy = _session(run, "dr" if method == "dr" else "policy", is_single)
-        self._estimator = _session(run, "estimator", is_single) if method in ("rma", "fused") else None
-        if method == "filter":
-            from phys2real.estimation.likelihood import Likelihood  # only this method needs Warp
+    def __init__(self, run: Run, name: str) -> None:
+        self.name = name
+        self.method = require_method(name, run)
+        self._scene = run.scene
+        self._max_step = run.settings.max_step
+        with self._guarded("start"):
+            self._estimator, self._policy = self.method.build(run)
 
-            self._likelihood = Likelihood(run.obj, ROD_RADIUS)
-            self._likelihood.prepare()
+    @property
+    def is_scored(self) -> bool:
+        """Whether `beliefs` is an estimate. A single-table controller shows that only once it has been made."""
+        return self.method.is_scored and getattr(self._estimator, "is_scored", True)
 
-    def reset(self, goal: Array, prior_mean: Array, prior_sigma: Array) -> None:
-        self._goal, self._prior = goal.astype(np.float32), (prior_mean, prior_sigma)
-        self.mean, self.sigma, self.ensemble = prior_mean, prior_sigma, None
-        self._frames: Array | None = None
-        self._steps, self.doubt = 0, None
-        if self.method == "filter":
-            from phys2real.estimation.filter import Filter
-
-            self._filter = Filter(self._likelihood, prior_mean, prior_sigma)
-            self.doubt = self._filter.doubt
+    def reset(self, goal: Array, prior: Beliefs) -> None:
+        """Start a trial on each table, towards its goal pose (n, 3)."""
+        self.beliefs = prior
+        self._last_target: Array | None = None
+        with self._guarded("reset"):
+            self._estimator.reset(self._scene, Beliefs(prior.mean.copy(), prior.sigma.copy()))
+            self._policy.reset(self._scene, goal.copy())
 
     def step(self, object_pose: Array, rod: Array) -> Array:
-        """Targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2)."""
-        last_target = rod if self._frames is None else self._target
-        frame = np.concatenate([object_pose, rod, last_target], axis=1, dtype=np.float32)
-        if self._frames is None:
-            self._frames = np.repeat(frame[:, None], self._window + 1, axis=1)
-        self._frames = np.concatenate([self._frames[:, 1:], frame[:, None]], axis=1)
+        """The targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2), within every limit."""
+        last_target = rod if self._last_target is None else self._last_target
+        frame = Frame(object_pose.copy(), rod.copy(), last_target.copy())
+        with self._guarded("step"):
+            self.beliefs = self._checked(self._estimator.update(frame), len(rod))
+            wanted = self._numbers(self._policy.act(frame, self.beliefs), "a target", len(rod))
+        self._last_target = limited_target(rod, wanted - rod, self._scene.workspace, self._max_step)
+        return self._last_target
 
-        if self._estimator is not None:
-            self.ensemble = self._estimate(self._estimator, self._frames)
-            self.mean, self.sigma = fuse(*self._prior, *self.ensemble) if self.method == "fused" else self.ensemble
-        if self.method == "filter" and self._steps and self._steps % self._steps_per_push == 0:
-            settings, frames = self._run.settings, self._frames.copy()
-            frames[..., :3] = without_offset(frames[..., :3], np.array(settings.correction))  # as the graphs do
-            push = latest_push(self._run.obj, ROD_RADIUS, settings.period, frames)
-            self._filter.update(np.arange(len(push)), push)
-            self.mean, self.sigma = self._filter.mean, self._filter.sigma
-        self._steps += 1
+    @contextmanager
+    def _guarded(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (Phys2RealError, MemoryError):
+            raise
+        except Exception as error:
+            raise MethodError(f"The method {self.name!r} failed to {doing}: {describe(error)}. Mend it.") from error
 
-        inputs: dict[str, Array] = {"frame": frame, "goal": self._goal}
-        if self.method != "dr":
-            inputs["com"] = self.mean.astype(np.float32)
-        self._target: Array = self._policy.run(None, inputs)[0]
-        if self._longest_step is not None:
-            lengths = np.linalg.norm(move := self._target - rod, axis=1, keepdims=True)
-            self._target = rod + move * (self._longest_step / np.maximum(lengths, self._longest_step))
-        return self._target
+    def _checked(self, beliefs: Any, tables: int) -> Beliefs:
+        if not isinstance(beliefs, Beliefs):
+            raise MethodError(f"The method {self.name!r} gave {type(beliefs).__name__} as its belief. Return Beliefs.")
+        mean = self._numbers(beliefs.mean, "a belief's mean", tables)
+        sigma = self._numbers(beliefs.sigma, "a belief's sigma", tables, limit=np.inf)
+        if (sigma <= 0).any():
+            raise MethodError(f"The method {self.name!r} gave a sigma that is not above zero. Mend it.")
+        return beliefs._replace(mean=mean, sigma=sigma)
 
-    @staticmethod
-    def _estimate(estimator: onnxruntime.InferenceSession, frames: Array) -> tuple[Array, Array]:
-        # A few tables at a time keep the students' activations in the processor's cache.
-        parts = [estimator.run(None, {"frames": frames[start : start + 32]}) for start in range(0, len(frames), 32)]
-        mean, sigma = (np.concatenate(outputs) for outputs in zip(*parts, strict=True))
-        return mean, sigma
+    def _numbers(self, values: Any, what: str, tables: int, limit: float = _FARTHEST) -> Array:
+        """`values` as a new array (tables, 2)."""
+        array = np.array(values, dtype=float)
+        if array.shape != (tables, 2):
+            raise MethodError(
+                f"The method {self.name!r} gave {what} of shape {array.shape} for {tables} table(s). "
+                "Return x and y for each."
+            )
+        is_usable = (np.abs(array) < limit).all(axis=1)
+        if not is_usable.all():
+            x, y = array[~is_usable][0]
+            raise MethodError(
+                f"The method {self.name!r} gave {what} that is not finite or not in metres: ({x:g}, {y:g}). "
+                "Mend it, or train its run again."
+            )
+        return array

@@ -1,4 +1,4 @@
-"""The standard trial, and the cases that it is run on."""
+"""The cases that the standard trial is run on: a loading of the object, and the prior that goes with it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +8,6 @@ from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import require_on_object, shape_prior
 from phys2real.objects.model import Point, PushObject
 
-START = (0.5, 0.2)
-GOAL = (0.5, -0.2, 0.0)
-SECONDS = 40.0
-START_YAWS = 8
 RANDOM_CASE = "random"
 
 
@@ -19,7 +15,7 @@ RANDOM_CASE = "random"
 class Case:
     name: str
     com: Point | None
-    """None draws each trial's CoM from the training distribution."""
+    """The true centre of mass. With None, each trial draws its own from the training distribution."""
     prior: Belief
     prior_source: str
 
@@ -40,7 +36,8 @@ def choose_cases(
     }
     names = names or list(known) or [RANDOM_CASE]
     known[RANDOM_CASE] = Case(RANDOM_CASE, None, shape_prior(obj), "none given, so the centroid at uniform density")
-    if unknown := [name for name in names if name not in known]:
+    unknown = [name for name in names if name not in known]
+    if unknown:
         raise InputError(f"{obj.name} has no scenario {unknown[0]!r}. Choose from: {', '.join(known)}.")
 
     cases = [known[name] for name in dict.fromkeys(names)]

@@ -7,15 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from phys2real.errors import InputError, Phys2RealError
-from phys2real.estimation.belief import CONTRADICTION, Belief, finite_numbers
+from phys2real.errors import InputError
+from phys2real.estimation.belief import CONTRADICTION, Belief, Beliefs, finite_numbers
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
 from phys2real.geometry.arrays import Array
-from phys2real.methods.batch import DEFAULT_METHOD, BatchController
+from phys2real.methods.batch import BatchController
+from phys2real.methods.method import Method
+from phys2real.methods.registry import DEFAULT_METHOD, default_method
+from phys2real.methods.single_table import RunFolder
 from phys2real.runs.run import Run
 
 MAX_OBJECT_DISTANCE = 2.0
-"""From the base [m]. A pose beyond it is in other units or in another frame."""
+"""An object that is farther than this from the base [m] is given in other units or in another frame."""
 
 _log = logging.getLogger(__name__)
 
@@ -33,25 +36,47 @@ class Controller:
     """
 
     def __init__(self, run: Run, prior: Belief | None = None, method: str = DEFAULT_METHOD) -> None:
-        self._batch = BatchController(run, method, is_single=True)
+        self._batch = BatchController(run, method)
         if prior is None:
-            if method == "privileged":
-                raise InputError("The method 'privileged' needs the true centre of mass. Give it as the prior's mean.")
+            if self.definition.prior == "truth":
+                raise InputError(f"The method {method!r} needs the true centre of mass. Give it as the prior's mean.")
             prior = shape_prior(run.obj)
-            if method in ("vlm", "fused", "filter"):
+            if self.definition.prior == "used":
                 _log.warning("No prior given: using the centroid at uniform density, with a wide sigma (%s).", prior)
         if not isinstance(prior, Belief):
             raise InputError(f"The prior must be a Belief(mean=(x, y), sigma=(x, y)), not {prior!r:.80}.")
         require_on_object(prior, run.obj)
-        self.run, self.prior, self.method = run, prior, method
+        self.run = run
+        self.prior = prior
+        self.method = method
         self._has_goal = False
+        self._has_warned = False
 
     @classmethod
-    def load(cls, run: str | Path, prior: Belief | str | Path | None = None, method: str | None = None) -> "Controller":
-        """Open a run folder, or a shipped run by name. `prior` may also be the path of a prior file."""
-        opened = Run.open(run)
+    def load(
+        cls,
+        run: str | Path,
+        prior: Belief | str | Path | None = None,
+        method: str | None = None,
+        *,
+        task: str | Path | None = None,
+    ) -> "Controller":
+        """Open a run folder, or a shipped run by name.
+
+        `prior` may also be the path of a prior file. `method` is a name or `module:attribute`. `task` is a task file,
+        which may give the policy another rod or workspace.
+        """
+        opened = (run.run if isinstance(run, RunFolder) else Run.open(run)).with_task(task)
+        if task is not None:
+            for departure in opened.departures():
+                _log.warning("Warning: %s", departure)
         belief = read_prior(Path(prior), opened.obj) if isinstance(prior, str | Path) else prior
-        return cls(opened, belief, DEFAULT_METHOD if method is None else method)
+        return cls(opened, belief, default_method(opened) if method is None else method)
+
+    @property
+    def definition(self) -> Method:
+        """What the name `method` stands for."""
+        return self._batch.method
 
     @property
     def period(self) -> float:
@@ -61,20 +86,19 @@ class Controller:
     @property
     def belief(self) -> Belief:
         """The CoM as the method now has it. It stays the prior for `privileged`, `vlm` and `dr`."""
-        return Belief(self._batch.mean[0].tolist(), self._batch.sigma[0].tolist()) if self._has_goal else self.prior
+        return self._batch.beliefs.row(0) if self._has_goal else self.prior
 
     @property
     def ensemble_belief(self) -> Belief | None:
         """The students' own estimate at the last step; None before it, and for methods that do not use them."""
-        if not self._has_goal or self._batch.ensemble is None:
-            return None
-        mean, sigma = self._batch.ensemble
-        return Belief(mean[0].tolist(), sigma[0].tolist())
+        ensemble = self._batch.beliefs.ensemble if self._has_goal else None
+        return None if ensemble is None else ensemble.row(0)
 
     @property
     def prior_is_contradicted(self) -> bool:
         """Whether this trial's pushes say that the prior is very likely wrong. Only `filter` can tell."""
-        return self._has_goal and self._batch.doubt is not None and bool(self._batch.doubt[0] > CONTRADICTION)
+        doubt = self._batch.beliefs.doubt if self._has_goal else None
+        return doubt is not None and bool(doubt[0] > CONTRADICTION)
 
     def save_belief(self, path: str | Path) -> None:
         """Write `belief` into a new prior file, for a later trial to start from."""
@@ -83,34 +107,33 @@ class Controller:
     def reset(self, goal: Sequence[float] | Array) -> None:
         """Start a new trial: forget the pushes so far, and go back to the prior."""
         x, y, yaw = _pose(goal, "goal")
-        area = self.run.settings.goal_area
-        if not area.contains(x, y, tolerance=1e-6):
+        if not self.run.settings.accepts_goal(x, y):
             raise InputError(
                 f"The goal ({x:g}, {y:g}) is unreachable: the rod could not get around the object there. "
-                f"Choose one {area.describe()}."
+                f"Choose one {self.run.settings.goal_area.describe()}."
             )
-        self._batch.reset(np.array([[x, y, yaw]]), np.array([self.prior.mean]), np.array([self.prior.sigma]))
-        self._has_goal, self._has_warned = True, False
+        self._batch.reset(np.array([[x, y, yaw]]), Beliefs.of(self.prior))
+        self._has_goal = True
+        self._has_warned = False
 
     def step(self, object_pose: Sequence[float] | Array, pusher_xy: Sequence[float] | Array) -> tuple[float, float]:
         """Where to move the rod, in a straight line, over the next period. It is always inside the workspace."""
         if not self._has_goal:
             raise InputError("There is no goal yet. Call reset(goal) before step.")
-        pose, rod = _pose(object_pose, "object_pose"), finite_numbers(pusher_xy, "pusher_xy", "x", "y")
-        settings = self.run.settings
+        pose = _pose(object_pose, "object_pose")
+        rod = finite_numbers(pusher_xy, "pusher_xy", "x", "y")
+        workspace = self.run.workspace
         if math.hypot(*pose[:2]) > MAX_OBJECT_DISTANCE:
             raise InputError(
                 f"The object at ({pose[0]:g}, {pose[1]:g}) is more than {MAX_OBJECT_DISTANCE:g} m from the robot. "
                 "Give its pose in metres, in the base frame."
             )
-        if not settings.workspace.contains(rod[0], rod[1], tolerance=settings.max_step):
+        if not workspace.contains(rod[0], rod[1], tolerance=self.run.settings.max_step):
             raise InputError(
                 f"The rod at ({rod[0]:g}, {rod[1]:g}) is more than a step outside the workspace. "
-                f"First move it to {settings.workspace.describe()}."
+                f"First move it to {workspace.describe()}."
             )
         x, y = self._batch.step(np.array([pose]), np.array([rod]))[0].tolist()
-        if not math.isfinite(x + y):
-            raise Phys2RealError(f"The policy in {self.run.folder} gave a target that is not finite. Train it again.")
         if self.prior_is_contradicted and not self._has_warned:
             self._has_warned = True
             _log.warning("The pushes contradict the prior (%s). The estimate so far: %s.", self.prior, self.belief)

@@ -1,88 +1,115 @@
-"""One self-contained HTML page, with no scripts, and the same figures as JSON."""
+"""An evaluation's folder: one self-contained page with no scripts, the same figures as JSON, and every trial."""
 
-from collections.abc import Sequence
+import math
+from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from phys2real.evaluation.comparison import Comparison
-from phys2real.evaluation.envelope import Envelope
-from phys2real.evaluation.evaluation import COLUMNS, COMPARISON_COLUMNS, LEGEND, Evaluation
-from phys2real.evaluation.sweep import Point
+from phys2real.episodes.episode import Episode
+from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.outcomes import CAUSES
+from phys2real.evaluation.records import TRIALS_FILE, write_trials
 from phys2real.files import write_json
 from phys2real.methods.cases import Case
-from phys2real.pages import REPORT_FILE, pairs, write_page
-from phys2real.reports import figures
-from phys2real.task.settings import ROD_RADIUS
+from phys2real.methods.registry import DEFAULT_METHOD, find_method
+from phys2real.pages import REPORT_FILE, write_page
+from phys2real.reports import figures, tables
+from phys2real.reports.animation import PLAYBACK_SPEED, Animation, animate
 
 RESULTS_FILE = "results.json"
-PLAYBACK_SPEED = 2
-_SHOWN_FIRST = ("filter", "fused", "rma", "vlm", "privileged", "dr")
+FAILURES_SHOWN = 6
+"""The most failed trials that are animated for one case."""
 
 
-def extras_to_json(sweep: Sequence[Point], envelope: Envelope | None, comparison: Comparison | None) -> dict[str, Any]:
-    """Only those that were measured."""
-    extras = {
-        "sweep": [point.to_json() for point in sweep],
-        "envelope": envelope and envelope.to_json(),
-        "comparison": comparison and comparison.to_json(),
-    }
-    return {name: content for name, content in extras.items() if content}
+@dataclass(frozen=True)
+class _CaseSection:
+    name: str
+    prior_note: str
+    tables: list[tables.Table]
+    error_cdfs: bytes
+    example_method: str
+    example: Animation
+    estimates: bytes
+    has_students: bool
+    failures: list[tuple[str, Animation]]
+    """Captions and pictures."""
+    failure_count: int
 
 
-def write_report(
-    folder: Path,
-    evaluations: Sequence[Evaluation],
-    sweep: Sequence[Point] = (),
-    envelope: Envelope | None = None,
-    comparison: Comparison | None = None,
-) -> None:
-    """`evaluations` are of one run; each gets a section. A `sweep` and an `envelope` are around the first."""
-    run = evaluations[0].run
-    extras = extras_to_json(sweep, envelope, comparison)
-    write_json(folder / RESULTS_FILE, {"evaluations": [evaluation.to_json() for evaluation in evaluations], **extras})
+def write_report(folder: Path, findings: Findings) -> None:
+    evaluations = findings.evaluations
+    first = evaluations[0]
+    summaries = [{"run": each.label or each.run.name} | each.to_json() for each in evaluations]
+    write_json(folder / RESULTS_FILE, {"evaluations": summaries, **findings.extras_to_json()})
+    write_trials(folder, evaluations)
+
+    methods = dict.fromkeys(method for evaluation in evaluations for method in evaluation.methods)
+    runs = {evaluation.label: evaluation.run for evaluation in evaluations}
     write_page(
         folder / REPORT_FILE,
         "reports/evaluation.html.jinja",
-        run.obj.name,
-        run=run,
+        first.run.obj.name,
+        object_name=first.run.obj.name,
+        methods={name: find_method(name).summary for name in methods},
+        summaries=tables.summary_tables(findings),
+        envelope_curves=figures.envelope_curves(findings.envelope) if findings.envelope else None,
         sections=[
-            (evaluation, [_case_view(evaluation, case) for case in evaluation.cases]) for evaluation in evaluations
+            (evaluation, tables.legend(evaluation), [_case_section(evaluation, case) for case in evaluation.cases])
+            for evaluation in evaluations
         ],
-        learning_curves=figures.learning_curves(run),
-        sweeps=[(case.name, figures.sweep_curves(sweep, case)) for case in evaluations[0].cases if sweep],
-        envelope=envelope,
-        envelope_curves=envelope and figures.envelope_curves(envelope),
-        comparison=comparison,
-        columns=COLUMNS,
-        comparison_columns=COMPARISON_COLUMNS,
-        legend=LEGEND,
+        sweeps=[(case.name, figures.sweep_curves(findings.sweep, case)) for case in first.cases if findings.sweep],
+        trainings=[(label, run.info, figures.learning_curves(run)) for label, run in runs.items()],
         playback_speed=PLAYBACK_SPEED,
+        trials_file=TRIALS_FILE,
     )
 
 
-def _case_view(evaluation: Evaluation, case: Case) -> dict[str, Any]:
-    method = next(method for method in _SHOWN_FIRST if (case.name, method) in evaluation.examples)
-    trace, settings = evaluation.examples[case.name, method], evaluation.run.settings
-    pose, rod, workspace = trace.pose[0].numpy(), trace.rod[0].numpy(), settings.workspace
-    return {
-        "name": case.name,
-        "method": method,
-        "cdfs": figures.error_cdfs(evaluation, case),
-        "estimates": figures.com_estimates(evaluation, case, method),
-        "push": {
-            "seconds": evaluation.steps * settings.period / PLAYBACK_SPEED,
-            "workspace": pairs(workspace.outline()),
-            "outline": pairs(evaluation.run.obj.outline),
-            "goal": trace.goal[0, :2].tolist(),
-            "goal_degrees": np.degrees(trace.goal[0, 2].item()),
-            "com": trace.com[0].tolist(),
-            "positions": pairs(pose[:, :2], ";"),
-            "degrees": ";".join(f"{yaw:.1f}" for yaw in np.degrees(np.unwrap(pose[:, 2]))),
-            "beliefs": pairs(trace.belief[0, :, 0], ";") if method != "dr" else None,
-            "rod": pairs(rod, ";"),
-            "rod_trail": pairs(rod),
-            "rod_radius": ROD_RADIUS,
-        },
-    }
+def _case_section(evaluation: Evaluation, case: Case) -> _CaseSection:
+    method = DEFAULT_METHOD if DEFAULT_METHOD in evaluation.methods else evaluation.methods[-1]
+    example = evaluation.examples[case.name, method]
+    results = [result for result in evaluation.results if result.scenario == case.name]
+    return _CaseSection(
+        name=case.name,
+        prior_note=tables.prior_note(case),
+        tables=tables.case_tables(evaluation, case),
+        error_cdfs=figures.error_cdfs(evaluation, case),
+        example_method=method,
+        example=_animate(evaluation, case, method, example),
+        estimates=figures.com_estimates(example, case, method),
+        has_students=example.ensemble is not None,
+        failures=_failures(evaluation, case),
+        failure_count=sum(result.episodes - result.successes for result in results),
+    )
+
+
+def _animate(evaluation: Evaluation, case: Case, method: str, episode: Episode) -> Animation:
+    has_estimate = evaluation.outcomes[case.name, method][0].final_com is not None
+    return animate(episode, evaluation.run, shows_belief=has_estimate)
+
+
+def _failures(evaluation: Evaluation, case: Case) -> list[tuple[str, Animation]]:
+    """The causes take turns, and within a cause the methods do, so that every kind of failure is seen."""
+    by_cause: dict[str, dict[str, list[tuple[str, int]]]] = {}
+    for method in reversed(evaluation.methods):
+        for index in evaluation.failures[case.name, method]:
+            cause = str(evaluation.outcomes[case.name, method][index].cause)
+            by_cause.setdefault(cause, {}).setdefault(method, []).append((method, index))
+    chosen = _in_turn([_in_turn(list(by_method.values())) for by_method in by_cause.values()])
+
+    shown = []
+    for method, index in chosen[:FAILURES_SHOWN]:
+        episode = evaluation.failures[case.name, method][index]
+        outcome = evaluation.outcomes[case.name, method][index]
+        caption = (
+            f"Trial {index + 1} of {method}, {outcome.cause}: {CAUSES.get(str(outcome.cause), 'the engine ended it')}. "
+            f"At {episode.t[-1]:.1f} s it was {100 * outcome.position_error:.1f} cm and "
+            f"{math.degrees(outcome.yaw_error):.0f}° from the goal."
+        )
+        shown.append((caption, _animate(evaluation, case, method, episode)))
+    return shown
+
+
+def _in_turn[Item](lists: list[list[Item]]) -> list[Item]:
+    """The first item of each list, then the second of each, and so on."""
+    return [item for items in zip_longest(*lists) for item in items if item is not None]

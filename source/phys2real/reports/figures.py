@@ -1,117 +1,144 @@
-"""The report's plots, as SVG."""
+"""The plots of an evaluation's report, as SVG."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from phys2real.episodes.episode import Episode
 from phys2real.evaluation.envelope import HOLDS, Envelope
 from phys2real.evaluation.evaluation import Evaluation
-from phys2real.evaluation.statistics import Z_90
-from phys2real.evaluation.sweep import AXES, Point
+from phys2real.evaluation.statistics import Z_90, Result
+from phys2real.evaluation.sweep import AXES, SweepPoint
 from phys2real.methods.cases import Case
+from phys2real.methods.registry import find_method
 from phys2real.plots import as_svg
 from phys2real.runs.run import Run
-from phys2real.task.settings import SUCCESS_TOLERANCE
 from phys2real.twin.measurement import scale_of
 
-# Okabe and Ito's palette, which stays distinct under colour blindness.
-COLOURS = {
-    "privileged": "#222222",
-    "dr": "#d55e00",
-    "vlm": "#e69f00",
-    "rma": "#009e73",
-    "fused": "#56b4e9",
-    "filter": "#0072b2",
-}
-_LEARNER_STYLE = {
-    "teacher": ("teacher", COLOURS["privileged"]),
-    "students": ("teacher steered by the students", COLOURS["rma"]),
-    "dr": ("dr", COLOURS["dr"]),
+_SPARE_COLOURS = ("#cc79a7", "#882255", "#999933", "#332288", "#44aa99")
+"""For methods that name no colour of their own."""
+_PRIOR_COLOUR = "#e69f00"
+_STUDENTS_COLOUR = "#009e73"
+_ESTIMATE_COLOUR = "#0072b2"
+_LIMIT_STYLE = {"color": "#999999", "linestyle": ":"}
+_LEARNER_STYLES = {
+    "teacher": ("teacher", "#222222"),
+    "students": ("teacher steered by the students", _STUDENTS_COLOUR),
+    "dr": ("dr", "#d55e00"),
 }
 _CDF_POINTS = 200
 
 
-def _figure() -> Figure:
-    return Figure(figsize=(10, 3.1), layout="constrained")
+def _figure(height: float = 3.1) -> Figure:
+    return Figure(figsize=(10, height), layout="constrained")
+
+
+def _colours(methods: Sequence[str]) -> dict[str, str]:
+    spare = itertools.cycle(_SPARE_COLOURS)
+    return {name: find_method(name).colour or next(spare) for name in methods}
+
+
+def _label(method: str) -> str:
+    """Matplotlib leaves a label that begins with an underscore out of the legend."""
+    return f" {method}" if method.startswith("_") else method
 
 
 def error_cdfs(evaluation: Evaluation, case: Case) -> bytes:
+    """The share of the trials that end within each distance and angle of the goal."""
     figure = _figure()
-    panels = (("final position error [cm]", 100.0), ("final yaw error [°]", np.degrees(1.0)))
-    for index, (axes, (label, scale)) in enumerate(zip(figure.subplots(1, 2, sharey=True), panels, strict=True)):
-        limit = scale * SUCCESS_TOLERANCE[index]
+    distance_limit, angle_limit = evaluation.run.settings.tolerances.success
+    panels = [
+        ("final position error [cm]", "position_error", distance_limit, 100.0),
+        ("final yaw error [°]", "yaw_error", angle_limit, np.degrees(1.0)),
+    ]
+    for axes, (label, field, limit, scale) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
         grid = np.linspace(0.0, 1.3 * limit, _CDF_POINTS)
-        for (name, method), errors in evaluation.errors.items():
-            if name == case.name:
-                share = np.searchsorted(np.sort(scale * errors[index]), grid, side="right") / len(errors[index])
-                axes.plot(grid, 100 * share, color=COLOURS[method], label=method)
-        axes.axvline(limit, color="#999999", linestyle=":", label="success limit")
-        axes.set(xlabel=label, xlim=(0, grid[-1]), ylim=(0, 102))
+        for method, colour in _colours(evaluation.methods).items():
+            errors = np.sort([getattr(outcome, field) for outcome in evaluation.outcomes[case.name, method]])
+            share = np.searchsorted(errors, grid, side="right") / len(errors)
+            axes.plot(scale * grid, 100 * share, color=colour, label=_label(method))
+        axes.axvline(scale * limit, label="success limit", **_LIMIT_STYLE)
+        axes.set(xlabel=label, xlim=(0, scale * grid[-1]), ylim=(0, 102))
     figure.axes[0].set_ylabel("trials within it [%]")
     return as_svg(figure)
 
 
-def com_estimates(evaluation: Evaluation, case: Case, method: str) -> bytes:
-    """The example trial's estimates over time, each with its 90% band."""
-    trace, figure = evaluation.examples[case.name, method], _figure()
-    time = np.arange(trace.pose.shape[1]) * evaluation.run.settings.period
-    series = {"vlm": ("prior", np.tile((case.prior.mean, case.prior.sigma), (len(time), 1, 1)))}
-    if method in ("rma", "fused"):
-        series["rma"] = ("ensemble", trace.ensemble[0].numpy())
-    if method in ("fused", "filter"):
-        series[method] = (method, trace.belief[0].numpy())
+def com_estimates(episode: Episode, case: Case, method: str) -> bytes:
+    """An episode's beliefs over time, each with its 90% band."""
+    assert episode.true_com is not None and episode.belief is not None
+    prior = np.tile((case.prior.mean, case.prior.sigma), (len(episode.t), 1, 1))
+    series = [("prior", _PRIOR_COLOUR, prior)]
+    if episode.ensemble is not None:
+        series.append(("ensemble", _STUDENTS_COLOUR, episode.ensemble))
+    if not any(np.allclose(episode.belief, other) for _, _, other in series):
+        series.append((_label(method), _ESTIMATE_COLOUR, episode.belief))
+
+    figure = _figure()
     for axis, axes in enumerate(figure.subplots(1, 2)):
-        for colour_of, (label, belief) in series.items():
-            mean, half_width = 100 * belief[:, 0, axis], 100 * Z_90 * belief[:, 1, axis]
-            axes.fill_between(time, mean - half_width, mean + half_width, color=COLOURS[colour_of], alpha=0.15, lw=0)
-            axes.plot(time, mean, color=COLOURS[colour_of], label=label)
-        axes.axhline(100 * trace.com[0, axis].item(), color="black", linestyle="--", label="truth")
-        axes.set(xlabel="time [s]", ylabel=f"CoM {'xy'[axis]} [cm]", xlim=(0, time[-1]))
+        for label, colour, belief in series:
+            mean, sigma = 100 * belief[:, :, axis].T
+            axes.fill_between(episode.t, mean - Z_90 * sigma, mean + Z_90 * sigma, color=colour, alpha=0.15, lw=0)
+            axes.plot(episode.t, mean, color=colour, label=label)
+        axes.axhline(100 * episode.true_com[axis], color="black", linestyle="--", label="truth")
+        axes.set(xlabel="time [s]", ylabel=f"CoM {'xy'[axis]} [cm]")
+        axes.margins(x=0)
     return as_svg(figure)
 
 
-def sweep_curves(points: Sequence[Point], case: Case) -> bytes:
-    """A column for each factor, with 95% intervals on success and time."""
-    factors, figure = (
-        list(dict.fromkeys(point.factor for point in points)),
-        Figure(figsize=(10, 7.5), layout="constrained"),
-    )
+def sweep_curves(points: Sequence[SweepPoint], case: Case) -> bytes:
+    """A column for each factor: success and time with their 95% intervals, and the final error of the estimate."""
+    factors = list(dict.fromkeys(point.factor for point in points))
+    figure = _figure(7.5)
     grid = figure.subplots(3, len(factors), sharex="col", sharey="row", squeeze=False)
-    for (success, time, error), factor in zip(grid.T, factors, strict=True):
+    for column, factor in zip(grid.T, factors, strict=True):
         unit, scale = AXES[factor]
-        values = [scale * point.value for point in points if point.factor == factor]
-        rows = [point.evaluation.results for point in points if point.factor == factor]
-        for results in (column for column in zip(*rows, strict=True) if column[0].scenario == case.name):
-            style = {"color": COLOURS[results[0].method], "marker": "o", "markersize": 3, "label": results[0].method}
-            success.plot(values, [100 * result.success_rate for result in results], **style)
-            time.plot(values, [result.time for result in results], **style)
-            for axes, bounds in (
-                (success, [np.multiply(100, each.success_interval) for each in results]),
-                (time, [each.time_interval or (each.time,) * 2 for each in results]),
-            ):
-                axes.fill_between(values, *np.transpose(bounds), color=style["color"], alpha=0.1, lw=0)
-            if results[0].final_com_error:
-                error.plot(values, [100 * np.hypot(*each.final_com_error or ()) for each in results], **style)
-        error.set(xlabel=f"{factor} [{unit}]", xticks=values)
+        chosen = [point for point in points if point.factor == factor]
+        values = [scale * point.value for point in chosen]
+        every_result = [result for point in chosen for result in point.evaluation.results]
+        for method, colour in _colours(chosen[0].evaluation.methods).items():
+            results = [each for each in every_result if (each.scenario, each.method) == (case.name, method)]
+            _plot_sweep(column, values, results, colour)
+        column[-1].set(xlabel=f"{factor} [{unit}]", xticks=values)
     for axes, label in zip(grid[:, 0], ("success [%]", "time [s]", "final CoM error [cm]"), strict=True):
         axes.set_ylabel(label)
-    grid[2, 0].set_ylim(bottom=0)
+    grid[-1, 0].set_ylim(bottom=0)
     return as_svg(figure)
+
+
+def _plot_sweep(column: Sequence[Axes], values: list[float], results: list[Result], colour: str) -> None:
+    success, time, error = column
+
+    def plot(axes: Axes, means: list[float], intervals: list[tuple[float, float]], scale: float) -> None:
+        axes.plot(values, np.multiply(scale, means), "o-", ms=3, color=colour, label=_label(results[0].method))
+        if intervals:
+            low, high = np.multiply(scale, intervals).T
+            axes.fill_between(values, low, high, color=colour, alpha=0.1, lw=0)
+
+    plot(success, [each.success_rate for each in results], [each.success_interval for each in results], 100)
+    plot(time, [each.time for each in results], [each.time_interval for each in results if each.time_interval], 1)
+    errors = [np.hypot(*each.final_com_error) for each in results if each.final_com_error]
+    if errors:
+        plot(error, errors, [], 100)
 
 
 def envelope_curves(envelope: Envelope) -> bytes:
-    figure = Figure(figsize=(10, 8), layout="constrained")
-    grid, colour = figure.subplots(4, 3, sharey=True), COLOURS[envelope.method]
+    """Success against each factor, with the trained range shaded."""
+    figure = _figure(8)
+    grid = figure.subplots(4, 3, sharey=True)
+    colour = _colours([envelope.method])[envelope.method]
     for axes, curve in zip(grid.flat, envelope.curves, strict=False):
-        factor, scale = curve.factor, scale_of(curve.factor.unit)
-        values, bounds = np.multiply(scale, factor.values), [result.success_interval for result in curve.results]
+        factor = curve.factor
+        scale = scale_of(factor.unit)
+        values = np.multiply(scale, factor.values)
+        rates = [100 * result.success_rate for result in curve.results]
+        low, high = np.multiply(100, [result.success_interval for result in curve.results]).T
         axes.axvspan(*np.multiply(scale, factor.trained), color="#009e73", alpha=0.2, label="trained with")
-        axes.axhline(100 * HOLDS, color="#999999", linestyle=":", label=f"{HOLDS:.0%}")
-        axes.plot(
-            values, [100 * each.success_rate for each in curve.results], "o-", color=colour, ms=3, label="success"
-        )
-        axes.fill_between(values, *100 * np.transpose(bounds), color=colour, alpha=0.15, lw=0, label="95% interval")
+        axes.axhline(100 * HOLDS, label=f"{HOLDS:.0%}", **_LIMIT_STYLE)
+        axes.plot(values, rates, "o-", color=colour, ms=3, label="success")
+        axes.fill_between(values, low, high, color=colour, alpha=0.15, lw=0, label="95% interval")
         axes.set(xlabel=f"{factor.name} [{factor.unit}]" if factor.unit else factor.name, ylim=(0, 104))
     for axes in grid.flat[len(envelope.curves) :]:
         axes.remove()
@@ -119,16 +146,20 @@ def envelope_curves(envelope: Envelope) -> bytes:
     return as_svg(figure)
 
 
-def learning_curves(run: Run) -> bytes:
-    """A learner's phases follow one another along the axis, with a dot where each ends."""
-    curves, figure = run.read_curves().success, _figure()
+def learning_curves(run: Run) -> bytes | None:
+    """A learner's phases follow one another along the axis, with a dot where each ends. None if there is no curve."""
+    curves = run.read_curves().success
+    if not any(curves.values()):
+        return None
+    figure = _figure()
     axes = figure.subplots()
-    before = dict.fromkeys(_LEARNER_STYLE, 0)
+    iterations_before = dict.fromkeys(_LEARNER_STYLES, 0)
     for phase in run.info.phases:
-        label, colour = _LEARNER_STYLE[phase.learner]
+        label, colour = _LEARNER_STYLES[phase.learner]
         iteration, success = np.array(curves.get(phase.name, [])).reshape(-1, 2).T
-        axes.plot(before[phase.learner] + iteration, 100 * success, color=colour, label=label, linewidth=1.2)
-        axes.plot(before[phase.learner] + iteration[-1:], 100 * success[-1:], "o", color=colour)
-        before[phase.learner] += phase.iterations
+        iteration = iteration + iterations_before[phase.learner]
+        axes.plot(iteration, 100 * success, color=colour, label=label, linewidth=1.2)
+        axes.plot(iteration[-1:], 100 * success[-1:], "o", color=colour)
+        iterations_before[phase.learner] += phase.iterations
     axes.set(xlabel="iteration", ylabel="training episodes that succeed [%]", ylim=(0, 102), xlim=(0, None))
     return as_svg(figure)

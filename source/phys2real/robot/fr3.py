@@ -7,16 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
 
-from phys2real.objects.pusher import TIP_CLEARANCE
-from phys2real.task.settings import ROD_LENGTH
+from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
 FLANGE_OFFSET = 0.107
-"""From link 7 to the flange, along its z [m]."""
+"""The distance from link 7 to the flange, along its z [m]."""
 WRIST_SPAN = (0.24, 0.705)
-"""From shoulder to wrist [m], on hardware. Nearer, the elbow meets the speed limit that the arm lowers towards its
-joint limit; farther, it is almost straight and has to turn fast."""
-JOINT_STIFFNESS, JOINT_DAMPING = 4000.0, 200.0
-"""Gains of the simulated joint drives [N m/rad, N m s/rad]."""
+"""The distances from shoulder to wrist that suit hardware [m]. Nearer, the elbow meets the speed limit that the arm
+lowers towards its joint limit; farther, it is almost straight and has to turn fast."""
+JOINT_STIFFNESS = 4000.0
+JOINT_DAMPING = 200.0
+"""The gains of the simulated joint drives [N m/rad, N m s/rad]."""
+_USUAL_FLANGE_HEIGHT = TIP_CLEARANCE + Pusher().length
 
 
 class Joint(NamedTuple):
@@ -76,7 +77,8 @@ LINKS = (
 def comfortable_reach(lowest: float, highest: float) -> tuple[float, float]:
     """Distances from the base [m] at which the flange can point down at every height from `lowest` to `highest`."""
     heights = np.array([lowest, highest]) + FLANGE_OFFSET - JOINTS[0].d
-    nearest, farthest = abs(float(np.clip(0.0, *heights))), float(np.abs(heights).max())
+    nearest = abs(float(np.clip(0.0, *heights)))
+    farthest = float(np.abs(heights).max())
     inner, outer = (
         JOINTS[6].a + math.sqrt(max(span**2 - height**2, 0.0))
         for span, height in zip(WRIST_SPAN, (nearest, farthest), strict=True)
@@ -94,20 +96,24 @@ def link_poses(joint_angles: ArrayLike) -> list[NDArray[np.float64]]:
     return poses
 
 
-def pushing_posture(rod_xy: ArrayLike, flange_height: float = TIP_CLEARANCE + ROD_LENGTH) -> NDArray[np.float64]:
+def pushing_posture(rod_xy: ArrayLike, flange_height: float = _USUAL_FLANGE_HEIGHT) -> NDArray[np.float64]:
     """Joint angles (..., 7) that hold the rod upright over `rod_xy` (..., 2), with the flange's x along the base's.
 
     With joints 3 and 5 at zero the arm is two links in a vertical plane, which the law of cosines solves.
     """
     x, y = np.moveaxis(np.asarray(rod_xy, dtype=float), -1, 0)
-    upper_arm, forearm = math.hypot(JOINTS[2].d, JOINTS[3].a), math.hypot(JOINTS[4].d, JOINTS[4].a)
-    upper_arm_bend, forearm_bend = math.atan2(JOINTS[3].a, JOINTS[2].d), math.atan2(-JOINTS[4].a, JOINTS[4].d)
+    upper_arm = math.hypot(JOINTS[2].d, JOINTS[3].a)
+    forearm = math.hypot(JOINTS[4].d, JOINTS[4].a)
+    upper_arm_bend = math.atan2(JOINTS[3].a, JOINTS[2].d)
+    forearm_bend = math.atan2(-JOINTS[4].a, JOINTS[4].d)
 
     wrist_out = np.hypot(x, y) - JOINTS[6].a
     wrist_up = flange_height + FLANGE_OFFSET - JOINTS[0].d
     elbow = np.arccos((wrist_out**2 + wrist_up**2 - upper_arm**2 - forearm**2) / (2 * upper_arm * forearm))
     lean = np.arctan2(wrist_out, wrist_up) - np.arctan2(forearm * np.sin(elbow), upper_arm + forearm * np.cos(elbow))
 
-    bearing, zero = np.arctan2(y, x), np.zeros_like(x)
-    shoulder, elbow_joint = lean - upper_arm_bend, -(elbow + upper_arm_bend + forearm_bend)
+    bearing = np.arctan2(y, x)
+    shoulder = lean - upper_arm_bend
+    elbow_joint = -(elbow + upper_arm_bend + forearm_bend)
+    zero = np.zeros_like(x)
     return np.stack([bearing, shoulder, zero, elbow_joint, zero, shoulder - elbow_joint, bearing], axis=-1)

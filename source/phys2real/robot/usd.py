@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from pxr import Gf, Usd, UsdGeom, UsdPhysics
 from scipy.spatial.transform import Rotation
 
+from phys2real.objects.pusher import Pusher
 from phys2real.objects.usd import add_box, add_material, define, make_collider, make_rigid, new_asset, place, quaternion
 from phys2real.robot.fr3 import (
     FLANGE_OFFSET,
@@ -19,7 +20,6 @@ from phys2real.robot.fr3 import (
     link_poses,
     pushing_posture,
 )
-from phys2real.task.settings import ROD_LENGTH, ROD_RADIUS
 
 ROD_MASS = 0.1
 # One capsule per link, in its frame: both ends and the radius [m].
@@ -61,7 +61,7 @@ def _add_revolute(root: Usd.Prim, number: int, joint: Joint, parent: Usd.Prim, c
     drive.CreateDampingAttr(math.radians(JOINT_DAMPING))
 
 
-def write_franka_usd(path: Path) -> None:
+def write_franka_usd(path: Path, pusher: Pusher) -> None:
     """Write the arm. The frame of its last body, `rod`, is at the tip, with z pointing away from the flange."""
     with new_asset(path, "Franka") as root:
         UsdPhysics.ArticulationRootAPI.Apply(root)
@@ -79,16 +79,17 @@ def write_franka_usd(path: Path) -> None:
         for index, joint in enumerate(JOINTS):
             _add_revolute(root, index + 1, joint, bodies[index], bodies[index + 1])
 
-        tip = (0.0, 0.0, FLANGE_OFFSET + ROD_LENGTH)
+        tip = (0.0, 0.0, FLANGE_OFFSET + pusher.length)
         rod = define(UsdGeom.Xform, root, "rod")
         place(rod, (poses[-1] @ (*tip, 1.0))[:3], Rotation.from_matrix(poses[-1][:3, :3]))
-        across, along = (3 * ROD_RADIUS**2 + ROD_LENGTH**2) / 12, ROD_RADIUS**2 / 2
-        make_rigid(rod.GetPrim(), ROD_MASS, (0.0, 0.0, -ROD_LENGTH / 2), ROD_MASS * np.diag([across, across, along]))
+        across = (3 * pusher.radius**2 + pusher.length**2) / 12
+        along = pusher.radius**2 / 2
+        make_rigid(rod.GetPrim(), ROD_MASS, (0.0, 0.0, -pusher.length / 2), ROD_MASS * np.diag([across, across, along]))
         shaft = define(UsdGeom.Cylinder, rod.GetPrim(), "shaft")  # a rounded tip would ride up on thin objects
-        shaft.CreateRadiusAttr(ROD_RADIUS)
-        shaft.CreateHeightAttr(ROD_LENGTH)
+        shaft.CreateRadiusAttr(pusher.radius)
+        shaft.CreateHeightAttr(pusher.length)
         shaft.CreateDisplayColorAttr([(0.1, 0.1, 0.1)])
-        place(shaft, (0.0, 0.0, -ROD_LENGTH / 2))
+        place(shaft, (0.0, 0.0, -pusher.length / 2))
         make_collider(shaft, material)
         mount = define(UsdPhysics.FixedJoint, root, "rod_mount")
         mount.CreateBody0Rel().SetTargets([bodies[-1].GetPath()])

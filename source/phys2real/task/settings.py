@@ -11,6 +11,7 @@ from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point, Vector3
 from phys2real.objects.pusher import Pusher
 from phys2real.task.areas import Area, PositiveRange, Range, Workspace
+from phys2real.task.term_names import DEFAULT_FEATURE_SET, DEFAULT_REWARDS, Observations, RewardWeights
 
 ROD_RADIUS = 0.01
 ROD_LENGTH = 0.12
@@ -74,10 +75,6 @@ class Randomisation(Record):
     offset: tuple[Offset, Offset] = (NO_OFFSET, NO_OFFSET)
     """The tracker's calibration offset: the lower bounds of its parts, then the upper ones."""
 
-    @property
-    def has_offset(self) -> bool:
-        return any(map(any, self.offset))
-
 
 class Situation(Record):
     """How an episode begins, in the robot's base frame."""
@@ -109,9 +106,15 @@ class TaskSettings(Record):
     starts: Area = Area()
     goals: Area = Area()
     """With `starts`, where training draws its episodes."""
+    near_start_share: float = Field(0.2, ge=0, le=1)
+    """The share of those episodes that start beside their goal, so that the last centimetres are practised early."""
     trial: StandardTrial = StandardTrial()
     tolerances: Tolerances = Tolerances()
     randomisation: Randomisation = Randomisation()
+    rewards: RewardWeights = DEFAULT_REWARDS
+    """The weight of each reward term."""
+    observations: Observations = Field((DEFAULT_FEATURE_SET,), validate_default=True)  # type: ignore[assignment]
+    """The terms of the policy's input, in order."""
     correction: Offset = NO_OFFSET
     """The calibration offset that the run takes off every tracked pose."""
     focus: Focus = Focus()
@@ -125,8 +128,9 @@ class TaskSettings(Record):
             )
         if max(self.randomisation.pose_latency + self.randomisation.command_latency) > self.period:
             raise ValueError("a latency may be at most one control period")
-        if 2 * self.goal_margin >= self.workspace.outer - self.workspace.inner:
-            raise ValueError("goal_margin leaves no room in the workspace")
+        inner, outer, half_angle = self.workspace.bounds
+        if 2 * self.goal_margin >= min(outer - inner, half_angle * (inner + outer)):
+            raise ValueError("goal_margin leaves no room in the workspace; lower it, or widen the workspace")
         return self
 
     @property
@@ -135,7 +139,15 @@ class TaskSettings(Record):
 
     @property
     def goal_area(self) -> Workspace:
+        """Where the rod can get around the object."""
         return self.workspace.shrunk(self.goal_margin)
+
+    def accepts_goal(self, x: float, y: float) -> bool:
+        """Whether a goal is in `goal_area` or `goals`; or in the default goal area, with half of the margin left."""
+        is_usual = _USUAL_GOAL_AREA.contains(x, y, tolerance=1e-6)
+        if is_usual and self.workspace.contains(x, y, tolerance=-self.goal_margin / 2):
+            return True
+        return self.goal_area.contains(x, y, tolerance=1e-6) or self.goals.contains(x, y, self.goal_area)
 
     @property
     def trial_goal(self) -> Pose:
@@ -153,6 +165,17 @@ class TaskSettings(Record):
         return self.max_step / 0.04
 
     @property
+    def reward_interval(self) -> float:
+        """What the rewards' rates are multiplied by: the time that a step takes at the rod's top speed [s].
+
+        By default that is the period. So a slower rod earns what a fast one does over the same way.
+        """
+        return self.max_step / MAX_ROD_SPEED
+
+    @property
     def episode_steps(self) -> int:
         """Length of a training episode: enough for 2.4 m of rod travel."""
         return round(2.4 / self.max_step)
+
+
+_USUAL_GOAL_AREA = TaskSettings().goal_area

@@ -1,14 +1,15 @@
-"""The other end of `aside`."""
+"""The process that `baseline` starts."""
 
 import _thread
 import json
-import os
 import signal
+import sys
 import threading
 from multiprocessing.connection import Connection
 
 from phys2real.children import inherited_pipes
 from phys2real.errors import Phys2RealError
+from phys2real.runs.info import Phase
 
 
 def _interrupt_once_closed(pipe: Connection) -> None:
@@ -18,19 +19,22 @@ def _interrupt_once_closed(pipe: Connection) -> None:
 
 def main() -> None:
     (pipe,) = inherited_pipes()
-    folder = os.fsdecode(pipe.recv_bytes())
+    order = json.loads(pipe.recv_bytes())
+    sys.path[:] = order["path"]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=_interrupt_once_closed, args=[pipe], daemon=True).start()
 
-    from phys2real.learning.pipeline import train_learner  # only now, so that a stop need not wait for torch
+    from phys2real.learning.phases import Session, train_learner  # only now, so that a stop need not wait for torch
     from phys2real.runs.run import Run
 
     def send(**message: object) -> None:
         pipe.send_bytes(json.dumps(message).encode())
 
-    run = Run.open(folder, finished=False)
+    def report(phase: Phase, done: int, success: float | None) -> None:
+        send(phase=phase.name, done=done, success=success)
+
     try:
-        train_learner(run, "dr", "cpu", lambda phase, done, success: send(phase=phase.name, done=done, success=success))
+        train_learner(Run.open(order["folder"], finished=False), "dr", Session("cpu", report, order["logger"]))
     except Phys2RealError as error:
         send(error=str(error))
 

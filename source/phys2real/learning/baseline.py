@@ -3,19 +3,18 @@
 import json
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 
 from phys2real.children import child
 from phys2real.errors import Phys2RealError
-from phys2real.runs.run import Phase, Run
-
-type Reporter = Callable[[Phase, int, float | None], None]
-"""Gets a phase, its iterations done and its latest success rate."""
+from phys2real.learning.phases import Reporter, Session
+from phys2real.runs.run import Run
 
 WORTH_A_PROCESS = {"planar": 100_000, "isaaclab": 1_000}
-"""Environments times iterations that take as long as a process does to start."""
+"""For each engine, the environments times iterations that take as long as a process does to start."""
 
 
 def is_worthwhile(run: Run, iterations_left: dict[str, int]) -> bool:
@@ -26,11 +25,12 @@ def is_worthwhile(run: Run, iterations_left: dict[str, int]) -> bool:
     return len(os.sched_getaffinity(0)) > 1 and min(work("teacher"), work("dr")) >= 1
 
 
-class Aside:
-    """Should the process fail without a word, its phases are simply left unfinished, for this one to train."""
+class BaselineProcess:
+    """The second process. Should it fail without a word, its phases are left unfinished, for this one to train."""
 
     def __init__(self, pipe: Connection, run: Run, report: Reporter) -> None:
-        self._pipe, self._report = pipe, report
+        self._pipe = pipe
+        self._report = report
         self._phases = {phase.name: phase for phase in run.info.phases}
 
     def relay(self, until_finished: bool = False) -> None:
@@ -46,9 +46,11 @@ class Aside:
 
 
 @contextmanager
-def baseline_aside(run: Run, report: Reporter) -> Iterator[Aside]:
+def baseline_process(run: Run, session: Session) -> Iterator[BaselineProcess]:
     """The process saves and ends when this block does, or when this process dies."""
     ours, theirs = multiprocessing.Pipe()
-    with child("phys2real.learning.aside_process", theirs), ours:
-        ours.send_bytes(os.fsencode(run.folder.resolve()))
-        yield Aside(ours, run, report)
+    with child("phys2real.learning.baseline_process", theirs), ours:
+        # It gets this process's search path, on which a user's terms were found.
+        order = {"folder": str(run.folder.resolve()), "logger": session.logger, "path": sys.path}
+        ours.send_bytes(json.dumps(order).encode())
+        yield BaselineProcess(ours, run, session.report)

@@ -1,12 +1,13 @@
-"""The learners of `phys2real.learning.agents`, in the form that `isaaclab train` and `play` take."""
+"""rsl-rl's settings: those of `phys2real.learning.agents`, and stock PPO."""
 
 from typing import Any
 
 from isaaclab.utils import configclass
-from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg
+from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg, RslRlPpoAlgorithmCfg
 
-from phys2real.learning.plan import Budget, learner_settings
-from phys2real.runs.run import Learner
+from phys2real.learning.agents import ACTOR_GROUPS, CRITIC_GROUPS, learner_settings
+from phys2real.learning.plan import Budget
+from phys2real.runs.info import Learner
 from phys2real.task.settings import TaskSettings
 
 
@@ -40,6 +41,7 @@ class AdaptationCfg:
 
 
 def runner_cfg(object_name: str, learner: Learner) -> RslRlOnPolicyRunnerCfg:
+    """One of the learners of `phys2real train`."""
     iterations = Budget().student_iterations if learner == "students" else Budget().teacher_iterations
     settings = learner_settings(learner, TaskSettings(), iterations, refining=False)
     algorithm_class = AdaptationCfg if learner == "students" else MuonPpoCfg
@@ -52,4 +54,32 @@ def runner_cfg(object_name: str, learner: Learner) -> RslRlOnPolicyRunnerCfg:
         experiment_name=f"phys2real_{object_name}_{learner}",
         max_iterations=iterations,
         save_interval=25,
+    )
+
+
+def stock_runner_cfg(object_name: str) -> RslRlOnPolicyRunnerCfg:
+    """A teacher by rsl-rl's own PPO and networks, with nothing of this project's learner."""
+    network: dict[str, Any] = {"hidden_dims": [128, 128], "activation": "relu", "obs_normalization": False}
+    return RslRlOnPolicyRunnerCfg(
+        experiment_name=f"phys2real_{object_name}_stock",
+        max_iterations=300,
+        save_interval=25,
+        num_steps_per_env=24,
+        obs_groups={"actor": list(ACTOR_GROUPS["teacher"]), "critic": list(CRITIC_GROUPS)},
+        actor=RslRlMLPModelCfg(**network, distribution_cfg=RslRlMLPModelCfg.GaussianDistributionCfg(init_std=1.0)),
+        critic=RslRlMLPModelCfg(**network),
+        algorithm=RslRlPpoAlgorithmCfg(
+            num_learning_epochs=3,
+            num_mini_batches=8,
+            schedule="adaptive",
+            learning_rate=1e-3,
+            desired_kl=0.02,
+            gamma=0.97,
+            lam=0.9,
+            entropy_coef=0.004,
+            clip_param=0.2,
+            max_grad_norm=1.0,
+            value_loss_coef=1.0,
+            use_clipped_value_loss=True,
+        ),
     )

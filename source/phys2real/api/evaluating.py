@@ -1,0 +1,214 @@
+"""Evaluating runs on the standard trial."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from phys2real.api.options import require_seed
+from phys2real.engines.opening import DeviceRequest, choose_device
+from phys2real.errors import InputError
+from phys2real.estimation.belief import Belief
+from phys2real.estimation.prior import read_prior
+from phys2real.evaluation.comparison import in_world_of
+from phys2real.evaluation.envelope import measure_envelope
+from phys2real.evaluation.evaluation import ENGINE_TITLES, Evaluation
+from phys2real.evaluation.factors import MOST_VALUES
+from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.pairing import pair_runs, pool_seeds
+from phys2real.evaluation.records import Recorder
+from phys2real.evaluation.statistics import Result
+from phys2real.evaluation.sweep import sweep_points
+from phys2real.evaluation.trials import Batch
+from phys2real.files import new_folder, numbered_folder
+from phys2real.methods.cases import choose_cases
+from phys2real.methods.registry import DEFAULT_METHOD, find_method, methods_of, require_method
+from phys2real.objects.usd_reading import require_usd
+from phys2real.pages import REPORT_FILE
+from phys2real.quiet import start_warp_quietly
+from phys2real.reports.evaluation import write_report
+from phys2real.runs.info import Engine
+from phys2real.runs.run import Run
+from phys2real.terminal import Progress, note
+
+MAX_RUNS = 50
+MAX_TRIAL_STEPS = 20_000_000
+"""The most trials times control steps for one method, which take about 2 GB."""
+MAX_POSTERIOR_TRIALS = 40_000
+"""The most trials for a method that keeps a posterior. The filter has 64 kB of particles for each."""
+MAX_TRIALS = 1_000_000
+"""The most trials of several runs together, each of which is a row in memory and in the trials' file."""
+ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
+_EPISODES = {"planar": 1000, "isaaclab": 128}
+_ENVELOPE_EPISODES = {"planar": 64, "isaaclab": 8}
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """What `evaluate` measured, and the folder that holds it."""
+
+    findings: Findings
+    folder: Path
+
+    @property
+    def results(self) -> list[Result]:
+        """The figures of each run, case and method, in that order."""
+        return [result for evaluation in self.findings.evaluations for result in evaluation.results]
+
+    @property
+    def report(self) -> Path:
+        return self.folder / REPORT_FILE
+
+    def to_json(self) -> dict[str, Any]:
+        evaluations = self.findings.evaluations
+        results = [
+            {"run": evaluation.label or evaluation.run.name} | result.model_dump()
+            for evaluation in evaluations
+            for result in evaluation.results
+        ]
+        extras = self.findings.extras_to_json()
+        return evaluations[0].to_json() | {"results": results, **extras, "report": str(self.report)}
+
+
+def evaluate(
+    runs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *,
+    engine: Engine = "planar",
+    methods: str | Sequence[str] | None = None,
+    task: str | Path | None = None,
+    episodes: int | None = None,
+    prior: Belief | str | Path | None = None,
+    scenarios: str | Sequence[str] = (),
+    seconds: float | None = None,
+    sweep_prior: Sequence[float] = (),
+    sweep: bool = False,
+    envelope: bool = False,
+    record: bool = False,
+    out: str | Path | None = None,
+    device: DeviceRequest = "auto",
+    seed: int = 0,
+) -> Evaluated:
+    """Run the standard trial for each run and method on the same starts, and write a report into a new folder.
+
+    The arguments are those of `phys2real eval`. Several runs are all tried in the first one's task, paired with the
+    first, and pooled where they differ only in their seed.
+    """
+    if engine not in ENGINE_TITLES:
+        raise InputError(f"Unknown engine {engine!r}. Choose one of: {', '.join(ENGINE_TITLES)}.")
+    require_seed(seed)
+    opened = _open_runs(runs, task)
+    first = next(iter(opened.values()))
+    if len(opened) > 1 and (sweep or envelope):
+        raise InputError("--sweep and --envelope take one run. Evaluate each by itself.")
+    names = _choose_methods(methods, list(opened.values()))
+    count = _EPISODES[engine] if episodes is None else episodes
+    if count < 1 or not names:
+        raise InputError("There is nothing to run. Give --episodes of at least 1 and at least one of --methods.")
+    seconds = first.settings.trial.seconds if seconds is None else seconds
+    longest_period = max(run.settings.period for run in opened.values())
+    if not longest_period <= seconds < math.inf:
+        raise InputError(f"--seconds must be at least one control period, {longest_period:g}.")
+
+    prior_source = "given"
+    if isinstance(prior, str | Path):
+        prior_source = Path(prior).name
+        prior = read_prior(Path(prior), first.obj)
+    cases = choose_cases(first.obj, _listed(scenarios), prior, prior_source, sweep_prior)
+    evaluations = [Evaluation(run, engine, cases, seconds, seed, label) for label, run in opened.items()]
+    envelope_episodes = episodes or _ENVELOPE_EPISODES[engine]
+    _require_room(evaluations, names, len(cases) * count, MOST_VALUES * envelope_episodes if envelope else 0)
+    chosen_device = choose_device(device)
+    if engine == "isaaclab":
+        for run in opened.values():
+            require_usd(run.object_folder)
+
+    folder = numbered_folder("evals", first.name) if out is None else Path(out)
+    start_warp_quietly()
+    with new_folder(folder) as scratch:
+        for run in opened.values():
+            for departure in run.departures():
+                note(f"Warning: {departure}")
+        if engine == "isaaclab":
+            note(ISAAC_LAB_START)
+        for evaluation in evaluations:
+            on_batch = partial(Recorder(scratch).record, evaluation.label) if record else None
+            measure(evaluation, names, count, chosen_device, evaluation.label or "trials", on_batch)
+        findings = Findings(evaluations, pairings=pair_runs(evaluations), pooled=pool_seeds(evaluations))
+        if sweep:
+            findings = replace(findings, sweep=list(sweep_points(evaluations[0])))
+            for point in findings.sweep:
+                measure(point.evaluation, names, count, chosen_device, f"{point.factor} {point.value:g}")
+        if envelope:
+            method = DEFAULT_METHOD if DEFAULT_METHOD in names else names[0]
+            with Progress() as progress:
+                show = partial(progress.show, "envelope")
+                found = measure_envelope(evaluations[0], method, envelope_episodes, chosen_device, show)
+            findings = replace(findings, envelope=found)
+        write_report(scratch, findings)
+    return Evaluated(findings, folder)
+
+
+def measure(
+    evaluation: Evaluation,
+    methods: Sequence[str],
+    episodes: int,
+    device: str,
+    label: str = "trials",
+    on_batch: Callable[[Batch], None] | None = None,
+) -> None:
+    """Run an evaluation's trials under a progress bar."""
+    name = f"{label} ({evaluation.engine})"
+    total = len(methods) * evaluation.steps
+    steps_done = itertools.count(1)
+    with Progress() as progress:
+
+        def on_step(method: str) -> None:
+            progress.show(name, next(steps_done), total, method)
+
+        progress.show(name, 0, total)
+        evaluation.measure(methods, episodes, device, on_step, on_batch or (lambda batch: None))
+
+
+def _listed(values: Any) -> list[str]:
+    """One name or path, or several, without repeats."""
+    several = [values] if isinstance(values, str | os.PathLike) else values
+    return list(dict.fromkeys(map(os.fspath, several)))
+
+
+def _open_runs(names: Any, task: str | Path | None) -> dict[str, Run]:
+    """The runs in the first one's world, by their labels. A run that is alone needs none."""
+    listed = _listed(names)
+    if not 1 <= len(listed) <= MAX_RUNS:
+        raise InputError(f"Give 1 to {MAX_RUNS} runs, not {len(listed)}.")
+    runs = {name: Run.open(name).with_task(task) for name in listed}
+    first = runs[listed[0]]
+    for name, run in runs.items():
+        run.read_curves()  # the report needs them; find any damage before the trials
+        if run.obj.outline != first.obj.outline:
+            raise InputError(
+                f"{name} is for another object than {listed[0]}, so they cannot share trials. Evaluate them apart."
+            )
+    return {"": first} if len(runs) == 1 else {name: in_world_of(run, first) for name, run in runs.items()}
+
+
+def _choose_methods(given: str | Sequence[str] | None, runs: Sequence[Run]) -> list[str]:
+    if given is None:
+        return [name for name in methods_of(runs[0]) if all(name in methods_of(run) for run in runs)]
+    for name, run in itertools.product(_listed(given), runs):
+        require_method(name, run)
+    return _listed(given)
+
+
+def _require_room(evaluations: Sequence[Evaluation], methods: Sequence[str], trials: int, for_envelope: int) -> None:
+    at_once = max(trials, for_envelope)
+    if at_once * max(evaluation.steps for evaluation in evaluations) > MAX_TRIAL_STEPS:
+        raise InputError(f"That is more than {MAX_TRIAL_STEPS:,} steps a method. Lower --episodes or --seconds.")
+    for name in methods:
+        if find_method(name).accumulates and at_once > MAX_POSTERIOR_TRIALS:
+            raise InputError(f"The {name} runs at most {MAX_POSTERIOR_TRIALS:,} trials at once. Lower --episodes.")
+    if len(evaluations) > 1 and len(evaluations) * len(methods) * trials > MAX_TRIALS:
+        raise InputError(f"That is more than {MAX_TRIALS:,} trials in all. Lower --episodes, or give fewer runs.")

@@ -1,0 +1,35 @@
+"""What either engine offers to training and evaluation."""
+
+from abc import abstractmethod
+from typing import Any
+
+from rsl_rl.env import VecEnv
+from tensordict import TensorDict
+
+from phys2real.task.state import State
+from phys2real.task.task import PushTask
+from phys2real.task.terms import Layout
+
+
+class PushVecEnv(VecEnv):
+    """An rsl-rl environment of the pushing task. Seed its task, then `reset`, before use.
+
+    Beside rsl-rl's own keys, a step's extras hold `standing`, as `task.standing` gives it for the episodes that
+    have just ended; and `failures`, a mask (n,) for each cause that ends an episode early.
+    """
+
+    task: PushTask
+
+    @property
+    @abstractmethod
+    def state(self) -> State:
+        """The present state, until the next step or reset."""
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Which term each observed feature comes from."""
+
+    @abstractmethod
+    def reset(self) -> tuple[TensorDict, dict[str, Any]]:
+        """Start a new episode on every table."""

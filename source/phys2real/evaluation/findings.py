@@ -1,0 +1,34 @@
+"""All that one `eval` or `train` measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from phys2real.evaluation.comparison import Comparison
+from phys2real.evaluation.envelope import Envelope
+from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.pairing import Pooled, RunPairing
+from phys2real.evaluation.sweep import SweepPoint
+
+
+@dataclass(frozen=True)
+class Findings:
+    evaluations: Sequence[Evaluation]
+    """One for each run, or for each engine that one run was tried on."""
+    sweep: Sequence[SweepPoint] = ()
+    envelope: Envelope | None = None
+    """With `sweep`, variations of the first evaluation."""
+    comparison: Comparison | None = None
+    pairings: Sequence[RunPairing] = ()
+    pooled: Sequence[Pooled] = ()
+
+    def extras_to_json(self) -> dict[str, Any]:
+        """Those parts beside the evaluations that were measured."""
+        extras = {
+            "sweep": [point.to_json() for point in self.sweep],
+            "envelope": self.envelope.to_json() if self.envelope else None,
+            "comparison": self.comparison.to_json() if self.comparison else None,
+            "pairings": [pairing.to_json() for pairing in self.pairings],
+            "pooled": [pooled.model_dump() for pooled in self.pooled],
+        }
+        return {name: content for name, content in extras.items() if content}

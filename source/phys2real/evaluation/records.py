@@ -1,0 +1,106 @@
+"""Saving every trial: its conditions and outcome in one table, and its push log if that is asked for."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from phys2real.episodes.push_log import write_episode
+from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.outcomes import Outcome
+from phys2real.evaluation.trials import Batch
+from phys2real.files import write_whole
+from phys2real.geometry.offsets import OFFSET_PARTS
+from phys2real.task.conditions import Conditions
+
+TRIALS_FILE = "trials.csv"
+LOGS_FOLDER = "logs"
+FORMAT_VERSION = 1
+_CONDITION_COLUMNS = {
+    "start": ("start_x", "start_y", "start_yaw"),
+    "goal": ("goal_x", "goal_y", "goal_yaw"),
+    "rod_start": ("rod_x", "rod_y"),
+    "com": ("com_x", "com_y"),
+    "offset": OFFSET_PARTS,
+}
+"""The columns of those fields of `Conditions` that have several. The others have one, of their own name."""
+
+type Row = dict[str, str | int | float | None]
+
+
+def write_trials(folder: Path, evaluations: Sequence[Evaluation]) -> None:
+    """A CSV file with a row for every trial, in SI units."""
+    rows = [row for evaluation in evaluations for row in _rows(evaluation)]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+    write_whole(folder / TRIALS_FILE, text.getvalue().encode(errors="replace"))
+
+
+class Recorder:
+    """Writes each batch's push logs into a folder of its own, which `diagnose` takes as a whole."""
+
+    def __init__(self, folder: Path) -> None:
+        self._logs = folder / LOGS_FOLDER
+
+    def record(self, label: str, batch: Batch) -> None:
+        name = re.sub(r"[^\w.+]+", "-", f"{label} {batch.case.name} {batch.method}").strip("-.")[-120:]
+        folder = self._logs / name
+        while folder.exists():  # two names may differ only in what was left out of them
+            folder = folder.with_name(f"{folder.name}+")
+        folder.mkdir(parents=True)
+        for number, episode in enumerate(batch.episodes, start=1):
+            write_episode(folder / f"trial-{number:04d}.csv", episode, number)
+
+
+def _rows(evaluation: Evaluation) -> Iterator[Row]:
+    assert evaluation.conditions is not None
+    conditions = _condition_rows(evaluation.conditions)
+    per_case = len(conditions) // len(evaluation.cases)
+    for case_index, case in enumerate(evaluation.cases):
+        for method in evaluation.methods:
+            for index, outcome in enumerate(evaluation.outcomes[case.name, method]):
+                yield {
+                    "run": evaluation.label or evaluation.run.name,
+                    "engine": evaluation.engine,
+                    "scenario": case.name,
+                    "method": method,
+                    "trial": index + 1,
+                    **_outcome_row(outcome),
+                    **conditions[case_index * per_case + index],
+                    "format_version": FORMAT_VERSION,
+                }
+
+
+def _outcome_row(outcome: Outcome) -> Row:
+    error_x, error_y = outcome.final_com.error.tolist() if outcome.final_com else (None, None)
+    return {
+        "success": int(outcome.success),
+        "tight": int(outcome.tight),
+        "cause": outcome.cause,
+        "time": outcome.time,
+        "position_error": outcome.position_error,
+        "yaw_error": outcome.yaw_error,
+        "com_error_x": error_x,
+        "com_error_y": error_y,
+    }
+
+
+def _condition_rows(conditions: Conditions) -> list[Row]:
+    columns = {}
+    for field, values in vars(conditions).items():
+        if field == "com_error":  # only training uses it
+            continue
+        names = _CONDITION_COLUMNS.get(field, (field,))
+        columns |= dict(zip(names, values.reshape(len(values), -1).T.tolist(), strict=True))
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _cell(value: str | float | None) -> str | float | None:
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"  # or a spreadsheet would run a user's name as a formula
+    return value

@@ -1,0 +1,152 @@
+"""The planar task as a vector environment, and as a single one, which is a vector of one."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from phys2real.engines.planar import PlanarEnv
+from phys2real.errors import InputError
+from phys2real.geometry.arrays import Array
+from phys2real.gym.drawing import Image, draw_table
+from phys2real.objects.model import load_object
+from phys2real.plugins import search_current_folder
+from phys2real.quiet import start_warp_quietly
+from phys2real.task.action import ACTION_SIZE
+from phys2real.task.file import read_task
+from phys2real.task.settings import TaskSettings
+from phys2real.task.task import PushTask, standing
+
+OBSERVATION_BOUND = 100.0
+"""Features are scaled to about one. They are cut to this, so that the observation space has bounds."""
+_INFO_KEYS = {
+    "Episode/success": "is_success",
+    "Episode/position_error": "position_error",
+    "Episode/yaw_error": "yaw_error",
+}
+
+
+class PushVectorEnv(VectorEnv):
+    """Many tables, stepped at once.
+
+    An observation is the policy's features, followed by the centre of mass if it is told. An action is the rod's next
+    move in the object's frame, in steps. Episodes are only ever truncated, all together, and the next step resets them.
+    """
+
+    metadata: dict[str, Any] = {  # noqa: RUF012
+        "render_modes": ["rgb_array"],
+        "render_fps": TaskSettings().rate,
+        "autoreset_mode": AutoresetMode.NEXT_STEP,
+    }
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        object: str | Path = "tblock",
+        task: str | Path | None = None,
+        tell_com: bool = True,
+        com_noise: float = 0.0,
+        max_episode_steps: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        """`object` is a folder or a built-in name, and `task` a task file.
+
+        Without `tell_com` it is the task of the `dr` baseline. `com_noise` [m] is the deviation of the error, fixed for
+        an episode, in the centre of mass that is told.
+        """
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise InputError(f"Unknown render_mode {render_mode!r}. Give 'rgb_array', or None.")
+        if num_envs < 1:
+            raise InputError(f"num_envs must be at least 1, not {num_envs}.")
+        settings = TaskSettings()
+        if task is not None:
+            search_current_folder()
+            settings = read_task(Path(task), settings)
+        start_warp_quietly()
+        self._groups = ["policy", "com"] if tell_com else ["policy"]
+        tables = PushTask(load_object(object), settings, num_envs, "cpu", com_noise=com_noise)
+        self.engine = PlanarEnv(tables, max_episode_steps or settings.episode_steps, self._groups)
+        """The rsl-rl environment inside, whose `state` has every pose and parameter."""
+        self.num_envs = num_envs
+        self.render_mode = render_mode
+        self.metadata = self.metadata | {"render_fps": settings.rate}
+
+        features = self._observe().shape[1]
+        self.single_observation_space = Box(-OBSERVATION_BOUND, OBSERVATION_BOUND, (features,), np.float32)
+        self.single_action_space = Box(-1.0, 1.0, (ACTION_SIZE,), np.float32)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.engine.task.seed(int(self.np_random.integers(2**32)))
+        self.engine.reset()
+        return self._observe(), self._info()
+
+    def step(self, actions: Array) -> tuple[Array, Array, np.ndarray, np.ndarray, dict[str, Any]]:
+        actions = np.array(actions, np.float32)
+        if actions.shape != (self.num_envs, ACTION_SIZE) or not np.isfinite(actions).all():
+            raise InputError(f"An action must be {ACTION_SIZE} finite numbers for each table, not {actions!r:.80}.")
+        if self._is_truncated().all():
+            self.engine.reset()
+            reward = np.zeros(self.num_envs)
+        else:
+            reward = self.engine.advance(torch.from_numpy(actions)).double().numpy()
+        return self._observe(), reward, np.zeros(self.num_envs, bool), self._is_truncated(), self._info()
+
+    def render(self) -> tuple[Image, ...] | None:  # type: ignore[override]
+        """A picture (height, width, 3) of each table from above."""
+        if self.render_mode is None:
+            return None
+        return tuple(draw_table(self.engine.task, self.engine.state, table) for table in range(self.num_envs))
+
+    def _is_truncated(self) -> np.ndarray:
+        return (self.engine.episode_length_buf >= self.engine.max_episode_length).numpy()
+
+    def _observe(self) -> Array:
+        groups = self.engine.get_observations()
+        features = torch.cat([groups[name] for name in self._groups], dim=1)
+        return features.clamp(-OBSERVATION_BOUND, OBSERVATION_BOUND).contiguous().numpy()
+
+    def _info(self) -> dict[str, Any]:
+        """As Gymnasium has it, each key comes with a mask of the tables that it holds for."""
+        info = {_INFO_KEYS[tag]: values.numpy().copy() for tag, values in standing(self.engine.state).items()}
+        info["is_success"] = info["is_success"].astype(bool)
+        return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
+
+
+class PushEnv(gymnasium.Env):
+    """One table. It takes the arguments of `PushVectorEnv`, but for `num_envs`."""
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": TaskSettings().rate}  # noqa: RUF012
+
+    def __init__(self, render_mode: str | None = None, **options: Any) -> None:
+        self._tables = PushVectorEnv(1, render_mode=render_mode, **options)
+        self.engine = self._tables.engine
+        self.render_mode = render_mode
+        self.metadata = self.metadata | {"render_fps": self._tables.metadata["render_fps"]}
+        self.observation_space = self._tables.single_observation_space
+        self.action_space = self._tables.single_action_space
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._tables.np_random = self.np_random
+        observations, info = self._tables.reset()
+        return observations[0], _of_first_table(info)
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        observations, reward, terminated, truncated, info = self._tables.step(np.asarray(action)[None])
+        return observations[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), _of_first_table(info)
+
+    def render(self) -> Image | None:  # type: ignore[override]
+        pictures = self._tables.render()
+        return None if pictures is None else pictures[0]
+
+
+def _of_first_table(info: dict[str, Any]) -> dict[str, Any]:
+    return {key: info[key][0].item() for key in _INFO_KEYS.values()}

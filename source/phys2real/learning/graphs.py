@@ -1,0 +1,164 @@
+"""ONNX graphs that take raw poses and give metres, so that the robot side needs no second copy of the task.
+
+The scene's fields are inputs too. They are optional ones, whose defaults are the scene that the run was trained in.
+"""
+
+import hashlib
+import io
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from phys2real.files import write_whole
+from phys2real.learning.checkpoint import read_checkpoint
+from phys2real.learning.ensemble import Ensemble
+from phys2real.learning.mirror import MirrorMLP
+from phys2real.objects.digest import outline_digest
+from phys2real.runs.info import GRAPH_OF, Learner, Network
+from phys2real.runs.run import Run
+from phys2real.task.action import ACTION_SIZE, action_to_target
+from phys2real.task.observations import COM_SCALE
+from phys2real.task.scene import FRAME_SIZE, Scene
+from phys2real.task.settings import TaskSettings
+from phys2real.task.state import State
+from phys2real.task.terms import Term, observation_terms, observe
+from phys2real.task.transitions import transitions
+
+FORMAT_VERSION = 2
+_FRAME = "object x, y, yaw; rod x, y; last target x, y, in the robot's base frame [m, rad]"
+DESCRIPTIONS = {
+    "frame": f"(n, 7): {_FRAME}",
+    "frames": f"(n, window + 1, 7), oldest first, padded with copies of the first: {_FRAME}",
+    "goal": "(n, 3): x, y, yaw in the robot's base frame [m, rad]",
+    "com": "(n, 2): the centre of mass in the object's frame [m]",
+    "outline": "(n or 1, corners, 2): what the rod meets, anticlockwise in the object's frame [m]",
+    "support": "(n or 1, corners, 2): what rests on the table, anticlockwise in the object's frame [m]",
+    "gyration_radius": "(n or 1,): the object's radius of gyration at uniform density [m]",
+    "pusher_radius": "(n or 1,): the rod's radius [m]",
+    "workspace": "(n or 1, 3): the inner and outer radius and the half angle of where the rod may go [m, rad]",
+    "target": "(n, 2): where the rod goes next, in the robot's base frame [m]",
+    "mean": "(n, 2): the estimated centre of mass in the object's frame [m]",
+    "sigma": "(n, 2): its standard deviation [m]",
+}
+_EXAMPLE_TABLES = 5
+
+
+def actor_from(weights: dict[str, Tensor], network: Network) -> MirrorMLP:
+    """An actor's layers from its state dict. They take its observation groups side by side, and give an action."""
+    layers = {name.removeprefix("mlp."): value for name, value in weights.items() if name.startswith("mlp.")}
+    is_told_the_side = "input_flips" in layers
+    features = layers["0.weight"].shape[1] - is_told_the_side
+    mlp = MirrorMLP(features, network.hidden_layers, network.activation, ACTION_SIZE)
+    mlp.load_state_dict(layers)
+    return mlp
+
+
+def read_actor(run: Run, learner: Learner) -> MirrorMLP:
+    """The run's finished teacher or baseline."""
+    weights = read_checkpoint(run.final_checkpoint(learner))["actor_state_dict"]
+    return actor_from(weights, run.final_phase(learner).network)
+
+
+class PolicyGraph(nn.Module):
+    """From the scene's fields, a frame, a goal and, for the teacher, a centre of mass, to a target."""
+
+    def __init__(self, settings: TaskSettings, terms: list[Term], actor: nn.Module, clip: float | None) -> None:
+        super().__init__()
+        self._settings = settings
+        self._terms = terms
+        self._clip = clip
+        self.actor = actor
+
+    def forward(self, scene_fields: list[Tensor], frame: Tensor, goal: Tensor, com: Tensor | None = None) -> Tensor:
+        scene = Scene(*scene_fields)
+        state = State(scene, self._settings, frame, goal, com)
+        action = self.actor(observe(self._terms, scene, state))
+        if self._clip is not None:
+            action = action.clamp(-self._clip, self._clip)
+        return action_to_target(action, scene, state)
+
+
+class EstimatorGraph(nn.Module):
+    """From the scene's fields and a window of frames to the students' mean and sigma."""
+
+    def __init__(self, settings: TaskSettings, weights: dict[str, Tensor]) -> None:
+        super().__init__()
+        students, _, transition_size = weights["encoder.weights.0"].shape
+        self._settings = settings
+        self.ensemble = Ensemble(students, transition_size)
+        self.ensemble.load_state_dict(weights)
+
+    def forward(self, scene_fields: list[Tensor], frames: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = self.ensemble.estimate(transitions(Scene(*scene_fields), self._settings, frames))
+        return mean * COM_SCALE, variance.sqrt() * COM_SCALE
+
+
+def write_graphs(run: Run) -> Run:
+    """Write a graph for each of the run's learners, and return the run finished."""
+    graphs = {GRAPH_OF[learner]: _graph_of(run, learner) for learner in run.info.learners}
+    for name, graph in graphs.items():
+        write_whole(run.graph_path(name), graph)
+    changes = {
+        "graphs": {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()},
+        "graphs_take_scene": True,
+        "outline": outline_digest(run.obj),
+    }
+    finished = replace(run, info=run.info.model_copy(update=changes))
+    finished.write_info()
+    return finished
+
+
+def _graph_of(run: Run, learner: Learner) -> bytes:
+    settings = run.settings
+    if learner == "students":
+        weights = read_checkpoint(run.final_checkpoint("students"))["ensemble_state_dict"]
+        frames = {"frames": torch.rand(_EXAMPLE_TABLES, settings.window + 1, FRAME_SIZE)}
+        return to_onnx(EstimatorGraph(settings, weights), run.scene, frames, ["mean", "sigma"])
+    groups = observation_terms(settings)
+    terms = groups["policy"] + groups["com"] if learner == "teacher" else groups["policy"]
+    inputs = example_inputs("frame", "goal", "com") if learner == "teacher" else example_inputs("frame", "goal")
+    graph = PolicyGraph(settings, terms, read_actor(run, learner), run.final_phase(learner).network.clip_actions)
+    return to_onnx(graph, run.scene, inputs, ["target"])
+
+
+def example_inputs(*names: str, tables: int = _EXAMPLE_TABLES) -> dict[str, Tensor]:
+    """Arbitrary values for these inputs of a policy's graph."""
+    widths = {"frame": FRAME_SIZE, "goal": 3, "com": 2}
+    generator = torch.Generator().manual_seed(tables)
+    return {name: torch.rand(tables, widths[name], generator=generator) - 0.25 for name in names}
+
+
+def to_onnx(module: nn.Module, scene: Scene, inputs: dict[str, Tensor], outputs: list[str]) -> bytes:
+    """Trace a module that takes a list of the scene's fields, and then `inputs`."""
+    axes: dict[str, Any] = {name: {0: "n"} for name in (*inputs, *outputs)}
+    axes |= {name: {0: "scenes"} for name in Scene._fields}
+    axes |= {name: {0: "scenes", 1: f"{name}_corners"} for name in ("outline", "support")}
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        # The tracing exporter takes a second where the default takes many, and embeds no source paths.
+        torch.onnx.export(
+            module.eval(),
+            (list(scene.map(torch.as_tensor)), *inputs.values()),
+            buffer,  # type: ignore[arg-type]
+            input_names=[*Scene._fields, *inputs],
+            output_names=outputs,
+            dynamic_axes=axes,
+            opset_version=18,
+            dynamo=False,
+        )
+    model = onnx.load_from_string(buffer.getvalue())
+    for node in model.graph.node:
+        node.ClearField("name")
+    # The exporter has dropped the inputs that no term reads. Those of the scene go last, each with its default.
+    model.graph.input.sort(key=lambda value: value.name in Scene._fields)
+    for value in model.graph.input:
+        if value.name in Scene._fields:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(getattr(scene, value.name), value.name))
+    for value in (*model.graph.input, *model.graph.output):
+        value.doc_string = DESCRIPTIONS[value.name]
+    onnx.helper.set_model_props(model, {"format_version": str(FORMAT_VERSION)})
+    return model.SerializeToString()

@@ -1,0 +1,1 @@
+"""Reading what `isaaclab train` wrote, without Isaac Lab and without unpickling anything."""

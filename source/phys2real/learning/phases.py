@@ -1,0 +1,93 @@
+"""Training one phase of a run, from wherever it last stopped."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from phys2real.engines.opening import open_engine
+from phys2real.learning.agents import learner_settings
+from phys2real.learning.checkpoint import read_checkpoint
+from phys2real.learning.logger import LoggerName
+from phys2real.learning.plan import is_refining
+from phys2real.learning.rank import Rank
+from phys2real.learning.runner import PhaseRunner
+from phys2real.runs.info import Learner, Phase
+from phys2real.runs.run import Run
+
+MAX_THREADS = 8
+
+type Reporter = Callable[[Phase, int, float | None], None]
+"""A function that is told a phase, its iterations done and its latest success rate."""
+
+
+def _report_nothing(phase: Phase, done: int, success: float | None) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Session:
+    """Where this process trains and whom it tells. None of it is stored with the run."""
+
+    device: str = "cpu"
+    report: Reporter = _report_nothing
+    logger: LoggerName = "tensorboard"
+
+
+def iterations_done(run: Run, phase: Phase) -> int:
+    path = run.checkpoint(phase.name)
+    return read_checkpoint(path)["iter"] if path.exists() else 0
+
+
+def train_learner(run: Run, learner: Learner, session: Session) -> None:
+    """Train whatever is left of this learner's phases."""
+    for index, phase in enumerate(run.info.phases):
+        if phase.learner != learner:
+            continue
+        done = iterations_done(run, phase)
+        session.report(phase, done, None)
+        if done < phase.iterations:
+            with open_phase(run, index, done, session) as runner:
+                runner.train()
+
+
+@contextmanager
+def open_phase(run: Run, index: int, done: int, session: Session) -> Iterator[PhaseRunner]:
+    """Yield a runner that is ready to carry on with this phase of `run`, after `done` iterations."""
+    phase = run.info.phases[index]
+    settings = run.settings
+    refining = is_refining(phase.learner, phase.starts_from)
+    learner = learner_settings(phase.learner, settings, phase.iterations, refining, phase.network)
+    groups = {group for named in learner["obs_groups"].values() for group in named}
+    # `done` is in the seed so that a resumed phase does not replay the episodes that it began with.
+    entropy = [run.info.seed, index, done, Rank.of_this_process().number]
+    task_seed, learner_seed = np.random.SeedSequence(entropy).generate_state(2).tolist()
+    opened = open_engine(
+        phase.engine, run.object_folder, settings, phase.num_envs, settings.episode_steps, session.device, groups
+    )
+    with opened as env, _threads(phase):
+        env.task.com_noise = phase.com_noise
+        env.task.seed(task_seed)
+        env.reset()
+        torch.manual_seed(learner_seed)
+        runner = PhaseRunner(env, learner, run, phase, session.logger, partial(session.report, phase))
+        if done:
+            runner.resume()
+        else:
+            for name in phase.starts_from:
+                runner.start_from(run.checkpoint(name))
+        yield runner
+
+
+@contextmanager
+def _threads(phase: Phase) -> Iterator[None]:
+    """Share out torch's threads: PPO's actor and critic take half each. Products this small gain little from many."""
+    available = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(available, MAX_THREADS) // (1 if phase.learner == "students" else 2)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(available)

@@ -1,0 +1,41 @@
+"""A method: a policy and an estimator, with what evaluation and deployment need to know of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from phys2real.methods.estimators import FixedPrior
+from phys2real.methods.policies import Teacher
+from phys2real.methods.protocols import Estimator, Policy
+from phys2real.runs.run import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """`policy` and `estimator` are each called with the run, once, so they are usually classes.
+
+    Either may list, as its attribute `graphs`, those of the run's ONNX graphs that it needs.
+    """
+
+    policy: Callable[[Run], Policy] = Teacher
+    estimator: Callable[[Run], Estimator] = FixedPrior
+    summary: str = "a user's own"
+    """What the policy is told of the centre of mass, in a few words for reports."""
+    prior: Literal["used", "ignored", "truth"] = "used"
+    """Whether the prior matters. With `truth`, a simulator gives the true centre of mass as its mean."""
+    is_scored: bool = True
+    """Whether its belief is an estimate, to be held against the truth."""
+    accumulates: bool = False
+    """Whether its belief is a posterior, which may be the next trial's prior without counting anything twice."""
+    is_reference: bool = False
+    """Whether evaluations compare every other method's time with this one's."""
+    colour: str | None = None
+    """Its colour in plots."""
+
+    def build(self, run: Run) -> tuple[Estimator, Policy]:
+        return self.estimator(run), self.policy(run)
+
+    def suits(self, run: Run) -> bool:
+        """Whether the run has the graphs that it needs. One from `export` may not."""
+        needed = (*getattr(self.policy, "graphs", ()), *getattr(self.estimator, "graphs", ()))
+        return all(graph in run.info.graphs for graph in needed)

@@ -1,0 +1,27 @@
+"""The two parts of a method. Both serve many tables at once, in NumPy, with a row for each table."""
+
+from typing import Protocol
+
+from phys2real.estimation.belief import Beliefs
+from phys2real.geometry.arrays import Array
+from phys2real.task.scene import Frame, Scene
+
+
+class Estimator(Protocol):
+    """Tells where the centre of mass is."""
+
+    def reset(self, scene: Scene, prior: Beliefs) -> None:
+        """Start new trials, one for each row of `prior`."""
+
+    def update(self, frame: Frame) -> Beliefs:
+        """Take in this control step, and return what is now believed."""
+
+
+class Policy(Protocol):
+    """Tells the rod where to go."""
+
+    def reset(self, scene: Scene, goal: Array) -> None:
+        """Start new trials towards these goal poses (n, 3)."""
+
+    def act(self, frame: Frame, beliefs: Beliefs) -> Array:
+        """The rod's targets (n, 2) in the robot's base frame. They are cut to one step and kept in the workspace."""

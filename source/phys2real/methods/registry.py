@@ -1,0 +1,86 @@
+"""Finding a method by its name: a built-in one, one that a package or a program has added, or `module:attribute`."""
+
+import re
+from importlib.metadata import entry_points
+
+from phys2real.errors import InputError
+from phys2real.methods.estimators import FusedStudents, ParticleFilter, Students
+from phys2real.methods.method import Method
+from phys2real.methods.policies import Baseline
+from phys2real.methods.single_table import Factory, SingleTableMethod
+from phys2real.plugins import is_import_path, load, search_current_folder
+from phys2real.runs.run import Run
+
+ENTRY_POINT_GROUP = "phys2real.methods"
+DEFAULT_METHOD = "filter"
+_registered: dict[str, Method] = {}
+
+
+def register_method(name: str, method: Method | Factory) -> None:
+    """Add a `Method`, or a factory of single-table controllers, under a name that `Controller.load` then takes."""
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise InputError(f"{name!r} cannot name a method. Use letters, digits, dots, dashes and underscores.")
+    if name in _registered:
+        raise InputError(f"There is a method {name!r} already. Choose another name.")
+    _registered[name] = _as_method(method, name)
+
+
+def find_method(name: str) -> Method:
+    if name in _registered:
+        return _registered[name]
+    if isinstance(name, str) and is_import_path(name):
+        search_current_folder()
+        return _as_method(load(name), name)
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in installed.names:
+        names = ", ".join(dict.fromkeys([*_registered, *sorted(installed.names)]))
+        raise InputError(f"Unknown method {name!r:.80}. Choose one of: {names}; or give your own as module:factory.")
+    return _as_method(load(installed[name].value), name)
+
+
+def require_method(name: str, run: Run) -> Method:
+    """The method of this name, if the run has what it needs."""
+    method = find_method(name)
+    if not method.suits(run):
+        raise InputError(
+            f"{run.folder} was exported without the networks that the method {name!r} needs. Choose one of: "
+            f"{', '.join(methods_of(run))}; or train the rest with `train --from`."
+        )
+    return method
+
+
+def methods_of(run: Run) -> list[str]:
+    """The built-in methods that the run has the graphs for."""
+    return [name for name in BUILT_IN_METHODS if _registered[name].suits(run)]
+
+
+def default_method(run: Run) -> str:
+    """`DEFAULT_METHOD`, unless the run holds only the baseline."""
+    usable = methods_of(run)
+    return DEFAULT_METHOD if DEFAULT_METHOD in usable else usable[0]
+
+
+def _as_method(found: object, name: str) -> Method:
+    if isinstance(found, Method):
+        return found
+    if not callable(found):
+        raise InputError(f"{name} is no method. Give a phys2real.Method, or a function factory(run, prior).")
+    return SingleTableMethod(factory=found)
+
+
+# The colours are Okabe and Ito's, which stay distinct under colour blindness.
+register_method(
+    "privileged", Method(summary="the truth", prior="truth", is_scored=False, is_reference=True, colour="#222222")
+)
+register_method(
+    "dr",
+    Method(policy=Baseline, summary="none", prior="ignored", is_scored=False, is_reference=True, colour="#d55e00"),
+)
+register_method("vlm", Method(summary="the prior", colour="#e69f00"))
+register_method("rma", Method(estimator=Students, summary="the students' estimate", prior="ignored", colour="#009e73"))
+register_method("fused", Method(estimator=FusedStudents, summary="prior and students together", colour="#56b4e9"))
+register_method(
+    "filter",
+    Method(estimator=ParticleFilter, summary="the prior and every push so far", accumulates=True, colour="#0072b2"),
+)
+BUILT_IN_METHODS = tuple(_registered)

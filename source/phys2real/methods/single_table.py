@@ -1,0 +1,89 @@
+"""A user's plain controller for one table, as a method."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from phys2real.estimation.belief import Belief, Beliefs
+from phys2real.geometry.arrays import Array
+from phys2real.methods.method import Method
+from phys2real.methods.protocols import Estimator, Policy
+from phys2real.runs.run import Run
+from phys2real.task.scene import Frame, Scene
+
+type Factory = Callable[[Path, Belief], Any]
+"""A function of a run folder and a prior. What it returns has `reset(goal)` and `step(object_pose, pusher_xy)`."""
+
+
+class RunFolder(Path):
+    """A run's path that brings along the task and the cell that the run is being used in, for `Controller.load`."""
+
+    run: Run
+
+    @classmethod
+    def of(cls, run: Run) -> "RunFolder":
+        folder = cls(run.folder)
+        folder.run = run
+        return folder
+
+    def with_segments(self, *segments: str | os.PathLike[str]) -> Path:  # type: ignore[override]
+        """A path that is derived from this one is an ordinary path."""
+        return Path(*segments)
+
+
+class _Controllers:
+    """One controller for each table, as an estimator. They estimate and act in one call, so `update` steps them."""
+
+    def __init__(self, factory: Factory, run: Run) -> None:
+        self._factory = factory
+        self._folder = RunFolder.of(run)
+        self._priors: list[Belief] = []
+        self.controllers: list[Any] = []
+        self.targets: list[Any] = []
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether they have a `belief`, as `Controller` does."""
+        return all(isinstance(getattr(each, "belief", None), Belief) for each in self.controllers)
+
+    def reset(self, scene: Scene, prior: Beliefs) -> None:
+        priors = [prior.row(table) for table in range(len(prior.mean))]
+        if priors != self._priors:
+            self.controllers = [self._factory(self._folder, each) for each in priors]
+            self._priors = priors
+
+    def update(self, frame: Frame) -> Beliefs:
+        tables = zip(self.controllers, frame.object_pose.tolist(), frame.pusher.tolist(), strict=True)
+        self.targets = [controller.step(tuple(pose), tuple(rod)) for controller, pose, rod in tables]
+        return Beliefs.of(*([each.belief for each in self.controllers] if self.is_scored else self._priors))
+
+
+class _TheirTargets:
+    """The same controllers, as a policy."""
+
+    def __init__(self, controllers: _Controllers) -> None:
+        self._source = controllers
+
+    def reset(self, scene: Scene, goal: Array) -> None:
+        for controller, pose in zip(self._source.controllers, goal.tolist(), strict=True):
+            controller.reset(tuple(pose))
+
+    def act(self, frame: Frame, beliefs: Beliefs) -> Array:
+        return np.array(self._source.targets)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SingleTableMethod(Method):
+    factory: Factory
+    summary: str = "a user's own controller"
+
+    def build(self, run: Run) -> tuple[Estimator, Policy]:
+        controllers = _Controllers(self.factory, run)
+        return controllers, _TheirTargets(controllers)
+
+    def suits(self, run: Run) -> bool:
+        return True

@@ -1,0 +1,13 @@
+"""Telling apart two objects of one name."""
+
+import hashlib
+import json
+
+import numpy as np
+
+from phys2real.objects.model import PushObject
+
+
+def outline_digest(obj: PushObject) -> str:
+    """A digest of the outline, to a tenth of a millimetre. Runs, calibrations and twins store it."""
+    return hashlib.sha256(json.dumps(np.round(obj.outline, 4).tolist()).encode()).hexdigest()[:16]

@@ -1,0 +1,88 @@
+"""The records of a run: `run.json` and `curves.json`."""
+
+import itertools
+import shlex
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from phys2real.files import Record
+from phys2real.runs.migrations import run_info_from_format_1
+from phys2real.task.settings import TaskSettings
+
+type Engine = Literal["planar", "isaaclab"]
+type Learner = Literal["teacher", "students", "dr"]
+type Graph = Literal["policy", "dr", "estimator"]
+type PhaseName = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
+
+LEARNERS: tuple[Learner, ...] = ("teacher", "students", "dr")
+GRAPH_OF: dict[Learner, Graph] = {"teacher": "policy", "students": "estimator", "dr": "dr"}
+
+
+class Network(Record):
+    """The shape of an actor."""
+
+    hidden_layers: tuple[PositiveInt, ...] = (128, 128)
+    activation: str = "relu"
+    """The activation, as rsl-rl names it."""
+    clip_actions: PositiveFloat | None = None
+    """The bound on each part of an action, if the library that trained it clips them."""
+
+
+class Phase(Record):
+    """One learner's training on one engine."""
+
+    name: PhaseName
+    learner: Learner
+    engine: Engine
+    iterations: PositiveInt
+    num_envs: PositiveInt
+    network: Network = Network()
+    """The actor that is trained, or the teacher that the students steer."""
+    com_noise: NonNegativeFloat = 0.0
+    """The deviation of the error in the centre of mass that the teacher is told [m]."""
+    starts_from: tuple[PhaseName, ...] = ()
+    """Checkpoints whose weights are loaded first, in order."""
+    rsl_rl: dict[str, Any]
+    """A record of the learner's settings. It names classes to import, so it is never read back."""
+
+
+class RunInfo(Record):
+    FORMAT_VERSION: ClassVar[int] = 2
+
+    object: str
+    outline: str | None = None
+    """A digest of the outline that was trained on. Format 1 has none."""
+    seed: int
+    settings: TaskSettings
+    phases: tuple[Phase, ...] = Field(min_length=1)
+    options: dict[str, str]
+    """The options of `train` that were given and that decide what is trained."""
+    exported_from: tuple[str, ...] = ()
+    """The names of the log folders, if `export` made the run."""
+    versions: dict[str, str]
+    graphs: dict[Graph, str] = Field(default_factory=dict)
+    """The SHA-256 of each ONNX file. It is empty until training has finished."""
+    graphs_take_scene: bool = False
+    """Whether the graphs can be given another pusher and workspace. Those of format 1 hold their own."""
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        return run_info_from_format_1(content) if version == 1 else content
+
+    @property
+    def learners(self) -> list[Learner]:
+        """The learners that the run has. One from `export` may lack some."""
+        return [learner for learner in LEARNERS if any(phase.learner == learner for phase in self.phases)]
+
+    @property
+    def command(self) -> str:
+        """The command that makes this run."""
+        if self.exported_from:
+            return shlex.join(["phys2real", "export", *self.exported_from])
+        return shlex.join(["phys2real", "train", self.object, *itertools.chain(*self.options.items())])
+
+
+class Curves(Record):
+    success: dict[PhaseName, list[tuple[int, float]]]
+    """For each phase: iterations, and the share of the training episodes ending in each that succeeded."""

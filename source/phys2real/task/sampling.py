@@ -1,0 +1,170 @@
+"""Drawing the conditions of episodes at random."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from phys2real.geometry.arrays import columns, join
+from phys2real.geometry.offsets import Offset
+from phys2real.geometry.outlines import signed_distance
+from phys2real.geometry.poses import cross, length, polar, to_base_frame, to_object_frame
+from phys2real.geometry.workspaces import clamp_to_workspace
+from phys2real.objects.model import Point, PushObject
+from phys2real.objects.pusher import WRIST_REACH
+from phys2real.task.areas import Area
+from phys2real.task.conditions import Conditions
+from phys2real.task.scene import Scene
+from phys2real.task.settings import Situation, TaskSettings
+
+type Bounds = tuple[float, float]
+type Draw = dict[str, Tensor]
+"""Some of the fields of `Conditions`, by name."""
+
+MIN_ROD_GAP = 0.015
+"""The rod starts at least this far from the object [m]."""
+ROD_FARTHEST = 0.25
+"""In training, the rod starts up to this far outside the circle around the object [m]."""
+FOCUS_COM_SHARE = 0.5
+FOCUS_START_SHARE = 0.25
+"""The shares of the episodes that are drawn near a twin's centre of mass (CoM), and near its logged failures."""
+FOCUS_JITTER = (0.02, 0.02, 0.2)
+"""How far from a logged start an episode may begin: x, y and yaw."""
+_ROD_TRIES = 8
+
+
+class Sampler:
+    """Draws on the generator's device. `draw` gives whole episodes, and each of Isaac Lab's events calls one part."""
+
+    def __init__(self, obj: PushObject, settings: TaskSettings, generator: torch.Generator) -> None:
+        self._obj = obj
+        self._settings = settings
+        self._generator = generator
+        self._device = generator.device
+        scene = Scene.of(obj, settings.pusher, settings.workspace)
+        self.scene = scene.map(lambda values: torch.as_tensor(values, device=self._device))
+        rod_gap = MIN_ROD_GAP if obj.height <= settings.pusher.length else WRIST_REACH
+        self._rod_clearance = settings.pusher.radius + rod_gap
+
+    def draw(self, count: int) -> Conditions:
+        settings = self._settings
+        ranges = settings.randomisation
+        goal = self.poses(count, settings.goals)
+        return Conditions(
+            **self.placement(goal, settings.starts, settings.near_start_share),
+            **self.mass_properties(count, ranges.mass_scale, self._obj.com_region),
+            **self.friction(count, ranges.table_friction, ranges.rod_friction),
+            **self.tracking(count, ranges.position_noise, ranges.yaw_noise, ranges.pose_latency, ranges.offset),
+            **self.servo(count, ranges.command_latency, ranges.tracking_lag),
+        )
+
+    def poses(self, count: int, area: Area) -> Tensor:
+        """Poses (count, 3) that are uniform in reach, bearing and yaw."""
+        return _from_polar(self._polar_poses(count, area))
+
+    def placement(self, goal: Tensor, starts: Area, near_share: float) -> Draw:
+        """Starts for these goals (n, 3). A share of them is near its goal; a twin's logged failures replace others."""
+        count = len(goal)
+        polar_goal = columns(length(goal[:, :2]), torch.atan2(goal[:, 1], goal[:, 0]), goal[:, 2])
+        # An area is a box in polar coordinates, so a blend of two of its poses stays inside it.
+        blend = torch.where(self._chance(near_share, count), self._uniform((0.0, 0.25), count, 1), 1.0)
+        start = _from_polar(torch.lerp(polar_goal, self._polar_poses(count, starts), blend))
+        drawn = {"start": start, "goal": goal, "rod_start": self.rod_beside(start, ROD_FARTHEST)}
+        if situations := self._settings.focus.situations:
+            is_focused = self._chance(FOCUS_START_SHARE, count)
+            focused = self.near(situations, count)
+            drawn = {name: torch.where(is_focused, focused[name], values) for name, values in drawn.items()}
+        return drawn
+
+    def near(self, situations: Sequence[Situation], count: int) -> Draw:
+        """Episodes that begin as one of `situations` did, with the object and the rod moved a little, as one."""
+        logged = torch.tensor([(*each.start, *each.goal, *each.rod) for each in situations], device=self._device)
+        picks = torch.randint(len(logged), (count,), generator=self._generator, device=self._device)
+        pose, goal, rod = logged[picks].split([3, 3, 2], dim=1)
+        start = pose + columns(*(self._uniform((-jitter, jitter), count) for jitter in FOCUS_JITTER))
+        rod = clamp_to_workspace(to_base_frame(to_object_frame(rod, pose), start), self.scene.workspace)
+        rod = torch.where(self._is_clear(rod, start)[:, None], rod, self.rod_beside(start, farthest=0.05))
+        return {"start": start, "goal": goal, "rod_start": rod}
+
+    def rod_beside(self, pose: Tensor, farthest: float) -> Tensor:
+        """Rod positions (n, 2) in the workspace, clear of the object and up to `farthest` [m] outside its circle."""
+        count = len(pose)
+        distance = self._uniform((0.0, self._obj.radius + farthest), count, _ROD_TRIES)
+        direction = self._uniform((-math.pi, math.pi), count, _ROD_TRIES)
+        candidates = pose[:, None, :2] + polar(distance, direction)
+
+        # The last resort is at the object's own reach, on the side with more room.
+        reach = length(pose[:, :2])
+        bearing = torch.atan2(pose[:, 1], pose[:, 0])
+        chord = self._obj.radius + self._rod_clearance + MIN_ROD_GAP
+        swing = 2 * torch.asin((chord / (2 * reach)).clamp(max=1.0))
+        candidates[:, -1] = polar(reach, bearing - torch.where(bearing < 0, -swing, swing))
+
+        candidates = clamp_to_workspace(candidates, self.scene.workspace[:, None])
+        first_clear = self._is_clear(candidates, pose[:, None]).int().contiguous().argmax(dim=1)
+        return columns(*candidates[torch.arange(count, device=self._device), first_clear].T)
+
+    def mass_properties(self, count: int, mass_scale: Bounds, com_region: Sequence[Point]) -> Draw:
+        """The mass, a CoM in the convex `com_region` or near a twin's, and the spread of the support."""
+        com = self.inside(com_region, count)
+        if focus := self._settings.focus.com:
+            com = torch.where(self._chance(FOCUS_COM_SHARE, count), self.inside(focus, count), com)
+        support_scale = self._uniform(self._settings.randomisation.support_scale, count)
+        return {
+            "mass": self._obj.mass * self._uniform(mass_scale, count),
+            "com": com,
+            "com_error": torch.randn(2, count, generator=self._generator, device=self._device).T,
+            "support_radius": self._obj.gyration_radius * support_scale,
+        }
+
+    def friction(self, count: int, table_friction: Bounds, rod_friction: Bounds) -> Draw:
+        return {
+            "table_friction": self._uniform(table_friction, count),
+            "rod_friction": self._uniform(rod_friction, count),
+        }
+
+    def tracking(
+        self, count: int, position_noise: Bounds, yaw_noise: Bounds, pose_latency: Bounds, offset: tuple[Offset, Offset]
+    ) -> Draw:
+        return {
+            "position_noise": self._uniform(position_noise, count),
+            "yaw_noise": self._uniform(yaw_noise, count),
+            "pose_latency": self._uniform(pose_latency, count),
+            "offset": columns(*(self._uniform(bounds, count) for bounds in zip(*offset, strict=True))),
+        }
+
+    def servo(self, count: int, command_latency: Bounds, tracking_lag: Bounds) -> Draw:
+        return {
+            "command_latency": self._uniform(command_latency, count),
+            "tracking_lag": self._uniform(tracking_lag, count),
+        }
+
+    def inside(self, region: Sequence[Point], count: int) -> Tensor:
+        """Points (count, 2) that are uniform over a convex region, as a fan of triangles from its first corner."""
+        corners = torch.tensor(region, dtype=torch.float32, device=self._device)
+        spokes = corners[1:] - corners[0]
+        areas = cross(spokes[:-1], spokes[1:]).abs().cumsum(dim=0)
+        triangle = torch.searchsorted(areas, areas[-1] * self._uniform((0.0, 1.0), count))
+        weights = self._uniform((0.0, 1.0), count, 2)
+        weights = torch.where(weights.sum(dim=1, keepdim=True) > 1, 1 - weights, weights)
+        points = corners[0] + weights[:, :1] * spokes[triangle] + weights[:, 1:] * spokes[triangle + 1]
+        return columns(*points.T)
+
+    def _polar_poses(self, count: int, area: Area) -> Tensor:
+        return columns(*(self._uniform(bounds, count) for bounds in area.ranges(self._settings.goal_area)))
+
+    def _is_clear(self, rod: Tensor, pose: Tensor) -> Tensor:
+        return signed_distance(self.scene.outline, to_object_frame(rod, pose)).distance >= self._rod_clearance
+
+    def _uniform(self, bounds: Bounds, *shape: int) -> Tensor:
+        return torch.empty(shape, device=self._device).uniform_(*bounds, generator=self._generator)
+
+    def _chance(self, share: float, count: int) -> Tensor:
+        """A mask (count, 1) that is true in about this share of its rows."""
+        return self._uniform((0.0, 1.0), count, 1) < share
+
+
+def _from_polar(poses: Tensor) -> Tensor:
+    """Poses (n, 3) from their reach, bearing and yaw."""
+    return join(polar(poses[:, 0], poses[:, 1]), poses[:, 2:])

@@ -1,0 +1,1 @@
+"""The learners' settings, in the forms that `isaaclab train` and `play` take."""

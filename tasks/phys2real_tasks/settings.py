@@ -1,0 +1,112 @@
+"""Between an environment's config and the `TaskSettings` that the planar engine and a run use.
+
+Some settings have two places in the config: under `env.task`, and as the parameter of the term that draws them.
+Either may be changed. Both end up with the value that holds, so a log folder's record is true.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from phys2real.errors import InputError
+from phys2real.files import first_problem
+from phys2real.plugins import search_current_folder
+from phys2real.task.file import read_task
+from phys2real.task.settings import TaskSettings
+from phys2real.task.terms import observation_terms, reward_terms
+from phys2real_tasks.terms import GroupCfg, RewardsCfg
+
+_HELD_BY_MANAGERS = {"rewards", "observations"}
+_RANDOMISED_BY = {
+    "mass_properties": ("mass_scale",),
+    "friction": ("table_friction", "rod_friction"),
+    "tracker": ("position_noise", "yaw_noise", "pose_latency", "offset"),
+    "servo": ("command_latency", "tracking_lag"),
+}
+"""The fields of `Randomisation` that each event draws."""
+_AREA_FIELDS = ("reach", "bearing", "yaw")
+
+
+def task_dict(settings: TaskSettings) -> dict[str, Any]:
+    """The settings as `env.task` holds them."""
+    return settings.model_dump(exclude=_HELD_BY_MANAGERS)
+
+
+def randomisation_params(event: str) -> dict[str, Any]:
+    """The default `params` of the event of this name."""
+    defaults = TaskSettings().randomisation
+    return {name: getattr(defaults, name) for name in _RANDOMISED_BY[event]}
+
+
+def use_settings(cfg: Any, settings: TaskSettings) -> None:
+    """Give a config this task. Its rewards and its policy's terms are replaced only where the task has its own."""
+    defaults = TaskSettings()
+    cfg.task = task_dict(settings)
+    if settings.rewards != defaults.rewards:
+        cfg.rewards = RewardsCfg.of(reward_terms(settings))
+    if settings.observations != defaults.observations:
+        cfg.observations.policy = GroupCfg.of(observation_terms(settings)["policy"])
+
+
+def resolve_settings(cfg: Any) -> TaskSettings:
+    """The task that a config describes, once its task file and all overrides are in it."""
+    if cfg.task_file:
+        search_current_folder()
+        overrides = _changes(cfg.task, task_dict(TaskSettings()))
+        from_file = read_task(Path(cfg.task_file), TaskSettings())
+        use_settings(cfg, from_file)
+        _update(cfg.task, overrides)
+        cfg.task_file = ""  # it is spelt out now
+
+    defaults = task_dict(TaskSettings())
+    for path, params, where in _links(cfg):
+        *tables, key = path
+        in_task = cfg.task.setdefault(tables[0], {}) if tables else cfg.task
+        default = _plain((defaults[tables[0]] if tables else defaults)[key])
+        values = {_plain(in_task.get(key, default)), _plain(params.get(key, default))} - {default}
+        if len(values) > 1:
+            raise InputError(f"env.task.{'.'.join(path)} and {where}.{key} are both changed, and differ. Give one.")
+        in_task[key] = values.pop() if values else default
+        params[key] = in_task[key]
+    try:
+        return TaskSettings.model_validate(cfg.task)
+    except ValidationError as error:
+        raise InputError(f"The task's settings are not usable ({first_problem(error)}). Mend the override.") from None
+
+
+def _links(cfg: Any) -> Iterator[tuple[tuple[str, ...], dict[str, Any], str]]:
+    """For each setting with two places: its path in `env.task`, the term's parameters, and their name for users."""
+    if getattr(cfg.commands, "goal", None) is None:
+        raise InputError("This task needs its command `goal`. To fix the goal, narrow env.commands.goal.ranges.")
+    for key in _AREA_FIELDS:
+        yield ("goals", key), vars(cfg.commands.goal.ranges), "env.commands.goal.ranges"
+
+    paths: dict[str, list[tuple[str, ...]]] = {
+        event: [("randomisation", key) for key in keys] for event, keys in _RANDOMISED_BY.items()
+    }
+    paths["bodies"] = [*(("starts", key) for key in _AREA_FIELDS), ("near_start_share",)]
+    for name, event_paths in paths.items():
+        params = getattr(getattr(cfg.events, name, None), "params", {})
+        # An event that a user has replaced has other parameters.
+        yield from ((path, params, f"env.events.{name}.params") for path in event_paths if path[-1] in params)
+
+
+def _plain(value: Any) -> Any:
+    """The value with its lists as tuples, since an override gives one and the settings the other."""
+    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _changes(content: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """The keys of `content` that are not at their defaults, table by table."""
+    return {
+        key: _changes(value, defaults[key]) if isinstance(defaults.get(key), dict) else value
+        for key, value in content.items()
+        if _plain(value) != _plain(defaults.get(key))
+    }
+
+
+def _update(content: dict[str, Any], changes: dict[str, Any]) -> None:
+    for key, value in changes.items():
+        content[key] = content[key] | value if isinstance(value, dict) else value
