@@ -23,7 +23,7 @@ class Proximity(NamedTuple):
 def _corners(outline: AnyArray, points: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The corners' x and y, each (corners, ...), shaped to broadcast against the points' x and y."""
     outline = as_array(outline)
-    corners = library(outline).moveaxis(outline, -2, 0)
+    corners = library(outline).moveaxis(outline, outline.ndim - 2, 0)
     new_axes = (None,) * (points.ndim + 1 - outline.ndim)
     return corners[..., 0][..., *new_axes], corners[..., 1][..., *new_axes]
 

@@ -83,6 +83,10 @@ def pose_error(pose: AnyArray, goal: AnyArray) -> tuple[AnyArray, AnyArray]:
 
 
 def within(pose: AnyArray, goal: AnyArray, tolerance: Tolerance) -> AnyArray:
-    """Whether the pose is within `tolerance` of the goal. This is the one test of success."""
-    distance, angle = pose_error(pose, goal)
+    """Whether the pose is within `tolerance` of the goal."""
+    return is_tolerated(*pose_error(pose, goal), tolerance)
+
+
+def is_tolerated(distance: AnyArray, angle: AnyArray, tolerance: Tolerance) -> AnyArray:
+    """Whether a `pose_error` is within `tolerance`. This is the one test of success."""
     return (distance <= tolerance[0]) & (angle <= tolerance[1])

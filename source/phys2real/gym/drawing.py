@@ -19,7 +19,7 @@ _COM_RADIUS = 0.006
 
 
 def draw_table(task: PushTask, state: State, table: int) -> Image:
-    """The workspace, the goal in green, the object with its centre of mass, and the rod in orange: (height, width, 3)."""
+    """A picture (height, width, 3) of the object with its centre of mass, the goal in green and the rod in orange."""
     workspace = np.array(task.settings.workspace.outline())
     lower = workspace.min(axis=0) - _BORDER
     upper = workspace.max(axis=0) + _BORDER

@@ -24,7 +24,7 @@ from phys2real.task.action import ACTION_SIZE, action_to_target
 from phys2real.task.observations import COM_SCALE
 from phys2real.task.scene import FRAME_SIZE, Scene
 from phys2real.task.settings import TaskSettings
-from phys2real.task.state import State
+from phys2real.task.state import RobotState
 from phys2real.task.terms import Term, observation_terms, observe
 from phys2real.task.transitions import transitions
 
@@ -75,7 +75,7 @@ class PolicyGraph(nn.Module):
 
     def forward(self, scene_fields: list[Tensor], frame: Tensor, goal: Tensor, com: Tensor | None = None) -> Tensor:
         scene = Scene(*scene_fields)
-        state = State(scene, self._settings, frame, goal, com)
+        state = RobotState(scene, self._settings, frame, goal, com)
         action = self.actor(observe(self._terms, scene, state))
         if self._clip is not None:
             action = action.clamp(-self._clip, self._clip)

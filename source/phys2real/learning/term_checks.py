@@ -12,7 +12,7 @@ from phys2real.objects.model import PushObject
 from phys2real.plugins import describe
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings
-from phys2real.task.state import State
+from phys2real.task.state import RobotState, State
 from phys2real.task.task import PushTask
 from phys2real.task.term_names import POLICY_TERMS
 from phys2real.task.terms import Term, name_of, observation_terms, observe, reward_terms
@@ -79,7 +79,7 @@ class _Observing(nn.Module):
 
     def forward(self, scene_fields: list[Tensor], frame: Tensor, goal: Tensor, com: Tensor) -> Tensor:
         scene = Scene(*scene_fields)
-        state = State(scene, self._settings, frame, goal, com if self._is_told_com else None)
+        state = RobotState(scene, self._settings, frame, goal, com if self._is_told_com else None)
         return observe([self.term], scene, state)
 
 

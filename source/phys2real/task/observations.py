@@ -122,7 +122,7 @@ def push_effect(scene: Scene, state: State) -> Tensor:
 
 def turn_size(scene: Scene, state: State) -> Tensor:
     """The last degrees of the turn still to make, without their sign."""
-    return (state.turn.abs() / 0.25).tanh()
+    return (state.goal_angle / 0.25).tanh()
 
 
 @mirrored(-1, 1)
@@ -152,4 +152,4 @@ def true_response(scene: Scene, state: State) -> Tensor:
 
 def true_error(scene: Scene, state: State) -> Tensor:
     """The distance and angle to the goal without noise, for the critic."""
-    return columns(state.truth.goal_distance / 0.03, state.truth.turn.abs() / 0.35).tanh()
+    return columns(state.truth.goal_distance / 0.03, state.truth.goal_angle / 0.35).tanh()

@@ -7,34 +7,29 @@ A step's reward is the weighted sum of the terms, times `TaskSettings.reward_int
 import torch
 from torch import Tensor
 
-from phys2real.geometry.poses import pose_error, within
+from phys2real.geometry.poses import is_tolerated, pose_error
 from phys2real.task.scene import Scene
-from phys2real.task.state import Placement, State
+from phys2real.task.state import State, base_in_frame_of, room_around
 
 YAW_LEVER = 0.09
 """The position error [m] that one radian counts as: the ratio of the two usual success tolerances."""
 
 
-def _error(pose: Tensor, goal: Tensor, yaw_lever: float) -> Tensor:
-    distance, angle = pose_error(pose, goal)
-    return distance + yaw_lever * angle
-
-
 def progress(scene: Scene, state: State, yaw_lever: float = YAW_LEVER) -> Tensor:
     """How much the pose error fell in this control step, in steps of the rod."""
-    before = _error(state.truth.previous_pose, state.goal, yaw_lever)
-    after = _error(state.truth.pose, state.goal, yaw_lever)
-    return (before - after) / state.settings.max_step
+    distance, angle = pose_error(state.truth.previous_pose, state.goal)
+    fall = (distance - state.truth.goal_distance) + yaw_lever * (angle - state.truth.goal_angle)
+    return fall / state.settings.max_step
 
 
 def success(scene: Scene, state: State) -> Tensor:
     """One while the object is within the success tolerance."""
-    return within(state.truth.pose, state.goal, state.settings.tolerances.success).float()
+    return is_tolerated(state.truth.goal_distance, state.truth.goal_angle, state.settings.tolerances.success).float()
 
 
 def nearness(scene: Scene, state: State, scale: float = 0.03, yaw_lever: float = YAW_LEVER) -> Tensor:
     """One at the goal, falling off over `scale` [m] of pose error."""
-    error = state.truth.goal_distance + yaw_lever * state.truth.turn.abs()
+    error = state.truth.goal_distance + yaw_lever * state.truth.goal_angle
     return (-error / scale).exp()
 
 
@@ -48,8 +43,8 @@ def object_crowding(scene: Scene, state: State, room: float = 0.04) -> Tensor:
 
     A goal that leaves less room than that is not held against it.
     """
-    at_goal = Placement(scene, state.goal, state.rod, state.goal)
-    shortfall = at_goal.room.clamp(max=room) - state.truth.room
+    room_at_goal = room_around(scene, base_in_frame_of(state.goal))
+    shortfall = room_at_goal.clamp(max=room) - state.truth.room
     return shortfall.clamp(0.0, 0.1).sum(dim=-1)
 
 

@@ -3,14 +3,15 @@
 A value is worked out when it is first read, and then shared by every term of that step.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from phys2real.geometry.arrays import columns
-from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.arrays import columns, join
+from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.geometry.outlines import Proximity, corner_distances, signed_distance
 from phys2real.geometry.poses import length, rotate, to_object_frame, wrap
 from phys2real.task.conditions import Conditions
@@ -25,10 +26,11 @@ class NotObservable(Exception):
 class Placement:
     """Where the object, the rod and the goal are, and the geometry that follows from that."""
 
-    def __init__(self, scene: Scene, pose: Tensor, rod: Tensor, goal: Tensor) -> None:
+    pose: Tensor
+    """(n, 3): the object's x, y and yaw in the robot's base frame."""
+
+    def __init__(self, scene: Scene, rod: Tensor, goal: Tensor) -> None:
         self._scene = scene
-        self.pose = pose
-        """(n, 3): the object's x, y and yaw in the robot's base frame."""
         self.rod = rod
         """(n, 2): the rod's centre in the base frame."""
         self.goal = goal
@@ -47,7 +49,7 @@ class Placement:
     @cached_property
     def base_in_object(self) -> Tensor:
         """(n, 2): the robot's base in the object's frame."""
-        return rotate(-self.pose[:, :2], -self.pose[:, 2])
+        return base_in_frame_of(self.pose)
 
     @cached_property
     def goal_distance(self) -> Tensor:
@@ -58,6 +60,11 @@ class Placement:
     def turn(self) -> Tensor:
         """(n,): the turn that the object has yet to make, in [-π, π]."""
         return wrap(self.goal[:, 2] - self.pose[:, 2])
+
+    @cached_property
+    def goal_angle(self) -> Tensor:
+        """(n,): the size of that turn."""
+        return self.turn.abs()
 
     @cached_property
     def rod_reach(self) -> Tensor:
@@ -82,9 +89,7 @@ class Placement:
     @cached_property
     def room(self) -> Tensor:
         """(n, 2): how far the object's corners keep from the workspace's inner and outer circle; negative if over."""
-        nearest, farthest = corner_distances(self._scene.outline, self.base_in_object)
-        inner, outer, _ = self._scene.workspace.unbind(-1)
-        return columns(nearest - inner, outer - farthest)
+        return room_around(self._scene, self.base_in_object)
 
     @cached_property
     def _proximity(self) -> Proximity:
@@ -95,65 +100,133 @@ class Truth(Placement):
     """What only a simulator knows: the true placement, free of noise and delay, and the episode's parameters."""
 
     def __init__(self, scene: Scene, pose: Tensor, rod: Tensor, previous_pose: Tensor, conditions: Conditions) -> None:
-        super().__init__(scene, pose, rod, conditions.goal)
+        super().__init__(scene, rod, conditions.goal)
+        self.pose = pose
         self.previous_pose = previous_pose
         """(n, 3): the object's true pose one control step ago."""
         self.conditions = conditions
         """The true centre of mass, frictions, latencies and so on."""
 
 
-@dataclass(frozen=True)
-class Hidden:
-    """What a simulator adds to a `State`."""
-
-    truth: Truth
-    previous_frame: Tensor
-    """(n, 7): the frame of the step before, which means nothing where `is_first`."""
-    is_first: Tensor
-    """(n,): whether this is the episode's first step."""
-
-
-class State(Placement):
+class State(Placement, ABC):
     """One control step. Its placement is the tracked one, so a term that reads no `truth` can run on a robot."""
+
+    def __init__(self, scene: Scene, settings: TaskSettings, rod: Tensor, goal: Tensor) -> None:
+        super().__init__(scene, rod, goal)
+        self.settings = settings
+
+    @cached_property
+    def pose(self) -> Tensor:  # type: ignore[override]
+        return corrected(self.frame.object_pose, self.settings)
+
+    @property
+    @abstractmethod
+    def frame(self) -> Frame:
+        """The pose as the tracker reports it, the rod, and its last target."""
+
+    @property
+    def com(self) -> Tensor:
+        """(n, 2): the centre of mass that the policy is told, in the object's frame."""
+        raise NotObservable("the centre of mass, which the baseline is not told")
+
+    @property
+    def truth(self) -> Truth:
+        """What only a simulator knows, for rewards and for the critic."""
+        raise NotObservable("the simulator's true state")
+
+    @property
+    def last_two_frames(self) -> Tensor:
+        """(n, 2, 7): the previous frame and this one. At an episode's first step, both are this one."""
+        raise NotObservable("an earlier frame, which a policy's graph is not given")
+
+
+class RobotState(State):
+    """All that a policy's graph is given."""
+
+    def __init__(self, scene: Scene, settings: TaskSettings, frame: Tensor, goal: Tensor, com: Tensor | None) -> None:
+        """`frame` (n, 7) holds the fields of a `Frame` side by side."""
+        self._frame = Frame.split(frame)
+        self._com = com
+        super().__init__(scene, settings, self._frame.pusher, goal)
+
+    @property
+    def frame(self) -> Frame:
+        return self._frame
+
+    @property
+    def com(self) -> Tensor:
+        return super().com if self._com is None else self._com
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a simulator keeps from one control step to the next, in buffers that it overwrites."""
+
+    is_first: Tensor
+    """(n,): whether this is the episode's first step, at which the next three mean nothing."""
+    previous_pose: Tensor
+    """(n, 3): the object's true pose at the step before."""
+    previous_frame: Tensor
+    """(n, 7): the frame of that step."""
+    target: Tensor
+    """(n, 2): where the rod was then sent."""
+    pose_noise: Tensor
+    """(n, 3): standard normal, for this step's tracked pose."""
+
+
+class SimulatedState(State):
+    """The state in either engine, with a tracker that is late, offset and noisy."""
 
     def __init__(
         self,
         scene: Scene,
         settings: TaskSettings,
-        frame: Tensor,
-        goal: Tensor,
-        com: Tensor | None = None,
-        hidden: Hidden | None = None,
+        pose: Tensor,
+        rod: Tensor,
+        conditions: Conditions,
+        memory: Memory,
+        com_noise: float,
     ) -> None:
-        """`frame` (n, 7) holds a `Frame`, as the tracker reports it. `com` (n, 2) is what the policy is told."""
-        self.settings = settings
-        self.frame = Frame.split(frame)
-        super().__init__(scene, corrected(self.frame.object_pose, settings), self.frame.pusher, goal)
-        self._joined_frame = frame
-        self._com = com
-        self._hidden = hidden
-
-    @property
-    def com(self) -> Tensor:
-        """(n, 2): the centre of mass that the policy is told, in the object's frame."""
-        if self._com is None:
-            raise NotObservable("the centre of mass, which the baseline is not told")
-        return self._com
+        super().__init__(scene, settings, rod, conditions.goal)
+        self._memory = memory
+        self._com_noise = com_noise
+        self._is_first = memory.is_first[:, None]
+        self._truth = Truth(scene, pose, rod, torch.where(self._is_first, pose, memory.previous_pose), conditions)
 
     @property
     def truth(self) -> Truth:
-        """For rewards and for the critic."""
-        if self._hidden is None:
-            raise NotObservable("the simulator's true state")
-        return self._hidden.truth
+        return self._truth
+
+    @cached_property
+    def frame(self) -> Frame:
+        conditions = self.truth.conditions
+        x, y, yaw = (self.truth.pose - self.truth.previous_pose).unbind(dim=-1)
+        periods_late = conditions.pose_latency * self.settings.rate
+        late = self.truth.pose - columns(x, y, wrap(yaw)) * periods_late[:, None]
+        deviation = columns(conditions.position_noise, conditions.position_noise, conditions.yaw_noise)
+        tracked = with_offset(late, conditions.offset) + deviation * self._memory.pose_noise
+        return Frame(tracked, self.rod, torch.where(self._is_first, self.rod, self._memory.target))
+
+    @property
+    def com(self) -> Tensor:
+        return self.truth.conditions.com + self._com_noise * self.truth.conditions.com_error
 
     @property
     def last_two_frames(self) -> Tensor:
-        """(n, 2, 7): the previous frame and this one. At an episode's first step, both are this one."""
-        if self._hidden is None:
-            raise NotObservable("an earlier frame, which a policy's graph is not given")
-        previous = torch.where(self._hidden.is_first[:, None], self._joined_frame, self._hidden.previous_frame)
-        return torch.stack([previous, self._joined_frame], dim=1)
+        frame = join(*self.frame)
+        return torch.stack([torch.where(self._is_first, frame, self._memory.previous_frame), frame], dim=1)
+
+
+def base_in_frame_of(pose: Tensor) -> Tensor:
+    """The robot's base (n, 2) in the frame of an object at `pose` (n, 3)."""
+    return -rotate(pose[:, :2], -pose[:, 2])
+
+
+def room_around(scene: Scene, base_in_object: Tensor) -> Tensor:
+    """`Placement.room` (n, 2), from where the robot's base is in the object's frame."""
+    nearest, farthest = corner_distances(scene.outline, base_in_object)
+    inner, outer, _ = scene.workspace.unbind(-1)
+    return columns(nearest - inner, outer - farthest)
 
 
 def corrected(tracked_pose: Tensor, settings: TaskSettings) -> Tensor:

@@ -60,7 +60,7 @@ class GoalCommand(CommandTerm):
     def _update_metrics(self) -> None:
         truth = self._env.state.truth
         self.metrics["position_error"][:] = truth.goal_distance
-        self.metrics["yaw_error"][:] = truth.turn.abs()
+        self.metrics["yaw_error"][:] = truth.goal_angle
 
     def marker_poses(self) -> tuple[Tensor, Tensor, Tensor]:
         """A bar along each edge of the outline at the goal: world positions (m, 3), xyzw quaternions and scales."""
