@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import tyro
-from error_model import network, rollouts
+from benchmarks.error_model import network, rollouts
 
 from phys2real.estimation.likelihood import NETWORK_FILE
 from phys2real.files import write_whole

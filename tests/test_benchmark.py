@@ -1,17 +1,34 @@
 """That the benchmark measures what it says. Its figures are never asserted."""
 
+import benchmark
 import pytest
 from rsl_rl.algorithms import PPO
 from rsl_rl.runners import OnPolicyRunner
 
 
-@pytest.fixture(autouse=True)
-def scripts_on_the_path(checkout, monkeypatch):
-    monkeypatch.syspath_prepend(checkout / "scripts")
+def test_the_help_lists_every_benchmark_and_the_options_of_the_default_one(capsys):
+    with pytest.raises(SystemExit) as stopped:
+        benchmark.main(["--help"])
+    printed = capsys.readouterr().out
+    assert stopped.value.code == 0
+    assert all(word in printed for word in (*benchmark.BENCHMARKS, "--parts", "--json"))
+
+
+@pytest.mark.parametrize("name", benchmark.BENCHMARKS)
+def test_each_benchmark_has_a_help_of_its_own(name, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        benchmark.main([name, "--help"])
+    assert stopped.value.code == 0
+    assert f"scripts/benchmark.py {name}" in capsys.readouterr().out
+
+
+def test_an_unknown_benchmark_is_refused_with_the_names_of_the_others(capsys):
+    assert benchmark.main(["filtre"]) == 2
+    assert "filter, diagnose" in capsys.readouterr().err
 
 
 def test_the_stock_side_is_unmodified_rsl_rl_and_a_teacher_that_never_gets_there_has_no_time(monkeypatch):
-    from speed import learner
+    from benchmarks.speed import learner
 
     with learner._stock(0, "cpu") as (runner, _):
         assert (type(runner), type(runner.alg), runner.env.num_envs) == (OnPolicyRunner, PPO, 1024)
@@ -23,7 +40,7 @@ def test_the_stock_side_is_unmodified_rsl_rl_and_a_teacher_that_never_gets_there
 
 
 def test_the_trials_tell_a_trained_teacher_from_one_that_stands_still():
-    from speed import trials
+    from benchmarks.speed import trials
 
     from phys2real.engines.opening import open_engine
 
@@ -34,7 +51,7 @@ def test_the_trials_tell_a_trained_teacher_from_one_that_stands_still():
 
 
 def test_the_operations_that_are_counted_are_those_of_the_networks():
-    from speed import learner
+    from benchmarks.speed import learner
 
     measured = learner.share_of_peak("cpu")
     weights = (32 + 38) * 128 + 2 * 128 * 128 + 3 * 128

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from planted.catalogue import Plan
-from planted.isaac import write_logs
+from benchmarks.planted.catalogue import Plan
+from benchmarks.planted.isaac import write_logs
 from scipy.spatial.transform import Rotation
 
 from phys2real.cli.main import main

@@ -2,8 +2,8 @@ import functools
 import json
 
 import pytest
-from planted import planar
-from planted.catalogue import Plan
+from benchmarks.planted import planar
+from benchmarks.planted.catalogue import Plan
 
 from phys2real.cli.main import main
 

@@ -73,7 +73,7 @@ class Filter:
     """Arrays have one row per table."""
 
     rough_bias = ROUGH_BIAS
-    """`scripts/benchmark_filter.py` fits it anew, with each file of real pushes left out."""
+    """`scripts/benchmark.py filter` fits it anew, with each file of real pushes left out."""
 
     def __init__(self, likelihood: Likelihood, prior_mean: Array, prior_sigma: Array, samples: int = SAMPLES) -> None:
         self._likelihood, self._prior, tables = likelihood, (prior_mean, prior_sigma), len(prior_mean)

@@ -1,4 +1,4 @@
-"""Holding a survey against the run's ranges. The tolerances were set on the tuning logs of `scripts/planted`."""
+"""Holding a survey against the run's ranges. The tolerances were set on the tuning logs of `benchmarks.planted`."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -231,7 +231,7 @@ def test_the_benchmark_scores_an_answer_at_the_centroid_like_uniform_density(api
 
     api.script = [at_the_centroid]
     options = ["--objects", "2", "--photos", "1", "--queries", "1", "--out", "out", "--json"]
-    result = json.loads(program("python", checkout / "scripts/benchmark_prior.py", *options, cwd=tmp_path).stdout)
+    result = json.loads(program("python", checkout / "scripts/benchmark.py", "prior", *options, cwd=tmp_path).stdout)
     assert result["vision"]["rms_error"] == pytest.approx(result["uniform_density"]["rms_error"], abs=0.001)
     assert result["vision"]["rms_error"] > 0.003
     assert (result["with_prior"], result["vision"]["covered"]) == (2, [2, 0])

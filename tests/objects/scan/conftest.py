@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
-from rendered_video import Set, Walk
+from benchmarks.rendered_video import Set, Walk
 
 from phys2real.objects.prism import extrude
 from phys2real.objects.scan.view import View

@@ -6,8 +6,8 @@ import av
 import cv2
 import numpy as np
 import pytest
+from benchmarks.rendered_video import write_video
 from PIL import Image
-from rendered_video import write_video
 
 from phys2real.errors import InputError
 from phys2real.objects.scan import video

@@ -8,10 +8,10 @@ import sys
 import numpy as np
 import pytest
 import trimesh
+from benchmarks.rendered_video import Walk
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from rendered_video import Walk
 
 from phys2real.errors import InputError
 from phys2real.objects.scan import cameras, sheet

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, busy_time, shipped_teacher
 from phys2real.engines.opening import open_engine
-from speed.trials import RUN, SETTINGS, TEACHER_GROUPS, busy_time, shipped_teacher
 
 ACTION_NOISE = 0.2
 ROUNDS = 5

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.planted.catalogue import Plan
+from benchmarks.planted.table import SECONDS, TICK, Table, conditions_for
 from phys2real.engines.opening import open_engine
 from phys2real.runs.run import Run
 from phys2real.task.action import PATH_SEGMENTS
 from phys2real.task.settings import TaskSettings
-from planted.catalogue import Plan
-from planted.table import SECONDS, TICK, Table, conditions_for
 
 
 def write_logs(plans: Sequence[Plan], folder: Path, seconds: float = SECONDS) -> None:

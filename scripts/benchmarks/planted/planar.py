@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.planted.catalogue import Plan
+from benchmarks.planted.table import SECONDS, TICK, Table, conditions_for
 from phys2real.geometry.poses import moved, rotate
 from phys2real.quiet import start_warp_quietly
 from phys2real.runs.run import Run
 from phys2real.task.settings import ROD_RADIUS
 from phys2real.twin.replay import push
-from planted.catalogue import Plan
-from planted.table import SECONDS, TICK, Table, conditions_for
 
 
 def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool = True) -> Path:

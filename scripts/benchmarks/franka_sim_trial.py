@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from side_environment import install
 
+from benchmarks.side_environment import install
 from phys2real.files import numbered_folder, write_json
 from phys2real.methods.cases import START, choose_cases
 from phys2real.objects.model import USD_FILE
@@ -58,7 +58,7 @@ def main(run: str = "tblock", /, yaw: float = 3 * math.pi / 4) -> None:
     case = write_cell(folder, Run.open(run), yaw)
     arguments = map(str, (folder / "scene.xml", HOST, TRACKER_PORT, *READY_POSE))
     serve = [str(python), str(Path(__file__).with_name("franka_sim_server.py")), *arguments]
-    deploy = [sys.executable, str(Path(__file__).with_name("deploy.py")), run, "--robot", HOST, "--scenario", case]
+    deploy = [sys.executable, str(Path(__file__).parents[1] / "deploy.py"), run, "--robot", HOST, "--scenario", case]
     deploy += ["--cell", str(folder / "cell.toml"), "--out", str(folder / "trial"), "--json"]
     with (folder / "franka-sim.log").open("w") as log, subprocess.Popen(serve, stdout=log, stderr=log) as server:
         try:
@@ -80,5 +80,6 @@ def is_listening() -> bool:
         return probe.connect_ex((HOST, FCI_PORT)) == 0
 
 
-if __name__ == "__main__":
-    tyro.cli(main)
+def cli(arguments: list[str], program: str) -> int:
+    tyro.cli(main, args=arguments, prog=program)
+    return 0

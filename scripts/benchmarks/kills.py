@@ -139,5 +139,5 @@ class KillTrial:
         }
 
 
-if __name__ == "__main__":
-    raise SystemExit(execute(lambda: tyro.cli(KillTrial)))
+def cli(arguments: list[str], program: str) -> int:
+    return execute(lambda: tyro.cli(KillTrial, args=arguments, prog=program))

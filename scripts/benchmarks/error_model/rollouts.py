@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from rendered_objects import draw_object
 
+from benchmarks.rendered_objects import draw_object
 from phys2real.engines.opening import open_engine
 from phys2real.files import write_whole
 from phys2real.methods.batch import BatchController

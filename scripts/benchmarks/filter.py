@@ -114,7 +114,7 @@ def step_times(run: Run, pause: float) -> Array:
 class BenchmarkFilter:
     """It takes about 3 minutes."""
 
-    data: Path = Path(os.environ.get("PHYS2REAL_DATA", Path(__file__).parents[2] / "shared/data"))
+    data: Path = Path(os.environ.get("PHYS2REAL_DATA", Path(__file__).parents[3] / "shared/data"))
     """The real data sets; see docs/development.md."""
     parts: tuple[Literal["pushes", "step"], ...] = ("pushes", "step")
     """What to measure."""
@@ -154,5 +154,5 @@ class BenchmarkFilter:
         return figures
 
 
-if __name__ == "__main__":
-    raise SystemExit(execute(lambda: tyro.cli(BenchmarkFilter)))
+def cli(arguments: list[str], program: str) -> int:
+    return execute(lambda: tyro.cli(BenchmarkFilter, args=arguments, prog=program))

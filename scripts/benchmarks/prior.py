@@ -1,14 +1,13 @@
 """Measure the vision prior on rendered objects whose centre of mass is known."""
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 import tyro
-from rendered_objects import draw_object, photograph
 
+from benchmarks.rendered_objects import draw_object, photograph
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
 from phys2real.cli.prior import MAX_PHOTOS, Asking, ask
@@ -108,5 +107,9 @@ def _describe(score: Any, count: int) -> str:
     return f"error {100 * score['rms_error']:.1f} cm RMS; the 90% interval covers x in {x}, y in {y}"
 
 
-if __name__ == "__main__":
-    sys.exit(execute(lambda: tyro.cli(Benchmark, config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone))))
+def cli(arguments: list[str], program: str) -> int:
+    return execute(
+        lambda: tyro.cli(
+            Benchmark, args=arguments, prog=program, config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
+        )
+    )

@@ -17,8 +17,8 @@ import shapely
 import trimesh
 import tyro
 from numpy.typing import ArrayLike
-from rendered_video import Set, Walk, write_video
 
+from benchmarks.rendered_video import Set, Walk, write_video
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
@@ -106,7 +106,7 @@ class BenchmarkScan:
 
     out: Path
     """A folder for the videos, scans and runs. Parts that it already holds are refused, as kept stages cost no time."""
-    data: Path = Path(os.environ.get("PHYS2REAL_DATA", Path(__file__).parents[2] / "shared/data"))
+    data: Path = Path(os.environ.get("PHYS2REAL_DATA", Path(__file__).parents[3] / "shared/data"))
     """The real data sets; see docs/development.md."""
     parts: tuple[Part, ...] = ("dino", "skull", "hammer", "policy", "long")
     """What to measure. `policy` and `long` use what `hammer` leaves."""
@@ -215,5 +215,5 @@ class BenchmarkScan:
         return {name: scan(video, self.out / name, *options).figures for name, video in videos.items()}
 
 
-if __name__ == "__main__":
-    raise SystemExit(execute(lambda: tyro.cli(BenchmarkScan)))
+def cli(arguments: list[str], program: str) -> int:
+    return execute(lambda: tyro.cli(BenchmarkScan, args=arguments, prog=program))

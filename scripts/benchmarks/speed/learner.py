@@ -12,12 +12,12 @@ import torch
 from rsl_rl.runners import OnPolicyRunner
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, TRIAL_STEPS, run_standard_trials, wall_time
 from phys2real.engines.opening import open_engine
 from phys2real.learning import pipeline
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import product_dtype
 from phys2real.runs.run import RunInfo
-from speed.trials import RUN, SETTINGS, TEACHER_GROUPS, TRIAL_STEPS, run_standard_trials, wall_time
 
 GOAL, TRIALS = 0.95, 512
 STEPS_BETWEEN_CHECKS = 2 * 24 * 1024

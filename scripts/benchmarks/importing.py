@@ -33,5 +33,6 @@ def main(mesh: Path, /, units: Unit = "m", factors: tuple[int, ...] = (1, 10, 10
         print(f"{usage.ru_maxrss / 1e6:.2f} GB")
 
 
-if __name__ == "__main__":
-    tyro.cli(main)
+def cli(arguments: list[str], program: str) -> int:
+    tyro.cli(main, args=arguments, prog=program)
+    return 0

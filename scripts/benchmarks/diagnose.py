@@ -14,11 +14,11 @@ from typing import Any, Literal, TextIO
 
 import numpy as np
 import tyro
-from benchmark_filter import MASS, PUSHER_RADIUS
-from planted import cell, isaac, planar
-from planted.catalogue import Plan, Source, Split, offset_series, plans
 from scipy import stats
 
+from benchmarks.filter import MASS, PUSHER_RADIUS
+from benchmarks.planted import cell, isaac, planar
+from benchmarks.planted.catalogue import Plan, Source, Split, offset_series, plans
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError
@@ -82,7 +82,7 @@ class BenchmarkDiagnose:
     """The tolerances were set on `tuning`. `test` has other sizes and seeds."""
     parts: tuple[Literal["planted", "offsets", "pushes", "cost"], ...] = ("planted", "offsets", "pushes", "cost")
     """What to measure."""
-    data: Path = Path(os.environ.get("PHYS2REAL_DATA", Path(__file__).parents[2] / "shared/data"))
+    data: Path = Path(os.environ.get("PHYS2REAL_DATA", Path(__file__).parents[3] / "shared/data"))
     """The real data sets; see docs/development.md."""
 
     def run(self, stdout: TextIO) -> None:
@@ -181,5 +181,5 @@ def _peak_memory(child: subprocess.Popen[bytes]) -> float:
     return kilobytes / 1e6
 
 
-if __name__ == "__main__":
-    raise SystemExit(execute(lambda: tyro.cli(BenchmarkDiagnose)))
+def cli(arguments: list[str], program: str) -> int:
+    return execute(lambda: tyro.cli(BenchmarkDiagnose, args=arguments, prog=program))

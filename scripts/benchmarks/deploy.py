@@ -71,5 +71,6 @@ def main(run: str = "tblock", /, steps: int = 3000, repeats: int = 5) -> None:
         print(f" ({ready / READY_BUDGET:.2f} of its budget, {ready / imports:.1f} times the bare imports)")
 
 
-if __name__ == "__main__":
-    tyro.cli(main)
+def cli(arguments: list[str], program: str) -> int:
+    tyro.cli(main, args=arguments, prog=program)
+    return 0

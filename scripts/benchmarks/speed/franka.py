@@ -7,12 +7,12 @@ import torch
 from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 from rsl_rl.env import VecEnv
 
+from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
 from phys2real.intervals import wilson
 from phys2real.task.action import target_to_action
 from phys2real.task.observation import split_frame
 from phys2real.task.task import PushTask
 from phys2real_tasks.launch import franka_cfg, open_franka
-from speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
 
 MUJOCO_DEGREES = {-0.007: -33.0, 0.01: -20.0, 0.03: 20.0, 0.04: 31.0, 0.061: 28.0}
 """The reference push's final yaw in plain MuJoCo, for each y of the CoM."""

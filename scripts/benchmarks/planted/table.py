@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from benchmarks.planted.catalogue import Plan
+from benchmarks.planted.clocks import rows_logged
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.methods.batch import DEFAULT_METHOD, BatchController
@@ -17,8 +19,6 @@ from phys2real.robot.sim.faults import GLITCH_SECONDS, SPELL_EVERY
 from phys2real.runs.run import Run
 from phys2real.task.action import PATH_SEGMENTS
 from phys2real.task.conditions import Conditions, Sampler
-from planted.catalogue import Plan
-from planted.clocks import rows_logged
 
 TICK, SECONDS = 0.05, 20.0
 COLUMNS = ("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y", "target_x", "target_y")
