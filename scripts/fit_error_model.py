@@ -14,33 +14,41 @@ from phys2real.objects.model import find_object, load_object
 from phys2real.runs.run import Run
 from phys2real.terminal import note
 
-BUILT_IN_SEEDS, BUILT_IN_EPISODES = (1000, 1001, 1002, 1003), 512
-SHAPES, SHAPE_EPISODES = (0, 1, 2, 3, 7, 8, 9, 11, 15), 192
+BUILT_IN_SEEDS = (1000, 1001, 1002, 1003)
+BUILT_IN_EPISODES = 512
+SHAPES = (0, 1, 2, 3, 7, 8, 9, 11, 15)
+"""The numbers of the rendered objects that are pushed beside the built-in ones."""
+SHAPE_EPISODES = 192
 STEPS = 9000
 
 
 def main(work: Path | None = None, out: Path = NETWORK_FILE) -> None:
     """Rollouts are kept in WORK, so that a stopped run carries on. OUT is replaced."""
     with tempfile.TemporaryDirectory() as scratch:
-        (work := work or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        work = work or Path(scratch)
+        work.mkdir(parents=True, exist_ok=True)
         plan = [
             (name, find_object(name), BUILT_IN_EPISODES, seed)
             for name in ("tblock", "hammer")
             for seed in BUILT_IN_SEEDS
         ]
         for number in SHAPES:
-            if not (folder := work / f"shape-{number}").exists():
+            folder = work / f"shape-{number}"
+            if not folder.exists():
                 rollouts.make_object(number, folder)
             plan.append(("tblock" if number % 4 == 3 else "hammer", folder, SHAPE_EPISODES, BUILT_IN_SEEDS[0]))
 
-        random, parts = np.random.default_rng(0), []
+        random = np.random.default_rng(0)
+        parts = []
         for done, (policy, folder, episodes, seed) in enumerate(plan, start=1):
-            if not (path := work / f"{folder.name}.{seed}.npz").exists():
+            path = work / f"{folder.name}.{seed}.npz"
+            if not path.exists():
                 rollouts.record(Run.open(policy), folder, episodes, seed, path)
             parts += [network.examples(load_object(folder), path, mirror, random) for mirror in (False, True)]
             note(f"rollouts {done}/{len(plan)}")
     torch.manual_seed(0)
-    write_whole(out, network.as_onnx(network.train(rows := torch.cat(parts), STEPS), rows))
+    rows = torch.cat(parts)
+    write_whole(out, network.as_onnx(network.train(rows, STEPS), rows))
     note(f"Trained on {len(rows) // 2:,} pushes and their mirror images: {out}")
 
 

@@ -6,31 +6,48 @@ import sys
 import tempfile
 from pathlib import Path
 
+import trimesh
 import tyro
 
 from phys2real.objects.importing.reading import read_mesh
 from phys2real.objects.importing.units import Unit
 
 
+def _import_cost(mesh: trimesh.Trimesh, units: Unit) -> tuple[float, float]:
+    """The CPU time [s] and the peak memory [GB] of importing the mesh from an OBJ file, in a new process."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "mesh.obj")
+        mesh.export(path)
+        options = ["--mass", "1", "--units", units, "--out", f"{folder}/object"]
+        command = [str(Path(sys.executable).with_name("phys2real")), "import", str(path), *options]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(1)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
+
+
+def _subdivided(mesh: trimesh.Trimesh, faces: int) -> trimesh.Trimesh:
+    """The same surface with about this many faces. Each face that is split adds three."""
+    while (missing := faces - len(mesh.faces)) >= 3:
+        mesh = mesh.subdivide(range(min(missing // 3, len(mesh.faces))))
+    return mesh
+
+
 def main(mesh: Path, /, units: Unit = "m", factors: tuple[int, ...] = (1, 10, 100)) -> None:
     """Import MESH with `factors` times its faces, each time in a new process, so that start-up counts."""
-    surface, first = read_mesh(mesh).mesh, None
+    surface = read_mesh(mesh).mesh
     faces = len(surface.faces)
     surface.merge_vertices()
+    times = []
     for factor in sorted(factors):
-        while (missing := factor * faces - len(surface.faces)) > 2:
-            surface = surface.subdivide(range(min(missing // 3, len(surface.faces))))  # one face becomes four
-        with tempfile.TemporaryDirectory() as folder:
-            surface.export(path := Path(folder, "mesh.obj"))
-            options = ["--mass", "1", "--units", units, "--out", f"{folder}/object"]
-            command = [str(Path(sys.executable).with_name("phys2real")), "import", str(path), *options]
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        if status:
-            sys.exit(1)
-        seconds = usage.ru_utime + usage.ru_stime
-        first = first or seconds
-        print(f"{len(surface.faces):>9,} faces: {seconds:5.1f} CPU-s ({seconds / first:.1f} times the first), ", end="")
-        print(f"{usage.ru_maxrss / 1e6:.2f} GB")
+        surface = _subdivided(surface, factor * faces)
+        seconds, gigabytes = _import_cost(surface, units)
+        times.append(seconds)
+        print(
+            f"{len(surface.faces):>9,} faces: {seconds:5.1f} CPU-s ({seconds / times[0]:.1f} times the first), "
+            f"{gigabytes:.2f} GB"
+        )
 
 
 def cli(arguments: list[str], program: str) -> int:

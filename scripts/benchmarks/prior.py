@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import tyro
@@ -10,7 +10,7 @@ import tyro
 from benchmarks.rendered_objects import draw_object, photograph
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
-from phys2real.cli.prior import MAX_PHOTOS, Asking, ask
+from phys2real.cli.prior import MAX_PHOTOS, ProviderOptions, ask
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import shape_prior
@@ -26,15 +26,24 @@ from phys2real.photos import read_photo
 from phys2real.terminal import Progress
 
 
+class Case(NamedTuple):
+    """An imported object, its true centre of mass (2,) in its own frame, and the questions about it."""
+
+    obj: PushObject
+    com: np.ndarray
+    questions: list[Question]
+
+
 @dataclass(frozen=True)
-class Benchmark(Asking):
+class Benchmark(ProviderOptions):
     """Render objects of two materials, ask for their priors, and report error and coverage."""
 
     out: Path
     """A new folder for the objects, their photos and results.json."""
     objects: int = 12
+    """How many objects to render."""
     photos: int = 3
-    """Of each object."""
+    """How many photos to render of each object."""
     json: bool = False
     """Print one JSON object in place of the summary."""
 
@@ -48,49 +57,55 @@ class Benchmark(Asking):
                 for number in range(self.objects):
                     progress.show("rendering", number, self.objects)
                     cases.append(self._render(number, out / f"object-{number + 1}"))
-            survey = ask(provider, [question for *_, questions in cases for question in questions])
+            batch = ask(provider, [question for case in cases for question in case.questions])
 
-            rows = []
+            vision = []
+            uniform_density = []
             for obj, com, questions in cases:
                 try:
-                    prior = VisionPrior(obj, {question: survey.replies[question] for question in questions}).belief
+                    prior = VisionPrior(obj, {question: batch.replies[question] for question in questions}).belief
                 except Phys2RealError:
                     continue  # counted as an object without a prior
-                rows.append((com, prior, shape_prior(obj)))
-            if not rows:
+                vision.append((com, prior))
+                uniform_density.append((com, shape_prior(obj)))
+            if not vision:
                 raise Phys2RealError(f"{provider.model} gave a prior for none of the objects. Try another --model.")
             results = {
                 "model": provider.model,
                 "objects": self.objects,
-                "with_prior": len(rows),
-                "vision": _score([(com, prior) for com, prior, _ in rows]),
-                "uniform_density": _score([(com, shape) for com, _, shape in rows]),
+                "with_prior": len(vision),
+                "vision": _score(vision),
+                "uniform_density": _score(uniform_density),
             }
             write_json(out / "results.json", results)
 
         if self.json:
             return print_json(stdout, results)
-        print(f"{provider.model} gave a prior for {len(rows)} of {self.objects} rendered objects.", file=stdout)
+        print(f"{provider.model} gave a prior for {len(vision)} of {self.objects} rendered objects.", file=stdout)
         for name in ("vision", "uniform_density"):
-            print(f"{name.replace('_', ' ')}: {_describe(results[name], len(rows))}", file=stdout)
+            print(f"{name.replace('_', ' ')}: {_describe(results[name], len(vision))}", file=stdout)
 
-    def _render(self, number: int, folder: Path) -> tuple[PushObject, np.ndarray, list[Question]]:
+    def _render(self, number: int, folder: Path) -> Case:
         random = np.random.default_rng([self.seed, number])
-        subject = draw_object(number, random)
+        rendered = draw_object(number, random)
         folder.mkdir()
-        subject.mesh.export(folder / "parts.ply")
-        obj = import_mesh(folder / "parts.ply", folder, subject.name, subject.mass, units="m", up="z").obj
+        rendered.mesh.export(folder / "parts.ply")
+        obj = import_mesh(folder / "parts.ply", folder, rendered.name, rendered.mass, units="m", up="z").obj
         assert obj.source is not None
         paths = [folder / f"photo-{index + 1}.jpg" for index in range(self.photos)]
         for path in paths:
-            photograph(subject, random).save(path, quality=92)
-        questions = write_questions(obj, load_mesh(folder), list(map(read_photo, paths)), "", self.queries, self.seed)
-        return obj, (np.array(obj.source.transform) @ (*subject.com, 1.0))[:2], questions
+            photograph(rendered, random).save(path, quality=92)
+        photos = [read_photo(path) for path in paths]
+        questions = write_questions(obj, load_mesh(folder), photos, "", self.queries, self.seed)
+        com = np.array(obj.source.transform) @ (*rendered.com, 1.0)
+        return Case(obj, com[:2], questions)
 
 
 def _score(rows: list[tuple[np.ndarray, Belief]]) -> dict[str, Any]:
+    """The errors [m] of beliefs against true centres of mass, and how often their 90% intervals cover x and y."""
     errors = np.array([belief.mean - com for com, belief in rows])
-    covered = (np.abs(errors) <= Z_90 * np.array([belief.sigma for _, belief in rows])).sum(axis=0).tolist()
+    sigmas = np.array([belief.sigma for _, belief in rows])
+    covered = (np.abs(errors) <= Z_90 * sigmas).sum(axis=0).tolist()
     return {
         "errors": errors.tolist(),
         "rms_error": float(np.sqrt((errors**2).sum(axis=1).mean())),
@@ -108,8 +123,5 @@ def _describe(score: Any, count: int) -> str:
 
 
 def cli(arguments: list[str], program: str) -> int:
-    return execute(
-        lambda: tyro.cli(
-            Benchmark, args=arguments, prog=program, config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
-        )
-    )
+    config = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
+    return execute(lambda: tyro.cli(Benchmark, args=arguments, prog=program, config=config))

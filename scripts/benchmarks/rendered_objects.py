@@ -3,25 +3,29 @@
 from dataclasses import dataclass
 
 import numpy as np
-import open3d
 import trimesh
-from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-type Array = NDArray[np.float64]
+from phys2real.geometry.arrays import Array
+from phys2real.objects.meshes import as_rays, raycasting_scene
 
 PIXELS = (900, 675)
+"""The width and height of a photo."""
+SUPERSAMPLING = 2
+KINDS = ("mallet", "try square", "capped bar", "weighted plate")
 
 
 @dataclass(frozen=True)
 class Material:
     name: str
     density: float
-    """[kg/m³]"""
+    """Its density [kg/m³]."""
     colour: tuple[float, float, float]
     shine: float
+    """How strongly it mirrors the room, from 0 to 1."""
     grain: float
+    """The contrast of its streaks, from 0 to 1."""
 
 
 STEEL = Material("steel", 7850, (0.42, 0.44, 0.47), 0.9, 0.05)
@@ -61,49 +65,55 @@ def _block(x: float, y: float, width: float, length: float, height: float) -> tr
 
 
 def draw_object(number: int, random: np.random.Generator) -> RenderedObject:
-    """In turn a mallet, a try square, a bar with a cap and a plate with a weight on it."""
-    body, head = (WOOD, PLASTIC)[random.integers(2)], (STEEL, BRASS, RUBBER, WOOD)[random.integers(4)]
+    """An object of random size and materials: a bar or plate with a head. `number` goes through `KINDS` in turn."""
+    kind = KINDS[number % len(KINDS)]
+    body_material = (WOOD, PLASTIC)[random.integers(2)]
+    head_material = (STEEL, BRASS, RUBBER, WOOD)[random.integers(4)]
     length, width, height = random.uniform((0.15, 0.025, 0.018), (0.25, 0.04, 0.03))
-    across, along = random.uniform((0.07, 0.025), (0.12, 0.045))
-    kind = ("mallet", "try square", "capped bar", "weighted plate")[number % 4]
+    head_width, head_length = random.uniform((0.07, 0.025), (0.12, 0.045))
     if kind == "weighted plate":
-        width, spot = across + 0.02, random.uniform(-1, 1, 2) * (across / 2 - 0.015, length / 2 - 0.025)
-        top = trimesh.creation.cylinder(0.022, along, sections=48).apply_translation((*spot, height + along / 2))
+        width = head_width + 0.02
+        x, y = random.uniform(-1, 1, 2) * (head_width / 2 - 0.015, length / 2 - 0.025)
+        weight = trimesh.creation.cylinder(0.022, head_length, sections=48)
+        head = weight.apply_translation((x, y, height + head_length / 2))
     else:
-        across = width if kind == "capped bar" else across
-        top = _block((across - width) / 2 * (kind == "try square"), (length + along) / 2, across, along, height)
-    return RenderedObject(
-        f"{body.name} {kind}, {head.name}", [(_block(0, 0, width, length, height), body), (top, head)]
-    )
+        if kind == "capped bar":
+            head_width = width
+        x = (head_width - width) / 2 if kind == "try square" else 0.0
+        head = _block(x, (length + head_length) / 2, head_width, head_length, height)
+    body = _block(0, 0, width, length, height)
+    name = f"{body_material.name} {kind}, {head_material.name}"
+    return RenderedObject(name, [(body, body_material), (head, head_material)])
 
 
-def photograph(subject: RenderedObject, random: np.random.Generator) -> Image.Image:
-    """From any side, 35° to 80° above the table, under one lamp."""
+def photograph(obj: RenderedObject, random: np.random.Generator) -> Image.Image:
+    """A photo from any side, 35° to 80° above the table, under one lamp."""
     table = trimesh.creation.box((9, 9, 0.1)).apply_translation((0, 0, -0.05))
-    parts, scene = [*subject.parts, (table, TABLE)], open3d.t.geometry.RaycastingScene()
-    for shape, _ in parts:
-        scene.add_triangles(np.array(shape.vertices, np.float32), np.array(shape.faces, np.uint32))
-    view, lamp = trimesh.util.spherical_to_vector(random.uniform((0, 0.17), (2 * np.pi, 0.96), (2, 2)))
-    middle = subject.mesh.bounds.mean(axis=0)
-    eye = middle + 2.1 * subject.mesh.scale * view
-    rays = scene.create_rays_pinhole(
-        40, middle.tolist(), eye.tolist(), [0, 0, -1], *(2 * side for side in PIXELS)
-    ).numpy()
+    shapes, materials = zip(*obj.parts, (table, TABLE), strict=True)
+    scene = raycasting_scene(*shapes)
+    to_camera, to_lamp = trimesh.util.spherical_to_vector(random.uniform((0, 0.17), (2 * np.pi, 0.96), (2, 2)))
+    middle = obj.mesh.bounds.mean(axis=0)
+    eye = middle + 2.1 * obj.mesh.scale * to_camera
+    width, height = (SUPERSAMPLING * side for side in PIXELS)
+    rays = scene.create_rays_pinhole(40, middle.tolist(), eye.tolist(), [0, 0, -1], width, height).numpy()
+    origins, directions = np.split(rays, 2, axis=-1)
     hits = {name: values.numpy() for name, values in scene.cast_rays(rays).items()}
-    points, normals = rays[..., :3] + rays[..., 3:] * hits["t_hit"][..., None], hits["primitive_normals"]
+    points = origins + directions * hits["t_hit"][..., None]
+    normals = hits["primitive_normals"]
 
-    to_lamp = np.concatenate([points + 1e-4 * normals, np.broadcast_to(lamp, points.shape)], axis=-1, dtype=np.float32)
-    lit = ndimage.gaussian_filter(1.0 - scene.test_occlusions(to_lamp).numpy(), 3)
-    streaks = ndimage.map_coordinates(
-        random.normal(size=(32,) * 3), (points * (700, 25, 700)).T, order=1, mode="grid-wrap"
-    ).T
-    ways = rays[..., 3:] / np.linalg.norm(rays[..., 3:], axis=-1, keepdims=True)
-    mirrored = ways - 2 * (ways * normals).sum(axis=-1, keepdims=True) * normals
-    gleam = (0.5 + 0.5 * np.sin(9 * mirrored @ lamp + 0.3 * streaks)) ** 2  # as if it mirrored a room
+    is_shaded = scene.test_occlusions(as_rays(points + 1e-4 * normals, to_lamp)).numpy()
+    lit = ndimage.gaussian_filter(1.0 - is_shaded, 3)
+    noise = random.normal(size=(32, 32, 32))
+    streaks = ndimage.map_coordinates(noise, (points * (700, 25, 700)).T, order=1, mode="grid-wrap").T
+    directions = directions / np.linalg.norm(directions, axis=-1, keepdims=True)
+    reflected = directions - 2 * (directions * normals).sum(axis=-1, keepdims=True) * normals
+    gleam = (0.5 + 0.5 * np.sin(9 * reflected @ to_lamp + 0.3 * streaks)) ** 2  # as if it mirrored a room
 
-    colour, shine, grain = (
-        np.array([getattr(material, name) for _, material in parts])[hits["geometry_ids"]]
-        for name in ("colour", "shine", "grain")
-    )
-    brightness = (0.55 + 0.5 * lit * (normals @ lamp).clip(min=0)) * (1 + 0.5 * grain * streaks) + 0.7 * shine * gleam
-    return Image.fromarray((255 * (colour * brightness[..., None]).clip(0, 1)).astype(np.uint8)).reduce(2)
+    part = hits["geometry_ids"]
+    colour = np.array([material.colour for material in materials])[part]
+    shine = np.array([material.shine for material in materials])[part]
+    grain = np.array([material.grain for material in materials])[part]
+    diffuse = 0.55 + 0.5 * lit * (normals @ to_lamp).clip(min=0)
+    brightness = diffuse * (1 + 0.5 * grain * streaks) + 0.7 * shine * gleam
+    pixels = 255 * (colour * brightness[..., None]).clip(0, 1)
+    return Image.fromarray(pixels.astype(np.uint8)).reduce(SUPERSAMPLING)

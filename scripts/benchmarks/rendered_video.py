@@ -10,130 +10,181 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-import open3d
 import trimesh
 from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from phys2real.geometry.arrays import Array
+from phys2real.objects.meshes import as_rays, raycasting_scene
 from phys2real.objects.scan.sheet import PAPER, draw_sheet
 
-type Array = NDArray[np.float64]
 type Picture = NDArray[np.uint8]
 
-_TABLE, _TEXELS = 1.6, 3200
-"""The table's side [m], and that of its picture."""
-_LAMP = np.array([0.35, -0.25, 0.9]) / np.linalg.norm([0.35, -0.25, 0.9])
-_DISTORTION = 0.04
+_TABLE_SIDE = 1.6
+"""The side of the square table [m]."""
+_TEXELS = 3200
+"""The side of the table's texture [px]."""
+_SHADOW_TEXELS = 800
+_TO_LAMP = np.array([0.35, -0.25, 0.9]) / np.linalg.norm([0.35, -0.25, 0.9])
+_RADIAL_DISTORTION = 0.04
+_PLAIN_COLOUR = np.array([40.0, 90.0, 190.0])
 
 
 @dataclass(frozen=True)
 class Walk:
-    """Twice around the object, low and then high."""
+    """The path of a hand-held camera. By default it goes twice around the object, low and then high."""
 
     frames: int = 360
     size: tuple[int, int] = (1280, 720)
     distance: float = 0.55
     turns: float = 2.0
     elevations: tuple[float, float] = (22.0, 58.0)
-    """At the start and at the end [°]."""
+    """The camera's elevation at the start and at the end [°]."""
     seed: int = 0
 
     @property
     def intrinsics(self) -> Array:
-        """With the first pixel's centre at (0, 0). A phone's main camera sees about 65° along its long side."""
-        focal = 0.78 * max(self.size)
-        return np.array([[focal, 0, (self.size[0] - 1) / 2], [0, focal, (self.size[1] - 1) / 2], [0, 0, 1]])
+        """The calibration matrix (3, 3), with the first pixel's centre at (0, 0)."""
+        width, height = self.size
+        focal = 0.78 * max(self.size)  # a phone's main camera sees about 65° along its long side
+        return np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
 
     def cameras(self, target: Array) -> Iterator[tuple[Array, Array]]:
-        """Each frame's rotation from the world to the camera, and its position."""
-        random, share = np.random.default_rng(self.seed), np.linspace(0, 1, self.frames)
-        sway = np.sin(2 * np.pi * (random.uniform(3, 11, (7, 1)) * share + random.random((7, 1))))
-        heading = 2 * np.pi * (self.turns * share + random.random()) + 0.05 * sway[0]
-        tilt = np.radians(90 - np.interp(share, (0.3, 0.7), self.elevations) + 2.5 * sway[1])
-        ways = trimesh.util.spherical_to_vector(np.column_stack([heading, tilt]))
-        for way, near, wobble in zip(ways, sway[2], sway[3:6].T, strict=True):
-            right = trimesh.unitize(np.cross(-way, (0, 0, 1)))
-            level = np.array([right, np.cross(-way, right), -way])
-            shake = Rotation.from_rotvec(0.035 * wobble + random.normal(0, 0.003, 3)).as_matrix()
-            yield shake @ level, target + self.distance * (1 + 0.06 * near) * way
+        """Each frame's rotation (3, 3) from the world to the camera, and its position (3,), around `target`."""
+        random = np.random.default_rng(self.seed)
+        progress = np.linspace(0, 1, self.frames)
+        sway = np.sin(2 * np.pi * (random.uniform(3, 11, (7, 1)) * progress + random.random((7, 1))))
+        heading_sway, tilt_sway, distance_sway, *wobble, _ = sway
+        heading = 2 * np.pi * (self.turns * progress + random.random()) + 0.05 * heading_sway
+        tilt = np.radians(90 - np.interp(progress, (0.3, 0.7), self.elevations) + 2.5 * tilt_sway)
+        outwards = trimesh.util.spherical_to_vector(np.column_stack([heading, tilt]))
+        distances = self.distance * (1 + 0.06 * distance_sway)
+        for outward, distance, turn in zip(outwards, distances, 0.035 * np.column_stack(wobble), strict=True):
+            forward = -outward
+            right = trimesh.unitize(np.cross(forward, (0, 0, 1)))
+            level = np.array([right, np.cross(forward, right), forward])
+            shake = Rotation.from_rotvec(turn + random.normal(0, 0.003, 3)).as_matrix()
+            yield shake @ level, target + distance * outward
 
 
-class Set:
-    """`mesh` rests on z = 0. Without a texture, it is of one colour."""
+def _table_texture(sheet: bool) -> Array:
+    """The colours (_TEXELS, _TEXELS, 3) of a wooden table, with the marker sheet in its middle if `sheet`."""
+    random = np.random.default_rng(1)
+    grain = sum(
+        cv2.resize(random.normal(size=shape), (_TEXELS, _TEXELS), interpolation=cv2.INTER_CUBIC)
+        for shape in ((300, 12), (900, 120), (30, 30))
+    )
+    table = np.multiply.outer(1 + 0.045 * grain, (150, 118, 88), dtype=np.float32)
+    if sheet:
+        texels_per_metre = _TEXELS / _TABLE_SIDE
+        width, height = (2 * round(side * texels_per_metre / 2) for side in PAPER)
+        page = cv2.resize(np.asarray(draw_sheet()), (width, height), interpolation=cv2.INTER_AREA)
+        top = (_TEXELS - height) // 2
+        left = (_TEXELS - width) // 2
+        table[top : top + height, left : left + width] = 25 + 0.82 * page[..., None]
+    return table
+
+
+def _lens_map(walk: Walk) -> Array:
+    """The x and y (2, height, width) in the undistorted picture that each pixel of the distorted one shows."""
+    width, height = walk.size
+    principal_point = walk.intrinsics[:2, 2, None, None]
+    focal = walk.intrinsics[0, 0]
+    offsets = np.stack(np.meshgrid(np.arange(width), np.arange(height))) - principal_point
+    bent = offsets * (1 - _RADIAL_DISTORTION * (offsets**2).sum(axis=0) / focal**2)
+    return (bent + principal_point).astype(np.float32)
+
+
+def _motion_blur_kernel(long_side: int, random: np.random.Generator) -> Array:
+    """A streak, as the hand turns while the shutter is open: 4 pixels in 1,280 at the median, and now and then 15."""
+    smear = np.outer(np.linspace(-0.5, 0.5, 30), random.normal(size=2)) * random.lognormal(1.2, 0.6)
+    down, across = (smear.T * long_side / 1280).clip(-15, 15)
+    counts, _, _ = np.histogram2d(down, across, bins=np.arange(-15.5, 16))
+    return counts / len(smear)
+
+
+class Studio:
+    """A mesh that rests on a table at z = 0, under one lamp. Without a texture, it is of one colour."""
 
     def __init__(self, mesh: trimesh.Trimesh, sheet: bool = True) -> None:
-        self.mesh, self._scene = mesh, open3d.t.geometry.RaycastingScene()
-        self._scene.add_triangles(np.array(mesh.vertices, np.float32), np.array(mesh.faces, np.uint32))
-        self._texture = np.asarray(mesh.visual.material.image.convert("RGB")) if mesh.visual.kind == "texture" else None  # type: ignore[union-attr]
-
-        random, density = np.random.default_rng(1), _TEXELS / _TABLE
-        grain = sum(
-            cv2.resize(random.normal(size=shape), (_TEXELS, _TEXELS), interpolation=cv2.INTER_CUBIC)
-            for shape in ((300, 12), (900, 120), (30, 30))
-        )
-        table = np.multiply.outer(1 + 0.045 * grain, (150, 118, 88), dtype=np.float32)
-        if sheet:
-            width, height = (2 * round(side * density / 2) for side in PAPER)
-            page = cv2.resize(np.asarray(draw_sheet()), (width, height), interpolation=cv2.INTER_AREA)
-            top, left = (_TEXELS - height) // 2, (_TEXELS - width) // 2
-            table[top : top + height, left : left + width] = 25 + 0.82 * page[..., None]
-        x, y = np.meshgrid(*np.outer((1, -1), (np.arange(800) + 0.5) / 800 - 0.5) * _TABLE)
-        shade = ndimage.gaussian_filter(self._is_shaded(np.stack([x, y, 0 * x + 1e-4], axis=-1)).astype(float), 2)
-        table *= 1 - 0.35 * cv2.resize(shade, (_TEXELS, _TEXELS))[..., None]
+        self.mesh = mesh
+        self._scene = raycasting_scene(mesh)
+        self._texture = None
+        if isinstance(mesh.visual, trimesh.visual.TextureVisuals):
+            self._texture = np.asarray(mesh.visual.material.image.convert("RGB"))
+            self._uv = mesh.visual.uv
+        table = _table_texture(sheet)
+        table *= 1 - 0.35 * self._shadow()[..., None]
         self._table = table.clip(0, 255).astype(np.uint8)
 
     def _is_shaded(self, points: Array) -> NDArray[np.bool_]:
-        rays = np.concatenate([points, np.broadcast_to(_LAMP, points.shape)], axis=-1, dtype=np.float32)
-        return self._scene.test_occlusions(rays).numpy()
+        return self._scene.test_occlusions(as_rays(points, _TO_LAMP)).numpy()
 
-    def photograph(self, intrinsics: Array, size: tuple[int, int], rotation: Array, position: Array) -> Picture:
-        """Drawn at twice the size, and then reduced."""
-        to_pixels = np.array([[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]]) @ intrinsics @ rotation
-        texel, corner = _TABLE / _TEXELS, _TABLE / 2 * (1 - 1 / _TEXELS)
-        from_table = np.column_stack([(texel, 0, 0), (0, -texel, 0), np.array([-corner, corner, 0]) - position])
-        large = (2 * size[0], 2 * size[1])
-        picture = cv2.warpPerspective(self._table, to_pixels @ from_table, large, borderValue=(95, 98, 104))
+    def _shadow(self) -> Array:
+        """How deep in the mesh's soft shadow each texel of the table lies, from 0 to 1."""
+        steps = ((np.arange(_SHADOW_TEXELS) + 0.5) / _SHADOW_TEXELS - 0.5) * _TABLE_SIDE
+        x, y = np.meshgrid(steps, -steps)
+        is_shaded = self._is_shaded(np.stack([x, y, np.full_like(x, 1e-4)], axis=-1))
+        return cv2.resize(ndimage.gaussian_filter(is_shaded.astype(float), 2), (_TEXELS, _TEXELS))
 
+    def _colours(self, faces: np.ndarray, barycentric: Array) -> Array:
+        """The mesh's colour at points on these `faces` (n,), given their last two `barycentric` weights (n, 2)."""
+        if self._texture is None:
+            return _PLAIN_COLOUR
+        weights = np.column_stack([1 - barycentric.sum(axis=1), barycentric])
+        u, v = np.einsum("nc,nck->kn", weights, self._uv[self.mesh.faces[faces]])
+        height, width, _ = self._texture.shape
+        columns = (u * (width - 1)).round().astype(int)
+        rows_from_bottom = (v * (height - 1)).round().astype(int)
+        return self._texture[-1 - rows_from_bottom, columns]
+
+    def _draw_mesh(self, picture: np.ndarray, to_pixels: Array, position: Array) -> None:
+        """Paint the mesh over `picture`. `to_pixels` (3, 3) projects offsets from the camera's `position`."""
         corners = (self.mesh.convex_hull.vertices - position) @ to_pixels.T
         covered = cv2.convexHull((corners[:, :2] / corners[:, 2:]).round().astype(np.int32))
-        rows, columns = np.nonzero(cv2.fillConvexPoly(np.zeros(large[::-1], np.uint8), covered, 1))
-        ways = trimesh.unitize(np.column_stack([columns, rows, np.ones(len(rows))]) @ np.linalg.inv(to_pixels).T)
-        rays = np.concatenate([np.broadcast_to(position, ways.shape), ways], axis=-1, dtype=np.float32)
-        hits = {name: values.numpy() for name, values in self._scene.cast_rays(rays).items()}
-        hit = np.isfinite(hits["t_hit"])
-        normals, ways = hits["primitive_normals"][hit], ways[hit]
-        colours = np.array([40.0, 90.0, 190.0])
-        if self._texture is not None:
-            weights = np.column_stack([1 - hits["primitive_uvs"][hit].sum(axis=1), hits["primitive_uvs"][hit]])
-            at_corners = self.mesh.visual.uv[self.mesh.faces[hits["primitive_ids"][hit]]]  # type: ignore[union-attr]
-            u, v = np.einsum("nc,nck->kn", weights, at_corners) * (np.array(self._texture.shape[1::-1])[:, None] - 1)
-            colours = self._texture[-1 - v.round().astype(int), u.round().astype(int)]
-        lit = ~self._is_shaded(position + ways * hits["t_hit"][hit, None] + 5e-4 * normals)
-        gleam = lit * (normals * trimesh.unitize(_LAMP - ways)).sum(axis=1).clip(min=0) ** 30
-        brightness = 0.6 + 0.12 * normals[:, 2] + 0.4 * lit * (normals @ _LAMP).clip(min=0)
-        picture[rows[hit], columns[hit]] = (colours * brightness[:, None] + 25 * gleam[:, None]).clip(0, 255)
-        return cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+        rows, columns = np.nonzero(cv2.fillConvexPoly(np.zeros(picture.shape[:2], np.uint8), covered, 1))
+        directions = trimesh.unitize(np.column_stack([columns, rows, np.ones(len(rows))]) @ np.linalg.inv(to_pixels).T)
+        results = self._scene.cast_rays(as_rays(position, directions))
+        is_hit = np.isfinite(results["t_hit"].numpy())
+        hits = {name: values.numpy()[is_hit] for name, values in results.items()}
+        directions = directions[is_hit]
+        normals = hits["primitive_normals"]
+
+        lit = ~self._is_shaded(position + directions * hits["t_hit"][:, None] + 5e-4 * normals)
+        gleam = lit * (normals * trimesh.unitize(_TO_LAMP - directions)).sum(axis=1).clip(min=0) ** 30
+        brightness = 0.6 + 0.12 * normals[:, 2] + 0.4 * lit * (normals @ _TO_LAMP).clip(min=0)
+        colours = self._colours(hits["primitive_ids"], hits["primitive_uvs"])
+        picture[rows[is_hit], columns[is_hit]] = (colours * brightness[:, None] + 25 * gleam[:, None]).clip(0, 255)
+
+    def photograph(self, intrinsics: Array, size: tuple[int, int], rotation: Array, position: Array) -> Picture:
+        """A flawless photo (height, width, 3). It is drawn at twice the size, and then reduced."""
+        width, height = size
+        to_pixels = np.array([[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]]) @ intrinsics @ rotation
+        texel = _TABLE_SIDE / _TEXELS
+        reach = _TABLE_SIDE / 2 * (1 - 1 / _TEXELS)
+        first_texel = np.array([-reach, reach, 0])
+        from_texels = np.column_stack([(texel, 0, 0), (0, -texel, 0), first_texel - position])
+        homography = to_pixels @ from_texels
+        picture = cv2.warpPerspective(self._table, homography, (2 * width, 2 * height), borderValue=(95, 98, 104))
+        self._draw_mesh(picture, to_pixels, position)
+        return cv2.resize(picture, size, interpolation=cv2.INTER_AREA).astype(np.uint8)
 
     def film(self, walk: Walk) -> Iterator[Picture]:
-        random, intrinsics = np.random.default_rng(walk.seed), walk.intrinsics
-        offsets = np.stack(np.meshgrid(*map(np.arange, walk.size))) - intrinsics[:2, 2, None, None]
-        bent = offsets * (1 - _DISTORTION * (offsets**2).sum(axis=0) / intrinsics[0, 0] ** 2)
-        lens = (bent + intrinsics[:2, 2, None, None]).astype(np.float32)
+        """The frames of a walk around the mesh, with lens distortion, motion blur, flicker and noise."""
+        random = np.random.default_rng(walk.seed)
+        lens_x, lens_y = _lens_map(walk)
         for rotation, position in walk.cameras(self.mesh.bounds.mean(axis=0)):
-            picture = cv2.remap(
-                self.photograph(intrinsics, walk.size, rotation, position), lens[0], lens[1], cv2.INTER_LINEAR
-            )
-            # The hand turns while the shutter is open: by 4 pixels in 1,280 at the median, and now and then by 15.
-            smear = np.outer(np.linspace(-0.5, 0.5, 30), random.normal(size=2)) * random.lognormal(1.2, 0.6)
-            down, across = (smear.T * max(walk.size) / 1280).clip(-15, 15)
-            kernel = np.histogram2d(down, across, bins=np.arange(-15.5, 16))[0] / 30
-            exposed = cv2.filter2D(picture, cv2.CV_32F, kernel) * random.normal(1, 0.01)
-            yield (exposed + 2 * random.standard_normal(exposed.shape, np.float32)).clip(0, 255).astype(np.uint8)
+            flawless = self.photograph(walk.intrinsics, walk.size, rotation, position)
+            distorted = cv2.remap(flawless, lens_x, lens_y, cv2.INTER_LINEAR)
+            blurred = cv2.filter2D(distorted, cv2.CV_32F, _motion_blur_kernel(max(walk.size), random))
+            exposed = blurred * random.normal(1, 0.01)
+            noisy = exposed + 2 * random.standard_normal(exposed.shape, np.float32)
+            yield noisy.clip(0, 255).astype(np.uint8)
 
 
 def write_video(path: Path, pictures: Iterable[Picture], codec: str = "libx264", rotation: int = 0) -> None:
-    """`rotation` is the tag that a phone writes: a player turns each stored picture by it, anticlockwise [°]."""
+    """Encode at 15 frames a second. `rotation` is a phone's tag, by which players turn it anticlockwise [°]."""
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, 15, {"crf": "25", "preset": "veryfast"})
         assert isinstance(stream, av.VideoStream)

@@ -12,33 +12,39 @@ from typing import Any, Literal, TextIO
 
 import av
 import numpy as np
-import open3d
 import shapely
 import trimesh
 import tyro
 from numpy.typing import ArrayLike
 
-from benchmarks.rendered_video import Set, Walk, write_video
+from benchmarks.rendered_video import Studio, Walk, write_video
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import require_free
+from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.pipeline import import_mesh
+from phys2real.objects.meshes import raycasting_scene
 from phys2real.objects.model import MESH_FILE, load_object
 from phys2real.objects.scan.cameras import read_scene
-from phys2real.objects.scan.coverage import survey
+from phys2real.objects.scan.coverage import sample_visibility
 from phys2real.objects.scan.record import read_scan
 from phys2real.objects.scan.shape import read_shape
-from phys2real.objects.scan.view import Array, View
+from phys2real.objects.scan.view import (
+    View,
+    rotation_of,
+)
 from phys2real.terminal import note
 
 type Part = Literal["dino", "skull", "hammer", "policy", "long"]
 
 DINO_SIDES = np.array([0.0728, 0.0871, 0.0733])
-"""Along the axes of its calibration (Seitz et al.)."""
+"""The dino's published size along the axes of its calibration (Seitz et al.) [m]."""
 SKULL_LENGTH = 0.1
-"""Unknown, and nothing measured depends on it."""
+"""A length to scan the skull with [m]. The true one is unknown, and nothing measured depends on it."""
 HAMMER_MASS = 0.665
+FIGURES = ("size", "watertight", "frames", "registered", "psnr", "warnings", "minutes", "cpu_minutes", "gigabytes")
+"""The keys of `command`'s result that are reported for every scan."""
 
 
 def command(*arguments: object) -> dict[str, Any]:
@@ -56,53 +62,69 @@ def command(*arguments: object) -> dict[str, Any]:
 
 
 def similarity(points: ArrayLike, onto: ArrayLike) -> Array:
+    """The similarity (4, 4) that takes `points` (n, 3) nearest to `onto` (n, 3)."""
     return trimesh.registration.procrustes(np.array(points), np.array(onto), reflection=False)[0]
 
 
 def millimetres_from(mesh: trimesh.Trimesh, points: Array) -> Array:
-    scene = open3d.t.geometry.RaycastingScene()
-    scene.add_triangles(np.array(mesh.vertices, np.float32), np.array(mesh.faces, np.uint32))
-    return 1000 * scene.compute_distance(points.astype(np.float32)).numpy().astype(float)
+    """The distance of each of points (n, 3) from the mesh [mm]."""
+    return 1000 * raycasting_scene(mesh).compute_distance(points.astype(np.float32)).numpy().astype(float)
+
+
+def published_positions(path: Path) -> dict[str, Array]:
+    """The camera's centre (3,) for each photo of a Middlebury calibration, whose rows are a name, K, R and t."""
+    positions = {}
+    for line in path.read_text().splitlines()[1:]:
+        name, *numbers = line.split()
+        _, rotation, translation = np.split(np.array(numbers, float), [9, 18])
+        positions[name] = -rotation.reshape(3, 3).T @ translation
+    return positions
 
 
 @dataclass(frozen=True)
 class Result:
-    """In the object's frame."""
+    """A scan's figures, and its geometry in the object's frame."""
 
     figures: dict[str, Any]
     surfaces: dict[str, trimesh.Trimesh]
-    """The scan's, and that of its silhouettes alone."""
+    """The scan's surface, and the visual hull of its silhouettes alone."""
     views: list[View]
     points: Array
-    """Those that the cameras were found from. Neither surface is fitted to them."""
+    """The points (n, 3) that the cameras were found from. Neither surface is fitted to them."""
 
 
 def scan(footage: Path, out: Path, *options: object) -> Result:
+    """Run `phys2real scan`, and read back what its stages kept."""
     work = out.with_name(f"{out.name}-work")
     printed = command("scan", footage, "--out", out, "--work", work, *options)
-    names = ("size", "watertight", "frames", "registered", "psnr", "warnings", "minutes", "cpu_minutes", "gigabytes")
-    record, shape = read_scan(out), read_shape(next(work.glob("hull-*")))
+    record = read_scan(out)
+    shape = read_shape(next(work.glob("hull-*")))
     scene = read_scene(next(work.glob("cameras-*")))
-    scene = scene.moved(similarity([view.position for view in scene.views], [each.position for each in record.cameras]))
+    in_object_frame = [camera.position for camera in record.cameras]
+    scene = scene.moved(similarity([view.position for view in scene.views], in_object_frame))
     hull = shape.grid.surface(shape.hull).apply_transform(record.from_unit)
-    surfaces = {"scan": trimesh.load_mesh(out / MESH_FILE), "silhouettes": hull}
     return Result(
-        {name: printed[name] for name in names}, surfaces, scene.views, scene.points[scene.seen.sum(axis=0) >= 3]
+        figures={name: printed[name] for name in FIGURES},
+        surfaces={"scan": trimesh.load_mesh(out / MESH_FILE), "silhouettes": hull},
+        views=scene.views,
+        points=scene.points[scene.seen.sum(axis=0) >= 3],
     )
 
 
 def against_points(result: Result) -> dict[str, Any]:
-    """With no true mesh, the triangulated points on the object are the best witness."""
-    length = result.surfaces["scan"].extents.max()
-    inside = result.points[millimetres_from(result.surfaces["silhouettes"], result.points) < 150 * length]
-    misses = {name: millimetres_from(mesh, inside) for name, mesh in result.surfaces.items()}
-    summary = {name: {"median": np.median(each), "mean": each.mean()} for name, each in misses.items()}
-    return {"points": len(inside), "mm_from_points": summary}
+    """How far each surface is from the triangulated points on the object, which stand in for a true mesh."""
+    length_mm = 1000 * result.surfaces["scan"].extents.max()
+    on_object = result.points[millimetres_from(result.surfaces["silhouettes"], result.points) < 0.15 * length_mm]
+    summary = {}
+    for name, mesh in result.surfaces.items():
+        distances = millimetres_from(mesh, on_object)
+        summary[name] = {"median": np.median(distances), "mean": distances.mean()}
+    return {"points": len(on_object), "mm_from_points": summary}
 
 
 @dataclass(frozen=True)
 class BenchmarkScan:
-    """All parts take about an hour on two cores."""
+    """Measure `scan` on real photos and a rendered video. All parts take about an hour on two cores."""
 
     out: Path
     """A folder for the videos, scans and runs. Parts that it already holds are refused, as kept stages cost no time."""
@@ -131,12 +153,10 @@ class BenchmarkScan:
         """The published sides lie along the calibration's axes, so the scan is turned to those. It is not rescaled."""
         photos = self.data / "photos/dino"
         result = scan(photos, self.out / "dino", "--mass", 0.15, "--length", DINO_SIDES.max())
-        rows = [line.split() for line in (photos / "dino_par.txt").read_text().splitlines()[1:]]
-        poses = {row[0]: np.array(row[10:], float) for row in rows}
+        published = published_positions(photos / "dino_par.txt")
         cameras = read_scan(self.out / "dino").cameras
-        truth = [-poses[camera.origin][:9].reshape(3, 3).T @ poses[camera.origin][9:] for camera in cameras]
-        fit = similarity([camera.position for camera in cameras], truth)
-        turn = fit[:3, :3] / np.cbrt(np.linalg.det(fit))
+        truth = [published[camera.origin] for camera in cameras]
+        turn = rotation_of(similarity([camera.position for camera in cameras], truth))
         errors = {
             name: (np.ptp(mesh.vertices @ turn.T, axis=0) / DINO_SIDES - 1).tolist()
             for name, mesh in result.surfaces.items()
@@ -149,37 +169,41 @@ class BenchmarkScan:
 
     def _hammer(self) -> dict[str, Any]:
         true = trimesh.load_mesh(self.data / "meshes/hammer/textured.obj", process=False)
-        true.apply_translation(-np.append(true.bounds.mean(axis=0)[:2], true.bounds[0, 2]))
+        middle_x, middle_y, _ = true.bounds.mean(axis=0)
+        bottom = true.bounds[0, 2]
+        true.apply_translation((-middle_x, -middle_y, -bottom))
         note("Rendering the video.")
-        write_video(self.out / "hammer.mp4", Set(true).film(Walk(seed=self.seed)))
+        write_video(self.out / "hammer.mp4", Studio(true).film(Walk(seed=self.seed)))
         result = scan(self.out / "hammer.mp4", self.out / "hammer", "--mass", HAMMER_MASS)
         # The sheet says where the true hammer is in the scan's frame, so nothing is fitted or rescaled.
         from_sheet = np.array(read_scan(self.out / "hammer").from_sheet)
-        from_sheet[:3, :3] /= np.cbrt(np.linalg.det(from_sheet))
+        from_sheet[:3, :3] = rotation_of(from_sheet)
         true.apply_transform(from_sheet)
 
         outlines = {}
         for name, mesh in {"true": true, **result.surfaces}.items():
-            (folder := self.out / f"hammer-{name}").mkdir()
-            trimesh.Trimesh(mesh.vertices, mesh.faces).export(path := folder.with_suffix(".ply"))
+            folder = self.out / f"hammer-{name}"
+            folder.mkdir()
+            path = folder.with_suffix(".ply")
+            trimesh.Trimesh(mesh.vertices, mesh.faces).export(path)
             import_mesh(path, folder, "hammer", HAMMER_MASS, units="m", up="z", keep_frame=True)
             outlines[name] = shapely.Polygon(load_object(folder).outline)
         compared = {}
         for name, mesh in result.surfaces.items():
-            misses = []
+            distances = []
             for one, other in ((mesh, true), (true, mesh)):
-                points, _, seen = survey(one, result.views)
-                misses.append(millimetres_from(other, points[seen]))
+                points, _, seen = sample_visibility(one, result.views)
+                distances.append(millimetres_from(other, points[seen]))
             compared[name] = {
                 "length_error": mesh.extents[1] / true.extents[1] - 1,
-                "mean_mm": np.mean([each.mean() for each in misses]),
-                "95th_percentile_mm": np.percentile(np.concatenate(misses), 95),
+                "mean_mm": np.mean([each.mean() for each in distances]),
+                "95th_percentile_mm": np.percentile(np.concatenate(distances), 95),
                 "footprint_iou": (outlines[name] & outlines["true"]).area / (outlines[name] | outlines["true"]).area,
             }
         return result.figures | compared
 
     def _policy(self) -> list[dict[str, Any]]:
-        """The run's graphs hold the scan's outline. The simulator is given the true hammer."""
+        """Train on the scan, and evaluate on the true hammer. The run's graphs keep the scan's outline."""
         run = self.out / "policy"
         command("train", self.out / "hammer", "--out", run, "--no-verify")
         shutil.rmtree(run / "object")

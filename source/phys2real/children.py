@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from phys2real.quiet import DEBUG
 
 EXIT_SECONDS = 10.0
+"""A child that has not exited this long after its block ends is killed."""
 
 
 @contextmanager
@@ -39,5 +40,5 @@ def child(module: str, *pipes: Connection) -> Iterator["subprocess.Popen[bytes]"
 
 
 def inherited_pipes() -> list[Connection]:
-    """In the child: the pipes that `child` handed over."""
+    """The pipes that `child` handed over to this process, in the same order."""
     return [Connection(int(descriptor)) for descriptor in sys.argv[1:]]

@@ -26,7 +26,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     FORMAT_VERSION: ClassVar[int] = 1
-    """Of the file that holds this kind of record. Each kind counts its own."""
+    """The format version of the file that holds this kind of record. Each kind counts its own."""
 
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def _parse_json(raw: bytes) -> Any:
 
 
 def read_toml(path: Path, remedy: str) -> dict[str, Any]:
-    """As `read_json`, with every key in lower case."""
+    """The TOML table in `path`, less its format version, with every key in lower case."""
 
     def lowered(value: Any) -> Any:
         if not isinstance(value, dict):
@@ -111,10 +111,12 @@ def read_record[R: Record](path: Path, kind: type[R], remedy: str) -> R:
 
 
 def write_record(path: Path, record: Record, indent: int | None = 2) -> None:
+    """Write a record as JSON, with the format version of its kind."""
     write_json(path, record.model_dump(), indent, record.FORMAT_VERSION)
 
 
 def write_json(path: Path, content: dict[str, Any], indent: int | None = 2, version: int = 1) -> None:
+    """Write a JSON object, with `version` as its `format_version`."""
     text = json.dumps({"format_version": version, **content}, indent=indent, allow_nan=False)
     write_whole(path, f"{text}\n".encode())
 
@@ -145,19 +147,22 @@ def is_free(path: Path) -> bool:
 
 
 def require_new_file(path: Path) -> None:
+    """Refuse a path that is taken, or whose folder cannot be written to."""
     if os.path.lexists(path):
         raise InputError(_TAKEN.format(path))
     require_writable(path.parent, "Choose another --out.")
 
 
 def require_free(folder: Path) -> None:
+    """Refuse a path that holds a file, or a folder that is not empty."""
     if not is_free(folder):
         raise InputError(_TAKEN.format(folder))
 
 
 def numbered_folder(parent: str, name: str) -> Path:
     """The first of PARENT/NAME-1, PARENT/NAME-2 and so on that is free."""
-    return next(filter(is_free, (Path(parent, f"{name}-{number}") for number in itertools.count(1))))
+    candidates = (Path(parent, f"{name}-{number}") for number in itertools.count(1))
+    return next(folder for folder in candidates if is_free(folder))
 
 
 @contextmanager
@@ -180,7 +185,8 @@ def new_folder(path: Path, replaces: Callable[[Path], bool] = lambda path: False
     if not replaces(path):
         require_free(path)
     target = path.resolve()
-    scratch = next(filter(os.path.exists, target.parents)) / f".{target.name}.{uuid.uuid4().hex[:8]}.partial"
+    nearest = next(parent for parent in target.parents if os.path.lexists(parent))
+    scratch = nearest / f".{target.name}.{uuid.uuid4().hex[:8]}.partial"
     try:
         scratch.mkdir()
     except OSError as error:

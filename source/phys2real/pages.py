@@ -15,16 +15,17 @@ REPORT_FILE = "report.html"
 
 
 def pairs(points: ArrayLike, separator: str = " ") -> str:
-    """Points (n, 2) as SVG lists them."""
+    """Format points (n, 2) as an SVG list of "x,y"."""
     return separator.join(f"{x:.4f},{y:.4f}" for x, y in np.asarray(points).reshape(-1, 2))
 
 
 def embedded(image: bytes, kind: str) -> str:
+    """A data URL that holds an image of this kind, such as "png"."""
     return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 
 def write_page(path: Path, template: str, title: str, **values: Any) -> None:
-    """`template` is a path inside the package."""
+    """Fill the Jinja `template`, which is a path inside the package, with `values`, and write it to `path`."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("phys2real", ""), autoescape=True, undefined=jinja2.StrictUndefined
     )

@@ -1,4 +1,4 @@
-"""Turning a photo as a phone saves it into what may be sent."""
+"""Reading photos as phones save them, and making copies without metadata."""
 
 import io
 from collections.abc import Iterator
@@ -14,8 +14,9 @@ from phys2real.errors import InputError
 
 MAX_BYTES = 200 * 10**6
 MAX_PIXELS = 250 * 10**6
-SENT_EDGE, SENT_PIXELS = 1568, 1_150_000
-"""The API scales anything larger down by itself."""
+SENT_EDGE = 1568
+SENT_PIXELS = 1_150_000
+"""The longest side and the area of a photo that is sent to a model. The API scales anything larger down by itself."""
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a 200-megapixel phone's; `MAX_PIXELS` takes its place
@@ -25,12 +26,12 @@ Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a 200-megapixel pho
 class Photo:
     name: str
     jpeg: bytes
-    """Upright, small enough for the API, and with no metadata."""
+    """The picture: upright, small enough for the API, and with no metadata."""
 
 
 @contextmanager
 def open_photo(path: Path) -> Iterator[Image.Image]:
-    """Pillow decodes lazily, so a fault inside the block is put down to the file too."""
+    """Open a JPEG, PNG, WebP or HEIC file. Pillow decodes lazily, so errors in the block are blamed on the file."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the paths of the photos.")
     if path.stat().st_size > MAX_BYTES:
@@ -51,7 +52,7 @@ def open_photo(path: Path) -> Iterator[Image.Image]:
 
 
 def plain_rgb(image: Image.Image, shrink: float) -> Image.Image:
-    """Only pixels are copied, so no location, comment or serial number is."""
+    """An RGB copy, scaled by `shrink`. Only pixels are copied, so it holds no location, comment or serial number."""
     if image.mode.startswith("I"):  # 16-bit grey, which a plain conversion would clip to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     size = max(1, int(shrink * image.width)), max(1, int(shrink * image.height))
@@ -62,6 +63,7 @@ def plain_rgb(image: Image.Image, shrink: float) -> Image.Image:
 
 
 def read_photo(path: Path) -> Photo:
+    """The photo at `path`, made ready to send to a vision-language model."""
     with open_photo(path) as image:
         image.draft("RGB", (SENT_EDGE, SENT_EDGE))
         shrink = min(1.0, SENT_EDGE / max(image.size), (SENT_PIXELS / (image.width * image.height)) ** 0.5)

@@ -7,11 +7,12 @@ from matplotlib.figure import Figure
 
 
 def as_svg(figure: Figure) -> bytes:
-    """With one legend on top, made of the first axes' labels. The same figure gives the same bytes."""
+    """The figure as SVG, with a legend of the first axes' labels on top. The same figure gives the same bytes."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
-    labelled = dict(zip(*figure.axes[0].get_legend_handles_labels()[::-1], strict=True))
-    figure.legend(labelled.values(), labelled, loc="outside upper center", ncols=len(labelled), frameon=False)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    entries = dict(zip(labels, handles, strict=True))  # a label that repeats is listed once
+    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=len(entries), frameon=False)
     buffer = io.BytesIO()
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "phys2real"}):
         figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DEBUG = bool(os.environ.get("PHYS2REAL_DEBUG"))
+"""Whether to show tracebacks and all that libraries print."""
+STDERR = 2
+"""The file descriptor of standard error."""
 
 
 @contextmanager
@@ -13,7 +16,7 @@ def dropped(descriptor: int) -> Iterator[int]:
     """Drop what is written to a file descriptor, from Python or from C, and yield a copy that still gets through."""
     original = os.dup(descriptor)
     with Path(os.devnull).open("w") as nowhere:
-        os.dup2(2 if DEBUG else nowhere.fileno(), descriptor)
+        os.dup2(STDERR if DEBUG else nowhere.fileno(), descriptor)
     try:
         yield original
     finally:
@@ -22,10 +25,10 @@ def dropped(descriptor: int) -> Iterator[int]:
 
 
 def start_warp_quietly() -> None:
-    """Warp prints a banner and each module's name, and warns of the missing CUDA driver where there is no GPU."""
+    """Start Warp without its banner, the names of its modules, or its warning that there is no CUDA driver."""
     import warp
 
     if not DEBUG:
         warp.config.log_level = warp.LOG_WARNING
-    with dropped(2):
+    with dropped(STDERR):
         warp.init()

@@ -11,15 +11,17 @@ from rich.console import Console
 from phys2real.errors import interrupted
 
 PLAIN_PROGRESS_SECONDS = 20.0
+"""The time between lines of progress where there is no terminal."""
 
 
 def console(file: TextIO | None = None) -> Console:
-    """On `file`, or on standard error. Names and paths are printed as they are, never read as markup."""
+    """A console on `file`, or on standard error. Names and paths are printed as they are, never read as markup."""
     width = None if (file or sys.stderr).isatty() else 120
     return Console(file=file, stderr=file is None, markup=False, emoji=False, highlight=False, width=width)
 
 
 def note(message: str) -> None:
+    """Print a message on standard error."""
     console().print(message, soft_wrap=True)
 
 
@@ -54,20 +56,24 @@ class Progress:
             self._bars.stop()
 
     def show(self, name: str, done: int, total: int, status: str = "") -> None:
+        """Report that `done` of `total` steps of the work `name` are finished. A pending Ctrl-C is raised here."""
         if interrupted.is_set():
             raise KeyboardInterrupt
         is_new = name not in self._ids
         if is_new:
             self._ids[name] = self._bars.add_task(name, total=total, completed=done, status=status)
-        elif self._bars.tasks[self._ids[name]].completed == done == total:
+        task = self._bars.tasks[self._ids[name]]
+        if not is_new and task.completed == done == total:
             return
-        self._bars.update(self._ids[name], completed=done, status=status)
+        self._bars.update(task.id, completed=done, status=status)
 
-        due = (
-            (is_new or done == total) and not self._brief
-        ) or time.monotonic() - self._printed_at > PLAIN_PROGRESS_SECONDS
-        if self._bars.disable and due:
-            remaining = self._bars.tasks[self._ids[name]].time_remaining
-            left = f"{timedelta(seconds=round(remaining))} left" if remaining else ""
-            note("  ".join(filter(None, [f"{name} {done}/{total}", status, left])))
+        is_milestone = (is_new or done == total) and not self._brief
+        is_overdue = time.monotonic() - self._printed_at > PLAIN_PROGRESS_SECONDS
+        if self._bars.disable and (is_milestone or is_overdue):
+            parts = [f"{name} {done}/{total}"]
+            if status:
+                parts.append(status)
+            if task.time_remaining:
+                parts.append(f"{timedelta(seconds=round(task.time_remaining))} left")
+            note("  ".join(parts))
             self._printed_at = time.monotonic()

@@ -32,21 +32,25 @@ PACKAGES = {
     "pillow-heif": "pillow_heif",
     "transformers": "transformers",
 }
+"""The packages to check, each with a module of it that must import."""
 EXTRAS = {"franka": "franky-control", "scan": "pycolmap", "ovphysx": "ovphysx", "isaacsim": "isaacsim"}
-# Open3D links these. scripts/environment.sh installs the same list.
+"""The optional extras, each with a package that shows it to be installed."""
 SYSTEM_LIBRARIES = {
     "libusb-1.0.so.0": "libusb-1.0-0",
     "libEGL.so.1": "libegl1",
     "libGL.so.1": "libgl1",
     "libgomp.so.1": "libgomp1",
 }
+"""The libraries that Open3D links, each with its Debian package. scripts/environment.sh installs the same list."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """One row of the table."""
+
     name: str
     status: Literal["ok", "absent", "broken"]
-    """`absent` is for what the product works without."""
+    """A part that the product works without is `absent` when it is missing, and any other is `broken`."""
     detail: str
     remedy: str = ""
 
@@ -60,14 +64,18 @@ class Doctor:
 
     def run(self, stdout: TextIO) -> None:
         python = Check("Python", "ok", platform.python_version())
-        checks = [python, *_packages(), *_libraries(), *_shipped_runs(), cuda := _cuda(), _realtime(), *_extras()]
+        installation = [*_packages(), *_libraries(), *_shipped_runs()]
+        cuda = _cuda()
+        checks = [python, *installation, cuda, _realtime(), *_extras()]
         broken = [check.name for check in checks if check.status == "broken"]
         if self.json:
-            print_json(stdout, {"ok": not broken, "cuda": cuda.status == "ok", "checks": list(map(asdict, checks))})
+            rows = [asdict(check) for check in checks]
+            print_json(stdout, {"ok": not broken, "cuda": cuda.status == "ok", "checks": rows})
         else:
             table = Table("", "Status", "Found", "Remedy", box=None, pad_edge=False)
             for check in checks:
-                table.add_row(*asdict(check).values(), style="red" if check.status == "broken" else None)
+                style = "red" if check.status == "broken" else None
+                table.add_row(check.name, check.status, check.detail, check.remedy, style=style)
             console(stdout).print(table)
         if broken:
             raise Phys2RealError(f"Not working: {', '.join(broken)}. The remedies are listed above.")
@@ -119,10 +127,9 @@ def _cuda() -> Check:
 
 
 def _realtime() -> Check:
-    problem = realtime_problem()
-    return (
-        Check("real time", "absent", "only a real arm needs it", problem) if problem else Check("real time", "ok", "")
-    )
+    if problem := realtime_problem():
+        return Check("real time", "absent", "only a real arm needs it", problem)
+    return Check("real time", "ok", "")
 
 
 def _extras() -> Iterator[Check]:

@@ -16,34 +16,41 @@ from phys2real.terminal import Progress, note
 if TYPE_CHECKING:
     from phys2real.objects.importing.pipeline import Imported
 
-MASS = (0.001, 50.0)
+MIN_MASS = 0.001
+MAX_MASS = 50.0
 
 
 def check_mass_and_com_range(mass: float, com_range: float) -> None:
-    if not MASS[0] <= mass <= MASS[1]:
-        raise InputError(f"--mass must be from {MASS[0]:g} to {MASS[1]:g}, in kilograms, not {mass:g}.")
+    if not MIN_MASS <= mass <= MAX_MASS:
+        raise InputError(f"--mass must be from {MIN_MASS:g} to {MAX_MASS:g}, in kilograms, not {mass:g}.")
     if not 0.1 <= com_range <= 10:
         raise InputError(f"--com-range must be from 0.1 to 10, not {com_range:g}.")
 
 
-def print_object(
-    stdout: TextIO, out: Path, imported: "Imported", scale: str, notes: list[str], json: dict[str, Any] | None
-) -> None:
-    """A summary with these `notes`; or, given `json`, one JSON object that also holds that."""
-    lines = [
+def summary_lines(out: Path, imported: "Imported", scale: str) -> list[str]:
+    """The lines that describe a new object folder. `scale` says in words where its size came from."""
+    return [
         f"Size: {in_centimetres(imported.size)} (x, y, z), {scale}",
         f"Pose: {imported.pose_note}",
         *(f"Warning: {warning}" for warning in imported.warnings),
         f"Picture: {out / PICTURE_FILE}",
-        *notes,
     ]
-    if json is None:
-        print(*lines, f"Object, for `prior` and `train`: {out}", sep="\n", file=stdout)
-        return
-    note("\n".join(lines))
-    shape = {"outline": imported.obj.outline, "size": imported.size, "watertight": imported.watertight}
-    paths = {"object": str(out), "picture": str(out / PICTURE_FILE)}
-    print_json(stdout, {**paths, **shape, "warnings": imported.warnings, **json})
+
+
+def summary_json(out: Path, imported: "Imported") -> dict[str, Any]:
+    """The keys that `import` and `scan` both print with --json."""
+    return {
+        "object": str(out),
+        "picture": str(out / PICTURE_FILE),
+        "outline": imported.obj.outline,
+        "size": imported.size,
+        "watertight": imported.watertight,
+        "warnings": imported.warnings,
+    }
+
+
+def print_summary(stdout: TextIO, out: Path, lines: list[str]) -> None:
+    print(*lines, f"Object, for `prior` and `train`: {out}", sep="\n", file=stdout)
 
 
 @dataclass(frozen=True)
@@ -90,4 +97,9 @@ class Import:
                 on_step=lambda step: progress.show("import", STEPS.index(step), len(STEPS), step),
             )
 
-        print_object(stdout, self.out, imported, f"read with {imported.unit_note}", [], {} if self.json else None)
+        lines = summary_lines(self.out, imported, f"read with {imported.unit_note}")
+        if self.json:
+            note("\n".join(lines))
+            print_json(stdout, summary_json(self.out, imported))
+        else:
+            print_summary(stdout, self.out, lines)

@@ -1,6 +1,5 @@
 """`phys2real prior`."""
 
-import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -17,25 +16,27 @@ from phys2real.objects.model import find_object, load_object
 from phys2real.terminal import Progress, note
 
 if TYPE_CHECKING:
+    from phys2real.estimation.vision.queries import QueryBatch
     from phys2real.estimation.vision.question import Provider, Question
-    from phys2real.estimation.vision.survey import Survey
 
 DEFAULT_MODELS = {"anthropic": "claude-opus-5-6", "local": "Qwen/Qwen3-VL-8B-Instruct"}
 _MODEL_HELP = "A model id; if local, a Hub name or a folder. (default: {anthropic}, or {local})".format(
     **DEFAULT_MODELS
 )
-MAX_PHOTOS, MAX_QUERIES, MAX_NOTE = 50, 50, 4000
+MAX_PHOTOS = 50
+MAX_QUERIES = 50
+MAX_NOTE_CHARACTERS = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asking:
-    """Whom to ask, and how."""
+class ProviderOptions:
+    """The options that choose a vision-language model, and how it is asked."""
 
     provider: Literal["anthropic", "local"] = "anthropic"
     """Anthropic's API, with the key in ANTHROPIC_API_KEY, or an open model on this machine."""
     model: Annotated[str | None, tyro.conf.arg(help=_MODEL_HELP, help_behavior_hint="")] = None
     queries: int = 5
-    """For each photo."""
+    """How many times to ask about each photo."""
     concurrency: int = 5
     """Requests to the API at a time."""
     timeout: float = 180.0
@@ -46,6 +47,7 @@ class Asking:
     """Another seed asks afresh, and does not use the cached replies."""
 
     def open_provider(self) -> "Provider":
+        """Check the options, and make the provider that they choose."""
         require_seed(self.seed)
         if not (1 <= self.queries <= MAX_QUERIES and 1 <= self.concurrency <= MAX_QUERIES):
             raise InputError(f"--queries and --concurrency must be from 1 to {MAX_QUERIES}.")
@@ -62,30 +64,40 @@ class Asking:
         return LocalModel(model, choose_device(self.device))
 
 
-def ask(provider: "Provider", questions: Sequence["Question"]) -> "Survey":
+def ask(provider: "Provider", questions: Sequence["Question"]) -> "QueryBatch":
     """Get a reply to every question, and say what that costs."""
-    from phys2real.estimation.vision.survey import Survey
+    from phys2real.estimation.vision.queries import QueryBatch
 
-    survey = Survey(provider, questions)
-    if survey.to_ask:
+    batch = QueryBatch(provider, questions)
+    if batch.to_ask:
         provider.prepare()
-    note(f"Making {len(survey.to_ask)} requests to {provider.model}; {len(survey.replies)} replies are cached.")
+    note(f"Making {len(batch.to_ask)} requests to {provider.model}; {len(batch.replies)} replies are cached.")
     try:
         with Progress(brief=True) as progress:
-            progress.show("replies", len(survey.replies), len(questions))
-            survey.run(lambda done: progress.show("replies", done, len(questions)), note)
+            progress.show("replies", len(batch.replies), len(questions))
+            batch.run(lambda done: progress.show("replies", done, len(questions)), note)
     except KeyboardInterrupt:
         raise Phys2RealError(
-            f"Stopped. The same command carries on from {len(survey.replies)} cached replies."
+            f"Stopped. The same command carries on from {len(batch.replies)} cached replies."
         ) from None
     finally:
-        if any(survey.tokens()):
-            note("Used {:,} input and {:,} output tokens.".format(*survey.tokens()))
-    return survey
+        if batch.input_tokens or batch.output_tokens:
+            note(f"Used {batch.input_tokens:,} input and {batch.output_tokens:,} output tokens.")
+    return batch
+
+
+def _free_picture_path(prior_file: Path) -> Path:
+    """The first of NAME.png, NAME-2.png and so on that is free beside the prior file."""
+    path = prior_file.with_name(f"{prior_file.stem}.png")
+    number = 1
+    while path == prior_file or os.path.lexists(path):
+        number += 1
+        path = prior_file.with_name(f"{prior_file.stem}-{number}.png")
+    return path
 
 
 @dataclass(frozen=True)
-class Prior(Asking):
+class Prior(ProviderOptions):
     """Ask a vision-language model where the centre of mass is, and write a prior file."""
 
     object: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")]
@@ -106,8 +118,8 @@ class Prior(Asking):
         obj = load_object(folder)
         if not 1 <= len(self.photos) <= MAX_PHOTOS:
             raise InputError(f"Give 1 to {MAX_PHOTOS} photos after OBJECT, not {len(self.photos)}.")
-        if len(self.note) > MAX_NOTE:
-            raise InputError(f"--note may have at most {MAX_NOTE:,} characters. Shorten it.")
+        if len(self.note) > MAX_NOTE_CHARACTERS:
+            raise InputError(f"--note may have at most {MAX_NOTE_CHARACTERS:,} characters. Shorten it.")
         require_new_file(self.out)
 
         from phys2real.estimation.vision.pooling import VisionPrior
@@ -115,19 +127,18 @@ class Prior(Asking):
         from phys2real.objects.folder import load_mesh
         from phys2real.photos import read_photo
 
-        photos = list({photo.jpeg: photo for photo in map(read_photo, self.photos)}.values())
+        by_content = {photo.jpeg: photo for photo in map(read_photo, self.photos)}
+        photos = list(by_content.values())
         if repeated := len(self.photos) - len(photos):
             note(f"Leaving out {repeated} repeated photo(s).")
-        provider, mesh = self.open_provider(), load_mesh(folder)
-        survey = ask(provider, write_questions(obj, mesh, photos, self.note, self.queries, self.seed))
-        prior = VisionPrior(obj, survey.replies)
+        provider = self.open_provider()
+        mesh = load_mesh(folder)
+        batch = ask(provider, write_questions(obj, mesh, photos, self.note, self.queries, self.seed))
+        prior = VisionPrior(obj, batch.replies)
 
         require_new_file(self.out)  # again, as minutes have passed
         self.out.parent.mkdir(parents=True, exist_ok=True)
-        names = (f"{self.out.stem}{f'-{number}' if number > 1 else ''}.png" for number in itertools.count(1))
-        picture = next(
-            path for path in map(self.out.with_name, names) if path != self.out and not os.path.lexists(path)
-        )
+        picture = _free_picture_path(self.out)
         write_whole(picture, prior.picture(mesh))
         origin = {"object": obj.name, "provider": self.provider, "model": provider.model, "note": self.note}
         summary = {**asdict(prior.belief), **origin, "kept": len(prior.kept), "dropped": dict(prior.dropped)}
@@ -136,12 +147,12 @@ class Prior(Asking):
         warnings = list(prior.warnings())
         if self.json:
             cost = {
-                "requests": len(survey.to_ask),
-                **dict(zip(("input_tokens", "output_tokens"), survey.tokens(), strict=True)),
+                "requests": len(batch.to_ask),
+                "input_tokens": batch.input_tokens,
+                "output_tokens": batch.output_tokens,
             }
-            print_json(
-                stdout, {**summary, **cost, "warnings": warnings, "prior": str(self.out), "picture": str(picture)}
-            )
+            paths = {"prior": str(self.out), "picture": str(picture)}
+            print_json(stdout, {**summary, **cost, "warnings": warnings, **paths})
         else:
             lines = [f"Centre of mass: {prior.belief}", prior.tally, *(f"Warning: {text}" for text in warnings)]
             print(*lines, f"Prior: {self.out}", f"Picture: {picture}", sep="\n", file=stdout)

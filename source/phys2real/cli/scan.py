@@ -3,12 +3,13 @@
 import importlib.util
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, TextIO
+from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import platformdirs
 import tyro
 
-from phys2real.cli.import_mesh import check_mass_and_com_range, print_object
+from phys2real.cli.import_mesh import check_mass_and_com_range, print_summary, summary_json, summary_lines
+from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import new_folder, require_writable, sole_user
 from phys2real.objects.scan.options import RULER, Options
@@ -16,12 +17,22 @@ from phys2real.pages import REPORT_FILE
 from phys2real.quiet import start_warp_quietly
 from phys2real.terminal import Progress, note
 
+if TYPE_CHECKING:
+    from phys2real.objects.scan.pipeline import Scanned
+
 
 def require_scan_extra() -> None:
-    if missing := [name for name in ("av", "cv2", "gsplat", "pycolmap") if importlib.util.find_spec(name) is None]:
+    """Refuse to go on without the libraries of the `scan` extra."""
+    missing = [name for name in ("av", "cv2", "gsplat", "pycolmap") if importlib.util.find_spec(name) is None]
+    if missing:
         raise Phys2RealError(
             f"Scanning needs {', '.join(missing)}. Use scripts/run, or in a checkout: uv pip install -e '.[scan]'"
         )
+
+
+def _require_range(flag: str, value: int | None, low: int, high: int) -> None:
+    if value is not None and not low <= value <= high:
+        raise InputError(f"{flag} must be from {low} to {high:,}, not {value}.")
 
 
 @dataclass(frozen=True)
@@ -49,15 +60,13 @@ class Scan:
             raise InputError(f"--length must be from 0.01 to 1.5, in metres, not {options.length:g}.")
         if not RULER / 2 <= options.ruler <= 3 * RULER:
             raise InputError(f"--ruler must be from {RULER / 2:g} to {3 * RULER:g}, in metres, not {options.ruler:g}.")
-        if options.box and not (options.box[0] < options.box[2] and options.box[1] < options.box[3]):
-            raise InputError("--box takes LEFT TOP RIGHT BOTTOM, in pixels from the top left corner.")
-        for name, value, low, high in (
-            ("frames", options.frames, 12, 300),
-            ("steps", options.steps, 1, 10**5),
-            ("seed", options.seed, 0, 2**31 - 1),
-        ):
-            if value is not None and not low <= value <= high:
-                raise InputError(f"--{name} must be from {low} to {high:,}, not {value}.")
+        if options.box:
+            left, top, right, bottom = options.box
+            if not (left < right and top < bottom):
+                raise InputError("--box takes LEFT TOP RIGHT BOTTOM, in pixels from the top left corner.")
+        _require_range("--frames", options.frames, 12, 300)
+        _require_range("--steps", options.steps, 1, 10**5)
+        _require_range("--seed", options.seed, 0, 2**31 - 1)
         if options.colmap and self.footage.is_file():
             raise InputError("--colmap needs the folder of photos that the model was made of, not a video.")
         if self.work and self.work.resolve().is_relative_to(self.out.resolve()):
@@ -66,18 +75,15 @@ class Scan:
     def run(self, stdout: TextIO) -> None:
         self._check()
         require_scan_extra()
-        from phys2real.objects.scan.frames import footage_files
-        from phys2real.objects.scan.record import PHOTOS_FOLDER, SPLAT_FILE, is_untouched_scan
-        from phys2real.objects.scan.stages import Stages, digest, file_digests
+        from phys2real.objects.scan.frames import footage_digest
+        from phys2real.objects.scan.record import is_untouched_scan
+        from phys2real.objects.scan.stages import Stages
 
-        files = footage_files(self.footage)
-        if len(set(digests := file_digests(files))) < len(files) / 2:
-            raise InputError(f"Most photos in {self.footage} are copies. Keep one of each, from all around the object.")
-        footage = digest([file.name for file in files], digests)
-        work = self.work or platformdirs.user_cache_path("phys2real") / "scans" / footage
+        digest = footage_digest(self.footage)
+        work = self.work or platformdirs.user_cache_path("phys2real") / "scans" / digest
         require_writable(work, "Choose another --work.")
         with (
-            new_folder(self.out, replaces=lambda folder: is_untouched_scan(folder, footage)) as folder,
+            new_folder(self.out, replaces=lambda folder: is_untouched_scan(folder, digest)) as folder,
             sole_user(work, f"Another process is scanning in {work}. Wait for it, or choose another --work."),
             Progress() as progress,
         ):
@@ -87,32 +93,38 @@ class Scan:
             from phys2real.objects.scan.reconstruction import reconstruct
 
             start_warp_quietly()
+            device = choose_device(self.device)
             stages = Stages(work, on_kept=lambda name: note(f"{name}: kept from before"))
-            found = reconstruct(self.footage, footage, self.options, choose_device(self.device), stages, progress.show)
+            reconstruction = reconstruct(self.footage, digest, self.options, device, stages, progress.show)
             name = self.out.resolve().name
-            scanned = write_scan(found, footage, folder, name, self.mass, self.options, progress.show)
+            scanned = write_scan(reconstruction, digest, folder, name, self.mass, self.options, progress.show)
+        self._print(stdout, scanned, reconstruction.masks_folder)
 
-        record, report, photos = scanned.record, self.out / REPORT_FILE, self.out / PHOTOS_FOLDER
-        print_object(
-            stdout,
-            self.out,
-            scanned.imported,
-            f"scaled by {'the marker sheet' if record.scale_from == 'sheet' else '--length'}",
-            [
-                f"Frames: {len(record.cameras)} of {record.frames} placed; held-out PSNR {record.psnr:.1f} dB",
-                f"Masks: {found.masks_folder}",
-                f"Report: {report}",
-                f"Photos, for `prior`: {photos}",
-            ],
-            {
-                "report": str(report),
-                "splat": str(self.out / SPLAT_FILE),
-                "photos": sorted(map(str, photos.iterdir())),
-                "masks": str(found.masks_folder),
-                "frames": record.frames,
-                "registered": len(record.cameras),
-                "psnr": record.psnr,
-            }
-            if self.json
-            else None,
-        )
+    def _print(self, stdout: TextIO, scanned: "Scanned", masks: Path) -> None:
+        from phys2real.objects.scan.record import PHOTOS_FOLDER, SPLAT_FILE
+
+        record = scanned.record
+        report = self.out / REPORT_FILE
+        photos = self.out / PHOTOS_FOLDER
+        scale = "scaled by the marker sheet" if record.scale_from == "sheet" else "scaled by --length"
+        lines = [
+            *summary_lines(self.out, scanned.imported, scale),
+            f"Frames: {len(record.cameras)} of {record.frames} placed; held-out PSNR {record.psnr:.1f} dB",
+            f"Masks: {masks}",
+            f"Report: {report}",
+            f"Photos, for `prior`: {photos}",
+        ]
+        if not self.json:
+            print_summary(stdout, self.out, lines)
+            return
+        note("\n".join(lines))
+        details = {
+            "report": str(report),
+            "splat": str(self.out / SPLAT_FILE),
+            "photos": sorted(str(photo) for photo in photos.iterdir()),
+            "masks": str(masks),
+            "frames": record.frames,
+            "registered": len(record.cameras),
+            "psnr": record.psnr,
+        }
+        print_json(stdout, summary_json(self.out, scanned.imported) | details)

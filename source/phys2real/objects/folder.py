@@ -10,13 +10,13 @@ from trimesh.exchange.stl import export_stl
 
 from phys2real.files import write_json, write_whole
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, PushObject
-from phys2real.objects.picture import overview, to_png
+from phys2real.objects.picture import centimetres, overview, to_png
 from phys2real.objects.prism import convex_pieces, extrude, split_into_cells
 from phys2real.objects.usd import PHYSX_CELL_SIZE, write_object_usd
 
 
 def load_mesh(folder: Path) -> trimesh.Trimesh | None:
-    """None if the folder has no usable mesh, as only pictures need it."""
+    """The object's mesh, or None if the folder has no usable one. Only pictures need it."""
     try:
         mesh = trimesh.load_mesh(io.BytesIO((folder / MESH_FILE).read_bytes()), "stl", process=False)
     except (OSError, ValueError):
@@ -36,7 +36,7 @@ def write_object_folder(
     write_whole(folder / MESH_FILE, export_stl(mesh))
     figure, axes = overview(obj, mesh)
     for scenario in obj.scenarios:
-        axes.plot(100 * scenario.com[0], 100 * scenario.com[1], "o", label=f"CoM: {scenario.name}")
+        axes.plot(*centimetres(scenario.com), "o", label=f"CoM: {scenario.name}")
     figure.legend(loc="outside right center", frameon=False)
     write_whole(folder / PICTURE_FILE, to_png(figure))
     write_json(folder / OBJECT_FILE, obj.model_dump(exclude_none=True))
@@ -47,5 +47,10 @@ def write_prism_folder(folder: Path, obj: PushObject) -> None:
     outline = shapely.Polygon(obj.outline)
     pieces = convex_pieces(outline)
     cells = [cell for piece in pieces for cell in split_into_cells(piece, PHYSX_CELL_SIZE)]
-    colliders = ([extrude(area, obj.height) for area in areas] for areas in (pieces, cells))
-    write_object_folder(folder, obj, extrude(outline, obj.height), *colliders)
+    write_object_folder(
+        folder,
+        obj,
+        mesh=extrude(outline, obj.height),
+        pieces=[extrude(piece, obj.height) for piece in pieces],
+        cells=[extrude(cell, obj.height) for cell in cells],
+    )

@@ -5,10 +5,12 @@ long axis and z up. Lengths are in metres.
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 import phys2real_assets
 import shapely
+from numpy.typing import ArrayLike
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from phys2real.errors import InputError
@@ -27,6 +29,11 @@ type Vector4 = tuple[float, float, float, float]
 type Transform = tuple[Vector4, Vector4, Vector4, Vector4]
 
 
+def rounded(values: ArrayLike, decimals: int) -> Any:
+    """The values as nested lists for a file: rounded, and with no negative zero."""
+    return (np.asarray(values).round(decimals) + 0.0).tolist()
+
+
 def _counter_clockwise(corners: tuple[Point, ...]) -> tuple[Point, ...]:
     if len(set(corners)) < len(corners):
         raise ValueError("a corner is listed twice")
@@ -39,6 +46,7 @@ def _counter_clockwise(corners: tuple[Point, ...]) -> tuple[Point, ...]:
 type Ring = Annotated[
     tuple[Point, ...], Field(min_length=3, max_length=MAX_CORNERS), AfterValidator(_counter_clockwise)
 ]
+"""The corners of a simple polygon, which validation puts in anticlockwise order."""
 
 
 class Scenario(Record):
@@ -56,18 +64,20 @@ class Source(Record):
 
     file: str
     transform: Transform
-    """Takes the file's (x, y, z, 1), in its own unit, to the object's frame."""
+    """The matrix that takes the file's (x, y, z, 1), in its own unit, to the object's frame."""
 
 
 class PushObject(Record):
+    """A rigid object's shape and mass properties, in its own frame."""
+
     name: str
     mass: PositiveFloat
     """Nominal mass [kg]."""
     height: PositiveFloat
     outline: Ring
-    """What the rod meets."""
+    """The polygon that the rod meets."""
     support: Ring
-    """What rests on the table."""
+    """The polygon that rests on the table."""
     centroid: tuple[float, float, PositiveFloat]
     """The centre of mass (CoM) if the density were uniform."""
     unit_inertia: tuple[Vector3, Vector3, Vector3]
@@ -79,7 +89,8 @@ class PushObject(Record):
 
     @model_validator(mode="after")
     def _com_is_supported(self) -> "PushObject":
-        hull, region = shapely.Polygon(self.support).convex_hull, shapely.Polygon(self.com_region)
+        hull = shapely.Polygon(self.support).convex_hull
+        region = shapely.Polygon(self.com_region)
         if region.convex_hull.area > region.area * (1 + 1e-6):
             raise ValueError("com_region must be convex")
         points = [self.centroid[:2], *(scenario.com for scenario in self.scenarios)]
@@ -89,12 +100,12 @@ class PushObject(Record):
 
     @property
     def radius(self) -> float:
-        """Distance from the origin to the farthest corner."""
+        """The distance from the origin to the farthest corner [m]."""
         return max((x * x + y * y) ** 0.5 for x, y in self.outline)
 
     @property
     def gyration_radius(self) -> float:
-        """Radius of gyration about the vertical, at uniform density."""
+        """The radius of gyration about the vertical, at uniform density [m]."""
         return self.unit_inertia[2][2] ** 0.5
 
 
@@ -112,4 +123,5 @@ def find_object(name_or_folder: str | Path) -> Path:
 
 
 def load_object(name_or_folder: str | Path) -> PushObject:
+    """The description in an object folder, or that of the built-in object of this name."""
     return read_record(find_object(name_or_folder) / OBJECT_FILE, PushObject, "Restore it from a copy.")

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 import trimesh
 
-from phys2real.objects.model import Point, PushObject, Scenario
+from phys2real.objects.model import Point, PushObject, Scenario, rounded
 
 
 def _triangles(polygon: shapely.Polygon) -> list[shapely.Polygon]:
@@ -23,21 +23,28 @@ def extrude(polygon: shapely.Polygon, height: float) -> trimesh.Trimesh:
 
 
 def convex_pieces(polygon: shapely.Polygon, tolerance: float = 0.0) -> list[shapely.Polygon]:
-    """Few convex polygons that cover `polygon` and reach at most `tolerance` beyond it.
+    """Few convex polygons that cover `polygon` and reach at most `tolerance` [m] beyond it.
 
     They start as triangles, and are merged along their longest shared edges first.
     """
-    allowed, pieces = polygon.buffer(tolerance + 1e-9), dict(enumerate(_triangles(polygon)))
+    allowed = polygon.buffer(tolerance + 1e-9)
     shapely.prepare(allowed)
-    tiles = list(pieces.values())
-    touching = zip(*shapely.STRtree(tiles).query(tiles, "intersects"), strict=True)
-    edges = sorted(((tiles[i].intersection(tiles[j]).length, i, j) for i, j in touching if i < j), reverse=True)
-    owner = np.arange(len(tiles))
-    for length, i, j in edges:
-        kept, merged = owner[i], owner[j]
-        if length > 0 and kept != merged and allowed.contains(hull := pieces[kept].union(pieces[merged]).convex_hull):
-            pieces[kept], owner[owner == merged] = hull.simplify(1e-9), kept
-            del pieces[merged]
+    triangles = _triangles(polygon)
+    touching = shapely.STRtree(triangles).query(triangles, "intersects").T
+    shared_edges = [(triangles[i].intersection(triangles[j]).length, i, j) for i, j in touching if i < j]
+
+    pieces = dict(enumerate(triangles))
+    piece_of = np.arange(len(triangles))
+    for length, i, j in sorted(shared_edges, reverse=True):
+        kept = piece_of[i]
+        absorbed = piece_of[j]
+        if length == 0 or kept == absorbed:
+            continue
+        merged = pieces[kept].union(pieces[absorbed]).convex_hull
+        if allowed.contains(merged):
+            pieces[kept] = merged.simplify(1e-9)
+            piece_of[piece_of == absorbed] = kept
+            del pieces[absorbed]
     return list(pieces.values())
 
 
@@ -71,8 +78,8 @@ def prism_object(
         height=height,
         outline=tuple(outline),
         support=tuple(outline),
-        centroid=(mesh.center_mass.round(9) + 0.0).tolist(),
-        unit_inertia=((mesh.moment_inertia / mesh.mass).round(12) + 0.0).tolist(),
+        centroid=rounded(mesh.center_mass, 9),
+        unit_inertia=rounded(mesh.moment_inertia / mesh.mass, 12),
         com_region=((left, bottom), (right, bottom), (right, top), (left, top)),
         scenarios=tuple(scenarios),
     )

@@ -11,11 +11,11 @@ from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.spatial.transform import Rotation
 
 from phys2real.files import write_whole
-from phys2real.objects.model import PushObject, Vector3
+from phys2real.objects.model import PushObject, Vector3, rounded
 
 FORMAT_VERSION = 1
-# PhysX puts friction at two anchors per collider, and with large colliders turns an object the wrong way.
 PHYSX_CELL_SIZE = 0.05
+"""The widest collider for PhysX [m]. It puts friction at two anchors on each, so large ones turn the wrong way."""
 
 
 @contextmanager
@@ -32,22 +32,24 @@ def new_asset(path: Path, root_name: str) -> Iterator[Usd.Prim]:
 
 
 def define[Schema](kind: type[Schema], parent: Usd.Prim, name: str) -> Schema:
+    """Add a child prim of this schema under `parent`."""
     return kind.Define(parent.GetStage(), parent.GetPath().AppendChild(name))  # type: ignore[attr-defined]
 
 
 def quaternion(rotation: Rotation) -> Gf.Quatf:
-    return Gf.Quatf(*(rotation.as_quat(canonical=True, scalar_first=True).round(8) + 0.0).tolist())
+    return Gf.Quatf(*rounded(rotation.as_quat(canonical=True, scalar_first=True), 8))
 
 
 def place(prim: UsdGeom.Xformable, position: ArrayLike, rotation: Rotation | None = None) -> None:
-    prim.AddTranslateOp().Set(Gf.Vec3d(*(np.asarray(position).round(8) + 0.0).tolist()))
+    """Set the prim's position [m] and rotation in its parent's frame."""
+    prim.AddTranslateOp().Set(Gf.Vec3d(*rounded(position, 8)))
     prim.AddOrientOp().Set(quaternion(Rotation.identity() if rotation is None else rotation))
 
 
 def make_rigid(prim: Usd.Prim, mass: float, com: ArrayLike, inertia: ArrayLike) -> None:
-    """`inertia` is the 3 x 3 tensor about `com`, in the prim's axes [kg m²]."""
+    """Make the prim a rigid body. `inertia` is the tensor (3, 3) about `com`, in the prim's axes [kg m²]."""
     moments, axes = np.linalg.eigh(np.asarray(inertia))
-    axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])
+    axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])  # a rotation must be right-handed
     UsdPhysics.RigidBodyAPI.Apply(prim)
     properties = UsdPhysics.MassAPI.Apply(prim)
     properties.CreateMassAttr(mass)
@@ -57,6 +59,7 @@ def make_rigid(prim: Usd.Prim, mass: float, com: ArrayLike, inertia: ArrayLike) 
 
 
 def add_material(root: Usd.Prim, friction: float) -> UsdShade.Material:
+    """Add a material with one coefficient for static and dynamic friction, and no bounce."""
     material = define(UsdShade.Material, root, "material")
     physics = UsdPhysics.MaterialAPI.Apply(material.GetPrim())
     physics.CreateStaticFrictionAttr(friction)
@@ -74,6 +77,7 @@ def make_collider(shape: UsdGeom.Gprim, material: UsdShade.Material) -> None:
 
 
 def add_box(parent: Usd.Prim, name: str, centre: ArrayLike, size: ArrayLike, colour: Vector3) -> UsdGeom.Cube:
+    """Add a box with sides of `size` [m] along its parent's axes."""
     box = define(UsdGeom.Cube, parent, name)
     box.CreateSizeAttr(1.0)
     box.CreateDisplayColorAttr([colour])

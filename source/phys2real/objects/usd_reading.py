@@ -10,11 +10,11 @@ from pxr import Sdf, Tf, Usd, UsdGeom, UsdPhysics
 from phys2real.errors import InputError
 from phys2real.objects.model import USD_FILE
 
-_CUBE = list(itertools.product((-0.5, 0.5), repeat=3))
+_UNIT_CUBE = list(itertools.product((-0.5, 0.5), repeat=3))
 
 
 def require_usd(object_folder: Path) -> None:
-    """Say now that the asset is unusable, and not after the minutes that come before a simulator needs it."""
+    """Refuse an unusable asset now, and not after the minutes that come before a simulator needs it."""
     path = object_folder / USD_FILE
     try:
         readable = path.is_file() and Sdf.Layer.OpenAsAnonymous(str(path)).defaultPrim
@@ -26,10 +26,11 @@ def require_usd(object_folder: Path) -> None:
 
 def read_colliders(path: Path) -> list[NDArray[np.float64]]:
     """The corners (n, 3) of each convex collider, in the object's frame."""
-    stage, colliders = Usd.Stage.Open(str(path)), []
+    stage = Usd.Stage.Open(str(path))
+    colliders = []
     for prim in stage.Traverse():
         if prim.HasAPI(UsdPhysics.CollisionAPI):
-            corners = UsdGeom.Mesh(prim).GetPointsAttr().Get() if prim.IsA(UsdGeom.Mesh) else _CUBE
+            corners = UsdGeom.Mesh(prim).GetPointsAttr().Get() if prim.IsA(UsdGeom.Mesh) else _UNIT_CUBE
             placement = np.array(UsdGeom.Xformable(prim).GetLocalTransformation())  # USD multiplies row vectors
             colliders.append(np.array(corners) @ placement[:3, :3] + placement[3, :3])
     return colliders

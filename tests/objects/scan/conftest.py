@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
-from benchmarks.rendered_video import Set, Walk
+from benchmarks.rendered_video import Studio, Walk
 
 from phys2real.objects.prism import extrude
 from phys2real.objects.scan.view import View
@@ -22,7 +22,7 @@ def block(ell):
 
 @pytest.fixture(scope="session")
 def on_the_sheet(block):
-    return Set(block)
+    return Studio(block)
 
 
 @pytest.fixture(scope="session")

@@ -15,24 +15,29 @@ from PIL import Image
 
 from phys2real.errors import InputError
 from phys2real.objects.scan import cameras, sheet
-from phys2real.objects.scan.cameras import Scene
+from phys2real.objects.scan.cameras import SparseScene
 from phys2real.objects.scan.colmap import pycolmap
 from phys2real.objects.scan.coverage import unseen_sides
-from phys2real.objects.scan.finding import _is_a_thing, agreed_body
+from phys2real.objects.scan.finding import _is_foreground, consensus_hull
 from phys2real.objects.scan.frames import read_frames, write_frames
-from phys2real.objects.scan.hull import Caster, Grid, carve
+from phys2real.objects.scan.hull import Grid, carve
 from phys2real.objects.scan.masks import NoObjectError
+from phys2real.objects.scan.raycasting import RayCaster
 from phys2real.objects.scan.sam import Proposal
 from phys2real.objects.scan.shape import read_shape, write_shape
-from phys2real.objects.scan.table import seen_table, upright
-from phys2real.objects.scan.view import View, meeting_point, sample
+from phys2real.objects.scan.table import fit_table, upright
+from phys2real.objects.scan.view import (
+    View,
+    sample,
+    triangulate,
+)
 
 WALK = Walk(frames=14, size=(640, 480), distance=0.4, turns=0.93, elevations=(30, 60))
 ANYWHERE = trimesh.transformations.compose_matrix(scale=[7.0] * 3, angles=(2, -1, 0.5), translate=(1, -2, 3))
 
 
 def no_points(views):
-    return Scene(views, np.empty((0, 3)), np.empty((len(views), 0), bool))
+    return SparseScene(views, np.empty((0, 3)), np.empty((len(views), 0), bool))
 
 
 @given(st.integers(0, 10**6))
@@ -49,7 +54,7 @@ def test_a_stray_line_does_not_move_the_meeting_point():
     origins = np.random.default_rng(0).normal(size=(12, 3))
     directions = (1, 2, 3) - origins
     directions[0] = (1, 0, 0)
-    assert np.allclose(meeting_point(origins, directions), (1, 2, 3), atol=1e-3)
+    assert np.allclose(triangulate(origins, directions), (1, 2, 3), atol=1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -146,9 +151,9 @@ def test_a_patterned_table_is_found_and_a_flat_top_is_not_taken_for_one(views_of
     views, random = views_of(WALK), np.random.default_rng(0)
     table = random.uniform(-0.25, 0.25, (600, 3)) * (1, 1, 0.002)
     top = random.uniform(-0.05, 0.05, (200, 3)) * (1, 1, 0.002) + (0, 0, 0.03)
-    found = seen_table(Scene(views, np.vstack([table, top]), None).moved(ANYWHERE)) @ ANYWHERE
+    found = fit_table(SparseScene(views, np.vstack([table, top]), None).moved(ANYWHERE)) @ ANYWHERE
     assert np.allclose(found[2] / 7, (0, 0, 1, 0), atol=0.003)
-    assert seen_table(Scene(views, top, None)) is None
+    assert fit_table(SparseScene(views, top, None)) is None
 
 
 @pytest.mark.parametrize("quarter_turns", [0, 1, -1])
@@ -165,10 +170,10 @@ def test_up_is_found_from_the_cameras_even_if_the_pictures_lie_on_their_side(vie
 
 def test_the_hull_of_a_ball_is_the_ball_despite_one_bad_mask(views_of):
     ball, views = trimesh.creation.icosphere(4, 0.05), views_of(Walk(frames=40, elevations=(-50, 50)), (0, 0, 0))
-    masks = [Caster(ball).silhouette(view) for view in views]
+    masks = [RayCaster(ball).silhouette(view) for view in views]
     masks[3][:, :640] = False
     grid = Grid.over(ball.bounds, 40)
-    hulls = [grid.surface(carve(grid, zip(views, masks, strict=True), forgiven, False)) for forgiven in (0, 1)]
+    hulls = [grid.surface(carve(grid, zip(views, masks, strict=True), outliers, False)) for outliers in (0, 1)]
     assert hulls[0].volume < 0.8 * ball.volume
     assert hulls[1].is_watertight and np.linalg.norm(hulls[1].vertices, axis=1).mean() == pytest.approx(0.05, abs=6e-4)
 
@@ -177,7 +182,7 @@ def test_the_hull_of_a_ball_is_the_ball_despite_one_bad_mask(views_of):
 def shape_of(block, views_of, tmp_path, quietly):
     def shape(walk=WALK, on_table=True, spoil=lambda masks: None):
         views = views_of(walk)
-        masks = [Caster(block).silhouette(view) for view in views]
+        masks = [RayCaster(block).silhouette(view) for view in views]
         spoil(masks)
         transform = np.eye(4) if on_table else ANYWHERE
         write_shape(no_points(views).moved(transform), masks, on_table, tmp_path, quietly)
@@ -217,15 +222,15 @@ def test_a_plain_object_is_a_thing_despite_stray_table_points_and_a_patch_of_the
     logits[100:140, 80:180] = 9
     table, nothing = np.random.default_rng(0).uniform(0, 256, (900, 2)), np.empty((0, 2))
     beside = np.vstack([table[~sample(logits > 0, table)], [(81, 101), (120, 139), (179, 120)]])
-    assert _is_a_thing(Proposal(logits, 0.9), beside, nothing)
-    assert not _is_a_thing(Proposal(logits, 0.9), table, nothing)
+    assert _is_foreground(Proposal(logits, 0.9), beside, nothing)
+    assert not _is_foreground(Proposal(logits, 0.9), table, nothing)
 
 
 def test_views_that_found_nothing_do_not_outvote_the_rest(block, views_of):
     views = views_of(WALK)
-    silhouettes = [(view, Caster(block).silhouette(view) & (number % 2 == 0)) for number, view in enumerate(views)]
-    assert np.allclose(agreed_body(views, silhouettes, True).bounds[:, :2], block.bounds[:, :2], atol=0.006)
-    assert agreed_body(views, silhouettes[:4], True) is None
+    silhouettes = [(view, RayCaster(block).silhouette(view) & (number % 2 == 0)) for number, view in enumerate(views)]
+    assert np.allclose(consensus_hull(views, silhouettes, True).bounds[:, :2], block.bounds[:, :2], atol=0.006)
+    assert consensus_hull(views, silhouettes[:4], True) is None
 
 
 def test_sides_that_were_never_seen_are_named(views_of):

@@ -107,9 +107,9 @@ def splat():
 
 
 def test_harmonics_are_those_of_splat_viewers():
-    ways = torch.nn.functional.normalize(torch.randn(20, 3, generator=torch.Generator().manual_seed(0)))
-    expected = gsplat_reference._eval_sh_bases_fast(9, ways)
-    assert torch.allclose(splats.harmonics(ways.T).T, expected[:, 1:], atol=1e-6)
+    directions = torch.nn.functional.normalize(torch.randn(20, 3, generator=torch.Generator().manual_seed(0)))
+    expected = gsplat_reference._eval_sh_bases_fast(9, directions)
+    assert torch.allclose(splats.harmonics(directions.T).T, expected[:, 1:], atol=1e-6)
     assert expected[0, 0].item() == pytest.approx(splats.MEAN_HARMONIC)
 
 

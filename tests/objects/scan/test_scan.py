@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import shapely
 import trimesh
-from benchmarks.rendered_video import Set, Walk, write_video
+from benchmarks.rendered_video import Studio, Walk, write_video
 from PIL import Image
 
 from phys2real.cli.main import main
@@ -31,7 +31,7 @@ QUICK = ["--frames", "14", "--steps", "200"]
 def studio(tmp_path_factory, block):
     folder = tmp_path_factory.mktemp("scan")
     peg = trimesh.creation.cylinder(0.016, 0.04).apply_translation(PEG)
-    write_video(folder / "<b>clip.mp4", Set(block + peg).film(WALK))
+    write_video(folder / "<b>clip.mp4", Studio(block + peg).film(WALK))
     return folder
 
 
@@ -141,7 +141,7 @@ def test_masks_that_show_nothing_lead_to_a_picture_to_point_in(studio, scanned, 
 
 
 def test_without_a_sheet_or_a_length_it_asks(tmp_path, block, capfd):
-    write_video(tmp_path / "bare.mp4", Set(block, sheet=False).film(Walk(frames=16, size=(320, 240))))
+    write_video(tmp_path / "bare.mp4", Studio(block, sheet=False).film(Walk(frames=16, size=(320, 240))))
     arguments = [tmp_path / "bare.mp4", "--mass", 1, "--out", tmp_path / "out", "--work", tmp_path / "work"]
     assert main(["scan", *map(str, arguments)]) == 2
     assert "How long is the object?" in capfd.readouterr().err and not list(tmp_path.glob("work/cameras-*"))

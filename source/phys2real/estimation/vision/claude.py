@@ -14,16 +14,16 @@ from phys2real.errors import InputError, Phys2RealError
 from phys2real.estimation.vision.question import DRAWING_LABEL, PHOTO_LABEL, Estimate, Question, Reply
 
 MAX_TOKENS = 8000
-"""The answer is short, but a model may think at length first."""
+"""The limit on a reply. The answer is short, but a model may think at length first."""
 MAX_ATTEMPTS = 6
 FIRST_WAIT = 1.0
-"""Before the first retry [s]. It doubles each time, unless the server names a wait."""
+"""The wait before the first retry [s]. It doubles each time, unless the server names a wait."""
 _FAULTS: dict[str | None, Literal["refused", "cut off"]] = {
     "refusal": "refused",
     "max_tokens": "cut off",
     "model_context_window_exceeded": "cut off",
 }
-_PROXY = "Check the network's proxy or sign-in page, and ANTHROPIC_BASE_URL."
+_PROXY_REMEDY = "Check the network's proxy or sign-in page, and ANTHROPIC_BASE_URL."
 
 
 def _text(text: str) -> TextBlockParam:
@@ -38,15 +38,19 @@ def _image(content: bytes, kind: Literal["image/jpeg", "image/png"]) -> ImageBlo
 
 
 class Claude:
+    """A `Provider` that asks Anthropic's API. `timeout` [s] is for one question, with all its retries."""
+
     def __init__(self, model: str, concurrency: int, timeout: float) -> None:
-        """`timeout` [s] is for one question, with all its retries."""
-        self.model, self.concurrency, self._timeout = model, concurrency, timeout
+        self.model = model
+        self.concurrency = concurrency
+        self._timeout = timeout
         try:
             # The SDK's own retries obey any Retry-After, even one of hours.
             self._client = anthropic.AsyncAnthropic(max_retries=0, timeout=timeout)
         except anthropic.AnthropicError as error:
             raise InputError(f"Cannot load Anthropic's credentials ({error}). Set ANTHROPIC_API_KEY.") from None
-        self.origin, self._host = str(self._client.base_url), self._client.base_url.host
+        self.origin = str(self._client.base_url)
+        self._host = self._client.base_url.host
         self._secret = self._client.api_key or self._client.auth_token or ""
 
     def prepare(self) -> None:
@@ -59,6 +63,7 @@ class Claude:
         await self._client.close()
 
     async def ask(self, question: Question) -> Reply:
+        """Send the question, and try again after a lost connection, a rate limit or a server's error."""
         deadline = time.monotonic() + self._timeout
         for attempt in itertools.count(1):
             wait = FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(0.75, 1.0)
@@ -69,13 +74,14 @@ class Claude:
                     f"The request timed out: {self._host} did not answer. Check the network, or raise --timeout."
                 ) from None
             except anthropic.APIConnectionError:
-                failure = Phys2RealError(f"Cannot connect to {self._host}. {_PROXY}")
+                failure = Phys2RealError(f"Cannot connect to {self._host}. {_PROXY_REMEDY}")
             except anthropic.APIStatusError as error:
                 failure = self._explain(error)
                 if error.status_code < 500 and error.status_code not in (408, 409, 429):
                     raise failure from None
-                asked = error.response.headers.get("retry-after", "")
-                wait = float(asked) if asked.replace(".", "", 1).isdecimal() else wait
+                retry_after = error.response.headers.get("retry-after", "")
+                if retry_after.replace(".", "", 1).isdecimal():  # it may also be a date
+                    wait = float(retry_after)
             if attempt == MAX_ATTEMPTS or time.monotonic() + wait >= deadline:
                 break
             await asyncio.sleep(wait)
@@ -83,8 +89,10 @@ class Claude:
 
     async def _send(self, question: Question) -> Reply:
         content: list[TextBlockParam | ImageBlockParam] = [
-            *(_text(PHOTO_LABEL), _image(question.photo.jpeg, "image/jpeg")),
-            *(_text(DRAWING_LABEL), _image(question.drawing, "image/png")),
+            _text(PHOTO_LABEL),
+            _image(question.photo.jpeg, "image/jpeg"),
+            _text(DRAWING_LABEL),
+            _image(question.drawing, "image/png"),
             _text(question.prompt),
         ]
         try:  # not `messages.parse`, which reports a refusal as a validation error
@@ -101,7 +109,9 @@ class Claude:
                 output_tokens=message.usage.output_tokens,
             )
         except (AttributeError, TypeError, ValueError):  # the SDK does not check what a status of 200 carries
-            raise Phys2RealError(f"{self._host} sent a web page or other text, not the API's reply. {_PROXY}") from None
+            raise Phys2RealError(
+                f"{self._host} sent a web page or other text, not the API's reply. {_PROXY_REMEDY}"
+            ) from None
 
     def _explain(self, error: anthropic.APIStatusError) -> Phys2RealError:
         status = error.status_code
@@ -111,16 +121,18 @@ class Claude:
             return Phys2RealError("The API is overloaded (529). Try again in a few minutes.")
         details = error.body.get("error") if isinstance(error.body, dict) else None
         if not isinstance(details, dict):
-            return Phys2RealError(f"{self._host} sent a web page ({status}), not the API's reply. {_PROXY}")
+            return Phys2RealError(f"{self._host} sent a web page ({status}), not the API's reply. {_PROXY_REMEDY}")
         if status == 401:
             return InputError("The API key was refused (401). Check ANTHROPIC_API_KEY.")
         if status == 404:
             return InputError(f"The API has no model {self.model!r} for this key (404). Choose another --model.")
-        remedy = (
-            "Try again in a few minutes." if status >= 500 else "Check --model, and the account's access and credit."
-        )
-        return Phys2RealError(f"The API answered {status}: {self._redact(str(details.get('message')))[:300]} {remedy}")
+        message = self._redact(str(details.get("message")))[:300]
+        if status >= 500:
+            remedy = "Try again in a few minutes."
+        else:
+            remedy = "Check --model, and the account's access and credit."
+        return Phys2RealError(f"The API answered {status}: {message} {remedy}")
 
     def _redact(self, text: str) -> str:
-        """A gateway may echo the key. A very short one is a placeholder, and would match ordinary words."""
+        """Hide the key, which a gateway may echo. A very short one is a placeholder, and would match ordinary words."""
         return text.replace(self._secret, "[key]") if len(self._secret) >= 8 else text

@@ -16,12 +16,14 @@ TEMPERATURE = 0.7
 
 
 class LocalModel:
+    """A `Provider` that runs an open model. `model` is a name on the Hugging Face Hub, or a folder."""
+
     origin = "local"
     concurrency = 1
 
     def __init__(self, model: str, device: str) -> None:
-        """`model` is a name on the Hugging Face Hub, or a folder."""
-        self.model, self._device = model, device
+        self.model = model
+        self._device = device
 
     def prepare(self) -> None:
         transformers.logging.set_verbosity_error()
@@ -62,11 +64,11 @@ class LocalModel:
         output = self._network.generate(
             **inputs, max_new_tokens=MAX_NEW_TOKENS, do_sample=True, temperature=TEMPERATURE
         )
-        asked = inputs["input_ids"].shape[1]
-        said = output[0, asked:]
+        prompt_length = inputs["input_ids"].shape[1]
+        generated = output[0, prompt_length:]
         return Reply(
-            text=self._processor.decode(said, skip_special_tokens=True),
-            fault="cut off" if len(said) >= MAX_NEW_TOKENS else None,
-            input_tokens=asked,
-            output_tokens=len(said),
+            text=self._processor.decode(generated, skip_special_tokens=True),
+            fault="cut off" if len(generated) >= MAX_NEW_TOKENS else None,
+            input_tokens=prompt_length,
+            output_tokens=len(generated),
         )

@@ -13,14 +13,16 @@ from matplotlib.patches import Ellipse
 
 from phys2real.errors import Phys2RealError
 from phys2real.estimation.belief import Belief
+from phys2real.estimation.vision.queries import cache_folder
 from phys2real.estimation.vision.question import Fault, Question, Reply, judge
-from phys2real.estimation.vision.survey import cache_folder
 from phys2real.objects.model import PushObject
-from phys2real.objects.picture import overview, to_png
+from phys2real.objects.picture import centimetres, overview, to_png
 
 
 @dataclass(frozen=True)
 class Answer:
+    """A reply about one photo, with the belief that it states or the reason why it was dropped."""
+
     photo: str
     verdict: Belief | Fault
     reasoning: str
@@ -31,7 +33,10 @@ class Answer:
 
 
 class VisionPrior:
-    """The mean of the estimates, with the mean of their stated sigmas. Their scatter would be far too confident."""
+    """A prior pooled from a model's replies: the mean of the estimates, with the mean of their stated sigmas.
+
+    The scatter between the estimates would be far too confident a sigma. Too few usable replies raise an error.
+    """
 
     def __init__(self, obj: PushObject, replies: Mapping[Question, Reply]) -> None:
         self._obj = obj
@@ -40,32 +45,40 @@ class VisionPrior:
         self.dropped = Counter(answer.verdict for answer in self.answers if isinstance(answer.verdict, str))
         needed = max(min(3, len(self.answers)), math.ceil(len(self.answers) / 3))
         if len(self.kept) < needed:
-            doubt = (
-                "A sigma of zero means that the model sees another object. " if self.dropped["sigma of zero"] else ""
-            )
+            doubt = ""
+            if self.dropped["sigma of zero"]:
+                doubt = "A sigma of zero means that the model sees another object. "
             raise Phys2RealError(
                 f"No prior was written: {self.tally}, and {needed} are needed. {doubt}Try clearer photos, a --note or "
                 f"another --model; another --seed asks afresh. The replies are in {cache_folder()}."
             )
-        means, sigmas = zip(*((belief.mean, belief.sigma) for belief in self.kept), strict=True)
-        self.belief = Belief(np.mean(means, axis=0).tolist(), np.mean(sigmas, axis=0).tolist())
+        mean = np.mean([belief.mean for belief in self.kept], axis=0)
+        sigma = np.mean([belief.sigma for belief in self.kept], axis=0)
+        self.belief = Belief(mean.tolist(), sigma.tolist())
 
     @property
     def tally(self) -> str:
+        """Words that say how many answers count, and why the others were dropped."""
+        counted = f"{len(self.kept)} of {len(self.answers)} answers count"
         faults = ", ".join(f"{count} {fault}" for fault, count in self.dropped.most_common())
-        return f"{len(self.kept)} of {len(self.answers)} answers count" + (f" (dropped: {faults})" if faults else "")
+        return f"{counted} (dropped: {faults})" if faults else counted
 
     def warnings(self) -> Iterator[str]:
-        if (np.std([belief.mean for belief in self.kept], axis=0) > 1.5 * np.array(self.belief.sigma)).any():
+        """Reasons to doubt the prior, each with a remedy."""
+        scatter = np.std([belief.mean for belief in self.kept], axis=0)
+        if (scatter > 1.5 * np.array(self.belief.sigma)).any():
             yield "The answers disagree by more than they admit, so the sigma is too small. Add a --note, or raise it."
-        if (away := shapely.Polygon(self._obj.com_region).distance(shapely.Point(self.belief.mean))) > 0.005:
+        away = shapely.Polygon(self._obj.com_region).distance(shapely.Point(self.belief.mean))
+        if away > 0.005:
             yield f"The prior is {100 * away:.1f} cm outside the range that training uses. Check the answers."
 
     def picture(self, mesh: trimesh.Trimesh | None) -> bytes:
+        """A PNG of the answers and the prior on the object's outline."""
         figure, axes = overview(self._obj, mesh)
-        x, y = 100 * np.array([belief.mean for belief in self.kept]).T
+        x, y = centimetres([belief.mean for belief in self.kept]).T
         axes.plot(x, y, "o", color="#333", ms=3.5, alpha=0.6, mew=0, label=f"{len(x)} answers")
-        centre, (width, height) = 100 * np.array(self.belief.mean), 200 * np.array(self.belief.sigma)
+        centre = centimetres(self.belief.mean)
+        width, height = 2 * centimetres(self.belief.sigma)
         axes.add_patch(Ellipse(tuple(centre), width, height, fc="none", ec="#d55e00", lw=1.8, zorder=3))
         axes.plot(*centre, "x", color="#d55e00", mew=2, label="prior, ± 1 sigma")
         figure.legend(loc="outside right center", frameon=False)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-import numpy as np
 import shapely
 import trimesh
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -11,12 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from phys2real.estimation.belief import Belief
 from phys2real.files import Record
 from phys2real.objects.model import PushObject
-from phys2real.objects.picture import to_png, top_view
+from phys2real.objects.picture import centimetres, to_png, top_view
 from phys2real.photos import Photo
 
 type Fault = Literal["refused", "cut off", "malformed", "outside the object", "sigma of zero", "sigma too large"]
 
-PHOTO_LABEL, DRAWING_LABEL = "The photo:", "The drawing:"
+PHOTO_LABEL = "The photo:"
+DRAWING_LABEL = "The drawing:"
 _PROMPT = """\
 A robot will push this object across a table, and needs to know where its centre of mass is.
 
@@ -50,9 +50,11 @@ class Estimate(BaseModel):
 
 @dataclass(frozen=True)
 class Question:
+    """One request to a model. Questions that differ only in `repeat` or `seed` are sampled and cached apart."""
+
     photo: Photo
     drawing: bytes
-    """A PNG."""
+    """A PNG of the object from above, on axes in centimetres."""
     prompt: str
     repeat: int
     seed: int
@@ -68,13 +70,16 @@ class Reply(Record):
 
 
 class Provider(Protocol):
+    """A vision-language model that can be asked questions."""
+
     model: str
     origin: str
-    """With `model`, whose replies these are. Replies from one origin never stand in for another's."""
+    """Where the model is served. Cached replies from one origin never stand in for another's."""
     concurrency: int
+    """How many questions may be asked at a time."""
 
     def prepare(self) -> None:
-        """Called once, and only if there is something to ask."""
+        """Load the model or check the credentials. It is called once, and only if there is something to ask."""
 
     async def ask(self, question: Question) -> Reply: ...
 
@@ -84,17 +89,22 @@ class Provider(Protocol):
 def write_questions(
     obj: PushObject, mesh: trimesh.Trimesh | None, photos: list[Photo], note: str, queries: int, seed: int
 ) -> list[Question]:
-    """`queries` for each photo. The object's name is left out, as it is only the name of a folder."""
+    """Make `queries` questions for each photo. The object's name is left out, as it is only the name of a folder."""
     figure, axes = top_view(obj, mesh, (8.0, 8.0))
     axes.set_title("The object from above")
     axes.locator_params(nbins=14, steps=[1, 2, 5, 10])
-    (left, bottom), (right, top) = 100 * np.min(obj.outline, axis=0), 100 * np.max(obj.outline, axis=0)
+    left, bottom = centimetres(obj.outline).min(axis=0)
+    right, top = centimetres(obj.outline).max(axis=0)
+    x, y, _ = centimetres(obj.centroid)
     prompt = _PROMPT.format(
-        **{"left": left, "right": right, "bottom": bottom, "top": top},
+        left=left,
+        right=right,
+        bottom=bottom,
+        top=top,
         height=100 * obj.height,
         grams=1000 * obj.mass,
-        x=100 * obj.centroid[0],
-        y=100 * obj.centroid[1],
+        x=x,
+        y=y,
         note=f"\nIts owner says: {note.strip()}\n" if note.strip() else "",
     )
     drawing = to_png(figure)
@@ -105,8 +115,10 @@ def judge(reply: Reply, obj: PushObject) -> tuple[Belief | Fault, str]:
     """The belief that a reply states, or why it does not count; and its reasoning, or else all that it says."""
     if reply.fault:
         return reply.fault, reply.text
-    try:  # an open model is not held to the schema, and may put words or a code fence around it
-        estimate = Estimate.model_validate_json(reply.text[reply.text.find("{") : reply.text.rfind("}") + 1])
+    # An open model is not held to the schema, and may put words or a code fence around its JSON.
+    json = reply.text[reply.text.find("{") : reply.text.rfind("}") + 1]
+    try:
+        estimate = Estimate.model_validate_json(json)
     except ValidationError:
         return "malformed", reply.text
     mean = estimate.x_cm / 100, estimate.y_cm / 100

@@ -21,15 +21,25 @@ from numpy.typing import NDArray
 from pxr import Tf, Usd, UsdGeom
 
 from phys2real.errors import InputError
-from phys2real.quiet import dropped
+from phys2real.quiet import STDERR, dropped
 
 type Triangles = tuple[NDArray[np.floating], NDArray[np.integer]]
 """Vertices (n, 3) and faces (m, 3)."""
 
+STL_HEADER_BYTES = 80
+_STL_FIRST_FACE = STL_HEADER_BYTES + 4
+_STL_FACE_BYTES = 50
+_GLB_JSON_LENGTH_AT = 12
+_GLB_JSON_AT = 20
 _CUT_OFF = "it is cut off or damaged"
 
 
+def _no_faces() -> NDArray[np.int64]:
+    return np.empty((0, 3), np.int64)
+
+
 def _content(path: Path) -> bytes:
+    """The file's bytes without a byte order mark, and in UTF-8 if they were in UTF-16."""
     raw = path.read_bytes()
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16").encode()
@@ -47,17 +57,19 @@ def _split_polygon(points: NDArray[np.float64]) -> list[list[int]]:
 
 
 def _triangulate(vertices: NDArray[np.float64], counts: NDArray[np.int64], indices: NDArray[np.int64]) -> Triangles:
-    """`indices` lists the corners of one polygon after another, and `counts` how many each has."""
+    """Cut polygons into triangles. `indices` lists their corners one after another, and `counts` how many each has."""
     if counts.sum() != len(indices) or (len(indices) and not 0 <= indices.min() <= indices.max() < len(vertices)):
         raise ValueError(_CUT_OFF)
-    starts, faces = np.cumsum(counts) - counts, [np.empty((0, 3), np.int64)]
+    starts = np.cumsum(counts) - counts
+    faces = [_no_faces()]
     for count in np.unique(counts[counts >= 3]):
         polygons = indices[starts[counts == count, None] + np.arange(count)]
         fans = polygons[:, [(0, corner, corner + 1) for corner in range(1, count - 1)]]
         if count > 3:  # a fan over a concave polygon spills outside it, and shows that by a flipped triangle
             a, b, c = np.moveaxis(vertices[fans], 2, 0)
             normals = np.cross(b - a, c - a)
-            spills = ((normals * normals.sum(axis=1, keepdims=True)).sum(axis=2) < 0).any(axis=1)
+            is_flipped = (normals * normals.sum(axis=1, keepdims=True)).sum(axis=2) < 0
+            spills = is_flipped.any(axis=1)
             faces += [polygon[np.array(_split_polygon(vertices[polygon]), int)] for polygon in polygons[spills]]
             fans = fans[~spills]
         faces.append(fans)
@@ -65,10 +77,11 @@ def _triangulate(vertices: NDArray[np.float64], counts: NDArray[np.int64], indic
 
 
 def read_obj(path: Path) -> Triangles:
-    """By hand, because Open3D drops polygons, and trimesh fills in the notches of concave ones."""
+    """Read an OBJ file without a library: Open3D drops polygons, and trimesh fills in the notches of concave ones."""
     content = re.sub(rb"\\\r?\n", b" ", _content(path))
     coordinates: list[float] = []
-    counts, indices = [], []
+    counts = []
+    indices = []
     for number, line in enumerate(content.splitlines(), start=1):
         keyword, *values = line.partition(b"#")[0].lower().split() or [b""]
         try:
@@ -77,7 +90,8 @@ def read_obj(path: Path) -> Triangles:
                 coordinates += (x, y, z)
             elif keyword == b"f":
                 corners = [int(value.partition(b"/")[0]) for value in values]
-                indices += [corner - 1 if corner >= 0 else len(coordinates) // 3 + corner for corner in corners]
+                vertex_count = len(coordinates) // 3  # a negative index counts back from here
+                indices += [corner - 1 if corner >= 0 else vertex_count + corner for corner in corners]
                 counts.append(len(corners))
         except ValueError:
             raise ValueError(f"{_CUT_OFF} at line {number}") from None
@@ -92,15 +106,17 @@ def read_obj(path: Path) -> Triangles:
 
 
 def read_ply(path: Path) -> Triangles:
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed, dropped(2):
-        (copy := Path(folder, "mesh.ply")).write_bytes(_content(path))
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed, dropped(STDERR):
+        copy = Path(folder, "mesh.ply")
+        copy.write_bytes(_content(path))
         mesh = open3d.io.read_triangle_mesh(str(copy))
     if "failed" in printed.getvalue():  # Open3D returns what it got so far, and says so only here
         raise ValueError(_CUT_OFF)
     return np.array(mesh.vertices), np.array(mesh.triangles, np.int64)
 
 
-def _merged(content: bytes, file_type: str, buffers: dict[str, bytes] | None = None) -> Triangles:
+def _read_with_trimesh(content: bytes, file_type: str, buffers: dict[str, bytes] | None = None) -> Triangles:
+    """All meshes of the file as one; or, if it has none, its points."""
     try:
         scene = trimesh.load_scene(io.BytesIO(content), file_type, resolver=buffers, skip_materials=True, process=False)
         parts = scene.dump()
@@ -109,24 +125,30 @@ def _merged(content: bytes, file_type: str, buffers: dict[str, bytes] | None = N
     if meshes := [part for part in parts if isinstance(part, trimesh.Trimesh)]:
         return trimesh.util.append_faces([mesh.vertices for mesh in meshes], [mesh.faces for mesh in meshes])
     points = [part.vertices for part in parts if isinstance(part, trimesh.PointCloud)]
-    return np.concatenate([np.empty((0, 3)), *points]), np.empty((0, 3), np.int64)
+    return np.concatenate([np.empty((0, 3)), *points]), _no_faces()
 
 
 def read_stl(path: Path) -> Triangles:
     content = _content(path)
-    binary_length = 84 + 50 * int.from_bytes(content[80:84], "little")
+    face_count = int.from_bytes(content[STL_HEADER_BYTES:_STL_FIRST_FACE], "little")
+    binary_length = _STL_FIRST_FACE + _STL_FACE_BYTES * face_count
     if binary_length <= len(content) < binary_length + 1024:  # some writers pad the end
-        return _merged(content[:binary_length], "stl")
+        return _read_with_trimesh(content[:binary_length], "stl")
     if b"endsolid" not in content[-1024:].lower():
         raise ValueError(_CUT_OFF)
-    return _merged(content.lower().replace(b",", b"."), "stl")
+    return _read_with_trimesh(content.lower().replace(b",", b"."), "stl")
+
+
+def _glb_json(content: bytes) -> bytes:
+    (length,) = struct.unpack_from("<I", content, _GLB_JSON_LENGTH_AT)
+    return content[_GLB_JSON_AT : _GLB_JSON_AT + length]
 
 
 def read_gltf(path: Path) -> Triangles:
     content = _content(path)
     binary = content.startswith(b"glTF")
     try:
-        header = json.loads(content[20 : 20 + struct.unpack_from("<I", content, 12)[0]] if binary else content)
+        header = json.loads(_glb_json(content) if binary else content)
         required = " ".join(header.get("extensionsRequired", []))
         uris = [buffer["uri"] for buffer in header.get("buffers", []) if "uri" in buffer]
     except (ValueError, TypeError, AttributeError, struct.error):
@@ -134,16 +156,19 @@ def read_gltf(path: Path) -> Triangles:
     if "draco" in required or "meshopt" in required:
         raise ValueError("its geometry is compressed with Draco or meshopt, which must be turned off")
     buffers = {}
-    for uri in (uri for uri in uris if not uri.startswith("data:")):
-        if not (beside := path.parent / unquote(uri)).is_file():
+    for uri in uris:
+        if uri.startswith("data:"):
+            continue
+        beside = path.parent / unquote(uri)
+        if not beside.is_file():
             raise InputError(f"The geometry of {path} is in {unquote(uri)}, which is not beside it. Copy it there.")
         buffers[uri] = buffers[unquote(uri)] = beside.read_bytes()
-    return _merged(content, "glb" if binary else "gltf", buffers)
+    return _read_with_trimesh(content, "glb" if binary else "gltf", buffers)
 
 
 def open_usd(path: Path) -> Usd.Stage:
     try:
-        with dropped(2):  # it warns of every missing texture and reference
+        with dropped(STDERR):  # it warns of every missing texture and reference
             return Usd.Stage.Open(str(path))
     except Tf.ErrorException:
         raise ValueError(_CUT_OFF) from None
@@ -156,7 +181,8 @@ def _usd_shape(prim: Usd.Prim, time: Usd.TimeCode) -> Triangles:
 
     match prim.GetTypeName():
         case "Mesh":
-            counts, indices = value("faceVertexCounts").astype(int), value("faceVertexIndices").astype(int)
+            counts = value("faceVertexCounts").astype(int)
+            indices = value("faceVertexIndices").astype(int)
             return _triangulate(value("points").astype(float).reshape(-1, 3), counts, indices)
         case "Cube":
             shape = trimesh.creation.box([value("size")] * 3)
@@ -164,24 +190,30 @@ def _usd_shape(prim: Usd.Prim, time: Usd.TimeCode) -> Triangles:
             shape = trimesh.creation.icosphere(radius=value("radius").item())
         case "Cylinder" | "Capsule" | "Cone" as kind:
             shape = getattr(trimesh.creation, kind.lower())(radius=value("radius"), height=value("height"))
-            shape.vertices = np.roll(shape.vertices - shape.bounds.mean(axis=0), "ZXY".index(str(value("axis"))), 1)
+            centred = shape.vertices - shape.bounds.mean(axis=0)
+            shape.vertices = np.roll(centred, "ZXY".index(str(value("axis"))), axis=1)  # trimesh builds along z
         case "Points":
-            return value("points").reshape(-1, 3), np.empty((0, 3), np.int64)
+            return value("points").reshape(-1, 3), _no_faces()
         case _:
-            return np.empty((0, 3)), np.empty((0, 3), np.int64)
+            return np.empty((0, 3)), _no_faces()
     return shape.vertices, shape.faces
 
 
 def read_usd(path: Path) -> Triangles:
-    stage, time = open_usd(path), Usd.TimeCode.EarliestTime()
+    """Read every visible shape of a stage, at its earliest time."""
+    stage = open_usd(path)
+    time = Usd.TimeCode.EarliestTime()
     if errors := stage.GetCompositionErrors():
         raise InputError(f"{path} refers to something that is missing ({errors[0]}). Restore it, or flatten the stage.")
-    transforms, vertices = UsdGeom.XformCache(time), [np.empty((0, 3))]
-    faces: list[NDArray[np.integer]] = [np.empty((0, 3), np.int64)]
+    transforms = UsdGeom.XformCache(time)
+    vertices = [np.empty((0, 3))]
+    faces: list[NDArray[np.integer]] = [_no_faces()]
     for prim in stage.Traverse(Usd.TraverseInstanceProxies()):
         shape = UsdGeom.Gprim(prim)
         if shape and shape.ComputeVisibility(time) != "invisible" and shape.ComputePurpose() != "guide":
             points, triangles = _usd_shape(prim, time)
-            faces.append(triangles + sum(map(len, vertices)))
-            vertices.append(trimesh.transform_points(points, np.array(transforms.GetLocalToWorldTransform(prim)).T))
+            first_vertex = sum(len(part) for part in vertices)
+            to_world = np.array(transforms.GetLocalToWorldTransform(prim)).T
+            faces.append(first_vertex + triangles)
+            vertices.append(trimesh.transform_points(points, to_world))
     return np.concatenate(vertices), np.concatenate(faces)

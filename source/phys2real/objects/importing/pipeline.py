@@ -9,26 +9,33 @@ import shapely
 import trimesh
 
 from phys2real.errors import InputError
+from phys2real.geometry.arrays import Array
 from phys2real.objects.folder import write_object_folder
 from phys2real.objects.importing import footprint, repair, resting
 from phys2real.objects.importing.cautions import pushing_cautions
 from phys2real.objects.importing.colliders import make_colliders
 from phys2real.objects.importing.reading import read_mesh
-from phys2real.objects.importing.resting import Array
 from phys2real.objects.importing.units import Axis, Unit, choose_scale
-from phys2real.objects.model import PushObject, Source
+from phys2real.objects.model import PushObject, Source, rounded
 
 STEPS = ("reading", "closing", "outline", "colliders", "writing")
+"""The names that `import_mesh` reports its progress by, in order."""
 MIN_THICKNESS = 0.0002
+"""A mesh that is thinner is refused as flat [m]."""
 
 
 @dataclass(frozen=True)
 class Imported:
+    """An imported object, and what the user should be told about it."""
+
     obj: PushObject
     size: tuple[float, float, float]
+    """The sides of its bounding box in its own frame [m]."""
     watertight: bool
     unit_note: str
+    """Words that say where the unit came from."""
     pose_note: str
+    """Words that say how the resting pose was chosen."""
     warnings: list[str]
 
 
@@ -45,9 +52,13 @@ def import_mesh(
     com_range: float = 1.0,
     on_step: Callable[[str], None] = lambda step: None,
 ) -> Imported:
-    """Fill `folder`, which exists, with the object that the mesh at `path` shows."""
+    """Fill `folder`, which exists, with the object that the mesh at `path` shows.
+
+    The options are those of `phys2real import`. `on_step` is called with each of `STEPS` as it starts.
+    """
     on_step("reading")
-    file, warnings = read_mesh(path), []
+    warnings = []
+    file = read_mesh(path)
     middle = np.median(file.mesh.triangles_center, axis=0)
     surface = repair.tidy(file.mesh.apply_translation(-middle))  # single precision needs small numbers
     flat = InputError(f"{path} is flat: it has no thickness. Give a solid, or extrude this one.")
@@ -57,29 +68,33 @@ def import_mesh(
         warnings.append(f"{specks} small floating part(s) were left out.")
     scale, unit_note = choose_scale(surface.extents, file.metres_per_unit, units)
     surface.apply_scale(scale)
+    file_origin = -scale * middle
     if np.ptp(surface.vertices @ repair.principal_axes(surface)[0]) < MIN_THICKNESS:
         raise flat
 
     on_step("closing")
     capped = repair.cap_holes(surface)
     solid = repair.close(capped)
-    if (missing := 1 - surface.area / capped.area) > 0.05:
+    missing = 1 - surface.area / capped.area
+    if missing > 0.05:
         warnings.append(f"The mesh is open, and {missing:.0%} of its surface was filled in. Look at mesh.stl.")
 
     on_step("outline")
     hull = surface.convex_hull
-    axes = [] if lay_flat else [up] if up else resting.likely_up_axes(surface.bounds + scale * middle, file.up)
-    kept, pose = resting.RestingPoses(hull, solid.center_mass).first_steady(axes)
-    if up and not kept:
+    axes: list[Axis]
+    if lay_flat:
+        axes = []
+    elif up:
+        axes = [up]
+    else:
+        axes = resting.likely_up_axes(surface.bounds - file_origin, file.up)
+    kept_axis, pose = resting.RestingPoses(hull, solid.center_mass).first_steady(axes)
+    if up and not kept_axis:
         raise InputError(f"The object falls over with {up} up. Leave --up out to have a steady pose found.")
-    if axes and not kept:
+    if axes and not kept_axis:
         warnings.append("It does not rest steadily as it came, so it was laid down. Put it on the table as pictured.")
-    pose_note = "with its centre of mass as low as it goes"
-    if kept:
-        tilt = np.degrees(np.arccos(pose.clip(-1, 1) @ resting.UP[kept]))
-        pose_note = f"as it came, {kept} up, levelled by {tilt:.1f}°"
 
-    placement = _onto_table(hull.vertices, pose, -scale * middle)
+    placement = _onto_table(hull.vertices, pose, file_origin)
     level = trimesh.transform_points(capped.vertices, placement)[capped.faces]
     areas = footprint.shadow(footprint.beside_the_rod(level)) or footprint.shadow(level)
     if len(areas) > 1:
@@ -91,10 +106,9 @@ def import_mesh(
         placement = trimesh.transformations.planar_matrix_to_3D(frame) @ placement
     for mesh in (capped, solid, hull):
         mesh.apply_transform(placement)
-    from_file = placement @ trimesh.transformations.scale_and_translate(scale, -scale * middle)
-    obj = _describe(
-        name, mass, solid, hull.vertices, outline, com_range, Source(file=path.name, transform=from_file.tolist())
-    )
+    from_file = placement @ trimesh.transformations.scale_and_translate(scale, file_origin)
+    source = Source(file=path.name, transform=from_file.tolist())
+    obj = _describe(name, mass, solid, hull.vertices, outline, com_range, source)
 
     on_step("colliders")
     pieces, cells = make_colliders(obj, capped.triangles)
@@ -102,7 +116,14 @@ def import_mesh(
     write_object_folder(folder, obj, solid, pieces, cells)
     warnings += pushing_cautions(obj, solid, hull.vertices)
     x, y, z = hull.extents.round(6).tolist()
-    return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings)
+    return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, _pose_note(kept_axis, pose), warnings)
+
+
+def _pose_note(kept_axis: Axis | None, pose: Array) -> str:
+    if kept_axis is None:
+        return "with its centre of mass as low as it goes"
+    tilt = np.degrees(np.arccos(pose.clip(-1, 1) @ resting.UP[kept_axis]))
+    return f"as it came, {kept_axis} up, levelled by {tilt:.1f}°"
 
 
 def _onto_table(vertices: Array, up: Array, origin: Array) -> Array:
@@ -133,8 +154,8 @@ def _describe(
         height=round(hull[:, 2].max(), 7),
         outline=footprint.corners_of(outline, footprint.MAX_OUTLINE_CORNERS),
         support=support,
-        centroid=(solid.center_mass.round(9) + 0.0).tolist(),
-        unit_inertia=((solid.moment_inertia / solid.mass).round(12) + 0.0).tolist(),
+        centroid=rounded(solid.center_mass, 9),
+        unit_inertia=rounded(solid.moment_inertia / solid.mass, 12),
         com_region=footprint.corners_of(region, 24, region.length / 2000),
         source=source,
     )

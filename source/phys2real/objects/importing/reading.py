@@ -31,33 +31,39 @@ _UNIT_COMMENTS = (rf"\bunits?(?: are| is)?(?: in)?[ =:]+(?:{_UNIT_NAMES})\b", rf
 
 @dataclass(frozen=True)
 class MeshFile:
+    """A mesh in its file's own coordinates. The unit and the up axis are None if the file does not state them."""
+
     mesh: trimesh.Trimesh
-    """In the file's own coordinates."""
     metres_per_unit: float | None
     up: Axis | None
-    """Like `metres_per_unit`, None if the file does not say."""
+
+
+def _require_triangles(vertices: np.ndarray, faces: np.ndarray) -> None:
+    if len(vertices) and not len(faces):
+        raise ValueError("it holds points but no faces, so it is a point cloud, or cut off before its faces")
+    if not len(faces):
+        raise ValueError("it holds no geometry")
+    if not 0 <= faces.min() <= faces.max() < len(vertices):
+        raise ValueError("a face refers to a vertex that does not exist")
+    if not np.isfinite(vertices).all():
+        raise ValueError("some vertices are NaN or infinite")
 
 
 def read_mesh(path: Path) -> MeshFile:
+    """Read a mesh in any format of `READERS`, or raise an `InputError` that says what is wrong with the file."""
     reader = READERS.get(path.suffix.lower())
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of a mesh.")
     if reader is None:
         raise InputError(f"{path} is not a mesh that can be read. Export it as one of: {', '.join(READERS)}.")
-    if (size := path.stat().st_size) > MAX_BYTES:
+    size = path.stat().st_size
+    if size > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB. Decimate it, or export it without textures.")
     try:
         if size == 0:
             raise ValueError("it is empty")
         vertices, faces = reader(path)
-        if len(vertices) and not len(faces):
-            raise ValueError("it holds points but no faces, so it is a point cloud, or cut off before its faces")
-        if not len(faces):
-            raise ValueError("it holds no geometry")
-        if not 0 <= faces.min() <= faces.max() < len(vertices):
-            raise ValueError("a face refers to a vertex that does not exist")
-        if not np.isfinite(vertices).all():
-            raise ValueError("some vertices are NaN or infinite")
+        _require_triangles(vertices, faces)
     except InputError:
         raise
     except ValueError as error:
@@ -73,18 +79,20 @@ def read_mesh(path: Path) -> MeshFile:
     if reader is formats.read_usd:
         stage = formats.open_usd(path)
         scale = UsdGeom.GetStageMetersPerUnit(stage) if UsdGeom.StageHasAuthoredMetersPerUnit(stage) else None
-        return MeshFile(
-            mesh, scale, UsdGeom.GetStageUpAxis(stage).lower() if stage.HasAuthoredMetadata("upAxis") else None
-        )
+        up = UsdGeom.GetStageUpAxis(stage).lower() if stage.HasAuthoredMetadata("upAxis") else None
+        return MeshFile(mesh, scale, up)
     return MeshFile(mesh, _unit_in_comments(path), None)
 
 
 def _unit_in_comments(path: Path) -> float | None:
-    """OBJ, PLY and STL have no field for the unit, but many CAD programs name it in the header."""
+    """The metres per unit that the header names in a comment, as CAD programs do in OBJ, PLY and STL files."""
     with path.open("rb") as file:
         head = file.read(2048).decode("latin-1").lower()
-    comments = [head[:80].partition("\n")[0]] if path.suffix.lower() == ".stl" else re.findall(r"(?:#|comment).*", head)
+    if path.suffix.lower() == ".stl":
+        comments = head[: formats.STL_HEADER_BYTES].partition("\n")[0]
+    else:
+        comments = "\n".join(re.findall(r"(?:#|comment).*", head))
     for pattern in _UNIT_COMMENTS:
-        if found := re.search(pattern, "\n".join(comments)):
+        if found := re.search(pattern, comments):
             return METRES_PER[str(found.lastgroup).replace("inch", "in")]
     return None

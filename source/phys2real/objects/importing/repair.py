@@ -8,24 +8,24 @@ import trimesh
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from phys2real.objects.meshes import as_rays, marching_cubes, outward_mesh, raycasting_scene
+
 WORKING_FACES = 40_000
 """Larger meshes are decimated to this; pushing cannot feel the difference."""
 SPECK_AREA_SHARE = 0.02
+"""The smallest parts, which together have less than this share of the area, are dropped if they float."""
+SPECK_DISTANCE = 0.02
+"""A part floats if it is farther from the rest than this share of their bounding box's diagonal."""
 GRID_CELLS = 600_000
-_RAYS = np.array([way for way in itertools.product((-1.0, 0.0, 1.0), repeat=3) if any(way)])
-_RAYS += (0.013, 0.029, 0.021)  # so that no ray runs along an edge of a CAD model
-
-
-def _scene(mesh: trimesh.Trimesh) -> open3d.t.geometry.RaycastingScene:
-    scene = open3d.t.geometry.RaycastingScene()
-    scene.add_triangles(np.array(mesh.vertices, np.float32), np.array(mesh.faces, np.uint32))
-    return scene
+"""Remeshing samples the signed distance at about this many points."""
+_RAY_DIRECTIONS = np.array([step for step in itertools.product((-1.0, 0.0, 1.0), repeat=3) if any(step)])
+_RAY_DIRECTIONS += (0.013, 0.029, 0.021)  # so that no ray runs along an edge of a CAD model
 
 
 def principal_axes(mesh: trimesh.Trimesh) -> NDArray[np.float64]:
     """A rotation whose rows are the directions along which the surface spreads, least first."""
     points = trimesh.sample.sample_surface(mesh, 4096, seed=0)[0]
-    axes = np.linalg.eigh(np.cov(points.T))[1].T
+    axes = np.linalg.eigh(np.cov(points.T)).eigenvectors.T
     return axes * np.linalg.det(axes)
 
 
@@ -37,23 +37,28 @@ def tidy(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
     if len(mesh.faces) > WORKING_FACES:
         scale = mesh.scale  # the decimator's thresholds are absolute
         mesh = mesh.apply_scale(1 / scale).simplify_quadric_decimation(face_count=WORKING_FACES).apply_scale(scale)
-    mesh.update_faces((mesh.faces != np.roll(mesh.faces, 1, axis=1)).all(axis=1) & mesh.unique_faces())
+    has_three_corners = (mesh.faces != np.roll(mesh.faces, 1, axis=1)).all(axis=1)
+    mesh.update_faces(has_three_corners & mesh.unique_faces())
     mesh.remove_unreferenced_vertices()
     return mesh
 
 
 def drop_specks(mesh: trimesh.Trimesh) -> int:
     """Remove the small parts that float away from the rest, as scanners leave them, and return how many."""
-    part = trimesh.graph.connected_component_labels(mesh.edges, len(mesh.vertices))
-    areas = np.bincount(part[mesh.faces[:, 0]], mesh.area_faces)
-    by_size = np.argsort(areas)
-    small = np.isin(part, by_size[np.cumsum(areas[by_size]) < SPECK_AREA_SHARE * mesh.area])
-    if not small.any():
+    vertex_part = trimesh.graph.connected_component_labels(mesh.edges, len(mesh.vertices))
+    face_part = vertex_part[mesh.faces[:, 0]]
+    areas = np.bincount(face_part, mesh.area_faces)
+    by_area = np.argsort(areas)
+    small_parts = by_area[np.cumsum(areas[by_area]) < SPECK_AREA_SHARE * mesh.area]
+    in_small_part = np.isin(vertex_part, small_parts)
+    if not in_small_part.any():
         return 0
-    body = trimesh.Trimesh(mesh.vertices, mesh.faces[~small[mesh.faces[:, 0]]], process=False)
-    near = _scene(body).compute_distance(np.array(mesh.vertices[small], np.float32)).numpy() < 0.02 * body.scale
-    specks = np.setdiff1d(part[small], part[small][near])
-    mesh.update_faces(~np.isin(part[mesh.faces[:, 0]], specks))
+
+    body = trimesh.Trimesh(mesh.vertices, mesh.faces[~np.isin(face_part, small_parts)], process=False)
+    distances = raycasting_scene(body).compute_distance(np.array(mesh.vertices[in_small_part], np.float32)).numpy()
+    attached_parts = vertex_part[in_small_part][distances < SPECK_DISTANCE * body.scale]
+    specks = np.setdiff1d(vertex_part[in_small_part], attached_parts)
+    mesh.update_faces(~np.isin(face_part, specks))
     mesh.remove_unreferenced_vertices()
     return len(specks)
 
@@ -65,7 +70,7 @@ def cap_holes(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
     if not len(rims):
         return mesh.copy()
     labels = trimesh.graph.connected_component_labels(rims, len(mesh.vertices))
-    hole = np.unique(labels[rims[:, 0]], return_inverse=True)[1]
+    _, hole = np.unique(labels[rims[:, 0]], return_inverse=True)
     middles = np.zeros((hole.max() + 1, 3))
     np.add.at(middles, hole, mesh.vertices[rims].mean(axis=1) / np.bincount(hole)[hole, None])
     caps = np.column_stack([rims, len(mesh.vertices) + hole])
@@ -83,10 +88,10 @@ def close(capped: trimesh.Trimesh) -> trimesh.Trimesh:
 
 
 def _is_inside(scene: open3d.t.geometry.RaycastingScene, points: NDArray[np.float32]) -> NDArray[np.bool_]:
-    rays = np.concatenate(np.broadcast_arrays(points, _RAYS[:, None]), axis=-1, dtype=np.float32)
-    crossings = scene.count_intersections(rays).numpy()
-    # Where parts overlap the count is even, but there is no way out.
-    return ((crossings % 2).mean(axis=0) > 0.5) | (crossings > 0).all(axis=0)
+    crossings = scene.count_intersections(as_rays(points, _RAY_DIRECTIONS[:, None])).numpy()
+    is_mostly_odd = (crossings % 2).mean(axis=0) > 0.5
+    is_enclosed = (crossings > 0).all(axis=0)  # where parts overlap the count is even, but there is no way out
+    return is_mostly_odd | is_enclosed
 
 
 def _remesh(capped: trimesh.Trimesh) -> trimesh.Trimesh:
@@ -98,7 +103,7 @@ def _remesh(capped: trimesh.Trimesh) -> trimesh.Trimesh:
     cells = np.indices(np.ceil(aligned.extents / pitch).astype(int) + 5)
     points = (corner + pitch * np.moveaxis(cells, 0, -1)).astype(np.float32)
 
-    scene = _scene(aligned)
+    scene = raycasting_scene(aligned)
     distance = scene.compute_distance(points).numpy() / pitch
     at_surface = distance <= 0.51  # no step between neighbours crosses the surface without one of these
     inside = ndimage.binary_fill_holes(at_surface)
@@ -106,12 +111,8 @@ def _remesh(capped: trimesh.Trimesh) -> trimesh.Trimesh:
     field = np.where(inside, -distance, distance)
     # A wall thinner than a cell would be lost. In a shell all walls grow alike, so that the centroid stays put.
     is_shell = inside.sum() < at_surface.sum() / 2
-    field[is_shell | ~ndimage.binary_dilation(inside, np.ones((3, 3, 3)))] -= 0.6
-    field[np.abs(field) < 0.02] = 0.02  # a zero would give faces without area
+    near_interior = ndimage.binary_dilation(inside, np.ones((3, 3, 3)))
+    field[is_shell | ~near_interior] -= 0.6
 
-    surface = open3d.t.geometry.TriangleMesh.create_isosurfaces(open3d.core.Tensor(field.T.astype(np.float32).copy()))
-    vertices = (corner + pitch * surface.vertex.positions.numpy().astype(float)) @ axes
-    solid = trimesh.Trimesh(vertices, surface.triangle.indices.numpy(), process=False)
-    if solid.volume < 0:
-        solid.invert()
-    return solid
+    vertices, faces = marching_cubes(field)
+    return outward_mesh((corner + pitch * vertices) @ axes, faces)

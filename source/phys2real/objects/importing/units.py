@@ -13,25 +13,34 @@ type Axis = Literal["x", "y", "z"]
 
 METRES_PER: dict[str, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 PLAUSIBLE_LENGTH = (0.02, 1.0)
-"""A file that names no unit is taken to be in metres if that makes it this long."""
+"""A file that names no unit is taken to be in metres if its longest side is then in this range [m]."""
 POSSIBLE_LENGTH = (0.005, 3.0)
-"""Outside this, even a stated unit is taken to be a mistake."""
+"""A unit that puts the longest side outside this range is taken to be a mistake, even if it was stated [m]."""
 
 
 def in_centimetres(size: Iterable[float]) -> str:
+    """Format the sides of a box [m] in centimetres, to three significant digits."""
     return " × ".join(np.format_float_positional(100 * side, 3, fractional=False, trim="-") for side in size) + " cm"
 
 
 def choose_scale(extents: NDArray[np.float64], stated: float | None, asked: Unit | None) -> tuple[float, str]:
-    """Metres per unit, and where that came from, for a mesh of these `extents` in its own units."""
+    """The metres per unit of a mesh with these `extents` (3,), and words that say where that came from.
+
+    The unit that the user `asked` for comes before the metres per unit that the file `stated`.
+    """
+    shortest, longest = POSSIBLE_LENGTH
     if asked is not None:
-        scale, origin, bounds = METRES_PER[asked], f"--units {asked}", POSSIBLE_LENGTH
+        scale = METRES_PER[asked]
+        origin = f"--units {asked}"
     elif stated is not None:
+        scale = stated
         name = next((name for name, size in METRES_PER.items() if np.isclose(size, stated)), f"{stated:g} m")
-        scale, origin, bounds = stated, f"the file's own unit, {name}", POSSIBLE_LENGTH
+        origin = f"the file's own unit, {name}"
     else:
-        scale, origin, bounds = 1.0, "metres, as the file names no unit", PLAUSIBLE_LENGTH
-    if bounds[0] <= scale * extents.max() <= bounds[1]:
+        scale = 1.0
+        origin = "metres, as the file names no unit"
+        shortest, longest = PLAUSIBLE_LENGTH
+    if shortest <= scale * extents.max() <= longest:
         return scale, origin
     sizes = "; ".join(f"{name}: {in_centimetres(extents * size)}" for name, size in METRES_PER.items())
     raise InputError(f"The mesh has an unlikely size when read with {origin}. Choose --units by its size: {sizes}.")

@@ -11,9 +11,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from phys2real.errors import InputError
+from phys2real.geometry.arrays import Array
 from phys2real.objects.scan.colmap import pycolmap
 from phys2real.objects.scan.frames import MIN_FRAMES, Frame
-from phys2real.objects.scan.view import Array, View, focus
+from phys2real.objects.scan.view import (
+    View,
+    homogeneous,
+    look_at_point,
+)
 
 MIN_SWEEP = np.radians(60)
 """The two most different views must be this far apart, as the object sees them."""
@@ -21,22 +26,23 @@ _FILE = "cameras.npz"
 
 
 @dataclass(frozen=True)
-class Scene:
-    """Until the table is found, the world has any scale and any tilt."""
+class SparseScene:
+    """The views and the points matched between them. Until the table is found, the world has any scale and tilt."""
 
     views: list[View]
     points: Array
-    """(n, 3), matched between the views."""
+    """The triangulated points (n, 3)."""
     seen: NDArray[np.bool_]
-    """(views, n): which view shows which point."""
+    """Whether each view shows each point (views, n)."""
 
-    def moved(self, transform: Array) -> "Scene":
+    def moved(self, transform: Array) -> "SparseScene":
+        """The same scene after a similarity `transform` (4, 4) of the world."""
         views = [view.moved(transform) for view in self.views]
         return replace(self, views=views, points=trimesh.transform_points(self.points, transform))
 
 
 def model_files(folder: Path) -> list[Path]:
-    """Those of the COLMAP model in `folder`, or in its sparse/0 or sparse."""
+    """The three files of the COLMAP model in `folder`, or in its sparse/0, sparse or 0."""
     for place in (folder, folder / "sparse/0", folder / "sparse", folder / "0"):
         for suffix in (".bin", ".txt"):
             files = [place / f"{name}{suffix}" for name in ("cameras", "images", "points3D")]
@@ -57,22 +63,23 @@ def read_model(folder: Path, frames: Sequence[Frame]) -> pycolmap.Reconstruction
     files = {frame.origin.lower(): frame.file for frame in frames}
     for image in model.images.values():
         image.name = files.get(Path(image.name).name.lower(), f"absent/{image.name}")
-    if (count := sum(image.name in files.values() for image in model.images.values())) < MIN_FRAMES:
+    count = sum(image.name in files.values() for image in model.images.values())
+    if count < MIN_FRAMES:
         raise InputError(f"The COLMAP model in {folder} names only {count} of these photos. Give those it was made of.")
     return model
 
 
 def _undistort(source: Path, camera: pycolmap.Camera, target: Path) -> None:
     pixels = np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=-1).reshape(-1, 2) + 0.5
-    rays = np.column_stack([pixels, np.ones(len(pixels))]) @ np.linalg.inv(camera.calibration_matrix()).T
-    origins = (camera.img_from_cam(rays) - 0.5).reshape(camera.height, camera.width, 2).astype(np.float32)
+    rays = homogeneous(pixels) @ np.linalg.inv(camera.calibration_matrix()).T
+    distorted = (camera.img_from_cam(rays) - 0.5).reshape(camera.height, camera.width, 2).astype(np.float32)
     with Image.open(source) as image:
-        straight = cv2.remap(np.asarray(image), origins, None, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
-    Image.fromarray(straight).save(target, quality=97, subsampling=0)
+        undistorted = cv2.remap(np.asarray(image), distorted, None, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
+    Image.fromarray(undistorted).save(target, quality=97, subsampling=0)
 
 
 def write_scene(model: pycolmap.Reconstruction, source: Path, frames: Sequence[Frame], folder: Path) -> None:
-    """`source` holds the `frames`."""
+    """Write the model's cameras and points into `folder`, with undistorted copies of the `frames` in `source`."""
     placed = {model.image(number).name: model.image(number) for number in model.reg_image_ids()}
     kept = [frame for frame in frames if frame.file in placed]
     if len(kept) < max(MIN_FRAMES, len(frames) / 4):
@@ -80,19 +87,22 @@ def write_scene(model: pycolmap.Reconstruction, source: Path, frames: Sequence[F
             f"Only {len(kept)} of {len(frames)} frames could be placed. Put the object on the marker sheet or a "
             "newspaper, leave it still, and move around it in small steps, without zooming."
         )
-    numbers = np.array(sorted(model.point3D_ids()))
-    intrinsics, seen = [], []
+    point_ids = np.array(sorted(model.point3D_ids()))
+    intrinsics = []
+    seen = []
     for frame in kept:
         image = placed[frame.file]
         camera = pycolmap.Camera(image.camera.todict())
-        if abs(camera.width * frame.size[1] / (camera.height * frame.size[0]) - 1) > 0.01:
+        width, height = frame.size
+        aspect_change = camera.width * height / (camera.height * width)
+        if abs(aspect_change - 1) > 0.01:
             raise InputError(
                 f"{frame.origin} was turned or cropped after the COLMAP model was made. Give the original."
             )
-        camera.rescale(*frame.size)
+        camera.rescale(width, height)
         _undistort(source / frame.file, camera, folder / frame.file)
         intrinsics.append(camera.calibration_matrix())
-        seen.append(np.isin(numbers, [point.point3D_id for point in image.points2D if point.has_point3D()]))
+        seen.append(np.isin(point_ids, [point.point3D_id for point in image.points2D if point.has_point3D()]))
     np.savez_compressed(
         folder / _FILE,
         files=[frame.file for frame in kept],
@@ -100,17 +110,17 @@ def write_scene(model: pycolmap.Reconstruction, source: Path, frames: Sequence[F
         intrinsics=intrinsics,
         rotations=[placed[frame.file].cam_from_world().rotation.matrix() for frame in kept],
         positions=[placed[frame.file].projection_center() for frame in kept],
-        points=np.array([model.point3D(number).xyz for number in numbers.tolist()]).reshape(-1, 3),
+        points=np.array([model.point3D(number).xyz for number in point_ids.tolist()]).reshape(-1, 3),
         seen=seen,
     )
     _require_an_orbit(read_scene(folder).views)
 
 
 def _require_an_orbit(views: Sequence[View]) -> None:
-    centre, _ = focus(views)
-    ways = trimesh.unitize(np.array([view.position for view in views]) - centre)
-    sweep = np.arccos((ways @ ways.T).min().clip(-1, 1))
-    facing = np.mean([view.frames(view.project(centre[None])[0])[0] for view in views])
+    centre, _ = look_at_point(views)
+    directions = trimesh.unitize(np.array([view.position for view in views]) - centre)
+    sweep = np.arccos((directions @ directions.T).min().clip(-1, 1))
+    facing = np.mean([view.in_frame(view.pixels(centre[None])) for view in views])
     if sweep < MIN_SWEEP or facing < 0.5:
         raise InputError(
             "The camera does not go around one spot. Leave the object still, keep it in the middle of the picture, "
@@ -118,10 +128,12 @@ def _require_an_orbit(views: Sequence[View]) -> None:
         )
 
 
-def read_scene(folder: Path) -> Scene:
+def read_scene(folder: Path) -> SparseScene:
+    """The scene that `write_scene` left in `folder`."""
     with np.load(folder / _FILE) as stored:
-        columns = (stored[name] for name in ("files", "sizes", "intrinsics", "rotations", "positions"))
+        columns = [stored[name] for name in ("files", "sizes", "intrinsics", "rotations", "positions")]
         views = [
-            View(folder / file, (int(size[0]), int(size[1])), *rest) for file, size, *rest in zip(*columns, strict=True)
+            View(folder / file, (int(width), int(height)), intrinsics, rotation, position)
+            for file, (width, height), intrinsics, rotation, position in zip(*columns, strict=True)
         ]
-        return Scene(views, stored["points"], stored["seen"])
+        return SparseScene(views, stored["points"], stored["seen"])

@@ -7,6 +7,7 @@ The picture is held in tiles of 4 x 4 pixels, one vector register each. Warp's o
 loops are C++, which Warp compiles. A launch uses one thread on the CPU, so each thread takes every n-th row of tiles.
 """
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -16,7 +17,9 @@ import warp as wp
 from torch import Tensor
 
 CHANNELS = 5
-FAINTEST = 1 / 255
+"""The features of a Gaussian: red, green, blue, depth and squared depth. The C++ below is written for five."""
+MIN_ALPHA = 1 / 255
+"""A Gaussian does not count in a pixel that it covers less."""
 _TILE = 4
 _MAX_THREADS = 8
 _OPTIONS = {"enable_backward": False, "cpu_compiler_flags": "-march=native -ffp-contract=fast"}
@@ -29,12 +32,15 @@ struct Gaussian { float x, y, xx, xy, yy, opacity, features[5]; };
 struct Tile { Pixels features[5], light, taken, behind; };
 const Pixels none = {}, across = {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3},
     down = {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3};
-const float most = 0.999f, darkest = 1e-4f;
-const int count = gaussians.shape[0], rows = tiles.shape[0], columns = tiles.shape[1];
+const float max_cover = 0.999f;
+const float min_light = 1e-4f;
+const int count = gaussians.shape[0];
+const int rows = tiles.shape[0], columns = tiles.shape[1];
 
 auto each_tile = [&](int index, auto work) {
     const Gaussian g = ((const Gaussian*)gaussians.data)[index];
-    const float reach = 2 * wp::log(255 * g.opacity), determinant = g.xx * g.yy - g.xy * g.xy;
+    const float reach = 2 * wp::log(255 * g.opacity);
+    const float determinant = g.xx * g.yy - g.xy * g.xy;
     const float wide = wp::sqrt(reach * g.yy / determinant), high = wp::sqrt(reach * g.xx / determinant);
     auto tile_at = [](float pixel, int end) { return pixel > 0 ? (pixel < 4 * end ? (int)(pixel / 4) : end) : 0; };
     const int top = tile_at(g.y - high, rows), bottom = tile_at(g.y + high + 4, rows);
@@ -49,8 +55,10 @@ auto each_tile = [&](int index, auto work) {
             // exp(-distance / 2), as the eighth power of a short series
             const Pixels s = (covered ? distance : none) * -0.0625f;
             Pixels e = 1 + s * (1 + s * (0.5f + s * (1 / 6.f + s * (1 / 24.f + s * (1 / 120.f + s * (1 / 720.f))))));
-            e *= e, e *= e, e *= e * g.opacity;
-            work(g, tile, dx, dy, covered ? (e < most ? e : none + most) : none);
+            e *= e;
+            e *= e;
+            e *= e * g.opacity;
+            work(g, tile, dx, dy, covered ? (e < max_cover ? e : none + max_cover) : none);
         }
 };
 """
@@ -58,7 +66,7 @@ auto each_tile = [&](int index, auto work) {
 _FORWARD = """
 for (int index = 0; index < count; ++index)
     each_tile(index, [&](const Gaussian& g, Tile& tile, const Pixels&, const Pixels&, const Pixels& cover) {
-        const auto is_full = tile.light * (1 - cover) <= darkest;
+        const auto is_full = tile.light * (1 - cover) <= min_light;
         const Pixels shown = is_full ? none : cover * tile.light;
         for (int k = 0; k < 5; ++k) tile.features[k] += g.features[k] * shown;
         tile.light = is_full ? tile.light : tile.light * (1 - cover);
@@ -71,11 +79,16 @@ for (int index = count - 1; index >= 0; --index) {
     Pixels sums[11] = {};  // in the order of a Gaussian's fields
     bool is_shown = false;
     each_tile(index, [&](const Gaussian& g, Tile& tile, const Pixels& dx, const Pixels& dy, const Pixels& cover) {
-        const Pixels undo = 1 / (1 - cover), shown = cover * (tile.light *= undo);
+        const Pixels undo = 1 / (1 - cover);
+        tile.light *= undo;
+        const Pixels shown = cover * tile.light;
         Pixels own = none;
-        for (int k = 0; k < 5; ++k) sums[6 + k] += tile.features[k] * shown, own += tile.features[k] * g.features[k];
+        for (int k = 0; k < 5; ++k) {
+            sums[6 + k] += tile.features[k] * shown;
+            own += tile.features[k] * g.features[k];
+        }
         own *= shown;
-        const Pixels by_log_cover = cover < most ? own - tile.behind * cover * undo : none;
+        const Pixels by_log_cover = cover < max_cover ? own - tile.behind * cover * undo : none;
         tile.behind += own;
         sums[0] += by_log_cover * (g.xx * dx + g.xy * dy);
         sums[1] += by_log_cover * (g.xy * dx + g.yy * dy);
@@ -133,7 +146,7 @@ def _launch(kernel: wp.Kernel, per_thread: list[list[Any]]) -> None:
 
 
 def _as_tiles(planes: Tensor) -> Tensor:
-    """From (n, height, width) to (rows, columns, n, 16), padded with zeros."""
+    """Cut planes (n, height, width) into tiles (rows, columns, n, 16), padded with zeros."""
     padded = torch.nn.functional.pad(planes, (0, -planes.shape[2] % _TILE, 0, -planes.shape[1] % _TILE))
     return padded.unflatten(2, (-1, _TILE)).unflatten(1, (-1, _TILE)).permute(1, 3, 0, 2, 4).flatten(3)
 
@@ -141,8 +154,8 @@ def _as_tiles(planes: Tensor) -> Tensor:
 class _Composite(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gaussians: Tensor, height: int, width: int) -> Tensor:
-        empty = torch.tensor([0.0] * CHANNELS + [1.0, len(gaussians), 0.0])
-        tiles = empty[:, None].repeat(-(-height // _TILE), -(-width // _TILE), 1, _TILE**2)
+        empty = torch.tensor([0.0] * CHANNELS + [1.0, len(gaussians), 0.0])  # features, light, taken and behind
+        tiles = empty[:, None].repeat(math.ceil(height / _TILE), math.ceil(width / _TILE), 1, _TILE**2)
         ctx.threads = min(torch.get_num_threads(), _MAX_THREADS)
         _launch(_blend, [[gaussians, tiles, thread, ctx.threads] for thread in range(ctx.threads)])
         ctx.save_for_backward(gaussians, tiles)
@@ -167,5 +180,6 @@ def composite(gaussians: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]
     """
     if gaussians.dtype != torch.float32 or gaussians.shape[1] != 6 + CHANNELS:
         raise ValueError(f"Expected float32 (n, {6 + CHANNELS}), not {gaussians.dtype} {tuple(gaussians.shape)}.")
-    features, light = _Composite.apply(gaussians.contiguous(), size[1], size[0]).split(CHANNELS)
+    width, height = size
+    features, light = _Composite.apply(gaussians.contiguous(), height, width).split(CHANNELS)
     return features, 1 - light[0]

@@ -12,22 +12,31 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from phys2real.objects.scan.hull import Caster
+from phys2real.objects.scan.raycasting import RayCaster
 from phys2real.objects.scan.splat import HARMONICS, MEAN_HARMONIC, Splat, render
-from phys2real.objects.scan.stages import Show
-from phys2real.objects.scan.view import Mask, View, box_around
+from phys2real.objects.scan.stages import ShowProgress
+from phys2real.objects.scan.view import (
+    Mask,
+    Silhouette,
+    View,
+    bounding_box,
+)
 
-_RATES = {"means": 1.2e-3, "scales": 8e-3, "quats": 3e-3, "opacities": 4e-2, "sh0": 1e-2, "shN": 1e-3}
-"""Adam's, with the object's longest side as the unit of length. That of the means falls to a thirtieth."""
-_THICKNESS_COST, _DEPTH_SPREAD_COST = 1.0, 1.0
-_EXPOSURE_FORGIVEN = 0.9
-"""Not all of it, so that the splat keeps the photos' mean brightness."""
+_LEARNING_RATES = {"means": 1.2e-3, "scales": 8e-3, "quats": 3e-3, "opacities": 4e-2, "sh0": 1e-2, "shN": 1e-3}
+"""Adam's rates, with the object's longest side as the unit of length. That of the means falls to a thirtieth."""
+_MASK_WEIGHT = 0.3
+_DEPTH_SPREAD_WEIGHT = 1.0
+_THICKNESS_WEIGHT = 1.0
+_EXPOSURE_COMPENSATION = 0.9
+"""The share of a photo's exposure that is compensated: not all, so that the splat keeps the photos' brightness."""
 _COARSE_SHARE = 0.4
 """This share of the steps is at half size: it is cheaper, and pulls Gaussians from farther away."""
 
 
 @dataclass(frozen=True)
 class Budget:
+    """How much work goes into a splat. Its `repr` is part of the key under which the splat is kept."""
+
     steps: int
     edge: int
     """The photos are reduced until the object is at most this long [px]."""
@@ -36,38 +45,44 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Target:
+class Crop:
+    """A part of a photo and of its mask, with the camera of that part."""
+
     view: View
     colour: Tensor
-    """(3, height, width), of bytes."""
+    """The photo's pixels (3, height, width), from 0 to 255."""
     mask: Tensor
-    """(height, width), of bytes."""
+    """The mask's pixels (height, width), from 0 to 255."""
 
 
-def close_up(view: View, mask: Mask, edge: float = math.inf, device: str = "cpu") -> Target:
-    """The part of a photo around the object."""
-    box = box_around(mask, 0.06)
+def close_up(view: View, mask: Mask, edge: float = math.inf, device: str = "cpu") -> Crop:
+    """The part of a photo around the object, reduced until the object is at most `edge` pixels long."""
+    box = bounding_box(mask, 0.06)
     width, height = np.subtract(box[2:], box[:2]).tolist()
     shrink = min(1.0, 1.12 * edge / max(width, height))
     size = max(1, round(shrink * width)), max(1, round(shrink * height))
-    pictures = (view.picture(), Image.fromarray(mask).convert("L"))
-    colour, cover = (torch.tensor(np.asarray(each.resize(size, Image.Resampling.HAMMING, box))) for each in pictures)
-    return Target(view.cropped(box, size), colour.permute(2, 0, 1).contiguous().to(device), cover.to(device))
+
+    def crop(picture: Image.Image) -> Tensor:
+        return torch.tensor(np.asarray(picture.resize(size, Image.Resampling.HAMMING, box)), device=device)
+
+    colour = crop(view.picture()).permute(2, 0, 1).contiguous()
+    return Crop(view.cropped(box, size), colour, crop(Image.fromarray(mask).convert("L")))
 
 
-def _seed(hull: trimesh.Trimesh, targets: Sequence[Target], count: int, seed: int) -> Splat:
+def _initial_splat(hull: trimesh.Trimesh, targets: Sequence[Crop], count: int, seed: int) -> Splat:
     """Discs on the part of the hull that is seen, in the mean colour that it is seen in."""
     points, faces = trimesh.sample.sample_surface(hull, count, seed=seed)[:2]
-    caster, colours, sightings = Caster(hull), np.zeros((count, 3)), np.zeros(count)
+    caster = RayCaster(hull)
+    colours = np.zeros((count, 3))
+    sightings = np.zeros(count)
     for target in targets:
-        seen = caster.shows(target.view, points, 0.005)
-        columns, rows = target.view.project(points[seen])[0].astype(int).T
+        seen = caster.is_visible(target.view, points, 0.005)
+        columns, rows = target.view.pixels(points[seen]).astype(int).T
         colours[seen] += target.colour.cpu().numpy()[:, rows, columns].T / 255
         sightings += seen
-    normals = hull.face_normals[faces] + (1e-4, 2e-4, 0)
-    onto_normal = Rotation.from_quat(
-        np.column_stack([-normals[:, 1], normals[:, 0], np.zeros(count), 1 + normals[:, 2]])
-    )
+    # The shortest turn from z to each normal. The nudge gives one that points straight down a way to turn.
+    x, y, z = (hull.face_normals[faces] + (1e-4, 2e-4, 0)).T
+    onto_normal = Rotation.from_quat(np.column_stack([-y, x, np.zeros(count), 1 + z]))
     spacing = math.sqrt(hull.area / count)
     splat = {
         "means": points,
@@ -80,32 +95,36 @@ def _seed(hull: trimesh.Trimesh, targets: Sequence[Target], count: int, seed: in
     return {name: torch.tensor(values[sightings > 0], dtype=torch.float32) for name, values in splat.items()}
 
 
-def _loss(splat: Splat, target: Target) -> tuple[Tensor, dict[str, Tensor]]:
-    drawn, mask = render(splat, target.view), target.mask / 255
+def _loss(splat: Splat, target: Crop) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss in one view, and what gsplat's densification reads."""
+    rendered = render(splat, target.view)
+    mask = target.mask / 255
     area = mask.sum().clamp(min=1)
     photo = target.colour * (mask / 255)
-    # A camera's exposure and white balance wander. Unforgiven, they would be painted in as ridges that face each view.
-    means = [
-        (each * weight).sum(dim=(1, 2), keepdim=True) + 1
-        for each, weight in ((photo, drawn.alpha), (drawn.colour, mask))
-    ]
-    gain = (means[0] / means[1]).detach().clamp(0.4, 2.5) ** _EXPOSURE_FORGIVEN
-    colour = (gain * drawn.colour - photo).abs().sum() / (3 * area)
-    outline = (drawn.alpha - mask).abs().sum() / area
+    # A camera's exposure and white balance wander. Left in, they would be painted in as ridges that face each view.
+    photo_brightness = (photo * rendered.alpha).sum(dim=(1, 2), keepdim=True) + 1
+    render_brightness = (rendered.colour * mask).sum(dim=(1, 2), keepdim=True) + 1
+    gain = (photo_brightness / render_brightness).detach().clamp(0.4, 2.5) ** _EXPOSURE_COMPENSATION
+    colour_error = (gain * rendered.colour - photo).abs().sum() / (3 * area)
+    mask_error = (rendered.alpha - mask).abs().sum() / area
     # Left free, a splat paints the photos with a deep fog. These two draw it together into a surface.
-    spread = ((drawn.depth_variance + 1e-6).sqrt() * (drawn.alpha.detach() * mask)).sum() / area
+    spread = ((rendered.depth_variance + 1e-6).sqrt() * (rendered.alpha.detach() * mask)).sum() / area
     thickness = splat["scales"].amin(dim=-1).exp().mean()
-    return colour + 0.3 * outline + _DEPTH_SPREAD_COST * spread + _THICKNESS_COST * thickness, drawn.info
+    loss = colour_error + _MASK_WEIGHT * mask_error + _DEPTH_SPREAD_WEIGHT * spread + _THICKNESS_WEIGHT * thickness
+    return loss, rendered.info
 
 
 def fit_splat(
-    hull: trimesh.Trimesh, silhouettes: Sequence[tuple[View, Mask]], budget: Budget, device: str, seed: int, show: Show
+    hull: trimesh.Trimesh, silhouettes: Sequence[Silhouette], budget: Budget, device: str, seed: int, show: ShowProgress
 ) -> Splat:
-    """The `hull` is about one unit long, and at the origin."""
-    coarse, fine = ([close_up(*each, budget.edge / part, device) for each in silhouettes] for part in (2, 1))
-    seeded = _seed(hull, coarse, budget.gaussians // 4, seed)
-    splat: Splat = {name: torch.nn.Parameter(values.to(device)) for name, values in seeded.items()}
-    optimisers = {name: torch.optim.Adam([splat[name]], rate, eps=1e-15, fused=True) for name, rate in _RATES.items()}
+    """Fit a splat to the masked photos, starting on the `hull`, which is about one unit long and at the origin."""
+    coarse = [close_up(view, mask, budget.edge / 2, device) for view, mask in silhouettes]
+    fine = [close_up(view, mask, budget.edge, device) for view, mask in silhouettes]
+    initial = _initial_splat(hull, coarse, budget.gaussians // 4, seed)
+    splat: Splat = {name: torch.nn.Parameter(values.to(device)) for name, values in initial.items()}
+    optimisers = {
+        name: torch.optim.Adam([splat[name]], rate, eps=1e-15, fused=True) for name, rate in _LEARNING_RATES.items()
+    }
     strategy = gsplat.DefaultStrategy(
         prune_opa=0.05,
         grow_grad2d=8e-4,
@@ -115,16 +134,18 @@ def fit_splat(
         refine_every=max(len(fine), budget.steps // 25),
         reset_every=budget.steps,  # never: a splat that starts on the hull has no floaters to clear
     )
-    state, random = strategy.initialize_state(), np.random.default_rng(seed)
+    state = strategy.initialize_state()
+    random = np.random.default_rng(seed)
     torch.manual_seed(seed)
     order = np.concatenate([random.permutation(len(fine)) for _ in range(budget.steps // len(fine) + 1)])
     for step in range(budget.steps):
         show("splat", step, budget.steps)
         share = step / budget.steps
-        loss, info = _loss(splat, (coarse if share < _COARSE_SHARE else fine)[order[step]])
+        targets = coarse if share < _COARSE_SHARE else fine
+        loss, info = _loss(splat, targets[order[step]])
         strategy.step_pre_backward(splat, optimisers, state, step, info)
         loss.backward()
-        optimisers["means"].param_groups[0]["lr"] = _RATES["means"] / 30**share
+        optimisers["means"].param_groups[0]["lr"] = _LEARNING_RATES["means"] / 30**share
         for name, optimiser in optimisers.items():
             if name != "shN" or share >= _COARSE_SHARE:  # or it explains away a surface in the wrong place
                 optimiser.step()
@@ -138,7 +159,8 @@ def fit_splat(
 
 @torch.no_grad()
 def psnr(splat: Splat, view: View, mask: Mask) -> float:
-    """Inside the mask, at the frame's full size [dB]."""
+    """The splat's peak signal-to-noise ratio against a photo, inside its mask and at its full size [dB]."""
     target = close_up(view, mask, device=str(splat["means"].device))
-    errors = (render(splat, target.view).colour.clamp(max=1) - target.colour / 255)[:, target.mask > 127]
-    return -10 * math.log10(max(errors.square().mean().item(), 1e-10))
+    errors = render(splat, target.view).colour.clamp(max=1) - target.colour / 255
+    mean_square = errors[:, target.mask > 127].square().mean().item()
+    return -10 * math.log10(max(mean_square, 1e-10))

@@ -10,23 +10,30 @@ from PIL import ExifTags, Image, ImageOps
 from phys2real.errors import InputError
 from phys2real.files import Record, read_record, write_record
 from phys2real.objects.scan.sharpness import blur
-from phys2real.objects.scan.stages import Show
+from phys2real.objects.scan.stages import ShowProgress, digest, file_digests
 from phys2real.objects.scan.video import spread_frames
 from phys2real.photos import open_photo, plain_rgb
 
 MIN_FRAMES = 10
 MAX_PHOTOS = 2000
 MAX_VIDEO_BYTES = 20 * 10**9
-EDGE, MIN_EDGE = 1600, 200
+MAX_EDGE = 1600
+"""Frames are shrunk until their long side is at most this [px]."""
+MIN_EDGE = 200
+"""A picture whose short side is less is refused [px]."""
 MAX_BLUR = 0.005
-"""As `blur` gives it: 8 pixels in 1,600."""
+"""The most blur in a sharp frame, as a share of its long side: 8 pixels in 1,600."""
 _PIXEL_BLUR = 3.0
-"""What pixels and compression alone may cause [px]."""
+"""The blur that pixels and compression alone may cause [px]."""
+_FILM_DIAGONAL = math.hypot(36, 24)
+"""The diagonal of the 35 mm film to which EXIF relates a focal length [mm]."""
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".heic", ".heif")
-_LIST = "frames.json"
+_FRAMES_FILE = "frames.json"
 
 
 class Frame(Record):
+    """One picture that the scan works from."""
+
     file: str
     origin: str
     """The photo's name, or the time in the video."""
@@ -35,9 +42,9 @@ class Frame(Record):
     """Its width over the original's."""
     blur: float
     lens: str = ""
-    """Frames of one lens and size share their intrinsics."""
+    """What EXIF says of the camera. Frames of one lens and size share their intrinsics."""
     focal: float | None = None
-    """In pixels, if the photo says."""
+    """The focal length [px], if the photo states it."""
 
 
 class Frames(Record):
@@ -66,40 +73,56 @@ def footage_files(footage: Path) -> list[Path]:
     return photos
 
 
+def footage_digest(footage: Path) -> str:
+    """A digest of the names and contents of the video or the photos, by which a scan of them is known again."""
+    files = footage_files(footage)
+    contents = file_digests(files)
+    if len(set(contents)) < len(files) / 2:
+        raise InputError(f"Most photos in {footage} are copies. Keep one of each, from all around the object.")
+    return digest([file.name for file in files], contents)
+
+
 def _save(image: Image.Image, folder: Path, number: int, origin: str, shrunk: float = 1.0) -> Frame:
-    """`shrunk` is by how much `image` is smaller than the original already."""
+    """Save a picture as frame `number`. `shrunk` is its width over the original's, if it was decoded smaller."""
     if min(image.size) < MIN_EDGE:
         raise InputError(f"{origin} is only {image.width} x {image.height} pixels. Film at 720p or more.")
-    small, file = plain_rgb(image, min(1.0, EDGE / max(image.size))), f"{number:03d}.jpg"
+    small = plain_rgb(image, min(1.0, MAX_EDGE / max(image.size)))
+    file = f"{number:03d}.jpg"
     small.save(folder / file, quality=97, subsampling=0)
-    sharpness = blur(np.asarray(small.convert("L")))
-    return Frame(file=file, origin=origin, size=small.size, shrink=shrunk * small.width / image.width, blur=sharpness)
+    shrink = shrunk * small.width / image.width
+    return Frame(file=file, origin=origin, size=small.size, shrink=shrink, blur=blur(np.asarray(small.convert("L"))))
 
 
 def _photo(path: Path, folder: Path, number: int, upright: bool) -> Frame:
     with open_photo(path) as image:
-        tags, width = image.getexif(), image.width
-        camera = [tags.get(ExifTags.Base.Model), tags.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLength)]
-        on_film = tags.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
-        image.draft("RGB", (EDGE, EDGE))
-        picture, shrunk = ImageOps.exif_transpose(image) if upright else image.copy(), image.width / width
+        tags = image.getexif()
+        exposure_tags = tags.get_ifd(ExifTags.IFD.Exif)
+        focal_on_film = exposure_tags.get(ExifTags.Base.FocalLengthIn35mmFilm)
+        lens = [tags.get(ExifTags.Base.Model), exposure_tags.get(ExifTags.Base.FocalLength), focal_on_film]
+        full_width = image.width
+        image.draft("RGB", (MAX_EDGE, MAX_EDGE))
+        picture = ImageOps.exif_transpose(image) if upright else image.copy()
+        shrunk = image.width / full_width
     frame = _save(picture, folder, number, path.name, shrunk)
-    focal = on_film * math.hypot(*frame.size) / math.hypot(36, 24) if isinstance(on_film, int) and on_film else None
-    return frame.model_copy(update={"lens": repr([*camera, on_film]), "focal": focal})
+    focal = None
+    if isinstance(focal_on_film, int) and focal_on_film:
+        focal = focal_on_film * math.hypot(*frame.size) / _FILM_DIAGONAL
+    return frame.model_copy(update={"lens": repr(lens), "focal": focal})
 
 
-def _photos(paths: list[Path], folder: Path, count: int, upright: bool, show: Show) -> Iterator[Frame]:
-    """Of more than `count`, the sharpest of each run of names."""
+def _photos(paths: list[Path], folder: Path, count: int, upright: bool, show: ShowProgress) -> Iterator[Frame]:
+    """Split the photos into at most `count` runs of consecutive names, and keep the sharpest of each."""
     for run in np.array_split(np.arange(len(paths)), min(count, len(paths))):
-        frames = sorted((_photo(paths[index], folder, int(index) + 1, upright) for index in run), key=lambda f: f.blur)
-        for spare in frames[1:]:
+        frames = [_photo(paths[index], folder, int(index) + 1, upright) for index in run]
+        sharpest, *spares = sorted(frames, key=lambda frame: frame.blur)
+        for spare in spares:
             (folder / spare.file).unlink()
         show("frames", int(run[-1]) + 1, len(paths))
-        yield frames[0]
+        yield sharpest
 
 
-def write_frames(footage: Path, folder: Path, count: int, show: Show, upright: bool = True) -> None:
-    """Without `upright`, photos stay as they are stored, which is how COLMAP reads them."""
+def write_frames(footage: Path, folder: Path, count: int, show: ShowProgress, upright: bool = True) -> None:
+    """Write up to `count` frames into `folder`. Without `upright`, photos stay as stored, as COLMAP reads them."""
     if footage.is_dir():
         frames = list(_photos(footage_files(footage), folder, count, upright, show))
     else:
@@ -110,8 +133,8 @@ def write_frames(footage: Path, folder: Path, count: int, show: Show, upright: b
         raise InputError(
             f"{footage} is too blurred or too dark. Add light, tap the object to focus on it, and move more slowly."
         )
-    write_record(folder / _LIST, Frames(frames=frames))
+    write_record(folder / _FRAMES_FILE, Frames(frames=frames))
 
 
 def read_frames(folder: Path) -> tuple[Frame, ...]:
-    return read_record(folder / _LIST, Frames, f"Delete {folder}, and it is made again.").frames
+    return read_record(folder / _FRAMES_FILE, Frames, f"Delete {folder}, and it is made again.").frames

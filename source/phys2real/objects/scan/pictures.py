@@ -10,17 +10,23 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy import ndimage
 
-from phys2real.objects.picture import to_png
+from phys2real.objects.picture import centimetres, to_png
 from phys2real.objects.scan.coverage import is_seen
 from phys2real.objects.scan.fitting import close_up
 from phys2real.objects.scan.frames import Frame
-from phys2real.objects.scan.hull import Caster
+from phys2real.objects.scan.raycasting import RayCaster
 from phys2real.objects.scan.record import Camera
 from phys2real.objects.scan.splat import Splat, render
-from phys2real.objects.scan.view import Mask, View
+from phys2real.objects.scan.view import (
+    Mask,
+    View,
+)
 
 _ROLE_COLOURS = {"fitted": "#0072b2", "held out": "#e69f00", "left out": "#d55e00"}
-_STONE, _UNSEEN = (205, 205, 210), (240, 150, 70)
+_SEEN_COLOUR = (205, 205, 210)
+_UNSEEN_COLOUR = (240, 150, 70)
+_VIEWPOINTS = ((0, 2), (45, 60), (135, 60), (225, 60), (315, 60), (0, 150))
+"""The azimuth and the angle from the vertical of each picture of the mesh [°]."""
 
 
 def _jpeg(pixels: np.ndarray) -> bytes:
@@ -29,10 +35,11 @@ def _jpeg(pixels: np.ndarray) -> bytes:
     return jpeg.getvalue()
 
 
-def picking_aid(view: View, frame: Frame) -> bytes:
+def frame_with_axes(view: View, frame: Frame) -> bytes:
     """A PNG of the frame, on axes in the pixels that --point and --box take."""
     figure = Figure(figsize=(7, 4.6), layout="constrained")
-    axes, (width, height) = figure.subplots(), np.divide(frame.size, frame.shrink)
+    axes = figure.subplots()
+    width, height = np.divide(frame.size, frame.shrink)
     axes.imshow(view.picture(), extent=(0, width, height, 0))
     axes.set(xlabel="x [px]", ylabel="y [px]")
     axes.grid(alpha=0.4)
@@ -53,39 +60,46 @@ def masked(view: View, mask: Mask) -> bytes:
 def beside_render(splat: Splat, view: View, mask: Mask) -> bytes:
     """A JPEG of the photo and the splat."""
     target = close_up(view, mask, 400)
-    pair = torch.cat([target.colour, 255 * render(splat, target.view).colour.clamp(max=1)], dim=-1)
+    rendered = 255 * render(splat, target.view).colour.clamp(max=1)
+    pair = torch.cat([target.colour, rendered], dim=-1)
     return _jpeg(pair.permute(1, 2, 0).numpy())
 
 
 def camera_positions(cameras: Sequence[Camera], mesh: trimesh.Trimesh) -> bytes:
-    """A PNG, from above and from the side."""
+    """A PNG of the cameras around the mesh, from above and from the side."""
     figure = Figure(figsize=(9, 4.2), layout="constrained")
-    for axes, shown, title in zip(
-        figure.subplots(1, 2), ((0, 1), (1, 2)), ("From above", "From the side"), strict=True
-    ):
-        axes.plot(*100 * mesh.vertices[:, shown].T, ",", color="0.4")
+    above, side = figure.subplots(1, 2)
+    for axes, title, across, up in ((above, "From above", "x", "y"), (side, "From the side", "y", "z")):
+        columns = ["xyz".index(across), "xyz".index(up)]
+        axes.plot(*centimetres(mesh.vertices)[:, columns].T, ",", color="0.4")
         for role, colour in _ROLE_COLOURS.items():
             if positions := [camera.position for camera in cameras if camera.role == role]:
-                axes.plot(*100 * np.array(positions)[:, shown].T, "o", color=colour, markersize=4, label=role)
-        axes.set(title=title, xlabel=f"{'xyz'[shown[0]]} [cm]", ylabel=f"{'xyz'[shown[1]]} [cm]", aspect="equal")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+                axes.plot(*centimetres(positions)[:, columns].T, "o", color=colour, markersize=4, label=role)
+        axes.set(title=title, xlabel=f"{across} [cm]", ylabel=f"{up} [cm]", aspect="equal")
+    figure.legend(*side.get_legend_handles_labels(), loc="outside right center", frameon=False)
     return to_png(figure)
 
 
 def mesh_from_around(mesh: trimesh.Trimesh, views: Sequence[View], side: int = 330) -> bytes:
-    """A JPEG from six directions, with what the `views` never saw in orange."""
-    caster, tiles = Caster(mesh), []
-    colours = np.where(is_seen(mesh, mesh.triangles_center, mesh.face_normals, views)[:, None], _STONE, _UNSEEN)
-    middle, smooth = mesh.bounds.mean(axis=0), mesh.vertex_normals[mesh.faces].mean(axis=1)
+    """A JPEG of the mesh from six directions, each `side` pixels wide, with what the `views` never saw in orange."""
+    caster = RayCaster(mesh)
+    seen = is_seen(mesh, mesh.triangles_center, mesh.face_normals, views)
+    colours = np.where(seen[:, None], _SEEN_COLOUR, _UNSEEN_COLOUR)
+    smooth_normals = mesh.vertex_normals[mesh.faces].mean(axis=1)
+    middle = mesh.bounds.mean(axis=0)
     reach = 1.03 * np.linalg.norm(mesh.vertices - middle, axis=1).max()
-    across, down = np.meshgrid(*[np.linspace(-reach, reach, side)] * 2)
-    for angles in ((0, 2), (45, 60), (135, 60), (225, 60), (315, 60), (0, 150)):
-        out = trimesh.util.spherical_to_vector(np.radians([angles]))[0]
-        right = trimesh.unitize(np.cross((0, 0, 1), out))
-        up = np.cross(out, right)
-        hits = caster.cast(middle + 2 * reach * out + across[..., None] * right - down[..., None] * up, -out)
-        faces = hits["primitive_ids"][hit := np.isfinite(hits["t_hit"])]
-        light = smooth[faces] @ trimesh.unitize(out + 0.6 * up - 0.4 * right)
-        tiles.append(np.full((side, side, 3), 255.0))
-        tiles[-1][hit] = colours[faces] * (0.25 + 0.75 * light.clip(min=0))[:, None]
+    offsets = np.linspace(-reach, reach, side)
+    across, down = np.meshgrid(offsets, offsets)
+
+    tiles = []
+    for to_camera in trimesh.util.spherical_to_vector(np.radians(_VIEWPOINTS)):
+        right = trimesh.unitize(np.cross((0, 0, 1), to_camera))
+        up = np.cross(to_camera, right)
+        origins = middle + 2 * reach * to_camera + across[..., None] * right - down[..., None] * up
+        hits = caster.cast(origins, -to_camera)
+        faces = hits.face[hits.is_hit]
+        light = smooth_normals[faces] @ trimesh.unitize(to_camera + 0.6 * up - 0.4 * right)
+        tile = np.full((side, side, 3), 255.0)
+        tile[hits.is_hit] = colours[faces] * (0.25 + 0.75 * light.clip(min=0))[:, None]
+        tiles.append(tile)
     return _jpeg(np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])]))

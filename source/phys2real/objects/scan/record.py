@@ -12,31 +12,38 @@ SCAN_FILE = "scan.json"
 SPLAT_FILE = "splat.ply"
 PHOTOS_FOLDER = "photos"
 
+type Role = Literal["fitted", "held out", "left out"]
+"""Whether a view shaped the splat, only scored it, or had a mask that disagrees with the rest."""
+
 
 class Camera(Record):
+    """Where one frame was taken from, and how it was used."""
+
     frame: str
     origin: str
     """The photo's name, or the time in the video."""
     position: Vector3
-    """In the object's frame [m]."""
-    role: Literal["fitted", "held out", "left out"]
+    """The camera's centre in the object's frame [m]."""
+    role: Role
     psnr: float | None = None
-    """Of a held-out view, inside its mask [dB]."""
+    """The splat's PSNR inside the mask, if the view was held out [dB]."""
 
 
 class ScanRecord(Record):
+    """The content of `scan.json`."""
+
     footage: str
     """A digest of the video or the photos."""
     frames: int
     scale_from: Literal["sheet", "length"]
     size: Vector3
     from_unit: Transform
-    """Takes what the stages keep, which is one unit long, to the object's frame."""
+    """The similarity from the stages' unit frame, in which the object is one unit long, to the object's frame."""
     from_sheet: Transform | None = None
-    """Takes the marker sheet's frame, as if printed at 100%, to the object's."""
+    """The similarity from the marker sheet's frame, as if printed at 100%, to the object's."""
     gaussians: int
     psnr: float
-    """The mean over the held-out views [dB]."""
+    """The mean PSNR over the held-out views [dB]."""
     cameras: tuple[Camera, ...]
     warnings: tuple[str, ...]
     files: dict[str, str] = {}  # noqa: RUF012
@@ -44,8 +51,10 @@ class ScanRecord(Record):
 
 
 def folder_digests(folder: Path) -> dict[str, str]:
+    """The SHA-256 of every file in the folder but `scan.json`, by relative path."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file() and path != folder / SCAN_FILE)
-    return dict(zip((str(path.relative_to(folder)) for path in paths), file_digests(paths), strict=True))
+    names = [str(path.relative_to(folder)) for path in paths]
+    return dict(zip(names, file_digests(paths), strict=True))
 
 
 def read_scan(folder: Path) -> ScanRecord:
@@ -60,7 +69,8 @@ def is_untouched_scan(folder: Path, footage: str) -> bool:
         return False
     if record.footage != footage:
         return False
-    if changed := sorted(name for name, _ in folder_digests(folder).items() - record.files.items()):
+    changed = sorted(name for name, digest in folder_digests(folder).items() if record.files.get(name) != digest)
+    if changed:
         raise InputError(
             f"{folder / changed[0]} was added or changed since the scan. Move it away, or choose another --out."
         )

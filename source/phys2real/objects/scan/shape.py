@@ -10,78 +10,101 @@ import numpy as np
 import trimesh
 
 from phys2real.errors import InputError
-from phys2real.objects.scan.cameras import Scene
-from phys2real.objects.scan.finding import agreed_body
+from phys2real.geometry.arrays import Array
+from phys2real.objects.scan.cameras import SparseScene
+from phys2real.objects.scan.finding import COARSE_CELLS, consensus_hull
 from phys2real.objects.scan.frames import MIN_FRAMES
-from phys2real.objects.scan.hull import Caster, Field, Grid, carve, is_cut_off, largest_body, overlap
+from phys2real.objects.scan.hull import Field, Grid, carve, is_cut_off, largest_body
 from phys2real.objects.scan.masks import NoObjectError
-from phys2real.objects.scan.stages import Show
+from phys2real.objects.scan.raycasting import RayCaster
+from phys2real.objects.scan.stages import ShowProgress
 from phys2real.objects.scan.table import table_height, upright
-from phys2real.objects.scan.view import Array, Mask, View, spread_out
+from phys2real.objects.scan.view import (
+    Mask,
+    View,
+    diverse_views,
+    iou,
+)
 
 CELLS = 176
+"""The final grid has this many cells along its longest side."""
 MIN_AGREEMENT = 0.7
 """A mask that overlaps the others' hull by less is left out."""
 MIN_WHOLE_SHARE = 0.15
+"""At least this share of the frames must show the whole object."""
 _FILE = "shape.npz"
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The object's visual hull, in the unit frame."""
+
     from_scene: Array
-    """A similarity (4, 4) to the unit frame."""
+    """The similarity (4, 4) from the scene's frame to the unit frame."""
     trusted: list[int]
-    """Indices of views."""
+    """The indices of the views whose masks agree."""
     grid: Grid
     hull: Field
 
 
 def _trusted(views: list[View], masks: list[Mask], on_table: bool) -> tuple[list[int], trimesh.Trimesh]:
-    """The views whose masks agree, and the rough body that they agree on."""
-    drawn = [(view, mask) for view, mask in zip(views, masks, strict=True) if mask.any()]
-    if len(drawn) < MIN_FRAMES:
+    """The indices of the views whose masks agree, and the rough body that they agree on."""
+    silhouettes = [(view, mask) for view, mask in zip(views, masks, strict=True) if mask.any()]
+    if len(silhouettes) < MIN_FRAMES:
         raise NoObjectError
-    rough = agreed_body(views, [drawn[index] for index in spread_out([view for view, _ in drawn], 16)], on_table)
+    key_views = diverse_views([view for view, _ in silhouettes], 16)
+    rough = consensus_hull(views, [silhouettes[index] for index in key_views], on_table)
     if rough is None:
         raise NoObjectError
-    grid = Grid.over(rough.bounds, 96)
-    if not ((field := carve(grid, drawn, len(drawn) // 10, on_table)) < 0).any():
+    grid = Grid.over(rough.bounds, COARSE_CELLS)
+    field = carve(grid, silhouettes, len(silhouettes) // 10, on_table)
+    if not (field < 0).any():
         raise NoObjectError
-    caster = Caster(body := grid.surface(largest_body(field)))
-    trusted = [n for n, view in enumerate(views) if overlap(caster.silhouette(view), masks[n]) >= MIN_AGREEMENT]
-    if len(trusted) < max(MIN_FRAMES, len(drawn) / 2):
+    body = grid.surface(largest_body(field))
+    caster = RayCaster(body)
+    agreements = [iou(caster.silhouette(view), mask) for view, mask in zip(views, masks, strict=True)]
+    trusted = [index for index, agreement in enumerate(agreements) if agreement >= MIN_AGREEMENT]
+    if len(trusted) < max(MIN_FRAMES, len(silhouettes) / 2):
         raise NoObjectError
     return trusted, body
 
 
-def write_shape(scene: Scene, masks: list[Mask], on_table: bool, folder: Path, show: Show) -> None:
+def write_shape(scene: SparseScene, masks: list[Mask], on_table: bool, folder: Path, show: ShowProgress) -> None:
+    """Carve the hull and write it into `folder`. `on_table` says that the table is known, and at z = 0."""
     show("hull", 0, 2)
     trusted, body = _trusted(scene.views, masks, on_table)
-    if (whole := sum(not is_cut_off(masks[index]) for index in trusted)) < MIN_WHOLE_SHARE * len(masks):
+    silhouettes = [(scene.views[index], masks[index]) for index in trusted]
+    whole = sum(not is_cut_off(mask) for _, mask in silhouettes)
+    if whole < MIN_WHOLE_SHARE * len(masks):
         raise InputError(
             f"The object leaves the frame: only {whole} of {len(masks)} frames show all of it. Film again from "
             "farther away, with a margin all around it."
         )
     show("hull", 1, 2)
-    views, transform, table = [scene.views[index] for index in trusted], np.eye(4), 0.0
+
+    to_level: Array = np.eye(4)
+    table_z = 0.0
     if not on_table:
-        body.apply_transform(transform := upright(views, body))
-        table = table_height(body, [(scene.views[index].moved(transform), masks[index]) for index in trusted])
-    bounds = np.maximum(body.bounds, (-np.inf, -np.inf, table))
+        to_level = upright([view for view, _ in silhouettes], body)
+        body.apply_transform(to_level)
+        table_z = table_height(body, [(view.moved(to_level), mask) for view, mask in silhouettes])
+    bounds = np.maximum(body.bounds, (-np.inf, -np.inf, table_z))
     scale = 1 / np.ptp(bounds, axis=0).max()
-    to_unit = trimesh.transformations.scale_and_translate(scale, -scale * bounds.mean(axis=0))
-    grid = Grid.over(trimesh.transform_points(bounds, to_unit), CELLS, margin=0.04)
-    silhouettes = ((scene.views[index].moved(to_unit @ transform), masks[index]) for index in trusted)
-    forgiven = (len(trusted) - 6) // 12  # of few views, each may be the only one that bounds a side
-    hull = carve(grid, silhouettes, forgiven, on_table=False)
-    hull = largest_body(np.maximum(hull, np.float32(scale * table + to_unit[2, 3]) - grid.axes()[2]))
-    np.savez(
-        folder / _FILE, from_scene=to_unit @ transform, trusted=trusted, corner=grid.corner, pitch=grid.pitch, hull=hull
-    )
+    level_to_unit = trimesh.transformations.scale_and_translate(scale, -scale * bounds.mean(axis=0))
+    from_scene = level_to_unit @ to_level
+
+    grid = Grid.over(trimesh.transform_points(bounds, level_to_unit), CELLS, margin=0.04)
+    outliers = (len(trusted) - 6) // 12  # of few views, each may be the only one that bounds a side
+    hull = carve(grid, [(view.moved(from_scene), mask) for view, mask in silhouettes], outliers, on_table=False)
+    below_table = np.float32(scale * table_z + level_to_unit[2, 3]) - grid.heights()
+    hull = largest_body(np.maximum(hull, below_table))
+    np.savez(folder / _FILE, from_scene=from_scene, trusted=trusted, corner=grid.corner, pitch=grid.pitch, hull=hull)
     show("hull", 2, 2)
 
 
 def read_shape(folder: Path) -> Shape:
+    """The shape that `write_shape` left in `folder`."""
     with np.load(folder / _FILE) as stored:
-        grid = Grid(stored["corner"], float(stored["pitch"]), (hull := stored["hull"]).shape)
+        hull = stored["hull"]
+        grid = Grid(stored["corner"], float(stored["pitch"]), hull.shape)
         return Shape(stored["from_scene"], stored["trusted"].tolist(), grid, hull)

@@ -10,15 +10,17 @@ from phys2real.files import is_free, new_folder
 REVISION = 1
 """Raise it when a stage's results change, so that kept ones are not taken for them."""
 
-type Show = Callable[[str, int, int], None]
-"""Reports progress: the piece of work, how much is done, and of how much."""
+type ShowProgress = Callable[[str, int, int], None]
+"""A function that reports progress, given the name of the work, the steps done, and the steps in all."""
 
 
 def digest(*inputs: object) -> str:
+    """A short hash of the inputs' `repr`. Renaming an input's class or field changes it, and loses kept stages."""
     return hashlib.sha256(repr((REVISION, inputs)).encode()).hexdigest()[:10]
 
 
 def file_digests(paths: Iterable[Path]) -> list[str]:
+    """The SHA-256 of each file's content."""
     digests = []
     for path in paths:
         with path.open("rb") as file:
@@ -27,10 +29,11 @@ def file_digests(paths: Iterable[Path]) -> list[str]:
 
 
 class Stages:
-    """A folder that no other process is using."""
+    """The kept results of a scan's stages, in a folder that no other process is using."""
 
     def __init__(self, folder: Path, on_kept: Callable[[str], None]) -> None:
-        self.folder, self._on_kept = folder, on_kept
+        self.folder = folder
+        self._on_kept = on_kept
         for abandoned in folder.glob(".*-*.*.partial"):  # left by a kill
             shutil.rmtree(abandoned, ignore_errors=True)
 

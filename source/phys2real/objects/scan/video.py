@@ -1,9 +1,11 @@
 """Choosing sharp frames at even steps of the camera's motion. Only one frame is in memory at a time."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import cv2
@@ -13,12 +15,12 @@ from PIL import Image
 
 from phys2real.errors import InputError
 from phys2real.objects.scan.sharpness import EDGE, blur
-from phys2real.objects.scan.stages import Show
+from phys2real.objects.scan.stages import ShowProgress
 
 MAX_SECONDS = 20 * 60
 MAX_PIXELS = 40 * 10**6
-_LOOKS_PER_SECOND = 15
-_STEP = 0.015
+_SAMPLES_PER_SECOND = 15
+_MIN_SHIFT = 0.015
 """A shift of the picture by less than this share of its long side is taken for a trembling hand."""
 _COPY_AGAIN = "Copy it from the phone again, or film again."
 
@@ -51,55 +53,84 @@ def _shift(before: NDArray[np.uint8], after: NDArray[np.uint8]) -> float:
     """How far the picture's details moved, as a share of its long side."""
     corners = cv2.goodFeaturesToTrack(before, 150, 0.01, 8)
     if corners is None:
-        return _STEP * (after.std() > 2 * before.std() + 1)  # a blank picture is left behind once there is detail
-    moved, found, _ = cv2.calcOpticalFlowPyrLK(before, after, corners, corners.copy())
-    shifts = np.where(found.ravel(), np.linalg.norm(moved - corners, axis=-1).ravel(), np.inf) / max(before.shape)
-    return min(float(np.median(shifts)), 4 * _STEP)
+        has_gained_detail = after.std() > 2 * before.std() + 1  # which is how a blank picture is left behind
+        return _MIN_SHIFT if has_gained_detail else 0.0
+    moved, is_tracked, _ = cv2.calcOpticalFlowPyrLK(before, after, corners, corners.copy())
+    distances = np.linalg.norm(moved - corners, axis=-1).ravel()
+    shifts = np.where(is_tracked.ravel(), distances, np.inf) / max(before.shape)
+    return min(float(np.median(shifts)), 4 * _MIN_SHIFT)
 
 
-def _survey(path: Path, show: Show) -> NDArray[np.float64]:
-    """Rows of a frame's number, the camera's travel until then, and its blur."""
-    rows, anchor, travel, start, time, looked = [], None, 0.0, None, 0.0, -math.inf
+class _Sample(NamedTuple):
+    """What was measured of one frame."""
+
+    number: int
+    travel: float
+    """How far the picture has shifted since the start, in lengths of its long side."""
+    blur: float
+
+
+def _measure_frames(path: Path, show: ShowProgress) -> list[_Sample]:
+    """Measure the camera's travel and the blur all through the video."""
+    samples = []
+    keyframe = None
+    start = None
+    travel = 0.0
+    time = 0.0
+    sampled_at = -math.inf
     with _opened(path) as (frames, seconds):
+        total = math.ceil(seconds)
         for number, frame in enumerate(frames):
-            start = frame.time if start is None else start
-            time = frame.time - start if frame.time is not None and start is not None else number / 30
-            if abs(time - looked) < 0.9 / _LOOKS_PER_SECOND:
+            if start is None:
+                start = frame.time
+            time = number / 30 if frame.time is None or start is None else frame.time - start
+            if abs(time - sampled_at) < 0.9 / _SAMPLES_PER_SECOND:
                 continue
-            if anchor is None:
+            sampled_at = time
+            if keyframe is None:
                 shrink = min(1.0, EDGE / max(frame.width, frame.height))
                 width, height = (max(2, round(shrink * side)) for side in (frame.width, frame.height))
-            grey = np.ascontiguousarray(
-                frame.reformat(width, height, "gray", interpolation="AREA").to_ndarray(), np.uint8
-            )
-            shift = _shift(anchor, grey) if anchor is not None else 0.0
-            if anchor is None or shift >= _STEP:
-                anchor, travel = grey, travel + shift
-            rows.append((number, travel, blur(grey)))
-            looked = time
-            show("reading the video [s]", min(int(time), math.ceil(seconds)), math.ceil(seconds))
-    if not rows or time < 0.9 * seconds - 1:
+            small = frame.reformat(width, height, "gray", interpolation="AREA")
+            grey = np.ascontiguousarray(small.to_ndarray(), np.uint8)
+            shift = 0.0 if keyframe is None else _shift(keyframe, grey)
+            if keyframe is None or shift >= _MIN_SHIFT:
+                keyframe = grey
+                travel += shift
+            samples.append(_Sample(number, travel, blur(grey)))
+            show("reading the video [s]", min(int(time), total), total)
+    if not samples or time < 0.9 * seconds - 1:
         raise InputError(f"{path} is cut off after {time:.0f} of its {seconds:.0f} s. {_COPY_AGAIN}")
-    show("reading the video [s]", math.ceil(seconds), math.ceil(seconds))
-    return np.array(rows)
+    show("reading the video [s]", total, total)
+    return samples
 
 
-def spread_frames(path: Path, count: int, least: int, show: Show) -> Iterator[tuple[float, Image.Image]]:
-    """The times [s] and upright pictures of up to `count` frames."""
-    numbers, travel, blurs = _survey(path, show).T
-    if len(numbers) < least:
+def _sharpest_of_each_stretch(samples: list[_Sample], count: int) -> set[int]:
+    """The numbers of the sharpest frames in `count` equal stretches of the camera's travel."""
+    numbers, travel, blurs = np.array(samples).T
+    progress = travel / travel[-1] * (count - 1)
+    stretches = progress.round()
+    costs = blurs * (1 + 0.5 * np.abs(progress - stretches))  # of equally sharp frames, the one in mid-stretch wins
+    chosen = set()
+    for stretch in np.unique(stretches):
+        within = stretches == stretch
+        chosen.add(int(numbers[within][costs[within].argmin()]))
+    return chosen
+
+
+def spread_frames(path: Path, count: int, least: int, show: ShowProgress) -> Iterator[tuple[float, Image.Image]]:
+    """The times [s] and upright pictures of up to `count` frames. A video of under `least` viewpoints is refused."""
+    samples = _measure_frames(path, show)
+    if len(samples) < least:
         raise InputError(f"{path} has too few frames. Film for 30 to 60 s while you walk twice around the object.")
-    if len(np.unique(travel)) < least:
+    if len({sample.travel for sample in samples}) < least:
         raise InputError(
             f"The camera hardly moves in {path}. Leave the object still and walk around it; a turntable does not work."
         )
-    place = travel / travel[-1] * (count - 1)
-    stretch = place.round()
-    cost = blurs * (1 + 0.5 * np.abs(place - stretch))  # of equally sharp frames, the one in mid-stretch
-    chosen = {int(numbers[stretch == each][cost[stretch == each].argmin()]) for each in np.unique(stretch)}
+    chosen = _sharpest_of_each_stretch(samples, count)
     with _opened(path) as (frames, _):
         done = 0
-        for number, frame in zip(range(max(chosen) + 1), frames, strict=False):
+        for number, frame in enumerate(itertools.islice(frames, max(chosen) + 1)):
             if number in chosen:
                 yield frame.time or 0.0, frame.to_image().rotate(frame.rotation, expand=True)
-                show("frames", done := done + 1, len(chosen))
+                done += 1
+                show("frames", done, len(chosen))

@@ -5,9 +5,14 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+from phys2real import photos
 from phys2real.errors import InputError
-from phys2real.estimation.vision import photos
 from phys2real.photos import read_photo
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def sent(path):

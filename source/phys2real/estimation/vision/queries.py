@@ -20,12 +20,13 @@ GRACE_SECONDS = 15
 
 
 def cache_folder() -> Path:
+    """The folder in which every reply is kept, under a digest of its question."""
     return platformdirs.user_cache_path("phys2real") / "replies"
 
 
 @contextmanager
 def _ctrl_c_left_to_asyncio() -> Iterator[None]:
-    """It turns Ctrl-C into a gentle cancellation, but only where it finds Python's own handler."""
+    """Restore Python's own handler of Ctrl-C for a while. Only then does asyncio turn it into a cancellation."""
     handler = signal.getsignal(signal.SIGINT)
     with ExitStack() as stack:
         if callable(handler) and threading.current_thread() is threading.main_thread():
@@ -34,21 +35,31 @@ def _ctrl_c_left_to_asyncio() -> Iterator[None]:
         yield
 
 
-class Survey:
-    """Each reply goes into the cache as it arrives, whether or not it is any use."""
+class QueryBatch:
+    """Questions for one provider, with their replies. Each reply is cached as it arrives, usable or not."""
 
     def __init__(self, provider: Provider, questions: Sequence[Question]) -> None:
-        self._provider, self._questions = provider, questions
+        self._provider = provider
+        self._questions = questions
         self.replies: dict[Question, Reply] = {}
         for question in questions:
             with suppress(InputError):  # absent or damaged, so it is asked again
                 self.replies[question] = read_record(self._path(question), Reply, "")
         self.to_ask = [question for question in questions if question not in self.replies]
 
-    def tokens(self) -> tuple[int, int]:
-        """Input and output tokens used so far. Replies from the cache cost none."""
-        new = [self.replies[question] for question in self.to_ask if question in self.replies]
-        return sum(reply.input_tokens for reply in new), sum(reply.output_tokens for reply in new)
+    @property
+    def _new_replies(self) -> list[Reply]:
+        return [self.replies[question] for question in self.to_ask if question in self.replies]
+
+    @property
+    def input_tokens(self) -> int:
+        """The tokens sent so far. Replies from the cache cost none."""
+        return sum(reply.input_tokens for reply in self._new_replies)
+
+    @property
+    def output_tokens(self) -> int:
+        """The tokens received so far. Replies from the cache cost none."""
+        return sum(reply.output_tokens for reply in self._new_replies)
 
     def run(self, on_reply: Callable[[int], None], notify: Callable[[str], None]) -> None:
         """Fill `replies`, in the questions' order, once the provider is prepared. `on_reply` gets their count."""
@@ -65,7 +76,8 @@ class Survey:
         return cache_folder() / f"{digest.hexdigest()}.json"
 
     async def _ask_all(self, on_reply: Callable[[int], None], notify: Callable[[str], None]) -> None:
-        waiting, failures = deque(self.to_ask), []
+        waiting = deque(self.to_ask)
+        failures = []
 
         async def work() -> None:
             while waiting:
