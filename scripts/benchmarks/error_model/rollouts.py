@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from phys2real.task.observation import split_frame
-from rendered_objects import draw_object
 
+from benchmarks.rendered_objects import draw_object
 from phys2real.engines.opening import open_engine
 from phys2real.files import write_whole
 from phys2real.methods.batch import BatchController
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.runs.run import Run
 from phys2real.task.action import target_to_action
+from phys2real.task.observation import split_frame
 
 STEPS = 45
 
