@@ -29,7 +29,7 @@ from phys2real.terminal import Progress
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.diagnosis import Diagnosis, diagnose
 from phys2real.twin.fitting import fit
-from phys2real.twin.subject import Subject
+from phys2real.twin.training_setup import TrainingSetup
 
 COUNTS: dict[Split, dict[Source, tuple[int, int]]] = {
     # logs for each gap, and clean ones
@@ -44,20 +44,20 @@ def rate(outcomes: list[bool]) -> dict[str, Any]:
     return {"count": sum(outcomes), "of": len(outcomes), "interval": wilson(sum(outcomes), len(outcomes))}
 
 
-def examine(log: Path, subject: Subject) -> Diagnosis | None:
+def examine(log: Path, setup: TrainingSetup) -> Diagnosis | None:
     """None if it is taken for a log of another object."""
     try:
-        attempts, warnings = read_attempts([log], subject)
+        attempts, warnings = read_attempts([log], setup)
     except InputError as error:
         if "another object" not in str(error):
             raise
         return None
-    return diagnose(attempts, subject, warnings, lambda *_: None)
+    return diagnose(attempts, setup, warnings, lambda *_: None)
 
 
 def recovery_errors(plan: Plan, found: Diagnosis | None) -> Iterator[tuple[str, float]]:
     """In ms and mm. What was not measured at all is infinitely far off."""
-    alignment, servo = (found.survey.geometry.alignment, found.survey.servo) if found else (None, None)
+    alignment, servo = (found.analysis.geometry.alignment, found.analysis.servo) if found else (None, None)
     if plan.kind == "pose_latency":
         yield "pose_latency_ms", 1000 * abs(alignment["latency"].mean - plan.size) if alignment else np.inf
     if plan.kind == "command_latency":
@@ -67,7 +67,7 @@ def recovery_errors(plan: Plan, found: Diagnosis | None) -> Iterator[tuple[str, 
         yield "offset_mm", 1000 * float(error)
         if found and alignment:
             # Where the object hardly turns, a moved tracker and a moved marker are the same thing.
-            poses = found.survey.geometry.tracks[0].pose
+            poses = found.analysis.geometry.tracks[0].pose
             misses = with_offset(poses, alignment.offset) - with_offset(poses, np.array(plan.offset()))
             yield "offset_at_logged_poses_mm", 1000 * math.sqrt(np.mean(np.sum(misses[:, :2] ** 2, axis=1)))
 
@@ -112,25 +112,25 @@ class BenchmarkDiagnose:
             every = list(offset_series(source, SERIES_TRIALS))
             self._made(source, [plan for series in every for plan in series])
             for series in every:
-                subject = Subject.open(series[0].object)
-                twin, _ = fit(read_attempts(list(map(self._log, series)), subject)[0], subject, lambda *_: None)
+                setup = TrainingSetup.open(series[0].object)
+                twin, _ = fit(read_attempts(list(map(self._log, series)), setup)[0], setup, lambda *_: None)
                 misses = np.subtract([getattr(twin, name).mean for name in OFFSET_PARTS], series[0].offset())
                 errors.setdefault(source, []).append(round(1000 * math.hypot(*misses[:4]), 1))
         return errors
 
     def _score(self, source: Source, made: list[Plan]) -> dict[str, Any]:
-        subjects, named = {name: Subject.open(name) for name in OBJECTS}, {}
+        setups, named = {name: TrainingSetup.open(name) for name in OBJECTS}, {}
         errors: dict[str, list[float]] = {}
         with Progress() as progress:
             for plan in made:
-                found = examine(self._log(plan), subjects[plan.object])
+                found = examine(self._log(plan), setups[plan.object])
                 named[plan] = found.gap if found else "another object"
                 for name, error in recovery_errors(plan, found):
                     errors.setdefault(name, []).append(round(min(error, 999.0), 1))
                 progress.show(source, len(named), len(made))
         apart = [plan for plan in made if plan.kind == "rod_friction"]
         counted, clean = [plan for plan in made if plan not in apart], [plan for plan in made if plan.gap is None]
-        swapped = (examine(self._log(plan), subjects[OBJECTS[plan.object == OBJECTS[0]]]) for plan in clean)
+        swapped = (examine(self._log(plan), setups[OBJECTS[plan.object == OBJECTS[0]]]) for plan in clean)
         return {
             "right_gap": rate([named[plan] == plan.gap for plan in counted if plan.gap]),
             "false_alarms": rate([named[plan] is not None for plan in clean]),
@@ -146,10 +146,10 @@ class BenchmarkDiagnose:
             raise InputError(f"{self.data} does not hold the real data sets. See docs/development.md.")
         with tempfile.TemporaryDirectory() as folder:
             import_mesh(mesh, Path(folder), "triangle", MASS, keep_frame=True)
-            subject = Subject.open(folder, PUSHER_RADIUS)
+            setup = TrainingSetup.open(folder, PUSHER_RADIUS)
         figures: dict[str, Any] = {}
         for log in sorted(mesh.parent.glob("*.csv")):
-            twin, _ = fit(read_attempts([log], subject)[0], subject, lambda *_: None)
+            twin, _ = fit(read_attempts([log], setup)[0], setup, lambda *_: None)
             figures[log.stem] = twin.model_dump()["prediction"]
         better, pushes = (sum(each[key] for each in figures.values()) for key in ("better", "pushes"))
         return figures | {"all": {"better": better, "of": pushes, "p": stats.binomtest(better, pushes).pvalue}}

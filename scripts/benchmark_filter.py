@@ -15,10 +15,9 @@ from phys2real import Controller
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
 from phys2real.episodes.log_reading import Log, read_log
-from phys2real.episodes.pushes import Pushes
 from phys2real.errors import InputError
 from phys2real.estimation.filter import Filter
-from phys2real.estimation.identification import SAMPLES, identify, pushes_in
+from phys2real.estimation.identification import SAMPLES, infer_com, pushes_in
 from phys2real.estimation.likelihood import Hypotheses, Likelihood
 from phys2real.estimation.prior import shape_prior
 from phys2real.evaluation.trials import run_trials
@@ -38,16 +37,10 @@ FOLDS = 5
 STEP_BUDGET = 0.02
 
 
-def _all_pushes(log: Log, obj: PushObject) -> Pushes:
-    pushes = pushes_in(log, obj, PUSHER_RADIUS)
-    assert pushes is not None
-    return pushes
-
-
 def estimates(obj: PushObject, log: Log) -> Array:
     """(biases, error | sigma, priors, x | y)"""
     estimator = Filter(Likelihood(obj, PUSHER_RADIUS), PRIOR_MEANS, np.full_like(PRIOR_MEANS, 0.03), SAMPLES)
-    pushes, tables, found = _all_pushes(log, obj), np.arange(len(PRIOR_MEANS)), []
+    pushes, tables, found = pushes_in(log, obj, PUSHER_RADIUS), np.arange(len(PRIOR_MEANS)), []
     for row in range(len(pushes)):
         estimator.update(tables, pushes.rows(np.full(len(tables), row)))
     for estimator.rough_bias in BIASES:
@@ -79,9 +72,9 @@ def prediction_errors(obj: PushObject, log: Log) -> Array:
     errors = []
     for fold in range(FOLDS):
         fitted = replace(log, episodes=[each for number, each in enumerate(log.episodes) if number % FOLDS != fold])
-        found = identify(obj, [fitted], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
+        found = infer_com(obj, [fitted], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
         contact = [mean for mean, _ in found.filter.contact_parameters(0).values()]
-        unseen = _all_pushes(replace(log, episodes=log.episodes[fold::FOLDS]), obj)
+        unseen = pushes_in(replace(log, episodes=log.episodes[fold::FOLDS]), obj, PUSHER_RADIUS)
         values = np.array([*found.belief.mean, *contact, 0, 0, 0], np.float32)
         guess = Hypotheses(*np.tile(values[:, None, None], (1, len(unseen), 1)))
         predicted = Likelihood(obj, PUSHER_RADIUS).predict(unseen, guess)[..., 0].T / (1, 1, obj.gyration_radius)
@@ -141,7 +134,7 @@ class BenchmarkFilter:
                 for each in logs[0].episodes
             ]
             began = time.perf_counter()
-            identify(obj, [replace(logs[0], episodes=copies)], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
+            infer_com(obj, [replace(logs[0], episodes=copies)], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
             seconds[50 * repeats] = time.perf_counter() - began
         medians = {name: np.median(each, axis=0).tolist() for name, each in errors.items()}
         return figures | {"prediction_mm_mm_degrees": medians, "seconds_for_pushes": seconds}

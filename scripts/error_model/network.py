@@ -12,7 +12,7 @@ from phys2real.episodes.pushes import latest_push
 from phys2real.estimation.likelihood import PYRAMID_SUPPORT, TAILS, Hypotheses, Likelihood
 from phys2real.learning.muon import Muon, decayed
 from phys2real.objects.model import PushObject
-from phys2real.task.settings import ROD_RADIUS, TaskSettings
+from phys2real.task.settings import TaskSettings
 
 WIDTH = 192
 WEIGHT_DECAY = 0.5
@@ -51,13 +51,16 @@ def examples(obj: PushObject, rollouts: Path, mirror: bool, random: np.random.Ge
     noise = np.sqrt(2 * ((2 * truth["position_noise"] ** 2 + (size * truth["yaw_noise"]) ** 2) / 3 + extra**2))
 
     triples = np.lib.stride_tricks.sliding_window_view(frames, 3, axis=1).swapaxes(-1, -2)
-    pushes = latest_push(obj, ROD_RADIUS, TaskSettings().period, triples.reshape(-1, 3, 7))
-    episode = np.flatnonzero(pushes.is_telling) // triples.shape[1]
+    settings = TaskSettings()
+    pushes = latest_push(obj, settings.pusher.radius, settings.period, triples.reshape(-1, 3, 7))
+    episode = np.flatnonzero(pushes.is_informative) // triples.shape[1]
     support = np.full_like(noise, PYRAMID_SUPPORT * size)
     values = (*com.T, support, truth["rod_friction"], noise.clip(min=1e-4), truth["pose_latency"], noise)
     guess = Hypotheses(*(each[episode, None].astype(np.float32) for each in values))
     return torch.tensor(
-        np.concatenate(Likelihood(obj, ROD_RADIUS).network_inputs(pushes.rows(pushes.is_telling), guess)).T
+        np.concatenate(
+            Likelihood(obj, settings.pusher.radius).network_inputs(pushes.rows(pushes.is_informative), guess)
+        ).T
     )
 
 

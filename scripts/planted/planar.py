@@ -4,10 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from phys2real.geometry.poses import moved, rotate
+from phys2real.geometry.poses import moved, to_object_frame
 from phys2real.quiet import start_warp_quietly
 from phys2real.runs.run import Run
-from phys2real.task.settings import ROD_RADIUS
 from phys2real.twin.replay import push
 from planted.catalogue import Plan
 from planted.table import SECONDS, TICK, Table, conditions_for
@@ -24,6 +23,6 @@ def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool
         if not into_leg:
             table.aim((plan.goal, plan.start)[legs % 2])
         path = table.tick(tick * TICK, pose, rod)
-        motion = push(run.obj, ROD_RADIUS, rotate(path - pose[:2], -pose[2])[None], contact)[0]
+        motion = push(run.obj, run.settings.pusher.radius, to_object_frame(path, pose)[None], contact)[0]
         pose, rod = moved(pose, motion), path[-1]
     return table.write(folder, is_dense)

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -8,14 +9,20 @@ from phys2real import Belief, Controller, InputError
 from phys2real.dynamics.kernel import push
 from phys2real.estimation.belief import CONTRADICTION
 from phys2real.estimation.filter import Posterior
+from phys2real.estimation.likelihood import Likelihood
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.trials import run_trials
 from phys2real.methods.batch import BatchController
-from phys2real.methods.cases import GOAL, choose_cases
+from phys2real.methods.cases import choose_cases
 from phys2real.runs.run import Run
+from phys2real.task.settings import TaskSettings
 
-TRIALS, TRUTH = 48, np.array([0.0, 0.061])
-WRONG, RIGHT, WIDE = Belief((0, -0.019), (0.005, 0.01)), Belief((0, 0.055), (0.005, 0.01)), Belief((0, 0), (0.05, 0.05))
+TRIALS = 48
+TRUTH = np.array([0.0, 0.061])
+GOAL = TaskSettings().trial_goal
+WRONG = Belief((0, -0.019), (0.005, 0.01))
+RIGHT = Belief((0, 0.055), (0.005, 0.01))
+WIDE = Belief((0, 0), (0.05, 0.05))
 
 
 @pytest.fixture(scope="module")
@@ -57,11 +64,8 @@ def dropping(poses):
 
 def with_outliers(poses):
     random = np.random.default_rng(1)
-    return tracked(poses) + (random.random((*poses.shape[:2], 1)) < 0.1) * random.normal(size=poses.shape) * (
-        0.03,
-        0.03,
-        1,
-    )
+    is_wild = random.random((*poses.shape[:2], 1)) < 0.1
+    return tracked(poses) + is_wild * random.normal(size=poses.shape) * (0.03, 0.03, 1)
 
 
 def wrapped(poses):
@@ -148,6 +152,14 @@ def test_a_belief_handed_on_from_trial_to_trial_stays_honest(run, trials):
         found = replay(run, poses[[trial]], trials[1][[trial]], belief)
         belief = Belief(found.mean[0], found.sigma[0])
     assert (np.abs(belief.mean - TRUTH) < 2.5 * np.array(belief.sigma)).all() and 0.001 < max(belief.sigma) < 0.004
+
+
+def test_likelihoods_share_one_network(run, monkeypatch):
+    Likelihood(run.obj, 0.01).prepare()
+    opened = []
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *arguments, **options: opened.append(arguments))
+    Likelihood(run.obj, 0.005).prepare()
+    assert opened == []
 
 
 def test_a_posteriors_density_has_the_moments_of_its_summary():

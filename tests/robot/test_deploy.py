@@ -28,7 +28,7 @@ from phys2real.robot.report import write_report
 from phys2real.robot.sim.director import start_simulator
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, object_from_marker, true_calibration
 from phys2real.twin.attempts import read_attempts
-from phys2real.twin.subject import Subject
+from phys2real.twin.training_setup import TrainingSetup
 
 NOBODY = "127.91.0.1"
 
@@ -136,7 +136,7 @@ def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd):
         if lost:
             Path("cell", lost).unlink()
         for paths in ([Path("cell")], list(Path("cell").iterdir())):
-            assert [attempt.name for attempt in read_attempts(paths, Subject.open("tblock"))[0]] == ["trial-001"]
+            assert [attempt.name for attempt in read_attempts(paths, TrainingSetup.open("tblock"))[0]] == ["trial-001"]
 
 
 def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_judged_by_the_tracker(run_copy, whole_log):
@@ -149,7 +149,7 @@ def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_jud
     assert (log["goal_x"][-1], log["goal_y"][-1]) == pytest.approx((0.525, -0.18))
     true_pose = np.array([log[f"object_{part}"][0] for part in ("x", "y", "yaw")]) - (0.025, 0.02, 0)  # its yaw is 0
     rod = np.array([log["pusher_x"][0], log["pusher_y"][0]])
-    assert Subject.open("tblock").gap_at(true_pose[None], rod[None]) == pytest.approx([0.03], abs=0.004)
+    assert TrainingSetup.open("tblock").gap_at(true_pose[None], rod[None]) == pytest.approx([0.03], abs=0.004)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.diagnosis import diagnose
 from phys2real.twin.record import Twin
-from phys2real.twin.subject import Subject
+from phys2real.twin.training_setup import TrainingSetup
 
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
 
@@ -137,7 +137,7 @@ def test_flaws_planted_on_the_franka_are_named(tmp_path):
         ("control", "pose_latency", 0.2),
         ("task", "start_far", 0.05),
     ]
-    subject = Subject.open("tblock")
+    subject = TrainingSetup.open("tblock")
     write_logs([Plan(kind, gap, kind, size, "tblock", 7) for gap, kind, size in flaws], tmp_path, seconds=12)
     logs = (read_attempts([tmp_path / f"{kind}.csv"], subject)[0] for _, kind, _ in flaws)
     assert [diagnose(log, subject, [], lambda *_: None).gap for log in logs] == [gap for gap, *_ in flaws]

@@ -6,17 +6,19 @@ import numpy as np
 import pytest
 
 from phys2real.cli.main import main
+from phys2real.task.areas import Area
+from phys2real.task.settings import Tolerances
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.diagnosis import diagnose
-from phys2real.twin.subject import Subject
+from phys2real.twin.training_setup import TrainingSetup
 
 NEEDED = ["t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y"]
 
 
 @pytest.fixture(scope="module")
 def examine():
-    subject = Subject.open("tblock")
-    return lambda *logs: diagnose(read_attempts(logs, subject)[0], subject, [], lambda *_: None)
+    setup = TrainingSetup.open("tblock")
+    return lambda *logs: diagnose(read_attempts(logs, setup)[0], setup, [], lambda *_: None)
 
 
 def rewritten(log, path, columns=None, keep=lambda row: True, **changes):
@@ -67,11 +69,42 @@ def test_a_clean_log_has_no_gap(cli, planted, is_dense):
 
 def test_an_offset_is_held_against_what_the_run_corrects(planted):
     log, plan = planted("marker", 0.02, seconds=6)
-    subject = Subject.open("tblock")
-    subject = replace(subject, settings=subject.settings.model_copy(update={"correction": plan.offset()}))
-    with_it, without = (diagnose(read_attempts([each], subject)[0], subject, [], print) for each in (log, planted()[0]))
-    assert (with_it.gap, with_it.survey.geometry.alignment.offset.tolist()) == (None, list(plan.offset()))
+    setup = TrainingSetup.open("tblock")
+    setup = replace(setup, settings=setup.settings.model_copy(update={"correction": plan.offset()}))
+    with_it, without = (diagnose(read_attempts([each], setup)[0], setup, [], print) for each in (log, planted()[0]))
+    assert (with_it.gap, with_it.analysis.geometry.alignment.offset.tolist()) == (None, list(plan.offset()))
     assert (without.cause.name, without.cause.value) == ("calibration offset", pytest.approx(0.02, abs=0.002))
+
+
+def diagnosed_with(log, **settings):
+    setup = TrainingSetup.open("tblock")
+    setup = replace(setup, settings=setup.settings.model_copy(update=settings))
+    return diagnose(read_attempts([log], setup)[0], setup, [], lambda *_: None)
+
+
+def test_success_goes_by_the_runs_tolerance(planted):
+    log, _ = planted()
+    strict = Tolerances(success=(1e-5, 0.1), tight=(1e-5, 0.1))
+    lenient = Tolerances(success=(0.5, 3.14))
+    outcomes = [diagnosed_with(log, tolerances=each).trials[0].attempt.success for each in (strict, lenient)]
+    assert outcomes == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("areas", "name", "distance", "remedy"),
+    [
+        # The trial goes from (0.5, 0.2) to (0.5, -0.2, 0), which are 0.539 m from the base, at 0.381 rad to each side.
+        ({"starts": Area(reach=(0.4, 0.45))}, "start", 0.089, "0.40 to 0.45 m"),
+        ({"goals": Area(bearing=(0.0, 0.5))}, "goal", 0.539 * 0.381, "0° to 29° from +x"),
+        ({"goals": Area(yaw=(1.0, 2.0))}, "goal", 0.075, "a yaw of 57° to 115°"),
+    ],
+)
+def test_starts_and_goals_are_held_against_their_own_areas(planted, areas, name, distance, remedy):
+    found = diagnosed_with(planted()[0], **areas)
+    (outside,) = (each for each in found.measurements if each.is_out)
+    assert outside.name == f"{name} outside the trained area"
+    assert outside.value == pytest.approx(distance, abs=0.008)
+    assert remedy in found.next_step
 
 
 def test_what_the_columns_cannot_tell_is_said(cli, planted):

@@ -10,14 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phys2real import Controller
+from phys2real.episodes.pushes import Pushes
 from phys2real.evaluation.comparison import compare
 from phys2real.files import write_json
 from phys2real.geometry.offsets import with_offset, without_offset
+from phys2real.objects.pusher import Pusher
 from phys2real.robot.calibration import outline_digest
 from phys2real.runs.run import Run
+from phys2real.task.areas import Area, Workspace
 from phys2real.task.conditions import Sampler
-from phys2real.task.settings import Randomisation, TaskSettings
-from phys2real.twin.record import QUANTITIES, Twin
+from phys2real.task.settings import Randomisation, StandardTrial, TaskSettings, Tolerances
+from phys2real.twin.record import QUANTITIES, Twin, read_twin
 
 FINE_TUNING = ["--finetune-iterations=1", "--student-iterations=1", "--num-envs=16", "--episodes=4", "--no-verify"]
 FAILURE = {"start": (0.7, 0.1, 2.0), "goal": (0.5, -0.2, 0.0), "rod": (0.55, 0.25)}
@@ -69,6 +72,51 @@ def test_fit_recovers_what_was_planted_and_predicts_unseen_pushes_better(cli, pl
     assert json.loads(Path("new/twin.json").read_text())["com_y"] == twin["com_y"]
 
 
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_identify_and_fit_cut_a_clean_log_into_the_same_pushes(cli, planted, monkeypatch, is_dense):
+    made = []
+    make = Pushes.of
+
+    def remembered(*arguments):
+        made.append(make(*arguments))
+        return made[-1]
+
+    log, _ = planted(is_dense=is_dense)
+    monkeypatch.setattr(Pushes, "of", remembered)
+    cli("identify", "tblock", log)
+    twin = cli("fit", "tblock", log, "--out", "twin.json")
+    identified, fitted = made[:2]
+    assert len(identified) > 15
+    assert fitted.motion == pytest.approx(identified.motion, abs=1e-12)
+    # `fit` takes the rod's path as much earlier as it finds the poses to be late, and the rod moves at up to 0.1 m/s.
+    assert fitted.path == pytest.approx(identified.path, abs=0.1 * abs(twin["pose_latency"]["mean"]) + 0.002)
+
+
+def test_training_takes_the_twins_rod_and_keeps_all_that_it_did_not_measure(tblock):
+    base = TaskSettings(
+        rate=2.0,
+        window=5,
+        pusher=Pusher(radius=0.008, length=0.2),
+        workspace=Workspace(inner=0.33),
+        starts=Area(reach=(0.5, 0.6)),
+        goals=Area(yaw=(0.0, 1.0)),
+        trial=StandardTrial(seconds=25.0),
+        tolerances=Tolerances(success=(0.02, 0.2)),
+        randomisation=Randomisation(mass_scale=(0.5, 2.0)),
+    )
+    twin = twin_of(tblock)
+    assert twin.settings(base, tblock) == base
+    with_rod = twin.model_copy(update={"pusher_radius": 0.005}).settings(base, tblock)
+    assert with_rod == base.model_copy(update={"pusher": Pusher(radius=0.005, length=0.2)})
+
+
+def test_a_twin_of_format_1_leaves_the_rod_as_it_is(released, tblock):
+    twin = read_twin(released / "twin.json", tblock)
+    base = TaskSettings(pusher=Pusher(radius=0.004))
+    assert twin.pusher_radius is None
+    assert twin.settings(base, tblock).pusher == base.pusher
+
+
 def test_an_offset_seen_at_one_yaw_gets_a_warning(cli):
     t = np.arange(0, 10, 0.05)
     rod_y = 0.35 - 0.03 * t + 0.012 * np.sin(2 * t)
@@ -92,6 +140,8 @@ def test_on_real_pushes_the_twin_beats_the_default(cli, real_data):
     prediction = twin["prediction"]
     assert prediction["after"]["position_median"] < 0.5 * prediction["before"]["position_median"]
     assert (prediction["pushes"], twin["pose_latency"], twin["warnings"]) == (50, None, [])
+    stored = json.loads(Path("twin.json").read_text())
+    assert (stored["format_version"], stored["pusher_radius"]) == (2, 0.001)
 
 
 def test_fine_tuning_in_a_twin_corrects_the_tracker_and_is_compared_with_the_old_run(cli, run_copy, tblock):
@@ -122,6 +172,7 @@ def test_fine_tuning_in_a_twin_corrects_the_tracker_and_is_compared_with_the_old
     [
         ({"outline": "0", "object": "spanner"}, "another object, 'spanner'"),
         ({"pose_latency": {"mean": 250, "sigma": 8}}, "pose_latency must be from -2 to 2"),
+        ({"pusher_radius": 5}, "pusher_radius"),
         ({"latency": 0.1}, "latency"),
         ({"format_version": 99}, "pgrade"),
     ],

@@ -4,20 +4,16 @@ import shlex
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import Annotated, TextIO
 
 import tyro
+from rich.console import Console
 
-from phys2real.cli.identify import require_pusher_radius
 from phys2real.cli.output import print_json, print_table
 from phys2real.files import require_new_file, write_record
-from phys2real.task.settings import ROD_RADIUS
 from phys2real.terminal import Progress, console
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from phys2real.twin.record import Twin
+from phys2real.twin.measurement import shown
+from phys2real.twin.record import QUANTITIES, Errors, Twin
 
 
 @dataclass(frozen=True)
@@ -30,58 +26,60 @@ class Fit:
     """Folders from `deploy`, or CSV files with t, object_x, object_y, object_yaw, pusher_x and pusher_y."""
     out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
     """A new file for the twin, such as twin.json."""
-    pusher_radius: Annotated[float, tyro.conf.arg(metavar="M")] = ROD_RADIUS
-    """In metres."""
+    pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
+    """In metres. If left out: that of the deployment that the logs belong to, or else the run's."""
     json: bool = False
     """Print one JSON object in place of the tables."""
 
     def run(self, stdout: TextIO) -> None:
-        require_pusher_radius(self.pusher_radius)
         require_new_file(self.out)
 
         from phys2real.twin.attempts import read_attempts
         from phys2real.twin.fitting import fit
-        from phys2real.twin.subject import Subject
+        from phys2real.twin.training_setup import TrainingSetup
 
-        subject = Subject.open(self.run_folder, self.pusher_radius)
+        setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs)
         with Progress(brief=True) as progress:
-            attempts, warnings = read_attempts(self.logs, subject, partial(progress.show, "logs"))
-            twin, cautions = fit(attempts, subject, partial(progress.show, "fits"))
-        if is_worse := twin.prediction is not None and twin.prediction.is_worse:
-            cautions.append(
-                "The twin predicts unseen pushes worse than before. Fit more trials, all of one state of the cell."
-            )
+            attempts, log_warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
+            twin, fit_warnings = fit(attempts, setup, partial(progress.show, "fits"))
+        warnings = [*log_warnings, *fit_warnings]
         self.out.parent.mkdir(parents=True, exist_ok=True)
         write_record(self.out, twin)
 
         out = console(None if self.json else stdout)
         if not self.json:
             _print(twin, out)
-        lines = [*(f"Warning: {text}" for text in (*warnings, *cautions)), f"Twin: {self.out}"]
-        if subject.run is not None and not is_worse:
-            name = str(subject.run.object_folder) if subject.run.folder == Path(self.run_folder) else self.run_folder
+        lines = [*(f"Warning: {text}" for text in warnings), f"Twin: {self.out}"]
+        if setup.run is not None and not twin.predicts_worse:
+            is_shipped = setup.run.folder != Path(self.run_folder)
+            name = self.run_folder if is_shipped else str(setup.run.object_folder)
             command = ["train", name, "--from", self.run_folder, "--twin", str(self.out), "--out", "NEW_RUN"]
             lines.append(f"Next step: phys2real {shlex.join(command)}")
         out.print(*lines, sep="\n", soft_wrap=True)
         if self.json:
-            print_json(stdout, {**twin.model_dump(), "warnings": [*warnings, *cautions], "twin": str(self.out)})
+            print_json(stdout, {**twin.model_dump(), "warnings": warnings, "twin": str(self.out)})
 
 
-def _print(twin: "Twin", out: "Console") -> None:
-    from phys2real.twin.measurement import Unit, shown
-    from phys2real.twin.record import QUANTITIES
+def _error_cells(errors: Errors) -> tuple[str, ...]:
+    return (
+        shown("mm", errors.position_median),
+        shown("mm", errors.position_mean),
+        shown("°", errors.yaw_median),
+        shown("°", errors.yaw_mean),
+    )
 
-    found = ((name, unit, getattr(twin, name)) for name, (unit, *_) in QUANTITIES.items())
-    rows = [(name, shown(unit, each.mean, each.sigma) if each else "cannot tell") for name, unit, each in found]
+
+def _print(twin: Twin, out: Console) -> None:
+    rows = []
+    for name, quantity in QUANTITIES.items():
+        estimate = getattr(twin, name)
+        rows.append((name, shown(quantity.unit, estimate.mean, estimate.sigma) if estimate else "cannot tell"))
     print_table(out, ("Parameter", "Fitted ± sigma"), rows)
-    if (prediction := twin.prediction) is None:
+    prediction = twin.prediction
+    if prediction is None:
         out.print("Too few pushes to test the twin on unseen ones.")
         return
-    units: list[Unit] = ["mm", "mm", "°", "°"]
-    errors = [
-        (name, *map(shown, units, (each.position_median, each.position_mean, each.yaw_median, each.yaw_mean)))
-        for name, each in (("before", prediction.before), ("after", prediction.after))
-    ]
+    errors = [("before", *_error_cells(prediction.before)), ("after", *_error_cells(prediction.after))]
     out.print(f"Error of predicting {prediction.pushes} pushes, each by a twin that was fitted without it:")
     print_table(out, ("Twin", "Median position", "Mean position", "Median yaw", "Mean yaw"), errors)
     out.print(f"The fitted twin is closer on {prediction.better} of {prediction.pushes}.")

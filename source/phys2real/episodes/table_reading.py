@@ -14,7 +14,7 @@ from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 
 MAX_BYTES = 200 * 10**6
-"""Some three hours of what `deploy` writes."""
+"""The largest file that is read. It holds some three hours of what `deploy` writes."""
 _HEADER_LINES = 50
 _SEPARATORS = ",;\t|"
 _EMPTY = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
@@ -34,16 +34,19 @@ _HEADING = re.compile(rf"(.*?)(?:[ _]*[(\[ _]({'|'.join(_UNITS)})[)\]]?)?")
 
 @dataclass(frozen=True)
 class Table:
+    """The columns that were asked for, with an entry for each row of data."""
+
     numbers: dict[str, Array]
-    """By column, in SI units if its heading names another, with NaN for an empty cell."""
+    """The numbers by column, in SI units if its heading names another, with NaN for an empty cell."""
     labels: list[str]
     """The text of the label column; empty strings if there is none."""
-    warnings: list[str]
     notes: list[str]
-    """As `labels`, for the note column."""
+    """The text of the note column; empty strings if there is none."""
+    warnings: list[str]
 
 
 def _heading(cell: str) -> tuple[str, float]:
+    """A column's name, and the factor from its unit to the SI one."""
     found = _HEADING.fullmatch(" ".join(cell[:200].lower().lstrip("#\ufeff ").split()))
     assert found is not None
     return re.sub(r"[ .-]", "_", found[1]), _UNITS.get(found[2], 1.0)
@@ -67,15 +70,15 @@ def _text(path: Path) -> str:
 
 
 def _header(path: Path, lines: list[str], required: Collection[str]) -> tuple[int, str, list[tuple[str, float]]]:
-    """Its line's index, the separator, and each column's name and unit."""
+    """The index of the header's line, the separator, and each column's name and unit."""
     fewest = list(required)
     for index, line in enumerate(lines[:_HEADER_LINES]):
         for separator in _SEPARATORS:
-            headings = [
-                _heading(cell)
-                for cell in next(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True), [])
-            ]
-            if not (missing := [name for name in required if name not in dict(headings)]):
+            cells = next(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True), [])
+            headings = [_heading(cell) for cell in cells]
+            names = {name for name, _ in headings}
+            missing = [name for name in required if name not in names]
+            if not missing:
                 return index, separator, headings
             fewest = min(fewest, missing, key=len)
     raise InputError(
@@ -96,23 +99,34 @@ def _number(cell: str) -> float:
     return value
 
 
+def _trailing_decimals(line: str) -> int:
+    found = re.search(r"\.(\d+)$", line[-40:])
+    return len(found[1]) if found else 0
+
+
 def _is_cut_short(cells: list[str], columns: int, lines: list[str]) -> bool:
-    """A logger gives every line as many decimals, so a last line with fewer was cut, though it may look whole."""
-    if len(cells) < columns or re.fullmatch(r"[+-]|.*\d[eE][+-]?|[+-]?\d*[.,]", cells[-1][-40:]):
+    """Whether the last line, with these cells, was cut short."""
+    ends_within_a_number = re.fullmatch(r"[+-]|.*\d[eE][+-]?|[+-]?\d*[.,]", cells[-1][-40:])
+    if len(cells) < columns or ends_within_a_number:
         return True
-    *above, last = (len(found[1]) if (found := re.search(r"\.(\d+)$", line[-40:])) else 0 for line in lines[-40:])
+    # A logger gives every line as many decimals, so a last line with fewer was cut, though it may look whole.
+    *above, last = map(_trailing_decimals, lines[-40:])
     return len(above) > 30 and min(above) == max(above) > max(last, 3)
 
 
 def read_table(
     path: Path, required: Collection[str], label: str, optional: Collection[str] = (), note: str | None = None
 ) -> Table:
-    """The `required` and `optional` columns hold numbers. A last line that a crash cut short is left out."""
-    text, warnings = _text(path), []
+    """Read the `required` and `optional` columns as numbers, and the `label` and `note` columns as text.
+
+    A last line that a crash cut short is left out, with a warning.
+    """
+    text = _text(path)
     lines = text.splitlines()
     start, separator, headings = _header(path, lines, required)
     names = [name for name, _ in headings]
-    if twice := [name for name in (*required, *optional, label) if names.count(name) > 1]:
+    twice = [name for name in (*required, *optional, label) if names.count(name) > 1]
+    if twice:
         raise InputError(f"{path} has two columns called {twice[0]}. Remove one.")
     places = {name: names.index(name) for name in (*required, *optional) if name in names}
     needed = max(map(names.index, required)) + 1
@@ -124,7 +138,11 @@ def read_table(
                 yield start + 1 + reader.line_num, cells
 
     values: list[list[float]] = []
-    labels, notes, line, factors = [], [], start + 1, [headings[place][1] for place in places.values()]
+    labels = []
+    notes = []
+    warnings = []
+    factors = [headings[place][1] for place in places.values()]
+    line = start + 1
     try:
         for line, cells in rows():
             if line == len(lines) and not text.endswith(("\n", "\r")) and _is_cut_short(cells, len(names), lines):
@@ -156,4 +174,4 @@ def read_table(
     except csv.Error:
         raise InputError(f"{path} is not valid CSV after line {line}. Look for a stray quotation mark.") from None
     columns = (np.array(values, float).reshape(-1, len(places)) * factors).T
-    return Table(dict(zip(places, columns, strict=True)), labels, warnings, notes)
+    return Table(dict(zip(places, columns, strict=True)), labels, notes, warnings)

@@ -1,129 +1,115 @@
 """The centre of mass (CoM) from push logs, with no policy."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from phys2real.episodes.episode import Episode
+from phys2real.episodes.cutting import cut_into_pushes
 from phys2real.episodes.log_reading import Log
-from phys2real.episodes.pushes import STRIDE, Pushes
+from phys2real.episodes.pushes import Pushes, Segments, proximity_in_chunks
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.filter import Filter
 from phys2real.estimation.likelihood import Likelihood
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import rotate
+from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.model import PushObject
 
 SAMPLES = 4096
-MAX_STRIDE = 0.3
-"""The object has been out of sight for too long to say what happened [m]."""
-WAYPOINTS = 17
-_VELOCITY_SECONDS = 0.2
-_ROUNDED_CORNER = 0.1
-"""The share of a step for which the rod holds its old course. That is a guess, so it is also the path's slack."""
-
-
-def _episode_pushes(episode: Episode) -> Iterator[tuple[Array, Array, Array, Array, float]]:
-    """Each push, as `Pushes.between` takes them."""
-    # The way is measured in steps of at least 2 mm, or the jitter of a resting rod would add up.
-    way, anchor = np.zeros(len(episode.t)), episode.rod[0]
-    for row, point in enumerate(episode.rod[1:], start=1):
-        step = float(np.hypot(*(point - anchor)))
-        way[row], anchor = (way[row - 1] + step, point) if step >= 0.002 else (way[row - 1] + 1e-9, anchor)
-    t = np.maximum.accumulate(np.minimum.accumulate(episode.t[::-1])[::-1])
-    moves = np.diff(episode.rod, axis=0, prepend=episode.rod[:1])
-    bends = np.linalg.norm(np.diff(moves, axis=0), axis=1)
-    # Between two rows, a rod first holds its old course for a little.
-    places = np.column_stack([way[:-1], way[:-1] + _ROUNDED_CORNER * np.diff(way)]).ravel()
-    corners = np.hstack([episode.rod[:-1], episode.rod[:-1] + _ROUNDED_CORNER * moves[:-1]]).reshape(-1, 2)
-    places, corners = np.append(places, way[-1]), np.vstack([corners, episode.rod[-1:]])
-
-    cuts = list(episode.seen[:1])
-    for row in episode.seen[1:]:
-        if way[row] - way[cuts[-1]] >= STRIDE or row == episode.seen[-1]:
-            cuts.append(row)
-    for earlier, start, end in zip(cuts[:1] + cuts, cuts, cuts[1:], strict=False):
-        if way[end] - way[start] <= MAX_STRIDE:
-            marks, rows = np.linspace(way[start], way[end], WAYPOINTS), slice(start, end + 1)
-            doubled = slice(2 * start, 2 * end + 1)
-            path = np.column_stack([np.interp(marks, places[doubled], axis) for axis in corners[doubled].T])
-            before = np.column_stack(
-                [np.interp(t[[start, end]] - _VELOCITY_SECONDS, t, axis) for axis in episode.rod.T]
-            )
-            velocities, ages = (
-                (path[[0, -1]] - before) / _VELOCITY_SECONDS,
-                t[end] - np.interp(marks, way[rows], t[rows]),
-            )
-            slack = _ROUNDED_CORNER * float(bends[start:end].max())
-            yield episode.pose[[earlier, start, end]], path, velocities, ages, slack
-
-
-def pushes_in(log: Log, obj: PushObject, rod_radius: float) -> Pushes | None:
-    """With and without contact. None if the object is never seen twice."""
-    found = [push for episode in log.episodes for push in _episode_pushes(episode)]
-    return Pushes.between(obj, rod_radius, *map(np.array, zip(*found, strict=True))) if found else None
+"""More particles than while pushing, as nothing waits for the answer."""
 
 
 @dataclass(frozen=True)
-class Identified:
+class Inference:
+    """What the filter made of some logs."""
+
     belief: Belief
     filter: Filter
+    """The filter after the last push. It has one table."""
     contacts: Array
-    """(pushes, point | normal, 2), in the object's frame."""
+    """(pushes, 2): where each informative push met the outline, in the object's frame."""
+    normals: Array
+    """(pushes, 2): the inward normals there."""
     warnings: list[str]
 
+    @property
+    def pushes(self) -> int:
+        return len(self.contacts)
 
-def _problem(log: Log, pushes: Pushes | None, obj: PushObject, rod_radius: float) -> str | None:
-    """What makes a log useless or misleading."""
-    if pushes is None:
+
+def pushes_in(log: Log, obj: PushObject, rod_radius: float) -> Pushes:
+    """The pushes of all of a log's episodes, with and without contact."""
+    return Pushes.of(Segments.joined(map(cut_into_pushes, log.episodes)), obj, rod_radius)
+
+
+def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float) -> str | None:
+    """What makes a log useless or misleading, if anything does."""
+    if len(pushes) == 0:
         return f"Nothing was learned from {log.path}: the object is never seen twice in one episode."
-    moved = np.linalg.norm(pushes.motion * (1, 1, obj.gyration_radius), axis=1)
-    moves, is_entered = moved > 0.008, pushes.depth > 0.012
-    # Too little of the outline in the way, or too much; or the rod inside it by more than latency explains.
-    unexplained = (
-        (moves & ~pushes.is_telling) | (is_entered & (moved < 0.2 * pushes.depth)) | (pushes.start_depth > 0.015)
-    )
-    if (count := unexplained.sum()) > 0.25 * max(4, total := np.sum(moves | is_entered | unexplained)):
+    displacement = np.linalg.norm(pushes.motion * (1, 1, obj.gyration_radius), axis=1)
+    moves = displacement > 0.008
+    is_entered = pushes.depth > 0.012
+    moves_untouched = moves & ~pushes.is_informative
+    stays_when_entered = is_entered & (displacement < 0.2 * pushes.depth)
+    starts_inside = pushes.start_depth > 0.015  # deeper than any latency explains
+    misfits = np.sum(moves_untouched | stays_when_entered | starts_inside)
+    total = np.sum(moves | is_entered | starts_inside)
+    if misfits > 0.25 * max(4, total):
         return (
-            f"In {log.path}, {count} of {total} pushes do not fit the outline. Check --pusher-radius ({rod_radius:g} m "
-            "here), and that it is this object, in this frame (import --keep-frame)."
+            f"In {log.path}, {misfits} of {total} pushes do not fit the outline. Check --pusher-radius "
+            f"({rod_radius:g} m here), and that it is this object, in this frame (import --keep-frame)."
         )
-    if not pushes.is_telling.any():
+
+    informative = pushes.rows(pushes.is_informative)
+    if len(informative) == 0:
         return f"Nothing was learned from {log.path}: the pusher never moves the object between two sightings."
-    ends = rotate(pushes.path[:, -1] - pushes.motion[:, :2], -pushes.motion[:, 2])
-    gap = np.median(signed_distance(obj.outline, ends).distance[pushes.is_telling])
-    if abs(gap - rod_radius) > 0.002 + 0.06 * np.median(
-        np.linalg.norm(pushes.velocities[pushes.is_telling, -1], axis=1)
-    ):
+    rod_at_end = to_object_frame(informative.path[:, -1], informative.motion)
+    distance = np.median(proximity_in_chunks(obj.outline, rod_at_end).distance)
+    if abs(distance - rod_radius) > 0.002 + 0.06 * np.median(informative.end_speed):
         return (
-            f"In {log.path}, pushes end with the pusher's centre {1000 * gap:z.1f} mm from the outline, but its radius "
-            f"is given as {1000 * rod_radius:g} mm. Check --pusher-radius, and the tracker's calibration and latency."
+            f"In {log.path}, pushes end with the pusher's centre {1000 * distance:z.1f} mm from the outline, but its "
+            f"radius is given as {1000 * rod_radius:g} mm. Check --pusher-radius, and the tracker's calibration and "
+            "latency."
         )
     return None
 
 
-def identify(
+def _distinct_and_shuffled(pushes: list[Pushes]) -> list[Pushes]:
+    """Single pushes, each once, in a shuffled order that does not depend on the order given.
+
+    A long run of like pushes would leave a ridge, on which the particles drift.
+    """
+    distinct = {}
+    for push in pushes:
+        motion_and_contact = (*push.motion.round(6).ravel(), *push.contact.round(6).ravel())
+        distinct[motion_and_contact, push.yaw.round(6).item()] = push
+    keys = sorted(distinct)
+    return [distinct[keys[index]] for index in np.random.default_rng(0).permutation(len(keys))]
+
+
+def infer_com(
     obj: PushObject, logs: Sequence[Log], prior: Belief, rod_radius: float, show: Callable[[int, int], None]
-) -> Identified:
-    estimator = Filter(Likelihood(obj, rod_radius), np.array([prior.mean]), np.array([prior.sigma]), SAMPLES)
-    warnings, found = [warning for log in logs for warning in log.warnings], []
+) -> Inference:
+    """Run the filter over every informative push of the logs. `show` is told how many are done, and of how many."""
+    warnings = [warning for log in logs for warning in log.warnings]
+    informative = []
     for log in logs:
         pushes = pushes_in(log, obj, rod_radius)
-        warnings += filter(None, [_problem(log, pushes, obj, rod_radius)])
-        if pushes is not None:
-            found += [pushes.rows(slice(row, row + 1)) for row in np.flatnonzero(pushes.is_telling)]
-    distinct = {
-        (*push.yaw.round(6), *push.motion.round(6).ravel(), *push.contact.round(6).ravel()): push for push in found
-    }
-    if len(distinct) < len(found):
-        warnings.append(f"{len(found) - len(distinct)} push(es) were given twice, and count once.")
-    # A fixed shuffle, whatever the files' order: a long run of like pushes leaves a ridge on which the samples drift.
-    keys = sorted(distinct, key=lambda key: key[1:])
-    telling = [distinct[keys[index]] for index in np.random.default_rng(0).permutation(len(keys))]
-    for done, push in enumerate(telling, start=1):
-        estimator.update(np.zeros(1, int), push)
-        show(done, len(telling))
-    contacts = np.array([(push.contact[0], push.normal[0]) for push in telling]).reshape(-1, 2, 2)
-    return Identified(Belief(estimator.mean[0], estimator.sigma[0]), estimator, contacts, warnings)
+        if problem := _problem(log, pushes, obj, rod_radius):
+            warnings.append(problem)
+        informative += [pushes.rows(slice(row, row + 1)) for row in np.flatnonzero(pushes.is_informative)]
+    distinct = _distinct_and_shuffled(informative)
+    if len(distinct) < len(informative):
+        warnings.append(f"{len(informative) - len(distinct)} push(es) were given twice, and count once.")
+
+    estimator = Filter(Likelihood(obj, rod_radius), np.array([prior.mean]), np.array([prior.sigma]), SAMPLES)
+    for done, push in enumerate(distinct, start=1):
+        estimator.update(np.array([0]), push)
+        show(done, len(distinct))
+    return Inference(
+        belief=Belief(estimator.mean[0], estimator.sigma[0]),
+        filter=estimator,
+        contacts=np.array([push.contact for push in distinct]).reshape(-1, 2),
+        normals=np.array([push.normal for push in distinct]).reshape(-1, 2),
+        warnings=warnings,
+    )

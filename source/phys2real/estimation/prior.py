@@ -34,7 +34,7 @@ def read_prior(path: Path, obj: PushObject | None = None) -> Belief:
 
 
 def write_prior(path: Path, belief: Belief, obj: PushObject, source: str) -> None:
-    """Into a new file."""
+    """Write a belief about `obj` into a new file. `source` says where it came from."""
     if os.path.lexists(path):
         raise InputError(f"{path} already exists, and is left as it is. Save the belief under another name.")
     path.parent.mkdir(parents=True, exist_ok=True)

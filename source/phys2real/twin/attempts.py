@@ -1,119 +1,134 @@
 """Gathering every attempt from push logs and deployment folders, also those that ended before any pushing."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from phys2real.episodes.episode import Episode
-from phys2real.episodes.log_reading import Log, read_log
+from phys2real.episodes.log_reading import Log, read_log, require_log_count
+from phys2real.episodes.timing import rows_before_holes
 from phys2real.errors import InputError
 from phys2real.geometry.poses import Pose, within
-from phys2real.robot.records import SETTINGS_FILE, Folder, Trial
-from phys2real.task.settings import SUCCESS_TOLERANCE
+from phys2real.robot.records import Trial
+from phys2real.twin.deployments import deployment_folder, is_companion_file
 from phys2real.twin.recognition import require_this_object
-from phys2real.twin.subject import Subject
-from phys2real.twin.track import holes
+from phys2real.twin.training_setup import TrainingSetup
 
-MAX_LOGS = 2000
+ORDINARY_STOPS = (None, "settled", "time_limit")
+"""A trial that ends in one of these ways ran its course."""
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """One trial, and how it ended."""
+
     name: str
     log: Path
     episode: Episode | None
-    goal: Pose | None
-    """As the tracker would report it."""
+    """None if it ended before the pushing began."""
     success: bool | None
     """None if the log has no goal, or was cut off on the way there."""
     stop: str | None
 
-
-def _from_episode(name: str, path: Path, episode: Episode) -> Attempt:
-    stop = episode.stop.reason if episode.stop else None
-    goal, success = episode.goal, None
-    if goal is not None:
-        ran_out = stop in (None, "settled", "time_limit") and len(episode.seen) > 0
-        success = ran_out and bool(within(episode.pose[episode.seen[-1]], goal, SUCCESS_TOLERANCE))
-    return Attempt(name, path, episode, goal, success, stop)
+    @property
+    def goal(self) -> Pose | None:
+        """The goal, as the tracker would report it."""
+        return self.episode.goal if self.episode else None
 
 
-def _deployed(path: Path, subject: Subject) -> dict[Path, Trial]:
+def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, Trial]:
     """The trials of the deployment that this folder or log belongs to, by their logs."""
-    folder = Folder(path if path.is_dir() else path.parent)
-    if (
-        not (path.is_dir() or re.fullmatch(r"trial-\d{3}\.csv", path.name))
-        or not (folder.path / SETTINGS_FILE).exists()
-    ):
+    folder = deployment_folder(path)
+    if folder is None:
         return {}
     deployment = folder.deployment()
-    if deployment.outline != subject.obj.outline:
+    if deployment.outline != setup.obj.outline:
         raise InputError(
-            f"{path} is a log of another object, {deployment.object!r}, and {subject.name} is for "
-            f"{subject.obj.name!r}. Give the run that was deployed."
+            f"{path} is a log of another object, {deployment.object!r}, and {setup.name} is for "
+            f"{setup.obj.name!r}. Give the run that was deployed."
         )
     return {folder.log(trial.number): trial for trial in folder.trials()}
 
 
-def _is_beside_the_logs(path: Path) -> bool:
-    """Whether it is one of the other files that `deploy` writes."""
-    return bool(
-        re.fullmatch(r"approach-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html", path.name)
-    )
-
-
-def _logs(paths: Sequence[Path], subject: Subject) -> Iterator[tuple[Path, Trial | None]]:
+def _logs(paths: Sequence[Path], setup: TrainingSetup) -> Iterator[tuple[Path, Trial | None]]:
+    """Each log that the files and folders hold, with its trial's record if it is from `deploy`."""
     for path in paths:
-        trials = _deployed(path, subject)
-        if not path.is_dir():
-            if len(paths) == 1 or not _is_beside_the_logs(path):
-                yield path, trials.get(path)
-            continue
-        logs = {each for each in path.iterdir() if each.suffix.lower() == ".csv" and not _is_beside_the_logs(each)}
-        if logs or trials:
-            yield from ((each, trials.get(each)) for each in sorted(logs | trials.keys()))
-        else:
-            raise InputError(f"{path} holds no push log. Give CSV logs, or a folder from `deploy`.")
+        trials = _deployed_trials(path, setup)
+        if path.is_dir():
+            files = {file for file in path.iterdir() if file.suffix.lower() == ".csv" and not is_companion_file(file)}
+            if not files and not trials:
+                raise InputError(f"{path} holds no push log. Give CSV logs, or a folder from `deploy`.")
+            yield from ((log, trials.get(log)) for log in sorted(files | trials.keys()))
+        elif len(paths) == 1 or not is_companion_file(path):
+            yield path, trials.get(path)
 
 
-def _holes(log: Log) -> Iterator[str]:
-    spans = [episode.t[row : row + 2] for episode in log.episodes for row in holes(episode)]
-    for start, end in spans[:1]:
-        yield f"{log.path} has no rows for {end - start:.1f} s, from t = {start:.1f} s."
+def _warnings(log: Log) -> list[str]:
+    """The log's own warnings, and one of its first hole."""
+    holes = [episode.t[row : row + 2] for episode in log.episodes for row in rows_before_holes(episode)]
+    if not holes:
+        return list(log.warnings)
+    start, end = holes[0]
+    return [*log.warnings, f"{log.path} has no rows for {end - start:.1f} s, from t = {start:.1f} s."]
+
+
+def _read_deployed(name: str, path: Path, trial: Trial, setup: TrainingSetup) -> tuple[list[Attempt], list[str]]:
+    """The one attempt in a log from `deploy`, whose record says how it ended; and warnings."""
+    attempt = Attempt(name, path, None, trial.success, trial.stop)
+    if not path.exists():
+        return [attempt], [f"{path} is missing, so only its outcome counts."]
+    has_rows = path.read_bytes().count(b"\n") >= 2
+    if not has_rows:
+        return [attempt], []
+    log = read_log(path, setup.obj.gyration_radius, in_full=True)
+    warnings = _warnings(log)
+    if trial.stop == "unfinished" and not log.warnings:
+        warnings.append(f"{path} is cut off: its trial never finished. It was read up to there.")
+    longest = max(log.episodes, key=lambda episode: len(episode.t))
+    return [replace(attempt, episode=longest)], warnings
+
+
+def _judged(name: str, path: Path, episode: Episode, setup: TrainingSetup) -> Attempt:
+    """The attempt, with success going by its last pose and the run's tolerance."""
+    stop = episode.stop.reason if episode.stop else None
+    if episode.goal is None:
+        success = None
+    elif stop not in ORDINARY_STOPS or len(episode.seen) == 0:
+        success = False
+    else:
+        success = bool(within(episode.pose[episode.seen[-1]], episode.goal, setup.settings.tolerances.success))
+    return Attempt(name, path, episode, success, stop)
+
+
+def _read_plain(name: str, path: Path, setup: TrainingSetup) -> tuple[list[Attempt], list[str]]:
+    """An attempt for each episode of a log that has no record beside it; and warnings."""
+    log = read_log(path, setup.obj.gyration_radius, in_full=True)
+    require_this_object(path, log.episodes, setup)
+    attempts = [
+        _judged(name if len(log.episodes) == 1 else f"{name}, episode {number}", path, episode, setup)
+        for number, episode in enumerate(log.episodes, start=1)
+    ]
+    last = attempts[-1]
+    if log.is_cut and not last.success and not last.stop:
+        attempts[-1] = replace(last, success=None)
+    return attempts, _warnings(log)
 
 
 def read_attempts(
-    paths: Sequence[Path], subject: Subject, show: Callable[[int, int], None] = lambda *done: None
+    paths: Sequence[Path], setup: TrainingSetup, show: Callable[[int, int], None] = lambda *done: None
 ) -> tuple[list[Attempt], list[str]]:
-    """The attempts, and warnings. A log that is given twice counts once."""
-    logs = {path.resolve(): (path, trial) for path, trial in _logs(paths, subject)}
-    if not 1 <= len(logs) <= MAX_LOGS:
-        raise InputError(f"Give 1 to {MAX_LOGS:,} push logs after RUN, not {len(logs):,}.")
-    attempts, warnings = [], []
+    """The attempts in these logs and folders, and warnings. A log that is given twice counts once."""
+    logs = {path.resolve(): (path, trial) for path, trial in _logs(paths, setup)}
+    require_log_count(len(logs))
     are_names_unique = len({path.stem for path in logs}) == len(logs)
+    attempts = []
+    warnings = []
     for done, (path, trial) in enumerate(logs.values()):
         show(done, len(logs))
         name = path.stem if are_names_unique else str(path.with_suffix(""))
-        if trial is not None and (not path.exists() or path.read_bytes().count(b"\n") < 2):
-            warnings += [f"{path} is missing, so only its outcome counts."] * (not path.exists())
-            attempts.append(Attempt(name, path, None, None, trial.success, trial.stop))
-            continue
-        log = read_log(path, subject.obj.gyration_radius, in_full=True)
-        warnings += [*log.warnings, *_holes(log)]
-        if trial is not None:
-            if trial.stop == "unfinished" and not log.warnings:
-                warnings.append(f"{path} is cut off: its trial never finished. It was read up to there.")
-            found = _from_episode(name, path, max(log.episodes, key=lambda episode: len(episode.t)))
-            attempts.append(Attempt(name, path, found.episode, found.goal, trial.success, trial.stop))
-            continue
-        require_this_object(path, log.episodes, subject)
-        for number, episode in enumerate(log.episodes, start=1):
-            attempts.append(
-                _from_episode(name if len(log.episodes) == 1 else f"{name}, episode {number}", path, episode)
-            )
-        if log.is_cut and not attempts[-1].success and not attempts[-1].stop:
-            attempts[-1] = replace(attempts[-1], success=None)
+        found, noted = _read_plain(name, path, setup) if trial is None else _read_deployed(name, path, trial, setup)
+        attempts += found
+        warnings += noted
     if not any(attempt.episode for attempt in attempts):
         stops = ", ".join(sorted({str(attempt.stop) for attempt in attempts}))
         raise InputError(f"Every attempt ended before the pushing began ({stops}). See the deployment's report.")

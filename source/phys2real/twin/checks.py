@@ -1,34 +1,38 @@
-"""Holding a survey against the run's ranges. The tolerances were set on the tuning logs of `scripts/planted`."""
+"""Holding an analysis against the run's ranges. The tolerances were set on the benchmark's planted tuning logs."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import SupportsFloat
+from typing import SupportsFloat, get_args
 
 import numpy as np
-import shapely
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import describe, with_offset, without_offset
-from phys2real.task.areas import Workspace
-from phys2real.twin.alignment import as_trained, touching
+from phys2real.geometry.outlines import signed_distance
+from phys2real.geometry.poses import length, wrap
+from phys2real.task.areas import Area, Workspace
+from phys2real.twin.alignment import Alignment, as_trained, touching
+from phys2real.twin.analysis import Analysis, Geometry
 from phys2real.twin.attempts import Attempt
-from phys2real.twin.contact import LEAST_PUSHES, Contact, trained_coms
+from phys2real.twin.contact import LEAST_PUSHES, Contact, trained_com_regions
 from phys2real.twin.estimate import VAGUE, Estimate
 from phys2real.twin.measurement import Gap, Measurement, Rank, Unit
-from phys2real.twin.servo import Servo
-from phys2real.twin.subject import Subject
-from phys2real.twin.survey import Geometry, Survey
+from phys2real.twin.servo import ServoFit
+from phys2real.twin.training_setup import TrainingSetup
 
 _RETRAIN = "fit a twin to these logs with `phys2real fit`, and fine-tune in it."
 _FIT = _RETRAIN.capitalize()
 _NEEDS_CONTACT = "more sightings of the object while it is pushed"
-_NONE = (0.0, 0.0)
+_ZERO = (0.0, 0.0)
+"""The trained range of a flaw that training does not have."""
+_AREA_TOLERANCE = 0.015
+_GAPS = get_args(Gap.__value__)
 
 
 @dataclass(frozen=True)
-class _Evidence:
-    """What several measurements have in common."""
+class _Check:
+    """Makes measurements that share a gap, a rank, a time of first showing, and what the log needs to tell them."""
 
     gap: Gap
     rank: Rank
@@ -45,34 +49,46 @@ class _Evidence:
         next_step: str,
         detail: str = "",
     ) -> Measurement:
-        """It is out once it is beyond the range by `tolerance` (below, above) and two of its sigmas."""
+        """A value is out once it is beyond `trained` by `tolerance` (one, or below and above) and two sigmas."""
         unknown = Measurement(self.gap, name, self.rank, unit, trained, float(np.min(tolerance)), needs=self.needs)
         if found is None:
             return unknown
-        value, sigma = (found.mean, found.sigma) if isinstance(found, Estimate) else (float(found), 0.0)
-        excess = float(max(np.array([trained[0] - value, value - trained[1]]) / np.add(tolerance, 2 * sigma)))
-        known = replace(unknown, value=value, sigma=sigma or None, excess=excess, time=max(float(self.time), 0.0))
-        return replace(known, detail=detail, next_step=next_step)
+        value = found.mean if isinstance(found, Estimate) else float(found)
+        sigma = found.sigma if isinstance(found, Estimate) else 0.0
+        low, high = trained
+        excesses = np.array([low - value, value - high]) / np.add(tolerance, 2 * sigma)
+        return replace(
+            unknown,
+            value=value,
+            sigma=sigma or None,
+            excess=float(excesses.max()),
+            time=max(float(self.time), 0.0),
+            detail=detail,
+            next_step=next_step,
+        )
 
 
 def _above(tolerance: float) -> tuple[float, float]:
+    """The tolerance of a quantity that is never too small."""
     return math.inf, tolerance
 
 
-def _slips(geometry: Geometry) -> Iterator[Measurement]:
+def _faults(geometry: Geometry) -> Iterator[Measurement]:
     remedies = {
         "lost": ("object lost or frozen", "Keep the markers in view of the cameras, clear of the arm, and try again."),
         "jump": ("jumps and flips", "Remove reflections, make the set of markers asymmetric, and try again."),
     }
     for kind, (name, remedy) in remedies.items():
-        slips = sorted((s for found in geometry.slips for s in found if s.kind == kind), key=lambda slip: slip.time)
-        time, what = (slips[0].time, slips[0].what) if slips else (0.0, "")
-        yield _Evidence("visual", Rank.EVENT, time)(name, "times", len(slips), _NONE, 0.5, remedy, what)
+        faults = [fault for found in geometry.faults for fault in found if fault.kind == kind]
+        first = min(faults, key=lambda fault: fault.time, default=None)
+        check = _Check("visual", Rank.EVENT, first.time if first else 0.0)
+        yield check(name, "times", len(faults), _ZERO, 0.5, remedy, first.what if first else "")
 
 
-def _noise(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
-    check = _Evidence("sensor", Rank.STANDING, 0.0, "more sightings of the object at rest")
-    noise, ranges = geometry.noise, subject.settings.randomisation
+def _noise(geometry: Geometry, setup: TrainingSetup) -> Iterator[Measurement]:
+    check = _Check("sensor", Rank.STANDING, 0.0, "more sightings of the object at rest")
+    noise = geometry.noise
+    ranges = setup.settings.randomisation
     remedy = f"Steady the tracker (light, focus, larger markers) if you can. If not, {_RETRAIN}"
     yield check(
         "position noise", "mm", noise.position if noise else None, ranges.position_noise, _above(0.0003), remedy
@@ -80,71 +96,87 @@ def _noise(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
     yield check("yaw noise", "°", noise.yaw if noise else None, ranges.yaw_noise, _above(0.003), remedy)
 
 
-def _first_mismatch(geometry: Geometry, subject: Subject) -> float:
+def _first_mismatch(geometry: Geometry, setup: TrainingSetup) -> float:
     """When the rod first pushes where the run would not expect the outline."""
     times = []
-    for track in map(as_trained(subject).applied, geometry.raw):
-        is_off = np.abs(subject.gap_at(track.pose, track.rod_at(track.t))) > 0.002 + geometry.noise_size / 2
-        times += track.t[is_off & (touching(track, subject, geometry.noise_size) > 0)][:1].tolist()
+    for track in map(as_trained(setup).applied, geometry.raw):
+        is_off = np.abs(setup.gap_at(track.pose, track.rod.at(track.t))) > 0.002 + geometry.noise_size / 2
+        times += track.t[is_off & (touching(track, setup, geometry.noise_size) > 0)][:1].tolist()
     return min(times, default=0.0)
 
 
-def _offset(geometry: Geometry, subject: Subject) -> tuple[Estimate, tuple[float, float]]:
-    """How far what the run does not correct displaces the object, over the logged poses; and the trained range."""
-    assert geometry.alignment is not None
-    poses, settings = np.concatenate([track.pose for track in geometry.tracks]), subject.settings
+def _uncorrected_offset(alignment: Alignment, poses: Array, setup: TrainingSetup) -> tuple[Estimate, float]:
+    """How far the offset that the run does not correct displaces the object at these poses; and the most trained."""
+    settings = setup.settings
 
     def displacement(offset: Array) -> float:
-        corrected = without_offset(with_offset(poses, offset), np.array(settings.correction))
-        return float(np.sqrt(np.mean(subject.size_of(corrected - poses) ** 2)))
+        corrected = without_offset(with_offset(poses, offset), settings.correction)
+        return float(np.sqrt(np.mean(setup.displacement(corrected - poses) ** 2)))
 
-    offset, lengths = geometry.alignment.offset, np.array([1, 1, 1, 1, subject.obj.gyration_radius])
-    way, sigmas = (offset - settings.correction) * lengths, geometry.alignment.sigmas[1:6] * lengths
-    sigma = math.hypot(*way * sigmas) / math.hypot(*way) if way.any() else sigmas[:2].min()
-    widest = max(displacement(np.array(corner)) for corner in settings.randomisation.offset)
-    return Estimate(mean=displacement(offset), sigma=sigma), (0.0, widest * settings.randomisation.has_offset)
+    to_metres = np.array([1, 1, 1, 1, setup.obj.gyration_radius])
+    uncorrected = (alignment.offset - settings.correction) * to_metres
+    sigmas = alignment.offset_sigmas * to_metres
+    sigma = math.hypot(*uncorrected * sigmas) / math.hypot(*uncorrected) if uncorrected.any() else sigmas[:2].min()
+    widest = 0.0
+    if settings.randomisation.has_offset:
+        widest = max(displacement(np.array(bound)) for bound in settings.randomisation.offset)
+    return Estimate(mean=displacement(alignment.offset), sigma=sigma), widest
 
 
-def _alignment(geometry: Geometry, subject: Subject) -> Iterator[Measurement]:
-    found, time = geometry.alignment, _first_mismatch(geometry, subject)
-    sensor, control = (_Evidence(gap, Rank.STANDING, time, _NEEDS_CONTACT) for gap in ("sensor", "control"))
-    offset, trained = _offset(geometry, subject) if found else (None, _NONE)
+def _calibration(geometry: Geometry, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
+    check = _Check("sensor", Rank.STANDING, time, _NEEDS_CONTACT)
+    alignment = geometry.alignment
+    offset = None
+    widest = 0.0
+    detail = ""
+    if alignment:
+        poses = np.concatenate([track.pose for track in geometry.tracks])
+        offset, widest = _uncorrected_offset(alignment, poses, setup)
+        detail = f"the tracker is off by {describe(tuple(alignment.offset))}"
     remedy = f"Run `phys2real calibrate` again. If the offset stays, {_RETRAIN}"
-    how = f"the tracker is off by {describe(tuple(found.offset))}" if found else ""
-    if any(correction := subject.settings.correction):
-        how += f", but the run corrects {describe(correction)}"
+    if any(setup.settings.correction):
+        detail += f", but the run corrects {describe(setup.settings.correction)}"
         remedy = f"If the cell was calibrated anew, go back to the run that this one came from. If not, {_RETRAIN}"
-    yield sensor("calibration offset", "mm", offset, trained, _above(0.002), remedy, how)
+    yield check("calibration offset", "mm", offset, (0.0, widest), _above(0.002), remedy, detail)
     remedy = "Check --pusher-radius and the object's size. If that is wrong, import or scan it again."
-    yield sensor("contact outside the outline", "mm", found["swell"] if found else None, _NONE, 0.002, remedy)
+    yield check("contact outside the outline", "mm", alignment["dilation"] if alignment else None, _ZERO, 0.002, remedy)
 
+
+def _pose_timing(geometry: Geometry, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
+    alignment = geometry.alignment
+    latency = alignment["latency"] if alignment and alignment["latency"].sigma < VAGUE else None
+    drift = alignment["drift"] if alignment and alignment["drift"].sigma < 0.01 else None
+    lead = None
+    if latency:
+        lead = Estimate(mean=max(-latency.mean, 0.0), sigma=latency.sigma if latency.mean < 0 else 0.0)
     # Noise blurs the moment at which a push ends, and that passes for latency.
     tolerance = 0.02 + 12 * max(geometry.noise_size - 0.0025, 0.0)
-    latency = found["latency"] if found and found["latency"].sigma < VAGUE else None
-    lead = latency and Estimate(mean=max(-latency.mean, 0.0), sigma=latency.sigma * (latency.mean < 0))
+
+    check = _Check("sensor", Rank.STANDING, time, _NEEDS_CONTACT)
     remedy = "Stamp the tracker's poses and the arm's with one clock, and record again."
-    drift = found["drift"] if found and found["drift"].sigma < 0.01 else None
-    yield sensor("poses ahead of the arm's clock", "ms", lead, _NONE, tolerance, remedy)
-    yield sensor("drift between the clocks", "ms/s", drift, _NONE, 0.002, remedy)
-    trained = subject.settings.randomisation.pose_latency
+    yield check("poses ahead of the arm's clock", "ms", lead, _ZERO, tolerance, remedy)
+    yield check("drift between the clocks", "ms/s", drift, _ZERO, 0.002, remedy)
+
+    check = _Check("control", Rank.STANDING, time, _NEEDS_CONTACT)
+    least, most = setup.settings.randomisation.pose_latency
     remedy = f"Make the poses come sooner if you can: no smoothing, no Wi-Fi. If not, {_RETRAIN}"
-    if latency and latency.mean < trained[0]:
+    if latency and latency.mean < least:
         remedy = f"This run expects later poses. Go back to the run that it came from, or {_RETRAIN}"
-    yield control(
-        "pose latency", "ms", latency, trained, (math.inf if trained[0] == 0 else tolerance, tolerance), remedy
-    )
+    yield check("pose latency", "ms", latency, (least, most), tolerance if least else _above(tolerance), remedy)
 
 
 def _timestamps(attempts: Sequence[Attempt]) -> Measurement:
     steps = np.concatenate([[1.0], *(np.diff(attempt.episode.t) for attempt in attempts if attempt.episode)])
-    name, remedy = "timestamps that go back", "Stamp the rows with a monotonic clock, and record again."
-    return _Evidence("sensor", Rank.STANDING)(name, "%", np.mean(steps < 0), _NONE, 0.03, remedy)
+    remedy = "Stamp the rows with a monotonic clock, and record again."
+    check = _Check("sensor", Rank.STANDING)
+    return check("timestamps that go back", "%", np.mean(steps < 0), _ZERO, 0.03, remedy)
 
 
-def _servo(servo: Servo | None, subject: Subject, has_targets: bool) -> Iterator[Measurement]:
+def _servo(servo: ServoFit | None, setup: TrainingSetup, has_targets: bool) -> Iterator[Measurement]:
     needs = "a rod that follows its targets for longer" if has_targets else "the columns target_x and target_y"
-    settings, ranges = subject.settings, subject.settings.randomisation
-    check = _Evidence("control", Rank.STANDING, servo.first_step if servo else 0.0, needs)
+    settings = setup.settings
+    ranges = settings.randomisation
+    check = _Check("control", Rank.STANDING, servo.first_step if servo else 0.0, needs)
     sure = servo if servo and servo.response.sigma < VAGUE else None
 
     remedy = f"Remove delays and filters between the policy and the arm if you can. If not, {_RETRAIN}"
@@ -159,8 +191,8 @@ def _servo(servo: Servo | None, subject: Subject, has_targets: bool) -> Iterator
     yield from (replace(part, excess=max(part.excess, both.excess)) if part is worse else part for part in parts)
 
     remedy = "Give the control loop a core of its own and a cable to the arm, and try again."
-    yield check("spread of the latency", "ms", sure.spread if sure else None, _NONE, 0.045, remedy)
-    yield check("jitter of the period", "ms", servo.jitter if servo else None, _NONE, 0.06 * settings.period, remedy)
+    yield check("spread of the latency", "ms", sure.spread if sure else None, _ZERO, 0.045, remedy)
+    yield check("jitter of the period", "ms", servo.jitter if servo else None, _ZERO, 0.06 * settings.period, remedy)
     remedy = "Call `step` every `controller.period` seconds, or fine-tune with `train --from RUN --rate HZ`."
     yield check(
         "control period", "ms", servo.period if servo else None, (settings.period,) * 2, 0.15 * settings.period, remedy
@@ -168,71 +200,109 @@ def _servo(servo: Servo | None, subject: Subject, has_targets: bool) -> Iterator
     speed = settings.max_step * settings.rate
     remedy = "Raise the arm's speed limit, or fine-tune with `train --from RUN --max-step M`."
     yield check("top speed", "cm/s", sure.top_speed if sure else None, (speed, speed), 0.1 * speed, remedy)
-    check = _Evidence("control", Rank.AFTERMATH, servo.first_miss if servo else 0.0, needs)
+    check = _Check("control", Rank.AFTERMATH, servo.first_miss if servo else 0.0, needs)
     remedy = "See what holds the rod back: the cell's workspace and limits, or something in its way."
-    yield check("targets clipped or missed", "%", servo.missed if servo else None, _NONE, 0.25, remedy)
+    yield check("targets clipped or missed", "%", servo.missed if servo else None, _ZERO, 0.25, remedy)
 
 
-def _contact(contact: Contact | None, subject: Subject) -> Iterator[Measurement]:
+def _com_outside(contact: Contact, setup: TrainingSetup) -> Estimate:
+    """How far the CoM is from the nearest region that training drew it from [m]."""
+    com = np.array([contact.com_x.mean, contact.com_y.mean])
+    proximities = [signed_distance(region, com) for region in trained_com_regions(setup)]
+    distance, outward = min(proximities, key=lambda proximity: proximity.distance)
+    if distance <= 0:
+        return Estimate(mean=0.0, sigma=0.0)
+    return Estimate(mean=distance, sigma=length(outward * (contact.com_x.sigma, contact.com_y.sigma)))
+
+
+def _contact(contact: Contact | None, setup: TrainingSetup) -> Iterator[Measurement]:
     needs = f"at least {LEAST_PUSHES} pushes, with the object seen before and after"
-    check = _Evidence("dynamics", Rank.CONTACT, contact.first_miss if contact else 0.0, needs)
-    ranges, size, outside, where = subject.settings.randomisation, subject.obj.gyration_radius, None, ""
-    if contact:
-        com = shapely.Point(contact.fitted[:2])
-        way = np.diff(shapely.shortest_line(trained_coms(subject), com).coords, axis=0)[0]
-        distance, sigmas = math.hypot(*way), (contact.com_x.sigma, contact.com_y.sigma)
-        outside = Estimate(mean=distance, sigma=math.hypot(*way * sigmas) / distance if distance else 0.0)
-        where = f"it is at x {100 * com.x:+z.1f}, y {100 * com.y:+z.1f} cm"
-    yield check("CoM outside the trained region", "cm", outside, _NONE, 0.004, _FIT, where)
+    check = _Check("dynamics", Rank.CONTACT, contact.first_miss if contact else 0.0, needs)
+    ranges = setup.settings.randomisation
+    size = setup.obj.gyration_radius
+    outside = _com_outside(contact, setup) if contact else None
+    where = f"it is at x {100 * contact.com_x.mean:+z.1f}, y {100 * contact.com_y.mean:+z.1f} cm" if contact else ""
+    yield check("CoM outside the trained region", "cm", outside, _ZERO, 0.004, _FIT, where)
     radii = size * ranges.support_scale[0], size * ranges.support_scale[1]
     yield check("spread of the support", "cm", contact.support_radius if contact else None, radii, 0.1 * size, _FIT)
     # A rod that slides pushes much the same however slippery it is.
     yield check("rod friction", "", contact.rod_friction if contact else None, ranges.rod_friction, _above(0.1), _FIT)
     remedy = f"Look for a cable, a sticky patch or an object that rocks. If there is none, {_RETRAIN}"
-    yield check("motion unexplained", "%", contact.unexplained if contact else None, _NONE, 0.33, remedy)
+    yield check("motion unexplained", "%", contact.unexplained if contact else None, _ZERO, 0.33, remedy)
 
 
-def _beyond(area: Workspace, points: Array) -> Array:
-    reach, bearing = np.hypot(*points.T), np.abs(np.arctan2(*points.T[::-1]))
-    return np.max([0 * reach, area.inner - reach, reach - area.outer, reach * (bearing - area.half_angle)], axis=0)
+def _distance_outside(points: Array, area: Area, default: Workspace) -> Array:
+    """How far (n,) each of the points (n, 2) is outside the area, or zero [m]."""
+    (nearest, farthest), (rightmost, leftmost), _ = area.ranges(default)
+    x, y = points.T
+    reach = np.hypot(x, y)
+    bearing = np.arctan2(y, x)
+    beyond = [nearest - reach, reach - farthest, reach * (rightmost - bearing), reach * (bearing - leftmost)]
+    return np.max(beyond, axis=0).clip(min=0)
 
 
-def _task(geometry: Geometry, attempts: Sequence[Attempt], subject: Subject) -> Iterator[Measurement]:
-    settings, tracks = subject.settings, [track for track in geometry.tracks if len(track.t)]
-    goals = [without_offset(np.array(each.goal), np.array(settings.correction)) for each in attempts if each.goal]
-    ends = {
-        "start": ([track.pose[0] for track in tracks], "a sighting of the object"),
-        "goal": (goals, "the columns goal_x, goal_y and goal_yaw"),
-    }
-    for name, (poses, needs) in ends.items():
-        points = np.reshape(poses, (-1, 3))[:, :2]
-        distances = _beyond(settings.goal_area, points)
-        for situation in settings.focus.situations:
-            distances = np.minimum(distances, (np.hypot(*(points - getattr(situation, name)[:2]).T) - 0.02).clip(0))
-        worst = distances.max() if poses else None
-        check = _Evidence("task", Rank.EVENT, needs=needs)
-        remedy = f"Keep the {name} {settings.goal_area.describe()}."
-        what = f"the {name} is {100 * (worst or 0):.1f} cm outside the area that the run was trained in"
-        yield check(f"{name} outside the trained area", "cm", worst, _NONE, 0.015, remedy, what)
-    strays = [(_beyond(settings.workspace, track.pose[:, :2]), track.t) for track in tracks]
-    strays += [(_beyond(settings.workspace, track.rod), track.rod_t) for track in geometry.tracks]
-    time = min((times[np.argmax(far > 0.015)] for far, times in strays if far.max() > 0.015), default=0.0)
-    check, farthest = _Evidence("task", Rank.AFTERMATH, time), max(far.max() for far, _ in strays)
-    remedy = f"Keep the rod and the object {settings.workspace.describe()}: start nearer the middle."
-    yield check("path outside the workspace", "cm", farthest, _NONE, 0.015, remedy)
+def _turn_outside(yaws: Array, area: Area) -> Array:
+    """How far (n,) each yaw is outside the area's range, or zero [rad]."""
+    low, high = area.yaw
+    return (np.abs(wrap(yaws - (low + high) / 2)) - (high - low) / 2).clip(min=0)
 
 
-def check(survey: Survey, attempts: Sequence[Attempt], subject: Subject) -> list[Measurement]:
-    """The same measurements, in the same order, for any survey."""
-    geometry = survey.geometry
+def _describe_area(area: Area, default: Workspace) -> str:
+    if area == Area():
+        return default.describe()
+    reach, bearing, yaw = area.ranges(default)
+    words = "{:.2f} to {:.2f} m from the base and at {:z.0f}° to {:z.0f}° from +x".format(*reach, *np.degrees(bearing))
+    return words if yaw == Area().yaw else words + ", with a yaw of {:z.0f}° to {:z.0f}°".format(*np.degrees(yaw))
+
+
+def _end(name: str, poses: Sequence[Array], area: Area, setup: TrainingSetup, needs: str) -> Measurement:
+    """How far the farthest `start` or `goal` is from any that training had. A turn counts by the gyration radius."""
+    settings = setup.settings
+    positions, yaws = np.split(np.reshape(poses, (-1, 3)), [2], axis=1)
+    turns = _turn_outside(yaws[:, 0], area)
+    distances = np.hypot(_distance_outside(positions, area, settings.goal_area), setup.obj.gyration_radius * turns)
+    for situation in settings.focus.situations:
+        from_situation = length(positions - getattr(situation, name)[:2])
+        distances = np.minimum(distances, (from_situation - 0.02).clip(min=0))
+    worst = distances.max() if poses else None
+
+    check = _Check("task", Rank.EVENT, needs=needs)
+    remedy = f"Keep the {name} {_describe_area(area, settings.goal_area)}."
+    detail = f"the {name} is {100 * (worst or 0):.1f} cm outside the area that the run was trained in"
+    return check(f"{name} outside the trained area", "cm", worst, _ZERO, _AREA_TOLERANCE, remedy, detail)
+
+
+def _paths(geometry: Geometry, workspace: Workspace) -> Measurement:
+    times = np.concatenate([t for track in geometry.tracks for t in (track.t, track.rod.t)])
+    points = np.concatenate([path for track in geometry.tracks for path in (track.pose[:, :2], track.rod.points)])
+    distances = _distance_outside(points, Area(), workspace)
+    check = _Check("task", Rank.AFTERMATH, min(times[distances > _AREA_TOLERANCE], default=0.0))
+    remedy = f"Keep the rod and the object {workspace.describe()}: start nearer the middle."
+    return check("path outside the workspace", "cm", distances.max(), _ZERO, _AREA_TOLERANCE, remedy)
+
+
+def _task(geometry: Geometry, attempts: Sequence[Attempt], setup: TrainingSetup) -> Iterator[Measurement]:
+    settings = setup.settings
+    starts = [track.pose[0] for track in geometry.tracks if len(track.t)]
+    goals = [without_offset(attempt.goal, settings.correction) for attempt in attempts if attempt.goal]
+    yield _end("start", starts, settings.starts, setup, needs="a sighting of the object")
+    yield _end("goal", goals, settings.goals, setup, needs="the columns goal_x, goal_y and goal_yaw")
+    yield _paths(geometry, settings.workspace)
+
+
+def hold_against_training(analysis: Analysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> list[Measurement]:
+    """Each thing that the attempts show, beside its trained range. Every analysis gives them in the same order."""
+    geometry = analysis.geometry
     has_targets = any(attempt.episode.target is not None for attempt in attempts if attempt.episode)
+    first_mismatch = _first_mismatch(geometry, setup)
     found = [
-        *_slips(geometry),
-        *_noise(geometry, subject),
-        *_alignment(geometry, subject),
+        *_faults(geometry),
+        *_noise(geometry, setup),
+        *_calibration(geometry, setup, first_mismatch),
+        *_pose_timing(geometry, setup, first_mismatch),
         _timestamps(attempts),
-        *_servo(survey.servo, subject, has_targets),
-        *_contact(survey.contact, subject),
-        *_task(geometry, attempts, subject),
+        *_servo(analysis.servo, setup, has_targets),
+        *_contact(analysis.contact, setup),
+        *_task(geometry, attempts, setup),
     ]
-    return sorted(found, key=lambda each: ("visual", "sensor", "dynamics", "control", "task").index(each.gap))
+    return sorted(found, key=lambda measurement: _GAPS.index(measurement.gap))

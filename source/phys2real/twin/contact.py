@@ -1,93 +1,115 @@
 """The contact parameters that the pushes show, and how well any in the trained range explain them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import shapely
 from scipy.stats import qmc
 
+from phys2real.episodes.pushes import Pushes, Segments
 from phys2real.estimation.filter import Filter
 from phys2real.estimation.likelihood import Likelihood
 from phys2real.estimation.prior import shape_prior
 from phys2real.geometry.arrays import Array
+from phys2real.objects.model import Point, PushObject
 from phys2real.twin.estimate import Estimate
-from phys2real.twin.replay import one_step, pushes_over, spans
-from phys2real.twin.subject import Subject
+from phys2real.twin.replay import ContactParameters, one_step
 from phys2real.twin.track import Track
+from phys2real.twin.training_setup import TrainingSetup
 
 LEAST_PUSHES = 6
 MOST_PUSHES = 150
-"""More are thinned evenly: by then the engine's own error is all that is left."""
-_GUESSES, _SAMPLES = 512, 2048
+"""More pushes than this are thinned evenly: by then the engine's own error is all that is left."""
+_CANDIDATES = 512
+"""So many sets of parameters are tried from the trained range."""
+_PARTICLES = 2048
 _USUAL_LATENCY = 0.02
 """The filter expects poses to be about this late [s]."""
 
 
 @dataclass(frozen=True)
 class Contact:
+    """What the pushes say of the `ContactParameters`."""
+
     com_x: Estimate
     com_y: Estimate
     support_radius: Estimate
     rod_friction: Estimate
+    best_trained: ContactParameters
+    """The parameters in the trained range that predict the pushes best."""
     unexplained: float
-    """The mean miss of the best parameters in the trained range, as a share of each push's motion."""
-    best_trained: Array
-    """Those parameters, as `one_step` takes them."""
+    """By how much they miss, as a share of the motion."""
     first_miss: float
-    """When they first miss by more than they do on average."""
+    """When they first miss by more than they do on average [s]."""
     pushes: int
 
     @property
-    def fitted(self) -> Array:
-        return np.array([each.mean for each in (self.com_x, self.com_y, self.support_radius, self.rod_friction)])
+    def fitted(self) -> ContactParameters:
+        return ContactParameters(self.com_x.mean, self.com_y.mean, self.support_radius.mean, self.rod_friction.mean)
 
 
-def nominal(subject: Subject) -> Array:
-    """The default twin: uniform density, and the middle of the run's ranges."""
-    obj, ranges = subject.obj, subject.settings.randomisation
-    com = shapely.Polygon(focus).centroid.coords[0] if (focus := subject.settings.focus.com) else obj.centroid[:2]
-    return np.array([*com, obj.gyration_radius * np.mean(ranges.support_scale), np.mean(ranges.rod_friction)])
+def nominal(setup: TrainingSetup) -> ContactParameters:
+    """The default twin: uniform density, or the CoM that the run was focused on; and the middle of its ranges."""
+    ranges = setup.settings.randomisation
+    focus = setup.settings.focus.com
+    x, y = shapely.Polygon(focus).centroid.coords[0] if focus else setup.obj.centroid[:2]
+    support_radius = setup.obj.gyration_radius * sum(ranges.support_scale) / 2
+    return ContactParameters(x, y, support_radius, sum(ranges.rod_friction) / 2)
 
 
-def trained_coms(subject: Subject) -> shapely.Geometry:
-    return shapely.union_all([shapely.Polygon(each) for each in (subject.obj.com_region, subject.settings.focus.com)])
+def trained_com_regions(setup: TrainingSetup) -> list[Sequence[Point]]:
+    """The polygons from which training drew the CoM, in the object's frame."""
+    return [region for region in (setup.obj.com_region, setup.settings.focus.com) if region]
 
 
-def _trained_guesses(subject: Subject) -> Array:
-    ranges, region = subject.settings.randomisation, trained_coms(subject)
-    radii = np.multiply(ranges.support_scale, subject.obj.gyration_radius)
+def _trained_candidates(setup: TrainingSetup) -> Array:
+    """Rows of `ContactParameters` that cover the trained range evenly."""
+    ranges = setup.settings.randomisation
+    region = shapely.union_all([shapely.Polygon(corners) for corners in trained_com_regions(setup)])
+    radii = np.multiply(ranges.support_scale, setup.obj.gyration_radius)
     low, high = np.column_stack([np.reshape(region.bounds, (2, 2)), radii, ranges.rod_friction])
-    guesses = low + (high - low) * qmc.Sobol(4, seed=0).random(16 * _GUESSES)
-    return guesses[shapely.contains_xy(region, *guesses.T[:2])][:_GUESSES]
+    candidates = low + (high - low) * qmc.Sobol(len(low), seed=0).random(16 * _CANDIDATES)
+    com_x, com_y, *_ = candidates.T
+    return candidates[shapely.contains_xy(region, com_x, com_y)][:_CANDIDATES]
 
 
-def measure_contact(tracks: Sequence[Track], subject: Subject, rod_radius: float, noise: float) -> Contact | None:
-    """From aligned tracks. None if they hold too few pushes."""
-    obj, cuts = subject.obj, [spans(track) for track in tracks]
-    if sum(map(len, cuts)) < LEAST_PUSHES:
+def _filtered(pushes: Pushes, obj: PushObject, rod_radius: float) -> dict[str, Estimate]:
+    """The filter's estimate of each of the `ContactParameters`, from a prior as wide as the object."""
+    prior_mean = np.array([shape_prior(obj).mean])
+    estimator = Filter(Likelihood(obj, rod_radius), prior_mean, np.full((1, 2), obj.radius), _PARTICLES)
+    for row in np.random.default_rng(0).permutation(len(pushes)):
+        estimator.update(np.array([0]), pushes.rows(slice(row, row + 1)))
+    com_x, com_y = zip(estimator.mean[0], estimator.sigma[0], strict=True)
+    found = {"com_x": com_x, "com_y": com_y, **estimator.contact_parameters(0)}
+    return {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in found.items()}
+
+
+def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: float, noise: float) -> Contact | None:
+    """Fit the contact to aligned tracks, whose `noise` is as `Noise.size` gives it. None with too few pushes."""
+    by_track = [track.segments() for track in tracks]
+    pushes = Pushes.of(Segments.joined(by_track), setup.obj, rod_radius)
+    informative = np.flatnonzero(pushes.is_informative)
+    if len(informative) < LEAST_PUSHES:
         return None
-    pushes = pushes_over(tracks, cuts, obj, rod_radius)
-    chosen = np.flatnonzero(pushes.is_telling)
-    if len(chosen) < LEAST_PUSHES:
-        return None
-    chosen = chosen[np.unique(np.linspace(0, len(chosen) - 1, MOST_PUSHES).astype(int))]
-    pushes, times = pushes.rows(chosen), np.concatenate([t.t[c[:, 1]] for t, c in zip(tracks, cuts, strict=True)])
+    chosen = informative[np.unique(np.linspace(0, len(informative) - 1, MOST_PUSHES).astype(int))]
+    pushes = pushes.rows(chosen)
+    end_times = np.concatenate([track.time_of(part.end_rows) for track, part in zip(tracks, by_track, strict=True)])
 
-    guesses = _trained_guesses(subject)
-    predicted = one_step(pushes, obj, rod_radius, guesses)
-    misses = (subject.size_of(predicted - pushes.motion[:, None]) ** 2 - noise**2).clip(min=0) ** 0.5
-    sizes = np.maximum(subject.size_of(pushes.motion), np.median(subject.size_of(predicted), axis=1))[:, None]
-    misses = np.minimum(misses, sizes)
+    candidates = _trained_candidates(setup)
+    predicted = one_step(pushes, setup.obj, rod_radius, candidates)
+    errors = setup.displacement(predicted - pushes.motion[:, None])
+    beyond_noise = np.sqrt((errors**2 - noise**2).clip(min=0))
+    sizes = np.maximum(setup.displacement(pushes.motion), np.median(setup.displacement(predicted), axis=1))
+    misses = np.minimum(beyond_noise, sizes[:, None])
     best = misses.sum(axis=0).argmin()
-    unexplained = misses[:, best].sum() / (sizes + 0.002).sum()
+    best_misses = misses[:, best]
 
-    late = pushes_over([replace(track, t=track.t + _USUAL_LATENCY) for track in tracks], cuts, obj, rod_radius)
-    prior = shape_prior(obj)
-    estimator = Filter(Likelihood(obj, rod_radius), np.array([prior.mean]), np.full((1, 2), obj.radius), _SAMPLES)
-    for row in np.random.default_rng(0).permutation(chosen):
-        estimator.update(np.zeros(1, int), late.rows(slice(row, row + 1)))
-    found = [*zip(estimator.mean[0], estimator.sigma[0], strict=True), *estimator.contact_parameters(0).values()]
-    com_x, com_y, radius, friction = (Estimate(mean=mean, sigma=sigma) for mean, sigma in found)
-    first_miss = times[chosen][np.argmax(misses[:, best] >= misses[:, best].mean())]
-    return Contact(com_x, com_y, radius, friction, unexplained, guesses[best], first_miss, len(chosen))
+    late = Segments.joined(track.segments(_USUAL_LATENCY) for track in tracks)
+    return Contact(
+        **_filtered(Pushes.of(late, setup.obj, rod_radius).rows(chosen), setup.obj, rod_radius),
+        best_trained=ContactParameters(*candidates[best]),
+        unexplained=best_misses.sum() / (sizes + 0.002).sum(),
+        first_miss=end_times[chosen][np.argmax(best_misses >= best_misses.mean())],
+        pushes=len(chosen),
+    )

@@ -1,26 +1,28 @@
 """Which gap between the table and the simulator spoiled some trials."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from phys2real.twin.attempts import Attempt
-from phys2real.twin.checks import check
+from phys2real.twin.analysis import MIXED_WARNING, Analysis, analyse
+from phys2real.twin.attempts import ORDINARY_STOPS, Attempt
+from phys2real.twin.checks import hold_against_training
 from phys2real.twin.measurement import Gap, Measurement, Rank, first_cause
-from phys2real.twin.subject import Subject
-from phys2real.twin.survey import MIXED, Survey, survey
+from phys2real.twin.training_setup import TrainingSetup
 
 _NO_CAUSE = "nothing out of range"
 
 
 @dataclass(frozen=True)
-class Examined:
+class AttemptDiagnosis:
+    """What one attempt shows."""
+
     attempt: Attempt
-    survey: Survey | None
+    analysis: Analysis | None
+    """None if it ended before the pushing began."""
     measurements: list[Measurement]
-    """Its own; and where it cannot tell, those of all the attempts together."""
+    """The attempt's own measurements; and where it cannot tell, those of all the attempts together."""
 
     @property
     def cause(self) -> Measurement | None:
@@ -28,56 +30,94 @@ class Examined:
 
     @property
     def group(self) -> str:
-        if self.survey is None:
+        """The heading under which it is listed if it failed."""
+        if self.analysis is None:
             return f"stopped before pushing: {self.attempt.stop}"
         if cause := self.cause:
             return f"{cause.gap}: {cause.name}"
-        ran_out = self.attempt.stop in (None, "settled", "time_limit")
-        return _NO_CAUSE if ran_out else f"stopped: {self.attempt.stop}"
+        return _NO_CAUSE if self.attempt.stop in ORDINARY_STOPS else f"stopped: {self.attempt.stop}"
+
+    def to_json(self) -> dict[str, Any]:
+        cause = self.cause
+        return {
+            "name": self.attempt.name,
+            "log": str(self.attempt.log),
+            "success": self.attempt.success,
+            "stop": self.attempt.stop,
+            "gap": cause.gap if cause else None,
+            "cause": str(cause) if cause else None,
+            "time": cause.time if cause else None,
+        }
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    subject: Subject
-    survey: Survey
+    """What some attempts show, together and one by one."""
+
+    setup: TrainingSetup
+    analysis: Analysis
     measurements: list[Measurement]
-    """Of all the attempts together."""
-    trials: list[Examined]
+    """The measurements of all the attempts together."""
+    trials: list[AttemptDiagnosis]
     warnings: list[str]
 
     @property
-    def failed(self) -> list[Examined]:
+    def failed(self) -> list[AttemptDiagnosis]:
         return [trial for trial in self.trials if trial.attempt.success is False]
+
+    @property
+    def _names_out_of_range(self) -> set[str]:
+        return {each.name for each in self.measurements if each.is_out}
+
+    def _pooled_cause(self) -> Measurement | None:
+        """The first cause in all the attempts together. A start or goal that few of them share comes last."""
+        with_task_gap = sum(trial.cause is not None and trial.cause.gap == "task" for trial in self.trials)
+        if 2 * with_task_gap >= len(self.trials):
+            return first_cause(self.measurements)
+        return first_cause(each for each in self.measurements if each.gap != "task") or first_cause(self.measurements)
 
     @property
     def cause(self) -> Measurement | None:
         """What most of the failures have as their first cause; if none has one, what all the attempts show."""
-        out, examined = {each.name for each in self.measurements if each.is_out}, [t for t in self.failed if t.survey]
-        causes = [cause for trial in examined if (cause := trial.cause)]
+        analysed = [trial for trial in self.failed if trial.analysis]
+        causes = [trial.cause for trial in analysed if trial.cause]
         counts = Counter(cause.name for cause in causes)
         # Among many trials and measurements, one will stray by chance.
-        if not (causes := [each for each in causes if each.name in out or 2 * counts[each.name] >= len(examined)]):
-            is_rare = sum(bool(t.cause and t.cause.gap == "task") for t in self.trials) < len(self.trials) / 2
-            usual = (each for each in self.measurements if not (is_rare and each.gap == "task"))
-            return first_cause(usual) or first_cause(self.measurements)
+        believed = self._names_out_of_range | {name for name, count in counts.items() if 2 * count >= len(analysed)}
+        causes = [cause for cause in causes if cause.name in believed]
+        if not causes:
+            return self._pooled_cause()
         gap = Counter(cause.gap for cause in causes).most_common(1)[0][0]
         name = Counter(cause.name for cause in causes if cause.gap == gap).most_common(1)[0][0]
         return next(each for each in (*self.measurements, *causes) if each.name == name and each.is_out)
 
     @property
     def gap(self) -> Gap | None:
-        return cause.gap if (cause := self.cause) else None
+        cause = self.cause
+        return cause.gap if cause else None
 
     @property
     def earliest(self) -> tuple[Attempt, Measurement] | None:
         """The first thing to go out of range, by the time into its trial."""
-        if (cause := self.cause) is None:
+        cause = self.cause
+        if cause is None:
             return None
-        names = {cause.name} | {each.name for each in self.measurements if each.is_out}
-        out = [(t.attempt, each) for t in self.trials for each in t.measurements if each.is_out and each.name in names]
-        out = [pair for pair in out if pair[1].rank <= max(cause.rank, Rank.STANDING)]
-        pooled = next(trial.attempt for trial in self.trials if trial.survey), cause
-        return min(out, key=lambda pair: (pair[1].time, pair[1].name != cause.name), default=pooled)
+        names = {cause.name} | self._names_out_of_range
+        last_rank = max(cause.rank, Rank.STANDING)
+        candidates = [
+            (trial.attempt, each)
+            for trial in self.trials
+            for each in trial.measurements
+            if each.is_out and each.name in names and each.rank <= last_rank
+        ]
+        if not candidates:
+            return next(trial.attempt for trial in self.trials if trial.analysis), cause
+
+        def order(candidate: tuple[Attempt, Measurement]) -> tuple[float, bool]:
+            _, measurement = candidate
+            return measurement.time, measurement.name != cause.name
+
+        return min(candidates, key=order)
 
     @property
     def groups(self) -> dict[str, list[str]]:
@@ -98,7 +138,7 @@ class Diagnosis:
     def next_step(self) -> str:
         if cause := self.cause:
             return cause.next_step
-        if self.survey.geometry.alignment is None:
+        if self.analysis.geometry.alignment is None:
             return "Record a longer trial in which the rod pushes the object, with the object in view."
         if any(trial.group == _NO_CAUSE for trial in self.failed):
             return "Give the trials more time; or run `phys2real eval` to see if the run also fails in simulation."
@@ -106,25 +146,28 @@ class Diagnosis:
 
     @property
     def tally(self) -> str:
+        """A sentence that counts the outcomes."""
         outcomes = Counter(trial.attempt.success for trial in self.trials)
         words = {True: "succeeded", False: "failed", None: "with no known outcome"}
         parts = ", ".join(f"{outcomes[outcome]} {word}" for outcome, word in words.items() if outcomes[outcome])
         return f"{len(self.trials)} attempt(s): {parts}."
 
     def headline(self) -> list[tuple[str, str]]:
-        cause, earliest = self.cause, self.earliest
+        """The verdict, as labels and sentences."""
+        cause = self.cause
+        earliest = self.earliest
         if cause is None or earliest is None:
             scope = "All that these logs can tell" if self.unknown else "Everything"
             return [("Gap", f"none. {scope} is within the trained ranges."), ("Next step", self.next_step)]
         attempt, first = earliest
         others = [each for each in self.measurements if each.is_out and each.name != cause.name]
         where = "" if cause in self.measurements else "in the failures alone, "
-        return [
-            ("Likeliest gap", f"{cause.gap}: {where}{cause}."),
-            *([("Also outside", ", ".join(f"{each.name} ({each.gap})" for each in others) + ".")] if others else []),
-            ("Earliest divergence", f"{first.time:.1f} s into {attempt.name}: {first.name}."),
-            ("Next step", self.next_step),
-        ]
+        lines = [("Likeliest gap", f"{cause.gap}: {where}{cause}.")]
+        if others:
+            lines.append(("Also outside", ", ".join(f"{each.name} ({each.gap})" for each in others) + "."))
+        lines.append(("Earliest divergence", f"{first.time:.1f} s into {attempt.name}: {first.name}."))
+        lines.append(("Next step", self.next_step))
+        return lines
 
     def to_json(self) -> dict[str, Any]:
         earliest = None
@@ -133,52 +176,58 @@ class Diagnosis:
             earliest = {"time": first.time, "trial": attempt.name, "gap": first.gap, "what": str(first)}
         return {
             "gap": self.gap,
-            "cause": self.cause and str(self.cause),
+            "cause": str(self.cause) if self.cause else None,
             "earliest": earliest,
             "next_step": self.next_step,
             "measurements": [each.to_json() for each in self.measurements],
             "unknown": self.unknown,
             "attempts": len(self.trials),
             "failures": self.groups,
-            "trials": [
-                {
-                    "name": trial.attempt.name,
-                    "log": str(trial.attempt.log),
-                    "success": trial.attempt.success,
-                    "stop": trial.attempt.stop,
-                    "gap": (cause := trial.cause) and cause.gap,
-                    "cause": cause and str(cause),
-                    "time": cause and cause.time,
-                }
-                for trial in self.trials
-            ],
+            "trials": [trial.to_json() for trial in self.trials],
             "warnings": self.warnings,
         }
 
 
+def _pooled(whole: Analysis, together: list[Measurement], trials: list[AttemptDiagnosis]) -> list[Measurement]:
+    """The measurements that speak for all the trials: those of `together`, or of the median trial.
+
+    The object may be loaded differently in each trial, so the median trial speaks for the dynamics where it can; and
+    for the standing flaws too, if the trials disagree.
+    """
+    by_trial = [trial.measurements for trial in trials if trial.analysis]
+    pooled = []
+    for joint, *separate in zip(together, *by_trial, strict=True):
+        known = sorted((each for each in separate if each.value is not None), key=lambda each: each.excess)
+        may_differ = joint.gap == "dynamics" or (whole.geometry.is_mixed and joint.rank == Rank.STANDING)
+        pooled.append(known[(len(known) - 1) // 2] if may_differ and 2 * len(known) > len(separate) else joint)
+    return pooled
+
+
+def _filled_in(trial: AttemptDiagnosis, pooled: list[Measurement]) -> AttemptDiagnosis:
+    """The trial, with the pooled measurements for what it cannot tell by itself. Events are never shared."""
+    if trial.analysis is None:
+        return trial
+    pairs = zip(trial.measurements, pooled, strict=True)
+    filled = [shared if own.value is None and own.rank != Rank.EVENT else own for own, shared in pairs]
+    return replace(trial, measurements=filled)
+
+
 def diagnose(
-    attempts: Sequence[Attempt], subject: Subject, warnings: list[str], show: Callable[[int, int], None]
+    attempts: Sequence[Attempt], setup: TrainingSetup, warnings: list[str], show: Callable[[int, int], None]
 ) -> Diagnosis:
-    whole = survey([attempt.episode for attempt in attempts if attempt.episode], subject)
-    pooled, own = check(whole, attempts, subject), {}
-    for index, attempt in enumerate(attempts):
-        if attempt.episode is not None:
-            alone = len(whole.geometry.tracks) == 1
-            found = whole if alone else survey([attempt.episode], subject, whole.geometry.alignment)
-            own[index] = found, check(found, [attempt], subject)
-        show(index + 1, len(attempts))
+    """Analyse the attempts together and one by one. `show` is told how many are done, and of how many."""
+    episodes = [attempt.episode for attempt in attempts if attempt.episode]
+    whole = analyse(episodes, setup)
+    trials = []
+    for attempt in attempts:
+        if attempt.episode is None:
+            trials.append(AttemptDiagnosis(attempt, None, []))
+        else:
+            own = whole if len(episodes) == 1 else analyse([attempt.episode], setup, whole.geometry.alignment)
+            trials.append(AttemptDiagnosis(attempt, own, hold_against_training(own, [attempt], setup)))
+        show(len(trials), len(attempts))
 
-    # The object may be loaded differently in each trial, so the middle trial speaks for the dynamics where it can;
-    # and for the rest, if the trials disagree.
-    for place, each in enumerate(pooled):
-        known = [found[place] for _, found in own.values() if found[place].value is not None]
-        may_differ = each.gap == "dynamics" or (whole.geometry.is_mixed and each.rank == Rank.STANDING)
-        if may_differ and len(known) > len(own) / 2:
-            pooled[place] = sorted(known, key=lambda one: one.excess)[math.ceil(len(known) / 2) - 1]
-
-    trials = [Examined(attempt, None, []) for attempt in attempts]
-    for index, (found, measurements) in own.items():
-        both = zip(measurements, pooled, strict=True)
-        filled = [shared if mine.value is None and mine.rank != Rank.EVENT else mine for mine, shared in both]
-        trials[index] = Examined(attempts[index], found, filled)
-    return Diagnosis(subject, whole, pooled, trials, warnings + [MIXED] * whole.geometry.is_mixed)
+    pooled = _pooled(whole, hold_against_training(whole, attempts, setup), trials)
+    if whole.geometry.is_mixed:
+        warnings = [*warnings, MIXED_WARNING]
+    return Diagnosis(setup, whole, pooled, [_filled_in(trial, pooled) for trial in trials], warnings)

@@ -9,6 +9,7 @@ VAGUE = 0.06
 
 
 class Estimate(Record):
+    """A mean and its standard deviation."""
+
     mean: float
     sigma: NonNegativeFloat
-    """Its standard deviation."""

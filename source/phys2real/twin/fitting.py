@@ -1,134 +1,179 @@
 """Fitting a twin to push logs, and testing it on episodes that it has not seen."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from phys2real.episodes.episode import Episode
+from phys2real.episodes.pushes import Pushes, Segments
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
+from phys2real.geometry.poses import motion_between
 from phys2real.robot.calibration import outline_digest
 from phys2real.task.settings import Situation
 from phys2real.twin.alignment import Alignment, as_trained
+from phys2real.twin.analysis import MIXED_WARNING, Analysis, analyse
 from phys2real.twin.attempts import Attempt
 from phys2real.twin.contact import nominal
 from phys2real.twin.estimate import VAGUE, Estimate
 from phys2real.twin.record import MAX_FAILURES, Errors, Prediction, Twin
-from phys2real.twin.replay import one_step, pushes_over, spans
-from phys2real.twin.subject import Subject
-from phys2real.twin.survey import MIXED, Survey, survey
+from phys2real.twin.replay import ContactParameters, one_step
 from phys2real.twin.track import Track
 from phys2real.twin.tracking import follow
+from phys2real.twin.training_setup import TrainingSetup
 
 FOLDS = 3
 _FEW_PUSHES = 40
 _LITTLE_TURNING = 0.97
-"""The length of the mean heading, for yaws that spread over about 50°."""
+"""Yaws that spread over about 50° have a mean unit vector of this length."""
 
 
-def _thirds(episode: Episode) -> Iterator[Episode]:
+def _folds_of(episode: Episode) -> Iterator[Episode]:
     for rows in np.array_split(np.arange(len(episode.t)), min(FOLDS, len(episode.t))):
         yield Episode(episode.t[rows], episode.pose[rows], episode.rod[rows])
 
 
-def _misses(tracks: Sequence[Track], subject: Subject, alignment: Alignment, contact: Array, least: float) -> Array:
-    """(pushes, position | yaw | both), of those that moved the object by `least`. No model has a say in which."""
-    cuts = [spans(track) for track in tracks]
-    moved = np.concatenate([subject.size_of(t.motion_over(cut)) > least for t, cut in zip(tracks, cuts, strict=True)])
-    if not moved.any():
-        return np.zeros((0, 3))
-    radius = alignment.pusher(subject)
-    pushes = pushes_over([alignment.applied(track) for track in tracks], cuts, subject.obj, radius).rows(moved)
-    error = one_step(pushes, subject.obj, radius, contact[None])[:, 0] - pushes.motion
-    return np.column_stack([np.linalg.norm(error[:, :2], axis=1), np.abs(error[:, 2]), subject.size_of(error)])
+def _prediction_errors(
+    tracks: Sequence[Track], setup: TrainingSetup, alignment: Alignment, parameters: ContactParameters
+) -> Array:
+    """The predicted motion less the logged one (pushes, 3). Every alignment gives the same pushes."""
+    radius = alignment.apparent_radius(setup)
+    pushes = Pushes.of(Segments.joined(alignment.applied(track).segments() for track in tracks), setup.obj, radius)
+    return one_step(pushes, setup.obj, radius, np.array([parameters]))[:, 0] - pushes.motion
 
 
-def cross_validate(episodes: Sequence[Episode], subject: Subject, on_fold: Callable[[], None]) -> Prediction | None:
-    """A single episode is cut in three."""
-    episodes = list(_thirds(episodes[0])) if len(episodes) == 1 else episodes
-    folds, default = min(FOLDS, len(episodes)), (as_trained(subject), nominal(subject))
-    misses = []
-    for fold in range(folds if folds > 1 else 0):
-        rest = [replace(each, target=None) for index, each in enumerate(episodes) if index % folds != fold]
-        found = survey(rest, subject)
-        fitted = found.geometry.alignment or default[0], found.contact.fitted if found.contact else default[1]
-        unseen = [follow(episode, subject)[0] for episode in episodes[fold::folds]]
-        least = 0.002 + 2 * found.geometry.noise_size
-        misses.append([_misses(unseen, subject, *twin, least) for twin in (default, fitted)])
-        on_fold()
-    if not misses or not (both := np.concatenate(misses, axis=1)).size:
-        return None
-    before, after = (
-        Errors(position_median=median[0], position_mean=mean[0], yaw_median=median[1], yaw_mean=mean[1])
-        for median, mean in zip(np.median(both, axis=1), both.mean(axis=1), strict=True)
+def _summary(errors: Array) -> Errors:
+    position = np.linalg.norm(errors[:, :2], axis=1)
+    yaw = np.abs(errors[:, 2])
+    return Errors(
+        position_median=np.median(position),
+        position_mean=position.mean(),
+        yaw_median=np.median(yaw),
+        yaw_mean=yaw.mean(),
     )
-    return Prediction(pushes=both.shape[1], before=before, after=after, better=np.sum(both[1, :, 2] < both[0, :, 2]))
 
 
-def _failures(attempts: Sequence[Attempt], found: Survey, subject: Subject) -> Iterator[Situation]:
-    pushed = (attempt for attempt in attempts if attempt.episode)
-    for attempt, track in zip(pushed, found.geometry.tracks, strict=True):
+def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: Callable[[], None]) -> Prediction | None:
+    """How well the default twin and fitted ones predict unseen pushes. A single episode is cut in three."""
+    if len(episodes) == 1:
+        episodes = list(_folds_of(episodes[0]))
+    folds = min(FOLDS, len(episodes))
+    if folds < 2:
+        return None
+    default_errors = []
+    fitted_errors = []
+    for fold in range(folds):
+        # The targets are left out, as the servo has no part in predicting a push.
+        seen = [replace(episode, target=None) for index, episode in enumerate(episodes) if index % folds != fold]
+        analysis = analyse(seen, setup)
+        alignment = analysis.geometry.alignment or as_trained(setup)
+        parameters = analysis.contact.fitted if analysis.contact else nominal(setup)
+
+        # The pushes that count are those that moved the object as it was logged, so that neither twin has a say.
+        unseen = [follow(episode, setup)[0] for episode in episodes[fold::folds]]
+        _, starts, ends = Segments.joined(track.segments() for track in unseen).poses.swapaxes(0, 1)
+        moved = setup.displacement(motion_between(starts, ends)) > 0.002 + 2 * analysis.geometry.noise_size
+        default_errors.append(_prediction_errors(unseen, setup, as_trained(setup), nominal(setup))[moved])
+        fitted_errors.append(_prediction_errors(unseen, setup, alignment, parameters)[moved])
+        on_fold()
+
+    before = np.concatenate(default_errors)
+    after = np.concatenate(fitted_errors)
+    if len(before) == 0:
+        return None
+    better = np.sum(setup.displacement(after) < setup.displacement(before))
+    return Prediction(pushes=len(before), before=_summary(before), after=_summary(after), better=better)
+
+
+def _failures(attempts: Sequence[Attempt], analysis: Analysis, setup: TrainingSetup) -> Iterator[Situation]:
+    with_episodes = (attempt for attempt in attempts if attempt.episode)
+    for attempt, track in zip(with_episodes, analysis.geometry.tracks, strict=True):
         if attempt.success is False and attempt.goal and len(track.t):
-            goal = without_offset(np.array(attempt.goal), np.array(subject.settings.correction))
-            yield Situation(start=track.pose[0].tolist(), goal=goal.tolist(), rod=track.rod[0].tolist())
+            goal = without_offset(attempt.goal, setup.settings.correction)
+            yield Situation(start=track.pose[0].tolist(), goal=goal.tolist(), rod=track.rod.points[0].tolist())
 
 
-def _cautions(found: Survey, subject: Subject) -> Iterator[str]:
-    """What no twin can take on."""
-    geometry, period = found.geometry, subject.settings.period
+def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
+    """What the logs show that no twin can take on, or that makes this one doubtful."""
+    geometry = analysis.geometry
+    contact = analysis.contact
     if geometry.is_mixed:
-        yield MIXED
-    if found.contact and found.contact.pushes < _FEW_PUSHES:
-        yield f"With only {found.contact.pushes} pushes, the contact parameters may be several sigmas off. Add trials."
-    if slips := sum(map(len, geometry.slips)):
-        yield f"The tracker lost or misplaced the object {slips} time(s). No twin mends that: see `phys2real diagnose`."
-    if (alignment := geometry.alignment) is None:
+        yield MIXED_WARNING
+    if contact and contact.pushes < _FEW_PUSHES:
+        yield f"With only {contact.pushes} pushes, the contact parameters may be several sigmas off. Add trials."
+    if faults := sum(map(len, geometry.faults)):
+        yield (
+            f"The tracker lost or misplaced the object {faults} time(s). No twin mends that: see `phys2real diagnose`."
+        )
+
+    alignment = geometry.alignment
+    if alignment is None:
         return
     latency = alignment["latency"]
     if latency.mean < -0.02 - 2 * latency.sigma or alignment["drift"].mean:
         yield "The tracker's clock and the arm's disagree, so the latency is not the true one. Log by one clock."
-    if max(latency.mean * (latency.sigma < VAGUE), found.servo.latency.mean if found.servo else 0.0) > period:
-        yield f"Training takes latencies up to one period, {period:g} s. Add a lower --rate to `train`."
+    pose_latency = latency.mean if latency.sigma < VAGUE else 0.0
+    command_latency = analysis.servo.latency.mean if analysis.servo else 0.0
+    if max(pose_latency, command_latency) > setup.settings.period:
+        yield f"Training takes latencies up to one period, {setup.settings.period:g} s. Add a lower --rate to `train`."
+    *shifts, _ = alignment.offset
     yaws = np.concatenate([track.pose[:, 2] for track in geometry.tracks])
-    if alignment.offset[:4].any() and abs(np.exp(1j * yaws).mean()) > _LITTLE_TURNING:
+    if any(shifts) and abs(np.exp(1j * yaws).mean()) > _LITTLE_TURNING:
         yield (
             "The object turned too little to tell a moved tracker from a moved marker, so the offset may hold only "
             "at this yaw. Add trials that start at other yaws."
         )
-    if abs(alignment["swell"].mean) > 0.002:
+    if abs(alignment["dilation"].mean) > 0.002:
         yield (
-            f"The pusher's radius seems to be {1000 * geometry.pusher_radius:.1f} mm, and was taken so. If it is "
-            f"{1000 * subject.rod_radius:g} mm, the object's outline is wrong, which no twin mends."
+            f"The pusher's radius seems to be {1000 * geometry.apparent_radius:.1f} mm, and was taken so. If it is "
+            f"{1000 * setup.rod_radius:g} mm, the object's outline is wrong, which no twin mends."
         )
 
 
-def fit(attempts: Sequence[Attempt], subject: Subject, show: Callable[[int, int], None]) -> tuple[Twin, list[str]]:
-    """The twin of all the attempts, and warnings."""
-    episodes, steps = [attempt.episode for attempt in attempts if attempt.episode], iter(range(1, FOLDS + 2))
-    found = survey(episodes, subject)
-    show(next(steps), FOLDS + 1)
-    geometry, servo, contact = found.geometry, found.servo, found.contact
-    if geometry.alignment is None and contact is None:
-        raise InputError("These logs hold too little pushing to fit a twin. Record a whole trial, or give more logs.")
-
-    measured: dict[str, Estimate] = {}
-    if alignment := geometry.alignment:
+def _quantities(analysis: Analysis) -> dict[str, Estimate]:
+    """Those of the twin's quantities that were measured, by name."""
+    measured = {}
+    if alignment := analysis.geometry.alignment:
         measured |= {name: alignment[name] for name in OFFSET_PARTS}
-        measured |= {"pose_latency": alignment["latency"]} if alignment["latency"].sigma < VAGUE else {}
-    if noise := geometry.noise:
+        if alignment["latency"].sigma < VAGUE:
+            measured["pose_latency"] = alignment["latency"]
+    if noise := analysis.geometry.noise:
         measured |= {"position_noise": noise.position, "yaw_noise": noise.yaw}
+    servo = analysis.servo
     if servo and servo.response.sigma < VAGUE:
         measured |= {"command_latency": servo.latency, "tracking_lag": servo.lag}
-    if contact:
-        measured |= {name: getattr(contact, name) for name in ("com_x", "com_y", "support_radius", "rod_friction")}
+    if analysis.contact:
+        measured |= {name: getattr(analysis.contact, name) for name in ContactParameters._fields}
+    return measured
+
+
+def fit(attempts: Sequence[Attempt], setup: TrainingSetup, show: Callable[[int, int], None]) -> tuple[Twin, list[str]]:
+    """The twin of all the attempts, and warnings. `show` is told how many fits are done, and of how many."""
+    fits_done = itertools.count(1)
+
+    def on_fit() -> None:
+        show(next(fits_done), FOLDS + 1)
+
+    episodes = [attempt.episode for attempt in attempts if attempt.episode]
+    analysis = analyse(episodes, setup)
+    on_fit()
+    if analysis.geometry.alignment is None and analysis.contact is None:
+        raise InputError("These logs hold too little pushing to fit a twin. Record a whole trial, or give more logs.")
     twin = Twin(
-        object=subject.obj.name,
-        outline=outline_digest(subject.obj),
+        object=setup.obj.name,
+        outline=outline_digest(setup.obj),
         logs=tuple(dict.fromkeys(attempt.log.name for attempt in attempts)),
-        failures=tuple(_failures(attempts, found, subject))[:MAX_FAILURES],
-        prediction=cross_validate(episodes, subject, lambda: show(next(steps), FOLDS + 1)),
-        **measured,
+        pusher_radius=setup.rod_radius,
+        failures=tuple(_failures(attempts, analysis, setup))[:MAX_FAILURES],
+        prediction=cross_validate(episodes, setup, on_fit),
+        **_quantities(analysis),
     )
-    return twin, list(_cautions(found, subject))
+    warnings = list(_warnings(analysis, setup))
+    if twin.predicts_worse:
+        warnings.append(
+            "The twin predicts unseen pushes worse than before. Fit more trials, all of one state of the cell."
+        )
+    return twin, warnings

@@ -4,50 +4,71 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 type Gap = Literal["visual", "sensor", "dynamics", "control", "task"]
 type Unit = Literal["", "%", "mm", "cm", "°", "ms", "ms/s", "cm/s", "times"]
 
 COLUMNS = ("Gap", "What", "Measured", "Trained with", "Tolerance", "")
-_SHOWN: dict[Unit, tuple[float, int, str]] = {
-    # how many make the SI unit, decimals, the SI unit
-    "": (1, 2, ""),
-    "times": (1, 0, ""),
-    "%": (100, 0, ""),
-    "mm": (1000, 1, "m"),
-    "cm": (100, 1, "m"),
-    "°": (math.degrees(1), 1, "rad"),
-    "ms": (1000, 0, "s"),
-    "ms/s": (1000, 0, "s/s"),
-    "cm/s": (100, 1, "m/s"),
+"""The headings of a table of measurements."""
+_CLEARLY_OUT = 2.0
+"""This many tolerances outside the trained range leave no doubt."""
+_WELL_BEFORE = 5.0
+"""A flaw that shows this long before an event may have caused it [s]."""
+_FEW_FAULTS = 2
+
+
+class _Format(NamedTuple):
+    per_si_unit: float
+    decimals: int
+    suffix: str
+    si_unit: str
+
+
+_FORMATS: dict[Unit, _Format] = {
+    "": _Format(1, 2, "", ""),
+    "times": _Format(1, 0, "", ""),
+    "%": _Format(100, 0, "%", ""),
+    "mm": _Format(1000, 1, " mm", "m"),
+    "cm": _Format(100, 1, " cm", "m"),
+    "°": _Format(math.degrees(1), 1, "°", "rad"),
+    "ms": _Format(1000, 0, " ms", "s"),
+    "ms/s": _Format(1000, 0, " ms/s", "s/s"),
+    "cm/s": _Format(100, 1, " cm/s", "m/s"),
 }
-_CLEAR, _WELL_BEFORE, _FEW_SLIPS = 2.0, 5.0, 2
 
 
 class Rank(IntEnum):
-    """Each can be the effect of those before it."""
+    """The order in which flaws are blamed. Each kind can be the effect of those before it."""
 
     EVENT = 0
+    """It happens at one moment, as a lost object does."""
     STANDING = 1
+    """It holds throughout, as a latency does."""
     CONTACT = 2
+    """It is in how the object answers a push."""
     AFTERMATH = 3
+    """It is what any other flaw may lead to, as a clipped target is."""
 
 
 def scale_of(unit: Unit) -> float:
-    """How many make the SI unit."""
-    return _SHOWN[unit][0]
+    """How many of this unit make the SI unit."""
+    return _FORMATS[unit].per_si_unit
 
 
 def shown(unit: Unit, *values: float, between: str = " ± ") -> str:
-    scale, decimals, _ = _SHOWN[unit]
-    suffix = "" if unit in ("", "times") else unit if unit in ("%", "°") else f" {unit}"
-    numbers = [f"{scale * value:z.{decimals}f}" for value in values]
-    return between.join(numbers if between == " ± " else dict.fromkeys(numbers)) + suffix
+    """SI values as text in this unit: a mean and its sigma, or with another `between`, the distinct ends of a range."""
+    style = _FORMATS[unit]
+    numbers = [f"{style.per_si_unit * value:z.{style.decimals}f}" for value in values]
+    if between != " ± ":
+        numbers = list(dict.fromkeys(numbers))
+    return between.join(numbers) + style.suffix
 
 
 @dataclass(frozen=True)
 class Measurement:
+    """One quantity, held against its `trained` range. Numbers are in SI units, and `unit` is for showing them."""
+
     gap: Gap
     name: str
     rank: Rank
@@ -55,7 +76,7 @@ class Measurement:
     trained: tuple[float, float]
     tolerance: float
     value: float | None = None
-    """In SI units. None if the log cannot tell, and then `needs` says what it lacks."""
+    """None if the log cannot tell, and then `needs` says what it lacks."""
     sigma: float | None = None
     excess: float = 0.0
     """How far outside `trained` it is, in tolerances."""
@@ -80,8 +101,10 @@ class Measurement:
         return shown(self.unit, *self.trained, between=" to ")
 
     def row(self) -> tuple[str, ...]:
-        """Of `COLUMNS`."""
-        verdict = "cannot tell" if self.value is None else "OUTSIDE" if self.is_out else "ok"
+        """The cells under `COLUMNS`."""
+        verdict = "OUTSIDE" if self.is_out else "ok"
+        if self.value is None:
+            verdict = "cannot tell"
         return self.gap, self.name, self.measured, self.trained_with, shown(self.unit, self.tolerance), verdict
 
     def __str__(self) -> str:
@@ -98,7 +121,7 @@ class Measurement:
             "sigma": self.sigma,
             "trained": self.trained,
             "tolerance": self.tolerance,
-            "unit": _SHOWN[self.unit][2],
+            "unit": _FORMATS[self.unit].si_unit,
             "is_out": self.is_out,
             **({"needs": self.needs} if self.value is None else {}),
         }
@@ -107,10 +130,13 @@ class Measurement:
 def first_cause(measurements: Iterable[Measurement]) -> Measurement | None:
     """The earliest event; or else what is farthest out of range, among things that nothing else explains."""
     out = [each for each in measurements if each.is_out]
-    event = min((each for each in out if each.rank == Rank.EVENT), key=lambda each: each.time, default=None)
-    other = min((each for each in out if each.rank > Rank.EVENT), key=lambda m: (m.rank, -m.excess), default=None)
+    events = [each for each in out if each.rank == Rank.EVENT]
+    others = [each for each in out if each.rank > Rank.EVENT]
+    event = min(events, key=lambda each: each.time, default=None)
+    other = min(others, key=lambda each: (each.rank, -each.excess), default=None)
     if event is None or other is None:
         return event or other
-    # A slip or two, late in a trial that was wrong from the start, are its effect.
-    came_first = other.rank == Rank.STANDING and other.excess > _CLEAR and other.time + _WELL_BEFORE < event.time
-    return other if came_first and (event.unit != "times" or (event.value or 0) <= _FEW_SLIPS) else event
+    # A fault or two of the tracker, late in a trial that was wrong from the start, are its effect.
+    came_first = other.rank == Rank.STANDING and other.excess > _CLEARLY_OUT and other.time + _WELL_BEFORE < event.time
+    is_frequent = event.unit == "times" and (event.value or 0) > _FEW_FAULTS
+    return other if came_first and not is_frequent else event

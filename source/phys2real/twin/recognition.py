@@ -8,51 +8,78 @@ import numpy as np
 
 from phys2real.episodes.episode import Episode
 from phys2real.errors import InputError
+from phys2real.geometry.arrays import Array
 from phys2real.twin.alignment import pushed
-from phys2real.twin.subject import Subject
-from phys2real.twin.survey import Geometry, measure_geometry
+from phys2real.twin.analysis import Geometry, measure_geometry
 from phys2real.twin.tracking import follow
+from phys2real.twin.training_setup import TrainingSetup
 
 LARGEST_OFFSET = 0.04
-_ODD_LATENCY, _ODD_OFFSET = 0.5, 0.028
-_HEAVY_NOISE, _MANY_JUMPS, _MOST_SWELL = 0.006, 8, 0.02
+"""An outline that fits only with a larger calibration offset than this is taken for another object's [m]."""
+_LARGEST_DILATION = 0.02
+_ODD_LATENCY = 0.5
+_ODD_OFFSET = 0.028
+"""An alignment that needs more latency [s] or offset [m] than these must fit all the better."""
+_HEAVY_NOISE = 0.006
+_MANY_FAULTS = 8
 
 
-def _unpushed(geometry: Geometry, subject: Subject, swell: float) -> float:
+def _unpushed_share(geometry: Geometry, setup: TrainingSetup, dilation: float) -> float:
     """The share of the object's motion in which the rod hardly entered the place where it had lain."""
-    sizes = np.concatenate(
-        [subject.size_of(track.motions) * pushed(track, subject, geometry.noise_size) for track in geometry.tracks]
-    )
-    depths = swell - np.concatenate([track.clearances(subject)[:, 0] for track in geometry.tracks])
-    return float(sizes[depths < 0.15 * sizes].sum() / (sizes.sum() + 0.02))
+    total = 0.0
+    unpushed = 0.0
+    for track in geometry.tracks:
+        sizes = setup.displacement(track.motions) * pushed(track, setup, geometry.noise_size)
+        clearance, _ = track.clearances(setup)
+        total += sizes.sum()
+        unpushed += sizes[dilation - clearance < 0.15 * sizes].sum()
+    return unpushed / (total + 0.02)
 
 
-def _objection(episodes: Sequence[Episode], subject: Subject) -> str | None:
-    """Some offset fits part of almost any outline, so what the fit had to assume counts as much as what it left."""
-    geometry = measure_geometry(episodes, subject)
-    # A bad tracker spoils the fit too, and is then the thing to report. `follow` finds its slips on any outline.
-    slipping = np.mean([bool(follow(episode, subject)[1]) for episode in episodes])
-    has_many_jumps = np.mean([len(slips) for slips in geometry.slips]) >= _MANY_JUMPS
-    is_badly_tracked = slipping > 1 / 3 or has_many_jumps or geometry.noise_size > _HEAVY_NOISE
-    if (found := geometry.alignment) is None or is_badly_tracked:
+def _is_badly_tracked(episodes: Sequence[Episode], geometry: Geometry, setup: TrainingSetup) -> bool:
+    # The faults that `follow` finds do not depend on the outline, so a few of them are enough.
+    faulty_share = np.mean([bool(faults) for _, faults in (follow(episode, setup) for episode in episodes)])
+    mean_faults = np.mean([len(faults) for faults in geometry.faults])
+    return bool(faulty_share > 1 / 3 or mean_faults >= _MANY_FAULTS or geometry.noise_size > _HEAVY_NOISE)
+
+
+def _total_shift(offset: Array) -> float:
+    x, y, marker_x, marker_y, _ = offset
+    return math.hypot(x, y) + math.hypot(marker_x, marker_y)
+
+
+def _objection(episodes: Sequence[Episode], setup: TrainingSetup) -> str | None:
+    """Why the episodes seem to be of another object, if they do.
+
+    Some offset fits part of almost any outline, so what the fit had to assume counts as much as what it left.
+    """
+    geometry = measure_geometry(episodes, setup)
+    alignment = geometry.alignment
+    # A bad tracker spoils the fit too, and is then the thing to report.
+    if alignment is None or _is_badly_tracked(episodes, geometry, setup):
         return None
-    shifts = (found.offset, found.offset - subject.settings.correction)
-    offset, swell = min(math.hypot(*each[:2]) + math.hypot(*each[2:4]) for each in shifts), found["swell"].mean
-    is_strained, name = abs(found["latency"].mean) > _ODD_LATENCY or offset > _ODD_OFFSET, subject.obj.name
-    if (unpushed := _unpushed(geometry, subject, swell)) > (0.1 if is_strained or swell else 0.35):
+    name = setup.obj.name
+    shift = min(_total_shift(alignment.offset), _total_shift(alignment.offset - setup.settings.correction))
+    dilation = alignment["dilation"].mean
+    is_strained = abs(alignment["latency"].mean) > _ODD_LATENCY or shift > _ODD_OFFSET
+
+    unpushed = _unpushed_share(geometry, setup, dilation)
+    if unpushed > (0.1 if is_strained or dilation else 0.35):
         return f"for {unpushed:.0%} of its motion, the pusher does not push on the outline of {name}"
-    if found.misfit > (0.08 if is_strained else 0.3 if geometry.noise else 0.5):
-        return f"for {found.misfit:.0%} of the pushing, the pusher is not at the outline of {name}"
-    if offset > LARGEST_OFFSET:
-        return f"the outline of {name} fits only if it is moved by {100 * offset:.0f} cm"
-    if not -subject.rod_radius - 0.0005 < swell < _MOST_SWELL:
-        side = "inside" if swell < 0 else "outside"
-        return f"the pusher meets it {1000 * abs(swell):.0f} mm {side} the outline of {name}"
+    usual_misfit = 0.3 if geometry.noise else 0.5
+    if alignment.misfit > (0.08 if is_strained else usual_misfit):
+        return f"for {alignment.misfit:.0%} of the pushing, the pusher is not at the outline of {name}"
+    if shift > LARGEST_OFFSET:
+        return f"the outline of {name} fits only if it is moved by {100 * shift:.0f} cm"
+    if not -setup.rod_radius - 0.0005 < dilation < _LARGEST_DILATION:
+        side = "inside" if dilation < 0 else "outside"
+        return f"the pusher meets it {1000 * abs(dilation):.0f} mm {side} the outline of {name}"
     return None
 
 
-def require_this_object(path: Path, episodes: Sequence[Episode], subject: Subject) -> None:
-    if objection := _objection(episodes, subject):
+def require_this_object(path: Path, episodes: Sequence[Episode], setup: TrainingSetup) -> None:
+    """Refuse a log whose pushes do not meet the outline of the setup's object."""
+    if objection := _objection(episodes, setup):
         raise InputError(
             f"{path} seems to be a log of another object, or of this one in another frame: {objection}. "
             "Give that object's run, or check --pusher-radius, the calibration and the sign of the yaw."

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import shapely
@@ -10,32 +11,51 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from phys2real.errors import InputError
 from phys2real.files import Record, read_record
-from phys2real.geometry.offsets import OFFSET_PARTS
+from phys2real.geometry.offsets import OFFSET_PARTS, Offset
+from phys2real.geometry.outlines import signed_distance
 from phys2real.objects.model import Point, PushObject
+from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
 from phys2real.robot.calibration import outline_digest
-from phys2real.task.settings import Focus, Randomisation, Situation, TaskSettings
+from phys2real.task.settings import Focus, Situation, TaskSettings
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.measurement import Unit
 
 TWIN_FILE = "twin.json"
 MAX_FAILURES = 200
-QUANTITIES: dict[str, tuple[Unit, float, float]] = {
-    # the unit that it is shown in, and the least and the most that it can be
-    "pose_latency": ("ms", -2.0, 2.0),
-    "command_latency": ("ms", 0.0, 2.0),
-    "tracking_lag": ("ms", 0.0, 2.0),
-    "position_noise": ("mm", 0.0, 0.1),
-    "yaw_noise": ("°", 0.0, 1.0),
-    **dict.fromkeys(OFFSET_PARTS[:4], ("mm", -0.2, 0.2)),
-    "marker_yaw": ("°", -1.0, 1.0),
-    **dict.fromkeys(("com_x", "com_y"), ("cm", -2.0, 2.0)),
-    "support_radius": ("cm", 0.0, 2.0),
-    "rod_friction": ("", 0.0, 5.0),
+_LEAST_OFFSET_SPREAD = (0.002, 0.002, 0.002, 0.002, 0.01)
+_MOST_OFFSET_SPREAD = (0.006, 0.006, 0.006, 0.006, 0.05)
+"""Training draws each part of a measured offset from between these distances around it [m, rad]."""
+
+
+class Quantity(NamedTuple):
+    """The unit that a quantity is shown in, and its plausible range in SI units."""
+
+    unit: Unit
+    least: float
+    most: float
+
+
+QUANTITIES = {
+    "pose_latency": Quantity("ms", -2.0, 2.0),
+    "command_latency": Quantity("ms", 0.0, 2.0),
+    "tracking_lag": Quantity("ms", 0.0, 2.0),
+    "position_noise": Quantity("mm", 0.0, 0.1),
+    "yaw_noise": Quantity("°", 0.0, 1.0),
+    "offset_x": Quantity("mm", -0.2, 0.2),
+    "offset_y": Quantity("mm", -0.2, 0.2),
+    "marker_x": Quantity("mm", -0.2, 0.2),
+    "marker_y": Quantity("mm", -0.2, 0.2),
+    "marker_yaw": Quantity("°", -1.0, 1.0),
+    "com_x": Quantity("cm", -2.0, 2.0),
+    "com_y": Quantity("cm", -2.0, 2.0),
+    "support_radius": Quantity("cm", 0.0, 2.0),
+    "rod_friction": Quantity("", 0.0, 5.0),
 }
+"""The fields of a `Twin` that are measured."""
 
 
 class Errors(Record):
-    """Of predicting where one push ends."""
+    """The errors of predicting where one push ends [m, rad]."""
 
     position_median: NonNegativeFloat
     position_mean: NonNegativeFloat
@@ -44,7 +64,7 @@ class Errors(Record):
 
 
 class Prediction(Record):
-    """Each push is predicted by a twin that was fitted without its episode."""
+    """How well the default twin (`before`) and one fitted without its episode (`after`) predict each push."""
 
     pushes: int
     before: Errors
@@ -52,18 +72,21 @@ class Prediction(Record):
     better: int
     """Pushes that the fitted twin predicts better than the default one."""
 
-    @property
-    def is_worse(self) -> bool:
-        return self.after.position_mean > self.before.position_mean and 2 * self.better < self.pushes
-
 
 class Twin(Record):
-    """Metres, radians and seconds. None is what the logs could not tell: training keeps its own range for that."""
+    """What `fit` measured of a cell, in metres, radians and seconds.
+
+    None is what the logs could not tell: training keeps its own range for that.
+    """
+
+    FORMAT_VERSION: ClassVar[int] = 2
 
     object: str
     outline: str
-    """A digest of the object's."""
+    """A digest of the object's outline."""
     logs: tuple[str, ...] = ()
+    pusher_radius: float | None = Field(None, ge=LEAST_RADIUS, le=GREATEST_RADIUS)
+    """The radius of the rod that made the logs. Files of format 1 do not have it."""
     pose_latency: Estimate | None = None
     command_latency: Estimate | None = None
     tracking_lag: Estimate | None = None
@@ -84,27 +107,45 @@ class Twin(Record):
     @model_validator(mode="after")
     def _is_plausible(self) -> "Twin":
         for name, (_, least, most) in QUANTITIES.items():
-            if (found := getattr(self, name)) and not (least <= found.mean <= most and found.sigma <= most):
+            found = getattr(self, name)
+            if found and not (least <= found.mean <= most and found.sigma <= most):
                 raise ValueError(f"{name} must be from {least:g} to {most:g}, in metres, radians or seconds")
         return self
 
-    def com_on(self, obj: PushObject) -> Point | None:
-        """The centre of mass (CoM), moved in over the support if the object would tip."""
-        if self.com_x is None or self.com_y is None:
-            return None
-        return shapely.shortest_line(_stance(obj), shapely.Point(self.com_x.mean, self.com_y.mean)).coords[0]
+    @property
+    def predicts_worse(self) -> bool:
+        """Whether it predicts unseen pushes worse than the default twin, both on average and for most of them."""
+        tested = self.prediction
+        if tested is None:
+            return False
+        return tested.after.position_mean > tested.before.position_mean and 2 * tested.better < tested.pushes
 
     def cuts(self, base: TaskSettings, obj: PushObject) -> Iterator[str]:
-        """Where training cannot follow the twin."""
+        """A sentence for each way in which training cannot follow the twin."""
         for name in ("pose_latency", "command_latency"):
-            if (found := getattr(self, name)) and found.mean > base.period:
+            found = getattr(self, name)
+            if found and found.mean > base.period:
                 yield f"{name} is cut from {found.mean:.2f} s to one period, {base.period:g} s. Lower --rate for more."
-        if self.com_x and self.com_y and not _stance(obj).covers(shapely.Point(self.com_x.mean, self.com_y.mean)):
-            yield "The object would not stand firmly with the twin's centre of mass, so that is moved inwards."
+        if self.com_x and self.com_y:
+            com = np.array([self.com_x.mean, self.com_y.mean])
+            if signed_distance(_corners(_stable_region(obj)), com).distance > 0:
+                yield "The object would not stand firmly with the twin's centre of mass, so that is moved inwards."
 
     def settings(self, base: TaskSettings, obj: PushObject) -> TaskSettings:
-        """`base`, with each range at two sigmas around what was measured, or a little wider."""
-        ranges, size = base.randomisation.model_dump(), obj.gyration_radius
+        """`base` with the twin's rod, and with each range at two sigmas around what was measured, or a little wider."""
+        settings = base.model_dump()
+        settings["randomisation"] |= self._ranges(base, obj)
+        if self.pusher_radius is not None:
+            settings["pusher"]["radius"] = self.pusher_radius
+        if any(getattr(self, name) for name in OFFSET_PARTS):
+            settings["correction"], settings["randomisation"]["offset"] = self._offset_and_range()
+        failures = tuple(failure for failure in self.failures if _is_reachable(failure, base))
+        settings["focus"] = Focus(com=self._com_region(obj), situations=failures)
+        return TaskSettings.model_validate(settings)
+
+    def _ranges(self, base: TaskSettings, obj: PushObject) -> dict[str, tuple[float, float]]:
+        """The ranges of `Randomisation` that the twin changes, apart from the offset."""
+        ranges = {}
         for name, least_spread, bounds in (
             ("pose_latency", 0.03, (0.0, base.period)),
             ("command_latency", 0.025, (0.0, base.period)),
@@ -116,31 +157,45 @@ class Twin(Record):
             if found := getattr(self, name):
                 ranges[name] = _around(found, least_spread, bounds)
         if self.support_radius:
-            ranges["support_scale"] = np.divide(_around(self.support_radius, 0.25 * size, (0.3 * size, math.inf)), size)
+            size = obj.gyration_radius
+            low, high = _around(self.support_radius, 0.25 * size, (0.3 * size, math.inf))
+            ranges["support_scale"] = low / size, high / size
+        return ranges
 
-        correction, parts = base.correction, [getattr(self, name) for name in OFFSET_PARTS]
-        if any(parts):
-            means, sigmas = np.array([(part.mean, part.sigma) if part else (0.0, 0.0) for part in parts]).T
-            spread = np.where(means, (2 * sigmas).clip([0.002] * 4 + [0.01], [0.006] * 4 + [0.05]), 0.0)
-            correction, ranges["offset"] = tuple(means.tolist()), (means - spread, means + spread)
+    def _offset_and_range(self) -> tuple[Offset, tuple[Offset, Offset]]:
+        """The measured offset, and the lower and upper bounds to train on. A part that is zero is not varied."""
+        parts = [getattr(self, name) or Estimate(mean=0.0, sigma=0.0) for name in OFFSET_PARTS]
+        means = np.array([part.mean for part in parts])
+        spread = np.clip([2 * part.sigma for part in parts], _LEAST_OFFSET_SPREAD, _MOST_OFFSET_SPREAD)
+        spread[means == 0] = 0.0
+        return tuple(means.tolist()), (tuple(means - spread), tuple(means + spread))
 
-        region: list[Point] = []
-        if (com := self.com_on(obj)) and self.com_x and self.com_y:
-            reach = np.maximum(0.01, [2 * self.com_x.sigma, 2 * self.com_y.sigma])
-            region = shapely.orient_polygons(shapely.box(*com - reach, *com + reach) & _stance(obj)).exterior.coords[
-                :-1
-            ]
-        failures = tuple(each for each in self.failures if _is_reachable(each, base))
-        changes = {"randomisation": Randomisation(**ranges), "focus": Focus(com=region, situations=failures)}
-        return TaskSettings.model_validate(base.model_dump() | changes | {"correction": correction})
+    def _com_region(self, obj: PushObject) -> list[Point]:
+        """A box around the centre of mass (CoM), moved in over the support if the object would tip."""
+        if self.com_x is None or self.com_y is None:
+            return []
+        stable = _stable_region(obj)
+        com = np.array([self.com_x.mean, self.com_y.mean])
+        distance, outward = signed_distance(_corners(stable), com)
+        com -= max(distance, 0.0) * outward
+        reach = np.maximum(0.01, [2 * self.com_x.sigma, 2 * self.com_y.sigma])
+        return _corners(shapely.box(*(com - reach), *(com + reach)) & stable)
 
 
 def _around(found: Estimate, least_spread: float, bounds: tuple[float, float]) -> tuple[float, float]:
-    spread, middle = max(2 * found.sigma, least_spread), min(max(found.mean, bounds[0]), bounds[1])
-    return max(middle - spread, bounds[0]), min(middle + spread, bounds[1])
+    """Two sigmas or `least_spread` to either side of the mean, within `bounds`."""
+    least, most = bounds
+    spread = max(2 * found.sigma, least_spread)
+    middle = min(max(found.mean, least), most)
+    return max(middle - spread, least), min(middle + spread, most)
 
 
-def _stance(obj: PushObject) -> shapely.Polygon:
+def _corners(polygon: shapely.Polygon) -> list[Point]:
+    """The polygon's corners, anticlockwise."""
+    return shapely.orient_polygons(polygon).exterior.coords[:-1]
+
+
+def _stable_region(obj: PushObject) -> shapely.Polygon:
     """Where the CoM can be with the object standing firmly."""
     firm = shapely.Polygon(obj.support).convex_hull.buffer(-0.005, join_style="mitre")
     return shapely.union(firm, shapely.Polygon(obj.com_region)).convex_hull
@@ -151,6 +206,7 @@ def _is_reachable(situation: Situation, settings: TaskSettings) -> bool:
 
 
 def read_twin(path: Path, obj: PushObject) -> Twin:
+    """Read a twin file, and refuse one that was fitted to another object than `obj`."""
     twin = read_record(path, Twin, "Mend it (see docs/files.md), or make it again with `phys2real fit`.")
     if twin.outline != outline_digest(obj):
         raise InputError(f"{path} was fitted to another object, {twin.object!r}. Fit a twin to logs of {obj.name}.")

@@ -1,89 +1,115 @@
-"""An episode as two streams, each on its own clock: sightings of the object, and the rod's path."""
+"""An episode as two streams that can be shifted against each other: sightings of the object, and the rod's path."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from phys2real.episodes.cutting import cut_into_pushes
 from phys2real.episodes.episode import Episode
+from phys2real.episodes.pushes import Segments
+from phys2real.episodes.timing import RodPath, steady_clock
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import motion_between
-from phys2real.twin.subject import Subject
+from phys2real.twin.training_setup import TrainingSetup
 
 SPACING = 0.14
 """Sightings are thinned to this, so that a slow push moves the object farther than the tracker's noise does [s]."""
-_OLD_COURSE = 0.04
-"""A rod holds its course for about this long after it is told to turn [s]."""
-_SPARSE_SLACK = 0.007
 _WAYPOINTS = 9
+
+
+def _seen_only_in(episode: Episode, rows: np.ndarray | slice) -> Episode:
+    pose = np.full_like(episode.pose, np.nan)
+    pose[rows] = episode.pose[rows]
+    return replace(episode, pose=pose)
 
 
 @dataclass(frozen=True)
 class Track:
-    t: Array
-    pose: Array
-    """(n, 3): one for each of `t`."""
-    is_whole: np.ndarray
-    """(n - 1,): whether the tracker followed the object from each sighting to the next."""
-    rod_t: Array
-    rod: Array
-    slack: float
-    """How far the rod may have strayed from that path between two rows [m]."""
+    """An episode, with what is known of its tracker. An interval lasts from one of the k sightings to the next."""
+
+    episode: Episode
+    """Its clock is steady and starts at zero, and its stale poses are left out."""
+    rod: RodPath
+    rows: np.ndarray
+    """(k,): the episode's rows that count as sightings, at least `SPACING` apart."""
+    faults: np.ndarray
+    """(n - 1,): whether the tracker was at fault between each of the episode's rows and the next."""
+    latency: Array
+    """(n,): how much earlier than its row each pose was true [s]."""
 
     @classmethod
-    def of(cls, episode: Episode, rows: np.ndarray, breaks: Array) -> "Track":
-        """From the sightings in `rows`. `breaks` are the times at which the tracker was at fault."""
+    def of(cls, episode: Episode, fresh_rows: np.ndarray, fault_times: Array) -> "Track":
+        """The track of the poses in `fresh_rows`. `fault_times` are in seconds from the first row."""
         clock = steady_clock(episode)
-        kept = list(rows[:1])
-        for row in rows[1:]:
+        kept = list(fresh_rows[:1])
+        for row in fresh_rows[1:]:
             if clock[row] - clock[kept[-1]] >= SPACING:
                 kept.append(row)
-        t, rod_t, rod, slack = clock[kept], clock, episode.rod, 0.0
-        if len(clock) > 2 and np.median(seconds := np.diff(clock)) > 4 * _OLD_COURSE:
-            held = np.minimum(_OLD_COURSE, seconds[1:] / 2)
-            corners = rod[1:-1] + np.diff(rod, axis=0)[:-1] * (held / seconds[:-1].clip(min=_OLD_COURSE))[:, None]
-            places, slack = np.arange(2, len(clock)), _SPARSE_SLACK
-            rod_t, rod = np.insert(clock, places, clock[1:-1] + held), np.insert(rod, places, corners, axis=0)
-        is_whole = np.diff(np.searchsorted(np.sort(breaks), t, side="right")) == 0
-        return cls(t, episode.pose[kept], is_whole, rod_t, rod, slack)
+        faults_so_far = np.searchsorted(np.sort(fault_times), clock, side="right")
+        return cls(
+            episode=_seen_only_in(Episode(clock, episode.pose, episode.rod), fresh_rows),
+            rod=RodPath.through(clock, episode.rod),
+            rows=np.array(kept, int),
+            faults=np.diff(faults_so_far) > 0,
+            latency=np.zeros(len(clock)),
+        )
 
-    def broken_at(self, intervals: np.ndarray) -> "Track":
-        return replace(self, is_whole=self.is_whole & ~intervals)
+    def corrected(self, latency: Array | float, offset: Array) -> "Track":
+        """The track with this much more latency [s] allowed for, and a calibration offset taken off its poses."""
+        episode = replace(self.episode, pose=without_offset(self.episode.pose, offset))
+        return replace(self, episode=episode, latency=self.latency + latency)
 
-    def sightings(self, first: int, end: int) -> "Track":
-        return replace(self, t=self.t[first:end], pose=self.pose[first:end], is_whole=self.is_whole[first : end - 1])
+    def with_faults_in(self, intervals: np.ndarray) -> "Track":
+        """The track with further faults, throughout the intervals of a mask (k - 1,)."""
+        faults = self.faults.copy()
+        for index in np.flatnonzero(intervals):
+            faults[self.rows[index] : self.rows[index + 1]] = True
+        return replace(self, faults=faults)
 
-    def rod_at(self, times: Array) -> Array:
-        return np.stack([np.interp(times, self.rod_t, axis) for axis in self.rod.T], axis=-1)
+    def excerpt(self, first: int, end: int) -> "Track":
+        """The track of the sightings from `first` up to `end`, which is left out."""
+        rows = self.rows[first:end]
+        return replace(self, episode=_seen_only_in(self.episode, slice(rows[0], rows[-1] + 1)), rows=rows)
+
+    def segments(self, latency_left: float = 0.0) -> Segments:
+        """The episode's pushes, with poses that are still `latency_left` [s] late."""
+        return cut_into_pushes(self.episode, self.faults, self.latency - latency_left)
+
+    def time_of(self, rows: np.ndarray) -> Array:
+        """When the poses in these rows of the episode were true, on the rod's clock [s]."""
+        return self.episode.t[rows] - self.latency[rows]
+
+    @cached_property
+    def t(self) -> Array:
+        """(k,): the time of each sighting [s]."""
+        return self.time_of(self.rows)
+
+    @cached_property
+    def pose(self) -> Array:
+        """(k, 3): the object's pose at each sighting."""
+        return self.episode.pose[self.rows]
+
+    @cached_property
+    def is_followed(self) -> np.ndarray:
+        """(k - 1,): whether the tracker followed the object through each interval without a fault."""
+        faults_so_far = np.concatenate([[0], np.cumsum(self.faults)])
+        return np.diff(faults_so_far[self.rows]) == 0
 
     @property
     def motions(self) -> Array:
-        """(n - 1, 3): from each sighting to the next."""
+        """(k - 1, 3): the object's motion in each interval."""
         return motion_between(self.pose[:-1], self.pose[1:])
-
-    def motion_over(self, spans: np.ndarray) -> Array:
-        """(k, 3), for pairs (k, 2) of sightings."""
-        return motion_between(self.pose[spans[:, 0]], self.pose[spans[:, 1]])
 
     @property
     def paths(self) -> Array:
-        """(n - 1, waypoints, 2): the rod's, between the same."""
-        return self.rod_at(np.linspace(self.t[:-1], self.t[1:], _WAYPOINTS, axis=1))
+        """(k - 1, waypoints, 2): the rod's path in each interval."""
+        return self.rod.at(np.linspace(self.t[:-1], self.t[1:], _WAYPOINTS, axis=1))
 
-    def clearances(self, subject: Subject) -> Array:
-        """(n - 1, before | after): how near the rod came to the object, as that lay at either end of each interval."""
+    def clearances(self, setup: TrainingSetup) -> tuple[Array, Array]:
+        """How near (k - 1,) the rod came in each interval to where the object lay before it, and after it [m]."""
         paths = self.paths
-        return np.column_stack(
-            [subject.gap_at(ends[:, None], paths).min(1) for ends in (self.pose[:-1], self.pose[1:])]
-        )
-
-
-def holes(episode: Episode) -> np.ndarray:
-    """The rows after which others seem to be missing."""
-    seconds = np.diff(episode.t)
-    return np.flatnonzero(seconds > 0.5 + 3 * np.median(seconds)) if len(seconds) else np.zeros(0, int)
-
-
-def steady_clock(episode: Episode) -> Array:
-    """Seconds since the first row. A timestamp that is out of order is replaced."""
-    clock = np.minimum.accumulate(episode.t[::-1])[::-1]
-    return clock - clock[0]
+        before = setup.gap_at(self.pose[:-1, None], paths).min(axis=1)
+        after = setup.gap_at(self.pose[1:, None], paths).min(axis=1)
+        return before, after

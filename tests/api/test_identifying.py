@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from phys2real import InputError
+from phys2real import Belief, InputError
+from phys2real.api import identifying
 from phys2real.cli.main import main
 from phys2real.episodes import table_reading
 from phys2real.episodes.log_reading import read_log
@@ -67,6 +68,24 @@ def test_it_finds_the_com_and_leaves_a_prior_file_and_a_picture(rows, identify, 
     assert list(read_prior(tmp_path / found["prior"]).mean) == found["com"]["mean"]
     assert Image.open(found["picture"]).width > 400 and not {"mass", "table_friction"} & set(found)
     assert "already exists" in identify(as_text(rows), "--out", "identified/tblock-1", status=2)
+
+
+def test_the_function_takes_one_log_and_a_belief_and_gives_what_the_command_prints(rows, identify, tmp_path):
+    (tmp_path / "prior.json").write_text('{"mean": [0, 0.04], "sigma": [0.02, 0.02]}')
+    printed = identify(as_text(rows[:36]), "--prior", "prior.json")
+    found = identifying.identify("tblock", "my log.CSV", prior=Belief((0, 0.04), (0.02, 0.02)), out="found")
+    assert read_prior(found.prior_file) == found.belief
+    assert sorted(path.name for path in found.folder.iterdir()) == ["posterior.png", "prior.json"]
+    assert json.loads(json.dumps(found.to_json())) == printed | {
+        "picture": "found/posterior.png",
+        "prior": "found/prior.json",
+    }
+
+
+@pytest.mark.parametrize("count", [0, 2001])
+def test_no_logs_or_too_many_are_refused(count):
+    with pytest.raises(InputError, match="Give 1 to 2,000 push logs"):
+        identifying.identify("tblock", ["log.csv"] * count)
 
 
 def swapped(rows):

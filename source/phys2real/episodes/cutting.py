@@ -1,0 +1,87 @@
+"""Cutting an episode into pushes. `identify`, `diagnose` and `fit` all do it here."""
+
+import itertools
+import math
+
+import numpy as np
+
+from phys2real.episodes.episode import Episode
+from phys2real.episodes.pushes import STRIDE, Segments
+from phys2real.episodes.timing import RodPath, steady_clock
+from phys2real.geometry.arrays import Array
+
+MAX_STRIDE = 0.3
+"""If the rod travels farther than this between two sightings, there is no telling what happened [m]."""
+WAYPOINTS = 17
+_LEAST_STEP = 0.002
+"""The rod's travel is counted in steps of at least this, or the jitter of a resting rod would add up [m]."""
+_VELOCITY_SECONDS = 0.2
+"""The rod's velocity is its mean over this long."""
+_SLACK_PER_BEND = 0.1
+"""Between two rows, the rod may stray from its path by this share of the change from one move to the next."""
+_TIE_BREAKER = 1e-9
+"""Added at each row, it makes the time and the travel rise strictly, so that either can be looked up by the other."""
+
+
+def _travel(rod: Array) -> Array:
+    """How far the rod has gone by each row (n,) [m]."""
+    anchor, *later = rod.tolist()
+    travel = [0.0]
+    for point in later:
+        step = math.dist(point, anchor)
+        if step >= _LEAST_STEP:
+            anchor = point
+            travel.append(travel[-1] + step)
+        else:
+            travel.append(travel[-1] + _TIE_BREAKER)
+    return np.array(travel)
+
+
+def _boundaries(seen: list[int], travel: Array, faults: np.ndarray) -> np.ndarray:
+    """The rows (pushes, 3) at which the push before began, and at which each push begins and ends."""
+    faults_so_far = np.concatenate([[0], np.cumsum(faults)])
+    found = []
+    earlier = start = seen[0] if seen else 0
+    for previous, row in itertools.pairwise(seen):
+        distance = travel[row] - travel[start]
+        if faults_so_far[row] > faults_so_far[previous]:
+            earlier = start = row
+        elif distance >= STRIDE or row == seen[-1]:
+            if distance <= MAX_STRIDE:
+                found.append((earlier, start, row))
+            earlier = start
+            start = row
+    return np.array(found, int).reshape(-1, 3)
+
+
+def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency: Array | float = 0.0) -> Segments:
+    """Cut an episode at sightings of the object, about every `STRIDE` of the rod's travel, with or without contact.
+
+    `faults` (n - 1,) says whether the tracker lost or misplaced the object between each row and the next. No push
+    reaches across a fault. `latency`, one or (n,), is how much earlier than its row each pose was true [s]. It shifts
+    the stretch of the rod's path that goes with each push, and never the rows at which the episode is cut.
+    """
+    count = len(episode.t)
+    clock = steady_clock(episode) + _TIE_BREAKER * np.arange(count)
+    travel = _travel(episode.rod)
+    rod = RodPath.through(clock, episode.rod)
+    rows = _boundaries(episode.seen.tolist(), travel, np.zeros(count - 1, bool) if faults is None else faults)
+    _, starts, ends = rows.T
+
+    # Waypoints are even along the path, so that none is spent on a pause.
+    end_times = (clock - latency)[np.column_stack([starts, ends])]
+    travel_at_start, travel_at_end = np.interp(end_times, clock, travel).T
+    times = np.interp(np.linspace(travel_at_start, travel_at_end, WAYPOINTS, axis=1), travel, clock)
+    path = rod.at(times)
+
+    moves = np.diff(episode.rod, axis=0, prepend=episode.rod[:1])
+    bends = np.linalg.norm(np.diff(moves, axis=0), axis=1)
+    sharpest_bends = np.array([bends[start:end].max() for start, end in zip(starts, ends, strict=True)])
+    return Segments(
+        rows=rows,
+        poses=episode.pose[rows],
+        path=path,
+        velocities=(path[:, [0, -1]] - rod.at(end_times - _VELOCITY_SECONDS)) / _VELOCITY_SECONDS,
+        ages=times[:, -1:] - times,
+        slack=_SLACK_PER_BEND * sharpest_bends,
+    )

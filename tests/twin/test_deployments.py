@@ -1,0 +1,51 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from phys2real.twin.training_setup import TrainingSetup
+
+
+@pytest.fixture
+def deployed(released, tmp_path):
+    """A copy of the released deployment, whose cell has a rod of the given radius."""
+
+    def copy(radius):
+        folder = Path(shutil.copytree(released / "deployment", tmp_path / f"rod-{radius}"))
+        content = json.loads((folder / "deployment.json").read_text())
+        content["cell"]["rod"]["radius"] = radius
+        (folder / "deployment.json").write_text(json.dumps(content))
+        return folder
+
+    return copy
+
+
+def test_the_radius_is_the_given_one_or_the_deployments_or_the_runs(deployed, run_copy):
+    content = json.loads((run_copy / "run.json").read_text())
+    content["settings"]["pusher"] = {"radius": 0.007}
+    (run_copy / "run.json").write_text(json.dumps(content))
+    folder = deployed(0.005)
+
+    def radius(given, *logs):
+        return TrainingSetup.open(str(run_copy), given, logs).rod_radius
+
+    assert radius(0.002, folder) == 0.002
+    assert radius(None, folder) == 0.005
+    assert radius(None, Path("other.csv"), folder / "trial-001.csv") == 0.005
+    assert radius(None, Path("other.csv")) == 0.007
+
+
+def test_the_commands_take_the_deployments_rod(cli, deployed):
+    folder = deployed(0.012)
+    assert cli("fit", "tblock", folder, "--out", "twin.json")["pusher_radius"] == 0.012
+    assert any("given as 12 mm" in text for text in cli("identify", "tblock", folder / "trial-001.csv")["warnings"])
+
+
+@pytest.mark.parametrize("command", ["identify", "diagnose", "fit"])
+def test_logs_of_different_rods_are_refused(cli, deployed, command):
+    logs = [deployed(radius) / "trial-001.csv" for radius in (0.005, 0.01)]
+    message = cli(command, "tblock", *logs, "--out", "out", status=2)
+    assert "different radii: 5 mm in" in message
+    assert "and 10 mm in" in message
+    assert not Path("out").exists()
