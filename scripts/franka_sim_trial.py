@@ -20,9 +20,9 @@ from phys2real.files import numbered_folder, write_json
 from phys2real.methods.cases import START, choose_cases
 from phys2real.objects.model import USD_FILE
 from phys2real.objects.usd_reading import read_colliders
+from phys2real.robot.arm.franka import FCI_PORT
 from phys2real.robot.calibration import make_calibration
 from phys2real.robot.cell import EXAMPLE_CELL
-from phys2real.robot.franka import FCI_PORT
 from phys2real.robot.sim.director import DEFAULT_CELL
 from phys2real.robot.sim.scene import build
 from phys2real.runs.run import Run

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phys2real import InputError
+from phys2real.objects.pusher import Pusher
 from phys2real.robot.cell import EXAMPLE_CELL, fit_cell, read_cell
-from phys2real.robot.sim.director import DEFAULT_CELL
+from phys2real.robot.sim.director import DEFAULT_CELL, example_cell
 from phys2real.task.settings import TaskSettings
 
 EXAMPLE = EXAMPLE_CELL.read_text()
@@ -49,6 +50,7 @@ def test_a_cell_saved_on_windows_reads_the_same(read, encoding):
         ("table_height = 0.0", "", "table_height: Field required"),
         ("table_height = 0.0", "table_height = 0,02", "as TOML .*line 7"),
         ("table_height = 0.0", "table_height = nan", "table_height"),
+        ("radius = 0.01", "radius = 0.0001", "rod.radius"),
         ("length = 0.12", "length = 120", "rod.length"),
         ("com = [0.0, 0.0, 0.06]", "com = [0, 0, 60]", "in metres"),
         ("half_angle = 1.2217", "half_angle = 70", "half_angle.*radians"),
@@ -71,6 +73,24 @@ def test_a_cell_saved_on_windows_reads_the_same(read, encoding):
 def test_a_bad_cell_is_refused_with_its_cause(read, tblock, old, new, complaint):
     with pytest.raises(InputError, match=complaint):
         fit_cell(read(EXAMPLE.replace(old, new, 1)), tblock, TaskSettings())
+
+
+def test_the_rod_is_held_against_the_runs_own(read, tblock):
+    thin = TaskSettings(pusher=Pusher(radius=0.005, length=0.15))
+    with pytest.raises(InputError, match=r"trained with 0\.005 m\. Fit such a rod, or train with --cell FILE"):
+        fit_cell(read(EXAMPLE), tblock, thin)
+    assert fit_cell(example_cell(thin.pusher), tblock, thin).pusher == thin.pusher
+    with pytest.raises(InputError, match=r"at most 0\.05 m"):
+        example_cell(Pusher(radius=0.08))
+
+
+@pytest.mark.parametrize(
+    ("trained", "fitted", "height", "needed"), [(0.04, 0.04, 0.04, "0.060"), (0.2, 0.12, 0.15, "0.170")]
+)
+def test_no_training_excuses_a_flange_that_meets_the_object(tblock, trained, fitted, height, needed):
+    obj = tblock.model_copy(update={"height": height})
+    with pytest.raises(InputError, match=f"Fit a rod of {needed} m or more"):
+        fit_cell(example_cell(Pusher(length=fitted)), obj, TaskSettings(pusher=Pusher(length=trained)))
 
 
 @given(st.integers(0, len(EXAMPLE)), st.integers(0, 40), st.text('0123456789.-e[]"=\n#tinf, ', max_size=6))

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import re
 import signal
 import socket
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import franky
@@ -17,16 +19,22 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from phys2real import Belief, Controller, InputError
+from phys2real.api.deploying import deploy
 from phys2real.cli.main import main
 from phys2real.estimation.prior import read_prior
 from phys2real.files import write_json
 from phys2real.objects.model import find_object
+from phys2real.objects.pusher import Pusher
+from phys2real.robot.arm.realtime import realtime_problem
 from phys2real.robot.cell import EXAMPLE_CELL
-from phys2real.robot.realtime import realtime_problem
 from phys2real.robot.records import Folder
 from phys2real.robot.report import write_report
 from phys2real.robot.sim.director import start_simulator
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, object_from_marker, true_calibration
+from phys2real.runs.run import Run
+from phys2real.task.areas import Workspace
+from phys2real.task.settings import StandardTrial, Tolerances
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.subject import Subject
 
@@ -66,6 +74,7 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(capfd, checkout, program, tblock, whole_log):
     assert main(["calibrate", "tblock", "--robot", "sim", "--json", "--seed", "5"]) == 0
     found = json.loads(capfd.readouterr().out)
@@ -78,22 +87,12 @@ def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(capfd
         assert np.degrees(Rotation.from_matrix(estimate[:3, :3] @ planted[:3, :3].T).magnitude()) <= 0.5
     assert "already exists" in refusal(capfd, "calibrate", "tblock", "--robot", "sim", status=2)
 
-    options = [
-        "--robot",
-        "sim",
-        "--calibration",
-        found["calibration"],
-        "--goal",
-        0.5,
-        0.05,
-        0,
-        "--seconds",
-        8,
-        "--json",
-    ]
+    options = ["--robot", "sim", "--calibration", found["calibration"], "--json"]
+    options += ["--goal", 0.5, 0.05, 0, "--seconds", 8]
     result = json.loads(program("python", checkout / "scripts/deploy.py", "tblock", *options, cwd=".").stdout)
     (trial,) = result["trials"]
     assert trial["success"]
+    assert trial["true_com"] == pytest.approx((0, 0.061), abs=0.001)
     assert result["success_interval"] == pytest.approx([0.2065, 1.0], abs=1e-4)
     assert "1 of 1 attempts succeeded" in Path(result["report"]).read_text()
     log = whole_log(Path(trial["log"]))
@@ -110,6 +109,7 @@ def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(capfd
     assert np.all(np.abs(np.subtract(found["com"]["mean"], (0, 0.061))) < 3 * np.array(found["com"]["sigma"]))
 
 
+@pytest.mark.slow
 def test_with_keep_learning_a_trial_starts_from_the_last_ones_belief(capfd, whole_log):
     options = ["--robot", "sim", "--trials", "2", "--seconds", "4", "--keep-learning", "--json"]
     assert "needs the method" in refusal(capfd, "deploy", "tblock", *options, "--method", "fused", status=2)
@@ -119,6 +119,7 @@ def test_with_keep_learning_a_trial_starts_from_the_last_ones_belief(capfd, whol
     assert whole_log(Path(second["log"]))["prior_y"][-1] == pytest.approx(first["com"]["mean"][1], abs=1e-6)
 
 
+@pytest.mark.slow
 def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd):
     flaws = ["--plant", "pose_latency=0.2", "offset_x=0.008"]
     assert main(["deploy", "tblock", "--robot", "sim", "--seconds", "10", "--out", "cell", *flaws]) == 0
@@ -139,6 +140,7 @@ def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd):
             assert [attempt.name for attempt in read_attempts(paths, Subject.open("tblock"))[0]] == ["trial-001"]
 
 
+@pytest.mark.slow
 def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_judged_by_the_tracker(run_copy, whole_log):
     info = json.loads((run_copy / "run.json").read_text())
     info["settings"]["correction"] = [0.025, 0, 0, 0.02, 0]
@@ -161,9 +163,11 @@ def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_jud
         (signal.SIGSTOP, "policy_stalled"),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_to_the_policys_process_ends_the_command_within_200_ms(whole_log, number, reason):
     command = [Path(sys.executable).with_name("phys2real"), "deploy", "tblock", "--robot", "sim", "--out", "out"]
-    folder, report = Folder(Path("out")), Path("out/report.html")
+    folder = Folder(Path("out"))
+    report = Path("out/report.html")
     with subprocess.Popen([*command, "--trials", "2"], stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_until(lambda: folder.log(1).exists() and folder.log(1).read_text().count("\n") > 30)
@@ -191,32 +195,102 @@ def test_a_signal_to_the_policys_process_ends_the_command_within_200_ms(whole_lo
     assert process.returncode == (1 if number in (signal.SIGINT, signal.SIGTERM) else -signal.SIGKILL)
 
 
-def test_ctrl_c_does_not_cost_the_report(monkeypatch):
+@pytest.mark.slow
+def test_a_method_that_raises_stops_the_arm_and_not_even_ctrl_c_costs_the_report(capfd, monkeypatch, whole_log):
+    steps = iter([0.04, 0.04])
+
+    def step(self, pose, rod):
+        return rod[0] + next(steps), rod[1]
+
     def interrupted(folder):
         signal.raise_signal(signal.SIGINT)
         write_report(folder)
 
-    monkeypatch.setattr("phys2real.robot.report.write_report", interrupted)
-    main(["deploy", "tblock", "--robot", "sim", "--seconds", "0.1", "--out", "out"])
-    assert "0 of 1 attempts succeeded" in Path("out/report.html").read_text()
+    monkeypatch.setattr(Controller, "step", step)
+    monkeypatch.setattr("phys2real.api.deploying.write_report", interrupted)
+    assert main(["deploy", "tblock", "--robot", "sim", "--trials", "2", "--method", "vlm", "--json"]) == 1
+    printed = capfd.readouterr()
+    assert re.match(
+        r"phys2real: The method failed in test_deploy.py, line \d+ \(StopIteration", printed.err.splitlines()[-1]
+    )
+    assert "Traceback" not in printed.err
+    result = json.loads(printed.out)
+    assert result["stops"] == {"policy_error": 1}
+    assert "0 of 1 attempts succeeded" in Path(result["report"]).read_text()
+    log = whole_log(Path(result["trials"][0]["log"]))
+    stopped = log["stop"] == "policy_error"
+    assert log["t"][stopped][0] == pytest.approx(0.8, abs=0.02)
+    assert np.ptp(log["t"][stopped]) >= 0.15  # it braked under control
+    assert np.ptp(log["command_x"][stopped]) == 0
 
 
+@pytest.mark.slow
+def test_the_rod_start_goal_time_limit_and_tolerances_are_the_runs():
+    run = Run.open("tblock").with_settings(
+        pusher=Pusher(radius=0.005),
+        workspace=Workspace(inner=0.33, outer=0.68, half_angle=0.7),
+        trial=StandardTrial(start=(0.48, 0.1, 1.0), goal=(0.5, -0.1, 0.5), seconds=0.5),
+        tolerances=Tolerances(success=(0.25, 1.0), tight=(0.004, math.radians(2))),
+    )
+    prior = Belief((0.0, 0.03), (0.01, 0.01))
+    result = deploy(run, "sim", prior=prior, method="vlm", out="out", plant=["com_x=0.01", "com_y=0.02"])
+
+    (trial,) = result.trials
+    assert trial.start == pytest.approx((0.48, 0.1, 1.0), abs=0.03)
+    assert (trial.stop, trial.duration, trial.success, trial.tight) == ("time_limit", 0.5, True, False)
+    assert (trial.com, trial.true_com) == (prior, (0.01, 0.02))
+    deployment = Folder(result.folder).deployment()
+    assert deployment.cell.pusher == run.settings.pusher
+    assert deployment.cell.workspace.bounds == (0.33, 0.68, 0.7)
+    assert (deployment.goal, deployment.tolerances) == ((0.5, -0.1, 0.5), run.settings.tolerances)
+    for name in ("deployment.json", "trial-001.json"):
+        assert json.loads(Path("out", name).read_text())["format_version"] == 2
+    report = result.report.read_text()
+    assert "Success: within 25 cm and 57.3°" in report
+    assert "Tight: 0.4 cm and 2°" in report
+    assert "x +1.0 cm, y +2.0 cm" in report
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"prior": (0.0, 0.04)}, "must be a Belief"),
+        ({"prior": "absent.json"}, "Cannot read absent.json"),
+        ({"cell": "absent.toml"}, "no cell file absent.toml"),
+        ({"goal": (0.5, 0.0)}, "goal must be 3 finite numbers"),
+        ({"trials": 1.5}, "--trials"),
+        ({"fault": "fire"}, "Choose one of: silence"),
+        ({"plant": "offset_x=12"}, "Give metres"),
+        ({"method": "guess"}, "Unknown method"),
+    ],
+)
+def test_bad_arguments_from_python_are_refused(arguments, complaint):
+    with pytest.raises(InputError, match=complaint):
+        deploy("tblock", "sim", **{"method": "vlm", **arguments})
+
+
+def test_a_thread_that_cannot_hear_ctrl_c_may_not_deploy():
+    with ThreadPoolExecutor() as pool, pytest.raises(InputError, match="main thread"):
+        pool.submit(deploy, "tblock", "sim").result()
+
+
+@pytest.mark.slow
 def test_on_hardware_nothing_moves_in_a_dry_run_or_unarmed(capfd, monkeypatch, cell, tblock, hardware_files):
     with start_simulator() as director:
         host, tracker = director.build(cell, tblock, find_object("tblock"))
-        deploy = ["deploy", "tblock", "--robot", host]
+        command = ["deploy", "tblock", "--robot", host]
         hardware_files("port = .*", f"port = {tracker.port}")
         hardware_files("address = .*", f'address = "{tracker.address}"')
         if realtime_problem():
-            assert "require_realtime" in refusal(capfd, *deploy, status=1)
+            assert "require_realtime" in refusal(capfd, *command, status=1)
         hardware_files("require_realtime = true", "require_realtime = false")
 
-        assert main([*deploy, "--dry-run", "--json"]) == 0
+        assert main([*command, "--dry-run", "--json"]) == 0
         printed = capfd.readouterr()
         assert json.loads(printed.out)["trials"] == []
         assert "uniform density" in printed.err
         monkeypatch.setattr("sys.stdin", io.StringIO("\ny\nyes\n"))
-        assert "not armed" in refusal(capfd, *deploy, status=2)
+        assert "not armed" in refusal(capfd, *command, status=2)
         monkeypatch.setattr("sys.stdin", io.StringIO("\n\n"))
         assert "needs an operator" in refusal(
             capfd, "calibrate", "tblock", "--robot", host, "--out", "c.json", status=2
@@ -289,10 +363,16 @@ def test_bad_options_are_refused_before_connecting(capfd, monkeypatch, hardware_
     assert complaint in refusal(capfd, "deploy", *arguments, status=2)
 
 
+@pytest.mark.slow
 def test_the_robot_side_imports_no_training_library(program):
     modules = (
-        "cli.parsing, cli.session, cli.guide, robot.arm_process, robot.sim.process, robot.report, robot.trackers.tags"
+        "cli.parsing",
+        "api.deploying",
+        "robot.calibration.guide",
+        "robot.arm.process",
+        "robot.sim.process",
+        "robot.trackers.tags",
     )
-    imports = "; ".join(f"import phys2real.{module}" for module in modules.split(", "))
+    imports = "; ".join(f"import phys2real.{module}" for module in modules)
     check = "import sys; print([name for name in ('torch', 'isaaclab', 'warp', 'franky') if name in sys.modules])"
     assert program("python", "-c", f"{imports}; {check}", cwd=".").stdout.strip() == "['franky']"

@@ -11,10 +11,9 @@ from pxr import Usd, UsdPhysics
 from scipy.spatial.transform import Rotation
 
 from phys2real.objects.model import ASSETS
-from phys2real.objects.pusher import TIP_CLEARANCE
+from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.task.areas import Workspace
-from phys2real.task.settings import ROD_LENGTH
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +38,7 @@ def reference_state(model, angles):
     data.qpos[:7] = angles
     mujoco.mj_kinematics(model, data)
     flange = data.body("hand")
-    return data, flange.xpos + ROD_LENGTH * flange.xmat.reshape(3, 3)[:, 2]
+    return data, flange.xpos + Pusher().length * flange.xmat.reshape(3, 3)[:, 2]
 
 
 def test_the_usd_joints_give_the_reference_kinematics_within_a_millimetre(reference, stage):
@@ -76,7 +75,7 @@ def test_the_rod_reaches_the_whole_workspace_upright_and_within_the_joint_limits
     for reach in np.linspace(workspace.inner, workspace.outer, 11):
         for bearing in np.linspace(-workspace.half_angle, workspace.half_angle, 7):
             xy = reach * np.cos(bearing), reach * np.sin(bearing)
-            angles = pushing_posture(xy)
+            angles = pushing_posture(xy, TIP_CLEARANCE + Pusher().length)
             data, tip = reference_state(reference, angles)
             assert tip == pytest.approx((*xy, TIP_CLEARANCE), abs=1e-5)
             assert data.body("fr3_link7").xmat == pytest.approx(np.diag([1, -1, -1]).ravel(), abs=1e-5)

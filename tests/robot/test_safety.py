@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.poses import to_base_frame
 from phys2real.robot.approach import LANDING_GAP, plan_approach
-from phys2real.robot.calibration import Locator
+from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.fr3 import JOINTS, link_poses, pushing_posture
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.safety import PoseWatch, SetPoint, Stop, check_arm
@@ -20,7 +20,8 @@ offsets = st.tuples(st.floats(-0.05, 0.05), st.floats(-0.05, 0.05))
 
 
 def in_workspace(workspace, out, left):
-    reach, bearing = workspace.inner + out * (workspace.outer - workspace.inner), (2 * left - 1) * workspace.half_angle
+    reach = workspace.inner + out * (workspace.outer - workspace.inner)
+    bearing = (2 * left - 1) * workspace.half_angle
     return reach * np.array([math.cos(bearing), math.sin(bearing)])
 
 
@@ -32,7 +33,8 @@ def in_workspace(workspace, out, left):
 )
 @example(out=0.0, left=0.25, outputs=[((-0.03125, -0.03125), True, 0)], seconds=0.0)  # along the inner circle
 def test_no_sequence_of_targets_takes_the_command_outside_the_limits(cell, out, left, outputs, seconds):
-    workspace, limits = cell.workspace, cell.limits
+    workspace = cell.workspace
+    limits = cell.limits
     set_point = SetPoint(in_workspace(workspace, out, left), workspace, limits)
     rod = set_point.position
     for target, is_relative, ticks in outputs:
@@ -44,13 +46,15 @@ def test_no_sequence_of_targets_takes_the_command_outside_the_limits(cell, out, 
         assert workspace.contains(*set_point.target, 1e-9)
         assert math.dist(set_point.target, rod) <= limits.step + 1e-9
         for _ in range(ticks):
-            position, velocity = set_point.position, set_point.velocity
+            position = set_point.position
+            velocity = set_point.velocity
             set_point.advance(seconds)
             assert workspace.contains(*set_point.position, 1e-9)
             assert math.dist(set_point.position, position) <= limits.speed * seconds + 1e-9
             if workspace.contains(*set_point.position, -0.002):
                 assert math.dist(set_point.velocity, velocity) <= limits.acceleration * seconds + 1e-9
-            if workspace.contains(*(following := rod + 0.1 * (set_point.position - rod))):
+            following = rod + 0.1 * (set_point.position - rod)
+            if workspace.contains(*following):
                 rod = following
 
 
@@ -58,7 +62,8 @@ def test_no_sequence_of_targets_takes_the_command_outside_the_limits(cell, out, 
 def test_the_set_point_goes_straight_to_a_fair_target_in_about_a_period(cell, offset):
     start = np.array([0.5, 0.0])
     target = start + 0.55 * np.array(offset)
-    set_point, line = SetPoint(start, cell.workspace, cell.limits), shapely.LineString([start, target + 1e-12])
+    set_point = SetPoint(start, cell.workspace, cell.limits)
+    line = shapely.LineString([start, target + 1e-12])
     set_point.aim(target, start, 0.4)
     for _ in range(95):
         set_point.advance(0.005)

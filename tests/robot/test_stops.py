@@ -4,22 +4,28 @@ import io
 import math
 import resource
 import signal
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from phys2real import Belief, Controller, Phys2RealError
+from phys2real import Belief, Controller, InputError, Phys2RealError
 from phys2real.geometry.poses import pose_error
 from phys2real.robot.connecting import open_cell
-from phys2real.robot.messages import Push
+from phys2real.robot.messages import RunTrial
 from phys2real.robot.records import Deployment, Folder
-from phys2real.robot.report import row, summarise
+from phys2real.robot.report import outcome_row, summarise
 from phys2real.robot.session import Session
 from phys2real.robot.sim.staging import Staging, true_calibration
+from phys2real.task.settings import Tolerances
 
-GOAL, PRIOR = (0.5, -0.2, 0.0), Belief((0.0, 0.04), (0.005, 0.014))
+pytestmark = pytest.mark.slow
+
+GOAL = (0.5, -0.2, 0.0)
+TOLERANCES = Tolerances()
+PRIOR = Belief((0.0, 0.04), (0.005, 0.014))
 # The rod is already above its landing spot, behind the T's bar, which keeps these trials short.
 STAGING = Staging(pose=(0.5, 0.2, 0.0), tip=(0.5, 0.34, 0.08), com=(0.0, 0.04), mass=0.34)
 
@@ -45,11 +51,13 @@ def simulated(connect):
 def push(simulated, controller, tmp_path, whole_log):
     arm, director = simulated
 
-    def run(staging=STAGING, policy=controller, show=lambda status: None, seconds=4.0, goal=GOAL):
+    def run(
+        staging=STAGING, policy=controller, show=lambda status: None, seconds=4.0, goal=GOAL, tolerances=TOLERANCES
+    ):
         director.stage(staging)
         assert arm.preflight(0.4).failure is None
         folder = Folder(tmp_path)
-        trial = arm.push(Push(folder, 1, goal, seconds, 0.4), policy, show)
+        trial = arm.push(RunTrial(folder, 1, goal, seconds, 0.4, tolerances), policy, show)
         assert folder.trials() == [trial]
         return trial, whole_log(folder.log(1)), director.truth()
 
@@ -123,7 +131,8 @@ def test_a_wild_policy_is_held_to_the_limits_until_the_object_leaves_the_workspa
 
 
 def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated, tmp_path, whole_log):
-    director, moved = simulated[1], []
+    _, director = simulated
+    moved = []
 
     def nudge(status):
         if status.phase == "descending" and not moved:
@@ -138,7 +147,8 @@ def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated
 
 
 def test_the_approach_lifts_the_rod_out_and_lands_it_without_touching_the_object(push, simulated):
-    director, tips = simulated[1], []
+    _, director = simulated
+    tips = []
     in_the_corner = replace(STAGING, tip=(0.54, 0.235, 0.003))
     trial, _, truth = push(in_the_corner, show=lambda status: tips.append(director.truth().tip), seconds=0.01)
     tips = np.array(tips)
@@ -149,14 +159,24 @@ def test_the_approach_lifts_the_rod_out_and_lands_it_without_touching_the_object
     assert pose_error(truth.pose, STAGING.pose) == pytest.approx((0, 0), abs=2e-4)
 
 
-def test_a_trial_ends_after_two_seconds_at_the_goal(push, controller):
-    trial, _, _ = push(policy=scripted(controller, lambda rod: rod), goal=(0.505, 0.2, 0.02))
-    assert (trial.stop, trial.success, trial.tight) == ("settled", True, True)
+def test_a_trial_ends_after_two_seconds_within_its_own_tight_tolerance(push, controller):
+    loose = Tolerances(success=(0.08, 0.6), tight=(0.06, 0.5))
+    trial, _, _ = push(policy=scripted(controller, lambda rod: rod), goal=(0.55, 0.2, 0.4), tolerances=loose)
+    assert (trial.stop, trial.success, trial.tight, trial.true_com) == ("settled", True, True, None)
     assert trial.duration == pytest.approx(2.0, abs=0.02)
 
 
+@pytest.mark.parametrize(("success", "expected"), [((0.006, 0.1), False), ((0.02, 0.1), True)])
+def test_success_is_judged_by_the_trials_own_tolerances(push, controller, success, expected):
+    tolerances = Tolerances(success=success, tight=(0.003, 0.05))
+    still = scripted(controller, lambda rod: rod)
+    trial, _, _ = push(policy=still, seconds=0.05, goal=(0.5085, 0.2, 0.0), tolerances=tolerances)
+    assert (trial.success, trial.time is not None, trial.tight) == (expected, expected, False)
+
+
 def test_a_full_disk_stops_the_arm_and_leaves_whole_rows(push, simulated):
-    process, unlimited = simulated[0].process, resource.getrlimit(resource.RLIMIT_FSIZE)
+    process = simulated[0].process
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def fill_disk(status):
         if status.phase == "pushing":
@@ -176,7 +196,7 @@ def session(simulated, controller, cell, tmp_path):
     names = {"run": "r", "policy": "p", "object": "<b>T</b>", "method": "fused", "prior_source": "", "seed": 0}
     trial = {"prior": PRIOR, "goal": GOAL, "seconds": 1.0, "period": 0.4, "outline": obj.outline, "simulated": True}
     deployment = Deployment(**names, **trial, cell=cell, calibration=true_calibration(cell, obj))
-    return Session(simulated[0], controller, deployment, Folder(tmp_path / "out"))
+    return Session(simulated[0], controller, deployment, Folder(tmp_path / "out"), saves_beliefs=True)
 
 
 def test_a_pipe_arms_the_arm_only_once(simulated, session, tmp_path, monkeypatch):
@@ -192,6 +212,26 @@ def test_a_rehearsal_says_when_its_fault_never_came(simulated, session, capsys, 
     assert "before its fault was due" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("step", "complaint"),
+    [
+        (lambda pose, rod: sys.exit(3), "test_stops.py, line .*SystemExit: 3"),
+        (lambda pose, rod: None, "TypeError"),
+        (lambda pose, rod: Belief((0, 0), (0, 0)), "sigma must be above zero"),
+        (lambda pose, rod: (math.nan, 0.0), "nan"),
+    ],
+)
+def test_a_method_that_fails_ends_the_deployment(
+    simulated, session, controller, tmp_path, monkeypatch, step, complaint
+):
+    monkeypatch.setattr(controller, "step", step)
+    with pytest.raises(Phys2RealError, match=complaint) as raised:
+        session.rehearse(simulated[1], [STAGING, STAGING])
+    (trial,) = Folder(tmp_path / "out").trials()
+    assert (trial.stop, trial.detail) == ("policy_error", str(raised.value))
+    assert not isinstance(raised.value, InputError)
+
+
 def test_a_rehearsal_may_end_with_a_reflex_but_never_goes_on_from_one(simulated, session):
     arm, director = simulated
     session.rehearse(director, [replace(STAGING, fault="reflex")])
@@ -203,7 +243,8 @@ def test_a_rehearsal_may_end_with_a_reflex_but_never_goes_on_from_one(simulated,
 def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
     simulated, session, controller, tmp_path, monkeypatch
 ):
-    (arm, director), folder = simulated, Folder(tmp_path / "out")
+    arm, director = simulated
+    folder = Folder(tmp_path / "out")
     monkeypatch.setattr("phys2real.robot.session.at_terminal", lambda: True)
     director.stage(replace(STAGING, fault="reflex"))
     motions = director.truth().motions
@@ -214,7 +255,7 @@ def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
         return director.truth().motions - motions
 
     assert answer("", "y", "move", "No", "move", "move", "move", "yes", "end") == 1
-    assert arm.push(Push(Folder(tmp_path), 1, GOAL, 1.0, 0.4), controller, print).stop == "reflex"
+    assert arm.push(RunTrial(Folder(tmp_path), 1, GOAL, 1.0, 0.4, TOLERANCES), controller, print).stop == "reflex"
     assert director.truth().motions - motions == 1
     assert answer("recover") == 1
     director.stage(STAGING)
@@ -248,15 +289,15 @@ def test_an_attempt_is_counted_even_if_the_arms_process_dies_or_hangs(
 ):
     def disable(status):
         if status.time > 0.5:
-            monkeypatch.setattr("phys2real.robot.arm.SILENT_SECONDS", 0.2 if number == signal.SIGSTOP else None)
+            monkeypatch.setattr("phys2real.robot.arm.client.SILENT_SECONDS", 0.2 if number == signal.SIGSTOP else None)
             arm.process.send_signal(number)
 
     with connect() as (arm, director):
         director.stage(STAGING)
         arm.preflight(0.4)
         with pytest.raises(Phys2RealError, match=complaint):
-            arm.push(Push(Folder(tmp_path), 1, GOAL, 4.0, 0.4), controller, disable)
+            arm.push(RunTrial(Folder(tmp_path), 1, GOAL, 4.0, 0.4, TOLERANCES), controller, disable)
     assert arm.process.returncode == -signal.SIGKILL
-    assert row(Folder(tmp_path).trials()[0])[-2] == "-"
+    assert outcome_row(Folder(tmp_path).trials()[0])[-1] == "-"
     assert whole_log(Folder(tmp_path).log(1))["t"][-1] >= 0.48
     assert summarise(Folder(tmp_path).trials())["stops"] == {"unfinished": 1}

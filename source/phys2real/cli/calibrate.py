@@ -2,19 +2,28 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import numpy as np
 import tyro
 
-from phys2real.cli.evaluate import require_seed
+from phys2real.api.options import require_seed
 from phys2real.cli.output import print_json
 from phys2real.files import require_new_file, write_record
-from phys2real.objects.model import find_object, load_object
-from phys2real.runs.run import OBJECT_FOLDER, RUN_FILE
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose
+from phys2real.objects.model import PushObject, find_object, load_object
+from phys2real.objects.pusher import Pusher
+from phys2real.runs.run import RUN_FILE, Run
 from phys2real.terminal import note
 
+if TYPE_CHECKING:
+    from phys2real.robot.calibration.fitting import TouchFit
+    from phys2real.robot.cell import Cell
+
 MAX_TABLE_UNEVENNESS = 0.002
+"""A touch that finds the table farther than this from its median height earns a warning [m]."""
+SIMULATED_CALIBRATION_FILE = "calibration-sim.json"
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,7 @@ class Calibrate:
     robot: Annotated[str, tyro.conf.arg(metavar="HOST|sim")]
     """The arm's address, or sim for a simulated cell and operator. You guide the arm; it never moves by itself."""
     cell: Path | None = None
-    """The cell file. If left out: cell.toml for an arm, and the example cell for sim."""
+    """The cell file. If left out: cell.toml for an arm, and for sim the example cell, with a run's own rod."""
     out: Path | None = None
     """A new file. If left out: calibration.json beside the cell file, or calibration-sim.json for sim."""
     seed: int = 0
@@ -35,20 +44,18 @@ class Calibrate:
     """Print one JSON object in place of the summary."""
 
     def run(self, stdout: TextIO) -> None:
-        from phys2real.robot.calibration import MAX_TABLE_DISAGREEMENT, make_calibration
-        from phys2real.robot.connecting import is_simulated, open_cell
-        from phys2real.robot.guide import Guide
-        from phys2real.robot.operator import CALIBRATION_FILE, CELL_FILE, find_cell
+        from phys2real.robot.calibration import make_calibration
+        from phys2real.robot.connecting import CALIBRATION_FILE, beside_cell_file, find_cell, is_simulated
 
         require_seed(self.seed)
-        is_run = (Path(self.object) / RUN_FILE).is_file()
-        folder = find_object(Path(self.object) / OBJECT_FOLDER if is_run else self.object)
-        obj, cell, simulated = load_object(folder), find_cell(self.robot, self.cell), is_simulated(self.robot)
-        out = self.out or (self.cell or CELL_FILE).with_name("calibration-sim.json" if simulated else CALIBRATION_FILE)
+        folder, pusher = self._find_object()
+        obj = load_object(folder)
+        cell = find_cell(self.robot, self.cell, pusher)
+        simulated = is_simulated(self.robot)
+        out = self.out or beside_cell_file(self.cell, SIMULATED_CALIBRATION_FILE if simulated else CALIBRATION_FILE)
         require_new_file(out)
 
-        with open_cell(self.robot, cell, obj, folder, None) as (arm, director):
-            fit = Guide(arm, director, cell, obj, self.seed).calibrate()
+        fit = self._take_touches(cell, obj, folder)
         calibration = make_calibration(
             cell,
             obj,
@@ -61,13 +68,7 @@ class Calibrate:
         out.parent.mkdir(parents=True, exist_ok=True)
         write_record(out, calibration)
 
-        if abs(fit.table_height - cell.table_height) > MAX_TABLE_DISAGREEMENT / 2:
-            note(f"Warning: set table_height = {fit.table_height:.4f} in the cell file. It says {cell.table_height:g}.")
-        if (uneven := np.abs(fit.table_heights - fit.table_height).max()) > MAX_TABLE_UNEVENNESS:
-            note(
-                f"Warning: the table's height varied by {1000 * uneven:.1f} mm. If the tip rested on it every time, "
-                "level the table, or the rod will scrape."
-            )
+        _warn_about_table(fit, cell)
         if self.json:
             print_json(stdout, {**calibration.model_dump(), "rms_residual": fit.rms_gap, "calibration": str(out)})
         else:
@@ -77,3 +78,38 @@ class Calibrate:
                 f"Table height: {fit.table_height:z.4f} m\nCalibration: {out}",
                 file=stdout,
             )
+
+    def _find_object(self) -> tuple[Path, Pusher]:
+        """The object's folder, and the rod that `deploy` would give the example cell."""
+        if (Path(self.object) / RUN_FILE).is_file():
+            run = Run.open(self.object, finished=False)
+            return run.object_folder, run.settings.pusher
+        return find_object(self.object), Pusher()
+
+    def _take_touches(self, cell: "Cell", obj: PushObject, object_folder: Path) -> "TouchFit":
+        from phys2real.robot.calibration.guide import Guide
+        from phys2real.robot.connecting import open_cell
+        from phys2real.robot.sim.staging import touch_staging
+
+        with open_cell(self.robot, cell, obj, object_folder, None) as (arm, director):
+            if director is None:
+                return Guide(cell, obj, arm.measure).calibrate()
+            random = np.random.default_rng(self.seed)
+
+            def simulated_operator(pose: Pose, spot: Array) -> None:
+                director.stage(touch_staging(cell, obj, pose, spot, random))
+
+            return Guide(cell, obj, arm.measure, simulated_operator).calibrate()
+
+
+def _warn_about_table(fit: "TouchFit", cell: "Cell") -> None:
+    from phys2real.robot.calibration.record import MAX_TABLE_DISAGREEMENT
+
+    if abs(fit.table_height - cell.table_height) > MAX_TABLE_DISAGREEMENT / 2:
+        note(f"Warning: set table_height = {fit.table_height:.4f} in the cell file. It says {cell.table_height:g}.")
+    unevenness = np.abs(fit.table_heights - fit.table_height).max()
+    if unevenness > MAX_TABLE_UNEVENNESS:
+        note(
+            f"Warning: the table's height varied by {1000 * unevenness:.1f} mm. If the tip rested on it every time, "
+            "level the table, or the rod will scrape."
+        )

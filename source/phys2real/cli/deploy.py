@@ -1,33 +1,20 @@
 """`phys2real deploy`."""
 
-import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import tyro
 from rich.table import Table
 
-from phys2real.cli.evaluate import require_seed
 from phys2real.cli.output import print_json
-from phys2real.errors import InputError
-from phys2real.estimation.belief import Belief
-from phys2real.estimation.prior import read_prior
-from phys2real.files import numbered_folder, require_free, require_writable
-from phys2real.geometry.offsets import describe
 from phys2real.methods.batch import DEFAULT_METHOD, Method
-from phys2real.methods.cases import GOAL, RANDOM_CASE, SECONDS, Case, choose_cases
-from phys2real.methods.controller import Controller
-from phys2real.robot.sim.faults import Fault, parse_flaws
-from phys2real.runs.run import Run
-from phys2real.task.settings import Randomisation
-from phys2real.terminal import console, note
+from phys2real.robot.sim.faults import Fault
+from phys2real.terminal import console
 
 if TYPE_CHECKING:
-    from phys2real.robot.records import Folder
-    from phys2real.robot.session import Session
-
-MAX_TRIALS, MAX_SECONDS = 999, 600.0
+    from phys2real.api.deploying import DeployResult
 
 
 @dataclass(frozen=True)
@@ -45,15 +32,15 @@ class Deploy:
     out: Path | None = None
     """A new folder for the logs and the report. If left out: deployments/NAME-NUMBER."""
     cell: Path | None = None
-    """The cell file. If left out: cell.toml for an arm, and the example cell for sim."""
+    """The cell file. If left out: cell.toml for an arm, and for sim the example cell with the run's rod."""
     calibration: Path | None = None
     """From `calibrate`. If left out: calibration.json beside the cell file; sim needs none."""
     method: Method = DEFAULT_METHOD
     """What the policy is told of the centre of mass."""
-    goal: tuple[float, float, float] = GOAL
-    """x and y [m] and yaw [rad], in the robot's base frame."""
-    seconds: float = SECONDS
-    """Time limit of a trial's pushing."""
+    goal: tuple[float, float, float] | None = None
+    """x and y [m] and yaw [rad], in the robot's base frame. If left out: the run's, which is usually 0.5 -0.2 0."""
+    seconds: float | None = None
+    """Time limit of a trial's pushing. If left out: the run's, which is usually 40."""
     scenario: str | None = None
     """One of the object's cases, such as top or bottom. It gives the prior, and sim's centre of mass."""
     keep_learning: bool = False
@@ -70,132 +57,41 @@ class Deploy:
     """For sim: flaws that last, such as pose_latency=0.3 offset_x=0.01, to rehearse `diagnose` and `fit`."""
 
     def run(self, stdout: TextIO) -> None:
-        from phys2real.robot.arm import on_stop_signals
-        from phys2real.robot.calibration import read_calibration
-        from phys2real.robot.cell import fit_cell
-        from phys2real.robot.connecting import is_simulated, open_cell
-        from phys2real.robot.operator import CALIBRATION_FILE, CELL_FILE, find_cell
-        from phys2real.robot.records import Deployment, Folder
-        from phys2real.robot.session import Session
-        from phys2real.robot.sim.staging import standard_staging, true_calibration
+        from phys2real.api.deploying import deploy
 
-        run, simulated = Run.open(self.run_folder), is_simulated(self.robot)
-        self._check_options(simulated)
-        settings, case = run.settings, self._case(run, simulated)
-        if self.keep_learning and simulated and case.com is None:
-            raise InputError(
-                "This simulated object has another centre of mass in each trial. Leave --keep-learning out."
-            )
-        controller = Controller(run, case.prior, self.method)
-        controller.reset(self.goal)
-        cell = fit_cell(find_cell(self.robot, self.cell), run.obj, settings)
-        if not cell.workspace.contains(*self.goal[:2], tolerance=-settings.goal_margin / 2):
-            area = cell.workspace.shrunk(settings.goal_margin / 2)
-            raise InputError(f"The cell's workspace leaves no room around the goal. Choose one {area.describe()}.")
-        if simulated and self.calibration is None:
-            calibration = true_calibration(cell, run.obj)
-        else:
-            path = self.calibration or (self.cell or CELL_FILE).with_name(CALIBRATION_FILE)
-            calibration = read_calibration(path, cell, run.obj, simulated)
-        # The cell is the same whatever the run was trained for.
-        flaws, numbers = parse_flaws(self.plant), range(1, 1 + self.trials * simulated)
-        stagings = [standard_staging(cell, run.obj, Randomisation(), case.com, n, self.seed, flaws) for n in numbers]
-        folder = Folder(self._out(run))
-        deployment = Deployment(
-            run=self.run_folder,
-            policy=run.info.graphs["dr" if self.method == "dr" else "policy"],
-            object=run.obj.name,
-            outline=run.obj.outline,
+        deploy(
+            self.run_folder,
+            self.robot,
+            prior=self.prior,
+            trials=self.trials,
+            out=self.out,
+            cell=self.cell,
+            calibration=self.calibration,
             method=self.method,
-            prior=case.prior,
-            prior_source=case.prior_source,
             goal=self.goal,
             seconds=self.seconds,
-            period=settings.period,
-            simulated=simulated,
-            seed=self.seed,
+            scenario=self.scenario,
             keep_learning=self.keep_learning,
-            cell=cell,
-            calibration=calibration,
-            correction=settings.correction,
-            planted=(*filter(None, [self.fault]), *self.plant),
+            dry_run=self.dry_run,
+            fault=self.fault,
+            seed=self.seed,
+            plant=self.plant,
+            on_result=partial(self._print, stdout),
         )
 
-        note(f"{'Simulated cell' if simulated else self.robot}. Prior: {case.prior}. Source: {case.prior_source}.")
-        note(f"Goal: ({self.goal[0]:g}, {self.goal[1]:g}) m, turned by {math.degrees(self.goal[2]):z.0f}°.")
-        if any(settings.correction):
-            note(
-                f"This run corrects the tracker by {describe(settings.correction)}. After `calibrate`, fit a new twin."
-            )
-        with open_cell(self.robot, cell, run.obj, run.object_folder, calibration) as (arm, director):
-            session = Session(arm, controller, deployment, folder)
-            if self.dry_run:
-                self._print_dry_run(stdout, session)
-                return
-            try:
-                if director is None:
-                    session.with_operator(self.trials)
-                else:
-                    session.rehearse(director, [replace(staging, fault=self.fault) for staging in stagings])
-            finally:
-                if session.attempts:
-                    with on_stop_signals(lambda _: None):  # a second Ctrl-C must not cost the report
-                        self._print_results(stdout, folder, simulated)
+    def _print(self, stdout: TextIO, result: "DeployResult") -> None:
+        from phys2real.robot.report import OUTCOME_COLUMNS, headline, outcome_row
 
-    def _check_options(self, simulated: bool) -> None:
-        from phys2real.robot.operator import at_terminal
-
-        require_seed(self.seed)
-        if not 1 <= self.trials <= MAX_TRIALS:
-            raise InputError(f"--trials must be from 1 to {MAX_TRIALS}, not {self.trials}.")
-        if not 0 < self.seconds <= MAX_SECONDS:
-            raise InputError(f"--seconds must be above 0 and at most {MAX_SECONDS:g}, not {self.seconds:g}.")
-        if abs(self.goal[2]) > math.tau + 0.01:
-            raise InputError(f"The goal's yaw, {self.goal[2]:g}, is more than a turn. Give it in radians.")
-        if self.trials > 1 and not (simulated or self.dry_run or at_terminal()):
-            raise InputError("Each trial on an arm is armed by hand. Run this at a terminal, or leave out --trials.")
-        if self.keep_learning and self.method != "filter":
-            raise InputError("--keep-learning needs the method 'filter'. The others would count a belief twice.")
-        if (self.fault is not None or self.plant) and not simulated:
-            raise InputError(f"{'--fault' if self.fault else '--plant'} is for --robot sim only. Leave it out.")
-
-    def _case(self, run: Run, simulated: bool) -> Case:
-        """A real object's loading is unknown, so it gets a scenario's prior only if that is asked for."""
-        prior = None if self.prior is None else read_prior(self.prior, run.obj)
-        names = [self.scenario] if self.scenario is not None else [] if simulated else [RANDOM_CASE]
-        case = choose_cases(run.obj, names, prior, self.prior.name if self.prior else "")[0]
-        if self.method != "privileged" or prior is not None:
-            return case
-        if case.com is None:
-            raise InputError("The method 'privileged' needs the true centre of mass. Give it as --prior's mean.")
-        return replace(case, prior=Belief(case.com, case.prior.sigma), prior_source=f"the truth of {case.name}")
-
-    def _out(self, run: Run) -> Path:
-        out = self.out or numbered_folder("deployments", run.folder.resolve().name)
-        require_free(out)
-        require_writable(out, "Choose another --out.")
-        return out
-
-    def _print_dry_run(self, stdout: TextIO, session: "Session") -> None:
-        checks, spot, target = session.dry_run()
         if self.json:
-            print_json(stdout, {"trials": [], "checks": list(map(asdict, checks)), "landing": spot, "target": target})
+            print_json(stdout, result.to_json())
+        elif result.dry_run is not None:
+            landing = "({:.3f}, {:.3f})".format(*result.dry_run.landing)
+            target = "({:.3f}, {:.3f})".format(*result.dry_run.target)
+            print(f"Ready. The rod would land at {landing}, then head for {target}. Nothing has moved.", file=stdout)
         else:
-            where = "The rod would land at ({:.3f}, {:.3f}), then head for ({:.3f}, {:.3f}).".format(*spot, *target)
-            print(f"Ready. {where} Nothing has moved.", file=stdout)
-
-    def _print_results(self, stdout: TextIO, folder: "Folder", simulated: bool) -> None:
-        from phys2real.pages import REPORT_FILE
-        from phys2real.robot import report
-
-        report.write_report(folder)
-        trials, page = folder.trials(), str(folder.path / REPORT_FILE)
-        if self.json:
-            records = [{**trial.model_dump(), "log": str(folder.log(trial.number))} for trial in trials]
-            print_json(stdout, {"trials": records, **report.summarise(trials), "simulated": simulated, "report": page})
-            return
-        table = Table(*report.COLUMNS[:-1], box=None, pad_edge=False)
-        for trial in trials:
-            table.add_row(*report.row(trial)[:-1])
-        console(stdout).print(table)
-        print(f"{'Simulated: ' if simulated else ''}{report.headline(trials)}\nReport: {page}", file=stdout)
+            table = Table(*OUTCOME_COLUMNS, box=None, pad_edge=False)
+            for trial in result.trials:
+                table.add_row(*outcome_row(trial))
+            console(stdout).print(table)
+            label = "Simulated: " if result.simulated else ""
+            print(f"{label}{headline(result.trials)}\nReport: {result.report}", file=stdout)

@@ -13,7 +13,7 @@ from rich.table import Table
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.methods.batch import METHODS, BatchController
-from phys2real.robot.realtime import realtime_problem
+from phys2real.robot.arm.realtime import realtime_problem
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.terminal import console
 

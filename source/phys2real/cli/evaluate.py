@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import tyro
 
+from phys2real.api.options import require_seed
 from phys2real.cli.output import print_evaluation, print_json, print_table
 from phys2real.errors import InputError
 from phys2real.estimation.prior import read_prior
@@ -27,7 +28,6 @@ MAX_TRIAL_STEPS = 20_000_000
 """Trials times control steps, for one method: about 2 GB of traces."""
 MAX_FILTER_TRIALS = 40_000
 """Each has 64 kB of samples."""
-MAX_SEED = 2**32 - 1
 ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
 
 
@@ -120,11 +120,6 @@ class Evaluate:
                 console(stdout).print(envelope.title, style="bold")
                 print_table(console(stdout), envelope.columns, envelope.table())
             print(f"Report: {out / REPORT_FILE}", file=stdout)
-
-
-def require_seed(seed: int) -> None:
-    if not 0 <= seed <= MAX_SEED:
-        raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {seed}.")
 
 
 def measure(

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -16,10 +17,31 @@ from phys2real.robot.cell import Cell
 from phys2real.robot.frames import UPRIGHT
 
 LANDING_GAP = 0.03
-"""Between rod and object [m]: room for the calibration's error, and for a nudge that is too small to stop for."""
+"""The rod lands this far from the object [m], to allow for the calibration's error and for a small nudge."""
+EDGE_MARGIN = 0.01
+"""The rod lands at least this far inside the workspace [m]."""
 TURN_RATE = 0.4
-"""Of the rod, as it comes upright [rad/s]."""
-_PEAK_OVER_MEAN = 1.5  # speed, along 3s² - 2s³
+"""The fastest that the rod turns as it comes upright [rad/s]."""
+DESCENT_SPEED_SHARE = 0.7
+"""The rod descends at this share of the speed limit."""
+SHORTEST_LEG_SECONDS = 0.1
+# A leg follows the smoothstep 3s² - 2s³ of the share s of its time. These are its greatest derivatives.
+_PEAK_SPEED = 1.5
+_PEAK_ACCELERATION = 6.0
+
+
+class Waypoint(NamedTuple):
+    """A position of the rod's tip, in cylindrical coordinates about the robot's base [m, rad, m]."""
+
+    reach: float
+    bearing: float
+    height: float
+
+    @classmethod
+    def above(cls, xy: Array, height: float) -> "Waypoint":
+        """The waypoint at this height over a point (2,) of the base frame."""
+        x, y = xy
+        return cls(math.hypot(x, y), math.atan2(y, x), height)
 
 
 @dataclass(frozen=True)
@@ -27,52 +49,63 @@ class Leg:
     """A move from rest to rest. It is straight in reach, bearing and height, so it keeps inside a ring's sector."""
 
     name: str
-    start: Array
-    end: Array
-    """Both are the tip's reach, bearing and height."""
+    start: Waypoint
+    end: Waypoint
     rotation: Rotation
+    """The rod's orientation at the start."""
     turn: Array
-    """The rod starts at `rotation` and turns by this rotation vector, in the base frame."""
+    """(3,): the rotation vector by which the rod turns on the way, in the base frame."""
     seconds: float
 
     def at(self, time: float) -> tuple[Array, Rotation]:
+        """The tip's position (3,) and orientation in the base frame, this many seconds into the leg."""
         share = min(time / self.seconds, 1.0)
-        share = share**2 * (3 - 2 * share)
-        reach, bearing, height = self.start + share * (self.end - self.start)
+        progress = share**2 * (3 - 2 * share)
+        reach, bearing, height = np.array(self.start) + progress * np.subtract(self.end, self.start)
         position = np.array([reach * math.cos(bearing), reach * math.sin(bearing), height])
-        return position, Rotation.from_rotvec(share * self.turn) * self.rotation
+        return position, Rotation.from_rotvec(progress * self.turn) * self.rotation
+
+
+def spots_around(cell: Cell, obj: PushObject, pose: Pose, distance: float, spacing: float) -> list[Array]:
+    """The points (2,) in the workspace that are `distance` [m] from the object's convex hull, `spacing` [m] apart."""
+    hull = shapely.Polygon(to_base_frame(obj.outline, pose)).convex_hull
+    ring = np.array(hull.buffer(distance).exterior.segmentize(spacing).coords)
+    return [spot for spot in ring if cell.workspace.contains(spot[0], spot[1], tolerance=-EDGE_MARGIN)]
 
 
 def landing_spot(cell: Cell, obj: PushObject, pose: Pose, near: Array) -> Array:
     """The point (2,) in the workspace that is nearest to `near` among those just clear of the object."""
     gap = LANDING_GAP if obj.height <= cell.rod.length else WRIST_REACH
-    ring = shapely.Polygon(to_base_frame(obj.outline, pose)).convex_hull.buffer(cell.rod.radius + gap).exterior
-    spots = [
-        spot for spot in np.array(ring.segmentize(0.005).coords) if cell.workspace.contains(spot[0], spot[1], -0.01)
-    ]
+    spots = spots_around(cell, obj, pose, cell.rod.radius + gap, spacing=0.005)
     if not spots:
         raise InputError("The workspace has no room for the rod beside the object. Move the object, or widen it.")
     return min(spots, key=lambda spot: math.dist(spot, near))
 
 
 def plan_approach(cell: Cell, obj: PushObject, pose: Pose, tip: Array, rotation: Rotation) -> list[Leg]:
-    def cylindrical(xy: Array, height: float) -> Array:
-        return np.array([math.hypot(*xy), math.atan2(xy[1], xy[0]), height])
+    """The legs that take the rod from `tip` (3,) and `rotation` to upright, at pushing height beside the object."""
 
-    def leg(name: str, start: Array, end: Array, rotations: tuple[Rotation, Rotation], speed: float) -> Leg:
-        length = math.hypot(*(end - start) * (1.0, max(start[0], end[0]), 1.0))
-        turn = (rotations[1] * rotations[0].inv()).as_rotvec()
+    def leg(name: str, start: Waypoint, end: Waypoint, first: Rotation, last: Rotation, speed: float) -> Leg:
+        longest_arc = max(start.reach, end.reach) * (end.bearing - start.bearing)
+        length = math.hypot(end.reach - start.reach, longest_arc, end.height - start.height)
+        turn = (last * first.inv()).as_rotvec()
         seconds = max(
-            _PEAK_OVER_MEAN * max(length / speed, math.hypot(*turn) / TURN_RATE),
-            math.sqrt(6 * length / cell.limits.acceleration),
-            0.1,
+            _PEAK_SPEED * length / speed,
+            _PEAK_SPEED * math.hypot(*turn) / TURN_RATE,
+            math.sqrt(_PEAK_ACCELERATION * length / cell.limits.acceleration),
+            SHORTEST_LEG_SECONDS,
         )
-        return Leg(name, start, end, rotations[0], turn, seconds)
+        return Leg(name, start, end, first, turn, seconds)
 
-    spot, overhead, speed = landing_spot(cell, obj, pose, tip[:2]), cell.overhead_height(obj), cell.limits.speed
-    lifted, above = cylindrical(tip[:2], max(tip[2], overhead)), cylindrical(spot, overhead)
+    spot = landing_spot(cell, obj, pose, tip[:2])
+    overhead = cell.overhead_height(obj)
+    here = Waypoint.above(tip[:2], tip[2])
+    lifted = here._replace(height=max(here.height, overhead))
+    over_spot = Waypoint.above(spot, overhead)
+    landed = Waypoint.above(spot, cell.pushing_height)
+    speed = cell.limits.speed
     return [
-        leg("lifting", cylindrical(tip[:2], tip[2]), lifted, (rotation, rotation), speed),
-        leg("moving over", lifted, above, (rotation, UPRIGHT), speed),
-        leg("descending", above, cylindrical(spot, cell.pushing_height), (UPRIGHT, UPRIGHT), 0.7 * speed),
+        leg("lifting", here, lifted, rotation, rotation, speed),
+        leg("moving over", lifted, over_spot, rotation, UPRIGHT, speed),
+        leg("descending", over_spot, landed, UPRIGHT, UPRIGHT, DESCENT_SPEED_SHARE * speed),
     ]

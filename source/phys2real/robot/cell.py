@@ -18,14 +18,23 @@ from pydantic import (
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem, read_toml
 from phys2real.objects.model import PushObject, Vector3
-from phys2real.objects.pusher import TIP_CLEARANCE
+from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher
 from phys2real.robot.fr3 import comfortable_reach
 from phys2real.task.areas import Workspace
-from phys2real.task.settings import ROD_LENGTH, ROD_RADIUS, TaskSettings
+from phys2real.task.settings import TaskSettings
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 OVERHEAD_CLEARANCE = 0.04
-"""Of the rod's tip above the object, when it moves over it [m]."""
+"""The rod's tip passes this far above the object on its way to the start [m]."""
+MAX_ROD_RADIUS = 0.05
+"""No cell has a thicker rod than this [m]."""
+ROD_RADIUS_TOLERANCE = 0.001
+"""The cell's rod may differ in radius from the run's by this much [m]."""
+ROD_LENGTH_TOLERANCE = 0.005
+"""The cell's rod may be shorter than the run's by this much [m]."""
+FLANGE_CLEARANCE = 0.02
+"""A rod that is shorter still must be longer than the object is high, by this much [m]."""
+GRAVITY = 9.81
 _REMEDY = f"Give metres and radians, as in {EXAMPLE_CELL}."
 _log = logging.getLogger(__name__)
 
@@ -35,11 +44,20 @@ _TRACKER_WORDS = {word.lower(): word for word in ("udp", "optitrack", "apriltag"
 
 
 class Rod(Record):
-    radius: float = Field(gt=0, le=0.05)
+    """The rod on the flange [m]. Unlike a task's `Pusher`, it has no defaults: it must be measured."""
+
+    radius: float = Field(ge=LEAST_RADIUS, le=MAX_ROD_RADIUS)
     length: float = Field(ge=0.03, le=0.4)
+
+    def moments_of_inertia(self, mass: float) -> Vector3:
+        """Rough principal moments [kg m²] of a payload of this mass [kg] and the rod's length, along z."""
+        across = mass * self.length**2 / 12
+        return across, across, across / 2
 
 
 class Payload(Record):
+    """All that is on the flange: its mass [kg], and its centre of mass in the flange's frame [m]."""
+
     mass: float = Field(gt=0, le=3.0)
     com: Vector3
 
@@ -51,13 +69,15 @@ class Payload(Record):
 
 
 class CellWorkspace(Workspace):
+    """A workspace whose defaults keep a real arm's joints away from their limits."""
+
     inner: PositiveFloat = 0.33
     outer: PositiveFloat = 0.76
     half_angle: float = Field(1.2217, gt=0, lt=math.pi / 2)
 
 
 class Limits(Record):
-    """Each has a ceiling, so that millimetres or a slipped digit cannot switch a guard off."""
+    """The guards' thresholds. Each has a ceiling, so that millimetres or a slipped digit cannot switch a guard off."""
 
     step: float = Field(0.1, gt=0, le=0.1)
     speed: float = Field(0.1, ge=0.005, le=0.25)
@@ -71,11 +91,15 @@ class Limits(Record):
 
 
 class Collision(Record):
+    """The thresholds of the arm's own reflexes [N, N m]."""
+
     force: float = Field(30.0, gt=0, le=100.0)
     torque: float = Field(20.0, gt=0, le=87.0)
 
 
 class ArmSettings(Record):
+    """The impedance controller's stiffnesses [N/m, N m/rad], and whether it insists on a real-time kernel."""
+
     stiffness: float = Field(2000.0, ge=500.0, le=3000.0)
     vertical_stiffness: float = Field(3000.0, ge=500.0, le=4000.0)
     rotational_stiffness: float = Field(100.0, ge=20.0, le=300.0)
@@ -83,12 +107,16 @@ class ArmSettings(Record):
 
 
 class UdpSettings(Record):
+    """Where to listen for a tracker that sends JSON messages."""
+
     kind: Literal["udp"] = "udp"
     address: str = Field("127.0.0.1", min_length=1)
     port: Port = 5005
 
 
 class OptiTrackSettings(Record):
+    """Motive's address, and the streaming ID of the object's rigid body."""
+
     kind: Literal["optitrack"] = "optitrack"
     server: str = Field(min_length=1)
     body: NonNegativeInt
@@ -96,6 +124,8 @@ class OptiTrackSettings(Record):
 
 
 class TagSettings(Record):
+    """An AprilTag on the object, and the camera that sees it."""
+
     kind: Literal["apriltag"] = "apriltag"
     family: TagFamily = "tag36h11"
     tag: NonNegativeInt
@@ -107,7 +137,9 @@ class TagSettings(Record):
 
     @model_validator(mode="after")
     def _describes_the_lens(self) -> "TagSettings":
-        if (self.intrinsics is None) != (self.camera == "realsense"):
+        has_intrinsics = self.intrinsics is not None
+        needs_intrinsics = self.camera != "realsense"
+        if has_intrinsics != needs_intrinsics:
             raise ValueError("give intrinsics for an OpenCV camera, and none for a RealSense, which knows its own")
         if len(self.distortion) not in (0, 4, 5, 8, 12, 14):
             raise ValueError("distortion must hold 4, 5, 8, 12 or 14 numbers, as OpenCV gives them")
@@ -118,6 +150,8 @@ type TrackerSettings = Annotated[UdpSettings | OptiTrackSettings | TagSettings, 
 
 
 class Cell(Record):
+    """One Franka with its rod, its table and its tracker, in the robot's base frame."""
+
     table_height: float = Field(ge=-0.3, le=0.3)
     rod: Rod
     payload: Payload
@@ -143,15 +177,22 @@ class Cell(Record):
         return self
 
     @property
+    def pusher(self) -> Pusher:
+        """The rod, as a task describes it."""
+        return Pusher(radius=self.rod.radius, length=self.rod.length)
+
+    @property
     def pushing_height(self) -> float:
-        """Of the rod's tip, in the base frame."""
+        """The z of the rod's tip while it pushes [m]."""
         return self.table_height + TIP_CLEARANCE
 
     def overhead_height(self, obj: PushObject) -> float:
+        """The z of the rod's tip while it moves over the object [m]."""
         return self.table_height + obj.height + OVERHEAD_CLEARANCE
 
 
 def read_cell(path: Path) -> Cell:
+    """The cell in a TOML file."""
     if not path.exists():
         raise InputError(f"There is no cell file {path}. Copy {EXAMPLE_CELL} there and edit it, or give --cell.")
     try:
@@ -162,50 +203,78 @@ def read_cell(path: Path) -> Cell:
 
 def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
     """The cell, narrowed to the run's workspace and step; or an error that says why the run cannot work in it."""
-    limits, rod, ours, theirs = cell.limits, cell.rod, cell.workspace, trained.workspace
-    workspace = CellWorkspace(
-        inner=max(ours.inner, theirs.inner),
-        outer=min(ours.outer, theirs.outer),
-        half_angle=min(ours.half_angle, theirs.half_angle),
-    )
-    inner, outer = comfortable_reach(cell.pushing_height + rod.length, cell.overhead_height(obj) + rod.length)
-    shortest_rod = min(ROD_LENGTH - 0.005, obj.height + 0.02)
-    sliding_force = 9.81 * obj.mass * trained.randomisation.table_friction[1]
-    speed = trained.max_step * trained.rate
+    _require_rod(cell.rod, obj, trained.pusher)
+    _require_limits(cell.limits, obj, trained)
+    workspace = _shared_workspace(cell.workspace, trained)
+    _require_reach(cell, obj, workspace)
+    _warn_of_narrowing(workspace, trained)
+    limits = cell.limits.model_copy(update={"step": trained.max_step})
+    return cell.model_copy(update={"workspace": workspace, "limits": limits})
 
-    def require(condition: bool, problem: str) -> None:
-        if not condition:
-            raise InputError(f"The cell does not suit this run: {problem}.")
 
-    require(
-        abs(rod.radius - ROD_RADIUS) <= 0.001,
-        f"rod.radius is {rod.radius:g} m, and it was trained with {ROD_RADIUS:g} m. Fit such a rod",
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise InputError(f"The cell does not suit this run: {problem}.")
+
+
+def _require_rod(rod: Rod, obj: PushObject, trained: Pusher) -> None:
+    _require(
+        abs(rod.radius - trained.radius) <= ROD_RADIUS_TOLERANCE,
+        f"rod.radius is {rod.radius:g} m, and it was trained with {trained.radius:g} m. "
+        "Fit such a rod, or train with --cell FILE",
     )
-    require(rod.length >= shortest_rod, f"the flange would meet the object. Fit a rod of {shortest_rod:.3f} m or more")
-    require(
+    # The planar engine has no flange, so training with a rod shorter than the standard one shows nothing.
+    long_enough = max(trained.length, Pusher().length) - ROD_LENGTH_TOLERANCE
+    shortest = min(long_enough, obj.height + FLANGE_CLEARANCE)
+    _require(rod.length >= shortest, f"the flange would meet the object. Fit a rod of {shortest:.3f} m or more")
+
+
+def _require_limits(limits: Limits, obj: PushObject, trained: TaskSettings) -> None:
+    _require(
         limits.step >= trained.max_step,
         f"its steps are {trained.max_step:g} m. Raise limits.step, or train with --max-step {limits.step:g}",
     )
-    require(
+    speed = trained.max_step * trained.rate
+    _require(
         limits.speed >= speed - 1e-9,
         f"at {trained.rate:g} Hz it moves at {speed:g} m/s. Raise limits.speed, or train with a lower --rate",
     )
-    require(
+    sliding_force = GRAVITY * obj.mass * max(trained.randomisation.table_friction)
+    _require(
         limits.force >= sliding_force,
         f"{obj.name} may take {sliding_force:.0f} N to slide. Raise limits.force and collision.force",
     )
-    require(
-        workspace.outer - workspace.inner >= 2 * trained.goal_margin,
-        f"it needs most of {theirs.describe()}, and the cell allows {ours.describe()}. Widen [workspace]",
+
+
+def _shared_workspace(allowed: Workspace, trained: TaskSettings) -> CellWorkspace:
+    expected = trained.workspace
+    shared = CellWorkspace(
+        inner=max(allowed.inner, expected.inner),
+        outer=min(allowed.outer, expected.outer),
+        half_angle=min(allowed.half_angle, expected.half_angle),
     )
-    require(
+    _require(
+        shared.outer - shared.inner >= 2 * trained.goal_margin,
+        f"it needs most of {expected.describe()}, and the cell allows {allowed.describe()}. Widen [workspace]",
+    )
+    return shared
+
+
+def _require_reach(cell: Cell, obj: PushObject, workspace: Workspace) -> None:
+    lowest_flange = cell.pushing_height + cell.rod.length
+    highest_flange = cell.overhead_height(obj) + cell.rod.length
+    inner, outer = comfortable_reach(lowest_flange, highest_flange)
+    _require(
         inner <= workspace.inner and workspace.outer <= outer,
         f"with this table, rod and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "
         f"{math.floor(100 * outer) / 100:g} m. Set workspace.inner and workspace.outer within that",
     )
-    cuts = workspace.inner - theirs.inner, theirs.outer - workspace.outer, (theirs.half_angle - ours.half_angle) / 2
-    if max(cuts) > trained.goal_margin / 2:
-        _log.warning("Warning: the run expects to go %s. The cell's workspace may hinder it.", theirs.describe())
-    return cell.model_copy(
-        update={"workspace": workspace, "limits": limits.model_copy(update={"step": trained.max_step})}
-    )
+
+
+def _warn_of_narrowing(workspace: Workspace, trained: TaskSettings) -> None:
+    expected = trained.workspace
+    lost_inside = workspace.inner - expected.inner
+    lost_outside = expected.outer - workspace.outer
+    lost_beside = 0.5 * (expected.half_angle - workspace.half_angle)  # an arc at 0.5 m from the base
+    if max(lost_inside, lost_outside, lost_beside) > trained.goal_margin / 2:
+        _log.warning("Warning: the run expects to go %s. The cell's workspace may hinder it.", expected.describe())

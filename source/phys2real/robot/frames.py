@@ -10,10 +10,11 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 
 UPRIGHT = Rotation.from_euler("x", math.pi)
-"""Of the rod: its z points down, and its x along the base's."""
+"""The orientation in which the rod pushes: its z points down, and its x along the base's."""
 
 
 def transform(position: ArrayLike, rotation: Rotation | None = None) -> Array:
+    """The transform (4, 4) that turns by `rotation`, and then shifts by `position` (3,)."""
     matrix = np.eye(4)
     matrix[:3, 3] = position
     if rotation is not None:
@@ -22,14 +23,17 @@ def transform(position: ArrayLike, rotation: Rotation | None = None) -> Array:
 
 
 def planar_transform(pose: Pose, z: float) -> Array:
-    return transform((pose[0], pose[1], z), Rotation.from_euler("z", pose[2]))
+    """The transform (4, 4) of a level frame at this pose and height."""
+    x, y, yaw = pose
+    return transform((x, y, z), Rotation.from_euler("z", yaw))
 
 
 def mean_transform(transforms: ArrayLike) -> Array:
+    """The mean position and the mean rotation of transforms (n, 4, 4), as one."""
     stack = np.asarray(transforms)
     return transform(stack[:, :3, 3].mean(axis=0), Rotation.from_matrix(stack[:, :3, :3]).mean())
 
 
 def yaw_of(matrix: Array) -> float:
-    """Of the turn about z that is nearest to this transform's rotation."""
+    """The angle [rad] of the turn about z that is nearest to this matrix's rotation."""
     return math.atan2(matrix[1, 0] - matrix[0, 1], matrix[0, 0] + matrix[1, 1])

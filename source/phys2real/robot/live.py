@@ -11,14 +11,18 @@ from phys2real.methods.controller import Controller
 from phys2real.robot.messages import Status
 from phys2real.terminal import console, note
 
-PLAIN_SECONDS = 4.0
+PLAIN_LINE_SECONDS = 4.0
+"""Away from a terminal, a line is printed this often."""
+_STEP_JITTER = 0.01  # a control step may come this much before its time [s]
 
 
 class LiveView:
     """On a terminal its own thread redraws it, so that a slow terminal delays nothing. Elsewhere it prints lines."""
 
     def __init__(self, title: str, controller: Controller, goal: Pose) -> None:
-        self._title, self._controller, self._goal = title, controller, goal
+        self._title = title
+        self._controller = controller
+        self._goal = goal
         self._rows: list[tuple[str, str]] = []
         self._printed_at = -math.inf
         self._live = Live(console=console(), get_renderable=self._table, transient=True, redirect_stdout=False)
@@ -32,24 +36,36 @@ class LiveView:
         self._live.stop()
 
     def show(self, status: Status) -> None:
-        controller, (distance, angle) = self._controller, pose_error(status.pose, self._goal)
+        """Show how the trial stands, and what the controller now believes."""
+        distance, angle = pose_error(status.pose, self._goal)
+        error = f"{100 * distance:.1f} cm, {math.degrees(angle):.0f}°"
         self._rows = [
             (self._title, f"{status.phase}, {status.time:.1f} s, {status.force:.0f} N"),
-            ("pose error", f"{100 * distance:.1f} cm, {math.degrees(angle):.0f}°"),
-            ("CoM: prior", str(controller.prior)),
+            ("pose error", error),
+            *self._belief_rows(),
         ]
-        if controller.ensemble_belief is not None:
-            self._rows += [("CoM: ensemble", str(controller.ensemble_belief))]
-        if controller.method in ("fused", "filter"):
-            verdict = ", against the prior" if controller.prior_is_contradicted else ""
-            self._rows += [(f"CoM: {controller.method}", f"{controller.belief}{verdict}")]
-        if not self._live.is_started and status.wants_target and status.time >= self._printed_at + PLAIN_SECONDS - 0.01:
+        is_line_due = status.wants_target and status.time >= self._printed_at + PLAIN_LINE_SECONDS - _STEP_JITTER
+        if is_line_due and not self._live.is_started:
             self._printed_at = status.time
-            note(f"  {status.time:4.1f} s  pose error {self._rows[1][1]}  CoM {controller.belief}")
+            note(f"  {status.time:4.1f} s  pose error {error}  CoM {self._controller.belief}")
+
+    def _belief_rows(self) -> list[tuple[str, str]]:
+        """The prior, the students' estimate if there is one, and the method's belief if it is neither of those."""
+        controller = self._controller
+        ensemble = controller.ensemble_belief
+        belief = controller.belief
+        rows = [("CoM: prior", str(controller.prior))]
+        if ensemble is not None:
+            rows.append(("CoM: ensemble", str(ensemble)))
+        if belief not in (controller.prior, ensemble):
+            verdict = ", against the prior" if controller.prior_is_contradicted else ""
+            rows.append((f"CoM: {controller.method}", f"{belief}{verdict}"))
+        return rows
 
     def _table(self) -> Table:
         table = Table.grid(padding=(0, 3))
+        table.caption = "Ctrl-C stops the arm."
+        table.caption_justify = "left"
         for row in self._rows:
             table.add_row(*row)
-        table.caption, table.caption_justify = "Ctrl-C stops the arm.", "left"
         return table

@@ -3,39 +3,40 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from phys2real.estimation.belief import Belief
-from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import NO_OFFSET, Offset, without_offset
 from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point, PushObject
-from phys2real.robot.calibration import Calibration
+from phys2real.robot.calibration.record import Calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.records import Folder
 from phys2real.robot.safety import Stop
-from phys2real.robot.trackers.sighting import Sighting
+from phys2real.task.settings import Tolerances
 
 
 @dataclass(frozen=True)
 class Connect:
-    """The first request."""
+    """Asks to connect to the arm at `host`, and to the cell's tracker. It is the first request."""
 
     host: str
     cell: Cell
     obj: PushObject
     calibration: Calibration | None
+    """None while calibrating."""
 
 
 @dataclass(frozen=True)
 class Preflight:
-    """Replied to with a `Readiness`."""
+    """Asks for the checks that precede a trial. The reply is a `Readiness`."""
 
     period: float
+    """The policy's control period [s]."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one check of the preflight."""
+
     name: str
     status: Literal["ok", "warning", "failed"]
     detail: str
@@ -43,67 +44,79 @@ class Check:
 
 @dataclass(frozen=True)
 class Readiness:
+    """What the preflight found."""
+
     checks: list[Check]
     pose: Pose | None = None
+    """The object's tracked pose, if the checks came that far."""
     landing: Point | None = None
-    """Where the rod will come down."""
+    """Where the rod will come down, if the checks came that far."""
 
     @property
     def failure(self) -> Check | None:
+        """The first check that failed, or None if a trial may start."""
         return next((check for check in self.checks if check.status == "failed"), None)
 
 
 @dataclass(frozen=True)
 class Recover:
-    """Clear a reflex. Only an operator's word leads to this."""
+    """Asks to clear a reflex. Only an operator's word leads to this."""
 
 
 @dataclass(frozen=True)
 class Measure:
-    """Replied to with a `Touch`."""
+    """Asks for one touch of a calibration. The reply is a `Touch`."""
 
 
 @dataclass(frozen=True)
-class Touch:
-    """The rod and the marker, averaged while both stood still."""
-
-    robot_from_tip: Array
-    sighting: Sighting
-
-
-@dataclass(frozen=True)
-class Push:
-    """Run a trial. Until its `Trial` comes back, each `Status` must get an `Answer`."""
+class RunTrial:
+    """Asks for a trial. Until its `Trial` comes back, each `Status` must get an `Answer`."""
 
     folder: Folder
     number: int
     goal: Pose
-    """As the tracker would report it."""
+    """The goal, as the tracker would report it."""
     seconds: float
+    """The time limit of the pushing."""
     period: float
+    """Seconds between two targets of the policy."""
+    tolerances: Tolerances
     correction: Offset = NO_OFFSET
-    """The run's."""
+    """The offset that the run takes off every tracked pose."""
+    true_com: Point | None = None
+    """In the simulated cell, the object's centre of mass. It only goes into the record."""
 
     def corrected(self, tracked: Pose) -> Pose:
-        x, y, yaw = without_offset(np.array(tracked), np.array(self.correction)).tolist()
+        """Where the run takes an object to be that is tracked at this pose."""
+        x, y, yaw = without_offset(tracked, self.correction).tolist()
         return x, y, yaw
 
 
 @dataclass(frozen=True)
 class Status:
+    """How a running trial stands."""
+
     phase: str
+    """A leg of the approach, or "pushing"."""
     time: float
+    """Seconds since the pushing began; 0 before."""
     pose: Pose
+    """The object's tracked pose."""
     rod: Point
     force: float
+    """The magnitude of the force on the rod [N]."""
     wants_target: bool
 
 
 @dataclass(frozen=True)
 class Answer:
-    """Without a target, it only shows that the policy's process is alive."""
+    """The reply to a `Status`. Without a target, it only shows that the policy's process is alive."""
 
     target: Point | None = None
-    beliefs: tuple[Belief, Belief | None, Belief] | None = None
-    """The prior, the ensemble's and the one that the policy was given."""
+    prior: Belief | None = None
+    ensemble: Belief | None = None
+    """The students' own estimate of the centre of mass, if the method uses them."""
+    com: Belief | None = None
+    """The belief that the policy was given."""
     stop: Stop | None = None
+    """Set to end the trial."""

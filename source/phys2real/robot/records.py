@@ -2,26 +2,30 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import ClassVar
 
 from phys2real.estimation.belief import Belief
 from phys2real.files import Record, new_folder, read_record, write_record
 from phys2real.geometry.offsets import NO_OFFSET, Offset, with_offset
 from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point
-from phys2real.robot.calibration import Calibration
+from phys2real.robot.calibration.record import Calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.safety import Reason
+from phys2real.task.settings import Tolerances
 
 SETTINGS_FILE = "deployment.json"
 _REMEDY = "Restore it from a copy."
 
 
 class Deployment(Record):
+    """What every trial of a deployment has in common. Metres, radians and seconds."""
+
+    FORMAT_VERSION: ClassVar[int] = 2
+
     run: str
     policy: str
-    """SHA-256 of its ONNX graph."""
+    """The SHA-256 of the policy's ONNX graph."""
     object: str
     outline: tuple[Point, ...]
     method: str
@@ -29,7 +33,11 @@ class Deployment(Record):
     prior_source: str
     goal: Pose
     seconds: float
+    """The time limit of a trial's pushing."""
     period: float
+    """The time between two targets of the policy."""
+    tolerances: Tolerances = Tolerances()
+    """What the trials were judged by. Format 1 always had the default ones."""
     simulated: bool
     seed: int
     keep_learning: bool = False
@@ -43,25 +51,30 @@ class Deployment(Record):
     @property
     def tracked_goal(self) -> Pose:
         """What the tracker reports of an object that lies on the goal."""
-        x, y, yaw = with_offset(np.array(self.goal), np.array(self.correction)).tolist()
+        x, y, yaw = with_offset(self.goal, self.correction).tolist()
         return x, y, yaw
 
 
 class Trial(Record):
-    """Written before the arm moves and again when it has stopped, so that no attempt goes uncounted."""
+    """One attempt. It is written before the arm moves and again when it has stopped, so that none goes uncounted.
+
+    Poses are as they were tracked. Metres, radians and seconds.
+    """
+
+    FORMAT_VERSION: ClassVar[int] = 2
 
     number: int
     started: str
-    """ISO 8601, in UTC."""
+    """The date and time, as ISO 8601 in UTC."""
     stop: Reason = "unfinished"
     detail: str = "The arm's process ended before the trial did."
     success: bool = False
     tight: bool = False
-    """Both are false after any stop but `settled` and `time_limit`, wherever the object is."""
+    """Both `success` and `tight` are false after any stop but `settled` and `time_limit`, wherever the object is."""
     time: float | None = None
-    """Until first within the success tolerance; None if it never was."""
+    """How long the object took to first come within the success tolerance; None if it never did."""
     duration: float = 0.0
-    """Of the pushing; so is the log's `t`."""
+    """How long the pushing lasted. The log's `t` counts from its start."""
     arm_clock: float | None = None
     """What the arm's own clock read at t = 0."""
     start: Pose | None = None
@@ -69,34 +82,47 @@ class Trial(Record):
     position_error: float | None = None
     yaw_error: float | None = None
     com: Belief | None = None
+    """The last belief about the centre of mass that the policy was given."""
+    true_com: Point | None = None
+    """Where the centre of mass really was, in the object's frame. Only a rehearsal of format 2 or later knows."""
     prior_is_contradicted: bool = False
     latency: float | None = None
-    """The longest from an observation to its target."""
+    """The longest time from an observation to its target."""
     interventions: tuple[str, ...] = ()
+    """What the operator did during or after the trial."""
 
 
 @dataclass(frozen=True)
 class Folder:
+    """The files of one deployment. Trials are numbered from 1."""
+
     path: Path
 
     def create(self, deployment: Deployment) -> None:
+        """Make the folder, with the deployment's settings in it."""
         with new_folder(self.path) as scratch:
             write_record(scratch / SETTINGS_FILE, deployment)
 
     def log(self, number: int) -> Path:
+        """The path of a trial's push log."""
         return self.path / f"trial-{number:03d}.csv"
 
     def approach_log(self, number: int) -> Path:
+        """The path of the log of the rod's way to a trial's start."""
         return self.path / f"approach-{number:03d}.csv"
 
     def belief(self, number: int) -> Path:
+        """The path of the prior file that holds a trial's last belief."""
         return self.path / f"belief-{number:03d}.json"
 
     def write_trial(self, trial: Trial) -> None:
+        """Write or replace a trial's record."""
         write_record(self.log(trial.number).with_suffix(".json"), trial)
 
     def deployment(self) -> Deployment:
+        """Read the deployment's settings."""
         return read_record(self.path / SETTINGS_FILE, Deployment, _REMEDY)
 
     def trials(self) -> list[Trial]:
+        """Read every trial's record, in order."""
         return [read_record(path, Trial, _REMEDY) for path in sorted(self.path.glob("trial-[0-9][0-9][0-9].json"))]

@@ -1,22 +1,39 @@
 """The summary and the report of a deployment. Both are made from its folder, and count every attempt in it."""
 
-import csv
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from phys2real.episodes.episode import Episode
+from phys2real.episodes.log_reading import read_log
+from phys2real.errors import InputError
+from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_base_frame
 from phys2real.intervals import wilson
 from phys2real.pages import REPORT_FILE, write_page
 from phys2real.robot.records import Folder, Trial
 
-COLUMNS = ("Trial", "Ended by", "Success", "Tight", "Pose error", "Time", "Pushed for", "CoM at the end")
+OUTCOME_COLUMNS = ("Trial", "Ended by", "Success", "Tight", "Pose error", "Time", "Pushed for")
+ROWS_PER_POINT = 5
+"""A path is drawn through one in this many rows of its log."""
+PICTURE_MARGIN = 0.03
+"""The pictures show this much around the workspace [m]."""
+_TINY_OBJECT = 1e-6  # a size [m] at which the log reader never takes a fast turn for degrees; these logs are radians
+
+
+class _Paths(NamedTuple):
+    """Where the object's origin and the rod went, each (n, 2) in the base frame."""
+
+    object: Array
+    rod: Array
 
 
 def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
+    """The counts and the success rate, under the keys that `deploy --json` prints."""
     successes = sum(trial.success for trial in trials)
     return {
         "attempts": len(trials),
@@ -31,57 +48,69 @@ def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
 
 
 def headline(trials: Sequence[Trial]) -> str:
+    """The summary in words."""
     if not trials:
         return "No trial was attempted."
     summary = summarise(trials)
     low, high = summary["success_interval"]
+    stops = ", ".join(f"{reason} {count}" for reason, count in summary["stops"].items())
     return (
         f"{summary['successes']} of {summary['attempts']} attempts succeeded (95% interval {low:.0%} to {high:.0%}), "
         f"{summary['unaided_successes']} of them with no intervention. "
-        f"Ended by: {', '.join(f'{reason} {count}' for reason, count in summary['stops'].items())}. "
-        f"Operator interventions: {summary['interventions']}."
+        f"Ended by: {stops}. Operator interventions: {summary['interventions']}."
     )
 
 
-def row(trial: Trial) -> tuple[str, ...]:
-    distance, angle = trial.position_error, trial.yaw_error
+def outcome_row(trial: Trial) -> tuple[str, ...]:
+    """The trial's cells under `OUTCOME_COLUMNS`."""
+    error = "-"
+    if trial.position_error is not None and trial.yaw_error is not None:
+        error = f"{100 * trial.position_error:.1f} cm {math.degrees(trial.yaw_error):.1f}°"
     return (
         str(trial.number),
         trial.stop,
         "yes" if trial.success else "no",
         "yes" if trial.tight else "no",
-        "-" if distance is None or angle is None else f"{100 * distance:.1f} cm {math.degrees(angle):.1f}°",
+        error,
         "-" if trial.time is None else f"{trial.time:.1f} s",
         "-" if trial.stop == "unfinished" else f"{trial.duration:.1f} s",
-        str(trial.com or "-"),
     )
 
 
-def _paths(folder: Folder, number: int) -> dict[str, list[tuple[float, float]]]:
-    rows: list[dict[str, str]] = []
-    if folder.log(number).is_file():
-        with folder.log(number).open(newline="") as file:
-            rows = list(csv.DictReader(file))[::5]
-    return {
-        name: [(float(row[f"{name}_x"]), float(row[f"{name}_y"])) for row in rows if row[f"{name}_y"]]
-        for name in ("object", "pusher")
-    }
-
-
 def write_report(folder: Folder) -> None:
-    deployment, trials = folder.deployment(), folder.trials()
+    """Write report.html into the folder, from the records and logs that it holds."""
+    deployment = folder.deployment()
+    trials = folder.trials()
     workspace = np.array(deployment.cell.workspace.outline())
-    (near, right), (far, left) = workspace.min(axis=0) - 0.03, workspace.max(axis=0) + 0.03
+    near, right = workspace.min(axis=0) - PICTURE_MARGIN
+    far, left = workspace.max(axis=0) + PICTURE_MARGIN
     write_page(
         folder.path / REPORT_FILE,
         "robot/report.html.jinja",
         deployment.object,
         deployment=deployment,
         headline=headline(trials),
-        columns=COLUMNS,
-        trials=[(trial, row(trial), _paths(folder, trial.number)) for trial in trials],
+        columns=OUTCOME_COLUMNS,
+        trials=trials,
+        outcome_row=outcome_row,
+        has_true_com=any(trial.true_com is not None for trial in trials),
+        paths={trial.number: _read_paths(folder.log(trial.number)) for trial in trials},
         workspace=workspace,
         view=f"{-left:.3f} {-far:.3f} {left - right:.3f} {far - near:.3f}",
         placed=lambda pose: to_base_frame(deployment.outline, pose),
         degrees=math.degrees,
     )
+
+
+def _read_paths(log: Path) -> list[_Paths]:
+    """The paths of each episode in a push log. One that is missing, empty or damaged has none, and costs no report."""
+    try:
+        episodes = read_log(log, _TINY_OBJECT).episodes
+    except (InputError, OSError):
+        return []
+    return [_paths_of(episode) for episode in episodes]
+
+
+def _paths_of(episode: Episode) -> _Paths:
+    positions = episode.pose[episode.seen, :2]
+    return _Paths(object=positions[::ROWS_PER_POINT], rod=episode.rod[::ROWS_PER_POINT])

@@ -1,4 +1,7 @@
-"""The limits between the policy and the arm, and the checks on the object's pose. Times are the arm's clock."""
+"""The limits between the policy and the arm, and the checks on the object's pose. Times are the arm's clock.
+
+This module keeps its own geometry on purpose: a guard must not share a mistake with the code that it guards against.
+"""
 
 import math
 from typing import Literal
@@ -7,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import Pose, pose_error
+from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point
-from phys2real.robot.calibration import Locator
+from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.cell import Limits
 from phys2real.robot.trackers.sighting import Tracker
 from phys2real.task.areas import Workspace
@@ -37,9 +40,18 @@ type Reason = Literal[
     "terminated",
     "unfinished",
 ]
+"""Why a trial ended. docs/deploy.md gives the cause of each."""
+ARM_STOPS = ("reflex", "user_stop", "arm_error")
+"""The stops that come from the arm itself."""
+SIGNAL_STOPS = ("interrupted", "terminated")
+"""The stops that come from Ctrl-C or another signal."""
+
 MAX_LEAD = 0.006
+"""Up to this much of the rod's lag behind its set point is added to a step [m]."""
 FASTEST_TURN = 3.0
-"""Of a pushed object [rad/s]."""
+"""No pushed object turns faster than this [rad/s]."""
+STILL_TOLERANCE = (0.01, math.radians(6))
+"""An object that stays within this [m, rad] of one pose counts as lying still, with any tracker's noise."""
 
 
 class Stop(Exception):
@@ -51,23 +63,35 @@ class Stop(Exception):
         self.detail = detail
 
 
-def _no_longer_than(vector: Array, length: float) -> Array:
-    norm = math.hypot(*vector)
-    return vector if norm <= length else vector * (length / norm)
+def _limit_length(vector: Array, limit: float) -> Array:
+    length = math.hypot(*vector)
+    return vector if length <= limit else vector * (limit / length)
 
 
-def _into(workspace: Workspace, point: Array) -> Array:
-    reach = min(max(math.hypot(*point), workspace.inner), workspace.outer)
-    bearing = min(max(math.atan2(point[1], point[0]), -workspace.half_angle), workspace.half_angle)
+def _clamp(workspace: Workspace, point: Array) -> Array:
+    """The point (2,), turned about the base into the workspace's sector and moved radially into its ring."""
+    x, y = point
+    reach = min(max(math.hypot(x, y), workspace.inner), workspace.outer)
+    bearing = min(max(math.atan2(y, x), -workspace.half_angle), workspace.half_angle)
     return reach * np.array([math.cos(bearing), math.sin(bearing)])
 
 
-def _step_into(workspace: Workspace, rod: Array, step: Array, longest: float) -> Array:
-    """Pushing a point out of the inner circle can lengthen the step to it. Then a shorter one is taken."""
+def _clamp_step(workspace: Workspace, rod: Array, step: Array, longest: float) -> Array:
+    """A target (2,) in the workspace that is at most `longest` [m] from the rod, and as near `rod + step` as may be."""
+    step = _limit_length(step, longest)
+    # Pushing a point out of the inner circle can lengthen the step to it. Then a shorter one is taken.
     for share in (1.0, 0.98, 0.9, 0.5):
-        if math.dist(target := _into(workspace, rod + share * step), rod) <= longest + 1e-12:
+        target = _clamp(workspace, rod + share * step)
+        if math.dist(target, rod) <= longest + 1e-12:
             return target
-    return _into(workspace, rod)
+    return _clamp(workspace, rod)
+
+
+def _pose_error(pose: Pose, other: Pose) -> tuple[float, float]:
+    """The distance [m] and the absolute angle [rad] between two poses."""
+    x, y, yaw = pose
+    other_x, other_y, other_yaw = other
+    return math.hypot(x - other_x, y - other_y), abs(math.remainder(yaw - other_yaw, math.tau))
 
 
 class SetPoint:
@@ -78,39 +102,46 @@ class SetPoint:
     """
 
     def __init__(self, start: ArrayLike, workspace: Workspace, limits: Limits) -> None:
-        self._workspace, self._limits = workspace, limits
-        self.position = self.target = _into(workspace, np.array(start, dtype=float))
+        self._workspace = workspace
+        self._limits = limits
+        self.position = _clamp(workspace, np.array(start, dtype=float))
+        self.target = self.position
         self.velocity: Array = np.zeros(2)
-        self._cruise = 0.0
+        self._cruise_speed = 0.0
 
     def aim(self, target: Point, rod: Array, seconds: float) -> None:
-        """Head for `target` in a straight line, to arrive in `seconds`."""
+        """Head for `target` in a straight line, to arrive in `seconds`. The policy saw the rod at `rod` (2,)."""
         step = np.asarray(target, dtype=float) - rod
         if not math.isfinite(math.hypot(*step)):
-            raise Stop("policy_error", f"The policy gave the target {target}. Train it again.")
+            raise Stop("policy_error", f"The policy gave the target {target}. Mend the method, or train the run again.")
         # Friction in the joints keeps the rod behind its set point. Without that lead, small steps would not move it.
         direction = step / (math.hypot(*step) or 1.0)
-        lead = min(max(float((self.position - rod) @ direction), 0.0), MAX_LEAD)
-        step = step + lead * direction
-        self.target = _step_into(self._workspace, rod, _no_longer_than(step, self._limits.step), self._limits.step)
-        self._cruise = min(math.dist(self.target, self.position) / seconds, self._limits.speed)
+        lag = float((self.position - rod) @ direction)
+        lead = min(max(lag, 0.0), MAX_LEAD)
+        self.target = _clamp_step(self._workspace, rod, step + lead * direction, self._limits.step)
+        self._cruise_speed = min(math.dist(self.target, self.position) / seconds, self._limits.speed)
 
     def advance(self, seconds: float) -> None:
+        """Move `position` on towards the target for this long."""
         if seconds <= 0:
             return
-        acceleration, way = self._limits.acceleration, self.target - self.position
-        braking = math.sqrt(2 * acceleration * math.hypot(*way))
-        wanted = _no_longer_than(way / seconds, min(self._cruise, braking))
-        velocity = self.velocity + _no_longer_than(wanted - self.velocity, acceleration * seconds)
-        position = _into(self._workspace, self.position + velocity * seconds)
-        if math.dist(position, self.position) > self._limits.speed * seconds * (1 + 1e-9):
+        limits = self._limits
+        remaining = self.target - self.position
+        braking_speed = math.sqrt(2 * limits.acceleration * math.hypot(*remaining))
+        wanted_velocity = _limit_length(remaining / seconds, min(self._cruise_speed, braking_speed))
+        velocity = self.velocity + _limit_length(wanted_velocity - self.velocity, limits.acceleration * seconds)
+        position = _clamp(self._workspace, self.position + velocity * seconds)
+        if math.dist(position, self.position) > limits.speed * seconds * (1 + 1e-9):
             position = self.position  # pushing a point out of the inner circle can lengthen its move
-        self.position, self.velocity = position, (position - self.position) / seconds
+        self.velocity = (position - self.position) / seconds
+        self.position = position
 
 
 def check_arm(command: Array, tip: Array, force: Array, limits: Limits) -> None:
-    """The comparisons are written so that a NaN fails them."""
-    newtons, gap = math.hypot(*force), math.dist(command, tip)
+    """Raise `Stop` if the force (3,) on the rod is too great, or its tip (3,) too far from the command (3,)."""
+    newtons = math.hypot(*force)
+    gap = math.dist(command, tip)
+    # The comparisons are written so that a NaN fails them.
     if not newtons <= limits.force:
         raise Stop("force", f"The rod met {newtons:.0f} N. Clear what is in its way, and check the table's height.")
     if not gap <= limits.target_to_arm:
@@ -124,9 +155,12 @@ class PoseWatch:
     """Keeps the newest pose that can be believed."""
 
     def __init__(self, tracker: Tracker, locator: Locator, limits: Limits) -> None:
-        self._tracker, self._locator, self._limits = tracker, locator, limits
+        self._tracker = tracker
+        self._locator = locator
+        self._limits = limits
         self.pose: Pose | None = None
         self.seen_at = -math.inf
+        """When `pose` was seen."""
         self.is_seen = False
         """Whether the tracker's last report was a good pose."""
         self._trouble: Reason = "stale_pose"
@@ -134,18 +168,29 @@ class PoseWatch:
         self._jump: Stop | None = None
 
     def update(self, now: float) -> None:
+        """Take the tracker's newest report, if there is one."""
         self._jump = None
-        if (sighting := self._tracker.poll()) is None:
+        sighting = self._tracker.poll()
+        if sighting is None:
             return
-        self._heard_at, self.is_seen = now, False
+        self._heard_at = now
+        self.is_seen = False
         if sighting.tracker_from_marker is None:
             self._trouble = "untracked"
-        elif not (placement := self._locator.place(sighting)).is_plausible:
+            return
+        placement = self._locator.place(sighting)
+        if not placement.is_plausible:
             self._trouble = "implausible_pose"
-        else:
-            self._accept(placement.pose, now - sighting.age)
+            return
+        seen_at = now - sighting.age
+        self._jump = self._jump_to(placement.pose, seen_at)
+        self.pose = placement.pose
+        self.seen_at = seen_at
+        self.is_seen = True
+        self._trouble = "stale_pose"
 
     def check(self, now: float) -> Pose:
+        """The object's pose. Raises `Stop` if it has just jumped, or if no good one has come in time."""
         if self._jump is not None:
             raise self._jump
         if self.pose is not None and now - self.seen_at <= self._limits.pose_timeout:
@@ -160,16 +205,18 @@ class PoseWatch:
             "or the up axis has changed: calibrate again.",
         )
 
-    def _accept(self, pose: Pose, seen_at: float) -> None:
-        if self.pose is not None:
-            (distance, angle), elapsed = pose_error(pose, self.pose), seen_at - self.seen_at
-            limits = self._limits
-            if distance > limits.pose_jump + 2 * limits.speed * elapsed or (
-                angle > limits.yaw_jump + FASTEST_TURN * elapsed
-            ):
-                self._jump = Stop(
-                    "pose_jump",
-                    f"The object jumped by {100 * distance:.1f} cm and {math.degrees(angle):.0f}°. "
-                    "If nothing touched it, look for reflections or a symmetric set of markers.",
-                )
-        self.pose, self.seen_at, self.is_seen, self._trouble = pose, seen_at, True, "stale_pose"
+    def _jump_to(self, pose: Pose, seen_at: float) -> Stop | None:
+        """The stop that is due if no pushing could have taken the object from its last pose to this one."""
+        if self.pose is None:
+            return None
+        distance, angle = _pose_error(pose, self.pose)
+        elapsed = seen_at - self.seen_at
+        max_distance = self._limits.pose_jump + 2 * self._limits.speed * elapsed
+        max_angle = self._limits.yaw_jump + FASTEST_TURN * elapsed
+        if distance <= max_distance and angle <= max_angle:
+            return None
+        return Stop(
+            "pose_jump",
+            f"The object jumped by {100 * distance:.1f} cm and {math.degrees(angle):.0f}°. "
+            "If nothing touched it, look for reflections or a symmetric set of markers.",
+        )

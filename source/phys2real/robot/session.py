@@ -1,52 +1,88 @@
 """The course of a deployment: checks, arming, trials, and what follows a stop."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.methods.controller import Controller
 from phys2real.objects.model import Point
-from phys2real.robot.arm import Arm
+from phys2real.robot.arm.client import Arm, next_target
 from phys2real.robot.live import LiveView
-from phys2real.robot.messages import Check, Push, Readiness
+from phys2real.robot.messages import Check, Readiness, RunTrial
 from phys2real.robot.operator import ask, at_terminal
 from phys2real.robot.records import Deployment, Folder, Trial
+from phys2real.robot.safety import ARM_STOPS, SIGNAL_STOPS
 from phys2real.robot.sim.director import Director
 from phys2real.robot.sim.staging import Staging
 from phys2real.terminal import note
 
-ARMING_WORD, RECOVERY_WORD, ENDING_WORD = "move", "recover", "end"
+ARMING_WORD = "move"
+RECOVERY_WORD = "recover"
+ENDING_WORD = "end"
+
+
+class DryRun(NamedTuple):
+    """What a deployment would begin with. Points are in the robot's base frame [m]."""
+
+    checks: list[Check]
+    landing: Point
+    """Where the rod would come down."""
+    target: Point
+    """The policy's first target from there."""
 
 
 class Session:
-    def __init__(self, arm: Arm, controller: Controller, deployment: Deployment, folder: Folder) -> None:
-        self._arm, self._controller, self._deployment, self._folder = arm, controller, deployment, folder
-        self._last: Trial | None = None
+    """Runs a deployment's trials on a connected arm, and makes `folder` at the first.
+
+    With `saves_beliefs`, each trial leaves the controller's last belief there as a prior file.
+    """
+
+    def __init__(
+        self, arm: Arm, controller: Controller, deployment: Deployment, folder: Folder, *, saves_beliefs: bool
+    ) -> None:
+        self._arm = arm
+        self._controller = controller
+        self._deployment = deployment
+        self._folder = folder
+        self._saves_beliefs = saves_beliefs
+        self._last_trial: Trial | None = None
         self._has_asked_to_arm = False
         self.attempts = 0
 
-    def dry_run(self) -> tuple[list[Check], Point, Point]:
-        """The checks, where the rod would land, and the policy's first target from there."""
-        readiness = self._require(self._preflight())
+    def dry_run(self) -> DryRun:
+        """Run the checks and one step of the policy, and move nothing."""
+        readiness = self._preflight()
+        _show_checks(readiness)
+        _require_ready(readiness)
         assert readiness.pose is not None and readiness.landing is not None
-        return readiness.checks, readiness.landing, self._controller.step(readiness.pose, readiness.landing)
+        target = next_target(self._controller, readiness.pose, readiness.landing)
+        return DryRun(readiness.checks, readiness.landing, target)
 
     def rehearse(self, director: Director, stagings: Sequence[Staging]) -> None:
+        """Run a trial in the simulated cell for each of `stagings`."""
         for staging in stagings:
             director.stage(staging)
-            self._require(self._preflight(), quietly=self.attempts > 0)
-            trial = self._attempt(len(stagings))
+            readiness = self._preflight()
+            if not self.attempts:
+                _show_checks(readiness)
+            _require_ready(readiness)
+            trial = self._attempt(len(stagings), true_com=staging.com)
             if staging.fault is not None and director.truth().fault_at is None:
                 note("The trial ended before its fault was due. Give it more --seconds.")
-            if trial.stop in ("reflex", "user_stop", "arm_error") and self.attempts < len(stagings):
+            if trial.stop in ARM_STOPS and self.attempts < len(stagings):
                 raise Phys2RealError("The arm does not resume by itself after such a stop. Start again.")
 
     def with_operator(self, trials: int) -> None:
-        self._require(self._recovered(self._preflight()))
+        """Run up to `trials` trials on a real arm, each only once the operator has armed it."""
+        readiness = self._offer_recovery(self._preflight())
+        _show_checks(readiness)
+        _require_ready(readiness)
         while self.attempts < trials and self._is_armed(trials):
             readiness = self._preflight()
             if readiness.failure is not None:
                 # Whatever mends it, the operator arms again.
-                if (failure := self._recovered(readiness).failure) is not None:
+                failure = self._offer_recovery(readiness).failure
+                if failure is not None:
                     note(f"Not ready: {failure.detail}")
                 continue
             self._attempt(trials)
@@ -57,22 +93,16 @@ class Session:
     def _preflight(self) -> Readiness:
         return self._arm.preflight(self._deployment.period)
 
-    def _require(self, readiness: Readiness, quietly: bool = False) -> Readiness:
-        for check in readiness.checks:
-            if check.status != "failed" and not quietly:
-                note(f"{check.status:>7}  {check.name}: {check.detail}")
-        if readiness.failure is not None:
-            raise Phys2RealError(readiness.failure.detail)
-        return readiness
-
-    def _recovered(self, readiness: Readiness) -> Readiness:
+    def _offer_recovery(self, readiness: Readiness) -> Readiness:
+        """If the arm is in a reflex and the operator says to clear it, do so and check again."""
         failure = readiness.failure
         if failure is None or failure.name != "reflex":
             return readiness
-        if (ask(f"{failure.detail} Then type {RECOVERY_WORD} to clear it:") or "").lower() != RECOVERY_WORD:
+        answer = ask(f"{failure.detail} Then type {RECOVERY_WORD} to clear it:") or ""
+        if answer.lower() != RECOVERY_WORD:
             return readiness
         self._arm.recover()
-        self._intervened("cleared the reflex")
+        self._record_intervention("cleared the reflex")
         return self._preflight()
 
     def _is_armed(self, trials: int) -> bool:
@@ -92,38 +122,66 @@ class Session:
 
     def _ask_about_intervention(self) -> None:
         while at_terminal():
-            answer = (ask("Did anyone touch the arm or the object in that trial? [y/N]") or "no").lower()
-            if answer in ("y", "yes"):
-                self._intervened(ask("How?") or "touched the arm or the object")
-            if answer in ("y", "yes", "n", "no"):
+            answer = ask("Did anyone touch the arm or the object in that trial? [y/N]") or "no"
+            if answer.lower() in ("y", "yes"):
+                self._record_intervention(ask("How?") or "touched the arm or the object")
+                return
+            if answer.lower() in ("n", "no"):
                 return
 
-    def _attempt(self, trials: int) -> Trial:
-        deployment, number = self._deployment, self.attempts + 1
+    def _attempt(self, trials: int, true_com: Point | None = None) -> Trial:
+        """Run the next of `trials` trials. A stop signal or a failure of the method ends the deployment."""
+        deployment = self._deployment
         if not self.attempts:
             self._folder.create(deployment)
-        self.attempts = number
-        order = Push(
-            self._folder, number, deployment.tracked_goal, deployment.seconds, deployment.period, deployment.correction
+        self.attempts += 1
+        request = RunTrial(
+            folder=self._folder,
+            number=self.attempts,
+            goal=deployment.tracked_goal,
+            seconds=deployment.seconds,
+            period=deployment.period,
+            tolerances=deployment.tolerances,
+            correction=deployment.correction,
+            true_com=true_com,
         )
-        with LiveView(f"Trial {number} of {trials}", self._controller, order.goal) as view:
-            self._last = trial = self._arm.push(order, self._controller, view.show)
-        note(f"Trial {number}: {'success' if trial.success else 'failure'}, {trial.stop}. {trial.detail}".rstrip())
-        if self._controller.method == "filter" and trial.com is not None:
+        with LiveView(f"Trial {request.number} of {trials}", self._controller, request.goal) as view:
+            trial = self._arm.push(request, self._controller, view.show)
+        self._last_trial = trial
+        if trial.stop == "policy_error":
+            raise Phys2RealError(trial.detail)
+
+        verdict = "success" if trial.success else "failure"
+        note(f"Trial {trial.number}: {verdict}, {trial.stop}. {trial.detail}".rstrip())
+        if self._saves_beliefs and trial.com is not None:
             self._keep_belief(trial)
-        if trial.stop in ("interrupted", "terminated"):
+        if trial.stop in SIGNAL_STOPS:
             raise KeyboardInterrupt
         return trial
 
     def _keep_belief(self, trial: Trial) -> None:
         controller = self._controller
-        self._last = trial.model_copy(update={"prior_is_contradicted": controller.prior_is_contradicted})
-        self._folder.write_trial(self._last)
+        self._amend(trial, prior_is_contradicted=controller.prior_is_contradicted)
         controller.save_belief(self._folder.belief(trial.number))
         if self._deployment.keep_learning:
             controller.prior = controller.belief
 
-    def _intervened(self, how: str) -> None:
-        if self._last is not None:
-            self._last = self._last.model_copy(update={"interventions": (*self._last.interventions, how)})
-            self._folder.write_trial(self._last)
+    def _record_intervention(self, how: str) -> None:
+        trial = self._last_trial
+        if trial is not None:
+            self._amend(trial, interventions=(*trial.interventions, how))
+
+    def _amend(self, trial: Trial, **changes: object) -> None:
+        self._last_trial = trial.model_copy(update=changes)
+        self._folder.write_trial(self._last_trial)
+
+
+def _show_checks(readiness: Readiness) -> None:
+    for check in readiness.checks:
+        if check.status != "failed":
+            note(f"{check.status:>7}  {check.name}: {check.detail}")
+
+
+def _require_ready(readiness: Readiness) -> None:
+    if readiness.failure is not None:
+        raise Phys2RealError(readiness.failure.detail)

@@ -9,36 +9,53 @@ from pathlib import Path
 from typing import Any
 
 from phys2real.children import child
-from phys2real.errors import Phys2RealError
+from phys2real.errors import InputError, Phys2RealError
 from phys2real.objects.model import PushObject
-from phys2real.robot.cell import Cell, Payload, Rod, UdpSettings
+from phys2real.objects.pusher import Pusher
+from phys2real.robot.cell import MAX_ROD_RADIUS, Cell, Payload, Rod, UdpSettings
 from phys2real.robot.sim.staging import Staging, Truth, standard_staging
-from phys2real.task.settings import ROD_LENGTH, ROD_RADIUS, Randomisation
 
-DEFAULT_CELL = Cell(
-    table_height=0.0,
-    rod=Rod(radius=ROD_RADIUS, length=ROD_LENGTH),
-    payload=Payload(mass=0.1, com=(0.0, 0.0, ROD_LENGTH / 2)),
-    tracker=UdpSettings(),
-)
+
+def example_cell(pusher: Pusher) -> Cell:
+    """The cell of cell.example.toml, with this rod."""
+    if pusher.radius > MAX_ROD_RADIUS:
+        raise InputError(
+            f"The run's rod has a radius of {pusher.radius:g} m, and a cell's may have at most {MAX_ROD_RADIUS:g} m. "
+            "Train with a thinner one."
+        )
+    return Cell(
+        table_height=0.0,
+        rod=Rod(radius=pusher.radius, length=pusher.length),
+        payload=Payload(mass=0.1, com=(0.0, 0.0, pusher.length / 2)),
+        tracker=UdpSettings(),
+    )
+
+
+DEFAULT_CELL = example_cell(Pusher())
+"""The cell of cell.example.toml, as it stands."""
 
 
 @dataclass(frozen=True)
 class Director:
+    """Sets the simulated cell up, as an operator would by hand, and reads what only a simulator knows."""
+
     pipe: Connection
     pace: Connection
-    """For the arm's process, which lets simulated time pass through it."""
+    """The pipe through which the arm's process lets simulated time pass."""
 
     def build(self, cell: Cell, obj: PushObject, object_folder: Path) -> tuple[str, UdpSettings]:
-        """Return the arm's address, and where poses are sent."""
-        staging = standard_staging(cell, obj, Randomisation(), None, number=1, seed=0)
+        """Build the cell, with the object in its middle. Return the arm's address, and where poses are sent."""
+        middle = (cell.workspace.inner + cell.workspace.outer) / 2
+        staging = standard_staging(cell, obj, start=(middle, 0.0, 0.0), com=None, number=1, seed=0)
         host, (address, port) = self._call((cell, obj, object_folder, staging))
         return host, UdpSettings(address=address, port=port)
 
     def stage(self, staging: Staging) -> None:
+        """Put the object and the rod in place at once."""
         self._call(staging)
 
     def truth(self) -> Truth:
+        """How the cell really stands now."""
         return self._call(None)
 
     def _call(self, request: object) -> Any:
@@ -54,6 +71,8 @@ class Director:
 
 @contextmanager
 def start_simulator() -> Iterator[Director]:
-    (ours, directed), (pace, paced) = Pipe(), Pipe()
+    """Start the simulated cell's process. It is empty until `Director.build`."""
+    ours, directed = Pipe()
+    pace, paced = Pipe()
     with child("phys2real.robot.sim.process", directed, paced), ours, pace:
         yield Director(ours, pace)

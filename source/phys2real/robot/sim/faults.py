@@ -12,12 +12,15 @@ from phys2real.geometry.offsets import Offset
 Fault = Literal[
     "silence", "frozen", "untracked", "nan", "jump", "lifted", "force", "jam", "dropout", "reflex", "button"
 ]
-SPELL_EVERY, GLITCH_SECONDS = 3.0, 0.5
-"""How often a `blink` or a `glitch` comes, and how long the second lasts [s]."""
+"""An event that must stop the arm. docs/deploy.md says which stop each one causes."""
+SPELL_EVERY = 3.0
+"""A planted `blink` or `glitch` comes once in this many seconds of pushing."""
+GLITCH_SECONDS = 0.5
+"""A planted `glitch` lasts this long."""
 
 
 class Flaws(Record):
-    """None leaves a value as the standard trial draws it. docs/deploy.md says what each one means."""
+    """Lasting flaws of the cell, as docs/deploy.md lists them. None leaves a value as the standard trial draws it."""
 
     blink: float = Field(0.0, ge=0, le=2.0)
     glitch: float = Field(0.0, ge=0, le=0.1)
@@ -40,11 +43,12 @@ class Flaws(Record):
 
     @property
     def offset(self) -> Offset:
+        """The tracker's calibration offset."""
         return self.offset_x, self.offset_y, self.marker_x, self.marker_y, self.marker_yaw
 
 
 def parse_flaws(words: Sequence[str]) -> Flaws:
-    """From NAME=VALUE, as --plant takes them."""
+    """The flaws in words of the form NAME=VALUE, as --plant takes them."""
     given: dict[str, str] = {}
     for word in words:
         name, sign, value = word.lower().partition("=")

@@ -14,81 +14,115 @@ from phys2real.objects.usd_reading import read_colliders, require_usd
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import yaw_of
 from phys2real.robot.sim.faults import Fault
-from phys2real.robot.sim.scene import Scene
+from phys2real.robot.sim.scene import CellPhysics
 from phys2real.robot.sim.server import CARTESIAN_REFLEX, Server
 from phys2real.robot.sim.staging import Staging, Truth
-from phys2real.robot.sim.tracker import FRAME_SECONDS, Tracker
+from phys2real.robot.sim.tracker import FRAME_SECONDS, SimulatedTracker
 
 STEP = 0.001
+"""The physics and the protocol advance in steps this long [s]."""
 FORCE_FILTER_SECONDS = 0.03
-FAULT_TRAVEL, SHOVE_SECONDS = 0.03, 0.15
+"""The time constant of the arm's estimate of force."""
+FAULT_TRAVEL = 0.03
+"""A fault begins once the rod has travelled this far at its pushing height [m]."""
+SHOVE_SECONDS = 0.15
+"""The fault `force` lasts this long."""
+DROPOUT_STATES = 120
+"""The fault `dropout` loses this many of the arm's states."""
+MOVING_SPEED = 0.01
+"""The rod counts as moving above this speed [m/s]."""
 IDLE_SECONDS = 0.003
-"""Of wall-clock time for a step that nobody has asked for. The client needs some to connect and to read."""
+"""A step that nobody has asked for takes this much wall-clock time, which the client needs to connect and to read."""
+KEEP_ALIVE_SECONDS = 0.2
+"""While simulated time is held, the client hears from the arm this often, by the wall clock."""
 
 
 class World:
+    """The physics, the arm's protocol and the tracker, which advance together."""
+
     def __init__(self, cell: Cell, obj: PushObject, object_folder: Path) -> None:
         require_usd(object_folder)
-        self._cell, self._scene = cell, Scene(cell, obj, read_colliders(object_folder / USD_FILE))
+        self._cell = cell
+        self._physics = CellPhysics(cell, obj, read_colliders(object_folder / USD_FILE))
         # The protocol's port is fixed, so cells that run at once each take their own loopback address.
         high, low = divmod(os.getpid() % 65536, 256)
-        self.server = Server(self._scene.simulator.robots[0], [f"127.{net}.{high}.{low}" for net in range(100, 120)])
+        addresses = [f"127.{net}.{high}.{low}" for net in range(100, 120)]
+        self.server = Server(self._physics.simulator.robots[0], addresses)
         self.server.init()
-        self.tracker = Tracker(self.server.hostname, obj)
+        self.tracker = SimulatedTracker(self.server.hostname, obj)
         self._steps = 0
 
     def stage(self, staging: Staging) -> None:
-        self._scene.stage(staging)
+        """Set the cell up for a trial or a touch."""
+        self._physics.stage(staging)
         self.tracker.stage(staging)
         self.server.hold_here()
-        self._planned, self._travel, self._tip, self._moved_at = staging.fault, 0.0, self._scene.tip, 0.0
+        self._tip = self._physics.tip
+        self._travel = 0.0
+        self._moved_at = 0.0
+        self._planned_fault = staging.fault
         self._fault: Fault | None = None
         self._fault_at: float | None = None
 
     def truth(self) -> Truth:
-        body, (x, y, z) = self._scene.robot_from_object, self._tip.tolist()
-        pose = (float(body[0, 3]), float(body[1, 3]), yaw_of(body))
-        return Truth(pose, (x, y, z), self.server.motions, self._fault_at, self._moved_at)
+        """How the cell really stands now."""
+        robot_from_object = self._physics.robot_from_object
+        x, y = robot_from_object[:2, 3].tolist()
+        tip_x, tip_y, tip_z = self._tip.tolist()
+        pose = (x, y, yaw_of(robot_from_object))
+        return Truth(pose, (tip_x, tip_y, tip_z), self.server.motions, self._fault_at, self._moved_at)
 
     def step(self) -> None:
-        server, scene = self.server, self._scene
+        """Advance by `STEP`, and wait for the client's command if one is in control."""
+        server = self.server
+        physics = self._physics
         server.process_commands()
-        scene.simulator.step()
-        server.force += (scene.force_on_rod() - server.force) * STEP / FORCE_FILTER_SECONDS
+        physics.simulator.step()
+        server.force += (physics.force_on_rod() - server.force) * STEP / FORCE_FILTER_SECONDS
         if server.is_moving and np.abs(server.force).max() > self._cell.collision.force:
             server.trip(CARTESIAN_REFLEX)
         self._steps += 1
         if self._steps % round(FRAME_SECONDS / STEP) == 0:
             self._follow_rod()
-            self.tracker.send(scene.robot_from_object, self._fault, is_pushing=self._travel > FAULT_TRAVEL)
+            self._update_fault()
+            self.tracker.send(physics.robot_from_object, self._fault, is_pushing=self._travel > FAULT_TRAVEL)
         server.send_state()
         server.await_command()
 
     def _follow_rod(self) -> None:
-        before, self._tip = self._tip, self._scene.tip
-        if math.dist(before, self._tip) > 0.01 * FRAME_SECONDS:
+        before = self._tip
+        self._tip = self._physics.tip
+        if math.dist(before, self._tip) > MOVING_SPEED * FRAME_SECONDS:
             self._moved_at = self.server.clock
-        if self._tip[2] < self._cell.pushing_height + 0.005:
+        is_down = self._tip[2] < self._cell.pushing_height + 0.005
+        if is_down:
             self._travel += math.dist(before[:2], self._tip[:2])
-        if self._fault is None and self._planned is not None and self._travel > FAULT_TRAVEL:
-            self._plant(self._planned)
+
+    def _update_fault(self) -> None:
+        if self._fault is None and self._planned_fault is not None and self._travel > FAULT_TRAVEL:
+            self._plant(self._planned_fault)
         if self._fault_at is not None and self.server.clock > self._fault_at + SHOVE_SECONDS:
-            self._scene.shove_rod((0.0, 0.0, 0.0))
+            self._physics.shove_rod((0.0, 0.0, 0.0))
 
     def _plant(self, fault: Fault) -> None:
-        """The tracker acts out the faults that are not named here."""
+        """Begin a fault. The tracker acts out those that are not named here."""
         if fault == "force":
-            self._scene.shove_rod((0.0, 0.0, (self._cell.limits.force + self._cell.collision.force) / 2))
+            below_a_reflex = (self._cell.limits.force + self._cell.collision.force) / 2
+            self._physics.shove_rod((0.0, 0.0, below_a_reflex))
         elif fault == "jam":
-            self._scene.jam_joints()
+            self._physics.jam_joints()
         elif fault == "dropout":
-            self.server.skip_states(120)
-        elif fault in ("reflex", "button"):
-            self.server.trip(CARTESIAN_REFLEX if fault == "reflex" else None)
-        self._fault, self._fault_at = fault, self.server.clock
+            self.server.skip_states(DROPOUT_STATES)
+        elif fault == "reflex":
+            self.server.trip(CARTESIAN_REFLEX)
+        elif fault == "button":
+            self.server.trip(None)
+        self._fault = fault
+        self._fault_at = self.server.clock
 
 
 def serve(director: Connection, pace: Connection) -> None:
+    """Build the cell that `director` asks for, and run it at the pace that the arm's process sets."""
     cell, obj, object_folder, staging = director.recv()
     try:
         world = World(cell, obj, object_folder)
@@ -97,26 +131,43 @@ def serve(director: Connection, pace: Connection) -> None:
         return
     world.stage(staging)
     director.send((world.server.hostname, world.tracker.destination))
-    pipes = [director, pace]
-    while pipes:
-        is_held = world.server.is_moving and pace in pipes
-        # With nobody to set the pace, it runs as fast as it can, which is about real time.
-        ready = wait(pipes, 0.2 if is_held else IDLE_SECONDS if pace in pipes else 0.0)
+
+    handlers = {director: _obey_director, pace: _let_time_pass}
+    while handlers:
+        is_paced = pace in handlers
+        is_held = is_paced and world.server.is_moving
+        if is_held:
+            timeout = KEEP_ALIVE_SECONDS
+        elif is_paced:
+            timeout = IDLE_SECONDS
+        else:
+            timeout = 0.0  # it runs as fast as it can, which is about real time
+        ready = wait(list(handlers), timeout)
         if not ready and is_held:
             world.server.keep_alive()
         elif not ready:
             world.step()
-        for pipe in (pipe for pipe in (director, pace) if pipe in ready):
+        for pipe, handle in list(handlers.items()):
             try:
-                request = pipe.recv()
-                if pipe is pace:
-                    for _ in range(round(request / STEP)):
-                        world.step()
-                elif request is not None:
-                    world.stage(request)
-                pipe.send(None if pipe is pace else world.truth())
+                if pipe in ready:
+                    handle(world, pipe)
             except (EOFError, OSError):
-                pipes.remove(pipe)
+                del handlers[pipe]
+
+
+def _obey_director(world: World, pipe: Connection) -> None:
+    """A request is a `Staging`, or None to only ask for the truth."""
+    staging = pipe.recv()
+    if staging is not None:
+        world.stage(staging)
+    pipe.send(world.truth())
+
+
+def _let_time_pass(world: World, pipe: Connection) -> None:
+    seconds = pipe.recv()
+    for _ in range(round(seconds / STEP)):
+        world.step()
+    pipe.send(None)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,9 @@ from phys2real.robot.sim.staging import Staging
 
 _PREFIX = "robot0_"
 _WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the end effector's mass
+_ARM = slice(7)  # among MuJoCo's degrees of freedom
+_YAW = 5  # among a free joint's
+_SLIDING = 0  # among a geom's coefficients of friction
 
 
 def _text(numbers: ArrayLike) -> str:
@@ -40,8 +43,9 @@ def _swap_hand_for_rod(scene: ET.Element, cell: Cell) -> None:
         _find(body, "inertial").set("mass", _text(_WEIGHTLESS))
     for finger in hand.iter("joint"):
         finger.set("armature", "0.1")
-    mass, rod = cell.payload.mass, cell.rod
-    inertia = _text(mass * rod.length**2 / np.array([12, 12, 24]))
+    rod = cell.rod
+    mass = cell.payload.mass
+    inertia = _text(rod.moments_of_inertia(mass))
     _find(hand, "inertial").attrib.update(mass=_text(mass), pos=_text(cell.payload.com), diaginertia=inertia)
     # The higher priority makes a pair's friction the rod's alone.
     shape = {"type": "cylinder", "size": _text(rod.radius), "fromto": _text([0, 0, 0, 0, 0, rod.length])}
@@ -52,19 +56,37 @@ def _swap_hand_for_rod(scene: ET.Element, cell: Cell) -> None:
 def _add_object(scene: ET.Element, obj: PushObject, colliders: Sequence[Array]) -> None:
     body = ET.SubElement(_find(scene, "worldbody"), "body", name="object", pos="0.5 0.4 0.4")
     ET.SubElement(body, "freejoint", name="object")
-    moments = obj.mass * np.array(obj.unit_inertia)[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = obj.unit_inertia
+    moments = obj.mass * np.array([xx, yy, zz, xy, xz, yz])
     # An offset that is not zero keeps MuJoCo from compiling the body as one whose CoM cannot move.
     ET.SubElement(
         body, "inertial", pos=_text(np.add(obj.centroid, 1e-4)), mass=_text(obj.mass), fullinertia=_text(moments)
     )
     for index, corners in enumerate(colliders):
-        lower, upper = corners.min(axis=0), corners.max(axis=0)
-        if len(corners) == 8 and (np.isclose(corners, lower) | np.isclose(corners, upper)).all():
+        lower = corners.min(axis=0)
+        upper = corners.max(axis=0)
+        is_box = len(corners) == 8 and (np.isclose(corners, lower) | np.isclose(corners, upper)).all()
+        if is_box:
             shape = {"type": "box", "pos": _text((lower + upper) / 2), "size": _text((upper - lower) / 2)}
         else:
             ET.SubElement(_find(scene, "asset"), "mesh", name=f"piece{index}", vertex=_text(corners))
             shape = {"type": "mesh", "mesh": f"piece{index}"}
         ET.SubElement(body, "geom", shape)
+
+
+def _strip_visuals(scene: ET.Element) -> None:
+    """Remove what is only for looks, which takes seconds to load."""
+    for parent in scene.iter():
+        parent[:] = [part for part in parent if part.get("class") != "visual" and part.tag not in ("texture", "light")]
+    used = {geom.get("mesh") for geom in scene.iter("geom")}
+    assets = _find(scene, "asset")
+    assets[:] = [mesh for mesh in assets.iter("mesh") if _mesh_name(mesh) in used]
+
+
+def _mesh_name(mesh: ET.Element) -> str:
+    """MuJoCo calls a mesh that has no name after its file."""
+    file_stem, _, _ = mesh.get("file", "").partition(".")
+    return mesh.get("name", file_stem)
 
 
 def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimulator:
@@ -76,13 +98,7 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
     )
     simulator.add_robot(pushing_posture((0.5, 0.0), cell.table_height + 0.3).tolist(), robot_parameters=no_hand)
     scene = simulator.scene
-    for parent in scene.iter():  # what is only for looks takes seconds to load
-        parent[:] = [part for part in parent if part.get("class") != "visual" and part.tag not in ("texture", "light")]
-    used = {geom.get("mesh") for geom in scene.iter("geom")}
-    assets = _find(scene, "asset")
-    assets[:] = [
-        mesh for mesh in assets.iter("mesh") if mesh.get("name", mesh.get("file", "").partition(".")[0]) in used
-    ]
+    _strip_visuals(scene)
     table = _find(scene, "worldbody/geom[@name='ground']")
     table.attrib = {"name": "table", "type": "plane", "size": "2 2 1", "pos": _text([0, 0, cell.table_height])}
     table.set("priority", "1")
@@ -94,49 +110,70 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
     return simulator
 
 
-class Scene:
-    """The started simulator, and what an operator or a tracker does to it."""
+class CellPhysics:
+    """The started simulator, and what an operator or a fault does to it."""
 
     def __init__(self, cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> None:
-        self._cell, self._obj, self.simulator = cell, obj, build(cell, obj, colliders)
+        self._cell = cell
+        self.simulator = build(cell, obj, colliders)
         self.simulator.start()
         self.model: Any = self.simulator.model
         self.data: Any = self.simulator.data
-        self._object, self._hand = self.data.body("object"), self.data.body(f"{_PREFIX}hand")
-        self._tip, self._rod = self.data.site("tip"), self.model.geom("rod").id
+        self._object = self.data.body("object")
+        self._hand = self.data.body(f"{_PREFIX}hand")
+        self._tip = self.data.site("tip")
+        self._rod_id = self.model.geom("rod").id
         self._armature = self.model.dof_armature.copy()
 
     @property
     def tip(self) -> Array:
+        """The position (3,) of the rod's tip in the base frame."""
         return self._tip.xpos.copy()
 
     @property
     def robot_from_object(self) -> Array:
+        """The object's true pose (4, 4)."""
         return transform(self._object.xpos, Rotation.from_quat(self._object.xquat, scalar_first=True))
 
     def stage(self, staging: Staging) -> None:
-        model, data, (x, y, yaw) = self.model, self.data, staging.pose
+        """Set the physical parameters, and put the object and the arm in place, at rest."""
+        model = self.model
         body = model.body("object")
         body.inertia[:] *= staging.mass / body.mass[0]
-        body.mass[0], body.ipos[:2] = staging.mass, staging.com
-        model.geom("table").friction[0], model.geom("rod").friction[0] = staging.table_friction, staging.rod_friction
+        body.mass[0] = staging.mass
+        body.ipos[:2] = staging.com
+        model.geom("table").friction[_SLIDING] = staging.table_friction
+        model.geom("rod").friction[_SLIDING] = staging.rod_friction
         model.dof_armature[:] = self._armature
-        model.joint("object").frictionloss[5] = staging.flaws.turn_friction
+        model.joint("object").frictionloss[_YAW] = staging.flaws.turn_friction
         mujoco.mj_setConst(model, mujoco.MjData(model))
-        data.joint("object").qpos[:] = (x, y, self._cell.table_height, np.cos(yaw / 2), 0, 0, np.sin(yaw / 2))
-        data.qpos[:7] = pushing_posture(staging.tip[:2], staging.tip[2] + self._cell.rod.length)
-        data.qvel[:], data.xfrc_applied[:] = 0.0, 0.0
+
+        data = self.data
+        x, y, yaw = staging.pose
+        tip_x, tip_y, tip_z = staging.tip
+        orientation = Rotation.from_euler("z", yaw).as_quat(scalar_first=True)
+        data.joint("object").qpos[:] = (x, y, self._cell.table_height, *orientation)
+        data.qpos[_ARM] = pushing_posture((tip_x, tip_y), tip_z + self._cell.rod.length)
+        data.qvel[:] = 0.0
+        data.xfrc_applied[:] = 0.0
         mujoco.mj_forward(model, data)
 
     def shove_rod(self, force: ArrayLike) -> None:
+        """Apply this force (3,) [N] to the rod from now on."""
         self._hand.xfrc_applied[:3] = force
 
     def jam_joints(self) -> None:
-        self.model.dof_armature[:7], self.data.qvel[:7] = 1e5, 0.0
+        """Make the arm too heavy to move, until the next `stage`."""
+        self.model.dof_armature[_ARM] = 1e5
+        self.data.qvel[_ARM] = 0.0
 
     def force_on_rod(self) -> Array:
-        total, wrench, contacts = self._hand.xfrc_applied[:3].copy(), np.zeros(6), self.data.contact
-        for index, side in zip(*np.nonzero(contacts.geom == self._rod), strict=True):
+        """The sum (3,) of the contact forces and the shove, in the base frame [N]."""
+        total = self._hand.xfrc_applied[:3].copy()
+        contacts = self.data.contact
+        wrench = np.zeros(6)
+        for index, side in np.argwhere(contacts.geom == self._rod_id):
             mujoco.mj_contactForce(self.model, self.data, index, wrench)
-            total += (1 if side else -1) * wrench[:3] @ contacts.frame[index].reshape(3, 3)
+            on_second_geom = wrench[:3] @ contacts.frame[index].reshape(3, 3)
+            total += on_second_geom if side == 1 else -on_second_geom
         return total

@@ -22,10 +22,13 @@ from franky_sim.franka_server import NonBlockingReceiver
 
 from phys2real.geometry.arrays import Array
 
-CARTESIAN_REFLEX, COMMUNICATION_VIOLATION = 7, 25
-"""Places in the protocol's list of errors."""
+# Places in the protocol's list of errors, and its length.
+CARTESIAN_REFLEX = 7
+COMMUNICATION_VIOLATION = 25
 _ERRORS = 41
-_COMMAND_PATIENCE = 20.0  # wall-clock seconds
+# Wall-clock seconds to wait for the client's command: before its first of a motion, and after.
+_FIRST_COMMAND_TIMEOUT = 0.02
+_COMMAND_TIMEOUT = 20.0
 
 
 class _Recovery(AutomaticErrorRecoveryCommand):
@@ -35,20 +38,26 @@ class _Recovery(AutomaticErrorRecoveryCommand):
 
 
 class Server(FrankaRobotServer):
+    """Serves `robot` at the first of `addresses` that is free."""
+
     def __init__(self, robot: BaseRobot, addresses: list[str]) -> None:
         super().__init__(robot, addresses)
         self._FrankaServer__command_class_map[RobotCommand.kAutomaticErrorRecovery] = _Recovery
         self.force: Array = np.zeros(3)
+        """The force (3,) on the rod that the state reports [N]."""
         self.motions = 0
+        """How often a client has taken control."""
         self._fault: dict[str, Any] = {}
         self._answered: int | None = None
 
     @property
     def clock(self) -> float:
+        """The arm's own clock [s], which counts one millisecond for each state."""
         return self._FrankaServer__message_id / 1000
 
     @property
     def is_moving(self) -> bool:
+        """Whether a client is in control."""
         return self.current_motion_id > 0
 
     @property
@@ -56,10 +65,12 @@ class Server(FrankaRobotServer):
         return super().robot_state.replace(O_F_ext_hat_K=(*self.force, 0.0, 0.0, 0.0), **self._fault)
 
     def start_motion(self, *arguments: Any) -> None:
-        self.motions, self._answered = self.motions + 1, None
+        self.motions += 1
+        self._answered = None
         super().start_motion(*arguments)
 
     def hold_here(self) -> None:
+        """Make the present joint angles those that the arm holds while no client is in control."""
         self._FrankaRobotServer__holding_q = self.robot.inner_state.q
 
     def trip(self, error: int | None) -> None:
@@ -74,17 +85,19 @@ class Server(FrankaRobotServer):
             self.reset_current_motion_id()
 
     def skip_states(self, count: int) -> None:
+        """Advance the clock as if this many states had been lost on the way."""
         self._FrankaServer__message_id += count
 
     def clear_fault(self) -> None:
+        """Undo `trip`."""
         self._fault = {}
 
     def await_command(self) -> None:
         """Wait until the client's controller has answered the last state. It skips the first few of a motion."""
         datagrams = self._FrankaServer__udp_socket
         while self.is_moving and self._answered != self._FrankaServer__message_id - 1:
-            patience = 0.02 if self._answered is None else _COMMAND_PATIENCE
-            ready = select.select([datagrams, self._tcp_socket], [], [], patience)[0]
+            timeout = _FIRST_COMMAND_TIMEOUT if self._answered is None else _COMMAND_TIMEOUT
+            ready, _, _ = select.select([datagrams, self._tcp_socket], [], [], timeout)
             if not ready and self._answered is not None:
                 self.trip(COMMUNICATION_VIOLATION)
             if datagrams not in ready:
@@ -108,5 +121,7 @@ class Server(FrankaRobotServer):
         datagrams = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         datagrams.bind((self.hostname, 0))
         datagrams.setblocking(False)
-        self._FrankaServer__client_udp_port, self._FrankaServer__udp_socket = network_udp_port, datagrams
-        self._FrankaServer__udp_receiver, self._FrankaServer__message_id = NonBlockingReceiver(datagrams), 0
+        self._FrankaServer__client_udp_port = network_udp_port
+        self._FrankaServer__udp_socket = datagrams
+        self._FrankaServer__udp_receiver = NonBlockingReceiver(datagrams)
+        self._FrankaServer__message_id = 0

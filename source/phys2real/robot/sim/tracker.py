@@ -9,50 +9,66 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.model import PushObject
+from phys2real.objects.model import PushObject, Vector3
 from phys2real.robot.frames import planar_transform, transform
 from phys2real.robot.sim.faults import GLITCH_SECONDS, SPELL_EVERY, Fault
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, Staging, object_from_marker
 
 FRAME_SECONDS = 0.01
+"""The time between two frames."""
+_FAULT_SHIFTS: dict[Fault | None, Vector3] = {"jump": (0.06, 0.0, 0.0), "lifted": (0.0, 0.0, 0.05)}
 
 
-class Tracker:
+class SimulatedTracker:
+    """Sends to `destination`, a free port at the loopback `address`."""
+
     def __init__(self, address: str, obj: PushObject) -> None:
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.bind((address, 0))
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
             probe.bind((address, 0))
             self.destination: tuple[str, int] = probe.getsockname()
-        self._object_from_marker, self._tracker_from_robot = object_from_marker(obj), np.linalg.inv(ROBOT_FROM_TRACKER)
-        self._frame, self._packet = 0, b""
+        self._object_from_marker = object_from_marker(obj)
+        self._tracker_from_robot = np.linalg.inv(ROBOT_FROM_TRACKER)
+        self._frame = 0
+        self._packet = b""
 
     def stage(self, staging: Staging) -> None:
-        self._staging, self._random = staging, np.random.default_rng(staging.seed)
+        """Take on a trial's noise, latency and flaws."""
+        flaws = staging.flaws
+        self._staging = staging
+        self._random = np.random.default_rng(staging.seed)
         self._delayed: deque[Array] = deque(maxlen=1 + round(staging.pose_latency / FRAME_SECONDS))
-        x, y, marker_x, marker_y, turn = staging.flaws.offset
-        self._shift, self._slip = transform((x, y, 0.0)), planar_transform((marker_x, marker_y, turn), 0.0)
-        self._pushed_for = 0.0
+        self._tracker_offset = transform((flaws.offset_x, flaws.offset_y, 0.0))
+        self._marker_offset = planar_transform((flaws.marker_x, flaws.marker_y, flaws.marker_yaw), 0.0)
+        self._pushing_time = 0.0
 
-    def send(self, robot_from_object: Array, fault: Fault | None, is_pushing: bool = False) -> None:
-        self._delayed.append(self._shift @ robot_from_object @ self._slip @ self._object_from_marker)
-        self._pushed_for += FRAME_SECONDS * is_pushing
+    def send(self, robot_from_object: Array, fault: Fault | None, is_pushing: bool) -> None:
+        """Send the next frame for an object at this true pose (4, 4), as the `fault` in force allows."""
+        self._delayed.append(self._tracker_offset @ robot_from_object @ self._marker_offset @ self._object_from_marker)
+        if is_pushing:
+            self._pushing_time += FRAME_SECONDS
         if fault != "frozen":
             self._frame += 1
             self._packet = json.dumps({"frame": self._frame, **self._measure(self._delayed[0], fault)}).encode()
         if fault != "silence":
             self._socket.sendto(self._packet, self.destination)
 
-    def _measure(self, marker: Array, fault: Fault | None) -> dict[str, list[float] | None]:
-        flaws, (spells, into_spell) = self._staging.flaws, divmod(self._pushed_for, SPELL_EVERY)
-        if fault == "untracked" or (spells and into_spell < flaws.blink):
+    def _measure(self, robot_from_marker: Array, fault: Fault | None) -> dict[str, list[float] | None]:
+        staging = self._staging
+        if fault == "untracked" or self._is_in_spell(staging.flaws.blink):
             return {"position": None, "quaternion": None}
-        glitch = flaws.glitch if spells and into_spell < GLITCH_SECONDS else 0.0
-        error = {"jump": (0.06, 0, 0), "lifted": (0, 0, 0.05)}.get(fault or "", (glitch, 0, 0))
-        position = marker[:3, 3] + error + self._random.normal(0, self._staging.position_noise, 3)
-        turn = Rotation.from_rotvec(self._random.normal(0, self._staging.yaw_noise, 3))
-        seen = self._tracker_from_robot @ transform(position, turn * Rotation.from_matrix(marker[:3, :3]))
+        glitch = staging.flaws.glitch if self._is_in_spell(GLITCH_SECONDS) else 0.0
+        shift = _FAULT_SHIFTS.get(fault, (glitch, 0.0, 0.0))
+        position = robot_from_marker[:3, 3] + shift + self._random.normal(0, staging.position_noise, 3)
+        rotation_noise = Rotation.from_rotvec(self._random.normal(0, staging.yaw_noise, 3))
+        rotation = rotation_noise * Rotation.from_matrix(robot_from_marker[:3, :3])
+        tracker_from_marker = self._tracker_from_robot @ transform(position, rotation)
         return {
-            "position": [math.nan] * 3 if fault == "nan" else seen[:3, 3].tolist(),
-            "quaternion": Rotation.from_matrix(seen[:3, :3]).as_quat().tolist(),
+            "position": [math.nan] * 3 if fault == "nan" else tracker_from_marker[:3, 3].tolist(),
+            "quaternion": Rotation.from_matrix(tracker_from_marker[:3, :3]).as_quat().tolist(),
         }
+
+    def _is_in_spell(self, seconds: float) -> bool:
+        """Whether a flaw that lasts this long, and comes after every `SPELL_EVERY` of pushing, is now in force."""
+        return self._pushing_time >= SPELL_EVERY and self._pushing_time % SPELL_EVERY < seconds

@@ -15,46 +15,59 @@ type Picture = NDArray[np.uint8]
 
 @dataclass(frozen=True)
 class Lens:
+    """A pinhole camera's model, as OpenCV has it."""
+
     intrinsics: tuple[float, float, float, float]
-    """fx, fy, cx, cy in pixels."""
+    """The focal lengths and the principal point in pixels: fx, fy, cx, cy."""
     distortion: tuple[float, ...] = ()
 
 
 class OpenCvCamera:
+    """Any live camera or stream that OpenCV can open."""
+
     def __init__(self, settings: TagSettings) -> None:
         assert settings.intrinsics is not None
-        self.lens, source = Lens(settings.intrinsics, settings.distortion), settings.camera
+        self.lens = Lens(settings.intrinsics, settings.distortion)
+        source = settings.camera
+        width, height = settings.resolution
         if isinstance(source, str) and Path(source).is_file():
             raise InputError(f"tracker.camera is the file {source}. A recording cannot guide an arm; give a camera.")
         self._capture = cv2.VideoCapture(source)
-        self._capture.set(cv2.CAP_PROP_FRAME_WIDTH, settings.resolution[0])
-        self._capture.set(cv2.CAP_PROP_FRAME_HEIGHT, settings.resolution[1])
+        self._capture.set(cv2.CAP_PROP_FRAME_WIDTH, width)
+        self._capture.set(cv2.CAP_PROP_FRAME_HEIGHT, height)
         self._capture.set(cv2.CAP_PROP_BUFFERSIZE, 1)
         picture = self.read()
-        if picture is None or picture.shape[::-1] != settings.resolution:
+        if picture is None:
             self.close()
             raise InputError(
                 "The camera gives no picture. Check tracker.camera, and that no other program is using it."
-                if picture is None
-                else f"The camera gives {picture.shape[1]} x {picture.shape[0]} pixels, not tracker.resolution. "
+            )
+        rows, columns = picture.shape
+        if (columns, rows) != (width, height):
+            self.close()
+            raise InputError(
+                f"The camera gives {columns} x {rows} pixels, not tracker.resolution. "
                 "Give a resolution that it has, with the intrinsics for that."
             )
 
     def read(self) -> Picture | None:
         """Wait for the next picture. None if it fails to come."""
         is_read, picture = self._capture.read()
-        return np.asarray(cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY), np.uint8) if is_read else None
+        return _grey(picture) if is_read else None
 
     def close(self) -> None:
         self._capture.release()
 
 
 class RealSenseCamera:
+    """The colour stream of a RealSense, which knows its own lens."""
+
     def __init__(self, settings: TagSettings) -> None:
         import pyrealsense2 as realsense
 
         try:
-            self._pipeline, config = realsense.pipeline(), realsense.config()
+            self._pipeline = realsense.pipeline()
+            config = realsense.config()
             config.enable_stream(realsense.stream.color, *settings.resolution, realsense.format.bgr8, 30)
             if not config.can_resolve(realsense.pipeline_wrapper(self._pipeline)):
                 raise RuntimeError("none gives colour at tracker.resolution and 30 Hz")
@@ -65,10 +78,15 @@ class RealSenseCamera:
         self.lens = Lens((lens.fx, lens.fy, lens.ppx, lens.ppy), tuple(lens.coeffs))
 
     def read(self) -> Picture | None:
+        """Wait for the next picture. None if it fails to come."""
         is_read, frames = self._pipeline.try_wait_for_frames(500)
         if not is_read:
             return None
-        return np.asarray(cv2.cvtColor(np.asarray(frames.get_color_frame().get_data()), cv2.COLOR_BGR2GRAY), np.uint8)
+        return _grey(np.asarray(frames.get_color_frame().get_data()))
 
     def close(self) -> None:
         self._pipeline.stop()
+
+
+def _grey(bgr: np.ndarray) -> Picture:
+    return np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), np.uint8)

@@ -3,6 +3,7 @@
 The natnet package decodes the packets. Its client is not used: one short packet ends its thread, and the pose freezes.
 """
 
+import math
 import socket
 import struct
 import time
@@ -16,7 +17,7 @@ from phys2real.robot.cell import OptiTrackSettings
 from phys2real.robot.trackers.sighting import UNSEEN, Sighting, rigid_sighting, waiting_packets
 
 GREETING_SECONDS = 0.5
-"""Motive drops a unicast client that stays silent, and forgets all clients when it restarts."""
+"""Motive is greeted this often: it drops a silent unicast client, and forgets all clients when it restarts."""
 _HEADER = struct.Struct("<HH")
 _STREAM = struct.Struct("<8xH?4s")  # after the versions: data port, whether it is multicast, and the group
 _DEFAULT_STREAM = (1511, True, socket.inet_aton("239.255.42.99"))  # before NatNet 3, Motive does not say
@@ -24,6 +25,8 @@ _DAMAGED = (struct.error, ValueError, IndexError)
 
 
 class OptiTrack:
+    """A `Tracker` of one rigid body in Motive's stream."""
+
     def __init__(self, settings: OptiTrackSettings) -> None:
         self._settings = settings
         try:
@@ -35,25 +38,30 @@ class OptiTrack:
             raise InputError(
                 f"Cannot reach Motive at {settings.server!r} ({error}). Check tracker.server and the network."
             ) from None
-        self._sockets = [_bound(self._local, 0)]
+        self._command_socket = _bound(self._local, 0)
+        self._sockets = [self._command_socket]
         self._version: Version | None = None
         self._stream: tuple[int, bool, bytes] | None = None
         self._frame: int | None = None
         self._bodies: list[int] | None = None
-        self._greeted_at = self._heard_at = -float("inf")
+        self._greeted_at = -math.inf
+        self._heard_at = -math.inf
 
     def poll(self) -> Sighting | None:
         self._greet()
+        packets = [received for source in self._sockets for received in waiting_packets(source)]
+        server_address, _ = self._server
         frames = []
-        for packet, sender in [received for source in self._sockets for received in waiting_packets(source)]:
+        for packet, sender in packets:
             with suppress(*_DAMAGED):
                 kind, length = _HEADER.unpack_from(packet)
-                if sender != self._server[0] or length != len(packet) - _HEADER.size:
+                payload = packet[_HEADER.size :]
+                if sender != server_address or length != len(payload):
                     continue
                 if kind == NatNetClient.NAT_SERVERINFO:
-                    self._subscribe(PacketBuffer(packet[_HEADER.size :]))
+                    self._subscribe(PacketBuffer(payload))
                 elif kind == NatNetClient.NAT_FRAMEOFDATA and self._version is not None:
-                    frames.append(packet[_HEADER.size :])
+                    frames.append(payload)
         for payload in reversed(frames):
             with suppress(*_DAMAGED):
                 return self._sighting(DataFrame.read_from_buffer(PacketBuffer(payload), self._version))
@@ -74,23 +82,29 @@ class OptiTrack:
 
     def _greet(self) -> None:
         now = time.monotonic()
-        if now - self._greeted_at >= GREETING_SECONDS:
-            self._greeted_at, is_streaming = now, now - self._heard_at < GREETING_SECONDS
-            kind, text = (NatNetClient.NAT_KEEPALIVE, b"\0") if is_streaming else (NatNetClient.NAT_CONNECT, b"Ping\0")
-            with suppress(OSError):  # a pulled cable shows as silence
-                self._sockets[0].sendto(_HEADER.pack(kind, len(text)) + text, self._server)
+        if now - self._greeted_at < GREETING_SECONDS:
+            return
+        self._greeted_at = now
+        is_streaming = now - self._heard_at < GREETING_SECONDS
+        kind = NatNetClient.NAT_KEEPALIVE if is_streaming else NatNetClient.NAT_CONNECT
+        payload = b"\0" if is_streaming else b"Ping\0"
+        with suppress(OSError):  # a pulled cable shows as silence
+            self._command_socket.sendto(_HEADER.pack(kind, len(payload)) + payload, self._server)
 
     def _subscribe(self, buffer: PacketBuffer) -> None:
         version = ServerInfo.read_from_buffer(buffer, None).nat_net_protocol_version
-        port, is_multicast, group = stream = buffer.read(_STREAM) if version >= Version(3) else _DEFAULT_STREAM
+        stream = buffer.read(_STREAM) if version >= Version(3) else _DEFAULT_STREAM
+        port, is_multicast, group = stream
         self._version = version
         if is_multicast and stream != self._stream:
-            self._sockets.append(data := _bound(socket.inet_ntoa(group), port))
-            data.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group + socket.inet_aton(self._local))
+            data_socket = _bound(socket.inet_ntoa(group), port)
+            self._sockets.append(data_socket)
+            data_socket.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group + socket.inet_aton(self._local))
         self._stream = stream
 
     def _sighting(self, frame: DataFrame) -> Sighting | None:
-        self._heard_at, self._bodies = time.monotonic(), [body.id_num for body in frame.rigid_bodies]
+        self._heard_at = time.monotonic()
+        self._bodies = [body.id_num for body in frame.rigid_bodies]
         if frame.prefix.frame_number == self._frame:  # a paused take repeats its frame
             return None
         self._frame = frame.prefix.frame_number

@@ -12,13 +12,17 @@ from phys2real.geometry.arrays import Array
 from phys2real.robot.frames import transform
 
 MAX_PACKETS_PER_POLL = 1000
-"""More than a socket holds, so that only a flood is cut short."""
+"""A poll reads at most this many packets: more than a socket holds, so that only a flood is cut short."""
+QUATERNION_TOLERANCE = 0.05
+"""A quaternion's length may differ from 1 by this much."""
 
 
 @dataclass(frozen=True)
 class Sighting:
+    """One report of a tracker."""
+
     tracker_from_marker: Array | None
-    """None if the tracker runs but does not see the marker."""
+    """The marker's pose (4, 4), or None if the tracker runs but does not see it."""
     age: float = 0.0
     """Seconds since this machine received it."""
     rays: Array | None = None
@@ -28,21 +32,27 @@ class Sighting:
 
 
 UNSEEN = Sighting(None)
+"""The report of a tracker that has lost the marker."""
 
 
 class Tracker(Protocol):
+    """A source of sightings."""
+
     def poll(self) -> Sighting | None:
         """The newest sighting since the last call, if there is one. It never waits."""
 
     def hint(self) -> str:
         """What to check when no pose comes."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release its sockets or its camera."""
 
 
 def rigid_sighting(position: Sequence[float], quaternion: Sequence[float]) -> Sighting:
-    """`quaternion` is x, y, z, w. Numbers that are no pose count as an unseen marker."""
-    if not (math.isfinite(math.hypot(*position)) and abs(math.hypot(*quaternion) - 1) < 0.05):
+    """The sighting of a rigid body, whose `quaternion` is x, y, z, w. Numbers that are no pose give `UNSEEN`."""
+    is_finite = math.isfinite(math.hypot(*position))
+    is_unit = abs(math.hypot(*quaternion) - 1) < QUATERNION_TOLERANCE
+    if not (is_finite and is_unit):
         return UNSEEN
     return Sighting(transform(position, Rotation.from_quat(quaternion)))
 

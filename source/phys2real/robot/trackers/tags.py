@@ -32,43 +32,49 @@ def _detector(family: str) -> _Detector:
 
 
 def find_tag(picture: Picture, lens: Lens, settings: TagSettings) -> Sighting:
+    """The sighting of the cell's tag in a grey picture, or `UNSEEN`."""
     found = [tag for tag in _detector(settings.family).detect(picture) if tag.tag_id == settings.tag]
     if len(found) != 1:  # with two prints of the tag in view, either could be the object's
         return UNSEEN
     fx, fy, cx, cy = lens.intrinsics
     pixels = found[0].corners[::-1, None] - 0.5  # OpenCV counts from a pixel's centre, the detector from its corner
-    matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1.0]])
-    points = cv2.undistortPoints(pixels, matrix, np.array(lens.distortion or (0.0,) * 4))[:, 0]
+    camera_matrix = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1.0]])
+    distortion = np.array(lens.distortion) if lens.distortion else np.zeros(4)
+    image_points = cv2.undistortPoints(pixels, camera_matrix, distortion)[:, 0]
     corners = settings.size * _CORNERS
+    object_points = np.column_stack([corners, np.zeros(4)])
     _, turn, position = cv2.solvePnP(
-        np.pad(corners, ((0, 0), (0, 1))), points, np.eye(3), np.zeros(4), flags=cv2.SOLVEPNP_IPPE_SQUARE
+        object_points, image_points, np.eye(3), np.zeros(4), flags=cv2.SOLVEPNP_IPPE_SQUARE
     )
     if not np.isfinite([turn, position]).all():
         return UNSEEN
-    pose = transform(position.ravel(), Rotation.from_rotvec(turn.ravel()))
-    return Sighting(pose, rays=np.pad(points, ((0, 0), (0, 1)), constant_values=1.0), corners=corners)
+    camera_from_tag = transform(position.ravel(), Rotation.from_rotvec(turn.ravel()))
+    rays = np.column_stack([image_points, np.ones(4)])
+    return Sighting(camera_from_tag, rays=rays, corners=corners)
 
 
 class TagTracker:
-    """One thread takes pictures as they come and another searches the newest, so none waits in a queue."""
+    """A `Tracker` of one tag. One thread takes pictures and another searches the newest, so none waits in a queue."""
 
     def __init__(self, settings: TagSettings) -> None:
         self._settings = settings
         self._camera = RealSenseCamera(settings) if settings.camera == "realsense" else OpenCvCamera(settings)
         self._picture: tuple[float, Picture] | None = None
         self._found: tuple[float, Sighting] | None = None
-        self._polled_at = 0.0
-        self._has_picture, self._is_closed = threading.Event(), threading.Event()
+        self._last_polled: tuple[float, Sighting] | None = None
+        self._has_picture = threading.Event()
+        self._is_closed = threading.Event()
         self._threads = [threading.Thread(target=work, daemon=True) for work in (self._take, self._search)]
         for thread in self._threads:
             thread.start()
 
     def poll(self) -> Sighting | None:
         found = self._found
-        if found is None or found[0] == self._polled_at:
+        if found is None or found is self._last_polled:
             return None
-        self._polled_at, sighting = found
-        return replace(sighting, age=time.monotonic() - self._polled_at)
+        self._last_polled = found
+        taken_at, sighting = found
+        return replace(sighting, age=time.monotonic() - taken_at)
 
     def hint(self) -> str:
         return f"Check that the camera runs, and sees one whole {self._settings.family} number {self._settings.tag}."
@@ -80,12 +86,14 @@ class TagTracker:
             thread.join(timeout=1.0)
 
     def _take(self) -> None:
+        previous = None
         while not self._is_closed.is_set():
             picture = self._camera.read()
             if picture is None:
                 self._is_closed.wait(0.05)
             # A live sensor has noise. A driver that has hung repeats its last picture exactly.
-            elif self._picture is None or not np.array_equal(picture, self._picture[1]):
+            elif previous is None or not np.array_equal(picture, previous):
+                previous = picture
                 self._picture = time.monotonic(), picture
                 self._has_picture.set()
         self._camera.close()

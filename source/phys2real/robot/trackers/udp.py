@@ -12,16 +12,21 @@ from phys2real.robot.trackers.sighting import UNSEEN, Sighting, rigid_sighting, 
 
 
 class Message(BaseModel):
+    """The JSON object in one datagram. Other fields are ignored."""
+
     frame: int
-    """Changes with every new measurement, so that a sender which repeats its last one is found out."""
+    """A number that changes with every new measurement, so that a sender which repeats its last one is found out."""
     position: Vector3 | None
     quaternion: Vector4 | None
-    """x, y, z, w. Either is null while the marker is not seen."""
+    """The order is x, y, z, w. This or `position` is null while the marker is not seen."""
 
 
 class UdpTracker:
+    """A `Tracker` that listens for `Message`s."""
+
     def __init__(self, settings: UdpSettings) -> None:
-        self._where, self._complaint = f"{settings.address}:{settings.port}", ""
+        self._where = f"{settings.address}:{settings.port}"
+        self._complaint = ""
         self._frame: int | None = None
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.setblocking(False)

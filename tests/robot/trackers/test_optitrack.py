@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from phys2real.robot.calibration import Locator
+from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.cell import Limits, OptiTrackSettings
 from phys2real.robot.frames import transform
 from phys2real.robot.safety import PoseWatch, Stop

@@ -4,8 +4,7 @@ import re
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import metadata
 
 import franky
@@ -14,15 +13,22 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
+from phys2real.robot.arm.realtime import on_control_core
 from phys2real.robot.cell import Cell
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.robot.frames import transform
+from phys2real.robot.hardware import ArmState
 from phys2real.robot.safety import Stop
 
 FCI_PORT = 1337
+"""The TCP port of the Franka Control Interface (FCI)."""
 CONNECT_SECONDS = 3.0
 PAYLOAD_TOLERANCE = 0.05
-"""[kg]"""
+"""The end effector in Desk may differ from the cell's payload by this much [kg]."""
+ELBOW_STIFFNESS = (0.0, 0.0, 20.0, 0.0, 0.0, 0.0, 0.0)
+"""The posture task's gain on each joint [N m/rad]. It acts on joint 3 alone, which keeps the elbow up."""
+MAX_ELBOW_TORQUE = 4.0
+"""The posture task's torque limit [N m]."""
 _WHEELS = "https://timschneider42.github.io/franky/whl/by-robot-server-version"
 _FAILURES = (
     franky.CommandException,
@@ -33,26 +39,6 @@ _FAILURES = (
     franky.ProtocolException,
     franky.RealtimeException,
 )
-
-
-@dataclass(frozen=True)
-class ArmState:
-    time: float
-    """The arm's own clock [s]."""
-    robot_from_tip: Array
-    force: Array
-    """On the rod, in the base frame, as the arm estimates it (3,)."""
-    joints: Array
-    fault: Stop | None
-    """Why the arm would refuse to move."""
-
-    @property
-    def tip(self) -> Array:
-        return self.robot_from_tip[:3, 3]
-
-    @property
-    def rotation(self) -> Rotation:
-        return Rotation.from_matrix(self.robot_from_tip[:3, :3])
 
 
 def _first_line(error: Exception) -> str:
@@ -97,12 +83,17 @@ def _connect(host: str, cell: Cell) -> franky.Robot:
 
 
 class Franka:
-    """A connection. Only `start` lets the arm move."""
+    """A connection to the arm, as an `ArmDriver`. Only `start` lets the arm move.
 
-    def __init__(self, host: str, cell: Cell) -> None:
-        self._robot, self._cell = _connect(host, cell), cell
+    With `use_control_core`, the controller's thread runs on the core that is kept for it.
+    """
+
+    def __init__(self, host: str, cell: Cell, use_control_core: bool) -> None:
+        self._robot = _connect(host, cell)
+        self._cell = cell
+        self._use_control_core = use_control_core
         self._flange_from_tip = transform((0.0, 0.0, cell.rod.length))
-        self._tracker: franky.CartesianImpedanceTracker | None = None
+        self._controller: franky.CartesianImpedanceTracker | None = None
         with _stopping_on_failure():
             state = self._robot.state
         self._own_end_effector = state.NE_T_EE.matrix
@@ -118,43 +109,48 @@ class Franka:
         """Until `close`, set the payload and make the rod's tip the end effector. An arm with a fault refuses both."""
         if self._is_fitted:
             return
-        rod, payload = self._cell.rod, self._cell.payload
+        payload = self._cell.payload
         with _stopping_on_failure():
             state = self._robot.state
             mass = max(payload.mass - state.m_ee, 0.0)
-            inertia = mass * np.diag([rod.length**2 / 12, rod.length**2 / 12, rod.length**2 / 24])
+            inertia = np.diag(self._cell.rod.moments_of_inertia(mass))
             self._robot.set_load(mass, payload.com, inertia.ravel().tolist())
             self._set_end_effector(state.F_T_NE.inverse.matrix @ self._flange_from_tip)
         self._is_fitted = True
 
     def read(self) -> ArmState:
+        """The arm's newest state."""
         with _stopping_on_failure():
             state = self._robot.state
         # By way of the flange, so that it holds before `fit_rod`, which an arm refuses while it is being guided.
-        tip = (state.O_T_EE * state.F_T_EE.inverse).matrix @ self._flange_from_tip
-        return ArmState(state.time.to_sec(), tip, state.O_F_ext_hat_K[:3], state.q, self._fault(state))
+        robot_from_tip = (state.O_T_EE * state.F_T_EE.inverse).matrix @ self._flange_from_tip
+        return ArmState(state.time.to_sec(), robot_from_tip, state.O_F_ext_hat_K[:3], state.q, self._fault(state))
 
     @property
     def is_in_control(self) -> bool:
+        """Whether the arm is following our commands."""
         return bool(self._robot.is_in_control)
 
     def start(self) -> None:
         """Take control, holding the present pose."""
-        arm = self._cell.arm
-        stiffness = np.array([arm.stiffness, arm.stiffness, arm.vertical_stiffness, *3 * [arm.rotational_stiffness]])
-        with _stopping_on_failure():
-            self._tracker = franky.CartesianImpedanceTracker(
+        cell = self._cell
+        translational = [cell.arm.stiffness, cell.arm.stiffness, cell.arm.vertical_stiffness]
+        rotational = 3 * [cell.arm.rotational_stiffness]
+        posture = pushing_posture((0.5, 0.0), cell.pushing_height + cell.rod.length)
+        cores = on_control_core() if self._use_control_core else nullcontext()
+        with cores, _stopping_on_failure():
+            self._controller = franky.CartesianImpedanceTracker(
                 self._robot,
-                gains=franky.CartesianImpedanceGains.diagonal(stiffness),
+                gains=franky.CartesianImpedanceGains.diagonal(np.array(translational + rotational)),
                 # This bounds the force even if Python hangs.
-                translational_error_clip=np.full(3, self._cell.limits.target_to_arm),
-                # The seventh degree of freedom keeps the elbow up.
-                posture_task=franky.PostureTask(pushing_posture((0.5, 0.0)), np.eye(7)[2] * 20.0, max_torque=4.0),
+                translational_error_clip=np.full(3, cell.limits.target_to_arm),
+                posture_task=franky.PostureTask(posture, np.array(ELBOW_STIFFNESS), max_torque=MAX_ELBOW_TORQUE),
             )
 
     def command(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
-        assert self._tracker is not None
-        self._tracker.set_target(franky.Affine(tip, rotation.as_quat()), franky.Twist(velocity))
+        """Set the tip's position (3,) [m], orientation and velocity (3,) [m/s], in the base frame."""
+        assert self._controller is not None
+        self._controller.set_target(franky.Affine(tip, rotation.as_quat()), franky.Twist(velocity))
 
     def relax(self) -> bool:
         """Begin to fade the controller into damping, and say if that began. Control ends once the arm is at rest."""
@@ -166,7 +162,7 @@ class Franka:
 
     def finish(self) -> Stop | None:
         """Wait for control to end, and return the arm's own reason if it ended it."""
-        self._tracker = None
+        self._controller = None
         try:
             with _stopping_on_failure():
                 self._robot.join_motion()
@@ -177,10 +173,12 @@ class Franka:
         return None
 
     def recover(self) -> None:
+        """Clear a reflex."""
         with _stopping_on_failure():
             self._robot.recover_from_errors()
 
     def close(self) -> None:
+        """Put back the payload and the end effector that the arm had before `fit_rod`."""
         if self._is_fitted:
             with suppress(*_FAILURES):
                 self._set_end_effector(self._own_end_effector)

@@ -6,13 +6,13 @@ import pytest
 
 from phys2real.objects.model import USD_FILE, find_object
 from phys2real.objects.usd_reading import read_colliders
-from phys2real.robot.sim.scene import Scene
+from phys2real.robot.calibration.plan import touch_spots
+from phys2real.robot.sim.scene import CellPhysics
 from phys2real.robot.sim.staging import Staging
-from phys2real.robot.touches import touch_spots
 
 
 def test_wherever_the_com_is_the_rod_meets_the_whole_outline(cell, obj):
-    scene = Scene(cell, obj, read_colliders(find_object(obj.name) / USD_FILE))
+    scene = CellPhysics(cell, obj, read_colliders(find_object(obj.name) / USD_FILE))
     for com in obj.com_region:
         for x, y in touch_spots(obj, cell.rod.radius - 0.002):
             scene.stage(Staging((0.5, 0.0, 0.0), (0.5 + x, y, 0.003), com, obj.mass))
@@ -20,7 +20,7 @@ def test_wherever_the_com_is_the_rod_meets_the_whole_outline(cell, obj):
 
 
 def test_the_object_slides_to_rest_as_coulomb_friction_has_it(cell, obj):
-    scene = Scene(cell, obj, read_colliders(find_object(obj.name) / USD_FILE))
+    scene = CellPhysics(cell, obj, read_colliders(find_object(obj.name) / USD_FILE))
     for friction in (0.3, 0.6):
         scene.stage(Staging((0.5, 0.0, 0.0), (0.5, 0.4, 0.3), obj.centroid[:2], obj.mass, table_friction=friction))
         mujoco.mj_step(scene.model, scene.data, 20)

@@ -8,30 +8,23 @@ from multiprocessing.connection import Connection
 from phys2real.children import inherited_pipes
 from phys2real.errors import Phys2RealError
 from phys2real.quiet import DEBUG
-from phys2real.robot.measuring import measure
-from phys2real.robot.messages import Answer, Measure, Preflight, Push, Recover
-from phys2real.robot.preflight import preflight
+from phys2real.robot.arm.measuring import measure
+from phys2real.robot.arm.preflight import preflight
+from phys2real.robot.arm.station import Station
+from phys2real.robot.messages import Answer, Measure, Preflight, Recover, RunTrial
 from phys2real.robot.records import Folder
 from phys2real.robot.safety import Stop
-from phys2real.robot.station import Station
-from phys2real.robot.trial import TrialRun
+from phys2real.robot.signals import STOP_SIGNALS
+from phys2real.robot.trial import TrialRunner
 
-
-def _as_reply(error: Exception) -> Phys2RealError:
-    if isinstance(error, Phys2RealError):
-        return error
-    if isinstance(error, Stop):
-        return Phys2RealError(error.detail)
-    if DEBUG:
-        raise error
-    return Phys2RealError(
-        f"The arm's process failed ({type(error).__name__}: {error}). Set PHYS2REAL_DEBUG=1 for more."
-    )
+IDLE_POLL_SECONDS = 0.05
+"""Between requests, the tracker is read this often."""
 
 
 def serve(pipe: Connection, simulator: Connection | None = None) -> None:
+    """Reply to the requests on `pipe` until it sends None or closes, or a stop signal comes."""
     signals: list[int] = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda received, _: signals.append(received))
     try:
         station = Station(pipe.recv(), simulator)
@@ -44,16 +37,17 @@ def serve(pipe: Connection, simulator: Connection | None = None) -> None:
     try:
         pipe.send(None)
         while not signals or pipe.poll():
-            if not pipe.poll(0.05):
+            if not pipe.poll(IDLE_POLL_SECONDS):
                 station.tracker.poll()  # keeps Motive sending, and old packets from piling up
                 continue
             request = pipe.recv()
             if request is None:
                 return
-            if isinstance(request, Push):
+            if isinstance(request, Answer):
+                continue  # it is late, from a trial that has been stopped
+            if isinstance(request, RunTrial):
                 unreported = request.folder
-            if not isinstance(request, Answer):  # that one is late, from a trial that has been stopped
-                pipe.send(_reply(station, request, pipe, signals))
+            pipe.send(_reply(station, request, pipe, signals))
     except (EOFError, OSError):
         # The policy's process has gone without a word, so its report falls to this one.
         if unreported is not None:
@@ -69,15 +63,27 @@ def _reply(station: Station, request: object, pipe: Connection, signals: list[in
         match request:
             case Preflight(period):
                 return preflight(station, period)
-            case Push():
-                return TrialRun(station, request, pipe, signals).run()
+            case RunTrial():
+                return TrialRunner(station, request, pipe, signals).run()
             case Measure():
                 return measure(station)
             case Recover():
-                station.franka.recover()
+                station.driver.recover()
     except Exception as error:
         return _as_reply(error)
     return None
+
+
+def _as_reply(error: Exception) -> Phys2RealError:
+    if isinstance(error, Phys2RealError):
+        return error
+    if isinstance(error, Stop):
+        return Phys2RealError(error.detail)
+    if DEBUG:
+        raise error
+    return Phys2RealError(
+        f"The arm's process failed ({type(error).__name__}: {error}). Set PHYS2REAL_DEBUG=1 for more."
+    )
 
 
 if __name__ == "__main__":

@@ -15,13 +15,13 @@ from scipy.spatial.transform import Rotation
 
 from phys2real import InputError, Phys2RealError
 from phys2real.geometry.poses import pose_error
-from phys2real.robot.calibration import Locator
+from phys2real.robot.calibration.fitting import Touch, fit_touches
+from phys2real.robot.calibration.guide import Guide
+from phys2real.robot.calibration.locator import Locator
+from phys2real.robot.calibration.plan import places, touch_spots
 from phys2real.robot.cell import TagSettings
 from phys2real.robot.frames import UPRIGHT, planar_transform, transform
-from phys2real.robot.guide import Guide
-from phys2real.robot.messages import Touch
 from phys2real.robot.sim.staging import touch_staging
-from phys2real.robot.touches import fit_touches, places, touch_spots
 from phys2real.robot.trackers.cameras import Lens
 from phys2real.robot.trackers.sighting import Sighting
 from phys2real.robot.trackers.tags import TagTracker, find_tag
@@ -100,24 +100,22 @@ def test_a_rod_that_leans_into_the_object_is_allowed_for(cell, tblock):
     assert fit.table_height == pytest.approx(upright.table_height, abs=1e-4)
 
 
-class Replay:
-    """Stands in for the arm, with touches that were made beforehand."""
-
-    def __init__(self, touches):
-        self.measure = iter(touches).__next__
+def replay(touches):
+    """Stands in for `Arm.measure`, with touches that were made beforehand."""
+    return iter(touches).__next__
 
 
 def test_a_bad_touch_is_named_and_repeated_and_a_fit_that_stays_poor_is_refused(cell, tblock, capsys, monkeypatch):
-    monkeypatch.setattr("phys2real.robot.guide.ask", lambda question: "")
+    monkeypatch.setattr("phys2real.robot.calibration.guide.ask", lambda question: "")
     random, sight = np.random.default_rng(1), rigid(transform((1, 1, 0)), transform((0, 0, 0.04)))
     good = make_touches(cell, tblock, random, sight)[0]
     centre = good[6].sighting.tracker_from_marker[:3, 3] + (1, 1, -0.04)
     away = transform(0.15 * (good[6].robot_from_tip[:3, 3] - centre))
     bad = replace(good[6], robot_from_tip=away @ good[6].robot_from_tip)
-    assert Guide(Replay([*good[:6], bad, *good[7:], good[6]]), None, cell, tblock, 0).calibrate().is_good
+    assert Guide(cell, tblock, replay([*good[:6], bad, *good[7:], good[6]])).calibrate().is_good
     assert "worst touch is spot 3, far left" in capsys.readouterr().err
     with pytest.raises(Phys2RealError, match=r"fit is poor.*Nothing was saved"):
-        Guide(Replay([*good[:6], bad, *good[7:], *[bad] * 4]), None, cell, tblock, 0).calibrate()
+        Guide(cell, tblock, replay([*good[:6], bad, *good[7:], *[bad] * 4])).calibrate()
 
 
 def test_a_wrong_rod_millimetres_and_an_object_left_in_one_place_do_not_pass(cell, tblock):

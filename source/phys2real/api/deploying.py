@@ -1,0 +1,277 @@
+"""Pushing with a trained run on a Franka, or rehearsing that in a simulated cell."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from phys2real.api.options import require_seed
+from phys2real.errors import InputError
+from phys2real.estimation.belief import Belief, finite_numbers
+from phys2real.estimation.prior import read_prior
+from phys2real.files import numbered_folder, require_free, require_writable
+from phys2real.geometry.offsets import describe
+from phys2real.geometry.poses import Pose
+from phys2real.methods.batch import DEFAULT_METHOD
+from phys2real.methods.cases import RANDOM_CASE, Case, choose_cases
+from phys2real.methods.controller import Controller
+from phys2real.objects.model import PushObject
+from phys2real.pages import REPORT_FILE
+from phys2real.robot.calibration import Calibration, read_calibration
+from phys2real.robot.cell import Cell, fit_cell
+from phys2real.robot.connecting import CALIBRATION_FILE, beside_cell_file, find_cell, is_simulated, open_cell
+from phys2real.robot.operator import at_terminal
+from phys2real.robot.records import Deployment, Folder, Trial
+from phys2real.robot.report import summarise, write_report
+from phys2real.robot.session import DryRun, Session
+from phys2real.robot.signals import on_stop_signals
+from phys2real.robot.sim.faults import Fault, Flaws, parse_flaws
+from phys2real.robot.sim.staging import Staging, standard_staging, true_calibration
+from phys2real.runs.run import Run
+from phys2real.terminal import note
+
+MAX_TRIALS = 999
+"""Trials are numbered with three digits."""
+MAX_SECONDS = 600.0
+"""The longest time limit that a trial may have."""
+
+
+@dataclass(frozen=True)
+class DeployResult:
+    """What came of a deployment."""
+
+    trials: list[Trial]
+    """The record of every attempt, in order; none after a dry run."""
+    simulated: bool
+    folder: Path
+    """Where the records, the logs and the report are. A dry run does not make it."""
+    dry_run: DryRun | None = None
+    """After a dry run: its checks, where the rod would land, and the policy's first target."""
+
+    @property
+    def report(self) -> Path:
+        """The path of the HTML report."""
+        return self.folder / REPORT_FILE
+
+    def to_json(self) -> dict[str, Any]:
+        """The object that `phys2real deploy --json` prints."""
+        if self.dry_run is not None:
+            checks = [asdict(check) for check in self.dry_run.checks]
+            return {"trials": [], "checks": checks, "landing": self.dry_run.landing, "target": self.dry_run.target}
+        folder = Folder(self.folder)
+        trials = [{**trial.model_dump(), "log": str(folder.log(trial.number))} for trial in self.trials]
+        return {"trials": trials, **summarise(self.trials), "simulated": self.simulated, "report": str(self.report)}
+
+
+def deploy(
+    run: str | Path | Run,
+    robot: str,
+    *,
+    prior: Belief | str | Path | None = None,
+    trials: int = 1,
+    out: str | Path | None = None,
+    cell: str | Path | None = None,
+    calibration: str | Path | None = None,
+    method: str = DEFAULT_METHOD,
+    goal: Sequence[float] | None = None,
+    seconds: float | None = None,
+    scenario: str | None = None,
+    keep_learning: bool = False,
+    dry_run: bool = False,
+    fault: Fault | None = None,
+    seed: int = 0,
+    plant: Sequence[str] = (),
+    on_result: Callable[[DeployResult], object] = lambda result: None,
+) -> DeployResult:
+    """Push with a trained run on a Franka, or rehearse in a simulated cell. Call it from the main thread.
+
+    On an arm, the operator arms every trial through standard input. Once a trial has been attempted, the report is
+    written whatever ends the deployment.
+
+    Args:
+        run: A run folder, the name of a shipped run, or an open `Run`.
+        robot: The arm's address, or "sim".
+        prior: A belief about the centre of mass, or a prior file. By default the scenario's prior, or else the
+            centroid at uniform density.
+        trials: How many to attempt.
+        out: A new folder for the logs and the report. By default deployments/NAME-NUMBER.
+        cell: The cell file. By default cell.toml for an arm, and for sim the example cell with the run's rod.
+        calibration: The file from `calibrate`. By default calibration.json beside the cell file; sim needs none.
+        method: What the policy is told of the centre of mass.
+        goal: x and y [m] and yaw [rad], in the robot's base frame. By default that of the run's standard trial.
+        seconds: The time limit of a trial's pushing. By default that of the run's standard trial.
+        scenario: One of the object's cases. It gives the prior, and sim's centre of mass.
+        keep_learning: Start each trial from the belief that the last one ended with.
+        dry_run: Run the checks and one step of the policy, and move nothing.
+        fault: For sim, a fault to plant in each trial.
+        seed: For sim, decides the physical parameters, the noise and the rod's start.
+        plant: For sim, lasting flaws, each as "NAME=VALUE".
+        on_result: Is given the result as soon as there is one, even if Ctrl-C or an error cut the trials short.
+
+    Raises:
+        InputError: An argument or a file cannot be used, or the arm was never armed.
+        Phys2RealError: The cell was not ready, or the arm or the method failed.
+    """
+    run_name = str(run.folder if isinstance(run, Run) else run)
+    run = run if isinstance(run, Run) else Run.open(run)
+    settings = run.settings
+    simulated = is_simulated(robot)
+    goal = settings.trial_goal if goal is None else _checked_goal(goal)
+    seconds = settings.trial.seconds if seconds is None else seconds
+    plant = (plant,) if isinstance(plant, str) else tuple(plant)
+    require_seed(seed)
+    _check_trials(trials, seconds, needs_operator=not (simulated or dry_run))
+    _check_planting(fault, plant, simulated)
+
+    case = _choose_case(run.obj, scenario, prior, simulated)
+    if method == "privileged" and prior is None:
+        case = _with_true_prior(case)
+    saves_beliefs = method == "filter"
+    policy_digest = run.info.graphs["dr" if method == "dr" else "policy"]
+    if keep_learning and not saves_beliefs:
+        raise InputError("--keep-learning needs the method 'filter'. The others would count a belief twice.")
+    if keep_learning and simulated and case.com is None:
+        raise InputError("This simulated object has another centre of mass in each trial. Leave --keep-learning out.")
+
+    cell_file = None if cell is None else Path(cell)
+    fitted_cell = fit_cell(find_cell(robot, cell_file, settings.pusher), run.obj, settings)
+    controller = Controller(run, case.prior, method)
+    controller.reset(goal)
+    _require_room_around(goal, fitted_cell, settings.goal_margin / 2)
+
+    deployment = Deployment(
+        run=run_name,
+        policy=policy_digest,
+        object=run.obj.name,
+        outline=run.obj.outline,
+        method=method,
+        prior=case.prior,
+        prior_source=case.prior_source,
+        goal=goal,
+        seconds=seconds,
+        period=settings.period,
+        tolerances=settings.tolerances,
+        simulated=simulated,
+        seed=seed,
+        keep_learning=keep_learning,
+        cell=fitted_cell,
+        calibration=_find_calibration(calibration, cell_file, fitted_cell, run.obj, simulated),
+        correction=settings.correction,
+        planted=plant if fault is None else (fault, *plant),
+    )
+    stagings = _stagings(run, fitted_cell, case, trials, seed, fault, parse_flaws(plant)) if simulated else []
+    folder = Folder(_new_folder_path(out, run))
+    _announce(deployment, robot)
+
+    with open_cell(robot, fitted_cell, run.obj, run.object_folder, deployment.calibration) as (arm, director):
+        session = Session(arm, controller, deployment, folder, saves_beliefs=saves_beliefs)
+        if dry_run:
+            if director is not None:
+                director.stage(stagings[0])
+            result = DeployResult([], simulated, folder.path, session.dry_run())
+            on_result(result)
+            return result
+        try:
+            if director is None:
+                session.with_operator(trials)
+            else:
+                session.rehearse(director, stagings)
+        finally:
+            if session.attempts:
+                with on_stop_signals(lambda _: None):  # a second Ctrl-C must not cost the report
+                    write_report(folder)
+                    result = DeployResult(folder.trials(), simulated, folder.path)
+                    on_result(result)
+    return result
+
+
+def _checked_goal(goal: Sequence[float]) -> Pose:
+    x, y, yaw = finite_numbers(goal, "goal", "x", "y", "yaw")
+    if abs(yaw) > math.tau + 0.01:
+        raise InputError(f"The goal's yaw, {yaw:g}, is more than a turn. Give it in radians.")
+    return x, y, yaw
+
+
+def _check_trials(trials: int, seconds: float, needs_operator: bool) -> None:
+    if trials not in range(1, MAX_TRIALS + 1):
+        raise InputError(f"--trials must be from 1 to {MAX_TRIALS}, not {trials!r}.")
+    if not 0 < seconds <= MAX_SECONDS:
+        raise InputError(f"--seconds must be above 0 and at most {MAX_SECONDS:g}, not {seconds:g}.")
+    if trials > 1 and needs_operator and not at_terminal():
+        raise InputError("Each trial on an arm is armed by hand. Run this at a terminal, or leave out --trials.")
+    if threading.current_thread() is not threading.main_thread():
+        raise InputError("Only the main thread can pass Ctrl-C on to the arm. Call deploy from there.")
+
+
+def _check_planting(fault: Fault | None, plant: Sequence[str], simulated: bool) -> None:
+    if fault is not None and fault not in get_args(Fault):
+        raise InputError(f"Unknown fault {fault!r}. Choose one of: {', '.join(get_args(Fault))}.")
+    if (fault is not None or plant) and not simulated:
+        raise InputError(f"{'--fault' if fault else '--plant'} is for --robot sim only. Leave it out.")
+
+
+def _choose_case(obj: PushObject, scenario: str | None, prior: Belief | str | Path | None, simulated: bool) -> Case:
+    """A real object's loading is unknown, so it gets a scenario's prior only if that is asked for."""
+    if scenario is not None:
+        names = [scenario]
+    elif simulated:
+        names = []  # the object's first scenario
+    else:
+        names = [RANDOM_CASE]
+    if isinstance(prior, str | Path):
+        return choose_cases(obj, names, read_prior(Path(prior), obj), Path(prior).name)[0]
+    if prior is not None and not isinstance(prior, Belief):
+        raise InputError(f"The prior must be a Belief(mean=(x, y), sigma=(x, y)) or a file, not {prior!r:.80}.")
+    return choose_cases(obj, names, prior, "the calling program")[0]
+
+
+def _with_true_prior(case: Case) -> Case:
+    if case.com is None:
+        raise InputError("The method 'privileged' needs the true centre of mass. Give it as --prior's mean.")
+    return replace(case, prior=Belief(case.com, case.prior.sigma), prior_source=f"the truth of {case.name}")
+
+
+def _require_room_around(goal: Pose, cell: Cell, margin: float) -> None:
+    x, y, _ = goal
+    if not cell.workspace.contains(x, y, tolerance=-margin):
+        area = cell.workspace.shrunk(margin)
+        raise InputError(f"The cell's workspace leaves no room around the goal. Choose one {area.describe()}.")
+
+
+def _find_calibration(
+    given: str | Path | None, cell_file: Path | None, cell: Cell, obj: PushObject, simulated: bool
+) -> Calibration:
+    if given is not None:
+        return read_calibration(Path(given), cell, obj, simulated)
+    if simulated:
+        return true_calibration(cell, obj)
+    return read_calibration(beside_cell_file(cell_file, CALIBRATION_FILE), cell, obj, simulated)
+
+
+def _stagings(
+    run: Run, cell: Cell, case: Case, trials: int, seed: int, fault: Fault | None, flaws: Flaws
+) -> list[Staging]:
+    """How the simulated cell is set up for each of the run's standard trials."""
+    stagings = []
+    for index in range(trials):
+        staging = standard_staging(cell, run.obj, run.settings.trial_start(index), case.com, index + 1, seed, flaws)
+        stagings.append(replace(staging, fault=fault))
+    return stagings
+
+
+def _new_folder_path(out: str | Path | None, run: Run) -> Path:
+    path = numbered_folder("deployments", run.folder.resolve().name) if out is None else Path(out)
+    require_free(path)
+    require_writable(path, "Choose another --out.")
+    return path
+
+
+def _announce(deployment: Deployment, robot: str) -> None:
+    where = "Simulated cell" if deployment.simulated else robot
+    x, y, yaw = deployment.goal
+    note(f"{where}. Prior: {deployment.prior}. Source: {deployment.prior_source}.")
+    note(f"Goal: ({x:g}, {y:g}) m, turned by {math.degrees(yaw):z.0f}°.")
+    if any(deployment.correction):
+        note(f"This run corrects the tracker by {describe(deployment.correction)}. After `calibrate`, fit a new twin.")

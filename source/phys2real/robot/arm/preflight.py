@@ -1,0 +1,122 @@
+"""What is checked, with the arm at rest, before every trial."""
+
+import math
+
+import numpy as np
+
+from phys2real.errors import InputError
+from phys2real.geometry.poses import Pose, within
+from phys2real.robot.approach import landing_spot
+from phys2real.robot.arm.realtime import realtime_problem
+from phys2real.robot.arm.station import Station
+from phys2real.robot.frames import UPRIGHT
+from phys2real.robot.messages import Check, Readiness
+from phys2real.robot.safety import STILL_TOLERANCE, Stop
+
+FIRST_POSE_SECONDS = 3.0
+"""The tracker has this long to give its first pose."""
+WATCH_SECONDS = 0.3
+"""The object is watched for this long, to see that it lies still and how often its pose comes."""
+FORCE_SETTLING_TICKS = 20
+"""The arm's estimate of force takes this long to follow a new payload."""
+START_MARGIN = 0.05
+"""The rod may start this far beside the workspace [m]."""
+HIGHEST_START = 0.6
+"""The rod's tip may start this high [m], which takes in Franka's own ready pose."""
+DEEPEST_START = 0.002
+"""The rod's tip may seem to be this far inside the table [m]."""
+MAX_START_TILT = math.radians(30)
+MAX_START_TWIST = math.radians(100)
+"""The rod may start turned this far from `UPRIGHT`, about any axis."""
+MAX_ARM_ROLL = 0.6
+"""Joints 3 and 5, which are at zero in the pushing posture, may start this far from it [rad]."""
+_REMEDY = "Guide it by hand to above the table, with the rod down and the elbow up."
+
+
+def preflight(station: Station, period: float) -> Readiness:
+    """Run the checks for a policy with this control period [s]. A failure of the arm or the tracker ends them."""
+    checks = [Check("protocol", "ok", "the arm and this build of franky agree"), _check_real_time(station)]
+    try:
+        checks.append(_check_arm(station))
+        checks.append(_check_tracker(station, period))
+        pose = station.watch.check(station.state.time)
+        checks.append(_check_object(station, pose))
+        x, y = landing_spot(station.cell, station.obj, pose, station.state.tip[:2]).tolist()
+    except Stop as stop:
+        return Readiness([*checks, Check(stop.reason, "failed", stop.detail)])
+    except InputError as error:
+        return Readiness([*checks, Check("cell", "failed", str(error))])
+    return Readiness(checks, pose, (x, y))
+
+
+def _check_real_time(station: Station) -> Check:
+    if station.is_simulated:
+        return Check("real time", "ok", "not needed: the simulated cell waits for its client")
+    problem = realtime_problem()
+    if problem is None:
+        return Check("real time", "ok", "kernel and permissions")
+    if station.cell.arm.require_realtime:
+        return Check("real time", "failed", f"{problem} To go on without, set arm.require_realtime = false.")
+    return Check("real time", "warning", problem)
+
+
+def _check_arm(station: Station) -> Check:
+    station.tick()
+    if station.state.fault is not None:
+        raise station.state.fault
+    station.driver.fit_rod()
+    for _ in range(FORCE_SETTLING_TICKS):
+        station.tick()
+
+    state = station.state
+    cell = station.cell
+    x, y, z = state.tip
+    force = math.hypot(*state.force)
+    tilt = math.acos(np.clip(-state.robot_from_tip[2, 2], -1, 1))
+    twist = (state.rotation * UPRIGHT.inv()).magnitude()
+    _, _, upper_arm_roll, _, forearm_roll, _, _ = state.joints
+    # The first three comparisons are written so that a NaN fails them.
+    if not force <= cell.limits.force / 2:
+        raise InputError(f"The arm feels {force:.0f} N at rest. Free the rod, or correct the cell's [payload].")
+    if not z >= cell.table_height - DEEPEST_START:
+        raise InputError(f"The rod's tip is at z = {z:.3f} m, inside the table. Correct table_height or rod.length.")
+    if not (cell.workspace.contains(x, y, START_MARGIN) and z <= HIGHEST_START):
+        raise InputError(f"The rod is at ({x:.2f}, {y:.2f}, {z:.2f}), away from the workspace. {_REMEDY}")
+    if tilt > MAX_START_TILT or max(abs(upper_arm_roll), abs(forearm_roll)) > MAX_ARM_ROLL:
+        raise InputError(f"The arm is far from its pushing posture. {_REMEDY}")
+    if twist > MAX_START_TWIST:
+        raise InputError("The flange is turned away. Turn joint 7 by hand to near the middle of its range.")
+    height = z - cell.table_height
+    detail = f"rod at ({x:.3f}, {y:z.3f}), {100 * height:.1f} cm above the table, feeling {force:.1f} N"
+    return Check("arm", "ok", detail)
+
+
+def _check_tracker(station: Station, period: float) -> Check:
+    watch = station.watch
+    waiting_since = station.state.time
+    while watch.seen_at <= waiting_since and station.state.time < waiting_since + FIRST_POSE_SECONDS:
+        station.tick()
+
+    watching_since = station.state.time
+    first_pose = watch.check(watching_since)
+    frame_times = set()
+    while station.state.time < watching_since + WATCH_SECONDS:
+        station.tick()
+        if not within(watch.check(station.state.time), first_pose, STILL_TOLERANCE):
+            raise InputError("The object is moving, or its pose is very noisy. Let it lie still.")
+        frame_times.add(watch.seen_at)
+
+    rate = (len(frame_times) - 1) / (station.state.time - watching_since)
+    needed = max(1 / period, 2 / station.cell.limits.pose_timeout)
+    if rate < needed:
+        raise InputError(f"Poses come at {rate:.0f} Hz, and {needed:.0f} are needed. Raise the tracker's rate.")
+    return Check("tracker", "ok", f"a steady pose, at about {rate:.0f} Hz")
+
+
+def _check_object(station: Station, pose: Pose) -> Check:
+    x, y, yaw = pose
+    where = f"at ({x:.3f}, {y:z.3f}), turned by {math.degrees(yaw):z.0f}°"
+    workspace = station.cell.workspace
+    if not workspace.contains(x, y):
+        raise InputError(f"The object is {where}, outside the workspace. Put it {workspace.describe()}.")
+    return Check("object", "ok", where)

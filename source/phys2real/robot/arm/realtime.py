@@ -1,0 +1,60 @@
+"""What a 1 kHz control loop needs from this machine."""
+
+import os
+import platform
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_CORES = sorted(os.sched_getaffinity(0))
+
+
+def realtime_problem() -> str | None:
+    """What keeps this user from running real-time threads here, with its remedy; or None if nothing does."""
+    if not _has_realtime_kernel():
+        return "This kernel is not real-time, so the arm may stop on late packets. Boot a PREEMPT_RT kernel."
+    allowed_priority, _ = resource.getrlimit(resource.RLIMIT_RTPRIO)
+    is_limited = 0 <= allowed_priority < os.sched_get_priority_max(os.SCHED_FIFO)
+    if is_limited and os.geteuid() != 0:
+        return (
+            "This user may not run real-time threads. Add `USER - rtprio 99` with your user name to "
+            "/etc/security/limits.conf, and log in again."
+        )
+    return None
+
+
+def _has_realtime_kernel() -> bool:
+    flag = Path("/sys/kernel/realtime")
+    return "PREEMPT_RT" in platform.version() or (flag.exists() and flag.read_text().strip() == "1")
+
+
+def leave_control_core() -> None:
+    """Move this thread, and those that it starts from now on, off the last core, which is kept for control."""
+    _run_on(_CORES[:-1])
+
+
+@contextmanager
+def on_control_core() -> Iterator[None]:
+    """Threads that are started within the block stay on the core that is kept for control."""
+    _run_on(_CORES[-1:])
+    try:
+        yield
+    finally:
+        leave_control_core()
+
+
+@contextmanager
+def off_control_core() -> Iterator[None]:
+    """Keep this thread off the core that is kept for control, until the block ends."""
+    leave_control_core()
+    try:
+        yield
+    finally:
+        _run_on(_CORES)
+
+
+def _run_on(cores: list[int]) -> None:
+    """A machine with one or two cores cannot spare one, so there every thread keeps them all."""
+    if len(_CORES) > 2:
+        os.sched_setaffinity(0, cores)

@@ -1,0 +1,101 @@
+"""The calibration file."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import AfterValidator
+
+from phys2real.errors import InputError
+from phys2real.files import Record, read_record
+from phys2real.geometry.arrays import Array
+from phys2real.objects.model import PushObject, Vector4
+from phys2real.robot.cell import Cell, Rod
+
+MAX_TABLE_DISAGREEMENT = 0.002
+"""The cell file's table height and the calibration's may differ by this much [m]."""
+
+
+def _require_rigid(rows: tuple[Vector4, ...]) -> tuple[Vector4, ...]:
+    matrix = np.array(rows)
+    rotation = matrix[:3, :3]
+    is_rotation = np.allclose(rotation.T @ rotation, np.eye(3), atol=1e-3) and np.linalg.det(rotation) > 0
+    if not is_rotation or matrix[3].tolist() != [0, 0, 0, 1]:
+        raise ValueError("it is not a rigid transform")
+    return rows
+
+
+type RigidTransform = Annotated[tuple[Vector4, Vector4, Vector4, Vector4], AfterValidator(_require_rigid)]
+
+
+class Calibration(Record):
+    """What `calibrate` measured for one object in one cell. Transforms are 4 x 4, by rows, in metres."""
+
+    object: str
+    outline: str
+    """A digest of the object's outline, which tells apart two objects of one name."""
+    tracker: str
+    """The kind of tracker."""
+    rod: Rod
+    table_height: float
+    robot_from_tracker: RigidTransform
+    object_from_marker: RigidTransform
+    residuals: tuple[float, ...] = ()
+    """For each touch, the gap between rod and object that the fit leaves [m]."""
+    simulated: bool = False
+
+
+def outline_digest(obj: PushObject) -> str:
+    """A short hash of the object's outline, rounded to 0.1 mm."""
+    corners = np.round(obj.outline, 4).tolist()
+    return hashlib.sha256(json.dumps(corners).encode()).hexdigest()[:16]
+
+
+def make_calibration(
+    cell: Cell,
+    obj: PushObject,
+    robot_from_tracker: Array,
+    object_from_marker: Array,
+    *,
+    table_height: float | None = None,
+    residuals: Sequence[float] = (),
+    simulated: bool = False,
+) -> Calibration:
+    """The record of two transforms (4, 4). Without a measured `table_height`, it takes the cell's."""
+    return Calibration(
+        object=obj.name,
+        outline=outline_digest(obj),
+        tracker=cell.tracker.kind,
+        rod=cell.rod,
+        table_height=cell.table_height if table_height is None else table_height,
+        robot_from_tracker=robot_from_tracker.tolist(),
+        object_from_marker=object_from_marker.tolist(),
+        residuals=tuple(residuals),
+        simulated=simulated,
+    )
+
+
+def read_calibration(path: Path, cell: Cell, obj: PushObject, simulated: bool) -> Calibration:
+    """The calibration at `path`, which is refused unless it was made for this object in this cell."""
+    remedy = "Run `phys2real calibrate` with this object and cell."
+    if not path.exists():
+        raise InputError(f"There is no calibration at {path}. {remedy}")
+    calibration = read_record(path, Calibration, remedy)
+    if calibration.simulated != simulated:
+        raise InputError(f"{path} was made in a {'simulated' if calibration.simulated else 'real'} cell. {remedy}")
+    if calibration.outline != outline_digest(obj):
+        raise InputError(f"{path} is for {calibration.object!r}, whose outline is not this object's. {remedy}")
+    if not simulated and calibration.tracker != cell.tracker.kind:
+        raise InputError(f"{path} is for a tracker of the kind {calibration.tracker!r}. {remedy}")
+    rod = calibration.rod
+    if rod != cell.rod:  # the table was measured through it, so another length would hit the table
+        raise InputError(f"{path} was made with a rod of radius {rod.radius:g} m and length {rod.length:g} m. {remedy}")
+    if abs(calibration.table_height - cell.table_height) > MAX_TABLE_DISAGREEMENT:
+        raise InputError(
+            f"The cell's table_height is {cell.table_height:g} m, but {path} measured {calibration.table_height:.4f}. "
+            "Correct the cell file, or calibrate again."
+        )
+    return calibration

@@ -1,0 +1,74 @@
+"""The report, made from a copy of the released deployment."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from phys2real.robot.records import Folder
+from phys2real.robot.report import write_report
+from phys2real.task.settings import Tolerances
+
+
+@pytest.fixture
+def folder(released, tmp_path):
+    return Folder(shutil.copytree(released / "deployment", tmp_path / "deployment"))
+
+
+def report(folder):
+    write_report(folder)
+    return (folder.path / "report.html").read_text()
+
+
+def drawn_paths(page):
+    """The points (n, 2) of each line, for each episode the rod's and then the object's."""
+    lines = re.findall(r'<polyline points="(.*?)"', page)
+    return [np.array(re.findall(r"([^ ,]+),([^ ,]+)", line), dtype=float) for line in lines]
+
+
+def test_format_1_has_the_default_tolerances_and_no_true_com(folder):
+    (trial,) = folder.trials()
+    assert (folder.deployment().tolerances, trial.true_com) == (Tolerances(), None)
+    page = report(folder)
+    assert "Success: within 3 cm and 20°" in page
+    assert "True CoM" not in page
+
+
+def test_the_paths_are_those_of_the_log(folder, whole_log):
+    log = whole_log(folder.log(1))
+    rod, obj = drawn_paths(report(folder))
+    assert rod == pytest.approx(np.column_stack([log["pusher_x"], log["pusher_y"]])[::5], abs=1e-4)
+    assert obj == pytest.approx(np.column_stack([log["object_x"], log["object_y"]])[::5], abs=1e-4)
+
+
+def never_seen(lines):
+    return [lines[0], *(re.sub(rb"(,[^,]*){3}", b",,,", line, count=1) for line in lines[1:])]
+
+
+@pytest.mark.parametrize(
+    ("damage", "lines_drawn"),
+    [
+        (lambda lines: None, 0),
+        (lambda lines: [], 0),
+        (lambda lines: lines[:1], 0),
+        (lambda lines: [bytes(range(256))], 0),
+        (lambda lines: [*lines[:9], b"a,b,c,d,e,f\n", *lines[9:]], 0),
+        (lambda lines: lines[:2], 2),
+        (lambda lines: [*lines[:50], lines[50][:14]], 2),
+        (lambda lines: [*lines[:50], bytes(4096)], 2),
+        (never_seen, 2),
+    ],
+    ids=["missing", "empty", "header", "binary", "words", "one row", "cut off", "zeroed", "never seen"],
+)
+def test_a_damaged_log_costs_at_most_its_paths(folder, damage, lines_drawn):
+    log = folder.log(1)
+    lines = damage(log.read_bytes().splitlines(keepends=True))
+    log.unlink()
+    if lines is not None:
+        log.write_bytes(b"".join(lines))
+    page = report(folder)
+    paths = drawn_paths(page)
+    assert "1 of 1 attempts succeeded" in page
+    assert len(paths) == lines_drawn
+    assert all(np.isfinite(path).all() for path in paths)
