@@ -7,6 +7,7 @@ import tyro
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import ASSETS, Scenario
 from phys2real.objects.prism import prism_object
+from phys2real.objects.pusher import Pusher
 from phys2real.robot.usd import write_franka_usd, write_table_usd
 
 
@@ -52,7 +53,7 @@ def main(out: Path = ASSETS) -> None:
     for obj in (TBLOCK, HAMMER):
         (out / obj.name).mkdir(parents=True, exist_ok=True)
         write_prism_folder(out / obj.name, obj)
-    write_franka_usd(out / "franka_fr3_rod.usda")
+    write_franka_usd(out / "franka_fr3_rod.usda", Pusher())
     write_table_usd(out / "table.usda")
 
 

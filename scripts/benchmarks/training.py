@@ -15,7 +15,7 @@ from typing import Any, Literal, TextIO
 import tyro
 
 from benchmarks.side_environment import install
-from phys2real.cli.evaluate import require_seed
+from phys2real.api.options import require_seed
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError

@@ -61,12 +61,12 @@ def _parse_json(raw: bytes) -> Any:
 
 
 def read_toml(path: Path, remedy: str) -> dict[str, Any]:
-    """The TOML table in `path`, less its format version, with every key in lower case."""
+    """The TOML table in `path`, less its format version, with every key in lower case unless it names Python code."""
 
     def lowered(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        return _unique_keys([(key.lower(), lowered(item)) for key, item in value.items()])
+        return _unique_keys([(key if ":" in key else key.lower(), lowered(item)) for key, item in value.items()])
 
     def parse(raw: bytes) -> Any:
         return lowered(tomllib.loads(raw.decode(json.detect_encoding(raw), errors="replace")))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from phys2real.task.observation import split_frame
 
 from benchmarks.rendered_objects import draw_object
 from phys2real.engines.opening import open_engine
@@ -14,7 +15,6 @@ from phys2real.methods.batch import BatchController
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.runs.run import Run
 from phys2real.task.action import target_to_action
-from phys2real.task.observation import split_frame
 
 STEPS = 45
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
+from phys2real.task.observation import split_frame
 from rsl_rl.env import VecEnv
 
 from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
 from phys2real.intervals import wilson
 from phys2real.task.action import target_to_action
-from phys2real.task.observation import split_frame
 from phys2real.task.task import PushTask
 from phys2real_tasks.launch import franka_cfg, open_franka
 

@@ -14,9 +14,10 @@ from phys2real.estimation.prior import read_prior
 from phys2real.files import numbered_folder, require_free, require_writable
 from phys2real.geometry.offsets import describe
 from phys2real.geometry.poses import Pose
-from phys2real.methods.batch import DEFAULT_METHOD
 from phys2real.methods.cases import RANDOM_CASE, Case, choose_cases
 from phys2real.methods.controller import Controller
+from phys2real.methods.method import Method
+from phys2real.methods.registry import default_method, require_method
 from phys2real.objects.model import PushObject
 from phys2real.pages import REPORT_FILE
 from phys2real.robot.calibration import Calibration, read_calibration
@@ -74,7 +75,8 @@ def deploy(
     out: str | Path | None = None,
     cell: str | Path | None = None,
     calibration: str | Path | None = None,
-    method: str = DEFAULT_METHOD,
+    task: str | Path | None = None,
+    method: str | None = None,
     goal: Sequence[float] | None = None,
     seconds: float | None = None,
     scenario: str | None = None,
@@ -99,7 +101,8 @@ def deploy(
         out: A new folder for the logs and the report. By default deployments/NAME-NUMBER.
         cell: The cell file. By default cell.toml for an arm, and for sim the example cell with the run's rod.
         calibration: The file from `calibrate`. By default calibration.json beside the cell file; sim needs none.
-        method: What the policy is told of the centre of mass.
+        task: A task file that changes the run's trial, tolerances, workspace or rod.
+        method: A method's name, or module:factory. By default `filter`.
         goal: x and y [m] and yaw [rad], in the robot's base frame. By default that of the run's standard trial.
         seconds: The time limit of a trial's pushing. By default that of the run's standard trial.
         scenario: One of the object's cases. It gives the prior, and sim's centre of mass.
@@ -115,7 +118,9 @@ def deploy(
         Phys2RealError: The cell was not ready, or the arm or the method failed.
     """
     run_name = str(run.folder if isinstance(run, Run) else run)
-    run = run if isinstance(run, Run) else Run.open(run)
+    run = (run if isinstance(run, Run) else Run.open(run)).with_task(task)
+    method = default_method(run) if method is None else method
+    definition = require_method(method, run)
     settings = run.settings
     simulated = is_simulated(robot)
     goal = settings.trial_goal if goal is None else _checked_goal(goal)
@@ -126,24 +131,23 @@ def deploy(
     _check_planting(fault, plant, simulated)
 
     case = _choose_case(run.obj, scenario, prior, simulated)
-    if method == "privileged" and prior is None:
-        case = _with_true_prior(case)
-    saves_beliefs = method == "filter"
-    policy_digest = run.info.graphs["dr" if method == "dr" else "policy"]
-    if keep_learning and not saves_beliefs:
-        raise InputError("--keep-learning needs the method 'filter'. The others would count a belief twice.")
+    if definition.prior == "truth" and prior is None:
+        case = _with_true_prior(case, method)
+    if keep_learning and not definition.accumulates:
+        raise InputError(f"--keep-learning needs the method 'filter'. With {method!r}, a belief would count twice.")
     if keep_learning and simulated and case.com is None:
         raise InputError("This simulated object has another centre of mass in each trial. Leave --keep-learning out.")
 
     cell_file = None if cell is None else Path(cell)
     fitted_cell = fit_cell(find_cell(robot, cell_file, settings.pusher), run.obj, settings)
-    controller = Controller(run, case.prior, method)
+    in_cell = replace(run.with_settings(pusher=fitted_cell.pusher), cell_workspace=fitted_cell.workspace)
+    controller = Controller(in_cell, case.prior, method)
     controller.reset(goal)
     _require_room_around(goal, fitted_cell, settings.goal_margin / 2)
 
     deployment = Deployment(
         run=run_name,
-        policy=policy_digest,
+        policy=_policy_digest(run, definition),
         object=run.obj.name,
         outline=run.obj.outline,
         method=method,
@@ -164,9 +168,11 @@ def deploy(
     stagings = _stagings(run, fitted_cell, case, trials, seed, fault, parse_flaws(plant)) if simulated else []
     folder = Folder(_new_folder_path(out, run))
     _announce(deployment, robot)
+    for departure in run.departures():
+        note(f"Warning: {departure}")
 
     with open_cell(robot, fitted_cell, run.obj, run.object_folder, deployment.calibration) as (arm, director):
-        session = Session(arm, controller, deployment, folder, saves_beliefs=saves_beliefs)
+        session = Session(arm, controller, deployment, folder, saves_beliefs=definition.accumulates)
         if dry_run:
             if director is not None:
                 director.stage(stagings[0])
@@ -227,9 +233,14 @@ def _choose_case(obj: PushObject, scenario: str | None, prior: Belief | str | Pa
     return choose_cases(obj, names, prior, "the calling program")[0]
 
 
-def _with_true_prior(case: Case) -> Case:
+def _policy_digest(run: Run, method: Method) -> str:
+    """The digest of the first of the run's graphs that the method runs. It is empty if it names none."""
+    return run.info.graphs[method.graphs[0]] if method.graphs else ""
+
+
+def _with_true_prior(case: Case, method: str) -> Case:
     if case.com is None:
-        raise InputError("The method 'privileged' needs the true centre of mass. Give it as --prior's mean.")
+        raise InputError(f"The method {method!r} needs the true centre of mass. Give it as --prior's mean.")
     return replace(case, prior=Belief(case.com, case.prior.sigma), prior_source=f"the truth of {case.name}")
 
 
@@ -262,7 +273,7 @@ def _stagings(
 
 
 def _new_folder_path(out: str | Path | None, run: Run) -> Path:
-    path = numbered_folder("deployments", run.folder.resolve().name) if out is None else Path(out)
+    path = numbered_folder("deployments", run.name) if out is None else Path(out)
     require_free(path)
     require_writable(path, "Choose another --out.")
     return path

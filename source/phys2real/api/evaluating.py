@@ -176,7 +176,7 @@ def measure(
 def _listed(values: Any) -> list[str]:
     """One name or path, or several, without repeats."""
     several = [values] if isinstance(values, str | os.PathLike) else values
-    return list(dict.fromkeys(map(os.fspath, several)))
+    return list(dict.fromkeys(os.fspath(value) for value in several))
 
 
 def _open_runs(names: Any, task: str | Path | None) -> dict[str, Run]:

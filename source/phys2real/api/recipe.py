@@ -144,7 +144,7 @@ class Recipe:
         if self.cell is None:
             return {}
         cell = read_cell(self.cell)
-        return {"pusher": cell.rod.model_dump(), "workspace": cell.workspace.model_dump()}
+        return {"pusher": cell.pusher.model_dump(), "workspace": cell.workspace.model_dump()}
 
     def _settings(self, base: TaskSettings) -> TaskSettings:
         """`base`, changed by the task file, and over that by the cell file and the options."""

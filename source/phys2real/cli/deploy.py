@@ -9,7 +9,6 @@ import tyro
 from rich.table import Table
 
 from phys2real.cli.output import print_json
-from phys2real.methods.batch import DEFAULT_METHOD, Method
 from phys2real.robot.sim.faults import Fault
 from phys2real.terminal import console
 
@@ -35,8 +34,10 @@ class Deploy:
     """The cell file. If left out: cell.toml for an arm, and for sim the example cell with the run's rod."""
     calibration: Path | None = None
     """From `calibrate`. If left out: calibration.json beside the cell file; sim needs none."""
-    method: Method = DEFAULT_METHOD
-    """What the policy is told of the centre of mass."""
+    task: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """A task file that changes the run's task: its trial, tolerances, workspace or rod."""
+    method: Annotated[str | None, tyro.conf.arg(metavar="METHOD")] = None
+    """One of privileged, dr, vlm, rma, fused and filter; or your own, as module:factory. If left out: filter."""
     goal: tuple[float, float, float] | None = None
     """x and y [m] and yaw [rad], in the robot's base frame. If left out: the run's, which is usually 0.5 -0.2 0."""
     seconds: float | None = None
@@ -67,6 +68,7 @@ class Deploy:
             out=self.out,
             cell=self.cell,
             calibration=self.calibration,
+            task=self.task,
             method=self.method,
             goal=self.goal,
             seconds=self.seconds,

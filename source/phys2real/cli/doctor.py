@@ -12,7 +12,8 @@ from rich.table import Table
 
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
-from phys2real.methods.batch import METHODS, BatchController
+from phys2real.methods.batch import BatchController
+from phys2real.methods.registry import BUILT_IN_METHODS
 from phys2real.robot.arm.realtime import realtime_problem
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.terminal import console
@@ -102,7 +103,7 @@ def _libraries() -> Iterator[Check]:
 def _shipped_runs() -> Iterator[Check]:
     for name in ("tblock", "hammer"):
         try:
-            for method in METHODS:
+            for method in BUILT_IN_METHODS:
                 BatchController(Run.open(SHIPPED_RUNS / name), method)
             yield Check(f"run {name}", "ok", "")
         except InputError as error:

@@ -89,7 +89,7 @@ def _outcome_row(outcome: Outcome) -> Row:
 
 
 def _condition_rows(conditions: Conditions) -> list[Row]:
-    columns = {}
+    columns: dict[str, list[float]] = {}
     for field, values in vars(conditions).items():
         if field == "com_error":  # only training uses it
             continue

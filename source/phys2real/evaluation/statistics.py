@@ -1,5 +1,6 @@
 """From the outcomes of trials to the figures of a table."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -105,7 +106,7 @@ def _estimation(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     early = [outcome.com_at_contacts for outcome in outcomes if outcome.com_at_contacts]
     if early:
         errors, fields["com_coverage"] = _error_and_coverage(early)
-        fields |= {"com_episodes": len(early), "com_error": np.hypot(*errors)}
+        fields |= {"com_episodes": len(early), "com_error": math.hypot(*errors)}
     final = [outcome.final_com for outcome in outcomes if outcome.final_com]
     if final:
         fields["final_com_error"], fields["final_com_coverage"] = _error_and_coverage(final)

@@ -99,7 +99,7 @@ class PushVectorEnv(VectorEnv):
             reward = self.engine.advance(torch.from_numpy(actions)).double().numpy()
         return self._observe(), reward, np.zeros(self.num_envs, bool), self._is_truncated(), self._info()
 
-    def render(self) -> tuple[Image, ...] | None:  # type: ignore[override]
+    def render(self) -> tuple[Image, ...] | None:
         """A picture (height, width, 3) of each table from above."""
         if self.render_mode is None:
             return None
@@ -143,7 +143,7 @@ class PushEnv(gymnasium.Env):
         observations, reward, terminated, truncated, info = self._tables.step(np.asarray(action)[None])
         return observations[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), _of_first_table(info)
 
-    def render(self) -> Image | None:  # type: ignore[override]
+    def render(self) -> Image | None:
         pictures = self._tables.render()
         return None if pictures is None else pictures[0]
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from phys2real.errors import InputError, Phys2RealError
+from phys2real.learning.rank import Rank
 from phys2real.runs.run import Run
 from phys2real.task.task import SUCCESS_TAG
 
@@ -56,6 +57,9 @@ class PhaseLogger(Logger):
     With that go the losses and the sum of the rewards, in which any NaN or infinity shows.
     """
 
+    cfg: dict[str, Any]
+    writer: Any
+
     def __init__(
         self,
         stock: Logger,
@@ -64,7 +68,8 @@ class PhaseLogger(Logger):
         on_iteration: Callable[[float | None, dict[str, float]], None],
     ) -> None:
         """`stock` is the logger that rsl-rl's runner made, which this one replaces."""
-        vars(self).update(vars(stock))
+        ranks = stock.gpu_world_size > 1, stock.gpu_world_size, Rank.of_this_process().number
+        super().__init__(stock.log_dir, stock.cfg, stock.env_cfg, stock.num_envs, *ranks, stock.device)
         self._run = run
         self._name = name
         self._on_iteration = on_iteration

@@ -7,6 +7,7 @@ from typing import Literal
 from phys2real.methods.estimators import FixedPrior
 from phys2real.methods.policies import Teacher
 from phys2real.methods.protocols import Estimator, Policy
+from phys2real.runs.info import Graph
 from phys2real.runs.run import Run
 
 
@@ -35,7 +36,11 @@ class Method:
     def build(self, run: Run) -> tuple[Estimator, Policy]:
         return self.estimator(run), self.policy(run)
 
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        """The graphs of a run that it needs, with the policy's first."""
+        return (*getattr(self.policy, "graphs", ()), *getattr(self.estimator, "graphs", ()))
+
     def suits(self, run: Run) -> bool:
-        """Whether the run has the graphs that it needs. One from `export` may not."""
-        needed = (*getattr(self.policy, "graphs", ()), *getattr(self.estimator, "graphs", ()))
-        return all(graph in run.info.graphs for graph in needed)
+        """Whether the run has those graphs. One from `export` may not."""
+        return all(graph in run.info.graphs for graph in self.graphs)

@@ -12,6 +12,7 @@ from phys2real.estimation.belief import Belief, Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.methods.method import Method
 from phys2real.methods.protocols import Estimator, Policy
+from phys2real.runs.info import Graph
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene
 
@@ -78,6 +79,8 @@ class _TheirTargets:
 
 @dataclass(frozen=True, kw_only=True)
 class SingleTableMethod(Method):
+    """The controllers that `factory` makes stand for both `policy` and `estimator`, which are not used."""
+
     factory: Factory
     summary: str = "a user's own controller"
 
@@ -85,5 +88,6 @@ class SingleTableMethod(Method):
         controllers = _Controllers(self.factory, run)
         return controllers, _TheirTargets(controllers)
 
-    def suits(self, run: Run) -> bool:
-        return True
+    @property
+    def graphs(self) -> tuple[Graph, ...]:
+        return ()

@@ -13,10 +13,6 @@ from phys2real.objects.pusher import Pusher
 from phys2real.task.areas import Area, PositiveRange, Range, Workspace
 from phys2real.task.term_names import DEFAULT_FEATURE_SET, DEFAULT_REWARDS, Observations, RewardWeights
 
-ROD_RADIUS = 0.01
-ROD_LENGTH = 0.12
-SUCCESS_TOLERANCE = (0.03, math.radians(20))
-TIGHT_TOLERANCE = (0.01, math.radians(5))
 MAX_ROD_SPEED = 0.10
 """The fastest that the rod moves [m/s]. Up to this speed, pushing is nearly quasi-static."""
 STANDARD_START = (0.5, 0.2)
@@ -75,6 +71,10 @@ class Randomisation(Record):
     offset: tuple[Offset, Offset] = (NO_OFFSET, NO_OFFSET)
     """The tracker's calibration offset: the lower bounds of its parts, then the upper ones."""
 
+    @property
+    def has_offset(self) -> bool:
+        return any(map(any, self.offset))
+
 
 class Situation(Record):
     """How an episode begins, in the robot's base frame."""
@@ -113,7 +113,7 @@ class TaskSettings(Record):
     randomisation: Randomisation = Randomisation()
     rewards: RewardWeights = DEFAULT_REWARDS
     """The weight of each reward term."""
-    observations: Observations = Field((DEFAULT_FEATURE_SET,), validate_default=True)  # type: ignore[assignment]
+    observations: Observations = Field((DEFAULT_FEATURE_SET,), validate_default=True)
     """The terms of the policy's input, in order."""
     correction: Offset = NO_OFFSET
     """The calibration offset that the run takes off every tracked pose."""

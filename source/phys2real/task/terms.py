@@ -60,7 +60,7 @@ class Features(NamedTuple):
     """Where a term's features lie in an observation group: they follow those of the terms before it."""
 
     function: Callable[..., Any]
-    count: int
+    size: int
 
 
 type Layout = dict[str, list[Features]]

@@ -59,7 +59,7 @@ def group_terms(log: LogFolder, group: str) -> Iterator[Term]:
                 f"The term {label!r} has a history, a modifier or a scale for each feature, which a run's graph cannot "
                 "hold. Train without it."
             )
-        options = {"weight": cfg.get("scale"), "clip": tuple(cfg["clip"]) if cfg.get("clip") else None}
+        options: dict[str, Any] = {"weight": cfg.get("scale"), "clip": tuple(cfg["clip"]) if cfg.get("clip") else None}
         if cfg["func"] == _FORMAT_1_OBSERVATION:
             stood_for = observation_terms(TaskSettings.model_validate(FORMAT_1_TASK))[cfg["params"]["group"]]
             yield from (Term(f"{group}.{term.name}", term.function, **options) for term in stood_for)
