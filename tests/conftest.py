@@ -1,17 +1,22 @@
 import functools
+import importlib
 import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import settings
 
+from phys2real.evaluation.protocol import standard_trials
+from phys2real.evaluation.trials import run_trials
+from phys2real.methods.cases import choose_cases
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import load_object
-from phys2real.runs.run import SHIPPED_RUNS
+from phys2real.runs.run import SHIPPED_RUNS, Run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -26,8 +31,12 @@ YCB = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     """Isaac Lab's tests and the whole scans take longest, so they start first and the rest run beside them."""
+    for item in items:
+        if item.get_closest_marker("isaaclab"):
+            item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: (item.get_closest_marker("isaaclab") is None, item.path.name != "test_scan.py"))
 
 
@@ -81,6 +90,37 @@ def obj(request):
 @pytest.fixture(scope="session")
 def tblock():
     return load_object("tblock")
+
+
+@pytest.fixture(scope="session")
+def simulate():
+    """Planar episodes of a method on the case `top`, by default with the shipped T-block run and the case's prior."""
+
+    def episodes_of(method, episodes, steps, seed=11, run=None, prior=None):
+        run = run or Run.open("tblock")
+        cases = choose_cases(run.obj, ["top"], prior)
+        trials = standard_trials(run, cases, episodes, seed)
+        (batch,) = run_trials(run, cases, [method], trials, engine="planar", steps=steps, seed=seed, device="cpu")
+        return batch.episodes
+
+    return episodes_of
+
+
+@pytest.fixture
+def own_module(tmp_path, monkeypatch):
+    """Write a user's module into an empty current folder, and forget it afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    names = []
+
+    def write(name, text):
+        (tmp_path / f"{name}.py").write_text(textwrap.dedent(text))
+        names.append(name)
+        importlib.invalidate_caches()
+
+    yield write
+    for name in names:
+        sys.modules.pop(name, None)
 
 
 @pytest.fixture

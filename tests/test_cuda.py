@@ -4,12 +4,12 @@ import json
 
 import pytest
 import torch
-from phys2real.learning.export import read_actor
 
 from phys2real.cli.main import main
 from phys2real.engines.planar import PlanarEnv
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import Ensemble
+from phys2real.learning.graphs import read_actor
 from phys2real.runs.run import Run
 from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.task.task import PushTask
@@ -26,14 +26,14 @@ def test_steps_resets_actions_and_estimates_match_the_cpus(device, obj):
     outcomes = []
     for where in ("cpu", device):
         env = PlanarEnv(PushTask(obj, EXACT, 256, where, seed=0), episode_steps=9)
-        env.task.script, actor = script.to(where), read_actor(run.final_checkpoint("teacher")).to(where)
+        env.task.script, actor = script.to(where), read_actor(run, "teacher").to(where)
         obs = env.reset()[0]
         env.episode_length_buf[::2] = 4
         for _ in range(8):
             obs, reward, _, _ = env.step(actor(torch.cat([obs["policy"], obs["com"]], dim=1)))
         means = students.to(where).predict(students.evidence(obs["transition"][None]))[0]
         outcomes.append([*obs.values(), reward[:, None], means[0]])
-        assert (env.task.object_pose != env.task.conditions.start).any(dim=1).float().mean() > 0.3
+        assert (env.state.truth.pose != env.task.conditions.start).any(dim=1).float().mean() > 0.3
     for expected, actual in zip(*outcomes, strict=True):
         # In closed loop, rounding may tip a contact over a corner.
         assert (expected - actual.cpu()).abs().amax(dim=1).quantile(0.9) < 0.01

@@ -16,18 +16,23 @@ def _agent(function: str, *arguments: str) -> Callable[[], Any]:
     return load
 
 
-for _title in ("TBlock", "Hammer", "Object"):
+def register_task(task_id: str, env_cfg_entry_point: str, name: str) -> None:
+    """Register a config, given as `module:Class`, with every agent. `name` goes into the names of its log folders."""
     gym.register(
-        id=f"Phys2Real-Push-{_title}-Franka",
+        id=task_id,
         entry_point=f"{__name__}.env:PushEnv",
         disable_env_checker=True,
         kwargs={
-            "env_cfg_entry_point": f"{__name__}.env_cfg:{_title}EnvCfg",
-            "rsl_rl_cfg_entry_point": _agent("runner_cfg", _title.lower(), "teacher"),
-            "rsl_rl_students_cfg_entry_point": _agent("runner_cfg", _title.lower(), "students"),
-            "rsl_rl_dr_cfg_entry_point": _agent("runner_cfg", _title.lower(), "dr"),
-            "rsl_rl_stock_cfg_entry_point": _agent("stock_runner_cfg", _title.lower()),
+            "env_cfg_entry_point": env_cfg_entry_point,
+            "rsl_rl_cfg_entry_point": _agent("runner_cfg", name, "teacher"),
+            "rsl_rl_students_cfg_entry_point": _agent("runner_cfg", name, "students"),
+            "rsl_rl_dr_cfg_entry_point": _agent("runner_cfg", name, "dr"),
+            "rsl_rl_stock_cfg_entry_point": _agent("stock_runner_cfg", name),
             "sb3_cfg_entry_point": f"{__name__}.agents:sb3_ppo_cfg.yaml",
             "default_agent": "rsl_rl",
         },
     )
+
+
+for _title in ("TBlock", "Hammer", "Object"):
+    register_task(f"Phys2Real-Push-{_title}-Franka", f"{__name__}.env_cfg:{_title}EnvCfg", _title.lower())

@@ -13,22 +13,19 @@ from phys2real.cli.main import main
 from phys2real.episodes import table_reading
 from phys2real.episodes.log_reading import read_log
 from phys2real.estimation.prior import read_prior
-from phys2real.evaluation.trials import run_trials
-from phys2real.methods.cases import choose_cases
 from phys2real.objects.importing.pipeline import import_mesh
-from phys2real.runs.run import Run
 
 HEADER = ["episode", "t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y"]
 
 
 @pytest.fixture(scope="module")
-def rows():
+def rows(simulate):
     """Three planar trials of the case `top`, whose CoM is at (0, 0.061)."""
-    run = Run.open("tblock")
-    cases = choose_cases(run.obj, ["top"])
-    ((*_, trace),) = run_trials(run, cases, ["vlm"], engine="planar", episodes=3, steps=35, seed=5, device="cpu")
-    poses = trace.pose.numpy() + np.random.default_rng(0).normal(0, 0.0003, trace.pose.shape)
-    steps = np.concatenate([poses, trace.rod.numpy()], axis=-1)
+    episodes = simulate("vlm", episodes=3, steps=35, seed=5)
+    poses = np.array([episode.true_pose for episode in episodes]) + np.random.default_rng(0).normal(
+        0, 0.0003, (3, 36, 3)
+    )
+    steps = np.concatenate([poses, [episode.rod for episode in episodes]], axis=-1)
     return [
         [n, round(0.4 * k, 1), *step.round(5).tolist()] for n, trial in enumerate(steps) for k, step in enumerate(trial)
     ]

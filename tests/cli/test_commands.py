@@ -33,6 +33,7 @@ def wait_for(path, process):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_train_then_fine_tune_then_evaluate(capfd, tiny):
     assert main(["train", "hammer", "--rate", "1", "--max-step", "0.03", "--json", *tiny]) == 0
     printed = capfd.readouterr()
@@ -73,6 +74,7 @@ def test_eval_takes_a_prior_and_sweeps_it_and_never_overwrites_a_report(capfd):
     assert [result["com_error"] for result in printed["results"]] == pytest.approx([0.01005, 0.0816], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_resumes_after_a_kill_and_after_ctrl_c(program, tiny, tmp_path):
     options = ["train", "tblock", "--out", "run", "--resume", *tiny, "--teacher-iterations", "12"]
     for checkpoint, stop, status in (("teacher", signal.SIGKILL, -signal.SIGKILL), ("dr", signal.SIGINT, 1)):
@@ -119,6 +121,20 @@ BAD_INPUT = [
     ("eval notes", "is not a run"),
     ("eval tblock --out notes", "already exists"),
     ("eval tblock --methods fuzed", "fused"),
+    ("eval tblock hammer", "another object"),
+    ("eval tblock RUN --sweep", "take one run"),
+    ("eval --episodes 2", "Give 1 to"),
+    ("eval tblock --task notes/mine.txt", "as TOML"),
+    ("eval LOG", "phys2real export"),
+    ("deploy LOG --robot sim", "phys2real export"),
+    ("deploy tblock --robot sim --method fuzed", "fused"),
+    ("deploy tblock --robot sim --task absent.toml", "Cannot read absent.toml"),
+    ("train tblock --task absent.toml", "Cannot read absent.toml"),
+    ("train tblock --cell absent.toml", "no cell file"),
+    ("train tblock --from LOG", "phys2real export"),
+    ("export notes --out new", "not a log of `isaaclab train`"),
+    ("export LOG --out new", "holds no checkpoint"),
+    ("export LOG --out notes", "already exists"),
     ("eval tblock --episodes 0", "--episodes"),
     ("eval tblock --episodes 1000000000", "Lower --episodes"),
     ("eval tblock --seconds nan", "--seconds"),
@@ -130,14 +146,15 @@ BAD_INPUT = [
 
 
 @pytest.mark.parametrize(("command", "cause"), BAD_INPUT)
-def test_bad_input_gets_one_line_and_loses_nothing(capfd, monkeypatch, run_copy, command, cause):
+def test_bad_input_gets_one_line_and_loses_nothing(capfd, monkeypatch, released, run_copy, command, cause):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     Path("notes").mkdir()
     Path("notes/mine.txt").write_text("mine")
     Path("zero.json").write_text('{"mean": [0, 0], "sigma": [0, 0.01]}')
     before = contents(".")
 
-    assert main([str(run_copy) if word == "RUN" else word for word in command.split()]) == 2
+    folders = {"RUN": str(run_copy), "LOG": str(released / "isaaclab-log")}
+    assert main([folders.get(word, word) for word in command.split()]) == 2
     printed = capfd.readouterr()
     (line,) = printed.err.splitlines()
     assert cause in line

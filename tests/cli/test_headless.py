@@ -84,7 +84,7 @@ def test_sigterm_saves_a_second_job_is_refused_and_the_same_command_carries_on(c
 
 def test_a_command_stopped_in_its_closing_trials_carries_on_too(monkeypatch, train):
     with monkeypatch.context() as patch:
-        patch.setattr("phys2real.cli.train.measure", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr("phys2real.api.training.measure", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert main(train) == 1
     assert main(train) == 0
     assert Path("run/report.html").is_file()

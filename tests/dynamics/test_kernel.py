@@ -13,6 +13,7 @@ from phys2real.geometry.poses import polar, to_object_frame
 
 SQUARE = [(-0.1, -0.1), (0.1, -0.1), (0.1, 0.1), (-0.1, 0.1)]
 ROD = 0.01
+RODS = torch.tensor([ROD])
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def push(device):
             return torch.tensor(np.array(value), dtype=torch.float32, device=device)
 
         rows = ([start, np.add(start, move)], pose, com, radius, friction)
-        return kernel.push(tensor(outline), ROD, *(tensor([row]) for row in rows))[0].cpu().numpy()
+        return kernel.push(tensor([outline]), tensor([ROD]), *(tensor([row]) for row in rows))[0].cpu().numpy()
 
     return one_push
 
@@ -87,13 +88,13 @@ def test_no_tunnelling_through_a_sheet_of_one_millimetre(push):
 
 def test_a_rod_at_full_speed_never_ends_inside_the_object(obj):
     torch.manual_seed(0)
-    count, outline, polygon = 1000, torch.tensor(obj.outline), shapely.Polygon(obj.outline)
+    count, outline, polygon = 1000, torch.tensor([obj.outline]), shapely.Polygon(obj.outline)
     pose, rod = torch.zeros(count, 3), polar(torch.tensor(0.2), math.tau * torch.rand(count))
     com, radius, friction = 0.02 * torch.rand(count, 2), 0.04 + 0.08 * torch.rand(count), torch.rand(count)
     for _ in range(30):
         heading = pose[:, :2] - rod + 0.05 * torch.randn(count, 2)
         target = rod + 0.1 * heading / heading.norm(dim=1, keepdim=True)
-        pose, rod = kernel.push(outline, ROD, torch.stack([rod, target], dim=1), pose, com, radius, friction), target
+        pose, rod = kernel.push(outline, RODS, torch.stack([rod, target], dim=1), pose, com, radius, friction), target
         assert polygon.distance(shapely.points(to_object_frame(rod, pose).numpy())).min() > ROD - 1e-4
     assert pose[:, :2].norm(dim=1).min() > 0.01
 
@@ -110,24 +111,41 @@ def test_a_table_is_pushed_the_same_alone_in_a_row_of_lanes_or_as_on_cuda(obj, d
     start = polar(torch.tensor(0.2), math.tau * torch.rand(count))
     path = torch.stack([start, start * torch.rand(count, 1), 0.03 * torch.randn(count, 2)], dim=1)
     rows = path, torch.zeros(count, 3), 0.02 * torch.rand(count, 2), 0.04 + 0.08 * torch.rand(count), torch.rand(count)
-    outline = torch.tensor(obj.outline)
-    together = kernel.push(outline, ROD, *rows)
+    outline = torch.tensor([obj.outline])
+    together = kernel.push(outline, RODS, *rows)
     assert together.any(dim=1).float().mean() > 0.7
-    assert torch.equal(together[40:41], kernel.push(outline, ROD, *(row[40:41] for row in rows)))
+    assert torch.equal(together[40:41], kernel.push(outline, RODS, *(row[40:41] for row in rows)))
 
     monkeypatch.setattr(kernel, "CPU_LANES", 1)
-    one_by_one = kernel.push(outline.to(device), ROD, *(row.to(device) for row in rows)).cpu()
+    one_by_one = kernel.push(outline.to(device), RODS.to(device), *(row.to(device) for row in rows)).cpu()
     assert (together - one_by_one).abs().amax(dim=1).quantile(0.95) < 1e-3  # rounding may tip a contact over a corner
+
+
+@pytest.mark.slow
+def test_tables_with_their_own_outlines_and_rods_are_each_pushed_as_if_alone(tblock):
+    torch.manual_seed(0)
+    padded_square = SQUARE + SQUARE[-1:] * (len(tblock.outline) - len(SQUARE))
+    outlines, rods = torch.tensor([tblock.outline, padded_square] * 20), torch.tensor([0.005, 0.02] * 20)
+    start = polar(torch.tensor(0.2), math.tau * torch.rand(40))
+    rows = torch.stack([start, 0.2 * start], dim=1), torch.zeros(40, 3), torch.zeros(40, 2), *torch.full((2, 40), 0.07)
+    together = kernel.push(outlines, rods, *rows)
+    for first, outline in enumerate((tblock.outline, SQUARE)):
+        alone = kernel.push(torch.tensor([outline]), rods[first : first + 1], *(row[first::2] for row in rows))
+        assert alone.abs().max() > 0.01
+        assert (together[first::2] - alone).abs().amax(dim=1).quantile(0.9) < 1e-4
 
 
 def test_a_path_that_is_not_finite_ends_and_spoils_only_its_own_table():
     path = torch.tensor([[[-0.12, 0.0], [value, 0.0]] for value in (-0.06, math.nan, math.inf)])
-    pose = kernel.push(torch.tensor(SQUARE), ROD, path, torch.zeros(3, 3), torch.zeros(3, 2), *torch.ones(2, 3))
+    pose = kernel.push(torch.tensor([SQUARE]), RODS, path, torch.zeros(3, 3), torch.zeros(3, 2), *torch.ones(2, 3))
     assert pose[0].tolist() == pytest.approx((0.05, 0, 0), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_kernel_compiles_for_sm_90(tmp_path):
-    wp.compile_aot_module(kernel.push_kernel(lanes=1).module, arch=90, module_dir=tmp_path, use_ptx=False)
+    wp.compile_aot_module(
+        kernel.push_kernel(lanes=1, shares_outline=False).module, arch=90, module_dir=tmp_path, use_ptx=False
+    )
     (cubin,) = tmp_path.rglob("*.cubin")
     assert cubin.read_bytes().startswith(b"\x7fELF")
     assert b"_push" in cubin.read_bytes()

@@ -5,15 +5,13 @@ import onnxruntime
 import pytest
 import torch
 
-from phys2real import Belief, Controller, InputError
+from phys2real import Belief, Beliefs, Controller, InputError
 from phys2real.dynamics.kernel import push
 from phys2real.estimation.belief import CONTRADICTION
 from phys2real.estimation.filter import Posterior
 from phys2real.estimation.likelihood import Likelihood
 from phys2real.estimation.prior import read_prior
-from phys2real.evaluation.trials import run_trials
 from phys2real.methods.batch import BatchController
-from phys2real.methods.cases import choose_cases
 from phys2real.runs.run import Run
 from phys2real.task.settings import TaskSettings
 
@@ -31,11 +29,10 @@ def run():
 
 
 @pytest.fixture(scope="module")
-def trials(run):
+def trials(simulate):
     """True poses and rods (trials, steps, ...) of the case `top`."""
-    cases = choose_cases(run.obj, ["top"])
-    ((*_, trace),) = run_trials(run, cases, ["vlm"], engine="planar", episodes=TRIALS, steps=45, seed=7, device="cpu")
-    return trace.pose.numpy().astype(float), trace.rod.numpy().astype(float)
+    episodes = simulate("vlm", episodes=TRIALS, steps=45, seed=7)
+    return np.array([each.true_pose for each in episodes], float), np.array([each.rod for each in episodes], float)
 
 
 def tracked(poses, noise=0.0005):
@@ -44,10 +41,10 @@ def tracked(poses, noise=0.0005):
 
 def replay(run, poses, rods, prior):
     controller = BatchController(run, "filter")
-    controller.reset(*(np.tile(each, (len(poses), 1)) for each in (GOAL, prior.mean, prior.sigma)))
+    controller.reset(np.tile(GOAL, (len(poses), 1)), Beliefs.of(*[prior] * len(poses)))
     for step in range(poses.shape[1]):
         controller.step(poses[:, step], rods[:, step])
-    return controller
+    return controller.beliefs
 
 
 def late(poses):

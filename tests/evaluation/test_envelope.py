@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from phys2real.cli.main import main
-from phys2real.evaluation.envelope import MOST_VALUES, Curve, Factor, factors
+from phys2real.evaluation.envelope import Curve, Envelope
+from phys2real.evaluation.factors import MOST_VALUES, Factor, factors
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.methods.cases import choose_cases
+from phys2real.reports.tables import envelope_table
 from phys2real.runs.run import Run
 
 
@@ -36,9 +38,10 @@ def test_each_factor_changes_one_thing_inside_and_outside_its_range(name, engine
 def test_the_envelope_is_the_unbroken_stretch_around_the_trained_range(successes, holds, falls):
     results = [SimpleNamespace(successes=count, episodes=10, success_rate=count / 10) for count in successes]
     curve = Curve(Factor("friction", "", (1, 2), range(5), print), results)
-    assert (curve.holds, curve.row()[-1]) == (holds, falls)
+    assert (curve.holds, envelope_table(Envelope("vlm", "top", [curve])).rows[0][-1]) == (holds, falls)
 
 
+@pytest.mark.slow
 def test_eval_finds_where_success_falls_off(capfd, tmp_path):
     options = ["--methods", "vlm", "--scenarios", "top", "--episodes", "6", "--seconds", "25", "--json"]
     assert main(["eval", "tblock", "--envelope", "--out", str(tmp_path), *options]) == 0

@@ -1,24 +1,36 @@
+import csv
 import itertools
 import json
 import re
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+import phys2real
 from phys2real import Belief, Controller
 from phys2real.cli.main import main
 from phys2real.engines.planar import PlanarEnv
+from phys2real.episodes.episode import Ending, Episode
+from phys2real.episodes.log_reading import read_log
 from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.protocol import standard_trials
-from phys2real.evaluation.statistics import final_errors, paired_ratio, summarise
-from phys2real.evaluation.trials import Trace, run_trials
+from phys2real.evaluation.statistics import paired_ratio, summarise
 from phys2real.intervals import wilson
-from phys2real.methods.batch import METHODS, BatchController
-from phys2real.methods.cases import GOAL, choose_cases
+from phys2real.methods.cases import choose_cases
+from phys2real.methods.registry import BUILT_IN_METHODS
 from phys2real.reports.evaluation import write_report
 from phys2real.runs.run import Run
+from phys2real.task.settings import TaskSettings
+
+
+def trials_in(folder):
+    return list(csv.DictReader((folder / "trials.csv").read_text().splitlines()))
 
 
 @pytest.mark.parametrize(
@@ -30,22 +42,19 @@ def test_wilson_intervals_match_newcombes_examples(successes, trials, interval):
 
 def test_figures_of_trials_whose_outcome_is_known():
     """One arrives and stays; one passes through the goal; one stops 2 cm short; one never moves."""
-    along = torch.linspace(0.24, 0.0, 13)
-    pose = torch.zeros(4, 13, 3)
-    pose[..., 0] = torch.stack([along, along - 0.1, along.clamp(min=0.02), torch.full((13,), 0.24)])
-    belief = torch.tensor([[0.0, 0.09], [0.01, 0.01]]).repeat(4, 13, 1, 1)
-    belief[:, 10, 0, 1] = torch.tensor([0.01, -0.01, 0.05, 0.5])  # only the tenth contact counts
-    trace = Trace(
-        pose,
-        pose[..., :2],
-        belief,
-        belief,
-        torch.tensor([[0.9], [0.1], [0.1], [0.85]]),
-        com=torch.zeros(4, 2),
-        goal=torch.zeros(4, 3),
-    )
+    along = np.linspace(0.24, 0.0, 13)
+    pose = np.zeros((4, 13, 3))
+    pose[..., 0] = [along, along - 0.1, along.clip(min=0.02), np.full(13, 0.24)]
+    belief = np.tile([[0.0, 0.09], [0.01, 0.01]], (4, 13, 1, 1))
+    belief[:, 10, 0, 1] = [0.01, -0.01, 0.05, 0.5]  # only the tenth contact counts
+    known = {"t": 0.5 * np.arange(13), "goal": (0, 0, 0), "stop": Ending(6.0, "time_limit"), "true_com": np.zeros(2)}
+    episodes = [
+        Episode(pose=true + 1, rod=true[:, :2], true_pose=true, belief=told, doubt=np.full(13, doubt), **known)
+        for true, told, doubt in zip(pose, belief, (0.9, 0.1, 0.1, 0.85), strict=True)
+    ]
 
-    result = summarise("case", "fused", trace, period=0.5)
+    result = summarise("case", "fused", [judge(episode, TaskSettings(), 6.0) for episode in episodes])
+    assert result.failures == {"time": 2}
     assert (result.successes, result.tight_successes, result.com_episodes) == (2, 1, 3)
     assert result.time == pytest.approx((5.5 + 3.0 + 5.5 + 6.0) / 4)
     assert result.position_error == pytest.approx((0.1 + 0.02 + 0.24) / 4)
@@ -72,57 +81,103 @@ def test_standard_trials_turn_by_45_degrees_and_cases_differ_only_in_the_com():
     assert torch.equal(trials.rod_friction[:8], trials.rod_friction[8:])
 
 
-def traces(run, cases, methods, episodes, steps):
-    options = {"engine": "planar", "episodes": episodes, "steps": steps, "seed": 11, "device": "cpu"}
-    return {(case.name, method): trace for case, method, trace in run_trials(run, cases, methods, **options)}
-
-
-def test_methods_meet_the_same_starts_and_noise():
-    """Given the truth as its prior, `vlm` is `privileged`, so their trials must be the same to the last bit."""
-    run = Run.open("tblock")
-    cases = choose_cases(run.obj, ["top"], Belief((0.0, 0.061), (0.01, 0.01)))
-    found = traces(run, cases, ["privileged", "dr", "vlm"], episodes=4, steps=20)
-    assert torch.equal(found["top", "privileged"].pose, found["top", "vlm"].pose)
-    assert torch.equal(found["top", "privileged"].rod[:, 0], found["top", "dr"].rod[:, 0])
-    assert not torch.equal(found["top", "privileged"].pose, found["top", "dr"].pose)
+def test_methods_meet_the_same_starts_and_noise(simulate):
+    """Given the truth as its prior, `vlm` is `privileged`, so their trials must be the same."""
+    truth = Belief((0.0, float(np.float32(0.061))), (0.01, 0.01))
+    privileged, dr, vlm = (simulate(method, 4, 20, prior=truth)[3] for method in ("privileged", "dr", "vlm"))
+    assert np.array_equal(privileged.pose, vlm.pose)
+    assert np.array_equal(privileged.pose[0], dr.pose[0]) and np.array_equal(privileged.rod[0], dr.rod[0])
+    assert not np.array_equal(privileged.pose, dr.pose)
 
 
 @pytest.mark.parametrize(("method", "tolerance"), [("fused", 1e-4), ("filter", 4e-3)])  # rounding may change a redraw
-def test_a_trials_beliefs_are_those_that_controller_gives(monkeypatch, method, tolerance):
-    run, seen, step = Run.open("tblock"), [], BatchController.step
-    (case,) = choose_cases(run.obj, ["top"])
-    with monkeypatch.context() as patch:
-        patch.setattr(BatchController, "step", lambda self, *pose: seen.append(pose) or step(self, *pose))
-        trace = traces(run, [case], [method], episodes=40, steps=30)["top", method]
-
-    controller = Controller(run, case.prior, method)
-    controller.reset(GOAL)
-    for (pose, rod), belief in zip(seen, trace.belief[35], strict=True):
-        controller.step(pose[35], rod[35])
-        assert torch.allclose(torch.tensor([controller.belief.mean, controller.belief.sigma]), belief, atol=tolerance)
+def test_a_trials_beliefs_are_those_that_controller_gives(simulate, method, tolerance):
+    episode, run = simulate(method, episodes=40, steps=20)[35], Run.open("tblock")
+    controller = Controller(run, choose_cases(run.obj, ["top"])[0].prior, method)
+    controller.reset(episode.goal)
+    for pose, rod, belief in zip(episode.pose, episode.rod, episode.belief, strict=True):
+        controller.step(pose, rod)
+        assert np.array([controller.belief.mean, controller.belief.sigma]) == pytest.approx(belief, abs=tolerance)
 
 
+@pytest.mark.slow
 def test_the_shipped_runs_reach_the_goal(obj):
-    run = Run.open(obj.name)
-    for (name, method), trace in traces(run, choose_cases(obj), ["fused", "filter"], episodes=128, steps=100).items():
-        assert summarise(name, method, trace, run.settings.period).success_rate >= 0.95
+    evaluation = Evaluation(Run.open(obj.name), "planar", choose_cases(obj), seconds=40, seed=11)
+    evaluation.measure(["fused", "filter"], 64, "cpu")
+    assert min(result.successes for result in evaluation.results) >= 61
 
 
-def test_the_report_is_self_contained_and_keeps_names_as_text(tmp_path):
+def test_the_report_is_self_contained_shows_failures_and_keeps_names_as_text(tmp_path):
     run = Run.open("tblock")
     run = replace(run, obj=run.obj.model_copy(update={"name": "<script>alert(1)</script>"}))
-    evaluation = Evaluation(run, "planar", choose_cases(run.obj), seconds=4.0, seed=0)
-    evaluation.measure(METHODS, episodes=1, device="cpu", on_step=lambda method: None)
-    write_report(tmp_path, [evaluation])
+    cases = [replace(case, name=f"=1+{index}") for index, case in enumerate(choose_cases(run.obj))]
+    evaluation = Evaluation(run, "planar", cases, seconds=2.0, seed=0)
+    evaluation.measure(BUILT_IN_METHODS, 2, "cpu")
+    write_report(tmp_path, Findings([evaluation]))
 
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert "&lt;script&gt;" in page
     assert [source[:5] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:"] * 5
-    assert page.count("<animateTransform") == 8
-    assert page.count("<tr") == 2 * (1 + 2 * len(METHODS))
+    assert page.count("Failures: 6 of 12") == 2 and page.count("<svg") == 2 * (1 + 6)
+    assert set(re.findall(r"Trial 1 of (\w+), time", page)) == set(BUILT_IN_METHODS)
+    assert {trial["scenario"] for trial in trials_in(tmp_path)} == {"'=1+0", "'=1+1"}
 
 
+def test_a_task_file_decides_the_trial_and_what_counts_and_every_trial_is_saved(tmp_path):
+    (task := tmp_path / "task.toml").write_text(
+        "[trial]\nstart = [0.55, 0.0, 0.5]\ngoal = [0.55, 0.04, 0.5]\nseconds = 0.4\n"
+        "[tolerances]\nsuccess = [0.1, 1.0]\n[randomisation]\nrod_friction = [0.11, 0.11]"
+    )
+    found = phys2real.evaluate("tblock", task=task, methods="vlm", scenarios="top", episodes=3, out=tmp_path / "out")
+    assert (found.results[0].successes, found.results[0].tight_successes, found.results[0].time) == (3, 0, 0)
+    assert "within 10 cm and 57.3°" in found.report.read_text()
+    saved = [
+        [trial[name] for name in ("trial", "cause", "start_yaw", "goal_y", "rod_friction", "com_y")]
+        for trial in trials_in(found.folder)
+    ]
+    assert saved == [[number, "", "0.5", "0.04", "0.11", "0.061"] for number in "123"]
+
+
+@pytest.mark.slow
+def test_recorded_logs_are_those_of_the_trials_and_diagnose_finds_their_latency(capfd, tblock, tmp_path):
+    (task := tmp_path / "late.toml").write_text("[randomisation]\npose_latency = [0.25, 0.25]")
+    options = {"methods": "vlm", "scenarios": "top", "episodes": 4, "seconds": 12}
+    found = phys2real.evaluate("tblock", task=task, record=True, out=tmp_path / "out", **options)
+    logs = found.folder / "logs/top-vlm"
+    (episode,) = read_log(logs / "trial-0004.csv", tblock.gyration_radius, in_full=True).episodes
+    example = found.findings.evaluations[0].examples["top", "vlm"]
+    assert episode.pose == pytest.approx(example.pose, abs=1e-6)
+    assert (episode.stop, episode.goal) == ((12.0, "time_limit"), (0.5, -0.2, 0.0))
+
+    assert main(["diagnose", "tblock", str(logs), "--out", str(tmp_path / "diagnosis"), "--json"]) == 0
+    diagnosis = json.loads(capfd.readouterr().out)
+    assert (diagnosis["attempts"], diagnosis["gap"]) == (4, "control")
+    assert "pose latency" in diagnosis["cause"]
+
+
+def test_runs_are_paired_on_the_same_trials_and_only_training_seeds_are_pooled(capfd, run_copy, tmp_path):
+    info = json.loads((run_copy / "run.json").read_text())
+    (run_copy / "run.json").write_text(json.dumps(info | {"seed": 1}))
+    slow = shutil.copytree(run_copy, tmp_path / "slow")
+    (slow / "run.json").write_text(json.dumps(info | {"seed": 2, "settings": info["settings"] | {"rate": 0.5}}))
+    options = ["--methods", "vlm", "--scenarios", "top", "--episodes", "12", "--seconds", "20", "--json"]
+    assert main(["eval", "tblock", str(run_copy), str(slow), *options, "--out", str(tmp_path / "out")]) == 0
+    found = json.loads(capfd.readouterr().out)
+
+    successes = found["results"][0]["successes"]
+    same, slower = found["pairings"]
+    assert (same["gained"], same["lost"], same["time"], same["verdict"]) == (0, 0, [1, 1, 1], "no clear change")
+    assert (slower["run"], slower["lost"], slower["verdict"]) == (str(slow), successes, "REGRESSION")
+    (pooled,) = found["pooled"]
+    assert (pooled["seeds"], pooled["episodes"], pooled["successes"]) == ([0, 1], 24, 2 * successes)
+    assert pooled["success_interval"] == pytest.approx(wilson(successes, 12))  # the same trials are no more evidence
+    frictions = [trial["rod_friction"] for trial in trials_in(tmp_path / "out")]
+    assert frictions == frictions[:12] * 3
+    assert "Pooled over training seeds" in Path(found["report"]).read_text()
+
+
+@pytest.mark.slow
 def test_a_sweep_changes_each_factor_and_the_filter_survives_a_wrong_prior(tmp_path, capfd):
     options = ["--methods", "dr", "vlm", "filter", "--scenarios", "top", "--episodes", "16", "--seconds", "16"]
     assert main(["eval", "tblock", "--sweep", *options, "--out", str(tmp_path / "out"), "--json"]) == 0
@@ -139,16 +194,17 @@ def test_a_sweep_changes_each_factor_and_the_filter_survives_a_wrong_prior(tmp_p
     assert found["control rate", 5.0, "filter"]["final_com_error"][1] < 0.015
 
 
-def test_a_trial_that_the_engine_ends_early_is_a_failure(monkeypatch):
+def test_a_trial_that_the_engine_ends_early_fails_by_that_cause_wherever_the_object_is(monkeypatch):
     step, calls = PlanarEnv.step, itertools.count()
 
-    def losing_the_first_object(env, action):
-        obs, reward, dones, extras = step(env, action)
-        dones[0] = next(calls) == 1
-        return obs, reward, dones, extras
+    def toppling_the_first_object(env, action):
+        *results, extras = step(env, action)
+        return *results, extras | {"failures": {"toppled": torch.tensor([next(calls) == 1, False])}}
 
-    monkeypatch.setattr(PlanarEnv, "step", losing_the_first_object)
+    monkeypatch.setattr(PlanarEnv, "step", toppling_the_first_object)
     run = Run.open("tblock")
-    options = {"engine": "planar", "episodes": 4, "steps": 100, "seed": 0, "device": "cpu"}
-    ((*_, trace),) = run_trials(run, choose_cases(run.obj, ["top"]), ["fused"], **options)
-    assert (final_errors(trace)[0] < 0.03).tolist() == [False, True, True, True]
+    run = run.with_settings(tolerances=TaskSettings(tolerances={"success": (0.5, 3.14)}).tolerances)
+    evaluation = Evaluation(run, "planar", choose_cases(run.obj, ["top"]), seconds=2.0, seed=0)
+    evaluation.measure(["vlm"], 2, "cpu")
+    assert [(each.cause, each.time) for each in evaluation.outcomes["top", "vlm"]] == [("toppled", 2.0), (None, 0.0)]
+    assert evaluation.failures["top", "vlm"][0].stop == (0.4, "toppled")

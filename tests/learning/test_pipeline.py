@@ -7,8 +7,9 @@ import torch
 
 from phys2real import InputError
 from phys2real.engines import planar as planar_env
-from phys2real.learning import aside, pipeline, runner
+from phys2real.learning import baseline, pipeline, runner
 from phys2real.learning.checkpoint import read_checkpoint
+from phys2real.learning.phases import Session
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import MuonPPO
 from phys2real.objects.model import find_object
@@ -21,7 +22,7 @@ TINY = Budget(teacher_iterations=6, noise_iterations=1, student_iterations=1, nu
 
 
 def new_run(folder, seed=0, budget=TINY):
-    phases = plan_phases("planar", False, budget, SETTINGS, inherits=False)
+    phases = plan_phases("planar", False, budget, SETTINGS)
     info = RunInfo(object="tblock", seed=seed, settings=SETTINGS, phases=phases, options={}, versions={})
     return pipeline.create_run(folder, find_object("tblock"), info)
 
@@ -36,19 +37,19 @@ def new_run(folder, seed=0, budget=TINY):
     ],
 )
 def test_the_engine_of_each_phase_and_an_equal_budget_for_the_baseline(engine, on_cuda, expected):
-    phases = plan_phases(engine, on_cuda, Budget(), SETTINGS, inherits=False)
+    phases = plan_phases(engine, on_cuda, Budget(), SETTINGS)
     teacher, students, dr = ([p for p in phases if p.learner == name] for name in ("teacher", "students", "dr"))
     assert " ".join(phase.engine for phase in teacher + students) == expected
     assert [phase.com_noise for phase in teacher[:2]] == [0, 0.015]
     assert students[0].starts_from == (teacher[-1].name,)
-    for ours, baseline in zip(teacher, dr, strict=True):
+    for ours, theirs in zip(teacher, dr, strict=True):
         assert (ours.engine, ours.iterations, ours.num_envs) == (
-            baseline.engine,
-            baseline.iterations,
-            baseline.num_envs,
+            theirs.engine,
+            theirs.iterations,
+            theirs.num_envs,
         )
-        assert ours.rsl_rl | {"obs_groups": None} == baseline.rsl_rl | {"obs_groups": None}
-        assert baseline.rsl_rl["obs_groups"]["actor"] == ["policy"]
+        assert ours.rsl_rl | {"obs_groups": None} == theirs.rsl_rl | {"obs_groups": None}
+        assert theirs.rsl_rl["obs_groups"]["actor"] == ["policy"]
 
 
 @pytest.mark.parametrize("fault", ["nan pose", "infinite pose", "nan gradient"])
@@ -68,7 +69,7 @@ def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, mon
             monkeypatch.setattr(planar_env, "push", lambda *_: torch.full((16, 3), value))
 
     with pytest.raises(runner.TrainingDiverged, match="iteration 3 of the phase teacher"):
-        pipeline.train(run, "cpu", break_after_two)
+        pipeline.train(run, Session(report=break_after_two))
     checkpoint = read_checkpoint(run.checkpoint("teacher"))
     assert checkpoint["iter"] == 2
     assert all(weight.isfinite().all() for weight in checkpoint["actor_state_dict"].values())
@@ -76,9 +77,10 @@ def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, mon
         Run.open(run.folder)
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_run(tmp_path):
     first, again, other = (
-        pipeline.train(new_run(tmp_path / name, seed), "cpu", lambda *_: None).info.graphs
+        pipeline.train(new_run(tmp_path / name, seed), Session()).info.graphs
         for name, seed in (("a", 1), ("b", 1), ("c", 2))
     )
     assert first == again
@@ -86,32 +88,34 @@ def test_the_seed_decides_the_run(tmp_path):
 
 
 @pytest.fixture
-def baseline_goes_aside(monkeypatch):
-    monkeypatch.setitem(aside.WORTH_A_PROCESS, "planar", 1)
+def baseline_has_a_process(monkeypatch):
+    monkeypatch.setitem(baseline.WORTH_A_PROCESS, "planar", 1)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
 
 
 def helpers():
     children = (child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE)
-    return [child for child in children if "phys2real.learning.aside_process" in child.cmdline()]
+    return [child for child in children if "phys2real.learning.baseline_process" in child.cmdline()]
 
 
+@pytest.mark.slow
 def test_the_baseline_is_the_same_from_a_second_process_or_after_that_one_is_killed(tmp_path, request):
-    alone = pipeline.train(new_run(tmp_path / "alone"), "cpu", lambda *_: None).info.graphs
-    request.getfixturevalue("baseline_goes_aside")
+    alone = pipeline.train(new_run(tmp_path / "alone"), Session()).info.graphs
+    request.getfixturevalue("baseline_has_a_process")
     order = []
-    beside = pipeline.train(new_run(tmp_path / "beside"), "cpu", lambda phase, *_: order.append(phase.name))
+    beside = pipeline.train(new_run(tmp_path / "beside"), Session(report=lambda phase, *_: order.append(phase.name)))
     assert order.index("dr-refine") < order.index("students")
 
     def kill_it(phase, done, success):
         if (phase.name, done) == ("teacher", 1):
             helpers()[0].kill()
 
-    killed = pipeline.train(new_run(tmp_path / "killed"), "cpu", kill_it)
+    killed = pipeline.train(new_run(tmp_path / "killed"), Session(report=kill_it))
     assert alone == beside.info.graphs == killed.info.graphs
 
 
-def test_a_stop_ends_the_second_process_and_it_saves(tmp_path, baseline_goes_aside):
+@pytest.mark.slow
+def test_a_stop_ends_the_second_process_and_it_saves(tmp_path, baseline_has_a_process):
     run = new_run(tmp_path / "run", budget=TINY.model_copy(update={"teacher_iterations": 100_000}))
 
     def stop_at_five(phase, done, success):
@@ -120,13 +124,13 @@ def test_a_stop_ends_the_second_process_and_it_saves(tmp_path, baseline_goes_asi
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        pipeline.train(run, "cpu", stop_at_five)
+        pipeline.train(run, Session(report=stop_at_five))
     assert not helpers()
     assert read_checkpoint(run.checkpoint("dr"))["iter"] >= 5
 
 
 def test_the_learning_curve_leaves_out_episodes_that_were_cut_short(tmp_path):
-    run = pipeline.train(new_run(tmp_path / "run"), "cpu", lambda *_: None)
+    run = pipeline.train(new_run(tmp_path / "run"), Session())
     # 60 steps an episode and 12 an iteration: only in the sixth have all the episodes that end run in full.
     assert [iteration for iteration, _ in run.read_curves().success["teacher"]] == [6]
 

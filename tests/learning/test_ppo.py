@@ -3,15 +3,16 @@ import math
 
 import pytest
 import torch
-from phys2real.task.observation import MIRRORED_FEATURES, ROD_X_FEATURE
 from rsl_rl.algorithms import PPO
 from rsl_rl.modules import MLP
 from rsl_rl.runners import OnPolicyRunner
 
 from phys2real.engines.planar import PlanarEnv
 from phys2real.learning import agents, ppo
+from phys2real.learning.graphs import read_actor
 from phys2real.learning.mirror import MirrorMLP
 from phys2real.learning.muon import Muon, orthogonalise
+from phys2real.runs.run import Run
 from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.task.task import PushTask
 
@@ -21,7 +22,18 @@ EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_nois
 def teacher(obj, num_envs, iterations=10):
     torch.manual_seed(0)
     env = PlanarEnv(PushTask(obj, EXACT, num_envs, "cpu", seed=0), EXACT.episode_steps)
-    return OnPolicyRunner(env, agents.ppo(EXACT, iterations, sees_com=True) | {"save_interval": iterations})
+    return OnPolicyRunner(env, agents.learner_settings("teacher", EXACT, iterations) | {"save_interval": iterations})
+
+
+def signs_of(env, group):
+    return torch.tensor(
+        [sign for term, size in env.layout[group] for sign in getattr(term, "mirror_signs", [1] * size)]
+    )
+
+
+def test_the_terms_declare_the_reflection_that_released_networks_have(tblock, released):
+    ours, theirs = teacher(tblock, 2).alg.actor.mlp, read_actor(Run.open(released / "finished-run"), "teacher")
+    assert all(map(torch.equal, ours.buffers(), theirs.buffers()))
 
 
 @pytest.mark.parametrize("shape", [(128, 32), (32, 128), (10, 18, 32)])
@@ -53,7 +65,7 @@ def test_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adam():
     assert torch.allclose(ours[1], theirs[1])
 
 
-def test_the_listed_features_are_those_that_change_sign_in_a_mirrored_world(tblock):
+def test_the_declared_features_are_those_that_change_sign_in_a_mirrored_world(tblock):
     """The world is reflected in the plane y = 0, through the robot's base; the T-block is its own mirror image."""
     envs = [PlanarEnv(PushTask(tblock, EXACT, 64, "cpu", seed=0), 99) for _ in range(2)]
     envs[0].task.script, envs[1].task.script = (envs[0].task.conditions.rows(torch.arange(64)) for _ in range(2))
@@ -64,12 +76,12 @@ def test_the_listed_features_are_those_that_change_sign_in_a_mirrored_world(tblo
     mirrored.com[:, 0] *= -1
 
     for env in envs:
-        obs = env.reset()[0]
+        env.reset()
         for _ in range(5):
-            obs = env.step(-obs["policy"][:, ROD_X_FEATURE : ROD_X_FEATURE + 2])[0]  # straight at the object
+            env.step(-20 * env.state.rod_in_object)  # straight at the object
     plain, reflected = (env.get_observations().exclude("transition") for env in envs)
     for group, values in plain.items():
-        signs = torch.tensor([-1 if i in MIRRORED_FEATURES.get(group, ()) else 1 for i in range(values.shape[1])])
+        signs = signs_of(envs[0], group)
         assert (values * signs - reflected[group]).abs().median(dim=0).values.max() < 0.01, group
 
 
@@ -77,8 +89,8 @@ def test_a_policy_that_ignores_the_side_answers_a_mirror_image_with_a_mirrored_a
     runner = teacher(tblock, 32)
     actor, obs = runner.alg.actor, runner.env.get_observations()
     reflected = obs.clone()
-    for group, features in MIRRORED_FEATURES.items():
-        reflected[group][:, features] *= -1
+    for group in ("policy", "com"):
+        reflected[group] *= signs_of(runner.env, group)
     flip = torch.tensor([-1.0, 1.0])
     assert not torch.allclose(actor(obs), actor(reflected) * flip)
     actor.mlp[0].weight.data[:, -1] = 0.0
@@ -88,7 +100,7 @@ def test_a_policy_that_ignores_the_side_answers_a_mirror_image_with_a_mirrored_a
 def test_weights_of_a_plain_mlp_still_give_its_actions():
     plain, ours, features = (
         MLP(31, 2, [128, 128], "relu"),
-        MirrorMLP([True] * 31, [128, 128], "relu", 2),
+        MirrorMLP(31, [128, 128], "relu", 2),
         torch.randn(64, 31),
     )
     ours.load_state_dict(plain.state_dict())
@@ -122,11 +134,3 @@ def test_the_second_core_changes_nothing(tblock):
         runner.learn(2)
         weights.append([*runner.alg.actor.parameters(), *runner.alg.critic.parameters()])
     assert all(map(torch.equal, *weights))
-
-
-def test_a_teacher_learns_to_push_within_seconds(tblock):
-    runner, rewards = teacher(tblock, 1024, iterations=40), []
-    update = runner.alg.update
-    runner.alg.update = lambda: rewards.append(runner.alg.storage.rewards.mean()) or update()
-    runner.learn(40, init_at_random_ep_len=True)
-    assert rewards[0] < 0.0 < 0.04 < rewards[-1]

@@ -15,7 +15,7 @@ from phys2real.task.task import PushTask
 def students_runner(tblock, num_envs, episode_steps, mini_batches):
     torch.manual_seed(0)
     settings = TaskSettings(window=12)
-    cfg = agents.students(settings, iterations=4) | {"save_interval": 1}
+    cfg = agents.learner_settings("students", settings, iterations=4) | {"save_interval": 1}
     cfg["algorithm"]["num_mini_batches"] = mini_batches
     return OnPolicyRunner(PlanarEnv(PushTask(tblock, settings, num_envs, "cpu", seed=0), episode_steps), cfg)
 

@@ -1,20 +1,24 @@
 import json
 import math
+import shutil
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from phys2real.task.observation import COM_SCALE
 from rsl_rl.runners import OnPolicyRunner
 
 from phys2real import Belief, Controller, InputError
 from phys2real.engines.planar import PlanarEnv
 from phys2real.learning.agents import learner_settings
 from phys2real.learning.checkpoint import read_checkpoint
+from phys2real.learning.graphs import read_actor
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.task.action import action_to_target, target_to_action
+from phys2real.task.observations import COM_SCALE
+from phys2real.task.state import RobotState
 from phys2real.task.task import PushTask
+from phys2real.task.terms import observation_terms, observe
 
 PRIOR = Belief(mean=(0.0, 0.040), sigma=(0.005, 0.014))
 GOAL, POSE, ROD = (0.5, -0.2, 0.0), (0.5, 0.2, 1.0), (0.45, 0.35)
@@ -32,19 +36,19 @@ def test_controller_and_training_policy_give_the_same_targets_through_an_episode
     env = PlanarEnv(task, episode_steps=999)
     runner = OnPolicyRunner(env, learner_settings(learner, run.settings, 1, refining=False))
     runner.alg.load(read_checkpoint(run.final_checkpoint(learner)), None, strict=True)
-    policy, obs, start = runner.get_inference_policy(), env.get_observations(), task.frame[0, :3].clone()
+    policy, obs, start = runner.get_inference_policy(), env.get_observations(), env.state.pose[0].clone()
     controller = Controller.load(obj.name, Belief(COM_SCALE * obs["true_com"][0], (0.01, 0.01)), method)
     controller.reset(task.conditions.goal[0])
 
     # The last target is an input, so the episode follows the controller's: in a replay, rounding would compound.
     for _ in range(60):
-        pose, rod = task.frame[:, :3], task.frame[:, 3:5]
+        pose, rod, _ = env.state.frame
         with torch.no_grad():
-            trained = action_to_target(policy(obs), pose, rod, task.settings)
+            trained = action_to_target(policy(obs), task.scene, env.state)
         target = controller.step(pose[0], rod[0])
         assert target == pytest.approx(trained[0].tolist(), abs=5e-5)
-        obs = env.step(target_to_action(torch.tensor([target]), pose, rod, task.settings))[0]
-    assert (task.frame[0, :3] - start).norm() > 0.05
+        obs = env.step(target_to_action(torch.tensor([target]), env.state))[0]
+    assert (env.state.pose[0] - start).norm() > 0.05
 
 
 @pytest.mark.parametrize("method", ["fused", "filter"])
@@ -60,10 +64,10 @@ def test_pushing_corrects_the_belief_and_a_reset_forgets_it(tblock, method):
     controller.reset(GOAL)
     first_target = None
     for _ in range(24):
-        pose, rod = env.task.frame[:, :3], env.task.frame[:, 3:5]
+        pose, rod, _ = env.state.frame
         target = controller.step(pose[0], rod[0])
         first_target = first_target or (pose[0].clone(), rod[0].clone(), target)
-        env.step(target_to_action(torch.tensor([target]), pose, rod, env.task.settings))
+        env.step(target_to_action(torch.tensor([target]), env.state))
     assert controller.belief.mean[1] == pytest.approx(0.061, abs=0.025)
     assert controller.belief.sigma[1] < 0.02
 
@@ -150,7 +154,7 @@ def test_a_moved_run_works_and_a_damaged_one_names_the_file(run_copy, name, dama
 
 
 def test_a_run_from_a_newer_release_asks_for_an_upgrade(run_copy):
-    (run_copy / "run.json").write_text(json.dumps({"format_version": 2, "something": "new"}))
+    (run_copy / "run.json").write_text(json.dumps({"format_version": 3, "something": "new"}))
     with pytest.raises(InputError, match="Upgrade"):
         Controller.load(run_copy, PRIOR)
 
@@ -161,6 +165,39 @@ def test_the_robot_side_imports_no_training_library(program, tmp_path):
         "print(sorted({'torch', 'warp', 'isaaclab', 'onnxruntime'} & set(sys.modules)))"
     )
     assert program("python", "-c", script, cwd=tmp_path).stdout.strip() == "['onnxruntime', 'warp']"
+
+
+def test_a_task_file_gives_the_graphs_another_rod_and_workspace(tblock, tmp_path, caplog):
+    (tmp_path / "task.toml").write_text("[pusher]\nradius = 0.02\n[workspace]\ninner = 0.35\nouter = 0.7")
+    controller, usual = (Controller.load("tblock", PRIOR, "vlm", task=task) for task in (tmp_path / "task.toml", None))
+    assert "trained with a rod of radius 0.01" in caplog.text
+    settings = controller.run.settings
+    state = RobotState(
+        scene := controller.run.scene.map(torch.tensor),
+        settings,
+        *map(torch.tensor, ([[*POSE, 0.4, 0.25, 0.4, 0.25]], [GOAL], [PRIOR.mean])),
+    )
+    terms = observation_terms(settings)
+    action = read_actor(controller.run, "teacher")(observe(terms["policy"] + terms["com"], scene, state))
+    for each in (controller, usual):
+        each.reset(GOAL)
+    target = controller.step(POSE, (0.4, 0.25))
+    assert target == pytest.approx(action_to_target(action, scene, state)[0].tolist(), abs=1e-5)
+    assert math.dist(target, usual.step(POSE, (0.4, 0.25))) > 1e-4
+
+
+@pytest.mark.parametrize("stored", ["shipped", "released"])
+def test_a_run_whose_object_was_swapped_is_refused(released, tmp_path, stored):
+    run = shutil.copytree(
+        SHIPPED_RUNS / "tblock" if stored == "shipped" else released / "finished-run", tmp_path / "run"
+    )
+    content = json.loads((run / "object/object.json").read_text())
+    (run / "object/object.json").write_text(json.dumps(content | {"name": "renamed", "mass": 0.5}))
+    Controller.load(run, PRIOR, "vlm")
+    swapped = json.loads((released / "wedge/object.json").read_text()) | {"name": "tblock"}
+    (run / "object/object.json").write_text(json.dumps(swapped))
+    with pytest.raises(InputError, match="does not hold the object that this run was trained on"):
+        Controller.load(run, PRIOR, "vlm")
 
 
 def test_a_shipped_run_is_under_three_megabytes(obj):

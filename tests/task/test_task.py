@@ -4,17 +4,20 @@ import numpy as np
 import pytest
 import shapely
 import torch
-from phys2real.task.observation import COM_SCALE
-from phys2real.task.outline import Outline
-from phys2real.task.reward import reward_terms, room_needed
 from scipy import stats
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from phys2real.engines.planar import PlanarEnv
-from phys2real.geometry.arrays import columns
-from phys2real.geometry.poses import pose_error, to_object_frame
-from phys2real.task.conditions import MIN_ROD_GAP, Sampler, inertia_about_com
-from phys2real.task.settings import ROD_RADIUS, Randomisation, TaskSettings
+from phys2real.geometry.outlines import signed_distance
+from phys2real.geometry.poses import to_object_frame
+from phys2real.task.action import action_to_target, target_to_action
+from phys2real.task.conditions import Conditions
+from phys2real.task.inertia import inertia_about_com
+from phys2real.task.observations import COM_SCALE
+from phys2real.task.sampling import MIN_ROD_GAP, Sampler
+from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.task.task import PushTask
+from phys2real.task.terms import GROUPS, reward_terms
 
 SETTINGS = TaskSettings()
 EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_noise=(0, 0), pose_latency=(0, 0)))
@@ -24,12 +27,80 @@ def draw(obj, count):
     return Sampler(obj, SETTINGS, torch.Generator().manual_seed(0)).draw(count)
 
 
-def test_episodes_start_in_reach_with_the_rod_clear_of_the_object(obj):
-    drawn = draw(obj, 20_000)
-    assert all(SETTINGS.goal_area.contains(x, y, 1e-6) for x, y, _ in torch.cat([drawn.start, drawn.goal]).tolist())
-    assert all(SETTINGS.workspace.contains(x, y) for x, y in drawn.rod_start.tolist())
+@pytest.mark.parametrize(
+    "settings", [SETTINGS, TaskSettings(pusher={"radius": 0.025}, workspace={"inner": 0.33, "outer": 0.7})]
+)
+def test_episodes_start_in_reach_with_the_rod_clear_of_the_object(obj, settings):
+    drawn = Sampler(obj, settings, torch.Generator().manual_seed(0)).draw(5000)
+    assert all(settings.goal_area.contains(x, y, 1e-6) for x, y, _ in torch.cat([drawn.start, drawn.goal]).tolist())
+    assert all(settings.workspace.contains(x, y) for x, y in drawn.rod_start.tolist())
     rods = shapely.points(to_object_frame(drawn.rod_start, drawn.start).numpy())
-    assert shapely.Polygon(obj.outline).distance(rods).min() >= ROD_RADIUS + MIN_ROD_GAP - 1e-6
+    assert shapely.Polygon(obj.outline).distance(rods).min() >= settings.pusher.radius + MIN_ROD_GAP - 1e-6
+
+
+def test_starts_and_goals_keep_to_their_own_ranges(tblock):
+    goals = {"reach": (0.6, 0.6), "bearing": (-0.5, -0.5), "yaw": (1, 1)}
+    settings = TaskSettings(starts={"bearing": (0.3, 0.6)}, goals=goals, near_start_share=0.25)
+    drawn = Sampler(tblock, settings, torch.Generator().manual_seed(0)).draw(4000)
+    assert torch.allclose(drawn.goal, torch.tensor([0.6 * np.cos(0.5), -0.6 * np.sin(0.5), 1]).float())
+    bearing = torch.atan2(drawn.start[:, 1], drawn.start[:, 0])
+    assert ((bearing > 0.299) & (bearing < 0.601)).float().mean() == pytest.approx(0.75, abs=0.03)
+    assert (bearing < -0.2).float().mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_the_terms_give_the_released_features_and_reward(tblock, released):
+    stored = {name: torch.tensor(values) for name, values in np.load(released / "task-steps.npz").items()}
+    env = PlanarEnv(PushTask(tblock, TaskSettings(rate=2, max_step=0.03), 48, "cpu"), episode_steps=99)
+    env.task.script = Conditions(**{field.name: stored[f"conditions_{field.name}"] for field in fields(Conditions)})
+    env.reset()
+    for action in stored["actions"]:
+        obs, reward, _, _ = env.step(action)
+    for found, expected in [(reward, stored["reward"]), *((obs[group], stored[f"obs_{group}"]) for group in GROUPS)]:
+        assert (found - expected).abs().quantile(0.99) < 1e-3
+
+
+def test_an_action_is_a_step_in_the_objects_frame_and_can_be_recovered(tblock):
+    task, action = PushTask(tblock, EXACT, 1, "cpu"), torch.tensor([[0.5, 0]])
+    state = task.state(torch.tensor([[0.5, 0, np.pi / 2]]), torch.tensor([[0.4, 0.1]]))
+    target = action_to_target(action, task.scene, state)
+    assert target[0].tolist() == pytest.approx([0.4, 0.12], abs=1e-5)
+    assert torch.allclose(target_to_action(target, state), action, atol=1e-4)
+    assert action_to_target(1e30 * action, task.scene, state)[0].tolist() == pytest.approx([0.4, 0.14], abs=1e-5)
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.seen.append((function.__name__, [tuple(each.shape) for each in args if torch.is_tensor(each)]))
+        return function(*args, **kwargs or {})
+
+
+def test_a_step_is_the_same_work_whichever_episodes_end_and_never_reads_a_value(tblock):
+    env = PlanarEnv(PushTask(tblock, TaskSettings(correction=(0.01, 0, 0, 0, 0)), 8, "cpu"), episode_steps=9)
+    env.step(actions := torch.ones(8, 2))
+    traces = []
+    for ending in (0, 1, 5):
+        env.episode_length_buf[:ending] = 8
+        with Operations() as operations:
+            dones = env.step(actions)[2]
+        assert dones.sum() == ending
+        traces.append(operations.seen)
+    assert traces[0] == traces[1] == traces[2]
+    waits = ("_local_scalar_dense", "nonzero", "lift_fresh", "masked_select", "index")
+    assert not [name for name, _ in traces[0] if name.partition(".")[0] in waits]
+
+
+def test_no_table_meets_the_same_episode_twice(tblock):
+    env = PlanarEnv(PushTask(tblock, SETTINGS, 6, "cpu"), episode_steps=3, groups=())
+    env.episode_length_buf = torch.arange(6) % 3
+    masses, episodes = set(env.task.conditions.mass.tolist()), 6
+    for _ in range(12):
+        episodes += env.step(torch.zeros(6, 2))[2].sum()
+        masses |= set(env.task.conditions.mass.tolist())
+    assert len(masses) == episodes == 30
 
 
 def test_the_tblocks_com_is_uniform_over_the_papers_range(tblock):
@@ -88,9 +159,10 @@ def test_phase_one_and_a_half_tells_a_com_with_an_error_that_lasts_the_episode(t
 def test_the_tracked_pose_is_late_and_noisy_by_the_drawn_amounts(tblock):
     ranges = Randomisation(position_noise=(0.001, 0.001), yaw_noise=(0.01, 0.01), pose_latency=(0.04, 0.04))
     task = PushTask(tblock, TaskSettings(randomisation=ranges), 4000, "cpu", seed=0)
-    task.reset(torch.arange(4000))
-    task.advance(task.object_pose + torch.tensor([0.04, 0.0, 0.0]), task.conditions.rod_start)
-    error = task.frame[:, :3] - task.object_pose
+    start, rod = task.conditions.start, task.conditions.rod_start
+    task.command(task.state(start, rod), torch.zeros(4000, 2))
+    state = task.state(start + torch.tensor([0.04, 0.0, 0.0]), rod)
+    error = state.frame.object_pose - state.truth.pose
     assert error.mean(dim=0).tolist() == pytest.approx([-0.004, 0, 0], abs=4e-4)
     assert error.std(dim=0).tolist() == pytest.approx([0.001, 0.001, 0.01], rel=0.05)
 
@@ -100,7 +172,7 @@ def test_the_true_parameters_satisfy_the_students_torque_equation(tblock):
     env = PlanarEnv(PushTask(tblock, EXACT, 512, "cpu", seed=0), episode_steps=99)
     task = env.task
     for _ in range(20):
-        towards = -to_object_frame(task.frame[:, 3:5], task.object_pose)
+        towards = -env.state.truth.rod_in_object
         equation = env.step(0.5 * towards / towards.norm(dim=1, keepdim=True))[0]["transition"]
     com, radius = task.conditions.com / COM_SCALE, task.conditions.support_radius / COM_SCALE
     left = (equation[:, :2] * com).sum(dim=1) + equation[:, 2] * (radius**2 + com.square().sum(dim=1))
@@ -108,14 +180,16 @@ def test_the_true_parameters_satisfy_the_students_torque_equation(tblock):
 
 
 def test_reward_prefers_progress_and_room_to_work(tblock):
-    observer, goal = PushTask(tblock, SETTINGS, 1, "cpu", seed=0).observer, torch.tensor([[0.5, 0.0, 0.0]] * 3)
+    task = PushTask(tblock, SETTINGS, 3, "cpu")
+    goal = task.conditions.goal.copy_(torch.tensor([0.5, 0.0, 0.0]))
     before, after = goal - torch.tensor([0.05, 0, 0]), goal - torch.tensor([[0, 0, 0], [0.05, 0, 0], [0.15, 0, 0]])
     rod = after[:, :2] + torch.tensor([0.04, 0.0])
-    old_errors, errors = (columns(*pose_error(pose, goal)) for pose in (before, after))
-    terms = reward_terms(observer, old_errors, errors, after, rod, room_needed(observer, goal))
+    task.command(task.state(before, rod), torch.zeros(3, 2))
+    terms = {term.name: term(task.scene, task.state(after, rod)) for term in reward_terms(SETTINGS)}
     assert terms["progress"].sign().tolist() == [1, 0, -1]
-    assert terms["at_goal"][0] > terms["at_goal"][1] > terms["at_goal"][2]
-    assert terms["keep_room"].sign().tolist() == [0, 0, -1]
+    assert terms["success"].tolist() == [0.25, 0, 0]
+    assert terms["nearness"][0] > terms["nearness"][1] > terms["nearness"][2]
+    assert terms["object_crowding"].sign().tolist() == [0, 0, -1]
 
 
 def test_the_task_makes_no_tensor_on_the_default_device(tblock):
@@ -131,4 +205,6 @@ def test_the_task_makes_no_tensor_on_the_default_device(tblock):
 def test_the_wrist_starts_clear_of_an_object_that_is_taller_than_the_rod(tblock):
     tall = tblock.model_copy(update={"height": 0.2})
     drawn = Sampler(tall, TaskSettings(), torch.Generator().manual_seed(0)).draw(2000)
-    assert Outline(tall.outline)(to_object_frame(drawn.rod_start, drawn.start))[0].min() > 0.14
+    assert (
+        signed_distance(torch.tensor(tall.outline), to_object_frame(drawn.rod_start, drawn.start)).distance.min() > 0.14
+    )

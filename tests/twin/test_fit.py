@@ -18,7 +18,7 @@ from phys2real.objects.pusher import Pusher
 from phys2real.robot.calibration import outline_digest
 from phys2real.runs.run import Run
 from phys2real.task.areas import Area, Workspace
-from phys2real.task.conditions import Sampler
+from phys2real.task.sampling import Sampler
 from phys2real.task.settings import Randomisation, StandardTrial, TaskSettings, Tolerances
 from phys2real.twin.record import QUANTITIES, Twin, read_twin
 

@@ -24,7 +24,7 @@ from phys2real.task.task import PushTask, standing
 
 OBSERVATION_BOUND = 100.0
 """Features are scaled to about one. They are cut to this, so that the observation space has bounds."""
-_INFO_KEYS = {
+INFO_KEYS = {
     "Episode/success": "is_success",
     "Episode/position_error": "position_error",
     "Episode/yaw_error": "yaw_error",
@@ -115,7 +115,7 @@ class PushVectorEnv(VectorEnv):
 
     def _info(self) -> dict[str, Any]:
         """As Gymnasium has it, each key comes with a mask of the tables that it holds for."""
-        info = {_INFO_KEYS[tag]: values.numpy().copy() for tag, values in standing(self.engine.state).items()}
+        info = {INFO_KEYS[tag]: values.numpy().copy() for tag, values in standing(self.engine.state).items()}
         info["is_success"] = info["is_success"].astype(bool)
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
@@ -149,4 +149,4 @@ class PushEnv(gymnasium.Env):
 
 
 def _of_first_table(info: dict[str, Any]) -> dict[str, Any]:
-    return {key: info[key][0].item() for key in _INFO_KEYS.values()}
+    return {key: info[key][0].item() for key in INFO_KEYS.values()}

@@ -1,0 +1,95 @@
+import math
+import tomllib
+
+import pytest
+from pydantic import ValidationError
+
+from phys2real import InputError
+from phys2real.task.file import EXAMPLE_TASK, read_task
+from phys2real.task.settings import TaskSettings
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text, base=None, encoding="utf-8"):
+        (tmp_path / "task.toml").write_text(text, encoding)
+        return read_task(tmp_path / "task.toml", base or TaskSettings())
+
+    return read_text
+
+
+def test_the_example_holds_the_defaults_and_every_key_that_users_set():
+    assert read_task(EXAMPLE_TASK, TaskSettings(rate=1, window=3)) == TaskSettings()
+    keys = tomllib.loads(EXAMPLE_TASK.read_text()).keys()
+    assert TaskSettings.model_fields.keys() - keys == {"correction", "focus"}  # a twin sets these
+
+
+def test_the_examples_commented_keys_are_usable(read):
+    lines = [line.removeprefix("# ") if " = [" in line else line for line in EXAMPLE_TASK.read_text().splitlines()]
+    assert read("\n".join(lines)).goals.reach == (0.40, 0.66)
+
+
+def test_a_file_changes_only_its_own_keys(read):
+    base = TaskSettings(window=5, pusher={"length": 0.1})
+    found = read("rate = 5\n[pusher]\nradius = 0.005\n[rewards]\nsuccess = 0\n'My.Terms:Gentle' = -1", base)
+    assert (found.window, found.pusher.length, found.pusher.radius, found.max_step) == (5, 0.1, 0.005, 0.02)
+    assert found.rewards == base.rewards | {"success": 0, "My.Terms:Gentle": -1}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it_reads_the_same(read, encoding):
+    assert read("[Pusher]\r\n\r\nRADIUS = 0.005\r\n", encoding=encoding) == read("[pusher]\nradius = 0.005")
+
+
+def test_the_standard_trial_moves_into_a_smaller_table(read):
+    settings = read("[workspace]\ninner = 0.33\nouter = 0.62\nhalf_angle = 0.6")
+    start, goal = settings.trial_start(2), settings.trial_goal
+    assert settings.goal_area.contains(*start[:2]) and settings.goal_area.contains(*goal[:2])
+    assert start[2] == math.pi / 2 and math.dist(start[:2], goal[:2]) > 0.3
+
+
+def test_goals_of_the_default_task_stay_accepted_in_a_cells_workspace():
+    in_cell = TaskSettings(workspace={"inner": 0.33, "outer": 0.76})
+    assert all(in_cell.accepts_goal(x, 0) for x in (0.40, 0.5, 0.66))
+    assert not any(in_cell.accepts_goal(x, 0) for x in (0.39, 0.67))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("rate = ", "as TOML"),
+        ("raet = 2", "raet"),
+        ("rate = 5\nmax_step = 0.04", "exceed the rod's"),
+        ("rate = nan", "rate"),
+        ("format_version = 2", "newer release"),
+        ("pusher = 0.005", "pusher"),
+        ("[pusher]\nradius = 5", "pusher.radius"),
+        ("[workspace]\nouter = 600", "workspace.outer"),
+        ("[workspace]\nhalf_angle = 70", "half_angle"),
+        ("[workspace]\nhalf_angle = 0.1", "no room"),
+        ("[workspace]\ninner = 0.7\nouter = 0.3", "no room"),
+        ("[randomisation]\nrod_friction = [0.8, 0.2]", "lower bound first"),
+        ("[randomisation]\nposition_noise = [0, 1]", "position_noise"),
+        ("[randomisation]\npose_latency = [0, 40]", "one control period"),
+        ("[goals]\nreach = [0.5, 0.9]", "goals reach outside"),
+        ("[starts]\nyaw = [-90, 90]", "more than a turn"),
+        ("[trial]\ngoal = [0.3, 0, 0]", "could not get around"),
+        ("[trial]\ngoal = [0.5, 0, 90]", "more than a turn"),
+        ("[trial]\nstart = [50, 20]", "trial.start"),
+        ("[tolerances]\nsuccess = [0.03, 20]", "tolerances.success"),
+        ("[tolerances]\nsuccess = [0.005, 0.3]", "tight must be within"),
+        ("[rewards]\nprogres = 2", "one of: progress"),
+        ("observations = ['rod']", "no observation term"),
+        ("observations = 'object_frame'", "give a list"),
+        ("observations = []", "observations"),
+    ],
+)
+def test_a_bad_file_names_its_cause(read, text, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        read(text)
+    assert "task.toml" in str(refusal.value)
+
+
+def test_impossible_settings_are_refused_without_a_file_too():
+    with pytest.raises(ValidationError, match="no room"):
+        TaskSettings(goal_margin=0.3)
