@@ -1,6 +1,7 @@
 """Pushing with a trained run on a Franka, or rehearsing that in a simulated cell."""
 
 import math
+import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -67,7 +68,7 @@ class DeployResult:
 
 
 def deploy(
-    run: str | Path | Run,
+    run: str | os.PathLike[str] | Run,
     robot: str,
     *,
     prior: Belief | str | Path | None = None,
@@ -117,7 +118,7 @@ def deploy(
         InputError: An argument or a file cannot be used, or the arm was never armed.
         Phys2RealError: The cell was not ready, or the arm or the method failed.
     """
-    run_name = str(run.folder if isinstance(run, Run) else run)
+    run_name = os.fspath(run.folder if isinstance(run, Run) else run)
     run = (run if isinstance(run, Run) else Run.open(run)).with_task(task)
     method = default_method(run) if method is None else method
     definition = require_method(method, run)

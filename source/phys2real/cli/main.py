@@ -44,6 +44,8 @@ def _thread_failed(failure: threading.ExceptHookArgs) -> None:
 
 
 def main(args: Sequence[str] | None = None) -> int:
+    """Run the command that the arguments name, by default the process's own, and return its exit status."""
+
     def parse_arguments() -> "Command":
         from phys2real.cli.parsing import parse
 
@@ -68,6 +70,8 @@ def execute(parse: Callable[[], "Command"]) -> int:
     except InputError as error:
         return _fail(error, 2)
     except Phys2RealError as error:
+        if DEBUG and error.__cause__ is not None:  # a user's method has raised
+            raise
         return _fail(error, 1)
     except KeyboardInterrupt:
         return _fail("Stopped.", 1)

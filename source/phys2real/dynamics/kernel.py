@@ -11,14 +11,15 @@ faster, but only if it is a `while` loop, with no branch and no `wp.vec2` in it.
 
 import math
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import warp as wp
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from torch import Tensor  # the filter runs this kernel beside the arm, without torch
+from phys2real.geometry.arrays import AnyArray
+
+type Tensor = AnyArray
+"""torch's tensor. torch is not imported, since the filter runs this kernel beside the arm."""
 
 CPU_LANES = 32
 # Far under one, so the rod's centre never crosses an edge; and just over half of a default path's segment.
@@ -220,14 +221,14 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
 
 
 def push(
-    outline: "Tensor",
-    rod_radius: "Tensor",
-    path: "Tensor",
-    pose: "Tensor",
-    com: "Tensor",
-    support_radius: "Tensor",
-    friction: "Tensor",
-) -> "Tensor":
+    outline: Tensor,
+    rod_radius: Tensor,
+    path: Tensor,
+    pose: Tensor,
+    com: Tensor,
+    support_radius: Tensor,
+    friction: Tensor,
+) -> Tensor:
     """The poses (n, 3) of objects after rods have moved along `path` (n, waypoints, 2), starting clear of them.
 
     `outline` (n, corners, 2) and `rod_radius` (n,) are a `Scene`'s, so a single row may serve all tables. The outline

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -55,7 +56,7 @@ class Controller:
     @classmethod
     def load(
         cls,
-        run: str | Path,
+        run: str | os.PathLike[str],
         prior: Belief | str | Path | None = None,
         method: str | None = None,
         *,
