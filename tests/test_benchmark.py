@@ -46,8 +46,8 @@ def test_the_trials_tell_a_trained_teacher_from_one_that_stands_still():
 
     with open_engine("planar", trials.RUN.object_folder, trials.SETTINGS, 64, trials.TRIAL_STEPS + 1, "cpu") as opened:
         teacher = trials.shipped_teacher("cpu")
-        assert trials.run_standard_trials(*opened, teacher, seed=0)[0] >= 61
-        assert trials.run_standard_trials(*opened, lambda obs: 0 * teacher(obs), seed=0)[0] == 0
+        assert trials.run_standard_trials(opened, teacher, seed=0)[0] >= 61
+        assert trials.run_standard_trials(opened, lambda obs: 0 * teacher(obs), seed=0)[0] == 0
 
 
 def test_the_operations_that_are_counted_are_those_of_the_networks():

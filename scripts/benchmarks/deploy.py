@@ -13,7 +13,7 @@ import tyro
 
 from phys2real import Controller
 from phys2real.files import write_json
-from phys2real.methods.cases import GOAL, choose_cases
+from phys2real.methods.cases import choose_cases
 from phys2real.robot.cell import EXAMPLE_CELL
 from phys2real.robot.sim.director import DEFAULT_CELL, start_simulator
 from phys2real.robot.sim.staging import true_calibration
@@ -25,7 +25,7 @@ STEP_BUDGET, READY_BUDGET = 0.002, 5.0
 def step_times(run: Run, steps: int, pause: float) -> list[float]:
     """After a pause, as on a robot, the networks are no longer in the processor's cache."""
     controller = Controller(run, choose_cases(run.obj)[0].prior, "fused")
-    controller.reset(GOAL)
+    controller.reset(run.settings.trial_goal)
     random, cores, times = np.random.default_rng(0), os.sched_getaffinity(0), []
     os.sched_setaffinity(0, {min(cores)})
     for _ in range(steps):

@@ -20,10 +20,11 @@ from phys2real.estimation.filter import Filter
 from phys2real.estimation.identification import SAMPLES, infer_com, pushes_in
 from phys2real.estimation.likelihood import Hypotheses, Likelihood
 from phys2real.estimation.prior import shape_prior
+from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.trials import run_trials
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import rotate
-from phys2real.methods.cases import GOAL, choose_cases
+from phys2real.methods.cases import choose_cases
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import PushObject
 from phys2real.runs.run import Run
@@ -88,12 +89,14 @@ def prediction_errors(obj: PushObject, log: Log) -> Array:
 def step_times(run: Run, pause: float) -> Array:
     """On one core, replaying the first 16 s of planar trials, in which the rod mostly pushes."""
     case = choose_cases(run.obj)[0]
-    ((*_, trace),) = run_trials(run, [case], ["vlm"], engine="planar", episodes=24, steps=40, seed=3, device="cpu")
+    trials = standard_trials(run, [case], episodes=24, seed=3)
+    (batch,) = run_trials(run, [case], ["vlm"], trials, engine="planar", steps=40, seed=3, device="cpu")
+    true_poses = np.array([episode.true_pose for episode in batch.episodes])
     controller, cores, times = Controller(run, case.prior, "filter"), os.sched_getaffinity(0), []
-    noise = np.random.default_rng(0).normal(size=trace.pose.shape) * (0.0005, 0.0005, 0.005)
+    noise = np.random.default_rng(0).normal(size=true_poses.shape) * (0.0005, 0.0005, 0.005)
     os.sched_setaffinity(0, {min(cores)})
-    for poses, rods in zip(trace.pose.numpy() + noise, trace.rod.numpy(), strict=True):
-        controller.reset(GOAL)
+    for poses, rods in zip(true_poses + noise, (episode.rod for episode in batch.episodes), strict=True):
+        controller.reset(run.settings.trial_goal)
         for pose, rod in zip(poses, rods, strict=True):
             time.sleep(pause)
             began = time.perf_counter()

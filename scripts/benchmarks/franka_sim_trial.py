@@ -17,7 +17,7 @@ import tyro
 
 from benchmarks.side_environment import install
 from phys2real.files import numbered_folder, write_json
-from phys2real.methods.cases import START, choose_cases
+from phys2real.methods.cases import choose_cases
 from phys2real.objects.model import USD_FILE
 from phys2real.objects.usd_reading import read_colliders
 from phys2real.robot.arm.franka import FCI_PORT
@@ -36,7 +36,8 @@ def write_cell(folder: Path, run: Run, yaw: float) -> str:
     case = choose_cases(run.obj)[0]
     scene = build(DEFAULT_CELL, run.obj, read_colliders(run.object_folder / USD_FILE)).scene
     (body,), (table,) = scene.findall(".//body[@name='object']"), scene.findall(".//geom[@name='table']")
-    body.attrib.update(pos=f"{START[0]} {START[1]} 0", euler=f"0 0 {yaw}")
+    start_x, start_y, _ = run.settings.trial_start(0)
+    body.attrib.update(pos=f"{start_x} {start_y} 0", euler=f"0 0 {yaw}")
     x, y = case.com or run.obj.centroid[:2]
     body.findall("inertial")[0].set("pos", f"{x} {y} {run.obj.centroid[2]}")
     # franka-sim adds a ground of its own, whose friction the object's now overrides.
@@ -47,7 +48,10 @@ def write_cell(folder: Path, run: Run, yaw: float) -> str:
 
     text = EXAMPLE_CELL.read_text().replace("127.0.0.1", HOST).replace("realtime = true", "realtime = false")
     (folder / "cell.toml").write_text(text)
-    write_json(folder / "calibration.json", make_calibration(DEFAULT_CELL, run.obj, np.eye(4), np.eye(4)).model_dump())
+    write_json(
+        folder / "calibration.json",
+        make_calibration(DEFAULT_CELL, run.obj, np.eye(4), np.eye(4)).model_dump(),
+    )
     return case.name
 
 

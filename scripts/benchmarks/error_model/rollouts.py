@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from phys2real.task.observation import split_frame
 
 from benchmarks.rendered_objects import draw_object
 from phys2real.engines.opening import open_engine
+from phys2real.estimation.belief import Beliefs
 from phys2real.files import write_whole
 from phys2real.methods.batch import BatchController
 from phys2real.objects.importing.pipeline import import_mesh
@@ -30,16 +30,16 @@ def make_object(number: int, folder: Path) -> None:
 def record(run: Run, object_folder: Path, episodes: int, seed: int, out: Path) -> None:
     """A policy for another object pushes clumsily, which serves as well."""
     controller, frames, lost = BatchController(run, "vlm"), [], torch.zeros(episodes, dtype=torch.bool)
-    with open_engine("isaaclab", object_folder, run.settings, episodes, STEPS + 1, "cpu", ()) as (env, task):
-        task.generator.manual_seed(seed)
+    with open_engine("isaaclab", object_folder, run.settings, episodes, STEPS + 1, "cpu", ()) as env:
+        env.task.seed(seed)
         env.reset()
-        truth = {name: values.clone().numpy() for name, values in vars(task.conditions).items()}
-        controller.reset(truth["goal"], truth["com"] + 0.015 * truth["com_error"], np.ones((episodes, 2)))
+        truth = {name: values.clone().numpy() for name, values in vars(env.task.conditions).items()}
+        controller.reset(truth["goal"], Beliefs(truth["com"] + 0.015 * truth["com_error"], np.ones((episodes, 2))))
         for _ in range(STEPS):
-            frames.append(task.frame.clone().numpy())
-            pose, rod, _ = split_frame(task.frame)
-            target = torch.tensor(controller.step(pose.numpy(), rod.numpy()))
-            lost |= env.step(target_to_action(target, pose, rod, task.settings))[2].bool()
+            frames.append(env.state.frame.joined().numpy())
+            pose, rod, _ = env.state.frame
+            target = rod.new_tensor(controller.step(pose.numpy(), rod.numpy()))
+            lost |= env.step(target_to_action(target, env.state))[2].bool()
     arrays: dict[str, Any] = truth | {"frames": np.stack(frames, axis=1)}
     np.savez(stored := io.BytesIO(), **{name: values[~lost.numpy()] for name, values in arrays.items()})
     write_whole(out, stored.getvalue())

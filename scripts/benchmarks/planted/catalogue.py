@@ -9,11 +9,13 @@ from typing import Literal
 import numpy as np
 import shapely
 
-from phys2real.methods.cases import GOAL, START
 from phys2real.objects.model import load_object
+from phys2real.task.settings import TaskSettings
 
 type Source = Literal["isaaclab", "cell"]
 type Split = Literal["tuning", "test"]
+START = TaskSettings().trial_start(0)[:2]
+GOAL = TaskSettings().trial_goal
 BOTH, ISAAC, CELL = ("isaaclab", "cell"), ("isaaclab",), ("cell",)
 
 KINDS: dict[str, tuple[str, tuple[str, ...], tuple[float, ...], tuple[float, ...]]] = {

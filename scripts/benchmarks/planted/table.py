@@ -11,6 +11,8 @@ import torch
 
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.clocks import rows_logged
+from phys2real.dynamics.servo import PATH_SEGMENTS
+from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.methods.batch import BatchController
@@ -18,8 +20,8 @@ from phys2real.methods.cases import RANDOM_CASE, choose_cases
 from phys2real.methods.registry import DEFAULT_METHOD
 from phys2real.robot.sim.faults import GLITCH_SECONDS, SPELL_EVERY
 from phys2real.runs.run import Run
-from phys2real.task.action import PATH_SEGMENTS
-from phys2real.task.conditions import Conditions, Sampler
+from phys2real.task.conditions import Conditions
+from phys2real.task.sampling import Sampler
 
 TICK, SECONDS = 0.05, 20.0
 COLUMNS = ("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y", "target_x", "target_y")
@@ -34,7 +36,7 @@ class Table:
         self._values = {name: getattr(drawn, name).item() for name in names}
         self._values |= {"lag": drawn.tracking_lag.item(), "speed_limit": 0.1, plan.kind: plan.size}
         self._prior = choose_cases(run.obj, [RANDOM_CASE])[0].prior
-        self._controller = BatchController(run, DEFAULT_METHOD, is_single=True)
+        self._controller = BatchController(run, DEFAULT_METHOD)
         self.aim(plan.goal)
         self._rod = self._set_point = self._target = drawn.rod_start[0].double().numpy()
         self._velocity, self._moving_until, self._due = np.zeros(2), 0.0, 0.0
@@ -46,7 +48,7 @@ class Table:
 
     def aim(self, goal: tuple[float, float, float]) -> None:
         self._goal = goal
-        self._controller.reset(np.array([goal]), np.array([self._prior.mean]), np.array([self._prior.sigma]))
+        self._controller.reset(np.array([goal]), Beliefs.of(self._prior))
 
     def _flaw(self, kind: str) -> float:
         return self._values.get(kind, 0.0)

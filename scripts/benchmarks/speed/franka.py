@@ -5,22 +5,20 @@ from typing import Any
 
 import torch
 from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
-from phys2real.task.observation import split_frame
-from rsl_rl.env import VecEnv
 
 from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
+from phys2real.engines.interface import PushVecEnv
 from phys2real.intervals import wilson
 from phys2real.task.action import target_to_action
-from phys2real.task.task import PushTask
 from phys2real_tasks.launch import franka_cfg, open_franka
 
 MUJOCO_DEGREES = {-0.007: -33.0, 0.01: -20.0, 0.03: 20.0, 0.04: 31.0, 0.061: 28.0}
 """The reference push's final yaw in plain MuJoCo, for each y of the CoM."""
 
 
-def reference_error(env: VecEnv, task: PushTask) -> float:
+def reference_error(env: PushVecEnv) -> float:
     """Mean gap to MuJoCo [degrees] over the environments, which differ in the CoM and in the rod's latency."""
-    task.script = script = task.conditions.rows(torch.arange(env.num_envs))
+    env.task.script = script = env.task.conditions.rows(torch.arange(env.num_envs))
     cases = torch.tensor([*MUJOCO_DEGREES.items()], device=env.device)
     com_y, degrees = cases[torch.arange(env.num_envs) % len(cases)].T
     script.start[:], script.rod_start[:] = cases.new_tensor([0.5, 0.0, 0.0]), cases.new_tensor([0.46, 0.02])
@@ -29,8 +27,8 @@ def reference_error(env: VecEnv, task: PushTask) -> float:
     env.reset()
     for step in range(1, 9):
         target = script.rod_start + cases.new_tensor([min(0.05 * SETTINGS.period * step, 0.125), 0.0])
-        env.step(target_to_action(target, *split_frame(task.frame)[:2], SETTINGS))
-    return (task.object_pose[:, 2].rad2deg() - degrees).abs().mean().item()
+        env.step(target_to_action(target, env.state))
+    return (env.state.truth.pose[:, 2].rad2deg() - degrees).abs().mean().item()
 
 
 def measure(is_ours: bool, trials: int, seed: int, device: str) -> dict[str, Any]:
@@ -39,12 +37,12 @@ def measure(is_ours: bool, trials: int, seed: int, device: str) -> dict[str, Any
     if not is_ours:
         solver = MJWarpSolverCfg(njmax=100, nconmax=24, integrator="implicitfast", use_mujoco_contacts=False)
         cfg.sim.dt, cfg.sim.physics = 0.01, NewtonCfg(solver_cfg=solver)
-    with open_franka(cfg) as (env, task):
-        successes, costs = run_standard_trials(env, task, shipped_teacher(device), seed)
+    with open_franka(cfg) as env:
+        successes, costs = run_standard_trials(env, shipped_teacher(device), seed)
         return {
             "simulated_seconds_per_second": trials * SETTINGS.period / statistics.median(costs),
             "successes": successes,
             "trials": trials,
             "success_interval": wilson(successes, trials),
-            "reference_error_degrees": reference_error(env, task),
+            "reference_error_degrees": reference_error(env),
         }

@@ -15,9 +15,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, TRIAL_STEPS, run_standard_trials, wall_time
 from phys2real.engines.opening import open_engine
 from phys2real.learning import pipeline
+from phys2real.learning.phases import Session, open_phase
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import product_dtype
-from phys2real.runs.run import RunInfo
+from phys2real.runs.info import RunInfo
 
 GOAL, TRIALS = 0.95, 512
 STEPS_BETWEEN_CHECKS = 2 * 24 * 1024
@@ -48,11 +49,11 @@ STOCK = {
 @contextlib.contextmanager
 def _ours(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
     """The first phase of `phys2real train`, with its logs and checkpoints, and its length."""
-    phases = plan_phases("planar", device != "cpu", Budget(), SETTINGS, inherits=False)
+    phases = plan_phases("planar", device != "cpu", Budget(), SETTINGS)
     info = RunInfo(object=RUN.obj.name, seed=seed, settings=SETTINGS, phases=phases, options={}, versions={})
     with tempfile.TemporaryDirectory() as folder:
         run = pipeline.create_run(Path(folder, "run"), RUN.object_folder, info)
-        with pipeline.open_phase(run, 0, 0, device, lambda *_: None) as runner:
+        with open_phase(run, 0, 0, Session(device)) as runner:
             yield runner, phases[0].iterations
 
 
@@ -60,8 +61,8 @@ def _ours(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
 def _stock(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
     """On the same environment, as fast as ours, with every core and with nothing to log."""
     opened = open_engine("planar", RUN.object_folder, SETTINGS, 1024, SETTINGS.episode_steps, device, TEACHER_GROUPS)
-    with opened as (env, task):
-        task.generator.manual_seed(seed)
+    with opened as env:
+        env.task.seed(seed)
         env.reset()
         torch.manual_seed(seed)
         yield OnPolicyRunner(env, STOCK, device=device), MAX_STOCK_ITERATIONS
@@ -70,15 +71,15 @@ def _stock(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
 def time_to_95(is_ours: bool, seed: int, device: str) -> dict[str, Any]:
     """The clock runs while it trains and stops while it is checked. `seconds` is None if it never gets there."""
     judging = open_engine("planar", RUN.object_folder, SETTINGS, TRIALS, TRIAL_STEPS + 1, device, ("policy", "com"))
-    with judging as (env, task), (_ours if is_ours else _stock)(seed, device) as (runner, iterations):
-        run_standard_trials(env, task, runner.alg.get_policy(), seed)  # loads the kernel, for either side
+    with judging as env, (_ours if is_ours else _stock)(seed, device) as (runner, iterations):
+        run_standard_trials(env, runner.alg.get_policy(), seed)  # loads the kernel, for either side
         steps, seconds = runner.env.num_envs * runner.cfg["num_steps_per_env"], 0.0
         stride = max(1, STEPS_BETWEEN_CHECKS // steps)
         for done in range(stride, iterations + 1, stride):
             start = wall_time(device)
             runner.learn(stride, init_at_random_ep_len=done == stride)
             seconds += wall_time(device) - start
-            if (successes := run_standard_trials(env, task, runner.alg.get_policy(), seed)[0]) >= GOAL * TRIALS:
+            if (successes := run_standard_trials(env, runner.alg.get_policy(), seed)[0]) >= GOAL * TRIALS:
                 return {"seed": seed, "seconds": seconds, "steps": done * steps, "successes": successes}
     return {"seed": seed, "seconds": None, "steps": done * steps, "successes": successes}
 

@@ -23,7 +23,7 @@ def step_cost(num_envs: int, device: str, gym_pusht_python: Path | None = None) 
     torch.manual_seed(0)
     teacher, steps = shipped_teacher(device), SETTINGS.episode_steps
     opened = open_engine("planar", RUN.object_folder, SETTINGS, num_envs, steps, device, TEACHER_GROUPS)
-    with opened as (env, _), torch.inference_mode():
+    with opened as env, torch.inference_mode():
         env.episode_length_buf = torch.randint_like(env.episode_length_buf, steps)
         obs, rounds, theirs = env.get_observations(), [], []
         for _ in range(1 + ROUNDS):  # the first spreads the episodes over their ages

@@ -4,24 +4,22 @@ import time
 from collections.abc import Callable
 
 import torch
-from phys2real.learning.export import read_actor
-from rsl_rl.env import VecEnv
 from tensordict import TensorDict
 from torch import Tensor
 
+from phys2real.engines.interface import PushVecEnv
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.geometry.poses import within
-from phys2real.methods.cases import SECONDS, choose_cases
+from phys2real.learning.graphs import read_actor
+from phys2real.methods.cases import choose_cases
 from phys2real.runs.run import Run
-from phys2real.task.settings import SUCCESS_TOLERANCE
-from phys2real.task.task import PushTask
 
 type Policy = Callable[[TensorDict], Tensor]
 
 RUN = Run.open("tblock")
 SETTINGS = RUN.settings
 TEACHER_GROUPS = ("policy", "com", "true_com", "privileged")
-TRIAL_STEPS = round(SECONDS * SETTINGS.rate)
+TRIAL_STEPS = round(SETTINGS.trial.seconds * SETTINGS.rate)
 
 
 def wall_time(device: str) -> float:
@@ -36,20 +34,21 @@ def busy_time(device: str) -> float:
 
 
 def shipped_teacher(device: str) -> Policy:
-    actor = read_actor(RUN.final_checkpoint("teacher")).to(device)
+    actor = read_actor(RUN, "teacher").to(device)
     return lambda obs: actor(torch.cat([obs["policy"], obs["com"]], dim=1))
 
 
 @torch.no_grad()
-def run_standard_trials(env: VecEnv, task: PushTask, policy: Policy, seed: int) -> tuple[int, list[float]]:
+def run_standard_trials(env: PushVecEnv, policy: Policy, seed: int) -> tuple[int, list[float]]:
     """The successes, with the weight on top in half the environments, and the `busy_time` of each step."""
     cases, device = choose_cases(RUN.obj), str(env.device)
-    task.script = standard_trials(RUN, cases, env.num_envs // len(cases), seed).to(device)
-    task.generator.manual_seed(seed)
+    env.task.script = standard_trials(RUN, cases, env.num_envs // len(cases), seed).to(device)
+    env.task.seed(seed)
     obs, ended, costs = env.reset()[0], torch.zeros(env.num_envs, device=device), []
     for _ in range(TRIAL_STEPS):
         action, start = policy(obs), busy_time(device)
         obs, _, dones, _ = env.step(action)
         costs.append(busy_time(device) - start)
         ended += dones
-    return int((within(task.object_pose, task.conditions.goal, SUCCESS_TOLERANCE) & (ended == 0)).sum()), costs
+    is_at_goal = within(env.state.truth.pose, env.state.goal, SETTINGS.tolerances.success)
+    return int((is_at_goal & (ended == 0)).sum()), costs
