@@ -224,6 +224,7 @@ def test_the_small_open_model_is_asked_and_its_useless_answers_give_no_prior(cap
     assert not Path("prior.json").exists()
 
 
+@pytest.mark.slow
 def test_the_benchmark_scores_an_answer_at_the_centroid_like_uniform_density(api, checkout, program, tmp_path):
     def at_the_centroid(request):
         prompt = request["messages"][0]["content"][-1]["text"]

@@ -91,6 +91,7 @@ def very_fine(mesh):
 @pytest.mark.parametrize(
     "damage", [flipped, without_underside, torn_apart, overlapping_parts, doubled, with_a_speck, very_fine]
 )
+@pytest.mark.slow
 def test_a_damaged_mesh_gives_the_same_solid(bring, tblock, tee, damage):
     imported, folder = bring(damage(tee))
     assert_is_the_tblock(imported, tblock, 0.01)
@@ -179,6 +180,7 @@ def test_keep_frame_matches_the_logs_of_real_pushes(real_data, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["hammer", "drill", "wrench", "banana", "sugar_box"])
+@pytest.mark.slow
 def test_a_real_scan_is_closed_and_its_colliders_follow_its_outline(ycb, name):
     folder, imported = ycb(name)
     assert imported.watertight
@@ -202,6 +204,7 @@ def test_the_hammer_is_the_same_from_either_file_and_training_covers_where_it_ba
     assert shapely.Polygon(hammer.obj.com_region).contains(shapely.Point(hammer.obj.centroid[0], handle_end + 0.262))
 
 
+@pytest.mark.slow
 def test_import_then_train_then_evaluate(capfd, tee, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tee.apply_scale(1000).export("my part.STL", "stl")

@@ -64,6 +64,7 @@ def test_a_rotation_tag_is_obeyed(tmp_path, frames_of, name, codec, rotation):
     assert np.abs(picture.astype(int) - window(place_of(picture))).mean() < 12
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_video(tmp_path):
     code = (
         "import sys, pathlib, resource; from phys2real.objects.scan.video import spread_frames;"

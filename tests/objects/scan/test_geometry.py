@@ -201,6 +201,7 @@ def test_wrong_masks_are_left_out(block, shape_of):
     assert np.allclose(hull.bounds[:, :2], block.bounds[:, :2], atol=0.003) and abs(hull.bounds[0, 2]) < 1e-4
 
 
+@pytest.mark.slow
 def test_an_unseen_table_is_put_under_the_lowest_part_seen(shape_of):
     _, hull = shape_of(Walk(frames=24, size=WALK.size, distance=0.4, elevations=(25, 50)), on_table=False)
     assert abs(hull.bounds[0, 2]) < 0.004

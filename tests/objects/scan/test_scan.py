@@ -26,6 +26,8 @@ WALK = Walk(frames=64, size=(640, 480), distance=0.42, turns=1.0, elevations=(32
 PEG = np.array([0.085, -0.085, 0.02])
 QUICK = ["--frames", "14", "--steps", "200"]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def studio(tmp_path_factory, block):

@@ -7,7 +7,8 @@ import numpy as np
 import shapely
 import trimesh
 
-from phys2real.objects.importing.resting import Array, tip_angle
+from phys2real.geometry.arrays import Array
+from phys2real.objects.importing.resting import tip_angle
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
@@ -15,9 +16,10 @@ MIN_TIP_ANGLE = math.radians(20)
 """Pushed at the height of its centre of mass, an object tips at this angle on a table of friction 0.36."""
 MIN_HEIGHT = 2 * TIP_CLEARANCE
 MAX_LENGTH = 0.40
-"""The workspace is 50 cm deep, and the rod must get around both ends."""
-DENSITY = (10.0, 23_000.0)
-"""From light foam to the heaviest metal [kg/m³]."""
+"""The longest object that the rod can get around in a workspace 50 cm deep [m]."""
+MIN_DENSITY = 10.0
+MAX_DENSITY = 23_000.0
+"""Plausible densities run from light foam to the heaviest metal [kg/m³]."""
 
 
 def _rolls(hull: Array, com: Array) -> bool:
@@ -29,11 +31,13 @@ def _rolls(hull: Array, com: Array) -> bool:
 
 
 def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array) -> Iterator[str]:
-    """`solid` and the corners of its `hull` (n, 3) are in the object's frame."""
-    com, outline = np.array(obj.centroid), shapely.Polygon(obj.outline)
+    """A warning for each thing that will hinder pushing. `solid` and its `hull` (n, 3) are in the object's frame."""
+    com = np.array(obj.centroid)
+    outline = shapely.Polygon(obj.outline)
+    angle = tip_angle(hull, com)
     if _rolls(hull, com):
         yield "It rolls, and training assumes that it slides. Stand it on a flat side (--up), or fix it to a base."
-    elif (angle := tip_angle(hull, com)) < MIN_TIP_ANGLE:
+    elif angle < MIN_TIP_ANGLE:
         yield f"It tips over at a tilt of {math.degrees(angle):.0f}°, so a push may topple it. Try --lay-flat."
     if obj.height < MIN_HEIGHT:
         yield (
@@ -44,12 +48,15 @@ def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array) -> It
         yield f"It is taller than the {100 * Pusher().length:g} cm rod, so the arm's wrist may hit it. Try --lay-flat."
     if shapely.Polygon(obj.support).area > 3 * outline.convex_hull.area:
         yield "It stands on a sheet much wider than itself. If that is the table, crop it out of the mesh."
-    if (length := 2 * shapely.minimum_bounding_radius(shapely.multipoints(hull[:, :2]))) > MAX_LENGTH:
+    length = 2 * shapely.minimum_bounding_radius(shapely.multipoints(hull[:, :2]))
+    if length > MAX_LENGTH:
         yield (
             f"It is too large for the workspace: {100 * length:.0f} cm across, and the rod can get around about "
             f"{100 * MAX_LENGTH:g} cm. Check --units."
         )
-    if (away := outline.convex_hull.distance(shapely.Point(0, 0))) > 0.05:
+    away = outline.convex_hull.distance(shapely.Point(0, 0))
+    if away > 0.05:
         yield f"Its origin is {100 * away:.0f} cm outside it, and goals are set for the origin. Leave --keep-frame out."
-    if not DENSITY[0] < (density := obj.mass / solid.volume) < DENSITY[1]:
+    density = obj.mass / solid.volume
+    if not MIN_DENSITY < density < MAX_DENSITY:
         yield f"Its density would be {density:,.0f} kg/m³. Check --units, and that --mass is in kilograms."

@@ -11,8 +11,9 @@ import shapely
 import trimesh
 from scipy.spatial import ConvexHull
 
+from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.footprint import clip, corners_of
-from phys2real.objects.importing.resting import CONTACT_HEIGHT, Array
+from phys2real.objects.importing.resting import CONTACT_HEIGHT
 from phys2real.objects.model import PushObject
 from phys2real.objects.prism import convex_pieces, extrude, split_into_cells
 from phys2real.objects.usd import PHYSX_CELL_SIZE
@@ -21,24 +22,33 @@ TOLERANCE = 0.0015
 """How far a piece may bulge past the outline, unless that takes more than `MAX_PIECES` [m]."""
 MAX_PIECES = 24
 MAX_VERTICES = 48
-"""Newton and PhysX simplify a hull of more than 64 in their own ways."""
+"""The most vertices of one collider. Newton and PhysX simplify a hull of more than 64 in their own ways."""
 
 
 def make_colliders(obj: PushObject, triangles: Array) -> tuple[list[trimesh.Trimesh], list[trimesh.Trimesh]]:
     """Few hulls for Newton and small ones for PhysX, of `triangles` (n, 3, 3) in the object's frame."""
-    outline, support, tolerance = shapely.Polygon(obj.outline), shapely.Polygon(obj.support), TOLERANCE
+    outline = shapely.Polygon(obj.outline)
+    support = shapely.Polygon(obj.support)
+    tolerance = TOLERANCE
     while len(pieces := convex_pieces(outline.simplify(tolerance / 2), tolerance)) > MAX_PIECES:
         tolerance *= 1.5
     cells = [cell for piece in pieces for cell in split_into_cells(piece, PHYSX_CELL_SIZE)]
 
     triangles = triangles.copy()
-    triangles[..., 2][triangles[..., 2] <= CONTACT_HEIGHT] = 0.0  # or it would rock on the scan's noise
-    hulls = [[hull for area in areas if (hull := _hull_over(area, triangles, tolerance))] for areas in (pieces, cells)]
+    heights = triangles[..., 2]
+    heights[heights <= CONTACT_HEIGHT] = 0.0  # or it would rock on the scan's noise
+    piece_hulls = _hulls_over(pieces, triangles, tolerance)
+    cell_hulls = _hulls_over(cells, triangles, tolerance)
     if not outline.convex_hull.buffer(2 * tolerance).contains(support):  # it stands on a flange below the rod
         foot = shapely.Polygon(corners_of(support, MAX_VERTICES // 2))
-        hulls[0].append(extrude(foot, CONTACT_HEIGHT))
-        hulls[1] += [extrude(cell, CONTACT_HEIGHT) for cell in split_into_cells(foot, PHYSX_CELL_SIZE)]
-    return hulls[0], hulls[1]
+        piece_hulls.append(extrude(foot, CONTACT_HEIGHT))
+        cell_hulls += [extrude(cell, CONTACT_HEIGHT) for cell in split_into_cells(foot, PHYSX_CELL_SIZE)]
+    return piece_hulls, cell_hulls
+
+
+def _hulls_over(areas: list[shapely.Polygon], triangles: Array, tolerance: float) -> list[trimesh.Trimesh]:
+    hulls = [_hull_over(area, triangles, tolerance) for area in areas]
+    return [hull for hull in hulls if hull is not None]
 
 
 def _hull_over(area: shapely.Polygon, triangles: Array, tolerance: float) -> trimesh.Trimesh | None:
@@ -46,24 +56,27 @@ def _hull_over(area: shapely.Polygon, triangles: Array, tolerance: float) -> tri
     margin = tolerance / 2 + 0.0004
     border = shapely.orient_polygons(area.buffer(margin, join_style="mitre", mitre_limit=1.5))
     lower, upper = np.reshape(border.bounds, (2, 2))
-    triangles = triangles[
-        ((triangles[..., :2].max(axis=1) >= lower) & (triangles[..., :2].min(axis=1) <= upper)).all(1)
-    ]
+    from_above = triangles[..., :2]
+    is_near = ((from_above.max(axis=1) >= lower) & (from_above.min(axis=1) <= upper)).all(axis=1)
+    triangles = triangles[is_near]
     for (x, y), (next_x, next_y) in itertools.pairwise(border.exterior.coords):
         triangles = clip(triangles, trimesh.unitize((y - next_y, next_x - x, 0.0)), (x, y, 0.0))
     points = np.unique(triangles.reshape(-1, 3).round(6), axis=0)
     if len(points) < 3:
         return None
-    if np.linalg.svd(points - points.mean(axis=0), compute_uv=False)[-1] < 1e-4 * len(points) ** 0.5:
-        points = (points[:, None] + 0.0005 * np.vstack([np.zeros(3), np.eye(3)])).reshape(-1, 3)  # a sheet
+    thickness = np.linalg.svd(points - points.mean(axis=0), compute_uv=False)[-1] / len(points) ** 0.5
+    if thickness < 1e-4:  # a sheet has no hull until it is thickened
+        offsets = 0.0005 * np.vstack([np.zeros(3), np.eye(3)])
+        points = (points[:, None] + offsets).reshape(-1, 3)
     return trimesh.convex.convex_hull(_few_corners(points))
 
 
 def _few_corners(points: Array) -> Array:
     """The points that matter most to the hull: its underside, then one by one whichever sticks out farthest."""
     points = points[ConvexHull(points).vertices]
-    axes = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[2]
-    chosen = points[np.concatenate([(points @ axes.T).argmin(axis=0), (points @ axes.T).argmax(axis=0)])]
+    axes = np.linalg.svd(points - points.mean(axis=0), full_matrices=False).Vh
+    along_axes = points @ axes.T
+    chosen = points[np.concatenate([along_axes.argmin(axis=0), along_axes.argmax(axis=0)])]
     underside = shapely.multipoints(points[points[:, 2] == 0, :2]).convex_hull
     if isinstance(underside, shapely.Polygon):
         chosen = np.vstack([chosen, [(x, y, 0.0) for x, y in corners_of(underside, 12, 0.0002)]])

@@ -5,13 +5,14 @@ import shapely
 import trimesh
 from shapely import affinity
 
-from phys2real.objects.importing.resting import Array
+from phys2real.geometry.arrays import Array
 from phys2real.objects.model import Point
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
 OUTLINE_TOLERANCE = 0.0004
+"""How far a simplified outline may stray from the mesh's [m]."""
 MAX_OUTLINE_CORNERS = 128
-"""The planar engine's cost grows with them."""
+"""The most corners of an outline, as the planar engine's cost grows with their number."""
 SUPPORT_SHARE = 0.8
 """The centre of mass stays within this share of the way from the centroid to the support's edge."""
 _SEAM = 0.0005
@@ -46,18 +47,21 @@ def shadow(triangles: Array) -> list[shapely.Polygon]:
 
 def join(areas: list[shapely.Polygon]) -> shapely.Polygon:
     """One polygon, with a thin bridge to each separate area."""
-    joined, rest = areas[0], areas[1:]
+    joined, *rest = areas
     while rest:
         area = rest.pop(int(shapely.distance(joined, rest).argmin()))
-        joined = shapely.union_all([joined, area, shapely.shortest_line(joined, area).buffer(2 * _SEAM, quad_segs=1)])
+        bridge = shapely.shortest_line(joined, area).buffer(2 * _SEAM, quad_segs=1)
+        joined = shapely.union_all([joined, area, bridge])
     return shapely.Polygon(joined.exterior)
 
 
 def corners_of(polygon: shapely.Polygon, most: int, tolerance: float = OUTLINE_TOLERANCE) -> tuple[Point, ...]:
     """At most `most` corners that follow `polygon`, to `tolerance` if so few can."""
-    while len((simple := polygon.normalize().simplify(tolerance)).exterior.coords) > most + 1:
+    while True:
+        corners = polygon.normalize().simplify(tolerance).exterior.coords[:-1]
+        if len(corners) <= most:
+            return tuple((round(x, 7) + 0.0, round(y, 7) + 0.0) for x, y in corners)
         tolerance *= 1.2
-    return tuple((round(x, 7) + 0.0, round(y, 7) + 0.0) for x, y in simple.exterior.coords[:-1])
 
 
 def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: float) -> shapely.Polygon:
@@ -65,9 +69,10 @@ def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: flo
 
     Along a bar, one is 29% of its length each way, which covers a steel head on a wooden handle.
     """
-    inertia, centroid = solid.moment_inertia / solid.mass, tuple(solid.center_mass[:2])
-    spread = np.linalg.cholesky((np.trace(inertia) / 2 * np.eye(3) - inertia)[:2, :2])
-    ellipse = affinity.affine_transform(
-        shapely.Point(0, 0).buffer(deviations, quad_segs=6), [*spread.ravel(), *centroid]
-    )
+    inertia = solid.moment_inertia / solid.mass
+    centroid = tuple(solid.center_mass[:2])
+    covariance = np.trace(inertia) / 2 * np.eye(3) - inertia
+    spread = np.linalg.cholesky(covariance[:2, :2])
+    disc = shapely.Point(0, 0).buffer(deviations, quad_segs=6)
+    ellipse = affinity.affine_transform(disc, [*spread.ravel(), *centroid])
     return ellipse.intersection(affinity.scale(support, SUPPORT_SHARE, SUPPORT_SHARE, origin=centroid))
