@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,36 +20,52 @@ BUILT_IN_EPISODES = 512
 SHAPES = (0, 1, 2, 3, 7, 8, 9, 11, 15)
 """The numbers of the rendered objects that are pushed beside the built-in ones."""
 SHAPE_EPISODES = 192
-STEPS = 9000
+TRAINING_STEPS = 9000
+
+
+class Recording(NamedTuple):
+    """One batch of episodes in Isaac Lab."""
+
+    run: str
+    """The shipped run whose policy pushes."""
+    object_folder: Path
+    episodes: int
+    seed: int
+
+
+def plan_recordings(work: Path) -> list[Recording]:
+    """List what is to be recorded, and make the rendered objects that are not in `work` yet."""
+    recordings = [
+        Recording(name, find_object(name), BUILT_IN_EPISODES, seed)
+        for name in ("tblock", "hammer")
+        for seed in BUILT_IN_SEEDS
+    ]
+    for number in SHAPES:
+        folder = work / f"shape-{number}"
+        if not folder.exists():
+            rollouts.make_object(number, folder)
+        is_plate = number % 4 == 3
+        recordings.append(Recording("tblock" if is_plate else "hammer", folder, SHAPE_EPISODES, BUILT_IN_SEEDS[0]))
+    return recordings
 
 
 def main(work: Path | None = None, out: Path = NETWORK_FILE) -> None:
-    """Rollouts are kept in WORK, so that a stopped run carries on. OUT is replaced."""
+    """Train the filter's network, and replace OUT with it. WORK keeps the rollouts, so a stopped run carries on."""
     with tempfile.TemporaryDirectory() as scratch:
         work = work or Path(scratch)
         work.mkdir(parents=True, exist_ok=True)
-        plan = [
-            (name, find_object(name), BUILT_IN_EPISODES, seed)
-            for name in ("tblock", "hammer")
-            for seed in BUILT_IN_SEEDS
-        ]
-        for number in SHAPES:
-            folder = work / f"shape-{number}"
-            if not folder.exists():
-                rollouts.make_object(number, folder)
-            plan.append(("tblock" if number % 4 == 3 else "hammer", folder, SHAPE_EPISODES, BUILT_IN_SEEDS[0]))
-
+        recordings = plan_recordings(work)
         random = np.random.default_rng(0)
         parts = []
-        for done, (policy, folder, episodes, seed) in enumerate(plan, start=1):
+        for done, (run, folder, episodes, seed) in enumerate(recordings, start=1):
             path = work / f"{folder.name}.{seed}.npz"
             if not path.exists():
-                rollouts.record(Run.open(policy), folder, episodes, seed, path)
+                rollouts.record(Run.open(run), folder, episodes, seed, path)
             parts += [network.examples(load_object(folder), path, mirror, random) for mirror in (False, True)]
-            note(f"rollouts {done}/{len(plan)}")
+            note(f"rollouts {done}/{len(recordings)}")
     torch.manual_seed(0)
     rows = torch.cat(parts)
-    write_whole(out, network.as_onnx(network.train(rows, STEPS), rows))
+    write_whole(out, network.as_onnx(network.train(rows, TRAINING_STEPS), rows))
     note(f"Trained on {len(rows) // 2:,} pushes and their mirror images: {out}")
 
 

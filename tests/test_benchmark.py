@@ -1,9 +1,15 @@
 """That the benchmark measures what it says. Its figures are never asserted."""
 
+import io
+import json
+
 import benchmark
 import pytest
+from benchmarks import release
 from rsl_rl.algorithms import PPO
 from rsl_rl.runners import OnPolicyRunner
+
+from phys2real.errors import Phys2RealError
 
 
 def test_the_help_lists_every_benchmark_and_the_options_of_the_default_one(capsys):
@@ -27,6 +33,52 @@ def test_an_unknown_benchmark_is_refused_with_the_names_of_the_others(capsys):
     assert "filter, diagnose" in capsys.readouterr().err
 
 
+def fake_checkout(folder, main):
+    """A checkout whose `phys2real` command is the program `main`."""
+    package = folder / "source/phys2real"
+    package.mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "__main__.py").write_text(main)
+    return folder
+
+
+def test_two_checkouts_take_turns_each_with_its_own_code_and_the_same_options(tmp_path, monkeypatch):
+    calls = tmp_path / "calls"
+    recorder = "import sys; print({side!r}, *sys.argv[1:], file=open({calls!r}, 'a'))"
+    this, other = (fake_checkout(tmp_path / side, recorder.format(side=side, calls=str(calls))) for side in "AB")
+    monkeypatch.setattr(release, "THIS_CHECKOUT", this)
+    printed = io.StringIO()
+    release.BenchmarkRelease(other, ("--num-envs", "8"), rounds=2, json=True).run(printed)
+
+    lines = calls.read_text().splitlines()
+    assert [line[0] for line in lines] == list("AB" + "AB" + "BA")  # the first two warm up
+    assert all(" train tblock --no-verify --num-envs 8 --out " in line for line in lines[2:])
+    assert len({line.split()[-1] for line in lines}) == len(lines)
+    report = json.loads(printed.getvalue())
+    assert [len(report[side]["seconds"]) for side in ("this", "other")] == [2, 2]
+    assert report["ratio"] == pytest.approx(sum(report["this"]["seconds"]) / sum(report["other"]["seconds"]))
+
+
+def test_a_training_that_fails_is_reported_and_not_timed(tmp_path):
+    broken = fake_checkout(tmp_path, "raise SystemExit('The disk is full.')")
+    with pytest.raises(Phys2RealError, match=f"{broken}: The disk is full"):
+        release.training_seconds(broken, ())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        (["nowhere"], "Give a folder with source/phys2real"),
+        ([str(release.THIS_CHECKOUT), "--rounds", "0"], "--rounds must be from 1"),
+        ([str(release.THIS_CHECKOUT), "--", "--out", "run"], "Leave out --out"),
+    ],
+)
+def test_a_comparison_that_would_mean_nothing_is_refused(arguments, remedy, capfd):
+    assert benchmark.main(["release", *arguments]) == 2
+    assert remedy in capfd.readouterr().err
+
+
+@pytest.mark.slow
 def test_the_stock_side_is_unmodified_rsl_rl_and_a_teacher_that_never_gets_there_has_no_time(monkeypatch):
     from benchmarks.speed import learner
 
@@ -35,7 +87,7 @@ def test_the_stock_side_is_unmodified_rsl_rl_and_a_teacher_that_never_gets_there
     monkeypatch.setattr(learner, "MAX_STOCK_ITERATIONS", 2)
     assert learner.time_to_95(False, 0, "cpu")["seconds"] is None
 
-    monkeypatch.setattr(learner, "GOAL", 0.0)
+    monkeypatch.setattr(learner, "SUCCESS_RATE", 0.0)
     assert learner.time_to_95(True, 0, "cpu")["steps"] == learner.STEPS_BETWEEN_CHECKS
 
 
@@ -44,10 +96,10 @@ def test_the_trials_tell_a_trained_teacher_from_one_that_stands_still():
 
     from phys2real.engines.opening import open_engine
 
-    with open_engine("planar", trials.RUN.object_folder, trials.SETTINGS, 64, trials.TRIAL_STEPS + 1, "cpu") as opened:
+    with open_engine("planar", trials.RUN.object_folder, trials.SETTINGS, 64, trials.TRIAL_STEPS + 1, "cpu") as env:
         teacher = trials.shipped_teacher("cpu")
-        assert trials.run_standard_trials(opened, teacher, seed=0)[0] >= 61
-        assert trials.run_standard_trials(opened, lambda obs: 0 * teacher(obs), seed=0)[0] == 0
+        assert trials.run_standard_trials(env, teacher, seed=0).successes >= 61
+        assert trials.run_standard_trials(env, lambda obs: 0 * teacher(obs), seed=0).successes == 0
 
 
 def test_the_operations_that_are_counted_are_those_of_the_networks():

@@ -1,21 +1,21 @@
 """Measure the filter on real pushes, and what it costs."""
 
-import os
 import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import Any, Literal, NamedTuple, TextIO
 
 import numpy as np
 import tyro
 from scipy import stats
 
+from benchmarks.machine import on_one_core
+from benchmarks.real_pushes import DEFAULT_DATA, PUSHER_RADIUS, TRUE_COM, import_triangle, log_paths
 from phys2real import Controller
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
 from phys2real.episodes.log_reading import Log, read_log
-from phys2real.errors import InputError
 from phys2real.estimation.filter import Filter
 from phys2real.estimation.identification import SAMPLES, infer_com, pushes_in
 from phys2real.estimation.likelihood import Hypotheses, Likelihood
@@ -23,130 +23,179 @@ from phys2real.estimation.prior import shape_prior
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.trials import run_trials
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import rotate
+from phys2real.geometry.poses import length, rotate, to_base_frame
 from phys2real.methods.cases import choose_cases
-from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import PushObject
 from phys2real.runs.run import Run
 from phys2real.terminal import note
 
-TRUTH, MASS, PUSHER_RADIUS = np.array([0.05, 0.05]), 1.518, 0.001
-"""Of the triangle of Zhou, Paolini, Bagnell and Mason."""
-PRIOR_MEANS = TRUTH + rotate(np.array([0.04, 0.0]), np.arange(8) * np.pi / 4)
+PRIOR_MEANS = TRUE_COM + rotate(np.array([0.04, 0.0]), np.arange(8) * np.pi / 4)
+"""The means (8, 2) of the priors [m], on a circle around the true centre of mass (CoM)."""
+PRIOR_SIGMA = 0.03
 BIASES = np.arange(0.0, 1.55, 0.1)
+"""The values of the filter's `rough_bias` that are tried."""
 FOLDS = 5
+TRACKER_NOISE = (0.0005, 0.0005, 0.005)
+"""The deviation that is added to each replayed pose [m, m, rad]."""
 STEP_BUDGET = 0.02
+"""The time [s] that the figure `of_budget` is a share of."""
 
 
-def estimates(obj: PushObject, log: Log) -> Array:
-    """(biases, error | sigma, priors, x | y)"""
-    estimator = Filter(Likelihood(obj, PUSHER_RADIUS), PRIOR_MEANS, np.full_like(PRIOR_MEANS, 0.03), SAMPLES)
-    pushes, tables, found = pushes_in(log, obj, PUSHER_RADIUS), np.arange(len(PRIOR_MEANS)), []
+class Estimates(NamedTuple):
+    """The filter's final beliefs about one log, as arrays (biases, priors, 2) in metres."""
+
+    error: Array
+    sigma: Array
+
+    @property
+    def log_scores(self) -> Array:
+        """(biases,): the mean log density of the true CoM."""
+        return stats.norm.logpdf(self.error, scale=self.sigma).mean(axis=(1, 2))
+
+
+def estimate(obj: PushObject, log: Log) -> Estimates:
+    """Filter the whole log from each prior, and read the beliefs with each bias."""
+    prior_sigmas = np.full_like(PRIOR_MEANS, PRIOR_SIGMA)
+    estimator = Filter(Likelihood(obj, PUSHER_RADIUS), PRIOR_MEANS, prior_sigmas, SAMPLES)
+    pushes = pushes_in(log, obj, PUSHER_RADIUS)
+    tables = np.arange(len(PRIOR_MEANS))
     for row in range(len(pushes)):
         estimator.update(tables, pushes.rows(np.full(len(tables), row)))
-    for estimator.rough_bias in BIASES:
+
+    errors = []
+    sigmas = []
+    for bias in BIASES:
+        estimator.rough_bias = bias
         estimator.read(tables)
-        found.append((estimator.mean - TRUTH, estimator.sigma.copy()))
-    return np.array(found)
+        errors.append(estimator.mean - TRUE_COM)
+        sigmas.append(estimator.sigma.copy())
+    return Estimates(np.array(errors), np.array(sigmas))
 
 
 def accuracy(obj: PushObject, logs: list[Log]) -> dict[str, Any]:
-    """The bias is the one number that is fitted to real pushes. Each file gets the one that suits the others best."""
-    found = np.array([estimates(obj, log) for log in logs])
-    scores = stats.norm.logpdf(found[:, :, 0], scale=found[:, :, 1]).mean(axis=(2, 3))
-    files, distances = {}, []
+    """Score the estimates of the CoM.
+
+    The bias is the one number that is fitted to real pushes, so each log gets the one that suits the others best.
+    """
+    estimates = [estimate(obj, log) for log in logs]
+    scores = np.array([each.log_scores for each in estimates])
+    files = {}
+    all_distances_mm = []
     for number, log in enumerate(logs):
         best = np.delete(scores, number, axis=0).sum(axis=0).argmax()
-        errors, sigmas = found[number, best]
-        distances.append(1000 * np.linalg.norm(errors, axis=1))
+        error = estimates[number].error[best]
+        sigma = estimates[number].sigma[best]
+        distances_mm = 1000 * length(error)
+        all_distances_mm.append(distances_mm)
         files[log.path.stem] = {
             "bias": BIASES[best],
-            "median_mm": np.median(distances[-1]),
-            "sigma_mm": 1000 * sigmas.mean(),
-            "priors_inside_2_sigma": int((np.abs(errors) < 2 * sigmas).all(axis=1).sum()),
+            "median_mm": np.median(distances_mm),
+            "sigma_mm": 1000 * sigma.mean(),
+            "priors_inside_2_sigma": int((np.abs(error) < 2 * sigma).all(axis=1).sum()),
         }
-    return {"files": files, "median_mm": np.median(distances), "bias_for_all": BIASES[scores.sum(axis=0).argmax()]}
+    best_for_all = scores.sum(axis=0).argmax()
+    return {"files": files, "median_mm": np.median(all_distances_mm), "bias_for_all": BIASES[best_for_all]}
 
 
 def prediction_errors(obj: PushObject, log: Log) -> Array:
-    """Rows of the error at the centroid [mm], at the origin [mm] and in yaw [°], with each fifth fitted on the rest."""
+    """Predict each fold of the log with parameters that are fitted on the others.
+
+    There is a row for each push: the error at the centroid [mm], at the origin [mm] and in yaw [°].
+    """
     errors = []
     for fold in range(FOLDS):
-        fitted = replace(log, episodes=[each for number, each in enumerate(log.episodes) if number % FOLDS != fold])
-        found = infer_com(obj, [fitted], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
-        contact = [mean for mean, _ in found.filter.contact_parameters(0).values()]
-        unseen = pushes_in(replace(log, episodes=log.episodes[fold::FOLDS]), obj, PUSHER_RADIUS)
-        values = np.array([*found.belief.mean, *contact, 0, 0, 0], np.float32)
-        guess = Hypotheses(*np.tile(values[:, None, None], (1, len(unseen), 1)))
-        predicted = Likelihood(obj, PUSHER_RADIUS).predict(unseen, guess)[..., 0].T / (1, 1, obj.gyration_radius)
-        middles = [motion[:, :2] + rotate(TRUTH, motion[:, 2]) for motion in (predicted, unseen.motion)]
-        missed = predicted - unseen.motion
-        distances = [1000 * np.linalg.norm(each, axis=1) for each in (middles[0] - middles[1], missed[:, :2])]
-        errors.append(np.column_stack([*distances, np.degrees(np.abs(missed[:, 2]))]))
+        others = [episode for number, episode in enumerate(log.episodes) if number % FOLDS != fold]
+        fitted = infer_com(obj, [replace(log, episodes=others)], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
+        support_radius, rod_friction = (mean for mean, _ in fitted.filter.contact_parameters(0).values())
+        com_x, com_y = fitted.belief.mean
+        parameters = dict.fromkeys(Hypotheses._fields, 0.0)
+        parameters.update(com_x=com_x, com_y=com_y, support_radius=support_radius, rod_friction=rod_friction)
+
+        held_out = pushes_in(replace(log, episodes=log.episodes[fold::FOLDS]), obj, PUSHER_RADIUS)
+        shape = (len(held_out), 1)
+        hypothesis = Hypotheses(**{name: np.full(shape, value, np.float32) for name, value in parameters.items()})
+        scaled_motion = Likelihood(obj, PUSHER_RADIUS).predict(held_out, hypothesis)[..., 0].T
+        predicted = scaled_motion / (1, 1, obj.gyration_radius)
+
+        x_error, y_error, yaw_error = (predicted - held_out.motion).T
+        at_centroid = length(to_base_frame(TRUE_COM, predicted) - to_base_frame(TRUE_COM, held_out.motion))
+        at_origin = np.hypot(x_error, y_error)
+        errors.append(np.column_stack([1000 * at_centroid, 1000 * at_origin, np.degrees(np.abs(yaw_error))]))
     return np.vstack(errors)
 
 
+def identification_seconds(obj: PushObject, log: Log) -> dict[int, float]:
+    """The time that `infer_com` takes, for each number of pushes, on longer and longer repetitions of a log."""
+    seconds = {}
+    for repeats in (1, 10, 100):
+        # Each copy's yaw differs a little, or it would count once.
+        copies = [
+            replace(episode, pose=episode.pose + np.array([0, 0, 1e-5 * copy]))
+            for copy in range(repeats)
+            for episode in log.episodes
+        ]
+        began = time.perf_counter()
+        infer_com(obj, [replace(log, episodes=copies)], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
+        seconds[len(copies)] = time.perf_counter() - began
+    return seconds
+
+
 def step_times(run: Run, pause: float) -> Array:
-    """On one core, replaying the first 16 s of planar trials, in which the rod mostly pushes."""
+    """Time each `Controller.step` [s] on one core, after a `pause` [s].
+
+    It replays the first 16 s of planar trials, in which the rod mostly pushes.
+    """
     case = choose_cases(run.obj)[0]
     trials = standard_trials(run, [case], episodes=24, seed=3)
     (batch,) = run_trials(run, [case], ["vlm"], trials, engine="planar", steps=40, seed=3, device="cpu")
     true_poses = np.array([episode.true_pose for episode in batch.episodes])
-    controller, cores, times = Controller(run, case.prior, "filter"), os.sched_getaffinity(0), []
-    noise = np.random.default_rng(0).normal(size=true_poses.shape) * (0.0005, 0.0005, 0.005)
-    os.sched_setaffinity(0, {min(cores)})
-    for poses, rods in zip(true_poses + noise, (episode.rod for episode in batch.episodes), strict=True):
-        controller.reset(run.settings.trial_goal)
-        for pose, rod in zip(poses, rods, strict=True):
-            time.sleep(pause)
-            began = time.perf_counter()
-            controller.step(pose, rod)
-            times.append(time.perf_counter() - began)
-    os.sched_setaffinity(0, cores)
+    tracked_poses = true_poses + np.random.default_rng(0).normal(size=true_poses.shape) * TRACKER_NOISE
+
+    controller = Controller(run, case.prior, "filter")
+    times = []
+    with on_one_core():
+        for episode, poses in zip(batch.episodes, tracked_poses, strict=True):
+            controller.reset(run.settings.trial_goal)
+            for pose, rod in zip(poses, episode.rod, strict=True):
+                time.sleep(pause)
+                began = time.perf_counter()
+                controller.step(pose, rod)
+                times.append(time.perf_counter() - began)
     return np.array(times)
 
 
 @dataclass(frozen=True)
 class BenchmarkFilter:
-    """It takes about 3 minutes."""
+    """Measure the filter on real pushes, and what it costs. It takes about 3 minutes."""
 
-    data: Path = Path(os.environ.get("PHYS2REAL_DATA", Path(__file__).parents[3] / "shared/data"))
+    data: Path = DEFAULT_DATA
     """The real data sets; see docs/development.md."""
     parts: tuple[Literal["pushes", "step"], ...] = ("pushes", "step")
     """What to measure."""
     runs: tuple[str, ...] = ("tblock", "hammer")
-    """Whose `Controller.step` to time."""
+    """The runs whose `Controller.step` is timed."""
 
     def run(self, stdout: TextIO) -> None:
-        print_json(stdout, {part: getattr(self, f"_{part}")() for part in self.parts})
+        measures = {"pushes": self._pushes, "step": self._step}
+        print_json(stdout, {part: measures[part]() for part in self.parts})
 
     def _pushes(self) -> dict[str, Any]:
-        if not (mesh := self.data / "pushes/triangle.stl").is_file():
-            raise InputError(f"{self.data} does not hold the real data sets. See docs/development.md.")
         with tempfile.TemporaryDirectory() as folder:
-            obj = import_mesh(mesh, Path(folder), "triangle", MASS, keep_frame=True).obj
-        logs = [read_log(path, obj.gyration_radius) for path in sorted(mesh.parent.glob("*.csv"))]
+            obj = import_triangle(self.data, Path(folder))
+        logs = [read_log(path, obj.gyration_radius) for path in log_paths(self.data)]
         note("Estimating, then predicting.")
-        figures, errors = accuracy(obj, logs), {log.path.stem: prediction_errors(obj, log) for log in logs}
-        errors["all"], seconds = np.vstack(list(errors.values())), {}
-        for repeats in (1, 10, 100):
-            # Each copy's yaw differs a little, or it would count once.
-            copies = [
-                replace(each, pose=each.pose + np.array([0, 0, 1e-5 * n]))
-                for n in range(repeats)
-                for each in logs[0].episodes
-            ]
-            began = time.perf_counter()
-            infer_com(obj, [replace(logs[0], episodes=copies)], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
-            seconds[50 * repeats] = time.perf_counter() - began
-        medians = {name: np.median(each, axis=0).tolist() for name, each in errors.items()}
-        return figures | {"prediction_mm_mm_degrees": medians, "seconds_for_pushes": seconds}
+        figures = accuracy(obj, logs)
+        errors = {log.path.stem: prediction_errors(obj, log) for log in logs}
+        errors["all"] = np.vstack(list(errors.values()))
+        figures["prediction_mm_mm_degrees"] = {name: np.median(rows, axis=0).tolist() for name, rows in errors.items()}
+        figures["seconds_for_pushes"] = identification_seconds(obj, logs[0])
+        return figures
 
     def _step(self) -> dict[str, Any]:
         figures = {}
         for name in self.runs:
-            median, late = np.percentile(step_times(Run.open(name), pause=0.02), (50, 99))
-            figures[name] = {"median_ms": 1000 * median, "99th_ms": 1000 * late, "of_budget": late / STEP_BUDGET}
+            median, slow = np.percentile(step_times(Run.open(name), pause=0.02), (50, 99))
+            figures[name] = {"median_ms": 1000 * median, "99th_ms": 1000 * slow, "of_budget": slow / STEP_BUDGET}
         return figures
 
 

@@ -18,6 +18,8 @@ from franka_sim.mujoco_franka_sim import FLANGE_OFFSET_Z, MujocoFrankaSim
 
 
 class Table(MujocoFrankaSim):
+    """franka-sim's arm in our scene, starting at these joint angles [rad]."""
+
     def __init__(self, scene: str, joints: list[float]) -> None:
         super().__init__(model_path=scene)
         self._joints = joints
@@ -26,7 +28,8 @@ class Table(MujocoFrankaSim):
     def initialize_simulation(self) -> None:
         super().initialize_simulation()
         self.model.body_gravcomp[self.model.body("object").id] = 0.0  # franka-sim floats every body
-        self.data.qpos[:], self.data.qvel[:] = self.model.qpos0, 0.0
+        self.data.qpos[:] = self.model.qpos0
+        self.data.qvel[:] = 0.0
         self.data.qpos[self.arm_qpos_adr] = self._joints
         self.update_joint_positions(self._joints)
         self._position_feedforward.reset(self.latest_joint_positions)
@@ -39,13 +42,14 @@ class Table(MujocoFrankaSim):
 
 
 def track(table: Table, host: str, port: int) -> None:
+    """Send the object's true pose as a tracker does, about 100 times a second."""
     sender = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     sender.bind((host, 0))
     for frame in itertools.count():
         time.sleep(0.01)
         if table.running:
-            x, y, z, w, *axis = table.data.joint("object").qpos.tolist()
-            message = {"frame": frame, "position": [x, y, z], "quaternion": [*axis, w]}
+            x, y, z, qw, qx, qy, qz = table.data.joint("object").qpos.tolist()
+            message = {"frame": frame, "position": [x, y, z], "quaternion": [qx, qy, qz, qw]}
             sender.sendto(json.dumps(message).encode(), (host, port))
 
 

@@ -10,6 +10,8 @@ import subprocess
 import sys
 import time
 import xml.etree.ElementTree as ET
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,7 @@ import tyro
 
 from benchmarks.side_environment import install
 from phys2real.files import numbered_folder, write_json
-from phys2real.methods.cases import choose_cases
+from phys2real.methods.cases import Case, choose_cases
 from phys2real.objects.model import USD_FILE
 from phys2real.objects.usd_reading import read_colliders
 from phys2real.robot.arm.franka import FCI_PORT
@@ -27,54 +29,75 @@ from phys2real.robot.sim.director import DEFAULT_CELL
 from phys2real.robot.sim.scene import build
 from phys2real.runs.run import Run
 
-FRANKA_SIM, HOST, TRACKER_PORT = "franka-sim==1.1.7", "127.90.0.1", 5005
+FRANKA_SIM = "franka-sim==1.1.7"
+HOST = "127.90.0.1"
+TRACKER_PORT = 5005
 READY_POSE = (0.0, -math.pi / 4, 0.0, -3 * math.pi / 4, 0.0, math.pi / 2, math.pi / 4)
+"""The joint angles of Franka's ready pose [rad]."""
 
 
-def write_cell(folder: Path, run: Run, yaw: float) -> str:
-    """Write the scene, the cell file and the calibration, and return the name of the case."""
-    case = choose_cases(run.obj)[0]
+def write_scene(path: Path, run: Run, case: Case, yaw: float) -> None:
+    """Write the simulated cell's MuJoCo scene, with the object at the standard start and at `yaw` [rad]."""
     scene = build(DEFAULT_CELL, run.obj, read_colliders(run.object_folder / USD_FILE)).scene
-    (body,), (table,) = scene.findall(".//body[@name='object']"), scene.findall(".//geom[@name='table']")
+    (body,) = scene.findall(".//body[@name='object']")
+    (table,) = scene.findall(".//geom[@name='table']")
     start_x, start_y, _ = run.settings.trial_start(0)
     body.attrib.update(pos=f"{start_x} {start_y} 0", euler=f"0 0 {yaw}")
-    x, y = case.com or run.obj.centroid[:2]
-    body.findall("inertial")[0].set("pos", f"{x} {y} {run.obj.centroid[2]}")
+    centroid_x, centroid_y, com_z = run.obj.centroid
+    com_x, com_y = case.com or (centroid_x, centroid_y)
+    body.findall("inertial")[0].set("pos", f"{com_x} {com_y} {com_z}")
     # franka-sim adds a ground of its own, whose friction the object's now overrides.
     table.attrib.update(contype="0", conaffinity="0")
     for geom in [*body.iter("geom"), *scene.findall(".//geom[@name='rod']")]:
         geom.attrib.update(friction="0.5", priority="1")
-    ET.ElementTree(scene).write(folder / "scene.xml")
-
-    text = EXAMPLE_CELL.read_text().replace("127.0.0.1", HOST).replace("realtime = true", "realtime = false")
-    (folder / "cell.toml").write_text(text)
-    write_json(
-        folder / "calibration.json",
-        make_calibration(DEFAULT_CELL, run.obj, np.eye(4), np.eye(4)).model_dump(),
-    )
-    return case.name
+    ET.ElementTree(scene).write(path)
 
 
-def main(run: str = "tblock", /, yaw: float = 3 * math.pi / 4) -> None:
-    """The arm starts in Franka's ready pose, and the object at `yaw` [rad]."""
-    python, folder = install("franka-sim", FRANKA_SIM), numbered_folder("deployments", "franka-sim")
-    folder.mkdir(parents=True, exist_ok=True)
-    case = write_cell(folder, Run.open(run), yaw)
-    arguments = map(str, (folder / "scene.xml", HOST, TRACKER_PORT, *READY_POSE))
-    serve = [str(python), str(Path(__file__).with_name("franka_sim_server.py")), *arguments]
-    deploy = [sys.executable, str(Path(__file__).parents[1] / "deploy.py"), run, "--robot", HOST, "--scenario", case]
-    deploy += ["--cell", str(folder / "cell.toml"), "--out", str(folder / "trial"), "--json"]
-    with (folder / "franka-sim.log").open("w") as log, subprocess.Popen(serve, stdout=log, stderr=log) as server:
+def write_cell(path: Path, run: Run) -> None:
+    """Write the cell file, and beside it the calibration of a tracker that reports in the robot's base frame."""
+    path.write_text(EXAMPLE_CELL.read_text().replace("127.0.0.1", HOST).replace("realtime = true", "realtime = false"))
+    calibration = make_calibration(DEFAULT_CELL, run.obj, np.eye(4), np.eye(4))
+    write_json(path.with_name("calibration.json"), calibration.model_dump())
+
+
+@contextmanager
+def serving(python: Path, scene_file: Path, log_file: Path) -> Iterator[None]:
+    """Run franka-sim on the scene, with the Python of its own environment."""
+    script = Path(__file__).with_name("franka_sim_server.py")
+    command = [str(part) for part in (python, script, scene_file, HOST, TRACKER_PORT, *READY_POSE)]
+    with log_file.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         try:
             while server.poll() is None and not is_listening():
                 time.sleep(0.5)
             time.sleep(2.0)  # it listens before its scene is loaded
-            done = subprocess.run(deploy, input="move\n", stdout=subprocess.PIPE, text=True, check=False)
+            yield
         finally:
             server.kill()
-    violations = [line for line in (folder / "franka-sim.log").read_text().splitlines() if "violat" in line.lower()]
+
+
+def main(run: str = "tblock", /, yaw: float = 3 * math.pi / 4) -> None:
+    """Run one trial on franka-sim. The arm starts in Franka's ready pose, and the object at `yaw` [rad]."""
+    python = install("franka-sim", FRANKA_SIM)
+    opened = Run.open(run)
+    case = choose_cases(opened.obj)[0]
+    folder = numbered_folder("deployments", "franka-sim")
+    folder.mkdir(parents=True, exist_ok=True)
+    scene_file = folder / "scene.xml"
+    cell_file = folder / "cell.toml"
+    log_file = folder / "franka-sim.log"
+    write_scene(scene_file, opened, case, yaw)
+    write_cell(cell_file, opened)
+
+    deploy = [sys.executable, str(Path(__file__).parents[1] / "deploy.py"), run, "--robot", HOST]
+    deploy += ["--scenario", case.name, "--cell", str(cell_file), "--out", str(folder / "trial"), "--json"]
+    with serving(python, scene_file, log_file):
+        done = subprocess.run(deploy, input="move\n", stdout=subprocess.PIPE, text=True, check=False)
+
+    violations = [line for line in log_file.read_text().splitlines() if "violat" in line.lower()]
+    for line in violations:
+        print(line)
     is_success = done.returncode == 0 and json.loads(done.stdout)["successes"] == 1
-    print(*violations, f"Simulated: {'success' if is_success else 'failure'}, {len(violations)} violations.", sep="\n")
+    print(f"Simulated: {'success' if is_success else 'failure'}, {len(violations)} violations.")
     print(f"Report and franka-sim's log: {folder}")
     sys.exit(0 if is_success and not violations else 1)
 

@@ -1,19 +1,17 @@
 """Measure training against its baselines, side by side, on CUDA if there is one. Run it on an idle machine."""
 
 import multiprocessing
-import os
 import pkgutil
-import platform
 import signal
 import statistics
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import Any, Literal, NamedTuple, TextIO
 
 import tyro
 
+from benchmarks.machine import describe_cpu
 from benchmarks.side_environment import install
 from phys2real.api.options import require_seed
 from phys2real.cli.main import execute
@@ -23,11 +21,24 @@ from phys2real.quiet import start_warp_quietly
 from phys2real.terminal import note
 
 Part = Literal["learner", "planar", "isaaclab"]
-TARGETS = {"time_to_95_vs_stock": 3, "planar_vs_gym_pusht": 3000, "isaaclab_vs_stock": 2}
 GYM_PUSHT = ("gym-pusht==0.1.8", "pymunk==6.11.1")
 SIZES = (256, 1024, 2048, 4096, 16384, 32768, 65536)
-COMPARED_SIZE = 32768
 CUDA_SIZES = (2**18, 2**20)
+"""The planar engine is timed with `SIZES` environments, and on a GPU with these too."""
+COMPARED_SIZE = 32768
+"""The number of planar environments that is compared with gym-pusht."""
+
+
+class Comparison(NamedTuple):
+    """What one part of the benchmark has found."""
+
+    name: str
+    ratio: float
+    """How many times as fast as its baseline our side is."""
+    figures: dict[str, Any]
+    """The details for --json."""
+    lines: list[str]
+    """The details in words."""
 
 
 def _call(function: str, arguments: tuple[Any, ...]) -> Any:
@@ -37,8 +48,8 @@ def _call(function: str, arguments: tuple[Any, ...]) -> Any:
         return pkgutil.resolve_name(function)(*arguments)
 
 
-def apart(function: str, *arguments: Any) -> Any:
-    """Call `module:function` in a new process, so that no measurement inherits another's memory, threads or caches."""
+def in_new_process(function: str, *arguments: Any) -> Any:
+    """Call `module:function` so that it inherits no other measurement's memory, threads or caches."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_call, function, arguments).result()
 
@@ -56,7 +67,7 @@ class Benchmark:
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to run. gym-pusht and the planar engine are always compared on one CPU core."""
     seed: int = 100
-    """The first teacher's, and the trials'."""
+    """The seed of the first teacher, and of the trials."""
     json: bool = False
     """Print one JSON object in place of the lines."""
 
@@ -69,72 +80,79 @@ class Benchmark:
         device = choose_device(self.device)
         report: dict[str, Any] = {"hardware": hardware(device), "device": device, "simulated": True, "ratios": {}}
         lines = [report["hardware"]]
-        for part, key in zip(Benchmark.parts, TARGETS, strict=True):
+        measures = {"learner": self._learner, "planar": self._planar, "isaaclab": self._isaaclab}
+        for part, measure in measures.items():
             if part in self.parts:
-                report["ratios"][key], report[part], details = getattr(self, f"_{part}")(device)
-                lines += ["", f"{key}: {report['ratios'][key]:,.2f} (target {TARGETS[key]:,})", *details]
+                comparison = measure(device)
+                report["ratios"][comparison.name] = comparison.ratio
+                report[part] = comparison.figures
+                lines += ["", f"{comparison.name}: {comparison.ratio:,.2f}", *comparison.lines]
         if self.json:
             print_json(stdout, report)
         else:
             print("\n".join(lines), file=stdout)
 
-    def _learner(self, device: str) -> tuple[float, dict[str, Any], list[str]]:
+    def _learner(self, device: str) -> Comparison:
         runs: dict[str, list[dict[str, Any]]] = {"ours": [], "stock": []}
         for seed in range(self.seed, self.seed + self.seeds):
             for side, results in runs.items():
                 note(f"Training a teacher to 95%: {side}, seed {seed}")
-                results.append(apart("benchmarks.speed.learner:time_to_95", side == "ours", seed, device))
-                if results[-1]["seconds"] is None:
-                    raise Phys2RealError(f"The teacher ({side}) never reached 95%, so there is no ratio: {results[-1]}")
-        seconds = {side: statistics.median(run["seconds"] for run in results) for side, results in runs.items()}
-        use = apart("benchmarks.speed.learner:share_of_peak", device)
-        lines = [
-            f"  {side}: median {seconds[side]:.1f} s; "
-            + ", ".join(f"{run['seconds']:.1f} s and {run['steps'] / 1e6:.1f} M steps" for run in results)
-            for side, results in runs.items()
-        ]
-        lines.append(
-            f"  our update's products: {use['share']:.0%} of the {use['peak_flops'] / 1e9:.0f} GFLOP/s measured"
-        )
-        return seconds["stock"] / seconds["ours"], {**runs, **use}, lines
+                result = in_new_process("benchmarks.speed.learner:time_to_95", side == "ours", seed, device)
+                if result["seconds"] is None:
+                    raise Phys2RealError(f"The teacher ({side}) never reached 95%, so there is no ratio: {result}")
+                results.append(result)
+        usage = in_new_process("benchmarks.speed.learner:share_of_peak", device)
 
-    def _planar(self, device: str) -> tuple[float, dict[str, Any], list[str]]:
+        medians = {side: statistics.median(run["seconds"] for run in results) for side, results in runs.items()}
+        lines = []
+        for side, results in runs.items():
+            every_run = ", ".join(f"{run['seconds']:.1f} s and {run['steps'] / 1e6:.1f} M steps" for run in results)
+            lines.append(f"  {side}: median {medians[side]:.1f} s; {every_run}")
+        peak_gflops = usage["peak_flops"] / 1e9
+        lines.append(f"  our update's products: {usage['share']:.0%} of the {peak_gflops:.0f} GFLOP/s measured")
+        return Comparison("time_to_95_vs_stock", medians["stock"] / medians["ours"], runs | usage, lines)
+
+    def _planar(self, device: str) -> Comparison:
         note("Stepping the planar engine and gym-pusht")
-        compared = apart("benchmarks.speed.planar:step_cost", COMPARED_SIZE, "cpu", install("gym-pusht", *GYM_PUSHT))
-        ours, theirs = compared["simulated_seconds_per_second"], compared["gym_pusht_simulated_seconds_per_second"]
+        gym_pusht_python = install("gym-pusht", *GYM_PUSHT)
+        compared = in_new_process("benchmarks.speed.planar:step_cost", COMPARED_SIZE, "cpu", gym_pusht_python)
+        ours = compared["simulated_seconds_per_second"]
+        theirs = compared["gym_pusht_simulated_seconds_per_second"]
         lines = [f"  simulated seconds per CPU-second: {ours:,.0f} with {COMPARED_SIZE:,} environments; {theirs:.0f}"]
         scaling = []
         for size in SIZES if device == "cpu" else SIZES + CUDA_SIZES:
             note(f"Stepping {size:,} planar environments")
-            scaling.append(cost := apart("benchmarks.speed.planar:step_cost", size, device))
+            cost = in_new_process("benchmarks.speed.planar:step_cost", size, device)
+            scaling.append(cost)
             lines.append(
                 f"  {size:>9,} environments: {cost['steps_per_second'] / 1e6:6.2f} M steps a second, "
                 f"{cost['simulated_seconds_per_second'] / theirs:6,.0f} times gym-pusht, "
                 f"{cost['peak_memory'] / 1e6:,.0f} MB at most"
             )
-        return ours / theirs, {"compared": compared, "scaling": scaling}, lines
+        return Comparison("planar_vs_gym_pusht", ours / theirs, {"compared": compared, "scaling": scaling}, lines)
 
-    def _isaaclab(self, device: str) -> tuple[float, dict[str, Any], list[str]]:
+    def _isaaclab(self, device: str) -> Comparison:
         sides = {}
+        lines = []
         for side in ("ours", "stock"):
             note(f"Running {self.trials} trials in Isaac Lab: {side}")
-            sides[side] = apart("benchmarks.speed.franka:measure", side == "ours", self.trials, self.seed, device)
-        lines = [
-            f"  {side}: {result['simulated_seconds_per_second']:.1f} simulated seconds a second; "
-            f"{result['successes']}/{self.trials} succeed ({result['success_interval'][0]:.1%} to "
-            f"{result['success_interval'][1]:.1%}); reference push {result['reference_error_degrees']:.1f}° from MuJoCo"
-            for side, result in sides.items()
-        ]
-        ours, stock = (result["simulated_seconds_per_second"] for result in sides.values())
-        return ours / stock, sides, lines
+            result = in_new_process("benchmarks.speed.franka:measure", side == "ours", self.trials, self.seed, device)
+            sides[side] = result
+            low, high = result["success_interval"]
+            lines.append(
+                f"  {side}: {result['simulated_seconds_per_second']:.1f} simulated seconds a second; "
+                f"{result['successes']}/{self.trials} succeed ({low:.1%} to {high:.1%}); "
+                f"reference push {result['reference_error_degrees']:.1f}° from MuJoCo"
+            )
+        ratio = sides["ours"]["simulated_seconds_per_second"] / sides["stock"]["simulated_seconds_per_second"]
+        return Comparison("isaaclab_vs_stock", ratio, sides, lines)
 
 
 def hardware(device: str) -> str:
+    """The names of the GPU, if it is used, and of the CPU."""
     import torch
 
-    names = [line.partition(":")[2] for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
-    cpu = f"{len(os.sched_getaffinity(0))} cores of {names[0].strip() if names else platform.machine()}"
-    return cpu if device == "cpu" else f"{torch.cuda.get_device_name(device)}, {cpu}"
+    return describe_cpu() if device == "cpu" else f"{torch.cuda.get_device_name(device)}, {describe_cpu()}"
 
 
 def cli(arguments: list[str], program: str) -> int:

@@ -4,54 +4,80 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import shapely
 
-from phys2real.objects.model import load_object
+from phys2real.geometry.offsets import Offset
+from phys2real.geometry.poses import Pose
+from phys2real.objects.model import Point, load_object
 from phys2real.task.settings import TaskSettings
 
 type Source = Literal["isaaclab", "cell"]
 type Split = Literal["tuning", "test"]
-START = TaskSettings().trial_start(0)[:2]
-GOAL = TaskSettings().trial_goal
-BOTH, ISAAC, CELL = ("isaaclab", "cell"), ("isaaclab",), ("cell",)
 
-KINDS: dict[str, tuple[str, tuple[str, ...], tuple[float, ...], tuple[float, ...]]] = {
-    # name: gap, sources, sizes for tuning, sizes for the test [m, rad, s]
-    "blink": ("visual", BOTH, (0.45, 0.6, 0.9, 1.2), (0.5, 0.75)),
-    "glitch": ("visual", BOTH, (0.015, 0.018, 0.03, 0.05), (0.02, 0.04)),
-    "flip": ("visual", ISAAC, (math.pi / 2, 2.1, math.pi), (1.3, 2.6)),
-    "freeze": ("visual", ISAAC, (1.0, 1.3, 1.6, 2.0), (1.15, 1.8)),
-    "offset": ("sensor", BOTH, (0.007, 0.009, 0.014, 0.02), (0.008, 0.017)),
+ISAAC: tuple[Source, ...] = ("isaaclab",)
+CELL: tuple[Source, ...] = ("cell",)
+BOTH = ISAAC + CELL
+GAPS = ("visual", "sensor", "dynamics", "control", "task")
+"""The causes that `diagnose` chooses among."""
+SETTINGS = TaskSettings()
+NEAREST_REACH = 0.4
+FARTHEST_REACH = 0.66
+"""The flaws of the task put a start or a goal their size outside these distances from the robot's base [m]."""
+
+FIRST_SEED = {"tuning": 1000, "test": 11000, "series": 20000}
+SEED_OFFSET = {"isaaclab": 0, "cell": 2000}
+"""With `FIRST_SEED`, this keeps any two sets of logs from sharing a seed."""
+
+
+class Kind(NamedTuple):
+    """One kind of flaw. Its sizes are in metres, radians and seconds."""
+
+    gap: str
+    """The cause that `diagnose` should name."""
+    sources: tuple[Source, ...]
+    """The simulators in which it is planted."""
+    tuning: tuple[float, ...]
+    test: tuple[float, ...]
+
+
+KINDS = {
+    "blink": Kind("visual", BOTH, tuning=(0.45, 0.6, 0.9, 1.2), test=(0.5, 0.75)),
+    "glitch": Kind("visual", BOTH, tuning=(0.015, 0.018, 0.03, 0.05), test=(0.02, 0.04)),
+    "flip": Kind("visual", ISAAC, tuning=(math.pi / 2, 2.1, math.pi), test=(1.3, 2.6)),
+    "freeze": Kind("visual", ISAAC, tuning=(1.0, 1.3, 1.6, 2.0), test=(1.15, 1.8)),
+    "offset": Kind("sensor", BOTH, tuning=(0.007, 0.009, 0.014, 0.02), test=(0.008, 0.017)),
     # With this much noise, the cell stops before it pushes.
-    "position_noise": ("sensor", ISAAC, (0.002, 0.0025, 0.004, 0.006), (0.003, 0.005)),
-    "marker": ("sensor", BOTH, (0.007, 0.01, 0.015, 0.02), (0.012, 0.018)),
-    "clock_lead": ("sensor", BOTH, (0.08, 0.12, 0.18, 0.25), (0.1, 0.21)),
-    "yaw_noise": ("sensor", ISAAC, (0.025, 0.03, 0.04, 0.06), (0.035, 0.05)),
-    "clock_drift": ("sensor", BOTH, (0.012, 0.016, 0.022, 0.03), (0.014, 0.026)),
-    "com": ("dynamics", BOTH, (0.025, 0.035, 0.045, 0.05), (0.03, 0.04)),
-    "turn_friction": ("dynamics", CELL, (0.15, 0.2, 0.3, 0.4), (0.17, 0.25)),
-    "pose_latency": ("control", BOTH, (0.1, 0.13, 0.18, 0.25, 0.3), (0.11, 0.15, 0.22)),
-    "command_latency": ("control", ISAAC, (0.13, 0.16, 0.22, 0.3), (0.19, 0.26)),
-    "lag": ("control", ISAAC, (0.15, 0.2, 0.27, 0.35), (0.17, 0.31)),
-    "latency_spread": ("control", ISAAC, (0.2, 0.25, 0.3, 0.35), (0.22, 0.33)),
-    "rate_jitter": ("control", ISAAC, (0.15, 0.2, 0.3, 0.4), (0.25, 0.35)),
-    "speed_limit": ("control", ISAAC, (0.04, 0.05, 0.065, 0.075), (0.045, 0.07)),
-    "start_far": ("task", BOTH, (0.025, 0.035, 0.055, 0.07), (0.03, 0.045)),
-    "start_near": ("task", BOTH, (0.025, 0.035, 0.05, 0.06), (0.03, 0.045)),
-    "goal_far": ("task", ISAAC, (0.025, 0.035, 0.055, 0.07), (0.03, 0.045)),
+    "position_noise": Kind("sensor", ISAAC, tuning=(0.002, 0.0025, 0.004, 0.006), test=(0.003, 0.005)),
+    "marker": Kind("sensor", BOTH, tuning=(0.007, 0.01, 0.015, 0.02), test=(0.012, 0.018)),
+    "clock_lead": Kind("sensor", BOTH, tuning=(0.08, 0.12, 0.18, 0.25), test=(0.1, 0.21)),
+    "yaw_noise": Kind("sensor", ISAAC, tuning=(0.025, 0.03, 0.04, 0.06), test=(0.035, 0.05)),
+    "clock_drift": Kind("sensor", BOTH, tuning=(0.012, 0.016, 0.022, 0.03), test=(0.014, 0.026)),
+    "com": Kind("dynamics", BOTH, tuning=(0.025, 0.035, 0.045, 0.05), test=(0.03, 0.04)),
+    "turn_friction": Kind("dynamics", CELL, tuning=(0.15, 0.2, 0.3, 0.4), test=(0.17, 0.25)),
+    "pose_latency": Kind("control", BOTH, tuning=(0.1, 0.13, 0.18, 0.25, 0.3), test=(0.11, 0.15, 0.22)),
+    "command_latency": Kind("control", ISAAC, tuning=(0.13, 0.16, 0.22, 0.3), test=(0.19, 0.26)),
+    "lag": Kind("control", ISAAC, tuning=(0.15, 0.2, 0.27, 0.35), test=(0.17, 0.31)),
+    "latency_spread": Kind("control", ISAAC, tuning=(0.2, 0.25, 0.3, 0.35), test=(0.22, 0.33)),
+    "rate_jitter": Kind("control", ISAAC, tuning=(0.15, 0.2, 0.3, 0.4), test=(0.25, 0.35)),
+    "speed_limit": Kind("control", ISAAC, tuning=(0.04, 0.05, 0.065, 0.075), test=(0.045, 0.07)),
+    "start_far": Kind("task", BOTH, tuning=(0.025, 0.035, 0.055, 0.07), test=(0.03, 0.045)),
+    "start_near": Kind("task", BOTH, tuning=(0.025, 0.035, 0.05, 0.06), test=(0.03, 0.045)),
+    "goal_far": Kind("task", ISAAC, tuning=(0.025, 0.035, 0.055, 0.07), test=(0.03, 0.045)),
 }
 ROD_FRICTIONS = (0.05, 2.0)
-"""Far outside the trained range, yet parameters inside it explain most such motion. These logs are counted apart."""
-GAPS = ("visual", "sensor", "dynamics", "control", "task")
+"""These are far outside the trained range, yet parameters inside it explain most such motion. They count apart."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """One log to be made, and its flaw."""
+
     name: str
     gap: str | None
+    """The cause that `diagnose` should name, or None for a clean log."""
     kind: str
     size: float
     object: str
@@ -60,41 +86,65 @@ class Plan:
     """Trials of one series share their offset and their centre of mass."""
 
     @property
-    def heading(self) -> tuple[float, float]:
-        """Of an offset."""
+    def heading(self) -> Point:
+        """The unit vector along which an offset or a glitch moves the tracked pose."""
         angle = np.random.default_rng([self.series or self.seed, 1]).uniform(0, math.tau)
         return math.cos(angle), math.sin(angle)
 
     @property
-    def start(self) -> tuple[float, float, float]:
-        reach = {"start_far": 0.66 + self.size, "start_near": 0.4 - self.size}.get(self.kind, math.hypot(*START))
-        x, y = np.multiply(START, reach / math.hypot(*START)).tolist()
+    def start(self) -> Pose:
+        """The object's first pose. Its yaw turns by three eighths of a circle from one seed to the next."""
+        x, y, _ = SETTINGS.trial_start(0)
+        if self.kind == "start_far":
+            x, y = _at_reach(x, y, FARTHEST_REACH + self.size)
+        elif self.kind == "start_near":
+            x, y = _at_reach(x, y, NEAREST_REACH - self.size)
         return x, y, math.remainder(self.seed * math.tau * 3 / 8, math.tau)
 
     @property
-    def goal(self) -> tuple[float, float, float]:
-        stretch = (0.66 + self.size) / math.hypot(*GOAL[:2]) if self.kind == "goal_far" else 1.0
-        return GOAL[0] * stretch, GOAL[1] * stretch, GOAL[2]
+    def goal(self) -> Pose:
+        x, y, yaw = SETTINGS.trial_goal
+        if self.kind == "goal_far":
+            x, y = _at_reach(x, y, FARTHEST_REACH + self.size)
+        return x, y, yaw
 
     @property
-    def com(self) -> tuple[float, float]:
-        """Anywhere in the trained region; or for the flaw `com`, `size` outside it."""
-        obj, random = load_object(self.object), np.random.default_rng([self.series or self.seed, 2])
-        region, hull = shapely.Polygon(obj.com_region), shapely.Polygon(obj.support).convex_hull.buffer(-0.008)
+    def com(self) -> Point:
+        """The true centre of mass: anywhere in the trained region or, for the flaw `com`, `size` outside it."""
+        obj = load_object(self.object)
+        random = np.random.default_rng([self.series or self.seed, 2])
+        trained_region = shapely.Polygon(obj.com_region)
+        stable_region = shapely.Polygon(obj.support).convex_hull.buffer(-0.008)
+        min_x, min_y, max_x, max_y = stable_region.bounds
         while True:
-            point = shapely.Point(random.uniform(hull.bounds[:2], hull.bounds[2:]))
-            is_far = abs(region.distance(point) - self.size) < 0.001 and hull.contains(point)
-            if is_far if self.kind == "com" else region.contains(point):
+            point = shapely.Point(random.uniform((min_x, min_y), (max_x, max_y)))
+            if self.kind == "com":
+                is_suitable = abs(trained_region.distance(point) - self.size) < 0.001 and stable_region.contains(point)
+            else:
+                is_suitable = trained_region.contains(point)
+            if is_suitable:
                 return point.x, point.y
 
-    def offset(self) -> tuple[float, ...]:
-        shift = np.multiply(self.heading, self.size).tolist()
-        return (*(shift if self.kind == "offset" else (0, 0)), *(shift if self.kind == "marker" else (0, 0)), 0.0)
+    def offset(self) -> Offset:
+        """The tracker's calibration offset, in the order of `OFFSET_PARTS`."""
+        shift = tuple(self.size * part for part in self.heading)
+        tracker_x, tracker_y = shift if self.kind == "offset" else (0.0, 0.0)
+        marker_x, marker_y = shift if self.kind == "marker" else (0.0, 0.0)
+        return tracker_x, tracker_y, marker_x, marker_y, 0.0
+
+
+def _at_reach(x: float, y: float, reach: float) -> Point:
+    """The point with the same bearing, at this distance from the robot's base."""
+    stretch = reach / math.hypot(x, y)
+    return x * stretch, y * stretch
 
 
 def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Plan]:
-    """Each gap's kinds take turns, and their sizes after them. About a third of the logs are of the hammer."""
-    seeds = itertools.count({"tuning": 1000, "test": 11000}[split] + 2000 * (source == "cell"))
+    """Plan `per_gap` logs for each gap, and `clean` ones with no flaw.
+
+    Each gap's kinds take turns, and their sizes after them. About a third of the logs are of the hammer.
+    """
+    seeds = itertools.count(FIRST_SEED[split] + SEED_OFFSET[source])
 
     def plan(gap: str | None, kind: str, size: float) -> Plan:
         seed = next(seeds)
@@ -102,22 +152,29 @@ def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Pl
         name = "hammer" if seed % 3 == 0 and gap != "dynamics" else "tblock"
         return Plan(f"{source}-{seed}-{kind}", gap, kind, size, name, seed)
 
+    def flawed_plan(gap: str, index: int) -> Plan:
+        names = [name for name, kind in KINDS.items() if kind.gap == gap and source in kind.sources]
+        rounds, place = divmod(index, len(names))
+        kind = KINDS[names[place]]
+        sizes = kind.tuning if split == "tuning" else kind.test
+        return plan(gap, names[place], sizes[(rounds + place) % len(sizes)])
+
     for index in range(max(per_gap, clean)):
         if index < clean:
             yield plan(None, "clean", 0.0)
-        for gap in GAPS if index < per_gap else ():
-            kinds = [name for name, (its_gap, sources, *_) in KINDS.items() if its_gap == gap and source in sources]
-            rounds, place = divmod(index, len(kinds))
-            *_, for_tuning, for_test = KINDS[kinds[place]]
-            sizes = for_tuning if split == "tuning" else for_test
-            yield plan(gap, kinds[place], sizes[(rounds + place) % len(sizes)])
-    for friction in ROD_FRICTIONS * (per_gap // 2) * (source == "isaaclab"):
-        yield plan("dynamics", "rod_friction", friction)
+        if index < per_gap:
+            for gap in GAPS:
+                yield flawed_plan(gap, index)
+    if source == "isaaclab":
+        for _ in range(per_gap // 2):
+            for friction in ROD_FRICTIONS:
+                yield plan("dynamics", "rod_friction", friction)
 
 
 def offset_series(source: Source, trials: int) -> Iterator[list[Plan]]:
-    """The same offset in several trials that start at other yaws, as `fit` is meant to be given."""
+    """Plan series of `trials` that share an offset and start at different yaws, as `fit` is meant to be given."""
     sizes = (0.008, 0.017) if source == "isaaclab" else (0.013,)
     for index, (name, kind, size) in enumerate(itertools.product(("tblock", "hammer"), ("offset", "marker"), sizes)):
-        first = 20000 + 2000 * (source == "cell") + 100 * index
-        yield [Plan(f"{source}-{n}-{kind}", "sensor", kind, size, name, n, first) for n in range(first, first + trials)]
+        first = FIRST_SEED["series"] + SEED_OFFSET[source] + 100 * index
+        seeds = range(first, first + trials)
+        yield [Plan(f"{source}-{seed}-{kind}", "sensor", kind, size, name, seed, series=first) for seed in seeds]

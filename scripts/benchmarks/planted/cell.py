@@ -13,21 +13,31 @@ from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.robot.sim.faults import Flaws
 
 SECONDS = 16
+POSE_COLUMNS = ("object_x", "object_y", "object_yaw")
 
 
-def write_log(plan: Plan, folder: Path) -> None:
-    flaws = dict(zip(("start_x", "start_y", "start_yaw", "com_x", "com_y"), plan.start + plan.com, strict=True))
+def _plant_arguments(plan: Plan) -> list[str]:
+    """The values of `--plant` that stage this plan."""
+    flaws = dict(zip(("start_x", "start_y", "start_yaw"), plan.start, strict=True))
+    flaws |= dict(zip(("com_x", "com_y"), plan.com, strict=True))
     flaws |= dict(zip(OFFSET_PARTS, plan.offset(), strict=True))
     if plan.kind in Flaws.model_fields:
         flaws[plan.kind] = plan.size
+    return [f"{name}={value}" for name, value in flaws.items()]
+
+
+def write_log(plan: Plan, folder: Path) -> None:
+    """Deploy one trial, and write its log into `folder` under the plan's name."""
     with tempfile.TemporaryDirectory() as scratch:
         options = ["--robot", "sim", "--scenario", "random", "--seed", str(plan.seed), "--seconds", str(SECONDS)]
-        planted = [f"{name}={value}" for name, value in flaws.items()]
-        if main(["deploy", plan.object, *options, "--out", scratch, "--plant", *planted]):
+        status = main(["deploy", plan.object, *options, "--out", scratch, "--plant", *_plant_arguments(plan)])
+        if status != 0:
             raise SystemExit(f"{plan.name} could not be deployed.")
         rows = list(csv.DictReader(Path(scratch, "trial-001.csv").read_text().splitlines()))
+
+    times = np.array([float(row["t"]) for row in rows])
     with (folder / f"{plan.name}.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
-        for row, other in zip(rows, rows_logged(plan, np.array([float(row["t"]) for row in rows])), strict=True):
-            writer.writerow(row | {name: rows[other][name] for name in ("object_x", "object_y", "object_yaw")})
+        for row, pose_row in zip(rows, rows_logged(plan, times), strict=True):
+            writer.writerow(row | {name: rows[pose_row][name] for name in POSE_COLUMNS})

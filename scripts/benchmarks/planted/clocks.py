@@ -7,6 +7,10 @@ from phys2real.geometry.arrays import Array
 
 
 def rows_logged(plan: Plan, t: Array) -> np.ndarray:
-    """For each row, the one whose pose is written beside it."""
-    shift = plan.size * ((plan.kind == "clock_lead") - (plan.kind == "clock_drift") * t)
-    return np.interp(t + shift, t, np.arange(len(t))).round().astype(int)
+    """For each of the times `t` [s], the index of the row whose pose is written beside it."""
+    pose_times = t
+    if plan.kind == "clock_lead":
+        pose_times = t + plan.size
+    elif plan.kind == "clock_drift":
+        pose_times = t - plan.size * t
+    return np.interp(pose_times, t, np.arange(len(t))).round().astype(int)

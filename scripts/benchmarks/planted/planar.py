@@ -1,5 +1,6 @@
 """Logs from the planar engine, quickly and of any length. They flatter `diagnose`: take no accuracy from them."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,21 @@ from phys2real.twin.replay import push
 
 
 def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool = True) -> Path:
-    """A long one pushes the object to the goal and back, over and over."""
+    """Write the plan's log into `folder`. A long one pushes the object to the goal and back, over and over."""
     start_warp_quietly()
-    drawn = conditions_for(run := Run.open(plan.object), [plan])
-    table, pose, rod = Table(plan, run, drawn), np.array(plan.start), drawn.rod_start[0].double().numpy()
-    contact = np.array([[*plan.com, drawn.support_radius.item(), drawn.rod_friction.item()]])
+    run = Run.open(plan.object)
+    conditions = conditions_for(run, [plan])
+    table = Table(plan, run, conditions)
+    contact = np.array([[*plan.com, conditions.support_radius.item(), conditions.rod_friction.item()]])
+    pose = np.array(plan.start)
+    rod = conditions.rod_start[0].double().numpy()
+    goals = itertools.cycle([plan.goal, plan.start])
+    ticks_per_trial = round(SECONDS / TICK)
     for tick in range(round(seconds / TICK)):
-        legs, into_leg = divmod(tick, round(SECONDS / TICK))
-        if not into_leg:
-            table.aim((plan.goal, plan.start)[legs % 2])
+        if tick % ticks_per_trial == 0:
+            table.start_trial(next(goals))
         path = table.tick(tick * TICK, pose, rod)
         motion = push(run.obj, run.settings.pusher.radius, to_object_frame(path, pose)[None], contact)[0]
-        pose, rod = moved(pose, motion), path[-1]
+        pose = moved(pose, motion)
+        rod = path[-1]
     return table.write(folder, is_dense)

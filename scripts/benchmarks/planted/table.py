@@ -4,7 +4,9 @@ import csv
 import math
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,8 +15,10 @@ from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.clocks import rows_logged
 from phys2real.dynamics.servo import PATH_SEGMENTS
 from phys2real.estimation.belief import Beliefs
+from phys2real.evaluation.protocol import ROD_FARTHEST
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
+from phys2real.geometry.poses import Pose, limit_length
 from phys2real.methods.batch import BatchController
 from phys2real.methods.cases import RANDOM_CASE, choose_cases
 from phys2real.methods.registry import DEFAULT_METHOD
@@ -22,93 +26,204 @@ from phys2real.robot.sim.faults import GLITCH_SECONDS, SPELL_EVERY
 from phys2real.runs.run import Run
 from phys2real.task.conditions import Conditions
 from phys2real.task.sampling import Sampler
+from phys2real.task.settings import MAX_ROD_SPEED
 
-TICK, SECONDS = 0.05, 20.0
-COLUMNS = ("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y", "target_x", "target_y")
+TICK = 0.05
+"""The time between two tracked poses [s]."""
+SECONDS = 20.0
+"""The length of one trial."""
+COLUMNS = (
+    *("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y"),
+    *("target_x", "target_y", "goal_x", "goal_y", "goal_yaw"),
+)
+_REMEMBERED_POSES = 40
 
 
-class Table:
-    """One environment's tracker, controller and servo."""
+@dataclass(frozen=True)
+class Imperfections:
+    """How one table's tracker and servo fall short, in metres, radians and seconds. Fields are named as the flaws."""
 
-    def __init__(self, plan: Plan, run: Run, drawn: Conditions) -> None:
-        self.plan, self._period, self._random = plan, run.settings.period, np.random.default_rng(plan.seed)
-        names = ("position_noise", "yaw_noise", "pose_latency", "command_latency")
-        self._values = {name: getattr(drawn, name).item() for name in names}
-        self._values |= {"lag": drawn.tracking_lag.item(), "speed_limit": 0.1, plan.kind: plan.size}
-        self._prior = choose_cases(run.obj, [RANDOM_CASE])[0].prior
-        self._controller = BatchController(run, DEFAULT_METHOD)
-        self.aim(plan.goal)
-        self._rod = self._set_point = self._target = drawn.rod_start[0].double().numpy()
-        self._velocity, self._moving_until, self._due = np.zeros(2), 0.0, 0.0
-        self._queue: list[tuple[float, Array]] = []
-        self._true: deque[Array] = deque(maxlen=40)
-        self._last_seen = np.array(plan.start)
-        self.rows: list[list[float]] = []
-        self.steps: list[int] = []
+    position_noise: float
+    yaw_noise: float
+    pose_latency: float
+    command_latency: float
+    lag: float
+    """The time constant with which the rod follows its set point."""
+    speed_limit: float = MAX_ROD_SPEED
+    latency_spread: float = 0.0
+    """Each command is later still, by up to this much."""
+    rate_jitter: float = 0.0
+    """The width of the range in which the control period varies."""
+    blink: float = 0.0
+    """How long the tracker loses the object, every `SPELL_EVERY` seconds."""
+    freeze: float = 0.0
+    """How long it repeats its last pose, as often."""
+    glitch: float = 0.0
+    """How far its position jumps, as often."""
+    flip: float = 0.0
+    """How far its yaw jumps, as often."""
 
-    def aim(self, goal: tuple[float, float, float]) -> None:
-        self._goal = goal
-        self._controller.reset(np.array([goal]), Beliefs.of(self._prior))
+    @classmethod
+    def of(cls, plan: Plan, conditions: Conditions) -> "Imperfections":
+        """Those of one row of training conditions, with the plan's flaw in place of its usual value."""
+        usual = cls(
+            position_noise=conditions.position_noise.item(),
+            yaw_noise=conditions.yaw_noise.item(),
+            pose_latency=conditions.pose_latency.item(),
+            command_latency=conditions.command_latency.item(),
+            lag=conditions.tracking_lag.item(),
+        )
+        is_planted_here = plan.kind in (field.name for field in fields(cls))
+        return replace(usual, **{plan.kind: plan.size}) if is_planted_here else usual
 
-    def _flaw(self, kind: str) -> float:
-        return self._values.get(kind, 0.0)
 
-    def _track(self, t: float) -> Array:
-        times, history = t - TICK * np.arange(len(self._true))[::-1], np.array(self._true)
-        history[:, 2] = np.unwrap(history[:, 2])
-        late = np.array([np.interp(t - self._flaw("pose_latency"), times, axis) for axis in history.T])
-        noise = self._random.normal(0, [self._flaw("position_noise")] * 2 + [self._flaw("yaw_noise")])
-        pose = with_offset(late, np.array(self.plan.offset())) + noise
-        spells, into_spell = divmod(t, SPELL_EVERY)
-        if spells and into_spell < self._flaw("blink"):
-            return np.full(3, np.nan)
-        if spells and into_spell < self._flaw("freeze"):
-            return self._last_seen
-        if spells and into_spell < GLITCH_SECONDS:
-            pose += (*np.multiply(self.plan.heading, self._flaw("glitch")), self._flaw("flip"))
-        self._last_seen = np.array([*pose[:2], math.remainder(pose[2], math.tau)])
-        return self._last_seen
+class Tracker:
+    """Reports the object's pose late, offset and noisy, and fails now and then."""
 
-    def tick(self, t: float, true_pose: Array, rod: Array) -> Array:
-        """The rod's path over the next tick."""
-        self._true.append(true_pose)
-        pose = self._track(t)
-        if t >= self._due - 1e-9:
-            self._target = self._controller.step(self._last_seen[None], rod[None])[0].astype(float)
-            late = self._flaw("command_latency") + self._random.uniform(0, self._flaw("latency_spread"))
-            self._queue.append((t + late, self._target))
-            self._due = t + self._period + self._random.uniform(-0.5, 0.5) * self._flaw("rate_jitter") - TICK / 2
-            self.steps.append(len(self.rows))
-        self.rows.append([t, *pose, *rod, *self._target, *self._goal])
+    def __init__(self, plan: Plan, imperfections: Imperfections, random: np.random.Generator) -> None:
+        self._plan = plan
+        self._imperfections = imperfections
+        self._random = random
+        self._true_poses: deque[Array] = deque(maxlen=_REMEMBERED_POSES)
+        self.last_seen = np.array(plan.start)
+        """The latest pose (3,) that it has reported."""
 
-        path, seconds = [self._rod], TICK / PATH_SEGMENTS
-        for now in t + seconds * np.arange(PATH_SEGMENTS):
-            if self._queue and self._queue[0][0] <= now + seconds / 2:
-                wanted = (self._queue.pop(0)[1] - self._set_point) / self._period
-                self._velocity = wanted * min(1.0, self._flaw("speed_limit") / (np.linalg.norm(wanted) + 1e-12))
-                self._moving_until = now + self._period - seconds / 2
-            self._set_point = self._set_point + self._velocity * seconds * (now < self._moving_until)
-            self._rod = self._rod + (self._set_point - self._rod) * -math.expm1(-seconds / self._flaw("lag"))
+    def observe(self, t: float, true_pose: Array) -> Array:
+        """The tracked pose (3,) at this tick, or NaN if the object is not seen."""
+        flaws = self._imperfections
+        self._true_poses.append(true_pose)
+        noise = self._random.normal(0, [flaws.position_noise, flaws.position_noise, flaws.yaw_noise])
+        pose = with_offset(self._delayed_pose(t), np.array(self._plan.offset())) + noise
+
+        if t >= SPELL_EVERY:
+            into_spell = t % SPELL_EVERY
+            if into_spell < flaws.blink:
+                return np.full(3, np.nan)
+            if into_spell < flaws.freeze:
+                return self.last_seen
+            if into_spell < GLITCH_SECONDS:
+                pose += (*np.multiply(self._plan.heading, flaws.glitch), flaws.flip)
+        x, y, yaw = pose
+        self.last_seen = np.array([x, y, math.remainder(yaw, math.tau)])
+        return self.last_seen
+
+    def _delayed_pose(self, t: float) -> Array:
+        times = t - TICK * np.arange(len(self._true_poses))[::-1]
+        x, y, yaw = np.array(self._true_poses).T
+        moment = t - self._imperfections.pose_latency
+        return np.array([np.interp(moment, times, series) for series in (x, y, np.unwrap(yaw))])
+
+
+class Command(NamedTuple):
+    arrival: float
+    """When the servo gets it [s]."""
+    target: Array
+
+
+class Servo:
+    """Ramps a set point to each target over one control period. The rod lags behind the set point."""
+
+    def __init__(self, rod: Array, period: float, imperfections: Imperfections, random: np.random.Generator) -> None:
+        self._period = period
+        self._imperfections = imperfections
+        self._random = random
+        self._rod = rod
+        self._set_point = rod
+        self._velocity = np.zeros(2)
+        self._moving_until = 0.0
+        self._commands: deque[Command] = deque()
+
+    def send(self, t: float, target: Array) -> None:
+        """Send a target (2,) at the time `t`. It arrives after the command's latency."""
+        latency = self._imperfections.command_latency + self._random.uniform(0, self._imperfections.latency_spread)
+        self._commands.append(Command(t + latency, target))
+
+    def advance(self, t: float) -> Array:
+        """The rod's waypoints (PATH_SEGMENTS + 1, 2) over the tick that begins at `t`."""
+        dt = TICK / PATH_SEGMENTS
+        share_caught_up = -math.expm1(-dt / self._imperfections.lag)
+        path = [self._rod]
+        for now in t + dt * np.arange(PATH_SEGMENTS):
+            if self._commands and self._commands[0].arrival <= now + dt / 2:
+                wanted_velocity = (self._commands.popleft().target - self._set_point) / self._period
+                self._velocity = limit_length(wanted_velocity, self._imperfections.speed_limit)
+                self._moving_until = now + self._period - dt / 2
+            if now < self._moving_until:
+                self._set_point = self._set_point + self._velocity * dt
+            self._rod = self._rod + (self._set_point - self._rod) * share_caught_up
             path.append(self._rod)
         return np.array(path)
 
+
+class Row(NamedTuple):
+    """What is logged at one tick."""
+
+    t: float
+    pose: Array
+    rod: Array
+    target: Array
+    goal: Pose
+    is_control_step: bool
+
+
+class Table:
+    """One table's tracker, controller and servo, and their log. An engine supplies the physics."""
+
+    def __init__(self, plan: Plan, run: Run, conditions: Conditions) -> None:
+        """`conditions` has one row."""
+        rod = conditions.rod_start[0].double().numpy()
+        self.plan = plan
+        self._period = run.settings.period
+        self._random = np.random.default_rng(plan.seed)
+        self._imperfections = Imperfections.of(plan, conditions)
+        self._tracker = Tracker(plan, self._imperfections, self._random)
+        self._servo = Servo(rod, self._period, self._imperfections, self._random)
+        self._prior = choose_cases(run.obj, [RANDOM_CASE])[0].prior
+        self._controller = BatchController(run, DEFAULT_METHOD)
+        self._target = rod
+        self._next_control_step = 0.0
+        self._rows: list[Row] = []
+        self.start_trial(plan.goal)
+
+    def start_trial(self, goal: Pose) -> None:
+        """Reset the controller, towards this goal."""
+        self._goal = goal
+        self._controller.reset(np.array([goal]), Beliefs.of(self._prior))
+
+    def tick(self, t: float, true_pose: Array, rod: Array) -> Array:
+        """Track, control if that is due, and log. Return the rod's waypoints (PATH_SEGMENTS + 1, 2) for this tick."""
+        pose = self._tracker.observe(t, true_pose)
+        is_control_step = t >= self._next_control_step - 1e-9
+        if is_control_step:
+            self._target = self._controller.step(self._tracker.last_seen[None], rod[None])[0].astype(float)
+            self._servo.send(t, self._target)
+            jitter = self._random.uniform(-0.5, 0.5) * self._imperfections.rate_jitter
+            self._next_control_step = t + self._period + jitter - TICK / 2
+        self._rows.append(Row(t, pose, rod, self._target, self._goal, is_control_step))
+        return self._servo.advance(t)
+
     def write(self, folder: Path, is_dense: bool) -> Path:
-        rows = np.array(self.rows)
-        rows[:, 1:4] = rows[rows_logged(self.plan, rows[:, 0]), 1:4]
-        with (path := folder / f"{self.plan.name}.csv").open("w", newline="") as file:
+        """Write the log, with a row for each tick if `is_dense`, and otherwise for each control step."""
+        pose_rows = rows_logged(self.plan, np.array([row.t for row in self._rows]))
+        path = folder / f"{self.plan.name}.csv"
+        with path.open("w", newline="") as file:
             writer = csv.writer(file)
-            writer.writerow([*COLUMNS, "goal_x", "goal_y", "goal_yaw"])
-            for row in rows if is_dense else rows[self.steps]:
-                writer.writerow(["" if math.isnan(cell) else f"{cell:.5f}" for cell in row])
+            writer.writerow(COLUMNS)
+            for row, pose_row in zip(self._rows, pose_rows, strict=True):
+                if is_dense or row.is_control_step:
+                    cells = [row.t, *self._rows[pose_row].pose, *row.rod, *row.target, *row.goal]
+                    writer.writerow(["" if math.isnan(cell) else f"{cell:.5f}" for cell in cells])
         return path
 
 
 def conditions_for(run: Run, plans: Sequence[Plan]) -> Conditions:
+    """A row for each plan. What the plan does not decide is drawn as in training."""
     sampler = Sampler(run.obj, run.settings, torch.Generator().manual_seed(plans[0].seed))
-    drawn = sampler.draw(len(plans))
+    conditions = sampler.draw(len(plans))
     for row, plan in enumerate(plans):
-        drawn.start[row], drawn.com[row] = torch.tensor(plan.start), torch.tensor(plan.com)
+        conditions.start[row] = torch.tensor(plan.start)
+        conditions.com[row] = torch.tensor(plan.com)
         if plan.kind == "rod_friction":
-            drawn.rod_friction[row] = plan.size
-    drawn.rod_start = sampler.rod_beside(drawn.start, 0.08)
-    return drawn
+            conditions.rod_friction[row] = plan.size
+    conditions.rod_start = sampler.rod_beside(conditions.start, ROD_FARTHEST)
+    return conditions

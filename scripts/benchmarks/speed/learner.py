@@ -20,12 +20,16 @@ from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import product_dtype
 from phys2real.runs.info import RunInfo
 
-GOAL, TRIALS = 0.95, 512
-STEPS_BETWEEN_CHECKS = 2 * 24 * 1024
+SUCCESS_RATE = 0.95
+TRIALS = 512
+"""A teacher is good enough once it has that rate of success in this many standard trials."""
+STOCK_ENVS = 1024
+STOCK_ROLLOUT_STEPS = 24
+STEPS_BETWEEN_CHECKS = 2 * STOCK_ROLLOUT_STEPS * STOCK_ENVS
 MAX_STOCK_ITERATIONS = 600
 _MLP = {"class_name": "MLPModel", "hidden_dims": [128, 128], "activation": "relu"}
 STOCK = {
-    "num_steps_per_env": 24,
+    "num_steps_per_env": STOCK_ROLLOUT_STEPS,
     "save_interval": MAX_STOCK_ITERATIONS,
     "check_for_nan": False,
     "obs_groups": {"actor": ["policy", "com"], "critic": ["policy", "true_com", "privileged"]},
@@ -43,12 +47,12 @@ STOCK = {
         "entropy_coef": 0.004,
     },
 }
-"""The prototype's settings; the rest are rsl-rl's defaults."""
+"""The settings of stock rsl-rl's PPO. The rest are its defaults."""
 
 
 @contextlib.contextmanager
 def _ours(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
-    """The first phase of `phys2real train`, with its logs and checkpoints, and its length."""
+    """Yield the runner of `phys2real train`'s first phase, with its logs and checkpoints, and its iterations."""
     phases = plan_phases("planar", device != "cpu", Budget(), SETTINGS)
     info = RunInfo(object=RUN.obj.name, seed=seed, settings=SETTINGS, phases=phases, options={}, versions={})
     with tempfile.TemporaryDirectory() as folder:
@@ -59,8 +63,10 @@ def _ours(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
 
 @contextlib.contextmanager
 def _stock(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
-    """On the same environment, as fast as ours, with every core and with nothing to log."""
-    opened = open_engine("planar", RUN.object_folder, SETTINGS, 1024, SETTINGS.episode_steps, device, TEACHER_GROUPS)
+    """Yield rsl-rl's own runner, and its most iterations. It gets our environment and every core, and logs nothing."""
+    opened = open_engine(
+        "planar", RUN.object_folder, SETTINGS, STOCK_ENVS, SETTINGS.episode_steps, device, TEACHER_GROUPS
+    )
     with opened as env:
         env.task.seed(seed)
         env.reset()
@@ -69,44 +75,62 @@ def _stock(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
 
 
 def time_to_95(is_ours: bool, seed: int, device: str) -> dict[str, Any]:
-    """The clock runs while it trains and stops while it is checked. `seconds` is None if it never gets there."""
-    judging = open_engine("planar", RUN.object_folder, SETTINGS, TRIALS, TRIAL_STEPS + 1, device, ("policy", "com"))
-    with judging as env, (_ours if is_ours else _stock)(seed, device) as (runner, iterations):
-        run_standard_trials(env, runner.alg.get_policy(), seed)  # loads the kernel, for either side
-        steps, seconds = runner.env.num_envs * runner.cfg["num_steps_per_env"], 0.0
-        stride = max(1, STEPS_BETWEEN_CHECKS // steps)
-        for done in range(stride, iterations + 1, stride):
-            start = wall_time(device)
-            runner.learn(stride, init_at_random_ep_len=done == stride)
-            seconds += wall_time(device) - start
-            if (successes := run_standard_trials(env, runner.alg.get_policy(), seed)[0]) >= GOAL * TRIALS:
-                return {"seed": seed, "seconds": seconds, "steps": done * steps, "successes": successes}
-    return {"seed": seed, "seconds": None, "steps": done * steps, "successes": successes}
+    """Train a teacher until it is good enough. `seconds` leaves out the checks, and is None if it never is."""
+    open_runner = _ours if is_ours else _stock
+    opened = open_engine("planar", RUN.object_folder, SETTINGS, TRIALS, TRIAL_STEPS + 1, device, ("policy", "com"))
+    with opened as trial_env, open_runner(seed, device) as (runner, iterations):
+        run_standard_trials(trial_env, runner.alg.get_policy(), seed)  # loads the kernel, for either side
+        steps_per_iteration = runner.env.num_envs * runner.cfg["num_steps_per_env"]
+        check_every = max(1, STEPS_BETWEEN_CHECKS // steps_per_iteration)
+        seconds = 0.0
+        for done in range(check_every, iterations + 1, check_every):
+            began = wall_time(device)
+            runner.learn(check_every, init_at_random_ep_len=done == check_every)
+            seconds += wall_time(device) - began
+            successes = run_standard_trials(trial_env, runner.alg.get_policy(), seed).successes
+            is_good_enough = successes >= SUCCESS_RATE * TRIALS
+            if is_good_enough:
+                break
+    return {
+        "seed": seed,
+        "seconds": seconds if is_good_enough else None,
+        "steps": done * steps_per_iteration,
+        "successes": successes,
+    }
+
+
+def _peak_flops(device: str) -> float:
+    """The operations a second in one large matrix product, at the precision of the learner's."""
+    size = 2048
+    calls = 5
+    matrix = torch.randn(size, size, device=device).to(product_dtype(device))
+    seconds = timeit.repeat(lambda: matrix @ matrix, number=calls, repeat=7, timer=lambda: wall_time(device))
+    return 2 * size**3 * calls / statistics.median(seconds)
 
 
 def share_of_peak(device: str) -> dict[str, float]:
-    """Operations a second in the matrix products of an update, and in one large product of the same precision."""
-    matrix, calls = torch.randn(2048, 2048, device=device).to(product_dtype(device)), 5
-    repeats = timeit.repeat(lambda: matrix @ matrix, number=calls, repeat=7, timer=lambda: wall_time(device))
-    peak = 2 * len(matrix) ** 3 * calls / statistics.median(repeats)
-
+    """Compare the operations a second in the matrix products of our update with those of one large product."""
+    peak_flops = _peak_flops(device)
+    seconds = []
     with _ours(0, device) as (runner, _):
-        algorithm, update, seconds = runner.alg, runner.alg.update, []
+        update = runner.alg.update
 
         def timed_update() -> dict[str, float]:
-            start, losses = wall_time(device), update()
-            seconds.append(wall_time(device) - start)
+            began = wall_time(device)
+            losses = update()
+            seconds.append(wall_time(device) - began)
             return losses
 
-        algorithm.update = timed_update
+        runner.alg.update = timed_update
         runner.learn(9)
-        algorithm.second_core = None  # the counter sees only its own thread
+        runner.alg.second_core = None  # the counter sees only its own thread
         with FlopCounterMode(display=False) as counter:
             update()
-    rate = counter.get_total_flops() / statistics.median(seconds)
+    operations = counter.get_total_flops()
+    update_flops = operations / statistics.median(seconds)
     return {
-        "update_operations": counter.get_total_flops(),
-        "update_flops": rate,
-        "peak_flops": peak,
-        "share": rate / peak,
+        "update_operations": operations,
+        "update_flops": update_flops,
+        "peak_flops": peak_flops,
+        "share": update_flops / peak_flops,
     }

@@ -1,4 +1,4 @@
-"""Prints gym-pusht's simulated seconds per CPU-second. It runs in gym-pusht's own environment."""
+"""Print gym-pusht's simulated seconds per CPU-second. It runs in gym-pusht's own environment."""
 
 import time
 
@@ -15,4 +15,6 @@ for action in actions:
     _, _, succeeded, timed_out, _ = env.step(action)
     if succeeded or timed_out:
         env.reset()
-print(STEPS / env.metadata["render_fps"] / (time.process_time() - start))  # it is controlled at its frame rate
+cpu_seconds = time.process_time() - start
+simulated_seconds = STEPS / env.metadata["render_fps"]  # it is controlled at its frame rate
+print(simulated_seconds / cpu_seconds)

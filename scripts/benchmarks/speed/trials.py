@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from tensordict import TensorDict
@@ -19,17 +20,19 @@ type Policy = Callable[[TensorDict], Tensor]
 RUN = Run.open("tblock")
 SETTINGS = RUN.settings
 TEACHER_GROUPS = ("policy", "com", "true_com", "privileged")
+"""The observation groups that the teacher's actor and critic read."""
 TRIAL_STEPS = round(SETTINGS.trial.seconds * SETTINGS.rate)
 
 
 def wall_time(device: str) -> float:
+    """The clock [s], read once the device has finished its work."""
     if device != "cpu":
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
 def busy_time(device: str) -> float:
-    """CPU-seconds; with a GPU, seconds on the wall."""
+    """The CPU time of this process [s], or the wall time if the work is on a GPU."""
     return time.process_time() if device == "cpu" else wall_time(device)
 
 
@@ -38,17 +41,27 @@ def shipped_teacher(device: str) -> Policy:
     return lambda obs: actor(torch.cat([obs["policy"], obs["com"]], dim=1))
 
 
+class TrialResults(NamedTuple):
+    successes: int
+    step_seconds: list[float]
+    """The `busy_time` that each step of the environment took."""
+
+
 @torch.no_grad()
-def run_standard_trials(env: PushVecEnv, policy: Policy, seed: int) -> tuple[int, list[float]]:
-    """The successes, with the weight on top in half the environments, and the `busy_time` of each step."""
-    cases, device = choose_cases(RUN.obj), str(env.device)
+def run_standard_trials(env: PushVecEnv, policy: Policy, seed: int) -> TrialResults:
+    """Run one standard trial in each environment. Half of them have the weight on top."""
+    cases = choose_cases(RUN.obj)
+    device = str(env.device)
     env.task.script = standard_trials(RUN, cases, env.num_envs // len(cases), seed).to(device)
     env.task.seed(seed)
-    obs, ended, costs = env.reset()[0], torch.zeros(env.num_envs, device=device), []
+    obs, _ = env.reset()
+    has_ended = torch.zeros(env.num_envs, dtype=torch.bool, device=device)
+    step_seconds = []
     for _ in range(TRIAL_STEPS):
-        action, start = policy(obs), busy_time(device)
+        action = policy(obs)
+        began = busy_time(device)
         obs, _, dones, _ = env.step(action)
-        costs.append(busy_time(device) - start)
-        ended += dones
+        step_seconds.append(busy_time(device) - began)
+        has_ended |= dones.bool()
     is_at_goal = within(env.state.truth.pose, env.state.goal, SETTINGS.tolerances.success)
-    return int((is_at_goal & (ended == 0)).sum()), costs
+    return TrialResults(int((is_at_goal & ~has_ended).sum()), step_seconds)
