@@ -13,8 +13,9 @@ CONTACTS_PER_COLLIDER = 5
 ROWS_PER_CONTACT = 4
 SUBSTEPS = 4
 MIN_CENTROID_HEIGHT = 0.0125
+"""An object whose centroid is lower than this counts as thin [m]."""
 MIN_STANCE = 2.0
-"""From the centroid to the support's edge, in heights of the centroid."""
+"""An object rocks if its support's edge is closer to the centroid than this many of the centroid's heights."""
 
 
 def _needs_stiff_contacts(obj: PushObject) -> bool:
@@ -28,12 +29,15 @@ def _needs_stiff_contacts(obj: PushObject) -> bool:
 
 
 def fit_solver(newton: "NewtonCfg", dt: float, obj: PushObject, colliders: int) -> None:
-    solver, contact = newton.solver_cfg, newton.default_shape_cfg
+    """Make room for the contacts of the object's `colliders`, and stiffen them if it needs that. `dt` is in seconds."""
+    solver = newton.solver_cfg
+    contact = newton.default_shape_cfg
     # Contacts that there is no room for are dropped.
     solver.nconmax = max(solver.nconmax, CONTACTS_PER_COLLIDER * (colliders + 1))
     solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (solver.nconmax + 1))
 
     if _needs_stiff_contacts(obj) and newton.num_substeps < SUBSTEPS:
-        newton.num_substeps, newton.collision_decimation = SUBSTEPS, 1
+        newton.num_substeps = SUBSTEPS
+        newton.collision_decimation = 1
         contact.kd = max(contact.kd, SUBSTEPS / dt)
         contact.ke = contact.kd**2 / 4  # critically damped

@@ -26,9 +26,9 @@ from phys2real.learning import pipeline
 from phys2real.learning.graphs import read_actor
 from phys2real.learning.phases import Session
 from phys2real.learning.plan import Budget, plan_phases
+from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import find_object, load_object
 from phys2real.objects.pusher import TIP_CLEARANCE
-from phys2real.robot.calibration import outline_digest
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
 from phys2real.task.action import target_to_action

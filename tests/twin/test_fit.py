@@ -14,8 +14,8 @@ from phys2real.episodes.pushes import Pushes
 from phys2real.evaluation.comparison import compare
 from phys2real.files import write_json
 from phys2real.geometry.offsets import with_offset, without_offset
+from phys2real.objects.digest import outline_digest
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.calibration import outline_digest
 from phys2real.runs.run import Run
 from phys2real.task.areas import Area, Workspace
 from phys2real.task.sampling import Sampler

@@ -60,7 +60,8 @@ def execute(parse: Callable[[], "Command"]) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it, and should
         signal.signal(signal.SIGINT, _interrupt)
-    sys.unraisablehook, threading.excepthook = _interrupt_again, _thread_failed
+    sys.unraisablehook = _interrupt_again
+    threading.excepthook = _thread_failed
     try:
         from phys2real.cli.output import reserved_stdout
 

@@ -20,12 +20,13 @@ def prompt_stop(message: str) -> Iterator[None]:
     """
     listener, speaker = socket.socketpair()
     speaker.setblocking(False)
-    unwound, errors = threading.Event(), os.dup(2)
+    unwound = threading.Event()
+    stderr = os.dup(2)  # the block may redirect the real one
 
     def watch() -> None:
         while heard := listener.recv(1):
             if heard[0] in (signal.SIGTERM, signal.SIGINT) and not unwound.wait(GRACE_SECONDS):
-                os.write(errors, f"phys2real: {message}\n".encode())
+                os.write(stderr, f"phys2real: {message}\n".encode())
                 os._exit(1)
 
     watcher = threading.Thread(target=watch, daemon=True)
@@ -41,4 +42,4 @@ def prompt_stop(message: str) -> Iterator[None]:
         speaker.close()
         watcher.join()
         listener.close()
-        os.close(errors)
+        os.close(stderr)

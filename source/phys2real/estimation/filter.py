@@ -1,8 +1,8 @@
 """A Bayesian filter over the centre of mass (CoM), with the planar engine as its likelihood.
 
-The particles follow the pushes alone. The prior is multiplied in only when the belief is read, so it counts once, and the
-pushes can be set against it. There is one set of particles for each model of the engine's error, and their evidence
-decides between them.
+The particles follow the pushes alone. The prior is multiplied in only when the belief is read, so it counts once, and
+the pushes can be set against it. There is one set of particles for each model of the engine's error, and their
+evidence decides between them.
 """
 
 from dataclasses import dataclass

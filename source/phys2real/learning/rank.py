@@ -8,6 +8,8 @@ from phys2real.errors import InputError
 
 @dataclass(frozen=True)
 class Rank:
+    """A process's place among the `total` that train together, counted from 0 over all and on its own machine."""
+
     number: int
     on_this_machine: int
     total: int
@@ -22,4 +24,5 @@ class Rank:
 
     @property
     def leads(self) -> bool:
+        """Whether this is the process that writes the run and speaks to the user."""
         return self.number == 0

@@ -12,7 +12,7 @@ from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
 from phys2real.geometry.poses import motion_between
-from phys2real.robot.calibration import outline_digest
+from phys2real.objects.digest import outline_digest
 from phys2real.task.settings import Situation
 from phys2real.twin.alignment import Alignment, as_trained
 from phys2real.twin.analysis import MIXED_WARNING, Analysis, analyse

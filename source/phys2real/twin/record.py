@@ -13,9 +13,9 @@ from phys2real.errors import InputError
 from phys2real.files import Record, read_record
 from phys2real.geometry.offsets import OFFSET_PARTS, Offset
 from phys2real.geometry.outlines import signed_distance
+from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import Point, PushObject
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
-from phys2real.robot.calibration import outline_digest
 from phys2real.task.settings import Focus, Situation, TaskSettings
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.measurement import Unit

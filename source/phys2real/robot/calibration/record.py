@@ -1,7 +1,5 @@
 """The calibration file."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +10,7 @@ from pydantic import AfterValidator
 from phys2real.errors import InputError
 from phys2real.files import Record, read_record
 from phys2real.geometry.arrays import Array
+from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import PushObject, Vector4
 from phys2real.robot.cell import Cell, Rod
 
@@ -46,12 +45,6 @@ class Calibration(Record):
     residuals: tuple[float, ...] = ()
     """For each touch, the gap between rod and object that the fit leaves [m]."""
     simulated: bool = False
-
-
-def outline_digest(obj: PushObject) -> str:
-    """A short hash of the object's outline, rounded to 0.1 mm."""
-    corners = np.round(obj.outline, 4).tolist()
-    return hashlib.sha256(json.dumps(corners).encode()).hexdigest()[:16]
 
 
 def make_calibration(
