@@ -54,5 +54,5 @@ def record(run: Run, object_folder: Path, episodes: int, seed: int, out: Path) -
 
     arrays = truth | {"frames": np.stack(frames, axis=1)}
     stored = io.BytesIO()
-    np.savez(stored, **{name: values[~is_lost] for name, values in arrays.items()})
+    np.savez(stored, allow_pickle=False, **{name: values[~is_lost] for name, values in arrays.items()})
     write_whole(out, stored.getvalue())

@@ -135,7 +135,7 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
 
 def _quantities(analysis: Analysis) -> dict[str, Estimate]:
     """Those of the twin's quantities that were measured, by name."""
-    measured = {}
+    measured: dict[str, Estimate] = {}
     if alignment := analysis.geometry.alignment:
         measured |= {name: alignment[name] for name in OFFSET_PARTS}
         if alignment["latency"].sigma < VAGUE:

@@ -142,7 +142,7 @@ class _Steps:
         velocity = (after - before) / 0.04
         step_of_row = np.searchsorted(self.t + delay + period / 4, self.rod_t).clip(1) - 1
         miss_along = np.bincount(step_of_row, dot(velocity, miss), len(self.t))
-        squared_speed = np.bincount(step_of_row, dot(velocity, velocity), len(self.t))
+        squared_speed = np.bincount(step_of_row, dot(velocity, velocity), len(self.t)).astype(float)
         farthest = np.zeros(len(self.t))
         np.maximum.at(farthest, step_of_row, np.linalg.norm(miss, axis=1))
         return _StepErrors(self.t, miss_along / (squared_speed + 1e-9), squared_speed, farthest)

@@ -74,7 +74,8 @@ class TrainingSetup:
         axes = (np.arange(start, end, spacing) for start, end in zip(low, high, strict=True))
         grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
         distance = proximity_in_chunks(self.obj.outline, grid).distance
-        return _DistanceField(low, spacing, distance, np.stack(np.gradient(distance, spacing), axis=-1))
+        gradient = np.stack(list(np.gradient(distance, spacing)), axis=-1)
+        return _DistanceField(low, spacing, distance, gradient)
 
     def gap(self, rod: Array) -> Proximity:
         """The gap [m] between the outline and rods centred at (..., 2) in the object's frame, and the way out."""
