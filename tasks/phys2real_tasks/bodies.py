@@ -11,11 +11,12 @@ MAX_TILT = math.radians(45)
 MAX_DROP = 0.1
 """An object whose origin is this far below the table has fallen off it [m]."""
 MAX_SPEED = 3.0
-"""No push moves an object this fast, nor does it get so fast by toppling, or by falling to `MAX_DROP` [m/s]."""
+"""No push moves an object this fast, nor does it get so fast by toppling [m/s]."""
 MAX_RISE = 0.1
 """Nor does its origin rise by this much while it is upright [m]."""
 MAX_DISTANCE = 2.0
 """The table ends well within this of the robot's base [m]."""
+GRAVITY = 9.81
 
 
 def object_pose(scene: InteractiveScene) -> Tensor:
@@ -52,10 +53,14 @@ def has_dropped(scene: InteractiveScene, max_drop: float = MAX_DROP) -> Tensor:
 def has_diverged(scene: InteractiveScene, max_speed: float = MAX_SPEED) -> Tensor:
     """(n,): whether the simulation has given what no push can: a NaN, or an object that is thrown or far away."""
     position = _object_position(scene)
-    speed = scene["object"].data.root_com_vel_w.torch[:, :3].norm(dim=1)
+    velocity = scene["object"].data.root_com_vel_w.torch[:, :3]
+    # It is looked at once in a control step, and may have been falling for all of that.
+    drop = -position[:, 2].clamp(max=0)
+    is_slow = velocity.square().sum(dim=1) < max_speed**2 + 2 * GRAVITY * drop
+    is_near = position[:, :2].norm(dim=1) < MAX_DISTANCE
     is_airborne = (position[:, 2] > MAX_RISE) & ~is_tilted(scene)
     # Written so that a NaN fails each comparison.
-    is_sane = (speed < max_speed) & (position.norm(dim=1) < MAX_DISTANCE) & rod_pose(scene).isfinite().all(dim=1)
+    is_sane = is_slow & is_near & rod_pose(scene).isfinite().all(dim=1)
     return ~is_sane | is_airborne
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import struct
 from pathlib import Path
 
 import pytest
@@ -111,11 +112,24 @@ def test_a_run_with_own_terms_needs_them_to_train_but_not_to_run(capfd, program,
     assert not Path("imported").exists()
 
 
+def wandb_records(path):
+    """An offline run is a LevelDB log after 7 bytes of its own: blocks of 32 KiB, with records cut to fit them."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, start, record = path.read_bytes(), 7, b""
+    while start < len(data):
+        _, size, kind = struct.unpack_from("<IHB", data, start)
+        record += data[start + 7 : start + 7 + size]
+        if kind in (1, 4):  # a whole record, or a last piece
+            yield Record.FromString(record)
+            record = b""
+        start += 7 + size
+        if (padding := -start % 32768) < 7:
+            start += padding
+
+
 @pytest.mark.slow
 def test_each_phase_is_logged_to_wandb_offline_and_no_key_is_stored(program, monkeypatch, tiny, tmp_path):
-    from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
-
     key = "0123456789" * 4
     for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "API_KEY": key}.items():
         monkeypatch.setenv(f"WANDB_{name}", value)
@@ -126,8 +140,7 @@ def test_each_phase_is_logged_to_wandb_offline_and_no_key_is_stored(program, mon
 
     logged = {}
     for path in Path("run/wandb").glob("offline-run-*/*.wandb"):
-        (store := DataStore()).open_for_scan(str(path))
-        records = [Record.FromString(data) for data in iter(store.scan_data, None)]
+        records = list(wandb_records(path))
         (run,) = [record.run for record in records if record.HasField("run")]
         keys = [item.key or item.nested_key[0] for record in records for item in record.history.item]
         logged[run.run_group, run.display_name] = keys.count("Loss/learning_rate")

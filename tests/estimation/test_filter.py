@@ -172,10 +172,11 @@ def test_a_posteriors_density_has_the_moments_of_its_summary():
 def test_poses_that_come_200_ms_late_cost_little(run, trials):
     poses, rods = (torch.tensor(each).float() for each in trials)
     fixed = [torch.tensor(value).float().expand(TRIALS, *np.shape(value)) for value in (TRUTH, 0.075, 0.5)]
-    pose, seen, outline = poses[:, 0], [poses[:, 0]], torch.tensor(run.obj.outline)
+    scene = torch.tensor([run.obj.outline]), torch.tensor([0.01])
+    pose, seen = poses[:, 0], [poses[:, 0]]
     for before, after in itertools.pairwise(rods.unbind(dim=1)):
-        seen.append(push(outline, 0.01, torch.stack([before, (before + after) / 2], dim=1), pose, *fixed))
-        pose = push(outline, 0.01, torch.stack([(before + after) / 2, after], dim=1), seen[-1], *fixed)
+        seen.append(push(*scene, torch.stack([before, (before + after) / 2], dim=1), pose, *fixed))
+        pose = push(*scene, torch.stack([(before + after) / 2, after], dim=1), seen[-1], *fixed)
     found = replay(run, tracked(torch.stack(seen, dim=1).numpy()), trials[1], WIDE)
     errors = found.mean - TRUTH
     assert np.median(np.linalg.norm(errors, axis=1)) < 0.015 and np.mean(np.abs(errors) < 1.645 * found.sigma) > 0.85

@@ -251,6 +251,27 @@ def test_the_rod_start_goal_time_limit_and_tolerances_are_the_runs():
     assert "x +1.0 cm, y +2.0 cm" in report
 
 
+@pytest.mark.slow
+def test_the_policy_is_told_where_the_cell_stops_the_rod_and_goals_of_the_wider_task_stay_accepted(own_module):
+    source = """
+        from phys2real import Method
+
+        scenes = []
+
+        class Still:
+            def __init__(self, run): pass
+            def reset(self, scene, goal): scenes.append(scene)
+            def act(self, frame, beliefs): return frame.pusher
+
+        still = Method(policy=Still)
+    """
+    own_module("mine", source)
+    deploy("tblock", "sim", method="mine:still", goal=(0.4, 0.0, 0.0), dry_run=True)
+    inner, outer, _ = sys.modules["mine"].scenes[-1].workspace[0]
+    assert Run.open("tblock").settings.workspace.inner == 0.28
+    assert (inner, outer) == pytest.approx((0.33, 0.76))
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [

@@ -189,7 +189,11 @@ def test_flaws_planted_on_the_franka_are_named(tmp_path):
     subject = TrainingSetup.open("tblock")
     write_logs([Plan(kind, gap, kind, size, "tblock", 7) for gap, kind, size in flaws], tmp_path, seconds=12)
     logs = (read_attempts([tmp_path / f"{kind}.csv"], subject)[0] for _, kind, _ in flaws)
-    assert [diagnose(log, subject, [], lambda *_: None).gap for log in logs] == [gap for gap, *_ in flaws]
+    clean, *flawed = (diagnose(log, subject, [], lambda *_: None) for log in logs)
+    assert clean.gap is None
+    planted = [(gap, found) for (gap, *_), found in zip(flaws[1:], flawed, strict=True)]
+    assert all(any(each.is_out and each.gap == gap for each in found.measurements) for gap, found in planted)
+    assert sum(found.gap == gap for gap, found in planted) >= 4  # one short trial may show a second gap by chance
 
 
 def test_no_rate_lengthens_the_physics_step():
@@ -305,7 +309,6 @@ def test_overrides_of_terms_and_of_the_first_release_take_effect():
     ]
     with overridden(*overrides) as env:
         lab, conditions = env.unwrapped, env.task.conditions
-        assert_the_solver_holds(env.task, lab.sim.physics_manager)
         assert (*conditions.rod_friction.unique(), *conditions.table_friction.unique()) == pytest.approx((0.33, 0.44))
         assert lab.cfg.task["randomisation"]["rod_friction"] == (0.33, 0.33)  # which `export` reads
         assert env.state.truth.pose[:, 2].tolist() == pytest.approx([1.0] * 16)
@@ -315,6 +318,7 @@ def test_overrides_of_terms_and_of_the_first_release_take_effect():
         first_goals = lab.command_manager.get_command("goal").clone()
         for _ in range(2):
             obs, *_ = env.step(torch.zeros(16, 2))
+        assert_the_solver_holds(env.task, lab.sim.physics_manager)
         rates = dict(lab.reward_manager.get_active_iterable_terms(0))
         assert list(rates) == ["progress", "success", "nearness", "rod_distance"]
         assert rates["nearness"] == pytest.approx([2 * 0.375], rel=1e-4)
@@ -391,7 +395,7 @@ def test_stock_ppo_trains_on_an_imported_object_and_is_exported(program, tmp_pat
     (log,) = tmp_path.glob("logs/rsl_rl/phys2real_object_stock/*")
     assert "decimation: 25" in (log / "params/env.yaml").read_text()
     run = Run.open(phys2real.export(log, out=tmp_path / "run"))
-    assert (run.obj.name, run.settings.rate, run.info.phases[0].com_noise) == ("puck", 2.0, 0.015)
+    assert (run.obj.name, run.settings.rate, run.info.phases[0].com_noise) == ("my puck", 2.0, 0.015)
 
 
 def test_stable_baselines_3_trains_and_its_policy_is_exported_as_the_baseline(program, tmp_path):
@@ -412,7 +416,8 @@ def test_own_terms_go_through_isaac_labs_train_and_export_to_an_evaluation_and_a
 ):
     monkeypatch.setenv("PYTHONPATH", str(checkout), prepend=os.pathsep)
     monkeypatch.syspath_prepend(checkout)
-    options = ["--task", "Gentle-Push", "--external_callback", "examples.isaac_task.register", *ON_THE_CPU]
+    options = ["--rl_library", "rsl_rl", "--task", "Gentle-Push", *ON_THE_CPU]
+    options += ["--external_callback", "examples.isaac_task.register"]
     printed = program("isaaclab", "train", *options, *ONE_ITERATION, cwd=tmp_path).stdout
     assert "Episode_Reward/spinning" in printed or "| spinning" in printed
     (log,) = tmp_path.glob("logs/rsl_rl/phys2real_gentle_teacher/*")

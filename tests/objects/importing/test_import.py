@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pxr import Usd, UsdGeom
 from scipy.spatial.transform import Rotation
-from trimesh.creation import box, cylinder, icosphere
+from trimesh.creation import box, cylinder, icosphere, revolve
 
 from phys2real.cli.main import main
 from phys2real.objects.importing.formats import read_usd
@@ -162,6 +162,9 @@ def test_the_outline_is_what_the_rod_meets_and_the_support_is_what_touches_the_t
         (icosphere(3, 0.04), "rolls"),
         (cylinder(0.03, segment=[(0, -0.08, 0), (0, 0.08, 0)]), "rolls"),
         (box((0.03, 0.1, 0.11)), "tips over at a tilt of 15°"),
+        (revolve([(0, 0), (0.036, 0), (0.045, 0.08), (0, 0.08)]), "table of friction 0.45"),  # its foot over its height
+        (revolve([(0, 0), (0.045, 0), (0.036, 0.08), (0, 0.08)]), None),
+        (revolve([(0, 0), (0.06, 0), (0.08, 0.04), (0, 0.04)]), None),
         (box((0.1, 0.2, 0.002)), "too flat"),
         (box((0.2, 0.2, 0.2)), "taller than"),
         (box((0.1, 0.7, 0.04)), "too large"),

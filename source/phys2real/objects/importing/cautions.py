@@ -14,6 +14,8 @@ from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
 MIN_TIP_ANGLE = math.radians(20)
 """Pushed at the height of its centre of mass, an object tips at this angle on a table of friction 0.36."""
+MAX_TABLE_FRICTION = 0.7
+"""The most that training draws by default."""
 MIN_HEIGHT = 2 * TIP_CLEARANCE
 MAX_LENGTH = 0.40
 """The longest object that the rod can get around in a workspace 50 cm deep [m]."""
@@ -30,6 +32,25 @@ def _rolls(hull: Array, com: Array) -> bool:
     return bool((np.ptp(heights, axis=1) < 0.04 * com[2]).any())
 
 
+def _leaning_friction(hull: Array, support: Array, com: Array) -> float:
+    """The least table friction at which the rod can get under the object by pushing on an overhang, such as a lip.
+
+    A push at height h leans the object once friction times h exceeds the way from the centre of mass to the far edge of
+    the `support` (n, 2). It leans until the rod meets its foot, which by then may have risen above the rod's tip.
+    """
+    headings = np.radians(np.arange(0, 360, 5))
+    sides = np.stack([np.cos(headings), np.sin(headings)])
+    reaches = hull[:, :2] @ sides
+    contact_height = hull[reaches.argmax(axis=0), 2]
+    near_edge = (support @ sides).max(axis=0)
+    far_edge = (support @ sides).min(axis=0)
+    lean = np.arctan2(reaches.max(axis=0) - near_edge, contact_height)
+    foot_rise = (near_edge - far_edge) * np.sin(lean)
+    lever = com[:2] @ sides - far_edge
+    is_overhung = (foot_rise > TIP_CLEARANCE) & (contact_height > TIP_CLEARANCE)
+    return float(np.min(lever[is_overhung] / contact_height[is_overhung], initial=np.inf))
+
+
 def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array) -> Iterator[str]:
     """A warning for each thing that will hinder pushing. `solid` and its `hull` (n, 3) are in the object's frame."""
     com = np.array(obj.centroid)
@@ -39,6 +60,12 @@ def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array) -> It
         yield "It rolls, and training assumes that it slides. Stand it on a flat side (--up), or fix it to a base."
     elif angle < MIN_TIP_ANGLE:
         yield f"It tips over at a tilt of {math.degrees(angle):.0f}°, so a push may topple it. Try --lay-flat."
+    elif (friction := _leaning_friction(hull, np.array(obj.support), com)) < MAX_TABLE_FRICTION:
+        yield (
+            f"It overhangs its foot, so the rod meets it high up. On a table of friction {friction:.2f} or more it "
+            "leans and may topple, which planar training does not show. Stand it on its widest side, and check it "
+            "with `eval --engine isaaclab`."
+        )
     if obj.height < MIN_HEIGHT:
         yield (
             f"It is too flat for the rod: {1000 * obj.height:.1f} mm high, and the rod's tip passes "
