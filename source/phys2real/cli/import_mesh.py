@@ -69,6 +69,8 @@ class Import:
     """The mesh's axis that points up when the object is pushed. If left out: z or y, whichever rests steadily."""
     lay_flat: bool = False
     """Rest the object with its centre of mass as low as it goes, whatever pose it came in."""
+    upside_down: bool = False
+    """Turn it over from the pose that it would have had: a mug onto its rim."""
     keep_frame: bool = False
     """Keep the mesh's own origin and heading, to match a tracker or logs, and only set it on the table."""
     com_range: float = 1.0
@@ -92,6 +94,7 @@ class Import:
                 units=self.units,
                 up=self.up,
                 lay_flat=self.lay_flat,
+                upside_down=self.upside_down,
                 keep_frame=self.keep_frame,
                 com_range=self.com_range,
                 on_step=lambda step: progress.show("import", STEPS.index(step), len(STEPS), step),

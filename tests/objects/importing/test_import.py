@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from trimesh.creation import box, cylinder, icosphere, revolve
 
 from phys2real.cli.main import main
+from phys2real.errors import InputError
 from phys2real.objects.importing.formats import read_usd
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import MESH_FILE, USD_FILE, load_object
@@ -140,6 +141,14 @@ def test_a_steady_pose_is_kept_even_if_another_is_lower(bring):
     on_a_corner, _ = bring(carton.apply_transform(trimesh.transformations.euler_matrix(0.6, 0.6, 0.3)))
     assert on_a_corner.size == pytest.approx((0.1, 0.11, 0.06), abs=1e-5)
     assert "laid down" in on_a_corner.warnings[0]
+
+
+def test_a_flared_cup_stands_on_its_rim_when_asked_and_a_cone_cannot_stand_on_its_tip(bring):
+    imported, _ = bring(revolve([(0, 0), (0.036, 0), (0.045, 0.08), (0, 0.08)]), upside_down=True)
+    assert np.linalg.norm(imported.obj.support, axis=1) == pytest.approx(0.045, abs=5e-4)
+    assert not imported.warnings
+    with pytest.raises(InputError, match="Leave --upside-down out"):
+        bring(trimesh.creation.cone(0.05, 0.06), upside_down=True)
 
 
 def test_the_outline_is_what_the_rod_meets_and_the_support_is_what_touches_the_table(bring):

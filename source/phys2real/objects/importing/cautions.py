@@ -63,8 +63,8 @@ def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array) -> It
     elif (friction := _leaning_friction(hull, np.array(obj.support), com)) < MAX_TABLE_FRICTION:
         yield (
             f"It overhangs its foot, so the rod meets it high up. On a table of friction {friction:.2f} or more it "
-            "leans and may topple, which planar training does not show. Stand it on its widest side, and check it "
-            "with `eval --engine isaaclab`."
+            "leans and may topple, which planar training does not show. Try --upside-down, or check it with "
+            "`eval --engine isaaclab`."
         )
     if obj.height < MIN_HEIGHT:
         yield (

@@ -48,6 +48,7 @@ def import_mesh(
     units: Unit | None = None,
     up: Axis | None = None,
     lay_flat: bool = False,
+    upside_down: bool = False,
     keep_frame: bool = False,
     com_range: float = 1.0,
     on_step: Callable[[str], None] = lambda step: None,
@@ -88,11 +89,19 @@ def import_mesh(
         axes = [up]
     else:
         axes = resting.likely_up_axes(surface.bounds - file_origin, file.up)
-    kept_axis, pose = resting.RestingPoses(hull, solid.center_mass).first_steady(axes)
+    poses = resting.RestingPoses(hull, solid.center_mass)
+    kept_axis, pose = poses.first_steady(axes)
     if up and not kept_axis:
         raise InputError(f"The object falls over with {up} up. Leave --up out to have a steady pose found.")
     if axes and not kept_axis:
         warnings.append("It does not rest steadily as it came, so it was laid down. Put it on the table as pictured.")
+    pose_note = _pose_note(kept_axis, pose)
+    if upside_down:
+        inverted = poses.near(-pose)
+        if inverted is None:
+            raise InputError("The object falls over when it is upside down. Leave --upside-down out.")
+        pose = inverted
+        pose_note = "upside down"
 
     placement = _onto_table(hull.vertices, pose, file_origin)
     level = trimesh.transform_points(capped.vertices, placement)[capped.faces]
@@ -116,7 +125,7 @@ def import_mesh(
     write_object_folder(folder, obj, solid, pieces, cells)
     warnings += pushing_cautions(obj, solid, hull.vertices)
     x, y, z = hull.extents.round(6).tolist()
-    return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, _pose_note(kept_axis, pose), warnings)
+    return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings)
 
 
 def _pose_note(kept_axis: Axis | None, pose: Array) -> str:
