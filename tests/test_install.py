@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,12 @@ def call(*command, cwd):
 def repository(checkout, tmp_path_factory):
     """The working tree as a git repository of its own, so that changes not yet committed are tested too."""
     folder = tmp_path_factory.mktemp("install") / "repository"
-    shutil.copytree(checkout, folder, ignore=shutil.ignore_patterns(".*", "runs", "evals", "logs", "build"))
+
+    def left_out(parent, names):
+        outputs = {"runs", "evals", "logs", "build"} if Path(parent) == checkout else set()
+        return [name for name in names if name.startswith(".") or name in outputs]
+
+    shutil.copytree(checkout, folder, ignore=left_out)
     shutil.copy(checkout / ".gitignore", folder)
     for arguments in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "test"]):
         call("git", *arguments, cwd=folder)

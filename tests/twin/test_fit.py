@@ -157,8 +157,8 @@ def test_fine_tuning_in_a_twin_corrects_the_tracker_and_is_compared_with_the_old
         controller.reset(goal=(0.5, -0.2, 0.0))
     assert new.step((0.54, 0.2, 1.0), (0.5, 0.32)) == pytest.approx(old.step((0.5, 0.2, 1.0), (0.5, 0.32)), abs=0.005)
 
-    verdicts = [each.verdict for each in compare(Run.open(run_copy), Run.open("new"), 10, "cpu", print).pairings]
-    assert (verdicts[0], verdicts[-1]) == ("better", "REGRESSION")
+    pairings = compare(Run.open(run_copy), Run.open("new"), 10, "cpu", print).pairings
+    assert (pairings["twin"].verdict, pairings["default"].verdict) == ("better", "REGRESSION")
 
     # The new run stands alone, and refuses to carry on in another twin.
     shutil.rmtree(run_copy)
