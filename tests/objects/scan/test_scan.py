@@ -57,7 +57,8 @@ def scan(studio, capfd):
 @pytest.fixture(scope="module")
 def scanned(studio, program):
     try:
-        huggingface_hub.snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "*.safetensors"])
+        for name in ("config.json", "model.safetensors"):
+            huggingface_hub.hf_hub_download(DEFAULT_MODEL, name)
     except OSError:
         pytest.skip("SAM 2 cannot be downloaded")
     arguments = ["<b>clip.mp4", "--mass", 0.2, "--out", "first", "--work", "work", *QUICK, "--json"]
