@@ -67,7 +67,7 @@ def test_goals_of_the_default_task_stay_accepted_in_a_cells_workspace():
         ("[workspace]\nouter = 600", "workspace.outer"),
         ("[workspace]\nhalf_angle = 70", "half_angle"),
         ("[workspace]\nhalf_angle = 0.1", "no room"),
-        ("[workspace]\ninner = 0.7\nouter = 0.3", "no room"),
+        ("[workspace]\ninner = 0.7\nouter = 0.3", "inner must be less than"),
         ("[randomisation]\nrod_friction = [0.8, 0.2]", "lower bound first"),
         ("[randomisation]\nposition_noise = [0, 1]", "position_noise"),
         ("[randomisation]\npose_latency = [0, 40]", "one control period"),

@@ -161,7 +161,7 @@ def measure(
     on_batch: Callable[[Batch], None] | None = None,
 ) -> None:
     """Run an evaluation's trials under a progress bar."""
-    name = f"{label} ({evaluation.engine})"
+    name = f"{label} ({evaluation.engine}), control step"
     total = len(methods) * evaluation.steps
     steps_done = itertools.count(1)
     with Progress() as progress:

@@ -91,6 +91,6 @@ class BatchController:
             x, y = array[~is_usable][0]
             raise MethodError(
                 f"The method {self.name!r} gave {what} that is not finite or not in metres: ({x:g}, {y:g}). "
-                "Mend it, or train its run again."
+                "Mend it, or train its run again if it is a built-in one."
             )
         return array

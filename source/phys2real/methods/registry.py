@@ -63,6 +63,10 @@ def default_method(run: Run) -> str:
 def _as_method(found: object, name: str) -> Method:
     if isinstance(found, Method):
         return found
+    if isinstance(found, type) and not hasattr(found, "step"):
+        for part, call in {"estimator": "update", "policy": "act"}.items():
+            if hasattr(found, call):
+                raise InputError(f"{name} is only a part of a method. Give Method({part}={found.__name__}) instead.")
     if not callable(found):
         raise InputError(f"{name} is no method. Give a phys2real.Method, or a function factory(run, prior).")
     return SingleTableMethod(factory=found)

@@ -21,7 +21,7 @@ START_YAWS = 8
 """How many yaws the standard trials start at, evenly spaced."""
 
 type Distance = Annotated[float, Field(gt=0, le=0.5)]
-type Angle = Annotated[float, Field(gt=0, le=math.pi + 0.01)]
+type Angle = Annotated[float, Field(gt=0, le=3.15)]  # half a turn, however it is rounded
 
 
 class Tolerances(Record):
@@ -129,6 +129,8 @@ class TaskSettings(Record):
         if max(self.randomisation.pose_latency + self.randomisation.command_latency) > self.period:
             raise ValueError("a latency may be at most one control period")
         inner, outer, half_angle = self.workspace.bounds
+        if inner >= outer:
+            raise ValueError("workspace.inner must be less than workspace.outer")
         if 2 * self.goal_margin >= min(outer - inner, half_angle * (inner + outer)):
             raise ValueError("goal_margin leaves no room in the workspace; lower it, or widen the workspace")
         return self

@@ -141,7 +141,7 @@ class Diagnosis:
         if self.analysis.geometry.alignment is None:
             return "Record a longer trial in which the rod pushes the object, with the object in view."
         if any(trial.group == _NO_CAUSE for trial in self.failed):
-            return "Give the trials more time; or run `phys2real eval` to see if the run also fails in simulation."
+            return "Give the trials more time. If they are from an arm, see whether `phys2real eval` fails as well."
         return "See the stops in the deployment's report." if self.failed else "Nothing needs mending."
 
     @property
@@ -158,7 +158,10 @@ class Diagnosis:
         earliest = self.earliest
         if cause is None or earliest is None:
             scope = "All that these logs can tell" if self.unknown else "Everything"
-            return [("Gap", f"none. {scope} is within the trained ranges."), ("Next step", self.next_step)]
+            return [
+                ("Gap", f"none. {scope} is within the trained ranges, or their tolerance."),
+                ("Next step", self.next_step),
+            ]
         attempt, first = earliest
         others = [each for each in self.measurements if each.is_out and each.name != cause.name]
         where = "" if cause in self.measurements else "in the failures alone, "
