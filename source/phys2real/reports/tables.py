@@ -67,7 +67,7 @@ def legend(evaluation: Evaluation) -> str:
         f"Success: within {success} at the end, with its Wilson interval. Tight: {tolerances.describe('tight')}. "
         f"Pose error: mean at the end. Time: mean until first within {success}, ± its 95% interval; never getting "
         "there counts as the whole trial. CoM error (RMS) and cover (of the 90% interval): at the "
-        f"{CONTACTS}th control step with contact; the final ones are at the end, when the students have forgotten "
+        f"{CONTACTS}th control step with contact; the final ones are at the end, when the students may have forgotten "
         "the pushes. Against: the change in time on the same trials, ± its 95% interval."
     )
 
