@@ -40,6 +40,9 @@ def changed(base: TaskSettings, changes: dict[str, Any]) -> TaskSettings:
     rate = changes.get("rate")
     if isinstance(rate, int | float) and rate > 0:
         content["max_step"] = min(base.max_step, MAX_ROD_SPEED / rate)
+    pusher = changes.get("pusher")
+    if isinstance(pusher, dict) and str(pusher.get("kind", base.pusher.kind)).lower() != base.pusher.kind:
+        content["pusher"] = {}  # another kind has its own sizes
     for key, value in changes.items():
         is_table = isinstance(value, dict) and isinstance(content.get(key), dict)
         content[key] = content[key] | value if is_table else value
