@@ -109,7 +109,7 @@ def test_the_shipped_runs_reach_the_goal(obj):
 
 def test_the_report_is_self_contained_shows_failures_and_keeps_names_as_text(tmp_path):
     run = Run.open("tblock")
-    run = replace(run, obj=run.obj.model_copy(update={"name": "<script>alert(1)</script>"}))
+    run = replace(run, pushed=run.obj.model_copy(update={"name": "<script>alert(1)</script>"}))
     cases = [replace(case, name=f"=1+{index}") for index, case in enumerate(choose_cases(run.obj))]
     evaluation = Evaluation(run, "planar", cases, seconds=2.0, seed=0)
     evaluation.measure(BUILT_IN_METHODS, 2, "cpu")

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from phys2real.geometry.outlines import corner_distances, signed_distance
 from phys2real.geometry.poses import motion_between, moved, polar, to_base_frame, to_object_frame, within, wrap
 from phys2real.geometry.workspaces import limited_target
-from phys2real.task.areas import Workspace
+from phys2real.task.workspace import Workspace
 
 poses = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.floats(-10, 10))
 in_both = pytest.mark.parametrize(

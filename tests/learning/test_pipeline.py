@@ -24,7 +24,7 @@ TINY = Budget(teacher_iterations=6, noise_iterations=1, student_iterations=1, nu
 def new_run(folder, seed=0, budget=TINY):
     phases = plan_phases("planar", False, budget, SETTINGS)
     info = RunInfo(object="tblock", seed=seed, settings=SETTINGS, phases=phases, options={}, versions={})
-    return pipeline.create_run(folder, find_object("tblock"), info)
+    return pipeline.create_run(folder, [find_object("tblock")], info)
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def _ours(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
     phases = plan_phases("planar", device != "cpu", Budget(), SETTINGS)
     info = RunInfo(object=RUN.obj.name, seed=seed, settings=SETTINGS, phases=phases, options={}, versions={})
     with tempfile.TemporaryDirectory() as folder:
-        run = pipeline.create_run(Path(folder, "run"), RUN.object_folder, info)
+        run = pipeline.create_run(Path(folder, "run"), [RUN.object_folder], info)
         with open_phase(run, 0, 0, Session(device)) as runner:
             yield runner, phases[0].iterations
 

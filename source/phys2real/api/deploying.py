@@ -32,6 +32,7 @@ from phys2real.robot.signals import on_stop_signals
 from phys2real.robot.sim.faults import Fault, Flaws, parse_flaws
 from phys2real.robot.sim.staging import Staging, standard_staging, true_calibration
 from phys2real.runs.run import Run
+from phys2real.runs.suitability import departures
 from phys2real.terminal import note
 
 MAX_TRIALS = 999
@@ -169,7 +170,7 @@ def deploy(
     stagings = _stagings(run, fitted_cell, case, trials, seed, fault, parse_flaws(plant)) if simulated else []
     folder = Folder(_new_folder_path(out, run))
     _announce(deployment, robot)
-    for departure in run.departures():
+    for departure in departures(run):
         note(f"Warning: {departure}")
 
     with open_cell(robot, fitted_cell, run.obj, run.object_folder, deployment.calibration) as (arm, director):

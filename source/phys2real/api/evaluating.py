@@ -16,7 +16,7 @@ from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.comparison import in_world_of
 from phys2real.evaluation.envelope import measure_envelope
-from phys2real.evaluation.evaluation import ENGINE_TITLES, Evaluation
+from phys2real.evaluation.evaluation import ENGINE_TITLES, Evaluation, to_json_together
 from phys2real.evaluation.factors import MOST_VALUES
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.pairing import pair_runs, pool_seeds
@@ -33,9 +33,11 @@ from phys2real.quiet import start_warp_quietly
 from phys2real.reports.evaluation import write_report
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
+from phys2real.runs.suitability import departures, require_room
 from phys2real.terminal import Progress, note
 
 MAX_RUNS = 50
+MAX_OBJECTS = 500
 MAX_TRIAL_STEPS = 20_000_000
 """The most trials times control steps for one method, which take about 2 GB."""
 MAX_POSTERIOR_TRIALS = 40_000
@@ -56,7 +58,7 @@ class Evaluated:
 
     @property
     def results(self) -> list[Result]:
-        """The figures of each run, case and method, in that order."""
+        """The figures of each object, run, case and method, in that order."""
         return [result for evaluation in self.findings.evaluations for result in evaluation.results]
 
     @property
@@ -64,19 +66,14 @@ class Evaluated:
         return self.folder / REPORT_FILE
 
     def to_json(self) -> dict[str, Any]:
-        evaluations = self.findings.evaluations
-        results = [
-            {"run": evaluation.label or evaluation.run.name} | result.model_dump()
-            for evaluation in evaluations
-            for result in evaluation.results
-        ]
         extras = self.findings.extras_to_json()
-        return evaluations[0].to_json() | {"results": results, **extras, "report": str(self.report)}
+        return to_json_together(self.findings.evaluations) | extras | {"report": str(self.report)}
 
 
 def evaluate(
     runs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
+    object: str | Path | Sequence[str | Path] = (),
     engine: Engine = "planar",
     methods: str | Sequence[str] | None = None,
     task: str | Path | None = None,
@@ -95,21 +92,25 @@ def evaluate(
     """Run the standard trial for each run and method on the same starts, and write a report into a new folder.
 
     The arguments are those of `phys2real eval`. Several runs are all tried in the first one's task, paired with the
-    first, and pooled where they differ only in their seed.
+    first, and pooled where they differ only in their seed. A run that takes any object is tried on each `object`; by
+    default on that of another run here, or on those that it was trained on.
     """
     if engine not in ENGINE_TITLES:
         raise InputError(f"Unknown engine {engine!r}. Choose one of: {', '.join(ENGINE_TITLES)}.")
     require_seed(seed)
-    opened = _open_runs(runs, task)
-    first = next(iter(opened.values()))
+    by_object = _open_runs(runs, _listed(object), task)
+    opened = [run for of_object in by_object for run in of_object.values()]
+    first = opened[0]
     if len(opened) > 1 and (sweep or envelope):
-        raise InputError("--sweep and --envelope take one run. Evaluate each by itself.")
-    names = _choose_methods(methods, list(opened.values()))
+        raise InputError("--sweep and --envelope take one run and one object. Evaluate each by itself.")
+    if len(by_object) > 1 and prior is not None:
+        raise InputError("A prior is for one object. Evaluate each by itself, or leave --prior out.")
+    names = _choose_methods(methods, opened)
     count = _EPISODES[engine] if episodes is None else episodes
     if count < 1 or not names:
         raise InputError("There is nothing to run. Give --episodes of at least 1 and at least one of --methods.")
     seconds = first.settings.trial.seconds if seconds is None else seconds
-    longest_period = max(run.settings.period for run in opened.values())
+    longest_period = max(run.settings.period for run in opened)
     if not longest_period <= seconds < math.inf:
         raise InputError(f"--seconds must be at least one control period, {longest_period:g}.")
 
@@ -117,27 +118,33 @@ def evaluate(
     if isinstance(prior, str | Path):
         prior_source = Path(prior).name
         prior = read_prior(Path(prior), first.obj)
-    cases = choose_cases(first.obj, _listed(scenarios), prior, prior_source, sweep_prior)
-    evaluations = [Evaluation(run, engine, cases, seconds, seed, label) for label, run in opened.items()]
+    groups = []
+    for of_object in by_object:
+        obj = next(iter(of_object.values())).obj
+        cases = choose_cases(obj, _listed(scenarios), prior, prior_source, sweep_prior)
+        groups.append([Evaluation(run, engine, cases, seconds, seed, label) for label, run in of_object.items()])
+    evaluations = [evaluation for group in groups for evaluation in group]
+    most_cases = max(len(evaluation.cases) for evaluation in evaluations)
     envelope_episodes = episodes or _ENVELOPE_EPISODES[engine]
-    _require_room(evaluations, names, len(cases) * count, MOST_VALUES * envelope_episodes if envelope else 0)
+    _require_within_limits(evaluations, names, most_cases * count, MOST_VALUES * envelope_episodes if envelope else 0)
     chosen_device = choose_device(device)
     if engine == "isaaclab":
-        for run in opened.values():
+        for run in opened:
             require_usd(run.object_folder)
 
     folder = numbered_folder("evals", first.name) if out is None else Path(out)
     start_warp_quietly()
     with new_folder(folder) as scratch:
-        for run in opened.values():
-            for departure in run.departures():
-                note(f"Warning: {departure}")
+        for departure in dict.fromkeys(departure for run in opened for departure in departures(run)):
+            note(f"Warning: {departure}")
         if engine == "isaaclab":
             note(ISAAC_LAB_START)
         for evaluation in evaluations:
-            on_batch = partial(Recorder(scratch).record, evaluation.label) if record else None
-            measure(evaluation, names, count, chosen_device, evaluation.label or "trials", on_batch)
-        findings = Findings(evaluations, pairings=pair_runs(evaluations), pooled=pool_seeds(evaluations))
+            label = f"{evaluation.label} {evaluation.run.obj.name}".strip() if len(groups) > 1 else evaluation.label
+            on_batch = partial(Recorder(scratch).record, label) if record else None
+            measure(evaluation, names, count, chosen_device, label or "trials", on_batch)
+        pairings = [pairing for group in groups for pairing in pair_runs(group)]
+        findings = Findings(evaluations, pairings=pairings, pooled=pool_seeds(evaluations))
         if sweep:
             findings = replace(findings, sweep=list(sweep_points(evaluations[0])))
             for point in findings.sweep:
@@ -162,7 +169,7 @@ def measure(
 ) -> None:
     """Run an evaluation's trials under a progress bar."""
     name = f"{label} ({evaluation.engine}), control step"
-    total = len(methods) * evaluation.steps
+    total = len(methods) * evaluation.total_steps
     steps_done = itertools.count(1)
     with Progress() as progress:
 
@@ -179,20 +186,34 @@ def _listed(values: Any) -> list[str]:
     return list(dict.fromkeys(os.fspath(value) for value in several))
 
 
-def _open_runs(names: Any, task: str | Path | None) -> dict[str, Run]:
-    """The runs in the first one's world, by their labels. A run that is alone needs none."""
+def _open_runs(names: Any, objects: Sequence[str], task: str | Path | None) -> list[dict[str, Run]]:
+    """For each object, the runs in the first one's world, by their labels. A run that is alone needs none."""
     listed = _listed(names)
     if not 1 <= len(listed) <= MAX_RUNS:
         raise InputError(f"Give 1 to {MAX_RUNS} runs, not {len(listed)}.")
+    if len(objects) > MAX_OBJECTS:
+        raise InputError(f"Give at most {MAX_OBJECTS} objects, not {len(objects)}.")
     runs = {name: Run.open(name).with_task(task) for name in listed}
-    first = runs[listed[0]]
-    for name, run in runs.items():
+    for run in runs.values():
         run.read_curves()  # the report needs them; find any damage before the trials
-        if run.obj.outline != first.obj.outline:
+    specialists = [run for run in runs.values() if not run.info.takes_any_object]
+    for name, run in runs.items():
+        if run.pushed is not None and run.obj.outline != specialists[0].obj.outline:
             raise InputError(
-                f"{name} is for another object than {listed[0]}, so they cannot share trials. Evaluate them apart."
+                f"{name} is for another object than {specialists[0].name}, so they cannot share trials. "
+                "Evaluate them apart."
             )
-    return {"": first} if len(runs) == 1 else {name: in_world_of(run, first) for name, run in runs.items()}
+    own_folders = (specialists[0] if specialists else runs[listed[0]]).trained_folders
+    given: Sequence[str | Path | None] = objects or own_folders or [None]
+    return [_on_one_table(runs, each) for each in given]
+
+
+def _on_one_table(runs: dict[str, Run], obj: str | Path | None) -> dict[str, Run]:
+    placed = {name: run.with_object(obj) for name, run in runs.items()}
+    first = next(iter(placed.values()))
+    if first.settings.frame == "contact":
+        require_room(first)
+    return {"": first} if len(runs) == 1 else {name: in_world_of(run, first) for name, run in placed.items()}
 
 
 def _choose_methods(given: str | Sequence[str] | None, runs: Sequence[Run]) -> list[str]:
@@ -203,12 +224,14 @@ def _choose_methods(given: str | Sequence[str] | None, runs: Sequence[Run]) -> l
     return _listed(given)
 
 
-def _require_room(evaluations: Sequence[Evaluation], methods: Sequence[str], trials: int, for_envelope: int) -> None:
+def _require_within_limits(
+    evaluations: Sequence[Evaluation], methods: Sequence[str], trials: int, for_envelope: int
+) -> None:
     at_once = max(trials, for_envelope)
-    if at_once * max(evaluation.steps for evaluation in evaluations) > MAX_TRIAL_STEPS:
+    if at_once * max(evaluation.total_steps for evaluation in evaluations) > MAX_TRIAL_STEPS:
         raise InputError(f"That is more than {MAX_TRIAL_STEPS:,} steps a method. Lower --episodes or --seconds.")
     for name in methods:
         if find_method(name).accumulates and at_once > MAX_POSTERIOR_TRIALS:
             raise InputError(f"The {name} runs at most {MAX_POSTERIOR_TRIALS:,} trials at once. Lower --episodes.")
     if len(evaluations) > 1 and len(evaluations) * len(methods) * trials > MAX_TRIALS:
-        raise InputError(f"That is more than {MAX_TRIALS:,} trials in all. Lower --episodes, or give fewer runs.")
+        raise InputError(f"That is more than {MAX_TRIALS:,} trials in all. Lower --episodes, or give fewer to try.")

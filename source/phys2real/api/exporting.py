@@ -89,7 +89,7 @@ def export(
     )
     with new_folder(Path(out)) as folder:
         run = Run(folder, info, obj)
-        run.copy_object_from(main.object_folder)
+        run.copy_objects_from([main.object_folder])
         for learner, source in by_learner.items():
             run.checkpoint(learner).parent.mkdir(exist_ok=True)
             write_checkpoint(run.checkpoint(learner), source.weights.checkpoint(with_students=learner == "students"))

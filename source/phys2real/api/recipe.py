@@ -1,5 +1,8 @@
 """The options of `train` that decide what is trained: how they make a new run, and whether they fit a stored one."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -8,14 +11,14 @@ from pydantic import ValidationError
 
 from phys2real.errors import InputError
 from phys2real.files import first_problem, is_free
-from phys2real.learning.plan import Budget, plan_phases
+from phys2real.learning.plan import GENERAL_BUDGET, SPECIALISING_BUDGET, Budget, plan_phases
 from phys2real.objects.digest import outline_digest
-from phys2real.objects.model import PushObject
+from phys2real.objects.model import PushObject, load_object
 from phys2real.robot.cell import read_cell
 from phys2real.runs.info import Network, RunInfo
-from phys2real.runs.run import RUN_FILE, TASK_FILE, Run
+from phys2real.runs.run import RUN_FILE, TASK_FILE, Run, joint_name
 from phys2real.task.file import changed, read_changes, read_task
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import GENERAL_TASK, TaskSettings, Variety
 from phys2real.terminal import note
 from phys2real.twin.record import TWIN_FILE, Twin, read_twin
 
@@ -60,21 +63,32 @@ class Recipe:
         return options
 
     def plan(
-        self, obj: PushObject, parent: Run | None, twin: Twin | None, on_cuda: bool, versions: dict[str, str]
+        self,
+        objects: Sequence[PushObject],
+        parent: Run | None,
+        twin: Twin | None,
+        on_cuda: bool,
+        versions: dict[str, str],
     ) -> RunInfo:
-        """The description of a new run."""
+        """The description of a new run. With no objects, it is of generated shapes."""
         if self.engine not in (None, "auto", "planar", "isaaclab"):
             raise InputError(f"Unknown engine {self.engine!r}. Choose auto, planar or isaaclab.")
-        settings = self._settings(parent.settings if parent else TaskSettings())
+        is_of_one = len(objects) == 1
+        settings = self._settings(_usual_task(parent, is_of_one))
+        if not is_of_one and settings.frame == "object":
+            raise InputError(f"Several objects need the contact frame. Take `frame` out of {self.task}.")
+        if is_of_one and settings.variety is not None:
+            raise InputError(f"[variety] is for a run of several objects, or of `any`. Take it out of {self.task}.")
         if twin is not None:
-            settings = self._in_twin(twin, settings, obj)
-        if parent is not None and settings.observations != parent.settings.observations:
+            settings = self._in_twin(twin, settings, objects[0])
+        if parent is not None and _inputs(settings) != _inputs(parent.settings):
             raise InputError(
                 f"{self.task} lists other observations than {self.parent} was trained with, so its weights do not "
                 "fit. Leave --from out, or the observations."
             )
+        usual_budget = _usual_budget(parent, is_of_one)
         try:
-            budget = Budget.model_validate(self._given(*Budget.model_fields))
+            budget = Budget.model_validate(usual_budget.model_dump() | self._given(*Budget.model_fields))
         except ValidationError as error:
             raise _option_error(error) from None
 
@@ -88,8 +102,9 @@ class Recipe:
             if option in options and not is_used:
                 note(f"{option} has no effect: this run has no phase {name}.")
         return RunInfo(
-            object=obj.name,
-            outline=outline_digest(obj),
+            object=joint_name([obj.name for obj in objects]),
+            objects=None if is_of_one else _folder_names(objects),
+            outline=outline_digest(objects[0]) if is_of_one else None,
             seed=self.seed or 0,
             settings=settings,
             phases=phases,
@@ -97,7 +112,7 @@ class Recipe:
             versions=versions,
         )
 
-    def stored_run(self, out: Path, obj: PushObject, resume: bool) -> Run | None:
+    def stored_run(self, out: Path, objects: Sequence[PushObject], resume: bool) -> Run | None:
         """The run in `out` to carry on with; None if the folder is free. Any other content of it is refused."""
         if is_free(out):
             return None  # also with `resume`: the first attempt may have been killed before it wrote anything
@@ -112,7 +127,7 @@ class Recipe:
                 f"{out} holds an unfinished run of `{run.info.command}`. "
                 "Repeat that, add --resume, or choose another --out."
             )
-        if run.obj != obj:
+        if [load_object(folder) for folder in run.trained_folders] != list(objects):
             raise InputError(
                 f"{out} was started on another object, or another import of this one. Choose another --out."
             )
@@ -173,6 +188,30 @@ class Recipe:
             )
         note(f"Training with the twin's rod, of radius {fitted.pusher.radius:g} m.")
         return fitted
+
+
+def _usual_task(parent: Run | None, is_of_one: bool) -> TaskSettings:
+    """The task before any file or option changes it. A run of one object has one rod and one workspace too."""
+    if parent is None:
+        return TaskSettings() if is_of_one else GENERAL_TASK
+    return parent.settings.model_copy(update={"variety": None if is_of_one else parent.settings.variety or Variety()})
+
+
+def _usual_budget(parent: Run | None, is_of_one: bool) -> Budget:
+    if not is_of_one:
+        return GENERAL_BUDGET
+    return SPECIALISING_BUDGET if parent is not None and parent.info.takes_any_object else Budget()
+
+
+def _inputs(settings: TaskSettings) -> tuple[Any, ...]:
+    return settings.frame, settings.observations
+
+
+def _folder_names(objects: Sequence[PushObject]) -> tuple[str, ...]:
+    """The objects' names, made safe as folders' names, and numbered where two are the same."""
+    names = [re.sub(r"\W", "_", obj.name)[:100] or "_" for obj in objects]
+    counts = Counter(map(str.lower, names))
+    return tuple(name if counts[name.lower()] == 1 else f"{name}-{number}" for number, name in enumerate(names, 1))
 
 
 def _unclipped(network: Network) -> Network:

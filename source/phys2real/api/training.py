@@ -1,6 +1,7 @@
 """Training a run, and its closing trials."""
 
 import errno
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from phys2real.api.recipe import UNFINISHED_FILE, Recipe
 from phys2real.engines.opening import DeviceRequest, choose_device
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.evaluation.comparison import Comparison, compare
-from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.evaluation import Evaluation, to_json_together
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.statistics import Result
 from phys2real.learning import pipeline, process_group
@@ -22,17 +23,22 @@ from phys2real.learning.rank import Rank
 from phys2real.learning.term_checks import check_terms
 from phys2real.methods.cases import choose_cases
 from phys2real.methods.registry import default_method, methods_of
-from phys2real.objects.model import PushObject, find_object, load_object
+from phys2real.objects.model import PushObject, built_in_objects, load_object
+from phys2real.objects.shapes import generate_shape
+from phys2real.objects.sources import find_objects
 from phys2real.objects.usd_reading import require_usd
 from phys2real.pages import REPORT_FILE
 from phys2real.plugins import search_current_folder
 from phys2real.quiet import start_warp_quietly
 from phys2real.reports.evaluation import write_report
-from phys2real.runs.info import Phase
+from phys2real.runs.info import Engine, Phase
 from phys2real.runs.run import PARENT_FOLDER, Run, default_run_folder
 from phys2real.terminal import Progress, note
 from phys2real.twin.record import read_twin
 
+CLOSING_EPISODES = 256
+GENERAL_CLOSING_EPISODES = 32
+"""For a run that is, or came from, one for several objects. `eval` is the place to measure those."""
 MAX_CLOSING_EPISODES = 10_000
 _CANNOT_WRITE = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space"),
@@ -52,25 +58,28 @@ class Trained:
 
     @property
     def results(self) -> list[Result]:
-        """The figures of each case and method on the planar engine."""
-        return self.findings.evaluations[0].results
+        """The figures of each object, case and method on the planar engine."""
+        return [result for evaluation in self._on("planar") for result in evaluation.results]
 
     @property
     def report(self) -> Path:
         return self.folder / REPORT_FILE
 
     def to_json(self) -> dict[str, Any]:
-        planar, *verification = self.findings.evaluations
+        verification = self._on("isaaclab")
         summary = {
             "run": str(self.folder),
             "report": str(self.report),
-            "verification": verification[0].to_json() if verification else None,
+            "verification": to_json_together(verification) if verification else None,
         }
-        return summary | planar.to_json() | self.findings.extras_to_json()
+        return summary | to_json_together(self._on("planar")) | self.findings.extras_to_json()
+
+    def _on(self, engine: Engine) -> list[Evaluation]:
+        return [evaluation for evaluation in self.findings.evaluations if evaluation.engine == engine]
 
 
 def train(
-    object: str | Path,
+    object: str | Path | Sequence[str | Path],
     *,
     out: str | Path | None = None,
     task: str | Path | None = None,
@@ -89,14 +98,15 @@ def train(
     seed: int | None = None,
     resume: bool = False,
     verify: bool = True,
-    episodes: int = 256,
+    episodes: int | None = None,
     verify_episodes: int = 16,
     logger: LoggerName = "tensorboard",
     device: DeviceRequest = "auto",
 ) -> Trained:
     """Train the teacher, the students and the baseline into a run folder, then evaluate them and write a report.
 
-    The arguments are those of `phys2real train`, with `parent` for --from and `verify=False` for --no-verify. If it
+    `object` is one object, several, or "any" for generated shapes. The other arguments are those of
+    `phys2real train`, with `parent` for --from and `verify=False` for --no-verify. If it
     is stopped, the same call carries on. Under torchrun, ranks other than 0 call `follow` in its place.
     """
     rank = Rank.of_this_process()
@@ -118,16 +128,16 @@ def train(
         task=_path(task),
         cell=_path(cell),
     )
-    object_folder = find_object(object)
-    folder = _path(out) or default_run_folder(object_folder)
+    object_folders = find_objects(object)
+    folder = _path(out) or default_run_folder(*object_folders)
     require_seed(seed or 0)
-    if not all(1 <= count <= MAX_CLOSING_EPISODES for count in (episodes, verify_episodes)):
+    if not all(1 <= count <= MAX_CLOSING_EPISODES for count in (episodes, verify_episodes) if count is not None):
         raise InputError(f"--episodes and --verify-episodes must be from 1 to {MAX_CLOSING_EPISODES:,}.")
     require_logger(logger)
     chosen_device = choose_device(device, rank.on_this_machine)
 
     try:
-        run = _begin(recipe, folder, object_folder, resume, verify, chosen_device)
+        run = _begin(recipe, folder, object_folders, resume, verify, chosen_device)
         with pipeline.sole_writer(run):
             (folder / UNFINISHED_FILE).touch()
             with Progress() as progress:
@@ -158,52 +168,73 @@ def _path(path: str | Path | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _begin(recipe: Recipe, folder: Path, object_folder: Path, resume: bool, verify: bool, device: str) -> Run:
+def _begin(
+    recipe: Recipe, folder: Path, object_folders: Sequence[Path], resume: bool, verify: bool, device: str
+) -> Run:
     """Check all that can be checked, and only then make the run folder, unless there is one to carry on with."""
-    obj = load_object(object_folder)
-    twin = None if recipe.twin is None else read_twin(recipe.twin, obj)
+    objects = [load_object(each) for each in object_folders]
+    if recipe.twin is not None and len(objects) != 1:
+        raise InputError("A twin is of one object. Give that object alone, with --from any to start from that run.")
+    twin = None if recipe.twin is None else read_twin(recipe.twin, objects[0])
     if recipe.task is not None:
         search_current_folder()
-    stored = recipe.stored_run(folder, obj, resume)
-    parent = None if stored or recipe.parent is None else _open_parent(recipe.parent, obj)
-    info = stored.info if stored else recipe.plan(obj, parent, twin, device != "cpu", pipeline.installed_versions())
-    check_terms(obj, info.settings, has_baseline="dr" in info.learners)
+    stored = recipe.stored_run(folder, objects, resume)
+    parent = None if stored or recipe.parent is None else _open_parent(recipe.parent, objects)
+    info = stored.info if stored else recipe.plan(objects, parent, twin, device != "cpu", pipeline.installed_versions())
+    check_terms(objects[0] if objects else generate_shape(0, 0), info.settings, has_baseline="dr" in info.learners)
     trains_in_isaac_lab = any(phase.engine == "isaaclab" for phase in info.phases)
     if trains_in_isaac_lab or verify:
-        require_usd(stored.object_folder if stored else object_folder)
-    run = stored or pipeline.create_run(folder, object_folder, info, parent, twin, recipe.task)
+        for each in stored.trained_folders if stored else object_folders:
+            require_usd(each)
+    for obj in objects:
+        if problem := info.settings.pusher.clearance_problem(obj.name, obj.height):
+            note(f"Warning: {problem}")
+    run = stored or pipeline.create_run(folder, object_folders, info, parent, twin, recipe.task)
     start_warp_quietly()
 
     ranks = Rank.of_this_process().total
     where = device if ranks == 1 else f"{ranks} ranks ({device.partition(':')[0]})"
     verb = "Carrying on with" if stored else "Training"
-    note(f"{verb} {obj.name} on {where}, into {folder}. If it is stopped or killed, the same command carries on.")
+    note(f"{verb} {info.object} on {where}, into {folder}. If it is stopped or killed, the same command carries on.")
     if trains_in_isaac_lab:
         note(ISAAC_LAB_START)
     return run
 
 
-def _open_parent(name: Path, obj: PushObject) -> Run:
+def _open_parent(name: Path, objects: Sequence[PushObject]) -> Run:
     parent = Run.open(name)
-    if parent.obj.outline != obj.outline:
+    if len(objects) != 1:
+        if parent.settings.frame == "object":
+            raise InputError(f"{name} can only ever push {parent.obj.name}. Give --from any, or leave --from out.")
+    elif not parent.info.takes_any_object and parent.obj.outline != objects[0].outline:
         raise InputError(f"{name} was trained on another outline, {parent.obj.name}. Leave --from out.")
     return parent
 
 
-def _close(run: Run, episodes: int, verify_episodes: int, device: str) -> Findings:
-    """Run the closing trials, in Isaac Lab too unless there are no `verify_episodes`, and write the report."""
-    cases = choose_cases(run.obj)
-    planar = Evaluation(run, "planar", cases, run.settings.trial.seconds, run.info.seed)
-    measure(planar, methods_of(run), episodes, device)
-    findings = Findings([planar], comparison=_compare_with_parent(run, episodes, device))
+def _close(run: Run, episodes: int | None, verify_episodes: int, device: str) -> Findings:
+    """Run the closing trials, in Isaac Lab too unless there are no `verify_episodes`, and write the report.
+
+    A run of generated shapes is tried on the built-in objects.
+    """
+    episodes = episodes or (CLOSING_EPISODES if run.settings.frame == "object" else GENERAL_CLOSING_EPISODES)
+    placed = [run.with_object(folder) for folder in run.trained_folders or built_in_objects().values()]
+
+    def evaluate(engine: Engine, methods: Sequence[str], count: int) -> list[Evaluation]:
+        seconds = run.settings.trial.seconds
+        evaluations = [Evaluation(each, engine, choose_cases(each.obj), seconds, run.info.seed) for each in placed]
+        for evaluation in evaluations:
+            measure(evaluation, methods, count, device)
+        return evaluations
+
+    planar = evaluate("planar", methods_of(run), episodes)
+    findings = Findings(planar, comparison=_compare_with_parent(run, episodes, device))
     write_report(run.folder, findings)  # now, so that it is there even if Isaac Lab fails
     if not verify_episodes:
         return findings
 
     note(ISAAC_LAB_START)
-    franka = Evaluation(run, "isaaclab", cases, planar.seconds, planar.seed)
-    measure(franka, [default_method(run)], verify_episodes, device)
-    findings = Findings([planar, franka], comparison=findings.comparison)
+    franka = evaluate("isaaclab", [default_method(run)], verify_episodes)
+    findings = Findings([*planar, *franka], comparison=findings.comparison)
     write_report(run.folder, findings)
     return findings
 
@@ -211,9 +242,9 @@ def _close(run: Run, episodes: int, verify_episodes: int, device: str) -> Findin
 def _compare_with_parent(run: Run, episodes: int, device: str) -> Comparison | None:
     if not (run.folder / PARENT_FOLDER).is_dir():
         return None
+    parent = Run.open(run.folder / PARENT_FOLDER).with_object(run.object_folder)
     with Progress() as progress:
-        show = partial(progress.show, "old against new")
-        return compare(Run.open(run.folder / PARENT_FOLDER), run, episodes, device, show)
+        return compare(parent, run, episodes, device, partial(progress.show, "old against new"))
 
 
 def _show(progress: Progress, phase: Phase, done: int, success: float | None) -> None:

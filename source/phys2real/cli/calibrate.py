@@ -83,6 +83,8 @@ class Calibrate:
         """The object's folder, and the rod that `deploy` would give the example cell."""
         if (Path(self.object) / RUN_FILE).is_file():
             run = Run.open(self.object, finished=False)
+            if run.info.takes_any_object:
+                raise InputError(f"{self.object} pushes any object, and a calibration is of one. Give that object.")
             return run.object_folder, run.settings.pusher
         return find_object(self.object), Pusher()
 

@@ -101,10 +101,10 @@ def _libraries() -> Iterator[Check]:
 
 
 def _shipped_runs() -> Iterator[Check]:
-    for name in ("tblock", "hammer"):
+    for name, obj in {"any": "tblock", "tblock": None, "hammer": None}.items():
         try:
             for method in BUILT_IN_METHODS:
-                BatchController(Run.open(SHIPPED_RUNS / name), method)
+                BatchController(Run.open(SHIPPED_RUNS / name).with_object(obj), method)
             yield Check(f"run {name}", "ok", "")
         except InputError as error:
             yield Check(f"run {name}", "broken", str(error), REINSTALL)

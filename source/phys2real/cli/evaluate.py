@@ -14,7 +14,9 @@ class Evaluate:
     """Run the standard trial for each method on the same starts, and write a report."""
 
     runs: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="RUN...")]
-    """Run folders, or shipped runs: tblock or hammer. Several are compared, and their training seeds pooled."""
+    """Run folders, or shipped runs: any, tblock or hammer. Several are compared, and their training seeds pooled."""
+    object: Annotated[tuple[str, ...], tyro.conf.arg(metavar="OBJECT...")] = ()
+    """For a run that takes any object: object folders, or built-in objects. Each is tried in turn."""
     engine: Literal["planar", "isaaclab"] = "planar"
     """The planar model, or the whole Franka in Isaac Lab."""
     methods: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="METHOD...")] = None

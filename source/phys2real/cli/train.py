@@ -8,13 +8,11 @@ import tyro
 
 from phys2real.cli.output import print_json
 from phys2real.cli.stopping import prompt_stop
-from phys2real.learning.plan import Budget
+from phys2real.learning.plan import GENERAL_BUDGET, SPECIALISING_BUDGET, Budget
 from phys2real.learning.rank import Rank
-from phys2real.objects.model import find_object
+from phys2real.objects.sources import find_objects
 from phys2real.runs.run import default_run_folder
 from phys2real.task.settings import TaskSettings
-
-_DEFAULT = Budget()
 
 
 def _option(help: str, name: str | None = None, metavar: str | None = None) -> Any:
@@ -22,12 +20,18 @@ def _option(help: str, name: str | None = None, metavar: str | None = None) -> A
     return tyro.conf.arg(help=help, help_behavior_hint="", name=name, metavar=metavar)
 
 
+def _iterations(help: str, field: str) -> Any:
+    usual, general, specialising = (getattr(each, field) for each in (Budget(), GENERAL_BUDGET, SPECIALISING_BUDGET))
+    from_any = "" if specialising == usual else f"; {specialising} for one object --from any"
+    return _option(f"{help} (default: {usual}; {general} for several objects or any{from_any})")
+
+
 @dataclass(frozen=True)
 class Train:
     """Train the teacher, the students and the baseline, then evaluate them and write a report."""
 
-    object: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")]
-    """An object folder, or a built-in object: tblock or hammer."""
+    object: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT...")]
+    """Object folders or built-in objects (tblock, hammer); or `any`, for generated shapes."""
     out: Annotated[Path | None, _option("A new folder for the run. (default: runs/OBJECT)")] = None
     engine: Annotated[
         Literal["auto", "planar", "isaaclab"] | None,
@@ -47,17 +51,19 @@ class Train:
     window: Annotated[
         int | None, _option(f"Steps of history that the students see. (default: {TaskSettings().window})")
     ] = None
-    teacher_iterations: Annotated[int | None, _option(f"Of phase 1. (default: {_DEFAULT.teacher_iterations})")] = None
-    noise_iterations: Annotated[int | None, _option(f"Of phase 1.5. (default: {_DEFAULT.noise_iterations})")] = None
-    finetune_iterations: Annotated[
-        int | None, _option(f"After pre-training or --from. (default: {_DEFAULT.finetune_iterations})")
-    ] = None
-    student_iterations: Annotated[int | None, _option(f"Of phase 2. (default: {_DEFAULT.student_iterations})")] = None
+    teacher_iterations: Annotated[int | None, _iterations("Of phase 1.", "teacher_iterations")] = None
+    noise_iterations: Annotated[int | None, _iterations("Of phase 1.5.", "noise_iterations")] = None
+    finetune_iterations: Annotated[int | None, _iterations("After pre-training or --from.", "finetune_iterations")] = (
+        None
+    )
+    student_iterations: Annotated[int | None, _iterations("Of phase 2.", "student_iterations")] = None
     num_envs: Annotated[
         int | None, _option("Environments for each rank. (default: chosen for the device and the phase)")
     ] = None
-    episodes: int = 256
-    """Closing trials on the planar engine, for each case and method."""
+    episodes: Annotated[
+        int | None,
+        _option("Closing planar trials, for each case and method. (default: 256; with any, 32)"),
+    ] = None
     verify_episodes: int = 16
     """Closing trials in Isaac Lab, for each case."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -85,7 +91,7 @@ class Train:
                 follow(self.device, has_task_file=self.task is not None)
             return
 
-        out = self.out or default_run_folder(find_object(self.object))
+        out = self.out or default_run_folder(*find_objects(self.object))
         options = {name: value for name, value in vars(self).items() if name not in ("no_verify", "json")}
         with prompt_stop(f"Stopped. {out} keeps its checkpoints: the same command carries on."):
             from phys2real.api.training import train

@@ -3,10 +3,6 @@
 Table friction is an ellipsoidal limit surface centred on the CoM: a force f at the arm r from the CoM moves the CoM
 along f and turns the object by (r x f) / radius², in the same proportion. Mass and table friction cancel out. The
 rod sticks or slides by Coulomb's law.
-
-On CUDA a thread pushes one object. On the CPU it pushes a row of them, its lanes, and no lane's result depends on
-another's. The compiler turns a loop over lanes into vector instructions, which makes the kernel some eight times
-faster, but only if it is a `while` loop, with no branch and no `wp.vec2` in it.
 """
 
 import math
@@ -16,44 +12,30 @@ import numpy as np
 import warp as wp
 from numpy.typing import NDArray
 
-from phys2real.geometry.arrays import AnyArray
+from phys2real.dynamics.lanes import (
+    CPU_LANES,
+    KERNEL_OPTIONS,
+    Tensor,
+    choose,
+    clamp,
+    edge,
+    in_rows,
+    lanes_for,
+    launch,
+    replace,
+)
 
-type Tensor = AnyArray
-"""torch's tensor. torch is not imported, since the filter runs this kernel beside the arm."""
-
-CPU_LANES = 32
 # Far under one, so the rod's centre never crosses an edge; and just over half of a default path's segment.
 SUBSTEP_IN_ROD_RADII = wp.constant(0.2501)
 MAX_SUBSTEPS = wp.constant(4096.0)
 MAX_CONTACT_PASSES = wp.constant(32.0)
 DEPTH_TOLERANCE = wp.constant(2.0e-5)
 CARRIED_DEPTH = wp.constant(2.5e-4)  # what one substep may leave for the next to clear
-_CPU_FLAGS = "-march=native -vectorize-loops -ffp-contract=fast"
-_OPTIONS = {"enable_backward": False, "max_unroll": 0, "cpu_compiler_flags": _CPU_FLAGS}
-
-
-@wp.func
-def _choose(condition: bool, chosen: float, other: float) -> float:
-    """Takes values, where `wp.where` takes addresses."""
-    return wp.where(condition, chosen, other)
-
-
-@wp.func
-def _clamp(value: float, low: float, high: float) -> float:
-    return _choose(value > high, high, _choose(value < low, low, value))
 
 
 @wp.func
 def _rotate(x: float, y: float, cos: float, sin: float) -> tuple[float, float]:
     return cos * x - sin * y, sin * x + cos * y
-
-
-@wp.func
-def _edge(outline: wp.array3d[float], table: int, start: int, end: int) -> tuple[float, float, float, float, float]:
-    """The x and y of an edge's start, those of the way to its end, and one over its squared length."""
-    x, y = outline[table, start, 0], outline[table, start, 1]
-    edge_x, edge_y = outline[table, end, 0] - x, outline[table, end, 1] - y
-    return x, y, edge_x, edge_y, 1.0 / (edge_x * edge_x + edge_y * edge_y + 1.0e-30)
 
 
 @wp.func
@@ -70,9 +52,9 @@ def _contact_push(
 
     normal, tangent = tt * depth - nt * drag, nn * drag - nt * depth  # if it sticks; times the determinant
     sticks = wp.abs(tangent) <= friction * normal
-    cone_edge = _choose(tangent < 0.0, -friction, friction)
-    scale = 1.0 / _choose(sticks, nn * tt - nt * nt, _clamp(nn + cone_edge * nt, 1.0e-3, 1.0e9))
-    return scale * _choose(sticks, normal, depth), scale * _choose(sticks, tangent, cone_edge * depth)
+    cone_edge = choose(tangent < 0.0, -friction, friction)
+    scale = 1.0 / choose(sticks, nn * tt - nt * nt, clamp(nn + cone_edge * nt, 1.0e-3, 1.0e9))
+    return scale * choose(sticks, normal, depth), scale * choose(sticks, tangent, cone_edge * depth)
 
 
 @cache
@@ -80,9 +62,9 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
     """The kernel for this many lanes. Where all tables have one outline, its edges are read once for a whole row."""
     Row = wp.types.vector(lanes, float)
 
-    @wp.kernel(module="unique", module_options=_OPTIONS)
+    @wp.kernel(module="unique", module_options=KERNEL_OPTIONS)
     def _push(
-        outline: wp.array3d[float],
+        outline: wp.array4d[float],
         rod_radius: wp.array[float],
         path: wp.array3d[float],
         pose: wp.array2d[float],
@@ -91,7 +73,8 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
         rod_friction: wp.array[float],
         pose_after: wp.array2d[float],
     ) -> None:
-        first, last = wp.tid() * lanes, pose.shape[0] - 1
+        row = wp.tid()
+        first, last = row * lanes, pose.shape[0] - 1
         com_x, com_y, mobility, friction, radius = Row(), Row(), Row(), Row(), Row()
         cos, sin, centre_x, centre_y = Row(), Row(), Row(), Row()  # the object's yaw; where its CoM starts
         end_x, end_y = Row(), Row()  # the waypoint that the rod is heading for
@@ -127,7 +110,7 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
             while lane < lanes:
                 x, y = end_x[lane] - advance_x[lane], end_y[lane] - advance_y[lane]
                 substeps = wp.floor(wp.sqrt(x * x + y * y) / (SUBSTEP_IN_ROD_RADII * radius[lane])) + 1.0
-                left[lane] = _choose(substeps < MAX_SUBSTEPS, substeps, 1.0)  # a NaN ends at once
+                left[lane] = choose(substeps < MAX_SUBSTEPS, substeps, 1.0)  # a NaN ends at once
                 advance_x[lane] = x / left[lane]
                 advance_y[lane] = y / left[lane]
                 lane += 1
@@ -139,18 +122,18 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
                 lane = wp.int32(0)
                 while lane < lanes:
                     advances = repeats[lane] == 0.0
-                    left[lane] -= _choose(advances, 1.0, 0.0)
+                    left[lane] -= choose(advances, 1.0, 0.0)
                     x = end_x[lane] - centre_x[lane] - moved_x[lane] - advance_x[lane] * left[lane]
                     y = end_y[lane] - centre_y[lane] - moved_y[lane] - advance_y[lane] * left[lane]
                     x, y = _rotate(x, y, cos[lane], -sin[lane])
                     rod_x[lane] = x + com_x[lane]
                     rod_y[lane] = y + com_y[lane]
                     x, y = _rotate(advance_x[lane], advance_y[lane], cos[lane], -sin[lane])
-                    old_slip_x[lane] = _choose(advances, slip_x[lane], 0.0)
-                    old_slip_y[lane] = _choose(advances, slip_y[lane], 0.0)
-                    slip_x[lane] = _choose(advances, x, slip_x[lane])
-                    slip_y[lane] = _choose(advances, y, slip_y[lane])
-                    spun[lane] = _choose(advances, 0.0, spun[lane])
+                    old_slip_x[lane] = choose(advances, slip_x[lane], 0.0)
+                    old_slip_y[lane] = choose(advances, slip_y[lane], 0.0)
+                    slip_x[lane] = choose(advances, x, slip_x[lane])
+                    slip_y[lane] = choose(advances, y, slip_y[lane])
+                    spun[lane] = choose(advances, 0.0, spun[lane])
                     least[lane] = 1.0e9
                     lane += 1
 
@@ -158,33 +141,32 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
                 for corner in range(outline.shape[1]):
                     before = wp.where(corner == 0, outline.shape[1], corner) - 1
                     if wp.static(shares_outline):
-                        start_x, start_y, edge_x, edge_y, per_square = _edge(outline, 0, before, corner)
+                        start_x, start_y, edge_x, edge_y, per_square = edge(outline, 0, before, corner, 0)
                     lane = wp.int32(0)
                     while lane < lanes:
                         if wp.static(not shares_outline):
-                            table = wp.min(first + lane, last)
-                            start_x, start_y, edge_x, edge_y, per_square = _edge(outline, table, before, corner)
+                            start_x, start_y, edge_x, edge_y, per_square = edge(outline, row, before, corner, lane)
                         x, y = rod_x[lane] - start_x, rod_y[lane] - start_y
-                        along = _clamp((x * edge_x + y * edge_y) * per_square, 0.0, 1.0)
+                        along = clamp((x * edge_x + y * edge_y) * per_square, 0.0, 1.0)
                         x, y = along * edge_x - x, along * edge_y - y
                         nearer = x * x + y * y < least[lane]
-                        least[lane] = _choose(nearer, x * x + y * y, least[lane])
-                        towards_x[lane] = _choose(nearer, x, towards_x[lane])
-                        towards_y[lane] = _choose(nearer, y, towards_y[lane])
+                        least[lane] = replace(nearer, x * x + y * y, least[lane])
+                        towards_x[lane] = replace(nearer, x, towards_x[lane])
+                        towards_y[lane] = replace(nearer, y, towards_y[lane])
                         lane += 1
 
                 # Push it out of the rod.
                 busy, lane = wp.int32(0), wp.int32(0)
                 while lane < lanes:
                     gap = wp.sqrt(least[lane] + 1.0e-18)
-                    depth = _choose(left[lane] < 0.0, 0.0, radius[lane] - gap)  # a lane that has arrived waits
+                    depth = choose(left[lane] < 0.0, 0.0, radius[lane] - gap)  # a lane that has arrived waits
                     inward_x, inward_y = towards_x[lane] * (1.0 / gap), towards_y[lane] * (1.0 / gap)
                     x, y = rod_x[lane] + towards_x[lane] - com_x[lane], rod_y[lane] + towards_y[lane] - com_y[lane]
                     normal_lever, tangent_lever = x * inward_y - y * inward_x, x * inward_x + y * inward_y
                     approach, drag = _rotate(slip_x[lane], slip_y[lane], inward_x, -inward_y)
                     drag -= spun[lane] * tangent_lever
                     x, y = _contact_push(normal_lever, tangent_lever, depth, drag, mobility[lane], friction[lane])
-                    x, y = _choose(depth > DEPTH_TOLERANCE, x, 0.0), _choose(depth > DEPTH_TOLERANCE, y, 0.0)
+                    x, y = choose(depth > DEPTH_TOLERANCE, x, 0.0), choose(depth > DEPTH_TOLERANCE, y, 0.0)
                     spin = (x * normal_lever + y * tangent_lever) * mobility[lane]
 
                     x, y = _rotate(x, y, inward_x, inward_y)
@@ -202,13 +184,13 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
                     sin[lane] = y
 
                     # Depth that this substep's advance does not explain was left over, so its slip is taken up again.
-                    allowed = CARRIED_DEPTH + _choose(repeats[lane] == 0.0, _clamp(approach, 0.0, 1.0), 0.0)
-                    slip_x[lane] += _choose(depth > allowed, old_slip_x[lane], 0.0)
-                    slip_y[lane] += _choose(depth > allowed, old_slip_y[lane], 0.0)
-                    allowed = _choose(left[lane] + float(path.shape[1] - 1 - segment) == 0.0, DEPTH_TOLERANCE, allowed)
-                    again = _choose(repeats[lane] < MAX_CONTACT_PASSES, depth, 0.0) > allowed
-                    repeats[lane] = _choose(again, repeats[lane] + 1.0, 0.0)
-                    busy += int(_choose(again, 1.0, left[lane]) > 0.0)
+                    allowed = CARRIED_DEPTH + choose(repeats[lane] == 0.0, clamp(approach, 0.0, 1.0), 0.0)
+                    slip_x[lane] += choose(depth > allowed, old_slip_x[lane], 0.0)
+                    slip_y[lane] += choose(depth > allowed, old_slip_y[lane], 0.0)
+                    allowed = choose(left[lane] + float(path.shape[1] - 1 - segment) == 0.0, DEPTH_TOLERANCE, allowed)
+                    again = choose(repeats[lane] < MAX_CONTACT_PASSES, depth, 0.0) > allowed
+                    repeats[lane] = choose(again, repeats[lane] + 1.0, 0.0)
+                    busy += int(choose(again, 1.0, left[lane]) > 0.0)
                     lane += 1
 
         for lane in range(wp.min(lanes, last + 1 - first)):
@@ -235,18 +217,12 @@ def push(
     and `com` (n, 2) are in the object's frame. `support_radius` (n,) is the limit surface's ratio of torque to force
     [m], and `friction` (n,) the rod's coefficient. All are float32, on one device.
     """
-    wp.init()
-    lanes = 1 if pose.is_cuda else CPU_LANES
+    lanes = lanes_for(pose)
+    shares_outline = len(outline) == 1
+    outlines = in_rows(outline, 1 if shares_outline else lanes).contiguous()  # it is read many times
     pose_after = pose.new_empty(3, len(pose)).T
-    tensors = outline, rod_radius, path, pose, com, support_radius, friction, pose_after
-    wp.launch(
-        push_kernel(lanes, shares_outline=len(outline) == 1),
-        dim=math.ceil(len(pose) / lanes),
-        inputs=[wp.from_torch(tensor, return_ctype=True) for tensor in tensors],
-        device=wp.device_from_torch(pose.device),
-        # On torch's own stream, the kernel is ordered with the tensor operations around it.
-        stream=wp.stream_from_torch(pose.device) if pose.is_cuda else None,
-    )
+    tensors = outlines, rod_radius, path, pose, com, support_radius, friction, pose_after
+    launch(push_kernel(lanes, shares_outline), len(pose), *tensors)
     return pose_after
 
 
@@ -260,7 +236,7 @@ def push_arrays(
 ) -> NDArray[np.float32]:
     """As `push`, for NumPy, with one outline (corners, 2) and one rod, and every object starting at the origin."""
     pose, pose_after = np.zeros((2, 3, len(path)), np.float32).transpose(0, 2, 1)
-    scene = outline[None], np.array([rod_radius], np.float32)
+    scene = outline[None, ..., None], np.array([rod_radius], np.float32)
     wp.launch(
         push_kernel(CPU_LANES, shares_outline=True),
         dim=math.ceil(len(path) / CPU_LANES),

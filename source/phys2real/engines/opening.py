@@ -4,7 +4,6 @@ import ctypes
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Literal
 
 import torch
@@ -12,7 +11,7 @@ import torch
 from phys2real.engines.interface import PushVecEnv
 from phys2real.engines.planar import PlanarEnv
 from phys2real.errors import InputError, Phys2RealError
-from phys2real.objects.model import load_object
+from phys2real.objects.sources import ObjectSource, load_objects
 from phys2real.runs.info import Engine
 from phys2real.task.settings import TaskSettings
 from phys2real.task.task import PushTask
@@ -52,7 +51,7 @@ def _keep_freed_memory() -> None:
 @contextmanager
 def open_engine(
     engine: Engine,
-    object_folder: Path,
+    objects: ObjectSource,
     settings: TaskSettings,
     num_envs: int,
     episode_steps: int,
@@ -62,11 +61,11 @@ def open_engine(
     """Yield the task on this engine, with only the observation `groups`."""
     _keep_freed_memory()
     if engine == "planar":
-        yield PlanarEnv(PushTask(load_object(object_folder), settings, num_envs, device), episode_steps, groups)
+        yield PlanarEnv(PushTask(load_objects(objects, num_envs), settings, num_envs, device), episode_steps, groups)
         return
     # The Isaac Lab extension builds on this package, so it is found through its entry point.
     provided = entry_points(group=ENGINE_GROUP, name=engine)
     if not provided:
         raise Phys2RealError(f"The engine {engine} is not registered. Use scripts/run, or install phys2real again.")
-    with provided[engine].load()(object_folder, settings, num_envs, episode_steps, device, groups) as env:
+    with provided[engine].load()(objects, settings, num_envs, episode_steps, device, groups) as env:
         yield env

@@ -9,10 +9,14 @@ from torch import Tensor
 
 from phys2real.dynamics.kernel import push
 from phys2real.engines.interface import PushVecEnv
+from phys2real.geometry.poses import is_tolerated
 from phys2real.task.action import ACTION_SIZE
 from phys2real.task.state import State
 from phys2real.task.task import PushTask, standing
 from phys2real.task.terms import GROUPS, Features, Layout, observation_terms, observe, reward_terms, total_reward
+
+SETTLED_AGEING = 4
+"""On varied tables, an episode ages this many times as fast at its goal, so that training's time goes to hard cases."""
 
 
 class PlanarEnv(PushVecEnv):
@@ -28,6 +32,7 @@ class PlanarEnv(PushVecEnv):
         self.device = task.scene.outline.device
         self.max_episode_length = episode_steps
         self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
+        self._hurries = task.settings.variety is not None
         self._rewards = reward_terms(task.settings)
         self._groups = {name: terms for name, terms in observation_terms(task.settings).items() if name in groups}
         self._pose = task.conditions.start.clone()
@@ -60,13 +65,17 @@ class PlanarEnv(PushVecEnv):
 
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
         reward = self.advance(actions)
+        if self._hurries:
+            truth = self.state.truth
+            is_settled = is_tolerated(truth.goal_distance, truth.goal_angle, self.cfg.tolerances.tight)
+            self.episode_length_buf += (SETTLED_AGEING - 1) * is_settled
         timed_out = self.episode_length_buf >= self.max_episode_length
         extras = {"time_outs": timed_out, "standing": standing(self.state), "failures": {}}
         self._restart(timed_out)
 
-        # No table ends two episodes within the length of one, so one draw for each lasts that long.
+        # Few tables end two episodes between draws, and those only meet the same conditions twice.
         self._steps_since_drawing += 1
-        if self._steps_since_drawing == self.max_episode_length:
+        if self._steps_since_drawing >= self.max_episode_length // (2 if self._hurries else 1):
             self._draw_upcoming()
         return self.get_observations(), reward, timed_out.long(), extras
 

@@ -35,6 +35,8 @@ class Episode:
     """(n,): how long the policy took to choose that target [s]."""
     goal: Pose | None = None
     """The goal, as the tracker would report it."""
+    earlier_goals: tuple[tuple[int, Pose], ...] = ()
+    """The goals that came before it, each after the last row in which it held."""
     stop: Ending | None = None
     belief: Array | None = None
     """(n, mean | sigma, x | y): the CoM that the policy was told."""

@@ -24,6 +24,7 @@ _WORLD = (
     "near_start_share",
     "trial",
     "tolerances",
+    "goal_yaw",
     "randomisation",
     "focus",
 )
@@ -43,7 +44,7 @@ class Comparison:
 def in_world_of(run: Run, other: Run) -> Run:
     """`run` on the trials of `other`. It keeps its own rate, step and correction."""
     world = {name: getattr(other.settings, name) for name in _WORLD}
-    return replace(run.with_settings(**world), obj=other.obj)
+    return replace(run.with_settings(**world), pushed=other.obj)
 
 
 def _worlds(new: Run, episodes: int) -> Iterator[tuple[str, Run, Conditions]]:

@@ -49,7 +49,12 @@ class Evaluation:
 
     @property
     def steps(self) -> int:
+        """The control steps that each goal lasts for."""
         return max(1, math.floor(self.seconds * self.run.settings.rate + 1e-9))
+
+    @property
+    def total_steps(self) -> int:
+        return self.steps * len(self.run.settings.trial_goals)
 
     @property
     def methods(self) -> list[str]:
@@ -83,7 +88,7 @@ class Evaluation:
         """Episodes are copied, so that the batch's memory can be freed."""
         key = batch.case.name, batch.method
         seconds = self.steps * self.run.settings.period
-        outcomes = [judge(episode, self.run.settings, seconds, batch.is_scored) for episode in batch.episodes]
+        outcomes = [judge(episode, self.run, seconds, batch.is_scored) for episode in batch.episodes]
         self.outcomes[key] = outcomes
         self.examples[key] = copy.deepcopy(batch.episodes[min(EXAMPLE_TRIAL, len(outcomes) - 1)])
         self.failures[key] = {}
@@ -100,6 +105,7 @@ class Evaluation:
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "object": self.run.obj.name,
             "engine": self.engine,
             "simulated": True,
             "seconds": self.seconds,
@@ -111,3 +117,13 @@ class Evaluation:
             },
             "results": [result.model_dump() for result in self.results],
         }
+
+
+def to_json_together(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
+    """The first one's settings, with the results of them all, each under its run and its object."""
+    results = [
+        {"run": evaluation.label or evaluation.run.name, "object": evaluation.run.obj.name} | result.model_dump()
+        for evaluation in evaluations
+        for result in evaluation.results
+    ]
+    return evaluations[0].to_json() | {"results": results}

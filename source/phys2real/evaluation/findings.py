@@ -7,6 +7,7 @@ from typing import Any
 from phys2real.evaluation.comparison import Comparison
 from phys2real.evaluation.envelope import Envelope
 from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.objects import OverObjects, pool_objects
 from phys2real.evaluation.pairing import Pooled, RunPairing
 from phys2real.evaluation.sweep import SweepPoint
 
@@ -14,13 +15,17 @@ from phys2real.evaluation.sweep import SweepPoint
 @dataclass(frozen=True)
 class Findings:
     evaluations: Sequence[Evaluation]
-    """One for each run, or for each engine that one run was tried on."""
+    """One for each object and run, or for each engine that one run was tried on."""
     sweep: Sequence[SweepPoint] = ()
     envelope: Envelope | None = None
     """With `sweep`, variations of the first evaluation."""
     comparison: Comparison | None = None
     pairings: Sequence[RunPairing] = ()
     pooled: Sequence[Pooled] = ()
+
+    @property
+    def over_objects(self) -> list[OverObjects]:
+        return pool_objects(self.evaluations)
 
     def extras_to_json(self) -> dict[str, Any]:
         """Those parts beside the evaluations that were measured."""
@@ -30,5 +35,6 @@ class Findings:
             "comparison": self.comparison.to_json() if self.comparison else None,
             "pairings": [pairing.to_json() for pairing in self.pairings],
             "pooled": [pooled.model_dump() for pooled in self.pooled],
+            "over_objects": [each.model_dump() for each in self.over_objects],
         }
         return {name: content for name, content in extras.items() if content}

@@ -11,8 +11,9 @@ from phys2real.estimation.belief import CONTRADICTION
 from phys2real.evaluation.trials import TIME_LIMIT
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
-from phys2real.geometry.poses import pose_error, within
-from phys2real.task.settings import TaskSettings
+from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, within
+from phys2real.runs.run import Run
+from phys2real.task.goals import nearest_goal
 
 CONTACTS = 10
 """Estimates are scored at the step of this contact, and at the end."""
@@ -39,8 +40,9 @@ class Outcome:
     cause: str | None
     """Why it failed, as one of `CAUSES`; None for a success."""
     tight: bool
+    fine: bool
     time: float
-    """The time until first within the success tolerance [s]. A trial that never is, or is cut short, counts in full."""
+    """Until first within the success tolerance, summed over the goals [s]. A goal that is never met counts in full."""
     position_error: float
     """The distance to the goal at the end, or at the last step before the trial was cut short [m]."""
     yaw_error: float
@@ -54,15 +56,39 @@ class Outcome:
         return self.cause is None
 
 
-def judge(episode: Episode, settings: TaskSettings, seconds: float, is_scored: bool = True) -> Outcome:
-    """The outcome of a trial whose time limit is `seconds`. Its beliefs count as estimates only if it `is_scored`."""
+def goals_in_force(episode: Episode, run: Run) -> list[tuple[slice, Array]]:
+    """For each of a simulated episode's goals: its rows, and in each the true pose (rows, 3) that would satisfy it."""
+    assert episode.true_pose is not None and episode.goal is not None
+    scene = run.scene
+    legs = []
+    first = 0
+    for last, tracked_goal in (*episode.earlier_goals, (len(episode.t) - 1, episode.goal)):
+        rows = slice(first, last + 1)
+        goal = without_offset(tracked_goal, run.settings.correction)
+        legs.append((rows, nearest_goal(goal, episode.true_pose[rows], scene.equal_yaws, scene.centroid)))
+        first = last
+    return legs
+
+
+def judge(episode: Episode, run: Run, seconds: float, is_scored: bool = True) -> Outcome:
+    """The outcome of a trial with `seconds` for each goal, all of which must be met.
+
+    Its beliefs count as estimates only if it `is_scored`.
+    """
     pose = episode.true_pose
     assert pose is not None and episode.stop is not None
-    goal = without_offset(episode.goal, settings.correction)
-    at_goal = within(pose, goal, settings.tolerances.success)
+    tolerances = run.settings.tolerances
+    legs = goals_in_force(episode, run)
     ran_out = episode.stop.reason == TIME_LIMIT
     cause = "time" if ran_out else episode.stop.reason
-    distance, angle = pose_error(pose[-1], goal)
+    distances, angles = np.transpose([pose_error(pose[rows][-1], goal[-1]) for rows, goal in legs])
+
+    def ends_within(tolerance: Tolerance) -> bool:
+        return ran_out and bool(is_tolerated(distances, angles, tolerance).all())
+
+    def time_to_reach(rows: slice, goal: Array) -> float:
+        at_goal = within(pose[rows], goal, tolerances.success)
+        return float(episode.t[rows][at_goal.argmax()] - episode.t[rows][0]) if at_goal.any() else seconds
 
     def com_error(row: int) -> ComError | None:
         if episode.belief is None or not is_scored:
@@ -72,11 +98,12 @@ def judge(episode: Episode, settings: TaskSettings, seconds: float, is_scored: b
 
     contact_rows = 1 + np.flatnonzero(~within(pose[:-1], pose[1:], CONTACT_MOTION))
     return Outcome(
-        cause=None if ran_out and at_goal[-1] else cause,
-        tight=ran_out and bool(within(pose[-1], goal, settings.tolerances.tight)),
-        time=float(episode.t[at_goal.argmax()]) if ran_out and at_goal.any() else seconds,
-        position_error=float(distance),
-        yaw_error=float(angle),
+        cause=None if ends_within(tolerances.success) else cause,
+        tight=ends_within(tolerances.tight),
+        fine=ends_within(tolerances.fine),
+        time=sum(time_to_reach(*leg) for leg in legs) if ran_out else seconds * len(run.settings.trial_goals),
+        position_error=float(distances[-1]),
+        yaw_error=float(angles[-1]),
         com_at_contacts=com_error(contact_rows[CONTACTS - 1]) if len(contact_rows) >= CONTACTS else None,
         final_com=com_error(-1),
         prior_is_contradicted=None if episode.doubt is None else bool(episode.doubt[-1] > CONTRADICTION),

@@ -61,10 +61,11 @@ class RunPairing(NamedTuple):
 
     run: str
     against: str
+    object: str
     pairing: Pairing
 
     def to_json(self) -> dict[str, Any]:
-        names = {"run": self.run, "against": self.against}
+        names = {"run": self.run, "against": self.against, "object": self.object}
         return (
             names | {"scenario": self.pairing.new.scenario, "method": self.pairing.new.method} | self.pairing.to_json()
         )
@@ -75,6 +76,7 @@ class Pooled(Record):
 
     runs: tuple[str, ...]
     seeds: tuple[int, ...]
+    object: str
     scenario: str
     method: str
     episodes: int
@@ -98,7 +100,7 @@ def pair_runs(evaluations: Sequence[Evaluation]) -> list[RunPairing]:
         for result in other.results:
             key = result.scenario, result.method
             pairing = Pairing.of(*key, first.outcomes[key], other.outcomes[key])
-            pairings.append(RunPairing(other.label, first.label, pairing))
+            pairings.append(RunPairing(other.label, first.label, first.run.obj.name, pairing))
     return pairings
 
 
@@ -121,7 +123,7 @@ def _set_up(run: Run) -> str:
     settings = run.info.settings.model_dump_json()
     phases = [phase.model_dump_json(exclude={"rsl_rl"}) for phase in run.info.phases]
     algorithms = [phase.rsl_rl.get("algorithm") for phase in run.info.phases]
-    return repr((settings, phases, algorithms, run.obj))
+    return repr((settings, phases, algorithms, run.info.object, run.obj))
 
 
 def _pooled(seeds: dict[int, Evaluation], results: Sequence[Result]) -> Pooled:
@@ -134,6 +136,7 @@ def _pooled(seeds: dict[int, Evaluation], results: Sequence[Result]) -> Pooled:
     return Pooled(
         runs=tuple(evaluation.label for evaluation in seeds.values()),
         seeds=tuple(seeds),
+        object=next(iter(seeds.values())).run.obj.name,
         scenario=results[0].scenario,
         method=results[0].method,
         episodes=trials * len(results),

@@ -24,8 +24,11 @@ def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -
     """`episodes` rows for each case in turn. Cases differ only in the CoM; all else is drawn as in training."""
     sampler = trial_sampler(run, seed)
     trials = sampler.draw(episodes)
-    trials.start[:] = torch.tensor([run.settings.trial_start(index) for index in range(episodes)])
-    trials.goal[:] = torch.tensor(run.settings.trial_goal)
+    if run.settings.trial.random:
+        trials.start = sampler.poses(episodes, run.settings.starts)  # none is put beside its goal on purpose
+    else:
+        trials.start[:] = torch.tensor([run.settings.trial_start(index) for index in range(episodes)])
+        trials.goal[:] = torch.tensor(run.settings.trial_goal)
     trials.rod_start = sampler.rod_beside(trials.start, ROD_FARTHEST)
 
     trials = trials.rows(torch.arange(episodes).repeat(len(cases)))

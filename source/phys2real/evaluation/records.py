@@ -64,6 +64,7 @@ def _rows(evaluation: Evaluation) -> Iterator[Row]:
             for index, outcome in enumerate(evaluation.outcomes[case.name, method]):
                 yield {
                     "run": evaluation.label or evaluation.run.name,
+                    "object": evaluation.run.obj.name,
                     "engine": evaluation.engine,
                     "scenario": case.name,
                     "method": method,
@@ -79,6 +80,7 @@ def _outcome_row(outcome: Outcome) -> Row:
     return {
         "success": int(outcome.success),
         "tight": int(outcome.tight),
+        "fine": int(outcome.fine),
         "cause": outcome.cause,
         "time": outcome.time,
         "position_error": outcome.position_error,

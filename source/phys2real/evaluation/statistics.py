@@ -36,6 +36,9 @@ class Result(Record):
     tight_successes: int
     tight_rate: float
     tight_interval: tuple[float, float]
+    fine_successes: int
+    fine_rate: float
+    fine_interval: tuple[float, float]
     position_error: float
     yaw_error: float
     """With `position_error`, the mean error at the end of a trial."""
@@ -79,6 +82,7 @@ def summarise(scenario: str, method: str, outcomes: Sequence[Outcome]) -> Result
     episodes = len(outcomes)
     successes = sum(outcome.success for outcome in outcomes)
     tight = sum(outcome.tight for outcome in outcomes)
+    fine = sum(outcome.fine for outcome in outcomes)
     time = float(times(outcomes).mean())
     margin = margin_of_mean(times(outcomes)) if episodes > 1 else None
     return Result(
@@ -92,6 +96,9 @@ def summarise(scenario: str, method: str, outcomes: Sequence[Outcome]) -> Result
         tight_successes=tight,
         tight_rate=tight / episodes,
         tight_interval=wilson(tight, episodes),
+        fine_successes=fine,
+        fine_rate=fine / episodes,
+        fine_interval=wilson(fine, episodes),
         position_error=np.mean([outcome.position_error for outcome in outcomes]),
         yaw_error=np.mean([outcome.yaw_error for outcome in outcomes]),
         time=time,

@@ -49,15 +49,20 @@ def run_trials(
     device: str,
     on_step: Callable[[str], None] = lambda method: None,
 ) -> Iterator[Batch]:
-    """Every method meets the same `trials`, which hold as many rows for each case in turn, and the same noise."""
+    """Every method meets the same `trials`, which hold as many rows for each case in turn, and the same noise.
+
+    A trial's own goal is followed by the further ones of the run's task, and each lasts for `steps`.
+    """
     controllers = [BatchController(run, method) for method in methods]
     count = len(trials.goal)
     per_case = count // len(cases)
     prior = Beliefs.of(*(case.prior for case in cases for _ in range(per_case)))
     # Trials need no terms, so a run that was trained with a user's own is evaluated without importing them.
-    world = run.settings.model_copy(update={"rewards": {}, "observations": TaskSettings().observations})
+    plain = {"rewards": {}, "observations": TaskSettings().observations, "frame": "object", "goal_yaw": "exact"}
+    world = run.settings.model_copy(update=plain)
+    all_steps = steps * len(world.trial_goals)
 
-    with open_engine(engine, run.object_folder, world, count, steps + 1, device, groups=()) as env:
+    with open_engine(engine, run.object_folder, world, count, all_steps + 1, device, groups=()) as env:
         env.task.script = trials.to(device)
         while controllers:
             controller = controllers.pop(0)  # so that each one's memory is freed before the next needs its own
@@ -75,10 +80,13 @@ def _numpy(values: Tensor) -> Array:
     return values.cpu().numpy().copy()
 
 
-def _push(env: PushVecEnv, controller: BatchController, steps: int, on_step: Callable[[str], None]) -> list[Episode]:
+def _push(
+    env: PushVecEnv, controller: BatchController, steps_per_goal: int, on_step: Callable[[str], None]
+) -> list[Episode]:
     settings = env.task.settings
     true_com = _numpy(env.state.truth.conditions.com)
-    tracked_goal = with_offset(_numpy(env.state.goal), settings.correction)
+    goals = [_numpy(env.state.goal), *(np.tile(goal, (env.num_envs, 1)) for goal in settings.trial.then)]
+    steps = steps_per_goal * len(goals)
     rows: dict[str, list[Array]] = defaultdict(list)
     endings: dict[int, tuple[int, str]] = {}
 
@@ -88,6 +96,8 @@ def _push(env: PushVecEnv, controller: BatchController, steps: int, on_step: Cal
         rod = _numpy(state.rod)
         if not (np.isfinite(pose).all() and np.isfinite(rod).all()):
             raise Phys2RealError("The simulation gave a pose that is not finite. Check the object's mass and size.")
+        if 0 < step < steps and step % steps_per_goal == 0:
+            controller.set_goal(goals[step // steps_per_goal])
         target = controller.step(pose, rod)
         row = {"pose": pose, "rod": rod, "target": target, "true_pose": _numpy(state.truth.pose)}
         for name, values in (row | _belief_columns(controller.beliefs)).items():
@@ -103,12 +113,15 @@ def _push(env: PushVecEnv, controller: BatchController, steps: int, on_step: Cal
     # An estimator may give an optional part at some steps only, and then there is no series of it.
     series = {name: np.stack(values, axis=1) for name, values in rows.items() if len(values) == steps + 1}
     t = settings.period * np.arange(steps + 1)
+    tracked_goals = with_offset(np.stack(goals, axis=1), settings.correction).tolist()
     episodes = []
     for table in range(env.num_envs):
         last, reason = endings.get(table, (steps, TIME_LIMIT))
+        *earlier, goal = map(tuple, tracked_goals[table][: 1 + last // steps_per_goal])
         episode = Episode(
             t=t[: last + 1],
-            goal=tuple(tracked_goal[table].tolist()),
+            goal=goal,
+            earlier_goals=tuple((steps_per_goal * number, each) for number, each in enumerate(earlier, start=1)),
             stop=Ending(float(t[last]), reason),
             true_com=true_com[table],
             **{name: values[table, : last + 1] for name, values in series.items()},

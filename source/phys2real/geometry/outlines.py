@@ -5,9 +5,13 @@ An outline is (corners, 2), for points of any shape (..., 2); or (n, corners, 2)
 Time and memory go by corners times points.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from phys2real.geometry.arrays import AnyArray, as_array, columns, library
+import numpy as np
+from numpy.typing import ArrayLike
+
+from phys2real.geometry.arrays import AnyArray, Array, as_array, columns, library
 from phys2real.geometry.poses import length
 
 
@@ -65,3 +69,49 @@ def corner_distances(outline: AnyArray, points: AnyArray) -> tuple[AnyArray, Any
     y = points[..., 1] - corner_y
     squared = x * x + y * y
     return xp.sqrt(xp.amin(squared, 0)), xp.sqrt(xp.amax(squared, 0))
+
+
+def first_exit(outline: AnyArray, start: AnyArray, move: AnyArray) -> AnyArray:
+    """The multiple (...) of `move` at which a line from `start` first passes out of the outline; 2 at most."""
+    xp = library(start)
+    corner_x, corner_y = _corners(outline, start)
+    x = corner_x - start[..., 0]
+    y = corner_y - start[..., 1]
+    next_x = xp.roll(x, -1, 0)
+    next_y = xp.roll(y, -1, 0)
+    # The line leaves through an edge that starts on its right and ends on its left.
+    side = move[..., 0] * y - move[..., 1] * x
+    next_side = xp.roll(side, -1, 0)
+    multiple = (x * next_y - y * next_x) / (next_side - side).clip(min=1e-20)
+    is_exit = (side <= 0) & (next_side > 0) & (multiple > -1e-4)
+    return xp.amin(xp.where(is_exit, multiple.clip(max=2.0), 2.0), 0)
+
+
+def farthest_corner(outline: AnyArray, direction: AnyArray) -> AnyArray:
+    """The corner (..., 2) that lies farthest along each direction (..., 2). Corners that tie give their mean."""
+    corner_x, corner_y = _corners(outline, direction)
+    return _best_corner(corner_x, corner_y, corner_x * direction[..., 0] + corner_y * direction[..., 1])
+
+
+def nearest_corner(outline: AnyArray, points: AnyArray) -> AnyArray:
+    """The corner (..., 2) that lies nearest each point (..., 2). Corners that tie give their mean."""
+    corner_x, corner_y = _corners(outline, points)
+    x = points[..., 0] - corner_x
+    y = points[..., 1] - corner_y
+    return _best_corner(corner_x, corner_y, -(x * x + y * y))
+
+
+def _best_corner(corner_x: AnyArray, corner_y: AnyArray, score: AnyArray) -> AnyArray:
+    xp = library(score)
+    is_best = 1.0 + xp.sign(score - xp.amax(score, 0))
+    return columns((corner_x * is_best).sum(0), (corner_y * is_best).sum(0)) / is_best.sum(0)[..., None]
+
+
+def padded(outlines: Sequence[ArrayLike]) -> Array:
+    """Outlines as one array (n, corners, 2) in float32, with each one's last corner repeated.
+
+    Rows vary fastest in memory, which is the order that the formulas here read them in.
+    """
+    arrays = [np.asarray(outline, np.float32) for outline in outlines]
+    corners = np.arange(max(map(len, arrays)))
+    return np.asfortranarray([outline[corners.clip(max=len(outline) - 1)] for outline in arrays])

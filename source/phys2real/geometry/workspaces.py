@@ -1,13 +1,16 @@
-"""Keeping the rod in its workspace: a sector of a ring around the robot's base, centred on +x.
+"""Keeping the rod in its workspace: a sector of a ring around the robot's base, centred on +x, and a polygon.
 
-A workspace is (..., 3): the ring's inner and outer radius [m], and the sector's half angle [rad].
+A `workspace` is (..., 3): the ring's inner and outer radius [m], and the sector's half angle [rad].
 """
 
 from phys2real.geometry.arrays import AnyArray, library
+from phys2real.geometry.outlines import Proximity, first_exit, signed_distance
 from phys2real.geometry.poses import dot, length, limit_length, polar
 
 ROUNDING_MARGIN = 1e-6
 """Keeps results in float32 on the inside of every limit [m, rad]."""
+EDGE_MARGIN = 2e-5
+"""The same for a polygon's edges [m]."""
 
 
 def clamp_to_workspace(point: AnyArray, workspace: AnyArray) -> AnyArray:
@@ -28,3 +31,35 @@ def limited_target(rod: AnyArray, move: AnyArray, workspace: AnyArray, max_step:
     outward = rod / length(rod)[..., None]
     intrusion = (workspace[..., 0] - dot(target, outward)).clip(min=0.0)
     return clamp_to_workspace(target + outward * intrusion[..., None], workspace)
+
+
+def kept_in_polygon(rod: AnyArray, target: AnyArray, polygon: AnyArray, max_step: float) -> AnyArray:
+    """The target (n, 2), brought into a polygon (n or 1, corners, 2) that need not be convex.
+
+    It slides along an edge that it is beyond. The way to it is then cut to `max_step` [m], and where it first leaves
+    the polygon.
+    """
+    xp = library(rod)
+    points = xp.stack([rod, target], 1)
+    distance, normal = signed_distance(polygon, points)
+    points = points - normal * (distance + EDGE_MARGIN).clip(min=0.0)[..., None]
+    start = points[:, 0]
+    move = limit_length(points[:, 1] - start, max_step - 4 * ROUNDING_MARGIN)
+    share = (first_exit(polygon, start, move) - EDGE_MARGIN / length(move)).clip(0.0, 1.0)
+    return start + move * share[:, None]
+
+
+def edge_clearance(points: AnyArray, workspace: AnyArray, to_polygon: Proximity) -> tuple[AnyArray, AnyArray]:
+    """How far points (n, k, 2) are inside both a ring's circles (n or 1, 3) and a polygon, to which they lie as given.
+
+    Returns the distance (n, k) to the nearest edge, negative outside, and the unit vector (n, k, 2) inwards from it.
+    """
+    xp = library(points)
+    reach = length(points)
+    from_inner = reach - workspace[:, :1]
+    from_outer = workspace[:, 1:2] - reach
+    from_ring = xp.minimum(from_inner, from_outer)
+    ring_inward = points * (xp.sign(from_outer - from_inner) / reach)[..., None]
+    outside, outward = to_polygon
+    is_ring_nearer = (0.5 - 0.5 * xp.sign(from_ring + outside))[..., None]
+    return xp.minimum(from_ring, -outside), is_ring_nearer * (ring_inward + outward) - outward

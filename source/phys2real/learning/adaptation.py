@@ -11,7 +11,7 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from phys2real.errors import InputError
-from phys2real.learning.adaptive_policy import AdaptivePolicy
+from phys2real.learning.adaptive_policy import AdaptivePolicy, teller_of
 from phys2real.learning.ensemble import Ensemble
 from phys2real.learning.muon import Muon, decayed
 from phys2real.task.observations import COM_SCALE
@@ -49,7 +49,7 @@ class Adaptation:
         teacher_class, teacher_options = resolve_class(cfg["actor"])
         teacher = teacher_class(obs, cfg["obs_groups"], "actor", env.num_actions, **teacher_options)
         ensemble = Ensemble(options.pop("students"), obs["transition"].shape[1])
-        policy = AdaptivePolicy(teacher, ensemble, obs.to(device), options.pop("window")).to(device)
+        policy = AdaptivePolicy(teacher, ensemble, obs.to(device), options.pop("window"), teller_of(env)).to(device)
         return Adaptation(policy, ranks=cfg["multi_gpu"]["world_size"] if cfg["multi_gpu"] else 1, **options)
 
     def act(self, obs: TensorDict) -> Tensor:

@@ -2,20 +2,47 @@
 
 import copy
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 import torch
+from rsl_rl.env import VecEnv
 from rsl_rl.models import MLPModel
 from tensordict import TensorDict
 from torch import Tensor, nn
 
 from phys2real.learning.ensemble import Ensemble, pool
+from phys2real.task.contact_observations import contact_com
+from phys2real.task.transitions import to_object_belief
+
+type Teller = Callable[[Tensor], Tensor]
+"""Turns the students' estimate (n, 2) into the teacher's observation group `com`."""
+
+
+def teller_of(env: VecEnv) -> Teller | None:
+    """A teacher for any outline is told how the estimate bears on the present contact, which takes the state."""
+    tables = getattr(env, "unwrapped", env)  # `isaaclab train` wraps it
+    scene = tables.task.scene
+    settings = tables.task.settings
+    if settings.frame == "object":
+        return None
+
+    def tell(estimate: Tensor) -> Tensor:
+        com, _ = to_object_belief(scene, settings, estimate, torch.zeros_like(estimate))
+        return contact_com(scene, tables.state.told(com))
+
+    return tell
 
 
 class AdaptivePolicy(nn.Module):
     """The frozen teacher, told the students' estimate in place of the CoM. Call `reset` after each step."""
 
-    def __init__(self, teacher: MLPModel, ensemble: Ensemble, obs: TensorDict, window: int) -> None:
+    def __init__(
+        self, teacher: MLPModel, ensemble: Ensemble, obs: TensorDict, window: int, tell: Teller | None = None
+    ) -> None:
+        """Without `tell`, the teacher takes the estimate as it is."""
         super().__init__()
+        self._tell = tell
         self.teacher = teacher.requires_grad_(False)
         self.ensemble = ensemble
         self._state_size = obs["policy"].shape[1]
@@ -41,7 +68,8 @@ class AdaptivePolicy(nn.Module):
         leaving = self._evidence.popleft() * (self._age > len(self.history)).float()
         self._total = self._total - leaving + self._evidence[-1]
         estimate, _ = pool(*self.ensemble.predict(self._total))
-        return self.teacher(TensorDict(policy=obs["policy"], com=estimate, batch_size=obs.batch_size))
+        told = estimate if self._tell is None else self._tell(estimate)
+        return self.teacher(TensorDict(policy=obs["policy"], com=told, batch_size=obs.batch_size))
 
     def reset(self, dones: Tensor) -> None:
         goes_on = 1.0 - dones.float()
@@ -53,8 +81,10 @@ class AdaptivePolicy(nn.Module):
         """Each step's evidence is kept while it is in the window, and must now be worked out again."""
         self._evidence.clear()
 
-    def as_onnx(self, verbose: bool = False) -> "_Stateless":
-        """For `isaaclab play`, which exports whatever it plays."""
+    def as_onnx(self, verbose: bool = False) -> Any:
+        """For `isaaclab play`, which exports whatever it plays. For any outline, that can only be the teacher."""
+        if self._tell is not None:
+            return self.teacher.as_onnx(verbose)
         window, _, features = self.history.shape
         return _Stateless(self, self._state_size, (window, features)).cpu()
 

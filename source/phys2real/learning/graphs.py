@@ -1,6 +1,7 @@
 """ONNX graphs that take raw poses and give metres, so that the robot side needs no second copy of the task.
 
-The scene's fields are inputs too. They are optional ones, whose defaults are the scene that the run was trained in.
+The scene's fields are inputs too. In a run of one object they are optional, and default to the scene that it was
+trained in.
 """
 
 import hashlib
@@ -18,15 +19,15 @@ from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import Ensemble
 from phys2real.learning.mirror import MirrorMLP
 from phys2real.objects.digest import outline_digest
+from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import GRAPH_OF, Learner, Network
 from phys2real.runs.run import Run
 from phys2real.task.action import ACTION_SIZE, action_to_target
-from phys2real.task.observations import COM_SCALE
 from phys2real.task.scene import FRAME_SIZE, Scene
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import RobotState
 from phys2real.task.terms import Term, observation_terms, observe
-from phys2real.task.transitions import transitions
+from phys2real.task.transitions import to_object_belief, transitions
 
 FORMAT_VERSION = 2
 _FRAME = "object x, y, yaw; rod x, y; last target x, y, in the robot's base frame [m, rad]"
@@ -40,6 +41,11 @@ DESCRIPTIONS = {
     "gyration_radius": "(n or 1,): the object's radius of gyration at uniform density [m]",
     "pusher_radius": "(n or 1,): the rod's radius [m]",
     "workspace": "(n or 1, 3): the inner and outer radius and the half angle of where the rod may go [m, rad]",
+    "boundary": "(n or 1, corners, 2): a polygon that the rod keeps inside too, anticlockwise in the base frame [m]",
+    "hull": "(n or 1, corners, 2): the outline's convex hull, anticlockwise [m]",
+    "mouths": "(n or 1, points, 2): the middle of the opening of each of its largest hollows [m]",
+    "principal_frame": "(n or 1, 3): the outline's centroid, and the yaw that puts y along its long axis [m, rad]",
+    "equal_yaws": "(n or 1,): at how many yaws the object is at its goal: 1 usually, and 0 for a position alone",
     "target": "(n, 2): where the rod goes next, in the robot's base frame [m]",
     "mean": "(n, 2): the estimated centre of mass in the object's frame [m]",
     "sigma": "(n, 2): its standard deviation [m]",
@@ -93,8 +99,9 @@ class EstimatorGraph(nn.Module):
         self.ensemble.load_state_dict(weights)
 
     def forward(self, scene_fields: list[Tensor], frames: Tensor) -> tuple[Tensor, Tensor]:
-        mean, variance = self.ensemble.estimate(transitions(Scene(*scene_fields), self._settings, frames))
-        return mean * COM_SCALE, variance.sqrt() * COM_SCALE
+        scene = Scene(*scene_fields)
+        mean, variance = self.ensemble.estimate(transitions(scene, self._settings, frames))
+        return to_object_belief(scene, self._settings, mean, variance)
 
 
 def write_graphs(run: Run) -> Run:
@@ -105,7 +112,7 @@ def write_graphs(run: Run) -> Run:
     changes = {
         "graphs": {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()},
         "graphs_take_scene": True,
-        "outline": outline_digest(run.obj),
+        "outline": None if run.info.takes_any_object else outline_digest(run.obj),
     }
     finished = replace(run, info=run.info.model_copy(update=changes))
     finished.write_info()
@@ -114,15 +121,17 @@ def write_graphs(run: Run) -> Run:
 
 def _graph_of(run: Run, learner: Learner) -> bytes:
     settings = run.settings
+    has_defaults = not run.info.takes_any_object
+    scene = run.scene if has_defaults else Scene.of(generate_shape(0, 0), settings.pusher, settings.workspace)
     if learner == "students":
         weights = read_checkpoint(run.final_checkpoint("students"))["ensemble_state_dict"]
         frames = {"frames": torch.rand(_EXAMPLE_TABLES, settings.window + 1, FRAME_SIZE)}
-        return to_onnx(EstimatorGraph(settings, weights), run.scene, frames, ["mean", "sigma"])
+        return to_onnx(EstimatorGraph(settings, weights), scene, frames, ["mean", "sigma"], has_defaults)
     groups = observation_terms(settings)
     terms = groups["policy"] + groups["com"] if learner == "teacher" else groups["policy"]
     inputs = example_inputs("frame", "goal", "com") if learner == "teacher" else example_inputs("frame", "goal")
     graph = PolicyGraph(settings, terms, read_actor(run, learner), run.final_phase(learner).network.clip_actions)
-    return to_onnx(graph, run.scene, inputs, ["target"])
+    return to_onnx(graph, scene, inputs, ["target"], has_defaults)
 
 
 def example_inputs(*names: str, tables: int = _EXAMPLE_TABLES) -> dict[str, Tensor]:
@@ -132,11 +141,13 @@ def example_inputs(*names: str, tables: int = _EXAMPLE_TABLES) -> dict[str, Tens
     return {name: torch.rand(tables, widths[name], generator=generator) - 0.25 for name in names}
 
 
-def to_onnx(module: nn.Module, scene: Scene, inputs: dict[str, Tensor], outputs: list[str]) -> bytes:
-    """Trace a module that takes a list of the scene's fields, and then `inputs`."""
+def to_onnx(
+    module: nn.Module, scene: Scene, inputs: dict[str, Tensor], outputs: list[str], has_defaults: bool = True
+) -> bytes:
+    """Trace a module that takes a list of the scene's fields, and then `inputs`. `scene` may give their defaults."""
     axes: dict[str, Any] = {name: {0: "n"} for name in (*inputs, *outputs)}
     axes |= {name: {0: "scenes"} for name in Scene._fields}
-    axes |= {name: {0: "scenes", 1: f"{name}_corners"} for name in ("outline", "support")}
+    axes |= {name: {0: "scenes", 1: f"{name}_corners"} for name in ("outline", "support", "boundary", "hull", "mouths")}
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         # The tracing exporter takes a second where the default takes many, and embeds no source paths.
@@ -153,10 +164,10 @@ def to_onnx(module: nn.Module, scene: Scene, inputs: dict[str, Tensor], outputs:
     model = onnx.load_from_string(buffer.getvalue())
     for node in model.graph.node:
         node.ClearField("name")
-    # The exporter has dropped the inputs that no term reads. Those of the scene go last, each with its default.
+    # The exporter has dropped the inputs that no term reads. Those of the scene go last.
     model.graph.input.sort(key=lambda value: value.name in Scene._fields)
     for value in model.graph.input:
-        if value.name in Scene._fields:
+        if has_defaults and value.name in Scene._fields:
             model.graph.initializer.append(onnx.numpy_helper.from_array(getattr(scene, value.name), value.name))
     for value in (*model.graph.input, *model.graph.output):
         value.doc_string = DESCRIPTIONS[value.name]

@@ -66,7 +66,13 @@ def open_phase(run: Run, index: int, done: int, session: Session) -> Iterator[Ph
     entropy = [run.info.seed, index, done, Rank.of_this_process().number]
     task_seed, learner_seed = np.random.SeedSequence(entropy).generate_state(2).tolist()
     opened = open_engine(
-        phase.engine, run.object_folder, settings, phase.num_envs, settings.episode_steps, session.device, groups
+        phase.engine,
+        run.training_objects(task_seed),
+        settings,
+        phase.num_envs,
+        settings.episode_steps,
+        session.device,
+        groups,
     )
     with opened as env, _threads(phase):
         env.task.com_noise = phase.com_noise

@@ -1,6 +1,7 @@
 """From an empty folder to a finished run."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from importlib.metadata import version
@@ -26,16 +27,16 @@ def installed_versions() -> dict[str, str]:
 
 def create_run(
     out: Path,
-    object_folder: Path,
+    object_folders: Sequence[Path],
     info: RunInfo,
     parent: Run | None = None,
     twin: Twin | None = None,
     task_file: Path | None = None,
 ) -> Run:
-    """Make the run folder, with its own copies of the object, the twin, the task file and `parent`'s weights."""
+    """Make the run folder, with its own copies of the objects, the twin, the task file and `parent`'s weights."""
     with new_folder(out) as folder:
-        run = Run(folder, info, load_object(object_folder))
-        run.copy_object_from(object_folder)
+        run = Run(folder, info, None if info.takes_any_object else load_object(object_folders[0]))
+        run.copy_objects_from(object_folders)
         run.final_checkpoint("teacher").parent.mkdir()
         if parent is not None:
             for learner in parent.info.learners:
@@ -52,8 +53,10 @@ def create_run(
 
 def _keep_for_comparison(run: Run, folder: Path) -> None:
     kept = replace(run, folder=folder)
-    kept.object_folder.mkdir(parents=True)
-    shutil.copyfile(run.object_folder / OBJECT_FILE, kept.object_folder / OBJECT_FILE)
+    folder.mkdir()
+    for original, copy in zip(run.trained_folders, kept.trained_folders, strict=True):
+        copy.mkdir(parents=True)
+        shutil.copyfile(original / OBJECT_FILE, copy / OBJECT_FILE)
     write_whole(kept.graph_path("policy"), run.read_graph("policy"))
     kept.write_info()
 

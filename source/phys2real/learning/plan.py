@@ -25,6 +25,13 @@ class Budget(Record):
     num_envs: int | None = Field(None, ge=1, le=MAX_ENVS)
 
 
+GENERAL_BUDGET = Budget(teacher_iterations=700, noise_iterations=500, finetune_iterations=200, student_iterations=40)
+"""For a policy of more than one object."""
+SPECIALISING_BUDGET = Budget(finetune_iterations=20, student_iterations=2)
+"""For fitting such a policy to one object."""
+GENERAL_NETWORK = Network(hidden_layers=(192, 192))
+
+
 def default_num_envs(engine: Engine, learner: Learner, on_cuda: bool) -> int:
     """Environments for each rank. A GPU's time goes by the count of operations, so it gets large batches."""
     if engine == "isaaclab":
@@ -56,11 +63,12 @@ def plan_phases(
     A learner whose weights the run `inherits` is only fine-tuned, and keeps its network.
     """
     networks = inherits or {}
+    usual_network = GENERAL_NETWORK if settings.frame == "contact" else Network()
     first_engine: Engine = "isaaclab" if engine == "isaaclab" else "planar"
     last_engine: Engine = "isaaclab" if engine == "auto" and on_cuda else first_engine
 
     def phase(name: str, learner: Learner, on: Engine, iterations: int, after: tuple[str, ...]) -> Phase:
-        network = networks.get("dr" if learner == "dr" else "teacher", Network())
+        network = networks.get("dr" if learner == "dr" else "teacher", usual_network)
         return Phase(
             name=name,
             learner=learner,

@@ -43,7 +43,7 @@ def check_observations(terms: Sequence[Term], obj: PushObject, settings: TaskSet
 
 
 def _example(obj: PushObject, settings: TaskSettings) -> tuple[Scene, State]:
-    task = PushTask(obj, settings, _TABLES, "cpu")
+    task = PushTask(obj, settings.model_copy(update={"variety": None}), _TABLES, "cpu")
     return task.scene, task.state(task.conditions.start, task.conditions.rod_start)
 
 

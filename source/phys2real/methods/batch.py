@@ -9,11 +9,12 @@ import numpy as np
 from phys2real.errors import Phys2RealError
 from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.workspaces import limited_target
+from phys2real.geometry.workspaces import kept_in_polygon, limited_target
 from phys2real.methods.registry import require_method
 from phys2real.plugins import describe
 from phys2real.runs.run import Run
-from phys2real.task.scene import Frame
+from phys2real.task.goals import FREE
+from phys2real.task.scene import Frame, Scene
 
 _FARTHEST = 1e3
 """No target and no centre of mass is this far away, in any unit that could be meant for metres."""
@@ -34,6 +35,7 @@ class BatchController:
         self.method = require_method(name, run)
         self._scene = run.scene
         self._max_step = run.settings.max_step
+        self._has_polygon = bool(run.workspace.polygon)
         with self._guarded("start"):
             self._estimator, self._policy = self.method.build(run)
 
@@ -43,12 +45,17 @@ class BatchController:
         return self.method.is_scored and getattr(self._estimator, "is_scored", True)
 
     def reset(self, goal: Array, prior: Beliefs) -> None:
-        """Start a trial on each table, towards its goal pose (n, 3)."""
+        """Start a trial on each table, towards its goal pose (n, 3) or position (n, 2)."""
         self.beliefs = prior
         self._last_target: Array | None = None
         with self._guarded("reset"):
             self._estimator.reset(self._scene, Beliefs(prior.mean.copy(), prior.sigma.copy()))
-            self._policy.reset(self._scene, goal.copy())
+            self._policy.reset(*self._aim_at(goal))
+
+    def set_goal(self, goal: Array) -> None:
+        """Go on to other goals. The estimator keeps what it has learned."""
+        with self._guarded("take a new goal"):
+            getattr(self._policy, "set_goal", self._policy.reset)(*self._aim_at(goal))
 
     def step(self, object_pose: Array, rod: Array) -> Array:
         """The targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2), within every limit."""
@@ -57,8 +64,17 @@ class BatchController:
         with self._guarded("step"):
             self.beliefs = self._checked(self._estimator.update(frame), len(rod))
             wanted = self._numbers(self._policy.act(frame, self.beliefs), "a target", len(rod))
-        self._last_target = limited_target(rod, wanted - rod, self._scene.workspace, self._max_step)
-        return self._last_target
+        target = limited_target(rod, wanted - rod, self._scene.workspace, self._max_step)
+        if self._has_polygon:
+            target = kept_in_polygon(rod, target, self._scene.boundary, self._max_step)
+        self._last_target = target
+        return target
+
+    def _aim_at(self, goal: Array) -> tuple[Scene, Array]:
+        """What a policy is given. A position becomes a pose, in a scene in which any yaw will do."""
+        if goal.shape[1] == 3:
+            return self._scene, goal.copy()
+        return self._scene._replace(equal_yaws=np.array([FREE], np.float32)), np.pad(goal, ((0, 0), (0, 1)))
 
     @contextmanager
     def _guarded(self, doing: str) -> Iterator[None]:

@@ -3,20 +3,24 @@
 import logging
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from phys2real.errors import InputError
 from phys2real.estimation.belief import CONTRADICTION, Belief, Beliefs, finite_numbers
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import to_base_frame
 from phys2real.methods.batch import BatchController
+from phys2real.methods.loading import open_run
 from phys2real.methods.method import Method
 from phys2real.methods.registry import DEFAULT_METHOD, default_method
-from phys2real.methods.single_table import RunFolder
-from phys2real.runs.run import Run
+from phys2real.runs.run import GivenObject, Run
+from phys2real.runs.suitability import departures
+from phys2real.task.goals import GoalYaw
 
 MAX_OBJECT_DISTANCE = 2.0
 """An object that is farther than this from the base [m] is given in other units or in another frame."""
@@ -61,15 +65,28 @@ class Controller:
         method: str | None = None,
         *,
         task: str | Path | None = None,
+        object: GivenObject | None = None,
+        pusher_radius: float | None = None,
+        workspace: ArrayLike | None = None,
+        goal_yaw: GoalYaw | None = None,
     ) -> "Controller":
         """Open a run folder, or a shipped run by name.
 
-        `prior` may also be the path of a prior file. `method` is a name or `module:attribute`. `task` is a task file,
-        which may give the policy another rod or workspace.
+        Args:
+            run: Such as "any", which pushes whatever `object` it is given.
+            prior: A belief about the centre of mass, or the path of a prior file.
+            method: A name, or `module:attribute`.
+            task: A task file, which may give the policy another rod or workspace.
+            object: An object's folder or built-in name, or an outline: the corners (x, y) of a simple polygon [m].
+                Poses and beliefs are then of the frame that those corners are in.
+            pusher_radius: In metres.
+            workspace: The corners (x, y) of a polygon in the base frame [m], which the pusher's centre stays in.
+            goal_yaw: Which yaws satisfy a goal: its own ("exact"); its own, or any for a round object
+                ("unless_round"); each at which the object looks the same ("symmetric"); or any ("free").
         """
-        opened = (run.run if isinstance(run, RunFolder) else Run.open(run)).with_task(task)
-        if task is not None:
-            for departure in opened.departures():
+        opened = open_run(run, task, object, pusher_radius, workspace, goal_yaw)
+        if any(given is not None for given in (task, object, pusher_radius, workspace)):
+            for departure in departures(opened):
                 _log.warning("Warning: %s", departure)
         belief = read_prior(Path(prior), opened.obj) if isinstance(prior, str | Path) else prior
         return cls(opened, belief, default_method(opened) if method is None else method)
@@ -106,16 +123,20 @@ class Controller:
         write_prior(Path(path), self.belief, self.run.obj, f"the belief of the method {self.method}")
 
     def reset(self, goal: Sequence[float] | Array) -> None:
-        """Start a new trial: forget the pushes so far, and go back to the prior."""
-        x, y, yaw = _pose(goal, "goal")
-        if not self.run.settings.accepts_goal(x, y):
-            raise InputError(
-                f"The goal ({x:g}, {y:g}) is unreachable: the rod could not get around the object there. "
-                f"Choose one {self.run.settings.goal_area.describe()}."
-            )
-        self._batch.reset(np.array([[x, y, yaw]]), Beliefs.of(self.prior))
+        """Start a new trial: forget the pushes so far, and go back to the prior.
+
+        The goal is a pose, or a position (x, y) alone, at which any yaw will do.
+        """
+        self._batch.reset(self._checked_goal(goal), Beliefs.of(self.prior))
         self._has_goal = True
         self._has_warned = False
+
+    def set_goal(self, goal: Sequence[float] | Array) -> None:
+        """Go on to another goal, and keep what has been learned of the centre of mass."""
+        if self._has_goal:
+            self._batch.set_goal(self._checked_goal(goal))
+        else:
+            self.reset(goal)
 
     def step(self, object_pose: Sequence[float] | Array, pusher_xy: Sequence[float] | Array) -> tuple[float, float]:
         """Where to move the rod, in a straight line, over the next period. It is always inside the workspace."""
@@ -124,7 +145,7 @@ class Controller:
         pose = _pose(object_pose, "object_pose")
         rod = finite_numbers(pusher_xy, "pusher_xy", "x", "y")
         workspace = self.run.workspace
-        if math.hypot(*pose[:2]) > MAX_OBJECT_DISTANCE:
+        if math.hypot(*pose[:2]) > MAX_OBJECT_DISTANCE and not workspace.contains(*pose[:2], tolerance=0.5):
             raise InputError(
                 f"The object at ({pose[0]:g}, {pose[1]:g}) is more than {MAX_OBJECT_DISTANCE:g} m from the robot. "
                 "Give its pose in metres, in the base frame."
@@ -139,3 +160,17 @@ class Controller:
             self._has_warned = True
             _log.warning("The pushes contradict the prior (%s). The estimate so far: %s.", self.prior, self.belief)
         return x, y
+
+    def _checked_goal(self, goal: Sequence[float] | Array) -> Array:
+        """The goal as one row. A bare outline's origin may lie far outside it, so its centroid is what is checked."""
+        is_position = isinstance(goal, Sized) and len(goal) == 2
+        values = finite_numbers(goal, "goal", "x", "y") if is_position else _pose(goal, "goal")
+        x, y = values[:2]
+        is_outline = self.run.info.takes_any_object and self.run.pushed_folder is None
+        middle = to_base_frame(self.run.scene.centroid[0], values) if is_outline and not is_position else (x, y)
+        if not self.run.settings.accepts_goal(*middle):
+            raise InputError(
+                f"The goal ({x:g}, {y:g}) is unreachable: the rod could not get around the object there. "
+                f"Choose one {self.run.settings.goal_area.describe()}."
+            )
+        return np.array([values])

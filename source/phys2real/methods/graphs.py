@@ -32,7 +32,9 @@ class GraphRunner:
     def reset(self, scene: Scene, tables: int) -> None:
         """A graph of format 1 has no inputs for the scene, and keeps to the one that it was trained in."""
         self._session = _session(self._graph, tables == 1)
-        self._scene = {each.name: getattr(scene, each.name) for each in self._session.get_overridable_initializers()}
+        inputs = *self._session.get_inputs(), *self._session.get_overridable_initializers()
+        names = [each.name for each in inputs if each.name in Scene._fields]
+        self._scene = {name: np.ascontiguousarray(getattr(scene, name)) for name in names}
 
     def run(self, rows: slice = slice(None), **inputs: Array) -> list[Array]:
         """The graph's outputs for these rows of the inputs and of the scene."""

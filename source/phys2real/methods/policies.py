@@ -2,38 +2,50 @@
 
 from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
 from phys2real.methods.graphs import GraphRunner
+from phys2real.methods.holding import Hold
+from phys2real.runs.info import Graph
 from phys2real.runs.run import Run
+from phys2real.task.goals import nearest_goal
 from phys2real.task.scene import Frame, Scene
 
 
-class Teacher:
+class _GraphPolicy:
+    """One of the run's graphs. It aims for the nearest yaw that satisfies the goal, and may hold still there."""
+
+    graphs: tuple[Graph]
+
+    def __init__(self, run: Run) -> None:
+        self._graph = GraphRunner(run, *self.graphs)
+        self._settings = run.settings
+
+    def reset(self, scene: Scene, goal: Array) -> None:
+        self._graph.reset(scene, len(goal))
+        self._scene = scene
+        self._goal = goal
+        self._hold = Hold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
+
+    def _target(self, frame: Frame, **inputs: Array) -> Array:
+        pose = without_offset(frame.object_pose, self._settings.correction)
+        goal = nearest_goal(self._goal, pose, self._scene.equal_yaws, self._scene.centroid)
+        (target,) = self._graph.run(frame=frame.joined(), goal=goal, **inputs)
+        return target if self._hold is None else self._hold.apply(target, frame.pusher, pose, goal)
+
+
+class Teacher(_GraphPolicy):
     """The policy that is told a centre of mass: the mean of the belief."""
 
     graphs = ("policy",)
 
-    def __init__(self, run: Run) -> None:
-        self._graph = GraphRunner(run, "policy")
-
-    def reset(self, scene: Scene, goal: Array) -> None:
-        self._graph.reset(scene, len(goal))
-        self._goal = goal
-
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
-        return self._graph.run(frame=frame.joined(), goal=self._goal, com=beliefs.mean)[0]
+        return self._target(frame, com=beliefs.mean)
 
 
-class Baseline:
+class Baseline(_GraphPolicy):
     """The policy that was trained with domain randomisation alone, and takes no belief."""
 
     graphs = ("dr",)
 
-    def __init__(self, run: Run) -> None:
-        self._graph = GraphRunner(run, "dr")
-
-    def reset(self, scene: Scene, goal: Array) -> None:
-        self._graph.reset(scene, len(goal))
-        self._goal = goal
-
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
-        return self._graph.run(frame=frame.joined(), goal=self._goal)[0]
+        return self._target(frame)

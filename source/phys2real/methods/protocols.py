@@ -21,7 +21,10 @@ class Policy(Protocol):
     """Tells the rod where to go."""
 
     def reset(self, scene: Scene, goal: Array) -> None:
-        """Start new trials towards these goal poses (n, 3)."""
+        """Start new trials towards these goal poses (n, 3).
+
+        It is also called for each later goal of a trial, unless the policy has a `set_goal` that takes the same.
+        """
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         """The rod's targets (n, 2) in the robot's base frame. They are cut to one step and kept in the workspace."""

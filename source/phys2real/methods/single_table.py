@@ -73,6 +73,11 @@ class _TheirTargets:
         for controller, pose in zip(self._source.controllers, goal.tolist(), strict=True):
             controller.reset(tuple(pose))
 
+    def set_goal(self, scene: Scene, goal: Array) -> None:
+        """A controller that has no `set_goal` starts anew."""
+        for controller, pose in zip(self._source.controllers, goal.tolist(), strict=True):
+            getattr(controller, "set_goal", controller.reset)(tuple(pose))
+
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         return np.array(self._source.targets)
 

@@ -25,8 +25,9 @@ LENGTH = 0.1123
 """From the flange to the end of the fingers."""
 GRASP_DEPTH = 0.1034
 """From the flange to the middle of the fingers' pads, where Desk puts the end effector's frame."""
-RADIUS = 0.018
-"""The radius of the disc that stands for the fingers in the plane."""
+RADIUS = 0.023
+"""The radius of the disc that stands for the fingers in the plane. It has the perimeter of their widest section, since
+a disc that is too small costs a policy more than one that is too large."""
 
 
 class Section(NamedTuple):

@@ -109,9 +109,14 @@ class PushObject(Record):
         return self.unit_inertia[2][2] ** 0.5
 
 
+def built_in_objects() -> dict[str, Path]:
+    """The folder of each object that ships with the package, by its name."""
+    return {path.parent.name: path.parent for path in sorted(ASSETS.glob(f"*/{OBJECT_FILE}"))}
+
+
 def find_object(name_or_folder: str | Path) -> Path:
     """The object folder at this path, or else the built-in one of this name."""
-    built_in = {path.parent.name: path.parent for path in sorted(ASSETS.glob(f"*/{OBJECT_FILE}"))}
+    built_in = built_in_objects()
     if (Path(name_or_folder) / OBJECT_FILE).is_file():
         return Path(name_or_folder)
     if str(name_or_folder) in built_in:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from phys2real.episodes.episode import Episode
-from phys2real.geometry.offsets import without_offset
+from phys2real.evaluation.outcomes import goals_in_force
 from phys2real.geometry.poses import to_base_frame
 from phys2real.pages import pairs
 from phys2real.runs.run import Run
@@ -25,7 +25,7 @@ class Animation:
     seconds: float
     workspace: str
     outline: str
-    goal_outline: str
+    goal_outlines: list[str]
     com: list[float]
     positions: str
     degrees: str
@@ -50,13 +50,13 @@ def animate(episode: Episode, run: Run, shows_belief: bool) -> Animation:
     shown = np.vstack([workspace, to_base_frame(run.obj.outline, pose[-1])])
     near, right = shown.min(axis=0) - _BORDER
     far, left = shown.max(axis=0) + _BORDER
-    goal = without_offset(episode.goal, run.settings.correction)
+    goals = [goal[-1] for _, goal in goals_in_force(episode, run)]
     return Animation(
         view_box=f"{-left:.3f} {-far:.3f} {left - right:.3f} {far - near:.3f}",
         seconds=round(len(rows) * stride * period / PLAYBACK_SPEED, 2),
         workspace=pairs(workspace),
         outline=pairs(run.obj.outline),
-        goal_outline=pairs(to_base_frame(run.obj.outline, goal)),
+        goal_outlines=[pairs(to_base_frame(run.obj.outline, goal)) for goal in goals],
         com=episode.true_com.round(4).tolist(),
         positions=pairs(pose[:, :2], ";"),
         degrees=";".join(f"{yaw:.1f}" for yaw in np.degrees(np.unwrap(pose[:, 2]))),

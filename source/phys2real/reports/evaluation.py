@@ -46,11 +46,13 @@ def write_report(folder: Path, findings: Findings) -> None:
 
     methods = dict.fromkeys(method for evaluation in evaluations for method in evaluation.methods)
     runs = {evaluation.label: evaluation.run for evaluation in evaluations}
+    names = list(dict.fromkeys(evaluation.run.obj.name for evaluation in evaluations))
+    pushed = names[0] if len(names) == 1 else f"{len(names)} objects"
     write_page(
         folder / REPORT_FILE,
         "reports/evaluation.html.jinja",
-        first.run.obj.name,
-        object_name=first.run.obj.name,
+        pushed,
+        object_name=pushed,
         methods={name: find_method(name).summary for name in methods},
         summaries=tables.summary_tables(findings),
         envelope_curves=figures.envelope_curves(findings.envelope) if findings.envelope else None,

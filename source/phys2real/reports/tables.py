@@ -8,6 +8,7 @@ from phys2real.evaluation.comparison import Comparison
 from phys2real.evaluation.envelope import HOLDS, Curve, Envelope
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.objects import OverObjects
 from phys2real.evaluation.outcomes import CAUSES, CONTACTS
 from phys2real.evaluation.pairing import NOTABLE_TIME, Pairing, Pooled, RunPairing
 from phys2real.evaluation.statistics import Ratio, Result
@@ -65,6 +66,7 @@ def legend(evaluation: Evaluation) -> str:
     success = tolerances.describe("success")
     return (
         f"Success: within {success} at the end, with its Wilson interval. Tight: {tolerances.describe('tight')}. "
+        f"Fine: {tolerances.describe('fine')}. "
         f"Pose error: mean at the end. Time: mean until first within {success}, ± its 95% interval; never getting "
         "there counts as the whole trial. CoM error (RMS) and cover (of the 90% interval): at the "
         f"{CONTACTS}th control step with contact; the final ones are at the end, when the students may have forgotten "
@@ -102,6 +104,7 @@ def _estimation_table(results: Sequence[Result]) -> Table:
     references = sorted({name for result in results for name in result.time_against})
     columns = (
         "Method",
+        "Fine",
         *(f"Against {name}" for name in references),
         "Final error x, y",
         "Cover x, y",
@@ -114,6 +117,7 @@ def _estimation_table(results: Sequence[Result]) -> Table:
     rows: list[Row] = [
         (
             result.method,
+            f"{result.fine_rate:.0%}",
             *(_change(result.time_against.get(name)) for name in references),
             millimetres(result.final_com_error),
             _shares(result.final_com_coverage),
@@ -134,7 +138,7 @@ def _failure_table(results: Sequence[Result]) -> Table:
 
 
 def summary_tables(findings: Findings) -> list[Table]:
-    """The comparison, the envelope, the pairings and the pooled seeds, as far as they were measured."""
+    """The comparison, the envelope, the pairings, and the pooled seeds and objects, as far as they were measured."""
     tables = []
     if findings.comparison:
         tables.append(_comparison_table(findings.comparison))
@@ -144,7 +148,37 @@ def summary_tables(findings: Findings) -> list[Table]:
         tables.append(_pairing_table(findings.pairings))
     if findings.pooled:
         tables.append(_pooled_table(findings.pooled))
+    if over_objects := findings.over_objects:
+        tables.append(_objects_table(over_objects))
     return tables
+
+
+def _objects_table(pooled: Sequence[OverObjects]) -> Table:
+    rows: list[Row] = [
+        (
+            each.run if each.engine == "planar" else f"{each.run}, Franka",
+            each.result.method,
+            _count(each.result),
+            _interval(each.result.success_interval),
+            f"{each.result.tight_rate:.1%}, {each.result.fine_rate:.1%}",
+            f"{each.result.time:.1f} s",
+            f"{each.worst_object} {_count(each.worst)}",
+        )
+        for each in pooled
+    ]
+    return Table(
+        ("Run", "Method", "Success", "95% interval", "Tight, fine", "Time", "Worst"),
+        rows,
+        title=f"Over {pooled[0].objects} objects",
+        legend="All objects and cases together. The interval is for these objects, and says nothing of others.",
+        words=2,
+    )
+
+
+def _case_names(rows: Sequence[tuple[str, str]]) -> list[str]:
+    """From each row's object and case: the case's name, with the object's if there are several."""
+    is_one_object = len({name for name, _ in rows}) == 1
+    return [case if is_one_object else f"{name}, {case}" for name, case in rows]
 
 
 def _pairing_cells(pairing: Pairing) -> Row:
@@ -166,9 +200,13 @@ def _comparison_table(comparison: Comparison) -> Table:
 
 
 def _pairing_table(pairings: Sequence[RunPairing]) -> Table:
+    cases = _case_names([(each.object, each.pairing.new.scenario) for each in pairings])
     return Table(
         ("Run", "Case", "Method", "First run", "This run", *_PAIRING_COLUMNS),
-        [(run, pairing.new.scenario, pairing.new.method, *_pairing_cells(pairing)) for run, _, pairing in pairings],
+        [
+            (each.run, case, each.pairing.new.method, *_pairing_cells(each.pairing))
+            for each, case in zip(pairings, cases, strict=True)
+        ],
         title=f"Against {pairings[0].against}, on the same trials",
         legend=(
             "Every run is in the first one's task. Gained and lost: trials that only this run, or only the first, "
@@ -183,7 +221,7 @@ def _pooled_table(pooled: Sequence[Pooled]) -> Table:
     rows: list[Row] = [
         (
             each.runs[0],
-            each.scenario,
+            case,
             each.method,
             str(len(each.seeds)),
             f"{each.successes}/{each.episodes}",
@@ -191,7 +229,7 @@ def _pooled_table(pooled: Sequence[Pooled]) -> Table:
             _interval(each.success_range),
             _time(each.time, each.time_interval),
         )
-        for each in pooled
+        for each, case in zip(pooled, _case_names([(each.object, each.scenario) for each in pooled]), strict=True)
     ]
     return Table(
         ("Trained as", "Case", "Method", "Seeds", "Success", "95% interval", "Worst-best", "Time"),

@@ -14,6 +14,7 @@ type Engine = Literal["planar", "isaaclab"]
 type Learner = Literal["teacher", "students", "dr"]
 type Graph = Literal["policy", "dr", "estimator"]
 type PhaseName = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
+type FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 LEARNERS: tuple[Learner, ...] = ("teacher", "students", "dr")
 GRAPH_OF: dict[Learner, Graph] = {"teacher": "policy", "students": "estimator", "dr": "dr"}
@@ -51,8 +52,11 @@ class RunInfo(Record):
     FORMAT_VERSION: ClassVar[int] = 2
 
     object: str
+    """The name of what it was trained on: an object's, several joined by `+`, or `any` for generated shapes."""
+    objects: tuple[FolderName, ...] | None = None
+    """For a run that takes any object: the folders, in `objects/`, of those that it was trained on, if any."""
     outline: str | None = None
-    """A digest of the outline that was trained on. Format 1 has none."""
+    """A digest of the outline, if it was trained on one object. Format 1 has none."""
     seed: int
     settings: TaskSettings
     phases: tuple[Phase, ...] = Field(min_length=1)
@@ -71,6 +75,10 @@ class RunInfo(Record):
         return run_info_from_format_1(content) if version == 1 else content
 
     @property
+    def takes_any_object(self) -> bool:
+        return self.objects is not None
+
+    @property
     def learners(self) -> list[Learner]:
         """The learners that the run has. One from `export` may lack some."""
         return [learner for learner in LEARNERS if any(phase.learner == learner for phase in self.phases)]
@@ -80,7 +88,9 @@ class RunInfo(Record):
         """The command that makes this run."""
         if self.exported_from:
             return shlex.join(["phys2real", "export", *self.exported_from])
-        return shlex.join(["phys2real", "train", self.object, *itertools.chain(*self.options.items())])
+        return shlex.join(
+            ["phys2real", "train", *(self.objects or [self.object]), *itertools.chain(*self.options.items())]
+        )
 
 
 class Curves(Record):

@@ -4,31 +4,43 @@ import hashlib
 import os
 import shlex
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from phys2real.errors import InputError
 from phys2real.files import read_record, write_record
-from phys2real.objects.digest import outline_digest
-from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, PushObject
+from phys2real.objects.digest import outline_digest, same_outline
+from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, PushObject, find_object, load_object
+from phys2real.objects.outline import object_of_outline
+from phys2real.objects.sources import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
 from phys2real.runs.migrations import graph_holds_outline
-from phys2real.task.areas import Workspace
 from phys2real.task.file import read_task
 from phys2real.task.scene import Scene
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import TaskSettings, Variety
+from phys2real.task.workspace import Workspace
 
 SHIPPED_RUNS = Path(__file__).parents[1] / "shipped_runs"
 RUN_FILE = "run.json"
 CURVES_FILE = "curves.json"
 TASK_FILE = "task.toml"
 OBJECT_FOLDER = "object"
+OBJECTS_FOLDER = "objects"
+"""In a run of several objects: a folder for each."""
 PARENT_FOLDER = "parent"
 """In a run that was fine-tuned in a twin: as much of the old run as it takes to compare the two."""
 ISAAC_LAB_CONFIG = "params/env.yaml"
 """What marks a folder as a log of `isaaclab train`, which holds a run.json of its own kind."""
+_BUILT_IN = ("window", "observations", "correction", "frame", "variety")
 _REMEDY = "Restore the run from a copy, or train it again."
+
+type GivenObject = str | os.PathLike[str] | ArrayLike
+"""An object's folder, the name of a built-in one, or the corners (x, y) of an outline [m]."""
 
 
 @dataclass(frozen=True)
@@ -38,18 +50,22 @@ class Run:
     folder: Path
     info: RunInfo
     """The run as it is stored."""
-    obj: PushObject
+    pushed: PushObject | None
+    """Its object. A run that takes any has none until `with_object`."""
     changed_settings: TaskSettings | None = None
     """The task, if it is not the one that was trained."""
     cell_workspace: Workspace | None = None
     """Where an arm's cell lets the rod go. It changes the scene, and not which goals are accepted."""
+    pushed_folder: Path | None = None
+    """Where the object's files are, if they are not in the run."""
 
     @classmethod
     def open(cls, name_or_folder: str | os.PathLike[str], *, finished: bool = True) -> "Run":
         """The run in this folder, or else the shipped one of this name."""
         folder = _find(os.fspath(name_or_folder))
         info = read_record(folder / RUN_FILE, RunInfo, _REMEDY)
-        run = cls(folder, info, read_record(folder / OBJECT_FOLDER / OBJECT_FILE, PushObject, _REMEDY))
+        description = folder / OBJECT_FOLDER / OBJECT_FILE
+        run = cls(folder, info, None if info.takes_any_object else read_record(description, PushObject, _REMEDY))
         if finished and not info.graphs:
             raise InputError(
                 f"{folder} has not finished training. Run its train command again, or train with --resume."
@@ -66,13 +82,22 @@ class Run:
         return self.folder.resolve().name
 
     @property
+    def obj(self) -> PushObject:
+        if self.pushed is None:
+            raise InputError(
+                f"The run {self.name} pushes any object, so it must be told which. "
+                "Give --object OBJECT, or in Python object=, with a folder, a built-in name or an outline."
+            )
+        return self.pushed
+
+    @property
     def settings(self) -> TaskSettings:
         return self.changed_settings or self.info.settings
 
-    @property
+    @cached_property
     def scene(self) -> Scene:
         """The object, the pusher and the workspace, as one row in NumPy."""
-        return Scene.of(self.obj, self.settings.pusher, self.workspace)
+        return Scene.of(self.obj, self.settings.pusher, self.workspace, self.settings.goal_yaw)
 
     @property
     def workspace(self) -> Workspace:
@@ -80,7 +105,40 @@ class Run:
 
     @property
     def object_folder(self) -> Path:
-        return self.folder / OBJECT_FOLDER
+        return self.pushed_folder or self.folder / OBJECT_FOLDER
+
+    @property
+    def trained_folders(self) -> list[Path]:
+        """The folders of the objects that it was trained on. There are none for generated shapes."""
+        if self.info.objects is None:
+            return [self.folder / OBJECT_FOLDER]
+        return [self.folder / OBJECTS_FOLDER / name for name in self.info.objects]
+
+    def training_objects(self, seed: int) -> ObjectSource:
+        """What a phase trains on. Generated shapes depend on the `seed`."""
+        if not self.info.takes_any_object:
+            return self.object_folder
+        return self.trained_folders or GeneratedShapes(seed, (self.settings.variety or Variety()).size)
+
+    def with_object(self, given: GivenObject | None) -> "Run":
+        """The policy on one table, with an object's folder, name or outline. A run of one object takes no other."""
+        if given is None and not self.info.takes_any_object:
+            return self
+        if given is None:
+            obj, folder = self.obj, self.pushed_folder
+        elif isinstance(given, str | os.PathLike):
+            folder = find_object(os.fspath(given))
+            obj = load_object(folder)
+        else:
+            obj, folder = object_of_outline(given), None
+        if self.info.takes_any_object:
+            return replace(self, pushed=obj, pushed_folder=folder).with_settings(variety=None)
+        if not same_outline(obj, self.obj):
+            raise InputError(
+                f"The run {self.name} was trained on {self.obj.name} alone, and cannot push another outline "
+                f"({obj.name}). Use the run `any`, or train one for that object."
+            )
+        return self
 
     def with_settings(self, **changes: Any) -> "Run":
         """The same policy in another world. Nothing is checked, since that world may be one it cannot be trained in."""
@@ -91,25 +149,8 @@ class Run:
         if task_file is None:
             return self
         settings = read_task(Path(task_file), self.settings)
-        built_in = {name: getattr(self.settings, name) for name in ("window", "observations", "correction")}
+        built_in = {name: getattr(self.settings, name) for name in _BUILT_IN}
         return replace(self, changed_settings=settings.model_copy(update=built_in))
-
-    def departures(self) -> list[str]:
-        """Warnings of where the task is not what the policy was trained for, and a policy cannot tell."""
-        trained = self.info.settings
-        settings = self.settings
-        warnings = []
-        if (settings.rate, settings.max_step) != (trained.rate, trained.max_step):
-            warnings.append(f"{self.name} was trained at {trained.rate:g} Hz, with steps of {trained.max_step:g} m.")
-        if abs(settings.pusher.radius - trained.pusher.radius) > 0.001:
-            warnings.append(f"{self.name} was trained with a rod of radius {trained.pusher.radius:g} m.")
-        is_other_scene = (settings.pusher.radius, settings.workspace) != (trained.pusher.radius, trained.workspace)
-        if is_other_scene and not self.info.graphs_take_scene:
-            warnings.append(
-                f"{self.name} is of format 1, so its policy cannot be told of another rod or workspace. To renew its "
-                "graphs, repeat its train command with --resume."
-            )
-        return warnings
 
     def checkpoint(self, phase_name: str) -> Path:
         return self.folder / "checkpoints" / f"{phase_name}.pt"
@@ -140,14 +181,17 @@ class Run:
     def write_info(self) -> None:
         write_record(self.folder / RUN_FILE, self.info)
 
-    def copy_object_from(self, object_folder: Path) -> None:
-        """Give a new run its own copy of the object."""
-        self.object_folder.mkdir(parents=True)
-        for name in (OBJECT_FILE, USD_FILE, MESH_FILE, PICTURE_FILE):
-            if (object_folder / name).is_file():
-                shutil.copyfile(object_folder / name, self.object_folder / name)
+    def copy_objects_from(self, object_folders: Sequence[Path]) -> None:
+        """Give a new run its own copy of each object."""
+        for original, copy in zip(object_folders, self.trained_folders, strict=True):
+            copy.mkdir(parents=True)
+            for name in (OBJECT_FILE, USD_FILE, MESH_FILE, PICTURE_FILE):
+                if (original / name).is_file():
+                    shutil.copyfile(original / name, copy / name)
 
     def _has_its_own_object(self) -> bool:
+        if self.info.takes_any_object:
+            return True
         if self.info.outline is not None:
             return self.info.outline == outline_digest(self.obj)
         if "policy" not in self.info.graphs or self.info.graphs_take_scene:
@@ -155,8 +199,13 @@ class Run:
         return graph_holds_outline(self.read_graph("policy"), self.obj.outline)
 
 
-def default_run_folder(object_folder: Path) -> Path:
-    return Path("runs", object_folder.resolve().name)
+def default_run_folder(*object_folders: Path) -> Path:
+    return Path("runs", joint_name([folder.resolve().name for folder in object_folders]))
+
+
+def joint_name(names: Sequence[str]) -> str:
+    """What a run of these objects is called."""
+    return "+".join(names if len(names) <= 3 else [*names[:2], f"{len(names) - 2}-more"]) or ANY
 
 
 def _find(name: str) -> Path:

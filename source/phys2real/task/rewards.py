@@ -1,13 +1,16 @@
 """The reward terms: each a function of the scene and the state that gives a rate (n,).
 
 A step's reward is the weighted sum of the terms, times `TaskSettings.reward_interval`. Their default weights are in
-`term_names.DEFAULT_REWARDS`.
+`term_names`.
 """
 
 import torch
 from torch import Tensor
 
 from phys2real.geometry.poses import is_tolerated, pose_error
+from phys2real.geometry.workspaces import edge_clearance
+from phys2real.task.contact import Edge, edge_of, room_behind
+from phys2real.task.proximity import proximity
 from phys2real.task.scene import Scene
 from phys2real.task.state import State, base_in_frame_of, room_around
 
@@ -17,7 +20,8 @@ YAW_LEVER = 0.09
 
 def progress(scene: Scene, state: State, yaw_lever: float = YAW_LEVER) -> Tensor:
     """How much the pose error fell in this control step, in steps of the rod."""
-    distance, angle = pose_error(state.truth.previous_pose, state.goal)
+    previous_pose = state.truth.previous_pose
+    distance, angle = pose_error(previous_pose, state.goal_from(previous_pose))
     fall = (distance - state.truth.goal_distance) + yaw_lever * (angle - state.truth.goal_angle)
     return fall / state.settings.max_step
 
@@ -31,6 +35,11 @@ def nearness(scene: Scene, state: State, scale: float = 0.03, yaw_lever: float =
     """One at the goal, falling off over `scale` [m] of pose error."""
     error = state.truth.goal_distance + yaw_lever * state.truth.goal_angle
     return (-error / scale).exp()
+
+
+def precision(scene: Scene, state: State) -> Tensor:
+    """`nearness`, over the last millimetres."""
+    return nearness(scene, state, scale=0.008)
 
 
 def rod_distance(scene: Scene, state: State, slack: float = 0.02) -> Tensor:
@@ -53,3 +62,20 @@ def rod_crowding(scene: Scene, state: State, room: float = 0.01) -> Tensor:
     inner, outer, _ = scene.workspace.unbind(-1)
     clearance = torch.minimum(state.truth.rod_reach - inner, outer - state.truth.rod_reach)
     return (room - clearance).clamp(0.0, room)
+
+
+def edge_crowding(scene: Scene, state: State, room: float = 0.03) -> Tensor:
+    """As `object_crowding`, in a workspace of any shape: how far the rod is short of `room` [m] behind the object."""
+
+    def room_at(pose: Tensor) -> Tensor:
+        clearance, inward = edge_of(scene, scene.centroid[:, None], pose)
+        return room_behind(scene, Edge(clearance[:, 0], inward[:, 0]))
+
+    return (room_at(state.truth.goal).clamp(max=room) - room_at(state.truth.pose)).clamp(0.0, 0.1)
+
+
+def rod_edge_crowding(scene: Scene, state: State, room: float = 0.01) -> Tensor:
+    """As `rod_crowding`, in a workspace of any shape."""
+    rod = state.rod[:, None]
+    clearance, _ = edge_clearance(rod, scene.workspace, proximity(scene.boundary, rod))
+    return (room - clearance[:, 0]).clamp(0.0, room)

@@ -1,5 +1,6 @@
 """Drawing the conditions of episodes at random."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -8,22 +9,20 @@ from torch import Tensor
 
 from phys2real.geometry.arrays import columns, join
 from phys2real.geometry.offsets import Offset
-from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import cross, length, polar, to_base_frame, to_object_frame
-from phys2real.geometry.workspaces import clamp_to_workspace
+from phys2real.geometry.workspaces import clamp_to_workspace, edge_clearance
 from phys2real.objects.model import Point, PushObject
-from phys2real.objects.pusher import WRIST_REACH
 from phys2real.task.areas import Area
 from phys2real.task.conditions import Conditions
+from phys2real.task.proximity import proximity
 from phys2real.task.scene import Scene
 from phys2real.task.settings import Situation, TaskSettings
+from phys2real.task.tables import MIN_ROD_GAP, VARIED_AREA, Tables
 
 type Bounds = tuple[float, float]
 type Draw = dict[str, Tensor]
 """Some of the fields of `Conditions`, by name."""
 
-MIN_ROD_GAP = 0.015
-"""The rod starts at least this far from the object [m]."""
 ROD_FARTHEST = 0.25
 """In training, the rod starts up to this far outside the circle around the object [m]."""
 FOCUS_COM_SHARE = 0.5
@@ -31,21 +30,35 @@ FOCUS_START_SHARE = 0.25
 """The shares of the episodes that are drawn near a twin's centre of mass (CoM), and near its logged failures."""
 FOCUS_JITTER = (0.02, 0.02, 0.2)
 """How far from a logged start an episode may begin: x, y and yaw."""
+USUAL_GYRATION_RADIUS = 0.07
+"""The error in the CoM that a policy for any outline is told grows with the object's size, relative to this [m]."""
 _ROD_TRIES = 8
+_TRIES_IN_POLYGON = 48
 
 
 class Sampler:
     """Draws on the generator's device. `draw` gives whole episodes, and each of Isaac Lab's events calls one part."""
 
-    def __init__(self, obj: PushObject, settings: TaskSettings, generator: torch.Generator) -> None:
-        self._obj = obj
+    def __init__(
+        self, objects: PushObject | Sequence[PushObject], settings: TaskSettings, generator: torch.Generator
+    ) -> None:
+        """One object serves any count of episodes. With one for each table, every draw is of that many."""
         self._settings = settings
         self._generator = generator
         self._device = generator.device
-        scene = Scene.of(obj, settings.pusher, settings.workspace)
-        self.scene = scene.map(lambda values: torch.as_tensor(values, device=self._device))
-        rod_gap = MIN_ROD_GAP if obj.height <= settings.pusher.length else WRIST_REACH
-        self._rod_clearance = settings.pusher.radius + rod_gap
+        self._tables = Tables.of([objects] if isinstance(objects, PushObject) else objects, settings, self._device)
+        self._is_plain_ring = settings.variety is None and not settings.workspace.polygon
+        self._goal_area = settings.goal_area if settings.variety is None else VARIED_AREA
+
+    @property
+    def scene(self) -> Scene:
+        return self._tables.scene
+
+    def at(self, ids: Tensor) -> "Sampler":
+        """The sampler of these tables alone, with the same generator."""
+        sampler = copy.copy(self)
+        sampler._tables = self._tables.rows(ids)
+        return sampler
 
     def draw(self, count: int) -> Conditions:
         settings = self._settings
@@ -53,21 +66,21 @@ class Sampler:
         goal = self.poses(count, settings.goals)
         return Conditions(
             **self.placement(goal, settings.starts, settings.near_start_share),
-            **self.mass_properties(count, ranges.mass_scale, self._obj.com_region),
+            **self.mass_properties(count, ranges.mass_scale),
             **self.friction(count, ranges.table_friction, ranges.rod_friction),
             **self.tracking(count, ranges.position_noise, ranges.yaw_noise, ranges.pose_latency, ranges.offset),
             **self.servo(count, ranges.command_latency, ranges.tracking_lag),
         )
 
     def poses(self, count: int, area: Area) -> Tensor:
-        """Poses (count, 3) that are uniform in reach, bearing and yaw."""
+        """Poses (count, 3) that are uniform in reach, bearing and yaw, as far as the workspace allows."""
         return _from_polar(self._polar_poses(count, area))
 
     def placement(self, goal: Tensor, starts: Area, near_share: float) -> Draw:
         """Starts for these goals (n, 3). A share of them is near its goal; a twin's logged failures replace others."""
         count = len(goal)
         polar_goal = columns(length(goal[:, :2]), torch.atan2(goal[:, 1], goal[:, 0]), goal[:, 2])
-        # An area is a box in polar coordinates, so a blend of two of its poses stays inside it.
+        # An area is a box in polar coordinates, so a blend of two of its poses stays inside it, or near a polygon.
         blend = torch.where(self._chance(near_share, count), self._uniform((0.0, 0.25), count, 1), 1.0)
         start = _from_polar(torch.lerp(polar_goal, self._polar_poses(count, starts), blend))
         drawn = {"start": start, "goal": goal, "rod_start": self.rod_beside(start, ROD_FARTHEST)}
@@ -84,38 +97,45 @@ class Sampler:
         pose, goal, rod = logged[picks].split([3, 3, 2], dim=1)
         start = pose + columns(*(self._uniform((-jitter, jitter), count) for jitter in FOCUS_JITTER))
         rod = clamp_to_workspace(to_base_frame(to_object_frame(rod, pose), start), self.scene.workspace)
-        rod = torch.where(self._is_clear(rod, start)[:, None], rod, self.rod_beside(start, farthest=0.05))
+        rod = torch.where(self._is_clear(rod[:, None], start), rod, self.rod_beside(start, farthest=0.05))
         return {"start": start, "goal": goal, "rod_start": rod}
 
     def rod_beside(self, pose: Tensor, farthest: float) -> Tensor:
         """Rod positions (n, 2) in the workspace, clear of the object and up to `farthest` [m] outside its circle."""
         count = len(pose)
-        distance = self._uniform((0.0, self._obj.radius + farthest), count, _ROD_TRIES)
-        direction = self._uniform((-math.pi, math.pi), count, _ROD_TRIES)
+        radius = self._tables.radius
+        tries = _ROD_TRIES if self._is_plain_ring else _TRIES_IN_POLYGON
+        distance = self._uniform((0.0, 1.0), count, tries) * (radius[:, None] + farthest)
+        direction = self._uniform((-math.pi, math.pi), count, tries)
         candidates = pose[:, None, :2] + polar(distance, direction)
 
         # The last resort is at the object's own reach, on the side with more room.
         reach = length(pose[:, :2])
         bearing = torch.atan2(pose[:, 1], pose[:, 0])
-        chord = self._obj.radius + self._rod_clearance + MIN_ROD_GAP
+        chord = radius + self._tables.rod_clearance + MIN_ROD_GAP
         swing = 2 * torch.asin((chord / (2 * reach)).clamp(max=1.0))
         candidates[:, -1] = polar(reach, bearing - torch.where(bearing < 0, -swing, swing))
 
         candidates = clamp_to_workspace(candidates, self.scene.workspace[:, None])
-        first_clear = self._is_clear(candidates, pose[:, None]).int().contiguous().argmax(dim=1)
-        return columns(*candidates[torch.arange(count, device=self._device), first_clear].T)
+        first_clear = self._is_clear(candidates, pose).int().contiguous().argmax(dim=1)
+        return _chosen(candidates, first_clear)
 
-    def mass_properties(self, count: int, mass_scale: Bounds, com_region: Sequence[Point]) -> Draw:
-        """The mass, a CoM in the convex `com_region` or near a twin's, and the spread of the support."""
-        com = self.inside(com_region, count)
+    def mass_properties(self, count: int, mass_scale: Bounds, com_region: Sequence[Point] | None = None) -> Draw:
+        """The mass, a CoM in the convex `com_region` or the object's own or near a twin's, and the support's spread."""
+        com = self.inside(com_region, count) if com_region else self._inside(self._tables.com_region, count)
         if focus := self._settings.focus.com:
             com = torch.where(self._chance(FOCUS_COM_SHARE, count), self.inside(focus, count), com)
         support_scale = self._uniform(self._settings.randomisation.support_scale, count)
+        mass = self._tables.mass * self._uniform(mass_scale, count)
+        com_error = torch.randn(2, count, generator=self._generator, device=self._device).T
+        if self._settings.frame == "contact":  # from an estimate that is exact to one that knows nothing yet
+            size = self.scene.gyration_radius / USUAL_GYRATION_RADIUS
+            com_error = com_error * size[:, None] * self._uniform((0.0, 2.0), count, 1)
         return {
-            "mass": self._obj.mass * self._uniform(mass_scale, count),
+            "mass": mass,
             "com": com,
-            "com_error": torch.randn(2, count, generator=self._generator, device=self._device).T,
-            "support_radius": self._obj.gyration_radius * support_scale,
+            "com_error": com_error,
+            "support_radius": self.scene.gyration_radius * support_scale,
         }
 
     def friction(self, count: int, table_friction: Bounds, rod_friction: Bounds) -> Draw:
@@ -141,21 +161,40 @@ class Sampler:
         }
 
     def inside(self, region: Sequence[Point], count: int) -> Tensor:
-        """Points (count, 2) that are uniform over a convex region, as a fan of triangles from its first corner."""
-        corners = torch.tensor(region, dtype=torch.float32, device=self._device)
-        spokes = corners[1:] - corners[0]
-        areas = cross(spokes[:-1], spokes[1:]).abs().cumsum(dim=0)
-        triangle = torch.searchsorted(areas, areas[-1] * self._uniform((0.0, 1.0), count))
+        """Points (count, 2) that are uniform over a convex region."""
+        return self._inside(torch.tensor([region], dtype=torch.float32, device=self._device), count)
+
+    def _inside(self, regions: Tensor, count: int) -> Tensor:
+        """Each of the `regions` (count or 1, corners, 2) is taken as a fan of triangles from its first corner."""
+        spokes = (regions[:, 1:] - regions[:, :1]).expand(count, -1, -1)
+        areas = cross(spokes[:, :-1], spokes[:, 1:]).abs().cumsum(dim=1)
+        triangle = (areas < areas[:, -1:] * self._uniform((0.0, 1.0), count, 1)).sum(dim=1)
         weights = self._uniform((0.0, 1.0), count, 2)
         weights = torch.where(weights.sum(dim=1, keepdim=True) > 1, 1 - weights, weights)
-        points = corners[0] + weights[:, :1] * spokes[triangle] + weights[:, 1:] * spokes[triangle + 1]
-        return columns(*points.T)
+        along = weights[:, :1] * _chosen(spokes, triangle) + weights[:, 1:] * _chosen(spokes, triangle + 1)
+        return columns(*(regions[:, 0] + along).T)
 
     def _polar_poses(self, count: int, area: Area) -> Tensor:
-        return columns(*(self._uniform(bounds, count) for bounds in area.ranges(self._settings.goal_area)))
+        """Reach, bearing and yaw. Outside a plain ring, each is the first of many tries that keeps its margin."""
+        ranges = area.ranges(self._goal_area)
+        if self._is_plain_ring:
+            return columns(*(self._uniform(bounds, count) for bounds in ranges))
+        candidates = columns(*(self._uniform(bounds, count, _TRIES_IN_POLYGON) for bounds in ranges))
+        clearance = self._clearance(polar(candidates[..., 0], candidates[..., 1]))
+        return _chosen(candidates, clearance.minimum(self._tables.goal_margin[:, None]).argmax(dim=1))
 
-    def _is_clear(self, rod: Tensor, pose: Tensor) -> Tensor:
-        return signed_distance(self.scene.outline, to_object_frame(rod, pose)).distance >= self._rod_clearance
+    def _clearance(self, points: Tensor) -> Tensor:
+        return edge_clearance(points, self.scene.workspace, proximity(self.scene.boundary, points))[0]
+
+    def _is_clear(self, rods: Tensor, pose: Tensor) -> Tensor:
+        """Whether the rod could start at each of the places (n, k, 2), beside the object at `pose` (n, 3).
+
+        In a hollow of a generated shape it could be shut in, so there it starts outside the hull.
+        """
+        outline = self.scene.outline if self._settings.variety is None else self.scene.hull
+        distance = proximity(outline, to_object_frame(rods, pose[:, None])).distance
+        is_clear = distance >= self._tables.rod_clearance[:, None]
+        return is_clear if self._is_plain_ring else is_clear & (self._clearance(rods) >= 0)
 
     def _uniform(self, bounds: Bounds, *shape: int) -> Tensor:
         return torch.empty(shape, device=self._device).uniform_(*bounds, generator=self._generator)
@@ -168,3 +207,8 @@ class Sampler:
 def _from_polar(poses: Tensor) -> Tensor:
     """Poses (n, 3) from their reach, bearing and yaw."""
     return join(polar(poses[:, 0], poses[:, 1]), poses[:, 2:])
+
+
+def _chosen(candidates: Tensor, index: Tensor) -> Tensor:
+    """For each row of `candidates` (n, k, width), the one at its `index` (n,)."""
+    return columns(*candidates[torch.arange(len(index), device=index.device), index].T)

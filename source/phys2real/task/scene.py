@@ -1,14 +1,17 @@
 """The tables that a task is played on, and what a robot knows of them at one moment. NumPy or torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from phys2real.geometry.arrays import AnyArray, library
+from phys2real.geometry.outlines import padded
 from phys2real.objects.model import PushObject
+from phys2real.objects.outline import coarse_hull, hollow_mouths, principal_frame
 from phys2real.objects.pusher import Pusher
-from phys2real.task.areas import Workspace
+from phys2real.task.goals import GoalYaw, equal_yaws
+from phys2real.task.workspace import Workspace
 
 FRAME_SIZE = 7
 
@@ -29,12 +32,48 @@ class Scene(NamedTuple):
     """(n,): the radius of the rod."""
     workspace: AnyArray
     """(n, 3): where the rod's centre may go: the inner and outer radius of a ring, and the half angle of its sector."""
+    boundary: AnyArray
+    """(n, corners, 2): a polygon that it keeps inside too, anticlockwise in the base frame."""
+    hull: AnyArray
+    """(n, corners, 2): the outline's convex hull, coarsely."""
+    mouths: AnyArray
+    """(n, points, 2): where its hollows open, in the object's frame."""
+    principal_frame: AnyArray
+    """(n, 3): the pose, in the object's frame, of one at the outline's centroid with y along its long axis."""
+    equal_yaws: AnyArray
+    """(n,): at how many yaws about that centroid the object is at its goal. Zero means that only its origin counts."""
 
     @classmethod
-    def of(cls, obj: PushObject, pusher: Pusher, workspace: Workspace) -> "Scene":
+    def of(cls, obj: PushObject, pusher: Pusher, workspace: Workspace, goal_yaw: GoalYaw = "exact") -> "Scene":
         """A scene of one row, in NumPy."""
-        row = cls(obj.outline, obj.support, obj.gyration_radius, pusher.radius, workspace.bounds)
-        return row.map(lambda values: np.array([values], np.float32))
+        return cls.of_tables([obj], [pusher.radius], [workspace], goal_yaw)
+
+    @classmethod
+    def of_tables(
+        cls, objects: Sequence[PushObject], radii: Sequence[float], workspaces: Sequence[Workspace], goal_yaw: GoalYaw
+    ) -> "Scene":
+        """A scene in NumPy, whose fields have a row for each object, for each rod's radius or for each workspace."""
+        return cls(
+            outline=padded([obj.outline for obj in objects]),
+            support=padded([obj.support for obj in objects]),
+            gyration_radius=np.array([obj.gyration_radius for obj in objects], np.float32),
+            pusher_radius=np.array(radii, np.float32),
+            workspace=np.array([each.bounds for each in workspaces], np.float32),
+            boundary=padded([each.boundary for each in workspaces]),
+            hull=padded([coarse_hull(obj.outline) for obj in objects]),
+            mouths=padded([hollow_mouths(obj.outline) for obj in objects]),
+            principal_frame=np.array([principal_frame(obj.outline) for obj in objects], np.float32),
+            equal_yaws=np.array([equal_yaws(obj, goal_yaw) for obj in objects], np.float32),
+        )
+
+    @property
+    def centroid(self) -> AnyArray:
+        """(n, 2): the outline's centroid, in the object's frame."""
+        return self.principal_frame[:, :2]
+
+    def rows(self, ids: AnyArray | slice) -> "Scene":
+        """The scene of these tables."""
+        return self.map(lambda values: values if len(values) == 1 else values[ids])
 
     def map(self, function: Callable[[AnyArray], AnyArray]) -> "Scene":
         """The scene with `function` applied to each field, such as `torch.as_tensor`."""

@@ -10,8 +10,11 @@ from phys2real.geometry.offsets import NO_OFFSET, Offset
 from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point, Vector3
 from phys2real.objects.pusher import Pusher
-from phys2real.task.areas import Area, PositiveRange, Range, Workspace
-from phys2real.task.term_names import DEFAULT_FEATURE_SET, DEFAULT_REWARDS, Observations, RewardWeights
+from phys2real.objects.shapes import SIZES
+from phys2real.task.areas import Area, PositiveRange, Range
+from phys2real.task.goals import GoalYaw
+from phys2real.task.term_names import DEFAULT_FEATURE_SET, DEFAULT_REWARDS, GENERAL_REWARDS, Observations, RewardWeights
+from phys2real.task.workspace import Workspace
 
 MAX_ROD_SPEED = 0.10
 """The fastest that the rod moves [m/s]. Up to this speed, pushing is nearly quasi-static."""
@@ -19,6 +22,7 @@ STANDARD_START = (0.5, 0.2)
 STANDARD_GOAL = (0.5, -0.2)
 START_YAWS = 8
 """How many yaws the standard trials start at, evenly spaced."""
+MAX_GOALS = 100
 
 type Distance = Annotated[float, Field(gt=0, le=0.5)]
 type Angle = Annotated[float, Field(gt=0, le=3.15)]  # half a turn, however it is rounded
@@ -30,6 +34,8 @@ class Tolerances(Record):
     success: tuple[Distance, Angle] = (0.03, math.radians(20))
     tight: tuple[Distance, Angle] = (0.01, math.radians(5))
     """A trial on the arm ends early once the object has settled within this."""
+    fine: tuple[Distance, Angle] = (0.003, math.radians(2))
+    """A policy that holds still does so while the object is within this."""
 
     @model_validator(mode="after")
     def _tight_is_tighter(self) -> "Tolerances":
@@ -37,7 +43,7 @@ class Tolerances(Record):
             raise ValueError("tight must be within success; give both")
         return self
 
-    def describe(self, level: Literal["success", "tight"]) -> str:
+    def describe(self, level: Literal["success", "tight", "fine"]) -> str:
         distance, angle = getattr(self, level)
         return f"{100 * distance:.3g} cm and {math.degrees(angle):.3g}°"
 
@@ -48,7 +54,12 @@ class StandardTrial(Record):
     start: Point | Vector3 | None = None
     """Where the object starts. Without a yaw, that steps around the circle from trial to trial."""
     goal: Vector3 | None = None
+    then: tuple[Vector3, ...] = Field((), max_length=MAX_GOALS - 1)
+    """Further goals, to be reached in turn after `goal`."""
+    random: bool = False
+    """Whether `eval` draws each trial's start and first goal as training does."""
     seconds: float = Field(40.0, gt=0, le=600.0)
+    """The time limit for each goal."""
 
 
 class Randomisation(Record):
@@ -76,6 +87,14 @@ class Randomisation(Record):
         return any(map(any, self.offset))
 
 
+class Variety(Record):
+    """How the planar engine's tables differ in training. Each also gets a workspace of its own: a ring or a polygon."""
+
+    size: PositiveRange = SIZES
+    """The width across of generated shapes."""
+    pusher_radius: PositiveRange = (0.003, 0.03)
+
+
 class Situation(Record):
     """How an episode begins, in the robot's base frame."""
 
@@ -99,6 +118,12 @@ class TaskSettings(Record):
     """Farthest that a target may be from the rod."""
     window: int = Field(24, ge=1, le=256)
     """Control steps of history that the students see."""
+    frame: Literal["object", "contact"] = "object"
+    """The frame in which the policy acts and is told the centre of mass. That of the contact serves any outline."""
+    variety: Variety | None = None
+    goal_yaw: GoalYaw = "exact"
+    holds_still: bool = False
+    """Whether the policy is kept from pushing while the object is within the fine tolerance."""
     pusher: Pusher = Pusher()
     workspace: Workspace = Workspace()
     goal_margin: PositiveFloat = 0.12
@@ -133,6 +158,10 @@ class TaskSettings(Record):
             raise ValueError("workspace.inner must be less than workspace.outer")
         if 2 * self.goal_margin >= min(outer - inner, half_angle * (inner + outer)):
             raise ValueError("goal_margin leaves no room in the workspace; lower it, or widen the workspace")
+        try:
+            self.workspace.shrunk(self.goal_margin)
+        except ValueError:
+            raise ValueError("goal_margin leaves no room in the polygon; lower it, or widen the polygon") from None
         return self
 
     @property
@@ -154,6 +183,10 @@ class TaskSettings(Record):
     @property
     def trial_goal(self) -> Pose:
         return self.trial.goal or (*self.goal_area.nearest(*STANDARD_GOAL), 0.0)
+
+    @property
+    def trial_goals(self) -> tuple[Pose, ...]:
+        return self.trial_goal, *self.trial.then
 
     def trial_start(self, index: int) -> Pose:
         """Where the object starts in the standard trial with this index, from 0."""
@@ -181,3 +214,22 @@ class TaskSettings(Record):
 
 
 _USUAL_GOAL_AREA = TaskSettings().goal_area
+
+GENERAL_TASK = TaskSettings.model_validate(
+    {
+        "frame": "contact",
+        "observations": ["contact_frame"],
+        "rewards": GENERAL_REWARDS,
+        "variety": {},
+        "goal_yaw": "unless_round",
+        "holds_still": True,
+        "near_start_share": 0.05,
+        "randomisation": {
+            "rod_friction": (0.1, 0.8),
+            "position_noise": (0.0, 0.002),
+            "yaw_noise": (0.0, math.radians(1.5)),
+            "pose_latency": (0.0, 0.15),
+        },
+    }
+)
+"""The task of a policy for more than one object. Its tracker may be as noisy and as late as a depth camera."""

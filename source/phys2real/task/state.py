@@ -3,18 +3,23 @@
 A value is worked out when it is first read, and then shared by every term of that step.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from phys2real.geometry.arrays import columns, join
 from phys2real.geometry.offsets import with_offset, without_offset
-from phys2real.geometry.outlines import Proximity, corner_distances, signed_distance
+from phys2real.geometry.outlines import Proximity, corner_distances
 from phys2real.geometry.poses import length, rotate, to_object_frame, wrap
 from phys2real.task.conditions import Conditions
+from phys2real.task.contact import Contact
+from phys2real.task.goals import nearest_goal
+from phys2real.task.proximity import proximity
 from phys2real.task.scene import Frame, Scene
 from phys2real.task.settings import TaskSettings
 
@@ -29,12 +34,23 @@ class Placement:
     pose: Tensor
     """(n, 3): the object's x, y and yaw in the robot's base frame."""
 
-    def __init__(self, scene: Scene, rod: Tensor, goal: Tensor) -> None:
+    def __init__(self, scene: Scene, rod: Tensor, goal: Tensor, has_equal_yaws: bool = False) -> None:
         self._scene = scene
+        self._goal = goal
+        self._has_equal_yaws = has_equal_yaws
         self.rod = rod
         """(n, 2): the rod's centre in the base frame."""
-        self.goal = goal
+
+    @cached_property
+    def goal(self) -> Tensor:
         """(n, 3): the goal pose in the base frame."""
+        return self.goal_from(self.pose)
+
+    def goal_from(self, pose: Tensor) -> Tensor:
+        """The goal (n, 3) of an object at `pose`: where several yaws are equally good, that with the nearest."""
+        if not self._has_equal_yaws:
+            return self._goal
+        return nearest_goal(self._goal, pose, self._scene.equal_yaws, self._scene.centroid)
 
     @cached_property
     def rod_in_object(self) -> Tensor:
@@ -92,15 +108,28 @@ class Placement:
         return room_around(self._scene, self.base_in_object)
 
     @cached_property
+    def contact(self) -> Contact:
+        """The contact frame, and the workspace's edge as it is seen from there."""
+        return Contact(self._scene, self.pose, self.goal, self.rod_in_object, self._proximity, self.turn)
+
+    @cached_property
     def _proximity(self) -> Proximity:
-        return signed_distance(self._scene.outline, self.rod_in_object)
+        return proximity(self._scene.outline, self.rod_in_object)
 
 
 class Truth(Placement):
     """What only a simulator knows: the true placement, free of noise and delay, and the episode's parameters."""
 
-    def __init__(self, scene: Scene, pose: Tensor, rod: Tensor, previous_pose: Tensor, conditions: Conditions) -> None:
-        super().__init__(scene, rod, conditions.goal)
+    def __init__(
+        self,
+        scene: Scene,
+        pose: Tensor,
+        rod: Tensor,
+        previous_pose: Tensor,
+        conditions: Conditions,
+        has_equal_yaws: bool,
+    ) -> None:
+        super().__init__(scene, rod, conditions.goal, has_equal_yaws)
         self.pose = pose
         self.previous_pose = previous_pose
         """(n, 3): the object's true pose one control step ago."""
@@ -112,8 +141,15 @@ class State(Placement, ABC):
     """One control step. Its placement is the tracked one, so a term that reads no `truth` can run on a robot."""
 
     def __init__(self, scene: Scene, settings: TaskSettings, rod: Tensor, goal: Tensor) -> None:
-        super().__init__(scene, rod, goal)
+        super().__init__(scene, rod, goal, settings.frame == "contact" or settings.goal_yaw != "exact")
         self.settings = settings
+        self._told_com: Tensor | None = None
+
+    def told(self, com: Tensor) -> Self:
+        """The same state, in which the policy is told this centre of mass (n, 2)."""
+        state = copy.copy(self)
+        state._told_com = com
+        return state
 
     @cached_property
     def pose(self) -> Tensor:  # type: ignore[override]
@@ -127,7 +163,9 @@ class State(Placement, ABC):
     @property
     def com(self) -> Tensor:
         """(n, 2): the centre of mass that the policy is told, in the object's frame."""
-        raise NotObservable("the centre of mass, which the baseline is not told")
+        if self._told_com is None:
+            raise NotObservable("the centre of mass, which the baseline is not told")
+        return self._told_com
 
     @property
     def truth(self) -> Truth:
@@ -146,16 +184,12 @@ class RobotState(State):
     def __init__(self, scene: Scene, settings: TaskSettings, frame: Tensor, goal: Tensor, com: Tensor | None) -> None:
         """`frame` (n, 7) holds the fields of a `Frame` side by side."""
         self._frame = Frame.split(frame)
-        self._com = com
         super().__init__(scene, settings, self._frame.pusher, goal)
+        self._told_com = com
 
     @property
     def frame(self) -> Frame:
         return self._frame
-
-    @property
-    def com(self) -> Tensor:
-        return super().com if self._com is None else self._com
 
 
 @dataclass(frozen=True)
@@ -191,7 +225,8 @@ class SimulatedState(State):
         self._memory = memory
         self._com_noise = com_noise
         self._is_first = memory.is_first[:, None]
-        self._truth = Truth(scene, pose, rod, torch.where(self._is_first, pose, memory.previous_pose), conditions)
+        previous_pose = torch.where(self._is_first, pose, memory.previous_pose)
+        self._truth = Truth(scene, pose, rod, previous_pose, conditions, self._has_equal_yaws)
 
     @property
     def truth(self) -> Truth:
@@ -209,6 +244,8 @@ class SimulatedState(State):
 
     @property
     def com(self) -> Tensor:
+        if self._told_com is not None:
+            return self._told_com
         return self.truth.conditions.com + self._com_noise * self.truth.conditions.com_error
 
     @property

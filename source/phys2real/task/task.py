@@ -5,6 +5,8 @@ An engine owns the bodies. In each control step it calls `command` for the rod's
 to fixed shapes and buffers, and never waits for the device.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -27,20 +29,33 @@ class PushTask:
     """If this is set, each table starts its episodes with its row from here, in place of a random draw."""
 
     def __init__(
-        self, obj: PushObject, settings: TaskSettings, num_envs: int, device: str, seed: int = 0, com_noise: float = 0.0
+        self,
+        objects: PushObject | Sequence[PushObject],
+        settings: TaskSettings,
+        num_envs: int,
+        device: str,
+        seed: int = 0,
+        com_noise: float = 0.0,
     ) -> None:
-        """`com_noise` [m] is the deviation of the error, fixed for an episode, in the CoM that the policy is told."""
+        """Several `objects` are dealt out to the tables in turn.
+
+        `com_noise` [m] is the deviation of the error, fixed for an episode, in the CoM that the policy is told.
+        """
 
         def buffer(width: int) -> Tensor:
             return torch.zeros(width, num_envs, device=device).T  # in the layout of `columns`
 
-        self.obj = obj
+        dealt = [objects] if isinstance(objects, PushObject) else list(objects)
+        if len(dealt) > 1 or settings.variety is not None:
+            dealt = [dealt[table % len(dealt)] for table in range(num_envs)]
+        self.objects = dealt
+        """The object on each table, or one that is on them all."""
         self.settings = settings
         self.com_noise = com_noise
         self.num_envs = num_envs
         self._episode_generator = torch.Generator(device)
         self._noise_generator = torch.Generator(device)
-        self.sampler = Sampler(obj, settings, self._episode_generator)
+        self.sampler = Sampler(dealt, settings, self._episode_generator)
         self.scene = self.sampler.scene
 
         self._memory = Memory(
@@ -53,6 +68,11 @@ class PushTask:
         self._servo = ServoState(buffer(2), buffer(2), buffer(2))
         self.seed(seed)
         self.conditions = self.sampler.draw(num_envs)
+
+    @property
+    def obj(self) -> PushObject:
+        """The object on the first table."""
+        return self.objects[0]
 
     def seed(self, seed: int) -> None:
         """Decide the episodes to come, and the tracker's noise, which does not depend on when episodes end."""

@@ -1,6 +1,6 @@
 """Terms as a task file and a run name them, without torch.
 
-A name is that of a function in `observations` or `rewards`, or `module:function` for a user's own.
+A name is that of a function in `observations`, `contact_observations` or `rewards`; or `module:function`.
 """
 
 from typing import Annotated, Any
@@ -18,6 +18,17 @@ DEFAULT_REWARDS = {
     "object_crowding": -2.5,
     "rod_crowding": -12.5,
 }
+GENERAL_REWARDS = {
+    "progress": 1.0,
+    "success": 0.25,
+    "nearness": 0.375,
+    "precision": 0.375,
+    "rod_distance": -1.25,
+    "edge_crowding": -2.5,
+    "rod_edge_crowding": -12.5,
+}
+"""Those of a policy for any outline and any workspace."""
+REWARD_TERMS = tuple(DEFAULT_REWARDS | GENERAL_REWARDS)
 FEATURE_SETS = {
     "object_frame": (
         "turn_to_goal",
@@ -36,6 +47,20 @@ FEATURE_SETS = {
         "push_effect",
         "turn_size",
     ),
+    "contact_frame": (
+        "turn_left",
+        "way_left",
+        "contact_gap",
+        "contact_lever",
+        "outline_beside",
+        "hull_gap",
+        "shoulders",
+        "edge_at_rod",
+        "edge_at_object",
+        "edge_at_shoulders",
+        "move_left",
+        "sizes",
+    ),
 }
 """Named lists of a policy's observation terms. Stored checkpoints depend on each one's order, so it never changes."""
 DEFAULT_FEATURE_SET = "object_frame"
@@ -51,8 +76,8 @@ def _known_observation(name: str) -> str:
 
 def _known_rewards(weights: dict[str, float]) -> dict[str, float]:
     for name in weights:
-        if name not in DEFAULT_REWARDS and not is_import_path(name):
-            choices = ", ".join(DEFAULT_REWARDS)
+        if name not in REWARD_TERMS and not is_import_path(name):
+            choices = ", ".join(REWARD_TERMS)
             raise ValueError(f'{name!r:.80} is no reward term. Give "module:function", or one of: {choices}')
     return weights
 

@@ -1,6 +1,7 @@
 """The task as lists of named terms, from which the planar engine, Isaac Lab and the exported graphs are all built."""
 
 import inspect
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -12,12 +13,12 @@ from torch import Tensor
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import join
 from phys2real.plugins import describe, is_import_path, load
-from phys2real.task import observations, rewards
+from phys2real.task import contact_observations, observations, rewards
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import NotObservable, State
-from phys2real.task.term_names import DEFAULT_REWARDS, POLICY_TERMS
-from phys2real.task.transitions import transition
+from phys2real.task.term_names import POLICY_TERMS, REWARD_TERMS
+from phys2real.task.transitions import principal_com, transition
 
 type TermFunction = Callable[..., Tensor]
 """A function of a `Scene` and a `State`, whose other parameters have defaults or are given as `params`."""
@@ -74,14 +75,14 @@ def is_term(function: Any) -> bool:
 
 def name_of(function: TermFunction) -> str:
     """The name that a task file gives this term."""
-    is_built_in = function.__module__ in (observations.__name__, rewards.__name__)
-    if is_built_in and function.__name__ in {*POLICY_TERMS, *DEFAULT_REWARDS}:
+    is_built_in = function.__module__ in (observations.__name__, contact_observations.__name__, rewards.__name__)
+    if is_built_in and function.__name__ in {*POLICY_TERMS, *REWARD_TERMS}:
         return function.__name__
     return f"{function.__module__}:{function.__name__}"
 
 
-def _find(name: str, built_in: ModuleType) -> TermFunction:
-    function = load(name) if is_import_path(name) else getattr(built_in, name)
+def _find(name: str, *built_in: ModuleType) -> TermFunction:
+    function = load(name) if is_import_path(name) else ChainMap(*map(vars, built_in))[name]
     if not is_term(function):
         raise InputError(f"{name} is no term. Write it as a function whose first parameters are (scene, state).")
     return function
@@ -98,16 +99,21 @@ def observation_terms(settings: TaskSettings) -> dict[str, list[Term]]:
         return [Term(function.__name__, function) for function in functions]
 
     policy = [
-        Term(each.name, _find(each.name, observations), each.scale, each.params, each.clip)
+        Term(each.name, _find(each.name, observations, contact_observations), each.scale, each.params, each.clip)
         for each in settings.observations
     ]
-    return {
+    groups = {
         "policy": policy,
         "com": named(observations.com),
         "true_com": named(observations.true_com),
         "privileged": named(observations.true_contact, observations.true_response, observations.true_error),
         "transition": named(transition),
     }
+    if settings.frame == "contact":
+        groups["com"] = named(contact_observations.contact_com)
+        groups["true_com"] = named(principal_com)
+        groups["privileged"] += named(contact_observations.true_contact_com, contact_observations.true_tracking)
+    return groups
 
 
 def as_features(value: Tensor, state: State) -> Tensor:

@@ -11,7 +11,8 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import describe, with_offset, without_offset
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import length, wrap
-from phys2real.task.areas import Area, Workspace
+from phys2real.task.areas import Area
+from phys2real.task.workspace import Workspace
 from phys2real.twin.alignment import Alignment, as_trained, touching
 from phys2real.twin.analysis import Analysis, Geometry
 from phys2real.twin.attempts import Attempt

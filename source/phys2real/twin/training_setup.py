@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from phys2real.episodes.pushes import proximity_in_chunks
+from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import Proximity
 from phys2real.geometry.poses import to_object_frame
@@ -58,6 +59,8 @@ class TrainingSetup:
         """
         is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
         run = None if is_object_folder else Run.open(name)
+        if run is not None and run.info.takes_any_object:
+            raise InputError(f"The run {name} pushes any object. Give the folder of the object that the logs are of.")
         obj = load_object(name) if run is None else run.obj
         settings = TaskSettings() if run is None else run.settings
         return cls(name, obj, settings, choose_pusher_radius(rod_radius, logs, settings.pusher.radius), run)

@@ -3,18 +3,16 @@
 import numpy as np
 import shapely
 import trimesh
-from shapely import affinity
 
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import Point
+from phys2real.objects.outline import Moments, plausible_coms
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
 OUTLINE_TOLERANCE = 0.0004
 """How far a simplified outline may stray from the mesh's [m]."""
 MAX_OUTLINE_CORNERS = 128
 """The most corners of an outline, as the planar engine's cost grows with their number."""
-SUPPORT_SHARE = 0.8
-"""The centre of mass stays within this share of the way from the centroid to the support's edge."""
 _SEAM = 0.0005
 
 
@@ -65,14 +63,7 @@ def corners_of(polygon: shapely.Polygon, most: int, tolerance: float = OUTLINE_T
 
 
 def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: float) -> shapely.Polygon:
-    """So many standard deviations of the solid's volume around its centroid, as far as the support safely carries it.
-
-    Along a bar, one is 29% of its length each way, which covers a steel head on a wooden handle.
-    """
+    """The `plausible_coms` of the solid's volume."""
     inertia = solid.moment_inertia / solid.mass
-    centroid = tuple(solid.center_mass[:2])
     covariance = np.trace(inertia) / 2 * np.eye(3) - inertia
-    spread = np.linalg.cholesky(covariance[:2, :2])
-    disc = shapely.Point(0, 0).buffer(deviations, quad_segs=6)
-    ellipse = affinity.affine_transform(disc, [*spread.ravel(), *centroid])
-    return ellipse.intersection(affinity.scale(support, SUPPORT_SHARE, SUPPORT_SHARE, origin=centroid))
+    return plausible_coms(Moments(solid.center_mass[:2], covariance[:2, :2]), support, deviations)

@@ -1,0 +1,82 @@
+"""What the Warp kernels share.
+
+On CUDA a thread serves one table. On the CPU it serves a row of them, its lanes, and no lane's result depends on
+another's. The compiler turns a loop over lanes into vector instructions, which makes a kernel some eight times faster,
+but only if it is a `while` loop, with no branch and no `wp.vec2` in it.
+"""
+
+import math
+
+import warp as wp
+
+from phys2real.geometry.arrays import AnyArray, library
+
+type Tensor = AnyArray
+"""torch's tensor. torch is not imported, since the filter runs a kernel beside the arm."""
+
+CPU_LANES = 32
+_CPU_FLAGS = "-march=native -vectorize-loops -ffp-contract=fast"
+KERNEL_OPTIONS = {"enable_backward": False, "max_unroll": 0, "cpu_compiler_flags": _CPU_FLAGS}
+
+
+@wp.func
+def choose(condition: bool, chosen: float, other: float) -> float:
+    """Takes values, where `wp.where` takes addresses."""
+    return wp.where(condition, chosen, other)
+
+
+@wp.func
+def replace(condition: bool, new: float, old: float) -> float:
+    """`choose`, for a value to store over `old`. `choose` would become a masked store, which is slow on some CPUs."""
+    weight = choose(condition, 1.0, 0.0)
+    return weight * new + (1.0 - weight) * old
+
+
+@wp.func
+def clamp(value: float, low: float, high: float) -> float:
+    return choose(value > high, high, choose(value < low, low, value))
+
+
+@wp.func_native("return wp::address(outline, row, corner, axis, 0)[lane];")
+def _coordinate(outline: wp.array4d[float], row: int, corner: int, axis: int, lane: int) -> float:  # type: ignore[empty-body]
+    """Warp's own indexing allows for any stride, which keeps a loop from being vectorised."""
+
+
+@wp.func
+def edge(
+    outline: wp.array4d[float], row: int, start: int, end: int, lane: int
+) -> tuple[float, float, float, float, float]:
+    """Of outlines `in_rows`: the x and y of an edge's start, those of the way to its end, and 1 / its length²."""
+    x = _coordinate(outline, row, start, 0, lane)
+    y = _coordinate(outline, row, start, 1, lane)
+    edge_x = _coordinate(outline, row, end, 0, lane) - x
+    edge_y = _coordinate(outline, row, end, 1, lane) - y
+    return x, y, edge_x, edge_y, 1.0 / (edge_x * edge_x + edge_y * edge_y + 1.0e-30)
+
+
+def lanes_for(tensor: Tensor) -> int:
+    return 1 if tensor.is_cuda else CPU_LANES
+
+
+def in_rows(outline: Tensor, lanes: int) -> Tensor:
+    """Outlines (n, corners, 2) as (rows, corners, 2, lanes), with each row's lanes side by side in memory.
+
+    The last one fills up the last row. For outlines from `padded`, the result is mostly a view.
+    """
+    if spare := -len(outline) % lanes:
+        outline = library(outline).cat([outline, outline[-1:].expand(spare, -1, -1)])
+    return outline.permute(2, 1, 0).contiguous().unflatten(2, (-1, lanes)).permute(2, 1, 0, 3)
+
+
+def launch(kernel: wp.Kernel, tables: int, *tensors: Tensor) -> None:
+    """Run a kernel with a thread for each row of tables, on the tensors' device."""
+    device = tensors[0].device
+    wp.init()
+    wp.launch(
+        kernel,
+        dim=math.ceil(tables / lanes_for(tensors[0])),
+        inputs=[wp.from_torch(tensor, return_ctype=True) for tensor in tensors],
+        device=wp.device_from_torch(device),
+        # On torch's own stream, the kernel is ordered with the tensor operations around it.
+        stream=wp.stream_from_torch(device) if device.type == "cuda" else None,
+    )

@@ -1,0 +1,80 @@
+"""Whether a run can be used with the object, the pusher and the workspace that it has been given."""
+
+from collections.abc import Iterator
+
+from phys2real.errors import InputError
+from phys2real.objects.digest import same_outline
+from phys2real.objects.model import load_object
+from phys2real.objects.outline import width_across
+from phys2real.runs.run import Run
+from phys2real.task.settings import Variety
+
+RADIUS_TOLERANCE = 0.001
+"""A rod may differ in radius from the one that was trained with by this much [m]."""
+
+
+def require_room(run: Run) -> None:
+    """Refuse a workspace in which the rod cannot get around the object anywhere."""
+    needed = width_across(run.obj.outline) + 2 * run.settings.pusher.radius
+    room = run.workspace.widest_room
+    if room < needed:
+        raise InputError(
+            f"The workspace is too small for {run.obj.name}: it takes a circle of {100 * needed:.0f} cm to get "
+            f"around it, and the largest that fits is {100 * room:.0f} cm. Widen the workspace."
+        )
+
+
+def departures(run: Run) -> list[str]:
+    """Warnings of where the task is not what the policy was trained for."""
+    return [*_of_motion(run), *_of_object(run), *_of_pusher(run), *_of_workspace(run)]
+
+
+def _of_motion(run: Run) -> Iterator[str]:
+    trained = run.info.settings
+    if (run.settings.rate, run.settings.max_step) != (trained.rate, trained.max_step):
+        yield f"{run.name} was trained at {trained.rate:g} Hz, with steps of {trained.max_step:g} m."
+
+
+def _of_object(run: Run) -> Iterator[str]:
+    if not run.info.takes_any_object:
+        return
+    if run.info.objects:
+        if not any(same_outline(run.obj, load_object(folder)) for folder in run.trained_folders):
+            yield f"{run.name} was trained on {', '.join(run.info.objects)}, and not on {run.obj.name}."
+        return
+    least, greatest = (run.info.settings.variety or Variety()).size
+    across = width_across(run.obj.outline)
+    if not least <= round(across, 4) <= greatest:
+        yield (
+            f"{run.obj.name} is {100 * across:.1f} cm across, and {run.name} was trained on shapes of "
+            f"{100 * least:g} to {100 * greatest:g} cm."
+        )
+
+
+def _of_pusher(run: Run) -> Iterator[str]:
+    trained = run.info.settings
+    radius = run.settings.pusher.radius
+    if problem := run.settings.pusher.clearance_problem(run.obj.name, run.obj.height):
+        yield problem
+    if trained.variety is not None:
+        least, greatest = trained.variety.pusher_radius
+        if not least <= radius <= greatest:
+            yield (
+                f"The pusher's radius is {1000 * radius:g} mm, and {run.name} was trained with radii of "
+                f"{1000 * least:g} to {1000 * greatest:g} mm."
+            )
+    elif abs(radius - trained.pusher.radius) > RADIUS_TOLERANCE:
+        yield f"{run.name} was trained with a rod of radius {trained.pusher.radius:g} m."
+
+
+def _of_workspace(run: Run) -> Iterator[str]:
+    trained = run.info.settings
+    settings = run.settings
+    is_other_scene = (settings.pusher.radius, settings.workspace) != (trained.pusher.radius, trained.workspace)
+    if is_other_scene and not run.info.graphs_take_scene:
+        yield (
+            f"{run.name} is of format 1, so its policy cannot be told of another rod or workspace. To renew its "
+            "graphs, repeat its train command with --resume."
+        )
+    if run.workspace.polygon and settings.frame == "object":
+        yield f"{run.name} keeps to the workspace's polygon, but cannot see it coming. The run `any` can."

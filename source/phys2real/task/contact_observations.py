@@ -1,0 +1,132 @@
+"""The observation terms of a policy for any outline. Vectors are in the contact frame, which `contact` describes.
+
+None of them depends on the object's own frame, on where the workspace lies, or on left and right.
+"""
+
+import math
+
+from torch import Tensor
+
+from phys2real.geometry.arrays import columns, join
+from phys2real.geometry.outlines import nearest_corner
+from phys2real.geometry.poses import cross, dot, limit_length, rotate
+from phys2real.task.contact import Edge, room_behind
+from phys2real.task.goals import is_position_alone
+from phys2real.task.proximity import proximity
+from phys2real.task.scene import Scene
+from phys2real.task.state import State
+
+PROBE_DISTANCE = 0.025
+"""How far to either side of the rod the outline is felt for [m]."""
+
+
+def turn_left(scene: Scene, state: State) -> Tensor:
+    """The size of the turn still to make, at four scales; and whether any yaw will do."""
+    angle = state.goal_angle
+    is_free = is_position_alone(scene.equal_yaws).float().expand_as(angle)
+    return columns(2 * angle / math.pi, (angle / 0.8).tanh(), (angle / 0.2).tanh(), (angle / 0.04).tanh(), is_free)
+
+
+def way_left(scene: Scene, state: State) -> Tensor:
+    """The way that the centroid has yet to go, at four scales."""
+    way = state.contact.centroid_way
+    return join(limit_length(way / 0.2, 2.5), *(limit_length(way / scale, 1.0) for scale in (0.05, 0.015, 0.004)))
+
+
+def contact_gap(scene: Scene, state: State) -> Tensor:
+    """The gap between the rod and the outline, at three scales."""
+    return columns(state.gap.clamp(max=0.15) / 0.05, (state.gap / 0.015).tanh(), (state.gap / 0.004).tanh())
+
+
+def contact_lever(scene: Scene, state: State) -> Tensor:
+    """From the centroid to the contact; and its cross and dot product with the centroid's heading."""
+    lever = limit_length(state.contact.lever_from(scene.centroid), 4.0)
+    heading = limit_length(state.contact.centroid_way / 0.015, 1.0)
+    return join(lever, columns(cross(lever, heading), dot(lever, heading), (lever[:, 1] / 0.15).tanh()))
+
+
+def outline_beside(scene: Scene, state: State) -> Tensor:
+    """How the gap and the normal would change with a move to either side: whether the outline bends away, or closes."""
+    distance, normal = proximity(scene.outline, state.contact.probes(PROBE_DISTANCE))
+    widening = (distance - (state.gap + scene.pusher_radius)[:, None]) / PROBE_DISTANCE
+    return join(1.5 * widening, dot(normal, state.contact.tangent[:, None]))
+
+
+def hull_gap(scene: Scene, state: State) -> Tensor:
+    """The gap to the convex hull and its normal; how deep the rod is in a hollow, and the way to its mouth."""
+    distance, normal = proximity(scene.hull, state.rod_in_object)
+    gap = distance - scene.pusher_radius
+    depth = ((state.gap - gap).clamp(min=0.0) / 0.015).tanh()
+    to_mouth = limit_length((nearest_corner(scene.mouths, state.rod_in_object) - state.rod_in_object) / 0.04, 1.5)
+    way_out = state.contact.local(to_mouth) * depth[:, None]
+    return join(columns((gap / 0.04).tanh(), depth), state.contact.local(normal), way_out)
+
+
+def shoulders(scene: Scene, state: State) -> Tensor:
+    """From the rod to the two corners that it must pass to get around the object."""
+    corners = state.contact.shoulders.unbind(1)
+    return join(*(limit_length(state.contact.local(corner - state.rod_in_object) / 0.12, 3.0) for corner in corners))
+
+
+def _nearness(state: State, edge: Edge, scale: float) -> Tensor:
+    """The direction inwards, times a nearness that is one at the edge and falls off over `scale` [m]."""
+    return state.contact.local(edge.inward) * (-edge.clearance.clamp(min=0.0) / scale).exp()[:, None]
+
+
+def edge_at_rod(scene: Scene, state: State) -> Tensor:
+    """The workspace's edge beside the rod, at two scales."""
+    edge = state.contact.edges.rod
+    return join(_nearness(state, edge, 0.02), _nearness(state, edge, 0.08))
+
+
+def edge_at_object(scene: Scene, state: State) -> Tensor:
+    """The workspace's edge beside the centroid, and the room for the rod to pass on that side."""
+    edge = state.contact.edges.centroid
+    room = room_behind(scene, edge)
+    return join(2 * _nearness(state, edge, 0.15), columns((room / 0.08).tanh(), (room / 0.015).tanh()))
+
+
+def edge_at_shoulders(scene: Scene, state: State) -> Tensor:
+    """For each shoulder, the room for the rod to pass it, and the workspace's edge beside it."""
+    edges = state.contact.edges.ahead, state.contact.edges.behind
+    room = columns(*(edge.clearance - scene.pusher_radius for edge in edges))
+    return join((room / 0.03).tanh(), *(_nearness(state, edge, 0.06) for edge in edges))
+
+
+def move_left(scene: Scene, state: State) -> Tensor:
+    """From the rod to its last target, in quarters of a step."""
+    move = rotate(state.frame.last_target - state.rod, -state.pose[:, 2])
+    return limit_length(state.contact.local(move) / (state.settings.max_step / 4), 4.0)
+
+
+def sizes(scene: Scene, state: State) -> Tensor:
+    """The object's radius of gyration and the rod's radius, by their logarithms."""
+    zeros = 0.0 * state.gap
+    return columns(zeros + (scene.gyration_radius / 0.05).log(), zeros + (scene.pusher_radius / 0.012).log())
+
+
+def _com_features(scene: Scene, state: State, com: Tensor) -> Tensor:
+    """The lever from a centre of mass (CoM), the way that it has to go, and its place beside the centroid."""
+    lever = limit_length(state.contact.lever_from(com), 4.0)
+    way = state.contact.way_of(com)
+    heading = limit_length(way / 0.05, 1.0)
+    offset = state.contact.local(com - scene.centroid) / scene.gyration_radius[:, None]
+    torques = columns(cross(lever, heading), (lever[:, 1] / 0.3).tanh())
+    return join(lever, heading, limit_length(offset, 3.0), torques)
+
+
+def contact_com(scene: Scene, state: State) -> Tensor:
+    """How a push here bears on the CoM that the policy is told."""
+    return _com_features(scene, state, state.com)
+
+
+def true_contact_com(scene: Scene, state: State) -> Tensor:
+    """How it bears on the true CoM, for the critic."""
+    return _com_features(scene, state, state.truth.conditions.com)
+
+
+def true_tracking(scene: Scene, state: State) -> Tensor:
+    """How late and noisy the tracker is, and the last millimetres of the true error, for the critic."""
+    conditions = state.truth.conditions
+    errors = columns(state.truth.goal_distance / 0.005, state.truth.goal_angle / 0.05).tanh()
+    return join(columns(conditions.pose_latency / 0.1, conditions.position_noise / 0.001), errors)
