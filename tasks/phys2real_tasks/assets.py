@@ -20,14 +20,14 @@ FRANKA_ASSET = ASSETS / "franka_fr3_rod.usda"
 
 
 def fit_robot(robot_cfg: Any, settings: TaskSettings) -> None:
-    """Give the arm the task's rod, unless the user has given it an asset of their own."""
+    """Give the arm the task's rod or the Hand, unless the user has given it an asset of their own."""
     pusher = settings.pusher
     edges = [(settings.workspace.inner, 0.0), (settings.workspace.outer, 0.0)]
     with np.errstate(invalid="ignore"):
         postures = pushing_posture(edges, TIP_CLEARANCE + pusher.length)
     if not np.isfinite(postures).all():
         raise InputError(
-            f"The Franka cannot hold a rod of {pusher.length:g} m upright {settings.workspace.describe()}. "
+            f"The Franka cannot hold a {pusher.kind} of {pusher.length:g} m upright {settings.workspace.describe()}. "
             "Narrow the workspace."
         )
     if pusher != Pusher() and Path(robot_cfg.spawn.usd_path) == FRANKA_ASSET:

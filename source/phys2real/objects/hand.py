@@ -52,6 +52,7 @@ FINGERTIPS = (
 )
 FINGERS = (
     FINGERTIPS[-1],
+    Section(0.0199, 0.0184, 0.0336),
     Section(0.0348, 0.021, 0.0506),
     Section(0.0463, 0.021, 0.0506),
 )

@@ -12,7 +12,6 @@ from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.objects.model import PushObject
-from phys2real.objects.pusher import WRIST_REACH
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import UPRIGHT
 
@@ -75,8 +74,8 @@ def spots_around(cell: Cell, obj: PushObject, pose: Pose, distance: float, spaci
 
 def landing_spot(cell: Cell, obj: PushObject, pose: Pose, near: Array) -> Array:
     """The point (2,) in the workspace that is nearest to `near` among those just clear of the object."""
-    gap = LANDING_GAP if obj.height <= cell.rod.length else WRIST_REACH
-    spots = spots_around(cell, obj, pose, cell.rod.radius + gap, spacing=0.005)
+    gap = LANDING_GAP if obj.height <= cell.rod.length else 0.0  # the wrist's reach has its own margin
+    spots = spots_around(cell, obj, pose, cell.pusher.reach(obj.height) + gap, spacing=0.005)
     if not spots:
         raise InputError("The workspace has no room for the rod beside the object. Move the object, or widen it.")
     return min(spots, key=lambda spot: math.dist(spot, near))

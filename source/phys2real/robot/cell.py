@@ -17,11 +17,12 @@ from pydantic import (
 
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem, read_toml
+from phys2real.objects import hand
 from phys2real.objects.model import PushObject, Vector3
-from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher
+from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
 from phys2real.robot.fr3 import comfortable_reach
-from phys2real.task.areas import Workspace
 from phys2real.task.settings import TaskSettings
+from phys2real.task.workspace import Workspace
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 OVERHEAD_CLEARANCE = 0.04
@@ -34,6 +35,8 @@ ROD_LENGTH_TOLERANCE = 0.005
 """The cell's rod may be shorter than the run's by this much [m]."""
 FLANGE_CLEARANCE = 0.02
 """A rod that is shorter still must be longer than the object is high, by this much [m]."""
+PAYLOAD_TOLERANCE = 0.05
+"""The end effector in Desk may differ from the cell's payload by this much [kg]."""
 GRAVITY = 9.81
 _REMEDY = f"Give metres and radians, as in {EXAMPLE_CELL}."
 _log = logging.getLogger(__name__)
@@ -44,13 +47,23 @@ _TRACKER_WORDS = {word.lower(): word for word in ("udp", "optitrack", "apriltag"
 
 
 class Rod(Record):
-    """The rod on the flange [m]. Unlike a task's `Pusher`, it has no defaults: it must be measured."""
+    """The rod on the flange [m], or the Hand in its place. Unlike a task's `Pusher`, it has no default size."""
 
+    kind: PusherKind = "rod"
     radius: float = Field(ge=LEAST_RADIUS, le=MAX_ROD_RADIUS)
     length: float = Field(ge=0.03, le=0.4)
 
+    @model_validator(mode="after")
+    def _has_the_length_of_its_kind(self) -> "Rod":
+        if self.kind == "hand" and self.length != hand.LENGTH:
+            raise ValueError('for the Hand, give [pusher] with kind = "hand" in place of [rod]')
+        return self
+
     def moments_of_inertia(self, mass: float) -> Vector3:
-        """Rough principal moments [kg m²] of a payload of this mass [kg] and the rod's length, along z."""
+        """Rough moments [kg m²] along the flange's axes, of a payload of this mass [kg] and the pusher's shape."""
+        if self.kind == "hand":
+            x, y, z = (moment * mass / hand.MASS for moment in hand.MOMENTS_OF_INERTIA)
+            return x, y, z
         across = mass * self.length**2 / 12
         return across, across, across / 2
 
@@ -66,6 +79,10 @@ class Payload(Record):
         if math.hypot(*self.com) > 0.3:
             raise ValueError("com must be within 0.3 m of the flange; give it in metres")
         return self
+
+
+HAND = Rod(kind="hand", radius=hand.RADIUS, length=hand.LENGTH)
+HAND_PAYLOAD = Payload(mass=hand.MASS, com=hand.COM)
 
 
 class CellWorkspace(Workspace):
@@ -150,7 +167,7 @@ type TrackerSettings = Annotated[UdpSettings | OptiTrackSettings | TagSettings, 
 
 
 class Cell(Record):
-    """One Franka with its rod, its table and its tracker, in the robot's base frame."""
+    """One Franka with its rod or its Hand, its table and its tracker, in the robot's base frame."""
 
     table_height: float = Field(ge=-0.3, le=0.3)
     rod: Rod
@@ -160,6 +177,20 @@ class Cell(Record):
     limits: Limits = Limits()
     collision: Collision = Collision()
     arm: ArmSettings = ArmSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_hand_spelt_out(cls, content: Any) -> Any:
+        """A file's `[pusher] kind = "hand"` stands for the Hand's `rod`, and for its `payload` unless one is given."""
+        if not isinstance(content, dict) or "pusher" not in content:
+            return content
+        rest = dict(content)
+        pusher = rest.pop("pusher")
+        if not isinstance(pusher, dict) or pusher.keys() != {"kind"} or str(pusher["kind"]).lower() != "hand":
+            raise ValueError('[pusher] takes only kind = "hand"; describe a rod in [rod] and [payload]')
+        if "rod" in rest:
+            raise ValueError("[pusher] says that the Hand pushes, so leave out [rod] and the rod's [payload]")
+        return {"rod": HAND, "payload": HAND_PAYLOAD} | rest
 
     @field_validator("tracker", mode="before")
     @classmethod
@@ -174,12 +205,19 @@ class Cell(Record):
             raise ValueError("workspace.inner must be less than workspace.outer")
         if self.limits.force > self.collision.force:
             raise ValueError("limits.force must not exceed collision.force, or a reflex would come first")
+        if self.has_hand and self.payload.mass < hand.MASS - PAYLOAD_TOLERANCE:
+            raise ValueError(f"the Hand alone has a mass of {hand.MASS:g} kg; leave [payload] out, or count it in")
         return self
 
     @property
+    def has_hand(self) -> bool:
+        """Whether the closed Franka Hand pushes, and not a rod."""
+        return self.rod.kind == "hand"
+
+    @property
     def pusher(self) -> Pusher:
-        """The rod, as a task describes it."""
-        return Pusher(radius=self.rod.radius, length=self.rod.length)
+        """The rod or the Hand, as a task describes it."""
+        return Pusher(kind=self.rod.kind, radius=self.rod.radius, length=self.rod.length)
 
     @property
     def pushing_height(self) -> float:
@@ -203,13 +241,37 @@ def read_cell(path: Path) -> Cell:
 
 def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
     """The cell, narrowed to the run's workspace and step; or an error that says why the run cannot work in it."""
-    _require_rod(cell.rod, obj, trained.pusher)
+    require_clearance(cell, obj)
+    if cell.has_hand:
+        cell = _with_disc_for_hand(cell, trained.pusher)
+    else:
+        _require_rod(cell.rod, obj, trained.pusher)
     _require_limits(cell.limits, obj, trained)
     workspace = _shared_workspace(cell.workspace, trained)
     _require_reach(cell, obj, workspace)
     _warn_of_narrowing(workspace, trained)
     limits = cell.limits.model_copy(update={"step": trained.max_step})
     return cell.model_copy(update={"workspace": workspace, "limits": limits})
+
+
+def require_clearance(cell: Cell, obj: PushObject) -> None:
+    """Refuse an object that is too tall to pass under the Hand's palm."""
+    problem = cell.pusher.clearance_problem(obj.name, obj.height)
+    if problem is not None:
+        raise InputError(problem)
+
+
+def _with_disc_for_hand(cell: Cell, trained: Pusher) -> Cell:
+    """No disc fits the fingers exactly. So a task's own for the Hand is kept, and a rod's run is only warned of."""
+    if trained.kind == "hand":
+        return cell.model_copy(update={"rod": cell.rod.model_copy(update={"radius": trained.radius})})
+    if abs(cell.rod.radius - trained.radius) > ROD_RADIUS_TOLERANCE:
+        _log.warning(
+            "Warning: the run expects a rod of radius %g m, and the Hand counts as one of %g m.",
+            trained.radius,
+            cell.rod.radius,
+        )
+    return cell
 
 
 def _require(condition: bool, problem: str) -> None:

@@ -1,13 +1,15 @@
-"""The USD assets of the cell: the FR3 with its rod, and the table."""
+"""The USD assets of the cell: the FR3 with its rod or its closed Hand, and the table."""
 
 import math
 from pathlib import Path
 
 import numpy as np
+import trimesh
 from numpy.typing import ArrayLike
-from pxr import Gf, Usd, UsdGeom, UsdPhysics
+from pxr import Gf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.spatial.transform import Rotation
 
+from phys2real.objects import hand
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.usd import add_box, add_material, define, make_collider, make_rigid, new_asset, place, quaternion
 from phys2real.robot.fr3 import (
@@ -61,8 +63,35 @@ def _add_revolute(root: Usd.Prim, number: int, joint: Joint, parent: Usd.Prim, c
     drive.CreateDampingAttr(math.radians(JOINT_DAMPING))
 
 
+def _make_rod(body: Usd.Prim, pusher: Pusher, material: UsdShade.Material) -> None:
+    across = (3 * pusher.radius**2 + pusher.length**2) / 12
+    along = pusher.radius**2 / 2
+    make_rigid(body, ROD_MASS, (0.0, 0.0, -pusher.length / 2), ROD_MASS * np.diag([across, across, along]))
+    shaft = define(UsdGeom.Cylinder, body, "shaft")  # a rounded tip would ride up on thin objects
+    shaft.CreateRadiusAttr(pusher.radius)
+    shaft.CreateHeightAttr(pusher.length)
+    shaft.CreateDisplayColorAttr([(0.1, 0.1, 0.1)])
+    place(shaft, (0.0, 0.0, -pusher.length / 2))
+    make_collider(shaft, material)
+
+
+def _make_hand(body: Usd.Prim, material: UsdShade.Material) -> None:
+    com_from_tip = np.subtract(hand.COM, (0.0, 0.0, hand.LENGTH))
+    make_rigid(body, hand.MASS, com_from_tip, np.diag(hand.MOMENTS_OF_INERTIA))
+    for name, part in hand.PARTS.items():
+        hull = trimesh.convex.convex_hull(hand.corners(part))
+        mesh = define(UsdGeom.Mesh, body, name)
+        mesh.CreatePointsAttr(hull.vertices.tolist())
+        mesh.CreateFaceVertexCountsAttr([3] * len(hull.faces))
+        mesh.CreateFaceVertexIndicesAttr(hull.faces.ravel().tolist())
+        mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
+        mesh.CreateDisplayColorAttr([(0.92, 0.92, 0.92)])
+        UsdPhysics.MeshCollisionAPI.Apply(mesh.GetPrim()).CreateApproximationAttr(UsdPhysics.Tokens.convexHull)
+        make_collider(mesh, material)
+
+
 def write_franka_usd(path: Path, pusher: Pusher) -> None:
-    """Write the arm. The frame of its last body, `rod`, is at the tip, with z pointing away from the flange."""
+    """Write the arm. Its last body, `rod`, is the rod or the Hand. Its frame is the flange's, moved to the tip."""
     with new_asset(path, "Franka") as root:
         UsdPhysics.ArticulationRootAPI.Apply(root)
         material = add_material(root, friction=0.5)
@@ -82,15 +111,10 @@ def write_franka_usd(path: Path, pusher: Pusher) -> None:
         tip = (0.0, 0.0, FLANGE_OFFSET + pusher.length)
         rod = define(UsdGeom.Xform, root, "rod")
         place(rod, (poses[-1] @ (*tip, 1.0))[:3], Rotation.from_matrix(poses[-1][:3, :3]))
-        across = (3 * pusher.radius**2 + pusher.length**2) / 12
-        along = pusher.radius**2 / 2
-        make_rigid(rod.GetPrim(), ROD_MASS, (0.0, 0.0, -pusher.length / 2), ROD_MASS * np.diag([across, across, along]))
-        shaft = define(UsdGeom.Cylinder, rod.GetPrim(), "shaft")  # a rounded tip would ride up on thin objects
-        shaft.CreateRadiusAttr(pusher.radius)
-        shaft.CreateHeightAttr(pusher.length)
-        shaft.CreateDisplayColorAttr([(0.1, 0.1, 0.1)])
-        place(shaft, (0.0, 0.0, -pusher.length / 2))
-        make_collider(shaft, material)
+        if pusher.kind == "hand":
+            _make_hand(rod.GetPrim(), material)
+        else:
+            _make_rod(rod.GetPrim(), pusher, material)
         mount = define(UsdPhysics.FixedJoint, root, "rod_mount")
         mount.CreateBody0Rel().SetTargets([bodies[-1].GetPath()])
         mount.CreateBody1Rel().SetTargets([rod.GetPath()])

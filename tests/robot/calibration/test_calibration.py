@@ -15,6 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from phys2real import InputError, Phys2RealError
 from phys2real.geometry.poses import pose_error
+from phys2real.objects.pusher import Pusher
 from phys2real.robot.calibration.fitting import Touch, fit_touches
 from phys2real.robot.calibration.guide import Guide
 from phys2real.robot.calibration.locator import Locator
@@ -75,7 +76,7 @@ def test_any_planted_frames_are_recovered_whichever_axis_is_up(cell, obj, seed):
     random = np.random.default_rng(seed)
     tracker = transform(random.uniform(-2, 2, 3), Rotation.random(rng=random))
     sight = rigid(tracker, transform((*random.uniform(-0.05, 0.05, 2), 0.07), Rotation.random(rng=random)))
-    fit = fit_touches(*make_touches(cell, obj, random, sight), obj, cell.rod.radius)
+    fit = fit_touches(*make_touches(cell, obj, random, sight), obj, cell.pusher)
     distance, degrees = worst_error(fit, sight, random)
     assert fit.is_good
     assert (distance <= 0.002, degrees <= 0.5) == (True, True)
@@ -84,7 +85,7 @@ def test_any_planted_frames_are_recovered_whichever_axis_is_up(cell, obj, seed):
 def test_a_rod_that_leans_into_the_object_is_allowed_for(cell, tblock):
     random, sight = np.random.default_rng(0), rigid(np.eye(4), transform((0, 0, 0.04)))
     touches, spots = make_touches(cell, tblock, random, sight)
-    upright = fit_touches(touches, spots, tblock, 0.01)
+    upright = fit_touches(touches, spots, tblock, cell.pusher)
     leaning = []
     for touch in touches:
         # Tip the rod about the point where it meets the object's top edge.
@@ -95,7 +96,7 @@ def test_a_rod_that_leans_into_the_object_is_allowed_for(cell, tblock):
         outward = body[:3, :2] @ (local - nearest) / np.linalg.norm(local - nearest)
         turn = Rotation.from_rotvec(0.1 * np.cross(outward, (0, 0, 1)))
         leaning.append(replace(touch, robot_from_tip=transform(tip + 0.004 * outward + (0, 0, 0.001), turn * UPRIGHT)))
-    fit = fit_touches(leaning, spots, tblock, 0.01)
+    fit = fit_touches(leaning, spots, tblock, cell.pusher)
     assert fit.gaps == pytest.approx(upright.gaps, abs=2e-4)
     assert fit.table_height == pytest.approx(upright.table_height, abs=1e-4)
 
@@ -120,13 +121,13 @@ def test_a_bad_touch_is_named_and_repeated_and_a_fit_that_stays_poor_is_refused(
 
 def test_a_wrong_rod_millimetres_and_an_object_left_in_one_place_do_not_pass(cell, tblock):
     touches, spots = make_touches(cell, tblock, np.random.default_rng(2), rigid(np.eye(4), np.eye(4)))
-    assert not fit_touches(touches, spots, tblock, rod_radius=0.006).is_good
+    assert not fit_touches(touches, spots, tblock, Pusher(radius=0.006)).is_good
     scale = np.ones((4, 4))
     scale[:3, 3] = 1000
     in_mm = [replace(touch, sighting=Sighting(touch.sighting.tracker_from_marker * scale)) for touch in touches]
     for bad in (in_mm, touches[:4] * 4):
         with pytest.raises(InputError, match=r"four corners.*metres"):
-            fit_touches(bad, spots, tblock, 0.01)
+            fit_touches(bad, spots, tblock, cell.pusher)
 
 
 @pytest.mark.parametrize("degrees", [-60, -30, 0, 30, 60])
@@ -145,7 +146,7 @@ def test_a_camera_is_calibrated_and_then_locates_the_object_on_the_table_plane(c
     def sight(body):
         return find_tag(render(body, random), LENS, TAG)
 
-    fit = fit_touches(*make_touches(cell, tblock, random, sight), tblock, cell.rod.radius)
+    fit = fit_touches(*make_touches(cell, tblock, random, sight), tblock, cell.pusher)
     distance, degrees = worst_error(fit, sight, random)
     assert fit.is_good
     assert (distance <= 0.002, degrees <= 1.0) == (True, True)

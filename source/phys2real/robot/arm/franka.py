@@ -13,8 +13,9 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
+from phys2real.objects import hand
 from phys2real.robot.arm.realtime import on_control_core
-from phys2real.robot.cell import Cell
+from phys2real.robot.cell import PAYLOAD_TOLERANCE, Cell
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.robot.frames import transform
 from phys2real.robot.hardware import ArmState
@@ -23,8 +24,6 @@ from phys2real.robot.safety import Stop
 FCI_PORT = 1337
 """The TCP port of the Franka Control Interface (FCI)."""
 CONNECT_SECONDS = 3.0
-PAYLOAD_TOLERANCE = 0.05
-"""The end effector in Desk may differ from the cell's payload by this much [kg]."""
 ELBOW_STIFFNESS = (0.0, 0.0, 20.0, 0.0, 0.0, 0.0, 0.0)
 """The posture task's gain on each joint [N m/rad]. It acts on joint 3 alone, which keeps the elbow up."""
 MAX_ELBOW_TORQUE = 4.0
@@ -82,6 +81,23 @@ def _connect(host: str, cell: Cell) -> franky.Robot:
         ) from None
 
 
+def _require_end_effector(cell: Cell, mass_in_desk: float) -> None:
+    """Refuse an arm whose end effector in Desk, of this mass [kg], is not the cell's. A rod may be missing there."""
+    is_missing = mass_in_desk <= PAYLOAD_TOLERANCE
+    if abs(mass_in_desk - cell.payload.mass) <= PAYLOAD_TOLERANCE or (is_missing and not cell.has_hand):
+        return
+    if cell.has_hand:
+        remedy = "In Desk, choose the Franka Hand. If it carries more, give the total there and in [payload]."
+    elif abs(mass_in_desk - hand.MASS) <= PAYLOAD_TOLERANCE:
+        remedy = 'If the Hand is on, give [pusher] kind = "hand" in the cell file. If not, choose none in Desk.'
+    else:
+        remedy = "In Desk, choose no end effector, or enter the payload."
+    raise InputError(
+        f"Desk has an end effector of {mass_in_desk:.2f} kg, and the cell's payload is {cell.payload.mass:g} kg. "
+        f"With a wrong mass the arm jerks as it starts. {remedy}"
+    )
+
+
 class Franka:
     """A connection to the arm, as an `ArmDriver`. Only `start` lets the arm move.
 
@@ -98,15 +114,14 @@ class Franka:
             state = self._robot.state
         self._own_end_effector = state.NE_T_EE.matrix
         self._own_load = state.m_load, state.F_x_Cload.tolist(), state.I_load.ravel().tolist()
-        if state.m_ee > PAYLOAD_TOLERANCE and abs(state.m_ee - cell.payload.mass) > PAYLOAD_TOLERANCE:
-            raise InputError(
-                f"Desk has an end effector of {state.m_ee:.2f} kg, and the cell's payload is {cell.payload.mass:g} kg. "
-                "With a wrong mass the arm jerks as it starts. In Desk, choose no end effector, or enter the payload."
-            )
+        _require_end_effector(cell, state.m_ee)
         self._is_fitted = False
 
     def fit_rod(self) -> None:
-        """Until `close`, set the payload and make the rod's tip the end effector. An arm with a fault refuses both."""
+        """Until `close`, set the payload and make the rod's tip the end effector. An arm with a fault refuses both.
+
+        Only the mass that Desk does not already count is set. The tip has the flange's axes, whatever Desk's frame has.
+        """
         if self._is_fitted:
             return
         payload = self._cell.payload

@@ -6,6 +6,7 @@ import numpy as np
 
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.robot.arm.fingers import read_opening, require_closed
 from phys2real.robot.arm.station import Station
 from phys2real.robot.calibration.fitting import Touch
 from phys2real.robot.frames import mean_transform
@@ -21,6 +22,8 @@ MAX_ROD_MOTION = 0.001
 
 def measure(station: Station) -> Touch:
     """Average the rod's pose and the marker's while both stand still."""
+    if station.cell.has_hand:
+        require_closed(read_opening(station.host))
     station.tracker.poll()
     station.tick()
     began = station.state.time

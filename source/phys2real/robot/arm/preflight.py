@@ -7,6 +7,7 @@ import numpy as np
 from phys2real.errors import InputError
 from phys2real.geometry.poses import Pose, within
 from phys2real.robot.approach import landing_spot
+from phys2real.robot.arm.fingers import read_opening, require_closed
 from phys2real.robot.arm.realtime import realtime_problem
 from phys2real.robot.arm.station import Station
 from phys2real.robot.frames import UPRIGHT
@@ -37,6 +38,8 @@ def preflight(station: Station, period: float) -> Readiness:
     """Run the checks for a policy with this control period [s]. A failure of the arm or the tracker ends them."""
     checks = [Check("protocol", "ok", "the arm and this build of franky agree"), _check_real_time(station)]
     try:
+        if station.cell.has_hand:
+            checks.append(_check_fingers(station))
         checks.append(_check_arm(station))
         checks.append(_check_tracker(station, period))
         pose = station.watch.check(station.state.time)
@@ -58,6 +61,14 @@ def _check_real_time(station: Station) -> Check:
     if station.cell.arm.require_realtime:
         return Check("real time", "failed", f"{problem} To go on without, set arm.require_realtime = false.")
     return Check("real time", "warning", problem)
+
+
+def _check_fingers(station: Station) -> Check:
+    opening = read_opening(station.host)
+    if opening is None:
+        return Check("fingers", "warning", "The Hand does not answer. See for yourself that its fingers are closed.")
+    require_closed(opening)
+    return Check("fingers", "ok", "closed")
 
 
 def _check_arm(station: Station) -> Check:

@@ -15,6 +15,7 @@ class Station:
     """The `Hardware` of a real or a simulated cell. `simulator` is the pipe on which a simulated one's time passes."""
 
     def __init__(self, request: Connect, simulator: Connection | None) -> None:
+        self.host = request.host
         self.cell = request.cell
         self.obj = request.obj
         self.is_simulated = simulator is not None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
@@ -17,7 +18,9 @@ from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import to_object_frame
+from phys2real.objects import hand
 from phys2real.objects.model import PushObject
+from phys2real.objects.pusher import Pusher
 from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.frames import planar_transform, transform, yaw_of
 from phys2real.robot.trackers.sighting import Sighting
@@ -34,6 +37,7 @@ MIN_SPREAD = 0.04
 """The object's places need this standard deviation across their narrowest direction [m]."""
 MAX_SPREAD = 1.0
 """Places that spread wider than this were not reported in metres."""
+_FINGER_POINTS = 64
 
 
 @dataclass(frozen=True)
@@ -100,30 +104,60 @@ class _Residuals(NamedTuple):
         return np.concatenate([part.ravel() for part in parts])
 
 
-def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, rod_radius: float) -> TouchFit:
+class _Footprints(NamedTuple):
+    """The pusher at each touch, as discs in the base frame of which the nearest meets the object's outline."""
+
+    centres: Array
+    """(discs, touches, 2)"""
+    radius: float
+    table_heights: Array
+    """(touches,): the z of the pusher's lowest point."""
+
+
+def _rod_footprints(touches: Sequence[Touch], radius: float, object_height: float) -> _Footprints:
+    """A leaning rod meets the object at its foot or at the object's top edge, whichever is nearer."""
+    robot_from_tips = np.array([touch.robot_from_tip for touch in touches])
+    tips = robot_from_tips[:, :3, 3]
+    axes = robot_from_tips[:, :3, 2]
+    feet = tips[:, :2]
+    at_top_edge = feet + object_height * axes[:, :2] / axes[:, 2:]
+    table_heights = tips[:, 2] - radius * np.sin([touch.lean for touch in touches])
+    return _Footprints(np.stack([feet, at_top_edge]), radius, table_heights)
+
+
+def _finger_footprints(touches: Sequence[Touch], object_height: float) -> _Footprints:
+    """The fingers are not round, so they are points along their shadow's edge, however the Hand was turned."""
+    table_heights = [hand.lowest_point(touch.robot_from_tip) for touch in touches]
+    edges = []
+    for touch, table_height in zip(touches, table_heights, strict=True):
+        edge = hand.finger_shadow(touch.robot_from_tip, table_height + object_height).exterior
+        corners = shapely.get_coordinates(edge)
+        shares = np.linspace(0.0, 1.0, _FINGER_POINTS - len(corners), endpoint=False)
+        between = shapely.get_coordinates(edge.interpolate(shares, normalized=True))
+        edges.append(np.concatenate([corners, between]))
+    return _Footprints(np.stack(edges, axis=1), 0.0, np.array(table_heights))
+
+
+def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, pusher: Pusher) -> TouchFit:
     """Fit both transforms and the table's height. The marker is taken to be level with the object's top.
 
     `spots` (touches, 2) is where each touch was meant to be, in the object's frame.
     """
-    robot_from_tips = np.array([touch.robot_from_tip for touch in touches])
-    tips = robot_from_tips[:, :3, 3]
-    rod_axes = robot_from_tips[:, :3, 2]
-    table_heights = tips[:, 2] - rod_radius * np.sin([touch.lean for touch in touches])
-    table_height = float(np.median(table_heights))
-    # A leaning rod meets the object at its foot or at the object's top edge, whichever is nearer.
-    feet = tips[:, :2]
-    at_top_edge = feet + obj.height * rod_axes[:, :2] / rod_axes[:, 2:]
+    if pusher.kind == "hand":
+        footprints = _finger_footprints(touches, obj.height)
+    else:
+        footprints = _rod_footprints(touches, pusher.radius, obj.height)
+    table_height = float(np.median(footprints.table_heights))
+    feet = np.array([touch.robot_from_tip[:2, 3] for touch in touches])
 
     def residuals(transforms: _Transforms) -> _Residuals:
         locator = Locator(*transforms, table_height)
         placements = [locator.place(touch.sighting) for touch in touches]
         poses = np.array([placement.pose for placement in placements])
-        foot = to_object_frame(feet, poses)
-        top = to_object_frame(at_top_edge, poses)
-        distances = signed_distance(obj.outline, np.stack([foot, top])).distance
+        distances = signed_distance(obj.outline, to_object_frame(footprints.centres, poses)).distance
         return _Residuals(
-            gap=distances.min(axis=0) - rod_radius,
-            slip=foot - spots,
+            gap=distances.min(axis=0) - footprints.radius,
+            slip=to_object_frame(feet, poses) - spots,
             misfit=np.array([placement.misfit for placement in placements]),
             tilt=np.array([placement.up[:2] for placement in placements]),
         )
@@ -144,7 +178,7 @@ def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, rod_rad
         robot_from_tracker=fitted.robot_from_tracker,
         object_from_marker=fitted.object_from_marker,
         table_height=table_height,
-        table_heights=table_heights,
+        table_heights=footprints.table_heights,
         gaps=left_over.gap,
         slips=np.linalg.norm(left_over.slip, axis=1),
         misfits=np.abs(left_over.misfit).max(axis=1),

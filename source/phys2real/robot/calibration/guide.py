@@ -15,7 +15,7 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.picture import to_png, top_view
 from phys2real.robot.calibration.fitting import Touch, TouchFit, fit_touches
 from phys2real.robot.calibration.plan import places, touch_spots
-from phys2real.robot.cell import Cell
+from phys2real.robot.cell import Cell, require_clearance
 from phys2real.robot.operator import ask
 from phys2real.terminal import note
 
@@ -38,6 +38,7 @@ class Guide:
         measure: Callable[[], Touch],
         simulated_operator: Callable[[Pose, Array], None] | None = None,
     ) -> None:
+        require_clearance(cell, obj)
         self._cell = cell
         self._obj = obj
         self._measure = measure
@@ -74,7 +75,7 @@ class Guide:
 
         repeats = 0
         while True:
-            fit = fit_touches(touches, spots, self._obj, self._cell.rod.radius)
+            fit = fit_touches(touches, spots, self._obj, self._cell.pusher)
             if fit.is_good:
                 return fit
             worst = int(fit.relative_errors.argmax())
@@ -104,7 +105,8 @@ class Guide:
         if self._simulated_operator is not None:
             self._simulated_operator(self._places[place], self._spots[spot])
             return self._measure()
-        instruction = f"Stand the rod upright on the table, against the object at spot {spot + 1}. Press Enter:"
+        pusher = "the closed fingers" if self._cell.has_hand else "the rod"
+        instruction = f"Stand {pusher} upright on the table, against the object at spot {spot + 1}. Press Enter:"
         while ask(instruction) is not None:
             try:
                 touch = self._measure()

@@ -84,7 +84,10 @@ def read_calibration(path: Path, cell: Cell, obj: PushObject, simulated: bool) -
     if not simulated and calibration.tracker != cell.tracker.kind:
         raise InputError(f"{path} is for a tracker of the kind {calibration.tracker!r}. {remedy}")
     rod = calibration.rod
-    if rod != cell.rod:  # the table was measured through it, so another length would hit the table
+    # The table was measured through the pusher, so another length would hit it. The Hand's radius plays no part.
+    if rod.kind == "hand" and not cell.has_hand:
+        raise InputError(f"{path} was made with the Hand. {remedy}")
+    if rod.kind == "rod" and rod != cell.rod:
         raise InputError(f"{path} was made with a rod of radius {rod.radius:g} m and length {rod.length:g} m. {remedy}")
     if abs(calibration.table_height - cell.table_height) > MAX_TABLE_DISAGREEMENT:
         raise InputError(

@@ -12,21 +12,22 @@ from phys2real.children import child
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.cell import MAX_ROD_RADIUS, Cell, Payload, Rod, UdpSettings
+from phys2real.robot.cell import HAND_PAYLOAD, MAX_ROD_RADIUS, Cell, Payload, Rod, UdpSettings
 from phys2real.robot.sim.staging import Staging, Truth, standard_staging
 
 
 def example_cell(pusher: Pusher) -> Cell:
-    """The cell of cell.example.toml, with this rod."""
+    """The cell of cell.example.toml, with this rod or with the Hand."""
     if pusher.radius > MAX_ROD_RADIUS:
         raise InputError(
             f"The run's rod has a radius of {pusher.radius:g} m, and a cell's may have at most {MAX_ROD_RADIUS:g} m. "
             "Train with a thinner one."
         )
+    rod_payload = Payload(mass=0.1, com=(0.0, 0.0, pusher.length / 2))
     return Cell(
         table_height=0.0,
-        rod=Rod(radius=pusher.radius, length=pusher.length),
-        payload=Payload(mass=0.1, com=(0.0, 0.0, pusher.length / 2)),
+        rod=Rod(kind=pusher.kind, radius=pusher.radius, length=pusher.length),
+        payload=HAND_PAYLOAD if pusher.kind == "hand" else rod_payload,
         tracker=UdpSettings(),
     )
 

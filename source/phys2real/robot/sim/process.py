@@ -47,7 +47,7 @@ class World:
         # The protocol's port is fixed, so cells that run at once each take their own loopback address.
         high, low = divmod(os.getpid() % 65536, 256)
         addresses = [f"127.{net}.{high}.{low}" for net in range(100, 120)]
-        self.server = Server(self._physics.simulator.robots[0], addresses)
+        self.server = Server(self._physics.simulator.robots[0], addresses, cell.has_hand)
         self.server.init()
         self.tracker = SimulatedTracker(self.server.hostname, obj)
         self._steps = 0

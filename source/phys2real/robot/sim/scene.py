@@ -1,4 +1,4 @@
-"""franky-sim's FR3 in MuJoCo, with a rod in place of its hand, a table and the object."""
+"""franky-sim's FR3 in MuJoCo, with a rod or the closed Hand, a table and the object."""
 
 import xml.etree.ElementTree as ET
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
+from phys2real.objects import hand
 from phys2real.objects.model import PushObject
 from phys2real.robot.cell import Cell
 from phys2real.robot.fr3 import pushing_posture
@@ -35,22 +36,48 @@ def _find(parent: ET.Element, path: str) -> ET.Element:
     return found
 
 
-def _swap_hand_for_rod(scene: ET.Element, cell: Cell) -> None:
-    hand = _find(scene, f".//body[@name='{_PREFIX}hand']")
-    hand.set("quat", "1 0 0 0")
-    for body in hand.iter("body"):
+def _fit_pusher(scene: ET.Element, cell: Cell) -> None:
+    """Make franky-sim's hand one rigid body in the flange's frame, with the cell's payload and its pusher's shape."""
+    flange = _find(scene, f".//body[@name='{_PREFIX}hand']")
+    flange.set("quat", "1 0 0 0")
+    for body in flange.iter("body"):
         body[:] = [part for part in body if part.tag != "geom"]
         _find(body, "inertial").set("mass", _text(_WEIGHTLESS))
-    for finger in hand.iter("joint"):
-        finger.set("armature", "0.1")
+    for finger in flange.iter("joint"):
+        finger.attrib.update(armature="0.1", frictionloss="0")
     rod = cell.rod
     mass = cell.payload.mass
     inertia = _text(rod.moments_of_inertia(mass))
-    _find(hand, "inertial").attrib.update(mass=_text(mass), pos=_text(cell.payload.com), diaginertia=inertia)
-    # The higher priority makes a pair's friction the rod's alone.
-    shape = {"type": "cylinder", "size": _text(rod.radius), "fromto": _text([0, 0, 0, 0, 0, rod.length])}
-    ET.SubElement(hand, "geom", shape, name="rod", priority="2")
-    ET.SubElement(hand, "site", name="tip", pos=_text([0, 0, rod.length]))
+    _find(flange, "inertial").attrib.update(mass=_text(mass), pos=_text(cell.payload.com), diaginertia=inertia)
+    tip = (0.0, 0.0, rod.length)
+    ET.SubElement(flange, "site", name="tip", pos=_text(tip))
+
+    shapes = []
+    if cell.has_hand:
+        for name, part in hand.PARTS.items():
+            ET.SubElement(_find(scene, "asset"), "mesh", name=name, vertex=_text(hand.corners(part)))
+            shapes.append({"name": name, "type": "mesh", "mesh": name, "pos": _text(tip)})
+    else:
+        shapes.append({"name": "rod", "type": "cylinder", "size": _text(rod.radius), "fromto": _text([0, 0, 0, *tip])})
+    for shape in shapes:
+        ET.SubElement(flange, "geom", shape, priority="2")  # a pair's friction is then the pusher's alone
+
+
+def _end_effector_in_desk(cell: Cell) -> RobotParameters:
+    """What the arm knows of its end effector before a client connects: the Hand, as labs set it up, or nothing."""
+    finger_mass = 2 * _WEIGHTLESS
+    if not cell.has_hand:
+        return RobotParameters(
+            ee_mass=finger_mass, ee_com=(0, 0, 0), ee_tcp_xyz=(0, 0, 0), ee_tcp_rpy=(0, 0, 0), ee_inertia=(0.0,) * 9
+        )
+    inertia = np.diag(cell.rod.moments_of_inertia(cell.payload.mass))
+    return RobotParameters(
+        ee_mass=cell.payload.mass + finger_mass,
+        ee_com=cell.payload.com,
+        ee_tcp_xyz=(0.0, 0.0, hand.GRASP_DEPTH),
+        ee_tcp_rpy=(0.0, 0.0, hand.MOUNTING_YAW),
+        ee_inertia=tuple(inertia.ravel().tolist()),
+    )
 
 
 def _add_object(scene: ET.Element, obj: PushObject, colliders: Sequence[Array]) -> None:
@@ -93,10 +120,8 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
     """The simulator, not yet started. The world's frame is the robot's base frame."""
     simulator = MujocoSimulator()
     simulator.init()
-    no_hand = RobotParameters(
-        ee_mass=2 * _WEIGHTLESS, ee_com=(0, 0, 0), ee_tcp_xyz=(0, 0, 0), ee_tcp_rpy=(0, 0, 0), ee_inertia=(0.0,) * 9
-    )
-    simulator.add_robot(pushing_posture((0.5, 0.0), cell.table_height + 0.3).tolist(), robot_parameters=no_hand)
+    posture = pushing_posture((0.5, 0.0), cell.table_height + 0.3).tolist()
+    simulator.add_robot(posture, initial_hand_width=0.0, robot_parameters=_end_effector_in_desk(cell))
     scene = simulator.scene
     _strip_visuals(scene)
     table = _find(scene, "worldbody/geom[@name='ground']")
@@ -105,7 +130,7 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
     _find(scene, "option").attrib.update(cone="elliptic", impratio="3")
     # The midphase keeps bounding boxes relative to the CoM, so moving that would let the rod through the object.
     ET.SubElement(_find(scene, "option"), "flag", midphase="disable")
-    _swap_hand_for_rod(scene, cell)
+    _fit_pusher(scene, cell)
     _add_object(scene, obj, colliders)
     return simulator
 
@@ -120,9 +145,9 @@ class CellPhysics:
         self.model: Any = self.simulator.model
         self.data: Any = self.simulator.data
         self._object = self.data.body("object")
-        self._hand = self.data.body(f"{_PREFIX}hand")
+        self._flange = self.data.body(f"{_PREFIX}hand")
         self._tip = self.data.site("tip")
-        self._rod_id = self.model.geom("rod").id
+        self._is_pusher = self.model.geom_bodyid == self._flange.id
         self._armature = self.model.dof_armature.copy()
 
     @property
@@ -143,7 +168,7 @@ class CellPhysics:
         body.mass[0] = staging.mass
         body.ipos[:2] = staging.com
         model.geom("table").friction[_SLIDING] = staging.table_friction
-        model.geom("rod").friction[_SLIDING] = staging.rod_friction
+        model.geom_friction[self._is_pusher, _SLIDING] = staging.rod_friction
         model.dof_armature[:] = self._armature
         model.joint("object").frictionloss[_YAW] = staging.flaws.turn_friction
         mujoco.mj_setConst(model, mujoco.MjData(model))
@@ -160,7 +185,7 @@ class CellPhysics:
 
     def shove_rod(self, force: ArrayLike) -> None:
         """Apply this force (3,) [N] to the rod from now on."""
-        self._hand.xfrc_applied[:3] = force
+        self._flange.xfrc_applied[:3] = force
 
     def jam_joints(self) -> None:
         """Make the arm too heavy to move, until the next `stage`."""
@@ -169,10 +194,10 @@ class CellPhysics:
 
     def force_on_rod(self) -> Array:
         """The sum (3,) of the contact forces and the shove, in the base frame [N]."""
-        total = self._hand.xfrc_applied[:3].copy()
+        total = self._flange.xfrc_applied[:3].copy()
         contacts = self.data.contact
         wrench = np.zeros(6)
-        for index, side in np.argwhere(contacts.geom == self._rod_id):
+        for index, side in np.argwhere(self._is_pusher[contacts.geom]):
             mujoco.mj_contactForce(self.model, self.data, index, wrench)
             on_second_geom = wrench[:3] @ contacts.frame[index].reshape(3, 3)
             total += on_second_geom if side == 1 else -on_second_geom

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from franky_sim import BaseRobot, FrankaRobotServer
+from franky_sim.franka_gripper_server import FrankaGripperServer
 from franky_sim.franka_robot_protocol import (
     AutomaticErrorRecoveryCommand,
     BaseCommand,
@@ -37,11 +38,28 @@ class _Recovery(AutomaticErrorRecoveryCommand):
         super().handle(server)
 
 
-class Server(FrankaRobotServer):
-    """Serves `robot` at the first of `addresses` that is free."""
+def _open_datagrams(server: Any, client_port: int) -> None:
+    """Give a server its UDP socket, on its own address. franky-sim would listen on every interface."""
+    datagrams = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    datagrams.bind((server.hostname, 0))
+    datagrams.setblocking(False)
+    server._FrankaServer__client_udp_port = client_port
+    server._FrankaServer__udp_socket = datagrams
+    server._FrankaServer__udp_receiver = NonBlockingReceiver(datagrams)
+    server._FrankaServer__message_id = 0
 
-    def __init__(self, robot: BaseRobot, addresses: list[str]) -> None:
+
+class _HandServer(FrankaGripperServer):
+    def _setup_udp_connection(self, network_udp_port: int) -> None:
+        _open_datagrams(self, network_udp_port)
+
+
+class Server(FrankaRobotServer):
+    """Serves `robot` at the first of `addresses` that is free, and with `has_hand` the Hand's protocol too."""
+
+    def __init__(self, robot: BaseRobot, addresses: list[str], has_hand: bool) -> None:
         super().__init__(robot, addresses)
+        self._has_hand = has_hand
         self._FrankaServer__command_class_map[RobotCommand.kAutomaticErrorRecovery] = _Recovery
         self.force: Array = np.zeros(3)
         """The force (3,) on the rod that the state reports [N]."""
@@ -114,14 +132,9 @@ class Server(FrankaRobotServer):
         super()._handle_udp_command(command_data)
 
     def _bind_children(self, hostname: str) -> None:
-        """There is no gripper."""
+        if self._has_hand:
+            self._FrankaRobotServer__gripper_server = _HandServer(self.robot, hostname)
+            self.gripper_server.init()
 
     def _setup_udp_connection(self, network_udp_port: int) -> None:
-        """The original listens on every interface."""
-        datagrams = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        datagrams.bind((self.hostname, 0))
-        datagrams.setblocking(False)
-        self._FrankaServer__client_udp_port = network_udp_port
-        self._FrankaServer__udp_socket = datagrams
-        self._FrankaServer__udp_receiver = NonBlockingReceiver(datagrams)
-        self._FrankaServer__message_id = 0
+        _open_datagrams(self, network_udp_port)

@@ -10,12 +10,13 @@ from scipy.spatial.transform import Rotation
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, to_base_frame
+from phys2real.objects import hand
 from phys2real.objects.model import Point, PushObject, Vector3
 from phys2real.objects.pusher import WRIST_REACH
 from phys2real.robot.approach import spots_around
 from phys2real.robot.calibration.record import Calibration, make_calibration
 from phys2real.robot.cell import Cell
-from phys2real.robot.frames import transform
+from phys2real.robot.frames import UPRIGHT, transform
 from phys2real.robot.sim.faults import Fault, Flaws
 from phys2real.task.settings import Randomisation
 
@@ -125,7 +126,7 @@ def _draw_com(obj: PushObject, random: np.random.Generator) -> Point:
 
 def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generator) -> Vector3:
     """A place for the rod's tip beside the object; or above it, if the workspace has no room beside it."""
-    distance = cell.rod.radius + START_GAP if obj.height <= cell.rod.length else WRIST_REACH + 0.02
+    distance = cell.pusher.reach(obj.height) + START_GAP if obj.height <= cell.rod.length else WRIST_REACH + 0.02
     spots = spots_around(cell, obj, pose, distance, spacing=0.01)
     if not spots:
         x, y = cell.workspace.nearest(*pose[:2])
@@ -140,8 +141,21 @@ def touch_staging(cell: Cell, obj: PushObject, pose: Pose, spot: Array, random: 
     gap = abs(random.normal(0, 0.0003))
     slip = random.normal(0, 0.005)
     x, y, yaw = (np.array(pose) + misplacement).tolist()
-    path = shapely.Polygon(obj.outline).buffer(cell.rod.radius + gap).exterior
+    radius = hand.reach(obj.height) if cell.has_hand else cell.rod.radius
+    path = shapely.Polygon(obj.outline).buffer(radius + gap).exterior
     touch = path.interpolate((path.project(shapely.Point(spot)) + slip) % path.length)
     tip_x, tip_y = to_base_frame((touch.x, touch.y), (x, y, yaw)).tolist()
     tip = (tip_x, tip_y, cell.table_height + 0.0001)
+    if cell.has_hand:
+        tip = _with_fingers_against(obj, (x, y, yaw), tip, cell.table_height, gap)
     return Staging((x, y, yaw), tip, obj.centroid[:2], obj.mass, seed=int(random.integers(2**32)))
+
+
+def _with_fingers_against(obj: PushObject, pose: Pose, tip: Vector3, table_height: float, gap: float) -> Vector3:
+    """The upright Hand's tip, moved the shortest way until its fingers are `gap` [m] from the object."""
+    fingers = hand.finger_shadow(transform(tip, UPRIGHT), table_height + obj.height)
+    outline = shapely.Polygon(to_base_frame(obj.outline, pose))
+    on_fingers, on_object = np.array(shapely.shortest_line(fingers, outline).coords)
+    distance = max(math.dist(on_fingers, on_object), 1e-9)
+    x, y = (np.array(tip[:2]) + (on_object - on_fingers) * (1 - gap / distance)).tolist()
+    return x, y, tip[2]
