@@ -24,9 +24,9 @@ def register_task(task_id: str, env_cfg_entry_point: str, name: str) -> None:
         disable_env_checker=True,
         kwargs={
             "env_cfg_entry_point": env_cfg_entry_point,
-            "rsl_rl_cfg_entry_point": _agent("runner_cfg", name, "teacher"),
-            "rsl_rl_students_cfg_entry_point": _agent("runner_cfg", name, "students"),
-            "rsl_rl_dr_cfg_entry_point": _agent("runner_cfg", name, "dr"),
+            "rsl_rl_cfg_entry_point": _agent("runner_cfg", name, env_cfg_entry_point, "teacher"),
+            "rsl_rl_students_cfg_entry_point": _agent("runner_cfg", name, env_cfg_entry_point, "students"),
+            "rsl_rl_dr_cfg_entry_point": _agent("runner_cfg", name, env_cfg_entry_point, "dr"),
             "rsl_rl_stock_cfg_entry_point": _agent("stock_runner_cfg", name),
             "sb3_cfg_entry_point": f"{__name__}.agents:sb3_ppo_cfg.yaml",
             "default_agent": "rsl_rl",
@@ -34,5 +34,5 @@ def register_task(task_id: str, env_cfg_entry_point: str, name: str) -> None:
     )
 
 
-for _title in ("TBlock", "Hammer", "Object"):
+for _title in ("TBlock", "Hammer", "Object", "Any"):
     register_task(f"Phys2Real-Push-{_title}-Franka", f"{__name__}.env_cfg:{_title}EnvCfg", _title.lower())

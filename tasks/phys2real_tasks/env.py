@@ -9,16 +9,13 @@ import torch
 from isaaclab.envs import ManagerBasedRLEnv
 from torch import Tensor
 
-from phys2real.errors import InputError
-from phys2real.objects.digest import outline_digest
-from phys2real.objects.model import USD_FILE, find_object, load_object
-from phys2real.objects.usd_reading import read_colliders
 from phys2real.task.sampling import Draw
 from phys2real.task.state import State
 from phys2real.task.task import PushTask, standing
 from phys2real.task.terms import Features, Layout
 from phys2real_tasks.assets import fit_robot
 from phys2real_tasks.bodies import is_lost, object_mass_properties, object_pose, rod_pose
+from phys2real_tasks.objects import spawn_objects
 from phys2real_tasks.settings import resolve_settings
 from phys2real_tasks.solver import fit_solver
 from phys2real_tasks.terms import bind_terms, term_cfgs
@@ -32,12 +29,7 @@ class PushEnv(ManagerBasedRLEnv):
     def __init__(self, cfg: Any, render_mode: str | None = None, **kwargs: Any) -> None:
         # All of this is derived here and not in the config, so that overrides on the command line take effect.
         settings = resolve_settings(cfg)
-        if not cfg.object:
-            raise InputError("This task needs an object. Add env.object=FOLDER, with a folder from `phys2real import`.")
-        obj = load_object(cfg.object)
-        asset = (find_object(cfg.object) / USD_FILE).resolve()
-        cfg.outline = outline_digest(obj)
-        cfg.scene.object.spawn.usd_path = str(asset)
+        objects, colliders = spawn_objects(cfg, settings)
         fit_robot(cfg.scene.robot, settings)
         # Never a longer step: at 25 ms the contacts chatter, and an object that was touched once walks away.
         cfg.decimation = math.ceil(settings.period / cfg.sim.dt - 1e-6)
@@ -45,10 +37,12 @@ class PushEnv(ManagerBasedRLEnv):
         # Isaac Lab rounds the length up to whole steps; half a step less keeps rounding error from adding one.
         cfg.episode_length_s = ((cfg.episode_steps or settings.episode_steps) - 0.5) * settings.period
         if hasattr(cfg.sim.physics, "num_substeps"):
-            fit_solver(cfg.sim.physics, cfg.sim.dt, obj, len(read_colliders(asset)))
+            fit_solver(cfg.sim.physics, cfg.sim.dt, objects, colliders)
         bind_terms(cfg)
 
-        self.task = PushTask(obj, settings, cfg.scene.num_envs, cfg.sim.device, cfg.seed or 0, cfg.com_noise)
+        # Only the objects differ: every environment has the task's own pusher and workspace.
+        settings = settings.model_copy(update={"variety": None})
+        self.task = PushTask(objects, settings, cfg.scene.num_envs, cfg.sim.device, cfg.seed or 0, cfg.com_noise)
         self.standing: dict[str, Tensor] = {}
         """How the episodes stood at the latest reset, before any of them began anew."""
         self._states: dict[int, State] = {}

@@ -23,8 +23,9 @@ from isaaclab_physx.sim.schemas import PhysxArticulationCfg, PhysxRigidBodyCfg
 from isaaclab_tasks.utils import PresetCfg, preset
 
 from phys2real.objects.model import ASSETS
+from phys2real.objects.sources import ANY
 from phys2real.robot.fr3 import JOINT_DAMPING, JOINT_STIFFNESS, JOINTS, pushing_posture
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import GENERAL_TASK, TaskSettings
 from phys2real.task.terms import observation_terms, reward_terms
 from phys2real_tasks import mdp
 from phys2real_tasks.assets import FRANKA_ASSET
@@ -34,6 +35,7 @@ from phys2real_tasks.terms import GroupCfg, RewardsCfg
 
 _TASK = TaskSettings()
 _OBSERVATIONS = observation_terms(_TASK)
+_GENERAL_OBSERVATIONS = observation_terms(GENERAL_TASK)
 _JOINT_NAMES = [f"fr3_joint{number}" for number in range(1, 8)]
 
 
@@ -110,7 +112,7 @@ class CommandsCfg:
 
 @configclass
 class ObservationsCfg:
-    """Each group has an attribute for each of its terms, named as the function in `phys2real.task.observations`."""
+    """Each group has an attribute for each of its terms, named as the function in `phys2real.task`."""
 
     policy = GroupCfg.of(_OBSERVATIONS["policy"])
     com = GroupCfg.of(_OBSERVATIONS["com"])
@@ -123,19 +125,33 @@ def _on_reset(func: Any, params: dict[str, Any]) -> EventTermCfg:
     return EventTermCfg(func=func, mode="reset", params=params)
 
 
+def _events(task: TaskSettings) -> dict[str, Any]:
+    """The events that draw this task's episodes, by their names in `EventsCfg`."""
+    mass = randomisation_params("mass_properties", task) | {"com_region": None}
+    friction = randomisation_params("friction", task)
+    return {
+        "mass_properties": _on_reset(mdp.randomise_mass_properties, mass),
+        "friction": preset(
+            default=_on_reset(mdp.RandomiseNewtonFriction, friction),
+            ovphysx=_on_reset(mdp.randomise_ovphysx_friction, friction),
+            isaacsim_physx=_on_reset(mdp.randomise_physx_friction, friction),
+        ),
+        "tracker": _on_reset(mdp.randomise_tracker, randomisation_params("tracker", task)),
+        "servo": _on_reset(mdp.randomise_servo, randomisation_params("servo", task)),
+        "bodies": _on_reset(mdp.place_bodies, task.starts.model_dump() | {"near_start_share": task.near_start_share}),
+    }
+
+
+_EVENTS = _events(_TASK)
+
+
 @configclass
 class EventsCfg:
-    mass_properties = _on_reset(
-        mdp.randomise_mass_properties, randomisation_params("mass_properties") | {"com_region": None}
-    )
-    friction = preset(
-        default=_on_reset(mdp.RandomiseNewtonFriction, randomisation_params("friction")),
-        ovphysx=_on_reset(mdp.randomise_ovphysx_friction, randomisation_params("friction")),
-        isaacsim_physx=_on_reset(mdp.randomise_physx_friction, randomisation_params("friction")),
-    )
-    tracker = _on_reset(mdp.randomise_tracker, randomisation_params("tracker"))
-    servo = _on_reset(mdp.randomise_servo, randomisation_params("servo"))
-    bodies = _on_reset(mdp.place_bodies, _TASK.starts.model_dump() | {"near_start_share": _TASK.near_start_share})
+    mass_properties = _EVENTS["mass_properties"]
+    friction = _EVENTS["friction"]
+    tracker = _EVENTS["tracker"]
+    servo = _EVENTS["servo"]
+    bodies = _EVENTS["bodies"]
 
 
 @configclass
@@ -155,9 +171,13 @@ class CurriculumCfg:
 @configclass
 class PushEnvCfg(ManagerBasedRLEnvCfg):
     object: Any = MISSING
-    """An object folder, or the name of a built-in object."""
-    outline: str = ""
-    """`PushEnv` puts a digest of the object's outline here, by which `phys2real export` knows it again."""
+    """An object folder, or the name of a built-in object; a list of those; or `any`, for generated shapes."""
+    outline: Any = ""
+    """`PushEnv` puts a digest of each folder's outline here, by which `phys2real export` knows it again."""
+    shape_count: int = 256
+    """How many shapes are generated, at most. More environments than this share them."""
+    shape_seed: int = 0
+    """What decides the shapes, together with `task.variety.size`."""
     task_file: str = ""
     """A task file, as `phys2real train --task` takes it. Overrides of `task` go on top of it."""
     task: dict[str, Any] = task_dict(_TASK)
@@ -186,6 +206,10 @@ class PushEnvCfg(ManagerBasedRLEnvCfg):
         # Newton's actuators would run a whole control period at once, with no inverse kinematics in between.
         self.sim.use_newton_actuators = False
 
+    def default_task(self) -> TaskSettings:
+        """The task that this class's terms stand for. Overrides and a task file are changes to it."""
+        return _TASK
+
 
 @configclass
 class TBlockEnvCfg(PushEnvCfg):
@@ -202,3 +226,18 @@ class ObjectEnvCfg(PushEnvCfg):
     """Any object folder, given as `env.object=FOLDER`."""
 
     object: Any = ""
+
+
+@configclass
+class AnyEnvCfg(PushEnvCfg):
+    """One policy for many objects: generated shapes, or the folders of `env.object='["A","B"]'`."""
+
+    object: Any = ANY
+    task: dict[str, Any] = task_dict(GENERAL_TASK)
+    commands = CommandsCfg(goal=mdp.GoalCommandCfg(ranges=mdp.GoalRangesCfg(**GENERAL_TASK.goals.model_dump())))
+    observations = ObservationsCfg(**{name: GroupCfg.of(terms) for name, terms in _GENERAL_OBSERVATIONS.items()})
+    events = EventsCfg(**_events(GENERAL_TASK))
+    rewards = RewardsCfg.of(reward_terms(GENERAL_TASK))
+
+    def default_task(self) -> TaskSettings:
+        return GENERAL_TASK

@@ -13,8 +13,9 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from phys2real.engines.interface import PushVecEnv
+from phys2real.objects.sources import ANY, GeneratedShapes, ObjectSource
 from phys2real.quiet import DEBUG
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.state import State
 from phys2real.task.terms import GROUPS, Layout
 from phys2real_tasks.env import PushEnv
@@ -56,7 +57,7 @@ class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
 
 
 def franka_cfg(
-    object_folder: Path,
+    objects: ObjectSource,
     settings: TaskSettings,
     num_envs: int,
     episode_steps: int,
@@ -68,7 +69,7 @@ def franka_cfg(
     use_settings(cfg, settings)
     for group in set(GROUPS) - set(groups):
         setattr(cfg.observations, group, None)
-    cfg.object = str(object_folder)
+    _use_objects(cfg, objects)
     cfg.episode_steps = episode_steps
     cfg.curriculum = None  # the phase sets the noise
     cfg.scene.num_envs = num_envs
@@ -76,6 +77,15 @@ def franka_cfg(
     cfg.sim.logging_level = "ERROR"
     cfg.sim.save_logs_to_file = False
     return cfg
+
+
+def _use_objects(cfg: PushEnvCfg, objects: ObjectSource) -> None:
+    if isinstance(objects, GeneratedShapes):
+        cfg.object = ANY
+        cfg.shape_seed = objects.seed
+        cfg.task["variety"] = Variety(size=objects.sizes).model_dump()
+    else:
+        cfg.object = str(objects) if isinstance(objects, Path) else [str(folder) for folder in objects]
 
 
 @contextmanager

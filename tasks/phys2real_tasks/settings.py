@@ -27,6 +27,7 @@ _RANDOMISED_BY = {
 }
 """The fields of `Randomisation` that each event draws."""
 _AREA_FIELDS = ("reach", "bearing", "yaw")
+_GROUPS_OF_FRAME = ("com", "true_com", "privileged")
 
 
 def task_dict(settings: TaskSettings) -> dict[str, Any]:
@@ -34,15 +35,14 @@ def task_dict(settings: TaskSettings) -> dict[str, Any]:
     return settings.model_dump(exclude=_HELD_BY_MANAGERS)
 
 
-def randomisation_params(event: str) -> dict[str, Any]:
-    """The default `params` of the event of this name."""
-    defaults = TaskSettings().randomisation
-    return {name: getattr(defaults, name) for name in _RANDOMISED_BY[event]}
+def randomisation_params(event: str, settings: TaskSettings) -> dict[str, Any]:
+    """The `params` that the event of this name has in this task."""
+    return {name: getattr(settings.randomisation, name) for name in _RANDOMISED_BY[event]}
 
 
 def use_settings(cfg: Any, settings: TaskSettings) -> None:
     """Give a config this task. Its rewards and its policy's terms are replaced only where the task has its own."""
-    defaults = TaskSettings()
+    defaults = cfg.default_task()
     cfg.task = task_dict(settings)
     if settings.rewards != defaults.rewards:
         cfg.rewards = RewardsCfg.of(reward_terms(settings))
@@ -52,15 +52,16 @@ def use_settings(cfg: Any, settings: TaskSettings) -> None:
 
 def resolve_settings(cfg: Any) -> TaskSettings:
     """The task that a config describes, once its task file and all overrides are in it."""
+    default_task = cfg.default_task()
+    defaults = task_dict(default_task)
     if cfg.task_file:
         search_current_folder()
-        overrides = _changes(cfg.task, task_dict(TaskSettings()))
-        from_file = read_task(Path(cfg.task_file), TaskSettings())
+        overrides = _changes(cfg.task, defaults)
+        from_file = read_task(Path(cfg.task_file), default_task)
         use_settings(cfg, from_file)
         _update(cfg.task, overrides)
         cfg.task_file = ""  # it is spelt out now
 
-    defaults = task_dict(TaskSettings())
     for path, params, where in _links(cfg):
         *tables, key = path
         in_task = cfg.task.setdefault(tables[0], {}) if tables else cfg.task
@@ -70,10 +71,31 @@ def resolve_settings(cfg: Any) -> TaskSettings:
             raise InputError(f"env.task.{'.'.join(path)} and {where}.{key} are both changed, and differ. Give one.")
         in_task[key] = values.pop() if values else default
         params[key] = in_task[key]
+    pusher = cfg.task.get("pusher")
+    if _has_only_changed_kind(pusher, defaults["pusher"]):
+        cfg.task["pusher"] = _changes(pusher, defaults["pusher"])  # another kind has its own sizes
     try:
-        return TaskSettings.model_validate(cfg.task)
+        settings = TaskSettings.model_validate(cfg.task)
     except ValidationError as error:
         raise InputError(f"The task's settings are not usable ({first_problem(error)}). Mend the override.") from None
+    cfg.task = task_dict(settings)
+    _use_frame(cfg, settings)
+    return settings
+
+
+def _has_only_changed_kind(pusher: Any, default: dict[str, Any]) -> bool:
+    """Whether the pusher is of another kind than the default one, but still has its length."""
+    return _are_tables(pusher) and pusher.get("kind") != default["kind"] and pusher.get("length") == default["length"]
+
+
+def _use_frame(cfg: Any, settings: TaskSettings) -> None:
+    """In another frame than the config's own, the teacher, the critic and the students observe other terms."""
+    old = observation_terms(cfg.default_task())
+    new = observation_terms(settings)
+    for name in _GROUPS_OF_FRAME:
+        group = getattr(cfg.observations, name, None)
+        if isinstance(group, GroupCfg):
+            group.exchange(old[name], new[name])
 
 
 def _links(cfg: Any) -> Iterator[tuple[tuple[str, ...], dict[str, Any], str]]:
@@ -101,7 +123,7 @@ def _plain(value: Any) -> Any:
 def _changes(content: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """The keys of `content` that are not at their defaults, table by table."""
     return {
-        key: _changes(value, defaults[key]) if isinstance(defaults.get(key), dict) else value
+        key: _changes(value, defaults[key]) if _are_tables(value, defaults.get(key)) else value
         for key, value in content.items()
         if _plain(value) != _plain(defaults.get(key))
     }
@@ -109,4 +131,8 @@ def _changes(content: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any
 
 def _update(content: dict[str, Any], changes: dict[str, Any]) -> None:
     for key, value in changes.items():
-        content[key] = content[key] | value if isinstance(value, dict) else value
+        content[key] = content[key] | value if _are_tables(value, content.get(key)) else value
+
+
+def _are_tables(*values: Any) -> bool:
+    return all(isinstance(value, dict) for value in values)

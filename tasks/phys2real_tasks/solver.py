@@ -1,5 +1,8 @@
-"""Fitting Newton's settings to the object. A setting that is already high enough is left alone."""
+"""Fitting Newton's settings to the objects. A setting that is already high enough is left alone."""
 
+import math
+import statistics
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import shapely
@@ -10,6 +13,8 @@ if TYPE_CHECKING:
     from isaaclab_newton.physics import NewtonCfg
 
 CONTACTS_PER_COLLIDER = 5
+COLLIDERS_AT_ROD = 2
+"""Each collider touches the table, and at a seam or in a corner this many touch the rod."""
 ROWS_PER_CONTACT = 4
 SUBSTEPS = 4
 MIN_CENTROID_HEIGHT = 0.0125
@@ -28,15 +33,16 @@ def _needs_stiff_contacts(obj: PushObject) -> bool:
     return height < MIN_CENTROID_HEIGHT or stance < MIN_STANCE
 
 
-def fit_solver(newton: "NewtonCfg", dt: float, obj: PushObject, colliders: int) -> None:
-    """Make room for the contacts of the object's `colliders`, and stiffen them if it needs that. `dt` is in seconds."""
+def fit_solver(newton: "NewtonCfg", dt: float, objects: Sequence[PushObject], colliders: Sequence[int]) -> None:
+    """Make room for the contacts of each object's `colliders`, and stiffen all if any needs it. `dt` is in seconds."""
     solver = newton.solver_cfg
     contact = newton.default_shape_cfg
-    # Contacts that there is no room for are dropped.
-    solver.nconmax = max(solver.nconmax, CONTACTS_PER_COLLIDER * (colliders + 1))
-    solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (solver.nconmax + 1))
+    # Contacts that there is no room for are dropped. The environments pool their contacts, but not their rows.
+    contacts = [CONTACTS_PER_COLLIDER * (count + COLLIDERS_AT_ROD) for count in colliders]
+    solver.nconmax = max(solver.nconmax, math.ceil(statistics.mean(contacts)))
+    solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (max(solver.nconmax, *contacts) + 1))
 
-    if _needs_stiff_contacts(obj) and newton.num_substeps < SUBSTEPS:
+    if any(map(_needs_stiff_contacts, objects)) and newton.num_substeps < SUBSTEPS:
         newton.num_substeps = SUBSTEPS
         newton.collision_decimation = 1
         contact.kd = max(contact.kd, SUBSTEPS / dt)

@@ -26,9 +26,17 @@ class GroupCfg(FormerObservationNames, ObservationGroupCfg):
     def of(cls, terms: Sequence[Term]) -> "GroupCfg":
         group = cls()
         for term in terms:
-            cfg = ObservationTermCfg(func=term.function, params=dict(term.params), clip=term.clip, scale=term.weight)
-            _add(group, term, cfg)
+            _add(group, term, _observation_cfg(term))
         return group
+
+    def exchange(self, old: Sequence[Term], new: Sequence[Term]) -> None:
+        """Drop the terms that only `old` has, and append those that only `new` has. The others stay as they are."""
+        old_names = {term.name for term in old}
+        for name in old_names - {term.name for term in new}:
+            vars(self).pop(name, None)
+        for term in new:
+            if term.name not in old_names and term.name not in vars(self):
+                _add(self, term, _observation_cfg(term))
 
 
 @configclass
@@ -41,6 +49,10 @@ class RewardsCfg(FormerRewardNames):
         for term in terms:
             _add(rewards, term, RewardTermCfg(func=term.function, weight=term.weight, params=dict(term.params)))
         return rewards
+
+
+def _observation_cfg(term: Term) -> ObservationTermCfg:
+    return ObservationTermCfg(func=term.function, params=dict(term.params), clip=term.clip, scale=term.weight)
 
 
 def _add(section: object, term: Term, cfg: ManagerTermBaseCfg) -> None:

@@ -9,23 +9,26 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
+from phys2real.api.recipe import _folder_names
 from phys2real.errors import InputError
 from phys2real.files import first_problem, new_folder, require_free
 from phys2real.learning import pipeline
 from phys2real.learning.checkpoint import write_checkpoint
 from phys2real.learning.isaac_logs.folder import LogFolder
-from phys2real.learning.isaac_logs.task import actor_terms, group_terms, object_folder_of, settings_of
+from phys2real.learning.isaac_logs.task import actor_terms, group_terms, object_folders_of, settings_of
 from phys2real.learning.isaac_logs.weights import Weights, read_weights
 from phys2real.learning.term_checks import check_observations
 from phys2real.methods.registry import methods_of
-from phys2real.objects.model import load_object
+from phys2real.objects.model import Point, PushObject, load_object
+from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import Learner, Phase, RunInfo
-from phys2real.runs.run import Run
-from phys2real.task.settings import TaskSettings
+from phys2real.runs.run import Run, joint_name
+from phys2real.task.settings import TaskSettings, Variety
+from phys2real.task.task import PushTask
+from phys2real.task.terms import Term
 from phys2real.task.transitions import transition
 
-_BUILT_INTO_GRAPHS = ("rate", "max_step", "pusher", "workspace", "observations", "correction")
-_COM_FEATURES = 2
+_BUILT_INTO_GRAPHS = ("frame", "rate", "max_step", "pusher", "workspace", "observations", "correction")
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ class _Source:
     """What one log folder holds."""
 
     log: LogFolder
-    object_folder: Path
+    object_folders: list[Path]
+    """There are none for generated shapes."""
     settings: TaskSettings
     weights: Weights
     learners: list[Learner]
@@ -68,7 +72,7 @@ def export(
     """Make a run in the new folder `out`, from log folders of `isaaclab train`, or checkpoints in them.
 
     A teacher's log gives the policy, the students' gives it and the estimator, and the baseline's gives `dr`. `object`
-    is the object's folder, if that has moved since.
+    is the object's folder, if that has moved since. The logs of many objects make a run that takes any.
     """
     paths = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
     if not 1 <= len(paths) <= 3:
@@ -77,19 +81,21 @@ def export(
     sources = [_read(LogFolder.open(Path(path)), object) for path in paths]
     by_learner = _by_learner(sources)
     main = by_learner.get("students", sources[0])  # the students' task has their window
-    obj = load_object(main.object_folder)
+    objects = [load_object(folder) for folder in main.object_folders]
+    is_of_one = len(objects) == 1
     info = RunInfo(
-        object=obj.name,
+        object=joint_name([obj.name for obj in objects]),
+        objects=None if is_of_one else _folder_names(objects),
         seed=max(main.log.env.get("seed") or 0, 0),
-        settings=main.settings,
+        settings=main.settings.model_copy(update={"variety": None if is_of_one else _variety(main.settings)}),
         phases=tuple(_phase(learner, source) for learner, source in by_learner.items()),
         options={},
         exported_from=tuple(source.log.path.resolve().name for source in sources),
         versions=pipeline.installed_versions(),
     )
     with new_folder(Path(out)) as folder:
-        run = Run(folder, info, obj)
-        run.copy_objects_from([main.object_folder])
+        run = Run(folder, info, objects[0] if is_of_one else None)
+        run.copy_objects_from(main.object_folders)
         for learner, source in by_learner.items():
             run.checkpoint(learner).parent.mkdir(exist_ok=True)
             write_checkpoint(run.checkpoint(learner), source.weights.checkpoint(with_students=learner == "students"))
@@ -104,10 +110,13 @@ def export(
 
 def _read(log: LogFolder, given_object: str | Path | None) -> _Source:
     try:
-        object_folder = object_folder_of(log, given_object)
-        terms, is_teacher = actor_terms(log)
+        object_folders = object_folders_of(log, given_object)
+        example = load_object(object_folders[0]) if object_folders else generate_shape(0, 0)
+        terms, com_term = actor_terms(log)
+        is_teacher = com_term is not None
         settings, rewards_left_out = settings_of(log, terms)
-        features = check_observations(terms, load_object(object_folder), settings, is_told_com=is_teacher)
+        features = check_observations(terms, example, settings, is_told_com=is_teacher)
+        features += 0 if com_term is None else _feature_count(com_term, example, settings)
         weights = read_weights(log)
         learners = _learners(log, weights, is_teacher)
     except ValidationError as error:
@@ -119,13 +128,23 @@ def _read(log: LogFolder, given_object: str | Path | None) -> _Source:
             f"The configs and the checkpoint in {log.path} do not fit together ({type(error).__name__}: "
             f"{error!s:.200}). Restore the folder as `isaaclab train` wrote it."
         ) from None
-    features += _COM_FEATURES if is_teacher else 0
     if features != weights.features:
         raise InputError(
             f"The actor in {log.checkpoint} takes {weights.features} features, and its terms now give {features}. "
             "Put the terms back as they were in training."
         )
-    return _Source(log, object_folder, settings, weights, learners, rewards_left_out)
+    return _Source(log, object_folders, settings, weights, learners, rewards_left_out)
+
+
+def _feature_count(term: Term, obj: PushObject, settings: TaskSettings) -> int:
+    task = PushTask(obj, settings.model_copy(update={"variety": None}), 1, "cpu")
+    return term(task.scene, task.state(task.conditions.start, task.conditions.rod_start)).shape[1]
+
+
+def _variety(settings: TaskSettings) -> Variety:
+    """What differed between Isaac Lab's environments: the objects, and not the pusher."""
+    radius = settings.pusher.radius
+    return Variety(size=(settings.variety or Variety()).size, pusher_radius=(radius, radius))
 
 
 def _learners(log: LogFolder, weights: Weights, is_teacher: bool) -> list[Learner]:
@@ -145,7 +164,7 @@ def _by_learner(sources: Sequence[_Source]) -> dict[Learner, _Source]:
         differing = [
             name for name in _BUILT_INTO_GRAPHS if getattr(source.settings, name) != getattr(first.settings, name)
         ]
-        if load_object(source.object_folder).outline != load_object(first.object_folder).outline:
+        if _outlines(source) != _outlines(first):
             differing.append("object")
         if differing:
             raise InputError(
@@ -157,6 +176,10 @@ def _by_learner(sources: Sequence[_Source]) -> dict[Learner, _Source]:
             if earlier is not source and not is_same_teacher:
                 raise InputError(f"{earlier.log.path} and {source.log.path} each hold another {learner}. Give one.")
     return by_learner
+
+
+def _outlines(source: _Source) -> set[tuple[Point, ...]]:
+    return {load_object(folder).outline for folder in source.object_folders}
 
 
 def _have_one_actor(one: Weights, other: Weights) -> bool:

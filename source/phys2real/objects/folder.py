@@ -11,8 +11,8 @@ from trimesh.exchange.stl import export_stl
 from phys2real.files import write_json, write_whole
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, PushObject
 from phys2real.objects.picture import centimetres, overview, to_png
-from phys2real.objects.prism import convex_pieces, extrude, split_into_cells
-from phys2real.objects.usd import PHYSX_CELL_SIZE, write_object_usd
+from phys2real.objects.prism import extrude, prism_cells, prism_pieces
+from phys2real.objects.usd import write_object_usd
 
 
 def load_mesh(folder: Path) -> trimesh.Trimesh | None:
@@ -44,13 +44,5 @@ def write_object_folder(
 
 def write_prism_folder(folder: Path, obj: PushObject) -> None:
     """Fill `folder`, which exists, for an object that is its outline extruded."""
-    outline = shapely.Polygon(obj.outline)
-    pieces = convex_pieces(outline)
-    cells = [cell for piece in pieces for cell in split_into_cells(piece, PHYSX_CELL_SIZE)]
-    write_object_folder(
-        folder,
-        obj,
-        mesh=extrude(outline, obj.height),
-        pieces=[extrude(piece, obj.height) for piece in pieces],
-        cells=[extrude(cell, obj.height) for cell in cells],
-    )
+    mesh = extrude(shapely.Polygon(obj.outline), obj.height)
+    write_object_folder(folder, obj, mesh, prism_pieces(obj), prism_cells(obj))

@@ -9,6 +9,7 @@ import shapely
 import trimesh
 
 from phys2real.objects.model import Point, PushObject, Scenario, rounded
+from phys2real.objects.usd import PHYSX_CELL_SIZE
 
 
 def _triangles(polygon: shapely.Polygon) -> list[shapely.Polygon]:
@@ -59,6 +60,17 @@ def split_into_cells(piece: shapely.Polygon, size: float) -> list[shapely.Polygo
         for y0, y1 in itertools.pairwise(ys)
     )
     return [cell for cell in cells if cell.area > 1e-8]
+
+
+def prism_pieces(obj: PushObject) -> list[trimesh.Trimesh]:
+    """The few convex colliders of an object that is its outline extruded."""
+    return [extrude(piece, obj.height) for piece in convex_pieces(shapely.Polygon(obj.outline))]
+
+
+def prism_cells(obj: PushObject) -> list[trimesh.Trimesh]:
+    """The same colliders, cut small enough for PhysX."""
+    pieces = convex_pieces(shapely.Polygon(obj.outline))
+    return [extrude(cell, obj.height) for piece in pieces for cell in split_into_cells(piece, PHYSX_CELL_SIZE)]
 
 
 def prism_object(

@@ -16,6 +16,9 @@ from phys2real.objects.model import PushObject, Vector3, rounded
 FORMAT_VERSION = 1
 PHYSX_CELL_SIZE = 0.05
 """The widest collider for PhysX [m]. It puts friction at two anchors on each, so large ones turn the wrong way."""
+PADDING_SIZE = 0.001
+"""The side of a cube that only makes up the count of an object's colliders [m]."""
+_OBJECT_COLOUR = (0.85, 0.45, 0.15)
 
 
 @contextmanager
@@ -87,17 +90,26 @@ def add_box(parent: Usd.Prim, name: str, centre: ArrayLike, size: ArrayLike, col
 
 
 def _add_convex(parent: Usd.Prim, name: str, piece: trimesh.Trimesh) -> UsdGeom.Gprim:
-    colour = (0.85, 0.45, 0.15)
     if np.isclose(piece.volume, piece.extents.prod(), rtol=1e-6, atol=0):
-        return add_box(parent, name, piece.bounds.mean(axis=0), piece.extents, colour)
+        return add_box(parent, name, piece.bounds.mean(axis=0), piece.extents, _OBJECT_COLOUR)
+    return _add_hull(parent, name, piece)
+
+
+def _add_hull(parent: Usd.Prim, name: str, piece: trimesh.Trimesh) -> UsdGeom.Mesh:
     mesh = define(UsdGeom.Mesh, parent, name)
     mesh.CreatePointsAttr(piece.vertices.tolist())
     mesh.CreateFaceVertexCountsAttr([3] * len(piece.faces))
     mesh.CreateFaceVertexIndicesAttr(piece.faces.ravel().tolist())
     mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
-    mesh.CreateDisplayColorAttr([colour])
+    mesh.CreateDisplayColorAttr([_OBJECT_COLOUR])
     UsdPhysics.MeshCollisionAPI.Apply(mesh.GetPrim()).CreateApproximationAttr(UsdPhysics.Tokens.convexHull)
     return mesh
+
+
+def _make_object(root: Usd.Prim, obj: PushObject) -> UsdShade.Material:
+    """Make the prim the object's rigid body, and return the material for its colliders."""
+    make_rigid(root, obj.mass, obj.centroid, obj.mass * np.array(obj.unit_inertia))
+    return add_material(root, friction=0.5)
 
 
 def write_object_usd(
@@ -105,8 +117,7 @@ def write_object_usd(
 ) -> None:
     """Write a rigid body whose `colliders` variant is `pieces` (few, for Newton) or `cells` (small, for PhysX)."""
     with new_asset(path, "Object") as root:
-        make_rigid(root, obj.mass, obj.centroid, obj.mass * np.array(obj.unit_inertia))
-        material = add_material(root, friction=0.5)
+        material = _make_object(root, obj)
         variants = root.GetVariantSets().AddVariantSet("colliders")
         for variant, shapes in (("cells", cells), ("pieces", pieces)):
             variants.AddVariant(variant)
@@ -114,3 +125,16 @@ def write_object_usd(
             with variants.GetVariantEditContext():
                 for index, shape in enumerate(shapes):
                     make_collider(_add_convex(root, f"collider_{index}", shape), material)
+
+
+def write_padded_usd(path: Path, obj: PushObject, pieces: Sequence[trimesh.Trimesh], count: int) -> None:
+    """Write a rigid body with `count` colliders, all of them meshes, so that it has the same form as other objects.
+
+    They are the convex `pieces`, and then small cubes in the middle of the largest piece, where nothing reaches them.
+    """
+    largest = max(pieces, key=lambda piece: piece.volume)
+    cube = trimesh.creation.box((PADDING_SIZE,) * 3).apply_translation(largest.center_mass)
+    with new_asset(path, "Object") as root:
+        material = _make_object(root, obj)
+        for index, shape in enumerate([*pieces, *[cube] * (count - len(pieces))]):
+            make_collider(_add_hull(root, f"collider_{index}", shape), material)

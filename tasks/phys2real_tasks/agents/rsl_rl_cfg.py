@@ -1,14 +1,14 @@
 """rsl-rl's settings: those of `phys2real.learning.agents`, and stock PPO."""
 
+import pkgutil
 from typing import Any
 
 from isaaclab.utils import configclass
 from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg, RslRlPpoAlgorithmCfg
 
 from phys2real.learning.agents import ACTOR_GROUPS, CRITIC_GROUPS, learner_settings
-from phys2real.learning.plan import Budget
-from phys2real.runs.info import Learner
-from phys2real.task.settings import TaskSettings
+from phys2real.learning.plan import GENERAL_BUDGET, GENERAL_NETWORK, Budget
+from phys2real.runs.info import Learner, Network
 
 
 @configclass
@@ -40,10 +40,12 @@ class AdaptationCfg:
     num_mini_batches: int = 0
 
 
-def runner_cfg(object_name: str, learner: Learner) -> RslRlOnPolicyRunnerCfg:
-    """One of the learners of `phys2real train`."""
-    iterations = Budget().student_iterations if learner == "students" else Budget().teacher_iterations
-    settings = learner_settings(learner, TaskSettings(), iterations, refining=False)
+def runner_cfg(object_name: str, env_cfg_entry_point: str, learner: Learner) -> RslRlOnPolicyRunnerCfg:
+    """One of the learners of `phys2real train`, with the network and the budget that the config's task gets there."""
+    task = pkgutil.resolve_name(env_cfg_entry_point)().default_task()
+    budget, network = (GENERAL_BUDGET, GENERAL_NETWORK) if task.frame == "contact" else (Budget(), Network())
+    iterations = budget.student_iterations if learner == "students" else budget.teacher_iterations
+    settings = learner_settings(learner, task, iterations, refining=False, network=network)
     algorithm_class = AdaptationCfg if learner == "students" else MuonPpoCfg
     parts: dict[str, Any] = {
         role: RslRlMLPModelCfg(**settings[role]) for role in ("actor", "critic") if role in settings

@@ -1,6 +1,7 @@
 """The goal, as a command term."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import isaaclab.sim as sim_utils
@@ -11,11 +12,12 @@ from isaaclab.utils import configclass
 from isaaclab.utils.math import quat_from_euler_xyz
 from torch import Tensor
 
+from phys2real.geometry.outlines import padded
 from phys2real.geometry.poses import to_base_frame
 from phys2real.task.areas import Area
 from phys2real_tasks.env import PushEnv
 
-MOST_MARKERS = 24
+MOST_MARKERS = 32
 """The goal is shown as the object's outline, in at most this many strokes."""
 _MARKER_HEIGHT = 0.002
 
@@ -36,9 +38,9 @@ class GoalCommand(CommandTerm):
     def command(self) -> Tensor:
         return self._env.task.conditions.goal
 
-    def draw(self, count: int) -> Tensor:
-        """Goals (count, 3) from the configured ranges."""
-        return self._env.task.sampler.poses(count, Area(**vars(self.cfg.ranges)))
+    def draw(self, env_ids: Tensor) -> Tensor:
+        """Goals (len(env_ids), 3) for these environments, from the configured ranges."""
+        return self._env.task.sampler.at(env_ids).poses(len(env_ids), Area(**vars(self.cfg.ranges)))
 
     def reserve(self, env_ids: Tensor) -> None:
         """Keep these environments' goals through their coming reset.
@@ -48,7 +50,7 @@ class GoalCommand(CommandTerm):
         self._is_reserved[env_ids] = True
 
     def _resample_command(self, env_ids: Tensor) -> None:
-        drawn = self.draw(len(env_ids))
+        drawn = self.draw(env_ids)
         goal = torch.where(self._is_reserved[env_ids, None], self.command[env_ids], drawn)
         self._env.assign(env_ids, {"goal": goal})
         self._is_reserved[env_ids] = False
@@ -64,16 +66,22 @@ class GoalCommand(CommandTerm):
 
     def marker_poses(self) -> tuple[Tensor, Tensor, Tensor]:
         """A bar along each edge of the outline at the goal: world positions (m, 3), xyzw quaternions and scales."""
-        outline = self._env.task.scene.outline
-        corners = to_base_frame(outline[:, :: math.ceil(outline.shape[1] / MOST_MARKERS)], self.command[:, None])
-        corners = corners + self._env.scene.env_origins[:, None, :2]
-        edges = (corners.roll(-1, dims=1) - corners).flatten(0, 1)
-        middles = corners.flatten(0, 1) + edges / 2
+        outlines = self._marked_outlines
+        is_edge = (outlines.roll(-1, dims=1) != outlines).any(dim=2)  # padding repeats a corner
+        corners = to_base_frame(outlines, self.command[:, None]) + self._env.scene.env_origins[:, None, :2]
+        edges = (corners.roll(-1, dims=1) - corners)[is_edge]
+        middles = corners[is_edge] + edges / 2
         zeros = torch.zeros_like(edges[:, 0])
         positions = torch.column_stack([middles, zeros + _MARKER_HEIGHT])
         quaternions = quat_from_euler_xyz(zeros, zeros, torch.atan2(edges[:, 1], edges[:, 0]))
         scales = torch.column_stack([edges.norm(dim=1), zeros + 1.0, zeros + 1.0])
         return positions, quaternions, scales
+
+    @cached_property
+    def _marked_outlines(self) -> Tensor:
+        """(n, corners, 2): each environment's outline in its object's frame, thinned to `MOST_MARKERS` corners."""
+        outlines = [obj.outline[:: math.ceil(len(obj.outline) / MOST_MARKERS)] for obj in self._env.task.objects]
+        return torch.as_tensor(padded(outlines), device=self.device).expand(self.num_envs, -1, -1)
 
     def _set_debug_vis_impl(self, debug_vis: bool) -> None:
         if debug_vis and not hasattr(self, "_markers"):

@@ -25,17 +25,18 @@ def randomise_mass_properties(
 
     They are written with the inertia that goes with them, as absolute values, so nothing carries over.
     """
-    obj = env.task.obj
-    drawn = env.task.sampler.mass_properties(len(env_ids), mass_scale, com_region or obj.com_region)
+    dealt = env.task.objects
+    objects = dealt if len(dealt) == 1 else [dealt[index] for index in env_ids.tolist()]
+    drawn = env.task.sampler.at(env_ids).mass_properties(len(env_ids), mass_scale, com_region)
     drawn = env.assign(env_ids, drawn)
     mass = drawn["mass"]
     com = drawn["com"]
-    height_and_rotation = com.new_tensor([obj.centroid[2], *_NO_ROTATION]).expand(len(com), -1)
+    height_and_rotation = com.new_tensor([(obj.centroid[2], *_NO_ROTATION) for obj in objects]).expand(len(com), -1)
 
     body = env.scene["object"]
     body.set_masses_index(masses=mass[:, None], env_ids=env_ids)
     body.set_coms_index(coms=torch.cat([com, height_and_rotation], dim=-1)[:, None].contiguous(), env_ids=env_ids)
-    body.set_inertias_index(inertias=inertia_about_com(obj, mass, com).reshape(-1, 1, 9), env_ids=env_ids)
+    body.set_inertias_index(inertias=inertia_about_com(objects, mass, com).reshape(-1, 1, 9), env_ids=env_ids)
 
 
 def randomise_tracker(
@@ -64,7 +65,8 @@ def place_bodies(
     """
     command = env.command_manager.get_term("goal")
     starts = Area(reach=reach, bearing=bearing, yaw=yaw)
-    drawn = env.assign(env_ids, env.task.sampler.placement(command.draw(len(env_ids)), starts, near_start_share))
+    drawn = env.task.sampler.at(env_ids).placement(command.draw(env_ids), starts, near_start_share)
+    drawn = env.assign(env_ids, drawn)
     command.reserve(env_ids)
 
     x, y, start_yaw = drawn["start"].T

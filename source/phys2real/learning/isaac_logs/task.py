@@ -9,9 +9,9 @@ from phys2real.errors import InputError
 from phys2real.learning.isaac_logs.folder import LogFolder
 from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import OBJECT_FILE, find_object, load_object
+from phys2real.objects.sources import ANY
 from phys2real.plugins import load
 from phys2real.runs.migrations import FORMAT_1_TASK
-from phys2real.task import observations
 from phys2real.task.settings import TaskSettings
 from phys2real.task.term_names import Observation
 from phys2real.task.terms import Term, is_term, name_of, observation_terms
@@ -22,14 +22,31 @@ _FORMAT_1_REWARD = "phys2real_tasks.terms:reward"
 _ISAAC_LAB_PACKAGES = ("isaaclab", "phys2real_tasks")
 
 
-def object_folder_of(log: LogFolder, given: str | Path | None) -> Path:
-    """The folder of the object that was trained on, unless another place for it is `given`."""
+def object_folders_of(log: LogFolder, given: str | Path | None) -> list[Path]:
+    """The folders of the objects that were trained on; none for generated shapes. One alone may be `given` instead."""
+    digests = log.env.get("outline")
+    is_generated = log.env["object"] in (ANY, [ANY]) and not digests
+    if not is_generated and not isinstance(digests, list):
+        return [_only_folder(log, given)]
+    if given is not None:
+        raise InputError(f"{log.path} was trained on many objects. Leave --object out; give it to `eval` or `deploy`.")
+    if is_generated:
+        return []
+    folders = [Path(folder) for folder in log.env["object"]]
+    for folder, digest in zip(folders, digests, strict=True):
+        if not (folder / OBJECT_FILE).is_file() or outline_digest(load_object(folder)) != digest:
+            raise InputError(f"An object of {log.path} is no longer at {folder}. Put it back as it was in training.")
+    return folders
+
+
+def _only_folder(log: LogFolder, given: str | Path | None) -> Path:
+    named = log.env["object"]
     recorded = Path(log.env["scene"]["object"]["spawn"]["usd_path"]).parent
     if given is None and (recorded / OBJECT_FILE).is_file():
         folder = recorded
     else:
         try:
-            folder = find_object(given or log.env["object"])
+            folder = find_object(given or (named[0] if isinstance(named, list) else named))
         except InputError:
             if given is not None:
                 raise
@@ -39,13 +56,14 @@ def object_folder_of(log: LogFolder, given: str | Path | None) -> Path:
     return folder
 
 
-def actor_terms(log: LogFolder) -> tuple[list[Term], bool]:
-    """The terms of the actor's input, and whether the centre of mass follows them, as it does for a teacher."""
+def actor_terms(log: LogFolder) -> tuple[list[Term], Term | None]:
+    """The terms of the actor's input; and the one that follows them with the centre of mass, if it is a teacher."""
     groups = ["policy"] if log.is_sb3 else log.agent["obs_groups"]["actor"]
     terms = [term for group in groups for term in group_terms(log, group)]
     last = terms[-1]
-    is_teacher = last.function is observations.com and last.weight is None and last.clip is None
-    return (terms[:-1], True) if is_teacher else (terms, False)
+    (told,) = observation_terms(TaskSettings(frame=log.env["task"].get("frame", "object")))["com"]
+    is_teacher = last.function is told.function and last.weight is None and last.clip is None
+    return (terms[:-1], last) if is_teacher else (terms, None)
 
 
 def group_terms(log: LogFolder, group: str) -> Iterator[Term]:
