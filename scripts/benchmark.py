@@ -12,6 +12,9 @@ class Benchmark(NamedTuple):
 
 
 BENCHMARKS = {
+    "objects": Benchmark("any_object.held_out", "the run `any` on household objects and letters"),
+    "pusht": Benchmark("any_object.pusht", "the run `any` in gym-pusht, by that environment's own rule"),
+    "controller": Benchmark("any_object.cost", "the time that `Controller` takes to load a new outline, and to step"),
     "filter": Benchmark("filter", "the filter's accuracy on real pushes, and its cost"),
     "diagnose": Benchmark("diagnose", "`diagnose` and `fit` on logs with a planted flaw, real pushes and long logs"),
     "deploy": Benchmark("deploy", "the time of one control step, and how soon `deploy` is ready to move"),

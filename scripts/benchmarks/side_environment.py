@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+GYM_PUSHT = ("gym-pusht==0.1.8", "pymunk==6.11.1")
 
 
 def install(name: str, *requirements: str) -> Path:

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TextIO
 import tyro
 
 from benchmarks.machine import describe_cpu
-from benchmarks.side_environment import install
+from benchmarks.side_environment import GYM_PUSHT, install
 from phys2real.api.options import require_seed
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
@@ -21,7 +21,6 @@ from phys2real.quiet import start_warp_quietly
 from phys2real.terminal import note
 
 Part = Literal["learner", "planar", "isaaclab"]
-GYM_PUSHT = ("gym-pusht==0.1.8", "pymunk==6.11.1")
 SIZES = (256, 1024, 2048, 4096, 16384, 32768, 65536)
 CUDA_SIZES = (2**18, 2**20)
 """The planar engine is timed with `SIZES` environments, and on a GPU with these too."""

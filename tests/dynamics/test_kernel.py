@@ -8,7 +8,8 @@ import shapely
 import torch
 import warp as wp
 
-from phys2real.dynamics import kernel
+from phys2real.dynamics import kernel, lanes
+from phys2real.dynamics.proximity import proximity_kernel
 from phys2real.geometry.poses import polar, to_object_frame
 
 SQUARE = [(-0.1, -0.1), (0.1, -0.1), (0.1, 0.1), (-0.1, 0.1)]
@@ -107,7 +108,7 @@ def test_the_reference_push_turns_the_way_it_does_in_mujoco(push, tblock, com_y,
 
 def test_a_table_is_pushed_the_same_alone_in_a_row_of_lanes_or_as_on_cuda(obj, device, monkeypatch):
     torch.manual_seed(0)
-    count = 3 * kernel.CPU_LANES + 5
+    count = 3 * lanes.CPU_LANES + 5
     start = polar(torch.tensor(0.2), math.tau * torch.rand(count))
     path = torch.stack([start, start * torch.rand(count, 1), 0.03 * torch.randn(count, 2)], dim=1)
     rows = path, torch.zeros(count, 3), 0.02 * torch.rand(count, 2), 0.04 + 0.08 * torch.rand(count), torch.rand(count)
@@ -116,7 +117,7 @@ def test_a_table_is_pushed_the_same_alone_in_a_row_of_lanes_or_as_on_cuda(obj, d
     assert together.any(dim=1).float().mean() > 0.7
     assert torch.equal(together[40:41], kernel.push(outline, RODS, *(row[40:41] for row in rows)))
 
-    monkeypatch.setattr(kernel, "CPU_LANES", 1)
+    monkeypatch.setattr(lanes, "CPU_LANES", 1)
     one_by_one = kernel.push(outline.to(device), RODS.to(device), *(row.to(device) for row in rows)).cpu()
     assert (together - one_by_one).abs().amax(dim=1).quantile(0.95) < 1e-3  # rounding may tip a contact over a corner
 
@@ -142,10 +143,9 @@ def test_a_path_that_is_not_finite_ends_and_spoils_only_its_own_table():
 
 
 @pytest.mark.slow
-def test_the_kernel_compiles_for_sm_90(tmp_path):
-    wp.compile_aot_module(
-        kernel.push_kernel(lanes=1, shares_outline=False).module, arch=90, module_dir=tmp_path, use_ptx=False
-    )
+@pytest.mark.parametrize("compiled", [kernel.push_kernel(lanes=1, shares_outline=False), proximity_kernel(lanes=1)])
+def test_the_kernels_compile_for_sm_90(tmp_path, compiled):
+    wp.compile_aot_module(compiled.module, arch=90, module_dir=tmp_path, use_ptx=False)
     (cubin,) = tmp_path.rglob("*.cubin")
     assert cubin.read_bytes().startswith(b"\x7fELF")
     assert b"_push" in cubin.read_bytes()

@@ -53,7 +53,7 @@ def test_figures_of_trials_whose_outcome_is_known():
         for true, told, doubt in zip(pose, belief, (0.9, 0.1, 0.1, 0.85), strict=True)
     ]
 
-    result = summarise("case", "fused", [judge(episode, TaskSettings(), 6.0) for episode in episodes])
+    result = summarise("case", "fused", [judge(episode, Run.open("tblock"), 6.0) for episode in episodes])
     assert result.failures == {"time": 2}
     assert (result.successes, result.tight_successes, result.com_episodes) == (2, 1, 3)
     assert result.time == pytest.approx((5.5 + 3.0 + 5.5 + 6.0) / 4)

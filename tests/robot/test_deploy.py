@@ -33,8 +33,8 @@ from phys2real.robot.report import write_report
 from phys2real.robot.sim.director import start_simulator
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, object_from_marker, true_calibration
 from phys2real.runs.run import Run
-from phys2real.task.areas import Workspace
 from phys2real.task.settings import StandardTrial, Tolerances
+from phys2real.task.workspace import Workspace
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.training_setup import TrainingSetup
 

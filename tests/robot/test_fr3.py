@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from phys2real.objects.model import ASSETS
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.robot.fr3 import pushing_posture
-from phys2real.task.areas import Workspace
+from phys2real.task.workspace import Workspace
 
 
 @pytest.fixture(scope="module")

@@ -57,7 +57,7 @@ def push(simulated, controller, tmp_path, whole_log):
         director.stage(staging)
         assert arm.preflight(0.4).failure is None
         folder = Folder(tmp_path)
-        trial = arm.push(RunTrial(folder, 1, goal, seconds, 0.4, tolerances), policy, show)
+        trial = arm.push(RunTrial(folder, 1, (goal,), seconds, 0.4, tolerances), policy, show)
         assert folder.trials() == [trial]
         return trial, whole_log(folder.log(1)), director.truth()
 
@@ -255,7 +255,7 @@ def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
         return director.truth().motions - motions
 
     assert answer("", "y", "move", "No", "move", "move", "move", "yes", "end") == 1
-    assert arm.push(RunTrial(Folder(tmp_path), 1, GOAL, 1.0, 0.4, TOLERANCES), controller, print).stop == "reflex"
+    assert arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 1.0, 0.4, TOLERANCES), controller, print).stop == "reflex"
     assert director.truth().motions - motions == 1
     assert answer("recover") == 1
     director.stage(STAGING)
@@ -296,7 +296,7 @@ def test_an_attempt_is_counted_even_if_the_arms_process_dies_or_hangs(
         director.stage(STAGING)
         arm.preflight(0.4)
         with pytest.raises(Phys2RealError, match=complaint):
-            arm.push(RunTrial(Folder(tmp_path), 1, GOAL, 4.0, 0.4, TOLERANCES), controller, disable)
+            arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, disable)
     assert arm.process.returncode == -signal.SIGKILL
     assert outcome_row(Folder(tmp_path).trials()[0])[-1] == "-"
     assert whole_log(Folder(tmp_path).log(1))["t"][-1] >= 0.48

@@ -1,4 +1,5 @@
 import math
+import re
 import tomllib
 
 import pytest
@@ -6,7 +7,7 @@ from pydantic import ValidationError
 
 from phys2real import InputError
 from phys2real.task.file import EXAMPLE_TASK, read_task
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import TaskSettings, Variety
 
 
 @pytest.fixture
@@ -21,12 +22,21 @@ def read(tmp_path):
 def test_the_example_holds_the_defaults_and_every_key_that_users_set():
     assert read_task(EXAMPLE_TASK, TaskSettings(rate=1, window=3)) == TaskSettings()
     keys = tomllib.loads(EXAMPLE_TASK.read_text()).keys()
-    assert TaskSettings.model_fields.keys() - keys == {"correction", "focus"}  # a twin sets these
+    assert TaskSettings.model_fields.keys() - keys == {
+        "correction",
+        "focus",
+        "frame",
+        "variety",
+    }  # a twin, and `train any`
 
 
 def test_the_examples_commented_keys_are_usable(read):
-    lines = [line.removeprefix("# ") if " = [" in line else line for line in EXAMPLE_TASK.read_text().splitlines()]
-    assert read("\n".join(lines)).goals.reach == (0.40, 0.66)
+    lines = [
+        line.removeprefix("# ") if re.match(r"# (\w+ = |\[)", line) else line
+        for line in EXAMPLE_TASK.read_text().splitlines()
+    ]
+    settings = read("\n".join(lines))
+    assert (settings.goals.reach, len(settings.trial_goals), settings.variety) == ((0.40, 0.66), 3, Variety())
 
 
 def test_a_file_changes_only_its_own_keys(read):

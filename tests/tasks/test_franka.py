@@ -239,7 +239,7 @@ def test_the_plan_for_cuda_hands_its_weights_from_one_engine_to_the_other(short_
     settings = TaskSettings(window=4)
     phases = plan_phases("auto", True, budget, settings)
     info = RunInfo(object="tblock", seed=0, settings=settings, phases=phases, options={}, versions={})
-    run = pipeline.train(pipeline.create_run(tmp_path / "run", find_object("tblock"), info), Session())
+    run = pipeline.train(pipeline.create_run(tmp_path / "run", [find_object("tblock")], info), Session())
     before, after, taught = (
         torch.load(run.checkpoint(name))["actor_state_dict"]["mlp.0.weight"]
         for name in ("teacher-noise", "teacher-finetune", "students")

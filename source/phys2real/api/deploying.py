@@ -32,7 +32,8 @@ from phys2real.robot.signals import on_stop_signals
 from phys2real.robot.sim.faults import Fault, Flaws, parse_flaws
 from phys2real.robot.sim.staging import Staging, standard_staging, true_calibration
 from phys2real.runs.run import Run
-from phys2real.runs.suitability import departures
+from phys2real.runs.suitability import departures, require_room
+from phys2real.task.goals import GoalYaw, is_position_alone
 from phys2real.terminal import note
 
 MAX_TRIALS = 999
@@ -72,6 +73,7 @@ def deploy(
     run: str | os.PathLike[str] | Run,
     robot: str,
     *,
+    object: str | Path | None = None,
     prior: Belief | str | Path | None = None,
     trials: int = 1,
     out: str | Path | None = None,
@@ -80,6 +82,7 @@ def deploy(
     task: str | Path | None = None,
     method: str | None = None,
     goal: Sequence[float] | None = None,
+    goal_yaw: GoalYaw | None = None,
     seconds: float | None = None,
     scenario: str | None = None,
     keep_learning: bool = False,
@@ -97,6 +100,7 @@ def deploy(
     Args:
         run: A run folder, the name of a shipped run, or an open `Run`.
         robot: The arm's address, or "sim".
+        object: For a run that takes any object: an object's folder, or the name of a built-in one.
         prior: A belief about the centre of mass, or a prior file. By default the scenario's prior, or else the
             centroid at uniform density.
         trials: How many to attempt.
@@ -105,8 +109,10 @@ def deploy(
         calibration: The file from `calibrate`. By default calibration.json beside the cell file; sim needs none.
         task: A task file that changes the run's trial, tolerances, workspace or rod.
         method: A method's name, or module:factory. By default `filter`.
-        goal: x and y [m] and yaw [rad], in the robot's base frame. By default that of the run's standard trial.
-        seconds: The time limit of a trial's pushing. By default that of the run's standard trial.
+        goal: x and y [m] and yaw [rad], in the robot's base frame. By default, the goal or goals of the run's
+            standard trial.
+        goal_yaw: Which yaws satisfy a goal, as in `Controller.load`.
+        seconds: The time limit for each goal. By default that of the run's standard trial.
         scenario: One of the object's cases. It gives the prior, and sim's centre of mass.
         keep_learning: Start each trial from the belief that the last one ended with.
         dry_run: Run the checks and one step of the policy, and move nothing.
@@ -120,12 +126,14 @@ def deploy(
         Phys2RealError: The cell was not ready, or the arm or the method failed.
     """
     run_name = os.fspath(run.folder if isinstance(run, Run) else run)
-    run = (run if isinstance(run, Run) else Run.open(run)).with_task(task)
+    if not isinstance(object, str | os.PathLike | None):
+        raise InputError("An arm needs the object's height and mass too. Give a folder from `import` as the object.")
+    run = (run if isinstance(run, Run) else Run.open(run)).with_task(task).with_object(object).with_goal_yaw(goal_yaw)
     method = default_method(run) if method is None else method
     definition = require_method(method, run)
     settings = run.settings
     simulated = is_simulated(robot)
-    goal = settings.trial_goal if goal is None else _checked_goal(goal)
+    goals = settings.trial_goals if goal is None else (_checked_goal(goal),)
     seconds = settings.trial.seconds if seconds is None else seconds
     plant = (plant,) if isinstance(plant, str) else tuple(plant)
     require_seed(seed)
@@ -141,11 +149,17 @@ def deploy(
         raise InputError("This simulated object has another centre of mass in each trial. Leave --keep-learning out.")
 
     cell_file = None if cell is None else Path(cell)
-    fitted_cell = fit_cell(find_cell(robot, cell_file, settings.pusher), run.obj, settings)
+    found_cell = find_cell(robot, cell_file, settings.pusher)
+    if run.info.settings.variety is not None:  # it was trained with all manner of pushers
+        run = run.with_settings(pusher=found_cell.pusher)
+    fitted_cell = fit_cell(found_cell, run.obj, run.settings)
     in_cell = replace(run.with_settings(pusher=fitted_cell.pusher), cell_workspace=fitted_cell.workspace)
+    if settings.frame == "contact":
+        require_room(in_cell)
     controller = Controller(in_cell, case.prior, method)
-    controller.reset(goal)
-    _require_room_around(goal, fitted_cell, settings.goal_margin / 2)
+    for each in reversed(goals):
+        controller.reset(each)
+        _require_room_around(each, fitted_cell, settings.goal_margin / 2)
 
     deployment = Deployment(
         run=run_name,
@@ -155,7 +169,9 @@ def deploy(
         method=method,
         prior=case.prior,
         prior_source=case.prior_source,
-        goal=goal,
+        goal=goals[0],
+        then=goals[1:],
+        goal_yaw=settings.goal_yaw,
         seconds=seconds,
         period=settings.period,
         tolerances=settings.tolerances,
@@ -169,7 +185,7 @@ def deploy(
     )
     stagings = _stagings(run, fitted_cell, case, trials, seed, fault, parse_flaws(plant)) if simulated else []
     folder = Folder(_new_folder_path(out, run))
-    _announce(deployment, robot)
+    _announce(deployment, robot, float(run.scene.equal_yaws[0]))
     for departure in departures(run):
         note(f"Warning: {departure}")
 
@@ -249,8 +265,9 @@ def _with_true_prior(case: Case, method: str) -> Case:
 def _require_room_around(goal: Pose, cell: Cell, margin: float) -> None:
     x, y, _ = goal
     if not cell.workspace.contains(x, y, tolerance=-margin):
-        area = cell.workspace.shrunk(margin)
-        raise InputError(f"The cell's workspace leaves no room around the goal. Choose one {area.describe()}.")
+        is_small = cell.workspace.widest_room <= 2 * margin
+        remedy = "Widen it" if is_small else f"Choose one {cell.workspace.shrunk(margin).describe()}"
+        raise InputError(f"The cell's workspace leaves no room around the goal. {remedy}.")
 
 
 def _find_calibration(
@@ -281,10 +298,12 @@ def _new_folder_path(out: str | Path | None, run: Run) -> Path:
     return path
 
 
-def _announce(deployment: Deployment, robot: str) -> None:
+def _announce(deployment: Deployment, robot: str, equal_yaws: float) -> None:
     where = "Simulated cell" if deployment.simulated else robot
-    x, y, yaw = deployment.goal
     note(f"{where}. Prior: {deployment.prior}. Source: {deployment.prior_source}.")
-    note(f"Goal: ({x:g}, {y:g}) m, turned by {math.degrees(yaw):z.0f}°.")
+    for x, y, yaw in (deployment.goal, *deployment.then):
+        others = f", or any of {equal_yaws - 1:g} more yaws that look the same" if equal_yaws > 1 else ""
+        turn = "at any yaw" if is_position_alone(equal_yaws) else f"turned by {math.degrees(yaw):z.0f}°{others}"
+        note(f"Goal: ({x:g}, {y:g}) m, {turn}.")
     if any(deployment.correction):
         note(f"This run corrects the tracker by {describe(deployment.correction)}. After `calibrate`, fit a new twin.")

@@ -9,6 +9,7 @@ import tyro
 
 from phys2real.api.options import require_seed
 from phys2real.cli.output import print_json
+from phys2real.errors import InputError
 from phys2real.files import require_new_file, write_record
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose

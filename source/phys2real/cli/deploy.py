@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import tyro
 from rich.table import Table
@@ -21,9 +21,11 @@ class Deploy:
     """Push with a trained run on a Franka, or rehearse in a simulated cell."""
 
     run_folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
-    """A run folder, or a shipped run: tblock or hammer."""
+    """A run folder, or a shipped run: any, tblock or hammer."""
     robot: Annotated[str, tyro.conf.arg(metavar="HOST|sim")]
     """The arm's address, or sim for a simulated cell."""
+    object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
+    """For a run that takes any object: its folder, or a built-in object."""
     prior: Path | None = None
     """A prior file. If left out: the scenario's prior, or else the centroid at uniform density."""
     trials: int = 1
@@ -40,8 +42,10 @@ class Deploy:
     """One of privileged, dr, vlm, rma, fused and filter; or your own, as module:factory. If left out: filter."""
     goal: tuple[float, float, float] | None = None
     """x and y [m] and yaw [rad], in the robot's base frame. If left out: the run's, which is usually 0.5 -0.2 0."""
+    goal_yaw: Literal["exact", "unless_round", "symmetric", "free"] | None = None
+    """Which yaws satisfy a goal: its own; any for a round object; each that looks the same; or any."""
     seconds: float | None = None
-    """Time limit of a trial's pushing. If left out: the run's, which is usually 40."""
+    """Time limit for each goal. If left out: the run's, which is usually 40."""
     scenario: str | None = None
     """One of the object's cases, such as top or bottom. It gives the prior, and sim's centre of mass."""
     keep_learning: bool = False
@@ -64,6 +68,7 @@ class Deploy:
             self.run_folder,
             self.robot,
             prior=self.prior,
+            object=self.object,
             trials=self.trials,
             out=self.out,
             cell=self.cell,
@@ -71,6 +76,7 @@ class Deploy:
             task=self.task,
             method=self.method,
             goal=self.goal,
+            goal_yaw=self.goal_yaw,
             seconds=self.seconds,
             scenario=self.scenario,
             keep_learning=self.keep_learning,

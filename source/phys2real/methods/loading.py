@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import get_args
 
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
@@ -29,10 +28,7 @@ def open_run(
     opened = (run.run if isinstance(run, RunFolder) else Run.open(run)).with_task(task).with_object(obj)
     if pusher_radius is not None:
         opened = opened.with_settings(pusher=_with_radius(opened.settings.pusher, pusher_radius))
-    if goal_yaw is not None:
-        if goal_yaw not in (choices := get_args(GoalYaw.__value__)):
-            raise InputError(f"Unknown goal_yaw {goal_yaw!r:.80}. Choose from: {', '.join(choices)}.")
-        opened = opened.with_settings(goal_yaw=goal_yaw)
+    opened = opened.with_goal_yaw(goal_yaw)
     if polygon is not None:
         opened = _within(opened, polygon)
     if polygon is not None or opened.info.takes_any_object:

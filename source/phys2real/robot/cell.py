@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
+import shapely
 from pydantic import (
     Field,
     NonNegativeInt,
@@ -18,7 +19,7 @@ from pydantic import (
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem, read_toml
 from phys2real.objects import hand
-from phys2real.objects.model import PushObject, Vector3
+from phys2real.objects.model import Point, PushObject, Vector3
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
 from phys2real.robot.fr3 import comfortable_reach
 from phys2real.task.settings import TaskSettings
@@ -283,7 +284,7 @@ def _require_rod(rod: Rod, obj: PushObject, trained: Pusher) -> None:
     _require(
         abs(rod.radius - trained.radius) <= ROD_RADIUS_TOLERANCE,
         f"rod.radius is {rod.radius:g} m, and it was trained with {trained.radius:g} m. "
-        "Fit such a rod, or train with --cell FILE",
+        "Fit such a rod, use the run `any`, or train with --cell FILE",
     )
     # The planar engine has no flange, so training with a rod shorter than the standard one shows nothing.
     long_enough = max(trained.length, Pusher().length) - ROD_LENGTH_TOLERANCE
@@ -310,16 +311,29 @@ def _require_limits(limits: Limits, obj: PushObject, trained: TaskSettings) -> N
 
 def _shared_workspace(allowed: Workspace, trained: TaskSettings) -> CellWorkspace:
     expected = trained.workspace
-    shared = CellWorkspace(
-        inner=max(allowed.inner, expected.inner),
-        outer=min(allowed.outer, expected.outer),
-        half_angle=min(allowed.half_angle, expected.half_angle),
-    )
-    _require(
-        shared.outer - shared.inner >= 2 * trained.goal_margin,
-        f"it needs most of {expected.describe()}, and the cell allows {allowed.describe()}. Widen [workspace]",
-    )
+    problem = f"it needs most of {expected.describe()}, and the cell allows {allowed.describe()}. Widen [workspace]"
+    try:
+        shared = CellWorkspace(
+            inner=max(allowed.inner, expected.inner),
+            outer=min(allowed.outer, expected.outer),
+            half_angle=min(allowed.half_angle, expected.half_angle),
+            polygon=_shared_polygon([each.polygon for each in (allowed, expected) if each.polygon]),
+        )
+    except ValidationError:
+        raise InputError(f"The cell does not suit this run: {problem}.") from None
+    _require(shared.outer - shared.inner >= 2 * trained.goal_margin, problem)
     return shared
+
+
+def _shared_polygon(polygons: list[tuple[Point, ...]]) -> tuple[Point, ...]:
+    if not polygons:
+        return ()
+    overlap = shapely.intersection_all([shapely.Polygon(polygon) for polygon in polygons])
+    _require(
+        isinstance(overlap, shapely.Polygon) and not overlap.is_empty,
+        "its workspace's polygon and the cell's do not overlap in one piece. Give only one of them",
+    )
+    return tuple(overlap.exterior.coords[:-1])
 
 
 def _require_reach(cell: Cell, obj: PushObject, workspace: Workspace) -> None:

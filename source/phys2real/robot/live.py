@@ -6,7 +6,7 @@ import sys
 from rich.live import Live
 from rich.table import Table
 
-from phys2real.geometry.poses import Pose, pose_error
+from phys2real.geometry.poses import pose_error
 from phys2real.methods.controller import Controller
 from phys2real.robot.messages import Status
 from phys2real.terminal import console, note
@@ -19,10 +19,9 @@ _STEP_JITTER = 0.01  # a control step may come this much before its time [s]
 class LiveView:
     """On a terminal its own thread redraws it, so that a slow terminal delays nothing. Elsewhere it prints lines."""
 
-    def __init__(self, title: str, controller: Controller, goal: Pose) -> None:
+    def __init__(self, title: str, controller: Controller) -> None:
         self._title = title
         self._controller = controller
-        self._goal = goal
         self._rows: list[tuple[str, str]] = []
         self._printed_at = -math.inf
         self._live = Live(console=console(), get_renderable=self._table, transient=True, redirect_stdout=False)
@@ -37,7 +36,7 @@ class LiveView:
 
     def show(self, status: Status) -> None:
         """Show how the trial stands, and what the controller now believes."""
-        distance, angle = pose_error(status.pose, self._goal)
+        distance, angle = pose_error(status.pose, status.goal)
         error = f"{100 * distance:.1f} cm, {math.degrees(angle):.0f}°"
         self._rows = [
             (self._title, f"{status.phase}, {status.time:.1f} s, {status.force:.0f} N"),

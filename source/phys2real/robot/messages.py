@@ -74,10 +74,10 @@ class RunTrial:
 
     folder: Folder
     number: int
-    goal: Pose
-    """The goal, as the tracker would report it."""
+    goals: tuple[Pose, ...]
+    """The goals in turn, as the tracker would report them."""
     seconds: float
-    """The time limit of the pushing."""
+    """The time limit for each."""
     period: float
     """Seconds between two targets of the policy."""
     tolerances: Tolerances
@@ -85,6 +85,9 @@ class RunTrial:
     """The offset that the run takes off every tracked pose."""
     true_com: Point | None = None
     """In the simulated cell, the object's centre of mass. It only goes into the record."""
+    equal_yaws: float = 1
+    centroid: Point = (0.0, 0.0)
+    """These two say which yaws satisfy a goal, as they do in a `Scene`."""
 
     def corrected(self, tracked: Pose) -> Pose:
         """Where the run takes an object to be that is tracked at this pose."""
@@ -106,6 +109,10 @@ class Status:
     force: float
     """The magnitude of the force on the rod [N]."""
     wants_target: bool
+    goal_index: int
+    """Which of the trial's goals is being pushed for."""
+    goal: Pose
+    """That goal, as the tracker would report it."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from phys2real.objects.model import Point
 from phys2real.robot.calibration.record import Calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.safety import Reason
+from phys2real.task.goals import GoalYaw
 from phys2real.task.settings import Tolerances
 
 SETTINGS_FILE = "deployment.json"
@@ -32,8 +33,11 @@ class Deployment(Record):
     prior: Belief
     prior_source: str
     goal: Pose
+    then: tuple[Pose, ...] = ()
+    """The goals that follow it in each trial."""
+    goal_yaw: GoalYaw = "exact"
     seconds: float
-    """The time limit of a trial's pushing."""
+    """The time limit for each goal."""
     period: float
     """The time between two targets of the policy."""
     tolerances: Tolerances = Tolerances()
@@ -49,10 +53,9 @@ class Deployment(Record):
     """In the simulated cell: the fault and the flaws that were asked for."""
 
     @property
-    def tracked_goal(self) -> Pose:
-        """What the tracker reports of an object that lies on the goal."""
-        x, y, yaw = with_offset(self.goal, self.correction).tolist()
-        return x, y, yaw
+    def tracked_goals(self) -> tuple[Pose, ...]:
+        """What the tracker reports of an object that lies on each goal."""
+        return tuple((x, y, yaw) for x, y, yaw in with_offset([self.goal, *self.then], self.correction).tolist())
 
 
 class Trial(Record):
@@ -71,8 +74,10 @@ class Trial(Record):
     success: bool = False
     tight: bool = False
     """Both `success` and `tight` are false after any stop but `settled` and `time_limit`, wherever the object is."""
+    goals_met: int | None = None
+    """At how many of its goals the object was left within the success tolerance. A success needs them all."""
     time: float | None = None
-    """How long the object took to first come within the success tolerance; None if it never did."""
+    """How long the object took to first come within the success tolerance, summed over the goals; None if never."""
     duration: float = 0.0
     """How long the pushing lasted. The log's `t` counts from its start."""
     arm_clock: float | None = None

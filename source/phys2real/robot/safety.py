@@ -4,9 +4,11 @@ This module keeps its own geometry on purpose: a guard must not share a mistake 
 """
 
 import math
+from functools import cache
 from typing import Literal
 
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike
 
 from phys2real.geometry.arrays import Array
@@ -15,7 +17,7 @@ from phys2real.objects.model import Point
 from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.cell import Limits
 from phys2real.robot.trackers.sighting import Tracker
-from phys2real.task.areas import Workspace
+from phys2real.task.workspace import Workspace
 
 type Reason = Literal[
     "settled",
@@ -69,11 +71,22 @@ def _limit_length(vector: Array, limit: float) -> Array:
 
 
 def _clamp(workspace: Workspace, point: Array) -> Array:
-    """The point (2,), turned about the base into the workspace's sector and moved radially into its ring."""
+    """The point (2,), turned about the base into the workspace's sector and moved radially into its ring.
+
+    One that is then outside the workspace's polygon goes to the nearest point that is inside both.
+    """
     x, y = point
     reach = min(max(math.hypot(x, y), workspace.inner), workspace.outer)
     bearing = min(max(math.atan2(y, x), -workspace.half_angle), workspace.half_angle)
-    return reach * np.array([math.cos(bearing), math.sin(bearing)])
+    in_ring = reach * np.array([math.cos(bearing), math.sin(bearing)])
+    if not workspace.polygon:
+        return in_ring
+    return np.array(shapely.shortest_line(_region(workspace), shapely.Point(in_ring)).coords[0])
+
+
+@cache
+def _region(workspace: Workspace) -> shapely.Polygon:
+    return workspace.region
 
 
 def _clamp_step(workspace: Workspace, rod: Array, step: Array, longest: float) -> Array:

@@ -135,17 +135,20 @@ class Session:
         if not self.attempts:
             self._folder.create(deployment)
         self.attempts += 1
+        scene = self._controller.run.scene
         request = RunTrial(
             folder=self._folder,
             number=self.attempts,
-            goal=deployment.tracked_goal,
+            goals=deployment.tracked_goals,
             seconds=deployment.seconds,
             period=deployment.period,
             tolerances=deployment.tolerances,
             correction=deployment.correction,
             true_com=true_com,
+            equal_yaws=float(scene.equal_yaws[0]),
+            centroid=tuple(scene.centroid[0].tolist()),
         )
-        with LiveView(f"Trial {request.number} of {trials}", self._controller, request.goal) as view:
+        with LiveView(f"Trial {request.number} of {trials}", self._controller) as view:
             trial = self._arm.push(request, self._controller, view.show)
         self._last_trial = trial
         if trial.stop == "policy_error":

@@ -16,6 +16,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, pose_error, within
 from phys2real.robot.approach import plan_approach
 from phys2real.robot.frames import UPRIGHT
+from phys2real.robot.goals import GoalProgress
 from phys2real.robot.hardware import CLOCK_TOLERANCE, TICK, Hardware
 from phys2real.robot.messages import RunTrial, Status
 from phys2real.robot.policy_link import PolicyLink
@@ -23,8 +24,6 @@ from phys2real.robot.records import Trial
 from phys2real.robot.safety import STILL_TOLERANCE, SetPoint, Stop, check_arm
 from phys2real.robot.trial_log import TrialLog
 
-SETTLE_SECONDS = 2.0
-"""A trial ends once the object has been within the tight tolerance for this long."""
 STATUS_SECONDS = 0.02
 """The policy's process is asked for a sign of life this often."""
 HANDOVER_SECONDS = 10.0
@@ -61,7 +60,7 @@ class TrialRunner:
         self._command: _Command | None = None
         self._start: Pose | None = None
         self._pushing_began: float | None = None
-        self._arrival: float | None = None
+        self._progress = GoalProgress(request)
         self._belief: Belief | None = None
         self._latencies: list[float] = []
 
@@ -71,7 +70,7 @@ class TrialRunner:
         started = datetime.now(UTC).isoformat(timespec="seconds")
         trial = Trial(number=request.number, started=started, true_com=request.true_com)
         request.folder.write_trial(trial)
-        self._log = TrialLog(self._hardware, request)
+        self._log = TrialLog(self._hardware, request, self._progress)
         try:
             self._start = self._check_ready()
             self._take_control()
@@ -139,20 +138,12 @@ class TrialRunner:
         self._pushing_began = self._hardware.state.time
         self._log.begin_pushing()
         next_step_at = 0.0
-        tight_since = math.inf
         while True:
             seconds, pose = self._tick()
             now = self._pushing_time
             has_new_target = self._follow_policy(set_point)
 
-            if self._arrival is None and within(pose, request.goal, request.tolerances.success):
-                self._arrival = now
-            is_tight = within(pose, request.goal, request.tolerances.tight)
-            tight_since = min(tight_since, now) if is_tight else math.inf
-            if now - tight_since >= SETTLE_SECONDS - CLOCK_TOLERANCE:
-                raise Stop("settled", "")
-            if now >= request.seconds - CLOCK_TOLERANCE:
-                raise Stop("time_limit", "")
+            self._progress.follow(pose, now)
             x, y, _ = pose
             if not cell.workspace.contains(x, y, OBJECT_MARGIN):
                 raise Stop("object_outside", "The object was pushed out of the workspace. Start it nearer the middle.")
@@ -202,7 +193,8 @@ class TrialRunner:
         if self._link.question is not None or not is_due:
             return False
         x, y, _ = state.tip.tolist()
-        status = Status(phase, self._pushing_time, pose, (x, y), math.hypot(*state.force), wants_target)
+        goal = self._progress.index, self._progress.goal_for(pose)
+        status = Status(phase, self._pushing_time, pose, (x, y), math.hypot(*state.force), wants_target, *goal)
         self._link.ask(status, state.time)
         return True
 
@@ -246,13 +238,13 @@ class TrialRunner:
 
     def _outcome(self, stop: Stop, duration: float) -> dict[str, object]:
         """The fields of the `Trial` that are known once the arm is at rest."""
-        goal = self._request.goal
+        goals = len(self._request.goals)
         tolerances = self._request.tolerances
         end = self._hardware.watch.pose
         outcome: dict[str, object] = {
             "stop": stop.reason,
             "detail": stop.detail,
-            "time": self._arrival,
+            "time": self._progress.time_to_arrive,
             "duration": duration,
             "arm_clock": self._pushing_began,
             "start": self._start,
@@ -262,10 +254,11 @@ class TrialRunner:
             "interventions": _INTERVENTIONS.get(stop.reason, ()),
         }
         if end is not None:
-            distance, angle = pose_error(end, goal)
+            distance, angle = pose_error(end, self._progress.goal_for(end))
             ran_its_course = stop.reason in ("settled", "time_limit")
             outcome["position_error"] = float(distance)
             outcome["yaw_error"] = float(angle)
-            outcome["success"] = ran_its_course and bool(within(end, goal, tolerances.success))
-            outcome["tight"] = ran_its_course and bool(within(end, goal, tolerances.tight))
+            outcome["goals_met"] = self._progress.goals_met(end, tolerances.success)
+            outcome["success"] = ran_its_course and outcome["goals_met"] == goals
+            outcome["tight"] = ran_its_course and self._progress.goals_met(end, tolerances.tight) == goals
         return outcome

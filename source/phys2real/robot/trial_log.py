@@ -6,6 +6,7 @@ from contextlib import suppress
 from phys2real.episodes.push_log import PushLog
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import Point
+from phys2real.robot.goals import GoalProgress
 from phys2real.robot.hardware import CLOCK_TOLERANCE, Hardware
 from phys2real.robot.messages import Answer, RunTrial
 from phys2real.robot.safety import Stop
@@ -17,7 +18,8 @@ ROW_SECONDS = 0.02
 class TrialLog:
     """Writes what `hardware` read at its last tick. Each log's `t` counts from the start of its phase."""
 
-    def __init__(self, hardware: Hardware, request: RunTrial) -> None:
+    def __init__(self, hardware: Hardware, request: RunTrial, progress: GoalProgress) -> None:
+        self._progress = progress
         self._hardware = hardware
         self._request = request
         self._approach = PushLog(request.folder.approach_log(request.number))
@@ -64,7 +66,7 @@ class TrialLog:
         }
         row["pusher_x"], row["pusher_y"], row["pusher_z"] = state.tip.tolist()
         row["command_x"], row["command_y"] = command[:2].tolist()
-        row["goal_x"], row["goal_y"], row["goal_yaw"] = self._request.goal
+        row["goal_x"], row["goal_y"], row["goal_yaw"] = self._progress.goal_for(watch.pose)
         if watch.pose is not None and watch.is_seen and pose_age <= self._hardware.cell.limits.pose_timeout:
             row["object_x"], row["object_y"], row["object_yaw"] = watch.pose
         self._written_at = state.time

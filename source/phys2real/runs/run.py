@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 
@@ -21,6 +21,7 @@ from phys2real.objects.sources import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
 from phys2real.runs.migrations import graph_holds_outline
 from phys2real.task.file import read_task
+from phys2real.task.goals import GoalYaw
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.workspace import Workspace
@@ -139,6 +140,13 @@ class Run:
                 f"({obj.name}). Use the run `any`, or train one for that object."
             )
         return self
+
+    def with_goal_yaw(self, goal_yaw: GoalYaw | None) -> "Run":
+        if goal_yaw is None:
+            return self
+        if goal_yaw not in (choices := get_args(GoalYaw.__value__)):
+            raise InputError(f"Unknown goal_yaw {goal_yaw!r:.80}. Choose from: {', '.join(choices)}.")
+        return self.with_settings(goal_yaw=goal_yaw)
 
     def with_settings(self, **changes: Any) -> "Run":
         """The same policy in another world. Nothing is checked, since that world may be one it cannot be trained in."""

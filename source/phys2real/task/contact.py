@@ -12,12 +12,14 @@ from torch import Tensor
 
 from phys2real.geometry.arrays import columns
 from phys2real.geometry.outlines import Proximity, farthest_corner
-from phys2real.geometry.poses import cross, dot, rotate, to_base_frame, to_object_frame
+from phys2real.geometry.poses import cross, dot, limit_length, rotate, to_base_frame, to_object_frame
 from phys2real.geometry.workspaces import edge_clearance
-from phys2real.task.goals import is_position_alone
 from phys2real.task.proximity import proximity
 from phys2real.task.scene import Scene
 
+SMALL_TURN = 0.2
+"""With less of a turn than this left [rad], y leans to the side that the object must move to. The turn's own sign would
+flicker with the tracker's noise there, and send the rod to and fro."""
 _SHOULDER_TILT = 0.05
 """Of two corners that are equally far along the tangent, the shoulder is the one nearer the rod."""
 
@@ -52,10 +54,11 @@ class Contact:
         self._turn = turn
         self.normal = nearest.normal
         self.point = rod - nearest.normal * nearest.distance[:, None]
-        # Where no turn is to be made, y points to the goal's side.
-        handedness = torch.where(is_position_alone(scene.equal_yaws), cross(self.normal, self._goal_in_object), turn)
-        side = torch.where(handedness < 0, -1.0, 1.0)
+        heading = limit_length(self._way_in_object(scene.centroid) / 0.01, 1.0)
+        side = torch.where(turn + SMALL_TURN * cross(self.normal, heading) < 0, -1.0, 1.0)
         self.tangent = columns(-self.normal[:, 1] * side, self.normal[:, 0] * side)
+        self.turn = turn * side
+        """(n,): the turn still to make, from x towards y."""
 
     def local(self, vector: Tensor) -> Tensor:
         """A vector's parts along the normal and the tangent."""
@@ -63,7 +66,7 @@ class Contact:
 
     def way_of(self, point: Tensor) -> Tensor:
         """From a point of the object to where it is at the goal, in the contact frame."""
-        return self.local(self._goal_in_object + rotate(point, self._turn) - point)
+        return self.local(self._way_in_object(point))
 
     def lever_from(self, point: Tensor) -> Tensor:
         """From a point of the object to the contact, in the contact frame and in radii of gyration."""
@@ -89,6 +92,9 @@ class Contact:
     def probes(self, distance: float) -> Tensor:
         """(n, 2, 2): where the rod would be after a move of `distance` [m] along the tangent, and against it."""
         return _side_by_side(self._rod + distance * self.tangent, self._rod - distance * self.tangent)
+
+    def _way_in_object(self, point: Tensor) -> Tensor:
+        return self._goal_in_object + rotate(point, self._turn) - point
 
 
 def _side_by_side(*points: Tensor) -> Tensor:

@@ -21,8 +21,8 @@ PROBE_DISTANCE = 0.025
 
 
 def turn_left(scene: Scene, state: State) -> Tensor:
-    """The size of the turn still to make, at four scales; and whether any yaw will do."""
-    angle = state.goal_angle
+    """The turn still to make, at four scales; and whether any yaw will do."""
+    angle = state.contact.turn
     is_free = is_position_alone(scene.equal_yaws).float().expand_as(angle)
     return columns(2 * angle / math.pi, (angle / 0.8).tanh(), (angle / 0.2).tanh(), (angle / 0.04).tanh(), is_free)
 

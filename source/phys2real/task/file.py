@@ -9,11 +9,13 @@ from pydantic import ValidationError
 
 from phys2real.errors import InputError
 from phys2real.files import first_problem, read_toml
+from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
 from phys2real.task.settings import MAX_ROD_SPEED, TaskSettings
 
 EXAMPLE_TASK = Path(__file__).with_name("task.example.toml")
 _REMEDY = f"Give metres, radians and seconds, as in {EXAMPLE_TASK}."
 _FARTHEST_REACH = 1.5
+_SHAPE_SIZES = (0.02, 0.6)
 _GREATEST = {
     "mass_scale": 10.0,
     "table_friction": 3.0,
@@ -79,12 +81,20 @@ def _implausible(settings: TaskSettings) -> Iterator[str]:
             yield f"{name} reach outside the workspace, which is {workspace.describe()}"
         if max(map(abs, yaw)) > math.tau + 0.01:
             yield f"{name}.yaw is more than a turn"
-    for name, pose in {"start": settings.trial_start(0), "goal": settings.trial_goal}.items():
+    if (variety := settings.variety) is not None:
+        if not _SHAPE_SIZES[0] <= variety.size[0] <= variety.size[1] <= _SHAPE_SIZES[1]:
+            yield f"variety.size must be within {_SHAPE_SIZES[0]:g} to {_SHAPE_SIZES[1]:g}"
+        if not LEAST_RADIUS <= variety.pusher_radius[0] <= variety.pusher_radius[1] <= GREATEST_RADIUS:
+            yield f"variety.pusher_radius must be within {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}"
+
+    goals = {"goal": settings.trial_goal} | {f"then[{index}]": goal for index, goal in enumerate(settings.trial.then)}
+    for name, pose in ({"start": settings.trial_start(0)} | goals).items():
         if abs(pose[2]) > math.tau + 0.01:
             yield f"the yaw of trial.{name} is more than a turn"
     if not workspace.contains(*settings.trial_start(0)[:2]):
         yield f"trial.start is outside the workspace, which is {workspace.describe()}"
-    if not settings.accepts_goal(*settings.trial_goal[:2]):
-        yield f"the rod could not get around the object at trial.goal; choose one {settings.goal_area.describe()}"
+    for name, (x, y, _) in goals.items():
+        if not settings.accepts_goal(x, y):
+            yield f"the rod could not get around the object at trial.{name}; choose one {settings.goal_area.describe()}"
     if settings.trial.seconds < settings.period:
         yield "trial.seconds is less than one control period"

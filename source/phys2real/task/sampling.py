@@ -17,7 +17,7 @@ from phys2real.task.conditions import Conditions
 from phys2real.task.proximity import proximity
 from phys2real.task.scene import Scene
 from phys2real.task.settings import Situation, TaskSettings
-from phys2real.task.tables import MIN_ROD_GAP, VARIED_AREA, Tables
+from phys2real.task.tables import MIN_ROD_GAP, Tables
 
 type Bounds = tuple[float, float]
 type Draw = dict[str, Tensor]
@@ -48,7 +48,6 @@ class Sampler:
         self._device = generator.device
         self._tables = Tables.of([objects] if isinstance(objects, PushObject) else objects, settings, self._device)
         self._is_plain_ring = settings.variety is None and not settings.workspace.polygon
-        self._goal_area = settings.goal_area if settings.variety is None else VARIED_AREA
 
     @property
     def scene(self) -> Scene:
@@ -176,10 +175,16 @@ class Sampler:
 
     def _polar_poses(self, count: int, area: Area) -> Tensor:
         """Reach, bearing and yaw. Outside a plain ring, each is the first of many tries that keeps its margin."""
-        ranges = area.ranges(self._goal_area)
         if self._is_plain_ring:
-            return columns(*(self._uniform(bounds, count) for bounds in ranges))
-        candidates = columns(*(self._uniform(bounds, count, _TRIES_IN_POLYGON) for bounds in ranges))
+            return columns(*(self._uniform(bounds, count) for bounds in area.ranges(self._settings.goal_area)))
+
+        def tries(given: Bounds | None, span: Tensor) -> Tensor:
+            low, high = given or (span[:, :1], span[:, 1:])
+            return low + (high - low) * self._uniform((0.0, 1.0), count, _TRIES_IN_POLYGON)
+
+        reaches, bearings = self._tables.goal_span.unbind(dim=1)
+        yaws = self._uniform(area.yaw, count, _TRIES_IN_POLYGON)
+        candidates = columns(tries(area.reach, reaches), tries(area.bearing, bearings), yaws)
         clearance = self._clearance(polar(candidates[..., 0], candidates[..., 1]))
         return _chosen(candidates, clearance.minimum(self._tables.goal_margin[:, None]).argmax(dim=1))
 

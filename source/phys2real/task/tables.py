@@ -10,6 +10,7 @@ import torch
 from shapely import affinity
 from torch import Tensor
 
+from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import padded
 from phys2real.objects.model import PushObject
 from phys2real.task.scene import Scene
@@ -18,9 +19,7 @@ from phys2real.task.workspace import PolygonWorkspace, Workspace
 
 MIN_ROD_GAP = 0.015
 """The rod starts at least this far from the object [m]."""
-VARIED_AREA = Workspace(inner=0.2, outer=1.1, half_angle=1.4)
-"""Generated workspaces lie about here."""
-_POLYGON_CENTRE = (0.65, 0.0)
+_POLYGON_CENTRE = (0.8, 0.0)
 _OWN_WORKSPACE_SHARE = 0.35
 _RING_SHARE = 0.3
 
@@ -39,6 +38,8 @@ class Tables(NamedTuple):
     """(n,): how far from the outline the rod's centre starts, at least [m]."""
     goal_margin: Tensor
     """(n,): how far inside the workspace starts and goals keep [m]."""
+    goal_span: Tensor
+    """(n, 2, 2): the range of reach [m], and that of bearing [rad], that hold all which is that far inside."""
 
     @classmethod
     def of(cls, objects: Sequence[PushObject], settings: TaskSettings, device: torch.device | str) -> "Tables":
@@ -65,10 +66,18 @@ class Tables(NamedTuple):
             com_region=tensor(padded([obj.com_region for obj in objects])),
             rod_clearance=tensor(radii) + tensor(gaps),
             goal_margin=tensor(margins),
+            goal_span=tensor(np.array([_span(*pair) for pair in zip(workspaces, margins, strict=True)])),
         )
 
     def rows(self, ids: Tensor) -> "Tables":
         return Tables(self.scene.rows(ids), *(values if len(values) == 1 else values[ids] for values in self[1:]))
+
+
+def _span(workspace: Workspace, margin: float) -> Array:
+    inside = workspace.shrunk(margin).region
+    x, y = shapely.get_coordinates(inside).T
+    bearings = np.arctan2(y, x)
+    return np.array([(inside.distance(shapely.Point(0, 0)), np.hypot(x, y).max()), (bearings.min(), bearings.max())])
 
 
 def _varied_margin(rng: np.random.Generator, obj: PushObject, usual: float) -> float:

@@ -8,8 +8,8 @@ from phys2real.objects.pusher import Pusher
 from phys2real.robot.cell import fit_cell
 from phys2real.robot.sim.director import example_cell
 from phys2real.robot.sim.staging import standard_staging
-from phys2real.task.areas import Workspace
 from phys2real.task.settings import TaskSettings
+from phys2real.task.workspace import Workspace
 
 
 @pytest.mark.parametrize("radius", [0.005, 0.05])

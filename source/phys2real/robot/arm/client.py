@@ -61,7 +61,8 @@ class Arm:
         Ctrl-C and SIGTERM go straight on to the arm's process, and come back as its stop reason. If the controller
         raises, the trial stops as `policy_error`, and a `Phys2RealError` follows once its record is written.
         """
-        controller.reset(request.corrected(request.goal))
+        controller.reset(request.corrected(request.goals[0]))
+        goal_index = 0
         received: list[int] = []
         failure: Phys2RealError | None = None
 
@@ -73,6 +74,10 @@ class Arm:
             message = self._call(request, SILENT_SECONDS)
             while isinstance(message, Status):
                 try:
+                    if message.goal_index != goal_index:
+                        goal_index = message.goal_index
+                        with _method_failures():
+                            controller.set_goal(request.corrected(request.goals[goal_index]))
                     answer = _answer(controller, message)
                 except Phys2RealError as error:
                     failure = error

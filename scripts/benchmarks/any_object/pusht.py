@@ -1,0 +1,104 @@
+"""Score a run in gym-pusht, by that environment's own rule: 95% of the goal covered within 300 steps.
+
+The controller is given the state, the T's outline, the pusher's radius and the table, and no centre of mass.
+"""
+
+import json
+import math
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tyro
+from rich.progress import track
+
+from benchmarks.side_environment import GYM_PUSHT, install
+from phys2real import Controller
+from phys2real.geometry.arrays import Array
+from phys2real.intervals import wilson
+
+METRES_PER_PIXEL = 0.0015
+"""That makes the T 18 cm wide, and the pusher's radius 22.5 mm."""
+TABLE = 512.0
+OUTLINE = ((-60, 0), (60, 0), (60, 30), (15, 30), (15, 120), (-15, 120), (-15, 30), (-60, 30))
+PUSHER_RADIUS = 15.0
+GOAL = (256.0, 256.0, math.pi / 4)
+"""These four are the environment's, in pixels."""
+STIFFNESS = 100.0
+DAMPING = 20.0
+SUBSTEP = 0.01
+SUBSTEPS = 10
+"""Its pusher follows an action on a damped spring, for this many substeps."""
+
+
+class Pusher:
+    """Turns a target into the two actions that bring the environment's pusher there, at rest."""
+
+    def __init__(self) -> None:
+        kick = np.array([[1, 0, 0], [-STIFFNESS * SUBSTEP, 1 - DAMPING * SUBSTEP, STIFFNESS * SUBSTEP], [0, 0, 1]])
+        drift = np.array([[1, SUBSTEP, 0], [0, 1, 0], [0, 0, 1]])
+        step = np.linalg.matrix_power(drift @ kick, SUBSTEPS)  # of position, velocity and action
+        self._coasting = step[:2, :2] @ step[:2, :2]
+        self._steering = np.column_stack([step[:2, :2] @ step[:2, 2], step[:2, 2]])
+        self._velocity = np.zeros(2)
+
+    def actions(self, position: Array, target: Array) -> Array:
+        """The actions (2, 2) in pixels, cut to the environment's action space."""
+        coasted = self._coasting @ np.stack([position, self._velocity])
+        actions = np.linalg.solve(self._steering, np.stack([target, np.zeros(2)]) - coasted).clip(0.0, TABLE)
+        self._velocity = (coasted + self._steering @ actions)[1]
+        return actions
+
+
+def load_controller(run: str, method: str) -> Controller:
+    """The environment ends an episode at its goal, so there is no need to hold still there."""
+    with tempfile.TemporaryDirectory() as scratch:
+        task = Path(scratch, "task.toml")
+        task.write_text("holds_still = false\n")
+        return Controller.load(
+            run,
+            method=method,
+            task=task,
+            object=METRES_PER_PIXEL * np.array(OUTLINE),
+            pusher_radius=METRES_PER_PIXEL * PUSHER_RADIUS,
+            workspace=METRES_PER_PIXEL * TABLE * np.array([(0, 0), (1, 0), (1, 1), (0, 1)]),
+        )
+
+
+def play(server: subprocess.Popen[str], controller: Controller, seed: int) -> dict[str, Any]:
+    """One episode. Returns the server's last reply."""
+
+    def ask(request: object) -> dict[str, Any]:
+        assert server.stdin is not None and server.stdout is not None
+        print(json.dumps(request), file=server.stdin, flush=True)
+        return json.loads(server.stdout.readline())
+
+    to_metres = np.array([METRES_PER_PIXEL, METRES_PER_PIXEL, 1.0])
+    controller.reset(to_metres * GOAL)
+    pusher = Pusher()
+    reply = ask(seed)
+    while not reply["ended"]:
+        position, pose = np.split(reply["state"], [2])
+        target = np.array(controller.step(to_metres * pose, METRES_PER_PIXEL * position)) / METRES_PER_PIXEL
+        reply = ask(pusher.actions(position, target).tolist())
+    return reply
+
+
+def main(run: str = "any", /, method: str = "filter", seeds: int = 500, first_seed: int = 0) -> None:
+    """Print the share of the episodes that succeed. The first time, this installs gym-pusht into .tools."""
+    controller = load_controller(run, method)
+    command = [install("gym-pusht", *GYM_PUSHT), Path(__file__).with_name("pusht_server.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        episodes = track(range(first_seed, first_seed + seeds), "gym-pusht")
+        endings = {seed: play(server, controller, seed) for seed in episodes}
+    steps = [ending["steps"] for ending in endings.values() if ending["success"]]
+    low, high = wilson(len(steps), seeds)
+    print(f"gym-pusht, {method}: {len(steps)} of {seeds} ({low:.1%} to {high:.1%}); median {np.median(steps):g} steps")
+    print("Seeds that failed:", *(seed for seed, ending in endings.items() if not ending["success"]))
+
+
+def cli(arguments: list[str], program: str) -> int:
+    tyro.cli(main, args=arguments, prog=program)
+    return 0
