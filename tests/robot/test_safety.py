@@ -128,3 +128,19 @@ def test_the_default_workspace_keeps_the_joints_off_their_limits_on_an_fr3_and_a
         assert (link_poses(angles)[-1] @ (0, 0, 0.107 + cell.rod.length, 1))[:3] == pytest.approx((*xy, height))
         assert np.all(np.maximum(lower, panda[0]) + 0.09 < angles)
         assert np.all(angles < np.minimum(upper, panda[1]) - 0.09)
+
+
+def test_no_target_takes_the_command_out_of_a_polygon_that_is_not_convex(cell):
+    corners = [(0.2, -0.3), (0.7, -0.3), (0.7, -0.01), (0.5, -0.01), (0.5, 0.01), (0.9, 0.01), (0.9, 0.3), (0.2, 0.3)]
+    allowed = shapely.Polygon(corners).buffer(1e-9)
+    set_point = SetPoint((0.6, -0.05), type(cell.workspace)(polygon=corners), cell.limits)
+    rng = np.random.default_rng(0)
+    path = [set_point.position]
+    for heading in np.repeat(rng.uniform(0, math.tau, 40), 5):
+        set_point.aim(path[-1] + 0.05 * np.array([math.cos(heading), math.sin(heading)]), path[-1], seconds=0.4)
+        for _ in range(20):
+            set_point.advance(0.02)
+            path.append(set_point.position)
+    assert shapely.contains_xy(allowed, path).all() and all(cell.workspace.contains(*point, 1e-9) for point in path)
+    assert np.hypot(*np.diff(path, axis=0).T).max() <= 0.02 * cell.limits.speed + 1e-9
+    assert (shapely.distance(allowed.exterior, shapely.points(path)) < 1e-6).mean() > 0.05

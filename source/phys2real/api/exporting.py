@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
-from phys2real.api.recipe import _folder_names
+from phys2real.api.recipe import folder_names
 from phys2real.errors import InputError
 from phys2real.files import first_problem, new_folder, require_free
 from phys2real.learning import pipeline
@@ -85,7 +85,7 @@ def export(
     is_of_one = len(objects) == 1
     info = RunInfo(
         object=joint_name([obj.name for obj in objects]),
-        objects=None if is_of_one else _folder_names(objects),
+        objects=None if is_of_one else folder_names(objects),
         seed=max(main.log.env.get("seed") or 0, 0),
         settings=main.settings.model_copy(update={"variety": None if is_of_one else _variety(main.settings)}),
         phases=tuple(_phase(learner, source) for learner, source in by_learner.items()),

@@ -95,6 +95,11 @@ class Recipe:
         learners = parent.info.learners if parent else []
         inherits = {learner: _unclipped(parent.final_phase(learner).network) for learner in learners if parent}
         phases = plan_phases(self.engine or "auto", on_cuda, budget, settings, inherits)
+        if (fewest := min(phase.num_envs for phase in phases)) < len(objects):
+            raise InputError(f"{fewest} environments cannot hold {len(objects)} objects. Raise --num-envs.")
+        if settings.variety is not None and parent is None and self.engine == "isaaclab":  # its arms share one pusher
+            variety = settings.variety.model_copy(update={"pusher_radius": (settings.pusher.radius,) * 2})
+            settings = settings.model_copy(update={"variety": variety})
         options = self.options()
         names = [phase.name for phase in phases]
         for option, name in _PHASE_OF_OPTION.items():
@@ -103,7 +108,7 @@ class Recipe:
                 note(f"{option} has no effect: this run has no phase {name}.")
         return RunInfo(
             object=joint_name([obj.name for obj in objects]),
-            objects=None if is_of_one else _folder_names(objects),
+            objects=None if is_of_one else folder_names(objects),
             outline=outline_digest(objects[0]) if is_of_one else None,
             seed=self.seed or 0,
             settings=settings,
@@ -207,7 +212,7 @@ def _inputs(settings: TaskSettings) -> tuple[Any, ...]:
     return settings.frame, settings.observations
 
 
-def _folder_names(objects: Sequence[PushObject]) -> tuple[str, ...]:
+def folder_names(objects: Sequence[PushObject]) -> tuple[str, ...]:
     """The objects' names, made safe as folders' names, and numbered where two are the same."""
     names = [re.sub(r"\W", "_", obj.name)[:100] or "_" for obj in objects]
     counts = Counter(map(str.lower, names))

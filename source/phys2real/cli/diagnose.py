@@ -18,13 +18,15 @@ class Diagnose:
     """Find where push logs part from the simulation that a run was trained in."""
 
     run_folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
-    """A run folder, or a shipped run: tblock or hammer. An object folder stands for a run with the default ranges."""
+    """A run folder, or a shipped one: any, tblock or hammer. An object folder stands for a run with default ranges."""
     logs: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="LOG...")]
     """Folders from `deploy`, or CSV files with t, object_x, object_y, object_yaw, pusher_x and pusher_y."""
     pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
     """In metres. If left out: that of the deployment that the logs belong to, or else the run's."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
     """A new folder for the report. If left out: diagnoses/NAME-NUMBER."""
+    object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
+    """For a run that takes any object: the folder or the built-in name of the one that was pushed."""
     json: bool = False
     """Print one JSON object in place of the summary."""
 
@@ -38,7 +40,7 @@ class Diagnose:
         from phys2real.twin.diagnosis import diagnose
         from phys2real.twin.training_setup import TrainingSetup
 
-        setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs)
+        setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs, self.object)
         with new_folder(out) as folder, Progress(brief=True) as progress:
             attempts, warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
             diagnosis = diagnose(attempts, setup, warnings, partial(progress.show, "attempts"))

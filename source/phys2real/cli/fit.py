@@ -21,13 +21,15 @@ class Fit:
     """Fit the simulator to push logs, and write the twin that `train --twin` takes."""
 
     run_folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
-    """A run folder, or a shipped run: tblock or hammer. An object folder stands for a run with the default ranges."""
+    """A run folder, or a shipped one: any, tblock or hammer. An object folder stands for a run with default ranges."""
     logs: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="LOG...")]
     """Folders from `deploy`, or CSV files with t, object_x, object_y, object_yaw, pusher_x and pusher_y."""
     out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
     """A new file for the twin, such as twin.json."""
     pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
     """In metres. If left out: that of the deployment that the logs belong to, or else the run's."""
+    object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
+    """For a run that takes any object: the folder or the built-in name of the one that was pushed."""
     json: bool = False
     """Print one JSON object in place of the tables."""
 
@@ -38,7 +40,7 @@ class Fit:
         from phys2real.twin.fitting import fit
         from phys2real.twin.training_setup import TrainingSetup
 
-        setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs)
+        setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs, self.object)
         with Progress(brief=True) as progress:
             attempts, log_warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
             twin, fit_warnings = fit(attempts, setup, partial(progress.show, "fits"))
@@ -52,7 +54,7 @@ class Fit:
         lines = [*(f"Warning: {text}" for text in warnings), f"Twin: {self.out}"]
         if setup.run is not None and not twin.predicts_worse:
             is_shipped = setup.run.folder != Path(self.run_folder)
-            name = self.run_folder if is_shipped else str(setup.run.object_folder)
+            name = self.object or (self.run_folder if is_shipped else str(setup.run.object_folder))
             command = ["train", name, "--from", self.run_folder, "--twin", str(self.out), "--out", "NEW_RUN"]
             lines.append(f"Next step: phys2real {shlex.join(command)}")
         out.print(*lines, sep="\n", soft_wrap=True)

@@ -50,7 +50,7 @@ def summary_json(out: Path, imported: "Imported") -> dict[str, Any]:
 
 
 def print_summary(stdout: TextIO, out: Path, lines: list[str]) -> None:
-    print(*lines, f"Object, for `prior` and `train`: {out}", sep="\n", file=stdout)
+    print(*lines, f"Object, for `prior`, `deploy any --object` and `train`: {out}", sep="\n", file=stdout)
 
 
 @dataclass(frozen=True)

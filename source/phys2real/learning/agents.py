@@ -15,6 +15,10 @@ ACTOR_GROUPS = {"teacher": ["policy", "com"], "dr": ["policy"]}
 """The observation groups of each actor. The `dr` baseline differs from the teacher in nothing else."""
 CRITIC_GROUPS = ["policy", "true_com", "privileged"]
 INITIAL_ACTION_NOISE = 0.9
+GENERAL_NETWORK = Network(hidden_layers=(128, 128, 128))
+GENERAL_DISCOUNT = 0.988
+"""A policy for any outline looks farther ahead, as the way around a large object or out of a hollow is long."""
+_FOR_ANY_OUTLINE = {"num_mini_batches": 16, "entropy_coef": 0.012, "lam": 0.92}
 
 
 def learner_settings(
@@ -31,7 +35,11 @@ def learner_settings(
     }
     if learner == "students":
         return {"actor": actor} | _students(settings, iterations, refining)
-    return {"actor": actor, "critic": _model(Network())} | _ppo(learner, settings, iterations, refining)
+    if settings.frame == "object":
+        return {"actor": actor, "critic": _model(Network())} | _ppo(learner, settings, iterations, refining)
+    general = _ppo(learner, settings, iterations, refining)
+    general["algorithm"] |= _FOR_ANY_OUTLINE | {"gamma": GENERAL_DISCOUNT**settings.stride}
+    return {"actor": actor, "critic": _model(GENERAL_NETWORK)} | general
 
 
 def _model(network: Network) -> dict[str, Any]:

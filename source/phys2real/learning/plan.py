@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from phys2real.files import Record
-from phys2real.learning.agents import learner_settings
+from phys2real.learning.agents import GENERAL_NETWORK, learner_settings
 from phys2real.runs.info import Engine, Learner, Network, Phase
 from phys2real.task.settings import TaskSettings
 
@@ -25,20 +25,21 @@ class Budget(Record):
     num_envs: int | None = Field(None, ge=1, le=MAX_ENVS)
 
 
-GENERAL_BUDGET = Budget(teacher_iterations=700, noise_iterations=500, finetune_iterations=200, student_iterations=40)
+GENERAL_BUDGET = Budget(teacher_iterations=270, noise_iterations=330, finetune_iterations=200, student_iterations=24)
 """For a policy of more than one object."""
-SPECIALISING_BUDGET = Budget(finetune_iterations=20, student_iterations=2)
+SPECIALISING_BUDGET = Budget(finetune_iterations=16, student_iterations=2)
 """For fitting such a policy to one object."""
-GENERAL_NETWORK = Network(hidden_layers=(192, 192))
 
 
-def default_num_envs(engine: Engine, learner: Learner, on_cuda: bool) -> int:
+def default_num_envs(engine: Engine, learner: Learner, on_cuda: bool, is_varied: bool = False) -> int:
     """Environments for each rank. A GPU's time goes by the count of operations, so it gets large batches."""
     if engine == "isaaclab":
         return 4096 if on_cuda else 256
     if learner == "students":
         return 4096 if on_cuda else 1024
-    return 16384 if on_cuda else 2048
+    if on_cuda:
+        return 16384
+    return 4096 if is_varied else 2048
 
 
 def inherited(learner: Learner) -> str:
@@ -74,7 +75,7 @@ def plan_phases(
             learner=learner,
             engine=on,
             iterations=iterations,
-            num_envs=budget.num_envs or default_num_envs(on, learner, on_cuda),
+            num_envs=budget.num_envs or default_num_envs(on, learner, on_cuda, settings.variety is not None),
             network=network,
             com_noise=COM_NOISE if learner == "teacher" and after else 0.0,
             starts_from=after,

@@ -192,12 +192,8 @@ class Sampler:
         return edge_clearance(points, self.scene.workspace, proximity(self.scene.boundary, points))[0]
 
     def _is_clear(self, rods: Tensor, pose: Tensor) -> Tensor:
-        """Whether the rod could start at each of the places (n, k, 2), beside the object at `pose` (n, 3).
-
-        In a hollow of a generated shape it could be shut in, so there it starts outside the hull.
-        """
-        outline = self.scene.outline if self._settings.variety is None else self.scene.hull
-        distance = proximity(outline, to_object_frame(rods, pose[:, None])).distance
+        """Whether the rod could start at each of the places (n, k, 2), beside the object at `pose` (n, 3)."""
+        distance = proximity(self.scene.outline, to_object_frame(rods, pose[:, None])).distance
         is_clear = distance >= self._tables.rod_clearance[:, None]
         return is_clear if self._is_plain_ring else is_clear & (self._clearance(rods) >= 0)
 

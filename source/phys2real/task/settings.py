@@ -152,7 +152,9 @@ class TaskSettings(Record):
                 f"lower the rate, or the step to {MAX_ROD_SPEED / self.rate:.3g} m"
             )
         if max(self.randomisation.pose_latency + self.randomisation.command_latency) > self.period:
-            raise ValueError("a latency may be at most one control period")
+            raise ValueError(
+                "a latency may be at most one control period; lower the rate, or the latencies in [randomisation]"
+            )
         inner, outer, half_angle = self.workspace.bounds
         if inner >= outer:
             raise ValueError("workspace.inner must be less than workspace.outer")

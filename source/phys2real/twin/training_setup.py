@@ -52,15 +52,18 @@ class TrainingSetup:
         start_warp_quietly()
 
     @classmethod
-    def open(cls, name: str, rod_radius: float | None = None, logs: Sequence[Path] = ()) -> "TrainingSetup":
+    def open(
+        cls, name: str, rod_radius: float | None = None, logs: Sequence[Path] = (), pushed: str | None = None
+    ) -> "TrainingSetup":
         """Open a run; or an object folder, which stands for a run with the default settings.
 
-        Without `rod_radius`, the rod is that of the deployment that `logs` belong to, or else the run's.
+        Without `rod_radius`, the rod is that of the deployment that `logs` belong to, or else the run's. A run that
+        takes any object is told which was `pushed`.
         """
         is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
-        run = None if is_object_folder else Run.open(name)
-        if run is not None and run.info.takes_any_object:
-            raise InputError(f"The run {name} pushes any object. Give the folder of the object that the logs are of.")
+        if is_object_folder and pushed is not None:
+            raise InputError(f"{name} is an object already. Leave --object out, or give a run in its place.")
+        run = None if is_object_folder else Run.open(name).with_object(pushed)
         obj = load_object(name) if run is None else run.obj
         settings = TaskSettings() if run is None else run.settings
         return cls(name, obj, settings, choose_pusher_radius(rod_radius, logs, settings.pusher.radius), run)

@@ -6,8 +6,8 @@ from typing import Any
 from isaaclab.utils import configclass
 from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg, RslRlPpoAlgorithmCfg
 
-from phys2real.learning.agents import ACTOR_GROUPS, CRITIC_GROUPS, learner_settings
-from phys2real.learning.plan import GENERAL_BUDGET, GENERAL_NETWORK, Budget
+from phys2real.learning.agents import ACTOR_GROUPS, CRITIC_GROUPS, GENERAL_NETWORK, learner_settings
+from phys2real.learning.plan import GENERAL_BUDGET, Budget
 from phys2real.runs.info import Learner, Network
 
 

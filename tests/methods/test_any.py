@@ -1,0 +1,178 @@
+"""The shipped run `any` through `Controller`, on a table that this file simulates with the kernel alone."""
+
+import logging
+import math
+
+import numpy as np
+import pytest
+import shapely
+import torch
+
+from phys2real import Belief, Controller, InputError
+from phys2real.dynamics.kernel import push
+from phys2real.engines.planar import PlanarEnv
+from phys2real.geometry.poses import polar, pose_error, to_base_frame, within
+from phys2real.learning.graphs import read_actor
+from phys2real.methods.holding import Hold
+from phys2real.methods.registry import BUILT_IN_METHODS
+from phys2real.objects.model import load_object
+from phys2real.runs.run import SHIPPED_RUNS, Run
+from phys2real.task.action import action_to_target
+from phys2real.task.settings import Tolerances
+from phys2real.task.task import PushTask
+
+TIGHT, FINE = Tolerances().tight, Tolerances().fine
+ELL = [(0.0, 0.0), (0.14, 0.0), (0.14, 0.04), (0.04, 0.04), (0.04, 0.1), (0.0, 0.1)]  # its origin is at a corner
+BAR = [(-0.02, -0.08), (0.02, -0.08), (0.02, 0.08), (-0.02, 0.08)]
+DISC = polar(0.05, math.tau * np.arange(40) / 40).tolist()
+BEHIND_THE_BASE = [(-0.9, -0.3), (-0.2, -0.3), (-0.2, 0.1), (-0.4, 0.3), (-0.9, 0.3)]
+
+
+class Table:
+    """An exact tracker, and a rod that goes straight to each target."""
+
+    def __init__(self, controller, pose, rod, com):
+        self.controller, self.pose, self.com = controller, np.array(pose), com
+        self.rods = [tuple(rod)]
+
+    def run(self, steps=90):
+        run = self.controller.run
+        for _ in range(steps):
+            self.rods.append(self.controller.step(self.pose, self.rods[-1]))
+            row = run.obj.outline, run.settings.pusher.radius, self.rods[-2:], self.pose.tolist(), self.com
+            row = *row, run.obj.gyration_radius, 0.4
+            self.pose = push(*(torch.tensor([values], dtype=torch.float32) for values in row))[0].double().numpy()
+        return self.pose
+
+
+@pytest.mark.parametrize("method", BUILT_IN_METHODS)
+def test_every_method_pushes_a_bare_outline_within_a_polygon_anywhere(method):
+    com = (0.06, 0.03)
+    prior = Belief(com, (0.01, 0.01)) if method == "privileged" else None
+    controller = Controller.load("any", prior, method, object=ELL, pusher_radius=0.005, workspace=BEHIND_THE_BASE)
+    controller.reset(goal := (-0.7, -0.1, 0.5))
+    table = Table(controller, (-0.45, 0.05, 2.8), (-0.3, -0.2), com)
+    assert within(table.run(), goal, TIGHT)
+    assert shapely.Polygon(BEHIND_THE_BASE).contains(shapely.LineString(table.rods))
+
+
+def test_it_holds_still_at_the_goal_and_keeps_its_belief_for_the_next():
+    controller = Controller.load("any", object=BAR)
+    controller.reset(goal := (0.5, -0.2, 0.0))
+    table = Table(controller, (0.5, 0.2, 2.0), (0.45, 0.35), com=(0.0, 0.035))
+    assert within(table.run(), goal, FINE) and len(set(table.rods[-10:])) == 1
+    learned = controller.belief
+    assert learned.sigma[1] < controller.prior.sigma[1] / 2 and learned.mean[1] == pytest.approx(0.035, abs=0.015)
+
+    with pytest.raises(InputError, match="unreachable"):
+        controller.set_goal((0.9, 0.0, 0.0))
+    controller.set_goal(goal := (0.55, 0.1, -1.5))
+    table.run(1)
+    assert controller.belief.sigma == pytest.approx(learned.sigma, rel=0.05)
+    assert within(table.run(), goal, TIGHT)
+    controller.reset(goal)
+    assert controller.belief == controller.prior
+
+
+@pytest.mark.parametrize(
+    ("outline", "goal", "goal_yaw", "yaw"),
+    [
+        (BAR, (0.55, 0.0, 0.0), None, 0.0),
+        (BAR, (0.55, 0.0, 0.0), "symmetric", math.pi),
+        (BAR, (0.55, 0.0), None, None),
+        (DISC, (0.55, 0.0, 0.0), None, None),
+    ],
+)
+def test_which_yaws_satisfy_a_goal(outline, goal, goal_yaw, yaw):
+    controller = Controller.load("any", method="dr", object=outline, goal_yaw=goal_yaw)
+    controller.reset(goal)
+    pose = Table(controller, (0.5, 0.05, 2.8), (0.45, 0.25), com=(0.0, 0.0)).run()
+    distance, angle = pose_error(pose, (0.55, 0.0, yaw or 0.0))
+    assert distance < 0.01
+    assert angle > 1.0 if yaw is None else angle < 0.09
+
+
+@pytest.mark.parametrize("learner", ["teacher", "dr"])
+def test_the_graphs_give_the_targets_of_the_trained_networks(learner):
+    run = Run.open("any").with_object("hammer").with_settings(holds_still=False)
+    env = PlanarEnv(PushTask(load_object("hammer"), run.settings, 1, "cpu", seed=1), episode_steps=9)
+    actor = read_actor(run, learner)
+    for _ in range(10):
+        groups, _ = env.reset()
+        state = env.state
+        features = groups["policy"] if learner == "dr" else torch.cat([groups["policy"], groups["com"]], dim=1)
+        expected = action_to_target(actor(features), env.task.scene, state)[0].tolist()
+        controller = Controller(run, Belief(state.com[0], (0.01, 0.01)), "dr" if learner == "dr" else "privileged")
+        controller.reset(state.goal[0])
+        assert controller.step(state.frame.object_pose[0], state.rod[0]) == pytest.approx(expected, abs=5e-5)
+
+
+def test_a_hold_bears_noise_but_not_a_knock_or_a_lucky_pose():
+    rng = np.random.default_rng(0)
+    tables, noise = 500, (0.001, 0.001, 0.01)
+    goal, rod, moving = np.zeros((tables, 3)), np.ones((tables, 2)), np.zeros((tables, 2))
+
+    def share_held(hold, error, steps):
+        for _ in range(steps):
+            target = hold.apply(moving, rod, error + rng.normal(0, noise, goal.shape), goal)
+        return (target == rod).all(axis=1).mean()
+
+    hold = Hold(FINE, tables)
+    assert share_held(hold, 0.0, 30) > 0.99
+    assert share_held(hold, np.array([0.02, 0.0, 0.0]), 1) == 0
+    assert share_held(hold, 0.0, 1) > 0.7
+    assert share_held(hold, np.array([0.006, 0.0, 0.0]), 8) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("run", "options", "message"),
+    [
+        ("any", {}, "must be told which"),
+        ("any", {"object": "teapot"}, "Unknown object"),
+        ("any", {"object": 1000 * np.array(ELL)}, "millimetres"),
+        ("any", {"object": [ELL[0], ELL[2], ELL[1], *ELL[3:]]}, "crosses itself"),
+        ("any", {"object": "hammer", "workspace": [(0.3, 0), (0.6, 0), (0.6, 0.2), (0.3, 0.2)]}, "too small"),
+        ("any", {"object": ELL, "workspace": 1000 * np.array(BEHIND_THE_BASE)}, "in metres"),
+        ("any", {"object": ELL, "workspace": [(0, 0), (1, 1), (1, 0), (0, 1)]}, "workspace crosses itself"),
+        ("any", {"object": ELL, "pusher_radius": 5}, "pusher_radius"),
+        ("any", {"object": ELL, "pusher_radius": math.nan}, "pusher_radius"),
+        ("any", {"object": ELL, "goal_yaw": "round"}, "Unknown goal_yaw"),
+        ("tblock", {"object": "hammer"}, "tblock alone"),
+        ("tblock", {"object": ELL}, "tblock alone"),
+        ("tblock", {"workspace": BEHIND_THE_BASE}, "Use the run `any`"),
+    ],
+)
+def test_what_cannot_work_is_refused_in_one_line(run, options, message):
+    with pytest.raises(InputError, match=message) as refusal:
+        Controller.load(run, method="dr", **options)
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        ({"object": ELL, "pusher_radius": 0.003}, ""),
+        ({"object": 0.15 * np.array(ELL)}, "shapes of 4 to 36 cm"),
+        ({"object": 2.5 * np.array(ELL)}, "shapes of 4 to 36 cm"),
+        ({"object": ELL, "pusher_radius": 0.04}, "radii of 3 to 30 mm"),
+    ],
+)
+def test_what_it_was_not_trained_for_is_warned_of_with_the_range(caplog, options, warning):
+    with caplog.at_level(logging.WARNING):
+        Controller.load("any", method="dr", **options)
+    assert warning in caplog.text and bool(caplog.text) == bool(warning)
+
+
+def test_a_run_of_one_object_takes_that_object_and_keeps_to_a_polygon(tblock):
+    polygon = [(0.3, -0.42), (0.8, -0.42), (0.8, 0.42), (0.3, 0.42)]
+    controller = Controller.load("tblock", method="dr", object=tblock.outline[::-1], workspace=polygon)
+    controller.reset(goal := (0.5, -0.2, 0.0))
+    table = Table(controller, (0.5, 0.2, 1.0), (0.65, 0.4), com=(0.0, 0.02))
+    assert within(table.run(), goal, Tolerances().success)
+    assert shapely.Polygon(polygon).contains(shapely.LineString(table.rods))
+    assert shapely.Polygon(polygon).contains(shapely.Polygon(to_base_frame(tblock.outline, table.pose)))
+
+
+def test_no_shipped_run_holds_tensorboard_events():
+    assert {path.name for path in SHIPPED_RUNS.iterdir()} == {"any", "hammer", "tblock"}
+    assert not list(SHIPPED_RUNS.rglob("*tfevents*"))
