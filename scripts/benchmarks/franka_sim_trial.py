@@ -18,7 +18,7 @@ import numpy as np
 import tyro
 
 from benchmarks.side_environment import install
-from phys2real.files import numbered_folder, write_json
+from phys2real.files import make_numbered_folder, write_json
 from phys2real.methods.cases import Case, choose_cases
 from phys2real.objects.model import USD_FILE
 from phys2real.objects.usd_reading import read_colliders
@@ -80,8 +80,7 @@ def main(run: str = "tblock", /, yaw: float = 3 * math.pi / 4) -> None:
     python = install("franka-sim", FRANKA_SIM)
     opened = Run.open(run)
     case = choose_cases(opened.obj)[0]
-    folder = numbered_folder("deployments", "franka-sim")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = make_numbered_folder(Path("deployments", "franka-sim"))
     scene_file = folder / "scene.xml"
     cell_file = folder / "cell.toml"
     log_file = folder / "franka-sim.log"

@@ -2,12 +2,13 @@
 
 import itertools
 import json
+import logging
 import os
 import shutil
 import tomllib
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,6 +19,7 @@ from phys2real.errors import InputError
 
 MAX_TEXT_BYTES = 16 * 2**20
 _TAKEN = "{} already exists. Choose another --out, or move it away."
+_log = logging.getLogger(__name__)
 
 
 class Record(BaseModel):
@@ -32,6 +34,21 @@ class Record(BaseModel):
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
         """The content of a file of this format `version`, as today's format has it. New fields may rely on defaults."""
         return content
+
+    def doubts(self) -> Iterator[str]:
+        """For each number that can be used but is implausible, a sentence that names it and one with the remedy."""
+        yield from ()
+
+
+def warn_of_doubts(path: Path, record: Record) -> None:
+    """Log a warning for each of the `doubts` of a record from this file."""
+    for doubt in record.doubts():
+        _log.warning("Warning: in %s, %s", path, doubt)
+
+
+def as_text(raw: bytes) -> str:
+    """The text in UTF-8, -16 or -32, with or without a BOM. A byte that is none of these becomes U+FFFD."""
+    return raw.decode(json.detect_encoding(raw), errors="replace")
 
 
 def first_problem(error: ValidationError) -> str:
@@ -69,7 +86,7 @@ def read_toml(path: Path, remedy: str) -> dict[str, Any]:
         return _unique_keys([(key if ":" in key else key.lower(), lowered(item)) for key, item in value.items()])
 
     def parse(raw: bytes) -> Any:
-        return lowered(tomllib.loads(raw.decode(json.detect_encoding(raw), errors="replace")))
+        return lowered(tomllib.loads(as_text(raw)))
 
     return _read(path, "TOML", parse, remedy)[0]
 
@@ -105,9 +122,11 @@ def read_record[R: Record](path: Path, kind: type[R], remedy: str) -> R:
     """The record in a JSON file of any released format version. `remedy` ends the message if it is damaged."""
     content, version = _read(path, "JSON", _parse_json, remedy, kind.FORMAT_VERSION)
     try:
-        return kind.model_validate(kind.migrated(content, version))
+        record = kind.model_validate(kind.migrated(content, version))
     except ValidationError as error:
         raise InputError(f"{path} is damaged ({first_problem(error)}). {remedy}") from None
+    warn_of_doubts(path, record)
+    return record
 
 
 def write_record(path: Path, record: Record, indent: int | None = 2) -> None:
@@ -159,10 +178,34 @@ def require_free(folder: Path) -> None:
         raise InputError(_TAKEN.format(folder))
 
 
-def numbered_folder(parent: str, name: str) -> Path:
-    """The first of PARENT/NAME-1, PARENT/NAME-2 and so on that is free."""
-    candidates = (Path(parent, f"{name}-{number}") for number in itertools.count(1))
-    return next(folder for folder in candidates if is_free(folder))
+def make_numbered_folder(stem: Path) -> Path:
+    """Make the first of STEM-1, STEM-2 and so on that does not exist. No two processes can get the same one."""
+    stem.parent.mkdir(exist_ok=True)
+    for number in itertools.count(1):
+        folder = stem.with_name(f"{stem.name}-{number}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+@contextmanager
+def output_folder(out: str | Path | None, parent: str, name: str) -> Iterator[Path]:
+    """A free path for `new_folder`: `out`, or else PARENT/NAME-NUMBER, which is held until the block ends."""
+    if out is not None:
+        require_free(Path(out))
+        yield Path(out)
+        return
+    require_writable(Path(parent), "Give --out.")
+    had_parent = Path(parent).exists()
+    folder = make_numbered_folder(Path(parent, name))
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # only an empty folder can be removed
+            folder.rmdir()
+            if not had_parent:
+                folder.parent.rmdir()
 
 
 @contextmanager
@@ -197,7 +240,9 @@ def new_folder(path: Path, replaces: Callable[[Path], bool] = lambda path: False
         target.parent.mkdir(parents=True, exist_ok=True)
         if replaces(path):
             target.replace(replaced)
-        require_free(target)  # another process may have taken it meanwhile
+        if not is_free(target):
+            beside = scratch.replace(make_numbered_folder(target))
+            raise InputError(f"Another program has taken {path} meanwhile. These results are in {beside}.")
         scratch.replace(target)
         shutil.rmtree(replaced, ignore_errors=True)
     finally:

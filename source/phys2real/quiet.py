@@ -7,8 +7,9 @@ from pathlib import Path
 
 DEBUG = bool(os.environ.get("PHYS2REAL_DEBUG"))
 """Whether to show tracebacks and all that libraries print."""
+STDOUT = 1
 STDERR = 2
-"""The file descriptor of standard error."""
+"""The file descriptors of standard output and standard error."""
 
 
 @contextmanager

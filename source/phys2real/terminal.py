@@ -3,21 +3,28 @@
 import sys
 import time
 from datetime import timedelta
-from typing import TextIO
+from typing import Any, TextIO
 
 from rich import progress
 from rich.console import Console
+from rich.text import Text
 
 from phys2real.errors import interrupted
+from phys2real.text import printable
 
 PLAIN_PROGRESS_SECONDS = 20.0
 """The time between lines of progress where there is no terminal."""
 
 
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
 def console(file: TextIO | None = None) -> Console:
     """A console on `file`, or on standard error. Names and paths are printed as they are, never read as markup."""
     width = None if (file or sys.stderr).isatty() else 120
-    return Console(file=file, stderr=file is None, markup=False, emoji=False, highlight=False, width=width)
+    return _Console(file=file, stderr=file is None, markup=False, emoji=False, highlight=False, width=width)
 
 
 def note(message: str) -> None:
@@ -59,13 +66,14 @@ class Progress:
         """Report that `done` of `total` steps of the work `name` are finished. A pending Ctrl-C is raised here."""
         if interrupted.is_set():
             raise KeyboardInterrupt
+        name = printable(name)
         is_new = name not in self._ids
         if is_new:
-            self._ids[name] = self._bars.add_task(name, total=total, completed=done, status=status)
+            self._ids[name] = self._bars.add_task(name, total=total, completed=done, status=printable(status))
         task = self._bars.tasks[self._ids[name]]
         if not is_new and task.completed == done == total:
             return
-        self._bars.update(task.id, completed=done, status=status)
+        self._bars.update(task.id, completed=done, status=printable(status))
 
         is_milestone = (is_new or done == total) and not self._brief
         is_overdue = time.monotonic() - self._printed_at > PLAIN_PROGRESS_SECONDS

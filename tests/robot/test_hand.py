@@ -32,7 +32,9 @@ from phys2real.robot.calibration.guide import Guide
 from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.calibration.plan import places, touch_spots
 from phys2real.robot.calibration.record import read_calibration
-from phys2real.robot.cell import EXAMPLE_CELL, Cell, fit_cell, read_cell
+from phys2real.robot.suiting import fit_cell
+from phys2real.robot.cell import EXAMPLE_CELL, Cell, read_cell
+from phys2real.robot.table import Table
 from phys2real.robot.frames import UPRIGHT, planar_transform, transform
 from phys2real.robot.messages import Connect
 from phys2real.robot.records import Folder
@@ -201,12 +203,12 @@ def test_touches_with_the_hand_turned_and_leaning_any_way_locate_the_object(surf
 
     fit = fit_touches(touches, np.tile(spots, (4, 1)), obj, HAND)
     assert fit.is_good
-    locator = Locator(fit.robot_from_tracker, fit.object_from_marker, fit.table_height)
+    locator = Locator(fit.robot_from_tracker, fit.object_from_marker, fit.table.height)
     for pose in random.uniform((0.42, -0.3, -math.pi), (0.65, 0.3, math.pi), size=(12, 3)):
         distance, angle = pose_error(locator.place(sight(pose)).pose, pose)
         assert distance <= 0.002
         assert math.degrees(angle) <= 0.5
-    assert fit.table_height == pytest.approx(0.0, abs=0.0005)
+    assert fit.table.height == pytest.approx(0.0, abs=0.0005)
     assert not fit_touches(touches, np.tile(spots, (4, 1)), obj, Pusher(radius=HAND.radius)).is_good
 
 
@@ -215,7 +217,7 @@ def test_the_approach_keeps_the_whole_hand_off_the_object(surface, tblock, lean)
     obj = tblock.model_copy(update={"height": TALLEST_FOR_HAND})
     outline = shapely.Polygon(to_base_frame(obj.outline, (0.5, 0.0, 0.8)))
     start = np.array([0.5, 0.0, 0.07])
-    _, *legs = plan_approach(HAND_CELL, obj, (0.5, 0.0, 0.8), start, Rotation.from_rotvec((*lean, 0.0)) * UPRIGHT)
+    _, *legs = plan_approach(HAND_CELL, Table(0.0), obj, (0.5, 0.0, 0.8), start, Rotation.from_rotvec((*lean, 0.0)) * UPRIGHT)
     for leg, share in itertools.product(legs, np.linspace(0, 1, 8)):
         tip, rotation = leg.at(share * leg.seconds)
         points = rotation.apply(surface) + tip

@@ -11,6 +11,7 @@ from phys2real.geometry.poses import to_base_frame
 from phys2real.robot.approach import LANDING_GAP, plan_approach
 from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.fr3 import JOINTS, link_poses, pushing_posture
+from phys2real.robot.table import Table
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.safety import PoseWatch, SetPoint, Stop, check_arm
 
@@ -103,7 +104,7 @@ def test_the_watch_forgives_a_glimpse_lost_and_a_wrapped_yaw_but_not_a_flip(cell
 def test_the_approach_keeps_clear_of_the_object_and_inside_the_limits(cell, obj, where, yaw, height, lean):
     pose = (*in_workspace(cell.workspace.shrunk(0.05), *where[:2]), yaw)
     start = np.append(in_workspace(cell.workspace, *where[2:]), height)
-    legs = plan_approach(cell, obj, pose, start, Rotation.from_rotvec(5 * np.append(lean, 0.1)) * UPRIGHT)
+    legs = plan_approach(cell, Table(0.0), obj, pose, start, Rotation.from_rotvec(5 * np.append(lean, 0.1)) * UPRIGHT)
     paths = [np.array([leg.at(time)[0] for time in np.linspace(0, leg.seconds, 40)]) for leg in legs]
     outline = shapely.Polygon(to_base_frame(obj.outline, pose))
 

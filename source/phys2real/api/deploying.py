@@ -12,7 +12,7 @@ from phys2real.api.options import require_seed
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief, finite_numbers
 from phys2real.estimation.prior import read_prior
-from phys2real.files import numbered_folder, require_free, require_writable
+from phys2real.files import output_folder, require_writable
 from phys2real.geometry.offsets import describe
 from phys2real.geometry.poses import Pose
 from phys2real.methods.cases import RANDOM_CASE, Case, choose_cases
@@ -22,7 +22,7 @@ from phys2real.methods.registry import default_method, require_method
 from phys2real.objects.model import PushObject
 from phys2real.pages import REPORT_FILE
 from phys2real.robot.calibration import Calibration, read_calibration
-from phys2real.robot.cell import Cell, fit_cell
+from phys2real.robot.cell import Cell
 from phys2real.robot.connecting import CALIBRATION_FILE, beside_cell_file, find_cell, is_simulated, open_cell
 from phys2real.robot.operator import at_terminal
 from phys2real.robot.records import Deployment, Folder, Trial
@@ -31,6 +31,7 @@ from phys2real.robot.session import DryRun, Session
 from phys2real.robot.signals import on_stop_signals
 from phys2real.robot.sim.faults import Fault, Flaws, parse_flaws
 from phys2real.robot.sim.staging import Staging, standard_staging, true_calibration
+from phys2real.robot.suiting import fit_cell
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
 from phys2real.task.goals import GoalYaw, is_position_alone
@@ -184,30 +185,35 @@ def deploy(
         planted=plant if fault is None else (fault, *plant),
     )
     stagings = _stagings(run, fitted_cell, case, trials, seed, fault, parse_flaws(plant)) if simulated else []
-    folder = Folder(_new_folder_path(out, run))
-    _announce(deployment, robot, float(run.scene.equal_yaws[0]))
-    for departure in departures(run):
-        note(f"Warning: {departure}")
+    with output_folder(out, "deployments", run.name) as path:
+        require_writable(path, "Choose another --out.")
+        folder = Folder(path)
+        _announce(deployment, robot, float(run.scene.equal_yaws[0]))
+        for departure in departures(run):
+            note(f"Warning: {departure}")
 
-    with open_cell(robot, fitted_cell, run.obj, run.object_folder, deployment.calibration) as (arm, director):
-        session = Session(arm, controller, deployment, folder, saves_beliefs=definition.accumulates)
-        if dry_run:
-            if director is not None:
-                director.stage(stagings[0])
-            result = DeployResult([], simulated, folder.path, session.dry_run())
-            on_result(result)
-            return result
-        try:
-            if director is None:
-                session.with_operator(trials)
-            else:
-                session.rehearse(director, stagings)
-        finally:
-            if session.attempts:
-                with on_stop_signals(lambda _: None):  # a second Ctrl-C must not cost the report
-                    write_report(folder)
-                    result = DeployResult(folder.trials(), simulated, folder.path)
-                    on_result(result)
+        with open_cell(robot, fitted_cell, run.obj, run.object_folder, deployment.calibration) as (arm, director):
+            session = Session(arm, controller, deployment, folder, saves_beliefs=definition.accumulates)
+            if dry_run:
+                if director is not None:
+                    director.stage(stagings[0])
+                result = DeployResult([], simulated, folder.path, session.dry_run())
+                on_result(result)
+                return result
+            try:
+                if director is None:
+                    session.with_operator(trials)
+                else:
+                    session.rehearse(director, stagings)
+            finally:
+                if session.attempts:
+                    with on_stop_signals(lambda _: None):  # a second Ctrl-C must not cost the report
+                        recorded = {trial.number: trial for trial in folder.trials()} | session.outcomes
+                        result = DeployResult(list(recorded.values()), simulated, folder.path)
+                        try:
+                            write_report(folder)
+                        finally:
+                            on_result(result)
     return result
 
 
@@ -289,13 +295,6 @@ def _stagings(
         staging = standard_staging(cell, run.obj, run.settings.trial_start(index), case.com, index + 1, seed, flaws)
         stagings.append(replace(staging, fault=fault))
     return stagings
-
-
-def _new_folder_path(out: str | Path | None, run: Run) -> Path:
-    path = numbered_folder("deployments", run.name) if out is None else Path(out)
-    require_free(path)
-    require_writable(path, "Choose another --out.")
-    return path
 
 
 def _announce(deployment: Deployment, robot: str, equal_yaws: float) -> None:

@@ -24,7 +24,7 @@ from phys2real.evaluation.records import Recorder
 from phys2real.evaluation.statistics import Result
 from phys2real.evaluation.sweep import sweep_points
 from phys2real.evaluation.trials import Batch
-from phys2real.files import new_folder, numbered_folder
+from phys2real.files import new_folder, output_folder
 from phys2real.methods.cases import choose_cases
 from phys2real.methods.registry import DEFAULT_METHOD, find_method, methods_of, require_method
 from phys2real.objects.usd_reading import require_usd
@@ -132,9 +132,8 @@ def evaluate(
         for run in opened:
             require_usd(run.object_folder)
 
-    folder = numbered_folder("evals", first.name) if out is None else Path(out)
     start_warp_quietly()
-    with new_folder(folder) as scratch:
+    with output_folder(out, "evals", first.name) as folder, new_folder(folder) as scratch:
         for departure in dict.fromkeys(departure for run in opened for departure in departures(run)):
             note(f"Warning: {departure}")
         if engine == "isaaclab":

@@ -9,7 +9,7 @@ from typing import Any
 from phys2real.episodes.log_reading import read_log, require_log_count
 from phys2real.estimation.belief import CONTRADICTION, Belief
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
-from phys2real.files import new_folder, numbered_folder, require_free
+from phys2real.files import new_folder, output_folder, require_free
 from phys2real.objects.model import find_object, load_object
 from phys2real.objects.pusher import Pusher
 from phys2real.terminal import Progress
@@ -91,8 +91,8 @@ def identify(
     elif not isinstance(prior, Belief):
         prior = read_prior(Path(prior), obj)
     require_on_object(prior, obj)
-    folder = numbered_folder("identified", object_folder.resolve().name) if out is None else Path(out)
-    require_free(folder)
+    if out is not None:
+        require_free(Path(out))
     read_logs = [read_log(path, obj.gyration_radius) for path in paths]
 
     # These load Warp and matplotlib, which bad input need not wait for.
@@ -100,7 +100,11 @@ def identify(
     from phys2real.objects.folder import load_mesh
     from phys2real.reports.posterior import posterior_picture
 
-    with new_folder(folder) as scratch, Progress(brief=True) as progress:
+    with (
+        output_folder(out, "identified", object_folder.resolve().name) as folder,
+        new_folder(folder) as scratch,
+        Progress(brief=True) as progress,
+    ):
         found = infer_com(obj, read_logs, prior, rod_radius, partial(progress.show, "pushes"))
         write_prior(scratch / PRIOR_FILE, found.belief, obj, f"{found.pushes} pushes, by identify")
         (scratch / POSTERIOR_FILE).write_bytes(posterior_picture(obj, load_mesh(object_folder), prior, found))

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from phys2real.robot.cell import Cell
 
 MAX_TABLE_UNEVENNESS = 0.002
-"""A touch that finds the table farther than this from its median height earns a warning [m]."""
+"""A touch that finds the table farther than this from its plane earns a warning [m]."""
 SIMULATED_CALIBRATION_FILE = "calibration-sim.json"
 
 
@@ -43,6 +43,8 @@ class Calibrate:
     """For sim: decides the noise and how exactly the operator works."""
     json: bool = False
     """Print one JSON object in place of the summary."""
+    plant: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE...")] = ()
+    """For sim: flaws of the cell, as `deploy` takes them, such as table_slope_x=0.01."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.robot.calibration import make_calibration
@@ -53,6 +55,8 @@ class Calibrate:
         obj = load_object(folder)
         cell = find_cell(self.robot, self.cell, pusher)
         simulated = is_simulated(self.robot)
+        if self.plant and not simulated:
+            raise InputError("--plant is for --robot sim only.")
         out = self.out or beside_cell_file(self.cell, SIMULATED_CALIBRATION_FILE if simulated else CALIBRATION_FILE)
         require_new_file(out)
 
@@ -62,7 +66,7 @@ class Calibrate:
             obj,
             fit.robot_from_tracker,
             fit.object_from_marker,
-            table_height=fit.table_height,
+            table=fit.table,
             residuals=fit.gaps.tolist(),
             simulated=simulated,
         )
@@ -76,7 +80,8 @@ class Calibrate:
             print(
                 f"{'Simulated. ' if simulated else ''}Gap between rod and object over {len(fit.gaps)} touches: "
                 f"{1000 * fit.rms_gap:.2f} mm RMS, {1000 * np.abs(fit.gaps).max():.2f} mm at most.\n"
-                f"Table height: {fit.table_height:z.4f} m\nCalibration: {out}",
+                f"Table height: {fit.table.height:z.4f} m, rising by {1000 * fit.table.slope[0]:z.1f} and "
+                f"{1000 * fit.table.slope[1]:z.1f} mm a metre along x and y\nCalibration: {out}",
                 file=stdout,
             )
 
@@ -92,15 +97,17 @@ class Calibrate:
     def _take_touches(self, cell: "Cell", obj: PushObject, object_folder: Path) -> "TouchFit":
         from phys2real.robot.calibration.guide import Guide
         from phys2real.robot.connecting import open_cell
+        from phys2real.robot.sim.faults import parse_flaws
         from phys2real.robot.sim.staging import touch_staging
 
+        flaws = parse_flaws(self.plant)
         with open_cell(self.robot, cell, obj, object_folder, None) as (arm, director):
             if director is None:
                 return Guide(cell, obj, arm.measure).calibrate()
             random = np.random.default_rng(self.seed)
 
             def simulated_operator(pose: Pose, spot: Array) -> None:
-                director.stage(touch_staging(cell, obj, pose, spot, random))
+                director.stage(touch_staging(cell, obj, pose, spot, random, flaws))
 
             return Guide(cell, obj, arm.measure, simulated_operator).calibrate()
 
@@ -108,11 +115,11 @@ class Calibrate:
 def _warn_about_table(fit: "TouchFit", cell: "Cell") -> None:
     from phys2real.robot.calibration.record import MAX_TABLE_DISAGREEMENT
 
-    if abs(fit.table_height - cell.table_height) > MAX_TABLE_DISAGREEMENT / 2:
-        note(f"Warning: set table_height = {fit.table_height:.4f} in the cell file. It says {cell.table_height:g}.")
-    unevenness = np.abs(fit.table_heights - fit.table_height).max()
+    if abs(fit.table.height - cell.table_height) > MAX_TABLE_DISAGREEMENT / 2:
+        note(f"Warning: set table_height = {fit.table.height:.4f} in the cell file. It says {cell.table_height:g}.")
+    unevenness = np.abs(fit.table_errors).max()
     if unevenness > MAX_TABLE_UNEVENNESS:
         note(
-            f"Warning: the table's height varied by {1000 * unevenness:.1f} mm. If the tip rested on it every time, "
-            "level the table, or the rod will scrape."
+            f"Warning: the table is {1000 * unevenness:.1f} mm from flat. If the tip rested on it every time, raise "
+            "the cell's clearance, or the rod will scrape."
         )

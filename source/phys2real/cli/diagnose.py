@@ -8,7 +8,7 @@ from typing import Annotated, TextIO
 import tyro
 
 from phys2real.cli.output import print_json, print_table
-from phys2real.files import new_folder, numbered_folder, require_free
+from phys2real.files import new_folder, output_folder
 from phys2real.terminal import Progress, console
 from phys2real.twin.measurement import COLUMNS
 
@@ -31,9 +31,10 @@ class Diagnose:
     """Print one JSON object in place of the summary."""
 
     def run(self, stdout: TextIO) -> None:
-        out = self.out or numbered_folder("diagnoses", Path(self.run_folder).resolve().name)
-        require_free(out)
+        with output_folder(self.out, "diagnoses", Path(self.run_folder).resolve().name) as out:
+            self._diagnose(out, stdout)
 
+    def _diagnose(self, out: Path, stdout: TextIO) -> None:
         from phys2real.pages import REPORT_FILE
         from phys2real.reports.diagnosis import write_report
         from phys2real.twin.attempts import read_attempts

@@ -10,21 +10,21 @@ from phys2real.cli.output import print_json
 from phys2real.errors import InputError
 from phys2real.files import new_folder
 from phys2real.objects.importing.units import Axis, Unit, in_centimetres
-from phys2real.objects.model import PICTURE_FILE
+from phys2real.objects.model import MAX_MASS, MIN_MASS, PICTURE_FILE
 from phys2real.terminal import Progress, note
+from phys2real.text import printable
 
 if TYPE_CHECKING:
     from phys2real.objects.importing.pipeline import Imported
 
-MIN_MASS = 0.001
-MAX_MASS = 50.0
 
-
-def check_mass_and_com_range(mass: float, com_range: float) -> None:
+def check_object_options(mass: float, com_range: float, support_tolerance: float | None) -> None:
     if not MIN_MASS <= mass <= MAX_MASS:
         raise InputError(f"--mass must be from {MIN_MASS:g} to {MAX_MASS:g}, in kilograms, not {mass:g}.")
     if not 0.1 <= com_range <= 10:
         raise InputError(f"--com-range must be from 0.1 to 10, not {com_range:g}.")
+    if support_tolerance is not None and not 0.0001 <= support_tolerance <= 0.01:
+        raise InputError(f"--support-tolerance must be from 0.0001 to 0.01, in metres, not {support_tolerance:g}.")
 
 
 def summary_lines(out: Path, imported: "Imported", scale: str) -> list[str]:
@@ -58,7 +58,7 @@ class Import:
     """Turn a mesh into an object folder for `prior` and `train`."""
 
     mesh: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="MESH")]
-    """An OBJ, STL, PLY, glTF, GLB or USD file."""
+    """An OBJ, STL, PLY, glTF, GLB, USD, STEP or 3MF file."""
     mass: Annotated[float, tyro.conf.arg(metavar="KG")]
     """What the object weighs, in kilograms."""
     out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
@@ -75,11 +75,13 @@ class Import:
     """Keep the mesh's own origin and heading, to match a tracker or logs, and only set it on the table."""
     com_range: float = 1.0
     """Widens or narrows the area from which training draws the centre of mass, by this factor."""
+    support_tolerance: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
+    """What is this near the table rests on it, in metres. If left out: 0.001, or up to 0.003 for an uneven scan."""
     json: bool = False
     """Print one JSON object in place of the summary."""
 
     def run(self, stdout: TextIO) -> None:
-        check_mass_and_com_range(self.mass, self.com_range)
+        check_object_options(self.mass, self.com_range, self.support_tolerance)
         if self.up and self.lay_flat:
             raise InputError("--up and --lay-flat both choose the pose. Give only one.")
 
@@ -89,7 +91,7 @@ class Import:
             imported = import_mesh(
                 self.mesh,
                 folder,
-                self.out.resolve().name,
+                printable(self.out.resolve().name),
                 self.mass,
                 units=self.units,
                 up=self.up,
@@ -97,6 +99,7 @@ class Import:
                 upside_down=self.upside_down,
                 keep_frame=self.keep_frame,
                 com_range=self.com_range,
+                support_tolerance=self.support_tolerance,
                 on_step=lambda step: progress.show("import", STEPS.index(step), len(STEPS), step),
             )
 

@@ -4,6 +4,7 @@ Whatever is slow to import waits until `execute` can catch Ctrl-C.
 """
 
 import _thread
+import logging
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from phys2real.errors import InputError, Phys2RealError, interrupted
 from phys2real.quiet import DEBUG
+from phys2real.text import printable
 
 if TYPE_CHECKING:
     from phys2real.cli.parsing import Command
@@ -25,8 +27,14 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def _fail(message: object, status: int) -> int:
-    print(f"phys2real: {' '.join(str(message).split())}", file=sys.stderr)
+    print(f"phys2real: {printable(' '.join(str(message).split()))}", file=sys.stderr)
     return status
+
+
+def _make_printable(record: logging.LogRecord) -> bool:
+    record.msg = printable(record.getMessage())
+    record.args = ()
+    return True
 
 
 def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
@@ -62,6 +70,8 @@ def execute(parse: Callable[[], "Command"]) -> int:
         signal.signal(signal.SIGINT, _interrupt)
     sys.unraisablehook = _interrupt_again
     threading.excepthook = _thread_failed
+    assert logging.lastResort is not None
+    logging.lastResort.addFilter(_make_printable)
     try:
         from phys2real.cli.output import reserved_stdout
 

@@ -19,7 +19,7 @@ def reserved_stdout() -> Iterator[TextIO]:
     sys.stdout.flush()
     with (
         dropped(1) as original,
-        os.fdopen(original, "w", encoding="utf-8", closefd=False) as reserved,
+        os.fdopen(original, "w", encoding="utf-8", errors="backslashreplace", closefd=False) as reserved,
         os.fdopen(1, "w", encoding="utf-8", closefd=False) as nowhere,
         redirect_stdout(nowhere),
     ):

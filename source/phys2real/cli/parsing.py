@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from typing import Protocol, TextIO
@@ -22,6 +23,7 @@ from phys2real.cli.scan import Scan
 from phys2real.cli.sheet import Sheet
 from phys2real.cli.train import Train
 from phys2real.errors import InputError
+from phys2real.terminal import note
 
 
 class Command(Protocol):
@@ -49,7 +51,7 @@ def parse(args: Sequence[str]) -> Command:
     complaint = io.StringIO()
     try:
         with redirect_stderr(complaint):
-            return tyro.extras.subcommand_cli_from_dict(
+            command = tyro.extras.subcommand_cli_from_dict(
                 COMMANDS,
                 prog="phys2real",
                 description="Train a Franka to push an object to a goal pose while it learns the centre of mass.",
@@ -60,6 +62,16 @@ def parse(args: Sequence[str]) -> Command:
         if not stop.code:
             raise
         raise InputError(_one_line(complaint.getvalue())) from None
+    _warn_of_repeats(args)
+    return command
+
+
+def _warn_of_repeats(args: Sequence[str]) -> None:
+    options = Counter(arg.partition("=")[0].replace("_", "-") for arg in args if re.match(r"--[a-z]", arg))
+    for option, count in options.items():
+        if count > 1:
+            remedy = "For goals in turn, use trial.then in a --task file." if option == "--goal" else "Give it once."
+            note(f"Warning: {option} is given {count} times, and only the last counts. {remedy}")
 
 
 def _one_line(panel: str) -> str:

@@ -41,6 +41,8 @@ class ProviderOptions:
     """Requests to the API at a time."""
     timeout: float = 180.0
     """Seconds that one request to the API may take, with its retries."""
+    max_tokens: int | None = None
+    """The limit on one reply, thinking included. If left out: 8,000 for the API, and 768 for a local model."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where a local model runs."""
     seed: int = 0
@@ -53,15 +55,17 @@ class ProviderOptions:
             raise InputError(f"--queries and --concurrency must be from 1 to {MAX_QUERIES}.")
         if not 0 < self.timeout <= 3600:
             raise InputError("--timeout must be above 0 and at most 3600 seconds.")
+        if self.max_tokens is not None and not 16 <= self.max_tokens <= 128_000:
+            raise InputError("--max-tokens must be from 16 to 128,000.")
         model = self.model or DEFAULT_MODELS[self.provider]
         if self.provider == "anthropic":
             from phys2real.estimation.vision.claude import Claude
 
-            return Claude(model, self.concurrency, self.timeout)
+            return Claude(model, self.concurrency, self.timeout, self.max_tokens)
         from phys2real.engines.opening import choose_device
         from phys2real.estimation.vision.local import LocalModel
 
-        return LocalModel(model, choose_device(self.device))
+        return LocalModel(model, choose_device(self.device), self.max_tokens)
 
 
 def ask(provider: "Provider", questions: Sequence["Question"]) -> "QueryBatch":

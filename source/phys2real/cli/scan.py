@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 import platformdirs
 import tyro
 
-from phys2real.cli.import_mesh import check_mass_and_com_range, print_summary, summary_json, summary_lines
+from phys2real.cli.import_mesh import check_object_options, print_summary, summary_json, summary_lines
 from phys2real.cli.output import print_json
+from phys2real.text import printable
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import new_folder, require_writable, sole_user
 from phys2real.objects.scan.options import RULER, Options
@@ -55,7 +56,7 @@ class Scan:
 
     def _check(self) -> None:
         options = self.options
-        check_mass_and_com_range(self.mass, options.com_range)
+        check_object_options(self.mass, options.com_range, options.support_tolerance)
         if options.length is not None and not 0.01 <= options.length <= 1.5:
             raise InputError(f"--length must be from 0.01 to 1.5, in metres, not {options.length:g}.")
         if not RULER / 2 <= options.ruler <= 3 * RULER:
@@ -96,7 +97,7 @@ class Scan:
             device = choose_device(self.device)
             stages = Stages(work, on_kept=lambda name: note(f"{name}: kept from before"))
             reconstruction = reconstruct(self.footage, digest, self.options, device, stages, progress.show)
-            name = self.out.resolve().name
+            name = printable(self.out.resolve().name)
             scanned = write_scan(reconstruction, digest, folder, name, self.mass, self.options, progress.show)
         self._print(stdout, scanned, reconstruction.masks_folder)
 

@@ -53,3 +53,8 @@ class Episode:
     def seen(self) -> np.ndarray:
         """The indices of the rows in which the object was seen."""
         return np.flatnonzero(np.isfinite(self.pose).all(axis=1))
+
+
+def step_lengths(path: Array) -> Array:
+    """The distance (n - 1,) from each point of a path (n, 2) to the next."""
+    return np.linalg.norm(np.diff(path, axis=0), axis=1)

@@ -1,35 +1,33 @@
-"""Reading any lab's push log into episodes, and catching the usual mistakes of unit."""
+"""Reading any lab's push log into episodes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from phys2real.episodes.episode import Ending, Episode
-from phys2real.episodes.table_reading import read_table
+from phys2real.episodes.episode import Ending, Episode, step_lengths
+from phys2real.episodes.slips import clock_warnings, in_seconds, require_metres, require_radians
+from phys2real.episodes.table_reading import left_out, read_table
+from phys2real.episodes.timing import RodPath, longest_gap
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import wrap
 
 REQUIRED = ("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y")
 OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw")
 MAX_LOGS = 2000
 """The most logs that one command takes."""
-MAX_SPAN = 3.0
-"""Positions that spread wider than this are not in metres."""
 MAX_JUMP = 0.15
 """If the rod moves farther between two rows, or the clock starts again, another episode has begun [m]."""
 
-# The columns of the rows that are handled here: REQUIRED, then those of OPTIONAL that the log has, then the stop.
+# The columns of the rows that are handled here: REQUIRED, those of OPTIONAL that the log has, the stop and the line.
 _TIME = 0
 _POSITION = slice(1, 3)
 _POSE = slice(1, 4)
 _ROD = slice(4, 6)
-_REQUIRED = slice(0, len(REQUIRED))
-_OPTIONAL = slice(len(REQUIRED), -1)
-_STOP = -1
+_OPTIONAL = slice(len(REQUIRED), -2)
+_STOP = -2
 """It holds an index into the log's reasons for stopping, and 0 in a row that has none."""
+_LINE = -1
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,8 @@ def require_log_count(count: int) -> None:
         raise InputError(f"Give 1 to {MAX_LOGS:,} push logs, not {count:,}.")
 
 
-def _step_lengths(rod: Array) -> Array:
-    return np.linalg.norm(np.diff(rod, axis=0), axis=1)
+def _has_all(rows: Array, columns: slice) -> np.ndarray:
+    return np.isfinite(rows[:, columns]).all(axis=1)
 
 
 def _in_order(rows: Array) -> Array:
@@ -58,13 +56,13 @@ def _in_order(rows: Array) -> Array:
 
     Either the rows or their timestamps may be out of order. The true order is the one with the shorter rod path.
     """
-    _, first_occurrences = np.unique(np.nan_to_num(rows, nan=-1e30), axis=0, return_index=True)
+    _, first_occurrences = np.unique(np.nan_to_num(rows[:, :_LINE], nan=-1e30), axis=0, return_index=True)
     rows = rows[np.sort(first_occurrences)]
     periods = np.diff(rows[:, _TIME])
     if np.sum(periods < 0) > np.sum(periods > 0):
         rows = rows[::-1]
     by_time = rows[np.argsort(rows[:, _TIME], kind="stable")]
-    return min(by_time, rows, key=lambda ordered: _step_lengths(ordered[:, _ROD]).sum().round(9))
+    return min(by_time, rows, key=lambda ordered: step_lengths(ordered[:, _ROD]).sum().round(9))
 
 
 def _episode_starts(rows: Array) -> np.ndarray:
@@ -73,24 +71,23 @@ def _episode_starts(rows: Array) -> np.ndarray:
     t = np.pad(rows[:, _TIME], 1, "edge")
     before = np.minimum(t[:-3], t[1:-2])
     after = np.maximum(t[2:-1], t[3:])
-    return 1 + np.flatnonzero((after < before - 0.5) | (_step_lengths(rows[:, _ROD]) > MAX_JUMP))
+    return 1 + np.flatnonzero((after < before - 0.5) | (step_lengths(rows[:, _ROD]) > MAX_JUMP))
 
 
-def _episodes(rows: Array, optional_names: list[str], reasons: list[str]) -> Iterator[Episode]:
-    for part in np.split(rows, _episode_starts(rows)):
-        stops = [Ending(float(row[_TIME]), reasons[int(row[_STOP])]) for row in part[part[:, _STOP] > 0]]
-        optional = dict(zip(optional_names, part[:, _OPTIONAL].T, strict=True))
-        goals = _known(optional, "goal_x", "goal_y", "goal_yaw")
-        latency = _known(optional, "latency")
-        yield Episode(
-            t=part[:, _TIME],
-            pose=part[:, _POSE],
-            rod=part[:, _ROD],
-            target=_known(optional, "target_x", "target_y"),
-            latency=None if latency is None else latency[:, 0],
-            goal=None if goals is None else tuple(goals[np.isfinite(goals).all(axis=1)][-1].tolist()),
-            stop=stops[0] if stops else None,
-        )
+def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Episode:
+    stops = [Ending(float(row[_TIME]), reasons[int(row[_STOP])]) for row in rows[rows[:, _STOP] > 0]]
+    optional = dict(zip(optional_names, rows[:, _OPTIONAL].T, strict=True))
+    goals = _known(optional, "goal_x", "goal_y", "goal_yaw")
+    latency = _known(optional, "latency")
+    return Episode(
+        t=rows[:, _TIME],
+        pose=rows[:, _POSE],
+        rod=rows[:, _ROD],
+        target=_known(optional, "target_x", "target_y"),
+        latency=None if latency is None else latency[:, 0],
+        goal=None if goals is None else tuple(goals[np.isfinite(goals).all(axis=1)][-1].tolist()),
+        stop=stops[0] if stops else None,
+    )
 
 
 def _known(columns: dict[str, Array], *names: str) -> Array | None:
@@ -99,50 +96,6 @@ def _known(columns: dict[str, Array], *names: str) -> Array | None:
         return None
     values = np.column_stack([columns[name] for name in names])
     return values if np.isfinite(values).all(axis=1).any() else None
-
-
-def _require_metres(path: Path, rows: Array) -> None:
-    is_complete = np.isfinite(rows[:, _REQUIRED]).all(axis=1)
-    positions = np.vstack([rows[is_complete, _POSITION], rows[:, _ROD]])
-    lower, upper = np.percentile(positions, (1, 99), axis=0, method="nearest")
-    rod_to_object = np.linalg.norm(rows[:, _POSITION] - rows[:, _ROD], axis=1)
-    typical_distance = np.nanmedian(rod_to_object) if np.isfinite(rod_to_object).any() else 0
-    span = max(*(upper - lower), typical_distance)
-    if span > MAX_SPAN:
-        raise InputError(
-            f"{path} seems to be in millimetres or centimetres: its positions would span {span:.0f} m. Convert them "
-            "to metres, or name the unit in each heading, as in object_x [mm]."
-        )
-
-
-def _without_flips(yaw: Array) -> Array:
-    """The yaw without the rare, sudden turns of a tracker that mistakes the object's side."""
-    turns = wrap(np.diff(yaw, prepend=yaw[:1]))
-    is_flip = np.abs(turns) > 0.7
-    are_flips_rare = is_flip.sum() < 0.4 * np.count_nonzero(turns)
-    return np.cumsum(np.where(is_flip, 0.0, turns)) if are_flips_rare else yaw
-
-
-def _require_radians(path: Path, episodes: list[Episode], size: float) -> None:
-    """Refuse a yaw that changes by much more than the rod's travel over the object's size, as no push does that."""
-    widest = max(np.abs(episode.pose[episode.seen, 2]).max(initial=0) for episode in episodes)
-    exceeds_a_turn = widest > 2 * np.pi + 0.1
-    allowed_share = 0.05 if exceeds_a_turn else 0.3
-    for lag in (1, 10, 100):  # in a dense log, neighbouring rows differ too little to tell
-        too_fast = []
-        for episode in episodes:
-            travel = np.r_[0, _step_lengths(episode.rod).cumsum()][episode.seen]
-            yaw = episode.pose[episode.seen, 2]
-            if not exceeds_a_turn:
-                yaw = _without_flips(yaw)
-            turns = np.abs(yaw[lag:] - yaw[:-lag])
-            turns = np.minimum(turns, np.abs(turns - 2 * np.pi))
-            too_fast += (turns > 3 * (travel[lag:] - travel[:-lag] + 0.005) / size).tolist()
-        if sum(too_fast) > allowed_share * len(too_fast):
-            raise InputError(
-                f"{path} seems to give object_yaw in degrees: it turns faster than the pusher could turn it. Convert "
-                "it to radians, or call the column object_yaw [deg]."
-            )
 
 
 def _label_numbers(labels: list[str]) -> np.ndarray:
@@ -154,10 +107,56 @@ def _label_numbers(labels: list[str]) -> np.ndarray:
     return numbers
 
 
-def _clock_warnings(path: Path, episodes: list[Episode]) -> Iterator[str]:
-    periods = np.concatenate([np.diff(episode.t) for episode in episodes])
-    if len(periods) > 20 and np.median(periods) > 5:
-        yield f"The rows of {path} are {np.median(periods):.3g} s apart. If t is in milliseconds, call it t [ms]."
+def _split_into_episodes(rows: Array) -> list[Array]:
+    ordered = _in_order(rows)
+    return np.split(ordered, _episode_starts(ordered))
+
+
+def _with_sightings(parts: list[Array], sightings: Array) -> tuple[list[Array], Array]:
+    """Merge by time the rows that hold only the object's pose into the episodes' rows, which all hold the rod.
+
+    Returns the episodes, and the lines of the sightings at whose time the rod is not known.
+    """
+    clocks = [np.maximum.accumulate(part[:, _TIME]) for part in parts]
+    starts = np.array([clock[0] for clock in clocks])
+    ends = np.array([clock[-1] for clock in clocks])
+    order = np.argsort(starts)
+    if (ends[order][:-1] < starts[order][1:]).all():
+        middles = (ends[order][:-1] + starts[order][1:]) / 2
+        owners = order[np.searchsorted(middles, sightings[:, _TIME])]
+    else:
+        owners = _neighbours_episodes(parts, sightings)
+
+    merged = []
+    lost = []
+    for part, clock, own in zip(parts, clocks, _grouped(sightings, owners, len(parts)), strict=True):
+        own = own[np.argsort(own[:, _TIME], kind="stable")]
+        period = np.median(np.diff(clock)) if len(clock) > 1 else 0.0
+        padded = np.r_[clock[0] - period, clock, clock[-1] + period]
+        gaps = np.r_[np.inf, np.diff(padded), np.inf][np.searchsorted(padded, own[:, _TIME], side="right")]
+        is_known = gaps <= longest_gap(period)
+        lost.append(own[~is_known, _LINE])
+        own = own[is_known]
+        own[:, _ROD] = RodPath.through(clock, part[:, _ROD]).at(own[:, _TIME])
+        merged.append(np.insert(part, np.searchsorted(clock, own[:, _TIME], side="right"), own, axis=0))
+    return merged, np.concatenate(lost)
+
+
+def _neighbours_episodes(parts: list[Array], sightings: Array) -> np.ndarray:
+    """Where the clock starts again, a sighting goes with the row above or below it, whichever is nearer in time."""
+    rows = np.concatenate(parts)
+    episodes = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    in_file = np.argsort(rows[:, _LINE])
+    below = np.searchsorted(rows[in_file, _LINE], sightings[:, _LINE])
+    neighbours = in_file[np.clip([below - 1, below], 0, len(rows) - 1)]
+    nearer = np.abs(rows[neighbours, _TIME] - sightings[:, _TIME]).argmin(axis=0)
+    return episodes[np.choose(nearer, neighbours)]
+
+
+def _grouped(rows: Array, groups: np.ndarray, count: int) -> list[Array]:
+    """The rows of each group, from 0 to `count`, in their order."""
+    order = np.argsort(groups, kind="stable")
+    return np.split(rows[order], np.searchsorted(groups[order], np.arange(1, count)))
 
 
 def read_log(path: Path, size: float, in_full: bool = False) -> Log:
@@ -165,17 +164,35 @@ def read_log(path: Path, size: float, in_full: bool = False) -> Log:
     table = read_table(path, REQUIRED, "episode", OPTIONAL if in_full else (), "stop" if in_full else None)
     reasons = {"": 0}
     stops = [reasons.setdefault(note.lower(), len(reasons)) for note in table.notes]
-    rows = np.column_stack([*table.numbers.values(), stops])
-    is_usable = np.isfinite(rows[:, _TIME]) & np.isfinite(rows[:, _ROD]).all(axis=1)
-    if not is_usable.any():
+    rows = np.column_stack([*table.numbers.values(), stops, table.lines])
+    labels = _label_numbers(table.labels)
+    has_time = np.isfinite(rows[:, _TIME])
+    if not (has_time & _has_all(rows, _ROD)).any():
         raise InputError(f"{path} has no row with t, pusher_x and pusher_y. Give a log of at least one push.")
+    is_usable = has_time & (_has_all(rows, _ROD) | _has_all(rows, _POSE))
+    has_part_of_pose = np.isfinite(rows[:, _POSE]).any(axis=1) & ~_has_all(rows, _POSE)
+    warnings = list(table.warnings)
+    warnings += left_out(path, table.lines[~has_time].tolist(), "they have no t")
+    warnings += left_out(path, table.lines[has_time & ~is_usable].tolist(), "they have neither a pose nor the pusher")
+    if (partial := table.lines[is_usable & has_part_of_pose]).size:
+        warnings.append(f"{len(partial):,} pose(s) of {path} lack a part and are not used, first in line {partial[0]}.")
     rows = rows[is_usable]
-    _require_metres(path, rows)
+    rows[:, _TIME] = in_seconds(rows[:, _TIME])
+    require_metres(path, rows[:, _POSITION], rows[:, _ROD])
 
-    labels = _label_numbers(table.labels)[is_usable]
-    order = np.argsort(labels, kind="stable")
-    groups = np.split(rows[order], 1 + np.flatnonzero(np.diff(labels[order])))
+    parts = []
+    unplaced = []
+    for group in _grouped(rows, labels[is_usable], labels.max() + 1):
+        has_rod = _has_all(group, _ROD)
+        own_parts = _split_into_episodes(group[has_rod]) if has_rod.any() else []
+        lost = group[~has_rod, _LINE]
+        if own_parts and len(lost):
+            own_parts, lost = _with_sightings(own_parts, group[~has_rod])
+        parts += own_parts
+        unplaced += lost.astype(int).tolist()
+    warnings += left_out(path, unplaced, "the pusher is not known at their time")
+
     optional_names = [name for name in table.numbers if name in OPTIONAL]
-    episodes = [episode for group in groups for episode in _episodes(_in_order(group), optional_names, list(reasons))]
-    _require_radians(path, episodes, size)
-    return Log(path, episodes, [*table.warnings, *_clock_warnings(path, episodes)], is_cut=bool(table.warnings))
+    episodes = [_episode(part, optional_names, list(reasons)) for part in parts]
+    require_radians(path, episodes, size)
+    return Log(path, episodes, [*warnings, *clock_warnings(path, episodes)], table.is_cut)

@@ -19,12 +19,17 @@ def steady_clock(episode: Episode) -> Array:
     return clock - clock[0]
 
 
+def longest_gap(period: float) -> float:
+    """In a log with this usual period, rows that are farther apart than this have lost others between them [s]."""
+    return 0.5 + 3 * period
+
+
 def rows_before_holes(episode: Episode) -> np.ndarray:
     """The indices of the rows after which others seem to be missing."""
     seconds = np.diff(episode.t)
     if len(seconds) == 0:
         return np.zeros(0, int)
-    return np.flatnonzero(seconds > 0.5 + 3 * np.median(seconds))
+    return np.flatnonzero(seconds > longest_gap(float(np.median(seconds))))
 
 
 @dataclass(frozen=True)

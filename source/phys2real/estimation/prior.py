@@ -48,10 +48,15 @@ def shape_prior(obj: PushObject) -> Belief:
 
 
 def require_on_object(prior: Belief, obj: PushObject) -> None:
-    """Refuse a mean outside the object's bounding box: it is in other units or in another frame."""
+    """Refuse a mean outside the object's bounding box: it is in other units or in another frame.
+
+    A sigma that is far larger than the box is warned of.
+    """
     lower, upper = np.min(obj.outline, axis=0), np.max(obj.outline, axis=0)
     if np.any(prior.mean < lower) or np.any(prior.mean > upper):
         raise InputError(
             f"The prior's mean {prior.mean} is outside {obj.name}, which spans x {lower[0]:z.3f} to {upper[0]:z.3f} "
             f"and y {lower[1]:z.3f} to {upper[1]:z.3f} m. Give it in metres, in the object's frame."
         )
+    if max(prior.sigma) > 2 * np.max(upper - lower):
+        _log.warning("Warning: the prior's sigma, %s m, is far larger than the object. Give it in metres.", prior.sigma)

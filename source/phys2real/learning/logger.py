@@ -75,6 +75,8 @@ class PhaseLogger(Logger):
         self._on_iteration = on_iteration
         self._endings: list[dict[str, Tensor]] = []
         self.first_iteration = 0
+        self.cut_short_steps = 0
+        """For how many more steps the episodes that end are left out, because they began at a random age."""
 
     def init_logging_writer(self) -> None:
         if self.disable_logs or self.writer is not None:
@@ -101,12 +103,17 @@ class PhaseLogger(Logger):
         return []
 
     def process_env_step(self, rewards: Tensor, dones: Tensor, extras: dict[str, Any], *args: Any) -> None:
-        ended = dones.bool()
+        is_cut_short = self.cut_short_steps > 0
+        self.cut_short_steps -= is_cut_short
+        ended = dones.bool() & (not is_cut_short)
         sums = {tag: torch.where(ended, values, 0.0).sum() for tag, values in extras["standing"].items()}
         self._endings.append(sums | {"episodes": ended.sum(), "rewards": rewards.sum()})
         # Isaac Lab's own log has these tags too.
         log = {tag: value for tag, value in extras.get("log", {}).items() if tag not in sums}
-        super().process_env_step(rewards, dones, {"log": log} if log else {}, *args)
+        super().process_env_step(rewards, dones, {"log": log} if log and not is_cut_short else {}, *args)
+        if is_cut_short:
+            self.rewbuffer.clear()
+            self.lenbuffer.clear()
 
     def log(self, **report: Any) -> None:
         totals = {tag: torch.stack([step[tag] for step in self._endings]).sum().item() for tag in self._endings[0]}

@@ -53,7 +53,6 @@ class PhaseRunner(OnPolicyRunner):
         self._checkpoint = run.checkpoint(phase.name)
         self._on_iteration = on_iteration
         self._success: list[tuple[int, float]] = []
-        self._steps_taken = 0
         self._saved_at = -math.inf
         self._unsaved: dict[str, Any] | None = None
 
@@ -81,8 +80,9 @@ class PhaseRunner(OnPolicyRunner):
         self._success = content["success"]
 
     def train(self) -> None:
+        # Episodes start at random ages so that they do not all end together. The first ones say nothing of the policy.
+        self.logger.cut_short_steps = int(self.env.max_episode_length) - 1
         try:
-            # Episodes start at random ages so that they do not all end together.
             self.learn(self._iterations - self.iterations_done, init_at_random_ep_len=True)
         except RuntimeError:
             self._require_finite(self._weights())  # torch refuses to sample once the action noise is NaN
@@ -94,10 +94,8 @@ class PhaseRunner(OnPolicyRunner):
     def _finish_iteration(self, success: float | None, losses: dict[str, float]) -> None:
         self._require_finite([*self._weights(), torch.tensor(list(losses.values()))])
         self.iterations_done += 1
-        # The first episodes start at random ages, so they are cut short and say nothing of the policy.
-        if success is not None and self._steps_taken >= self.env.max_episode_length:
+        if success is not None:
             self._success.append((self.iterations_done, round(success, 4)))
-        self._steps_taken += self.cfg["num_steps_per_env"]
 
         # A copy on the CPU, so that a stop in the middle of the next update, or behind a GPU that waits for a lost
         # rank, still has whole weights to save.

@@ -17,6 +17,7 @@ from phys2real.geometry.poses import to_base_frame
 from phys2real.methods.batch import BatchController
 from phys2real.methods.loading import open_run
 from phys2real.methods.method import Method
+from phys2real.methods.pacing import Pacing
 from phys2real.methods.registry import DEFAULT_METHOD, default_method
 from phys2real.runs.run import GivenObject, Run
 from phys2real.runs.suitability import departures
@@ -56,6 +57,7 @@ class Controller:
         self.method = method
         self._has_goal = False
         self._has_warned = False
+        self._pacing: Pacing | None = Pacing(self.period)
 
     @classmethod
     def load(
@@ -159,7 +161,20 @@ class Controller:
         if self.prior_is_contradicted and not self._has_warned:
             self._has_warned = True
             _log.warning("The pushes contradict the prior (%s). The estimate so far: %s.", self.prior, self.belief)
+        self._warn_once_of_haste((rod[0], rod[1]), (x, y))
         return x, y
+
+    def _warn_once_of_haste(self, rod: tuple[float, float], target: tuple[float, float]) -> None:
+        if self._pacing is None:
+            return
+        self._pacing.take(rod, target)
+        if self._pacing.is_hasty:
+            self._pacing = None
+            _log.warning(
+                "Warning: step is called far more often than its period, so nothing is learned of the centre of mass. "
+                "Call it every %g s, and move the rod to its target in between.",
+                self.period,
+            )
 
     def _checked_goal(self, goal: Sequence[float] | Array) -> Array:
         """The goal as one row. A bare outline's origin may lie far outside it, so its centroid is what is checked."""
@@ -173,4 +188,6 @@ class Controller:
                 f"The goal ({x:g}, {y:g}) is unreachable: the rod could not get around the object there. "
                 f"Choose one {self.run.settings.goal_area.describe()}."
             )
+        if not is_position and abs(goal[2]) > math.tau + 0.01:
+            _log.warning("Warning: the goal's yaw, %g, is more than a turn. Give radians, not degrees.", goal[2])
         return np.array([values])

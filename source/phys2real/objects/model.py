@@ -4,6 +4,7 @@ The object's frame has its origin on the table, at the centre of the footprint's
 long axis and z up. Lengths are in metres.
 """
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,11 @@ USD_FILE = "object.usda"
 MESH_FILE = "mesh.stl"
 PICTURE_FILE = "object.png"
 MAX_CORNERS = 512
+MIN_MASS = 0.001
+MAX_MASS = 50.0
+"""An object's mass is plausible between these [kg]."""
+POSSIBLE_LENGTH = (0.005, 3.0)
+"""Its longest side is plausible in this range [m]."""
 
 type Point = tuple[float, float]
 type Vector3 = tuple[float, float, float]
@@ -97,6 +103,25 @@ class PushObject(Record):
         if not (hull.contains_properly(region) and hull.contains_properly(shapely.MultiPoint(points))):
             raise ValueError("every centre of mass must lie inside the support, or the object tips over")
         return self
+
+    def doubts(self) -> Iterator[str]:
+        if not MIN_MASS <= self.mass <= MAX_MASS:
+            yield f"mass is {self.mass:g}. Give kilograms."
+        shortest, longest = POSSIBLE_LENGTH
+        lengths = {name: np.ptp(getattr(self, name), axis=0).max() for name in ("outline", "support")}
+        for name, length in (lengths | {"height": self.height}).items():
+            if length > 2 * longest:  # it may lie diagonally
+                yield f"{name} spans {length:.0f} m. Give metres."
+        size = max(*lengths.values(), self.height)
+        if size < shortest / 2:
+            yield f"the object is only {1000 * size:.2g} mm across. Give metres."
+        if self.centroid[2] > self.height:
+            yield "centroid is above the object's height. Give both in metres."
+        if np.abs(self.unit_inertia).max() > size**2:
+            yield "unit_inertia is too large for the object's size. Give square metres, for one kilogram."
+        for scenario in self.scenarios:
+            if max(map(abs, (*scenario.prior_mean, *scenario.prior_sigma))) > self.radius + size:
+                yield f"the prior of {scenario.name!r} is far larger than the object. Give metres."
 
     @property
     def radius(self) -> float:

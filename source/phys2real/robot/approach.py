@@ -14,6 +14,7 @@ from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.objects.model import PushObject
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import UPRIGHT
+from phys2real.robot.table import Table
 
 LANDING_GAP = 0.03
 """The rod lands this far from the object [m], to allow for the calibration's error and for a small nudge."""
@@ -81,7 +82,7 @@ def landing_spot(cell: Cell, obj: PushObject, pose: Pose, near: Array) -> Array:
     return min(spots, key=lambda spot: math.dist(spot, near))
 
 
-def plan_approach(cell: Cell, obj: PushObject, pose: Pose, tip: Array, rotation: Rotation) -> list[Leg]:
+def plan_approach(cell: Cell, table: Table, obj: PushObject, pose: Pose, tip: Array, rotation: Rotation) -> list[Leg]:
     """The legs that take the rod from `tip` (3,) and `rotation` to upright, at pushing height beside the object."""
 
     def leg(name: str, start: Waypoint, end: Waypoint, first: Rotation, last: Rotation, speed: float) -> Leg:
@@ -101,7 +102,7 @@ def plan_approach(cell: Cell, obj: PushObject, pose: Pose, tip: Array, rotation:
     here = Waypoint.above(tip[:2], tip[2])
     lifted = here._replace(height=max(here.height, overhead))
     over_spot = Waypoint.above(spot, overhead)
-    landed = Waypoint.above(spot, cell.pushing_height)
+    landed = Waypoint.above(spot, table.height_at(spot) + cell.clearance)
     speed = cell.limits.speed
     return [
         leg("lifting", here, lifted, rotation, rotation, speed),

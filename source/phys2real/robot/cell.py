@@ -1,48 +1,31 @@
-"""The cell file, and whether a run can be deployed in that cell. `cell.example.toml` explains every field."""
+"""The cell file. `cell.example.toml` explains every field."""
 
-import logging
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-import shapely
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, ValidationError, field_validator, model_validator
 
 from phys2real.errors import InputError
-from phys2real.files import Record, first_problem, read_toml
+from phys2real.files import Record, first_problem, read_toml, warn_of_doubts
 from phys2real.objects import hand
-from phys2real.objects.model import Point, PushObject, Vector3
+from phys2real.objects.model import PushObject, Vector3
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
-from phys2real.robot.fr3 import comfortable_reach
-from phys2real.task.settings import TaskSettings
-from phys2real.task.workspace import Workspace
+from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 OVERHEAD_CLEARANCE = 0.04
 """The rod's tip passes this far above the object on its way to the start [m]."""
 MAX_ROD_RADIUS = 0.05
 """No cell has a thicker rod than this [m]."""
-ROD_RADIUS_TOLERANCE = 0.001
-"""The cell's rod may differ in radius from the run's by this much [m]."""
-ROD_LENGTH_TOLERANCE = 0.005
-"""The cell's rod may be shorter than the run's by this much [m]."""
-FLANGE_CLEARANCE = 0.02
-"""A rod that is shorter still must be longer than the object is high, by this much [m]."""
 PAYLOAD_TOLERANCE = 0.05
 """The end effector in Desk may differ from the cell's payload by this much [kg]."""
-GRAVITY = 9.81
 _REMEDY = f"Give metres and radians, as in {EXAMPLE_CELL}."
-_log = logging.getLogger(__name__)
 
 type Port = Annotated[int, Field(ge=1, le=65535)]
+type Side = Annotated[int, Field(ge=1, le=16384)]
+type Pixels = Annotated[float, Field(gt=0, le=1e5)]
 TagFamily = Literal["tag36h11", "tag25h9", "tag16h5", "tagStandard41h12"]
 _TRACKER_WORDS = {word.lower(): word for word in ("udp", "optitrack", "apriltag", "realsense", *get_args(TagFamily))}
 
@@ -89,8 +72,8 @@ HAND_PAYLOAD = Payload(mass=hand.MASS, com=hand.COM)
 class CellWorkspace(Workspace):
     """A workspace whose defaults keep a real arm's joints away from their limits."""
 
-    inner: PositiveFloat = 0.33
-    outer: PositiveFloat = 0.76
+    inner: float = Field(0.33, gt=0, le=FARTHEST_REACH)
+    outer: float = Field(0.76, gt=0, le=FARTHEST_REACH)
     half_angle: float = Field(1.2217, gt=0, lt=math.pi / 2)
 
 
@@ -101,6 +84,8 @@ class Limits(Record):
     speed: float = Field(0.1, ge=0.005, le=0.25)
     acceleration: float = Field(2.0, ge=0.5, le=5.0)
     force: float = Field(20.0, gt=0, le=80.0)
+    scraping_force: float = Field(6.0, ge=1.0, le=80.0)
+    blind_travel: float = Field(0.06, ge=0.02, le=0.2)
     target_to_arm: float = Field(0.02, ge=0.005, le=0.05)
     pose_timeout: float = Field(0.15, ge=0.02, le=0.5)
     pose_jump: float = Field(0.02, gt=0, le=0.1)
@@ -116,11 +101,12 @@ class Collision(Record):
 
 
 class ArmSettings(Record):
-    """The impedance controller's stiffnesses [N/m, N m/rad], and whether it insists on a real-time kernel."""
+    """The impedance controller's gains [N/m, N m/rad, N m s/rad], and whether it insists on a real-time kernel."""
 
     stiffness: float = Field(2000.0, ge=500.0, le=3000.0)
     vertical_stiffness: float = Field(3000.0, ge=500.0, le=4000.0)
     rotational_stiffness: float = Field(100.0, ge=20.0, le=300.0)
+    rotational_damping: float = Field(7.0, ge=2.0, le=35.0)
     require_realtime: bool = True
 
 
@@ -149,9 +135,9 @@ class TagSettings(Record):
     tag: NonNegativeInt
     size: float = Field(ge=0.01, le=0.3)
     camera: NonNegativeInt | str
-    resolution: tuple[PositiveInt, PositiveInt] = (1280, 720)
-    intrinsics: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-    distortion: tuple[float, ...] = ()
+    resolution: tuple[Side, Side] = (1280, 720)
+    intrinsics: tuple[Pixels, Pixels, Pixels, Pixels] | None = None
+    distortion: tuple[Annotated[float, Field(ge=-1e4, le=1e4)], ...] = ()
 
     @model_validator(mode="after")
     def _describes_the_lens(self) -> "TagSettings":
@@ -163,6 +149,14 @@ class TagSettings(Record):
             raise ValueError("distortion must hold 4, 5, 8, 12 or 14 numbers, as OpenCV gives them")
         return self
 
+    def doubts(self) -> Iterator[str]:
+        if self.intrinsics is not None:
+            fx, fy, cx, cy = self.intrinsics
+            width, height = self.resolution
+            is_centred = 0.3 < cx / width < 0.7 and 0.3 < cy / height < 0.7
+            if not (is_centred and all(0.2 < focal / width < 20 for focal in (fx, fy))):
+                yield "tracker.intrinsics do not suit its resolution. Give fx, fy, cx and cy, in pixels."
+
 
 type TrackerSettings = Annotated[UdpSettings | OptiTrackSettings | TagSettings, Field(discriminator="kind")]
 
@@ -171,6 +165,7 @@ class Cell(Record):
     """One Franka with its rod or its Hand, its table and its tracker, in the robot's base frame."""
 
     table_height: float = Field(ge=-0.3, le=0.3)
+    clearance: float = Field(TIP_CLEARANCE, ge=0.001, le=0.02)
     rod: Rod
     payload: Payload
     tracker: TrackerSettings
@@ -222,8 +217,8 @@ class Cell(Record):
 
     @property
     def pushing_height(self) -> float:
-        """The z of the rod's tip while it pushes [m]."""
-        return self.table_height + TIP_CLEARANCE
+        """The z of the rod's tip while it pushes, if the table is level and as high as stated [m]."""
+        return self.table_height + self.clearance
 
     def overhead_height(self, obj: PushObject) -> float:
         """The z of the rod's tip while it moves over the object [m]."""
@@ -235,122 +230,8 @@ def read_cell(path: Path) -> Cell:
     if not path.exists():
         raise InputError(f"There is no cell file {path}. Copy {EXAMPLE_CELL} there and edit it, or give --cell.")
     try:
-        return Cell.model_validate(read_toml(path, _REMEDY))
+        cell = Cell.model_validate(read_toml(path, _REMEDY))
     except ValidationError as error:
         raise InputError(f"{path} is not a usable cell file ({first_problem(error)}). {_REMEDY}") from None
-
-
-def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
-    """The cell, narrowed to the run's workspace and step; or an error that says why the run cannot work in it."""
-    require_clearance(cell, obj)
-    if cell.has_hand:
-        cell = _with_disc_for_hand(cell, trained.pusher)
-    else:
-        _require_rod(cell.rod, obj, trained.pusher)
-    _require_limits(cell.limits, obj, trained)
-    workspace = _shared_workspace(cell.workspace, trained)
-    _require_reach(cell, obj, workspace)
-    _warn_of_narrowing(workspace, trained)
-    limits = cell.limits.model_copy(update={"step": trained.max_step})
-    return cell.model_copy(update={"workspace": workspace, "limits": limits})
-
-
-def require_clearance(cell: Cell, obj: PushObject) -> None:
-    """Refuse an object that is too tall to pass under the Hand's palm."""
-    problem = cell.pusher.clearance_problem(obj.name, obj.height)
-    if problem is not None:
-        raise InputError(problem)
-
-
-def _with_disc_for_hand(cell: Cell, trained: Pusher) -> Cell:
-    """No disc fits the fingers exactly. So a task's own for the Hand is kept, and a rod's run is only warned of."""
-    if trained.kind == "hand":
-        return cell.model_copy(update={"rod": cell.rod.model_copy(update={"radius": trained.radius})})
-    if abs(cell.rod.radius - trained.radius) > ROD_RADIUS_TOLERANCE:
-        _log.warning(
-            "Warning: the run expects a rod of radius %g m, and the Hand counts as one of %g m.",
-            trained.radius,
-            cell.rod.radius,
-        )
+    warn_of_doubts(path, cell.tracker)
     return cell
-
-
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise InputError(f"The cell does not suit this run: {problem}.")
-
-
-def _require_rod(rod: Rod, obj: PushObject, trained: Pusher) -> None:
-    _require(
-        abs(rod.radius - trained.radius) <= ROD_RADIUS_TOLERANCE,
-        f"rod.radius is {rod.radius:g} m, and it was trained with {trained.radius:g} m. "
-        "Fit such a rod, use the run `any`, or train with --cell FILE",
-    )
-    # The planar engine has no flange, so training with a rod shorter than the standard one shows nothing.
-    long_enough = max(trained.length, Pusher().length) - ROD_LENGTH_TOLERANCE
-    shortest = min(long_enough, obj.height + FLANGE_CLEARANCE)
-    _require(rod.length >= shortest, f"the flange would meet the object. Fit a rod of {shortest:.3f} m or more")
-
-
-def _require_limits(limits: Limits, obj: PushObject, trained: TaskSettings) -> None:
-    _require(
-        limits.step >= trained.max_step,
-        f"its steps are {trained.max_step:g} m. Raise limits.step, or train with --max-step {limits.step:g}",
-    )
-    speed = trained.max_step * trained.rate
-    _require(
-        limits.speed >= speed - 1e-9,
-        f"at {trained.rate:g} Hz it moves at {speed:g} m/s. Raise limits.speed, or train with a lower --rate",
-    )
-    sliding_force = GRAVITY * obj.mass * max(trained.randomisation.table_friction)
-    _require(
-        limits.force >= sliding_force,
-        f"{obj.name} may take {sliding_force:.0f} N to slide. Raise limits.force and collision.force",
-    )
-
-
-def _shared_workspace(allowed: Workspace, trained: TaskSettings) -> CellWorkspace:
-    expected = trained.workspace
-    problem = f"it needs most of {expected.describe()}, and the cell allows {allowed.describe()}. Widen [workspace]"
-    try:
-        shared = CellWorkspace(
-            inner=max(allowed.inner, expected.inner),
-            outer=min(allowed.outer, expected.outer),
-            half_angle=min(allowed.half_angle, expected.half_angle),
-            polygon=_shared_polygon([each.polygon for each in (allowed, expected) if each.polygon]),
-        )
-    except ValidationError:
-        raise InputError(f"The cell does not suit this run: {problem}.") from None
-    _require(shared.outer - shared.inner >= 2 * trained.goal_margin, problem)
-    return shared
-
-
-def _shared_polygon(polygons: list[tuple[Point, ...]]) -> tuple[Point, ...]:
-    if not polygons:
-        return ()
-    overlap = shapely.intersection_all([shapely.Polygon(polygon) for polygon in polygons])
-    _require(
-        isinstance(overlap, shapely.Polygon) and not overlap.is_empty,
-        "its workspace's polygon and the cell's do not overlap in one piece. Give only one of them",
-    )
-    return tuple(overlap.exterior.coords[:-1])
-
-
-def _require_reach(cell: Cell, obj: PushObject, workspace: Workspace) -> None:
-    lowest_flange = cell.pushing_height + cell.rod.length
-    highest_flange = cell.overhead_height(obj) + cell.rod.length
-    inner, outer = comfortable_reach(lowest_flange, highest_flange)
-    _require(
-        inner <= workspace.inner and workspace.outer <= outer,
-        f"with this table, rod and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "
-        f"{math.floor(100 * outer) / 100:g} m. Set workspace.inner and workspace.outer within that",
-    )
-
-
-def _warn_of_narrowing(workspace: Workspace, trained: TaskSettings) -> None:
-    expected = trained.workspace
-    lost_inside = workspace.inner - expected.inner
-    lost_outside = expected.outer - workspace.outer
-    lost_beside = 0.5 * (expected.half_angle - workspace.half_angle)  # an arc at 0.5 m from the base
-    if max(lost_inside, lost_outside, lost_beside) > trained.goal_margin / 2:
-        _log.warning("Warning: the run expects to go %s. The cell's workspace may hinder it.", expected.describe())

@@ -9,6 +9,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects.model import PushObject
 from phys2real.robot.cell import Cell
 from phys2real.robot.safety import PoseWatch, Stop
+from phys2real.robot.table import Table
 
 TICK = 0.005
 """The period of the loop that checks the limits and moves the set point [s]."""
@@ -25,7 +26,7 @@ class ArmState:
     robot_from_tip: Array
     """(4, 4): the pose of the rod's tip in the base frame."""
     force: Array
-    """(3,): the force on the rod in the base frame, as the arm estimates it [N]."""
+    """(3,): the force on the rod in the base frame, as the arm estimates it [N]. Its sign is not relied on."""
     joints: Array
     """(7,): the joint angles [rad]."""
     fault: Stop | None
@@ -66,6 +67,7 @@ class Hardware(Protocol):
     """The arm and the tracker of one cell, read once a tick."""
 
     cell: Cell
+    table: Table
     obj: PushObject
     state: ArmState
     """The arm at the last tick."""

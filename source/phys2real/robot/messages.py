@@ -57,6 +57,11 @@ class Readiness:
         """The first check that failed, or None if a trial may start."""
         return next((check for check in self.checks if check.status == "failed"), None)
 
+    @property
+    def warnings(self) -> set[str]:
+        """The names of the checks that gave a warning."""
+        return {check.name for check in self.checks if check.status == "warning"}
+
 
 @dataclass(frozen=True)
 class Recover:

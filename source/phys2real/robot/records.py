@@ -1,5 +1,9 @@
 """A deployment's folder: its settings, and a record and a push log for every attempt."""
 
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -16,6 +20,7 @@ from phys2real.task.goals import GoalYaw
 from phys2real.task.settings import Tolerances
 
 SETTINGS_FILE = "deployment.json"
+_RESERVE_BYTES = 2**20
 _REMEDY = "Restore it from a copy."
 
 
@@ -93,6 +98,8 @@ class Trial(Record):
     prior_is_contradicted: bool = False
     latency: float | None = None
     """The longest time from an observation to its target."""
+    scraped: float | None = None
+    """For how long the rod's tip seemed to be on the table. Format 1 does not know."""
     interventions: tuple[str, ...] = ()
     """What the operator did during or after the trial."""
 
@@ -119,6 +126,13 @@ class Folder:
     def belief(self, number: int) -> Path:
         """The path of the prior file that holds a trial's last belief."""
         return self.path / f"belief-{number:03d}.json"
+
+    @contextmanager
+    def reserving_space(self) -> Iterator[None]:
+        """Hold some disk space within the block, so that a record and a report can follow a full disk."""
+        with tempfile.TemporaryFile(dir=self.path) as reserve:
+            os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES)
+            yield
 
     def write_trial(self, trial: Trial) -> None:
         """Write or replace a trial's record."""

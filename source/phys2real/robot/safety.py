@@ -26,12 +26,14 @@ type Reason = Literal[
     "untracked",
     "implausible_pose",
     "pose_jump",
+    "rod_in_object",
     "object_outside",
     "object_moved",
     "policy_stalled",
     "policy_dead",
     "policy_error",
     "force",
+    "scraping",
     "target_to_arm",
     "loop_stalled",
     "reflex",
@@ -47,11 +49,15 @@ ARM_STOPS = ("reflex", "user_stop", "arm_error")
 """The stops that come from the arm itself."""
 SIGNAL_STOPS = ("interrupted", "terminated")
 """The stops that come from Ctrl-C or another signal."""
+CLEARING_A_REFLEX = "press the stop button and release it, or lock and unlock the joints in Desk"
+"""How an operator does that with no program connected."""
 
 MAX_LEAD = 0.006
 """Up to this much of the rod's lag behind its set point is added to a step [m]."""
 FASTEST_TURN = 3.0
 """No pushed object turns faster than this [rad/s]."""
+LONGEST_DELAY = 0.5
+"""A pose is not used if it was captured longer than this before it arrived [s]."""
 STILL_TOLERANCE = (0.01, math.radians(6))
 """An object that stays within this [m, rad] of one pose counts as lying still, with any tracker's noise."""
 
@@ -100,7 +106,7 @@ def _clamp_step(workspace: Workspace, rod: Array, step: Array, longest: float) -
     return _clamp(workspace, rod)
 
 
-def _pose_error(pose: Pose, other: Pose) -> tuple[float, float]:
+def pose_change(pose: Pose, other: Pose) -> tuple[float, float]:
     """The distance [m] and the absolute angle [rad] between two poses."""
     x, y, yaw = pose
     other_x, other_y, other_yaw = other
@@ -173,7 +179,8 @@ class PoseWatch:
         self._limits = limits
         self.pose: Pose | None = None
         self.seen_at = -math.inf
-        """When `pose` was seen."""
+        """When `pose` was captured, if the tracker can tell, and else when it arrived."""
+        self.arrived_at = -math.inf
         self.is_seen = False
         """Whether the tracker's last report was a good pose."""
         self._trouble: Reason = "stale_pose"
@@ -184,7 +191,7 @@ class PoseWatch:
         """Take the tracker's newest report, if there is one."""
         self._jump = None
         sighting = self._tracker.poll()
-        if sighting is None:
+        if sighting is None or sighting.delay > LONGEST_DELAY:
             return
         self._heard_at = now
         self.is_seen = False
@@ -195,7 +202,8 @@ class PoseWatch:
         if not placement.is_plausible:
             self._trouble = "implausible_pose"
             return
-        seen_at = now - sighting.age
+        self.arrived_at = now - sighting.age
+        seen_at = self.arrived_at - sighting.delay
         self._jump = self._jump_to(placement.pose, seen_at)
         self.pose = placement.pose
         self.seen_at = seen_at
@@ -206,7 +214,7 @@ class PoseWatch:
         """The object's pose. Raises `Stop` if it has just jumped, or if no good one has come in time."""
         if self._jump is not None:
             raise self._jump
-        if self.pose is not None and now - self.seen_at <= self._limits.pose_timeout:
+        if self.pose is not None and now - self.arrived_at <= self._limits.pose_timeout:
             return self.pose
         if self._trouble == "stale_pose" or now - self._heard_at > self._limits.pose_timeout:
             raise Stop("stale_pose", f"No fresh pose comes from the tracker. {self._tracker.hint()}")
@@ -222,7 +230,7 @@ class PoseWatch:
         """The stop that is due if no pushing could have taken the object from its last pose to this one."""
         if self.pose is None:
             return None
-        distance, angle = _pose_error(pose, self.pose)
+        distance, angle = pose_change(pose, self.pose)
         elapsed = seen_at - self.seen_at
         max_distance = self._limits.pose_jump + 2 * self._limits.speed * elapsed
         max_angle = self._limits.yaw_jump + FASTEST_TURN * elapsed

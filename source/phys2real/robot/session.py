@@ -7,11 +7,12 @@ from phys2real.errors import InputError, Phys2RealError
 from phys2real.methods.controller import Controller
 from phys2real.objects.model import Point
 from phys2real.robot.arm.client import Arm, next_target
+from phys2real.robot.contact_guards import SCRAPING_REMEDY
 from phys2real.robot.live import LiveView
 from phys2real.robot.messages import Check, Readiness, RunTrial
 from phys2real.robot.operator import ask, at_terminal
 from phys2real.robot.records import Deployment, Folder, Trial
-from phys2real.robot.safety import ARM_STOPS, SIGNAL_STOPS
+from phys2real.robot.safety import ARM_STOPS, CLEARING_A_REFLEX, SIGNAL_STOPS
 from phys2real.robot.sim.director import Director
 from phys2real.robot.sim.staging import Staging
 from phys2real.terminal import note
@@ -19,6 +20,8 @@ from phys2real.terminal import note
 ARMING_WORD = "move"
 RECOVERY_WORD = "recover"
 ENDING_WORD = "end"
+NOTABLE_SCRAPING = 0.25
+"""A tip that was on the table for longer than this in a trial is warned of [s]."""
 
 
 class DryRun(NamedTuple):
@@ -45,7 +48,8 @@ class Session:
         self._deployment = deployment
         self._folder = folder
         self._saves_beliefs = saves_beliefs
-        self._last_trial: Trial | None = None
+        self.outcomes: dict[int, Trial] = {}
+        """The record of each trial that has ended, by its number, even if it could not be written."""
         self._has_asked_to_arm = False
         self.attempts = 0
 
@@ -78,6 +82,7 @@ class Session:
         _show_checks(readiness)
         _require_ready(readiness)
         while self.attempts < trials and self._is_armed(trials):
+            earlier_warnings = readiness.warnings
             readiness = self._preflight()
             if readiness.failure is not None:
                 # Whatever mends it, the operator arms again.
@@ -85,8 +90,12 @@ class Session:
                 if failure is not None:
                     note(f"Not ready: {failure.detail}")
                 continue
+            if readiness.warnings - earlier_warnings:
+                _show_checks(readiness)
+                continue
             self._attempt(trials)
             self._ask_about_intervention()
+        self._offer_parting_recovery()
         if not self.attempts:
             raise InputError(f"The arm was not armed, so nothing moved. To start a trial, type {ARMING_WORD}.")
 
@@ -104,6 +113,15 @@ class Session:
         self._arm.recover()
         self._record_intervention("cleared the reflex")
         return self._preflight()
+
+    def _offer_parting_recovery(self) -> None:
+        """No new connection can be made to an arm in a reflex, so this is the last chance to clear it from here."""
+        trial = self.outcomes.get(self.attempts)
+        if trial is None or trial.stop != "reflex":
+            return
+        failure = self._offer_recovery(self._preflight()).failure
+        if failure is not None and failure.name == "reflex":
+            note(f"The arm is still in its reflex. Before the next start, {CLEARING_A_REFLEX}.")
 
     def _is_armed(self, trials: int) -> bool:
         question = (
@@ -150,16 +168,21 @@ class Session:
         )
         with LiveView(f"Trial {request.number} of {trials}", self._controller) as view:
             trial = self._arm.push(request, self._controller, view.show)
-        self._last_trial = trial
+        self.outcomes[trial.number] = trial
         if trial.stop == "policy_error":
             raise Phys2RealError(trial.detail)
 
         verdict = "success" if trial.success else "failure"
         note(f"Trial {trial.number}: {verdict}, {trial.stop}. {trial.detail}".rstrip())
+        if trial.stop != "scraping" and (trial.scraped or 0.0) > NOTABLE_SCRAPING:
+            note(f"Warning: the rod's tip seems to have scraped the table for {trial.scraped:.1f} s. {SCRAPING_REMEDY}")
+        self._amend(trial)  # the arm's process may have been unable to write it
         if self._saves_beliefs and trial.com is not None:
             self._keep_belief(trial)
         if trial.stop in SIGNAL_STOPS:
             raise KeyboardInterrupt
+        if trial.stop == "log_error" and self.attempts < trials:
+            raise Phys2RealError(trial.detail)
         return trial
 
     def _keep_belief(self, trial: Trial) -> None:
@@ -170,13 +193,13 @@ class Session:
             controller.prior = controller.belief
 
     def _record_intervention(self, how: str) -> None:
-        trial = self._last_trial
+        trial = self.outcomes.get(self.attempts)
         if trial is not None:
             self._amend(trial, interventions=(*trial.interventions, how))
 
     def _amend(self, trial: Trial, **changes: object) -> None:
-        self._last_trial = trial.model_copy(update=changes)
-        self._folder.write_trial(self._last_trial)
+        self.outcomes[trial.number] = trial.model_copy(update=changes)
+        self._folder.write_trial(self.outcomes[trial.number])
 
 
 def _show_checks(readiness: Readiness) -> None:

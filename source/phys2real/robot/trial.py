@@ -15,6 +15,7 @@ from phys2real.estimation.belief import Belief
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, pose_error, within
 from phys2real.robot.approach import plan_approach
+from phys2real.robot.contact_guards import BlindPushGuard, Outline, ScrapeGuard
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.goals import GoalProgress
 from phys2real.robot.hardware import CLOCK_TOLERANCE, TICK, Hardware
@@ -61,6 +62,9 @@ class TrialRunner:
         self._start: Pose | None = None
         self._pushing_began: float | None = None
         self._progress = GoalProgress(request)
+        self._outline = Outline(hardware.obj)
+        self._blind_push = BlindPushGuard(hardware.cell)
+        self._scrape = ScrapeGuard(hardware.cell, hardware.obj)
         self._belief: Belief | None = None
         self._latencies: list[float] = []
 
@@ -70,7 +74,14 @@ class TrialRunner:
         started = datetime.now(UTC).isoformat(timespec="seconds")
         trial = Trial(number=request.number, started=started, true_com=request.true_com)
         request.folder.write_trial(trial)
-        self._log = TrialLog(self._hardware, request, self._progress)
+        with request.folder.reserving_space():
+            self._log = TrialLog(self._hardware, request, self._progress)
+            trial = trial.model_copy(update=self._run_until_stopped())
+        with suppress(OSError):  # the operator must hear of the outcome even so
+            request.folder.write_trial(trial)
+        return trial
+
+    def _run_until_stopped(self) -> dict[str, object]:
         try:
             self._start = self._check_ready()
             self._take_control()
@@ -82,16 +93,19 @@ class TrialRunner:
             self._halt(Stop("unfinished", ""))
             raise
         duration = self._pushing_time
-        stop = self._halt(stop)
-        trial = trial.model_copy(update=self._outcome(stop, duration))
-        request.folder.write_trial(trial)
-        return trial
+        return self._outcome(self._halt(stop), duration)
 
     @property
     def _pushing_time(self) -> float:
         if self._pushing_began is None:
             return 0.0
         return round(self._hardware.state.time - self._pushing_began, 3)
+
+    @property
+    def _tip_height(self) -> float:
+        """Above the table [m]."""
+        tip = self._hardware.state.tip
+        return float(tip[2]) - self._hardware.table.height_at(tip)
 
     def _check_ready(self) -> Pose:
         """Make the last checks before the arm moves, and return the object's pose."""
@@ -116,12 +130,14 @@ class TrialRunner:
         hardware = self._hardware
         self._log.begin_approach()
         start = self._request.corrected(tracked_start)  # or a large offset would land the rod on the object
-        for leg in plan_approach(hardware.cell, hardware.obj, start, hardware.state.tip, hardware.state.rotation):
+        state = hardware.state
+        for leg in plan_approach(hardware.cell, hardware.table, hardware.obj, start, state.tip, state.rotation):
             elapsed = 0.0
             while elapsed < leg.seconds:
                 seconds, pose = self._tick()
                 if not within(pose, tracked_start, STILL_TOLERANCE):
                     raise Stop("object_moved", "The object moved before the rod was down. Keep hands out of the cell.")
+                self._scrape.weigh(self._tip_height, hardware.state.force[2])
                 self._link.receive(hardware.state.time)
                 elapsed += seconds
                 tip, rotation = leg.at(elapsed)
@@ -133,6 +149,7 @@ class TrialRunner:
     def _push(self) -> None:
         request = self._request
         cell = self._hardware.cell
+        table = self._hardware.table
         assert self._command is not None
         set_point = SetPoint(self._command.tip[:2], cell.workspace, cell.limits)
         self._pushing_began = self._hardware.state.time
@@ -147,10 +164,11 @@ class TrialRunner:
             x, y, _ = pose
             if not cell.workspace.contains(x, y, OBJECT_MARGIN):
                 raise Stop("object_outside", "The object was pushed out of the workspace. Start it nearer the middle.")
+            self._check_contacts(request.corrected(pose), seconds)
 
             set_point.advance(seconds)
-            tip = np.append(set_point.position, cell.pushing_height)
-            self._send(tip, UPRIGHT, velocity=np.append(set_point.velocity, 0.0))
+            tip = np.append(set_point.position, table.height_at(set_point.position) + cell.clearance)
+            self._send(tip, UPRIGHT, velocity=np.append(set_point.velocity, set_point.velocity @ table.slope))
             self._log.write(tip, at_once=has_new_target)
 
             is_step_due = now >= next_step_at - CLOCK_TOLERANCE
@@ -171,6 +189,13 @@ class TrialRunner:
             )
         # After a late tick the command falls behind its schedule, rather than leaping to it.
         return min(seconds, 2 * TICK), hardware.watch.check(hardware.state.time)
+
+    def _check_contacts(self, pose: Pose, seconds: float) -> None:
+        state = self._hardware.state
+        rod = state.tip[:2]
+        distance = self._outline.distance(pose, rod)
+        self._blind_push.check(pose, rod, distance)
+        self._scrape.check(self._tip_height, state.force[2], distance, seconds)
 
     def _check_signals_and_fault(self) -> None:
         if signal.SIGINT in self._signals:
@@ -251,6 +276,7 @@ class TrialRunner:
             "end": end,
             "com": self._belief,
             "latency": max(self._latencies, default=None),
+            "scraped": round(self._scrape.seconds, 3),
             "interventions": _INTERVENTIONS.get(stop.reason, ()),
         }
         if end is not None:

@@ -55,19 +55,19 @@ class TrialLog:
         is_due = state.time - self._written_at >= ROW_SECONDS - CLOCK_TOLERANCE
         if not (at_once or is_due):
             return
-        pose_age = state.time - watch.seen_at
         row: dict[str, float | str] = {
             "t": round(state.time - self._began, 3),
             "episode": self._request.number,
             "force": math.hypot(*state.force),
-            "pose_age": pose_age,
+            "pose_age": state.time - watch.seen_at,
             "stop": stop,
             **self._step_columns,
         }
         row["pusher_x"], row["pusher_y"], row["pusher_z"] = state.tip.tolist()
         row["command_x"], row["command_y"] = command[:2].tolist()
         row["goal_x"], row["goal_y"], row["goal_yaw"] = self._progress.goal_for(watch.pose)
-        if watch.pose is not None and watch.is_seen and pose_age <= self._hardware.cell.limits.pose_timeout:
+        is_fresh = state.time - watch.arrived_at <= self._hardware.cell.limits.pose_timeout
+        if watch.pose is not None and watch.is_seen and is_fresh:
             row["object_x"], row["object_y"], row["object_yaw"] = watch.pose
         self._written_at = state.time
         try:

@@ -2,12 +2,14 @@
 
 import itertools
 import shlex
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from phys2real.files import Record
 from phys2real.runs.migrations import run_info_from_format_1
+from phys2real.task import plausibility
 from phys2real.task.settings import TaskSettings
 
 type Engine = Literal["planar", "isaaclab"]
@@ -73,6 +75,10 @@ class RunInfo(Record):
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
         return run_info_from_format_1(content) if version == 1 else content
+
+    def doubts(self) -> Iterator[str]:
+        for problem in (*plausibility.slips(self.settings), *plausibility.doubts(self.settings)):
+            yield f"{problem}. If you edited the file, restore it."
 
     @property
     def takes_any_object(self) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 
+from phys2real.text import printable
 from phys2real.errors import InputError
 from phys2real.files import read_record, write_record
 from phys2real.objects.digest import outline_digest, same_outline
@@ -80,7 +81,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        return self.folder.resolve().name
+        return printable(self.folder.resolve().name)
 
     @property
     def obj(self) -> PushObject:

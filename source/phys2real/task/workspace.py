@@ -13,6 +13,8 @@ from phys2real.geometry.workspaces import clamp_to_workspace
 from phys2real.objects.model import Point
 from phys2real.objects.outline import read_polygon
 
+FARTHEST_REACH = 1.5
+"""No arm reaches farther from its base than this [m]."""
 FARTHEST_CORNER = 3.0
 """A polygon that reaches farther from the base than this [m] is taken to be in another unit."""
 _ARC_STEPS = 24

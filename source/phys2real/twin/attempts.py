@@ -11,7 +11,7 @@ from phys2real.errors import InputError
 from phys2real.geometry.poses import Pose, within
 from phys2real.robot.records import Trial
 from phys2real.twin.deployments import deployment_folder, is_companion_file
-from phys2real.twin.recognition import require_this_object
+from phys2real.twin.recognition import doubts_about_object
 from phys2real.twin.training_setup import TrainingSetup
 
 ORDINARY_STOPS = (None, "settled", "time_limit")
@@ -82,7 +82,7 @@ def _read_deployed(name: str, path: Path, trial: Trial, setup: TrainingSetup) ->
         return [attempt], []
     log = read_log(path, setup.obj.gyration_radius, in_full=True)
     warnings = _warnings(log)
-    if trial.stop == "unfinished" and not log.warnings:
+    if trial.stop == "unfinished" and not log.is_cut:
         warnings.append(f"{path} is cut off: its trial never finished. It was read up to there.")
     longest = max(log.episodes, key=lambda episode: len(episode.t))
     return [replace(attempt, episode=longest)], warnings
@@ -103,7 +103,6 @@ def _judged(name: str, path: Path, episode: Episode, setup: TrainingSetup) -> At
 def _read_plain(name: str, path: Path, setup: TrainingSetup) -> tuple[list[Attempt], list[str]]:
     """An attempt for each episode of a log that has no record beside it; and warnings."""
     log = read_log(path, setup.obj.gyration_radius, in_full=True)
-    require_this_object(path, log.episodes, setup)
     attempts = [
         _judged(name if len(log.episodes) == 1 else f"{name}, episode {number}", path, episode, setup)
         for number, episode in enumerate(log.episodes, start=1)
@@ -111,7 +110,7 @@ def _read_plain(name: str, path: Path, setup: TrainingSetup) -> tuple[list[Attem
     last = attempts[-1]
     if log.is_cut and not last.success and not last.stop:
         attempts[-1] = replace(last, success=None)
-    return attempts, _warnings(log)
+    return attempts, [*doubts_about_object(path, log.episodes, setup), *_warnings(log)]
 
 
 def read_attempts(

@@ -1,13 +1,12 @@
 """Telling a log of another object from a flawed log of this one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from phys2real.episodes.episode import Episode
-from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.twin.alignment import pushed
 from phys2real.twin.analysis import Geometry, measure_geometry
@@ -77,10 +76,10 @@ def _objection(episodes: Sequence[Episode], setup: TrainingSetup) -> str | None:
     return None
 
 
-def require_this_object(path: Path, episodes: Sequence[Episode], setup: TrainingSetup) -> None:
-    """Refuse a log whose pushes do not meet the outline of the setup's object."""
+def doubts_about_object(path: Path, episodes: Sequence[Episode], setup: TrainingSetup) -> Iterator[str]:
+    """A warning if the log's pushes do not meet the outline of the setup's object."""
     if objection := _objection(episodes, setup):
-        raise InputError(
-            f"{path} seems to be a log of another object, or of this one in another frame: {objection}. "
-            "Give that object's run, or check --pusher-radius, the calibration and the sign of the yaw."
+        yield (
+            f"{path} may be a log of another object, or of this one in another frame: {objection}. "
+            "If so, nothing else here holds. Check the run, --pusher-radius, the calibration and the sign of the yaw."
         )

@@ -17,6 +17,7 @@ from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import Point, PushObject
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
 from phys2real.task.settings import Focus, Situation, TaskSettings
+from phys2real.task.workspace import FARTHEST_REACH
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.measurement import Unit
 
@@ -111,6 +112,11 @@ class Twin(Record):
             if found and not (least <= found.mean <= most and found.sigma <= most):
                 raise ValueError(f"{name} must be from {least:g} to {most:g}, in metres, radians or seconds")
         return self
+
+    def doubts(self) -> Iterator[str]:
+        for failure in self.failures:
+            if any(math.hypot(*point[:2]) > FARTHEST_REACH for point in (failure.start, failure.goal, failure.rod)):
+                yield "one of the failures is beyond any arm's reach, and will be left out. Give metres."
 
     @property
     def predicts_worse(self) -> bool:

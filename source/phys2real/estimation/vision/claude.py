@@ -11,19 +11,30 @@ import anthropic
 from anthropic.types import ImageBlockParam, TextBlockParam
 
 from phys2real.errors import InputError, Phys2RealError
-from phys2real.estimation.vision.question import DRAWING_LABEL, PHOTO_LABEL, Estimate, Question, Reply
+from phys2real.estimation.vision.question import DRAWING_LABEL, PHOTO_LABEL, Estimate, Question, Reply, ReplyFault
 
 MAX_TOKENS = 8000
-"""The limit on a reply. The answer is short, but a model may think at length first."""
+"""The default limit on a reply. The answer is short, but a model may think at length first."""
 MAX_ATTEMPTS = 6
+SCHEMA_ATTEMPTS = 3
+"""A question is sent up to this many times while the API fails to hold the reply to the schema."""
 FIRST_WAIT = 1.0
 """The wait before the first retry [s]. It doubles each time, unless the server names a wait."""
-_FAULTS: dict[str | None, Literal["refused", "cut off"]] = {
+_FAULTS: dict[str | None, ReplyFault] = {
+    "schema_enforcement_failed": "malformed",
     "refusal": "refused",
     "max_tokens": "cut off",
     "model_context_window_exceeded": "cut off",
 }
 _PROXY_REMEDY = "Check the network's proxy or sign-in page, and ANTHROPIC_BASE_URL."
+
+
+def _is_spend_limit(error: anthropic.APIStatusError) -> bool:
+    """Such a 429 lasts until the limit is raised or the month ends."""
+    match error.body:
+        case {"error": {"details": {"error_code": str(code)}}} | {"error": {"error_code": str(code)}}:
+            return code.endswith("spend_limit_reached")
+    return False
 
 
 def _text(text: str) -> TextBlockParam:
@@ -40,8 +51,9 @@ def _image(content: bytes, kind: Literal["image/jpeg", "image/png"]) -> ImageBlo
 class Claude:
     """A `Provider` that asks Anthropic's API. `timeout` [s] is for one question, with all its retries."""
 
-    def __init__(self, model: str, concurrency: int, timeout: float) -> None:
+    def __init__(self, model: str, concurrency: int, timeout: float, max_tokens: int | None = None) -> None:
         self.model = model
+        self.max_tokens = max_tokens or MAX_TOKENS
         self.concurrency = concurrency
         self._timeout = timeout
         try:
@@ -63,8 +75,19 @@ class Claude:
         await self._client.close()
 
     async def ask(self, question: Question) -> Reply:
-        """Send the question, and try again after a lost connection, a rate limit or a server's error."""
+        """The first reply that keeps to the schema, or else the last; with the tokens of them all."""
         deadline = time.monotonic() + self._timeout
+        replies = [await self._send_with_retries(question, deadline)]
+        while replies[-1].fault == "malformed" and len(replies) < SCHEMA_ATTEMPTS:
+            replies.append(await self._send_with_retries(question, deadline))
+        tokens = {
+            "input_tokens": sum(reply.input_tokens for reply in replies),
+            "output_tokens": sum(reply.output_tokens for reply in replies),
+        }
+        return replies[-1].model_copy(update=tokens)
+
+    async def _send_with_retries(self, question: Question, deadline: float) -> Reply:
+        """Send the question, and try again after a lost connection, a rate limit or a server's error."""
         for attempt in itertools.count(1):
             wait = FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(0.75, 1.0)
             try:
@@ -77,7 +100,8 @@ class Claude:
                 failure = Phys2RealError(f"Cannot connect to {self._host}. {_PROXY_REMEDY}")
             except anthropic.APIStatusError as error:
                 failure = self._explain(error)
-                if error.status_code < 500 and error.status_code not in (408, 409, 429):
+                is_passing = error.status_code >= 500 or error.status_code in (408, 409, 429)
+                if not is_passing or _is_spend_limit(error):
                     raise failure from None
                 retry_after = error.response.headers.get("retry-after", "")
                 if retry_after.replace(".", "", 1).isdecimal():  # it may also be a date
@@ -98,7 +122,7 @@ class Claude:
         try:  # not `messages.parse`, which reports a refusal as a validation error
             message = await self._client.messages.create(
                 model=self.model,
-                max_tokens=MAX_TOKENS,
+                max_tokens=self.max_tokens,
                 messages=[{"role": "user", "content": content}],
                 output_config={"format": {"type": "json_schema", "schema": anthropic.transform_schema(Estimate)}},
             )
@@ -107,6 +131,7 @@ class Claude:
                 fault=_FAULTS.get(message.stop_reason),
                 input_tokens=message.usage.input_tokens,
                 output_tokens=message.usage.output_tokens,
+                category=getattr(message.stop_details, "category", None),
             )
         except (AttributeError, TypeError, ValueError):  # the SDK does not check what a status of 200 carries
             raise Phys2RealError(
@@ -115,6 +140,10 @@ class Claude:
 
     def _explain(self, error: anthropic.APIStatusError) -> Phys2RealError:
         status = error.status_code
+        if _is_spend_limit(error):
+            return Phys2RealError(
+                f"The account has reached its spend limit ({status}). Raise it in the Console, or use --provider local."
+            )
         if status == 429:
             return Phys2RealError("The API's rate limit was reached (429). Wait a while, or lower --concurrency.")
         if status == 529:

@@ -11,7 +11,7 @@ from PIL import Image
 from phys2real.errors import InputError
 from phys2real.estimation.vision.question import DRAWING_LABEL, PHOTO_LABEL, Question, Reply
 
-MAX_NEW_TOKENS = 768
+MAX_TOKENS = 768
 TEMPERATURE = 0.7
 
 
@@ -21,8 +21,9 @@ class LocalModel:
     origin = "local"
     concurrency = 1
 
-    def __init__(self, model: str, device: str) -> None:
+    def __init__(self, model: str, device: str, max_tokens: int | None = None) -> None:
         self.model = model
+        self.max_tokens = max_tokens or MAX_TOKENS
         self._device = device
 
     def prepare(self) -> None:
@@ -62,13 +63,13 @@ class LocalModel:
         ).to(self._device, self._network.dtype)
         torch.manual_seed(zlib.crc32(question.photo.jpeg + f"{question.repeat} {question.seed}".encode()))
         output = self._network.generate(
-            **inputs, max_new_tokens=MAX_NEW_TOKENS, do_sample=True, temperature=TEMPERATURE
+            **inputs, max_new_tokens=self.max_tokens, do_sample=True, temperature=TEMPERATURE
         )
         prompt_length = inputs["input_ids"].shape[1]
         generated = output[0, prompt_length:]
         return Reply(
             text=self._processor.decode(generated, skip_special_tokens=True),
-            fault="cut off" if len(generated) >= MAX_NEW_TOKENS else None,
+            fault="cut off" if len(generated) >= self.max_tokens else None,
             input_tokens=prompt_length,
             output_tokens=len(generated),
         )

@@ -25,11 +25,14 @@ class Answer:
 
     photo: str
     verdict: Belief | Fault
-    reasoning: str
+    explanation: str
+    category: str | None
+    """Why it was refused, if it was and the provider says."""
 
     def to_json(self) -> dict[str, Any]:
         stated = asdict(self.verdict) if isinstance(self.verdict, Belief) else {"dropped": self.verdict}
-        return {"photo": self.photo, **stated, "reasoning": self.reasoning}
+        category = {"category": self.category} if self.category else {}
+        return {"photo": self.photo, **stated, **category, "reasoning": self.explanation}
 
 
 class VisionPrior:
@@ -40,7 +43,7 @@ class VisionPrior:
 
     def __init__(self, obj: PushObject, replies: Mapping[Question, Reply]) -> None:
         self._obj = obj
-        self.answers = [Answer(asked.photo.name, *judge(reply, obj)) for asked, reply in replies.items()]
+        self.answers = [Answer(asked.photo.name, *judge(reply, obj), reply.category) for asked, reply in replies.items()]
         self.kept = [answer.verdict for answer in self.answers if isinstance(answer.verdict, Belief)]
         self.dropped = Counter(answer.verdict for answer in self.answers if isinstance(answer.verdict, str))
         needed = max(min(3, len(self.answers)), math.ceil(len(self.answers) / 3))
@@ -48,6 +51,8 @@ class VisionPrior:
             doubt = ""
             if self.dropped["sigma of zero"]:
                 doubt = "A sigma of zero means that the model sees another object. "
+            if self.dropped["cut off"]:
+                doubt += "Raise --max-tokens. "
             raise Phys2RealError(
                 f"No prior was written: {self.tally}, and {needed} are needed. {doubt}Try clearer photos, a --note or "
                 f"another --model; another --seed asks afresh. The replies are in {cache_folder()}."
@@ -61,6 +66,8 @@ class VisionPrior:
         """Words that say how many answers count, and why the others were dropped."""
         counted = f"{len(self.kept)} of {len(self.answers)} answers count"
         faults = ", ".join(f"{count} {fault}" for fault, count in self.dropped.most_common())
+        if categories := sorted({answer.category for answer in self.answers if answer.category}):
+            faults += f"; refused as {', '.join(categories)}"
         return f"{counted} (dropped: {faults})" if faults else counted
 
     def warnings(self) -> Iterator[str]:

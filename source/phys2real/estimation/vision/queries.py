@@ -36,7 +36,7 @@ def _ctrl_c_left_to_asyncio() -> Iterator[None]:
 
 
 class QueryBatch:
-    """Questions for one provider, with their replies. Each reply is cached as it arrives, usable or not."""
+    """Questions for one provider, with their replies. Each is cached as it arrives, if it `is_final`."""
 
     def __init__(self, provider: Provider, questions: Sequence[Question]) -> None:
         self._provider = provider
@@ -44,7 +44,9 @@ class QueryBatch:
         self.replies: dict[Question, Reply] = {}
         for question in questions:
             with suppress(InputError):  # absent or damaged, so it is asked again
-                self.replies[question] = read_record(self._path(question), Reply, "")
+                reply = read_record(self._path(question), Reply, "")
+                if reply.is_final(provider.max_tokens):
+                    self.replies[question] = reply
         self.to_ask = [question for question in questions if question not in self.replies]
 
     @property
@@ -88,7 +90,8 @@ class QueryBatch:
                     failures.append(error)
                     waiting.clear()
                 else:
-                    write_record(self._path(question), self.replies[question])
+                    if self.replies[question].is_final(self._provider.max_tokens):
+                        write_record(self._path(question), self.replies[question])
                     on_reply(len(self.replies))
                 await asyncio.sleep(0)  # a local model never yields, and Ctrl-C is noticed only when something does
 

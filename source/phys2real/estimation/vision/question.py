@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import shapely
 import trimesh
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from phys2real.estimation.belief import Belief
 from phys2real.files import Record
@@ -13,7 +13,8 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.picture import centimetres, to_png, top_view
 from phys2real.photos import Photo
 
-type Fault = Literal["refused", "cut off", "malformed", "outside the object", "sigma of zero", "sigma too large"]
+type ReplyFault = Literal["refused", "cut off", "malformed"]
+type Fault = ReplyFault | Literal["outside the object", "sigma of zero", "sigma too large"]
 
 PHOTO_LABEL = "The photo:"
 DRAWING_LABEL = "The drawing:"
@@ -32,8 +33,8 @@ drawing's axes. Do not settle for the middle unless the materials suggest it.
 For each axis, give the standard deviation of your error: the truth should lie within it two times out of three. If \
 the photo does not show the drawn object, say so, and give both deviations as 0.
 
-Reply with one JSON object and nothing else. Its keys are "reasoning" (a few sentences), and the numbers "x_cm", \
-"y_cm", "sigma_x_cm" and "sigma_y_cm"."""
+Reply with one JSON object and nothing else. Its keys are "explanation" (a short one, for the owner), and the numbers \
+"x_cm", "y_cm", "sigma_x_cm" and "sigma_y_cm"."""
 
 
 class Estimate(BaseModel):
@@ -41,7 +42,11 @@ class Estimate(BaseModel):
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
-    reasoning: str = Field(description="The parts, their materials and their shares of the mass.")
+    # The API may refuse a property that asks for the model's reasoning. An open model may still answer with one.
+    explanation: str = Field(
+        description="A short explanation: the object's parts, their materials and their shares of the mass.",
+        validation_alias=AliasChoices("explanation", "reasoning"),
+    )
     x_cm: float
     y_cm: float
     sigma_x_cm: float = Field(description="Standard deviation of the error in x_cm.")
@@ -64,9 +69,15 @@ class Reply(Record):
     """What a model said, before any judgement."""
 
     text: str
-    fault: Literal["refused", "cut off"] | None
+    fault: ReplyFault | None
     input_tokens: int
     output_tokens: int
+    category: str | None = None
+    """Why it was refused, if the provider says."""
+
+    def is_final(self, max_tokens: int) -> bool:
+        """Whether to keep it in place of asking again, if a reply may now have this many tokens."""
+        return self.fault is None or (self.fault == "cut off" and self.output_tokens >= max_tokens)
 
 
 class Provider(Protocol):
@@ -77,6 +88,8 @@ class Provider(Protocol):
     """Where the model is served. Cached replies from one origin never stand in for another's."""
     concurrency: int
     """How many questions may be asked at a time."""
+    max_tokens: int
+    """The limit on a reply."""
 
     def prepare(self) -> None:
         """Load the model or check the credentials. It is called once, and only if there is something to ask."""
@@ -112,7 +125,7 @@ def write_questions(
 
 
 def judge(reply: Reply, obj: PushObject) -> tuple[Belief | Fault, str]:
-    """The belief that a reply states, or why it does not count; and its reasoning, or else all that it says."""
+    """The belief that a reply states, or why it does not count; and its explanation, or else all that it says."""
     if reply.fault:
         return reply.fault, reply.text
     # An open model is not held to the schema, and may put words or a code fence around its JSON.
@@ -125,9 +138,9 @@ def judge(reply: Reply, obj: PushObject) -> tuple[Belief | Fault, str]:
     sigma = estimate.sigma_x_cm / 100, estimate.sigma_y_cm / 100
     hull = shapely.Polygon(obj.outline).convex_hull  # a horseshoe balances between its arms
     if min(sigma) <= 0:
-        return "sigma of zero", estimate.reasoning
+        return "sigma of zero", estimate.explanation
     if max(sigma) > 2 * shapely.minimum_bounding_radius(hull):
-        return "sigma too large", estimate.reasoning
+        return "sigma too large", estimate.explanation
     if not hull.intersects(shapely.Point(mean)):
-        return "outside the object", estimate.reasoning
-    return Belief(mean, sigma), estimate.reasoning
+        return "outside the object", estimate.explanation
+    return Belief(mean, sigma), estimate.explanation

@@ -8,12 +8,10 @@ import shapely
 import trimesh
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.importing.resting import tip_angle
+from phys2real.objects.importing.resting import FIRM_TIP_ANGLE, tip_angle
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
-MIN_TIP_ANGLE = math.radians(20)
-"""Pushed at the height of its centre of mass, an object tips at this angle on a table of friction 0.36."""
 MAX_TABLE_FRICTION = 0.7
 """The most that training draws by default."""
 MIN_HEIGHT = 2 * TIP_CLEARANCE
@@ -30,6 +28,21 @@ def _rolls(hull: Array, com: Array) -> bool:
     downs = np.stack([np.sin(tilt) * np.cos(heading), np.sin(tilt) * np.sin(heading), -np.cos(tilt)], axis=-1)
     heights = np.array([((hull - com) @ down.T).max(axis=0) for down in downs])
     return bool((np.ptp(heights, axis=1) < 0.04 * com[2]).any())
+
+
+def _rolls_about_its_length(hull: Array, com: Array) -> bool:
+    """The same for a slender object, for which the heading must be exact, and whose ends may dip as it turns."""
+    along, *_ = np.linalg.svd(hull[:, :2] - hull[:, :2].mean(axis=0), full_matrices=False).Vh
+    lengthwise, sideways = ((hull - com)[:, :2] @ np.array([along, (-along[1], along[0])]).T).T
+    dips = np.radians(np.arange(-5, 5.01, 0.05))
+    for direction in (1, -1):
+        heights = []
+        for turn in direction * np.radians(np.arange(0, 46, 5)):
+            depths = sideways * np.sin(turn) + (com[2] - hull[:, 2]) * np.cos(turn)
+            heights.append((np.outer(np.cos(dips), depths) + np.outer(np.sin(dips), lengthwise)).max(axis=1).min())
+        if np.ptp(heights) < 0.06 * com[2]:
+            return True
+    return False
 
 
 def _leaning_friction(hull: Array, support: Array, com: Array) -> float:
@@ -51,20 +64,24 @@ def _leaning_friction(hull: Array, support: Array, com: Array) -> float:
     return float(np.min(lever[is_overhung] / contact_height[is_overhung], initial=np.inf))
 
 
-def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array) -> Iterator[str]:
-    """A warning for each thing that will hinder pushing. `solid` and its `hull` (n, 3) are in the object's frame."""
+def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array, is_lowest: bool, is_inverted: bool) -> Iterator[str]:
+    """A warning for each thing that will hinder pushing. `solid` and its `hull` (n, 3) are in the object's frame.
+
+    The last two say whether it lies as low as it can, and upside down, so that neither is advised again.
+    """
+    lower_it = "It lies as low as it can." if is_lowest else "Try --lay-flat."
     com = np.array(obj.centroid)
     outline = shapely.Polygon(obj.outline)
     angle = tip_angle(hull, com)
-    if _rolls(hull, com):
+    if _rolls(hull, com) or _rolls_about_its_length(hull, com):
         yield "It rolls, and training assumes that it slides. Stand it on a flat side (--up), or fix it to a base."
-    elif angle < MIN_TIP_ANGLE:
-        yield f"It tips over at a tilt of {math.degrees(angle):.0f}°, so a push may topple it. Try --lay-flat."
+    elif angle < FIRM_TIP_ANGLE:
+        yield f"It tips over at a tilt of {math.degrees(angle):.0f}°, so a push may topple it. {lower_it}"
     elif (friction := _leaning_friction(hull, np.array(obj.support), com)) < MAX_TABLE_FRICTION:
         yield (
             f"It overhangs its foot, so the rod meets it high up. On a table of friction {friction:.2f} or more it "
-            "leans and may topple, which planar training does not show. Try --upside-down, or check it with "
-            "`eval --engine isaaclab`."
+            "leans and may topple, which planar training does not show. Check it with `eval --engine isaaclab`"
+            + ("." if is_inverted else ", or try --upside-down.")
         )
     if obj.height < MIN_HEIGHT:
         yield (
@@ -72,7 +89,7 @@ def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array) -> It
             f"{1000 * TIP_CLEARANCE:g} mm above the table. Fix it to a thicker base."
         )
     if obj.height > TIP_CLEARANCE + Pusher().length:
-        yield f"It is taller than the {100 * Pusher().length:g} cm rod, so the arm's wrist may hit it. Try --lay-flat."
+        yield f"It is taller than the {100 * Pusher().length:g} cm rod, so the arm's wrist may hit it. {lower_it}"
     if shapely.Polygon(obj.support).area > 3 * outline.convex_hull.area:
         yield "It stands on a sheet much wider than itself. If that is the table, crop it out of the mesh."
     length = 2 * shapely.minimum_bounding_radius(shapely.multipoints(hull[:, :2]))

@@ -25,8 +25,11 @@ MAX_VERTICES = 48
 """The most vertices of one collider. Newton and PhysX simplify a hull of more than 64 in their own ways."""
 
 
-def make_colliders(obj: PushObject, triangles: Array) -> tuple[list[trimesh.Trimesh], list[trimesh.Trimesh]]:
-    """Few hulls for Newton and small ones for PhysX, of `triangles` (n, 3, 3) in the object's frame."""
+def make_colliders(obj: PushObject, triangles: Array, contact_height: float = CONTACT_HEIGHT) -> tuple[list[trimesh.Trimesh], list[trimesh.Trimesh]]:
+    """Few hulls for Newton and small ones for PhysX, of `triangles` (n, 3, 3) in the object's frame.
+
+    What is below `contact_height` [m] is made flat.
+    """
     outline = shapely.Polygon(obj.outline)
     support = shapely.Polygon(obj.support)
     tolerance = TOLERANCE
@@ -36,7 +39,7 @@ def make_colliders(obj: PushObject, triangles: Array) -> tuple[list[trimesh.Trim
 
     triangles = triangles.copy()
     heights = triangles[..., 2]
-    heights[heights <= CONTACT_HEIGHT] = 0.0  # or it would rock on the scan's noise
+    heights[heights <= contact_height] = 0.0  # or it would rock on the scan's noise
     piece_hulls = _hulls_over(pieces, triangles, tolerance)
     cell_hulls = _hulls_over(cells, triangles, tolerance)
     if not outline.convex_hull.buffer(2 * tolerance).contains(support):  # it stands on a flange below the rod

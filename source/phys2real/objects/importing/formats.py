@@ -8,20 +8,20 @@ import io
 import json
 import re
 import struct
-import tempfile
-from contextlib import redirect_stdout
+import zipfile
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
-import open3d
 import shapely
 import trimesh
 from numpy.typing import NDArray
 from pxr import Tf, Usd, UsdGeom
 
 from phys2real.errors import InputError
-from phys2real.quiet import STDERR, dropped
+from phys2real.objects.importing.ply import read_polygons
+from phys2real.quiet import STDERR, STDOUT, dropped
 
 type Triangles = tuple[NDArray[np.floating], NDArray[np.integer]]
 """Vertices (n, 3) and faces (m, 3)."""
@@ -31,6 +31,11 @@ _STL_FIRST_FACE = STL_HEADER_BYTES + 4
 _STL_FACE_BYTES = 50
 _GLB_JSON_LENGTH_AT = 12
 _GLB_JSON_AT = 20
+_GLB_CHUNK_HEADER_BYTES = 8
+_GLB_BUFFER = "the buffer inside the file"
+_GLTF_GREATEST = {5120: 127, 5121: 255, 5122: 32767, 5123: 65535}
+"""The integer that stands for 1, by the code of its type."""
+_MAX_UNPACKED_BYTES = 500 * 10**6
 _CUT_OFF = "it is cut off or damaged"
 
 
@@ -97,29 +102,26 @@ def read_obj(path: Path) -> Triangles:
             raise ValueError(f"{_CUT_OFF} at line {number}") from None
 
     vertices, faces = _triangulate(np.reshape(coordinates, (-1, 3)), np.array(counts, int), np.array(indices, int))
-    # The format has no end mark. A cut leaves an open surface, with an unfinished line or vertices without faces.
+    # The format has no end mark. A cut leaves an open surface and, mostly, an unfinished line.
     unused = 1 - len(np.unique(faces)) / max(len(vertices), 1)
     unfinished = not content.endswith((b"\n", b"\r")) and (unused > 0 or min(counts, default=3) < 3)
-    if len(faces) and (unfinished or unused > 0.05) and not trimesh.Trimesh(vertices, faces).is_watertight:
+    if len(faces) and unfinished and not trimesh.Trimesh(vertices, faces).is_watertight:
         raise ValueError(f"it seems cut off: the surface is open, and {unused:.1%} of the vertices have no face")
     return vertices, faces
 
 
 def read_ply(path: Path) -> Triangles:
-    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed, dropped(STDERR):
-        copy = Path(folder, "mesh.ply")
-        copy.write_bytes(_content(path))
-        mesh = open3d.io.read_triangle_mesh(str(copy))
-    if "failed" in printed.getvalue():  # Open3D returns what it got so far, and says so only here
-        raise ValueError(_CUT_OFF)
-    return np.array(mesh.vertices), np.array(mesh.triangles, np.int64)
+    try:
+        return _triangulate(*read_polygons(_content(path)))
+    except (ValueError, LookupError):
+        raise ValueError(_CUT_OFF) from None
 
 
-def _read_with_trimesh(content: bytes, file_type: str, buffers: dict[str, bytes] | None = None) -> Triangles:
+def _read_with_trimesh(content: bytes, file_type: str, buffers: dict[str, bytes] | None = None, in_metres: bool = False) -> Triangles:
     """All meshes of the file as one; or, if it has none, its points."""
     try:
         scene = trimesh.load_scene(io.BytesIO(content), file_type, resolver=buffers, skip_materials=True, process=False)
-        parts = scene.dump()
+        parts = (scene.convert_units("meters") if in_metres else scene).dump()
     except Exception:  # trimesh lets through whatever its parsers trip over
         raise ValueError(_CUT_OFF) from None
     if meshes := [part for part in parts if isinstance(part, trimesh.Trimesh)]:
@@ -139,31 +141,71 @@ def read_stl(path: Path) -> Triangles:
     return _read_with_trimesh(content.lower().replace(b",", b"."), "stl")
 
 
-def _glb_json(content: bytes) -> bytes:
+def _glb_chunks(content: bytes) -> tuple[bytes, bytes]:
+    """The JSON, and the buffer that may follow it."""
     (length,) = struct.unpack_from("<I", content, _GLB_JSON_LENGTH_AT)
-    return content[_GLB_JSON_AT : _GLB_JSON_AT + length]
+    end = _GLB_JSON_AT + length
+    return content[_GLB_JSON_AT:end], content[end + _GLB_CHUNK_HEADER_BYTES :]
+
+
+def _scale_normalised_positions(header: dict[str, Any]) -> None:
+    """trimesh ignores that integer positions may stand for fractions. So each primitive gets a node that scales it."""
+    nodes = header.get("nodes", [])
+    meshes = header.get("meshes", [])
+    for node in [node for node in nodes if "mesh" in node]:
+        for primitive in meshes[node.pop("mesh")]["primitives"]:
+            positions = header["accessors"][primitive["attributes"]["POSITION"]]
+            scale = 1 / _GLTF_GREATEST[positions["componentType"]] if positions.get("normalized") else 1.0
+            node.setdefault("children", []).append(len(nodes))
+            nodes.append({"mesh": len(meshes), "scale": [scale] * 3})
+            meshes.append({"primitives": [primitive]})
 
 
 def read_gltf(path: Path) -> Triangles:
-    content = _content(path)
-    binary = content.startswith(b"glTF")
+    content = path.read_bytes()
     try:
-        header = json.loads(_glb_json(content) if binary else content)
+        text, own_buffer = _glb_chunks(content) if content.startswith(b"glTF") else (content, b"")
+        header = json.loads(text)
         required = " ".join(header.get("extensionsRequired", []))
-        uris = [buffer["uri"] for buffer in header.get("buffers", []) if "uri" in buffer]
-    except (ValueError, TypeError, AttributeError, struct.error):
+        uris = [buffer.setdefault("uri", _GLB_BUFFER) for buffer in header.get("buffers", [])]
+        if "KHR_mesh_quantization" in header.get("extensionsUsed", []) or "quantization" in required:
+            _scale_normalised_positions(header)
+    except (ValueError, TypeError, AttributeError, LookupError, struct.error):
         raise ValueError(_CUT_OFF) from None
     if "draco" in required or "meshopt" in required:
         raise ValueError("its geometry is compressed with Draco or meshopt, which must be turned off")
     buffers = {}
-    for uri in uris:
-        if uri.startswith("data:"):
-            continue
-        beside = path.parent / unquote(uri)
-        if not beside.is_file():
-            raise InputError(f"The geometry of {path} is in {unquote(uri)}, which is not beside it. Copy it there.")
-        buffers[uri] = buffers[unquote(uri)] = beside.read_bytes()
-    return _read_with_trimesh(content, "glb" if binary else "gltf", buffers)
+    for uri, buffer in zip(uris, header.get("buffers", []), strict=True):
+        if uri == _GLB_BUFFER:
+            if len(own_buffer) < buffer.get("byteLength", 0):
+                raise ValueError(_CUT_OFF)
+            buffers[uri] = own_buffer
+        elif not uri.startswith("data:"):
+            beside = path.parent / unquote(uri)
+            if not beside.is_file():
+                raise InputError(f"The geometry of {path} is in {unquote(uri)}, which is not beside it. Copy it there.")
+            buffers[uri] = buffers[unquote(uri)] = beside.read_bytes()
+    return _read_with_trimesh(json.dumps(header).encode(), "gltf", buffers)
+
+
+def read_3mf(path: Path) -> Triangles:
+    """In metres, since the file states its unit."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
+                raise InputError(f"{path} unpacks to more than {_MAX_UNPACKED_BYTES // 10**6} MB. Decimate it.")
+    except zipfile.BadZipFile:
+        raise ValueError(_CUT_OFF) from None
+    return _read_with_trimesh(path.read_bytes(), "3mf", in_metres=True)
+
+
+def read_step(path: Path) -> Triangles:
+    """Tessellated by Open CASCADE, and in metres, since the file states its unit."""
+    content = path.read_bytes()
+    if b"END-ISO-10303-21" not in content[-1024:]:
+        raise ValueError(_CUT_OFF)
+    with dropped(STDOUT), dropped(STDERR):
+        return _read_with_trimesh(content, "step")
 
 
 def open_usd(path: Path) -> Usd.Stage:

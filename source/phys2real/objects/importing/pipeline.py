@@ -17,6 +17,7 @@ from phys2real.objects.importing.colliders import make_colliders
 from phys2real.objects.importing.reading import read_mesh
 from phys2real.objects.importing.units import Axis, Unit, choose_scale
 from phys2real.objects.model import PushObject, Source, rounded
+from phys2real.text import printable
 
 STEPS = ("reading", "closing", "outline", "colliders", "writing")
 """The names that `import_mesh` reports its progress by, in order."""
@@ -51,6 +52,7 @@ def import_mesh(
     upside_down: bool = False,
     keep_frame: bool = False,
     com_range: float = 1.0,
+    support_tolerance: float | None = None,
     on_step: Callable[[str], None] = lambda step: None,
 ) -> Imported:
     """Fill `folder`, which exists, with the object that the mesh at `path` shows.
@@ -77,24 +79,29 @@ def import_mesh(
     capped = repair.cap_holes(surface)
     solid = repair.close(capped)
     missing = 1 - surface.area / capped.area
-    if missing > 0.05:
+    spare = 1 - file.mesh.referenced_vertices.mean()
+    if missing > 0.05 or (missing > 0 and spare > 0.05):
         warnings.append(f"The mesh is open, and {missing:.0%} of its surface was filled in. Look at mesh.stl.")
+        if spare > 0.05:
+            warnings.append(f"{spare:.0%} of its vertices have no face. If the file was cut off, export it again.")
 
     on_step("outline")
     hull = surface.convex_hull
+    poses = resting.RestingPoses(hull, solid.center_mass)
     axes: list[Axis]
     if lay_flat:
         axes = []
     elif up:
         axes = [up]
     else:
-        axes = resting.likely_up_axes(surface.bounds - file_origin, file.up)
-    poses = resting.RestingPoses(hull, solid.center_mass)
+        axes = resting.likely_up_axes(surface.bounds - file_origin, file.up, poses)
     kept_axis, pose = poses.first_steady(axes)
     if up and not kept_axis:
         raise InputError(f"The object falls over with {up} up. Leave --up out to have a steady pose found.")
     if axes and not kept_axis:
         warnings.append("It does not rest steadily as it came, so it was laid down. Put it on the table as pictured.")
+    if kept_axis == "y" and not (up or file.up) and poses.near(resting.UP["z"]) is not None:
+        warnings.append("The file names no up axis, and was taken to be drawn y up. To have z up, give --up z.")
     pose_note = _pose_note(kept_axis, pose)
     if upside_down:
         inverted = poses.near(-pose)
@@ -103,6 +110,7 @@ def import_mesh(
         pose = inverted
         pose_note = "upside down"
 
+    is_lowest = poses.com_height(pose) < 1.05 * poses.com_height(poses.lowest())
     placement = _onto_table(hull.vertices, pose, file_origin)
     level = trimesh.transform_points(capped.vertices, placement)[capped.faces]
     areas = footprint.shadow(footprint.beside_the_rod(level)) or footprint.shadow(level)
@@ -116,14 +124,16 @@ def import_mesh(
     for mesh in (capped, solid, hull):
         mesh.apply_transform(placement)
     from_file = placement @ trimesh.transformations.scale_and_translate(scale, file_origin)
-    source = Source(file=path.name, transform=from_file.tolist())
-    obj = _describe(name, mass, solid, hull.vertices, outline, com_range, source)
+    source = Source(file=printable(path.name), transform=from_file.tolist())
+    contact_height = support_tolerance or resting.contact_height(capped.triangles)
+    resting_area = resting.support_of(capped.vertices, contact_height)
+    obj = _describe(name, mass, solid, hull.bounds[1, 2], outline, resting_area, com_range, source)
 
     on_step("colliders")
-    pieces, cells = make_colliders(obj, capped.triangles)
+    pieces, cells = make_colliders(obj, capped.triangles, contact_height)
     on_step("writing")
     write_object_folder(folder, obj, solid, pieces, cells)
-    warnings += pushing_cautions(obj, solid, hull.vertices)
+    warnings += pushing_cautions(obj, solid, hull.vertices, is_lowest, upside_down)
     x, y, z = hull.extents.round(6).tolist()
     return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings)
 
@@ -148,19 +158,20 @@ def _describe(
     name: str,
     mass: float,
     solid: trimesh.Trimesh,
-    hull: Array,
+    height: float,
     outline: shapely.Polygon,
+    resting_area: shapely.Polygon,
     com_range: float,
     source: Source,
 ) -> PushObject:
     # Simplifying cuts corners off, so on a knife's edge the support is widened to keep the centroid over it.
     below = shapely.Point(solid.center_mass[:2]).buffer(0.001, quad_segs=1)
-    support = footprint.corners_of(resting.support_of(hull).union(below).convex_hull, 64, 0.0002)
+    support = footprint.corners_of(resting_area.union(below).convex_hull, 64, 0.0002)
     region = footprint.com_region(solid, shapely.Polygon(support), com_range)
     return PushObject(
         name=name,
         mass=mass,
-        height=round(hull[:, 2].max(), 7),
+        height=round(height, 7),
         outline=footprint.corners_of(outline, footprint.MAX_OUTLINE_CORNERS),
         support=support,
         centroid=rounded(solid.center_mass, 9),

@@ -20,6 +20,8 @@ READERS = {
     ".ply": formats.read_ply,
     ".gltf": formats.read_gltf,
     ".glb": formats.read_gltf,
+    ".3mf": formats.read_3mf,
+    **dict.fromkeys((".step", ".stp"), formats.read_step),
     **dict.fromkeys((".usd", ".usda", ".usdc", ".usdz"), formats.read_usd),
 }
 _UNIT_NAMES = (
@@ -76,6 +78,10 @@ def read_mesh(path: Path) -> MeshFile:
     mesh = trimesh.Trimesh(vertices, faces, process=False)
     if reader is formats.read_gltf:
         return MeshFile(mesh, 1.0, "y")  # by its specification
+    if reader is formats.read_3mf:
+        return MeshFile(mesh, 1.0, "z")
+    if reader is formats.read_step:
+        return MeshFile(mesh, 1.0, None)
     if reader is formats.read_usd:
         stage = formats.open_usd(path)
         scale = UsdGeom.GetStageMetersPerUnit(stage) if UsdGeom.StageHasAuthoredMetersPerUnit(stage) else None

@@ -13,6 +13,10 @@ from phys2real.objects.importing.units import Axis
 
 CONTACT_HEIGHT = 0.001
 """What is this near the table counts as resting on it; a scan is no more exact [m]."""
+ROUGH_CONTACT_HEIGHT = 0.003
+"""The underside of a scan may be warped by this much [m]."""
+FIRM_TIP_ANGLE = math.radians(20)
+"""Pushed at the height of its centre of mass, an object tips at this angle on a table of friction 0.36."""
 MAX_SETTLING = math.radians(10)
 """A pose that tilts no more than this before it comes to rest counts as kept."""
 MIN_TIP_ANGLE = math.radians(5)
@@ -25,9 +29,25 @@ def levelling(up: Array) -> Array:
     return Rotation.align_vectors(UP["z"], up)[0].as_matrix()
 
 
-def support_of(vertices: Array) -> shapely.Polygon:
+def contact_height(triangles: Array) -> float:
+    """How near the table a point must be to rest on it [m], for level `triangles` (n, 3, 3) that stand on z = 0.
+
+    It takes in nine tenths of a scan's underside. A drawn model's is exact: what it shows off the table is off it.
+    """
+    normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    areas = np.linalg.norm(normals, axis=1)
+    heights = triangles[..., 2].max(axis=1)
+    is_underside = (np.abs(normals[:, 2]) > math.cos(MAX_SETTLING) * areas) & (heights < ROUGH_CONTACT_HEIGHT)
+    is_exact = np.ptp(triangles[..., 2], axis=1) < 1e-6
+    if areas[is_underside & is_exact].sum() >= areas[is_underside].sum() / 2:
+        return CONTACT_HEIGHT
+    height = np.quantile(heights[is_underside], 0.9, weights=areas[is_underside], method="inverted_cdf")
+    return max(float(height), CONTACT_HEIGHT)
+
+
+def support_of(vertices: Array, tolerance: float = CONTACT_HEIGHT) -> shapely.Polygon:
     """The convex area on which level `vertices` (n, 3) rest, grown by a hair so that it is never a mere line."""
-    touching = vertices[vertices[:, 2] <= vertices[:, 2].min() + CONTACT_HEIGHT, :2]
+    touching = vertices[vertices[:, 2] <= vertices[:, 2].min() + tolerance, :2]
     return shapely.multipoints(touching).convex_hull.buffer(1e-5, quad_segs=1)
 
 
@@ -71,6 +91,15 @@ class RestingPoses:
                 return self._ups[index]
         return None
 
+    def com_height(self, up: Array) -> float:
+        """How high the centre of mass is in this pose [m]."""
+        return float(((self._com - self._hull.vertices) @ up).max())
+
+    def is_firm(self, up: Array) -> bool:
+        """Whether the solid settles from `up` into a pose that a push will not topple."""
+        pose = self.near(up)
+        return pose is not None and self.tip_angle(pose) >= FIRM_TIP_ANGLE
+
     def lowest(self) -> Array:
         """The pose with the lowest centre of mass; of equal ones, such as a plate's two, the nearest to z up."""
         return self._ups[np.argmin(self._heights - 1e-6 * self._ups[:, 2])]
@@ -84,13 +113,15 @@ class RestingPoses:
         return None, self.lowest()
 
 
-def likely_up_axes(bounds: Array, stated: Axis | None) -> list[Axis]:
+def likely_up_axes(bounds: Array, stated: Axis | None, poses: RestingPoses) -> list[Axis]:
     """The axes to try as up, likeliest first, for a mesh with these `bounds` (2, 3) in its file's coordinates.
 
     Unless the file `stated` an axis, a model that stands on y = 0, and not on z = 0, is taken to be drawn y up.
+    So is one that stands on neither, if only that way up is firm.
     """
     _, on_y, on_z = np.abs(bounds[0]) < 0.02 * np.ptp(bounds, axis=0)
-    first = stated or ("y" if on_y and not on_z else "z")
+    is_y_up = not on_z and (on_y or (poses.is_firm(UP["y"]) and not poses.is_firm(UP["z"])))
+    first = stated or ("y" if is_y_up else "z")
     return [first, "z" if first == "y" else "y"]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phys2real.errors import InputError
+from phys2real.objects.model import POSSIBLE_LENGTH
 
 type Unit = Literal["m", "cm", "mm", "in"]
 type Axis = Literal["x", "y", "z"]
@@ -14,8 +15,6 @@ type Axis = Literal["x", "y", "z"]
 METRES_PER: dict[str, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 PLAUSIBLE_LENGTH = (0.02, 1.0)
 """A file that names no unit is taken to be in metres if its longest side is then in this range [m]."""
-POSSIBLE_LENGTH = (0.005, 3.0)
-"""A unit that puts the longest side outside this range is taken to be a mistake, even if it was stated [m]."""
 
 
 def in_centimetres(size: Iterable[float]) -> str:

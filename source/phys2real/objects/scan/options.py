@@ -33,5 +33,7 @@ class Options:
     """Rest the object with its centre of mass as low as it goes, however it stood."""
     com_range: float = 1.0
     """Widens or narrows the area from which training draws the centre of mass, by this factor."""
+    support_tolerance: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
+    """What is this near the table rests on it, in metres. If left out: 0.001, or up to 0.003 for an uneven scan."""
     seed: int = 0
     """Decides the random choices in matching and fitting."""

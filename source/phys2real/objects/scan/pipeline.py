@@ -66,6 +66,7 @@ def _import(
                 units="m",
                 lay_flat=options.lay_flat,
                 com_range=options.com_range,
+                support_tolerance=options.support_tolerance,
                 on_step=lambda step: show("object", STEPS.index(step), len(STEPS)),
             )
         except InputError:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import av
 import cv2
 import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorTrc
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -117,6 +118,13 @@ def _sharpest_of_each_stretch(samples: list[_Sample], count: int) -> set[int]:
     return chosen
 
 
+def _picture(frame: av.VideoFrame) -> Image.Image:
+    """The frame in ordinary colours. Phones film in HDR by default, which would look washed out as it is."""
+    if frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67):
+        return frame.to_image(dst_color_trc=ColorTrc.IEC61966_2_1, dst_color_primaries=ColorPrimaries.BT709)
+    return frame.to_image()
+
+
 def spread_frames(path: Path, count: int, least: int, show: ShowProgress) -> Iterator[tuple[float, Image.Image]]:
     """The times [s] and upright pictures of up to `count` frames. A video of under `least` viewpoints is refused."""
     samples = _measure_frames(path, show)
@@ -131,6 +139,6 @@ def spread_frames(path: Path, count: int, least: int, show: ShowProgress) -> Ite
         done = 0
         for number, frame in enumerate(itertools.islice(frames, max(chosen) + 1)):
             if number in chosen:
-                yield frame.time or 0.0, frame.to_image().rotate(frame.rotation, expand=True)
+                yield frame.time or 0.0, _picture(frame).rotate(frame.rotation, expand=True)
                 done += 1
                 show("frames", done, len(chosen))

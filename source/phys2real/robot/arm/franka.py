@@ -19,7 +19,7 @@ from phys2real.robot.cell import PAYLOAD_TOLERANCE, Cell
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.robot.frames import transform
 from phys2real.robot.hardware import ArmState
-from phys2real.robot.safety import Stop
+from phys2real.robot.safety import CLEARING_A_REFLEX, Stop
 
 FCI_PORT = 1337
 """The TCP port of the Franka Control Interface (FCI)."""
@@ -28,6 +28,10 @@ ELBOW_STIFFNESS = (0.0, 0.0, 20.0, 0.0, 0.0, 0.0, 0.0)
 """The posture task's gain on each joint [N m/rad]. It acts on joint 3 alone, which keeps the elbow up."""
 MAX_ELBOW_TORQUE = 4.0
 """The posture task's torque limit [N m]."""
+_USER_STOP_REMEDY = (
+    "When the cell is clear, release the stop button. If it is not pressed: unlock the joints, choose Execution, and "
+    "see whether a rule in Watchman forbids FCI."
+)
 _WHEELS = "https://timschneider42.github.io/franky/whl/by-robot-server-version"
 _FAILURES = (
     franky.CommandException,
@@ -76,9 +80,19 @@ def _connect(host: str, cell: Cell) -> franky.Robot:
             f"franky-control=={release}"
         ) from None
     except _FAILURES as error:
-        raise Phys2RealError(
-            f"Cannot connect to the arm at {host} ({_first_line(error)}). Activate FCI, and close other clients."
-        ) from None
+        cause = _first_line(error)
+        raise Phys2RealError(f"Cannot connect to the arm at {host} ({cause}). {_connection_remedy(cause)}") from None
+
+
+def _connection_remedy(cause: str) -> str:
+    """franky sets the collision thresholds as it connects, and an arm rejects that in some of its modes."""
+    if "User stopped" in cause:
+        return _USER_STOP_REMEDY
+    if "Guiding" in cause:
+        return "Let go of the guiding buttons, and choose Execution in Desk."
+    if "current mode" in cause:
+        return f"It is still in a reflex. Find the cause; then {CLEARING_A_REFLEX}."
+    return "Activate FCI, and close other clients."
 
 
 def _require_end_effector(cell: Cell, mass_in_desk: float) -> None:
@@ -105,6 +119,7 @@ class Franka:
     """
 
     def __init__(self, host: str, cell: Cell, use_control_core: bool) -> None:
+        self._host = host
         self._robot = _connect(host, cell)
         self._cell = cell
         self._use_control_core = use_control_core
@@ -116,6 +131,16 @@ class Franka:
         self._own_load = state.m_load, state.F_x_Cload.tolist(), state.I_load.ravel().tolist()
         _require_end_effector(cell, state.m_ee)
         self._is_fitted = False
+
+    def reconnect(self) -> None:
+        """Replace a connection that has failed. If that raises, only `reconnect` and `close` may follow."""
+        if self.is_connected:
+            del self._robot  # the arm takes one client at a time
+        self._robot = _connect(self._host, self._cell)
+
+    @property
+    def is_connected(self) -> bool:
+        return hasattr(self, "_robot")
 
     def fit_rod(self) -> None:
         """Until `close`, set the payload and make the rod's tip the end effector. An arm with a fault refuses both.
@@ -149,14 +174,16 @@ class Franka:
     def start(self) -> None:
         """Take control, holding the present pose."""
         cell = self._cell
-        translational = [cell.arm.stiffness, cell.arm.stiffness, cell.arm.vertical_stiffness]
-        rotational = 3 * [cell.arm.rotational_stiffness]
+        translational = np.array([cell.arm.stiffness, cell.arm.stiffness, cell.arm.vertical_stiffness])
+        stiffness = np.append(translational, 3 * [cell.arm.rotational_stiffness])
+        # franky's own damping is critical for a unit mass, which is far too much for the wrist's small inertia.
+        damping = np.append(2 * np.sqrt(translational), 3 * [cell.arm.rotational_damping])
         posture = pushing_posture((0.5, 0.0), cell.pushing_height + cell.rod.length)
         cores = on_control_core() if self._use_control_core else nullcontext()
         with cores, _stopping_on_failure():
             self._controller = franky.CartesianImpedanceTracker(
                 self._robot,
-                gains=franky.CartesianImpedanceGains.diagonal(np.array(translational + rotational)),
+                gains=franky.CartesianImpedanceGains.diagonal(stiffness, damping),
                 # This bounds the force even if Python hangs.
                 translational_error_clip=np.full(3, cell.limits.target_to_arm),
                 posture_task=franky.PostureTask(posture, np.array(ELBOW_STIFFNESS), max_torque=MAX_ELBOW_TORQUE),
@@ -207,9 +234,9 @@ class Franka:
         if state.robot_mode in (franky.RobotMode.Idle, franky.RobotMode.Move):
             return None
         if state.robot_mode == franky.RobotMode.Reflex:
-            errors = state.current_errors
+            errors = state.last_motion_errors  # `current_errors` clears once the arm is at rest
             names = [name for name in dir(errors) if not name.startswith("_") and getattr(errors, name) is True]
             return Stop("reflex", f"The arm stopped itself ({', '.join(names) or 'a reflex'}). Find the cause first.")
         if state.robot_mode == franky.RobotMode.UserStopped:
-            return Stop("user_stop", "The arm's stop button is pressed. Release it when the cell is clear.")
+            return Stop("user_stop", f"The arm is stopped by its user. {_USER_STOP_REMEDY}")
         return Stop("arm_error", f"The arm is in the mode {state.robot_mode.name}. Unlock it, and choose Execution.")

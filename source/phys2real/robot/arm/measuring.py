@@ -1,15 +1,17 @@
 """Recording one touch of a calibration, in the arm's process."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from phys2real.errors import InputError
+from phys2real.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
 from phys2real.robot.arm.fingers import read_opening, require_closed
 from phys2real.robot.arm.station import Station
 from phys2real.robot.calibration.fitting import Touch
 from phys2real.robot.frames import mean_transform
+from phys2real.robot.safety import Stop
 from phys2real.robot.trackers.sighting import Sighting
 
 AVERAGING_SECONDS = 0.5
@@ -21,7 +23,26 @@ MAX_ROD_MOTION = 0.001
 
 
 def measure(station: Station) -> Touch:
-    """Average the rod's pose and the marker's while both stand still."""
+    """Average the rod's pose and the marker's while both stand still.
+
+    An FR3 pauses its connection while it is guided in Programming mode. So a failed one is opened again, and if that
+    fails too, the operator may repeat the touch.
+    """
+    if station.driver.is_connected:
+        with suppress(Stop):
+            return _average(station)
+    try:
+        station.driver.reconnect()
+        return _average(station)
+    except InputError:
+        raise
+    except (Stop, Phys2RealError):
+        raise InputError(
+            "The arm does not answer. In Desk, go back to Execution and activate FCI; the touches so far are kept."
+        ) from None
+
+
+def _average(station: Station) -> Touch:
     if station.cell.has_hand:
         require_closed(read_opening(station.host))
     station.tracker.poll()

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from phys2real.errors import InputError
+from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, within
 from phys2real.robot.approach import landing_spot
 from phys2real.robot.arm.fingers import read_opening, require_closed
@@ -20,6 +21,12 @@ WATCH_SECONDS = 0.3
 """The object is watched for this long, to see that it lies still and how often its pose comes."""
 FORCE_SETTLING_TICKS = 20
 """The arm's estimate of force takes this long to follow a new payload."""
+TARE_TICKS = 20
+"""It is then averaged for this long."""
+DOUBTFUL_FORCE = 4.0
+"""More force than this at rest is more than the estimate's usual error [N]."""
+DOUBTFUL_DELAY = 0.15
+"""No shipped run was trained for poses that are later than this [s]."""
 START_MARGIN = 0.05
 """The rod may start this far beside the workspace [m]."""
 HIGHEST_START = 0.6
@@ -76,20 +83,20 @@ def _check_arm(station: Station) -> Check:
     if station.state.fault is not None:
         raise station.state.fault
     station.driver.fit_rod()
-    for _ in range(FORCE_SETTLING_TICKS):
-        station.tick()
+    resting_force = _resting_force(station)
 
     state = station.state
     cell = station.cell
     x, y, z = state.tip
-    force = math.hypot(*state.force)
+    force = math.hypot(*resting_force)
+    height = z - station.table.height_at(state.tip)
     tilt = math.acos(np.clip(-state.robot_from_tip[2, 2], -1, 1))
     twist = (state.rotation * UPRIGHT.inv()).magnitude()
     _, _, upper_arm_roll, _, forearm_roll, _, _ = state.joints
     # The first three comparisons are written so that a NaN fails them.
     if not force <= cell.limits.force / 2:
         raise InputError(f"The arm feels {force:.0f} N at rest. Free the rod, or correct the cell's [payload].")
-    if not z >= cell.table_height - DEEPEST_START:
+    if not height >= -DEEPEST_START:
         raise InputError(f"The rod's tip is at z = {z:.3f} m, inside the table. Correct table_height or rod.length.")
     if not (cell.workspace.contains(x, y, START_MARGIN) and z <= HIGHEST_START):
         raise InputError(f"The rod is at ({x:.2f}, {y:.2f}, {z:.2f}), away from the workspace. {_REMEDY}")
@@ -97,31 +104,49 @@ def _check_arm(station: Station) -> Check:
         raise InputError(f"The arm is far from its pushing posture. {_REMEDY}")
     if twist > MAX_START_TWIST:
         raise InputError("The flange is turned away. Turn joint 7 by hand to near the middle of its range.")
-    height = z - cell.table_height
+    station.tare = resting_force
     detail = f"rod at ({x:.3f}, {y:z.3f}), {100 * height:.1f} cm above the table, feeling {force:.1f} N"
+    if force > DOUBTFUL_FORCE:
+        sag = 1000 * force / cell.arm.vertical_stiffness
+        remedy = f"Lift the rod off the table, or correct [payload]: so much weight lowers the tip by {sag:.1f} mm."
+        return Check("arm", "warning", f"{detail}. {remedy}")
     return Check("arm", "ok", detail)
+
+
+def _resting_force(station: Station) -> Array:
+    """The force (3,) that the arm reports, with no tare [N]."""
+    station.tare = np.zeros(3)
+    forces = []
+    for _ in range(FORCE_SETTLING_TICKS + TARE_TICKS):
+        station.tick()
+        forces.append(station.state.force)
+    return np.mean(forces[-TARE_TICKS:], axis=0)
 
 
 def _check_tracker(station: Station, period: float) -> Check:
     watch = station.watch
     waiting_since = station.state.time
-    while watch.seen_at <= waiting_since and station.state.time < waiting_since + FIRST_POSE_SECONDS:
+    while watch.arrived_at <= waiting_since and station.state.time < waiting_since + FIRST_POSE_SECONDS:
         station.tick()
 
     watching_since = station.state.time
     first_pose = watch.check(watching_since)
-    frame_times = set()
+    arrivals = {watch.arrived_at}
     while station.state.time < watching_since + WATCH_SECONDS:
         station.tick()
         if not within(watch.check(station.state.time), first_pose, STILL_TOLERANCE):
             raise InputError("The object is moving, or its pose is very noisy. Let it lie still.")
-        frame_times.add(watch.seen_at)
+        arrivals.add(watch.arrived_at)
 
-    rate = (len(frame_times) - 1) / (station.state.time - watching_since)
+    rate = (len(arrivals) - 1) / (max(arrivals) - min(arrivals) or WATCH_SECONDS)
     needed = max(1 / period, 2 / station.cell.limits.pose_timeout)
     if rate < needed:
         raise InputError(f"Poses come at {rate:.0f} Hz, and {needed:.0f} are needed. Raise the tracker's rate.")
-    return Check("tracker", "ok", f"a steady pose, at about {rate:.0f} Hz")
+    delay = watch.arrived_at - watch.seen_at
+    detail = f"a steady pose, at about {rate:.0f} Hz" + (f", {1000 * delay:.0f} ms after its capture" if delay else "")
+    if delay > DOUBTFUL_DELAY:
+        return Check("tracker", "warning", f"{detail}. Lower the camera's resolution or exposure, or add light.")
+    return Check("tracker", "ok", detail)
 
 
 def _check_object(station: Station, pose: Pose) -> Check:

@@ -1,5 +1,6 @@
 """The arm's process. It alone talks to the arm and the tracker, and it outlives the policy's to stop the arm."""
 
+import errno
 import gc
 import signal
 from contextlib import suppress
@@ -79,6 +80,8 @@ def _as_reply(error: Exception) -> Phys2RealError:
         return error
     if isinstance(error, Stop):
         return Phys2RealError(error.detail)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return Phys2RealError(f"Cannot write the trial's files ({error.strerror}). Free some disk space.")
     if DEBUG:
         raise error
     return Phys2RealError(

@@ -1,13 +1,18 @@
 """The arm and the tracker as the arm's process holds them, read once a tick."""
 
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
+import numpy as np
+
+from phys2real.geometry.arrays import Array
 from phys2real.robot.arm.franka import Franka
 from phys2real.robot.arm.pace import LockStep, RealTime
 from phys2real.robot.arm.realtime import leave_control_core
 from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.messages import Connect
 from phys2real.robot.safety import PoseWatch
+from phys2real.robot.table import Table
 from phys2real.robot.trackers.opening import open_tracker
 
 
@@ -17,7 +22,10 @@ class Station:
     def __init__(self, request: Connect, simulator: Connection | None) -> None:
         self.host = request.host
         self.cell = request.cell
+        self.table = Table(self.cell.table_height) if request.calibration is None else request.calibration.table
         self.obj = request.obj
+        self.tare: Array = np.zeros(3)
+        """The force (3,) that the arm reports at rest, which is taken off every reading [N]."""
         self.is_simulated = simulator is not None
         self._pace = RealTime() if simulator is None else LockStep(simulator)
         self.policy_wait = self._pace.policy_wait
@@ -42,7 +50,8 @@ class Station:
         """Wait for the next tick, read the arm and the object, and return the seconds that have passed."""
         self._pace.wait()
         previous_time = self.state.time
-        self.state = self.driver.read()
+        reading = self.driver.read()
+        self.state = replace(reading, force=reading.force - self.tare)
         if self._watch is not None:
             self._watch.update(self.state.time)
         return self.state.time - previous_time

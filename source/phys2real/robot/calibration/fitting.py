@@ -23,6 +23,7 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.frames import planar_transform, transform, yaw_of
+from phys2real.robot.table import Table, fit_table
 from phys2real.robot.trackers.sighting import Sighting
 
 MAX_RMS_GAP = 0.0015
@@ -59,9 +60,9 @@ class TouchFit:
 
     robot_from_tracker: Array
     object_from_marker: Array
-    table_height: float
-    table_heights: Array
-    """(touches,): the table's height as each touch found it."""
+    table: Table
+    table_errors: Array
+    """(touches,): how far above that plane each touch found the table."""
     gaps: Array
     """(touches,): from the rod's surface to the object's, and negative where they overlap."""
     slips: Array
@@ -139,7 +140,7 @@ def _finger_footprints(touches: Sequence[Touch], object_height: float) -> _Footp
 
 
 def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, pusher: Pusher) -> TouchFit:
-    """Fit both transforms and the table's height. The marker is taken to be level with the object's top.
+    """Fit both transforms and the table's plane. The marker is taken to be level with the object's top.
 
     `spots` (touches, 2) is where each touch was meant to be, in the object's frame.
     """
@@ -147,8 +148,9 @@ def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, pusher:
         footprints = _finger_footprints(touches, obj.height)
     else:
         footprints = _rod_footprints(touches, pusher.radius, obj.height)
-    table_height = float(np.median(footprints.table_heights))
     feet = np.array([touch.robot_from_tip[:2, 3] for touch in touches])
+    table = fit_table(np.column_stack([feet, footprints.table_heights]))
+    table_height = table.height  # the tracker's transform takes up the slope, which leaves x and y as they are
 
     def residuals(transforms: _Transforms) -> _Residuals:
         locator = Locator(*transforms, table_height)
@@ -177,8 +179,8 @@ def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, pusher:
     return TouchFit(
         robot_from_tracker=fitted.robot_from_tracker,
         object_from_marker=fitted.object_from_marker,
-        table_height=table_height,
-        table_heights=footprints.table_heights,
+        table=table,
+        table_errors=footprints.table_heights - [table.height_at(foot) for foot in feet],
         gaps=left_over.gap,
         slips=np.linalg.norm(left_over.slip, axis=1),
         misfits=np.abs(left_over.misfit).max(axis=1),

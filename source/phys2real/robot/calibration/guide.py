@@ -15,8 +15,10 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.picture import to_png, top_view
 from phys2real.robot.calibration.fitting import Touch, TouchFit, fit_touches
 from phys2real.robot.calibration.plan import places, touch_spots
-from phys2real.robot.cell import Cell, require_clearance
+from phys2real.robot.cell import Cell
 from phys2real.robot.operator import ask
+from phys2real.robot.suiting import require_clearance
+from phys2real.robot.table import MAX_SLOPE
 from phys2real.terminal import note
 
 MAX_REPEATS = 4
@@ -76,6 +78,11 @@ class Guide:
         repeats = 0
         while True:
             fit = fit_touches(touches, spots, self._obj, self._cell.pusher)
+            if max(map(abs, fit.table.slope)) > MAX_SLOPE:
+                raise Phys2RealError(
+                    f"The touches say that the table slopes by more than {math.degrees(MAX_SLOPE):.0f}°. Nothing was "
+                    "saved. Level it, and rest the tip on it at every touch."
+                )
             if fit.is_good:
                 return fit
             worst = int(fit.relative_errors.argmax())

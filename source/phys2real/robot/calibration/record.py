@@ -1,11 +1,11 @@
 """The calibration file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from phys2real.errors import InputError
 from phys2real.files import Record, read_record
@@ -13,9 +13,13 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import PushObject, Vector4
 from phys2real.robot.cell import Cell, Rod
+from phys2real.robot.table import MAX_SLOPE, Table
 
 MAX_TABLE_DISAGREEMENT = 0.002
 """The cell file's table height and the calibration's may differ by this much [m]."""
+_FARTHEST_TRACKER = 50.0
+_FARTHEST_MARKER = 3.0
+"""Farther than these from the base and from the object's origin [m], a transform is in another unit."""
 
 
 def _require_rigid(rows: tuple[Vector4, ...]) -> tuple[Vector4, ...]:
@@ -28,10 +32,13 @@ def _require_rigid(rows: tuple[Vector4, ...]) -> tuple[Vector4, ...]:
 
 
 type RigidTransform = Annotated[tuple[Vector4, Vector4, Vector4, Vector4], AfterValidator(_require_rigid)]
+type Slope = Annotated[float, Field(ge=-MAX_SLOPE, le=MAX_SLOPE)]
 
 
 class Calibration(Record):
     """What `calibrate` measured for one object in one cell. Transforms are 4 x 4, by rows, in metres."""
+
+    FORMAT_VERSION: ClassVar[int] = 2
 
     object: str
     outline: str
@@ -39,12 +46,26 @@ class Calibration(Record):
     tracker: str
     """The kind of tracker."""
     rod: Rod
-    table_height: float
+    table_height: float = Field(ge=-1.0, le=1.0)
+    table_slope: tuple[Slope, Slope] = (0.0, 0.0)
+    """With `table_height`, the `Table`. In format 1 it is level."""
     robot_from_tracker: RigidTransform
     object_from_marker: RigidTransform
     residuals: tuple[float, ...] = ()
     """For each touch, the gap between rod and object that the fit leaves [m]."""
     simulated: bool = False
+
+    @property
+    def table(self) -> Table:
+        return Table(self.table_height, self.table_slope)
+
+    def doubts(self) -> Iterator[str]:
+        for name, farthest in (("robot_from_tracker", _FARTHEST_TRACKER), ("object_from_marker", _FARTHEST_MARKER)):
+            shift = np.linalg.norm(np.array(getattr(self, name))[:3, 3])
+            if shift > farthest:
+                yield f"{name} shifts by {shift:.0f} m. Give metres, or calibrate again."
+        if any(abs(gap) > 0.01 for gap in self.residuals):
+            yield "its residuals are over 1 cm. Calibrate again."
 
 
 def make_calibration(
@@ -53,17 +74,19 @@ def make_calibration(
     robot_from_tracker: Array,
     object_from_marker: Array,
     *,
-    table_height: float | None = None,
+    table: Table | None = None,
     residuals: Sequence[float] = (),
     simulated: bool = False,
 ) -> Calibration:
-    """The record of two transforms (4, 4). Without a measured `table_height`, it takes the cell's."""
+    """The record of two transforms (4, 4). Without a measured `table`, it takes the cell's."""
+    table = table or Table(cell.table_height)
     return Calibration(
         object=obj.name,
         outline=outline_digest(obj),
         tracker=cell.tracker.kind,
         rod=cell.rod,
-        table_height=cell.table_height if table_height is None else table_height,
+        table_height=table.height,
+        table_slope=table.slope,
         robot_from_tracker=robot_from_tracker.tolist(),
         object_from_marker=object_from_marker.tolist(),
         residuals=tuple(residuals),

@@ -8,9 +8,22 @@ from pydantic import Field, ValidationError
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem
 from phys2real.geometry.offsets import Offset
+from phys2real.robot.table import Table
 
 Fault = Literal[
-    "silence", "frozen", "untracked", "nan", "jump", "lifted", "force", "jam", "dropout", "reflex", "button"
+    "silence",
+    "frozen",
+    "stutter",
+    "stuck",
+    "untracked",
+    "nan",
+    "jump",
+    "lifted",
+    "force",
+    "jam",
+    "dropout",
+    "reflex",
+    "button",
 ]
 """An event that must stop the arm. docs/deploy.md says which stop each one causes."""
 SPELL_EVERY = 3.0
@@ -32,11 +45,17 @@ class Flaws(Record):
     marker_y: float = Field(0.0, ge=-0.03, le=0.03)
     marker_yaw: float = Field(0.0, ge=-0.3, le=0.3)
     pose_latency: float | None = Field(None, ge=0, le=1.0)
+    tracker_rate: float = Field(100.0, ge=1.0, le=100.0)
     com_x: float | None = Field(None, ge=-1, le=1)
     com_y: float | None = Field(None, ge=-1, le=1)
     rod_friction: float | None = Field(None, ge=0.01, le=3.0)
     table_friction: float | None = Field(None, ge=0.01, le=3.0)
     turn_friction: float = Field(0.0, ge=0, le=10.0)
+    table_rise: float = Field(0.0, ge=-0.02, le=0.02)
+    table_slope_x: float = Field(0.0, ge=-0.03, le=0.03)
+    table_slope_y: float = Field(0.0, ge=-0.03, le=0.03)
+    joint_friction: float = Field(1.0, ge=0, le=10.0)
+    extra_mass: float = Field(0.0, ge=-3.0, le=3.0)
     start_x: float | None = Field(None, ge=0, le=1)
     start_y: float | None = Field(None, ge=-1, le=1)
     start_yaw: float | None = Field(None, ge=-6.3, le=6.3)
@@ -45,6 +64,10 @@ class Flaws(Record):
     def offset(self) -> Offset:
         """The tracker's calibration offset."""
         return self.offset_x, self.offset_y, self.marker_x, self.marker_y, self.marker_yaw
+
+    def table(self, stated_height: float) -> Table:
+        """The table as it really is, in a cell that states this height [m]."""
+        return Table(stated_height + self.table_rise, (self.table_slope_x, self.table_slope_y))
 
 
 def parse_flaws(words: Sequence[str]) -> Flaws:

@@ -58,6 +58,8 @@ class World:
         self.tracker.stage(staging)
         self.server.hold_here()
         self._tip = self._physics.tip
+        self._table = staging.flaws.table(self._cell.table_height)
+        self._is_paused = staging.is_paused
         self._travel = 0.0
         self._moved_at = 0.0
         self._planned_fault = staging.fault
@@ -86,7 +88,8 @@ class World:
             self._follow_rod()
             self._update_fault()
             self.tracker.send(physics.robot_from_object, self._fault, is_pushing=self._travel > FAULT_TRAVEL)
-        server.send_state()
+        if not self._is_paused:
+            server.send_state()
         server.await_command()
 
     def _follow_rod(self) -> None:
@@ -94,7 +97,7 @@ class World:
         self._tip = self._physics.tip
         if math.dist(before, self._tip) > MOVING_SPEED * FRAME_SECONDS:
             self._moved_at = self.server.clock
-        is_down = self._tip[2] < self._cell.pushing_height + 0.005
+        is_down = self._tip[2] < self._table.height_at(self._tip) + self._cell.clearance + 0.005
         if is_down:
             self._travel += math.dist(before[:2], self._tip[:2])
 

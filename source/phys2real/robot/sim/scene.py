@@ -18,6 +18,7 @@ from phys2real.robot.cell import Cell
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.robot.frames import transform
 from phys2real.robot.sim.staging import Staging
+from phys2real.robot.table import MIDDLE
 
 _PREFIX = "robot0_"
 _WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the end effector's mass
@@ -149,6 +150,8 @@ class CellPhysics:
         self._tip = self.data.site("tip")
         self._is_pusher = self.model.geom_bodyid == self._flange.id
         self._armature = self.model.dof_armature.copy()
+        self._joint_friction = self.model.dof_frictionloss[_ARM].copy()
+        self._extra_weight = np.zeros(3)
 
     @property
     def tip(self) -> Array:
@@ -171,21 +174,29 @@ class CellPhysics:
         model.geom_friction[self._is_pusher, _SLIDING] = staging.rod_friction
         model.dof_armature[:] = self._armature
         model.joint("object").frictionloss[_YAW] = staging.flaws.turn_friction
+        model.dof_frictionloss[_ARM] = staging.flaws.joint_friction * self._joint_friction
+        table = staging.flaws.table(self._cell.table_height)
+        slope_x, slope_y = table.slope
+        tilt, _ = Rotation.align_vectors((-slope_x, -slope_y, 1.0), (0.0, 0.0, 1.0))
+        model.geom("table").pos[:] = (*MIDDLE, table.height)
+        model.geom("table").quat[:] = tilt.as_quat(scalar_first=True)
+        model.geom("table").sameframe[:] = 0  # or MuJoCo would take it to be where the world's frame is
         mujoco.mj_setConst(model, mujoco.MjData(model))
 
         data = self.data
         x, y, yaw = staging.pose
         tip_x, tip_y, tip_z = staging.tip
-        orientation = Rotation.from_euler("z", yaw).as_quat(scalar_first=True)
-        data.joint("object").qpos[:] = (x, y, self._cell.table_height, *orientation)
+        orientation = (tilt * Rotation.from_euler("z", yaw)).as_quat(scalar_first=True)
+        data.joint("object").qpos[:] = (x, y, table.height_at(np.array([x, y])), *orientation)
         data.qpos[_ARM] = pushing_posture((tip_x, tip_y), tip_z + self._cell.rod.length)
         data.qvel[:] = 0.0
-        data.xfrc_applied[:] = 0.0
+        self._extra_weight = staging.flaws.extra_mass * model.opt.gravity
+        self.shove_rod((0.0, 0.0, 0.0))
         mujoco.mj_forward(model, data)
 
     def shove_rod(self, force: ArrayLike) -> None:
         """Apply this force (3,) [N] to the rod from now on."""
-        self._flange.xfrc_applied[:3] = force
+        self._flange.xfrc_applied[:3] = self._extra_weight + force
 
     def jam_joints(self) -> None:
         """Make the arm too heavy to move, until the next `stage`."""
@@ -193,7 +204,7 @@ class CellPhysics:
         self.data.qvel[_ARM] = 0.0
 
     def force_on_rod(self) -> Array:
-        """The sum (3,) of the contact forces and the shove, in the base frame [N]."""
+        """The sum (3,) of the contact forces, the shove and any planted weight, in the base frame [N]."""
         total = self._flange.xfrc_applied[:3].copy()
         contacts = self.data.contact
         wrench = np.zeros(6)

@@ -16,6 +16,9 @@ from franky_sim.franka_robot_protocol import (
     MoveStatus,
     RobotCommand,
     RobotMode,
+    SetCollisionBehaviorCommand,
+    SetLoadCommand,
+    SetNEToEECommand,
     UDPCommand,
 )
 from franky_sim.franka_robot_state import FrankaRobotState
@@ -27,6 +30,8 @@ from phys2real.geometry.arrays import Array
 CARTESIAN_REFLEX = 7
 COMMUNICATION_VIOLATION = 25
 _ERRORS = 41
+_NOT_POSSIBLE = 1
+"""The status with which a setter is rejected in the wrong mode."""
 # Wall-clock seconds to wait for the client's command: before its first of a motion, and after.
 _FIRST_COMMAND_TIMEOUT = 0.02
 _COMMAND_TIMEOUT = 20.0
@@ -36,6 +41,17 @@ class _Recovery(AutomaticErrorRecoveryCommand):
     def handle(self, server: "Server") -> None:
         server.clear_fault()
         super().handle(server)
+
+
+def _rejected_in_a_reflex(setter: Any) -> type:
+    class Guarded(setter):
+        def handle(self, server: "Server") -> None:
+            if server.robot_state.robot_mode == RobotMode.kReflex:
+                self.reply(_NOT_POSSIBLE)
+            else:
+                super().handle(server)
+
+    return Guarded
 
 
 def _open_datagrams(server: Any, client_port: int) -> None:
@@ -61,6 +77,8 @@ class Server(FrankaRobotServer):
         super().__init__(robot, addresses)
         self._has_hand = has_hand
         self._FrankaServer__command_class_map[RobotCommand.kAutomaticErrorRecovery] = _Recovery
+        for setter in (SetCollisionBehaviorCommand, SetLoadCommand, SetNEToEECommand):
+            self._FrankaServer__command_class_map[setter.command_type] = _rejected_in_a_reflex(setter)
         self.force: Array = np.zeros(3)
         """The force (3,) on the rod that the state reports [N]."""
         self.motions = 0
@@ -92,10 +110,13 @@ class Server(FrankaRobotServer):
         self._FrankaRobotServer__holding_q = self.robot.inner_state.q
 
     def trip(self, error: int | None) -> None:
-        """End the motion as a reflex with this error does; or, with None, as the stop button does."""
+        """End the motion as a reflex with this error does; or, with None, as the stop button does.
+
+        An arm at rest keeps the error only as that of its last motion.
+        """
         errors = tuple(place == error for place in range(_ERRORS))
         mode = RobotMode.kUserStopped if error is None else RobotMode.kReflex
-        self._fault = {"robot_mode": mode, "errors": errors, "reflex_reason": errors}
+        self._fault = {"robot_mode": mode, "reflex_reason": errors}
         if self.is_moving:
             status = MoveStatus.kEmergencyAborted if error is None else MoveStatus.kReflexAborted
             BaseCommand.send_response(self._tcp_socket, RobotCommand.kMove, self.current_motion_id, status)

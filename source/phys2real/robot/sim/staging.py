@@ -56,6 +56,8 @@ class Staging:
     fault: Fault | None = None
     """The fault begins once the rod has travelled 3 cm at its pushing height."""
     flaws: Flaws = field(default_factory=Flaws)
+    is_paused: bool = False
+    """Whether the arm sends no states, as an FR3 does while it is guided in Programming mode."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def standard_staging(
 
     drawn = Staging(
         pose=pose,
-        tip=_draw_tip(cell, obj, pose, random),
+        tip=_onto_true_table(_draw_tip(cell, obj, pose, random), flaws),
         com=com,
         mass=obj.mass * random.uniform(*ranges.mass_scale),
         table_friction=random.uniform(*ranges.table_friction),
@@ -113,6 +115,12 @@ def standard_staging(
         flaws=flaws,
     )
     return replace(drawn, **flaws.model_dump(include=_PARAMETER_FLAWS, exclude_none=True))
+
+
+def _onto_true_table(tip: Vector3, flaws: Flaws) -> Vector3:
+    """The tip, as high above the table that `flaws` plant as it was above the stated one."""
+    x, y, z = tip
+    return x, y, z + flaws.table(0.0).height_at(np.array(tip))
 
 
 def _draw_com(obj: PushObject, random: np.random.Generator) -> Point:
@@ -135,7 +143,9 @@ def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generat
     return x, y, cell.table_height + START_HEIGHT
 
 
-def touch_staging(cell: Cell, obj: PushObject, pose: Pose, spot: Array, random: np.random.Generator) -> Staging:
+def touch_staging(
+    cell: Cell, obj: PushObject, pose: Pose, spot: Array, random: np.random.Generator, flaws: Flaws | None = None
+) -> Staging:
     """A touch as a person makes it: the object only roughly in its place, and the rod only roughly on its spot."""
     misplacement = random.normal(0, (0.01, 0.01, 0.15))
     gap = abs(random.normal(0, 0.0003))
@@ -148,7 +158,9 @@ def touch_staging(cell: Cell, obj: PushObject, pose: Pose, spot: Array, random: 
     tip = (tip_x, tip_y, cell.table_height + 0.0001)
     if cell.has_hand:
         tip = _with_fingers_against(obj, (x, y, yaw), tip, cell.table_height, gap)
-    return Staging((x, y, yaw), tip, obj.centroid[:2], obj.mass, seed=int(random.integers(2**32)))
+    flaws = flaws or Flaws()
+    tip = _onto_true_table(tip, flaws)
+    return Staging((x, y, yaw), tip, obj.centroid[:2], obj.mass, seed=int(random.integers(2**32)), flaws=flaws)
 
 
 def _with_fingers_against(obj: PushObject, pose: Pose, tip: Vector3, table_height: float, gap: float) -> Vector3:

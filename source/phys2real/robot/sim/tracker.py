@@ -15,7 +15,7 @@ from phys2real.robot.sim.faults import GLITCH_SECONDS, SPELL_EVERY, Fault
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, Staging, object_from_marker
 
 FRAME_SECONDS = 0.01
-"""The time between two frames."""
+"""The time between two frames, unless a lower rate is planted."""
 _FAULT_SHIFTS: dict[Fault | None, Vector3] = {"jump": (0.06, 0.0, 0.0), "lifted": (0.0, 0.0, 0.05)}
 
 
@@ -31,7 +31,8 @@ class SimulatedTracker:
         self._object_from_marker = object_from_marker(obj)
         self._tracker_from_robot = np.linalg.inv(ROBOT_FROM_TRACKER)
         self._frame = 0
-        self._packet = b""
+        self._packets: deque[bytes] = deque(maxlen=2)
+        self._frames_due = 0.0
 
     def stage(self, staging: Staging) -> None:
         """Take on a trial's noise, latency and flaws."""
@@ -45,14 +46,22 @@ class SimulatedTracker:
 
     def send(self, robot_from_object: Array, fault: Fault | None, is_pushing: bool) -> None:
         """Send the next frame for an object at this true pose (4, 4), as the `fault` in force allows."""
-        self._delayed.append(self._tracker_offset @ robot_from_object @ self._marker_offset @ self._object_from_marker)
+        if fault != "stuck":
+            robot_from_object = self._tracker_offset @ robot_from_object @ self._marker_offset
+            self._delayed.append(robot_from_object @ self._object_from_marker)
         if is_pushing:
             self._pushing_time += FRAME_SECONDS
-        if fault != "frozen":
+        self._frames_due += self._staging.flaws.tracker_rate * FRAME_SECONDS
+        if self._frames_due < 1:
+            return
+        self._frames_due -= 1
+        if fault == "stutter":
+            self._packets.rotate()
+        elif fault != "frozen":
             self._frame += 1
-            self._packet = json.dumps({"frame": self._frame, **self._measure(self._delayed[0], fault)}).encode()
+            self._packets.append(json.dumps({"frame": self._frame, **self._measure(self._delayed[0], fault)}).encode())
         if fault != "silence":
-            self._socket.sendto(self._packet, self.destination)
+            self._socket.sendto(self._packets[-1], self.destination)
 
     def _measure(self, robot_from_marker: Array, fault: Fault | None) -> dict[str, list[float] | None]:
         staging = self._staging

@@ -1,7 +1,9 @@
 """Grey pictures from a camera, through OpenCV or from a RealSense."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,6 +13,17 @@ from phys2real.errors import InputError
 from phys2real.robot.cell import TagSettings
 
 type Picture = NDArray[np.uint8]
+
+_LONGEST_DELAY = 10.0
+"""A picture that seems older than this on arrival [s] was stamped by another clock."""
+
+
+class Shot(NamedTuple):
+    """A picture, as it arrives."""
+
+    picture: Picture
+    delay: float
+    """Seconds since it was captured; 0 if the camera does not say."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +46,18 @@ class OpenCvCamera:
         if isinstance(source, str) and Path(source).is_file():
             raise InputError(f"tracker.camera is the file {source}. A recording cannot guide an arm; give a camera.")
         self._capture = cv2.VideoCapture(source)
+        # Uncompressed, a webcam manages 10 pictures a second at this size. The format must be set before the size.
+        self._capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*"MJPG"))
         self._capture.set(cv2.CAP_PROP_FRAME_WIDTH, width)
         self._capture.set(cv2.CAP_PROP_FRAME_HEIGHT, height)
         self._capture.set(cv2.CAP_PROP_BUFFERSIZE, 1)
-        picture = self.read()
-        if picture is None:
+        shot = self.read()
+        if shot is None:
             self.close()
             raise InputError(
                 "The camera gives no picture. Check tracker.camera, and that no other program is using it."
             )
-        rows, columns = picture.shape
+        rows, columns = shot.picture.shape
         if (columns, rows) != (width, height):
             self.close()
             raise InputError(
@@ -50,10 +65,13 @@ class OpenCvCamera:
                 "Give a resolution that it has, with the intrinsics for that."
             )
 
-    def read(self) -> Picture | None:
+    def read(self) -> Shot | None:
         """Wait for the next picture. None if it fails to come."""
         is_read, picture = self._capture.read()
-        return _grey(picture) if is_read else None
+        if not is_read:
+            return None
+        captured_at = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000  # Video4Linux gives the monotonic clock's time
+        return _shot(picture, time.monotonic() - captured_at)
 
     def close(self) -> None:
         self._capture.release()
@@ -71,22 +89,29 @@ class RealSenseCamera:
             config.enable_stream(realsense.stream.color, *settings.resolution, realsense.format.bgr8, 30)
             if not config.can_resolve(realsense.pipeline_wrapper(self._pipeline)):
                 raise RuntimeError("none gives colour at tracker.resolution and 30 Hz")
-            stream = self._pipeline.start(config).get_stream(realsense.stream.color)
+            profile = self._pipeline.start(config)
+            # With this on, dim light lowers the frame rate.
+            for sensor in profile.get_device().query_sensors():
+                if sensor.supports(realsense.option.auto_exposure_priority):
+                    sensor.set_option(realsense.option.auto_exposure_priority, 0)
         except RuntimeError as error:
             raise InputError(f"Cannot start a RealSense camera ({error}). Check its USB 3 cable.") from None
-        lens = stream.as_video_stream_profile().get_intrinsics()
+        lens = profile.get_stream(realsense.stream.color).as_video_stream_profile().get_intrinsics()
         self.lens = Lens((lens.fx, lens.fy, lens.ppx, lens.ppy), tuple(lens.coeffs))
 
-    def read(self) -> Picture | None:
+    def read(self) -> Shot | None:
         """Wait for the next picture. None if it fails to come."""
         is_read, frames = self._pipeline.try_wait_for_frames(500)
         if not is_read:
             return None
-        return _grey(np.asarray(frames.get_color_frame().get_data()))
+        frame = frames.get_color_frame()
+        captured_at = frame.get_timestamp() / 1000  # by default, the driver maps it to this machine's wall clock
+        return _shot(np.asarray(frame.get_data()), time.time() - captured_at)
 
     def close(self) -> None:
         self._pipeline.stop()
 
 
-def _grey(bgr: np.ndarray) -> Picture:
-    return np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), np.uint8)
+def _shot(bgr: np.ndarray, delay: float) -> Shot:
+    grey = np.asarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2GRAY), np.uint8)
+    return Shot(grey, delay if 0 <= delay <= _LONGEST_DELAY else 0.0)

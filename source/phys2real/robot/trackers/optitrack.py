@@ -14,11 +14,13 @@ from natnet.packet_buffer import PacketBuffer
 
 from phys2real.errors import InputError
 from phys2real.robot.cell import OptiTrackSettings
+from phys2real.robot.trackers.order import FrameOrder
 from phys2real.robot.trackers.sighting import UNSEEN, Sighting, rigid_sighting, waiting_packets
 
 GREETING_SECONDS = 0.5
 """Motive is greeted this often: it drops a silent unicast client, and forgets all clients when it restarts."""
 _HEADER = struct.Struct("<HH")
+_FRAME_NUMBER = struct.Struct("<i")
 _STREAM = struct.Struct("<8xH?4s")  # after the versions: data port, whether it is multicast, and the group
 _DEFAULT_STREAM = (1511, True, socket.inet_aton("239.255.42.99"))  # before NatNet 3, Motive does not say
 _DAMAGED = (struct.error, ValueError, IndexError)
@@ -42,7 +44,7 @@ class OptiTrack:
         self._sockets = [self._command_socket]
         self._version: Version | None = None
         self._stream: tuple[int, bool, bytes] | None = None
-        self._frame: int | None = None
+        self._order = FrameOrder()
         self._bodies: list[int] | None = None
         self._greeted_at = -math.inf
         self._heard_at = -math.inf
@@ -61,7 +63,9 @@ class OptiTrack:
                 if kind == NatNetClient.NAT_SERVERINFO:
                     self._subscribe(PacketBuffer(payload))
                 elif kind == NatNetClient.NAT_FRAMEOFDATA and self._version is not None:
-                    frames.append(payload)
+                    self._heard_at = time.monotonic()
+                    if self._order.is_new(*_FRAME_NUMBER.unpack_from(payload)):  # a paused take repeats its frame
+                        frames.append(payload)
         for payload in reversed(frames):
             with suppress(*_DAMAGED):
                 return self._sighting(DataFrame.read_from_buffer(PacketBuffer(payload), self._version))
@@ -102,12 +106,8 @@ class OptiTrack:
             data_socket.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group + socket.inet_aton(self._local))
         self._stream = stream
 
-    def _sighting(self, frame: DataFrame) -> Sighting | None:
-        self._heard_at = time.monotonic()
+    def _sighting(self, frame: DataFrame) -> Sighting:
         self._bodies = [body.id_num for body in frame.rigid_bodies]
-        if frame.prefix.frame_number == self._frame:  # a paused take repeats its frame
-            return None
-        self._frame = frame.prefix.frame_number
         for body in frame.rigid_bodies:
             # A body that Motive has lost still carries its last pose.
             if body.id_num == self._settings.body and body.tracking_valid is not False:

@@ -25,6 +25,8 @@ class Sighting:
     """The marker's pose (4, 4), or None if the tracker runs but does not see it."""
     age: float = 0.0
     """Seconds since this machine received it."""
+    delay: float = 0.0
+    """Seconds from its capture until this machine received it, if the tracker can tell."""
     rays: Array | None = None
     """For a tag: directions (4, 3) from the camera to its corners, which are far more certain than its pose."""
     corners: Array | None = None

@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.robot.cell import TagSettings
 from phys2real.robot.frames import transform
-from phys2real.robot.trackers.cameras import Lens, OpenCvCamera, Picture, RealSenseCamera
+from phys2real.robot.trackers.cameras import Lens, OpenCvCamera, Picture, RealSenseCamera, Shot
 from phys2real.robot.trackers.sighting import UNSEEN, Sighting
 
 _CORNERS = np.array([[-0.5, 0.5], [0.5, 0.5], [0.5, -0.5], [-0.5, -0.5]])  # in the order that OpenCV's solver needs
@@ -59,7 +59,7 @@ class TagTracker:
     def __init__(self, settings: TagSettings) -> None:
         self._settings = settings
         self._camera = RealSenseCamera(settings) if settings.camera == "realsense" else OpenCvCamera(settings)
-        self._picture: tuple[float, Picture] | None = None
+        self._shot: tuple[float, Shot] | None = None
         self._found: tuple[float, Sighting] | None = None
         self._last_polled: tuple[float, Sighting] | None = None
         self._has_picture = threading.Event()
@@ -73,8 +73,8 @@ class TagTracker:
         if found is None or found is self._last_polled:
             return None
         self._last_polled = found
-        taken_at, sighting = found
-        return replace(sighting, age=time.monotonic() - taken_at)
+        received_at, sighting = found
+        return replace(sighting, age=time.monotonic() - received_at)
 
     def hint(self) -> str:
         return f"Check that the camera runs, and sees one whole {self._settings.family} number {self._settings.tag}."
@@ -88,19 +88,20 @@ class TagTracker:
     def _take(self) -> None:
         previous = None
         while not self._is_closed.is_set():
-            picture = self._camera.read()
-            if picture is None:
+            shot = self._camera.read()
+            if shot is None:
                 self._is_closed.wait(0.05)
             # A live sensor has noise. A driver that has hung repeats its last picture exactly.
-            elif previous is None or not np.array_equal(picture, previous):
-                previous = picture
-                self._picture = time.monotonic(), picture
+            elif previous is None or not np.array_equal(shot.picture, previous):
+                previous = shot.picture
+                self._shot = time.monotonic(), shot
                 self._has_picture.set()
         self._camera.close()
 
     def _search(self) -> None:
         while self._has_picture.wait() and not self._is_closed.is_set():
             self._has_picture.clear()
-            assert self._picture is not None
-            taken_at, picture = self._picture
-            self._found = taken_at, find_tag(picture, self._camera.lens, self._settings)
+            assert self._shot is not None
+            received_at, shot = self._shot
+            sighting = find_tag(shot.picture, self._camera.lens, self._settings)
+            self._found = received_at, replace(sighting, delay=shot.delay)

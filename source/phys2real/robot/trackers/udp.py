@@ -8,6 +8,7 @@ from phys2real.errors import InputError
 from phys2real.files import first_problem
 from phys2real.objects.model import Vector3, Vector4
 from phys2real.robot.cell import UdpSettings
+from phys2real.robot.trackers.order import FrameOrder
 from phys2real.robot.trackers.sighting import UNSEEN, Sighting, rigid_sighting, waiting_packets
 
 
@@ -15,7 +16,7 @@ class Message(BaseModel):
     """The JSON object in one datagram. Other fields are ignored."""
 
     frame: int
-    """A number that changes with every new measurement, so that a sender which repeats its last one is found out."""
+    """A number that rises with every new measurement, so that repeated and late messages are found out."""
     position: Vector3 | None
     quaternion: Vector4 | None
     """The order is x, y, z, w. This or `position` is null while the marker is not seen."""
@@ -27,7 +28,7 @@ class UdpTracker:
     def __init__(self, settings: UdpSettings) -> None:
         self._where = f"{settings.address}:{settings.port}"
         self._complaint = ""
-        self._frame: int | None = None
+        self._order = FrameOrder()
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.setblocking(False)
         try:
@@ -40,22 +41,24 @@ class UdpTracker:
             ) from None
 
     def poll(self) -> Sighting | None:
-        for packet, _ in reversed(list(waiting_packets(self._socket))):
+        newest = None
+        for packet, _ in waiting_packets(self._socket):
             try:
                 message = Message.model_validate_json(packet)
             except ValidationError as error:
                 self._complaint = f" The last bad message: {first_problem(error)}."
                 continue
-            if message.frame == self._frame:
-                return None
-            self._frame = message.frame
-            if message.position is None or message.quaternion is None:
-                return UNSEEN
-            return rigid_sighting(message.position, message.quaternion)
-        return None
+            if self._order.is_new(message.frame):
+                newest = message
+        if newest is None:
+            return None
+        if newest.position is None or newest.quaternion is None:
+            return UNSEEN
+        return rigid_sighting(newest.position, newest.quaternion)
 
     def hint(self) -> str:
-        return f"Check that it sends to {self._where}, with a new frame number and a unit quaternion.{self._complaint}"
+        advice = f"Check that one program sends to {self._where}, with rising frame numbers and a unit quaternion."
+        return advice + self._complaint
 
     def close(self) -> None:
         self._socket.close()
