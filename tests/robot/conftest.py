@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from phys2real.episodes.push_log import COLUMNS
-from phys2real.robot.suiting import fit_cell
 from phys2real.robot.cell import UdpSettings
 from phys2real.robot.sim.director import DEFAULT_CELL
+from phys2real.robot.suiting import fit_cell
 from phys2real.robot.trackers.udp import UdpTracker
 from phys2real.task.settings import TaskSettings
 

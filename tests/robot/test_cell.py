@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from phys2real import InputError
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.suiting import fit_cell
 from phys2real.robot.cell import EXAMPLE_CELL, read_cell
 from phys2real.robot.sim.director import DEFAULT_CELL, example_cell
+from phys2real.robot.suiting import fit_cell
 from phys2real.task.settings import TaskSettings
 
 EXAMPLE = EXAMPLE_CELL.read_text()

@@ -32,15 +32,15 @@ from phys2real.robot.calibration.guide import Guide
 from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.calibration.plan import places, touch_spots
 from phys2real.robot.calibration.record import read_calibration
-from phys2real.robot.suiting import fit_cell
 from phys2real.robot.cell import EXAMPLE_CELL, Cell, read_cell
-from phys2real.robot.table import Table
 from phys2real.robot.frames import UPRIGHT, planar_transform, transform
 from phys2real.robot.messages import Connect
 from phys2real.robot.records import Folder
 from phys2real.robot.sim.director import DEFAULT_CELL, example_cell, start_simulator
 from phys2real.robot.sim.scene import CellPhysics
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, Staging, true_calibration
+from phys2real.robot.suiting import fit_cell
+from phys2real.robot.table import Table
 from phys2real.robot.trackers.sighting import Sighting
 from phys2real.robot.usd import write_franka_usd
 from phys2real.task.file import changed
@@ -217,7 +217,9 @@ def test_the_approach_keeps_the_whole_hand_off_the_object(surface, tblock, lean)
     obj = tblock.model_copy(update={"height": TALLEST_FOR_HAND})
     outline = shapely.Polygon(to_base_frame(obj.outline, (0.5, 0.0, 0.8)))
     start = np.array([0.5, 0.0, 0.07])
-    _, *legs = plan_approach(HAND_CELL, Table(0.0), obj, (0.5, 0.0, 0.8), start, Rotation.from_rotvec((*lean, 0.0)) * UPRIGHT)
+    _, *legs = plan_approach(
+        HAND_CELL, Table(0.0), obj, (0.5, 0.0, 0.8), start, Rotation.from_rotvec((*lean, 0.0)) * UPRIGHT
+    )
     for leg, share in itertools.product(legs, np.linspace(0, 1, 8)):
         tip, rotation = leg.at(share * leg.seconds)
         points = rotation.apply(surface) + tip

@@ -11,9 +11,9 @@ from phys2real.geometry.poses import to_base_frame
 from phys2real.robot.approach import LANDING_GAP, plan_approach
 from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.fr3 import JOINTS, link_poses, pushing_posture
-from phys2real.robot.table import Table
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.safety import PoseWatch, SetPoint, Stop, check_arm
+from phys2real.robot.table import Table
 
 shares = st.floats(0, 1)
 anything = st.floats() | st.floats(-1, 1)

@@ -10,13 +10,13 @@ import tyro
 
 from phys2real.cli.import_mesh import check_object_options, print_summary, summary_json, summary_lines
 from phys2real.cli.output import print_json
-from phys2real.text import printable
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.files import new_folder, require_writable, sole_user
 from phys2real.objects.scan.options import RULER, Options
 from phys2real.pages import REPORT_FILE
 from phys2real.quiet import start_warp_quietly
 from phys2real.terminal import Progress, note
+from phys2real.text import printable
 
 if TYPE_CHECKING:
     from phys2real.objects.scan.pipeline import Scanned

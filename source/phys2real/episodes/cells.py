@@ -14,7 +14,9 @@ UNITS = {
     "\N{REPLACEMENT CHARACTER}": math.pi / 180,  # what is left of a ° in a file that is not UTF-8
     **dict.fromkeys(("s", "sec"), 1.0),
     **dict.fromkeys(("ms", "msec"), 1e-3),
-    **dict.fromkeys(("us", "usec", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s", "\N{REPLACEMENT CHARACTER}s"), 1e-6),
+    **dict.fromkeys(
+        ("us", "usec", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s", "\N{REPLACEMENT CHARACTER}s"), 1e-6
+    ),
     **dict.fromkeys(("ns", "nsec"), 1e-9),
 }
 """The factor from each unit to the SI one."""

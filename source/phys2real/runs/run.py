@@ -12,7 +12,6 @@ from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 
-from phys2real.text import printable
 from phys2real.errors import InputError
 from phys2real.files import read_record, write_record
 from phys2real.objects.digest import outline_digest, same_outline
@@ -26,6 +25,7 @@ from phys2real.task.goals import GoalYaw
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.workspace import Workspace
+from phys2real.text import printable
 
 SHIPPED_RUNS = Path(__file__).parents[1] / "shipped_runs"
 RUN_FILE = "run.json"

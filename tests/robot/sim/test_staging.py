@@ -5,9 +5,9 @@ import shapely
 
 from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.suiting import fit_cell
 from phys2real.robot.sim.director import example_cell
 from phys2real.robot.sim.staging import standard_staging
+from phys2real.robot.suiting import fit_cell
 from phys2real.task.settings import TaskSettings
 from phys2real.task.workspace import Workspace
 

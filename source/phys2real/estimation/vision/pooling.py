@@ -43,7 +43,9 @@ class VisionPrior:
 
     def __init__(self, obj: PushObject, replies: Mapping[Question, Reply]) -> None:
         self._obj = obj
-        self.answers = [Answer(asked.photo.name, *judge(reply, obj), reply.category) for asked, reply in replies.items()]
+        self.answers = [
+            Answer(asked.photo.name, *judge(reply, obj), reply.category) for asked, reply in replies.items()
+        ]
         self.kept = [answer.verdict for answer in self.answers if isinstance(answer.verdict, Belief)]
         self.dropped = Counter(answer.verdict for answer in self.answers if isinstance(answer.verdict, str))
         needed = max(min(3, len(self.answers)), math.ceil(len(self.answers) / 3))

@@ -64,7 +64,9 @@ def _leaning_friction(hull: Array, support: Array, com: Array) -> float:
     return float(np.min(lever[is_overhung] / contact_height[is_overhung], initial=np.inf))
 
 
-def pushing_cautions(obj: PushObject, solid: trimesh.Trimesh, hull: Array, is_lowest: bool, is_inverted: bool) -> Iterator[str]:
+def pushing_cautions(
+    obj: PushObject, solid: trimesh.Trimesh, hull: Array, is_lowest: bool, is_inverted: bool
+) -> Iterator[str]:
     """A warning for each thing that will hinder pushing. `solid` and its `hull` (n, 3) are in the object's frame.
 
     The last two say whether it lies as low as it can, and upside down, so that neither is advised again.

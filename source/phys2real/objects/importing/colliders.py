@@ -25,7 +25,9 @@ MAX_VERTICES = 48
 """The most vertices of one collider. Newton and PhysX simplify a hull of more than 64 in their own ways."""
 
 
-def make_colliders(obj: PushObject, triangles: Array, contact_height: float = CONTACT_HEIGHT) -> tuple[list[trimesh.Trimesh], list[trimesh.Trimesh]]:
+def make_colliders(
+    obj: PushObject, triangles: Array, contact_height: float = CONTACT_HEIGHT
+) -> tuple[list[trimesh.Trimesh], list[trimesh.Trimesh]]:
     """Few hulls for Newton and small ones for PhysX, of `triangles` (n, 3, 3) in the object's frame.
 
     What is below `contact_height` [m] is made flat.

@@ -117,7 +117,9 @@ def read_ply(path: Path) -> Triangles:
         raise ValueError(_CUT_OFF) from None
 
 
-def _read_with_trimesh(content: bytes, file_type: str, buffers: dict[str, bytes] | None = None, in_metres: bool = False) -> Triangles:
+def _read_with_trimesh(
+    content: bytes, file_type: str, buffers: dict[str, bytes] | None = None, in_metres: bool = False
+) -> Triangles:
     """All meshes of the file as one; or, if it has none, its points."""
     try:
         scene = trimesh.load_scene(io.BytesIO(content), file_type, resolver=buffers, skip_materials=True, process=False)
