@@ -1,12 +1,13 @@
 import json
 import os
+import subprocess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from phys2real import InputError
-from phys2real.files import MAX_TEXT_BYTES, new_folder, read_json, write_json, write_whole
+from phys2real.files import MAX_TEXT_BYTES, new_folder, output_folder, read_json, write_json, write_whole
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(tmp_path, monkeypatch):
@@ -60,3 +61,27 @@ def test_any_bytes_give_an_object_or_an_input_error(tmp_path_factory, content):
         assert isinstance(read_json(path, "Mend it."), dict)
     except InputError as error:
         assert str(error).endswith("Mend it.")
+
+
+def test_two_commands_at_once_get_a_folder_each_and_leave_no_empty_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with output_folder(None, "evals", "a") as first, output_folder(None, "evals", "a") as second:
+        with new_folder(second) as scratch:
+            (scratch / "results").touch()
+    assert (first.name, second.name) == ("a-1", "a-2")
+    assert [path.name for path in (tmp_path / "evals").iterdir()] == ["a-2"]
+
+
+def test_results_are_kept_if_their_folder_is_taken_meanwhile(tmp_path):
+    with pytest.raises(InputError, match=r"are in .*out-1"), new_folder(tmp_path / "out") as mine:
+        (mine / "mine").touch()
+        with new_folder(tmp_path / "out") as theirs:
+            (theirs / "theirs").touch()
+    assert (tmp_path / "out/theirs").exists() and (tmp_path / "out-1/mine").exists()
+
+
+@pytest.mark.parametrize("path", ["evals/a-1/x", "held-out/x", "wandb/x", "prior.json", "calibration-sim.json"])
+def test_what_the_commands_write_is_ignored_by_git(checkout, tmp_path, path):
+    (tmp_path / ".gitignore").write_text((checkout / ".gitignore").read_text())
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    assert subprocess.run(["git", "check-ignore", "--quiet", path], cwd=tmp_path, check=False).returncode == 0

@@ -113,6 +113,8 @@ VARIANTS = {
     "degrees from Windows": lambda rows: (
         as_text(scaled(rows, 1, 1, 180 / math.pi, 1, 1)).replace("yaw", "yaw (°)").encode("cp1252")
     ),
+    "a note of two lines": lambda rows: as_text([[*row, '"slipped,\nand 2 more"'] for row in rows], [*HEADER, "note"]),
+    "episodes called #1": lambda rows: as_text([[f"#{row[0]}", *row[1:]] for row in rows]) + "# the end, at 17.30\n",
     "named units": lambda rows: as_text(
         scaled(rows, 1000, 1000, 180 / math.pi, 100, 1),
         ["episode", "t (s)", "object_x [mm]", "object_y_mm", "object_yaw (°)", "pusher_x(cm)", "pusher_y [m]"],

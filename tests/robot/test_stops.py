@@ -13,11 +13,14 @@ import pytest
 
 from phys2real import Belief, Controller, InputError, Phys2RealError
 from phys2real.geometry.poses import pose_error
+from phys2real.robot.arm.client import start_arm
 from phys2real.robot.connecting import open_cell
-from phys2real.robot.messages import RunTrial
+from phys2real.robot.messages import Connect, RunTrial
 from phys2real.robot.records import Deployment, Folder
 from phys2real.robot.report import outcome_row, summarise
-from phys2real.robot.session import Session
+from phys2real.robot.session import NOTABLE_SCRAPING, Session
+from phys2real.robot.sim.director import start_simulator
+from phys2real.robot.sim.faults import Flaws
 from phys2real.robot.sim.staging import Staging, true_calibration
 from phys2real.task.settings import Tolerances
 
@@ -86,6 +89,7 @@ def command_ended(trial, log):
     [
         ("silence", "stale_pose"),
         ("frozen", "stale_pose"),
+        ("stutter", "stale_pose"),
         ("untracked", "untracked"),
         ("nan", "untracked"),
         ("lifted", "implausible_pose"),
@@ -188,6 +192,109 @@ def test_a_full_disk_stops_the_arm_and_leaves_whole_rows(push, simulated):
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, unlimited)
     assert trial.stop == "log_error"
     assert truth.moved_at - (trial.arm_clock + log["t"][-1]) <= 0.3
+
+
+def test_a_record_that_cannot_be_written_still_gives_its_outcome(simulated, session, tmp_path, capsys, monkeypatch):
+    arm, director = simulated
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_disk(view, status):
+        if status.phase == "pushing":
+            resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, (1, unlimited[1]))
+
+    monkeypatch.setattr("phys2real.robot.session.LiveView.show", fill_disk)
+    try:
+        with pytest.raises(Phys2RealError, match="Free some disk space"):
+            session.rehearse(director, [STAGING, STAGING])
+    finally:
+        resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, unlimited)
+    assert "Trial 1: failure, log_error" in capsys.readouterr().err
+    assert [trial.stop for trial in Folder(tmp_path / "out").trials()] == ["log_error"]
+
+
+def test_a_dead_pose_in_fresh_frames_stops_the_rod_inside_the_object(push):
+    trial, log, _ = push(replace(STAGING, fault="stuck"), seconds=8.0)
+    assert trial.stop == "rod_in_object"
+    assert np.hypot(np.diff(log["pusher_x"]), np.diff(log["pusher_y"])).sum() < 0.25
+
+
+def test_a_late_pose_is_not_taken_for_a_dead_one(push):
+    trial, _, _ = push(replace(STAGING, pose_latency=0.3), seconds=3.0)
+    assert trial.stop == "time_limit"
+
+
+@pytest.mark.parametrize(
+    ("flaws", "stop", "has_scraped"),
+    [
+        ({}, "time_limit", False),
+        ({"table_rise": 0.003, "joint_friction": 2}, "time_limit", True),
+        ({"extra_mass": 0.9}, "time_limit", True),
+        ({"table_slope_y": 0.02}, "scraping", True),
+    ],
+)
+def test_a_tip_on_the_table_is_noticed(push, controller, flaws, stop, has_scraped):
+    away = scripted(controller, lambda rod: (rod[0] + 0.02, rod[1] + 0.03))
+    trial, _, _ = push(replace(STAGING, flaws=Flaws(**flaws)), away, seconds=2.0)
+    assert (trial.stop, trial.scraped > NOTABLE_SCRAPING) == (stop, has_scraped)
+
+
+@pytest.mark.parametrize(
+    ("flaws", "check", "status", "detail"),
+    [
+        ({"extra_mass": 0.7}, "arm", "warning", "feeling 6.9 N"),
+        ({"extra_mass": 0.2}, "arm", "ok", "feeling 2.0 N"),
+        ({"tracker_rate": 15}, "tracker", "ok", "15 Hz"),
+        ({"tracker_rate": 10}, "cell", "failed", "10 Hz"),
+    ],
+)
+def test_the_preflight_weighs_the_rod_and_counts_the_poses(simulated, flaws, check, status, detail):
+    arm, director = simulated
+    director.stage(replace(STAGING, flaws=Flaws(**flaws)))
+    arm.preflight(0.4)  # lets the force settle
+    (found,) = (each for each in arm.preflight(0.4).checks if each.name == check)
+    assert found.status == status and detail in found.detail
+
+
+def test_the_force_at_rest_is_taken_off(push, controller):
+    _, log, _ = push(replace(STAGING, flaws=Flaws(extra_mass=-0.5)), scripted(controller, lambda rod: rod), seconds=0.1)
+    assert log["force"].max() < 0.5
+
+
+def test_an_arm_in_a_reflex_refuses_a_new_connection_and_the_remedy_is_given(cell, controller, tmp_path):
+    run = controller.run
+    with start_simulator() as director:
+        with start_arm(director.pace) as arm:
+            host, tracker = director.build(cell, run.obj, run.object_folder)
+            cell = cell.model_copy(update={"tracker": tracker})
+            request = Connect(host, cell, run.obj, true_calibration(cell, run.obj))
+            arm.connect(request)
+            director.stage(replace(STAGING, fault="reflex"))
+            arm.preflight(0.4)
+            trial = arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, id)
+        assert "cartesian_reflex" in trial.detail
+        with start_arm() as arm, pytest.raises(Phys2RealError, match=r"still in a reflex.*stop button"):
+            arm.connect(request)
+
+
+@pytest.mark.parametrize("answer", ["recover", "no"])
+def test_a_reflex_in_the_last_trial_can_be_cleared_before_leaving(simulated, session, monkeypatch, capsys, answer):
+    arm, director = simulated
+    director.stage(replace(STAGING, fault="reflex"))
+    monkeypatch.setattr("sys.stdin", io.StringIO(f"move\n{answer}\n"))
+    session.with_operator(trials=1)
+    is_left = answer == "no"
+    assert (arm.preflight(0.4).failure is not None) == ("Before the next start" in capsys.readouterr().err) == is_left
+    arm.recover()
+
+
+def test_a_touch_can_be_repeated_after_the_connection_has_paused(cell, controller):
+    run = controller.run
+    with open_cell("sim", cell, run.obj, run.object_folder, None) as (arm, director):
+        director.stage(replace(STAGING, is_paused=True))
+        with pytest.raises(InputError, match="go back to Execution"):
+            arm.measure()
+        director.stage(STAGING)
+        assert arm.measure().robot_from_tip[:3, 3] == pytest.approx(STAGING.tip, abs=0.001)
 
 
 @pytest.fixture

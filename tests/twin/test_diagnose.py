@@ -168,12 +168,15 @@ def test_logs_from_before_and_after_a_change_are_said_to_disagree(cli, planted):
 @pytest.mark.parametrize("command", [["diagnose"], ["fit", "--out", "twin.json"]])
 @pytest.mark.parametrize(("run", "logged"), [("tblock", "hammer"), ("hammer", "tblock")])
 def test_a_log_of_another_object_is_reported(cli, planted, command, run, logged):
-    assert "another object" in cli(command[0], run, planted(name=logged)[0], *command[1:], status=2)
-    assert not list(Path().iterdir())
+    assert "another object" in cli(command[0], run, planted(name=logged)[0], *command[1:])["warnings"][0]
 
 
 def test_real_pushes_of_a_triangle_are_no_t_block(cli, real_data):
-    assert "another object" in cli("diagnose", "tblock", real_data / "pushes/flat.csv", status=2)
+    assert "another object" in cli("diagnose", "tblock", real_data / "pushes/flat.csv")["warnings"][0]
+
+
+def test_late_commands_in_a_sparse_log_are_diagnosed_whatever_the_doubt_about_its_object(cli, real_data):
+    assert cli("diagnose", "tblock", real_data / "faults/log-late-commands.csv")["gap"] == "control"
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from phys2real.episodes.episode import Episode
+from phys2real.episodes.episode import Episode, step_lengths
 from phys2real.episodes.pushes import STRIDE, Segments
 from phys2real.episodes.timing import RodPath, steady_clock
 from phys2real.geometry.arrays import Array
@@ -15,6 +15,10 @@ MAX_STRIDE = 0.3
 WAYPOINTS = 17
 _LEAST_STEP = 0.002
 """The rod's travel is counted in steps of at least this, or the jitter of a resting rod would add up [m]."""
+_LEAST_LEAP = 0.003
+_LEAP_FACTOR = 4
+"""The rod leaps if it moves by this much [m] between two rows, and this many times as far as usual, and as just
+before and after."""
 _VELOCITY_SECONDS = 0.2
 """The rod's velocity is its mean over this long."""
 _SLACK_PER_BEND = 0.1
@@ -35,6 +39,16 @@ def _travel(rod: Array) -> Array:
         else:
             travel.append(travel[-1] + _TIE_BREAKER)
     return np.array(travel)
+
+
+def rod_leaps(episode: Episode) -> np.ndarray:
+    """Whether (n - 1,) the rod's way to the next row is unknown: rows are missing, or it was lifted to a new start."""
+    steps = step_lengths(episode.rod)
+    moves = steps[steps > _LEAST_STEP / 20]
+    usual = np.percentile(moves, 90) if len(moves) else 0.0
+    padded = np.pad(steps, 1)
+    neighbours = np.maximum(padded[:-2], padded[2:])
+    return steps > np.maximum(_LEAST_LEAP, _LEAP_FACTOR * neighbours.clip(min=usual))
 
 
 def _boundaries(seen: list[int], travel: Array, faults: np.ndarray) -> np.ndarray:
@@ -58,14 +72,26 @@ def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency:
     """Cut an episode at sightings of the object, about every `STRIDE` of the rod's travel, with or without contact.
 
     `faults` (n - 1,) says whether the tracker lost or misplaced the object between each row and the next. No push
-    reaches across a fault. `latency`, one or (n,), is how much earlier than its row each pose was true [s]. It shifts
-    the stretch of the rod's path that goes with each push, and never the rows at which the episode is cut.
+    reaches across a fault, or a leap of the rod. `latency`, one or (n,), is how much earlier than its row each pose was
+    true [s]. It shifts the stretch of the rod's path that goes with each push, and never the rows of the cuts.
     """
+    count = len(episode.t)
+    faults = np.zeros(count - 1, bool) if faults is None else faults
+    latency = np.broadcast_to(latency, count)
+    parts = []
+    for start, end in itertools.pairwise([0, *(np.flatnonzero(rod_leaps(episode)) + 1), count]):
+        stretch = Episode(episode.t[start:end], episode.pose[start:end], episode.rod[start:end])
+        segments = _cut_stretch(stretch, faults[start : end - 1], latency[start:end])
+        parts.append(segments._replace(rows=segments.rows + start))
+    return Segments.joined(parts)
+
+
+def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> Segments:
     count = len(episode.t)
     clock = steady_clock(episode) + _TIE_BREAKER * np.arange(count)
     travel = _travel(episode.rod)
     rod = RodPath.through(clock, episode.rod)
-    rows = _boundaries(episode.seen.tolist(), travel, np.zeros(count - 1, bool) if faults is None else faults)
+    rows = _boundaries(episode.seen.tolist(), travel, faults)
     _, starts, ends = rows.T
 
     # Waypoints are even along the path, so that none is spent on a pause.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phys2real.episodes.cutting import cut_into_pushes
+from phys2real.episodes.cutting import cut_into_pushes, rod_leaps
 from phys2real.episodes.log_reading import Log
 from phys2real.episodes.pushes import Pushes, Segments, proximity_in_chunks
 from phys2real.estimation.belief import Belief
@@ -17,6 +17,8 @@ from phys2real.objects.model import PushObject
 
 SAMPLES = 4096
 """More particles than while pushing, as nothing waits for the answer."""
+MAX_PUSHES = 5000
+"""Of more pushes than this, a random choice is used. Long before that, the error that does not average out dominates."""
 
 
 @dataclass(frozen=True)
@@ -97,10 +99,18 @@ def infer_com(
         pushes = pushes_in(log, obj, rod_radius)
         if problem := _problem(log, pushes, obj, rod_radius):
             warnings.append(problem)
+        if leaps := sum(np.count_nonzero(rod_leaps(episode)) for episode in log.episodes):
+            warnings.append(
+                f"In {log.path}, the pusher leaps {leaps:,} time(s), and no push is taken across that. If new attempts "
+                "begin there, add an `episode` column."
+            )
         informative += [pushes.rows(slice(row, row + 1)) for row in np.flatnonzero(pushes.is_informative)]
     distinct = _distinct_and_shuffled(informative)
     if len(distinct) < len(informative):
         warnings.append(f"{len(informative) - len(distinct)} push(es) were given twice, and count once.")
+    if len(distinct) > MAX_PUSHES:
+        warnings.append(f"Of {len(distinct):,} pushes, {MAX_PUSHES:,} are used, chosen at random. More add nothing.")
+        distinct = distinct[:MAX_PUSHES]
 
     estimator = Filter(Likelihood(obj, rod_radius), np.array([prior.mean]), np.array([prior.sigma]), SAMPLES)
     for done, push in enumerate(distinct, start=1):

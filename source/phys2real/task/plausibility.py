@@ -72,7 +72,5 @@ def doubts(settings: TaskSettings) -> Iterator[str]:
             yield f"{name} is {factor:g}, which will swamp the other terms"
     if any(math.hypot(*corner) > FARTHEST_REACH for corner in settings.focus.com):
         yield "focus.com is far from the object"
-    for situation in settings.focus.situations:
-        points = situation.start, situation.goal, situation.rod
-        if any(math.hypot(*point[:2]) > FARTHEST_REACH for point in points):
-            yield "one of focus.situations is beyond any arm's reach"
+    if not all(situation.is_plausible for situation in settings.focus.situations):
+        yield "one of focus.situations is in another unit"

@@ -14,7 +14,7 @@ from phys2real.objects.shapes import SIZES
 from phys2real.task.areas import Area, PositiveRange, Range
 from phys2real.task.goals import GoalYaw
 from phys2real.task.term_names import DEFAULT_FEATURE_SET, DEFAULT_REWARDS, GENERAL_REWARDS, Observations, RewardWeights
-from phys2real.task.workspace import Workspace
+from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 MAX_ROD_SPEED = 0.10
 """The fastest that the rod moves [m/s]. Up to this speed, pushing is nearly quasi-static."""
@@ -101,6 +101,12 @@ class Situation(Record):
     start: Vector3
     goal: Vector3
     rod: Point
+
+    @property
+    def is_plausible(self) -> bool:
+        """Whether its points are within some arm's reach, and its yaws could be radians, however unwrapped."""
+        is_near = all(math.hypot(*point[:2]) <= FARTHEST_REACH for point in (self.start, self.goal, self.rod))
+        return is_near and max(abs(self.start[2]), abs(self.goal[2])) < 3 * math.tau
 
 
 class Focus(Record):

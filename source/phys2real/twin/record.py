@@ -17,7 +17,6 @@ from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import Point, PushObject
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
 from phys2real.task.settings import Focus, Situation, TaskSettings
-from phys2real.task.workspace import FARTHEST_REACH
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.measurement import Unit
 
@@ -114,9 +113,8 @@ class Twin(Record):
         return self
 
     def doubts(self) -> Iterator[str]:
-        for failure in self.failures:
-            if any(math.hypot(*point[:2]) > FARTHEST_REACH for point in (failure.start, failure.goal, failure.rod)):
-                yield "one of the failures is beyond any arm's reach, and will be left out. Give metres."
+        if not all(failure.is_plausible for failure in self.failures):
+            yield "one of the failures is in another unit. Give metres and radians."
 
     @property
     def predicts_worse(self) -> bool:

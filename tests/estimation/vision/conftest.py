@@ -22,7 +22,7 @@ class Api(ThreadingHTTPServer):
         pass  # clients are meant to hang up
 
     @staticmethod
-    def says(text, stop_reason="end_turn"):
+    def says(text, stop_reason="end_turn", category=None):
         message = types.Message(
             id="msg_1",
             type="message",
@@ -33,13 +33,14 @@ class Api(ThreadingHTTPServer):
                 types.TextBlock(type="text", text=text),
             ],
             stop_reason=stop_reason,
+            stop_details=category and types.RefusalStopDetails(type="refusal", category=category),
             usage=types.Usage(input_tokens=1000, output_tokens=50),
         )
         return 200, {}, message.model_dump_json()
 
     def answers(self, x=0.0, y=4.0, sigma_x=0.5, sigma_y=1.5):
         values = {"x_cm": x, "y_cm": y, "sigma_x_cm": sigma_x, "sigma_y_cm": sigma_y}
-        return self.says(json.dumps({"reasoning": "A weight sits on the bar.", **values}))
+        return self.says(json.dumps({"explanation": "A weight sits on the bar.", **values}))
 
     @staticmethod
     def fails(status, kind, message="No.", **headers):

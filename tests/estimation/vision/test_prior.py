@@ -49,7 +49,7 @@ def test_the_prior_is_the_mean_of_the_answers_with_the_mean_of_their_sigmas(api,
     assert "steel {head}" in prompt["text"]
     assert "x = -10.0 to 10.0 cm" in prompt["text"]
     schema = request["output_config"]["format"]["schema"]
-    assert schema["required"] == ["reasoning", "x_cm", "y_cm", "sigma_x_cm", "sigma_y_cm"]
+    assert schema["required"] == ["explanation", "x_cm", "y_cm", "sigma_x_cm", "sigma_y_cm"]
     assert schema["additionalProperties"] is False
 
 
@@ -99,7 +99,7 @@ def test_answers_that_contradict_each_other_get_a_warning(api, capfd):
 
 @given(st.text() | st.dictionaries(st.sampled_from(["x_cm", "y_cm", "sigma_x_cm", "sigma_y_cm"]), st.floats()))
 def test_any_reply_gives_a_fault_or_a_belief_on_the_object(tblock, said):
-    usual = {"reasoning": "", "x_cm": 0, "y_cm": 0, "sigma_x_cm": 1, "sigma_y_cm": 1}
+    usual = {"explanation": "", "x_cm": 0, "y_cm": 0, "sigma_x_cm": 1, "sigma_y_cm": 1}
     text = said if isinstance(said, str) else f"```json\n{json.dumps(usual | said)}\n```"
     verdict, _ = judge(Reply(text=text, fault=None, input_tokens=0, output_tokens=0), tblock)
     if isinstance(verdict, Belief):
@@ -237,3 +237,41 @@ def test_the_benchmark_scores_an_answer_at_the_centroid_like_uniform_density(api
     assert result["vision"]["rms_error"] > 0.003
     assert (result["with_prior"], result["vision"]["covered"]) == (2, [2, 0])
     assert load_object("out/object-1").mass > 0
+
+
+def test_a_refusal_shows_its_category_and_is_asked_again(api, capfd):
+    api.script = [api.says("", "refusal", "reasoning_extraction")]
+    assert main(ONE) == 1
+    assert "refused as reasoning_extraction" in capfd.readouterr().err
+    assert "reasoning" not in json.dumps(
+        [api.requests[0]["output_config"], api.requests[0]["messages"][0]["content"][-1]]
+    )
+    api.script = [api.answers()]
+    assert main(ONE) == 0 and len(api.requests) == 10
+
+
+def test_a_reply_that_failed_the_schema_is_sent_again_and_paid_for(api, capfd):
+    api.script = [api.says('{"expl', "schema_enforcement_failed"), api.answers()]
+    assert main([*ONE, "--json"]) == 0
+    result = json.loads(capfd.readouterr().out)
+    assert (result["kept"], len(api.requests), result["input_tokens"]) == (5, 6, 6000)
+    api.script = [api.says("", "schema_enforcement_failed")]
+    assert main([*ONE[:-1], "other.json", "--seed", "1", "--queries", "1"]) == 1 and len(api.requests) == 9
+
+
+@pytest.mark.parametrize("code", ["enforced_spend_limit_reached", "contract_spend_limit_reached"])
+def test_a_spend_limit_is_not_tried_again(api, capfd, code):
+    error = {"type": "rate_limit_error", "message": "No.", "details": {"error_code": code}}
+    api.script = [(429, {}, json.dumps({"type": "error", "error": error}))]
+    assert main([*ONE, "--concurrency", "1"]) == 1
+    assert "spend limit" in capfd.readouterr().err and len(api.requests) == 1
+
+
+def test_a_reply_that_was_cut_off_is_asked_again_only_with_more_tokens(api, capfd):
+    api.script = [api.says("{", "max_tokens")]
+    for _ in range(2):
+        assert main([*ONE, "--max-tokens", "50"]) == 1
+    assert "--max-tokens" in capfd.readouterr().err and len(api.requests) == 5
+    api.script = [api.answers()]
+    assert main([*ONE, "--max-tokens", "20000"]) == 0
+    assert [request["max_tokens"] for request in api.requests] == 5 * [50] + 5 * [20000]

@@ -1,7 +1,9 @@
 """The same L-shaped block, as many programs would write it."""
 
+import io
 import json
 import struct
+import zipfile
 
 import numpy as np
 import pytest
@@ -37,6 +39,53 @@ def ply_with_polygons():
     return header.encode() + np.array(POINTS, "<f4").tobytes() + faces
 
 
+def as_3mf(unit, per_metre):
+    vertices = "".join('<vertex x="{}" y="{}" z="{}"/>'.format(*point) for point in per_metre * BLOCK.vertices)
+    faces = "".join('<triangle v1="{}" v2="{}" v3="{}"/>'.format(*face) for face in BLOCK.faces)
+    model = (
+        f'<model {unit} xmlns="http://schemas.microsoft.com/3dmanufacturing/core/2015/02"><resources><object id="1">'
+        f"<mesh><vertices>{vertices}</vertices><triangles>{faces}</triangles></mesh></object></resources>"
+        '<build><item objectid="1"/></build></model>'
+    )
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("3D/3dmodel.model", model)
+    return content.getvalue()
+
+
+def as_step():
+    """A faceted solid, in millimetres."""
+    entities = []
+
+    def add(text):
+        entities.append(text)
+        return f"#{len(entities)}"
+
+    def triple(values):
+        return ",".join(f"{value:.6f}" for value in values)
+
+    points = [add(f"CARTESIAN_POINT('',({triple(1000 * point)}))") for point in BLOCK.vertices]
+    faces = []
+    for face, normal in zip(BLOCK.faces, BLOCK.face_normals, strict=True):
+        loop = add(f"POLY_LOOP('',({','.join(points[corner] for corner in face)}))")
+        direction = add(f"DIRECTION('',({triple(normal)}))")
+        plane = add(f"PLANE('',{add(f"AXIS2_PLACEMENT_3D('',{points[face[0]]},{direction},$)")})")
+        faces.append(add(f"FACE_SURFACE('',({add(f"FACE_OUTER_BOUND('',{loop},.T.)")}),{plane},.T.)"))
+    solid = add(f"FACETED_BREP('',{add(f"CLOSED_SHELL('',({','.join(faces)}))")})")
+    unit = add("(LENGTH_UNIT()NAMED_UNIT(*)SI_UNIT(.MILLI.,.METRE.))")
+    space = add(
+        f"(GEOMETRIC_REPRESENTATION_CONTEXT(3)GLOBAL_UNIT_ASSIGNED_CONTEXT(({unit}))REPRESENTATION_CONTEXT('',''))"
+    )
+    shape = add(f"FACETED_BREP_SHAPE_REPRESENTATION('',({solid}),{space})")
+    context = add("APPLICATION_CONTEXT('')")
+    product = add(f"PRODUCT('a','a','',({add(f"PRODUCT_CONTEXT('',{context},'mechanical')")}))")
+    version = add(f"PRODUCT_DEFINITION_FORMATION('','',{product})")
+    definition = add(f"PRODUCT_DEFINITION('','',{version},{add(f"PRODUCT_DEFINITION_CONTEXT('',{context},'design')")})")
+    add(f"SHAPE_DEFINITION_REPRESENTATION({add(f"PRODUCT_DEFINITION_SHAPE('','',{definition})")},{shape})")
+    header = "FILE_DESCRIPTION((''),'2;1');FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));"
+    data = "".join(f"#{number}={text};\n" for number, text in enumerate(entities, start=1))
+    return f"ISO-10303-21;\nHEADER;\n{header}\nENDSEC;\nDATA;\n{data}ENDSEC;\nEND-ISO-10303-21;\n".encode()
+
+
 ASCII_STL = BLOCK.export(file_type="stl_ascii")
 FILES = {
     "polygons.obj": obj_text().encode(),
@@ -52,6 +101,11 @@ FILES = {
     "text.stl": ASCII_STL.upper().replace("\n", "\r\n").encode("utf-8-sig"),
     "polygons.ply": ply_with_polygons(),
     "tëxt.Ply": b"\xef\xbb\xbf" + BLOCK.export(file_type="ply", encoding="ascii"),
+    "last line from windows.ply": ply_with_polygons().replace(b"end_header\n", b"end_header\r\n"),
+    "windows.ply": BLOCK.export(file_type="ply", encoding="ascii").replace(b"\n", b"\r\n"),
+    "inches.3mf": as_3mf('unit="inch"', 1 / 0.0254),
+    "default unit.3MF": as_3mf("", 1000),
+    "part.STEP": as_step(),
     "scene.GLB": BLOCK.export(file_type="glb"),
 }
 
@@ -141,14 +195,58 @@ SPHERE = trimesh.creation.icosphere(2, 0.05)
 WHOLE = {f"a.{kind}": SPHERE.export(file_type=kind) for kind in ("stl", "ply", "glb")} | {
     "a.obj": SPHERE.export(file_type="obj").encode(),
     "text.stl": SPHERE.export(file_type="stl_ascii").encode(),
+    "a.3mf": FILES["inches.3mf"],
+    "a.stp": FILES["part.STEP"],
     "text.ply": SPHERE.export(file_type="ply", encoding="ascii"),
 }
 
 
 @given(st.sampled_from(list(WHOLE)), st.floats(0, 0.95))
 def test_a_file_that_is_cut_off_is_refused(tmp_path_factory, name, share):
+    content = WHOLE[name][: int(share * len(WHOLE[name]))]
+    if name == "a.obj":
+        content = content.rstrip()  # cut between two lines, it is like a cropped mesh, and gets a warning
     with pytest.raises(InputError, match="Cannot use"):
-        read(tmp_path_factory.mktemp("cut"), name, WHOLE[name][: int(share * len(WHOLE[name]))])
+        read(tmp_path_factory.mktemp("cut"), name, content)
+
+
+@given(st.sampled_from(["polygons.ply", "tëxt.Ply"]), st.lists(st.tuples(st.integers(0, 700), st.binary(max_size=3))))
+def test_a_damaged_ply_gives_a_mesh_or_a_message(tmp_path_factory, name, edits):
+    content = FILES[name]
+    for place, inserted in edits:
+        content = content[:place] + inserted + content[place + 1 :]
+    try:
+        mesh = read(tmp_path_factory.mktemp("damaged"), name, content).mesh
+    except InputError as error:
+        assert "Cannot use" in str(error)
+    else:
+        assert mesh.faces.max() < len(mesh.vertices)
+
+
+@pytest.mark.parametrize(("code", "kind"), [(5122, "<i2"), (5121, "u1")])
+def test_gltf_positions_may_be_normalised_integers(tmp_path, code, kind):
+    greatest = np.iinfo(kind).max
+    positions = np.pad((BLOCK.vertices / 0.2 * greatest).round().astype(kind), ((0, 0), (0, 1))).tobytes()
+    buffer = positions + BLOCK.faces.astype("<u2").tobytes()
+    header = {
+        "asset": {"version": "2.0"},
+        "extensionsUsed": ["KHR_mesh_quantization"],
+        "scenes": [{"nodes": [0]}],
+        "nodes": [{"mesh": 0, "scale": [0.2] * 3}],
+        "meshes": [{"primitives": [{"attributes": {"POSITION": 0}, "indices": 1}]}],
+        "accessors": [
+            {"bufferView": 0, "componentType": code, "normalized": True, "count": 12, "type": "VEC3"},
+            {"bufferView": 1, "componentType": 5123, "count": BLOCK.faces.size, "type": "SCALAR"},
+        ],
+        "bufferViews": [
+            {"buffer": 0, "byteLength": len(positions), "byteStride": len(positions) // 12},
+            {"buffer": 0, "byteOffset": len(positions), "byteLength": 2 * BLOCK.faces.size},
+        ],
+        "buffers": [{"byteLength": len(buffer), "uri": "a.bin"}],
+    }
+    (tmp_path / "a.bin").write_bytes(buffer)
+    mesh = read(tmp_path, "a.gltf", json.dumps(header).encode()).mesh
+    assert mesh.bounds == pytest.approx(BLOCK.bounds, abs=0.2 / greatest)
 
 
 def test_limits_are_enforced(tmp_path, monkeypatch):

@@ -268,3 +268,49 @@ def test_bad_input_gets_one_line_and_leaves_nothing(capfd, tmp_path, name, conte
     (line,) = capfd.readouterr().err.splitlines()
     assert cause in line
     assert list(tmp_path.iterdir()) == [tmp_path / name]
+
+
+def test_a_cropped_mesh_that_keeps_its_spare_vertices_is_closed_with_a_warning(tmp_path):
+    block = box((0.05, 0.08, 0.03))
+    lines = [f"v {x} {y} {z}" for x, y, z in (*block.vertices, *(2 * block.vertices[:4]))]
+    lines += ["f {} {} {}".format(*(face + 1)) for face in block.faces[block.face_normals[:, 2] > -0.5]]
+    (tmp_path / "in.obj").write_text("\n".join([*lines, ""]))
+    imported = import_mesh(tmp_path / "in.obj", tmp_path, "thing", 0.1)
+    assert imported.size == pytest.approx((0.05, 0.08, 0.03), abs=1e-5)
+    assert "mesh is open" in imported.warnings[0] and "cut off" in imported.warnings[1]
+
+
+def test_a_centred_plate_is_laid_flat_but_one_that_stands_on_z_is_left_standing(bring):
+    plate = box((0.1, 0.014, 0.08))
+    imported, _ = bring(plate)
+    assert imported.size[2] == pytest.approx(0.014) and "y up" in imported.warnings[0]
+    assert bring(plate, up="z")[0].size[2] == pytest.approx(0.08)
+    assert bring(plate.apply_translation((0, 0, 0.04)))[0].size[2] == pytest.approx(0.08)
+
+
+@pytest.mark.parametrize("heading", [0.0, 0.4])
+def test_a_marker_pen_rolls_even_with_a_thicker_cap(bring, heading):
+    pen = revolve([(0, 0), (0.0075, 0), (0.008, 0.08), (0.0095, 0.08), (0.009, 0.125), (0, 0.125)], sections=40)
+    pen.vertices = Rotation.from_euler("yz", (np.pi / 2, heading)).apply(pen.vertices)
+    imported, _ = bring(pen, 0.02, lay_flat=True, keep_frame=True)
+    assert any("It rolls" in warning for warning in imported.warnings)
+
+
+def test_an_option_is_not_advised_to_someone_who_gave_it(bring):
+    cube = box((0.14, 0.14, 0.14))
+    (warning,) = bring(cube, lay_flat=True)[0].warnings
+    assert "taller than" in warning and "--lay-flat" not in warning
+    assert "--lay-flat" in bring(box((0.06, 0.06, 0.14)))[0].warnings[0]
+
+
+def test_the_support_takes_in_a_scans_warped_underside_but_not_what_a_model_holds_off_the_table(bring):
+    def covered(mesh, **options):
+        obj = bring(mesh, 0.2, up="z", **options)[0].obj
+        return shapely.Polygon(obj.support).area / shapely.Polygon(obj.outline).area
+
+    warped = box((0.04, 0.07, 0.02)).subdivide().subdivide().subdivide().subdivide()
+    x, y, _ = warped.vertices.T
+    warped.vertices[:, 2] += 0.0022 * (y / 0.035) ** 2 + 0.0002 * np.sin(300 * x)
+    assert covered(warped) > 0.85 > 0.7 > covered(warped, support_tolerance=0.001)
+    on_a_foot = box((0.04, 0.07, 0.02)) + box((0.03, 0.035, 0.004)).apply_translation((0, 0, -0.01))
+    assert covered(on_a_foot) == pytest.approx(0.375, abs=0.02)

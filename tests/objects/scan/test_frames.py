@@ -157,3 +157,21 @@ def test_a_damaged_photo_or_too_few_are_named(photos, frames_of):
         path.unlink()
     with pytest.raises(InputError, match="too few photos: 9"):
         frames_of(photos)
+
+
+def test_an_hdr_video_is_tone_mapped(tmp_path, quietly):
+    """The mural as HDR10 encodes it, by BT.2087 and ST 2084, with white at 203 cd/m²."""
+    to_2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
+    light = ((MURAL / 255) ** 2.2 @ to_2020.T * 0.0203) ** 0.1593
+    signal = ((0.8359 + 18.8516 * light) / (1 + 18.6875 * light)) ** 78.84
+    with av.open(tmp_path / "hdr.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 15, width=320, height=240, pix_fmt="yuv444p10le")
+        stream.color_trc, stream.color_primaries, stream.colorspace, stream.color_range = 16, 9, 9, 1
+        for left in range(0, 320, 16):
+            frame = av.VideoFrame.from_ndarray((65535 * signal[:, left : left + 320]).astype(np.uint16), "rgb48le")
+            container.mux(stream.encode(frame.reformat(format="yuv444p10le", dst_colorspace=9, dst_color_range=1)))
+        container.mux(stream.encode())
+    time, picture = next(video.spread_frames(tmp_path / "hdr.mkv", 8, 4, quietly))
+    expected = window(16 * round(15 * time))
+    assert np.abs(np.asarray(picture, float) - expected).mean() < 20
+    assert np.asarray(picture).std() > 0.85 * expected.std()

@@ -115,10 +115,8 @@ def read_polygons(content: bytes) -> tuple[NDArray[np.float64], NDArray[np.int64
     for element in elements:
         if element.rows > 0 and element.properties:
             columns, offset = _read_like_rows(body, offset, element) or _read_each_row(body, offset, element)
-            found |= {
-                (element.name, each.name): each_column
-                for each, each_column in zip(element.properties, columns, strict=True)
-            }
+            for each, column in zip(element.properties, columns, strict=True):
+                found[element.name, each.name] = column
     if not found:
         return np.empty((0, 3)), np.empty(0, int), np.empty(0, int)
     vertices = np.column_stack([found["vertex", axis].values for axis in "xyz"]).astype(float)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import av
 import cv2
 import numpy as np
-from av.video.reformatter import ColorPrimaries, ColorTrc
+from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -118,10 +118,12 @@ def _sharpest_of_each_stretch(samples: list[_Sample], count: int) -> set[int]:
     return chosen
 
 
-def _picture(frame: av.VideoFrame) -> Image.Image:
+def _picture(frame: av.VideoFrame, reformatter: VideoReformatter) -> Image.Image:
     """The frame in ordinary colours. Phones film in HDR by default, which would look washed out as it is."""
     if frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67):
-        return frame.to_image(dst_color_trc=ColorTrc.IEC61966_2_1, dst_color_primaries=ColorPrimaries.BT709)
+        frame = reformatter.reformat(
+            frame, format="rgb24", dst_color_trc=ColorTrc.IEC61966_2_1, dst_color_primaries=ColorPrimaries.BT709
+        )
     return frame.to_image()
 
 
@@ -135,10 +137,11 @@ def spread_frames(path: Path, count: int, least: int, show: ShowProgress) -> Ite
             f"The camera hardly moves in {path}. Leave the object still and walk around it; a turntable does not work."
         )
     chosen = _sharpest_of_each_stretch(samples, count)
+    reformatter = VideoReformatter()  # one for all the frames, since it takes seconds to set up its tone mapping
     with _opened(path) as (frames, _):
         done = 0
         for number, frame in enumerate(itertools.islice(frames, max(chosen) + 1)):
             if number in chosen:
-                yield frame.time or 0.0, _picture(frame).rotate(frame.rotation, expand=True)
+                yield frame.time or 0.0, _picture(frame, reformatter).rotate(frame.rotation, expand=True)
                 done += 1
                 show("frames", done, len(chosen))
