@@ -66,8 +66,7 @@ def test_any_bytes_give_an_object_or_an_input_error(tmp_path_factory, content):
 def test_two_commands_at_once_get_a_folder_each_and_leave_no_empty_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with output_folder(None, "evals", "a") as first, output_folder(None, "evals", "a") as second:
-        with new_folder(second) as scratch:
-            (scratch / "results").touch()
+        (second / "results").touch()
     assert (first.name, second.name) == ("a-1", "a-2")
     assert [path.name for path in (tmp_path / "evals").iterdir()] == ["a-2"]
 

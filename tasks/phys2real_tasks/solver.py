@@ -23,14 +23,15 @@ MIN_STANCE = 2.0
 """An object rocks if its support's edge is closer to the centroid than this many of the centroid's heights."""
 
 
-def _needs_stiff_contacts(obj: PushObject) -> bool:
+def _needs_stiff_contacts(obj: PushObject, colliders: int) -> bool:
     """A contact takes two steps to resist, so at 50 Hz the rod sinks in by millimetres.
 
     That does not harm a broad, low object. But the rod climbs a thin one, and one that rocks is thrown off the table.
+    An object of one collider rocks whatever its shape, since it has too few contacts with the table to stand firmly.
     """
     *below, height = obj.centroid
     stance = shapely.Polygon(obj.support).convex_hull.exterior.distance(shapely.Point(below)) / height
-    return height < MIN_CENTROID_HEIGHT or stance < MIN_STANCE
+    return colliders == 1 or height < MIN_CENTROID_HEIGHT or stance < MIN_STANCE
 
 
 def fit_solver(newton: "NewtonCfg", dt: float, objects: Sequence[PushObject], colliders: Sequence[int]) -> None:
@@ -42,7 +43,7 @@ def fit_solver(newton: "NewtonCfg", dt: float, objects: Sequence[PushObject], co
     solver.nconmax = max(solver.nconmax, math.ceil(statistics.mean(contacts)))
     solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (max(solver.nconmax, *contacts) + 1))
 
-    if any(map(_needs_stiff_contacts, objects)) and newton.num_substeps < SUBSTEPS:
+    if any(map(_needs_stiff_contacts, objects, colliders)) and newton.num_substeps < SUBSTEPS:
         newton.num_substeps = SUBSTEPS
         newton.collision_decimation = 1
         contact.kd = max(contact.kd, SUBSTEPS / dt)

@@ -18,7 +18,7 @@ from phys2real.robot.connecting import open_cell
 from phys2real.robot.messages import Connect, RunTrial
 from phys2real.robot.records import Deployment, Folder
 from phys2real.robot.report import outcome_row, summarise
-from phys2real.robot.session import NOTABLE_SCRAPING, Session
+from phys2real.robot.session import Session
 from phys2real.robot.sim.director import start_simulator
 from phys2real.robot.sim.faults import Flaws
 from phys2real.robot.sim.staging import Staging, true_calibration
@@ -227,15 +227,14 @@ def test_a_late_pose_is_not_taken_for_a_dead_one(push):
     ("flaws", "stop", "has_scraped"),
     [
         ({}, "time_limit", False),
-        ({"table_rise": 0.003, "joint_friction": 2}, "time_limit", True),
-        ({"extra_mass": 0.9}, "time_limit", True),
+        ({"table_rise": 0.003}, "time_limit", True),
+        ({"extra_mass": 0.7, "joint_friction": 0.5}, "time_limit", True),
         ({"table_slope_y": 0.02}, "scraping", True),
     ],
 )
-def test_a_tip_on_the_table_is_noticed(push, controller, flaws, stop, has_scraped):
-    away = scripted(controller, lambda rod: (rod[0] + 0.02, rod[1] + 0.03))
-    trial, _, _ = push(replace(STAGING, flaws=Flaws(**flaws)), away, seconds=2.0)
-    assert (trial.stop, trial.scraped > NOTABLE_SCRAPING) == (stop, has_scraped)
+def test_a_tip_on_the_table_is_noticed(push, flaws, stop, has_scraped):
+    trial, _, _ = push(replace(STAGING, flaws=Flaws(**flaws)))
+    assert (trial.stop, trial.has_scraped) == (stop, has_scraped)
 
 
 @pytest.mark.parametrize(

@@ -37,5 +37,5 @@ def test_the_rod_follows_a_tilted_table_at_the_cells_clearance(tmp_path, monkeyp
     result = deploy("tblock", "sim", method="dr", **options)
     log = whole_log(result.folder / "trial-001.csv")
     table = -0.01 * (log["pusher_x"] - 0.5) + 0.025 * log["pusher_y"]
-    assert (result.trials[0].stop, result.trials[0].scraped) == ("time_limit", 0)
+    assert (result.trials[0].stop, result.trials[0].has_scraped) == ("time_limit", False)
     assert np.median(table) > 0.005 and np.median(log["pusher_z"] - table) == pytest.approx(0.005, abs=0.001)

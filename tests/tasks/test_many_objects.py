@@ -9,16 +9,18 @@ import shapely
 import torch
 
 import phys2real
-from phys2real import Controller, InputError
+from phys2real import Controller, InputError, evaluate
 from phys2real.engines.opening import open_engine
 from phys2real.geometry.poses import rotate, to_base_frame
 from phys2real.learning.plan import GENERAL_NETWORK
 from phys2real.objects.folder import write_prism_folder
+from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import find_object, load_object
 from phys2real.objects.outline import flat_object
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import generate_shapes
 from phys2real.objects.sources import GeneratedShapes
+from phys2real.objects.usd_reading import read_colliders
 from phys2real.runs.run import Run
 from phys2real.task.file import changed
 from phys2real.task.inertia import inertia_about_com
@@ -220,3 +222,11 @@ def test_isaac_labs_own_train_makes_a_run_that_takes_any_object(program, tmp_pat
     shutil.rmtree(tmp_path / "mine")
     with pytest.raises(InputError, match="no longer at"):
         phys2real.export(students, out=tmp_path / "refused")
+
+
+def test_a_scanned_box_of_one_collider_is_not_thrown(real_data, tmp_path):
+    (folder := tmp_path / "box").mkdir()
+    import_mesh(real_data / "depth/0000/meshes/gelatin_box.stl", folder, "box", 0.3, lay_flat=True)
+    options = {"engine": "isaaclab", "methods": "dr", "episodes": 4, "seconds": 20, "out": tmp_path / "out"}
+    assert len(read_colliders(folder / "object.usda")) == 1
+    assert evaluate("any", object=folder, **options).results[0].successes == 4

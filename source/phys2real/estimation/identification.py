@@ -18,7 +18,7 @@ from phys2real.objects.model import PushObject
 SAMPLES = 4096
 """More particles than while pushing, as nothing waits for the answer."""
 MAX_PUSHES = 5000
-"""Of more pushes than this, a random choice is used. Long before that, the error that does not average out dominates."""
+"""Of more pushes than this, a random choice is used. By then, only error that does not average out is left."""
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,8 @@ def is_round(outline: Sequence[Point]) -> bool:
     centred = np.asarray(outline) - moments(outline).centroid
     polygon = shapely.Polygon(centred)
     centre = shapely.Point(0, 0)
-    return polygon.contains(centre) and polygon.exterior.distance(centre) >= ROUNDNESS * np.hypot(*centred.T).max()
+    farthest = float(np.hypot(*centred.T).max())
+    return polygon.contains(centre) and polygon.exterior.distance(centre) >= ROUNDNESS * farthest
 
 
 def symmetry_order(outline: Sequence[Point]) -> int:

@@ -24,10 +24,12 @@ WEIGHING_TICKS = 60
 """The vertical force counts from its mean over the last ticks in which the tip was higher than this [m]."""
 CLEAR_GAP = 0.01
 """This far from the outline, the rod cannot be touching the object [m]."""
+RUBBING_PER_KILOGRAM = 5.0
+"""The most vertical force that a sliding object puts on the rod: its weight, times the two frictions [N/kg]."""
 SCRAPING_SECONDS = 0.3
 """The table may bear `limits.scraping_force` for this long."""
 GRAZING_SHARE = 0.25
-GRAZING_HEIGHT = 0.0005
+GRAZING_HEIGHT = 0.0004
 """The tip counts as on the table under this share of that force, or within this height of it [m]."""
 SCRAPING_REMEDY = "Calibrate again, check [payload], or raise the cell's clearance."
 
@@ -91,11 +93,12 @@ class BlindPushGuard:
 
 
 class ScrapeGuard:
-    """Finds the rod's tip on the table, by its height, and by the vertical force while it is clear of the object."""
+    """Finds the rod's tip on the table, by its height, and by a vertical force that the object cannot explain."""
 
     def __init__(self, cell: Cell, obj: PushObject) -> None:
         self._limit = cell.limits.scraping_force
         self._clear_distance = cell.pusher.reach(obj.height) + CLEAR_GAP
+        self._object_force = RUBBING_PER_KILOGRAM * obj.mass
         self._in_the_air: deque[float] = deque(maxlen=WEIGHING_TICKS)
         self._pressed_for = 0.0
         self.seconds = 0.0
@@ -112,7 +115,9 @@ class ScrapeGuard:
         `height` is the tip's above the table [m], and `distance` is `Outline.distance` of the rod's axis.
         """
         free_force = sum(self._in_the_air) / max(len(self._in_the_air), 1)
-        force = abs(vertical_force - free_force) if distance > self._clear_distance else 0.0
+        force = abs(vertical_force - free_force)
+        if distance < self._clear_distance:
+            force -= self._object_force
         if height < GRAZING_HEIGHT or force > GRAZING_SHARE * self._limit:
             self.seconds += seconds
         self._pressed_for = self._pressed_for + seconds if force > self._limit else 0.0

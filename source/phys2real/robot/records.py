@@ -103,6 +103,11 @@ class Trial(Record):
     interventions: tuple[str, ...] = ()
     """What the operator did during or after the trial."""
 
+    @property
+    def has_scraped(self) -> bool:
+        """Whether the tip was on the table for more than a moment, and more than 3% of the time."""
+        return (self.scraped or 0.0) > max(0.25, 0.03 * self.duration)
+
 
 @dataclass(frozen=True)
 class Folder:

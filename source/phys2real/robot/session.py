@@ -20,8 +20,6 @@ from phys2real.terminal import note
 ARMING_WORD = "move"
 RECOVERY_WORD = "recover"
 ENDING_WORD = "end"
-NOTABLE_SCRAPING = 0.25
-"""A tip that was on the table for longer than this in a trial is warned of [s]."""
 
 
 class DryRun(NamedTuple):
@@ -174,7 +172,7 @@ class Session:
 
         verdict = "success" if trial.success else "failure"
         note(f"Trial {trial.number}: {verdict}, {trial.stop}. {trial.detail}".rstrip())
-        if trial.stop != "scraping" and (trial.scraped or 0.0) > NOTABLE_SCRAPING:
+        if trial.has_scraped and trial.stop != "scraping":
             note(f"Warning: the rod's tip seems to have scraped the table for {trial.scraped:.1f} s. {SCRAPING_REMEDY}")
         self._amend(trial)  # the arm's process may have been unable to write it
         if self._saves_beliefs and trial.com is not None:

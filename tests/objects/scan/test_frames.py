@@ -166,7 +166,8 @@ def test_an_hdr_video_is_tone_mapped(tmp_path, quietly):
     signal = ((0.8359 + 18.8516 * light) / (1 + 18.6875 * light)) ** 78.84
     with av.open(tmp_path / "hdr.mkv", "w") as container:
         stream = container.add_stream("ffv1", 15, width=320, height=240, pix_fmt="yuv444p10le")
-        stream.color_trc, stream.color_primaries, stream.colorspace, stream.color_range = 16, 9, 9, 1
+        codec = stream.cctx
+        codec.color_trc, codec.color_primaries, codec.colorspace, codec.color_range = 16, 9, 9, 1
         for left in range(0, 320, 16):
             frame = av.VideoFrame.from_ndarray((65535 * signal[:, left : left + 320]).astype(np.uint16), "rgb48le")
             container.mux(stream.encode(frame.reformat(format="yuv444p10le", dst_colorspace=9, dst_color_range=1)))

@@ -86,9 +86,12 @@ def test_a_backlog_gives_its_newest_frame_and_damaged_packets_are_passed_over(mo
     motive.send(frames[80])
     newest = tracker.poll().tracker_from_marker
     motive.send(frames[0])
+    assert tracker.poll() is None
+    for frame in frames[1:70]:  # as after a restart
+        motive.send(frame)
     assert not np.array_equal(tracker.poll().tracker_from_marker, newest)
 
-    for frame in frames[1:81]:
+    for frame in frames[70:81]:
         motive.send(frame)
     assert np.array_equal(tracker.poll().tracker_from_marker, newest)
     for length in range(len(frames[81])):
