@@ -15,6 +15,7 @@ from phys2real.geometry.poses import polar, pose_error, to_base_frame, within
 from phys2real.learning.graphs import read_actor
 from phys2real.methods.holding import Hold
 from phys2real.methods.registry import BUILT_IN_METHODS
+from phys2real.methods.stalls import Dither
 from phys2real.objects.model import load_object
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.task.action import action_to_target
@@ -122,6 +123,15 @@ def test_a_hold_bears_noise_but_not_a_knock_or_a_lucky_pose():
     assert share_held(hold, np.array([0.02, 0.0, 0.0]), 1) == 0
     assert share_held(hold, 0.0, 1) > 0.7
     assert share_held(hold, np.array([0.006, 0.0, 0.0]), 8) < 0.02
+
+
+def test_only_a_table_on_which_nothing_gets_anywhere_is_dithered():
+    dither = Dither(gyration_radius=0.05, max_step=0.04)
+    for step in range(12):
+        pose = np.array([(0.5, 0.0, math.pi * (-1) ** step), (0.5, 0.001 * step, 0.0), (0.5, 0.0, 0.0)])
+        rod = np.array([(0.4, 0.02 * (step % 2)), (0.4, 0.0), (0.4, 0.04 * step)])
+        is_dithered = (dither.apply(pose, rod) != pose).any(axis=1)
+        assert is_dithered.tolist() == [step >= 7, False, False]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.methods.graphs import GraphRunner
 from phys2real.methods.holding import Hold
+from phys2real.methods.stalls import Dither
 from phys2real.runs.info import Graph
 from phys2real.runs.run import Run
 from phys2real.task.goals import nearest_goal
@@ -25,10 +26,15 @@ class _GraphPolicy:
         self._scene = scene
         self._goal = goal
         self._hold = Hold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
+        self._dither = None
+        if self._settings.frame == "contact":
+            self._dither = Dither(float(scene.gyration_radius[0]), self._settings.max_step)
 
     def _target(self, frame: Frame, **inputs: Array) -> Array:
         pose = without_offset(frame.object_pose, self._settings.correction)
         goal = nearest_goal(self._goal, pose, self._scene.equal_yaws, self._scene.centroid)
+        if self._dither is not None:
+            frame = frame._replace(object_pose=self._dither.apply(frame.object_pose, frame.pusher))
         (target,) = self._graph.run(frame=frame.joined(), goal=goal, **inputs)
         return target if self._hold is None else self._hold.apply(target, frame.pusher, pose, goal)
 
