@@ -27,7 +27,7 @@ CLEAR_GAP = 0.01
 RUBBING_PER_KILOGRAM = 5.0
 """The most vertical force that a sliding object puts on the rod: its weight, times the two frictions [N/kg]."""
 SCRAPING_SECONDS = 0.3
-"""The table may bear `limits.scraping_force` for this long."""
+"""The table may bear `limits.scraping_force` for this long. It stops the rod only while that is clear of the object."""
 GRAZING_SHARE = 0.25
 GRAZING_HEIGHT = 0.0004
 """The tip counts as on the table under this share of that force, or within this height of it [m]."""
@@ -98,7 +98,8 @@ class ScrapeGuard:
     def __init__(self, cell: Cell, obj: PushObject) -> None:
         self._limit = cell.limits.scraping_force
         self._clear_distance = cell.pusher.reach(obj.height) + CLEAR_GAP
-        self._object_force = RUBBING_PER_KILOGRAM * obj.mass
+        # The Hand's fingers widen upwards, so they can bear down on the object's top edge with any force.
+        self._object_force = math.inf if cell.has_hand else RUBBING_PER_KILOGRAM * obj.mass
         self._in_the_air: deque[float] = deque(maxlen=WEIGHING_TICKS)
         self._pressed_for = 0.0
         self.seconds = 0.0
@@ -116,10 +117,10 @@ class ScrapeGuard:
         """
         free_force = sum(self._in_the_air) / max(len(self._in_the_air), 1)
         force = abs(vertical_force - free_force)
-        if distance < self._clear_distance:
-            force -= self._object_force
-        if height < GRAZING_HEIGHT or force > GRAZING_SHARE * self._limit:
+        is_clear = distance > self._clear_distance
+        unexplained = force if is_clear else force - self._object_force
+        if height < GRAZING_HEIGHT or unexplained > GRAZING_SHARE * self._limit:
             self.seconds += seconds
-        self._pressed_for = self._pressed_for + seconds if force > self._limit else 0.0
+        self._pressed_for = self._pressed_for + seconds if is_clear and force > self._limit else 0.0
         if self._pressed_for > SCRAPING_SECONDS:
             raise Stop("scraping", f"The rod pressed on the table with {force:.0f} N. {SCRAPING_REMEDY}")
