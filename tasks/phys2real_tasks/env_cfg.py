@@ -228,13 +228,16 @@ class ObjectEnvCfg(PushEnvCfg):
     object: Any = ""
 
 
+_GENERAL_GOAL = mdp.GoalCommandCfg(ranges=mdp.GoalRangesCfg(**GENERAL_TASK.goals.model_dump()))
+
+
 @configclass
 class AnyEnvCfg(PushEnvCfg):
     """One policy for many objects: generated shapes, or the folders of `env.object='["A","B"]'`."""
 
     object: Any = ANY
     task: dict[str, Any] = task_dict(GENERAL_TASK)
-    commands = CommandsCfg(goal=mdp.GoalCommandCfg(ranges=mdp.GoalRangesCfg(**GENERAL_TASK.goals.model_dump())))
+    commands = CommandsCfg(goal=_GENERAL_GOAL)  # type: ignore[call-arg]
     observations = ObservationsCfg(**{name: GroupCfg.of(terms) for name, terms in _GENERAL_OBSERVATIONS.items()})
     events = EventsCfg(**_events(GENERAL_TASK))
     rewards = RewardsCfg.of(reward_terms(GENERAL_TASK))

@@ -33,7 +33,7 @@ class GroupCfg(FormerObservationNames, ObservationGroupCfg):
         """Drop the terms that only `old` has, and append those that only `new` has. The others stay as they are."""
         old_names = {term.name for term in old}
         for name in old_names - {term.name for term in new}:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         for term in new:
             if term.name not in old_names and term.name not in vars(self):
                 _add(self, term, _observation_cfg(term))

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
+import shapely
 
 from phys2real.dynamics.kernel import push_arrays
 from phys2real.episodes.pushes import Pushes, latest_push
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import cross
-from phys2real.objects.model import PushObject
+from phys2real.objects.model import Point, PushObject
 from phys2real.quiet import start_warp_quietly
 
 NETWORK_FILE = Path(__file__).with_name("pyramid.onnx")
@@ -71,13 +72,19 @@ def _fourfold(direction: Array, softening: float) -> Array:
     return np.square(np.square(direction / (np.abs(direction) + softening)))
 
 
+def _without_needless_corners(outline: tuple[Point, ...]) -> Array:
+    """The corners (n, 2) that give the outline to 0.3 mm. The kernel's cost grows with their number."""
+    needed = set(shapely.Polygon(outline).simplify(0.0003).exterior.coords)
+    return np.array([corner for corner in outline if corner in needed], np.float32)
+
+
 class Likelihood:
     """The probability of pushes of this object by a rod of this radius [m]."""
 
     def __init__(self, obj: PushObject, rod_radius: float) -> None:
         self.obj = obj
         self._rod_radius = rod_radius
-        self._outline = np.array(obj.outline, np.float32)
+        self._outline = _without_needless_corners(obj.outline)
         self._support = np.array(obj.support)
         self._to_metres = np.array([1, 1, obj.gyration_radius], np.float32)
         start_warp_quietly()

@@ -3,7 +3,7 @@
 import numpy as np
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import Tolerance, is_tolerated, length, wrap
+from phys2real.geometry.poses import Tolerance, length, wrap
 
 ENTERING_SHARE = 0.7
 LEAVING_SHARE = 0.85
@@ -50,4 +50,5 @@ class Hold:
 
 
 def _is_within(error: Array, tolerance: Array | tuple[Array, Array]) -> np.ndarray:
-    return is_tolerated(length(error[:, :2]), np.abs(error[:, 2]), (tolerance[0], tolerance[1]))
+    distance, angle = tolerance
+    return (length(error[:, :2]) <= distance) & (np.abs(error[:, 2]) <= angle)

@@ -35,7 +35,7 @@ class _GraphPolicy:
         goal = nearest_goal(self._goal, pose, self._scene.equal_yaws, self._scene.centroid)
         if self._dither is not None:
             frame = frame._replace(object_pose=self._dither.apply(frame.object_pose, frame.pusher))
-        (target,) = self._graph.run(frame=frame.joined(), goal=goal, **inputs)
+        (target,) = self._graph.run(slice(None), frame=frame.joined(), goal=goal, **inputs)
         return target if self._hold is None else self._hold.apply(target, frame.pusher, pose, goal)
 
 

@@ -38,7 +38,7 @@ def _slab(rng: Generator, width: float, length: float) -> shapely.Polygon:
 
 
 def _plain(rng: Generator) -> shapely.Polygon:
-    return _slab(rng, rng.choice([1.0, rng.uniform(0.04, 1.0)], p=[0.12, 0.88]), 1.0)
+    return _slab(rng, float(rng.choice([1.0, rng.uniform(0.04, 1.0)], p=[0.12, 0.88])), 1.0)
 
 
 def _convex(rng: Generator) -> shapely.Polygon:
@@ -62,7 +62,7 @@ def _joined(rng: Generator) -> shapely.Polygon:
 def _handled(rng: Generator) -> shapely.Polygon:
     """A head on a handle, from a mallet to a disc with a stub."""
     head_length = rng.uniform(0.08, 0.9)
-    head = _slab(rng, rng.choice([head_length, rng.uniform(0.2, 0.6)]), head_length)
+    head = _slab(rng, float(rng.choice([head_length, rng.uniform(0.2, 0.6)])), head_length)
     handle = _slab(rng, rng.uniform(0.05, 0.2), 1.0 - head_length / 2)
     return head.union(affinity.translate(handle, 0, 0.5 - head_length / 4))
 

@@ -33,7 +33,7 @@ def object_folders_of(log: LogFolder, given: str | Path | None) -> list[Path]:
     if is_generated:
         return []
     folders = [Path(folder) for folder in log.env["object"]]
-    for folder, digest in zip(folders, digests, strict=True):
+    for folder, digest in zip(folders, digests or (), strict=True):
         if not (folder / OBJECT_FILE).is_file() or outline_digest(load_object(folder)) != digest:
             raise InputError(f"An object of {log.path} is no longer at {folder}. Put it back as it was in training.")
     return folders

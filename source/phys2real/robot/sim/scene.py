@@ -196,7 +196,7 @@ class CellPhysics:
 
     def shove_rod(self, force: ArrayLike) -> None:
         """Apply this force (3,) [N] to the rod from now on."""
-        self._flange.xfrc_applied[:3] = self._extra_weight + force
+        self._flange.xfrc_applied[:3] = self._extra_weight + np.asarray(force)
 
     def jam_joints(self) -> None:
         """Make the arm too heavy to move, until the next `stage`."""
