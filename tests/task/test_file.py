@@ -46,6 +46,11 @@ def test_a_file_changes_only_its_own_keys(read):
     assert found.rewards == base.rewards | {"success": 0, "My.Terms:Gentle": -1}
 
 
+def test_an_empty_file_is_warned_of(read, caplog):
+    assert read("# rate = 5\n") == TaskSettings()
+    assert "sets nothing" in caplog.text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it_reads_the_same(read, encoding):
     assert read("[Pusher]\r\n\r\nRADIUS = 0.005\r\n", encoding=encoding) == read("[pusher]\nradius = 0.005")

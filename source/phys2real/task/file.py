@@ -41,8 +41,11 @@ def changed(base: TaskSettings, changes: dict[str, Any]) -> TaskSettings:
 
 def read_task(path: Path, base: TaskSettings, overrides: dict[str, Any] | None = None) -> TaskSettings:
     """`base`, as the task file changes it. `overrides` are keys that take the place of the file's."""
+    changes = read_changes(path)
+    if not changes:
+        _log.warning("Warning: %s sets nothing, so the task is unchanged. Check that it was saved.", path)
     try:
-        settings = changed(base, read_changes(path) | (overrides or {}))
+        settings = changed(base, changes | (overrides or {}))
     except ValidationError as error:
         raise InputError(f"{path} is not a usable task file ({first_problem(error)}). {_REMEDY}") from None
     for problem in slips(settings):
