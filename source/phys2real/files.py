@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import os
+import re
 import shutil
 import tomllib
 import uuid
@@ -56,6 +57,9 @@ def first_problem(error: ValidationError) -> str:
     problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
     field = ".".join(str(part) for part in problem["loc"])
     message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        message = "there is no such key; check its spelling and its table"
+    message = re.sub(r"(\d\.\d{4})\d{8,}", r"\1", message)  # a bound such as half of pi
     return f"{field}: {message}" if field else message
 
 

@@ -119,6 +119,7 @@ def test_several_objects_train_into_one_run_that_keeps_them(capfd, caplog, tiny)
         (["train", "any", "--from", "tblock"], "only ever push tblock"),
         (["train", "tblock", "hammer", "--twin", "twin.json"], "one object"),
         (["diagnose", "any", "task.toml"], "--object"),
+        (["eval", "any", "--object", "task.toml"], "phys2real import"),
     ],
 )
 def test_a_mistake_gets_one_line_and_writes_nothing(capfd, arguments, message):

@@ -39,7 +39,7 @@ def mine(own_module):
 
 
 def plan(obj, parent=None, twin=None, **options):
-    return Recipe(**options).plan(obj, parent, twin, on_cuda=False, versions={})
+    return Recipe(**options).plan([obj], parent, twin, on_cuda=False, versions={})
 
 
 @pytest.mark.parametrize(

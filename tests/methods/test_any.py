@@ -57,6 +57,12 @@ def test_every_method_pushes_a_bare_outline_within_a_polygon_anywhere(method):
     assert shapely.Polygon(BEHIND_THE_BASE).contains(shapely.LineString(table.rods))
 
 
+def test_a_refused_goal_says_where_an_outline_with_its_origin_at_a_corner_would_lie():
+    controller = Controller.load("any", method="dr", object=[(0, 0), (0.14, 0), (0.14, 0.04), (0, 0.04)])
+    with pytest.raises(InputError, match=r"centroid at \(0.690, 0.020\)"):
+        controller.reset((0.62, 0.0, 0.0))
+
+
 def test_it_holds_still_at_the_goal_and_keeps_its_belief_for_the_next():
     controller = Controller.load("any", object=BAR)
     controller.reset(goal := (0.5, -0.2, 0.0))

@@ -45,6 +45,7 @@ from phys2real.robot.trackers.sighting import Sighting
 from phys2real.robot.usd import write_franka_usd
 from phys2real.task.file import changed
 from phys2real.task.settings import TaskSettings
+from phys2real.twin.deployments import HAND_WARNING
 
 HAND = Pusher(kind="hand")
 HAND_CELL = example_cell(HAND)
@@ -289,3 +290,10 @@ def test_the_hand_is_calibrated_and_pushes_in_the_simulated_cell(capfd, monkeypa
     assert Folder(Path("out")).deployment().cell.pusher == HAND
     # With the Hand's weight counted twice or not at all, the tip would ride 2.4 mm off its height.
     assert np.median(whole_log(Path(trial["log"]))["pusher_z"]) == pytest.approx(TIP_CLEARANCE, abs=0.001)
+
+    # The fingers are not round, and that is no fault of the calibration.
+    for command in ("diagnose", "identify"):
+        assert main([command, "tblock", trial["log"], "--json"]) == 0
+        found = json.loads(capfd.readouterr().out)
+        assert found.get("gap") != "sensor"
+        assert found["warnings"] == [HAND_WARNING]

@@ -85,6 +85,11 @@ def test_a_nan_from_the_arm_stops_it_too(cell, tip, force, reason):
         check_arm(np.zeros(3), np.array(tip), np.array(force), cell.limits)
 
 
+def test_too_much_force_on_the_hand_names_wedging(cell):
+    with pytest.raises(Stop, match=r"The Hand met 21 N.*wedge"):
+        check_arm(np.zeros(3), np.zeros(3), np.array([0, 0, 21]), cell.limits, has_hand=True)
+
+
 def test_the_watch_forgives_a_glimpse_lost_and_a_wrapped_yaw_but_not_a_flip(cell, udp):
     tracker, send = udp
     watch = PoseWatch(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)

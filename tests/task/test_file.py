@@ -46,6 +46,19 @@ def test_a_file_changes_only_its_own_keys(read):
     assert found.rewards == base.rewards | {"success": 0, "My.Terms:Gentle": -1}
 
 
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("workspace.outter = 0.7", "workspace.outter: there is no such key"),
+        ("workspace.half_angle = 50", r"1\.5707\)"),
+        ("trial.goal = [0.5, -0.2]", 'goal_yaw = "free"'),
+    ],
+)
+def test_a_slip_is_named_in_plain_words(read, text, complaint):
+    with pytest.raises(InputError, match=complaint):
+        read(text)
+
+
 def test_an_empty_file_is_warned_of(read, caplog):
     assert read("# rate = 5\n") == TaskSettings()
     assert "sets nothing" in caplog.text

@@ -49,3 +49,7 @@ def test_logs_of_different_rods_are_refused(cli, deployed, command):
     assert "different radii: 5 mm in" in message
     assert "and 10 mm in" in message
     assert not Path("out").exists()
+
+
+def test_the_run_any_blames_the_object_for_another_outline(cli, deployed):
+    assert "as --object" in cli("diagnose", "any", deployed(0.01), "--object", "hammer", status=2)

@@ -299,7 +299,9 @@ def _stagings(
 
 def _announce(deployment: Deployment, robot: str, equal_yaws: float) -> None:
     where = "Simulated cell" if deployment.simulated else robot
-    note(f"{where}. Prior: {deployment.prior}. Source: {deployment.prior_source}.")
+    rod = deployment.cell.rod
+    pusher = "the closed Hand" if deployment.cell.has_hand else f"a rod of radius {1000 * rod.radius:g} mm"
+    note(f"{where}, with {pusher}. Prior: {deployment.prior}. Source: {deployment.prior_source}.")
     for x, y, yaw in (deployment.goal, *deployment.then):
         others = f", or any of {equal_yaws - 1:g} more yaws that look the same" if equal_yaws > 1 else ""
         turn = "at any yaw" if is_position_alone(equal_yaws) else f"turned by {math.degrees(yaw):z.0f}°{others}"

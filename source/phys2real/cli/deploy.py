@@ -41,7 +41,8 @@ class Deploy:
     method: Annotated[str | None, tyro.conf.arg(metavar="METHOD")] = None
     """One of privileged, dr, vlm, rma, fused and filter; or your own, as module:factory. If left out: filter."""
     goal: tuple[float, float, float] | None = None
-    """x and y [m] and yaw [rad], in the robot's base frame. If left out: the run's, which is usually 0.5 -0.2 0."""
+    """x and y [m] and yaw [rad], in the robot's base frame. If left out: the run's, which is usually 0.5 -0.2 0.
+    For a position alone, give any yaw, and --goal-yaw free."""
     goal_yaw: Literal["exact", "unless_round", "symmetric", "free"] | None = None
     """Which yaws satisfy a goal: its own; any for a round object; each that looks the same; or any."""
     seconds: float | None = None

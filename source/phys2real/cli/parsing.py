@@ -76,5 +76,5 @@ def _warn_of_repeats(args: Sequence[str]) -> None:
 
 def _one_line(panel: str) -> str:
     """tyro draws its complaint in a box, under a title."""
-    _, *lines = re.sub(r"\x1b\[[0-9;]*m", "", panel).strip().splitlines()
+    _, *lines = re.sub(r"\x1b\[[0-9;]*m|\[/?bold\]", "", panel).strip().splitlines()
     return " ".join(line.strip("│╰╯─ ") for line in lines).replace("Argument helptext:", "Expected:")

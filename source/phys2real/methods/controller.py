@@ -184,8 +184,11 @@ class Controller:
         is_outline = self.run.info.takes_any_object and self.run.pushed_folder is None
         middle = to_base_frame(self.run.scene.centroid[0], values) if is_outline and not is_position else (x, y)
         if not self.run.settings.accepts_goal(*middle):
+            place = "there"
+            if math.dist(middle, (x, y)) > 0.001:
+                place = "with its centroid at ({:z.3f}, {:z.3f}), which is what counts".format(*middle)
             raise InputError(
-                f"The goal ({x:g}, {y:g}) is unreachable: the rod could not get around the object there. "
+                f"The goal ({x:g}, {y:g}) is unreachable: the rod could not get around the object {place}. "
                 f"Choose one {self.run.settings.goal_area.describe()}."
             )
         if not is_position and abs(goal[2]) > math.tau + 0.01:

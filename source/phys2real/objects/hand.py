@@ -28,6 +28,8 @@ GRASP_DEPTH = 0.1034
 RADIUS = 0.023
 """The radius of the disc that stands for the fingers in the plane. It has the perimeter of their widest section, since
 a disc that is too small costs a policy more than one that is too large."""
+MISFIT = 0.014
+"""The fingers touch an object up to this far from where that disc would: their flat side is 9 mm from the axis."""
 
 
 class Section(NamedTuple):

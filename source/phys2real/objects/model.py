@@ -146,6 +146,10 @@ def find_object(name_or_folder: str | Path) -> Path:
         return Path(name_or_folder)
     if str(name_or_folder) in built_in:
         return built_in[str(name_or_folder)]
+    if Path(name_or_folder).is_file():
+        raise InputError(
+            f"{name_or_folder} is a file. Give an object's folder, which `phys2real import` makes from a mesh."
+        )
     raise InputError(
         f"Unknown object {str(name_or_folder)!r}. Give a folder from `import` or `scan`, which holds {OBJECT_FILE}, "
         f"or one of: {', '.join(built_in)}."

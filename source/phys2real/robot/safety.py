@@ -156,13 +156,15 @@ class SetPoint:
         self.position = position
 
 
-def check_arm(command: Array, tip: Array, force: Array, limits: Limits) -> None:
+def check_arm(command: Array, tip: Array, force: Array, limits: Limits, has_hand: bool = False) -> None:
     """Raise `Stop` if the force (3,) on the rod is too great, or its tip (3,) too far from the command (3,)."""
     newtons = math.hypot(*force)
     gap = math.dist(command, tip)
     # The comparisons are written so that a NaN fails them.
     if not newtons <= limits.force:
-        raise Stop("force", f"The rod met {newtons:.0f} N. Clear what is in its way, and check the table's height.")
+        met = f"met {newtons:.0f} N. Clear what is in its way, and check the table's height."
+        wedging = "Its fingers can also wedge on the top edge of an object, which a rod does not."
+        raise Stop("force", f"The Hand {met} {wedging}" if has_hand else f"The rod {met}")
     if not gap <= limits.target_to_arm:
         raise Stop(
             "target_to_arm",

@@ -134,6 +134,8 @@ def _require_reach(cell: Cell, obj: PushObject, workspace: Workspace) -> None:
 
 
 def _warn_of_narrowing(workspace: Workspace, trained: TaskSettings) -> None:
+    if trained.frame == "contact":  # such a policy is told the cell's workspace
+        return
     expected = trained.workspace
     lost_inside = workspace.inner - expected.inner
     lost_outside = expected.outer - workspace.outer

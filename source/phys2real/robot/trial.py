@@ -207,7 +207,7 @@ class TrialRunner:
 
     def _send(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
         hardware = self._hardware
-        check_arm(tip, hardware.state.tip, hardware.state.force, hardware.cell.limits)
+        check_arm(tip, hardware.state.tip, hardware.state.force, hardware.cell.limits, hardware.cell.has_hand)
         hardware.driver.command(tip, rotation, velocity)
         self._command = _Command(tip, rotation)
 

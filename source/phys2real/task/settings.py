@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from phys2real.files import Record
 from phys2real.geometry.offsets import NO_OFFSET, Offset
@@ -60,6 +60,13 @@ class StandardTrial(Record):
     """Whether `eval` draws each trial's start and first goal as training does."""
     seconds: float = Field(40.0, gt=0, le=600.0)
     """The time limit for each goal."""
+
+    @field_validator("goal", mode="before")
+    @classmethod
+    def _has_a_yaw(cls, goal: object) -> object:
+        if isinstance(goal, list | tuple) and len(goal) == 2:
+            raise ValueError('give x, y and yaw; for a position alone, also set goal_yaw = "free"')
+        return goal
 
 
 class Randomisation(Record):

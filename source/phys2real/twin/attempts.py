@@ -10,7 +10,7 @@ from phys2real.episodes.timing import rows_before_holes
 from phys2real.errors import InputError
 from phys2real.geometry.poses import Pose, within
 from phys2real.robot.records import Trial
-from phys2real.twin.deployments import deployment_folder, is_companion_file
+from phys2real.twin.deployments import HAND_WARNING, deployment_folder, is_companion_file
 from phys2real.twin.recognition import doubts_about_object
 from phys2real.twin.training_setup import TrainingSetup
 
@@ -43,6 +43,11 @@ def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, Trial]:
         return {}
     deployment = folder.deployment()
     if deployment.outline != setup.obj.outline:
+        if setup.run is not None and setup.run.info.takes_any_object:
+            raise InputError(
+                f"{path} is a log of {deployment.object!r}, whose outline is not that of {setup.obj.name!r}. "
+                "Give the object that was pushed as --object."
+            )
         raise InputError(
             f"{path} is a log of another object, {deployment.object!r}, and {setup.name} is for "
             f"{setup.obj.name!r}. Give the run that was deployed."
@@ -121,7 +126,7 @@ def read_attempts(
     require_log_count(len(logs))
     are_names_unique = len({path.stem for path in logs}) == len(logs)
     attempts = []
-    warnings = []
+    warnings = [HAND_WARNING] if setup.misfit else []
     for done, (path, trial) in enumerate(logs.values()):
         show(done, len(logs))
         name = path.stem if are_names_unique else str(path.with_suffix(""))

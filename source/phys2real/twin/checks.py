@@ -138,9 +138,11 @@ def _calibration(geometry: Geometry, setup: TrainingSetup, time: float) -> Itera
     if any(setup.settings.correction):
         detail += f", but the run corrects {describe(setup.settings.correction)}"
         remedy = f"If the cell was calibrated anew, go back to the run that this one came from. If not, {_RETRAIN}"
-    yield check("calibration offset", "mm", offset, (0.0, widest), _above(0.002), remedy, detail)
+    tolerance = 0.002 + setup.misfit
+    yield check("calibration offset", "mm", offset, (0.0, widest), _above(tolerance), remedy, detail)
     remedy = "Check --pusher-radius and the object's size. If that is wrong, import or scan it again."
-    yield check("contact outside the outline", "mm", alignment["dilation"] if alignment else None, _ZERO, 0.002, remedy)
+    dilation = alignment["dilation"] if alignment else None
+    yield check("contact outside the outline", "mm", dilation, _ZERO, tolerance, remedy)
 
 
 def _pose_timing(geometry: Geometry, setup: TrainingSetup, time: float) -> Iterator[Measurement]:

@@ -5,9 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from phys2real.errors import InputError
-from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
+from phys2real.objects import hand
+from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
 from phys2real.robot.records import SETTINGS_FILE, Folder
 
+HAND_WARNING = (
+    f"The Hand's fingers are taken for a disc, and touch up to {1000 * hand.MISFIT:g} mm from it. That passes for a "
+    "calibration offset, and makes the centre of mass less sure than its sigma says. Push with a rod to measure either."
+)
 _TRIAL_LOG = re.compile(r"trial-\d{3}\.csv")
 _OTHER_FILE = re.compile(r"approach-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html")
 
@@ -48,3 +53,10 @@ def choose_pusher_radius(given: float | None, logs: Iterable[Path], default: flo
             f"--pusher-radius must be from {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}, in metres, not {radius:g}."
         )
     return radius
+
+
+def pusher_misfit(logs: Iterable[Path], default: Pusher) -> float:
+    """How far from its disc the pusher may touch [m]: that of the logs' deployments, or else `default`."""
+    folders = dict.fromkeys(map(deployment_folder, logs))
+    kinds = {folder.deployment().cell.rod.kind for folder in folders if folder is not None} or {default.kind}
+    return hand.MISFIT if "hand" in kinds else 0.0
