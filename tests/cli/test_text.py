@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 
 import pytest
 import trimesh
@@ -10,6 +11,7 @@ from phys2real import Controller
 from phys2real.cli.main import main
 from phys2real.cli.output import print_table
 from phys2real.cli.parsing import parse
+from phys2real.runs.run import Run
 from phys2real.terminal import console
 
 LATIN_1 = os.fsdecode(b"pi\xe8ce")
@@ -40,7 +42,8 @@ def test_an_object_may_be_in_a_folder_whose_name_is_not_utf_8(capfd):
     assert main(["eval", "any", "--object", LATIN_1, *options]) == 0, capfd.readouterr().err
 
 
-@pytest.mark.slow
-def test_so_may_a_run(capfd, tiny):
-    assert main(["train", "tblock", *tiny, "--episodes", "1", "--out", LATIN_1]) == 0, capfd.readouterr().err
+def test_a_run_may_be_moved_to_such_a_folder_and_training_into_one_is_refused_at_once(capfd):
+    assert main(["train", "tblock", "--out", LATIN_1]) == 2
+    assert "not UTF-8" in capfd.readouterr().err and not os.listdir()
+    shutil.copytree(Run.open("tblock").folder, LATIN_1)
     assert Controller.load(LATIN_1, method="dr").period == 0.4

@@ -148,4 +148,4 @@ def test_the_kernels_compile_for_sm_90(tmp_path, compiled):
     wp.compile_aot_module(compiled.module, arch=90, module_dir=tmp_path, use_ptx=False)
     (cubin,) = tmp_path.rglob("*.cubin")
     assert cubin.read_bytes().startswith(b"\x7fELF")
-    assert b"_push" in cubin.read_bytes()
+    assert compiled.func.__name__.encode() in cubin.read_bytes()

@@ -132,7 +132,7 @@ def test_misuse_names_the_remedy():
         Controller.load("tblock", method="privileged")
     with pytest.raises(InputError, match="in metres"):
         Controller.load("tblock", Belief((0, 4.0), (0.5, 1.4)))
-    with pytest.raises(InputError, match="one of: hammer, tblock"):
+    with pytest.raises(InputError, match="one of: any, hammer, tblock"):
         Controller.load("teapot")
 
 

@@ -133,7 +133,7 @@ def train(
     require_seed(seed or 0)
     if not all(1 <= count <= MAX_CLOSING_EPISODES for count in (episodes, verify_episodes) if count is not None):
         raise InputError(f"--episodes and --verify-episodes must be from 1 to {MAX_CLOSING_EPISODES:,}.")
-    require_logger(logger)
+    require_logger(logger, folder)
     chosen_device = choose_device(device, rank.on_this_machine)
 
     try:

@@ -24,8 +24,12 @@ type LoggerName = Literal["tensorboard", "wandb"]
 WANDB_PROJECT = "phys2real"
 
 
-def require_logger(name: LoggerName) -> None:
-    """Refuse, before anything is written, a logger that could not start."""
+def require_logger(name: LoggerName, folder: Path) -> None:
+    """Refuse, before anything is written, a logger that could not start in the run's folder."""
+    try:
+        os.fspath(folder).encode()
+    except UnicodeEncodeError:
+        raise InputError(f"TensorBoard cannot write to {folder}, which is not UTF-8. Choose another --out.") from None
     if name == "tensorboard":
         return
     if name != "wandb":

@@ -28,7 +28,7 @@ def find_objects(names: str | Path | Sequence[str | Path]) -> list[Path]:
     """The folders of the objects to train on, without repeats. There are none for `any`, unless that is a folder."""
     listed = [names] if isinstance(names, str | os.PathLike) else list(names)
     if not 1 <= len(listed) <= MOST_SHAPES:
-        raise InputError(f"Give 1 to {MOST_SHAPES} objects, or `{ANY}` for generated shapes.")
+        raise InputError(f"Give an OBJECT, or up to {MOST_SHAPES:,}; or `{ANY}`, for generated shapes.")
     if ANY in map(str, listed) and not Path(ANY, OBJECT_FILE).is_file():
         if len(listed) > 1:
             raise InputError(f"`{ANY}` stands for generated shapes, and goes alone. To build on it, add --from {ANY}.")
