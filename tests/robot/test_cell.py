@@ -78,7 +78,7 @@ def test_a_bad_cell_is_refused_with_its_cause(read, tblock, old, new, complaint)
 
 def test_the_rod_is_held_against_the_runs_own(read, tblock):
     thin = TaskSettings(pusher=Pusher(radius=0.005, length=0.15))
-    with pytest.raises(InputError, match=r"trained with 0\.005 m\. Fit such a rod, or train with --cell FILE"):
+    with pytest.raises(InputError, match=r"trained with 0\.005 m\. Fit such a rod, .*train with --cell FILE"):
         fit_cell(read(EXAMPLE), tblock, thin)
     assert fit_cell(example_cell(thin.pusher), tblock, thin).pusher == thin.pusher
     with pytest.raises(InputError, match=r"at most 0\.05 m"):

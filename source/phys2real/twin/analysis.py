@@ -15,6 +15,8 @@ from phys2real.twin.training_setup import TrainingSetup
 
 MIXED_WARNING = "No one latency and calibration fit all these logs. If the cell changed in between, take them apart."
 _USUAL_NOISE = 0.001
+_MIXED_MISFIT = 0.12
+"""An alignment of several episodes that misfits by more than this is a compromise between them."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Geometry:
     def is_mixed(self) -> bool:
         """Whether the episodes seem to come from several set-ups."""
         is_clean = self.noise_size < 0.004 and not any(self.faults)
-        return len(self.tracks) > 1 and is_clean and self.alignment is not None and self.alignment.misfit > 0.12
+        return len(self.tracks) > 1 and is_clean and self.alignment is not None and self.alignment.misfit > _MIXED_MISFIT
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,12 @@ def measure_geometry(episodes: Sequence[Episode], setup: TrainingSetup, known: A
     if noise:
         noise_size = noise.size(setup)
     if alignment or known:
-        for index, track in enumerate(aligned):
-            intervals, jumps = untouched_moves(track, setup, noise_size + max(used["dilation"].mean, 0.0))
-            raw[index] = raw[index].with_faults_in(intervals)
+        is_compromise = len(raw) > 1 and used.misfit > _MIXED_MISFIT
+        for index, track in enumerate(raw):
+            # Under a compromise the rod seems to miss the object, and a push would pass for a jump.
+            own = (align([track], setup, noise_size) if is_compromise else None) or used
+            intervals, jumps = untouched_moves(own.applied(track), setup, noise_size + max(own["dilation"].mean, 0.0))
+            raw[index] = track.with_faults_in(intervals)
             faults[index] = sorted([*faults[index], *jumps], key=lambda fault: fault.time)
         if alignment and not all(track.is_followed.all() for track in raw):
             alignment = align(raw, setup, noise_size) or alignment

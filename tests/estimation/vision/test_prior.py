@@ -209,15 +209,14 @@ def test_a_photo_named_like_the_picture_is_not_overwritten(api):
     assert Path("prior-2.png").is_file()
 
 
-def test_the_small_open_model_is_asked_and_its_useless_answers_give_no_prior(capfd, monkeypatch):
+def test_the_small_open_model_is_asked_and_its_useless_answers_give_no_prior(capfd):
     from huggingface_hub import snapshot_download
 
     try:
         folder = snapshot_download(SMALL_MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
     except OSError:
         pytest.skip(f"{SMALL_MODEL} cannot be downloaded")
-    monkeypatch.setattr("phys2real.estimation.vision.local.MAX_NEW_TOKENS", 40)
-    assert main([*ONE, "--provider", "local", "--model", folder, "--queries", "2"]) == 1
+    assert main([*ONE, "--provider", "local", "--model", folder, "--queries", "2", "--max-tokens", "40"]) == 1
     assert re.search(r"Used [\d,]{3,} input .* 0 of 2 answers count", capfd.readouterr().err, re.DOTALL)
     first, second = (json.loads(path.read_text())["text"] for path in Path("home").rglob("*.json"))
     assert first != second

@@ -255,7 +255,8 @@ TILTED_SHEET = b"v 0 0 0\nv .1 0 .1\nv .1 .1 .2\nv 0 .1 .1\nf 1 2 3 4\n"
         ("a.ply", trimesh.PointCloud(icosphere().vertices).export(file_type="ply"), [], "point cloud"),
         ("a.glb", trimesh.PointCloud(icosphere().vertices).export(file_type="glb"), [], "point cloud"),
         ("a.obj", BOX.replace(b"v 0.05000000", b"v nan", 1), [], "NaN"),
-        ("a.step", b"ISO-10303-21;", [], "Export it as one of"),
+        ("a.step", b"ISO-10303-21;", [], "cut off"),
+        ("a.sldprt", b"a part", [], "Export it as one of"),
         ("a.obj", BOX, ["--units", "mm"], "unlikely size"),
         ("a.obj", BOX, ["--up", "z", "--lay-flat"], "only one"),
         *(("a.obj", BOX, [f"--mass={mass}"], "in kilograms") for mass in ("0", "-1", "nan", "665")),
@@ -264,7 +265,8 @@ TILTED_SHEET = b"v 0 0 0\nv .1 0 .1\nv .1 .1 .2\nv 0 .1 .1\nf 1 2 3 4\n"
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(capfd, tmp_path, name, content, options, cause):
     (tmp_path / name).write_bytes(content)
-    assert main(["import", str(tmp_path / name), "--mass", "1", "--out", str(tmp_path / "new/out"), *options]) == 2
+    mass = [] if any(option.startswith("--mass") for option in options) else ["--mass", "1"]
+    assert main(["import", str(tmp_path / name), *mass, "--out", str(tmp_path / "new/out"), *options]) == 2
     (line,) = capfd.readouterr().err.splitlines()
     assert cause in line
     assert list(tmp_path.iterdir()) == [tmp_path / name]

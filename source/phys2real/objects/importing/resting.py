@@ -117,10 +117,11 @@ def likely_up_axes(bounds: Array, stated: Axis | None, poses: RestingPoses) -> l
     """The axes to try as up, likeliest first, for a mesh with these `bounds` (2, 3) in its file's coordinates.
 
     Unless the file `stated` an axis, a model that stands on y = 0, and not on z = 0, is taken to be drawn y up.
-    So is one that stands on neither, if only that way up is firm.
+    So is one that stands on neither, if only that way up is firm, and it lies lower so.
     """
     _, on_y, on_z = np.abs(bounds[0]) < 0.02 * np.ptp(bounds, axis=0)
-    is_y_up = not on_z and (on_y or (poses.is_firm(UP["y"]) and not poses.is_firm(UP["z"])))
+    is_lower = poses.com_height(UP["y"]) < poses.com_height(UP["z"])
+    is_y_up = not on_z and (on_y or (is_lower and poses.is_firm(UP["y"]) and not poses.is_firm(UP["z"])))
     first = stated or ("y" if is_y_up else "z")
     return [first, "z" if first == "y" else "y"]
 
