@@ -102,6 +102,7 @@ def test_the_trials_tell_a_trained_teacher_from_one_that_stands_still():
         assert trials.run_standard_trials(env, lambda obs: 0 * teacher(obs), seed=0).successes == 0
 
 
+@pytest.mark.slow
 def test_the_operations_that_are_counted_are_those_of_the_networks():
     from benchmarks.speed import learner
 

@@ -39,6 +39,7 @@ def test_steps_resets_actions_and_estimates_match_the_cpus(device, obj):
         assert (expected - actual.cpu()).abs().amax(dim=1).quantile(0.9) < 0.01
 
 
+@pytest.mark.slow
 def test_every_phase_trains_and_its_run_opens_on_the_cpu(capfd, device, tiny, tmp_path):
     command = ["train", "tblock", "--engine", "planar", "--device", device, "--out", str(tmp_path / "run"), *tiny]
     assert main(command) == 0

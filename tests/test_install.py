@@ -34,6 +34,7 @@ def repository(checkout, tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_train_and_eval_run_when_installed_elsewhere(checkout, repository, tiny, tmp_path, source):
     uv = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{checkout / '.tools/bin'}")
     call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
@@ -58,6 +59,7 @@ def test_train_and_eval_run_when_installed_elsewhere(checkout, repository, tiny,
     assert results[-1]["success_rate"] >= 0.75
 
 
+@pytest.mark.slow
 def test_the_run_script_adds_nothing_to_the_output_once_set_up(checkout, tmp_path):
     if not (checkout / ".venv/.stamp").exists():
         pytest.skip("this environment was not made by scripts/run or scripts/test")

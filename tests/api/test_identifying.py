@@ -198,6 +198,7 @@ def test_a_log_of_another_object_is_noticed(rows, identify):
     assert not identify(as_text(rows))["warnings"]
 
 
+@pytest.mark.slow
 def test_real_pushes_give_the_true_com_and_tell_the_supports_apart(real_data, identify, tmp_path):
     (folder := tmp_path / "triangle").mkdir()
     import_mesh(real_data / "pushes/triangle.stl", folder, "triangle", 1.518, keep_frame=True)

@@ -57,6 +57,7 @@ def iterations(phase="teacher"):
     return read_checkpoint(Path(f"run/checkpoints/{phase}.pt"))["iter"]
 
 
+@pytest.mark.slow
 def test_sigterm_saves_a_second_job_is_refused_and_the_same_command_carries_on(capfd, train):
     command = [*train, "--teacher-iterations", "150"]
     with started(BIN / "phys2real", *command) as process:
@@ -82,6 +83,7 @@ def test_sigterm_saves_a_second_job_is_refused_and_the_same_command_carries_on(c
     assert main(command) == 2, "a finished run is left alone"
 
 
+@pytest.mark.slow
 def test_a_command_stopped_in_its_closing_trials_carries_on_too(monkeypatch, train):
     with monkeypatch.context() as patch:
         patch.setattr("phys2real.api.training.measure", lambda *_: signal.raise_signal(signal.SIGTERM))
@@ -105,6 +107,7 @@ with stopping.prompt_stop("Stopped."):
 
 
 @pytest.mark.parametrize("largest_file", [100, 100_000], ids=["logs fail", "checkpoint fails"])
+@pytest.mark.slow
 def test_running_out_of_space_gives_one_line_and_keeps_the_checkpoint(train, largest_file):
     with started(BIN / "phys2real", *train, "--teacher-iterations", "80") as process:
         wait_until_training(process)
@@ -121,6 +124,7 @@ def test_running_out_of_space_gives_one_line_and_keeps_the_checkpoint(train, lar
     ("spoil", "remedy"),
     [("mount -o remount,ro volume", "make it writable"), ("cat /dev/zero >volume/filler || true", "free some space")],
 )
+@pytest.mark.slow
 def test_a_real_volume_that_is_read_only_or_full(run_copy, spoil, remedy):
     Path("volume").mkdir()
     mount = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
@@ -139,6 +143,7 @@ def test_a_real_volume_that_is_read_only_or_full(run_copy, spoil, remedy):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_end_in_a_whole_run(checkout, program, tiny):
     options = ["--kills", 3, "--least-success", 0, "--", "tblock", *tiny, "--teacher-iterations", 20]
     report = json.loads(program("python", checkout / "scripts/benchmark.py", "kills", *options, cwd=".").stdout)
@@ -168,6 +173,7 @@ sys.exit(main())
 """
 
 
+@pytest.mark.slow
 def test_two_machines_gather_different_experience_keep_equal_weights_and_only_the_first_writes(torchrun, train):
     script = Path("rank.py").resolve()
     script.write_text(RECORDING_RANK)
@@ -191,6 +197,7 @@ def test_two_machines_gather_different_experience_keep_equal_weights_and_only_th
 
 
 @pytest.mark.parametrize(("victim", "phase"), [("1", "teacher"), ("0", "students")])
+@pytest.mark.slow
 def test_a_killed_rank_ends_the_job_with_a_checkpoint_that_resumes(torchrun, train, victim, phase):
     length = {"teacher": ["--teacher-iterations", "60"], "students": ["--student-iterations", "3"]}[phase]
     command = [*torchrun, "--nproc-per-node", "2", "-m", "phys2real", *train, *length]

@@ -90,6 +90,7 @@ def test_it_finds_the_com_and_knows_its_error(run, trials, spoil, typical):
     assert np.median(np.abs(errors) / found.sigma) > 0.25  # nor is sigma far too wide; 0.67 is exact
 
 
+@pytest.mark.slow
 def test_it_overrules_a_confident_wrong_prior_and_not_a_right_one(run, trials):
     wrong, right = (replay(run, tracked(trials[0]), trials[1], prior) for prior in (WRONG, RIGHT))
     assert np.mean(wrong.doubt > CONTRADICTION) > 0.8 and np.median(np.abs(wrong.mean - TRUTH)) < 0.004
@@ -99,6 +100,7 @@ def test_it_overrules_a_confident_wrong_prior_and_not_a_right_one(run, trials):
     )
 
 
+@pytest.mark.slow
 def test_the_prior_counts_once(run, trials):
     """A Gaussian update of what the pushes alone say, by a prior that agrees with them."""
     flat, with_prior = (replay(run, tracked(trials[0]), trials[1], prior) for prior in (Belief((0, 0), (1, 1)), RIGHT))

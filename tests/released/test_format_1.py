@@ -43,6 +43,7 @@ def test_a_run_gives_the_same_targets(method):
     assert_same_targets("finished-run", method, 4e-3 if method == "filter" else 1e-4)
 
 
+@pytest.mark.slow
 def test_graphs_that_are_made_again_from_its_checkpoints_give_the_same_targets(capfd):
     printed(capfd, "train", "tblock", "--out", "finished-run", "--resume", *QUICK)
     for method in ("vlm", "dr", "fused"):
@@ -54,6 +55,7 @@ def test_a_run_is_evaluated(capfd):
     assert [result["successes"] >= 15 for result in found["results"]] == [True, True]
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_carries_on_from_its_checkpoints(capfd):
     teacher = Path("unfinished-run/checkpoints/teacher.pt").read_bytes()
     printed(capfd, "train", "wedge", "--out", "unfinished-run", "--resume", *QUICK)
@@ -62,6 +64,7 @@ def test_an_unfinished_run_carries_on_from_its_checkpoints(capfd):
     assert Controller.load("unfinished-run", method="rma").period == 0.4
 
 
+@pytest.mark.slow
 def test_a_run_is_fine_tuned_in_a_twin_and_its_graphs_take_the_released_inputs(capfd):
     options = ["--from", "finished-run", "--twin", "twin.json", "--out", "tuned"]
     found = printed(capfd, "train", "tblock", *options, *FINE_TUNE)

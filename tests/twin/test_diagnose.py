@@ -159,6 +159,7 @@ def test_missing_rows_are_a_warning_and_not_jitter(cli, planted):
     assert (found["gap"], found["warnings"]) == (None, ["holed.csv has no rows for 1.5 s, from t = 4.0 s."])
 
 
+@pytest.mark.slow
 def test_logs_from_before_and_after_a_change_are_said_to_disagree(cli, planted):
     logs = planted()[0], planted("marker", 0.02, seed=12)[0], planted("pose_latency", 0.3, seed=13)[0]
     for command in (["diagnose"], ["fit", "--out", "twin.json"]):
@@ -171,10 +172,12 @@ def test_a_log_of_another_object_is_reported(cli, planted, command, run, logged)
     assert "another object" in cli(command[0], run, planted(name=logged)[0], *command[1:])["warnings"][0]
 
 
+@pytest.mark.slow
 def test_real_pushes_of_a_triangle_are_no_t_block(cli, real_data):
     assert "another object" in cli("diagnose", "tblock", real_data / "pushes/flat.csv")["warnings"][0]
 
 
+@pytest.mark.slow
 def test_late_commands_in_a_sparse_log_are_diagnosed_whatever_the_doubt_about_its_object(cli, real_data):
     assert cli("diagnose", "tblock", real_data / "faults/log-late-commands.csv")["gap"] == "control"
 

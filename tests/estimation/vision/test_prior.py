@@ -162,6 +162,7 @@ def test_nothing_is_paid_for_twice_and_the_key_is_stored_nowhere(api):
     assert not any(api.key.encode() in path.read_bytes() for path in Path().rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_replies_that_were_on_their_way(api):
     api.script = [api.answers(), api.answers(), api.hangs]
     with subprocess.Popen(
@@ -209,6 +210,7 @@ def test_a_photo_named_like_the_picture_is_not_overwritten(api):
     assert Path("prior-2.png").is_file()
 
 
+@pytest.mark.slow
 def test_the_small_open_model_is_asked_and_its_useless_answers_give_no_prior(capfd):
     from huggingface_hub import snapshot_download
 

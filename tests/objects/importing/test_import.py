@@ -207,6 +207,7 @@ def test_a_real_scan_is_closed_and_its_colliders_follow_its_outline(ycb, name):
         assert max(map(len, hulls)) <= 64
 
 
+@pytest.mark.slow
 def test_the_hammer_is_the_same_from_either_file_and_training_covers_where_it_balances(ycb):
     hammer, in_millimetres = ycb("hammer")[1], ycb("hammer_mm")[1]
     assert apart(hammer.obj.outline, in_millimetres.obj.outline) < 0.001
