@@ -3,6 +3,7 @@
 import io
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 import trimesh
@@ -44,6 +45,6 @@ def test_an_object_may_be_in_a_folder_whose_name_is_not_utf_8(capfd):
 
 def test_a_run_may_be_moved_to_such_a_folder_and_training_into_one_is_refused_at_once(capfd):
     assert main(["train", "tblock", "--out", LATIN_1]) == 2
-    assert "not UTF-8" in capfd.readouterr().err and not os.listdir()
+    assert "not UTF-8" in capfd.readouterr().err and not any(Path().iterdir())
     shutil.copytree(Run.open("tblock").folder, LATIN_1)
     assert Controller.load(LATIN_1, method="dr").period == 0.4

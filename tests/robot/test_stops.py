@@ -239,7 +239,7 @@ def test_a_tip_on_the_table_is_noticed(push, flaws, has_scraped):
 
 def test_a_tip_that_runs_up_a_sloping_table_clear_of_the_object_stops_the_arm(push, controller):
     uphill = scripted(controller, lambda rod: (rod[0], rod[1] + 0.04))
-    trial, log, _ = push(replace(STAGING, flaws=Flaws(table_slope_y=0.015)), uphill)
+    trial, _, _ = push(replace(STAGING, flaws=Flaws(table_slope_y=0.015)), uphill)
     assert (trial.stop, trial.has_scraped) == ("scraping", True)
 
 

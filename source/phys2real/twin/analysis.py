@@ -40,7 +40,9 @@ class Geometry:
     def is_mixed(self) -> bool:
         """Whether the episodes seem to come from several set-ups."""
         is_clean = self.noise_size < 0.004 and not any(self.faults)
-        return len(self.tracks) > 1 and is_clean and self.alignment is not None and self.alignment.misfit > _MIXED_MISFIT
+        return (
+            len(self.tracks) > 1 and is_clean and self.alignment is not None and self.alignment.misfit > _MIXED_MISFIT
+        )
 
 
 @dataclass(frozen=True)
