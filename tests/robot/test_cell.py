@@ -9,7 +9,7 @@ from phys2real.objects.pusher import Pusher
 from phys2real.robot.cell import EXAMPLE_CELL, read_cell
 from phys2real.robot.sim.director import DEFAULT_CELL, example_cell
 from phys2real.robot.suiting import fit_cell
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import GENERAL_TASK, TaskSettings
 
 EXAMPLE = EXAMPLE_CELL.read_text()
 
@@ -78,7 +78,8 @@ def test_a_bad_cell_is_refused_with_its_cause(read, tblock, old, new, complaint)
 
 def test_the_rod_is_held_against_the_runs_own(read, tblock):
     thin = TaskSettings(pusher=Pusher(radius=0.005, length=0.15))
-    with pytest.raises(InputError, match=r"trained with 0\.005 m\. Fit such a rod, .*train with --cell FILE"):
+    complaint = r"trained with 0\.005 m\. Fit such a rod, use the run `any`, or train with --cell FILE"
+    with pytest.raises(InputError, match=complaint):
         fit_cell(read(EXAMPLE), tblock, thin)
     assert fit_cell(example_cell(thin.pusher), tblock, thin).pusher == thin.pusher
     with pytest.raises(InputError, match=r"at most 0\.05 m"):
@@ -102,3 +103,9 @@ def test_no_edit_gives_anything_but_a_cell_or_an_input_error(read, tblock, start
         return
     assert cell.workspace.outer <= 0.78
     assert cell.limits.step == 0.04
+
+
+@pytest.mark.parametrize(("trained", "is_warned"), [(TaskSettings(), True), (GENERAL_TASK, False)])
+def test_a_narrow_cell_is_warned_of_unless_the_policy_takes_any_workspace(caplog, read, tblock, trained, is_warned):
+    fit_cell(read(EXAMPLE.replace("outer = 0.76", "outer = 0.6")), tblock, trained)
+    assert ("may hinder" in caplog.text) == is_warned

@@ -13,7 +13,7 @@ from phys2real.files import new_folder, output_folder, require_free
 from phys2real.objects.model import find_object, load_object
 from phys2real.objects.pusher import Pusher
 from phys2real.terminal import Progress
-from phys2real.twin.deployments import HAND_WARNING, choose_pusher_radius, pusher_misfit
+from phys2real.twin.deployments import HAND_WARNING, choose_pusher
 from phys2real.twin.estimate import Estimate
 
 PRIOR_FILE = "prior.json"
@@ -85,8 +85,7 @@ def identify(
     obj = load_object(object_folder)
     paths = [Path(logs)] if isinstance(logs, str | Path) else [Path(log) for log in logs]
     require_log_count(len(paths))
-    rod_radius = choose_pusher_radius(pusher_radius, paths, Pusher().radius)
-    misfit = pusher_misfit(paths, Pusher())
+    rod_radius, out_of_round = choose_pusher(pusher_radius, paths, Pusher())
     if prior is None:
         prior = shape_prior(obj)
     elif not isinstance(prior, Belief):
@@ -106,7 +105,7 @@ def identify(
         new_folder(folder) as scratch,
         Progress(brief=True) as progress,
     ):
-        found = infer_com(obj, read_logs, prior, rod_radius, partial(progress.show, "pushes"), misfit)
+        found = infer_com(obj, read_logs, prior, rod_radius, partial(progress.show, "pushes"), out_of_round)
         write_prior(scratch / PRIOR_FILE, found.belief, obj, f"{found.pushes} pushes, by identify")
         (scratch / POSTERIOR_FILE).write_bytes(posterior_picture(obj, load_mesh(object_folder), prior, found))
 
@@ -114,7 +113,7 @@ def identify(
     contact = {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in parameters.items()}
     is_contradicted = bool(found.filter.doubt[0] > CONTRADICTION)
     warnings = list(found.warnings)
-    if misfit:
+    if out_of_round:
         warnings.append(HAND_WARNING)
     if is_contradicted:
         warnings.append(f"The pushes contradict the prior ({prior}), and overrule it.")

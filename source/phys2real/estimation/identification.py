@@ -44,16 +44,16 @@ def pushes_in(log: Log, obj: PushObject, rod_radius: float) -> Pushes:
     return Pushes.of(Segments.joined(map(cut_into_pushes, log.episodes)), obj, rod_radius)
 
 
-def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, misfit: float) -> str | None:
+def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, out_of_round: float) -> str | None:
     """What makes a log useless or misleading, if anything does."""
     if len(pushes) == 0:
         return f"Nothing was learned from {log.path}: the object is never seen twice in one episode."
     displacement = np.linalg.norm(pushes.motion * (1, 1, obj.gyration_radius), axis=1)
     moves = displacement > 0.008
-    is_entered = pushes.depth > 0.012 + misfit
+    is_entered = pushes.depth > 0.012 + out_of_round
     moves_untouched = moves & ~pushes.is_informative
     stays_when_entered = is_entered & (displacement < 0.2 * pushes.depth)
-    starts_inside = pushes.start_depth > 0.015 + misfit  # deeper than any latency explains
+    starts_inside = pushes.start_depth > 0.015 + out_of_round  # deeper than any latency explains
     misfits = np.sum(moves_untouched | stays_when_entered | starts_inside)
     total = np.sum(moves | is_entered | starts_inside)
     if misfits > 0.25 * max(4, total):
@@ -67,7 +67,7 @@ def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, misfi
         return f"Nothing was learned from {log.path}: the pusher never moves the object between two sightings."
     rod_at_end = to_object_frame(informative.path[:, -1], informative.motion)
     distance = np.median(proximity_in_chunks(obj.outline, rod_at_end).distance)
-    if abs(distance - rod_radius) > 0.002 + misfit + 0.06 * np.median(informative.end_speed):
+    if abs(distance - rod_radius) > 0.002 + out_of_round + 0.06 * np.median(informative.end_speed):
         return (
             f"In {log.path}, pushes end with the pusher's centre {1000 * distance:z.1f} mm from the outline, but its "
             f"radius is given as {1000 * rod_radius:g} mm. Check --pusher-radius, and the tracker's calibration and "
@@ -95,17 +95,17 @@ def infer_com(
     prior: Belief,
     rod_radius: float,
     show: Callable[[int, int], None],
-    misfit: float = 0.0,
+    out_of_round: float = 0.0,
 ) -> Inference:
     """Run the filter over every informative push of the logs. `show` is told how many are done, and of how many.
 
-    A pusher that is not round may touch up to `misfit` [m] from its radius, without a warning.
+    A pusher that is not round may touch up to `out_of_round` [m] from its radius, without a warning.
     """
     warnings = [warning for log in logs for warning in log.warnings]
     informative = []
     for log in logs:
         pushes = pushes_in(log, obj, rod_radius)
-        if problem := _problem(log, pushes, obj, rod_radius, misfit):
+        if problem := _problem(log, pushes, obj, rod_radius, out_of_round):
             warnings.append(problem)
         if leaps := sum(np.count_nonzero(rod_leaps(episode)) for episode in log.episodes):
             warnings.append(

@@ -28,8 +28,6 @@ GRASP_DEPTH = 0.1034
 RADIUS = 0.023
 """The radius of the disc that stands for the fingers in the plane. It has the perimeter of their widest section, since
 a disc that is too small costs a policy more than one that is too large."""
-MISFIT = 0.014
-"""The fingers touch an object up to this far from where that disc would: their flat side is 9 mm from the axis."""
 
 
 class Section(NamedTuple):
@@ -67,6 +65,8 @@ PARTS = {"fingertips": FINGERTIPS, "fingers": FINGERS, "palm": PALM}
 """Each part is the convex hull of its sections."""
 PALM_HEIGHT = PALM[0].height
 """From the tip up to the palm's underside."""
+OUT_OF_ROUND = RADIUS - FINGERTIPS[0].thickness / 2
+"""The fingers touch an object up to this far from where the disc of `RADIUS` would: with their flat side."""
 _BELOW_PALM = (FINGERTIPS[0], *FINGERS)
 
 

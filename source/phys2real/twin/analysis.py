@@ -15,8 +15,11 @@ from phys2real.twin.training_setup import TrainingSetup
 
 MIXED_WARNING = "No one latency and calibration fit all these logs. If the cell changed in between, take them apart."
 _USUAL_NOISE = 0.001
-_MIXED_MISFIT = 0.12
-"""An alignment of several episodes that misfits by more than this is a compromise between them."""
+
+
+def _is_compromise(alignment: Alignment | None, tracks: Sequence[Track]) -> bool:
+    """Whether one alignment of several tracks leaves the rod off the outline too often to be right for them all."""
+    return len(tracks) > 1 and alignment is not None and alignment.misfit > 0.12
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,7 @@ class Geometry:
     def is_mixed(self) -> bool:
         """Whether the episodes seem to come from several set-ups."""
         is_clean = self.noise_size < 0.004 and not any(self.faults)
-        return (
-            len(self.tracks) > 1 and is_clean and self.alignment is not None and self.alignment.misfit > _MIXED_MISFIT
-        )
+        return is_clean and _is_compromise(self.alignment, self.tracks)
 
 
 @dataclass(frozen=True)
@@ -71,12 +72,13 @@ def measure_geometry(episodes: Sequence[Episode], setup: TrainingSetup, known: A
     if noise:
         noise_size = noise.size(setup)
     if alignment or known:
-        is_compromise = len(raw) > 1 and used.misfit > _MIXED_MISFIT
-        for index, track in enumerate(raw):
-            # Under a compromise the rod seems to miss the object, and a push would pass for a jump.
-            own = (align([track], setup, noise_size) if is_compromise else None) or used
-            intervals, jumps = untouched_moves(own.applied(track), setup, noise_size + max(own["dilation"].mean, 0.0))
-            raw[index] = track.with_faults_in(intervals)
+        alignments = [used] * len(raw)
+        if _is_compromise(used, raw):  # the rod seems to miss the object, so a push would pass for a jump
+            alignments = [align([track], setup, noise_size) or used for track in raw]
+            aligned = [own.applied(track) for own, track in zip(alignments, raw, strict=True)]
+        for index, (own, track) in enumerate(zip(alignments, aligned, strict=True)):
+            intervals, jumps = untouched_moves(track, setup, noise_size + max(own["dilation"].mean, 0.0))
+            raw[index] = raw[index].with_faults_in(intervals)
             faults[index] = sorted([*faults[index], *jumps], key=lambda fault: fault.time)
         if alignment and not all(track.is_followed.all() for track in raw):
             alignment = align(raw, setup, noise_size) or alignment

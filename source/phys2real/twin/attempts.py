@@ -126,7 +126,7 @@ def read_attempts(
     require_log_count(len(logs))
     are_names_unique = len({path.stem for path in logs}) == len(logs)
     attempts = []
-    warnings = [HAND_WARNING] if setup.misfit else []
+    warnings = [HAND_WARNING] if setup.out_of_round else []
     for done, (path, trial) in enumerate(logs.values()):
         show(done, len(logs))
         name = path.stem if are_names_unique else str(path.with_suffix(""))

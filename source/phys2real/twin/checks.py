@@ -138,7 +138,7 @@ def _calibration(geometry: Geometry, setup: TrainingSetup, time: float) -> Itera
     if any(setup.settings.correction):
         detail += f", but the run corrects {describe(setup.settings.correction)}"
         remedy = f"If the cell was calibrated anew, go back to the run that this one came from. If not, {_RETRAIN}"
-    tolerance = 0.002 + setup.misfit
+    tolerance = 0.002 + setup.out_of_round
     yield check("calibration offset", "mm", offset, (0.0, widest), _above(tolerance), remedy, detail)
     remedy = "Check --pusher-radius and the object's size. If that is wrong, import or scan it again."
     dilation = alignment["dilation"] if alignment else None

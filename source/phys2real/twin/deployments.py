@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from phys2real.errors import InputError
 from phys2real.objects import hand
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
+from phys2real.robot.cell import Rod
 from phys2real.robot.records import SETTINGS_FILE, Folder
 
 HAND_WARNING = (
-    f"The Hand's fingers are taken for a disc, and touch up to {1000 * hand.MISFIT:g} mm from it. That passes for a "
-    "calibration offset, and makes the centre of mass less sure than its sigma says. Push with a rod to measure either."
+    f"The Hand's fingers are taken for a disc, and touch up to {1000 * hand.OUT_OF_ROUND:g} mm from it. "
+    "That passes for a calibration offset, and makes the centre of mass less sure than its sigma says. "
+    "Push with a rod to measure either."
 )
 _TRIAL_LOG = re.compile(r"trial-\d{3}\.csv")
 _OTHER_FILE = re.compile(r"approach-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html")
@@ -33,30 +36,38 @@ def is_companion_file(path: Path) -> bool:
     return _OTHER_FILE.fullmatch(path.name) is not None
 
 
-def _deployed_radius(logs: Iterable[Path]) -> float | None:
-    """The radius of the one rod that made those of the logs that belong to a deployment. None if none does."""
+class LoggedPusher(NamedTuple):
+    """The pusher that made some logs, as the disc that stands for it."""
+
+    radius: float
+    """[m]"""
+    out_of_round: float
+    """How far from that disc it may touch an object [m]. Only the Hand is not round."""
+
+
+def _deployed_rods(logs: Iterable[Path]) -> dict[Path, Rod]:
+    """The rod, or the Hand, of each deployment that any of the logs belong to, by its folder."""
     folders = dict.fromkeys(map(deployment_folder, logs))
-    paths_by_radius = {folder.deployment().cell.rod.radius: folder.path for folder in folders if folder is not None}
+    return {folder.path: folder.deployment().cell.rod for folder in folders if folder is not None}
+
+
+def _shared_radius(rods: dict[Path, Rod]) -> float | None:
+    """The one radius [m] that the rods have. None if there are none."""
+    paths_by_radius = {rod.radius: path for path, rod in rods.items()}
     if len(paths_by_radius) > 1:
-        rods = " and ".join(f"{1000 * radius:g} mm in {path}" for radius, path in paths_by_radius.items())
-        raise InputError(f"These logs were made with rods of different radii: {rods}. Give the logs of one rod.")
+        listed = " and ".join(f"{1000 * radius:g} mm in {path}" for radius, path in paths_by_radius.items())
+        raise InputError(f"These logs were made with rods of different radii: {listed}. Give the logs of one rod.")
     return next(iter(paths_by_radius), None)
 
 
-def choose_pusher_radius(given: float | None, logs: Iterable[Path], default: float) -> float:
-    """The radius [m] that was given; or else that of the deployment that the logs belong to; or else `default`."""
-    radius = given
+def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -> LoggedPusher:
+    """That of the deployments that the logs belong to, or else `default`. A `radius` [m] takes the place of its own."""
+    rods = _deployed_rods(logs)
     if radius is None:
-        radius = _deployed_radius(logs) or default
+        radius = _shared_radius(rods) or default.radius
     if not LEAST_RADIUS <= radius <= GREATEST_RADIUS:
         raise InputError(
             f"--pusher-radius must be from {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}, in metres, not {radius:g}."
         )
-    return radius
-
-
-def pusher_misfit(logs: Iterable[Path], default: Pusher) -> float:
-    """How far from its disc the pusher may touch [m]: that of the logs' deployments, or else `default`."""
-    folders = dict.fromkeys(map(deployment_folder, logs))
-    kinds = {folder.deployment().cell.rod.kind for folder in folders if folder is not None} or {default.kind}
-    return hand.MISFIT if "hand" in kinds else 0.0
+    kinds = {rod.kind for rod in rods.values()} or {default.kind}
+    return LoggedPusher(radius, hand.OUT_OF_ROUND if "hand" in kinds else 0.0)

@@ -126,7 +126,7 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
             "The object turned too little to tell a moved tracker from a moved marker, so the offset may hold only "
             "at this yaw. Add trials that start at other yaws."
         )
-    if abs(alignment["dilation"].mean) > 0.002 + setup.misfit:
+    if abs(alignment["dilation"].mean) > 0.002 + setup.out_of_round:
         yield (
             f"The pusher's radius seems to be {1000 * geometry.apparent_radius:.1f} mm, and was taken so. If it is "
             f"{1000 * setup.rod_radius:g} mm, the object's outline is wrong, which no twin mends."

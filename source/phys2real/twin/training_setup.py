@@ -18,7 +18,7 @@ from phys2real.objects.model import OBJECT_FILE, PushObject, load_object
 from phys2real.quiet import start_warp_quietly
 from phys2real.runs.run import RUN_FILE, Run
 from phys2real.task.settings import TaskSettings
-from phys2real.twin.deployments import choose_pusher_radius, pusher_misfit
+from phys2real.twin.deployments import choose_pusher
 
 _GRID_CELLS = 320
 _GRID_BORDER = 0.06
@@ -47,7 +47,7 @@ class TrainingSetup:
     rod_radius: float
     """The radius of the rod that made the logs [m]. The run may have been trained with another."""
     run: Run | None = None
-    misfit: float = 0.0
+    out_of_round: float = 0.0
     """How far from a disc of that radius the pusher may touch [m]. Only the Hand is not round."""
 
     def __post_init__(self) -> None:
@@ -68,8 +68,8 @@ class TrainingSetup:
         run = None if is_object_folder else Run.open(name).with_object(pushed)
         obj = load_object(name) if run is None else run.obj
         settings = TaskSettings() if run is None else run.settings
-        radius = choose_pusher_radius(rod_radius, logs, settings.pusher.radius)
-        return cls(name, obj, settings, radius, run, pusher_misfit(logs, settings.pusher))
+        pusher = choose_pusher(rod_radius, logs, settings.pusher)
+        return cls(name, obj, settings, pusher.radius, run, pusher.out_of_round)
 
     def displacement(self, motion: Array) -> Array:
         """How far a motion (..., 3) moves a typical point of the object [m]."""
