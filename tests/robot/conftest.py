@@ -5,12 +5,17 @@ import socket
 import numpy as np
 import pytest
 
+from phys2real import Controller
 from phys2real.episodes.push_log import COLUMNS
 from phys2real.robot.cell import UdpSettings
+from phys2real.robot.connecting import open_cell
 from phys2real.robot.sim.director import DEFAULT_CELL
+from phys2real.robot.sim.staging import true_calibration
 from phys2real.robot.suiting import fit_cell
 from phys2real.robot.trackers.udp import UdpTracker
 from phys2real.task.settings import TaskSettings
+
+from .short_trial import PRIOR
 
 
 @pytest.fixture(scope="session")
@@ -54,3 +59,20 @@ def udp(free_port):
 
         yield tracker, send
     tracker.close()
+
+
+@pytest.fixture(scope="module")
+def controller():
+    return Controller.load("tblock", PRIOR)
+
+
+@pytest.fixture(scope="module")
+def connect(cell, controller):
+    run = controller.run
+    return lambda: open_cell("sim", cell, run.obj, run.object_folder, true_calibration(cell, run.obj))
+
+
+@pytest.fixture(scope="module")
+def simulated(connect):
+    with connect() as (arm, director):
+        yield arm, director

@@ -1,53 +1,25 @@
 """Every stop, caused in the simulated cell and met by the real client over the arm's protocol."""
 
-import io
 import math
 import resource
 import signal
-import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from phys2real import Belief, Controller, InputError, Phys2RealError
+from phys2real import Phys2RealError
 from phys2real.geometry.poses import pose_error
-from phys2real.robot.arm.client import start_arm
-from phys2real.robot.connecting import open_cell
-from phys2real.robot.messages import Connect, RunTrial
-from phys2real.robot.records import Deployment, Folder
+from phys2real.robot.messages import RunTrial
+from phys2real.robot.records import Folder
 from phys2real.robot.report import outcome_row, summarise
-from phys2real.robot.session import Session
-from phys2real.robot.sim.director import start_simulator
 from phys2real.robot.sim.faults import Flaws
-from phys2real.robot.sim.staging import Staging, true_calibration
 from phys2real.task.settings import Tolerances
 
+from .short_trial import GOAL, PRIOR, STAGING, TOLERANCES
+
 pytestmark = pytest.mark.slow
-
-GOAL = (0.5, -0.2, 0.0)
-TOLERANCES = Tolerances()
-PRIOR = Belief((0.0, 0.04), (0.005, 0.014))
-# The rod is already above its landing spot, behind the T's bar, which keeps these trials short.
-STAGING = Staging(pose=(0.5, 0.2, 0.0), tip=(0.5, 0.34, 0.08), com=(0.0, 0.04), mass=0.34)
-
-
-@pytest.fixture(scope="module")
-def controller():
-    return Controller.load("tblock", PRIOR)
-
-
-@pytest.fixture(scope="module")
-def connect(cell, controller):
-    run = controller.run
-    return lambda: open_cell("sim", cell, run.obj, run.object_folder, true_calibration(cell, run.obj))
-
-
-@pytest.fixture(scope="module")
-def simulated(connect):
-    with connect() as (arm, director):
-        yield arm, director
 
 
 @pytest.fixture
@@ -194,24 +166,6 @@ def test_a_full_disk_stops_the_arm_and_leaves_whole_rows(push, simulated):
     assert truth.moved_at - (trial.arm_clock + log["t"][-1]) <= 0.3
 
 
-def test_a_record_that_cannot_be_written_still_gives_its_outcome(simulated, session, tmp_path, capsys, monkeypatch):
-    arm, director = simulated
-    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
-
-    def fill_disk(view, status):
-        if status.phase == "pushing":
-            resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, (1, unlimited[1]))
-
-    monkeypatch.setattr("phys2real.robot.session.LiveView.show", fill_disk)
-    try:
-        with pytest.raises(Phys2RealError, match="Free some disk space"):
-            session.rehearse(director, [STAGING, STAGING])
-    finally:
-        resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, unlimited)
-    assert "Trial 1: failure, log_error" in capsys.readouterr().err
-    assert [trial.stop for trial in Folder(tmp_path / "out").trials()] == ["log_error"]
-
-
 def test_a_dead_pose_in_fresh_frames_stops_the_rod_inside_the_object(push):
     trial, log, _ = push(replace(STAGING, fault="stuck"), seconds=8.0)
     assert trial.stop == "rod_in_object"
@@ -243,156 +197,9 @@ def test_a_tip_that_runs_up_a_sloping_table_clear_of_the_object_stops_the_arm(pu
     assert (trial.stop, trial.has_scraped) == ("scraping", True)
 
 
-@pytest.mark.parametrize(
-    ("flaws", "check", "status", "detail"),
-    [
-        ({"extra_mass": 0.7}, "arm", "warning", "feeling 6.9 N"),
-        ({"extra_mass": 0.2}, "arm", "ok", "feeling 2.0 N"),
-        ({"tracker_rate": 15}, "tracker", "ok", "15 Hz"),
-        ({"tracker_rate": 10}, "cell", "failed", "10 Hz"),
-    ],
-)
-def test_the_preflight_weighs_the_rod_and_counts_the_poses(simulated, flaws, check, status, detail):
-    arm, director = simulated
-    director.stage(replace(STAGING, flaws=Flaws(**flaws)))
-    arm.preflight(0.4)  # lets the force settle
-    (found,) = (each for each in arm.preflight(0.4).checks if each.name == check)
-    assert found.status == status and detail in found.detail
-
-
 def test_the_force_at_rest_is_taken_off(push, controller):
     _, log, _ = push(replace(STAGING, flaws=Flaws(extra_mass=-0.5)), scripted(controller, lambda rod: rod), seconds=0.1)
     assert log["force"].max() < 0.5
-
-
-def test_an_arm_in_a_reflex_refuses_a_new_connection_and_the_remedy_is_given(cell, controller, tmp_path):
-    run = controller.run
-    with start_simulator() as director:
-        with start_arm(director.pace) as arm:
-            host, tracker = director.build(cell, run.obj, run.object_folder)
-            cell = cell.model_copy(update={"tracker": tracker})
-            request = Connect(host, cell, run.obj, true_calibration(cell, run.obj))
-            arm.connect(request)
-            director.stage(replace(STAGING, fault="reflex"))
-            arm.preflight(0.4)
-            trial = arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, id)
-        assert "cartesian_reflex" in trial.detail
-        with start_arm() as arm, pytest.raises(Phys2RealError, match=r"still in a reflex.*stop button"):
-            arm.connect(request)
-
-
-@pytest.mark.parametrize("answer", ["recover", "no"])
-def test_a_reflex_in_the_last_trial_can_be_cleared_before_leaving(simulated, session, monkeypatch, capsys, answer):
-    arm, director = simulated
-    director.stage(replace(STAGING, fault="reflex"))
-    monkeypatch.setattr("sys.stdin", io.StringIO(f"move\n{answer}\n"))
-    session.with_operator(trials=1)
-    is_left = answer == "no"
-    assert (arm.preflight(0.4).failure is not None) == ("Before the next start" in capsys.readouterr().err) == is_left
-    arm.recover()
-
-
-def test_a_touch_can_be_repeated_after_the_connection_has_paused(cell, controller):
-    run = controller.run
-    with open_cell("sim", cell, run.obj, run.object_folder, None) as (arm, director):
-        director.stage(replace(STAGING, is_paused=True))
-        with pytest.raises(InputError, match="go back to Execution"):
-            arm.measure()
-        director.stage(STAGING)
-        assert arm.measure().robot_from_tip[:3, 3] == pytest.approx(STAGING.tip, abs=0.001)
-
-
-@pytest.fixture
-def session(simulated, controller, cell, tmp_path):
-    obj = controller.run.obj
-    names = {"run": "r", "policy": "p", "object": "<b>T</b>", "method": "fused", "prior_source": "", "seed": 0}
-    trial = {"prior": PRIOR, "goal": GOAL, "seconds": 1.0, "period": 0.4, "outline": obj.outline, "simulated": True}
-    deployment = Deployment(**names, **trial, cell=cell, calibration=true_calibration(cell, obj))
-    return Session(simulated[0], controller, deployment, Folder(tmp_path / "out"), saves_beliefs=True)
-
-
-def test_a_pipe_arms_the_arm_only_once(simulated, session, tmp_path, monkeypatch):
-    simulated[1].stage(STAGING)
-    monkeypatch.setattr("sys.stdin", io.StringIO(9 * "move\n"))
-    session.with_operator(trials=2)
-    assert [trial.interventions for trial in Folder(tmp_path / "out").trials()] == [()]
-
-
-def test_a_rehearsal_says_when_its_fault_never_came(simulated, session, capsys, monkeypatch, controller):
-    monkeypatch.setattr(controller, "step", lambda pose, rod: rod)
-    session.rehearse(simulated[1], [replace(STAGING, fault="force")])
-    assert "before its fault was due" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("step", "complaint"),
-    [
-        (lambda pose, rod: sys.exit(3), "test_stops.py, line .*SystemExit: 3"),
-        (lambda pose, rod: None, "TypeError"),
-        (lambda pose, rod: Belief((0, 0), (0, 0)), "sigma must be above zero"),
-        (lambda pose, rod: (math.nan, 0.0), "nan"),
-    ],
-)
-def test_a_method_that_fails_ends_the_deployment(
-    simulated, session, controller, tmp_path, monkeypatch, step, complaint
-):
-    monkeypatch.setattr(controller, "step", step)
-    with pytest.raises(Phys2RealError, match=complaint) as raised:
-        session.rehearse(simulated[1], [STAGING, STAGING])
-    (trial,) = Folder(tmp_path / "out").trials()
-    assert (trial.stop, trial.detail) == ("policy_error", str(raised.value))
-    assert not isinstance(raised.value, InputError)
-
-
-def test_a_rehearsal_may_end_with_a_reflex_but_never_goes_on_from_one(simulated, session):
-    arm, director = simulated
-    session.rehearse(director, [replace(STAGING, fault="reflex")])
-    with pytest.raises(Phys2RealError, match="stopped itself"):
-        session.rehearse(director, [STAGING])
-    arm.recover()
-
-
-def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
-    simulated, session, controller, tmp_path, monkeypatch
-):
-    arm, director = simulated
-    folder = Folder(tmp_path / "out")
-    monkeypatch.setattr("phys2real.robot.session.at_terminal", lambda: True)
-    director.stage(replace(STAGING, fault="reflex"))
-    motions = director.truth().motions
-
-    def answer(*lines):
-        monkeypatch.setattr("sys.stdin", io.StringIO("".join(f"{line}\n" for line in lines)))
-        session.with_operator(trials=2)
-        return director.truth().motions - motions
-
-    assert answer("", "y", "move", "No", "move", "move", "move", "yes", "end") == 1
-    assert arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 1.0, 0.4, TOLERANCES), controller, print).stop == "reflex"
-    assert director.truth().motions - motions == 1
-    assert answer("recover") == 1
-    director.stage(STAGING)
-    assert answer("MOVE", "end", "y", "held a cable") == 2
-
-    assert [trial.interventions for trial in folder.trials()] == [("cleared the reflex",), ("held a cable",)]
-    summary = summarise(folder.trials())
-    assert (summary["attempts"], summary["interventions"]) == (2, 2)
-    assert summary["stops"] == {"reflex": 1, "time_limit": 1}
-
-
-@pytest.mark.parametrize(
-    ("change", "complaint"),
-    [
-        ({"pose": (0.85, 0.2, 0.0)}, "outside the workspace"),
-        ({"tip": (0.1, 0.45, 0.08)}, "away from the workspace"),
-        ({"position_noise": 0.005}, "very noisy|jumped"),
-    ],
-)
-def test_the_preflight_refuses_without_moving(simulated, change, complaint):
-    arm, director = simulated
-    director.stage(replace(STAGING, **change))
-    motions = director.truth().motions
-    assert any(part in arm.preflight(0.4).failure.detail for part in complaint.split("|"))
-    assert director.truth().motions == motions
 
 
 @pytest.mark.parametrize(("number", "complaint"), [(signal.SIGKILL, "process ended"), (signal.SIGSTOP, "process hung")])

@@ -1,29 +1,19 @@
-"""The Isaac Lab tasks, on Newton. They share one file so that one process compiles Isaac Lab's kernels."""
+"""Pushing and training with the Franka in Isaac Lab, on Newton."""
 
 import json
-import os
-import subprocess
-import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
-import shapely
 import torch
 import trimesh
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.isaac import write_logs
 from scipy.spatial.transform import Rotation
 
-import phys2real
-from phys2real import InputError
 from phys2real.cli.main import main
 from phys2real.engines.opening import open_engine
 from phys2real.files import write_json
-from phys2real.geometry.poses import to_base_frame
 from phys2real.learning import pipeline
-from phys2real.learning.graphs import read_actor
 from phys2real.learning.phases import Session
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.objects.digest import outline_digest
@@ -33,20 +23,17 @@ from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
 from phys2real.task.action import target_to_action
 from phys2real.task.file import changed
-from phys2real.task.inertia import inertia_about_com
-from phys2real.task.observations import COM_SCALE
 from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.diagnosis import diagnose
 from phys2real.twin.record import Twin
 from phys2real.twin.training_setup import TrainingSetup
 
+from .solver import assert_the_solver_holds
+
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
 
 EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_noise=(0, 0)))
-TASK = "Phys2Real-Push-TBlock-Franka"
-ON_THE_CPU = ["--num_envs", "4", "--device", "cpu", "agent.device=cpu"]
-ONE_ITERATION = ["--max_iterations", "1", "agent.num_steps_per_env=4"]
 MUJOCO_DEGREES = {-0.007: -33, 0.01: -20, 0.03: 20, 0.04: 31, 0.061: 28}
 
 
@@ -57,21 +44,6 @@ def rod_tip(env):
     from phys2real_tasks.bodies import rod_pose
 
     return rod_pose(env.unwrapped.scene)
-
-
-def task_cfg(*overrides):
-    """The T-block's task, as Isaac Lab's command line makes it of these overrides."""
-    from isaaclab_tasks.utils import resolve_task_config
-
-    import phys2real_tasks  # noqa: F401
-
-    return resolve_task_config(TASK, "rsl_rl_cfg_entry_point", overrides=overrides)[0]
-
-
-def settings_of(cfg):
-    from phys2real_tasks.settings import resolve_settings
-
-    return resolve_settings(cfg)
 
 
 @pytest.fixture
@@ -109,24 +81,6 @@ def test_parameters_read_back_after_many_partial_resets_and_the_reference_push_s
             target = script.rod_start + torch.tensor([min(0.02 * step, 0.125), 0.0])
             env.step(target_to_action(target, env.state))
         assert env.state.truth.pose[:, 2].rad2deg().tolist() == pytest.approx(list(MUJOCO_DEGREES.values()), abs=16)
-
-
-def assert_the_solver_holds(task, physics):
-    """Read from MuJoCo Warp's own arrays, not from the buffers that the task wrote to."""
-    solver, drawn, model = physics._solver, task.conditions, physics._solver.mjw_model
-    body_labels = np.array(physics.get_model().body_label)[solver.mjc_body_to_newton.numpy()[0]]
-    body = np.flatnonzero(np.char.endswith(body_labels, "/Object"))[-1]
-    assert model.body_mass.numpy()[:, body] == pytest.approx(drawn.mass.numpy())
-    assert model.body_ipos.numpy()[:, body, :2] == pytest.approx(drawn.com.numpy(), abs=1e-6)
-    axes = Rotation.from_quat(model.body_iquat.numpy()[:, body], scalar_first=True).as_matrix()
-    inertia = axes * model.body_inertia.numpy()[:, body, None] @ axes.transpose(0, 2, 1)
-    assert inertia == pytest.approx(inertia_about_com(task.obj, drawn.mass, drawn.com).numpy(), abs=2e-6)
-
-    labels = np.array(physics.get_model().shape_label)[solver.mjc_geom_to_newton_shape.numpy()[0]]
-    friction = model.geom_friction.numpy()[..., 0]
-    table, rod, block = (friction[:, np.char.find(labels, name) >= 0] for name in ("/Table/", "/rod/", "/Object/"))
-    assert pytest.approx(np.tile(drawn.table_friction, (2, 1))) == np.maximum(table, block).T
-    assert pytest.approx(np.tile(drawn.rod_friction, (2, 1))) == np.maximum(rod, block).T
 
 
 def test_both_engines_move_the_rod_alike_and_give_the_same_observations_and_reward():
@@ -278,188 +232,3 @@ def test_the_rod_neither_climbs_a_thin_object_nor_rocks_a_small_one(tmp_path, si
             assert tilt.max() < 2
             assert rod_tip(env)[:, 2].max() < TIP_CLEARANCE + 0.001
         assert env.state.truth.pose[:, 0].tolist() == pytest.approx([0.58] * 8, abs=0.04)
-
-
-@contextmanager
-def overridden(*overrides, edit=lambda cfg: None):
-    from phys2real_tasks.launch import open_franka
-
-    cfg = task_cfg("env.scene.num_envs=16", "env.sim.device=cpu", *overrides)
-    edit(cfg)
-    with open_franka(cfg) as env:
-        yield env
-
-
-def test_overrides_of_terms_and_of_the_first_release_take_effect():
-    overrides = [
-        "env.events.friction.params.rod_friction=[0.33,0.33]",
-        "env.task.randomisation.table_friction=[0.44,0.44]",
-        "env.commands.goal.ranges.reach=[0.6,0.6]",
-        "env.commands.goal.resampling_time_range=[0.7,0.7]",
-        "env.events.bodies.params.near_start_share=0.0",
-        "env.events.bodies.params.yaw=[1.0,1.0]",
-        "env.curriculum.com_noise.params.final=0.02",
-        "env.curriculum.com_noise.params.first_step=0",
-        "env.curriculum.com_noise.params.last_step=4",
-        "env.rewards.nearness.params.scale=1000000.0",
-        "env.rewards.at_goal.weight=2.0",
-        "env.rewards.keep_room=None",
-        "env.terminations.object_lost=None",
-        "env.observations.com.values.scale=2.0",
-    ]
-    with overridden(*overrides) as env:
-        lab, conditions = env.unwrapped, env.task.conditions
-        assert (*conditions.rod_friction.unique(), *conditions.table_friction.unique()) == pytest.approx((0.33, 0.44))
-        assert lab.cfg.task["randomisation"]["rod_friction"] == (0.33, 0.33)  # which `export` reads
-        assert env.state.truth.pose[:, 2].tolist() == pytest.approx([1.0] * 16)
-        assert lab.termination_manager.active_terms == ["time_out"]
-        assert torch.allclose(env.get_observations()["com"], 2 * conditions.com / COM_SCALE)
-
-        first_goals = lab.command_manager.get_command("goal").clone()
-        for _ in range(2):
-            obs, *_ = env.step(torch.zeros(16, 2))
-        assert_the_solver_holds(env.task, lab.sim.physics_manager)
-        rates = dict(lab.reward_manager.get_active_iterable_terms(0))
-        assert list(rates) == ["progress", "success", "nearness", "rod_distance"]
-        assert rates["nearness"] == pytest.approx([2 * 0.375], rel=1e-4)
-
-        # The goals were redrawn within the episode, and the policy saw the new ones at once.
-        goals = lab.command_manager.get_command("goal")
-        assert (goals != first_goals).all() and torch.allclose(goals[:, :2].norm(dim=1), torch.tensor(0.6))
-        assert torch.allclose(obs["policy"][:, 0], (goals[:, 2] - env.state.pose[:, 2]).sin(), atol=1e-5)
-        positions, _, _ = lab.command_manager.get_term("goal").marker_poses()
-        outline = shapely.LinearRing(to_base_frame(env.task.obj.outline, goals[-1].numpy()))
-        assert outline.distance(shapely.points((positions - lab.scene.env_origins[-1])[-8:, :2].numpy())).max() < 1e-5
-        env.reset()
-        assert env.task.com_noise == pytest.approx(0.01)
-
-
-def test_isaac_labs_own_randomiser_moves_the_true_com_and_reading_changes_nothing():
-    from isaaclab.envs.mdp import randomize_rigid_body_com
-    from isaaclab.managers import EventTermCfg, SceneEntityCfg
-
-    def edit(cfg):
-        params = {"com_range": {"y": (0.005, 0.02)}, "asset_cfg": SceneEntityCfg("object")}
-        cfg.events.mass_properties = None
-        cfg.events.shift = EventTermCfg(
-            func=randomize_rigid_body_com, mode="interval", interval_range_s=(0.1, 0.1), params=params
-        )
-
-    with overridden(edit=edit) as env:
-        lab = env.unwrapped
-        for _ in range(2):
-            obs, *_ = env.step(torch.ones(16, 2))
-            in_simulator = lab.scene["object"].data.body_com_pose_b.torch[:, 0, :2]
-            assert torch.allclose(obs["true_com"] * COM_SCALE, in_simulator)
-            assert (in_simulator[:, 1] - env.task.obj.centroid[1]).min() > 0.004
-        lab.forget_state()
-        again = lab.observation_manager.compute()
-        assert all(torch.equal(obs[group], again[group]) for group in again)
-        assert obs["transition"].any()
-
-
-def test_a_setting_that_is_changed_in_both_of_its_places_is_refused():
-    overrides = ["env.events.servo.params.tracking_lag=[0.1,0.1]", "env.task.randomisation.tracking_lag=[0.2,0.2]"]
-    with pytest.raises(InputError, match="both changed"):
-        settings_of(task_cfg(*overrides))
-
-
-def test_a_task_file_is_taken_with_overrides_on_top(checkout):
-    overrides = [f"env.task_file={checkout}/examples/small_table.toml", "env.task.workspace.outer=0.7"]
-    settings = settings_of(task_cfg(*overrides))
-    assert (settings.pusher.radius, *settings.workspace.bounds) == (0.005, 0.33, 0.7, 0.9)
-
-
-@pytest.mark.parametrize(
-    ("preset", "physics", "colliders"),
-    [(None, "NewtonCfg", "pieces"), ("ovphysx", "OvPhysxCfg", "cells"), ("isaacsim_physx", "PhysxCfg", "cells")],
-)
-def test_presets_resolve(preset, physics, colliders):
-    cfg = task_cfg(f"physics={preset}") if preset else task_cfg()
-    assert (type(cfg.sim.physics).__name__, cfg.scene.num_envs) == (physics, 4096)
-    assert cfg.scene.object.spawn.variants == {"colliders": colliders}
-    assert settings_of(cfg) == TaskSettings()
-
-
-def test_isaac_lab_lists_the_tasks(program, tmp_path):
-    listed = program("isaaclab", "list_envs", "--keyword", "Phys2Real", cwd=tmp_path).stdout
-    assert all(f"Phys2Real-Push-{name}-Franka" in listed for name in ("TBlock", "Hammer", "Object"))
-
-
-def test_stock_ppo_trains_on_an_imported_object_and_is_exported(program, tmp_path):
-    trimesh.creation.cylinder(0.06, 0.03).export(tmp_path / "puck.stl")
-    assert main(["import", str(tmp_path / "puck.stl"), "--mass", "0.3", "--out", str(tmp_path / "my puck")]) == 0
-    options = ["--task", "Phys2Real-Push-Object-Franka", "--agent", "rsl_rl_stock_cfg_entry_point", *ON_THE_CPU]
-    overrides = ["env.object=my puck", "env.task.rate=2.0", "env.com_noise=0.015"]
-    program("isaaclab", "train", *options, *ONE_ITERATION, *overrides, cwd=tmp_path)
-    (log,) = tmp_path.glob("logs/rsl_rl/phys2real_object_stock/*")
-    assert "decimation: 25" in (log / "params/env.yaml").read_text()
-    run = Run.open(phys2real.export(log, out=tmp_path / "run"))
-    assert (run.obj.name, run.settings.rate, run.info.phases[0].com_noise) == ("my puck", 2.0, 0.015)
-
-
-def test_stable_baselines_3_trains_and_its_policy_is_exported_as_the_baseline(program, tmp_path):
-    from stable_baselines3 import PPO
-
-    options = ["--rl_library", "sb3", "--task", TASK, "--num_envs", "4", "--device", "cpu", "--max_iterations", "1"]
-    program("isaaclab", "train", *options, "agent.n_steps=4", cwd=tmp_path)
-    (log,) = tmp_path.glob("logs/sb3/*/*")
-    exported = phys2real.export(log, out=tmp_path / "run")
-    features = torch.randn(32, 29)
-    expected, _ = PPO.load(log / "model.zip").predict(features.numpy(), deterministic=True)
-    assert exported.methods == ["dr"]
-    assert read_actor(Run.open(exported), "dr")(features).detach().numpy() == pytest.approx(expected, abs=1e-6)
-
-
-def test_own_terms_go_through_isaac_labs_train_and_export_to_an_evaluation_and_a_rehearsal(
-    checkout, monkeypatch, program, tmp_path
-):
-    monkeypatch.setenv("PYTHONPATH", str(checkout), prepend=os.pathsep)
-    monkeypatch.syspath_prepend(checkout)
-    options = ["--rl_library", "rsl_rl", "--task", "Gentle-Push", *ON_THE_CPU]
-    options += ["--external_callback", "examples.isaac_task.register"]
-    printed = program("isaaclab", "train", *options, *ONE_ITERATION, cwd=tmp_path).stdout
-    assert "Episode_Reward/spinning" in printed or "| spinning" in printed
-    (log,) = tmp_path.glob("logs/rsl_rl/phys2real_gentle_teacher/*")
-
-    exported = phys2real.export(log, out=tmp_path / "run")
-    run = Run.open(exported)
-    assert run.settings.observations[-1].model_dump(exclude_none=True) == {
-        "name": "examples.terms:goal_from_rod",
-        "params": {"unit": 0.25},
-    }
-    assert run.settings.rewards["examples.terms:spinning"] == -0.1
-    assert exported.warnings[0].endswith("action_rate.")
-    assert read_actor(run, "teacher").input_flips[-5:].tolist() == [1, 0, 1, 0, 1]  # the term, the CoM, the side
-    assert phys2real.evaluate(exported, episodes=2, seconds=2, out=tmp_path / "eval").results[0].episodes == 2
-    (trial,) = phys2real.deploy(exported, "sim", seconds=1, out=tmp_path / "deployment").trials
-    assert trial.stop == "time_limit"
-
-
-@pytest.mark.parametrize("learner", ["teacher", "students"])
-def test_isaac_labs_own_train_and_play_take_a_released_checkpoint(program, released, tmp_path, learner):
-    options = ["--task", TASK, *ON_THE_CPU]
-    if learner == "students":
-        options = ["--agent", "rsl_rl_students_cfg_entry_point", *options]
-    teacher = Run.open(released / "finished-run").final_checkpoint("teacher")
-    program("isaaclab", "train", "--checkpoint", teacher, *options, *ONE_ITERATION, cwd=tmp_path)
-    (checkpoint,) = tmp_path.glob(f"logs/rsl_rl/phys2real_tblock_{learner}/*/model_*.pt")
-    assert ("fused" in phys2real.export(checkpoint.parent, out=tmp_path / "run").methods) == (learner == "students")
-
-    with subprocess.Popen(
-        [Path(sys.executable).with_name("isaaclab"), "play", *options],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONUNBUFFERED": "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as play:
-        try:
-            printed = []
-            assert any(printed.append(line) or "playback is running" in line for line in play.stdout), printed[-20:]
-            with pytest.raises(subprocess.TimeoutExpired):
-                play.wait(timeout=4)  # it plays until it is stopped, so an exit is a failure
-        finally:
-            play.kill()  # it can swallow a Ctrl-C
-            play.communicate()
-    assert (checkpoint.parent / "exported/policy.onnx").is_file()

@@ -1,0 +1,25 @@
+"""Holding what a task drew against what the physics solver has."""
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from phys2real.task.inertia import inertia_about_com
+
+
+def assert_the_solver_holds(task, physics):
+    """Read from MuJoCo Warp's own arrays, not from the buffers that the task wrote to."""
+    solver, drawn, model = physics._solver, task.conditions, physics._solver.mjw_model
+    body_labels = np.array(physics.get_model().body_label)[solver.mjc_body_to_newton.numpy()[0]]
+    body = np.flatnonzero(np.char.endswith(body_labels, "/Object"))[-1]
+    assert model.body_mass.numpy()[:, body] == pytest.approx(drawn.mass.numpy())
+    assert model.body_ipos.numpy()[:, body, :2] == pytest.approx(drawn.com.numpy(), abs=1e-6)
+    axes = Rotation.from_quat(model.body_iquat.numpy()[:, body], scalar_first=True).as_matrix()
+    inertia = axes * model.body_inertia.numpy()[:, body, None] @ axes.transpose(0, 2, 1)
+    assert inertia == pytest.approx(inertia_about_com(task.obj, drawn.mass, drawn.com).numpy(), abs=2e-6)
+
+    labels = np.array(physics.get_model().shape_label)[solver.mjc_geom_to_newton_shape.numpy()[0]]
+    friction = model.geom_friction.numpy()[..., 0]
+    table, rod, block = (friction[:, np.char.find(labels, name) >= 0] for name in ("/Table/", "/rod/", "/Object/"))
+    assert pytest.approx(np.tile(drawn.table_friction, (2, 1))) == np.maximum(table, block).T
+    assert pytest.approx(np.tile(drawn.rod_friction, (2, 1))) == np.maximum(rod, block).T
