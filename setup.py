@@ -11,7 +11,7 @@ setup(
     },
     package_data={
         "phys2real": ["py.typed", "**/*.jinja", "estimation/*.onnx", "**/*.toml", "shipped_runs/**/*"],
-        "phys2real_tasks": ["agents/*.yaml"],
+        "phys2real_tasks": ["agents/*.yaml", "mdp/*.pyi"],
         "phys2real_assets": ["*.usda", "*/*.json", "*/*.usda", "*/*.stl", "*/*.png"],
     },
     include_package_data=False,

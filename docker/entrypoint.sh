@@ -8,9 +8,11 @@ if [[ ! -w ${HOME:-/nonexistent} || $HOME == / ]]; then
     HOME=$(mktemp -d)
     export HOME
 fi
-# Isaac Lab compiles its kernels for minutes, so they are kept on the volume.
+# Warp compiles Isaac Lab's kernels for minutes, and the driver then compiles its output. Both are kept on the volume.
 if mkdir -p .cache 2>/dev/null && [[ -w .cache ]]; then
     export XDG_CACHE_HOME=${XDG_CACHE_HOME:-$PWD/.cache}
+    export CUDA_CACHE_PATH=${CUDA_CACHE_PATH:-$PWD/.cache/nvidia}
+    export CUDA_CACHE_MAXSIZE=${CUDA_CACHE_MAXSIZE:-4294967296} # the most that it takes
 fi
 
 # exec, so that SIGTERM from `docker stop` reaches the program itself.

@@ -7,7 +7,7 @@ install=(uv pip install --python "$venv" --compile-bytecode)
 case $step in
 dependencies)
     uv venv --quiet --allow-existing --python "${PYTHON:-python3.12}" "$venv"
-    "${install[@]}" --requirement pyproject.toml --constraint requirements.lock
+    "${install[@]}" --requirement pyproject.toml --extra scan --constraint requirements.lock
     ;;
 isaacsim)
     if [[ -z ${ISAACSIM_INDEX:-} ]]; then

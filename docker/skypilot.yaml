@@ -6,6 +6,9 @@ resources:
   accelerators: L4:1
   use_spot: true
   disk_size: 100
+  any_of: # images with NVIDIA driver 580, which torch's CUDA 13 needs; older defaults have 535
+    - {infra: aws, image_id: "skypilot:custom-gpu-ubuntu-cuda13"}
+    - {infra: gcp, image_id: "skypilot:custom-gpu-ubuntu-2204-cuda13"}
 num_nodes: 1
 
 envs:
@@ -19,7 +22,7 @@ file_mounts:
     name: ${BUCKET}
     mode: MOUNT_CACHED # a plain mount cannot append to a log or replace a checkpoint
 
-setup: scripts/run doctor
+setup: docker/require_gpu.sh && scripts/run doctor
 
 run: |
   .venv/bin/torchrun --nnodes "$SKYPILOT_NUM_NODES" --node-rank "$SKYPILOT_NODE_RANK" \

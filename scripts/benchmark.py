@@ -23,6 +23,7 @@ BENCHMARKS = {
     "prior": Benchmark("prior", "the vision prior on rendered objects whose centre of mass is known"),
     "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos and a rendered video"),
     "release": Benchmark("release", "the time of `train` with this code, against another checkout's"),
+    "finishing": Benchmark("finishing", "what finishing in Isaac Lab, as `train` does with CUDA, adds to a run"),
     "kills": Benchmark("kills", "whether `train` survives being killed again and again"),
     "franka-sim": Benchmark("franka_sim_trial", "one trial on a second simulator of the arm's protocol"),
 }

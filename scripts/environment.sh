@@ -48,24 +48,26 @@ find_python() {
 
 is_current() { [[ -x $venv/bin/python && -f $venv/.stamp && $(<"$venv/.stamp") == "$stamp" ]]; }
 
+# The arguments say which packages uv installs beside the project.
 set_up() {
     mkdir -p "$tools"
     exec 9>"$tools/lock" # two commands started together must not both install
     flock 9
     is_current && return
     [[ $(uname -s) == Linux ]] || die "Isaac Lab needs Linux. On Windows, use WSL 2."
-    install_system_libraries
+    [[ ${venv_is_optional:-} ]] || install_system_libraries
     find_uv
     # A virtual environment holds its own path, so one that was moved is made again.
     if ! { "$venv/bin/python" -c 'import sys; assert sys.version_info[:2] == (3, 12)' && grep -qF "$venv" "$venv/bin/activate"; } &>/dev/null; then
         find_python
         "$uv" venv --quiet --clear --python "$python" "$venv"
     fi
-    say "installing into .venv (8 GB and a few minutes, the first time)"
-    "$uv" pip install --python "$venv" --compile-bytecode --requirement "$root/requirements.lock" --editable "$root" ||
+    say "installing into ${venv#"$root/"} (up to 8 GB and a few minutes, the first time)"
+    local install=("$uv" pip install --python "$venv" --compile-bytecode)
+    { "${install[@]}" "$@" && "${install[@]}" --no-deps --editable "$root"; } ||
         die "the install failed. Check the network and the free disk space, then run the same command again."
     echo "$stamp" >"$venv/.stamp"
 }
 
 stamp=$({ echo "$root"; cat "$root"/{requirements.lock,pyproject.toml,setup.py}; } | cksum)
-is_current || (set_up) >&2
+[[ ${venv_is_optional:-} ]] || is_current || (set_up --requirement "$root/requirements.lock") >&2

@@ -40,6 +40,18 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item.get_closest_marker("isaaclab") is None, item.path.name != "test_scan.py"))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Only tests that are marked `cuda` see a GPU. With one, `auto` would give the others another plan and budget."""
+    with pytest.MonkeyPatch.context() as patch:
+        if torch.cuda.is_available() and not item.get_closest_marker("cuda"):
+            torch.cuda.init()  # the driver reads the variable once, and later tests need the GPU
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+            patch.setattr("torch.cuda.is_available", lambda: False)
+            patch.setattr("phys2real.engines.devices.driver_version", lambda: None)
+        return (yield)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no CUDA")
@@ -131,9 +143,9 @@ def run_copy(tmp_path):
 
 @pytest.fixture(scope="session")
 def tiny():
-    """Options that take `train` through every phase in seconds."""
+    """Options that take `train` through every phase in seconds. A later option overrides one of them."""
     iterations = ["--teacher-iterations", "2", "--noise-iterations", "1", "--student-iterations", "1"]
-    return [*iterations, "--num-envs", "16", "--episodes", "2", "--window", "4", "--no-verify"]
+    return [*iterations, "--num-envs", "16", "--episodes", "2", "--window", "4", "--device", "cpu", "--no-verify"]
 
 
 @pytest.fixture(scope="session")

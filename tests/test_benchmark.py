@@ -85,10 +85,10 @@ def test_the_stock_side_is_unmodified_rsl_rl_and_a_teacher_that_never_gets_there
     with learner._stock(0, "cpu") as (runner, _):
         assert (type(runner), type(runner.alg), runner.env.num_envs) == (OnPolicyRunner, PPO, 1024)
     monkeypatch.setattr(learner, "MAX_STOCK_ITERATIONS", 2)
-    assert learner.time_to_95(False, 0, "cpu")["seconds"] is None
+    assert learner.time_to_95("stock", 0, "cpu")["seconds"] is None
 
     monkeypatch.setattr(learner, "SUCCESS_RATE", 0.0)
-    assert learner.time_to_95(True, 0, "cpu")["steps"] == learner.STEPS_BETWEEN_CHECKS
+    assert learner.time_to_95("ours", 0, "cpu")["steps"] == learner.STEPS_BETWEEN_CHECKS
 
 
 def test_the_trials_tell_a_trained_teacher_from_one_that_stands_still():
@@ -108,5 +108,5 @@ def test_the_operations_that_are_counted_are_those_of_the_networks():
 
     measured = learner.share_of_peak("cpu")
     weights = (32 + 38) * 128 + 2 * 128 * 128 + 3 * 128
-    forward_and_back = 2048 * 12 * 2 * (3 * weights - (32 + 38) * 128)  # no gradient goes to the inputs
+    forward_and_back = 2048 * 6 * 2 * (3 * weights - (32 + 38) * 128)  # no gradient goes to the inputs
     assert forward_and_back < measured["update_operations"] < 1.5 * forward_and_back  # the rest are Muon's

@@ -3,45 +3,44 @@
 import json
 
 import pytest
-import torch
+from benchmarks.gpu import agreement
+from benchmarks.gpu.finding import Failed
 
 from phys2real.cli.main import main
-from phys2real.engines.planar import PlanarEnv
-from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.ensemble import Ensemble
-from phys2real.learning.graphs import read_actor
-from phys2real.runs.run import Run
-from phys2real.task.settings import Randomisation, TaskSettings
-from phys2real.task.task import PushTask
-
-EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_noise=(0, 0)))
 
 
-@torch.no_grad()
-def test_steps_resets_actions_and_estimates_match_the_cpus(device, obj):
-    run = Run.open(obj.name)
-    script = PushTask(obj, EXACT, 256, "cpu", seed=0).conditions
-    students = Ensemble(10, 26)
-    students.load_state_dict(read_checkpoint(run.final_checkpoint("students"))["ensemble_state_dict"])
-    outcomes = []
-    for where in ("cpu", device):
-        env = PlanarEnv(PushTask(obj, EXACT, 256, where, seed=0), episode_steps=9)
-        env.task.script, actor = script.to(where), read_actor(run, "teacher").to(where)
-        obs = env.reset()[0]
-        env.episode_length_buf[::2] = 4
-        for _ in range(8):
-            obs, reward, _, _ = env.step(actor(torch.cat([obs["policy"], obs["com"]], dim=1)))
-        means = students.to(where).predict(students.evidence(obs["transition"][None]))[0]
-        outcomes.append([*obs.values(), reward[:, None], means[0]])
-        assert (env.state.truth.pose != env.task.conditions.start).any(dim=1).float().mean() > 0.3
-    for expected, actual in zip(*outcomes, strict=True):
-        # In closed loop, rounding may tip a contact over a corner.
-        assert (expected - actual.cpu()).abs().amax(dim=1).quantile(0.9) < 0.01
+def test_steps_resets_actions_and_estimates_match_the_cpus(device):
+    assert len(agreement.parity(device)["gap_at_90th_percentile"]) == 3
+
+
+def test_the_check_of_parity_notices_a_device_that_pushes_otherwise(monkeypatch):
+    from phys2real.engines import planar
+
+    def off_on_the_second_side(outline, rod_radius, *others):
+        calls.append(None)
+        return push(outline, rod_radius + 0.001 * (len(calls) > 6), *others)
+
+    calls, push = [], planar.push
+    monkeypatch.setattr(planar, "push", off_on_the_second_side)
+    with pytest.raises(Failed, match="differs from the CPU"):
+        agreement.parity("cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "learner"),
+    [agreement.CASES[0], *(pytest.param(*case, marks=pytest.mark.slow) for case in agreement.CASES[1:])],
+)
+def test_training_from_recordings_never_waits_and_equals_eager_training_across_resets(device, name, learner):
+    found = agreement.compare_with_eager(name, learner, 64, device)
+    assert found["fallen_back"] == found["recorded"]["waits"] == found["eager"]["waits"] == []
+    assert found["weight_gap"] < (1e-6 if device == "cpu" else agreement.MAX_WEIGHT_GAP)
+    assert found["eager"]["graphs"] == 0
+    assert found["recorded"]["launches"] < found["eager"]["launches"] / 3
 
 
 @pytest.mark.slow
 def test_every_phase_trains_and_its_run_opens_on_the_cpu(capfd, device, tiny, tmp_path):
-    command = ["train", "tblock", "--engine", "planar", "--device", device, "--out", str(tmp_path / "run"), *tiny]
+    command = ["train", "tblock", "--engine", "planar", "--out", str(tmp_path / "run"), *tiny, "--device", device]
     assert main(command) == 0
     assert f"on {device}" in capfd.readouterr().err
     assert (
@@ -59,5 +58,20 @@ def test_a_shipped_run_succeeds(capfd, device, tmp_path):
 @pytest.mark.isaaclab
 def test_the_default_plan_goes_on_to_isaac_lab(capfd, tiny, tmp_path):
     options = [option for option in tiny if option != "--no-verify"]
-    assert main(["train", "tblock", "--finetune-iterations", "1", "--out", str(tmp_path / "run"), *options]) == 0
+    assert (
+        main(
+            [
+                "train",
+                "tblock",
+                "--finetune-iterations",
+                "1",
+                "--out",
+                str(tmp_path / "run"),
+                *options,
+                "--device",
+                "cuda",
+            ]
+        )
+        == 0
+    )
     assert "teacher-finetune (isaaclab) 1/1" in capfd.readouterr().err

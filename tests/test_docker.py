@@ -80,7 +80,7 @@ def test_the_images_steps_install_and_train_as_an_ordinary_user_without_a_home(c
     venv, project = root / "venv", root / "source/pyproject.toml"
     # The dependencies are 8 GB, so this step is given none to fetch, and borrows those that are here.
     whole = project.read_text()
-    project.write_text(re.sub(r"(?ms)^dependencies = \[.*?^\]", "dependencies = []", whole))
+    project.write_text(re.sub(r"(?ms)^(dependencies|scan) = \[.*?^\]", r"\1 = []", whole))
     run("docker/install.sh", "dependencies", venv, cwd="source")
     project.write_text(whole)
     (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
@@ -95,6 +95,8 @@ def test_the_images_steps_install_and_train_as_an_ordinary_user_without_a_home(c
     assert (
         str(venv) in run(entrypoint, "python", "-c", "import phys2real; print(phys2real.__file__)", cwd="work").stdout
     )
+
+    assert run(entrypoint, "bash", "-c", "echo $CUDA_CACHE_PATH", cwd="work").stdout.startswith(f"{root}/work/")
 
     (root / "work").chmod(0o555)
     (line,) = run(entrypoint, "train", "hammer", "--out", "other", *tiny, cwd="work", status=2).stderr.splitlines()
@@ -141,6 +143,7 @@ config = yaml.safe_load(open(sys.argv[1]))
 config["envs"]["BUCKET"] = "some-bucket"
 task = sky.Task.from_yaml_config(config)
 assert all(resources.use_spot for resources in task.resources) and list(task.storage_mounts) == ["/work"]
+assert all("cuda13" in resources.image_id[None] for resources in task.resources)
 """
     python, task = Path(tool("sky")).with_name("python"), checkout / "docker/skypilot.yaml"
     call(python, "-c", script, task, cwd=checkout, env={"HOME": tmp_path, "SKYPILOT_DISABLE_USAGE_COLLECTION": "1"})

@@ -31,9 +31,8 @@ COMPARED_SIZE = 32768
 class Comparison(NamedTuple):
     """What one part of the benchmark has found."""
 
-    name: str
-    ratio: float
-    """How many times as fast as its baseline our side is."""
+    ratios: dict[str, float]
+    """How many times as fast as each baseline our side is."""
     figures: dict[str, Any]
     """The details for --json."""
     lines: list[str]
@@ -74,7 +73,7 @@ class Benchmark:
         require_seed(self.seed)
         if not (1 <= self.seeds <= 100 and 2 <= self.trials <= 8192 and self.trials % 2 == 0):
             raise InputError("--seeds must be from 1 to 100, and --trials an even number from 2 to 8,192.")
-        from phys2real.engines.opening import choose_device
+        from phys2real.engines.devices import choose_device
 
         device = choose_device(self.device)
         report: dict[str, Any] = {"hardware": hardware(device), "device": device, "simulated": True, "ratios": {}}
@@ -83,20 +82,24 @@ class Benchmark:
         for part, measure in measures.items():
             if part in self.parts:
                 comparison = measure(device)
-                report["ratios"][comparison.name] = comparison.ratio
+                report["ratios"] |= comparison.ratios
                 report[part] = comparison.figures
-                lines += ["", f"{comparison.name}: {comparison.ratio:,.2f}", *comparison.lines]
+                lines += [
+                    "",
+                    *(f"{name}: {ratio:,.2f}" for name, ratio in comparison.ratios.items()),
+                    *comparison.lines,
+                ]
         if self.json:
             print_json(stdout, report)
         else:
             print("\n".join(lines), file=stdout)
 
     def _learner(self, device: str) -> Comparison:
-        runs: dict[str, list[dict[str, Any]]] = {"ours": [], "stock": []}
+        runs: dict[str, list[dict[str, Any]]] = {"ours": [], "stock": [], "stock_in_our_frame": []}
         for seed in range(self.seed, self.seed + self.seeds):
             for side, results in runs.items():
                 note(f"Training a teacher to 95%: {side}, seed {seed}")
-                result = in_new_process("benchmarks.speed.learner:time_to_95", side == "ours", seed, device)
+                result = in_new_process("benchmarks.speed.learner:time_to_95", side, seed, device)
                 if result["seconds"] is None:
                     raise Phys2RealError(f"The teacher ({side}) never reached 95%, so there is no ratio: {result}")
                 results.append(result)
@@ -105,11 +108,12 @@ class Benchmark:
         medians = {side: statistics.median(run["seconds"] for run in results) for side, results in runs.items()}
         lines = []
         for side, results in runs.items():
-            every_run = ", ".join(f"{run['seconds']:.1f} s and {run['steps'] / 1e6:.1f} M steps" for run in results)
+            every_run = ", ".join(f"{run['seconds']:.1f} s and {run['steps'] / 1e6:.2f} M steps" for run in results)
             lines.append(f"  {side}: median {medians[side]:.1f} s; {every_run}")
         peak_gflops = usage["peak_flops"] / 1e9
         lines.append(f"  our update's products: {usage['share']:.0%} of the {peak_gflops:.0f} GFLOP/s measured")
-        return Comparison("time_to_95_vs_stock", medians["stock"] / medians["ours"], runs | usage, lines)
+        ratios = {f"time_to_95_vs_{side}": medians[side] / medians["ours"] for side in runs if side != "ours"}
+        return Comparison(ratios, runs | usage, lines)
 
     def _planar(self, device: str) -> Comparison:
         note("Stepping the planar engine and gym-pusht")
@@ -128,7 +132,7 @@ class Benchmark:
                 f"{cost['simulated_seconds_per_second'] / theirs:6,.0f} times gym-pusht, "
                 f"{cost['peak_memory'] / 1e6:,.0f} MB at most"
             )
-        return Comparison("planar_vs_gym_pusht", ours / theirs, {"compared": compared, "scaling": scaling}, lines)
+        return Comparison({"planar_vs_gym_pusht": ours / theirs}, {"compared": compared, "scaling": scaling}, lines)
 
     def _isaaclab(self, device: str) -> Comparison:
         sides = {}
@@ -144,7 +148,7 @@ class Benchmark:
                 f"reference push {result['reference_error_degrees']:.1f}° from MuJoCo"
             )
         ratio = sides["ours"]["simulated_seconds_per_second"] / sides["stock"]["simulated_seconds_per_second"]
-        return Comparison("isaaclab_vs_stock", ratio, sides, lines)
+        return Comparison({"isaaclab_vs_stock": ratio}, sides, lines)
 
 
 def hardware(device: str) -> str:

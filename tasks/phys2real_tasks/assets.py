@@ -12,7 +12,6 @@ from phys2real.errors import InputError
 from phys2real.objects.model import ASSETS
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.robot.fr3 import pushing_posture
-from phys2real.robot.usd import write_franka_usd
 from phys2real.task.settings import TaskSettings
 
 FRANKA_ASSET = ASSETS / "franka_fr3_rod.usda"
@@ -36,6 +35,8 @@ def fit_robot(robot_cfg: Any, settings: TaskSettings) -> None:
 
 def _franka_with(pusher: Pusher) -> Path:
     """An asset in a temporary folder that lasts as long as the process."""
+    from phys2real.robot.usd import write_franka_usd  # configs import this module before USD may be loaded
+
     folder = tempfile.mkdtemp(prefix="phys2real-franka-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     path = Path(folder, FRANKA_ASSET.name)

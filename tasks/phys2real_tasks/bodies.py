@@ -1,11 +1,16 @@
-"""Reading the object and the rod from the simulator, in each robot's base frame."""
+"""What the task reads of the simulator's bodies, in each robot's base frame."""
 
 import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
-from isaaclab.scene import InteractiveScene
-from isaaclab.utils.math import euler_xyz_from_quat
 from torch import Tensor
+
+from phys2real.geometry.arrays import columns
+
+if TYPE_CHECKING:
+    from isaaclab.scene import InteractiveScene
 
 MAX_TILT = math.radians(45)
 MAX_DROP = 0.1
@@ -19,55 +24,67 @@ MAX_DISTANCE = 2.0
 GRAVITY = 9.81
 
 
-def object_pose(scene: InteractiveScene) -> Tensor:
-    """(n, 3): the object's x, y and yaw."""
-    pose_w = scene["object"].data.root_link_pose_w.torch
-    _, _, yaw = euler_xyz_from_quat(pose_w[:, 3:])
-    return torch.cat([pose_w[:, :2] - scene.env_origins[:, :2], yaw[:, None]], dim=-1)
+@dataclass(frozen=True, eq=False)
+class Bodies:
+    """Copies of the simulator's values, in buffers that stay in place, so that recorded functions can read them."""
 
+    object_position: Tensor
+    """(n, 3): the object's origin."""
+    object_rotation: Tensor
+    """(n, 4): its xyzw quaternion."""
+    object_velocity: Tensor
+    """(n, 3): that of its centre of mass."""
+    rod_tip: Tensor
+    """(n, 3): the tip's position."""
+    mass: Tensor
+    """(n,): the object's, whoever has set it."""
+    com: Tensor
+    """(n, 2): its centre of mass, in its own frame."""
 
-def object_mass_properties(scene: InteractiveScene) -> dict[str, Tensor]:
-    """The object's `mass` (n,), and its `com` (n, 2) in its own frame, whoever has set them."""
-    data = scene["object"].data
-    return {"mass": data.body_mass.torch[:, 0], "com": data.body_com_pose_b.torch[:, 0, :2]}
+    @classmethod
+    def zeros(cls, count: int, device: str) -> "Bodies":
+        shapes = (3,), (4,), (3,), (3,), (), (2,)
+        return cls(*(torch.zeros(count, *shape, device=device) for shape in shapes))
 
+    def read(self, scene: "InteractiveScene") -> None:
+        """Bring the buffers up to date."""
+        body = scene["object"].data
+        robot = scene["robot"]
+        pose_w = body.root_link_pose_w.torch
+        rod_pose_w = robot.data.body_link_pose_w.torch[:, robot.body_names.index("rod")]
+        torch.sub(pose_w[:, :3], scene.env_origins, out=self.object_position)
+        torch.sub(rod_pose_w[:, :3], scene.env_origins, out=self.rod_tip)
+        self.object_rotation.copy_(pose_w[:, 3:])
+        self.object_velocity.copy_(body.root_com_vel_w.torch[:, :3])
+        self.mass.copy_(body.body_mass.torch[:, 0])
+        self.com.copy_(body.body_com_pose_b.torch[:, 0, :2])
 
-def rod_pose(scene: InteractiveScene) -> Tensor:
-    """(n, 7): the position and the xyzw quaternion of the rod's tip."""
-    robot = scene["robot"]
-    pose_w = robot.data.body_link_pose_w.torch[:, robot.body_names.index("rod")]
-    return torch.cat([pose_w[:, :3] - scene.env_origins, pose_w[:, 3:]], dim=-1)
+    def object_pose(self) -> Tensor:
+        """(n, 3): the object's x, y and yaw."""
+        x, y, z, w = self.object_rotation.unbind(dim=1)
+        yaw = torch.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+        return columns(self.object_position[:, 0], self.object_position[:, 1], yaw)
 
+    def is_tilted(self, max_tilt: float = MAX_TILT) -> Tensor:
+        """(n,): whether the object leans by more than `max_tilt` [rad]."""
+        return self.object_rotation[:, :2].norm(dim=1) > math.sin(max_tilt / 2)
 
-def is_tilted(scene: InteractiveScene, max_tilt: float = MAX_TILT) -> Tensor:
-    """(n,): whether the object leans by more than `max_tilt` [rad]."""
-    quaternion = scene["object"].data.root_link_pose_w.torch[:, 3:]
-    return quaternion[:, :2].norm(dim=1) > math.sin(max_tilt / 2)
+    def has_dropped(self, max_drop: float = MAX_DROP) -> Tensor:
+        """(n,): whether the object is more than `max_drop` [m] below the table."""
+        return self.object_position[:, 2] < -max_drop
 
+    def has_diverged(self, max_speed: float = MAX_SPEED) -> Tensor:
+        """(n,): whether the simulation has given what no push can: a NaN, or an object that is thrown or far away."""
+        height = self.object_position[:, 2]
+        # It is looked at once in a control step, and may have been falling for all of that.
+        drop = -height.clamp(max=0)
+        is_slow = self.object_velocity.square().sum(dim=1) < max_speed**2 + 2 * GRAVITY * drop
+        is_near = self.object_position[:, :2].norm(dim=1) < MAX_DISTANCE
+        is_airborne = (height > MAX_RISE) & ~self.is_tilted()
+        # Written so that a NaN fails each comparison.
+        is_sane = is_slow & is_near & self.rod_tip.isfinite().all(dim=1)
+        return ~is_sane | is_airborne
 
-def has_dropped(scene: InteractiveScene, max_drop: float = MAX_DROP) -> Tensor:
-    """(n,): whether the object is more than `max_drop` [m] below the table."""
-    return _object_position(scene)[:, 2] < -max_drop
-
-
-def has_diverged(scene: InteractiveScene, max_speed: float = MAX_SPEED) -> Tensor:
-    """(n,): whether the simulation has given what no push can: a NaN, or an object that is thrown or far away."""
-    position = _object_position(scene)
-    velocity = scene["object"].data.root_com_vel_w.torch[:, :3]
-    # It is looked at once in a control step, and may have been falling for all of that.
-    drop = -position[:, 2].clamp(max=0)
-    is_slow = velocity.square().sum(dim=1) < max_speed**2 + 2 * GRAVITY * drop
-    is_near = position[:, :2].norm(dim=1) < MAX_DISTANCE
-    is_airborne = (position[:, 2] > MAX_RISE) & ~is_tilted(scene)
-    # Written so that a NaN fails each comparison.
-    is_sane = is_slow & is_near & rod_pose(scene).isfinite().all(dim=1)
-    return ~is_sane | is_airborne
-
-
-def is_lost(scene: InteractiveScene) -> Tensor:
-    """(n,): whether the object's pose no longer means anything in the table's plane."""
-    return has_diverged(scene) | has_dropped(scene) | is_tilted(scene)
-
-
-def _object_position(scene: InteractiveScene) -> Tensor:
-    return scene["object"].data.root_link_pose_w.torch[:, :3] - scene.env_origins
+    def is_lost(self) -> Tensor:
+        """(n,): whether the object's pose no longer means anything in the table's plane."""
+        return self.has_diverged() | self.has_dropped() | self.is_tilted()

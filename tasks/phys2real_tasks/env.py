@@ -2,19 +2,26 @@
 
 import inspect
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
+from isaaclab.assets import ArticulationCfg
 from isaaclab.envs import ManagerBasedRLEnv
+from isaaclab.utils.array import index_fill_
 from torch import Tensor
 
+from phys2real.objects.pusher import TIP_CLEARANCE
+from phys2real.recording.recorded import Recorded
+from phys2real.task.inertia import Solids
 from phys2real.task.sampling import Draw
 from phys2real.task.state import State
 from phys2real.task.task import PushTask, standing
 from phys2real.task.terms import Features, Layout
-from phys2real_tasks.assets import fit_robot
-from phys2real_tasks.bodies import is_lost, object_mass_properties, object_pose, rod_pose
+from phys2real_tasks.assets import FRANKA_ASSET, fit_robot
+from phys2real_tasks.bodies import Bodies
 from phys2real_tasks.objects import spawn_objects
 from phys2real_tasks.settings import resolve_settings
 from phys2real_tasks.solver import fit_solver
@@ -22,7 +29,10 @@ from phys2real_tasks.terms import bind_terms, term_cfgs
 
 
 class PushEnv(ManagerBasedRLEnv):
-    """Its config is a `PushEnvCfg`."""
+    """Its config is a `PushEnvCfg`.
+
+    The task's own arithmetic runs in recorded functions, each of which is one graph launch on a GPU.
+    """
 
     cfg: Any
 
@@ -30,6 +40,7 @@ class PushEnv(ManagerBasedRLEnv):
         # All of this is derived here and not in the config, so that overrides on the command line take effect.
         settings = resolve_settings(cfg)
         objects, colliders = spawn_objects(cfg, settings)
+        _choose_inverse_kinematics(cfg)
         fit_robot(cfg.scene.robot, settings)
         # Never a longer step: at 25 ms the contacts chatter, and an object that was touched once walks away.
         cfg.decimation = math.ceil(settings.period / cfg.sim.dt - 1e-6)
@@ -43,22 +54,59 @@ class PushEnv(ManagerBasedRLEnv):
         # Only the objects differ: every environment has the task's own pusher and workspace.
         settings = settings.model_copy(update={"variety": None})
         self.task = PushTask(objects, settings, cfg.scene.num_envs, cfg.sim.device, cfg.seed or 0, cfg.com_noise)
+        self.solids = Solids.of(self.task.objects, cfg.sim.device)
+        self.flange_height = TIP_CLEARANCE + settings.pusher.length
+        """How far above the table the arm holds its flange [m]."""
         self.standing: dict[str, Tensor] = {}
         """How the episodes stood at the latest reset, before any of them began anew."""
-        self._states: dict[int, State] = {}
+        self._bodies = Bodies.zeros(cfg.scene.num_envs, cfg.sim.device)
+        self._read_at_step: int | None = None
+        self._readings = 0
+        self._state: State | None = None
+        self._recordings: dict[Callable[..., Any], Recorded[..., Any]] = {}
         super().__init__(cfg, render_mode, **kwargs)
+
+    @property
+    def bodies(self) -> Bodies:
+        """The simulator's bodies as they are now."""
+        self.refresh_bodies()
+        return self._bodies
 
     @property
     def state(self) -> State:
         """The state that the simulator's bodies are in. Reading it changes nothing."""
-        step = self.common_step_counter
-        if step not in self._states:
-            self._states = {step: self._read_state()}
-        return self._states[step]
+        self.refresh_bodies()
+        if self._state is None:
+            self._state = self.read_state()
+        return self._state
 
     def forget_state(self) -> None:
-        """Have `state` read the simulator again, after something has changed within a control step."""
-        self._states.clear()
+        """Have the simulator read again, after something has changed within a control step."""
+        self._read_at_step = None
+
+    def refresh_bodies(self) -> int:
+        """Read the simulator if it has changed, and return a number that changes with each reading."""
+        if self._read_at_step != self.common_step_counter:
+            self._bodies.read(self.scene)
+            self._read_at_step = self.common_step_counter
+            self._readings += 1
+            self._state = None
+        return self._readings
+
+    def read_state(self) -> State:
+        """The state at the last `refresh_bodies`, worked out anew. A recorded function needs this one."""
+        # A lost episode ends where it was last sane, so that no wild value reaches the reward.
+        bodies = self._bodies
+        lost = bodies.is_lost()[:, None]
+        previous_pose, previous_rod = self.task.previous_placement
+        pose = torch.where(lost, previous_pose, bodies.object_pose())
+        rod = torch.where(lost, previous_rod, bodies.rod_tip[:, :2])
+        return self.task.state(pose, rod, replace(self.task.conditions, mass=bodies.mass, com=bodies.com))
+
+    def read_standing(self) -> dict[str, Tensor]:
+        """How each episode (n,) stands now, under the tags of the training log."""
+        self.refresh_bodies()
+        return self.replay(_standing, self)
 
     @property
     def layout(self) -> Layout:
@@ -71,34 +119,64 @@ class PushEnv(ManagerBasedRLEnv):
             layout[group] = [Features(each, math.prod(shape)) for each, shape in zip(functions, shapes, strict=True)]
         return layout
 
-    def assign(self, env_ids: Tensor, drawn: Draw) -> Draw:
-        """Record what an event drew for these environments, and return it. The task's script takes its place if set."""
-        if self.task.script is not None:
-            drawn = {name: getattr(self.task.script, name)[env_ids] for name in drawn}
-        for name, values in drawn.items():
-            getattr(self.task.conditions, name)[env_ids] = values
-        return drawn
+    def replay[Result](self, function: Callable[..., Result], *args: Any) -> Result:
+        """Call a function through its recording, which is made at its first calls. See `Recorded` for the rules."""
+        return self._recording(function, function)(*args)
+
+    def mask_of(self, env_ids: Tensor | slice | None) -> Tensor:
+        """The environments that Isaac Lab names by `env_ids`, as a mask (n,)."""
+        mask = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
+        index_fill_(mask, slice(None) if env_ids is None else env_ids, True)
+        return mask
+
+    def redraw(self, chosen: Tensor, draw: Callable[..., Draw], *ranges: Any) -> None:
+        """Give the environments in the mask `chosen` (n,) the conditions from `draw(sampler, count, *ranges)`.
+
+        The task's script takes the place of what is drawn, if it is set.
+        """
+        script = None if self.task.script is None else vars(self.task.script)
+        self._recording(draw, self._redraw)(chosen, script, draw, *ranges)
 
     def step(self, action: Tensor) -> Any:
         # Isaac Lab keeps the log of the last reset, and rsl-rl would count those episodes again at every step.
         self.extras.pop("log", None)
-        return super().step(action)
-
-    def _read_state(self) -> State:
-        # A lost episode ends where it was last sane, so that no wild value reaches the reward.
-        lost = is_lost(self.scene)[:, None]
-        previous_pose, previous_rod = self.task.previous_placement
-        pose = torch.where(lost, previous_pose, object_pose(self.scene))
-        rod = torch.where(lost, previous_rod, rod_pose(self.scene)[:, :2])
-        return self.task.state(pose, rod, replace(self.task.conditions, **object_mass_properties(self.scene)))
+        result = super().step(action)
+        if "log" in self.extras:
+            self.extras["log"] |= self.replay(_mean_at_endings, self.standing, self.reset_buf)
+        return result
 
     def _reset_idx(self, env_ids: Tensor | slice) -> None:
-        everyone = torch.arange(self.num_envs, device=self.device)
-        ids = everyone[env_ids]
-        have_run = ids[self.episode_length_buf[ids] > 0]
-        self.standing = standing(self.state)
+        ids = torch.arange(self.num_envs, device=self.device)[env_ids]
+        self.standing = self.read_standing()
         super()._reset_idx(ids)
-        self.task.restart(torch.isin(everyone, ids))
+        self.task.restart(self.mask_of(ids))
         self.forget_state()
-        if len(have_run):
-            self.extras["log"] |= {tag: values[have_run].mean() for tag, values in self.standing.items()}
+
+    def _recording(self, key: Callable[..., Any], function: Callable[..., Any]) -> Recorded[..., Any]:
+        if key not in self._recordings:
+            self._recordings[key] = Recorded(function, f"`{key.__name__}` in Isaac Lab", self.device)
+        return self._recordings[key]
+
+    def _redraw(self, chosen: Tensor, script: Draw | None, draw: Callable[..., Draw], *ranges: Any) -> None:
+        drawn = draw(self.task.sampler, self.num_envs, *ranges)
+        self.task.conditions.take(chosen, drawn if script is None else {name: script[name] for name in drawn})
+
+
+def _choose_inverse_kinematics(cfg: Any) -> None:
+    """The closed form holds only for the FR3, standing at the origin."""
+    robot = cfg.scene.robot
+    usual = ArticulationCfg.InitialStateCfg()
+    is_in_place = (*robot.init_state.pos, *robot.init_state.rot) == (*usual.pos, *usual.rot)
+    for action in vars(cfg.actions).values():
+        if hasattr(action, "choose_inverse_kinematics"):
+            action.choose_inverse_kinematics(is_in_place and Path(robot.spawn.usd_path) == FRANKA_ASSET)
+
+
+def _standing(env: PushEnv) -> dict[str, Tensor]:
+    return standing(env.read_state())
+
+
+def _mean_at_endings(figures: dict[str, Tensor], has_ended: Tensor) -> dict[str, Tensor]:
+    return {
+        tag: torch.where(has_ended, values, 0.0).sum() / has_ended.sum().clamp(min=1) for tag, values in figures.items()
+    }

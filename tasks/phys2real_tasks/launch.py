@@ -44,6 +44,9 @@ class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
     def state(self) -> State:
         return self.unwrapped.state
 
+    def read_state(self) -> State:
+        return self.unwrapped.read_state()
+
     @property
     def layout(self) -> Layout:
         return self.unwrapped.layout

@@ -14,6 +14,8 @@ from isaaclab.utils import configclass
 from isaaclab.utils.string import string_to_callable
 from torch import Tensor
 
+from phys2real.recording.recorded import Recorded
+from phys2real.task.state import State
 from phys2real.task.terms import Term, TermFunction, as_features, is_term
 from phys2real_tasks.released import FormerObservationNames, FormerRewardNames
 
@@ -74,35 +76,67 @@ def term_cfgs(section: object) -> Iterator[tuple[str, Any]]:
 
 def bind_terms(cfg: Any) -> None:
     """Turn each function of the scene and the state in an environment's config into one of the environment."""
-    kinds = [(cfg.observations, _as_observation), (cfg.rewards, _as_reward), (cfg.terminations, _as_it_is)]
-    for section, finish in kinds:
-        for _, term in term_cfgs(section):
+    kinds = {"observations": _as_observation, "rewards": _as_reward, "terminations": _as_it_is}
+    for kind, finish in kinds.items():
+        together = _TermsTogether(kind, finish, cfg.sim.device)
+        for _, term in term_cfgs(getattr(cfg, kind)):
             function = string_to_callable(term.func) if isinstance(term.func, str) else term.func
             if is_term(function):
-                term.func = _bound(function, finish)
+                term.func = together.bound(function)
 
 
-def _bound(function: TermFunction, finish: Callable[[Any, Tensor], Tensor]) -> Callable[..., Tensor]:
-    """It keeps the function's name, which a log folder records, and its other parameters, which are its `params`."""
+class _TermsTogether:
+    """A manager asks for its terms one by one. The first request after a change works out all, in one recording."""
 
-    @functools.wraps(function)
-    def of_env(env: Any, **params: Any) -> Tensor:
-        return finish(env, function(env.task.scene, env.state, **params))
+    def __init__(self, kind: str, finish: Callable[[Any, State, Tensor], Tensor], device: str) -> None:
+        self._finish = finish
+        self._functions: list[TermFunction] = []
+        self._params: dict[int, dict[str, Any]] = {}
+        """What each term, by its index, was last asked for with. One that never was is not worked out."""
+        self._values: dict[int, Tensor] = {}
+        self._reading: int | None = None
+        self._evaluate_all = Recorded(self._evaluate, f"the {kind} in Isaac Lab", device)
 
-    _, _, *others = inspect.signature(function).parameters.values()
-    env_parameter = inspect.Parameter("env", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    of_env.__signature__ = inspect.Signature([env_parameter, *others])  # type: ignore[attr-defined]
-    return of_env
+    def bound(self, function: TermFunction) -> Callable[..., Tensor]:
+        """The term as a function of the environment. It keeps its name, which logs record, and its `params`."""
+        index = len(self._functions)
+        self._functions.append(function)
+
+        @functools.wraps(function)
+        def of_env(env: Any, **params: Any) -> Tensor:
+            return self._value(env, index, params)
+
+        _, _, *others = inspect.signature(function).parameters.values()
+        env_parameter = inspect.Parameter("env", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        of_env.__signature__ = inspect.Signature([env_parameter, *others])  # type: ignore[attr-defined]
+        return of_env
+
+    def _value(self, env: Any, index: int, params: dict[str, Any]) -> Tensor:
+        reading = env.refresh_bodies()
+        if self._params.get(index) != params:
+            self._params[index] = params
+            self._values |= self._evaluate(env, {index: params})
+        elif self._reading != reading:
+            self._values = self._evaluate_all(env, self._params)
+            self._reading = reading
+        return self._values[index]
+
+    def _evaluate(self, env: Any, params_of: dict[int, dict[str, Any]]) -> dict[int, Tensor]:
+        state = env.read_state()
+        return {
+            index: self._finish(env, state, self._functions[index](env.task.scene, state, **params))
+            for index, params in params_of.items()
+        }
 
 
-def _as_observation(env: Any, value: Tensor) -> Tensor:
-    return as_features(value, env.state)
+def _as_observation(env: Any, state: State, value: Tensor) -> Tensor:
+    return as_features(value, state)
 
 
-def _as_reward(env: Any, value: Tensor) -> Tensor:
+def _as_reward(env: Any, state: State, value: Tensor) -> Tensor:
     """The manager multiplies by the period. The task's interval is the same, unless the rod is slower."""
     return value * (env.task.settings.reward_interval / env.step_dt)
 
 
-def _as_it_is(env: Any, value: Tensor) -> Tensor:
+def _as_it_is(env: Any, state: State, value: Tensor) -> Tensor:
     return value

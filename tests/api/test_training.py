@@ -7,11 +7,14 @@ import struct
 from pathlib import Path
 
 import pytest
+import torch
 
 import phys2real
 from phys2real import Controller, InputError
 from phys2real.api.recipe import Recipe
 from phys2real.cli.main import main
+from phys2real.engines.opening import open_engine
+from phys2real.objects.model import load_object
 from phys2real.robot.cell import EXAMPLE_CELL
 from phys2real.runs.run import Run
 
@@ -110,6 +113,35 @@ def test_a_run_with_own_terms_needs_them_to_train_but_not_to_run(capfd, program,
     assert done.stdout.splitlines()[-1] == "0 2"
     assert "No module named 'mine'" in done.stderr
     assert not Path("imported").exists()
+
+
+@pytest.mark.slow
+def test_after_a_lack_of_memory_the_run_goes_on_with_fewer_environments(capfd, monkeypatch, tiny):
+    def too_large(engine, objects, settings, num_envs, episode_steps, device, groups):
+        if "transition" in groups and num_envs > 8:
+            torch.empty(2**60, dtype=torch.uint8)
+        return open_engine(engine, objects, settings, num_envs, episode_steps, device, groups)
+
+    monkeypatch.setattr("phys2real.learning.phases.open_engine", too_large)
+    assert main(["train", "tblock", *tiny]) == 1
+    assert (
+        "students ran out of memory with 16 environments. Run the command again with --num-envs 8"
+        in capfd.readouterr().err
+    )
+    teacher = Path("runs/tblock/checkpoints/teacher-noise.pt").read_bytes()
+
+    assert main(["train", "tblock", *tiny, "--num-envs", "8"]) == 0
+    sizes = {phase.name: phase.num_envs for phase in Run.open("runs/tblock").info.phases}
+    assert sizes == {"teacher": 16, "teacher-noise": 16, "students": 8, "dr": 16, "dr-refine": 16}
+    assert Path("runs/tblock/checkpoints/teacher-noise.pt").read_bytes() == teacher
+
+
+def test_only_a_compact_object_on_a_cpu_gets_the_shorter_plan(tblock):
+    def steps(obj, on_cuda=False, **options):
+        return Recipe(**options).plan([obj], None, None, on_cuda, {}).phases[0].rsl_rl["num_steps_per_env"]
+
+    assert steps(tblock) == 6
+    assert steps(load_object("hammer")) == steps(tblock, on_cuda=True) == steps(tblock, engine="isaaclab") == 12
 
 
 def wandb_records(path):

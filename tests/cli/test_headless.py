@@ -163,10 +163,11 @@ RECORDING_RANK = """
 import os, sys, torch
 from phys2real.cli.main import main
 from phys2real.learning.runner import PhaseRunner
+from phys2real.recording.trace import tensors_in
 train, seen = PhaseRunner.train, []
 def recorded(runner):
     train(runner)
-    seen.append({"com": runner.env.task.conditions.com, "weights": runner._weights()})
+    seen.append({"com": runner.env.task.conditions.com, "weights": tensors_in(runner.alg.save())})
     torch.save(seen, "../seen-" + os.environ["RANK"])
 PhaseRunner.train = recorded
 sys.exit(main())

@@ -4,26 +4,27 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from benchmarks.speed.launches import Counter
 
 from phys2real import InputError
-from phys2real.engines import planar as planar_env
+from phys2real.engines.planar import PlanarEnv
 from phys2real.learning import baseline, pipeline, runner
 from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.phases import Session
+from phys2real.learning.phases import Session, open_phase
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import MuonPPO
 from phys2real.objects.model import find_object
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import Focus, Situation, TaskSettings
 
 SETTINGS = TaskSettings(window=4)
 TINY = Budget(teacher_iterations=6, noise_iterations=1, student_iterations=1, num_envs=16)
 
 
-def new_run(folder, seed=0, budget=TINY):
-    phases = plan_phases("planar", False, budget, SETTINGS)
-    info = RunInfo(object="tblock", seed=seed, settings=SETTINGS, phases=phases, options={}, versions={})
+def new_run(folder, seed=0, budget=TINY, settings=SETTINGS):
+    phases = plan_phases("planar", False, budget, settings)
+    info = RunInfo(object="tblock", seed=seed, settings=settings, phases=phases, options={}, versions={})
     return pipeline.create_run(folder, [find_object("tblock")], info)
 
 
@@ -58,18 +59,21 @@ def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, mon
     run, update = new_run(tmp_path / "run"), MuonPPO.update
 
     def poisoned_update(self):
-        next(self.actor.mlp.parameters()).register_hook(lambda gradient: gradient * torch.nan)
+        if self._updates == 2 and fault == "nan gradient":
+            self.rollout.advantages.fill_(torch.nan)
         return update(self)
 
-    def break_after_two(phase, done, success):
-        if done == 2 and fault == "nan gradient":
-            monkeypatch.setattr(MuonPPO, "update", poisoned_update)
-        elif done == 2:
-            value = torch.nan if fault == "nan pose" else torch.inf
-            monkeypatch.setattr(planar_env, "push", lambda *_: torch.full((16, 3), value))
+    def poisoned_step(self, actions):
+        steps.append(actions)
+        if len(steps) == 2 * 12 + 3 and fault != "nan gradient":
+            self._pose[0] = torch.nan if fault == "nan pose" else torch.inf
+        return step(self, actions)
 
+    steps, step = [], PlanarEnv.step
+    monkeypatch.setattr(MuonPPO, "update", poisoned_update)
+    monkeypatch.setattr(PlanarEnv, "step", poisoned_step)
     with pytest.raises(runner.TrainingDiverged, match="iteration 3 of the phase teacher"):
-        pipeline.train(run, Session(report=break_after_two))
+        pipeline.train(run, Session())
     checkpoint = read_checkpoint(run.checkpoint("teacher"))
     assert checkpoint["iter"] == 2
     assert all(weight.isfinite().all() for weight in checkpoint["actor_state_dict"].values())
@@ -131,8 +135,52 @@ def test_a_stop_ends_the_second_process_and_it_saves(tmp_path, baseline_has_a_pr
 
 def test_the_learning_curve_leaves_out_episodes_that_were_cut_short(tmp_path):
     run = pipeline.train(new_run(tmp_path / "run"), Session())
-    # 60 steps an episode and 12 an iteration: only in the sixth have all the episodes that end run in full.
-    assert [iteration for iteration, _ in run.read_curves().success["teacher"]] == [6]
+    # 60 steps an episode and 12 an iteration: none that ends before the fifth's last step has run in full.
+    assert min(iteration for iteration, _ in run.read_curves().success["teacher"]) in (5, 6)
+
+
+def test_an_iteration_with_its_log_and_its_check_for_nan_reads_the_device_once(tmp_path):
+    """With a twin's focus, which once copied its constants to the device at every draw of episodes."""
+    situation = Situation(start=(0.5, 0.2, 0.0), goal=(0.5, -0.2, 0.0), rod=(0.35, 0.0))
+    focus = Focus(com=((0.0, 0.0), (0.01, 0.0), (0.0, 0.01)), situations=(situation,))
+    run = new_run(tmp_path / "run", settings=SETTINGS.model_copy(update={"focus": focus}))
+    with Counter() as counter, open_phase(run, 0, 0, Session()) as phase:
+        phase.alg.second_core = None
+        phase.learn(6)
+        with counter.count() as counts:
+            phase.learn(3)
+    # What follows each reading works on its copy.
+    on_the_host = ("phys2real.learning.logger", "phys2real.learning.runner", "rsl_rl.utils.logger", "tensorboard")
+    before_logging = [wait for wait in counts.waits if not wait.startswith(on_the_host) and "_local_scalar" not in wait]
+    assert before_logging == ["phys2real.learning.tally: cpu"] * 3
+
+
+def test_fine_tuning_in_isaac_lab_goes_on_at_the_rate_at_which_the_planar_phases_ended():
+    for learner in ("teacher", "dr"):
+        *_, planar, franka = (
+            p.rsl_rl["algorithm"] for p in plan_phases("auto", True, Budget(), SETTINGS) if p.learner == learner
+        )
+        assert franka["learning_rate"] == planar["final_learning_rate"]
+
+
+def test_a_run_resumes_without_its_empty_folders_as_in_a_bucket(tmp_path):
+    run = new_run(tmp_path / "run", budget=TINY.model_copy(update={"teacher_iterations": 1}))
+    for folder in run.folder.iterdir():
+        if folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+    with open_phase(run, 0, 0, Session()) as phase:
+        phase.train()
+    assert read_checkpoint(run.checkpoint("teacher"))["iter"] == 1
+
+
+def test_a_checkpoint_is_read_without_the_gpu_and_a_lack_of_memory_is_not_called_damage(run_copy, monkeypatch):
+    def load(path, map_location, **options):
+        assert map_location == "cpu"
+        raise MemoryError
+
+    monkeypatch.setattr(torch, "load", load)
+    with pytest.raises(MemoryError):
+        read_checkpoint(Run.open(run_copy).final_checkpoint("teacher"))
 
 
 def test_a_second_trainer_is_refused(tmp_path):

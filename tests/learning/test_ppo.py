@@ -1,15 +1,17 @@
-import copy
 import math
 
 import pytest
 import torch
 from rsl_rl.algorithms import PPO
+from rsl_rl.models import MLPModel
 from rsl_rl.modules import MLP
 from rsl_rl.runners import OnPolicyRunner
+from rsl_rl.storage import RolloutStorage
+from tensordict import TensorDict
 
 from phys2real.engines.planar import PlanarEnv
 from phys2real.learning import agents, ppo
-from phys2real.learning.graphs import read_actor
+from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.mirror import MirrorMLP
 from phys2real.learning.muon import Muon, orthogonalise
 from phys2real.runs.run import Run
@@ -31,9 +33,28 @@ def signs_of(env, group):
     )
 
 
-def test_the_terms_declare_the_reflection_that_released_networks_have(tblock, released):
-    ours, theirs = teacher(tblock, 2).alg.actor.mlp, read_actor(Run.open(released / "finished-run"), "teacher")
-    assert all(map(torch.equal, ours.buffers(), theirs.buffers()))
+def test_a_released_network_keeps_its_own_frame_whatever_the_task_declares(tblock, released):
+    run = Run.open(released / "finished-run")
+    runner = teacher(tblock, 64)
+    actor, obs = runner.alg.actor, runner.env.get_observations()
+    weights = read_checkpoint(run.final_checkpoint("teacher"))["actor_state_dict"]
+    assert torch.equal(actor.mlp.input_flips, weights["mlp.input_flips"])
+    actor.load_state_dict(weights)
+
+    features = torch.cat([obs["policy"], obs["com"], torch.ones(64, 1)], dim=1)
+    is_left = runner.env.state.rod_in_object[:, :1] < 0
+    expected = actor.mlp.in_own_frame(torch.where(is_left & (weights["mlp.input_flips"] > 0), -features, features))
+    assert torch.allclose(actor(obs), torch.where(is_left, torch.tensor([-1.0, 1.0]), 1.0) * expected, atol=1e-5)
+
+
+def test_the_networks_frame_has_the_normal_along_y_and_a_turn_to_the_left(tblock):
+    runner = teacher(tblock, 256)
+    mlp, state, obs = runner.alg.actor.mlp, runner.env.state, runner.env.get_observations()
+    inputs, frame = mlp.to_own_frame(torch.cat([obs["policy"], obs["com"]], dim=1))
+    outwards = mlp.from_own_frame(torch.tensor([[0.0, 1.0]]).expand(256, 2), frame)
+    assert torch.allclose(outwards, state.normal, atol=1e-5)
+    assert torch.allclose(mlp.from_own_frame(inputs[:, -3:-1], frame), obs["com"], atol=1e-5)
+    assert (inputs[state.goal_angle > 0.5, 2] > 0.9).all()
 
 
 @pytest.mark.parametrize("shape", [(128, 32), (32, 128), (10, 18, 32)])
@@ -107,21 +128,52 @@ def test_weights_of_a_plain_mlp_still_give_its_actions():
     assert torch.allclose(ours(features), plain(features), atol=1e-6)
 
 
-def test_the_gradient_is_that_of_rsl_rls_own_loss(tblock, monkeypatch):
+def test_the_returns_and_the_gradient_are_those_of_rsl_rls_own_ppo(tblock, monkeypatch):
+    """rsl-rl gets our networks with no frame of their own, and our rollout as they saw it."""
     monkeypatch.setattr(ppo, "product_dtype", lambda _: torch.float32)
     runner = teacher(tblock, 32)
-    runner.alg.update = dict
-    runner.learn(1)
-    ours = runner.alg
-    for weight in ours.actor.parameters():
-        weight.data += 0.03 * torch.randn_like(weight)  # so that some ratios are clipped
-    ours.actor.distribution._distribution = None
-    options = {"entropy_coef": ours.entropy_coef, "use_clipped_value_loss": False, "schedule": "fixed"}
-    theirs = PPO(*map(copy.deepcopy, (ours.actor, ours.critic, ours.storage)), 1, 1, **options)
+    ours, rollout = runner.alg, runner.alg.rollout
+    ours.update = dict
+    runner.learn(1, init_at_random_ep_len=True)
+    assert rollout.time_outs.any()
+
+    def as_obs(actor_inputs, critic_inputs):
+        return TensorDict(actor=actor_inputs, critic=critic_inputs, batch_size=[32])
+
+    first = as_obs(rollout.actor_inputs[0], rollout.critic_inputs[0])
+    models = []
+    for role, outputs in (("actor", 2), ("critic", 1)):
+        gaussian = {"class_name": "GaussianDistribution", "std_type": "log"} if role == "actor" else None
+        models.append(MLPModel(first, {role: [role]}, role, outputs, [128, 128], "relu", distribution_cfg=gaussian))
+        models[-1].load_state_dict(getattr(ours, role).state_dict(), strict=False)
+    options = {name: getattr(ours, name) for name in ("entropy_coef", "clip_param", "gamma", "lam")}
+    storage = RolloutStorage("rl", 32, 12, first, [2])
+    theirs = PPO(*models, storage, 1, 1, use_clipped_value_loss=False, schedule="fixed", **options)
+    theirs.actor.distribution.log_std_param.requires_grad_(False)
+    with torch.no_grad():
+        for step in range(12):
+            obs = as_obs(rollout.actor_inputs[step], rollout.critic_inputs[step])
+            theirs.act(obs)
+            theirs.transition.actions = rollout.actions[step]
+            theirs.transition.actions_log_prob = theirs.actor.get_output_log_prob(rollout.actions[step])
+            theirs.process_env_step(
+                obs, rollout.rewards[step], rollout.dones[step], {"time_outs": rollout.time_outs[step]}
+            )
+        last, _ = ours.critic.mlp.to_own_frame(ours.critic.get_latent(runner.env.get_observations()))
+        theirs.compute_returns(as_obs(rollout.actor_inputs[0], last))
+        for mine, other in zip(ours.actor.mlp.parameters(), theirs.actor.mlp.parameters(), strict=True):
+            other.copy_(mine.add_(0.05 * torch.randn_like(mine)))  # so that some ratios are clipped
+    for name, expected in {
+        "log_probs": storage.actions_log_prob,
+        "returns": storage.returns,
+        "advantages": storage.advantages,
+    }.items():
+        assert torch.allclose(getattr(rollout, name), expected[..., 0], atol=1e-4), name
+
     monkeypatch.setattr(Muon, "step", lambda _: None)
     ppo.MuonPPO.update(ours), theirs.update()
     for role in ("actor", "critic"):
-        for mine, other in zip(*(getattr(side, role).parameters() for side in (ours, theirs)), strict=True):
+        for mine, other in zip(*(getattr(side, role).mlp.parameters() for side in (ours, theirs)), strict=True):
             assert torch.allclose(mine.grad, other.grad, atol=1e-5, rtol=1e-3)
             assert mine.grad.any()
 

@@ -53,15 +53,17 @@ def test_students_refuse_to_learn_without_a_teacher(tblock):
 def test_rollouts_are_steered_by_the_estimate_that_training_scores(tblock):
     """Across resets and across the seam between two rollouts, and never by the true CoM."""
     runner = with_teacher(students_runner(tblock, num_envs=3, episode_steps=29, mini_batches=1))
-    runner.learn(1, init_at_random_ep_len=True)
     algorithm, told = runner.alg, []
+    algorithm._act.problem = "a hook must see every call"
+    runner.learn(1, init_at_random_ep_len=True)
     algorithm.policy.teacher.register_forward_pre_hook(lambda _, inputs: told.append(inputs[0]["com"].clone()))
     algorithm.update = dict
     runner.learn(1)
 
-    scored, _ = pool(*algorithm._predict(algorithm._replay[-1].expand(10, 3), slice(None)))
+    latest = algorithm.sequences.rows(torch.arange(3, 6).expand(10, 3))
+    scored, _ = pool(*algorithm.predict(latest, torch.arange(48)))
     assert torch.allclose(scored.view(3, -1, 2), torch.stack(told, dim=1), atol=2e-3)
-    assert (scored - algorithm._replay[-1]["true_com"].flatten(0, 1)).abs().mean() > 0.1
+    assert (scored - latest.true_com[0].flatten(0, 1)).abs().mean() > 0.1
 
 
 def test_students_learn_and_differ_while_the_teacher_stays_frozen(tblock):

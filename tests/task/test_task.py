@@ -5,14 +5,13 @@ import pytest
 import shapely
 import torch
 from scipy import stats
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from phys2real.engines.planar import PlanarEnv
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import to_object_frame
 from phys2real.task.action import action_to_target, target_to_action
 from phys2real.task.conditions import Conditions
-from phys2real.task.inertia import inertia_about_com
+from phys2real.task.inertia import Solids
 from phys2real.task.observations import COM_SCALE
 from phys2real.task.sampling import MIN_ROD_GAP, Sampler
 from phys2real.task.settings import Randomisation, TaskSettings
@@ -68,29 +67,21 @@ def test_an_action_is_a_step_in_the_objects_frame_and_can_be_recovered(tblock):
     assert action_to_target(1e30 * action, task.scene, state)[0].tolist() == pytest.approx([0.4, 0.14], abs=1e-5)
 
 
-class Operations(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.seen.append((function.__name__, [tuple(each.shape) for each in args if torch.is_tensor(each)]))
-        return function(*args, **kwargs or {})
-
-
-def test_a_step_is_the_same_work_whichever_episodes_end_and_never_reads_a_value(tblock):
-    env = PlanarEnv(PushTask(tblock, TaskSettings(correction=(0.01, 0, 0, 0, 0)), 8, "cpu"), episode_steps=9)
-    env.step(actions := torch.ones(8, 2))
-    traces = []
-    for ending in (0, 1, 5):
-        env.episode_length_buf[:ending] = 8
-        with Operations() as operations:
-            dones = env.step(actions)[2]
-        assert dones.sum() == ending
-        traces.append(operations.seen)
-    assert traces[0] == traces[1] == traces[2]
-    waits = ("_local_scalar_dense", "nonzero", "lift_fresh", "masked_select", "index")
-    assert not [name for name, _ in traces[0] if name.partition(".")[0] in waits]
+def test_a_replayed_step_equals_an_eager_one_whichever_episodes_end(tblock):
+    settings = TaskSettings(correction=(0.01, 0, 0, 0, 0))
+    eager, recorded = (PlanarEnv(PushTask(tblock, settings, 8, "cpu"), episode_steps=9) for _ in range(2))
+    eager.recorded_step.problem = "it is the reference"
+    for step in range(40):
+        actions = torch.randn(8, 2)
+        outcomes = []
+        for env in (eager, recorded):
+            if step == 20:  # rsl-rl assigns ages, and a curriculum the noise
+                env.episode_length_buf = torch.arange(8)
+                env.task.com_noise = 0.01
+            obs, reward, dones, extras = env.step(actions)
+            outcomes.append([*obs.values(), reward, dones, *extras["standing"].values(), env.state.truth.pose])
+        assert all(map(torch.equal, *outcomes))
+    assert recorded.recorded_step.is_replaying
 
 
 def test_no_table_meets_the_same_episode_twice(tblock):
@@ -116,13 +107,13 @@ def test_inertia_matches_a_cloud_of_point_masses(tblock):
     masses = 0.343 * np.append(np.full(len(body), 0.6 / len(body)), 0.4)
     com = np.average(points, axis=0, weights=masses)
     spread = (masses[:, None] * (points - com)).T @ (points - com)
-    inertia = inertia_about_com(tblock, torch.tensor([0.343]), torch.tensor(com[None, :2]))[0]
+    inertia = Solids.of([tblock]).inertia_about_com(torch.tensor([0.343]), torch.tensor(com[None, :2]))[0]
     assert inertia.numpy() == pytest.approx(np.trace(spread) * np.eye(3) - spread, abs=1e-6)
 
 
 def test_every_drawn_inertia_could_belong_to_a_real_body(obj):
     drawn = draw(obj, 2000)
-    low, middle, high = torch.linalg.eigvalsh(inertia_about_com(obj, drawn.mass, drawn.com)).T
+    low, middle, high = torch.linalg.eigvalsh(Solids.of([obj]).inertia_about_com(drawn.mass, drawn.com)).T
     assert (low > 0).all()
     assert (low + middle > high).all()
 
@@ -198,7 +189,7 @@ def test_the_task_makes_no_tensor_on_the_default_device(tblock):
     actions = torch.ones(4, 2)
     with torch.device("meta"):
         obs, reward, _, _ = env.step(actions)
-        inertia = inertia_about_com(tblock, env.task.conditions.mass, env.task.conditions.com)
+        inertia = Solids.of([tblock]).inertia_about_com(env.task.conditions.mass, env.task.conditions.com)
     assert all(tensor.isfinite().all() for tensor in (*obs.values(), reward, inertia))
 
 

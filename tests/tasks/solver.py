@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from phys2real.task.inertia import inertia_about_com
+from phys2real.task.inertia import Solids
 
 
 def assert_the_solver_holds(task, physics):
@@ -16,7 +16,10 @@ def assert_the_solver_holds(task, physics):
     assert model.body_ipos.numpy()[:, body, :2] == pytest.approx(drawn.com.numpy(), abs=1e-6)
     axes = Rotation.from_quat(model.body_iquat.numpy()[:, body], scalar_first=True).as_matrix()
     inertia = axes * model.body_inertia.numpy()[:, body, None] @ axes.transpose(0, 2, 1)
-    assert inertia == pytest.approx(inertia_about_com(task.obj, drawn.mass, drawn.com).numpy(), abs=2e-6)
+    assert inertia == pytest.approx(Solids.of([task.obj]).inertia_about_com(drawn.mass, drawn.com).numpy(), abs=2e-6)
+
+    # MuJoCo derives this from the mass, in the recording that follows a reset.
+    assert model.body_invweight0.numpy()[:, body, 0] == pytest.approx(1 / drawn.mass.numpy(), rel=1e-3)
 
     labels = np.array(physics.get_model().shape_label)[solver.mjc_geom_to_newton_shape.numpy()[0]]
     friction = model.geom_friction.numpy()[..., 0]

@@ -8,6 +8,7 @@ import torch
 import trimesh
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.isaac import write_logs
+from benchmarks.speed.launches import Counter
 from scipy.spatial.transform import Rotation
 
 from phys2real.cli.main import main
@@ -37,13 +38,12 @@ EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_nois
 MUJOCO_DEGREES = {-0.007: -33, 0.01: -20, 0.03: 20, 0.04: 31, 0.061: 28}
 
 
-# Isaac Lab takes seconds to import, so it is imported only by the tests that run.
-
-
 def rod_tip(env):
-    from phys2real_tasks.bodies import rod_pose
-
-    return rod_pose(env.unwrapped.scene)
+    """Its position in the robot's base frame, and its xyzw quaternion."""
+    scene = env.unwrapped.scene
+    robot = scene["robot"]
+    pose_w = robot.data.body_link_pose_w.torch[:, robot.body_names.index("rod")]
+    return torch.cat([pose_w[:, :3] - scene.env_origins, pose_w[:, 3:]], dim=1)
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def short_episodes(monkeypatch):
 
 
 def test_parameters_read_back_after_many_partial_resets_and_the_reference_push_still_turns_right(tblock):
-    with open_engine("isaaclab", find_object("tblock"), EXACT, 5, 100, "cpu") as env:
+    with Counter() as counter, open_engine("isaaclab", find_object("tblock"), EXACT, 5, 100, "cpu") as env:
         task = env.task
         torch.manual_seed(0)
         for _ in range(12):
@@ -62,13 +62,23 @@ def test_parameters_read_back_after_many_partial_resets_and_the_reference_push_s
             _, _, dones, extras = env.step(torch.randn(5, 2))
             assert torch.equal((before != task.conditions.com).all(dim=1), dones.bool())
             assert dones.sum() == 2
-            assert extras["log"]["Episode/yaw_error"] == extras["standing"]["Episode/yaw_error"][dones > 0].mean()
+            assert extras["log"]["Episode/yaw_error"] == pytest.approx(
+                extras["standing"]["Episode/yaw_error"][dones > 0].mean()
+            )
             assert (
                 env.state.goal_distance[dones > 0].min() > 0
                 and not env.get_observations()["transition"][dones > 0].any()
             )
             assert torch.allclose(env.state.truth.pose[dones > 0, :2], task.conditions.start[dones > 0, :2], atol=1e-5)
             assert torch.allclose(env.state.rod[dones > 0], task.conditions.rod_start[dones > 0], atol=1e-5)
+        env.episode_length_buf[0] = 99
+        actions = torch.zeros(5, 2)
+        with counter.count() as counts:
+            assert env.step(actions)[2].sum() == 1
+        assert counts.launches <= 600
+        assert counts.waits, "Isaac Lab's own are seen"
+        assert counts.our_waits == counter.fallen_back == []
+
         assert "log" not in env.step(torch.zeros(5, 2))[3]
         assert_the_solver_holds(task, env.unwrapped.sim.physics_manager)
 
@@ -127,7 +137,8 @@ def test_every_phase_trains_in_a_twin_in_isaac_lab_and_the_check_follows(capfd, 
     command = ["train", "hammer", "--engine", "isaaclab", "--out", str(out), "--verify-episodes", "2", "--json"]
     command += ["--task", str(tmp_path / "task.toml")]
     assert main([*command, "--twin", str(tmp_path / "twin.json"), *options]) == 0
-    assert json.loads(capfd.readouterr().out)["verification"]["results"][0]["episodes"] == 2
+    verified = json.loads(capfd.readouterr().out)["verification"]["results"]
+    assert [(each["method"], each["episodes"]) for each in verified] == [("filter", 2), ("rma", 2), ("fused", 2)]
     assert [phase.engine for phase in Run.open(out).info.phases] == ["isaaclab"] * 5
 
 
@@ -158,7 +169,7 @@ def test_no_rate_lengthens_the_physics_step():
 
 
 def test_a_nan_in_isaac_lab_stops_training_in_one_line(capfd, monkeypatch, tiny, tmp_path):
-    monkeypatch.setattr("phys2real_tasks.env.object_pose", lambda scene: torch.full((scene.num_envs, 3), torch.nan))
+    monkeypatch.setattr("phys2real_tasks.bodies.Bodies.object_pose", lambda bodies: bodies.rod_tip * torch.nan)
     assert main(["train", "tblock", "--engine", "isaaclab", "--out", str(tmp_path / "run"), *tiny]) == 1
     errors = capfd.readouterr().err
     assert "Training stopped at a NaN" in errors

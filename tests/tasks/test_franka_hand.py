@@ -16,8 +16,6 @@ pytestmark = [pytest.mark.isaaclab, pytest.mark.slow, pytest.mark.filterwarnings
 
 
 def test_the_fingers_push_by_their_corner_and_the_hand_keeps_its_height():
-    from phys2real_tasks.bodies import rod_pose
-
     settings = TaskSettings(pusher=Pusher(kind="hand"))
     with open_engine("isaaclab", find_object("tblock"), settings, 1, 100, "cpu") as env:
         task = env.task
@@ -34,7 +32,7 @@ def test_the_fingers_push_by_their_corner_and_the_hand_keeps_its_height():
         scene = env.unwrapped.scene
         robot = scene["robot"]
         assert robot.data.body_mass.torch[0, robot.body_names.index("rod")].item() == pytest.approx(0.73)
-        assert rod_pose(scene)[0, 2].item() == pytest.approx(TIP_CLEARANCE, abs=0.001)
+        assert env.unwrapped.bodies.rod_tip[0, 2].item() == pytest.approx(TIP_CLEARANCE, abs=0.001)
         # At the block's top the fingers are 21 by 51 mm, and turned by 45°. Their disc would leave 23 mm.
         assert env.state.rod_in_object[0, 1].item() - bar == pytest.approx(0.0253, abs=0.002)
 

@@ -23,7 +23,7 @@ from phys2real.objects.sources import GeneratedShapes
 from phys2real.objects.usd_reading import read_colliders
 from phys2real.runs.run import Run
 from phys2real.task.file import changed
-from phys2real.task.inertia import inertia_about_com
+from phys2real.task.inertia import Solids
 from phys2real.task.settings import GENERAL_TASK
 from phys2real.task.terms import observation_terms
 
@@ -96,7 +96,7 @@ def assert_each_body_is_its_own(env, objects):
         assert 0.8 <= mass.item() / obj.mass <= 1.2
         assert shapely.Polygon(obj.com_region).contains(shapely.Point(com[0, :2].tolist()))
         assert com[0, 2].item() == pytest.approx(obj.centroid[2])
-        inertia = inertia_about_com(obj, mass, com[:, :2]).flatten()
+        inertia = Solids.of([obj]).inertia_about_com(mass, com[:, :2]).flatten()
         assert data.body_inertia.torch[index, 0].tolist() == pytest.approx(inertia.tolist(), rel=1e-3, abs=1e-9)
     rods = shapely.points(drawn.rod_start.numpy())
     assert shapely.distance(outlines_at(objects, drawn.start), rods).min() > env.task.settings.pusher.radius

@@ -114,6 +114,43 @@ def test_isaac_labs_own_randomiser_moves_the_true_com_and_reading_changes_nothin
         assert obs["transition"].any()
 
 
+def test_a_changed_controller_brings_differential_ik_which_moves_the_rod_as_the_closed_form_does():
+    rods = {}
+    for overrides in ([], ["env.actions.rod.controller.ik_params.lambda_val=0.02"]):
+        with overridden("env.scene.num_envs=4", *overrides) as env:
+            for _ in range(2):
+                env.step(torch.ones(4, 2))
+            term = env.unwrapped.action_manager.get_term("rod")
+            rods[type(term).__name__] = env.unwrapped.bodies.rod_tip.clone()
+    assert (rods["RodAction"] - rods["DifferentialRodAction"]).abs().max() < 0.001
+
+
+def test_a_terms_parameter_that_changes_after_it_was_recorded_takes_effect():
+    with overridden("env.scene.num_envs=2") as env:
+        rewards = env.unwrapped.reward_manager
+        for scale in [1e-6] * 8 + [1e6]:
+            rewards.get_term_cfg("nearness").params["scale"] = scale
+            env.step(torch.zeros(2, 2))
+            assert dict(rewards.get_active_iterable_terms(0))["nearness"] == pytest.approx(
+                [0.375 * (scale > 1)], abs=1e-4
+            )
+
+
+def test_no_config_loads_what_must_wait_for_kit(program, tmp_path):
+    """Isaac Lab holds its own tasks to this list. torch is not on it, as its own configs import that."""
+    script = """
+import sys, gymnasium, phys2real_tasks
+from isaaclab_tasks.utils import resolve_task_config
+for task, spec in gymnasium.registry.items():
+    for agent in spec.kwargs if task.startswith("Phys2Real-") else ():
+        if agent.startswith("rsl_rl"):
+            resolve_task_config(task, agent, overrides=[])
+            last = task
+print(last, sorted({"pxr", "omni", "carb", "isaacsim", "scipy"} & sys.modules.keys()))
+"""
+    assert program("python", "-c", script, cwd=tmp_path).stdout.splitlines()[-1] == "Phys2Real-Push-Any-Franka []"
+
+
 def test_a_setting_that_is_changed_in_both_of_its_places_is_refused():
     overrides = ["env.events.servo.params.tracking_lag=[0.1,0.1]", "env.task.randomisation.tracking_lag=[0.2,0.2]"]
     with pytest.raises(InputError, match="both changed"):

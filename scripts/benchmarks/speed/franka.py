@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 
+from benchmarks.speed.launches import Counter, Counts
 from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
 from phys2real.engines.interface import PushVecEnv
 from phys2real.geometry.arrays import columns
 from phys2real.intervals import wilson
+from phys2real.recording.recorded import STARTING_CALLS
 from phys2real.task.action import target_to_action
 from phys2real_tasks.launch import franka_cfg, open_franka
 
@@ -42,6 +44,19 @@ def reference_error(env: PushVecEnv) -> float:
         env.step(target_to_action(target, env.state))
     _, _, yaw = env.state.truth.pose.unbind(dim=1)
     return (yaw.rad2deg() - expected_degrees).abs().mean().item()
+
+
+def count_launches(env: PushVecEnv, counter: Counter) -> Counts:
+    """What a control step in which an episode ends asks of the device, once every recording has been made."""
+    env.task.script = None
+    actions = torch.zeros(env.num_envs, env.num_actions, device=env.device)
+    for _ in range(STARTING_CALLS):
+        env.episode_length_buf[0] = env.max_episode_length
+        env.step(actions)
+    env.episode_length_buf[0] = env.max_episode_length
+    with counter.count() as counts:
+        env.step(actions)
+    return counts
 
 
 def measure(is_ours: bool, trials: int, seed: int, device: str) -> dict[str, Any]:

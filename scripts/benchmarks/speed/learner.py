@@ -1,24 +1,29 @@
 """Wall time to a 95% teacher, ours and stock rsl-rl's, and how well our learner uses the processor."""
 
 import contextlib
+import copy
+import os
 import statistics
 import tempfile
 import timeit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from rsl_rl.runners import OnPolicyRunner
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, TRIAL_STEPS, run_standard_trials, wall_time
+from phys2real.api.recipe import Recipe
 from phys2real.engines.opening import open_engine
 from phys2real.learning import pipeline
 from phys2real.learning.phases import Session, open_phase
-from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import product_dtype
-from phys2real.runs.info import RunInfo
+from phys2real.recording.recorded import EAGER_VARIABLE
 
 SUCCESS_RATE = 0.95
 TRIALS = 512
@@ -28,7 +33,7 @@ STOCK_ROLLOUT_STEPS = 24
 STEPS_BETWEEN_CHECKS = 2 * STOCK_ROLLOUT_STEPS * STOCK_ENVS
 MAX_STOCK_ITERATIONS = 600
 _MLP = {"class_name": "MLPModel", "hidden_dims": [128, 128], "activation": "relu"}
-STOCK = {
+STOCK: dict[str, Any] = {
     "num_steps_per_env": STOCK_ROLLOUT_STEPS,
     "save_interval": MAX_STOCK_ITERATIONS,
     "check_for_nan": False,
@@ -53,17 +58,23 @@ STOCK = {
 @contextlib.contextmanager
 def _ours(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
     """Yield the runner of `phys2real train`'s first phase, with its logs and checkpoints, and its iterations."""
-    phases = plan_phases("planar", device != "cpu", Budget(), SETTINGS)
-    info = RunInfo(object=RUN.obj.name, seed=seed, settings=SETTINGS, phases=phases, options={}, versions={})
+    info = Recipe(engine="planar", seed=seed).plan([RUN.obj], None, None, device != "cpu", {})
     with tempfile.TemporaryDirectory() as folder:
         run = pipeline.create_run(Path(folder, "run"), [RUN.object_folder], info)
         with open_phase(run, 0, 0, Session(device)) as runner:
-            yield runner, phases[0].iterations
+            yield runner, info.phases[0].iterations
 
 
 @contextlib.contextmanager
-def _stock(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
-    """Yield rsl-rl's own runner, and its most iterations. It gets our environment and every core, and logs nothing."""
+def _stock(seed: int, device: str, in_our_frame: bool = False) -> Iterator[tuple[OnPolicyRunner, int]]:
+    """Yield rsl-rl's own runner, and its most iterations. It gets our environment and every core, and logs nothing.
+
+    Its networks see the observation as it is, or `in_our_frame`, as ours do.
+    """
+    cfg = copy.deepcopy(STOCK)
+    if in_our_frame:
+        for role in ("actor", "critic"):
+            cfg[role]["class_name"] = "phys2real.learning.mirror:MirrorModel"
     opened = open_engine(
         "planar", RUN.object_folder, SETTINGS, STOCK_ENVS, SETTINGS.episode_steps, device, TEACHER_GROUPS
     )
@@ -71,14 +82,24 @@ def _stock(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
         env.task.seed(seed)
         env.reset()
         torch.manual_seed(seed)
-        yield OnPolicyRunner(env, STOCK, device=device), MAX_STOCK_ITERATIONS
+        runner = OnPolicyRunner(env, cfg, device=device)
+        if in_our_frame:
+            runner.alg.actor.use_mirror_of(env)
+            runner.alg.critic.use_mirror_of(env)
+        yield runner, MAX_STOCK_ITERATIONS
 
 
-def time_to_95(is_ours: bool, seed: int, device: str) -> dict[str, Any]:
+SIDES: dict[str, Callable[[int, str], AbstractContextManager[tuple[OnPolicyRunner, int]]]] = {
+    "ours": _ours,
+    "stock": _stock,
+    "stock_in_our_frame": partial(_stock, in_our_frame=True),
+}
+
+
+def time_to_95(side: str, seed: int, device: str) -> dict[str, Any]:
     """Train a teacher until it is good enough. `seconds` leaves out the checks, and is None if it never is."""
-    open_runner = _ours if is_ours else _stock
     opened = open_engine("planar", RUN.object_folder, SETTINGS, TRIALS, TRIAL_STEPS + 1, device, ("policy", "com"))
-    with opened as trial_env, open_runner(seed, device) as (runner, iterations):
+    with opened as trial_env, SIDES[side](seed, device) as (runner, iterations):
         run_standard_trials(trial_env, runner.alg.get_policy(), seed)  # loads the kernel, for either side
         steps_per_iteration = runner.env.num_envs * runner.cfg["num_steps_per_env"]
         check_every = max(1, STEPS_BETWEEN_CHECKS // steps_per_iteration)
@@ -115,7 +136,7 @@ def share_of_peak(device: str) -> dict[str, float]:
     with _ours(0, device) as (runner, _):
         update = runner.alg.update
 
-        def timed_update() -> dict[str, float]:
+        def timed_update() -> dict[str, torch.Tensor]:
             began = wall_time(device)
             losses = update()
             seconds.append(wall_time(device) - began)
@@ -123,9 +144,11 @@ def share_of_peak(device: str) -> dict[str, float]:
 
         runner.alg.update = timed_update
         runner.learn(9)
+    with patch.dict(os.environ, {EAGER_VARIABLE: "1"}), _ours(0, device) as (runner, _):
+        runner.learn(1)
         runner.alg.second_core = None  # the counter sees only its own thread
         with FlopCounterMode(display=False) as counter:
-            update()
+            runner.alg.update()
     operations = counter.get_total_flops()
     update_flops = operations / statistics.median(seconds)
     return {

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from phys2real.api.options import require_seed
-from phys2real.engines.opening import DeviceRequest, choose_device
+from phys2real.engines.devices import DeviceRequest, choose_device
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import read_prior

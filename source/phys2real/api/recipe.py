@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from phys2real.errors import InputError
 from phys2real.files import first_problem, is_free
-from phys2real.learning.plan import GENERAL_BUDGET, SPECIALISING_BUDGET, Budget, plan_phases
+from phys2real.learning.plan import COMPACT_BUDGET, GENERAL_BUDGET, SPECIALISING_BUDGET, Budget, is_compact, plan_phases
 from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import PushObject, load_object
 from phys2real.robot.cell import read_cell
@@ -86,7 +86,8 @@ class Recipe:
                 f"{self.task} lists other observations than {self.parent} was trained with, so its weights do not "
                 "fit. Leave --from out, or the observations."
             )
-        usual_budget = _usual_budget(parent, is_of_one)
+        is_quick = is_of_one and parent is None and not on_cuda and self._suits_compact_budget(objects[0], settings)
+        usual_budget = COMPACT_BUDGET if is_quick else _usual_budget(parent, is_of_one)
         try:
             budget = Budget.model_validate(usual_budget.model_dump() | self._given(*Budget.model_fields))
         except ValidationError as error:
@@ -94,7 +95,7 @@ class Recipe:
 
         learners = parent.info.learners if parent else []
         inherits = {learner: _unclipped(parent.final_phase(learner).network) for learner in learners if parent}
-        phases = plan_phases(self.engine or "auto", on_cuda, budget, settings, inherits)
+        phases = plan_phases(self.engine or "auto", on_cuda, budget, settings, inherits, is_quick)
         if (fewest := min(phase.num_envs for phase in phases)) < len(objects):
             raise InputError(f"{fewest} environments cannot hold {len(objects)} objects. Raise --num-envs.")
         if settings.variety is not None and parent is None and self.engine == "isaaclab":  # its arms share one pusher
@@ -125,6 +126,9 @@ class Recipe:
             raise InputError(f"{out} already exists and is not a run. Choose another --out.")
         run = Run.open(out, finished=False)
         stored = _IMPLIED | {"--seed": str(run.info.seed)} | run.info.options
+        if self.resizes(run):
+            self._require_room(objects)
+            stored["--num-envs"] = str(self.num_envs)
         if not resume and run.info.graphs and not (out / UNFINISHED_FILE).exists():
             raise InputError(f"{out} already holds a finished run. Add --resume to keep it, or choose another --out.")
         if not resume and stored != _IMPLIED | self.options():
@@ -145,6 +149,22 @@ class Recipe:
                 )
         self._require_same_files(run)
         return run
+
+    def resizes(self, run: Run) -> bool:
+        """Whether a stored run that has phases left is to go on with another number of environments."""
+        is_other = self.num_envs is not None and run.info.options.get("--num-envs") != str(self.num_envs)
+        return is_other and not run.info.graphs
+
+    def _suits_compact_budget(self, obj: PushObject, settings: TaskSettings) -> bool:
+        return self.engine != "isaaclab" and settings.frame == "object" and is_compact(obj, settings)
+
+    def _require_room(self, objects: Sequence[PushObject]) -> None:
+        try:
+            Budget(num_envs=self.num_envs)
+        except ValidationError as error:
+            raise _option_error(error) from None
+        if self.num_envs is not None and self.num_envs < len(objects):
+            raise InputError(f"{self.num_envs} environments cannot hold {len(objects)} objects. Raise --num-envs.")
 
     def _require_same_files(self, run: Run) -> None:
         edited = None

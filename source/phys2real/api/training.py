@@ -10,7 +10,7 @@ from typing import Any, Literal
 from phys2real.api.evaluating import ISAAC_LAB_START, measure
 from phys2real.api.options import require_seed
 from phys2real.api.recipe import UNFINISHED_FILE, Recipe
-from phys2real.engines.opening import DeviceRequest, choose_device
+from phys2real.engines.devices import DeviceRequest, choose_device
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.evaluation.comparison import Comparison, compare
 from phys2real.evaluation.evaluation import Evaluation, to_json_together
@@ -140,6 +140,9 @@ def train(
         run = _begin(recipe, folder, object_folders, resume, verify, chosen_device)
         with pipeline.sole_writer(run):
             (folder / UNFINISHED_FILE).touch()
+            if num_envs is not None and recipe.resizes(run):
+                note(f"The phases that are left get {num_envs:,} environments.")
+                run = pipeline.with_num_envs(run, num_envs)
             with Progress() as progress:
                 run = pipeline.train(run, Session(chosen_device, partial(_show, progress), logger))
             findings = _close(run, episodes, verify_episodes if verify else 0, chosen_device)
@@ -190,7 +193,6 @@ def _begin(
         if problem := info.settings.pusher.clearance_problem(obj.name, obj.height):
             note(f"Warning: {problem}")
     run = stored or pipeline.create_run(folder, object_folders, info, parent, twin, recipe.task)
-    start_warp_quietly()
 
     ranks = Rank.of_this_process().total
     where = device if ranks == 1 else f"{ranks} ranks ({device.partition(':')[0]})"
@@ -229,11 +231,17 @@ def _close(run: Run, episodes: int | None, verify_episodes: int, device: str) ->
     planar = evaluate("planar", methods_of(run), episodes)
     findings = Findings(planar, comparison=_compare_with_parent(run, episodes, device))
     write_report(run.folder, findings)  # now, so that it is there even if Isaac Lab fails
+    # Students are at their best, and their sigma is honest, only on the engine that they trained on.
+    with_students = ["rma", "fused"] if run.final_phase("students").engine == "isaaclab" else []
     if not verify_episodes:
+        if with_students:
+            note(
+                "The students trained in Isaac Lab, but were tried on the planar engine. Add `eval --engine isaaclab`."
+            )
         return findings
 
     note(ISAAC_LAB_START)
-    franka = evaluate("isaaclab", [default_method(run)], verify_episodes)
+    franka = evaluate("isaaclab", [default_method(run), *with_students], verify_episodes)
     findings = Findings([*planar, *franka], comparison=findings.comparison)
     write_report(run.folder, findings)
     return findings

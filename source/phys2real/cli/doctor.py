@@ -14,6 +14,7 @@ from phys2real.cli.output import print_json
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.methods.batch import BatchController
 from phys2real.methods.registry import BUILT_IN_METHODS
+from phys2real.objects.scan import toolchain
 from phys2real.robot.arm.realtime import realtime_problem
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.terminal import console
@@ -67,7 +68,8 @@ class Doctor:
         python = Check("Python", "ok", platform.python_version())
         installation = [*_packages(), *_libraries(), *_shipped_runs()]
         cuda = _cuda()
-        checks = [python, *installation, cuda, _realtime(), *_extras()]
+        on_cuda = [_gsplat()] if cuda.status == "ok" else []
+        checks = [python, *installation, cuda, *on_cuda, _realtime(), *_extras()]
         broken = [check.name for check in checks if check.status == "broken"]
         if self.json:
             rows = [asdict(check) for check in checks]
@@ -115,16 +117,25 @@ def _cuda() -> Check:
         import torch
         import warp
 
-        if not torch.cuda.is_available():
-            if torch.version.cuda is None:
-                return Check("CUDA", "absent", "this torch is built for the CPU only", REINSTALL)
-            remedy = f"to use a GPU, install an NVIDIA driver for CUDA {torch.version.cuda}"
-            return Check("CUDA", "absent", "no usable GPU; everything runs on the CPU", remedy)
+        from phys2real.engines.devices import cuda_problem, driver_version
+
+        if problem := cuda_problem():
+            return Check("CUDA", "absent", f"{problem.cause}; everything runs on the CPU", problem.remedy)
         torch.ones(1, device="cuda").add(1).item()
         warp.zeros(1, device="cuda")
-        return Check("CUDA", "ok", f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}")
+        return Check(
+            "CUDA", "ok", f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}, driver {driver_version()}"
+        )
     except Exception as error:
         return Check("CUDA", "broken", str(error), "update the NVIDIA driver, or pass --device cpu")
+
+
+def _gsplat() -> Check:
+    if missing := toolchain.missing_programs():
+        return Check(
+            "gsplat on CUDA", "absent", f"no {' or '.join(missing)}, so `scan` fits on the CPU", toolchain.REMEDY
+        )
+    return Check("gsplat on CUDA", "ok", "it compiles at the first scan")
 
 
 def _realtime() -> Check:

@@ -62,7 +62,7 @@ class ProviderOptions:
             from phys2real.estimation.vision.claude import Claude
 
             return Claude(model, self.concurrency, self.timeout, self.max_tokens)
-        from phys2real.engines.opening import choose_device
+        from phys2real.engines.devices import choose_device
         from phys2real.estimation.vision.local import LocalModel
 
         return LocalModel(model, choose_device(self.device), self.max_tokens)

@@ -89,7 +89,7 @@ class Scan:
             Progress() as progress,
         ):
             note(f"Finished stages are kept in {work}")
-            from phys2real.engines.opening import choose_device
+            from phys2real.engines.devices import choose_device
             from phys2real.objects.scan.pipeline import write_scan
             from phys2real.objects.scan.reconstruction import reconstruct
 

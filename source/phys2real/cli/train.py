@@ -8,7 +8,7 @@ import tyro
 
 from phys2real.cli.output import print_json
 from phys2real.cli.stopping import prompt_stop
-from phys2real.learning.plan import GENERAL_BUDGET, SPECIALISING_BUDGET, Budget
+from phys2real.learning.plan import COMPACT_BUDGET, GENERAL_BUDGET, SPECIALISING_BUDGET, Budget
 from phys2real.learning.rank import Rank
 from phys2real.objects.sources import find_objects
 from phys2real.runs.run import default_run_folder
@@ -21,9 +21,14 @@ def _option(help: str, name: str | None = None, metavar: str | None = None) -> A
 
 
 def _iterations(help: str, field: str) -> Any:
-    usual, general, specialising = (getattr(each, field) for each in (Budget(), GENERAL_BUDGET, SPECIALISING_BUDGET))
-    from_any = "" if specialising == usual else f"; {specialising} for one object --from any"
-    return _option(f"{help} (default: {usual}; {general} for several objects or any{from_any})")
+    usual = getattr(Budget(), field)
+    cases = {
+        "for a compact object on a CPU": COMPACT_BUDGET,
+        "for several objects or any": GENERAL_BUDGET,
+        "for one object --from any": SPECIALISING_BUDGET,
+    }
+    others = [f"; {getattr(budget, field)} {case}" for case, budget in cases.items() if getattr(budget, field) != usual]
+    return _option(f"{help} (default: {usual}{''.join(others)})")
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ but only if it is a `while` loop, with no branch and no `wp.vec2` in it.
 """
 
 import math
+from functools import cache
+from typing import Any
 
 import warp as wp
 
@@ -70,13 +72,27 @@ def in_rows(outline: Tensor, lanes: int) -> Tensor:
 
 def launch(kernel: wp.Kernel, tables: int, *tensors: Tensor) -> None:
     """Run a kernel with a thread for each row of tables, on the tensors' device."""
-    device = tensors[0].device
+    torch = library(tensors[0])
+    if torch.overrides.has_torch_function(tensors):  # a trace is being taken, and must see this launch
+        return torch.overrides.handle_torch_function(launch, tensors, kernel, tables, *tensors)
+    # On torch's own stream, the kernel is ordered with the tensor operations around it.
+    stream = _warp_stream(torch.cuda.current_stream(tensors[0].device)) if tensors[0].is_cuda else None
+    return prepared_launch(kernel, tables, *tensors).launch(stream)
+
+
+def prepared_launch(kernel: wp.Kernel, tables: int, *tensors: Tensor) -> wp.Launch:
+    """The same launch, with its arguments packed, to be made any number of times."""
     wp.init()
-    wp.launch(
+    return wp.launch(
         kernel,
         dim=math.ceil(tables / lanes_for(tensors[0])),
         inputs=[wp.from_torch(tensor, return_ctype=True) for tensor in tensors],
-        device=wp.device_from_torch(device),
-        # On torch's own stream, the kernel is ordered with the tensor operations around it.
-        stream=wp.stream_from_torch(device) if device.type == "cuda" else None,
+        device=wp.device_from_torch(tensors[0].device),
+        record_cmd=True,
     )
+
+
+@cache
+def _warp_stream(torch_stream: Any) -> wp.Stream:
+    """Warp registers each new handle with the driver, which must not happen while a CUDA graph is captured."""
+    return wp.stream_from_torch(torch_stream)

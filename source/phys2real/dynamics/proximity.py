@@ -1,4 +1,4 @@
-"""`geometry.outlines.signed_distance` as a kernel, for training with another outline on each table."""
+"""`geometry.outlines.signed_distance` as a kernel, for many tables at once."""
 
 from functools import cache
 
@@ -10,12 +10,14 @@ from phys2real.geometry.outlines import Proximity
 
 @cache
 def proximity_kernel(lanes: int) -> wp.Kernel:
+    """The kernel for this many lanes. A single row of outlines serves all rows of tables."""
     Row = wp.types.vector(lanes, float)
 
     @wp.kernel(module="unique", module_options=KERNEL_OPTIONS)
     def _proximity(outline: wp.array4d[float], points: wp.array3d[float], found: wp.array3d[float]) -> None:
         row = wp.tid()
         first = row * lanes
+        outline_row = wp.min(row, outline.shape[0] - 1)
         last = points.shape[0] - 1
         point_x, point_y, away_x, away_y, least, sign = Row(), Row(), Row(), Row(), Row(), Row()
         for point in range(points.shape[1]):
@@ -29,11 +31,11 @@ def proximity_kernel(lanes: int) -> wp.Kernel:
                 before = wp.where(corner == 0, outline.shape[1], corner) - 1
                 lane = wp.int32(0)
                 while lane < lanes:
-                    start_x, start_y, edge_x, edge_y, per_square = edge(outline, row, before, corner, lane)
+                    start_x, start_y, edge_x, edge_y, per_square = edge(outline, outline_row, before, corner, lane)
                     x = point_x[lane] - start_x
                     y = point_y[lane] - start_y
                     # The sign changes at each edge that a ray from the point along +x crosses.
-                    _, end_y, _, _, _ = edge(outline, row, corner, corner, lane)
+                    _, end_y, _, _, _ = edge(outline, outline_row, corner, corner, lane)
                     spans = choose(y < 0.0, 1.0, 0.0) - choose(point_y[lane] < end_y, 1.0, 0.0)
                     sign[lane] = replace(spans * (edge_x * y - edge_y * x) < 0.0, -sign[lane], sign[lane])
 
@@ -56,7 +58,7 @@ def proximity_kernel(lanes: int) -> wp.Kernel:
 
 
 def signed_distance_on_tables(outline: Tensor, points: Tensor) -> Proximity:
-    """How points (n, ..., 2) lie to their table's outline (n, corners, 2). Both are float32, on one device."""
+    """How points (n, ..., 2) lie to their table's outline (n or 1, corners, 2). Both are float32, on one device."""
     tables = len(points)
     lanes = lanes_for(points)
     listed = points.reshape(tables, -1, 2)

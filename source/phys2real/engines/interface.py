@@ -25,6 +25,10 @@ class PushVecEnv(VecEnv):
     def state(self) -> State:
         """The present state, until the next step or reset."""
 
+    @abstractmethod
+    def read_state(self) -> State:
+        """The present state, worked out anew from tensors that stay in place. A recorded function needs this one."""
+
     @property
     @abstractmethod
     def layout(self) -> Layout:

@@ -1,16 +1,13 @@
-"""Choosing a device, and opening either engine behind the same interface."""
+"""Opening either engine behind the same interface."""
 
 import ctypes
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
-from typing import Literal
-
-import torch
 
 from phys2real.engines.interface import PushVecEnv
 from phys2real.engines.planar import PlanarEnv
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.errors import Phys2RealError
 from phys2real.objects.sources import ObjectSource, load_objects
 from phys2real.runs.info import Engine
 from phys2real.task.settings import TaskSettings
@@ -18,25 +15,6 @@ from phys2real.task.task import PushTask
 from phys2real.task.terms import GROUPS
 
 ENGINE_GROUP = "phys2real.engines"
-
-type DeviceRequest = Literal["auto", "cpu", "cuda"]
-
-
-def choose_device(request: DeviceRequest, gpu: int = 0) -> str:
-    """torch's name of the device. With CUDA, the machine's GPU of the number `gpu` becomes the current one."""
-    if request not in ("auto", "cpu", "cuda"):
-        raise InputError(f"Unknown device {request!r}. Choose auto, cpu or cuda.")
-    if request == "cpu":
-        return "cpu"
-    if torch.cuda.is_available():
-        count = torch.cuda.device_count()
-        if gpu >= count:
-            raise InputError(f"There are more ranks than GPUs ({count}). Give torchrun --nproc-per-node gpu.")
-        torch.cuda.set_device(gpu)
-        return f"cuda:{gpu}"
-    if request == "cuda":
-        raise InputError("CUDA was asked for but is not usable here. Use --device cpu, or see `phys2real doctor`.")
-    return "cpu"
 
 
 def _keep_freed_memory() -> None:

@@ -10,13 +10,14 @@ from torch import Tensor
 from phys2real.dynamics.kernel import push
 from phys2real.engines.interface import PushVecEnv
 from phys2real.geometry.poses import is_tolerated
+from phys2real.recording.recorded import Recorded
 from phys2real.task.action import ACTION_SIZE
 from phys2real.task.state import State
 from phys2real.task.task import PushTask, standing
 from phys2real.task.terms import GROUPS, Features, Layout, observation_terms, observe, reward_terms, total_reward
 
 SETTLED_AGEING = 4
-"""On varied tables, an episode ages this many times as fast at its goal, so that training's time goes to hard cases."""
+"""In a task that hurries, an episode ages this many times as fast at its goal, so that time goes to the hard part."""
 
 
 class PlanarEnv(PushVecEnv):
@@ -31,8 +32,8 @@ class PlanarEnv(PushVecEnv):
         self.num_envs = task.num_envs
         self.device = task.scene.outline.device
         self.max_episode_length = episode_steps
-        self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
-        self._hurries = task.settings.variety is not None
+        self.recorded_step = Recorded(self._step, "the planar step", self.device)
+        self._ages = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._rewards = reward_terms(task.settings)
         self._groups = {name: terms for name, terms in observation_terms(task.settings).items() if name in groups}
         self._pose = task.conditions.start.clone()
@@ -40,11 +41,26 @@ class PlanarEnv(PushVecEnv):
         self._everyone = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
         self._upcoming = task.sampler.draw(self.num_envs)
         self._steps_since_drawing = 0
+        self._state: State | None = None
         self.reset()
 
     @property
+    def episode_length_buf(self) -> Tensor:
+        """(n,): the age of each episode, in steps. rsl-rl assigns to it, which must reach the recorded step."""
+        return self._ages
+
+    @episode_length_buf.setter
+    def episode_length_buf(self, ages: Tensor) -> None:
+        self._ages.copy_(ages)
+
+    @property
     def state(self) -> State:
+        if self._state is None:
+            self._state = self.read_state()
         return self._state
+
+    def read_state(self) -> State:
+        return self.task.state(self._pose, self._rod)
 
     @property
     def layout(self) -> Layout:
@@ -57,50 +73,61 @@ class PlanarEnv(PushVecEnv):
         self._draw_upcoming()
         self._restart(self._everyone)
         self._draw_upcoming()
+        self._state = None
         return self.get_observations(), {}
 
     def get_observations(self) -> TensorDict:
-        groups = {name: observe(terms, self.task.scene, self.state) for name, terms in self._groups.items()}
-        return TensorDict(groups, batch_size=[self.num_envs])
+        return TensorDict(self._observe(self.state), batch_size=[self.num_envs])
 
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
-        reward = self.advance(actions)
-        if self._hurries:
-            truth = self.state.truth
-            is_settled = is_tolerated(truth.goal_distance, truth.goal_angle, self.cfg.tolerances.tight)
-            self.episode_length_buf += (SETTLED_AGEING - 1) * is_settled
-        timed_out = self.episode_length_buf >= self.max_episode_length
-        extras = {"time_outs": timed_out, "standing": standing(self.state), "failures": {}}
-        self._restart(timed_out)
+        self._state = None
+        groups, reward, dones, extras = self.recorded_step(actions)
 
         # Few tables end two episodes between draws, and those only meet the same conditions twice.
         self._steps_since_drawing += 1
-        if self._steps_since_drawing >= self.max_episode_length // (2 if self._hurries else 1):
+        if self._steps_since_drawing >= self.max_episode_length // (2 if self.task.hurries else 1):
             self._draw_upcoming()
-        return self.get_observations(), reward, timed_out.long(), extras
+        return TensorDict(groups, batch_size=[self.num_envs]), reward, dones, extras
 
     def advance(self, actions: Tensor) -> Tensor:
         """Carry out one control step, with no reset after it, and return its reward (n,)."""
+        self._state = self._push(self.state, actions)
+        return total_reward(self._rewards, self.task.scene, self._state)
+
+    def _step(self, actions: Tensor) -> tuple[dict[str, Tensor], Tensor, Tensor, dict[str, Any]]:
+        """All of a step's work on the device. It changes nothing but the contents of tensors."""
+        state = self._push(self.read_state(), actions)
+        reward = total_reward(self._rewards, self.task.scene, state)
+        if self.task.hurries:
+            is_settled = is_tolerated(state.truth.goal_distance, state.truth.goal_angle, self.cfg.tolerances.tight)
+            self._ages.add_((SETTLED_AGEING - 1) * is_settled)
+        timed_out = self._ages >= self.max_episode_length
+        extras = {"time_outs": timed_out, "standing": standing(state), "failures": {}}
+        self._restart(timed_out)
+        return self._observe(self.read_state()), reward, timed_out.long(), extras
+
+    def _push(self, state: State, actions: Tensor) -> State:
+        """Move the rods and the objects on from `state`, and return the state that follows."""
         scene = self.task.scene
         conditions = self.task.conditions
-        path = self.task.command(self.state, actions)
+        path = self.task.command(state, actions)
         contact = conditions.com, conditions.support_radius, conditions.rod_friction
         self._pose.copy_(push(scene.outline, scene.pusher_radius, path, self._pose, *contact))
         self._rod.copy_(path[:, -1])
-        self.episode_length_buf += 1
-        self._state = self.task.state(self._pose, self._rod)
-        return total_reward(self._rewards, scene, self.state)
+        self._ages.add_(1)
+        return self.read_state()
+
+    def _observe(self, state: State) -> dict[str, Tensor]:
+        return {name: observe(terms, self.task.scene, state) for name, terms in self._groups.items()}
 
     def _restart(self, chosen: Tensor) -> None:
         conditions = self.task.conditions
-        conditions.take(chosen, self.task.script or self._upcoming)
+        conditions.take(chosen, vars(self._upcoming))
         torch.where(chosen[:, None], conditions.start, self._pose, out=self._pose)
         torch.where(chosen[:, None], conditions.rod_start, self._rod, out=self._rod)
-        self.episode_length_buf.masked_fill_(chosen, 0)
+        self._ages.masked_fill_(chosen, 0)
         self.task.restart(chosen)
-        self._state = self.task.state(self._pose, self._rod)
 
     def _draw_upcoming(self) -> None:
-        if self.task.script is None:
-            self._upcoming.take(self._everyone, self.task.sampler.draw(self.num_envs))
+        self._upcoming.take(self._everyone, vars(self.task.script or self.task.sampler.draw(self.num_envs)))
         self._steps_since_drawing = 0

@@ -12,6 +12,7 @@ import numpy as np
 import shapely
 from scipy.spatial.distance import cdist
 
+from phys2real.cores import map_on_cores
 from phys2real.episodes.pushes import Pushes
 from phys2real.estimation.likelihood import PYRAMID_SUPPORT, Hypotheses, Likelihood
 from phys2real.estimation.particles import BANDWIDTH, SHRINKAGE, Indices, ParticleSet, moments
@@ -163,7 +164,8 @@ class Filter:
     def update(self, tables: Indices, pushes: Pushes) -> None:
         """Take in one push for each of `tables`. Those that are not informative change nothing."""
         informative = np.flatnonzero(pushes.is_informative)
-        for start in range(0, len(informative), _TABLES_AT_ONCE):
+
+        def take_in(start: int) -> None:
             chosen = informative[start : start + _TABLES_AT_ONCE]
             ids = tables[chosen]
             batch = pushes.rows(chosen)
@@ -172,6 +174,8 @@ class Filter:
             self._total_speed[ids] += batch.end_speed
             self._total_slack[ids] += batch.slack
             self.read(ids)
+
+        map_on_cores(take_in, range(0, len(informative), _TABLES_AT_ONCE))
 
     def read(self, ids: Indices) -> None:
         """Bring `mean`, `sigma` and `doubt` up to date for these tables."""

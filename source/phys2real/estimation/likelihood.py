@@ -29,6 +29,8 @@ PYRAMID_SUPPORT = 1.2
 _OUTLIER = math.log(0.02 / 0.1**3)
 """The log density of a wild pose: one in fifty, anywhere within 5 cm."""
 _T_CONSTANT = math.lgamma((TAILS + 3) / 2) - math.lgamma(TAILS / 2) - 1.5 * math.log(TAILS * math.pi)
+_COLUMNS_AT_ONCE = 1024
+"""So few that the network's activations stay in the processor's cache."""
 _BEARINGS = np.arange(8) * np.pi / 4
 """The network is told how far the support reaches from the contact in each of these directions."""
 
@@ -149,7 +151,9 @@ class Likelihood:
     def on_a_pyramid(self, pushes: Pushes, hypotheses: Hypotheses) -> Array:
         """Log densities where friction depends on the direction, as in Isaac Lab. A network corrects the prediction."""
         features, errors = self.network_inputs(pushes, hypotheses)
-        squared_distance, log_determinant = _pyramid_network().run(None, {"features": features, "errors": errors})
+        parts = [slice(start, start + _COLUMNS_AT_ONCE) for start in range(0, features.shape[1], _COLUMNS_AT_ONCE)]
+        given = ({"features": features[:, part], "errors": errors[:, part]} for part in parts)
+        squared_distance, log_determinant = np.hstack([_pyramid_network().run(None, each) for each in given])
         return _log_density(squared_distance, log_determinant - 3 * math.log(UNIT)).reshape(hypotheses.latency.shape)
 
     def network_inputs(self, pushes: Pushes, hypotheses: Hypotheses) -> tuple[Array, Array]:

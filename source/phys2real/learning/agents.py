@@ -2,44 +2,64 @@
 
 from typing import Any
 
-from phys2real.runs.info import Learner, Network
+from phys2real.runs.info import Learner, Network, Phase
 from phys2real.task.settings import TaskSettings
 
 ROLLOUT_STEPS = 12
 STUDENTS = 10
-FIRST_LEARNING_RATE = 8e-3
 REFINING_LEARNING_RATE = 2.3e-3
 """PPO's first phase falls to this rate, and each later phase starts from it."""
 LAST_LEARNING_RATE = 4e-4
 ACTOR_GROUPS = {"teacher": ["policy", "com"], "dr": ["policy"]}
 """The observation groups of each actor. The `dr` baseline differs from the teacher in nothing else."""
 CRITIC_GROUPS = ["policy", "true_com", "privileged"]
-INITIAL_ACTION_NOISE = 0.9
+ACTION_NOISE = 1.2
+"""The deviation of a policy's exploration in the object's frame, in steps. Kept this high to the end, it gives quicker
+and finer pushes than one that is learned."""
+GENERAL_ACTION_NOISE = 0.9
+"""That of a policy for any outline, at first. It is learned."""
 GENERAL_NETWORK = Network(hidden_layers=(128, 128, 128))
 GENERAL_DISCOUNT = 0.988
 """A policy for any outline looks farther ahead, as the way around a large object or out of a hollow is long."""
-_FOR_ANY_OUTLINE = {"num_mini_batches": 16, "entropy_coef": 0.012, "lam": 0.92}
+_FOR_ONE_OBJECT = {"learning_rate": 1.4e-2, "clip_param": 0.3, "num_mini_batches": 12, "lam": 0.9}
+_FOR_ANY_OUTLINE = {"learning_rate": 8e-3, "clip_param": 0.2, "num_mini_batches": 16, "lam": 0.92}
 
 
 def learner_settings(
-    learner: Learner, settings: TaskSettings, iterations: int, refining: bool = False, network: Network | None = None
+    learner: Learner,
+    settings: TaskSettings,
+    iterations: int,
+    refining: bool = False,
+    network: Network | None = None,
 ) -> dict[str, Any]:
     """The runner's settings. The learning rate decays over `iterations`, from a lower start if `refining` weights."""
+    is_general = settings.frame == "contact"
     actor = _model(network or Network()) | {
         "distribution_cfg": {
             "class_name": "GaussianDistribution",
-            "init_std": INITIAL_ACTION_NOISE,
+            "init_std": GENERAL_ACTION_NOISE if is_general else ACTION_NOISE,
+            "learn_std": is_general,
             "std_type": "log",
-            "std_range": (0.03, 1.0),
+            "std_range": (0.03, 1.0 if is_general else ACTION_NOISE),
         }
     }
     if learner == "students":
-        return {"actor": actor} | _students(settings, iterations, refining)
-    if settings.frame == "object":
-        return {"actor": actor, "critic": _model(Network())} | _ppo(learner, settings, iterations, refining)
-    general = _ppo(learner, settings, iterations, refining)
-    general["algorithm"] |= _FOR_ANY_OUTLINE | {"gamma": GENERAL_DISCOUNT**settings.stride}
-    return {"actor": actor, "critic": _model(GENERAL_NETWORK)} | general
+        chosen = _students(settings, iterations, refining)
+    else:
+        critic = _model(GENERAL_NETWORK if is_general else Network())
+        chosen = {"critic": critic} | _ppo(learner, settings, iterations, refining)
+    return {"actor": actor} | chosen
+
+
+def phase_settings(phase: Phase, settings: TaskSettings) -> dict[str, Any]:
+    """The runner's settings for a phase of a run. Students always load one checkpoint: their teacher's."""
+    has_own_weights = len(phase.starts_from) > (phase.learner == "students")
+    chosen = learner_settings(phase.learner, settings, phase.iterations, has_own_weights, phase.network)
+    if phase.rollout_steps is not None:
+        chosen["num_steps_per_env"] = phase.rollout_steps
+    if phase.learning_rate is not None:
+        chosen["algorithm"]["learning_rate"] = phase.learning_rate
+    return chosen
 
 
 def _model(network: Network) -> dict[str, Any]:
@@ -51,22 +71,23 @@ def _model(network: Network) -> dict[str, Any]:
 
 
 def _ppo(learner: Learner, settings: TaskSettings, iterations: int, refining: bool) -> dict[str, Any]:
+    is_general = settings.frame == "contact"
+    algorithm = {
+        "class_name": "phys2real.learning.ppo:MuonPPO",
+        "num_learning_epochs": 1,
+        "final_learning_rate": REFINING_LEARNING_RATE,
+        "decay_iterations": iterations,
+        "entropy_coef": 0.012,
+        "gamma": (GENERAL_DISCOUNT if is_general else 0.98) ** settings.stride,
+        "max_grad_norm": 1.0,
+        **(_FOR_ANY_OUTLINE if is_general else _FOR_ONE_OBJECT),
+    }
+    if refining:
+        algorithm |= {"learning_rate": REFINING_LEARNING_RATE, "final_learning_rate": LAST_LEARNING_RATE}
     return {
         "num_steps_per_env": ROLLOUT_STEPS,
         "obs_groups": {"actor": list(ACTOR_GROUPS[learner]), "critic": list(CRITIC_GROUPS)},
-        "algorithm": {
-            "class_name": "phys2real.learning.ppo:MuonPPO",
-            "num_learning_epochs": 1,
-            "num_mini_batches": 12,
-            "learning_rate": REFINING_LEARNING_RATE if refining else FIRST_LEARNING_RATE,
-            "final_learning_rate": LAST_LEARNING_RATE if refining else REFINING_LEARNING_RATE,
-            "decay_iterations": iterations,
-            "entropy_coef": 0.008,
-            "gamma": 0.98**settings.stride,
-            "lam": 0.9,
-            "clip_param": 0.2,
-            "max_grad_norm": 1.0,
-        },
+        "algorithm": algorithm,
     }
 
 

@@ -11,6 +11,7 @@ MIN_VARIANCE = 4e-4
 """No student claims to know the CoM better than to a millimetre. This is that, squared, in the networks' units."""
 _TERMS = UNKNOWNS + 1
 _FREE_EVIDENCE = 6
+EVIDENCE_SIZE = _TERMS**2 + _FREE_EVIDENCE
 
 
 class StackedMLP(nn.Module):
@@ -81,7 +82,7 @@ class Ensemble(nn.Module):
         first, second = (torch.cat([left, right], dim=2) * weight).unbind(dim=1)
         products = first[:, None] * first[:, :, None] + second[:, None] * second[:, :, None]
         evidence = torch.cat([products.flatten(1, 2), free * motion.tanh()], dim=1)
-        return evidence.reshape(self.students, _TERMS**2 + _FREE_EVIDENCE, *transitions.shape[1:-1])
+        return evidence.reshape(self.students, EVIDENCE_SIZE, *transitions.shape[1:-1])
 
     def estimate(self, windows: Tensor) -> tuple[Tensor, Tensor]:
         """The pooled mean and variance (n, 2) from windows of transitions (n, steps, features)."""

@@ -63,6 +63,14 @@ def actor_from(weights: dict[str, Tensor], network: Network) -> MirrorMLP:
     return mlp
 
 
+def ensemble_from(weights: dict[str, Tensor]) -> Ensemble:
+    """The students, from their state dict."""
+    students, _, transition_size = weights["encoder.weights.0"].shape
+    ensemble = Ensemble(students, transition_size)
+    ensemble.load_state_dict(weights)
+    return ensemble
+
+
 def read_actor(run: Run, learner: Learner) -> MirrorMLP:
     """The run's finished teacher or baseline."""
     weights = read_checkpoint(run.final_checkpoint(learner))["actor_state_dict"]
@@ -93,10 +101,8 @@ class EstimatorGraph(nn.Module):
 
     def __init__(self, settings: TaskSettings, weights: dict[str, Tensor]) -> None:
         super().__init__()
-        students, _, transition_size = weights["encoder.weights.0"].shape
         self._settings = settings
-        self.ensemble = Ensemble(students, transition_size)
-        self.ensemble.load_state_dict(weights)
+        self.ensemble = ensemble_from(weights)
 
     def forward(self, scene_fields: list[Tensor], frames: Tensor) -> tuple[Tensor, Tensor]:
         scene = Scene(*scene_fields)

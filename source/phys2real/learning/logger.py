@@ -3,23 +3,25 @@
 import contextlib
 import io
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal
 
-import torch
 from rsl_rl.utils.logger import Logger
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.learning.rank import Rank
+from phys2real.learning.tally import LENGTH, RETURN, EpisodeTally, copy_to_host
 from phys2real.runs.run import Run
 from phys2real.task.task import SUCCESS_TAG
 
 type LoggerName = Literal["tensorboard", "wandb"]
+type Checkpoint = dict[str, Any]
 
 WANDB_PROJECT = "phys2real"
 
@@ -56,10 +58,7 @@ def _environment_defaults(**values: str) -> Iterator[None]:
 
 
 class PhaseLogger(Logger):
-    """It also logs how episodes stood when they ended, and tells `on_iteration` their success rate.
-
-    With that go the losses and the sum of the rewards, in which any NaN or infinity shows.
-    """
+    """It also logs how episodes stood when they ended. It reads the device once in an iteration."""
 
     cfg: dict[str, Any]
     writer: Any
@@ -69,18 +68,23 @@ class PhaseLogger(Logger):
         stock: Logger,
         run: Run,
         name: LoggerName,
-        on_iteration: Callable[[float | None, dict[str, float]], None],
+        snapshot: Callable[[], Checkpoint],
+        on_iteration: Callable[[float | None, dict[str, float], Checkpoint], None],
     ) -> None:
-        """`stock` is the logger that rsl-rl's runner made, which this one replaces."""
+        """`stock` is the logger that rsl-rl's runner made, which this one replaces.
+
+        `on_iteration` is told the success rate; the losses and the sum of the rewards, in which any NaN or infinity
+        shows; and a copy on the CPU of what `snapshot` gave.
+        """
         ranks = stock.gpu_world_size > 1, stock.gpu_world_size, Rank.of_this_process().number
-        super().__init__(stock.log_dir, stock.cfg, stock.env_cfg, stock.num_envs, *ranks, stock.device)
+        super().__init__(stock.log_dir, stock.cfg, stock.env_cfg, stock.num_envs, *ranks, "cpu")
         self._run = run
         self._name = name
+        self._snapshot = snapshot
         self._on_iteration = on_iteration
-        self._endings: list[dict[str, Tensor]] = []
+        self._engine_logs: list[dict[str, Any]] = []
+        self.tally = EpisodeTally(stock.num_envs, stock.device)
         self.first_iteration = 0
-        self.cut_short_steps = 0
-        """For how many more steps the episodes that end are left out, because they began at a random age."""
 
     def init_logging_writer(self) -> None:
         if self.disable_logs or self.writer is not None:
@@ -107,29 +111,26 @@ class PhaseLogger(Logger):
         return []
 
     def process_env_step(self, rewards: Tensor, dones: Tensor, extras: dict[str, Any], *args: Any) -> None:
-        is_cut_short = self.cut_short_steps > 0
-        self.cut_short_steps -= is_cut_short
-        ended = dones.bool() & (not is_cut_short)
-        sums = {tag: torch.where(ended, values, 0.0).sum() for tag, values in extras["standing"].items()}
-        self._endings.append(sums | {"episodes": ended.sum(), "rewards": rewards.sum()})
-        # Isaac Lab's own log has these tags too.
-        log = {tag: value for tag, value in extras.get("log", {}).items() if tag not in sums}
-        super().process_env_step(rewards, dones, {"log": log} if log and not is_cut_short else {}, *args)
-        if is_cut_short:
-            self.rewbuffer.clear()
-            self.lenbuffer.clear()
+        self.tally.add_step(rewards, dones, extras["standing"])
+        # Isaac Lab's own log has the tally's tags too.
+        log = {tag: value for tag, value in extras.get("log", {}).items() if tag not in extras["standing"]}
+        if log and not self.tally.is_skipping:
+            self._engine_logs.append(log)
 
     def log(self, **report: Any) -> None:
-        totals = {tag: torch.stack([step[tag] for step in self._endings]).sum().item() for tag in self._endings[0]}
-        self._endings.clear()
-        episodes = totals.pop("episodes")
-        checked = report["loss_dict"] | {"rewards": totals.pop("rewards")}
-        means = {tag: total / episodes for tag, total in totals.items()} if episodes else {}
+        on_device = self.tally.take_totals(), self._engine_logs, report, self._snapshot()
+        totals, engine_logs, report, snapshot = copy_to_host(on_device)
+        self._engine_logs = []
+        means = totals.means()
+        losses = {name: float(loss) for name, loss in report["loss_dict"].items()}
         if self.writer is not None:
-            self.ep_extras.append(means.copy())
+            self.ep_extras = [*engine_logs, {tag: mean for tag, mean in means.items() if tag not in (RETURN, LENGTH)}]
+        if means:
+            self.rewbuffer = deque([means[RETURN]])
+            self.lenbuffer = deque([means[LENGTH]])
         with contextlib.redirect_stdout(io.StringIO()):
-            super().log(**report)
-        self._on_iteration(means.get(SUCCESS_TAG), checked)
+            super().log(**report | {"loss_dict": losses})
+        self._on_iteration(means.get(SUCCESS_TAG), losses | {"rewards": float(totals.rewards)}, snapshot)
 
     def close(self) -> None:
         """Flush and close the writer, also after a failure, which rsl-rl's runner does not."""

@@ -1,4 +1,4 @@
-"""Networks that see every scene with the rod on the object's right, so that a lesson on one side serves for both."""
+"""Networks that see each scene in a frame of their own, which `frames` describes."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,80 +12,96 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from phys2real.errors import InputError
+from phys2real.learning.frames import FrameRule
 from phys2real.runs.migrations import FORMAT_1_SIDE_FEATURE
 from phys2real.task.action import ACTION_MIRROR_SIGNS, ACTION_SIZE
-from phys2real.task.observations import rod_position
 from phys2real.task.terms import Features
 
 
 class MirrorMLP(nn.Sequential):
-    """Reflects its input if the rod has x < 0, and an action back. Few objects are symmetric, so it is told when.
+    """Turns and reflects its input, and an action back. Few objects are symmetric, so it is told when it reflects.
 
-    It reflects nothing until `use_mirror` is called, or a checkpoint says what to.
+    It does neither until `use_mirror` is called, or a checkpoint says how to. The buffers are those of `FrameRule`.
     """
 
+    side_weights: Tensor
+    normal_weights: Tensor
+    quarter_turn: Tensor
     input_flips: Tensor
-    """One for each feature that a reflection negates, and for the extra input that tells of it; else zero."""
     output_flips: Tensor
-    side_feature: Tensor
-    """(1,): the index of the feature that is the rod's x."""
+    """One for each output that a reflection negates."""
 
     def __init__(self, features: int, hidden: Sequence[int], activation: str, outputs: int) -> None:
         sizes = [features + 1, *hidden]
         layers = []
         for shape in itertools.pairwise(sizes):
             layers += [nn.Linear(*shape), resolve_nn_activation(activation)]
+            layers[-1].inplace = True  # which saves a pass over memory, where the activation can
         last = nn.Linear(sizes[-1], outputs)
         last.weight.data *= 0.1
         last.bias.data.zero_()
         super().__init__(*layers, last)
-        self.register_buffer("input_flips", torch.zeros(features + 1))
+        for name, values in FrameRule.zeros(features)._asdict().items():
+            self.register_buffer(name, values)
         self.register_buffer("output_flips", torch.zeros(outputs))
-        self.register_buffer("side_feature", torch.zeros(1, dtype=torch.long))
+        self.input_size = features + 1
+        self._gives_actions = outputs == ACTION_SIZE
+        self._turns = False
 
     def use_mirror(self, inputs: Sequence[Features]) -> None:
-        """Reflect each of the input's terms as it declares. Without `rod_position` among them, there is no side."""
-        signs: list[int] = []
-        side = None
-        for function, count in inputs:
-            if function is rod_position:
-                side = len(signs)
-            declared = getattr(function, "mirror_signs", [1] * count)
-            if count % len(declared):
-                raise InputError(f"The term {function.__name__!r} has {count} features. Give `mirrored` a sign each.")
-            signs += list(declared) * (count // len(declared))  # a term with a history repeats its features
-        if side is None:
-            return
-        self.side_feature.fill_(side)
-        self.input_flips.copy_(torch.tensor([*signs, -1]) < 0)
-        if len(self.output_flips) == ACTION_SIZE:
+        """Take the frame that follows from the input's terms."""
+        rule = FrameRule.of(inputs)
+        for name, values in rule._asdict().items():
+            self.get_buffer(name).copy_(values)
+        if self._gives_actions and rule.input_flips.any():
             self.output_flips.copy_(torch.tensor(ACTION_MIRROR_SIGNS) < 0)
+        self._turns = bool(rule.normal_weights.any())
 
     def forward(self, features: Tensor) -> Tensor:
-        reflected, is_mirror_image = self.reflect(features)
-        return self.reflect_output(self.on_the_right(reflected), is_mirror_image)
+        inputs, frame = self.to_own_frame(features)
+        return self.from_own_frame(self.in_own_frame(inputs), frame)
 
-    def reflect(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """What the layers take (n, features + 1); and (n, 1), which is one where that is a mirror image, else zero."""
-        is_mirror_image = (features.index_select(1, self.side_feature) < 0).to(features.dtype)
-        with_side = torch.cat([features, torch.ones_like(is_mirror_image)], dim=1)
-        return with_side * (1.0 - 2.0 * is_mirror_image * self.input_flips), is_mirror_image
+    def to_own_frame(self, features: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """What the layers take (n, features + 1), and each table's frame.
 
-    def reflect_output(self, outputs: Tensor, is_mirror_image: Tensor) -> Tensor:
-        return outputs * (1.0 - 2.0 * is_mirror_image * self.output_flips)
+        That is a (1, n) which is one for a mirror image, else zero; and any turn's cosine and sine, each (1, n).
+        """
+        rows = features.t()
+        frame = [(self.side_weights[None] @ rows < 0).to(rows.dtype)]
+        if self._turns:
+            normal = self.normal_weights @ rows
+            sin, cos = (normal / ((normal * normal).sum(dim=0) + 1e-12).sqrt()).split(1)
+            is_vector = self.quarter_turn.abs().sum(dim=1, keepdim=True)
+            rows = rows * (1.0 + is_vector * (cos - 1.0)) + (self.quarter_turn @ rows) * sin
+            frame += [cos, sin]
+        with_side = torch.cat([rows, torch.ones_like(frame[0])])
+        return (with_side * (1.0 - (2.0 * self.input_flips[:, None]) * frame[0])).t(), frame
 
-    def on_the_right(self, values: Tensor) -> Tensor:
+    def in_own_frame(self, values: Tensor) -> Tensor:
         """The layers alone."""
         for layer in self:
             values = layer(values)
         return values.float()
 
+    def from_own_frame(self, outputs: Tensor, frame: list[Tensor]) -> Tensor:
+        """Actions (n, 2) in the frame of the features. A value (n, 1) is the same in every frame."""
+        rows = outputs.t() * (1.0 - (2.0 * self.output_flips[:, None]) * frame[0])
+        if self._turns and self._gives_actions:
+            x, y = rows.split(1)
+            _, cos, sin = frame
+            rows = torch.cat([cos * x + sin * y, cos * y - sin * x])
+        return rows.t()
+
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        zeros = {prefix + name: torch.zeros_like(buffer, device="cpu") for name, buffer in self.named_buffers()}
         if f"{prefix}input_flips" not in state:  # a plain MLP is one of these that reflects nothing
             state[f"{prefix}0.weight"] = nn.functional.pad(state[f"{prefix}0.weight"], (0, 1))
-            state |= {prefix + name: torch.zeros_like(buffer) for name, buffer in self.named_buffers()}
-        state.setdefault(f"{prefix}side_feature", torch.tensor([FORMAT_1_SIDE_FEATURE]))
+        elif f"{prefix}side_weights" not in state:  # in format 1, the sign of one feature decides
+            side_feature = int(state.pop(f"{prefix}side_feature", FORMAT_1_SIDE_FEATURE))
+            zeros[f"{prefix}side_weights"][side_feature] = 1.0
+        state |= zeros | state
         super()._load_from_state_dict(state, prefix, *args)
+        self._turns = bool(self.normal_weights.any())
 
 
 class MirrorModel(MLPModel):
@@ -103,7 +119,20 @@ class MirrorModel(MLPModel):
             )
         self.mlp = MirrorMLP(self.obs_dim, cfg["hidden_dims"], cfg["activation"], output_dim)
 
+    @property
+    def log_std(self) -> Tensor:
+        """(2,): the logarithm of an actor's noise, in the range that its Gaussian was given. No state changes it."""
+        gaussian = self.distribution
+        if gaussian.std_type == "log":
+            return gaussian.log_std_param.clamp(*gaussian.log_std_range)
+        return gaussian.std_param.clamp(*gaussian.std_range).log()
+
+    @property
+    def output_std(self) -> Tensor:
+        """For rsl-rl's log. Its own would be that of the last sample, and `MuonPPO` draws its samples itself."""
+        return self.log_std.detach().exp()
+
     def use_mirror_of(self, env: VecEnv) -> None:
-        """Take the reflection from the terms of the environment, which `isaaclab train` wraps."""
+        """Take the frame from the terms of the environment, which `isaaclab train` wraps."""
         layout = getattr(env, "unwrapped", env).layout
         self.mlp.use_mirror([features for group in self.obs_groups for features in layout[group]])

@@ -30,13 +30,18 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tenso
 
 
 class Muon(torch.optim.Adam):
+    """Its learning rate is the tensor `rate`, and its step never waits for the device, so that it can be recorded."""
+
     def __init__(
         self, parameters: Iterable[nn.Parameter], matrices: Iterable[Tensor], dtype: torch.dtype = torch.float32
     ) -> None:
         """`matrices` are those of the `parameters` whose steps are orthogonalised, in `dtype`."""
-        super().__init__(parameters, betas=(MOMENTUM, 0.99), fused=True)
         self._momenta = {matrix: torch.zeros_like(matrix) for matrix in matrices}
         self._dtype = dtype
+        others = [parameter for parameter in parameters if parameter not in self._momenta]
+        self.rate = others[0].new_full((), 1e-3)
+        super().__init__(others, self.rate, (MOMENTUM, 0.99), fused=True, capturable=self.rate.is_cuda)
+        self._warned_capturable_if_run_uncaptured = True  # the first steps are eager on purpose
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -44,9 +49,8 @@ class Muon(torch.optim.Adam):
             assert matrix.grad is not None
             momentum.lerp_(matrix.grad, 1 - MOMENTUM)
             ahead = matrix.grad.lerp(momentum, MOMENTUM)  # Nesterov's look-ahead
-            size = self.param_groups[0]["lr"] * UPDATE_SIZE * max(matrix.shape[-2:]) ** 0.5
-            matrix.sub_(orthogonalise(ahead, self._dtype), alpha=size)
-            matrix.grad = None  # so that Adam passes it by
+            size = UPDATE_SIZE * max(matrix.shape[-2:]) ** 0.5
+            matrix.addcmul_(orthogonalise(ahead, self._dtype), self.rate, value=-size)
         super().step()
 
 

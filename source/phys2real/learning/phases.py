@@ -1,5 +1,7 @@
 """Training one phase of a run, from wherever it last stopped."""
 
+import gc
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,17 +10,18 @@ from functools import partial
 import numpy as np
 import torch
 
+from phys2real.cores import MAX_THREADS
+from phys2real.engines.devices import is_out_of_memory
 from phys2real.engines.opening import open_engine
-from phys2real.learning.agents import learner_settings
+from phys2real.errors import Phys2RealError
+from phys2real.learning.agents import phase_settings
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.logger import LoggerName
-from phys2real.learning.plan import is_refining
+from phys2real.learning.ppo import MuonPPO
 from phys2real.learning.rank import Rank
 from phys2real.learning.runner import PhaseRunner
 from phys2real.runs.info import Learner, Phase
 from phys2real.runs.run import Run
-
-MAX_THREADS = 8
 
 type Reporter = Callable[[Phase, int, float | None], None]
 """A function that is told a phase, its iterations done and its latest success rate."""
@@ -35,6 +38,8 @@ class Session:
     device: str = "cpu"
     report: Reporter = _report_nothing
     logger: LoggerName = "tensorboard"
+    has_every_core: bool = True
+    """False while another process trains beside it."""
 
 
 def iterations_done(run: Run, phase: Phase) -> int:
@@ -50,7 +55,7 @@ def train_learner(run: Run, learner: Learner, session: Session) -> None:
         done = iterations_done(run, phase)
         session.report(phase, done, None)
         if done < phase.iterations:
-            with open_phase(run, index, done, session) as runner:
+            with _explaining_lack_of_memory(phase), open_phase(run, index, done, session) as runner:
                 runner.train()
 
 
@@ -59,8 +64,7 @@ def open_phase(run: Run, index: int, done: int, session: Session) -> Iterator[Ph
     """Yield a runner that is ready to carry on with this phase of `run`, after `done` iterations."""
     phase = run.info.phases[index]
     settings = run.settings
-    refining = is_refining(phase.learner, phase.starts_from)
-    learner = learner_settings(phase.learner, settings, phase.iterations, refining, phase.network)
+    learner = phase_settings(phase, settings)
     groups = {group for named in learner["obs_groups"].values() for group in named}
     # `done` is in the seed so that a resumed phase does not replay the episodes that it began with.
     entropy = [run.info.seed, index, done, Rank.of_this_process().number]
@@ -74,18 +78,44 @@ def open_phase(run: Run, index: int, done: int, session: Session) -> Iterator[Ph
         session.device,
         groups,
     )
-    with opened as env, _threads(phase):
+    with opened as env, _threads(phase), _libraries_kept_from_the_collector():
         env.task.com_noise = phase.com_noise
+        env.task.hurries |= phase.learner != "students"  # students must also learn what idle steps tell
         env.task.seed(task_seed)
         env.reset()
         torch.manual_seed(learner_seed)
         runner = PhaseRunner(env, learner, run, phase, session.logger, partial(session.report, phase))
+        if isinstance(runner.alg, MuonPPO) and not session.has_every_core and len(os.sched_getaffinity(0)) < 4:
+            runner.alg.second_core = None
         if done:
             runner.resume()
         else:
             for name in phase.starts_from:
                 runner.start_from(run.checkpoint(name))
         yield runner
+
+
+@contextmanager
+def _explaining_lack_of_memory(phase: Phase) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise Phys2RealError(
+            f"The phase {phase.name} ran out of memory with {phase.num_envs:,} environments. Run the command again "
+            f"with --num-envs {max(1, phase.num_envs // 2)}: it keeps what has been trained."
+        ) from None
+
+
+@contextmanager
+def _libraries_kept_from_the_collector() -> Iterator[None]:
+    """Each full garbage collection would go through all of their objects again, for as long as two iterations take."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextmanager

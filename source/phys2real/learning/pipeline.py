@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 from phys2real.files import new_folder, sole_user, write_record, write_whole
@@ -22,7 +22,9 @@ from phys2real.twin.record import TWIN_FILE, Twin
 
 
 def installed_versions() -> dict[str, str]:
-    return {name: version(name) for name in ("phys2real", "isaaclab", "newton", "rsl-rl-lib", "torch", "warp-lang")}
+    """Those of the packages that decide a run. The planar engine can do without some."""
+    names = "phys2real", "isaaclab", "newton", "rsl-rl-lib", "torch", "warp-lang"
+    return {name: package.version for name in names for package in distributions(name=name)}
 
 
 def create_run(
@@ -37,7 +39,6 @@ def create_run(
     with new_folder(out) as folder:
         run = Run(folder, info, None if info.takes_any_object else load_object(object_folders[0]))
         run.copy_objects_from(object_folders)
-        run.final_checkpoint("teacher").parent.mkdir()
         if parent is not None:
             for learner in parent.info.learners:
                 write_checkpoint(run.checkpoint(inherited(learner)), read_checkpoint(parent.final_checkpoint(learner)))
@@ -61,6 +62,28 @@ def _keep_for_comparison(run: Run, folder: Path) -> None:
     kept.write_info()
 
 
+def with_num_envs(run: Run, num_envs: int) -> Run:
+    """Store another number of environments for the phases that are left, as after a lack of memory.
+
+    Where a teacher's phase has finished, the baseline's keeps its number too, so that both have the same budget.
+    """
+    phases = run.info.phases
+    kept = {phase.name for phase in phases if iterations_done(run, phase) >= phase.iterations}
+    teacher, baseline = ([phase.name for phase in phases if phase.learner == each] for each in ("teacher", "dr"))
+    for pair in zip(reversed(teacher), reversed(baseline), strict=False):
+        if kept.intersection(pair):
+            kept.update(pair)
+    changes = {
+        "phases": tuple(
+            each if each.name in kept else each.model_copy(update={"num_envs": num_envs}) for each in phases
+        ),
+        "options": run.info.options | {"--num-envs": str(num_envs)},
+    }
+    resized = replace(run, info=run.info.model_copy(update=changes))
+    resized.write_info()
+    return resized
+
+
 def sole_writer(run: Run) -> AbstractContextManager[None]:
     return sole_user(run.folder, f"Another process is training {run.folder}. Wait for it, or choose another --out.")
 
@@ -75,7 +98,7 @@ def train_phases(run: Run, session: Session) -> None:
                 session.report(phase, done, success)
                 baseline.relay()
 
-            train_learner(run, "teacher", replace(session, report=report_both))
+            train_learner(run, "teacher", replace(session, report=report_both, has_every_core=False))
             baseline.relay(until_finished=True)
     for learner in LEARNERS:
         train_learner(run, learner, session)

@@ -3,16 +3,21 @@
 from collections.abc import Mapping
 from typing import Literal
 
+import shapely
 from pydantic import Field
 
 from phys2real.files import Record
-from phys2real.learning.agents import GENERAL_NETWORK, learner_settings
+from phys2real.learning.agents import GENERAL_NETWORK, LAST_LEARNING_RATE, phase_settings
+from phys2real.objects.model import PushObject
 from phys2real.runs.info import Engine, Learner, Network, Phase
 from phys2real.task.settings import TaskSettings
 
 COM_NOISE = 0.015
 """The deviation of the error in the centre of mass that the teacher is told in phase 1.5 [m]."""
 MAX_ENVS = 2**20
+COMPACT_SHARE = 0.55
+"""An object is compact if it spans at most this share of the workspace's width."""
+SHORT_ROLLOUT_STEPS = 6
 
 
 class Budget(Record):
@@ -27,6 +32,8 @@ class Budget(Record):
 
 GENERAL_BUDGET = Budget(teacher_iterations=270, noise_iterations=330, finetune_iterations=200, student_iterations=24)
 """For a policy of more than one object."""
+COMPACT_BUDGET = Budget(student_iterations=12)
+"""For an object that `is_compact`, on the planar engine of a CPU. Its phases of PPO have short rollouts too."""
 SPECIALISING_BUDGET = Budget(finetune_iterations=16, student_iterations=2)
 """For fitting such a policy to one object."""
 
@@ -42,14 +49,15 @@ def default_num_envs(engine: Engine, learner: Learner, on_cuda: bool, is_varied:
     return 4096 if is_varied else 2048
 
 
+def is_compact(obj: PushObject, settings: TaskSettings) -> bool:
+    """Whether an object has room to turn. One that spans most of the workspace's width gets stuck at its edges."""
+    span = 2 * shapely.minimum_bounding_radius(shapely.Polygon(obj.outline))
+    return span <= COMPACT_SHARE * settings.workspace.widest_room
+
+
 def inherited(learner: Learner) -> str:
     """The name of a checkpoint that was copied from another run."""
     return f"inherited-{learner}"
-
-
-def is_refining(learner: Learner, starts_from: tuple[str, ...]) -> bool:
-    """Whether a learner begins with weights of its own. Students always load one checkpoint: their teacher's."""
-    return len(starts_from) > (learner == "students")
 
 
 def plan_phases(
@@ -58,6 +66,7 @@ def plan_phases(
     budget: Budget,
     settings: TaskSettings,
     inherits: Mapping[Learner, Network] | None = None,
+    has_short_rollouts: bool = False,
 ) -> tuple[Phase, ...]:
     """The teacher's phases, the students', then the baseline's.
 
@@ -70,17 +79,22 @@ def plan_phases(
 
     def phase(name: str, learner: Learner, on: Engine, iterations: int, after: tuple[str, ...]) -> Phase:
         network = networks.get("dr" if learner == "dr" else "teacher", usual_network)
-        return Phase(
+        rollout_steps = SHORT_ROLLOUT_STEPS if has_short_rollouts and learner != "students" else None
+        changes_engine = learner != "students" and learner not in networks and on != first_engine
+        planned = Phase(
             name=name,
             learner=learner,
             engine=on,
             iterations=iterations,
             num_envs=budget.num_envs or default_num_envs(on, learner, on_cuda, settings.variety is not None),
+            rollout_steps=rollout_steps,
+            learning_rate=LAST_LEARNING_RATE if changes_engine else None,  # it goes on as the last phase ended
             network=network,
             com_noise=COM_NOISE if learner == "teacher" and after else 0.0,
             starts_from=after,
-            rsl_rl=learner_settings(learner, settings, iterations, is_refining(learner, after), network),
+            rsl_rl={},
         )
+        return planned.model_copy(update={"rsl_rl": phase_settings(planned, settings)})
 
     def policy_phases(learner: Learner, second_name: str) -> list[Phase]:
         def fine_tuning(previous: str) -> Phase:

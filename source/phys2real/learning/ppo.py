@@ -1,6 +1,6 @@
-"""rsl-rl's PPO with a cheaper update. The loss is the same; docs/performance.md says what else differs."""
+"""rsl-rl's PPO, made cheaper and recordable. The loss is the same; docs/performance.md says what else differs."""
 
-from collections.abc import Callable
+import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -8,12 +8,15 @@ import torch
 from rsl_rl.algorithms import PPO
 from rsl_rl.env import VecEnv
 from rsl_rl.storage import RolloutStorage
-from rsl_rl.utils import reduce_gradients_in_buckets
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from phys2real.geometry.arrays import join
+from phys2real.learning.descent import Descent
 from phys2real.learning.mirror import MirrorModel
 from phys2real.learning.muon import Muon, decayed
+from phys2real.learning.rollout import Rollout
+from phys2real.recording.recorded import Recorded
 
 MIN_MINI_BATCH = 2048
 
@@ -47,8 +50,17 @@ class MuonPPO(PPO):
         self._decay_iterations = decay_iterations
         self._updates = 0
         self._dtype = product_dtype(self.device)
+        self.rollout = Rollout(storage, actor.mlp.input_size, critic.mlp.input_size, self._dtype)
+        del self.storage  # that was rsl-rl's, which counts its steps in Python
+        self._groups = sorted({*actor.obs_groups, *critic.obs_groups})
+
         self.optimizer = self._muon_for(actor)
-        self._critic_optimizer = self._muon_for(critic)
+        clip_and_ranks = self.max_grad_norm, self.gpu_world_size
+        self._actor_descent = Descent("the actor", actor, self.optimizer, self._actor_loss, *clip_and_ranks)
+        self._critic_descent = Descent("the critic", critic, self._muon_for(critic), self._critic_loss, *clip_and_ranks)
+        self._act = Recorded(self._sample_actions, "the policy", self.device)
+        self._store_outcome = Recorded(self.rollout.store_outcome, "the storing of rewards", self.device)
+        self._estimate_returns = Recorded(self._evaluate_rollout, "the estimate of the returns", self.device)
         # Ranks must average gradients in one order, and a GPU runs ahead of its thread anyway.
         self.second_core = ThreadPoolExecutor(1) if self.device == "cpu" and not self.is_multi_gpu else None
 
@@ -65,75 +77,77 @@ class MuonPPO(PPO):
         return Muon(model.parameters(), [layer.weight for layer in hidden], self._dtype)
 
     def act(self, obs: TensorDict) -> Tensor:
-        with self._autocast():
-            return super().act(obs)
+        return self._act({group: obs[group] for group in self._groups})
 
-    def update(self) -> dict[str, float]:
-        """Once the advantages are known, the actor and the critic share nothing, so they learn side by side."""
+    def process_env_step(self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict[str, Any]) -> None:
+        self._store_outcome(rewards, dones, extras.get("time_outs"))
+
+    def compute_returns(self, obs: TensorDict) -> None:
+        self._estimate_returns({group: obs[group] for group in self.critic.obs_groups})
+
+    def update(self) -> dict[str, Tensor]:
+        """Once the advantages are known, the actor and the critic share nothing, so they learn side by side.
+
+        The mean losses stay on the device, for the logger to read.
+        """
         progress = self._updates / self._decay_iterations
         self.learning_rate = decayed(self._first_learning_rate, self._final_learning_rate, progress)
         self._updates += 1
-        samples = self.storage.num_envs * self.storage.num_transitions_per_env
+        batches = [batch for _ in range(self.num_learning_epochs) for batch in self._mini_batches()]
+
+        def descend(descent: Descent) -> Tensor:
+            return torch.stack([descent.step(self.learning_rate, batch) for batch in batches]).mean()
+
+        critic_update = self.second_core.submit(descend, self._critic_descent) if self.second_core else None
+        actor = descend(self._actor_descent)
+        value = critic_update.result() if critic_update else descend(self._critic_descent)
+        return {"value": value, "actor": actor, "entropy": self._entropy().detach()}
+
+    def _mini_batches(self) -> Tensor:
+        """The rollout's samples, shuffled into rows of one length. The few that are left over go unused."""
+        samples = self.rollout.returns.numel()
         count = max(1, min(self.num_mini_batches, samples // MIN_MINI_BATCH))
-        orders = [torch.randperm(samples, device=self.device) for _ in range(self.num_learning_epochs)]
-        batches = [batch for order in orders for batch in order.tensor_split(count)]
+        return torch.randperm(samples, device=self.device)[: samples - samples % count].view(count, -1)
 
-        critic_update = self.second_core.submit(self._update_critic, batches) if self.second_core else None
-        actor = self._update_actor(batches)
-        value = critic_update.result() if critic_update else self._update_critic(batches)
-        self.storage.clear()
-        return {"value": value, "actor": actor, "entropy": self.actor.output_entropy[0].item()}
+    def _sample_actions(self, groups: dict[str, Tensor]) -> Tensor:
+        """Actions are drawn, stored and learned in the actor's own frame."""
+        inputs, frame = _inputs(self.actor, groups)
+        with self._autocast():
+            mean = self.actor.mlp.in_own_frame(inputs).T.contiguous()
+        noise = torch.randn_like(mean)  # torch's own distributions wait for the device, to check their deviations
+        actions = mean + self.actor.log_std[:, None].exp() * noise
+        critic_inputs, _ = _inputs(self.critic, groups)
+        self.rollout.store_choice(inputs, critic_inputs, actions.T, self._log_prob(noise))
+        return self.actor.mlp.from_own_frame(actions.T, frame)
 
-    def _update_actor(self, batches: list[Tensor]) -> float:
-        mlp = self.actor.mlp
-        noise = self.actor.distribution
-        inputs, is_mirror_image = self._inputs(self.actor)
-        actions = mlp.reflect_output(self.storage.actions.flatten(0, 1), is_mirror_image)
-        old_log_prob = self.storage.actions_log_prob.flatten()
-        advantages = self.storage.advantages.flatten()
+    def _evaluate_rollout(self, last_groups: dict[str, Tensor]) -> None:
+        last_inputs, _ = _inputs(self.critic, last_groups)
+        with self._autocast():
+            values = [self.critic.mlp.in_own_frame(inputs) for inputs in (*self.rollout.critic_inputs, last_inputs)]
+        self.rollout.close(torch.stack(values)[..., 0], self.gamma, self.lam)
 
-        def loss(batch: Tensor) -> Tensor:
-            noise.update(mlp.on_the_right(inputs.index_select(0, batch)))
-            ratio = (noise.log_prob(actions.index_select(0, batch)) - old_log_prob[batch]).exp()
-            clipped = ratio.clamp(1.0 - self.clip_param, 1.0 + self.clip_param)
-            advantage = advantages[batch]
-            gain = torch.minimum(advantage * ratio, advantage * clipped).mean()
-            return -gain - self.entropy_coef * noise.std[0].log().sum()  # the entropy, less a constant
+    def _actor_loss(self, batch: Tensor) -> Tensor:
+        rollout = self.rollout
+        with self._autocast():
+            mean = self.actor.mlp.in_own_frame(_samples(rollout.actor_inputs, batch))
+        noise = (_samples(rollout.actions, batch) - mean).T.contiguous() / self.actor.log_std[:, None].exp()
+        ratio = (self._log_prob(noise) - _samples(rollout.log_probs, batch)).exp()
+        clipped = ratio.clamp(1.0 - self.clip_param, 1.0 + self.clip_param)
+        advantage = _samples(rollout.advantages, batch)
+        gain = torch.minimum(advantage * ratio, advantage * clipped).mean()
+        return -gain - self.entropy_coef * self._entropy()
 
-        return self._descend(self.actor, self.optimizer, loss, batches)
+    def _critic_loss(self, batch: Tensor) -> Tensor:
+        with self._autocast():
+            values = self.critic.mlp.in_own_frame(_samples(self.rollout.critic_inputs, batch))
+        return (values.flatten() - _samples(self.rollout.returns, batch)).square().mean()
 
-    def _update_critic(self, batches: list[Tensor]) -> float:
-        inputs, _ = self._inputs(self.critic)
-        returns = self.storage.returns.flatten(0, 1)
+    def _log_prob(self, noise: Tensor) -> Tensor:
+        """The log density (n,) of actions that lie `noise` (2, n) deviations from their means."""
+        return -(0.5 * noise.square() + (self.actor.log_std[:, None] + 0.5 * math.log(math.tau))).sum(dim=0)
 
-        def loss(batch: Tensor) -> Tensor:
-            return nn.functional.mse_loss(self.critic.mlp.on_the_right(inputs.index_select(0, batch)), returns[batch])
-
-        return self._descend(self.critic, self._critic_optimizer, loss, batches)
-
-    def _inputs(self, model: MirrorModel) -> tuple[Tensor, Tensor]:
-        """The whole rollout as `MirrorMLP.reflect` gives it."""
-        inputs, is_mirror_image = model.mlp.reflect(model.get_latent(self.storage.observations).flatten(0, 1))
-        return inputs.to(self._dtype), is_mirror_image
-
-    def _descend(
-        self, model: MirrorModel, optimizer: Muon, loss_of: Callable[[Tensor], Tensor], batches: list[Tensor]
-    ) -> float:
-        """One step on each mini-batch. Returns their mean loss, which is the only wait for the device."""
-        optimizer.param_groups[0]["lr"] = self.learning_rate
-        parameters = list(model.parameters())
-        losses = []
-        for batch in batches:
-            with self._autocast():
-                loss = loss_of(batch)
-            optimizer.zero_grad()
-            loss.backward()
-            if self.is_multi_gpu:
-                reduce_gradients_in_buckets(parameters, self.gpu_world_size, self.grad_reduce_bucket_mb)
-            nn.utils.clip_grad_norm_(parameters, self.max_grad_norm, foreach=True)
-            optimizer.step()
-            losses.append(loss.detach())
-        return torch.stack(losses).mean().item()
+    def _entropy(self) -> Tensor:
+        return (self.actor.log_std + 0.5 * math.log(math.tau * math.e)).sum()
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast("cpu", torch.bfloat16, enabled=self._dtype == torch.bfloat16)
@@ -149,3 +163,13 @@ class MuonPPO(PPO):
         if resumes:
             self._updates = loaded_dict.get("updates", loaded_dict["iter"])
         return resumes
+
+
+def _inputs(model: MirrorModel, groups: dict[str, Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """What the model's layers take, and the frame that it is in."""
+    return model.mlp.to_own_frame(join(*(groups[name] for name in model.obs_groups)))
+
+
+def _samples(steps: Tensor, batch: Tensor) -> Tensor:
+    """Of a rollout's values (steps, n, ...), those at these indices into the first two dimensions."""
+    return steps.flatten(0, 1).index_select(0, batch)

@@ -11,14 +11,13 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 
 import torch
 from torch import distributed
 
 from phys2real.errors import Phys2RealError
 from phys2real.learning.rank import Rank
-from phys2real.runs.run import OBJECT_FOLDER, RUN_FILE, Run
+from phys2real.runs.run import OBJECT_FOLDER, OBJECTS_FOLDER, RUN_FILE, Run
 
 PATIENCE = timedelta(minutes=15)
 """How long a rank waits for the others, which may be compiling Isaac Lab's kernels."""
@@ -32,7 +31,7 @@ def leading(run: Run, device: str) -> Iterator[None]:
         return
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as files:
-        for pattern in (RUN_FILE, f"{OBJECT_FOLDER}/*", "checkpoints/*.pt"):
+        for pattern in (RUN_FILE, f"{OBJECT_FOLDER}/*", f"{OBJECTS_FOLDER}/*/*", "checkpoints/*.pt"):
             for path in run.folder.glob(pattern):
                 files.writestr(str(path.relative_to(run.folder)), path.read_bytes())
     with _process_group(device):
@@ -46,7 +45,6 @@ def following(device: str) -> Iterator[Run]:
     with _process_group(device), tempfile.TemporaryDirectory(prefix="phys2real-rank-") as folder:
         with zipfile.ZipFile(io.BytesIO(_broadcast(b"", device))) as files:
             files.extractall(folder)
-        Path(folder, "checkpoints").mkdir(exist_ok=True)
         yield Run.open(folder, finished=False)
 
 

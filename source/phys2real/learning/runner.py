@@ -15,8 +15,9 @@ from torch import Tensor
 
 from phys2real.errors import Phys2RealError
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
-from phys2real.learning.logger import LoggerName, PhaseLogger
+from phys2real.learning.logger import Checkpoint, LoggerName, PhaseLogger
 from phys2real.learning.rank import Rank
+from phys2real.recording.trace import tensors_in
 from phys2real.runs.info import Phase
 from phys2real.runs.run import Run
 
@@ -25,11 +26,6 @@ CHECKPOINT_SECONDS = 10.0
 
 class TrainingDiverged(Phys2RealError):
     """A NaN or an infinity has appeared."""
-
-
-def _copied(part: Any) -> Any:
-    """A part of a checkpoint, with its weights copied to the CPU."""
-    return {name: weight.to("cpu", copy=True) for name, weight in part.items()} if isinstance(part, dict) else part
 
 
 class PhaseRunner(OnPolicyRunner):
@@ -47,7 +43,7 @@ class PhaseRunner(OnPolicyRunner):
         cfg = {**learner_settings, "save_interval": phase.iterations, "check_for_nan": False}
         with contextlib.redirect_stdout(io.StringIO()):
             super().__init__(env, cfg, str(run.folder / "tensorboard" / phase.name), str(env.device))
-        self.logger: PhaseLogger = PhaseLogger(self.logger, run, logger, self._finish_iteration)
+        self.logger: PhaseLogger = PhaseLogger(self.logger, run, logger, self.alg.save, self._finish_iteration)
         self.iterations_done = 0
         self._iterations = phase.iterations
         self._checkpoint = run.checkpoint(phase.name)
@@ -68,11 +64,11 @@ class PhaseRunner(OnPolicyRunner):
 
     def start_from(self, path: Path) -> None:
         """Take the weights in a checkpoint of another phase. One from `export` may have no critic."""
-        content = read_checkpoint(path, self.device)
+        content = read_checkpoint(path)
         self.alg.load(content, {"actor": True, "critic": "critic_state_dict" in content}, strict=True)
 
     def resume(self) -> None:
-        content = read_checkpoint(self._checkpoint, self.device)
+        content = read_checkpoint(self._checkpoint)
         self.alg.load(content, None, strict=True)
         self.iterations_done = content["iter"]
         self.current_learning_iteration = self.iterations_done
@@ -81,26 +77,22 @@ class PhaseRunner(OnPolicyRunner):
 
     def train(self) -> None:
         # Episodes start at random ages so that they do not all end together. The first ones say nothing of the policy.
-        self.logger.cut_short_steps = int(self.env.max_episode_length) - 1
+        self.logger.tally.skip(int(self.env.max_episode_length) - 1)
         try:
             self.learn(self._iterations - self.iterations_done, init_at_random_ep_len=True)
-        except RuntimeError:
-            self._require_finite(self._weights())  # torch refuses to sample once the action noise is NaN
-            raise
         finally:
             with contextlib.closing(self.logger):
                 self._write_unsaved()
 
-    def _finish_iteration(self, success: float | None, losses: dict[str, float]) -> None:
-        self._require_finite([*self._weights(), torch.tensor(list(losses.values()))])
+    def _finish_iteration(self, success: float | None, losses: dict[str, float], saved: Checkpoint) -> None:
+        """`saved` is a copy on the CPU. So a stop in the next update, or behind a lost rank, has whole weights."""
+        self._require_finite([*tensors_in(saved), torch.tensor(list(losses.values()))])
         self.iterations_done += 1
         if success is not None:
             self._success.append((self.iterations_done, round(success, 4)))
 
-        # A copy on the CPU, so that a stop in the middle of the next update, or behind a GPU that waits for a lost
-        # rank, still has whole weights to save.
         progress = {"iter": self.iterations_done, "infos": None, "success": list(self._success)}
-        self._unsaved = {name: _copied(part) for name, part in self.alg.save().items()} | progress
+        self._unsaved = saved | progress
         if self.iterations_done == self._iterations or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
             self._write_unsaved()
         self._on_iteration(self.iterations_done, self._success[-1][1] if self._success else None)
@@ -121,6 +113,3 @@ class PhaseRunner(OnPolicyRunner):
             write_checkpoint(self._checkpoint, self._unsaved)
             self._unsaved = None
             self._saved_at = time.monotonic()
-
-    def _weights(self) -> list[Tensor]:
-        return [weight for part in self.alg.save().values() if isinstance(part, dict) for weight in part.values()]

@@ -10,6 +10,7 @@ from phys2real.errors import InputError
 from phys2real.learning.graphs import example_inputs, to_onnx
 from phys2real.objects.model import PushObject
 from phys2real.plugins import describe
+from phys2real.quiet import start_warp_quietly
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import RobotState, State
@@ -43,6 +44,7 @@ def check_observations(terms: Sequence[Term], obj: PushObject, settings: TaskSet
 
 
 def _example(obj: PushObject, settings: TaskSettings) -> tuple[Scene, State]:
+    start_warp_quietly()
     task = PushTask(obj, settings.model_copy(update={"variety": None}), _TABLES, "cpu")
     return task.scene, task.state(task.conditions.start, task.conditions.rod_start)
 

@@ -1,9 +1,11 @@
 """The built-in estimators of the centre of mass."""
 
 import math
+from functools import partial
 
 import numpy as np
 
+from phys2real.cores import map_on_cores
 from phys2real.episodes.pushes import STRIDE, latest_push
 from phys2real.estimation.belief import Beliefs, fuse
 from phys2real.geometry.arrays import Array
@@ -59,8 +61,8 @@ class Students:
 
     def update(self, frame: Frame) -> Beliefs:
         frames = self._window.add(frame)
-        starts = range(0, len(frames), _TABLES_AT_ONCE)
-        parts = [self._graph.run(slice(start, start + _TABLES_AT_ONCE), frames=frames) for start in starts]
+        rows = [slice(start, start + _TABLES_AT_ONCE) for start in range(0, len(frames), _TABLES_AT_ONCE)]
+        parts = map_on_cores(partial(self._graph.run, frames=frames), rows)
         mean, sigma = (np.concatenate(outputs) for outputs in zip(*parts, strict=True))
         return Beliefs(mean, sigma, ensemble=Beliefs(mean, sigma))
 

@@ -1,11 +1,13 @@
-"""What the simulators need to know of an object's USD asset."""
+"""What the simulators need to know of an object's USD asset.
+
+USD is imported only once it is needed, as the planar engine runs without it.
+"""
 
 import itertools
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from pxr import Sdf, Tf, Usd, UsdGeom, UsdPhysics
 
 from phys2real.errors import InputError
 from phys2real.objects.model import USD_FILE
@@ -15,6 +17,8 @@ _UNIT_CUBE = list(itertools.product((-0.5, 0.5), repeat=3))
 
 def require_usd(object_folder: Path) -> None:
     """Refuse an unusable asset now, and not after the minutes that come before a simulator needs it."""
+    from pxr import Sdf, Tf
+
     path = object_folder / USD_FILE
     try:
         readable = path.is_file() and Sdf.Layer.OpenAsAnonymous(str(path)).defaultPrim
@@ -26,6 +30,8 @@ def require_usd(object_folder: Path) -> None:
 
 def read_colliders(path: Path) -> list[NDArray[np.float64]]:
     """The corners (n, 3) of each convex collider, in the object's frame."""
+    from pxr import Usd, UsdGeom, UsdPhysics
+
     stage = Usd.Stage.Open(str(path))
     colliders = []
     for prim in stage.Traverse():

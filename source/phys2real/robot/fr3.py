@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial.transform import Rotation
 
+from phys2real.geometry.arrays import AnyArray, as_array, library
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
 FLANGE_OFFSET = 0.107
@@ -18,6 +18,11 @@ JOINT_STIFFNESS = 4000.0
 JOINT_DAMPING = 200.0
 """The gains of the simulated joint drives [N m/rad, N m s/rad]."""
 _USUAL_FLANGE_HEIGHT = TIP_CLEARANCE + Pusher().length
+
+
+def _plane_rotation(angle: float) -> NDArray[np.float64]:
+    """(2, 2). Isaac Lab's configs import this module, and may not load SciPy."""
+    return np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
 
 
 class Joint(NamedTuple):
@@ -35,7 +40,7 @@ class Joint(NamedTuple):
     def origin(self) -> NDArray[np.float64]:
         """The joint's frame at angle zero, in the parent link's frame: (4, 4)."""
         transform = np.eye(4)
-        transform[:3, :3] = Rotation.from_euler("x", self.alpha).as_matrix()
+        transform[1:3, 1:3] = _plane_rotation(self.alpha)
         transform[:3, 3] = transform[:3, :3] @ (self.a, 0.0, self.d)
         return transform
 
@@ -91,29 +96,31 @@ def link_poses(joint_angles: ArrayLike) -> list[NDArray[np.float64]]:
     poses = [np.eye(4)]
     for joint, angle in zip(JOINTS, np.asarray(joint_angles), strict=True):
         turn = np.eye(4)
-        turn[:3, :3] = Rotation.from_euler("z", angle).as_matrix()
+        turn[:2, :2] = _plane_rotation(angle)
         poses.append(poses[-1] @ joint.origin @ turn)
     return poses
 
 
-def pushing_posture(rod_xy: ArrayLike, flange_height: float = _USUAL_FLANGE_HEIGHT) -> NDArray[np.float64]:
+def pushing_posture(rod_xy: AnyArray, flange_height: float = _USUAL_FLANGE_HEIGHT) -> AnyArray:
     """Joint angles (..., 7) that hold the rod upright over `rod_xy` (..., 2), with the flange's x along the base's.
 
     With joints 3 and 5 at zero the arm is two links in a vertical plane, which the law of cosines solves.
+    It takes NumPy or torch.
     """
-    x, y = np.moveaxis(np.asarray(rod_xy, dtype=float), -1, 0)
+    xp = library(rod_xy)
+    x, y = xp.moveaxis(as_array(rod_xy), -1, 0)
+    zero = 0.0 * x
     upper_arm = math.hypot(JOINTS[2].d, JOINTS[3].a)
     forearm = math.hypot(JOINTS[4].d, JOINTS[4].a)
     upper_arm_bend = math.atan2(JOINTS[3].a, JOINTS[2].d)
     forearm_bend = math.atan2(-JOINTS[4].a, JOINTS[4].d)
 
-    wrist_out = np.hypot(x, y) - JOINTS[6].a
-    wrist_up = flange_height + FLANGE_OFFSET - JOINTS[0].d
-    elbow = np.arccos((wrist_out**2 + wrist_up**2 - upper_arm**2 - forearm**2) / (2 * upper_arm * forearm))
-    lean = np.arctan2(wrist_out, wrist_up) - np.arctan2(forearm * np.sin(elbow), upper_arm + forearm * np.cos(elbow))
+    wrist_out = xp.hypot(x, y) - JOINTS[6].a
+    wrist_up = zero + flange_height + FLANGE_OFFSET - JOINTS[0].d
+    elbow = xp.arccos((wrist_out**2 + wrist_up**2 - upper_arm**2 - forearm**2) / (2 * upper_arm * forearm))
+    lean = xp.arctan2(wrist_out, wrist_up) - xp.arctan2(forearm * xp.sin(elbow), upper_arm + forearm * xp.cos(elbow))
 
-    bearing = np.arctan2(y, x)
+    bearing = xp.arctan2(y, x)
     shoulder = lean - upper_arm_bend
     elbow_joint = -(elbow + upper_arm_bend + forearm_bend)
-    zero = np.zeros_like(x)
-    return np.stack([bearing, shoulder, zero, elbow_joint, zero, shoulder - elbow_joint, bearing], axis=-1)
+    return xp.stack([bearing, shoulder, zero, elbow_joint, zero, shoulder - elbow_joint, bearing], -1)

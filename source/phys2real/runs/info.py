@@ -40,6 +40,10 @@ class Phase(Record):
     engine: Engine
     iterations: PositiveInt
     num_envs: PositiveInt
+    rollout_steps: PositiveInt | None = None
+    """The steps of each environment in an iteration, if they are not the learner's usual number."""
+    learning_rate: PositiveFloat | None = None
+    """The learning rate that it starts from, if that is not the learner's usual one."""
     network: Network = Network()
     """The actor that is trained, or the teacher that the students steer."""
     com_noise: NonNegativeFloat = 0.0

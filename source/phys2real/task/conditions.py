@@ -1,5 +1,6 @@
 """Everything that differs from one episode to the next."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -39,8 +40,9 @@ class Conditions:
     def to(self, device: torch.device | str) -> "Conditions":
         return Conditions(*(values.to(device) for values in vars(self).values()))
 
-    def take(self, chosen: Tensor, other: "Conditions") -> None:
-        """Overwrite, in place, the rows in which the mask `chosen` (n,) is true with those of `other`."""
+    def take(self, chosen: Tensor, fields: Mapping[str, Tensor]) -> None:
+        """Overwrite, in place, the rows in which the mask `chosen` (n,) is true with those of these fields."""
         chosen_vectors = chosen[:, None]
-        for values, new_values in zip(vars(self).values(), vars(other).values(), strict=True):
+        for name, new_values in fields.items():
+            values = getattr(self, name)
             torch.where(chosen if values.ndim == 1 else chosen_vectors, new_values, values, out=values)

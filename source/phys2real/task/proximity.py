@@ -8,7 +8,7 @@ from phys2real.geometry.outlines import Proximity, signed_distance
 
 
 def proximity(polygon: Tensor, points: Tensor) -> Proximity:
-    """As `signed_distance`. A kernel takes over where each table has its own polygon, but not in a traced graph."""
-    if torch.jit.is_tracing() or len(polygon) == 1:
+    """As `signed_distance`, by a kernel. A graph that is being exported gets the plain formula."""
+    if torch.jit.is_tracing():
         return signed_distance(polygon, points)
     return signed_distance_on_tables(polygon, points)

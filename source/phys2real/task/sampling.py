@@ -1,6 +1,5 @@
 """Drawing the conditions of episodes at random."""
 
-import copy
 import math
 from collections.abc import Sequence
 
@@ -47,17 +46,12 @@ class Sampler:
         self._generator = generator
         self._device = generator.device
         self._tables = Tables.of([objects] if isinstance(objects, PushObject) else objects, settings, self._device)
+        self._constants: dict[tuple[tuple[float, ...], ...], Tensor] = {}
         self._is_plain_ring = settings.variety is None and not settings.workspace.polygon
 
     @property
     def scene(self) -> Scene:
         return self._tables.scene
-
-    def at(self, ids: Tensor) -> "Sampler":
-        """The sampler of these tables alone, with the same generator."""
-        sampler = copy.copy(self)
-        sampler._tables = self._tables.rows(ids)
-        return sampler
 
     def draw(self, count: int) -> Conditions:
         settings = self._settings
@@ -91,7 +85,7 @@ class Sampler:
 
     def near(self, situations: Sequence[Situation], count: int) -> Draw:
         """Episodes that begin as one of `situations` did, with the object and the rod moved a little, as one."""
-        logged = torch.tensor([(*each.start, *each.goal, *each.rod) for each in situations], device=self._device)
+        logged = self._constant(tuple((*each.start, *each.goal, *each.rod) for each in situations))
         picks = torch.randint(len(logged), (count,), generator=self._generator, device=self._device)
         pose, goal, rod = logged[picks].split([3, 3, 2], dim=1)
         start = pose + columns(*(self._uniform((-jitter, jitter), count) for jitter in FOCUS_JITTER))
@@ -161,7 +155,7 @@ class Sampler:
 
     def inside(self, region: Sequence[Point], count: int) -> Tensor:
         """Points (count, 2) that are uniform over a convex region."""
-        return self._inside(torch.tensor([region], dtype=torch.float32, device=self._device), count)
+        return self._inside(self._constant(tuple(map(tuple, region)))[None], count)
 
     def _inside(self, regions: Tensor, count: int) -> Tensor:
         """Each of the `regions` (count or 1, corners, 2) is taken as a fan of triangles from its first corner."""
@@ -196,6 +190,12 @@ class Sampler:
         distance = proximity(self.scene.outline, to_object_frame(rods, pose[:, None])).distance
         is_clear = distance >= self._tables.rod_clearance[:, None]
         return is_clear if self._is_plain_ring else is_clear & (self._clearance(rods) >= 0)
+
+    def _constant(self, rows: tuple[tuple[float, ...], ...]) -> Tensor:
+        """The numbers on the device. They are copied there only once, as each copy waits for it."""
+        if rows not in self._constants:
+            self._constants[rows] = torch.tensor(rows, dtype=torch.float32, device=self._device)
+        return self._constants[rows]
 
     def _uniform(self, bounds: Bounds, *shape: int) -> Tensor:
         return torch.empty(shape, device=self._device).uniform_(*bounds, generator=self._generator)

@@ -219,7 +219,7 @@ class SimulatedState(State):
         rod: Tensor,
         conditions: Conditions,
         memory: Memory,
-        com_noise: float,
+        com_noise: Tensor,
     ) -> None:
         super().__init__(scene, settings, rod, conditions.goal)
         self._memory = memory

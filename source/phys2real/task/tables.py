@@ -69,9 +69,6 @@ class Tables(NamedTuple):
             goal_span=tensor(np.array([_span(*pair) for pair in zip(workspaces, margins, strict=True)])),
         )
 
-    def rows(self, ids: Tensor) -> "Tables":
-        return Tables(self.scene.rows(ids), *(values if len(values) == 1 else values[ids] for values in self[1:]))
-
 
 def _span(workspace: Workspace, margin: float) -> Array:
     inside = workspace.shrunk(margin).region

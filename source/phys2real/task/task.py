@@ -26,7 +26,10 @@ SUCCESS_TAG = "Episode/success"
 
 class PushTask:
     script: Conditions | None = None
-    """If this is set, each table starts its episodes with its row from here, in place of a random draw."""
+    """If this is set, each table starts its episodes with its row from here, in place of a random draw.
+
+    It takes effect at the next reset of all tables.
+    """
 
     def __init__(
         self,
@@ -51,7 +54,10 @@ class PushTask:
         self.objects = dealt
         """The object on each table, or one that is on them all."""
         self.settings = settings
+        self._com_noise = torch.zeros((), device=device)
         self.com_noise = com_noise
+        self.hurries = settings.variety is not None
+        """Whether a planar episode ages faster at its goal. Set it before the first step."""
         self.num_envs = num_envs
         self._episode_generator = torch.Generator(device)
         self._noise_generator = torch.Generator(device)
@@ -74,6 +80,16 @@ class PushTask:
         """The object on the first table."""
         return self.objects[0]
 
+    @property
+    def com_noise(self) -> float:
+        """The deviation of the error in the CoM that the policy is told [m]. A recorded step follows its changes."""
+        return self._com_noise_on_host
+
+    @com_noise.setter
+    def com_noise(self, deviation: float) -> None:
+        self._com_noise_on_host = deviation
+        self._com_noise.fill_(deviation)
+
     def seed(self, seed: int) -> None:
         """Decide the episodes to come, and the tracker's noise, which does not depend on when episodes end."""
         self._episode_generator.manual_seed(seed)
@@ -91,7 +107,7 @@ class PushTask:
         change the bodies gives the `conditions` that it has measured.
         """
         return SimulatedState(
-            self.scene, self.settings, pose, rod, conditions or self.conditions, self._memory, self.com_noise
+            self.scene, self.settings, pose, rod, conditions or self.conditions, self._memory, self._com_noise
         )
 
     def command(self, state: State, action: Tensor) -> Tensor:

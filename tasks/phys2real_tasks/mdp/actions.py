@@ -1,36 +1,34 @@
-"""Driving the rod along the task's path with differential inverse kinematics."""
-
-from typing import Any
+"""Driving the rod along the task's path. Its height and tilt are held at fixed values, as measured ones would sink."""
 
 import torch
-from isaaclab.controllers import DifferentialIKController, DifferentialIKControllerCfg
-from isaaclab.managers import ActionTerm, ActionTermCfg
-from isaaclab.utils import configclass
+from isaaclab.controllers import DifferentialIKController
+from isaaclab.managers import ActionTerm
 from torch import Tensor
 
 from phys2real.dynamics.servo import PATH_SEGMENTS
+from phys2real.geometry.poses import limit_length
 from phys2real.objects.pusher import TIP_CLEARANCE
-from phys2real.robot.fr3 import JOINT_DAMPING, JOINT_STIFFNESS
+from phys2real.recording.recorded import Recorded
+from phys2real.robot.fr3 import pushing_posture
 from phys2real.task.action import ACTION_SIZE
-from phys2real_tasks.bodies import rod_pose
 from phys2real_tasks.env import PushEnv
+from phys2real_tasks.mdp.actions_cfg import RodActionCfg
 
 POINTING_DOWN = (1.0, 0.0, 0.0, 0.0)  # xyzw
 
 
 class RodAction(ActionTerm):
-    """Moves the rod in x and y. Its height and tilt are held at fixed values, never at measured ones, which sink."""
+    """Moves the rod in x and y. The FR3's inverse kinematics is in closed form, for a whole control period at once."""
 
-    cfg: "RodActionCfg"
+    cfg: RodActionCfg
     _env: PushEnv
 
-    def __init__(self, cfg: "RodActionCfg", env: PushEnv) -> None:
+    def __init__(self, cfg: RodActionCfg, env: PushEnv) -> None:
         super().__init__(cfg, env)
-        self._controller = DifferentialIKController(cfg.controller, self.num_envs, self.device)
-        self._jacobian_row = self._asset.body_names.index("rod") - 1  # a fixed base has no row
         self._action = torch.zeros(self.num_envs, ACTION_SIZE, device=self.device)
-        self._path = torch.zeros(self.num_envs, PATH_SEGMENTS + 1, 2, device=self.device)
-        self._command = torch.tensor([0, 0, TIP_CLEARANCE, *POINTING_DOWN], device=self.device).repeat(self.num_envs, 1)
+        self._path_end = torch.zeros(self.num_envs, 2, device=self.device)
+        self._plan = Recorded(self._plan_period, "the rod's action", self.device)
+        self._targets = torch.empty(0)
         self._physics_step = 0
 
     @property
@@ -44,34 +42,57 @@ class RodAction(ActionTerm):
     @property
     def processed_actions(self) -> Tensor:
         """Where the rod is to be at the end of the period."""
-        return self._path[:, -1]
+        return self._path_end
 
     def process_actions(self, actions: Tensor) -> None:
-        self._action[:] = actions
-        self._path[:] = self._env.task.command(self._env.state, actions)
+        self._env.refresh_bodies()
+        self._targets = self._plan(actions)
         self._physics_step = 0
 
     def apply_actions(self) -> None:
-        progress = PATH_SEGMENTS * self._physics_step / self._env.cfg.decimation
-        segment = int(progress)
-        self._physics_step += 1
-        # The path already holds the randomised lag. Aiming ahead along it cancels the joint drives' own.
-        ahead = self.cfg.drive_lag * PATH_SEGMENTS / self._env.step_dt
-        self._command[:, :2] = torch.lerp(
-            self._path[:, segment], self._path[:, segment + 1], progress - segment + ahead
-        )
-        self._controller.set_command(self._command)
-
-        data = self._asset.data
-        rod = rod_pose(self._env.scene)
-        jacobian = data.body_link_jacobian_w.torch[:, self._jacobian_row]
-        joint_target = self._controller.compute(rod[:, :3], rod[:, 3:], jacobian, data.joint_pos.torch)
+        joint_target = self._joint_target(self._targets[self._physics_step])
         self._asset.actuators.target_command.set_position_index(value=joint_target)
+        self._physics_step += 1
+
+    def _plan_period(self, actions: Tensor) -> Tensor:
+        """The targets (decimation, n, ...) of each physics step, as `_joint_target` takes them."""
+        env = self._env
+        path = env.task.command(env.read_state(), actions).transpose(0, 1)
+        self._action.copy_(actions)
+        self._path_end.copy_(path[-1])
+
+        progress = torch.arange(env.cfg.decimation, device=self.device) * PATH_SEGMENTS / env.cfg.decimation
+        segment = progress.long()
+        # The path already holds the randomised lag. Aiming ahead along it cancels the joint drives' own.
+        ahead = self.cfg.drive_lag * PATH_SEGMENTS / env.step_dt
+        aims = torch.lerp(path[segment], path[segment + 1], (progress - segment + ahead)[:, None, None])
+        return self._targets_for(aims)
+
+    def _targets_for(self, aims: Tensor) -> Tensor:
+        """Joint angles (..., 7) that put the rod over the points (..., 2), or as far out as the workspace goes."""
+        return pushing_posture(limit_length(aims, self._env.task.settings.workspace.outer), self._env.flange_height)
+
+    def _joint_target(self, target: Tensor) -> Tensor:
+        return target
 
 
-@configclass
-class RodActionCfg(ActionTermCfg):
-    class_type: Any = RodAction
-    controller = DifferentialIKControllerCfg(command_type="pose", ik_method="dls")
-    drive_lag: float = JOINT_DAMPING / JOINT_STIFFNESS
-    """How far the joints trail a moving target [s]."""
+class DifferentialRodAction(RodAction):
+    """The same for an arm of any other build or place, by Isaac Lab's differential IK. It is far slower on a GPU."""
+
+    def __init__(self, cfg: RodActionCfg, env: PushEnv) -> None:
+        super().__init__(cfg, env)
+        self._controller = DifferentialIKController(cfg.controller, self.num_envs, self.device)
+        self._rod = self._asset.body_names.index("rod")
+        self._command = torch.tensor([0, 0, TIP_CLEARANCE, *POINTING_DOWN], device=self.device).repeat(self.num_envs, 1)
+
+    def _targets_for(self, aims: Tensor) -> Tensor:
+        return aims
+
+    def _joint_target(self, target: Tensor) -> Tensor:
+        self._command[:, :2] = target
+        self._controller.set_command(self._command)
+        data = self._asset.data
+        pose_w = data.body_link_pose_w.torch[:, self._rod]
+        jacobian = data.body_link_jacobian_w.torch[:, self._rod - 1]  # a fixed base has no row
+        position = pose_w[:, :3] - self._env.scene.env_origins
+        return self._controller.compute(position, pose_w[:, 3:], jacobian, data.joint_pos.torch)

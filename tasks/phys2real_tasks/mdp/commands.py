@@ -2,33 +2,31 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
-import isaaclab.sim as sim_utils
 import torch
-from isaaclab.managers import CommandTerm, CommandTermCfg
-from isaaclab.markers import VisualizationMarkers, VisualizationMarkersCfg
-from isaaclab.utils import configclass
+from isaaclab.managers import CommandTerm
+from isaaclab.markers import VisualizationMarkers
 from isaaclab.utils.math import quat_from_euler_xyz
 from torch import Tensor
 
 from phys2real.geometry.outlines import padded
 from phys2real.geometry.poses import to_base_frame
 from phys2real.task.areas import Area
+from phys2real.task.sampling import Draw, Sampler
 from phys2real_tasks.env import PushEnv
+from phys2real_tasks.mdp.commands_cfg import MARKER_HEIGHT, GoalCommandCfg
 
 MOST_MARKERS = 32
 """The goal is shown as the object's outline, in at most this many strokes."""
-_MARKER_HEIGHT = 0.002
 
 
 class GoalCommand(CommandTerm):
     """The pose (n, 3) that the object is to reach: x, y and yaw in the robot's base frame."""
 
-    cfg: "GoalCommandCfg"
+    cfg: GoalCommandCfg
     _env: PushEnv
 
-    def __init__(self, cfg: "GoalCommandCfg", env: PushEnv) -> None:
+    def __init__(self, cfg: GoalCommandCfg, env: PushEnv) -> None:
         super().__init__(cfg, env)
         self._is_reserved = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self.metrics["position_error"] = torch.zeros(self.num_envs, device=self.device)
@@ -38,31 +36,31 @@ class GoalCommand(CommandTerm):
     def command(self) -> Tensor:
         return self._env.task.conditions.goal
 
-    def draw(self, env_ids: Tensor) -> Tensor:
-        """Goals (len(env_ids), 3) for these environments, from the configured ranges."""
-        return self._env.task.sampler.at(env_ids).poses(len(env_ids), Area(**vars(self.cfg.ranges)))
+    @property
+    def area(self) -> Area:
+        """Where goals are drawn."""
+        return Area(**vars(self.cfg.ranges))
 
-    def reserve(self, env_ids: Tensor) -> None:
-        """Keep these environments' goals through their coming reset.
+    def reserve(self, chosen: Tensor) -> None:
+        """Keep the goals of the environments in the mask (n,) through their coming reset.
 
         Isaac Lab resets commands after events. An event that places the object by its goal draws that goal itself.
         """
-        self._is_reserved[env_ids] = True
+        self._is_reserved |= chosen
 
     def _resample_command(self, env_ids: Tensor) -> None:
-        drawn = self.draw(env_ids)
-        goal = torch.where(self._is_reserved[env_ids, None], self.command[env_ids], drawn)
-        self._env.assign(env_ids, {"goal": goal})
-        self._is_reserved[env_ids] = False
+        chosen = self._env.mask_of(env_ids)
+        self._env.redraw(chosen & ~self._is_reserved, _goals, self.area)
+        self._is_reserved &= ~chosen
 
     def _update_command(self) -> None:
         """Goals may have been redrawn, and interval events come next, so the observations need a fresh state."""
         self._env.forget_state()
 
     def _update_metrics(self) -> None:
-        truth = self._env.state.truth
-        self.metrics["position_error"][:] = truth.goal_distance
-        self.metrics["yaw_error"][:] = truth.goal_angle
+        standing = self._env.read_standing()
+        self.metrics["position_error"][:] = standing["Episode/position_error"]
+        self.metrics["yaw_error"][:] = standing["Episode/yaw_error"]
 
     def marker_poses(self) -> tuple[Tensor, Tensor, Tensor]:
         """A bar along each edge of the outline at the goal: world positions (m, 3), xyzw quaternions and scales."""
@@ -72,7 +70,7 @@ class GoalCommand(CommandTerm):
         edges = (corners.roll(-1, dims=1) - corners)[is_edge]
         middles = corners[is_edge] + edges / 2
         zeros = torch.zeros_like(edges[:, 0])
-        positions = torch.column_stack([middles, zeros + _MARKER_HEIGHT])
+        positions = torch.column_stack([middles, zeros + MARKER_HEIGHT])
         quaternions = quat_from_euler_xyz(zeros, zeros, torch.atan2(edges[:, 1], edges[:, 0]))
         scales = torch.column_stack([edges.norm(dim=1), zeros + 1.0, zeros + 1.0])
         return positions, quaternions, scales
@@ -93,31 +91,5 @@ class GoalCommand(CommandTerm):
         self._markers.visualize(*self.marker_poses())
 
 
-@configclass
-class GoalRangesCfg:
-    """Uniform ranges [m, rad]. One that is None spans the workspace, less `env.task.goal_margin`."""
-
-    reach: tuple[float, float] | None = None
-    """The distance from the robot's base."""
-    bearing: tuple[float, float] | None = None
-    """The angle about the base, from +x towards +y."""
-    yaw: tuple[float, float] = Area().yaw
-
-
-@configclass
-class GoalCommandCfg(CommandTermCfg):
-    class_type: Any = GoalCommand
-    resampling_time_range: tuple[float, float] = (1e9, 1e9)
-    """By default a goal lasts for its whole episode."""
-    debug_vis: bool = True
-    ranges: GoalRangesCfg = GoalRangesCfg()
-    markers: VisualizationMarkersCfg = VisualizationMarkersCfg(
-        prim_path="/Visuals/Command/goal",
-        markers={
-            "edge": sim_utils.CuboidCfg(
-                size=(1.0, 0.004, 2 * _MARKER_HEIGHT),
-                visual_material=sim_utils.PreviewSurfaceCfg(diffuse_color=(0.0, 0.62, 0.45)),
-            )
-        },
-    )
-    """Isaac Lab's own frame markers would be downloaded."""
+def _goals(sampler: Sampler, count: int, area: Area) -> Draw:
+    return {"goal": sampler.poses(count, area)}

@@ -1,11 +1,14 @@
 """Making the task harder as training goes on."""
 
+from typing import TYPE_CHECKING
+
 from torch import Tensor
 
-from phys2real_tasks.env import PushEnv
+if TYPE_CHECKING:
+    from phys2real_tasks.env import PushEnv
 
 
-def ramp_com_noise(env: PushEnv, env_ids: Tensor, final: float, first_step: int, last_step: int) -> float:
+def ramp_com_noise(env: "PushEnv", env_ids: Tensor, final: float, first_step: int, last_step: int) -> float:
     """Raise the error in the centre of mass that the teacher is told, from `env.com_noise` to `final` [m].
 
     It rises on a straight line between two counts of control steps, so one training covers phases 1 and 1.5.

@@ -1,46 +1,44 @@
-"""What is drawn at each reset. The parameters are uniform ranges, as in the task's `Randomisation` and `Area`."""
+"""What is drawn at each reset. The parameters are uniform ranges, as in the task's `Randomisation` and `Area`.
+
+Each event draws for every environment and keeps the rows in a mask, so its work is the same whichever are reset.
+"""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
-from isaaclab.utils.math import quat_from_euler_xyz
+import warp as wp
 from torch import Tensor
 
 from phys2real.geometry.offsets import Offset
 from phys2real.objects.model import Point
-from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.task.areas import Area
-from phys2real.task.inertia import inertia_about_com
-from phys2real.task.sampling import Bounds
-from phys2real_tasks.env import PushEnv
+from phys2real.task.sampling import Bounds, Draw, Sampler
 
-_NO_ROTATION = (0.0, 0.0, 0.0, 1.0)  # xyzw
+if TYPE_CHECKING:
+    from phys2real_tasks.env import PushEnv
 
 
 def randomise_mass_properties(
-    env: PushEnv, env_ids: Tensor, mass_scale: Bounds, com_region: Sequence[Point] | None = None
+    env: "PushEnv", env_ids: Tensor, mass_scale: Bounds, com_region: Sequence[Point] | None = None
 ) -> None:
     """Draw the mass, and a centre of mass in a convex `com_region` [m], which is by default the object's own.
 
     They are written with the inertia that goes with them, as absolute values, so nothing carries over.
     """
-    dealt = env.task.objects
-    objects = dealt if len(dealt) == 1 else [dealt[index] for index in env_ids.tolist()]
-    drawn = env.task.sampler.at(env_ids).mass_properties(len(env_ids), mass_scale, com_region)
-    drawn = env.assign(env_ids, drawn)
-    mass = drawn["mass"]
-    com = drawn["com"]
-    height_and_rotation = com.new_tensor([(obj.centroid[2], *_NO_ROTATION) for obj in objects]).expand(len(com), -1)
-
+    chosen = env.mask_of(env_ids)
+    env.redraw(chosen, Sampler.mass_properties, mass_scale, com_region)
+    masses, com_poses, inertias = env.replay(_mass_properties, env)
     body = env.scene["object"]
-    body.set_masses_index(masses=mass[:, None], env_ids=env_ids)
-    body.set_coms_index(coms=torch.cat([com, height_and_rotation], dim=-1)[:, None].contiguous(), env_ids=env_ids)
-    body.set_inertias_index(inertias=inertia_about_com(objects, mass, com).reshape(-1, 1, 9), env_ids=env_ids)
+    mask = wp.from_torch(chosen)
+    body.set_masses_mask(masses=masses, env_mask=mask)
+    body.set_coms_mask(coms=com_poses, env_mask=mask)
+    body.set_inertias_mask(inertias=inertias, env_mask=mask)
 
 
 def randomise_tracker(
-    env: PushEnv,
+    env: "PushEnv",
     env_ids: Tensor,
     position_noise: Bounds,
     yaw_noise: Bounds,
@@ -48,38 +46,56 @@ def randomise_tracker(
     offset: tuple[Offset, Offset],
 ) -> None:
     """Draw how noisy [m, rad], late [s] and miscalibrated the tracked pose is."""
-    env.assign(env_ids, env.task.sampler.tracking(len(env_ids), position_noise, yaw_noise, pose_latency, offset))
+    env.redraw(env.mask_of(env_ids), Sampler.tracking, position_noise, yaw_noise, pose_latency, offset)
 
 
-def randomise_servo(env: PushEnv, env_ids: Tensor, command_latency: Bounds, tracking_lag: Bounds) -> None:
+def randomise_servo(env: "PushEnv", env_ids: Tensor, command_latency: Bounds, tracking_lag: Bounds) -> None:
     """Draw how late and how slowly the rod answers a target [s]."""
-    env.assign(env_ids, env.task.sampler.servo(len(env_ids), command_latency, tracking_lag))
+    env.redraw(env.mask_of(env_ids), Sampler.servo, command_latency, tracking_lag)
 
 
 def place_bodies(
-    env: PushEnv, env_ids: Tensor, reach: Bounds | None, bearing: Bounds | None, yaw: Bounds, near_start_share: float
+    env: "PushEnv", env_ids: Tensor, reach: Bounds | None, bearing: Bounds | None, yaw: Bounds, near_start_share: float
 ) -> None:
     """Put the object at rest at a start from these ranges, or for a share of the episodes near the goal.
 
     The arm is put at rest with the rod beside it.
     """
+    chosen = env.mask_of(env_ids)
     command = env.command_manager.get_term("goal")
-    starts = Area(reach=reach, bearing=bearing, yaw=yaw)
-    drawn = env.task.sampler.at(env_ids).placement(command.draw(env_ids), starts, near_start_share)
-    drawn = env.assign(env_ids, drawn)
-    command.reserve(env_ids)
+    env.redraw(chosen, _placement, command.area, Area(reach=reach, bearing=bearing, yaw=yaw), near_start_share)
+    command.reserve(chosen)
 
-    x, y, start_yaw = drawn["start"].T
-    zeros = torch.zeros_like(x)
-    position_w = env.scene.env_origins[env_ids] + torch.stack([x, y, zeros], dim=1)
-    pose_w = torch.cat([position_w, quat_from_euler_xyz(zeros, zeros, start_yaw)], dim=1)
+    pose_w, angles = env.replay(_starting_poses, env)
+    mask = wp.from_torch(chosen)
     body = env.scene["object"]
-    body.write_root_pose_to_sim_index(root_pose=pose_w, env_ids=env_ids)
-    body.write_root_velocity_to_sim_index(root_velocity=x.new_zeros(len(x), 6), env_ids=env_ids)
-
-    flange_height = TIP_CLEARANCE + env.task.settings.pusher.length
-    angles = x.new_tensor(pushing_posture(drawn["rod_start"].cpu().numpy(), flange_height))
+    body.write_root_pose_to_sim_mask(root_pose=pose_w, env_mask=mask)
+    body.write_root_velocity_to_sim_mask(root_velocity=pose_w.new_zeros(env.num_envs, 6), env_mask=mask)
     robot = env.scene["robot"]
-    robot.write_joint_position_to_sim_index(position=angles, env_ids=env_ids)
-    robot.write_joint_velocity_to_sim_index(velocity=torch.zeros_like(angles), env_ids=env_ids)
-    robot.actuators.target_command.set_position_index(value=angles, env_ids=env_ids)
+    robot.write_joint_position_to_sim_mask(position=angles, env_mask=mask)
+    robot.write_joint_velocity_to_sim_mask(velocity=torch.zeros_like(angles), env_mask=mask)
+    robot.actuators.target_command.set_position_mask(value=angles, env_mask=mask)
+
+
+def _placement(sampler: Sampler, count: int, goals: Area, starts: Area, near_start_share: float) -> Draw:
+    return sampler.placement(sampler.poses(count, goals), starts, near_start_share)
+
+
+def _mass_properties(env: "PushEnv") -> tuple[Tensor, Tensor, Tensor]:
+    """The masses (n, 1), the poses of the centres of mass (n, 1, 7) and the inertias (n, 1, 9) that were drawn."""
+    mass = env.task.conditions.mass
+    com = env.task.conditions.com
+    zeros = torch.zeros_like(mass)
+    height = zeros + env.solids.centroid[:, 2]
+    com_poses = torch.stack([*com.T, height, zeros, zeros, zeros, zeros + 1.0], dim=1)  # xyzw
+    return mass[:, None], com_poses[:, None], env.solids.inertia_about_com(mass, com).reshape(-1, 1, 9).contiguous()
+
+
+def _starting_poses(env: "PushEnv") -> tuple[Tensor, Tensor]:
+    """The object's pose in the world (n, 7) and the arm's joint angles (n, 7), at the starts that were drawn."""
+    x, y, yaw = env.task.conditions.start.T
+    zeros = torch.zeros_like(x)
+    position_w = env.scene.env_origins + torch.stack([x, y, zeros], dim=1)
+    rotation = torch.stack([zeros, zeros, (yaw / 2).sin(), (yaw / 2).cos()], dim=1)  # xyzw
+    angles = pushing_posture(env.task.conditions.rod_start, env.flange_height)
+    return torch.cat([position_w, rotation], dim=1), angles

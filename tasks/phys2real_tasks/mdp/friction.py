@@ -1,27 +1,29 @@
 """Giving each environment its own table and rod friction. Isaac Lab has no setter that spans its back ends."""
 
 import re
+from typing import TYPE_CHECKING
 
 import torch
 import warp as wp
 from isaaclab.managers import EventTermCfg, ManagerTermBase
-from newton import ModelFlags
 from torch import Tensor
 
-from phys2real.task.sampling import Bounds
-from phys2real_tasks.env import PushEnv
+from phys2real.task.sampling import Bounds, Sampler
+
+if TYPE_CHECKING:
+    from phys2real_tasks.env import PushEnv
 
 
-def _draw(env: PushEnv, env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> tuple[Tensor, Tensor]:
+def _draw(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> tuple[Tensor, Tensor]:
     """The table's and the rod's coefficients (len(env_ids),), from these uniform ranges."""
-    drawn = env.assign(env_ids, env.task.sampler.friction(len(env_ids), table_friction, rod_friction))
-    return drawn["table_friction"], drawn["rod_friction"]
+    env.redraw(env.mask_of(env_ids), Sampler.friction, table_friction, rod_friction)
+    return env.task.conditions.table_friction[env_ids], env.task.conditions.rod_friction[env_ids]
 
 
 class RandomiseNewtonFriction(ManagerTermBase):
     """Newton takes the larger of a pair's coefficients, so the object gets none and the table and rod get theirs."""
 
-    def __init__(self, cfg: EventTermCfg, env: PushEnv) -> None:
+    def __init__(self, cfg: EventTermCfg, env: "PushEnv") -> None:
         super().__init__(cfg, env)
         model = env.sim.physics_manager.get_model()
 
@@ -34,12 +36,16 @@ class RandomiseNewtonFriction(ManagerTermBase):
         self._table = shapes("/Table/")
         self._rod = shapes("/Robot/rod/")
 
-    def __call__(self, env: PushEnv, env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
-        table, rod = _draw(env, env_ids, table_friction, rod_friction)
+    def __call__(self, env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+        from newton import ModelFlags  # it loads USD
+
+        chosen = env.mask_of(env_ids)
+        env.redraw(chosen, Sampler.friction, table_friction, rod_friction)
+        drawn = env.task.conditions
         friction = wp.to_torch(env.sim.physics_manager.get_model().shape_material_mu)
-        friction[self._object[env_ids]] = 0.0
-        friction[self._table[env_ids]] = table[:, None]
-        friction[self._rod[env_ids]] = rod[:, None]
+        coefficients = friction.new_zeros(()), drawn.table_friction[:, None], drawn.rod_friction[:, None]
+        for shapes, coefficient in zip((self._object, self._table, self._rod), coefficients, strict=True):
+            friction[shapes] = torch.where(chosen[:, None], coefficient, friction[shapes])
         env.sim.physics_manager.add_model_change(ModelFlags.SHAPE_PROPERTIES)
 
 
@@ -51,7 +57,7 @@ def _physx_coefficients(table: Tensor, rod: Tensor) -> dict[str, Tensor]:
     return {"object": table.cpu()[:, None, None], "robot": rod.cpu()[:, None, None]}
 
 
-def randomise_physx_friction(env: PushEnv, env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+def randomise_physx_friction(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
     for name, coefficient in _physx_coefficients(*_draw(env, env_ids, table_friction, rod_friction)).items():
         view = env.scene[name].root_view
         materials = wp.to_torch(view.get_material_properties())  # (n, shapes, static | dynamic | restitution)
@@ -59,7 +65,7 @@ def randomise_physx_friction(env: PushEnv, env_ids: Tensor, table_friction: Boun
         view.set_material_properties(wp.from_torch(materials), wp.from_torch(env_ids.cpu().int()))
 
 
-def randomise_ovphysx_friction(env: PushEnv, env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+def randomise_ovphysx_friction(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
     from isaaclab_ov import tensor_types  # needs the opt-in ovphysx package
 
     attributes = {

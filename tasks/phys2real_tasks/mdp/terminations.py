@@ -1,21 +1,33 @@
 """The ways in which an episode ends early. With their default limits, no two hold at once."""
 
+from typing import TYPE_CHECKING
+
 from torch import Tensor
 
-from phys2real_tasks.bodies import MAX_DROP, MAX_SPEED, MAX_TILT, has_diverged, has_dropped, is_tilted
-from phys2real_tasks.env import PushEnv
+from phys2real_tasks.bodies import MAX_DROP, MAX_SPEED, MAX_TILT, Bodies
+
+if TYPE_CHECKING:
+    from phys2real_tasks.env import PushEnv
 
 
-def object_toppled(env: PushEnv, max_tilt: float = MAX_TILT) -> Tensor:
+def object_toppled(env: "PushEnv", max_tilt: float = MAX_TILT) -> Tensor:
     """The object is on the table, and leans by more than `max_tilt` [rad]."""
-    return is_tilted(env.scene, max_tilt) & ~has_dropped(env.scene) & ~has_diverged(env.scene)
+    return env.replay(_has_toppled, env.bodies, max_tilt)
 
 
-def object_fell(env: PushEnv, max_drop: float = MAX_DROP) -> Tensor:
+def object_fell(env: "PushEnv", max_drop: float = MAX_DROP) -> Tensor:
     """The object is more than `max_drop` [m] below the table."""
-    return has_dropped(env.scene, max_drop) & ~has_diverged(env.scene)
+    return env.replay(_has_fallen, env.bodies, max_drop)
 
 
-def solver_diverged(env: PushEnv, max_speed: float = MAX_SPEED) -> Tensor:
+def solver_diverged(env: "PushEnv", max_speed: float = MAX_SPEED) -> Tensor:
     """The simulation has given a NaN, or has thrown the object: up, far, or faster than `max_speed` [m/s]."""
-    return has_diverged(env.scene, max_speed)
+    return env.replay(Bodies.has_diverged, env.bodies, max_speed)
+
+
+def _has_toppled(bodies: Bodies, max_tilt: float) -> Tensor:
+    return bodies.is_tilted(max_tilt) & ~bodies.has_dropped() & ~bodies.has_diverged()
+
+
+def _has_fallen(bodies: Bodies, max_drop: float) -> Tensor:
+    return bodies.has_dropped(max_drop) & ~bodies.has_diverged()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from phys2real.errors import InputError
-from phys2real.learning.agents import INITIAL_ACTION_NOISE
+from phys2real.learning.agents import ACTION_NOISE
 from phys2real.learning.graphs import actor_from
 from phys2real.learning.isaac_logs.folder import LogFolder
 from phys2real.runs.info import Network
@@ -57,6 +57,8 @@ def _load(log: LogFolder, member: str | None = None) -> dict[str, Any]:
                 raise ValueError("bad checksum")
             content = archive.read(member) if member else log.checkpoint.read_bytes()
         return torch.load(io.BytesIO(content), weights_only=True, map_location="cpu")
+    except (MemoryError, PermissionError):
+        raise
     except Exception:  # torch reports a bad file through many kinds of exception
         raise InputError(
             f"{log.checkpoint} is damaged, or holds more than weights. Give another checkpoint of that folder."
@@ -110,4 +112,4 @@ def _in_our_form(actor: StateDict, network: Network) -> StateDict:
         log_std = actor["distribution.std_param"].clamp(min=1e-3).log()
     else:
         log_std = actor["distribution.log_std_param"]
-    return layers | {"distribution.log_std_param": log_std.clamp(max=math.log(INITIAL_ACTION_NOISE))}
+    return layers | {"distribution.log_std_param": log_std.clamp(max=math.log(ACTION_NOISE))}

@@ -1,5 +1,6 @@
 """Drawing 3D Gaussians: gsplat on CUDA, and the same picture on the CPU."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from phys2real.objects.scan import toolchain
 from phys2real.objects.scan.compositing import MIN_ALPHA, composite
-from phys2real.objects.scan.view import (
-    View,
-)
+from phys2real.objects.scan.view import View
+from phys2real.plugins import describe
+from phys2real.terminal import note
 
 _NEAR = 0.01
 _PIXEL_VARIANCE = 0.3
@@ -39,6 +41,32 @@ def _rotation_matrices(quats: Tensor) -> Tensor:
         [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
     ]
     return 2 * torch.stack([entry for row in rows for entry in row]).view(3, 3, -1)
+
+
+def splat_device(device: str) -> str:
+    """The device that splats are drawn on: this one, unless it is a GPU for which gsplat cannot compile."""
+    if device == "cpu":
+        return device
+    if missing := toolchain.missing_programs():
+        problem = f"gsplat needs {' and '.join(missing)} to compile its kernels"
+    else:
+        note("Trying gsplat on the GPU. The first time, it compiles for some minutes.")
+        os.environ["PATH"] = toolchain.search_path()
+        try:
+            _draw_one_gaussian(device)
+            return device
+        except Exception as error:  # a compilation fails in any way at all
+            problem = f"gsplat failed on the GPU ({describe(error)})"
+    note(f"Warning: the splat is fitted on the CPU, more coarsely, as {problem}. For CUDA, {toolchain.REMEDY}.")
+    return "cpu"
+
+
+def _draw_one_gaussian(device: str) -> None:
+    ones = torch.ones(1, 4, device=device)
+    camera = torch.eye(4, device=device)[None]
+    gaussian = ones[:, :3], ones, ones[:, :3], ones[:, 0], ones[:, :3]
+    image, _, _ = gsplat.rasterization(*gaussian, camera, camera[:, :3, :3], width=16, height=16, packed=False)
+    image.sum().item()  # an error shows only once the device has got there
 
 
 def rasterise(means: Tensor, quats: Tensor, scales: Tensor, opacities: Tensor, features: Tensor, view: View) -> Raster:

@@ -16,6 +16,7 @@ from phys2real.objects.scan.frames import MAX_PHOTOS, Frame, read_frames, write_
 from phys2real.objects.scan.masks import Hint, NoObjectError, mask_path, read_mask, write_masks
 from phys2real.objects.scan.options import Options
 from phys2real.objects.scan.pictures import frame_with_axes
+from phys2real.objects.scan.rasteriser import splat_device
 from phys2real.objects.scan.sam import Sam
 from phys2real.objects.scan.shape import Shape, read_shape, write_shape
 from phys2real.objects.scan.splat import Splat, load_splat, save_splat
@@ -140,6 +141,7 @@ def reconstruct(
     footage: Path, digest: str, options: Options, device: str, stages: Stages, show: ShowProgress
 ) -> Reconstruction:
     """Run every stage that `stages` has not kept. `digest` is the footage's."""
+    drawing_device = splat_device(device)  # now, and not after the slow stages
     frames_folder = _frames(footage, digest, options, stages, show)
     frames = {frame.file: frame for frame in read_frames(frames_folder)}
     if options.length is None:
@@ -173,18 +175,18 @@ def reconstruct(
 
     held_out = shape.trusted[HELD_OUT_EVERY // 2 :: HELD_OUT_EVERY]
     fitted = [(views[index], masks[index]) for index in shape.trusted if index not in held_out]
-    budget = CPU_BUDGET if device == "cpu" else CUDA_BUDGET
+    budget = CPU_BUDGET if drawing_device == "cpu" else CUDA_BUDGET
     budget = replace(budget, steps=options.steps or budget.steps)
 
     def fit(out: Path) -> None:
         hull = shape.grid.surface(shape.hull)
-        save_splat(out / "splat.pt", fit_splat(hull, fitted, budget, device, options.seed, show))
+        save_splat(out / "splat.pt", fit_splat(hull, fitted, budget, drawing_device, options.seed, show))
 
     splat_folder = stages.result("splat", (shape_folder.name, budget, options.seed), fit)
     splat = load_splat(splat_folder / "splat.pt")
 
     def fuse(out: Path) -> None:
-        on_device = {name: values.to(device) for name, values in splat.items()}
+        on_device = {name: values.to(drawing_device) for name, values in splat.items()}
         distance, view_counts = fused_depth(shape.grid, on_device, fitted, budget.edge, show)
         carved = carved_by_depth(shape.grid, shape.hull, distance, view_counts)
         shape.grid.surface(carved).export(out / "surface.ply")
