@@ -144,6 +144,14 @@ def test_only_a_compact_object_on_a_cpu_gets_the_shorter_plan(tblock):
     assert steps(load_object("hammer")) == steps(tblock, on_cuda=True) == steps(tblock, engine="isaaclab") == 12
 
 
+def test_finishing_in_isaac_lab_is_short_but_fine_tuning_another_run_is_not(tblock):
+    def iterations(parent):
+        phases = Recipe().plan([tblock], parent, None, True, {}).phases
+        return [phase.iterations for phase in phases if phase.name.endswith("-finetune")]
+
+    assert (iterations(None), iterations(Run.open("tblock"))) == ([10, 10], [100, 100])
+
+
 def wandb_records(path):
     """An offline run is a LevelDB log after 7 bytes of its own: blocks of 32 KiB, with records cut to fit them."""
     from wandb.proto.wandb_internal_pb2 import Record

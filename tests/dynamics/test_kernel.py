@@ -9,7 +9,7 @@ import torch
 import warp as wp
 
 from phys2real.dynamics import kernel, lanes
-from phys2real.dynamics.proximity import proximity_kernel
+from phys2real.dynamics.proximity import corner_distances_on_tables, corners_kernel, proximity_kernel
 from phys2real.geometry.poses import polar, to_object_frame
 
 SQUARE = [(-0.1, -0.1), (0.1, -0.1), (0.1, 0.1), (-0.1, 0.1)]
@@ -143,7 +143,17 @@ def test_a_path_that_is_not_finite_ends_and_spoils_only_its_own_table():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("compiled", [kernel.push_kernel(lanes=1, shares_outline=False), proximity_kernel(lanes=1)])
+@pytest.mark.parametrize("outlines", [1, 45])
+def test_the_nearest_and_farthest_corner_are_those_of_all_distances(device, outlines):
+    torch.manual_seed(0)
+    outline, points = torch.randn(outlines, 7, 2, device=device), torch.randn(45, 2, device=device)
+    expected = (outline - points[:, None]).norm(dim=2).aminmax(dim=1)
+    torch.testing.assert_close(corner_distances_on_tables(outline, points), tuple(expected))
+
+
+@pytest.mark.parametrize(
+    "compiled", [kernel.push_kernel(lanes=1, shares_outline=False), proximity_kernel(lanes=1), corners_kernel(lanes=1)]
+)
 def test_the_kernels_compile_for_sm_90(tmp_path, compiled):
     wp.compile_aot_module(compiled.module, arch=90, module_dir=tmp_path, use_ptx=False)
     (cubin,) = tmp_path.rglob("*.cubin")

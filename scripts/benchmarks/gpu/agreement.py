@@ -58,7 +58,7 @@ def _closed_loop(run: Run, settings: TaskSettings, script: Conditions, device: s
     for _ in range(EPISODE_STEPS - 1):
         obs, reward, _, _ = env.step(actor(torch.cat([obs["policy"], obs["com"]], dim=1)))
     estimate, _ = students.estimate(obs["transition"][:, None])
-    return [values.cpu() for values in (*obs.values(), reward[:, None], estimate)]
+    return [values.cpu() for values in tensors_in([obs.to_dict(), reward[:, None], estimate])]
 
 
 def parity(device: str) -> Figures:

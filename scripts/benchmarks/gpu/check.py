@@ -127,7 +127,7 @@ def run_part(function: str, arguments: dict[str, Any], limit: float) -> Outcome:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # with whatever it has started
             process.wait()
-        result = json.loads(result_file.read_text()) if result_file.exists() else {"fault": crash}
+        result: dict[str, Any] = json.loads(result_file.read_text()) if result_file.exists() else {"fault": crash}
         log.seek(0)
         fault = result.get("fault", "")
         return Outcome(

@@ -150,7 +150,7 @@ def any_shape(device: str, num_envs: int | None = None) -> Figures:
     steps = round(settings.trial.seconds * settings.rate) + 1
     opened = open_engine("planar", GeneratedShapes(1), settings, GENERAL_TRIALS, steps, device, ("policy", "com"))
     seconds = 0.0
-    curve = []
+    curve: list[tuple[float, int]] = []
     with opened as trials, _first_phase(num_envs, device, is_general=True) as runner:
         while True:
             began = wall_time(device)

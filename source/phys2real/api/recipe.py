@@ -11,7 +11,14 @@ from pydantic import ValidationError
 
 from phys2real.errors import InputError
 from phys2real.files import first_problem, is_free
-from phys2real.learning.plan import COMPACT_BUDGET, GENERAL_BUDGET, SPECIALISING_BUDGET, Budget, is_compact, plan_phases
+from phys2real.learning.plan import (
+    FINISHING_ITERATIONS,
+    GENERAL_BUDGET,
+    SPECIALISING_BUDGET,
+    Budget,
+    is_compact,
+    plan_phases,
+)
 from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import PushObject, load_object
 from phys2real.robot.cell import read_cell
@@ -86,8 +93,7 @@ class Recipe:
                 f"{self.task} lists other observations than {self.parent} was trained with, so its weights do not "
                 "fit. Leave --from out, or the observations."
             )
-        is_quick = is_of_one and parent is None and not on_cuda and self._suits_compact_budget(objects[0], settings)
-        usual_budget = COMPACT_BUDGET if is_quick else _usual_budget(parent, is_of_one)
+        usual_budget = _usual_budget(parent, is_of_one)
         try:
             budget = Budget.model_validate(usual_budget.model_dump() | self._given(*Budget.model_fields))
         except ValidationError as error:
@@ -95,7 +101,10 @@ class Recipe:
 
         learners = parent.info.learners if parent else []
         inherits = {learner: _unclipped(parent.final_phase(learner).network) for learner in learners if parent}
-        phases = plan_phases(self.engine or "auto", on_cuda, budget, settings, inherits, is_quick)
+        is_planar_on_cpu = not on_cuda and self.engine != "isaaclab"
+        is_from_nothing = settings.frame == "object" and parent is None
+        has_short_rollouts = is_planar_on_cpu and is_from_nothing and is_compact(objects[0], settings)
+        phases = plan_phases(self.engine or "auto", on_cuda, budget, settings, inherits, has_short_rollouts)
         if (fewest := min(phase.num_envs for phase in phases)) < len(objects):
             raise InputError(f"{fewest} environments cannot hold {len(objects)} objects. Raise --num-envs.")
         if settings.variety is not None and parent is None and self.engine == "isaaclab":  # its arms share one pusher
@@ -154,9 +163,6 @@ class Recipe:
         """Whether a stored run that has phases left is to go on with another number of environments."""
         is_other = self.num_envs is not None and run.info.options.get("--num-envs") != str(self.num_envs)
         return is_other and not run.info.graphs
-
-    def _suits_compact_budget(self, obj: PushObject, settings: TaskSettings) -> bool:
-        return self.engine != "isaaclab" and settings.frame == "object" and is_compact(obj, settings)
 
     def _require_room(self, objects: Sequence[PushObject]) -> None:
         try:
@@ -223,9 +229,10 @@ def _usual_task(parent: Run | None, is_of_one: bool) -> TaskSettings:
 
 
 def _usual_budget(parent: Run | None, is_of_one: bool) -> Budget:
-    if not is_of_one:
-        return GENERAL_BUDGET
-    return SPECIALISING_BUDGET if parent is not None and parent.info.takes_any_object else Budget()
+    usual = Budget() if is_of_one else GENERAL_BUDGET
+    if parent is None:
+        return usual.model_copy(update={"finetune_iterations": FINISHING_ITERATIONS})
+    return SPECIALISING_BUDGET if is_of_one and parent.info.takes_any_object else usual
 
 
 def _inputs(settings: TaskSettings) -> tuple[Any, ...]:

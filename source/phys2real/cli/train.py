@@ -8,7 +8,7 @@ import tyro
 
 from phys2real.cli.output import print_json
 from phys2real.cli.stopping import prompt_stop
-from phys2real.learning.plan import COMPACT_BUDGET, GENERAL_BUDGET, SPECIALISING_BUDGET, Budget
+from phys2real.learning.plan import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, Budget
 from phys2real.learning.rank import Rank
 from phys2real.objects.sources import find_objects
 from phys2real.runs.run import default_run_folder
@@ -21,14 +21,9 @@ def _option(help: str, name: str | None = None, metavar: str | None = None) -> A
 
 
 def _iterations(help: str, field: str) -> Any:
-    usual = getattr(Budget(), field)
-    cases = {
-        "for a compact object on a CPU": COMPACT_BUDGET,
-        "for several objects or any": GENERAL_BUDGET,
-        "for one object --from any": SPECIALISING_BUDGET,
-    }
-    others = [f"; {getattr(budget, field)} {case}" for case, budget in cases.items() if getattr(budget, field) != usual]
-    return _option(f"{help} (default: {usual}{''.join(others)})")
+    usual, general, specialising = (getattr(each, field) for each in (Budget(), GENERAL_BUDGET, SPECIALISING_BUDGET))
+    from_any = "" if specialising == usual else f"; {specialising} for one object --from any"
+    return _option(f"{help} (default: {usual}; {general} for several objects or any{from_any})")
 
 
 @dataclass(frozen=True)
@@ -58,9 +53,12 @@ class Train:
     ] = None
     teacher_iterations: Annotated[int | None, _iterations("Of phase 1.", "teacher_iterations")] = None
     noise_iterations: Annotated[int | None, _iterations("Of phase 1.5.", "noise_iterations")] = None
-    finetune_iterations: Annotated[int | None, _iterations("After pre-training or --from.", "finetune_iterations")] = (
-        None
-    )
+    finetune_iterations: Annotated[
+        int | None,
+        _iterations(
+            f"With --from; without, {FINISHING_ITERATIONS} follow the planar phases on CUDA.", "finetune_iterations"
+        ),
+    ] = None
     student_iterations: Annotated[int | None, _iterations("Of phase 2.", "student_iterations")] = None
     num_envs: Annotated[
         int | None, _option("Environments for each rank. (default: chosen for the device and the phase)")

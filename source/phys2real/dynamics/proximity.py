@@ -1,4 +1,4 @@
-"""`geometry.outlines.signed_distance` as a kernel, for many tables at once."""
+"""`signed_distance` and `corner_distances` of `geometry.outlines` as kernels, for many tables at once."""
 
 from functools import cache
 
@@ -65,3 +65,44 @@ def signed_distance_on_tables(outline: Tensor, points: Tensor) -> Proximity:
     found = points.new_empty(3, listed.shape[1], tables)
     launch(proximity_kernel(lanes), tables, in_rows(outline, lanes), listed, found)
     return Proximity(found[0].T.reshape(points.shape[:-1]), found[1:].permute(2, 1, 0).reshape(points.shape))
+
+
+@cache
+def corners_kernel(lanes: int) -> wp.Kernel:
+    Row = wp.types.vector(lanes, float)
+
+    @wp.kernel(module="unique", module_options=KERNEL_OPTIONS)
+    def _corners(outline: wp.array4d[float], points: wp.array2d[float], found: wp.array2d[float]) -> None:
+        row = wp.tid()
+        first = row * lanes
+        outline_row = wp.min(row, outline.shape[0] - 1)
+        last = points.shape[0] - 1
+        point_x, point_y, least, most = Row(), Row(), Row(), Row()
+        for table in range(lanes):
+            point_x[table] = points[wp.min(first + table, last), 0]
+            point_y[table] = points[wp.min(first + table, last), 1]
+            least[table] = 1.0e9
+
+        for corner in range(outline.shape[1]):
+            lane = wp.int32(0)
+            while lane < lanes:
+                corner_x, corner_y, _, _, _ = edge(outline, outline_row, corner, corner, lane)
+                x = point_x[lane] - corner_x
+                y = point_y[lane] - corner_y
+                least[lane] = replace(x * x + y * y < least[lane], x * x + y * y, least[lane])
+                most[lane] = replace(x * x + y * y > most[lane], x * x + y * y, most[lane])
+                lane += 1
+
+        for table in range(wp.min(lanes, last + 1 - first)):
+            found[0, first + table] = wp.sqrt(least[table])
+            found[1, first + table] = wp.sqrt(most[table])
+
+    return _corners
+
+
+def corner_distances_on_tables(outline: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """From points (n, 2) to the nearest and the farthest corner (n,) of their table's outline (n or 1, corners, 2)."""
+    lanes = lanes_for(points)
+    found = points.new_empty(2, len(points))
+    launch(corners_kernel(lanes), len(points), in_rows(outline, lanes), points, found)
+    return found[0], found[1]

@@ -18,6 +18,7 @@ MAX_ENVS = 2**20
 COMPACT_SHARE = 0.55
 """An object is compact if it spans at most this share of the workspace's width."""
 SHORT_ROLLOUT_STEPS = 6
+"""Half of PPO's usual steps are enough for such an object, and on a CPU they take half of the time."""
 
 
 class Budget(Record):
@@ -32,8 +33,8 @@ class Budget(Record):
 
 GENERAL_BUDGET = Budget(teacher_iterations=270, noise_iterations=330, finetune_iterations=200, student_iterations=24)
 """For a policy of more than one object."""
-COMPACT_BUDGET = Budget(student_iterations=12)
-"""For an object that `is_compact`, on the planar engine of a CPU. Its phases of PPO have short rollouts too."""
+FINISHING_ITERATIONS = 10
+"""Of fine-tuning in Isaac Lab after the planar phases, where `scripts/benchmark.py finishing` found no gain in more."""
 SPECIALISING_BUDGET = Budget(finetune_iterations=16, student_iterations=2)
 """For fitting such a policy to one object."""
 

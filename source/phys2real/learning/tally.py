@@ -76,7 +76,7 @@ class EpisodeTally:
 
 
 def copy_to_host(values: Any) -> Any:
-    """Nested values with a copy on the CPU of each tensor, through float32. The device is waited for once, not for each."""
+    """Nested values with a copy on the CPU of each tensor, through float32. It waits for the device only once."""
     tensors = tensors_in(values)
     flat = torch.cat([tensor.detach().flatten().to(tensors[0].device, torch.float32) for tensor in tensors]).cpu()
     parts = iter(flat.split([tensor.numel() for tensor in tensors]))

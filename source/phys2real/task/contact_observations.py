@@ -9,7 +9,7 @@ from torch import Tensor
 
 from phys2real.geometry.arrays import columns, join
 from phys2real.geometry.outlines import nearest_corner
-from phys2real.geometry.poses import cross, dot, limit_length, rotate
+from phys2real.geometry.poses import cross, dot, limit_length
 from phys2real.task.contact import Edge, room_behind
 from phys2real.task.goals import is_position_alone
 from phys2real.task.proximity import proximity
@@ -95,7 +95,7 @@ def edge_at_shoulders(scene: Scene, state: State) -> Tensor:
 
 def move_left(scene: Scene, state: State) -> Tensor:
     """From the rod to its last target, in quarters of a step."""
-    move = rotate(state.frame.last_target - state.rod, -state.pose[:, 2])
+    move = state.in_object(state.frame.last_target - state.rod)
     return limit_length(state.contact.local(move) / (state.settings.max_step / 4), 4.0)
 
 

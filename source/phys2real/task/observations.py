@@ -9,7 +9,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from phys2real.geometry.arrays import columns
-from phys2real.geometry.poses import cross, dot, limit_length, rotate
+from phys2real.geometry.poses import cross, dot, limit_length
 from phys2real.task.scene import Scene
 from phys2real.task.state import State
 
@@ -108,7 +108,7 @@ def base_direction(scene: Scene, state: State) -> Tensor:
 @mirrored(-1, 1)
 def unfinished_move(scene: Scene, state: State) -> Tensor:
     """From the rod to its last target, in quarters of a step."""
-    move = rotate(state.frame.last_target - state.rod, -state.pose[:, 2])
+    move = state.in_object(state.frame.last_target - state.rod)
     return limit_length(move / (state.settings.max_step / 4), 4.0)
 
 

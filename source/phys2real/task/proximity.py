@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from phys2real.dynamics.proximity import signed_distance_on_tables
-from phys2real.geometry.outlines import Proximity, signed_distance
+from phys2real.dynamics.proximity import corner_distances_on_tables, signed_distance_on_tables
+from phys2real.geometry.outlines import Proximity, corner_distances, signed_distance
 
 
 def proximity(polygon: Tensor, points: Tensor) -> Proximity:
@@ -12,3 +12,10 @@ def proximity(polygon: Tensor, points: Tensor) -> Proximity:
     if torch.jit.is_tracing():
         return signed_distance(polygon, points)
     return signed_distance_on_tables(polygon, points)
+
+
+def corner_reach(polygon: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """As `corner_distances` for points (n, 2), in the same two ways."""
+    if torch.jit.is_tracing():
+        return corner_distances(polygon, points)
+    return corner_distances_on_tables(polygon, points)

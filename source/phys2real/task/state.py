@@ -14,12 +14,12 @@ from torch import Tensor
 
 from phys2real.geometry.arrays import columns, join
 from phys2real.geometry.offsets import with_offset, without_offset
-from phys2real.geometry.outlines import Proximity, corner_distances
-from phys2real.geometry.poses import length, rotate, to_object_frame, wrap
+from phys2real.geometry.outlines import Proximity
+from phys2real.geometry.poses import length, rotate, wrap
 from phys2real.task.conditions import Conditions
 from phys2real.task.contact import Contact
 from phys2real.task.goals import nearest_goal
-from phys2real.task.proximity import proximity
+from phys2real.task.proximity import corner_reach, proximity
 from phys2real.task.scene import Frame, Scene
 from phys2real.task.settings import TaskSettings
 
@@ -52,20 +52,26 @@ class Placement:
             return self._goal
         return nearest_goal(self._goal, pose, self._scene.equal_yaws, self._scene.centroid)
 
+    def in_object(self, vector: Tensor) -> Tensor:
+        """A vector (n, 2) of the base frame, in the object's."""
+        cos, sin = self._cos_and_sin
+        x, y = vector[:, 0], vector[:, 1]
+        return columns(cos * x + sin * y, cos * y - sin * x)
+
     @cached_property
     def rod_in_object(self) -> Tensor:
         """(n, 2): the rod's centre in the object's frame."""
-        return to_object_frame(self.rod, self.pose)
+        return self.in_object(self.rod - self.pose[:, :2])
 
     @cached_property
     def goal_in_object(self) -> Tensor:
         """(n, 2): the goal's position in the object's frame."""
-        return to_object_frame(self.goal[:, :2], self.pose)
+        return self.in_object(self.goal[:, :2] - self.pose[:, :2])
 
     @cached_property
     def base_in_object(self) -> Tensor:
         """(n, 2): the robot's base in the object's frame."""
-        return base_in_frame_of(self.pose)
+        return self.in_object(-self.pose[:, :2])
 
     @cached_property
     def goal_distance(self) -> Tensor:
@@ -111,6 +117,10 @@ class Placement:
     def contact(self) -> Contact:
         """The contact frame, and the workspace's edge as it is seen from there."""
         return Contact(self._scene, self.pose, self.goal, self.rod_in_object, self._proximity, self.turn)
+
+    @cached_property
+    def _cos_and_sin(self) -> tuple[Tensor, Tensor]:
+        return self.pose[:, 2].cos(), self.pose[:, 2].sin()
 
     @cached_property
     def _proximity(self) -> Proximity:
@@ -261,7 +271,7 @@ def base_in_frame_of(pose: Tensor) -> Tensor:
 
 def room_around(scene: Scene, base_in_object: Tensor) -> Tensor:
     """`Placement.room` (n, 2), from where the robot's base is in the object's frame."""
-    nearest, farthest = corner_distances(scene.outline, base_in_object)
+    nearest, farthest = corner_reach(scene.outline, base_in_object)
     inner, outer, _ = scene.workspace.unbind(-1)
     return columns(nearest - inner, outer - farthest)
 

@@ -1,6 +1,7 @@
 """Driving the rod along the task's path. Its height and tilt are held at fixed values, as measured ones would sink."""
 
 import torch
+import warp as wp
 from isaaclab.controllers import DifferentialIKController
 from isaaclab.managers import ActionTerm
 from torch import Tensor
@@ -51,7 +52,7 @@ class RodAction(ActionTerm):
 
     def apply_actions(self) -> None:
         joint_target = self._joint_target(self._targets[self._physics_step])
-        self._asset.actuators.target_command.set_position_index(value=joint_target)
+        self._asset.actuators.target_command.set_position_index(value=wp.from_torch(joint_target))
         self._physics_step += 1
 
     def _plan_period(self, actions: Tensor) -> Tensor:
