@@ -1,6 +1,7 @@
 """`scripts/check_gpu`, with parts that stand for what a GPU may do to a process."""
 
 import io
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,20 @@ def test_it_carries_on_past_a_crash_a_fault_and_a_hang_and_reports_each(own_modu
     assert [text for text in expected if text not in report] == []
     assert "sk-secret" not in report
     assert Path("gpu-report.md").read_text() == "mine"
+
+
+def test_a_part_that_is_stopped_by_hand_is_named_as_such(tmp_path, monkeypatch):
+    def ctrl_c(process, timeout=None):
+        if timeout and "benchmarks.gpu.part" in process.args:
+            raise KeyboardInterrupt
+        return wait(process, timeout)
+
+    wait = subprocess.Popen.wait
+    monkeypatch.setattr(subprocess.Popen, "wait", ctrl_c)
+    command = check.CheckGpu(planar=True, out=tmp_path / "report.md", device="cpu")
+    with pytest.raises(Phys2RealError, match="Stopped in the part parity"):
+        command.run(io.StringIO())
+    assert "stopped by hand |\n| graphs | skipped" in command.out.read_text()
 
 
 def test_without_a_gpu_the_report_says_why_and_a_taken_name_is_refused(tmp_path):

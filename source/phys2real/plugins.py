@@ -42,9 +42,14 @@ def load(import_path: str) -> Any:
 def describe(error: BaseException) -> str:
     """An exception from a user's code, with the last line of that code that it passed through."""
     text = f"{type(error).__name__}: {str(error).rstrip('.'):.300}".removesuffix(": ")
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+    return text + users_line(traceback.extract_tb(error.__traceback__))
+
+
+def users_line(frames: traceback.StackSummary) -> str:
+    """Such as " (line 4 of mine.py)", for the innermost of these frames that is in a user's code; else nothing."""
+    for frame in reversed(frames):
         path = Path(frame.filename)
         is_library = any(path.is_relative_to(root) for root in (_PACKAGE, sys.prefix, sys.base_prefix))
         if path.suffix == ".py" and not is_library:
-            return f"{text} (line {frame.lineno} of {path.name})"
-    return text
+            return f" (line {frame.lineno} of {path.name})"
+    return ""

@@ -1,4 +1,6 @@
+import io
 import pickle
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -7,13 +9,15 @@ import torch
 from benchmarks.speed.launches import Counter
 
 from phys2real import InputError
+from phys2real.api.recipe import Recipe
 from phys2real.engines.planar import PlanarEnv
 from phys2real.learning import baseline, pipeline, runner
-from phys2real.learning.checkpoint import read_checkpoint
+from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.phases import Session, open_phase
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import MuonPPO
-from phys2real.objects.model import find_object
+from phys2real.learning.process_group import packed
+from phys2real.objects.model import find_object, load_object
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
 from phys2real.task.settings import Focus, Situation, TaskSettings
@@ -151,8 +155,9 @@ def test_an_iteration_with_its_log_and_its_check_for_nan_reads_the_device_once(t
             phase.learn(3)
     # What follows each reading works on its copy.
     on_the_host = ("phys2real.learning.logger", "phys2real.learning.runner", "rsl_rl.utils.logger", "tensorboard")
-    before_logging = [wait for wait in counts.waits if not wait.startswith(on_the_host) and "_local_scalar" not in wait]
-    assert before_logging == ["phys2real.learning.tally: cpu"] * 3
+    on_the_host += ("phys2real.learning.tally: `item`",)
+    before_logging = [wait for wait in counts.waits if not wait.startswith(on_the_host)]
+    assert [wait.partition(" (")[0] for wait in before_logging] == ["phys2real.learning.tally: `cpu`"] * 3
 
 
 def test_fine_tuning_in_isaac_lab_goes_on_at_the_rate_at_which_the_planar_phases_ended():
@@ -161,6 +166,24 @@ def test_fine_tuning_in_isaac_lab_goes_on_at_the_rate_at_which_the_planar_phases
             p.rsl_rl["algorithm"] for p in plan_phases("auto", True, Budget(), SETTINGS) if p.learner == learner
         )
         assert franka["learning_rate"] == planar["final_learning_rate"]
+
+
+def test_the_baseline_keeps_the_teachers_environments_unless_it_is_what_did_not_fit(tmp_path):
+    run = new_run(tmp_path / "run")
+    sizes = []
+    for finished in (run.info.phases[:2], run.info.phases[2:3]):
+        for phase in finished:
+            write_checkpoint(run.checkpoint(phase.name), {"iter": phase.iterations, "success": []})
+        sizes.append([phase.num_envs for phase in pipeline.with_num_envs(run, 8).info.phases])
+    assert sizes == [[16, 16, 8, 16, 16], [16, 16, 16, 8, 16]]
+
+
+def test_other_ranks_are_sent_each_object_of_a_run_of_several(tmp_path):
+    folders = [find_object("tblock"), find_object("hammer")]
+    objects = list(map(load_object, folders))
+    run = pipeline.create_run(tmp_path / "run", folders, Recipe().plan(objects, None, None, False, {}))
+    zipfile.ZipFile(io.BytesIO(packed(run))).extractall(tmp_path / "copy")
+    assert list(map(load_object, Run.open(tmp_path / "copy", finished=False).trained_folders)) == objects
 
 
 def test_a_run_resumes_without_its_empty_folders_as_in_a_bucket(tmp_path):

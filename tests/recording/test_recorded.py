@@ -6,10 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from phys2real.recording.recorded import EAGER_VARIABLE, STARTING_CALLS, Recorded
+from phys2real.recording.recorded import EAGER_VARIABLE, STARTING_CALLS, Recorded, _say_once
 from phys2real.recording.trace import Trace
 
 CALLS = STARTING_CALLS + 4
+
+
+@pytest.fixture(autouse=True)
+def nothing_was_said_before():
+    _say_once.cache_clear()
 
 
 def walker(device, calls=None):
@@ -66,14 +71,15 @@ def with_a_replaced_tensor():
     [
         (with_state_in_python, "other values"),
         (with_a_replaced_tensor, "other values"),
-        (lambda: lambda values: values * values.sum().item(), "waits for the device"),
-        (lambda: lambda values: torch.from_numpy(np.sin(values.numpy())), "waits for the device, in `numpy`"),
+        (lambda: lambda values: values * values.sum().item(), "calls `item` (line"),
+        (lambda: lambda values: torch.from_numpy(np.sin(values.numpy())), "calls `numpy` (line"),
     ],
 )
 def test_a_function_that_cannot_be_replayed_says_so_once_and_stays_right(make, reason, capsys):
-    eager, recorded = make(), Recorded(make(), "my term", "cpu")
-    for values in torch.rand(CALLS, 3):
-        assert torch.equal(recorded(values), eager(values))
+    for _ in range(2):
+        eager, recorded = make(), Recorded(make(), "my term", "cpu")
+        for values in torch.rand(CALLS, 3):
+            assert torch.equal(recorded(values), eager(values))
     (line,) = capsys.readouterr().err.splitlines()
     assert "Running my term eagerly" in line and reason in line
 

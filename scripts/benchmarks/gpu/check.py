@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TextIO
@@ -43,8 +43,13 @@ PARTS = {
     "benchmark": Part("benchmarks.gpu.programs:benchmark", 2400, is_planar=False),
 }
 """The limits of the planar ones add up to less than 8 minutes."""
+STOPPED = "it was stopped by hand"
 CPU_PATIENCE = 5
 """On the CPU, a part may take this many times as long."""
+
+
+def _option(metavar: str, help: str) -> Any:
+    return tyro.conf.arg(metavar=metavar, help=help, help_behavior_hint="")
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,8 @@ class CheckGpu:
 
     planar: bool = False
     """Only the planar engine's parts. They take under 8 minutes, and need neither Isaac Lab nor USD."""
-    parts: Annotated[tuple[str, ...], tyro.conf.arg(metavar="PART", help=f"Only these of: {', '.join(PARTS)}.")] = ()
-    out: Path | None = None
-    """A new file for the report. (default: gpu-report.md, or the next free number)"""
+    parts: Annotated[tuple[str, ...], _option("PART...", f"Only these, of: {', '.join(PARTS)}. (default: all)")] = ()
+    out: Annotated[Path | None, _option("FILE", "A new file. (default: gpu-report.md, or the next free number)")] = None
     device: Literal["cuda", "cpu"] = "cuda"
     """With cpu, the check itself can be tried without a GPU."""
 
@@ -64,26 +68,29 @@ class CheckGpu:
             raise InputError(f"There is no part {unknown[0]!r}. Choose from: {', '.join(PARTS)}.")
         path = self.out or _free_name()
         require_new_file(path)
-        machine = describe_machine()
+        machine = describe_machine() | {"Options": str(replace(self, out=None)).removeprefix(type(self).__name__)}
         chosen = [
             name for name in PARTS if name in (self.parts or PARTS) and (PARTS[name].is_planar or not self.planar)
         ]
-        outcomes = dict.fromkeys(chosen, Outcome("skipped", "the check was stopped before it"))
+        outcomes = dict.fromkeys(chosen, Outcome("skipped", "it had not been reached"))
         path.parent.mkdir(parents=True, exist_ok=True)
 
         def save() -> None:
             write_whole(path, markdown(machine, self.device, outcomes).encode())
 
-        save()
-        note(f"The report is {path}. It is brought up to date after each part.")
         if problem := self._problem():
             outcomes = {"CUDA": Outcome("FAILED", problem)}
             save()
-            raise Phys2RealError(f"{problem}. To try the check on the CPU, add --device cpu.")
+            raise Phys2RealError(f"{problem} To try the check on the CPU, add --device cpu. Report: {path}")
+        note(f"The report is {path}. It is brought up to date after each part.")
         for name in chosen:
             note(f"Checking: {name}")
+            outcomes[name] = Outcome("FAILED", "it was running when this was written")
+            save()
             outcomes[name] = outcome = self._outcome(PARTS[name], outcomes)
             save()
+            if outcome.reason == STOPPED:
+                raise Phys2RealError(f"Stopped in the part {name}. {path} has its last output.")
             print(
                 f"{name}: {outcome.status} in {outcome.seconds:.0f} s. {outcome.reason}".strip(),
                 file=stdout,
@@ -97,7 +104,7 @@ class CheckGpu:
         from phys2real.engines.devices import cuda_problem
 
         problem = None if self.device == "cpu" else cuda_problem()
-        return problem and f"CUDA cannot be used, as {problem.cause}; {problem.remedy}"
+        return problem and f"CUDA cannot be used, as {problem.cause}. Remedy: {problem.remedy}."
 
     def _outcome(self, part: Part, earlier: dict[str, Outcome]) -> Outcome:
         if not part.is_planar and find_spec("isaaclab") is None:
@@ -123,6 +130,8 @@ def run_part(function: str, arguments: dict[str, Any], limit: float) -> Outcome:
             crash = f"its process ended with the status {status}"
         except subprocess.TimeoutExpired:
             crash = f"it had not ended after {limit:g} s"
+        except KeyboardInterrupt:
+            crash = STOPPED
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # with whatever it has started

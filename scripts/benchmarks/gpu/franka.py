@@ -2,8 +2,6 @@
 
 import statistics
 
-import torch
-
 from benchmarks.gpu.finding import Figures, require
 from benchmarks.speed.franka import count_launches
 from benchmarks.speed.launches import Counter
@@ -29,10 +27,15 @@ def many_environments(device: str) -> Figures:
     figures = {
         "successes": f"{successes} of {num_envs}",
         "steps_per_second": round(num_envs / statistics.median(step_seconds)),
-        "launches": counts.launches,
-        "waits": counts.waits,
-        "fallen_back": counter.fallen_back,
-        "peak_memory_of_torch": None if device == "cpu" else torch.cuda.max_memory_allocated(),
+        "launches_in_a_step_with_resets": {
+            "torch": counts.operators,
+            "warp": counts.kernels,
+            "graphs": counts.graphs,
+            "allowed_in_all": MAX_LAUNCHES,
+        },
+        "waits_of_ours": counts.our_waits,
+        "waits_of_libraries": [wait for wait in counts.waits if wait not in counts.our_waits],
+        "recordings_given_up": counter.fallen_back,
     }
     require(successes >= MIN_SUCCESS * num_envs, "the shipped teacher fails on the Franka", figures)
     require(not counter.fallen_back and counts.launches <= MAX_LAUNCHES, "a step runs eagerly in part", figures)

@@ -30,7 +30,9 @@ class Outcome(NamedTuple):
 def describe_machine() -> dict[str, str]:
     installed = {each.name.lower().replace("_", "-"): each.version for each in metadata.distributions()}
     return {
-        "GPU": _output_of("nvidia-smi", f"--query-gpu={_GPU_FIELDS}", "--format=csv,noheader"),
+        "GPU (name, driver, compute capability, memory, of which in use)": _output_of(
+            "nvidia-smi", f"--query-gpu={_GPU_FIELDS}", "--format=csv,noheader"
+        ),
         "CPU": describe_cpu(),
         "System": f"{platform.platform()}, Python {platform.python_version()}",
         "Commit": _output_of("git", "-C", str(CHECKOUT), "describe", "--always", "--dirty"),
@@ -48,7 +50,8 @@ def _output_of(*command: str) -> str:
 
 
 def markdown(machine: dict[str, str], device: str, outcomes: dict[str, Outcome]) -> str:
-    lines = [f"# Phys2Real on {device}", "", "Every figure is simulated.", ""]
+    lines = [f"# Phys2Real on {device}", "", "Every figure is simulated. docs/gpu.md says what each part must meet."]
+    lines += ["On the CPU, `parity` compares it with itself, and sizes are smaller.", ""] if device == "cpu" else [""]
     lines += [f"- **{name}:** {value}" for name, value in machine.items()]
     lines += ["", "| Part | Result | Time | Why |", "|---|---|---|---|"]
     lines += [f"| {name} | {each.status} | {each.seconds:.0f} s | {each.reason} |" for name, each in outcomes.items()]

@@ -141,7 +141,6 @@ def train(
         with pipeline.sole_writer(run):
             (folder / UNFINISHED_FILE).touch()
             if num_envs is not None and recipe.resizes(run):
-                note(f"The phases that are left get {num_envs:,} environments.")
                 run = pipeline.with_num_envs(run, num_envs)
             with Progress() as progress:
                 run = pipeline.train(run, Session(chosen_device, partial(_show, progress), logger))

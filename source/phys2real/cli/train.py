@@ -22,8 +22,11 @@ def _option(help: str, name: str | None = None, metavar: str | None = None) -> A
 
 def _iterations(help: str, field: str) -> Any:
     usual, general, specialising = (getattr(each, field) for each in (Budget(), GENERAL_BUDGET, SPECIALISING_BUDGET))
-    from_any = "" if specialising == usual else f"; {specialising} for one object --from any"
-    return _option(f"{help} (default: {usual}; {general} for several objects or any{from_any})")
+    from_any = "" if specialising == usual else f"; {specialising} for one object with `--from any`"
+    defaults = f"{usual}; {general} for several objects or `any`{from_any}"
+    if field == "finetune_iterations":
+        defaults += f"; {FINISHING_ITERATIONS} without --from"
+    return _option(f"{help} (default: {defaults})")
 
 
 @dataclass(frozen=True)
@@ -51,15 +54,16 @@ class Train:
     window: Annotated[
         int | None, _option(f"Steps of history that the students see. (default: {TaskSettings().window})")
     ] = None
-    teacher_iterations: Annotated[int | None, _iterations("Of phase 1.", "teacher_iterations")] = None
-    noise_iterations: Annotated[int | None, _iterations("Of phase 1.5.", "noise_iterations")] = None
-    finetune_iterations: Annotated[
-        int | None,
-        _iterations(
-            f"With --from; without, {FINISHING_ITERATIONS} follow the planar phases on CUDA.", "finetune_iterations"
-        ),
+    teacher_iterations: Annotated[
+        int | None, _iterations("Rollouts, each with its update, of `teacher` and `dr`.", "teacher_iterations")
     ] = None
-    student_iterations: Annotated[int | None, _iterations("Of phase 2.", "student_iterations")] = None
+    noise_iterations: Annotated[
+        int | None, _iterations("Those of `teacher-noise` and `dr-refine`, which follow.", "noise_iterations")
+    ] = None
+    finetune_iterations: Annotated[
+        int | None, _iterations("Those of fine-tuning: with --from, or in Isaac Lab with CUDA.", "finetune_iterations")
+    ] = None
+    student_iterations: Annotated[int | None, _iterations("Those of `students`.", "student_iterations")] = None
     num_envs: Annotated[
         int | None, _option("Environments for each rank. (default: chosen for the device and the phase)")
     ] = None

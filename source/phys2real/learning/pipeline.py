@@ -18,6 +18,7 @@ from phys2real.learning.rank import Rank
 from phys2real.objects.model import OBJECT_FILE, load_object
 from phys2real.runs.info import LEARNERS, Curves, Phase, RunInfo
 from phys2real.runs.run import CURVES_FILE, PARENT_FOLDER, TASK_FILE, Run
+from phys2real.terminal import note
 from phys2real.twin.record import TWIN_FILE, Twin
 
 
@@ -65,20 +66,24 @@ def _keep_for_comparison(run: Run, folder: Path) -> None:
 def with_num_envs(run: Run, num_envs: int) -> Run:
     """Store another number of environments for the phases that are left, as after a lack of memory.
 
-    Where a teacher's phase has finished, the baseline's keeps its number too, so that both have the same budget.
+    Where a teacher's phase has finished, the baseline's keeps its number too, so that both have the same budget;
+    unless that phase is the next to run, and so may be the one that did not fit.
     """
     phases = run.info.phases
     kept = {phase.name for phase in phases if iterations_done(run, phase) >= phase.iterations}
+    upcoming = next((phase.name for phase in phases if phase.name not in kept), None)
     teacher, baseline = ([phase.name for phase in phases if phase.learner == each] for each in ("teacher", "dr"))
     for pair in zip(reversed(teacher), reversed(baseline), strict=False):
         if kept.intersection(pair):
-            kept.update(pair)
+            kept.update(set(pair) - {upcoming})
     changes = {
         "phases": tuple(
             each if each.name in kept else each.model_copy(update={"num_envs": num_envs}) for each in phases
         ),
         "options": run.info.options | {"--num-envs": str(num_envs)},
     }
+    if resized_names := [phase.name for phase in phases if phase.name not in kept]:
+        note(f"These phases get {num_envs:,} environments: {', '.join(resized_names)}.")
     resized = replace(run, info=run.info.model_copy(update=changes))
     resized.write_info()
     return resized

@@ -29,14 +29,19 @@ def leading(run: Run, device: str) -> Iterator[None]:
     if Rank.of_this_process().total == 1:
         yield
         return
+    with _process_group(device):
+        _broadcast(packed(run), device)
+        yield
+
+
+def packed(run: Run) -> bytes:
+    """A ZIP archive of all that another rank needs of the run."""
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as files:
         for pattern in (RUN_FILE, f"{OBJECT_FOLDER}/*", f"{OBJECTS_FOLDER}/*/*", "checkpoints/*.pt"):
             for path in run.folder.glob(pattern):
                 files.writestr(str(path.relative_to(run.folder)), path.read_bytes())
-    with _process_group(device):
-        _broadcast(archive.getvalue(), device)
-        yield
+    return archive.getvalue()
 
 
 @contextmanager

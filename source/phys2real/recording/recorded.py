@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -90,7 +90,7 @@ class Recorded[**Parameters, Result]:
         self._written = list({_place(tensor): tensor for tensor in trace.written}.values())
         self._generators = list(trace.generators)
         if trace.waits:
-            self._give_up(f"it waits for the device, in `{trace.waits[0]}`")
+            self._give_up(f"it calls {trace.waits[0]}, for which a GPU would have to wait")
         else:
             with self._giving_up_on_errors():
                 if on_cuda:
@@ -129,7 +129,13 @@ class Recorded[**Parameters, Result]:
     def _give_up(self, problem: str) -> None:
         self.problem = problem
         self._replay = tuple
-        note(f"Running {self.name} eagerly, which is slower: {problem}.")
+        _say_once(f"Running {self.name} eagerly, which is slower: {problem}.")
+
+
+@cache
+def _say_once(message: str) -> None:
+    """Each phase of a run records the same functions again."""
+    note(message)
 
 
 def _place(tensor: Tensor) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """Watching what code asks of the device: torch's operators, and the launches of this package's Warp kernels."""
 
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from phys2real.dynamics.lanes import launch
+from phys2real.plugins import users_line
 from phys2real.recording.waits import function_waits, operator_waits
 
 
@@ -46,7 +48,7 @@ class Trace:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.waits: list[str] = []
-        """The name of each call that would have waited for a GPU."""
+        """The name of each call that would have waited for a GPU, with the user's line that made it."""
         self.buffer_bytes: list[int] = []
         self.written: list[Tensor] = []
         """The tensors from before the trace that it may have changed."""
@@ -76,6 +78,9 @@ class Trace:
         self.written += [tensor for tensor in changed if isinstance(tensor, Tensor)]
         self.calls.append(Call(function, *self.stand_ins((args, kwargs, allocated))))
 
+    def add_wait(self, name: str) -> None:
+        self.waits.append(f"`{name}`{users_line(traceback.extract_stack())}")
+
     def _stand_in(self, tensor: Tensor) -> Tensor | Temporary:
         buffer = self._buffers.get(tensor.untyped_storage())
         if buffer is None:
@@ -97,7 +102,7 @@ class _FunctionWatcher(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function_waits(function, args):
-            self._trace.waits.append(function.__name__)
+            self._trace.add_wait(function.__name__)
         result = function(*args, **(kwargs or {}))
         if function is launch:
             self._trace.add(launch, args, {}, written=args, result=None)
@@ -126,7 +131,7 @@ class _OperatorWatcher(TorchDispatchMode):
 
     def _note(self, operator: OpOverload, args: Any, kwargs: Any, result: Any) -> None:
         if operator_waits(operator, args):
-            self._trace.waits.append(operator.overloadpacket.__name__)
+            self._trace.add_wait(operator.overloadpacket.__name__.replace("_local_scalar_dense", "item"))
         if torch.Tag.nondeterministic_seeded in operator.tags:
             self._trace.generators.add(kwargs.get("generator") or default_generator(tensors_in(result)[0].device))
         parameters = operator._schema.arguments
