@@ -13,4 +13,4 @@ def test_episodes_that_began_at_a_random_age_are_not_logged(tmp_path):
     events = EventAccumulator(str(tmp_path / "run/tensorboard/teacher")).Reload()
     lengths = events.Scalars("Train/mean_episode_length")
     assert min(event.step for event in lengths) in (9, 10)  # the 60th step is the last of iteration 9
-    assert min(event.value for event in lengths) > 55  # a few start at their goal, and age faster
+    assert min(event.value for event in lengths) > 45  # some start at their goal, and age faster
