@@ -93,11 +93,7 @@ class Recipe:
                 f"{self.task} lists other observations than {self.parent} was trained with, so its weights do not "
                 "fit. Leave --from out, or the observations."
             )
-        usual_budget = _usual_budget(parent, is_of_one)
-        try:
-            budget = Budget.model_validate(usual_budget.model_dump() | self._given(*Budget.model_fields))
-        except ValidationError as error:
-            raise _option_error(error) from None
+        budget = self._budget(_usual_budget(parent, is_of_one))
 
         learners = parent.info.learners if parent else []
         inherits = {learner: _unclipped(parent.final_phase(learner).network) for learner in learners if parent}
@@ -105,8 +101,7 @@ class Recipe:
         is_from_nothing = settings.frame == "object" and parent is None
         has_short_rollouts = is_planar_on_cpu and is_from_nothing and is_compact(objects[0], settings)
         phases = plan_phases(self.engine or "auto", on_cuda, budget, settings, inherits, has_short_rollouts)
-        if (fewest := min(phase.num_envs for phase in phases)) < len(objects):
-            raise InputError(f"{fewest} environments cannot hold {len(objects)} objects. Raise --num-envs.")
+        _require_room(min(phase.num_envs for phase in phases), objects)
         if settings.variety is not None and parent is None and self.engine == "isaaclab":  # its arms share one pusher
             variety = settings.variety.model_copy(update={"pusher_radius": (settings.pusher.radius,) * 2})
             settings = settings.model_copy(update={"variety": variety})
@@ -135,8 +130,9 @@ class Recipe:
             raise InputError(f"{out} already exists and is not a run. Choose another --out.")
         run = Run.open(out, finished=False)
         stored = _IMPLIED | {"--seed": str(run.info.seed)} | run.info.options
-        if self.resizes(run):
-            self._require_room(objects)
+        if self.num_envs is not None and self.resizes(run):
+            self._budget(Budget())
+            _require_room(self.num_envs, objects)
             stored["--num-envs"] = str(self.num_envs)
         if not resume and run.info.graphs and not (out / UNFINISHED_FILE).exists():
             raise InputError(f"{out} already holds a finished run. Add --resume to keep it, or choose another --out.")
@@ -164,13 +160,12 @@ class Recipe:
         is_other = self.num_envs is not None and run.info.options.get("--num-envs") != str(self.num_envs)
         return is_other and not run.info.graphs
 
-    def _require_room(self, objects: Sequence[PushObject]) -> None:
+    def _budget(self, usual: Budget) -> Budget:
+        """`usual`, changed by the options. One that is out of range is refused."""
         try:
-            Budget(num_envs=self.num_envs)
+            return Budget.model_validate(usual.model_dump() | self._given(*Budget.model_fields))
         except ValidationError as error:
             raise _option_error(error) from None
-        if self.num_envs is not None and self.num_envs < len(objects):
-            raise InputError(f"{self.num_envs} environments cannot hold {len(objects)} objects. Raise --num-envs.")
 
     def _require_same_files(self, run: Run) -> None:
         edited = None
@@ -219,6 +214,11 @@ class Recipe:
             )
         note(f"Training with the twin's rod, of radius {fitted.pusher.radius:g} m.")
         return fitted
+
+
+def _require_room(num_envs: int, objects: Sequence[PushObject]) -> None:
+    if num_envs < len(objects):
+        raise InputError(f"{num_envs} environments cannot hold {len(objects)} objects. Raise --num-envs.")
 
 
 def _usual_task(parent: Run | None, is_of_one: bool) -> TaskSettings:

@@ -29,7 +29,7 @@ def replay_of(trace: Trace, outputs: Any) -> Callable[[], Any]:
         return memory[tensor.buffer].view(tensor.dtype).as_strided(tensor.shape, tensor.strides, tensor.offset)
 
     calls = [call for call in trace.calls if getattr(call.function, "overloadpacket", None) not in _ALLOCATIONS]
-    steps = [_step(Call(*call)) for call in tree_map_only(Temporary, placed, calls)]
+    steps = [_step(call) for call in tree_map_only(Temporary, placed, calls)]
     outputs = tree_map_only(Temporary, placed, outputs)
 
     def replay() -> Any:

@@ -71,10 +71,6 @@ class Scene(NamedTuple):
         """(n, 2): the outline's centroid, in the object's frame."""
         return self.principal_frame[:, :2]
 
-    def rows(self, ids: AnyArray | slice) -> "Scene":
-        """The scene of these tables."""
-        return self.map(lambda values: values if len(values) == 1 else values[ids])
-
     def map(self, function: Callable[[AnyArray], AnyArray]) -> "Scene":
         """The scene with `function` applied to each field, such as `torch.as_tensor`."""
         return Scene(*(function(values) for values in self))
