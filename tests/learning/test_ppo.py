@@ -21,10 +21,12 @@ from phys2real.task.task import PushTask
 EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_noise=(0, 0)))
 
 
-def teacher(obj, num_envs, iterations=10):
+def teacher(obj, num_envs, iterations=10, **noise):
     torch.manual_seed(0)
     env = PlanarEnv(PushTask(obj, EXACT, num_envs, "cpu", seed=0), EXACT.episode_steps)
-    return OnPolicyRunner(env, agents.learner_settings("teacher", EXACT, iterations) | {"save_interval": iterations})
+    cfg = agents.learner_settings("teacher", EXACT, iterations) | {"save_interval": iterations}
+    cfg["actor"]["distribution_cfg"] |= noise
+    return OnPolicyRunner(env, cfg)
 
 
 def signs_of(env, group):
@@ -131,7 +133,7 @@ def test_weights_of_a_plain_mlp_still_give_its_actions():
 def test_the_returns_and_the_gradient_are_those_of_rsl_rls_own_ppo(tblock, monkeypatch):
     """rsl-rl gets our networks with no frame of their own, and our rollout as they saw it."""
     monkeypatch.setattr(ppo, "product_dtype", lambda _: torch.float32)
-    runner = teacher(tblock, 32)
+    runner = teacher(tblock, 32, init_std=0.9, learn_std=True)
     ours, rollout = runner.alg, runner.alg.rollout
     ours.update = dict
     runner.learn(1, init_at_random_ep_len=True)
@@ -149,7 +151,6 @@ def test_the_returns_and_the_gradient_are_those_of_rsl_rls_own_ppo(tblock, monke
     options = {name: getattr(ours, name) for name in ("entropy_coef", "clip_param", "gamma", "lam")}
     storage = RolloutStorage("rl", 32, 12, first, [2])
     theirs = PPO(*models, storage, 1, 1, use_clipped_value_loss=False, schedule="fixed", **options)
-    theirs.actor.distribution.log_std_param.requires_grad_(False)
     with torch.no_grad():
         for step in range(12):
             obs = as_obs(rollout.actor_inputs[step], rollout.critic_inputs[step])
@@ -173,7 +174,7 @@ def test_the_returns_and_the_gradient_are_those_of_rsl_rls_own_ppo(tblock, monke
     monkeypatch.setattr(Muon, "step", lambda _: None)
     ppo.MuonPPO.update(ours), theirs.update()
     for role in ("actor", "critic"):
-        for mine, other in zip(*(getattr(side, role).mlp.parameters() for side in (ours, theirs)), strict=True):
+        for mine, other in zip(*(getattr(side, role).parameters() for side in (ours, theirs)), strict=True):
             assert torch.allclose(mine.grad, other.grad, atol=1e-5, rtol=1e-3)
             assert mine.grad.any()
 

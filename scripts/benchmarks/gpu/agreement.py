@@ -29,6 +29,7 @@ from phys2real.task.task import PushTask
 TABLES = 256
 MAX_PARITY_GAP = 0.01
 """The most by which nine in ten tables may differ in any value. In closed loop, rounding tips a few over a corner."""
+MIN_MOVED_SHARE = 0.3
 MAX_WEIGHT_GAP = 0.02
 """The most by which weights trained from recordings may differ from eager ones, as a share of how far those moved."""
 EPISODE_STEPS = 9
@@ -57,6 +58,8 @@ def _closed_loop(run: Run, settings: TaskSettings, script: Conditions, device: s
     env.episode_length_buf[::2] = 4
     for _ in range(EPISODE_STEPS - 1):
         obs, reward, _, _ = env.step(actor(torch.cat([obs["policy"], obs["com"]], dim=1)))
+    moved = float((env.state.truth.pose != env.task.conditions.start).any(dim=1).float().mean())
+    require(moved > MIN_MOVED_SHARE, "too few objects were pushed to compare anything", {"moved_share": moved})
     estimate, _ = students.estimate(obs["transition"][:, None])
     return [values.cpu() for values in tensors_in([obs.to_dict(), reward[:, None], estimate])]
 
