@@ -14,7 +14,6 @@ from hypothesis import settings
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.trials import run_trials
 from phys2real.methods.cases import choose_cases
-from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import load_object
 from phys2real.runs.run import SHIPPED_RUNS, Run
 
@@ -84,6 +83,7 @@ def real_data(checkout):
 @pytest.fixture(scope="session")
 def ycb(real_data, tmp_path_factory):
     """The folder that a YCB scan imports to, by name. Each is imported when it is first asked for."""
+    from phys2real.objects.importing.pipeline import import_mesh  # the tests of CUDA run without Open3D
 
     @functools.cache
     def imported(name):
