@@ -59,6 +59,8 @@ class PushEnv(ManagerBasedRLEnv):
         """How far above the table the arm holds its flange [m]."""
         self.standing: dict[str, Tensor] = {}
         """How the episodes stood at the latest reset, before any of them began anew."""
+        self.trail: Tensor | None = None
+        """If this is set, (n, decimation, 5): the object's pose and the rod after each physics step of a period."""
         self._bodies = Bodies.zeros(cfg.scene.num_envs, cfg.sim.device)
         self._read_at_step: int | None = None
         self._readings = 0
@@ -92,6 +94,12 @@ class PushEnv(ManagerBasedRLEnv):
             self._readings += 1
             self._state = None
         return self._readings
+
+    def mark_trail(self, physics_step: int) -> None:
+        """Note in `trail` where the bodies are now, after this physics step of the period, counted from 0."""
+        if self.trail is not None:
+            self.forget_state()
+            torch.cat([self.bodies.object_pose(), self.bodies.rod_tip[:, :2]], dim=1, out=self.trail[:, physics_step])
 
     def read_state(self) -> State:
         """The state at the last `refresh_bodies`, worked out anew. A recorded function needs this one."""
@@ -141,6 +149,7 @@ class PushEnv(ManagerBasedRLEnv):
         # Isaac Lab keeps the log of the last reset, and rsl-rl would count those episodes again at every step.
         self.extras.pop("log", None)
         result = super().step(action)
+        self.mark_trail(self.cfg.decimation - 1)
         if "log" in self.extras:
             self.extras["log"] |= self.replay(_mean_at_endings, self.standing, self.reset_buf)
         return result

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from isaaclab.app import launch_simulation
 from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper
 from isaaclab_tasks.utils.hydra import resolve_presets
@@ -21,6 +22,7 @@ from phys2real.task.terms import GROUPS, Layout
 from phys2real_tasks.env import PushEnv
 from phys2real_tasks.env_cfg import PushEnvCfg
 from phys2real_tasks.settings import use_settings
+from phys2real_tasks.solver import use_substeps
 
 
 @contextmanager
@@ -31,6 +33,10 @@ def _without_warnings() -> Iterator[None]:
         yield
     finally:
         logging.disable(logging.NOTSET)
+
+
+TRIAL_SUBSTEPS = 2
+"""A policy learns as well without them, but they halve the error that contacts put into an estimate."""
 
 
 class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
@@ -51,6 +57,11 @@ class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
     def layout(self) -> Layout:
         return self.unwrapped.layout
 
+    def watch(self) -> Tensor:
+        env = self.unwrapped
+        env.trail = torch.zeros(env.num_envs, env.cfg.decimation, 5, device=env.device)
+        return env.trail
+
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
         obs, reward, dones, extras = super().step(actions)
         terminations = self.unwrapped.termination_manager
@@ -67,9 +78,11 @@ def franka_cfg(
     device: str,
     groups: Collection[str] = GROUPS,
 ) -> PushEnvCfg:
-    """The task on Newton, with only the observation `groups`."""
+    """The task on Newton, with only the observation `groups`. With none, it is for trials, and solved more finely."""
     cfg = resolve_presets(PushEnvCfg())
     use_settings(cfg, settings)
+    if not groups:
+        use_substeps(cfg.sim.physics, cfg.sim.dt, TRIAL_SUBSTEPS)
     for group in set(GROUPS) - set(groups):
         setattr(cfg.observations, group, None)
     _use_objects(cfg, objects)

@@ -6,11 +6,12 @@ from typing import Any
 import mujoco_warp
 import warp as wp
 from isaaclab_newton.physics import NewtonManager, NewtonMJWarpManager
-from newton import BodyFlags, Model, ModelFlags
+from newton import BodyFlags, Contacts, Model, ModelFlags, State
 from newton.solvers import SolverMuJoCo
 
 from phys2real.plugins import describe
 from phys2real.terminal import note
+from phys2real_tasks.friction_cone import cancel_lift, turn_tangents_along_slip
 
 
 class RecordingSolver(SolverMuJoCo):
@@ -46,6 +47,16 @@ class RecordingSolver(SolverMuJoCo):
             note(f"Running Newton's resets eagerly, which is slower: they could not be recorded ({describe(error)}).")
 
 
+class RoundFrictionSolver(RecordingSolver):
+    """Its friction does not depend on the direction of sliding. MuJoCo's elliptic cone takes four times as long."""
+
+    def _convert_contacts_to_mjwarp(self, model: Model, state_in: State, contacts: Contacts) -> None:
+        super()._convert_contacts_to_mjwarp(model, state_in, contacts)
+        if self.mjw_model.opt.cone == mujoco_warp.ConeType.PYRAMIDAL:
+            turn_tangents_along_slip(self, model, state_in)
+            self.mjw_model.callback.control = cancel_lift
+
+
 class NewtonCpuGraphManager(NewtonMJWarpManager):
     """A step is some 200 small kernels, and launching them from Python takes as long as 60 environments do.
 
@@ -56,7 +67,7 @@ class NewtonCpuGraphManager(NewtonMJWarpManager):
     def _create_solver(cls, model: Model, solver_cfg: Any) -> SolverMuJoCo:
         options = cls._filter_solver_kwargs(SolverMuJoCo, solver_cfg)
         options.pop("ls_parallel", None)  # Newton warns of it
-        return RecordingSolver(model, **options)
+        return RoundFrictionSolver(model, **options)
 
     @classmethod
     def _simulate_physics_only(cls) -> None:

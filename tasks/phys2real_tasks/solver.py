@@ -37,14 +37,20 @@ def _needs_stiff_contacts(obj: PushObject, colliders: int) -> bool:
 def fit_solver(newton: "NewtonCfg", dt: float, objects: Sequence[PushObject], colliders: Sequence[int]) -> None:
     """Make room for the contacts of each object's `colliders`, and stiffen all if any needs it. `dt` is in seconds."""
     solver = newton.solver_cfg
-    contact = newton.default_shape_cfg
     # Contacts that there is no room for are dropped. The environments pool their contacts, but not their rows.
     contacts = [CONTACTS_PER_COLLIDER * (count + COLLIDERS_AT_ROD) for count in colliders]
     solver.nconmax = max(solver.nconmax, math.ceil(statistics.mean(contacts)))
     solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (max(solver.nconmax, *contacts) + 1))
 
-    if any(map(_needs_stiff_contacts, objects, colliders)) and newton.num_substeps < SUBSTEPS:
-        newton.num_substeps = SUBSTEPS
+    if any(map(_needs_stiff_contacts, objects, colliders)):
+        use_substeps(newton, dt, SUBSTEPS)
+
+
+def use_substeps(newton: "NewtonCfg", dt: float, substeps: int) -> None:
+    """Solve each step of `dt` [s] in at least so many parts, with contacts as stiff as that allows."""
+    contact = newton.default_shape_cfg
+    if newton.num_substeps < substeps:
+        newton.num_substeps = substeps
         newton.collision_decimation = 1
-        contact.kd = max(contact.kd, SUBSTEPS / dt)
+        contact.kd = max(contact.kd, substeps / dt)
         contact.ke = contact.kd**2 / 4  # critically damped

@@ -23,6 +23,7 @@ BOTH = ISAAC + CELL
 GAPS = ("visual", "sensor", "dynamics", "control", "task")
 """The causes that `diagnose` chooses among."""
 SETTINGS = TaskSettings()
+MASSES = (0.5, 1.0)
 NEAREST_REACH = 0.4
 FARTHEST_REACH = 0.66
 """The flaws of the task put a start or a goal their size outside these distances from the robot's base [m]."""
@@ -68,7 +69,10 @@ KINDS = {
     "goal_far": Kind("task", ISAAC, tuning=(0.025, 0.035, 0.055, 0.07), test=(0.03, 0.045)),
 }
 ROD_FRICTIONS = (0.05, 2.0)
-"""These are far outside the trained range, yet parameters inside it explain most such motion. They count apart."""
+CABLES: dict[Split, tuple[float, ...]] = {"tuning": (0.15, 0.2, 0.3, 0.35), "test": (0.18, 0.27)}
+"""A cable's tension, as a share of the object's sliding friction."""
+NAMED = {"rod_friction": "rod friction", "cable": "steady pull"}
+"""The measurement that should be out of range for each of these kinds. They count apart from the others."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class Plan:
     object: str
     seed: int
     series: int = 0
-    """Trials of one series share their offset and their centre of mass."""
+    """Trials of one series share their offset, their object's loading and their frictions."""
 
     @property
     def heading(self) -> Point:
@@ -125,6 +129,22 @@ class Plan:
             if is_suitable:
                 return point.x, point.y
 
+    def _drawn(self, bounds: tuple[float, float], stream: int) -> float:
+        return np.random.default_rng([self.series or self.seed, stream]).uniform(*bounds)
+
+    @property
+    def mass(self) -> float:
+        """In the cell, the object's true mass [kg]."""
+        return self._drawn(MASSES, 4)
+
+    @property
+    def table_friction(self) -> float:
+        return self._drawn(SETTINGS.randomisation.table_friction, 5)
+
+    @property
+    def usual_rod_friction(self) -> float:
+        return self._drawn(SETTINGS.randomisation.rod_friction, 6)
+
     def offset(self) -> Offset:
         """The tracker's calibration offset, in the order of `OFFSET_PARTS`."""
         shift = tuple(self.size * part for part in self.heading)
@@ -139,8 +159,8 @@ def _at_reach(x: float, y: float, reach: float) -> Point:
     return x * stretch, y * stretch
 
 
-def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Plan]:
-    """Plan `per_gap` logs for each gap, and `clean` ones with no flaw.
+def plans(source: Source, split: Split, per_gap: int, clean: int, cables: int = 0) -> Iterator[Plan]:
+    """Plan `per_gap` logs for each gap, `clean` ones with no flaw, and in the cell `cables` with a cable.
 
     Each gap's kinds take turns, and their sizes after them. About a third of the logs are of the hammer.
     """
@@ -169,6 +189,9 @@ def plans(source: Source, split: Split, per_gap: int, clean: int) -> Iterator[Pl
         for _ in range(per_gap // 2):
             for friction in ROD_FRICTIONS:
                 yield plan("dynamics", "rod_friction", friction)
+    else:
+        for size in itertools.islice(itertools.cycle(CABLES[split]), cables):
+            yield plan("dynamics", "cable", size)
 
 
 def offset_series(source: Source, trials: int) -> Iterator[list[Plan]]:
@@ -178,3 +201,13 @@ def offset_series(source: Source, trials: int) -> Iterator[list[Plan]]:
         first = FIRST_SEED["series"] + SEED_OFFSET[source] + 100 * index
         seeds = range(first, first + trials)
         yield [Plan(f"{source}-{seed}-{kind}", "sensor", kind, size, name, seed, series=first) for seed in seeds]
+
+
+def cable_series(split: Split, trials: int) -> Iterator[list[Plan]]:
+    """Plan series of `trials` in the cell that share a centre of mass: one for each cable, and as many with none."""
+    sizes = CABLES[split][-2:]
+    for index, size in enumerate((*sizes, 0.0, 0.0)):
+        first = FIRST_SEED[split] + 5000 + 100 * index
+        gap, kind = ("dynamics", "cable") if size else (None, "clean")
+        seeds = range(first, first + trials)
+        yield [Plan(f"cell-{seed}-{kind}", gap, kind, size, "tblock", seed, series=first) for seed in seeds]

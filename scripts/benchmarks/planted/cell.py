@@ -13,6 +13,8 @@ from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.robot.sim.faults import Flaws
 
 SECONDS = 16
+FORCE_BIAS = 2.0
+"""By how much the arm's estimate of force is off, depending on its posture [N]."""
 POSE_COLUMNS = ("object_x", "object_y", "object_yaw")
 
 
@@ -21,6 +23,11 @@ def _plant_arguments(plan: Plan) -> list[str]:
     flaws = dict(zip(("start_x", "start_y", "start_yaw"), plan.start, strict=True))
     flaws |= dict(zip(("com_x", "com_y"), plan.com, strict=True))
     flaws |= dict(zip(OFFSET_PARTS, plan.offset(), strict=True))
+    flaws["force_bias"] = FORCE_BIAS
+    flaws["table_friction"] = plan.table_friction
+    flaws["object_mass"] = plan.mass
+    if plan.series:
+        flaws["rod_friction"] = plan.usual_rod_friction
     if plan.kind in Flaws.model_fields:
         flaws[plan.kind] = plan.size
     return [f"{name}={value}" for name, value in flaws.items()]

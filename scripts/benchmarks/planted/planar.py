@@ -7,10 +7,11 @@ import numpy as np
 
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.table import SECONDS, TICK, Table, conditions_for
-from phys2real.geometry.poses import moved, to_object_frame
+from phys2real.dynamics.feet import Mechanics
+from phys2real.geometry.poses import to_object_frame
 from phys2real.quiet import start_warp_quietly
 from phys2real.runs.run import Run
-from phys2real.twin.replay import push
+from phys2real.twin.replay import Physics
 
 
 def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool = True) -> Path:
@@ -19,7 +20,8 @@ def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool
     run = Run.open(plan.object)
     conditions = conditions_for(run, [plan])
     table = Table(plan, run, conditions)
-    contact = np.array([[*plan.com, conditions.support_radius.item(), conditions.rod_friction.item()]])
+    mechanics = Mechanics(*(values.numpy() for values in conditions.mechanics))
+    physics = Physics(run.obj, run.settings.pusher.radius, mechanics)
     pose = np.array(plan.start)
     rod = conditions.rod_start[0].double().numpy()
     goals = itertools.cycle([plan.goal, plan.start])
@@ -28,7 +30,6 @@ def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool
         if tick % ticks_per_trial == 0:
             table.start_trial(next(goals))
         path = table.tick(tick * TICK, pose, rod)
-        motion = push(run.obj, run.settings.pusher.radius, to_object_frame(path, pose)[None], contact)[0]
-        pose = moved(pose, motion)
+        pose = physics.push(pose[None], to_object_frame(path, pose)[None])[0, 0]
         rod = path[-1]
     return table.write(folder, is_dense)

@@ -225,5 +225,6 @@ def conditions_for(run: Run, plans: Sequence[Plan]) -> Conditions:
         conditions.com[row] = torch.tensor(plan.com)
         if plan.kind == "rod_friction":
             conditions.rod_friction[row] = plan.size
+    conditions.feet = sampler.feet(conditions.com)
     conditions.rod_start = sampler.rod_beside(conditions.start, ROD_FARTHEST)
     return conditions

@@ -145,7 +145,9 @@ def deploy(
     if definition.prior == "truth" and prior is None:
         case = _with_true_prior(case, method)
     if keep_learning and not definition.accumulates:
-        raise InputError(f"--keep-learning needs the method 'filter'. With {method!r}, a belief would count twice.")
+        raise InputError(
+            f"--keep-learning needs the method 'filter' or 'probe'. {method!r} would count a belief twice."
+        )
     if keep_learning and simulated and case.com is None:
         raise InputError("This simulated object has another centre of mass in each trial. Leave --keep-learning out.")
 

@@ -40,8 +40,8 @@ MAX_RUNS = 50
 MAX_OBJECTS = 500
 MAX_TRIAL_STEPS = 20_000_000
 """The most trials times control steps for one method, which take about 2 GB."""
-MAX_POSTERIOR_TRIALS = 40_000
-"""The most trials for a method that keeps a posterior. The filter has 64 kB of particles for each."""
+MAX_POSTERIOR_TRIALS = 10_000
+"""The most trials for a method that keeps a posterior. The filter keeps about 0.5 MB for each."""
 MAX_TRIALS = 1_000_000
 """The most trials of several runs together, each of which is a row in memory and in the trials' file."""
 ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
@@ -168,7 +168,7 @@ def measure(
 ) -> None:
     """Run an evaluation's trials under a progress bar."""
     name = f"{label} ({evaluation.engine}), control step"
-    total = len(methods) * evaluation.total_steps
+    total = sum(map(evaluation.total_steps, methods))
     steps_done = itertools.count(1)
     with Progress() as progress:
 
@@ -227,7 +227,7 @@ def _require_within_limits(
     evaluations: Sequence[Evaluation], methods: Sequence[str], trials: int, for_envelope: int
 ) -> None:
     at_once = max(trials, for_envelope)
-    if at_once * max(evaluation.total_steps for evaluation in evaluations) > MAX_TRIAL_STEPS:
+    if at_once * max(each.total_steps(name) for each in evaluations for name in methods) > MAX_TRIAL_STEPS:
         raise InputError(f"That is more than {MAX_TRIAL_STEPS:,} steps a method. Lower --episodes or --seconds.")
     for name in methods:
         if find_method(name).accumulates and at_once > MAX_POSTERIOR_TRIALS:

@@ -15,6 +15,7 @@ from phys2real.objects.pusher import Pusher
 from phys2real.terminal import Progress
 from phys2real.twin.deployments import HAND_WARNING, choose_pusher
 from phys2real.twin.estimate import Estimate
+from phys2real.twin.weight import require_mass, weight_from
 
 PRIOR_FILE = "prior.json"
 POSTERIOR_FILE = "posterior.png"
@@ -36,6 +37,10 @@ class Identification:
     warnings: list[str]
     folder: Path
     """The new folder that holds `picture` and `prior_file`."""
+    mass_times_friction: Estimate | None = None
+    """The object's mass times its coefficient of friction on the table [kg]. None if the logs' force does not tell."""
+    table_friction: Estimate | None = None
+    """That coefficient, if the mass was given too."""
 
     @property
     def picture(self) -> Path:
@@ -49,7 +54,8 @@ class Identification:
 
     def to_json(self) -> dict[str, Any]:
         """What `phys2real identify --json` prints."""
-        contact = {"support_radius": self.support_radius, "rod_friction": self.rod_friction}
+        names = ("support_radius", "rod_friction", "mass_times_friction", "table_friction")
+        contact = {name: getattr(self, name) for name in names}
         return {
             "com": asdict(self.belief),
             **{name: estimate.model_dump() for name, estimate in contact.items() if estimate is not None},
@@ -68,6 +74,7 @@ def identify(
     prior: Belief | str | Path | None = None,
     pusher_radius: float | None = None,
     out: str | Path | None = None,
+    mass: float | None = None,
 ) -> Identification:
     """Estimate the CoM from push logs, and write a picture and a prior file. It needs no trained policy.
 
@@ -77,6 +84,7 @@ def identify(
         prior: A belief or a prior file that was not learned from these logs. If None: the centroid, with a wide sigma.
         pusher_radius: In metres. If None: that of the deployment that the logs belong to, or else the default rod's.
         out: A new folder for the results. If None: identified/NAME-NUMBER.
+        mass: What the object weighed in these logs [kg]. With it, the force in a log also gives the table's friction.
 
     Raises:
         InputError: An argument or a log cannot be used. Nothing is written then.
@@ -85,6 +93,7 @@ def identify(
     obj = load_object(object_folder)
     paths = [Path(logs)] if isinstance(logs, str | Path) else [Path(log) for log in logs]
     require_log_count(len(paths))
+    require_mass(mass)
     rod_radius, out_of_round = choose_pusher(pusher_radius, paths, Pusher())
     if prior is None:
         prior = shape_prior(obj)
@@ -109,10 +118,13 @@ def identify(
         write_prior(scratch / PRIOR_FILE, found.belief, obj, f"{found.pushes} pushes, by identify")
         (scratch / POSTERIOR_FILE).write_bytes(posterior_picture(obj, load_mesh(object_folder), prior, found))
 
-    parameters = found.filter.contact_parameters(0) if found.pushes else {}
+    parameters = found.filter.contact_parameters() if found.pushes else {}
     contact = {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in parameters.items()}
-    is_contradicted = bool(found.filter.doubt[0] > CONTRADICTION)
+    is_contradicted = found.filter.doubt > CONTRADICTION
     warnings = list(found.warnings)
+    episodes = [episode for log in read_logs for episode in log.episodes]
+    weight = weight_from(found.filter.weigh(episodes) if found.pushes else None, episodes, mass)
+    warnings += weight.warnings
     if out_of_round:
         warnings.append(HAND_WARNING)
     if is_contradicted:
@@ -125,4 +137,6 @@ def identify(
         rod_friction=contact.get("rod_friction"),
         warnings=warnings,
         folder=folder,
+        mass_times_friction=weight.mass_times_friction,
+        table_friction=weight.table_friction,
     )

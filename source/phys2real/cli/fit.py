@@ -14,6 +14,7 @@ from phys2real.files import require_new_file, write_record
 from phys2real.terminal import Progress, console
 from phys2real.twin.measurement import shown
 from phys2real.twin.record import QUANTITIES, Errors, Twin
+from phys2real.twin.weight import require_mass
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,14 @@ class Fit:
     """In metres. If left out: that of the deployment that the logs belong to, or else the run's."""
     object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
     """For a run that takes any object: the folder or the built-in name of the one that was pushed."""
+    mass: Annotated[float | None, tyro.conf.arg(metavar="KG")] = None
+    """What the object weighed in these logs. If left out, a log's force gives only mass times friction."""
     json: bool = False
     """Print one JSON object in place of the tables."""
 
     def run(self, stdout: TextIO) -> None:
         require_new_file(self.out)
+        require_mass(self.mass)
 
         from phys2real.twin.attempts import read_attempts
         from phys2real.twin.fitting import fit
@@ -43,7 +47,7 @@ class Fit:
         setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs, self.object)
         with Progress(brief=True) as progress:
             attempts, log_warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
-            twin, fit_warnings = fit(attempts, setup, partial(progress.show, "fits"))
+            twin, fit_warnings = fit(attempts, setup, partial(progress.show, "fits"), self.mass)
         warnings = [*log_warnings, *fit_warnings]
         self.out.parent.mkdir(parents=True, exist_ok=True)
         write_record(self.out, twin)
@@ -85,3 +89,6 @@ def _print(twin: Twin, out: Console) -> None:
     out.print(f"Error of predicting {prediction.pushes} pushes, each by a twin that was fitted without it:")
     print_table(out, ("Twin", "Median position", "Mean position", "Median yaw", "Mean yaw"), errors)
     out.print(f"The fitted twin is closer on {prediction.better} of {prediction.pushes}.")
+    if tested := prediction.correction:
+        verdict = "It is kept, and counts in these figures" if tested.is_kept else "It is left out"
+        out.print(f"A learned correction leaves {tested.error_share:.0%} of the fitted physics' error. {verdict}.")

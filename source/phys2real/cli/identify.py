@@ -23,13 +23,17 @@ class Identify:
     """A prior file that was not learned from these logs. If left out: the centroid, with a wide sigma."""
     pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
     """In metres. If left out: that of the deployment that the logs belong to, or else 0.01."""
+    mass: Annotated[float | None, tyro.conf.arg(metavar="KG")] = None
+    """What the object weighed in these logs. With it, a log's force also gives the table's friction."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
     """A new folder for the picture, and the result as a prior file. If left out: identified/NAME-NUMBER."""
     json: bool = False
     """Print one JSON object in place of the summary."""
 
     def run(self, stdout: TextIO) -> None:
-        found = identify(self.object, self.logs, prior=self.prior, pusher_radius=self.pusher_radius, out=self.out)
+        found = identify(
+            self.object, self.logs, prior=self.prior, pusher_radius=self.pusher_radius, out=self.out, mass=self.mass
+        )
         if self.json:
             note(_summary(found))
             print_json(stdout, found.to_json())
@@ -46,6 +50,10 @@ def _summary(found: Identification) -> str:
         lines.append(f"Spread of the support: {100 * support.mean:.1f} ± {100 * support.sigma:.1f} cm")
     if friction := found.rod_friction:
         lines.append(f"The pusher's friction: {friction.mean:.2f} ± {friction.sigma:.2f}")
+    if product := found.mass_times_friction:
+        lines.append(f"Mass times the table's friction: {product.mean:.3f} ± {product.sigma:.3f} kg")
+    if friction := found.table_friction:
+        lines.append(f"The table's friction: {friction.mean:.2f} ± {friction.sigma:.2f}")
     lines += [f"Warning: {text}" for text in found.warnings]
     lines += [f"Picture: {found.picture}", f"Prior file: {found.prior_file}"]
     return "\n".join(lines)

@@ -1,8 +1,12 @@
 """Quasi-static pushing of a polygon by a round rod, on the CPU or on CUDA.
 
-Table friction is an ellipsoidal limit surface centred on the CoM: a force f at the arm r from the CoM moves the CoM
-along f and turns the object by (r x f) / radius², in the same proportion. Mass and table friction cancel out. The
-rod sticks or slides by Coulomb's law.
+Under an ellipsoidal limit surface, a force f at the arm r from its centre moves that centre along f, and turns the
+object by (r x f) / radius², in the same proportion. Mass and table friction cancel out. The rod sticks or slides by
+Coulomb's law.
+
+The object stands on `feet`. A Coulomb foot is a viscous one whose drag is its load over its speed, and viscous feet
+make an ellipsoid: about their centre, with their spread as the radius, both weighted by that drag. So each contact is
+solved on the ellipsoid of the last motion, and then on that of the new one. `reference.py` says the same plainly.
 """
 
 import math
@@ -10,8 +14,8 @@ from functools import cache
 
 import numpy as np
 import warp as wp
-from numpy.typing import NDArray
 
+from phys2real.dynamics.feet import FEET, Mechanics
 from phys2real.dynamics.lanes import (
     CPU_LANES,
     KERNEL_OPTIONS,
@@ -24,6 +28,7 @@ from phys2real.dynamics.lanes import (
     launch,
     replace,
 )
+from phys2real.geometry.arrays import Array
 
 # Far under one, so the rod's centre never crosses an edge; and just over half of a default path's segment.
 SUBSTEP_IN_ROD_RADII = wp.constant(0.2501)
@@ -31,6 +36,7 @@ MAX_SUBSTEPS = wp.constant(4096.0)
 MAX_CONTACT_PASSES = wp.constant(32.0)
 DEPTH_TOLERANCE = wp.constant(2.0e-5)
 CARRIED_DEPTH = wp.constant(2.5e-4)  # what one substep may leave for the next to clear
+SUPPORT_ITERATIONS = wp.constant(2)
 
 
 @wp.func
@@ -40,14 +46,14 @@ def _rotate(x: float, y: float, cos: float, sin: float) -> tuple[float, float]:
 
 @wp.func
 def _contact_push(
-    normal_lever: float, tangent_lever: float, depth: float, drag: float, mobility: float, friction: float
+    normal_lever: float, tangent_lever: float, depth: float, drag: float, mobility: float, friction: float, creep: float
 ) -> tuple[float, float]:
-    """The move of the CoM, along the normal and the tangent, that clears `depth` and as much `drag` as friction can.
+    """The move of the ellipsoid's centre, along the normal and the tangent, that clears `depth` and any `drag` it can.
 
-    A lever is the torque about the CoM of a unit force in that direction, and `mobility` is 1 / radius².
+    A lever is the torque about that centre of a unit force in that direction, and `mobility` is 1 / radius².
     """
     # How far the contact point moves per unit of force: a symmetric 2 x 2 matrix in (normal, tangent).
-    nn, tt = 1.0 + mobility * normal_lever * normal_lever, 1.0 + mobility * tangent_lever * tangent_lever
+    nn, tt = 1.0 + mobility * normal_lever * normal_lever, 1.0 + creep + mobility * tangent_lever * tangent_lever
     nt = mobility * normal_lever * tangent_lever
 
     normal, tangent = tt * depth - nt * drag, nn * drag - nt * depth  # if it sticks; times the determinant
@@ -61,6 +67,7 @@ def _contact_push(
 def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
     """The kernel for this many lanes. Where all tables have one outline, its edges are read once for a whole row."""
     Row = wp.types.vector(lanes, float)
+    RowOfFeet = wp.types.matrix((FEET, lanes), float)
 
     @wp.kernel(module="unique", module_options=KERNEL_OPTIONS)
     def _push(
@@ -70,20 +77,29 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
         pose: wp.array2d[float],
         com: wp.array2d[float],
         support_radius: wp.array[float],
+        feet: wp.array3d[float],
         rod_friction: wp.array[float],
-        pose_after: wp.array2d[float],
+        rod_creep: wp.array[float],
+        poses_after: wp.array3d[float],
     ) -> None:
         row = wp.tid()
         first, last = row * lanes, pose.shape[0] - 1
-        com_x, com_y, mobility, friction, radius = Row(), Row(), Row(), Row(), Row()
+        com_x, com_y, friction, creep, radius = Row(), Row(), Row(), Row(), Row()
+        foot_x, foot_y, foot_square, foot_load = RowOfFeet(), RowOfFeet(), RowOfFeet(), RowOfFeet()
         cos, sin, centre_x, centre_y = Row(), Row(), Row(), Row()  # the object's yaw; where its CoM starts
         end_x, end_y = Row(), Row()  # the waypoint that the rod is heading for
         for lane in range(lanes):
             env = wp.min(first + lane, last)
             com_x[lane] = com[env, 0]
             com_y[lane] = com[env, 1]
-            mobility[lane] = 1.0 / (support_radius[env] * support_radius[env])
+            for foot in range(FEET):
+                foot_x[foot, lane] = support_radius[env] * feet[env, foot, 0]
+                foot_y[foot, lane] = support_radius[env] * feet[env, foot, 1]
+                x = support_radius[env] * feet[env, foot, 2]
+                foot_square[foot, lane] = x * x
+                foot_load[foot, lane] = feet[env, foot, 3]
             friction[lane] = rod_friction[env]
+            creep[lane] = rod_creep[env]
             radius[lane] = rod_radius[wp.min(env, rod_radius.shape[0] - 1)]
             cos[lane] = wp.cos(pose[env, 2])
             sin[lane] = wp.sin(pose[env, 2])
@@ -99,6 +115,8 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
         rod_x, rod_y, towards_x, towards_y, least = Row(), Row(), Row(), Row(), Row()  # in the object's frame
         slip_x, slip_y, spun = Row(), Row(), Row()  # in this substep: the rod against the CoM, and the turn about it
         old_slip_x, old_slip_y = Row(), Row()  # what the substep before left of it
+        twist_x, twist_y, twist_spin = Row(1.0), Row(), Row()  # the latest motion of the CoM, in the object's frame
+        depths, drags, inward_x, inward_y, arm_x, arm_y = Row(), Row(), Row(), Row(), Row(), Row()  # the contact
         for segment in range(1, path.shape[1]):
             advance_x, advance_y = Row(end_x), Row(end_y)
             lane = wp.int32(0)
@@ -155,21 +173,59 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
                         towards_y[lane] = replace(nearer, y, towards_y[lane])
                         lane += 1
 
-                # Push it out of the rod.
-                busy, lane = wp.int32(0), wp.int32(0)
+                # Describe the contact there.
+                touching, lane = wp.int32(0), wp.int32(0)
                 while lane < lanes:
                     gap = wp.sqrt(least[lane] + 1.0e-18)
-                    depth = choose(left[lane] < 0.0, 0.0, radius[lane] - gap)  # a lane that has arrived waits
-                    inward_x, inward_y = towards_x[lane] * (1.0 / gap), towards_y[lane] * (1.0 / gap)
-                    x, y = rod_x[lane] + towards_x[lane] - com_x[lane], rod_y[lane] + towards_y[lane] - com_y[lane]
-                    normal_lever, tangent_lever = x * inward_y - y * inward_x, x * inward_x + y * inward_y
-                    approach, drag = _rotate(slip_x[lane], slip_y[lane], inward_x, -inward_y)
-                    drag -= spun[lane] * tangent_lever
-                    x, y = _contact_push(normal_lever, tangent_lever, depth, drag, mobility[lane], friction[lane])
-                    x, y = choose(depth > DEPTH_TOLERANCE, x, 0.0), choose(depth > DEPTH_TOLERANCE, y, 0.0)
-                    spin = (x * normal_lever + y * tangent_lever) * mobility[lane]
+                    depths[lane] = choose(left[lane] < 0.0, 0.0, radius[lane] - gap)  # a lane that has arrived waits
+                    inward_x[lane] = towards_x[lane] * (1.0 / gap)
+                    inward_y[lane] = towards_y[lane] * (1.0 / gap)
+                    arm_x[lane] = rod_x[lane] + towards_x[lane] - com_x[lane]
+                    arm_y[lane] = rod_y[lane] + towards_y[lane] - com_y[lane]
+                    x, y = slip_x[lane] + spun[lane] * arm_y[lane], slip_y[lane] - spun[lane] * arm_x[lane]
+                    drags[lane] = y * inward_x[lane] - x * inward_y[lane]
+                    touching += int(depths[lane] > DEPTH_TOLERANCE)
+                    lane += 1
 
-                    x, y = _rotate(x, y, inward_x, inward_y)
+                # Find the motion that clears it, on the ellipsoid that the feet make.
+                for _ in range(wp.where(touching > 0, SUPPORT_ITERATIONS, 0)):
+                    total, total_x, total_y, total_square = Row(), Row(), Row(), Row()
+                    for foot in range(FEET):
+                        lane = wp.int32(0)
+                        while lane < lanes:
+                            at_x, at_y, square = foot_x[foot, lane], foot_y[foot, lane], foot_square[foot, lane]
+                            spin = twist_spin[lane]
+                            x, y = twist_x[lane] - spin * at_y, twist_y[lane] + spin * at_x
+                            weight = foot_load[foot, lane] / wp.sqrt(x * x + y * y + spin * spin * square + 1.0e-18)
+                            total[lane] += weight
+                            total_x[lane] += weight * at_x
+                            total_y[lane] += weight * at_y
+                            total_square[lane] += weight * (at_x * at_x + at_y * at_y + square)
+                            lane += 1
+                    lane = wp.int32(0)
+                    while lane < lanes:
+                        share = 1.0 / total[lane]
+                        at_x, at_y = share * total_x[lane], share * total_y[lane]
+                        mobility = 1.0 / (share * total_square[lane] - at_x * at_x - at_y * at_y)
+                        x, y = _rotate(arm_x[lane] - at_x, arm_y[lane] - at_y, inward_x[lane], -inward_y[lane])
+                        normal_lever, tangent_lever, depth = -y, x, depths[lane]
+                        x, y = _contact_push(
+                            normal_lever, tangent_lever, depth, drags[lane], mobility, friction[lane], creep[lane]
+                        )
+                        spin = (x * normal_lever + y * tangent_lever) * mobility
+                        x, y = _rotate(x, y, inward_x[lane], inward_y[lane])
+                        twist_x[lane] = replace(depth > DEPTH_TOLERANCE, x + spin * at_y, twist_x[lane])
+                        twist_y[lane] = replace(depth > DEPTH_TOLERANCE, y - spin * at_x, twist_y[lane])
+                        twist_spin[lane] = replace(depth > DEPTH_TOLERANCE, spin, twist_spin[lane])
+                        lane += 1
+
+                # Push the object out of the rod.
+                busy, lane = wp.int32(0), wp.int32(0)
+                while lane < lanes:
+                    depth = depths[lane]
+                    approach = slip_x[lane] * inward_x[lane] + slip_y[lane] * inward_y[lane]
+                    moves = choose(depth > DEPTH_TOLERANCE, 1.0, 0.0)
+                    x, y, spin = moves * twist_x[lane], moves * twist_y[lane], moves * twist_spin[lane]
                     slip_x[lane] -= x
                     slip_y[lane] -= y
                     x, y = _rotate(x, y, cos[lane], sin[lane])
@@ -193,54 +249,42 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
                     busy += int(choose(again, 1.0, left[lane]) > 0.0)
                     lane += 1
 
-        for lane in range(wp.min(lanes, last + 1 - first)):
-            x, y = _rotate(com_x[lane], com_y[lane], first_cos[lane] - cos[lane], first_sin[lane] - sin[lane])
-            pose_after[first + lane, 0] = pose[first + lane, 0] + (moved_x[lane] + x)
-            pose_after[first + lane, 1] = pose[first + lane, 1] + (moved_y[lane] + y)
-            pose_after[first + lane, 2] = pose[first + lane, 2] + turned[lane]
+            kept = poses_after.shape[1] - (path.shape[1] - segment)
+            for lane in range(wp.where(kept < 0, 0, wp.min(lanes, last + 1 - first))):
+                x, y = _rotate(com_x[lane], com_y[lane], first_cos[lane] - cos[lane], first_sin[lane] - sin[lane])
+                poses_after[first + lane, kept, 0] = pose[first + lane, 0] + (moved_x[lane] + x)
+                poses_after[first + lane, kept, 1] = pose[first + lane, 1] + (moved_y[lane] + y)
+                poses_after[first + lane, kept, 2] = pose[first + lane, 2] + turned[lane]
 
     return _push
 
 
 def push(
-    outline: Tensor,
-    rod_radius: Tensor,
-    path: Tensor,
-    pose: Tensor,
-    com: Tensor,
-    support_radius: Tensor,
-    friction: Tensor,
+    outline: Tensor, rod_radius: Tensor, path: Tensor, pose: Tensor, mechanics: Mechanics, kept: int = 1
 ) -> Tensor:
-    """The poses (n, 3) of objects after rods have moved along `path` (n, waypoints, 2), starting clear of them.
+    """The poses (n, kept, 3) of objects as rods pass the last `kept` waypoints of `path` (n, waypoints, 2).
 
-    `outline` (n, corners, 2) and `rod_radius` (n,) are a `Scene`'s, so a single row may serve all tables. The outline
-    and `com` (n, 2) are in the object's frame. `support_radius` (n,) is the limit surface's ratio of torque to force
-    [m], and `friction` (n,) the rod's coefficient. All are float32, on one device.
+    The rods start clear of the objects, which start at `pose` (n, 3). `outline` (n, corners, 2), in the object's frame,
+    and `rod_radius` (n,) are a `Scene`'s, so a single row may serve all tables. All are float32, on one device.
     """
     lanes = lanes_for(pose)
     shares_outline = len(outline) == 1
     outlines = in_rows(outline, 1 if shares_outline else lanes).contiguous()  # it is read many times
-    pose_after = pose.new_empty(3, len(pose)).T
-    tensors = outlines, rod_radius, path, pose, com, support_radius, friction, pose_after
-    launch(push_kernel(lanes, shares_outline), len(pose), *tensors)
-    return pose_after
+    poses_after = pose.new_empty(3, kept, len(pose)).permute(2, 1, 0)
+    launch(push_kernel(lanes, shares_outline), len(pose), outlines, rod_radius, path, pose, *mechanics, poses_after)
+    return poses_after
 
 
 def push_arrays(
-    outline: NDArray[np.float32],
-    rod_radius: float,
-    path: NDArray[np.float32],
-    com: NDArray[np.float32],
-    support_radius: NDArray[np.float32],
-    friction: NDArray[np.float32],
-) -> NDArray[np.float32]:
-    """As `push`, for NumPy, with one outline (corners, 2) and one rod, and every object starting at the origin."""
-    pose, pose_after = np.zeros((2, 3, len(path)), np.float32).transpose(0, 2, 1)
-    scene = outline[None, ..., None], np.array([rod_radius], np.float32)
+    outline: Array, rod_radius: Array, path: Array, pose: Array, mechanics: Mechanics, kept: int = 1
+) -> Array:
+    """As `push`, for NumPy, with one outline (corners, 2)."""
+    inputs = outline[None, ..., None], rod_radius, path, pose, *mechanics
+    poses_after = np.empty((len(path), kept, 3), np.float32)
     wp.launch(
         push_kernel(CPU_LANES, shares_outline=True),
         dim=math.ceil(len(path) / CPU_LANES),
-        inputs=[*scene, path, pose, com, support_radius, friction, pose_after],
+        inputs=[*(np.asarray(values, np.float32) for values in inputs), poses_after],
         device="cpu",
     )
-    return pose_after
+    return poses_after

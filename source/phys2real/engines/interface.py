@@ -5,6 +5,7 @@ from typing import Any
 
 from rsl_rl.env import VecEnv
 from tensordict import TensorDict
+from torch import Tensor
 
 from phys2real.task.state import State
 from phys2real.task.task import PushTask
@@ -19,6 +20,13 @@ class PushVecEnv(VecEnv):
     """
 
     task: PushTask
+
+    @abstractmethod
+    def watch(self) -> Tensor:
+        """A buffer (n, k, 5) that each later step fills with the true object pose and the rod at k even times.
+
+        The last is at the step's end. A table that was reset in the step has no true ones. Call this before any step.
+        """
 
     @property
     @abstractmethod

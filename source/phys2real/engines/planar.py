@@ -7,7 +7,9 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from phys2real.dynamics.correction import Network, Step
 from phys2real.dynamics.kernel import push
+from phys2real.dynamics.servo import PATH_SEGMENTS
 from phys2real.engines.interface import PushVecEnv
 from phys2real.geometry.poses import is_tolerated
 from phys2real.recording.recorded import Recorded
@@ -42,6 +44,10 @@ class PlanarEnv(PushVecEnv):
         self._upcoming = task.sampler.draw(self.num_envs)
         self._steps_since_drawing = 0
         self._state: State | None = None
+        self._trail: Tensor | None = None
+        self._network = None
+        if learned := task.settings.focus.learned_correction:
+            self._network = Network(*map(self._pose.new_tensor, learned.network))
         self.reset()
 
     @property
@@ -68,6 +74,10 @@ class PlanarEnv(PushVecEnv):
             group: [Features(term.function, observe([term], self.task.scene, self.state).shape[1]) for term in terms]
             for group, terms in self._groups.items()
         }
+
+    def watch(self) -> Tensor:
+        self._trail = torch.zeros(self.num_envs, PATH_SEGMENTS, 5, device=self.device)
+        return self._trail
 
     def reset(self) -> tuple[TensorDict, dict[str, Any]]:
         self._draw_upcoming()
@@ -109,10 +119,15 @@ class PlanarEnv(PushVecEnv):
     def _push(self, state: State, actions: Tensor) -> State:
         """Move the rods and the objects on from `state`, and return the state that follows."""
         scene = self.task.scene
-        conditions = self.task.conditions
         path = self.task.command(state, actions)
-        contact = conditions.com, conditions.support_radius, conditions.rod_friction
-        self._pose.copy_(push(scene.outline, scene.pusher_radius, path, self._pose, *contact))
+        kept = 1 if self._trail is None else PATH_SEGMENTS
+        poses = push(scene.outline, scene.pusher_radius, path, self._pose, self.task.conditions.mechanics, kept)
+        if self._network is not None:
+            object_rows = scene.gyration_radius[:, None], self.task.conditions.com[:, None], self._pose[:, None]
+            poses = Step.of(scene.outline, *object_rows, poses, path[:, -kept:]).corrected(self._network)
+        if self._trail is not None:
+            torch.cat([poses, path[:, 1:]], dim=2, out=self._trail)
+        self._pose.copy_(poses[:, -1])
         self._rod.copy_(path[:, -1])
         self._ages.add_(1)
         return self.read_state()

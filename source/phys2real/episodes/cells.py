@@ -18,9 +18,12 @@ UNITS = {
         ("us", "usec", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s", "\N{REPLACEMENT CHARACTER}s"), 1e-6
     ),
     **dict.fromkeys(("ns", "nsec"), 1e-9),
+    "n": 1.0,
 }
 """The factor from each unit to the SI one."""
-_HEADING = re.compile(rf"(.*?)(?:[ _]*[(\[ _]({'|'.join(UNITS)})[)\]]?)?")
+_SUFFIXES = "|".join(unit for unit in UNITS if unit != "n")  # after any name but a force's, an n is no unit
+_HEADING = re.compile(rf"(.*?)(?:[ _]*[(\[ _]({_SUFFIXES})[)\]]?)?")
+_FORCE_HEADING = re.compile(r"(force.*?)[ _]*[(\[ _](n)[)\]]?")
 _EMPTY = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _GROUPED = re.compile(rf"[+-]?[1-9]\d{{0,2}}([.,{_SPACES}])\d{{3}}(?:\1\d{{3}})*(?P<fraction>(?!\1)[.,]\d+)?")
@@ -30,7 +33,8 @@ _LARGEST = 1e20
 
 def heading(cell: str) -> tuple[str, float]:
     """A column's name, and the factor from its unit to the SI one."""
-    found = _HEADING.fullmatch(" ".join(cell[:200].lower().lstrip("#\ufeff ").split()))
+    text = " ".join(cell[:200].lower().lstrip("#\ufeff ").split())
+    found = (_FORCE_HEADING.fullmatch(text)) or _HEADING.fullmatch(text)
     assert found is not None
     return re.sub(r"[ .-]", "_", found[1]), UNITS.get(found[2], 1.0)
 

@@ -6,9 +6,10 @@ import math
 import numpy as np
 
 from phys2real.episodes.episode import Episode, step_lengths
-from phys2real.episodes.pushes import STRIDE, Segments
+from phys2real.episodes.pushes import LEAD_IN, STRIDE, Segments, mean_sightings
 from phys2real.episodes.timing import RodPath, steady_clock
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import dot, motion_between
 
 MAX_STRIDE = 0.3
 """If the rod travels farther than this between two sightings, there is no telling what happened [m]."""
@@ -19,8 +20,6 @@ _LEAST_LEAP = 0.003
 _LEAP_FACTOR = 4
 """The rod leaps if it moves by this much [m] between two rows, and this many times as far as usual, and as just
 before and after."""
-_VELOCITY_SECONDS = 0.2
-"""The rod's velocity is its mean over this long."""
 _SLACK_PER_BEND = 0.1
 """Between two rows, the rod may stray from its path by this share of the change from one move to the next."""
 _TIE_BREAKER = 1e-9
@@ -86,6 +85,12 @@ def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency:
     return Segments.joined(parts)
 
 
+def _fresh_rows(episode: Episode) -> np.ndarray:
+    """The rows in which the object was seen anew. A pose that repeats exactly is a dropped frame."""
+    seen = episode.seen
+    return seen[np.diff(episode.pose[seen], axis=0, prepend=np.inf).any(axis=1)]
+
+
 def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> Segments:
     count = len(episode.t)
     clock = steady_clock(episode) + _TIE_BREAKER * np.arange(count)
@@ -98,7 +103,21 @@ def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> Segmen
     end_times = (clock - latency)[np.column_stack([starts, ends])]
     travel_at_start, travel_at_end = np.interp(end_times, clock, travel).T
     times = np.interp(np.linspace(travel_at_start, travel_at_end, WAYPOINTS, axis=1), travel, clock)
+    times[:, [0, -1]] = end_times
     path = rod.at(times)
+
+    # Each sighting is placed by its time on a leg of the path, and along that by the rod, which may have paused there.
+    sighted = _fresh_rows(episode)
+    push = np.searchsorted(ends, sighted)
+    is_used = sighted > np.append(starts, count)[push]
+    sighted = sighted[is_used]
+    push = push[is_used]
+    moments = (clock - latency)[sighted]
+    leg = (times[push, 1:-1] < moments[:, None]).sum(axis=1)
+    way = path[push, leg + 1] - path[push, leg]
+    left = dot(path[push, leg + 1] - rod.at(moments), way) / (dot(way, way) + 1e-12)
+    motions = motion_between(episode.pose[starts[push]], episode.pose[sighted])
+    seen, counts, shares = mean_sightings(push, leg + 1 - left.clip(0, 1), motions, times.shape)
 
     moves = np.diff(episode.rod, axis=0, prepend=episode.rod[:1])
     bends = np.linalg.norm(np.diff(moves, axis=0), axis=1)
@@ -107,7 +126,10 @@ def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> Segmen
         rows=rows,
         poses=episode.pose[rows],
         path=path,
-        velocities=(path[:, [0, -1]] - rod.at(end_times - _VELOCITY_SECONDS)) / _VELOCITY_SECONDS,
         ages=times[:, -1:] - times,
+        lead_in=rod.at(times[:, :1] - LEAD_IN),
         slack=_SLACK_PER_BEND * sharpest_bends,
+        seen=seen,
+        counts=counts,
+        shares=shares,
     )

@@ -33,6 +33,8 @@ class Episode:
     """(n, 2): where the policy last sent the rod."""
     latency: Array | None = None
     """(n,): how long the policy took to choose that target [s]."""
+    force: Array | None = None
+    """(n, 2): the force on the rod; or (n, 1), if only its magnitude is known [N]."""
     goal: Pose | None = None
     """The goal, as the tracker would report it."""
     earlier_goals: tuple[tuple[int, Pose], ...] = ()

@@ -7,19 +7,20 @@ import numpy as np
 
 from phys2real.episodes.episode import Ending, Episode, step_lengths
 from phys2real.episodes.slips import clock_warnings, in_seconds, require_metres, require_radians
-from phys2real.episodes.table_reading import left_out, read_table
+from phys2real.episodes.table_reading import Table, left_out, read_table
 from phys2real.episodes.timing import RodPath, longest_gap
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 
 REQUIRED = ("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y")
+FORCES = ("force_x", "force_y", "force")
 OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw")
 MAX_LOGS = 2000
 """The most logs that one command takes."""
 MAX_JUMP = 0.15
 """If the rod moves farther between two rows, or the clock starts again, another episode has begun [m]."""
 
-# The columns of the rows that are handled here: REQUIRED, those of OPTIONAL that the log has, the stop and the line.
+# The columns of the rows that are handled here: REQUIRED, the others that the log has, the stop and the line.
 _TIME = 0
 _POSITION = slice(1, 3)
 _POSE = slice(1, 4)
@@ -79,12 +80,14 @@ def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Epis
     optional = dict(zip(optional_names, rows[:, _OPTIONAL].T, strict=True))
     goals = _known(optional, "goal_x", "goal_y", "goal_yaw")
     latency = _known(optional, "latency")
+    force = _known(optional, "force_x", "force_y")
     return Episode(
         t=rows[:, _TIME],
         pose=rows[:, _POSE],
         rod=rows[:, _ROD],
         target=_known(optional, "target_x", "target_y"),
         latency=None if latency is None else latency[:, 0],
+        force=_known(optional, "force") if force is None else force,
         goal=None if goals is None else tuple(goals[np.isfinite(goals).all(axis=1)][-1].tolist()),
         stop=stops[0] if stops else None,
     )
@@ -159,9 +162,19 @@ def _grouped(rows: Array, groups: np.ndarray, count: int) -> list[Array]:
     return np.split(rows[order], np.searchsorted(groups[order], np.arange(1, count)))
 
 
+def _read_columns(path: Path, optional: tuple[str, ...], note: str | None) -> Table:
+    """With the force, if that can be read. All else can be learned without it."""
+    try:
+        return read_table(path, REQUIRED, "episode", (*optional, *FORCES), note)
+    except InputError as error:
+        table = read_table(path, REQUIRED, "episode", optional, note)
+        table.warnings.append(f"The force is not used: {error}")
+        return table
+
+
 def read_log(path: Path, size: float, in_full: bool = False) -> Log:
-    """Read a push log of an object whose radius of gyration is `size` [m]. `in_full` adds the optional columns."""
-    table = read_table(path, REQUIRED, "episode", OPTIONAL if in_full else (), "stop" if in_full else None)
+    """Read a push log of an object whose radius of gyration is `size` [m]. `in_full` adds the `OPTIONAL` columns."""
+    table = _read_columns(path, OPTIONAL if in_full else (), "stop" if in_full else None)
     reasons = {"": 0}
     stops = [reasons.setdefault(note.lower(), len(reasons)) for note in table.notes]
     rows = np.column_stack([*table.numbers.values(), stops, table.lines])
@@ -192,7 +205,7 @@ def read_log(path: Path, size: float, in_full: bool = False) -> Log:
         unplaced += lost.astype(int).tolist()
     warnings += left_out(path, unplaced, "the pusher is not known at their time")
 
-    optional_names = [name for name in table.numbers if name in OPTIONAL]
+    optional_names = [name for name in table.numbers if name not in REQUIRED]
     episodes = [_episode(part, optional_names, list(reasons)) for part in parts]
     require_radians(path, episodes, size)
     return Log(path, episodes, [*warnings, *clock_warnings(path, episodes)], table.is_cut)

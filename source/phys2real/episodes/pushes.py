@@ -7,22 +7,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phys2real.episodes.timing import RodPath
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import Proximity, signed_distance
-from phys2real.geometry.poses import motion_between, rotate, to_object_frame
+from phys2real.geometry.poses import length, motion_between, to_object_frame
 from phys2real.objects.model import Point, PushObject
 
 MIN_DEPTH = 0.004
 """A path that reaches less far into the object than this moves it by no more than a tracker's noise [m]."""
 STRIDE = 0.03
 """A push spans about this much of the rod's travel, or more. Shorter ones drown in the tracker's noise [m]."""
-_TYPICAL_LAG = 0.065
-"""The rod trails its target by about this long [s]."""
-_OVERSHOOT = 0.6
-"""The share of that lag for which the rod holds its old course after a new target."""
-_FOLLOWED_WITHIN = 0.008
-"""A target that is farther than this from where the typical lag puts it was not followed [m]."""
-_SAMPLES_PER_LEG = 6
+LEAD_IN = np.linspace(0.4, 0.04, 10)
+"""The rod is also known this long before a push starts, since a late pose shows an earlier moment [s]."""
+_LONGEST_LEAD = 0.1
+"""A pose may seem to be this far ahead of the rod's clock [s]."""
+_VELOCITY_SECONDS = 0.2
+"""The rod's velocity is its mean over this long."""
+_SAMPLES_PER_LEG = 3
 """Contact is looked for at this many points from each waypoint to the next."""
 _PAIRS_AT_ONCE = 2**16
 """So many pairs of a corner and a point take a few megabytes."""
@@ -36,10 +37,13 @@ class Segments(NamedTuple):
     poses: Array
     """(n, 3, 3): the object's pose in each of those rows."""
     path: Array
-    velocities: Array
     ages: Array
+    lead_in: Array
     slack: Array
-    """These four are as in `Pushes`."""
+    seen: Array
+    counts: Array
+    shares: Array
+    """These seven are as in `Pushes`."""
 
     @classmethod
     def joined(cls, parts: Iterable["Segments"]) -> "Segments":
@@ -53,6 +57,25 @@ class Segments(NamedTuple):
     @property
     def end_rows(self) -> np.ndarray:
         return self.rows[:, 2]
+
+
+def mean_sightings(push: np.ndarray, place: Array, motion: Array, shape: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """`seen`, `counts` and `shares` for paths of this `shape`, which is (pushes, waypoints).
+
+    Each of m sightings belongs to a `push` (m,), and shows a `motion` (m, 3) from its start. Its `place` (m,) on the
+    path counts waypoints, from 0, and may lie between two.
+    """
+    pushes, waypoints = shape
+    half = (place > (waypoints - 1) / 2 + 1e-3).astype(int)
+    before = np.minimum(place.astype(int), waypoints - 2)
+    seen = np.zeros((pushes, 2, 3))
+    shares = np.zeros((pushes, 2, waypoints))
+    np.add.at(seen, (push, half), motion)
+    np.add.at(shares, (push, half, before), before + 1 - place)
+    np.add.at(shares, (push, half, before + 1), place - before)
+    counts = shares.sum(axis=2).round()
+    divisor = counts.clip(min=1)[..., None]
+    return seen / divisor, counts, (shares / divisor).astype(np.float32)
 
 
 def proximity_in_chunks(outline: Sequence[Point], points: Array) -> Proximity:
@@ -80,18 +103,24 @@ class Pushes:
 
     path: Array
     """(n, waypoints, 2): the rod's centre [m]."""
-    velocities: Array
-    """(n, start | end, 2): the rod's velocity just before each [m/s]. It tells where the rod was for a late pose."""
     ages: Array
     """(n, waypoints): how long before the end the rod passed each waypoint [s]."""
+    lead_in: Array
+    """(n, len(LEAD_IN), 2): the rod's centre before the start [m]."""
     slack: Array
     """(n,): how far the rod may have strayed between the points that are known [m]."""
+    seen: Array
+    """(n, 2, 3): the mean of all the poses that were seen in each half of the path, as a motion from the start."""
+    counts: Array
+    """(n, 2): how many those are. The first half may have none."""
+    shares: Array
+    """(n, 2, waypoints): the weights that make the same means from a pose at each waypoint."""
     motion: Array
     """(n, 3): the object's motion, as `motion_between` gives it."""
     earlier_pose: Array
     """(n, 3): where the object was one push earlier."""
-    yaw: Array
-    """(n,): the object's yaw on the table [rad]."""
+    start: Array
+    """(n, 3): the object's pose on the table."""
     contact: Array
     """(n, 2): where the rod first meets the outline, or else comes nearest to it."""
     normal: Array
@@ -116,17 +145,24 @@ class Pushes:
         inward = 1e-12 - outward[first]  # a point exactly on the outline has no direction of its own
         return cls(
             path=path,
-            velocities=rotate(segments.velocities, -before[:, None, 2]),
             ages=segments.ages,
+            lead_in=to_object_frame(segments.lead_in, before[:, None]),
             slack=segments.slack,
+            seen=segments.seen,
+            counts=segments.counts,
+            shares=segments.shares,
             motion=motion_between(before, after),
             earlier_pose=motion_between(before, earlier),
-            yaw=before[:, 2],
+            start=before,
             contact=samples[first] - distance[first][:, None] * outward[first],
             normal=inward / np.linalg.norm(inward, axis=-1, keepdims=True),
             start_depth=depths[:, 0],
             depth=depths.max(axis=1),
         )
+
+    @classmethod
+    def joined(cls, parts: Iterable["Pushes"]) -> "Pushes":
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.path)
@@ -135,10 +171,20 @@ class Pushes:
         """The pushes that indices, a mask or a slice choose."""
         return Pushes(*(values[chosen] for values in vars(self).values()))
 
+    def rod_at(self, ages: Array) -> Array:
+        """The rod (n, ..., 2) so long (n, ...) before each push ends [s]. After the end, it holds its last course."""
+        last_leg = (self.path[:, -1:] - self.path[:, -2:-1]) / self.ages[:, -2:-1, None].clip(min=0.01)
+        points = np.hstack([self.lead_in, self.path, self.path[:, -1:] + _LONGEST_LEAD * last_leg])
+        known = np.hstack([self.ages[:, :1] + LEAD_IN, self.ages, np.full((len(self), 1), -_LONGEST_LEAD)])
+        wanted = ages.reshape(len(self), -1).clip(known[:, -1:], known[:, :1])
+        apart = np.cumsum(known[:, :1] + 1.0, axis=0)  # so that all the pushes lie on one rising clock
+        rod = RodPath((apart - known).ravel(), points.reshape(-1, 2))
+        return rod.at(apart - wanted).reshape(*ages.shape, 2)
+
     @property
     def end_speed(self) -> Array:
         """(n,): the rod's speed as each push ends [m/s]."""
-        return np.linalg.norm(self.velocities[:, -1], axis=-1)
+        return length(self.path[:, -1] - self.rod_at(np.full(len(self), _VELOCITY_SECONDS))) / _VELOCITY_SECONDS
 
     @property
     def is_informative(self) -> np.ndarray:
@@ -147,37 +193,3 @@ class Pushes:
         starts_stale = ~self.earlier_pose.any(axis=1) & (self.start_depth > MIN_DEPTH)
         ends_stale = ~self.motion.any(axis=1)
         return goes_deeper & ~starts_stale & ~ends_stale
-
-
-def latest_push(obj: PushObject, rod_radius: float, period: float, frames: Array) -> Pushes:
-    """For each table, the push over the second half of its last control steps, which are `period` [s] apart.
-
-    `frames` is (tables, an odd number of steps, 7): the object's pose, the rod, and the target that led the rod there.
-    """
-    tables, steps, _ = frames.shape
-    middle = steps // 2
-    poses, all_rods, all_targets = np.split(frames, [3, 5], axis=-1)
-    rods = all_rods[:, middle:]
-    last_moves = np.diff(all_rods, axis=1)[:, middle - 1 :]
-
-    # The rod trails its target, so after each frame it holds its old course for a moment before it turns. A target that
-    # is not just ahead on that course was not followed, and tells nothing.
-    to_target = all_targets[:, middle:] - rods
-    typical = last_moves * (_TYPICAL_LAG / period)
-    was_followed = np.linalg.norm(to_target - typical, axis=-1, keepdims=True) < _FOLLOWED_WITHIN
-    corners = rods + _OVERSHOOT * np.where(was_followed, to_target, typical)
-    path = np.stack([rods, corners], axis=2).reshape(tables, -1, 2)[:, :-1]
-
-    frame_ages = period * np.arange(middle, -1, -1)
-    corner_ages = (frame_ages - _OVERSHOOT * _TYPICAL_LAG).clip(min=0)
-    ages = np.column_stack([frame_ages, corner_ages]).ravel()[:-1]
-    rows = [0, middle, steps - 1]
-    segments = Segments(
-        rows=np.tile(rows, (tables, 1)),
-        poses=poses[:, rows],
-        path=path,
-        velocities=last_moves[:, [0, -1]] / period,
-        ages=np.tile(ages, (tables, 1)),
-        slack=np.zeros(tables),
-    )
-    return Pushes.of(segments, obj, rod_radius)

@@ -9,15 +9,13 @@ from phys2real.episodes.cutting import cut_into_pushes, rod_leaps
 from phys2real.episodes.log_reading import Log
 from phys2real.episodes.pushes import Pushes, Segments, proximity_in_chunks
 from phys2real.estimation.belief import Belief
-from phys2real.estimation.filter import Filter
-from phys2real.estimation.likelihood import Likelihood
+from phys2real.estimation.filter import Filter, filtered
+from phys2real.estimation.hypotheses import Model
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.model import PushObject
 
-SAMPLES = 4096
-"""More particles than while pushing, as nothing waits for the answer."""
-MAX_PUSHES = 5000
+MAX_PUSHES = 1000
 """Of more pushes than this, a random choice is used. By then, only error that does not average out is left."""
 
 
@@ -27,7 +25,7 @@ class Inference:
 
     belief: Belief
     filter: Filter
-    """The filter after the last push. It has one table."""
+    """The filter after the last push."""
     contacts: Array
     """(pushes, 2): where each informative push met the outline, in the object's frame."""
     normals: Array
@@ -76,17 +74,14 @@ def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, out_o
     return None
 
 
-def _distinct_and_shuffled(pushes: list[Pushes]) -> list[Pushes]:
-    """Single pushes, each once, in a shuffled order that does not depend on the order given.
+def _distinct_and_shuffled(pushes: Pushes) -> Pushes:
+    """Each push once, in a shuffled order that does not depend on the order given.
 
-    A long run of like pushes would leave a ridge, on which the particles drift.
+    A long run of like pushes at the start would leave the filter sure of too little to take the others in.
     """
-    distinct = {}
-    for push in pushes:
-        motion_and_contact = (*push.motion.round(6).ravel(), *push.contact.round(6).ravel())
-        distinct[motion_and_contact, push.yaw.round(6).item()] = push
-    keys = sorted(distinct)
-    return [distinct[keys[index]] for index in np.random.default_rng(0).permutation(len(keys))]
+    keys = np.column_stack([pushes.motion, pushes.contact, pushes.start[:, 2]]).round(6)
+    _, distinct = np.unique(keys, axis=0, return_index=True)
+    return pushes.rows(np.random.default_rng(0).permutation(distinct))
 
 
 def infer_com(
@@ -102,7 +97,7 @@ def infer_com(
     A pusher that is not round may touch up to `out_of_round` [m] from its radius, without a warning.
     """
     warnings = [warning for log in logs for warning in log.warnings]
-    informative = []
+    parts = []
     for log in logs:
         pushes = pushes_in(log, obj, rod_radius)
         if problem := _problem(log, pushes, obj, rod_radius, out_of_round):
@@ -112,22 +107,14 @@ def infer_com(
                 f"In {log.path}, the pusher leaps {leaps:,} time(s), and no push is taken across that. If new attempts "
                 "begin there, add an `episode` column."
             )
-        informative += [pushes.rows(slice(row, row + 1)) for row in np.flatnonzero(pushes.is_informative)]
+        parts.append(pushes.rows(pushes.is_informative))
+    informative = Pushes.joined(parts)
     distinct = _distinct_and_shuffled(informative)
     if len(distinct) < len(informative):
         warnings.append(f"{len(informative) - len(distinct)} push(es) were given twice, and count once.")
     if len(distinct) > MAX_PUSHES:
         warnings.append(f"Of {len(distinct):,} pushes, {MAX_PUSHES:,} are used, chosen at random. More add nothing.")
-        distinct = distinct[:MAX_PUSHES]
+        distinct = distinct.rows(slice(MAX_PUSHES))
 
-    estimator = Filter(Likelihood(obj, rod_radius), np.array([prior.mean]), np.array([prior.sigma]), SAMPLES)
-    for done, push in enumerate(distinct, start=1):
-        estimator.update(np.array([0]), push)
-        show(done, len(distinct))
-    return Inference(
-        belief=Belief(estimator.mean[0], estimator.sigma[0]),
-        filter=estimator,
-        contacts=np.array([push.contact for push in distinct]).reshape(-1, 2),
-        normals=np.array([push.normal for push in distinct]).reshape(-1, 2),
-        warnings=warnings,
-    )
+    found = filtered(Model(obj, rod_radius), prior, distinct, lambda done: show(done, len(distinct)))
+    return Inference(found.belief, found, distinct.contact, distinct.normal, warnings)

@@ -52,9 +52,9 @@ class Evaluation:
         """The control steps that each goal lasts for."""
         return max(1, math.floor(self.seconds * self.run.settings.rate + 1e-9))
 
-    @property
-    def total_steps(self) -> int:
-        return self.steps * len(self.run.settings.trial_goals)
+    def total_steps(self, method: str) -> int:
+        """The control steps of a whole trial."""
+        return find_method(method).probing_steps(self.run) + self.steps * len(self.run.settings.trial_goals)
 
     @property
     def methods(self) -> list[str]:
@@ -88,7 +88,8 @@ class Evaluation:
         """Episodes are copied, so that the batch's memory can be freed."""
         key = batch.case.name, batch.method
         seconds = self.steps * self.run.settings.period
-        outcomes = [judge(episode, self.run, seconds, batch.is_scored) for episode in batch.episodes]
+        probing = find_method(batch.method).probing_seconds(self.run)
+        outcomes = [judge(episode, self.run, seconds, batch.is_scored, probing) for episode in batch.episodes]
         self.outcomes[key] = outcomes
         self.examples[key] = copy.deepcopy(batch.episodes[min(EXAMPLE_TRIAL, len(outcomes) - 1)])
         self.failures[key] = {}

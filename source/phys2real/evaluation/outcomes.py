@@ -70,15 +70,16 @@ def goals_in_force(episode: Episode, run: Run) -> list[tuple[slice, Array]]:
     return legs
 
 
-def judge(episode: Episode, run: Run, seconds: float, is_scored: bool = True) -> Outcome:
+def judge(episode: Episode, run: Run, seconds: float, is_scored: bool = True, probing: float = 0.0) -> Outcome:
     """The outcome of a trial with `seconds` for each goal, all of which must be met.
 
-    Its beliefs count as estimates only if it `is_scored`.
+    Its beliefs count as estimates only if it `is_scored`. The first goal has `probing` seconds besides.
     """
     pose = episode.true_pose
     assert pose is not None and episode.stop is not None
     tolerances = run.settings.tolerances
     legs = goals_in_force(episode, run)
+    limits = [probing + seconds] + [seconds] * len(run.settings.trial.then)
     ran_out = episode.stop.reason == TIME_LIMIT
     cause = "time" if ran_out else episode.stop.reason
     distances, angles = np.transpose([pose_error(pose[rows][-1], goal[-1]) for rows, goal in legs])
@@ -86,9 +87,9 @@ def judge(episode: Episode, run: Run, seconds: float, is_scored: bool = True) ->
     def ends_within(tolerance: Tolerance) -> bool:
         return ran_out and bool(is_tolerated(distances, angles, tolerance).all())
 
-    def time_to_reach(rows: slice, goal: Array) -> float:
+    def time_to_reach(rows: slice, goal: Array, limit: float) -> float:
         at_goal = within(pose[rows], goal, tolerances.success)
-        return float(episode.t[rows][at_goal.argmax()] - episode.t[rows][0]) if at_goal.any() else seconds
+        return float(episode.t[rows][at_goal.argmax()] - episode.t[rows][0]) if at_goal.any() else limit
 
     def com_error(row: int) -> ComError | None:
         if episode.belief is None or not is_scored:
@@ -101,7 +102,9 @@ def judge(episode: Episode, run: Run, seconds: float, is_scored: bool = True) ->
         cause=None if ends_within(tolerances.success) else cause,
         tight=ends_within(tolerances.tight),
         fine=ends_within(tolerances.fine),
-        time=sum(time_to_reach(*leg) for leg in legs) if ran_out else seconds * len(run.settings.trial_goals),
+        time=sum(time_to_reach(*leg, limit) for leg, limit in zip(legs, limits, strict=False))
+        if ran_out
+        else sum(limits),
         position_error=float(distances[-1]),
         yaw_error=float(angles[-1]),
         com_at_contacts=com_error(contact_rows[CONTACTS - 1]) if len(contact_rows) >= CONTACTS else None,

@@ -21,7 +21,7 @@ def trial_sampler(run: Run, seed: int) -> Sampler:
 
 
 def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -> Conditions:
-    """`episodes` rows for each case in turn. Cases differ only in the CoM; all else is drawn as in training."""
+    """`episodes` rows for each case in turn. Cases differ only in the CoM, and in the loads on the feet."""
     sampler = trial_sampler(run, seed)
     trials = sampler.draw(episodes)
     if run.settings.trial.random:
@@ -35,4 +35,5 @@ def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -
     for case, com in zip(cases, trials.com.split(episodes), strict=True):
         if case.com is not None:
             com[:] = torch.tensor(case.com)
+    trials.feet = torch.cat([trial_sampler(run, seed + 1).feet(com) for com in trials.com.split(episodes)])
     return trials

@@ -93,7 +93,7 @@ def _outcome_row(outcome: Outcome) -> Row:
 def _condition_rows(conditions: Conditions) -> list[Row]:
     columns: dict[str, list[float]] = {}
     for field, values in vars(conditions).items():
-        if field == "com_error":  # only training uses it
+        if field in ("com_error", "feet"):  # only training uses the first, and the second is a table of its own
             continue
         names = _CONDITION_COLUMNS.get(field, (field,))
         columns |= dict(zip(names, values.reshape(len(values), -1).T.tolist(), strict=True))

@@ -13,6 +13,7 @@ from phys2real.engines.opening import open_engine
 from phys2real.episodes.episode import Ending, Episode
 from phys2real.errors import Phys2RealError
 from phys2real.estimation.belief import Beliefs
+from phys2real.evaluation.tracker import Tracker
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.methods.batch import BatchController
@@ -51,7 +52,8 @@ def run_trials(
 ) -> Iterator[Batch]:
     """Every method meets the same `trials`, which hold as many rows for each case in turn, and the same noise.
 
-    A trial's own goal is followed by the further ones of the run's task, and each lasts for `steps`.
+    A trial's own goal is followed by the further ones of the run's task, and each lasts for `steps`. A method that
+    probes has the time for that besides.
     """
     controllers = [BatchController(run, method) for method in methods]
     count = len(trials.goal)
@@ -60,17 +62,23 @@ def run_trials(
     # Trials need no terms, so a run that was trained with a user's own is evaluated without importing them.
     plain = {"rewards": {}, "observations": TaskSettings().observations, "frame": "object", "goal_yaw": "exact"}
     world = run.settings.model_copy(update=plain)
-    all_steps = steps * len(world.trial_goals)
+    probing_steps = {each.name: each.method.probing_steps(run) for each in controllers}
+    all_steps = steps * len(world.trial_goals) + max(probing_steps.values(), default=0)
 
     with open_engine(engine, run.object_folder, world, count, all_steps + 1, device, groups=()) as env:
         env.task.script = trials.to(device)
+        true_trail = env.watch()
         while controllers:
             controller = controllers.pop(0)  # so that each one's memory is freed before the next needs its own
             env.task.seed(seed)
             env.reset()
             is_told_truth = controller.method.prior == "truth"
             controller.reset(_numpy(trials.goal), prior._replace(mean=_numpy(trials.com)) if is_told_truth else prior)
-            episodes = _push(env, controller, steps, on_step)
+            tracker = Tracker(trials, world.period, true_trail, seed)
+            goal_ends = [
+                probing_steps[controller.name] + steps * (1 + index) for index in range(len(world.trial_goals))
+            ]
+            episodes = _push(env, tracker, controller, goal_ends, on_step)
             for index, case in enumerate(cases):
                 of_case = episodes[index * per_case : (index + 1) * per_case]
                 yield Batch(case, controller.name, of_case, controller.is_scored)
@@ -81,30 +89,34 @@ def _numpy(values: Tensor) -> Array:
 
 
 def _push(
-    env: PushVecEnv, controller: BatchController, steps_per_goal: int, on_step: Callable[[str], None]
+    env: PushVecEnv, tracker: Tracker, controller: BatchController, goal_ends: list[int], on_step: Callable[[str], None]
 ) -> list[Episode]:
+    """`goal_ends` are the steps at which the time for each goal is up."""
     settings = env.task.settings
     true_com = _numpy(env.state.truth.conditions.com)
     goals = [_numpy(env.state.goal), *(np.tile(goal, (env.num_envs, 1)) for goal in settings.trial.then)]
-    steps = steps_per_goal * len(goals)
+    *changes, steps = goal_ends
+    is_new = np.ones(env.num_envs, bool)
     rows: dict[str, list[Array]] = defaultdict(list)
     endings: dict[int, tuple[int, str]] = {}
 
     for step in range(steps + 1):
         state = env.state
-        pose = _numpy(state.frame.object_pose)
+        true_pose = _numpy(state.truth.pose)
         rod = _numpy(state.rod)
+        pose, trail = tracker.read(true_pose, rod, is_new)
         if not (np.isfinite(pose).all() and np.isfinite(rod).all()):
             raise Phys2RealError("The simulation gave a pose that is not finite. Check the object's mass and size.")
-        if 0 < step < steps and step % steps_per_goal == 0:
-            controller.set_goal(goals[step // steps_per_goal])
-        target = controller.step(pose, rod)
-        row = {"pose": pose, "rod": rod, "target": target, "true_pose": _numpy(state.truth.pose)}
+        if step in changes:
+            controller.set_goal(goals[1 + changes.index(step)])
+        target = controller.step(pose, rod, trail)
+        row = {"pose": pose, "rod": rod, "target": target, "true_pose": true_pose}
         for name, values in (row | _belief_columns(controller.beliefs)).items():
             rows[name].append(values.astype(np.float32))
         if step == steps:
             break
-        *_, extras = env.step(target_to_action(state.rod.new_tensor(target), state))
+        *_, dones, extras = env.step(target_to_action(state.rod.new_tensor(target), state))
+        is_new = _numpy(dones) > 0
         for cause, has_failed in extras["failures"].items():
             for table in torch.nonzero(has_failed)[:, 0].tolist():
                 endings.setdefault(table, (step, cause))  # the engine starts it again, but there is no second try
@@ -117,11 +129,11 @@ def _push(
     episodes = []
     for table in range(env.num_envs):
         last, reason = endings.get(table, (steps, TIME_LIMIT))
-        *earlier, goal = map(tuple, tracked_goals[table][: 1 + last // steps_per_goal])
+        *earlier, goal = map(tuple, tracked_goals[table][: 1 + sum(change <= last for change in changes)])
         episode = Episode(
             t=t[: last + 1],
             goal=goal,
-            earlier_goals=tuple((steps_per_goal * number, each) for number, each in enumerate(earlier, start=1)),
+            earlier_goals=tuple(zip(changes, earlier, strict=False)),
             stop=Ending(float(t[last]), reason),
             true_com=true_com[table],
             **{name: values[table, : last + 1] for name, values in series.items()},

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from phys2real.episodes.live import Trail
 from phys2real.errors import Phys2RealError
 from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
@@ -44,6 +45,11 @@ class BatchController:
         """Whether `beliefs` is an estimate. A single-table controller shows that only once it has been made."""
         return self.method.is_scored and getattr(self._estimator, "is_scored", True)
 
+    @property
+    def is_probing(self) -> np.ndarray:
+        """(n,): whether the last target was chosen to learn from, and not to reach the goal."""
+        return getattr(self._policy, "is_probing", np.zeros(len(self.beliefs.mean), bool))
+
     def reset(self, goal: Array, prior: Beliefs) -> None:
         """Start a trial on each table, towards its goal pose (n, 3) or position (n, 2)."""
         self.beliefs = prior
@@ -57,11 +63,13 @@ class BatchController:
         with self._guarded("take a new goal"):
             getattr(self._policy, "set_goal", self._policy.reset)(*self._aim_at(goal))
 
-    def step(self, object_pose: Array, rod: Array) -> Array:
+    def step(self, object_pose: Array, rod: Array, trail: Trail | None = None) -> Array:
         """The targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2), within every limit."""
         last_target = rod if self._last_target is None else self._last_target
         frame = Frame(object_pose.copy(), rod.copy(), last_target.copy())
         with self._guarded("step"):
+            if trail is not None and hasattr(self._estimator, "observe"):
+                self._estimator.observe(trail)
             self.beliefs = self._checked(self._estimator.update(frame), len(rod))
             wanted = self._numbers(self._policy.act(frame, self.beliefs), "a target", len(rod))
         target = limited_target(rod, wanted - rod, self._scene.workspace, self._max_step)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from phys2real.episodes.live import Trail
 from phys2real.errors import InputError
 from phys2real.estimation.belief import CONTRADICTION, Belief, Beliefs, finite_numbers
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
@@ -26,12 +27,36 @@ from phys2real.task.goals import GoalYaw
 MAX_OBJECT_DISTANCE = 2.0
 """An object that is farther than this from the base [m] is given in other units or in another frame."""
 
+MAX_ROWS_BETWEEN = 10_000
+
 _log = logging.getLogger(__name__)
 
 
 def _pose(values: Sequence[float] | Array, name: str) -> tuple[float, float, float]:
     x, y, yaw = finite_numbers(values, name, "x", "y", "yaw")
     return x, y, math.remainder(yaw, math.tau)
+
+
+def _trail(between: ArrayLike, period: float) -> Trail | None:
+    """Those of the rows that are from the last `period` [s], in order of time; or None if there are none."""
+    usage = "Give rows of (age in seconds, object x, y, yaw, pusher x, y), with NaN only for an unseen object."
+    try:
+        rows = np.array(between, dtype=float, ndmin=2)
+    except (TypeError, ValueError):
+        raise InputError(f"between is no table of numbers. {usage}") from None
+    if rows.size == 0:
+        return None
+    if rows.shape[1:] != (6,) or len(rows) > MAX_ROWS_BETWEEN:
+        raise InputError(f"between has the shape {rows.shape}, not (at most {MAX_ROWS_BETWEEN}, 6). {usage}")
+    ages = rows[:, 0]
+    if not np.isfinite(ages).all() or np.isnan(rows[:, 4:]).any() or (np.abs(rows[:, 1:]) > 1e4).any():
+        raise InputError(f"between holds a value that is no number, or is far too large. {usage}")
+    if ages.min() < 0 or ages.min() > period:
+        raise InputError(f"The newest row of between is {ages.min():g} s old, not from 0 to {period:g} s. {usage}")
+    _, newest_first = np.unique(ages, return_index=True)
+    rows = rows[newest_first[::-1]]
+    rows = rows[(rows[:, 0] > 0) & (rows[:, 0] < period)]
+    return Trail(rows[:, 0], rows[None, :, 1:4], rows[None, :, 4:]) if len(rows) else None
 
 
 class Controller:
@@ -116,9 +141,14 @@ class Controller:
 
     @property
     def prior_is_contradicted(self) -> bool:
-        """Whether this trial's pushes say that the prior is very likely wrong. Only `filter` can tell."""
+        """Whether this trial's pushes say that the prior is very likely wrong. Only the filter can tell."""
         doubt = self._batch.beliefs.doubt if self._has_goal else None
         return doubt is not None and bool(doubt[0] > CONTRADICTION)
+
+    @property
+    def is_probing(self) -> bool:
+        """Whether the method `probe` is still pushing to learn, and has yet to head for the goal."""
+        return self._has_goal and bool(self._batch.is_probing[0])
 
     def save_belief(self, path: str | Path) -> None:
         """Write `belief` into a new prior file, for a later trial to start from."""
@@ -140,8 +170,17 @@ class Controller:
         else:
             self.reset(goal)
 
-    def step(self, object_pose: Sequence[float] | Array, pusher_xy: Sequence[float] | Array) -> tuple[float, float]:
-        """Where to move the rod, in a straight line, over the next period. It is always inside the workspace."""
+    def step(
+        self,
+        object_pose: Sequence[float] | Array,
+        pusher_xy: Sequence[float] | Array,
+        between: ArrayLike | None = None,
+    ) -> tuple[float, float]:
+        """Where to move the rod, in a straight line, over the next period. It is always inside the workspace.
+
+        `between` is what was measured since the last call, which sharpens the estimate: rows of (age [s], the object's
+        x, y and yaw, the rod's x and y), in any order. The pose may be NaN. Rows older than a period are left out.
+        """
         if not self._has_goal:
             raise InputError("There is no goal yet. Call reset(goal) before step.")
         pose = _pose(object_pose, "object_pose")
@@ -157,7 +196,8 @@ class Controller:
                 f"The rod at ({rod[0]:g}, {rod[1]:g}) is more than a step outside the workspace. "
                 f"First move it to {workspace.describe()}."
             )
-        x, y = self._batch.step(np.array([pose]), np.array([rod]))[0].tolist()
+        trail = None if between is None else _trail(between, self.period)
+        x, y = self._batch.step(np.array([pose]), np.array([rod]), trail)[0].tolist()
         if self.prior_is_contradicted and not self._has_warned:
             self._has_warned = True
             _log.warning("The pushes contradict the prior (%s). The estimate so far: %s.", self.prior, self.belief)

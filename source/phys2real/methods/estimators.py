@@ -1,18 +1,22 @@
 """The built-in estimators of the centre of mass."""
 
-import math
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from phys2real.cores import map_on_cores
-from phys2real.episodes.pushes import STRIDE, latest_push
+from phys2real.episodes.live import LiveCutter, Trail
+from phys2real.episodes.pushes import Pushes
 from phys2real.estimation.belief import Beliefs, fuse
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.methods.graphs import GraphRunner
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene
+
+if TYPE_CHECKING:
+    from phys2real.estimation.filter import Filter
 
 _TABLES_AT_ONCE = 32
 """So few that the students' activations stay in the processor's cache."""
@@ -80,31 +84,40 @@ class FusedStudents(Students):
         return students._replace(mean=mean, sigma=sigma)
 
 
-class ParticleFilter:
-    """The Bayesian filter, which takes in a push whenever the rod may have gone one stride."""
+class Filters:
+    """The Bayesian filter, one for each table. They take in a push whenever the rod may have gone one stride."""
+
+    filters: "list[Filter]"
 
     def __init__(self, run: Run) -> None:
-        from phys2real.estimation.likelihood import Likelihood  # only this estimator needs Warp
+        from phys2real.estimation.hypotheses import Model  # only this estimator needs Warp
 
-        self._obj = run.obj
         self._settings = run.settings
-        self._steps_per_push = math.ceil(STRIDE / run.settings.max_step - 1e-6)
-        self._likelihood = Likelihood(run.obj, run.settings.pusher.radius)
-        self._likelihood.prepare()
+        self.model = Model(run.obj, run.settings.pusher.radius)
+        self.model.prepare()
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:
         from phys2real.estimation.filter import Filter
 
-        self._filter = Filter(self._likelihood, prior.mean, prior.sigma)
-        self._window = _Window(2 * self._steps_per_push + 1)
-        self._steps = 0
+        self.filters = [Filter(self.model, prior.row(table)) for table in range(len(prior.mean))]
+        self._beliefs = prior._replace(doubt=np.array([each.doubt for each in self.filters]))
+        self._cutter = LiveCutter(self._settings.period, self._settings.max_step)
+        self._trail: Trail | None = None
+
+    def observe(self, trail: Trail) -> None:
+        self._trail = trail._replace(object_pose=without_offset(trail.object_pose, self._settings.correction))
 
     def update(self, frame: Frame) -> Beliefs:
-        settings = self._settings
-        corrected = frame._replace(object_pose=without_offset(frame.object_pose, settings.correction))
-        frames = self._window.add(corrected)
-        if self._steps and self._steps % self._steps_per_push == 0:
-            push = latest_push(self._obj, settings.pusher.radius, settings.period, frames)
-            self._filter.update(np.arange(len(push)), push)
-        self._steps += 1
-        return Beliefs(self._filter.mean.copy(), self._filter.sigma.copy(), doubt=self._filter.doubt.copy())
+        pose = without_offset(frame.object_pose, self._settings.correction)
+        segments = self._cutter.add(pose, frame.pusher, frame.last_target, self._trail)
+        self._trail = None
+        if segments is not None:
+            pushes = Pushes.of(segments, self.model.obj, self.model.rod_radius)
+
+            def take_in(table: int) -> None:
+                self.filters[table].update(pushes.rows(slice(table, table + 1)))
+
+            map_on_cores(take_in, np.flatnonzero(pushes.is_informative).tolist())
+            beliefs = Beliefs.of(*(each.belief for each in self.filters))
+            self._beliefs = beliefs._replace(doubt=np.array([each.doubt for each in self.filters]))
+        return self._beliefs

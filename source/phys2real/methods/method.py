@@ -28,6 +28,8 @@ class Method:
     """Whether its belief is an estimate, to be held against the truth."""
     accumulates: bool = False
     """Whether its belief is a posterior, which may be the next trial's prior without counting anything twice."""
+    probes: bool = False
+    """Whether it first pushes only to learn. A trial then lasts longer, by up to the task's `probe.seconds`."""
     is_reference: bool = False
     """Whether evaluations compare every other method's time with this one's."""
     colour: str | None = None
@@ -40,6 +42,13 @@ class Method:
     def graphs(self) -> tuple[Graph, ...]:
         """The graphs of a run that it needs, with the policy's first."""
         return (*getattr(self.policy, "graphs", ()), *getattr(self.estimator, "graphs", ()))
+
+    def probing_seconds(self, run: Run) -> float:
+        """The longest that it pushes before it heads for the first goal."""
+        return run.settings.probe.seconds if self.probes else 0.0
+
+    def probing_steps(self, run: Run) -> int:
+        return round(self.probing_seconds(run) * run.settings.rate)
 
     def suits(self, run: Run) -> bool:
         """Whether the run has those graphs. One from `export` may not."""

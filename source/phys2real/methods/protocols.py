@@ -8,7 +8,10 @@ from phys2real.task.scene import Frame, Scene
 
 
 class Estimator(Protocol):
-    """Tells where the centre of mass is."""
+    """Tells where the centre of mass is.
+
+    If it has a method `observe(trail)`, that is given what was measured since the last step, just before `update`.
+    """
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:
         """Start new trials, one for each row of `prior`."""

@@ -4,9 +4,10 @@ import re
 from importlib.metadata import entry_points
 
 from phys2real.errors import InputError
-from phys2real.methods.estimators import FusedStudents, ParticleFilter, Students
+from phys2real.methods.estimators import Filters, FusedStudents, Students
 from phys2real.methods.method import Method
 from phys2real.methods.policies import Baseline
+from phys2real.methods.probing import ProbingMethod
 from phys2real.methods.single_table import Factory, SingleTableMethod
 from phys2real.plugins import is_import_path, load, search_current_folder
 from phys2real.runs.run import Run
@@ -85,6 +86,8 @@ register_method("rma", Method(estimator=Students, summary="the students' estimat
 register_method("fused", Method(estimator=FusedStudents, summary="prior and students together", colour="#56b4e9"))
 register_method(
     "filter",
-    Method(estimator=ParticleFilter, summary="the prior and every push so far", accumulates=True, colour="#0072b2"),
+    Method(estimator=Filters, summary="the prior and every push so far", accumulates=True, colour="#0072b2"),
 )
 BUILT_IN_METHODS = tuple(_registered)
+"""Those that an evaluation compares unless it is told others. `probe` takes far longer, so it is run only by name."""
+register_method("probe", ProbingMethod())

@@ -13,7 +13,7 @@ from phys2real.plots import as_svg
 from phys2real.twin.alignment import as_trained
 from phys2real.twin.contact import nominal
 from phys2real.twin.diagnosis import AttemptDiagnosis
-from phys2real.twin.replay import ContactParameters, one_step, open_loop
+from phys2real.twin.replay import Physics
 from phys2real.twin.track import Track
 from phys2real.twin.training_setup import TrainingSetup
 
@@ -50,19 +50,19 @@ def _excerpt(track: Track, around: float) -> Track:
     return track.excerpt(min(first, len(track.t) - 1), max(end, first + 1))
 
 
-def _replay(track: Track, setup: TrainingSetup, parameters: ContactParameters) -> _Replay:
+def _replay(track: Track, setup: TrainingSetup, physics: Physics) -> _Replay:
     logged = track.pose.copy()
     logged[:, 2] = np.unwrap(logged[:, 2])
     segments = track.segments()
     pushes = Pushes.of(segments, setup.obj, setup.rod_radius)
-    motions = one_step(pushes, setup.obj, setup.rod_radius, np.array([parameters]))[:, 0]
+    motions = physics.one_step(pushes)[:, 0]
     push_ends = track.time_of(segments.end_rows)
     predicted = moved(track.episode.pose[segments.start_rows], motions)
     logged_yaw = np.interp(push_ends, track.t, logged[:, 2])
     predicted[:, 2] = logged_yaw + wrap(predicted[:, 2] - logged_yaw)
     errors = motions - pushes.motion
     errors[:, 2] = wrap(errors[:, 2])
-    simulated = open_loop(track, setup.obj, setup.rod_radius, parameters)
+    simulated = physics.open_loop(track)
     return _Replay(track, logged, simulated, push_ends, predicted, setup.displacement(errors))
 
 
@@ -115,7 +115,8 @@ def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
     cause = trial.cause
     contact = trial.analysis.contact
     track = _excerpt(as_trained(setup).applied(logged), cause.time if cause else 0.0)
-    replay = _replay(track, setup, contact.best_trained if contact else nominal(setup))
+    physics = contact.best_trained if contact else nominal(setup, setup.rod_radius)
+    replay = _replay(track, setup, physics._replace(rod_radius=setup.rod_radius))
 
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     grid = figure.add_gridspec(4, 2, width_ratios=(2, 3))

@@ -37,7 +37,7 @@ def _draw_posterior(axes: Axes, found: Inference) -> list[Patch]:
     mean = np.array(found.belief.mean)
     reach = 6 * np.array(found.belief.sigma)
     x, y = np.meshgrid(*np.linspace(mean - reach, mean + reach, _GRID_POINTS).T)
-    density = found.filter.posterior(np.array([0])).density(0, np.column_stack([x.ravel(), y.ravel()]))
+    density = found.filter.posterior().density(np.column_stack([x.ravel(), y.ravel()]))
     descending = np.sort(density)[::-1]
     for share, colour in _REGIONS.items():
         level = descending[np.searchsorted(descending.cumsum(), share * descending.sum())]

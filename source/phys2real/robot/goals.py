@@ -23,6 +23,9 @@ class GoalProgress:
         self._endings: list[tuple[Pose, Pose]] = []
         """For each goal that is done with: where the object was left, and that goal."""
         self._times_to_arrive: dict[int, float] = {}
+        self.is_probing = request.probing_seconds > 0
+        """While this is set, for `probing_seconds` at most, no goal is reached and none runs out of time."""
+        self._probed_until = 0.0
         self._began = 0.0
         self._tight_since = math.inf
 
@@ -51,13 +54,16 @@ class GoalProgress:
     def follow(self, pose: Pose, now: float) -> None:
         """Take in a pose. Raises `Stop` once the last goal is done with."""
         request = self._request
+        if self.is_probing and now < request.probing_seconds:
+            self._probed_until = now
+            return
         goal = self.goal_for(pose)
         if within(pose, goal, request.tolerances.success):
             self._times_to_arrive.setdefault(self.index, now - self._began)
         is_tight = within(pose, goal, request.tolerances.tight)
         self._tight_since = min(self._tight_since, now) if is_tight else math.inf
         has_settled = now - self._tight_since >= SETTLE_SECONDS - CLOCK_TOLERANCE
-        if not has_settled and now - self._began < request.seconds - CLOCK_TOLERANCE:
+        if not has_settled and now - max(self._began, self._probed_until) < request.seconds - CLOCK_TOLERANCE:
             return
         if self.index == len(request.goals) - 1:
             raise Stop("settled" if has_settled else "time_limit", "")

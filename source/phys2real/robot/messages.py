@@ -93,6 +93,8 @@ class RunTrial:
     equal_yaws: float = 1
     centroid: Point = (0.0, 0.0)
     """These two say which yaws satisfy a goal, as they do in a `Scene`."""
+    probing_seconds: float = 0.0
+    """The longest that the policy may probe before the first goal's time begins."""
 
     def corrected(self, tracked: Pose) -> Pose:
         """Where the run takes an object to be that is tracked at this pose."""
@@ -132,3 +134,5 @@ class Answer:
     """The belief that the policy was given."""
     stop: Stop | None = None
     """Set to end the trial."""
+    is_probing: bool = False
+    """Whether the target was chosen to learn from, and not to reach the goal."""

@@ -163,6 +163,7 @@ class Session:
             true_com=true_com,
             equal_yaws=float(scene.equal_yaws[0]),
             centroid=tuple(scene.centroid[0].tolist()),
+            probing_seconds=self._controller.definition.probing_seconds(self._controller.run),
         )
         with LiveView(f"Trial {request.number} of {trials}", self._controller) as view:
             trial = self._arm.push(request, self._controller, view.show)

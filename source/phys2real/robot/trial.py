@@ -238,6 +238,7 @@ class TrialRunner:
         self._log.note_step(len(self._latencies), target, latency, answer)
         self._latencies.append(latency)
         self._belief = answer.com
+        self._progress.is_probing &= answer.is_probing
         return True
 
     def _halt(self, stop: Stop) -> Stop:

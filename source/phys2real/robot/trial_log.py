@@ -64,6 +64,7 @@ class TrialLog:
             **self._step_columns,
         }
         row["pusher_x"], row["pusher_y"], row["pusher_z"] = state.tip.tolist()
+        row["force_x"], row["force_y"] = state.force[:2].tolist()
         row["command_x"], row["command_y"] = command[:2].tolist()
         row["goal_x"], row["goal_y"], row["goal_yaw"] = self._progress.goal_for(watch.pose)
         is_fresh = state.time - watch.arrived_at <= self._hardware.cell.limits.pose_timeout

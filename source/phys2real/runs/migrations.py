@@ -18,6 +18,7 @@ FORMAT_1_TASK: dict[str, Any] = {
         "rod_crowding": -12.5,
     },
 }
+FORMAT_1_RANGES = {"feet_share": 0.0}
 FORMAT_1_NETWORK = {"hidden_layers": (128, 128), "activation": "relu"}
 FORMAT_1_SIDE_FEATURE = 13
 """The feature by whose sign its networks reflect the scene: the x of `rod_position`."""
@@ -29,6 +30,8 @@ def run_info_from_format_1(content: dict[str, Any]) -> dict[str, Any]:
     phases = content.get("phases")
     if not (isinstance(settings, dict) and isinstance(phases, list) and all(isinstance(p, dict) for p in phases)):
         return content
+    if isinstance(ranges := settings.get("randomisation"), dict):
+        settings = settings | {"randomisation": FORMAT_1_RANGES | ranges}
     return content | {
         "settings": FORMAT_1_TASK | settings,
         "phases": [{"network": FORMAT_1_NETWORK} | phase for phase in phases],

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from phys2real.dynamics.feet import Mechanics
+
 
 @dataclass
 class Conditions:
@@ -32,6 +34,14 @@ class Conditions:
     tracking_lag: Tensor
     offset: Tensor
     """(n, 5): the tracker's calibration offset."""
+    feet: Tensor
+    """(n, FEET, 4): what the object stands on in the planar engine, as `dynamics.feet` describes it."""
+    rod_creep: Tensor
+    """(n,): as in `Mechanics`. It is for the planar engine alone, too."""
+
+    @property
+    def mechanics(self) -> Mechanics:
+        return Mechanics(self.com, self.support_radius, self.feet, self.rod_friction, self.rod_creep)
 
     def rows(self, ids: Tensor | slice) -> "Conditions":
         """These rows: a view of a slice, and a copy of indices."""
@@ -42,7 +52,7 @@ class Conditions:
 
     def take(self, chosen: Tensor, fields: Mapping[str, Tensor]) -> None:
         """Overwrite, in place, the rows in which the mask `chosen` (n,) is true with those of these fields."""
-        chosen_vectors = chosen[:, None]
+        masks = chosen, chosen[:, None], chosen[:, None, None]
         for name, new_values in fields.items():
             values = getattr(self, name)
-            torch.where(chosen if values.ndim == 1 else chosen_vectors, new_values, values, out=values)
+            torch.where(masks[values.ndim - 1], new_values, values, out=values)

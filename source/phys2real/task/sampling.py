@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from phys2real.dynamics.feet import ELLIPSOID, FEET, corners_around, standing_on
 from phys2real.geometry.arrays import columns, join
 from phys2real.geometry.offsets import Offset
 from phys2real.geometry.poses import cross, length, polar, to_base_frame, to_object_frame
@@ -31,6 +32,10 @@ FOCUS_JITTER = (0.02, 0.02, 0.2)
 """How far from a logged start an episode may begin: x, y and yaw."""
 USUAL_GYRATION_RADIUS = 0.07
 """The error in the CoM that a policy for any outline is told grows with the object's size, relative to this [m]."""
+FOOT_REACH = (0.3, 1.0)
+"""A foot is this share of the way from the CoM to a corner of the support."""
+FOOT_SIZE = (0.05, 0.4)
+"""The radius of its patch, in radii of gyration."""
 _ROD_TRIES = 8
 _TRIES_IN_POLYGON = 48
 
@@ -57,12 +62,16 @@ class Sampler:
         settings = self._settings
         ranges = settings.randomisation
         goal = self.poses(count, settings.goals)
+        placement = self.placement(goal, settings.starts, settings.near_start_share)
+        mass_properties = self.mass_properties(count, ranges.mass_scale)
         return Conditions(
-            **self.placement(goal, settings.starts, settings.near_start_share),
-            **self.mass_properties(count, ranges.mass_scale),
+            **placement,
+            **mass_properties,
             **self.friction(count, ranges.table_friction, ranges.rod_friction),
             **self.tracking(count, ranges.position_noise, ranges.yaw_noise, ranges.pose_latency, ranges.offset),
             **self.servo(count, ranges.command_latency, ranges.tracking_lag),
+            feet=self.feet(mass_properties["com"]),
+            rod_creep=self._uniform(ranges.rod_creep, count),
         )
 
     def poses(self, count: int, area: Area) -> Tensor:
@@ -130,6 +139,21 @@ class Sampler:
             "com_error": com_error,
             "support_radius": self.scene.gyration_radius * support_scale,
         }
+
+    def feet(self, com: Tensor) -> Tensor:
+        """Feet (n, FEET, 4) for objects with these centres of mass (n, 2): a twin's, random ones, or the ellipsoid."""
+        count = len(com)
+        corners = corners_around(self.scene.support, self._uniform((0.0, 1.0), count, FEET))
+        places = torch.lerp(com[:, None], corners, self._uniform(FOOT_REACH, count, FEET, 1))
+        patch_radius = self.scene.gyration_radius * self._uniform(FOOT_SIZE, count)
+        feet, _ = standing_on(places, patch_radius, com)
+        has_feet = self._chance(self._settings.randomisation.feet_share, count)
+        feet = torch.where(has_feet[..., None], feet, self._constant(ELLIPSOID))
+        focus = self._settings.focus
+        if focus.com and focus.feet:
+            is_focused = proximity(self._constant(focus.com)[None], com).distance < 0
+            feet = torch.where(is_focused[:, None, None], self._constant(focus.feet), feet)
+        return feet
 
     def friction(self, count: int, table_friction: Bounds, rod_friction: Bounds) -> Draw:
         return {

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
+from phys2real.dynamics.correction import Correction
+from phys2real.dynamics.feet import Feet
 from phys2real.files import Record
 from phys2real.geometry.offsets import NO_OFFSET, Offset
 from phys2real.geometry.poses import Pose
@@ -69,14 +71,27 @@ class StandardTrial(Record):
         return goal
 
 
+class Probe(Record):
+    """When the method `probe` has learned enough, and heads for the goal."""
+
+    sigma: float = Field(0.002, gt=0, le=0.1)
+    """It stops once the centre of mass is known this well on both axes."""
+    seconds: float = Field(60.0, gt=0, le=600.0)
+    """It stops after this long at the latest."""
+
+
 class Randomisation(Record):
     """Uniform ranges, drawn for each environment at every reset."""
 
     mass_scale: PositiveRange = (0.8, 1.2)
     table_friction: PositiveRange = (0.3, 0.7)
     rod_friction: Range = (0.2, 0.8)
-    support_scale: PositiveRange = (0.7, 1.4)
-    """Radius of the planar engine's limit surface, in radii of gyration of the object."""
+    rod_creep: Range = (0.0, 0.0)
+    """In the planar engine, how far a rod that sticks still slips, for each unit that its friction moves the object."""
+    support_scale: PositiveRange = (0.6, 1.7)
+    """The planar engine's support radius, in radii of gyration of the object."""
+    feet_share: float = Field(0.6, ge=0, le=1)
+    """The share of its objects that stand on a few feet. The others have an ellipsoidal limit surface."""
     position_noise: Range = (0.0, 0.001)
     """Standard deviation of the tracked position."""
     yaw_noise: Range = (0.0, math.radians(0.6))
@@ -122,6 +137,10 @@ class Focus(Record):
     com: tuple[Point, ...] = ()
     """A convex polygon, in the object's frame."""
     situations: tuple[Situation, ...] = ()
+    feet: Feet | None = None
+    """What the object stands on whenever its centre of mass is drawn from `com`."""
+    learned_correction: Correction | None = None
+    """What the planar engine adds to every push."""
 
 
 class TaskSettings(Record):
@@ -147,6 +166,7 @@ class TaskSettings(Record):
     near_start_share: float = Field(0.2, ge=0, le=1)
     """The share of those episodes that start beside their goal, so that the last centimetres are practised early."""
     trial: StandardTrial = StandardTrial()
+    probe: Probe = Probe()
     tolerances: Tolerances = Tolerances()
     randomisation: Randomisation = Randomisation()
     rewards: RewardWeights = DEFAULT_REWARDS

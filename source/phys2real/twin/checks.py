@@ -28,6 +28,7 @@ _NEEDS_CONTACT = "more sightings of the object while it is pushed"
 _ZERO = (0.0, 0.0)
 """The trained range of a flaw that training does not have."""
 _AREA_TOLERANCE = 0.015
+_ROD_FRICTION_TOLERANCES = (0.02, 0.1)
 _GAPS = get_args(Gap.__value__)
 
 
@@ -228,9 +229,11 @@ def _contact(contact: Contact | None, setup: TrainingSetup) -> Iterator[Measurem
     yield check("CoM outside the trained region", "cm", outside, _ZERO, 0.004, _FIT, where)
     radii = size * ranges.support_scale[0], size * ranges.support_scale[1]
     yield check("spread of the support", "cm", contact.support_radius if contact else None, radii, 0.1 * size, _FIT)
-    # A rod that slides pushes much the same however slippery it is.
-    yield check("rod friction", "", contact.rod_friction if contact else None, ranges.rod_friction, _above(0.1), _FIT)
-    remedy = f"Look for a cable, a sticky patch or an object that rocks. If there is none, {_RETRAIN}"
+    friction = contact.rod_friction if contact else None
+    yield check("rod friction", "", friction, ranges.rod_friction, _ROD_FRICTION_TOLERANCES, _FIT)
+    remedy = f"Look for a cable that drags, or a table that slopes. If it must stay, {_RETRAIN}"
+    yield check("steady pull", "%", contact.pull if contact else None, _ZERO, _above(0.05), remedy)
+    remedy = f"Look for a sticky patch or an object that rocks. If there is none, {_RETRAIN}"
     yield check("motion unexplained", "%", contact.unexplained if contact else None, _ZERO, 0.33, remedy)
 
 

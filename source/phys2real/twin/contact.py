@@ -7,14 +7,17 @@ import numpy as np
 import shapely
 from scipy.stats import qmc
 
+from phys2real.dynamics.feet import ELLIPSOID, Mechanics
 from phys2real.episodes.pushes import Pushes, Segments
-from phys2real.estimation.filter import Filter
-from phys2real.estimation.likelihood import Likelihood
+from phys2real.estimation.belief import Belief
+from phys2real.estimation.filter import Filter, filtered
+from phys2real.estimation.hypotheses import Model
 from phys2real.estimation.prior import shape_prior
 from phys2real.geometry.arrays import Array
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import Point
 from phys2real.twin.estimate import Estimate
-from phys2real.twin.replay import ContactParameters, one_step
+from phys2real.twin.replay import Physics
+from phys2real.twin.residuals import measure_pull
 from phys2real.twin.track import Track
 from phys2real.twin.training_setup import TrainingSetup
 
@@ -23,39 +26,55 @@ MOST_PUSHES = 150
 """More pushes than this are thinned evenly: by then the engine's own error is all that is left."""
 _CANDIDATES = 512
 """So many sets of parameters are tried from the trained range."""
-_PARTICLES = 2048
 _USUAL_LATENCY = 0.02
 """The filter expects poses to be about this late [s]."""
+CONTACT_QUANTITIES = ("com_x", "com_y", "support_radius", "rod_friction", "rod_creep")
 
 
 @dataclass(frozen=True)
 class Contact:
-    """What the pushes say of the `ContactParameters`."""
+    """What the pushes say of the mechanics. Lengths are in metres, in the object's frame."""
 
     com_x: Estimate
     com_y: Estimate
     support_radius: Estimate
     rod_friction: Estimate
-    best_trained: ContactParameters
-    """The parameters in the trained range that predict the pushes best."""
+    rod_creep: Estimate
+    pull: Estimate
+    """A steady pull on the object, beyond what the run was trained with, as a share of its sliding friction."""
+    fitted: Physics
+    """The physics that explains the pushes best, with no learned correction."""
+    best_trained: Physics
+    """The physics in the trained range that does."""
     unexplained: float
-    """By how much they miss, as a share of the motion."""
+    """By how much that misses, as a share of the motion."""
     first_miss: float
-    """When they first miss by more than they do on average [s]."""
+    """When it first misses by more than it does on average [s]."""
     pushes: int
 
-    @property
-    def fitted(self) -> ContactParameters:
-        return ContactParameters(self.com_x.mean, self.com_y.mean, self.support_radius.mean, self.rod_friction.mean)
+
+def _as_trained(setup: TrainingSetup, rod_radius: float, rows: Array) -> Physics:
+    """The run's physics, for rows (k, 5) of the `CONTACT_QUANTITIES`."""
+    focus = setup.settings.focus
+    feet = np.tile(focus.feet or ELLIPSOID, (len(rows), 1, 1))
+    _, _, support_radius, rod_friction, rod_creep = rows.T
+    mechanics = Mechanics(rows[:, :2], support_radius, feet, rod_friction, rod_creep)
+    return Physics(setup.obj, rod_radius, mechanics, focus.learned_correction)
 
 
-def nominal(setup: TrainingSetup) -> ContactParameters:
+def nominal(setup: TrainingSetup, rod_radius: float) -> Physics:
     """The default twin: uniform density, or the CoM that the run was focused on; and the middle of its ranges."""
-    ranges = setup.settings.randomisation
     focus = setup.settings.focus.com
-    x, y = shapely.Polygon(focus).centroid.coords[0] if focus else setup.obj.centroid[:2]
-    support_radius = setup.obj.gyration_radius * sum(ranges.support_scale) / 2
-    return ContactParameters(x, y, support_radius, sum(ranges.rod_friction) / 2)
+    com = shapely.Polygon(focus).centroid.coords[0] if focus else setup.obj.centroid[:2]
+    return _as_trained(setup, rod_radius, np.array([[*com, *_trained_ranges(setup).mean(axis=1)]]))
+
+
+def _trained_ranges(setup: TrainingSetup) -> Array:
+    """The bounds (3, 2) of the `CONTACT_QUANTITIES` after the CoM."""
+    ranges = setup.settings.randomisation
+    return np.array(
+        [np.multiply(ranges.support_scale, setup.obj.gyration_radius), ranges.rod_friction, ranges.rod_creep]
+    )
 
 
 def trained_com_regions(setup: TrainingSetup) -> list[Sequence[Point]]:
@@ -64,25 +83,19 @@ def trained_com_regions(setup: TrainingSetup) -> list[Sequence[Point]]:
 
 
 def _trained_candidates(setup: TrainingSetup) -> Array:
-    """Rows of `ContactParameters` that cover the trained range evenly."""
-    ranges = setup.settings.randomisation
+    """Rows of the `CONTACT_QUANTITIES` that cover the trained range evenly."""
     region = shapely.union_all([shapely.Polygon(corners) for corners in trained_com_regions(setup)])
-    radii = np.multiply(ranges.support_scale, setup.obj.gyration_radius)
-    low, high = np.column_stack([np.reshape(region.bounds, (2, 2)), radii, ranges.rod_friction])
+    low, high = np.hstack([np.reshape(region.bounds, (2, 2)), _trained_ranges(setup).T])
     candidates = low + (high - low) * qmc.Sobol(len(low), seed=0).random(16 * _CANDIDATES)
     com_x, com_y, *_ = candidates.T
     return candidates[shapely.contains_xy(region, com_x, com_y)][:_CANDIDATES]
 
 
-def _filtered(pushes: Pushes, obj: PushObject, rod_radius: float) -> dict[str, Estimate]:
-    """The filter's estimate of each of the `ContactParameters`, from a prior as wide as the object."""
-    prior_mean = np.array([shape_prior(obj).mean])
-    estimator = Filter(Likelihood(obj, rod_radius), prior_mean, np.full((1, 2), obj.radius), _PARTICLES)
-    for row in np.random.default_rng(0).permutation(len(pushes)):
-        estimator.update(np.array([0]), pushes.rows(slice(row, row + 1)))
-    com_x, com_y = zip(estimator.mean[0], estimator.sigma[0], strict=True)
-    found = {"com_x": com_x, "com_y": com_y, **estimator.contact_parameters(0)}
-    return {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in found.items()}
+def _estimates(found: Filter) -> dict[str, Estimate]:
+    """The filter's estimate of each of the `CONTACT_QUANTITIES`."""
+    com_x, com_y = zip(found.belief.mean, found.belief.sigma, strict=True)
+    values = {"com_x": com_x, "com_y": com_y, **found.contact_parameters()}
+    return {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in values.items()}
 
 
 def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: float, noise: float) -> Contact | None:
@@ -97,7 +110,7 @@ def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: f
     end_times = np.concatenate([track.time_of(part.end_rows) for track, part in zip(tracks, by_track, strict=True)])
 
     candidates = _trained_candidates(setup)
-    predicted = one_step(pushes, setup.obj, rod_radius, candidates)
+    predicted = _as_trained(setup, rod_radius, candidates).one_step(pushes)
     errors = setup.displacement(predicted - pushes.motion[:, None])
     beyond_noise = np.sqrt((errors**2 - noise**2).clip(min=0))
     sizes = np.maximum(setup.displacement(pushes.motion), np.median(setup.displacement(predicted), axis=1))
@@ -106,9 +119,15 @@ def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: f
     best_misses = misses[:, best]
 
     late = Segments.joined(track.segments(_USUAL_LATENCY) for track in tracks)
+    shuffled = Pushes.of(late, setup.obj, rod_radius).rows(np.random.default_rng(0).permutation(chosen))
+    as_wide_as_the_object = Belief(shape_prior(setup.obj).mean, (setup.obj.radius,) * 2)
+    found = filtered(Model(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
+    fitted = Physics(setup.obj, rod_radius, found.likeliest().mechanics)
     return Contact(
-        **_filtered(Pushes.of(late, setup.obj, rod_radius).rows(chosen), setup.obj, rod_radius),
-        best_trained=ContactParameters(*candidates[best]),
+        **_estimates(found),
+        pull=measure_pull(fitted._replace(correction=setup.settings.focus.learned_correction), pushes),
+        fitted=fitted,
+        best_trained=_as_trained(setup, rod_radius, candidates[[best]]),
         unexplained=best_misses.sum() / (sizes + 0.002).sum(),
         first_miss=end_times[chosen][np.argmax(best_misses >= best_misses.mean())],
         pushes=len(chosen),

@@ -1,14 +1,16 @@
 """Fitting a twin to push logs, and testing it on episodes that it has not seen."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import stats
 
 from phys2real.episodes.episode import Episode
 from phys2real.episodes.pushes import Pushes, Segments
 from phys2real.errors import InputError
+from phys2real.estimation.weighing import Weighing, weigh
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
 from phys2real.geometry.poses import motion_between
@@ -17,15 +19,20 @@ from phys2real.task.settings import Situation
 from phys2real.twin.alignment import Alignment, as_trained
 from phys2real.twin.analysis import MIXED_WARNING, Analysis, analyse
 from phys2real.twin.attempts import Attempt
-from phys2real.twin.contact import nominal
+from phys2real.twin.contact import CONTACT_QUANTITIES, nominal
 from phys2real.twin.estimate import VAGUE, Estimate
-from phys2real.twin.record import MAX_FAILURES, Errors, Prediction, Twin
-from phys2real.twin.replay import ContactParameters, one_step
+from phys2real.twin.record import MAX_FAILURES, CorrectionTest, Errors, Prediction, Twin
+from phys2real.twin.replay import Physics
+from phys2real.twin.residuals import learn_correction
 from phys2real.twin.track import Track
 from phys2real.twin.tracking import follow
 from phys2real.twin.training_setup import TrainingSetup
+from phys2real.twin.weight import weight_from
 
 FOLDS = 3
+CORRECTED_SHARE = 0.8
+"""A correction is kept if it leaves at most this share of the error on unseen episodes, and not by chance."""
+_MOST_TRAINING_PUSHES = 2000
 _FEW_PUSHES = 40
 _LITTLE_TURNING = 0.97
 """Yaws that spread over about 50° have a mean unit vector of this length."""
@@ -36,13 +43,22 @@ def _folds_of(episode: Episode) -> Iterator[Episode]:
         yield Episode(episode.t[rows], episode.pose[rows], episode.rod[rows])
 
 
-def _prediction_errors(
-    tracks: Sequence[Track], setup: TrainingSetup, alignment: Alignment, parameters: ContactParameters
-) -> Array:
+def _pushes(tracks: Iterable[Track], physics: Physics) -> Pushes:
+    return Pushes.of(Segments.joined(track.segments() for track in tracks), physics.obj, physics.rod_radius)
+
+
+def _prediction_errors(tracks: Sequence[Track], alignment: Alignment, physics: Physics) -> Array:
     """The predicted motion less the logged one (pushes, 3). Every alignment gives the same pushes."""
-    radius = alignment.apparent_radius(setup)
-    pushes = Pushes.of(Segments.joined(alignment.applied(track).segments() for track in tracks), setup.obj, radius)
-    return one_step(pushes, setup.obj, radius, np.array([parameters]))[:, 0] - pushes.motion
+    pushes = _pushes(map(alignment.applied, tracks), physics)
+    return physics.one_step(pushes)[:, 0] - pushes.motion
+
+
+def _with_correction(analysis: Analysis, physics: Physics) -> Physics:
+    """The physics, with a network trained on what it misses of the analysed pushes, if those are enough."""
+    pushes = _pushes(analysis.geometry.tracks, physics)
+    informative = np.flatnonzero(pushes.is_informative)
+    chosen = informative[:: 1 + len(informative) // _MOST_TRAINING_PUSHES]
+    return physics._replace(correction=learn_correction(physics, pushes.rows(chosen)))
 
 
 def _summary(errors: Array) -> Errors:
@@ -65,27 +81,39 @@ def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: C
         return None
     default_errors = []
     fitted_errors = []
+    corrected_errors = []
     for fold in range(folds):
         # The targets are left out, as the servo has no part in predicting a push.
         seen = [replace(episode, target=None) for index, episode in enumerate(episodes) if index % folds != fold]
         analysis = analyse(seen, setup)
         alignment = analysis.geometry.alignment or as_trained(setup)
-        parameters = analysis.contact.fitted if analysis.contact else nominal(setup)
+        default = nominal(setup, setup.rod_radius)
+        fitted = analysis.contact.fitted if analysis.contact else nominal(setup, alignment.apparent_radius(setup))
 
         # The pushes that count are those that moved the object as it was logged, so that neither twin has a say.
         unseen = [follow(episode, setup)[0] for episode in episodes[fold::folds]]
         _, starts, ends = Segments.joined(track.segments() for track in unseen).poses.swapaxes(0, 1)
         moved = setup.displacement(motion_between(starts, ends)) > 0.002 + 2 * analysis.geometry.noise_size
-        default_errors.append(_prediction_errors(unseen, setup, as_trained(setup), nominal(setup))[moved])
-        fitted_errors.append(_prediction_errors(unseen, setup, alignment, parameters)[moved])
+        default_errors.append(_prediction_errors(unseen, as_trained(setup), default)[moved])
+        fitted_errors.append(_prediction_errors(unseen, alignment, fitted)[moved])
+        corrected_errors.append(_prediction_errors(unseen, alignment, _with_correction(analysis, fitted))[moved])
         on_fold()
 
     before = np.concatenate(default_errors)
-    after = np.concatenate(fitted_errors)
     if len(before) == 0:
         return None
-    better = np.sum(setup.displacement(after) < setup.displacement(before))
-    return Prediction(pushes=len(before), before=_summary(before), after=_summary(after), better=better)
+    fitted_misses, corrected_misses = map(np.concatenate, (fitted_errors, corrected_errors))
+    sizes = setup.displacement(fitted_misses), setup.displacement(corrected_misses)
+    share = float(sizes[1].mean() / max(sizes[0].mean(), 1e-9))
+    is_kept = share <= CORRECTED_SHARE and stats.wilcoxon(*sizes, alternative="greater").pvalue < 0.01
+    after = corrected_misses if is_kept else fitted_misses
+    return Prediction(
+        pushes=len(before),
+        before=_summary(before),
+        after=_summary(after),
+        better=np.sum(setup.displacement(after) < setup.displacement(before)),
+        correction=CorrectionTest(error_share=share, is_kept=is_kept),
+    )
 
 
 def _failures(attempts: Sequence[Attempt], analysis: Analysis, setup: TrainingSetup) -> Iterator[Situation]:
@@ -146,12 +174,25 @@ def _quantities(analysis: Analysis) -> dict[str, Estimate]:
     if servo and servo.response.sigma < VAGUE:
         measured |= {"command_latency": servo.latency, "tracking_lag": servo.lag}
     if analysis.contact:
-        measured |= {name: getattr(analysis.contact, name) for name in ContactParameters._fields}
+        measured |= {name: getattr(analysis.contact, name) for name in CONTACT_QUANTITIES}
     return measured
 
 
-def fit(attempts: Sequence[Attempt], setup: TrainingSetup, show: Callable[[int, int], None]) -> tuple[Twin, list[str]]:
-    """The twin of all the attempts, and warnings. `show` is told how many fits are done, and of how many."""
+def _weighing(analysis: Analysis, setup: TrainingSetup) -> Weighing | None:
+    if analysis.contact is None:
+        return None
+    latency = (analysis.geometry.alignment or as_trained(setup))["latency"].mean
+    episodes = [track.episode for track in analysis.geometry.tracks]
+    return weigh(episodes, analysis.contact.fitted.mechanics, setup.obj.gyration_radius, latency)
+
+
+def fit(
+    attempts: Sequence[Attempt], setup: TrainingSetup, show: Callable[[int, int], None], mass: float | None = None
+) -> tuple[Twin, list[str]]:
+    """The twin of all the attempts, and warnings. `show` is told how many fits are done, and of how many.
+
+    `mass` is what the object weighed [kg], if that is known.
+    """
     fits_done = itertools.count(1)
 
     def on_fit() -> None:
@@ -162,16 +203,26 @@ def fit(attempts: Sequence[Attempt], setup: TrainingSetup, show: Callable[[int, 
     on_fit()
     if analysis.geometry.alignment is None and analysis.contact is None:
         raise InputError("These logs hold too little pushing to fit a twin. Record a whole trial, or give more logs.")
+    contact = analysis.contact
+    prediction = cross_validate(episodes, setup, on_fit)
+    is_corrected = prediction and prediction.correction and prediction.correction.is_kept
+    weighing = _weighing(analysis, setup)
+    weight = weight_from(weighing, episodes, mass)
     twin = Twin(
         object=setup.obj.name,
         outline=outline_digest(setup.obj),
         logs=tuple(dict.fromkeys(attempt.log.name for attempt in attempts)),
         pusher_radius=setup.rod_radius,
         failures=tuple(_failures(attempts, analysis, setup))[:MAX_FAILURES],
-        prediction=cross_validate(episodes, setup, on_fit),
+        prediction=prediction,
+        feet=contact.fitted.mechanics.feet[0].clip(min=(-999, -999, 0.001, 0)).round(5).tolist() if contact else None,
+        learned_correction=_with_correction(analysis, contact.fitted).correction if contact and is_corrected else None,
+        mass=mass,
+        mass_times_friction=weight.mass_times_friction,
+        table_friction=weight.table_friction,
         **_quantities(analysis),
     )
-    warnings = list(_warnings(analysis, setup))
+    warnings = [*_warnings(analysis, setup), *weight.warnings]
     if twin.predicts_worse:
         warnings.append(
             "The twin predicts unseen pushes worse than before. Fit more trials, all of one state of the cell."

@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 type Gap = Literal["visual", "sensor", "dynamics", "control", "task"]
-type Unit = Literal["", "%", "mm", "cm", "°", "ms", "ms/s", "cm/s", "times"]
+type Unit = Literal["", "%", "mm", "cm", "°", "ms", "ms/s", "cm/s", "kg", "times"]
 
 COLUMNS = ("Gap", "What", "Measured", "Trained with", "Tolerance", "")
 """The headings of a table of measurements."""
@@ -34,6 +34,7 @@ _FORMATS: dict[Unit, _Format] = {
     "°": _Format(math.degrees(1), 1, "°", "rad"),
     "ms": _Format(1000, 0, " ms", "s"),
     "ms/s": _Format(1000, 0, " ms/s", "s/s"),
+    "kg": _Format(1, 3, " kg", "kg"),
     "cm/s": _Format(100, 1, " cm/s", "m/s"),
 }
 

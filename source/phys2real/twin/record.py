@@ -9,6 +9,8 @@ import numpy as np
 import shapely
 from pydantic import Field, NonNegativeFloat, model_validator
 
+from phys2real.dynamics.correction import Correction
+from phys2real.dynamics.feet import Feet
 from phys2real.errors import InputError
 from phys2real.files import Record, read_record
 from phys2real.geometry.offsets import OFFSET_PARTS, Offset
@@ -19,9 +21,12 @@ from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
 from phys2real.task.settings import Focus, Situation, TaskSettings
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.measurement import Unit
+from phys2real.twin.weight import FRICTIONS, MASSES
 
 TWIN_FILE = "twin.json"
 MAX_FAILURES = 200
+_MOST_CREEP = 2.0
+_USUAL_FRICTIONS = (0.15, 1.0)
 _LEAST_OFFSET_SPREAD = (0.002, 0.002, 0.002, 0.002, 0.01)
 _MOST_OFFSET_SPREAD = (0.006, 0.006, 0.006, 0.006, 0.05)
 """Training draws each part of a measured offset from between these distances around it [m, rad]."""
@@ -49,7 +54,10 @@ QUANTITIES = {
     "com_x": Quantity("cm", -2.0, 2.0),
     "com_y": Quantity("cm", -2.0, 2.0),
     "support_radius": Quantity("cm", 0.0, 2.0),
-    "rod_friction": Quantity("", 0.0, 5.0),
+    "rod_friction": Quantity("", 0.0, 20.0),
+    "rod_creep": Quantity("", 0.0, 200.0),
+    "mass_times_friction": Quantity("kg", MASSES[0] * FRICTIONS[0], MASSES[1] * FRICTIONS[1]),
+    "table_friction": Quantity("", *FRICTIONS),
 }
 """The fields of a `Twin` that are measured."""
 
@@ -63,6 +71,14 @@ class Errors(Record):
     yaw_mean: NonNegativeFloat
 
 
+class CorrectionTest(Record):
+    """How a learned correction did on episodes that it was not trained on."""
+
+    error_share: NonNegativeFloat
+    """The mean error with it, as a share of that of the fitted physics alone."""
+    is_kept: bool
+
+
 class Prediction(Record):
     """How well the default twin (`before`) and one fitted without its episode (`after`) predict each push."""
 
@@ -71,6 +87,8 @@ class Prediction(Record):
     after: Errors
     better: int
     """Pushes that the fitted twin predicts better than the default one."""
+    correction: CorrectionTest | None = None
+    """If that is kept, `after` and `better` are with it."""
 
 
 class Twin(Record):
@@ -101,6 +119,16 @@ class Twin(Record):
     com_y: Estimate | None = None
     support_radius: Estimate | None = None
     rod_friction: Estimate | None = None
+    rod_creep: Estimate | None = None
+    feet: Feet | None = None
+    """What the object stands on, as `dynamics.feet` describes it. Other feet may explain the pushes as well."""
+    mass: float | None = Field(None, ge=MASSES[0], le=MASSES[1])
+    """What the user said that the object weighed [kg]."""
+    mass_times_friction: Estimate | None = None
+    """[kg]"""
+    table_friction: Estimate | None = None
+    """It is that over `mass`, and is only for reading."""
+    learned_correction: Correction | None = None
     failures: tuple[Situation, ...] = Field((), max_length=MAX_FAILURES)
     prediction: Prediction | None = None
 
@@ -144,7 +172,9 @@ class Twin(Record):
         if any(getattr(self, name) for name in OFFSET_PARTS):
             settings["correction"], settings["randomisation"]["offset"] = self._offset_and_range()
         failures = tuple(failure for failure in self.failures if _is_reachable(failure, base))
-        settings["focus"] = Focus(com=self._com_region(obj), situations=failures)
+        settings["focus"] = Focus(
+            com=self._com_region(obj), situations=failures, feet=self.feet, learned_correction=self.learned_correction
+        )
         return TaskSettings.model_validate(settings)
 
     def _ranges(self, base: TaskSettings, obj: PushObject) -> dict[str, tuple[float, float]]:
@@ -157,6 +187,7 @@ class Twin(Record):
             ("position_noise", 0.0005, (0.0, math.inf)),
             ("yaw_noise", 0.005, (0.0, math.inf)),
             ("rod_friction", 0.2, (0.05, math.inf)),
+            ("rod_creep", 0.1, (0.0, _MOST_CREEP)),
         ):
             if found := getattr(self, name):
                 ranges[name] = _around(found, least_spread, bounds)
@@ -164,6 +195,20 @@ class Twin(Record):
             size = obj.gyration_radius
             low, high = _around(self.support_radius, 0.25 * size, (0.3 * size, math.inf))
             ranges["support_scale"] = low / size, high / size
+        return ranges | self._weight_ranges(obj)
+
+    def _weight_ranges(self, obj: PushObject) -> dict[str, tuple[float, float]]:
+        """The mass and the table's friction, for Isaac Lab. Without a mass, the object's own is kept if it may be."""
+        product = self.mass_times_friction
+        mass = self.mass
+        ranges = {}
+        if product:
+            least, most = _USUAL_FRICTIONS
+            mass = mass or min(max(obj.mass, product.mean / most), product.mean / least)
+            friction = Estimate(mean=product.mean / mass, sigma=product.sigma / mass)
+            ranges["table_friction"] = _around(friction, 0.1 * friction.mean, FRICTIONS)
+        if mass:
+            ranges["mass_scale"] = 0.95 * mass / obj.mass, 1.05 * mass / obj.mass
         return ranges
 
     def _offset_and_range(self) -> tuple[Offset, tuple[Offset, Offset]]:

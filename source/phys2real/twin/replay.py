@@ -5,50 +5,63 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phys2real.dynamics.correction import Correction, Step
+from phys2real.dynamics.feet import Mechanics
 from phys2real.dynamics.kernel import push_arrays
 from phys2real.episodes.pushes import Pushes
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import moved, to_object_frame
+from phys2real.geometry.poses import motion_between, moved, to_base_frame, to_object_frame
 from phys2real.objects.model import PushObject
 from phys2real.twin.track import Track
 
-_ROWS_AT_ONCE = 2**15
+_ROWS_AT_ONCE = 2**13
 
 
-class ContactParameters(NamedTuple):
-    """All that the planar engine needs beside the outline and the rod. Lengths are in metres, in the object's frame."""
+class Physics(NamedTuple):
+    """The planar engine, as it is set for one object and one rod [m]."""
 
-    com_x: float
-    com_y: float
-    support_radius: float
-    rod_friction: float
+    obj: PushObject
+    rod_radius: float
+    mechanics: Mechanics
+    """A row for each of k alternatives."""
+    correction: Correction | None = None
+
+    def steps(self, starts: Array, paths: Array) -> Step:
+        """The uncorrected steps (n, k) from poses (n, 3), for paths (n, waypoints, 2) in the frames of those poses."""
+        outline = np.array(self.obj.outline)
+        alternatives = len(self.mechanics.com)
+        rows = Mechanics(*(np.concatenate([values] * len(paths)) for values in self.mechanics))
+        at_origin = np.zeros((len(rows.com), 3))
+        motions = push_arrays(outline, np.array([self.rod_radius]), paths.repeat(alternatives, axis=0), at_origin, rows)
+        before = starts[:, None].repeat(alternatives, axis=1)
+        after = moved(before, motions.reshape(len(paths), alternatives, 3))
+        rod = to_base_frame(paths[:, -1:], before)
+        return Step.of(outline, np.array(self.obj.gyration_radius), self.mechanics.com, before, after, rod)
+
+    def push(self, starts: Array, paths: Array) -> Array:
+        """The poses (n, k, 3) that `steps` lead to, with the correction."""
+        steps = self.steps(starts, paths)
+        return steps.after if self.correction is None else steps.corrected(self.correction.network)
+
+    def one_step(self, pushes: Pushes) -> Array:
+        """The motion (pushes, k, 3) in each push."""
+        paths = from_outside(pushes)
+        at_once = math.ceil(_ROWS_AT_ONCE / len(self.mechanics.com))
+        poses = np.empty((len(paths), len(self.mechanics.com), 3))
+        for first in range(0, len(paths), at_once):
+            rows = slice(first, first + at_once)
+            poses[rows] = self.push(pushes.start[rows], paths[rows])
+        return motion_between(pushes.start[:, None], poses)
+
+    def open_loop(self, track: Track) -> Array:
+        """A pose (sightings, 3) for each sighting, from the first one and the rod's path alone, under the first row."""
+        poses = [track.pose[0]]
+        for path in track.paths:
+            poses.append(self.push(poses[-1][None], to_object_frame(path, poses[-1])[None])[0, 0])
+        return np.array(poses)
 
 
-def push(obj: PushObject, rod_radius: float, paths: Array, parameters: Array) -> Array:
-    """Motions (n, 3) for `paths` (n, waypoints, 2) in the object's frame, and rows (n, 4) of `ContactParameters`."""
-    com, support_radius, rod_friction = np.split(parameters.astype(np.float32), [2, 3], axis=1)
-    outline = np.array(obj.outline, np.float32)
-    return push_arrays(outline, rod_radius, paths.astype(np.float32), com, support_radius[:, 0], rod_friction[:, 0])
-
-
-def one_step(pushes: Pushes, obj: PushObject, rod_radius: float, parameters: Array) -> Array:
-    """The motion (pushes, k, 3) in each push, for each of k rows of `ContactParameters`."""
-    # A rod that seems to start inside the object comes in from outside, and pushes it clear.
+def from_outside(pushes: Pushes) -> Array:
+    """Their paths (n, waypoints + 1, 2). A rod that seems to start inside the object comes in, and pushes it clear."""
     outside = pushes.path[:, 0] - pushes.normal * pushes.start_depth.clip(min=0)[:, None]
-    paths = np.concatenate([outside[:, None], pushes.path], axis=1)
-    pushes_at_once = math.ceil(_ROWS_AT_ONCE / len(parameters))
-    motions = np.empty((len(paths), len(parameters), 3), np.float32)
-    for start in range(0, len(paths), pushes_at_once):
-        chunk = paths[start : start + pushes_at_once]
-        found = push(obj, rod_radius, chunk.repeat(len(parameters), axis=0), np.tile(parameters, (len(chunk), 1)))
-        motions[start : start + pushes_at_once] = found.reshape(len(chunk), -1, 3)
-    return motions
-
-
-def open_loop(track: Track, obj: PushObject, rod_radius: float, parameters: ContactParameters) -> Array:
-    """A pose (k, 3) for each sighting, from the first one and the rod's path alone."""
-    poses = [track.pose[0]]
-    for path in track.paths:
-        (motion,) = push(obj, rod_radius, to_object_frame(path, poses[-1])[None], np.array([parameters]))
-        poses.append(moved(poses[-1], motion))
-    return np.array(poses)
+    return np.concatenate([outside[:, None], pushes.path], axis=1)

@@ -51,6 +51,8 @@ class RodAction(ActionTerm):
         self._physics_step = 0
 
     def apply_actions(self) -> None:
+        if self._physics_step:
+            self._env.mark_trail(self._physics_step - 1)
         joint_target = self._joint_target(self._targets[self._physics_step])
         self._asset.actuators.target_command.set_position_index(value=wp.from_torch(joint_target))
         self._physics_step += 1

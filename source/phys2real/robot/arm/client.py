@@ -10,6 +10,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from phys2real.children import child
 from phys2real.errors import Phys2RealError
 from phys2real.geometry.poses import Pose
@@ -63,6 +65,7 @@ class Arm:
         """
         controller.reset(request.corrected(request.goals[0]))
         goal_index = 0
+        since_step: list[Status] = []
         received: list[int] = []
         failure: Phys2RealError | None = None
 
@@ -78,7 +81,7 @@ class Arm:
                         goal_index = message.goal_index
                         with _method_failures():
                             controller.set_goal(request.corrected(request.goals[goal_index]))
-                    answer = _answer(controller, message)
+                    answer = _answer(controller, message, since_step)
                 except Phys2RealError as error:
                     failure = error
                     answer = Answer(stop=Stop("policy_error", str(error)))
@@ -109,19 +112,25 @@ class Arm:
         return reply
 
 
-def next_target(controller: Controller, pose: Pose, rod: Point) -> Point:
+def next_target(controller: Controller, pose: Pose, rod: Point, between: ArrayLike | None = None) -> Point:
     """One step of the controller, as two plain numbers. Whatever goes wrong in it becomes a `Phys2RealError`."""
     with _method_failures():
-        x, y = controller.step(pose, rod)
+        x, y = controller.step(pose, rod, between)
         return float(x), float(y)
 
 
-def _answer(controller: Controller, status: Status) -> Answer:
+def _answer(controller: Controller, status: Status, since_step: list[Status]) -> Answer:
+    """`since_step` gathers the statuses that come between two targets."""
     if not status.wants_target:
+        if status.phase == "pushing":
+            since_step.append(status)
         return Answer()
-    target = next_target(controller, status.pose, status.rod)
+    between = [(status.time - each.time, *each.pose, *each.rod) for each in (*since_step, status)]
+    since_step.clear()
+    target = next_target(controller, status.pose, status.rod, between)
     with _method_failures():
-        return Answer(target, controller.prior, controller.ensemble_belief, controller.belief)
+        beliefs = controller.prior, controller.ensemble_belief, controller.belief
+        return Answer(target, *beliefs, is_probing=controller.is_probing)
 
 
 @contextmanager

@@ -79,7 +79,7 @@ class World:
         server = self.server
         physics = self._physics
         server.process_commands()
-        physics.simulator.step()
+        physics.step()
         server.force += (physics.force_on_rod() - server.force) * STEP / FORCE_FILTER_SECONDS
         if server.is_moving and np.abs(server.force).max() > self._cell.collision.force:
             server.trip(CARTESIAN_REFLEX)

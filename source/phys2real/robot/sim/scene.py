@@ -1,5 +1,6 @@
 """franky-sim's FR3 in MuJoCo, with a rod or the closed Hand, a table and the object."""
 
+import math
 import xml.etree.ElementTree as ET
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import length, polar
 from phys2real.objects import hand
 from phys2real.objects.model import PushObject
 from phys2real.robot.cell import Cell
@@ -25,6 +27,10 @@ _WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the 
 _ARM = slice(7)  # among MuJoCo's degrees of freedom
 _YAW = 5  # among a free joint's
 _SLIDING = 0  # among a geom's coefficients of friction
+CABLE_ANCHOR = (0.1, -0.9)
+"""A planted cable pulls the object towards this point of the table [m]."""
+_BIAS_WAVELENGTH = 0.8
+"""A planted bias in the arm's estimate of force goes through one swing over this much of the rod's travel [m]."""
 
 
 def _text(numbers: ArrayLike) -> str:
@@ -152,6 +158,12 @@ class CellPhysics:
         self._armature = self.model.dof_armature.copy()
         self._joint_friction = self.model.dof_frictionloss[_ARM].copy()
         self._extra_weight = np.zeros(3)
+        outline = np.array(obj.outline)
+        farthest = outline[length(outline - obj.centroid[:2]).argmax()]
+        self._cable_end = np.append((farthest + obj.centroid[:2]) / 2, obj.centroid[2])
+        self._tension = 0.0
+        self._force_bias = 0.0
+        self._bias_waves = np.zeros((2, 3))
 
     @property
     def tip(self) -> Array:
@@ -192,7 +204,21 @@ class CellPhysics:
         data.qvel[:] = 0.0
         self._extra_weight = staging.flaws.extra_mass * model.opt.gravity
         self.shove_rod((0.0, 0.0, 0.0))
+        self._tension = staging.flaws.cable * staging.table_friction * staging.mass * -model.opt.gravity[2]
+        self._object.xfrc_applied[:] = 0.0
+        self._force_bias = staging.flaws.force_bias
+        headings, phases = np.random.default_rng(staging.seed).uniform(0, math.tau, (2, 2))
+        self._bias_waves = np.column_stack([polar(math.tau / _BIAS_WAVELENGTH, headings), phases])
         mujoco.mj_forward(model, data)
+
+    def step(self) -> None:
+        """Advance the simulator by one of its steps."""
+        if self._tension:
+            end = self._object.xpos + self._object.xmat.reshape(3, 3) @ self._cable_end
+            way = CABLE_ANCHOR - end[:2]
+            pull = np.append(self._tension * way / length(way), 0.0)
+            self._object.xfrc_applied[:] = (*pull, *np.cross(end - self._object.xipos, pull))
+        self.simulator.step()
 
     def shove_rod(self, force: ArrayLike) -> None:
         """Apply this force (3,) [N] to the rod from now on."""
@@ -204,8 +230,10 @@ class CellPhysics:
         self.data.qvel[_ARM] = 0.0
 
     def force_on_rod(self) -> Array:
-        """The sum (3,) of the contact forces, the shove and any planted weight, in the base frame [N]."""
+        """The sum (3,) of the contact forces, the shove, and any planted weight or bias, in the base frame [N]."""
         total = self._flange.xfrc_applied[:3].copy()
+        if self._force_bias:
+            total[:2] += self._force_bias * np.sin(self._bias_waves @ (*self._tip.xpos[:2], 1.0))
         contacts = self.data.contact
         wrench = np.zeros(6)
         for index, side in np.argwhere(self._is_pusher[contacts.geom]):

@@ -105,7 +105,7 @@ def standard_staging(
         pose=pose,
         tip=_onto_true_table(_draw_tip(cell, obj, pose, random), flaws),
         com=com,
-        mass=obj.mass * random.uniform(*ranges.mass_scale),
+        mass=planted.get("object_mass", obj.mass * random.uniform(*ranges.mass_scale)),
         table_friction=random.uniform(*ranges.table_friction),
         rod_friction=random.uniform(*ranges.rod_friction),
         position_noise=random.uniform(*ranges.position_noise),

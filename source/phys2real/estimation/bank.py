@@ -1,0 +1,190 @@
+"""A bank of Gaussians over the unknowns of one table, each of which starts from other feet.
+
+Particles would need millions to fill so many dimensions. Here each member is fitted to the pushes by robust, iterated
+least squares, learns how large each kind of error is, and is weighted by its evidence. The latest pushes are kept, and
+linearised again as the members move. Older ones become part of each member's prior, so the cost of a push is bounded.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from phys2real.episodes.pushes import Pushes
+from phys2real.estimation.hypotheses import FOOT_PLACES, UNKNOWNS, Model
+from phys2real.estimation.linearisation import USUAL_ERRORS, Guesses, Lines, linearise
+from phys2real.geometry.arrays import Array
+
+TAILS = 4.0
+"""The degrees of freedom of the Student-t distribution that a push's error follows."""
+_MEMBER_SHARE = 0.8
+"""Each member starts with this share of the prior's variance. The rest lies between the members."""
+_USUAL_WEIGHT = 2.0
+"""`USUAL_ERRORS` count as this many measurements of each kind of error."""
+_LONGEST_STEP = 1.5
+_FARTHEST = 4.5
+"""A member moves by at most the first at a time, and stays within the second, in sigmas of the prior."""
+_SOLVES = 2
+
+
+class Effort(NamedTuple):
+    """How much work a bank does."""
+
+    members: int
+    """An even number."""
+    kept: int
+    """How many pushes are kept."""
+    revisited: int
+    """How many of those are linearised again with each new batch: those for which it is longest ago."""
+    rounds: int
+    """How often that is done."""
+
+
+class _Quadratic(NamedTuple):
+    """For each member, the log density -x @ `precision` @ x / 2 + `pull` @ x + `constant`."""
+
+    precision: Array
+    pull: Array
+    constant: Array
+
+    def plus(self, other: "_Quadratic") -> "_Quadratic":
+        return _Quadratic(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def at(self, values: Array) -> Array:
+        return self.constant + np.vecdot(values, self.pull - np.matvec(self.precision, values) / 2)
+
+
+def _weighted_sum(lines: Lines, precisions: Array) -> _Quadratic:
+    """The log density, but for a constant, of lines whose errors have these precisions (pushes, members, 6, 6)."""
+    members = lines.target.shape[1]
+    weighted = (precisions @ lines.slopes).swapaxes(0, 1).reshape(members, -1, UNKNOWNS)
+    slopes = lines.slopes.swapaxes(0, 1).reshape(members, -1, UNKNOWNS)
+    target = lines.target.swapaxes(0, 1).reshape(members, -1)
+    return _Quadratic(weighted.mT @ slopes, np.vecmat(target, weighted), np.zeros(members))
+
+
+def _robust_weights(squared_misses: Array, dimensions: Array) -> Array:
+    """What a Student-t error counts for, at this squared Mahalanobis distance."""
+    return (TAILS + dimensions) / (TAILS + squared_misses)
+
+
+def _log_likelihoods(squared_misses: Array, scatter: Array, dimensions: Array) -> Array:
+    return -np.linalg.slogdet(scatter).logabsdet / 2 - (TAILS + dimensions) / 2 * np.log1p(squared_misses / TAILS)
+
+
+def _dimensions(pushes: Pushes) -> Array:
+    """How many numbers (pushes, 1) each push measures."""
+    return 3 * np.count_nonzero(pushes.counts, axis=1, keepdims=True)
+
+
+class Bank:
+    """`guesses` with their `weights` (members,) are the posterior under the model's own, wide prior."""
+
+    _pushes: Pushes
+    _lines: Lines
+
+    def __init__(self, model: Model, effort: Effort) -> None:
+        self.model = model
+        self._effort = effort
+        rng = np.random.default_rng(0)
+        stances = model.draw_stances(effort.members, rng)
+        variance = np.full(UNKNOWNS, _MEMBER_SHARE)
+        variance[FOOT_PLACES] = 1.0  # the stances differ already
+        draws = rng.normal(size=(effort.members // 2, UNKNOWNS))
+        draws = np.vstack([draws, -draws])
+        mean = draws / draws.std(axis=0) * np.sqrt(1 - variance)
+        covariance = np.tile(np.diag(variance), (effort.members, 1, 1))
+        self.guesses = Guesses(mean, covariance, stances)
+        self.weights = np.full(effort.members, 1 / effort.members)
+        self.variances = np.tile(USUAL_ERRORS**2, (effort.members, 1))
+        """(members, kinds): the square of each kind of error, as `USUAL_ERRORS` lists them."""
+        self._prior = _Quadratic(np.linalg.inv(covariance), mean / variance, -np.vecdot(mean, mean / variance) / 2)
+        self._staleness = np.zeros(0)
+        """For each kept push, how many rounds ago it was linearised."""
+
+    def take_in(self, pushes: Pushes) -> None:
+        """Learn from one push or more."""
+        new = len(pushes)
+        lines = linearise(self.model, pushes, self.guesses)
+        if len(self._staleness):
+            pushes = Pushes.joined([self._pushes, pushes])
+            lines = Lines(*map(np.concatenate, zip(self._lines, lines, strict=True)))
+        self._pushes = pushes
+        self._lines = lines
+        self._staleness = np.append(self._staleness + 1, np.zeros(new))
+        for round_number in range(self._effort.rounds):
+            self._revisit(self._effort.revisited + (new if round_number else 0))
+            for solve in range(_SOLVES):
+                self._solve(unseen=new if round_number == solve == 0 else 0)
+            self._staleness += 1
+        self._staleness[-new:] += 1  # they were linearised before the members had seen them
+        if len(pushes) > self._effort.kept:
+            self._retire(len(pushes) - self._effort.kept)
+
+    def _revisit(self, count: int) -> None:
+        chosen = np.argsort(-self._staleness, kind="stable")[: min(count, np.count_nonzero(self._staleness))]
+        if len(chosen):
+            fresh = linearise(self.model, self._pushes.rows(chosen), self.guesses)
+            for old, new in zip(self._lines, fresh, strict=True):
+                old[chosen] = new
+            self._staleness[chosen] = 0
+
+    def _solve(self, unseen: int) -> None:
+        """One step of the fit. The last `unseen` pushes are judged by how far the members could expect to miss them."""
+        lines = self._lines
+        mean, covariance, _ = self.guesses
+        dimensions = _dimensions(self._pushes)
+        scatter = lines.scatter(self.variances)
+        precisions = np.linalg.inv(scatter)
+        misses = lines.misses(mean)
+        squared = np.vecdot(misses, np.matvec(precisions, misses))
+        if unseen:
+            slopes = lines.slopes[-unseen:]
+            expected = np.linalg.inv(scatter[-unseen:] + slopes @ covariance @ slopes.mT)
+            squared[-unseen:] = np.vecdot(misses[-unseen:], np.matvec(expected, misses[-unseen:]))
+        trusted = precisions * _robust_weights(squared, dimensions)[..., None, None]
+
+        posterior = self._prior.plus(_weighted_sum(lines, trusted))
+        covariance = np.linalg.inv((posterior.precision + posterior.precision.mT) / 2)
+        step = np.matvec(covariance, posterior.pull) - mean
+        step /= (np.abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP).clip(min=1)
+        mean = (mean + step).clip(-_FARTHEST, _FARTHEST)
+        self.guesses = self.guesses._replace(mean=mean, covariance=covariance)
+
+        misses = lines.misses(mean)
+        pulls = np.matvec(precisions, misses)
+        squared = np.vecdot(misses, pulls)
+        self._weigh_members(_log_likelihoods(squared, scatter, dimensions).sum(axis=0))
+        shown = _robust_weights(squared, dimensions)[..., None, None] * pulls[..., None] * pulls[..., None, :]
+        unabsorbed = precisions - trusted @ (lines.slopes @ covariance @ lines.slopes.mT) @ precisions
+        self._learn_errors(shown, unabsorbed)
+
+    def _weigh_members(self, log_likelihood: Array) -> None:
+        """By Laplace's approximation of each one's evidence."""
+        mean, covariance, _ = self.guesses
+        ratios = self.variances / USUAL_ERRORS**2
+        of_errors = -_USUAL_WEIGHT / 2 * (np.log(ratios) + 1 / ratios).sum(axis=1)
+        width = np.linalg.slogdet(covariance).logabsdet / 2
+        self.weights = softmax(log_likelihood + self._prior.at(mean) + of_errors + width)
+
+    def _learn_errors(self, shown: Array, unabsorbed: Array) -> None:
+        """One step of variance component estimation: each kind's share of the misses, over its degrees of freedom."""
+        squares = self.variances**2 * np.einsum("pgkij,pgij->gk", self._lines.errors, shown)
+        freedom = self.variances * np.einsum("pgkij,pgij->gk", self._lines.errors, unabsorbed)
+        self.variances = (squares + _USUAL_WEIGHT * USUAL_ERRORS**2) / (freedom.clip(min=0) + _USUAL_WEIGHT)
+
+    def _retire(self, count: int) -> None:
+        """Make the oldest pushes part of the prior, as they now stand."""
+        lines = self._lines.rows(slice(count))
+        mean = self.guesses.mean
+        dimensions = _dimensions(self._pushes)[:count]
+        scatter = lines.scatter(self.variances)
+        precisions = np.linalg.inv(scatter)
+        misses = lines.misses(mean)
+        squared = np.vecdot(misses, np.matvec(precisions, misses))
+        retired = _weighted_sum(lines, precisions * _robust_weights(squared, dimensions)[..., None, None])
+        constant = _log_likelihoods(squared, scatter, dimensions).sum(axis=0) - retired.at(mean)
+        self._prior = self._prior.plus(retired._replace(constant=constant))
+        self._pushes = self._pushes.rows(slice(count, None))
+        self._lines = self._lines.rows(slice(count, None))
+        self._staleness = self._staleness[count:]

@@ -1,0 +1,48 @@
+"""The way around an object on which the rod does not touch it."""
+
+import math
+
+import numpy as np
+import shapely
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import signed_distance
+from phys2real.geometry.poses import length
+from phys2real.objects.model import PushObject
+
+_LEAST_CLEARANCE = 0.02
+_SPACING = 0.01
+
+
+class Circuit:
+    """Evenly spaced stops around the outline, in the object's frame. It passes by any gap that is too narrow.
+
+    The rod keeps half a step away, or more, so a straight step between two stops never reaches the object.
+    """
+
+    def __init__(self, obj: PushObject, rod_radius: float, max_step: float) -> None:
+        self.clearance = max(_LEAST_CLEARANCE, max_step / 2)
+        """The gap between the rod and the outline [m]."""
+        ring = shapely.Polygon(obj.outline).buffer(rod_radius + self.clearance).exterior
+        count = math.ceil(ring.length / min(_SPACING, max_step / 2))
+        self.spacing = ring.length / count
+        self.stops: Array = shapely.get_coordinates(ring.interpolate(self.spacing * np.arange(count)))
+        """(n, 2)"""
+        self.inward: Array = -signed_distance(np.array(obj.outline), self.stops).normal
+        """(n, 2): the unit vector from each stop to the nearest point of the outline."""
+
+    def nearest(self, point: Array) -> int:
+        return int(length(self.stops - point).argmin())
+
+    def routes(self, start: int, is_open: np.ndarray) -> Array:
+        """How many stops (n,) lead from `start` to each, the shorter way round, and negative for the way back.
+
+        A route passes only stops that are open (n,). Where there is none, it is infinite.
+        """
+        count = len(self.stops)
+        ahead = np.arange(count)
+        is_passable = np.roll(is_open, -start)
+        is_passable[0] = True
+        forward = np.where(np.logical_and.accumulate(is_passable), ahead, np.inf)
+        backward = np.where(np.logical_and.accumulate(is_passable[::-1])[::-1], count - ahead, np.inf)
+        return np.roll(np.where(forward <= backward, forward, -backward), start)

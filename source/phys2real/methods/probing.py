@@ -1,0 +1,180 @@
+"""The method `probe`: pushes that tell most of the centre of mass, and then those that reach the goal."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import shapely
+
+from phys2real.estimation.belief import Beliefs
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame
+from phys2real.methods.circuit import Circuit
+from phys2real.methods.estimators import Filters
+from phys2real.methods.method import Method
+from phys2real.methods.protocols import Estimator, Policy
+from phys2real.runs.run import Run
+from phys2real.task.scene import Frame, Scene
+
+if TYPE_CHECKING:
+    from phys2real.estimation.filter import Filter
+
+STROKE = 0.09
+"""How far the rod goes on after it meets the object [m]. It is less for an object that is smaller than this."""
+_CANDIDATES = 32
+_SLANTS = np.radians([0, 20, -20])
+"""The angles from the outline's normal at which pushes are tried."""
+_STRAYING = 0.015
+"""A push that may take the object this far out of the goal area counts for 1/e [m]."""
+_EDGE_MARGIN = 0.005
+"""The rod's route keeps this far inside the workspace [m]."""
+_ARRIVED = 0.012
+"""The rod is at a stop once it is this near [m]. It always trails its target a little."""
+
+
+class _Push(NamedTuple):
+    stop: int
+    """Where on the circuit it starts."""
+    end: Array
+    """(2,): where the rod ends, in the object's frame at the start."""
+
+
+class _Planner:
+    """Chooses pushes for one run, and leads a rod through them."""
+
+    def __init__(self, run: Run) -> None:
+        settings = run.settings
+        self.max_step = settings.max_step
+        self.circuit = Circuit(run.obj, settings.pusher.radius, settings.max_step)
+        self.stroke = self.circuit.clearance + min(STROKE, 2 * run.obj.gyration_radius)
+        self._centroid = np.array(run.obj.centroid[:2])
+        self._room = run.workspace.region.buffer(-_EDGE_MARGIN)
+        self._goal_area = settings.goal_area.region
+        shapely.prepare([self._room, self._goal_area])
+
+    def has_room(self, points: Array, pose: Array) -> np.ndarray:
+        """Whether (...) the rod may go to these points (..., 2) of an object at `pose`."""
+        return shapely.contains_xy(self._room, *np.moveaxis(to_base_frame(points, pose), -1, 0))
+
+    def routes(self, pose: Array, rod: Array) -> tuple[int, Array]:
+        """The stop that is nearest the rod, and `Circuit.routes` from it."""
+        here = self.circuit.nearest(to_object_frame(rod, pose))
+        return here, self.circuit.routes(here, self.has_room(self.circuit.stops, pose))
+
+    def choose(self, estimator: "Filter", pose: Array, rod: Array, random: np.random.Generator) -> _Push | None:
+        """Of some pushes that the rod can reach, that which tells most for its time. None if there is none."""
+        from phys2real.estimation.gains import forecast  # it needs Warp
+
+        circuit = self.circuit
+        _, routes = self.routes(pose, rod)
+        stops = np.flatnonzero(np.isfinite(routes)).repeat(len(_SLANTS))
+        headings = rotate(circuit.inward[stops], np.resize(_SLANTS, len(stops)))
+        paths = circuit.stops[stops, None] + self.stroke * np.linspace(0, 1, 4)[:, None] * headings[:, None]
+        possible = np.flatnonzero(self.has_room(paths, pose).all(axis=1))
+        if len(possible) == 0:
+            return None
+        tried = random.permutation(possible)[:_CANDIDATES]
+        gain, motions = forecast(estimator, paths[tried])
+
+        ends = to_base_frame(self._centroid, moved(pose, motions[:, ::12]))
+        straying = shapely.distance(self._goal_area, shapely.points(ends)).max(axis=1)
+        travel = circuit.spacing * np.abs(routes[stops[tried]]) + self.stroke + 2 * self.max_step
+        best = tried[np.argmax(np.log(gain / travel + 1e-30) - np.square(straying / _STRAYING))]
+        return _Push(stops[best], paths[best, -1])
+
+
+@dataclass
+class _Table:
+    """One table's latest pose (3,) and rod (2,), which its `targets` read as they go."""
+
+    planner: _Planner
+    estimator: "Filter"
+    pose: Array
+    rod: Array
+
+    def targets(self) -> Generator[Array]:
+        """A target (2,) for each control step: around to a push, and through it. It ends if no push is possible."""
+        random = np.random.default_rng(0)
+        while True:
+            yield from self._back_off()
+            push = self.planner.choose(self.estimator, self.pose, self.rod, random)
+            if push is None:
+                return
+            if (yield from self._go_around(push.stop)):
+                end = to_base_frame(push.end, self.pose)
+                yield from [end] * math.ceil(self.planner.stroke / self.planner.max_step)
+
+    def _back_off(self) -> Generator[Array]:
+        """One step away from the object, in which the filter catches up with the push."""
+        circuit = self.planner.circuit
+        yield to_base_frame(circuit.stops[circuit.nearest(to_object_frame(self.rod, self.pose))], self.pose)
+
+    def _go_around(self, stop: int) -> Generator[Array, None, bool]:
+        """Returns whether the rod got there."""
+        planner = self.planner
+        stops = planner.circuit.stops
+        stops_per_step = int(planner.max_step / planner.circuit.spacing)
+        for _ in range(len(stops)):
+            on_table = to_base_frame(stops, self.pose)
+            if length(on_table[stop] - self.rod) < _ARRIVED:
+                return True
+            here, routes = planner.routes(self.pose, self.rod)
+            if np.isinf(routes[stop]):
+                break
+            ahead = int(np.clip(routes[stop], -stops_per_step, stops_per_step))
+            yield on_table[(here + ahead) % len(stops)]
+        return False
+
+
+class Prober:
+    """A policy that probes with `filters` on each table, and then hands it to `policy` for good."""
+
+    is_probing: np.ndarray
+
+    def __init__(self, run: Run, filters: Filters, policy: Policy) -> None:
+        self._settings = run.settings
+        self._planner = _Planner(run)
+        self._filters = filters
+        self._policy = policy
+
+    def reset(self, scene: Scene, goal: Array) -> None:
+        self._policy.reset(scene, goal)
+        self._tables = [_Table(self._planner, each, np.zeros(3), np.zeros(2)) for each in self._filters.filters]
+        self._targets = [table.targets() for table in self._tables]
+        self._steps_left = round(self._settings.probe.seconds * self._settings.rate)
+        self.is_probing = np.ones(len(goal), bool)
+
+    def set_goal(self, scene: Scene, goal: Array) -> None:
+        self._policy.reset(scene, goal)
+
+    def act(self, frame: Frame, beliefs: Beliefs) -> Array:
+        targets = np.array(self._policy.act(frame, beliefs), float)
+        self.is_probing &= (beliefs.sigma.max(axis=1) > self._settings.probe.sigma) & (self._steps_left > 0)
+        self._steps_left -= 1
+        poses = without_offset(frame.object_pose, self._settings.correction)
+        for row in np.flatnonzero(self.is_probing):
+            self._tables[row].pose = poses[row]
+            self._tables[row].rod = frame.pusher[row]
+            target = next(self._targets[row], None)
+            if target is None:
+                self.is_probing[row] = False
+            else:
+                targets[row] = target
+        return targets
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbingMethod(Method):
+    """Its estimator is always the filter, which the probing policy asks what each push would tell."""
+
+    summary: str = "the prior, and pushes chosen to learn from"
+    accumulates: bool = True
+    probes: bool = True
+    colour: str | None = "#cc79a7"
+
+    def build(self, run: Run) -> tuple[Estimator, Policy]:
+        filters = Filters(run)
+        return filters, Prober(run, filters, self.policy(run))
