@@ -16,6 +16,7 @@ BENCHMARKS = {
     "pusht": Benchmark("any_object.pusht", "the run `any` in gym-pusht, by that environment's own rule"),
     "controller": Benchmark("any_object.cost", "the time that `Controller` takes to load a new outline, and to step"),
     "filter": Benchmark("filter", "the filter's accuracy on real pushes, and its cost"),
+    "tables": Benchmark("tables.score", "the estimate of the centre of mass in plain MuJoCo, or on the Franka"),
     "long-logs": Benchmark("long_logs", "how the time and memory of `identify` grow with a log, up to its limit"),
     "diagnose": Benchmark("diagnose", "`diagnose` and `fit` on logs with a planted flaw, real pushes and long logs"),
     "deploy": Benchmark("deploy", "the time of one control step, and how soon `deploy` is ready to move"),

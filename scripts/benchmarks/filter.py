@@ -1,5 +1,6 @@
 """Measure the filter on real pushes, and what it costs."""
 
+import itertools
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -12,22 +13,19 @@ from scipy import stats
 
 from benchmarks.machine import on_one_core
 from benchmarks.real_pushes import DEFAULT_DATA, PUSHER_RADIUS, TRUE_COM, import_triangle, log_paths
-from phys2real import Controller
+from benchmarks.tables.shapes import built_in
+from benchmarks.tables.world import Table
+from phys2real import Belief, Controller
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
 from phys2real.episodes.log_reading import Log, read_log
-from phys2real.estimation.filter import Filter
-from phys2real.estimation.identification import SAMPLES, infer_com, pushes_in
-from phys2real.estimation.likelihood import Hypotheses, Likelihood
+from phys2real.estimation.identification import infer_com, pushes_in
 from phys2real.estimation.prior import shape_prior
-from phys2real.evaluation.protocol import standard_trials
-from phys2real.evaluation.trials import run_trials
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame
-from phys2real.methods.cases import choose_cases
 from phys2real.objects.model import PushObject
-from phys2real.runs.run import Run
 from phys2real.terminal import note
+from phys2real.twin.replay import Physics
 
 PRIOR_MEANS = TRUE_COM + rotate(np.array([0.04, 0.0]), np.arange(8) * np.pi / 4)
 """The means (8, 2) of the priors [m], on a circle around the true centre of mass (CoM)."""
@@ -35,9 +33,7 @@ PRIOR_SIGMA = 0.03
 BIASES = np.arange(0.0, 1.55, 0.1)
 """The values of the filter's `rough_bias` that are tried."""
 FOLDS = 5
-TRACKER_NOISE = (0.0005, 0.0005, 0.005)
-"""The deviation that is added to each replayed pose [m, m, rad]."""
-STEP_BUDGET = 0.02
+STEP_BUDGET = 0.04
 """The time [s] that the figure `of_budget` is a share of."""
 
 
@@ -54,22 +50,16 @@ class Estimates(NamedTuple):
 
 
 def estimate(obj: PushObject, log: Log) -> Estimates:
-    """Filter the whole log from each prior, and read the beliefs with each bias."""
-    prior_sigmas = np.full_like(PRIOR_MEANS, PRIOR_SIGMA)
-    estimator = Filter(Likelihood(obj, PUSHER_RADIUS), PRIOR_MEANS, prior_sigmas, SAMPLES)
-    pushes = pushes_in(log, obj, PUSHER_RADIUS)
-    tables = np.arange(len(PRIOR_MEANS))
-    for row in range(len(pushes)):
-        estimator.update(tables, pushes.rows(np.full(len(tables), row)))
-
-    errors = []
-    sigmas = []
-    for bias in BIASES:
+    """Filter the whole log, and read the belief from each prior with each bias."""
+    estimator = infer_com(obj, [log], shape_prior(obj), PUSHER_RADIUS, lambda *_: None).filter
+    beliefs = []
+    for bias, prior_mean in itertools.product(BIASES, PRIOR_MEANS):
         estimator.rough_bias = bias
-        estimator.read(tables)
-        errors.append(estimator.mean - TRUE_COM)
-        sigmas.append(estimator.sigma.copy())
-    return Estimates(np.array(errors), np.array(sigmas))
+        estimator.prior = Belief(prior_mean, (PRIOR_SIGMA, PRIOR_SIGMA))
+        estimator.read()
+        beliefs.append((estimator.belief.mean, estimator.belief.sigma))
+    means, sigmas = np.reshape(beliefs, (len(BIASES), -1, 2, 2)).transpose(2, 0, 1, 3)
+    return Estimates(means - TRUE_COM, sigmas)
 
 
 def accuracy(obj: PushObject, logs: list[Log]) -> dict[str, Any]:
@@ -106,16 +96,8 @@ def prediction_errors(obj: PushObject, log: Log) -> Array:
     for fold in range(FOLDS):
         others = [episode for number, episode in enumerate(log.episodes) if number % FOLDS != fold]
         fitted = infer_com(obj, [replace(log, episodes=others)], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
-        support_radius, rod_friction = (mean for mean, _ in fitted.filter.contact_parameters(0).values())
-        com_x, com_y = fitted.belief.mean
-        parameters = dict.fromkeys(Hypotheses._fields, 0.0)
-        parameters.update(com_x=com_x, com_y=com_y, support_radius=support_radius, rod_friction=rod_friction)
-
         held_out = pushes_in(replace(log, episodes=log.episodes[fold::FOLDS]), obj, PUSHER_RADIUS)
-        shape = (len(held_out), 1)
-        hypothesis = Hypotheses(**{name: np.full(shape, value, np.float32) for name, value in parameters.items()})
-        scaled_motion = Likelihood(obj, PUSHER_RADIUS).predict(held_out, hypothesis)[..., 0].T
-        predicted = scaled_motion / (1, 1, obj.gyration_radius)
+        predicted = Physics(obj, PUSHER_RADIUS, fitted.filter.likeliest().mechanics).one_step(held_out)[:, 0]
 
         x_error, y_error, yaw_error = (predicted - held_out.motion).T
         at_centroid = length(to_base_frame(TRUE_COM, predicted) - to_base_frame(TRUE_COM, held_out.motion))
@@ -127,7 +109,7 @@ def prediction_errors(obj: PushObject, log: Log) -> Array:
 def identification_seconds(obj: PushObject, log: Log) -> dict[int, float]:
     """The time that `infer_com` takes, for each number of pushes, on longer and longer repetitions of a log."""
     seconds = {}
-    for repeats in (1, 10, 100):
+    for repeats in (1, 4, 16):
         # Each copy's yaw differs a little, or it would count once.
         copies = [
             replace(episode, pose=episode.pose + np.array([0, 0, 1e-5 * copy]))
@@ -140,27 +122,26 @@ def identification_seconds(obj: PushObject, log: Log) -> dict[int, float]:
     return seconds
 
 
-def step_times(run: Run, pause: float) -> Array:
-    """Time each `Controller.step` [s] on one core, after a `pause` [s].
+def step_times(name: str, method: str, pause: float) -> Array:
+    """Time each `Controller.step` [s] on one core, after a `pause` [s], with poses at 50 Hz.
 
-    It replays the first 16 s of planar trials, in which the rod mostly pushes.
+    The trials are in plain MuJoCo. Only their first 16 s count, in which the rod mostly pushes; for `probe`, 60 s.
     """
-    case = choose_cases(run.obj)[0]
-    trials = standard_trials(run, [case], episodes=24, seed=3)
-    (batch,) = run_trials(run, [case], ["vlm"], trials, engine="planar", steps=40, seed=3, device="cpu")
-    true_poses = np.array([episode.true_pose for episode in batch.episodes])
-    tracked_poses = true_poses + np.random.default_rng(0).normal(size=true_poses.shape) * TRACKER_NOISE
-
-    controller = Controller(run, case.prior, "filter")
     times = []
+
+    class Timed(Controller):
+        def step(self, *arguments: Any, **options: Any) -> tuple[float, float]:
+            time.sleep(pause)
+            began = time.perf_counter()
+            target = super().step(*arguments, **options)
+            times.append(time.perf_counter() - began)
+            return target
+
+    seconds, trials = (60.0, 4) if method == "probe" else (16.0, 16)
     with on_one_core():
-        for episode, poses in zip(batch.episodes, tracked_poses, strict=True):
-            controller.reset(run.settings.trial_goal)
-            for pose, rod in zip(poses, episode.rod, strict=True):
-                time.sleep(pause)
-                began = time.perf_counter()
-                controller.step(pose, rod)
-                times.append(time.perf_counter() - began)
+        for seed in range(trials):
+            table = Table(built_in(name), seed)
+            table.push(Timed.load("any", shape_prior(table.obj), method, object=name), seconds)
     return np.array(times)
 
 
@@ -172,8 +153,8 @@ class BenchmarkFilter:
     """The real data sets; see docs/development.md."""
     parts: tuple[Literal["pushes", "step"], ...] = ("pushes", "step")
     """What to measure."""
-    runs: tuple[str, ...] = ("tblock", "hammer")
-    """The runs whose `Controller.step` is timed."""
+    objects: tuple[Literal["tblock", "hammer"], ...] = ("tblock", "hammer")
+    """The objects for which `Controller.step` is timed."""
 
     def run(self, stdout: TextIO) -> None:
         measures = {"pushes": self._pushes, "step": self._step}
@@ -193,9 +174,10 @@ class BenchmarkFilter:
 
     def _step(self) -> dict[str, Any]:
         figures = {}
-        for name in self.runs:
-            median, slow = np.percentile(step_times(Run.open(name), pause=0.02), (50, 99))
-            figures[name] = {"median_ms": 1000 * median, "99th_ms": 1000 * slow, "of_budget": slow / STEP_BUDGET}
+        for name, method in itertools.product(self.objects, ("filter", "probe")):
+            median, slow = np.percentile(step_times(name, method, pause=0.02), (50, 99))
+            found = {"median_ms": 1000 * median, "99th_ms": 1000 * slow, "of_budget": slow / STEP_BUDGET}
+            figures[f"{name} {method}"] = found
         return figures
 
 

@@ -16,6 +16,8 @@ from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import cross, dot, length, rotate, to_base_frame, to_object_frame, wrap
 
 FEATURES = 13
+PULL_FEATURES = slice(7, 11)
+"""A steady pull turns the object in proportion to these."""
 HIDDEN = 12
 MOST_SIGMAS = 3.0
 """A feature counts as at most this far from those that the network was trained on."""

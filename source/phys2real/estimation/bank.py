@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import softmax
 
 from phys2real.episodes.pushes import Pushes
-from phys2real.estimation.hypotheses import FOOT_PLACES, UNKNOWNS, Model
+from phys2real.estimation.hypotheses import FOOT_PLACES, Model
 from phys2real.estimation.linearisation import USUAL_ERRORS, Guesses, Lines, linearise
 from phys2real.geometry.arrays import Array
 
@@ -56,9 +56,9 @@ class _Quadratic(NamedTuple):
 
 def _weighted_sum(lines: Lines, precisions: Array) -> _Quadratic:
     """The log density, but for a constant, of lines whose errors have these precisions (pushes, members, 6, 6)."""
-    members = lines.target.shape[1]
-    weighted = (precisions @ lines.slopes).swapaxes(0, 1).reshape(members, -1, UNKNOWNS)
-    slopes = lines.slopes.swapaxes(0, 1).reshape(members, -1, UNKNOWNS)
+    _, members, _, unknowns = lines.slopes.shape
+    weighted = (precisions @ lines.slopes).swapaxes(0, 1).reshape(members, -1, unknowns)
+    slopes = lines.slopes.swapaxes(0, 1).reshape(members, -1, unknowns)
     target = lines.target.swapaxes(0, 1).reshape(members, -1)
     return _Quadratic(weighted.mT @ slopes, np.vecmat(target, weighted), np.zeros(members))
 
@@ -88,9 +88,9 @@ class Bank:
         self._effort = effort
         rng = np.random.default_rng(0)
         stances = model.draw_stances(effort.members, rng)
-        variance = np.full(UNKNOWNS, _MEMBER_SHARE)
+        variance = np.full(model.unknowns, _MEMBER_SHARE)
         variance[FOOT_PLACES] = 1.0  # the stances differ already
-        draws = rng.normal(size=(effort.members // 2, UNKNOWNS))
+        draws = rng.normal(size=(effort.members // 2, model.unknowns))
         draws = np.vstack([draws, -draws])
         mean = draws / draws.std(axis=0) * np.sqrt(1 - variance)
         covariance = np.tile(np.diag(variance), (effort.members, 1, 1))

@@ -13,7 +13,7 @@ from phys2real.episodes.episode import Episode
 from phys2real.episodes.pushes import Pushes
 from phys2real.estimation.bank import Bank, Effort
 from phys2real.estimation.belief import Belief
-from phys2real.estimation.hypotheses import COM, UNKNOWNS, Hypotheses, Model
+from phys2real.estimation.hypotheses import COM, Hypotheses, Model
 from phys2real.estimation.linearisation import ROUGHNESS
 from phys2real.estimation.posterior import PRIOR_IS_RIGHT, Mixture, Posterior
 from phys2real.estimation.weighing import Weighing, weigh
@@ -22,7 +22,7 @@ WHILE_PUSHING = Effort(members=16, kept=40, revisited=4, rounds=1)
 FROM_LOGS = Effort(members=24, kept=96, revisited=96, rounds=3)
 LEAST_BIAS = 0.02
 """The error in the CoM that no number of pushes averages out, in radii of gyration."""
-ROUGH_BIAS = 0.2
+ROUGH_BIAS = 0.8
 """A further such error, as a multiple of that radius and of the share by which the model misses a push."""
 LEAST_SIGMA = 0.025
 """The floor of sigma, in radii of gyration. The bias recurs in every trial, so a handed-on belief must allow for it."""
@@ -87,15 +87,15 @@ class Filter:
     def weigh(self, episodes: Sequence[Episode]) -> Weighing | None:
         """What the force in these episodes says, if their poses are as late as those that the filter took in."""
         likeliest = self.likeliest()
-        return weigh(episodes, likeliest.mechanics, self.bank.model.obj.gyration_radius, likeliest.latency.item())
+        return weigh(episodes, self.bank.model, likeliest.mechanics, likeliest.latency.item())
 
     def draws(self, count: int) -> Mechanics:
         """An even number of rows of mechanics, drawn from what the pushes say. They are the same at every call."""
         mean, covariance, stances = self.bank.guesses
         quantiles = (np.arange(count // 2) + 0.5) / (count // 2)
         members = np.searchsorted(self.bank.weights.cumsum(), quantiles).repeat(2)
-        normal = np.random.default_rng(0).normal(size=(count // 2, 1, UNKNOWNS))
-        opposites = np.hstack([normal, -normal]).reshape(count, UNKNOWNS)
+        normal = np.random.default_rng(0).normal(size=(count // 2, 1, mean.shape[1]))
+        opposites = np.hstack([normal, -normal]).reshape(count, -1)
         vectors = mean[members] + np.matvec(np.linalg.cholesky(covariance)[members], opposites)
         return self.bank.model.hypotheses(vectors, stances[members]).mechanics
 

@@ -77,6 +77,8 @@ def _without_needless_corners(outline: tuple[Point, ...]) -> Array:
 class Model:
     """The planar engine's account of how a rod of this radius [m] pushes this object."""
 
+    unknowns = UNKNOWNS
+
     def __init__(self, obj: PushObject, rod_radius: float) -> None:
         self.obj = obj
         self.rod_radius = rod_radius
@@ -129,11 +131,12 @@ class Model:
         outside = paths[:, :, :1] + outward * (self.rod_radius + 0.001 - distance).clip(min=0)[..., None]
         return np.concatenate([outside, paths], axis=2, dtype=np.float32).take(chosen, axis=1)
 
-    def predict(self, pushes: Pushes, hypotheses: Hypotheses, start_errors: Array) -> Array:
-        """`Pushes.seen` in metres, as (pushes, k, 6), under each of k hypotheses.
+    def predict(self, pushes: Pushes, vectors: Array, stances: Array, start_errors: Array) -> Array:
+        """`Pushes.seen` in metres, as (pushes, k, 6), under each of k `hypotheses`.
 
         `start_errors` (k, 3) is where the object truly starts, from where it was seen [m].
         """
+        hypotheses = self.hypotheses(vectors, stances)
         count, _, waypoints = pushes.shares.shape
 
         def for_each_push(values: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phys2real.episodes.pushes import Pushes
-from phys2real.estimation.hypotheses import COM, ROD_FRICTION, ROD_FRICTION_PRIOR, SPREAD, SPREAD_PRIOR, UNKNOWNS, Model
+from phys2real.estimation.hypotheses import COM, ROD_FRICTION, ROD_FRICTION_PRIOR, SPREAD, SPREAD_PRIOR, Model
 from phys2real.geometry.arrays import Array
 
 USUAL_ERRORS = np.array([0.001, 0.001, 0.05, 0.025])
@@ -41,9 +41,9 @@ class Guesses(NamedTuple):
     """Gaussians over the unknowns of `Model.hypotheses`."""
 
     mean: Array
-    """(guesses, UNKNOWNS)"""
+    """(guesses, unknowns)"""
     covariance: Array
-    """(guesses, UNKNOWNS, UNKNOWNS)"""
+    """(guesses, unknowns, unknowns)"""
     stances: Array
     """(guesses, FEET, 2)"""
 
@@ -54,7 +54,7 @@ class Lines(NamedTuple):
     target: Array
     """(..., 6)"""
     slopes: Array
-    """(..., 6, UNKNOWNS)"""
+    """(..., 6, unknowns)"""
     least_error: Array
     """(..., 6, 6): the part of the error's covariance that is known."""
     errors: Array
@@ -68,7 +68,7 @@ class Lines(NamedTuple):
         return self.least_error + np.einsum("pgkij,gk->pgij", self.errors, variances)
 
     def misses(self, unknowns: Array) -> Array:
-        """The errors (pushes, guesses, 6) that these values (guesses, UNKNOWNS) leave."""
+        """The errors (pushes, guesses, 6) that these values (guesses, unknowns) leave."""
         return self.target - np.matvec(self.slopes, unknowns)
 
 
@@ -76,16 +76,16 @@ def linearise(model: Model, pushes: Pushes, guesses: Guesses) -> Lines:
     """The lines of these pushes, of which there is at least one."""
     roots = np.linalg.cholesky(guesses.covariance)
     # Each guess is tried at its mean, to both sides along each unknown, and with the start moved each way.
-    steps = np.zeros((len(roots), 1 + 2 * UNKNOWNS + 6, UNKNOWNS))
+    steps = np.zeros((len(roots), 1 + 2 * model.unknowns + 6, model.unknowns))
     steps[:, 1:-6] = _REACH * np.hstack([roots.mT, -roots.mT])
     starts = np.zeros((*steps.shape[:2], 3))
     starts[:, -6:] = _START_STEP * np.vstack([np.eye(3), -np.eye(3)])
-    vectors = (guesses.mean[:, None] + steps).reshape(-1, UNKNOWNS)
-    hypotheses = model.hypotheses(vectors, guesses.stances.repeat(steps.shape[1], axis=0))
+    vectors = (guesses.mean[:, None] + steps).reshape(-1, model.unknowns)
+    stances = guesses.stances.repeat(steps.shape[1], axis=0)
     batches = (pushes.rows(slice(first, first + _PUSHES_AT_ONCE)) for first in range(0, len(pushes), _PUSHES_AT_ONCE))
-    tried = np.concatenate([model.predict(batch, hypotheses, starts.reshape(-1, 3)) for batch in batches])
+    tried = np.concatenate([model.predict(batch, vectors, stances, starts.reshape(-1, 3)) for batch in batches])
     tried = tried.reshape(len(pushes), len(roots), -1, 6)
-    centre, ahead, behind, start_ahead, start_behind = np.split(tried, [1, 1 + UNKNOWNS, -6, -3], axis=2)
+    centre, ahead, behind, start_ahead, start_behind = np.split(tried, [1, 1 + model.unknowns, -6, -3], axis=2)
 
     predicted = centre[:, :, 0]
     slopes = (ahead - behind).mT / (2 * _REACH) @ np.linalg.inv(roots)

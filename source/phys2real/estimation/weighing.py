@@ -11,30 +11,40 @@ from typing import NamedTuple
 import numpy as np
 from scipy.constants import g as GRAVITY
 from scipy.optimize import least_squares
+from scipy.spatial.distance import cdist
 
 from phys2real.dynamics.feet import Mechanics
 from phys2real.episodes.episode import Episode
+from phys2real.episodes.pushes import proximity_in_chunks
+from phys2real.estimation.hypotheses import Model
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import length, rotate, to_base_frame, wrap
+from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame
 
 WINDOW = 0.2
 """Forces and motions are averaged over this long [s]."""
 LEAST_WINDOWS = 8
-MOST_WINDOWS = 1500
-"""Of one episode, no more are used."""
+"""An episode must have this many in which the object slides."""
+MOST_WINDOWS = 400
 MOST_EPISODES = 40
+"""No more are used."""
 LEAST_ERROR = 0.05
 """The share that stays uncertain: the rod also presses the object down or lifts it, and the feet are not exact."""
 SURE_SHARE = 0.2
 """With a larger sigma than this share, the force does not tell."""
 _SLIDING_SPEED = 0.025
-_RESTING_SPEED = 0.012
-"""Between these two speeds [m/s], it is not clear that the object slid throughout a window."""
+"""An object surely slid throughout a window if it was this fast in it, and half as fast on both sides [m/s]."""
+_CLEAR = 0.004
+"""A rod that is this far from the outline feels nothing [m]."""
 _BIAS = 2.0
-"""The usual size of the bias [N]. It changes by about as much over `_BIAS_REACH` [m]."""
-_BIAS_REACH = 0.15
-_FORCE_NOISE = 0.3
-_ALIKE_WINDOWS = 4
+_BIAS_REACH = 0.2
+_BIAS_TERMS = 12
+"""The bias is a smooth field of about this size [N], over this length [m], and is made of so many shapes."""
+_JOINT_FRICTION = 0.5
+"""The part of the bias that follows the rod's heading [N]."""
+_FORCE_NOISE = 0.15
+_FRICTION_ERRORS = (0.1, 0.3)
+"""The error in the force that the feet give, as a share of that for sliding: in a straight slide, and in a spin."""
+_ALIKE_WINDOWS = 2
 """So many windows in a row err alike."""
 
 
@@ -54,56 +64,70 @@ class _Windows(NamedTuple):
     """(n, 2), or its magnitude (n, 1) [N]."""
     friction: Array
     """(n, 2): the force that it takes to move the object so, as a share of that for sliding straight."""
+    friction_error: Array
+    """(n,): the likely error of that."""
     bias_terms: Array
     """(n, k): the bias on each axis is a sum of these, with weights of about one [N]."""
 
 
 def _friction(mechanics: Mechanics, velocity: Array, spin: Array) -> Array:
     """For the velocities (n, 2) of the centre of friction, in the object's frame, and the rates of turn (n,)."""
-    x, y, patch, load = (mechanics.feet[0] * [*[mechanics.support_radius[0]] * 3, 1]).T
+    *lengths, load = mechanics.feet[0].T
+    x, y, patch = mechanics.support_radius[0] * np.array(lengths)
     at_feet = velocity[:, None] + spin[:, None, None] * np.column_stack([-y, x])
     speeds = np.hypot(length(at_feet), spin[:, None] * patch)
     return np.vecmat(load / speeds, at_feet)
 
 
-def _windows(episode: Episode, mechanics: Mechanics, size: float, latency: float) -> _Windows | None:
-    """The windows in which the object surely slid or surely lay still. `size` is its radius of gyration [m]."""
+def _bias_terms(places: Array, velocities: Array) -> Array:
+    """The main shapes (n, k) of a Gaussian process over the rod's places (n, 2), and the rod's headings."""
+    covariance = _BIAS**2 * (1 + np.exp(-cdist(places, places, "sqeuclidean") / (2 * _BIAS_REACH**2)))
+    variances, shapes = np.linalg.eigh(covariance)
+    field = (shapes * np.sqrt(variances.clip(min=0)))[:, -_BIAS_TERMS:]
+    return np.hstack([field, _JOINT_FRICTION * velocities / length(velocities).clip(min=0.02)[:, None]])
+
+
+def _window_means(t: Array, values: Array, edges: Array) -> Array:
+    """The mean (windows, k) of those `values` (n, k) that are known, between each two `edges`; NaN if there are none."""
+    is_known = np.isfinite(values).all(axis=1)
+    bounds = np.searchsorted(t[is_known], edges + 1e-6)
+    sums = np.diff(np.pad(values[is_known], ((1, 0), (0, 0))).cumsum(axis=0)[bounds], axis=0)
+    counts = np.diff(bounds)[:, None]
+    return np.where(counts > 0, sums / counts.clip(min=1), np.nan)
+
+
+def _windows(episode: Episode, model: Model, mechanics: Mechanics, latency: float) -> _Windows | None:
+    """The windows in which the object surely slid, or the rod was surely clear of it."""
     seen = episode.seen
-    if episode.force is None or len(seen) < 2:
+    if episode.force is None or len(seen) <= LEAST_WINDOWS:
         return None
     t = np.maximum.accumulate(episode.t)
     period = max(WINDOW, float(np.median(np.diff(t[seen]))))
-    edges = t[0] + period * np.arange(min(int((t[-1] - t[0]) / period), MOST_WINDOWS) + 1)
-    has_force = np.isfinite(episode.force).all(axis=1)
-    window = np.searchsorted(edges, t[has_force] - 1e-6) - 1
-    is_inside = (window >= 0) & (window < len(edges) - 1)
-    counts = np.bincount(window[is_inside], minlength=len(edges) - 1)
-    sums = [np.bincount(window[is_inside], part[is_inside], len(counts)) for part in episode.force[has_force].T]
-    force = np.column_stack(sums) / counts.clip(min=1)[:, None]
-
-    poses = episode.pose[seen]
-    poses[:, 2] = np.unwrap(poses[:, 2])
-    pose = np.column_stack([np.interp(edges + latency, t[seen], part) for part in poses.T])
-    rod = np.column_stack([np.interp(edges, t, part) for part in episode.rod.T])
-    yaw = (pose[1:, 2] + pose[:-1, 2]) / 2
-    velocity = np.diff(to_base_frame(mechanics.com[0], pose), axis=0) / period
-    spin = wrap(np.diff(pose[:, 2])) / period
-    speed = np.hypot(length(velocity), size * spin)
-    friction = rotate(_friction(mechanics, rotate(velocity, -yaw), spin), yaw)
-
-    around = np.pad(speed, 1, "edge")
-    slides = (speed > _SLIDING_SPEED) & (np.minimum(around[:-2], around[2:]) > _RESTING_SPEED)
-    rod_velocity = np.diff(rod, axis=0) / period
-    # A rod that rests may lean on the object with any force that does not move it.
-    is_free = (np.maximum.reduce([around[:-2], speed, around[2:]]) < _RESTING_SPEED) & (length(rod_velocity) > 0.02)
-    is_seen = np.diff(np.searchsorted(t[seen], edges + 1e-6)) > 0
-    used = (slides | is_free) & is_seen & (counts > 0)
-    if np.count_nonzero(used & slides) < LEAST_WINDOWS:
+    edges = t[0] + period * np.arange(min(int((t[-1] - t[0]) / period), len(t)) + 1)
+    if len(edges) <= LEAST_WINDOWS:
         return None
-    x, y = ((rod[1:] + rod[:-1]) / 2 - rod[1:][used].mean(axis=0)).T / _BIAS_REACH
-    heading = rod_velocity / length(rod_velocity).clip(min=0.02)[:, None]
-    terms = np.column_stack([np.ones_like(x), x, y, x * x / 2, x * y / 2, y * y / 2, heading / 4])
-    return _Windows(force[used], (friction * slides[:, None])[used], _BIAS * terms[used])
+    force = _window_means(t, episode.force, edges)
+    is_known = np.isfinite(np.hstack([force, _window_means(t, episode.pose, edges)])).all(axis=1)
+    x, y, yaw = episode.pose[seen].T
+    pose = np.column_stack([np.interp(edges + latency, t[seen], part) for part in (x, y, np.unwrap(yaw))])
+    rod = np.column_stack([np.interp(edges, t, part) for part in episode.rod.T])
+
+    velocity = np.diff(to_base_frame(mechanics.com[0], pose), axis=0) / period
+    spin = np.diff(pose[:, 2]) / period
+    speed = np.hypot(length(velocity), model.obj.gyration_radius * spin)
+    around = np.pad(speed, 1, "edge")
+    slides = is_known & (speed > _SLIDING_SPEED) & (np.minimum(around[:-2], around[2:]) > _SLIDING_SPEED / 2)
+    gaps = proximity_in_chunks(model.obj.outline, to_object_frame(rod, pose)).distance - model.rod_radius
+    is_clear = is_known & (np.minimum(gaps[:-1], gaps[1:]) > _CLEAR) & (speed < _SLIDING_SPEED)
+    if np.count_nonzero(slides) < LEAST_WINDOWS:
+        return None
+    used = np.sort(np.r_[np.flatnonzero(slides)[:MOST_WINDOWS], np.flatnonzero(is_clear)[:MOST_WINDOWS]])
+
+    heading = (pose[1:, 2] + pose[:-1, 2]) / 2
+    friction = rotate(_friction(mechanics, rotate(velocity, -heading), spin), heading)
+    friction_error = np.interp(model.obj.gyration_radius * np.abs(spin) / speed, (0, 1), _FRICTION_ERRORS)
+    bias_terms = _bias_terms((rod[1:] + rod[:-1])[used] / 2, np.diff(rod, axis=0)[used] / period)
+    return _Windows(force[used], (friction * slides[:, None])[used], (friction_error * slides)[used], bias_terms)
 
 
 def _weigh_episode(windows: _Windows) -> Weighing:
@@ -111,27 +135,26 @@ def _weigh_episode(windows: _Windows) -> Weighing:
     is_vector = windows.force.shape[1] == 2
     terms = windows.bias_terms.shape[1]
 
-    def misses(values: Array) -> Array:
+    def residuals(values: Array, errors: Array) -> Array:
         force = windows.bias_terms @ values[1:].reshape(terms, -1)
         force[:, :2] += values[0] * windows.friction
-        return ((force if is_vector else length(force)[:, None]) - windows.force).ravel()
+        misses = (force if is_vector else length(force)[:, None]) - windows.force
+        return np.append(misses / errors[:, None], values[1:])
 
-    def residuals(values: Array) -> Array:
-        return np.append(misses(values) / _FORCE_NOISE, values[1:])
-
-    first_bias = np.full(terms * (2 if is_vector else 3), 0.01)
-    fit = least_squares(residuals, np.append(length(windows.force).max(), first_bias), loss="soft_l1")
-    scatter = max(1.48 * np.median(np.abs(misses(fit.x))) / _FORCE_NOISE, 0.3)
+    values = np.append(np.median(length(windows.force)[windows.friction_error > 0]), np.zeros(terms * (3 - is_vector)))
+    values[1:] += 0.01  # the magnitude has no slope at zero
+    for _ in range(2):
+        errors = np.hypot(_FORCE_NOISE, values[0] * windows.friction_error)
+        fit = least_squares(residuals, values, loss="soft_l1", args=(errors,), max_nfev=40)
+        values = fit.x
+    scatter = max(1.48 * np.median(np.abs(fit.fun[: windows.force.size])), 0.6)
     sigma = scatter * np.sqrt(_ALIKE_WINDOWS * np.linalg.pinv(fit.jac.T @ fit.jac)[0, 0])
-    return Weighing(abs(fit.x[0]) / GRAVITY, sigma / GRAVITY)
+    return Weighing(abs(values[0]) / GRAVITY, sigma / GRAVITY)
 
 
-def weigh(episodes: Sequence[Episode], mechanics: Mechanics, size: float, latency: float) -> Weighing | None:
-    """None if no episode has the force during enough sliding.
-
-    `mechanics` has one row, `size` is the object's radius of gyration [m], and `latency` the age of a pose [s].
-    """
-    usable = (windows for each in episodes if (windows := _windows(each, mechanics, size, latency)) is not None)
+def weigh(episodes: Sequence[Episode], model: Model, mechanics: Mechanics, latency: float) -> Weighing | None:
+    """None if no episode has the force during enough sliding. `mechanics` has one row. Poses are `latency` late [s]."""
+    usable = (windows for each in episodes if (windows := _windows(each, model, mechanics, latency)) is not None)
     found = [_weigh_episode(windows) for windows in itertools.islice(usable, MOST_EPISODES)]
     if not found:
         return None

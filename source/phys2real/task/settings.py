@@ -74,7 +74,7 @@ class StandardTrial(Record):
 class Probe(Record):
     """When the method `probe` has learned enough, and heads for the goal."""
 
-    sigma: float = Field(0.002, gt=0, le=0.1)
+    sigma: float = Field(0.0025, gt=0, le=0.1)
     """It stops once the centre of mass is known this well on both axes."""
     seconds: float = Field(60.0, gt=0, le=600.0)
     """It stops after this long at the latest."""

@@ -16,7 +16,7 @@ from phys2real.task.workspace import Workspace
 from phys2real.twin.alignment import Alignment, as_trained, touching
 from phys2real.twin.analysis import Analysis, Geometry
 from phys2real.twin.attempts import Attempt
-from phys2real.twin.contact import LEAST_PUSHES, Contact, trained_com_regions
+from phys2real.twin.contact import LEAST_PUSHES, Contact, Fit, trained_com_regions
 from phys2real.twin.estimate import VAGUE, Estimate
 from phys2real.twin.measurement import Gap, Measurement, Rank, Unit
 from phys2real.twin.servo import ServoFit
@@ -209,14 +209,14 @@ def _servo(servo: ServoFit | None, setup: TrainingSetup, has_targets: bool) -> I
     yield check("targets clipped or missed", "%", servo.missed if servo else None, _ZERO, 0.25, remedy)
 
 
-def _com_outside(contact: Contact, setup: TrainingSetup) -> Estimate:
+def _com_outside(fitted: Fit, setup: TrainingSetup) -> Estimate:
     """How far the CoM is from the nearest region that training drew it from [m]."""
-    com = np.array([contact.com_x.mean, contact.com_y.mean])
+    com = np.array([fitted.com_x.mean, fitted.com_y.mean])
     proximities = [signed_distance(region, com) for region in trained_com_regions(setup)]
     distance, outward = min(proximities, key=lambda proximity: proximity.distance)
     if distance <= 0:
         return Estimate(mean=0.0, sigma=0.0)
-    return Estimate(mean=distance, sigma=length(outward * (contact.com_x.sigma, contact.com_y.sigma)))
+    return Estimate(mean=distance, sigma=length(outward * (fitted.com_x.sigma, fitted.com_y.sigma)))
 
 
 def _contact(contact: Contact | None, setup: TrainingSetup) -> Iterator[Measurement]:
@@ -224,15 +224,18 @@ def _contact(contact: Contact | None, setup: TrainingSetup) -> Iterator[Measurem
     check = _Check("dynamics", Rank.CONTACT, contact.first_miss if contact else 0.0, needs)
     ranges = setup.settings.randomisation
     size = setup.obj.gyration_radius
-    outside = _com_outside(contact, setup) if contact else None
-    where = f"it is at x {100 * contact.com_x.mean:+z.1f}, y {100 * contact.com_y.mean:+z.1f} cm" if contact else ""
+    # A run that was trained with a correction expects the pull that its twin had.
+    is_corrected = setup.settings.focus.learned_correction is not None
+    fitted = contact and (contact.beside_pull if is_corrected else contact.fitted)
+    outside = _com_outside(fitted, setup) if fitted else None
+    where = f"it is at x {100 * fitted.com_x.mean:+z.1f}, y {100 * fitted.com_y.mean:+z.1f} cm" if fitted else ""
     yield check("CoM outside the trained region", "cm", outside, _ZERO, 0.004, _FIT, where)
     radii = size * ranges.support_scale[0], size * ranges.support_scale[1]
-    yield check("spread of the support", "cm", contact.support_radius if contact else None, radii, 0.1 * size, _FIT)
-    friction = contact.rod_friction if contact else None
+    yield check("spread of the support", "cm", fitted.support_radius if fitted else None, radii, 0.1 * size, _FIT)
+    friction = fitted.rod_friction if fitted else None
     yield check("rod friction", "", friction, ranges.rod_friction, _ROD_FRICTION_TOLERANCES, _FIT)
     remedy = f"Look for a cable that drags, or a table that slopes. If it must stay, {_RETRAIN}"
-    yield check("steady pull", "%", contact.pull if contact else None, _ZERO, _above(0.05), remedy)
+    yield check("steady pull", "%", contact.pull if contact else None, (0.0, 0.5 * is_corrected), _above(0.07), remedy)
     remedy = f"Look for a sticky patch or an object that rocks. If there is none, {_RETRAIN}"
     yield check("motion unexplained", "%", contact.unexplained if contact else None, _ZERO, 0.33, remedy)
 

@@ -13,11 +13,11 @@ from phys2real.estimation.belief import Belief
 from phys2real.estimation.filter import Filter, filtered
 from phys2real.estimation.hypotheses import Model
 from phys2real.estimation.prior import shape_prior
+from phys2real.estimation.pull import PulledModel, pull_in
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import Point
 from phys2real.twin.estimate import Estimate
 from phys2real.twin.replay import Physics
-from phys2real.twin.residuals import measure_pull
 from phys2real.twin.track import Track
 from phys2real.twin.training_setup import TrainingSetup
 
@@ -28,22 +28,41 @@ _CANDIDATES = 512
 """So many sets of parameters are tried from the trained range."""
 _USUAL_LATENCY = 0.02
 """The filter expects poses to be about this late [s]."""
-CONTACT_QUANTITIES = ("com_x", "com_y", "support_radius", "rod_friction", "rod_creep")
 
 
 @dataclass(frozen=True)
-class Contact:
-    """What the pushes say of the mechanics. Lengths are in metres, in the object's frame."""
+class Fit:
+    """What a filter made of the pushes. Lengths are in metres, in the object's frame."""
 
     com_x: Estimate
     com_y: Estimate
     support_radius: Estimate
     rod_friction: Estimate
     rod_creep: Estimate
+    physics: Physics
+    """That which explains them best, with its feet."""
+
+    @classmethod
+    def of(cls, found: Filter) -> "Fit":
+        model = found.bank.model
+        com_x, com_y = zip(found.belief.mean, found.belief.sigma, strict=True)
+        values = {"com_x": com_x, "com_y": com_y, **found.contact_parameters()}
+        estimates = {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in values.items()}
+        return cls(**estimates, physics=Physics(model.obj, model.rod_radius, found.likeliest().mechanics))
+
+
+CONTACT_QUANTITIES = ("com_x", "com_y", "support_radius", "rod_friction", "rod_creep")
+
+
+@dataclass(frozen=True)
+class Contact:
+    """What the pushes say of the mechanics."""
+
+    fitted: Fit
     pull: Estimate
-    """A steady pull on the object, beyond what the run was trained with, as a share of its sliding friction."""
-    fitted: Physics
-    """The physics that explains the pushes best, with no learned correction."""
+    """A steady pull on the object, as a share of its sliding friction."""
+    beside_pull: Fit
+    """The mechanics that go with that pull. A correction is learned on top of these."""
     best_trained: Physics
     """The physics in the trained range that does."""
     unexplained: float
@@ -91,13 +110,6 @@ def _trained_candidates(setup: TrainingSetup) -> Array:
     return candidates[shapely.contains_xy(region, com_x, com_y)][:_CANDIDATES]
 
 
-def _estimates(found: Filter) -> dict[str, Estimate]:
-    """The filter's estimate of each of the `CONTACT_QUANTITIES`."""
-    com_x, com_y = zip(found.belief.mean, found.belief.sigma, strict=True)
-    values = {"com_x": com_x, "com_y": com_y, **found.contact_parameters()}
-    return {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in values.items()}
-
-
 def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: float, noise: float) -> Contact | None:
     """Fit the contact to aligned tracks, whose `noise` is as `Noise.size` gives it. None with too few pushes."""
     by_track = [track.segments() for track in tracks]
@@ -122,11 +134,12 @@ def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: f
     shuffled = Pushes.of(late, setup.obj, rod_radius).rows(np.random.default_rng(0).permutation(chosen))
     as_wide_as_the_object = Belief(shape_prior(setup.obj).mean, (setup.obj.radius,) * 2)
     found = filtered(Model(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
-    fitted = Physics(setup.obj, rod_radius, found.likeliest().mechanics)
+    pulled = filtered(PulledModel(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
+    pull, pull_sigma = pull_in(pulled.bank)
     return Contact(
-        **_estimates(found),
-        pull=measure_pull(fitted._replace(correction=setup.settings.focus.learned_correction), pushes),
-        fitted=fitted,
+        fitted=Fit.of(found),
+        pull=Estimate(mean=pull, sigma=pull_sigma),
+        beside_pull=Fit.of(pulled),
         best_trained=_as_trained(setup, rod_radius, candidates[[best]]),
         unexplained=best_misses.sum() / (sizes + 0.002).sum(),
         first_miss=end_times[chosen][np.argmax(best_misses >= best_misses.mean())],

@@ -10,6 +10,7 @@ from scipy import stats
 from phys2real.episodes.episode import Episode
 from phys2real.episodes.pushes import Pushes, Segments
 from phys2real.errors import InputError
+from phys2real.estimation.hypotheses import Model
 from phys2real.estimation.weighing import Weighing, weigh
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
@@ -53,12 +54,15 @@ def _prediction_errors(tracks: Sequence[Track], alignment: Alignment, physics: P
     return physics.one_step(pushes)[:, 0] - pushes.motion
 
 
-def _with_correction(analysis: Analysis, physics: Physics) -> Physics:
-    """The physics, with a network trained on what it misses of the analysed pushes, if those are enough."""
+def _corrected(analysis: Analysis) -> Physics | None:
+    """Physics with a network that is trained on what it misses of the analysed pushes, if those are enough."""
+    if analysis.contact is None:
+        return None
+    physics = analysis.contact.beside_pull.physics
     pushes = _pushes(analysis.geometry.tracks, physics)
     informative = np.flatnonzero(pushes.is_informative)
-    chosen = informative[:: 1 + len(informative) // _MOST_TRAINING_PUSHES]
-    return physics._replace(correction=learn_correction(physics, pushes.rows(chosen)))
+    correction = learn_correction(physics, pushes.rows(informative[:: 1 + len(informative) // _MOST_TRAINING_PUSHES]))
+    return physics._replace(correction=correction) if correction else None
 
 
 def _summary(errors: Array) -> Errors:
@@ -88,7 +92,9 @@ def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: C
         analysis = analyse(seen, setup)
         alignment = analysis.geometry.alignment or as_trained(setup)
         default = nominal(setup, setup.rod_radius)
-        fitted = analysis.contact.fitted if analysis.contact else nominal(setup, alignment.apparent_radius(setup))
+        fitted = (
+            analysis.contact.fitted.physics if analysis.contact else nominal(setup, alignment.apparent_radius(setup))
+        )
 
         # The pushes that count are those that moved the object as it was logged, so that neither twin has a say.
         unseen = [follow(episode, setup)[0] for episode in episodes[fold::folds]]
@@ -96,7 +102,7 @@ def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: C
         moved = setup.displacement(motion_between(starts, ends)) > 0.002 + 2 * analysis.geometry.noise_size
         default_errors.append(_prediction_errors(unseen, as_trained(setup), default)[moved])
         fitted_errors.append(_prediction_errors(unseen, alignment, fitted)[moved])
-        corrected_errors.append(_prediction_errors(unseen, alignment, _with_correction(analysis, fitted))[moved])
+        corrected_errors.append(_prediction_errors(unseen, alignment, _corrected(analysis) or fitted)[moved])
         on_fold()
 
     before = np.concatenate(default_errors)
@@ -162,7 +168,7 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
 
 
 def _quantities(analysis: Analysis) -> dict[str, Estimate]:
-    """Those of the twin's quantities that were measured, by name."""
+    """Those of the twin's quantities for the tracker and the arm that were measured, by name."""
     measured: dict[str, Estimate] = {}
     if alignment := analysis.geometry.alignment:
         measured |= {name: alignment[name] for name in OFFSET_PARTS}
@@ -173,9 +179,21 @@ def _quantities(analysis: Analysis) -> dict[str, Estimate]:
     servo = analysis.servo
     if servo and servo.response.sigma < VAGUE:
         measured |= {"command_latency": servo.latency, "tracking_lag": servo.lag}
-    if analysis.contact:
-        measured |= {name: getattr(analysis.contact, name) for name in CONTACT_QUANTITIES}
     return measured
+
+
+def _mechanics(analysis: Analysis, prediction: Prediction | None) -> dict[str, object]:
+    """The twin's fields for the contact, with a correction if that passed its test."""
+    contact = analysis.contact
+    if contact is None:
+        return {}
+    corrected = _corrected(analysis) if prediction and prediction.correction and prediction.correction.is_kept else None
+    fitted = contact.beside_pull if corrected else contact.fitted
+    return {
+        **{name: getattr(fitted, name) for name in CONTACT_QUANTITIES},
+        "feet": fitted.physics.mechanics.feet[0].round(5).tolist(),
+        "learned_correction": corrected.correction if corrected else None,
+    }
 
 
 def _weighing(analysis: Analysis, setup: TrainingSetup) -> Weighing | None:
@@ -183,7 +201,8 @@ def _weighing(analysis: Analysis, setup: TrainingSetup) -> Weighing | None:
         return None
     latency = (analysis.geometry.alignment or as_trained(setup))["latency"].mean
     episodes = [track.episode for track in analysis.geometry.tracks]
-    return weigh(episodes, analysis.contact.fitted.mechanics, setup.obj.gyration_radius, latency)
+    fitted = analysis.contact.fitted.physics
+    return weigh(episodes, Model(fitted.obj, fitted.rod_radius), fitted.mechanics, latency)
 
 
 def fit(
@@ -203,11 +222,8 @@ def fit(
     on_fit()
     if analysis.geometry.alignment is None and analysis.contact is None:
         raise InputError("These logs hold too little pushing to fit a twin. Record a whole trial, or give more logs.")
-    contact = analysis.contact
     prediction = cross_validate(episodes, setup, on_fit)
-    is_corrected = prediction and prediction.correction and prediction.correction.is_kept
-    weighing = _weighing(analysis, setup)
-    weight = weight_from(weighing, episodes, mass)
+    weight = weight_from(_weighing(analysis, setup), episodes, mass)
     twin = Twin(
         object=setup.obj.name,
         outline=outline_digest(setup.obj),
@@ -215,12 +231,11 @@ def fit(
         pusher_radius=setup.rod_radius,
         failures=tuple(_failures(attempts, analysis, setup))[:MAX_FAILURES],
         prediction=prediction,
-        feet=contact.fitted.mechanics.feet[0].clip(min=(-999, -999, 0.001, 0)).round(5).tolist() if contact else None,
-        learned_correction=_with_correction(analysis, contact.fitted).correction if contact and is_corrected else None,
         mass=mass,
         mass_times_friction=weight.mass_times_friction,
         table_friction=weight.table_friction,
         **_quantities(analysis),
+        **_mechanics(analysis, prediction),
     )
     warnings = [*_warnings(analysis, setup), *weight.warnings]
     if twin.predicts_worse:

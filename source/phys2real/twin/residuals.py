@@ -1,28 +1,25 @@
-"""What fitted physics still misses: a network that learns it, and a test for a steady pull."""
+"""What fitted physics still misses, and the network that learns it."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
-from phys2real.dynamics.correction import FEATURES, HIDDEN, Correction, Network
-from phys2real.dynamics.feet import Mechanics
+from phys2real.dynamics.correction import FEATURES, HIDDEN, PULL_FEATURES, Correction, Network
 from phys2real.episodes.pushes import Pushes
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import motion_between, moved
-from phys2real.twin.estimate import Estimate
 from phys2real.twin.replay import Physics, from_outside
 
 LEAST_PUSHES = 30
 """No network is trained on fewer."""
 _USUAL_MISS = 0.001
 """Misses beyond this count by their size, and no longer by its square [m]."""
-_OUTPUT_DECAY = 30.0
+_PULL_DECAY = 60.0
+_OUTPUT_DECAY = 2000.0
+"""Weights are kept small by these: those from the `PULL_FEATURES` to the turn, and all the other outputs'."""
 _HIDDEN_DECAY = 0.3
 _ITERATIONS = 300
-_PULL_FEATURES = slice(7, 11)
-"""Those features whose weights, in the turn, are a steady pull and its torque."""
-_PULL_SIGMA = 0.3
 
 
 class _Misses(NamedTuple):
@@ -44,8 +41,6 @@ def _between(physics: Physics, before: Array, after: Array) -> Array:
 
 def _misses(physics: Physics, pushes: Pushes) -> _Misses:
     steps = physics.steps(pushes.start, from_outside(pushes))
-    if physics.correction is not None:
-        steps = steps._replace(after=steps.corrected(physics.correction.network))
     effects = [_between(physics, steps.after, steps.changed(0.01 * unit))[:, 0] / 0.01 for unit in np.eye(2)]
     misses = _between(physics, steps.after[:, 0], moved(pushes.start, pushes.motion))
     return _Misses(steps.features[:, 0], np.stack(effects, axis=-1), misses)
@@ -60,6 +55,8 @@ def learn_correction(physics: Physics, pushes: Pushes) -> Correction | None:
     scale = 1 / features.std(axis=0).clip(min=0.1)
     first = Network(features.mean(axis=0), scale, first_hidden, np.zeros((FEATURES + HIDDEN + 1, 2)))
     inputs = np.column_stack([first.standardised(features), np.ones(len(features))])
+    output_decay = np.full(first.output.shape, _OUTPUT_DECAY)
+    output_decay[PULL_FEATURES, 0] = output_decay[-1, 0] = _PULL_DECAY
 
     def unpacked(weights: Array) -> tuple[Array, Array]:
         hidden, output = np.split(weights, [first.hidden.size])
@@ -73,8 +70,8 @@ def learn_correction(physics: Physics, pushes: Pushes) -> Correction | None:
         losses = np.sqrt(1 + np.vecdot(left, left))
         by_shares = np.vecmat(left / losses[:, None], effects) / _USUAL_MISS
         by_hidden = inputs.T @ (by_shares @ output[FEATURES:-1].T * (1 - units**2)) + _HIDDEN_DECAY * hidden
-        by_output = layer.T @ by_shares + _OUTPUT_DECAY * output
-        decay = _HIDDEN_DECAY * np.square(hidden).sum() + _OUTPUT_DECAY * np.square(output).sum()
+        by_output = layer.T @ by_shares + output_decay * output
+        decay = _HIDDEN_DECAY * np.square(hidden).sum() + (output_decay * np.square(output)).sum()
         return losses.sum() + decay / 2, np.append(by_hidden, by_output)
 
     start = np.append(first.hidden, first.output)
@@ -82,37 +79,3 @@ def learn_correction(physics: Physics, pushes: Pushes) -> Correction | None:
     hidden, output = unpacked(found.x)
     weights = first._replace(hidden=hidden, output=output)._asdict()
     return Correction(**{name: values.round(5).tolist() for name, values in weights.items()})
-
-
-def _nearby(mechanics: Mechanics, size: float) -> Mechanics:
-    """One row of mechanics, and four others that each differ by a tenth of what a pull could hide."""
-    com, support_radius, feet, rod_friction, rod_creep = (values.repeat(5, axis=0) for values in mechanics)
-    com[1:3] += 0.03 * size * np.eye(2)
-    support_radius[3] *= 1.03
-    rod_friction[4] *= 1.05
-    return Mechanics(com, support_radius, feet, rod_friction, rod_creep)
-
-
-def measure_pull(physics: Physics, pushes: Pushes) -> Estimate:
-    """A force that keeps its direction on the table, as a share of the sliding friction, with its torque.
-
-    The pushes were fitted without it, so other mechanics may have stood in for it. They are fitted again beside it.
-    """
-    size = physics.obj.gyration_radius
-    features, effects, misses = _misses(physics, pushes)
-    by_pull = effects[..., :1] * features[:, None, _PULL_FEATURES] * _PULL_SIGMA
-    nearby = physics._replace(mechanics=_nearby(physics.mechanics, size)).one_step(pushes)
-    by_mechanics = 10 * _between(physics, nearby[:, :1], nearby[:, 1:]).mT
-    slopes = np.concatenate([by_pull, by_mechanics], axis=-1)
-
-    values = np.zeros(slopes.shape[-1])
-    for _ in range(8):
-        squared = np.square(misses - slopes @ values).sum(axis=1)
-        variance = np.median(squared) + 0.0002**2
-        weighted = slopes.mT / (0.8 * variance + 0.2 * squared)[:, None, None]
-        covariance = np.linalg.inv((weighted @ slopes).sum(axis=0) + np.eye(len(values)))
-        values = covariance @ np.matvec(weighted, misses).sum(axis=0)
-    pull = values[:4]
-    strength = np.linalg.norm(pull)
-    significance = np.sqrt(pull @ np.linalg.solve(covariance[:4, :4], pull))
-    return Estimate(mean=_PULL_SIGMA * strength, sigma=_PULL_SIGMA * strength / max(significance, 1e-6))

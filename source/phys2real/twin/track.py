@@ -49,7 +49,7 @@ class Track:
                 kept.append(row)
         faults_so_far = np.searchsorted(np.sort(fault_times), clock, side="right")
         return cls(
-            episode=_seen_only_in(Episode(clock, episode.pose, episode.rod), fresh_rows),
+            episode=_seen_only_in(Episode(clock, episode.pose, episode.rod, force=episode.force), fresh_rows),
             rod=RodPath.through(clock, episode.rod),
             rows=np.array(kept, int),
             faults=np.diff(faults_so_far) > 0,
