@@ -9,12 +9,19 @@ import torch
 import warp as wp
 
 from phys2real.dynamics import kernel, lanes
+from phys2real.dynamics.feet import ELLIPSOID, FEET, Mechanics, corners_around, standing_on
 from phys2real.dynamics.proximity import corner_distances_on_tables, corners_kernel, proximity_kernel
+from phys2real.dynamics.reference import contact_twist, push_plainly
 from phys2real.geometry.poses import polar, to_object_frame
 
 SQUARE = [(-0.1, -0.1), (0.1, -0.1), (0.1, 0.1), (-0.1, 0.1)]
 ROD = 0.01
 RODS = torch.tensor([ROD])
+
+
+def on_ellipsoids(outline, rod_radius, path, pose, com, radius, friction):
+    feet = com.new_tensor(ELLIPSOID).expand(len(com), -1, -1)
+    return kernel.push(outline, rod_radius, path, pose, Mechanics(com, radius, feet, friction, 0 * friction))[:, 0]
 
 
 @pytest.fixture
@@ -24,7 +31,7 @@ def push(device):
             return torch.tensor(np.array(value), dtype=torch.float32, device=device)
 
         rows = ([start, np.add(start, move)], pose, com, radius, friction)
-        return kernel.push(tensor([outline]), tensor([ROD]), *(tensor([row]) for row in rows))[0].cpu().numpy()
+        return on_ellipsoids(tensor([outline]), tensor([ROD]), *(tensor([row]) for row in rows))[0].cpu().numpy()
 
     return one_push
 
@@ -95,7 +102,7 @@ def test_a_rod_at_full_speed_never_ends_inside_the_object(obj):
     for _ in range(30):
         heading = pose[:, :2] - rod + 0.05 * torch.randn(count, 2)
         target = rod + 0.1 * heading / heading.norm(dim=1, keepdim=True)
-        pose, rod = kernel.push(outline, RODS, torch.stack([rod, target], dim=1), pose, com, radius, friction), target
+        pose, rod = on_ellipsoids(outline, RODS, torch.stack([rod, target], dim=1), pose, com, radius, friction), target
         assert polygon.distance(shapely.points(to_object_frame(rod, pose).numpy())).min() > ROD - 1e-4
     assert pose[:, :2].norm(dim=1).min() > 0.01
 
@@ -113,12 +120,12 @@ def test_a_table_is_pushed_the_same_alone_in_a_row_of_lanes_or_as_on_cuda(obj, d
     path = torch.stack([start, start * torch.rand(count, 1), 0.03 * torch.randn(count, 2)], dim=1)
     rows = path, torch.zeros(count, 3), 0.02 * torch.rand(count, 2), 0.04 + 0.08 * torch.rand(count), torch.rand(count)
     outline = torch.tensor([obj.outline])
-    together = kernel.push(outline, RODS, *rows)
+    together = on_ellipsoids(outline, RODS, *rows)
     assert together.any(dim=1).float().mean() > 0.7
-    assert torch.equal(together[40:41], kernel.push(outline, RODS, *(row[40:41] for row in rows)))
+    assert torch.equal(together[40:41], on_ellipsoids(outline, RODS, *(row[40:41] for row in rows)))
 
     monkeypatch.setattr(lanes, "CPU_LANES", 1)
-    one_by_one = kernel.push(outline.to(device), RODS.to(device), *(row.to(device) for row in rows)).cpu()
+    one_by_one = on_ellipsoids(outline.to(device), RODS.to(device), *(row.to(device) for row in rows)).cpu()
     assert (together - one_by_one).abs().amax(dim=1).quantile(0.95) < 1e-3  # rounding may tip a contact over a corner
 
 
@@ -129,16 +136,16 @@ def test_tables_with_their_own_outlines_and_rods_are_each_pushed_as_if_alone(tbl
     outlines, rods = torch.tensor([tblock.outline, padded_square] * 20), torch.tensor([0.005, 0.02] * 20)
     start = polar(torch.tensor(0.2), math.tau * torch.rand(40))
     rows = torch.stack([start, 0.2 * start], dim=1), torch.zeros(40, 3), torch.zeros(40, 2), *torch.full((2, 40), 0.07)
-    together = kernel.push(outlines, rods, *rows)
+    together = on_ellipsoids(outlines, rods, *rows)
     for first, outline in enumerate((tblock.outline, SQUARE)):
-        alone = kernel.push(torch.tensor([outline]), rods[first : first + 1], *(row[first::2] for row in rows))
+        alone = on_ellipsoids(torch.tensor([outline]), rods[first : first + 1], *(row[first::2] for row in rows))
         assert alone.abs().max() > 0.01
         assert (together[first::2] - alone).abs().amax(dim=1).quantile(0.9) < 1e-4
 
 
 def test_a_path_that_is_not_finite_ends_and_spoils_only_its_own_table():
     path = torch.tensor([[[-0.12, 0.0], [value, 0.0]] for value in (-0.06, math.nan, math.inf)])
-    pose = kernel.push(torch.tensor([SQUARE]), RODS, path, torch.zeros(3, 3), torch.zeros(3, 2), *torch.ones(2, 3))
+    pose = on_ellipsoids(torch.tensor([SQUARE]), RODS, path, torch.zeros(3, 3), torch.zeros(3, 2), *torch.ones(2, 3))
     assert pose[0].tolist() == pytest.approx((0.05, 0, 0), abs=1e-4)
 
 
@@ -159,3 +166,56 @@ def test_the_kernels_compile_for_sm_90(tmp_path, compiled):
     (cubin,) = tmp_path.rglob("*.cubin")
     assert cubin.read_bytes().startswith(b"\x7fELF")
     assert compiled.func.__name__.encode() in cubin.read_bytes()
+
+
+def random_feet(obj, count, random):
+    com = random.uniform(-0.015, 0.015, (count, 2)) + obj.centroid[:2]
+    corners = corners_around(np.array([obj.support]), random.random((count, FEET)))
+    places = com[:, None] + (corners - com[:, None]) * random.uniform(0.4, 1.0, (count, FEET, 1))
+    return com, *standing_on(places, np.full(count, 0.008), com)
+
+
+def test_the_loads_on_feet_are_positive_and_balance_the_centre_of_mass(obj):
+    _, feet, _ = random_feet(obj, 200, np.random.default_rng(0))
+    x, y, patch, load = np.moveaxis(feet, -1, 0)
+    assert load.min() > 0 and np.allclose(load.sum(axis=1), 1)
+    assert np.allclose([(load * x).sum(axis=1), (load * y).sum(axis=1)], 0)
+    assert np.allclose((load * np.sqrt(x**2 + y**2 + patch**2)).sum(axis=1), 1)  # so the unit is the support radius
+
+
+def test_the_plain_mechanics_turn_a_dumbbell_about_its_far_foot():
+    """Mason (1986): pushed across, near one of two point feet, an object pivots on the other."""
+    feet = np.array([(0.0, side, 1e-4, 0.25) for side in (-1, -1, 1, 1)])
+    vx, vy, spin = contact_twist(feet, np.array([0.0, 0.8]), np.array([1.0, 0.0]), np.array([0.01, 0.0]), 1.0)
+    assert (vx + spin, vy) == pytest.approx((0, 0), abs=1e-5)
+    assert vx - 0.8 * spin == pytest.approx(0.01)
+
+
+def test_on_feet_the_kernel_follows_the_plain_mechanics_where_an_ellipsoid_does_not(tblock):
+    random = np.random.default_rng(1)
+    count, outline = 10, np.array(tblock.outline)
+    com, feet, radius = random_feet(tblock, count, random)
+    friction, height = random.uniform(0.1, 0.8, count), random.uniform(-0.09, 0.03, count)
+    paths = np.stack([np.column_stack([np.full(count, x), height]) for x in (-0.036, -0.016, 0.004)], axis=1)
+    plain = [push_plainly(outline, ROD, *row) for row in zip(paths, com, radius, feet, friction, strict=True)]
+
+    def miss(feet):
+        mechanics = Mechanics(com, radius, feet, friction, 0 * friction)
+        poses = kernel.push_arrays(outline, np.array([ROD]), paths, np.zeros((count, 3)), mechanics)[:, 0]
+        return np.linalg.norm((poses - plain) * (1, 1, tblock.gyration_radius), axis=1)
+
+    assert np.median(miss(feet)) < 0.0005 and miss(feet).max() < 0.002
+    assert np.median(miss(np.tile(ELLIPSOID, (count, 1, 1)))) > 0.002
+
+
+def test_poses_along_the_path_are_those_of_shorter_paths_and_creep_lets_a_stuck_rod_slip():
+    def push_along(path, creep, kept=1):
+        mechanics = Mechanics(
+            np.zeros((1, 2)), np.array([0.07]), np.array([ELLIPSOID]), np.array([5.0]), np.array([creep])
+        )
+        return kernel.push_arrays(np.array(SQUARE), np.array([ROD]), path[None], np.zeros((1, 3)), mechanics, kept)[0]
+
+    path = np.linspace((-0.11, 0.0), (-0.106, 0.002), 4)
+    assert np.array_equal(push_along(path, 0.0, kept=3)[1], push_along(path[:3], 0.0)[0])
+    mobility = 1 + (0.1 / 0.07) ** 2  # of the contact, along the edge; as much creep again halves the force there
+    assert push_along(path, mobility)[0, 2] == pytest.approx(push_along(path, 0.0)[0, 2] / 2, rel=0.1)

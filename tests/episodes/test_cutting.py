@@ -6,7 +6,8 @@ import shapely
 
 from phys2real.episodes.cutting import cut_into_pushes
 from phys2real.episodes.episode import Episode
-from phys2real.episodes.pushes import Pushes, proximity_in_chunks
+from phys2real.episodes.live import LiveCutter, Trail
+from phys2real.episodes.pushes import LEAD_IN, Pushes, proximity_in_chunks
 
 
 def straight(rows=21, period=0.1, step=0.011):
@@ -28,7 +29,7 @@ def test_a_push_ends_at_the_first_sighting_after_three_centimetres_or_at_the_las
     assert segments.poses[..., 0].tolist() == [[0, 0, 3], [0, 3, 7], [3, 7, 10]]
     assert segments.path[1, :, 0] == pytest.approx(np.linspace(0.033, 0.077, 17))
     assert segments.ages[1] == pytest.approx(np.linspace(0.4, 0.0, 17), abs=1e-6)
-    assert segments.velocities[1] == pytest.approx(np.array([[0.11, 0.0], [0.11, 0.0]]))
+    assert segments.lead_in[2, :, 0] == pytest.approx(0.077 - 0.11 * LEAD_IN, abs=1e-6)
 
 
 def test_no_push_reaches_across_a_fault_or_a_long_absence():
@@ -72,3 +73,23 @@ def test_distances_to_an_outline_of_512_corners_are_right_and_take_little_memory
     polygon = shapely.Polygon(outline)
     assert np.abs(distance) == pytest.approx(shapely.distance(polygon.exterior, shapely.points(points)))
     assert np.array_equal(distance < 0, shapely.contains_xy(polygon, points[..., 0], points[..., 1]))
+
+
+def test_a_log_and_live_steps_both_give_means_that_their_shares_of_the_path_explain():
+    """The object keeps pace with the rod, so the mean of its sightings is that of the waypoints."""
+    t = 0.02 * np.arange(41)
+    rod = np.column_stack([0.1 * t, 0 * t])
+    pose = np.column_stack([rod, 0 * t])
+    pose[[7, 8, 30]] = np.nan
+    pose[12] = pose[11]  # a dropped frame
+    cutter = LiveCutter(period=0.4, max_step=0.04)
+    assert cutter.add(pose[:1], rod[:1], rod[:1], None) is None
+    for end in (20, 40):
+        between = slice(end - 19, end)
+        trail = Trail(t[end] - t[between], pose[None, between], rod[None, between])
+        live = cutter.add(pose[[end]], rod[[end]], rod[[end]], trail)
+    logged = cut_into_pushes(Episode(t, pose, rod))
+    for segments in (live, logged):
+        assert segments.counts.sum() == 36
+        travel = segments.path - segments.path[:, :1]
+        assert segments.seen[..., :2] == pytest.approx(segments.shares @ travel, abs=1e-5)

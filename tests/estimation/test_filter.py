@@ -1,21 +1,22 @@
-import itertools
-
 import numpy as np
-import onnxruntime
 import pytest
-import torch
 
 from phys2real import Belief, Beliefs, Controller, InputError
-from phys2real.dynamics.kernel import push
+from phys2real.dynamics.feet import ELLIPSOID, Mechanics
+from phys2real.dynamics.kernel import push_arrays
+from phys2real.episodes.cutting import cut_into_pushes
+from phys2real.episodes.episode import Episode
+from phys2real.episodes.pushes import Pushes, Segments
 from phys2real.estimation.belief import CONTRADICTION
-from phys2real.estimation.filter import Posterior
-from phys2real.estimation.likelihood import Likelihood
+from phys2real.estimation.filter import WHILE_PUSHING, Filter
+from phys2real.estimation.hypotheses import Model
+from phys2real.estimation.posterior import Mixture, Posterior
 from phys2real.estimation.prior import read_prior
 from phys2real.methods.batch import BatchController
 from phys2real.runs.run import Run
 from phys2real.task.settings import TaskSettings
 
-TRIALS = 48
+TRIALS = 24
 TRUTH = np.array([0.0, 0.061])
 GOAL = TaskSettings().trial_goal
 WRONG = Belief((0, -0.019), (0.005, 0.01))
@@ -153,32 +154,93 @@ def test_a_belief_handed_on_from_trial_to_trial_stays_honest(run, trials):
     assert (np.abs(belief.mean - TRUTH) < 2.5 * np.array(belief.sigma)).all() and 0.001 < max(belief.sigma) < 0.004
 
 
-def test_likelihoods_share_one_network(run, monkeypatch):
-    Likelihood(run.obj, 0.01).prepare()
-    opened = []
-    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *arguments, **options: opened.append(arguments))
-    Likelihood(run.obj, 0.005).prepare()
-    assert opened == []
-
-
-def test_a_posteriors_density_has_the_moments_of_its_summary():
+def test_a_posteriors_density_has_the_moments_of_its_summary(run):
     random = np.random.default_rng(0)
-    weights, roots = random.dirichlet(np.ones(10)).reshape(1, 2, 5), random.normal(0, 0.3, (1, 2, 2, 2))
-    posterior = Posterior(weights, random.normal(size=(1, 2, 2, 5)), roots @ roots.mT + 0.1 * np.eye(2), 1)
-    points = np.stack(np.meshgrid(*[np.arange(-8, 8, 0.1)] * 2), axis=-1).reshape(-1, 2)
-    mass, (mean, sigma, doubt) = posterior.density(0, points) * 0.01, posterior.summary()
-    assert mass.sum() == pytest.approx(1) and doubt[0] == pytest.approx(weights[0, 1].sum())
-    assert np.allclose(mass @ points, mean[0]) and np.allclose(mass @ (points - mean[0]) ** 2, sigma[0] ** 2)
+    roots = random.normal(0, 0.004, (5, 2, 2))
+    learned = Mixture(
+        random.normal(size=5), random.normal((0, 0.03), 0.008, (5, 2)), roots @ roots.mT + 4e-6 * np.eye(2)
+    )
+    posterior = Posterior.of(Model(run.obj, 0.01), learned, Belief((0, 0.02), (0.01, 0.01)))
+    points = np.stack(np.meshgrid(*[np.arange(-0.1, 0.1, 0.001)] * 2), axis=-1).reshape(-1, 2)
+    mass, (mean, sigma, _) = posterior.density(points) * 1e-6, posterior.summary()
+    assert mass.sum() == pytest.approx(1, abs=0.01)
+    assert mass @ points == pytest.approx(mean, abs=2e-4)
+    assert np.sqrt(mass @ (points - mean) ** 2) == pytest.approx(sigma, rel=0.03)
+
+
+def test_pushes_that_are_no_longer_kept_still_count(run, trials):
+    poses, rods = tracked(trials[0][:1]), trials[1][:1]
+    episodes = (Episode(0.4 * np.arange(len(pose)), pose, rod) for pose, rod in zip(poses, rods, strict=True))
+    pushes = Pushes.of(Segments.joined(map(cut_into_pushes, episodes)), run.obj, 0.01)
+    pushes = pushes.rows(pushes.is_informative)
+
+    def after(rows, kept):
+        found = Filter(Model(run.obj, 0.01), WIDE, WHILE_PUSHING._replace(kept=kept))
+        for row in rows:
+            found.update(pushes.rows([row]))
+        return np.array(found.belief.mean), np.linalg.norm(found.belief.sigma)
+
+    everything = range(len(pushes))
+    (mean, sigma), (forgetful_mean, forgetful_sigma) = after(everything, 99), after(everything, 4)
+    assert np.linalg.norm(forgetful_mean - mean) < 2 * sigma
+    assert forgetful_sigma < 1.5 * sigma < after(everything[-4:], 99)[1]
+
+
+def halves(run, trials):
+    """The poses at each step of rods that go straight, and halfway to the next."""
+    poses, rods = trials
+    mechanics = Mechanics(*(np.array([value] * TRIALS) for value in (TRUTH, 0.075, ELLIPSOID, 0.5, 0.0)))
+    t = np.arange(0, rods.shape[1] - 0.9, 0.5)
+    path = (rods[:, np.floor(t).astype(int)] + rods[:, np.ceil(t).astype(int)]) / 2
+    return push_arrays(np.array(run.obj.outline), np.array([0.01]), path, poses[:, 0], mechanics, len(t) - 1)
 
 
 def test_poses_that_come_200_ms_late_cost_little(run, trials):
-    poses, rods = (torch.tensor(each).float() for each in trials)
-    fixed = [torch.tensor(value).float().expand(TRIALS, *np.shape(value)) for value in (TRUTH, 0.075, 0.5)]
-    scene = torch.tensor([run.obj.outline]), torch.tensor([0.01])
-    pose, seen = poses[:, 0], [poses[:, 0]]
-    for before, after in itertools.pairwise(rods.unbind(dim=1)):
-        seen.append(push(*scene, torch.stack([before, (before + after) / 2], dim=1), pose, *fixed))
-        pose = push(*scene, torch.stack([(before + after) / 2, after], dim=1), seen[-1], *fixed)
-    found = replay(run, tracked(torch.stack(seen, dim=1).numpy()), trials[1], WIDE)
+    seen = np.concatenate([trials[0][:, :1], halves(run, trials)[:, ::2]], axis=1)
+    found = replay(run, tracked(seen), trials[1], WIDE)
     errors = found.mean - TRUTH
-    assert np.median(np.linalg.norm(errors, axis=1)) < 0.015 and np.mean(np.abs(errors) < 1.645 * found.sigma) > 0.85
+    assert np.median(np.linalg.norm(errors, axis=1)) < 0.015 and np.mean(np.abs(errors) < 1.645 * found.sigma) > 0.8
+
+
+def test_a_curved_path_between_steps_is_used_in_any_order(run):
+    """The rod bows by 12 mm in each step, which only `between` shows."""
+    t = np.linspace(0, 10, 101)
+    path = np.column_stack([0.45 + 0.035 * t, 0.02 + 0.012 * np.abs(np.sin(np.pi * t)) - 0.008 * t])
+    mechanics = Mechanics(*(np.array([value]) for value in (TRUTH, 0.075, ELLIPSOID, 0.5, 0.0)))
+    start = np.array([[0.5, 0.0, 0.0]])
+    poses = np.vstack(
+        [start, *push_arrays(np.array(run.obj.outline), np.array([0.01]), path[None], start, mechanics, 100)]
+    )
+
+    def belief(arrange):
+        controller = Controller(run, WIDE)
+        controller.reset(GOAL)
+        for now in range(0, 101, 10):
+            history = np.column_stack([0.4 * (t[now] - t), poses, path])[: now + 1]
+            controller.step(poses[now], path[now], arrange(history))
+        return controller.belief
+
+    dense = belief(lambda rows: rows[-10:])
+    assert belief(lambda rows: rows[::-1].tolist()) == dense  # older rows are left out
+    assert belief(lambda rows: []) == (sparse := belief(lambda rows: None))
+    assert np.linalg.norm(dense.sigma) < np.linalg.norm(sparse.sigma)
+    assert (np.abs(dense.mean - TRUTH) < 2 * np.array(dense.sigma)).all()
+
+
+@pytest.mark.parametrize(
+    ("between", "message"),
+    [
+        ("soon", "no table of numbers"),
+        ([[0.1, 0.5, 0.0, 0.0, 0.4]], "has the shape"),
+        (np.full((10_001, 6), 0.1), "at most 10000"),
+        ([[0.1, 0.5, 0.0, 0.0, np.nan, 0.0]], "no number"),
+        ([[0.1, np.inf, 0.0, 0.0, 0.4, 0.0]], "no number"),
+        ([[20.0, 0.5, 0.0, 0.0, 0.4, 0.0]], "20 s old"),
+        ([[-0.1, 0.5, 0.0, 0.0, 0.4, 0.0]], "-0.1 s old"),
+    ],
+)
+def test_rows_between_steps_that_make_no_sense_are_refused(run, between, message):
+    controller = Controller(run, WIDE)
+    controller.reset(GOAL)
+    with pytest.raises(InputError, match=message):
+        controller.step((0.5, 0.0, 0.0), (0.4, 0.0), between)

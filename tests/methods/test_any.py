@@ -9,14 +9,17 @@ import shapely
 import torch
 
 from phys2real import Belief, Controller, InputError
-from phys2real.dynamics.kernel import push
+from phys2real.dynamics.feet import ELLIPSOID, Mechanics
+from phys2real.dynamics.kernel import push_arrays
 from phys2real.engines.planar import PlanarEnv
 from phys2real.geometry.poses import polar, pose_error, to_base_frame, within
 from phys2real.learning.graphs import read_actor
+from phys2real.methods.circuit import Circuit
 from phys2real.methods.holding import Hold
 from phys2real.methods.registry import BUILT_IN_METHODS
 from phys2real.methods.stalls import Dither
 from phys2real.objects.model import load_object
+from phys2real.objects.shapes import generate_shapes
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.task.action import action_to_target
 from phys2real.task.settings import Tolerances
@@ -40,9 +43,10 @@ class Table:
         run = self.controller.run
         for _ in range(steps):
             self.rods.append(self.controller.step(self.pose, self.rods[-1]))
-            row = run.obj.outline, run.settings.pusher.radius, self.rods[-2:], self.pose.tolist(), self.com
-            row = *row, run.obj.gyration_radius, 0.4
-            self.pose = push(*(torch.tensor([values], dtype=torch.float32) for values in row))[0].double().numpy()
+            row = self.com, run.obj.gyration_radius, ELLIPSOID, 0.4, 0.0
+            scene = np.array(run.obj.outline), np.array([run.settings.pusher.radius])
+            mechanics = Mechanics(*(np.array([value]) for value in row))
+            self.pose = push_arrays(*scene, np.array([self.rods[-2:]]), self.pose[None], mechanics)[0, 0].astype(float)
         return self.pose
 
 
@@ -192,3 +196,44 @@ def test_a_run_of_one_object_takes_that_object_and_keeps_to_a_polygon(tblock):
 def test_no_shipped_run_holds_tensorboard_events():
     assert {path.name for path in SHIPPED_RUNS.iterdir()} == {"any", "hammer", "tblock"}
     assert not list(SHIPPED_RUNS.rglob("*tfevents*"))
+
+
+def test_probing_finds_the_com_inside_a_polygon_and_then_goes_to_the_goal():
+    com = (0.06, 0.02)
+    controller = Controller.load("any", None, "probe", object=ELL, pusher_radius=0.005, workspace=BEHIND_THE_BASE)
+    controller.reset(goal := (-0.7, -0.1, 0.5))
+    table = Table(controller, (-0.45, 0.05, 2.8), (-0.3, -0.2), com)
+    table.run(3)
+    assert controller.is_probing and max(controller.belief.sigma) > 0.01
+    assert within(table.run(130), goal, TIGHT) and not controller.is_probing
+    assert math.dist(controller.belief.mean, com) < 0.003 and max(controller.belief.sigma) <= 0.0026
+    assert shapely.Polygon(BEHIND_THE_BASE).contains(shapely.LineString(table.rods))
+    controller.set_goal((-0.6, 0.0, 0.0))
+    assert not controller.is_probing
+    controller.reset(goal)
+    assert controller.is_probing
+
+
+def test_probing_stops_when_its_time_is_up_or_the_prior_is_good_enough(tmp_path):
+    (task := tmp_path / "task.toml").write_text("[probe]\nseconds = 4.0\nsigma = 0.0001")
+    for prior, steps in ((None, 10), (Belief((0, 0), (0.00005, 0.00005)), 0)):
+        controller = Controller.load("any", prior, "probe", object=BAR, task=task)
+        controller.reset((0.5, -0.2, 0.0))
+        table = Table(controller, (0.5, 0.1, 0.0), (0.4, 0.1), (0.0, 0.0))
+        assert [(table.run(1), controller.is_probing)[1] for _ in range(12)] == [True] * steps + [False] * (12 - steps)
+
+
+@pytest.mark.parametrize("max_step", [0.01, 0.04, 0.1])
+def test_no_step_along_the_circuit_touches_the_object_and_no_route_passes_a_closed_stop(max_step):
+    random = np.random.default_rng(0)
+    for obj in generate_shapes(8, seed=3):
+        circuit = Circuit(obj, 0.003, max_step)
+        steps = np.stack([circuit.stops, np.roll(circuit.stops, int(max_step / circuit.spacing), axis=0)], axis=1)
+        assert shapely.Polygon(obj.outline).distance(shapely.linestrings(steps)).min() > 0.003
+        count = len(circuit.stops)
+        is_open = random.random(count) > 0.05
+        routes = circuit.routes(5, is_open)
+        for stop in np.flatnonzero(np.isfinite(routes)):
+            passed = (5 + int(np.sign(routes[stop])) * np.arange(int(abs(routes[stop])) + 1)) % count
+            assert passed[-1] == stop and is_open[passed[1:]].all()
+        assert np.abs(circuit.routes(5, np.ones(count, bool))).max() == count // 2

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TextIO
 
 import numpy as np
-import shapely
+import torch
 import tyro
 
-from benchmarks.tables.shapes import Shape, built_in, generated, points_in, wrong_prior
+from benchmarks.tables.shapes import Shape, built_in, generated, wrong_prior
 from benchmarks.tables.world import Table
 from phys2real import Belief, Controller
 from phys2real.cli.main import execute
@@ -23,7 +23,7 @@ from phys2real.evaluation.trials import run_trials
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import within
 from phys2real.intervals import wilson
-from phys2real.methods.cases import Case
+from phys2real.methods.cases import Case, choose_cases
 from phys2real.objects.folder import write_prism_folder
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
@@ -49,16 +49,15 @@ class Ending(NamedTuple):
 
 def summary(endings: list[Ending]) -> dict[str, Any]:
     """The RMS error per axis and the cover of the 90% interval, with 95% intervals from resampling the trials."""
-    errors = np.array([each.error for each in endings])
+    errors = np.array([each.error for each in endings], float)
     is_covered = np.abs(errors) < _COVER_SIGMAS * np.array([each.sigma for each in endings])
     resampled = np.random.default_rng(0).integers(len(endings), size=(1000, len(endings)))
+    resampled_rms = np.sqrt(np.square(errors[resampled]).mean(axis=(1, 2)))
     arrivals = sum(each.has_arrived for each in endings)
     return {
         "trials": len(endings),
         "rms_mm": 1000 * np.sqrt(np.square(errors).mean()),
-        "rms_interval": np.percentile(
-            1000 * np.sqrt(np.square(errors[resampled]).mean(axis=(1, 2))), (2.5, 97.5)
-        ).tolist(),
+        "rms_interval": np.percentile(1000 * resampled_rms, (2.5, 97.5)).tolist(),
         "median_distance_mm": 1000 * np.median(np.linalg.norm(errors, axis=1)),
         "cover": is_covered.mean(),
         "cover_interval": np.percentile(is_covered[resampled].mean(axis=(1, 2)), (2.5, 97.5)).tolist(),
@@ -84,9 +83,8 @@ def in_mujoco(run_name: str, shape: Shape, seeds: range, checks: tuple[Check, ..
 
 
 def on_engine(engine: Engine, run_name: str, shape: Shape, seeds: range, checks: tuple[Check, ...]) -> Iterator[Ending]:
-    """Every check meets the same centres of mass."""
+    """Every check meets the same trials, which are drawn as in training."""
     random = np.random.default_rng([seeds.start, 3])
-    coms = points_in(shapely.Polygon(shape.obj.com_region), len(seeds), random)
 
     def prior(check: Check, com: Array) -> Belief:
         return wrong_prior(shape.obj, com, random) if check == "wrong prior" else shape_prior(shape.obj)
@@ -94,11 +92,13 @@ def on_engine(engine: Engine, run_name: str, shape: Shape, seeds: range, checks:
     with tempfile.TemporaryDirectory() as folder:
         write_prism_folder(Path(folder), shape.obj)
         run = Run.open(run_name).with_object(folder).with_settings(trial=StandardTrial(random=True))
+        drawn = standard_trials(run, choose_cases(run.obj), len(seeds), seeds.start)
+        coms = drawn.com.numpy()
         for method, names, seconds in (("filter", ("no prior", "wrong prior"), SECONDS), ("probe", ("probe",), 0.0)):
             cases = [Case(name, tuple(com), prior(name, com), "") for name in names if name in checks for com in coms]
             if not cases:
                 continue
-            trials = standard_trials(run, cases, 1, seeds.start)
+            trials = drawn.rows(torch.arange(len(cases)) % len(coms))
             steps = round(seconds * run.settings.rate)
             for batch in run_trials(run, cases, [method], trials, engine=engine, steps=steps, seed=0, device="cpu"):
                 outcome = judge(batch.episodes[0], run, seconds)

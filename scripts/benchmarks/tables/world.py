@@ -1,4 +1,4 @@
-"""A table in plain MuJoCo, with its default contacts. It shares no code with the planar engine, and nothing is fitted to it.
+"""A table in plain MuJoCo, with its default contacts and a true friction cone. Nothing is fitted to it.
 
 The object stands on three to five small feet, in random places. Friction differs from foot to foot and over the table.
 The rod is a servo that is sent its targets late, and the tracker's poses are late and noisy.
@@ -47,7 +47,8 @@ _XML = """
     <body gravcomp="1">
       <joint name="x" type="slide" axis="1 0 0"/>
       <joint name="y" type="slide" axis="0 1 0"/>
-      <geom type="capsule" size="{rod_radius}" fromto="0 0 0.012 0 0 0.1" mass="1" priority="2" friction="{rod_friction}"/>
+      <geom type="capsule" size="{rod_radius}" fromto="0 0 0.012 0 0 0.1" mass="1"
+            priority="2" friction="{rod_friction}"/>
     </body>
   </worldbody>
   <actuator>

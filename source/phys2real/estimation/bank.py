@@ -24,6 +24,8 @@ _USUAL_WEIGHT = 2.0
 _LONGEST_STEP = 1.5
 _FARTHEST = 4.5
 """A member moves by at most the first at a time, and stays within the second, in sigmas of the prior."""
+_EVIDENCE_POWER = 0.5
+"""The evidence is itself a rough estimate, so it counts for less, and no member is given up too soon."""
 _SOLVES = 2
 
 
@@ -165,7 +167,7 @@ class Bank:
         ratios = self.variances / USUAL_ERRORS**2
         of_errors = -_USUAL_WEIGHT / 2 * (np.log(ratios) + 1 / ratios).sum(axis=1)
         width = np.linalg.slogdet(covariance).logabsdet / 2
-        self.weights = softmax(log_likelihood + self._prior.at(mean) + of_errors + width)
+        self.weights = softmax(_EVIDENCE_POWER * (log_likelihood + self._prior.at(mean) + of_errors + width))
 
     def _learn_errors(self, shown: Array, unabsorbed: Array) -> None:
         """One step of variance component estimation: each kind's share of the misses, over its degrees of freedom."""

@@ -18,7 +18,7 @@ from phys2real.estimation.linearisation import ROUGHNESS
 from phys2real.estimation.posterior import PRIOR_IS_RIGHT, Mixture, Posterior
 from phys2real.estimation.weighing import Weighing, weigh
 
-WHILE_PUSHING = Effort(members=16, kept=40, revisited=4, rounds=1)
+WHILE_PUSHING = Effort(members=16, kept=40, revisited=5, rounds=1)
 FROM_LOGS = Effort(members=24, kept=96, revisited=96, rounds=3)
 LEAST_BIAS = 0.02
 """The error in the CoM that no number of pushes averages out, in radii of gyration."""

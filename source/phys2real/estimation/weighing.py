@@ -88,7 +88,7 @@ def _bias_terms(places: Array, velocities: Array) -> Array:
 
 
 def _window_means(t: Array, values: Array, edges: Array) -> Array:
-    """The mean (windows, k) of those `values` (n, k) that are known, between each two `edges`; NaN if there are none."""
+    """The mean (windows, k) of those `values` (n, k) that are known, between each two `edges`, or else NaN."""
     is_known = np.isfinite(values).all(axis=1)
     bounds = np.searchsorted(t[is_known], edges + 1e-6)
     sums = np.diff(np.pad(values[is_known], ((1, 0), (0, 0))).cumsum(axis=0)[bounds], axis=0)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 STROKE = 0.09
 """How far the rod goes on after it meets the object [m]. It is less for an object that is smaller than this."""
+_BORROWED_STEPS = 5
 _CANDIDATES = 32
 _SLANTS = np.radians([0, 20, -20])
 """The angles from the outline's normal at which pushes are tried."""
@@ -95,15 +96,18 @@ class _Table:
     pose: Array
     rod: Array
 
-    def targets(self) -> Generator[Array]:
-        """A target (2,) for each control step: around to a push, and through it. It ends if no push is possible."""
+    def targets(self) -> Generator[Array | None]:
+        """A target (2,) for each control step: around to a push, and through it.
+
+        Where the rod has no room for any push, it is None for a while, and the policy for the goal takes over.
+        """
         random = np.random.default_rng(0)
         while True:
             yield from self._back_off()
             push = self.planner.choose(self.estimator, self.pose, self.rod, random)
             if push is None:
-                return
-            if (yield from self._go_around(push.stop)):
+                yield from [None] * _BORROWED_STEPS
+            elif (yield from self._go_around(push.stop)):
                 end = to_base_frame(push.end, self.pose)
                 yield from [end] * math.ceil(self.planner.stroke / self.planner.max_step)
 
@@ -158,10 +162,7 @@ class Prober:
         for row in np.flatnonzero(self.is_probing):
             self._tables[row].pose = poses[row]
             self._tables[row].rod = frame.pusher[row]
-            target = next(self._targets[row], None)
-            if target is None:
-                self.is_probing[row] = False
-            else:
+            if (target := next(self._targets[row])) is not None:
                 targets[row] = target
         return targets
 
