@@ -9,15 +9,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TextIO
+from typing import Any, Literal, NamedTuple, TextIO, get_args
 
 import numpy as np
 import tyro
 from scipy import stats
 
 from benchmarks.planted import cell, isaac, planar
-from benchmarks.planted.catalogue import Plan, Source, Split, offset_series, plans
+from benchmarks.planted.catalogue import NAMED, Plan, Source, Split, cable_series, offset_series, plans
 from benchmarks.real_pushes import DEFAULT_DATA, PUSHER_RADIUS, import_triangle, log_paths
+from phys2real import identify
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError
@@ -38,15 +39,19 @@ class Counts(NamedTuple):
 
     per_gap: int
     clean: int
+    cables: int = 0
 
 
 COUNTS: dict[Split, dict[Source, Counts]] = {
-    "tuning": {"isaaclab": Counts(per_gap=12, clean=24), "cell": Counts(per_gap=5, clean=6)},
-    "test": {"isaaclab": Counts(per_gap=16, clean=40), "cell": Counts(per_gap=10, clean=20)},
+    "tuning": {"isaaclab": Counts(per_gap=12, clean=24), "cell": Counts(per_gap=5, clean=6, cables=6)},
+    "test": {"isaaclab": Counts(per_gap=16, clean=40), "cell": Counts(per_gap=4, clean=16, cables=16)},
 }
 OTHER_OBJECT = {"tblock": "hammer", "hammer": "tblock"}
 OBJECTS = tuple(OTHER_OBJECT)
 SERIES_TRIALS = 4
+CABLE_TRIALS = 8
+WEIGHT_TOLERANCE = 0.15
+Part = Literal["planted", "weights", "cables", "offsets", "pushes", "cost"]
 UNMEASURED = 999.0
 """The largest error that is reported. It stands for a flaw that was not measured at all, as JSON has no infinity."""
 
@@ -106,15 +111,14 @@ class BenchmarkDiagnose:
     """A folder that keeps the planted logs. Those that it holds are not made again."""
     split: Split = "test"
     """The tolerances were set on `tuning`. `test` has other sizes and seeds."""
-    parts: tuple[Literal["planted", "offsets", "pushes", "cost"], ...] = ("planted", "offsets", "pushes", "cost")
+    parts: tuple[Part, ...] = get_args(Part)
     """What to measure."""
     data: Path = DEFAULT_DATA
     """The real data sets; see docs/development.md."""
 
     def run(self, stdout: TextIO) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
-        measures = {"planted": self._planted, "offsets": self._offsets, "pushes": self._pushes, "cost": self._cost}
-        print_json(stdout, {part: measures[part]() for part in self.parts})
+        print_json(stdout, {part: getattr(self, f"_{part}")() for part in self.parts})
 
     def _log(self, plan: Plan) -> Path:
         return self.logs / f"{plan.name}.csv"
@@ -131,10 +135,30 @@ class BenchmarkDiagnose:
     def _planted(self) -> dict[str, Any]:
         scores: dict[str, Any] = {}
         for source, counts in COUNTS[self.split].items():
-            wanted = list(plans(source, self.split, counts.per_gap, counts.clean))
+            wanted = list(plans(source, self.split, *counts))
             self._make_missing_logs(source, wanted)
             scores[source] = self._score(source, wanted)
         return scores
+
+    def _weights(self) -> dict[str, Any]:
+        """The mass times friction that `identify` finds in each clean log of the cell, over the true one."""
+        clean = [plan for plan in plans("cell", self.split, *COUNTS[self.split]["cell"]) if plan.gap is None]
+        self._make_missing_logs("cell", clean)
+        ratios = []
+        for plan in clean:
+            with tempfile.TemporaryDirectory() as out:
+                found = identify(plan.object, self._log(plan), out=out).mass_times_friction
+            ratios.append(round(found.mean / (plan.mass * plan.table_friction), 3) if found else None)
+        return {"ratios": ratios, "near": rate([abs((ratio or 0) - 1) <= WEIGHT_TOLERANCE for ratio in ratios])}
+
+    def _cables(self) -> list[dict[str, Any]]:
+        """How `fit` and its learned correction do on each series, with a cable and without."""
+        figures = []
+        for series in cable_series(self.split, CABLE_TRIALS):
+            self._make_missing_logs("cell", series)
+            twin = fit_twin([self._log(plan) for plan in series], TrainingSetup.open(series[0].object))
+            figures.append({"cable": series[0].size, **twin.model_dump()["prediction"]})
+        return figures
 
     def _offsets(self) -> dict[str, Any]:
         """The error of `fit` [mm], for each series."""
@@ -153,17 +177,20 @@ class BenchmarkDiagnose:
         """Diagnose the log of each plan, and hold the verdicts against what was planted."""
         setups = {name: TrainingSetup.open(name) for name in OBJECTS}
         verdicts = {}
+        named: dict[str, list[bool]] = {}
         errors: dict[str, list[float]] = {}
         with Progress() as progress:
             for plan in made:
                 found = examine(self._log(plan), setups[plan.object])
                 verdicts[plan] = found.gap if found else "another object"
+                if plan.kind in NAMED:
+                    outside = [each.name for each in found.measurements if each.is_out] if found else []
+                    named.setdefault(f"{plan.kind} {plan.size:g}", []).append(NAMED[plan.kind] in outside)
                 for name, error in recovery_errors(plan, found):
                     errors.setdefault(name, []).append(round(min(error, UNMEASURED), 1))
                 progress.show(source, len(verdicts), len(made))
 
-        rod_friction = [plan for plan in made if plan.kind == "rod_friction"]
-        counted = [plan for plan in made if plan.kind != "rod_friction"]
+        counted = [plan for plan in made if plan.kind not in NAMED]
         clean = [plan for plan in made if plan.gap is None]
         wrong = [plan for plan in counted if verdicts[plan] != plan.gap]
         with_other_object = (examine(self._log(plan), setups[OTHER_OBJECT[plan.object]]) for plan in clean)
@@ -172,7 +199,7 @@ class BenchmarkDiagnose:
             "false_alarms": rate([verdicts[plan] is not None for plan in clean]),
             "confusion": Counter(f"{plan.gap} as {verdicts[plan]}" for plan in counted),
             "wrong": {f"{plan.name} {plan.size:g}": verdicts[plan] for plan in wrong},
-            "rod_friction": Counter(f"{plan.size:g} as {verdicts[plan]}" for plan in rod_friction),
+            "named": {name: rate(outcomes) for name, outcomes in named.items()},
             "recovery_errors": {name: sorted(values) for name, values in errors.items()},
             "other_object_reported": rate([found is None for found in with_other_object]),
         }

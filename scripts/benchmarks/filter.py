@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TextIO
 
 import numpy as np
+import shapely
 import tyro
 from scipy import stats
 
@@ -122,6 +123,12 @@ def identification_seconds(obj: PushObject, log: Log) -> dict[int, float]:
     return seconds
 
 
+def _jagged(obj: PushObject) -> Array:
+    """The outline with about 60 corners that all count, as a scan's may have."""
+    corners = shapely.get_coordinates(shapely.Polygon(obj.outline).segmentize(0.014))[:-1]
+    return corners + 0.0004 * (-1) ** np.arange(len(corners))[:, None]
+
+
 def step_times(name: str, method: str, pause: float) -> Array:
     """Time each `Controller.step` [s] on one core, after a `pause` [s], with poses at 50 Hz.
 
@@ -140,8 +147,9 @@ def step_times(name: str, method: str, pause: float) -> Array:
     seconds, trials = (60.0, 4) if method == "probe" else (16.0, 16)
     with on_one_core():
         for seed in range(trials):
-            table = Table(built_in(name), seed)
-            table.push(Timed.load("any", shape_prior(table.obj), method, object=name), seconds)
+            table = Table(built_in(name.removeprefix("jagged ")), seed)
+            outline = _jagged(table.obj) if name.startswith("jagged") else table.obj.outline
+            table.push(Timed.load("any", shape_prior(table.obj), method, object=outline), seconds)
     return np.array(times)
 
 
@@ -153,7 +161,7 @@ class BenchmarkFilter:
     """The real data sets; see docs/development.md."""
     parts: tuple[Literal["pushes", "step"], ...] = ("pushes", "step")
     """What to measure."""
-    objects: tuple[Literal["tblock", "hammer"], ...] = ("tblock", "hammer")
+    objects: tuple[Literal["tblock", "hammer", "jagged tblock"], ...] = ("tblock", "hammer", "jagged tblock")
     """The objects for which `Controller.step` is timed."""
 
     def run(self, stdout: TextIO) -> None:

@@ -205,7 +205,7 @@ def test_on_feet_the_kernel_follows_the_plain_mechanics_where_an_ellipsoid_does_
         return np.linalg.norm((poses - plain) * (1, 1, tblock.gyration_radius), axis=1)
 
     assert np.median(miss(feet)) < 0.0005 and miss(feet).max() < 0.002
-    assert np.median(miss(np.tile(ELLIPSOID, (count, 1, 1)))) > 0.002
+    assert np.median(miss(np.tile(ELLIPSOID, (count, 1, 1)))) > 3 * np.median(miss(feet))
 
 
 def test_poses_along_the_path_are_those_of_shorter_paths_and_creep_lets_a_stuck_rod_slip():

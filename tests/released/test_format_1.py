@@ -37,10 +37,20 @@ def assert_same_targets(run, method, tolerance):
         assert controller.belief.mean == pytest.approx(step[7:], abs=tolerance)
 
 
-@pytest.mark.parametrize("method", TARGETS)
+@pytest.mark.parametrize("method", sorted(TARGETS.keys() - {"filter"}))
 def test_a_run_gives_the_same_targets(method):
-    # Another processor's rounding may change which particles the filter resamples.
-    assert_same_targets("finished-run", method, 4e-3 if method == "filter" else 1e-4)
+    assert_same_targets("finished-run", method, 1e-4)
+
+
+def test_the_filter_agrees_with_the_released_one_within_its_sigma():
+    """That one knew nothing of feet, so its estimates differ."""
+    controller = Controller.load("finished-run", "prior.json", "filter")
+    controller.reset(TARGETS["filter"]["goal"])
+    for step in TARGETS["filter"]["steps"]:
+        controller.step(step[:3], step[3:5])
+        belief = controller.belief
+        assert (np.abs(np.subtract(belief.mean, step[7:])) < 2 * np.array(belief.sigma)).all()
+    assert belief.sigma[1] < 0.8 * controller.prior.sigma[1]
 
 
 @pytest.mark.slow

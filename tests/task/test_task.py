@@ -6,6 +6,7 @@ import shapely
 import torch
 from scipy import stats
 
+from phys2real.dynamics.feet import ELLIPSOID
 from phys2real.engines.planar import PlanarEnv
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import to_object_frame
@@ -50,6 +51,7 @@ def test_starts_and_goals_keep_to_their_own_ranges(tblock):
 def test_the_terms_give_the_released_features_and_reward(tblock, released):
     stored = {name: torch.tensor(values) for name, values in np.load(released / "task-steps.npz").items()}
     env = PlanarEnv(PushTask(tblock, TaskSettings(rate=2, max_step=0.03), 48, "cpu"), episode_steps=99)
+    stored |= {"conditions_feet": torch.tensor(ELLIPSOID).expand(48, -1, -1), "conditions_rod_creep": torch.zeros(48)}
     env.task.script = Conditions(**{field.name: stored[f"conditions_{field.name}"] for field in fields(Conditions)})
     env.reset()
     for action in stored["actions"]:
@@ -119,7 +121,7 @@ def test_every_drawn_inertia_could_belong_to_a_real_body(obj):
 
 
 def test_a_reset_redraws_everything_for_its_environments_and_nothing_for_others(tblock):
-    settings = TaskSettings(randomisation={"offset": ([-0.01] * 5, [0.01] * 5)})
+    settings = TaskSettings(randomisation={"offset": ([-0.01] * 5, [0.01] * 5), "feet_share": 1, "rod_creep": (0, 1)})
     env = PlanarEnv(PushTask(tblock, settings, 4, "cpu", seed=0), episode_steps=5)
     before = env.task.conditions.rows(torch.arange(4))
     env.episode_length_buf[1] = 4
@@ -160,7 +162,8 @@ def test_the_tracked_pose_is_late_and_noisy_by_the_drawn_amounts(tblock):
 
 def test_the_true_parameters_satisfy_the_students_torque_equation(tblock):
     torch.manual_seed(0)
-    env = PlanarEnv(PushTask(tblock, EXACT, 512, "cpu", seed=0), episode_steps=99)
+    on_ellipsoids = EXACT.model_copy(update={"randomisation": EXACT.randomisation.model_copy(update={"feet_share": 0})})
+    env = PlanarEnv(PushTask(tblock, on_ellipsoids, 512, "cpu", seed=0), episode_steps=99)
     task = env.task
     for _ in range(20):
         towards = -env.state.truth.rod_in_object

@@ -15,7 +15,7 @@ from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import cross, length, rotate, to_base_frame, to_object_frame
 from phys2real.runs.run import Run
 from phys2real.task.task import PushTask
-from phys2real.twin.record import Twin
+from phys2real.twin.record import Twin, read_twin
 from phys2real.twin.replay import Physics
 
 COM = np.array([0.01, 0.03])
@@ -67,7 +67,7 @@ def write_log(path, pull, seed):
 def cable_twin(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cable")
     assert main(["fit", "tblock", str(write_log(folder / "log.csv", PULL, 0)), "--out", str(folder / "twin.json")]) == 0
-    return Twin.model_validate_json((folder / "twin.json").read_text())
+    return read_twin(folder / "twin.json", Run.open("tblock").obj)
 
 
 def test_a_correction_is_kept_for_a_cable_and_the_com_is_found_beside_it(cable_twin):

@@ -204,9 +204,9 @@ def offset_series(source: Source, trials: int) -> Iterator[list[Plan]]:
 
 
 def cable_series(split: Split, trials: int) -> Iterator[list[Plan]]:
-    """Plan series of `trials` in the cell that share a centre of mass: one for each cable, and as many with none."""
+    """Plan series of `trials` in the cell that share a centre of mass: one for each cable, and one with none."""
     sizes = CABLES[split][-2:]
-    for index, size in enumerate((*sizes, 0.0, 0.0)):
+    for index, size in enumerate((*sizes, 0.0)):
         first = FIRST_SEED[split] + 5000 + 100 * index
         gap, kind = ("dynamics", "cable") if size else (None, "clean")
         seeds = range(first, first + trials)

@@ -40,7 +40,7 @@ type Check = Literal["no prior", "wrong prior", "probe", "control steps only"]
 class Ending(NamedTuple):
     """How one trial ended. Arrays are (2,), in metres."""
 
-    check: Check
+    check: str
     shape: str
     error: Array
     sigma: Array
@@ -123,7 +123,7 @@ class BenchmarkTables:
 
     def run(self, stdout: TextIO) -> None:
         shapes = [built_in("tblock"), built_in("hammer"), *map(generated, range(self.seed, self.seed + self.shapes))]
-        endings: dict[Check, list[Ending]] = defaultdict(list)
+        endings: dict[str, list[Ending]] = defaultdict(list)
         with Progress() as progress:
             for number, shape in enumerate(shapes):
                 first = 1000 * (self.seed + number)

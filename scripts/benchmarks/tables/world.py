@@ -61,7 +61,7 @@ _XML = """
 
 def _draw_feet(outline: shapely.Polygon, com: Array, random: np.random.Generator) -> Array | None:
     """Places (3 to 5, 2) under the object that it stands on firmly, or None if there seem to be none."""
-    count = random.integers(3, 6)
+    count = int(random.integers(3, 6))
     for feet in points_in(outline.buffer(-FOOT_RADIUS), 200 * count, random).reshape(-1, count, 2):
         if shapely.MultiPoint(feet).convex_hull.buffer(-STANDING_MARGIN).contains(shapely.Point(com)):
             return feet

@@ -36,7 +36,7 @@ from phys2real.runs.run import PARENT_FOLDER, Run, default_run_folder
 from phys2real.terminal import Progress, note
 from phys2real.twin.record import read_twin
 
-CLOSING_EPISODES = 256
+CLOSING_EPISODES = 64
 GENERAL_CLOSING_EPISODES = 32
 """For a run that is, or came from, one for several objects. `eval` is the place to measure those."""
 MAX_CLOSING_EPISODES = 10_000

@@ -69,7 +69,7 @@ class Train:
     ] = None
     episodes: Annotated[
         int | None,
-        _option("Closing planar trials, for each case and method. (default: 256; with any, 32)"),
+        _option("Closing planar trials, for each case and method. (default: 64; with any, 32)"),
     ] = None
     verify_episodes: int = 16
     """Closing trials in Isaac Lab, for each case."""

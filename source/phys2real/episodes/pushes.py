@@ -78,7 +78,7 @@ def mean_sightings(push: np.ndarray, place: Array, motion: Array, shape: tuple[i
     return seen / divisor, counts, (shares / divisor).astype(np.float32)
 
 
-def proximity_in_chunks(outline: Sequence[Point], points: Array) -> Proximity:
+def proximity_in_chunks(outline: Sequence[Point] | Array, points: Array) -> Proximity:
     """`signed_distance` for any number of points (..., 2), in memory that does not grow with corners times points."""
     corners = np.array(outline)
     flat = points.reshape(-1, 2)

@@ -74,7 +74,7 @@ def _log_likelihoods(squared_misses: Array, scatter: Array, dimensions: Array) -
     return -np.linalg.slogdet(scatter).logabsdet / 2 - (TAILS + dimensions) / 2 * np.log1p(squared_misses / TAILS)
 
 
-def _dimensions(pushes: Pushes) -> Array:
+def _dimensions(pushes: Pushes) -> np.ndarray:
     """How many numbers (pushes, 1) each push measures."""
     return 3 * np.count_nonzero(pushes.counts, axis=1, keepdims=True)
 
@@ -102,34 +102,33 @@ class Bank:
         """(members, kinds): the square of each kind of error, as `USUAL_ERRORS` lists them."""
         self._prior = _Quadratic(np.linalg.inv(covariance), mean / variance, -np.vecdot(mean, mean / variance) / 2)
         self._staleness = np.zeros(0)
-        """For each kept push, how many rounds ago it was linearised."""
+        """For each kept push, how many rounds ago it was linearised, or infinity if it never was."""
 
     def take_in(self, pushes: Pushes) -> None:
         """Learn from one push or more."""
         new = len(pushes)
-        lines = linearise(self.model, pushes, self.guesses)
-        if len(self._staleness):
-            pushes = Pushes.joined([self._pushes, pushes])
-            lines = Lines(*map(np.concatenate, zip(self._lines, lines, strict=True)))
-        self._pushes = pushes
-        self._lines = lines
-        self._staleness = np.append(self._staleness + 1, np.zeros(new))
+        self._pushes = Pushes.joined([self._pushes, pushes]) if len(self._staleness) else pushes
+        self._staleness = np.append(self._staleness, np.full(new, np.inf))
         for round_number in range(self._effort.rounds):
-            self._revisit(self._effort.revisited + (new if round_number else 0))
+            self._linearise_stalest(new + self._effort.revisited)
             for solve in range(_SOLVES):
                 self._solve(unseen=new if round_number == solve == 0 else 0)
-            self._staleness += 1
-        self._staleness[-new:] += 1  # they were linearised before the members had seen them
-        if len(pushes) > self._effort.kept:
-            self._retire(len(pushes) - self._effort.kept)
+        self._staleness[-new:] += 1  # they were linearised before the members had seen much of them
+        if len(self._pushes) > self._effort.kept:
+            self._retire(len(self._pushes) - self._effort.kept)
 
-    def _revisit(self, count: int) -> None:
-        chosen = np.argsort(-self._staleness, kind="stable")[: min(count, np.count_nonzero(self._staleness))]
-        if len(chosen):
-            fresh = linearise(self.model, self._pushes.rows(chosen), self.guesses)
-            for old, new in zip(self._lines, fresh, strict=True):
-                old[chosen] = new
-            self._staleness[chosen] = 0
+    def _linearise_stalest(self, count: int) -> None:
+        chosen = np.argsort(-self._staleness, kind="stable")[:count]
+        fresh = linearise(self.model, self._pushes.rows(chosen), self.guesses)
+        had = np.count_nonzero(np.isfinite(self._staleness))
+        lines = Lines(*(np.empty((len(self._pushes), *values.shape[1:])) for values in fresh))
+        for part, values in enumerate(lines):
+            if had:
+                values[:had] = self._lines[part]
+            values[chosen] = fresh[part]
+        self._lines = lines
+        self._staleness += 1
+        self._staleness[chosen] = 0
 
     def _solve(self, unseen: int) -> None:
         """One step of the fit. The last `unseen` pushes are judged by how far the members could expect to miss them."""

@@ -54,7 +54,7 @@ class Filter:
         """Take in informative pushes, and read the belief."""
         self.bank.take_in(pushes)
         self.pushes += len(pushes)
-        self._total_slack += pushes.slack.sum()
+        self._total_slack += float(pushes.slack.sum())
         self.read()
 
     def read(self) -> None:

@@ -110,7 +110,7 @@ def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: C
         return None
     fitted_misses, corrected_misses = map(np.concatenate, (fitted_errors, corrected_errors))
     sizes = setup.displacement(fitted_misses), setup.displacement(corrected_misses)
-    share = float(sizes[1].mean() / max(sizes[0].mean(), 1e-9))
+    share = float(sizes[1].mean() / (sizes[0].mean() + 1e-9))
     is_kept = share <= CORRECTED_SHARE and stats.wilcoxon(*sizes, alternative="greater").pvalue < 0.01
     after = corrected_misses if is_kept else fitted_misses
     return Prediction(
