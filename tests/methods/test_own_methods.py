@@ -151,3 +151,10 @@ def test_a_nan_stops_the_simulated_arm_and_the_deployment(capfd):
     printed = capfd.readouterr()
     assert [trial["stop"] for trial in json.loads(printed.out)["trials"]] == ["policy_error"]
     assert "'mine:nan' gave a target that is not finite" in printed.err.splitlines()[-1]
+
+
+def test_a_users_own_method_may_be_called_probe(monkeypatch):
+    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
+    assert registry.find_method("probe").probes
+    registry.register_method("probe", own := Method())
+    assert registry.find_method("probe") is own

@@ -120,6 +120,32 @@ def test_with_keep_learning_a_trial_starts_from_the_last_ones_belief(capfd, whol
 
 
 @pytest.mark.slow
+def test_probing_has_its_own_time_and_leaves_a_prior_and_a_log_that_weighs_the_object(capfd):
+    Path("task.toml").write_text("[probe]\nseconds = 10.0\nsigma = 0.0001")
+    options = [
+        "--robot",
+        "sim",
+        "--method",
+        "probe",
+        "--task",
+        "task.toml",
+        "--seconds",
+        "1",
+        "--out",
+        "cell",
+        "--json",
+    ]
+    flaws = ["--plant", "force_bias=2", "object_mass=1.0", "table_friction=0.5"]
+    assert main(["deploy", "tblock", *options, *flaws]) == 0
+    (trial,) = json.loads(capfd.readouterr().out)["trials"]
+    assert (trial["stop"], trial["duration"]) == ("time_limit", pytest.approx(11.0, abs=0.1))
+    belief = read_prior(Path("cell/belief-001.json"))
+    assert belief.mean == pytest.approx(trial["true_com"], abs=0.012) and belief.sigma[1] < 0.01
+    assert main(["identify", "tblock", trial["log"], "--mass", "1.0", "--json"]) == 0
+    assert json.loads(capfd.readouterr().out)["table_friction"]["mean"] == pytest.approx(0.5, rel=0.15)
+
+
+@pytest.mark.slow
 def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd):
     flaws = ["--plant", "pose_latency=0.2", "offset_x=0.008"]
     assert main(["deploy", "tblock", "--robot", "sim", "--seconds", "10", "--out", "cell", *flaws]) == 0

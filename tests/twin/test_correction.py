@@ -1,6 +1,7 @@
 """The learned correction and the test for a pull, on a cable that is simulated here from the balance of forces."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,12 +12,16 @@ from phys2real.cli.main import main
 from phys2real.dynamics.correction import Correction
 from phys2real.dynamics.feet import Mechanics
 from phys2real.engines.planar import PlanarEnv
+from phys2real.episodes.log_reading import read_log
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import cross, length, rotate, to_base_frame, to_object_frame
 from phys2real.runs.run import Run
 from phys2real.task.task import PushTask
+from phys2real.twin.analysis import analyse
+from phys2real.twin.checks import hold_against_training
 from phys2real.twin.record import Twin, read_twin
 from phys2real.twin.replay import Physics
+from phys2real.twin.training_setup import TrainingSetup
 
 COM = np.array([0.01, 0.03])
 RADIUS = 0.075
@@ -117,3 +122,13 @@ def test_a_twin_carries_the_weight_into_the_ranges(cable_twin, tblock):
         ranges = twin.settings(base, tblock).randomisation
         assert tblock.mass * np.mean(ranges.mass_scale) * np.mean(ranges.table_friction) == pytest.approx(0.5)
     assert np.mean(ranges.table_friction) == pytest.approx(0.5)
+
+
+def test_diagnose_names_the_cable_unless_the_run_was_trained_with_it(cable_twin, tmp_path):
+    setup = TrainingSetup.open("tblock")
+    episodes = read_log(write_log(tmp_path / "log.csv", PULL, 2), setup.obj.gyration_radius).episodes
+    analysis = analyse(episodes, setup)
+    assert analysis.contact.pull.mean == pytest.approx(length(PULL), rel=0.25)
+    for settings, is_out in ((setup.settings, True), (cable_twin.settings(setup.settings, setup.obj), False)):
+        found = hold_against_training(analysis, [], replace(setup, settings=settings))
+        assert [each.is_out for each in found if each.name == "steady pull"] == [is_out]

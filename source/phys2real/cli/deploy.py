@@ -39,7 +39,7 @@ class Deploy:
     task: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
     """A task file that changes the run's task: its trial, tolerances, workspace or rod."""
     method: Annotated[str | None, tyro.conf.arg(metavar="METHOD")] = None
-    """One of privileged, dr, vlm, rma, fused and filter; or your own, as module:factory. If left out: filter."""
+    """One of privileged, dr, vlm, rma, fused, filter and probe; or your own, as module:factory. If left out: filter."""
     goal: tuple[float, float, float] | None = None
     """x and y [m] and yaw [rad], in the robot's base frame. If left out: the run's, which is usually 0.5 -0.2 0.
     For a position alone, give any yaw, and --goal-yaw free."""

@@ -68,8 +68,8 @@ class BatchController:
         last_target = rod if self._last_target is None else self._last_target
         frame = Frame(object_pose.copy(), rod.copy(), last_target.copy())
         with self._guarded("step"):
-            if trail is not None and hasattr(self._estimator, "observe"):
-                self._estimator.observe(trail)
+            if trail is not None and hasattr(self._estimator, "observe_trail"):
+                self._estimator.observe_trail(trail)
             self.beliefs = self._checked(self._estimator.update(frame), len(rod))
             wanted = self._numbers(self._policy.act(frame, self.beliefs), "a target", len(rod))
         target = limited_target(rod, wanted - rod, self._scene.workspace, self._max_step)

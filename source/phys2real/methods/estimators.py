@@ -104,7 +104,7 @@ class Filters:
         self._cutter = LiveCutter(self._settings.period, self._settings.max_step)
         self._trail: Trail | None = None
 
-    def observe(self, trail: Trail) -> None:
+    def observe_trail(self, trail: Trail) -> None:
         self._trail = trail._replace(object_pose=without_offset(trail.object_pose, self._settings.correction))
 
     def update(self, frame: Frame) -> Beliefs:

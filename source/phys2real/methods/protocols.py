@@ -10,7 +10,7 @@ from phys2real.task.scene import Frame, Scene
 class Estimator(Protocol):
     """Tells where the centre of mass is.
 
-    If it has a method `observe(trail)`, that is given what was measured since the last step, just before `update`.
+    If it has `observe_trail(trail)`, that is given what was measured since the last step, just before `update`.
     """
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:

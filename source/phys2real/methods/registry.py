@@ -15,6 +15,8 @@ from phys2real.runs.run import Run
 ENTRY_POINT_GROUP = "phys2real.methods"
 DEFAULT_METHOD = "filter"
 _registered: dict[str, Method] = {}
+_ON_REQUEST: dict[str, Method] = {"probe": ProbingMethod()}
+"""Built-in methods that take too long for every evaluation. A user's own method of the same name comes first."""
 
 
 def register_method(name: str, method: Method | Factory) -> None:
@@ -33,10 +35,12 @@ def find_method(name: str) -> Method:
         search_current_folder()
         return _as_method(load(name), name)
     installed = entry_points(group=ENTRY_POINT_GROUP)
-    if name not in installed.names:
-        names = ", ".join(dict.fromkeys([*_registered, *sorted(installed.names)]))
+    if name in installed.names:
+        return _as_method(load(installed[name].value), name)
+    if name not in _ON_REQUEST:
+        names = ", ".join(dict.fromkeys([*_registered, *_ON_REQUEST, *sorted(installed.names)]))
         raise InputError(f"Unknown method {name!r:.80}. Choose one of: {names}; or give your own as module:factory.")
-    return _as_method(load(installed[name].value), name)
+    return _ON_REQUEST[name]
 
 
 def require_method(name: str, run: Run) -> Method:
@@ -89,5 +93,4 @@ register_method(
     Method(estimator=Filters, summary="the prior and every push so far", accumulates=True, colour="#0072b2"),
 )
 BUILT_IN_METHODS = tuple(_registered)
-"""Those that an evaluation compares unless it is told others. `probe` takes far longer, so it is run only by name."""
-register_method("probe", ProbingMethod())
+"""Those that an evaluation compares unless it is told others."""
