@@ -244,3 +244,16 @@ def test_rows_between_steps_that_make_no_sense_are_refused(run, between, message
     controller.reset(GOAL)
     with pytest.raises(InputError, match=message):
         controller.step((0.5, 0.0, 0.0), (0.4, 0.0), between)
+
+
+@pytest.mark.parametrize("sigma", [(1e-9, 1e-9), (1e-7, 100.0), (0.05, 0.05)])
+@pytest.mark.parametrize("method", ["filter", "probe"])
+def test_poses_that_no_physics_explains_leave_a_finite_belief(run, method, sigma):
+    random = np.random.default_rng(0)
+    controller = Controller(run, Belief((0.09, -0.09), sigma), method)  # beside the stem, and off the support
+    controller.reset(GOAL)
+    for _ in range(24):
+        pose = random.normal((0.5, 0.0, 0.0), (0.03, 0.03, 3.0))
+        between = np.column_stack([random.uniform(0, 0.4, 3), random.normal(0.5, 0.3, (3, 5))])
+        controller.step(pose, random.normal((0.5, 0.0), 0.04), between)
+    assert np.abs(controller.belief.mean).max() < 0.3 and controller.belief != controller.prior

@@ -21,6 +21,7 @@ from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import paired_ratio, summarise
+from phys2real.evaluation.trials import run_trials
 from phys2real.intervals import wilson
 from phys2real.methods.cases import choose_cases
 from phys2real.methods.registry import BUILT_IN_METHODS
@@ -208,3 +209,16 @@ def test_a_trial_that_the_engine_ends_early_fails_by_that_cause_wherever_the_obj
     evaluation.measure(["vlm"], 2, "cpu")
     assert [(each.cause, each.time) for each in evaluation.outcomes["top", "vlm"]] == [("toppled", 2.0), (None, 0.0)]
     assert evaluation.failures["top", "vlm"][0].stop == (0.4, "toppled")
+
+
+def test_more_posteriors_than_fit_at_once_are_run_in_parts_and_keep_their_order(monkeypatch):
+    run = Run.open("tblock")
+    cases = choose_cases(run.obj)
+    conditions = standard_trials(run, cases, 3, seed=1)
+    monkeypatch.setattr("phys2real.evaluation.trials.MOST_POSTERIORS", 4)
+    steps = []
+    options = {"engine": "planar", "steps": 2, "seed": 1, "device": "cpu", "on_step": steps.append}
+    batches = list(run_trials(run, cases, ["filter"], conditions, **options))
+    assert [batch.case.name for batch in batches] == ["top", "bottom"] and steps == ["filter"] * 2
+    starts = [(*episode.true_pose[0], *episode.true_com) for batch in batches for episode in batch.episodes]
+    assert np.array(starts) == pytest.approx(np.hstack([conditions.start, conditions.com]))

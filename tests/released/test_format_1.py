@@ -42,15 +42,16 @@ def test_a_run_gives_the_same_targets(method):
     assert_same_targets("finished-run", method, 1e-4)
 
 
-def test_the_filter_agrees_with_the_released_one_within_its_sigma():
-    """That one knew nothing of feet, so its estimates differ."""
+def test_the_filter_gives_the_same_targets_until_it_learns_and_then_leaves_the_prior_the_same_way():
+    """The released filter knew nothing of feet, so its estimates differ. The eighth step has the first contact."""
     controller = Controller.load("finished-run", "prior.json", "filter")
     controller.reset(TARGETS["filter"]["goal"])
-    for step in TARGETS["filter"]["steps"]:
-        controller.step(step[:3], step[3:5])
-        belief = controller.belief
-        assert (np.abs(np.subtract(belief.mean, step[7:])) < 2 * np.array(belief.sigma)).all()
-    assert belief.sigma[1] < 0.8 * controller.prior.sigma[1]
+    for number, step in enumerate(TARGETS["filter"]["steps"]):
+        target = controller.step(step[:3], step[3:5])
+        if number < 7:
+            assert target == pytest.approx(step[5:7], abs=1e-4)
+    assert controller.belief.mean[0] == pytest.approx(step[7], abs=0.004)
+    assert max(controller.belief.mean[1], step[8]) < controller.prior.mean[1] - 0.02
 
 
 @pytest.mark.slow

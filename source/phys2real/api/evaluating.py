@@ -40,8 +40,8 @@ MAX_RUNS = 50
 MAX_OBJECTS = 500
 MAX_TRIAL_STEPS = 20_000_000
 """The most trials times control steps for one method, which take about 2 GB."""
-MAX_POSTERIOR_TRIALS = 10_000
-"""The most trials for a method that keeps a posterior. The filter keeps about 0.5 MB for each."""
+MAX_POSTERIOR_TRIALS = 40_000
+"""The most trials for a method that keeps a posterior. The filter takes about an hour for so many."""
 MAX_TRIALS = 1_000_000
 """The most trials of several runs together, each of which is a row in memory and in the trials' file."""
 ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."

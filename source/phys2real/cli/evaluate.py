@@ -20,7 +20,7 @@ class Evaluate:
     engine: Literal["planar", "isaaclab"] = "planar"
     """The planar model, or the whole Franka in Isaac Lab."""
     methods: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="METHOD...")] = None
-    """Of privileged, dr, vlm, rma, fused, filter and probe; or your own, as module:factory. If left out: the first six."""
+    """Of privileged, dr, vlm, rma, fused, filter and probe; or your module:factory. If left out: the first six."""
     episodes: int | None = None
     """Trials for each case and method. If left out: 1,000 on the planar engine, 128 in Isaac Lab."""
     prior: Path | None = None

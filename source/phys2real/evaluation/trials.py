@@ -1,8 +1,9 @@
 """Running trials: an engine supplies the tables, and the code behind `Controller` pushes on them."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.methods.batch import BatchController
 from phys2real.methods.cases import Case
+from phys2real.methods.registry import find_method
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.task.action import target_to_action
@@ -26,6 +28,8 @@ from phys2real.task.settings import TaskSettings
 
 TIME_LIMIT = "time_limit"
 """Why an episode stopped, if the engine did not end it early."""
+MOST_POSTERIORS = 4000
+"""The most trials at once for a method that keeps a posterior. The filter holds about 0.6 MB for each."""
 
 
 class Batch(NamedTuple):
@@ -55,6 +59,43 @@ def run_trials(
     A trial's own goal is followed by the further ones of the run's task, and each lasts for `steps`. A method that
     probes has the time for that besides.
     """
+    count = len(trials.goal)
+    needs_parts = count > MOST_POSTERIORS and any(find_method(name).accumulates for name in methods)
+    options: dict[str, Any] = {"engine": engine, "steps": steps, "device": device}
+    if not needs_parts:
+        yield from _run_at_once(run, cases, methods, trials, seed=seed, on_step=on_step, **options)
+        return
+
+    rows = torch.arange(count).view(len(cases), -1)
+    parts = rows.split(max(1, MOST_POSTERIORS // len(cases)), dim=1)
+    is_due = itertools.cycle([True] + [False] * (len(parts) - 1))
+
+    def on_part_step(method: str) -> None:
+        if next(is_due):
+            on_step(method)
+
+    for method in methods:
+        by_part = [
+            list(
+                _run_at_once(run, cases, [method], trials.rows(part.flatten()), seed + number, on_part_step, **options)
+            )
+            for number, part in enumerate(parts)
+        ]
+        for batches in zip(*by_part, strict=True):
+            yield batches[0]._replace(episodes=[episode for batch in batches for episode in batch.episodes])
+
+
+def _run_at_once(
+    run: Run,
+    cases: Sequence[Case],
+    methods: Sequence[str],
+    trials: Conditions,
+    seed: int,
+    on_step: Callable[[str], None],
+    engine: Engine,
+    steps: int,
+    device: str,
+) -> Iterator[Batch]:
     controllers = [BatchController(run, method) for method in methods]
     count = len(trials.goal)
     per_case = count // len(cases)
