@@ -73,28 +73,27 @@ def offset_error_mm(offset: Array, plan: Plan) -> float:
     return 1000 * math.hypot(*shifts)
 
 
-def examine(log: Path, setup: TrainingSetup) -> Diagnosis | None:
-    """Diagnose a log. Return None if it is taken for a log of another object."""
-    try:
-        attempts, warnings = read_attempts([log], setup)
-    except InputError as error:
-        if "another object" not in str(error):
-            raise
-        return None
+def examine(log: Path, setup: TrainingSetup) -> Diagnosis:
+    attempts, warnings = read_attempts([log], setup)
     return diagnose(attempts, setup, warnings, lambda *_: None)
 
 
-def recovery_errors(plan: Plan, found: Diagnosis | None) -> Iterator[tuple[str, float]]:
+def seems_of_another_object(log: Path, setup: TrainingSetup) -> bool:
+    _, warnings = read_attempts([log], setup)
+    return any("another object" in warning for warning in warnings)
+
+
+def recovery_errors(plan: Plan, found: Diagnosis) -> Iterator[tuple[str, float]]:
     """Yield the name and size of each error in measuring the planted flaw. What was not measured has infinity."""
-    alignment = found.analysis.geometry.alignment if found else None
-    servo = found.analysis.servo if found else None
+    alignment = found.analysis.geometry.alignment
+    servo = found.analysis.servo
     if plan.kind == "pose_latency":
         yield "pose_latency_ms", 1000 * abs(alignment["latency"].mean - plan.size) if alignment else np.inf
     if plan.kind == "command_latency":
         yield "command_latency_ms", 1000 * abs(servo.latency.mean - plan.size) if servo else np.inf
     if plan.kind in ("offset", "marker"):
         yield "offset_mm", offset_error_mm(alignment.offset, plan) if alignment else np.inf
-        if found and alignment:
+        if alignment:
             # Where the object hardly turns, a moved tracker and a moved marker are the same thing.
             poses = found.analysis.geometry.tracks[0].pose
             measured = with_offset(poses, alignment.offset)
@@ -182,9 +181,9 @@ class BenchmarkDiagnose:
         with Progress() as progress:
             for plan in made:
                 found = examine(self._log(plan), setups[plan.object])
-                verdicts[plan] = found.gap if found else "another object"
+                verdicts[plan] = found.gap
                 if plan.kind in NAMED:
-                    outside = [each.name for each in found.measurements if each.is_out] if found else []
+                    outside = [each.name for each in found.measurements if each.is_out]
                     named.setdefault(f"{plan.kind} {plan.size:g}", []).append(NAMED[plan.kind] in outside)
                 for name, error in recovery_errors(plan, found):
                     errors.setdefault(name, []).append(round(min(error, UNMEASURED), 1))
@@ -193,7 +192,9 @@ class BenchmarkDiagnose:
         counted = [plan for plan in made if plan.kind not in NAMED]
         clean = [plan for plan in made if plan.gap is None]
         wrong = [plan for plan in counted if verdicts[plan] != plan.gap]
-        with_other_object = (examine(self._log(plan), setups[OTHER_OBJECT[plan.object]]) for plan in clean)
+        with_other_object = (
+            seems_of_another_object(self._log(plan), setups[OTHER_OBJECT[plan.object]]) for plan in clean
+        )
         return {
             "right_gap": rate([verdicts[plan] == plan.gap for plan in counted if plan.gap]),
             "false_alarms": rate([verdicts[plan] is not None for plan in clean]),
@@ -201,7 +202,7 @@ class BenchmarkDiagnose:
             "wrong": {f"{plan.name} {plan.size:g}": verdicts[plan] for plan in wrong},
             "named": {name: rate(outcomes) for name, outcomes in named.items()},
             "recovery_errors": {name: sorted(values) for name, values in errors.items()},
-            "other_object_reported": rate([found is None for found in with_other_object]),
+            "other_object_reported": rate(list(with_other_object)),
         }
 
     def _pushes(self) -> dict[str, Any]:

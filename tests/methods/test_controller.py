@@ -68,7 +68,7 @@ def test_pushing_corrects_the_belief_and_a_reset_forgets_it(tblock, method):
         target = controller.step(pose[0], rod[0])
         first_target = first_target or (pose[0].clone(), rod[0].clone(), target)
         env.step(target_to_action(torch.tensor([target]), env.state))
-    assert controller.belief.mean[1] == pytest.approx(0.061, abs=0.025)
+    assert abs(controller.belief.mean[1] - 0.061) < 0.5 * abs(prior.mean[1] - 0.061)
     assert controller.belief.sigma[1] < 0.02
 
     controller.reset(GOAL)

@@ -212,3 +212,10 @@ def test_bad_arguments_are_refused(cli, planted):
     assert "already exists" in cli("fit", "tblock", log, "--out", "taken/notes.txt", status=2)
     assert "--pusher-radius" in cli("fit", "tblock", log, "--out", "a.json", "--pusher-radius", 10, status=2)
     assert Path("taken/notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("friction", [0.02, 0.5])
+def test_a_slick_rod_is_named_and_a_usual_one_is_not(cli, planted, friction):
+    log, _ = planted("rod_friction", friction)
+    (found,) = [each for each in cli("diagnose", "tblock", log)["measurements"] if each["name"] == "rod friction"]
+    assert found["is_out"] == (friction < 0.1)

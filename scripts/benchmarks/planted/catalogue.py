@@ -186,6 +186,7 @@ def plans(source: Source, split: Split, per_gap: int, clean: int, cables: int = 
             for gap in GAPS:
                 yield flawed_plan(gap, index)
     if source == "isaaclab":
+        seeds = itertools.count(FIRST_SEED[split] + 500)
         for _ in range(per_gap // 2):
             for friction in ROD_FRICTIONS:
                 yield plan("dynamics", "rod_friction", friction)

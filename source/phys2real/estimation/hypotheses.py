@@ -43,7 +43,6 @@ SPREAD_PRIOR = LogNormal(1.0, 0.25)
 ROD_FRICTION_PRIOR = LogNormal(0.4, 0.8)
 _PATCH_PRIOR = LogNormal(0.6, 0.7)
 """Of the radius of each foot, in radii of gyration. Large feet are an object that rests all over its underside."""
-_CREEP_PRIOR = LogNormal(0.3, 1.4)
 _USUAL_LATENCY = 0.05
 _LATENCY_SIGMA = 0.07
 _GIVE_SIGMA = 0.0007
@@ -78,6 +77,7 @@ class Model:
     """The planar engine's account of how a rod of this radius [m] pushes this object."""
 
     unknowns = UNKNOWNS
+    creep_prior = LogNormal(0.3, 1.4)
 
     def __init__(self, obj: PushObject, rod_radius: float) -> None:
         self.obj = obj
@@ -115,7 +115,7 @@ class Model:
                 support_radius=support_radius * SPREAD_PRIOR.at(vectors[..., SPREAD]),
                 feet=feet,
                 rod_friction=ROD_FRICTION_PRIOR.at(vectors[..., ROD_FRICTION]),
-                rod_creep=_CREEP_PRIOR.at(vectors[..., CREEP]),
+                rod_creep=self.creep_prior.at(vectors[..., CREEP]),
             ),
             latency=_USUAL_LATENCY + _LATENCY_SIGMA * vectors[..., LATENCY],
             give=_GIVE_SIGMA * vectors[..., GIVE],
@@ -154,3 +154,9 @@ class Model:
         )
         averaging = np.einsum("phw,ij->pwihj", pushes.shares, np.diag(self.to_metres)).reshape(count, -1, 6)
         return (poses.reshape(count, -1, 3 * waypoints) @ averaging).astype(float)
+
+
+class FirmRodModel(Model):
+    """The rod creeps little. One that may creep a lot moves the object as a slick one does, and hides that."""
+
+    creep_prior = LogNormal(0.3, 0.6)

@@ -28,7 +28,7 @@ _NEEDS_CONTACT = "more sightings of the object while it is pushed"
 _ZERO = (0.0, 0.0)
 """The trained range of a flaw that training does not have."""
 _AREA_TOLERANCE = 0.015
-_ROD_FRICTION_TOLERANCES = (0.02, 0.1)
+_ROD_FRICTION_TOLERANCES = (0.03, 0.08)
 _GAPS = get_args(Gap.__value__)
 
 
@@ -232,7 +232,8 @@ def _contact(contact: Contact | None, setup: TrainingSetup) -> Iterator[Measurem
     yield check("CoM outside the trained region", "cm", outside, _ZERO, 0.004, _FIT, where)
     radii = size * ranges.support_scale[0], size * ranges.support_scale[1]
     yield check("spread of the support", "cm", fitted.support_radius if fitted else None, radii, 0.1 * size, _FIT)
-    friction = fitted.rod_friction if fitted else None
+    # It goes without a sigma: pushes that do not tell leave it near the prior's 0.4.
+    friction = contact.firm_rod_friction if contact else None
     yield check("rod friction", "", friction, ranges.rod_friction, _ROD_FRICTION_TOLERANCES, _FIT)
     remedy = f"Look for a cable that drags, or a table that slopes. If it must stay, {_RETRAIN}"
     yield check("steady pull", "%", contact.pull if contact else None, (0.0, 0.5 * is_corrected), _above(0.07), remedy)

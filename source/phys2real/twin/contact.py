@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import shapely
@@ -11,7 +12,7 @@ from phys2real.dynamics.feet import ELLIPSOID, Mechanics
 from phys2real.episodes.pushes import Pushes, Segments
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.filter import Filter, filtered
-from phys2real.estimation.hypotheses import Model
+from phys2real.estimation.hypotheses import FirmRodModel, Model
 from phys2real.estimation.prior import shape_prior
 from phys2real.estimation.pull import PulledModel, pull_in
 from phys2real.geometry.arrays import Array
@@ -69,7 +70,19 @@ class Contact:
     """By how much that misses, as a share of the motion."""
     first_miss: float
     """When it first misses by more than it does on average [s]."""
-    pushes: int
+    taken_in: Pushes
+    """The pushes, as the filters took them."""
+
+    @property
+    def pushes(self) -> int:
+        return len(self.taken_in)
+
+    @cached_property
+    def firm_rod_friction(self) -> float:
+        """The median of the rod's friction, if the rod creeps little."""
+        obj, rod_radius, *_ = self.fitted.physics
+        found = filtered(FirmRodModel(obj, rod_radius), shape_prior(obj), self.taken_in)
+        return float(np.median(found.draws(512).rod_friction))
 
 
 def _as_trained(setup: TrainingSetup, rod_radius: float, rows: Array) -> Physics:
@@ -143,5 +156,5 @@ def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: f
         best_trained=_as_trained(setup, rod_radius, candidates[[best]]),
         unexplained=best_misses.sum() / (sizes + 0.002).sum(),
         first_miss=end_times[chosen][np.argmax(best_misses >= best_misses.mean())],
-        pushes=len(chosen),
+        taken_in=shuffled,
     )
