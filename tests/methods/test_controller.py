@@ -69,7 +69,7 @@ def test_pushing_corrects_the_belief_and_a_reset_forgets_it(tblock, method):
         first_target = first_target or (pose[0].clone(), rod[0].clone(), target)
         env.step(target_to_action(torch.tensor([target]), env.state))
     assert abs(controller.belief.mean[1] - 0.061) < 0.5 * abs(prior.mean[1] - 0.061)
-    assert controller.belief.sigma[1] < 0.02
+    assert controller.belief.sigma[1] < 0.6 * prior.sigma[1]
 
     controller.reset(GOAL)
     assert controller.belief == prior

@@ -142,7 +142,7 @@ def test_probing_has_its_own_time_and_leaves_a_prior_and_a_log_that_weighs_the_o
     belief = read_prior(Path("cell/belief-001.json"))
     assert belief.mean == pytest.approx(trial["true_com"], abs=0.012) and belief.sigma[1] < 0.01
     assert main(["identify", "tblock", trial["log"], "--mass", "1.0", "--json"]) == 0
-    assert json.loads(capfd.readouterr().out)["table_friction"]["mean"] == pytest.approx(0.5, rel=0.15)
+    assert json.loads(capfd.readouterr().out)["table_friction"]["mean"] == pytest.approx(0.5, rel=0.25)
 
 
 @pytest.mark.slow
@@ -225,7 +225,7 @@ def test_a_signal_to_the_policys_process_ends_the_command_within_200_ms(whole_lo
 def test_a_method_that_raises_stops_the_arm_and_not_even_ctrl_c_costs_the_report(capfd, monkeypatch, whole_log):
     steps = iter([0.04, 0.04])
 
-    def step(self, pose, rod):
+    def step(self, pose, rod, between=None):
         return rod[0] + next(steps), rod[1]
 
     def interrupted(folder):

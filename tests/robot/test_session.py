@@ -66,7 +66,7 @@ def test_a_pipe_arms_the_arm_only_once(simulated, session, tmp_path, monkeypatch
 
 
 def test_a_rehearsal_says_when_its_fault_never_came(simulated, session, capsys, monkeypatch, controller):
-    monkeypatch.setattr(controller, "step", lambda pose, rod: rod)
+    monkeypatch.setattr(controller, "step", lambda pose, rod, between: rod)
     session.rehearse(simulated[1], [replace(STAGING, fault="force")])
     assert "before its fault was due" in capsys.readouterr().err
 
@@ -74,10 +74,10 @@ def test_a_rehearsal_says_when_its_fault_never_came(simulated, session, capsys, 
 @pytest.mark.parametrize(
     ("step", "complaint"),
     [
-        (lambda pose, rod: sys.exit(3), "test_session.py, line .*SystemExit: 3"),
-        (lambda pose, rod: None, "TypeError"),
-        (lambda pose, rod: Belief((0, 0), (0, 0)), "sigma must be above zero"),
-        (lambda pose, rod: (math.nan, 0.0), "nan"),
+        (lambda pose, rod, between: sys.exit(3), "test_session.py, line .*SystemExit: 3"),
+        (lambda pose, rod, between: None, "TypeError"),
+        (lambda pose, rod, between: Belief((0, 0), (0, 0)), "sigma must be above zero"),
+        (lambda pose, rod, between: (math.nan, 0.0), "nan"),
     ],
 )
 def test_a_method_that_fails_ends_the_deployment(

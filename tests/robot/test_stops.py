@@ -43,7 +43,12 @@ def push(simulated, controller, tmp_path, whole_log):
 def scripted(controller, choose):
     """The controller, with its targets replaced by `choose(rod)`."""
     return SimpleNamespace(
-        reset=controller.reset, step=lambda pose, rod: choose(rod), prior=PRIOR, belief=PRIOR, ensemble_belief=None
+        reset=controller.reset,
+        step=lambda pose, rod, between: choose(rod),
+        prior=PRIOR,
+        belief=PRIOR,
+        ensemble_belief=None,
+        is_probing=False,
     )
 
 

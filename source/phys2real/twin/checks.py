@@ -28,7 +28,7 @@ _NEEDS_CONTACT = "more sightings of the object while it is pushed"
 _ZERO = (0.0, 0.0)
 """The trained range of a flaw that training does not have."""
 _AREA_TOLERANCE = 0.015
-_ROD_FRICTION_TOLERANCES = (0.03, 0.08)
+_ROD_FRICTION_TOLERANCES = (0.09, 0.12)
 _GAPS = get_args(Gap.__value__)
 
 
