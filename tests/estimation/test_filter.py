@@ -235,6 +235,7 @@ def test_a_curved_path_between_steps_is_used_in_any_order(run):
         (np.full((10_001, 6), 0.1), "at most 10000"),
         ([[0.1, 0.5, 0.0, 0.0, np.nan, 0.0]], "no number"),
         ([[0.1, np.inf, 0.0, 0.0, 0.4, 0.0]], "no number"),
+        ([[0.1, 500.0, 0.0, 0.0, 400.0, 0.0]], "Give metres"),
         ([[20.0, 0.5, 0.0, 0.0, 0.4, 0.0]], "20 s old"),
         ([[-0.1, 0.5, 0.0, 0.0, 0.4, 0.0]], "-0.1 s old"),
     ],

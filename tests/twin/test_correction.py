@@ -132,3 +132,11 @@ def test_diagnose_names_the_cable_unless_the_run_was_trained_with_it(cable_twin,
     for settings, is_out in ((setup.settings, True), (cable_twin.settings(setup.settings, setup.obj), False)):
         found = hold_against_training(analysis, [], replace(setup, settings=settings))
         assert [each.is_out for each in found if each.name == "steady pull"] == [is_out]
+
+
+def test_with_too_few_pushes_no_correction_is_tried_and_fit_warns_of_the_cable(cli, tmp_path):
+    log = write_log(tmp_path / "log.csv", PULL, 3)
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[: 1 + 13 * 12]))
+    twin = cli("fit", "tblock", log, "--out", "twin.json")
+    assert twin["prediction"]["correction"] is None
+    assert "Something pulls the object" in " ".join(twin["warnings"])

@@ -167,9 +167,10 @@ def _read_columns(path: Path, optional: tuple[str, ...], note: str | None) -> Ta
     try:
         return read_table(path, REQUIRED, "episode", (*optional, *FORCES), note)
     except InputError as error:
-        table = read_table(path, REQUIRED, "episode", optional, note)
-        table.warnings.append(f"The force is not used: {error}")
-        return table
+        problem = f"The force is not used. Mend or empty its cell: {error}"
+    table = read_table(path, REQUIRED, "episode", optional, note)
+    table.warnings.append(problem)
+    return table
 
 
 def read_log(path: Path, size: float, in_full: bool = False) -> Log:

@@ -37,8 +37,11 @@ def _pose(values: Sequence[float] | Array, name: str) -> tuple[float, float, flo
     return x, y, math.remainder(yaw, math.tau)
 
 
-def _trail(between: ArrayLike, period: float) -> Trail | None:
-    """Those of the rows that are from the last `period` [s], in order of time; or None if there are none."""
+def _trail(between: ArrayLike, period: float, now: Sequence[float]) -> Trail | None:
+    """Those of the rows that are from the last `period` [s], in order of time; or None if there are none.
+
+    `now` is the object's x and y and the rod's, at this step.
+    """
     usage = "Give rows of (age in seconds, object x, y, yaw, pusher x, y), with NaN only for an unseen object."
     try:
         rows = np.array(between, dtype=float, ndmin=2)
@@ -51,6 +54,8 @@ def _trail(between: ArrayLike, period: float) -> Trail | None:
     ages = rows[:, 0]
     if not np.isfinite(ages).all() or np.isnan(rows[:, 4:]).any() or (np.abs(rows[:, 1:]) > 1e4).any():
         raise InputError(f"between holds a value that is no number, or is far too large. {usage}")
+    if (np.abs(rows[:, [1, 2, 4, 5]] - now) > MAX_OBJECT_DISTANCE).any():
+        raise InputError(f"between has a position over {MAX_OBJECT_DISTANCE:g} m from the present one. Give metres.")
     if ages.min() < 0 or ages.min() > period:
         raise InputError(f"The newest row of between is {ages.min():g} s old, not from 0 to {period:g} s. {usage}")
     _, newest_first = np.unique(ages, return_index=True)
@@ -196,7 +201,7 @@ class Controller:
                 f"The rod at ({rod[0]:g}, {rod[1]:g}) is more than a step outside the workspace. "
                 f"First move it to {workspace.describe()}."
             )
-        trail = None if between is None else _trail(between, self.period)
+        trail = None if between is None else _trail(between, self.period, (*pose[:2], *rod))
         x, y = self._batch.step(np.array([pose]), np.array([rod]), trail)[0].tolist()
         if self.prior_is_contradicted and not self._has_warned:
             self._has_warned = True

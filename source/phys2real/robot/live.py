@@ -38,15 +38,20 @@ class LiveView:
         """Show how the trial stands, and what the controller now believes."""
         distance, angle = pose_error(status.pose, status.goal)
         error = f"{100 * distance:.1f} cm, {math.degrees(angle):.0f}°"
+        is_probing = status.phase == "pushing" and self._controller.is_probing
+        phase = "probing" if is_probing else status.phase
         self._rows = [
-            (self._title, f"{status.phase}, {status.time:.1f} s, {status.force:.0f} N"),
+            (self._title, f"{phase}, {status.time:.1f} s, {status.force:.0f} N"),
             ("pose error", error),
             *self._belief_rows(),
         ]
         is_line_due = status.wants_target and status.time >= self._printed_at + PLAIN_LINE_SECONDS - _STEP_JITTER
         if is_line_due and not self._live.is_started:
             self._printed_at = status.time
-            note(f"  {status.time:4.1f} s  pose error {error}  CoM {self._controller.belief}")
+            note(
+                f"  {status.time:4.1f} s  pose error {error}  CoM {self._controller.belief}"
+                + "  (probing)" * is_probing
+            )
 
     def _belief_rows(self) -> list[tuple[str, str]]:
         """The prior, the students' estimate if there is one, and the method's belief if it is neither of those."""

@@ -16,7 +16,7 @@ from phys2real.task.workspace import Workspace
 from phys2real.twin.alignment import Alignment, as_trained, touching
 from phys2real.twin.analysis import Analysis, Geometry
 from phys2real.twin.attempts import Attempt
-from phys2real.twin.contact import LEAST_PUSHES, Contact, Fit, trained_com_regions
+from phys2real.twin.contact import LEAST_PUSHES, PULL_TOLERANCE, Contact, Fit, trained_com_regions
 from phys2real.twin.estimate import VAGUE, Estimate
 from phys2real.twin.measurement import Gap, Measurement, Rank, Unit
 from phys2real.twin.servo import ServoFit
@@ -236,7 +236,9 @@ def _contact(contact: Contact | None, setup: TrainingSetup) -> Iterator[Measurem
     friction = contact.firm_rod_friction if contact else None
     yield check("rod friction", "", friction, ranges.rod_friction, _ROD_FRICTION_TOLERANCES, _FIT)
     remedy = f"Look for a cable that drags, or a table that slopes. If it must stay, {_RETRAIN}"
-    yield check("steady pull", "%", contact.pull if contact else None, (0.0, 0.5 * is_corrected), _above(0.07), remedy)
+    yield check(
+        "steady pull", "%", contact.pull if contact else None, (0.0, 0.5 * is_corrected), _above(PULL_TOLERANCE), remedy
+    )
     remedy = f"Look for a sticky patch or an object that rocks. If there is none, {_RETRAIN}"
     yield check("motion unexplained", "%", contact.unexplained if contact else None, _ZERO, 0.33, remedy)
 

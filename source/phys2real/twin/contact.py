@@ -25,6 +25,8 @@ from phys2real.twin.training_setup import TrainingSetup
 LEAST_PUSHES = 6
 MOST_PUSHES = 150
 """More pushes than this are thinned evenly: by then the engine's own error is all that is left."""
+PULL_TOLERANCE = 0.07
+"""The engine's own errors can pass for a pull of this share of the sliding friction."""
 _CANDIDATES = 512
 """So many sets of parameters are tried from the trained range."""
 _USUAL_LATENCY = 0.02

@@ -20,7 +20,7 @@ from phys2real.task.settings import Situation
 from phys2real.twin.alignment import Alignment, as_trained
 from phys2real.twin.analysis import MIXED_WARNING, Analysis, analyse
 from phys2real.twin.attempts import Attempt
-from phys2real.twin.contact import CONTACT_QUANTITIES, nominal
+from phys2real.twin.contact import CONTACT_QUANTITIES, PULL_TOLERANCE, nominal
 from phys2real.twin.estimate import VAGUE, Estimate
 from phys2real.twin.record import MAX_FAILURES, CorrectionTest, Errors, Prediction, Twin
 from phys2real.twin.replay import Physics
@@ -86,6 +86,7 @@ def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: C
     default_errors = []
     fitted_errors = []
     corrected_errors = []
+    was_trained = False
     for fold in range(folds):
         # The targets are left out, as the servo has no part in predicting a push.
         seen = [replace(episode, target=None) for index, episode in enumerate(episodes) if index % folds != fold]
@@ -102,7 +103,9 @@ def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: C
         moved = setup.displacement(motion_between(starts, ends)) > 0.002 + 2 * analysis.geometry.noise_size
         default_errors.append(_prediction_errors(unseen, as_trained(setup), default)[moved])
         fitted_errors.append(_prediction_errors(unseen, alignment, fitted)[moved])
-        corrected_errors.append(_prediction_errors(unseen, alignment, _corrected(analysis) or fitted)[moved])
+        corrected = _corrected(analysis)
+        was_trained |= corrected is not None
+        corrected_errors.append(_prediction_errors(unseen, alignment, corrected or fitted)[moved])
         on_fold()
 
     before = np.concatenate(default_errors)
@@ -118,7 +121,7 @@ def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: C
         before=_summary(before),
         after=_summary(after),
         better=np.sum(setup.displacement(after) < setup.displacement(before)),
-        correction=CorrectionTest(error_share=share, is_kept=is_kept),
+        correction=CorrectionTest(error_share=share, is_kept=is_kept) if was_trained else None,
     )
 
 
@@ -238,6 +241,12 @@ def fit(
         **_mechanics(analysis, prediction),
     )
     warnings = [*_warnings(analysis, setup), *weight.warnings]
+    pull = analysis.contact.pull if analysis.contact else None
+    if pull and pull.mean > PULL_TOLERANCE + 2 * pull.sigma and twin.learned_correction is None:
+        warnings.append(
+            f"Something pulls the object with {pull.mean:.0%} of its sliding friction, and the twin lacks that. It may "
+            "also pass for an offset. Remove the cable, or fit more trials so that a correction can be learned."
+        )
     if twin.predicts_worse:
         warnings.append(
             "The twin predicts unseen pushes worse than before. Fit more trials, all of one state of the cell."

@@ -153,7 +153,9 @@ class Twin(Record):
         return tested.after.position_mean > tested.before.position_mean and 2 * tested.better < tested.pushes
 
     def cuts(self, base: TaskSettings, obj: PushObject) -> Iterator[str]:
-        """A sentence for each way in which training cannot follow the twin."""
+        """A sentence for each way in which training cannot follow the twin, or should not."""
+        if self.predicts_worse:
+            yield "This twin predicted unseen pushes worse than the default one. Fit more trials before relying on it."
         for name in ("pose_latency", "command_latency"):
             found = getattr(self, name)
             if found and found.mean > base.period:

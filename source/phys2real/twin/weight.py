@@ -37,10 +37,10 @@ def weight_from(weighing: "Weighing | None", episodes: Sequence[Episode], mass: 
     if weighing is None:
         if any(episode.force is not None for episode in episodes):
             return Weight(warnings=("The logs have a force, but too little steady sliding to weigh the object by.",))
-        return Weight(warnings=() if mass is None else ("The mass is not used: the logs have no force_x and force_y.",))
+        return Weight(warnings=() if mass is None else ("The mass is not used: no force in newtons was read.",))
     if not weighing.is_sure:
         force = f"{GRAVITY * weighing.mean:.1f} ± {GRAVITY * weighing.sigma:.1f} N"
-        return Weight(warnings=(f"The object is too light to weigh: sliding it takes {force}. Add logs, or weight.",))
+        return Weight(warnings=(f"The object is too light to weigh: the logs show {force} for sliding. Add trials.",))
     least, most = FRICTIONS
     if not least <= weighing.mean / (mass or min(max(weighing.mean, MASSES[0]), MASSES[1])) <= most:
         force = f"{GRAVITY * weighing.mean:.3g}"
