@@ -30,7 +30,7 @@ def test_each_benchmark_has_a_help_of_its_own(name, capsys):
 
 def test_an_unknown_benchmark_is_refused_with_the_names_of_the_others(capsys):
     assert benchmark.main(["filtre"]) == 2
-    assert "filter, long-logs" in capsys.readouterr().err
+    assert "filter, tables, long-logs" in capsys.readouterr().err
 
 
 def fake_checkout(folder, main):

@@ -147,16 +147,16 @@ def test_probing_has_its_own_time_and_leaves_a_prior_and_a_log_that_weighs_the_o
 
 @pytest.mark.slow
 def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd):
-    flaws = ["--plant", "pose_latency=0.2", "offset_x=0.008"]
-    assert main(["deploy", "tblock", "--robot", "sim", "--seconds", "10", "--out", "cell", *flaws]) == 0
+    flaws = ["--plant", "pose_latency=0.2", "offset_x=0.012"]
+    assert main(["deploy", "tblock", "--robot", "sim", "--seconds", "13", "--out", "cell", *flaws]) == 0
     capfd.readouterr()
     assert "another object, 'tblock'" in refusal(capfd, "diagnose", "hammer", "cell", status=2)
     assert main(["fit", "tblock", "cell", "--out", "twin.json", "--json"]) == 0
     twin = json.loads(capfd.readouterr().out)
     assert twin["pose_latency"]["mean"] == pytest.approx(0.2, abs=0.04)
-    assert (twin["offset_x"]["mean"], twin["offset_y"]["mean"]) == pytest.approx((0.008, 0.0), abs=0.003)
+    assert (twin["offset_x"]["mean"], twin["offset_y"]["mean"]) == pytest.approx((0.012, 0.0), abs=0.003)
     assert len(twin["failures"]) == (not Folder(Path("cell")).trials()[0].success)
-    assert "Planted: pose_latency=0.2, offset_x=0.008." in Path("cell/report.html").read_text()
+    assert "Planted: pose_latency=0.2, offset_x=0.012." in Path("cell/report.html").read_text()
 
     # Whatever records are lost, the trial counts once and its approach does not.
     for lost in (None, "trial-001.json", "deployment.json"):

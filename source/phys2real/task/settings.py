@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
 from phys2real.dynamics.correction import Correction
 from phys2real.dynamics.feet import Feet
@@ -80,13 +80,19 @@ class Probe(Record):
     """It stops after this long at the latest."""
 
 
+def _is_a_creep(bounds: tuple[float, float]) -> tuple[float, float]:
+    if max(bounds) > 10:
+        raise ValueError("a creep is at most 10")
+    return bounds
+
+
 class Randomisation(Record):
     """Uniform ranges, drawn for each environment at every reset."""
 
     mass_scale: PositiveRange = (0.8, 1.2)
     table_friction: PositiveRange = (0.3, 0.7)
     rod_friction: Range = (0.2, 0.8)
-    rod_creep: Range = (0.0, 0.0)
+    rod_creep: Annotated[Range, AfterValidator(_is_a_creep)] = (0.0, 0.0)
     """In the planar engine, how far a rod that sticks still slips, for each unit that its friction moves the object."""
     support_scale: PositiveRange = (0.6, 1.7)
     """The planar engine's support radius, in radii of gyration of the object."""

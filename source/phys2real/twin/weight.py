@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 MASSES = (0.001, 50.0)
 """What an arm could push weighs this much [kg]."""
-FRICTIONS = (0.02, 3.0)
+FRICTIONS = (0.01, 3.0)
 """Any table has a coefficient of friction between these."""
 
 
@@ -35,9 +35,11 @@ def require_mass(mass: float | None) -> None:
 def weight_from(weighing: "Weighing | None", episodes: Sequence[Episode], mass: float | None) -> Weight:
     """What the `weighing` of these episodes tells, with the object's `mass` [kg] if that is known."""
     if weighing is None:
+        if mass is None:
+            return Weight()
         if any(episode.force is not None for episode in episodes):
             return Weight(warnings=("The logs have a force, but too little steady sliding to weigh the object by.",))
-        return Weight(warnings=() if mass is None else ("The mass is not used: no force in newtons was read.",))
+        return Weight(warnings=("The mass is not used: no force in newtons was read.",))
     if not weighing.is_sure:
         force = f"{GRAVITY * weighing.mean:.1f} ± {GRAVITY * weighing.sigma:.1f} N"
         return Weight(warnings=(f"The object is too light to weigh: the logs show {force} for sliding. Add trials.",))
