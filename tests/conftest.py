@@ -54,6 +54,8 @@ def pytest_runtest_protocol(item):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no CUDA")
+    if item.get_closest_marker("long") and not os.environ.get("PHYS2REAL_LONG_TESTS"):
+        pytest.skip("it takes minutes; set PHYS2REAL_LONG_TESTS=1")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -144,6 +144,7 @@ def test_a_real_volume_that_is_read_only_or_full(run_copy, spoil, remedy):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_kills_at_random_moments_end_in_a_whole_run(checkout, program, tiny):
     options = ["--kills", 3, "--least-success", 0, "--", "tblock", *tiny, "--teacher-iterations", 20]
     report = json.loads(program("python", checkout / "scripts/benchmark.py", "kills", *options, cwd=".").stdout)

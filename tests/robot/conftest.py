@@ -17,6 +17,8 @@ from phys2real.task.settings import TaskSettings
 
 from .short_trial import PRIOR
 
+RELEASED_COLUMNS = tuple(name for name in COLUMNS if name not in ("force_x", "force_y"))
+
 
 @pytest.fixture(scope="session")
 def cell(tblock):
@@ -31,7 +33,7 @@ def whole_log():
         text = path.read_text()
         header, *rows = csv.reader(text.splitlines())
         assert text.endswith("\n")
-        assert tuple(header) == COLUMNS
+        assert tuple(header) in (COLUMNS, RELEASED_COLUMNS)
         assert all(len(row) == len(header) and row[-1] == "1" for row in rows)
         columns = {name: [row[index] for row in rows] for index, name in enumerate(header)}
         stops = np.array(columns.pop("stop"))

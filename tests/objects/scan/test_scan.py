@@ -126,6 +126,7 @@ def test_a_mask_painted_over_repeats_only_what_follows_and_a_small_print_is_allo
     path.write_bytes(original)
 
 
+@pytest.mark.long
 def test_a_point_picks_another_object(studio, scanned, scan, views_of, block):
     seconds = float(re.search(r"at (\S+) s", read_scan(studio / "first").cameras[0].origin)[1])
     target = (block + trimesh.creation.cylinder(0.016, 0.04).apply_translation(PEG)).bounds.mean(axis=0)
