@@ -288,3 +288,12 @@ def push_arrays(
         device="cpu",
     )
     return poses_after
+
+
+def try_paths(outline: Array, rod_radius: float, paths: Array, alternatives: Mechanics) -> Array:
+    """The motion (n, k, 3) that each of `paths` (n, waypoints, 2) in the object's frame makes under each of k rows."""
+    count = len(alternatives.com)
+    rows = Mechanics(*(np.concatenate([values] * len(paths)) for values in alternatives))
+    at_origin = np.zeros((len(rows.com), 3))
+    motions = push_arrays(outline, np.array([rod_radius]), paths.repeat(count, axis=0), at_origin, rows)
+    return motions.reshape(len(paths), count, 3)

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.dynamics.feet import Mechanics
-from phys2real.dynamics.kernel import push_arrays
+from phys2real.dynamics.kernel import try_paths
 from phys2real.estimation.filter import Filter
 from phys2real.geometry.arrays import Array
 
@@ -26,10 +25,7 @@ def forecast(estimator: Filter, paths: Array) -> Forecast:
     bank = estimator.bank
     model = bank.model
     draws = estimator.draws(_DRAWS)
-    mechanics = Mechanics(*(np.concatenate([values] * len(paths)) for values in draws))
-    starts = np.zeros((len(paths) * _DRAWS, 3))
-    motions = push_arrays(model.outline, np.array([model.rod_radius]), paths.repeat(_DRAWS, axis=0), starts, mechanics)
-    motions = motions.reshape(len(paths), _DRAWS, 3)
+    motions = try_paths(model.outline, model.rod_radius, paths, draws)
 
     in_metres = motions * model.to_metres
     mean = in_metres.mean(axis=1, keepdims=True)

@@ -138,7 +138,8 @@ class Prober:
 
     is_probing: np.ndarray
 
-    def __init__(self, run: Run, filters: Filters, policy: Policy) -> None:
+    def __init__(self, run: Run, filters: Filters, policy: Policy, most_steps: int) -> None:
+        self._most_steps = most_steps
         self._settings = run.settings
         self._planner = _Planner(run)
         self._filters = filters
@@ -148,7 +149,7 @@ class Prober:
         self._policy.reset(scene, goal)
         self._tables = [_Table(self._planner, each, np.zeros(3), np.zeros(2)) for each in self._filters.filters]
         self._targets = [table.targets() for table in self._tables]
-        self._steps_left = round(self._settings.probe.seconds * self._settings.rate)
+        self._steps_left = self._most_steps
         self.is_probing = np.ones(len(goal), bool)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
@@ -178,4 +179,4 @@ class ProbingMethod(Method):
 
     def build(self, run: Run) -> tuple[Estimator, Policy]:
         filters = Filters(run)
-        return filters, Prober(run, filters, self.policy(run))
+        return filters, Prober(run, filters, self.policy(run), self.probing_steps(run))

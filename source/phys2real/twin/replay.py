@@ -7,7 +7,7 @@ import numpy as np
 
 from phys2real.dynamics.correction import Correction, Step
 from phys2real.dynamics.feet import Mechanics
-from phys2real.dynamics.kernel import push_arrays
+from phys2real.dynamics.kernel import try_paths
 from phys2real.episodes.pushes import Pushes
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import motion_between, moved, to_base_frame, to_object_frame
@@ -26,22 +26,22 @@ class Physics(NamedTuple):
     """A row for each of k alternatives."""
     correction: Correction | None = None
 
+    def _uncorrected(self, starts: Array, paths: Array) -> Array:
+        return moved(starts[:, None], try_paths(np.array(self.obj.outline), self.rod_radius, paths, self.mechanics))
+
     def steps(self, starts: Array, paths: Array) -> Step:
         """The uncorrected steps (n, k) from poses (n, 3), for paths (n, waypoints, 2) in the frames of those poses."""
-        outline = np.array(self.obj.outline)
-        alternatives = len(self.mechanics.com)
-        rows = Mechanics(*(np.concatenate([values] * len(paths)) for values in self.mechanics))
-        at_origin = np.zeros((len(rows.com), 3))
-        motions = push_arrays(outline, np.array([self.rod_radius]), paths.repeat(alternatives, axis=0), at_origin, rows)
-        before = starts[:, None].repeat(alternatives, axis=1)
-        after = moved(before, motions.reshape(len(paths), alternatives, 3))
+        before = starts[:, None]
+        after = self._uncorrected(starts, paths)
         rod = to_base_frame(paths[:, -1:], before)
-        return Step.of(outline, np.array(self.obj.gyration_radius), self.mechanics.com, before, after, rod)
+        size = np.array(self.obj.gyration_radius)
+        return Step.of(np.array(self.obj.outline), size, self.mechanics.com, before, after, rod)
 
     def push(self, starts: Array, paths: Array) -> Array:
         """The poses (n, k, 3) that `steps` lead to, with the correction."""
-        steps = self.steps(starts, paths)
-        return steps.after if self.correction is None else steps.corrected(self.correction.network)
+        if self.correction is None:
+            return self._uncorrected(starts, paths)
+        return self.steps(starts, paths).corrected(self.correction.network)
 
     def one_step(self, pushes: Pushes) -> Array:
         """The motion (pushes, k, 3) in each push."""
