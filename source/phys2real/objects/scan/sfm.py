@@ -3,6 +3,7 @@
 import itertools
 import os
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,6 +24,8 @@ def _stoppable(work: Callable[..., Any], *arguments: Any, **options: Any) -> Any
     """Call a COLMAP function in another thread, and cancel it on Ctrl-C, which reaches only the main thread."""
     token = pycolmap.CancellationToken()
     with ThreadPoolExecutor(1) as thread:
+        # An executor does not wait for a thread whose start was interrupted, so the thread starts before the work.
+        thread.submit(time.sleep, 0).result()
         try:
             return thread.submit(work, *arguments, **options, cancellation_token=token).result()
         finally:
