@@ -20,6 +20,7 @@ BENCHMARKS = {
     "long-logs": Benchmark("long_logs", "how the time and memory of `identify` grow with a log, up to its limit"),
     "diagnose": Benchmark("diagnose", "`diagnose` and `fit` on logs with a planted flaw, real pushes and long logs"),
     "deploy": Benchmark("deploy", "the time of one control step, and how soon `deploy` is ready to move"),
+    "depth": Benchmark("depth.main", "the depth tracker on real frames and in the simulated cell, and its cost"),
     "import": Benchmark("importing", "how the time and memory of `import` grow with a mesh's faces"),
     "prior": Benchmark("prior", "the vision prior on rendered objects whose centre of mass is known"),
     "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos and a rendered video"),

@@ -10,11 +10,12 @@ import tyro
 from benchmarks.rendered_objects import draw_object, photograph
 from phys2real.cli.main import execute
 from phys2real.cli.output import print_json
-from phys2real.cli.prior import MAX_PHOTOS, ProviderOptions, ask
+from phys2real.cli.prior import MAX_PHOTOS, ProviderOptions
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import shape_prior
 from phys2real.estimation.vision.pooling import VisionPrior
+from phys2real.estimation.vision.queries import ask
 from phys2real.estimation.vision.question import Question, write_questions
 from phys2real.evaluation.statistics import Z_90
 from phys2real.files import new_folder, write_json

@@ -9,6 +9,7 @@ __all__ = [
     "Belief",
     "Beliefs",
     "Controller",
+    "DepthFrame",
     "Frame",
     "InputError",
     "Method",
@@ -21,6 +22,7 @@ __all__ = [
     "identify",
     "mirrored",
     "register_method",
+    "track",
     "train",
 ]
 
@@ -29,11 +31,13 @@ if TYPE_CHECKING:
     from phys2real.api.evaluating import evaluate
     from phys2real.api.exporting import export
     from phys2real.api.identifying import identify
+    from phys2real.api.tracking import track
     from phys2real.api.training import train
     from phys2real.estimation.belief import Belief, Beliefs
     from phys2real.methods.controller import Controller
     from phys2real.methods.method import Method
     from phys2real.methods.registry import register_method
+    from phys2real.robot.depth.frame import DepthFrame
     from phys2real.task.observations import mirrored
     from phys2real.task.scene import Frame, Scene
     from phys2real.task.state import State
@@ -42,6 +46,7 @@ else:
         "Belief": "estimation.belief",
         "Beliefs": "estimation.belief",
         "Controller": "methods.controller",
+        "DepthFrame": "robot.depth.frame",
         "Frame": "task.scene",
         "Method": "methods.method",
         "Scene": "task.scene",
@@ -52,6 +57,7 @@ else:
         "identify": "api.identifying",
         "mirrored": "task.observations",
         "register_method": "methods.registry",
+        "track": "api.tracking",
         "train": "api.training",
     }
 

@@ -1,5 +1,6 @@
 """Starting a helper process, and the pipes that it talks through."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -13,14 +14,16 @@ EXIT_SECONDS = 10.0
 
 
 @contextmanager
-def child(module: str, *pipes: Connection) -> Iterator["subprocess.Popen[bytes]"]:
+def child(module: str, *pipes: Connection, **variables: str) -> Iterator["subprocess.Popen[bytes]"]:
     """Run `module`, handing `pipes` over to it. It must exit by itself once their other ends are closed.
 
     It has its own session, so Ctrl-C and Ctrl-Z at the terminal reach only this process, and the child can react.
+    `variables` are added to its environment.
     """
     descriptors = [pipe.fileno() for pipe in pipes]
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", module, *map(str, descriptors)],
+        env=os.environ | variables,
         pass_fds=descriptors,
         start_new_session=True,
         stdin=subprocess.DEVNULL,

@@ -17,7 +17,7 @@ from phys2real.task.settings import TaskSettings
 
 from .short_trial import PRIOR
 
-RELEASED_COLUMNS = tuple(name for name in COLUMNS if name not in ("force_x", "force_y"))
+RELEASED_COLUMNS = tuple(name for name in COLUMNS if name not in ("force_x", "force_y", "confidence"))
 
 
 @pytest.fixture(scope="session")

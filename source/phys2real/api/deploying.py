@@ -8,10 +8,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from phys2real.api.depth_camera import STAND_IN, CameraOptions, UnknownObject, known_surface, with_goal_yaw
 from phys2real.api.options import require_seed
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief, finite_numbers
-from phys2real.estimation.prior import read_prior
+from phys2real.estimation.prior import read_prior, shape_prior
 from phys2real.files import output_folder, require_writable
 from phys2real.geometry.offsets import describe
 from phys2real.geometry.poses import Pose
@@ -19,19 +20,29 @@ from phys2real.methods.cases import RANDOM_CASE, Case, choose_cases
 from phys2real.methods.controller import Controller
 from phys2real.methods.method import Method
 from phys2real.methods.registry import default_method, require_method
-from phys2real.objects.model import PushObject
+from phys2real.objects.digest import same_outline
+from phys2real.objects.model import Point, PushObject, find_object, load_object
 from phys2real.pages import REPORT_FILE
 from phys2real.robot.calibration import Calibration, read_calibration
 from phys2real.robot.cell import Cell
-from phys2real.robot.connecting import CALIBRATION_FILE, beside_cell_file, find_cell, is_simulated, open_cell
+from phys2real.robot.connecting import (
+    CALIBRATION_FILE,
+    Quarry,
+    TrackerChoice,
+    beside_cell_file,
+    find_cell,
+    is_simulated,
+    open_cell,
+)
 from phys2real.robot.operator import at_terminal
 from phys2real.robot.records import Deployment, Folder, Trial
 from phys2real.robot.report import summarise, write_report
 from phys2real.robot.session import DryRun, Session
 from phys2real.robot.signals import on_stop_signals
 from phys2real.robot.sim.faults import Fault, Flaws, parse_flaws
+from phys2real.robot.sim.referee import Referee
 from phys2real.robot.sim.staging import Staging, standard_staging, true_calibration
-from phys2real.robot.suiting import fit_cell
+from phys2real.robot.suiting import fit_cell, require_suited
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
 from phys2real.task.goals import GoalYaw, is_position_alone
@@ -54,6 +65,8 @@ class DeployResult:
     """Where the records, the logs and the report are. A dry run does not make it."""
     dry_run: DryRun | None = None
     """After a dry run: its checks, where the rod would land, and the policy's first target."""
+    object_folder: Path | None = None
+    """Where the object is saved, if a depth camera took its shape."""
 
     @property
     def report(self) -> Path:
@@ -62,12 +75,23 @@ class DeployResult:
 
     def to_json(self) -> dict[str, Any]:
         """The object that `phys2real deploy --json` prints."""
+        saved = {} if self.object_folder is None else {"object": str(self.object_folder)}
         if self.dry_run is not None:
             checks = [asdict(check) for check in self.dry_run.checks]
-            return {"trials": [], "checks": checks, "landing": self.dry_run.landing, "target": self.dry_run.target}
+            return {
+                "trials": [],
+                "checks": checks,
+                "landing": self.dry_run.landing,
+                "target": self.dry_run.target,
+            } | saved
         folder = Folder(self.folder)
         trials = [{**trial.model_dump(), "log": str(folder.log(trial.number))} for trial in self.trials]
-        return {"trials": trials, **summarise(self.trials), "simulated": self.simulated, "report": str(self.report)}
+        return {
+            "trials": trials,
+            **summarise(self.trials),
+            "simulated": self.simulated,
+            "report": str(self.report),
+        } | saved
 
 
 def deploy(
@@ -91,6 +115,13 @@ def deploy(
     fault: Fault | None = None,
     seed: int = 0,
     plant: Sequence[str] = (),
+    tracker: TrackerChoice | None = None,
+    on_table: str | Path | None = None,
+    point: Sequence[float] | None = None,
+    mass: float | None = None,
+    save_object: str | Path | None = None,
+    vision: bool = True,
+    record_frames: bool = False,
     on_result: Callable[[DeployResult], object] = lambda result: None,
 ) -> DeployResult:
     """Push with a trained run on a Franka, or rehearse in a simulated cell. Call it from the main thread.
@@ -101,7 +132,8 @@ def deploy(
     Args:
         run: A run folder, the name of a shipped run, or an open `Run`.
         robot: The arm's address, or "sim".
-        object: For a run that takes any object: an object's folder, or the name of a built-in one.
+        object: For a run that takes any object: an object's folder, or the name of a built-in one. Without it, a depth
+            camera takes the shape of what lies on the table.
         prior: A belief about the centre of mass, or a prior file. By default the scenario's prior, or else the
             centroid at uniform density.
         trials: How many to attempt.
@@ -120,6 +152,13 @@ def deploy(
         fault: For sim, a fault to plant in each trial.
         seed: For sim, decides the physical parameters, the noise and the rod's start.
         plant: For sim, lasting flaws, each as "NAME=VALUE".
+        tracker: "depth" for a depth camera, in place of the cell file's tracker.
+        on_table: For sim with a depth camera, the object that really lies there, of which the controller is not told.
+        point: For a depth camera, x and y [m] of the object in the base frame, if other things are on the table.
+        mass: That of an object whose shape the camera takes [kg]. By default 0.5.
+        save_object: A new folder for that object. By default objects/seen-NUMBER.
+        vision: Whether to ask a vision-language model for that object's prior, if ANTHROPIC_API_KEY is set.
+        record_frames: Write a depth camera's frames beside each trial's log, for `track`.
         on_result: Is given the result as soon as there is one, even if Ctrl-C or an error cut the trials short.
 
     Raises:
@@ -129,17 +168,28 @@ def deploy(
     run_name = os.fspath(run.folder if isinstance(run, Run) else run)
     if not isinstance(object, str | os.PathLike | None):
         raise InputError("An arm needs the object's height and mass too. Give a folder from `import` as the object.")
-    run = (run if isinstance(run, Run) else Run.open(run)).with_task(task).with_object(object).with_goal_yaw(goal_yaw)
+    run = (run if isinstance(run, Run) else Run.open(run)).with_task(task)
+    simulated = is_simulated(robot)
+    cell_file = None if cell is None else Path(cell)
+    found_cell = find_cell(robot, cell_file, run.settings.pusher, tracker)
+    camera = CameraOptions(on_table, point, mass, save_object, vision, record_frames)
+    is_unknown = found_cell.has_depth_camera and object is None and run.info.takes_any_object
+    camera.check(found_cell.has_depth_camera, simulated, is_unknown, has_prior=not (prior is None and scenario is None))
+    # Until the camera has seen an unknown object, a stand-in lets all else be checked before anything starts.
+    run = run.with_object(STAND_IN if is_unknown else object)
+    surface = known_surface(run) if found_cell.has_depth_camera and not is_unknown else None
+    run = with_goal_yaw(run, goal_yaw, surface)
     method = default_method(run) if method is None else method
     definition = require_method(method, run)
     settings = run.settings
-    simulated = is_simulated(robot)
     goals = settings.trial_goals if goal is None else (_checked_goal(goal),)
     seconds = settings.trial.seconds if seconds is None else seconds
     plant = (plant,) if isinstance(plant, str) else tuple(plant)
     require_seed(seed)
     _check_trials(trials, seconds, needs_operator=not (simulated or dry_run))
     _check_planting(fault, plant, simulated)
+    flaws = parse_flaws(plant)
+    flaws.require_suited(found_cell.has_depth_camera)
 
     case = _choose_case(run.obj, scenario, prior, simulated)
     if definition.prior == "truth" and prior is None:
@@ -148,22 +198,17 @@ def deploy(
         raise InputError(
             f"--keep-learning needs the method 'filter' or 'probe'. {method!r} would count a belief twice."
         )
-    if keep_learning and simulated and case.com is None:
+    true_folder = run.object_folder if on_table is None else find_object(os.fspath(on_table))
+    true_object = run.obj if on_table is None else load_object(true_folder)
+    is_told = not is_unknown and same_outline(true_object, run.obj)
+    true_com = case.com if is_told else choose_cases(true_object)[0].com
+    if keep_learning and simulated and true_com is None:
         raise InputError("This simulated object has another centre of mass in each trial. Leave --keep-learning out.")
 
-    cell_file = None if cell is None else Path(cell)
-    found_cell = find_cell(robot, cell_file, settings.pusher)
     if run.info.settings.variety is not None:  # it was trained with all manner of pushers
         run = run.with_settings(pusher=found_cell.pusher)
     fitted_cell = fit_cell(found_cell, run.obj, run.settings)
-    in_cell = replace(run.with_settings(pusher=fitted_cell.pusher), cell_workspace=fitted_cell.workspace)
-    if settings.frame == "contact":
-        require_room(in_cell)
-    controller = Controller(in_cell, case.prior, method)
-    for each in reversed(goals):
-        controller.reset(each)
-        _require_room_around(each, fitted_cell, settings.goal_margin / 2)
-
+    controller = _controller(run, fitted_cell, case.prior, method, goals)
     deployment = Deployment(
         run=run_name,
         policy=_policy_digest(run, definition),
@@ -186,37 +231,79 @@ def deploy(
         correction=settings.correction,
         planted=plant if fault is None else (fault, *plant),
     )
-    stagings = _stagings(run, fitted_cell, case, trials, seed, fault, parse_flaws(plant)) if simulated else []
+    stagings = _stagings(run, fitted_cell, true_object, true_com, trials, seed, fault, flaws) if simulated else []
     with output_folder(out, "deployments", run.name) as path:
         require_writable(path, "Choose another --out.")
         folder = Folder(path)
-        _announce(deployment, robot, float(run.scene.equal_yaws[0]))
-        for departure in departures(run):
-            note(f"Warning: {departure}")
+        if not is_unknown:
+            _announce(deployment, robot, run, has_prior=case.prior != shape_prior(run.obj))
 
-        with open_cell(robot, fitted_cell, run.obj, run.object_folder, deployment.calibration) as (arm, director):
-            session = Session(arm, controller, deployment, folder, saves_beliefs=definition.accumulates)
+        told = None if is_unknown else run.obj
+        quarry = Quarry(surface, camera.checked_point)
+        with open_cell(robot, fitted_cell, told, true_folder, deployment.calibration, quarry) as (arm, director):
+            unknown = None
+            if is_unknown:
+                if director is not None:
+                    director.stage(stagings[0])
+                unknown = UnknownObject.from_camera(arm, camera, asks_operator=director is None)
+                run = with_goal_yaw(unknown.pushed_by(run), goal_yaw, unknown.seen.surface)
+                require_suited(found_cell, run.obj, run.settings)
+                belief, source = unknown.prior()
+                controller = _controller(run, fitted_cell, belief, method, goals)
+                seen = {"object": run.obj.name, "outline": run.obj.outline, "goal_yaw": run.settings.goal_yaw}
+                deployment = deployment.model_copy(update=seen | {"prior": belief, "prior_source": source})
+                _announce(deployment, robot, run, has_prior=False)
+
+            def renewed(last: Controller) -> Controller:
+                assert unknown is not None
+                unknown.refine()
+                folder.write_deployment(deployment.model_copy(update={"outline": unknown.obj.outline}))
+                return _controller(unknown.pushed_by(run), fitted_cell, last.prior, method, goals)
+
+            session = Session(
+                arm,
+                controller,
+                deployment,
+                folder,
+                saves_beliefs=definition.accumulates,
+                records_frames=record_frames,
+                renewed=renewed if is_unknown else None,
+            )
+            object_folder = None if unknown is None else unknown.folder
             if dry_run:
                 if director is not None:
                     director.stage(stagings[0])
-                result = DeployResult([], simulated, folder.path, session.dry_run())
+                result = DeployResult([], simulated, folder.path, session.dry_run(), object_folder)
                 on_result(result)
                 return result
             try:
                 if director is None:
                     session.with_operator(trials)
                 else:
-                    session.rehearse(director, stagings)
+                    referee = Referee(director, true_object, is_told) if fitted_cell.has_depth_camera else None
+                    session.rehearse(director, stagings, referee)
             finally:
                 if session.attempts:
                     with on_stop_signals(lambda _: None):  # a second Ctrl-C must not cost the report
                         recorded = {trial.number: trial for trial in folder.trials()} | session.outcomes
-                        result = DeployResult(list(recorded.values()), simulated, folder.path)
+                        result = DeployResult(list(recorded.values()), simulated, folder.path, None, object_folder)
                         try:
                             write_report(folder)
                         finally:
                             on_result(result)
     return result
+
+
+def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequence[Pose]) -> Controller:
+    """The run's controller in a cell that has been fitted to it; or an error if a goal cannot be reached there."""
+    in_cell = replace(run.with_settings(pusher=cell.pusher), cell_workspace=cell.workspace)
+    if run.settings.frame == "contact":
+        require_room(in_cell)
+    controller = Controller(in_cell, prior, method)
+    for goal in reversed(goals):
+        controller.reset(goal)
+        _require_room_around(goal, cell, run.settings.goal_margin / 2)
+    return controller
 
 
 def _checked_goal(goal: Sequence[float]) -> Pose:
@@ -289,17 +376,18 @@ def _find_calibration(
 
 
 def _stagings(
-    run: Run, cell: Cell, case: Case, trials: int, seed: int, fault: Fault | None, flaws: Flaws
+    run: Run, cell: Cell, obj: PushObject, com: Point | None, trials: int, seed: int, fault: Fault | None, flaws: Flaws
 ) -> list[Staging]:
     """How the simulated cell is set up for each of the run's standard trials."""
     stagings = []
     for index in range(trials):
-        staging = standard_staging(cell, run.obj, run.settings.trial_start(index), case.com, index + 1, seed, flaws)
+        staging = standard_staging(cell, obj, run.settings.trial_start(index), com, index + 1, seed, flaws)
         stagings.append(replace(staging, fault=fault))
     return stagings
 
 
-def _announce(deployment: Deployment, robot: str, equal_yaws: float) -> None:
+def _announce(deployment: Deployment, robot: str, run: Run, has_prior: bool) -> None:
+    equal_yaws = float(run.scene.equal_yaws[0])
     where = "Simulated cell" if deployment.simulated else robot
     rod = deployment.cell.rod
     pusher = "the closed Hand" if deployment.cell.has_hand else f"a rod of radius {1000 * rod.radius:g} mm"
@@ -310,3 +398,7 @@ def _announce(deployment: Deployment, robot: str, equal_yaws: float) -> None:
         note(f"Goal: ({x:g}, {y:g}) m, {turn}.")
     if any(deployment.correction):
         note(f"This run corrects the tracker by {describe(deployment.correction)}. After `calibrate`, fit a new twin.")
+    if deployment.cell.has_depth_camera and has_prior and equal_yaws != 1:
+        note("Warning: the camera may not tell this object's sides apart, so the prior may be applied turned.")
+    for departure in departures(run):
+        note(f"Warning: {departure}")

@@ -25,7 +25,8 @@ class Deploy:
     robot: Annotated[str, tyro.conf.arg(metavar="HOST|sim")]
     """The arm's address, or sim for a simulated cell."""
     object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
-    """For a run that takes any object: its folder, or a built-in object."""
+    """For a run that takes any object: its folder, or a built-in object. If left out, a depth camera takes the
+    shape of what lies on the table."""
     prior: Path | None = None
     """A prior file. If left out: the scenario's prior, or else the centroid at uniform density."""
     trials: int = 1
@@ -61,6 +62,20 @@ class Deploy:
     """Print one JSON object in place of the table."""
     plant: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE...")] = ()
     """For sim: flaws that last, such as pose_latency=0.3 offset_x=0.01, to rehearse `diagnose` and `fit`."""
+    tracker: Literal["depth"] | None = None
+    """Track with a depth camera and no marker, in place of the cell file's tracker."""
+    on_table: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
+    """For sim with a depth camera: what really lies there, which the controller is not told."""
+    point: Annotated[tuple[float, float] | None, tyro.conf.arg(metavar="X Y")] = None
+    """For a depth camera: where the object is [m] in the base frame, if other things are on the table."""
+    mass: float | None = None
+    """That of an object whose shape the camera takes [kg]. If left out: 0.5."""
+    save_object: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")] = None
+    """A new folder for that object. If left out: objects/seen-NUMBER."""
+    no_vision: bool = False
+    """Do not send that object's picture to Anthropic's API for a prior, though ANTHROPIC_API_KEY is set."""
+    record_frames: bool = False
+    """Write a depth camera's frames beside each trial's log, for `track`."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.deploying import deploy
@@ -85,6 +100,13 @@ class Deploy:
             fault=self.fault,
             seed=self.seed,
             plant=self.plant,
+            tracker=self.tracker,
+            on_table=self.on_table,
+            point=self.point,
+            mass=self.mass,
+            save_object=self.save_object,
+            vision=not self.no_vision,
+            record_frames=self.record_frames,
             on_result=partial(self._print, stdout),
         )
 
@@ -104,3 +126,5 @@ class Deploy:
             console(stdout).print(table)
             label = "Simulated: " if result.simulated else ""
             print(f"{label}{headline(result.trials)}\nReport: {result.report}", file=stdout)
+        if result.object_folder is not None and not self.json:
+            print(f"Object: {result.object_folder}", file=stdout)

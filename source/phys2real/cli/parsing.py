@@ -21,6 +21,7 @@ from phys2real.cli.import_mesh import Import
 from phys2real.cli.prior import Prior
 from phys2real.cli.scan import Scan
 from phys2real.cli.sheet import Sheet
+from phys2real.cli.track import Track
 from phys2real.cli.train import Train
 from phys2real.errors import InputError
 from phys2real.terminal import note
@@ -40,6 +41,7 @@ COMMANDS: dict[str, Callable[..., Command]] = {
     "eval": Evaluate,
     "calibrate": Calibrate,
     "deploy": Deploy,
+    "track": Track,
     "identify": Identify,
     "diagnose": Diagnose,
     "fit": Fit,

@@ -1,8 +1,7 @@
 """`phys2real prior`."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
@@ -10,16 +9,15 @@ import tyro
 
 from phys2real.api.options import require_seed
 from phys2real.cli.output import print_json
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.errors import InputError
+from phys2real.estimation.vision import CONCURRENCY, DEFAULT_MODELS, QUERIES, TIMEOUT
 from phys2real.files import require_new_file, write_json, write_whole
 from phys2real.objects.model import find_object, load_object
-from phys2real.terminal import Progress, note
+from phys2real.terminal import note
 
 if TYPE_CHECKING:
-    from phys2real.estimation.vision.queries import QueryBatch
-    from phys2real.estimation.vision.question import Provider, Question
+    from phys2real.estimation.vision.question import Provider
 
-DEFAULT_MODELS = {"anthropic": "claude-opus-5-6", "local": "Qwen/Qwen3-VL-8B-Instruct"}
 _MODEL_HELP = "A model id; if local, a Hub name or a folder. (default: {anthropic}, or {local})".format(
     **DEFAULT_MODELS
 )
@@ -35,11 +33,11 @@ class ProviderOptions:
     provider: Literal["anthropic", "local"] = "anthropic"
     """Anthropic's API, with the key in ANTHROPIC_API_KEY, or an open model on this machine."""
     model: Annotated[str | None, tyro.conf.arg(help=_MODEL_HELP, help_behavior_hint="")] = None
-    queries: int = 5
+    queries: int = QUERIES
     """How many times to ask about each photo."""
-    concurrency: int = 5
+    concurrency: int = CONCURRENCY
     """Requests to the API at a time."""
-    timeout: float = 180.0
+    timeout: float = TIMEOUT
     """Seconds that one request to the API may take, with its retries."""
     max_tokens: int | None = None
     """The limit on one reply, thinking included. If left out: 8,000 for the API, and 768 for a local model."""
@@ -66,28 +64,6 @@ class ProviderOptions:
         from phys2real.estimation.vision.local import LocalModel
 
         return LocalModel(model, choose_device(self.device), self.max_tokens)
-
-
-def ask(provider: "Provider", questions: Sequence["Question"]) -> "QueryBatch":
-    """Get a reply to every question, and say what that costs."""
-    from phys2real.estimation.vision.queries import QueryBatch
-
-    batch = QueryBatch(provider, questions)
-    if batch.to_ask:
-        provider.prepare()
-    note(f"Making {len(batch.to_ask)} requests to {provider.model}; {len(batch.replies)} replies are cached.")
-    try:
-        with Progress(brief=True) as progress:
-            progress.show("replies", len(batch.replies), len(questions))
-            batch.run(lambda done: progress.show("replies", done, len(questions)), note)
-    except KeyboardInterrupt:
-        raise Phys2RealError(
-            f"Stopped. The same command carries on from {len(batch.replies)} cached replies."
-        ) from None
-    finally:
-        if batch.input_tokens or batch.output_tokens:
-            note(f"Used {batch.input_tokens:,} input and {batch.output_tokens:,} output tokens.")
-    return batch
 
 
 def _free_picture_path(prior_file: Path) -> Path:
@@ -127,6 +103,7 @@ class Prior(ProviderOptions):
         require_new_file(self.out)
 
         from phys2real.estimation.vision.pooling import VisionPrior
+        from phys2real.estimation.vision.queries import ask
         from phys2real.estimation.vision.question import write_questions
         from phys2real.objects.folder import load_mesh
         from phys2real.photos import read_photo
@@ -144,9 +121,9 @@ class Prior(ProviderOptions):
         self.out.parent.mkdir(parents=True, exist_ok=True)
         picture = _free_picture_path(self.out)
         write_whole(picture, prior.picture(mesh))
-        origin = {"object": obj.name, "provider": self.provider, "model": provider.model, "note": self.note}
-        summary = {**asdict(prior.belief), **origin, "kept": len(prior.kept), "dropped": dict(prior.dropped)}
-        write_json(self.out, {**summary, "seed": self.seed, "answers": [answer.to_json() for answer in prior.answers]})
+        content = prior.to_json({"provider": self.provider, "model": provider.model, "note": self.note}, self.seed)
+        write_json(self.out, content)
+        summary = {key: value for key, value in content.items() if key not in ("seed", "answers")}
 
         warnings = list(prior.warnings())
         if self.json:

@@ -46,6 +46,8 @@ class Episode:
     """(n, mean | sigma, x | y): the students' own estimate of the CoM."""
     doubt: Array | None = None
     """(n,): the probability that the prior is wrong."""
+    confidence: Array | None = None
+    """(n,): how sure the tracker was of the pose, from 0 to 1."""
     true_pose: Array | None = None
     """(n, 3): where the object really was, which only a simulator knows."""
     true_com: Array | None = None

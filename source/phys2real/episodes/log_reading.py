@@ -14,7 +14,7 @@ from phys2real.geometry.arrays import Array
 
 REQUIRED = ("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y")
 FORCES = ("force_x", "force_y", "force")
-OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw")
+OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw", "confidence")
 MAX_LOGS = 2000
 """The most logs that one command takes."""
 MAX_JUMP = 0.15
@@ -81,6 +81,7 @@ def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Epis
     goals = _known(optional, "goal_x", "goal_y", "goal_yaw")
     latency = _known(optional, "latency")
     force = _known(optional, "force_x", "force_y")
+    confidence = _known(optional, "confidence")
     return Episode(
         t=rows[:, _TIME],
         pose=rows[:, _POSE],
@@ -89,6 +90,7 @@ def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Epis
         latency=None if latency is None else latency[:, 0],
         force=_known(optional, "force") if force is None else force,
         goal=None if goals is None else tuple(goals[np.isfinite(goals).all(axis=1)][-1].tolist()),
+        confidence=None if confidence is None else confidence[:, 0],
         stop=stops[0] if stops else None,
     )
 

@@ -17,7 +17,7 @@ COLUMNS = (
     *("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y", "episode", "step", "target_x", "target_y"),
     *("command_x", "command_y", "pusher_z", "force", "pose_age", "latency", "goal_x", "goal_y", "goal_yaw"),
     *(f"{belief}_{part}" for belief in BELIEFS for part in ("x", "y", "sigma_x", "sigma_y")),
-    *("force_x", "force_y", "stop", "format_version"),
+    *("force_x", "force_y", "confidence", "stop", "format_version"),
 )
 
 

@@ -82,21 +82,24 @@ def landing_spot(cell: Cell, obj: PushObject, pose: Pose, near: Array) -> Array:
     return min(spots, key=lambda spot: math.dist(spot, near))
 
 
+def plan_leg(
+    name: str, start: Waypoint, end: Waypoint, first: Rotation, last: Rotation, speed: float, acceleration: float
+) -> Leg:
+    """The quickest leg that keeps to this speed [m/s] and acceleration [m/s²], and turns from `first` to `last`."""
+    longest_arc = max(start.reach, end.reach) * (end.bearing - start.bearing)
+    length = math.hypot(end.reach - start.reach, longest_arc, end.height - start.height)
+    turn = (last * first.inv()).as_rotvec()
+    seconds = max(
+        _PEAK_SPEED * length / speed,
+        _PEAK_SPEED * math.hypot(*turn) / TURN_RATE,
+        math.sqrt(_PEAK_ACCELERATION * length / acceleration),
+        SHORTEST_LEG_SECONDS,
+    )
+    return Leg(name, start, end, first, turn, seconds)
+
+
 def plan_approach(cell: Cell, table: Table, obj: PushObject, pose: Pose, tip: Array, rotation: Rotation) -> list[Leg]:
     """The legs that take the rod from `tip` (3,) and `rotation` to upright, at pushing height beside the object."""
-
-    def leg(name: str, start: Waypoint, end: Waypoint, first: Rotation, last: Rotation, speed: float) -> Leg:
-        longest_arc = max(start.reach, end.reach) * (end.bearing - start.bearing)
-        length = math.hypot(end.reach - start.reach, longest_arc, end.height - start.height)
-        turn = (last * first.inv()).as_rotvec()
-        seconds = max(
-            _PEAK_SPEED * length / speed,
-            _PEAK_SPEED * math.hypot(*turn) / TURN_RATE,
-            math.sqrt(_PEAK_ACCELERATION * length / cell.limits.acceleration),
-            SHORTEST_LEG_SECONDS,
-        )
-        return Leg(name, start, end, first, turn, seconds)
-
     spot = landing_spot(cell, obj, pose, tip[:2])
     overhead = cell.overhead_height(obj)
     here = Waypoint.above(tip[:2], tip[2])
@@ -104,8 +107,9 @@ def plan_approach(cell: Cell, table: Table, obj: PushObject, pose: Pose, tip: Ar
     over_spot = Waypoint.above(spot, overhead)
     landed = Waypoint.above(spot, table.height_at(spot) + cell.clearance)
     speed = cell.limits.speed
+    acceleration = cell.limits.acceleration
     return [
-        leg("lifting", here, lifted, rotation, rotation, speed),
-        leg("moving over", lifted, over_spot, rotation, UPRIGHT, speed),
-        leg("descending", over_spot, landed, UPRIGHT, UPRIGHT, DESCENT_SPEED_SHARE * speed),
+        plan_leg("lifting", here, lifted, rotation, rotation, speed, acceleration),
+        plan_leg("moving over", lifted, over_spot, rotation, UPRIGHT, speed, acceleration),
+        plan_leg("descending", over_spot, landed, UPRIGHT, UPRIGHT, DESCENT_SPEED_SHARE * speed, acceleration),
     ]

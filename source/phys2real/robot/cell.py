@@ -12,6 +12,7 @@ from phys2real.files import Record, first_problem, read_toml, warn_of_doubts
 from phys2real.objects import hand
 from phys2real.objects.model import PushObject, Vector3
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
+from phys2real.plugins import is_import_path
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
@@ -27,7 +28,9 @@ type Port = Annotated[int, Field(ge=1, le=65535)]
 type Side = Annotated[int, Field(ge=1, le=16384)]
 type Pixels = Annotated[float, Field(gt=0, le=1e5)]
 TagFamily = Literal["tag36h11", "tag25h9", "tag16h5", "tagStandard41h12"]
-_TRACKER_WORDS = {word.lower(): word for word in ("udp", "optitrack", "apriltag", "realsense", *get_args(TagFamily))}
+_TRACKER_WORDS = {
+    word.lower(): word for word in ("udp", "optitrack", "apriltag", "depth", "realsense", *get_args(TagFamily))
+}
 
 
 class Rod(Record):
@@ -158,7 +161,24 @@ class TagSettings(Record):
                 yield "tracker.intrinsics do not suit its resolution. Give fx, fy, cx and cy, in pixels."
 
 
-type TrackerSettings = Annotated[UdpSettings | OptiTrackSettings | TagSettings, Field(discriminator="kind")]
+class DepthSettings(Record):
+    """A depth camera that sees the table: a RealSense at this resolution, or a user's own as module:factory."""
+
+    kind: Literal["depth"] = "depth"
+    camera: str = "realsense"
+    resolution: tuple[Side, Side] = (640, 480)
+
+    @field_validator("camera")
+    @classmethod
+    def _names_a_source(cls, camera: str) -> str:
+        if camera != "realsense" and not is_import_path(camera):
+            raise ValueError('give "realsense", or your own source of frames as "module:factory"')
+        return camera
+
+
+type TrackerSettings = Annotated[
+    UdpSettings | OptiTrackSettings | TagSettings | DepthSettings, Field(discriminator="kind")
+]
 
 
 class Cell(Record):
@@ -209,6 +229,11 @@ class Cell(Record):
     def has_hand(self) -> bool:
         """Whether the closed Franka Hand pushes, and not a rod."""
         return self.rod.kind == "hand"
+
+    @property
+    def has_depth_camera(self) -> bool:
+        """Whether a depth camera tracks the object, with no marker."""
+        return self.tracker.kind == "depth"
 
     @property
     def pusher(self) -> Pusher:

@@ -68,9 +68,16 @@ class Hardware(Protocol):
 
     cell: Cell
     table: Table
-    obj: PushObject
     state: ArmState
     """The arm at the last tick."""
+
+    @property
+    def obj(self) -> PushObject:
+        """The object on the table."""
+
+    @property
+    def solid(self) -> PushObject:
+        """The same, with an outline that takes in whatever of it a camera has not seen. The rod lands clear of that."""
 
     @property
     def driver(self) -> ArmDriver:

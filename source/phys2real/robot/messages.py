@@ -20,9 +20,40 @@ class Connect:
 
     host: str
     cell: Cell
-    obj: PushObject
+    obj: PushObject | None
+    """None until a depth camera has seen it, and while that is calibrated."""
     calibration: Calibration | None
     """None while calibrating."""
+    depth_tracker: bytes | None = None
+    """For a depth camera: the pickled request that starts its process, whose libraries the arm's does not load."""
+
+
+@dataclass(frozen=True)
+class DescribeObject:
+    """Asks for what a depth camera has learned of an object that has no mesh. The reply is a pickled `SeenObject`."""
+
+
+@dataclass(frozen=True)
+class UseObject:
+    """Says what the object is from now on."""
+
+    obj: PushObject
+
+
+@dataclass(frozen=True)
+class ShowRod:
+    """Asks to move the rod through the poses of a camera's calibration. Each `Showing` must get an `Answer`.
+
+    The reply is the `Stop` that cut it short; or the pickled still pictures, each with the arm's joint angles.
+    """
+
+
+@dataclass(frozen=True)
+class Showing:
+    """How many of its poses the rod has been shown at."""
+
+    done: int
+    total: int
 
 
 @dataclass(frozen=True)
@@ -95,6 +126,8 @@ class RunTrial:
     """These two say which yaws satisfy a goal, as they do in a `Scene`."""
     probing_seconds: float = 0.0
     """The longest that the policy may probe before the first goal's time begins."""
+    records_frames: bool = False
+    """Whether a depth camera's frames are written beside the log."""
 
     def corrected(self, tracked: Pose) -> Pose:
         """Where the run takes an object to be that is tracked at this pose."""

@@ -4,11 +4,11 @@ import math
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from phys2real.robot.messages import Answer, Status
+from phys2real.robot.messages import Answer
 from phys2real.robot.safety import Stop
 
 
-class PolicyLink:
+class PolicyLink[Question]:
     """Asks one question at a time, so that a stopped policy process can never fill the pipe and block the arm.
 
     An answer may take `timeout` seconds of the arm's clock. `wait` is how long `ask` may block for it, by the wall
@@ -19,11 +19,11 @@ class PolicyLink:
         self._pipe = pipe
         self._timeout = timeout
         self._wait = wait
-        self.question: Status | None = None
+        self.question: Question | None = None
         """The question that has not been answered yet."""
         self.asked_at = -math.inf
 
-    def ask(self, status: Status, now: float) -> None:
+    def ask(self, status: Question, now: float) -> None:
         """Send a question, at this time of the arm's clock [s]."""
         self.question = status
         self.asked_at = now
@@ -31,7 +31,7 @@ class PolicyLink:
             self._pipe.send(status)
             self._pipe.poll(self._wait)
 
-    def receive(self, now: float) -> tuple[Status, Answer] | None:
+    def receive(self, now: float) -> tuple[Question, Answer] | None:
         """The open question and its answer, if that has come. Raises `Stop` if the policy is late, gone or failed."""
         try:
             answer = self._pipe.recv() if self._pipe.poll() else None

@@ -89,6 +89,10 @@ class Trial(Record):
     """What the arm's own clock read at t = 0."""
     start: Pose | None = None
     end: Pose | None = None
+    true_end: Pose | None = None
+    """Where the object really ended, if the simulator judged the trial. The errors and `success` are then true ones."""
+    outline: tuple[Point, ...] | None = None
+    """For an object that has no mesh: its outline as the depth camera knew it after the trial."""
     position_error: float | None = None
     yaw_error: float | None = None
     com: Belief | None = None
@@ -131,6 +135,18 @@ class Folder:
     def belief(self, number: int) -> Path:
         """The path of the prior file that holds a trial's last belief."""
         return self.path / f"belief-{number:03d}.json"
+
+    def truth(self, number: int) -> Path:
+        """The path of the object's true poses in a trial that the simulator judged."""
+        return self.path / f"truth-{number:03d}.csv"
+
+    def frames(self, number: int) -> Path:
+        """The path of the folder with a trial's depth frames."""
+        return self.path / f"frames-{number:03d}"
+
+    def write_deployment(self, deployment: Deployment) -> None:
+        """Replace the deployment's settings."""
+        write_record(self.path / SETTINGS_FILE, deployment)
 
     @contextmanager
     def reserving_space(self) -> Iterator[None]:

@@ -185,6 +185,8 @@ class PoseWatch:
         self.arrived_at = -math.inf
         self.is_seen = False
         """Whether the tracker's last report was a good pose."""
+        self.confidence: float | None = None
+        """That of the last report, if the tracker states one."""
         self._trouble: Reason = "stale_pose"
         self._heard_at = -math.inf
         self._jump: Stop | None = None
@@ -197,6 +199,7 @@ class PoseWatch:
             return
         self._heard_at = now
         self.is_seen = False
+        self.confidence = sighting.confidence
         if sighting.tracker_from_marker is None:
             self._trouble = "untracked"
             return

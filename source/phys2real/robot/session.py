@@ -1,6 +1,6 @@
 """The course of a deployment: checks, arming, trials, and what follows a stop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from phys2real.errors import InputError, Phys2RealError
@@ -9,11 +9,12 @@ from phys2real.objects.model import Point
 from phys2real.robot.arm.client import Arm, next_target
 from phys2real.robot.contact_guards import SCRAPING_REMEDY
 from phys2real.robot.live import LiveView
-from phys2real.robot.messages import Check, Readiness, RunTrial
+from phys2real.robot.messages import Check, Readiness, RunTrial, Status
 from phys2real.robot.operator import ask, at_terminal
 from phys2real.robot.records import Deployment, Folder, Trial
 from phys2real.robot.safety import ARM_STOPS, CLEARING_A_REFLEX, SIGNAL_STOPS
 from phys2real.robot.sim.director import Director
+from phys2real.robot.sim.referee import Referee
 from phys2real.robot.sim.staging import Staging
 from phys2real.terminal import note
 
@@ -35,17 +36,28 @@ class DryRun(NamedTuple):
 class Session:
     """Runs a deployment's trials on a connected arm, and makes `folder` at the first.
 
-    With `saves_beliefs`, each trial leaves the controller's last belief there as a prior file.
+    With `saves_beliefs`, each trial leaves the controller's last belief there as a prior file. After each trial,
+    `renewed` gives the controller for the next from the last, as when a camera has seen more of the object.
     """
 
     def __init__(
-        self, arm: Arm, controller: Controller, deployment: Deployment, folder: Folder, *, saves_beliefs: bool
+        self,
+        arm: Arm,
+        controller: Controller,
+        deployment: Deployment,
+        folder: Folder,
+        *,
+        saves_beliefs: bool,
+        records_frames: bool = False,
+        renewed: Callable[[Controller], Controller] | None = None,
     ) -> None:
         self._arm = arm
         self._controller = controller
         self._deployment = deployment
         self._folder = folder
         self._saves_beliefs = saves_beliefs
+        self._records_frames = records_frames
+        self._renewed = renewed
         self.outcomes: dict[int, Trial] = {}
         """The record of each trial that has ended, by its number, even if it could not be written."""
         self._has_asked_to_arm = False
@@ -54,21 +66,23 @@ class Session:
     def dry_run(self) -> DryRun:
         """Run the checks and one step of the policy, and move nothing."""
         readiness = self._preflight()
-        _show_checks(readiness)
-        _require_ready(readiness)
+        show_checks(readiness)
+        require_ready(readiness)
         assert readiness.pose is not None and readiness.landing is not None
         target = next_target(self._controller, readiness.pose, readiness.landing)
         return DryRun(readiness.checks, readiness.landing, target)
 
-    def rehearse(self, director: Director, stagings: Sequence[Staging]) -> None:
-        """Run a trial in the simulated cell for each of `stagings`."""
+    def rehearse(self, director: Director, stagings: Sequence[Staging], referee: Referee | None = None) -> None:
+        """Run a trial in the simulated cell for each of `stagings`. Without a `referee`, the tracker judges them."""
         for staging in stagings:
             director.stage(staging)
             readiness = self._preflight()
             if not self.attempts:
-                _show_checks(readiness)
-            _require_ready(readiness)
-            trial = self._attempt(len(stagings), true_com=staging.com)
+                show_checks(readiness)
+            require_ready(readiness)
+            assert readiness.pose is not None
+            true_com = staging.com if referee is None else referee.begin(readiness.pose, staging.com)
+            trial = self._attempt(len(stagings), true_com, referee)
             if staging.fault is not None and director.truth().fault_at is None:
                 note("The trial ended before its fault was due. Give it more --seconds.")
             if trial.stop in ARM_STOPS and self.attempts < len(stagings):
@@ -77,8 +91,8 @@ class Session:
     def with_operator(self, trials: int) -> None:
         """Run up to `trials` trials on a real arm, each only once the operator has armed it."""
         readiness = self._offer_recovery(self._preflight())
-        _show_checks(readiness)
-        _require_ready(readiness)
+        show_checks(readiness)
+        require_ready(readiness)
         while self.attempts < trials and self._is_armed(trials):
             earlier_warnings = readiness.warnings
             readiness = self._preflight()
@@ -89,7 +103,7 @@ class Session:
                     note(f"Not ready: {failure.detail}")
                 continue
             if readiness.warnings - earlier_warnings:
-                _show_checks(readiness)
+                show_checks(readiness)
                 continue
             self._attempt(trials)
             self._ask_about_intervention()
@@ -145,7 +159,7 @@ class Session:
             if answer.lower() in ("n", "no"):
                 return
 
-    def _attempt(self, trials: int, true_com: Point | None = None) -> Trial:
+    def _attempt(self, trials: int, true_com: Point | None = None, referee: Referee | None = None) -> Trial:
         """Run the next of `trials` trials. A stop signal or a failure of the method ends the deployment."""
         deployment = self._deployment
         if not self.attempts:
@@ -164,9 +178,18 @@ class Session:
             equal_yaws=float(scene.equal_yaws[0]),
             centroid=tuple(scene.centroid[0].tolist()),
             probing_seconds=self._controller.definition.probing_seconds(self._controller.run),
+            records_frames=self._records_frames,
         )
         with LiveView(f"Trial {request.number} of {trials}", self._controller) as view:
-            trial = self._arm.push(request, self._controller, view.show)
+
+            def show(status: Status) -> None:
+                view.show(status)
+                if referee is not None:
+                    referee.watch(status)
+
+            trial = self._arm.push(request, self._controller, show)
+        if referee is not None:
+            trial = referee.judge(trial, deployment, self._folder)
         self.outcomes[trial.number] = trial
         if trial.stop == "policy_error":
             raise Phys2RealError(trial.detail)
@@ -182,6 +205,9 @@ class Session:
             raise KeyboardInterrupt
         if trial.stop == "log_error" and self.attempts < trials:
             raise Phys2RealError(trial.detail)
+        if self._renewed is not None:
+            self._controller = self._renewed(self._controller)
+            self._amend(self.outcomes[trial.number], outline=self._controller.run.obj.outline)
         return trial
 
     def _keep_belief(self, trial: Trial) -> None:
@@ -201,12 +227,14 @@ class Session:
         self._folder.write_trial(self.outcomes[trial.number])
 
 
-def _show_checks(readiness: Readiness) -> None:
+def show_checks(readiness: Readiness) -> None:
+    """Print the checks that did not fail."""
     for check in readiness.checks:
         if check.status != "failed":
             note(f"{check.status:>7}  {check.name}: {check.detail}")
 
 
-def _require_ready(readiness: Readiness) -> None:
+def require_ready(readiness: Readiness) -> None:
+    """Raise the failure of a check, if one failed."""
     if readiness.failure is not None:
         raise Phys2RealError(readiness.failure.detail)

@@ -26,17 +26,22 @@ _log = logging.getLogger(__name__)
 
 def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
     """The cell, narrowed to the run's workspace and step; or an error that says why the run cannot work in it."""
-    require_clearance(cell, obj)
+    require_suited(cell, obj, trained)
     if cell.has_hand:
         cell = _with_disc_for_hand(cell, trained.pusher)
-    else:
-        _require_rod(cell.rod, obj, trained.pusher)
-    _require_limits(cell.limits, obj, trained)
     workspace = _shared_workspace(cell.workspace, trained)
-    _require_reach(cell, obj, workspace)
     _warn_of_narrowing(workspace, trained)
     limits = cell.limits.model_copy(update={"step": trained.max_step})
     return cell.model_copy(update={"workspace": workspace, "limits": limits})
+
+
+def require_suited(cell: Cell, obj: PushObject, trained: TaskSettings) -> None:
+    """Refuse a cell in which the run cannot push this object."""
+    require_clearance(cell, obj)
+    if not cell.has_hand:
+        _require_rod(cell.rod, obj, trained.pusher)
+    _require_limits(cell.limits, obj, trained)
+    _require_reach(cell, obj, _shared_workspace(cell.workspace, trained))
 
 
 def require_clearance(cell: Cell, obj: PushObject) -> None:

@@ -1,50 +1,33 @@
 """One trial, as the arm's process runs it. It trusts nothing of the policy, not even that it answers."""
 
 import math
-import signal
-import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from multiprocessing.connection import Connection
-from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from phys2real.estimation.belief import Belief
-from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, pose_error, within
 from phys2real.robot.approach import plan_approach
 from phys2real.robot.contact_guards import BlindPushGuard, Outline, ScrapeGuard
+from phys2real.robot.control import Control
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.goals import GoalProgress
 from phys2real.robot.hardware import CLOCK_TOLERANCE, TICK, Hardware
 from phys2real.robot.messages import RunTrial, Status
 from phys2real.robot.policy_link import PolicyLink
 from phys2real.robot.records import Trial
-from phys2real.robot.safety import STILL_TOLERANCE, SetPoint, Stop, check_arm
+from phys2real.robot.safety import STILL_TOLERANCE, SetPoint, Stop
 from phys2real.robot.trial_log import TrialLog
 
 STATUS_SECONDS = 0.02
 """The policy's process is asked for a sign of life this often."""
-HANDOVER_SECONDS = 10.0
-"""The arm has this long, by the wall clock, to hand over control."""
-HANDOVER_TICKS = 20
-"""Control counts as begun once the arm's clock has advanced in this many ticks."""
-BRAKE_SECONDS = 0.15
-"""At a stop, the impedance controller holds the last command for this long before it lets go."""
-HALT_SECONDS = 5.0
-"""At a stop, the arm is watched and logged for at most this long."""
-LONGEST_TICK = 0.1
-"""A tick that takes longer than this stops the arm [s]."""
+FIRST_POSE_SECONDS = 0.5
+"""Before control is taken, the tracker has this long to give a new pose."""
 OBJECT_MARGIN = 0.03
 """How far the object's origin may be pushed beyond the workspace [m]."""
 _INTERVENTIONS = {"interrupted": ("pressed Ctrl-C",), "user_stop": ("pressed the stop button",)}
-
-
-class _Command(NamedTuple):
-    tip: Array
-    rotation: Rotation
 
 
 class TrialRunner:
@@ -56,9 +39,8 @@ class TrialRunner:
     def __init__(self, hardware: Hardware, request: RunTrial, pipe: Connection, signals: list[int]) -> None:
         self._hardware = hardware
         self._request = request
-        self._signals = signals
-        self._link = PolicyLink(pipe, hardware.cell.limits.policy_timeout, hardware.policy_wait)
-        self._command: _Command | None = None
+        self._control = Control(hardware, signals)
+        self._link = PolicyLink[Status](pipe, hardware.cell.limits.policy_timeout, hardware.policy_wait)
         self._start: Pose | None = None
         self._pushing_began: float | None = None
         self._progress = GoalProgress(request)
@@ -84,7 +66,7 @@ class TrialRunner:
     def _run_until_stopped(self) -> dict[str, object]:
         try:
             self._start = self._check_ready()
-            self._take_control()
+            self._control.take()
             self._approach(self._start)
             self._push()
         except Stop as raised:
@@ -111,27 +93,20 @@ class TrialRunner:
         """Make the last checks before the arm moves, and return the object's pose."""
         hardware = self._hardware
         hardware.tick()
-        self._check_signals_and_fault()
+        began = hardware.state.time
+        for _ in range(round(FIRST_POSE_SECONDS / TICK)):
+            if hardware.watch.arrived_at >= began - STATUS_SECONDS:
+                break
+            hardware.tick()
+        self._control.check_signals_and_fault()
         return hardware.watch.check(hardware.state.time)
-
-    def _take_control(self) -> None:
-        hardware = self._hardware
-        hardware.driver.start()
-        # The arm's clock reads the same until control has begun, and then leaps. Wait that out, holding still.
-        deadline = time.monotonic() + HANDOVER_SECONDS
-        advancing_ticks = 0
-        while advancing_ticks < HANDOVER_TICKS and hardware.driver.is_in_control:
-            if hardware.tick() > 0:
-                advancing_ticks += 1
-            if time.monotonic() > deadline:
-                raise Stop("arm_error", "The arm did not hand over control. Check Desk.")
 
     def _approach(self, tracked_start: Pose) -> None:
         hardware = self._hardware
         self._log.begin_approach()
         start = self._request.corrected(tracked_start)  # or a large offset would land the rod on the object
         state = hardware.state
-        for leg in plan_approach(hardware.cell, hardware.table, hardware.obj, start, state.tip, state.rotation):
+        for leg in plan_approach(hardware.cell, hardware.table, hardware.solid, start, state.tip, state.rotation):
             elapsed = 0.0
             while elapsed < leg.seconds:
                 seconds, pose = self._tick()
@@ -142,7 +117,7 @@ class TrialRunner:
                 elapsed += seconds
                 tip, rotation = leg.at(elapsed)
                 next_tip, _ = leg.at(elapsed + TICK)
-                self._send(tip, rotation, velocity=(next_tip - tip) / TICK)
+                self._control.send(tip, rotation, velocity=(next_tip - tip) / TICK)
                 self._log.write(tip)
                 self._ask(leg.name, pose, wants_target=False)
 
@@ -150,8 +125,8 @@ class TrialRunner:
         request = self._request
         cell = self._hardware.cell
         table = self._hardware.table
-        assert self._command is not None
-        set_point = SetPoint(self._command.tip[:2], cell.workspace, cell.limits)
+        assert self._control.command is not None
+        set_point = SetPoint(self._control.command.tip[:2], cell.workspace, cell.limits)
         self._pushing_began = self._hardware.state.time
         self._log.begin_pushing()
         next_step_at = 0.0
@@ -168,7 +143,7 @@ class TrialRunner:
 
             set_point.advance(seconds)
             tip = np.append(set_point.position, table.height_at(set_point.position) + cell.clearance)
-            self._send(tip, UPRIGHT, velocity=np.append(set_point.velocity, set_point.velocity @ table.slope))
+            self._control.send(tip, UPRIGHT, velocity=np.append(set_point.velocity, set_point.velocity @ table.slope))
             self._log.write(tip, at_once=has_new_target)
 
             is_step_due = now >= next_step_at - CLOCK_TOLERANCE
@@ -178,17 +153,8 @@ class TrialRunner:
 
     def _tick(self) -> tuple[float, Pose]:
         """Wait a tick and check all that can be checked. Return the seconds to advance the command by, and the pose."""
-        hardware = self._hardware
-        seconds = hardware.tick()
-        self._check_signals_and_fault()
-        if not hardware.driver.is_in_control:
-            raise Stop("arm_error", "The arm ended control. Check Desk.")
-        if not 0 <= seconds <= LONGEST_TICK:
-            raise Stop(
-                "loop_stalled", f"The safety loop missed {seconds:.2f} s. Close other programs, and check the cable."
-            )
-        # After a late tick the command falls behind its schedule, rather than leaping to it.
-        return min(seconds, 2 * TICK), hardware.watch.check(hardware.state.time)
+        seconds = self._control.tick()
+        return seconds, self._hardware.watch.check(self._hardware.state.time)
 
     def _check_contacts(self, pose: Pose, seconds: float) -> None:
         state = self._hardware.state
@@ -196,20 +162,6 @@ class TrialRunner:
         distance = self._outline.distance(pose, rod)
         self._blind_push.check(pose, rod, distance)
         self._scrape.check(self._tip_height, state.force[2], distance, seconds)
-
-    def _check_signals_and_fault(self) -> None:
-        if signal.SIGINT in self._signals:
-            raise Stop("interrupted", "Stopped with Ctrl-C.")
-        if self._signals:
-            raise Stop("terminated", f"Stopped by {signal.Signals(self._signals[0]).name}.")
-        if self._hardware.state.fault is not None:
-            raise self._hardware.state.fault
-
-    def _send(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
-        hardware = self._hardware
-        check_arm(tip, hardware.state.tip, hardware.state.force, hardware.cell.limits, hardware.cell.has_hand)
-        hardware.driver.command(tip, rotation, velocity)
-        self._command = _Command(tip, rotation)
 
     def _ask(self, phase: str, pose: Pose, wants_target: bool) -> bool:
         """Send the policy a status if one is due and the last has been answered. Return whether one was sent."""
@@ -242,25 +194,13 @@ class TrialRunner:
         return True
 
     def _halt(self, stop: Stop) -> Stop:
-        """Freeze the command, brake, and give control back. If the arm stopped itself meanwhile, that is the reason."""
-        driver = self._hardware.driver
-        command = self._command
-        if command is not None:
-            with suppress(Exception):  # here and below: nothing may keep the arm from being let go
-                driver.command(command.tip, command.rotation, np.zeros(3))
-                self._log.write(command.tip, at_once=True, stop=stop.reason)
-        is_relaxing = False
-        for tick in range(round(HALT_SECONDS / TICK)):
-            if not driver.is_in_control:
-                break
-            if tick >= round(BRAKE_SECONDS / TICK) and not is_relaxing:
-                is_relaxing = driver.relax()
-            with suppress(Exception):
-                self._hardware.tick()
-                if command is not None:
-                    self._log.write(command.tip, stop=stop.reason)
-        self._log.close()
-        return driver.finish() or stop
+        """`Control.halt`, which the log follows to its end."""
+        try:
+            return self._control.halt(
+                stop, lambda tip, is_first: self._log.write(tip, at_once=is_first, stop=stop.reason)
+            )
+        finally:
+            self._log.close()
 
     def _outcome(self, stop: Stop, duration: float) -> dict[str, object]:
         """The fields of the `Trial` that are known once the arm is at rest."""

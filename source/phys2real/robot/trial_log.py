@@ -67,6 +67,8 @@ class TrialLog:
         row["force_x"], row["force_y"] = state.force[:2].tolist()
         row["command_x"], row["command_y"] = command[:2].tolist()
         row["goal_x"], row["goal_y"], row["goal_yaw"] = self._progress.goal_for(watch.pose)
+        if watch.confidence is not None:
+            row["confidence"] = watch.confidence
         is_fresh = state.time - watch.arrived_at <= self._hardware.cell.limits.pose_timeout
         if watch.pose is not None and watch.is_seen and is_fresh:
             row["object_x"], row["object_y"], row["object_yaw"] = watch.pose

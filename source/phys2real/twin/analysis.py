@@ -38,6 +38,8 @@ class Geometry:
     """None if these episodes cannot be aligned by themselves."""
     apparent_radius: float
     """The radius that the rod seems to have [m]."""
+    has_confidence: bool = False
+    """Whether the tracker stated its confidence, as a depth camera's does."""
 
     @property
     def is_mixed(self) -> bool:
@@ -84,7 +86,8 @@ def measure_geometry(episodes: Sequence[Episode], setup: TrainingSetup, known: A
             alignment = align(raw, setup, noise_size) or alignment
             used = alignment
     tracks = [used.applied(track) for track in raw]
-    return Geometry(raw, tracks, faults, noise, noise_size, alignment, used.apparent_radius(setup))
+    has_confidence = any(episode.confidence is not None for episode in episodes)
+    return Geometry(raw, tracks, faults, noise, noise_size, alignment, used.apparent_radius(setup), has_confidence)
 
 
 def analyse(episodes: Sequence[Episode], setup: TrainingSetup, known: Alignment | None = None) -> Analysis:

@@ -80,6 +80,10 @@ def _faults(geometry: Geometry) -> Iterator[Measurement]:
         "lost": ("object lost or frozen", "Keep the markers in view of the cameras, clear of the arm, and try again."),
         "jump": ("jumps and flips", "Remove reflections, make the set of markers asymmetric, and try again."),
     }
+    if geometry.has_confidence:
+        names = {"unsure": "tracker unsure"} | {kind: name for kind, (name, _) in remedies.items()}
+        remedy = "Keep hands and other things 3 cm from the object, and put the camera where the arm hides less of it."
+        remedies = {kind: (name, remedy) for kind, name in names.items()}
     for kind, (name, remedy) in remedies.items():
         faults = [fault for found in geometry.faults for fault in found if fault.kind == kind]
         first = min(faults, key=lambda fault: fault.time, default=None)

@@ -17,7 +17,7 @@ HAND_WARNING = (
     "Push with a rod to measure either."
 )
 _TRIAL_LOG = re.compile(r"trial-\d{3}\.csv")
-_OTHER_FILE = re.compile(r"approach-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html")
+_OTHER_FILE = re.compile(r"(approach|truth)-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html")
 
 
 def deployment_folder(path: Path) -> Folder | None:

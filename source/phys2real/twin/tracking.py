@@ -15,12 +15,15 @@ from phys2real.twin.estimate import Estimate
 from phys2real.twin.track import Track
 from phys2real.twin.training_setup import TrainingSetup
 
-type FaultKind = Literal["lost", "jump"]
+type FaultKind = Literal["lost", "jump", "unsure"]
 
 LOST_SECONDS = 0.25
 """The object is lost once it is unseen for this much longer than is usual in its log."""
 LEAST_JUMP = 0.008
 """The least displacement, beyond the noise, that counts as a jump [m]."""
+LOW_CONFIDENCE = 0.6
+UNSURE_SECONDS = 0.1
+"""A tracker that states its confidence is unsure once that has been lower than the first for the second."""
 _LEAST_STILL_INTERVALS = 6
 _LONGEST_GLITCH = 1.5
 """A pose that jumps away and is back within this long was the tracker's fault, and not a knock [s]."""
@@ -38,7 +41,7 @@ _FAULT_OF_STOP: dict[str, FaultKind] = {
 
 @dataclass(frozen=True)
 class TrackerFault:
-    """One time that the tracker lost the object or misplaced it."""
+    """One time that the tracker lost the object, misplaced it or was unsure of it."""
 
     kind: FaultKind
     time: float
@@ -113,11 +116,25 @@ def _jumps(episode: Episode, rows: np.ndarray, clock: Array, setup: TrainingSetu
         yield _jump(clock[rows[index + 1]], motions[index])
 
 
+def _doubts(episode: Episode, clock: Array) -> Iterator[TrackerFault]:
+    """Each spell in which the tracker itself said that it was unsure."""
+    if episode.confidence is None:
+        return
+    is_low = np.pad(episode.confidence < LOW_CONFIDENCE, 1)
+    for first, after in np.flatnonzero(np.diff(is_low)).reshape(-1, 2):
+        seconds = clock[after - 1] - clock[first]
+        if seconds >= UNSURE_SECONDS:
+            lowest = episode.confidence[first:after].min()
+            yield TrackerFault(
+                "unsure", clock[first], f"the tracker's confidence falls to {lowest:.2f} for {seconds:.1f} s"
+            )
+
+
 def follow(episode: Episode, setup: TrainingSetup) -> tuple[Track, list[TrackerFault]]:
     """The episode's track, and the faults that show without knowing where the outline is."""
     rows = _fresh_rows(episode, setup)
     clock = steady_clock(episode)
-    faults = [*_losses(episode, rows, clock), *_jumps(episode, rows, clock, setup)]
+    faults = [*_doubts(episode, clock), *_losses(episode, rows, clock), *_jumps(episode, rows, clock, setup)]
     stop = episode.stop
     if stop is not None and stop.reason in _FAULT_OF_STOP:
         time = stop.time - float(episode.t.min())

@@ -72,6 +72,18 @@ class VisionPrior:
             faults += f"; refused as {', '.join(categories)}"
         return f"{counted} (dropped: {faults})" if faults else counted
 
+    def to_json(self, origin: dict[str, Any], seed: int) -> dict[str, Any]:
+        """The content of a prior file. `origin` names the provider and the model, and holds the user's note."""
+        return {
+            **asdict(self.belief),
+            "object": self._obj.name,
+            **origin,
+            "kept": len(self.kept),
+            "dropped": dict(self.dropped),
+            "seed": seed,
+            "answers": [answer.to_json() for answer in self.answers],
+        }
+
     def warnings(self) -> Iterator[str]:
         """Reasons to doubt the prior, each with a remedy."""
         scatter = np.std([belief.mean for belief in self.kept], axis=0)

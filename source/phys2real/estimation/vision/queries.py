@@ -14,6 +14,7 @@ import platformdirs
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.estimation.vision.question import Provider, Question, Reply
 from phys2real.files import read_record, require_writable, write_record
+from phys2real.terminal import Progress, note
 
 GRACE_SECONDS = 15
 """How long Ctrl-C waits for the replies that are on their way, since they are paid for."""
@@ -107,3 +108,23 @@ class QueryBatch:
                 raise
         if failures:
             raise failures[0]
+
+
+def ask(provider: Provider, questions: Sequence[Question]) -> QueryBatch:
+    """Get a reply to every question, and say what that costs."""
+    batch = QueryBatch(provider, questions)
+    if batch.to_ask:
+        provider.prepare()
+    note(f"Making {len(batch.to_ask)} requests to {provider.model}; {len(batch.replies)} replies are cached.")
+    try:
+        with Progress(brief=True) as progress:
+            progress.show("replies", len(batch.replies), len(questions))
+            batch.run(lambda done: progress.show("replies", done, len(questions)), note)
+    except KeyboardInterrupt:
+        raise Phys2RealError(
+            f"Stopped. The same command carries on from {len(batch.replies)} cached replies."
+        ) from None
+    finally:
+        if batch.input_tokens or batch.output_tokens:
+            note(f"Used {batch.input_tokens:,} input and {batch.output_tokens:,} output tokens.")
+    return batch

@@ -1,5 +1,6 @@
 """The arm as the policy's process sees it: a separate process to send requests to."""
 
+import pickle
 import subprocess
 import traceback
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from importlib.util import find_spec
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
@@ -16,13 +17,31 @@ from phys2real.children import child
 from phys2real.errors import Phys2RealError
 from phys2real.geometry.poses import Pose
 from phys2real.methods.controller import Controller
-from phys2real.objects.model import Point
+from phys2real.objects.model import Point, PushObject
 from phys2real.robot.arm.realtime import off_control_core
 from phys2real.robot.calibration.fitting import Touch
-from phys2real.robot.messages import Answer, Connect, Measure, Preflight, Readiness, Recover, RunTrial, Status
+from phys2real.robot.messages import (
+    Answer,
+    Connect,
+    DescribeObject,
+    Measure,
+    Preflight,
+    Readiness,
+    Recover,
+    RunTrial,
+    Showing,
+    ShowRod,
+    Status,
+    UseObject,
+)
 from phys2real.robot.records import Trial
 from phys2real.robot.safety import SIGNAL_STOPS, Stop
 from phys2real.robot.signals import on_stop_signals
+
+if TYPE_CHECKING:
+    from phys2real.geometry.arrays import Array
+    from phys2real.robot.depth.frame import DepthFrame
+    from phys2real.robot.depth.seen_object import SeenObject
 
 SILENT_SECONDS = 20.0
 """In a trial, the arm's process is taken to hang after this long; taking control and braking each need less."""
@@ -35,7 +54,7 @@ def require_franka_extra() -> None:
 
 
 class Arm:
-    """Each method sends one request to the arm's process and waits for its reply. Only `push` moves the arm."""
+    """Each method sends one request to the arm's process and waits. Only `push` and `show_rod` move the arm."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", pipe: Connection) -> None:
         self.process = process
@@ -56,6 +75,25 @@ class Arm:
     def recover(self) -> None:
         """Clear a reflex."""
         self._call(Recover())
+
+    def seen_object(self) -> "SeenObject":
+        """What a depth camera has learned so far of an object that has no mesh."""
+        return pickle.loads(self._call(DescribeObject()))
+
+    def use_object(self, obj: PushObject) -> None:
+        """Say what the object is from now on."""
+        self._call(UseObject(obj))
+
+    def show_rod(self, show: Callable[[Showing], None]) -> "list[tuple[DepthFrame, Array]]":
+        """Move the rod through a camera's calibration. Return its still pictures, each with the joint angles (7,)."""
+        with on_stop_signals(self.process.send_signal):
+            message = self._call(ShowRod(), SILENT_SECONDS)
+            while isinstance(message, Showing):
+                show(message)
+                message = self._call(Answer(), SILENT_SECONDS)
+        if isinstance(message, Stop):
+            raise Phys2RealError(f"The arm was stopped ({message.reason}), and nothing was saved. {message.detail}")
+        return pickle.loads(message)
 
     def push(self, request: RunTrial, controller: Controller, show: Callable[[Status], None]) -> Trial:
         """Run a trial, and return its record once the arm is at rest.

@@ -14,6 +14,7 @@ from phys2real.robot.arm.station import Station
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.messages import Check, Readiness
 from phys2real.robot.safety import STILL_TOLERANCE, Stop
+from phys2real.robot.trackers.depth_messages import Inspect, Locate
 
 FIRST_POSE_SECONDS = 3.0
 """The tracker has this long to give its first pose."""
@@ -42,16 +43,27 @@ _REMEDY = "Guide it by hand to above the table, with the rod down and the elbow 
 
 
 def preflight(station: Station, period: float) -> Readiness:
-    """Run the checks for a policy with this control period [s]. A failure of the arm or the tracker ends them."""
+    """Run the checks for a policy with this control period [s]. A failure of the arm or the tracker ends them.
+
+    With a depth camera that is not yet calibrated, or has only now seen the object, they end with that camera.
+    """
     checks = [Check("protocol", "ok", "the arm and this build of franky agree"), _check_real_time(station)]
     try:
         if station.cell.has_hand:
             checks.append(_check_fingers(station))
         checks.append(_check_arm(station))
+        if station.cell.has_depth_camera:
+            checks.append(_check_camera(station))
+            if station.calibration is None:
+                return Readiness(checks)
+            station.envelope = station.camera.call(Locate())
+            if station.known_object is None:
+                return Readiness(checks)
+            station.watch_afresh()
         checks.append(_check_tracker(station, period))
         pose = station.watch.check(station.state.time)
         checks.append(_check_object(station, pose))
-        x, y = landing_spot(station.cell, station.obj, pose, station.state.tip[:2]).tolist()
+        x, y = landing_spot(station.cell, station.solid, pose, station.state.tip[:2]).tolist()
     except Stop as stop:
         return Readiness([*checks, Check(stop.reason, "failed", stop.detail)])
     except InputError as error:
@@ -121,6 +133,18 @@ def _resting_force(station: Station) -> Array:
         station.tick()
         forces.append(station.state.force)
     return np.mean(forces[-TARE_TICKS:], axis=0)
+
+
+def _check_camera(station: Station) -> Check:
+    camera = station.camera
+    camera.pause()
+    deadline = station.state.time + FIRST_POSE_SECONDS
+    while not camera.has_still:
+        station.tick()
+        station.look()
+        if station.state.time > deadline:
+            raise InputError(camera.hint())
+    return Check("camera", "ok", camera.call(Inspect()))
 
 
 def _check_tracker(station: Station, period: float) -> Check:

@@ -11,11 +11,13 @@ from phys2real.errors import Phys2RealError
 from phys2real.quiet import DEBUG
 from phys2real.robot.arm.measuring import measure
 from phys2real.robot.arm.preflight import preflight
+from phys2real.robot.arm.showing import RodShow
 from phys2real.robot.arm.station import Station
-from phys2real.robot.messages import Answer, Measure, Preflight, Recover, RunTrial
-from phys2real.robot.records import Folder
+from phys2real.robot.messages import Answer, DescribeObject, Measure, Preflight, Recover, RunTrial, ShowRod, UseObject
+from phys2real.robot.records import Folder, Trial
 from phys2real.robot.safety import Stop
 from phys2real.robot.signals import STOP_SIGNALS
+from phys2real.robot.trackers.depth_messages import Describe, Record
 from phys2real.robot.trial import TrialRunner
 
 IDLE_POLL_SECONDS = 0.05
@@ -65,7 +67,13 @@ def _reply(station: Station, request: object, pipe: Connection, signals: list[in
             case Preflight(period):
                 return preflight(station, period)
             case RunTrial():
-                return TrialRunner(station, request, pipe, signals).run()
+                return _run_trial(station, request, pipe, signals)
+            case ShowRod():
+                return RodShow(station, pipe, signals).run()
+            case DescribeObject():
+                return station.camera.call(Describe())
+            case UseObject(obj):
+                station.known_object = obj
             case Measure():
                 return measure(station)
             case Recover():
@@ -73,6 +81,18 @@ def _reply(station: Station, request: object, pipe: Connection, signals: list[in
     except Exception as error:
         return _as_reply(error)
     return None
+
+
+def _run_trial(station: Station, request: RunTrial, pipe: Connection, signals: list[int]) -> Trial:
+    if request.records_frames:
+        station.camera.call(Record(request.folder.frames(request.number)))
+    trial = TrialRunner(station, request, pipe, signals).run()
+    if request.records_frames:
+        with suppress(Phys2RealError):  # a tracker that has gone has already stopped the trial
+            if (failure := station.camera.call(Record(None))) is not None:
+                detail = f"{trial.detail} The recording of frames was cut short ({failure.strerror}).".strip()
+                return trial.model_copy(update={"detail": detail})
+    return trial
 
 
 def _as_reply(error: Exception) -> Phys2RealError:

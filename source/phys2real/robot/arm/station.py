@@ -1,11 +1,13 @@
 """The arm and the tracker as the arm's process holds them, read once a tick."""
 
+import time
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import numpy as np
 
 from phys2real.geometry.arrays import Array
+from phys2real.objects.model import Point, PushObject
 from phys2real.robot.arm.franka import Franka
 from phys2real.robot.arm.pace import LockStep, RealTime
 from phys2real.robot.arm.realtime import leave_control_core
@@ -13,7 +15,9 @@ from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.messages import Connect
 from phys2real.robot.safety import PoseWatch
 from phys2real.robot.table import Table
+from phys2real.robot.trackers.depth import DepthTracker
 from phys2real.robot.trackers.opening import open_tracker
+from phys2real.robot.trackers.sighting import Tracker
 
 
 class Station:
@@ -23,7 +27,9 @@ class Station:
         self.host = request.host
         self.cell = request.cell
         self.table = Table(self.cell.table_height) if request.calibration is None else request.calibration.table
-        self.obj = request.obj
+        self.known_object = request.obj
+        self.envelope: tuple[Point, ...] | None = None
+        """From a depth camera: a polygon around all that the object may be, in its own frame."""
         self.tare: Array = np.zeros(3)
         """The force (3,) that the arm reports at rest, which is taken off every reading [N]."""
         self.is_simulated = simulator is not None
@@ -32,13 +38,44 @@ class Station:
         if not self.is_simulated:
             leave_control_core()
         # A camera's threads start first, or they would inherit the priority that libfranka gives this one.
-        self.tracker = open_tracker(self.cell.tracker)
+        self.tracker: Tracker
+        if request.depth_tracker is None:
+            self.tracker = open_tracker(self.cell.tracker)
+        else:
+            self.tracker = DepthTracker(request.depth_tracker, in_lock_step=self.is_simulated)
         self.driver = Franka(request.host, self.cell, use_control_core=not self.is_simulated)
         self.state = self.driver.read()
+        self.calibration = request.calibration
         self._watch: PoseWatch | None = None
-        if request.calibration is not None:
-            locator = Locator.from_calibration(request.calibration)
-            self._watch = PoseWatch(self.tracker, locator, self.cell.limits)
+        self.watch_afresh()
+
+    @property
+    def obj(self) -> PushObject:
+        """The object on the table."""
+        assert self.known_object is not None
+        return self.known_object
+
+    @property
+    def solid(self) -> PushObject:
+        """The object with its `envelope` for an outline, if it has one."""
+        return self.obj if self.envelope is None else self.obj.model_copy(update={"outline": self.envelope})
+
+    @property
+    def camera(self) -> DepthTracker:
+        """The tracker of a cell that has a depth camera."""
+        assert isinstance(self.tracker, DepthTracker)
+        return self.tracker
+
+    def watch_afresh(self) -> None:
+        """Forget the object's last pose."""
+        if self.calibration is not None:
+            self._watch = PoseWatch(self.tracker, Locator.from_calibration(self.calibration), self.cell.limits)
+
+    def look(self) -> None:
+        """Let a depth camera read on, where nothing watches the object. `tick` does that otherwise."""
+        if self._watch is None:
+            self._show_posture()
+            self.camera.poll()
 
     @property
     def watch(self) -> PoseWatch:
@@ -53,6 +90,7 @@ class Station:
         reading = self.driver.read()
         self.state = replace(reading, force=reading.force - self.tare)
         if self._watch is not None:
+            self._show_posture()
             self._watch.update(self.state.time)
         return self.state.time - previous_time
 
@@ -60,3 +98,8 @@ class Station:
         """Give the arm its own settings back, and release the tracker."""
         self.driver.close()
         self.tracker.close()
+
+    def _show_posture(self) -> None:
+        """A real camera stamps its frames by this machine's clock, and a simulated one by the arm's."""
+        if isinstance(self.tracker, DepthTracker):
+            self.tracker.note_arm(self.state.time if self.is_simulated else time.monotonic(), self.state.joints)

@@ -36,13 +36,16 @@ type Slope = Annotated[float, Field(ge=-MAX_SLOPE, le=MAX_SLOPE)]
 
 
 class Calibration(Record):
-    """What `calibrate` measured for one object in one cell. Transforms are 4 x 4, by rows, in metres."""
+    """What `calibrate` measured in one cell. Transforms are 4 x 4, by rows, in metres."""
 
     FORMAT_VERSION: ClassVar[int] = 2
 
     object: str
     outline: str
-    """A digest of the object's outline, which tells apart two objects of one name."""
+    """A digest of the object's outline, which tells apart two objects of one name.
+
+    A depth camera's calibration holds for any object. It has these two empty, and the identity for a marker.
+    """
     tracker: str
     """The kind of tracker."""
     rod: Rod
@@ -52,7 +55,7 @@ class Calibration(Record):
     robot_from_tracker: RigidTransform
     object_from_marker: RigidTransform
     residuals: tuple[float, ...] = ()
-    """For each touch, the gap between rod and object that the fit leaves [m]."""
+    """For each touch, the gap between rod and object that the fit leaves; or for each pose, the rod's offset [m]."""
     simulated: bool = False
 
     @property
@@ -70,7 +73,7 @@ class Calibration(Record):
 
 def make_calibration(
     cell: Cell,
-    obj: PushObject,
+    obj: PushObject | None,
     robot_from_tracker: Array,
     object_from_marker: Array,
     *,
@@ -81,8 +84,8 @@ def make_calibration(
     """The record of two transforms (4, 4). Without a measured `table`, it takes the cell's."""
     table = table or Table(cell.table_height)
     return Calibration(
-        object=obj.name,
-        outline=outline_digest(obj),
+        object="" if obj is None else obj.name,
+        outline="" if obj is None else outline_digest(obj),
         tracker=cell.tracker.kind,
         rod=cell.rod,
         table_height=table.height,
@@ -94,18 +97,22 @@ def make_calibration(
     )
 
 
-def read_calibration(path: Path, cell: Cell, obj: PushObject, simulated: bool) -> Calibration:
+def read_calibration(path: Path, cell: Cell, obj: PushObject | None, simulated: bool) -> Calibration:
     """The calibration at `path`, which is refused unless it was made for this object in this cell."""
     remedy = "Run `phys2real calibrate` with this object and cell."
+    if cell.has_depth_camera:
+        remedy = "Run `phys2real calibrate --tracker depth` with this cell."
     if not path.exists():
         raise InputError(f"There is no calibration at {path}. {remedy}")
     calibration = read_record(path, Calibration, remedy)
     if calibration.simulated != simulated:
         raise InputError(f"{path} was made in a {'simulated' if calibration.simulated else 'real'} cell. {remedy}")
-    if calibration.outline != outline_digest(obj):
-        raise InputError(f"{path} is for {calibration.object!r}, whose outline is not this object's. {remedy}")
-    if not simulated and calibration.tracker != cell.tracker.kind:
+    # The simulated cell stands in for every tracker of markers with one of its own.
+    is_checked = not simulated or "depth" in (calibration.tracker, cell.tracker.kind)
+    if is_checked and calibration.tracker != cell.tracker.kind:
         raise InputError(f"{path} is for a tracker of the kind {calibration.tracker!r}. {remedy}")
+    if not cell.has_depth_camera and (obj is None or calibration.outline != outline_digest(obj)):
+        raise InputError(f"{path} is for {calibration.object!r}, whose outline is not this object's. {remedy}")
     rod = calibration.rod
     # The table was measured through the pusher, so another length would hit it. The Hand's radius plays no part.
     if rod.kind == "hand" and not cell.has_hand:

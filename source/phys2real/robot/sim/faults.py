@@ -30,6 +30,8 @@ SPELL_EVERY = 3.0
 """A planted `blink` or `glitch` comes once in this many seconds of pushing."""
 GLITCH_SECONDS = 0.5
 """A planted `glitch` lasts this long."""
+_OF_MARKERS = {"glitch", "position_noise", "yaw_noise", "offset_x", "offset_y", "marker_x", "marker_y", "marker_yaw"}
+_OF_CAMERAS = {"camera_x", "camera_y", "camera_z", "camera_pitch", "depth_scale", "copies", "shiny", "plain", "frozen"}
 
 
 class Flaws(Record):
@@ -62,6 +64,22 @@ class Flaws(Record):
     start_x: float | None = Field(None, ge=0, le=1)
     start_y: float | None = Field(None, ge=-1, le=1)
     start_yaw: float | None = Field(None, ge=-6.3, le=6.3)
+    camera_x: float = Field(0.0, ge=-0.3, le=0.3)
+    camera_y: float = Field(0.0, ge=-0.3, le=0.3)
+    camera_z: float = Field(0.0, ge=-0.3, le=0.3)
+    camera_pitch: float = Field(0.0, ge=-1.6, le=1.6)
+    depth_scale: float = Field(1.0, ge=0.001, le=1000.0)
+    copies: int = Field(1, ge=0, le=2)
+    shiny: bool = False
+    plain: bool = False
+    frozen: bool = False
+
+    def require_suited(self, has_depth_camera: bool) -> None:
+        """Refuse flaws that this kind of tracker cannot have."""
+        unsuited = sorted(self.model_fields_set & (_OF_MARKERS if has_depth_camera else _OF_CAMERAS))
+        if unsuited:
+            remedy = "is for a tracker of markers" if has_depth_camera else "needs --tracker depth"
+            raise InputError(f"--plant {unsuited[0]} {remedy}. Leave it out.")
 
     @property
     def offset(self) -> Offset:

@@ -14,6 +14,7 @@ from phys2real.objects.usd_reading import read_colliders, require_usd
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import yaw_of
 from phys2real.robot.sim.faults import Fault
+from phys2real.robot.sim.feed import CameraFeed
 from phys2real.robot.sim.scene import CellPhysics
 from phys2real.robot.sim.server import CARTESIAN_REFLEX, Server
 from phys2real.robot.sim.staging import Staging, Truth
@@ -49,7 +50,11 @@ class World:
         addresses = [f"127.{net}.{high}.{low}" for net in range(100, 120)]
         self.server = Server(self._physics.simulator.robots[0], addresses, cell.has_hand)
         self.server.init()
-        self.tracker = SimulatedTracker(self.server.hostname, obj)
+        self.tracker: SimulatedTracker | CameraFeed
+        if cell.has_depth_camera:
+            self.tracker = CameraFeed(self.server.hostname)
+        else:
+            self.tracker = SimulatedTracker(self.server.hostname, obj)
         self._steps = 0
 
     def stage(self, staging: Staging) -> None:
@@ -87,7 +92,11 @@ class World:
         if self._steps % round(FRAME_SECONDS / STEP) == 0:
             self._follow_rod()
             self._update_fault()
-            self.tracker.send(physics.robot_from_object, self._fault, is_pushing=self._travel > FAULT_TRAVEL)
+            is_pushing = self._travel > FAULT_TRAVEL
+            if isinstance(self.tracker, CameraFeed):
+                self.tracker.send(server.clock, physics.joints, physics.robot_from_object, self._fault, is_pushing)
+            else:
+                self.tracker.send(physics.robot_from_object, self._fault, is_pushing)
         if not self._is_paused:
             server.send_state()
         server.await_command()

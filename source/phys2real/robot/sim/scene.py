@@ -7,6 +7,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
+import shapely
 from franky_sim import RobotParameters
 from franky_sim.mujoco_simulator import MujocoSimulator
 from numpy.typing import ArrayLike
@@ -27,6 +28,9 @@ _WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the 
 _ARM = slice(7)  # among MuJoCo's degrees of freedom
 _YAW = 5  # among a free joint's
 _SLIDING = 0  # among a geom's coefficients of friction
+_SOLE_HEIGHT = 1e-4
+_BROAD_SOLE = 0.002  # m²
+_FOOT_RADIUS = 0.001
 CABLE_ANCHOR = (0.1, -0.9)
 """A planted cable pulls the object towards this point of the table [m]."""
 _BIAS_WAVELENGTH = 0.8
@@ -87,6 +91,11 @@ def _end_effector_in_desk(cell: Cell) -> RobotParameters:
     )
 
 
+def _is_box(corners: Array) -> bool:
+    is_extreme = np.isclose(corners, corners.min(axis=0)) | np.isclose(corners, corners.max(axis=0))
+    return len(corners) == 8 and bool(is_extreme.all())
+
+
 def _add_object(scene: ET.Element, obj: PushObject, colliders: Sequence[Array]) -> None:
     body = ET.SubElement(_find(scene, "worldbody"), "body", name="object", pos="0.5 0.4 0.4")
     ET.SubElement(body, "freejoint", name="object")
@@ -99,13 +108,19 @@ def _add_object(scene: ET.Element, obj: PushObject, colliders: Sequence[Array]) 
     for index, corners in enumerate(colliders):
         lower = corners.min(axis=0)
         upper = corners.max(axis=0)
-        is_box = len(corners) == 8 and (np.isclose(corners, lower) | np.isclose(corners, upper)).all()
-        if is_box:
+        if _is_box(corners):
             shape = {"type": "box", "pos": _text((lower + upper) / 2), "size": _text((upper - lower) / 2)}
         else:
             ET.SubElement(_find(scene, "asset"), "mesh", name=f"piece{index}", vertex=_text(corners))
             shape = {"type": "mesh", "mesh": f"piece{index}"}
         ET.SubElement(body, "geom", shape)
+    # MuJoCo stands a mesh on three points near its lowest. On a broad sole they change all the time, and it creeps.
+    for corners in colliders:
+        sole = shapely.MultiPoint(corners[corners[:, 2] < _SOLE_HEIGHT, :2]).convex_hull
+        if not _is_box(corners) and sole.area > _BROAD_SOLE:
+            for x, y in sole.simplify(_FOOT_RADIUS).exterior.coords[:-1]:
+                position = (x, y, _FOOT_RADIUS - _SOLE_HEIGHT)
+                ET.SubElement(body, "geom", type="sphere", size=_text(_FOOT_RADIUS), pos=_text(position))
 
 
 def _strip_visuals(scene: ET.Element) -> None:
@@ -169,6 +184,11 @@ class CellPhysics:
     def tip(self) -> Array:
         """The position (3,) of the rod's tip in the base frame."""
         return self._tip.xpos.copy()
+
+    @property
+    def joints(self) -> Array:
+        """The arm's joint angles (7,)."""
+        return self.data.qpos[_ARM].copy()
 
     @property
     def robot_from_object(self) -> Array:

@@ -22,6 +22,10 @@ from phys2real.task.settings import Randomisation
 
 ROBOT_FROM_TRACKER = transform((0.31, -0.42, 0.015), Rotation.from_euler("ZX", (115, 90), degrees=True))
 """The simulated tracker's pose (4, 4). Like the marker's, it is far from the identity and has y up, as Motive's do."""
+ROBOT_FROM_CAMERA = transform((1.15, 0.12, 0.44), Rotation.from_euler("ZX", (100.8, -124.5), degrees=True))
+"""The simulated depth camera's pose (4, 4). It faces the arm from across the table, and looks down by 34.5°."""
+CAMERA_GAP = 0.12
+"""With that camera, the rod waits this far to the side of the object [m], where the arm hides none of it."""
 START_GAP = 0.04
 """Before a trial, the rod waits this far from the object [m]."""
 START_HEIGHT = 0.03
@@ -34,8 +38,10 @@ def object_from_marker(obj: PushObject) -> Array:
     return transform((0.008, 0.03, obj.height), Rotation.from_euler("ZX", (-25, 90), degrees=True))
 
 
-def true_calibration(cell: Cell, obj: PushObject) -> Calibration:
+def true_calibration(cell: Cell, obj: PushObject | None) -> Calibration:
     """The calibration of the simulated cell, without any error."""
+    if cell.has_depth_camera or obj is None:
+        return make_calibration(cell, None, ROBOT_FROM_CAMERA, np.eye(4), simulated=True)
     return make_calibration(cell, obj, ROBOT_FROM_TRACKER, object_from_marker(obj), simulated=True)
 
 
@@ -135,11 +141,16 @@ def _draw_com(obj: PushObject, random: np.random.Generator) -> Point:
 def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generator) -> Vector3:
     """A place for the rod's tip beside the object; or above it, if the workspace has no room beside it."""
     distance = cell.pusher.reach(obj.height) + START_GAP if obj.height <= cell.rod.length else WRIST_REACH + 0.02
+    if cell.has_depth_camera:
+        distance = max(distance, cell.pusher.reach(cell.rod.length) + CAMERA_GAP)
     spots = spots_around(cell, obj, pose, distance, spacing=0.01)
     if not spots:
         x, y = cell.workspace.nearest(*pose[:2])
         return x, y, cell.overhead_height(obj)
     x, y = spots[random.integers(len(spots))].tolist()
+    if cell.has_depth_camera:
+        across_the_middle = (pose[0] - 0.1, -math.copysign(0.5, pose[1]))
+        x, y = min(spots, key=lambda spot: math.dist(spot, across_the_middle)).tolist()
     return x, y, cell.table_height + START_HEIGHT
 
 

@@ -16,7 +16,14 @@ from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, Staging, object_from
 
 FRAME_SECONDS = 0.01
 """The time between two frames, unless a lower rate is planted."""
-_FAULT_SHIFTS: dict[Fault | None, Vector3] = {"jump": (0.06, 0.0, 0.0), "lifted": (0.0, 0.0, 0.05)}
+FAULT_SHIFTS: dict[Fault | None, Vector3] = {"jump": (0.06, 0.0, 0.0), "lifted": (0.0, 0.0, 0.05)}
+
+
+def free_port(address: str) -> tuple[str, int]:
+    """The address, with a UDP port that is free there."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.bind((address, 0))
+        return probe.getsockname()
 
 
 class SimulatedTracker:
@@ -25,9 +32,7 @@ class SimulatedTracker:
     def __init__(self, address: str, obj: PushObject) -> None:
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.bind((address, 0))
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            probe.bind((address, 0))
-            self.destination: tuple[str, int] = probe.getsockname()
+        self.destination = free_port(address)
         self._object_from_marker = object_from_marker(obj)
         self._tracker_from_robot = np.linalg.inv(ROBOT_FROM_TRACKER)
         self._frame = 0
@@ -68,7 +73,7 @@ class SimulatedTracker:
         if fault == "untracked" or self._is_in_spell(staging.flaws.blink):
             return {"position": None, "quaternion": None}
         glitch = staging.flaws.glitch if self._is_in_spell(GLITCH_SECONDS) else 0.0
-        shift = _FAULT_SHIFTS.get(fault, (glitch, 0.0, 0.0))
+        shift = FAULT_SHIFTS.get(fault, (glitch, 0.0, 0.0))
         position = robot_from_marker[:3, 3] + shift + self._random.normal(0, staging.position_noise, 3)
         rotation_noise = Rotation.from_rotvec(self._random.normal(0, staging.yaw_noise, 3))
         rotation = rotation_noise * Rotation.from_matrix(robot_from_marker[:3, :3])

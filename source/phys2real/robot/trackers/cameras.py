@@ -83,6 +83,8 @@ class RealSenseCamera:
     def __init__(self, settings: TagSettings) -> None:
         import pyrealsense2 as realsense
 
+        from phys2real.robot.depth.realsense import keep_frame_rate
+
         try:
             self._pipeline = realsense.pipeline()
             config = realsense.config()
@@ -90,10 +92,7 @@ class RealSenseCamera:
             if not config.can_resolve(realsense.pipeline_wrapper(self._pipeline)):
                 raise RuntimeError("none gives colour at tracker.resolution and 30 Hz")
             profile = self._pipeline.start(config)
-            # With this on, dim light lowers the frame rate.
-            for sensor in profile.get_device().query_sensors():
-                if sensor.supports(realsense.option.auto_exposure_priority):
-                    sensor.set_option(realsense.option.auto_exposure_priority, 0)
+            keep_frame_rate(profile)
         except RuntimeError as error:
             raise InputError(f"Cannot start a RealSense camera ({error}). Check its USB 3 cable.") from None
         lens = profile.get_stream(realsense.stream.color).as_video_stream_profile().get_intrinsics()

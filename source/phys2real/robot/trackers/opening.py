@@ -1,6 +1,6 @@
 """Opening the tracker that a cell file describes."""
 
-from phys2real.robot.cell import OptiTrackSettings, TrackerSettings, UdpSettings
+from phys2real.robot.cell import OptiTrackSettings, TagSettings, TrackerSettings, UdpSettings
 from phys2real.robot.trackers.sighting import Tracker
 from phys2real.robot.trackers.udp import UdpTracker
 
@@ -15,4 +15,5 @@ def open_tracker(settings: TrackerSettings) -> Tracker:
         return OptiTrack(settings)
     from phys2real.robot.trackers.tags import TagTracker
 
+    assert isinstance(settings, TagSettings), "a depth tracker needs more than its settings"
     return TagTracker(settings)

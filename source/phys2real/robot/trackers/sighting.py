@@ -31,6 +31,8 @@ class Sighting:
     """For a tag: directions (4, 3) from the camera to its corners, which are far more certain than its pose."""
     corners: Array | None = None
     """For a tag: those corners (4, 2) in its own plane."""
+    confidence: float | None = None
+    """For a depth camera: how sure it is of the pose, from 0 to 1. Under one half, it gives none."""
 
 
 UNSEEN = Sighting(None)

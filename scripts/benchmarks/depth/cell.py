@@ -1,0 +1,121 @@
+"""Trials and calibrations in the simulated cell, through the real client, held against the simulator's truth."""
+
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from scipy.spatial.transform import Rotation
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import moved, rotate, to_base_frame, to_object_frame, wrap
+from phys2real.objects.model import PushObject, load_object
+from phys2real.objects.outline import is_round, symmetry_order
+from phys2real.robot.records import Folder, Trial
+from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
+from phys2real.task.settings import TaskSettings
+
+FACING = math.radians(75)
+"""A side of the outline counts as seen once the camera has been within this of its normal."""
+
+
+def _command(*arguments: object, log: Path) -> None:
+    """Run a command of the product, unless `log` shows that it has run."""
+    if not log.exists():
+        words = [sys.executable, "-m", "phys2real", *map(str, arguments), "--robot", "sim", "--tracker", "depth"]
+        done = subprocess.run(words, capture_output=True, text=True, check=False)
+        log.write_text(done.stderr)
+
+
+class Pushed(NamedTuple):
+    """The trials of one object. One that the preflight refused has no record, and is a failure."""
+
+    trials: list[Trial]
+    errors: Array
+    """(n, 2): for each pose that was reported while pushing, its distance [m] and angle [rad] from the truth."""
+    outline_error: float | None
+    """With no mesh: the mean distance [m] from the seen sides to the outline that the first trial left."""
+    last_line: str
+
+
+def push(object_folder: Path, folder: Path, has_mesh: bool, trials: int, seed: int) -> Pushed:
+    """Deploy `any` on an object. The results are kept in `folder`, and used again."""
+    obj = load_object(object_folder)
+    out = folder / f"{obj.name}-{'mesh' if has_mesh else 'none'}-{seed}"
+    seen = out.with_name(f"{out.name}-object")
+    told = (
+        ("--object", object_folder) if has_mesh else ("--on-table", object_folder, "--save-object", seen, "--no-vision")
+    )
+    log = out.with_suffix(".log")
+    _command("deploy", "any", *told, "--trials", trials, "--seed", seed, "--out", out, log=log)
+    records = Folder(out).trials()
+    pushed = [trial for trial in records if trial.duration > 0]
+    errors = [_tracking_errors(Folder(out), trial.number, obj if has_mesh else None) for trial in pushed]
+    outline_error = None
+    if not has_mesh and records:
+        outline_error = _outline_error(Folder(out), obj)
+    return Pushed(records, np.concatenate([np.empty((0, 2)), *errors]), outline_error, log.read_text().splitlines()[-1])
+
+
+def _truth(folder: Folder, number: int) -> Array:
+    """Rows of t, x, y and an unwrapped yaw."""
+    lines = folder.truth(number).read_text().splitlines()[1:]
+    truth = np.array([line.split(",") for line in lines], float).reshape(-1, 4)
+    truth[:, 3] = np.unwrap(truth[:, 3])
+    return truth
+
+
+def _tracking_errors(folder: Folder, number: int, known: PushObject | None) -> Array:
+    """Against the truth at each pose's capture. A symmetric object is held to the one of its yaws that it began at."""
+    log = np.genfromtxt(folder.log(number), delimiter=",", names=True)
+    truth = _truth(folder, number)
+    poses = np.column_stack([log["object_x"], log["object_y"], log["object_yaw"]])
+    times = log["t"] - log["pose_age"]
+    is_new = np.diff(times, prepend=-1.0) > 0.01
+    rows = is_new & np.isfinite(poses).all(axis=1) & (times >= truth[0, 0]) & (times <= truth[-1, 0])
+    poses = poses[rows]
+    true = np.column_stack([np.interp(times[rows], truth[:, 0], column) for column in truth[:, 1:].T])
+    if known is not None and len(poses):
+        turn = float(wrap(poses[0, 2] - true[0, 2]))
+        step = math.tau / symmetry_order(known.outline)
+        turn = turn if is_round(known.outline) else step * round(turn / step)
+        centroid = np.array(known.centroid[:2])
+        true = moved(true, np.append(centroid - rotate(centroid, turn), turn))
+    return np.column_stack([np.linalg.norm(poses[:, :2] - true[:, :2], axis=1), np.abs(wrap(poses[:, 2] - true[:, 2]))])
+
+
+def _outline_error(folder: Folder, obj: PushObject) -> float | None:
+    """The learned frame is where the first tracked pose puts it. Nothing is fitted."""
+    first = folder.trials()[0]
+    truth = _truth(folder, 1)
+    if first.start is None or not len(truth):
+        return None
+    true_start = TaskSettings().trial_start(0)
+    ring = shapely.LinearRing(to_object_frame(to_base_frame(obj.outline, true_start), truth[0, 1:]))
+    along = np.arange(0, ring.length, 0.002)
+    points = shapely.get_coordinates(ring.interpolate(along))
+    tangents = np.roll(points, -2, axis=0) - np.roll(points, 2, axis=0)
+    normals = np.arctan2(-tangents[:, 0], tangents[:, 1])
+    cameras = to_object_frame(ROBOT_FROM_CAMERA[:2, 3], truth[::10, 1:])
+    is_seen = np.zeros(len(points), bool)
+    body = shapely.Polygon(ring).buffer(-0.001)
+    for camera in cameras:
+        bearings = np.arctan2(*(camera - points).T[::-1])
+        rays = shapely.linestrings(np.stack(np.broadcast_arrays(points, camera), axis=1))
+        is_seen |= (np.abs(wrap(bearings - normals)) < FACING) & ~shapely.intersects(body, rays)
+    learned = shapely.LinearRing(first.outline)
+    return float(shapely.distance(learned, shapely.points(points[is_seen])).mean())
+
+
+def calibration_errors(folder: Path, seed: int, plant: tuple[str, ...] = ()) -> tuple[float, float]:
+    """How far a calibration puts the camera from its true place [m], and how far it turns it [rad]."""
+    out = folder / f"calibration-{seed}.json"
+    planted = ("--plant", *plant) if plant else ()
+    _command("calibrate", "--seed", seed, "--out", out, *planted, log=out.with_suffix(".log"))
+    found = np.array(json.loads(out.read_text())["robot_from_tracker"])
+    turn = Rotation.from_matrix(found[:3, :3] @ ROBOT_FROM_CAMERA[:3, :3].T)
+    return math.dist(found[:3, 3], ROBOT_FROM_CAMERA[:3, 3]), float(turn.magnitude())

@@ -1,0 +1,67 @@
+"""Find each mesh of some scenes in BOP's layout in every frame of each of them, with no first pose."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import trimesh
+from scipy.spatial import KDTree
+
+from phys2real.files import new_folder
+from phys2real.geometry.arrays import Array
+from phys2real.objects.importing.pipeline import import_mesh
+from phys2real.objects.model import load_object
+from phys2real.robot.depth.bop import BopScene
+from phys2real.robot.depth.replay import Replay
+from phys2real.robot.depth.surface import Surface, require_mesh
+
+
+class Outcome(NamedTuple):
+    """One mesh in one scene."""
+
+    scene: str
+    mesh: str
+    is_there: bool
+    frames: int
+    errors: list[float]
+    """For each frame with a pose: its ADD-S [m], or NaN if the mesh is not there."""
+    with_yaw: int
+    """How many of those poses have a fixed yaw."""
+
+
+def add_s(mesh: trimesh.Trimesh, pose: Array, true_pose: Array) -> float:
+    """The mean distance [m] from points of the mesh at its true pose (4, 4) to the nearest of it at `pose`."""
+    points = trimesh.sample.sample_surface(mesh, 50_000, seed=0)[0]
+    estimated = trimesh.transform_points(points, pose)
+    return float(KDTree(estimated).query(trimesh.transform_points(points[:2000], true_pose))[0].mean())
+
+
+def imported(mesh: Path, folder: Path) -> Path:
+    """The object's folder in `folder`. An earlier import is used again."""
+    out = folder / mesh.stem
+    if not out.exists():
+        with new_folder(out) as scratch:
+            import_mesh(mesh, scratch, mesh.stem, 0.3, keep_frame=True)
+    return out
+
+
+def outcomes(scenes: Path, folder: Path) -> Iterator[Outcome]:
+    """`scenes` holds a folder for each, with meshes/ and truth.json. Every frame is searched afresh."""
+    for mesh_file in sorted(scenes.glob("*/meshes/*.stl")):
+        object_folder = imported(mesh_file, folder)
+        obj = load_object(object_folder)
+        assert obj.source is not None
+        mesh = trimesh.load_mesh(mesh_file)
+        surface = Surface.of_mesh(require_mesh(object_folder), obj.outline)
+        for truth_file in sorted(scenes.glob("*/truth.json")):
+            truth = json.loads(truth_file.read_text()).get(mesh_file.stem)
+            tracked = [Replay(surface, None).follow(recorded) for recorded in BopScene(truth_file.parent)]
+            errors = [
+                add_s(mesh, each.camera_from_object @ obj.source.transform, np.array(truth[index])) if truth else np.nan
+                for index, each in enumerate(tracked)
+                if each.camera_from_object is not None
+            ]
+            with_yaw = sum(each.yaw_source is not None for each in tracked)
+            yield Outcome(truth_file.parent.name, mesh_file.stem, bool(truth), len(tracked), errors, with_yaw)

@@ -1,0 +1,40 @@
+"""Rendered frames of an object beside the arm, with no physics."""
+
+import numpy as np
+import shapely
+
+from phys2real.geometry.arrays import Array
+from phys2real.objects.pusher import Pusher
+from phys2real.robot.depth.mounting import Mounting
+from phys2real.robot.depth.view import Sight
+from phys2real.robot.fr3 import pushing_posture
+from phys2real.robot.sim.rendering import ArmBodies, Placed, Renderer
+from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
+from phys2real.robot.table import Table
+
+REGION = shapely.box(0.3, -0.5, 0.8, 0.5)
+PARKED = (0.4, -0.3)
+"""Where the rod stands unless it is told otherwise."""
+
+
+class Studio:
+    """The simulated cell's camera, with an exact calibration unless it truly stands at `robot_from_camera` (4, 4)."""
+
+    def __init__(
+        self, seed: int = 0, robot_from_camera: Array = ROBOT_FROM_CAMERA, pusher: Pusher | None = None
+    ) -> None:
+        self.pusher = pusher or Pusher()
+        self.mounting = Mounting(ROBOT_FROM_CAMERA, Table(0.0), self.pusher)
+        self.renderer = Renderer(robot_from_camera, Table(0.0), seed)
+        self.arm = ArmBodies(self.pusher)
+        self.time = 0.0
+
+    def joints(self, rod: tuple[float, float] = PARKED) -> Array:
+        """The arm's angles (7,) with the rod down at this point."""
+        return pushing_posture(np.array(rod), self.pusher.length + 0.003)
+
+    def sight(self, *things: Placed, rod: tuple[float, float] = PARKED) -> Sight:
+        """The next frame, at 30 Hz."""
+        self.time += 1 / 30
+        joints = self.joints(rod)
+        return self.mounting.sight(self.renderer.render([*self.arm.at(joints), *things], self.time), joints)

@@ -1,0 +1,73 @@
+"""Telling how far an object has turned by the pattern printed on it, where its shape does not tell."""
+
+import math
+
+import cv2
+import numpy as np
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import rotate
+from phys2real.robot.depth.evidence import WRONG_TURN
+from phys2real.robot.depth.registration import Registration
+from phys2real.robot.depth.view import View
+
+LEAST_CONTRAST = 3.0
+"""A pattern's detail must have this standard deviation, in grey levels."""
+LEAST_CORRELATION = 0.6
+LEAST_LEAD = 0.15
+"""The best yaw must correlate this well, and this much better than those that are `WRONG_TURN` away."""
+_STEP = math.radians(2)
+_TURNS = _STEP * np.arange(-12, 13)
+_POINTS = 300
+_BLUR = 4.0
+"""Shading is what remains after a blur of this many pixels, and detail is the rest."""
+
+
+def _detail(view: View) -> Array:
+    assert view.grey is not None
+    mask = view.is_raised.astype(np.float32)
+    shading = cv2.GaussianBlur(view.grey * mask, (0, 0), _BLUR) / cv2.GaussianBlur(mask, (0, 0), _BLUR).clip(min=1e-3)
+    return (view.grey - shading) * mask
+
+
+class Pattern:
+    """The fine detail in the brightness of an object that a view showed at a known `pose`."""
+
+    def __init__(self, registration: Registration, pose: Array) -> None:
+        view = registration.view
+        self.pose = pose
+        self._points: Array = np.empty((0, 3))
+        self._detail: Array = np.empty(0)
+        if view.grey is not None:
+            inner = cv2.erode(view.is_raised.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+            is_on = registration.off_surface(pose).distances < view.tolerance
+            pixel = view.project(registration.measured).pixel
+            kept = np.flatnonzero(is_on & inner[pixel])[:_POINTS]
+            self._points = registration.surface.unplaced(registration.measured[kept], pose)
+            self._detail = _detail(view)[pixel][kept]
+
+    def turned_to_fit(self, registration: Registration, pose: Array) -> Array | None:
+        """`pose`, turned about the object's centre until the pattern matches; None if no one turn stands out."""
+        view = registration.view
+        if view.grey is None or len(self._points) < _POINTS / 8 or self._detail.std() < LEAST_CONTRAST:
+            return None
+        surface = registration.surface
+        points = np.tile(surface.placed(self._points, pose), (len(_TURNS), 1, 1))
+        centre = surface.centre_at(pose)
+        points[..., :2] = centre + rotate(points[..., :2] - centre, _TURNS[:, None])
+        position, pixel, is_in_view, depth = view.project(points)
+        is_seen = is_in_view & view.is_raised[pixel] & (np.abs(view.depth[pixel] - depth) < 2 * view.tolerance)
+        found = is_seen * cv2.remap(_detail(view), position.astype(np.float32), None, cv2.INTER_LINEAR)
+        known = is_seen * self._detail
+        correlation = np.sum(found * known, axis=1) / np.sqrt(np.sum(found**2, axis=1) * np.sum(known**2, axis=1) + 1)
+
+        best = int(correlation.argmax())
+        apart = round(WRONG_TURN / _STEP)
+        if not apart <= best < len(_TURNS) - apart or is_seen[best].mean() < 0.4:
+            return None
+        rivals = correlation[np.abs(np.arange(len(_TURNS)) - best) >= apart]
+        before, peak, after = correlation[best - 1 : best + 2]
+        if peak < max(LEAST_CORRELATION, rivals.max() + LEAST_LEAD):
+            return None
+        turn = _TURNS[best] + _STEP * (after - before) / (2 * (2 * peak - before - after) + 1e-9)
+        return surface.turned(pose, turn)

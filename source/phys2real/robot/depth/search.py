@@ -1,0 +1,161 @@
+"""Searching a whole view for a surface, with no first pose.
+
+Space above the table is cut into cubes, which score +1 where a surface is measured and -1 where the camera sees
+through them. Correlating the object's cubes with those, at every yaw, scores every pose at once. The best are fitted.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import shapely
+from scipy import fft
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import rotate, to_base_frame, wrap
+from phys2real.robot.depth.evidence import LEAST_CONFIDENCE, WRONG_SHIFT, WRONG_TURN, Match, judge, weigh
+from phys2real.robot.depth.registration import COARSE_SCALES, Registration
+from phys2real.robot.depth.surface import Surface, level_pose
+from phys2real.robot.depth.view import Sight, View
+
+LEAST_SEEN_TO_FIND = 0.55
+"""To be found, an object must show this share of itself. It takes less to follow one."""
+PLACES = 8
+YAWS_PER_PLACE = 4
+"""So many of the best places are fitted, each from so many of its best yaws."""
+_CUBE_SIZES = (0.005, 0.009)
+_MOST_CUBES_ACROSS = 220
+_MOST_LAYERS = 10
+_QUICK_POINTS = 250
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One place where the object may be."""
+
+    match: Match
+    twins: tuple[Array, ...]
+    """The other poses at that place which the view cannot tell from the best."""
+
+
+def search(surface: Surface, sight: Sight, region: shapely.Polygon) -> list[Candidate]:
+    """Every place in `region` of the table that passes for the object, the likeliest first."""
+    candidates: list[Candidate] = []
+    for starts in _starts(surface, sight.whole(), region):
+        candidate = _best_of(surface, sight, starts)
+        if candidate is None:
+            continue
+        presence = candidate.match.presence
+        if presence.confidence >= LEAST_CONFIDENCE and presence.seen >= LEAST_SEEN_TO_FIND:
+            candidates.append(candidate)
+    candidates.sort(key=lambda candidate: -candidate.match.presence.confidence)
+    separate: list[Candidate] = []
+    for candidate in candidates:
+        footprint = _footprint(surface, candidate.match.pose)
+        overlaps = (footprint.intersection(_footprint(surface, other.match.pose)).area for other in separate)
+        if max(overlaps, default=0.0) < 0.3 * footprint.area:
+            separate.append(candidate)
+    return separate
+
+
+def _footprint(surface: Surface, pose: Array) -> shapely.Polygon:
+    return shapely.Polygon(to_base_frame(surface.outline.exterior.coords, pose[:3]))
+
+
+def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate | None:
+    """Fit from each start at one place, and keep the pose with the least misfit."""
+    fits = []
+    for start in starts:
+        view = sight.around(surface, start)
+        quick = Registration(surface, view, start, _QUICK_POINTS)
+        pose = quick.refined(start, COARSE_SCALES)
+        if weigh(quick, pose).confidence > LEAST_CONFIDENCE / 5:
+            registration = Registration(surface, sight.around(surface, pose), pose, count=3000)
+            fits.append((registration, registration.refined(pose)))
+    if not fits:
+        return None
+    shared, _ = max(fits, key=lambda fit: weigh(*fit).confidence)
+    for registration, _ in fits:
+        registration.share_points(shared)
+    weighed = sorted(((weigh(*fit), fit) for fit in fits), key=lambda each: each[0].misfit)
+    best, (registration, pose) = weighed[0]
+    twins = tuple(
+        other
+        for presence, (_, other) in weighed[1:]
+        if best.margin_over(presence) < LEAST_CONFIDENCE and _differ(surface, pose, other)
+    )
+    match = judge(registration, pose)
+    if any(math.dist(surface.centre_at(twin), surface.centre_at(pose)) > 2 * WRONG_SHIFT for twin in twins):
+        match = replace(match, position_confidence=0.0)
+    return Candidate(match, twins)
+
+
+def _differ(surface: Surface, pose: Array, other: Array) -> bool:
+    shift = math.dist(surface.centre_at(pose), surface.centre_at(other))
+    return shift > WRONG_SHIFT or abs(wrap(pose[2] - other[2])) > WRONG_TURN
+
+
+def _starts(surface: Surface, view: View, region: shapely.Polygon) -> Iterator[list[Array]]:
+    """For each of the best places, the poses at its best yaws."""
+    raised = view.raised[::5]
+    is_low = raised[:, 2] < surface.height + view.tolerance
+    raised = raised[is_low & shapely.contains_xy(region, raised[:, 0], raised[:, 1])]
+    if not len(raised):
+        return
+    lower = raised[:, :2].min(axis=0) - surface.radius
+    extent = np.ptp(raised[:, :2], axis=0) + 2 * surface.radius
+    size = max(float(np.clip(surface.radius / 12, *_CUBE_SIZES)), extent.max() / _MOST_CUBES_ACROSS)
+    shape = tuple(fft.next_fast_len(math.ceil(side / size), real=True) for side in extent)
+    yaws = np.linspace(0, math.tau, int(np.clip(math.pi * surface.radius / size, 24, 72)), endpoint=False)
+    scores = _scores(surface, view, lower, size, shape, yaws)
+
+    reach = math.ceil(0.4 * surface.radius / size)
+    remaining = scores.max(axis=0)
+    highest = remaining.max()
+    for _ in range(PLACES):
+        i, j = np.unravel_index(remaining.argmax(), remaining.shape)
+        if remaining[i, j] <= max(0.3 * highest, 0):
+            return
+        first_i = max(int(i) - reach, 0)
+        first_j = max(int(j) - reach, 0)
+        block = np.s_[first_i : i + reach + 1, first_j : j + reach + 1]
+        nearby = scores[:, *block]
+        by_yaw = nearby.max(axis=(1, 2))
+        is_peak = (by_yaw >= np.roll(by_yaw, 1)) & (by_yaw >= np.roll(by_yaw, -1)) & (by_yaw > 0.6 * by_yaw.max())
+        starts = []
+        for turn in sorted(np.flatnonzero(is_peak), key=lambda turn: -by_yaw[turn])[:YAWS_PER_PLACE]:
+            cube = np.add(np.unravel_index(nearby[turn].argmax(), nearby.shape[1:]), (first_i, first_j))
+            x, y = lower + size * cube - rotate(surface.centre, yaws[turn])
+            starts.append(level_pose(x, y, yaws[turn]))
+        yield starts
+        remaining[block] = 0.0
+
+
+def _scores(surface: Surface, view: View, lower: Array, size: float, shape: tuple[int, ...], yaws: Array) -> Array:
+    """The score (yaws, *shape) of the object with its centre over each cube of a grid that begins at `lower` (2,)."""
+    bottom = view.floor + 0.001
+    layers = int(np.clip((surface.height - bottom) / size + 1, 1, _MOST_LAYERS))
+    heights = np.linspace(max(surface.height - 0.001, bottom), bottom, layers)
+    x, y = (first + size * np.arange(count) for first, count in zip(lower, shape, strict=True))
+    cubes = np.stack(np.broadcast_arrays(x[:, None], y, heights[:, None, None]), axis=-1, dtype=np.float32)
+    _, pixel, is_in_view, depth = view.project(cubes)
+    is_surface = view.is_raised[pixel] & (np.abs(view.depth[pixel] - depth) < 1.2 * size)
+    # A cube is empty only if the camera sees past all of it.
+    width = 2 * round(0.5 * size * view.focal / max(float(np.median(depth)), 0.1)) + 1
+    nearest = cv2.erode(np.where(view.is_known, view.depth, np.float32(0)), np.ones((width, width), np.uint8))
+    is_empty = (nearest[pixel] > depth + 1.5 * size) | (view.overshoot[pixel] > width / 2)
+    spectrum = fft.rfft2(is_in_view * (is_surface.astype(np.float32) - is_empty))
+
+    gaps = np.abs(surface.points[:, 2:] - heights)
+    is_in_layer = gaps.min(axis=1) <= size / 2
+    layer = gaps.argmin(axis=1)[is_in_layer]
+    offsets = (surface.points[is_in_layer, :2] - surface.centre) / size
+    scores = np.empty((len(yaws), *shape), np.float32)
+    for index, yaw in enumerate(yaws):
+        i, j = (np.rint(rotate(offsets, yaw)).astype(int) % shape).T
+        kernel = np.zeros((layers, *shape), np.float32)
+        kernel[layer, i, j] = 1.0
+        scores[index] = fft.irfft2(np.sum(spectrum * fft.rfft2(kernel).conj(), axis=0), shape)
+    return scores

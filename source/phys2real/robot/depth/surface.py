@@ -1,0 +1,168 @@
+"""An object's shape as the tracker holds it: points of its surface with their normals, in its own frame."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import shapely
+import trimesh
+from scipy.spatial import KDTree
+
+from phys2real.errors import InputError
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import moved, rotate, to_base_frame
+from phys2real.objects.folder import load_mesh
+from phys2real.objects.model import MESH_FILE, Point
+
+SPACING = 0.002
+"""The usual distance between two points of a surface [m]."""
+MAX_POINTS = 30_000
+"""A larger surface has its points farther apart."""
+SAME_OUTLINE = 0.004
+"""Two outlines that stray from each other by less than this push alike [m]. It is doubled for one from the camera."""
+ENVELOPE_MARGIN = 0.012
+_VIEW_STEP = 0.15
+"""Cameras whose directions differ by less than about this [rad] share one `Side`."""
+
+
+def level_pose(x: float, y: float, yaw: float) -> Array:
+    """The pose of an object that lies flat on the table."""
+    return np.array([x, y, yaw, 0.0, 0.0, 0.0])
+
+
+def require_mesh(object_folder: Path) -> trimesh.Trimesh:
+    """The mesh in an object's folder, which a depth camera cannot do without."""
+    mesh = load_mesh(object_folder)
+    if mesh is None:
+        raise InputError(
+            f"{object_folder / MESH_FILE} is missing or damaged. Restore it from a copy, or import it again."
+        )
+    return mesh
+
+
+class Side(NamedTuple):
+    """The part of a surface that one camera sees."""
+
+    points: Array
+    normals: Array
+    tree: KDTree
+
+
+class Surface:
+    """`points` and `normals` are (n, 3), in no order, and `spacing` [m] apart.
+
+    A surface that a camera has seen only in part has `unseen`: a convex polygon that holds all that may be missing.
+    """
+
+    def __init__(
+        self,
+        points: Array,
+        normals: Array,
+        outline: Sequence[Point],
+        spacing: float = SPACING,
+        unseen: shapely.Polygon | None = None,
+    ) -> None:
+        self.points = points
+        self.normals = normals
+        self.outline = shapely.Polygon(outline)
+        self.spacing = spacing
+        self.unseen = unseen
+        shapely.prepare(unseen)
+        self.bounds = np.array([points.min(axis=0), points.max(axis=0)])
+        """(2, 3): the lower and the upper corner of its box."""
+        self.centre = np.array(self.outline.centroid.coords[0])
+        """(2,): the outline's centroid, about which a symmetric object looks the same."""
+        self.radius = float(np.linalg.norm(points[:, :2] - self.centre, axis=1).max())
+        self.height = float(self.bounds[1, 2])
+        self.middle = np.append(self.centre, self.height / 2)
+        self._sides: dict[tuple[int, ...], Side] = {}
+
+    @classmethod
+    def of_mesh(cls, mesh: trimesh.Trimesh, outline: Sequence[Point]) -> "Surface":
+        """The surface of a closed mesh that stands on z = 0, without its underside."""
+        spacing = max(SPACING, math.sqrt(mesh.area / MAX_POINTS))
+        points, faces = trimesh.sample.sample_surface(mesh, math.ceil(mesh.area / spacing**2), seed=0)[:2]
+        normals = mesh.face_normals[faces]
+        can_be_seen = normals[:, 2] > -0.9
+        return cls(np.asarray(points)[can_be_seen], normals[can_be_seen], outline, spacing)
+
+    def table_from_object(self, pose: Array) -> Array:
+        """The transform (4, 4) that a pose stands for."""
+        x, y, yaw, lift, roll, pitch = pose
+        cos = math.cos(yaw)
+        sin = math.sin(yaw)
+        turn = np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
+        lean = cv2.Rodrigues(np.array([roll, pitch, 0.0]))[0]
+        matrix = np.eye(4)
+        matrix[:3, :3] = turn @ lean
+        matrix[:3, 3] = turn @ (self.middle - lean @ self.middle) + (x, y, lift)
+        return matrix
+
+    def placed(self, points: Array, pose: Array) -> Array:
+        """Points (..., 3) of the object at `pose`, in the table's frame."""
+        matrix = self.table_from_object(pose)
+        return points @ matrix[:3, :3].T + matrix[:3, 3]
+
+    def unplaced(self, points: Array, pose: Array) -> Array:
+        """Points (..., 3) of the table's frame, in the frame of the object at `pose`."""
+        matrix = self.table_from_object(pose)
+        return (points - matrix[:3, 3]) @ matrix[:3, :3]
+
+    def centre_at(self, pose: Array) -> Array:
+        """The point (2,) of the table that is under the centre of the object at `pose`."""
+        return to_base_frame(self.centre, pose[:3])
+
+    def turned(self, pose: Array, turn: float) -> Array:
+        """The pose after a turn [rad] about the object's centre."""
+        return self.stepped(pose, np.array([0.0, 0.0, turn, 0.0, 0.0, 0.0]))
+
+    def stepped(self, pose: Array, step: Array) -> Array:
+        """The pose after a `step` (6,): a shift in the object's frame, a turn about its centre, and more lean."""
+        shift = step[:2] + self.centre - rotate(self.centre, step[2])
+        return np.append(moved(pose[:3], np.append(shift, step[2])), pose[3:] + step[3:])
+
+    def looks_same_after(self, turn: float) -> bool:
+        """Whether the outline covers itself after this turn [rad] about its centroid."""
+        corners = np.array(self.outline.exterior.coords) - self.centre
+        stray = shapely.LinearRing(corners).hausdorff_distance(shapely.LinearRing(rotate(corners, turn)))
+        return stray < SAME_OUTLINE * (1 if self.unseen is None else 2)
+
+    @cached_property
+    def envelope(self) -> shapely.Polygon:
+        """A convex polygon that holds all of the object, even if thin or shiny parts have escaped the camera."""
+        envelope = self.outline.convex_hull if self.unseen is None else self.unseen.buffer(ENVELOPE_MARGIN, quad_segs=2)
+        shapely.prepare(envelope)
+        return envelope
+
+    @cached_property
+    def is_round(self) -> bool:
+        """Whether the outline is the same at every yaw."""
+        return all(self.looks_same_after(turn) for turn in np.radians([25, 50, 90]))
+
+    def seen_from(self, camera: Array) -> Side:
+        """What a camera at this point (3,) of the object's frame sees."""
+        direction = trimesh.unitize(camera - self.middle)
+        key = tuple(np.rint(direction / _VIEW_STEP).astype(int).tolist())
+        if key not in self._sides:
+            self._sides[key] = self._side(direction)
+        return self._sides[key]
+
+    def _side(self, direction: Array) -> Side:
+        """The points that face `direction` (3,), less those that a coarse depth buffer finds behind others."""
+        facing = np.flatnonzero(self.normals @ direction > -_VIEW_STEP / 2)
+        if len(facing) < 10:
+            facing = np.arange(len(self.points))
+        cell = 2 * self.spacing
+        across = np.linalg.svd(direction[None]).Vh[1:]
+        cells = np.floor(self.points[facing] @ across.T / cell).astype(int)
+        cells -= cells.min(axis=0)
+        nearness = self.points[facing] @ direction
+        nearest = np.full(cells.max(axis=0) + 1, -np.inf)
+        np.maximum.at(nearest, tuple(cells.T), nearness)
+        seen = facing[nearness > nearest[tuple(cells.T)] - 3 * cell]
+        tree = KDTree(self.points[seen], balanced_tree=False, compact_nodes=False)
+        return Side(self.points[seen], self.normals[seen], tree)

@@ -1,0 +1,79 @@
+"""The simulated cell's depth camera. It runs in the tracker's process, and draws what the simulator sends."""
+
+import socket
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import trimesh
+from scipy.spatial.transform import Rotation
+
+from phys2real.geometry.arrays import Array
+from phys2real.objects.pusher import Pusher
+from phys2real.robot.depth.frame import DepthFrame
+from phys2real.robot.depth.surface import require_mesh
+from phys2real.robot.frames import planar_transform, transform
+from phys2real.robot.sim.faults import Flaws
+from phys2real.robot.sim.feed import Snapshot
+from phys2real.robot.sim.rendering import ArmBodies, Body, Placed, Renderer
+from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
+from phys2real.robot.trackers.sighting import waiting_packets
+
+LOOK_ALIKE_POSE = (0.68, -0.27, 1.0)
+"""Where a planted look-alike lies. It is only drawn, and nothing collides with it."""
+OBJECT_COLOUR = (0.75, 0.4, 0.2)
+OBJECT_CONTRAST = 0.3
+
+
+def bumped_camera(flaws: Flaws) -> Array:
+    """The camera's true pose (4, 4) in the base frame."""
+    shift = transform((flaws.camera_x, flaws.camera_y, flaws.camera_z))
+    return shift @ ROBOT_FROM_CAMERA @ transform((0.0, 0.0, 0.0), Rotation.from_euler("x", flaws.camera_pitch))
+
+
+class CellPainter:
+    """Draws `Snapshot`s of a cell with this pusher and stated table height [m], and the object in this folder."""
+
+    def __init__(self, pusher: Pusher, table_height: float, object_folder: Path) -> None:
+        self._table_height = table_height
+        self._arm = ArmBodies(pusher)
+        self._mesh = require_mesh(object_folder)
+        self._hand = Body(trimesh.creation.icosphere(2).apply_scale((0.16, 0.16, 0.025)), (0.9, 0.7, 0.6))
+        self._setting: tuple[int, Flaws] | None = None
+        self._last: DepthFrame | None = None
+
+    def paint(self, snapshot: Snapshot) -> DepthFrame:
+        """The frame that the camera delivers."""
+        flaws = snapshot.flaws
+        if self._last is not None and (flaws.frozen or snapshot.fault in ("frozen", "stutter")):
+            return replace(self._last, time=snapshot.time)
+        if self._setting != (snapshot.seed, flaws):
+            self._setting = snapshot.seed, flaws
+            self._renderer = Renderer(bumped_camera(flaws), flaws.table(self._table_height), snapshot.seed)
+            self._object = Body(self._mesh, OBJECT_COLOUR, OBJECT_CONTRAST * (not flaws.plain), flaws.shiny)
+        robot_from_object = np.array(snapshot.robot_from_object)
+        places = [robot_from_object, planar_transform(LOOK_ALIKE_POSE, self._table_height)][: flaws.copies]
+        bodies = self._arm.at(np.array(snapshot.joints)) + [Placed(self._object, place) for place in places]
+        if snapshot.fault == "untracked":
+            over = robot_from_object[:3, 3] + (0.06, 0.0, self._mesh.bounds[1, 2] + 0.04)
+            bodies.append(Placed(self._hand, transform(over)))
+        frame = self._renderer.render(bodies, snapshot.time)
+        self._last = replace(frame, depth=frame.depth * (0.0 if snapshot.fault == "nan" else flaws.depth_scale))
+        return self._last
+
+
+class SimulatedCamera:
+    """In the tracker's process: a `DepthCamera` that draws what a `CameraFeed` sends to `address`. It never waits."""
+
+    def __init__(self, address: tuple[str, int], pusher: Pusher, table_height: float, object_folder: Path) -> None:
+        self._painter = CellPainter(pusher, table_height, object_folder)
+        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        self._socket.bind(address)
+
+    def read(self) -> DepthFrame | None:
+        packets = [packet for packet, _ in waiting_packets(self._socket)]
+        return self._painter.paint(Snapshot.model_validate_json(packets[-1])) if packets else None
+
+    def close(self) -> None:
+        self._socket.close()

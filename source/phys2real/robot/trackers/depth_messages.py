@@ -1,0 +1,76 @@
+"""What passes between the arm's process and the depth tracker's. Each request gets one reply, which may be an error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from phys2real.geometry.arrays import Array
+from phys2real.robot.trackers.sighting import Sighting
+
+if TYPE_CHECKING:  # the arm's process only passes these on, and does without their libraries
+    from phys2real.robot.depth.frame import DepthCamera
+    from phys2real.robot.depth.observer import Observer
+
+
+@dataclass(frozen=True)
+class Open:
+    """Asks to start the camera. It is the first request."""
+
+    camera: "Callable[[], DepthCamera]"
+    observer: "Callable[[], Observer]"
+
+
+@dataclass(frozen=True)
+class Look:
+    """Asks for the camera's next frame to be tracked. The reply is a `Report`."""
+
+    postures: list[tuple[float, Array]]
+    """The arm's joint angles (7,) since the last `Look`, each after its time on the frames' clock."""
+    keeps_still: bool = False
+    """Whether to keep a still picture of the last frames for `FetchStills`, and begin the next."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What came of a `Look`."""
+
+    sighting: Sighting | None
+    """None if no new frame came, or no object is being followed."""
+    captured_at: float
+    has_still: bool
+    """Whether enough frames for a still picture have come."""
+    hint: str
+    """What to check if no pose comes."""
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Asks to stop following, and to begin a still picture."""
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Asks whether the still picture shows a table, and with a calibration the rod too, in place. The reply says so."""
+
+
+@dataclass(frozen=True)
+class Locate:
+    """Asks to find or learn the object in the still picture. The reply is its envelope's corners, in its own frame."""
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Asks for what has been learned of an object that has no mesh. The reply is a pickled `SeenObject`."""
+
+
+@dataclass(frozen=True)
+class FetchStills:
+    """Asks for the still pictures that were kept, each with the joint angles (7,) that it was taken at, pickled."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """Asks to write frames into a new folder, or with None to stop. The reply is the error that ended that, if any."""
+
+    folder: Path | None
