@@ -32,7 +32,7 @@ def hand() -> Body:
     """A flat hand and its forearm, which points along +x."""
     palm = trimesh.creation.icosphere(2).apply_scale((0.09, 0.045, 0.014))
     forearm = trimesh.creation.cylinder(0.03, segment=[(0.07, 0, 0.015), (0.3, 0, 0.1)])
-    return Body(trimesh.util.concatenate(palm, forearm), (0.9, 0.7, 0.6))
+    return Body(palm + forearm, (0.9, 0.7, 0.6))
 
 
 def verdict(surface: Surface, finding: Finding, true_pose: Array | None) -> str:

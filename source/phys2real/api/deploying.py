@@ -83,7 +83,8 @@ class DeployResult:
                 "checks": checks,
                 "landing": self.dry_run.landing,
                 "target": self.dry_run.target,
-            } | saved
+                **saved,
+            }
         folder = Folder(self.folder)
         trials = [{**trial.model_dump(), "log": str(folder.log(trial.number))} for trial in self.trials]
         return {
@@ -91,7 +92,8 @@ class DeployResult:
             **summarise(self.trials),
             "simulated": self.simulated,
             "report": str(self.report),
-        } | saved
+            **saved,
+        }
 
 
 def deploy(

@@ -86,7 +86,7 @@ def _rough_pose(frames: Sequence[DepthFrame], tips: Sequence[Array]) -> Array:
     pairs = []
     for frame, tip in zip(frames, tips, strict=True):
         view = Sight(frame, table_from_camera).whole()
-        is_arm = view.is_raised & (frame.depth < farthest - _MOVED) & (view.depth - view.nearest_depth < _MOVED / 2)
+        is_arm = view.is_raised & (frame.depth < farthest - _MOVED)
         points = view.points[is_arm & (view.points[..., 2] > _MOVED)]
         if len(points) > 100:
             lowest = points[points[:, 2] < np.partition(points[:, 2], 20)[20] + _TIP_LENGTH]

@@ -46,9 +46,9 @@ def clusters(view: View, region: shapely.Polygon) -> list[Cluster]:
     x, y, z = np.moveaxis(view.points, -1, 0)
     left, bottom, right, top = region.buffer(0.3).bounds
     is_near = view.is_raised & (z < TALLEST) & (x > left) & (x < right) & (y > bottom) & (y < top)
-    # Noise makes specks, and pixels that land between two surfaces make threads.
+    # Noise makes specks and threads.
     is_solid = cv2.morphologyEx(is_near.view(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8)) > 0
-    is_solid &= is_near & (view.depth - view.nearest_depth < 0.015)
+    is_solid &= is_near
     _, patches = cv2.connectedComponents(is_solid.view(np.uint8))
     is_solid &= np.isin(patches, patches[is_solid & (z > 2 * view.floor)])
     points = view.points[is_solid].astype(float)

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from phys2real.geometry.arrays import Array
-from phys2real.robot.depth.registration import FINE_SCALES, Registration
+from phys2real.robot.depth.registration import Registration
 
 LEAST_CONFIDENCE = 0.5
 """A pose is reported from this confidence on. Each threshold below gives just so much."""
@@ -26,6 +26,8 @@ WRONG_TURN = math.radians(10)
 LEAST_MARGIN = 0.3e-4
 MARGIN_SHARE = 0.04
 """It does so if that pose's misfit is larger by this area [m²], and by this share of the best one's."""
+WELL_SEEN = 0.55
+"""The less than this share of the object is seen, the larger that area. One that is searched for must show so much."""
 _FRINGE_DEPTH = 0.01
 
 
@@ -51,7 +53,8 @@ class Presence(NamedTuple):
 
     def margin_over(self, rival: "Presence") -> float:
         """The confidence that this pose is right and not the rival, which the same `Registration` has weighed."""
-        return _confidence(LEAST_MARGIN + MARGIN_SHARE * self.misfit, rival.misfit - self.misfit)
+        needed = LEAST_MARGIN * max(1.0, WELL_SEEN / max(self.seen, 0.01)) + MARGIN_SHARE * self.misfit
+        return _confidence(needed, rival.misfit - self.misfit)
 
 
 @dataclass(frozen=True)
@@ -110,14 +113,17 @@ def weigh(registration: Registration, pose: Array) -> Presence:
 
 
 def judge(registration: Registration, pose: Array) -> Match:
-    """Weigh a fitted pose against the four wrong ones that the view has least to say against."""
+    """Weigh the pose that was just `refined` against the four wrong ones that the view has least to say against."""
     presence = weigh(registration, pose)
     if presence.confidence < LEAST_CONFIDENCE:
         return Match(pose, presence, 0.0, 0.0)
-    information, _ = registration.normal_equations(pose, FINE_SCALES[-1])
-    weakest = np.linalg.eigh(information[:2, :2]).eigenvectors[:, 0]
-    shift = np.append(WRONG_SHIFT * weakest, np.zeros(4))
-    turn = WRONG_TURN * np.append(-np.linalg.solve(information[:2, :2], information[:2, 2]), (1.0, 0.0, 0.0, 0.0))
+    # Each wrong pose is off in one way, and makes up for that in the other as well as it can.
+    shifting = registration.information[:2, :2]
+    coupling = registration.information[:2, 2]
+    turning = registration.information[2, 2]
+    weakest = WRONG_SHIFT * np.linalg.eigh(shifting - np.outer(coupling, coupling) / turning).eigenvectors[:, 0]
+    shift = np.array([*weakest, np.clip(-coupling @ weakest / turning, -WRONG_TURN, WRONG_TURN), 0.0, 0.0, 0.0])
+    turn = WRONG_TURN * np.array([*-np.linalg.solve(shifting, coupling), 1.0, 0.0, 0.0, 0.0])
 
     def margin(step: Array) -> float:
         rivals = (weigh(registration, registration.surface.stepped(pose, sign * step)) for sign in (1, -1))

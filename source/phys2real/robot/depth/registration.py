@@ -48,12 +48,14 @@ class Residuals(NamedTuple):
 class Registration:
     """A surface and a view of it at about the pose `start`. About `count` measured points are used."""
 
-    def __init__(self, surface: Surface, view: View, start: Array, count: int = 500) -> None:
+    def __init__(self, surface: Surface, view: View, start: Array, count: int = 450) -> None:
         self.surface = surface
         self.view = view
         self.side: Side = surface.seen_from(surface.unplaced(view.camera, start))
-        local = surface.unplaced(view.raised, start)
-        near = np.flatnonzero(((local > surface.bounds[0] - REACH) & (local < surface.bounds[1] + REACH)).all(axis=1))
+        x, y, z = surface.unplaced(view.raised, start).T
+        left, bottom, _ = surface.bounds[0] - REACH
+        right, top, highest = surface.bounds[1] + REACH
+        near = np.flatnonzero((x > left) & (x < right) & (y > bottom) & (y < top) & (z < highest))
         is_flat = view.is_flat[view.is_raised][near]
         chances = np.where(is_flat, _FLAT_CHANCE, 1.0)
         chances = (chances * count / max(chances.sum(), 1.0)).clip(max=1.0)
@@ -76,6 +78,9 @@ class Registration:
         self.expected_area = surface.spacing**2 * len(high) / max(len(self.expected), 1)
         """The area of the surface that each of `expected` stands for [m²]."""
 
+        self.information: Array = np.eye(6)
+        """The matrix of the last step's normal equations: how firmly the view holds each part of the pose."""
+
     def share_points(self, other: "Registration") -> None:
         """Use the measured points of another registration of the same frame, so that their misfits can be compared."""
         self.measured = other.measured
@@ -86,14 +91,14 @@ class Registration:
         """The pose that fits best, by Gauss-Newton steps with Geman-McClure weights."""
         free = np.array([True, True, not holds_yaw, True, True, True])
         for scale in scales:
-            information, gradient = self.normal_equations(pose, scale)
+            self.information, gradient = self._normal_equations(pose, scale)
             step = np.zeros(6)
-            step[free] = np.linalg.solve(information[np.ix_(free, free)], gradient[free])
+            step[free] = np.linalg.solve(self.information[np.ix_(free, free)], gradient[free])
             pose = self.surface.stepped(pose, step)
             pose[3:] = pose[3:].clip(-MOST_LEAN, MOST_LEAN)
         return pose
 
-    def normal_equations(self, pose: Array, scale: float) -> tuple[Array, Array]:
+    def _normal_equations(self, pose: Array, scale: float) -> tuple[Array, Array]:
         """The matrix (6, 6) and the right-hand side (6,) of the step, as `Surface.stepped` takes it, that fits best."""
         parts = zip(self.off_surface(pose), self._over_table(pose), strict=True)
         points, directions, distances = (np.concatenate(part) for part in parts)

@@ -15,13 +15,25 @@ from scipy import fft
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import rotate, to_base_frame, wrap
-from phys2real.robot.depth.evidence import LEAST_CONFIDENCE, WRONG_SHIFT, WRONG_TURN, Match, judge, weigh
+from phys2real.robot.depth.evidence import (
+    LEAST_CONFIDENCE,
+    WELL_SEEN,
+    WRONG_SHIFT,
+    WRONG_TURN,
+    Match,
+    Presence,
+    judge,
+    weigh,
+)
 from phys2real.robot.depth.registration import COARSE_SCALES, Registration
 from phys2real.robot.depth.surface import Surface, level_pose
 from phys2real.robot.depth.view import Sight, View
 
-LEAST_SEEN_TO_FIND = 0.55
-"""To be found, an object must show this share of itself. It takes less to follow one."""
+RIVAL_CONFIDENCE = 0.3
+"""A place with this confidence does not pass for the object, but keeps another from being taken for the only one."""
+OTHER_SIZES = (0.88, 1.13)
+OTHER_SIZE_MISFIT = 0.8
+"""A thing is of another size, and not the object, if a copy at one of these scales has this share of its misfit."""
 PLACES = 8
 YAWS_PER_PLACE = 4
 """So many of the best places are fitted, each from so many of its best yaws."""
@@ -41,14 +53,11 @@ class Candidate:
 
 
 def search(surface: Surface, sight: Sight, region: shapely.Polygon) -> list[Candidate]:
-    """Every place in `region` of the table that passes for the object, the likeliest first."""
+    """Every place in `region` of the table that may hold the object, the likeliest first."""
     candidates: list[Candidate] = []
     for starts in _starts(surface, sight.whole(), region):
         candidate = _best_of(surface, sight, starts)
-        if candidate is None:
-            continue
-        presence = candidate.match.presence
-        if presence.confidence >= LEAST_CONFIDENCE and presence.seen >= LEAST_SEEN_TO_FIND:
+        if candidate is not None:
             candidates.append(candidate)
     candidates.sort(key=lambda candidate: -candidate.match.presence.confidence)
     separate: list[Candidate] = []
@@ -81,6 +90,8 @@ def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate |
         registration.share_points(shared)
     weighed = sorted(((weigh(*fit), fit) for fit in fits), key=lambda each: each[0].misfit)
     best, (registration, pose) = weighed[0]
+    if best.confidence < RIVAL_CONFIDENCE or best.seen < WELL_SEEN or _is_other_size(registration, pose, best):
+        return None
     twins = tuple(
         other
         for presence, (_, other) in weighed[1:]
@@ -90,6 +101,18 @@ def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate |
     if any(math.dist(surface.centre_at(twin), surface.centre_at(pose)) > 2 * WRONG_SHIFT for twin in twins):
         match = replace(match, position_confidence=0.0)
     return Candidate(match, twins)
+
+
+def _is_other_size(registration: Registration, pose: Array, presence: Presence) -> bool:
+    if registration.surface.unseen is not None:  # what has not been seen of it would pass for a larger size
+        return False
+    for factor in OTHER_SIZES:
+        rival = Registration(registration.surface.scaled(factor), registration.view, pose)
+        fitted = rival.refined(pose, COARSE_SCALES)
+        rival.share_points(registration)
+        if weigh(rival, fitted).misfit < OTHER_SIZE_MISFIT * presence.misfit:
+            return True
+    return False
 
 
 def _differ(surface: Surface, pose: Array, other: Array) -> bool:

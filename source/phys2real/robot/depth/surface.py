@@ -1,5 +1,6 @@
 """An object's shape as the tracker holds it: points of its surface with their normals, in its own frame."""
 
+import cmath
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +15,7 @@ from scipy.spatial import KDTree
 
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import moved, rotate, to_base_frame
+from phys2real.geometry.poses import rotate, to_base_frame
 from phys2real.objects.folder import load_mesh
 from phys2real.objects.model import MESH_FILE, Point
 
@@ -79,6 +80,7 @@ class Surface:
         self.radius = float(np.linalg.norm(points[:, :2] - self.centre, axis=1).max())
         self.height = float(self.bounds[1, 2])
         self.middle = np.append(self.centre, self.height / 2)
+        self._last_transform: tuple[bytes, Array] = b"", np.eye(4)
         self._sides: dict[tuple[int, ...], Side] = {}
 
     @classmethod
@@ -92,14 +94,17 @@ class Surface:
 
     def table_from_object(self, pose: Array) -> Array:
         """The transform (4, 4) that a pose stands for."""
-        x, y, yaw, lift, roll, pitch = pose
-        cos = math.cos(yaw)
-        sin = math.sin(yaw)
-        turn = np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
-        lean = cv2.Rodrigues(np.array([roll, pitch, 0.0]))[0]
-        matrix = np.eye(4)
-        matrix[:3, :3] = turn @ lean
-        matrix[:3, 3] = turn @ (self.middle - lean @ self.middle) + (x, y, lift)
+        last_pose, matrix = self._last_transform
+        if pose.tobytes() != last_pose:  # most calls in a row are about one pose
+            x, y, yaw, lift, roll, pitch = pose.tolist()
+            cos = math.cos(yaw)
+            sin = math.sin(yaw)
+            turn = np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
+            lean = cv2.Rodrigues(np.array([roll, pitch, 0.0]))[0]
+            matrix = np.eye(4)
+            matrix[:3, :3] = turn @ lean
+            matrix[:3, 3] = turn @ (self.middle - lean @ self.middle) + (x, y, lift)
+            self._last_transform = pose.tobytes(), matrix
         return matrix
 
     def placed(self, points: Array, pose: Array) -> Array:
@@ -122,8 +127,15 @@ class Surface:
 
     def stepped(self, pose: Array, step: Array) -> Array:
         """The pose after a `step` (6,): a shift in the object's frame, a turn about its centre, and more lean."""
-        shift = step[:2] + self.centre - rotate(self.centre, step[2])
-        return np.append(moved(pose[:3], np.append(shift, step[2])), pose[3:] + step[3:])
+        centre = complex(*self.centre)
+        shift = cmath.rect(1, pose[2]) * (complex(*step[:2]) + centre - cmath.rect(1, step[2]) * centre)
+        return pose + np.array([shift.real, shift.imag, *step[2:]])
+
+    def scaled(self, factor: float) -> "Surface":
+        """A larger or smaller copy that stands on the table, with the same centre."""
+        foot = np.append(self.centre, 0.0)
+        outline = self.centre + factor * (np.array(self.outline.exterior.coords) - self.centre)
+        return Surface(foot + factor * (self.points - foot), self.normals, outline.tolist(), factor * self.spacing)
 
     def looks_same_after(self, turn: float) -> bool:
         """Whether the outline covers itself after this turn [rad] about its centroid."""

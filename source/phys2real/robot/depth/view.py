@@ -100,27 +100,25 @@ class View:
 
         is_above = self.is_known & (self.points[..., 2] > self.floor)
         arm = np.zeros(raw.shape, np.uint8)
-        arm[is_above] = is_inside(sight.arm, self.points[is_above])
+        arm[is_above] = is_inside(sight.arm, self.points.reshape(-1, 3).compress(is_above.ravel(), axis=0))
         self.is_arm: Mask = cv2.dilate(arm, _NEIGHBOURS) > 0
-        self.is_raised: Mask = is_above & ~self.is_arm
+        self.nearest_depth: np.ndarray = cv2.erode(np.where(self.is_known, self.depth, _FAR), _NEIGHBOURS)
+        """For each pixel, the least depth that it or a neighbour has; far away if none has one."""
+        is_smeared = self.depth - self.nearest_depth > 2 * self.tolerance  # it may lie between two surfaces
+        self.is_raised: Mask = is_above & ~self.is_arm & ~is_smeared
         self.is_table: Mask = self.is_known & ~is_above
         """Or anything lower."""
 
     @cached_property
     def raised(self) -> Array:
         """The points (n, 3) that are neither the table nor the arm."""
-        return self.points[self.is_raised].astype(float)
+        return self.points.reshape(-1, 3).compress(self.is_raised.ravel(), axis=0).astype(float)
 
     @cached_property
     def is_flat(self) -> Mask:
         """The pixels around which all is known, and at about one height."""
         heights = np.where(self.is_known, self.points[..., 2], np.float32(-1))
         return cv2.morphologyEx(heights, cv2.MORPH_GRADIENT, np.ones((7, 7), np.uint8)) < 1.5 * self.tolerance
-
-    @cached_property
-    def nearest_depth(self) -> np.ndarray:
-        """For each pixel, the least depth that it or a neighbour has; far away if none has one."""
-        return cv2.erode(np.where(self.is_known, self.depth, _FAR), _NEIGHBOURS)
 
     @cached_property
     def to_table(self) -> Array:
@@ -149,7 +147,9 @@ class View:
         """Where points (..., 3) of the table's frame appear."""
         in_camera = (points - self.camera) @ self.axes
         position = self._frame.project(in_camera) - self.corner
-        column, row = np.moveaxis(np.rint(position).astype(np.intp), -1, 0)
+        nearest = np.rint(position).astype(np.intp)
+        column = nearest[..., 0]
+        row = nearest[..., 1]
         rows, columns = self.depth.shape
         is_in_view = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
         return Projection(position, (row * is_in_view, column * is_in_view), is_in_view, in_camera[..., 2])
