@@ -219,3 +219,12 @@ def test_a_slick_rod_is_named_and_a_usual_one_is_not(cli, planted, friction):
     log, _ = planted("rod_friction", friction)
     (found,) = [each for each in cli("diagnose", "tblock", log)["measurements"] if each["name"] == "rod friction"]
     assert found["is_out"] == (friction < 0.1)
+
+
+def test_a_tracker_that_doubts_itself_is_the_visual_gap(planted, examine, tmp_path):
+    log, _ = planted()
+    sure = examine(rewritten(log, tmp_path / "sure.csv", confidence=lambda row: 0.9)).to_json()
+    dips = rewritten(log, tmp_path / "dips.csv", confidence=lambda row: 0.55 if 3 < row["t"] < 3.5 else 0.9)
+    unsure = examine(dips).to_json()
+    assert (sure["gap"], unsure["gap"]) == (None, "visual")
+    assert unsure["earliest"]["time"] == pytest.approx(3.0, abs=0.1) and "0.55" in unsure["earliest"]["what"]

@@ -14,6 +14,8 @@ LEAST_CONFIDENCE = 0.5
 """A pose is reported from this confidence on. Each threshold below gives just so much."""
 LEAST_SEEN = 0.2
 """Of what the camera should see of the object, this share must be measured where it is expected."""
+MOST_EXCUSED = 0.6
+"""What the arm hides does not count against it, up to this share of the object."""
 MOST_CONTRADICTED = 0.1
 """Of what is not hidden, the camera may see through this share."""
 WIDEST_FRINGE = 0.001
@@ -40,12 +42,13 @@ class Presence(NamedTuple):
     roughness: float
     misfit: float
     """The area, across the line of sight, of what is measured but not explained or expected but seen through [m²]."""
+    behind_arm: float = 0.0
 
     @property
     def confidence(self) -> float:
         """From 0 to 1, as the worst of the four tests decides."""
         return min(
-            _confidence(LEAST_SEEN, self.seen),
+            _confidence(LEAST_SEEN * (1 - min(self.behind_arm, MOST_EXCUSED)), self.seen),
             _confidence(self.contradicted, MOST_CONTRADICTED),
             _confidence(self.fringe, WIDEST_FRINGE),
             _confidence(self.roughness, MOST_ROUGHNESS),
@@ -109,6 +112,7 @@ def weigh(registration: Registration, pose: Array) -> Presence:
         fringe=registration.measured_areas[is_fringe].sum() / (4 * math.sqrt(seen)),
         roughness=roughness,
         misfit=registration.measured_areas @ np.nan_to_num(errors, nan=roughness).clip(max=1) ** 2 + contradicted,
+        behind_arm=areas[is_in_view & view.is_arm[pixel]].sum() / areas.sum(),
     )
 
 

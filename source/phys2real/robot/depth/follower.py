@@ -11,7 +11,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
 from phys2real.robot.depth.evidence import LEAST_CONFIDENCE, MOST_CONTRADICTED, Match, judge, weigh
 from phys2real.robot.depth.pattern import Pattern
-from phys2real.robot.depth.registration import Registration
+from phys2real.robot.depth.registration import PUSHED_LEAN, Registration
 from phys2real.robot.depth.search import Candidate, search
 from phys2real.robot.depth.surface import Surface
 from phys2real.robot.depth.view import Sight
@@ -76,7 +76,7 @@ class Follower:
             start = last + MOMENTUM * self._motion
             self._motion = np.zeros(6)
             registration = Registration(self.surface, sight.around(self.surface, start), start)
-            match = judge(registration, registration.refined(start))
+            match = judge(registration, registration.refined(start, most_lean=PUSHED_LEAN))
             if match.confidence >= LEAST_CONFIDENCE:
                 finding = self._accept(registration, match)
                 self._motion[:3] = (self._pose - last)[:3]
@@ -110,7 +110,7 @@ class Follower:
         held = self.surface.turned(pose, self._pose[2] - pose[2])
         turned = None if self._pattern is None else self._pattern.turned_to_fit(registration, held)
         if turned is not None:
-            return registration.refined(turned, scales=(0.005,), holds_yaw=True), "colour"
+            return registration.refined(turned, (0.005,), PUSHED_LEAN, holds_yaw=True), "colour"
         return (held if self.surface.is_round else pose), None
 
     def _needs_new_pattern(self, pose: Array) -> bool:

@@ -21,8 +21,9 @@ COARSE_SCALES = (0.02, 0.02, 0.015, 0.015, 0.012, 0.012, *FINE_SCALES, 0.004)
 """For each iteration, the residual beyond which a point hardly counts [m]."""
 CLEAR_OF_TABLE = 0.002
 """A point of the surface is compared with the frame if it is this far above the view's `floor` [m]."""
-MOST_LEAN = np.array([0.004, 0.08, 0.08])
-"""The greatest lift, roll and pitch [m, rad]."""
+RESTING_LEAN = np.array([0.004, 0.08, 0.08])
+PUSHED_LEAN = np.array([0.01, 0.26, 0.26])
+"""The greatest lift, roll and pitch [m, rad] of an object that is searched for, and of one that is followed."""
 _LEVELLING = 0.03
 """They are drawn to zero as by this share of the points."""
 _FLAT_CHANCE = 0.2
@@ -87,7 +88,13 @@ class Registration:
         self.measured_areas = other.measured_areas
         self._is_flat = other._is_flat
 
-    def refined(self, pose: Array, scales: Sequence[float] = FINE_SCALES, holds_yaw: bool = False) -> Array:
+    def refined(
+        self,
+        pose: Array,
+        scales: Sequence[float] = FINE_SCALES,
+        most_lean: Array = RESTING_LEAN,
+        holds_yaw: bool = False,
+    ) -> Array:
         """The pose that fits best, by Gauss-Newton steps with Geman-McClure weights."""
         free = np.array([True, True, not holds_yaw, True, True, True])
         for scale in scales:
@@ -95,7 +102,7 @@ class Registration:
             step = np.zeros(6)
             step[free] = np.linalg.solve(self.information[np.ix_(free, free)], gradient[free])
             pose = self.surface.stepped(pose, step)
-            pose[3:] = pose[3:].clip(-MOST_LEAN, MOST_LEAN)
+            pose[3:] = pose[3:].clip(-most_lean, most_lean)
         return pose
 
     def _normal_equations(self, pose: Array, scale: float) -> tuple[Array, Array]:
@@ -112,7 +119,9 @@ class Registration:
         weights = (distances < REACH) / (1 + (distances / scale) ** 2) ** 2
 
         lever = self.surface.radius**2
-        levelling = _LEVELLING * weights.sum() * np.array([0.0, 0.0, 0.0, 1.0, lever, lever])
+        levelling = _LEVELLING * np.array(
+            [0.0, 0.0, 0.0, weights.sum(), weights @ (y * y + z * z), weights @ (x * x + z * z)]
+        )
         damping = _DAMPING * np.array([1.0, 1.0, lever, 1.0, lever, lever])
         information = (jacobian * weights) @ jacobian.T + np.diag(levelling + damping)
         return information, jacobian @ (weights * distances) - levelling * pose

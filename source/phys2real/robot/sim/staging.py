@@ -22,8 +22,8 @@ from phys2real.task.settings import Randomisation
 
 ROBOT_FROM_TRACKER = transform((0.31, -0.42, 0.015), Rotation.from_euler("ZX", (115, 90), degrees=True))
 """The simulated tracker's pose (4, 4). Like the marker's, it is far from the identity and has y up, as Motive's do."""
-ROBOT_FROM_CAMERA = transform((1.15, 0.12, 0.44), Rotation.from_euler("ZX", (100.8, -124.5), degrees=True))
-"""The simulated depth camera's pose (4, 4). It faces the arm from across the table, and looks down by 34.5°."""
+ROBOT_FROM_CAMERA = transform((1.2, 0.12, 0.39), Rotation.from_euler("ZX", (100, -120), degrees=True))
+"""The simulated depth camera's pose (4, 4). It faces the arm from across the table, and looks down by 30°."""
 CAMERA_GAP = 0.12
 """With that camera, the rod waits this far to the side of the object [m], where the arm hides none of it."""
 START_GAP = 0.04

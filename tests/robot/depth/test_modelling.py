@@ -1,0 +1,97 @@
+"""An object with no mesh: its outline from the camera, and the folder that is made of it."""
+
+import numpy as np
+import pytest
+import shapely
+from benchmarks.depth.scenes import REGION
+
+from phys2real import InputError
+from phys2real.geometry.poses import motion_between, moved, to_base_frame
+from phys2real.objects.model import load_object
+from phys2real.robot.depth.observer import STILL_FRAMES, Observer
+from phys2real.robot.depth.surface import Surface, require_mesh
+
+START = (0.55, 0.15, 0.4)
+
+
+@pytest.fixture
+def look(studio):
+    """An observer that has had a still look at these things."""
+
+    def observer_of(*things, surface=None, point=None, rod=(0.4, -0.3)):
+        observer = Observer(studio.mounting, REGION, surface, point)
+        for _ in range(STILL_FRAMES):
+            observer.see(studio.sight(*things, rod=rod).frame, studio.joints(rod))
+        observer.locate()
+        return observer
+
+    return observer_of
+
+
+def mean_gap(outline, true_outline):
+    points = shapely.points(shapely.LinearRing(true_outline).segmentize(0.002).coords)
+    return shapely.distance(shapely.LinearRing(outline), points).mean()
+
+
+def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid(studio, thing, look, tblock, tmp_path):
+    observer = look(thing("tblock", START))
+    observer.locate()
+    joints = studio.joints()
+    own_frame = motion_between(
+        np.array(START), observer.see(studio.sight(thing("tblock", START)).frame, joints).pose[:3]
+    )
+    true_outline = to_base_frame(tblock.outline, motion_between(own_frame, np.zeros(3)))
+    first = observer.seen_object().surface
+    assert first.envelope.contains(shapely.Polygon(true_outline))
+
+    for step in range(1, 40):
+        pose = np.array([*START[:2], START[2] + 0.08 * step])
+        finding = observer.see(studio.sight(thing("tblock", pose)).frame, joints)
+        assert np.abs(motion_between(moved(pose, own_frame), finding.pose[:3])).max() < 0.03
+        observer.seen_object()  # waits for the refining
+    seen = observer.seen_object()
+    obj = seen.description("seen", 0.5)
+    assert mean_gap(obj.outline, true_outline) < min(0.002, mean_gap(first.outline.exterior.coords, true_outline))
+    assert obj.height == pytest.approx(tblock.height, abs=0.003)
+    assert seen.surface.envelope.area < first.envelope.area
+    assert seen.surface.envelope.contains(shapely.Polygon(true_outline))
+
+    seen.write_folder(tmp_path, obj)
+    mesh = require_mesh(tmp_path)
+    assert load_object(tmp_path) == obj
+    assert mesh.volume == pytest.approx(shapely.Polygon(tblock.outline).area * tblock.height, rel=0.15)
+    later = look(thing("tblock", (0.6, 0.0, -1.0)), surface=Surface.of_mesh(mesh, obj.outline))
+    found = later.see(studio.sight(thing("tblock", (0.6, 0.0, -1.0))).frame, joints).pose
+    assert np.abs(motion_between(moved(np.array([0.6, 0.0, -1.0]), own_frame), found[:3]))[:2].max() < 0.004
+
+
+def test_the_space_that_a_tall_object_hides_counts_as_solid(thing, look):
+    surface = look(thing("can", START, scale=1.5)).surface
+    shadow = 0.09 * 0.69 / (0.39 - 0.09)  # by similar triangles, from the camera's height and distance
+    assert shapely.minimum_bounding_radius(surface.envelope) > (0.135 + shadow) / 2
+    assert surface.is_round
+
+
+def test_of_several_things_the_one_pointed_at_is_taken(thing, look):
+    things = thing("box", START), thing("can", (0.6, -0.1, 0))
+    with pytest.raises(InputError, match=r"2 things on the table, at \(0.55, 0.15\) and \(0.60, -0.10\).*--point"):
+        look(*things)
+    with pytest.raises(InputError, match="Nothing lies at"):
+        look(*things, point=np.array([0.4, 0.4]))
+    assert look(*things, point=np.array([0.6, -0.1])).surface.outline.area == pytest.approx(np.pi * 0.045**2, rel=0.15)
+
+
+@pytest.mark.parametrize("has_mesh", [False, True])
+def test_an_empty_table_and_a_shiny_object_are_told_apart(thing, look, shapes, has_mesh):
+    surface = shapes["box"][1] if has_mesh else None
+    with pytest.raises(InputError, match="table is empty"):
+        look(surface=surface)
+    with pytest.raises(InputError, match="shiny or clear"):
+        look(thing("box", START, is_shiny=True), surface=surface)
+
+
+def test_an_object_that_is_partly_out_of_sight_is_not_modelled(thing, look):
+    with pytest.raises(InputError, match="edge of the picture"):
+        look(thing("tblock", (0.72, 0.42, 0)))
+    with pytest.raises(InputError, match="arm hides"):
+        look(thing("can", (0.5, 0.1, 0)), rod=(0.64, 0.1))
