@@ -91,7 +91,7 @@ def calibrate_camera(robot: str, cell: Cell, seed: int, flaws: Flaws) -> Calibra
 
 def _require_arming(arm: Arm) -> None:
     answer = ask(
-        "The arm will move across the whole workspace, with its tip 6 to 10 cm above the table. Take everything off "
+        "The arm will move across the whole workspace, with its tip 5 to 16 cm above the table. Take everything off "
         f"the table, clear the cell and keep a hand at the stop button. Type {ARMING_WORD} to start the arm:"
     )
     if (answer or "").lower() != ARMING_WORD:

@@ -1,4 +1,5 @@
 import pytest
+import shapely
 import trimesh
 from benchmarks.depth.scenes import Studio
 
@@ -20,7 +21,7 @@ def shapes(tblock):
     can = trimesh.creation.cylinder(0.045, segment=[(0, 0, 0), (0, 0, 0.06)], sections=64)
     found = {"tblock": (require_mesh(find_object("tblock")), tblock.outline)}
     for name, mesh in (("box", box), ("can", can)):
-        found[name] = mesh, mesh.projected((0, 0, 1)).exterior.coords[:-1]
+        found[name] = mesh, shapely.MultiPoint(mesh.vertices[:, :2]).convex_hull.exterior.coords[:-1]
     return {name: (mesh, Surface.of_mesh(mesh, outline)) for name, (mesh, outline) in found.items()}
 
 

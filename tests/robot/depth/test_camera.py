@@ -1,6 +1,7 @@
 """The camera itself: its frames, the table's plane, its calibration, and the check that it has not moved."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -48,9 +49,9 @@ def test_the_table_is_found_though_the_floor_fills_more_of_the_frame_and_a_wall_
     camera = transform((1.9, 0, 0.8), Rotation.from_euler("ZX", (90, -140), degrees=True))
     frame = Renderer(camera, Table(0.0), 0).render([], 0.0)
     assert find_table(frame)[2] == pytest.approx(camera[2], abs=0.005)
-    wall = Renderer(transform((0.4, 0, 0.8), Rotation.from_euler("x", 215, degrees=True)), Table(0.0), 0).render([], 0)
+    to_wall = 1 / (frame.rays @ (0.0, -0.5, 0.866))  # 1 m ahead of a camera that looks down by 30°
     with pytest.raises(InputError, match="No table is in view"):
-        find_table(replace(wall, depth=wall.depth[::-1] if find_table(wall)[2, 1] < 0 else wall.depth))
+        find_table(replace(frame, depth=to_wall.astype(np.float32)))
 
 
 @pytest.mark.parametrize(
@@ -67,6 +68,14 @@ def test_a_camera_that_was_bumped_by_a_centimetre_in_any_direction_is_caught(stu
         assert "sees the rod 0." in studio.mounting.check(frame, joints)
 
 
+@pytest.mark.parametrize("bump", [(0, 0, 0), (0.01, 0, 0), (0, -0.01, 0)])
+def test_the_hand_shows_a_bump_as_a_rod_does(bump):
+    studio = Studio(robot_from_camera=transform(bump) @ ROBOT_FROM_CAMERA, pusher=Pusher(kind="hand"))
+    joints = studio.joints((0.45, 0.0))
+    with pytest.raises(InputError, match="calibrate") if any(bump) else nullcontext():
+        assert studio.mounting.check(still(studio.renderer, studio.arm, joints, frames=2), joints)
+
+
 @pytest.mark.parametrize("scale", [0.001, 0.5, 2.0, 1000.0])
 def test_depth_in_another_unit_is_named(studio, scale):
     frame = studio.sight().frame
@@ -77,7 +86,7 @@ def test_depth_in_another_unit_is_named(studio, scale):
 def shown_postures():
     """Six postures, in which the forearm's roll leans the rod to either side."""
     for index, spot in enumerate([(0.44, 0), (0.4, 0.19), (0.59, 0.22), (0.65, 0), (0.59, -0.22), (0.4, -0.19)]):
-        yield pushing_posture(np.array(spot), 0.2 + 0.04 * (index % 2)) + np.eye(7)[4] * 0.35 * (-1) ** index
+        yield pushing_posture(np.array(spot), 0.12 + HEIGHTS[index % 2]) + np.eye(7)[4] * 0.35 * (-1) ** index
 
 
 @pytest.mark.parametrize("kind", ["rod", "hand"])

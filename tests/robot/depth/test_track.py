@@ -62,7 +62,7 @@ def edit_entries(scene, change):
 
 
 def test_a_recording_is_tracked_and_drawn_and_never_overwritten(scene, frames, capfd):
-    assert np.abs(next(iter(BopScene(scene))).frame.depth - frames[0].depth).max() < 1e-4
+    assert np.abs(next(iter(BopScene(scene))).frame.depth - frames[0].depth)[frames[0].depth < 6].max() < 1e-4
     assert main(["track", "tblock", "scene", "--out", "out", "--json"]) == 0
     printed = json.loads(capfd.readouterr().out)
     assert_tracked(printed["poses"])

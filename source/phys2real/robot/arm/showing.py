@@ -23,7 +23,7 @@ from phys2real.robot.trackers.depth_messages import FetchStills
 PLACES = ((0.25, 0.0), (0.25, 0.45), (0.7, 0.35), (0.75, 0.0), (0.7, -0.35), (0.25, -0.45))
 """Where the rod is shown: the share of the way from the workspace's inner edge to its outer, and the bearing [rad]."""
 LEAST_SPREAD = 0.2
-HEIGHTS = (0.1, 0.06)
+HEIGHTS = (0.16, 0.05)
 """Of its tip above the table that the cell file states, in turn [m]."""
 LEAN = math.radians(15)
 """It leans by this to either side in turn. An upright rod would say nothing of the camera's height."""

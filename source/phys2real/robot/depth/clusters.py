@@ -93,6 +93,8 @@ def choose_cluster(view: View, region: shapely.Polygon, point: Array | None) -> 
             places = list_places([cluster.centre for cluster in found])
             raise InputError(f"Nothing lies at {list_places([point])}. The camera sees things at {places}.")
         found = [found[int(np.argmin(gaps))]] if found else []
+    if any(_is_behind_arm(view, cluster.mask) for cluster in found):
+        raise InputError("The arm hides part of the object. Guide the arm aside, with its rod still in view.")
     if len(found) != 1 and has_blind_patch(view, region):
         raise InputError(f"Something on the table gives almost no depth. It may be shiny or clear. {SHINY_REMEDY}")
     if not found:
@@ -109,13 +111,20 @@ def choose_cluster(view: View, region: shapely.Polygon, point: Array | None) -> 
     return found[0]
 
 
+def _with_border(mask: Mask) -> Mask:
+    return cv2.dilate(mask.view(np.uint8), np.ones((9, 9), np.uint8)) > 0
+
+
+def _is_behind_arm(view: View, mask: Mask) -> bool:
+    border = _with_border(mask) & ~mask
+    is_in_front = view.is_arm & (view.depth < np.median(view.depth[mask]))
+    return bool(np.sum(border & is_in_front) > MOST_BESIDE_ARM * border.sum())
+
+
 def _require_in_full_view(view: View, mask: Mask) -> None:
-    grown = cv2.dilate(mask.view(np.uint8), np.ones((9, 9), np.uint8)) > 0
+    grown = _with_border(mask)
     if grown[[0, -1]].any() or grown[:, [0, -1]].any():
         raise InputError("The object is at the edge of the picture. Move it towards the middle.")
-    is_in_front = view.is_arm & (view.depth < np.median(view.depth[mask]))
-    if np.sum(grown & is_in_front) > MOST_BESIDE_ARM * np.sum(grown & ~mask):
-        raise InputError("The arm hides part of the object. Guide the arm aside, with its rod still in view.")
     holes = np.sum(grown & ~view.is_known)
     if holes > MOST_HOLES * (holes + mask.sum()):
         raise InputError(f"The object gives little depth. It may be shiny, clear or very thin. {SHINY_REMEDY}")

@@ -52,16 +52,18 @@ class PusherSighting:
     def offset(self, robot_from_camera: Array) -> Array | None:
         """How far (2,) along the base's x and y the camera sees it from its place [m]; None if it is not seen."""
 
+        holding = len(self.points) // 50  # so many rows keep a flat face, such as the Hand's, from sliding
+
         def residuals(shift: Array) -> Array:
             shifted = robot_from_camera.copy()
             shifted[:2, 3] -= shift
-            return self.residuals(shifted)
+            return np.append(self.residuals(shifted), np.tile(shift, holding))
 
         if len(self.points) < LEAST_SEEN * self._expected:
             return None
         shift = least_squares(residuals, np.zeros(2), loss="soft_l1", f_scale=0.001, x_scale=0.01).x
         fit = least_squares(residuals, shift, loss="cauchy", f_scale=0.0015, x_scale=0.01)
-        return fit.x if np.sum(np.abs(fit.fun) < ON_SURFACE) >= LEAST_SEEN * self._expected else None
+        return fit.x if np.sum(np.abs(fit.fun[: len(self.points)]) < ON_SURFACE) >= LEAST_SEEN * self._expected else None
 
 
 def _distances(parts: list[Array], points: Array) -> Array:
