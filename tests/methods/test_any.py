@@ -237,3 +237,17 @@ def test_no_step_along_the_circuit_touches_the_object_and_no_route_passes_a_clos
             passed = (5 + int(np.sign(routes[stop])) * np.arange(int(abs(routes[stop])) + 1)) % count
             assert passed[-1] == stop and is_open[passed[1:]].all()
         assert np.abs(circuit.routes(5, np.ones(count, bool))).max() == count // 2
+
+
+def test_a_better_outline_in_mid_trial_steers_the_policy_and_keeps_the_belief():
+    short = [(-0.04, -0.05), (0.04, -0.05), (0.04, 0.05), (-0.04, 0.05)]
+    long = [(-0.04, -0.05), (0.04, -0.05), (0.04, 0.13), (-0.04, 0.13)]
+    prior = Belief((0.0, 0.0), (0.01, 0.01))
+    refined, fresh = (Controller.load("any", prior, "vlm", object=outline) for outline in (short, long))
+    for controller in (refined, fresh):
+        controller.reset((0.5, -0.2, 0.0))
+    refined.set_outline(long)
+    assert refined.step((0.5, 0.1, 0.0), (0.57, 0.2)) == fresh.step((0.5, 0.1, 0.0), (0.57, 0.2))
+    assert refined.belief == prior
+    with pytest.raises(InputError, match="trained on tblock alone"):
+        Controller.load("tblock", prior, "vlm").set_outline(long)

@@ -8,7 +8,7 @@ from phys2real.robot.sim.director import example_cell
 
 
 def follow(cell, obj, rods, poses):
-    guard, outline = BlindPushGuard(cell), Outline(obj)
+    guard, outline = BlindPushGuard(cell), Outline(obj.outline)
     for rod, pose in zip(rods, poses, strict=True):
         guard.check(pose, rod, outline.distance(pose, rod))
 

@@ -35,6 +35,7 @@ class BatchController:
         self.name = name
         self.method = require_method(name, run)
         self._scene = run.scene
+        self._goal: Array | None = None
         self._max_step = run.settings.max_step
         self._has_polygon = bool(run.workspace.polygon)
         with self._guarded("start"):
@@ -63,6 +64,12 @@ class BatchController:
         with self._guarded("take a new goal"):
             getattr(self._policy, "set_goal", self._policy.reset)(*self._aim_at(goal))
 
+    def set_scene(self, scene: Scene) -> None:
+        """Have the policy go on to its goals in a scene that is now better known. The estimator keeps the old one."""
+        self._scene = scene._replace(equal_yaws=self._scene.equal_yaws)
+        if self._goal is not None:
+            self.set_goal(self._goal)
+
     def step(self, object_pose: Array, rod: Array, trail: Trail | None = None) -> Array:
         """The targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2), within every limit."""
         last_target = rod if self._last_target is None else self._last_target
@@ -80,6 +87,7 @@ class BatchController:
 
     def _aim_at(self, goal: Array) -> tuple[Scene, Array]:
         """What a policy is given. A position becomes a pose, in a scene in which any yaw will do."""
+        self._goal = goal
         if goal.shape[1] == 3:
             return self._scene, goal.copy()
         return self._scene._replace(equal_yaws=np.array([FREE], np.float32)), np.pad(goal, ((0, 0), (0, 1)))

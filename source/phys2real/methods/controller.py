@@ -175,6 +175,13 @@ class Controller:
         else:
             self.reset(goal)
 
+    def set_outline(self, outline: ArrayLike) -> None:
+        """Push by a better outline of the same object, in the same frame, as when a camera has seen more of it.
+
+        The goal and the belief are kept. The estimate of the centre of mass goes on using the first outline.
+        """
+        self._batch.set_scene(self.run.with_object(outline).scene)
+
     def step(
         self,
         object_pose: Sequence[float] | Array,

@@ -5,12 +5,13 @@ Like `safety`, this module keeps its own geometry.
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
 import shapely
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
-from phys2real.objects.model import PushObject
+from phys2real.objects.model import Point, PushObject
 from phys2real.robot.cell import Cell
 from phys2real.robot.safety import STILL_TOLERANCE, Stop, pose_change
 
@@ -37,8 +38,8 @@ SCRAPING_REMEDY = "Calibrate again, check [payload], or raise the cell's clearan
 class Outline:
     """The object's outline, wherever it is said to be."""
 
-    def __init__(self, obj: PushObject) -> None:
-        self._polygon = shapely.Polygon(obj.outline)
+    def __init__(self, corners: Sequence[Point]) -> None:
+        self._polygon = shapely.Polygon(corners)
         self._edge = self._polygon.exterior
 
     def distance(self, pose: Pose, point: Array) -> float:

@@ -6,7 +6,7 @@ from typing import Protocol
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.model import PushObject
+from phys2real.objects.model import Point, PushObject
 from phys2real.robot.cell import Cell
 from phys2real.robot.safety import PoseWatch, Stop
 from phys2real.robot.table import Table
@@ -78,6 +78,10 @@ class Hardware(Protocol):
     @property
     def solid(self) -> PushObject:
         """The same, with an outline that takes in whatever of it a camera has not seen. The rod lands clear of that."""
+
+    @property
+    def outline(self) -> tuple[Point, ...]:
+        """The object's outline as it is now known. A depth camera may refine it during a trial."""
 
     @property
     def driver(self) -> ArmDriver:

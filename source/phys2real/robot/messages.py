@@ -153,6 +153,8 @@ class Status:
     """Which of the trial's goals is being pushed for."""
     goal: Pose
     """That goal, as the tracker would report it."""
+    outline: tuple[Point, ...] | None = None
+    """The object's outline, if a depth camera has refined it since the last status."""
 
 
 @dataclass(frozen=True)

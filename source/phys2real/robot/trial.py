@@ -44,7 +44,8 @@ class TrialRunner:
         self._start: Pose | None = None
         self._pushing_began: float | None = None
         self._progress = GoalProgress(request)
-        self._outline = Outline(hardware.obj)
+        self._corners = hardware.obj.outline
+        self._outline = Outline(self._corners)
         self._blind_push = BlindPushGuard(hardware.cell)
         self._scrape = ScrapeGuard(hardware.cell, hardware.obj)
         self._belief: Belief | None = None
@@ -171,7 +172,11 @@ class TrialRunner:
             return False
         x, y, _ = state.tip.tolist()
         goal = self._progress.index, self._progress.goal_for(pose)
-        status = Status(phase, self._pushing_time, pose, (x, y), math.hypot(*state.force), wants_target, *goal)
+        refined = None
+        if self._hardware.outline is not self._corners:
+            refined = self._corners = self._hardware.outline
+            self._outline = Outline(refined)
+        status = Status(phase, self._pushing_time, pose, (x, y), math.hypot(*state.force), wants_target, *goal, refined)
         self._link.ask(status, state.time)
         return True
 

@@ -119,6 +119,9 @@ class Arm:
                         goal_index = message.goal_index
                         with _method_failures():
                             controller.set_goal(request.corrected(request.goals[goal_index]))
+                    if message.outline is not None:
+                        with _method_failures():
+                            controller.set_outline(message.outline)
                     answer = _answer(controller, message, since_step)
                 except Phys2RealError as error:
                     failure = error

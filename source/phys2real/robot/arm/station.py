@@ -61,6 +61,12 @@ class Station:
         return self.obj if self.envelope is None else self.obj.model_copy(update={"outline": self.envelope})
 
     @property
+    def outline(self) -> tuple[Point, ...]:
+        """The object's outline as it is now known."""
+        refined = self.tracker.outline if isinstance(self.tracker, DepthTracker) else None
+        return refined or self.obj.outline
+
+    @property
     def camera(self) -> DepthTracker:
         """The tracker of a cell that has a depth camera."""
         assert isinstance(self.tracker, DepthTracker)

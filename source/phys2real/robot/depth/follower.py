@@ -11,7 +11,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
 from phys2real.robot.depth.evidence import LEAST_CONFIDENCE, MOST_CONTRADICTED, Match, judge, weigh
 from phys2real.robot.depth.pattern import Pattern
-from phys2real.robot.depth.registration import PUSHED_LEAN, Registration
+from phys2real.robot.depth.registration import COARSE_SCALES, PUSHED_LEAN, Registration
 from phys2real.robot.depth.search import Candidate, search
 from phys2real.robot.depth.surface import Surface
 from phys2real.robot.depth.view import Sight
@@ -77,6 +77,9 @@ class Follower:
             self._motion = np.zeros(6)
             registration = Registration(self.surface, sight.around(self.surface, start), start)
             match = judge(registration, registration.refined(start, most_lean=PUSHED_LEAN))
+            if match.confidence < LEAST_CONFIDENCE:  # it may only have moved farther than a fine fit reaches
+                registration = Registration(self.surface, registration.view, match.pose)
+                match = judge(registration, registration.refined(start, COARSE_SCALES, PUSHED_LEAN))
             if match.confidence >= LEAST_CONFIDENCE:
                 finding = self._accept(registration, match)
                 self._motion[:3] = (self._pose - last)[:3]

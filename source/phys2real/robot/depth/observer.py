@@ -8,6 +8,7 @@ import shapely
 
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.objects.model import Point
 from phys2real.robot.depth.clusters import SHINY_REMEDY, choose_cluster, clusters, has_blind_patch, list_places
 from phys2real.robot.depth.follower import Finding, Follower
 from phys2real.robot.depth.frame import DepthFrame, median_frame
@@ -19,6 +20,7 @@ from phys2real.robot.depth.view import Sight
 
 STILL_FRAMES = 8
 """A still picture is the median of this many frames."""
+NEWSWORTHY = 0.006
 PATIENCE = 1.0
 """A lost object is searched for once in so many seconds, since no frame is followed meanwhile."""
 
@@ -42,6 +44,8 @@ class Observer:
         self._yaw: float | None = None
         self._learner: ShapeLearner | None = None
         self._first_sight: tuple[DepthFrame, Array] | None = None
+        self._told: Surface | None = None
+        self._compared: Surface | None = None
         self._thread = ThreadPoolExecutor(1)
         self._refining: Future[None] | None = None
 
@@ -120,10 +124,22 @@ class Observer:
         assert self.surface is not None
         return np.linalg.inv(self.mounting.table_from_camera) @ self.surface.table_from_object(pose)
 
+    def news_of_outline(self) -> tuple[Point, ...] | None:
+        """The learned outline, if it strays by `NEWSWORTHY` from the last that this or `seen_object` gave."""
+        surface = self.surface
+        if self._told is None or surface is None or surface is self._compared:
+            return None
+        self._compared = surface
+        if surface.outline.hausdorff_distance(self._told.outline) < NEWSWORTHY:
+            return None
+        self._told = surface
+        return tuple(surface.outline.exterior.coords[:-1])
+
     def seen_object(self) -> SeenObject:
         """All that has been learned of the object so far."""
         self._adopt_refinement(wait=True)
         assert self.surface is not None and self._first_sight is not None
+        self._told = self.surface
         return SeenObject(self.surface, *self._first_sight)
 
     def _adopt_refinement(self, wait: bool) -> None:

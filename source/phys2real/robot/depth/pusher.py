@@ -63,7 +63,9 @@ class PusherSighting:
             return None
         shift = least_squares(residuals, np.zeros(2), loss="soft_l1", f_scale=0.001, x_scale=0.01).x
         fit = least_squares(residuals, shift, loss="cauchy", f_scale=0.0015, x_scale=0.01)
-        return fit.x if np.sum(np.abs(fit.fun[: len(self.points)]) < ON_SURFACE) >= LEAST_SEEN * self._expected else None
+        return (
+            fit.x if np.sum(np.abs(fit.fun[: len(self.points)]) < ON_SURFACE) >= LEAST_SEEN * self._expected else None
+        )
 
 
 def _distances(parts: list[Array], points: Array) -> Array:

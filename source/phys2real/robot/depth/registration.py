@@ -24,7 +24,7 @@ CLEAR_OF_TABLE = 0.002
 RESTING_LEAN = np.array([0.004, 0.08, 0.08])
 PUSHED_LEAN = np.array([0.01, 0.26, 0.26])
 """The greatest lift, roll and pitch [m, rad] of an object that is searched for, and of one that is followed."""
-_LEVELLING = 0.03
+_LEVELLING = 0.025
 """They are drawn to zero as by this share of the points."""
 _FLAT_CHANCE = 0.2
 """A level top says little of the pose, so its points are used this much less often."""

@@ -9,6 +9,7 @@ from typing import Any
 from phys2real.children import child
 from phys2real.errors import Phys2RealError
 from phys2real.geometry.arrays import Array
+from phys2real.objects.model import Point
 from phys2real.robot.trackers.depth_messages import Look, Pause, Report
 from phys2real.robot.trackers.sighting import Sighting
 
@@ -41,6 +42,8 @@ class DepthTracker:
         self._hint = "Check the camera's cable."
         self.has_still = False
         """Whether enough frames for a still picture have come."""
+        self.outline: tuple[Point, ...] | None = None
+        """The newest outline of an object that has no mesh, if one has come since `pause`."""
         try:
             self._pipe.send_bytes(opening)
             self._reply()
@@ -80,6 +83,7 @@ class DepthTracker:
     def pause(self) -> None:
         """Stop following, and begin a still picture. Like `call`, this waits."""
         self.call(Pause())
+        self.outline = None
         self.has_still = False
 
     def call(self, request: object) -> Any:
@@ -101,6 +105,7 @@ class DepthTracker:
         report: Report = self._pipe.recv()
         self._is_looking = False
         self._hint = report.hint
+        self.outline = report.outline or self.outline
         self.has_still = report.has_still and not self.owes_still
         return report
 

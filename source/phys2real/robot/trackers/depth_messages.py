@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from phys2real.geometry.arrays import Array
+from phys2real.objects.model import Point
 from phys2real.robot.trackers.sighting import Sighting
 
 if TYPE_CHECKING:  # the arm's process only passes these on, and does without their libraries
@@ -42,6 +43,8 @@ class Report:
     """Whether enough frames for a still picture have come."""
     hint: str
     """What to check if no pose comes."""
+    outline: tuple[Point, ...] | None = None
+    """The outline of an object that has no mesh, if it has changed enough to matter since it was last reported."""
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ class _Service:
                 self._writer.add(frame, ArmInFrame(mounting.robot_from_camera, self._joints, mounting.pusher))
             finding = observer.see(frame, self._joints)
             sighting = None if finding is None else self._sighting(finding)
-        return messages.Report(sighting, frame.time if frame else -math.inf, observer.has_still, self._hint)
+        captured_at = frame.time if frame else -math.inf
+        return messages.Report(sighting, captured_at, observer.has_still, self._hint, observer.news_of_outline())
 
     def _new_frame(self, since: float) -> DepthFrame | None:
         """The camera's next frame, unless it fails or repeats itself. `since` is when it was last asked, or later."""
