@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from phys2real.errors import InputError
 
 MAX_TEXT_BYTES = 16 * 2**20
-_TAKEN = "{} already exists. Choose another --out, or move it away."
+_TAKEN = "{} already exists. Choose another {}, or move it away."
 _log = logging.getLogger(__name__)
 
 
@@ -169,17 +169,17 @@ def is_free(path: Path) -> bool:
     return not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
 
 
-def require_new_file(path: Path) -> None:
-    """Refuse a path that is taken, or whose folder cannot be written to."""
+def require_new_file(path: Path, option: str = "--out") -> None:
+    """Refuse a path that is taken, or whose folder cannot be written to. The user gave it as `option`."""
     if os.path.lexists(path):
-        raise InputError(_TAKEN.format(path))
-    require_writable(path.parent, "Choose another --out.")
+        raise InputError(_TAKEN.format(path, option))
+    require_writable(path.parent, f"Choose another {option}.")
 
 
-def require_free(folder: Path) -> None:
+def require_free(folder: Path, option: str = "--out") -> None:
     """Refuse a path that holds a file, or a folder that is not empty."""
     if not is_free(folder):
-        raise InputError(_TAKEN.format(folder))
+        raise InputError(_TAKEN.format(folder, option))
 
 
 def make_numbered_folder(stem: Path) -> Path:

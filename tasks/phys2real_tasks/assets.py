@@ -14,6 +14,8 @@ from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.task.settings import TaskSettings
 
+OWN_VIDEO_SOURCE = "sensor:phys2real"
+"""The source of a video recorder that `video.ClipRecorder` stands in for."""
 FRANKA_ASSET = ASSETS / "franka_fr3_rod.usda"
 """The arm with the default rod."""
 

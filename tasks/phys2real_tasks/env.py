@@ -20,12 +20,13 @@ from phys2real.task.sampling import Draw
 from phys2real.task.state import State
 from phys2real.task.task import PushTask, standing
 from phys2real.task.terms import Features, Layout
-from phys2real_tasks.assets import FRANKA_ASSET, fit_robot
+from phys2real_tasks.assets import FRANKA_ASSET, OWN_VIDEO_SOURCE, fit_robot
 from phys2real_tasks.bodies import Bodies
 from phys2real_tasks.objects import spawn_objects
 from phys2real_tasks.settings import resolve_settings
 from phys2real_tasks.solver import fit_solver
 from phys2real_tasks.terms import bind_terms, term_cfgs
+from phys2real_tasks.video import ClipRecorder
 
 
 class PushEnv(ManagerBasedRLEnv):
@@ -66,7 +67,14 @@ class PushEnv(ManagerBasedRLEnv):
         self._readings = 0
         self._state: State | None = None
         self._recordings: dict[Callable[..., Any], Recorded[..., Any]] = {}
+        self._clips: list[ClipRecorder] = []
+        recorders = cfg.video_recorders
+        cfg.video_recorders = [each for each in recorders if each.source != OWN_VIDEO_SOURCE]
         super().__init__(cfg, render_mode, **kwargs)
+        cfg.video_recorders = recorders  # `isaaclab play` reads from them when to end
+        self._clips = [
+            ClipRecorder(each, self) for each in recorders if each.source == OWN_VIDEO_SOURCE and each.output_dir
+        ]
 
     @property
     def bodies(self) -> Bodies:
@@ -148,11 +156,20 @@ class PushEnv(ManagerBasedRLEnv):
     def step(self, action: Tensor) -> Any:
         # Isaac Lab keeps the log of the last reset, and rsl-rl would count those episodes again at every step.
         self.extras.pop("log", None)
+        for clip in self._clips:
+            clip.before_step()
         result = super().step(action)
         self.mark_trail(self.cfg.decimation - 1)
+        for clip in self._clips:
+            clip.after_step()
         if "log" in self.extras:
             self.extras["log"] |= self.replay(_mean_at_endings, self.standing, self.reset_buf)
         return result
+
+    def close(self) -> None:
+        for clip in self._clips:
+            clip.close()
+        super().close()
 
     def _reset_idx(self, env_ids: Tensor | slice) -> None:
         ids = torch.arange(self.num_envs, device=self.device)[env_ids]

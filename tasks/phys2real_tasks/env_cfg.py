@@ -8,6 +8,7 @@ from isaaclab.actuators import ImplicitActuatorCfg
 from isaaclab.assets import ArticulationCfg, AssetBaseCfg, RigidObjectCfg
 from isaaclab.envs import ManagerBasedRLEnvCfg
 from isaaclab.envs.mdp import time_out
+from isaaclab.envs.utils.video_recorder_cfg import VideoRecorderCfg
 from isaaclab.managers import (
     CurriculumTermCfg,
     EventTermCfg,
@@ -28,7 +29,7 @@ from phys2real.robot.fr3 import JOINT_DAMPING, JOINT_STIFFNESS, JOINTS, pushing_
 from phys2real.task.settings import GENERAL_TASK, TaskSettings
 from phys2real.task.terms import observation_terms, reward_terms
 from phys2real_tasks import mdp
-from phys2real_tasks.assets import FRANKA_ASSET
+from phys2real_tasks.assets import FRANKA_ASSET, OWN_VIDEO_SOURCE
 from phys2real_tasks.released import FormerTerminationNames
 from phys2real_tasks.settings import randomisation_params, task_dict
 from phys2real_tasks.terms import GroupCfg, RewardsCfg
@@ -205,6 +206,8 @@ class PushEnvCfg(ManagerBasedRLEnvCfg):
         self.sim.physics = PhysicsPresets()
         # Newton's actuators would run a whole control period at once, with no inverse kinematics in between.
         self.sim.use_newton_actuators = False
+        # It records only once `--video` has given it a folder.
+        self.video_recorders = [VideoRecorderCfg(source=OWN_VIDEO_SOURCE, video_length=50, video_interval=2000)]
 
     def default_task(self) -> TaskSettings:
         """The task that this class's terms stand for. Overrides and a task file are changes to it."""

@@ -2,14 +2,17 @@
 
 import math
 import os
+import shutil
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
 from phys2real.api.depth_camera import STAND_IN, CameraOptions, UnknownObject, known_surface, with_goal_yaw
 from phys2real.api.options import require_seed
+from phys2real.api.viewing import film, require_film
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief, finite_numbers
 from phys2real.estimation.prior import read_prior, shape_prior
@@ -21,7 +24,7 @@ from phys2real.methods.controller import Controller
 from phys2real.methods.method import Method
 from phys2real.methods.registry import default_method, require_method
 from phys2real.objects.digest import same_outline
-from phys2real.objects.model import Point, PushObject, find_object, load_object
+from phys2real.objects.model import Point, PushObject, copy_object, find_object, load_object
 from phys2real.pages import REPORT_FILE
 from phys2real.robot.calibration import Calibration, read_calibration
 from phys2real.robot.cell import Cell
@@ -47,6 +50,9 @@ from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
 from phys2real.task.goals import GoalYaw, is_position_alone
 from phys2real.terminal import note
+from phys2real.viewer.live import live_page
+from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
+from phys2real.viewer.trial_show import TrialShow
 
 MAX_TRIALS = 999
 """Trials are numbered with three digits."""
@@ -124,6 +130,10 @@ def deploy(
     save_object: str | Path | None = None,
     vision: bool = True,
     record_frames: bool = False,
+    video: str | Path | None = None,
+    view: bool = False,
+    host: str = LOOPBACK,
+    port: int = DEFAULT_PORT,
     on_result: Callable[[DeployResult], object] = lambda result: None,
 ) -> DeployResult:
     """Push with a trained run on a Franka, or rehearse in a simulated cell. Call it from the main thread.
@@ -161,6 +171,8 @@ def deploy(
         save_object: A new folder for that object. By default objects/seen-NUMBER.
         vision: Whether to ask a vision-language model for that object's prior, if ANTHROPIC_API_KEY is set.
         record_frames: Write a depth camera's frames beside each trial's log, for `track`.
+        video: A new MP4 or GIF to draw the first failure into, or else the first trial, once the arm is let go.
+        view: Show the trials in a browser, at this `host` and `port`. The page cannot command or hold up the arm.
         on_result: Is given the result as soon as there is one, even if Ctrl-C or an error cut the trials short.
 
     Raises:
@@ -190,6 +202,13 @@ def deploy(
     require_seed(seed)
     _check_trials(trials, seconds, needs_operator=not (simulated or dry_run))
     _check_planting(fault, plant, simulated)
+    address = Address(host, port)
+    if view:
+        address.require_usable()
+    if video is not None and dry_run:
+        raise InputError("A dry run has no trial to film. Leave out --video.")
+    if video is not None:
+        require_film(Path(video), out)
     flaws = parse_flaws(plant)
     flaws.require_suited(found_cell.has_depth_camera)
 
@@ -234,7 +253,8 @@ def deploy(
         planted=plant if fault is None else (fault, *plant),
     )
     stagings = _stagings(run, fitted_cell, true_object, true_com, trials, seed, fault, flaws) if simulated else []
-    with output_folder(out, "deployments", run.name) as path:
+    page = live_page(address) if view else nullcontext()
+    with output_folder(out, "deployments", run.name) as path, page as feed:
         require_writable(path, "Choose another --out.")
         folder = Folder(path)
         if not is_unknown:
@@ -259,6 +279,8 @@ def deploy(
             def renewed(last: Controller) -> Controller:
                 assert unknown is not None
                 unknown.refine()
+                shutil.rmtree(folder.object, ignore_errors=True)
+                copy_object(unknown.folder, folder.object)
                 folder.write_deployment(deployment.model_copy(update={"outline": unknown.obj.outline}))
                 return _controller(unknown.pushed_by(run), fitted_cell, last.prior, method, goals)
 
@@ -269,6 +291,7 @@ def deploy(
                 folder,
                 saves_beliefs=definition.accumulates,
                 records_frames=record_frames,
+                spectator=None if feed is None else TrialShow(feed, deployment).show,
                 renewed=renewed if is_unknown else None,
             )
             object_folder = None if unknown is None else unknown.folder
@@ -293,6 +316,8 @@ def deploy(
                             write_report(folder)
                         finally:
                             on_result(result)
+    if video is not None:
+        film(folder.path, Path(video))
     return result
 
 

@@ -85,7 +85,7 @@ class CameraOptions:
         if self.mass is not None and not MIN_MASS <= self.mass <= MAX_MASS:
             raise InputError(f"--mass must be from {MIN_MASS:g} to {MAX_MASS:g}, in kilograms, not {self.mass:g}.")
         if self.save_object is not None:
-            require_free(Path(self.save_object))
+            require_free(Path(self.save_object), "--save-object")
         require_writable(Path(self.save_object or "objects"), "Choose another --save-object.")
 
 

@@ -4,12 +4,15 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from phys2real.api.options import require_seed
+from phys2real.api.spectating import show_trials
+from phys2real.api.viewing import film, require_film
 from phys2real.engines.devices import DeviceRequest, choose_device
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
@@ -19,11 +22,12 @@ from phys2real.evaluation.envelope import measure_envelope
 from phys2real.evaluation.evaluation import ENGINE_TITLES, Evaluation, to_json_together
 from phys2real.evaluation.factors import MOST_VALUES
 from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.keeping import keep_replays
 from phys2real.evaluation.pairing import pair_runs, pool_seeds
 from phys2real.evaluation.records import Recorder
 from phys2real.evaluation.statistics import Result
 from phys2real.evaluation.sweep import sweep_points
-from phys2real.evaluation.trials import Batch
+from phys2real.evaluation.trials import Batch, Spectator
 from phys2real.files import new_folder, output_folder
 from phys2real.methods.cases import choose_cases
 from phys2real.methods.registry import DEFAULT_METHOD, find_method, methods_of, require_method
@@ -35,6 +39,8 @@ from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
 from phys2real.terminal import Progress, note
+from phys2real.viewer.live import live_page
+from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
 
 MAX_RUNS = 50
 MAX_OBJECTS = 500
@@ -88,6 +94,10 @@ def evaluate(
     out: str | Path | None = None,
     device: DeviceRequest = "auto",
     seed: int = 0,
+    video: str | Path | None = None,
+    view: bool = False,
+    host: str = LOOPBACK,
+    port: int = DEFAULT_PORT,
 ) -> Evaluated:
     """Run the standard trial for each run and method on the same starts, and write a report into a new folder.
 
@@ -132,16 +142,26 @@ def evaluate(
         for run in opened:
             require_usd(run.object_folder)
 
+    if video is not None:
+        require_film(Path(video), out)
+
+    address = Address(host, port)
+    if view:
+        address.require_usable()
+
     start_warp_quietly()
-    with output_folder(out, "evals", first.name) as folder, new_folder(folder) as scratch:
+    page = live_page(address, waits_for_visitor=True) if view else nullcontext()
+    with output_folder(out, "evals", first.name) as folder, new_folder(folder) as scratch, page as feed:
+        recorder = Recorder(scratch)
         for departure in dict.fromkeys(departure for run in opened for departure in departures(run)):
             note(f"Warning: {departure}")
         if engine == "isaaclab":
             note(ISAAC_LAB_START)
         for evaluation in evaluations:
             label = f"{evaluation.label} {evaluation.run.obj.name}".strip() if len(groups) > 1 else evaluation.label
-            on_batch = partial(Recorder(scratch).record, label) if record else None
-            measure(evaluation, names, count, chosen_device, label or "trials", on_batch)
+            on_batch = partial(recorder.record, evaluation, label) if record else None
+            spectator = None if feed is None else partial(show_trials, feed, evaluation.run)
+            measure(evaluation, names, count, chosen_device, label or "trials", on_batch, spectator)
         pairings = [pairing for group in groups for pairing in pair_runs(group)]
         findings = Findings(evaluations, pairings=pairings, pooled=pool_seeds(evaluations))
         if sweep:
@@ -155,6 +175,9 @@ def evaluate(
                 found = measure_envelope(evaluations[0], method, envelope_episodes, chosen_device, show)
             findings = replace(findings, envelope=found)
         write_report(scratch, findings)
+        keep_replays(scratch, evaluations, recorder)
+    if video is not None:
+        film(folder, Path(video))
     return Evaluated(findings, folder)
 
 
@@ -165,6 +188,7 @@ def measure(
     device: str,
     label: str = "trials",
     on_batch: Callable[[Batch], None] | None = None,
+    spectator: Spectator | None = None,
 ) -> None:
     """Run an evaluation's trials under a progress bar."""
     name = f"{label} ({evaluation.engine}), control step"
@@ -176,7 +200,7 @@ def measure(
             progress.show(name, next(steps_done), total, method)
 
         progress.show(name, 0, total)
-        evaluation.measure(methods, episodes, device, on_step, on_batch or (lambda batch: None))
+        evaluation.measure(methods, episodes, device, on_step, on_batch or (lambda batch: None), spectator)
 
 
 def _listed(values: Any) -> list[str]:

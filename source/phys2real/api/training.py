@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, Literal
 from phys2real.api.evaluating import ISAAC_LAB_START, measure
 from phys2real.api.options import require_seed
 from phys2real.api.recipe import UNFINISHED_FILE, Recipe
+from phys2real.api.spectating import show_training
 from phys2real.engines.devices import DeviceRequest, choose_device
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.evaluation.comparison import Comparison, compare
@@ -35,6 +37,8 @@ from phys2real.runs.info import Engine, Phase
 from phys2real.runs.run import PARENT_FOLDER, Run, default_run_folder
 from phys2real.terminal import Progress, note
 from phys2real.twin.record import read_twin
+from phys2real.viewer.live import live_page
+from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
 
 CLOSING_EPISODES = 64
 GENERAL_CLOSING_EPISODES = 32
@@ -102,6 +106,9 @@ def train(
     verify_episodes: int = 16,
     logger: LoggerName = "tensorboard",
     device: DeviceRequest = "auto",
+    view: bool = False,
+    host: str = LOOPBACK,
+    port: int = DEFAULT_PORT,
 ) -> Trained:
     """Train the teacher, the students and the baseline into a run folder, then evaluate them and write a report.
 
@@ -134,6 +141,9 @@ def train(
     if not all(1 <= count <= MAX_CLOSING_EPISODES for count in (episodes, verify_episodes) if count is not None):
         raise InputError(f"--episodes and --verify-episodes must be from 1 to {MAX_CLOSING_EPISODES:,}.")
     require_logger(logger, folder)
+    address = Address(host, port)
+    if view:
+        address.require_usable()
     chosen_device = choose_device(device, rank.on_this_machine)
 
     try:
@@ -142,8 +152,9 @@ def train(
             (folder / UNFINISHED_FILE).touch()
             if num_envs is not None and recipe.resizes(run):
                 run = pipeline.with_num_envs(run, num_envs)
-            with Progress() as progress:
-                run = pipeline.train(run, Session(chosen_device, partial(_show, progress), logger))
+            with live_page(address) if view else nullcontext() as feed, Progress() as progress:
+                spectate = None if feed is None else partial(show_training, feed, run)
+                run = pipeline.train(run, Session(chosen_device, partial(_show, progress), logger, spectate=spectate))
             findings = _close(run, episodes, verify_episodes if verify else 0, chosen_device)
             (folder / UNFINISHED_FILE).unlink()
     except OSError as error:

@@ -9,6 +9,7 @@ import tyro
 from rich.table import Table
 
 from phys2real.cli.output import print_json
+from phys2real.cli.viewing import PageOptions
 from phys2real.robot.sim.faults import Fault
 from phys2real.terminal import console
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Deploy:
+class Deploy(PageOptions):
     """Push with a trained run on a Franka, or rehearse in a simulated cell."""
 
     run_folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
@@ -76,6 +77,10 @@ class Deploy:
     """Do not send that object's picture to Anthropic's API for a prior, though ANTHROPIC_API_KEY is set."""
     record_frames: bool = False
     """Write a depth camera's frames beside each trial's log, for `track`."""
+    video: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """Afterwards, draw the first failure, or else the first trial, into a new MP4 or GIF."""
+    view: bool = False
+    """Show the trials in a browser as they run. The page can neither command the arm nor hold it up."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.deploying import deploy
@@ -107,8 +112,14 @@ class Deploy:
             save_object=self.save_object,
             vision=not self.no_vision,
             record_frames=self.record_frames,
+            video=self.video,
+            view=self.view,
+            host=self.host,
+            port=self.port,
             on_result=partial(self._print, stdout),
         )
+        if self.video is not None and not self.json:
+            print(f"Video: {self.video}", file=stdout)
 
     def _print(self, stdout: TextIO, result: "DeployResult") -> None:
         from phys2real.robot.report import OUTCOME_COLUMNS, headline, outcome_row

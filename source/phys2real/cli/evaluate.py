@@ -1,5 +1,6 @@
 """`phys2real eval`."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, TextIO
@@ -7,10 +8,11 @@ from typing import Annotated, Literal, TextIO
 import tyro
 
 from phys2real.cli.output import print_json
+from phys2real.cli.viewing import PageOptions
 
 
 @dataclass(frozen=True)
-class Evaluate:
+class Evaluate(PageOptions):
     """Run the standard trial for each method on the same starts, and write a report."""
 
     runs: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="RUN...")]
@@ -48,6 +50,10 @@ class Evaluate:
     """A task file that changes the run's task: its rod, workspace, ranges, trial or tolerances."""
     record: bool = False
     """Also write every trial's push log, for `diagnose`, `identify` and `fit`."""
+    video: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """Also write a new MP4 or GIF of one trial, with the methods side by side."""
+    view: bool = False
+    """Show the first trials in a browser as they run. It waits up to 30 s for the page to be opened."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.evaluating import evaluate
@@ -61,4 +67,7 @@ class Evaluate:
         print_findings(stdout, evaluated.findings)
         if self.record:
             print(f"Push logs: {evaluated.folder / 'logs'}", file=stdout)
+        if self.video:
+            print(f"Video: {self.video}", file=stdout)
+        print(f"Replay: phys2real view {shlex.quote(str(evaluated.folder))}", file=stdout)
         print(f"Report: {evaluated.report}", file=stdout)

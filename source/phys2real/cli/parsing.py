@@ -23,6 +23,7 @@ from phys2real.cli.scan import Scan
 from phys2real.cli.sheet import Sheet
 from phys2real.cli.track import Track
 from phys2real.cli.train import Train
+from phys2real.cli.viewing import Demo, View
 from phys2real.errors import InputError
 from phys2real.terminal import note
 
@@ -32,6 +33,7 @@ class Command(Protocol):
 
 
 COMMANDS: dict[str, Callable[..., Command]] = {
+    "demo": Demo,
     "import": Import,
     "scan": Scan,
     "sheet": Sheet,
@@ -39,6 +41,7 @@ COMMANDS: dict[str, Callable[..., Command]] = {
     "train": Train,
     "export": Export,
     "eval": Evaluate,
+    "view": View,
     "calibrate": Calibrate,
     "deploy": Deploy,
     "track": Track,

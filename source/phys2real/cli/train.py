@@ -8,6 +8,7 @@ import tyro
 
 from phys2real.cli.output import print_json
 from phys2real.cli.stopping import prompt_stop
+from phys2real.cli.viewing import PageOptions
 from phys2real.learning.plan import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, Budget
 from phys2real.learning.rank import Rank
 from phys2real.objects.sources import find_objects
@@ -30,7 +31,7 @@ def _iterations(help: str, field: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Train:
+class Train(PageOptions):
     """Train the teacher, the students and the baseline, then evaluate them and write a report."""
 
     object: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT...")]
@@ -88,6 +89,8 @@ class Train:
     cell: Annotated[Path | None, _option("A cell file to take the rod and the workspace from.", metavar="FILE")] = None
     logger: Literal["tensorboard", "wandb"] = "tensorboard"
     """With wandb, each phase is also logged to Weights & Biases."""
+    view: bool = False
+    """Show some of the environments in a browser while it trains."""
 
     def run(self, stdout: TextIO) -> None:
         rank = Rank.of_this_process()

@@ -10,6 +10,7 @@ import numpy as np
 
 from phys2real.episodes.episode import Episode
 from phys2real.files import write_whole
+from phys2real.geometry.arrays import Array
 
 FORMAT_VERSION = 1
 BELIEFS = ("prior", "ensemble", "com")
@@ -21,6 +22,16 @@ COLUMNS = (
 )
 
 
+def _goals(episode: Episode) -> Array | None:
+    """The goal (n, 3) in each row."""
+    if episode.goal is None:
+        return None
+    goals = np.tile(episode.goal, (len(episode.t), 1))
+    for last, goal in reversed(episode.earlier_goals):
+        goals[: last + 1] = goal
+    return goals
+
+
 def write_episode(path: Path, episode: Episode, number: int) -> None:
     """Write a whole simulated episode as a push log, with the truth in the columns `true_*`."""
     rows = len(episode.t)
@@ -29,7 +40,7 @@ def write_episode(path: Path, episode: Episode, number: int) -> None:
         ("object_x", "object_y", "object_yaw"): episode.pose,
         ("pusher_x", "pusher_y"): episode.rod,
         ("target_x", "target_y"): episode.target,
-        ("goal_x", "goal_y", "goal_yaw"): None if episode.goal is None else np.tile(episode.goal, rows),
+        ("goal_x", "goal_y", "goal_yaw"): _goals(episode),
         ("com_x", "com_y", "com_sigma_x", "com_sigma_y"): episode.belief,
         ("true_x", "true_y", "true_yaw"): episode.true_pose,
         ("true_com_x", "true_com_y"): None if episode.true_com is None else np.tile(episode.true_com, rows),

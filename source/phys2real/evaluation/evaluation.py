@@ -10,7 +10,7 @@ from phys2real.episodes.episode import Episode
 from phys2real.evaluation.outcomes import Outcome, judge
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Result, paired_ratio, summarise, times
-from phys2real.evaluation.trials import Batch, run_trials
+from phys2real.evaluation.trials import Batch, Spectator, run_trials
 from phys2real.methods.cases import Case
 from phys2real.methods.registry import find_method
 from phys2real.runs.info import Engine
@@ -72,13 +72,16 @@ class Evaluation:
         device: str,
         on_step: Callable[[str], None] = lambda method: None,
         on_batch: Callable[[Batch], None] = lambda batch: None,
+        spectator: Spectator | None = None,
     ) -> None:
         """Run this many standard trials of each case and method, or these very ones."""
         if isinstance(trials, int):
             trials = standard_trials(self.run, self.cases, trials, self.seed)
         self.conditions = trials
         options: dict[str, Any] = {"engine": self.engine, "steps": self.steps, "seed": self.seed, "device": device}
-        for batch in run_trials(self.run, self.cases, methods, self.conditions, on_step=on_step, **options):
+        for batch in run_trials(
+            self.run, self.cases, methods, self.conditions, on_step=on_step, spectator=spectator, **options
+        ):
             self._keep(batch)
             on_batch(batch)
         references = [name for name in methods if find_method(name).is_reference]

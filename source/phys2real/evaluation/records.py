@@ -44,15 +44,23 @@ class Recorder:
 
     def __init__(self, folder: Path) -> None:
         self._logs = folder / LOGS_FOLDER
+        self.folders: dict[tuple[int, str, str], Path] = {}
+        """Each batch's folder, by the `id` of its evaluation, its case and its method."""
 
-    def record(self, label: str, batch: Batch) -> None:
+    def record(self, evaluation: Evaluation, label: str, batch: Batch) -> None:
         name = re.sub(r"[^\w.+]+", "-", f"{label} {batch.case.name} {batch.method}").strip("-.")[-120:]
         folder = self._logs / name
         while folder.exists():  # two names may differ only in what was left out of them
             folder = folder.with_name(f"{folder.name}+")
         folder.mkdir(parents=True)
+        self.folders[id(evaluation), batch.case.name, batch.method] = folder
         for number, episode in enumerate(batch.episodes, start=1):
-            write_episode(folder / f"trial-{number:04d}.csv", episode, number)
+            write_episode(folder / log_name(number), episode, number)
+
+
+def log_name(number: int) -> str:
+    """The name of the log of a batch's trial, which are numbered from 1."""
+    return f"trial-{number:04d}.csv"
 
 
 def _rows(evaluation: Evaluation) -> Iterator[Row]:

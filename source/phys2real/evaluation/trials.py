@@ -32,6 +32,10 @@ MOST_POSTERIORS = 4000
 """The most trials at once for a method that keeps a posterior. The filter holds about 0.6 MB for each."""
 
 
+type Spectator = Callable[[PushVecEnv, str, int, Beliefs | None], None]
+"""At each step it is shown the tables, the method's name, the step's number, and the beliefs if the method has any."""
+
+
 class Batch(NamedTuple):
     """One method's trials of one case."""
 
@@ -53,6 +57,7 @@ def run_trials(
     seed: int,
     device: str,
     on_step: Callable[[str], None] = lambda method: None,
+    spectator: Spectator | None = None,
 ) -> Iterator[Batch]:
     """Every method meets the same `trials`, which hold as many rows for each case in turn, and the same noise.
 
@@ -61,7 +66,7 @@ def run_trials(
     """
     count = len(trials.goal)
     needs_parts = count > MOST_POSTERIORS and any(find_method(name).accumulates for name in methods)
-    options: dict[str, Any] = {"engine": engine, "steps": steps, "device": device}
+    options: dict[str, Any] = {"engine": engine, "steps": steps, "device": device, "spectator": spectator}
     if not needs_parts:
         yield from _run_at_once(run, cases, methods, trials, seed=seed, on_step=on_step, **options)
         return
@@ -95,6 +100,7 @@ def _run_at_once(
     engine: Engine,
     steps: int,
     device: str,
+    spectator: Spectator | None,
 ) -> Iterator[Batch]:
     controllers = [BatchController(run, method) for method in methods]
     count = len(trials.goal)
@@ -119,7 +125,7 @@ def _run_at_once(
             goal_ends = [
                 probing_steps[controller.name] + steps * (1 + index) for index in range(len(world.trial_goals))
             ]
-            episodes = _push(env, tracker, controller, goal_ends, on_step)
+            episodes = _push(env, tracker, controller, goal_ends, on_step, spectator)
             for index, case in enumerate(cases):
                 of_case = episodes[index * per_case : (index + 1) * per_case]
                 yield Batch(case, controller.name, of_case, controller.is_scored)
@@ -130,7 +136,12 @@ def _numpy(values: Tensor) -> Array:
 
 
 def _push(
-    env: PushVecEnv, tracker: Tracker, controller: BatchController, goal_ends: list[int], on_step: Callable[[str], None]
+    env: PushVecEnv,
+    tracker: Tracker,
+    controller: BatchController,
+    goal_ends: list[int],
+    on_step: Callable[[str], None],
+    spectator: Spectator | None,
 ) -> list[Episode]:
     """`goal_ends` are the steps at which the time for each goal is up."""
     settings = env.task.settings
@@ -151,6 +162,8 @@ def _push(
         if step in changes:
             controller.set_goal(goals[1 + changes.index(step)])
         target = controller.step(pose, rod, trail)
+        if spectator is not None:
+            spectator(env, controller.name, step, controller.beliefs if controller.is_scored else None)
         row = {"pose": pose, "rod": rod, "target": target, "true_pose": true_pose}
         for name, values in (row | _belief_columns(controller.beliefs)).items():
             rows[name].append(values.astype(np.float32))

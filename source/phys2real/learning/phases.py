@@ -12,6 +12,7 @@ import torch
 
 from phys2real.cores import MAX_THREADS
 from phys2real.engines.devices import is_out_of_memory
+from phys2real.engines.interface import PushVecEnv
 from phys2real.engines.opening import open_engine
 from phys2real.errors import Phys2RealError
 from phys2real.learning.agents import phase_settings
@@ -40,6 +41,8 @@ class Session:
     logger: LoggerName = "tensorboard"
     has_every_core: bool = True
     """False while another process trains beside it."""
+    spectate: Callable[[Phase, PushVecEnv], None] | None = None
+    """It is given each phase's environment before the first step."""
 
 
 def iterations_done(run: Run, phase: Phase) -> int:
@@ -83,6 +86,8 @@ def open_phase(run: Run, index: int, done: int, session: Session) -> Iterator[Ph
         env.task.hurries |= phase.learner != "students"  # students must also learn what idle steps tell
         env.task.seed(task_seed)
         env.reset()
+        if session.spectate is not None:
+            session.spectate(phase, env)
         torch.manual_seed(learner_seed)
         runner = PhaseRunner(env, learner, run, phase, session.logger, partial(session.report, phase))
         if isinstance(runner.alg, MuonPPO) and not session.has_every_core and len(os.sched_getaffinity(0)) < 4:

@@ -4,7 +4,8 @@ The object's frame has its origin on the table, at the centre of the footprint's
 long axis and z up. Lengths are in metres.
 """
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +22,7 @@ ASSETS = Path(phys2real_assets.__file__).parent
 OBJECT_FILE = "object.json"
 USD_FILE = "object.usda"
 MESH_FILE = "mesh.stl"
+COLOURED_FILE = "coloured.ply"
 PICTURE_FILE = "object.png"
 MAX_CORNERS = 512
 MIN_MASS = 0.001
@@ -159,3 +161,11 @@ def find_object(name_or_folder: str | Path) -> Path:
 def load_object(name_or_folder: str | Path) -> PushObject:
     """The description in an object folder, or that of the built-in object of this name."""
     return read_record(find_object(name_or_folder) / OBJECT_FILE, PushObject, "Restore it from a copy.")
+
+
+def copy_object(original: Path, copy: Path, names: Sequence[str] = (OBJECT_FILE, MESH_FILE, COLOURED_FILE)) -> None:
+    """Copy those of these files that an object's folder has into a new one; by default, all that the viewer needs."""
+    copy.mkdir(parents=True)
+    for name in names:
+        if (original / name).is_file():
+            shutil.copyfile(original / name, copy / name)

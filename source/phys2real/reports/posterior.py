@@ -5,11 +5,13 @@ import math
 import numpy as np
 import trimesh
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.patches import Ellipse, Patch
 from scipy import stats
 
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.identification import Inference
+from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
 from phys2real.objects.model import PushObject
 from phys2real.objects.picture import to_png, top_view
 
@@ -45,8 +47,16 @@ def _draw_posterior(axes: Axes, found: Inference) -> list[Patch]:
     return [Patch(color=colour, label=f"CoM, {share:.0%}") for share, colour in _REGIONS.items()]
 
 
+def _draw_push_map(axes: Axes, obj: PushObject, belief: Belief) -> list[Patch]:
+    segments, effects = push_map(obj, belief)
+    axes.add_collection(
+        LineCollection(list(_CM * segments), colors=[COLOURS[each] for each in effects], lw=5, zorder=1.6)
+    )
+    return [Patch(color=COLOURS[effect], label=meaning) for effect, meaning in MEANINGS.items() if effect in effects]
+
+
 def posterior_picture(obj: PushObject, mesh: trimesh.Trimesh | None, prior: Belief, found: Inference) -> bytes:
-    """A PNG of the object from above, with the prior, the pushes and the posterior of the centre of mass."""
+    """A PNG of the object from above, with the prior, the pushes, the centre of mass's posterior and the push map."""
     figure, axes = top_view(obj, mesh, (7.5, 5.5))
     axes.set_title(f"{obj.name}\n{found.belief}", parse_math=False)
     axes.autoscale(False)
@@ -54,5 +64,6 @@ def posterior_picture(obj: PushObject, mesh: trimesh.Trimesh | None, prior: Beli
     handles, _ = axes.get_legend_handles_labels()
     if found.pushes:
         handles += [_draw_pushes(axes, found), *_draw_posterior(axes, found)]
+    handles += _draw_push_map(axes, obj, found.belief)
     figure.legend(handles=handles, loc="outside right center", frameon=False)
     return to_png(figure)

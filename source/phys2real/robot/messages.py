@@ -155,6 +155,8 @@ class Status:
     """That goal, as the tracker would report it."""
     outline: tuple[Point, ...] | None = None
     """The object's outline, if a depth camera has refined it since the last status."""
+    height: float = 0.0
+    """That of the rod's tip above the table [m]."""
 
 
 @dataclass(frozen=True)

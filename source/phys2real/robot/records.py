@@ -12,7 +12,7 @@ from phys2real.estimation.belief import Belief
 from phys2real.files import Record, new_folder, read_record, write_record
 from phys2real.geometry.offsets import NO_OFFSET, Offset, with_offset
 from phys2real.geometry.poses import Pose
-from phys2real.objects.model import Point
+from phys2real.objects.model import Point, copy_object
 from phys2real.robot.calibration.record import Calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.safety import Reason
@@ -119,10 +119,17 @@ class Folder:
 
     path: Path
 
-    def create(self, deployment: Deployment) -> None:
-        """Make the folder, with the deployment's settings in it."""
+    def create(self, deployment: Deployment, object_folder: Path | None = None) -> None:
+        """Make the folder, with the deployment's settings in it, and a copy of the object for the viewer."""
         with new_folder(self.path) as scratch:
             write_record(scratch / SETTINGS_FILE, deployment)
+            if object_folder is not None:
+                copy_object(object_folder, Folder(scratch).object)
+
+    @property
+    def object(self) -> Path:
+        """The path of the copy of the object."""
+        return self.path / "object"
 
     def log(self, number: int) -> Path:
         """The path of a trial's push log."""

@@ -37,7 +37,8 @@ class Session:
     """Runs a deployment's trials on a connected arm, and makes `folder` at the first.
 
     With `saves_beliefs`, each trial leaves the controller's last belief there as a prior file. After each trial,
-    `renewed` gives the controller for the next from the last, as when a camera has seen more of the object.
+    `renewed` gives the controller for the next from the last, as when a camera has seen more of the object. A
+    `spectator` is given the trial's number, the controller and each status, and must not wait.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Session:
         *,
         saves_beliefs: bool,
         records_frames: bool = False,
+        spectator: Callable[[int, Controller, Status], None] | None = None,
         renewed: Callable[[Controller], Controller] | None = None,
     ) -> None:
         self._arm = arm
@@ -57,6 +59,7 @@ class Session:
         self._folder = folder
         self._saves_beliefs = saves_beliefs
         self._records_frames = records_frames
+        self._spectator = spectator
         self._renewed = renewed
         self.outcomes: dict[int, Trial] = {}
         """The record of each trial that has ended, by its number, even if it could not be written."""
@@ -163,7 +166,7 @@ class Session:
         """Run the next of `trials` trials. A stop signal or a failure of the method ends the deployment."""
         deployment = self._deployment
         if not self.attempts:
-            self._folder.create(deployment)
+            self._folder.create(deployment, self._controller.run.object_folder)
         self.attempts += 1
         scene = self._controller.run.scene
         request = RunTrial(
@@ -184,6 +187,8 @@ class Session:
 
             def show(status: Status) -> None:
                 view.show(status)
+                if self._spectator is not None:
+                    self._spectator(request.number, self._controller, status)
                 if referee is not None:
                     referee.watch(status)
 

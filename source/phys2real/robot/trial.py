@@ -176,7 +176,17 @@ class TrialRunner:
         if self._hardware.outline is not self._corners:
             refined = self._corners = self._hardware.outline
             self._outline = Outline(refined)
-        status = Status(phase, self._pushing_time, pose, (x, y), math.hypot(*state.force), wants_target, *goal, refined)
+        status = Status(
+            phase,
+            self._pushing_time,
+            pose,
+            (x, y),
+            math.hypot(*state.force),
+            wants_target,
+            *goal,
+            refined,
+            self._tip_height,
+        )
         self._link.ask(status, state.time)
         return True
 

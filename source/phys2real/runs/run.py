@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shlex
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +14,17 @@ from numpy.typing import ArrayLike
 from phys2real.errors import InputError
 from phys2real.files import read_record, write_record
 from phys2real.objects.digest import outline_digest, same_outline
-from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, PushObject, find_object, load_object
+from phys2real.objects.model import (
+    COLOURED_FILE,
+    MESH_FILE,
+    OBJECT_FILE,
+    PICTURE_FILE,
+    USD_FILE,
+    PushObject,
+    copy_object,
+    find_object,
+    load_object,
+)
 from phys2real.objects.outline import object_of_outline
 from phys2real.objects.sources import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
@@ -193,10 +202,7 @@ class Run:
     def copy_objects_from(self, object_folders: Sequence[Path]) -> None:
         """Give a new run its own copy of each object."""
         for original, copy in zip(object_folders, self.trained_folders, strict=True):
-            copy.mkdir(parents=True)
-            for name in (OBJECT_FILE, USD_FILE, MESH_FILE, PICTURE_FILE):
-                if (original / name).is_file():
-                    shutil.copyfile(original / name, copy / name)
+            copy_object(original, copy, (OBJECT_FILE, USD_FILE, MESH_FILE, COLOURED_FILE, PICTURE_FILE))
 
     def _has_its_own_object(self) -> bool:
         if self.info.takes_any_object:

@@ -1,4 +1,4 @@
-"""Reading the triangles of a mesh file, in its own coordinates. Materials and textures are never opened.
+"""Reading the triangles of a mesh file, in its own coordinates. Materials and textures play no part.
 
 A reader raises `ValueError` with a clause that says what is wrong with the file, if exporting it again would mend that.
 """

@@ -7,16 +7,19 @@ from pathlib import Path
 import numpy as np
 import shapely
 import trimesh
+from trimesh.exchange.ply import export_ply
 
 from phys2real.errors import InputError
+from phys2real.files import write_whole
 from phys2real.geometry.arrays import Array
 from phys2real.objects.folder import write_object_folder
 from phys2real.objects.importing import footprint, repair, resting
 from phys2real.objects.importing.cautions import pushing_cautions
 from phys2real.objects.importing.colliders import make_colliders
+from phys2real.objects.importing.colours import coloured_copy
 from phys2real.objects.importing.reading import read_mesh
 from phys2real.objects.importing.units import Axis, Unit, choose_scale
-from phys2real.objects.model import PushObject, Source, rounded
+from phys2real.objects.model import COLOURED_FILE, PushObject, Source, rounded
 from phys2real.text import printable
 
 STEPS = ("reading", "closing", "outline", "colliders", "writing")
@@ -133,6 +136,8 @@ def import_mesh(
     pieces, cells = make_colliders(obj, capped.triangles, contact_height)
     on_step("writing")
     write_object_folder(folder, obj, solid, pieces, cells)
+    if (coloured := coloured_copy(solid, path, from_file)) is not None:
+        write_whole(folder / COLOURED_FILE, export_ply(coloured))
     warnings += pushing_cautions(obj, solid, hull.vertices, is_lowest, upside_down)
     x, y, z = hull.extents.round(6).tolist()
     return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings)

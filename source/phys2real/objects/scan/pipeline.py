@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 import shapely
 import trimesh
+from trimesh.exchange.ply import export_ply
 
 from phys2real.errors import InputError
 from phys2real.files import write_json, write_whole
 from phys2real.geometry.arrays import Array
+from phys2real.objects.importing.colours import painted
 from phys2real.objects.importing.pipeline import STEPS, Imported, import_mesh
-from phys2real.objects.model import MESH_FILE
+from phys2real.objects.model import COLOURED_FILE, MESH_FILE
 from phys2real.objects.scan.coverage import best_photos, unseen_sides
 from phys2real.objects.scan.fitting import psnr
 from phys2real.objects.scan.hull import is_cut_off
@@ -23,7 +25,7 @@ from phys2real.objects.scan.reconstruction import Reconstruction
 from phys2real.objects.scan.record import PHOTOS_FOLDER, SCAN_FILE, SPLAT_FILE, Camera, Role, ScanRecord, folder_digests
 from phys2real.objects.scan.report import write_report
 from phys2real.objects.scan.sfm import MIN_REGISTERED_SHARE
-from phys2real.objects.scan.splat import as_ply, moved
+from phys2real.objects.scan.splat import as_ply, coloured_points, moved
 from phys2real.objects.scan.stages import ShowProgress
 from phys2real.objects.scan.view import (
     View,
@@ -160,7 +162,9 @@ def write_scan(
     imported, to_object_frame = _at_true_scale(reconstruction, folder, name, mass, options, show)
     mesh = trimesh.load_mesh(folder / MESH_FILE)
     views = [view.moved(to_object_frame) for view in reconstruction.views]
-    write_whole(folder / SPLAT_FILE, as_ply(moved(reconstruction.splat, to_object_frame)))
+    splat = moved(reconstruction.splat, to_object_frame)
+    write_whole(folder / SPLAT_FILE, as_ply(splat))
+    write_whole(folder / COLOURED_FILE, export_ply(painted(mesh, *coloured_points(splat))))
     _write_photos(reconstruction, views, folder / PHOTOS_FOLDER)
 
     scores = {

@@ -85,6 +85,13 @@ def moved(splat: Splat, transform: Array) -> Splat:
     }
 
 
+def coloured_points(splat: Splat) -> tuple[Array, Array]:
+    """The centres (n, 3) of the more opaque half of the Gaussians, and their mean colours (n, 3) from 0 to 255."""
+    is_opaque = splat["opacities"] >= splat["opacities"].median()
+    colours = (0.5 + MEAN_HARMONIC * splat["sh0"][is_opaque, 0]).clamp(0, 1)
+    return splat["means"][is_opaque].numpy(), 255 * colours.numpy()
+
+
 def as_ply(splat: Splat) -> bytes:
     """The splat as a PLY file, with zeros for the harmonics of degree 3, as some viewers read nothing less."""
     padded = splat | {"shN": torch.nn.functional.pad(splat["shN"], (0, 0, 0, _PLY_HARMONICS - HARMONICS))}

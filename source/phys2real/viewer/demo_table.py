@@ -1,0 +1,158 @@
+"""The demo's table: one object on the planar kernel, pushed by the shipped `any` a few milliseconds at a time."""
+
+import math
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from phys2real.dynamics.feet import ELLIPSOID, Mechanics
+from phys2real.dynamics.kernel import push_arrays
+from phys2real.estimation.belief import Belief
+from phys2real.estimation.prior import shape_prior
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import rotate, to_base_frame, within
+from phys2real.methods.controller import Controller
+from phys2real.methods.registry import find_method
+from phys2real.objects.model import PushObject
+from phys2real.runs.run import Run
+from phys2real.runs.suitability import require_room
+from phys2real.task.goals import nearest_goal
+from phys2real.viewer.moments import Moment, Setting, pushing_tip
+
+START = (0.5, 0.2, 1.2)
+FIRST_GOAL = (0.5, -0.2, 0.0)
+NOISE = (0.0005, 0.0005, 0.005)
+"""The tracker's standard deviations, in x, y and yaw."""
+ROD_FRICTION = 0.5
+SUPPORT_SHARE = 0.9
+"""The support radius, as a share of the radius of gyration."""
+KNOCK = (0.07, 1.0)
+"""A knock moves the object this far [m], and turns it by up to this [rad]."""
+_PATH_POINTS = 240
+
+
+class DemoTable:
+    """`run` pushes `obj`, whose mesh is in `folder`, by `method`. The controller is not told the centre of mass."""
+
+    def __init__(self, run: Run, obj: PushObject, folder: Path | None, method: str, seed: int = 0) -> None:
+        self._run = Run(run.folder, run.info, obj, pushed_folder=folder).with_settings(variety=None)
+        require_room(self._run)
+        self.setting = Setting(obj, folder, self._run.settings.pusher)
+        self._random = np.random.default_rng(seed)
+        self.pose: Array = np.array(START)
+        self.goal: Array = np.array(FIRST_GOAL)
+        self._rod: Array = self._clear_of_object(np.array([0.42, 0.36]))
+        self._path: deque[Array] = deque([self._rod], maxlen=_PATH_POINTS)
+        region = shapely.Polygon(obj.com_region)
+        farthest = max(obj.com_region, key=lambda corner: corner[1])
+        self.com: Array = 0.3 * np.array(region.centroid.coords[0]) + 0.7 * np.array(farthest)
+        self.use_method(method)
+
+    @property
+    def moment(self) -> Moment:
+        method = self._controller.definition
+        has_belief = method.is_scored or method.prior != "ignored"
+        belief = self._controller.belief if has_belief else None
+        return Moment(self.pose, pushing_tip(self._rod), self._nearest_goal, belief, self.com, np.array(self._path))
+
+    @property
+    def has_arrived(self) -> bool:
+        """Whether the object is within the tight tolerance of its goal."""
+        return bool(within(self.pose, self._nearest_goal, self._run.settings.tolerances.tight))
+
+    def use_method(self, method: str) -> None:
+        """Go on with this method, from the prior."""
+        prior = shape_prior(self.setting.obj)
+        if find_method(method).prior == "truth":
+            prior = Belief(self.com.tolist(), (0.002, 0.002))
+        self._controller = Controller(self._run, prior, method)
+        self._controller.reset(self.goal)
+        self.method = method
+        self._velocity: Array = np.zeros(2)
+        self._until_step = 0.0
+        self._since_step: list[tuple[float, ...]] = []
+
+    def set_goal(self, x: float, y: float, yaw: float) -> None:
+        """Head for the nearest goal that the rod can push the object to."""
+        x, y = self._run.settings.goal_area.nearest(x, y)
+        self.goal = np.array([x, y, math.remainder(yaw, math.tau)])
+        self._controller.set_goal(self.goal)
+
+    def draw_goal(self) -> None:
+        """Head for a new goal, across the table from the object."""
+        side = -math.copysign(1, self.pose[1])
+        self.set_goal(
+            self._random.uniform(0.45, 0.6), side * self._random.uniform(0.08, 0.22), self._random.uniform(-3, 3)
+        )
+
+    def move_weight(self, x: float, y: float) -> None:
+        """Put the centre of mass as near to this point of the object as it can be. What was learned is forgotten."""
+        region = shapely.Polygon(self.setting.obj.com_region)
+        self.com = np.array(shapely.shortest_line(region, shapely.Point(x, y)).coords[0])
+        self.use_method(self.method)
+
+    def knock(self) -> None:
+        """Move the object at once, to somewhere nearby that is clear of the rod."""
+        distance, angle = KNOCK
+        for _ in range(100):
+            x, y = self.pose[:2] + rotate(np.array([distance, 0.0]), self._random.uniform(0, math.tau))
+            pose = np.array(
+                [*self._run.settings.goal_area.nearest(x, y), self.pose[2] + self._random.uniform(-angle, angle)]
+            )
+            if self._footprint(pose).distance(shapely.Point(self._rod)) > self.setting.pusher.radius:
+                self.pose = pose
+                self._since_step = []
+                return
+
+    def advance(self, seconds: float) -> None:
+        """Let this much time pass, with a step of the controller whenever one is due."""
+        while seconds > 1e-9:
+            if self._until_step <= 1e-9:
+                self._step()
+            span = min(seconds, self._until_step)
+            self._push(span)
+            seconds -= span
+            self._until_step -= span
+            self._since_step.append((self._until_step, *self._tracked(), *self._rod))
+
+    @property
+    def _nearest_goal(self) -> Array:
+        scene = self._run.scene
+        return nearest_goal(self.goal, self.pose, scene.equal_yaws[0], scene.centroid[0])
+
+    def _footprint(self, pose: Array) -> shapely.Polygon:
+        return shapely.Polygon(to_base_frame(self.setting.obj.outline, pose))
+
+    def _clear_of_object(self, point: Array) -> Array:
+        ring = self._footprint(self.pose).convex_hull.buffer(0.03).exterior.segmentize(0.01)
+        spots = [spot for spot in ring.coords if self._run.workspace.contains(*spot)]
+        return np.array(min(spots, key=lambda spot: math.dist(spot, point)))
+
+    def _tracked(self) -> Array:
+        return self.pose + self._random.normal(0, NOISE)
+
+    def _step(self) -> None:
+        period = self._controller.period
+        target = self._controller.step(self._tracked(), self._rod, self._since_step or None)
+        self._velocity = (target - self._rod) / period
+        self._until_step = period
+        self._since_step = []
+
+    def _push(self, seconds: float) -> None:
+        obj = self.setting.obj
+        rod = self._rod + seconds * self._velocity
+        mechanics = Mechanics(
+            com=self.com[None],
+            support_radius=np.array([SUPPORT_SHARE * obj.gyration_radius]),
+            feet=np.array([ELLIPSOID]),
+            rod_friction=np.array([ROD_FRICTION]),
+            rod_creep=np.zeros(1),
+        )
+        path = np.array([[self._rod, rod]])
+        radius = np.array([self.setting.pusher.radius])
+        self.pose = push_arrays(np.array(obj.outline), radius, path, self.pose[None], mechanics)[0, -1].astype(float)
+        self._rod = rod
+        if math.dist(rod, self._path[-1]) > 0.004:
+            self._path.append(rod)

@@ -1,0 +1,77 @@
+"""What is shown: a table with its object and pusher, and how things stand on it at one moment."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from phys2real.episodes.episode import Episode
+from phys2real.estimation.belief import Belief
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import pose_error
+from phys2real.objects.model import PushObject
+from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What stays the same throughout a trial."""
+
+    obj: PushObject
+    folder: Path | None
+    """Where the object's mesh is. Without one, it is drawn as a prism."""
+    pusher: Pusher
+
+
+class Moment(NamedTuple):
+    """Poses (3,) and points are in the robot's base frame, with the table at z = 0. What is not known is None."""
+
+    pose: Array | None
+    tip: Array
+    """(3,): the pusher's tip."""
+    goal: Array | None = None
+    belief: Belief | None = None
+    true_com: Array | None = None
+    """(2,), in the object's frame."""
+    path: Array = np.empty((0, 2))
+    """(n, 2): where the pusher has been."""
+
+    @property
+    def error(self) -> str:
+        """How far the object is from its goal, in words."""
+        if self.pose is None or self.goal is None:
+            return "not seen" if self.pose is None else "no goal"
+        distance, angle = pose_error(self.pose, self.goal)
+        return f"{100 * distance:.1f} cm and {np.degrees(angle):.0f}° from the goal"
+
+
+def pushing_tip(rod: Array) -> Array:
+    """The tip (3,) of a pusher that is down at this point (2,)."""
+    return np.append(rod, TIP_CLEARANCE)
+
+
+def moment_at(episode: Episode, time: float) -> Moment:
+    """The episode at a time [s] after its start. Motion is interpolated; the true pose is shown where it is known."""
+    t = episode.t - episode.t[0]
+    row = int(np.searchsorted(t, time, side="right").clip(1, len(t))) - 1
+    after = min(row + 1, len(t) - 1)
+    share = float(np.clip((time - t[row]) / max(t[after] - t[row], 1e-9), 0, 1))
+
+    poses = episode.pose if episode.true_pose is None else episode.true_pose
+    change = np.nan_to_num(poses[after] - poses[row])
+    change[2] = (change[2] + np.pi) % (2 * np.pi) - np.pi
+    pose = poses[row] + share * change
+    rod = episode.rod[row] + share * (episode.rod[after] - episode.rod[row])
+    goal = next((goal for last, goal in episode.earlier_goals if row <= last), episode.goal)
+    belief = None
+    if episode.belief is not None and np.isfinite(episode.belief[row]).all() and (episode.belief[row, 1] > 0).all():
+        belief = Belief(*episode.belief[row].tolist())
+    return Moment(
+        pose=pose if np.isfinite(pose).all() else None,
+        tip=pushing_tip(rod),
+        goal=None if goal is None else np.array(goal),
+        belief=belief,
+        true_com=episode.true_com,
+        path=np.vstack([episode.rod[: row + 1], rod]),
+    )

@@ -1,0 +1,86 @@
+"""The page of `phys2real view`: a list of trials, a time slider, and the table."""
+
+import time
+
+import viser
+
+from phys2real.episodes.episode import Episode
+from phys2real.errors import InputError
+from phys2real.text import printable
+from phys2real.viewer.moments import moment_at
+from phys2real.viewer.replays import Replays
+from phys2real.viewer.serving import as_html
+from phys2real.viewer.table_scene import LEGEND, TableScene, face_table
+
+MOST_LISTED = 1000
+FRAME_SECONDS = 1 / 30
+
+
+class ReplayPage:
+    """Its controls are only read, in `update`, so nothing is changed from two threads."""
+
+    def __init__(self, server: viser.ViserServer, replays: Replays) -> None:
+        self._server = server
+        self._label = "Simulated." if replays.is_simulated else "On a real arm."
+        listed = enumerate(replays.trials[:MOST_LISTED], start=1)
+        self._trials = {printable(f"{number}. {trial.verdict}: {trial.title}"): trial for number, trial in listed}
+        face_table(server)
+        gui = server.gui
+        self._choice = gui.add_dropdown("Trial", list(self._trials))
+        self._slider = gui.add_slider("Time [s]", 0.0, 1.0, 0.02, 0.0)
+        self._is_playing = gui.add_checkbox("Play", True)
+        self._shows_map = gui.add_checkbox("Push map", True)
+        self._status = gui.add_html("")
+        gui.add_html(LEGEND)
+        self._slider.on_update(self._pause_if_dragged)
+        self._chosen: str | None = None
+        self._table: TableScene | None = None
+        self._episode: Episode | None = None
+        self._time = 0.0
+
+    def run(self) -> None:
+        """Play until Ctrl-C."""
+        last = time.monotonic()
+        while True:
+            now = time.monotonic()
+            self.update(now - last)
+            last = now
+            time.sleep(max(0.0, now + FRAME_SECONDS - time.monotonic()))
+
+    def update(self, seconds: float) -> None:
+        """Follow the controls, after this long."""
+        if self._choice.value != self._chosen and self._choice.value in self._trials:
+            self._open(self._choice.value)
+        if self._episode is None or self._table is None or self._chosen is None:
+            return
+        if self._is_playing.value and self._server.get_clients():
+            self._time = (self._time + seconds) % (self._slider.max + 1)
+            self._slider.value = round(min(self._time, self._slider.max), 2)
+        moment = moment_at(self._episode, self._time)
+        self._table.shows_push_map = self._shows_map.value
+        self._table.show(moment)
+        place = [] if moment.pose is None else ["Object at ({:z.3f}, {:z.3f}) m".format(*moment.pose)]
+        belief = [] if moment.belief is None else [f"Centre of mass: {moment.belief}"]
+        self._status.content = as_html(self._chosen, *place, moment.error, *belief, self._label)
+
+    def _pause_if_dragged(self, event: viser.GuiEvent) -> None:
+        if event.client is not None:
+            self._is_playing.value = False
+            self._time = float(event.target.value)
+
+    def _open(self, name: str) -> None:
+        self._chosen = name
+        trial = self._trials[name]
+        try:
+            self._episode = trial.episode()
+        except InputError as error:
+            self._episode = None
+            self._status.content = as_html(str(error))
+            return
+        if self._table is None or self._table.setting is not trial.setting:
+            if self._table is not None:
+                self._table.remove()
+            self._table = TableScene(self._server, "/table", trial.setting)
+        self._time = 0.0
+        self._slider.value = 0.0
+        self._slider.max = max(round(float(self._episode.t[-1] - self._episode.t[0]), 2), 0.02)

@@ -1,0 +1,151 @@
+"""The trials that a folder from `eval` or `deploy` holds, ready to be replayed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from phys2real.episodes.episode import Episode
+from phys2real.episodes.log_reading import REQUIRED
+from phys2real.episodes.table_reading import read_table
+from phys2real.errors import InputError
+from phys2real.files import read_record
+from phys2real.geometry.arrays import Array
+from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
+from phys2real.objects.outline import flat_object
+from phys2real.robot.records import SETTINGS_FILE, Deployment, Folder
+from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
+from phys2real.task.goals import GoalYaw, equal_yaws, nearest_goal
+from phys2real.viewer.moments import Setting
+
+_GOAL = ("goal_x", "goal_y", "goal_yaw")
+_BELIEF = ("com_x", "com_y", "com_sigma_x", "com_sigma_y")
+_TRUE_POSE = ("true_x", "true_y", "true_yaw")
+_TRUE_COM = ("true_com_x", "true_com_y")
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One trial. Its log is read only when it is shown."""
+
+    title: str
+    verdict: str
+    success: bool
+    log: Path
+    setting: Setting
+    goal_yaw: GoalYaw
+    is_compared: bool = False
+    """Whether it is the one trial of an evaluation's first case that is kept for every method."""
+    true_com: tuple[float, float] | None = None
+
+    def episode(self) -> Episode:
+        """Read the log. Of the yaws that satisfy a goal, it holds the one at which the object ended."""
+        numbers = read_table(self.log, REQUIRED, "episode", (*_GOAL, *_BELIEF, *_TRUE_POSE, *_TRUE_COM)).numbers
+        rows = np.flatnonzero(np.isfinite([numbers[name] for name in ("t", "pusher_x", "pusher_y")]).all(axis=0))
+        if not len(rows):
+            raise InputError(f"{self.log} holds no push. Choose another trial.")
+        rows = rows[np.argsort(numbers["t"][rows], kind="stable")]
+
+        def columns(*names: str) -> Array | None:
+            return np.column_stack([numbers[name][rows] for name in names]) if numbers.keys() >= set(names) else None
+
+        known = np.column_stack([numbers[name][rows] for name in REQUIRED])
+        belief = columns(*_BELIEF)
+        true_com = columns(*_TRUE_COM)
+        goals = self._goals(columns(*_GOAL), known[:, 1:4])
+        return Episode(
+            t=known[:, 0],
+            pose=known[:, 1:4],
+            rod=known[:, 4:],
+            goal=goals[-1][1] if goals else None,
+            earlier_goals=tuple(goals[:-1]),
+            belief=None if belief is None else belief.reshape(-1, 2, 2),
+            true_pose=columns(*_TRUE_POSE),
+            true_com=(None if self.true_com is None else np.array(self.true_com)) if true_com is None else true_com[0],
+        )
+
+    def _goals(self, goals: Array | None, poses: Array) -> list[tuple[int, tuple[float, float, float]]]:
+        """Each goal, after the last row in which it held."""
+        if goals is None or not np.isfinite(goals).all():
+            return []
+        obj = self.setting.obj
+        equal = np.array(equal_yaws(obj, self.goal_yaw))
+        found = []
+        for last in np.flatnonzero(np.diff(goals, axis=0, append=np.inf).any(axis=1)).tolist():
+            pose = np.where(np.isfinite(poses[last]), poses[last], goals[last])
+            x, y, yaw = nearest_goal(goals[last], pose, equal, np.array(obj.centroid[:2])).tolist()
+            found.append((last, (x, y, yaw)))
+        return found
+
+
+@dataclass(frozen=True)
+class Replays:
+    """A folder's trials, the failures first."""
+
+    trials: list[Replay]
+    is_simulated: bool
+    compared: list[Replay]
+    """Those that are `is_compared`, in the order of their methods."""
+
+
+def read_replays(folder: Path) -> Replays:
+    """The trials of a folder from `eval` or `deploy`; or an error that says why it has none."""
+    if (folder / SETTINGS_FILE).is_file():
+        trials, is_simulated = _deployed(Folder(folder))
+        remedy = "Every attempt ended before the pushing began: see its report.html."
+    elif (folder / REPLAYS_FILE).is_file():
+        trials, is_simulated = _evaluated(folder), True
+        remedy = "Its logs are missing: run `eval` again."
+    elif (folder / "results.json").is_file():
+        raise InputError(f"{folder} keeps figures, but no trials to replay. Run `phys2real eval`, and view its folder.")
+    else:
+        raise InputError(f"{folder} is not a folder from `eval` or `deploy`. Give one, such as evals/any-1.")
+    if not trials:
+        raise InputError(f"{folder} holds no trials. {remedy}")
+    return Replays(
+        sorted(trials, key=lambda trial: trial.success), is_simulated, [trial for trial in trials if trial.is_compared]
+    )
+
+
+def _evaluated(folder: Path) -> list[Replay]:
+    listing = read_record(folder / REPLAYS_FILE, ReplayList, "Run `eval` again.")
+    trials = []
+    for group in listing.groups:
+        setting = Setting(load_object(folder / group.object), folder / group.object, group.pusher)
+        for trial in group.trials:
+            if (folder / trial.log).is_file():
+                verdict = "success" if trial.cause is None else f"failure ({trial.cause})"
+                log = folder / trial.log
+                trials.append(
+                    Replay(trial.title, verdict, not trial.cause, log, setting, group.goal_yaw, trial.is_compared)
+                )
+    return trials
+
+
+def _deployed(folder: Folder) -> tuple[list[Replay], bool]:
+    deployment = folder.deployment()
+    setting = _setting_of(folder, deployment)
+    trials = [
+        Replay(
+            title=f"{deployment.object}, {deployment.method}, trial {trial.number}",
+            verdict="success" if trial.success else f"failure ({trial.stop})",
+            success=trial.success,
+            log=folder.log(trial.number),
+            setting=setting,
+            goal_yaw="exact",  # the log holds the nearest goal already
+            true_com=trial.true_com,
+        )
+        for trial in folder.trials()
+        if folder.log(trial.number).is_file() and folder.log(trial.number).read_bytes().count(b"\n") > 1
+    ]
+    return trials, deployment.simulated
+
+
+def _setting_of(folder: Folder, deployment: Deployment) -> Setting:
+    """Format 1 has no copy of the object. A built-in one is then known by its outline, and any other drawn flat."""
+    for place in (folder.object, *built_in_objects().values()):
+        if (place / OBJECT_FILE).is_file() and (obj := load_object(place)).outline == deployment.outline:
+            return Setting(obj, place, deployment.cell.pusher)
+    return Setting(
+        flat_object(deployment.object, deployment.outline, height=0.03, mass=0.2), None, deployment.cell.pusher
+    )

@@ -1,0 +1,143 @@
+"""One table in a browser's 3D scene."""
+
+import numpy as np
+import viser
+from matplotlib.colors import to_rgb
+from scipy.spatial.transform import Rotation
+
+from phys2real.estimation.belief import Belief
+from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
+from phys2real.geometry.arrays import Array
+from phys2real.robot.frames import planar_transform
+from phys2real.viewer import looks
+from phys2real.viewer.moments import Moment, Setting
+
+_NO_LINES = np.zeros((1, 2, 3))
+_PATH_STEP = 0.005
+"""The path is sent again once its end has moved this far [m]."""
+
+
+def _key(colour: str, meaning: str) -> str:
+    return f'<span style="color: {colour}">■</span> {meaning}'
+
+
+def _css(colour: looks.Colour) -> str:
+    return "rgb({}, {}, {})".format(*colour)
+
+
+LEGEND = '<div style="padding: 0.3em 0.75em; font-size: 0.8em">{}</div>'.format(
+    "<br>".join(
+        [
+            _key(_css(looks.BELIEF), "where the centre of mass is believed to be (90%)"),
+            _key(_css(looks.WEIGHT), "where it is, if that is known"),
+            "Push map, along the outline:",
+            *(_key(COLOURS[effect], meaning) for effect, meaning in MEANINGS.items()),
+        ]
+    )
+)
+
+
+def _place(handle: viser.SceneNodeHandle, pose: Array | None) -> None:
+    """Move a node to a pose (4, 4), or hide it."""
+    handle.visible = pose is not None and bool(np.isfinite(pose).all())
+    if pose is not None and handle.visible:
+        handle.position = pose[:3, 3]
+        handle.wxyz = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
+
+
+def _on_table(pose: Array | None) -> Array | None:
+    return None if pose is None else planar_transform(tuple(pose), 0.0)
+
+
+class TableScene:
+    """The nodes under `name`, with the robot's base at `origin`. Without `has_arm`, the pusher stands alone."""
+
+    def __init__(
+        self,
+        server: viser.ViserServer,
+        name: str,
+        setting: Setting,
+        origin: tuple[float, float] = (0, 0),
+        has_arm: bool = True,
+    ) -> None:
+        self.setting = setting
+        self.shows_push_map = True
+        self._server = server
+        scene = server.scene
+        self._root = scene.add_frame(name, show_axes=False, position=(*origin, 0.0))
+        scene.add_box(f"{name}/table", looks.TABLE, looks.TABLE_SIZE, position=looks.TABLE_CENTRE)
+        parts = looks.arm_parts(setting.pusher) if has_arm else looks.pusher_parts(setting.pusher)
+        self._links = {part.link: scene.add_frame(f"{name}/link{part.link}", show_axes=False) for part in parts}
+        for index, (link, mesh, colour) in enumerate(parts):
+            scene.add_mesh_simple(f"{name}/link{link}/{index}", mesh.vertices, mesh.faces, color=colour)
+
+        ghost = looks.ghost_mesh(setting)
+        self._goal = scene.add_mesh_simple(
+            f"{name}/goal",
+            ghost.vertices,
+            ghost.faces,
+            color=looks.GOAL,
+            opacity=2 * looks.GOAL_OPACITY,
+            cast_shadow=False,
+        )
+        self._path = scene.add_line_segments(f"{name}/path", _NO_LINES, looks.PATH, thickness=0.002)
+        self._object = scene.add_frame(f"{name}/object", show_axes=False)
+        scene.add_glb(f"{name}/object/mesh", looks.as_glb(looks.object_mesh(setting)))
+        self._weight = scene.add_icosphere(f"{name}/object/weight", 0.005, looks.WEIGHT, subdivisions=2)
+        self._ring = scene.add_line_segments(f"{name}/object/belief", _NO_LINES, looks.BELIEF, thickness=0.003)
+        self._map_name = f"{name}/object/map"
+        self._map = scene.add_line_segments(self._map_name, _NO_LINES, looks.PATH)
+        self._belief: Belief | None = None
+        self._path_end = np.full(3, np.inf)
+
+    def show(self, moment: Moment) -> None:
+        """Move everything to where it is at this moment."""
+        poses = looks.arm_poses(moment.tip, self.setting.pusher)
+        with self._server.atomic():
+            for link, handle in self._links.items():
+                _place(handle, poses[link])
+            _place(self._object, _on_table(moment.pose))
+            _place(self._goal, _on_table(moment.goal))
+            self._weight.visible = moment.true_com is not None
+            if moment.true_com is not None:
+                self._weight.position = (*moment.true_com.tolist(), self.setting.obj.height)
+            self._show_belief(moment.belief)
+            self._show_path(moment.path)
+
+    def remove(self) -> None:
+        self._root.remove()
+
+    def _show_belief(self, belief: Belief | None) -> None:
+        if belief is not None and belief != self._belief:
+            self._belief = belief
+            obj = self.setting.obj
+            self._ring.points = looks.belief_ring(belief, obj.height).astype(np.float32)
+            segments, effects = push_map(obj, belief)
+            points = np.pad(segments, ((0, 0), (0, 0), (0, 1)), constant_values=2 * looks.MARK_LIFT)
+            colours = np.array([[to_rgb(COLOURS[effect])] * 2 for effect in effects])
+            self._map = self._server.scene.add_line_segments(self._map_name, points, colours, thickness=0.009)
+        self._ring.visible = belief is not None
+        self._map.visible = belief is not None and self.shows_push_map
+
+    def _show_path(self, path: Array) -> None:
+        self._path.visible = len(path) > 1
+        end = np.append(path[-1], len(path) * _PATH_STEP / 25) if len(path) else self._path_end
+        if len(path) > 1 and np.abs(end - self._path_end).max() > _PATH_STEP:
+            self._path_end = end
+            self._path.points = looks.path_segments(path).astype(np.float32)
+
+
+def face_table(server: viser.ViserServer, tables_across: int = 1) -> None:
+    """Set where each new tab's camera starts: before one table, or over a square grid that begins with it."""
+    middle = (tables_across - 1) / 2 * np.array([*grid_spacing(), 0.0])
+    distance = 1.0 if tables_across == 1 else 1.45 * tables_across
+    server.initial_camera.position = tuple(
+        middle + looks.LOOK_AT + distance * np.subtract(looks.EYE, looks.LOOK_AT) * (1, tables_across == 1, 1)
+    )
+    server.initial_camera.look_at = tuple(middle + looks.LOOK_AT)
+    server.initial_camera.fov = float(np.radians(45))
+
+
+def grid_spacing() -> Array:
+    """From one table of a grid to the next, along x and y [m]."""
+    return np.add(looks.TABLE_SIZE[:2], 0.05)
