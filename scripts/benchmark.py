@@ -21,6 +21,9 @@ BENCHMARKS = {
     "diagnose": Benchmark("diagnose", "`diagnose` and `fit` on logs with a planted flaw, real pushes and long logs"),
     "deploy": Benchmark("deploy", "the time of one control step, and how soon `deploy` is ready to move"),
     "depth": Benchmark("depth.main", "the depth tracker on real frames and in the simulated cell, and its cost"),
+    "viewer": Benchmark(
+        "viewer", "how soon `demo` moves and how much of a core it takes; a video's time; `train --view`"
+    ),
     "import": Benchmark("importing", "how the time and memory of `import` grow with a mesh's faces"),
     "prior": Benchmark("prior", "the vision prior on rendered objects whose centre of mass is known"),
     "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos and a rendered video"),

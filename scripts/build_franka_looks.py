@@ -7,13 +7,23 @@ from importlib import resources
 from pathlib import Path
 
 import numpy as np
+import open3d
 import trimesh
 import tyro
 
 from phys2real.viewer.looks import FRANKA_LOOKS
 
-FACES_PER_SQUARE_METRE = 14_000
-LEAST_FACES = 150
+FACES_PER_SQUARE_METRE = 30_000
+COVER_LIFT = 0.0012
+LEAST_FACES = 300
+
+
+def decimated(mesh: trimesh.Trimesh, faces: int) -> trimesh.Trimesh:
+    """The parts are open shells, whose rims must stay where they are."""
+    vertices = open3d.utility.Vector3dVector(np.array(mesh.vertices))
+    shell = open3d.geometry.TriangleMesh(vertices, open3d.utility.Vector3iVector(np.array(mesh.faces)))
+    simple = shell.simplify_quadric_decimation(faces, boundary_weight=10.0).remove_unreferenced_vertices()
+    return trimesh.Trimesh(np.asarray(simple.vertices), np.asarray(simple.triangles))
 
 
 def main(out: Path = FRANKA_LOOKS) -> None:
@@ -32,7 +42,9 @@ def main(out: Path = FRANKA_LOOKS) -> None:
             mesh = sum(meshes[1:], meshes[0])
             faces = max(round(FACES_PER_SQUARE_METRE * mesh.area), LEAST_FACES)
             if len(mesh.faces) > faces:
-                mesh = mesh.simplify_quadric_decimation(face_count=faces)
+                mesh = decimated(mesh, faces)
+            if material not in ("white", "off_white"):  # a cover lies on a white shell, which must not show through it
+                mesh.vertices = mesh.vertices + COVER_LIFT * mesh.vertex_normals
             arrays[f"{link}/{material}/vertices"] = np.array(mesh.vertices, np.float32)
             arrays[f"{link}/{material}/faces"] = np.array(mesh.faces, np.uint16)
             arrays[f"{link}/{material}/colour"] = np.array(colours[material], np.float32)

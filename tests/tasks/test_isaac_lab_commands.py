@@ -1,10 +1,13 @@
 """Isaac Lab's own `list_envs`, `train` and `play` on our tasks, and `export` of what they leave."""
 
+import itertools
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import av
+import numpy as np
 import pytest
 import torch
 import trimesh
@@ -85,6 +88,16 @@ def test_isaac_labs_own_train_and_play_take_a_released_checkpoint(program, relea
     program("isaaclab", "train", "--checkpoint", teacher, *options, *ONE_ITERATION, cwd=tmp_path)
     (checkpoint,) = tmp_path.glob(f"logs/rsl_rl/phys2real_tblock_{learner}/*/model_*.pt")
     assert ("fused" in phys2real.export(checkpoint.parent, out=tmp_path / "run").methods) == (learner == "students")
+
+    if learner == "teacher":
+        program("isaaclab", "play", *options, "--video", "--video_length", 3, cwd=tmp_path)
+        (clip,) = checkpoint.parent.glob("videos/play/*.mp4")
+        with av.open(clip) as video:
+            stream = video.streams.video[0]
+            assert (stream.height, stream.average_rate) == (720, 30)
+            frames = [frame.to_ndarray(format="gray")[100:600].astype(int) for frame in video.decode(stream)]
+        assert sum(np.abs(one - other).max() > 30 for one, other in itertools.pairwise(frames)) > 15
+        return
 
     with subprocess.Popen(
         [Path(sys.executable).with_name("isaaclab"), "play", *options],

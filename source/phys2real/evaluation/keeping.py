@@ -1,6 +1,7 @@
 """Keeping some of an evaluation's trials for `view`, with a copy of each object."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from phys2real.episodes.push_log import write_episode
@@ -36,7 +37,8 @@ def keep_replays(folder: Path, evaluations: Sequence[Evaluation], recorder: Reco
                 logs = folder / REPLAYS_FOLDER / f"{number}-{batch}"
                 logs.mkdir()
                 for index, episode in episodes.items():
-                    write_episode(logs / log_name(index + 1), episode, index + 1)
+                    shown = replace(episode, belief=None) if outcomes[index].final_com is None else episode
+                    write_episode(logs / log_name(index + 1), shown, index + 1)
             else:
                 indices.update(sorted(range(len(outcomes)), key=lambda index: outcomes[index].success)[:share])
             is_first = run.object_folder == first.run.object_folder and case == first.cases[0].name

@@ -97,12 +97,12 @@ class DemoPage:
         self._pick(next(iter(choices)))
 
     def run(self) -> None:
-        """Push in real time, until Ctrl-C."""
+        """Push in real time while any tab is open, until Ctrl-C."""
         last = time.monotonic()
         try:
             while True:
                 now = time.monotonic()
-                self.update(min(now - last, LONGEST_FRAME))
+                self.update(min(now - last, LONGEST_FRAME) if self._server.get_clients() else 0.0)
                 last = now
                 time.sleep(max(0.0, now + FRAME_SECONDS - time.monotonic()))
         finally:
@@ -127,7 +127,9 @@ class DemoPage:
         self._scene.show(moment)
         belief = "This method has no belief." if moment.belief is None else f"Believed: {moment.belief}"
         state = "At the goal." if table.has_arrived else "Pushing."
-        self._status.content = as_html(f"{state} {moment.error}", belief, "Simulated, on the planar engine.")
+        self._status.content = as_html(
+            f"{table.setting.obj.name}: {state}", moment.place, moment.error, belief, "Simulated, on the planar engine."
+        )
 
     def _add_controls(self) -> None:
         gui = self._server.gui

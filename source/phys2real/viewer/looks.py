@@ -23,6 +23,7 @@ type Colour = tuple[int, int, int]
 FRANKA_LOOKS = ASSETS / "fr3" / "looks.npz"
 OBJECT: Colour = (217, 125, 54)
 TABLE: Colour = (196, 201, 206)
+FLOOR: Colour = (70, 78, 90)
 GOAL: Colour = (0, 158, 115)
 PATH: Colour = (70, 70, 80)
 BELIEF: Colour = (0, 114, 178)
@@ -30,14 +31,15 @@ WEIGHT: Colour = (200, 30, 30)
 GOAL_OPACITY = 0.35
 TABLE_CENTRE = (0.4, 0.0, -0.02)
 TABLE_SIZE = (1.25, 1.7, 0.04)
-EYE = (1.3, -0.42, 0.78)
-LOOK_AT = (0.44, 0.0, 0.12)
+EYE = (1.42, 0.4, 0.76)
+LOOK_AT = (0.42, 0.0, 0.17)
 """Where the camera stands at first, and what it faces [m]."""
 MARK_LIFT = 0.002
 """Marks are drawn this far above the table or the object [m]."""
 _NINETY_PERCENT = 2.146
 """So many sigmas hold 90% of a Gaussian in the plane."""
 _MOST_PATH_POINTS = 250
+_MOST_FACES = 20_000
 _CREASE = np.radians(35)
 
 
@@ -109,6 +111,8 @@ def object_mesh(setting: Setting) -> trimesh.Trimesh:
     if coloured:
         return coloured
     plain = folder and _read(folder / MESH_FILE)
+    if plain and len(plain.faces) > _MOST_FACES:
+        plain = trimesh.Trimesh(plain.vertices, plain.faces).simplify_quadric_decimation(face_count=_MOST_FACES)
     mesh = with_creases(plain or extrude(shapely.Polygon(setting.obj.outline), setting.obj.height))
     return trimesh.Trimesh(mesh.vertices, mesh.faces, vertex_colors=OBJECT, process=False)
 

@@ -38,6 +38,11 @@ class Moment(NamedTuple):
     """(n, 2): where the pusher has been."""
 
     @property
+    def place(self) -> str:
+        """Where the object is, in words."""
+        return "" if self.pose is None else "Object at ({:z.3f}, {:z.3f}) m".format(*self.pose)
+
+    @property
     def error(self) -> str:
         """How far the object is from its goal, in words."""
         if self.pose is None or self.goal is None:

@@ -78,7 +78,8 @@ def _model(setting: Setting, width: int, height: int) -> Any:
     visual = spec.visual
     visual.global_.offwidth = width
     visual.global_.offheight = height
-    visual.quality.shadowsize = 1536
+    visual.quality.shadowsize = 1024
+    visual.map.shadowclip = 1.2
     visual.quality.offsamples = 4
     visual.quality.numslices = 8
     visual.quality.numstacks = 2
@@ -100,6 +101,8 @@ def _model(setting: Setting, width: int, height: int) -> Any:
         size=np.divide(looks.TABLE_SIZE, 2),
         rgba=_rgba(looks.TABLE),
     )
+
+    world.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=(0, 0, -0.3), size=(30, 30, 30), rgba=_rgba(looks.FLOOR))
 
     backward = trimesh.unitize(np.subtract(looks.EYE, looks.LOOK_AT))
     right = trimesh.unitize(np.cross((0, 0, 1), backward))
@@ -146,6 +149,7 @@ class Renderer:
         mujoco.mj_camlight(self._model, self._data)
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(self._model, self._data, mujoco.MjvOption(), None, self._camera, everything, self._scene)
+        self._scene.geoms[0].category = mujoco.mjtCatBit.mjCAT_DECOR  # or the table would speckle itself with shadow
         self._add_lines(looks.path_segments(moment.path), looks.PATH, 0.001)
         if body is not None:
             self._add_marks(moment, body)

@@ -59,9 +59,8 @@ class ReplayPage:
         moment = moment_at(self._episode, self._time)
         self._table.shows_push_map = self._shows_map.value
         self._table.show(moment)
-        place = [] if moment.pose is None else ["Object at ({:z.3f}, {:z.3f}) m".format(*moment.pose)]
         belief = [] if moment.belief is None else [f"Centre of mass: {moment.belief}"]
-        self._status.content = as_html(self._chosen, *place, moment.error, *belief, self._label)
+        self._status.content = as_html(self._chosen, moment.place, moment.error, *belief, self._label)
 
     def _pause_if_dragged(self, event: viser.GuiEvent) -> None:
         if event.client is not None:

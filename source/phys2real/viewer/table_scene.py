@@ -13,6 +13,9 @@ from phys2real.viewer import looks
 from phys2real.viewer.moments import Moment, Setting
 
 _NO_LINES = np.zeros((1, 2, 3))
+_MAP_GAP = 0.007
+_GAMMA = 2.2
+"""The browser takes the colours of lines to be linear."""
 _PATH_STEP = 0.005
 """The path is sent again once its end has moved this far [m]."""
 
@@ -83,8 +86,10 @@ class TableScene:
         self._path = scene.add_line_segments(f"{name}/path", _NO_LINES, looks.PATH, thickness=0.002)
         self._object = scene.add_frame(f"{name}/object", show_axes=False)
         scene.add_glb(f"{name}/object/mesh", looks.as_glb(looks.object_mesh(setting)))
-        self._weight = scene.add_icosphere(f"{name}/object/weight", 0.005, looks.WEIGHT, subdivisions=2)
-        self._ring = scene.add_line_segments(f"{name}/object/belief", _NO_LINES, looks.BELIEF, thickness=0.003)
+        self._weight = scene.add_icosphere(f"{name}/object/weight", 0.0035, looks.WEIGHT, subdivisions=2)
+        self._ring = scene.add_line_segments(
+            f"{name}/object/belief", _NO_LINES, np.divide(looks.BELIEF, 255) ** _GAMMA, thickness=0.003
+        )
         self._map_name = f"{name}/object/map"
         self._map = scene.add_line_segments(self._map_name, _NO_LINES, looks.PATH)
         self._belief: Belief | None = None
@@ -113,9 +118,11 @@ class TableScene:
             obj = self.setting.obj
             self._ring.points = looks.belief_ring(belief, obj.height).astype(np.float32)
             segments, effects = push_map(obj, belief)
-            points = np.pad(segments, ((0, 0), (0, 0), (0, 1)), constant_values=2 * looks.MARK_LIFT)
-            colours = np.array([[to_rgb(COLOURS[effect])] * 2 for effect in effects])
-            self._map = self._server.scene.add_line_segments(self._map_name, points, colours, thickness=0.009)
+            tangents = np.diff(segments, axis=1) / np.linalg.norm(np.diff(segments, axis=1), axis=2, keepdims=True)
+            beside = segments + _MAP_GAP * tangents[..., ::-1] * (1, -1)
+            points = np.pad(beside, ((0, 0), (0, 0), (0, 1)), constant_values=2 * looks.MARK_LIFT)
+            colours = np.array([[to_rgb(COLOURS[effect])] * 2 for effect in effects]) ** _GAMMA
+            self._map = self._server.scene.add_line_segments(self._map_name, points, colours, thickness=0.006)
         self._ring.visible = belief is not None
         self._map.visible = belief is not None and self.shows_push_map
 

@@ -14,6 +14,8 @@ COLOURED_SUFFIXES = (".obj", ".ply", ".gltf", ".glb")
 MAX_BYTES = 50 * 10**6
 """The colours of a larger file are not read."""
 _FACES = 20_000
+_NO_COLOURS = ((255, 255, 255), (102, 102, 102))
+"""A material has one of these when its texture could not be read."""
 
 
 def coloured_copy(solid: trimesh.Trimesh, path: Path, object_from_file: Array) -> trimesh.Trimesh | None:
@@ -34,7 +36,11 @@ def coloured_copy(solid: trimesh.Trimesh, path: Path, object_from_file: Array) -
 
 def painted(solid: trimesh.Trimesh, points: Array, colours: Array) -> trimesh.Trimesh:
     """A copy that is fine enough to show them, with the colour (n, 3), from 0 to 255, of the nearest point (n, 3)."""
-    vertices, faces = solid.vertices, solid.faces
+    light = trimesh.Trimesh(solid.vertices, solid.faces)
+    if len(light.faces) > _FACES:
+        light = light.simplify_quadric_decimation(face_count=_FACES)
+    vertices = light.vertices
+    faces = light.faces
     while 4 * len(faces) <= _FACES:
         vertices, faces = trimesh.remesh.subdivide(vertices, faces)[:2]
     _, nearest = KDTree(points).query(vertices, k=min(3, len(points)))
@@ -46,12 +52,10 @@ def _has_colours(part: object) -> TypeGuard[trimesh.Trimesh]:
     if not isinstance(part, trimesh.Trimesh) or part.visual is None or not part.visual.defined:
         return False
     material = getattr(part.visual, "material", None)
-    # trimesh stands in for a missing texture with a tiny grey one.
-    return (
-        not isinstance(material, trimesh.visual.material.SimpleMaterial)
-        or material.image is None
-        or min(material.image.size) > 2
-    )
+    if isinstance(material, trimesh.visual.material.PBRMaterial):
+        return material.baseColorTexture is not None or tuple(material.main_color[:3]) not in _NO_COLOURS
+    image = getattr(material, "image", None)
+    return image is None or min(image.size) > 2  # trimesh stands in for a missing texture with a tiny grey one
 
 
 def _coloured_points(part: trimesh.Trimesh, whole_area: float) -> tuple[Array, Array]:
