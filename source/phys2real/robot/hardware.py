@@ -80,8 +80,8 @@ class Hardware(Protocol):
         """The same, with an outline that takes in whatever of it a camera has not seen. The rod lands clear of that."""
 
     @property
-    def outline(self) -> tuple[Point, ...]:
-        """The object's outline as it is now known. A depth camera may refine it during a trial."""
+    def seen_outline(self) -> tuple[Point, ...] | None:
+        """For an object that has no mesh: its outline as a depth camera knows it by now."""
 
     @property
     def driver(self) -> ArmDriver:

@@ -154,7 +154,7 @@ class Status:
     goal: Pose
     """That goal, as the tracker would report it."""
     outline: tuple[Point, ...] | None = None
-    """The object's outline, if a depth camera has refined it since the last status."""
+    """The outline of an object that has no mesh: in the first status, and whenever the camera has refined it."""
     height: float = 0.0
     """That of the rod's tip above the table [m]."""
 

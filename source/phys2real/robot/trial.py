@@ -9,6 +9,7 @@ import numpy as np
 
 from phys2real.estimation.belief import Belief
 from phys2real.geometry.poses import Pose, pose_error, within
+from phys2real.objects.model import Point
 from phys2real.robot.approach import plan_approach
 from phys2real.robot.contact_guards import BlindPushGuard, Outline, ScrapeGuard
 from phys2real.robot.control import Control
@@ -44,8 +45,8 @@ class TrialRunner:
         self._start: Pose | None = None
         self._pushing_began: float | None = None
         self._progress = GoalProgress(request)
-        self._corners = hardware.obj.outline
-        self._outline = Outline(self._corners)
+        self._seen_outline: tuple[Point, ...] | None = None
+        self._outline = Outline(hardware.obj.outline)
         self._blind_push = BlindPushGuard(hardware.cell)
         self._scrape = ScrapeGuard(hardware.cell, hardware.obj)
         self._belief: Belief | None = None
@@ -172,9 +173,9 @@ class TrialRunner:
             return False
         x, y, _ = state.tip.tolist()
         goal = self._progress.index, self._progress.goal_for(pose)
-        refined = None
-        if self._hardware.outline is not self._corners:
-            refined = self._corners = self._hardware.outline
+        refined = self._hardware.seen_outline if self._hardware.seen_outline is not self._seen_outline else None
+        if refined is not None:
+            self._seen_outline = refined
             self._outline = Outline(refined)
         status = Status(
             phase,

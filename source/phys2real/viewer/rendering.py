@@ -128,6 +128,7 @@ class Renderer:
         self._model = _model(setting, width, height)
         self._data = mujoco.MjData(self._model)
         self._scene = mujoco.MjvScene(self._model, _MOST_GEOMS)
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_CULL_FACE] = False  # decimating has turned a few of the arm's faces
         self._camera = mujoco.MjvCamera()
         self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
         self._camera.fixedcamid = 0

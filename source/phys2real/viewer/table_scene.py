@@ -72,7 +72,7 @@ class TableScene:
         parts = looks.arm_parts(setting.pusher) if has_arm else looks.pusher_parts(setting.pusher)
         self._links = {part.link: scene.add_frame(f"{name}/link{part.link}", show_axes=False) for part in parts}
         for index, (link, mesh, colour) in enumerate(parts):
-            scene.add_mesh_simple(f"{name}/link{link}/{index}", mesh.vertices, mesh.faces, color=colour)
+            scene.add_mesh_simple(f"{name}/link{link}/{index}", mesh.vertices, mesh.faces, color=colour, side="double")
 
         ghost = looks.ghost_mesh(setting)
         self._goal = scene.add_mesh_simple(

@@ -3,7 +3,7 @@
 import pickle
 import subprocess
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from multiprocessing import Pipe
@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import shapely
 from numpy.typing import ArrayLike
 
 from phys2real.children import child
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from phys2real.robot.depth.frame import DepthFrame
     from phys2real.robot.depth.seen_object import SeenObject
 
+OUTLINE_MARGIN = 0.003
+"""The policy takes an outline from a camera to be this much larger [m]. It lacks thin edges, which a rod would catch."""
 SILENT_SECONDS = 20.0
 """In a trial, the arm's process is taken to hang after this long; taking control and braking each need less."""
 
@@ -121,7 +124,7 @@ class Arm:
                             controller.set_goal(request.corrected(request.goals[goal_index]))
                     if message.outline is not None:
                         with _method_failures():
-                            controller.set_outline(message.outline)
+                            controller.set_outline(_with_margin(message.outline))
                     answer = _answer(controller, message, since_step)
                 except Phys2RealError as error:
                     failure = error
@@ -158,6 +161,10 @@ def next_target(controller: Controller, pose: Pose, rod: Point, between: ArrayLi
     with _method_failures():
         x, y = controller.step(pose, rod, between)
         return float(x), float(y)
+
+
+def _with_margin(outline: Sequence[Point]) -> ArrayLike:
+    return shapely.Polygon(outline).buffer(OUTLINE_MARGIN, join_style="mitre", mitre_limit=1.5).exterior.coords[:-1]
 
 
 def _answer(controller: Controller, status: Status, since_step: list[Status]) -> Answer:

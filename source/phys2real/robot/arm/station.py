@@ -28,6 +28,7 @@ class Station:
         self.cell = request.cell
         self.table = Table(self.cell.table_height) if request.calibration is None else request.calibration.table
         self.known_object = request.obj
+        self._has_no_mesh = request.obj is None
         self.envelope: tuple[Point, ...] | None = None
         """From a depth camera: a polygon around all that the object may be, in its own frame."""
         self.tare: Array = np.zeros(3)
@@ -61,10 +62,9 @@ class Station:
         return self.obj if self.envelope is None else self.obj.model_copy(update={"outline": self.envelope})
 
     @property
-    def outline(self) -> tuple[Point, ...]:
-        """The object's outline as it is now known."""
-        refined = self.tracker.outline if isinstance(self.tracker, DepthTracker) else None
-        return refined or self.obj.outline
+    def seen_outline(self) -> tuple[Point, ...] | None:
+        """For an object that has no mesh: its outline as a depth camera knows it by now."""
+        return (self.camera.outline or self.obj.outline) if self._has_no_mesh else None
 
     @property
     def camera(self) -> DepthTracker:
