@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -203,12 +204,7 @@ def deploy(
     _check_trials(trials, seconds, needs_operator=not (simulated or dry_run))
     _check_planting(fault, plant, simulated)
     address = Address(host, port)
-    if view:
-        address.require_usable()
-    if video is not None and dry_run:
-        raise InputError("A dry run has no trial to film. Leave out --video.")
-    if video is not None:
-        require_film(Path(video), out)
+    _check_watching(address if view else None, video, out, dry_run)
     flaws = parse_flaws(plant)
     flaws.require_suited(found_cell.has_depth_camera)
 
@@ -263,26 +259,19 @@ def deploy(
         told = None if is_unknown else run.obj
         quarry = Quarry(surface, camera.checked_point)
         with open_cell(robot, fitted_cell, told, true_folder, deployment.calibration, quarry) as (arm, director):
-            unknown = None
+            if director is not None and (is_unknown or dry_run):
+                director.stage(stagings[0])
+            renewed = None
+            object_folder = None
             if is_unknown:
-                if director is not None:
-                    director.stage(stagings[0])
                 unknown = UnknownObject.from_camera(arm, camera, asks_operator=director is None)
                 run = with_goal_yaw(unknown.pushed_by(run), goal_yaw, unknown.seen.surface)
                 require_suited(found_cell, run.obj, run.settings)
-                belief, source = unknown.prior()
-                controller = _controller(run, fitted_cell, belief, method, goals)
-                seen = {"object": run.obj.name, "outline": run.obj.outline, "goal_yaw": run.settings.goal_yaw}
-                deployment = deployment.model_copy(update=seen | {"prior": belief, "prior_source": source})
+                deployment = _with_object(deployment, run, *unknown.prior())
+                controller = _controller(run, fitted_cell, deployment.prior, method, goals)
                 _announce(deployment, robot, run, has_prior=False)
-
-            def renewed(last: Controller) -> Controller:
-                assert unknown is not None
-                unknown.refine()
-                shutil.rmtree(folder.object, ignore_errors=True)
-                copy_object(unknown.folder, folder.object)
-                folder.write_deployment(deployment.model_copy(update={"outline": unknown.obj.outline}))
-                return _controller(unknown.pushed_by(run), fitted_cell, last.prior, method, goals)
+                renewed = partial(_refined_controller, unknown, run, deployment, folder)
+                object_folder = unknown.folder
 
             session = Session(
                 arm,
@@ -292,13 +281,11 @@ def deploy(
                 saves_beliefs=definition.accumulates,
                 records_frames=record_frames,
                 spectator=None if feed is None else TrialShow(feed, deployment).show,
-                renewed=renewed if is_unknown else None,
+                renewed=renewed,
             )
-            object_folder = None if unknown is None else unknown.folder
+            result = DeployResult([], simulated, folder.path, object_folder=object_folder)
             if dry_run:
-                if director is not None:
-                    director.stage(stagings[0])
-                result = DeployResult([], simulated, folder.path, session.dry_run(), object_folder)
+                result = replace(result, dry_run=session.dry_run())
                 on_result(result)
                 return result
             try:
@@ -309,16 +296,50 @@ def deploy(
                     session.rehearse(director, stagings, referee)
             finally:
                 if session.attempts:
-                    with on_stop_signals(lambda _: None):  # a second Ctrl-C must not cost the report
-                        recorded = {trial.number: trial for trial in folder.trials()} | session.outcomes
-                        result = DeployResult(list(recorded.values()), simulated, folder.path, None, object_folder)
-                        try:
-                            write_report(folder)
-                        finally:
-                            on_result(result)
+                    result = _concluded(result, session, on_result)
     if video is not None:
         film(folder.path, Path(video))
     return result
+
+
+def _concluded(result: DeployResult, session: Session, on_result: Callable[[DeployResult], object]) -> DeployResult:
+    """The result with every attempt in it, once the report is written and `on_result` has been told."""
+    folder = Folder(result.folder)
+    with on_stop_signals(lambda _: None):  # a second Ctrl-C must not cost the report
+        recorded = {trial.number: trial for trial in folder.trials()} | session.outcomes
+        result = replace(result, trials=list(recorded.values()))
+        try:
+            write_report(folder)
+        finally:
+            on_result(result)
+    return result
+
+
+def _with_object(deployment: Deployment, run: Run, prior: Belief, prior_source: str) -> Deployment:
+    """The deployment, now that the camera has seen the run's object."""
+    seen = {"object": run.obj.name, "outline": run.obj.outline, "goal_yaw": run.settings.goal_yaw}
+    return deployment.model_copy(update=seen | {"prior": prior, "prior_source": prior_source})
+
+
+def _refined_controller(
+    unknown: UnknownObject, run: Run, deployment: Deployment, folder: Folder, last: Controller
+) -> Controller:
+    """Save what a trial has shown of an unknown object, and return the controller for the next."""
+    unknown.refine()
+    shutil.rmtree(folder.object, ignore_errors=True)
+    copy_object(unknown.folder, folder.object)
+    folder.write_deployment(deployment.model_copy(update={"outline": unknown.obj.outline}))
+    goals = (deployment.goal, *deployment.then)
+    return _controller(unknown.pushed_by(run), deployment.cell, last.prior, deployment.method, goals)
+
+
+def _check_watching(page: Address | None, video: str | Path | None, out: str | Path | None, dry_run: bool) -> None:
+    if page is not None:
+        page.require_usable()
+    if video is not None and dry_run:
+        raise InputError("A dry run has no trial to film. Leave out --video.")
+    if video is not None:
+        require_film(Path(video), out)
 
 
 def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequence[Pose]) -> Controller:

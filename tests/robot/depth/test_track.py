@@ -16,6 +16,7 @@ from phys2real import track
 from phys2real.cli.main import main
 from phys2real.objects.model import load_object
 from phys2real.robot.depth.bop import ArmInFrame, BopScene, BopWriter
+from phys2real.robot.depth.realsense import read_recording
 from phys2real.robot.depth.replay import Replay
 from phys2real.robot.frames import planar_transform
 from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
@@ -124,37 +125,51 @@ def test_ctrl_c_keeps_the_frames_so_far(scene, monkeypatch, capfd):
     assert len(json.loads(Path("out/poses.json").read_text())["poses"]) == 2
 
 
+def add_stream(device, frame, kind, pixel_format, size, uid):
+    lens = realsense.intrinsics()
+    lens.height, lens.width = frame.depth.shape
+    lens.fx, lens.fy, lens.ppx, lens.ppy = frame.intrinsics
+    stream = realsense.video_stream()
+    stream.type, stream.fmt, stream.bpp, stream.fps, stream.uid = kind, pixel_format, size, 30, uid
+    stream.width, stream.height, stream.intrinsics = lens.width, lens.height, lens
+    sensor = device.add_sensor(kind.name)
+    return sensor, sensor.add_video_stream(stream, True)
+
+
 def record_with_the_sdk(path, frames):
     """Play the frames through a software device of the RealSense SDK, whose own recorder writes the file."""
     device = realsense.software_device()
-    sensor = device.add_sensor("Depth")
-    lens = realsense.intrinsics()
-    lens.height, lens.width = frames[0].depth.shape
-    lens.fx, lens.fy, lens.ppx, lens.ppy = frames[0].intrinsics
-    stream = realsense.video_stream()
-    stream.type, stream.fmt, stream.bpp, stream.fps = realsense.stream.depth, realsense.format.z16, 2, 30
-    stream.width, stream.height, stream.intrinsics = lens.width, lens.height, lens
-    profile = sensor.add_video_stream(stream, True)
-    sensor.add_read_only_option(realsense.option.depth_units, 0.0005)
+    depth = add_stream(device, frames[0], realsense.stream.depth, realsense.format.z16, 2, 0)
+    colour = add_stream(device, frames[0], realsense.stream.color, realsense.format.bgr8, 3, 1)
+    depth[0].add_read_only_option(realsense.option.depth_units, 0.0005)
+    same_place = realsense.extrinsics()
+    same_place.rotation, same_place.translation = np.eye(3).ravel().tolist(), [0.0, 0.0, 0.0]
+    depth[1].register_extrinsics_to(colour[1], same_place)
     recorder = realsense.recorder(str(path), device)
-    sensor.open(profile)
-    sensor.start(realsense.frame_queue(10))
+    for sensor, profile in (depth, colour):
+        sensor.open(profile)
+        sensor.start(realsense.frame_queue(10))
     for number, frame in enumerate(frames):
-        sent = realsense.software_video_frame()
-        sent.pixels = np.rint(frame.depth / 0.0005).astype(np.uint16)
-        sent.stride, sent.bpp, sent.depth_units = 2 * lens.width, 2, 0.0005
-        sent.timestamp, sent.frame_number = 1000 * frame.time, number
-        sent.domain, sent.profile = realsense.timestamp_domain.hardware_clock, profile.as_video_stream_profile()
-        sensor.on_video_frame(sent)
+        pictures = np.rint(frame.depth / 0.0005).astype(np.uint16), np.ascontiguousarray(frame.colour[..., ::-1])
+        for (sensor, profile), picture in zip((depth, colour), pictures, strict=True):
+            sent = realsense.software_video_frame()
+            sent.pixels = picture
+            sent.stride, sent.bpp, sent.depth_units = *picture.strides[:2], 0.0005
+            sent.timestamp, sent.frame_number = 1000 * frame.time, number
+            sent.domain, sent.profile = realsense.timestamp_domain.hardware_clock, profile.as_video_stream_profile()
+            sensor.on_video_frame(sent)
         time.sleep(0.1)
-    sensor.stop()
-    sensor.close()
+    for sensor, _ in (depth, colour):
+        sensor.stop()
+        sensor.close()
     del recorder
 
 
 def test_a_realsense_recording_is_tracked_and_another_file_is_refused(studio, thing, capfd):
-    record_with_the_sdk(Path("push.db3"), [studio.sight(thing("tblock", pose)).frame for pose in POSES])
+    frames = [studio.sight(thing("tblock", pose)).frame for pose in POSES]
+    record_with_the_sdk(Path("push.db3"), frames)
     assert_tracked(track("tblock", "push.db3").to_json()["poses"])
+    assert np.array_equal(list(read_recording(Path("push.db3")))[-1].colour, frames[-1].colour)
     Path("notes.bag").write_text("not a recording")
     assert main(["track", "tblock", "notes.bag"]) == 2
     assert "not a whole RealSense recording" in capfd.readouterr().err

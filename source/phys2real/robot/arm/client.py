@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from phys2real.robot.depth.seen_object import SeenObject
 
 OUTLINE_MARGIN = 0.003
-"""The policy takes an outline from a camera to be this much larger [m]. It lacks thin edges, which a rod would catch."""
+"""The policy takes a camera's outline to be this much larger [m]. It lacks thin edges, which a rod would catch."""
 SILENT_SECONDS = 20.0
 """In a trial, the arm's process is taken to hang after this long; taking control and braking each need less."""
 

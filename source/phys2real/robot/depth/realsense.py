@@ -1,5 +1,6 @@
 """Depth frames from a RealSense, live or recorded. The depth is aligned with the colour, in that camera's frame."""
 
+import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -86,11 +87,10 @@ def read_recording(path: Path) -> Iterator[DepthFrame]:
             f"{path} is not a whole RealSense recording. Give one, or a folder of frames in BOP's layout."
         ) from None
     try:
-        while True:
-            is_read, frames = pipeline.try_wait_for_frames(2 * _WAIT_MS)
-            if not is_read:
-                return
-            if (frame := _as_frame(frames, align)) is not None:
-                yield frame
+        frame_sets = iter(lambda: pipeline.try_wait_for_frames(2 * _WAIT_MS), None)
+        arrived = (_as_frame(frames, align) for _, frames in itertools.takewhile(lambda read: read[0], frame_sets))
+        # A depth frame comes again with the colour that arrives after it, which is the nearer in time.
+        for _, alike in itertools.groupby(filter(None, arrived), key=lambda frame: frame.time):
+            yield list(alike)[-1]
     finally:
         pipeline.stop()
