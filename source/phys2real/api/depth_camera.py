@@ -16,7 +16,7 @@ from phys2real.estimation.belief import Belief, finite_numbers
 from phys2real.estimation.prior import require_on_object
 from phys2real.files import new_folder, output_folder, require_free, require_writable, write_json, write_whole
 from phys2real.methods.cases import choose_cases
-from phys2real.objects.model import MAX_MASS, MIN_MASS, Point
+from phys2real.objects.model import CAMERA_PICTURE, MAX_MASS, MIN_MASS, PICTURE_FILE, Point
 from phys2real.objects.outline import is_round
 from phys2real.robot.arm.client import Arm
 from phys2real.robot.operator import ask
@@ -125,6 +125,8 @@ class UnknownObject:
             note(f"The camera sees an object of {width:.1f} x {length:.1f} cm, {100 * unknown.obj.height:.1f} cm high.")
             if asks_operator:
                 unknown._require_approval(scratch)
+        if not asks_operator:
+            note(f"On an arm, you would now approve {folder / CAMERA_PICTURE}.")
         return unknown
 
     def pushed_by(self, run: Run) -> Run:
@@ -160,10 +162,11 @@ class UnknownObject:
         self._arm.use_object(self.obj)
 
     def _require_approval(self, pictures: Path) -> None:
-        from phys2real.robot.depth.seen_object import CAMERA_PICTURE
-
         sent = " Its picture then goes to Anthropic's API, for a prior." * self._asks_model
-        question = f"Open {pictures / CAMERA_PICTURE}. If the outline is the object's, type {APPROVING_WORD}.{sent}"
+        question = (
+            f"Open {pictures / CAMERA_PICTURE}, and {PICTURE_FILE} beside it. "
+            f"If they show the object's outline, type {APPROVING_WORD}.{sent}"
+        )
         if (ask(question) or "").lower() not in (APPROVING_WORD, APPROVING_WORD[0]):
             raise InputError("The outline was not approved, so nothing moved. Turn the object, and start again.")
 

@@ -24,6 +24,7 @@ USD_FILE = "object.usda"
 MESH_FILE = "mesh.stl"
 COLOURED_FILE = "coloured.ply"
 PICTURE_FILE = "object.png"
+CAMERA_PICTURE = "camera.png"
 MAX_CORNERS = 512
 MIN_MASS = 0.001
 MAX_MASS = 50.0

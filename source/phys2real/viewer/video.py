@@ -133,7 +133,7 @@ def _figures(moment: Moment) -> list[str]:
     if moment.belief is None:
         return [moment.error]
     sigma_x, sigma_y = moment.belief.sigma
-    return [moment.error, f"centre of mass ± {1000 * max(sigma_x, sigma_y):.0f} mm"]
+    return [moment.error, f"centre of mass ± {100 * max(sigma_x, sigma_y):.1f} cm"]
 
 
 def _caption(picture: Image.Image, font: ImageFont.FreeTypeFont, lines: list[str], at_top: bool) -> None:

@@ -75,7 +75,7 @@ class TestWithTheMesh:
         ("flaws", "complaint"),
         [
             ({"camera_y": 0.01}, "from where the arm says it is"),
-            ({"camera_pitch": 1.2}, "of the pixels have a depth"),
+            ({"camera_pitch": 1.2}, "No table is in view"),
             ({"depth_scale": 1000}, "wrong unit"),
             ({"copies": 0}, "table is empty"),
             ({"copies": 2}, "2 things have the object's shape"),

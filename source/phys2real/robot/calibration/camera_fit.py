@@ -31,7 +31,7 @@ _TIP_LENGTH = 0.03
 _ROUGH_AGREEMENT = 0.03
 _NOT_SEEN = (
     "The camera saw the rod at {} of its {} poses, and {} are needed. Nothing was saved. Aim it at the middle of the "
-    "workspace from 0.6 to 1 m, clear the table, and wrap a shiny rod in matt tape."
+    "workspace from about 0.8 m, clear the table, and wrap a shiny rod in matt tape."
 )
 
 

@@ -23,7 +23,7 @@ MAX_RECORDED = 20_000
 """A recording ends after this many frames, and its camera file stays within the size that can be read."""
 DEPTH_SCALE = 0.1
 """Recorded depths are in this many millimetres."""
-_REMEDY = f"Give a folder in BOP's layout, with depth/ and {CAMERA_FILE}."
+_REMEDY = f"Give a folder in BOP's layout, with depth/ and {CAMERA_FILE}, such as a deployment's frames-001."
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 _BACKLOG = 60
 _LISTING_EVERY = 300

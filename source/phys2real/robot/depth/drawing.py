@@ -44,9 +44,10 @@ def draw_object(
     covered[rows[is_in_view], columns[is_in_view]] = 1
     width = 2 * round(1.5 * surface.spacing * frame.intrinsics[0] / max(camera_from_object[2, 3], 0.1)) + 1
     is_covered = cv2.morphologyEx(covered, cv2.MORPH_CLOSE, np.ones((width, width), np.uint8)) > 0
-    picture[is_covered] = 0.6 * picture[is_covered] + 0.4 * np.array(colour)
+    tinted = 0.6 * picture[is_covered] + 0.4 * np.array(colour)
     outline = _pixels(frame, camera_from_object, _on_table(np.array(surface.outline.exterior.coords)))
     cv2.polylines(picture, [outline], True, colour, 1, cv2.LINE_AA)
+    picture[is_covered] = tinted  # the object hides the far side of its outline
     if has_yaw:
         top = np.append(surface.centre, surface.height)
         start, end = _pixels(frame, camera_from_object, np.array([top, np.add(top, (0, _AXIS_LENGTH, 0))])).tolist()

@@ -98,12 +98,14 @@ def require_usable_depth(frame: DepthFrame) -> None:
     """Refuse a frame that is nearly empty, or whose depths cannot be those of a table in metres."""
     share = float(np.mean(frame.depth > 0))
     if share < LEAST_VALID_SHARE:
-        raise InputError(f"Only {share:.0%} of the pixels have a depth. Uncover the camera, 0.5 to 1 m from the table.")
+        raise InputError(
+            f"No table is in view: only {share:.0%} of the pixels have a depth. Uncover the camera, and aim it at one."
+        )
     nearest, farthest = USUAL_RANGE
     if not nearest <= frame.median_depth <= farthest:
         raise InputError(
             f"The median depth is {frame.median_depth:.3g} m, so the depth seems to be in the wrong unit. "
-            f"Correct its scale, or put the camera {nearest:g} to {farthest:g} m from the table."
+            "Correct its scale; or if that is right, put the camera about 0.8 m from the table."
         )
 
 

@@ -13,14 +13,13 @@ from phys2real.files import write_whole
 from phys2real.geometry.arrays import Array
 from phys2real.objects.folder import write_object_folder
 from phys2real.objects.meshes import marching_cubes, outward_mesh
-from phys2real.objects.model import PushObject
+from phys2real.objects.model import CAMERA_PICTURE, PushObject
 from phys2real.objects.outline import flat_object
 from phys2real.objects.prism import prism_cells, prism_pieces
 from phys2real.robot.depth import drawing
 from phys2real.robot.depth.frame import DepthFrame
 from phys2real.robot.depth.surface import Surface
 
-CAMERA_PICTURE = "camera.png"
 _MOST_CUBES = 150_000
 
 
@@ -44,7 +43,7 @@ class SeenObject:
         picture = drawing.picture_of(self.frame)
         drawing.draw_envelope(picture, self.frame, self.surface, self.camera_from_object)
         drawing.draw_object(picture, self.frame, self.surface, self.camera_from_object, has_yaw=True)
-        drawing.draw_caption(picture, "Green: the outline. Orange: what may be hidden. Arrow: +y.")
+        drawing.draw_caption(picture, "Green: the object. Orange: where more of it may hide. Arrow: +y.")
         write_whole(folder / CAMERA_PICTURE, drawing.encoded(picture, ".png"))
 
 
