@@ -117,9 +117,9 @@ def _training(scratch: Path, repeats: int) -> None:
                 assert process.stderr is not None
                 if view:
                     _open_tab(_url(process))
-                next(line for line in process.stderr if line.startswith("teacher 0/"))
+                next(line for line in process.stderr if line.startswith("teacher (planar) 0/"))
                 began = time.perf_counter()
-                next(line for line in process.stderr if line.startswith("teacher 60/"))
+                next(line for line in process.stderr if line.startswith("teacher (planar) 60/"))
                 times[view].append(time.perf_counter() - began)
                 children = psutil.Process(process.pid).children()
             psutil.wait_procs(children)

@@ -137,10 +137,8 @@ class TableScene:
 def face_table(server: viser.ViserServer, tables_across: int = 1) -> None:
     """Set where each new tab's camera starts: before one table, or over a square grid that begins with it."""
     middle = (tables_across - 1) / 2 * np.array([*grid_spacing(), 0.0])
-    distance = 1.0 if tables_across == 1 else 1.45 * tables_across
-    server.initial_camera.position = tuple(
-        middle + looks.LOOK_AT + distance * np.subtract(looks.EYE, looks.LOOK_AT) * (1, tables_across == 1, 1)
-    )
+    offset = np.subtract(looks.EYE, looks.LOOK_AT) if tables_across == 1 else tables_across * np.array([0.9, 0.0, 1.7])
+    server.initial_camera.position = tuple(middle + looks.LOOK_AT + offset)
     server.initial_camera.look_at = tuple(middle + looks.LOOK_AT)
     server.initial_camera.fov = float(np.radians(45))
 
