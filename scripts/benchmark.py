@@ -14,6 +14,8 @@ class Benchmark(NamedTuple):
 BENCHMARKS = {
     "objects": Benchmark("any_object.held_out", "the run `any` on household objects and letters"),
     "pusht": Benchmark("any_object.pusht", "the run `any` in gym-pusht, by that environment's own rule"),
+    "diffusion": Benchmark("diffusion", "the method `diffusion` from the human Push-T demonstrations, in gym-pusht"),
+    "obstacles": Benchmark("obstacles", "the run `any` in generated clutter and at gates, and the cost of planning"),
     "controller": Benchmark("any_object.cost", "the time that `Controller` takes to load a new outline, and to step"),
     "filter": Benchmark("filter", "the filter's accuracy on real pushes, and its cost"),
     "tables": Benchmark("tables.score", "the estimate of the centre of mass in plain MuJoCo, or on the Franka"),

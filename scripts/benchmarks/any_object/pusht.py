@@ -7,6 +7,8 @@ import json
 import math
 import subprocess
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,8 @@ DAMPING = 20.0
 SUBSTEP = 0.01
 SUBSTEPS = 10
 """Its pusher follows an action on a damped spring, for this many substeps."""
+
+type Ask = Callable[[object], dict[str, Any]]
 
 
 class Pusher:
@@ -67,14 +71,22 @@ def load_controller(run: str, method: str) -> Controller:
         )
 
 
-def play(server: subprocess.Popen[str], controller: Controller, seed: int) -> dict[str, Any]:
+@contextmanager
+def gym_pusht() -> Iterator[Ask]:
+    """Yield a function that sends `pusht_server` a request, and returns its reply. This installs it into .tools."""
+    command = [install("gym-pusht", *GYM_PUSHT), Path(__file__).with_name("pusht_server.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+
+        def ask(request: object) -> dict[str, Any]:
+            assert server.stdin is not None and server.stdout is not None
+            print(json.dumps(request), file=server.stdin, flush=True)
+            return json.loads(server.stdout.readline())
+
+        yield ask
+
+
+def play(ask: Ask, controller: Controller, seed: int) -> dict[str, Any]:
     """One episode. Returns the server's last reply."""
-
-    def ask(request: object) -> dict[str, Any]:
-        assert server.stdin is not None and server.stdout is not None
-        print(json.dumps(request), file=server.stdin, flush=True)
-        return json.loads(server.stdout.readline())
-
     to_metres = np.array([METRES_PER_PIXEL, METRES_PER_PIXEL, 1.0])
     controller.reset(to_metres * GOAL)
     pusher = Pusher()
@@ -89,10 +101,9 @@ def play(server: subprocess.Popen[str], controller: Controller, seed: int) -> di
 def main(run: str = "any", /, method: str = "filter", seeds: int = 500, first_seed: int = 0) -> None:
     """Print the share of the episodes that succeed. The first time, this installs gym-pusht into .tools."""
     controller = load_controller(run, method)
-    command = [install("gym-pusht", *GYM_PUSHT), Path(__file__).with_name("pusht_server.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+    with gym_pusht() as ask:
         episodes = track(range(first_seed, first_seed + seeds), "gym-pusht")
-        endings = {seed: play(server, controller, seed) for seed in episodes}
+        endings = {seed: play(ask, controller, seed) for seed in episodes}
     steps = [ending["steps"] for ending in endings.values() if ending["success"]]
     low, high = wilson(len(steps), seeds)
     print(f"gym-pusht, {method}: {len(steps)} of {seeds} ({low:.1%} to {high:.1%}); median {np.median(steps):g} steps")

@@ -14,6 +14,8 @@ from phys2real.engines.interface import PushVecEnv
 from phys2real.geometry.poses import is_tolerated
 from phys2real.recording.recorded import Recorded
 from phys2real.task.action import ACTION_SIZE
+from phys2real.task.obstacle_terms import is_touching
+from phys2real.task.settings import CorridorTask
 from phys2real.task.state import State
 from phys2real.task.task import PushTask, standing
 from phys2real.task.terms import GROUPS, Features, Layout, observation_terms, observe, reward_terms, total_reward
@@ -23,7 +25,7 @@ SETTLED_AGEING = 4
 
 
 class PlanarEnv(PushVecEnv):
-    """Episodes end only by time. A step resets them by a mask, so it is the same work whichever of them end."""
+    """Episodes end by time, or at a touch. A step resets them by a mask, so it is the same work whichever end."""
 
     num_actions = ACTION_SIZE
 
@@ -112,9 +114,13 @@ class PlanarEnv(PushVecEnv):
             is_settled = is_tolerated(state.truth.goal_distance, state.truth.goal_angle, self.cfg.tolerances.tight)
             self._ages.add_((SETTLED_AGEING - 1) * is_settled)
         timed_out = self._ages >= self.max_episode_length
-        extras = {"time_outs": timed_out, "standing": standing(state), "failures": {}}
-        self._restart(timed_out)
-        return self._observe(self.read_state()), reward, timed_out.long(), extras
+        extras: dict[str, Any] = {"time_outs": timed_out, "standing": standing(state), "failures": {}}
+        has_ended = timed_out
+        if isinstance(self.cfg, CorridorTask):
+            extras["failures"] = {"touched": is_touching(self.task.scene, state)}
+            has_ended = timed_out | extras["failures"]["touched"]
+        self._restart(has_ended)
+        return self._observe(self.read_state()), reward, has_ended.long(), extras
 
     def _push(self, state: State, actions: Tensor) -> State:
         """Move the rods and the objects on from `state`, and return the state that follows."""

@@ -10,6 +10,8 @@ STUDENTS = 10
 REFINING_LEARNING_RATE = 2.3e-3
 """PPO's first phase falls to this rate, and each later phase starts from it."""
 LAST_LEARNING_RATE = 4e-4
+OBSTACLE_LEARNING_RATE = 4e-3
+"""A phase among obstacles starts from this rate, as it has new features to learn."""
 ACTOR_GROUPS = {"teacher": ["policy", "com"], "dr": ["policy"]}
 """The observation groups of each actor. The `dr` baseline differs from the teacher in nothing else."""
 CRITIC_GROUPS = ["policy", "true_com", "privileged"]
@@ -55,6 +57,8 @@ def phase_settings(phase: Phase, settings: TaskSettings) -> dict[str, Any]:
     """The runner's settings for a phase of a run. Students always load one checkpoint: their teacher's."""
     has_own_weights = len(phase.starts_from) > (phase.learner == "students")
     chosen = learner_settings(phase.learner, settings, phase.iterations, has_own_weights, phase.network)
+    if phase.has_obstacles:
+        chosen["algorithm"]["learning_rate"] = OBSTACLE_LEARNING_RATE
     if phase.rollout_steps is not None:
         chosen["num_steps_per_env"] = phase.rollout_steps
     if phase.learning_rate is not None:

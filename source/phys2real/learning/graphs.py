@@ -20,7 +20,7 @@ from phys2real.learning.ensemble import Ensemble
 from phys2real.learning.mirror import MirrorMLP
 from phys2real.objects.digest import outline_digest
 from phys2real.objects.shapes import generate_shape
-from phys2real.runs.info import GRAPH_OF, Learner, Network
+from phys2real.runs.info import Learner, Network, Phase
 from phys2real.runs.run import Run
 from phys2real.task.action import ACTION_SIZE, action_to_target
 from phys2real.task.scene import FRAME_SIZE, Scene
@@ -46,6 +46,7 @@ DESCRIPTIONS = {
     "mouths": "(n or 1, points, 2): the middle of the opening of each of its largest hollows [m]",
     "principal_frame": "(n or 1, 3): the outline's centroid, and the yaw that puts y along its long axis [m, rad]",
     "equal_yaws": "(n or 1,): at how many yaws the object is at its goal: 1 usually, and 0 for a position alone",
+    "obstacles": "(n or 1, k, corners, 2): polygons to keep off, anticlockwise in the base frame [m]",
     "target": "(n, 2): where the rod goes next, in the robot's base frame [m]",
     "mean": "(n, 2): the estimated centre of mass in the object's frame [m]",
     "sigma": "(n, 2): its standard deviation [m]",
@@ -73,8 +74,11 @@ def ensemble_from(weights: dict[str, Tensor]) -> Ensemble:
 
 def read_actor(run: Run, learner: Learner) -> MirrorMLP:
     """The run's finished teacher or baseline."""
-    weights = read_checkpoint(run.final_checkpoint(learner))["actor_state_dict"]
-    return actor_from(weights, run.final_phase(learner).network)
+    return _actor_after(run, run.final_phase(learner))
+
+
+def _actor_after(run: Run, phase: Phase) -> MirrorMLP:
+    return actor_from(read_checkpoint(run.checkpoint(phase.name))["actor_state_dict"], phase.network)
 
 
 class PolicyGraph(nn.Module):
@@ -112,7 +116,8 @@ class EstimatorGraph(nn.Module):
 
 def write_graphs(run: Run) -> Run:
     """Write a graph for each of the run's learners, and return the run finished."""
-    graphs = {GRAPH_OF[learner]: _graph_of(run, learner) for learner in run.info.learners}
+    phases = [*map(run.final_phase, run.info.learners), *(phase for phase in run.info.phases if phase.has_obstacles)]
+    graphs = {phase.graph: _graph_of(run, phase) for phase in phases}
     for name, graph in graphs.items():
         write_whole(run.graph_path(name), graph)
     changes = {
@@ -125,8 +130,9 @@ def write_graphs(run: Run) -> Run:
     return finished
 
 
-def _graph_of(run: Run, learner: Learner) -> bytes:
-    settings = run.settings
+def _graph_of(run: Run, phase: Phase) -> bytes:
+    learner = phase.learner
+    settings = phase.task(run.settings)
     has_defaults = not run.info.takes_any_object
     scene = run.scene if has_defaults else Scene.of(generate_shape(0, 0), settings.pusher, settings.workspace)
     if learner == "students":
@@ -136,7 +142,7 @@ def _graph_of(run: Run, learner: Learner) -> bytes:
     groups = observation_terms(settings)
     terms = groups["policy"] + groups["com"] if learner == "teacher" else groups["policy"]
     inputs = example_inputs("frame", "goal", "com") if learner == "teacher" else example_inputs("frame", "goal")
-    graph = PolicyGraph(settings, terms, read_actor(run, learner), run.final_phase(learner).network.clip_actions)
+    graph = PolicyGraph(settings, terms, _actor_after(run, phase), phase.network.clip_actions)
     return to_onnx(graph, scene, inputs, ["target"], has_defaults)
 
 
@@ -154,6 +160,7 @@ def to_onnx(
     axes: dict[str, Any] = {name: {0: "n"} for name in (*inputs, *outputs)}
     axes |= {name: {0: "scenes"} for name in Scene._fields}
     axes |= {name: {0: "scenes", 1: f"{name}_corners"} for name in ("outline", "support", "boundary", "hull", "mouths")}
+    axes["obstacles"] = {0: "layouts", 1: "obstacle_count", 2: "obstacle_corners"}
     buffer = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         # The tracing exporter takes a second where the default takes many, and embeds no source paths.

@@ -104,6 +104,14 @@ class MirrorMLP(nn.Sequential):
         self._turns = bool(self.normal_weights.any())
 
 
+def widened(weights: dict[str, Tensor], wider: dict[str, Tensor], at: int) -> dict[str, Tensor]:
+    """A `MirrorModel`'s weights for a `wider` one, whose further features begin at the index `at` and are ignored."""
+    first = weights["mlp.0.weight"]
+    zeros = first.new_zeros(len(first), wider["mlp.0.weight"].shape[1] - first.shape[1])
+    frame_rule = {f"mlp.{name}": wider[f"mlp.{name}"] for name in FrameRule._fields}
+    return weights | frame_rule | {"mlp.0.weight": torch.cat([first[:, :at], zeros, first[:, at:]], dim=1)}
+
+
 class MirrorModel(MLPModel):
     """rsl-rl's model, around a `MirrorMLP`."""
 

@@ -23,6 +23,7 @@ from phys2real.learning.rank import Rank
 from phys2real.learning.runner import PhaseRunner
 from phys2real.runs.info import Learner, Phase
 from phys2real.runs.run import Run
+from phys2real.task.term_names import OBSTACLE_OBSERVATIONS
 
 type Reporter = Callable[[Phase, int, float | None], None]
 """A function that is told a phase, its iterations done and its latest success rate."""
@@ -66,7 +67,7 @@ def train_learner(run: Run, learner: Learner, session: Session) -> None:
 def open_phase(run: Run, index: int, done: int, session: Session) -> Iterator[PhaseRunner]:
     """Yield a runner that is ready to carry on with this phase of `run`, after `done` iterations."""
     phase = run.info.phases[index]
-    settings = run.settings
+    settings = phase.task(run.settings)
     learner = phase_settings(phase, settings)
     groups = {group for named in learner["obs_groups"].values() for group in named}
     # `done` is in the seed so that a resumed phase does not replay the episodes that it began with.
@@ -96,8 +97,15 @@ def open_phase(run: Run, index: int, done: int, session: Session) -> Iterator[Ph
             runner.resume()
         else:
             for name in phase.starts_from:
-                runner.start_from(run.checkpoint(name))
+                runner.start_from(
+                    run.checkpoint(name), _features_before_obstacles(env) if phase.has_obstacles else None
+                )
         yield runner
+
+
+def _features_before_obstacles(env: PushVecEnv) -> int:
+    """How many of the policy's features it also has on a free table."""
+    return sum(features.size for features in env.layout["policy"][: -len(OBSTACLE_OBSERVATIONS)])
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from pydantic import Field
 from phys2real.files import Record
 from phys2real.learning.agents import GENERAL_NETWORK, LAST_LEARNING_RATE, phase_settings
 from phys2real.objects.model import PushObject
-from phys2real.runs.info import Engine, Learner, Network, Phase
+from phys2real.runs.info import Engine, Learner, Network, Phase, among_obstacles
 from phys2real.task.settings import TaskSettings
 
 COM_NOISE = 0.015
@@ -28,11 +28,14 @@ class Budget(Record):
     noise_iterations: int = Field(60, ge=1)
     finetune_iterations: int = Field(100, ge=1)
     student_iterations: int = Field(20, ge=1)
+    obstacle_iterations: int = Field(0, ge=0)
     num_envs: int | None = Field(None, ge=1, le=MAX_ENVS)
 
 
 GENERAL_BUDGET = Budget(teacher_iterations=270, noise_iterations=330, finetune_iterations=200, student_iterations=24)
 """For a policy of more than one object."""
+OBSTACLE_ITERATIONS = 500
+"""Among obstacles, for a policy of generated shapes."""
 FINISHING_ITERATIONS = 10
 """Of fine-tuning in Isaac Lab after the planar phases, where `scripts/benchmark.py finishing` found no gain in more."""
 SPECIALISING_BUDGET = Budget(finetune_iterations=16, student_iterations=2)
@@ -69,7 +72,7 @@ def plan_phases(
     inherits: Mapping[Learner, Network] | None = None,
     has_short_rollouts: bool = False,
 ) -> tuple[Phase, ...]:
-    """The teacher's phases, the students', then the baseline's.
+    """The teacher's phases, the students', the baseline's, and then any among obstacles.
 
     A learner whose weights the run `inherits` is only fine-tuned, and keeps its network.
     """
@@ -78,10 +81,12 @@ def plan_phases(
     first_engine: Engine = "isaaclab" if engine == "isaaclab" else "planar"
     last_engine: Engine = "isaaclab" if engine == "auto" and on_cuda else first_engine
 
-    def phase(name: str, learner: Learner, on: Engine, iterations: int, after: tuple[str, ...]) -> Phase:
+    def phase(
+        name: str, learner: Learner, on: Engine, iterations: int, after: tuple[str, ...], has_obstacles: bool = False
+    ) -> Phase:
         network = networks.get("dr" if learner == "dr" else "teacher", usual_network)
         rollout_steps = SHORT_ROLLOUT_STEPS if has_short_rollouts and learner != "students" else None
-        changes_engine = learner != "students" and learner not in networks and on != first_engine
+        changes_engine = learner != "students" and learner not in networks and on != first_engine and not has_obstacles
         planned = Phase(
             name=name,
             learner=learner,
@@ -93,6 +98,7 @@ def plan_phases(
             network=network,
             com_noise=COM_NOISE if learner == "teacher" and after else 0.0,
             starts_from=after,
+            has_obstacles=has_obstacles,
             rsl_rl={},
         )
         return planned.model_copy(update={"rsl_rl": phase_settings(planned, settings)})
@@ -112,4 +118,10 @@ def plan_phases(
     teacher = policy_phases("teacher", "teacher-noise")
     weights = (inherited("students"), teacher[-1].name) if "students" in networks else (teacher[-1].name,)
     students = phase("students", "students", last_engine, budget.student_iterations, weights)
-    return (*teacher, students, *policy_phases("dr", "dr-refine"))
+    baseline = policy_phases("dr", "dr-refine")
+    with_obstacles = [
+        phase(among_obstacles(last.learner), last.learner, "planar", budget.obstacle_iterations, (last.name,), True)
+        for last in (teacher[-1], baseline[-1])
+        if budget.obstacle_iterations
+    ]
+    return (*teacher, students, *baseline, *with_obstacles)

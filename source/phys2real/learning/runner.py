@@ -16,6 +16,7 @@ from torch import Tensor
 from phys2real.errors import Phys2RealError
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.logger import Checkpoint, LoggerName, PhaseLogger
+from phys2real.learning.mirror import widened
 from phys2real.learning.rank import Rank
 from phys2real.recording.trace import tensors_in
 from phys2real.runs.info import Phase
@@ -62,9 +63,16 @@ class PhaseRunner(OnPolicyRunner):
         described = {"global_rank": rank.number, "local_rank": rank.on_this_machine, "world_size": rank.total}
         self.cfg["multi_gpu"] = described if self.is_distributed else None
 
-    def start_from(self, path: Path) -> None:
-        """Take the weights in a checkpoint of another phase. One from `export` may have no critic."""
+    def start_from(self, path: Path, new_features_at: int | None = None) -> None:
+        """Take the weights in a checkpoint of another phase. One from `export` may have no critic.
+
+        If this phase has more features, those begin at the index `new_features_at`, and have no effect at first.
+        """
         content = read_checkpoint(path)
+        if new_features_at is not None:
+            for name in ("actor", "critic"):
+                own = getattr(self.alg, name).state_dict()
+                content[f"{name}_state_dict"] = widened(content[f"{name}_state_dict"], own, new_features_at)
         self.alg.load(content, {"actor": True, "critic": "critic_state_dict" in content}, strict=True)
 
     def resume(self) -> None:

@@ -12,7 +12,7 @@ from phys2real.task.scene import Scene
 
 
 @lru_cache(maxsize=12)
-def _session(graph: bytes, is_single: bool) -> onnxruntime.InferenceSession:
+def open_session(graph: bytes, is_single: bool) -> onnxruntime.InferenceSession:
     """Sessions are shared, since a user's method may hold a controller for each of a thousand tables."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # idle worker threads spin, and take the core that the arm's loop needs
@@ -31,7 +31,7 @@ class GraphRunner:
 
     def reset(self, scene: Scene, tables: int) -> None:
         """A graph of format 1 has no inputs for the scene, and keeps to the one that it was trained in."""
-        self._session = _session(self._graph, tables == 1)
+        self._session = open_session(self._graph, tables == 1)
         inputs = *self._session.get_inputs(), *self._session.get_overridable_initializers()
         names = [each.name for each in inputs if each.name in Scene._fields]
         self._scene = {name: np.ascontiguousarray(getattr(scene, name)) for name in names}

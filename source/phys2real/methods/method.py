@@ -20,6 +20,12 @@ class Method:
 
     policy: Callable[[Run], Policy] = Teacher
     estimator: Callable[[Run], Estimator] = FixedPrior
+    learner: str | None = None
+    """For a method that `imitate` trains: `module:function`, which is imported only then.
+
+    It is called with the object, the demonstrations, a count of gradient steps, a seed and a function to tell its
+    progress. It returns an ONNX graph, which is kept in the run under the first name in the policy's `graphs`.
+    """
     summary: str = "a user's own"
     """What the policy is told of the centre of mass, in a few words for reports."""
     prior: Literal["used", "ignored", "truth"] = "used"
@@ -51,5 +57,5 @@ class Method:
         return round(self.probing_seconds(run) * run.settings.rate)
 
     def suits(self, run: Run) -> bool:
-        """Whether the run has those graphs. One from `export` may not."""
-        return all(graph in run.info.graphs for graph in self.graphs)
+        """Whether the run has those graphs, for its object. One from `export` may not."""
+        return all(map(run.has_graph, self.graphs))

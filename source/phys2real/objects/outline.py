@@ -77,6 +77,23 @@ def width_across(outline: Sequence[Point]) -> float:
     return 2 * float(shapely.minimum_bounding_radius(shapely.Polygon(outline)))
 
 
+class Width(NamedTuple):
+    """How wide an outline is in one direction."""
+
+    metres: float
+    direction: float
+    """The angle of that direction, in the outline's frame [rad]."""
+
+
+def narrowest(outline: Sequence[Point]) -> Width:
+    """Its least width, which is across one of its convex hull's edges."""
+    hull = np.array(shapely.Polygon(outline).convex_hull.exterior.coords)
+    edge_x, edge_y = np.diff(hull, axis=0).T
+    directions = np.arctan2(edge_x, -edge_y)
+    widths = np.ptp(hull @ np.array([np.cos(directions), np.sin(directions)]), axis=0)
+    return Width(float(widths.min()), float(directions[widths.argmin()]))
+
+
 def is_round(outline: Sequence[Point]) -> bool:
     """Whether it is so nearly a disc that a push has almost no lever to turn it with."""
     centred = np.asarray(outline) - moments(outline).centroid

@@ -10,16 +10,22 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from phys2real.files import Record
 from phys2real.runs.migrations import run_info_from_format_1
 from phys2real.task import plausibility
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import CorridorTask, TaskSettings
 
 type Engine = Literal["planar", "isaaclab"]
 type Learner = Literal["teacher", "students", "dr"]
-type Graph = Literal["policy", "dr", "estimator"]
+type Graph = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
+"""The name of an ONNX file in a run: one of `GRAPH_OF`, its `among_obstacles` twin, or a method's own."""
 type PhaseName = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
 type FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 LEARNERS: tuple[Learner, ...] = ("teacher", "students", "dr")
 GRAPH_OF: dict[Learner, Graph] = {"teacher": "policy", "students": "estimator", "dr": "dr"}
+
+
+def among_obstacles(name: str) -> str:
+    """The name of the phase, or of the graph, that does among obstacles what this learner or graph does without."""
+    return f"{name}-obstacles"
 
 
 class Network(Record):
@@ -50,8 +56,30 @@ class Phase(Record):
     """The deviation of the error in the centre of mass that the teacher is told [m]."""
     starts_from: tuple[PhaseName, ...] = ()
     """Checkpoints whose weights are loaded first, in order."""
+    has_obstacles: bool = False
+    """Whether it trains among obstacles. It then gives a graph of its own, beside the learner's for a free table."""
     rsl_rl: dict[str, Any]
     """A record of the learner's settings. It names classes to import, so it is never read back."""
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that its weights go into, if it is its learner's last."""
+        return among_obstacles(GRAPH_OF[self.learner]) if self.has_obstacles else GRAPH_OF[self.learner]
+
+    def task(self, settings: TaskSettings) -> TaskSettings:
+        """The task that it trains on, in a run with these `settings`."""
+        return CorridorTask.of(settings) if self.has_obstacles else settings
+
+
+class Imitation(Record):
+    """How a method's own graph was learned from demonstrations."""
+
+    object: str
+    outline: str
+    """A digest of that object's outline."""
+    demonstrations: PositiveInt
+    steps: PositiveInt
+    seed: int
 
 
 class RunInfo(Record):
@@ -75,6 +103,8 @@ class RunInfo(Record):
     """The SHA-256 of each ONNX file. It is empty until training has finished."""
     graphs_take_scene: bool = False
     """Whether the graphs can be given another pusher and workspace. Those of format 1 hold their own."""
+    imitations: dict[Graph, Imitation] = Field(default_factory=dict)
+    """Those of the graphs that `imitate` added. Each is for one object."""
 
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:

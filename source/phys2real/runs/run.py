@@ -174,13 +174,19 @@ class Run:
         return self.folder / "checkpoints" / f"{phase_name}.pt"
 
     def final_phase(self, learner: Learner) -> Phase:
-        phases = [phase for phase in self.info.phases if phase.learner == learner]
+        phases = [phase for phase in self.info.phases if phase.learner == learner and not phase.has_obstacles]
         if not phases:
             raise InputError(f"{self.folder / RUN_FILE} lists no {learner} phase. {_REMEDY}")
         return phases[-1]
 
     def final_checkpoint(self, learner: Learner) -> Path:
         return self.checkpoint(self.final_phase(learner).name)
+
+    def has_graph(self, name: Graph) -> bool:
+        """One that was learned from demonstrations counts only with the object that they were of."""
+        imitation = self.info.imitations.get(name)
+        is_for_object = imitation is None or self.pushed is None or imitation.outline == outline_digest(self.pushed)
+        return name in self.info.graphs and is_for_object
 
     def graph_path(self, name: Graph) -> Path:
         return self.folder / f"{name}.onnx"

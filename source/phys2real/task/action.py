@@ -3,9 +3,12 @@
 from torch import Tensor
 
 from phys2real.geometry.arrays import columns
+from phys2real.geometry.obstacles import slid_off, stopped_short
 from phys2real.geometry.poses import length, limit_length, rotate
 from phys2real.geometry.workspaces import kept_in_polygon, limited_target
+from phys2real.task.proximity import obstacle_proximity
 from phys2real.task.scene import Scene
+from phys2real.task.settings import CorridorTask
 from phys2real.task.state import State
 
 ACTION_SIZE = 2
@@ -25,6 +28,15 @@ def action_to_target(action: Tensor, scene: Scene, state: State) -> Tensor:
         move = rotate(_contact_move(action, scene, state), state.pose[:, 2])
     else:
         move = rotate(settings.max_step * action, state.frame.object_pose[:, 2])
+    if not isinstance(settings, CorridorTask):
+        return _within_workspace(move, scene, state)
+    wanted = slid_off(state.rod + move, scene.obstacles, scene.pusher_radius, obstacle_proximity)
+    target = _within_workspace(wanted - state.rod, scene, state)
+    return stopped_short(state.rod, target, scene.obstacles, scene.pusher_radius, obstacle_proximity)
+
+
+def _within_workspace(move: Tensor, scene: Scene, state: State) -> Tensor:
+    settings = state.settings
     target = limited_target(state.rod, move, scene.workspace, settings.max_step)
     if settings.frame == "contact" or settings.workspace.polygon:
         return kept_in_polygon(state.rod, target, scene.boundary, settings.max_step)

@@ -14,9 +14,10 @@ from phys2real.geometry.workspaces import clamp_to_workspace, edge_clearance
 from phys2real.objects.model import Point, PushObject
 from phys2real.task.areas import Area
 from phys2real.task.conditions import Conditions
-from phys2real.task.proximity import proximity
+from phys2real.task.proximity import obstacle_proximity, proximity
 from phys2real.task.scene import Scene
 from phys2real.task.settings import Situation, TaskSettings
+from phys2real.task.surroundings import Gaps
 from phys2real.task.tables import MIN_ROD_GAP, Tables
 
 type Bounds = tuple[float, float]
@@ -36,6 +37,10 @@ FOOT_REACH = (0.3, 1.0)
 """A foot is this share of the way from the CoM to a corner of the support."""
 FOOT_SIZE = (0.05, 0.4)
 """The radius of its patch, in radii of gyration."""
+CORRIDOR_JITTER = (0.07, 0.07, 1.0)
+"""How far off a corridor's centre line an episode may begin: x, y and yaw."""
+CORRIDOR_START_GAP = 0.006
+"""The straight way from there to the goal keeps this far from all obstacles [m]."""
 _ROD_TRIES = 8
 _TRIES_IN_POLYGON = 48
 
@@ -61,8 +66,10 @@ class Sampler:
     def draw(self, count: int) -> Conditions:
         settings = self._settings
         ranges = settings.randomisation
-        goal = self.poses(count, settings.goals)
-        placement = self.placement(goal, settings.starts, settings.near_start_share)
+        if self._tables.corridor is None:
+            placement = self.placement(self.poses(count, settings.goals), settings.starts, settings.near_start_share)
+        else:
+            placement = self._along(self._tables.corridor)
         mass_properties = self.mass_properties(count, ranges.mass_scale)
         return Conditions(
             **placement,
@@ -181,6 +188,26 @@ class Sampler:
         """Points (count, 2) that are uniform over a convex region."""
         return self._inside(self._constant(tuple(map(tuple, region)))[None], count)
 
+    def _along(self, corridor: Tensor) -> Draw:
+        """A goal on each corridor's (n, 2, 3) centre line, and a start as far off that line as leaves a free way."""
+        count = len(corridor)
+        shares = (self._uniform((-0.25, 1.25), 2, count, 1)).clamp(0.0, 1.0)
+        shares[0] = torch.where(self._chance(0.5, count), (shares[1] < 0.5).float(), shares[0])
+        on_line, goal = torch.lerp(corridor[:, 0], corridor[:, 1], shares).unbind()
+        start = on_line
+        for scale in (0.15, 0.35, 0.6, 1.0):
+            strayed = on_line + scale * columns(*(self._uniform((-most, most), count) for most in CORRIDOR_JITTER))
+            on_the_way = (self._of_origin(torch.lerp(strayed, goal, share)) for share in (0.0, 0.2, 0.4, 0.7))
+            gap = torch.stack([Gaps.of(self.scene, pose).least for pose in on_the_way]).amin(dim=0)
+            is_inside = self._clearance(strayed[:, None, :2]) > self._tables.goal_margin[:, None] / 2
+            start = torch.where((gap > CORRIDOR_START_GAP)[:, None] & is_inside, strayed, start)
+        start = self._of_origin(start)
+        return {"start": start, "goal": self._of_origin(goal), "rod_start": self.rod_beside(start, farthest=0.04)}
+
+    def _of_origin(self, centroid_pose: Tensor) -> Tensor:
+        """The poses (n, 3) of objects whose centroids are at these."""
+        return join(to_base_frame(-self.scene.centroid, centroid_pose), centroid_pose[:, 2:])
+
     def _inside(self, regions: Tensor, count: int) -> Tensor:
         """Each of the `regions` (count or 1, corners, 2) is taken as a fan of triangles from its first corner."""
         spokes = (regions[:, 1:] - regions[:, :1]).expand(count, -1, -1)
@@ -213,6 +240,8 @@ class Sampler:
         """Whether the rod could start at each of the places (n, k, 2), beside the object at `pose` (n, 3)."""
         distance = proximity(self.scene.outline, to_object_frame(rods, pose[:, None])).distance
         is_clear = distance >= self._tables.rod_clearance[:, None]
+        if self._tables.corridor is not None:
+            is_clear &= obstacle_proximity(self.scene.obstacles, rods).distance >= self._tables.rod_clearance[:, None]
         return is_clear if self._is_plain_ring else is_clear & (self._clearance(rods) >= 0)
 
     def _constant(self, rows: tuple[tuple[float, ...], ...]) -> Tensor:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phys2real.geometry.arrays import AnyArray, library
+from phys2real.geometry.obstacles import padded_obstacles
 from phys2real.geometry.outlines import padded
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import coarse_hull, hollow_mouths, principal_frame
@@ -42,10 +43,12 @@ class Scene(NamedTuple):
     """(n, 3): the pose, in the object's frame, of one at the outline's centroid with y along its long axis."""
     equal_yaws: AnyArray
     """(n,): at how many yaws about that centroid the object is at its goal. Zero means that only its origin counts."""
+    obstacles: AnyArray
+    """(n, k, corners, 2): polygons in the base frame to keep off, anticlockwise. Some far from the table pad them."""
 
     @classmethod
     def of(cls, obj: PushObject, pusher: Pusher, workspace: Workspace, goal_yaw: GoalYaw = "exact") -> "Scene":
-        """A scene of one row, in NumPy."""
+        """A scene of one row with no obstacles, in NumPy."""
         return cls.of_tables([obj], [pusher.radius], [workspace], goal_yaw)
 
     @classmethod
@@ -64,6 +67,7 @@ class Scene(NamedTuple):
             mouths=padded([hollow_mouths(obj.outline) for obj in objects]),
             principal_frame=np.array([principal_frame(obj.outline) for obj in objects], np.float32),
             equal_yaws=np.array([equal_yaws(obj, goal_yaw) for obj in objects], np.float32),
+            obstacles=padded_obstacles([()]),
         )
 
     @property

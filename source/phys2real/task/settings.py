@@ -15,7 +15,16 @@ from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import SIZES
 from phys2real.task.areas import Area, PositiveRange, Range
 from phys2real.task.goals import GoalYaw
-from phys2real.task.term_names import DEFAULT_FEATURE_SET, DEFAULT_REWARDS, GENERAL_REWARDS, Observations, RewardWeights
+from phys2real.task.obstacles import Obstacles
+from phys2real.task.term_names import (
+    DEFAULT_FEATURE_SET,
+    DEFAULT_REWARDS,
+    GENERAL_REWARDS,
+    OBSTACLE_OBSERVATIONS,
+    OBSTACLE_REWARDS,
+    Observations,
+    RewardWeights,
+)
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 MAX_ROD_SPEED = 0.10
@@ -164,6 +173,8 @@ class TaskSettings(Record):
     """Whether the policy is kept from pushing while the object is within the fine tolerance."""
     pusher: Pusher = Pusher()
     workspace: Workspace = Workspace()
+    obstacles: Obstacles = ()
+    """What stands on the table in trials. Training draws its own."""
     goal_margin: PositiveFloat = 0.12
     """Starts and goals keep this far inside the workspace, so that the rod can get around the object."""
     starts: Area = Area()
@@ -252,6 +263,16 @@ class TaskSettings(Record):
     def episode_steps(self) -> int:
         """Length of a training episode: enough for 2.4 m of rod travel."""
         return round(2.4 / self.max_step)
+
+
+class CorridorTask(TaskSettings):
+    """A task as it is trained among obstacles: on `corridors`, with the `obstacle_terms`, until the first touch."""
+
+    @classmethod
+    def of(cls, settings: TaskSettings) -> "CorridorTask":
+        """The policy's further features follow those that it has on a free table."""
+        observations = (*settings.observations, *OBSTACLE_OBSERVATIONS)
+        return cls(**dict(settings) | {"observations": observations, "rewards": OBSTACLE_REWARDS | settings.rewards})
 
 
 _USUAL_GOAL_AREA = TaskSettings().goal_area

@@ -22,6 +22,7 @@ from phys2real.task.goals import nearest_goal
 from phys2real.task.proximity import corner_reach, proximity
 from phys2real.task.scene import Frame, Scene
 from phys2real.task.settings import TaskSettings
+from phys2real.task.surroundings import Gaps
 
 
 class NotObservable(Exception):
@@ -117,6 +118,11 @@ class Placement:
     def contact(self) -> Contact:
         """The contact frame, and the workspace's edge as it is seen from there."""
         return Contact(self._scene, self.pose, self.goal, self.rod_in_object, self._proximity, self.turn)
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        """Where the object is near the scene's obstacles."""
+        return Gaps.of(self._scene, self.pose)
 
     @cached_property
     def _cos_and_sin(self) -> tuple[Tensor, Tensor]:

@@ -11,10 +11,12 @@ from shapely import affinity
 from torch import Tensor
 
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.obstacles import padded_obstacles
 from phys2real.geometry.outlines import padded
 from phys2real.objects.model import PushObject
+from phys2real.task.corridors import draw_corridor
 from phys2real.task.scene import Scene
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import CorridorTask, TaskSettings
 from phys2real.task.workspace import PolygonWorkspace, Workspace
 
 MIN_ROD_GAP = 0.015
@@ -40,6 +42,8 @@ class Tables(NamedTuple):
     """(n,): how far inside the workspace starts and goals keep [m]."""
     goal_span: Tensor
     """(n, 2, 2): the range of reach [m], and that of bearing [rad], that hold all which is that far inside."""
+    corridor: Tensor | None
+    """(n, 2, 3): the `Corridor.ends` of each table, in a task that has them."""
 
     @classmethod
     def of(cls, objects: Sequence[PushObject], settings: TaskSettings, device: torch.device | str) -> "Tables":
@@ -59,8 +63,18 @@ class Tables(NamedTuple):
         def tensor(values: object) -> Tensor:
             return torch.as_tensor(values, dtype=torch.float32, device=device)
 
+        scene = Scene.of_tables(objects, radii, workspaces, settings.goal_yaw)
+        corridors = []
+        if isinstance(settings, CorridorTask):
+            rng = np.random.default_rng(1)
+            goal_areas = [workspace.shrunk(margin) for workspace, margin in zip(workspaces, margins, strict=True)]
+            corridors = [
+                draw_corridor(rng, *table) for table in zip(objects, scene.centroid, radii, goal_areas, strict=True)
+            ]
+            scene = scene._replace(obstacles=padded_obstacles([each.obstacles for each in corridors]))
         return cls(
-            scene=Scene.of_tables(objects, radii, workspaces, settings.goal_yaw).map(tensor),
+            scene=scene.map(tensor),
+            corridor=tensor(np.array([each.ends for each in corridors])) if corridors else None,
             radius=tensor([obj.radius for obj in objects]),
             mass=tensor([obj.mass for obj in objects]),
             com_region=tensor(padded([obj.com_region for obj in objects])),

@@ -107,3 +107,14 @@ def _spelt_out(entries: Any) -> Any:
 
 type Observations = Annotated[tuple[Observation, ...], Field(min_length=1), BeforeValidator(_spelt_out)]
 type RewardWeights = Annotated[dict[str, float], AfterValidator(_known_rewards)]
+
+OBSTACLE_OBSERVATIONS = tuple(
+    Observation(name=f"phys2real.task.obstacle_terms:{name}")
+    for name in ("obstacles_around", "obstacles_in_the_way", "obstacles_at_rod")
+)
+OBSTACLE_REWARDS = {
+    "phys2real.task.obstacle_terms:touch": -5.0,
+    "phys2real.task.obstacle_terms:obstacle_crowding": -0.6,
+    "phys2real.task.obstacle_terms:rod_obstacle_crowding": -25.0,
+}
+"""With `OBSTACLE_OBSERVATIONS`, what a task gains in its phases among obstacles."""

@@ -1,0 +1,230 @@
+"""An action-chunking diffusion policy on state (Chi et al., 2023), learned from demonstrations of one object.
+
+To suit a CPU and few demonstrations, it differs from the published one. The denoiser is a small MLP, it sees and acts
+in the object's frame, each demonstration's goal is where its object ended, and a symmetric object's are also mirrored.
+"""
+
+import copy
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import shapely
+import torch
+from diffusers.schedulers.scheduling_ddim import DDIMScheduler
+from torch import Tensor, nn
+
+from phys2real.episodes.demonstrations import Demonstration
+from phys2real.geometry.outlines import signed_distance
+from phys2real.geometry.poses import limit_length, motion_between, rotate, to_object_frame
+from phys2real.learning.muon import Muon, decayed
+from phys2real.objects.model import PushObject
+
+NOISE_LEVELS = 100
+DENOISING_STEPS = 10
+BATCH = 256
+_WIDTH = 256
+_BLOCKS = 4
+_LEARNING_RATE = 3e-3
+_AVERAGING = 0.998
+"""The exported weights are a running mean, in which the past has this share at each step."""
+_MIRROR = torch.tensor([-1.0, 1.0, -1.0, -1.0, 1.0])
+"""The signs that a pose and a rod take in a world that is reflected in its y axis."""
+
+
+class Chunking(NamedTuple):
+    """How many control steps the policy plans at once, and how many of those it carries out."""
+
+    planned: int = 8
+    executed: int = 2
+
+
+class Observation(nn.Module):
+    """The features (n, k) of the last two steps' pose and rod (n, 2, 5) and a goal (n, 3), in the object's frame."""
+
+    outline: Tensor
+
+    def __init__(self, obj: PushObject) -> None:
+        super().__init__()
+        self.register_buffer("outline", torch.tensor(obj.outline, dtype=torch.float32))
+        self._size = obj.gyration_radius
+
+    def forward(self, steps: Tensor, goal: Tensor) -> Tensor:
+        before, now = steps.unbind(dim=1)
+        pose = now[:, :3]
+        rod = to_object_frame(now[:, 3:], pose)
+        distance, normal = signed_distance(self.outline, rod)
+        gap = distance[:, None] / self._size
+        way, turn = motion_between(pose, goal).split([2, 1], dim=1)
+        slide, spin = motion_between(pose, before[:, :3]).split([2, 1], dim=1)
+        rod_move = rod - to_object_frame(before[:, 3:], pose)
+        features = [
+            limit_length(rod / self._size, 5.0),
+            normal,
+            *((gap / scale).tanh() for scale in (0.4, 2.0)),
+            *(limit_length(way / (scale * self._size), 1.0) * 2 for scale in (0.2, 1.0, 5.0)),
+            2 * turn.sin(),
+            turn.cos(),
+            2 * (turn / 0.2).tanh(),
+            *(limit_length(5 * move / self._size, 3.0) for move in (rod_move, slide)),
+            (5 * spin).tanh(),
+        ]
+        return torch.cat(features, dim=1)
+
+
+class Denoiser(nn.Module):
+    """From a noisy chunk (n, planned, 2), its noise level (n,) and features (n, k) to the scheduler's velocity."""
+
+    def __init__(self, features: int, planned: int) -> None:
+        super().__init__()
+        self.level = nn.Embedding(NOISE_LEVELS, _WIDTH)
+        self.level.weight.data.copy_(_waves())
+        self.observed = nn.Sequential(nn.Linear(features, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH))
+        self.chunk = nn.Linear(2 * planned, _WIDTH)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH))
+            for _ in range(_BLOCKS)
+        )
+        self.out = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, 2 * planned))
+
+    def forward(self, chunk: Tensor, level: Tensor, features: Tensor) -> Tensor:
+        values = self.chunk(chunk.flatten(1)) + self.level(level) + self.observed(features)
+        for block in self.blocks:
+            values = values + block(values)
+        return self.out(values).reshape(chunk.shape)
+
+
+def _waves() -> Tensor:
+    """A first embedding (NOISE_LEVELS, width) in which neighbouring levels are alike."""
+    angles = torch.linspace(0, 1, NOISE_LEVELS)[:, None] * torch.logspace(0, 1.3, _WIDTH // 2)
+    return 0.3 * torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
+def _scheduler() -> DDIMScheduler:
+    return DDIMScheduler(
+        NOISE_LEVELS,
+        beta_schedule="squaredcos_cap_v2",
+        prediction_type="v_prediction",
+        timestep_spacing="trailing",
+        clip_sample=False,
+    )
+
+
+class Sampler(nn.Module):
+    """The whole policy: from the last two steps (n, 2, 5), a goal and noise (n, planned, 2) to targets in turn."""
+
+    def __init__(self, observation: Observation, denoiser: Denoiser, spread: Tensor, executed: int) -> None:
+        """`spread` (planned, 1) is the unit of each step of a chunk [m]."""
+        super().__init__()
+        self.observation = observation
+        self.denoiser = denoiser
+        self._spread = spread
+        self._executed = executed
+        self._scheduler = _scheduler()
+        self._scheduler.set_timesteps(DENOISING_STEPS)
+
+    def forward(self, steps: Tensor, goal: Tensor, noise: Tensor) -> Tensor:
+        features = self.observation(steps, goal)
+        chunk = noise
+        for level in self._scheduler.timesteps.tolist():
+            velocity = self.denoiser(chunk, torch.tensor([level]), features)
+            chunk = self._scheduler.step(velocity, level, chunk, return_dict=False)[0]
+        now = steps[:, 1:]
+        return now[..., 3:] + rotate((chunk * self._spread)[:, : self._executed], now[..., 2])
+
+
+def learn(
+    obj: PushObject,
+    demonstrations: Sequence[Demonstration],
+    steps: int,
+    seed: int,
+    show: Callable[[int], None],
+    chunking: Chunking = Chunking(),  # noqa: B008
+) -> bytes:
+    """Train for so many gradient `steps`, and return the `Sampler` as an ONNX graph. `show` is told how many are done."""
+    torch.manual_seed(seed)
+    observation = Observation(obj)
+    histories, goals, chunks = _samples(obj, demonstrations, chunking.planned)
+    features = observation(histories, goals)
+    spread = chunks.square().mean(dim=(0, 2)).sqrt()[:, None] + 1e-6
+    denoiser = Denoiser(features.shape[1], chunking.planned)
+    average = copy.deepcopy(denoiser)
+    matrices = [layer.weight for layer in denoiser.blocks.modules() if isinstance(layer, nn.Linear)]
+    optimiser = Muon(denoiser.parameters(), matrices)
+    scheduler = _scheduler()
+
+    for step in range(steps):
+        batch = torch.randint(len(chunks), (BATCH,))
+        clean = chunks[batch] / spread
+        noise = torch.randn_like(clean)
+        level = torch.randint(NOISE_LEVELS, (BATCH,))
+        predicted = denoiser(scheduler.add_noise(clean, noise, level), level, features[batch])
+        loss = (predicted - scheduler.get_velocity(clean, noise, level)).square().mean()
+        denoiser.zero_grad()
+        loss.backward()
+        optimiser.rate.fill_(decayed(_LEARNING_RATE, 0.0, step / steps))
+        optimiser.step()
+        with torch.no_grad():
+            for mean, weight in zip(average.parameters(), denoiser.parameters(), strict=True):
+                mean.lerp_(weight, max(1 - _AVERAGING, 10 / (step + 10)))
+        show(step + 1)
+    return _to_onnx(Sampler(observation, average, spread, chunking.executed), histories[:3], goals[:3], chunks[:3])
+
+
+def _samples(obj: PushObject, demonstrations: Sequence[Demonstration], planned: int) -> tuple[Tensor, Tensor, Tensor]:
+    """For every step: it and the one before (n, 2, 5), the goal (n, 3), and the next targets (n, planned, 2).
+
+    Those are from the rod, in the object's frame.
+    """
+    parts = []
+    for pose, rod, target in demonstrations:
+        rows = np.arange(len(pose))[:, None]
+        history = np.hstack([pose, rod])[(rows + np.array([-1, 0])).clip(min=0)]
+        ahead = target[(rows + np.arange(planned)).clip(max=len(pose) - 1)]
+        parts.append((history, pose[[-1] * len(pose)], rotate(ahead - rod[:, None], -pose[:, 2:])))
+    histories, goals, chunks = (
+        torch.tensor(np.concatenate(each), dtype=torch.float32) for each in zip(*parts, strict=True)
+    )
+    if not _is_symmetric(obj):
+        return histories, goals, chunks
+    return (
+        torch.cat([histories, histories * _MIRROR]),
+        torch.cat([goals, goals * _MIRROR[:3]]),
+        torch.cat([chunks, chunks * _MIRROR[3:]]),
+    )
+
+
+def _is_symmetric(obj: PushObject) -> bool:
+    """Whether the outline is its own mirror image in its y axis."""
+    outline = np.array(obj.outline)
+    mismatch = shapely.LinearRing(outline).hausdorff_distance(shapely.LinearRing(outline * (-1, 1)))
+    return mismatch < 0.01 * obj.gyration_radius
+
+
+def _to_onnx(sampler: Sampler, *example: Tensor) -> bytes:
+    descriptions = {
+        "steps": "(n, 2, 5): the step before and this one: object x, y, yaw; rod x, y, in the robot's base frame [m, rad]",
+        "goal": "(n, 3): x, y, yaw in the robot's base frame [m, rad]",
+        "noise": "(n, planned, 2): standard normal",
+        "targets": "(n, executed, 2): where the rod goes in the next steps, in the robot's base frame [m]",
+    }
+    *inputs, output = descriptions
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            sampler.eval(),
+            example,
+            buffer,  # type: ignore[arg-type]
+            input_names=inputs,
+            output_names=[output],
+            dynamic_axes={name: {0: "n"} for name in descriptions},
+            opset_version=18,
+            dynamo=False,
+        )
+    model = onnx.load_from_string(buffer.getvalue())
+    for value in (*model.graph.input, *model.graph.output):
+        value.doc_string = descriptions[value.name]
+    return model.SerializeToString()

@@ -1,0 +1,79 @@
+"""Things on the table that neither the object nor the pusher may touch. Metres, in the robot's base frame."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+import shapely
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+
+from phys2real.errors import InputError
+from phys2real.files import Record, first_problem
+from phys2real.objects.model import Point
+from phys2real.objects.outline import read_polygon
+from phys2real.objects.pusher import Pusher
+from phys2real.task.workspace import FARTHEST_CORNER
+
+MAX_OBSTACLES = 32
+MAX_OBSTACLE_CORNERS = 64
+USUAL_HEIGHT = 0.05
+"""An obstacle whose height is not given is taken to be this high [m]. A physical arm does not accept that."""
+HEIGHT_MARGIN = 0.01
+"""An obstacle counts as this much higher than it is, to allow for the arm's errors in height and tilt [m]."""
+
+
+def _checked_polygon(corners: Any) -> tuple[Point, ...]:
+    try:
+        polygon = read_polygon(corners, "obstacle")
+    except InputError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+    if len(polygon) > MAX_OBSTACLE_CORNERS:
+        raise ValueError(f"The obstacle has {len(polygon)} corners. Give at most {MAX_OBSTACLE_CORNERS}")
+    if (farthest := np.hypot(*np.transpose(polygon)).max()) > FARTHEST_CORNER:
+        raise ValueError(f"The obstacle reaches {farthest:.4g} m from the base. Give its corners in metres")
+    return polygon
+
+
+class Obstacle(Record):
+    """An upright prism. Where one is expected, its corners alone will do."""
+
+    polygon: Annotated[tuple[Point, ...], BeforeValidator(_checked_polygon)]
+    """Its corners, anticlockwise."""
+    height: float | None = Field(None, gt=0, le=1.5)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_corners_alone(cls, content: Any) -> Any:
+        if isinstance(content, dict):
+            return {str(key).lower(): value for key, value in content.items()}
+        return content if isinstance(content, cls) else {"polygon": content}
+
+    @property
+    def top(self) -> float:
+        """Its height, or `USUAL_HEIGHT` [m]."""
+        return self.height or USUAL_HEIGHT
+
+    def overhang(self, pusher: Pusher) -> float:
+        """How much farther than the pusher's radius the wrist or the Hand reaches, below this obstacle's top [m]."""
+        return max(pusher.reach(self.top + HEIGHT_MARGIN) - pusher.radius, 0.0)
+
+    def keep_out(self, pusher: Pusher) -> tuple[Point, ...]:
+        """The polygon that a controller keeps off: its own, grown by the `overhang`."""
+        if not (overhang := self.overhang(pusher)):
+            return self.polygon
+        grown = shapely.Polygon(self.polygon).buffer(overhang, join_style="mitre", mitre_limit=1.1)
+        return tuple(shapely.orient_polygons(grown).exterior.coords[:-1])
+
+
+type Obstacles = Annotated[tuple[Obstacle, ...], Field(max_length=MAX_OBSTACLES)]
+type Layout = Sequence[Obstacle]
+"""The obstacles on one table."""
+_OBSTACLES: TypeAdapter[tuple[Obstacle, ...]] = TypeAdapter(Obstacles)
+
+
+def read_obstacles(given: Any) -> tuple[Obstacle, ...]:
+    """A program's obstacles: each an `Obstacle`, or the corners (x, y) of a simple polygon."""
+    try:
+        return _OBSTACLES.validate_python(given)
+    except ValidationError as error:
+        raise InputError(f"The obstacles are not usable ({first_problem(error)}). Give a list of polygons.") from None
