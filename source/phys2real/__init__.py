@@ -13,6 +13,7 @@ __all__ = [
     "Frame",
     "InputError",
     "Method",
+    "Obstacle",
     "Phys2RealError",
     "Scene",
     "State",
@@ -20,6 +21,7 @@ __all__ = [
     "evaluate",
     "export",
     "identify",
+    "imitate",
     "mirrored",
     "register_method",
     "track",
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from phys2real.api.evaluating import evaluate
     from phys2real.api.exporting import export
     from phys2real.api.identifying import identify
+    from phys2real.api.imitating import imitate
     from phys2real.api.tracking import track
     from phys2real.api.training import train
     from phys2real.estimation.belief import Belief, Beliefs
@@ -39,6 +42,7 @@ if TYPE_CHECKING:
     from phys2real.methods.registry import register_method
     from phys2real.robot.depth.frame import DepthFrame
     from phys2real.task.observations import mirrored
+    from phys2real.task.obstacles import Obstacle
     from phys2real.task.scene import Frame, Scene
     from phys2real.task.state import State
 else:
@@ -49,12 +53,14 @@ else:
         "DepthFrame": "robot.depth.frame",
         "Frame": "task.scene",
         "Method": "methods.method",
+        "Obstacle": "task.obstacles",
         "Scene": "task.scene",
         "State": "task.state",
         "deploy": "api.deploying",
         "evaluate": "api.evaluating",
         "export": "api.exporting",
         "identify": "api.identifying",
+        "imitate": "api.imitating",
         "mirrored": "task.observations",
         "register_method": "methods.registry",
         "track": "api.tracking",

@@ -7,6 +7,7 @@ import numpy as np
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
+from phys2real.objects.model import Point
 
 
 class Ending(NamedTuple):
@@ -52,6 +53,8 @@ class Episode:
     """(n, 3): where the object really was, which only a simulator knows."""
     true_com: Array | None = None
     """(2,): where the CoM really was."""
+    obstacles: tuple[tuple[Point, ...], ...] = ()
+    """The corners of each obstacle on the table."""
 
     @property
     def seen(self) -> np.ndarray:

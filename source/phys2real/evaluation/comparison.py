@@ -18,6 +18,7 @@ from phys2real.task.settings import Focus, Randomisation
 _WORLD = (
     "pusher",
     "workspace",
+    "obstacles",
     "goal_margin",
     "starts",
     "goals",

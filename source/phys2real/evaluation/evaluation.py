@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from phys2real.episodes.episode import Episode
+from phys2real.evaluation.layouts import among_obstacles
 from phys2real.evaluation.outcomes import Outcome, judge
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Result, paired_ratio, summarise, times
@@ -16,6 +17,7 @@ from phys2real.methods.registry import find_method
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.task.conditions import Conditions
+from phys2real.task.obstacles import Layout
 
 ENGINE_TITLES = {"planar": "the planar engine", "isaaclab": "the Franka in Isaac Lab"}
 EXAMPLE_TRIAL = 3
@@ -40,6 +42,8 @@ class Evaluation:
     """What tells the run apart, where several are evaluated."""
     conditions: Conditions | None = None
     """Every trial's conditions: as many rows for each case in turn."""
+    layouts: Sequence[Layout] = ()
+    """The obstacles in each trial of a case. Every case has the same."""
     outcomes: dict[Key, list[Outcome]] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
     examples: dict[Key, Episode] = field(default_factory=dict)
@@ -77,8 +81,9 @@ class Evaluation:
         """Run this many standard trials of each case and method, or these very ones."""
         if isinstance(trials, int):
             trials = standard_trials(self.run, self.cases, trials, self.seed)
-        self.conditions = trials
+        self.conditions, self.layouts = among_obstacles(self.run, trials, len(self.cases), self.seed)
         options: dict[str, Any] = {"engine": self.engine, "steps": self.steps, "seed": self.seed, "device": device}
+        options["layouts"] = [*self.layouts] * len(self.cases)
         for batch in run_trials(
             self.run, self.cases, methods, self.conditions, on_step=on_step, spectator=spectator, **options
         ):

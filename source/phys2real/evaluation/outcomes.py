@@ -8,6 +8,7 @@ import numpy as np
 
 from phys2real.episodes.episode import Episode
 from phys2real.estimation.belief import CONTRADICTION
+from phys2real.evaluation.touches import TOUCHED
 from phys2real.evaluation.trials import TIME_LIMIT
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
@@ -21,6 +22,7 @@ CONTACT_MOTION = (0.001, math.radians(1))
 """A contact is a control step in which the object moved farther than this, or turned more."""
 CAUSES = {
     "time": "it was not at the goal when the time was up",
+    TOUCHED: "it, or the pusher, touched an obstacle",
     "toppled": "it tilted past 45°",
     "fell": "it left the table",
     "solver": "the simulation diverged or threw it",

@@ -30,12 +30,17 @@ class Tracker:
         self._before = places.astype(int).clip(0, 2 * moments - 2)[..., None]
         self._share = places[..., None] - self._before
 
+    @property
+    def true_trail(self) -> Array:
+        """(n, k, 5): the true pose and the rod at even times in the last step."""
+        return self._true_trail.cpu().numpy().astype(float)
+
     def read(self, pose: Array, rod: Array, is_new: np.ndarray) -> tuple[Array, Trail]:
         """The tracked poses (n, 3) at a control step, and all since the last, given the true `pose` and `rod` now.
 
         Tables on which an episode `is_new` (n,) have lain still until now.
         """
-        trail = self._true_trail.cpu().numpy().astype(float)
+        trail = self.true_trail
         trail[is_new] = np.hstack([pose, rod])[is_new, None]
         self._earlier[is_new] = pose[is_new, None]
         poses = np.hstack([self._earlier, trail[..., :3]])

@@ -14,6 +14,7 @@ from phys2real.engines.opening import open_engine
 from phys2real.episodes.episode import Ending, Episode
 from phys2real.errors import Phys2RealError
 from phys2real.estimation.belief import Beliefs
+from phys2real.evaluation.touches import TOUCHED, Touches
 from phys2real.evaluation.tracker import Tracker
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
@@ -24,6 +25,7 @@ from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.task.action import target_to_action
 from phys2real.task.conditions import Conditions
+from phys2real.task.obstacles import Layout
 from phys2real.task.settings import TaskSettings
 
 TIME_LIMIT = "time_limit"
@@ -58,17 +60,19 @@ def run_trials(
     device: str,
     on_step: Callable[[str], None] = lambda method: None,
     spectator: Spectator | None = None,
+    layouts: Sequence[Layout] | None = None,
 ) -> Iterator[Batch]:
     """Every method meets the same `trials`, which hold as many rows for each case in turn, and the same noise.
 
     A trial's own goal is followed by the further ones of the run's task, and each lasts for `steps`. A method that
-    probes has the time for that besides.
+    probes has the time for that besides. Each row has its own of the `layouts`, or else the task's obstacles.
     """
     count = len(trials.goal)
+    layouts = [run.settings.obstacles] * count if layouts is None else layouts
     needs_parts = count > MOST_POSTERIORS and any(find_method(name).accumulates for name in methods)
     options: dict[str, Any] = {"engine": engine, "steps": steps, "device": device, "spectator": spectator}
     if not needs_parts:
-        yield from _run_at_once(run, cases, methods, trials, seed=seed, on_step=on_step, **options)
+        yield from _run_at_once(run, cases, methods, trials, layouts, seed=seed, on_step=on_step, **options)
         return
 
     rows = torch.arange(count).view(len(cases), -1)
@@ -80,12 +84,10 @@ def run_trials(
             on_step(method)
 
     for method in methods:
-        by_part = [
-            list(
-                _run_at_once(run, cases, [method], trials.rows(part.flatten()), seed + number, on_part_step, **options)
-            )
-            for number, part in enumerate(parts)
-        ]
+        by_part = []
+        for number, part in enumerate(parts):
+            own = trials.rows(part.flatten()), [layouts[row] for row in part.flatten().tolist()]
+            by_part.append(list(_run_at_once(run, cases, [method], *own, seed + number, on_part_step, **options)))
         for batches in zip(*by_part, strict=True):
             yield batches[0]._replace(episodes=[episode for batch in batches for episode in batch.episodes])
 
@@ -95,6 +97,7 @@ def _run_at_once(
     cases: Sequence[Case],
     methods: Sequence[str],
     trials: Conditions,
+    layouts: Sequence[Layout],
     seed: int,
     on_step: Callable[[str], None],
     engine: Engine,
@@ -120,12 +123,14 @@ def _run_at_once(
             env.task.seed(seed)
             env.reset()
             is_told_truth = controller.method.prior == "truth"
-            controller.reset(_numpy(trials.goal), prior._replace(mean=_numpy(trials.com)) if is_told_truth else prior)
+            told = prior._replace(mean=_numpy(trials.com)) if is_told_truth else prior
+            controller.reset(_numpy(trials.goal), told, layouts)
             tracker = Tracker(trials, world.period, true_trail, seed)
             goal_ends = [
                 probing_steps[controller.name] + steps * (1 + index) for index in range(len(world.trial_goals))
             ]
-            episodes = _push(env, tracker, controller, goal_ends, on_step, spectator)
+            touches = Touches(run.obj, world.pusher, layouts)
+            episodes = _push(env, tracker, touches, controller, goal_ends, on_step, spectator)
             for index, case in enumerate(cases):
                 of_case = episodes[index * per_case : (index + 1) * per_case]
                 yield Batch(case, controller.name, of_case, controller.is_scored)
@@ -138,6 +143,7 @@ def _numpy(values: Tensor) -> Array:
 def _push(
     env: PushVecEnv,
     tracker: Tracker,
+    touches: Touches,
     controller: BatchController,
     goal_ends: list[int],
     on_step: Callable[[str], None],
@@ -174,6 +180,8 @@ def _push(
         for cause, has_failed in extras["failures"].items():
             for table in torch.nonzero(has_failed)[:, 0].tolist():
                 endings.setdefault(table, (step, cause))  # the engine starts it again, but there is no second try
+        for table in touches.find(tracker.true_trail, ~is_new).tolist():
+            endings.setdefault(table, (step + 1, TOUCHED))
         on_step(controller.name)
 
     # An estimator may give an optional part at some steps only, and then there is no series of it.
@@ -190,6 +198,7 @@ def _push(
             earlier_goals=tuple(zip(changes, earlier, strict=False)),
             stop=Ending(float(t[last]), reason),
             true_com=true_com[table],
+            obstacles=tuple(each.polygon for each in touches.layouts[table]),
             **{name: values[table, : last + 1] for name, values in series.items()},
         )
         episodes.append(episode)

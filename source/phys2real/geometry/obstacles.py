@@ -61,3 +61,8 @@ def stopped_short(
     is_blocked = ~(distance[:, 1:] >= xp.minimum(wanted, distance[:, 0])[:, None])
     is_reached = xp.cumsum(xp.where(is_blocked, 1.0, 0.0), 1) == 0
     return rod + move * is_reached.sum(1)[:, None]
+
+
+def unpadded(obstacles: Array) -> list[list[list[float]]]:
+    """The corners of one table's outlines (k, corners, 2), without those outlines that are padding."""
+    return [outline.tolist() for outline in obstacles if outline[0, 0] < NOWHERE[0][0]]

@@ -1,6 +1,6 @@
 """Running a method on many tables at once. `Controller` does so for one, and `eval` for thousands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,10 +11,13 @@ from phys2real.errors import Phys2RealError
 from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.workspaces import kept_in_polygon, limited_target
+from phys2real.methods.protocols import give_goal
 from phys2real.methods.registry import require_method
+from phys2real.methods.routing.navigator import Navigator
 from phys2real.plugins import describe
 from phys2real.runs.run import Run
-from phys2real.task.goals import FREE
+from phys2real.task.goals import FREE, ROUND
+from phys2real.task.obstacles import Layout
 from phys2real.task.scene import Frame, Scene
 
 _FARTHEST = 1e3
@@ -34,7 +37,10 @@ class BatchController:
     def __init__(self, run: Run, name: str) -> None:
         self.name = name
         self.method = require_method(name, run)
+        self._run = run
         self._scene = run.scene
+        self.navigator: Navigator | None = None
+        """It is there only among obstacles."""
         self._goal: Array | None = None
         self._max_step = run.settings.max_step
         self._has_polygon = bool(run.workspace.polygon)
@@ -51,8 +57,13 @@ class BatchController:
         """(n,): whether the last target was chosen to learn from, and not to reach the goal."""
         return getattr(self._policy, "is_probing", np.zeros(len(self.beliefs.mean), bool))
 
-    def reset(self, goal: Array, prior: Beliefs) -> None:
-        """Start a trial on each table, towards its goal pose (n, 3) or position (n, 2)."""
+    def reset(self, goal: Array, prior: Beliefs, layouts: Sequence[Layout] | None = None) -> None:
+        """Start a trial on each table, towards its goal pose (n, 3) or position (n, 2).
+
+        Either each table has obstacles, or none has. Without `layouts`, they are those of the run's task.
+        """
+        layouts = [self._run.settings.obstacles] * len(goal) if layouts is None else layouts
+        self.navigator = Navigator(self._run, layouts, self._limited) if any(layouts) else None
         self.beliefs = prior
         self._last_target: Array | None = None
         with self._guarded("reset"):
@@ -62,7 +73,7 @@ class BatchController:
     def set_goal(self, goal: Array) -> None:
         """Go on to other goals. The estimator keeps what it has learned."""
         with self._guarded("take a new goal"):
-            getattr(self._policy, "set_goal", self._policy.reset)(*self._aim_at(goal))
+            give_goal(self._policy, *self._aim_at(goal))
 
     def set_scene(self, scene: Scene) -> None:
         """Have the policy go on to its goals in a scene that is now better known. The estimator keeps the old one."""
@@ -75,22 +86,49 @@ class BatchController:
         last_target = rod if self._last_target is None else self._last_target
         frame = Frame(object_pose.copy(), rod.copy(), last_target.copy())
         with self._guarded("step"):
+            if self.navigator is not None:
+                self._lead(self.navigator.goals_ahead(object_pose))
             if trail is not None and hasattr(self._estimator, "observe_trail"):
                 self._estimator.observe_trail(trail)
             self.beliefs = self._checked(self._estimator.update(frame), len(rod))
             wanted = self._numbers(self._policy.act(frame, self.beliefs), "a target", len(rod))
+        if self.navigator is None:
+            self._last_target = self._limited(rod, wanted)
+        else:
+            self._last_target = self.navigator.guarded(Frame(object_pose, rod, last_target), wanted, self.beliefs)
+        return self._last_target
+
+    def _limited(self, rod: Array, wanted: Array) -> Array:
         target = limited_target(rod, wanted - rod, self._scene.workspace, self._max_step)
-        if self._has_polygon:
-            target = kept_in_polygon(rod, target, self._scene.boundary, self._max_step)
-        self._last_target = target
-        return target
+        return kept_in_polygon(rod, target, self._scene.boundary, self._max_step) if self._has_polygon else target
+
+    @property
+    def _is_led(self) -> bool:
+        """Whether the policy is handed goals along a route."""
+        return self.navigator is not None and not getattr(self._policy, "finds_routes", False)
+
+    def _lead(self, goals_ahead: Array) -> None:
+        if self._is_led and not np.array_equal(goals_ahead, self._policy_goal):
+            self._policy_goal = goals_ahead
+            give_goal(self._policy, self._policy_scene, goals_ahead.copy())
 
     def _aim_at(self, goal: Array) -> tuple[Scene, Array]:
-        """What a policy is given. A position becomes a pose, in a scene in which any yaw will do."""
+        """What a policy is given. A position becomes a pose, in a scene in which any yaw will do.
+
+        Along a route the yaw always counts, unless the object is round.
+        """
         self._goal = goal
-        if goal.shape[1] == 3:
-            return self._scene, goal.copy()
-        return self._scene._replace(equal_yaws=np.array([FREE], np.float32)), np.pad(goal, ((0, 0), (0, 1)))
+        scene = self._scene
+        if goal.shape[1] == 2:
+            scene = scene._replace(equal_yaws=np.array([FREE], np.float32))
+        if self.navigator is not None:
+            self.navigator.set_goal(goal)
+            scene = scene._replace(obstacles=self.navigator.obstacles)
+        if self._is_led:
+            scene = scene._replace(equal_yaws=np.where(self._scene.equal_yaws == ROUND, ROUND, 1).astype(np.float32))
+        self._policy_scene = scene
+        self._policy_goal = np.pad(goal, ((0, 0), (0, 3 - goal.shape[1])))
+        return scene, self._policy_goal.copy()
 
     @contextmanager
     def _guarded(self, doing: str) -> Iterator[None]:

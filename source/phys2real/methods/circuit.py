@@ -9,9 +9,13 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import length
 from phys2real.objects.model import PushObject
+from phys2real.task.scene import Scene
+from phys2real.task.workspace import Workspace
 
 _LEAST_CLEARANCE = 0.02
 _SPACING = 0.01
+_EDGE_MARGIN = 0.005
+"""The rod's route keeps this far inside the workspace, and from obstacles [m]."""
 
 
 class Circuit:
@@ -26,6 +30,7 @@ class Circuit:
         ring = shapely.Polygon(obj.outline).buffer(rod_radius + self.clearance).exterior
         count = math.ceil(ring.length / min(_SPACING, max_step / 2))
         self.spacing = ring.length / count
+        self._stops_per_step = int(max_step / self.spacing)
         self.stops: Array = shapely.get_coordinates(ring.interpolate(self.spacing * np.arange(count)))
         """(n, 2)"""
         self.inward: Array = -signed_distance(np.array(obj.outline), self.stops).normal
@@ -46,3 +51,17 @@ class Circuit:
         forward = np.where(np.logical_and.accumulate(is_passable), ahead, np.inf)
         backward = np.where(np.logical_and.accumulate(is_passable[::-1])[::-1], count - ahead, np.inf)
         return np.roll(np.where(forward <= backward, forward, -backward), start)
+
+    def step_towards(self, rod: Array, route: float) -> Array:
+        """The stop (2,) that is one step along a route, of those that `routes` gives from the stop nearest the rod."""
+        ahead = int(np.clip(route, -self._stops_per_step, self._stops_per_step))
+        return self.stops[(self.nearest(rod) + ahead) % len(self.stops)]
+
+
+def rod_room(workspace: Workspace, scene: Scene, tables: int) -> np.ndarray:
+    """For each table (n,), the prepared region in which a route may take the rod's centre."""
+    outlines = shapely.polygons(np.ascontiguousarray(scene.obstacles, float))
+    grown = shapely.union_all(shapely.buffer(outlines, float(scene.pusher_radius[0])), axis=1)
+    rooms = shapely.buffer(shapely.difference(workspace.region, grown), -_EDGE_MARGIN)
+    shapely.prepare(rooms)
+    return np.broadcast_to(rooms, tables)

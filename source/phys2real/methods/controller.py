@@ -14,15 +14,18 @@ from phys2real.errors import InputError
 from phys2real.estimation.belief import CONTRADICTION, Belief, Beliefs, finite_numbers
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import to_base_frame
 from phys2real.methods.batch import BatchController
 from phys2real.methods.loading import open_run
 from phys2real.methods.method import Method
 from phys2real.methods.pacing import Pacing
 from phys2real.methods.registry import DEFAULT_METHOD, default_method
+from phys2real.methods.routing.navigator import require_route, routes_to
 from phys2real.runs.run import GivenObject, Run
-from phys2real.runs.suitability import departures
+from phys2real.runs.suitability import departures, unready_for_obstacles
 from phys2real.task.goals import GoalYaw
+from phys2real.task.obstacles import Layout, Obstacle, read_obstacles
 
 MAX_OBJECT_DISTANCE = 2.0
 """An object that is farther than this from the base [m] is given in other units or in another frame."""
@@ -85,6 +88,8 @@ class Controller:
         self.run = run
         self.prior = prior
         self.method = method
+        self.obstacles: Layout = ()
+        """Those of the present trial."""
         self._has_goal = False
         self._has_warned = False
         self._pacing: Pacing | None = Pacing(self.period)
@@ -159,21 +164,37 @@ class Controller:
         """Write `belief` into a new prior file, for a later trial to start from."""
         write_prior(Path(path), self.belief, self.run.obj, f"the belief of the method {self.method}")
 
-    def reset(self, goal: Sequence[float] | Array) -> None:
+    def reset(self, goal: Sequence[float] | Array, obstacles: Sequence[Obstacle | ArrayLike] | None = None) -> None:
         """Start a new trial: forget the pushes so far, and go back to the prior.
 
-        The goal is a pose, or a position (x, y) alone, at which any yaw will do.
+        The goal is a pose, or a position (x, y) alone, at which any yaw will do. Each of the `obstacles` is the corners
+        (x, y) of a polygon, or an `Obstacle` with its height; if left out, they are the task's. Planning among them
+        takes a fraction of a second. If there is no route from where the object lies, `step` raises `InputError`.
         """
-        self._batch.reset(self._checked_goal(goal), Beliefs.of(self.prior))
+        layout = self.run.settings.obstacles if obstacles is None else read_obstacles(obstacles)
+        checked = self._checked_goal(goal, layout)
+        if obstacles is not None and layout and not self.obstacles and (warning := unready_for_obstacles(self.run)):
+            _log.warning("Warning: %s", warning)
+        self._batch.reset(checked, Beliefs.of(self.prior), [layout])
+        self.obstacles = layout
+        self._goal = checked[0]
         self._has_goal = True
         self._has_warned = False
 
     def set_goal(self, goal: Sequence[float] | Array) -> None:
         """Go on to another goal, and keep what has been learned of the centre of mass."""
         if self._has_goal:
-            self._batch.set_goal(self._checked_goal(goal))
+            checked = self._checked_goal(goal, self.obstacles)
+            self._batch.set_goal(checked)
+            self._goal = checked[0]
         else:
             self.reset(goal)
+
+    @property
+    def route(self) -> Array | None:
+        """The poses (k, 3) along which the object is being taken among obstacles. None before a goal's first step."""
+        navigator = self._batch.navigator
+        return None if navigator is None else navigator.route(0)
 
     def set_outline(self, outline: ArrayLike) -> None:
         """Push by a better outline of the same object, in the same frame, as when a camera has seen more of it.
@@ -209,6 +230,9 @@ class Controller:
                 f"First move it to {workspace.describe()}."
             )
         trail = None if between is None else _trail(between, self.period, (*pose[:2], *rod))
+        if self.obstacles and self.route is None:
+            start = without_offset(np.array(pose), self.run.settings.correction)
+            require_route(self.run, self.obstacles, start, self._goal)
         x, y = self._batch.step(np.array([pose]), np.array([rod]), trail)[0].tolist()
         if self.prior_is_contradicted and not self._has_warned:
             self._has_warned = True
@@ -228,7 +252,7 @@ class Controller:
                 self.period,
             )
 
-    def _checked_goal(self, goal: Sequence[float] | Array) -> Array:
+    def _checked_goal(self, goal: Sequence[float] | Array, obstacles: Layout) -> Array:
         """The goal as one row. A bare outline's origin may lie far outside it, so its centroid is what is checked."""
         is_position = isinstance(goal, Sized) and len(goal) == 2
         values = finite_numbers(goal, "goal", "x", "y") if is_position else _pose(goal, "goal")
@@ -245,4 +269,6 @@ class Controller:
             )
         if not is_position and abs(goal[2]) > math.tau + 0.01:
             _log.warning("Warning: the goal's yaw, %g, is more than a turn. Give radians, not degrees.", goal[2])
+        if obstacles:
+            routes_to(self.run, obstacles, values)
         return np.array([values])

@@ -51,9 +51,12 @@ class DiffusionPolicy:
     def reset(self, scene: Scene, goal: Array) -> None:
         self._chunks = Chunks(self._graph)
         self._hold = Hold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
+        self._goal = goal
         self.set_goal(scene, goal)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
+        if self._hold is not None:
+            self._hold.release((goal != self._goal).any(axis=1))
         self._scene = scene
         self._goal = goal
 

@@ -25,6 +25,10 @@ class Hold:
         self._errors = np.full((AVERAGED_POSES, tables, 3), np.nan)
         """The latest pose errors since it set, oldest first, and NaN before that."""
 
+    def release(self, tables: np.ndarray) -> None:
+        """End the hold on the tables in this mask (n,), as when their goals change."""
+        self._is_set &= ~tables
+
     def apply(self, target: Array, rod: Array, pose: Array, goal: Array) -> Array:
         """The targets (n, 2), but for the tables whose object, at `pose` (n, 3), is at its `goal` (n, 3)."""
         error = pose - goal

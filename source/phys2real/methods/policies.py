@@ -6,7 +6,7 @@ from phys2real.geometry.offsets import without_offset
 from phys2real.methods.graphs import GraphRunner
 from phys2real.methods.holding import Hold
 from phys2real.methods.stalls import Dither
-from phys2real.runs.info import Graph
+from phys2real.runs.info import Graph, among_obstacles
 from phys2real.runs.run import Run
 from phys2real.task.goals import nearest_goal
 from phys2real.task.scene import Frame, Scene
@@ -18,10 +18,15 @@ class _GraphPolicy:
     graphs: tuple[Graph]
 
     def __init__(self, run: Run) -> None:
-        self._graph = GraphRunner(run, *self.graphs)
+        (name,) = self.graphs
+        self._on_free_table = GraphRunner(run, name)
+        self._among_obstacles = self._on_free_table
+        if run.has_graph(among_obstacles(name)):
+            self._among_obstacles = GraphRunner(run, among_obstacles(name))
         self._settings = run.settings
 
     def reset(self, scene: Scene, goal: Array) -> None:
+        self._graph = self._among_obstacles if scene.has_obstacles else self._on_free_table
         self._graph.reset(scene, len(goal))
         self._scene = scene
         self._goal = goal
@@ -29,6 +34,14 @@ class _GraphPolicy:
         self._dither = None
         if self._settings.frame == "contact":
             self._dither = Dither(float(scene.gyration_radius[0]), self._settings.max_step)
+
+    def set_goal(self, scene: Scene, goal: Array) -> None:
+        """Along a route, some table's goal changes at almost every step, so the others keep their hold."""
+        if scene is not self._scene or not scene.has_obstacles:
+            self.reset(scene, goal)
+        if self._hold is not None:
+            self._hold.release((goal != self._goal).any(axis=1))
+        self._goal = goal
 
     def _target(self, frame: Frame, **inputs: Array) -> Array:
         pose = without_offset(frame.object_pose, self._settings.correction)

@@ -12,10 +12,10 @@ from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame
-from phys2real.methods.circuit import Circuit
+from phys2real.methods.circuit import Circuit, rod_room
 from phys2real.methods.estimators import Filters
 from phys2real.methods.method import Method
-from phys2real.methods.protocols import Estimator, Policy
+from phys2real.methods.protocols import Estimator, Policy, give_goal
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene
 
@@ -30,8 +30,6 @@ _SLANTS = np.radians([0, 20, -20])
 """The angles from the outline's normal at which pushes are tried."""
 _STRAYING = 0.015
 """A push that may take the object this far out of the goal area counts for 1/e [m]."""
-_EDGE_MARGIN = 0.005
-"""The rod's route keeps this far inside the workspace [m]."""
 _ARRIVED = 0.012
 """The rod is at a stop once it is this near [m]. It always trails its target a little."""
 
@@ -44,33 +42,33 @@ class _Push(NamedTuple):
 
 
 class _Planner:
-    """Chooses pushes for one run, and leads a rod through them."""
+    """Chooses pushes for one table, on which the rod keeps within `room`."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, circuit: Circuit, room: shapely.Geometry) -> None:
         settings = run.settings
         self.max_step = settings.max_step
-        self.circuit = Circuit(run.obj, settings.pusher.radius, settings.max_step)
+        self.circuit = circuit
         self.stroke = self.circuit.clearance + min(STROKE, 2 * run.obj.gyration_radius)
         self._centroid = np.array(run.obj.centroid[:2])
-        self._room = run.workspace.region.buffer(-_EDGE_MARGIN)
+        self._room = room
         self._goal_area = settings.goal_area.region
-        shapely.prepare([self._room, self._goal_area])
+        shapely.prepare(self._goal_area)
 
     def has_room(self, points: Array, pose: Array) -> np.ndarray:
         """Whether (...) the rod may go to these points (..., 2) of an object at `pose`."""
         return shapely.contains_xy(self._room, *np.moveaxis(to_base_frame(points, pose), -1, 0))
 
-    def routes(self, pose: Array, rod: Array) -> tuple[int, Array]:
-        """The stop that is nearest the rod, and `Circuit.routes` from it."""
+    def routes(self, pose: Array, rod: Array) -> Array:
+        """`Circuit.routes` from the stop that is nearest the rod."""
         here = self.circuit.nearest(to_object_frame(rod, pose))
-        return here, self.circuit.routes(here, self.has_room(self.circuit.stops, pose))
+        return self.circuit.routes(here, self.has_room(self.circuit.stops, pose))
 
     def choose(self, estimator: "Filter", pose: Array, rod: Array, random: np.random.Generator) -> _Push | None:
         """Of some pushes that the rod can reach, that which tells most for its time. None if there is none."""
         from phys2real.estimation.gains import forecast  # it needs Warp
 
         circuit = self.circuit
-        _, routes = self.routes(pose, rod)
+        routes = self.routes(pose, rod)
         stops = np.flatnonzero(np.isfinite(routes)).repeat(len(_SLANTS))
         headings = rotate(circuit.inward[stops], np.resize(_SLANTS, len(stops)))
         paths = circuit.stops[stops, None] + self.stroke * np.linspace(0, 1, 4)[:, None] * headings[:, None]
@@ -120,16 +118,15 @@ class _Table:
         """Returns whether the rod got there."""
         planner = self.planner
         stops = planner.circuit.stops
-        stops_per_step = int(planner.max_step / planner.circuit.spacing)
         for _ in range(len(stops)):
             on_table = to_base_frame(stops, self.pose)
             if length(on_table[stop] - self.rod) < _ARRIVED:
                 return True
-            here, routes = planner.routes(self.pose, self.rod)
+            routes = planner.routes(self.pose, self.rod)
             if np.isinf(routes[stop]):
                 break
-            ahead = int(np.clip(routes[stop], -stops_per_step, stops_per_step))
-            yield on_table[(here + ahead) % len(stops)]
+            ahead = planner.circuit.step_towards(to_object_frame(self.rod, self.pose), routes[stop])
+            yield to_base_frame(ahead, self.pose)
         return False
 
 
@@ -141,19 +138,24 @@ class Prober:
     def __init__(self, run: Run, filters: Filters, policy: Policy, most_steps: int) -> None:
         self._most_steps = most_steps
         self._settings = run.settings
-        self._planner = _Planner(run)
+        self._run = run
+        self._circuit = Circuit(run.obj, run.settings.pusher.radius, run.settings.max_step)
         self._filters = filters
         self._policy = policy
 
     def reset(self, scene: Scene, goal: Array) -> None:
         self._policy.reset(scene, goal)
-        self._tables = [_Table(self._planner, each, np.zeros(3), np.zeros(2)) for each in self._filters.filters]
+        rooms = rod_room(self._run.workspace, scene, len(goal))
+        self._tables = [
+            _Table(_Planner(self._run, self._circuit, room), estimator, np.zeros(3), np.zeros(2))
+            for room, estimator in zip(rooms, self._filters.filters, strict=True)
+        ]
         self._targets = [table.targets() for table in self._tables]
         self._steps_left = self._most_steps
         self.is_probing = np.ones(len(goal), bool)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
-        self._policy.reset(scene, goal)
+        give_goal(self._policy, scene, goal)
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         targets = np.array(self._policy.act(frame, beliefs), float)

@@ -21,7 +21,10 @@ class Estimator(Protocol):
 
 
 class Policy(Protocol):
-    """Tells the rod where to go."""
+    """Tells the rod where to go.
+
+    Among obstacles it is given one goal after another along a route, unless its attribute `finds_routes` is true.
+    """
 
     def reset(self, scene: Scene, goal: Array) -> None:
         """Start new trials towards these goal poses (n, 3).
@@ -31,3 +34,8 @@ class Policy(Protocol):
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         """The rod's targets (n, 2) in the robot's base frame. They are cut to one step and kept in the workspace."""
+
+
+def give_goal(policy: Policy, scene: Scene, goal: Array) -> None:
+    """Have the policy go on to other goal poses (n, 3) in the same trials."""
+    getattr(policy, "set_goal", policy.reset)(scene, goal)

@@ -1,9 +1,12 @@
 """Finding a method by its name: a built-in one, one that a package or a program has added, or `module:attribute`."""
 
 import re
+import shlex
 from importlib.metadata import entry_points
 
 from phys2real.errors import InputError
+from phys2real.methods.diffusion import DIFFUSION
+from phys2real.methods.mpc import MpcMethod
 from phys2real.methods.estimators import Filters, FusedStudents, Students
 from phys2real.methods.method import Method
 from phys2real.methods.policies import Baseline
@@ -15,8 +18,8 @@ from phys2real.runs.run import Run
 ENTRY_POINT_GROUP = "phys2real.methods"
 DEFAULT_METHOD = "filter"
 _registered: dict[str, Method] = {}
-_ON_REQUEST: dict[str, Method] = {"probe": ProbingMethod()}
-"""Built-in methods that take too long for every evaluation. A user's own method of the same name comes first."""
+_ON_REQUEST: dict[str, Method] = {"probe": ProbingMethod(), "mpc": MpcMethod(), "diffusion": DIFFUSION}
+"""Built-in methods that an evaluation runs only if asked. A user's own method of the same name comes first."""
 
 
 def register_method(name: str, method: Method | Factory) -> None:
@@ -46,6 +49,11 @@ def find_method(name: str) -> Method:
 def require_method(name: str, run: Run) -> Method:
     """The method of this name, if the run has what it needs."""
     method = find_method(name)
+    if method.learner is not None and not method.suits(run):
+        raise InputError(
+            f"{run.name} has not learned the method {name!r} for this object. Make a run that has, from push logs: "
+            f"phys2real imitate LOG... --run {shlex.quote(run.name)} --method {shlex.quote(name)} --out RUN"
+        )
     if not method.suits(run):
         raise InputError(
             f"{run.folder} was exported without the networks that the method {name!r} needs. Choose one of: "

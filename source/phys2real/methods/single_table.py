@@ -1,5 +1,6 @@
 """A user's plain controller for one table, as a method."""
 
+import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 
 from phys2real.estimation.belief import Belief, Beliefs
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.obstacles import unpadded
 from phys2real.methods.method import Method
 from phys2real.methods.protocols import Estimator, Policy
 from phys2real.runs.info import Graph
@@ -69,14 +71,32 @@ class _TheirTargets:
     def __init__(self, controllers: _Controllers) -> None:
         self._source = controllers
 
+    @property
+    def finds_routes(self) -> bool:
+        """Whether their `reset` takes `obstacles`, as that of `Controller` does."""
+        return "obstacles" in inspect.signature(self._source.controllers[0].reset).parameters
+
     def reset(self, scene: Scene, goal: Array) -> None:
-        for controller, pose in zip(self._source.controllers, goal.tolist(), strict=True):
-            controller.reset(tuple(pose))
+        self._scene = scene
+        self._goal = goal
+        for table in range(len(goal)):
+            self._start(table)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
-        """A controller that has no `set_goal` starts anew."""
-        for controller, pose in zip(self._source.controllers, goal.tolist(), strict=True):
-            getattr(controller, "set_goal", controller.reset)(tuple(pose))
+        """A controller that has no `set_goal` starts anew. Among obstacles, only one whose goal has changed is told."""
+        is_told = (goal != self._goal).any(axis=1) | (not scene.has_obstacles)
+        self._goal = goal
+        for table in np.flatnonzero(is_told).tolist():
+            controller = self._source.controllers[table]
+            if hasattr(controller, "set_goal"):
+                controller.set_goal(tuple(goal[table].tolist()))
+            else:
+                self._start(table)
+
+    def _start(self, table: int) -> None:
+        obstacles = unpadded(self._scene.obstacles[min(table, len(self._scene.obstacles) - 1)])
+        given = {"obstacles": obstacles} if obstacles and self.finds_routes else {}
+        self._source.controllers[table].reset(tuple(self._goal[table].tolist()), **given)
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         return np.array(self._source.targets)

@@ -26,7 +26,15 @@ def require_room(run: Run) -> None:
 
 def departures(run: Run) -> list[str]:
     """Warnings of where the task is not what the policy was trained for."""
-    return [*_of_motion(run), *_of_object(run), *_of_pusher(run), *_of_workspace(run)]
+    unready = unready_for_obstacles(run) if run.settings.obstacles or run.settings.trial.layout else None
+    return [*_of_motion(run), *_of_object(run), *_of_pusher(run), *_of_workspace(run), *filter(None, [unready])]
+
+
+def unready_for_obstacles(run: Run) -> str | None:
+    """A warning for a run whose policies were trained on free tables alone."""
+    if any(phase.has_obstacles for phase in run.info.phases):
+        return None
+    return f"{run.name} was not trained among obstacles, so it may stall in a tight place. The run `any` was."
 
 
 def _of_motion(run: Run) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phys2real.geometry.arrays import AnyArray, library
-from phys2real.geometry.obstacles import padded_obstacles
+from phys2real.geometry.obstacles import NOWHERE, padded_obstacles
 from phys2real.geometry.outlines import padded
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import coarse_hull, hollow_mouths, principal_frame
@@ -74,6 +74,11 @@ class Scene(NamedTuple):
     def centroid(self) -> AnyArray:
         """(n, 2): the outline's centroid, in the object's frame."""
         return self.principal_frame[:, :2]
+
+    @property
+    def has_obstacles(self) -> bool:
+        """Whether any is more than padding."""
+        return bool((self.obstacles[:, 0, 0, 0] < NOWHERE[0][0]).any())
 
     def map(self, function: Callable[[AnyArray], AnyArray]) -> "Scene":
         """The scene with `function` applied to each field, such as `torch.as_tensor`."""

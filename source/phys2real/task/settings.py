@@ -69,8 +69,16 @@ class StandardTrial(Record):
     """Further goals, to be reached in turn after `goal`."""
     random: bool = False
     """Whether `eval` draws each trial's start and first goal as training does."""
+    layout: Literal["clutter", "gate"] | None = None
+    """With one of these, `eval` draws each trial's start, goal and obstacles: one to five, or a wall with a gate."""
     seconds: float = Field(40.0, gt=0, le=600.0)
     """The time limit for each goal."""
+
+    @model_validator(mode="after")
+    def _layout_has_one_goal(self) -> "StandardTrial":
+        if self.layout and self.then:
+            raise ValueError("a layout is drawn for one goal; leave out `then` or `layout`")
+        return self
 
     @field_validator("goal", mode="before")
     @classmethod

@@ -1,0 +1,161 @@
+"""The obstacles of each trial: the task's own, or drawn as clutter or as a gate. Every trial has a route."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+import torch
+
+from phys2real.errors import InputError
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import length, polar, rotate, to_base_frame
+from phys2real.methods.routing.navigator import require_route
+from phys2real.methods.routing.search import NoRouteError
+from phys2real.objects.outline import narrowest, width_across
+from phys2real.runs.run import Run
+from phys2real.task.conditions import Conditions
+from phys2real.task.obstacles import USUAL_HEIGHT, Layout, Obstacle
+from phys2real.task.tables import MIN_ROD_GAP
+
+MOST_IN_CLUTTER = 5
+CLUTTER_SIZES = (0.04, 0.16)
+"""How wide across each piece of clutter is [m]."""
+END_GAP = 0.03
+"""Drawn obstacles keep this far from the object's hull at its start and at its goal [m]."""
+LEAST_JOURNEY = 0.35
+"""From a drawn start to its goal [m]."""
+GATE_SPARE = 0.06
+"""A gate is this much wider than the object's narrow side [m]."""
+WALL_THICKNESS = 0.04
+_TRIES = 200
+
+
+class Placement(NamedTuple):
+    """One trial's first pose (3,) and goal (3,), and its obstacles."""
+
+    start: Array
+    goal: Array
+    layout: Layout
+
+
+def among_obstacles(run: Run, trials: Conditions, cases: int, seed: int) -> tuple[Conditions, list[Layout]]:
+    """The `trials`, which hold as many rows for each case, as the task's obstacles change them; and a case's layouts.
+
+    A start or a goal that the task fixes is refused if it has no route. One that is drawn is drawn again.
+    """
+    settings = run.settings
+    count = len(trials.start) // cases
+    if not settings.obstacles and not settings.trial.layout:
+        return trials, [()] * count
+    start, goal, rod = (values[:count].numpy().copy() for values in (trials.start, trials.goal, trials.rod_start))
+    layouts = []
+    for row in range(count):
+        rng = np.random.default_rng([seed, row])
+        placement = Placement(start[row], goal[row], settings.obstacles)
+        if settings.trial.layout or settings.trial.random:
+            placement = _drawn(run, rng, row)
+        start[row], goal[row] = placement.start, placement.goal
+        stages = placement.start, placement.goal, *settings.trial.then
+        for leg in zip(stages, stages[1:], strict=False):
+            require_route(run, placement.layout, *leg)
+        rod[row] = _rod_beside(run, placement, rng)
+        layouts.append(placement.layout)
+    placed = {"start": start, "goal": goal, "rod_start": rod}
+    return replace(trials, **{name: torch.tensor(rows).repeat(cases, 1) for name, rows in placed.items()}), layouts
+
+
+def fits_a_gate(run: Run) -> bool:
+    """Whether the object must turn to pass one."""
+    return narrowest(run.obj.outline).metres + GATE_SPARE < width_across(run.obj.outline)
+
+
+def _drawn(run: Run, rng: np.random.Generator, row: int) -> Placement:
+    settings = run.settings
+    kinds: dict[str | None, Callable[[Array, Array], list[Array]]] = {
+        None: lambda start, goal: [],
+        "clutter": lambda start, goal: _clutter(run, rng, start, goal, 1 + row % MOST_IN_CLUTTER),
+        "gate": lambda start, goal: _gate(run, start, goal),
+    }
+    for _, (start, goal) in zip(range(_TRIES), _journeys(run, rng), strict=False):
+        polygons = kinds[settings.trial.layout](start, goal)
+        layout = (*settings.obstacles, *(Obstacle(polygon=each.tolist(), height=USUAL_HEIGHT) for each in polygons))
+        if _hulls(run, start, goal).distance(_solid(run, layout)) < END_GAP:
+            continue
+        try:
+            require_route(run, layout, start, goal)
+        except NoRouteError:
+            continue
+        return Placement(start, goal, layout)
+    raise InputError(
+        f"No start and goal with a route among the obstacles were found for {run.obj.name} in {_TRIES} tries. "
+        "Widen the workspace, or take some obstacles away."
+    )
+
+
+def _journeys(run: Run, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+    """Starts and goals, uniform over the goal area. With a drawn layout, they are far apart."""
+    area = run.settings.goal_area.region
+    for _ in range(1000 * _TRIES):
+        places = rng.uniform(area.bounds[:2], area.bounds[2:], (2, 2))
+        is_far = length(places[1] - places[0]) >= LEAST_JOURNEY or not run.settings.trial.layout
+        if is_far and shapely.contains_xy(area, *np.vstack([places, places.mean(axis=0)]).T).all():
+            start, goal = np.column_stack([places, rng.uniform(-math.pi, math.pi, 2)]).astype(np.float32)
+            yield start, goal
+
+
+def _clutter(run: Run, rng: np.random.Generator, start: Array, goal: Array, count: int) -> list[Array]:
+    """Convex polygons. The first stands in the straight way, and the others around it."""
+    ends = _hulls(run, start, goal)
+    polygons: list[Array] = []
+    for _ in range(_TRIES):
+        corners = rng.integers(3, 7)
+        angles = math.tau * (np.arange(corners) + rng.uniform(-0.25, 0.25, corners)) / corners
+        shape = polar(rng.uniform(*CLUTTER_SIZES) / 2, angles) * (1.0, rng.uniform(0.5, 1.0))
+        share, scatter = (rng.uniform(-0.1, 1.1), 0.14) if polygons else (rng.uniform(0.3, 0.7), 0.02)
+        centre = start[:2] + share * (goal[:2] - start[:2]) + rng.normal(0.0, scatter, 2)
+        polygon = centre + rotate(shape, rng.uniform(0, math.tau))
+        others = shapely.union_all(list(map(shapely.Polygon, polygons)))
+        is_free = ends.distance(shapely.Polygon(polygon)) >= END_GAP and not others.intersects(shapely.Polygon(polygon))
+        if is_free and run.workspace.contains(*centre):
+            polygons.append(polygon)
+        if len(polygons) == count:
+            return polygons
+    return [start[:2] + np.array([(0, 0), (0.01, 0), (0, 0.01)])]  # it is over the start, so the draw is dropped
+
+
+def _gate(run: Run, start: Array, goal: Array) -> list[Array]:
+    """Two walls across the workspace, halfway along the straight way, with the gate between them."""
+    x, y = goal[:2] - start[:2]
+    middle = (start[:2] + goal[:2]) / 2
+    near = (narrowest(run.obj.outline).metres + GATE_SPARE) / 2
+    walls = []
+    for direction in (math.atan2(y, x) + math.pi / 2, math.atan2(y, x) - math.pi / 2):
+        reaches = np.arange(near + 0.03, 3.0, 0.01)
+        is_inside = shapely.contains_xy(run.workspace.region, *(middle + polar(reaches, np.array(direction))).T)
+        far = reaches[is_inside.argmin()] + WALL_THICKNESS
+        walls.append(middle + rotate(shapely.box(near, -WALL_THICKNESS / 2, far, WALL_THICKNESS / 2).exterior.coords[:-1], direction))
+    return walls
+
+
+def _hulls(run: Run, *poses: Array) -> shapely.Geometry:
+    outlines = shapely.polygons(to_base_frame(np.array(run.obj.outline), np.array(poses)[:, None]))
+    return shapely.union_all(shapely.convex_hull(outlines))
+
+
+def _solid(run: Run, layout: Layout) -> shapely.Geometry:
+    return shapely.union_all([shapely.Polygon(each.keep_out(run.settings.pusher)) for each in layout])
+
+
+def _rod_beside(run: Run, placement: Placement, rng: np.random.Generator) -> Array:
+    """Anywhere on a line around the object that is in the workspace and clear of the obstacles."""
+    pusher = run.settings.pusher
+    gap = max(pusher.reach(run.obj.height), pusher.radius + MIN_ROD_GAP)
+    around = _hulls(run, placement.start).buffer(gap + 0.005).exterior
+    room = run.workspace.region.buffer(-0.005).difference(_solid(run, placement.layout).buffer(pusher.radius + 0.01))
+    free = around.intersection(room)
+    if free.is_empty:
+        raise NoRouteError("The obstacles leave the pusher no room beside the object's start. Move one of them.")
+    return np.array(free.interpolate(rng.random(), normalized=True).coords[0])
