@@ -50,6 +50,7 @@ from phys2real.robot.suiting import fit_cell, require_suited
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
 from phys2real.task.goals import GoalYaw, is_position_alone
+from phys2real.task.obstacles import Layout, Obstacle
 from phys2real.terminal import note
 from phys2real.viewer.live import live_page
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
@@ -187,6 +188,7 @@ def deploy(
     simulated = is_simulated(robot)
     cell_file = None if cell is None else Path(cell)
     found_cell = find_cell(robot, cell_file, run.settings.pusher, tracker)
+    found_cell = found_cell.with_obstacles(_with_heights(run.settings.obstacles, simulated))
     camera = CameraOptions(on_table, point, mass, save_object, vision, record_frames)
     is_unknown = found_cell.has_depth_camera and object is None and run.info.takes_any_object
     camera.check(found_cell.has_depth_camera, simulated, is_unknown, has_prior=not (prior is None and scenario is None))
@@ -197,6 +199,8 @@ def deploy(
     method = default_method(run) if method is None else method
     definition = require_method(method, run)
     settings = run.settings
+    if settings.trial.layout:
+        raise InputError("trial.layout draws obstacles for `eval` alone. List those on the table as [[obstacles]].")
     goals = settings.trial_goals if goal is None else (_checked_goal(goal),)
     seconds = settings.trial.seconds if seconds is None else seconds
     plant = (plant,) if isinstance(plant, str) else tuple(plant)
@@ -292,7 +296,8 @@ def deploy(
                 if director is None:
                     session.with_operator(trials)
                 else:
-                    referee = Referee(director, true_object, is_told) if fitted_cell.has_depth_camera else None
+                    needs_truth = fitted_cell.has_depth_camera or fitted_cell.obstacles or flaws.box
+                    referee = Referee(director, true_object, is_told) if needs_truth else None
                     session.rehearse(director, stagings, referee)
             finally:
                 if session.attempts:
@@ -344,7 +349,7 @@ def _check_watching(page: Address | None, video: str | Path | None, out: str | P
 
 def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequence[Pose]) -> Controller:
     """The run's controller in a cell that has been fitted to it; or an error if a goal cannot be reached there."""
-    in_cell = replace(run.with_settings(pusher=cell.pusher), cell_workspace=cell.workspace)
+    in_cell = replace(run.with_settings(pusher=cell.pusher, obstacles=cell.obstacles), cell_workspace=cell.workspace)
     if run.settings.frame == "contact":
         require_room(in_cell)
     controller = Controller(in_cell, prior, method)
@@ -352,6 +357,13 @@ def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequenc
         controller.reset(goal)
         _require_room_around(goal, cell, run.settings.goal_margin / 2)
     return controller
+
+
+def _with_heights(obstacles: Layout, simulated: bool) -> list[Obstacle]:
+    """A task's obstacles, as a cell takes them."""
+    if not simulated and any(each.height is None for each in obstacles):
+        raise InputError("An obstacle in the task has no height. Give it one, so that the arm can keep clear of it.")
+    return [each.model_copy(update={"height": each.top}) for each in obstacles]
 
 
 def _checked_goal(goal: Sequence[float]) -> Pose:
@@ -448,5 +460,5 @@ def _announce(deployment: Deployment, robot: str, run: Run, has_prior: bool) -> 
         note(f"This run corrects the tracker by {describe(deployment.correction)}. After `calibrate`, fit a new twin.")
     if deployment.cell.has_depth_camera and has_prior and equal_yaws != 1:
         note("Warning: the camera may not tell this object's sides apart, so the prior may be applied turned.")
-    for departure in departures(run):
+    for departure in departures(run.with_settings(obstacles=deployment.cell.obstacles)):
         note(f"Warning: {departure}")

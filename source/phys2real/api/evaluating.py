@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from phys2real.api.options import require_seed
@@ -26,6 +27,7 @@ from phys2real.evaluation.keeping import keep_replays
 from phys2real.evaluation.pairing import pair_runs, pool_seeds
 from phys2real.evaluation.records import Recorder
 from phys2real.evaluation.statistics import Result
+from phys2real.evaluation.suite import SUITE_EPISODES, suite_evaluations, suite_rows
 from phys2real.evaluation.sweep import sweep_points
 from phys2real.evaluation.trials import Batch, Spectator
 from phys2real.files import new_folder, output_folder
@@ -35,6 +37,7 @@ from phys2real.objects.usd_reading import require_usd
 from phys2real.pages import REPORT_FILE
 from phys2real.quiet import start_warp_quietly
 from phys2real.reports.evaluation import write_report
+from phys2real.reports.suite import suite_to_json, write_suite_report
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
@@ -50,6 +53,7 @@ MAX_POSTERIOR_TRIALS = 40_000
 """The most trials for a method that keeps a posterior. The filter takes about an hour for so many."""
 MAX_TRIALS = 1_000_000
 """The most trials of several runs together, each of which is a row in memory and in the trials' file."""
+MAX_SUITE_EPISODES = 10_000
 ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
 _EPISODES = {"planar": 1000, "isaaclab": 128}
 _ENVELOPE_EPISODES = {"planar": 64, "isaaclab": 8}
@@ -72,6 +76,8 @@ class Evaluated:
         return self.folder / REPORT_FILE
 
     def to_json(self) -> dict[str, Any]:
+        if self.findings.suite:
+            return suite_to_json(self.findings) | {"report": str(self.report)}
         extras = self.findings.extras_to_json()
         return to_json_together(self.findings.evaluations) | extras | {"report": str(self.report)}
 
@@ -98,6 +104,7 @@ def evaluate(
     view: bool = False,
     host: str = LOOPBACK,
     port: int = DEFAULT_PORT,
+    suite: bool = False,
 ) -> Evaluated:
     """Run the standard trial for each run and method on the same starts, and write a report into a new folder.
 
@@ -108,6 +115,15 @@ def evaluate(
     if engine not in ENGINE_TITLES:
         raise InputError(f"Unknown engine {engine!r}. Choose one of: {', '.join(ENGINE_TITLES)}.")
     require_seed(seed)
+    if suite:
+        fixed = {"object": _listed(object), "engine": engine != "planar", "task": task, "prior": prior}
+        fixed |= {"scenarios": scenarios, "seconds": seconds is not None, "sweep-prior": sweep_prior, "sweep": sweep}
+        fixed |= {"envelope": envelope, "record": record, "video": video, "view": view}
+        for option in (option for option, value in fixed.items() if value):
+            raise InputError(f"The suite's tasks are fixed, and it takes no --{option}. Leave one of the two out.")
+        return _evaluate_suite(
+            _listed(runs), methods, SUITE_EPISODES if episodes is None else episodes, out, device, seed
+        )
     by_object = _open_runs(runs, _listed(object), task)
     opened = [run for of_object in by_object for run in of_object.values()]
     first = opened[0]
@@ -160,7 +176,7 @@ def evaluate(
         for evaluation in evaluations:
             label = f"{evaluation.label} {evaluation.run.obj.name}".strip() if len(groups) > 1 else evaluation.label
             on_batch = partial(recorder.record, evaluation, label) if record else None
-            spectator = None if feed is None else partial(show_trials, feed, evaluation.run)
+            spectator = None if feed is None else partial(show_trials, feed, evaluation)
             measure(evaluation, names, count, chosen_device, label or "trials", on_batch, spectator)
         pairings = [pairing for group in groups for pairing in pair_runs(group)]
         findings = Findings(evaluations, pairings=pairings, pooled=pool_seeds(evaluations))
@@ -178,6 +194,45 @@ def evaluate(
         keep_replays(scratch, evaluations, recorder)
     if video is not None:
         film(folder, Path(video))
+    return Evaluated(findings, folder)
+
+
+def _evaluate_suite(
+    runs: Sequence[str],
+    methods: str | Sequence[str] | None,
+    episodes: int,
+    out: str | Path | None,
+    device: DeviceRequest,
+    seed: int,
+) -> Evaluated:
+    if len(runs) != 1:
+        raise InputError("--suite takes one run. Score each by itself: the same --seed gives them the same trials.")
+    if not 1 <= episodes <= MAX_SUITE_EPISODES:
+        raise InputError(f"--episodes must be from 1 to {MAX_SUITE_EPISODES:,} for the suite, not {episodes:,}.")
+    run = Run.open(runs[0])
+    baselines = [name for name in ("mpc", "diffusion") if find_method(name).suits(run)]
+    names = [*methods_of(run), *baselines] if methods is None else _choose_methods(methods, [run])
+    chosen_device = choose_device(device)
+    start_warp_quietly()
+    with (
+        output_folder(out, "evals", f"{run.name}-suite") as folder,
+        new_folder(folder) as scratch,
+        TemporaryDirectory() as objects,
+    ):
+        evaluations = []
+        for evaluation, count in suite_evaluations(run, episodes, seed, Path(objects)):
+            if suited := [name for name in names if find_method(name).suits(evaluation.run)]:
+                measure(
+                    evaluation, suited, count, chosen_device, f"{evaluation.cases[0].name}: {evaluation.run.obj.name}"
+                )
+                evaluations.append(evaluation)
+        if not evaluations:
+            raise InputError(
+                f"{run.name} can push none of the suite's objects by those methods. Give a run like `any`."
+            )
+        findings = Findings(evaluations, suite=suite_rows(evaluations, names))
+        write_suite_report(scratch, findings)
+        keep_replays(scratch, evaluations, Recorder(scratch))
     return Evaluated(findings, folder)
 
 

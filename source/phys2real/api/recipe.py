@@ -52,6 +52,7 @@ class Recipe:
     noise_iterations: int | None = None
     finetune_iterations: int | None = None
     student_iterations: int | None = None
+    obstacle_iterations: int | None = None
     num_envs: int | None = None
     seed: int | None = None
     twin: Path | None = None
@@ -94,6 +95,8 @@ class Recipe:
                 "fit. Leave --from out, or the observations."
             )
         budget = self._budget(_usual_budget(parent, is_of_one))
+        if budget.obstacle_iterations and settings.frame == "object":
+            raise InputError("--obstacle-iterations needs a policy like that of `any`. Train `any`, or add --from any.")
 
         learners = parent.info.learners if parent else []
         inherits = {learner: _unclipped(parent.final_phase(learner).network) for learner in learners if parent}

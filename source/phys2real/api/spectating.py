@@ -1,7 +1,9 @@
 """What `train --view` and `eval --view` send to their page."""
 
+import itertools
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,12 @@ import torch
 
 from phys2real.engines.interface import PushVecEnv
 from phys2real.estimation.belief import Belief, Beliefs
+from phys2real.evaluation.evaluation import Evaluation
+from phys2real.geometry.obstacles import unpadded
 from phys2real.objects.model import load_object
 from phys2real.runs.info import Phase
 from phys2real.runs.run import Run
+from phys2real.task.obstacles import Obstacle
 from phys2real.viewer.live import MOST_TABLES, LiveFeed
 from phys2real.viewer.moments import Moment, Setting, pushing_tip
 
@@ -26,7 +31,13 @@ def _settings(env: PushVecEnv, folders: Sequence[Path]) -> list[Setting]:
     objects = [env.task.objects[table % len(env.task.objects)] for table in range(min(env.num_envs, MOST_TABLES))]
     radii = env.task.scene.pusher_radius.expand(env.num_envs)[: len(objects)].tolist()
     pushers = [env.task.settings.pusher.model_copy(update={"radius": radius}) for radius in radii]
-    return [Setting(obj, by_outline.get(obj.outline), pusher) for obj, pusher in zip(objects, pushers, strict=True)]
+    obstacles = env.task.scene.obstacles.expand(env.num_envs, -1, -1, -1)[: len(objects)].cpu().numpy()
+    return [
+        Setting(
+            obj, by_outline.get(obj.outline), pusher, [Obstacle.model_construct(polygon=each) for each in unpadded(own)]
+        )
+        for obj, pusher, own in zip(objects, pushers, obstacles, strict=True)
+    ]
 
 
 def _moments(env: PushVecEnv, beliefs: Beliefs | None = None) -> list[Moment]:
@@ -65,9 +76,13 @@ def show_training(feed: LiveFeed, run: Run, phase: Phase, env: PushVecEnv) -> No
     env.step = watched_step
 
 
-def show_trials(feed: LiveFeed, run: Run, env: PushVecEnv, method: str, step: int, beliefs: Beliefs | None) -> None:
+def show_trials(
+    feed: LiveFeed, evaluation: Evaluation, env: PushVecEnv, method: str, step: int, beliefs: Beliefs | None
+) -> None:
     """Show a step of an evaluation's first trials."""
+    run = evaluation.run
     if step == 0:
-        settings = _settings(env, [run.object_folder])
+        tables = zip(_settings(env, [run.object_folder]), itertools.cycle(evaluation.layouts))
+        settings = [replace(setting, obstacles=layout) for setting, layout in tables]
         feed.begin(f"{run.obj.name}, {method}: {len(settings)} of {env.num_envs:,} trials. Simulated.", settings)
     feed.show(step * run.settings.period, _moments(env, beliefs))

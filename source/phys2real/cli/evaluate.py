@@ -22,7 +22,7 @@ class Evaluate(PageOptions):
     engine: Literal["planar", "isaaclab"] = "planar"
     """The planar model, or the whole Franka in Isaac Lab."""
     methods: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="METHOD...")] = None
-    """Of privileged, dr, vlm, rma, fused, filter and probe; or your module:factory. If left out: the first six."""
+    """Of privileged, dr, vlm, rma, fused, filter (the default six), probe, mpc and diffusion; or module:factory."""
     episodes: int | None = None
     """Trials for each case and method. If left out: 1,000 on the planar engine, 128 in Isaac Lab."""
     prior: Path | None = None
@@ -54,6 +54,8 @@ class Evaluate(PageOptions):
     """Also write a new MP4 or GIF of one trial, with the methods side by side."""
     view: bool = False
     """Show the first trials in a browser as they run. It waits up to 30 s for the page to be opened."""
+    suite: bool = False
+    """Score one run's methods on the suite's fixed tasks, with 100 trials each, in place of the standard trial."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.evaluating import evaluate

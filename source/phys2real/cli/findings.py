@@ -2,14 +2,19 @@
 
 from typing import TextIO
 
+from rich.console import Console
+
 from phys2real.cli.output import print_table
 from phys2real.evaluation.findings import Findings
-from phys2real.reports.tables import case_tables, legend, prior_note, summary_tables
+from phys2real.reports.tables import Table, case_tables, legend, prior_note, suite_table, summary_tables
 from phys2real.terminal import console
 
 
 def print_findings(stdout: TextIO, findings: Findings) -> None:
     out = console(stdout)
+    if findings.suite:
+        _print_summary(out, suite_table(findings.suite))
+        return
     for evaluation in findings.evaluations:
         out.print(evaluation.title, style="bold", end="\n\n")
         for case in evaluation.cases:
@@ -19,7 +24,11 @@ def print_findings(stdout: TextIO, findings: Findings) -> None:
                 print_table(out, headings, table.rows, table.words)
     out.print(legend(findings.evaluations[0]), style="dim", end="\n\n")
     for table in summary_tables(findings):
-        out.print(table.title, style="bold")
-        print_table(out, table.columns, table.rows, table.words)
-        if table.legend:
-            out.print(table.legend, style="dim", end="\n\n")
+        _print_summary(out, table)
+
+
+def _print_summary(out: Console, table: Table) -> None:
+    out.print(table.title, style="bold")
+    print_table(out, table.columns, table.rows, table.words)
+    if table.legend:
+        out.print(table.legend, style="dim", end="\n\n")

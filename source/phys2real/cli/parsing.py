@@ -17,6 +17,7 @@ from phys2real.cli.evaluate import Evaluate
 from phys2real.cli.export import Export
 from phys2real.cli.fit import Fit
 from phys2real.cli.identify import Identify
+from phys2real.cli.imitate import Imitate
 from phys2real.cli.import_mesh import Import
 from phys2real.cli.prior import Prior
 from phys2real.cli.scan import Scan
@@ -39,6 +40,7 @@ COMMANDS: dict[str, Callable[..., Command]] = {
     "sheet": Sheet,
     "prior": Prior,
     "train": Train,
+    "imitate": Imitate,
     "export": Export,
     "eval": Evaluate,
     "view": View,

@@ -65,6 +65,12 @@ class Train(PageOptions):
         int | None, _iterations("Those of fine-tuning: with --from, or in Isaac Lab with CUDA.", "finetune_iterations")
     ] = None
     student_iterations: Annotated[int | None, _iterations("Those of `students`.", "student_iterations")] = None
+    obstacle_iterations: Annotated[
+        int | None,
+        _option(
+            "Those that follow among obstacles, for `any` or with --from any. (default: 0; the shipped run had 700)"
+        ),
+    ] = None
     num_envs: Annotated[
         int | None, _option("Environments for each rank. (default: chosen for the device and the phase)")
     ] = None

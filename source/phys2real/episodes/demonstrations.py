@@ -43,7 +43,7 @@ def demonstrations_of(episodes: Sequence[Episode], period: float) -> list[Demons
     if len(moving) < len(episodes):
         counted += f", and the object moves in {f'only {len(moving)}' if moving else 'none'} of them"
     raise InputError(
-        f"{counted}. Give at least {LEAST_DEMONSTRATIONS} demonstrations in which it is pushed to its goal; 100 is usual."
+        f"{counted}. Give at least {LEAST_DEMONSTRATIONS} in which it is pushed to a goal; 100 is usual."
     )
 
 

@@ -9,6 +9,7 @@ from phys2real.evaluation.envelope import Envelope
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.objects import OverObjects, pool_objects
 from phys2real.evaluation.pairing import Pooled, RunPairing
+from phys2real.evaluation.suite import SuiteRow
 from phys2real.evaluation.sweep import SweepPoint
 
 
@@ -22,6 +23,8 @@ class Findings:
     comparison: Comparison | None = None
     pairings: Sequence[RunPairing] = ()
     pooled: Sequence[Pooled] = ()
+    suite: Sequence[SuiteRow] = ()
+    """If the evaluations are those of the suite: its table."""
 
     @property
     def over_objects(self) -> list[OverObjects]:

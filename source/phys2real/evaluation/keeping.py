@@ -22,6 +22,9 @@ def keep_replays(folder: Path, evaluations: Sequence[Evaluation], recorder: Reco
     first = evaluations[0]
     copies: dict[Path, Path] = {}
     groups = []
+    has_cases = (
+        any(len(each.cases) > 1 for each in evaluations) or len({each.cases[0].name for each in evaluations}) > 1
+    )
     for number, evaluation in enumerate(evaluations, start=1):
         run = evaluation.run
         if run.object_folder not in copies:
@@ -43,12 +46,13 @@ def keep_replays(folder: Path, evaluations: Sequence[Evaluation], recorder: Reco
                 indices.update(sorted(range(len(outcomes)), key=lambda index: outcomes[index].success)[:share])
             is_first = run.object_folder == first.run.object_folder and case == first.cases[0].name
             for index in sorted(indices):
-                names = method, evaluation.label, run.obj.name, case * (len(evaluation.cases) > 1), f"trial {index + 1}"
+                names = method, evaluation.label, run.obj.name, case * has_cases, f"trial {index + 1}"
                 trial = ListedTrial(
                     title=", ".join(filter(None, names)),
                     log=str((logs / log_name(index + 1)).relative_to(folder)),
                     cause=outcomes[index].cause,
                     is_compared=is_first and index == example,
+                    obstacles=tuple(evaluation.layouts[index]),
                 )
                 trials.append(trial)
         settings = run.settings

@@ -1,5 +1,6 @@
 """The obstacles of each trial: the task's own, or drawn as clutter or as a gate. Every trial has a route."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -59,7 +60,7 @@ def among_obstacles(run: Run, trials: Conditions, cases: int, seed: int) -> tupl
             placement = _drawn(run, rng, row)
         start[row], goal[row] = placement.start, placement.goal
         stages = placement.start, placement.goal, *settings.trial.then
-        for leg in zip(stages, stages[1:], strict=False):
+        for leg in itertools.pairwise(stages):
             require_route(run, placement.layout, *leg)
         rod[row] = _rod_beside(run, placement, rng)
         layouts.append(placement.layout)
@@ -136,7 +137,10 @@ def _gate(run: Run, start: Array, goal: Array) -> list[Array]:
         reaches = np.arange(near + 0.03, 3.0, 0.01)
         is_inside = shapely.contains_xy(run.workspace.region, *(middle + polar(reaches, np.array(direction))).T)
         far = reaches[is_inside.argmin()] + WALL_THICKNESS
-        walls.append(middle + rotate(shapely.box(near, -WALL_THICKNESS / 2, far, WALL_THICKNESS / 2).exterior.coords[:-1], direction))
+        walls.append(
+            middle
+            + rotate(shapely.box(near, -WALL_THICKNESS / 2, far, WALL_THICKNESS / 2).exterior.coords[:-1], direction)
+        )
     return walls
 
 

@@ -37,7 +37,7 @@ class Touches:
         shapely.prepare([self._for_object, self._for_pusher])
 
     def find(self, trail: Array, is_checked: np.ndarray) -> np.ndarray:
-        """The indices of those checked tables (n,) whose `trail` (n, k, 5), of the object's pose and the rod, touches."""
+        """The indices of the checked tables (n,) whose `trail` (n, k, 5), of the pose and the rod, touches."""
         tables = np.flatnonzero(is_checked & self._has_any)
         if len(tables) == 0:
             return tables

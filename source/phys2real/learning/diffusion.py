@@ -144,7 +144,7 @@ def learn(
     show: Callable[[int], None],
     chunking: Chunking = Chunking(),  # noqa: B008
 ) -> bytes:
-    """Train for so many gradient `steps`, and return the `Sampler` as an ONNX graph. `show` is told how many are done."""
+    """Train for so many gradient `steps`, and return the `Sampler` as an ONNX graph. `show` is told the progress."""
     torch.manual_seed(seed)
     observation = Observation(obj)
     histories, goals, chunks = _samples(obj, demonstrations, chunking.planned)
@@ -206,7 +206,7 @@ def _is_symmetric(obj: PushObject) -> bool:
 
 def _to_onnx(sampler: Sampler, *example: Tensor) -> bytes:
     descriptions = {
-        "steps": "(n, 2, 5): the step before and this one: object x, y, yaw; rod x, y, in the robot's base frame [m, rad]",
+        "steps": "(n, 2, 5): the step before and this one: object x, y, yaw; rod x, y, in the base frame [m, rad]",
         "goal": "(n, 3): x, y, yaw in the robot's base frame [m, rad]",
         "noise": "(n, planned, 2): standard normal",
         "targets": "(n, executed, 2): where the rod goes in the next steps, in the robot's base frame [m]",

@@ -34,8 +34,6 @@ class Budget(Record):
 
 GENERAL_BUDGET = Budget(teacher_iterations=270, noise_iterations=330, finetune_iterations=200, student_iterations=24)
 """For a policy of more than one object."""
-OBSTACLE_ITERATIONS = 500
-"""Among obstacles, for a policy of generated shapes."""
 FINISHING_ITERATIONS = 10
 """Of fine-tuning in Isaac Lab after the planar phases, where `scripts/benchmark.py finishing` found no gain in more."""
 SPECIALISING_BUDGET = Budget(finetune_iterations=16, student_iterations=2)

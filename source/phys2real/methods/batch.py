@@ -62,8 +62,8 @@ class BatchController:
 
         Either each table has obstacles, or none has. Without `layouts`, they are those of the run's task.
         """
-        layouts = [self._run.settings.obstacles] * len(goal) if layouts is None else layouts
-        self.navigator = Navigator(self._run, layouts, self._limited) if any(layouts) else None
+        self._goal = None
+        self.set_obstacles([self._run.settings.obstacles] * len(goal) if layouts is None else layouts)
         self.beliefs = prior
         self._last_target: Array | None = None
         with self._guarded("reset"):
@@ -74,6 +74,12 @@ class BatchController:
         """Go on to other goals. The estimator keeps what it has learned."""
         with self._guarded("take a new goal"):
             give_goal(self._policy, *self._aim_at(goal))
+
+    def set_obstacles(self, layouts: Sequence[Layout]) -> None:
+        """Go on to the same goals among other obstacles, as in `reset`."""
+        self.navigator = Navigator(self._run, layouts, self._limited) if any(layouts) else None
+        if self._goal is not None:
+            self.set_goal(self._goal)
 
     def set_scene(self, scene: Scene) -> None:
         """Have the policy go on to its goals in a scene that is now better known. The estimator keeps the old one."""

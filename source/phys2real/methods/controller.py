@@ -190,6 +190,15 @@ class Controller:
         else:
             self.reset(goal)
 
+    def set_obstacles(self, obstacles: Sequence[Obstacle | ArrayLike]) -> None:
+        """Go on to the same goal among other obstacles, and keep what has been learned. It plans, as `reset` does."""
+        if not self._has_goal:
+            raise InputError("There is no goal yet. Give the obstacles to reset(goal, obstacles).")
+        layout = read_obstacles(obstacles)
+        self._checked_goal(self._goal, layout)
+        self._batch.set_obstacles([layout])
+        self.obstacles = layout
+
     @property
     def route(self) -> Array | None:
         """The poses (k, 3) along which the object is being taken among obstacles. None before a goal's first step."""

@@ -149,13 +149,15 @@ class SamplingMpc:
 
     def reset(self, scene: Scene, goal: Array) -> None:
         self._tables = [_Table(self._run, self._circuit, each, self._tuning) for each in self._filters.filters]
+        self._scene = scene
         self._rooms = rod_room(self._run.workspace, scene, len(goal))
         self._hold = Hold(self._run.settings.tolerances.fine, len(goal))
         self._goal = goal
-        self.set_goal(scene, goal)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
         self._hold.release((goal != self._goal).any(axis=1))
+        if scene is not self._scene:
+            self._rooms = rod_room(self._run.workspace, scene, len(goal))
         self._scene = scene
         self._goal = goal
 

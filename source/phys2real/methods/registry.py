@@ -6,9 +6,9 @@ from importlib.metadata import entry_points
 
 from phys2real.errors import InputError
 from phys2real.methods.diffusion import DIFFUSION
-from phys2real.methods.mpc import MpcMethod
 from phys2real.methods.estimators import Filters, FusedStudents, Students
 from phys2real.methods.method import Method
+from phys2real.methods.mpc import MpcMethod
 from phys2real.methods.policies import Baseline
 from phys2real.methods.probing import ProbingMethod
 from phys2real.methods.single_table import Factory, SingleTableMethod

@@ -84,6 +84,9 @@ class _TheirTargets:
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
         """A controller that has no `set_goal` starts anew. Among obstacles, only one whose goal has changed is told."""
+        if self.finds_routes and not np.array_equal(scene.obstacles, self._scene.obstacles):
+            self.reset(scene, goal)
+            return
         is_told = (goal != self._goal).any(axis=1) | (not scene.has_obstacles)
         self._goal = goal
         for table in np.flatnonzero(is_told).tolist():

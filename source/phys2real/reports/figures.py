@@ -18,7 +18,7 @@ from phys2real.plots import as_svg
 from phys2real.runs.run import Run
 from phys2real.twin.measurement import scale_of
 
-_SPARE_COLOURS = ("#cc79a7", "#882255", "#999933", "#332288", "#44aa99")
+_SPARE_COLOURS = ("#aa4499", "#117733", "#999933", "#332288", "#44aa99")
 """For methods that name no colour of their own."""
 _PRIOR_COLOUR = "#e69f00"
 _STUDENTS_COLOUR = "#009e73"
@@ -36,12 +36,12 @@ def _figure(height: float = 3.1) -> Figure:
     return Figure(figsize=(10, height), layout="constrained")
 
 
-def _colours(methods: Sequence[str]) -> dict[str, str]:
+def method_colours(methods: Sequence[str]) -> dict[str, str]:
     spare = itertools.cycle(_SPARE_COLOURS)
     return {name: find_method(name).colour or next(spare) for name in methods}
 
 
-def _label(method: str) -> str:
+def legend_label(method: str) -> str:
     """Matplotlib leaves a label that begins with an underscore out of the legend."""
     return f" {method}" if method.startswith("_") else method
 
@@ -56,10 +56,10 @@ def error_cdfs(evaluation: Evaluation, case: Case) -> bytes:
     ]
     for axes, (label, field, limit, scale) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
         grid = np.linspace(0.0, 1.3 * limit, _CDF_POINTS)
-        for method, colour in _colours(evaluation.methods).items():
+        for method, colour in method_colours(evaluation.methods).items():
             errors = np.sort([getattr(outcome, field) for outcome in evaluation.outcomes[case.name, method]])
             share = np.searchsorted(errors, grid, side="right") / len(errors)
-            axes.plot(scale * grid, 100 * share, color=colour, label=_label(method))
+            axes.plot(scale * grid, 100 * share, color=colour, label=legend_label(method))
         axes.axvline(scale * limit, label="success limit", **_LIMIT_STYLE)
         axes.set(xlabel=label, xlim=(0, scale * grid[-1]), ylim=(0, 102))
     figure.axes[0].set_ylabel("trials within it [%]")
@@ -74,7 +74,7 @@ def com_estimates(episode: Episode, case: Case, method: str) -> bytes:
     if episode.ensemble is not None:
         series.append(("ensemble", _STUDENTS_COLOUR, episode.ensemble))
     if not any(np.allclose(episode.belief, other) for _, _, other in series):
-        series.append((_label(method), _ESTIMATE_COLOUR, episode.belief))
+        series.append((legend_label(method), _ESTIMATE_COLOUR, episode.belief))
 
     figure = _figure()
     for axis, axes in enumerate(figure.subplots(1, 2)):
@@ -98,7 +98,7 @@ def sweep_curves(points: Sequence[SweepPoint], case: Case) -> bytes:
         chosen = [point for point in points if point.factor == factor]
         values = [scale * point.value for point in chosen]
         every_result = [result for point in chosen for result in point.evaluation.results]
-        for method, colour in _colours(chosen[0].evaluation.methods).items():
+        for method, colour in method_colours(chosen[0].evaluation.methods).items():
             results = [each for each in every_result if (each.scenario, each.method) == (case.name, method)]
             _plot_sweep(column, values, results, colour)
         column[-1].set(xlabel=f"{factor} [{unit}]", xticks=values)
@@ -112,7 +112,7 @@ def _plot_sweep(column: Sequence[Axes], values: list[float], results: list[Resul
     success, time, error = column
 
     def plot(axes: Axes, means: list[float], intervals: list[tuple[float, float]], scale: float) -> None:
-        axes.plot(values, np.multiply(scale, means), "o-", ms=3, color=colour, label=_label(results[0].method))
+        axes.plot(values, np.multiply(scale, means), "o-", ms=3, color=colour, label=legend_label(results[0].method))
         if intervals:
             low, high = np.multiply(scale, intervals).T
             axes.fill_between(values, low, high, color=colour, alpha=0.1, lw=0)
@@ -128,7 +128,7 @@ def envelope_curves(envelope: Envelope) -> bytes:
     """Success against each factor, with the trained range shaded."""
     figure = _figure(8)
     grid = figure.subplots(4, 3, sharey=True)
-    colour = _colours([envelope.method])[envelope.method]
+    colour = method_colours([envelope.method])[envelope.method]
     for axes, curve in zip(grid.flat, envelope.curves, strict=False):
         factor = curve.factor
         scale = scale_of(factor.unit)

@@ -12,6 +12,8 @@ from phys2real.evaluation.objects import OverObjects
 from phys2real.evaluation.outcomes import CAUSES, CONTACTS
 from phys2real.evaluation.pairing import NOTABLE_TIME, Pairing, Pooled, RunPairing
 from phys2real.evaluation.statistics import Ratio, Result
+from phys2real.evaluation.suite import SUITE_VERSION, SuiteRow
+from phys2real.evaluation.touches import TOUCHED
 from phys2real.methods.cases import Case
 from phys2real.methods.registry import DEFAULT_METHOD
 from phys2real.twin.measurement import shown
@@ -263,4 +265,33 @@ def _envelope_row(curve: Curve) -> Row:
         shown(unit, *curve.factor.trained, between=" to "),
         shown(unit, *curve.holds, between=" to ") if curve.holds else "nowhere",
         ", ".join(falls) or "not reached",
+    )
+
+
+def suite_table(rows: Sequence[SuiteRow]) -> Table:
+    """Each task's name is in its first row alone."""
+    reference = next((row.reference for row in rows if row.reference), "the first")
+    lines = []
+    for row, before in zip(rows, [None, *rows], strict=False):
+        result = row.result
+        pairing = row.pairing
+        figures = ["n/a", "", "", ""]
+        if result is not None:
+            touched = str(result.failures.get(TOUCHED, ""))
+            figures = [_count(result), _interval(result.success_interval, 0), touched, f"{result.time:.1f} s"]
+        against = (
+            ["", ""] if pairing is None else [_change(pairing.time, 0), pairing.verdict.replace("REGRESSION", "worse")]
+        )
+        lines.append(("" if before and before.task == row.task else row.task, row.method, *figures, *against))
+    return Table(
+        ("Task", "Method", "Success", "95%", "Touched", "Time", f"Against {reference}", "Verdict"),
+        lines,
+        title=f"Suite {SUITE_VERSION}, simulated on the planar engine",
+        legend=(
+            "Time: the mean until first at the goal; a trial that never gets there, or touches an obstacle, counts in "
+            f"full. Against {reference}: the change in that on the same trials, ± its 95% interval. Better and worse "
+            f"need p < 0.05 by McNemar's test; faster and slower, an interval wholly beyond {NOTABLE_TIME:.0%}. "
+            "n/a: the run has not learned to push those objects by that method."
+        ),
+        words=2,
     )

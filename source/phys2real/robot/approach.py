@@ -13,13 +13,14 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.objects.model import PushObject
 from phys2real.robot.cell import Cell
+from phys2real.robot.fence import Fence
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.table import Table
 
 LANDING_GAP = 0.03
 """The rod lands this far from the object [m], to allow for the calibration's error and for a small nudge."""
 EDGE_MARGIN = 0.01
-"""The rod lands at least this far inside the workspace [m]."""
+"""The rod lands at least this far inside the workspace, and outside the fence around obstacles [m]."""
 TURN_RATE = 0.4
 """The fastest that the rod turns as it comes upright [rad/s]."""
 DESCENT_SPEED_SHARE = 0.7
@@ -67,16 +68,20 @@ class Leg:
 
 
 def spots_around(cell: Cell, obj: PushObject, pose: Pose, distance: float, spacing: float) -> list[Array]:
-    """The points (2,) in the workspace that are `distance` [m] from the object's convex hull, `spacing` [m] apart."""
+    """The points (2,) to land on that are `distance` [m] from the object's convex hull, `spacing` [m] apart."""
     hull = shapely.Polygon(to_base_frame(obj.outline, pose)).convex_hull
     ring = np.array(hull.buffer(distance).exterior.segmentize(spacing).coords)
-    return [spot for spot in ring if cell.workspace.contains(spot[0], spot[1], tolerance=-EDGE_MARGIN)]
+    fence = Fence(cell.obstacles, cell.pusher)
+    inside = [spot for spot in ring if cell.workspace.contains(spot[0], spot[1], tolerance=-EDGE_MARGIN)]
+    return [spot for spot in inside if not fence.forbids(spot, EDGE_MARGIN)]
 
 
 def landing_spot(cell: Cell, obj: PushObject, pose: Pose, near: Array) -> Array:
     """The point (2,) in the workspace that is nearest to `near` among those just clear of the object."""
     gap = LANDING_GAP if obj.height <= cell.rod.length else 0.0  # the wrist's reach has its own margin
     spots = spots_around(cell, obj, pose, cell.pusher.reach(obj.height) + gap, spacing=0.005)
+    if not spots and cell.obstacles:
+        raise InputError("The obstacles and the workspace leave the rod no room beside the object. Move it.")
     if not spots:
         raise InputError("The workspace has no room for the rod beside the object. Move the object, or widen it.")
     return min(spots, key=lambda spot: math.dist(spot, near))

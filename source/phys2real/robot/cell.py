@@ -1,7 +1,7 @@
 """The cell file. `cell.example.toml` explains every field."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -13,6 +13,7 @@ from phys2real.objects import hand
 from phys2real.objects.model import PushObject, Vector3
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
 from phys2real.plugins import is_import_path
+from phys2real.task.obstacles import Obstacle, Obstacles, read_obstacles, tallest
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
@@ -167,6 +168,8 @@ class DepthSettings(Record):
     kind: Literal["depth"] = "depth"
     camera: str = "realsense"
     resolution: tuple[Side, Side] = (640, 480)
+    sees_obstacles: bool = True
+    """Whether the other things that it sees on the table before a trial count as obstacles."""
 
     @field_validator("camera")
     @classmethod
@@ -190,6 +193,7 @@ class Cell(Record):
     payload: Payload
     tracker: TrackerSettings
     workspace: CellWorkspace = CellWorkspace()
+    obstacles: Obstacles = ()
     limits: Limits = Limits()
     collision: Collision = Collision()
     arm: ArmSettings = ArmSettings()
@@ -219,6 +223,8 @@ class Cell(Record):
     def _is_consistent(self) -> "Cell":
         if self.workspace.inner >= self.workspace.outer:
             raise ValueError("workspace.inner must be less than workspace.outer")
+        if any(each.height is None for each in self.obstacles):
+            raise ValueError("give each obstacle its height, so that the rod can pass over it and the wrist keep clear")
         if self.limits.force > self.collision.force:
             raise ValueError("limits.force must not exceed collision.force, or a reflex would come first")
         if self.has_hand and self.payload.mass < hand.MASS - PAYLOAD_TOLERANCE:
@@ -246,8 +252,12 @@ class Cell(Record):
         return self.table_height + self.clearance
 
     def overhead_height(self, obj: PushObject) -> float:
-        """The z of the rod's tip while it moves over the object [m]."""
-        return self.table_height + obj.height + OVERHEAD_CLEARANCE
+        """The z of the rod's tip while it moves over the object and the obstacles [m]."""
+        return self.table_height + max(obj.height, tallest(self.obstacles)) + OVERHEAD_CLEARANCE
+
+    def with_obstacles(self, more: Sequence[Obstacle]) -> "Cell":
+        """The cell with these obstacles too."""
+        return self.model_copy(update={"obstacles": read_obstacles([*dict.fromkeys([*self.obstacles, *more])])})
 
 
 def read_cell(path: Path) -> Cell:

@@ -116,7 +116,7 @@ def _depth_tracker(
         assert isinstance(cell.tracker, DepthSettings)
         camera = partial(open_camera, cell.tracker)
     else:
-        camera = partial(SimulatedCamera, (feed.address, feed.port), cell.pusher, cell.table_height, on_table)
+        camera = partial(SimulatedCamera, (feed.address, feed.port), cell, on_table)
     mounting = None
     if calibration is not None:
         mounting = Mounting(np.array(calibration.robot_from_tracker), calibration.table, cell.pusher)

@@ -11,6 +11,7 @@ from phys2real.robot.calibration.record import Calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.records import Folder
 from phys2real.robot.safety import Stop
+from phys2real.task.obstacles import Layout
 from phys2real.task.settings import Tolerances
 
 
@@ -82,6 +83,8 @@ class Readiness:
     """The object's tracked pose, if the checks came that far."""
     landing: Point | None = None
     """Where the rod will come down, if the checks came that far."""
+    obstacles: Layout = ()
+    """The cell's, and those that a depth camera sees."""
 
     @property
     def failure(self) -> Check | None:

@@ -17,6 +17,7 @@ from phys2real.robot.calibration.record import Calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.safety import Reason
 from phys2real.task.goals import GoalYaw
+from phys2real.task.obstacles import Obstacles
 from phys2real.task.settings import Tolerances
 
 SETTINGS_FILE = "deployment.json"
@@ -93,6 +94,8 @@ class Trial(Record):
     """Where the object really ended, if the simulator judged the trial. The errors and `success` are then true ones."""
     outline: tuple[Point, ...] | None = None
     """For an object that has no mesh: its outline as the depth camera knew it after the trial."""
+    obstacles: Obstacles = ()
+    """The cell's, the task's, and those that a depth camera saw before the trial."""
     position_error: float | None = None
     yaw_error: float | None = None
     com: Belief | None = None

@@ -4,6 +4,7 @@ This module keeps its own geometry on purpose: a guard must not share a mistake 
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Literal
 
@@ -16,6 +17,7 @@ from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point
 from phys2real.robot.calibration.locator import Locator
 from phys2real.robot.cell import Limits
+from phys2real.robot.fence import Fence
 from phys2real.robot.trackers.sighting import Tracker
 from phys2real.task.workspace import Workspace
 
@@ -29,6 +31,7 @@ type Reason = Literal[
     "rod_in_object",
     "object_outside",
     "object_moved",
+    "touched",
     "policy_stalled",
     "policy_dead",
     "policy_error",
@@ -116,12 +119,13 @@ def pose_change(pose: Pose, other: Pose) -> tuple[float, float]:
 class SetPoint:
     """What the arm is told in the table's plane. It follows the policy's targets only as far as the limits allow.
 
-    It never leaves the workspace, and keeps to the speed limit. It keeps to the acceleration limit too, except
-    where the workspace's edge stops it.
+    It never leaves the workspace or crosses the `fence`, and keeps to the speed limit. It keeps to the acceleration
+    limit too, except where one of those two stops it.
     """
 
-    def __init__(self, start: ArrayLike, workspace: Workspace, limits: Limits) -> None:
+    def __init__(self, start: ArrayLike, workspace: Workspace, limits: Limits, fence: Fence | None = None) -> None:
         self._workspace = workspace
+        self._fence = fence
         self._limits = limits
         self.position = _clamp(workspace, np.array(start, dtype=float))
         self.target = self.position
@@ -150,6 +154,10 @@ class SetPoint:
         wanted_velocity = _limit_length(remaining / seconds, min(self._cruise_speed, braking_speed))
         velocity = self.velocity + _limit_length(wanted_velocity - self.velocity, limits.acceleration * seconds)
         position = _clamp(self._workspace, self.position + velocity * seconds)
+        if self._fence is not None:
+            position = _clamp(self._workspace, self._fence.slid_out(position))
+            if self._fence.forbids(position):
+                position = self.position
         if math.dist(position, self.position) > limits.speed * seconds * (1 + 1e-9):
             position = self.position  # pushing a point out of the inner circle can lengthen its move
         self.velocity = (position - self.position) / seconds
@@ -170,6 +178,16 @@ def check_arm(command: Array, tip: Array, force: Array, limits: Limits, has_hand
             "target_to_arm",
             f"The rod was {1000 * gap:.0f} mm from its command. Clear what is in its way, and check the payload.",
         )
+
+
+def check_obstacles(outline: ArrayLike, pose: Pose, obstacles: Sequence[shapely.Polygon]) -> None:
+    """Raise `Stop` if an object with this outline (corners, 2) meets one of the obstacles at this pose."""
+    x, y, yaw = pose
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    placed = shapely.Polygon(np.asarray(outline) @ [[cos, sin], [-sin, cos]] + (x, y))
+    for number, obstacle in enumerate(obstacles, start=1):
+        if placed.intersects(obstacle):
+            raise Stop("touched", f"The object reached obstacle {number}. Leave it more room.")
 
 
 class PoseWatch:

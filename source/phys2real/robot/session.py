@@ -1,10 +1,19 @@
 """The course of a deployment: checks, arming, trials, and what follows a stop."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from phys2real.episodes.episode import step_lengths
 from phys2real.errors import InputError, Phys2RealError
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import Pose
 from phys2real.methods.controller import Controller
+from phys2real.methods.routing.navigator import require_route
+from phys2real.methods.routing.search import NoRouteError
 from phys2real.objects.model import Point
 from phys2real.robot.arm.client import Arm, next_target
 from phys2real.robot.contact_guards import SCRAPING_REMEDY
@@ -16,6 +25,7 @@ from phys2real.robot.safety import ARM_STOPS, CLEARING_A_REFLEX, SIGNAL_STOPS
 from phys2real.robot.sim.director import Director
 from phys2real.robot.sim.referee import Referee
 from phys2real.robot.sim.staging import Staging
+from phys2real.task.obstacles import Layout
 from phys2real.terminal import note
 
 ARMING_WORD = "move"
@@ -115,7 +125,26 @@ class Session:
             raise InputError(f"The arm was not armed, so nothing moved. To start a trial, type {ARMING_WORD}.")
 
     def _preflight(self) -> Readiness:
-        return self._arm.preflight(self._deployment.period)
+        readiness = self._arm.preflight(self._deployment.period)
+        if readiness.failure is not None or readiness.pose is None:
+            return readiness
+        return replace(readiness, checks=[*readiness.checks, *self._check_route(readiness.pose, readiness.obstacles)])
+
+    def _check_route(self, tracked: Pose, obstacles: Layout) -> list[Check]:
+        """Tell the controller of the obstacles. Planning for every goal now leaves none to do while the arm moves."""
+        deployment = self._deployment
+        controller = self._controller
+        stages = without_offset(np.array(tracked), deployment.correction), deployment.goal, *deployment.then
+        try:
+            if obstacles or controller.obstacles:
+                controller.reset(deployment.goal, obstacles)
+            if not obstacles:
+                return []
+            routes = [require_route(controller.run, obstacles, *leg) for leg in itertools.pairwise(stages)]
+        except NoRouteError as error:
+            return [Check("route", "failed", str(error))]
+        metres = sum(step_lengths(route[:, :2]).sum() for route in routes)
+        return [Check("route", "ok", f"{metres:.2f} m long")]
 
     def _offer_recovery(self, readiness: Readiness) -> Readiness:
         """If the arm is in a reflex and the operator says to clear it, do so and check again."""

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from multiprocessing.connection import Connection
 
 import numpy as np
+import shapely
 
 from phys2real.estimation.belief import Belief
 from phys2real.geometry.poses import Pose, pose_error, within
@@ -13,13 +14,14 @@ from phys2real.objects.model import Point
 from phys2real.robot.approach import plan_approach
 from phys2real.robot.contact_guards import BlindPushGuard, Outline, ScrapeGuard
 from phys2real.robot.control import Control
+from phys2real.robot.fence import Fence
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.goals import GoalProgress
 from phys2real.robot.hardware import CLOCK_TOLERANCE, TICK, Hardware
 from phys2real.robot.messages import RunTrial, Status
 from phys2real.robot.policy_link import PolicyLink
 from phys2real.robot.records import Trial
-from phys2real.robot.safety import STILL_TOLERANCE, SetPoint, Stop
+from phys2real.robot.safety import STILL_TOLERANCE, SetPoint, Stop, check_obstacles
 from phys2real.robot.trial_log import TrialLog
 
 STATUS_SECONDS = 0.02
@@ -56,7 +58,8 @@ class TrialRunner:
         """Run the trial, and return its record, which is written before the arm moves and again after."""
         request = self._request
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        trial = Trial(number=request.number, started=started, true_com=request.true_com)
+        obstacles = self._hardware.cell.obstacles
+        trial = Trial(number=request.number, started=started, true_com=request.true_com, obstacles=obstacles)
         request.folder.write_trial(trial)
         with request.folder.reserving_space():
             self._log = TrialLog(self._hardware, request, self._progress)
@@ -128,7 +131,9 @@ class TrialRunner:
         cell = self._hardware.cell
         table = self._hardware.table
         assert self._control.command is not None
-        set_point = SetPoint(self._control.command.tip[:2], cell.workspace, cell.limits)
+        fence = Fence(cell.obstacles, cell.pusher) if cell.obstacles else None
+        obstacles = [shapely.Polygon(each.polygon) for each in cell.obstacles]
+        set_point = SetPoint(self._control.command.tip[:2], cell.workspace, cell.limits, fence)
         self._pushing_began = self._hardware.state.time
         self._log.begin_pushing()
         next_step_at = 0.0
@@ -142,6 +147,8 @@ class TrialRunner:
             if not cell.workspace.contains(x, y, OBJECT_MARGIN):
                 raise Stop("object_outside", "The object was pushed out of the workspace. Start it nearer the middle.")
             self._check_contacts(request.corrected(pose), seconds)
+            if obstacles:
+                check_obstacles(self._hardware.obj.outline, request.corrected(pose), obstacles)
 
             set_point.advance(seconds)
             tip = np.append(set_point.position, table.height_at(set_point.position) + cell.clearance)

@@ -3,6 +3,7 @@
 from phys2real.files import Record
 from phys2real.objects.pusher import Pusher
 from phys2real.task.goals import GoalYaw
+from phys2real.task.obstacles import Obstacles
 
 REPLAYS_FILE = "replays.json"
 
@@ -14,6 +15,7 @@ class ListedTrial(Record):
     """Why it failed, or None for a success."""
     is_compared: bool
     """Whether it is the one trial of the first object and case that is kept for every method."""
+    obstacles: Obstacles = ()
 
 
 class TrialGroup(Record):

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model
 
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem
+from phys2real.geometry.poses import length
 from phys2real.objects.model import Point
 from phys2real.objects.outline import read_polygon
 from phys2real.objects.pusher import Pusher
@@ -20,6 +21,9 @@ USUAL_HEIGHT = 0.05
 """An obstacle whose height is not given is taken to be this high [m]. A physical arm does not accept that."""
 HEIGHT_MARGIN = 0.01
 """An obstacle counts as this much higher than it is, to allow for the arm's errors in height and tilt [m]."""
+FOREARM_CLEARANCE = 0.04
+"""Beyond the wrist, a Franka that pushes is nowhere lower than this above its flange [m]."""
+_BEYOND_REACH = 2.5
 
 
 def _checked_polygon(corners: Any) -> tuple[Point, ...]:
@@ -58,11 +62,28 @@ class Obstacle(Record):
         return max(pusher.reach(self.top + HEIGHT_MARGIN) - pusher.radius, 0.0)
 
     def keep_out(self, pusher: Pusher) -> tuple[Point, ...]:
-        """The polygon that a controller keeps off: its own, grown by the `overhang`."""
+        """The polygon that a controller keeps off: its own, grown by the `overhang`.
+
+        Where the forearm could meet it, this takes in all that lies behind it, as seen from the base.
+        """
         if not (overhang := self.overhang(pusher)):
             return self.polygon
         grown = shapely.Polygon(self.polygon).buffer(overhang, join_style="mitre", mitre_limit=1.1)
+        if reaches_forearm(self, pusher):
+            corners = shapely.get_coordinates(grown)
+            far = corners * np.maximum(_BEYOND_REACH / length(corners), 1.0)[:, None]
+            grown = shapely.multipoints(np.vstack([corners, far])).convex_hull
         return tuple(shapely.orient_polygons(grown).exterior.coords[:-1])
+
+
+def reaches_forearm(obstacle: Obstacle, pusher: Pusher) -> bool:
+    """Whether it is too tall for the arm to reach over."""
+    return obstacle.top + HEIGHT_MARGIN > pusher.length + FOREARM_CLEARANCE
+
+
+def tallest(obstacles: Sequence[Obstacle]) -> float:
+    """The greatest of their heights [m], or zero."""
+    return max((each.top for each in obstacles), default=0.0)
 
 
 type Obstacles = Annotated[tuple[Obstacle, ...], Field(max_length=MAX_OBSTACLES)]

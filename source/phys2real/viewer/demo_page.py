@@ -17,8 +17,10 @@ from phys2real.objects.importing.units import Unit
 from phys2real.objects.model import PushObject, built_in_objects, load_object
 from phys2real.objects.outline import flat_object
 from phys2real.runs.run import Run
+from phys2real.task.obstacles import Layout
 from phys2real.text import printable
 from phys2real.viewer.demo_table import DemoTable
+from phys2real.viewer.obstacle_editor import ObstacleEditor
 from phys2real.viewer.serving import as_html
 from phys2real.viewer.table_scene import LEGEND, TableScene, face_table
 
@@ -126,7 +128,7 @@ class DemoPage:
         self._scene.shows_push_map = self._shows_map.value
         self._scene.show(moment)
         belief = "This method has no belief." if moment.belief is None else f"Believed: {moment.belief}"
-        state = "At the goal." if table.has_arrived else "Pushing."
+        state = "At the goal." if table.has_arrived else table.problem or "Pushing."
         self._status.content = as_html(
             f"{table.setting.obj.name}: {state}", moment.place, moment.error, belief, "Simulated, on the planar engine."
         )
@@ -148,7 +150,8 @@ class DemoPage:
                 gui.add_slider("Goal yaw [°]", -180.0, 180.0, 1.0, 0.0),
             ]
             self._wanders = gui.add_checkbox("New goals", True)
-        self._method = gui.add_dropdown("Method", [*BUILT_IN_METHODS, "probe"], initial_value=DEFAULT_METHOD)
+        self._editor = ObstacleEditor(self._server, self._place_obstacles, self._queued)
+        self._method = gui.add_dropdown("Method", [*BUILT_IN_METHODS, "probe", "mpc"], initial_value=DEFAULT_METHOD)
         self._shows_map = gui.add_checkbox("Push map", True)
         gui.add_html(LEGEND)
         self._handle = self._server.scene.add_transform_controls(
@@ -159,7 +162,9 @@ class DemoPage:
         self._method.on_update(self._queued(lambda: self.table.use_method(self._method.value)))
         self._upload.on_upload(self._queued(self._begin_import))
         knock.on_click(self._queued(lambda: self.table.knock()))
-        self._handle.on_update(self._queued(self._follow_handle))
+        # Among obstacles each goal takes some planning, so only the one that is let go of counts.
+        self._handle.on_update(self._queued(lambda: self.table.obstacles or self._follow_handle()))
+        self._handle.on_drag_end(self._queued(self._follow_handle))
         self._handle.on_drag_end(self._queued(self._show_goal))
         for slider in self._goal:
             slider.on_update(self._queued(self._follow_sliders))
@@ -180,12 +185,19 @@ class DemoPage:
         if self._scene is not None:
             self._scene.remove()
         self._scene = TableScene(self._server, "/table", self.table.setting)
+        self._editor.clear()
         region = 100 * np.array(self.table.setting.obj.com_region)
         for slider, values, value in zip(self._weight, region.T, 100 * self.table.com, strict=True):
             slider.min = math.floor(10 * values.min()) / 10
             slider.max = math.ceil(10 * values.max()) / 10
             slider.value = round(value, 1)
         self._show_goal()
+        self._say("")
+
+    def _place_obstacles(self, obstacles: Layout) -> None:
+        assert self._scene is not None
+        self.table.set_obstacles(obstacles)
+        self._scene.show_obstacles(obstacles)
         self._say("")
 
     def _move_weight(self) -> None:
@@ -197,6 +209,7 @@ class DemoPage:
         if math.isfinite(x + y + yaw):
             self._wanders.value = False
             self.table.set_goal(x, y, yaw)
+            self._say("")
 
     def _follow_handle(self) -> None:
         w, _, _, z = self._handle.wxyz

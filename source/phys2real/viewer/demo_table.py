@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,21 @@ import shapely
 
 from phys2real.dynamics.feet import ELLIPSOID, Mechanics
 from phys2real.dynamics.kernel import push_arrays
+from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.prior import shape_prior
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.obstacles import ROD_MARGIN
 from phys2real.geometry.poses import rotate, to_base_frame, within
 from phys2real.methods.controller import Controller
 from phys2real.methods.registry import find_method
+from phys2real.methods.routing.navigator import require_route
+from phys2real.methods.routing.search import NoRouteError
 from phys2real.objects.model import PushObject
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import require_room
 from phys2real.task.goals import nearest_goal
+from phys2real.task.obstacles import Layout
 from phys2real.viewer.moments import Moment, Setting, pushing_tip
 
 START = (0.5, 0.2, 1.2)
@@ -48,6 +54,7 @@ class DemoTable:
         region = shapely.Polygon(obj.com_region)
         farthest = max(obj.com_region, key=lambda corner: corner[1])
         self.com: Array = 0.3 * np.array(region.centroid.coords[0]) + 0.7 * np.array(farthest)
+        self.obstacles: Layout = ()
         self.use_method(method)
 
     @property
@@ -55,7 +62,8 @@ class DemoTable:
         method = self._controller.definition
         has_belief = method.is_scored or method.prior != "ignored"
         belief = self._controller.belief if has_belief else None
-        return Moment(self.pose, pushing_tip(self._rod), self._nearest_goal, belief, self.com, np.array(self._path))
+        moment = Moment(self.pose, pushing_tip(self._rod), self._nearest_goal, belief, self.com, np.array(self._path))
+        return moment._replace(route=self._controller.route)
 
     @property
     def has_arrived(self) -> bool:
@@ -68,8 +76,10 @@ class DemoTable:
         if find_method(method).prior == "truth":
             prior = Belief(self.com.tolist(), (0.002, 0.002))
         self._controller = Controller(self._run, prior, method)
-        self._controller.reset(self.goal)
+        self._controller.reset(self.goal, self.obstacles)
         self.method = method
+        self.problem = ""
+        """Why the rod stands still, if the obstacles leave no route."""
         self._velocity: Array = np.zeros(2)
         self._until_step = 0.0
         self._since_step: list[tuple[float, ...]] = []
@@ -77,15 +87,25 @@ class DemoTable:
     def set_goal(self, x: float, y: float, yaw: float) -> None:
         """Head for the nearest goal that the rod can push the object to."""
         x, y = self._run.settings.goal_area.nearest(x, y)
-        self.goal = np.array([x, y, math.remainder(yaw, math.tau)])
-        self._controller.set_goal(self.goal)
+        goal = np.array([x, y, math.remainder(yaw, math.tau)])
+        self._controller.set_goal(goal)
+        self.goal = goal
 
     def draw_goal(self) -> None:
-        """Head for a new goal, across the table from the object."""
+        """Head for a new goal across the table from the object, if the one that is drawn has a route."""
         side = -math.copysign(1, self.pose[1])
-        self.set_goal(
-            self._random.uniform(0.45, 0.6), side * self._random.uniform(0.08, 0.22), self._random.uniform(-3, 3)
-        )
+        goal = self._random.uniform(0.45, 0.6), side * self._random.uniform(0.08, 0.22), self._random.uniform(-3, 3)
+        with suppress(NoRouteError):
+            if self.obstacles:
+                require_route(self._run, self.obstacles, self.pose, goal)
+            self.set_goal(*goal)
+
+    def set_obstacles(self, obstacles: Layout) -> None:
+        """Go on among these. One that is put on the object, the rod or the goal is refused."""
+        if not self._is_clear(self.pose, obstacles) or self._meets(shapely.Point(self._rod), obstacles):
+            raise InputError("The object or the rod is there. Put the obstacle elsewhere.")
+        self._controller.set_obstacles(obstacles)
+        self.obstacles = obstacles
 
     def move_weight(self, x: float, y: float) -> None:
         """Put the centre of mass as near to this point of the object as it can be. What was learned is forgotten."""
@@ -101,7 +121,8 @@ class DemoTable:
             pose = np.array(
                 [*self._run.settings.goal_area.nearest(x, y), self.pose[2] + self._random.uniform(-angle, angle)]
             )
-            if self._footprint(pose).distance(shapely.Point(self._rod)) > self.setting.pusher.radius:
+            is_off_rod = self._footprint(pose).distance(shapely.Point(self._rod)) > self.setting.pusher.radius
+            if is_off_rod and self._is_clear(pose, self.obstacles):
                 self.pose = pose
                 self._since_step = []
                 return
@@ -125,6 +146,13 @@ class DemoTable:
     def _footprint(self, pose: Array) -> shapely.Polygon:
         return shapely.Polygon(to_base_frame(self.setting.obj.outline, pose))
 
+    def _is_clear(self, pose: Array, obstacles: Layout) -> bool:
+        return not self._meets(self._footprint(pose).convex_hull, obstacles)
+
+    def _meets(self, shape: shapely.Geometry, obstacles: Layout) -> bool:
+        room = self.setting.pusher.radius + ROD_MARGIN
+        return any(shape.dwithin(shapely.Polygon(each.polygon), room) for each in obstacles)
+
     def _clear_of_object(self, point: Array) -> Array:
         ring = self._footprint(self.pose).convex_hull.buffer(0.03).exterior.segmentize(0.01)
         spots = [spot for spot in ring.coords if self._run.workspace.contains(*spot)]
@@ -135,7 +163,12 @@ class DemoTable:
 
     def _step(self) -> None:
         period = self._controller.period
-        target = self._controller.step(self._tracked(), self._rod, self._since_step or None)
+        try:
+            target = np.array(self._controller.step(self._tracked(), self._rod, self._since_step or None))
+            self.problem = ""
+        except NoRouteError as error:
+            target = self._rod
+            self.problem = str(error)
         self._velocity = (target - self._rod) / period
         self._until_step = period
         self._since_step = []

@@ -16,6 +16,7 @@ from phys2real.objects.model import ASSETS, COLOURED_FILE, MESH_FILE
 from phys2real.objects.prism import extrude
 from phys2real.objects.pusher import Pusher
 from phys2real.robot.fr3 import FLANGE_OFFSET, link_poses, pushing_posture
+from phys2real.task.obstacles import Layout
 from phys2real.viewer.moments import Setting
 
 type Colour = tuple[int, int, int]
@@ -24,6 +25,7 @@ FRANKA_LOOKS = ASSETS / "fr3" / "looks.npz"
 OBJECT: Colour = (217, 125, 54)
 TABLE: Colour = (196, 201, 206)
 FLOOR: Colour = (70, 78, 90)
+OBSTACLE: Colour = (95, 105, 125)
 GOAL: Colour = (0, 158, 115)
 PATH: Colour = (70, 70, 80)
 BELIEF: Colour = (0, 114, 178)
@@ -115,6 +117,11 @@ def object_mesh(setting: Setting) -> trimesh.Trimesh:
         plain = trimesh.Trimesh(plain.vertices, plain.faces).simplify_quadric_decimation(face_count=_MOST_FACES)
     mesh = with_creases(plain or extrude(shapely.Polygon(setting.obj.outline), setting.obj.height))
     return trimesh.Trimesh(mesh.vertices, mesh.faces, vertex_colors=OBJECT, process=False)
+
+
+def obstacle_meshes(obstacles: Layout) -> list[trimesh.Trimesh]:
+    """Each as a prism on the table."""
+    return [with_creases(extrude(shapely.Polygon(each.polygon), each.top)) for each in obstacles]
 
 
 def _segments(points: Array, z: float) -> Array:

@@ -12,6 +12,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import pose_error
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
+from phys2real.task.obstacles import Layout
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Setting:
     folder: Path | None
     """Where the object's mesh is. Without one, it is drawn as a prism."""
     pusher: Pusher
+    obstacles: Layout = ()
 
 
 class Moment(NamedTuple):
@@ -36,6 +38,8 @@ class Moment(NamedTuple):
     """(2,), in the object's frame."""
     path: Array = np.empty((0, 2))
     """(n, 2): where the pusher has been."""
+    route: Array | None = None
+    """(n, 3): the poses along which the object is to pass the obstacles."""
 
     @property
     def place(self) -> str:

@@ -104,6 +104,9 @@ def _model(setting: Setting, width: int, height: int) -> Any:
 
     world.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=(0, 0, -0.3), size=(30, 30, 30), rgba=_rgba(looks.FLOOR))
 
+    for obstacle in looks.obstacle_meshes(setting.obstacles):
+        _add_mesh(spec, world, obstacle, rgba=_rgba(looks.OBSTACLE))
+
     backward = trimesh.unitize(np.subtract(looks.EYE, looks.LOOK_AT))
     right = trimesh.unitize(np.cross((0, 0, 1), backward))
     widening = max(1.0, 1.25 * height / width)

@@ -1,6 +1,6 @@
 """The trials that a folder from `eval` or `deploy` holds, ready to be replayed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -116,8 +116,9 @@ def _evaluated(folder: Path) -> list[Replay]:
             if (folder / trial.log).is_file():
                 verdict = "success" if trial.cause is None else f"failure ({trial.cause})"
                 log = folder / trial.log
+                table = replace(setting, obstacles=trial.obstacles)
                 trials.append(
-                    Replay(trial.title, verdict, not trial.cause, log, setting, group.goal_yaw, trial.is_compared)
+                    Replay(trial.title, verdict, not trial.cause, log, table, group.goal_yaw, trial.is_compared)
                 )
     return trials
 
@@ -131,7 +132,7 @@ def _deployed(folder: Folder) -> tuple[list[Replay], bool]:
             verdict="success" if trial.success else f"failure ({trial.stop})",
             success=trial.success,
             log=folder.log(trial.number),
-            setting=setting,
+            setting=replace(setting, obstacles=trial.obstacles),
             goal_yaw="exact",  # the log holds the nearest goal already
             true_com=trial.true_com,
         )

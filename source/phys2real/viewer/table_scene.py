@@ -9,6 +9,7 @@ from phys2real.estimation.belief import Belief
 from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
 from phys2real.geometry.arrays import Array
 from phys2real.robot.frames import planar_transform
+from phys2real.task.obstacles import Layout
 from phys2real.viewer import looks
 from phys2real.viewer.moments import Moment, Setting
 
@@ -94,6 +95,23 @@ class TableScene:
         self._map = scene.add_line_segments(self._map_name, _NO_LINES, looks.PATH)
         self._belief: Belief | None = None
         self._path_end = np.full(3, np.inf)
+        self._route = scene.add_line_segments(
+            f"{name}/route", _NO_LINES, np.divide(looks.GOAL, 255) ** _GAMMA, thickness=0.003
+        )
+        self._shown_route: Array | None = None
+        self._obstacles: list[viser.MeshHandle] = []
+        self.show_obstacles(setting.obstacles)
+
+    def show_obstacles(self, obstacles: Layout) -> None:
+        """Put these in place of those that are shown."""
+        for handle in self._obstacles:
+            handle.remove()
+        self._obstacles = [
+            self._server.scene.add_mesh_simple(
+                f"{self._root.name}/obstacle{index}", mesh.vertices, mesh.faces, color=looks.OBSTACLE
+            )
+            for index, mesh in enumerate(looks.obstacle_meshes(obstacles))
+        ]
 
     def show(self, moment: Moment) -> None:
         """Move everything to where it is at this moment."""
@@ -108,6 +126,7 @@ class TableScene:
                 self._weight.position = (*moment.true_com.tolist(), self.setting.obj.height)
             self._show_belief(moment.belief)
             self._show_path(moment.path)
+            self._show_route(moment.route)
 
     def remove(self) -> None:
         self._root.remove()
@@ -125,6 +144,12 @@ class TableScene:
             self._map = self._server.scene.add_line_segments(self._map_name, points, colours, thickness=0.006)
         self._ring.visible = belief is not None
         self._map.visible = belief is not None and self.shows_push_map
+
+    def _show_route(self, route: Array | None) -> None:
+        self._route.visible = route is not None
+        if route is not None and (self._shown_route is None or not np.array_equal(route, self._shown_route)):
+            self._shown_route = route
+            self._route.points = looks.path_segments(route[:, :2]).astype(np.float32)
 
     def _show_path(self, path: Array) -> None:
         self._path.visible = len(path) > 1

@@ -20,7 +20,7 @@ _TRIED = np.array(
         (0.0, 0.0, 1.5, 0.45),
     ]
 )
-"""The mechanics that are tried: the CoM's x and y in sigmas, the support in radii of gyration, and the rod's friction."""
+"""The mechanics tried: the CoM's x and y in sigmas, the support in radii of gyration, and the rod's friction."""
 _WIDEST_SIGMA = 0.5
 """In radii of gyration."""
 _OTHER_MOVES = np.array(

@@ -104,7 +104,7 @@ class Arm:
         Ctrl-C and SIGTERM go straight on to the arm's process, and come back as its stop reason. If the controller
         raises, the trial stops as `policy_error`, and a `Phys2RealError` follows once its record is written.
         """
-        controller.reset(request.corrected(request.goals[0]))
+        controller.reset(request.corrected(request.goals[0]), controller.obstacles)
         goal_index = 0
         since_step: list[Status] = []
         received: list[int] = []

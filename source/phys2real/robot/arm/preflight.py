@@ -6,15 +6,18 @@ import numpy as np
 
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import Pose, within
+from phys2real.geometry.poses import Pose, to_base_frame, within
 from phys2real.robot.approach import landing_spot
 from phys2real.robot.arm.fingers import read_opening, require_closed
 from phys2real.robot.arm.realtime import realtime_problem
 from phys2real.robot.arm.station import Station
+from phys2real.robot.cell import DepthSettings
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.messages import Check, Readiness
 from phys2real.robot.safety import STILL_TOLERANCE, Stop
-from phys2real.robot.trackers.depth_messages import Inspect, Locate
+from phys2real.robot.suiting import require_reach
+from phys2real.robot.trackers.depth_messages import Inspect, Locate, Survey
+from phys2real.task.obstacles import Obstacle
 
 FIRST_POSE_SECONDS = 3.0
 """The tracker has this long to give its first pose."""
@@ -63,12 +66,13 @@ def preflight(station: Station, period: float) -> Readiness:
         checks.append(_check_tracker(station, period))
         pose = station.watch.check(station.state.time)
         checks.append(_check_object(station, pose))
+        checks += _check_obstacles(station, pose)
         x, y = landing_spot(station.cell, station.solid, pose, station.state.tip[:2]).tolist()
     except Stop as stop:
         return Readiness([*checks, Check(stop.reason, "failed", stop.detail)])
     except InputError as error:
         return Readiness([*checks, Check("cell", "failed", str(error))])
-    return Readiness(checks, pose, (x, y))
+    return Readiness(checks, pose, (x, y), station.cell.obstacles)
 
 
 def _check_real_time(station: Station) -> Check:
@@ -180,3 +184,20 @@ def _check_object(station: Station, pose: Pose) -> Check:
     if not workspace.contains(x, y):
         raise InputError(f"The object is {where}, outside the workspace. Put it {workspace.describe()}.")
     return Check("object", "ok", where)
+
+
+def _check_obstacles(station: Station, pose: Pose) -> list[Check]:
+    """Take in what else a depth camera sees. There is no check on a table that has none."""
+    stated = station.stated_cell
+    seen: tuple[Obstacle, ...] = ()
+    if isinstance(stated.tracker, DepthSettings) and stated.tracker.sees_obstacles:
+        seen = station.camera.call(Survey(to_base_frame(station.solid.outline, pose), stated.obstacles))
+    station.cell = stated.with_obstacles(seen)
+    if not station.cell.obstacles:
+        return []
+    require_reach(station.cell, station.obj, stated.workspace)
+    parts = [f"{len(stated.obstacles)} given"] * bool(stated.obstacles)
+    for number, obstacle in enumerate(seen, start=len(stated.obstacles) + 1):
+        x, y = np.mean(obstacle.polygon, axis=0)
+        parts.append(f"number {number} seen at ({x:.2f}, {y:z.2f}), {100 * obstacle.top:.0f} cm high")
+    return [Check("obstacles", "ok", "; ".join(parts))]

@@ -19,12 +19,13 @@ from phys2real.robot.messages import Showing
 from phys2real.robot.policy_link import PolicyLink
 from phys2real.robot.safety import Stop
 from phys2real.robot.trackers.depth_messages import FetchStills
+from phys2real.task.obstacles import tallest
 
 PLACES = ((0.25, 0.0), (0.25, 0.45), (0.7, 0.35), (0.75, 0.0), (0.7, -0.35), (0.25, -0.45))
 """Where the rod is shown: the share of the way from the workspace's inner edge to its outer, and the bearing [rad]."""
 LEAST_SPREAD = 0.2
 HEIGHTS = (0.16, 0.05)
-"""Of its tip above the table that the cell file states, in turn [m]."""
+"""Of its tip above the table that the cell file states, or above its tallest obstacle, in turn [m]."""
 LEAN = math.radians(15)
 """It leans by this to either side in turn. An upright rod would say nothing of the camera's height."""
 SETTLING_SECONDS = 0.3
@@ -32,6 +33,10 @@ SETTLING_SECONDS = 0.3
 STILL_SECONDS = 3.0
 """The camera has this long to deliver a still picture."""
 SIGN_OF_LIFE_SECONDS = 0.05
+
+
+def _floor(cell: Cell) -> float:
+    return cell.table_height + tallest(cell.obstacles)
 
 
 def _spots(cell: Cell) -> list[Array]:
@@ -47,7 +52,7 @@ def _spots(cell: Cell) -> list[Array]:
 def require_room_to_show(cell: Cell) -> None:
     """Refuse a cell in which the arm cannot reach the poses, or in which they are too close to fix the camera."""
     spots = np.array(_spots(cell))
-    flange = cell.table_height + cell.rod.length
+    flange = _floor(cell) + cell.rod.length
     inner, outer = comfortable_reach(flange + min(HEIGHTS), flange + max(HEIGHTS))
     reaches = np.linalg.norm(spots, axis=1)
     if reaches.min() < inner or reaches.max() > outer:
@@ -61,11 +66,11 @@ def require_room_to_show(cell: Cell) -> None:
 def plan_showing(cell: Cell, tip: Array, rotation: Rotation) -> list[Leg]:
     """The legs from `tip` (3,) and `rotation`: up, to each place to show the rod at, and upright again."""
     here = Waypoint.above(tip[:2], tip[2])
-    stops = [("lifting", here._replace(height=max(here.height, cell.table_height + max(HEIGHTS))), rotation)]
+    stops = [("lifting", here._replace(height=max(here.height, _floor(cell) + max(HEIGHTS))), rotation)]
     for index, spot in enumerate(_spots(cell)):
         # About the line from the base, a lean costs the arm none of its reach.
         lean = Rotation.from_rotvec((-1) ** index * LEAN * np.append(spot / np.linalg.norm(spot), 0.0))
-        stops.append(("showing", Waypoint.above(spot, cell.table_height + HEIGHTS[index % 2]), lean * UPRIGHT))
+        stops.append(("showing", Waypoint.above(spot, _floor(cell) + HEIGHTS[index % 2]), lean * UPRIGHT))
     stops.append(("righting", stops[-1][1], UPRIGHT))
 
     legs = []

@@ -25,7 +25,9 @@ class Station:
 
     def __init__(self, request: Connect, simulator: Connection | None) -> None:
         self.host = request.host
+        self.stated_cell = request.cell
         self.cell = request.cell
+        """The same, with the obstacles that a depth camera saw at the last preflight."""
         self.table = Table(self.cell.table_height) if request.calibration is None else request.calibration.table
         self.known_object = request.obj
         self._has_no_mesh = request.obj is None

@@ -16,7 +16,9 @@ from phys2real.robot.depth.modelling import ShapeLearner
 from phys2real.robot.depth.mounting import Mounting
 from phys2real.robot.depth.seen_object import SeenObject
 from phys2real.robot.depth.surface import Surface
+from phys2real.robot.depth.survey import survey
 from phys2real.robot.depth.view import Sight
+from phys2real.task.obstacles import Layout, Obstacle
 
 STILL_FRAMES = 8
 """A still picture is the median of this many frames."""
@@ -96,6 +98,11 @@ class Observer:
                 self._follower = follower
                 return
         raise InputError(self._why_not_found(finding, sight))
+
+    def other_things(self, pushed: Array, given: Layout) -> tuple[Obstacle, ...]:
+        """What the still picture shows beside the `given` obstacles and the object, whose corners are `pushed`."""
+        view = self.mounting.sight(self.still(), self._joints).whole()
+        return survey(view, self._region, shapely.Polygon(pushed), given)
 
     def see(self, frame: DepthFrame, joints: Array) -> Finding | None:
         """Take in a frame and the arm's joint angles (7,) at its capture. There is a finding while it is following."""

@@ -30,6 +30,7 @@ SPELL_EVERY = 3.0
 """A planted `blink` or `glitch` comes once in this many seconds of pushing."""
 GLITCH_SECONDS = 0.5
 """A planted `glitch` lasts this long."""
+BOX_SIZE = (0.06, 0.06, 0.05)
 _OF_MARKERS = {"glitch", "position_noise", "yaw_noise", "offset_x", "offset_y", "marker_x", "marker_y", "marker_yaw"}
 _OF_CAMERAS = {"camera_x", "camera_y", "camera_z", "camera_pitch", "depth_scale", "copies", "shiny", "plain", "frozen"}
 
@@ -64,6 +65,8 @@ class Flaws(Record):
     start_x: float | None = Field(None, ge=0, le=1)
     start_y: float | None = Field(None, ge=-1, le=1)
     start_yaw: float | None = Field(None, ge=-6.3, le=6.3)
+    box_x: float | None = Field(None, ge=0, le=1)
+    box_y: float | None = Field(None, ge=-1, le=1)
     camera_x: float = Field(0.0, ge=-0.3, le=0.3)
     camera_y: float = Field(0.0, ge=-0.3, le=0.3)
     camera_z: float = Field(0.0, ge=-0.3, le=0.3)
@@ -80,6 +83,13 @@ class Flaws(Record):
         if unsuited:
             remedy = "is for a tracker of markers" if has_depth_camera else "needs --tracker depth"
             raise InputError(f"--plant {unsuited[0]} {remedy}. Leave it out.")
+
+    @property
+    def box(self) -> tuple[float, float] | None:
+        """Where a box of `BOX_SIZE` stands, of which the controller is not told."""
+        if self.box_x is None and self.box_y is None:
+            return None
+        return 0.5 if self.box_x is None else self.box_x, self.box_y or 0.0
 
     @property
     def offset(self) -> Offset:

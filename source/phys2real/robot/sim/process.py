@@ -67,6 +67,7 @@ class World:
         self._is_paused = staging.is_paused
         self._travel = 0.0
         self._moved_at = 0.0
+        self._has_touched = False
         self._planned_fault = staging.fault
         self._fault: Fault | None = None
         self._fault_at: float | None = None
@@ -77,7 +78,9 @@ class World:
         x, y = robot_from_object[:2, 3].tolist()
         tip_x, tip_y, tip_z = self._tip.tolist()
         pose = (x, y, yaw_of(robot_from_object))
-        return Truth(pose, (tip_x, tip_y, tip_z), self.server.motions, self._fault_at, self._moved_at)
+        return Truth(
+            pose, (tip_x, tip_y, tip_z), self.server.motions, self._fault_at, self._moved_at, self._has_touched
+        )
 
     def step(self) -> None:
         """Advance by `STEP`, and wait for the client's command if one is in control."""
@@ -90,6 +93,7 @@ class World:
             server.trip(CARTESIAN_REFLEX)
         self._steps += 1
         if self._steps % round(FRAME_SECONDS / STEP) == 0:
+            self._has_touched |= physics.is_touching
             self._follow_rod()
             self._update_fault()
             is_pushing = self._travel > FAULT_TRAVEL

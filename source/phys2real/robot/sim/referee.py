@@ -55,10 +55,11 @@ class Referee:
         tolerances = deployment.tolerances
         met = sum(bool(within(*pair, tolerances.success)) for pair in pairs)
         tightly_met = sum(bool(within(*pair, tolerances.tight)) for pair in pairs)
-        ran_its_course = trial.stop in ("settled", "time_limit")
+        has_touched = self._director.truth().has_touched
+        ran_its_course = trial.stop in ("settled", "time_limit") and not has_touched
         distance, angle = pose_error(*pairs[-1])
         x, y, yaw = moved(np.array(endings[max(endings)]), self._told_frame).tolist()
-        outcome = {
+        outcome: dict[str, object] = {
             "true_end": (x, y, math.remainder(yaw, math.tau)),
             "position_error": float(distance),
             "yaw_error": float(angle),
@@ -66,6 +67,8 @@ class Referee:
             "success": ran_its_course and met == len(goals),
             "tight": ran_its_course and tightly_met == len(goals),
         }
+        if has_touched and trial.stop != "touched":
+            outcome["detail"] = f"{trial.detail} The simulator saw a touch of an obstacle.".strip()
         return trial.model_copy(update=outcome)
 
     def _against_goal(self, pose: Pose, goal: Pose, deployment: Deployment) -> tuple[Array, Array]:

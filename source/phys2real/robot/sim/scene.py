@@ -17,9 +17,11 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, polar
 from phys2real.objects import hand
 from phys2real.objects.model import PushObject
+from phys2real.objects.prism import convex_pieces, extrude
 from phys2real.robot.cell import Cell
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.robot.frames import transform
+from phys2real.robot.sim.faults import BOX_SIZE
 from phys2real.robot.sim.staging import Staging
 from phys2real.robot.table import MIDDLE
 
@@ -31,6 +33,7 @@ _SLIDING = 0  # among a geom's coefficients of friction
 _SOLE_HEIGHT = 1e-4
 _BROAD_SOLE = 0.002  # m²
 _FOOT_RADIUS = 0.001
+_ASIDE = (5.0, 5.0)
 CABLE_ANCHOR = (0.1, -0.9)
 """A planted cable pulls the object towards this point of the table [m]."""
 _BIAS_WAVELENGTH = 0.8
@@ -123,6 +126,18 @@ def _add_object(scene: ET.Element, obj: PushObject, colliders: Sequence[Array]) 
                 ET.SubElement(body, "geom", type="sphere", size=_text(_FOOT_RADIUS), pos=_text(position))
 
 
+def _add_obstacles(scene: ET.Element, cell: Cell) -> None:
+    """The cell's own, and a box for `Flaws.box` to place."""
+    body = ET.SubElement(_find(scene, "worldbody"), "body", name="obstacles", pos=_text([0, 0, cell.table_height]))
+    for number, obstacle in enumerate(cell.obstacles):
+        for index, piece in enumerate(convex_pieces(shapely.Polygon(obstacle.polygon))):
+            name = f"obstacle{number}-{index}"
+            ET.SubElement(_find(scene, "asset"), "mesh", name=name, vertex=_text(extrude(piece, obstacle.top).vertices))
+            ET.SubElement(body, "geom", type="mesh", mesh=name)
+    box = ET.SubElement(_find(scene, "worldbody"), "body", name="box", mocap="true", pos=_text([*_ASIDE, 0]))
+    ET.SubElement(box, "geom", type="box", size=_text(np.divide(BOX_SIZE, 2)), pos=_text([0, 0, BOX_SIZE[2] / 2]))
+
+
 def _strip_visuals(scene: ET.Element) -> None:
     """Remove what is only for looks, which takes seconds to load."""
     for parent in scene.iter():
@@ -154,6 +169,7 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
     ET.SubElement(_find(scene, "option"), "flag", midphase="disable")
     _fit_pusher(scene, cell)
     _add_object(scene, obj, colliders)
+    _add_obstacles(scene, cell)
     return simulator
 
 
@@ -170,6 +186,7 @@ class CellPhysics:
         self._flange = self.data.body(f"{_PREFIX}hand")
         self._tip = self.data.site("tip")
         self._is_pusher = self.model.geom_bodyid == self._flange.id
+        self._is_obstacle = np.isin(self.model.geom_bodyid, [self.model.body(name).id for name in ("obstacles", "box")])
         self._armature = self.model.dof_armature.copy()
         self._joint_friction = self.model.dof_frictionloss[_ARM].copy()
         self._extra_weight = np.zeros(3)
@@ -194,6 +211,11 @@ class CellPhysics:
     def robot_from_object(self) -> Array:
         """The object's true pose (4, 4)."""
         return transform(self._object.xpos, Rotation.from_quat(self._object.xquat, scalar_first=True))
+
+    @property
+    def is_touching(self) -> bool:
+        """Whether the object, or any part of the arm, is in contact with an obstacle."""
+        return bool(self._is_obstacle[self.data.contact.geom].any())
 
     def stage(self, staging: Staging) -> None:
         """Set the physical parameters, and put the object and the arm in place, at rest."""
@@ -222,6 +244,7 @@ class CellPhysics:
         data.joint("object").qpos[:] = (x, y, table.height_at(np.array([x, y])), *orientation)
         data.qpos[_ARM] = pushing_posture((tip_x, tip_y), tip_z + self._cell.rod.length)
         data.qvel[:] = 0.0
+        data.mocap_pos[model.body("box").mocapid] = (*(staging.flaws.box or _ASIDE), table.height)
         self._extra_weight = staging.flaws.extra_mass * model.opt.gravity
         self.shove_rod((0.0, 0.0, 0.0))
         self._tension = staging.flaws.cable * staging.table_friction * staging.mass * -model.opt.gravity[2]

@@ -78,6 +78,8 @@ class Truth:
     """When the planted fault began, or None if it has not."""
     moved_at: float
     """When the rod last moved faster than 1 cm/s."""
+    has_touched: bool = False
+    """Whether the object or the arm has been in contact with an obstacle since the cell was staged."""
 
 
 def standard_staging(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import Point
 from phys2real.robot.trackers.sighting import Sighting
+from phys2real.task.obstacles import Layout
 
 if TYPE_CHECKING:  # the arm's process only passes these on, and does without their libraries
     from phys2real.robot.depth.frame import DepthCamera
@@ -60,6 +61,16 @@ class Inspect:
 @dataclass(frozen=True)
 class Locate:
     """Asks to find or learn the object in the still picture. The reply is its envelope's corners, in its own frame."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Asks what else is on the table in a still picture. The reply is a tuple of `Obstacle`s."""
+
+    pushed: Array
+    """(corners, 2): where the object is."""
+    given: Layout
+    """The obstacles that are known already."""
 
 
 @dataclass(frozen=True)

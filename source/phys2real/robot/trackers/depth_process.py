@@ -61,6 +61,8 @@ class _Service:
                 observer.locate()
                 assert observer.surface is not None
                 return tuple(observer.surface.envelope.exterior.coords[:-1])
+            case messages.Survey(pushed, given):
+                return observer.other_things(pushed, given)
             case messages.Describe():
                 return pickle.dumps(observer.seen_object())
             case messages.FetchStills():
