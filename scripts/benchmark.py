@@ -15,6 +15,7 @@ BENCHMARKS = {
     "objects": Benchmark("any_object.held_out", "the run `any` on household objects and letters"),
     "pusht": Benchmark("any_object.pusht", "the run `any` in gym-pusht, by that environment's own rule"),
     "diffusion": Benchmark("diffusion", "the method `diffusion` from the human Push-T demonstrations, in gym-pusht"),
+    "mpc": Benchmark("mpc", "the method `mpc` on the standard trial, its cost, and its tuning"),
     "obstacles": Benchmark("obstacles", "the run `any` in generated clutter and at gates, and the cost of planning"),
     "controller": Benchmark("any_object.cost", "the time that `Controller` takes to load a new outline, and to step"),
     "filter": Benchmark("filter", "the filter's accuracy on real pushes, and its cost"),

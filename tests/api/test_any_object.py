@@ -83,7 +83,9 @@ def test_beside_a_run_of_one_object_it_takes_that_object():
 
 @pytest.mark.slow
 def test_generated_shapes_train_into_a_run_that_is_then_fitted_to_one_object(capfd, tiny):
-    assert main(["train", "any", *tiny, "--episodes", "1", "--task", task_file("trial.seconds = 1")]) == 0
+    among = ["--obstacle-iterations", "1"]
+    assert main(["train", "any", *tiny, "--episodes", "1", "--task", task_file("trial.seconds = 1"), *among]) == 0
+    assert {"policy-obstacles", "dr-obstacles"} < Run.open("runs/any").info.graphs.keys()
     assert Run.open("runs/any").info.command.startswith("phys2real train any ")
     assert main(["train", "hammer", "--from", "runs/any", "--finetune-iterations", "1", *tiny[4:]]) == 0
     fitted = Run.open("runs/hammer")
@@ -115,6 +117,7 @@ def test_several_objects_train_into_one_run_that_keeps_them(capfd, caplog, tiny)
         (["eval", "any", "--object", "hammer", "--task", "task.toml"], "too small for hammer"),
         (["eval", "any", "--object", "hammer", "tblock", "--sweep"], "one object"),
         (["train", "tblock", "hammer", "--num-envs", "1"], "Raise --num-envs"),
+        (["train", "tblock", "--obstacle-iterations", "5"], "--from any"),
         (["train", "any", "tblock"], "goes alone"),
         (["train", "any", "--from", "tblock"], "only ever push tblock"),
         (["train", "tblock", "hammer", "--twin", "twin.json"], "one object"),

@@ -26,6 +26,12 @@ def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
         x, y = page.text(r"At the goal.*Object at \((0\.5[456]\d), (0\.0[234]\d)\)").groups()
         assert math.dist((float(x), float(y)), (0.55, 0.03)) < 0.011
 
+        page.page.get_by_role("button", name="Add an obstacle").click()
+        page.enter("Block y [m]", -0.3)
+        page.page.wait_for_function("document.querySelector('textarea').value.includes('-0.32]')")
+        page.enter("Block y [m]", 0.03)
+        page.text("The object or the rod is there", "message")
+
         def upload(name, content):
             file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
             page.page.locator("input[type=file]").set_input_files(file)

@@ -1,7 +1,8 @@
 """An action-chunking diffusion policy on state (Chi et al., 2023), learned from demonstrations of one object.
 
 To suit a CPU and few demonstrations, it differs from the published one. The denoiser is a small MLP, it sees and acts
-in the object's frame, each demonstration's goal is where its object ended, and a symmetric object's are also mirrored.
+in the object's frame, it is told a goal that is given to each sample in hindsight, and a symmetric object's
+demonstrations are also mirrored.
 """
 
 import copy
@@ -25,8 +26,12 @@ from phys2real.objects.model import PushObject
 
 NOISE_LEVELS = 100
 DENOISING_STEPS = 10
-BATCH = 256
-_WIDTH = 256
+BATCH = 384
+EARLY_GOAL_SHARE = 0.4
+"""This share of the samples has for its goal some pose on the way, and not the last. They teach the last millimetres."""
+_EARLY_GOAL_STEPS = 30
+"""How many steps ahead such a pose is, on average."""
+_WIDTH = 192
 _BLOCKS = 4
 _LEARNING_RATE = 3e-3
 _AVERAGING = 0.998
@@ -65,10 +70,10 @@ class Observation(nn.Module):
             limit_length(rod / self._size, 5.0),
             normal,
             *((gap / scale).tanh() for scale in (0.4, 2.0)),
-            *(limit_length(way / (scale * self._size), 1.0) * 2 for scale in (0.2, 1.0, 5.0)),
+            *(limit_length(way / (scale * self._size), 1.0) * 2 for scale in (0.06, 0.25, 1.0, 5.0)),
             2 * turn.sin(),
             turn.cos(),
-            2 * (turn / 0.2).tanh(),
+            *(2 * (turn / scale).tanh() for scale in (0.06, 0.25)),
             *(limit_length(5 * move / self._size, 3.0) for move in (rod_move, slide)),
             (5 * spin).tanh(),
         ]
@@ -147,21 +152,21 @@ def learn(
     """Train for so many gradient `steps`, and return the `Sampler` as an ONNX graph. `show` is told the progress."""
     torch.manual_seed(seed)
     observation = Observation(obj)
-    histories, goals, chunks = _samples(obj, demonstrations, chunking.planned)
-    features = observation(histories, goals)
+    samples = _Samples(obj, demonstrations, chunking.planned)
+    histories, goals, chunks = samples.draw(4096)
     spread = chunks.square().mean(dim=(0, 2)).sqrt()[:, None] + 1e-6
-    denoiser = Denoiser(features.shape[1], chunking.planned)
+    denoiser = Denoiser(observation(histories, goals).shape[1], chunking.planned)
     average = copy.deepcopy(denoiser)
     matrices = [layer.weight for layer in denoiser.blocks.modules() if isinstance(layer, nn.Linear)]
     optimiser = Muon(denoiser.parameters(), matrices)
     scheduler = _scheduler()
 
     for step in range(steps):
-        batch = torch.randint(len(chunks), (BATCH,))
-        clean = chunks[batch] / spread
+        histories, goals, chunks = samples.draw(BATCH)
+        clean = chunks / spread
         noise = torch.randn_like(clean)
         level = torch.randint(NOISE_LEVELS, (BATCH,))
-        predicted = denoiser(scheduler.add_noise(clean, noise, level), level, features[batch])
+        predicted = denoiser(scheduler.add_noise(clean, noise, level), level, observation(histories, goals))
         loss = (predicted - scheduler.get_velocity(clean, noise, level)).square().mean()
         denoiser.zero_grad()
         loss.backward()
@@ -174,27 +179,35 @@ def learn(
     return _to_onnx(Sampler(observation, average, spread, chunking.executed), histories[:3], goals[:3], chunks[:3])
 
 
-def _samples(obj: PushObject, demonstrations: Sequence[Demonstration], planned: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For every step: it and the one before (n, 2, 5), the goal (n, 3), and the next targets (n, planned, 2).
+class _Samples:
+    """All the steps of the demonstrations, end to end."""
 
-    Those are from the rod, in the object's frame.
-    """
-    parts = []
-    for pose, rod, target in demonstrations:
-        rows = np.arange(len(pose))[:, None]
-        history = np.hstack([pose, rod])[(rows + np.array([-1, 0])).clip(min=0)]
-        ahead = target[(rows + np.arange(planned)).clip(max=len(pose) - 1)]
-        parts.append((history, pose[[-1] * len(pose)], rotate(ahead - rod[:, None], -pose[:, 2:])))
-    histories, goals, chunks = (
-        torch.tensor(np.concatenate(each), dtype=torch.float32) for each in zip(*parts, strict=True)
-    )
-    if not _is_symmetric(obj):
-        return histories, goals, chunks
-    return (
-        torch.cat([histories, histories * _MIRROR]),
-        torch.cat([goals, goals * _MIRROR[:3]]),
-        torch.cat([chunks, chunks * _MIRROR[3:]]),
-    )
+    def __init__(self, obj: PushObject, demonstrations: Sequence[Demonstration], planned: int) -> None:
+        rows = torch.tensor(np.vstack(list(map(np.hstack, demonstrations))), dtype=torch.float32)
+        self._states, self._targets = rows.split([5, 2], dim=1)
+        lengths = torch.tensor([len(each.pose) for each in demonstrations])
+        self._first = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
+        self._last = (lengths.cumsum(0) - 1).repeat_interleave(lengths)
+        self._planned = planned
+        self._is_symmetric = _is_symmetric(obj)
+
+    def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """For random steps: the one before and it (n, 2, 5), a goal (n, 3), and the next targets (n, planned, 2).
+
+        Those are from the rod, in the object's frame. They stand still from the step at which the goal was reached.
+        """
+        now = torch.randint(len(self._states), (count,))
+        ahead = torch.empty(count).geometric_(1 / _EARLY_GOAL_STEPS).long()
+        end = torch.where(torch.rand(count) < EARLY_GOAL_SHARE, (now + ahead).minimum(self._last[now]), self._last[now])
+        states = self._states[now]
+        histories = torch.stack([self._states[(now - 1).maximum(self._first[now])], states], dim=1)
+        steps = now[:, None] + torch.arange(self._planned)
+        targets = torch.where(
+            (steps < end[:, None])[..., None], self._targets[steps.minimum(end[:, None])], self._states[end, None, 3:]
+        )
+        chunks = rotate(targets - states[:, None, 3:], -states[:, 2:3])
+        signs = torch.where((torch.rand(count, 1) < 0.5) & self._is_symmetric, _MIRROR, 1.0)
+        return histories * signs[:, None], self._states[end, :3] * signs[:, :3], chunks * signs[:, None, 3:]
 
 
 def _is_symmetric(obj: PushObject) -> bool:

@@ -22,7 +22,7 @@ PIXELS_IN_CELL = 5
 """Routes are searched on cells that are this many pixels wide."""
 MOST_CELLS = 8000
 """A workspace whose bounds would hold more cells than this gets larger ones."""
-_RIM_SPACING = 0.008
+_RIM_SPACING = 0.006
 _MILLIMETRE = 0.001
 
 

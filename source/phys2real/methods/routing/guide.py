@@ -31,6 +31,8 @@ class Guide:
     def goal_ahead(self, pose: Array) -> Array:
         """The goal (3,) for an object that is now at `pose` (3,)."""
         apart = separation(self.route, pose, self._chart.lever)
+        if self._goal == len(self.route) - 1 and apart[-1] < _LEAST_LEAD:
+            return self.route[-1]
         if apart.min() > STRAYING and not self._can_reach_goal(pose):
             if (route := self._routes.trace(pose)) is not None:
                 self._take(route)

@@ -18,6 +18,8 @@ from phys2real.task.goals import FREE
 from phys2real.task.obstacles import Layout
 from phys2real.task.scene import Frame
 
+_AT_REST = 1e-4
+
 type Limit = Callable[[Array, Array], Array]
 """A function that brings the targets (n, 2) of rods at (n, 2) within a step and the workspace."""
 
@@ -97,6 +99,8 @@ class Navigator:
         for table, routes in enumerate(self._routes):
             if self._guides[table] is None:
                 targets[table] = rods[table]
+                continue
+            if length(targets[table] - rods[table]) < _AT_REST:
                 continue
             chart = routes.chart
             centre = chart.of_centroid(poses[table])

@@ -115,7 +115,7 @@ class RouteMap:
         region = chart.workspace.region
         inside = (shapely.distance(region.exterior, centres) * shapely.contains(region, centres))[..., None]
         cramped = (chart.radius + 2 * chart.rod_radius + 0.01 - inside).clip(min=0.0) / _COMFORTABLE_GAP
-        price = 1 + np.square(_COMFORTABLE_GAP / gap.clip(min=ROUTE_GAP)) + 3 * np.square(cramped)
+        price = 1 + np.square(_COMFORTABLE_GAP / gap.clip(min=ROUTE_GAP)) + 6 * np.square(cramped)
         return np.where((gap >= ROUTE_GAP) & (inside >= _EDGE_GAP), price, np.inf)
 
     def _can_push(self, rod_fits: np.ndarray, heading: Array) -> np.ndarray:

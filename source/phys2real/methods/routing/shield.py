@@ -7,9 +7,11 @@ from phys2real.dynamics.kernel import push_arrays
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import rotate
 from phys2real.methods.routing.chart import Chart
+from phys2real.methods.routing.search import separation
 
-OBJECT_MARGIN = 0.008
-"""No push may be expected to leave less than this between the object and an obstacle [m]."""
+OBJECT_MARGIN = 0.007
+ERROR_SHARE = 0.25
+"""A push may narrow the gap to an obstacle only to that margin [m], and this share of how far it moves the object."""
 _TRIED = np.array(
     [
         (1.0, 0.0, 0.7, 0.2),
@@ -21,6 +23,7 @@ _TRIED = np.array(
     ]
 )
 """The mechanics tried: the CoM's x and y in sigmas, the support in radii of gyration, and the rod's friction."""
+_STILL = 1e-4
 _WIDEST_SIGMA = 0.5
 """In radii of gyration."""
 _OTHER_MOVES = np.array(
@@ -51,8 +54,13 @@ class Shield:
         ends = np.vstack([so_far[-1], targets])
         ways = np.stack([(so_far[-1] + ends) / 2, ends], axis=1)
         paths = np.concatenate([np.broadcast_to(so_far, (len(ends), *so_far.shape)), ways], axis=1)
-        gaps = chart.gap(chart.of_centroid(self._outcomes(pose, paths, mean, sigma))).min(axis=-1)
-        return (gaps[1:] >= np.minimum(gaps[0], OBJECT_MARGIN)).all(axis=1)
+        poses = chart.of_centroid(self._outcomes(pose, paths, mean, sigma))
+        gaps = chart.gap(poses)
+        motion = separation(poses[1:], poses[0], chart.lever)
+        needed = np.minimum(gaps[0], OBJECT_MARGIN + ERROR_SHARE * motion)
+        # Nearer than the margin, gaps are too coarse to compare, and must be seen to widen.
+        needed += chart.pixel * (gaps[0] < OBJECT_MARGIN / 2)
+        return ((gaps[1:] >= needed) | (motion < _STILL)).all(axis=(1, 2))
 
     def _outcomes(self, pose: Array, paths: Array, mean: Array, sigma: Array) -> Array:
         """The poses (k, tried, 2, 3) at the last two points of each path (k, points, 2)."""

@@ -1,0 +1,125 @@
+"""The arm's own guards against obstacles, and obstacles in the simulated cell."""
+
+import math
+
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import phys2real
+from phys2real import InputError, Obstacle, Phys2RealError
+from phys2real.objects.pusher import WRIST_REACH
+from phys2real.robot.approach import plan_approach
+from phys2real.robot.cell import EXAMPLE_CELL, read_cell
+from phys2real.robot.fence import Fence
+from phys2real.robot.fr3 import pushing_posture
+from phys2real.robot.frames import UPRIGHT
+from phys2real.robot.safety import SetPoint, Stop, check_obstacles
+from phys2real.robot.table import Table
+
+HOOK = [(0.45, 0.0), (0.6, 0.0), (0.6, 0.1), (0.599, 0.1), (0.599, 0.001), (0.45, 0.001)]
+POST = shapely.box(0.4, 0.28, 0.44, 0.32).exterior.coords[:-1]
+OBSTACLES = (Obstacle(polygon=HOOK, height=0.03), Obstacle(polygon=POST, height=0.14))
+BLOCK = "[[obstacles]]\npolygon = [[0.47, -0.02], [0.53, -0.02], [0.53, 0.02], [0.47, 0.02]]\n"
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.integers(1, 200)), max_size=8))
+def test_no_sequence_of_targets_takes_the_rod_or_the_wrist_into_an_obstacle(cell, outputs):
+    set_point = SetPoint((0.55, 0.05), cell.workspace, cell.limits, Fence(OBSTACLES, cell.pusher))
+    path = [set_point.position] * 2
+    for x, y, ticks in outputs:
+        for tick in range(ticks):
+            if tick % 40 == 0:
+                set_point.aim(set_point.position + np.array([x, y]), set_point.position, seconds=0.4)
+            set_point.advance(0.01)
+            path.append(set_point.position)
+    assert shapely.LineString(path).distance(shapely.Polygon(HOOK)) > cell.rod.radius
+    assert shapely.LineString(path).distance(shapely.Polygon(POST)) > cell.rod.radius + WRIST_REACH
+    assert np.linalg.norm(np.diff(path, axis=0), axis=1).max() <= 0.01 * cell.limits.speed + 1e-9
+
+
+def test_the_rod_slides_along_the_fence(cell):
+    set_point = SetPoint((0.48, 0.02), cell.workspace, cell.limits, Fence(OBSTACLES, cell.pusher))
+    set_point.aim((0.51, -0.005), set_point.position, seconds=0.4)
+    for _ in range(200):
+        set_point.advance(0.005)
+    assert set_point.position == pytest.approx((0.51, 0.014), abs=1e-3)
+
+
+@pytest.mark.parametrize("height", [0.1, 0.15, 0.35])
+def test_wherever_the_fence_allows_the_rod_the_arms_meshes_clear_the_obstacle(cell, height):
+    from phys2real.robot.sim.rendering import ArmBodies
+
+    obstacle = Obstacle(polygon=shapely.box(0.4, 0.0, 0.46, 0.06).exterior.coords[:-1], height=height)
+    fence = Fence([obstacle], cell.pusher)
+    arm = ArmBodies(cell.pusher)
+    spots = [fence.slid_out(spot) for spot in np.random.default_rng(0).uniform((0.33, -0.2), (0.76, 0.25), (150, 2))]
+    spots = [spot for spot in spots if cell.workspace.contains(*spot)]
+    assert len(spots) > 20
+    for spot in spots:
+        for body, place in arm.at(pushing_posture(spot, cell.pushing_height + cell.rod.length)):
+            points = body.hull @ place[:3, :3].T + place[:3, 3]
+            low = shapely.multipoints(points[points[:, 2] < height, :2]).convex_hull
+            assert not low.intersects(shapely.Polygon(obstacle.polygon))
+
+
+def test_the_approach_passes_over_obstacles_and_lands_beside_them(cell, tblock):
+    crowded = cell.with_obstacles(OBSTACLES)
+    _, over, down = plan_approach(
+        crowded, Table(0.0), tblock, (0.52, -0.13, 0.0), np.array([0.55, 0.05, 0.02]), UPRIGHT
+    )
+    assert min(over.start.height, over.end.height) > 0.14 + 0.03
+    assert shapely.Point(down.at(math.inf)[0][:2]).distance(shapely.Polygon(HOOK)) > cell.rod.radius + 0.01
+
+
+def test_an_object_that_reaches_an_obstacle_stops_the_arm():
+    bar = [(0.0, -0.01), (0.1, -0.01), (0.1, 0.01), (0.0, 0.01)]
+    check_obstacles(bar, (0.5, -0.05, -math.pi / 2), [shapely.Polygon(HOOK)])
+    with pytest.raises(Stop, match="obstacle 1"):
+        check_obstacles(bar, (0.5, -0.05, math.pi / 2), [shapely.Polygon(HOOK)])
+
+
+def test_a_physical_arm_needs_every_height(tmp_path):
+    (tmp_path / "cell.toml").write_text(EXAMPLE_CELL.read_text() + BLOCK)
+    with pytest.raises(InputError, match="give each obstacle its height"):
+        read_cell(tmp_path / "cell.toml")
+    (tmp_path / "task.toml").write_text(BLOCK)
+    with pytest.raises(InputError, match="has no height"):
+        phys2real.deploy("tblock", "127.0.0.1", cell=EXAMPLE_CELL, task=tmp_path / "task.toml")
+
+
+@pytest.mark.slow
+def test_the_real_client_takes_the_object_around_a_block(tmp_path):
+    (tmp_path / "cell.toml").write_text(f"{EXAMPLE_CELL.read_text()}{BLOCK}height = 0.05\n")
+    options = {"object": "tblock", "cell": tmp_path / "cell.toml", "seconds": 60, "out": tmp_path / "out"}
+    (trial,) = phys2real.deploy("any", "sim", **options).trials
+    assert trial.success and len(trial.obstacles) == 1 and trial.true_end is not None
+
+
+@pytest.mark.slow
+def test_with_no_route_the_arm_does_not_move(tmp_path):
+    (tmp_path / "task.toml").write_text("obstacles = [[[0.3, 0.0], [0.9, 0.0], [0.9, 0.01], [0.3, 0.01]]]")
+    with pytest.raises(Phys2RealError, match="There is no route"):
+        phys2real.deploy("any", "sim", object="tblock", task=tmp_path / "task.toml", out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_the_camera_supplies_a_box_that_the_controller_was_not_told_of(tmp_path):
+    options = {"object": "tblock", "tracker": "depth", "plant": ["box_x=0.5", "box_y=0"], "seconds": 1}
+    (trial,) = phys2real.deploy("any", "sim", out=tmp_path / "out", **options).trials
+    (seen,) = trial.obstacles
+    box = shapely.box(0.47, -0.03, 0.53, 0.03)
+    assert shapely.Polygon(seen.polygon).contains(box) and box.buffer(0.025).contains(shapely.Polygon(seen.polygon))
+    assert seen.height == pytest.approx(0.05, abs=0.008)
+
+
+@pytest.mark.long
+def test_the_referee_fails_a_trial_that_hits_a_box_which_nothing_saw(tmp_path):
+    (trial,) = phys2real.deploy(
+        "any", "sim", object="tblock", plant="box_x=0.5", seconds=8, out=tmp_path / "out"
+    ).trials
+    assert not trial.success and "saw a touch" in trial.detail
