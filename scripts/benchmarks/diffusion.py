@@ -54,7 +54,7 @@ def main(
     /,
     steps: int = 10_000,
     planned: int = 16,
-    executed: int = 8,
+    executed: int = 2,
     seeds: int = 500,
     first_seed: int = 0,
 ) -> None:

@@ -11,7 +11,7 @@ from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.suite import SUITE, SUITE_VERSION, suite_evaluations
 from phys2real.runs.run import Run
 
-FINGERPRINTS = {1: 0.0}
+FINGERPRINTS = {1: 494.4316}
 """For each version, the sum of all that its first trials are made of."""
 
 

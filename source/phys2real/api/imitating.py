@@ -21,7 +21,7 @@ from phys2real.runs.info import Imitation
 from phys2real.runs.run import Run
 from phys2real.terminal import Progress, note
 
-STEPS = 20_000
+STEPS = 10_000
 MAX_STEPS = 10_000_000
 
 

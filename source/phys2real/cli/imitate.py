@@ -24,7 +24,7 @@ class Imitate:
     method: str = "diffusion"
     """Or a method of your own that has a `learner`."""
     steps: int | None = None
-    """Gradient steps. If left out: 20,000, which take some minutes."""
+    """Gradient steps. If left out: 10,000, which take about 6 minutes."""
     seed: int = 0
     """Decides the weights and the batches."""
     json: bool = False

@@ -35,11 +35,11 @@ _ARRIVED = 0.012
 class Tuning(NamedTuple):
     """`scripts/benchmark.py mpc` chose these, on other seeds than it reports."""
 
-    samples: int = 96
+    samples: int = 256
     """The pushes that are tried at each step. A third of them start where the rod is."""
     draws: int = 6
     """The draws from the belief that each is tried on."""
-    lever: float = 1.5
+    lever: float = 2.5
     """An error of one radian counts as this many radii of gyration."""
     longest_stroke: float = 0.12
     """How far a push goes on after it meets the object, at most [m]."""

@@ -25,9 +25,9 @@ def detour(chart: Chart, pose: Array, rod: Array, max_step: float) -> Array | No
     shape = chart.millimetres[::PIXELS_IN_CELL, ::PIXELS_IN_CELL].shape
     centres = chart.corner + cell * np.moveaxis(np.indices(shape), 0, -1)
     is_open = chart.workspace_pixels[::PIXELS_IN_CELL, ::PIXELS_IN_CELL].copy()
-    is_open &= chart.distance(centres) >= chart.rod_radius + ROD_MARGIN
+    is_open &= chart.distance(centres) >= chart.rod_radius + 2 * ROD_MARGIN
 
-    # A wave spreads from the object until it meets the rod, which then heads for the oldest part that is near.
+    # A wave spreads from the object until it meets the rod, which then heads for the oldest part that it can see.
     from_rod = length(centres - rod)
     is_near = is_open & (from_rod <= 2 * cell)
     reached = is_open & (length(centres - pose[:2]) <= chart.radius) & ~is_near
@@ -37,5 +37,8 @@ def detour(chart: Chart, pose: Array, rod: Array, max_step: float) -> Array | No
         if reached.sum() == waves[-1].sum():
             return None
         waves.append(reached)
-    ahead = waves[max(len(waves) - 1 - int(max_step / cell), 0)]
-    return centres[ahead][from_rod[ahead].argmin()] if ahead.any() else None
+    ends = np.array(
+        [centres[wave][from_rod[wave].argmin()] for wave in waves[-1 - int(max_step / cell) :] if wave.any()]
+    )
+    is_in_sight = chart.distance(np.linspace(rod, ends, 9)[1:]).min(axis=0) >= chart.rod_radius + ROD_MARGIN
+    return ends[is_in_sight.argmax() if is_in_sight.any() else -1]

@@ -29,8 +29,8 @@ _COMFORTABLE_GAP = 0.05
 """At this gap a move costs twice what it does in the open [m]."""
 _EDGE_GAP = 0.02
 """The centroid stays this far inside the workspace [m]."""
-_JOINING_CELLS = 4
-"""A start or a goal is joined to a pose of the grid that is at most this many cells and yaws away."""
+_JOINING_CELLS = 3
+"""A start or a goal is joined to a pose of the grid that is less than this many cells and yaws away."""
 _MOVES = np.array([(x, y, 0) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y] + [(0, 0, -1), (0, 0, 1)])
 _UNREACHED = -1
 _ARRIVED = len(_MOVES)
@@ -93,7 +93,8 @@ class RouteMap:
         nodes[:, 2] %= YAWS
         nodes = nodes[is_usable[tuple(nodes.T)]]
         poses = self._origin + self._spacing * nodes
-        for index in separation(poses, pose, self.chart.lever).argsort()[:8]:
+        apart = separation(poses, pose, self.chart.lever)
+        for index in apart.argsort()[: min(8, np.sum(apart < _JOINING_CELLS * self._spacing[0]))]:
             if self.chart.gap(straight_way(pose, poses[index]))[1:].min() > 0:  # not beyond a thin wall
                 return tuple(nodes[index].tolist())
         return None

@@ -101,8 +101,7 @@ class Observer:
 
     def other_things(self, pushed: Array, given: Layout) -> tuple[Obstacle, ...]:
         """What the still picture shows beside the `given` obstacles and the object, whose corners are `pushed`."""
-        view = self.mounting.sight(self.still(), self._joints).whole()
-        return survey(view, self._region, shapely.Polygon(pushed), given)
+        return survey(self.mounting.sight(self.still(), self._joints), self._region, shapely.Polygon(pushed), given)
 
     def see(self, frame: DepthFrame, joints: Array) -> Finding | None:
         """Take in a frame and the arm's joint angles (7,) at its capture. There is a finding while it is following."""

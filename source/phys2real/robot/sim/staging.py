@@ -17,7 +17,8 @@ from phys2real.robot.approach import spots_around
 from phys2real.robot.calibration.record import Calibration, make_calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import UPRIGHT, transform
-from phys2real.robot.sim.faults import Fault, Flaws
+from phys2real.robot.sim.faults import BOX_SIZE, Fault, Flaws
+from phys2real.task.obstacles import Obstacle
 from phys2real.task.settings import Randomisation
 
 ROBOT_FROM_TRACKER = transform((0.31, -0.42, 0.015), Rotation.from_euler("ZX", (115, 90), degrees=True))
@@ -108,6 +109,11 @@ def standard_staging(
     com = (planted.get("com_x", com_x), planted.get("com_y", com_y))
     if not shapely.Polygon(obj.support).convex_hull.contains(shapely.Point(com)):
         raise InputError(f"With its centre of mass at {com}, {obj.name} would tip over. Plant one over its support.")
+
+    if flaws.box is not None:
+        half = np.divide(BOX_SIZE[:2], 2)
+        corners = shapely.box(*(flaws.box - half), *(flaws.box + half)).exterior.coords[:-1]
+        cell = cell.with_obstacles([Obstacle(polygon=corners, height=BOX_SIZE[2])])  # an operator sees it
 
     drawn = Staging(
         pose=pose,
