@@ -16,6 +16,7 @@ from phys2real import Controller, deploy
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.layouts import among_obstacles, fits_a_gate
 from phys2real.evaluation.protocol import standard_trials
+from phys2real.evaluation.trials import Batch
 from phys2real.intervals import wilson
 from phys2real.methods.cases import choose_cases
 from phys2real.methods.routing.search import plan_routes
@@ -78,10 +79,11 @@ def cost(runs: Sequence[Run], method: str, seed: int) -> None:
     steps: dict[bool, list[float]] = {True: [], False: []}
     for run in runs:
         evaluation = Evaluation(run, "planar", choose_cases(run.obj), 30.0, seed)
-        batches: list = []
+        batches: list[Batch] = []
         evaluation.measure([method], 10, "cpu", on_batch=batches.append)
         controller = Controller(run, evaluation.cases[0].prior, method)
         for episode, layout in zip(batches[0].episodes, evaluation.layouts, strict=True):
+            assert episode.goal is not None
             for has_obstacles, times in steps.items():
                 plan_routes.cache_clear()
                 began = time.perf_counter()
@@ -93,10 +95,8 @@ def cost(runs: Sequence[Run], method: str, seed: int) -> None:
                     times.append(time.perf_counter() - began)
     print(describe_cpu())
     print("Planning: median {:.2f} s; 99th percentile {:.2f} s".format(*np.percentile(planning, (50, 99))))
-    among, free = (1000 * np.percentile(times, (50, 99)) for times in steps.values())
-    print(
-        f"A step: median {among[0]:.1f} ms; 99th percentile {among[1]:.1f} ms, {among[1] / free[1]:.1f} times a free table's"
-    )
+    (median, slow), (_, free) = (1000 * np.percentile(times, (50, 99)) for times in steps.values())
+    print(f"A step: median {median:.1f} ms; 99th percentile {slow:.1f} ms, {slow / free:.1f} times a free table's")
 
 
 def main(

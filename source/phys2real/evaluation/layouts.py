@@ -59,7 +59,7 @@ def among_obstacles(run: Run, trials: Conditions, cases: int, seed: int) -> tupl
         if settings.trial.layout or settings.trial.random:
             placement = _drawn(run, rng, row)
         start[row], goal[row] = placement.start, placement.goal
-        stages = placement.start, placement.goal, *settings.trial.then
+        stages = np.array([placement.start, placement.goal, *settings.trial.then])
         for leg in itertools.pairwise(stages):
             require_route(run, placement.layout, *leg)
         rod[row] = _rod_beside(run, placement, rng)

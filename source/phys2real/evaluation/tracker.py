@@ -24,7 +24,7 @@ class Tracker:
         self._offset = conditions.offset.numpy()[:, None]
         self._random = np.random.default_rng(seed)
         self._ages = period * np.arange(moments - 1, 0, -1) / moments
-        self._earlier = np.zeros((len(true_trail), moments, 3))
+        self._earlier: Array = np.zeros((len(true_trail), moments, 3))
         # Each report shows a place among the true poses of the last two periods.
         places = np.arange(moments, 2 * moments) - conditions.pose_latency.numpy()[:, None] * moments / period
         self._before = places.astype(int).clip(0, 2 * moments - 2)[..., None]

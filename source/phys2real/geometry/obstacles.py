@@ -63,6 +63,6 @@ def stopped_short(
     return rod + move * is_reached.sum(1)[:, None]
 
 
-def unpadded(obstacles: Array) -> list[list[list[float]]]:
+def unpadded(obstacles: Array) -> list[tuple[tuple[float, float], ...]]:
     """The corners of one table's outlines (k, corners, 2), without those outlines that are padding."""
-    return [outline.tolist() for outline in obstacles if outline[0, 0] < NOWHERE[0][0]]
+    return [tuple((x, y) for x, y in outline.tolist()) for outline in obstacles if outline[0, 0] < NOWHERE[0][0]]

@@ -9,7 +9,7 @@ import copy
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -28,7 +28,7 @@ NOISE_LEVELS = 100
 DENOISING_STEPS = 10
 BATCH = 384
 EARLY_GOAL_SHARE = 0.4
-"""This share of the samples has for its goal some pose on the way, and not the last. They teach the last millimetres."""
+"""This share of the samples has for its goal a pose on the way, and not the last. They teach fine placement."""
 _EARLY_GOAL_STEPS = 30
 """How many steps ahead such a pose is, on average."""
 _WIDTH = 192
@@ -165,7 +165,7 @@ def learn(
         histories, goals, chunks = samples.draw(BATCH)
         clean = chunks / spread
         noise = torch.randn_like(clean)
-        level = torch.randint(NOISE_LEVELS, (BATCH,))
+        level: Any = torch.randint(NOISE_LEVELS, (BATCH,))  # diffusers annotates it as a legacy IntTensor
         predicted = denoiser(scheduler.add_noise(clean, noise, level), level, observation(histories, goals))
         loss = (predicted - scheduler.get_velocity(clean, noise, level)).square().mean()
         denoiser.zero_grad()

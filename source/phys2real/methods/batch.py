@@ -33,6 +33,7 @@ class BatchController:
 
     beliefs: Beliefs
     """What the last target was chosen under, or the prior before the first."""
+    _policy_goal: Array
 
     def __init__(self, run: Run, name: str) -> None:
         self.name = name

@@ -40,7 +40,7 @@ def draw_corridor(
     heading = math.atan2(*(last - first)[::-1])
     for_rod = 2 * rod_radius * rng.random()
     if rng.random() < GATE_SHARE:
-        yaw = heading + math.pi * (rng.integers(2) + 0.5) - narrowest(obj.outline).direction
+        yaw = heading + math.pi * (int(rng.integers(2)) + 0.5) - narrowest(obj.outline).direction
         ends = np.array([(*first, yaw), (*last, yaw)])
         middle = to_base_frame(hull, ends[0] + rng.uniform(0.3, 0.7) * (ends[1] - ends[0]))
         extra = for_rod * (rod_radius > 0.015)
@@ -51,7 +51,7 @@ def draw_corridor(
         ends = np.array([(*first, yaw), (*last, yaw + rng.uniform(-math.pi, math.pi) * rng.random() ** 0.5)])
         obstacles = []
         blocks = rng.integers(1, BLOCKS + 1)
-    poses = np.linspace(*ends, 12)
+    poses = np.linspace(ends[0], ends[1], 12)
     swept = shapely.multipolygons(shapely.polygons(to_base_frame(hull[None], poses[:, None])))
     for _ in range(blocks):
         direction = heading + rng.choice([-1, 1]) * rng.normal(math.pi / 2, 0.8)

@@ -163,7 +163,7 @@ class DemoPage:
         self._upload.on_upload(self._queued(self._begin_import))
         knock.on_click(self._queued(lambda: self.table.knock()))
         # Among obstacles each goal takes some planning, so only the one that is let go of counts.
-        self._handle.on_update(self._queued(lambda: self.table.obstacles or self._follow_handle()))
+        self._handle.on_update(self._queued(lambda: None if self.table.obstacles else self._follow_handle()))
         self._handle.on_drag_end(self._queued(self._follow_handle))
         self._handle.on_drag_end(self._queued(self._show_goal))
         for slider in self._goal:

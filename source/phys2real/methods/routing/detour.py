@@ -37,8 +37,7 @@ def detour(chart: Chart, pose: Array, rod: Array, max_step: float) -> Array | No
         if reached.sum() == waves[-1].sum():
             return None
         waves.append(reached)
-    ends = np.array(
-        [centres[wave][from_rod[wave].argmin()] for wave in waves[-1 - int(max_step / cell) :] if wave.any()]
-    )
+    within_a_step = waves[-1 - int(max_step / cell) :]
+    ends = np.array([centres[wave][from_rod[wave].argmin()] for wave in within_a_step if wave.any()])
     is_in_sight = chart.distance(np.linspace(rod, ends, 9)[1:]).min(axis=0) >= chart.rod_radius + ROD_MARGIN
     return ends[is_in_sight.argmax() if is_in_sight.any() else -1]

@@ -22,9 +22,12 @@ _LONGEST_TURN = 2.5
 class Guide:
     """One table's route. Poses are those of the object's centroid."""
 
+    _goal: int
+    """The index on the route of the goal that the policy has."""
+
     def __init__(self, routes: RouteMap, start: Array) -> None:
         """Raises `NoRouteError`."""
-        self._routes = routes
+        self.routes = routes
         self._chart = routes.chart
         self._take(routes.route_from(start))
 
@@ -34,7 +37,7 @@ class Guide:
         if self._goal == len(self.route) - 1 and apart[-1] < _LEAST_LEAD:
             return self.route[-1]
         if apart.min() > STRAYING and not self._can_reach_goal(pose):
-            if (route := self._routes.trace(pose)) is not None:
+            if (route := self.routes.trace(pose)) is not None:
                 self._take(route)
             apart = separation(self.route, pose, self._chart.lever)
         here = int(apart.argmin())

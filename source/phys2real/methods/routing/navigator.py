@@ -57,12 +57,16 @@ class Navigator:
         self._limit = limit
         self._rod_radius = np.array([pusher.radius])
         self._shield = Shield(np.array(run.obj.outline), run.obj.gyration_radius, pusher.radius)
+        self._guides: list[Guide | None] = [None] * len(layouts)
         self._last_rod: Array | None = None
 
     def set_goal(self, goals: Array) -> None:
-        """Plan for each table's goal pose (n, 3) or position (n, 2)."""
+        """Plan for each table's goal pose (n, 3) or position (n, 2). One whose goal stays the same keeps its route."""
         self._routes = [routes_to(self._run, *table) for table in zip(self._layouts, goals, strict=True)]
-        self._guides: list[Guide | None] = [None] * len(goals)
+        self._guides = [
+            guide if guide is not None and guide.routes is routes else None
+            for guide, routes in zip(self._guides, self._routes, strict=True)
+        ]
 
     def route(self, table: int) -> Array | None:
         """The object's poses (k, 3) along its present route."""

@@ -45,7 +45,9 @@ class Shield:
         """Targets (k, 2) to fall back on, the most like `target` first."""
         return rod + rotate(_OTHER_MOVES[:, :1] * (target - rod), _OTHER_MOVES[:, 1])
 
-    def are_safe(self, chart: Chart, pose: Array, so_far: Array, targets: Array, mean: Array, sigma: Array) -> Array:
+    def are_safe(
+        self, chart: Chart, pose: Array, so_far: Array, targets: Array, mean: Array, sigma: Array
+    ) -> np.ndarray:
         """Whether (k,) the rod may go on to each of the `targets` (k, 2), with this belief about the CoM.
 
         `pose` (3,) is the object's as it was tracked, which may be late. So the rod's last points `so_far` (j, 2) are
