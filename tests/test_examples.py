@@ -24,7 +24,7 @@ def test_the_code_on_the_page_is_that_of_the_examples(checkout):
     blocks = re.findall(
         r"\[examples/(\S+)\]\(\S+\):\n\n```\w+\n(.*?)```", (checkout / "docs/extending.md").read_text(), re.S
     )
-    assert {name for name, _ in blocks} == {path.name for path in (checkout / "examples").glob("*.*")}
+    assert {name for name, _ in blocks} == {path.name for path in (checkout / "examples").glob("*.*")} - {"gate.toml"}
     for name, code in blocks:
         assert code in (checkout / "examples" / name).read_text(), name
 

@@ -33,7 +33,7 @@ def repository(checkout, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 @pytest.mark.slow
 def test_train_and_eval_run_when_installed_elsewhere(checkout, repository, tiny, tmp_path, source):
     uv = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{checkout / '.tools/bin'}")

@@ -94,7 +94,7 @@ def test_generated_shapes_train_into_a_run_that_is_then_fitted_to_one_object(cap
         Controller.load("runs/hammer", object="tblock")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_several_objects_train_into_one_run_that_keeps_them(capfd, caplog, tiny):
     shutil.copytree(find_object("tblock"), "copy")
     options = [*tiny, "--task", task_file("trial.seconds = 1"), "--out", "both", "--json"]

@@ -64,7 +64,7 @@ def test_a_run_has_the_methods_that_its_checkpoints_allow_and_gives_their_target
             Controller.load("run", PRIOR, "fused")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_exported_teacher_is_evaluated_and_completed_by_training(capfd, log, tiny):
     assert main(["export", str(log("teacher-noise")), "--out", "run"]) == 0
     assert "model_100.pt" in capfd.readouterr().out

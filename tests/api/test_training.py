@@ -94,7 +94,7 @@ def test_weights_are_not_carried_over_to_other_observations(tblock):
         plan(tblock, Run.open("tblock"), task=Path("task.toml"))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_with_own_terms_needs_them_to_train_but_not_to_run(capfd, program, tiny, tmp_path):
     Path("task.toml").write_text("observations = ['object_frame', 'mine:radius']\n[rewards]\n'mine:radius' = 0.1")
     assert main(["train", "tblock", "--task", "task.toml", "--out", "run", *tiny]) == 0
@@ -168,7 +168,7 @@ def wandb_records(path):
             start += padding
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_each_phase_is_logged_to_wandb_offline_and_no_key_is_stored(program, monkeypatch, tiny, tmp_path):
     key = "0123456789" * 4
     for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "API_KEY": key}.items():

@@ -175,7 +175,7 @@ sys.exit(main())
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_machines_gather_different_experience_keep_equal_weights_and_only_the_first_writes(torchrun, train):
     script = Path("rank.py").resolve()
     script.write_text(RECORDING_RANK)
@@ -198,7 +198,7 @@ def test_two_machines_gather_different_experience_keep_equal_weights_and_only_th
         assert len(list((first / "run/tensorboard" / phase.name).iterdir())) == 1
 
 
-@pytest.mark.parametrize(("victim", "phase"), [("1", "teacher"), ("0", "students")])
+@pytest.mark.parametrize(("victim", "phase"), [("1", "teacher"), pytest.param("0", "students", marks=pytest.mark.long)])
 @pytest.mark.slow
 def test_a_killed_rank_ends_the_job_with_a_checkpoint_that_resumes(torchrun, train, victim, phase):
     length = {"teacher": ["--teacher-iterations", "60"], "students": ["--student-iterations", "3"]}[phase]

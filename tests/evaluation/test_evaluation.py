@@ -178,7 +178,7 @@ def test_runs_are_paired_on_the_same_trials_and_only_training_seeds_are_pooled(c
     assert "Pooled over training seeds" in Path(found["report"]).read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_changes_each_factor_and_the_filter_survives_a_wrong_prior(tmp_path, capfd):
     options = ["--methods", "dr", "vlm", "filter", "--scenarios", "top", "--episodes", "16", "--seconds", "16"]
     assert main(["eval", "tblock", "--sweep", *options, "--out", str(tmp_path / "out"), "--json"]) == 0

@@ -39,6 +39,11 @@ def test_the_shipped_run_takes_the_hammer_through_drawn_layouts(tmp_path, layout
     assert 'fill="#6b7280"' in evaluated.report.read_text()
 
 
+def test_the_examples_gate_is_passed(checkout, tmp_path):
+    task = (checkout / "examples/gate.toml").read_text()
+    assert evaluate(tmp_path, task, object="hammer", methods="dr", episodes=4, seconds=50).results[0].successes >= 3
+
+
 def test_a_controller_that_takes_obstacles_is_given_them(tmp_path, own_module):
     own_module(
         "wrapped", "from phys2real import Controller\nmake = lambda run, prior: Controller.load(run, prior, 'vlm')"

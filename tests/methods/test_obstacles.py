@@ -8,7 +8,7 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phys2real import Belief, Controller, InputError, Method, Obstacle, register_method
+from phys2real import Belief, Controller, InputError, Method, Obstacle
 from phys2real.geometry.poses import to_base_frame
 from phys2real.methods.routing.navigator import require_route
 from phys2real.methods.routing.search import ROUTE_GAP
@@ -115,7 +115,8 @@ class Puppet:
         return frame.pusher + Puppet.move
 
 
-register_method("puppet", Method(policy=Puppet))
+puppet = Method(policy=Puppet)
+PUPPET = f"{__name__}:puppet"
 MAZE = [
     [(0.4, 0.0), (0.6, 0.0), (0.6, 0.1), (0.58, 0.1), (0.58, 0.02), (0.4, 0.02)],
     [(0.45, 0.05), (0.56, 0.045), (0.45, 0.052)],
@@ -128,7 +129,7 @@ MAZE = [
     st.lists(st.tuples(st.floats(-1, 1) | st.floats(-0.05, 0.05), st.floats(-0.2, 0.2), st.integers(1, 6)), max_size=12)
 )
 def test_no_sequence_of_policy_outputs_takes_the_target_into_an_obstacle(run, moves):
-    controller = Controller(run, PRIOR, "puppet")
+    controller = Controller(run, PRIOR, PUPPET)
     controller.reset((0.45, -0.4, 0.0), MAZE)
     solid = shapely.union_all(list(map(shapely.Polygon, MAZE)))
     rod = (0.42, 0.06)
@@ -144,7 +145,7 @@ def test_a_push_that_would_drive_the_object_into_an_obstacle_is_held_back(run):
     Puppet.move = (0.0, -0.04)
     moves = []
     for top in (0.1, 0.2):
-        controller = Controller(run, PRIOR, "puppet")
+        controller = Controller(run, PRIOR, PUPPET)
         controller.reset((0.5, 0.4, math.pi / 2), [box(0.4, top - 0.03, 0.6, top)])
         moves.append(0.29 - controller.step(START, (0.5, 0.29))[1])
     assert moves[0] > 0.039 and moves[1] < 0.02  # the gap is 12 cm, and then 2
@@ -152,7 +153,7 @@ def test_a_push_that_would_drive_the_object_into_an_obstacle_is_held_back(run):
 
 def test_a_rod_beyond_a_wall_finds_its_own_way_to_the_object(run):
     Puppet.move = (0.0, 0.04)
-    controller = Controller(run, PRIOR, "puppet")
+    controller = Controller(run, PRIOR, PUPPET)
     controller.reset((0.5, 0.4, math.pi / 2), [box(0.2, 0.08, 0.68, 0.1)])
     rod = (0.45, 0.0)
     for _ in range(13):

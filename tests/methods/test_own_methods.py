@@ -141,7 +141,7 @@ def test_an_installed_package_adds_a_method_through_its_entry_point(tmp_path):
     assert oracle.belief.mean == (0.0, 0.061)
     with pytest.raises(Phys2RealError, match="'wild' gave a belief's mean"):
         wild.step((0.5, 0.2, 1), (0.4, 0.3))
-    with pytest.raises(InputError, match="filter, probe, oracle, wild"):
+    with pytest.raises(InputError, match="probe, mpc, diffusion, oracle, wild"):
         Controller.load("tblock", PRIOR, "orakel")
 
 

@@ -44,6 +44,7 @@ def scripted(controller, choose):
     """The controller, with its targets replaced by `choose(rod)`."""
     return SimpleNamespace(
         reset=controller.reset,
+        obstacles=(),
         step=lambda pose, rod, between: choose(rod),
         prior=PRIOR,
         belief=PRIOR,

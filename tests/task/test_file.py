@@ -26,8 +26,9 @@ def test_the_example_holds_the_defaults_and_every_key_that_users_set():
         "correction",
         "focus",
         "frame",
+        "obstacles",
         "variety",
-    }  # a twin, and `train any`
+    }  # of a twin or of `train any`, or only there as a comment
 
 
 def test_the_examples_commented_keys_are_usable(read):
@@ -35,7 +36,9 @@ def test_the_examples_commented_keys_are_usable(read):
         line.removeprefix("# ") if re.match(r"# (\w+ = |\[)", line) else line
         for line in EXAMPLE_TASK.read_text().splitlines()
     ]
-    settings = read("\n".join(lines))
+    assert read("\n".join(line for line in lines if not line.startswith("then"))).trial.layout == "clutter"
+    settings = read("\n".join(line for line in lines if not line.startswith("layout")))
+    assert len(settings.obstacles) == 1
     assert (settings.goals.reach, len(settings.trial_goals), settings.variety) == ((0.40, 0.66), 3, Variety())
 
 

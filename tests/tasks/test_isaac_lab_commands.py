@@ -79,7 +79,7 @@ def test_own_terms_go_through_isaac_labs_train_and_export_to_an_evaluation_and_a
     assert trial.stop == "time_limit"
 
 
-@pytest.mark.parametrize("learner", ["teacher", "students"])
+@pytest.mark.parametrize("learner", ["teacher", pytest.param("students", marks=pytest.mark.long)])
 def test_isaac_labs_own_train_and_play_take_a_released_checkpoint(program, released, tmp_path, learner):
     options = ["--task", TASK, *ON_THE_CPU]
     if learner == "students":

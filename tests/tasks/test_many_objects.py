@@ -200,6 +200,7 @@ def test_shapes_that_cannot_be_trained_on_are_refused(override, cause):
         PushEnv(task_cfg(override))
 
 
+@pytest.mark.long
 def test_isaac_labs_own_train_makes_a_run_that_takes_any_object(program, tmp_path):
     program("isaaclab", "train", "--task", TASK, *ONE_ITERATION, cwd=tmp_path)
     (teacher,) = tmp_path.glob("logs/rsl_rl/phys2real_any_teacher/*/model_*.pt")

@@ -145,7 +145,7 @@ def test_on_real_pushes_the_twin_beats_the_default(cli, real_data):
     assert (stored["format_version"], stored["pusher_radius"]) == (2, 0.001)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_fine_tuning_in_a_twin_corrects_the_tracker_and_is_compared_with_the_old_run(cli, run_copy, tblock):
     write_json(Path("twin.json"), twin_of(tblock, [FAILURE], offset_x=0.04).model_dump())
     found = cli("train", "tblock", "--from", run_copy, "--twin", "twin.json", "--out", "new", *FINE_TUNING)

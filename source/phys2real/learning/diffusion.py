@@ -44,7 +44,7 @@ class Chunking(NamedTuple):
     """How many control steps the policy plans at once, and how many of those it carries out."""
 
     planned: int = 8
-    executed: int = 2
+    executed: int = 1
 
 
 class Observation(nn.Module):

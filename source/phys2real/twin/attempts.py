@@ -58,6 +58,8 @@ def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, Trial]:
 def _logs(paths: Sequence[Path], setup: TrainingSetup) -> Iterator[tuple[Path, Trial | None]]:
     """Each log that the files and folders hold, with its trial's record if it is from `deploy`."""
     for path in paths:
+        if len(paths) > 1 and path.is_dir() and is_companion_file(path):
+            continue
         trials = _deployed_trials(path, setup)
         if path.is_dir():
             files = {file for file in path.iterdir() if file.suffix.lower() == ".csv" and not is_companion_file(file)}

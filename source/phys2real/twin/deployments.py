@@ -18,6 +18,7 @@ HAND_WARNING = (
 )
 _TRIAL_LOG = re.compile(r"trial-\d{3}\.csv")
 _OTHER_FILE = re.compile(r"(approach|truth)-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html")
+_OTHER_FOLDER = re.compile(r"object|frames-\d{3}")
 
 
 def deployment_folder(path: Path) -> Folder | None:
@@ -32,7 +33,9 @@ def deployment_folder(path: Path) -> Folder | None:
 
 
 def is_companion_file(path: Path) -> bool:
-    """Whether the file is named like one of those that `deploy` writes beside the trials' logs."""
+    """Whether the file or folder is named like one of those that `deploy` writes beside the trials' logs."""
+    if path.is_dir():
+        return _OTHER_FOLDER.fullmatch(path.name) is not None and not any(path.glob("*.csv"))
     return _OTHER_FILE.fullmatch(path.name) is not None
 
 

@@ -113,6 +113,7 @@ def test_a_length_overrules_the_sheet_and_repeats_no_stage(studio, scanned, scan
     assert "prior.json was added or changed" in scan(out="again", status=2) and (studio / "again/prior.json").exists()
 
 
+@pytest.mark.long
 def test_a_mask_painted_over_repeats_only_what_follows_and_a_small_print_is_allowed_for(studio, scanned, scan):
     original = (path := studio / scanned["masks"] / "003.png").read_bytes()
     Image.new("RGBA", WALK.size, "white").save(path)

@@ -79,7 +79,10 @@ class Follower:
             match = judge(registration, registration.refined(start, most_lean=PUSHED_LEAN))
             if match.confidence < LEAST_CONFIDENCE:  # it may only have moved farther than a fine fit reaches
                 registration = Registration(self.surface, registration.view, match.pose)
-                match = judge(registration, registration.refined(start, COARSE_SCALES, PUSHED_LEAN))
+                rough = registration.refined(start, COARSE_SCALES, PUSHED_LEAN)
+                # After a large turn, that fit has run out of steps, and has compared the wrong sides.
+                registration = Registration(self.surface, registration.view, rough)
+                match = judge(registration, registration.refined(rough, COARSE_SCALES, PUSHED_LEAN))
             if match.confidence >= LEAST_CONFIDENCE:
                 finding = self._accept(registration, match)
                 self._motion[:3] = (self._pose - last)[:3]
