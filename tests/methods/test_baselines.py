@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from phys2real import Belief, Controller, InputError
+from phys2real import Belief, Controller, InputError, evaluate, imitate
 from phys2real.cli.main import main
 from phys2real.episodes.demonstrations import Demonstration, demonstrations_of
 from phys2real.episodes.episode import Episode
@@ -68,3 +68,15 @@ def test_too_few_or_motionless_demonstrations_are_refused(episodes, message):
 def test_a_log_with_no_targets_shows_where_the_rod_went_in_the_next_period():
     shown, *_ = demonstrations_of([pushed(0.2)] * 10, 0.4)
     assert (shown.target - shown.rod)[:-1] == pytest.approx(np.tile([0.02, 0.0], (len(shown.rod) - 1, 1)))
+
+
+def test_imitate_takes_of_an_evaluation_only_recorded_successes_of_its_object(tmp_path):
+    options = {"methods": "dr", "scenarios": "top", "episodes": 10, "seconds": 1}
+    for record, obj, message in (
+        (False, "tblock", "--record"),
+        (True, "hammer", "not of hammer"),
+        (True, "tblock", "No trial"),
+    ):
+        evaluated = evaluate("tblock", record=record, out=tmp_path / f"{record}-{obj}", **options)
+        with pytest.raises(InputError, match=message):
+            imitate(evaluated.folder, object=obj, out=tmp_path / "run")

@@ -159,3 +159,8 @@ def test_a_rod_beyond_a_wall_finds_its_own_way_to_the_object(run):
     for _ in range(13):
         rod = controller.step(START, rod)
     assert rod[1] > 0.11
+
+
+def test_a_goal_that_only_an_obstacles_height_blocks_says_so(run):
+    with pytest.raises(InputError, match="at 50 cm, obstacle 1 is taken to be 14 cm wider all round for the wrist"):
+        Controller(run, PRIOR, "vlm").reset(GOAL, [Obstacle(polygon=box(0.47, -0.1, 0.53, -0.09), height=0.5)])

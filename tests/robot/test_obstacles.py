@@ -82,7 +82,7 @@ def test_an_object_that_reaches_an_obstacle_stops_the_arm():
         check_obstacles(bar, (0.5, -0.05, math.pi / 2), [shapely.Polygon(HOOK)])
 
 
-def test_a_physical_arm_needs_every_height(tmp_path):
+def test_an_arm_needs_every_height(tmp_path):
     (tmp_path / "cell.toml").write_text(EXAMPLE_CELL.read_text() + BLOCK)
     with pytest.raises(InputError, match="give each obstacle its height"):
         read_cell(tmp_path / "cell.toml")
@@ -101,7 +101,7 @@ def test_the_real_client_takes_the_object_around_a_block(tmp_path):
 
 @pytest.mark.slow
 def test_with_no_route_the_arm_does_not_move(tmp_path):
-    (tmp_path / "task.toml").write_text("obstacles = [[[0.3, 0.0], [0.9, 0.0], [0.9, 0.01], [0.3, 0.01]]]")
+    (tmp_path / "task.toml").write_text("[[obstacles]]\npolygon = [[0.3, 0], [0.9, 0], [0.9, 0.01]]\nheight = 0.05")
     with pytest.raises(Phys2RealError, match="There is no route"):
         phys2real.deploy("any", "sim", object="tblock", task=tmp_path / "task.toml", out=tmp_path / "out")
     assert not (tmp_path / "out").exists()

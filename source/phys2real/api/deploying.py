@@ -50,7 +50,7 @@ from phys2real.robot.suiting import fit_cell, require_suited
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
 from phys2real.task.goals import GoalYaw, is_position_alone
-from phys2real.task.obstacles import Layout, Obstacle
+from phys2real.task.obstacles import Layout
 from phys2real.terminal import note
 from phys2real.viewer.live import live_page
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
@@ -188,7 +188,7 @@ def deploy(
     simulated = is_simulated(robot)
     cell_file = None if cell is None else Path(cell)
     found_cell = find_cell(robot, cell_file, run.settings.pusher, tracker)
-    found_cell = found_cell.with_obstacles(_with_heights(run.settings.obstacles, simulated))
+    found_cell = found_cell.with_obstacles(_with_heights(run.settings.obstacles))
     camera = CameraOptions(on_table, point, mass, save_object, vision, record_frames)
     is_unknown = found_cell.has_depth_camera and object is None and run.info.takes_any_object
     camera.check(found_cell.has_depth_camera, simulated, is_unknown, has_prior=not (prior is None and scenario is None))
@@ -359,11 +359,11 @@ def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequenc
     return controller
 
 
-def _with_heights(obstacles: Layout, simulated: bool) -> list[Obstacle]:
+def _with_heights(obstacles: Layout) -> Layout:
     """A task's obstacles, as a cell takes them."""
-    if not simulated and any(each.height is None for each in obstacles):
+    if any(each.height is None for each in obstacles):
         raise InputError("An obstacle in the task has no height. Give it one, so that the arm can keep clear of it.")
-    return [each.model_copy(update={"height": each.top}) for each in obstacles]
+    return obstacles
 
 
 def _checked_goal(goal: Sequence[float]) -> Pose:

@@ -12,14 +12,19 @@ from phys2real.api.options import require_seed
 from phys2real.episodes.demonstrations import demonstrations_of
 from phys2real.episodes.log_reading import read_log, require_log_count
 from phys2real.errors import InputError
+from phys2real.evaluation.records import LOGS_FOLDER
 from phys2real.files import new_folder, require_free, require_writable, write_whole
 from phys2real.geometry.offsets import without_offset
 from phys2real.methods.registry import find_method
-from phys2real.objects.digest import outline_digest
+from phys2real.objects.digest import outline_digest, same_outline
+from phys2real.objects.model import PushObject
 from phys2real.plugins import load
+from phys2real.robot.records import SETTINGS_FILE
 from phys2real.runs.info import Imitation
+from phys2real.runs.replay_list import REPLAYS_FILE
 from phys2real.runs.run import Run
 from phys2real.terminal import Progress, note
+from phys2real.viewer.replays import read_replays
 
 STEPS = 10_000
 MAX_STEPS = 10_000_000
@@ -68,7 +73,7 @@ def imitate(
     if folder.resolve().is_relative_to(base.folder.resolve()):
         raise InputError(f"{folder} is inside the run that is copied into it. Choose another --out.")
 
-    read_logs = [read_log(path, obj.gyration_radius, in_full=True) for path in _log_files(logs)]
+    read_logs = [read_log(path, obj.gyration_radius, in_full=True) for path in _log_files(logs, obj)]
     for warning in [warning for log in read_logs for warning in log.warnings][:5]:
         note(f"Warning: {warning}")
     episodes = [episode for log in read_logs for episode in log.episodes]
@@ -96,17 +101,28 @@ def imitate(
     return Imitated(folder, method, imitation)
 
 
-def _log_files(logs: str | Path | Sequence[str | Path]) -> list[Path]:
-    """A folder stands for the trials' logs anywhere in it, or else for its own CSV files."""
-    files = []
-    for path in map(Path, [logs] if isinstance(logs, str | os.PathLike) else logs):
-        if not path.is_dir():
-            files.append(path)
-            continue
-        trials = sorted((path / "logs" if (path / "logs").is_dir() else path).rglob("trial-*.csv"))
-        found = trials or sorted(path.glob("*.[cC][sS][vV]"))
-        if not found:
-            raise InputError(f"{path} holds no push log. Give CSV files, or a folder from `eval --record` or `deploy`.")
-        files += found
+def _log_files(logs: str | Path | Sequence[str | Path], obj: PushObject) -> list[Path]:
+    paths = map(Path, [logs] if isinstance(logs, str | os.PathLike) else logs)
+    files = [file for path in paths for file in (_logs_in(path, obj) if path.is_dir() else [path])]
     require_log_count(len(files))
     return list(dict.fromkeys(files))
+
+
+def _logs_in(folder: Path, obj: PushObject) -> list[Path]:
+    """Of `eval` and `deploy`, the trials that succeeded with this object; and else all the CSV files."""
+    if (folder / REPLAYS_FILE).is_file() and not (folder / LOGS_FOLDER).is_dir():
+        raise InputError(f"{folder} keeps only a few trials to replay. Run that `eval` again with --record.")
+    if not ((folder / REPLAYS_FILE).is_file() or (folder / SETTINGS_FILE).is_file()):
+        if files := sorted(folder.glob("*.[cC][sS][vV]")):
+            return files
+        raise InputError(f"{folder} holds no push log. Give CSV files, or a folder from `eval --record` or `deploy`.")
+    trials = read_replays(folder).trials
+    own = [trial for trial in trials if same_outline(trial.setting.obj, obj)]
+    if not own:
+        raise InputError(f"{folder} is of {trials[0].setting.obj.name}, and not of {obj.name}. Give that object.")
+    successes = [trial.log for trial in own if trial.success]
+    if not successes:
+        raise InputError(f"No trial in {folder} succeeded. Give demonstrations that reach their goals.")
+    if len(successes) < len(own):
+        note(f"Leaving out {len(own) - len(successes)} trial(s) of {folder} that failed.")
+    return successes

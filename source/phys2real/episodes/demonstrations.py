@@ -42,7 +42,7 @@ def demonstrations_of(episodes: Sequence[Episode], period: float) -> list[Demons
     counted = f"The logs hold {len(episodes)} episode(s)"
     if len(moving) < len(episodes):
         counted += f", and the object moves in {f'only {len(moving)}' if moving else 'none'} of them"
-    raise InputError(f"{counted}. Give at least {LEAST_DEMONSTRATIONS} in which it is pushed to a goal; 100 is usual.")
+    raise InputError(f"{counted}. Give at least {LEAST_DEMONSTRATIONS} that reach a goal; 100 is usual.")
 
 
 def _at_steps(episode: Episode, period: float) -> Demonstration:

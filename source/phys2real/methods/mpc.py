@@ -20,6 +20,7 @@ from phys2real.methods.estimators import Filters
 from phys2real.methods.holding import Hold
 from phys2real.methods.method import Method
 from phys2real.methods.protocols import Estimator, Policy
+from phys2real.methods.routing.chart import Chart, charts_of
 from phys2real.runs.info import Graph
 from phys2real.runs.run import Run
 from phys2real.task.goals import is_position_alone, nearest_goal
@@ -45,6 +46,8 @@ class Tuning(NamedTuple):
     """How far a push goes on after it meets the object, at most [m]."""
     overhead: float = 0.1
     """This much travel is added to each push's own. More of it favours a good push over a near one [m]."""
+    caution: float = 4.0
+    """A metre by which a push crowds an obstacle counts as this much error [m]."""
     loyalty: float = 1.2
     """The push that the rod is on its way to counts this many times its worth."""
 
@@ -69,12 +72,15 @@ class _Table:
         self._workspace = run.workspace.region
         self._random = np.random.default_rng(0)
         self._heading_for: _Push | None = None
+        self.room: shapely.Geometry = self._workspace
+        """Where the rod may go."""
+        self.chart: Chart | None = None
 
-    def target(self, pose: Array, rod: Array, goal: Array, lever: float, room: shapely.Geometry, com: Array) -> Array:
-        """The rod's next target (2,). A turn counts by the `lever` [m], and the rod keeps within `room`."""
+    def target(self, pose: Array, rod: Array, goal: Array, lever: float, com: Array) -> Array:
+        """The rod's next target (2,). A turn counts by the `lever` [m]."""
 
         def has_room(points: Array) -> np.ndarray:
-            return shapely.contains_xy(room, *np.moveaxis(to_base_frame(points, pose), -1, 0))
+            return shapely.contains_xy(self.room, *np.moveaxis(to_base_frame(points, pose), -1, 0))
 
         circuit = self._circuit
         rod_in_object = to_object_frame(rod, pose)
@@ -86,7 +92,11 @@ class _Table:
         is_direct = stops < 0
         around = circuit.spacing * np.abs(routes[stops]) + length(circuit.stops[here] - rod_in_object)
         travel = np.where(is_direct, 0.0, around) + length(paths[:, 1] - paths[:, 0]) + self._tuning.overhead
-        gain = error - self._cost(moved(pose, self._motions(paths, com)), goal, lever).mean(axis=1)
+        outcomes = moved(pose, self._motions(paths, com))
+        gain = error - self._cost(outcomes, goal, lever).mean(axis=1)
+        if self.chart is not None and self.chart.gap(self.chart.of_centroid(pose)) < 2 * self._tuning.longest_stroke:
+            crowding = self.chart.crowding(outcomes[:, :2]).max(axis=1)
+            gain -= self._tuning.caution * (crowding - self.chart.crowding(np.array([pose, goal])).max()).clip(min=0.0)
         worth = np.where(has_room(paths[:, 1]) & np.isfinite(travel), gain / travel, -np.inf)
         worth[-1] *= self._tuning.loyalty if self._heading_for else 1.0
 
@@ -149,17 +159,22 @@ class SamplingMpc:
 
     def reset(self, scene: Scene, goal: Array) -> None:
         self._tables = [_Table(self._run, self._circuit, each, self._tuning) for each in self._filters.filters]
-        self._scene = scene
-        self._rooms = rod_room(self._run.workspace, scene, len(goal))
+        self._take(scene)
         self._hold = Hold(self._run.settings.tolerances.fine, len(goal))
         self._goal = goal
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
         self._hold.release((goal != self._goal).any(axis=1))
         if scene is not self._scene:
-            self._rooms = rod_room(self._run.workspace, scene, len(goal))
-        self._scene = scene
+            self._take(scene)
         self._goal = goal
+
+    def _take(self, scene: Scene) -> None:
+        self._scene = scene
+        rooms = rod_room(self._run.workspace, scene, len(self._tables))
+        for table, room, chart in zip(self._tables, rooms, charts_of(self._run, scene, len(rooms)), strict=True):
+            table.room = room
+            table.chart = chart
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         scene = self._scene
@@ -168,7 +183,7 @@ class SamplingMpc:
         lever = 0.0 if is_position_alone(scene.equal_yaws[0]) else self._tuning.lever * self._run.obj.gyration_radius
         targets = self._hold.apply(np.full_like(frame.pusher, np.nan), frame.pusher, poses, goals)
         for row in np.flatnonzero(np.isnan(targets[:, 0])):
-            table = poses[row], frame.pusher[row], goals[row], lever, self._rooms[row], beliefs.mean[row]
+            table = poses[row], frame.pusher[row], goals[row], lever, beliefs.mean[row]
             targets[row] = self._tables[row].target(*table)
         return targets
 

@@ -16,6 +16,7 @@ from phys2real.methods.circuit import Circuit, rod_room
 from phys2real.methods.estimators import Filters
 from phys2real.methods.method import Method
 from phys2real.methods.protocols import Estimator, Policy, give_goal
+from phys2real.methods.routing.chart import Chart, charts_of
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene
 
@@ -30,6 +31,8 @@ _SLANTS = np.radians([0, 20, -20])
 """The angles from the outline's normal at which pushes are tried."""
 _STRAYING = 0.015
 """A push that may take the object this far out of the goal area counts for 1/e [m]."""
+_CAUTION = 3.0
+"""Crowding an obstacle counts as this many times as much straying."""
 _ARRIVED = 0.012
 """The rod is at a stop once it is this near [m]. It always trails its target a little."""
 
@@ -44,7 +47,8 @@ class _Push(NamedTuple):
 class _Planner:
     """Chooses pushes for one table, on which the rod keeps within `room`."""
 
-    def __init__(self, run: Run, circuit: Circuit, room: shapely.Geometry) -> None:
+    def __init__(self, run: Run, circuit: Circuit, room: shapely.Geometry, chart: Chart | None) -> None:
+        self._chart = chart
         settings = run.settings
         self.max_step = settings.max_step
         self.circuit = circuit
@@ -80,6 +84,8 @@ class _Planner:
 
         ends = to_base_frame(self._centroid, moved(pose, motions[:, ::12]))
         straying = shapely.distance(self._goal_area, shapely.points(ends)).max(axis=1)
+        if self._chart is not None:
+            straying += _CAUTION * self._chart.crowding(moved(pose, motions[:, ::12])).max(axis=1)
         travel = circuit.spacing * np.abs(routes[stops[tried]]) + self.stroke + 2 * self.max_step
         best = tried[np.argmax(np.log(gain / travel + 1e-30) - np.square(straying / _STRAYING))]
         return _Push(stops[best], paths[best, -1])
@@ -147,8 +153,10 @@ class Prober:
         self._policy.reset(scene, goal)
         rooms = rod_room(self._run.workspace, scene, len(goal))
         self._tables = [
-            _Table(_Planner(self._run, self._circuit, room), estimator, np.zeros(3), np.zeros(2))
-            for room, estimator in zip(rooms, self._filters.filters, strict=True)
+            _Table(_Planner(self._run, self._circuit, room, chart), estimator, np.zeros(3), np.zeros(2))
+            for room, chart, estimator in zip(
+                rooms, charts_of(self._run, scene, len(goal)), self._filters.filters, strict=True
+            )
         ]
         self._targets = [table.targets() for table in self._tables]
         self._steps_left = self._most_steps

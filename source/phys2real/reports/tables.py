@@ -277,10 +277,12 @@ def suite_table(rows: Sequence[SuiteRow]) -> Table:
         pairing = row.pairing
         figures = ["n/a", "", "", ""]
         if result is not None:
-            touched = str(result.failures.get(TOUCHED, ""))
+            touched = str(result.failures.get(TOUCHED, 0))
             figures = [_count(result), _interval(result.success_interval, 0), touched, f"{result.time:.1f} s"]
         against = (
-            ["", ""] if pairing is None else [_change(pairing.time, 0), pairing.verdict.replace("REGRESSION", "worse")]
+            ["", ""]
+            if pairing is None or pairing.time is None
+            else [_change(pairing.time, 0), pairing.verdict.replace("REGRESSION", "worse")]
         )
         lines.append(("" if before and before.task == row.task else row.task, row.method, *figures, *against))
     return Table(
@@ -288,7 +290,7 @@ def suite_table(rows: Sequence[SuiteRow]) -> Table:
         lines,
         title=f"Suite {SUITE_VERSION}, simulated on the planar engine",
         legend=(
-            "Time: the mean until first at the goal; a trial that never gets there, or touches an obstacle, counts in "
+            "Touched: failures at an obstacle. Time: the mean until first at the goal; never getting there counts in "
             f"full. Against {reference}: the change in that on the same trials, ± its 95% interval. Better and worse "
             f"need p < 0.05 by McNemar's test; faster and slower, an interval wholly beyond {NOTABLE_TIME:.0%}. "
             "n/a: the run has not learned to push those objects by that method."

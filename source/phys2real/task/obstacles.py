@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import shapely
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem
@@ -18,7 +18,8 @@ from phys2real.task.workspace import FARTHEST_CORNER
 MAX_OBSTACLES = 32
 MAX_OBSTACLE_CORNERS = 64
 USUAL_HEIGHT = 0.05
-"""An obstacle whose height is not given is taken to be this high [m]. A physical arm does not accept that."""
+"""An obstacle whose height is not given is taken to be this high [m]. `deploy` does not accept that."""
+GREATEST_HEIGHT = 1.5
 HEIGHT_MARGIN = 0.01
 """An obstacle counts as this much higher than it is, to allow for the arm's errors in height and tilt [m]."""
 FOREARM_CLEARANCE = 0.04
@@ -38,12 +39,18 @@ def _checked_polygon(corners: Any) -> tuple[Point, ...]:
     return polygon
 
 
+def _checked_height(height: float) -> float:
+    if not 0 < height <= GREATEST_HEIGHT:
+        raise ValueError(f"give a height in metres, above 0 and up to {GREATEST_HEIGHT:g}, not {height:g}")
+    return height
+
+
 class Obstacle(Record):
     """An upright prism. Where one is expected, its corners alone will do."""
 
     polygon: Annotated[tuple[Point, ...], BeforeValidator(_checked_polygon)]
     """Its corners, anticlockwise."""
-    height: float | None = Field(None, gt=0, le=1.5)
+    height: Annotated[float, AfterValidator(_checked_height)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -86,7 +93,13 @@ def tallest(obstacles: Sequence[Obstacle]) -> float:
     return max((each.top for each in obstacles), default=0.0)
 
 
-type Obstacles = Annotated[tuple[Obstacle, ...], Field(max_length=MAX_OBSTACLES)]
+def _several(given: Any) -> Any:
+    if given is None or isinstance(given, dict | Obstacle):
+        raise ValueError("they must be a list; in a TOML file, head each one with [[obstacles]]")
+    return given
+
+
+type Obstacles = Annotated[tuple[Obstacle, ...], Field(max_length=MAX_OBSTACLES), BeforeValidator(_several)]
 type Layout = Sequence[Obstacle]
 """The obstacles on one table."""
 _OBSTACLES: TypeAdapter[tuple[Obstacle, ...]] = TypeAdapter(Obstacles)

@@ -12,9 +12,12 @@ import shapely
 from scipy import ndimage
 
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.obstacles import unpadded
 from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.model import Point
 from phys2real.objects.outline import is_round, moments
+from phys2real.runs.run import Run
+from phys2real.task.scene import Scene
 from phys2real.task.workspace import Workspace
 
 FINEST_PIXEL = 0.0025
@@ -22,6 +25,8 @@ PIXELS_IN_CELL = 5
 """Routes are searched on cells that are this many pixels wide."""
 MOST_CELLS = 8000
 """A workspace whose bounds would hold more cells than this gets larger ones."""
+ROOM = 0.03
+"""A method that chooses its own pushes would rather keep the object this far from obstacles [m]."""
 _RIM_SPACING = 0.006
 _MILLIMETRE = 0.001
 
@@ -109,6 +114,10 @@ class Chart:
         """Between the hull's edge at these poses (..., 3) and the nearest obstacle, to about a pixel."""
         return self.distance(to_base_frame(self.rim, poses[..., None, :])).min(axis=-1)
 
+    def crowding(self, poses: Array) -> Array:
+        """By how much (...) the gap to obstacles falls short of `ROOM`, at poses (..., 3) of the object's origin."""
+        return (ROOM - self.gap(self.of_centroid(poses))).clip(min=0.0)
+
     def exact_gaps(self, pose: Array) -> Array:
         """Between the whole hull at one pose (3,) and each obstacle."""
         placed = shapely.Polygon(to_base_frame(self.rim, pose))
@@ -121,3 +130,14 @@ class Chart:
     def of_origin(self, poses: Array) -> Array:
         """The inverse of `of_centroid`."""
         return np.concatenate([to_base_frame(-self.centroid, poses), poses[..., 2:]], axis=-1)
+
+
+def charts_of(run: Run, scene: Scene, tables: int) -> list[Chart | None]:
+    """A chart of each table's obstacles in the scene, ready for use; or None if it has none."""
+    if not scene.has_obstacles:
+        return [None] * tables
+    radius = run.settings.pusher.radius
+    charts = [Chart(run.obj.outline, radius, run.workspace, tuple(unpadded(each))) for each in scene.obstacles]
+    for chart in charts:
+        chart.gap(np.zeros(3))
+    return [charts[table % len(charts)] for table in range(tables)]

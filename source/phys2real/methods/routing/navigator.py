@@ -1,6 +1,7 @@
 """What stands between a method and the obstacles on each of many tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from phys2real.methods.routing.guide import Guide
 from phys2real.methods.routing.search import NoRouteError, RouteMap, plan_routes
 from phys2real.runs.run import Run
 from phys2real.task.goals import FREE
-from phys2real.task.obstacles import Layout
+from phys2real.task.obstacles import Layout, reaches_forearm
 from phys2real.task.scene import Frame
 
 _AT_REST = 1e-4
@@ -29,13 +30,33 @@ def routes_to(run: Run, layout: Layout, goal: Sequence[float] | Array) -> RouteM
     pusher = run.settings.pusher
     chart = Chart(run.obj.outline, pusher.radius, run.workspace, tuple(each.keep_out(pusher) for each in layout))
     equal_yaws = int(run.scene.equal_yaws[0]) if len(goal) == 3 else FREE
-    return plan_routes(chart, tuple(round(float(value), 6) for value in (*goal, 0.0)[:3]), equal_yaws)
+    with _naming_tall_obstacles(run, layout):
+        return plan_routes(chart, tuple(round(float(value), 6) for value in (*goal, 0.0)[:3]), equal_yaws)
 
 
 def require_route(run: Run, layout: Layout, start: Sequence[float] | Array, goal: Sequence[float] | Array) -> Array:
     """The poses (k, 3) of the object on its route from `start` to `goal`. Raises `NoRouteError`."""
     routes = routes_to(run, layout, goal)
-    return routes.chart.of_origin(routes.route_from(routes.chart.of_centroid(np.array(start, float))))
+    with _naming_tall_obstacles(run, layout):
+        return routes.chart.of_origin(routes.route_from(routes.chart.of_centroid(np.array(start, float))))
+
+
+@contextmanager
+def _naming_tall_obstacles(run: Run, layout: Layout) -> Iterator[None]:
+    """What blocks a route may be the room that the arm needs around an obstacle, and not the obstacle itself."""
+    try:
+        yield
+    except NoRouteError as error:
+        pusher = run.settings.pusher
+        number, tallest = max(enumerate(layout, start=1), key=lambda pair: pair[1].top)
+        if (overhang := tallest.overhang(pusher)) < 0.005:
+            raise
+        part = "the Hand's palm" if pusher.kind == "hand" else "the wrist"
+        behind = ", and takes in all behind it for the forearm" * reaches_forearm(tallest, pusher)
+        raise NoRouteError(
+            f"{error} Heights count too: at {100 * tallest.top:g} cm, obstacle {number} is taken to be "
+            f"{100 * overhang:.0f} cm wider all round for {part}{behind}."
+        ) from None
 
 
 class Navigator:
