@@ -75,16 +75,20 @@ class Tab:
         self.control(label).click()
         self.page.get_by_role("option", name=option, exact=True).click()
 
-    def wait_for_colours(self):
-        """Until the scene shows the orange object and the green goal. Returns the object's mean column."""
+    def wait_for_colours(self, columns=(0, 480)):
+        """Until the scene shows the green goal, and the orange object with its middle between these columns.
+
+        Without a GPU, the picture can lag the panel by seconds.
+        """
         for _ in range(60):
             picture = Image.open(io.BytesIO(self.page.screenshot(clip={"x": 0, "y": 250, "width": 480, "height": 550})))
             red, green, blue = np.moveaxis(np.asarray(picture.convert("RGB")).astype(int), -1, 0)
             is_object = (red > green + 35) & (green > blue + 35)
-            if is_object.sum() > 50 and np.sum((green > red + 30) & (green > blue)) > 10:
-                return np.nonzero(is_object)[1].mean()
+            is_drawn = is_object.sum() > 50 and np.sum((green > red + 30) & (green > blue)) > 10
+            if is_drawn and columns[0] < np.nonzero(is_object)[1].mean() < columns[1]:
+                return
             self.page.wait_for_timeout(500)
-        raise AssertionError("the scene was never drawn")
+        raise AssertionError(f"the object was never drawn between the columns {columns}")
 
 
 @pytest.fixture

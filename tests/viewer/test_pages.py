@@ -50,14 +50,12 @@ def test_a_replay_lists_failures_first_and_its_slider_moves_the_object(served, t
     with served("view", evaluated.folder) as viewer:
         page = tab(viewer.url)
         assert "<img src=x onerror=alert(1)> **T**" in page.text(r"1\. failure \(time\).*").group()
-        columns = []
-        for row in (1, -1):
-            episode = first.episode()
+        episode = first.episode()
+        right, left = (340, 480), (0, 320)  # it is pushed from the picture's right to its left
+        for row, columns in ((1, right), (-1, left), (1, right)):
             page.enter("Time [s]", round(episode.t[row], 2))
             page.text(r"Object at \({:.3f}, {:.3f}\)".format(*episode.true_pose[row]))
-            page.page.wait_for_timeout(500)
-            columns.append(page.wait_for_colours())
-        assert columns[0] > columns[1] + 20  # it is pushed from the picture's right to its left
+            page.wait_for_colours(columns)
 
 
 def test_training_is_shown_as_a_grid_until_ctrl_c(served, tab, tmp_path):
