@@ -49,6 +49,8 @@ class Episode:
     """(n,): the probability that the prior is wrong."""
     confidence: Array | None = None
     """(n,): how sure the tracker was of the pose, from 0 to 1."""
+    pose_age: Array | None = None
+    """(n,): how long before its row the tracker says that it captured the pose [s]."""
     true_pose: Array | None = None
     """(n, 3): where the object really was, which only a simulator knows."""
     true_com: Array | None = None

@@ -13,7 +13,7 @@ from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 
 REQUIRED = ("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y")
-FORCES = ("force_x", "force_y", "force")
+EXTRAS = ("force_x", "force_y", "force", "pose_age")
 OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw", "confidence")
 MAX_LOGS = 2000
 """The most logs that one command takes."""
@@ -82,6 +82,7 @@ def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Epis
     latency = _known(optional, "latency")
     force = _known(optional, "force_x", "force_y")
     confidence = _known(optional, "confidence")
+    pose_age = _known(optional, "pose_age")
     return Episode(
         t=rows[:, _TIME],
         pose=rows[:, _POSE],
@@ -91,6 +92,7 @@ def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Epis
         force=_known(optional, "force") if force is None else force,
         goal=None if goals is None else tuple(goals[np.isfinite(goals).all(axis=1)][-1].tolist()),
         confidence=None if confidence is None else confidence[:, 0],
+        pose_age=None if pose_age is None else pose_age[:, 0],
         stop=stops[0] if stops else None,
     )
 
@@ -165,11 +167,11 @@ def _grouped(rows: Array, groups: np.ndarray, count: int) -> list[Array]:
 
 
 def _read_columns(path: Path, optional: tuple[str, ...], note: str | None) -> Table:
-    """With the force, if that can be read. All else can be learned without it."""
+    """With the `EXTRAS`, if they can be read. The centre of mass can be learned without them."""
     try:
-        return read_table(path, REQUIRED, "episode", (*optional, *FORCES), note)
+        return read_table(path, REQUIRED, "episode", (*optional, *EXTRAS), note)
     except InputError as error:
-        problem = f"The force is not used. Mend or empty its cell: {error}"
+        problem = f"The force is not used, nor is pose_age. Mend or empty the cell: {error}"
     table = read_table(path, REQUIRED, "episode", optional, note)
     table.warnings.append(problem)
     return table

@@ -17,6 +17,8 @@ from phys2real.objects.model import PushObject
 
 MAX_PUSHES = 1000
 """Of more pushes than this, a random choice is used. By then, only error that does not average out is left."""
+_UNSTATED_LATENCY = 0.06
+"""Poses may be this much later than their log says, without a warning [s]."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ def pushes_in(log: Log, obj: PushObject, rod_radius: float) -> Pushes:
     return Pushes.of(Segments.joined(map(cut_into_pushes, log.episodes)), obj, rod_radius)
 
 
+def _stated_latency(log: Log) -> float:
+    """The median age [s] that the log gives its poses, or 0 if it gives none."""
+    ages = [episode.pose_age for episode in log.episodes if episode.pose_age is not None]
+    return float(np.nanmedian(np.concatenate(ages)).clip(min=0.0)) if ages else 0.0
+
+
 def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, out_of_round: float) -> str | None:
     """What makes a log useless or misleading, if anything does."""
     if len(pushes) == 0:
@@ -65,7 +73,8 @@ def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, out_o
         return f"Nothing was learned from {log.path}: the pusher never moves the object between two sightings."
     rod_at_end = to_object_frame(informative.path[:, -1], informative.motion)
     distance = np.median(proximity_in_chunks(obj.outline, rod_at_end).distance)
-    if abs(distance - rod_radius) > 0.002 + out_of_round + 0.06 * np.median(informative.end_speed):
+    latency = _UNSTATED_LATENCY + _stated_latency(log)
+    if abs(distance - rod_radius) > 0.002 + out_of_round + latency * np.median(informative.end_speed):
         return (
             f"In {log.path}, pushes end with the pusher's centre {1000 * distance:z.1f} mm from the outline, but its "
             f"radius is given as {1000 * rod_radius:g} mm. Check --pusher-radius, and the tracker's calibration and "
