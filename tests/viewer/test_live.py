@@ -1,18 +1,21 @@
 """The demo's table, and the feed behind --view."""
 
 import math
+import os
 import socket
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from phys2real import InputError
 from phys2real.runs.run import Run
 from phys2real.viewer.demo_page import MAX_UPLOAD_BYTES, import_upload, stock_objects
 from phys2real.viewer.demo_table import DemoTable
-from phys2real.viewer.live import LiveFeed
+from phys2real.viewer.live import LiveFeed, live_page
 from phys2real.viewer.moments import Moment
+from phys2real.viewer.serving import LOOPBACK, Address
 
 
 def push_until_there(table):
@@ -60,3 +63,11 @@ def test_a_page_that_has_hung_or_gone_holds_up_nothing():
     receiver.close()
     feed.show(0.0, [])
     sender.close()
+
+
+def test_the_page_gives_way_to_the_work_though_it_has_a_session_of_its_own():
+    with live_page(Address(LOOPBACK, 0)):
+        (page,) = (each for each in psutil.Process().children() if "phys2real.viewer.live_process" in each.cmdline())
+        assert all(os.getpriority(os.PRIO_PROCESS, thread.id) >= 10 for thread in page.threads())
+        for autogroup in Path(f"/proc/{page.pid}").glob("autogroup"):
+            assert int(autogroup.read_text().split()[-1]) >= 10

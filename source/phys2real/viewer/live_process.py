@@ -1,4 +1,4 @@
-"""The process behind `--view`. It plays what a `LiveFeed` sends, at the lowest priority, and ends with its parent."""
+"""The process behind `--view`. It plays what a `LiveFeed` sends, at a low priority, and ends with its parent."""
 
 import math
 import os
@@ -8,6 +8,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import numpy as np
 import viser
@@ -23,6 +24,8 @@ from phys2real.viewer.table_scene import LEGEND, TableScene, face_table, grid_sp
 FRAME_SECONDS = 1 / 15
 CATCHING_UP_SECONDS = 10.0
 """A simulation that runs ahead is played so much faster that its lead would be gone in this long."""
+NICENESS = 12
+"""It gets a fifteenth of a busy core. With less, the page would take too long to load while training fills every core."""
 _LONGEST_DATAGRAM = 2**18
 _MOST_WAITING = 5000
 _PATH_POINTS = 200
@@ -102,14 +105,22 @@ class LivePage:
         self._time = -math.inf
 
 
+def _give_way() -> None:
+    """Lower the priority of each thread, and of the session, since Linux shares time among sessions first."""
+    niceness = max(NICENESS, os.getpriority(os.PRIO_PROCESS, 0))  # only root may lower it
+    for thread in Path("/proc/self/task").iterdir():
+        os.setpriority(os.PRIO_PROCESS, int(thread.name), niceness)
+    with suppress(OSError):  # not every kernel has autogroups
+        Path("/proc/self/autogroup").write_text(str(niceness))
+
+
 def serve(control: Connection, feed: Connection) -> None:
     """`control` gives the address, is told the port and of the first visitor, and closes when the work is over."""
     datagrams = socket.socket(fileno=os.dup(feed.fileno()))
     with serving(control.recv(), "Phys2Real") as server:
         page = LivePage(server)
+        _give_way()
         control.send(server.get_port())
-        for thread in os.listdir("/proc/self/task"):  # noqa: PTH208  # on Linux each thread has its own priority
-            os.setpriority(os.PRIO_PROCESS, int(thread), 19)
         has_had_visitor = False
         last = time.monotonic()
         while not control.poll():

@@ -1,5 +1,7 @@
 """One table in a browser's 3D scene."""
 
+import math
+
 import numpy as np
 import viser
 from matplotlib.colors import to_rgb
@@ -8,7 +10,6 @@ from scipy.spatial.transform import Rotation
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
 from phys2real.geometry.arrays import Array
-from phys2real.robot.frames import planar_transform
 from phys2real.task.obstacles import Layout
 from phys2real.viewer import looks
 from phys2real.viewer.moments import Moment, Setting
@@ -41,16 +42,21 @@ LEGEND = '<div style="padding: 0.3em 0.75em; font-size: 0.8em">{}</div>'.format(
 )
 
 
-def _place(handle: viser.SceneNodeHandle, pose: Array | None) -> None:
-    """Move a node to a pose (4, 4), or hide it."""
-    handle.visible = pose is not None and bool(np.isfinite(pose).all())
-    if pose is not None and handle.visible:
+def _place(handle: viser.SceneNodeHandle, pose: Array) -> None:
+    """Move a node to a pose (4, 4), or hide it if that is NaN."""
+    handle.visible = bool(np.isfinite(pose).all())
+    if handle.visible:
         handle.position = pose[:3, 3]
         handle.wxyz = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
 
 
-def _on_table(pose: Array | None) -> Array | None:
-    return None if pose is None else planar_transform(tuple(pose), 0.0)
+def _place_on_table(handle: viser.SceneNodeHandle, pose: Array | None) -> None:
+    """Move a node to (x, y, yaw), or hide it."""
+    handle.visible = pose is not None and bool(np.isfinite(pose).all())
+    if pose is not None and handle.visible:
+        x, y, yaw = pose.tolist()
+        handle.position = (x, y, 0.0)
+        handle.wxyz = (math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
 
 
 class TableScene:
@@ -119,8 +125,8 @@ class TableScene:
         with self._server.atomic():
             for link, handle in self._links.items():
                 _place(handle, poses[link])
-            _place(self._object, _on_table(moment.pose))
-            _place(self._goal, _on_table(moment.goal))
+            _place_on_table(self._object, moment.pose)
+            _place_on_table(self._goal, moment.goal)
             self._weight.visible = moment.true_com is not None
             if moment.true_com is not None:
                 self._weight.position = (*moment.true_com.tolist(), self.setting.obj.height)
