@@ -25,7 +25,7 @@ FRAME_SECONDS = 1 / 15
 CATCHING_UP_SECONDS = 10.0
 """A simulation that runs ahead is played so much faster that its lead would be gone in this long."""
 NICENESS = 12
-"""It gets a fifteenth of a busy core. With less, the page would take too long to load while training fills every core."""
+"""It gets a fifteenth of a busy core. With less, the page loads too slowly while training fills every core."""
 _LONGEST_DATAGRAM = 2**18
 _MOST_WAITING = 5000
 _PATH_POINTS = 200

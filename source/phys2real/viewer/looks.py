@@ -86,6 +86,13 @@ def arm_parts(pusher: Pusher) -> list[Part]:
     return _links() + pusher_parts(pusher)
 
 
+def pusher_pose(tip: Array, pusher: Pusher) -> Array:
+    """The pose (4, 4) of the last link, which holds the pusher upright with its tip at this point (3,)."""
+    pose = np.diag([1.0, -1.0, -1.0, 1.0])
+    pose[:3, 3] = np.add(tip, (0.0, 0.0, FLANGE_OFFSET + pusher.length))
+    return pose
+
+
 def arm_poses(tip: Array, pusher: Pusher) -> list[Array]:
     """The pose (4, 4) of each link in the posture that pushes, with the tip at this point (3,).
 
@@ -93,8 +100,7 @@ def arm_poses(tip: Array, pusher: Pusher) -> list[Array]:
     """
     with np.errstate(invalid="ignore"):
         poses: list[Array] = [*link_poses(pushing_posture(tip[:2], tip[2] + pusher.length))]
-    poses[-1] = np.diag([1.0, -1.0, -1.0, 1.0])
-    poses[-1][:3, 3] = np.add(tip, (0.0, 0.0, FLANGE_OFFSET + pusher.length))
+    poses[-1] = pusher_pose(tip, pusher)
     return poses
 
 

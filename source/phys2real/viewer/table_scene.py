@@ -73,6 +73,7 @@ class TableScene:
         self.setting = setting
         self.shows_push_map = True
         self._server = server
+        self._has_arm = has_arm
         scene = server.scene
         self._root = scene.add_frame(name, show_axes=False, position=(*origin, 0.0))
         scene.add_box(f"{name}/table", looks.TABLE, looks.TABLE_SIZE, position=looks.TABLE_CENTRE)
@@ -121,10 +122,11 @@ class TableScene:
 
     def show(self, moment: Moment) -> None:
         """Move everything to where it is at this moment."""
-        poses = looks.arm_poses(moment.tip, self.setting.pusher)
+        tip, pusher = moment.tip, self.setting.pusher
+        poses = looks.arm_poses(tip, pusher) if self._has_arm else None
         with self._server.atomic():
             for link, handle in self._links.items():
-                _place(handle, poses[link])
+                _place(handle, looks.pusher_pose(tip, pusher) if poses is None else poses[link])
             _place_on_table(self._object, moment.pose)
             _place_on_table(self._goal, moment.goal)
             self._weight.visible = moment.true_com is not None
