@@ -23,6 +23,7 @@ from websockets.typing import Subprotocol
 
 from benchmarks.machine import on_one_core
 from phys2real import evaluate
+from phys2real.learning.plan import Budget
 from phys2real.runs.run import Run
 from phys2real.viewer.demo_page import FRAME_SECONDS, DemoPage, stock_objects
 from phys2real.viewer.serving import Address, serving
@@ -108,18 +109,17 @@ def _videos(scratch: Path) -> None:
 def _training(scratch: Path, repeats: int) -> None:
     """Each is timed from the teacher's first line of progress to its last, with a tab open on the page."""
     times: dict[bool, list[float]] = {False: [], True: []}
+    last_line = f"teacher (planar) {Budget().teacher_iterations}/"
     for repeat in range(repeats):
         for view in (False, True):
             out = scratch / f"run-{repeat}-{view}"
-            with _running(
-                "train", "tblock", "--no-verify", "--teacher-iterations", 60, "--out", out, *["--view"] * view
-            ) as process:
+            with _running("train", "tblock", "--no-verify", "--out", out, *["--view"] * view) as process:
                 assert process.stderr is not None
                 if view:
                     _open_tab(_url(process))
                 next(line for line in process.stderr if line.startswith("teacher (planar) 0/"))
                 began = time.perf_counter()
-                next(line for line in process.stderr if line.startswith("teacher (planar) 60/"))
+                next(line for line in process.stderr if line.startswith(last_line))
                 times[view].append(time.perf_counter() - began)
                 children = psutil.Process(process.pid).children()
             psutil.wait_procs(children)
@@ -128,7 +128,7 @@ def _training(scratch: Path, repeats: int) -> None:
     print(f"train --view: {ratio:.2f} times as long ({listed[True]} s, against {listed[False]} s)")
 
 
-def main(parts: tuple[Literal["demo", "video", "train"], ...] = ("demo", "video", "train"), repeats: int = 3) -> None:
+def main(parts: tuple[Literal["demo", "video", "train"], ...] = ("demo", "video", "train"), repeats: int = 9) -> None:
     """Print a line or two for each part."""
     with tempfile.TemporaryDirectory() as scratch:
         if "demo" in parts:
