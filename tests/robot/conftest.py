@@ -1,11 +1,13 @@
 import csv
 import json
 import socket
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from phys2real import Controller
+from phys2real.cli.main import main
 from phys2real.episodes.push_log import COLUMNS
 from phys2real.robot.cell import UdpSettings
 from phys2real.robot.connecting import open_cell
@@ -78,3 +80,16 @@ def connect(cell, controller):
 def simulated(connect):
     with connect() as (arm, director):
         yield arm, director
+
+
+@pytest.fixture
+def refusal(capfd):
+    """Runs a command that must end with `status`, having made and printed no result. Returns its last line."""
+
+    def last_line(*arguments, status):
+        assert main(list(arguments)) == status
+        printed = capfd.readouterr()
+        assert (printed.out, "Traceback" in printed.err, Path("deployments").exists()) == ("", False, False)
+        return printed.err.splitlines()[-1]
+
+    return last_line

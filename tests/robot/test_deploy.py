@@ -1,70 +1,37 @@
 """`deploy` and `calibrate` as users run them."""
 
-import io
 import json
 import math
 import re
 import signal
-import socket
-import struct
 import subprocess
 import sys
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import franky
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from phys2real import Belief, Controller, InputError
+from phys2real import Belief, Controller
 from phys2real.api.deploying import deploy
 from phys2real.cli.main import main
 from phys2real.estimation.prior import read_prior
 from phys2real.files import write_json
-from phys2real.objects.model import find_object
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.arm.realtime import realtime_problem
-from phys2real.robot.cell import EXAMPLE_CELL
 from phys2real.robot.records import Folder
 from phys2real.robot.report import write_report
-from phys2real.robot.sim.director import start_simulator
-from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, object_from_marker, true_calibration
+from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, object_from_marker
 from phys2real.runs.run import Run
 from phys2real.task.settings import StandardTrial, Tolerances
 from phys2real.task.workspace import Workspace
 from phys2real.twin.attempts import read_attempts
 from phys2real.twin.training_setup import TrainingSetup
 
-NOBODY = "127.91.0.1"
-
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def hardware_files(cell, tblock, free_port):
-    """A cell file and a calibration as for a real arm. Returns a function that edits the cell file."""
-    write_json(Path("calibration.json"), {**true_calibration(cell, tblock).model_dump(), "simulated": False})
-    Path("cell.toml").write_text(EXAMPLE_CELL.read_text().replace("5005", str(free_port)))
-
-    def edit(pattern, new):
-        text, count = re.subn(f"^{pattern}", new, Path("cell.toml").read_text(), count=1, flags=re.MULTILINE)
-        assert count == 1
-        Path("cell.toml").write_text(text)
-
-    return edit
-
-
-def refusal(capfd, *arguments, status):
-    assert main(list(arguments)) == status
-    printed = capfd.readouterr()
-    assert (printed.out, "Traceback" in printed.err, Path("deployments").exists()) == ("", False, False)
-    return printed.err.splitlines()[-1]
 
 
 def wait_until(condition):
@@ -75,7 +42,9 @@ def wait_until(condition):
 
 
 @pytest.mark.slow
-def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(capfd, checkout, program, tblock, whole_log):
+def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(
+    capfd, refusal, checkout, program, tblock, whole_log
+):
     assert main(["calibrate", "tblock", "--robot", "sim", "--json", "--seed", "5"]) == 0
     found = json.loads(capfd.readouterr().out)
     for name, planted in (
@@ -85,7 +54,7 @@ def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(capfd
         estimate = np.array(found[name])
         assert np.linalg.norm(estimate[:3, 3] - planted[:3, 3]) <= 0.002
         assert np.degrees(Rotation.from_matrix(estimate[:3, :3] @ planted[:3, :3].T).magnitude()) <= 0.5
-    assert "already exists" in refusal(capfd, "calibrate", "tblock", "--robot", "sim", status=2)
+    assert "already exists" in refusal("calibrate", "tblock", "--robot", "sim", status=2)
 
     options = ["--robot", "sim", "--calibration", found["calibration"], "--json"]
     options += ["--goal", 0.5, 0.05, 0, "--seconds", 8]
@@ -110,9 +79,9 @@ def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(capfd
 
 
 @pytest.mark.slow
-def test_with_keep_learning_a_trial_starts_from_the_last_ones_belief(capfd, whole_log):
+def test_with_keep_learning_a_trial_starts_from_the_last_ones_belief(capfd, refusal, whole_log):
     options = ["--robot", "sim", "--trials", "2", "--seconds", "4", "--keep-learning", "--json"]
-    assert "needs the method" in refusal(capfd, "deploy", "tblock", *options, "--method", "fused", status=2)
+    assert "needs the method" in refusal("deploy", "tblock", *options, "--method", "fused", status=2)
     assert main(["deploy", "tblock", *options]) == 0
     first, second = json.loads(capfd.readouterr().out)["trials"]
     assert first["com"]["mean"][1] != 0.04
@@ -146,11 +115,11 @@ def test_probing_has_its_own_time_and_leaves_a_prior_and_a_log_that_weighs_the_o
 
 
 @pytest.mark.slow
-def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd):
+def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd, refusal):
     flaws = ["--plant", "pose_latency=0.2", "offset_x=0.012"]
     assert main(["deploy", "tblock", "--robot", "sim", "--seconds", "13", "--out", "cell", *flaws]) == 0
     capfd.readouterr()
-    assert "another object, 'tblock'" in refusal(capfd, "diagnose", "hammer", "cell", status=2)
+    assert "another object, 'tblock'" in refusal("diagnose", "hammer", "cell", status=2)
     assert main(["fit", "tblock", "cell", "--out", "twin.json", "--json"]) == 0
     twin = json.loads(capfd.readouterr().out)
     assert twin["pose_latency"]["mean"] == pytest.approx(0.2, abs=0.04)
@@ -296,118 +265,6 @@ def test_the_policy_is_told_where_the_cell_stops_the_rod_and_goals_of_the_wider_
     inner, outer, _ = sys.modules["mine"].scenes[-1].workspace[0]
     assert Run.open("tblock").settings.workspace.inner == 0.28
     assert (inner, outer) == pytest.approx((0.33, 0.76))
-
-
-@pytest.mark.parametrize(
-    ("arguments", "complaint"),
-    [
-        ({"prior": (0.0, 0.04)}, "must be a Belief"),
-        ({"prior": "absent.json"}, "Cannot read absent.json"),
-        ({"cell": "absent.toml"}, "no cell file absent.toml"),
-        ({"goal": (0.5, 0.0)}, "goal must be 3 finite numbers"),
-        ({"trials": 1.5}, "--trials"),
-        ({"fault": "fire"}, "Choose one of: silence"),
-        ({"plant": "offset_x=12"}, "Give metres"),
-        ({"method": "guess"}, "Unknown method"),
-    ],
-)
-def test_bad_arguments_from_python_are_refused(arguments, complaint):
-    with pytest.raises(InputError, match=complaint):
-        deploy("tblock", "sim", **{"method": "vlm", **arguments})
-
-
-def test_a_thread_that_cannot_hear_ctrl_c_may_not_deploy():
-    with ThreadPoolExecutor() as pool, pytest.raises(InputError, match="main thread"):
-        pool.submit(deploy, "tblock", "sim").result()
-
-
-@pytest.mark.slow
-def test_on_hardware_nothing_moves_in_a_dry_run_or_unarmed(capfd, monkeypatch, cell, tblock, hardware_files):
-    with start_simulator() as director:
-        host, tracker = director.build(cell, tblock, find_object("tblock"))
-        command = ["deploy", "tblock", "--robot", host]
-        hardware_files("port = .*", f"port = {tracker.port}")
-        hardware_files("address = .*", f'address = "{tracker.address}"')
-        if realtime_problem():
-            assert "require_realtime" in refusal(capfd, *command, status=1)
-        hardware_files("require_realtime = true", "require_realtime = false")
-
-        assert main([*command, "--dry-run", "--json"]) == 0
-        printed = capfd.readouterr()
-        assert json.loads(printed.out)["trials"] == []
-        assert "uniform density" in printed.err
-        monkeypatch.setattr("sys.stdin", io.StringIO("\ny\nyes\n"))
-        assert "not armed" in refusal(capfd, *command, status=2)
-        monkeypatch.setattr("sys.stdin", io.StringIO("\n\n"))
-        assert "needs an operator" in refusal(
-            capfd, "calibrate", "tblock", "--robot", host, "--out", "c.json", status=2
-        )
-        assert not Path("c.json").exists()
-        assert director.truth().motions == 0
-        state = franky.Robot(host, realtime_config=franky.RealtimeConfig.Ignore).state
-        assert (state.m_load, state.NE_T_EE.matrix) == (0.0, pytest.approx(np.eye(4)))
-
-
-def test_an_unreachable_arm_is_named(capfd, hardware_files):
-    assert f"No Franka answers at '{NOBODY}'" in refusal(capfd, "deploy", "tblock", "--robot", NOBODY, status=1)
-
-
-def test_another_protocol_version_gets_its_install_line(capfd, hardware_files):
-    def refuse(server):
-        while True:
-            with server.accept()[0] as client:
-                if request := client.recv(100):
-                    client.sendall(request[:8] + struct.pack("<IBH", 15, 1, 5))  # "incompatible; I speak 5"
-                    client.recv(100)
-                    return
-
-    with socket.create_server(("127.91.0.2", 1337)) as server:
-        threading.Thread(target=refuse, args=(server,), daemon=True).start()
-        message = refusal(capfd, "deploy", "tblock", "--robot", "127.91.0.2", status=1)
-    assert "speaks protocol 5, and this build of franky speaks 10" in message
-    assert "by-robot-server-version/5/" in message
-
-
-@pytest.mark.parametrize(
-    ("change", "complaint"),
-    [
-        (lambda edit: Path("cell.toml").unlink(), "no cell file"),
-        (lambda edit: Path("calibration.json").unlink(), "no calibration"),
-        (lambda edit: Path("calibration.json").write_text('{"object": "tblock"}'), "damaged"),
-        (lambda edit: edit("table_height = 0.0", "table_height = -0.01"), "measured 0.0000"),
-        (lambda edit: edit("length = 0.12", "length = 0.118"), "radius 0.01 m and length 0.12 m"),
-        (lambda edit: edit("speed = 0.1", "speed = 100"), "limits.speed"),
-        (lambda edit: edit("radius = 0.01", "radius = 0.005"), "trained with 0.01"),
-    ],
-)
-def test_bad_files_are_refused_before_connecting(capfd, hardware_files, change, complaint):
-    change(hardware_files)
-    assert complaint in refusal(capfd, "deploy", "tblock", "--robot", NOBODY, status=2)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "complaint"),
-    [
-        (["tblock"], "--robot"),
-        (["tblock", "--robot", ""], "--robot is empty"),
-        (["tblock", "--robot", "sim", "--trials", "0"], "--trials"),
-        (["tblock", "--robot", "sim", "--seconds", "nan"], "--seconds"),
-        (["tblock", "--robot", "sim", "--goal", "0.9", "0", "0"], "unreachable"),
-        (["tblock", "--robot", "sim", "--goal", "0.5", "0", "90"], "in radians"),
-        (["tblock", "--robot", NOBODY, "--trials", "2"], "at a terminal"),
-        (["tblock", "--robot", "sim", "--out", "cell.toml"], "already exists"),
-        (["tblock", "--robot", "SIM", "--calibration", "calibration.json"], "made in a real cell"),
-        (["tblock", "--robot", NOBODY, "--fault", "jump"], "sim only"),
-        (["tblock", "--robot", NOBODY, "--method", "privileged"], "true centre of mass"),
-        (["tblock", "--robot", NOBODY, "--plant", "blink=0.5"], "sim only"),
-        (["tblock", "--robot", "sim", "--plant", "latency=0.2"], "pose_latency"),
-        (["tblock", "--robot", "sim", "--plant", "offset_x=12"], "Give metres"),
-        (["hammer", "--robot", NOBODY], "outline is not this object's"),
-    ],
-)
-def test_bad_options_are_refused_before_connecting(capfd, monkeypatch, hardware_files, arguments, complaint):
-    monkeypatch.setattr("sys.stdin", io.StringIO())
-    assert complaint in refusal(capfd, "deploy", *arguments, status=2)
 
 
 @pytest.mark.slow

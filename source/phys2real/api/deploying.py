@@ -3,63 +3,63 @@
 import math
 import os
 import shutil
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
+from phys2real.api.deploy_options import (
+    check_planting,
+    check_trials,
+    check_watching,
+    checked_goal,
+    choose_case,
+    find_calibration,
+    require_room_around,
+    with_heights,
+    with_true_prior,
+)
 from phys2real.api.depth_camera import STAND_IN, CameraOptions, UnknownObject, known_surface, with_goal_yaw
 from phys2real.api.options import require_seed
-from phys2real.api.viewing import film, require_film
+from phys2real.api.viewing import film
 from phys2real.errors import InputError
-from phys2real.estimation.belief import Belief, finite_numbers
-from phys2real.estimation.prior import read_prior, shape_prior
+from phys2real.estimation.belief import Belief
+from phys2real.estimation.prior import shape_prior
 from phys2real.files import output_folder, require_writable
 from phys2real.geometry.offsets import describe
 from phys2real.geometry.poses import Pose
-from phys2real.methods.cases import RANDOM_CASE, Case, choose_cases
+from phys2real.methods.cases import choose_cases
 from phys2real.methods.controller import Controller
 from phys2real.methods.method import Method
 from phys2real.methods.registry import default_method, require_method
 from phys2real.objects.digest import same_outline
 from phys2real.objects.model import Point, PushObject, copy_object, find_object, load_object
 from phys2real.pages import REPORT_FILE
-from phys2real.robot.calibration import Calibration, read_calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.connecting import (
-    CALIBRATION_FILE,
     Quarry,
     TrackerChoice,
-    beside_cell_file,
     find_cell,
     is_simulated,
     open_cell,
 )
-from phys2real.robot.operator import at_terminal
 from phys2real.robot.records import Deployment, Folder, Trial
 from phys2real.robot.report import summarise, write_report
 from phys2real.robot.session import DryRun, Session
 from phys2real.robot.signals import on_stop_signals
 from phys2real.robot.sim.faults import Fault, Flaws, parse_flaws
 from phys2real.robot.sim.referee import Referee
-from phys2real.robot.sim.staging import Staging, standard_staging, true_calibration
+from phys2real.robot.sim.staging import Staging, standard_staging
 from phys2real.robot.suiting import fit_cell, require_suited
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
 from phys2real.task.goals import GoalYaw, is_position_alone
-from phys2real.task.obstacles import Layout
 from phys2real.terminal import note
 from phys2real.viewer.live import live_page
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
 from phys2real.viewer.trial_show import TrialShow
-
-MAX_TRIALS = 999
-"""Trials are numbered with three digits."""
-MAX_SECONDS = 600.0
-"""The longest time limit that a trial may have."""
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ def deploy(
     simulated = is_simulated(robot)
     cell_file = None if cell is None else Path(cell)
     found_cell = find_cell(robot, cell_file, run.settings.pusher, tracker)
-    found_cell = found_cell.with_obstacles(_with_heights(run.settings.obstacles))
+    found_cell = found_cell.with_obstacles(with_heights(run.settings.obstacles))
     camera = CameraOptions(on_table, point, mass, save_object, vision, record_frames)
     is_unknown = found_cell.has_depth_camera and object is None and run.info.takes_any_object
     camera.check(found_cell.has_depth_camera, simulated, is_unknown, has_prior=not (prior is None and scenario is None))
@@ -201,20 +201,20 @@ def deploy(
     settings = run.settings
     if settings.trial.layout:
         raise InputError("trial.layout draws obstacles for `eval` alone. List those on the table as [[obstacles]].")
-    goals = settings.trial_goals if goal is None else (_checked_goal(goal),)
+    goals = settings.trial_goals if goal is None else (checked_goal(goal),)
     seconds = settings.trial.seconds if seconds is None else seconds
     plant = (plant,) if isinstance(plant, str) else tuple(plant)
     require_seed(seed)
-    _check_trials(trials, seconds, needs_operator=not (simulated or dry_run))
-    _check_planting(fault, plant, simulated)
+    check_trials(trials, seconds, needs_operator=not (simulated or dry_run))
+    check_planting(fault, plant, simulated)
     address = Address(host, port)
-    _check_watching(address if view else None, video, out, dry_run)
+    check_watching(address if view else None, video, out, dry_run)
     flaws = parse_flaws(plant)
     flaws.require_suited(found_cell.has_depth_camera)
 
-    case = _choose_case(run.obj, scenario, prior, simulated)
+    case = choose_case(run.obj, scenario, prior, simulated)
     if definition.prior == "truth" and prior is None:
-        case = _with_true_prior(case, method)
+        case = with_true_prior(case, method)
     if keep_learning and not definition.accumulates:
         raise InputError(
             f"--keep-learning needs the method 'filter' or 'probe'. {method!r} would count a belief twice."
@@ -248,7 +248,7 @@ def deploy(
         seed=seed,
         keep_learning=keep_learning,
         cell=fitted_cell,
-        calibration=_find_calibration(calibration, cell_file, fitted_cell, run.obj, simulated),
+        calibration=find_calibration(calibration, cell_file, fitted_cell, run.obj, simulated),
         correction=settings.correction,
         planted=plant if fault is None else (fault, *plant),
     )
@@ -338,15 +338,6 @@ def _refined_controller(
     return _controller(unknown.pushed_by(run), deployment.cell, last.prior, deployment.method, goals)
 
 
-def _check_watching(page: Address | None, video: str | Path | None, out: str | Path | None, dry_run: bool) -> None:
-    if page is not None:
-        page.require_usable()
-    if video is not None and dry_run:
-        raise InputError("A dry run has no trial to film. Leave out --video.")
-    if video is not None:
-        require_film(Path(video), out)
-
-
 def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequence[Pose]) -> Controller:
     """The run's controller in a cell that has been fitted to it; or an error if a goal cannot be reached there."""
     in_cell = replace(run.with_settings(pusher=cell.pusher, obstacles=cell.obstacles), cell_workspace=cell.workspace)
@@ -355,84 +346,13 @@ def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequenc
     controller = Controller(in_cell, prior, method)
     for goal in reversed(goals):
         controller.reset(goal)
-        _require_room_around(goal, cell, run.settings.goal_margin / 2)
+        require_room_around(goal, cell, run.settings.goal_margin / 2)
     return controller
-
-
-def _with_heights(obstacles: Layout) -> Layout:
-    """A task's obstacles, as a cell takes them."""
-    if any(each.height is None for each in obstacles):
-        raise InputError("An obstacle in the task has no height. Give it one, so that the arm can keep clear of it.")
-    return obstacles
-
-
-def _checked_goal(goal: Sequence[float]) -> Pose:
-    x, y, yaw = finite_numbers(goal, "goal", "x", "y", "yaw")
-    if abs(yaw) > math.tau + 0.01:
-        raise InputError(f"The goal's yaw, {yaw:g}, is more than a turn. Give it in radians.")
-    return x, y, yaw
-
-
-def _check_trials(trials: int, seconds: float, needs_operator: bool) -> None:
-    if trials not in range(1, MAX_TRIALS + 1):
-        raise InputError(f"--trials must be from 1 to {MAX_TRIALS}, not {trials!r}.")
-    if not 0 < seconds <= MAX_SECONDS:
-        raise InputError(f"--seconds must be above 0 and at most {MAX_SECONDS:g}, not {seconds:g}.")
-    if trials > 1 and needs_operator and not at_terminal():
-        raise InputError("Each trial on an arm is armed by hand. Run this at a terminal, or leave out --trials.")
-    if threading.current_thread() is not threading.main_thread():
-        raise InputError("Only the main thread can pass Ctrl-C on to the arm. Call deploy from there.")
-
-
-def _check_planting(fault: Fault | None, plant: Sequence[str], simulated: bool) -> None:
-    if fault is not None and fault not in get_args(Fault):
-        raise InputError(f"Unknown fault {fault!r}. Choose one of: {', '.join(get_args(Fault))}.")
-    if (fault is not None or plant) and not simulated:
-        raise InputError(f"{'--fault' if fault else '--plant'} is for --robot sim only. Leave it out.")
-
-
-def _choose_case(obj: PushObject, scenario: str | None, prior: Belief | str | Path | None, simulated: bool) -> Case:
-    """A real object's loading is unknown, so it gets a scenario's prior only if that is asked for."""
-    if scenario is not None:
-        names = [scenario]
-    elif simulated:
-        names = []  # the object's first scenario
-    else:
-        names = [RANDOM_CASE]
-    if isinstance(prior, str | Path):
-        return choose_cases(obj, names, read_prior(Path(prior), obj), Path(prior).name)[0]
-    if prior is not None and not isinstance(prior, Belief):
-        raise InputError(f"The prior must be a Belief(mean=(x, y), sigma=(x, y)) or a file, not {prior!r:.80}.")
-    return choose_cases(obj, names, prior, "the calling program")[0]
 
 
 def _policy_digest(run: Run, method: Method) -> str:
     """The digest of the first of the run's graphs that the method runs. It is empty if it names none."""
     return run.info.graphs[method.graphs[0]] if method.graphs else ""
-
-
-def _with_true_prior(case: Case, method: str) -> Case:
-    if case.com is None:
-        raise InputError(f"The method {method!r} needs the true centre of mass. Give it as --prior's mean.")
-    return replace(case, prior=Belief(case.com, case.prior.sigma), prior_source=f"the truth of {case.name}")
-
-
-def _require_room_around(goal: Pose, cell: Cell, margin: float) -> None:
-    x, y, _ = goal
-    if not cell.workspace.contains(x, y, tolerance=-margin):
-        is_small = cell.workspace.widest_room <= 2 * margin
-        remedy = "Widen it" if is_small else f"Choose one {cell.workspace.shrunk(margin).describe()}"
-        raise InputError(f"The cell's workspace leaves no room around the goal. {remedy}.")
-
-
-def _find_calibration(
-    given: str | Path | None, cell_file: Path | None, cell: Cell, obj: PushObject, simulated: bool
-) -> Calibration:
-    if given is not None:
-        return read_calibration(Path(given), cell, obj, simulated)
-    if simulated:
-        return true_calibration(cell, obj)
-    return read_calibration(beside_cell_file(cell_file, CALIBRATION_FILE), cell, obj, simulated)
 
 
 def _stagings(
