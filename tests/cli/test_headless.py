@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -45,12 +45,41 @@ def started(*command, **options):
                 process.kill()
 
 
-def wait_until_training(process, phase="teacher"):
-    """Until the phase's first checkpoint is written, and a little longer. The next is due only after 10 s."""
-    while not Path(f"run/checkpoints/{phase}.pt").exists():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.02)
-    time.sleep(1.5)
+PAUSING = """
+import os, signal, sys
+from phys2real.cli.main import main
+from phys2real.learning import runner
+runner.CHECKPOINT_SECONDS = 3600
+finish = runner.PhaseRunner._finish_iteration
+def pausing(self, *results):
+    finish(self, *results)
+    if (os.environ.get("RANK", "0"), self._checkpoint.stem, self.iterations_done) == ({rank!r}, {phase!r}, 2):
+        os.kill(os.getpid(), signal.SIGSTOP)
+runner.PhaseRunner._finish_iteration = pausing
+sys.exit(main())
+"""
+
+
+def pausing_script(phase="teacher", rank="0"):
+    """`phys2real`, but one rank stands still until SIGCONT when it has done two iterations, and saved only the first.
+
+    So what a test does to it comes in the middle of training, however fast the machine is.
+    """
+    script = Path("pausing.py")
+    script.write_text(PAUSING.format(phase=phase, rank=rank))
+    return script
+
+
+def wait_until_paused(process):
+    """Return the process, or the child of it, that `pausing_script` has stopped."""
+    parent = psutil.Process(process.pid)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            for each in (parent, *parent.children()):
+                if each.status() == psutil.STATUS_STOPPED:
+                    return each
+        time.sleep(0.05)
+    raise AssertionError(process.stderr.read())
 
 
 def iterations(phase="teacher"):
@@ -60,9 +89,8 @@ def iterations(phase="teacher"):
 @pytest.mark.slow
 def test_sigterm_saves_a_second_job_is_refused_and_the_same_command_carries_on(capfd, train):
     command = [*train, "--teacher-iterations", "150"]
-    with started(BIN / "phys2real", *command) as process:
-        wait_until_training(process)
-        process.send_signal(signal.SIGSTOP)
+    with started(sys.executable, pausing_script(), *command) as process:
+        wait_until_paused(process)
         saved = iterations()
         assert main(command) == 2
         assert "Another process is training run" in capfd.readouterr().err
@@ -109,14 +137,15 @@ with stopping.prompt_stop("Stopped."):
 @pytest.mark.parametrize("largest_file", [100, 100_000], ids=["logs fail", "checkpoint fails"])
 @pytest.mark.slow
 def test_running_out_of_space_gives_one_line_and_keeps_the_checkpoint(train, largest_file):
-    with started(BIN / "phys2real", *train, "--teacher-iterations", "80") as process:
-        wait_until_training(process)
+    with started(sys.executable, pausing_script(), *train, "--teacher-iterations", "80") as process:
+        wait_until_paused(process)
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (largest_file, largest_file))
+        process.send_signal(signal.SIGCONT)
         errors = process.communicate()[1]
     assert process.returncode == 1
     assert "keeps its last checkpoint: free some space" in errors.splitlines()[-1]
     assert "Traceback" not in errors
-    assert 1 <= iterations() < 80
+    assert iterations() == 1
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["teacher.pt"]
 
 
@@ -202,18 +231,19 @@ def test_two_machines_gather_different_experience_keep_equal_weights_and_only_th
 @pytest.mark.slow
 def test_a_killed_rank_ends_the_job_with_a_checkpoint_that_resumes(torchrun, train, victim, phase):
     length = {"teacher": ["--teacher-iterations", "60"], "students": ["--student-iterations", "3"]}[phase]
-    command = [*torchrun, "--nproc-per-node", "2", "-m", "phys2real", *train, *length]
-    with started(*command, env=os.environ | {"TMPDIR": str(Path.cwd())}) as job:
-        wait_until_training(job, phase)
-        ranks = {child.environ()["RANK"]: child for child in psutil.Process(job.pid).children()}
-        ranks[victim].kill()
+    two_ranks = [*torchrun, "--nproc-per-node", "2"]
+    script = pausing_script(phase, victim)
+    with started(*two_ranks, script, *train, *length, env=os.environ | {"TMPDIR": str(Path.cwd())}) as job:
+        paused = wait_until_paused(job)
+        ranks = psutil.Process(job.pid).children()
+        paused.kill()
         errors = job.communicate()[1]
     assert job.returncode != 0
-    assert not any(rank.is_running() for rank in ranks.values())
+    assert not any(rank.is_running() for rank in ranks)
     assert "the same command carries on." in errors
     assert 1 <= (stopped_at := iterations(phase)) < int(length[1])
 
-    with started(*command) as job:
+    with started(*two_ranks, "-m", "phys2real", *train, *length) as job:
         errors = job.communicate()[1]
     assert job.returncode == 0, errors
     assert f"{phase} (planar) {stopped_at}/{length[1]}" in errors
