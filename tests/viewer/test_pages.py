@@ -29,6 +29,8 @@ def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
         page.page.get_by_role("button", name="Add an obstacle").click()
         page.enter("Block y [m]", -0.3)
         page.page.wait_for_function("document.querySelector('textarea').value.includes('-0.32]')")
+        page.enter("Block x [m]", 0.55)  # where a new block is put depends on where the rod is
+        page.page.wait_for_function("document.querySelector('textarea').value.includes('[0.49, -0.32]')")
         page.enter("Block y [m]", 0.03)
         page.text("The object or the rod is there", "message")
 
