@@ -121,8 +121,7 @@ class DemoPage:
         table.advance(seconds)
         self._rested = self._rested + seconds if table.has_arrived else 0.0
         if self._rested > REST_SECONDS and self._wanders.value:
-            table.draw_goal()
-            self._show_goal()
+            self._wander()
         moment = table.moment
         assert self._scene is not None
         self._scene.shows_push_map = self._shows_map.value
@@ -210,6 +209,13 @@ class DemoPage:
             self._wanders.value = False
             self.table.set_goal(x, y, yaw)
             self._say("")
+
+    def _wander(self) -> None:
+        """Draw a new goal. One that the user enters while its route is planned is queued, and keeps the sliders."""
+        before = [slider.value for slider in self._goal]
+        self.table.draw_goal()
+        if [slider.value for slider in self._goal] == before:
+            self._show_goal()
 
     def _follow_handle(self) -> None:
         w, _, _, z = self._handle.wxyz

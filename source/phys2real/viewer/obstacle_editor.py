@@ -87,12 +87,27 @@ class ObstacleEditor:
 
     def _change(self, blocks: list[Block], chosen: int) -> None:
         """If they are refused, the controls go back to where they were."""
+        before = self._slider_values()
+        is_same_block = chosen == self._chosen and len(blocks) == len(self._blocks)
         try:
             self._place(list(map(_obstacle, blocks)))
             self._blocks = blocks
             self._chosen = chosen
         finally:
+            # Planning takes a while. A slider that the user moved meanwhile has its own change queued.
+            is_being_moved = is_same_block and self._slider_values() != before
+            if self._blocks and not is_being_moved:
+                self._show_on_sliders(self._blocks[self._chosen])
             self._show()
+
+    def _slider_values(self) -> list[float]:
+        return [slider.value for slider in self._sliders]
+
+    def _show_on_sliders(self, block: Block) -> None:
+        x, y, yaw, *size = block
+        degrees = math.degrees(math.remainder(yaw, math.tau))
+        for slider, value in zip(self._sliders, (x, y, degrees, *size), strict=True):
+            slider.value = round(value, 2)
 
     def _show(self) -> None:
         while len(self._handles) > len(self._blocks):
@@ -104,12 +119,6 @@ class ObstacleEditor:
             handle.wxyz = (math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
         for control in (*self._sliders, self._remove, self._text):
             control.visible = bool(self._blocks)
-        if self._blocks:
-            x, y, yaw, *size = self._blocks[self._chosen]
-            for slider, value in zip(
-                self._sliders, (x, y, math.degrees(math.remainder(yaw, math.tau)), *size), strict=True
-            ):
-                slider.value = round(value, 2)
         self._text.value = "\n".join(
             f"[[obstacles]]\npolygon = {np.round(each.polygon, 3).tolist()}\nheight = {each.height}"
             for each in map(_obstacle, self._blocks)

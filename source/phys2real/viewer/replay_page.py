@@ -17,7 +17,7 @@ FRAME_SECONDS = 1 / 30
 
 
 class ReplayPage:
-    """Its controls are only read, in `update`, so nothing is changed from two threads."""
+    """Its controls have no callbacks: `update` follows them, so nothing is changed from two threads."""
 
     def __init__(self, server: viser.ViserServer, replays: Replays) -> None:
         self._server = server
@@ -32,11 +32,11 @@ class ReplayPage:
         self._shows_map = gui.add_checkbox("Push map", True)
         self._status = gui.add_html("")
         gui.add_html(LEGEND)
-        self._slider.on_update(self._pause_if_dragged)
         self._chosen: str | None = None
         self._table: TableScene | None = None
         self._episode: Episode | None = None
         self._time = 0.0
+        self._time_on_slider = 0.0
 
     def run(self) -> None:
         """Play until Ctrl-C."""
@@ -53,19 +53,23 @@ class ReplayPage:
             self._open(self._choice.value)
         if self._episode is None or self._table is None or self._chosen is None:
             return
-        if self._is_playing.value and self._server.get_clients():
-            self._time = (self._time + seconds) % (self._slider.max + 1)
-            self._slider.value = round(min(self._time, self._slider.max), 2)
+        is_watched = bool(self._server.get_clients())
+        if self._slider.value != self._time_on_slider:  # the user has dragged it
+            self._is_playing.value = False
+            self._time_on_slider = self._slider.value
+            self._time = self._time_on_slider
+        elif self._is_playing.value and is_watched:
+            self._go_to((self._time + seconds) % (self._slider.max + 1))
         moment = moment_at(self._episode, self._time)
         self._table.shows_push_map = self._shows_map.value
         self._table.show(moment)
         belief = [] if moment.belief is None else [f"Centre of mass: {moment.belief}"]
         self._status.content = as_html(self._chosen, moment.place, moment.error, *belief, self._label)
 
-    def _pause_if_dragged(self, event: viser.GuiEvent) -> None:
-        if event.client is not None:
-            self._is_playing.value = False
-            self._time = float(event.target.value)
+    def _go_to(self, seconds: float) -> None:
+        self._time = seconds
+        self._time_on_slider = round(min(seconds, self._slider.max), 2)
+        self._slider.value = self._time_on_slider
 
     def _open(self, name: str) -> None:
         self._chosen = name
@@ -80,6 +84,5 @@ class ReplayPage:
             if self._table is not None:
                 self._table.remove()
             self._table = TableScene(self._server, "/table", trial.setting)
-        self._time = 0.0
-        self._slider.value = 0.0
+        self._go_to(0.0)
         self._slider.max = max(round(float(self._episode.t[-1] - self._episode.t[0]), 2), 0.02)
