@@ -25,7 +25,7 @@ from phys2real.files import require_free
 from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.meshes import raycasting_scene
-from phys2real.objects.model import MESH_FILE, load_object
+from phys2real.objects.model import MESH_FILE, USD_FILE, load_object
 from phys2real.objects.scan.cameras import read_scene
 from phys2real.objects.scan.coverage import sample_visibility
 from phys2real.objects.scan.record import read_scan
@@ -34,6 +34,7 @@ from phys2real.objects.scan.view import (
     View,
     rotation_of,
 )
+from phys2real.runs.run import Run
 from phys2real.terminal import note
 
 type Part = Literal["dino", "skull", "hammer", "policy", "long"]
@@ -122,6 +123,12 @@ def against_points(result: Result) -> dict[str, Any]:
     return {"points": len(on_object), "mm_from_points": summary}
 
 
+def swap_body(run: Path, true_object: Path) -> None:
+    """Have Isaac Lab simulate the body in the folder `true_object`, while the run keeps its own outline."""
+    for name in (USD_FILE, MESH_FILE):
+        shutil.copyfile(true_object / name, Run.open(run).object_folder / name)
+
+
 @dataclass(frozen=True)
 class BenchmarkScan:
     """Measure `scan` on real photos and a rendered video. All parts take about an hour on two cores."""
@@ -203,11 +210,10 @@ class BenchmarkScan:
         return result.figures | compared
 
     def _policy(self) -> list[dict[str, Any]]:
-        """Train on the scan, and evaluate on the true hammer. The run's graphs keep the scan's outline."""
+        """Train on the scan, and evaluate on the true hammer. The policy and the filter know only the scan."""
         run = self.out / "policy"
         command("train", self.out / "hammer", "--out", run, "--no-verify")
-        shutil.rmtree(run / "object")
-        shutil.copytree(self.out / "hammer-true", run / "object")
+        swap_body(run, self.out / "hammer-true")
         options = [
             "--engine",
             "isaaclab",
