@@ -24,7 +24,7 @@ from phys2real.terminal import note
 
 START_UP = "start-up"
 """The stage before the first line of progress."""
-_PROGRESS = re.compile(r"(?P<stage>\S+) \(\w+\) (?P<done>\d+)/(?P<total>\d+)")
+_PROGRESS = re.compile(r"(?P<stage>\S+) \(\w+\)\D* (?P<done>\d+)/(?P<total>\d+)")
 
 
 class Training:

@@ -175,9 +175,10 @@ def test_a_real_volume_that_is_read_only_or_full(run_copy, spoil, remedy):
 @pytest.mark.slow
 @pytest.mark.long
 def test_kills_at_random_moments_end_in_a_whole_run(checkout, program, tiny):
-    options = ["--kills", 3, "--least-success", 0, "--", "tblock", *tiny, "--teacher-iterations", 20]
+    options = ["--kills", 7, "--least-success", 0, "--", "tblock", *tiny, "--teacher-iterations", 20]
     report = json.loads(program("python", checkout / "scripts/benchmark.py", "kills", *options, cwd=".").stdout)
-    assert [kill["status"] for kill in report["kills"]] == [-signal.SIGKILL] * 3
+    assert [kill["status"] for kill in report["kills"]] == [-signal.SIGKILL] * 7
+    assert {kill["aimed_at"] for kill in report["kills"]} >= {"start-up", "teacher", "students", "trials"}
     assert [result["method"] for result in report["results"]] == [result["method"] for result in report["undisturbed"]]
 
 
