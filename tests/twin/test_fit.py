@@ -159,7 +159,7 @@ def test_fine_tuning_in_a_twin_corrects_the_tracker_and_is_compared_with_the_old
         controller.reset(goal=(0.5, -0.2, 0.0))
     assert new.step((0.54, 0.2, 1.0), (0.5, 0.32)) == pytest.approx(old.step((0.5, 0.2, 1.0), (0.5, 0.32)), abs=0.005)
 
-    pairings = compare(Run.open(run_copy), Run.open("new"), 10, "cpu", print).pairings
+    pairings = compare(Run.open(run_copy), Run.open("new"), 32, "cpu", print).pairings
     assert (pairings["twin"].verdict, pairings["default"].verdict) == ("better", "REGRESSION")
 
     # The new run stands alone, and refuses to carry on in another twin.
