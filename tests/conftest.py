@@ -58,6 +58,16 @@ def pytest_runtest_setup(item):
         pytest.skip("it takes minutes; set PHYS2REAL_LONG_TESTS=1")
 
 
+@pytest.fixture(autouse=True)
+def scheduling_is_left_alone():
+    """libfranka makes the thread that connects real-time. Later tests would inherit that, and starve the machine."""
+    policy, parameters = os.sched_getscheduler(0), os.sched_getparam(0)
+    yield
+    if os.sched_getscheduler(0) != policy:
+        os.sched_setscheduler(0, policy, parameters)
+        pytest.fail("The test changed its thread's scheduling. Connect to an arm from a thread of its own.")
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param

@@ -89,7 +89,8 @@ def test_on_hardware_nothing_moves_in_a_dry_run_or_unarmed(capfd, refusal, monke
         assert "needs an operator" in refusal("calibrate", "tblock", "--robot", host, "--out", "c.json", status=2)
         assert not Path("c.json").exists()
         assert director.truth().motions == 0
-        state = franky.Robot(host, realtime_config=franky.RealtimeConfig.Ignore).state
+        with ThreadPoolExecutor() as pool:  # libfranka makes the thread that connects real-time, for good
+            state = pool.submit(lambda: franky.Robot(host, realtime_config=franky.RealtimeConfig.Ignore).state).result()
         assert (state.m_load, state.NE_T_EE.matrix) == (0.0, pytest.approx(np.eye(4)))
 
 
