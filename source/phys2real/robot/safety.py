@@ -37,6 +37,7 @@ type Reason = Literal[
     "policy_error",
     "force",
     "scraping",
+    "singularity",
     "target_to_arm",
     "loop_stalled",
     "reflex",

@@ -195,7 +195,7 @@ class CellPhysics:
         self._cable_end = np.append((farthest + obj.centroid[:2]) / 2, obj.centroid[2])
         self._tension = 0.0
         self._force_bias = 0.0
-        self._bias_waves = np.zeros((2, 3))
+        self._bias_waves = np.zeros((3, 3))
 
     @property
     def tip(self) -> Array:
@@ -250,7 +250,7 @@ class CellPhysics:
         self._tension = staging.flaws.cable * staging.table_friction * staging.mass * -model.opt.gravity[2]
         self._object.xfrc_applied[:] = 0.0
         self._force_bias = staging.flaws.force_bias
-        headings, phases = np.random.default_rng(staging.seed).uniform(0, math.tau, (2, 2))
+        headings, phases = np.random.default_rng(staging.seed).uniform(0, math.tau, (2, 3))
         self._bias_waves = np.column_stack([polar(math.tau / _BIAS_WAVELENGTH, headings), phases])
         mujoco.mj_forward(model, data)
 
@@ -276,7 +276,7 @@ class CellPhysics:
         """The sum (3,) of the contact forces, the shove, and any planted weight or bias, in the base frame [N]."""
         total = self._flange.xfrc_applied[:3].copy()
         if self._force_bias:
-            total[:2] += self._force_bias * np.sin(self._bias_waves @ (*self._tip.xpos[:2], 1.0))
+            total += self._force_bias * np.sin(self._bias_waves @ (*self._tip.xpos[:2], 1.0))
         contacts = self.data.contact
         wrench = np.zeros(6)
         for index, side in np.argwhere(self._is_pusher[contacts.geom]):
