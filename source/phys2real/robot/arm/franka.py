@@ -14,7 +14,7 @@ from scipy.spatial.transform import Rotation
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
 from phys2real.objects import hand
-from phys2real.robot.arm.realtime import on_control_core
+from phys2real.robot.arm.realtime import on_control_core, without_realtime_priority
 from phys2real.robot.cell import PAYLOAD_TOLERANCE, Cell
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.robot.frames import transform
@@ -115,14 +115,15 @@ def _require_end_effector(cell: Cell, mass_in_desk: float) -> None:
 class Franka:
     """A connection to the arm, as an `ArmDriver`. Only `start` lets the arm move.
 
-    With `use_control_core`, the controller's thread runs on the core that is kept for it.
+    With `use_control_core`, the controller's thread runs at real-time priority, on the core that is kept for it. The
+    simulated cell waits for its client, and needs neither.
     """
 
     def __init__(self, host: str, cell: Cell, use_control_core: bool) -> None:
         self._host = host
-        self._robot = _connect(host, cell)
         self._cell = cell
         self._use_control_core = use_control_core
+        self._robot = self._open()
         self._flange_from_tip = transform((0.0, 0.0, cell.rod.length))
         self._controller: franky.CartesianImpedanceTracker | None = None
         with _stopping_on_failure():
@@ -136,7 +137,11 @@ class Franka:
         """Replace a connection that has failed. If that raises, only `reconnect` and `close` may follow."""
         if self.is_connected:
             del self._robot  # the arm takes one client at a time
-        self._robot = _connect(self._host, self._cell)
+        self._robot = self._open()
+
+    def _open(self) -> franky.Robot:
+        with nullcontext() if self._use_control_core else without_realtime_priority():
+            return _connect(self._host, self._cell)
 
     @property
     def is_connected(self) -> bool:

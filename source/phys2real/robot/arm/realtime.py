@@ -3,8 +3,9 @@
 import os
 import platform
 import resource
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _CORES = sorted(os.sched_getaffinity(0))
@@ -27,6 +28,28 @@ def realtime_problem() -> str | None:
 def _has_realtime_kernel() -> bool:
     flag = Path("/sys/kernel/realtime")
     return "PREEMPT_RT" in platform.version() or (flag.exists() and flag.read_text().strip() == "1")
+
+
+@contextmanager
+def without_realtime_priority() -> Iterator[None]:
+    """Undo any change that the block makes to this thread's scheduling, in the threads that it starts too.
+
+    libfranka gives the thread that connects the highest real-time priority, whenever the user is allowed one. Against
+    the simulated cell that gains nothing, and starves the machine's other programs.
+    """
+    policy, parameters = os.sched_getscheduler(0), os.sched_getparam(0)
+    others = _threads() - {threading.get_native_id()}
+    try:
+        yield
+    finally:
+        for thread in _threads() - others:
+            with suppress(ProcessLookupError):  # it has ended meanwhile
+                os.sched_setscheduler(thread, policy, parameters)
+
+
+def _threads() -> set[int]:
+    """The kernel's ids of this process's threads."""
+    return {int(task.name) for task in Path("/proc/self/task").iterdir()}
 
 
 def leave_control_core() -> None:
