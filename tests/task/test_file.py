@@ -27,6 +27,7 @@ def test_the_example_holds_the_defaults_and_every_key_that_users_set():
         "focus",
         "frame",
         "obstacles",
+        "table",
         "variety",
     }  # of a twin or of `train any`, or only there as a comment
 

@@ -26,6 +26,7 @@ from phys2real.runs.run import GivenObject, Run
 from phys2real.runs.suitability import departures, unready_for_obstacles
 from phys2real.task.goals import GoalYaw
 from phys2real.task.obstacles import Layout, Obstacle, read_obstacles
+from phys2real.task.table_top import TablePolygon, read_table
 
 MAX_OBJECT_DISTANCE = 2.0
 """An object that is farther than this from the base [m] is given in other units or in another frame."""
@@ -106,6 +107,7 @@ class Controller:
         pusher_radius: float | None = None,
         workspace: ArrayLike | None = None,
         goal_yaw: GoalYaw | None = None,
+        table: ArrayLike | None = None,
     ) -> "Controller":
         """Open a run folder, or a shipped run by name.
 
@@ -120,8 +122,11 @@ class Controller:
             workspace: The corners (x, y) of a polygon in the base frame [m], which the pusher's centre stays in.
             goal_yaw: Which yaws satisfy a goal: its own ("exact"); its own, or any for a round object
                 ("unless_round"); each at which the object looks the same ("symmetric"); or any ("free").
+            table: The corners (x, y) of the table's top in the base frame [m]. The centre of mass is kept on it.
         """
         opened = open_run(run, task, object, pusher_radius, workspace, goal_yaw)
+        if table is not None:
+            opened = opened.with_settings(table=read_table(table))
         if any(given is not None for given in (task, object, pusher_radius, workspace)):
             for departure in departures(opened):
                 _log.warning("Warning: %s", departure)
@@ -198,6 +203,15 @@ class Controller:
         self._checked_goal(self._goal, layout)
         self._batch.set_obstacles([layout])
         self.obstacles = layout
+
+    @property
+    def table(self) -> TablePolygon:
+        """The corners (x, y) of the table's top in the base frame [m], anticlockwise. Empty for an endless table."""
+        return self.run.settings.table
+
+    def set_table(self, polygon: ArrayLike) -> None:
+        """Take these corners (x, y) as the table's top from now on, also after `reset`. An empty list is endless."""
+        self.run = self.run.with_settings(table=read_table(polygon))
 
     @property
     def route(self) -> Array | None:

@@ -16,6 +16,7 @@ from phys2real.objects.shapes import SIZES
 from phys2real.task.areas import Area, PositiveRange, Range
 from phys2real.task.goals import GoalYaw
 from phys2real.task.obstacles import Obstacles
+from phys2real.task.table_top import TablePolygon
 from phys2real.task.term_names import (
     DEFAULT_FEATURE_SET,
     DEFAULT_REWARDS,
@@ -183,6 +184,8 @@ class TaskSettings(Record):
     workspace: Workspace = Workspace()
     obstacles: Obstacles = ()
     """What stands on the table in trials. Training draws its own."""
+    table: TablePolygon = ()
+    """The table's top in trials. It is endless if this is empty, and always in training."""
     goal_margin: PositiveFloat = 0.12
     """Starts and goals keep this far inside the workspace, so that the rod can get around the object."""
     starts: Area = Area()
