@@ -19,7 +19,7 @@ from phys2real.cli.output import print_table
 from phys2real.evaluation.statistics import Result
 from phys2real.files import new_folder
 from phys2real.objects.folder import write_prism_folder
-from phys2real.objects.importing.footprint import MAX_OUTLINE_CORNERS, corners_of
+from phys2real.objects.footprint import MAX_OUTLINE_CORNERS, corners_of
 from phys2real.objects.outline import flat_object, is_round
 from phys2real.runs.info import Engine
 from phys2real.terminal import console

@@ -1,6 +1,6 @@
 """A pushable object, as `object.json` describes it.
 
-The object's frame has its origin on the table, at the centre of the footprint's bounding box, with +y along the
+The object's frame has its origin on the table, at the centre of the outline's bounding box, with +y along the
 long axis and z up. Lengths are in metres.
 """
 
@@ -13,10 +13,11 @@ import numpy as np
 import phys2real_assets
 import shapely
 from numpy.typing import ArrayLike
-from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from phys2real.errors import InputError
 from phys2real.files import Record, read_record
+from phys2real.objects.footprint import enclosing, footprint_of, read_triangles
 
 ASSETS = Path(phys2real_assets.__file__).parent
 OBJECT_FILE = "object.json"
@@ -85,6 +86,8 @@ class PushObject(Record):
     height: PositiveFloat
     outline: Ring
     """The polygon that the rod meets."""
+    footprint: Ring = Field(default_factory=lambda fields: fields["outline"])
+    """The whole object seen from above, with the parts that are below the rod's tip. It contains the outline."""
     support: Ring
     """The polygon that rests on the table."""
     centroid: tuple[float, float, PositiveFloat]
@@ -95,6 +98,13 @@ class PushObject(Record):
     """The convex region from which training draws the CoM."""
     scenarios: tuple[Scenario, ...] = ()
     source: Source | None = None
+
+    @field_validator("footprint")
+    @classmethod
+    def _around_the_outline(cls, footprint: tuple[Point, ...], info: ValidationInfo) -> tuple[Point, ...]:
+        """The footprint grows with an outline that was edited by hand."""
+        whole, outline = shapely.Polygon(footprint), shapely.Polygon(info.data.get("outline", footprint))
+        return footprint if whole.covers(outline) else enclosing([whole, outline])
 
     @model_validator(mode="after")
     def _com_is_supported(self) -> "PushObject":
@@ -111,7 +121,7 @@ class PushObject(Record):
         if not MIN_MASS <= self.mass <= MAX_MASS:
             yield f"mass is {self.mass:g}. Give kilograms."
         shortest, longest = POSSIBLE_LENGTH
-        lengths = {name: np.ptp(getattr(self, name), axis=0).max() for name in ("outline", "support")}
+        lengths = {name: np.ptp(getattr(self, name), axis=0).max() for name in ("outline", "footprint", "support")}
         for name, length in (lengths | {"height": self.height}).items():
             if length > 2 * longest:  # it may lie diagonally
                 yield f"{name} spans {length:.0f} m. Give metres."
@@ -160,8 +170,15 @@ def find_object(name_or_folder: str | Path) -> Path:
 
 
 def load_object(name_or_folder: str | Path) -> PushObject:
-    """The description in an object folder, or that of the built-in object of this name."""
-    return read_record(find_object(name_or_folder) / OBJECT_FILE, PushObject, "Restore it from a copy.")
+    """The description in an object folder, or that of the built-in object of this name.
+
+    A description that gives no footprint gets it from the folder's mesh.
+    """
+    folder = find_object(name_or_folder)
+    obj = read_record(folder / OBJECT_FILE, PushObject, "Restore it from a copy.")
+    if "footprint" in obj.model_fields_set or (triangles := read_triangles(folder / MESH_FILE)) is None:
+        return obj
+    return obj.model_copy(update={"footprint": footprint_of(triangles, obj.outline)})
 
 
 def copy_object(original: Path, copy: Path, names: Sequence[str] = (OBJECT_FILE, MESH_FILE, COLOURED_FILE)) -> None:

@@ -12,8 +12,9 @@ import trimesh
 from scipy.spatial import ConvexHull
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.importing.footprint import clip, corners_of
+from phys2real.objects.footprint import corners_of
 from phys2real.objects.importing.resting import CONTACT_HEIGHT
+from phys2real.objects.importing.sections import clip
 from phys2real.objects.model import PushObject
 from phys2real.objects.prism import convex_pieces, extrude, split_into_cells
 from phys2real.objects.usd import PHYSX_CELL_SIZE

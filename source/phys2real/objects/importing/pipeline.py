@@ -12,8 +12,9 @@ from trimesh.exchange.ply import export_ply
 from phys2real.errors import InputError
 from phys2real.files import write_whole
 from phys2real.geometry.arrays import Array
+from phys2real.objects import footprint
 from phys2real.objects.folder import write_object_folder
-from phys2real.objects.importing import footprint, repair, resting
+from phys2real.objects.importing import repair, resting, sections
 from phys2real.objects.importing.cautions import pushing_cautions
 from phys2real.objects.importing.colliders import make_colliders
 from phys2real.objects.importing.colours import coloured_copy
@@ -116,7 +117,7 @@ def import_mesh(
     is_lowest = poses.com_height(pose) < 1.05 * poses.com_height(poses.lowest())
     placement = _onto_table(hull.vertices, pose, file_origin)
     level = trimesh.transform_points(capped.vertices, placement)[capped.faces]
-    areas = footprint.shadow(footprint.beside_the_rod(level)) or footprint.shadow(level)
+    areas = footprint.shadow(sections.beside_the_rod(level)) or footprint.shadow(level)
     if len(areas) > 1:
         warnings.append(f"At the rod's height it is in {len(areas)} parts. They are joined, and move as one body.")
     outline = footprint.join(areas)
@@ -172,12 +173,15 @@ def _describe(
     # Simplifying cuts corners off, so on a knife's edge the support is widened to keep the centroid over it.
     below = shapely.Point(solid.center_mass[:2]).buffer(0.001, quad_segs=1)
     support = footprint.corners_of(resting_area.union(below).convex_hull, 64, 0.0002)
-    region = footprint.com_region(solid, shapely.Polygon(support), com_range)
+    region = sections.com_region(solid, shapely.Polygon(support), com_range)
+    corners = footprint.corners_of(outline, footprint.MAX_OUTLINE_CORNERS)
     return PushObject(
         name=name,
         mass=mass,
         height=round(height, 7),
-        outline=footprint.corners_of(outline, footprint.MAX_OUTLINE_CORNERS),
+        outline=corners,
+        # In the precision of mesh.stl, so that it is what loading measures for a folder that stores none.
+        footprint=footprint.footprint_of(solid.triangles.astype(np.float32).astype(float), corners),
         support=support,
         centroid=rounded(solid.center_mass, 9),
         unit_inertia=rounded(solid.moment_inertia / solid.mass, 12),

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
-from phys2real.objects.importing.footprint import corners_of, join
+from phys2real.objects.footprint import corners_of, join
 from phys2real.objects.importing.resting import standard_frame
 from phys2real.objects.model import Point
 from phys2real.robot.depth.clusters import Cluster
