@@ -32,6 +32,10 @@ SCRAPING_SECONDS = 0.3
 GRAZING_SHARE = 0.25
 GRAZING_HEIGHT = 0.0004
 """The tip counts as on the table under this share of that force, or within this height of it [m]."""
+FORCE_BIAS = 2.0
+"""The arm's estimate of force is off by up to this much, depending on its posture, as users report [N]."""
+BIAS_GRADIENT = 20.0
+"""That bias is taken to change by at most this much with the rod's travel: its whole range in 20 cm [N/m]."""
 SCRAPING_REMEDY = "Calibrate again, check [payload], or raise the cell's clearance."
 
 
@@ -94,7 +98,12 @@ class BlindPushGuard:
 
 
 class ScrapeGuard:
-    """Finds the rod's tip on the table, by its height, and by a vertical force that the object cannot explain."""
+    """Finds the rod's tip on the table, by its height, and by a vertical force that nothing else explains.
+
+    Two other things explain such a force: the object, while the rod is beside it, and a bias in the arm's estimate. The
+    bias is bounded and drifts with the posture, whereas a contact begins abruptly or outgrows the bound. So the guard
+    keeps the interval in which the bias may lie. Time widens it, and each reading without contact narrows it.
+    """
 
     def __init__(self, cell: Cell, obj: PushObject) -> None:
         self._limit = cell.limits.scraping_force
@@ -102,6 +111,9 @@ class ScrapeGuard:
         # The Hand's fingers widen upwards, so they can bear down on the object's top edge with any force.
         self._object_force = math.inf if cell.has_hand else RUBBING_PER_KILOGRAM * obj.mass
         self._in_the_air: deque[float] = deque(maxlen=WEIGHING_TICKS)
+        self._drift_rate = BIAS_GRADIENT * cell.limits.speed
+        self._bias = (0.0, 0.0)
+        """The least and the most by which the bias may have changed since the rod was weighed [N]."""
         self._pressed_for = 0.0
         self.seconds = 0.0
         """How long the tip has seemed to be on the table."""
@@ -117,11 +129,23 @@ class ScrapeGuard:
         `height` is the tip's above the table [m], and `distance` is `Outline.distance` of the rod's axis.
         """
         free_force = sum(self._in_the_air) / max(len(self._in_the_air), 1)
-        force = abs(vertical_force - free_force)
+        change = vertical_force - free_force
         is_clear = distance > self._clear_distance
-        unexplained = force if is_clear else force - self._object_force
+        from_object = 0.0 if is_clear else self._object_force
+        least, most = self._bias
+        unexplained = max(change - most, least - change) - from_object
         if height < GRAZING_HEIGHT or unexplained > GRAZING_SHARE * self._limit:
             self.seconds += seconds
+        else:
+            self._follow_bias(change - from_object, change + from_object, seconds)
+        force = max(abs(change), unexplained)  # a bias of the opposite sign must not hide a contact
         self._pressed_for = self._pressed_for + seconds if is_clear and force > self._limit else 0.0
         if self._pressed_for > SCRAPING_SECONDS:
             raise Stop("scraping", f"The rod pressed on the table with {force:.0f} N. {SCRAPING_REMEDY}")
+
+    def _follow_bias(self, lowest: float, highest: float, seconds: float) -> None:
+        """Move the bias's interval towards the one that a reading allows [N], as far as it can drift in this time."""
+        drift = self._drift_rate * seconds
+        least = max(self._bias[0] - drift, -2 * FORCE_BIAS)
+        most = min(self._bias[1] + drift, 2 * FORCE_BIAS)
+        self._bias = min(max(lowest, least), most), min(max(highest, least), most)
