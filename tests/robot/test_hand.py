@@ -241,8 +241,9 @@ def test_the_simulated_arm_holds_up_the_weight_that_mujoco_gives_the_hand(tblock
     assert np.linalg.norm(force) < 0.3  # the Hand weighs 7.2 N
 
 
-def test_a_hand_that_does_not_answer_has_no_opening():
-    assert read_opening("127.91.0.1") is None
+def test_a_hand_that_does_not_answer_is_refused():
+    with pytest.raises(InputError, match="Hand does not answer"):
+        read_opening("127.91.0.1")
 
 
 @pytest.mark.slow

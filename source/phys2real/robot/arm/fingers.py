@@ -13,8 +13,8 @@ MAX_OPENING = 0.002
 """Fingers that are up to this far apart count as closed [m]."""
 
 
-def read_opening(host: str) -> float | None:
-    """The distance [m] between the fingers of the Hand on the arm at `host`, or None if it does not answer.
+def read_opening(host: str) -> float:
+    """The distance [m] between the fingers of the Hand on the arm at `host`. Raises `InputError` if it does not answer.
 
     The connection is given up at once, since the Hand takes one client and the operator may need it.
     """
@@ -22,10 +22,13 @@ def read_opening(host: str) -> float | None:
         socket.create_connection((host, HAND_PORT), timeout=CONNECT_SECONDS).close()  # libfranka would wait a minute
         return float(franky.Gripper(host).width)
     except (OSError, franky.NetworkException, franky.ProtocolException, franky.IncompatibleVersionException):
-        return None
+        raise InputError(
+            "The Hand does not answer, so its fingers may be open. Close any other program that uses it; in Desk, "
+            "see that it is connected, choose Execution and activate FCI."
+        ) from None
 
 
-def require_closed(opening: float | None) -> None:
-    """Refuse fingers that are known to be open. `opening` is as `read_opening` gives it."""
-    if opening is not None and not opening <= MAX_OPENING:
+def require_closed(opening: float) -> None:
+    """Refuse fingers that are open. `opening` is as `read_opening` gives it."""
+    if not opening <= MAX_OPENING:
         raise InputError(f"The Hand's fingers are {1000 * opening:.0f} mm apart. Close them on nothing, in Desk.")
