@@ -12,7 +12,10 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.objects.model import ASSETS
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
-from phys2real.robot.fr3 import pushing_posture
+from phys2real.robot.arm.showing import plan_showing
+from phys2real.robot.fr3 import comfortable_reach, pushing_posture
+from phys2real.robot.frames import UPRIGHT
+from phys2real.robot.sim.director import example_cell
 from phys2real.task.workspace import Workspace
 
 
@@ -80,3 +83,58 @@ def test_the_rod_reaches_the_whole_workspace_upright_and_within_the_joint_limits
             assert tip == pytest.approx((*xy, TIP_CLEARANCE), abs=1e-5)
             assert data.body("fr3_link7").xmat == pytest.approx(np.diag([1, -1, -1]).ravel(), abs=1e-5)
             assert np.all((reference.jnt_range[:7, 0] < angles) & (angles < reference.jnt_range[:7, 1]))
+
+
+BLIND = 0.08
+"""The smallest singular value under which a real arm reports no force."""
+
+
+def reference_jacobian(model, angles, length):
+    """MuJoCo's Jacobian (6, 7) at the tip of a pusher of this length, the tip's position, and link 7's rotation."""
+    data, _ = reference_state(model, angles)
+    mujoco.mj_comPos(model, data)
+    flange = data.body("hand")
+    tip = flange.xpos + length * flange.xmat.reshape(3, 3)[:, 2]
+    jacobian = np.zeros((6, model.nv))
+    mujoco.mj_jac(model, data, jacobian[:3], jacobian[3:], tip, flange.id)
+    return jacobian[:, :7], tip, Rotation.from_matrix(data.body("fr3_link7").xmat.reshape(3, 3))
+
+
+def least_singular_value(model, angles, length):
+    return np.linalg.svd(reference_jacobian(model, angles, length)[0], compute_uv=False)[-1]
+
+
+def test_the_comfortable_reach_keeps_clear_of_singularities_and_wastes_little(reference):
+    random = np.random.default_rng(0)
+    for lowest, rise, length in random.uniform((-0.1, 0.0, 0.05), (0.3, 0.3, 0.3), size=(30, 3)):
+        inner, outer = comfortable_reach(lowest, lowest + rise, length)
+        values = [
+            least_singular_value(reference, pushing_posture((reach, 0.0), height), length)
+            for reach in np.linspace(inner, outer, 6)
+            for height in np.linspace(lowest, lowest + rise, 4)
+        ]
+        assert BLIND < min(values) < BLIND + 0.01
+
+
+@pytest.mark.parametrize("kind", ["rod", "hand"])
+def test_the_default_workspace_is_within_the_comfortable_reach(tblock, kind):
+    cell = example_cell(Pusher(kind=kind))
+    heights = np.array([cell.pushing_height, cell.overhead_height(tblock)]) + cell.rod.length
+    inner, outer = comfortable_reach(*heights, cell.rod.length)
+    assert inner <= cell.workspace.inner and cell.workspace.outer <= outer
+
+
+@pytest.mark.parametrize("kind", ["rod", "hand"])
+def test_the_way_of_a_cameras_calibration_keeps_clear_of_singularities(reference, kind):
+    cell = example_cell(Pusher(kind=kind))
+    length = cell.rod.length
+    angles = pushing_posture((0.45, 0.0), 0.1 + length)
+    for leg in plan_showing(cell, np.array([0.45, 0.0, 0.1]), UPRIGHT):
+        for time in np.linspace(0, leg.seconds, 10):
+            target, orientation = leg.at(time)
+            for _ in range(5):  # Newton's method, with joint 3 held at zero as the posture task holds it
+                jacobian, tip, turned = reference_jacobian(reference, angles, length)
+                error = np.append(target - tip, (orientation * turned.inv()).as_rotvec())
+                angles = angles + np.linalg.lstsq(jacobian * (np.arange(7) != 2), error)[0]
+            assert np.linalg.norm(error) < 1e-4
+            assert least_singular_value(reference, angles, length) > 1.5 * BLIND

@@ -14,10 +14,17 @@ FLANGE_OFFSET = 0.107
 WRIST_SPAN = (0.24, 0.705)
 """The distances from shoulder to wrist that suit hardware [m]. Nearer, the elbow meets the speed limit that the arm
 lowers towards its joint limit; farther, it is almost straight and has to turn fast."""
+BLIND_SINGULAR_VALUE = 0.08
+"""The arm reports exactly zero force while its Jacobian's smallest singular value is under this. libfranka documents
+the zero but not the threshold, which a user measured on two Pandas."""
+LEAST_SINGULAR_VALUE = 0.085
+"""No planned posture is nearer to a singularity. At full reach, the difference is about 5 mm."""
 JOINT_STIFFNESS = 4000.0
 JOINT_DAMPING = 200.0
 """The gains of the simulated joint drives [N m/rad, N m s/rad]."""
-_USUAL_FLANGE_HEIGHT = TIP_CLEARANCE + Pusher().length
+_USUAL_LENGTH = Pusher().length
+_USUAL_FLANGE_HEIGHT = TIP_CLEARANCE + _USUAL_LENGTH
+_REACH_STEP = 0.001
 
 
 def _plane_rotation(angle: float) -> NDArray[np.float64]:
@@ -79,8 +86,13 @@ LINKS = (
 )
 
 
-def comfortable_reach(lowest: float, highest: float) -> tuple[float, float]:
-    """Distances from the base [m] at which the flange can point down at every height from `lowest` to `highest`."""
+def comfortable_reach(lowest: float, highest: float, length: float = _USUAL_LENGTH) -> tuple[float, float]:
+    """The least and the greatest distance from the base [m] at which the arm can hold a pusher upright.
+
+    Between them the elbow is neither folded nor straight, and the arm is far enough from a singularity to estimate the
+    force on the pusher. That holds at every height of the flange from `lowest` to `highest` [m], for a pusher of this
+    `length` [m].
+    """
     heights = np.array([lowest, highest]) + FLANGE_OFFSET - JOINTS[0].d
     nearest = abs(float(np.clip(0.0, *heights)))
     farthest = float(np.abs(heights).max())
@@ -88,7 +100,23 @@ def comfortable_reach(lowest: float, highest: float) -> tuple[float, float]:
         JOINTS[6].a + math.sqrt(max(span**2 - height**2, 0.0))
         for span, height in zip(WRIST_SPAN, (nearest, farthest), strict=True)
     )
+
+    def is_near_singular(reach: float) -> bool:
+        postures = (pushing_posture(np.array([reach, 0.0]), height) for height in (lowest, highest))
+        return any(smallest_singular_value(posture, length) < LEAST_SINGULAR_VALUE for posture in postures)
+
+    while outer > inner and is_near_singular(outer):
+        outer -= _REACH_STEP
     return inner, outer
+
+
+def smallest_singular_value(joint_angles: ArrayLike, length: float) -> float:
+    """That of the geometric Jacobian (6, 7) at a point `length` [m] beyond the flange. It is zero at a singularity."""
+    links = np.array(link_poses(joint_angles)[1:])
+    axes, origins = links[:, :3, 2], links[:, :3, 3]
+    tip = origins[-1] + (FLANGE_OFFSET + length) * axes[-1]
+    transposed_jacobian = np.hstack([np.cross(axes, tip - origins), axes])
+    return float(np.linalg.svd(transposed_jacobian, compute_uv=False)[-1])
 
 
 def link_poses(joint_angles: ArrayLike) -> list[NDArray[np.float64]]:

@@ -34,6 +34,11 @@ def mean_transform(transforms: ArrayLike) -> Array:
     return transform(stack[:, :3, 3].mean(axis=0), Rotation.from_matrix(stack[:, :3, :3]).mean())
 
 
+def nearest_rigid(matrix: Array) -> Array:
+    """The transform (4, 4) with the same shift, and the exact rotation that is nearest to a rounded one."""
+    return transform(matrix[:3, 3], Rotation.from_matrix(matrix[:3, :3]))
+
+
 def yaw_of(matrix: Array) -> float:
     """The angle [rad] of the turn about z that is nearest to this matrix's rotation."""
     return math.atan2(matrix[1, 0] - matrix[0, 1], matrix[0, 0] + matrix[1, 1])

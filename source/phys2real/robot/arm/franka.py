@@ -16,8 +16,8 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects import hand
 from phys2real.robot.arm.realtime import on_control_core, without_realtime_priority
 from phys2real.robot.cell import PAYLOAD_TOLERANCE, Cell
-from phys2real.robot.fr3 import pushing_posture
-from phys2real.robot.frames import transform
+from phys2real.robot.fr3 import BLIND_SINGULAR_VALUE, pushing_posture, smallest_singular_value
+from phys2real.robot.frames import nearest_rigid, transform
 from phys2real.robot.hardware import ArmState
 from phys2real.robot.safety import CLEARING_A_REFLEX, Stop
 
@@ -28,6 +28,8 @@ ELBOW_STIFFNESS = (0.0, 0.0, 20.0, 0.0, 0.0, 0.0, 0.0)
 """The posture task's gain on each joint [N m/rad]. It acts on joint 3 alone, which keeps the elbow up."""
 MAX_ELBOW_TORQUE = 4.0
 """The posture task's torque limit [N m]."""
+DOUBTFUL_SINGULAR_VALUE = 1.5 * BLIND_SINGULAR_VALUE
+"""Under this smallest singular value of the Jacobian, a force of exactly zero always means that the estimate is off."""
 _USER_STOP_REMEDY = (
     "When the cell is clear, release the stop button. If it is not pressed: unlock the joints, choose Execution, and "
     "see whether a rule in Watchman forbids FCI."
@@ -125,7 +127,8 @@ class Franka:
         self._use_control_core = use_control_core
         self._robot = self._open()
         self._flange_from_tip = transform((0.0, 0.0, cell.rod.length))
-        self._controller: franky.CartesianImpedanceTracker | None = None
+        self._controller: franky.CartesianImpedanceTrackingMotion | None = None
+        self._has_estimated_force = False
         with _stopping_on_failure():
             state = self._robot.state
         self._own_end_effector = state.NE_T_EE.matrix
@@ -160,7 +163,7 @@ class Franka:
             mass = max(payload.mass - state.m_ee, 0.0)
             inertia = np.diag(self._cell.rod.moments_of_inertia(mass))
             self._robot.set_load(mass, payload.com, inertia.ravel().tolist())
-            self._set_end_effector(state.F_T_NE.inverse.matrix @ self._flange_from_tip)
+            self._set_end_effector(nearest_rigid(state.F_T_NE.inverse.matrix) @ self._flange_from_tip)
         self._is_fitted = True
 
     def read(self) -> ArmState:
@@ -169,7 +172,8 @@ class Franka:
             state = self._robot.state
         # By way of the flange, so that it holds before `fit_rod`, which an arm refuses while it is being guided.
         robot_from_tip = (state.O_T_EE * state.F_T_EE.inverse).matrix @ self._flange_from_tip
-        return ArmState(state.time.to_sec(), robot_from_tip, state.O_F_ext_hat_K[:3], state.q, self._fault(state))
+        fault = self._fault(state) or self._blindness(state)
+        return ArmState(state.time.to_sec(), robot_from_tip, state.O_F_ext_hat_K[:3], state.q, fault)
 
     @property
     def is_in_control(self) -> bool:
@@ -184,20 +188,25 @@ class Franka:
         # franky's own damping is critical for a unit mass, which is far too much for the wrist's small inertia.
         damping = np.append(2 * np.sqrt(translational), 3 * [cell.arm.rotational_damping])
         posture = pushing_posture((0.5, 0.0), cell.pushing_height + cell.rod.length)
+        # franky's CartesianImpedanceTracker is not used. It starts from the pose exactly as the arm reports it, and
+        # refuses that unless it is orthonormal to 1e-6, whereas Desk stores the Hand's rotation to four decimals.
+        self._controller = franky.CartesianImpedanceTrackingMotion(
+            # This bounds the force even if Python hangs.
+            translational_error_clip=np.full(3, cell.limits.target_to_arm),
+            posture_task=franky.PostureTask(posture, np.array(ELBOW_STIFFNESS), max_torque=MAX_ELBOW_TORQUE),
+        )
+        self._controller.set_gains(franky.CartesianImpedanceGains.diagonal(stiffness, damping))
         cores = on_control_core() if self._use_control_core else nullcontext()
         with cores, _stopping_on_failure():
-            self._controller = franky.CartesianImpedanceTracker(
-                self._robot,
-                gains=franky.CartesianImpedanceGains.diagonal(stiffness, damping),
-                # This bounds the force even if Python hangs.
-                translational_error_clip=np.full(3, cell.limits.target_to_arm),
-                posture_task=franky.PostureTask(posture, np.array(ELBOW_STIFFNESS), max_torque=MAX_ELBOW_TORQUE),
-            )
+            present = self._robot.state.O_T_EE.matrix
+            self.command(present[:3, 3], Rotation.from_matrix(present[:3, :3]), np.zeros(3))
+            self._robot.move(self._controller, asynchronous=True)
 
     def command(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
         """Set the tip's position (3,) [m], orientation and velocity (3,) [m/s], in the base frame."""
         assert self._controller is not None
-        self._controller.set_target(franky.Affine(tip, rotation.as_quat()), franky.Twist(velocity))
+        pose = franky.Affine(tip, rotation.as_quat())
+        self._controller.set_reference(franky.CartesianReference(target=pose, target_twist=franky.Twist(velocity)))
 
     def relax(self) -> bool:
         """Begin to fade the controller into damping, and say if that began. Control ends once the arm is at rest."""
@@ -233,6 +242,24 @@ class Franka:
 
     def _set_end_effector(self, matrix: Array) -> None:
         self._robot.set_ee(matrix.ravel(order="F").tolist())
+
+    def _blindness(self, state: franky.RobotState) -> Stop | None:
+        """The stop that is due if the arm has switched off its estimate of force, as it does near a singularity.
+
+        It then reports six exact zeros, which a working estimate never gives. Some simulators of the protocol give
+        nothing else, so zeros that have always been there count only near a singularity.
+        """
+        if state.O_F_ext_hat_K.any():
+            self._has_estimated_force = True
+            return None
+        is_near = smallest_singular_value(state.q, self._cell.rod.length) < DOUBTFUL_SINGULAR_VALUE
+        if not (is_near or self._has_estimated_force):
+            return None
+        return Stop(
+            "singularity",
+            "The arm is near a singularity, where it cannot feel the force on the pusher. Guide it by hand to nearer "
+            "its base, with the elbow bent. If it got there by itself, lower workspace.outer.",
+        )
 
     @staticmethod
     def _fault(state: franky.RobotState) -> Stop | None:

@@ -25,6 +25,7 @@ from franky_sim.franka_robot_state import FrankaRobotState
 from franky_sim.franka_server import NonBlockingReceiver
 
 from phys2real.geometry.arrays import Array
+from phys2real.robot.fr3 import BLIND_SINGULAR_VALUE, smallest_singular_value
 
 # Places in the protocol's list of errors, and its length.
 CARTESIAN_REFLEX = 7
@@ -35,6 +36,12 @@ _NOT_POSSIBLE = 1
 # Wall-clock seconds to wait for the client's command: before its first of a motion, and after.
 _FIRST_COMMAND_TIMEOUT = 0.02
 _COMMAND_TIMEOUT = 20.0
+_RESIDUAL_TORQUE = (1e-4, 1e-4, 1e-4)
+"""The torque that the state reports [N m]. As on a real arm, a working estimate is thus never exactly zero."""
+_POSTURE_STEP = 0.002
+"""Whether the arm is near a singularity is worked out again once a joint has turned this far [rad]."""
+_DESK_DECIMALS = 4
+"""Desk stores the end effector's frame to this many decimals, so the Hand's rotation holds 0.7071."""
 
 
 class _Recovery(AutomaticErrorRecoveryCommand):
@@ -65,6 +72,17 @@ def _open_datagrams(server: Any, client_port: int) -> None:
     server._FrankaServer__message_id = 0
 
 
+def _with_desks_rounding(state: FrankaRobotState) -> FrankaRobotState:
+    """The state with the poses that follow from Desk's rounded end effector, which are not quite orthonormal."""
+    poses = np.reshape([state.O_T_EE, state.F_T_NE, state.NE_T_EE], (3, 4, 4)).transpose(0, 2, 1)  # sent by columns
+    robot_from_effector, flange_from_nominal, nominal_from_effector = poses
+    robot_from_flange = robot_from_effector @ np.linalg.inv(flange_from_nominal @ nominal_from_effector)
+    stored = flange_from_nominal.round(_DESK_DECIMALS)
+    flange_from_effector = stored @ nominal_from_effector
+    rounded = {"F_T_NE": stored, "F_T_EE": flange_from_effector, "O_T_EE": robot_from_flange @ flange_from_effector}
+    return state.replace(**{name: tuple(pose.ravel(order="F").tolist()) for name, pose in rounded.items()})
+
+
 class _HandServer(FrankaGripperServer):
     def _setup_udp_connection(self, network_udp_port: int) -> None:
         _open_datagrams(self, network_udp_port)
@@ -80,11 +98,13 @@ class Server(FrankaRobotServer):
         for setter in (SetCollisionBehaviorCommand, SetLoadCommand, SetNEToEECommand):
             self._FrankaServer__command_class_map[setter.command_type] = _rejected_in_a_reflex(setter)
         self.force: Array = np.zeros(3)
-        """The force (3,) on the rod that the state reports [N]."""
+        """The force (3,) on the rod that the state reports, except near a singularity [N]."""
         self.motions = 0
         """How often a client has taken control."""
         self._fault: dict[str, Any] = {}
         self._answered: int | None = None
+        self._checked_posture: Array = np.full(7, np.inf)
+        self._was_near_singular = False
 
     @property
     def clock(self) -> float:
@@ -98,7 +118,18 @@ class Server(FrankaRobotServer):
 
     @property
     def robot_state(self) -> FrankaRobotState:
-        return super().robot_state.replace(O_F_ext_hat_K=(*self.force, 0.0, 0.0, 0.0), **self._fault)
+        state = super().robot_state
+        wrench = 6 * (0.0,) if self._is_near_singular(state) else (*self.force, *_RESIDUAL_TORQUE)
+        state = state.replace(O_F_ext_hat_K=wrench, **self._fault)
+        return _with_desks_rounding(state) if self._has_hand else state
+
+    def _is_near_singular(self, state: FrankaRobotState) -> bool:
+        """Whether a real arm would switch off its estimate of force in this state."""
+        if np.abs(self._checked_posture - state.q).max() > _POSTURE_STEP:
+            self._checked_posture = np.array(state.q)
+            *_, beyond_flange, _ = state.F_T_EE
+            self._was_near_singular = smallest_singular_value(state.q, beyond_flange) < BLIND_SINGULAR_VALUE
+        return self._was_near_singular
 
     def start_motion(self, *arguments: Any) -> None:
         self.motions += 1
