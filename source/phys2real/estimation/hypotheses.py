@@ -74,7 +74,11 @@ def _without_needless_corners(outline: tuple[Point, ...]) -> Array:
 
 
 class Model:
-    """The planar engine's account of how a rod of this radius [m] pushes this object."""
+    """The planar engine's account of how a rod of this radius [m] pushes this object.
+
+    The filters of many tables share one model across threads. So it holds only arrays that never change, and no
+    shapely geometry.
+    """
 
     unknowns = UNKNOWNS
     creep_prior = LogNormal(0.3, 1.4)
@@ -84,17 +88,18 @@ class Model:
         self.rod_radius = rod_radius
         self.outline = _without_needless_corners(obj.outline)
         self.to_metres = np.array([1, 1, obj.gyration_radius], np.float32)
-        self.hull = shapely.Polygon(obj.support).convex_hull.buffer(0.002, quad_segs=1)
-        """An object that stands has its centre of mass over this."""
-        shapely.prepare(self.hull)
-        self.middle, covariance = moments(self.hull.exterior.coords[:-1])
+        hull = shapely.Polygon(obj.support).convex_hull.buffer(0.002, quad_segs=1)
+        self.hull = shapely.get_coordinates(hull)[:-1]
+        """(corners, 2): an object that stands has its centre of mass over this convex polygon [m]."""
+        self.hull_area: float = hull.area
+        self.middle, covariance = moments(hull.exterior.coords[:-1])
         self._extent = np.linalg.cholesky(covariance)
         self.com_scale = _COM_SIGMA * self._extent
         """(2, 2): how the vector's part `COM` moves the centre of mass from `middle` [m]."""
         start_warp_quietly()
 
     def prepare(self) -> None:
-        """Compile and load now what the first push would otherwise wait for."""
+        """Compile and load now what the first push would otherwise wait for. Call it before threads share the model."""
         mechanics = self.hypotheses(np.zeros((1, UNKNOWNS)), np.zeros((1, FEET, 2))).mechanics
         push_arrays(self.outline, np.array([self.rod_radius]), np.zeros((1, 2, 2)), np.zeros((1, 3)), mechanics)
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from phys2real.estimation.belief import Belief
 from phys2real.estimation.hypotheses import Model
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import is_inside_convex
 from phys2real.geometry.poses import polar
 
 PRIOR_IS_RIGHT = 0.85
@@ -75,14 +75,14 @@ class Posterior:
         parts = (
             learned.times_gaussian(mean, sigma, PRIOR_IS_RIGHT),
             learned.times_gaussian(mean, TOO_SURE * sigma, PRIOR_IS_TOO_SURE),
-            learned._replace(log_weights=learned.log_weights + np.log(PRIOR_IS_WILD / model.hull.area)),
+            learned._replace(log_weights=learned.log_weights + np.log(PRIOR_IS_WILD / model.hull_area)),
         )
         return cls(model, Mixture(*map(np.concatenate, zip(*parts, strict=True))))
 
     def _flattening(self, points: Array) -> Array:
         """The factors (...) at points (..., 2) that turn the model's prior into one that is flat over the support."""
         sigmas = (points - self.model.middle) @ np.linalg.inv(self.model.com_scale).T
-        is_supported = shapely.contains_xy(self.model.hull, points[..., 0], points[..., 1])
+        is_supported = is_inside_convex(self.model.hull, points)
         factors = np.exp(np.minimum(np.vecdot(sigmas, sigmas) / 2, _MOST_FLATTENING))
         return np.where(is_supported, factors, _OFF_THE_SUPPORT)
 

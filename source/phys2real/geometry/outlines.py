@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from phys2real.geometry.arrays import AnyArray, Array, as_array, columns, library
-from phys2real.geometry.poses import length
+from phys2real.geometry.poses import cross, length
 
 
 class Proximity(NamedTuple):
@@ -69,6 +69,24 @@ def corner_distances(outline: AnyArray, points: AnyArray) -> tuple[AnyArray, Any
     y = points[..., 1] - corner_y
     squared = x * x + y * y
     return xp.sqrt(xp.amin(squared, 0)), xp.sqrt(xp.amax(squared, 0))
+
+
+def is_inside_convex(outline: Array, points: Array) -> NDArray[np.bool_]:
+    """Whether each point (..., 2) lies inside one convex outline (corners, 2), in NumPy.
+
+    Its time grows only with the logarithm of the corners' number. Threads may call it on one outline at once, which
+    corrupts memory with `shapely.contains_xy`: GEOS builds a polygon's index on first use, with no lock.
+    """
+    middle = outline.mean(axis=0)
+    corners = outline - middle
+    bearings = np.arctan2(corners[:, 1], corners[:, 0])
+    order = np.argsort(bearings)
+    corners = corners[order]
+    points = points - middle
+    # Seen from the middle, each point lies between two neighbouring corners, and only their edge can shut it out.
+    following = np.searchsorted(bearings[order], np.arctan2(points[..., 1], points[..., 0]))
+    start = corners[following - 1]
+    return cross(corners[following % len(corners)] - start, points - start) > 0
 
 
 def first_exit(outline: AnyArray, start: AnyArray, move: AnyArray) -> AnyArray:
