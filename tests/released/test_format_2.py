@@ -143,6 +143,7 @@ def test_graphs_that_are_made_again_from_its_checkpoints_give_the_same_targets(c
     printed(capfd, "train", trained_on, "--out", run, "--resume", *QUICK)
     for method in ("vlm", "dr", "fused"):
         assert_same_targets(run, method, 2e-4)
+    assert Run.open(run).info.graphs.keys() == stored_json(f"{run}/run.json")["graphs"].keys()  # `imitate`'s too
 
 
 @pytest.mark.slow

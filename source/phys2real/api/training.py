@@ -17,6 +17,8 @@ from phys2real.errors import InputError, Phys2RealError
 from phys2real.evaluation.comparison import Comparison, compare
 from phys2real.evaluation.evaluation import Evaluation, to_json_together
 from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.layouts import among_obstacles
+from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Result
 from phys2real.learning import pipeline, process_group
 from phys2real.learning.logger import LoggerName, require_logger
@@ -34,7 +36,7 @@ from phys2real.plugins import search_current_folder
 from phys2real.quiet import start_warp_quietly
 from phys2real.reports.evaluation import write_report
 from phys2real.runs.info import Engine, Phase
-from phys2real.runs.run import PARENT_FOLDER, Run, default_run_folder
+from phys2real.runs.run import Run, default_run_folder
 from phys2real.terminal import Progress, note
 from phys2real.twin.record import read_twin
 from phys2real.viewer.live import live_page
@@ -44,6 +46,8 @@ CLOSING_EPISODES = 64
 GENERAL_CLOSING_EPISODES = 32
 """For a run that is, or came from, one for several objects. `eval` is the place to measure those."""
 MAX_CLOSING_EPISODES = 10_000
+_START_YAWS = 8
+"""The standard trials start at this many yaws in turn."""
 _CANNOT_WRITE = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space"),
     **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), "make it writable"),
@@ -204,6 +208,8 @@ def _begin(
     for obj in objects:
         if problem := info.settings.pusher.clearance_problem(obj.name, obj.height):
             note(f"Warning: {problem}")
+    if stored is None:
+        _closing_runs(Run(folder, info, None if info.takes_any_object else objects[0]), object_folders)
     run = stored or pipeline.create_run(folder, object_folders, info, parent, twin, recipe.task)
 
     ranks = Rank.of_this_process().total
@@ -225,13 +231,31 @@ def _open_parent(name: Path, objects: Sequence[PushObject]) -> Run:
     return parent
 
 
-def _close(run: Run, episodes: int | None, verify_episodes: int, device: str) -> Findings:
-    """Run the closing trials, in Isaac Lab too unless there are no `verify_episodes`, and write the report.
+def _closing_runs(run: Run, object_folders: Sequence[Path]) -> list[Run]:
+    """The run with each object of its closing trials. A task in which they cannot be held is refused.
 
-    A run of generated shapes is tried on the built-in objects.
+    A run of generated shapes has no `object_folders`, and is tried on those built-in objects that the task suits.
     """
+    placed = []
+    refusals = []
+    for folder in object_folders or built_in_objects().values():
+        each = run.with_object(folder)
+        cases = choose_cases(each.obj)
+        try:
+            among_obstacles(each, standard_trials(each, cases, _START_YAWS, run.info.seed), len(cases), run.info.seed)
+        except InputError as error:
+            refusals.append(f"The closing trials cannot be held with {each.obj.name}. {error}")
+        else:
+            placed.append(each)
+    if refusals and (object_folders or not placed):
+        raise InputError(refusals[0])
+    return placed
+
+
+def _close(run: Run, episodes: int | None, verify_episodes: int, device: str) -> Findings:
+    """Run the closing trials, in Isaac Lab too unless there are no `verify_episodes`, and write the report."""
     episodes = episodes or (CLOSING_EPISODES if run.settings.frame == "object" else GENERAL_CLOSING_EPISODES)
-    placed = [run.with_object(folder) for folder in run.trained_folders or built_in_objects().values()]
+    placed = _closing_runs(run, run.trained_folders)
 
     def evaluate(engine: Engine, methods: Sequence[str], count: int) -> list[Evaluation]:
         seconds = run.settings.trial.seconds
@@ -260,9 +284,9 @@ def _close(run: Run, episodes: int | None, verify_episodes: int, device: str) ->
 
 
 def _compare_with_parent(run: Run, episodes: int, device: str) -> Comparison | None:
-    if not (run.folder / PARENT_FOLDER).is_dir():
+    parent = run.open_parent()
+    if parent is None:
         return None
-    parent = Run.open(run.folder / PARENT_FOLDER).with_object(run.object_folder)
     with Progress() as progress:
         return compare(parent, run, episodes, device, partial(progress.show, "old against new"))
 

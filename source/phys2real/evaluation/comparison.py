@@ -19,6 +19,7 @@ _WORLD = (
     "pusher",
     "workspace",
     "obstacles",
+    "table",
     "goal_margin",
     "starts",
     "goals",
@@ -58,7 +59,10 @@ def _worlds(new: Run, episodes: int) -> Iterator[tuple[str, Run, Conditions]]:
         in_twin.com = sampler.inside(focus.com, episodes)
     yield "twin", new, in_twin
     if focus.situations:
-        yield "twin, logged failures", new, replace(in_twin, **sampler.near(focus.situations, episodes))
+        # A twin keeps no obstacles, and a start near a logged one may have no route among those of the task.
+        trial = new.settings.trial.model_copy(update={"layout": None})
+        free = new.with_settings(obstacles=(), table=(), trial=trial)
+        yield "twin, logged failures", free, replace(in_twin, **sampler.near(focus.situations, episodes))
     default = new.with_settings(randomisation=Randomisation(), focus=Focus())
     yield "default", default, standard_trials(default, cases, episodes, seed)
 

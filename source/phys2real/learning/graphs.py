@@ -115,13 +115,13 @@ class EstimatorGraph(nn.Module):
 
 
 def write_graphs(run: Run) -> Run:
-    """Write a graph for each of the run's learners, and return the run finished."""
+    """Write a graph for each of the run's learners, and return the run finished. Those from `imitate` stay."""
     phases = [*map(run.final_phase, run.info.learners), *(phase for phase in run.info.phases if phase.has_obstacles)]
     graphs = {phase.graph: _graph_of(run, phase) for phase in phases}
     for name, graph in graphs.items():
         write_whole(run.graph_path(name), graph)
     changes = {
-        "graphs": {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()},
+        "graphs": run.info.graphs | {name: hashlib.sha256(graph).hexdigest() for name, graph in graphs.items()},
         "graphs_take_scene": True,
         "outline": None if run.info.takes_any_object else outline_digest(run.obj),
     }

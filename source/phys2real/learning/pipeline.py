@@ -16,7 +16,7 @@ from phys2real.learning.plan import inherited
 from phys2real.learning.process_group import leading
 from phys2real.learning.rank import Rank
 from phys2real.objects.model import OBJECT_FILE, load_object
-from phys2real.runs.info import LEARNERS, Curves, Phase, RunInfo
+from phys2real.runs.info import LEARNERS, Curves, Phase, RunInfo, among_obstacles
 from phys2real.runs.run import CURVES_FILE, PARENT_FOLDER, TASK_FILE, Run
 from phys2real.terminal import note
 from phys2real.twin.record import TWIN_FILE, Twin
@@ -54,12 +54,15 @@ def create_run(
 
 
 def _keep_for_comparison(run: Run, folder: Path) -> None:
-    kept = replace(run, folder=folder)
+    """Copy as much of `run` as the default method needs. The copy's `run.json` lists only the graphs that it holds."""
+    graphs = {name: digest for name, digest in run.info.graphs.items() if name in ("policy", among_obstacles("policy"))}
+    kept = replace(run, folder=folder, info=run.info.model_copy(update={"graphs": graphs, "imitations": {}}))
     folder.mkdir()
     for original, copy in zip(run.trained_folders, kept.trained_folders, strict=True):
         copy.mkdir(parents=True)
         shutil.copyfile(original / OBJECT_FILE, copy / OBJECT_FILE)
-    write_whole(kept.graph_path("policy"), run.read_graph("policy"))
+    for name in graphs:
+        write_whole(kept.graph_path(name), run.read_graph(name))
     kept.write_info()
 
 

@@ -1,6 +1,7 @@
-"""What runs of format 1 left unsaid. These values describe stored files, so they never follow today's defaults."""
+"""What older runs left unsaid. These values describe stored files, so they never follow today's defaults."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,3 +42,8 @@ def run_info_from_format_1(content: dict[str, Any]) -> dict[str, Any]:
 def graph_holds_outline(graph: bytes, outline: Sequence[tuple[float, float]]) -> bool:
     """Whether an ONNX graph of format 1 was made for this outline, whose corners it holds as float32 constants."""
     return all(coordinate.tobytes() in graph for coordinate in np.unique(np.array(outline, np.float32)) if coordinate)
+
+
+def graphs_of_parent(listed: dict[str, str], folder: Path) -> dict[str, str]:
+    """The checksums of the graphs in a run's `parent/`. An older one lists all of the parent's, but holds `policy`."""
+    return {name: digest for name, digest in listed.items() if name == "policy" or (folder / f"{name}.onnx").exists()}

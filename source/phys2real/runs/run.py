@@ -28,7 +28,7 @@ from phys2real.objects.model import (
 from phys2real.objects.outline import object_of_outline
 from phys2real.objects.sources import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
-from phys2real.runs.migrations import graph_holds_outline
+from phys2real.runs.migrations import graph_holds_outline, graphs_of_parent
 from phys2real.task.file import read_task
 from phys2real.task.goals import GoalYaw
 from phys2real.task.scene import Scene
@@ -169,6 +169,14 @@ class Run:
         settings = read_task(Path(task_file), self.settings)
         built_in = {name: getattr(self.settings, name) for name in _BUILT_IN}
         return replace(self, changed_settings=settings.model_copy(update=built_in))
+
+    def open_parent(self) -> "Run | None":
+        """For a run that was fine-tuned in a twin: the teacher that it came from, with this run's object."""
+        if not (self.folder / PARENT_FOLDER).is_dir():
+            return None
+        parent = Run.open(self.folder / PARENT_FOLDER)
+        graphs = graphs_of_parent(parent.info.graphs, parent.folder)
+        return replace(parent, info=parent.info.model_copy(update={"graphs": graphs})).with_object(self.object_folder)
 
     def checkpoint(self, phase_name: str) -> Path:
         return self.folder / "checkpoints" / f"{phase_name}.pt"
