@@ -78,7 +78,7 @@ def test_the_approach_passes_over_obstacles_and_lands_beside_them(cell, tblock):
 def test_an_object_that_reaches_an_obstacle_stops_the_arm():
     bar = [(0.0, -0.01), (0.1, -0.01), (0.1, 0.01), (0.0, 0.01)]
     check_obstacles(bar, (0.5, -0.05, -math.pi / 2), [shapely.Polygon(HOOK)])
-    with pytest.raises(Stop, match="obstacle 1"):
+    with pytest.raises(Stop, match=r"obstacle, at \(0.50, 0.00\)"):
         check_obstacles(bar, (0.5, -0.05, math.pi / 2), [shapely.Polygon(HOOK)])
 
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     ("flaws", "check", "status", "detail"),
     [
-        ({"extra_mass": 0.7}, "arm", "warning", "feeling 6.9 N"),
+        ({"extra_mass": 0.7}, "cell", "failed", "feels 7 N at rest"),
         ({"extra_mass": 0.2}, "arm", "ok", "feeling 2.0 N"),
         ({"tracker_rate": 15}, "tracker", "ok", "15 Hz"),
         ({"tracker_rate": 10}, "cell", "failed", "10 Hz"),
@@ -46,6 +46,7 @@ def test_an_arm_in_a_reflex_refuses_a_new_connection_and_the_remedy_is_given(cel
             director.stage(replace(STAGING, fault="reflex"))
             arm.preflight(0.4)
             trial = arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, id)
+            arm.process.kill()
         assert "cartesian_reflex" in trial.detail
         with start_arm() as arm, pytest.raises(Phys2RealError, match=r"still in a reflex.*stop button"):
             arm.connect(request)

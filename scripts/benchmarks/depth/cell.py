@@ -23,12 +23,19 @@ FACING = math.radians(75)
 """A side of the outline counts as seen once the camera has been within this of its normal."""
 
 
-def _command(*arguments: object, log: Path) -> None:
+def run_command(*arguments: object, log: Path) -> None:
     """Run a command of the product, unless `log` shows that it has run."""
     if not log.exists():
         words = [sys.executable, "-m", "phys2real", *map(str, arguments), "--robot", "sim", "--tracker", "depth"]
         done = subprocess.run(words, capture_output=True, text=True, check=False)
         log.write_text(done.stderr)
+
+
+def object_options(object_folder: Path, out: Path, has_mesh: bool) -> tuple[object, ...]:
+    """The options of `deploy` that give it the object's mesh, or that only lay the object on the table."""
+    if has_mesh:
+        return "--object", object_folder
+    return "--on-table", object_folder, "--save-object", out.with_name(f"{out.name}-object"), "--no-vision"
 
 
 class Pushed(NamedTuple):
@@ -46,12 +53,9 @@ def push(object_folder: Path, folder: Path, has_mesh: bool, trials: int, seed: i
     """Deploy `any` on an object. The results are kept in `folder`, and used again."""
     obj = load_object(object_folder)
     out = folder / f"{obj.name}-{'mesh' if has_mesh else 'none'}-{seed}"
-    seen = out.with_name(f"{out.name}-object")
-    told = (
-        ("--object", object_folder) if has_mesh else ("--on-table", object_folder, "--save-object", seen, "--no-vision")
-    )
+    told = object_options(object_folder, out, has_mesh)
     log = out.with_suffix(".log")
-    _command("deploy", "any", *told, "--trials", trials, "--seed", seed, "--out", out, log=log)
+    run_command("deploy", "any", *told, "--trials", trials, "--seed", seed, "--out", out, log=log)
     records = Folder(out).trials()
     pushed = [trial for trial in records if trial.duration > 0]
     errors = [_tracking_errors(Folder(out), trial.number, obj if has_mesh else None) for trial in pushed]
@@ -115,7 +119,7 @@ def calibration_errors(folder: Path, seed: int, plant: tuple[str, ...] = ()) -> 
     """How far a calibration puts the camera from its true place [m], and how far it turns it [rad]."""
     out = folder / f"calibration-{seed}.json"
     planted = ("--plant", *plant) if plant else ()
-    _command("calibrate", "--seed", seed, "--out", out, *planted, log=out.with_suffix(".log"))
+    run_command("calibrate", "--seed", seed, "--out", out, *planted, log=out.with_suffix(".log"))
     found = np.array(json.loads(out.read_text())["robot_from_tracker"])
     turn = Rotation.from_matrix(found[:3, :3] @ ROBOT_FROM_CAMERA[:3, :3].T)
     return math.dist(found[:3, 3], ROBOT_FROM_CAMERA[:3, 3]), float(turn.magnitude())

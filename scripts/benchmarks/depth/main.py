@@ -1,6 +1,7 @@
 """The command line of the depth tracker's benchmark."""
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -9,14 +10,15 @@ import numpy as np
 import tyro
 
 from benchmarks.any_object.held_out import import_household
-from benchmarks.depth import cell, cost, doubts, real
+from benchmarks.depth import cell, cost, crowded, doubts, real
 from phys2real.cli.output import print_table
 from phys2real.cores import map_on_cores
 from phys2real.intervals import wilson
 from phys2real.robot.depth.evidence import WRONG_SHIFT, WRONG_TURN
+from phys2real.robot.records import Trial
 from phys2real.terminal import console, note
 
-type Part = Literal["real", "mesh", "none", "doubts", "calibration", "cost"]
+type Part = Literal["real", "mesh", "none", "crowded", "doubts", "calibration", "cost"]
 
 OBJECTS = ("book", "c_clamp", "can_opener", "candy_bar", "dvd_case", "hard_drive", "magnifying_glass", "mouse")
 SLOPING_TABLE = ("table_slope_x=0.01", "table_slope_y=-0.015", "table_rise=0.004")
@@ -71,6 +73,26 @@ def _pushing(objects: list[Path], folder: Path, has_mesh: bool, trials: int, see
     )
 
 
+def _crowded(objects: list[Path], folder: Path, scenes: int, seed: int) -> None:
+    def push(number: int) -> Trial | str:
+        # Shifted in each round, so that every object is pushed with its mesh and without.
+        outcome = crowded.push(objects[(number + number // len(objects)) % len(objects)], folder, number, seed)
+        note(f"Scene {number}: " + (outcome if isinstance(outcome, str) else f"{outcome.stop}. {outcome.detail}"))
+        return outcome
+
+    trials = [each for each in map_on_cores(push, range(scenes)) if isinstance(each, Trial)]
+    counts = {
+        "touched something": sum(bool(trial.touched) for trial in trials),
+        "fell": sum(bool(trial.fell) for trial in trials),
+        "arrived": sum(trial.success for trial in trials),
+        "arrived, after waiting for something new": sum(trial.success and trial.waited > 0 for trial in trials),
+        "refused before moving": scenes - len(trials),
+        **Counter(f"failed: {trial.stop}" for trial in trials if not trial.success),
+    }
+    rows = [[name, f"{n} of {scenes}", "{:.1%}-{:.1%}".format(*wilson(n, scenes))] for name, n in counts.items()]
+    _show(("Crowded tables", "Scenes", "95% interval"), rows)
+
+
 def _calibration(folder: Path, seed: int) -> None:
     cases = [(seed + index, SLOPING_TABLE * (index % 2)) for index in range(4)]
     errors = map_on_cores(lambda case: cell.calibration_errors(folder, *case), cases)
@@ -95,20 +117,22 @@ def _cost(objects: list[Path]) -> None:
 def main(
     data: Path,
     /,
-    parts: tuple[Part, ...] = ("real", "mesh", "none", "doubts", "calibration", "cost"),
+    parts: tuple[Part, ...] = ("real", "mesh", "none", "crowded", "doubts", "calibration", "cost"),
     folder: Path = Path("held-out"),
     objects: tuple[str, ...] = OBJECTS,
     trials: int = 2,
+    scenes: int = 40,
     seed: int = 0,
 ) -> None:
     """Print a table for each part. All but `real` are simulated.
 
     Args:
         data: A folder that holds household/, with STL meshes, and depth/, with scenes in BOP's layout.
-        parts: Real frames; trials with the mesh, and with none; scenes to doubt; calibrations; time.
+        parts: Real frames; trials with the mesh, and with none; crowded tables; scenes to doubt; calibrations; time.
         folder: Where objects, trials and calibrations are made, and kept for the next time.
         objects: Names of household meshes, or paths of object folders.
         trials: For each object.
+        scenes: How many crowded tables.
         seed: Decides the trials, the scenes and the noise.
     """
     if any(not Path(name).is_dir() for name in objects) and set(parts) - {"real", "calibration"}:
@@ -123,6 +147,8 @@ def main(
             counts = doubts.count_verdicts(folders, scenes=8, seed=seed)
             rows = [[kind, *(str(count[key]) for key in ("right", "none", "wrong"))] for kind, count in counts.items()]
             _show(("On the table", "Right pose", "No pose", "Wrong pose"), rows)
+        elif part == "crowded":
+            _crowded(folders, results, scenes, seed)
         elif part == "calibration":
             _calibration(results, seed)
         elif part == "cost":

@@ -188,7 +188,7 @@ def deploy(
     simulated = is_simulated(robot)
     cell_file = None if cell is None else Path(cell)
     found_cell = find_cell(robot, cell_file, run.settings.pusher, tracker)
-    found_cell = found_cell.with_obstacles(with_heights(run.settings.obstacles))
+    found_cell = found_cell.with_obstacles(with_heights(run.settings.obstacles)).with_table(run.settings.table)
     camera = CameraOptions(on_table, point, mass, save_object, vision, record_frames)
     is_unknown = found_cell.has_depth_camera and object is None and run.info.takes_any_object
     camera.check(found_cell.has_depth_camera, simulated, is_unknown, has_prior=not (prior is None and scenario is None))
@@ -262,7 +262,8 @@ def deploy(
 
         told = None if is_unknown else run.obj
         quarry = Quarry(surface, camera.checked_point)
-        with open_cell(robot, fitted_cell, told, true_folder, deployment.calibration, quarry) as (arm, director):
+        connection = open_cell(robot, fitted_cell, told, true_folder, deployment.calibration, quarry, flaws)
+        with connection as (arm, director):
             if director is not None and (is_unknown or dry_run):
                 director.stage(stagings[0])
             renewed = None
@@ -296,7 +297,12 @@ def deploy(
                 if director is None:
                     session.with_operator(trials)
                 else:
-                    needs_truth = fitted_cell.has_depth_camera or fitted_cell.obstacles or flaws.box
+                    needs_truth = (
+                        fitted_cell.has_depth_camera
+                        or fitted_cell.obstacles
+                        or flaws.props
+                        or flaws.table_top(fitted_cell.table)
+                    )
                     referee = Referee(director, true_object, is_told) if needs_truth else None
                     session.rehearse(director, stagings, referee)
             finally:
@@ -340,7 +346,9 @@ def _refined_controller(
 
 def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequence[Pose]) -> Controller:
     """The run's controller in a cell that has been fitted to it; or an error if a goal cannot be reached there."""
-    in_cell = replace(run.with_settings(pusher=cell.pusher, obstacles=cell.obstacles), cell_workspace=cell.workspace)
+    in_cell = replace(
+        run.with_settings(pusher=cell.pusher, obstacles=cell.obstacles, table=cell.table), cell_workspace=cell.workspace
+    )
     if run.settings.frame == "contact":
         require_room(in_cell)
     controller = Controller(in_cell, prior, method)

@@ -10,13 +10,19 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import Pose, to_base_frame
+from phys2real.geometry.poses import Pose, polar, to_base_frame
 from phys2real.objects.model import PushObject
 from phys2real.robot.cell import Cell
-from phys2real.robot.fence import Fence
+from phys2real.robot.fence import Fence, forbidden_zone, place_of
+from phys2real.robot.fr3 import comfortable_reach
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.table import Table
+from phys2real.task.obstacles import tallest
 
+OVERHEAD_CLEARANCE = 0.04
+"""The rod's tip passes this far above the object, and above the obstacles on its way [m]."""
+HIGHEST_PASS = 0.3
+"""It passes over nothing whose top is above this z [m], since the upper arm is not much higher."""
 LANDING_GAP = 0.03
 """The rod lands this far from the object [m], to allow for the calibration's error and for a small nudge."""
 EDGE_MARGIN = 0.01
@@ -29,6 +35,8 @@ SHORTEST_LEG_SECONDS = 0.1
 # A leg follows the smoothstep 3s² - 2s³ of the share s of its time. These are its greatest derivatives.
 _PEAK_SPEED = 1.5
 _PEAK_ACCELERATION = 6.0
+_WAY_POINTS = 32
+_WAY_MARGIN = 0.005
 
 
 class Waypoint(NamedTuple):
@@ -69,22 +77,47 @@ class Leg:
 
 def spots_around(cell: Cell, obj: PushObject, pose: Pose, distance: float, spacing: float) -> list[Array]:
     """The points (2,) to land on that are `distance` [m] from the object's convex hull, `spacing` [m] apart."""
-    hull = shapely.Polygon(to_base_frame(obj.outline, pose)).convex_hull
+    hull = shapely.Polygon(to_base_frame(obj.footprint, pose)).convex_hull
     ring = np.array(hull.buffer(distance).exterior.segmentize(spacing).coords)
     fence = Fence(cell.obstacles, cell.pusher)
     inside = [spot for spot in ring if cell.workspace.contains(spot[0], spot[1], tolerance=-EDGE_MARGIN)]
     return [spot for spot in inside if not fence.forbids(spot, EDGE_MARGIN)]
 
 
-def landing_spot(cell: Cell, obj: PushObject, pose: Pose, near: Array) -> Array:
-    """The point (2,) in the workspace that is nearest to `near` among those just clear of the object."""
+def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array) -> tuple[Array, float]:
+    """Where the rod comes down, and how high it travels there from `tip` (2 or 3,).
+
+    Returns the nearest point (2,) just clear of the object that the rod can get to, and its tip's z on the way [m].
+    It passes over the obstacles that the arm can reach over, and takes no way that leads past any other.
+    """
     gap = LANDING_GAP if obj.height <= cell.rod.length else 0.0  # the wrist's reach has its own margin
     spots = spots_around(cell, obj, pose, cell.pusher.reach(obj.height) + gap, spacing=0.005)
     if not spots and cell.obstacles:
         raise InputError("The obstacles and the workspace leave the rod no room beside the object. Move it.")
     if not spots:
         raise InputError("The workspace has no room for the rod beside the object. Move the object, or widen it.")
-    return min(spots, key=lambda spot: math.dist(spot, near))
+
+    zones = [forbidden_zone(obstacle, cell.pusher) for obstacle in cell.obstacles]
+    start = np.array(Waypoint.above(tip[:2], 0.0))
+    for spot in sorted(spots, key=lambda spot: math.dist(spot, tip[:2])):
+        reaches, bearings, _ = np.linspace(start, Waypoint.above(spot, 0.0), _WAY_POINTS).T
+        way = shapely.LineString(polar(reaches, bearings))
+        passed = [each for each, zone in zip(cell.obstacles, zones, strict=True) if zone.dwithin(way, _WAY_MARGIN)]
+        height = cell.table_height + max(obj.height, tallest(passed)) + OVERHEAD_CLEARANCE
+        if tallest(passed) <= obj.height or _can_pass_at(cell, height, reaches):
+            return spot, height
+    blocking = max(passed, key=lambda each: each.top)
+    raise InputError(
+        f"The arm cannot pass over the obstacle at {place_of(blocking)}, {100 * blocking.top:.0f} cm high. "
+        "Take it away, or guide the rod by hand to beside the object."
+    )
+
+
+def _can_pass_at(cell: Cell, height: float, reaches: Array) -> bool:
+    """Whether the arm can lift its tip to this z [m], at each of these distances from the base [m]."""
+    length = cell.rod.length
+    inner, outer = comfortable_reach(cell.pushing_height + length, height + length)
+    return bool(height - OVERHEAD_CLEARANCE <= HIGHEST_PASS and inner <= reaches.min() and reaches.max() <= outer)
 
 
 def plan_leg(
@@ -105,8 +138,7 @@ def plan_leg(
 
 def plan_approach(cell: Cell, table: Table, obj: PushObject, pose: Pose, tip: Array, rotation: Rotation) -> list[Leg]:
     """The legs that take the rod from `tip` (3,) and `rotation` to upright, at pushing height beside the object."""
-    spot = landing_spot(cell, obj, pose, tip[:2])
-    overhead = cell.overhead_height(obj)
+    spot, overhead = landing(cell, obj, pose, tip)
     here = Waypoint.above(tip[:2], tip[2])
     lifted = here._replace(height=max(here.height, overhead))
     over_spot = Waypoint.above(spot, overhead)

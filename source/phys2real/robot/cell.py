@@ -5,22 +5,24 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
+import shapely
 from pydantic import Field, NonNegativeInt, ValidationError, field_validator, model_validator
 
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem, read_toml, warn_of_doubts
 from phys2real.objects import hand
-from phys2real.objects.model import PushObject, Vector3
+from phys2real.objects.model import Point, Vector3
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
 from phys2real.plugins import is_import_path
-from phys2real.task.obstacles import Obstacle, Obstacles, read_obstacles, tallest
+from phys2real.task.obstacles import Obstacle, Obstacles, read_obstacles
+from phys2real.task.table_top import TablePolygon, read_table
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
-OVERHEAD_CLEARANCE = 0.04
-"""The rod's tip passes this far above the object on its way to the start [m]."""
 MAX_ROD_RADIUS = 0.05
 """No cell has a thicker rod than this [m]."""
+CAMERA_CLEARANCE = 0.006
+"""The tip's clearance with a depth camera, unless the cell states one [m]. A table's plane from depth is less exact."""
 PAYLOAD_TOLERANCE = 0.05
 """The end effector in Desk may differ from the cell's payload by this much [kg]."""
 _REMEDY = f"Give metres and radians, as in {EXAMPLE_CELL}."
@@ -169,7 +171,7 @@ class DepthSettings(Record):
     camera: str = "realsense"
     resolution: tuple[Side, Side] = (640, 480)
     sees_obstacles: bool = True
-    """Whether the other things that it sees on the table before a trial count as obstacles."""
+    """Whether it looks for other things on the table, and for the table's edge, before and during a trial."""
 
     @field_validator("camera")
     @classmethod
@@ -193,6 +195,7 @@ class Cell(Record):
     payload: Payload
     tracker: TrackerSettings
     workspace: CellWorkspace = CellWorkspace()
+    table: TablePolygon = ()
     obstacles: Obstacles = ()
     limits: Limits = Limits()
     collision: Collision = Collision()
@@ -211,6 +214,13 @@ class Cell(Record):
         if "rod" in rest:
             raise ValueError("[pusher] says that the Hand pushes, so leave out [rod] and the rod's [payload]")
         return {"rod": HAND, "payload": HAND_PAYLOAD} | rest
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_clearance_of_its_tracker(cls, content: Any) -> Any:
+        tracker = content.get("tracker") if isinstance(content, dict) else None
+        kind = tracker.get("kind") if isinstance(tracker, dict) else getattr(tracker, "kind", None)
+        return {"clearance": CAMERA_CLEARANCE} | content if str(kind).lower() == "depth" else content
 
     @field_validator("tracker", mode="before")
     @classmethod
@@ -251,9 +261,31 @@ class Cell(Record):
         """The z of the rod's tip while it pushes, if the table is level and as high as stated [m]."""
         return self.table_height + self.clearance
 
-    def overhead_height(self, obj: PushObject) -> float:
-        """The z of the rod's tip while it moves over the object and the obstacles [m]."""
-        return self.table_height + max(obj.height, tallest(self.obstacles)) + OVERHEAD_CLEARANCE
+    def with_table(self, table: Sequence[Point]) -> "Cell":
+        """The cell, with no more of its table than is also within this polygon. An empty one changes nothing."""
+        if not (table and self.table):
+            return self.model_copy(update={"table": tuple(table) or self.table})
+        parts = shapely.get_parts(shapely.Polygon(self.table).intersection(shapely.Polygon(table)))
+        shared = max(parts, key=lambda part: part.area, default=shapely.Polygon())
+        if not shared.area:
+            raise InputError("The cell's table does not overlap the task's, or the one in view. Correct its corners.")
+        return self.model_copy(update={"table": read_table(shared.simplify(1e-6).exterior.coords[:-1])})
+
+    def within(self, field_of_view: Sequence[Point]) -> "Cell":
+        """The cell, with its workspace cut down to the convex polygon that a depth camera has in its picture."""
+        in_view = shapely.Polygon(field_of_view)
+        if in_view.covers(self.workspace.region):
+            return self
+        if self.workspace.polygon:
+            in_view = in_view.intersection(shapely.Polygon(self.workspace.polygon))
+        try:
+            corners = shapely.get_coordinates(in_view)[:-1].tolist() or [(0.0, 0.0)]
+            workspace = CellWorkspace(**dict(self.workspace) | {"polygon": corners})
+        except ValidationError:
+            raise InputError(
+                "The camera sees too little of the workspace. Aim it there, and calibrate again."
+            ) from None
+        return self.model_copy(update={"workspace": workspace})
 
     def with_obstacles(self, more: Sequence[Obstacle]) -> "Cell":
         """The cell with these obstacles too."""

@@ -17,6 +17,7 @@ from phys2real.robot.calibration.record import Calibration
 from phys2real.robot.cell import Cell, DepthSettings, UdpSettings, read_cell
 from phys2real.robot.messages import Connect
 from phys2real.robot.sim.director import Director, example_cell, start_simulator
+from phys2real.robot.sim.faults import Flaws
 from phys2real.robot.trackers.depth_messages import Open
 
 if TYPE_CHECKING:  # only a depth camera needs their libraries
@@ -50,7 +51,8 @@ def find_cell(robot: str, path: Path | None, pusher: Pusher, tracker: TrackerCho
     cell = example_cell(pusher) if is_simulated(robot) and path is None else read_cell(path or CELL_FILE)
     if tracker is None or cell.has_depth_camera:
         return cell
-    return cell.model_copy(update={"tracker": DepthSettings()})
+    stated = {name: getattr(cell, name) for name in cell.model_fields_set}
+    return Cell(**stated | {"tracker": DepthSettings()})
 
 
 def beside_cell_file(cell_file: Path | None, name: str) -> Path:
@@ -75,19 +77,21 @@ def open_cell(
     object_folder: Path | None,
     calibration: Calibration | None,
     quarry: Quarry | None = None,
+    flaws: Flaws | None = None,
 ) -> Iterator[tuple[Arm, Director | None]]:
     """Connect without moving anything, and yield the arm and the simulated cell's director, if there is one.
 
     `robot` is an address, or `sim`, which takes all of `cell` but its tracker's settings, and has the object in
-    `object_folder` on its table. `obj` is what the arm is told of it.
+    `object_folder` on its table. `obj` is what the arm is told of it. Its table ends where the `flaws` say.
     """
     require_franka_extra()
+    true_cell = cell.model_copy(update={"table": (flaws or Flaws()).table_top(cell.table)})
     with ExitStack() as stack:
         if is_simulated(robot):
             assert object_folder is not None
             director = stack.enter_context(start_simulator())
             arm = stack.enter_context(start_arm(director.pace))
-            host, feed = director.build(cell, load_object(object_folder), object_folder)
+            host, feed = director.build(true_cell, load_object(object_folder), object_folder)
             if not cell.has_depth_camera:
                 cell = cell.model_copy(update={"tracker": feed})
         else:
@@ -97,7 +101,7 @@ def open_cell(
             feed = None
         depth_tracker = None
         if cell.has_depth_camera:
-            depth_tracker = _depth_tracker(cell, calibration, quarry or Quarry(), feed, object_folder)
+            depth_tracker = _depth_tracker(true_cell, calibration, quarry or Quarry(), feed, object_folder)
         arm.connect(Connect(host, cell, obj, calibration, depth_tracker))
         yield arm, director
 

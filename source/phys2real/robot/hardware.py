@@ -6,8 +6,9 @@ from typing import Protocol
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 from phys2real.robot.cell import Cell
+from phys2real.robot.messages import Disturbance, SeenShape
 from phys2real.robot.safety import PoseWatch, Stop
 from phys2real.robot.table import Table
 
@@ -67,6 +68,7 @@ class Hardware(Protocol):
     """The arm and the tracker of one cell, read once a tick."""
 
     cell: Cell
+    """It is replaced only by `update_cell`, and only if something has changed."""
     table: Table
     state: ArmState
     """The arm at the last tick."""
@@ -77,11 +79,15 @@ class Hardware(Protocol):
 
     @property
     def solid(self) -> PushObject:
-        """The same, with an outline that takes in whatever of it a camera has not seen. The rod lands clear of that."""
+        """The same, with a footprint that takes in whatever of it a camera has not seen."""
 
     @property
-    def seen_outline(self) -> tuple[Point, ...] | None:
-        """For an object that has no mesh: its outline as a depth camera knows it by now."""
+    def seen_shape(self) -> SeenShape | None:
+        """For an object that has no mesh: its shape as a depth camera knows it by now."""
+
+    @property
+    def disturbance(self) -> Disturbance | None:
+        """What a depth camera sees on the table that is not in `cell` yet."""
 
     @property
     def driver(self) -> ArmDriver:
@@ -94,6 +100,9 @@ class Hardware(Protocol):
     @property
     def policy_wait(self) -> float:
         """Wall-clock seconds for which the arm's clock may stand still while the policy answers; 0 on a real arm."""
+
+    def update_cell(self) -> None:
+        """Bring `cell` up to a depth camera's newest survey."""
 
     def tick(self) -> float:
         """Wait for the next tick, read the arm and the object, and return the seconds that have passed."""

@@ -22,9 +22,11 @@ class PolicyLink[Question]:
         self.question: Question | None = None
         """The question that has not been answered yet."""
         self.asked_at = -math.inf
+        self._deadline = math.inf
 
-    def ask(self, status: Question, now: float) -> None:
-        """Send a question, at this time of the arm's clock [s]."""
+    def ask(self, status: Question, now: float, extra_seconds: float = 0.0) -> None:
+        """Send a question, at this time of the arm's clock [s]. Its answer may take `extra_seconds` longer."""
+        self._deadline = now + self._timeout + extra_seconds
         self.question = status
         self.asked_at = now
         with suppress(OSError):  # `receive` finds the pipe closed
@@ -41,7 +43,7 @@ class PolicyLink[Question]:
         if question is None:
             return None
         if answer is None:
-            if now - self.asked_at > self._timeout:
+            if now > self._deadline:
                 raise Stop("policy_stalled", "The policy's process stopped answering. Close other programs.")
             return None
         self.question = None

@@ -19,6 +19,7 @@ from phys2real.robot.safety import Reason
 from phys2real.task.goals import GoalYaw
 from phys2real.task.obstacles import Obstacles
 from phys2real.task.settings import Tolerances
+from phys2real.task.table_top import TablePolygon
 
 SETTINGS_FILE = "deployment.json"
 _RESERVE_BYTES = 2**20
@@ -95,7 +96,14 @@ class Trial(Record):
     outline: tuple[Point, ...] | None = None
     """For an object that has no mesh: its outline as the depth camera knew it after the trial."""
     obstacles: Obstacles = ()
-    """The cell's, the task's, and those that a depth camera saw before the trial."""
+    """The cell's, the task's, and those that a depth camera saw before or during the trial."""
+    table: TablePolygon = ()
+    """The table's top, as the cell and the task state it and a depth camera saw it. Empty if no edge is known."""
+    touched: bool | None = None
+    fell: bool | None = None
+    """Whether anything really touched an obstacle, and whether the object fell, if the simulator judged the trial."""
+    waited: float = 0.0
+    """How long the arm held still because a depth camera saw something change on the table."""
     position_error: float | None = None
     yaw_error: float | None = None
     com: Belief | None = None

@@ -27,11 +27,15 @@ type Reason = Literal[
     "stale_pose",
     "untracked",
     "implausible_pose",
+    "tipped",
     "pose_jump",
     "rod_in_object",
     "object_outside",
     "object_moved",
     "touched",
+    "edge",
+    "intrusion",
+    "no_route",
     "policy_stalled",
     "policy_dead",
     "policy_error",
@@ -62,6 +66,10 @@ FASTEST_TURN = 3.0
 """No pushed object turns faster than this [rad/s]."""
 LONGEST_DELAY = 0.5
 """A pose is not used if it was captured longer than this before it arrived [s]."""
+TIPPING_TILTS = (math.radians(7), math.radians(120))
+"""An object that lay flat, and is lost while it leans by an angle between these, has tipped. More is a marker flip."""
+LEAST_EDGE_GAP = 0.004
+"""The arm stops if the centre of mass, as it is estimated, comes this near the table's edge [m]."""
 STILL_TOLERANCE = (0.01, math.radians(6))
 """An object that stays within this [m, rad] of one pose counts as lying still, with any tracker's noise."""
 
@@ -126,7 +134,7 @@ class SetPoint:
 
     def __init__(self, start: ArrayLike, workspace: Workspace, limits: Limits, fence: Fence | None = None) -> None:
         self._workspace = workspace
-        self._fence = fence
+        self.fence = fence
         self._limits = limits
         self.position = _clamp(workspace, np.array(start, dtype=float))
         self.target = self.position
@@ -145,6 +153,11 @@ class SetPoint:
         self.target = _clamp_step(self._workspace, rod, step + lead * direction, self._limits.step)
         self._cruise_speed = min(math.dist(self.target, self.position) / seconds, self._limits.speed)
 
+    def brake(self) -> None:
+        """Give up the target, and come to rest as soon as the acceleration limit allows."""
+        self.target = self.position
+        self._cruise_speed = 0.0
+
     def advance(self, seconds: float) -> None:
         """Move `position` on towards the target for this long."""
         if seconds <= 0:
@@ -155,9 +168,9 @@ class SetPoint:
         wanted_velocity = _limit_length(remaining / seconds, min(self._cruise_speed, braking_speed))
         velocity = self.velocity + _limit_length(wanted_velocity - self.velocity, limits.acceleration * seconds)
         position = _clamp(self._workspace, self.position + velocity * seconds)
-        if self._fence is not None:
-            position = _clamp(self._workspace, self._fence.slid_out(position))
-            if self._fence.forbids(position):
+        if self.fence is not None:
+            position = _clamp(self._workspace, self.fence.slid_out(position))
+            if self.fence.forbids(position):
                 position = self.position
         if math.dist(position, self.position) > limits.speed * seconds * (1 + 1e-9):
             position = self.position  # pushing a point out of the inner circle can lengthen its move
@@ -181,14 +194,27 @@ def check_arm(command: Array, tip: Array, force: Array, limits: Limits, has_hand
         )
 
 
-def check_obstacles(outline: ArrayLike, pose: Pose, obstacles: Sequence[shapely.Polygon]) -> None:
-    """Raise `Stop` if an object with this outline (corners, 2) meets one of the obstacles at this pose."""
+def _placed(points: ArrayLike, pose: Pose) -> Array:
+    """Points (..., 2) of an object at this pose, in the base frame."""
     x, y, yaw = pose
     cos, sin = math.cos(yaw), math.sin(yaw)
-    placed = shapely.Polygon(np.asarray(outline) @ [[cos, sin], [-sin, cos]] + (x, y))
-    for number, obstacle in enumerate(obstacles, start=1):
+    return np.asarray(points) @ [[cos, sin], [-sin, cos]] + (x, y)
+
+
+def check_obstacles(footprint: ArrayLike, pose: Pose, obstacles: Sequence[shapely.Polygon]) -> None:
+    """Raise `Stop` if an object with this footprint (corners, 2) meets one of the obstacles at this pose."""
+    placed = shapely.Polygon(_placed(footprint, pose))
+    for obstacle in obstacles:
         if placed.intersects(obstacle):
-            raise Stop("touched", f"The object reached obstacle {number}. Leave it more room.")
+            x, y = placed.intersection(obstacle).centroid.coords[0]
+            raise Stop("touched", f"The object reached an obstacle, at ({x:z.2f}, {y:z.2f}). Leave it more room.")
+
+
+def check_edge(com: Point, pose: Pose, table: shapely.Polygon) -> None:
+    """Raise `Stop` if a centre of mass, given in the frame of an object at this pose, is at the table's edge."""
+    place = shapely.Point(_placed(com, pose))
+    if not table.contains(place) or table.exterior.distance(place) < LEAST_EDGE_GAP:
+        raise Stop("edge", "The object's centre of mass reached the table's edge. Move it back by hand, with care.")
 
 
 class PoseWatch:
@@ -208,6 +234,7 @@ class PoseWatch:
         """That of the last report, if the tracker states one."""
         self._trouble: Reason = "stale_pose"
         self._heard_at = -math.inf
+        self._tilt = 0.0
         self._jump: Stop | None = None
 
     def update(self, now: float) -> None:
@@ -223,6 +250,7 @@ class PoseWatch:
             self._trouble = "untracked"
             return
         placement = self._locator.place(sighting)
+        self._tilt = max(sighting.tilt, math.acos(np.clip(placement.up[2], -1.0, 1.0)))
         if not placement.is_plausible:
             self._trouble = "implausible_pose"
             return
@@ -242,6 +270,11 @@ class PoseWatch:
             return self.pose
         if self._trouble == "stale_pose" or now - self._heard_at > self._limits.pose_timeout:
             raise Stop("stale_pose", f"No fresh pose comes from the tracker. {self._tracker.hint()}")
+        if self.pose is not None and TIPPING_TILTS[0] < self._tilt < TIPPING_TILTS[1]:
+            raise Stop(
+                "tipped",
+                f"The object tipped, by {math.degrees(self._tilt):.0f}° when last seen. Lay it on a broader side.",
+            )
         if self._trouble == "untracked":
             raise Stop("untracked", f"The tracker does not see the object. {self._tracker.hint()}")
         raise Stop(

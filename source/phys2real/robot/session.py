@@ -15,7 +15,7 @@ from phys2real.methods.controller import Controller
 from phys2real.methods.routing.navigator import require_route
 from phys2real.methods.routing.search import NoRouteError
 from phys2real.objects.model import Point
-from phys2real.robot.arm.client import Arm, next_target
+from phys2real.robot.arm.client import Arm, next_target, set_shape
 from phys2real.robot.contact_guards import SCRAPING_REMEDY
 from phys2real.robot.live import LiveView
 from phys2real.robot.messages import Check, Readiness, RunTrial, Status
@@ -25,7 +25,6 @@ from phys2real.robot.safety import ARM_STOPS, CLEARING_A_REFLEX, SIGNAL_STOPS
 from phys2real.robot.sim.director import Director
 from phys2real.robot.sim.referee import Referee
 from phys2real.robot.sim.staging import Staging
-from phys2real.task.obstacles import Layout
 from phys2real.terminal import note
 
 ARMING_WORD = "move"
@@ -128,21 +127,34 @@ class Session:
         readiness = self._arm.preflight(self._deployment.period)
         if readiness.failure is not None or readiness.pose is None:
             return readiness
-        return replace(readiness, checks=[*readiness.checks, *self._check_route(readiness.pose, readiness.obstacles)])
+        return replace(readiness, checks=[*readiness.checks, *self._check_route(readiness.pose, readiness)])
 
-    def _check_route(self, tracked: Pose, obstacles: Layout) -> list[Check]:
-        """Tell the controller of the obstacles. Planning for every goal now leaves none to do while the arm moves."""
+    def _check_route(self, tracked: Pose, readiness: Readiness) -> list[Check]:
+        """Tell the controller what is on the table, and have it plan for every goal before the arm moves."""
         deployment = self._deployment
         controller = self._controller
-        stages = without_offset(np.array(tracked), deployment.correction), deployment.goal, *deployment.then
+        cell = readiness.cell
+        assert cell is not None
+        goals = deployment.goal, *deployment.then
+        stages = without_offset(np.array(tracked), deployment.correction), *goals
+        for x, y, _ in goals:
+            if not cell.workspace.contains(x, y):
+                return [Check("view", "failed", f"The camera does not see the goal ({x:g}, {y:g}). Choose another.")]
+        if readiness.shape is not None:
+            set_shape(controller, readiness.shape)
         try:
-            if obstacles or controller.obstacles:
-                controller.reset(deployment.goal, obstacles)
-            if not obstacles:
+            if controller.obstacles:
+                controller.set_obstacles([])  # the last trial's must not stand in the way of this table
+            controller.set_table(cell.table)
+            controller.reset(deployment.goal, cell.obstacles)
+            if not cell.obstacles:
                 return []
-            routes = [require_route(controller.run, obstacles, *leg) for leg in itertools.pairwise(stages)]
+            routes = [require_route(controller.run, cell.obstacles, *leg) for leg in itertools.pairwise(stages)]
         except NoRouteError as error:
-            return [Check("route", "failed", str(error))]
+            hidden = " An obstacle takes in all that it hides from the camera." * (
+                cell.obstacles != deployment.cell.obstacles
+            )
+            return [Check("route", "failed", f"{error}{hidden}")]
         metres = sum(step_lengths(route[:, :2]).sum() for route in routes)
         return [Check("route", "ok", f"{metres:.2f} m long")]
 

@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from phys2real.errors import InputError
 from phys2real.objects.model import Point, PushObject
 from phys2real.objects.pusher import Pusher
+from phys2real.robot.approach import OVERHEAD_CLEARANCE
 from phys2real.robot.cell import Cell, CellWorkspace, Limits, Rod
+from phys2real.robot.fence import require_room_at_base
 from phys2real.robot.fr3 import comfortable_reach
-from phys2real.task.obstacles import tallest
 from phys2real.task.settings import TaskSettings
 from phys2real.task.workspace import Workspace
 
@@ -42,6 +43,7 @@ def require_suited(cell: Cell, obj: PushObject, trained: TaskSettings) -> None:
     if not cell.has_hand:
         _require_rod(cell.rod, obj, trained.pusher)
     _require_limits(cell.limits, obj, trained)
+    require_room_at_base(cell.obstacles, cell.table_height)
     require_reach(cell, obj, _shared_workspace(cell.workspace, trained))
 
 
@@ -129,14 +131,13 @@ def _shared_polygon(polygons: list[tuple[Point, ...]]) -> tuple[Point, ...]:
 
 
 def require_reach(cell: Cell, obj: PushObject, workspace: Workspace) -> None:
-    """Refuse a workspace that the arm cannot cover, both pushing and passing over the object and the obstacles."""
+    """Refuse a workspace that the arm cannot cover, both pushing and passing over the object."""
     lowest_flange = cell.pushing_height + cell.rod.length
-    highest_flange = cell.overhead_height(obj) + cell.rod.length
+    highest_flange = cell.table_height + obj.height + OVERHEAD_CLEARANCE + cell.rod.length
     inner, outer = comfortable_reach(lowest_flange, highest_flange)
-    over = ", and passing over the tallest obstacle," * (tallest(cell.obstacles) > obj.height)
     _require(
         inner <= workspace.inner and workspace.outer <= outer,
-        f"with this table, rod and object{over} the arm reaches from {math.ceil(100 * inner) / 100:g} to "
+        f"with this table, rod and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "
         f"{math.floor(100 * outer) / 100:g} m. Set workspace.inner and workspace.outer within that",
     )
 

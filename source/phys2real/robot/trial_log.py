@@ -48,6 +48,11 @@ class TrialLog:
                 columns[f"{name}_sigma_x"], columns[f"{name}_sigma_y"] = belief.sigma
         self._step_columns = columns
 
+    def note_waiting(self, position: Array) -> None:
+        """The rod has given up its target, and waits at this point (2,)."""
+        if self._step_columns:
+            self._step_columns["target_x"], self._step_columns["target_y"] = position.tolist()
+
     def write(self, command: Array, *, at_once: bool = False, stop: str = "") -> None:
         """Add a row if one is due, or `at_once`. `command` (3,) is where the rod's tip was last told to be."""
         state = self._hardware.state

@@ -3,7 +3,7 @@
 import pickle
 import subprocess
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from multiprocessing import Pipe
@@ -18,6 +18,7 @@ from phys2real.children import child
 from phys2real.errors import Phys2RealError
 from phys2real.geometry.poses import Pose
 from phys2real.methods.controller import Controller
+from phys2real.methods.routing.search import NoRouteError
 from phys2real.objects.model import Point, PushObject
 from phys2real.robot.arm.realtime import off_control_core
 from phys2real.robot.calibration.fitting import Touch
@@ -30,6 +31,7 @@ from phys2real.robot.messages import (
     Readiness,
     Recover,
     RunTrial,
+    SeenShape,
     Showing,
     ShowRod,
     Status,
@@ -118,14 +120,17 @@ class Arm:
             message = self._call(request, SILENT_SECONDS)
             while isinstance(message, Status):
                 try:
-                    if message.goal_index != goal_index:
-                        goal_index = message.goal_index
-                        with _method_failures():
+                    with _method_failures():
+                        if message.shape is not None:
+                            set_shape(controller, message.shape)
+                        if message.obstacles is not None:
+                            controller.set_obstacles(message.obstacles)
+                        if message.goal_index != goal_index:
+                            goal_index = message.goal_index
                             controller.set_goal(request.corrected(request.goals[goal_index]))
-                    if message.outline is not None:
-                        with _method_failures():
-                            controller.set_outline(_with_margin(message.outline))
                     answer = _answer(controller, message, since_step)
+                except NoRouteError as error:
+                    answer = Answer(stop=Stop("no_route", str(error)))
                 except Phys2RealError as error:
                     failure = error
                     answer = Answer(stop=Stop("policy_error", str(error)))
@@ -157,14 +162,16 @@ class Arm:
 
 
 def next_target(controller: Controller, pose: Pose, rod: Point, between: ArrayLike | None = None) -> Point:
-    """One step of the controller, as two plain numbers. Whatever goes wrong in it becomes a `Phys2RealError`."""
+    """One step of the controller, as two plain numbers. Whatever goes wrong in it is a `Phys2RealError`."""
     with _method_failures():
         x, y = controller.step(pose, rod, between)
         return float(x), float(y)
 
 
-def _with_margin(outline: Sequence[Point]) -> ArrayLike:
-    return shapely.Polygon(outline).buffer(OUTLINE_MARGIN, join_style="mitre", mitre_limit=1.5).exterior.coords[:-1]
+def set_shape(controller: Controller, shape: SeenShape) -> None:
+    """Have the controller push by the outline that a camera has seen, and keep all that it may hide off obstacles."""
+    grown = shapely.Polygon(shape.outline).buffer(OUTLINE_MARGIN, join_style="mitre", mitre_limit=1.5)
+    controller.set_outline(grown.exterior.coords[:-1])
 
 
 def _answer(controller: Controller, status: Status, since_step: list[Status]) -> Answer:
@@ -186,7 +193,7 @@ def _method_failures() -> Iterator[None]:
     """A method may be a user's own code, which can raise anything, and even call `sys.exit`."""
     try:
         yield
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, NoRouteError):
         raise
     except Phys2RealError as error:
         raise Phys2RealError(str(error)) from error  # never an `InputError`: the options were accepted

@@ -6,18 +6,18 @@ import numpy as np
 
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import Pose, to_base_frame, within
-from phys2real.robot.approach import landing_spot
+from phys2real.geometry.poses import Pose, within
+from phys2real.objects.model import Vector3
+from phys2real.robot.approach import landing
 from phys2real.robot.arm.fingers import read_opening, require_closed
 from phys2real.robot.arm.realtime import realtime_problem
 from phys2real.robot.arm.station import Station
 from phys2real.robot.cell import DepthSettings
+from phys2real.robot.fence import require_room_at_base
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.messages import Check, Readiness
 from phys2real.robot.safety import STILL_TOLERANCE, Stop
-from phys2real.robot.suiting import require_reach
-from phys2real.robot.trackers.depth_messages import Inspect, Locate, Survey
-from phys2real.task.obstacles import Obstacle
+from phys2real.robot.trackers.depth_messages import Inspect
 
 FIRST_POSE_SECONDS = 3.0
 """The tracker has this long to give its first pose."""
@@ -27,10 +27,12 @@ FORCE_SETTLING_TICKS = 20
 """The arm's estimate of force takes this long to follow a new payload."""
 TARE_TICKS = 20
 """It is then averaged for this long."""
-DOUBTFUL_FORCE = 4.0
-"""More force than this at rest is more than the estimate's usual error [N]."""
+GREATEST_BIAS = 4.0
+"""More sideways force than this at rest is more than the estimate's usual error [N]."""
+LEAST_CLEARANCE = 0.001
+"""A weight that the payload leaves out may lower the tip until it is this far above the table [m]."""
 DOUBTFUL_DELAY = 0.15
-"""No shipped run was trained for poses that are later than this [s]."""
+"""No shipped run was trained for poses that are later than this [s], and no margin allows for them."""
 START_MARGIN = 0.05
 """The rod may start this far beside the workspace [m]."""
 HIGHEST_START = 0.6
@@ -42,6 +44,7 @@ MAX_START_TWIST = math.radians(100)
 """The rod may start turned this far from `UPRIGHT`, about any axis."""
 MAX_ARM_ROLL = 0.6
 """Joints 3 and 5, which are at zero in the pushing posture, may start this far from it [rad]."""
+_DELAY_REMEDY = "Lower the camera's resolution or exposure, or add light."
 _REMEDY = "Guide it by hand to above the table, with the rod down and the elbow up."
 
 
@@ -59,20 +62,20 @@ def preflight(station: Station, period: float) -> Readiness:
             checks.append(_check_camera(station))
             if station.calibration is None:
                 return Readiness(checks)
-            station.envelope = station.camera.call(Locate())
+            station.camera.locate()
             if station.known_object is None:
                 return Readiness(checks)
             station.watch_afresh()
         checks.append(_check_tracker(station, period))
         pose = station.watch.check(station.state.time)
         checks.append(_check_object(station, pose))
-        checks += _check_obstacles(station, pose)
-        x, y = landing_spot(station.cell, station.solid, pose, station.state.tip[:2]).tolist()
+        checks += _check_surroundings(station)
+        x, y = landing(station.cell, station.solid, pose, station.state.tip)[0].tolist()
     except Stop as stop:
         return Readiness([*checks, Check(stop.reason, "failed", stop.detail)])
     except InputError as error:
         return Readiness([*checks, Check("cell", "failed", str(error))])
-    return Readiness(checks, pose, (x, y), station.cell.obstacles)
+    return Readiness(checks, pose, (x, y), station.cell, station.seen_shape)
 
 
 def _check_real_time(station: Station) -> Check:
@@ -87,10 +90,7 @@ def _check_real_time(station: Station) -> Check:
 
 
 def _check_fingers(station: Station) -> Check:
-    opening = read_opening(station.host)
-    if opening is None:
-        return Check("fingers", "warning", "The Hand does not answer. See for yourself that its fingers are closed.")
-    require_closed(opening)
+    require_closed(read_opening(station.host))
     return Check("fingers", "ok", "closed")
 
 
@@ -102,7 +102,7 @@ def _check_arm(station: Station) -> Check:
     resting_force = _resting_force(station)
 
     state = station.state
-    cell = station.cell
+    cell = station.stated_cell
     x, y, z = state.tip
     force = math.hypot(*resting_force)
     height = z - station.table.height_at(state.tip)
@@ -110,8 +110,12 @@ def _check_arm(station: Station) -> Check:
     twist = (state.rotation * UPRIGHT.inv()).magnitude()
     _, _, upper_arm_roll, _, forearm_roll, _, _ = state.joints
     # The first three comparisons are written so that a NaN fails them.
-    if not force <= cell.limits.force / 2:
-        raise InputError(f"The arm feels {force:.0f} N at rest. Free the rod, or correct the cell's [payload].")
+    sag = abs(resting_force[2]) / cell.arm.vertical_stiffness
+    is_usual = math.hypot(*resting_force[:2]) <= GREATEST_BIAS and sag <= max(cell.clearance - LEAST_CLEARANCE, 0.001)
+    if not (is_usual and force <= cell.limits.force / 2):
+        raise InputError(
+            f"The arm feels {force:.0f} N at rest. Free the rod and lift it off the table, or correct [payload]."
+        )
     if not height >= -DEEPEST_START:
         raise InputError(f"The rod's tip is at z = {z:.3f} m, inside the table. Correct table_height or rod.length.")
     if not (cell.workspace.contains(x, y, START_MARGIN) and z <= HIGHEST_START):
@@ -122,10 +126,6 @@ def _check_arm(station: Station) -> Check:
         raise InputError("The flange is turned away. Turn joint 7 by hand to near the middle of its range.")
     station.tare = resting_force
     detail = f"rod at ({x:.3f}, {y:z.3f}), {100 * height:.1f} cm above the table, feeling {force:.1f} N"
-    if force > DOUBTFUL_FORCE:
-        sag = 1000 * force / cell.arm.vertical_stiffness
-        remedy = f"Lift the rod off the table, or correct [payload]: so much weight lowers the tip by {sag:.1f} mm."
-        return Check("arm", "warning", f"{detail}. {remedy}")
     return Check("arm", "ok", detail)
 
 
@@ -142,6 +142,7 @@ def _resting_force(station: Station) -> Array:
 def _check_camera(station: Station) -> Check:
     camera = station.camera
     camera.pause()
+    station.update_cell()
     deadline = station.state.time + FIRST_POSE_SECONDS
     while not camera.has_still:
         station.tick()
@@ -173,7 +174,7 @@ def _check_tracker(station: Station, period: float) -> Check:
     delay = watch.arrived_at - watch.seen_at
     detail = f"a steady pose, at about {rate:.0f} Hz" + (f", {1000 * delay:.0f} ms after its capture" if delay else "")
     if delay > DOUBTFUL_DELAY:
-        return Check("tracker", "warning", f"{detail}. Lower the camera's resolution or exposure, or add light.")
+        return Check("tracker", "warning", f"{detail}. {_DELAY_REMEDY}")
     return Check("tracker", "ok", detail)
 
 
@@ -186,18 +187,30 @@ def _check_object(station: Station, pose: Pose) -> Check:
     return Check("object", "ok", where)
 
 
-def _check_obstacles(station: Station, pose: Pose) -> list[Check]:
-    """Take in what else a depth camera sees. There is no check on a table that has none."""
+def _check_surroundings(station: Station) -> list[Check]:
+    """Take in what else a depth camera sees. There is a check for each of the obstacles, the edge and a narrow view."""
     stated = station.stated_cell
-    seen: tuple[Obstacle, ...] = ()
+    things: tuple[Vector3, ...] = ()
     if isinstance(stated.tracker, DepthSettings) and stated.tracker.sees_obstacles:
-        seen = station.camera.call(Survey(to_base_frame(station.solid.outline, pose), stated.obstacles))
-    station.cell = stated.with_obstacles(seen)
-    if not station.cell.obstacles:
-        return []
-    require_reach(station.cell, station.obj, stated.workspace)
-    parts = [f"{len(stated.obstacles)} given"] * bool(stated.obstacles)
-    for number, obstacle in enumerate(seen, start=len(stated.obstacles) + 1):
-        x, y = np.mean(obstacle.polygon, axis=0)
-        parts.append(f"number {number} seen at ({x:.2f}, {y:z.2f}), {100 * obstacle.top:.0f} cm high")
-    return [Check("obstacles", "ok", "; ".join(parts))]
+        things = station.camera.survey(stated).things
+        station.update_cell()
+    cell = station.cell
+    require_room_at_base(cell.obstacles, cell.table_height)
+    if (cell.obstacles or cell.table) and station.watch.arrived_at - station.watch.seen_at > DOUBTFUL_DELAY:
+        raise InputError(f"Poses come too late for pushing near obstacles or the table's edge. {_DELAY_REMEDY}")
+
+    checks = []
+    if cell.obstacles:
+        parts = [f"{len(stated.obstacles)} given"] * bool(stated.obstacles)
+        parts += [f"one seen at ({x:.2f}, {y:z.2f}), {100 * height:.0f} cm high" for x, y, height in things]
+        checks.append(Check("obstacles", "ok", "; ".join(parts) + ". What they hide counts too" * bool(things)))
+    if cell.table:
+        source = "as given" if cell.table == stated.table else "as far as the camera sees it"
+        (left, bottom), (right, top) = np.min(cell.table, axis=0), np.max(cell.table, axis=0)
+        checks.append(
+            Check("table", "ok", f"x from {left:z.2f} to {right:z.2f}, y from {bottom:z.2f} to {top:z.2f}, {source}")
+        )
+    if cell.workspace != stated.workspace:
+        share = cell.workspace.region.area / stated.workspace.region.area
+        checks.append(Check("view", "ok", f"the rod keeps to the {share:.0%} of the workspace that the camera sees"))
+    return checks

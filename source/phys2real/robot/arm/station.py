@@ -7,12 +7,12 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 from phys2real.robot.arm.franka import Franka
 from phys2real.robot.arm.pace import LockStep, RealTime
 from phys2real.robot.arm.realtime import leave_control_core
 from phys2real.robot.calibration.locator import Locator
-from phys2real.robot.messages import Connect
+from phys2real.robot.messages import Connect, Disturbance, SeenShape, Surroundings
 from phys2real.robot.safety import PoseWatch
 from phys2real.robot.table import Table
 from phys2real.robot.trackers.depth import DepthTracker
@@ -27,12 +27,10 @@ class Station:
         self.host = request.host
         self.stated_cell = request.cell
         self.cell = request.cell
-        """The same, with the obstacles that a depth camera saw at the last preflight."""
+        """The same, with the obstacles and the table's edge that a depth camera has seen since the last preflight."""
+        self._surroundings: Surroundings | None = None
         self.table = Table(self.cell.table_height) if request.calibration is None else request.calibration.table
         self.known_object = request.obj
-        self._has_no_mesh = request.obj is None
-        self.envelope: tuple[Point, ...] | None = None
-        """From a depth camera: a polygon around all that the object may be, in its own frame."""
         self.tare: Array = np.zeros(3)
         """The force (3,) that the arm reports at rest, which is taken off every reading [N]."""
         self.is_simulated = simulator is not None
@@ -60,13 +58,31 @@ class Station:
 
     @property
     def solid(self) -> PushObject:
-        """The object with its `envelope` for an outline, if it has one."""
-        return self.obj if self.envelope is None else self.obj.model_copy(update={"outline": self.envelope})
+        """The object, with the `seen_shape` if it has one. Its footprint then takes in what the camera has not seen."""
+        shape = self.seen_shape
+        if shape is None:
+            return self.obj
+        return self.obj.model_copy(update={"outline": shape.outline, "footprint": shape.envelope})
 
     @property
-    def seen_outline(self) -> tuple[Point, ...] | None:
-        """For an object that has no mesh: its outline as a depth camera knows it by now."""
-        return (self.camera.outline or self.obj.outline) if self._has_no_mesh else None
+    def seen_shape(self) -> SeenShape | None:
+        """For an object that has no mesh: its shape as a depth camera knows it by now."""
+        return self.tracker.shape if isinstance(self.tracker, DepthTracker) else None
+
+    @property
+    def disturbance(self) -> Disturbance | None:
+        """What a depth camera sees on the table that is not in `cell` yet."""
+        return self.tracker.disturbance if isinstance(self.tracker, DepthTracker) else None
+
+    def update_cell(self) -> None:
+        """Bring `cell` up to a depth camera's newest survey. If there is none, it is the stated one."""
+        seen = self.tracker.surroundings if isinstance(self.tracker, DepthTracker) else None
+        if seen is self._surroundings:
+            return
+        self.cell = self.stated_cell
+        if seen is not None:
+            self.cell = self.cell.with_obstacles(seen.obstacles).with_table(seen.table).within(seen.field_of_view)
+        self._surroundings = seen
 
     @property
     def camera(self) -> DepthTracker:

@@ -28,16 +28,25 @@ LINK_BOXES = (
 LINK_MARGIN = 0.012
 PUSHER_MARGIN = 0.005
 """Points this near a link, or the pusher, belong to it [m]. The pusher touches the object, so its margin is small."""
+LOOSE_LINK_MARGIN = 0.04
+LOOSE_PUSHER_MARGIN = 0.009
+"""The same for telling other things from the arm, which may carry cables and a mount [m]."""
 
 
 class Solid(NamedTuple):
-    """A convex part of the arm."""
+    """A convex part of the arm, or the convex hull of an object."""
 
     planes: Array
     """(k, 4): a point is inside if n · point + d <= 0 for every row (n, d)."""
     centre: Array
     radius: float
     """With `centre` (3,), a ball that holds it."""
+    corners: Array
+    """(n, 3): those of the shape itself, without any margin."""
+
+    def grown(self, margin: float) -> "Solid":
+        """The solid with each face moved out by `margin` [m]."""
+        return self._replace(planes=self.planes - (0.0, 0.0, 0.0, margin), radius=self.radius + 2 * margin)
 
     def moved(self, new_from_old: Array) -> "Solid":
         """The same solid in another frame."""
@@ -45,7 +54,7 @@ class Solid(NamedTuple):
         shift = new_from_old[:3, 3]
         normals = self.planes[:, :3] @ rotation.T
         planes = np.column_stack([normals, self.planes[:, 3] - normals @ shift])
-        return Solid(planes, rotation @ self.centre + shift, self.radius)
+        return Solid(planes, rotation @ self.centre + shift, self.radius, self.corners @ rotation.T + shift)
 
 
 def convex_solid(corners: Array, margin: float) -> Solid:
@@ -54,7 +63,7 @@ def convex_solid(corners: Array, margin: float) -> Solid:
     offsets = -np.sum(hull.face_normals * hull.triangles_center, axis=1) - margin
     planes = np.unique(np.column_stack([hull.face_normals, offsets]).round(6), axis=0)
     centre = hull.bounds.mean(axis=0)
-    return Solid(planes, centre, float(np.linalg.norm(corners - centre, axis=1).max()) + 2 * margin)
+    return Solid(planes, centre, float(np.linalg.norm(corners - centre, axis=1).max()) + 2 * margin, corners)
 
 
 def pusher_parts(pusher: Pusher, sides: int = 32) -> list[Array]:
@@ -90,6 +99,12 @@ class ArmShape:
         return links + [solid.moved(poses[-1]) for solid in self._pusher]
 
 
+def loosened(arm: list[Solid]) -> list[Solid]:
+    """What `ArmShape.at` gave, with the loose margins."""
+    links = [link.grown(LOOSE_LINK_MARGIN - LINK_MARGIN) for link in arm[: len(LINK_BOXES)]]
+    return links + [part.grown(LOOSE_PUSHER_MARGIN - PUSHER_MARGIN) for part in arm[len(LINK_BOXES) :]]
+
+
 def is_inside(solids: list[Solid], points: Array) -> NDArray[np.bool_]:
     """For each of the points (n, 3), whether any of the solids holds it."""
     inside = np.zeros(len(points), bool)
@@ -98,7 +113,7 @@ def is_inside(solids: list[Solid], points: Array) -> NDArray[np.bool_]:
     coordinates = np.ascontiguousarray(points.T)
     lower = coordinates.min(axis=1)
     upper = coordinates.max(axis=1)
-    for planes, centre, radius in solids:
+    for planes, centre, radius, _ in solids:
         if math.dist(centre, centre.clip(lower, upper)) < radius:
             planes = planes.astype(points.dtype)
             inside |= (planes[:, :3] @ coordinates + planes[:, 3:]).max(axis=0) <= 0

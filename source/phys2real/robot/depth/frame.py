@@ -34,7 +34,7 @@ class DepthFrame:
     time: float
     """When it was captured [s]. A live camera gives this on the clock of `time.monotonic`."""
     colour: NDArray[np.uint8] | None = None
-    """(rows, columns, 3): red, green and blue, aligned with `depth`."""
+    """(rows, columns, 3): red, green and blue, aligned with `depth`. Black means that a pixel has no colour."""
 
     @property
     def rays(self) -> NDArray[np.float32]:
@@ -53,9 +53,17 @@ class DepthFrame:
         fx, fy, cx, cy = self.intrinsics
         return points[..., :2] / np.maximum(points[..., 2:], 1e-3) * (fx, fy) + (cx, cy)
 
+    @property
+    def thinning(self) -> int:
+        """Every so many pixels are `PIXEL_SIZE` apart, at the median depth."""
+        return max(1, round(PIXEL_SIZE * self.intrinsics[0] / max(self.median_depth, USUAL_RANGE[0])))
+
     def thinned(self) -> "DepthFrame":
         """Every so many pixels, so that one is about `PIXEL_SIZE` wide."""
-        step = max(1, round(PIXEL_SIZE * self.intrinsics[0] / max(self.median_depth, USUAL_RANGE[0])))
+        return self.subsampled(self.thinning)
+
+    def subsampled(self, step: int) -> "DepthFrame":
+        """Every `step`-th row and column."""
         fx, fy, cx, cy = (value / step for value in self.intrinsics)
         colour = None if self.colour is None else self.colour[::step, ::step]
         return DepthFrame(self.depth[::step, ::step], (fx, fy, cx, cy), self.time, colour)

@@ -9,6 +9,7 @@ import trimesh
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
 from phys2real.objects.footprint import corners_of, join
@@ -28,6 +29,9 @@ GROWTH = 0.02
 NARROWEST_GAP = 0.012
 """The outline bridges gaps that are narrower than this [m]."""
 OUTLINE_CORNERS = 64
+FLATTEST_VIEW = 0.12
+"""A top that gives no depth is measured by its silhouette, if the camera looks down on it at this slope or more."""
+_EDGE_PIXELS = 2
 _NEIGHBOURS = 24
 _GRAZING = 0.2
 """A point is dropped if its normal meets the line of sight with less than this cosine."""
@@ -41,7 +45,8 @@ class ShapeLearner:
 
     def __init__(self, view: View, cluster: Cluster) -> None:
         points, normals = _with_rim(view, *_surface_points(cluster.points, view.camera))
-        hollows = _hollows(view, cluster.mask)
+        tops = _tops_without_depth(view, cluster.mask)
+        hollows = np.concatenate([_hollows(view, cluster.mask), tops * (1.0, 1.0, 0.0)])
         outline = outline_of(np.concatenate([points, hollows]))
         object_from_table = standard_frame(shapely.Polygon(outline), points.mean(axis=0))
         table_from_object = np.linalg.inv(object_from_table)
@@ -51,10 +56,11 @@ class ShapeLearner:
         to_object = trimesh.transformations.planar_matrix_to_3D(object_from_table)
         points = trimesh.transform_points(points, to_object)
         camera = trimesh.transform_points(view.camera[None], to_object)[0]
+        tops = trimesh.transform_points(tops, to_object)
         normals = normals @ to_object[:3, :3].T
         self._hollows = trimesh.transform_points(hollows, to_object)
         outline = outline_of(np.concatenate([points, self._hollows]))
-        self.surface = Surface(points, normals, outline, unseen=_with_shadow(points, camera))
+        self.surface = Surface(points, normals, outline, unseen=_with_shadow(np.concatenate([points, tops]), camera))
         self._bearings = [_bearing(camera)]
 
     def is_new_view(self, camera: Array, pose: Array) -> bool:
@@ -114,9 +120,47 @@ def _hollows(view: View, mask: Mask) -> Array:
     return (points[:-1][is_leap] + shares * steps[is_leap]).reshape(-1, 3)
 
 
+def _tops_without_depth(view: View, mask: Mask) -> Array:
+    """Points (n, 3) of the object's top, between the last pixel of each column that has its depth and its silhouette.
+
+    A camera loses the depth of a surface that it sees at a flat angle, such as a tall object's top. Such a top is taken
+    to be level, and to go on until the camera sees past it.
+
+    Raises:
+        InputError: The camera does not see where the top ends.
+    """
+    heights = view.points[..., 2]
+    tops = [np.empty((0, 3))]
+    columns = np.flatnonzero(mask.sum(axis=0) > _EDGE_PIXELS + 1)
+    unbounded = 0
+    for column in columns:
+        rows = np.flatnonzero(mask[:, column])[: _EDGE_PIXELS + 2]
+        row = rows[0]
+        height = heights[rows, column].max()
+        pixel_size = view.depth[row, column] / view.focal
+        is_wall = heights[row, column] - heights[rows[-1], column] > 0.5 * (len(rows) - 1) * pixel_size
+        is_past = view.is_known[:row, column] & (np.abs(heights[:row, column] - height) > 2 * view.tolerance)
+        first = np.flatnonzero(is_past).max(initial=-_EDGE_PIXELS) + _EDGE_PIXELS
+        # Beyond a top that has depth, a longer gap is the stereo shadow.
+        rays = view.rays[max(first, 0 if is_wall else row - _EDGE_PIXELS) : row + 1, column] @ view.axes.T
+        if not len(rays):
+            continue
+        if -rays[0, 2] < FLATTEST_VIEW * np.linalg.norm(rays[0]):
+            unbounded += 1
+            continue
+        far, near = view.camera + rays[[0, -1]] * (height - view.camera[2]) / rays[[0, -1], 2:]
+        tops.append(np.linspace(far, near, math.ceil(math.dist(far, near) / SPACING) + 1))
+    if unbounded > len(columns) / 4:
+        raise InputError(
+            f"The object is {100 * heights[mask].max():.0f} cm high, and the camera does not see how far back it goes. "
+            "Lay it flat, raise the camera, or give a mesh as --object."
+        )
+    return np.concatenate(tops)
+
+
 def _with_shadow(points: Array, camera: Array) -> shapely.Polygon:
     """The convex polygon under the points (n, 3), and under all that they hide from a camera (3,)."""
-    behind = camera[:2] + (points[:, :2] - camera[:2]) * camera[2] / (camera[2] - points[:, 2:])
+    behind = camera[:2] + (points[:, :2] - camera[:2]) * camera[2] / (camera[2] - points[:, 2:]).clip(min=0.01)
     hull = cv2.convexHull(np.concatenate([points[:, :2], behind], dtype=np.float32))
     return shapely.Polygon(hull[:, 0]).buffer(SPACING, quad_segs=2)
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.depth.arm import ArmShape, tip_pose
+from phys2real.robot.depth.arm import ArmShape, Solid, tip_pose
 from phys2real.robot.depth.frame import DepthFrame, require_usable_depth
 from phys2real.robot.depth.plane import follow_table
 from phys2real.robot.depth.pusher import PusherSighting
@@ -38,9 +38,13 @@ class Mounting:
         self.table_from_camera = table_from_robot @ robot_from_camera
         self._arm = ArmShape(pusher, table_from_robot)
 
+    def arm_at(self, joints: Array) -> list[Solid]:
+        """The arm's parts in the table's frame, at these joint angles (7,)."""
+        return self._arm.at(joints)
+
     def sight(self, frame: DepthFrame, joints: Array) -> Sight:
         """A frame that was captured with the arm at these joint angles (7,)."""
-        return Sight(frame.thinned(), self.table_from_camera, self._arm.at(joints))
+        return Sight(frame.thinned(), self.table_from_camera, self.arm_at(joints))
 
     def check(self, frame: DepthFrame, joints: Array) -> str:
         """Refuse a frame in which the table or the pusher is out of place. Return words that say how near they are."""

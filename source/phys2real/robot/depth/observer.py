@@ -1,4 +1,4 @@
-"""The depth tracker of a cell, given its frames: it checks the camera, finds or learns the object, and follows it."""
+"""The depth tracker of a cell, given its frames: it checks the camera, follows the object, and watches the table."""
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,7 +8,8 @@ import shapely
 
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.objects.model import Point
+from phys2real.robot.cell import Cell
+from phys2real.robot.depth.arm import Solid, loosened
 from phys2real.robot.depth.clusters import SHINY_REMEDY, choose_cluster, clusters, has_blind_patch, list_places
 from phys2real.robot.depth.follower import Finding, Follower
 from phys2real.robot.depth.frame import DepthFrame, median_frame
@@ -16,13 +17,14 @@ from phys2real.robot.depth.modelling import ShapeLearner
 from phys2real.robot.depth.mounting import Mounting
 from phys2real.robot.depth.seen_object import SeenObject
 from phys2real.robot.depth.surface import Surface
-from phys2real.robot.depth.survey import survey
 from phys2real.robot.depth.view import Sight
-from phys2real.task.obstacles import Layout, Obstacle
+from phys2real.robot.depth.watch import TableWatch
+from phys2real.robot.messages import Disturbance, SeenShape, Surroundings
 
 STILL_FRAMES = 8
 """A still picture is the median of this many frames."""
-NEWSWORTHY = 0.006
+NEWSWORTHY = (0.006, 0.03)
+"""A learned shape is reported again once its outline, or its envelope, has changed by this much [m]."""
 PATIENCE = 1.0
 """A lost object is searched for once in so many seconds, since no frame is followed meanwhile."""
 
@@ -44,12 +46,15 @@ class Observer:
         self._joints: Array = np.zeros(7)
         self._follower: Follower | None = None
         self._yaw: float | None = None
+        self._last_pose: Array | None = None
         self._learner: ShapeLearner | None = None
         self._first_sight: tuple[DepthFrame, Array] | None = None
         self._told: Surface | None = None
         self._compared: Surface | None = None
         self._thread = ThreadPoolExecutor(1)
         self._refining: Future[None] | None = None
+        self._watch: TableWatch | None = None
+        self._surveying: Future[TableWatch] | None = None
 
     @property
     def is_calibrated(self) -> bool:
@@ -66,8 +71,8 @@ class Observer:
         return len(self._frames) == STILL_FRAMES
 
     def pause(self) -> None:
-        """Stop following, and forget the frames so far."""
-        self._follower = None
+        """Stop following and watching, and forget the frames so far."""
+        self._follower = self._watch = self._surveying = None
         self._frames.clear()
 
     def still(self) -> DepthFrame:
@@ -78,8 +83,11 @@ class Observer:
         """`Mounting.check` of the still picture."""
         return self.mounting.check(self.still(), self._joints)
 
-    def locate(self) -> None:
-        """Find the object in the still picture, or else learn its shape there, and follow it from now on."""
+    def locate(self) -> SeenShape | None:
+        """Find the object in the still picture, or else learn its shape there, and follow it from now on.
+
+        Returns its shape, if it has no mesh.
+        """
         self._adopt_refinement(wait=True)
         frame = self.still()
         sight = self.mounting.sight(frame, self._joints)
@@ -89,19 +97,35 @@ class Observer:
             self.surface = self._learner.surface
             self._first_sight = frame, self.camera_from_object(self._learner.first_pose)
             self._yaw = self._learner.first_pose[2]
-            return
+            self._last_pose = self._learner.first_pose
+            return self._tell_shape()
         # The point at which an object was first picked out need not be where it lies for a later trial.
         for point in [self._point] + [None] * (self._learner is not None and self._point is not None):
             follower = Follower(self.surface, self._region, point, PATIENCE, self._yaw)
             finding = follower.update(sight)
             if self.is_usable(finding):
                 self._follower = follower
-                return
+                self._last_pose = finding.pose
+                return None if self._learner is None else self._tell_shape()
         raise InputError(self._why_not_found(finding, sight))
 
-    def other_things(self, pushed: Array, given: Layout) -> tuple[Obstacle, ...]:
-        """What the still picture shows beside the `given` obstacles and the object, whose corners are `pushed`."""
-        return survey(self.mounting.sight(self.still(), self._joints), self._region, shapely.Polygon(pushed), given)
+    def survey(self, cell: Cell) -> Surroundings:
+        """What the still picture shows beside the object and the cell's obstacles. Later frames are held to it."""
+        self._watch = self._survey(list(self._frames), self._solids(self.mounting.arm_at(self._joints)), cell, None)
+        return self._watch.surroundings
+
+    @property
+    def disturbance(self) -> Disturbance | None:
+        """What has changed on the table since the last survey."""
+        return None if self._watch is None else self._watch.disturbance
+
+    def news_of_surroundings(self) -> Surroundings | None:
+        """What the survey after a `disturbance` found, if it has just ended. That also ends the disturbance."""
+        if self._surveying is None or not self._surveying.done() or (self.disturbance and self.disturbance.is_near):
+            return None
+        self._watch = self._surveying.result()
+        self._surveying = None
+        return self._watch.surroundings
 
     def see(self, frame: DepthFrame, joints: Array) -> Finding | None:
         """Take in a frame and the arm's joint angles (7,) at its capture. There is a finding while it is following."""
@@ -114,6 +138,8 @@ class Observer:
         finding = self._follower.update(sight)
         learner = self._learner
         pose = finding.pose
+        self._last_pose = self._last_pose if pose is None else pose
+        self._watch_table(frame, sight)
         if pose is not None and finding.yaw_source is not None:
             self._yaw = pose[2]
             if learner and self._refining is None and learner.is_new_view(sight.table_from_camera[:3, 3], pose):
@@ -130,23 +156,48 @@ class Observer:
         assert self.surface is not None
         return np.linalg.inv(self.mounting.table_from_camera) @ self.surface.table_from_object(pose)
 
-    def news_of_outline(self) -> tuple[Point, ...] | None:
-        """The learned outline, if it strays by `NEWSWORTHY` from the last that this or `seen_object` gave."""
+    def news_of_shape(self) -> SeenShape | None:
+        """The learned shape, if it differs by `NEWSWORTHY` from the last that was given out."""
         surface = self.surface
         if self._told is None or surface is None or surface is self._compared:
             return None
         self._compared = surface
-        if surface.outline.hausdorff_distance(self._told.outline) < NEWSWORTHY:
-            return None
-        self._told = surface
-        return tuple(surface.outline.exterior.coords[:-1])
+        changes = shapely.hausdorff_distance(
+            [surface.outline, surface.envelope], [self._told.outline, self._told.envelope]
+        )
+        has_outgrown = not self._told.envelope.buffer(NEWSWORTHY[0]).covers(surface.envelope)
+        return self._tell_shape() if has_outgrown or (changes >= NEWSWORTHY).any() else None
 
     def seen_object(self) -> SeenObject:
         """All that has been learned of the object so far."""
         self._adopt_refinement(wait=True)
         assert self.surface is not None and self._first_sight is not None
-        self._told = self.surface
         return SeenObject(self.surface, *self._first_sight)
+
+    def _tell_shape(self) -> SeenShape:
+        surface = self._told = self.surface
+        assert surface is not None
+        return SeenShape(*(tuple(polygon.exterior.coords[:-1]) for polygon in (surface.outline, surface.envelope)))
+
+    def _solids(self, arm: list[Solid]) -> list[Solid]:
+        """What is no obstacle: the parts of the arm, and the object where it was last seen."""
+        assert self.surface is not None and self._last_pose is not None
+        return [*loosened(arm), self.surface.solid.moved(self.surface.table_from_object(self._last_pose))]
+
+    def _survey(
+        self, frames: list[DepthFrame], solids: list[Solid], cell: Cell, earlier: Surroundings | None
+    ) -> TableWatch:
+        return TableWatch(median_frame(frames), solids, self.mounting.table_from_camera, self._region, cell, earlier)
+
+    def _watch_table(self, frame: DepthFrame, sight: Sight) -> None:
+        """Once a disturbance has come to rest, survey again. That is slow, so it runs beside the following."""
+        watch = self._watch
+        if watch is None:
+            return
+        solids = self._solids(sight.arm)
+        if watch.update(frame, solids) and self._surveying is None:
+            frames = list(self._frames)
+            self._surveying = self._thread.submit(self._survey, frames, solids, watch.cell, watch.surroundings)
 
     def _adopt_refinement(self, wait: bool) -> None:
         """Refining takes several frames' time, so it runs beside the following."""

@@ -18,6 +18,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import rotate, to_base_frame
 from phys2real.objects.folder import load_mesh
 from phys2real.objects.model import MESH_FILE, Point
+from phys2real.robot.depth.arm import Solid, convex_solid
 
 SPACING = 0.002
 """The usual distance between two points of a surface [m]."""
@@ -26,6 +27,8 @@ MAX_POINTS = 30_000
 SAME_OUTLINE = 0.004
 """Two outlines that stray from each other by less than this push alike [m]. It is doubled for one from the camera."""
 ENVELOPE_MARGIN = 0.012
+SOLID_MARGIN = 0.012
+"""A measured point of the object may be this far outside its shape, by noise and by the error of the pose [m]."""
 _VIEW_STEP = 0.15
 """Cameras whose directions differ by less than about this [rad] share one `Side`."""
 
@@ -146,9 +149,20 @@ class Surface:
     @cached_property
     def envelope(self) -> shapely.Polygon:
         """A convex polygon that holds all of the object, even if thin or shiny parts have escaped the camera."""
-        envelope = self.outline.convex_hull if self.unseen is None else self.unseen.buffer(ENVELOPE_MARGIN, quad_segs=2)
+        if self.unseen is not None:
+            envelope = self.unseen.buffer(ENVELOPE_MARGIN, quad_segs=2)
+        else:  # the outline lacks the parts that are below the rod's tip
+            corners = np.concatenate([self.points[:, :2], self.outline.exterior.coords], dtype=np.float32)
+            envelope = shapely.Polygon(cv2.convexHull(corners)[:, 0])
         shapely.prepare(envelope)
         return envelope
+
+    @cached_property
+    def solid(self) -> Solid:
+        """The `envelope`, from the table to the object's top. Every measured point of the object is inside it."""
+        ring = np.array(self.envelope.simplify(SPACING).exterior.coords[:-1])
+        corners = np.concatenate([np.pad(ring, ((0, 0), (0, 1)), constant_values=z) for z in (0.0, self.height)])
+        return convex_solid(corners, SOLID_MARGIN)
 
     @cached_property
     def is_round(self) -> bool:

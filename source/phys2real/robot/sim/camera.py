@@ -11,17 +11,16 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
 from phys2real.objects.prism import extrude
-from phys2real.objects.pusher import Pusher
 from phys2real.robot.cell import Cell
 from phys2real.robot.depth.frame import DepthFrame
 from phys2real.robot.depth.surface import require_mesh
 from phys2real.robot.frames import planar_transform, transform
-from phys2real.robot.sim.faults import BOX_SIZE, Flaws
+from phys2real.robot.sim.faults import USUAL_TABLE, Flaws
 from phys2real.robot.sim.feed import Snapshot
+from phys2real.robot.sim.props import CORNERS
 from phys2real.robot.sim.rendering import ArmBodies, Body, Placed, Renderer
 from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
 from phys2real.robot.trackers.sighting import waiting_packets
-from phys2real.task.obstacles import Layout
 
 LOOK_ALIKE_POSE = (0.68, -0.27, 1.0)
 """Where a planted look-alike lies. It is only drawn, and nothing collides with it."""
@@ -37,19 +36,19 @@ def bumped_camera(flaws: Flaws) -> Array:
 
 
 class CellPainter:
-    """Draws `Snapshot`s of a cell with this pusher and stated table height [m], and the object in this folder."""
+    """Draws `Snapshot`s of this cell, with the object in this folder."""
 
-    def __init__(self, pusher: Pusher, table_height: float, object_folder: Path, obstacles: Layout = ()) -> None:
-        self._table_height = table_height
-        self._arm = ArmBodies(pusher)
+    def __init__(self, cell: Cell, object_folder: Path) -> None:
+        self._table_height = cell.table_height
+        self._table_top = cell.table or USUAL_TABLE
+        self._arm = ArmBodies(cell.pusher)
         self._mesh = require_mesh(object_folder)
         self._hand = Body(trimesh.creation.icosphere(2).apply_scale((0.16, 0.16, 0.025)), (0.9, 0.7, 0.6))
-        self._box = Body(trimesh.creation.box(BOX_SIZE), OBSTACLE_COLOUR)
+        self._props = {name: Body(trimesh.convex.convex_hull(each), OBSTACLE_COLOUR) for name, each in CORNERS.items()}
+        on_table = transform((0, 0, cell.table_height))
         self._obstacles = [
-            Placed(
-                Body(extrude(shapely.Polygon(each.polygon), each.top), OBSTACLE_COLOUR), transform((0, 0, table_height))
-            )
-            for each in obstacles
+            Placed(Body(extrude(shapely.Polygon(each.polygon), each.top), OBSTACLE_COLOUR), on_table)
+            for each in cell.obstacles
         ]
         self._setting: tuple[int, Flaws] | None = None
         self._last: DepthFrame | None = None
@@ -61,14 +60,14 @@ class CellPainter:
             return replace(self._last, time=snapshot.time)
         if self._setting != (snapshot.seed, flaws):
             self._setting = snapshot.seed, flaws
-            self._renderer = Renderer(bumped_camera(flaws), flaws.table(self._table_height), snapshot.seed)
+            table = flaws.table(self._table_height)
+            self._renderer = Renderer(bumped_camera(flaws), table, snapshot.seed, self._table_top)
             self._object = Body(self._mesh, OBJECT_COLOUR, OBJECT_CONTRAST * (not flaws.plain), flaws.shiny)
         robot_from_object = np.array(snapshot.robot_from_object)
         places = [robot_from_object, planar_transform(LOOK_ALIKE_POSE, self._table_height)][: flaws.copies]
         bodies = self._arm.at(np.array(snapshot.joints)) + [Placed(self._object, place) for place in places]
         bodies += self._obstacles
-        if flaws.box:
-            bodies.append(Placed(self._box, transform((*flaws.box, self._table_height + BOX_SIZE[2] / 2))))
+        bodies += [Placed(self._props[name], transform(place)) for name, place in snapshot.props.items()]
         if snapshot.fault == "untracked":
             over = robot_from_object[:3, 3] + (0.06, 0.0, self._mesh.bounds[1, 2] + 0.04)
             bodies.append(Placed(self._hand, transform(over)))
@@ -81,7 +80,7 @@ class SimulatedCamera:
     """In the tracker's process: a `DepthCamera` that draws what a `CameraFeed` sends to `address`. It never waits."""
 
     def __init__(self, address: tuple[str, int], cell: Cell, object_folder: Path) -> None:
-        self._painter = CellPainter(cell.pusher, cell.table_height, object_folder, cell.obstacles)
+        self._painter = CellPainter(cell, object_folder)
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.setblocking(False)
         self._socket.bind(address)

@@ -1,13 +1,17 @@
 """What the simulated cell can plant: faults, which each cause a stop, and flaws, which last and spoil the pushing."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
+import shapely
 from pydantic import Field, ValidationError
 
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem
 from phys2real.geometry.offsets import Offset
+from phys2real.objects.model import Point
+from phys2real.robot.sim.props import CORNERS, Prop
 from phys2real.robot.table import Table
 
 Fault = Literal[
@@ -30,7 +34,10 @@ SPELL_EVERY = 3.0
 """A planted `blink` or `glitch` comes once in this many seconds of pushing."""
 GLITCH_SECONDS = 0.5
 """A planted `glitch` lasts this long."""
-BOX_SIZE = (0.06, 0.06, 0.05)
+USUAL_TABLE = ((-0.3, -1.1), (1.1, -1.1), (1.1, 1.1), (-0.3, 1.1))
+"""The simulated table's corners [m], unless the cell or the task gives its own. No push can reach this edge."""
+FLOOR_DEPTH = 0.75
+"""The floor is this far below the table's top [m]."""
 _OF_MARKERS = {"glitch", "position_noise", "yaw_noise", "offset_x", "offset_y", "marker_x", "marker_y", "marker_yaw"}
 _OF_CAMERAS = {"camera_x", "camera_y", "camera_z", "camera_pitch", "depth_scale", "copies", "shiny", "plain", "frozen"}
 
@@ -67,6 +74,15 @@ class Flaws(Record):
     start_yaw: float | None = Field(None, ge=-6.3, le=6.3)
     box_x: float | None = Field(None, ge=0, le=1)
     box_y: float | None = Field(None, ge=-1, le=1)
+    box_at: float | None = Field(None, ge=0, le=600)
+    bowl_x: float | None = Field(None, ge=0, le=1)
+    bowl_y: float | None = Field(None, ge=-1, le=1)
+    bowl_at: float | None = Field(None, ge=0, le=600)
+    bottle_x: float | None = Field(None, ge=0, le=1)
+    bottle_y: float | None = Field(None, ge=-1, le=1)
+    bottle_at: float | None = Field(None, ge=0, le=600)
+    edge_x: float | None = Field(None, ge=0.3, le=1)
+    edge_y: float | None = Field(None, ge=-1, le=1)
     camera_x: float = Field(0.0, ge=-0.3, le=0.3)
     camera_y: float = Field(0.0, ge=-0.3, le=0.3)
     camera_z: float = Field(0.0, ge=-0.3, le=0.3)
@@ -85,11 +101,27 @@ class Flaws(Record):
             raise InputError(f"--plant {unsuited[0]} {remedy}. Leave it out.")
 
     @property
-    def box(self) -> tuple[float, float] | None:
-        """Where a box of `BOX_SIZE` stands, of which the controller is not told."""
-        if self.box_x is None and self.box_y is None:
-            return None
-        return 0.5 if self.box_x is None else self.box_x, self.box_y or 0.0
+    def props(self) -> list[Prop]:
+        """The things of which the controller is not told. A coordinate that is left out is the table's middle's."""
+        planted = {name: [getattr(self, f"{name}_{part}") for part in ("x", "y", "at")] for name in CORNERS}
+        return [
+            Prop(name, 0.5 if x is None else x, y or 0.0, due)
+            for name, (x, y, due) in planted.items()
+            if (x, y, due) != (None, None, None)
+        ]
+
+    def table_top(self, stated: tuple[Point, ...]) -> tuple[Point, ...]:
+        """The table's true corners [m]: the `stated` ones, cut off at the planted edges. Empty if there are neither."""
+        if self.edge_x is None and self.edge_y is None:
+            return stated
+        far = 10.0
+        edge_y = far if self.edge_y is None else self.edge_y
+        kept = shapely.box(-far, -math.copysign(far, edge_y), self.edge_x or far, edge_y)
+        parts = shapely.get_parts(shapely.Polygon(stated or USUAL_TABLE).intersection(kept))
+        largest = max(parts, key=lambda part: part.area, default=shapely.Polygon())
+        if not largest.area:
+            raise InputError("The planted edge leaves nothing of the table. Plant it within the table's polygon.")
+        return tuple(shapely.orient_polygons(largest).exterior.coords[:-1])
 
     @property
     def offset(self) -> Offset:

@@ -2,15 +2,19 @@
 
 import socket
 from collections import deque
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from phys2real.geometry.arrays import Array
-from phys2real.objects.model import Transform
+from phys2real.objects.model import Transform, Vector3
 from phys2real.robot.frames import transform
 from phys2real.robot.sim.faults import SPELL_EVERY, Fault, Flaws
+from phys2real.robot.sim.props import PropName
 from phys2real.robot.sim.staging import Staging
 from phys2real.robot.sim.tracker import FAULT_SHIFTS, FRAME_SECONDS, free_port
+
+if TYPE_CHECKING:  # the tracker's process reads snapshots, and does without MuJoCo
+    from phys2real.robot.sim.scene import CellPhysics
 
 RATE = 30.0
 LATENCY = 0.1
@@ -23,6 +27,7 @@ class Snapshot(BaseModel):
     time: float
     joints: list[float]
     robot_from_object: Transform
+    props: dict[PropName, Vector3]
     seed: int
     flaws: Flaws
     fault: Fault | None
@@ -43,21 +48,22 @@ class CameraFeed:
         self._on_the_way: deque[Snapshot] = deque()
         self._pushing_time = 0.0
 
-    def send(self, now: float, joints: Array, robot_from_object: Array, fault: Fault | None, is_pushing: bool) -> None:
+    def send(self, now: float, physics: "CellPhysics", fault: Fault | None, is_pushing: bool) -> None:
         """Take in the cell's true state. It is called every `FRAME_SECONDS`."""
         flaws = self._staging.flaws
         self._pushing_time += FRAME_SECONDS * is_pushing
         if self._pushing_time >= SPELL_EVERY and self._pushing_time % SPELL_EVERY < flaws.blink:
             fault = fault or "untracked"
         if fault != "stuck":
-            self._shown = transform(FAULT_SHIFTS.get(fault, (0.0, 0.0, 0.0))) @ robot_from_object
+            self._shown = transform(FAULT_SHIFTS.get(fault, (0.0, 0.0, 0.0))) @ physics.robot_from_object
         self._frames_due += min(flaws.tracker_rate, RATE) * FRAME_SECONDS
         if self._frames_due >= 1 and fault != "silence":
             self._frames_due %= 1
             snapshot = Snapshot(
                 time=now,
-                joints=joints.tolist(),
+                joints=physics.joints.tolist(),
                 robot_from_object=self._shown.tolist(),
+                props=physics.prop_places,
                 seed=self._staging.seed,
                 flaws=flaws,
                 fault=fault,

@@ -68,6 +68,8 @@ class World:
         self._travel = 0.0
         self._moved_at = 0.0
         self._has_touched = False
+        self._has_fallen = False
+        self._moving_seconds = 0.0
         self._planned_fault = staging.fault
         self._fault: Fault | None = None
         self._fault_at: float | None = None
@@ -78,8 +80,9 @@ class World:
         x, y = robot_from_object[:2, 3].tolist()
         tip_x, tip_y, tip_z = self._tip.tolist()
         pose = (x, y, yaw_of(robot_from_object))
+        tip = (tip_x, tip_y, tip_z)
         return Truth(
-            pose, (tip_x, tip_y, tip_z), self.server.motions, self._fault_at, self._moved_at, self._has_touched
+            pose, tip, self.server.motions, self._fault_at, self._moved_at, self._has_touched, self._has_fallen
         )
 
     def step(self) -> None:
@@ -94,11 +97,15 @@ class World:
         self._steps += 1
         if self._steps % round(FRAME_SECONDS / STEP) == 0:
             self._has_touched |= physics.is_touching
+            self._has_fallen |= physics.is_off_table
+            if server.is_moving:
+                self._moving_seconds += FRAME_SECONDS
+                physics.lower_props(self._moving_seconds, FRAME_SECONDS)
             self._follow_rod()
             self._update_fault()
             is_pushing = self._travel > FAULT_TRAVEL
             if isinstance(self.tracker, CameraFeed):
-                self.tracker.send(server.clock, physics.joints, physics.robot_from_object, self._fault, is_pushing)
+                self.tracker.send(server.clock, physics, self._fault, is_pushing)
             else:
                 self.tracker.send(physics.robot_from_object, self._fault, is_pushing)
         if not self._is_paused:

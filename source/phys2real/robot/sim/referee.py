@@ -37,7 +37,7 @@ class Referee:
 
     def watch(self, status: Status) -> None:
         """Note where the object is. Simulated time stands still until the status is answered."""
-        if status.phase == "pushing":
+        if status.phase == "pushing" or self._path:
             self._path.append((status.time, status.goal_index, self._director.truth().pose))
 
     def judge(self, trial: Trial, deployment: Deployment, folder: Folder) -> Trial:
@@ -55,8 +55,8 @@ class Referee:
         tolerances = deployment.tolerances
         met = sum(bool(within(*pair, tolerances.success)) for pair in pairs)
         tightly_met = sum(bool(within(*pair, tolerances.tight)) for pair in pairs)
-        has_touched = self._director.truth().has_touched
-        ran_its_course = trial.stop in ("settled", "time_limit") and not has_touched
+        truth = self._director.truth()
+        ran_its_course = trial.stop in ("settled", "time_limit") and not (truth.has_touched or truth.has_fallen)
         distance, angle = pose_error(*pairs[-1])
         x, y, yaw = moved(np.array(endings[max(endings)]), self._told_frame).tolist()
         outcome: dict[str, object] = {
@@ -67,8 +67,12 @@ class Referee:
             "success": ran_its_course and met == len(goals),
             "tight": ran_its_course and tightly_met == len(goals),
         }
-        if has_touched and trial.stop != "touched":
-            outcome["detail"] = f"{trial.detail} The simulator saw a touch of an obstacle.".strip()
+        remarks = [trial.detail]
+        if truth.has_touched:
+            remarks.append("The simulator saw a touch of an obstacle.")
+        if truth.has_fallen:
+            remarks.append("The simulator saw the object go over the table's edge.")
+        outcome |= {"detail": " ".join(remarks).strip(), "touched": truth.has_touched, "fell": truth.has_fallen}
         return trial.model_copy(update=outcome)
 
     def _against_goal(self, pose: Pose, goal: Pose, deployment: Deployment) -> tuple[Array, Array]:

@@ -7,20 +7,25 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import shapely
 import trimesh
 from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array
 from phys2real.objects.meshes import as_rays, raycasting_scene
+from phys2real.objects.model import Point
 from phys2real.objects.pusher import Pusher
 from phys2real.robot.depth.arm import pusher_parts, tip_pose
 from phys2real.robot.depth.frame import DepthFrame
 from phys2real.robot.fr3 import link_poses
+from phys2real.robot.sim.faults import FLOOR_DEPTH, USUAL_TABLE
 from phys2real.robot.table import Table
 
 SHAPE = (480, 640)
-INTRINSICS = (480.0, 480.0, 319.5, 239.5)
-"""The field of view is 67° by 53°."""
+INTRINSICS = (385.0, 385.0, 319.5, 239.5)
+"""Those of a RealSense D435's depth at this resolution. Its field of view is 79° by 64°."""
+COLOUR_WINDOW = (slice(89, 391), slice(119, 521))
+"""The rows and columns that its colour lens covers, which spans 55° by 43°. Aligned colour is black elsewhere."""
 BASELINE = 0.05
 """Between the two imagers [m]. What only one of them sees has no depth."""
 NOISE = 0.003
@@ -29,8 +34,6 @@ WARP = 0.0007
 """That of the error which stays from frame to frame, likewise."""
 EDGE_STEP = 0.008
 """A pixel beside a step in depth of this size [m], at 1 m, is lost or lands between the two surfaces."""
-TABLE_CORNERS = ((-0.3, -0.8), (1.0, 0.8))
-FLOOR_DEPTH = 0.75
 _SPARE = 96
 """The sheets of noise are this many pixels larger than a frame, which takes a random part of them."""
 _WAVES = 12
@@ -80,9 +83,14 @@ class ArmBodies:
 
 
 class Renderer:
-    """A camera at `robot_from_camera` (4, 4) over a table. `seed` decides the light, the wood and the noise."""
+    """A camera at `robot_from_camera` (4, 4) over a table with these `corners` [m].
 
-    def __init__(self, robot_from_camera: Array, table: Table, seed: int) -> None:
+    `seed` decides the light, the wood and the noise.
+    """
+
+    def __init__(
+        self, robot_from_camera: Array, table: Table, seed: int, corners: Sequence[Point] = USUAL_TABLE
+    ) -> None:
         self._robot_from_camera = robot_from_camera
         self._random = random = np.random.default_rng(seed)
         self._blank = DepthFrame(np.zeros(SHAPE, np.float32), INTRINSICS, 0.0)
@@ -91,7 +99,7 @@ class Renderer:
         self._noise = self._sheet(blur=1.2)
         self._warp = WARP * self._part(self._sheet(blur=20.0))
         self._grain = random.normal(0, 2, (*self._noise.shape, 3)).round().astype(np.int8)
-        self._table_depth, self._table_colour = self._draw_table(table)
+        self._table_depth, self._table_colour = self._draw_table(table, shapely.Polygon(corners))
 
     def render(self, bodies: Sequence[Placed], time: float) -> DepthFrame:
         """The frame that shows these bodies."""
@@ -100,7 +108,8 @@ class Renderer:
         is_shiny = np.zeros(SHAPE, bool)
         for placed in bodies:
             self._draw(placed, depth, colour, is_shiny)
-        grainy = np.asarray(cv2.add(colour, self._part(self._grain), dtype=cv2.CV_8U), np.uint8)
+        grainy = np.zeros_like(colour)
+        grainy[COLOUR_WINDOW] = cv2.add(colour[COLOUR_WINDOW], self._part(self._grain)[COLOUR_WINDOW], dtype=cv2.CV_8U)
         return DepthFrame(self._measured(depth, is_shiny), INTRINSICS, time, grainy)
 
     def _sheet(self, blur: float) -> Array:
@@ -113,13 +122,13 @@ class Renderer:
         row, column = self._random.integers(_SPARE, size=2)
         return sheet[row : row + SHAPE[0], column : column + SHAPE[1]]
 
-    def _draw_table(self, table: Table) -> tuple[Array, NDArray[np.uint8]]:
+    def _draw_table(self, table: Table, top: shapely.Polygon) -> tuple[Array, NDArray[np.uint8]]:
         camera = self._robot_from_camera[:3, 3]
         directions = self._blank.rays @ self._robot_from_camera[:3, :3].T
         descent = (directions[..., :2] @ table.slope - directions[..., 2]).clip(min=1e-3)
         height = camera[2] - table.height_at(camera)
         points = camera[:2] + directions[..., :2] * (height / descent)[..., None]
-        is_table = ((points > TABLE_CORNERS[0]) & (points < TABLE_CORNERS[1])).all(axis=-1)
+        is_table = shapely.contains_xy(top, points[..., 0], points[..., 1])
         depth = np.where(is_table, height, height + FLOOR_DEPTH) / descent
 
         random = self._random

@@ -13,12 +13,11 @@ from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.objects import hand
 from phys2real.objects.model import Point, PushObject, Vector3
 from phys2real.objects.pusher import WRIST_REACH
-from phys2real.robot.approach import spots_around
+from phys2real.robot.approach import OVERHEAD_CLEARANCE, spots_around
 from phys2real.robot.calibration.record import Calibration, make_calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import UPRIGHT, transform
-from phys2real.robot.sim.faults import BOX_SIZE, Fault, Flaws
-from phys2real.task.obstacles import Obstacle
+from phys2real.robot.sim.faults import Fault, Flaws
 from phys2real.task.settings import Randomisation
 
 ROBOT_FROM_TRACKER = transform((0.31, -0.42, 0.015), Rotation.from_euler("ZX", (115, 90), degrees=True))
@@ -81,6 +80,8 @@ class Truth:
     """When the rod last moved faster than 1 cm/s."""
     has_touched: bool = False
     """Whether the object or the arm has been in contact with an obstacle since the cell was staged."""
+    has_fallen: bool = False
+    """Whether the object's centre of mass has been beyond the table's edge since then."""
 
 
 def standard_staging(
@@ -110,10 +111,7 @@ def standard_staging(
     if not shapely.Polygon(obj.support).convex_hull.contains(shapely.Point(com)):
         raise InputError(f"With its centre of mass at {com}, {obj.name} would tip over. Plant one over its support.")
 
-    if flaws.box is not None:
-        half = np.divide(BOX_SIZE[:2], 2)
-        corners = shapely.box(*(flaws.box - half), *(flaws.box + half)).exterior.coords[:-1]
-        cell = cell.with_obstacles([Obstacle(polygon=corners, height=BOX_SIZE[2])])  # an operator sees it
+    cell = cell.with_obstacles([prop.obstacle for prop in flaws.props])  # an operator sees them
 
     drawn = Staging(
         pose=pose,
@@ -154,7 +152,7 @@ def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generat
     spots = spots_around(cell, obj, pose, distance, spacing=0.01)
     if not spots:
         x, y = cell.workspace.nearest(*pose[:2])
-        return x, y, cell.overhead_height(obj)
+        return x, y, cell.table_height + obj.height + OVERHEAD_CLEARANCE
     x, y = spots[random.integers(len(spots))].tolist()
     if cell.has_depth_camera:
         across_the_middle = (pose[0] - 0.1, -math.copysign(0.5, pose[1]))

@@ -9,8 +9,9 @@ from typing import Any
 from phys2real.children import child
 from phys2real.errors import Phys2RealError
 from phys2real.geometry.arrays import Array
-from phys2real.objects.model import Point
-from phys2real.robot.trackers.depth_messages import Look, Pause, Report
+from phys2real.robot.cell import Cell
+from phys2real.robot.messages import Disturbance, SeenShape, Surroundings
+from phys2real.robot.trackers.depth_messages import Locate, Look, Pause, Report, Survey
 from phys2real.robot.trackers.sighting import Sighting
 
 REPLY_SECONDS = 60.0
@@ -42,8 +43,12 @@ class DepthTracker:
         self._hint = "Check the camera's cable."
         self.has_still = False
         """Whether enough frames for a still picture have come."""
-        self.outline: tuple[Point, ...] | None = None
-        """The newest outline of an object that has no mesh, if one has come since `pause`."""
+        self.shape: SeenShape | None = None
+        """The newest shape of an object that has no mesh."""
+        self.surroundings: Surroundings | None = None
+        """What the newest survey since `pause` found."""
+        self.disturbance: Disturbance | None = None
+        """What has changed on the table since that survey."""
         try:
             self._pipe.send_bytes(opening)
             self._reply()
@@ -83,8 +88,17 @@ class DepthTracker:
     def pause(self) -> None:
         """Stop following, and begin a still picture. Like `call`, this waits."""
         self.call(Pause())
-        self.outline = None
+        self.surroundings = self.disturbance = None
         self.has_still = False
+
+    def locate(self) -> None:
+        """Find the object in the still picture, or else learn its `shape` there, and follow it from now on."""
+        self.shape = self.call(Locate())
+
+    def survey(self, cell: Cell) -> Surroundings:
+        """Find what the still picture shows beside the object and the cell's obstacles, and watch for more."""
+        surroundings = self.surroundings = self.call(Survey(cell))
+        return surroundings
 
     def call(self, request: object) -> Any:
         """Send a request and wait for its reply. The arm must be at rest, and not under our control."""
@@ -105,8 +119,10 @@ class DepthTracker:
         report: Report = self._pipe.recv()
         self._is_looking = False
         self._hint = report.hint
-        self.outline = report.outline or self.outline
         self.has_still = report.has_still and not self.owes_still
+        self.shape = report.shape or self.shape
+        self.surroundings = report.surroundings or self.surroundings
+        self.disturbance = report.disturbance
         return report
 
     def _reply(self) -> Any:

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.model import Point
+from phys2real.robot.cell import Cell
+from phys2real.robot.messages import Disturbance, SeenShape, Surroundings
 from phys2real.robot.trackers.sighting import Sighting
-from phys2real.task.obstacles import Layout
 
 if TYPE_CHECKING:  # the arm's process only passes these on, and does without their libraries
     from phys2real.robot.depth.frame import DepthCamera
@@ -44,8 +44,11 @@ class Report:
     """Whether enough frames for a still picture have come."""
     hint: str
     """What to check if no pose comes."""
-    outline: tuple[Point, ...] | None = None
-    """The outline of an object that has no mesh, if it has changed enough to matter since it was last reported."""
+    shape: SeenShape | None = None
+    """That of an object that has no mesh, if it has changed enough to matter since it was last reported."""
+    disturbance: Disturbance | None = None
+    surroundings: Surroundings | None = None
+    """All that is on the table, if it has just been surveyed again after a disturbance."""
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,15 @@ class Inspect:
 
 @dataclass(frozen=True)
 class Locate:
-    """Asks to find or learn the object in the still picture. The reply is its envelope's corners, in its own frame."""
+    """Asks to find or learn the object in the still picture. The reply is its `SeenShape`, if it has no mesh."""
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Asks what else is on the table in a still picture. The reply is a tuple of `Obstacle`s."""
+    """Asks what else is on the table in the still picture, and to watch for more. The reply is the `Surroundings`."""
 
-    pushed: Array
-    """(corners, 2): where the object is."""
-    given: Layout
-    """The obstacles that are known already."""
+    cell: Cell
+    """As the user states it."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from phys2real.robot.depth.follower import Finding
 from phys2real.robot.depth.frame import DepthFrame
 from phys2real.robot.depth.observer import Observer
 from phys2real.robot.depth.plane import find_table
+from phys2real.robot.messages import Disturbance
 from phys2real.robot.trackers import depth_messages as messages
 from phys2real.robot.trackers.sighting import UNSEEN, Sighting
 
@@ -58,11 +59,9 @@ class _Service:
             case messages.Inspect():
                 return f"it sees a table {find_table(observer.still())[2, 3]:.2f} m below it"
             case messages.Locate():
-                observer.locate()
-                assert observer.surface is not None
-                return tuple(observer.surface.envelope.exterior.coords[:-1])
-            case messages.Survey(pushed, given):
-                return observer.other_things(pushed, given)
+                return observer.locate()
+            case messages.Survey(cell):
+                return observer.survey(cell)
             case messages.Describe():
                 return pickle.dumps(observer.seen_object())
             case messages.FetchStills():
@@ -72,6 +71,10 @@ class _Service:
                 self._writer = BopWriter(folder) if folder else None
                 return failure
         return None
+
+    @property
+    def disturbance(self) -> Disturbance | None:
+        return self._observer.disturbance
 
     def close(self) -> None:
         self.reply(messages.Record(None))
@@ -93,7 +96,8 @@ class _Service:
             finding = observer.see(frame, self._joints)
             sighting = None if finding is None else self._sighting(finding)
         captured_at = frame.time if frame else -math.inf
-        return messages.Report(sighting, captured_at, observer.has_still, self._hint, observer.news_of_outline())
+        news = observer.news_of_shape(), observer.disturbance, observer.news_of_surroundings()
+        return messages.Report(sighting, captured_at, observer.has_still, self._hint, *news)
 
     def _new_frame(self, since: float) -> DepthFrame | None:
         """The camera's next frame, unless it fails or repeats itself. `since` is when it was last asked, or later."""
@@ -123,7 +127,8 @@ class _Service:
             return replace(UNSEEN, confidence=finding.confidence if finding.pose is None else 0.0)
         self._hint = _NO_FRAMES
         level = finding.pose * (1, 1, 1, 0, 0, 0)
-        return Sighting(self._observer.camera_from_object(level), confidence=finding.confidence)
+        tilt = math.hypot(*finding.pose[4:])
+        return Sighting(self._observer.camera_from_object(level), confidence=finding.confidence, tilt=tilt)
 
 
 def _as_reply(error: Exception) -> Phys2RealError:
@@ -153,7 +158,7 @@ def serve(pipe: Connection) -> None:
             except Exception as error:
                 reply = _as_reply(error)
                 if isinstance(request, messages.Look):
-                    reply = messages.Report(None, -math.inf, False, str(reply))
+                    reply = messages.Report(None, -math.inf, False, str(reply), disturbance=service.disturbance)
             pipe.send(reply)
 
 

@@ -33,6 +33,8 @@ class Sighting:
     """For a tag: those corners (4, 2) in its own plane."""
     confidence: float | None = None
     """For a depth camera: how sure it is of the pose, from 0 to 1. Under one half, it gives none."""
+    tilt: float = 0.0
+    """For a depth camera, whose pose is always level: by how much the object leans [rad]."""
 
 
 UNSEEN = Sighting(None)
