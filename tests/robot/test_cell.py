@@ -66,8 +66,8 @@ def test_a_cell_saved_on_windows_reads_the_same(read, encoding):
         ("speed = 0.1", "speed = 0.05", "at 2.5 Hz it moves at 0.1 m/s"),
         ("step = 0.1", "step = 0.02", "steps are 0.04 m"),
         ("outer = 0.76", "outer = 0.5", "Widen"),
-        ("inner = 0.33", "inner = 0.2", "reaches from 0.33 to 0.78"),
-        ("table_height = 0.0", "table_height = -0.2", "reaches from 0.17 to 0.72"),
+        ("inner = 0.33", "inner = 0.2", "reaches from 0.33 to 0.76"),
+        ("table_height = 0.0", "table_height = -0.2", "reaches from 0.17 to 0.7 m"),
         ("force = 20.0", "force = 1.0", "to slide"),
     ],
 )

@@ -13,11 +13,13 @@ from phys2real import InputError, Obstacle, Phys2RealError
 from phys2real.objects.pusher import WRIST_REACH
 from phys2real.robot.approach import plan_approach
 from phys2real.robot.cell import EXAMPLE_CELL, read_cell
-from phys2real.robot.fence import Fence
+from phys2real.robot.fence import Fence, require_room_at_base
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.safety import SetPoint, Stop, check_obstacles
+from phys2real.robot.suiting import require_suited
 from phys2real.robot.table import Table
+from phys2real.task.settings import TaskSettings
 
 HOOK = [(0.45, 0.0), (0.6, 0.0), (0.6, 0.1), (0.599, 0.1), (0.599, 0.001), (0.45, 0.001)]
 POST = shapely.box(0.4, 0.28, 0.44, 0.32).exterior.coords[:-1]
@@ -60,19 +62,65 @@ def test_wherever_the_fence_allows_the_rod_the_arms_meshes_clear_the_obstacle(ce
     spots = [spot for spot in spots if cell.workspace.contains(*spot)]
     assert len(spots) > 20
     for spot in spots:
-        for body, place in arm.at(pushing_posture(spot, cell.pushing_height + cell.rod.length)):
-            points = body.hull @ place[:3, :3].T + place[:3, 3]
-            low = shapely.multipoints(points[points[:, 2] < height, :2]).convex_hull
-            assert not low.intersects(shapely.Polygon(obstacle.polygon))
+        assert not meets_the_arm(arm, np.append(spot, cell.pushing_height), cell, obstacle)
 
 
-def test_the_approach_passes_over_obstacles_and_lands_beside_them(cell, tblock):
-    crowded = cell.with_obstacles(OBSTACLES)
-    _, over, down = plan_approach(
-        crowded, Table(0.0), tblock, (0.52, -0.13, 0.0), np.array([0.55, 0.05, 0.02]), UPRIGHT
+def post(x, y, height, side=0.04):
+    return Obstacle(
+        polygon=shapely.Point(x, y).buffer(side / 2, cap_style="square").exterior.coords[:-1], height=height
     )
-    assert min(over.start.height, over.end.height) > 0.14 + 0.03
+
+
+def meets_the_arm(arm, tip, cell, obstacle):
+    """By the links' meshes, with the rod upright at this tip."""
+    for body, place in arm.at(pushing_posture(tip[:2], tip[2] + cell.rod.length))[1:]:
+        points = body.hull @ place[:3, :3].T + place[:3, 3]
+        low = points[points[:, 2] < cell.table_height + obstacle.top, :2]
+        if shapely.multipoints(low).convex_hull.intersects(shapely.Polygon(obstacle.polygon)):
+            return True
+    return False
+
+
+def test_the_approach_passes_over_what_is_in_its_way_and_lands_beside_it(cell, tblock):
+    crowded = cell.with_obstacles([*OBSTACLES, post(0.6, -0.6, 0.25)])
+    tip = np.array([0.45, 0.5, 0.02])
+    _, over, down = plan_approach(crowded, Table(0.0), tblock, (0.52, -0.13, 0.0), tip, UPRIGHT)
+    assert 0.14 + 0.03 < min(over.start.height, over.end.height) < 0.25
     assert shapely.Point(down.at(math.inf)[0][:2]).distance(shapely.Polygon(HOOK)) > cell.rod.radius + 0.01
+
+
+def test_the_approach_never_takes_any_link_into_an_obstacle_of_any_height_anywhere(cell, tblock):
+    from phys2real.robot.sim.rendering import ArmBodies
+
+    arm = ArmBodies(cell.pusher)
+    random = np.random.default_rng(0)
+    planned = 0
+    for _ in range(80):
+        obstacle = post(*random.uniform((-0.35, -0.7), (0.9, 0.7)), height=random.uniform(0.1, 0.7))
+        tip = np.array([*random.uniform((0.35, -0.45), (0.55, -0.2)), random.uniform(0.02, 0.55)])
+        crowded = cell.with_obstacles([obstacle])
+        try:
+            require_room_at_base([obstacle], cell.table_height)
+            legs = plan_approach(crowded, Table(0.0), tblock, (0.5, 0.25, 0.0), tip, UPRIGHT)
+        except InputError:
+            continue
+        if not meets_the_arm(arm, tip, cell, obstacle):
+            planned += 1
+            tips = [leg.at(share * leg.seconds)[0] for leg in legs for share in np.linspace(0.2, 1, 5)]
+            assert not any(meets_the_arm(arm, each, cell, obstacle) for each in tips)
+    assert planned > 25
+
+
+def test_a_camera_stand_can_be_listed_unless_the_arm_could_hit_it(cell, tblock):
+    stand = cell.with_obstacles([post(1.2, 0.0, height=1.0)])
+    require_suited(stand, tblock, TaskSettings())
+    legs = plan_approach(stand, Table(0.0), tblock, (0.5, 0.2, 0.0), np.array([0.5, -0.2, 0.03]), UPRIGHT)
+    assert max(leg.end.height for leg in legs) < 0.1
+    with pytest.raises(InputError, match=r"elbow could hit the obstacle at \(-0.25, 0.00\)"):
+        require_suited(cell.with_obstacles([post(-0.25, 0.0, height=1.0)]), tblock, TaskSettings())
+    between = cell.with_obstacles([post(0.5, -0.1, height=1.0)])
+    with pytest.raises(InputError, match="cannot pass over"):
+        plan_approach(between, Table(0.0), tblock, (0.45, 0.35, 0.0), np.array([0.4, -0.45, 0.03]), UPRIGHT)
 
 
 def test_an_object_that_reaches_an_obstacle_stops_the_arm():

@@ -12,17 +12,15 @@ from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, polar, to_base_frame
 from phys2real.objects.model import PushObject
-from phys2real.robot.cell import Cell
+from phys2real.robot.cell import OVERHEAD_CLEARANCE, Cell
 from phys2real.robot.fence import Fence, forbidden_zone, place_of
 from phys2real.robot.fr3 import comfortable_reach
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.table import Table
 from phys2real.task.obstacles import tallest
 
-OVERHEAD_CLEARANCE = 0.04
-"""The rod's tip passes this far above the object, and above the obstacles on its way [m]."""
 HIGHEST_PASS = 0.3
-"""It passes over nothing whose top is above this z [m], since the upper arm is not much higher."""
+"""The rod passes over nothing whose top is above this z [m], since the upper arm is not much higher."""
 LANDING_GAP = 0.03
 """The rod lands this far from the object [m], to allow for the calibration's error and for a small nudge."""
 EDGE_MARGIN = 0.01
@@ -103,7 +101,7 @@ def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array) -> tuple[Array,
         reaches, bearings, _ = np.linspace(start, Waypoint.above(spot, 0.0), _WAY_POINTS).T
         way = shapely.LineString(polar(reaches, bearings))
         passed = [each for each, zone in zip(cell.obstacles, zones, strict=True) if zone.dwithin(way, _WAY_MARGIN)]
-        height = cell.table_height + max(obj.height, tallest(passed)) + OVERHEAD_CLEARANCE
+        height = cell.overhead_height(obj, passed)
         if tallest(passed) <= obj.height or _can_pass_at(cell, height, reaches):
             return spot, height
     blocking = max(passed, key=lambda each: each.top)
@@ -116,7 +114,7 @@ def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array) -> tuple[Array,
 def _can_pass_at(cell: Cell, height: float, reaches: Array) -> bool:
     """Whether the arm can lift its tip to this z [m], at each of these distances from the base [m]."""
     length = cell.rod.length
-    inner, outer = comfortable_reach(cell.pushing_height + length, height + length)
+    inner, outer = comfortable_reach(cell.pushing_height + length, height + length, length)
     return bool(height - OVERHEAD_CLEARANCE <= HIGHEST_PASS and inner <= reaches.min() and reaches.max() <= outer)
 
 

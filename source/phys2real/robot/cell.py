@@ -11,14 +11,16 @@ from pydantic import Field, NonNegativeInt, ValidationError, field_validator, mo
 from phys2real.errors import InputError
 from phys2real.files import Record, first_problem, read_toml, warn_of_doubts
 from phys2real.objects import hand
-from phys2real.objects.model import Point, Vector3
+from phys2real.objects.model import Point, PushObject, Vector3
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
 from phys2real.plugins import is_import_path
-from phys2real.task.obstacles import Obstacle, Obstacles, read_obstacles
+from phys2real.task.obstacles import Obstacle, Obstacles, read_obstacles, tallest
 from phys2real.task.table_top import TablePolygon, read_table
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
+OVERHEAD_CLEARANCE = 0.04
+"""The rod's tip passes this far above the object, and above the obstacles on its way to the start [m]."""
 MAX_ROD_RADIUS = 0.05
 """No cell has a thicker rod than this [m]."""
 CAMERA_CLEARANCE = 0.006
@@ -260,6 +262,10 @@ class Cell(Record):
     def pushing_height(self) -> float:
         """The z of the rod's tip while it pushes, if the table is level and as high as stated [m]."""
         return self.table_height + self.clearance
+
+    def overhead_height(self, obj: PushObject, passed: Sequence[Obstacle] = ()) -> float:
+        """The z of the rod's tip while it moves over the object and these obstacles [m]."""
+        return self.table_height + max(obj.height, tallest(passed)) + OVERHEAD_CLEARANCE
 
     def with_table(self, table: Sequence[Point]) -> "Cell":
         """The cell, with no more of its table than is also within this polygon. An empty one changes nothing."""

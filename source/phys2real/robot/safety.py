@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point
-from phys2real.robot.calibration.locator import Locator
+from phys2real.robot.calibration.locator import Locator, Placement
 from phys2real.robot.cell import Limits
 from phys2real.robot.fence import Fence
-from phys2real.robot.trackers.sighting import Tracker
+from phys2real.robot.trackers.sighting import Sighting, Tracker
 from phys2real.task.workspace import Workspace
 
 type Reason = Literal[
@@ -234,7 +234,7 @@ class PoseWatch:
         """That of the last report, if the tracker states one."""
         self._trouble: Reason = "stale_pose"
         self._heard_at = -math.inf
-        self._tilt = 0.0
+        self._last_seen: tuple[Sighting, Placement] | None = None
         self._jump: Stop | None = None
 
     def update(self, now: float) -> None:
@@ -250,7 +250,7 @@ class PoseWatch:
             self._trouble = "untracked"
             return
         placement = self._locator.place(sighting)
-        self._tilt = max(sighting.tilt, math.acos(np.clip(placement.up[2], -1.0, 1.0)))
+        self._last_seen = sighting, placement
         if not placement.is_plausible:
             self._trouble = "implausible_pose"
             return
@@ -282,6 +282,13 @@ class PoseWatch:
             "The object seems tilted or off the table. Lay it flat; if it is, the tracker or the marker has moved, "
             "or the up axis has changed: calibrate again.",
         )
+
+    @property
+    def _tilt(self) -> float:
+        """By how much the object leant when it was last seen [rad]."""
+        assert self._last_seen is not None
+        sighting, placement = self._last_seen
+        return max(sighting.tilt, math.acos(np.clip(placement.up[2], -1.0, 1.0)))
 
     def _jump_to(self, pose: Pose, seen_at: float) -> Stop | None:
         """The stop that is due if no pushing could have taken the object from its last pose to this one."""

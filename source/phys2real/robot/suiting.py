@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from phys2real.errors import InputError
 from phys2real.objects.model import Point, PushObject
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.approach import OVERHEAD_CLEARANCE
 from phys2real.robot.cell import Cell, CellWorkspace, Limits, Rod
 from phys2real.robot.fence import require_room_at_base
 from phys2real.robot.fr3 import comfortable_reach
@@ -133,8 +132,8 @@ def _shared_polygon(polygons: list[tuple[Point, ...]]) -> tuple[Point, ...]:
 def require_reach(cell: Cell, obj: PushObject, workspace: Workspace) -> None:
     """Refuse a workspace that the arm cannot cover, both pushing and passing over the object."""
     lowest_flange = cell.pushing_height + cell.rod.length
-    highest_flange = cell.table_height + obj.height + OVERHEAD_CLEARANCE + cell.rod.length
-    inner, outer = comfortable_reach(lowest_flange, highest_flange)
+    highest_flange = cell.overhead_height(obj) + cell.rod.length
+    inner, outer = comfortable_reach(lowest_flange, highest_flange, cell.rod.length)
     _require(
         inner <= workspace.inner and workspace.outer <= outer,
         f"with this table, rod and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "

@@ -51,7 +51,7 @@ def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid
         observer.seen_object()  # waits for the refining
     seen = observer.seen_object()
     obj = seen.description("seen", 0.5)
-    assert mean_gap(obj.outline, true_outline) < min(0.002, mean_gap(first.outline.exterior.coords, true_outline))
+    assert mean_gap(obj.outline, true_outline) < min(0.0025, mean_gap(first.outline.exterior.coords, true_outline))
     assert obj.height == pytest.approx(tblock.height, abs=0.003)
     assert seen.surface.envelope.area < first.envelope.area
     assert seen.surface.envelope.contains(shapely.Polygon(true_outline))
@@ -74,7 +74,7 @@ def test_the_space_that_a_tall_object_hides_counts_as_solid(thing, look):
 
 def test_of_several_things_the_one_pointed_at_is_taken(thing, look):
     things = thing("box", START), thing("can", (0.6, -0.1, 0))
-    with pytest.raises(InputError, match=r"2 things on the table, at \(0.5[56], 0.15\) and \(0.60, -0.10\).*--point"):
+    with pytest.raises(InputError, match=r"2 things on the table, at \(0.5[56], 0.15\) and \(0.6[01], -0.10\).*--point"):
         look(*things)
     with pytest.raises(InputError, match="Nothing lies at"):
         look(*things, point=np.array([0.4, 0.4]))

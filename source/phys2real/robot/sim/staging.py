@@ -13,7 +13,7 @@ from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.objects import hand
 from phys2real.objects.model import Point, PushObject, Vector3
 from phys2real.objects.pusher import WRIST_REACH
-from phys2real.robot.approach import OVERHEAD_CLEARANCE, spots_around
+from phys2real.robot.approach import spots_around
 from phys2real.robot.calibration.record import Calibration, make_calibration
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import UPRIGHT, transform
@@ -152,7 +152,7 @@ def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generat
     spots = spots_around(cell, obj, pose, distance, spacing=0.01)
     if not spots:
         x, y = cell.workspace.nearest(*pose[:2])
-        return x, y, cell.table_height + obj.height + OVERHEAD_CLEARANCE
+        return x, y, cell.overhead_height(obj, cell.obstacles)
     x, y = spots[random.integers(len(spots))].tolist()
     if cell.has_depth_camera:
         across_the_middle = (pose[0] - 0.1, -math.copysign(0.5, pose[1]))
