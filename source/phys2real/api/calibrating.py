@@ -21,8 +21,6 @@ from phys2real.robot.sim.staging import Staging, touch_staging
 from phys2real.robot.table import Table
 from phys2real.terminal import Progress, note
 
-MAX_TABLE_UNEVENNESS = 0.002
-"""A touch that finds the table farther than this from its plane earns a warning [m]."""
 _PUT_AWAY = (-1.0, 1.0, 0.0)
 """The simulated cell cannot do without an object, so one lies here, out of the arm's reach."""
 
@@ -40,12 +38,6 @@ def calibrate_marker(robot: str, cell: Cell, object_folder: Path, seed: int, fla
         fit = Guide(cell, obj, arm.measure, None if director is None else simulated_operator).calibrate()
 
     _warn_of_table_height(fit.table, cell)
-    unevenness = np.abs(fit.table_errors).max()
-    if unevenness > MAX_TABLE_UNEVENNESS:
-        note(
-            f"Warning: the table is {1000 * unevenness:.1f} mm from flat. If the tip rested on it every time, raise "
-            "the cell's clearance, or the rod will scrape."
-        )
     return make_calibration(
         cell,
         obj,

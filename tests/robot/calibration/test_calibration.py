@@ -119,6 +119,17 @@ def test_a_bad_touch_is_named_and_repeated_and_a_fit_that_stays_poor_is_refused(
         Guide(cell, tblock, replay([*good[:6], bad, *good[7:], *[bad] * 4])).calibrate()
 
 
+def test_a_bump_that_the_rod_would_scrape_is_refused_unless_the_clearance_allows_for_it(cell, tblock, monkeypatch):
+    monkeypatch.setattr("phys2real.robot.calibration.guide.ask", lambda question: "")
+    touches = make_touches(cell, tblock, np.random.default_rng(1), rigid(np.eye(4), transform((0, 0, 0.04))))[0]
+    level = touches[6]
+    touches[6] = replace(level, robot_from_tip=transform((0, 0, 0.0035)) @ level.robot_from_tip)
+    with pytest.raises(Phys2RealError, match=r"spot 3, far left.*bump.*Nothing was saved"):
+        Guide(cell, tblock, replay(touches + 4 * [touches[6]])).calibrate()
+    assert Guide(cell, tblock, replay([*touches, level])).calibrate().table_errors.max() < 0.001  # it only hovered
+    assert Guide(cell.model_copy(update={"clearance": 0.006}), tblock, replay(touches)).calibrate().is_good
+
+
 def test_a_wrong_rod_millimetres_and_an_object_left_in_one_place_do_not_pass(cell, tblock):
     touches, spots = make_touches(cell, tblock, np.random.default_rng(2), rigid(np.eye(4), np.eye(4)))
     assert not fit_touches(touches, spots, tblock, Pusher(radius=0.006)).is_good

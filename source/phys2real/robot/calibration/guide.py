@@ -21,6 +21,8 @@ from phys2real.robot.suiting import require_clearance
 from phys2real.robot.table import MAX_SLOPE
 from phys2real.terminal import note
 
+BUMP_MARGIN = 0.001
+"""The rod's tip must pass this far above every place at which it has touched the table [m]."""
 MAX_REPEATS = 4
 """While the fit is poor, its worst touch is repeated up to this many times."""
 MAX_LEAN = math.radians(8)
@@ -83,17 +85,26 @@ class Guide:
                     f"The touches say that the table slopes by more than {math.degrees(MAX_SLOPE):.0f}°. Nothing was "
                     "saved. Level it, and rest the tip on it at every touch."
                 )
-            if fit.is_good:
+            highest_bump = max(self._cell.clearance - BUMP_MARGIN, BUMP_MARGIN)
+            if fit.is_good and fit.table_errors.max() <= highest_bump:
                 return fit
-            worst = int(fit.relative_errors.argmax())
+            worst = int((fit.table_errors if fit.is_good else fit.relative_errors).argmax())
             place, spot = steps[worst]
-            problem = (
-                f"The fit is poor: gaps of {1000 * fit.rms_gap:.1f} mm RMS. The worst touch is spot {spot + 1}, "
-                f"{place}: a gap of {1000 * fit.gaps[worst]:.1f} mm, {1000 * fit.slips[worst]:.0f} mm from its "
-                f"spot, with the marker {1000 * fit.misfits[worst]:.1f} mm out of its plane."
-            )
+            if fit.is_good:
+                problem = (
+                    f"At spot {spot + 1}, {place}, the tip stood {1000 * fit.table_errors[worst]:.1f} mm above the "
+                    "table's plane. Either it hovered, or the table has a bump that the rod would scrape."
+                )
+                remedy = "If the tip rested on the table, flatten that, or raise the cell's clearance."
+            else:
+                problem = (
+                    f"The fit is poor: gaps of {1000 * fit.rms_gap:.1f} mm RMS. The worst touch is spot {spot + 1}, "
+                    f"{place}: a gap of {1000 * fit.gaps[worst]:.1f} mm, {1000 * fit.slips[worst]:.0f} mm from its "
+                    f"spot, with the marker {1000 * fit.misfits[worst]:.1f} mm out of its plane."
+                )
+                remedy = "Check the rod's size, and that the marker is firm."
             if repeats == MAX_REPEATS:
-                raise Phys2RealError(f"{problem} Nothing was saved. Check the rod's size, and that the marker is firm.")
+                raise Phys2RealError(f"{problem} Nothing was saved. {remedy}")
             note(f"{problem} Repeat it.")
             self._announce(place)
             touches[worst] = self._touch(place, spot)
