@@ -1,6 +1,7 @@
 """Where a prior comes from: a file, or the object's shape alone."""
 
 import logging
+import math
 import os
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +11,9 @@ import numpy as np
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
 from phys2real.files import read_json, write_json
+from phys2real.geometry.poses import rotate
 from phys2real.objects.model import PushObject
+from phys2real.objects.outline import MOST_EQUAL_YAWS, is_round, moments, symmetry_order
 
 _log = logging.getLogger(__name__)
 _EXAMPLE = 'A prior looks like {"mean": [0.0, 0.04], "sigma": [0.005, 0.014]}, in metres.'
@@ -45,6 +48,22 @@ def shape_prior(obj: PushObject) -> Belief:
     """The uniform-density centroid, with a sigma as wide as the farthest CoM that training has seen."""
     x, y = np.abs(np.array(obj.com_region) - obj.centroid[:2]).max(axis=0)
     return Belief(mean=obj.centroid[:2], sigma=(x, y))
+
+
+def over_equal_yaws(prior: Belief, obj: PushObject) -> Belief:
+    """The prior for an object whose tracker may take it to lie at any of the yaws at which its outline looks the same.
+
+    It has the mean and the variance of the mixture of the prior's turned copies. So it keeps how far the centre of mass
+    is from the middle, and forgets on which side. Without such a symmetry it is the prior itself.
+    """
+    order = MOST_EQUAL_YAWS if is_round(obj.outline) else symmetry_order(obj.outline)
+    if order == 1:
+        return prior
+    centre = moments(obj.outline).centroid
+    turns = math.tau * np.arange(order)[:, None] / order
+    spreads = np.vstack([prior.mean - centre, np.diag(prior.sigma)])  # their outer products sum to the second moment
+    x, y = np.sqrt(np.sum(rotate(spreads, turns) ** 2, axis=(0, 1)) / order)
+    return Belief(mean=centre, sigma=(x, y))
 
 
 def require_on_object(prior: Belief, obj: PushObject) -> None:
