@@ -15,7 +15,8 @@ from phys2real.errors import InputError, Phys2RealError
 from phys2real.methods.batch import BatchController
 from phys2real.methods.registry import BUILT_IN_METHODS
 from phys2real.objects.scan import toolchain
-from phys2real.robot.arm.realtime import realtime_problem
+from phys2real.robot.arm.realtime import has_realtime_kernel, realtime_problem
+from phys2real.robot.camera_access import realsense_access_problem, video_devices, webcam_access_problem
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.terminal import console
 
@@ -69,7 +70,7 @@ class Doctor:
         installation = [*_packages(), *_libraries(), *_shipped_runs()]
         cuda = _cuda()
         on_cuda = [_gsplat()] if cuda.status == "ok" else []
-        checks = [python, *installation, cuda, *on_cuda, _realtime(), *_extras()]
+        checks = [python, *installation, cuda, *on_cuda, _realtime(), _cameras(), *_extras()]
         broken = [check.name for check in checks if check.status == "broken"]
         if self.json:
             rows = [asdict(check) for check in checks]
@@ -120,7 +121,10 @@ def _cuda() -> Check:
         from phys2real.engines.devices import cuda_problem, driver_version
 
         if problem := cuda_problem():
-            return Check("CUDA", "absent", f"{problem.cause}; everything runs on the CPU", problem.remedy)
+            remedy = problem.remedy
+            if not problem.has_gpu and has_realtime_kernel():
+                remedy = "NVIDIA's driver does not support this real-time kernel; to use a GPU, boot an ordinary one"
+            return Check("CUDA", "absent", f"{problem.cause}; everything runs on the CPU", remedy)
         torch.ones(1, device="cuda").add(1).item()
         warp.zeros(1, device="cuda")
         return Check(
@@ -142,6 +146,16 @@ def _realtime() -> Check:
     if problem := realtime_problem():
         return Check("real time", "absent", "only a real arm needs it", problem)
     return Check("real time", "ok", "")
+
+
+def _cameras() -> Check:
+    devices = video_devices()
+    problems = [realsense_access_problem(), *(webcam_access_problem(str(device)) for device in devices)]
+    if problem := next(filter(None, problems), None):
+        return Check("cameras", "absent", "one is plugged in, but may not be opened", problem)
+    if not devices:
+        return Check("cameras", "absent", "none is plugged in; only a real arm's tracker may need one")
+    return Check("cameras", "ok", f"{len(devices)} video device(s)")
 
 
 def _extras() -> Iterator[Check]:

@@ -8,13 +8,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+NVIDIA_DRIVER = Path("/proc/driver/nvidia")
+"""It exists while NVIDIA's kernel module is loaded."""
 _CORES = sorted(os.sched_getaffinity(0))
 
 
 def realtime_problem() -> str | None:
     """What keeps this user from running real-time threads here, with its remedy; or None if nothing does."""
-    if not _has_realtime_kernel():
-        return "This kernel is not real-time, so the arm may stop on late packets. Boot a PREEMPT_RT kernel."
+    if not has_realtime_kernel():
+        problem = "This kernel is not real-time, so the arm may stop on late packets. Boot a PREEMPT_RT kernel."
+        if NVIDIA_DRIVER.exists():
+            problem += (
+                " NVIDIA's driver does not support one, and deploying needs no GPU: keep this kernel too, for training,"
+                " or train on another computer."
+            )
+        return problem
     allowed_priority, _ = resource.getrlimit(resource.RLIMIT_RTPRIO)
     is_limited = 0 <= allowed_priority < os.sched_get_priority_max(os.SCHED_FIFO)
     if is_limited and os.geteuid() != 0:
@@ -25,7 +33,8 @@ def realtime_problem() -> str | None:
     return None
 
 
-def _has_realtime_kernel() -> bool:
+def has_realtime_kernel() -> bool:
+    """Whether the running kernel has PREEMPT_RT."""
     flag = Path("/sys/kernel/realtime")
     return "PREEMPT_RT" in platform.version() or (flag.exists() and flag.read_text().strip() == "1")
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phys2real.errors import InputError
+from phys2real.robot.camera_access import webcam_access_problem
 from phys2real.robot.cell import TagSettings
 
 type Picture = NDArray[np.uint8]
@@ -55,7 +56,8 @@ class OpenCvCamera:
         if shot is None:
             self.close()
             raise InputError(
-                "The camera gives no picture. Check tracker.camera, and that no other program is using it."
+                webcam_access_problem(source)
+                or "The camera gives no picture. Check tracker.camera, and that no other program is using it."
             )
         rows, columns = shot.picture.shape
         if (columns, rows) != (width, height):
@@ -83,7 +85,7 @@ class RealSenseCamera:
     def __init__(self, settings: TagSettings) -> None:
         import pyrealsense2 as realsense
 
-        from phys2real.robot.depth.realsense import keep_frame_rate
+        from phys2real.robot.depth.realsense import keep_frame_rate, start_failure
 
         try:
             self._pipeline = realsense.pipeline()
@@ -94,7 +96,7 @@ class RealSenseCamera:
             profile = self._pipeline.start(config)
             keep_frame_rate(profile)
         except RuntimeError as error:
-            raise InputError(f"Cannot start a RealSense camera ({error}). Check its USB 3 cable.") from None
+            raise start_failure(error) from None
         lens = profile.get_stream(realsense.stream.color).as_video_stream_profile().get_intrinsics()
         self.lens = Lens((lens.fx, lens.fy, lens.ppx, lens.ppy), tuple(lens.coeffs))
 

@@ -6,6 +6,8 @@ The camera's frame is OpenCV's. The tag's has x to the right and y up, as it is 
 import functools
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import cv2
@@ -18,6 +20,7 @@ from phys2real.robot.frames import transform
 from phys2real.robot.trackers.cameras import Lens, OpenCvCamera, Picture, RealSenseCamera, Shot
 from phys2real.robot.trackers.sighting import UNSEEN, Sighting
 
+_RETRY_SECONDS = 0.05
 _CORNERS = np.array([[-0.5, 0.5], [0.5, 0.5], [0.5, -0.5], [-0.5, -0.5]])  # in the order that OpenCV's solver needs
 
 
@@ -54,7 +57,10 @@ def find_tag(picture: Picture, lens: Lens, settings: TagSettings) -> Sighting:
 
 
 class TagTracker:
-    """A `Tracker` of one tag. One thread takes pictures and another searches the newest, so none waits in a queue."""
+    """A `Tracker` of one tag. One thread takes pictures and another searches the newest, so none waits in a queue.
+
+    Neither thread ends at an error, such as that of an unplugged camera. No pose comes meanwhile, and `hint` names it.
+    """
 
     def __init__(self, settings: TagSettings) -> None:
         self._settings = settings
@@ -64,7 +70,8 @@ class TagTracker:
         self._last_polled: tuple[float, Sighting] | None = None
         self._has_picture = threading.Event()
         self._is_closed = threading.Event()
-        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._take, self._search)]
+        self._failure = ""
+        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._run_camera, self._run_search)]
         for thread in self._threads:
             thread.start()
 
@@ -77,6 +84,8 @@ class TagTracker:
         return replace(sighting, age=time.monotonic() - received_at)
 
     def hint(self) -> str:
+        if self._failure:
+            return f"The camera or its tag detector failed ({self._failure}). Check that it is still plugged in."
         return f"Check that the camera runs, and sees one whole {self._settings.family} number {self._settings.tag}."
 
     def close(self) -> None:
@@ -85,18 +94,34 @@ class TagTracker:
         for thread in self._threads:
             thread.join(timeout=1.0)
 
+    def _run_camera(self) -> None:
+        self._keep_doing(self._take)
+        with suppress(RuntimeError, cv2.error):  # it was unplugged
+            self._camera.close()
+
+    def _run_search(self) -> None:
+        self._keep_doing(self._search)
+
+    def _keep_doing(self, work: Callable[[], None]) -> None:
+        """Run `work` until the tracker is closed, and begin it again after any error."""
+        while not self._is_closed.is_set():
+            try:
+                work()
+            except Exception as error:
+                self._failure = f"{type(error).__name__}: {error}".partition("\n")[0]
+                self._is_closed.wait(_RETRY_SECONDS)
+
     def _take(self) -> None:
         previous = None
         while not self._is_closed.is_set():
             shot = self._camera.read()
             if shot is None:
-                self._is_closed.wait(0.05)
+                self._is_closed.wait(_RETRY_SECONDS)
             # A live sensor has noise. A driver that has hung repeats its last picture exactly.
             elif previous is None or not np.array_equal(shot.picture, previous):
                 previous = shot.picture
                 self._shot = time.monotonic(), shot
                 self._has_picture.set()
-        self._camera.close()
 
     def _search(self) -> None:
         while self._has_picture.wait() and not self._is_closed.is_set():
@@ -105,3 +130,4 @@ class TagTracker:
             received_at, shot = self._shot
             sighting = find_tag(shot.picture, self._camera.lens, self._settings)
             self._found = received_at, replace(sighting, delay=shot.delay)
+            self._failure = ""
