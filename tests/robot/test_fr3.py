@@ -12,10 +12,11 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.objects.model import ASSETS
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
-from phys2real.robot.arm.showing import plan_showing
+from phys2real.robot.arm.showing import plan_showing, require_room_to_show
 from phys2real.robot.fr3 import comfortable_reach, pushing_posture
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.sim.director import example_cell
+from phys2real.task.obstacles import Obstacle
 from phys2real.task.workspace import Workspace
 
 
@@ -138,3 +139,12 @@ def test_the_way_of_a_cameras_calibration_keeps_clear_of_singularities(reference
                 angles = angles + np.linalg.lstsq(jacobian * (np.arange(7) != 2), error)[0]
             assert np.linalg.norm(error) < 1e-4
             assert least_singular_value(reference, angles, length) > 1.5 * BLIND
+
+
+def test_a_camera_stand_beside_the_table_does_not_raise_the_way_of_its_calibration():
+    cell = example_cell(Pusher())
+    stand = Obstacle(polygon=((1.2, -0.05), (1.3, -0.05), (1.3, 0.05), (1.2, 0.05)), height=0.8)
+    beside = cell.with_obstacles([stand])
+    require_room_to_show(beside)
+    with_stand, without = (plan_showing(each, np.array([0.45, 0.0, 0.1]), UPRIGHT) for each in (beside, cell))
+    assert [leg.end for leg in with_stand] == [leg.end for leg in without]

@@ -63,7 +63,7 @@ def over_equal_yaws(prior: Belief, obj: PushObject) -> Belief:
     turns = math.tau * np.arange(order)[:, None] / order
     spreads = np.vstack([prior.mean - centre, np.diag(prior.sigma)])  # their outer products sum to the second moment
     x, y = np.sqrt(np.sum(rotate(spreads, turns) ** 2, axis=(0, 1)) / order)
-    return Belief(mean=centre, sigma=(x, y))
+    return Belief(mean=tuple(centre.tolist()), sigma=(x, y))
 
 
 def require_on_object(prior: Belief, obj: PushObject) -> None:

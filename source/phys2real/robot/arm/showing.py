@@ -12,6 +12,7 @@ from phys2real.robot.approach import Leg, Waypoint, plan_leg
 from phys2real.robot.arm.station import Station
 from phys2real.robot.cell import Cell
 from phys2real.robot.control import Control
+from phys2real.robot.fence import obstacles_in_reach
 from phys2real.robot.fr3 import comfortable_reach
 from phys2real.robot.frames import UPRIGHT
 from phys2real.robot.hardware import TICK
@@ -25,7 +26,7 @@ PLACES = ((0.25, 0.0), (0.25, 0.45), (0.7, 0.35), (0.75, 0.0), (0.7, -0.35), (0.
 """Where the rod is shown: the share of the way from the workspace's inner edge to its outer, and the bearing [rad]."""
 LEAST_SPREAD = 0.2
 HEIGHTS = (0.16, 0.05)
-"""Of its tip above the table that the cell file states, or above its tallest obstacle, in turn [m]."""
+"""Of its tip above the table that the cell file states, or above the tallest obstacle in reach, in turn [m]."""
 LEAN = math.radians(15)
 """It leans by this to either side in turn. An upright rod would say nothing of the camera's height."""
 SETTLING_SECONDS = 0.3
@@ -36,7 +37,7 @@ SIGN_OF_LIFE_SECONDS = 0.05
 
 
 def _floor(cell: Cell) -> float:
-    return cell.table_height + tallest(cell.obstacles)
+    return cell.table_height + tallest(obstacles_in_reach(cell.obstacles, cell.pusher, cell.workspace))
 
 
 def _spots(cell: Cell) -> list[Array]:
