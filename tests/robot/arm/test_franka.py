@@ -73,6 +73,17 @@ def test_control_starts_with_a_hand_whose_frame_desk_has_rounded(tblock, tmp_pat
         assert abs(state_of(host).F_T_NE.matrix[0, 0]) == pytest.approx(0.7071, abs=1e-7)
 
 
+def test_the_arm_gets_its_own_payload_and_end_effector_back_after_a_reflex(cell, tblock, tmp_path):
+    with start_simulator() as director:
+        with start_arm(director.pace) as arm:
+            host = connect(arm, director, cell, tblock)
+            director.stage(replace(STAGING, fault="reflex"))
+            assert push(arm, tmp_path, heading((-0.04, 0.0)), seconds=3.0).stop == "reflex"
+        state = state_of(host)
+        assert (state.m_load, state.NE_T_EE.matrix) == (0.0, pytest.approx(np.eye(4)))
+        assert director.truth().motions == 1
+
+
 @pytest.mark.parametrize(("flaws", "has_scraped"), [({}, False), ({"table_rise": 0.004}, True)])
 def test_a_bias_in_the_force_neither_passes_for_scraping_nor_hides_it(simulated, tmp_path, flaws, has_scraped):
     arm, director = simulated

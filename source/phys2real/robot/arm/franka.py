@@ -234,9 +234,14 @@ class Franka:
             self._robot.recover_from_errors()
 
     def close(self) -> None:
-        """Put back the payload and the end effector that the arm had before `fit_rod`."""
+        """Put back the payload and the end effector that the arm had before `fit_rod`.
+
+        An arm in a reflex refuses that, so a reflex is cleared first. That moves nothing, as no controller is running.
+        """
         if self._is_fitted:
             with suppress(*_FAILURES):
+                if self._robot.state.robot_mode == franky.RobotMode.Reflex:
+                    self._robot.recover_from_errors()
                 self._set_end_effector(self._own_end_effector)
                 self._robot.set_load(*self._own_load)
 
