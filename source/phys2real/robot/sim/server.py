@@ -73,13 +73,22 @@ def _open_datagrams(server: Any, client_port: int) -> None:
 
 
 def _with_desks_rounding(state: FrankaRobotState) -> FrankaRobotState:
-    """The state with the poses that follow from Desk's rounded end effector, which are not quite orthonormal."""
+    """The state with the poses that follow from Desk's rounded end effector, which are not quite orthonormal.
+
+    A client's own rotation is rounded too. An arm does not promise to keep it exactly, so it cannot undo that error.
+    """
     poses = np.reshape([state.O_T_EE, state.F_T_NE, state.NE_T_EE], (3, 4, 4)).transpose(0, 2, 1)  # sent by columns
     robot_from_effector, flange_from_nominal, nominal_from_effector = poses
     robot_from_flange = robot_from_effector @ np.linalg.inv(flange_from_nominal @ nominal_from_effector)
-    stored = flange_from_nominal.round(_DESK_DECIMALS)
-    flange_from_effector = stored @ nominal_from_effector
-    rounded = {"F_T_NE": stored, "F_T_EE": flange_from_effector, "O_T_EE": robot_from_flange @ flange_from_effector}
+    for stored in (flange_from_nominal, nominal_from_effector):
+        stored[:3, :3] = stored[:3, :3].round(_DESK_DECIMALS)
+    flange_from_effector = flange_from_nominal @ nominal_from_effector
+    rounded = {
+        "F_T_NE": flange_from_nominal,
+        "NE_T_EE": nominal_from_effector,
+        "F_T_EE": flange_from_effector,
+        "O_T_EE": robot_from_flange @ flange_from_effector,
+    }
     return state.replace(**{name: tuple(pose.ravel(order="F").tolist()) for name, pose in rounded.items()})
 
 
