@@ -40,7 +40,7 @@ from phys2real.reports.evaluation import write_report
 from phys2real.reports.suite import suite_to_json, write_suite_report
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
-from phys2real.runs.suitability import departures, require_room
+from phys2real.runs.suitability import departures, hazard_in_task, require_pushable_in_task, require_room
 from phys2real.terminal import Progress, note
 from phys2real.viewer.live import live_page
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
@@ -105,12 +105,14 @@ def evaluate(
     host: str = LOOPBACK,
     port: int = DEFAULT_PORT,
     suite: bool = False,
+    push_anyway: bool = False,
 ) -> Evaluated:
     """Run the standard trial for each run and method on the same starts, and write a report into a new folder.
 
     The arguments are those of `phys2real eval`. Several runs are all tried in the first one's task, paired with the
     first, and pooled where they differ only in their seed. A run that takes any object is tried on each `object`; by
-    default on that of another run here, or on those that it was trained on.
+    default on that of another run here, or on those that it was trained on. An object that the pusher would miss,
+    hit with the wrist, wedge on or tip over is refused, unless `push_anyway` is set.
     """
     if engine not in ENGINE_TITLES:
         raise InputError(f"Unknown engine {engine!r}. Choose one of: {', '.join(ENGINE_TITLES)}.")
@@ -131,6 +133,8 @@ def evaluate(
         raise InputError("--sweep and --envelope take one run and one object. Evaluate each by itself.")
     if len(by_object) > 1 and prior is not None:
         raise InputError("A prior is for one object. Evaluate each by itself, or leave --prior out.")
+    for of_object in by_object:  # the runs of one object are all in the first one's task
+        check_pushing(next(iter(of_object.values())), push_anyway)
     names = _choose_methods(methods, opened)
     count = _EPISODES[engine] if episodes is None else episodes
     if count < 1 or not names:
@@ -234,6 +238,14 @@ def _evaluate_suite(
         write_suite_report(scratch, findings)
         keep_replays(scratch, evaluations, Recorder(scratch))
     return Evaluated(findings, folder)
+
+
+def check_pushing(run: Run, push_anyway: bool) -> None:
+    """Refuse an object that cannot be pushed in the run's task; or with `push_anyway`, warn of it."""
+    if not push_anyway:
+        require_pushable_in_task(run)
+    elif hazard := hazard_in_task(run):
+        note(f"Warning: {hazard.cause} The planar engine cannot show that.")
 
 
 def measure(

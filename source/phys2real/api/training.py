@@ -30,6 +30,7 @@ from phys2real.methods.registry import default_method, methods_of
 from phys2real.objects.model import PushObject, built_in_objects, load_object
 from phys2real.objects.shapes import generate_shape
 from phys2real.objects.sources import find_objects
+from phys2real.objects.stability import find_hazard
 from phys2real.objects.usd_reading import require_usd
 from phys2real.pages import REPORT_FILE
 from phys2real.plugins import search_current_folder
@@ -205,9 +206,10 @@ def _begin(
     if trains_in_isaac_lab or verify:
         for each in stored.trained_folders if stored else object_folders:
             require_usd(each)
-    for obj in objects:
-        if problem := info.settings.pusher.clearance_problem(obj.name, obj.height):
-            note(f"Warning: {problem}")
+    friction = info.settings.randomisation.table_friction
+    for obj, each in zip(objects, object_folders, strict=True):
+        if hazard := find_hazard(obj, each, info.settings.pusher, table_friction=friction):
+            note(f"Warning: {hazard} The closing trials assume that it slides; `eval` and `deploy` will refuse it.")
     if stored is None:
         _closing_runs(Run(folder, info, None if info.takes_any_object else objects[0]), object_folders)
     run = stored or pipeline.create_run(folder, object_folders, info, parent, twin, recipe.task)

@@ -56,6 +56,8 @@ class Evaluate(PageOptions):
     """Show the first trials in a browser as they run. It waits up to 30 s for the page to be opened."""
     suite: bool = False
     """Score one run's methods on the suite's fixed tasks, with 100 trials each, in place of the standard trial."""
+    push_anyway: bool = False
+    """Try an object that the pusher would miss, hit with the wrist, wedge on or tip over."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.evaluating import evaluate

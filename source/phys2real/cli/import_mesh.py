@@ -9,8 +9,8 @@ import tyro
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError
 from phys2real.files import new_folder
-from phys2real.objects.importing.units import Axis, Unit, in_centimetres
-from phys2real.objects.model import MAX_MASS, MIN_MASS, PICTURE_FILE
+from phys2real.objects.importing.units import Unit, in_centimetres
+from phys2real.objects.model import MAX_MASS, MIN_MASS, PICTURE_FILE, Axis
 from phys2real.terminal import Progress, note
 from phys2real.text import printable
 

@@ -41,7 +41,11 @@ def shadow(triangles: Array) -> list[shapely.Polygon]:
     thin = shapely.area(flat) < 1e-12
     # An upright wall covers no area, but it may be all that there is between two heights.
     walls = shapely.buffer(shapely.convex_hull(flat[thin]), 1e-6, quad_segs=1)
-    covered = shapely.union_all(np.concatenate([flat[~thin], walls]), grid_size=1e-7)
+    pieces = np.concatenate([flat[~thin], walls])
+    try:
+        covered = shapely.union_all(pieces, grid_size=1e-7)
+    except shapely.errors.GEOSException:  # snapping to the grid can turn a sliver over
+        covered = shapely.union_all(pieces)
     grown = shapely.get_parts(covered.buffer(_SEAM, join_style="mitre", mitre_limit=3))
     filled = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(grown)))
     areas = shapely.get_parts(filled.buffer(-_SEAM, join_style="mitre", mitre_limit=3).simplify(1e-5))

@@ -7,7 +7,7 @@ long axis and z up. Lengths are in metres.
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import phys2real_assets
@@ -25,6 +25,8 @@ USD_FILE = "object.usda"
 MESH_FILE = "mesh.stl"
 COLOURED_FILE = "coloured.ply"
 PICTURE_FILE = "object.png"
+SCANNED_MESH = "scan.ply"
+"""The name of the source of a scanned object. That file is not kept."""
 CAMERA_PICTURE = "camera.png"
 MAX_CORNERS = 512
 MIN_MASS = 0.001
@@ -33,6 +35,7 @@ MAX_MASS = 50.0
 POSSIBLE_LENGTH = (0.005, 3.0)
 """Its longest side is plausible in this range [m]."""
 
+type Axis = Literal["x", "y", "z"]
 type Point = tuple[float, float]
 type Vector3 = tuple[float, float, float]
 type Vector4 = tuple[float, float, float, float]
@@ -135,6 +138,13 @@ class PushObject(Record):
         for scenario in self.scenarios:
             if max(map(abs, (*scenario.prior_mean, *scenario.prior_sigma))) > self.radius + size:
                 yield f"the prior of {scenario.name!r} is far larger than the object. Give metres."
+
+    @property
+    def mesh_to_import(self) -> Source:
+        """The file from which `import` can make the object again: the user's, or else the folder's own mesh."""
+        if self.source is None or self.source.file == SCANNED_MESH:
+            return Source(file=f"its {MESH_FILE}", transform=np.eye(4).tolist())
+        return self.source
 
     @property
     def radius(self) -> float:

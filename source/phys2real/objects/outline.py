@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
+from numpy.typing import ArrayLike
 from shapely import affinity
 
 from phys2real.errors import InputError
@@ -46,6 +47,12 @@ def moments(outline: Sequence[Point]) -> Moments:
     centroid = shares @ (starts + ends) / 3
     second = sum((part.T * shares) @ part for part in (starts, ends, starts + ends)) / 12
     return Moments(apex + centroid, second - np.outer(centroid, centroid))
+
+
+def volume_covariance(unit_inertia: ArrayLike) -> Array:
+    """A solid's second moments (3, 3) about its centroid, per unit of volume [m²], from its inertia per kilogram."""
+    inertia = np.asarray(unit_inertia)
+    return np.trace(inertia) / 2 * np.eye(3) - inertia
 
 
 def principal_frame(outline: Sequence[Point]) -> tuple[float, float, float]:

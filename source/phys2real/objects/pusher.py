@@ -14,9 +14,12 @@ WRIST_REACH = 0.14
 """How far the arm's wrist sticks out beside the rod. It starts this far from an object that is taller than the rod."""
 LEAST_RADIUS = 0.0005
 GREATEST_RADIUS = 0.1
-PALM_CLEARANCE = 0.005
-"""The Hand's palm passes at least this far above an object, to allow for the arm's errors in height and tilt."""
-TALLEST_FOR_HAND = math.floor(1000 * (TIP_CLEARANCE + hand.PALM_HEIGHT - PALM_CLEARANCE)) / 1000
+LONGEST_ROD = 0.4
+LEAST_CLEARANCE = 0.001
+"""The lowest that a cell may have the tip."""
+OVERHEAD_MARGIN = 0.005
+"""The flange or the palm passes at least this far above an object, to allow for the arm's errors in height and tilt."""
+TALLEST_FOR_HAND = math.floor(1000 * (TIP_CLEARANCE + hand.PALM_HEIGHT - OVERHEAD_MARGIN)) / 1000
 """The greatest height of an object that the Hand may push."""
 
 type PusherKind = Literal["rod", "hand"]
@@ -28,7 +31,7 @@ class Pusher(Record):
     kind: PusherKind = "rod"
     radius: float = Field(0.01, ge=LEAST_RADIUS, le=GREATEST_RADIUS)
     """The planar engine and the policy take either kind for a disc of this radius."""
-    length: float = Field(0.12, ge=0.03, le=0.4)
+    length: float = Field(0.12, ge=0.03, le=LONGEST_ROD)
     """From the flange to the tip. With a rod much longer than the default, the elbow cannot fold to reach 0.28 m."""
 
     @model_validator(mode="before")
@@ -51,6 +54,11 @@ class Pusher(Record):
         if self.kind == "hand":
             return hand.reach(object_height)
         return self.radius if object_height <= self.length else self.radius + WRIST_REACH
+
+    def tallest_object(self, clearance: float = TIP_CLEARANCE) -> float:
+        """The greatest height, in whole millimetres, that passes under the flange or the Hand's palm [m]."""
+        underside = clearance + (hand.PALM_HEIGHT if self.kind == "hand" else self.length)
+        return math.floor(1000 * (underside - OVERHEAD_MARGIN) + 1e-6) / 1000
 
     def clearance_problem(self, object_name: str, object_height: float) -> str | None:
         """One line that says that the object is too tall for the Hand, and what to do; None if it is not."""

@@ -6,6 +6,7 @@ from phys2real.errors import InputError
 from phys2real.objects.digest import same_outline
 from phys2real.objects.model import load_object
 from phys2real.objects.outline import width_across
+from phys2real.objects.stability import Hazard, find_hazard, require_pushable
 from phys2real.runs.run import Run
 from phys2real.task.settings import Variety
 
@@ -22,6 +23,18 @@ def require_room(run: Run) -> None:
             f"The workspace is too small for {run.obj.name}: it takes a circle of {100 * needed:.0f} cm to get "
             f"around it, and the largest that fits is {100 * room:.0f} cm. Widen the workspace."
         )
+
+
+def require_pushable_in_task(run: Run) -> None:
+    """Refuse an object that the task's pusher would miss, hit with the wrist, wedge on or tip over."""
+    friction = run.settings.randomisation.table_friction
+    require_pushable(run.obj, run.object_folder, run.settings.pusher, table_friction=friction)
+
+
+def hazard_in_task(run: Run) -> Hazard | None:
+    """What `require_pushable_in_task` refuses, for a caller that goes on."""
+    friction = run.settings.randomisation.table_friction
+    return find_hazard(run.obj, run.object_folder, run.settings.pusher, table_friction=friction)
 
 
 def departures(run: Run) -> list[str]:
@@ -62,8 +75,6 @@ def _of_object(run: Run) -> Iterator[str]:
 def _of_pusher(run: Run) -> Iterator[str]:
     trained = run.info.settings
     radius = run.settings.pusher.radius
-    if problem := run.settings.pusher.clearance_problem(run.obj.name, run.obj.height):
-        yield problem
     if trained.variety is not None:
         least, greatest = trained.variety.pusher_radius
         if not least <= radius <= greatest:

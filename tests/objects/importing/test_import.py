@@ -168,14 +168,14 @@ def test_the_outline_is_what_the_rod_meets_and_the_support_is_what_touches_the_t
     [
         (box((0.1, 0.2, 0.04)), None),
         (cylinder(0.04, 0.05), None),
-        (icosphere(3, 0.04), "rolls"),
-        (cylinder(0.03, segment=[(0, -0.08, 0), (0, 0.08, 0)]), "rolls"),
-        (box((0.03, 0.1, 0.11)), "tips over at a tilt of 15°"),
-        (revolve([(0, 0), (0.036, 0), (0.045, 0.08), (0, 0.08)]), "table of friction 0.45"),  # its foot over its height
+        (icosphere(3, 0.04), "roll or topple"),
+        (cylinder(0.03, segment=[(0, -0.08, 0), (0, 0.08, 0)]), "roll or topple"),
+        (box((0.012, 0.1, 0.11)), "roll or topple"),
+        (revolve([(0, 0), (0.036, 0), (0.045, 0.08), (0, 0.08)]), "and topple it"),
         (revolve([(0, 0), (0.045, 0), (0.036, 0.08), (0, 0.08)]), None),
         (revolve([(0, 0), (0.06, 0), (0.08, 0.04), (0, 0.04)]), None),
-        (box((0.1, 0.2, 0.002)), "too flat"),
-        (box((0.2, 0.2, 0.2)), "taller than"),
+        (box((0.1, 0.2, 0.002)), "would miss it"),
+        (box((0.2, 0.2, 0.2)), "wrist clears only"),
         (box((0.1, 0.7, 0.04)), "too large"),
         (box((0.02, 0.02, 0.02)), "density"),
         (box((0.1, 0.05, 0.04)) + box((0.1, 0.05, 0.04)).apply_translation((0, 0.1, 0)), "2 parts"),
@@ -296,13 +296,13 @@ def test_a_marker_pen_rolls_even_with_a_thicker_cap(bring, heading):
     pen = revolve([(0, 0), (0.0075, 0), (0.008, 0.08), (0.0095, 0.08), (0.009, 0.125), (0, 0.125)], sections=40)
     pen.vertices = Rotation.from_euler("yz", (np.pi / 2, heading)).apply(pen.vertices)
     imported, _ = bring(pen, 0.02, lay_flat=True, keep_frame=True)
-    assert any("It rolls" in warning for warning in imported.warnings)
+    assert any("may roll" in warning for warning in imported.warnings)
 
 
 def test_an_option_is_not_advised_to_someone_who_gave_it(bring):
     cube = box((0.14, 0.14, 0.14))
     (warning,) = bring(cube, lay_flat=True)[0].warnings
-    assert "taller than" in warning and "--lay-flat" not in warning
+    assert "wrist clears only" in warning and "--lay-flat" not in warning
     assert "--lay-flat" in bring(box((0.06, 0.06, 0.14)))[0].warnings[0]
 
 

@@ -13,10 +13,10 @@ from scipy.spatial import ConvexHull
 
 from phys2real.geometry.arrays import Array
 from phys2real.objects.footprint import corners_of
-from phys2real.objects.importing.resting import CONTACT_HEIGHT
 from phys2real.objects.importing.sections import clip
 from phys2real.objects.model import PushObject
 from phys2real.objects.prism import convex_pieces, extrude, split_into_cells
+from phys2real.objects.resting import CONTACT_HEIGHT
 from phys2real.objects.usd import PHYSX_CELL_SIZE
 
 TOLERANCE = 0.0015

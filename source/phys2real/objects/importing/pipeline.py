@@ -12,15 +12,15 @@ from trimesh.exchange.ply import export_ply
 from phys2real.errors import InputError
 from phys2real.files import write_whole
 from phys2real.geometry.arrays import Array
-from phys2real.objects import footprint
+from phys2real.objects import footprint, resting
 from phys2real.objects.folder import write_object_folder
-from phys2real.objects.importing import repair, resting, sections
+from phys2real.objects.importing import repair, sections
 from phys2real.objects.importing.cautions import pushing_cautions
 from phys2real.objects.importing.colliders import make_colliders
 from phys2real.objects.importing.colours import coloured_copy
 from phys2real.objects.importing.reading import read_mesh
-from phys2real.objects.importing.units import Axis, Unit, choose_scale
-from phys2real.objects.model import COLOURED_FILE, PushObject, Source, rounded
+from phys2real.objects.importing.units import Unit, choose_scale
+from phys2real.objects.model import COLOURED_FILE, Axis, PushObject, Source, rounded
 from phys2real.text import printable
 
 STEPS = ("reading", "closing", "outline", "colliders", "writing")
@@ -114,7 +114,6 @@ def import_mesh(
         pose = inverted
         pose_note = "upside down"
 
-    is_lowest = poses.com_height(pose) < 1.05 * poses.com_height(poses.lowest())
     placement = _onto_table(hull.vertices, pose, file_origin)
     level = trimesh.transform_points(capped.vertices, placement)[capped.faces]
     areas = footprint.shadow(sections.beside_the_rod(level)) or footprint.shadow(level)
@@ -139,7 +138,7 @@ def import_mesh(
     write_object_folder(folder, obj, solid, pieces, cells)
     if (coloured := coloured_copy(solid, path, from_file)) is not None:
         write_whole(folder / COLOURED_FILE, export_ply(coloured))
-    warnings += pushing_cautions(obj, solid, hull.vertices, is_lowest, upside_down)
+    warnings += pushing_cautions(obj, folder, solid.volume)
     x, y, z = hull.extents.round(6).tolist()
     return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings)
 
@@ -170,9 +169,7 @@ def _describe(
     com_range: float,
     source: Source,
 ) -> PushObject:
-    # Simplifying cuts corners off, so on a knife's edge the support is widened to keep the centroid over it.
-    below = shapely.Point(solid.center_mass[:2]).buffer(0.001, quad_segs=1)
-    support = footprint.corners_of(resting_area.union(below).convex_hull, 64, 0.0002)
+    support = footprint.corners_of(resting.support_under(resting_area, solid.center_mass[:2]), 64, 0.0002)
     region = sections.com_region(solid, shapely.Polygon(support), com_range)
     corners = footprint.corners_of(outline, footprint.MAX_OUTLINE_CORNERS)
     return PushObject(

@@ -10,7 +10,8 @@ from pxr import UsdGeom
 
 from phys2real.errors import InputError
 from phys2real.objects.importing import formats
-from phys2real.objects.importing.units import METRES_PER, Axis
+from phys2real.objects.importing.units import METRES_PER
+from phys2real.objects.model import Axis
 
 MAX_BYTES = 500 * 10**6
 MAX_FACES = 10_000_000

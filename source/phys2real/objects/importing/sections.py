@@ -5,7 +5,7 @@ import shapely
 import trimesh
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.outline import Moments, plausible_coms
+from phys2real.objects.outline import Moments, plausible_coms, volume_covariance
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
 
@@ -25,6 +25,5 @@ def beside_the_rod(triangles: Array) -> Array:
 
 def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: float) -> shapely.Polygon:
     """The `plausible_coms` of the solid's volume."""
-    inertia = solid.moment_inertia / solid.mass
-    covariance = np.trace(inertia) / 2 * np.eye(3) - inertia
+    covariance = volume_covariance(solid.moment_inertia / solid.mass)
     return plausible_coms(Moments(solid.center_mass[:2], covariance[:2, :2]), support, deviations)

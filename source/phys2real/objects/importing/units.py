@@ -10,7 +10,6 @@ from phys2real.errors import InputError
 from phys2real.objects.model import POSSIBLE_LENGTH
 
 type Unit = Literal["m", "cm", "mm", "in"]
-type Axis = Literal["x", "y", "z"]
 
 METRES_PER: dict[str, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 PLAUSIBLE_LENGTH = (0.02, 1.0)

@@ -16,7 +16,7 @@ from phys2real.files import write_json, write_whole
 from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.colours import painted
 from phys2real.objects.importing.pipeline import STEPS, Imported, import_mesh
-from phys2real.objects.model import COLOURED_FILE, MESH_FILE
+from phys2real.objects.model import COLOURED_FILE, MESH_FILE, SCANNED_MESH
 from phys2real.objects.scan.coverage import best_photos, unseen_sides
 from phys2real.objects.scan.fitting import psnr
 from phys2real.objects.scan.hull import is_cut_off
@@ -57,7 +57,7 @@ def _import(
     bottom = surface.bounds[0, 2]
     to_metres = trimesh.transformations.scale_and_translate(scale, (0, 0, -scale * bottom))
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "scan.ply")
+        path = Path(scratch, SCANNED_MESH)
         surface.copy().apply_transform(to_metres).export(path)
         try:
             imported = import_mesh(
@@ -175,7 +175,7 @@ def write_scan(
     warnings = (
         *unseen_sides(mesh, [views[index] for index in reconstruction.shape.trusted]),
         *_cautions(reconstruction, options, scale_of(to_object_frame), mean_psnr),
-        *(warning.replace("--units", "the scale").replace(" (--up)", "") for warning in imported.warnings),
+        *(warning.replace("--units", "the scale") for warning in imported.warnings),
     )
     cameras = [
         Camera(

@@ -6,7 +6,7 @@ import shapely
 import trimesh
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.importing.resting import levelling
+from phys2real.objects.resting import levelling
 from phys2real.objects.scan.cameras import SparseScene
 from phys2real.objects.scan.raycasting import RayCaster
 from phys2real.objects.scan.view import (

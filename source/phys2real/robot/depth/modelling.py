@@ -13,8 +13,8 @@ from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
 from phys2real.objects.footprint import corners_of, join
-from phys2real.objects.importing.resting import standard_frame
 from phys2real.objects.model import Point
+from phys2real.objects.resting import standard_frame
 from phys2real.robot.depth.clusters import Cluster
 from phys2real.robot.depth.surface import SPACING, Surface, level_pose
 from phys2real.robot.depth.view import Mask, View, distance_to

@@ -9,7 +9,7 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.importing.units import Axis
+from phys2real.objects.model import Axis
 
 CONTACT_HEIGHT = 0.001
 """What is this near the table counts as resting on it; a scan is no more exact [m]."""
@@ -49,6 +49,11 @@ def support_of(vertices: Array, tolerance: float = CONTACT_HEIGHT) -> shapely.Po
     """The convex area on which level `vertices` (n, 3) rest, grown by a hair so that it is never a mere line."""
     touching = vertices[vertices[:, 2] <= vertices[:, 2].min() + tolerance, :2]
     return shapely.multipoints(touching).convex_hull.buffer(1e-5, quad_segs=1)
+
+
+def support_under(area: shapely.Polygon, com: Array) -> shapely.Polygon:
+    """The convex `area`, widened where it is a knife's edge, so that the `com` (2,) is 1 mm inside it."""
+    return area.union(shapely.Point(com).buffer(0.001, quad_segs=1)).convex_hull
 
 
 def tip_angle(vertices: Array, com: Array) -> float:
