@@ -1,6 +1,8 @@
 """Random crowded tables in the simulated cell. The controller is told neither of the things on them nor of the edge."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,14 +12,20 @@ import shapely
 from benchmarks.depth.cell import object_options, run_command
 from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.objects.model import PushObject, load_object
+from phys2real.objects.pusher import Pusher
 from phys2real.robot.records import Folder, Trial
-from phys2real.robot.sim.props import Prop, PropName
+from phys2real.robot.sim.faults import Flaws
+from phys2real.robot.sim.props import CORNERS, Prop, PropName
+from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
+from phys2real.task.obstacles import Obstacle
 
 SECONDS = 45
-LEAST_GAP = 0.05
-"""A thing stands at least this far from the object's start and goal, and from other things [m]."""
-BESIDE_THE_WAY: dict[PropName, tuple[float, float]] = {"box": (0.0, 0.15), "bowl": (0.05, 0.25), "bottle": (0.2, 0.4)}
-"""How far each kind stands from the straight way [m]. The wrist needs far more room beside the bottle."""
+LEAST_GAP = 0.04
+"""A thing, its shadow and the room that the wrist needs beside it keep this far from the start and the goal [m]."""
+BESIDE_THE_WAY: dict[PropName, float] = {"box": 0.1, "bowl": 0.2, "bottle": 0.42}
+"""Each kind stands within this distance of the straight way [m]. The wrist needs far more room beside the bottle."""
+PAIRS = list(itertools.permutations(BESIDE_THE_WAY, 2))
+"""The things of each scene in turn."""
 
 
 class Scene(NamedTuple):
@@ -37,44 +45,65 @@ class Scene(NamedTuple):
         return [f"{name}={value:.3f}" for name, value in values.items()]
 
 
-def draw_scene(obj: PushObject, random: np.random.Generator) -> Scene:
-    """A way of 36 to 56 cm across the workspace, an edge, and two or three things, of which one is put down late.
+def _claimed_area(prop: Prop) -> shapely.Polygon:
+    """The prop and its shadow, from its true shape; for a tall one, with the room that the arm needs beside those."""
+    corners = CORNERS[prop.name] + (prop.x, prop.y, 0.0)
+    camera = ROBOT_FROM_CAMERA[:3, 3]
 
-    No scene is dropped for having no route.
+    def hidden_at(height: float) -> shapely.Polygon:
+        above = corners[corners[:, 2] >= height]
+        ends = camera + (above - camera) * (camera[2] - height) / (camera[2] - above[:, 2:])
+        return shapely.multipoints(np.vstack([above, ends])[:, :2]).convex_hull
+
+    pusher = Pusher()
+    if prop.obstacle.top < pusher.length:
+        return hidden_at(0.0)
+    tall = Obstacle(polygon=hidden_at(pusher.length).simplify(0.002).exterior.coords[:-1], height=prop.obstacle.top)
+    return hidden_at(0.0).union(shapely.Polygon(tall.keep_out(pusher)))
+
+
+def draw_scene(obj: PushObject, kinds: Sequence[PropName], random: np.random.Generator) -> Scene:
+    """A way of 30 to 60 cm across the workspace, an edge, and these things beside the way. The first is put down late.
+
+    The start and the goal are free, but there need not be a route between them.
     """
-    side = random.choice((-1, 1))
-    start, goal = (
-        (random.uniform(0.45, 0.58), sign * random.uniform(0.18, 0.28), random.uniform(-math.pi, math.pi))
-        for sign in (side, -side)
-    )
-    beyond = random.uniform(0.06, 0.12)
-    edge = ("edge_x", max(start[0], goal[0]) + beyond) if random.random() < 0.3 else ("edge_y", goal[1] - side * beyond)
-    way = shapely.LineString([start[:2], goal[:2]])
-    taken = [shapely.Polygon(to_base_frame(obj.footprint, pose)) for pose in (start, goal)]
-    props: list[Prop] = []
-    kinds = list(BESIDE_THE_WAY)
-    for index in random.permutation(len(kinds))[: random.integers(2, 4)]:
-        nearest, farthest = BESIDE_THE_WAY[kinds[index]]
-        for x, y in random.uniform((0.3, -0.6), (0.9, 0.6), (1000, 2)).tolist():
-            prop = Prop(kinds[index], x, y, due=None if props else random.uniform(0.5, 6.0))
-            place = shapely.Polygon(prop.obstacle.polygon)
-            is_on_table = x < edge[1] - 0.03 if edge[0] == "edge_x" else side * (y - edge[1]) > 0.03
-            is_clear = shapely.distance(place, taken).min() >= LEAST_GAP
-            if is_on_table and is_clear and nearest <= way.distance(shapely.Point(x, y)) <= farthest:
-                props.append(prop)
-                taken.append(place)
-                break
-    return Scene(start, goal, props, edge)
+    while True:
+        start, goal = map(tuple, random.uniform((0.42, -0.36, -math.pi), (0.6, 0.36, math.pi), (2, 3)).tolist())
+        way = shapely.LineString([start[:2], goal[:2]])
+        if not 0.3 <= way.length <= 0.6 or max(math.hypot(*start[:2]), math.hypot(*goal[:2])) > 0.65:
+            continue
+        side = math.copysign(1, goal[1])
+        beyond = random.uniform(0.06, 0.12)
+        if random.random() < 0.3:
+            edge = "edge_x", max(start[0], goal[0]) + beyond
+        else:
+            edge = "edge_y", side * (max(side * start[1], side * goal[1]) + beyond)
+        table = shapely.Polygon(Flaws.model_validate(dict([edge])).table_top(()))
+        ends = shapely.union_all([shapely.Polygon(to_base_frame(obj.footprint, pose)) for pose in (start, goal)])
+        props: list[Prop] = []
+        for kind in kinds:
+            for x, y in random.uniform((0.25, -0.7), (0.9, 0.7), (100, 2)).tolist():
+                prop = Prop(kind, x, y, due=None if props else random.uniform(0.5, 5.0))
+                place = shapely.Polygon(prop.obstacle.polygon)
+                if way.distance(place.centroid) > BESIDE_THE_WAY[kind] or not table.contains(place):
+                    continue
+                is_apart = all(place.distance(shapely.Polygon(each.obstacle.polygon)) > 0.01 for each in props)
+                if is_apart and _claimed_area(prop).distance(ends) >= LEAST_GAP:
+                    props.append(prop)
+                    break
+        if len(props) == len(kinds):
+            return Scene(start, goal, props, edge)
 
 
 def push(object_folder: Path, folder: Path, number: int, seed: int) -> Trial | str:
-    """The trial in scene `number`, or the line with which it was refused. Every fourth object has no mesh.
+    """The trial in scene `number`, or the line with which it was refused. In every fifth, the object has no mesh.
 
     The results are kept in `folder`, and used again.
     """
-    scene = draw_scene(load_object(object_folder), np.random.default_rng([seed, number]))
+    kinds = PAIRS[number % len(PAIRS)]
+    scene = draw_scene(load_object(object_folder), kinds, np.random.default_rng([seed, number]))
     out = folder / f"crowded-{seed}-{number}"
-    has_mesh = number % 4 != 3
+    has_mesh = number % 5 != 4
     told = (*object_options(object_folder, out, has_mesh), "--point", *(f"{each:.3f}" for each in scene.start[:2]))
     trial = ("--goal", *(f"{each:.3f}" for each in scene.goal), "--seconds", SECONDS, "--seed", 1000 * seed + number)
     log = out.with_suffix(".log")

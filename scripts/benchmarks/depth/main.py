@@ -75,8 +75,7 @@ def _pushing(objects: list[Path], folder: Path, has_mesh: bool, trials: int, see
 
 def _crowded(objects: list[Path], folder: Path, scenes: int, seed: int) -> None:
     def push(number: int) -> Trial | str:
-        # Shifted in each round, so that every object is pushed with its mesh and without.
-        outcome = crowded.push(objects[(number + number // len(objects)) % len(objects)], folder, number, seed)
+        outcome = crowded.push(objects[number % len(objects)], folder, number, seed)
         note(f"Scene {number}: " + (outcome if isinstance(outcome, str) else f"{outcome.stop}. {outcome.detail}"))
         return outcome
 

@@ -74,7 +74,9 @@ def test_the_space_that_a_tall_object_hides_counts_as_solid(thing, look):
 
 def test_of_several_things_the_one_pointed_at_is_taken(thing, look):
     things = thing("box", START), thing("can", (0.6, -0.1, 0))
-    with pytest.raises(InputError, match=r"2 things on the table, at \(0.5[56], 0.15\) and \(0.6[01], -0.10\).*--point"):
+    with pytest.raises(
+        InputError, match=r"2 things on the table, at \(0.5[56], 0.15\) and \(0.6[01], -0.10\).*--point"
+    ):
         look(*things)
     with pytest.raises(InputError, match="Nothing lies at"):
         look(*things, point=np.array([0.4, 0.4]))
