@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import shapely
+import trimesh
 from benchmarks.depth.scenes import REGION
 
 from phys2real import InputError
@@ -10,6 +11,8 @@ from phys2real.geometry.poses import motion_between, moved, to_base_frame
 from phys2real.objects.model import load_object
 from phys2real.robot.depth.observer import STILL_FRAMES, Observer
 from phys2real.robot.depth.surface import Surface, require_mesh
+from phys2real.robot.frames import planar_transform
+from phys2real.robot.sim.rendering import Body, Placed
 
 START = (0.55, 0.15, 0.4)
 
@@ -97,3 +100,32 @@ def test_an_object_that_is_partly_out_of_sight_is_not_modelled(thing, look):
         look(thing("tblock", (0.72, 0.42, 0)))
     with pytest.raises(InputError, match="arm hides"):
         look(thing("can", (0.5, 0.1, 0)), rod=(0.64, 0.1))
+
+
+def upright_box(width, height, yaw=0.0):
+    mesh = trimesh.creation.box(bounds=[(-width / 2, -width / 2, 0.0), (width / 2, width / 2, height)])
+    return Placed(Body(mesh, (0.7, 0.4, 0.2)), planar_transform((0.5, 0.2, yaw), 0.0))
+
+
+@pytest.mark.parametrize("yaw", [0.0, 0.6])
+@pytest.mark.parametrize(("width", "height"), [(0.1, 0.12), (0.07, 0.16)])
+def test_a_top_that_is_too_high_to_give_depth_still_counts(studio, look, width, height, yaw):
+    box = upright_box(width, height, yaw)
+    observer = look(box)
+    shape = observer.locate()
+    pose = observer.see(studio.sight(box).frame, studio.joints()).pose[:3]
+    true = shapely.multipoints(to_base_frame(box.body.hull[:, :2], (0.5, 0.2, yaw))).convex_hull
+    outline, envelope = (shapely.Polygon(to_base_frame(corners, pose)) for corners in shape)
+    assert outline.hausdorff_distance(true) < 0.02 and envelope.contains(true)
+
+
+def test_a_carton_whose_depth_the_camera_cannot_tell_is_refused(look):
+    with pytest.raises(InputError, match="20 cm high, and the camera does not see how far back"):
+        look(upright_box(0.07, 0.2))
+
+
+def test_the_envelope_of_a_mesh_takes_in_what_is_below_the_rods_tip():
+    handle = trimesh.creation.box(bounds=[(-0.01, -0.1, 0.0), (0.01, 0.0, 0.02)])
+    blade = trimesh.creation.box(bounds=[(-0.01, 0.0, 0.0), (0.01, 0.1, 0.002)])
+    surface = Surface.of_mesh(handle + blade, shapely.box(-0.01, -0.1, 0.01, 0.0).exterior.coords)
+    assert surface.envelope.contains(shapely.Point(0.0, 0.095))

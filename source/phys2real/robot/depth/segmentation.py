@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import Point
@@ -26,6 +27,8 @@ LEAST_DROP = 0.03
 """What is measured this far below the table's top lies beyond its edge [m]."""
 STEREO_BASELINE = 0.06
 """A stereo camera has no depth in a strip beside each near surface, as wide as this baseline's disparity [m]."""
+FRINGE_WIDTH = 0.02
+"""A thing may go on for this far into the pixels without depth that adjoin it [m]."""
 BLIND_WIDTH = 0.025
 BLIND_SHARE = 0.7
 """A patch that is this wide [m], and lacks depth in this share of its pixels, may be a shiny or clear thing."""
@@ -158,6 +161,19 @@ class Segmenter:
         is_table = has_depth & (np.abs(heights) <= lowest) & ~is_beside_known & ~dilated(is_thing, 9, 3)
         return Segments(depth, points, is_table, is_drop, is_thing, is_blind)
 
+    def fringe(self, mask: Mask, segments: Segments) -> Array:
+        """Points (n, 3) for the pixels without depth around the things in `mask`, at the nearest one's depth.
+
+        A camera loses the depth along a thing's edges, and of its thin or dark tips. No point is put above that pixel's.
+        """
+        gaps, (rows, columns) = ndimage.distance_transform_edt(~mask, return_indices=True)
+        is_fringe = (segments.depth == 0) & ~mask & (gaps * self._usual_range / self._focal <= FRINGE_WIDTH)
+        nearest = segments.points[rows[is_fringe], columns[is_fringe]]
+        directions = self._directions[is_fringe]
+        depths = (nearest - self.camera) @ self._camera_from_table[2, :3]
+        level_depths = (self.camera[2] - nearest[:, 2]) / (-directions[:, 2]).clip(min=1e-3)
+        return self.camera + directions * np.maximum(depths, level_depths)[:, None]
+
     def large_patches(self, mask: Mask, depth: Array) -> Mask:
         """The mask without threads of single pixels, and without patches that cover less than `LEAST_AREA`."""
         solid = opened(mask)
@@ -192,7 +208,7 @@ class Segmenter:
         return is_missing & dilated(is_core, width, width)
 
     def _stand_up(self, is_blind: Mask, depth: Array, is_thing: Mask, points: Array) -> Mask:
-        """Put the blind pixels' `points` upright above the foot of their column.
+        """Put the blind pixels' `points` upright above the nearest point at which their patch may stand.
 
         Returns those pixels, and all above them up to the next depth, since the thing may be that high.
         """
@@ -202,7 +218,10 @@ class Segmenter:
         rows, columns = np.nonzero(is_blind)
         feet = self.ground[foot_rows[rows, columns].clip(max=len(depth) - 1), columns]
         directions = self._directions[rows, columns]
-        ranges = np.linalg.norm(feet - self.camera[:2], axis=1) / np.linalg.norm(directions[:, :2], axis=1)
+        patches = ndimage.label(is_blind)[0][rows, columns]
+        distances = np.full(patches.max() + 1, np.inf)
+        np.minimum.at(distances, patches, np.linalg.norm(feet - self.camera[:2], axis=1))
+        ranges = distances[patches] / np.linalg.norm(directions[:, :2], axis=1)
         points[rows, columns] = self.camera + directions * ranges[:, None]
         return is_blind
 

@@ -62,6 +62,8 @@ def find_obstacles(
     is_new[is_new] = suspects[:, 2] > grid.at(height_map(grid, known), suspects)
     is_new = segmenter.large_patches(is_new, segments.depth)
     points = segments.points[is_new]
+    if len(points):
+        points = np.concatenate([points, segmenter.fringe(is_new, segments)])
     steps = _in_steps(points[:, 2])
     steps[: is_new[:2].sum()] = _ANY_HEIGHT  # what reaches the top of the picture may go on above it
 

@@ -21,8 +21,8 @@ ZONE_MARGIN = 0.17
 LOWEST_SURVEYED = 0.007
 LOWEST_WATCHED = 0.01
 """A thing is told from the table above these heights: in a still picture, and in one noisy frame [m]."""
-NEAR = 0.1
-"""Something that appears within this distance of the arm or the object ends the trial [m]."""
+NEAR = 0.06
+"""Something that appears within this distance of the arm or the object, beyond their margins, ends the trial [m]."""
 DEPTH_CHANGE = 0.012
 """A depth of 1 m has changed if it differs by this much [m]. Like the noise, it grows with the square of the depth."""
 SETTLING_SECONDS = 1.0
