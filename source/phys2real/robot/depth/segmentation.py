@@ -164,7 +164,7 @@ class Segmenter:
     def fringe(self, mask: Mask, segments: Segments) -> Array:
         """Points (n, 3) for the pixels without depth around the things in `mask`, at the nearest one's depth.
 
-        A camera loses the depth along a thing's edges, and of its thin or dark tips. No point is put above that pixel's.
+        A camera loses the depth along a thing's edges, and of its thin or dark tips. No point is put above its pixel.
         """
         gaps, (rows, columns) = ndimage.distance_transform_edt(~mask, return_indices=True)
         is_fringe = (segments.depth == 0) & ~mask & (gaps * self._usual_range / self._focal <= FRINGE_WIDTH)
