@@ -161,8 +161,50 @@ def test_the_camera_supplies_a_box_that_the_controller_was_not_told_of(tmp_path)
     (trial,) = phys2real.deploy("any", "sim", out=tmp_path / "out", **options).trials
     (seen,) = trial.obstacles
     box = shapely.box(0.47, -0.03, 0.53, 0.03)
-    assert shapely.Polygon(seen.polygon).contains(box) and box.buffer(0.025).contains(shapely.Polygon(seen.polygon))
+    shadow = shapely.box(0.37, -0.04, 0.53, 0.03)  # by similar triangles, from the camera's height and distance
+    assert shapely.Polygon(seen.polygon).contains(box) and shadow.buffer(0.1).contains(shapely.Polygon(seen.polygon))
     assert seen.height == pytest.approx(0.05, abs=0.008)
+
+
+def pushed_with_a_camera(tmp_path, *plant, **options):
+    options = {"object": "tblock", "tracker": "depth", "seconds": 40, "out": tmp_path / "out"} | options
+    (trial,) = phys2real.deploy("any", "sim", plant=plant, **options).trials
+    assert trial.touched is False and trial.fell is False
+    return trial
+
+
+@pytest.mark.slow
+def test_the_arm_waits_for_a_box_that_is_put_down_in_the_way_and_goes_around_it(tmp_path):
+    start = ["start_x=0.5", "start_y=0.36"]
+    trial = pushed_with_a_camera(tmp_path, *start, "box_x=0.6", "box_y=-0.08", "box_at=5", goal=(0.5, -0.3, 0.0))
+    assert trial.success and len(trial.obstacles) == 1 and 1 < trial.waited < 4
+
+
+@pytest.mark.slow
+def test_the_arm_stops_for_a_box_that_is_put_down_beside_the_object(tmp_path):
+    trial = pushed_with_a_camera(tmp_path, "box_x=0.6", "box_y=0.15", "box_at=0.5")
+    assert trial.stop == "intrusion" and trial.waited < 0.5
+
+
+@pytest.mark.long
+def test_the_rod_keeps_off_the_far_side_of_an_upturned_bowl(tmp_path):
+    assert pushed_with_a_camera(tmp_path, "bowl_x=0.66", "bowl_y=0", "start_y=0.28", goal=(0.5, -0.28, 0.0)).obstacles
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_seen", [False, True])
+def test_a_goal_beyond_the_tables_edge_is_refused_before_the_arm_moves(tmp_path, is_seen):
+    (tmp_path / "task.toml").write_text("table = [[0, -0.19], [1, -0.19], [1, 0.6], [0, 0.6]]")
+    edge = {"tracker": "depth", "plant": "edge_y=-0.19"} if is_seen else {"task": tmp_path / "task.toml"}
+    with pytest.raises(Phys2RealError, match="edge"):
+        phys2real.deploy("any", "sim", object="hammer", goal=(0.5, -0.2, math.pi), out=tmp_path / "out", **edge)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.long
+def test_the_referee_fails_a_trial_whose_object_goes_over_an_edge_that_nothing_saw(tmp_path):
+    (trial,) = phys2real.deploy("any", "sim", object="tblock", plant="edge_y=-0.05", out=tmp_path / "out").trials
+    assert trial.fell and not trial.success
 
 
 @pytest.mark.long

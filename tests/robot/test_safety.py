@@ -105,6 +105,33 @@ def test_the_watch_forgives_a_glimpse_lost_and_a_wrapped_yaw_but_not_a_flip(cell
         see(0.15, 0.04)
 
 
+@pytest.mark.parametrize(
+    ("last_tilts", "reason"), [([20], "tipped"), ([9, None], "tipped"), ([180], "implausible_pose")]
+)
+def test_an_object_that_is_lost_while_it_leans_has_tipped(cell, udp, last_tilts, reason):
+    tracker, send = udp
+    watch = PoseWatch(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
+    for frame, tilt in enumerate([0, *last_tilts]):
+        quaternion = None if tilt is None else Rotation.from_euler("x", tilt, degrees=True).as_quat().tolist()
+        send(frame=frame, position=[0.5, 0.0, 0.0], quaternion=quaternion)
+        watch.update(0.2 * frame)
+    with pytest.raises(Stop, match=reason):
+        watch.check(0.2 * frame)
+
+
+def test_a_set_point_that_brakes_comes_to_rest_within_its_stopping_distance(cell):
+    set_point = SetPoint((0.5, 0.0), cell.workspace, cell.limits)
+    set_point.aim((0.5, 0.04), set_point.position, seconds=0.4)
+    for tick in range(60):
+        if tick == 30:
+            braked_at = set_point.position
+            set_point.brake()
+        set_point.advance(0.005)
+    stopping_distance = cell.limits.speed**2 / (2 * cell.limits.acceleration)
+    assert math.dist(set_point.position, braked_at) == pytest.approx(stopping_distance, abs=3e-4)
+    assert set_point.velocity == pytest.approx((0, 0), abs=1e-9)
+
+
 @given(st.tuples(shares, shares, shares, shares), st.floats(-4, 4), st.floats(0.003, 0.5), offsets)
 def test_the_approach_keeps_clear_of_the_object_and_inside_the_limits(cell, obj, where, yaw, height, lean):
     pose = (*in_workspace(cell.workspace.shrunk(0.05), *where[:2]), yaw)

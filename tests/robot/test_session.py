@@ -47,14 +47,12 @@ def test_a_record_that_cannot_be_written_still_gives_its_outcome(simulated, sess
     assert [trial.stop for trial in Folder(tmp_path / "out").trials()] == ["log_error"]
 
 
-@pytest.mark.parametrize("answer", ["recover", "no"])
-def test_a_reflex_in_the_last_trial_can_be_cleared_before_leaving(simulated, session, monkeypatch, capsys, answer):
+def test_a_pressed_stop_button_is_to_be_released_before_leaving(simulated, session, monkeypatch, capsys):
     arm, director = simulated
-    director.stage(replace(STAGING, fault="reflex"))
-    monkeypatch.setattr("sys.stdin", io.StringIO(f"move\n{answer}\n"))
+    director.stage(replace(STAGING, fault="button"))
+    monkeypatch.setattr("sys.stdin", io.StringIO("move\n\n"))
     session.with_operator(trials=1)
-    is_left = answer == "no"
-    assert (arm.preflight(0.4).failure is not None) == ("Before the next start" in capsys.readouterr().err) == is_left
+    assert "Release the stop button" in capsys.readouterr().err
     arm.recover()
 
 

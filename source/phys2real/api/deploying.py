@@ -26,7 +26,7 @@ from phys2real.api.options import require_seed
 from phys2real.api.viewing import film
 from phys2real.errors import InputError
 from phys2real.estimation.belief import Belief
-from phys2real.estimation.prior import shape_prior
+from phys2real.estimation.prior import over_equal_yaws
 from phys2real.files import output_folder, require_writable
 from phys2real.geometry.offsets import describe
 from phys2real.geometry.poses import Pose
@@ -215,6 +215,8 @@ def deploy(
     case = choose_case(run.obj, scenario, prior, simulated)
     if definition.prior == "truth" and prior is None:
         case = with_true_prior(case, method)
+    if surface is not None and definition.prior != "truth":  # the camera may take a symmetric object to lie turned
+        case = replace(case, prior=over_equal_yaws(case.prior, run.obj))
     if keep_learning and not definition.accumulates:
         raise InputError(
             f"--keep-learning needs the method 'filter' or 'probe'. {method!r} would count a belief twice."
@@ -258,7 +260,7 @@ def deploy(
         require_writable(path, "Choose another --out.")
         folder = Folder(path)
         if not is_unknown:
-            _announce(deployment, robot, run, has_prior=case.prior != shape_prior(run.obj))
+            _announce(deployment, robot, run)
 
         told = None if is_unknown else run.obj
         quarry = Quarry(surface, camera.checked_point)
@@ -274,7 +276,7 @@ def deploy(
                 require_suited(found_cell, run.obj, run.settings)
                 deployment = _with_object(deployment, run, *unknown.prior())
                 controller = _controller(run, fitted_cell, deployment.prior, method, goals)
-                _announce(deployment, robot, run, has_prior=False)
+                _announce(deployment, robot, run)
                 renewed = partial(_refined_controller, unknown, run, deployment, folder)
                 object_folder = unknown.folder
 
@@ -374,7 +376,7 @@ def _stagings(
     return stagings
 
 
-def _announce(deployment: Deployment, robot: str, run: Run, has_prior: bool) -> None:
+def _announce(deployment: Deployment, robot: str, run: Run) -> None:
     equal_yaws = float(run.scene.equal_yaws[0])
     where = "Simulated cell" if deployment.simulated else robot
     rod = deployment.cell.rod
@@ -386,7 +388,5 @@ def _announce(deployment: Deployment, robot: str, run: Run, has_prior: bool) -> 
         note(f"Goal: ({x:g}, {y:g}) m, {turn}.")
     if any(deployment.correction):
         note(f"This run corrects the tracker by {describe(deployment.correction)}. After `calibrate`, fit a new twin.")
-    if deployment.cell.has_depth_camera and has_prior and equal_yaws != 1:
-        note("Warning: the camera may not tell this object's sides apart, so the prior may be applied turned.")
     for departure in departures(run.with_settings(obstacles=deployment.cell.obstacles)):
         note(f"Warning: {departure}")

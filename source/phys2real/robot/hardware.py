@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import PushObject
 from phys2real.robot.cell import Cell
-from phys2real.robot.messages import Disturbance, SeenShape
+from phys2real.robot.observations import Disturbance, SeenShape
 from phys2real.robot.safety import PoseWatch, Stop
 from phys2real.robot.table import Table
 

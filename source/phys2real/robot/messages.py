@@ -1,17 +1,18 @@
 """What passes between the policy's process and the arm's. Each request gets one reply, which may be an error."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from phys2real.estimation.belief import Belief
 from phys2real.geometry.offsets import NO_OFFSET, Offset, without_offset
 from phys2real.geometry.poses import Pose
-from phys2real.objects.model import Point, PushObject, Vector3
+from phys2real.objects.model import Point, PushObject
 from phys2real.robot.calibration.record import Calibration
 from phys2real.robot.cell import Cell
+from phys2real.robot.observations import SeenShape
 from phys2real.robot.records import Folder
 from phys2real.robot.safety import Stop
-from phys2real.task.obstacles import Layout, Obstacle
+from phys2real.task.obstacles import Layout
 from phys2real.task.settings import Tolerances
 
 
@@ -72,37 +73,6 @@ class Check:
     name: str
     status: Literal["ok", "warning", "failed"]
     detail: str
-
-
-class SeenShape(NamedTuple):
-    """What a depth camera knows of an object that has no mesh. Both are polygons in the object's frame [m]."""
-
-    outline: tuple[Point, ...]
-    """Of what it has seen."""
-    envelope: tuple[Point, ...]
-    """Around that, and around all the hidden space in which there may be more of the object."""
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What a depth camera has found on the table beside the object, in the base frame [m]."""
-
-    obstacles: tuple[Obstacle, ...]
-    """Prisms that hold the things that it sees, and all the space that they hide from it."""
-    things: tuple[Vector3, ...]
-    """For the operator: the x and y of each thing's visible side, and its height."""
-    table: tuple[Point, ...]
-    """The table's top; empty if no edge is near the workspace."""
-    field_of_view: tuple[Point, ...]
-    """The part of the table's plane that is in the picture."""
-
-
-class Disturbance(NamedTuple):
-    """Something that a depth camera sees, and that is not in its `Surroundings` yet."""
-
-    place: Point
-    is_near: bool
-    """Whether it has come near the arm or the object."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from phys2real.episodes.episode import step_lengths
 from phys2real.errors import InputError, Phys2RealError
+from phys2real.estimation.prior import over_equal_yaws
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import Pose
 from phys2real.methods.controller import Controller
@@ -21,7 +22,7 @@ from phys2real.robot.live import LiveView
 from phys2real.robot.messages import Check, Readiness, RunTrial, Status
 from phys2real.robot.operator import ask, at_terminal
 from phys2real.robot.records import Deployment, Folder, Trial
-from phys2real.robot.safety import ARM_STOPS, CLEARING_A_REFLEX, SIGNAL_STOPS
+from phys2real.robot.safety import ARM_STOPS, SIGNAL_STOPS
 from phys2real.robot.sim.director import Director
 from phys2real.robot.sim.referee import Referee
 from phys2real.robot.sim.staging import Staging
@@ -119,7 +120,7 @@ class Session:
                 continue
             self._attempt(trials)
             self._ask_about_intervention()
-        self._offer_parting_recovery()
+        self._ask_to_release_button()
         if not self.attempts:
             raise InputError(f"The arm was not armed, so nothing moved. To start a trial, type {ARMING_WORD}.")
 
@@ -170,14 +171,11 @@ class Session:
         self._record_intervention("cleared the reflex")
         return self._preflight()
 
-    def _offer_parting_recovery(self) -> None:
-        """No new connection can be made to an arm in a reflex, so this is the last chance to clear it from here."""
+    def _ask_to_release_button(self) -> None:
+        """An arm whose stop button is pressed would refuse to take its own payload and end effector back."""
         trial = self.outcomes.get(self.attempts)
-        if trial is None or trial.stop != "reflex":
-            return
-        failure = self._offer_recovery(self._preflight()).failure
-        if failure is not None and failure.name == "reflex":
-            note(f"The arm is still in its reflex. Before the next start, {CLEARING_A_REFLEX}.")
+        if trial is not None and trial.stop == "user_stop":
+            ask("Release the stop button and press Enter, so that the arm gets its own payload back. It will not move:")
 
     def _is_armed(self, trials: int) -> bool:
         question = (
@@ -261,7 +259,9 @@ class Session:
         self._amend(trial, prior_is_contradicted=controller.prior_is_contradicted)
         controller.save_belief(self._folder.belief(trial.number))
         if self._deployment.keep_learning:
-            controller.prior = controller.belief
+            belief = controller.belief
+            may_be_turned = self._deployment.cell.has_depth_camera  # by the operator, before the next trial
+            controller.prior = over_equal_yaws(belief, controller.run.obj) if may_be_turned else belief
 
     def _record_intervention(self, how: str) -> None:
         trial = self.outcomes.get(self.attempts)

@@ -31,12 +31,12 @@ from phys2real.robot.messages import (
     Readiness,
     Recover,
     RunTrial,
-    SeenShape,
     Showing,
     ShowRod,
     Status,
     UseObject,
 )
+from phys2real.robot.observations import SeenShape
 from phys2real.robot.records import Trial
 from phys2real.robot.safety import SIGNAL_STOPS, Stop
 from phys2real.robot.signals import on_stop_signals

@@ -12,7 +12,8 @@ from phys2real.robot.arm.franka import Franka
 from phys2real.robot.arm.pace import LockStep, RealTime
 from phys2real.robot.arm.realtime import leave_control_core
 from phys2real.robot.calibration.locator import Locator
-from phys2real.robot.messages import Connect, Disturbance, SeenShape, Surroundings
+from phys2real.robot.messages import Connect
+from phys2real.robot.observations import Disturbance, SeenShape, Surroundings
 from phys2real.robot.safety import PoseWatch
 from phys2real.robot.table import Table
 from phys2real.robot.trackers.depth import DepthTracker

@@ -19,7 +19,7 @@ from phys2real.robot.depth.seen_object import SeenObject
 from phys2real.robot.depth.surface import Surface
 from phys2real.robot.depth.view import Sight
 from phys2real.robot.depth.watch import TableWatch
-from phys2real.robot.messages import Disturbance, SeenShape, Surroundings
+from phys2real.robot.observations import Disturbance, SeenShape, Surroundings
 
 STILL_FRAMES = 8
 """A still picture is the median of this many frames."""

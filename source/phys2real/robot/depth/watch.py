@@ -14,7 +14,7 @@ from phys2real.robot.depth.plane import follow_table
 from phys2real.robot.depth.segmentation import Grid, Segmenter, Segments, dilated
 from phys2real.robot.depth.survey import find_field_of_view, find_obstacles, find_table_top, height_map
 from phys2real.robot.depth.view import Mask
-from phys2real.robot.messages import Disturbance, Surroundings
+from phys2real.robot.observations import Disturbance, Surroundings
 
 ZONE_MARGIN = 0.17
 """Things count up to this far beyond the region that the object is in, and around the base: the wrist's reach [m]."""

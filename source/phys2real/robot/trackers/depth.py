@@ -10,7 +10,7 @@ from phys2real.children import child
 from phys2real.errors import Phys2RealError
 from phys2real.geometry.arrays import Array
 from phys2real.robot.cell import Cell
-from phys2real.robot.messages import Disturbance, SeenShape, Surroundings
+from phys2real.robot.observations import Disturbance, SeenShape, Surroundings
 from phys2real.robot.trackers.depth_messages import Locate, Look, Pause, Report, Survey
 from phys2real.robot.trackers.sighting import Sighting
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from phys2real.geometry.arrays import Array
 from phys2real.robot.cell import Cell
-from phys2real.robot.messages import Disturbance, SeenShape, Surroundings
+from phys2real.robot.observations import Disturbance, SeenShape, Surroundings
 from phys2real.robot.trackers.sighting import Sighting
 
 if TYPE_CHECKING:  # the arm's process only passes these on, and does without their libraries

@@ -19,7 +19,7 @@ from phys2real.robot.depth.follower import Finding
 from phys2real.robot.depth.frame import DepthFrame
 from phys2real.robot.depth.observer import Observer
 from phys2real.robot.depth.plane import find_table
-from phys2real.robot.messages import Disturbance
+from phys2real.robot.observations import Disturbance
 from phys2real.robot.trackers import depth_messages as messages
 from phys2real.robot.trackers.sighting import UNSEEN, Sighting
 
