@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from phys2real import InputError
 from phys2real.objects.pusher import Pusher
 from phys2real.robot.cell import EXAMPLE_CELL, read_cell
+from phys2real.robot.connecting import find_cell
 from phys2real.robot.sim.director import DEFAULT_CELL, example_cell
-from phys2real.robot.suiting import fit_cell
+from phys2real.robot.suiting import check_pushable, fit_cell
 from phys2real.task.settings import GENERAL_TASK, TaskSettings
 
 EXAMPLE = EXAMPLE_CELL.read_text()
@@ -62,7 +63,6 @@ def test_a_cell_saved_on_windows_reads_the_same(read, encoding):
         ('kind = "udp"', 'kind = "vicon"', "'udp', 'optitrack', 'apriltag'"),
         ("format_version = 1", "format_version = 2", "newer release"),
         ("radius = 0.01", "radius = 0.015", "trained with 0.01 m"),
-        ("length = 0.12", "length = 0.05", "flange would meet"),
         ("speed = 0.1", "speed = 0.05", "at 2.5 Hz it moves at 0.1 m/s"),
         ("step = 0.1", "step = 0.02", "steps are 0.04 m"),
         ("outer = 0.76", "outer = 0.5", "Widen"),
@@ -86,13 +86,35 @@ def test_the_rod_is_held_against_the_runs_own(read, tblock):
         example_cell(Pusher(radius=0.08))
 
 
-@pytest.mark.parametrize(
-    ("trained", "fitted", "height", "needed"), [(0.04, 0.04, 0.04, "0.060"), (0.2, 0.12, 0.15, "0.170")]
-)
-def test_no_training_excuses_a_flange_that_meets_the_object(tblock, trained, fitted, height, needed):
+@pytest.mark.parametrize(("trained", "fitted", "height"), [(0.04, 0.04, 0.04), (0.2, 0.12, 0.15)])
+def test_no_training_excuses_a_flange_that_meets_the_object(tblock, trained, fitted, height):
     obj = tblock.model_copy(update={"height": height})
-    with pytest.raises(InputError, match=f"Fit a rod of {needed} m or more"):
-        fit_cell(example_cell(Pusher(length=fitted)), obj, TaskSettings(pusher=Pusher(length=trained)))
+    task = TaskSettings(pusher=Pusher(length=trained))
+    with pytest.raises(InputError, match=r"wrist clears only.*rod of"):
+        check_pushable(example_cell(Pusher(length=fitted)), obj, None, task, push_anyway=False)
+
+
+def test_an_arm_on_a_plate_keeps_the_default_workspace_but_for_what_is_too_near_a_singularity(read, tblock):
+    cell = fit_cell(read(EXAMPLE.replace("table_height = 0.0", "table_height = -0.06")), tblock, TaskSettings())
+    assert 0.74 < cell.workspace.outer < 0.76
+
+
+def test_a_depth_camera_gets_more_clearance_unless_the_cell_states_one(tmp_path):
+    (tmp_path / "cell.toml").write_text(EXAMPLE.replace("# clearance = 0.003", "clearance = 0.004"))
+    cells = [(None, None), (None, "depth"), (tmp_path / "cell.toml", "depth")]
+    assert [find_cell("sim", path, Pusher(), tracker).clearance for path, tracker in cells] == [0.003, 0.006, 0.004]
+
+
+def test_the_table_is_what_the_cell_and_the_task_have_in_common(read):
+    cell = read(EXAMPLE.replace("# table = ", "table = "))
+    assert set(cell.with_table([(0, -1), (1, -1), (1, 0.2), (0, 0.2)]).table) == {
+        (0, -0.6),
+        (0.9, -0.6),
+        (0.9, 0.2),
+        (0, 0.2),
+    }
+    with pytest.raises(InputError, match="does not overlap"):
+        cell.with_table([(1, 0), (2, 0), (2, 1)])
 
 
 @given(st.integers(0, len(EXAMPLE)), st.integers(0, 40), st.text('0123456789.-e[]"=\n#tinf, ', max_size=6))

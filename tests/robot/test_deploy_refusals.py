@@ -12,12 +12,15 @@ from pathlib import Path
 import franky
 import numpy as np
 import pytest
+import shapely
 
 from phys2real import InputError
 from phys2real.api.deploying import deploy
 from phys2real.cli.main import main
 from phys2real.files import write_json
+from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import find_object
+from phys2real.objects.outline import flat_object
 from phys2real.robot.arm.realtime import realtime_problem
 from phys2real.robot.cell import EXAMPLE_CELL
 from phys2real.robot.sim.director import start_simulator
@@ -154,3 +157,16 @@ def test_bad_files_are_refused_before_connecting(refusal, hardware_files, change
 def test_bad_options_are_refused_before_connecting(refusal, monkeypatch, hardware_files, arguments, complaint):
     monkeypatch.setattr("sys.stdin", io.StringIO())
     assert complaint in refusal("deploy", *arguments, status=2)
+
+
+@pytest.mark.parametrize(
+    ("extents", "complaint"), [((0.07, 0.07, 0.2), "wrist clears only"), ((0.085, 0.055, 0.001), "would miss it")]
+)
+def test_an_object_that_cannot_be_pushed_safely_is_refused_before_anything_starts(refusal, extents, complaint):
+    width, length, height = extents
+    Path("thing").mkdir()
+    write_prism_folder(
+        Path("thing"), flat_object("thing", shapely.box(0, 0, width, length).exterior.coords[:-1], height, 0.2)
+    )
+    line = refusal("deploy", "any", "--object", "thing", "--robot", "sim", status=2)
+    assert complaint in line and "--push-anyway" in line

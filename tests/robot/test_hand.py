@@ -22,7 +22,7 @@ from phys2real.files import read_record, write_record
 from phys2real.geometry.poses import pose_error, to_base_frame
 from phys2real.objects import hand
 from phys2real.objects.model import USD_FILE, find_object
-from phys2real.objects.pusher import TALLEST_FOR_HAND, TIP_CLEARANCE, Pusher
+from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.objects.usd_reading import read_colliders
 from phys2real.robot.approach import LANDING_GAP, plan_approach
 from phys2real.robot.arm.client import start_arm
@@ -39,7 +39,7 @@ from phys2real.robot.records import Folder
 from phys2real.robot.sim.director import DEFAULT_CELL, example_cell, start_simulator
 from phys2real.robot.sim.scene import CellPhysics
 from phys2real.robot.sim.staging import ROBOT_FROM_TRACKER, Staging, true_calibration
-from phys2real.robot.suiting import fit_cell
+from phys2real.robot.suiting import check_pushable, fit_cell
 from phys2real.robot.table import Table
 from phys2real.robot.trackers.sighting import Sighting
 from phys2real.robot.usd import write_franka_usd
@@ -52,6 +52,8 @@ HAND_CELL = example_cell(HAND)
 HAND_TASK = TaskSettings(pusher=HAND)
 HAND_FILE = 'table_height = 0.0\n[pusher]\nkind = "hand"\n[tracker]\nkind = "udp"\n'
 IN_DESK = franky_sim.RobotParameters()
+
+TALLEST_FOR_HAND = Pusher(kind="hand").tallest_object()
 
 
 @pytest.fixture(scope="module")
@@ -155,10 +157,9 @@ def test_a_cell_that_is_unclear_about_its_hand_is_refused(read, text, complaint)
 
 def test_a_tall_object_is_refused_for_pushing_and_for_calibrating(tblock):
     tallest, taller = (tblock.model_copy(update={"height": height}) for height in (0.044, 0.045))
-    assert fit_cell(HAND_CELL, tallest, HAND_TASK).has_hand
-    assert Pusher().clearance_problem("tblock", 0.045) is None
-    with pytest.raises(InputError, match=r"45\.0 mm tall, and the Hand's palm clears only 44 mm.*with a rod"):
-        fit_cell(HAND_CELL, taller, HAND_TASK)
+    check_pushable(HAND_CELL, tallest, None, HAND_TASK, push_anyway=False)
+    with pytest.raises(InputError, match=r"45\.0 mm tall, and the Hand's palm clears only 44 mm.*rod"):
+        check_pushable(HAND_CELL, taller, None, HAND_TASK, push_anyway=False)
     with pytest.raises(InputError, match="palm clears only"):
         Guide(HAND_CELL, taller, measure=None)
 

@@ -52,7 +52,7 @@ from phys2real.robot.signals import on_stop_signals
 from phys2real.robot.sim.faults import Fault, Flaws, parse_flaws
 from phys2real.robot.sim.referee import Referee
 from phys2real.robot.sim.staging import Staging, standard_staging
-from phys2real.robot.suiting import fit_cell, require_suited
+from phys2real.robot.suiting import check_pushable, fit_cell, require_suited
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
 from phys2real.task.goals import GoalYaw, is_position_alone
@@ -136,6 +136,7 @@ def deploy(
     view: bool = False,
     host: str = LOOPBACK,
     port: int = DEFAULT_PORT,
+    push_anyway: bool = False,
     on_result: Callable[[DeployResult], object] = lambda result: None,
 ) -> DeployResult:
     """Push with a trained run on a Franka, or rehearse in a simulated cell. Call it from the main thread.
@@ -175,6 +176,7 @@ def deploy(
         record_frames: Write a depth camera's frames beside each trial's log, for `track`.
         video: A new MP4 or GIF to draw the first failure into, or else the first trial, once the arm is let go.
         view: Show the trials in a browser, at this `host` and `port`. The page cannot command or hold up the arm.
+        push_anyway: Do not refuse an object that the pusher would miss, hit with the wrist, wedge on or tip over.
         on_result: Is given the result as soon as there is one, even if Ctrl-C or an error cut the trials short.
 
     Raises:
@@ -230,6 +232,8 @@ def deploy(
 
     if run.info.settings.variety is not None:  # it was trained with all manner of pushers
         run = run.with_settings(pusher=found_cell.pusher)
+    if not is_unknown:
+        check_pushable(found_cell, run.obj, run.object_folder, run.settings, push_anyway)
     fitted_cell = fit_cell(found_cell, run.obj, run.settings)
     controller = _controller(run, fitted_cell, case.prior, method, goals)
     deployment = Deployment(
@@ -273,7 +277,9 @@ def deploy(
             if is_unknown:
                 unknown = UnknownObject.from_camera(arm, camera, asks_operator=director is None)
                 run = with_goal_yaw(unknown.pushed_by(run), goal_yaw, unknown.seen.surface)
-                require_suited(found_cell, run.obj, run.settings)
+                check_pushable(found_cell, run.obj, run.object_folder, run.settings, push_anyway)
+                if require_suited(found_cell, run.obj, run.settings) != fitted_cell.workspace:
+                    raise InputError("The arm cannot pass over so tall an object at full reach. Lower workspace.outer.")
                 deployment = _with_object(deployment, run, *unknown.prior())
                 controller = _controller(run, fitted_cell, deployment.prior, method, goals)
                 _announce(deployment, robot, run)

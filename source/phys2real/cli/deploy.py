@@ -81,6 +81,8 @@ class Deploy(PageOptions):
     """Afterwards, draw the first failure, or else the first trial, into a new MP4 or GIF."""
     view: bool = False
     """Show the trials in a browser as they run. The page can neither command the arm nor hold it up."""
+    push_anyway: bool = False
+    """Try an object that the pusher would miss, hit with the wrist, wedge on or tip over."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.deploying import deploy
@@ -116,6 +118,7 @@ class Deploy(PageOptions):
             view=self.view,
             host=self.host,
             port=self.port,
+            push_anyway=self.push_anyway,
             on_result=partial(self._print, stdout),
         )
         if self.video is not None and not self.json:

@@ -19,8 +19,6 @@ LEAST_CLEARANCE = 0.001
 """The lowest that a cell may have the tip."""
 OVERHEAD_MARGIN = 0.005
 """The flange or the palm passes at least this far above an object, to allow for the arm's errors in height and tilt."""
-TALLEST_FOR_HAND = math.floor(1000 * (TIP_CLEARANCE + hand.PALM_HEIGHT - OVERHEAD_MARGIN)) / 1000
-"""The greatest height of an object that the Hand may push."""
 
 type PusherKind = Literal["rod", "hand"]
 
@@ -59,12 +57,3 @@ class Pusher(Record):
         """The greatest height, in whole millimetres, that passes under the flange or the Hand's palm [m]."""
         underside = clearance + (hand.PALM_HEIGHT if self.kind == "hand" else self.length)
         return math.floor(1000 * (underside - OVERHEAD_MARGIN) + 1e-6) / 1000
-
-    def clearance_problem(self, object_name: str, object_height: float) -> str | None:
-        """One line that says that the object is too tall for the Hand, and what to do; None if it is not."""
-        if self.kind != "hand" or object_height <= TALLEST_FOR_HAND:
-            return None
-        return (
-            f"{object_name} is {1000 * object_height:.1f} mm tall, and the Hand's palm clears only "
-            f"{1000 * TALLEST_FOR_HAND:g} mm. Import it lying flat, or push it with a rod."
-        )

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from pathlib import Path
 
 import shapely
 from pydantic import ValidationError
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 from phys2real.errors import InputError
 from phys2real.objects.model import Point, PushObject
 from phys2real.objects.pusher import Pusher
+from phys2real.objects.stability import GRAVITY, find_hazard, require_pushable
 from phys2real.robot.cell import Cell, CellWorkspace, Limits, Rod
 from phys2real.robot.fence import require_room_at_base
 from phys2real.robot.fr3 import comfortable_reach
@@ -17,42 +19,41 @@ from phys2real.task.workspace import Workspace
 
 ROD_RADIUS_TOLERANCE = 0.001
 """The cell's rod may differ in radius from the run's by this much [m]."""
-ROD_LENGTH_TOLERANCE = 0.005
-"""The cell's rod may be shorter than the run's by this much [m]."""
-FLANGE_CLEARANCE = 0.02
-"""A rod that is shorter still must be longer than the object is high, by this much [m]."""
-GRAVITY = 9.81
+REACH_TOLERANCE = 0.025
+"""A workspace that goes at most this far beyond the arm's reach is narrowed to it, and not refused [m]."""
 _log = logging.getLogger(__name__)
 
 
 def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
     """The cell, narrowed to the run's workspace and step; or an error that says why the run cannot work in it."""
-    require_suited(cell, obj, trained)
+    workspace = require_suited(cell, obj, trained)
     if cell.has_hand:
         cell = _with_disc_for_hand(cell, trained.pusher)
-    workspace = _shared_workspace(cell.workspace, trained)
     _warn_of_narrowing(workspace, trained)
     limits = cell.limits.model_copy(update={"step": trained.max_step})
     return cell.model_copy(update={"workspace": workspace, "limits": limits})
 
 
-def require_suited(cell: Cell, obj: PushObject, trained: TaskSettings) -> None:
-    """Refuse a cell in which the run cannot push this object."""
-    require_clearance(cell, obj)
+def require_suited(cell: Cell, obj: PushObject, trained: TaskSettings) -> CellWorkspace:
+    """Refuse a cell in which the run cannot push this object. Return the workspace that suits all three."""
     if not cell.has_hand:
-        _require_rod(cell.rod, obj, trained.pusher)
+        _require_rod(cell.rod, trained.pusher)
     _require_limits(cell.limits, obj, trained)
     require_room_at_base(cell.obstacles, cell.table_height)
-    require_reach(cell, obj, _shared_workspace(cell.workspace, trained))
+    return _within_reach(cell, obj, _shared_workspace(cell.workspace, trained))
 
 
-def require_clearance(cell: Cell, obj: PushObject) -> None:
-    """Refuse an object that is too tall to pass under the Hand's palm, and warn of one that the tip passes over."""
-    if obj.height <= cell.clearance + 0.001:
-        _log.warning("Warning: the tip may pass over %s. Lower the cell's clearance, or raise the object.", obj.name)
-    problem = cell.pusher.clearance_problem(obj.name, obj.height)
-    if problem is not None:
-        raise InputError(problem)
+def check_pushable(cell: Cell, obj: PushObject, folder: Path | None, task: TaskSettings, push_anyway: bool) -> None:
+    """Refuse an object that the cell's pusher would miss, hit, wedge on or tip over; or with `push_anyway`, warn of it.
+
+    `folder` is the object's, which holds its mesh.
+    """
+    check = find_hazard if push_anyway else require_pushable
+    friction = task.randomisation.table_friction
+    if hazard := check(
+        obj, folder, cell.pusher, cell.clearance, table_friction=friction, force_limit=cell.limits.force
+    ):
+        _log.warning("Warning: %s", hazard)
 
 
 def _with_disc_for_hand(cell: Cell, trained: Pusher) -> Cell:
@@ -73,16 +74,12 @@ def _require(condition: bool, problem: str) -> None:
         raise InputError(f"The cell does not suit this run: {problem}.")
 
 
-def _require_rod(rod: Rod, obj: PushObject, trained: Pusher) -> None:
+def _require_rod(rod: Rod, trained: Pusher) -> None:
     _require(
         abs(rod.radius - trained.radius) <= ROD_RADIUS_TOLERANCE,
         f"rod.radius is {rod.radius:g} m, and it was trained with {trained.radius:g} m. "
         "Fit such a rod, use the run `any`, or train with --cell FILE",
     )
-    # The planar engine has no flange, so training with a rod shorter than the standard one shows nothing.
-    long_enough = max(trained.length, Pusher().length) - ROD_LENGTH_TOLERANCE
-    shortest = min(long_enough, obj.height + FLANGE_CLEARANCE)
-    _require(rod.length >= shortest, f"the flange would meet the object. Fit a rod of {shortest:.3f} m or more")
 
 
 def _require_limits(limits: Limits, obj: PushObject, trained: TaskSettings) -> None:
@@ -129,16 +126,17 @@ def _shared_polygon(polygons: list[tuple[Point, ...]]) -> tuple[Point, ...]:
     return tuple(overlap.exterior.coords[:-1])
 
 
-def require_reach(cell: Cell, obj: PushObject, workspace: Workspace) -> None:
+def _within_reach(cell: Cell, obj: PushObject, workspace: CellWorkspace) -> CellWorkspace:
     """Refuse a workspace that the arm cannot cover, both pushing and passing over the object."""
     lowest_flange = cell.pushing_height + cell.rod.length
     highest_flange = cell.overhead_height(obj) + cell.rod.length
     inner, outer = comfortable_reach(lowest_flange, highest_flange, cell.rod.length)
     _require(
-        inner <= workspace.inner and workspace.outer <= outer,
+        inner <= workspace.inner and workspace.outer <= outer + REACH_TOLERANCE,
         f"with this table, rod and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "
         f"{math.floor(100 * outer) / 100:g} m. Set workspace.inner and workspace.outer within that",
     )
+    return workspace.model_copy(update={"outer": min(workspace.outer, math.floor(1000 * outer) / 1000)})
 
 
 def _warn_of_narrowing(workspace: Workspace, trained: TaskSettings) -> None:

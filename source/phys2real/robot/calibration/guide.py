@@ -13,11 +13,11 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 from phys2real.objects.model import PushObject
 from phys2real.objects.picture import to_png, top_view
+from phys2real.objects.stability import height_hazard
 from phys2real.robot.calibration.fitting import Touch, TouchFit, fit_touches
 from phys2real.robot.calibration.plan import places, touch_spots
 from phys2real.robot.cell import Cell
 from phys2real.robot.operator import ask
-from phys2real.robot.suiting import require_clearance
 from phys2real.robot.table import MAX_SLOPE
 from phys2real.terminal import note
 
@@ -42,7 +42,9 @@ class Guide:
         measure: Callable[[], Touch],
         simulated_operator: Callable[[Pose, Array], None] | None = None,
     ) -> None:
-        require_clearance(cell, obj)
+        hazard = height_hazard(obj.name, obj.height, cell.pusher, cell.clearance)
+        if hazard is not None and cell.has_hand and hazard.kind == "too tall":
+            raise InputError(f"{hazard.cause} Import it lying flat, or fit a rod.")
         self._cell = cell
         self._obj = obj
         self._measure = measure
