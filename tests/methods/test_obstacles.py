@@ -9,9 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phys2real import Belief, Controller, InputError, Method, Obstacle
+from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.poses import to_base_frame
+from phys2real.methods.batch import BatchController
 from phys2real.methods.routing.navigator import require_route
-from phys2real.methods.routing.search import ROUTE_GAP
+from phys2real.methods.routing.search import ROUTE_GAP, plan_routes
 from phys2real.objects.pusher import WRIST_REACH, Pusher
 from phys2real.runs.run import Run
 from phys2real.task.file import read_task
@@ -164,3 +166,155 @@ def test_a_rod_beyond_a_wall_finds_its_own_way_to_the_object(run):
 def test_a_goal_that_only_an_obstacles_height_blocks_says_so(run):
     with pytest.raises(InputError, match="at 50 cm, obstacle 1 is taken to be 14 cm wider all round for the wrist"):
         Controller(run, PRIOR, "vlm").reset(GOAL, [Obstacle(polygon=box(0.47, -0.1, 0.53, -0.09), height=0.5)])
+
+
+class Rammer(Puppet):
+    """A policy that pushes the object towards -y for ever, and that nothing takes the rod from."""
+
+    finds_routes = True
+
+    def act(self, frame, beliefs):
+        return frame.object_pose[:, :2] + (0.0, -0.02)
+
+
+rammer = Method(policy=Rammer)
+
+
+def least_gap(outline, poses, obstacles):
+    placed = shapely.polygons(to_base_frame(np.array(outline), poses[:, None]))
+    return shapely.distance(placed, shapely.union_all(list(map(shapely.Polygon, obstacles)))).min()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_trackers_noise_does_not_carry_a_stubborn_policy_into_an_obstacle(run, drive, seed):
+    obstacles = [box(0.3, 0.12, 0.7, 0.15)]
+    controller = Controller(run, PRIOR, f"{__name__}:rammer")
+    controller.reset((0.5, 0.4, math.pi / 2), obstacles)
+    poses, error = drive(controller, START, (0.5, 0.3), 150, noise=0.002, seed=seed)
+    assert error is None and 0.003 < least_gap(BAR, poses, obstacles) < 0.025
+
+
+def test_a_policy_that_stalls_is_helped_along_its_route(run, drive):
+    Puppet.move = (0.0, 0.0)
+    controller = Controller(run, PRIOR, PUPPET)
+    controller.reset(GOAL, wall(0.3))
+    poses, _ = drive(controller, START, (0.5, 0.33), 45)
+    assert poses[-1, 1] < START[1] - 0.04
+
+
+def test_the_rod_keeps_clear_on_the_way_from_its_last_target_too(run):
+    """An arm trails its target, and goes on towards it for a moment. From there, this move would cut the corner."""
+    corner = shapely.box(0.5, -0.1, 0.6, 0.0)
+    controller = Controller(run, PRIOR, PUPPET)
+    controller.reset((0.45, -0.4, 0.0), [corner.exterior.coords])
+    Puppet.move = (0.0, -0.04)
+    last_target = controller.step((0.45, -0.3, 0.0), (0.483, 0.042))
+    Puppet.move = (0.04, 0.0)
+    target = controller.step((0.45, -0.3, 0.0), (0.483, 0.017))
+    assert shapely.LineString([last_target, target]).distance(corner) > run.settings.pusher.radius + 0.0039
+
+
+WIDE = [(-0.06, -0.1), (0.06, -0.1), (0.06, 0.1), (-0.06, 0.1)]
+
+
+@pytest.mark.parametrize(
+    "better", [{"outline": WIDE}, {"outline": BAR, "footprint": WIDE}], ids=["outline", "footprint"]
+)
+def test_goals_routes_and_the_guard_use_a_better_outline(run, drive, better):
+    controller = Controller(run, PRIOR, "vlm")
+    controller.reset(GOAL, wall(0.12))
+    controller.step(START, (0.5, 0.35))
+    controller.set_outline(**better)
+    with pytest.raises(InputError, match="There is no route"):
+        controller.step(START, (0.5, 0.35))
+    with pytest.raises(InputError, match="Obstacle 1 is over the goal"):
+        controller.reset(GOAL, [box(0.45, -0.2, 0.55, -0.19)])
+
+    obstacles = [box(0.3, 0.1, 0.7, 0.13)]
+    controller = Controller(run, PRIOR, f"{__name__}:rammer")
+    controller.reset((0.5, 0.4, math.pi / 2), obstacles)
+    controller.set_outline(**better)
+    poses, _ = drive(controller, START, (0.5, 0.33), 20)
+    assert 0.003 < least_gap(WIDE, poses, obstacles) < 0.02
+
+
+@pytest.mark.parametrize("method", ["mpc", "probe"])
+def test_methods_that_plan_for_themselves_use_a_better_outline(run, method):
+    targets = []
+    for first in (BAR, WIDE):
+        controller = Controller(run.with_object(first), PRIOR, method)
+        controller.reset(GOAL)
+        controller.set_outline(WIDE)
+        targets.append(controller.step(START, (0.5, 0.34)))
+    assert abs(targets[0][1] - targets[1][1]) < 0.01
+
+
+def test_an_object_that_is_moved_behind_a_wall_is_pushed_no_farther(run):
+    sealed = read_obstacles([box(0.2, -0.02, 0.9, 0.02)])
+    near_goal = (0.5, -0.15, math.pi / 2)
+    controller = Controller(run, PRIOR, "vlm")
+    controller.reset(GOAL, sealed)
+    controller.step(near_goal, (0.62, -0.15))
+    with pytest.raises(InputError, match="There is no route"):
+        controller.step(START, (0.5, 0.3))
+    assert controller.step(near_goal, (0.62, -0.15)) != (0.62, -0.15)
+
+    batch = BatchController(run, "vlm")
+    batch.reset(np.array([GOAL, GOAL]), Beliefs.of(PRIOR, PRIOR), [sealed, sealed])
+    batch.step(np.array([near_goal, near_goal]), np.array([(0.62, -0.15)] * 2))
+    rods = np.array([(0.5, 0.3), (0.62, -0.15)])
+    held, moving = np.abs(batch.step(np.array([START, near_goal]), rods) - rods).max(axis=1)
+    assert held == 0 and moving > 0.005
+
+
+@pytest.mark.parametrize("method", ["filter", "dr", "mpc"])
+@pytest.mark.parametrize("obstacles", [[], [box(0.3, 0.1, 0.35, 0.15)]], ids=["free", "among obstacles"])
+def test_at_the_goal_a_rod_that_was_moved_is_not_driven_back_through_the_object(run, method, obstacles):
+    controller = Controller(run, PRIOR, method)
+    controller.reset(GOAL, obstacles)
+    for rod in ((0.5, -0.2), (0.5, -0.2), (0.5, -0.3), (0.5, -0.3)):
+        assert controller.step(GOAL, rod) == pytest.approx(rod, abs=1e-4)
+
+
+def test_a_probing_push_is_given_up_when_its_rod_is_moved(run):
+    controller = Controller(run, PRIOR, "probe")
+    controller.reset(GOAL)
+    outline = shapely.Polygon(to_base_frame(np.array(BAR), np.array(START)))
+    rod = (0.5, 0.32)
+    while outline.distance(shapely.Point(target := controller.step(START, rod))) > 0.005:
+        rod = target
+    rod = tuple(2 * np.array(START[:2]) - rod)  # across the object
+    assert outline.distance(shapely.LineString([rod, controller.step(START, rod)])) > run.settings.pusher.radius
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [box(0.46, 0.19, 0.54, 0.21), box(0.61, 0.2, 0.66, 0.3), box(0.47, 0.335, 0.53, 0.38)],
+    ids=["1 cm ahead of the object", "1 cm beside it", "1 cm from the rod"],
+)
+def test_an_obstacle_that_is_put_down_close_by_is_gone_around(run, drive, obstacle):
+    controller = Controller(run, PRIOR, "vlm")
+    controller.reset(GOAL)
+    controller.step(START, (0.5, 0.315))
+    controller.set_obstacles([obstacle])
+    poses, error = drive(controller, START, (0.5, 0.315), 150, noise=0.0005)
+    assert error is None and least_gap(BAR, poses, [obstacle]) > 0.003
+    assert math.dist(poses[-1, :2], GOAL[:2]) < 0.03
+
+
+def test_tall_things_beyond_the_arms_reach_cost_no_planning_and_block_no_goal(run, drive):
+    stand = Obstacle(polygon=box(1.2, -0.2, 1.5, 0.2), height=1.8)
+    paths = []
+    searches = plan_routes.cache_info()
+    for obstacles in ([], [stand]):
+        controller = Controller(run, PRIOR, "vlm")
+        controller.reset(GOAL)
+        controller.set_obstacles(obstacles)
+        paths.append(drive(controller, START, (0.5, 0.35), 10)[0])
+    assert np.array_equal(*paths) and plan_routes.cache_info() == searches
+
+    # The wrist never comes near this one, so the object may use the room around it.
+    controller = Controller(run.with_object(np.array(BAR) * 1.7), PRIOR, "vlm")
+    controller.reset((0.66, 0.0, math.pi / 2), [stand, Obstacle(polygon=box(0.96, -0.05, 1.0, 0.05), height=1.2)])
+    with pytest.raises(InputError, match=r"Obstacle 2 is over the goal.*stands at \(0.50, -0.25\)"):
+        controller.reset(GOAL, [stand, box(0.48, -0.27, 0.52, -0.23)])

@@ -57,6 +57,8 @@ class Beliefs(NamedTuple):
     """The students' own estimate, if they took part."""
     doubt: Array | None = None
     """(n,): the probability that the prior is wrong, if the estimator can tell."""
+    unaided: "Beliefs | None" = None
+    """What the pushes alone say, without the prior, if the estimator can tell."""
 
     @classmethod
     def of(cls, *beliefs: Belief) -> "Beliefs":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from phys2real.episodes.episode import Episode
-from phys2real.evaluation.layouts import among_obstacles
+from phys2real.evaluation.layouts import among_obstacles, com_area_of
 from phys2real.evaluation.outcomes import Outcome, judge
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Result, paired_ratio, summarise, times
@@ -81,7 +81,8 @@ class Evaluation:
         """Run this many standard trials of each case and method, or these very ones."""
         if isinstance(trials, int):
             trials = standard_trials(self.run, self.cases, trials, self.seed)
-        self.conditions, self.layouts = among_obstacles(self.run, trials, len(self.cases), self.seed)
+        com_area = com_area_of(self.run, trials, self.cases, methods) if self.run.settings.table else None
+        self.conditions, self.layouts = among_obstacles(self.run, trials, len(self.cases), self.seed, com_area)
         options: dict[str, Any] = {"engine": self.engine, "steps": self.steps, "seed": self.seed, "device": device}
         options["layouts"] = [*self.layouts] * len(self.cases)
         for batch in run_trials(

@@ -1,8 +1,8 @@
-"""The obstacles of each trial: the task's own, or drawn as clutter or as a gate. Every trial has a route."""
+"""The obstacles of each trial: the task's own, or drawn as clutter or as a gate. Every trial has a safe route."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,8 +11,13 @@ import shapely
 import torch
 
 from phys2real.errors import InputError
+from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, polar, rotate, to_base_frame
+from phys2real.methods.cases import Case
+from phys2real.methods.registry import find_method
+from phys2real.methods.routing.course import polygons_to_avoid
+from phys2real.methods.routing.edge import ComArea, ComAreas, enclosing_area
 from phys2real.methods.routing.navigator import require_route
 from phys2real.methods.routing.search import NoRouteError
 from phys2real.objects.outline import narrowest, width_across
@@ -42,14 +47,30 @@ class Placement(NamedTuple):
     layout: Layout
 
 
-def among_obstacles(run: Run, trials: Conditions, cases: int, seed: int) -> tuple[Conditions, list[Layout]]:
+def com_area_of(run: Run, trials: Conditions, cases: Sequence[Case], methods: Sequence[str]) -> ComArea:
+    """Where any of the methods may believe the centre of mass to be at first, in `trials` with rows for each case."""
+    areas = []
+    for method in map(find_method, methods):
+        beliefs = Beliefs.of(*(case.prior for case in cases))
+        if method.prior == "truth":
+            beliefs = Beliefs(trials.com.numpy(), np.zeros(trials.com.shape))
+        of_method = ComAreas(run.obj, method)
+        areas += [of_method.believed(beliefs, row) for row in range(len(beliefs.mean))]
+    return enclosing_area(areas)
+
+
+def among_obstacles(
+    run: Run, trials: Conditions, cases: int, seed: int, com_area: ComArea | None = None
+) -> tuple[Conditions, list[Layout]]:
     """The `trials`, which hold as many rows for each case, as the task's obstacles change them; and a case's layouts.
 
-    A start or a goal that the task fixes is refused if it has no route. One that is drawn is drawn again.
+    A start or a goal that the task fixes is refused if it has no route. One that is drawn is drawn again. Routes
+    keep `com_area` on the task's table, or by default the object's whole support.
     """
     settings = run.settings
     count = len(trials.start) // cases
-    if not settings.obstacles and not settings.trial.layout:
+    has_obstacles = settings.obstacles or settings.trial.layout
+    if not has_obstacles and not settings.table:
         return trials, [()] * count
     start, goal, rod = (values[:count].numpy().copy() for values in (trials.start, trials.goal, trials.rod_start))
     layouts = []
@@ -57,12 +78,13 @@ def among_obstacles(run: Run, trials: Conditions, cases: int, seed: int) -> tupl
         rng = np.random.default_rng([seed, row])
         placement = Placement(start[row], goal[row], settings.obstacles)
         if settings.trial.layout or settings.trial.random:
-            placement = _drawn(run, rng, row)
+            placement = _drawn(run, rng, row, com_area)
         start[row], goal[row] = placement.start, placement.goal
         stages = np.array([placement.start, placement.goal, *settings.trial.then])
         for leg in itertools.pairwise(stages):
-            require_route(run, placement.layout, *leg)
-        rod[row] = _rod_beside(run, placement, rng)
+            require_route(run, placement.layout, *leg, com_area=com_area)
+        if has_obstacles or settings.trial.random:
+            rod[row] = _rod_beside(run, placement, rng)
         layouts.append(placement.layout)
     placed = {"start": start, "goal": goal, "rod_start": rod}
     return replace(trials, **{name: torch.tensor(rows).repeat(cases, 1) for name, rows in placed.items()}), layouts
@@ -70,10 +92,10 @@ def among_obstacles(run: Run, trials: Conditions, cases: int, seed: int) -> tupl
 
 def fits_a_gate(run: Run) -> bool:
     """Whether the object must turn to pass one."""
-    return narrowest(run.obj.outline).metres + GATE_SPARE < width_across(run.obj.outline)
+    return narrowest(run.obj.footprint).metres + GATE_SPARE < width_across(run.obj.footprint)
 
 
-def _drawn(run: Run, rng: np.random.Generator, row: int) -> Placement:
+def _drawn(run: Run, rng: np.random.Generator, row: int, com_area: ComArea | None) -> Placement:
     settings = run.settings
     kinds: dict[str | None, Callable[[Array, Array], list[Array]]] = {
         None: lambda start, goal: [],
@@ -86,13 +108,13 @@ def _drawn(run: Run, rng: np.random.Generator, row: int) -> Placement:
         if _hulls(run, start, goal).distance(_solid(run, layout)) < END_GAP:
             continue
         try:
-            require_route(run, layout, start, goal)
+            require_route(run, layout, start, goal, com_area)
         except NoRouteError:
             continue
         return Placement(start, goal, layout)
     raise InputError(
-        f"No start and goal with a route among the obstacles were found for {run.obj.name} in {_TRIES} tries. "
-        "Widen the workspace, or take some obstacles away."
+        f"No start and goal with a safe route were found for {run.obj.name} in {_TRIES} tries. "
+        "Widen the workspace or the table, or take some obstacles away."
     )
 
 
@@ -131,7 +153,7 @@ def _gate(run: Run, start: Array, goal: Array) -> list[Array]:
     """Two walls across the workspace, halfway along the straight way, with the gate between them."""
     x, y = goal[:2] - start[:2]
     middle = (start[:2] + goal[:2]) / 2
-    near = (narrowest(run.obj.outline).metres + GATE_SPARE) / 2
+    near = (narrowest(run.obj.footprint).metres + GATE_SPARE) / 2
     walls = []
     for direction in (math.atan2(y, x) + math.pi / 2, math.atan2(y, x) - math.pi / 2):
         reaches = np.arange(near + 0.03, 3.0, 0.01)
@@ -145,12 +167,12 @@ def _gate(run: Run, start: Array, goal: Array) -> list[Array]:
 
 
 def _hulls(run: Run, *poses: Array) -> shapely.Geometry:
-    outlines = shapely.polygons(to_base_frame(np.array(run.obj.outline), np.array(poses)[:, None]))
+    outlines = shapely.polygons(to_base_frame(np.array(run.obj.footprint), np.array(poses)[:, None]))
     return shapely.union_all(shapely.convex_hull(outlines))
 
 
 def _solid(run: Run, layout: Layout) -> shapely.Geometry:
-    return shapely.union_all([shapely.Polygon(each.keep_out(run.settings.pusher)) for each in layout])
+    return shapely.union_all(list(map(shapely.Polygon, polygons_to_avoid(run, layout).values())))
 
 
 def _rod_beside(run: Run, placement: Placement, rng: np.random.Generator) -> Array:

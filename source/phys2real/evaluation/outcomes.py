@@ -8,7 +8,7 @@ import numpy as np
 
 from phys2real.episodes.episode import Episode
 from phys2real.estimation.belief import CONTRADICTION
-from phys2real.evaluation.touches import TOUCHED
+from phys2real.evaluation.touches import FELL, TOUCHED
 from phys2real.evaluation.trials import TIME_LIMIT
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
@@ -24,7 +24,7 @@ CAUSES = {
     "time": "it was not at the goal when the time was up",
     TOUCHED: "it, or the pusher, touched an obstacle",
     "toppled": "it tilted past 45°",
-    "fell": "it left the table",
+    FELL: "it left the table, or its centre of mass passed the edge",
     "solver": "the simulation diverged or threw it",
 }
 """What became of the object in a trial that failed."""

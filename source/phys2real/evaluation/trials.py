@@ -14,7 +14,7 @@ from phys2real.engines.opening import open_engine
 from phys2real.episodes.episode import Ending, Episode
 from phys2real.errors import Phys2RealError
 from phys2real.estimation.belief import Beliefs
-from phys2real.evaluation.touches import TOUCHED, Touches
+from phys2real.evaluation.touches import FELL, TOUCHED, Touches, find_falls
 from phys2real.evaluation.tracker import Tracker
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
@@ -182,6 +182,8 @@ def _push(
                 endings.setdefault(table, (step, cause))  # the engine starts it again, but there is no second try
         for table in touches.find(tracker.true_trail, ~is_new).tolist():
             endings.setdefault(table, (step + 1, TOUCHED))
+        for table in find_falls(settings.table, true_com, tracker.true_trail, ~is_new).tolist():
+            endings.setdefault(table, (step + 1, FELL))
         on_step(controller.name)
 
     # An estimator may give an optional part at some steps only, and then there is no series of it.

@@ -5,15 +5,22 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import shapely
 
 from phys2real.episodes.live import Trail
 from phys2real.errors import Phys2RealError
 from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import dot, length
 from phys2real.geometry.workspaces import kept_in_polygon, limited_target
-from phys2real.methods.protocols import give_goal
+from phys2real.methods.protocols import give_goal, tell
 from phys2real.methods.registry import require_method
+from phys2real.methods.rescue import Rescue
+from phys2real.methods.routing.course import polygons_to_avoid
+from phys2real.methods.routing.edge import ComAreas
 from phys2real.methods.routing.navigator import Navigator
+from phys2real.methods.routing.tracking import RecentMotion
 from phys2real.plugins import describe
 from phys2real.runs.run import Run
 from phys2real.task.goals import FREE, ROUND
@@ -22,6 +29,8 @@ from phys2real.task.scene import Frame, Scene
 
 _FARTHEST = 1e3
 """No target and no centre of mass is this far away, in any unit that could be meant for metres."""
+_OFF_COURSE = 0.02
+"""A rod that is this far from the line to its last target was moved by someone else [m]."""
 
 
 class MethodError(Phys2RealError):
@@ -39,9 +48,11 @@ class BatchController:
         self.name = name
         self.method = require_method(name, run)
         self._run = run
-        self._scene = run.scene
+        self._first_outline = shapely.Polygon(run.obj.outline)
+        self.com_areas = ComAreas(run.obj, self.method)
+        self._scene = self._first_scene = run.scene
         self.navigator: Navigator | None = None
-        """It is there only among obstacles."""
+        """It is there only among obstacles that are in reach, or on a table that has an edge."""
         self._goal: Array | None = None
         self._max_step = run.settings.max_step
         self._has_polygon = bool(run.workspace.polygon)
@@ -61,14 +72,16 @@ class BatchController:
     def reset(self, goal: Array, prior: Beliefs, layouts: Sequence[Layout] | None = None) -> None:
         """Start a trial on each table, towards its goal pose (n, 3) or position (n, 2).
 
-        Either each table has obstacles, or none has. Without `layouts`, they are those of the run's task.
+        Without `layouts`, the obstacles are those of the run's task. A table whose goal has no safe route holds still.
         """
         self._goal = None
-        self.set_obstacles([self._run.settings.obstacles] * len(goal) if layouts is None else layouts)
         self.beliefs = prior
-        self._last_target: Array | None = None
+        self._layouts = [self._run.settings.obstacles] * len(goal) if layouts is None else layouts
+        self._recent = RecentMotion(self._run.settings, len(goal))
+        self._last_move: tuple[Array, Array] | None = None
+        self._renew_navigator()
         with self._guarded("reset"):
-            self._estimator.reset(self._scene, Beliefs(prior.mean.copy(), prior.sigma.copy()))
+            self._estimator.reset(self._first_scene, Beliefs(prior.mean.copy(), prior.sigma.copy()))
             self._policy.reset(*self._aim_at(goal))
 
     def set_goal(self, goal: Array) -> None:
@@ -78,32 +91,79 @@ class BatchController:
 
     def set_obstacles(self, layouts: Sequence[Layout]) -> None:
         """Go on to the same goals among other obstacles, as in `reset`."""
-        self.navigator = Navigator(self._run, layouts, self._limited) if any(layouts) else None
-        if self._goal is not None:
-            self.set_goal(self._goal)
+        self._layouts = layouts
+        self._renew_navigator()
 
-    def set_scene(self, scene: Scene) -> None:
-        """Have the policy go on to its goals in a scene that is now better known. The estimator keeps the old one."""
-        self._scene = scene._replace(equal_yaws=self._scene.equal_yaws)
+    def set_run(self, run: Run) -> None:
+        """Go on with the same run, whose object or table is now better known. The estimator keeps the first outline."""
+        self._run = run
+        self._scene = run.scene
+        outline_error = self._first_outline.hausdorff_distance(shapely.Polygon(run.obj.outline))
+        self.com_areas = ComAreas(run.obj, self.method, outline_error)
+        with self._guarded("take a new outline or table"):
+            tell(self._policy, "set_run", run)
         if self._goal is not None:
-            self.set_goal(self._goal)
+            self._renew_navigator()
 
-    def step(self, object_pose: Array, rod: Array, trail: Trail | None = None) -> Array:
-        """The targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2), within every limit."""
-        last_target = rod if self._last_target is None else self._last_target
-        frame = Frame(object_pose.copy(), rod.copy(), last_target.copy())
+    def step(self, object_pose: Array, rod: Array, trail: Trail | None = None, needs_routes: bool = False) -> Array:
+        """The targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2), within every limit.
+
+        On a table that has no route, the rod holds still; or if the caller `needs_routes`, `NoRouteError` is raised.
+        """
+        last_target = rod if self._last_move is None else self._last_move[1]
+        was_moved = self._is_off_course(rod)
+        pending = np.where(was_moved[:, None], rod, last_target)
         with self._guarded("step"):
             if self.navigator is not None:
-                self._lead(self.navigator.goals_ahead(object_pose))
-            if trail is not None and hasattr(self._estimator, "observe_trail"):
-                self._estimator.observe_trail(trail)
+                goals_ahead = self.navigator.goals_ahead(object_pose, self.beliefs)
+                for refusal in filter(None, self.navigator.refusals if needs_routes else ()):
+                    raise refusal
+                self._lead(goals_ahead)
+            if was_moved.any():
+                tell(self._policy, "forget_targets", was_moved.copy())
+            if trail is not None:
+                tell(self._estimator, "observe_trail", trail)
+            frame = Frame(object_pose.copy(), rod.copy(), last_target.copy())
             self.beliefs = self._checked(self._estimator.update(frame), len(rod))
-            wanted = self._numbers(self._policy.act(frame, self.beliefs), "a target", len(rod))
+            wanted = self._policy.act(frame._replace(last_target=pending.copy()), self.beliefs)
+            wanted = self._numbers(wanted, "a target", len(rod))
         if self.navigator is None:
-            self._last_target = self._limited(rod, wanted)
+            target = self._limited(rod, wanted)
         else:
-            self._last_target = self.navigator.guarded(Frame(object_pose, rod, last_target), wanted, self.beliefs)
-        return self._last_target
+            if self._is_led:
+                self._rescue_stalled(self.navigator, wanted, object_pose, rod)
+            target = self.navigator.guarded(Frame(object_pose, rod, pending), wanted, self.beliefs, was_moved)
+        self._last_move = rod.copy(), target
+        return target
+
+    def _rescue_stalled(self, navigator: Navigator, wanted: Array, tracked: Array, rod: Array) -> None:
+        """Replace the `wanted` targets (n, 2) of the tables on which the policy gets no farther along its route."""
+        poses = without_offset(tracked, self._run.settings.correction)
+        for table in np.flatnonzero(~self.is_probing).tolist():
+            guide = navigator.guides[table]
+            if (
+                guide is not None
+                and (target := self._rescue.target(table, guide, poses[table], rod[table], self.beliefs)) is not None
+            ):
+                wanted[table] = target
+
+    def _is_off_course(self, rod: Array) -> np.ndarray:
+        """Whether (n,) each rod has left the line from where it was to its last target."""
+        if self._last_move is None:
+            return np.zeros(len(rod), bool)
+        start, target = self._last_move
+        move = target - start
+        share = (dot(rod - start, move) / length(move) ** 2).clip(0.0, 1.0)
+        return length(rod - start - share[:, None] * move) > max(_OFF_COURSE, self._max_step / 2)
+
+    def _renew_navigator(self) -> None:
+        run = self._run
+        has_hazards = run.settings.table or any(polygons_to_avoid(run, layout) for layout in set(self._layouts))
+        self.navigator = None
+        if has_hazards:
+            self.navigator = Navigator(run, self._layouts, self.com_areas, self._limited, self._recent)
+        if self._goal is not None:
+            self.set_goal(self._goal)
 
     def _limited(self, rod: Array, wanted: Array) -> Array:
         target = limited_target(rod, wanted - rod, self._scene.workspace, self._max_step)
@@ -112,7 +172,8 @@ class BatchController:
     @property
     def _is_led(self) -> bool:
         """Whether the policy is handed goals along a route."""
-        return self.navigator is not None and not getattr(self._policy, "finds_routes", False)
+        has_routes = self.navigator is not None and self.navigator.has_routes
+        return has_routes and not getattr(self._policy, "finds_routes", False)
 
     def _lead(self, goals_ahead: Array) -> None:
         if self._is_led and not np.array_equal(goals_ahead, self._policy_goal):
@@ -129,9 +190,10 @@ class BatchController:
         if goal.shape[1] == 2:
             scene = scene._replace(equal_yaws=np.array([FREE], np.float32))
         if self.navigator is not None:
-            self.navigator.set_goal(goal)
+            self.navigator.set_goal(goal, self.beliefs)
             scene = scene._replace(obstacles=self.navigator.obstacles)
         if self._is_led:
+            self._rescue = Rescue(self._run, scene, len(goal))
             scene = scene._replace(equal_yaws=np.where(self._scene.equal_yaws == ROUND, ROUND, 1).astype(np.float32))
         self._policy_scene = scene
         self._policy_goal = np.pad(goal, ((0, 0), (0, 3 - goal.shape[1])))

@@ -17,11 +17,12 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import to_base_frame
 from phys2real.methods.batch import BatchController
-from phys2real.methods.loading import open_run
+from phys2real.methods.loading import open_run, with_outline
 from phys2real.methods.method import Method
 from phys2real.methods.pacing import Pacing
 from phys2real.methods.registry import DEFAULT_METHOD, default_method
-from phys2real.methods.routing.navigator import require_route, routes_to
+from phys2real.methods.routing.course import Course, polygons_to_avoid
+from phys2real.methods.routing.navigator import require_route
 from phys2real.runs.run import GivenObject, Run
 from phys2real.runs.suitability import departures, unready_for_obstacles
 from phys2real.task.goals import GoalYaw
@@ -174,10 +175,11 @@ class Controller:
 
         The goal is a pose, or a position (x, y) alone, at which any yaw will do. Each of the `obstacles` is the corners
         (x, y) of a polygon, or an `Obstacle` with its height; if left out, they are the task's. Planning among them
-        takes a fraction of a second. If there is no route from where the object lies, `step` raises `InputError`.
+        takes a fraction of a second. A goal is refused if it is at an obstacle, or if the prior says that the CoM could
+        be over the table's edge there.
         """
         layout = self.run.settings.obstacles if obstacles is None else read_obstacles(obstacles)
-        checked = self._checked_goal(goal, layout)
+        checked = self._checked_goal(goal, layout, self.prior)
         if obstacles is not None and layout and not self.obstacles and (warning := unready_for_obstacles(self.run)):
             _log.warning("Warning: %s", warning)
         self._batch.reset(checked, Beliefs.of(self.prior), [layout])
@@ -189,19 +191,23 @@ class Controller:
     def set_goal(self, goal: Sequence[float] | Array) -> None:
         """Go on to another goal, and keep what has been learned of the centre of mass."""
         if self._has_goal:
-            checked = self._checked_goal(goal, self.obstacles)
+            checked = self._checked_goal(goal, self.obstacles, self.belief)
             self._batch.set_goal(checked)
             self._goal = checked[0]
         else:
             self.reset(goal)
 
     def set_obstacles(self, obstacles: Sequence[Obstacle | ArrayLike]) -> None:
-        """Go on to the same goal among other obstacles, and keep what has been learned. It plans, as `reset` does."""
+        """Go on to the same goal among other obstacles, and keep what has been learned. It plans, as `reset` does.
+
+        Obstacles that neither the object nor the arm could reach from the workspace are ignored, and cost no planning.
+        """
         if not self._has_goal:
             raise InputError("There is no goal yet. Give the obstacles to reset(goal, obstacles).")
         layout = read_obstacles(obstacles)
-        self._checked_goal(self._goal, layout)
-        self._batch.set_obstacles([layout])
+        if polygons_to_avoid(self.run, layout) != polygons_to_avoid(self.run, self.obstacles):
+            self._require_safe(self._goal, layout, self.belief)
+            self._batch.set_obstacles([layout])
         self.obstacles = layout
 
     @property
@@ -210,21 +216,55 @@ class Controller:
         return self.run.settings.table
 
     def set_table(self, polygon: ArrayLike) -> None:
-        """Take these corners (x, y) as the table's top from now on, also after `reset`. An empty list is endless."""
-        self.run = self.run.with_settings(table=read_table(polygon))
+        """Take these corners (x, y) as the table's top from now on, also after `reset`. An empty list is endless.
+
+        In mid-trial it plans again. If the goal is no longer safe, `step` says so.
+        """
+        if (table := read_table(polygon)) != self.table:
+            self._use(self.run.with_settings(table=table))
+
+    def check_route(
+        self, object_pose: Sequence[float] | Array, goals: Sequence[Sequence[float] | Array]
+    ) -> list[Array]:
+        """The object's routes (k, 3) from a tracked pose to each of the `goals` in turn. Nothing is changed.
+
+        It raises the `InputError` that `set_goal` or `step` would, among the present obstacles and under the present
+        belief. Those calls then find their planning done, unless the table has an edge and the belief has changed.
+        """
+        start = without_offset(np.array(_pose(object_pose, "object_pose")), self.run.settings.correction)
+        obstacles = self.obstacles if self._has_goal else self.run.settings.obstacles
+        area = self._batch.com_areas.believed(Beliefs.of(self.belief), 0)
+        routes = []
+        for goal in goals:
+            routes.append(
+                require_route(self.run, obstacles, start, self._checked_goal(goal, obstacles, self.belief)[0], area)
+            )
+            start = routes[-1][-1]
+        return routes
 
     @property
     def route(self) -> Array | None:
-        """The poses (k, 3) along which the object is being taken among obstacles. None before a goal's first step."""
+        """The poses (k, 3) along which the object is being taken. None before a goal's first step, or if it is free."""
         navigator = self._batch.navigator
         return None if navigator is None else navigator.route(0)
 
-    def set_outline(self, outline: ArrayLike) -> None:
-        """Push by a better outline of the same object, in the same frame, as when a camera has seen more of it.
+    def set_outline(self, outline: ArrayLike, footprint: ArrayLike | None = None) -> None:
+        """Go on with a better outline of the same object, in the same frame, as when a camera has seen more of it.
 
-        The goal and the belief are kept. The estimate of the centre of mass goes on using the first outline.
+        The policy, the checks of goals, the routes and the push guard all use it from now on, also after `reset`. The
+        goal and the belief are kept, and the estimate of the CoM goes on using the first outline. In mid-trial it
+        plans again. If the goal is no longer safe, `step` says so.
+
+        Args:
+            outline: The corners (x, y) of what the rod meets [m].
+            footprint: Those of all that may be solid, seen from above. It is what obstacles are kept clear of, and the
+                CoM may be anywhere in it. By default it is the outline, and whatever lay beyond the last outline.
         """
-        self._batch.set_scene(self.run.with_object(outline).scene)
+        self._use(with_outline(self.run, outline, footprint))
+
+    def _use(self, run: Run) -> None:
+        self._batch.set_run(run)
+        self.run = run
 
     def step(
         self,
@@ -236,6 +276,9 @@ class Controller:
 
         `between` is what was measured since the last call, which sharpens the estimate: rows of (age [s], the object's
         x, y and yaw, the rod's x and y), in any order. The pose may be NaN. Rows older than a period are left out.
+
+        At any step at which no safe route leads to the goal, it raises `InputError` and gives no target. Hold the rod
+        still then. A later call goes on if there is a route again.
         """
         if not self._has_goal:
             raise InputError("There is no goal yet. Call reset(goal) before step.")
@@ -253,10 +296,7 @@ class Controller:
                 f"First move it to {workspace.describe()}."
             )
         trail = None if between is None else _trail(between, self.period, (*pose[:2], *rod))
-        if self.obstacles and self.route is None:
-            start = without_offset(np.array(pose), self.run.settings.correction)
-            require_route(self.run, self.obstacles, start, self._goal)
-        x, y = self._batch.step(np.array([pose]), np.array([rod]), trail)[0].tolist()
+        x, y = self._batch.step(np.array([pose]), np.array([rod]), trail, needs_routes=True)[0].tolist()
         if self.prior_is_contradicted and not self._has_warned:
             self._has_warned = True
             _log.warning("The pushes contradict the prior (%s). The estimate so far: %s.", self.prior, self.belief)
@@ -275,7 +315,7 @@ class Controller:
                 self.period,
             )
 
-    def _checked_goal(self, goal: Sequence[float] | Array, obstacles: Layout) -> Array:
+    def _checked_goal(self, goal: Sequence[float] | Array, obstacles: Layout, belief: Belief) -> Array:
         """The goal as one row. A bare outline's origin may lie far outside it, so its centroid is what is checked."""
         is_position = isinstance(goal, Sized) and len(goal) == 2
         values = finite_numbers(goal, "goal", "x", "y") if is_position else _pose(goal, "goal")
@@ -292,6 +332,9 @@ class Controller:
             )
         if not is_position and abs(goal[2]) > math.tau + 0.01:
             _log.warning("Warning: the goal's yaw, %g, is more than a turn. Give radians, not degrees.", goal[2])
-        if obstacles:
-            routes_to(self.run, obstacles, values)
+        self._require_safe(values, obstacles, belief)
         return np.array([values])
+
+    def _require_safe(self, goal: Sequence[float] | Array, obstacles: Layout, belief: Belief) -> None:
+        if obstacles or self.table:
+            Course(self.run, obstacles, goal, self._batch.com_areas.believed(Beliefs.of(belief), 0)).require_goal()

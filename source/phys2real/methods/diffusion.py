@@ -36,7 +36,12 @@ class Chunks:
             inputs = {"steps": steps, "goal": goal, "noise": noise}
             (chunk,) = self._session.run(None, {name: values.astype(np.float32) for name, values in inputs.items()})
             self._targets.extend(chunk.swapaxes(0, 1))
-        return self._targets.popleft()
+        target = self._targets.popleft()
+        return np.where(np.isnan(target), rod, target)
+
+    def forget_targets(self, tables: np.ndarray) -> None:
+        """Have the rods in this mask (n,) stay where they are until the next chunk."""
+        self._targets = deque(np.where(tables[:, None], np.nan, target) for target in self._targets)
 
 
 class DiffusionPolicy:
@@ -59,6 +64,9 @@ class DiffusionPolicy:
             self._hold.release((goal != self._goal).any(axis=1))
         self._scene = scene
         self._goal = goal
+
+    def forget_targets(self, tables: np.ndarray) -> None:
+        self._chunks.forget_targets(tables)
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         pose = without_offset(frame.object_pose, self._settings.correction)

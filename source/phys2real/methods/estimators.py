@@ -100,7 +100,8 @@ class Filters:
         from phys2real.estimation.filter import Filter
 
         self.filters = [Filter(self.model, prior.row(table)) for table in range(len(prior.mean))]
-        self._beliefs = prior._replace(doubt=np.array([each.doubt for each in self.filters]))
+        unaided = Beliefs(prior.mean.copy(), np.full(prior.sigma.shape, np.inf))
+        self._beliefs = prior._replace(doubt=np.array([each.doubt for each in self.filters]), unaided=unaided)
         self._cutter = LiveCutter(self._settings.period, self._settings.max_step)
         self._trail: Trail | None = None
 
@@ -114,10 +115,22 @@ class Filters:
         if segments is not None:
             pushes = Pushes.of(segments, self.model.obj, self.model.rod_radius)
 
+            assert self._beliefs.unaided is not None
+            unaided = Beliefs(self._beliefs.unaided.mean.copy(), self._beliefs.unaided.sigma.copy())
+
             def take_in(table: int) -> None:
                 self.filters[table].update(pushes.rows(slice(table, table + 1)))
+                unaided.mean[table], unaided.sigma[table] = _from_pushes_alone(self.filters[table])
 
             map_on_cores(take_in, np.flatnonzero(pushes.is_informative).tolist())
             beliefs = Beliefs.of(*(each.belief for each in self.filters))
-            self._beliefs = beliefs._replace(doubt=np.array([each.doubt for each in self.filters]))
+            self._beliefs = beliefs._replace(doubt=np.array([each.doubt for each in self.filters]), unaided=unaided)
         return self._beliefs
+
+
+def _from_pushes_alone(estimator: "Filter") -> tuple[Array, Array]:
+    """The mean and the sigma (2,) of the CoM [m] if the prior says nothing. That case is the posterior's last third."""
+    _, means, covariances = (np.split(each, 3)[-1] for each in estimator.posterior().mixture)
+    weights = estimator.bank.weights
+    mean = weights @ means
+    return mean, np.sqrt(weights @ (np.square(means - mean) + np.diagonal(covariances, axis1=1, axis2=2)))

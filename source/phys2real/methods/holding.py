@@ -13,10 +13,12 @@ AVERAGED_POSES = 8
 SURE_SIGMAS = 2.5
 _FAR = 4.0
 """One pose that is this many tolerances away ends the hold by itself."""
+_DISPLACED = 0.004
+"""A rod that is this far from its place [m] stays where it now is, since the way back may lead through the object."""
 
 
 class Hold:
-    """A latch for each table. While it is set, the rod's target stays where the rod was when it set."""
+    """A latch for each table. While it is set, the rod's target stays where the rod is."""
 
     def __init__(self, tolerance: Tolerance, tables: int) -> None:
         self._tolerance = np.array(tolerance)
@@ -38,7 +40,8 @@ class Hold:
         self._errors[:, ~self._is_set] = np.nan
 
         sets_now = ~self._is_set & _is_within(error, ENTERING_SHARE * self._tolerance)
-        self._place[sets_now] = rod[sets_now]
+        is_placed_anew = sets_now | (length(rod - self._place) > _DISPLACED)
+        self._place[is_placed_anew] = rod[is_placed_anew]
         self._is_set |= sets_now
         return np.where(self._is_set[:, None], self._place, target)
 

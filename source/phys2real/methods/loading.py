@@ -1,14 +1,18 @@
 """Opening a run for a `Controller`, with the object, the pusher and the workspace that a program gives."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
+import shapely
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from phys2real.errors import InputError
 from phys2real.methods.single_table import RunFolder
-from phys2real.objects.outline import width_across
+from phys2real.objects.footprint import enclosing
+from phys2real.objects.model import PushObject
+from phys2real.objects.outline import LARGEST_OBJECT, read_polygon, width_across
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
 from phys2real.runs.run import GivenObject, Run
 from phys2real.runs.suitability import require_room
@@ -34,6 +38,23 @@ def open_run(
     if polygon is not None or opened.info.takes_any_object:
         require_room(opened)
     return opened
+
+
+def with_outline(run: Run, outline: ArrayLike, footprint: ArrayLike | None) -> Run:
+    """The run with a better outline of its object. The arguments are those of `Controller.set_outline`."""
+    old = run.obj
+    new = run.with_object(outline).obj
+    content = dict(new) | {"name": old.name, "mass": old.mass, "height": max(old.height, new.centroid[2])}
+    if footprint is not None:
+        corners = read_polygon(footprint, "footprint")
+        if (across := width_across(corners)) > 2 * LARGEST_OBJECT:
+            raise InputError(f"The footprint is {across:.4g} m across. Give its corners in metres.")
+        content["footprint"] = content["support"] = enclosing(
+            [shapely.Polygon(corners), shapely.Polygon(new.footprint)]
+        )
+    elif old.footprint != old.outline:
+        content["footprint"] = enclosing([shapely.Polygon(old.footprint), shapely.Polygon(new.outline)])
+    return replace(run, pushed=PushObject(**content))
 
 
 def _with_radius(pusher: Pusher, radius: float) -> Pusher:

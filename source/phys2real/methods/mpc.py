@@ -4,12 +4,14 @@ At every control step it samples pushes, each with the rod's way around the obje
 the belief. It takes the first step of the one that lowers the expected error fastest. Nothing in it is trained.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import shapely
 
+from phys2real.dynamics.feet import Mechanics
 from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
@@ -25,9 +27,6 @@ from phys2real.runs.info import Graph
 from phys2real.runs.run import Run
 from phys2real.task.goals import is_position_alone, nearest_goal
 from phys2real.task.scene import Frame, Scene
-
-if TYPE_CHECKING:
-    from phys2real.estimation.filter import Filter
 
 _ARRIVED = 0.012
 """The rod is at the start of a push once it is this near [m]."""
@@ -59,18 +58,20 @@ class _Push(NamedTuple):
     """(2,): where the rod ends, in the object's frame at the start."""
 
 
-class _Table:
-    """The controller of one table."""
+class PushPlanner:
+    """The controller of one table. `draws(count)` gives so many rows of the mechanics that pushes are tried on."""
 
-    def __init__(self, run: Run, circuit: Circuit, estimator: "Filter", tuning: Tuning) -> None:
+    def __init__(
+        self, run: Run, circuit: Circuit, draws: Callable[[int], Mechanics], tuning: Tuning, seed: int = 0
+    ) -> None:
         self._obj = run.obj
         self._settings = run.settings
         self._circuit = circuit
-        self._estimator = estimator
+        self._draws = draws
         self._tuning = tuning
         self._outline = np.array(run.obj.outline)
         self._workspace = run.workspace.region
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(seed)
         self._heading_for: _Push | None = None
         self.room: shapely.Geometry = self._workspace
         """Where the rod may go."""
@@ -133,7 +134,7 @@ class _Table:
         """(k, draws, 3). The filter's draws follow the pushes alone, so they are centred on the belief's mean."""
         from phys2real.dynamics.kernel import try_paths  # it needs Warp
 
-        draws = self._estimator.draws(self._tuning.draws)
+        draws = self._draws(self._tuning.draws)
         draws = draws._replace(com=draws.com - draws.com.mean(axis=0) + com)
         return try_paths(self._outline, self._settings.pusher.radius, paths, draws)
 
@@ -152,25 +153,34 @@ class SamplingMpc:
     """The policy. It holds still at its goal."""
 
     def __init__(self, run: Run, filters: Filters, tuning: Tuning) -> None:
-        self._run = run
         self._filters = filters
         self._tuning = tuning
+        self.set_run(run)
+
+    def set_run(self, run: Run) -> None:
+        """Plan with this run's outline and table from the next scene on."""
+        self._run = run
         self._circuit = Circuit(run.obj, run.settings.pusher.radius, run.settings.max_step)
+        self._tables: list[PushPlanner] = []
 
     def reset(self, scene: Scene, goal: Array) -> None:
-        self._tables = [_Table(self._run, self._circuit, each, self._tuning) for each in self._filters.filters]
+        self._tables = []
         self._take(scene)
         self._hold = Hold(self._run.settings.tolerances.fine, len(goal))
         self._goal = goal
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
         self._hold.release((goal != self._goal).any(axis=1))
-        if scene is not self._scene:
+        if scene is not self._scene or not self._tables:
             self._take(scene)
         self._goal = goal
 
     def _take(self, scene: Scene) -> None:
         self._scene = scene
+        if not self._tables:
+            self._tables = [
+                PushPlanner(self._run, self._circuit, each.draws, self._tuning) for each in self._filters.filters
+            ]
         rooms = rod_room(self._run.workspace, scene, len(self._tables))
         for table, room, chart in zip(self._tables, rooms, charts_of(self._run, scene, len(rooms)), strict=True):
             table.room = room

@@ -37,7 +37,7 @@ class _GraphPolicy:
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
         """Along a route, some table's goal changes at almost every step, so the others keep their hold."""
-        if scene is not self._scene or not scene.has_obstacles:
+        if scene is not self._scene:
             self.reset(scene, goal)
         if self._hold is not None:
             self._hold.release((goal != self._goal).any(axis=1))

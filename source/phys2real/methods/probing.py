@@ -15,7 +15,7 @@ from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_ob
 from phys2real.methods.circuit import Circuit, rod_room
 from phys2real.methods.estimators import Filters
 from phys2real.methods.method import Method
-from phys2real.methods.protocols import Estimator, Policy, give_goal
+from phys2real.methods.protocols import Estimator, Policy, give_goal, tell
 from phys2real.methods.routing.chart import Chart, charts_of
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene
@@ -144,26 +144,44 @@ class Prober:
     def __init__(self, run: Run, filters: Filters, policy: Policy, most_steps: int) -> None:
         self._most_steps = most_steps
         self._settings = run.settings
-        self._run = run
-        self._circuit = Circuit(run.obj, run.settings.pusher.radius, run.settings.max_step)
         self._filters = filters
         self._policy = policy
+        self.set_run(run)
+
+    def set_run(self, run: Run) -> None:
+        """Plan with this run's outline and table from the next scene on."""
+        self._run = run
+        self._circuit = Circuit(run.obj, run.settings.pusher.radius, run.settings.max_step)
+        self._scene: Scene | None = None
+        tell(self._policy, "set_run", run)
 
     def reset(self, scene: Scene, goal: Array) -> None:
         self._policy.reset(scene, goal)
-        rooms = rod_room(self._run.workspace, scene, len(goal))
-        self._tables = [
-            _Table(_Planner(self._run, self._circuit, room, chart), estimator, np.zeros(3), np.zeros(2))
-            for room, chart, estimator in zip(
-                rooms, charts_of(self._run, scene, len(goal)), self._filters.filters, strict=True
-            )
-        ]
-        self._targets = [table.targets() for table in self._tables]
+        self._plan_in(scene, len(goal))
         self._steps_left = self._most_steps
         self.is_probing = np.ones(len(goal), bool)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
         give_goal(self._policy, scene, goal)
+        if self._scene is None or not np.array_equal(scene.obstacles, self._scene.obstacles):
+            self._plan_in(scene, len(goal))
+
+    def forget_targets(self, tables: np.ndarray) -> None:
+        """Give up the push that each rod in this mask (n,) was making, and choose another."""
+        for row in np.flatnonzero(tables):
+            self._targets[row] = self._tables[row].targets()
+        tell(self._policy, "forget_targets", tables)
+
+    def _plan_in(self, scene: Scene, tables: int) -> None:
+        self._scene = scene
+        rooms = rod_room(self._run.workspace, scene, tables)
+        self._tables = [
+            _Table(_Planner(self._run, self._circuit, room, chart), estimator, np.zeros(3), np.zeros(2))
+            for room, chart, estimator in zip(
+                rooms, charts_of(self._run, scene, tables), self._filters.filters, strict=True
+            )
+        ]
+        self._targets = [table.targets() for table in self._tables]
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         targets = np.array(self._policy.act(frame, beliefs), float)

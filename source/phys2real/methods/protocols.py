@@ -1,6 +1,6 @@
 """The two parts of a method. Both serve many tables at once, in NumPy, with a row for each table."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from phys2real.estimation.belief import Beliefs
 from phys2real.geometry.arrays import Array
@@ -24,6 +24,8 @@ class Policy(Protocol):
     """Tells the rod where to go.
 
     Among obstacles it is given one goal after another along a route, unless its attribute `finds_routes` is true.
+    If it has `set_run(run)`, that is called when the object's outline or the table changes, before the new scene comes.
+    If it has `forget_targets(tables)`, that is called with a mask (n,) of the rods that someone else has moved.
     """
 
     def reset(self, scene: Scene, goal: Array) -> None:
@@ -39,3 +41,9 @@ class Policy(Protocol):
 def give_goal(policy: Policy, scene: Scene, goal: Array) -> None:
     """Have the policy go on to other goal poses (n, 3) in the same trials."""
     getattr(policy, "set_goal", policy.reset)(scene, goal)
+
+
+def tell(part: Policy | Estimator, hook: str, news: Any) -> None:
+    """Call the optional method of this name, if the policy or the estimator has it."""
+    if hasattr(part, hook):
+        getattr(part, hook)(news)

@@ -13,7 +13,7 @@ from phys2real.methods.policies import Baseline
 from phys2real.methods.probing import ProbingMethod
 from phys2real.methods.single_table import Factory, SingleTableMethod
 from phys2real.plugins import is_import_path, load, search_current_folder
-from phys2real.runs.run import Run
+from phys2real.runs.run import SHIPPED_RUNS, Run
 
 ENTRY_POINT_GROUP = "phys2real.methods"
 DEFAULT_METHOD = "filter"
@@ -50,9 +50,12 @@ def require_method(name: str, run: Run) -> Method:
     """The method of this name, if the run has what it needs."""
     method = find_method(name)
     if method.learner is not None and not method.suits(run):
+        named = run.name if run.folder.parent == SHIPPED_RUNS else str(run.folder)
+        obj = shlex.quote(str(run.pushed_folder)) if run.pushed_folder else "OBJECT"
+        options = f"--run {shlex.quote(named)}" + f" --object {obj}" * run.info.takes_any_object
         raise InputError(
             f"{run.name} has not learned the method {name!r} for this object. Make a run that has, from push logs: "
-            f"phys2real imitate LOG... --run {shlex.quote(run.name)} --method {shlex.quote(name)} --out RUN"
+            f"phys2real imitate LOG... {options} --method {shlex.quote(name)} --out RUN"
         )
     if not method.suits(run):
         raise InputError(

@@ -14,6 +14,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.obstacles import unpadded
 from phys2real.methods.method import Method
 from phys2real.methods.protocols import Estimator, Policy
+from phys2real.methods.routing.search import NoRouteError
 from phys2real.runs.info import Graph
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene
@@ -43,7 +44,7 @@ class _Controllers:
 
     def __init__(self, factory: Factory, run: Run) -> None:
         self._factory = factory
-        self._folder = RunFolder.of(run)
+        self.folder = RunFolder.of(run)
         self._priors: list[Belief] = []
         self.controllers: list[Any] = []
         self.targets: list[Any] = []
@@ -56,13 +57,21 @@ class _Controllers:
     def reset(self, scene: Scene, prior: Beliefs) -> None:
         priors = [prior.row(table) for table in range(len(prior.mean))]
         if priors != self._priors:
-            self.controllers = [self._factory(self._folder, each) for each in priors]
+            self.controllers = [self._factory(self.folder, each) for each in priors]
             self._priors = priors
 
     def update(self, frame: Frame) -> Beliefs:
         tables = zip(self.controllers, frame.object_pose.tolist(), frame.pusher.tolist(), strict=True)
-        self.targets = [controller.step(tuple(pose), tuple(rod)) for controller, pose, rod in tables]
+        self.targets = [_step_or_hold(controller, tuple(pose), tuple(rod)) for controller, pose, rod in tables]
         return Beliefs.of(*([each.belief for each in self.controllers] if self.is_scored else self._priors))
+
+
+def _step_or_hold(controller: Any, pose: tuple[float, ...], rod: tuple[float, ...]) -> Any:
+    """One table that is left with no route must not end the trials on all the others."""
+    try:
+        return controller.step(pose, rod)
+    except NoRouteError:
+        return rod
 
 
 class _TheirTargets:
@@ -82,12 +91,23 @@ class _TheirTargets:
         for table in range(len(goal)):
             self._start(table)
 
+    def set_run(self, run: Run) -> None:
+        """Pass a new outline or table on to those that take one, as `Controller` does."""
+        before, self._source.folder.run = self._source.folder.run, run
+        for controller in self._source.controllers:
+            if run.obj != before.obj and hasattr(controller, "set_outline"):
+                controller.set_outline(run.obj.outline)
+            if run.settings.table != before.settings.table and hasattr(controller, "set_table"):
+                controller.set_table(run.settings.table)
+
     def set_goal(self, scene: Scene, goal: Array) -> None:
-        """A controller that has no `set_goal` starts anew. Among obstacles, only one whose goal has changed is told."""
+        """A controller that has no `set_goal` starts anew. Along a route, only one whose goal has changed is told."""
         if self.finds_routes and not np.array_equal(scene.obstacles, self._scene.obstacles):
             self.reset(scene, goal)
             return
-        is_told = (goal != self._goal).any(axis=1) | (not scene.has_obstacles)
+        is_told = (goal != self._goal).any(axis=1) | (
+            not scene.has_obstacles and not self._source.folder.run.settings.table
+        )
         self._goal = goal
         for table in np.flatnonzero(is_told).tolist():
             controller = self._source.controllers[table]

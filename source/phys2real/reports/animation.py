@@ -24,6 +24,7 @@ class Animation:
     view_box: str
     seconds: float
     workspace: str
+    table: str
     obstacles: list[str]
     outline: str
     goal_outlines: list[str]
@@ -56,6 +57,7 @@ def animate(episode: Episode, run: Run, shows_belief: bool) -> Animation:
         view_box=f"{-left:.3f} {-far:.3f} {left - right:.3f} {far - near:.3f}",
         seconds=round(len(rows) * stride * period / PLAYBACK_SPEED, 2),
         workspace=pairs(workspace),
+        table=pairs(run.settings.table) if run.settings.table else "",
         obstacles=list(map(pairs, episode.obstacles)),
         outline=pairs(run.obj.outline),
         goal_outlines=[pairs(to_base_frame(run.obj.outline, goal)) for goal in goals],

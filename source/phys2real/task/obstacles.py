@@ -19,7 +19,7 @@ MAX_OBSTACLES = 32
 MAX_OBSTACLE_CORNERS = 64
 USUAL_HEIGHT = 0.05
 """An obstacle whose height is not given is taken to be this high [m]. `deploy` does not accept that."""
-GREATEST_HEIGHT = 1.5
+GREATEST_HEIGHT = 2.5
 HEIGHT_MARGIN = 0.01
 """An obstacle counts as this much higher than it is, to allow for the arm's errors in height and tilt [m]."""
 FOREARM_CLEARANCE = 0.04

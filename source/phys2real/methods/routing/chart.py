@@ -1,14 +1,16 @@
-"""One table's obstacles as a field of distances, and how much room they leave an object and a rod.
+"""One table's obstacles and its edge as fields of distances, and how much room they leave an object and a rod.
 
 Poses here are those of the object's centroid, in the robot's base frame [m, rad].
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 import shapely
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from phys2real.geometry.arrays import Array
@@ -18,6 +20,7 @@ from phys2real.objects.model import Point
 from phys2real.objects.outline import is_round, moments
 from phys2real.runs.run import Run
 from phys2real.task.scene import Scene
+from phys2real.task.table_top import TablePolygon
 from phys2real.task.workspace import Workspace
 
 FINEST_PIXEL = 0.0025
@@ -31,15 +34,38 @@ _RIM_SPACING = 0.006
 _MILLIMETRE = 0.001
 
 
+def rim_of(polygon: shapely.Polygon) -> Array:
+    """Points (k, 2) close together along the polygon's edge."""
+    return shapely.get_coordinates(polygon.exterior.segmentize(_RIM_SPACING))[:-1]
+
+
+def edges_of(polygons: Sequence[ArrayLike]) -> Array:
+    """The two ends (e, 2, 2) of every edge of these polygons."""
+    return np.concatenate([np.stack([corners, np.roll(corners, -1, axis=0)], axis=1) for corners in polygons])
+
+
 @dataclass(frozen=True)
 class Chart:
     """Equal charts hash alike, so what is planned on one serves for all."""
 
     outline: tuple[Point, ...]
+    footprint: tuple[Point, ...]
     rod_radius: float
     workspace: Workspace
     obstacles: tuple[tuple[Point, ...], ...]
     """The polygons to keep off."""
+    table: TablePolygon = ()
+    com_area: tuple[Point, ...] = ()
+    """The convex polygon, in the object's frame, that must stay on the table."""
+
+    @classmethod
+    def of(cls, run: Run, obstacles: tuple[tuple[Point, ...], ...], com_area: tuple[Point, ...]) -> "Chart":
+        """The chart of a run's object among these polygons. It leaves out a table whose edge no route comes near."""
+        chart = cls(run.obj.outline, run.obj.footprint, run.settings.pusher.radius, run.workspace, obstacles)
+        table = run.settings.table
+        if not table or shapely.Polygon(table).contains(run.workspace.region.buffer(chart.radius)):
+            return chart
+        return replace(chart, table=table, com_area=com_area)
 
     @cached_property
     def centroid(self) -> Array:
@@ -47,17 +73,31 @@ class Chart:
         return moments(self.outline).centroid
 
     @cached_property
+    def is_round(self) -> bool:
+        return is_round(self.outline)
+
+    @cached_property
     def hull(self) -> shapely.Polygon:
-        """What is kept off the obstacles, around the centroid: the convex hull, or for a round object its circle."""
-        corners = np.array(self.outline) - self.centroid
-        if is_round(self.outline):
+        """What is kept off the obstacles, around the centroid: the footprint's hull, or a round object's circle."""
+        corners = np.array(self.footprint) - self.centroid
+        if self.is_round:
             return shapely.Point(0, 0).buffer(np.hypot(*corners.T).max())
         return shapely.Polygon(corners).convex_hull
 
     @cached_property
     def rim(self) -> Array:
         """(k, 2): points close together along the hull's edge."""
-        return shapely.get_coordinates(self.hull.exterior.segmentize(_RIM_SPACING))[:-1]
+        return rim_of(self.hull)
+
+    @cached_property
+    def com_rim(self) -> Array:
+        """(k, 2): the same for `com_area`, around the centroid."""
+        return rim_of(shapely.Polygon(self.com_area)) - self.centroid
+
+    @cached_property
+    def obstacle_edges(self) -> Array:
+        """(e, 2, 2): the two ends of each edge of the obstacles."""
+        return edges_of(self.obstacles)
 
     @cached_property
     def radius(self) -> float:
@@ -87,41 +127,55 @@ class Chart:
     def millimetres(self) -> np.ndarray:
         """For each pixel (x, y), the distance to the nearest obstacle, up to 255."""
         # Growing them first keeps one that is thinner than a pixel.
-        grown = shapely.union_all(shapely.buffer(list(map(shapely.Polygon, self.obstacles)), 0.75 * self.pixel))
-        is_free = ~self._pixels_within(grown)
-        distance = self.pixel * (ndimage.distance_transform_edt(is_free) + 0.4 * is_free) if not is_free.all() else 1.0
-        return np.broadcast_to(np.minimum(distance / _MILLIMETRE, 255), is_free.shape).astype(np.uint8)
+        grown = shapely.union_all([shapely.Polygon(each).buffer(0.75 * self.pixel) for each in self.obstacles])
+        return self._distances_within(~self._pixels_within(grown))
+
+    @cached_property
+    def edge_millimetres(self) -> np.ndarray:
+        """For each pixel (x, y) on the table, the distance to its edge, up to 255; and zero off it."""
+        return self._distances_within(self._pixels_within(shapely.Polygon(self.table).buffer(-0.75 * self.pixel)))
 
     @cached_property
     def workspace_pixels(self) -> np.ndarray:
         """A mask (x, y) of the pixels in the workspace."""
         return self._pixels_within(self.workspace.region)
 
+    def _distances_within(self, is_free: np.ndarray) -> np.ndarray:
+        distance = self.pixel * (ndimage.distance_transform_edt(is_free) + 0.4 * is_free) if not is_free.all() else 1.0
+        return np.broadcast_to(np.minimum(distance / _MILLIMETRE, 255), is_free.shape).astype(np.uint8)
+
     def _pixels_within(self, region: shapely.Geometry) -> np.ndarray:
         """A mask (x, y) of the pixels whose centres are in the region."""
         shape = np.ceil((self.workspace.region.bounds[2:] - self.corner) / self.pixel).astype(int) + self.border + 1
-        x, y = self.corner[:, None, None] + self.pixel * np.indices(shape)
-        shapely.prepare(region)
-        return shapely.contains_xy(region, x, y)
+        return _rasterised(region, tuple(self.corner), self.pixel, tuple(shape))
 
     def distance(self, points: Array) -> Array:
         """From points (..., 2) to the nearest obstacle, to about a pixel."""
-        last = np.array(self.millimetres.shape) - 1
-        pixels = np.rint((points - self.corner) / self.pixel).astype(int).clip(0, last)
-        return _MILLIMETRE * self.millimetres[pixels[..., 0], pixels[..., 1]]
+        return self._read(self.millimetres, points)
+
+    def _read(self, millimetres: np.ndarray, points: Array) -> Array:
+        pixels = np.rint((points - self.corner) / self.pixel).astype(int).clip(0, np.array(millimetres.shape) - 1)
+        return _MILLIMETRE * millimetres[pixels[..., 0], pixels[..., 1]]
 
     def gap(self, poses: Array) -> Array:
-        """Between the hull's edge at these poses (..., 3) and the nearest obstacle, to about a pixel."""
-        return self.distance(to_base_frame(self.rim, poses[..., None, :])).min(axis=-1)
+        """The least gap (...) at these poses (..., 3), to about a pixel.
+
+        It is that between the hull's edge and an obstacle, or between `com_area` and the table's edge.
+        """
+        gap = self.distance(to_base_frame(self.rim, poses[..., None, :])).min(axis=-1)
+        if not self.table:
+            return gap
+        inside = self._read(self.edge_millimetres, to_base_frame(self.com_rim, poses[..., None, :]))
+        return np.minimum(gap, inside.min(axis=-1))
 
     def crowding(self, poses: Array) -> Array:
-        """By how much (...) the gap to obstacles falls short of `ROOM`, at poses (..., 3) of the object's origin."""
+        """By how much (...) the `gap` falls short of `ROOM`, at poses (..., 3) of the object's origin."""
         return (ROOM - self.gap(self.of_centroid(poses))).clip(min=0.0)
 
     def exact_gaps(self, pose: Array) -> Array:
         """Between the whole hull at one pose (3,) and each obstacle."""
         placed = shapely.Polygon(to_base_frame(self.rim, pose))
-        return shapely.distance(placed, list(map(shapely.Polygon, self.obstacles)))
+        return shapely.distance(placed, np.array(list(map(shapely.Polygon, self.obstacles)), object))
 
     def of_centroid(self, poses: Array) -> Array:
         """The poses (..., 3) of the centroid, for these of the object's origin."""
@@ -132,12 +186,24 @@ class Chart:
         return np.concatenate([to_base_frame(-self.centroid, poses), poses[..., 2:]], axis=-1)
 
 
+@lru_cache(maxsize=8)
+def _rasterised(region: shapely.Geometry, corner: Point, pixel: float, shape: tuple[int, int]) -> np.ndarray:
+    """A mask of that `shape`, whose first pixel is at `corner`. The workspace's and the table's serve many charts."""
+    mask = np.zeros(shape, bool)
+    if region.is_empty:
+        return mask
+    low, high = ((np.reshape(region.bounds, (2, 2)) - corner) / pixel + [[0], [2]]).astype(int).clip(0, shape)
+    x, y = (corner + pixel * low)[:, None, None] + pixel * np.indices(high - low)
+    shapely.prepare(region)
+    mask[low[0] : high[0], low[1] : high[1]] = shapely.contains_xy(region, x, y)
+    return mask
+
+
 def charts_of(run: Run, scene: Scene, tables: int) -> list[Chart | None]:
-    """A chart of each table's obstacles in the scene, ready for use; or None if it has none."""
-    if not scene.has_obstacles:
+    """A chart of each table's obstacles in the scene and of the table's edge, ready for use; or None without either."""
+    if not scene.has_obstacles and not run.settings.table:
         return [None] * tables
-    radius = run.settings.pusher.radius
-    charts = [Chart(run.obj.outline, radius, run.workspace, tuple(unpadded(each))) for each in scene.obstacles]
+    charts = [Chart.of(run, tuple(unpadded(each)), run.obj.com_region) for each in scene.obstacles]
     for chart in charts:
         chart.gap(np.zeros(3))
     return [charts[table % len(charts)] for table in range(tables)]

@@ -17,6 +17,8 @@ def detour(chart: Chart, pose: Array, rod: Array, max_step: float) -> Array | No
 
     It is None if the rod is near the object, has a straight way there, or has no way.
     """
+    if not chart.obstacles:
+        return None
     rim = to_base_frame(chart.rim, pose)
     apart = length(rim - rod)
     if apart.min() < FAR or chart.distance(np.linspace(rod, rim[apart.argmin()], 64)).min() > chart.rod_radius:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from phys2real.geometry.arrays import Array
-from phys2real.methods.routing.search import RouteMap, separation, straight_way
+from phys2real.methods.routing.search import ROUTE_GAP, RouteMap, separation, straight_way
+from phys2real.objects.outline import narrowest
 
 LOOKAHEAD = 0.3
 """The goal is at most this far along the route [m]."""
@@ -25,21 +26,25 @@ class Guide:
     _goal: int
     """The index on the route of the goal that the policy has."""
 
-    def __init__(self, routes: RouteMap, start: Array) -> None:
-        """Raises `NoRouteError`."""
+    def __init__(self, routes: RouteMap, route: Array) -> None:
+        """`route` (k, 3) is one that `routes` has traced."""
         self.routes = routes
         self._chart = routes.chart
-        self._take(routes.route_from(start))
+        self._lever = 0.0 if self._chart.is_round else self._chart.lever
+        # A narrow object may be on the other side of a thin wall before it has strayed as far as others may.
+        self._straying = min(STRAYING, narrowest(self._chart.footprint).metres + ROUTE_GAP)
+        self._take(route)
 
-    def goal_ahead(self, pose: Array) -> Array:
-        """The goal (3,) for an object that is now at `pose` (3,)."""
-        apart = separation(self.route, pose, self._chart.lever)
-        if self._goal == len(self.route) - 1 and apart[-1] < _LEAST_LEAD:
+    def goal_ahead(self, pose: Array, may_be_lost: bool = True) -> Array | None:
+        """The goal (3,) for an object that is now at `pose` (3,). None if it has strayed and needs a new route."""
+        apart = self._apart = separation(self.route, pose, self._lever)
+        if self._goal == len(self.route) - 1 and apart[-1] < min(_LEAST_LEAD, self._straying):
             return self.route[-1]
-        if apart.min() > STRAYING and not self._can_reach_goal(pose):
-            if (route := self.routes.trace(pose)) is not None:
-                self._take(route)
-            apart = separation(self.route, pose, self._chart.lever)
+        if may_be_lost and apart.min() > self._straying and not self._can_reach_goal(pose):
+            return None
+        if not self._chart.obstacles and self._chart.gap(straight_way(pose, self.route[-1], 24)).min() >= _AMPLE_GAP:
+            self._goal = self._chosen_at = len(self.route) - 1
+            return self.route[-1]
         here = int(apart.argmin())
         last = len(self.route) - 1
 
@@ -57,10 +62,21 @@ class Guide:
             self._chosen_at = here
         return self.route[self._goal]
 
+    @property
+    def way_left(self) -> float:
+        """How far the object was from the route's end at the last `goal_ahead`, by way of its nearest pose [m]."""
+        here = self._apart.argmin()
+        return float(self._apart[here] + self._along[-1] - self._along[here])
+
+    def pose_ahead(self, metres: float) -> Array:
+        """The route's pose (3,) that lies so far beyond that nearest one, or its end."""
+        index = np.searchsorted(self._along, self._along[self._apart.argmin()] + metres)
+        return self.route[min(index, len(self.route) - 1)]
+
     def _take(self, route: Array) -> None:
         self.route = route
         self._gaps = self._chart.gap(route)
-        self._along = np.concatenate([[0.0], separation(route[1:], route[:-1], self._chart.lever).cumsum()])
+        self._along = np.concatenate([[0.0], separation(route[1:], route[:-1], self._lever).cumsum()])
         self._goal = self._chosen_at = 0
 
     def _can_reach_goal(self, pose: Array) -> bool:

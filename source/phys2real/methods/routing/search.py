@@ -1,7 +1,7 @@
 """The cheapest way to a goal from every pose on a grid of x, y and yaw, by Dijkstra's algorithm.
 
-A move costs more the nearer it passes to an obstacle or to the workspace's edge. One that leaves the rod no room behind
-the object is not made. Poses are those of the object's centroid, as in `chart`.
+A move costs more the nearer it passes to an obstacle, to the table's edge or to the workspace's. One that leaves the
+rod no room behind the object is not made. Poses are those of the object's centroid, as in `chart`.
 """
 
 import math
@@ -9,6 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 import shapely
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
@@ -18,28 +19,27 @@ from phys2real.geometry.obstacles import ROD_MARGIN
 from phys2real.geometry.outlines import first_exit
 from phys2real.geometry.poses import length, rotate, wrap
 from phys2real.methods.routing.chart import PIXELS_IN_CELL, Chart
-from phys2real.task.goals import FREE
 
 YAWS = 48
 ROUTE_GAP = 0.016
-"""A route keeps the object at least this far from every obstacle [m]."""
-GOAL_GAP = 0.01
-"""A goal must be this far from them [m]."""
-_COMFORTABLE_GAP = 0.05
-"""At this gap a move costs twice what it does in the open [m]."""
+"""A route keeps the object this far from every obstacle, and its centre of mass from the table's edge [m]."""
+COMFORTABLE_GAP = 0.05
+"""At this gap a move costs about twice what it does in the open [m]."""
+_TIGHTNESS = 0.15
 _EDGE_GAP = 0.02
 """The centroid stays this far inside the workspace [m]."""
 _JOINING_CELLS = 3
 """A start or a goal is joined to a pose of the grid that is less than this many cells and yaws away."""
+_ESCAPE_CELLS = 7
+"""A pose that has no free one so near, as when an obstacle was put down beside the object, may be joined this far."""
 _MOVES = np.array([(x, y, 0) for x in (-1, 0, 1) for y in (-1, 0, 1) if x or y] + [(0, 0, -1), (0, 0, 1)])
 _UNREACHED = -1
 _ARRIVED = len(_MOVES)
 _YAW_STEP = math.tau / YAWS
-_NEARBY = np.indices((2 * _JOINING_CELLS + 1,) * 3).reshape(3, -1).T - _JOINING_CELLS
 
 
 class NoRouteError(InputError):
-    """The object cannot be taken to its goal without a touch."""
+    """The object cannot be taken to its goal without a touch or a fall."""
 
 
 class RouteMap:
@@ -52,13 +52,17 @@ class RouteMap:
         self._spacing = np.array([PIXELS_IN_CELL * chart.pixel] * 2 + [_YAW_STEP])
         self._cells = (np.array(chart.millimetres.shape) - 2 * chart.border - 1) // PIXELS_IN_CELL + 1
         price = self._price()
-        joined = ((self._nearest(goal, np.isfinite(price)), goal) for goal in goals)
+        self._is_free = np.isfinite(price)
+        joined = ((self._nearest(goal, self._is_free, _JOINING_CELLS), goal) for goal in goals)
         self._goals = {node: goal for node, goal in joined if node is not None}
         self._next_move = self._search(price)
 
     def trace(self, pose: Array) -> Array | None:
         """The poses (k, 3) of the route from near `pose` to the goal itself, with no jump in yaw; None for no route."""
-        node = self._nearest(pose, self._next_move != _UNREACHED)
+        is_reached = self._next_move != _UNREACHED
+        node = self._nearest(pose, is_reached, _JOINING_CELLS)
+        if node is None and (not self._is_free[self._cell(pose)] or self.chart.gap(pose) < ROUTE_GAP):
+            node = self._nearest(pose, is_reached, _ESCAPE_CELLS)
         if node is None:
             return None
         nodes = [node]
@@ -70,53 +74,56 @@ class RouteMap:
         route[:, 2] = np.unwrap(route[:, 2])
         return route
 
-    def route_from(self, start: Array) -> Array:
-        """As `trace`, but a start that has no route is refused."""
-        gaps = self.chart.exact_gaps(start)
-        x, y, _ = self.chart.of_origin(start)
-        if gaps.min() <= 0:
-            raise NoRouteError(
-                f"Obstacle {gaps.argmin() + 1} is over the object's start, at ({x:z.3f}, {y:z.3f}), or in a hollow of "
-                "it. Move one of them."
-            )
-        route = self.trace(start)
-        if route is None:
-            raise NoRouteError(
-                f"There is no route from ({x:z.3f}, {y:z.3f}) to the goal that keeps {100 * ROUTE_GAP:g} cm from the "
-                "obstacles and leaves the pusher room. Move an obstacle, the object or the goal."
-            )
-        return route
+    def _cell(self, pose: Array) -> tuple[int, int, int]:
+        x, y, yaw = np.rint((pose - self._origin) / self._spacing).astype(int)
+        return np.clip(x, 0, self._cells[0] - 1), np.clip(y, 0, self._cells[1] - 1), yaw % YAWS
 
-    def _nearest(self, pose: Array, is_usable: np.ndarray) -> tuple[int, int, int] | None:
-        nodes = np.rint((pose - self._origin) / self._spacing).astype(int) + _NEARBY
+    def _nearest(self, pose: Array, is_usable: np.ndarray, cells: int) -> tuple[int, int, int] | None:
+        """The nearest usable pose of the grid, less than so many `cells` away, that a straight way leads to."""
+        nearby = np.indices((2 * cells + 1,) * 3).reshape(3, -1).T - cells
+        nodes = np.rint((pose - self._origin) / self._spacing).astype(int) + nearby
         nodes = nodes[((nodes[:, :2] >= 0) & (nodes[:, :2] < self._cells)).all(axis=1)]
         nodes[:, 2] %= YAWS
         nodes = nodes[is_usable[tuple(nodes.T)]]
         poses = self._origin + self._spacing * nodes
         apart = separation(poses, pose, self.chart.lever)
-        for index in apart.argsort()[: min(8, np.sum(apart < _JOINING_CELLS * self._spacing[0]))]:
-            if self.chart.gap(straight_way(pose, poses[index]))[1:].min() > 0:  # not beyond a thin wall
-                return tuple(nodes[index].tolist())
-        return None
+        tried = apart.argsort()[: min(cells**2, np.sum(apart < cells * self._spacing[0]))]
+        # The way must not lead through a thin wall. It may begin within a pixel or two of one.
+        gaps = self.chart.gap(straight_way(pose, poses[tried]))
+        has_left = np.logical_or.accumulate(gaps > 0, axis=1) | (
+            np.linspace(0, 1, gaps.shape[1]) * apart[tried, None] > 0.01
+        )
+        is_clear = ((gaps > 0) | ~has_left).all(axis=1)
+        return tuple(nodes[tried[is_clear.argmax()]].tolist()) if is_clear.any() else None
 
-    def _at(self, pixels: np.ndarray, offset: Array) -> np.ndarray:
-        """The values (x, y) of the pixels that lie `offset` (2,) [m] from each cell's centre."""
-        x, y = (self.chart.border + np.rint(offset / self.chart.pixel).astype(int)).tolist()
-        return pixels[x::PIXELS_IN_CELL, y::PIXELS_IN_CELL][: self._cells[0], : self._cells[1]]
+    def _least_at(self, pixels: np.ndarray, offsets: Array) -> np.ndarray:
+        """For each pose (x, y, yaw), the least of the pixels at that yaw's `offsets` (yaws, k, 2) [m] from the cell."""
+        # Pixels that are a cell apart are put side by side in memory, which makes each offset a plain copy.
+        padded = np.pad(pixels, [(0, -size % PIXELS_IN_CELL) for size in pixels.shape], mode="edge")
+        phases = padded.reshape(len(padded) // PIXELS_IN_CELL, PIXELS_IN_CELL, -1, PIXELS_IN_CELL).transpose(1, 3, 0, 2)
+        windows = sliding_window_view(phases.copy(), tuple(self._cells), axis=(2, 3))
+        cells, phase = np.divmod(self.chart.border + np.rint(offsets / self.chart.pixel).astype(int), PIXELS_IN_CELL)
+        return np.stack([windows[*within.T, *at.T].min(axis=0) for within, at in zip(phase, cells, strict=True)], -1)
+
+    def _gaps(self, millimetres: np.ndarray, rim: Array) -> Array:
+        """The least distance [m] of the points `rim` (k, 2) of the object, at each pose (x, y, yaw)."""
+        return self._least_at(millimetres, rotate(rim, _YAW_STEP * np.arange(YAWS)[:, None])) / 1000
 
     def _price(self) -> Array:
         """What a metre costs at each pose (x, y, yaw). It is infinite where the object may not be."""
         chart = self.chart
-        gaps = [
-            np.min([self._at(chart.millimetres, point) for point in rotate(chart.rim, yaw)], axis=0)
-            for yaw in _YAW_STEP * np.arange(YAWS)
-        ]
-        gap = np.stack(gaps, axis=-1) / 1000
+        gap = wished_gap = self._gaps(chart.millimetres, chart.rim)
+        if chart.table:
+            # Where there is room, all of the object stays on the table, in case the belief is wrong.
+            wished_gap = np.minimum(gap, self._gaps(chart.edge_millimetres, chart.rim) + ROUTE_GAP)
+            gap = np.minimum(gap, self._gaps(chart.edge_millimetres, chart.com_rim))
         centres = shapely.points(self._origin[:2] + self._spacing[:2] * np.moveaxis(np.indices(self._cells), 0, -1))
         region = chart.workspace.region
         inside = (shapely.distance(region.exterior, centres) * shapely.contains(region, centres))[..., None]
-        cramped = (chart.radius + 2 * chart.rod_radius + 0.01 - inside).clip(min=0.0) / _COMFORTABLE_GAP
-        price = 1 + np.square(_COMFORTABLE_GAP / gap.clip(min=ROUTE_GAP)) + 6 * np.square(cramped)
+        cramped = (chart.radius + 2 * chart.rod_radius + 0.01 - inside).clip(min=0.0) / COMFORTABLE_GAP
+        nearness = np.square(COMFORTABLE_GAP / np.minimum(gap, wished_gap).clip(min=ROUTE_GAP))
+        # The guard slows a push down in a tight place, so a long way round is worth taking.
+        price = 1 + nearness + _TIGHTNESS * np.square(nearness) + 6 * np.square(cramped)
         return np.where((gap >= ROUTE_GAP) & (inside >= _EDGE_GAP), price, np.inf)
 
     def _can_push(self, rod_fits: np.ndarray, heading: Array) -> np.ndarray:
@@ -125,7 +132,7 @@ class RouteMap:
         backwards = rotate(-heading, -_YAW_STEP * np.arange(YAWS))
         hull = shapely.get_coordinates(shapely.orient_polygons(chart.hull))[:-1]
         depths = chart.radius * first_exit(hull, np.zeros((YAWS, 2)), chart.radius * backwards)
-        return np.stack([self._at(rod_fits, -heading * (depth + chart.rod_radius)) for depth in depths], axis=-1)
+        return self._least_at(rod_fits, -heading * (depths[:, None, None] + chart.rod_radius))
 
     def _search(self, price: Array) -> np.ndarray:
         """For each pose (x, y, yaw): the index of its next move, `_ARRIVED` or `_UNREACHED`."""
@@ -133,7 +140,7 @@ class RouteMap:
         next_move = np.full(price.shape, _UNREACHED, np.int8)
         if not self._goals:
             return next_move
-        is_free = np.isfinite(price)
+        is_free = self._is_free
         count = int(is_free.sum())
         number = np.full(price.shape, -1, np.int32)
         number[is_free] = np.arange(count)
@@ -159,19 +166,9 @@ class RouteMap:
 
 
 @lru_cache(maxsize=256)
-def plan_routes(chart: Chart, goal: tuple[float, ...], equal_yaws: int) -> RouteMap:
-    """The routes to a `goal` pose of the object's origin, which so many yaws satisfy, as in `Scene.equal_yaws`."""
-    count = YAWS if equal_yaws == FREE else min(equal_yaws, YAWS)
-    turns = np.outer(np.arange(count), (0, 0, math.tau / count))
-    goals = chart.of_centroid(goal + turns) if equal_yaws == FREE else chart.of_centroid(np.array(goal)) + turns
-    gaps = np.array([chart.exact_gaps(each) for each in goals])
-    is_clear = gaps.min(axis=1) >= GOAL_GAP
-    if not is_clear.any():
-        raise NoRouteError(
-            f"Obstacle {gaps[0].argmin() + 1} is over the goal ({goal[0]:g}, {goal[1]:g}), or within "
-            f"{100 * GOAL_GAP:g} cm of the object there. Move one of them."
-        )
-    return RouteMap(chart, goals[is_clear])
+def plan_routes(chart: Chart, goals: tuple[tuple[float, ...], ...]) -> RouteMap:
+    """The routes to whichever of these poses of the centroid is nearest. A recent search is used again."""
+    return RouteMap(chart, np.array(goals))
 
 
 def separation(poses: Array, others: Array, lever: float) -> Array:
