@@ -23,8 +23,9 @@ from phys2real.methods.pacing import Pacing
 from phys2real.methods.registry import DEFAULT_METHOD, default_method
 from phys2real.methods.routing.course import Course, polygons_to_avoid
 from phys2real.methods.routing.navigator import require_route
+from phys2real.methods.single_table import RunFolder
 from phys2real.runs.run import GivenObject, Run
-from phys2real.runs.suitability import departures, unready_for_obstacles
+from phys2real.runs.suitability import departures, require_pushable_in_task, unready_for_obstacles
 from phys2real.task.goals import GoalYaw
 from phys2real.task.obstacles import Layout, Obstacle, read_obstacles
 from phys2real.task.table_top import TablePolygon, read_table
@@ -109,6 +110,7 @@ class Controller:
         workspace: ArrayLike | None = None,
         goal_yaw: GoalYaw | None = None,
         table: ArrayLike | None = None,
+        push_anyway: bool = False,
     ) -> "Controller":
         """Open a run folder, or a shipped run by name.
 
@@ -124,10 +126,16 @@ class Controller:
             goal_yaw: Which yaws satisfy a goal: its own ("exact"); its own, or any for a round object
                 ("unless_round"); each at which the object looks the same ("symmetric"); or any ("free").
             table: The corners (x, y) of the table's top in the base frame [m]. The centre of mass is kept on it.
+            push_anyway: Whether to accept an object that the pusher is likely to topple, roll or miss, or that the
+                wrist would meet. A bare outline has no height, and is never refused for these.
         """
         opened = open_run(run, task, object, pusher_radius, workspace, goal_yaw)
         if table is not None:
             opened = opened.with_settings(table=read_table(table))
+        is_bare_outline = opened.info.takes_any_object and opened.pushed_folder is None
+        # A run that `eval` or `deploy` hands to a user's own method has passed their check, or been excused from it.
+        if not (push_anyway or is_bare_outline or (isinstance(run, RunFolder) and object is None)):
+            require_pushable_in_task(opened)
         if any(given is not None for given in (task, object, pusher_radius, workspace)):
             for departure in departures(opened):
                 _log.warning("Warning: %s", departure)

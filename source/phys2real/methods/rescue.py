@@ -5,6 +5,7 @@ rod for a while, with a goal that is only a short way along the route.
 """
 
 import numpy as np
+import shapely
 
 from phys2real.dynamics.feet import ELLIPSOID, Mechanics
 from phys2real.estimation.belief import Beliefs
@@ -15,11 +16,12 @@ from phys2real.methods.routing.guide import Guide
 from phys2real.runs.run import Run
 from phys2real.task.scene import Scene
 
-STALL_TRAVEL = 0.6
-"""A table has stalled if the rod could have gone this far [m] since the object last gained `GAIN` along its route."""
+STALL_TRAVEL = 0.3
+"""A table has stalled if the rod could have gone once around the object, and this much farther [m], since the object
+last gained `GAIN` along its route."""
 GAIN = 0.015
-RESCUE_TRAVEL = 1.0
-"""The planner keeps the rod for as long as it takes to go this far [m], or until the object gains `RESCUE_GAIN`."""
+RESCUE_TRAVEL = 0.7
+"""The same for how long the planner keeps the rod [m], unless the object gains `RESCUE_GAIN` before that."""
 RESCUE_GAIN = 0.05
 _LEAD = 0.05
 """The planner's goal is this far along the route [m]."""
@@ -33,8 +35,9 @@ class Rescue:
         """`scene` is the one that the policy has, with the obstacles."""
         self._run = run
         self._scene = scene
-        self._stall_steps = round(STALL_TRAVEL / run.settings.max_step)
-        self._rescue_steps = round(RESCUE_TRAVEL / run.settings.max_step)
+        around = shapely.Polygon(run.obj.outline).convex_hull.length
+        self._stall_steps = round((around + STALL_TRAVEL) / run.settings.max_step)
+        self._rescue_steps = round((around + RESCUE_TRAVEL) / run.settings.max_step)
         self._least_left = np.full(tables, np.inf)
         self._steps = np.zeros(tables, int)
         """Since the last gain, or since the planner took over."""
