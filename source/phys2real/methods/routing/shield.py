@@ -26,9 +26,9 @@ from phys2real.methods.routing.chart import Chart
 from phys2real.methods.routing.search import separation
 from phys2real.objects.model import PushObject
 
-OBJECT_MARGIN = 0.005
+OBJECT_MARGIN = 0.003
 NOISE_SIGMAS = 3.0
-ERROR_SHARE = 0.25
+ERROR_SHARE = 0.2
 _GUESSES = np.array(
     [
         (1.0, 0.0, 0.7, 0.15, 0, 1),
@@ -53,7 +53,10 @@ _GREATEST_GAIN = 3.0
 _WIDEST_SIGMA = 0.5
 """In radii of gyration."""
 _OTHER_MOVES = np.array(
-    [(0.6, 0), (0.7, 0.5), (0.7, -0.5), (0.3, 0), (0.4, 0.9), (0.4, -0.9), (0.12, 0), (0.5, 1.5), (0.5, -1.5)]
+    [
+        *[(1.0, 0.3), (1.0, -0.3), (0.6, 0.0), (0.7, 0.5), (0.7, -0.5), (0.3, 0.0)],
+        *[(0.4, 0.9), (0.4, -0.9), (0.12, 0.0), (0.5, 1.5), (0.5, -1.5)],
+    ]
 )
 """What is tried in turn in place of a move that is held back: a share of its length, and a turn of its heading."""
 
