@@ -13,6 +13,7 @@ class Benchmark(NamedTuple):
 
 BENCHMARKS = {
     "objects": Benchmark("any_object.held_out", "the run `any` on household objects and letters"),
+    "topple": Benchmark("topple", "which objects are refused as likely to topple, and which do in plain MuJoCo"),
     "pusht": Benchmark("any_object.pusht", "the run `any` in gym-pusht, by that environment's own rule"),
     "diffusion": Benchmark("diffusion", "the method `diffusion` from the human Push-T demonstrations, in gym-pusht"),
     "mpc": Benchmark("mpc", "the method `mpc` on the standard trial, its cost, and its tuning"),

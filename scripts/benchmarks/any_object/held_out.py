@@ -83,7 +83,8 @@ def main(
         household: A folder of STL meshes, in metres.
         folder: Where the objects are made, and kept for the next time.
         run: A run that takes any object.
-        engine: In Isaac Lab there are no letters, and no object that `import` warns of.
+        engine: The planar one pushes every outline, as if it slid. In Isaac Lab there are no letters, and no object
+            that `import` warns of.
         methods: The methods to try.
         episodes: Trials for each object and method.
         noise: The tracker's deviation [m]. If left out, it is drawn as in the run's training.
@@ -102,7 +103,14 @@ def main(
         task_file = Path(scratch, "task.toml")
         task_file.write_text(task)
         evaluated = evaluate(
-            run, object=objects, engine=engine, methods=methods, task=task_file, episodes=episodes, seed=seed
+            run,
+            object=objects,
+            engine=engine,
+            methods=methods,
+            task=task_file,
+            episodes=episodes,
+            seed=seed,
+            push_anyway=True,
         )
     rows = [
         _row(evaluation.run.obj.name + " (round)" * is_round(evaluation.run.obj.outline), result)

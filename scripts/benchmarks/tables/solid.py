@@ -23,6 +23,7 @@ from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.objects.usd_reading import read_colliders
 from phys2real.robot.sim.scene import add_object
 from phys2real.runs.run import Run
+from phys2real.task.goals import nearest_goal
 
 TOPPLED = math.radians(45)
 """A trial ends once the object has tilted this far, as in `eval` [rad]."""
@@ -93,6 +94,11 @@ class SolidWorld:
         yaw = math.atan2(rotation[1, 0] - rotation[0, 1], rotation[0, 0] + rotation[1, 1])
         return np.append(self._object.xpos[:2], yaw)
 
+    def _is_at(self, goal: Pose, tolerance: tuple[float, float]) -> bool:
+        scene = self._run.scene
+        nearest = nearest_goal(np.array(goal), self._pose, scene.equal_yaws[0], scene.centroid[0])
+        return bool(within(self._pose, nearest, tolerance))
+
     def _stage(self, random: np.random.Generator) -> Pose:
         """Draw a trial, and let the object settle at its start. Returns the goal."""
         obj, settings, model, data = self._run.obj, self._run.settings, self._model, self._data
@@ -130,7 +136,7 @@ class SolidWorld:
                 mujoco.mj_step(model, data, round(TICK / model.opt.timestep))
                 tilt = max(tilt, math.acos(min(self._object.xmat[6:] @ up_at_rest, 1.0)))
                 force = max(force, math.hypot(*data.qfrc_constraint[:3]))
-            steps_at_goal = steps_at_goal + 1 if within(self._pose, goal, tolerances.tight) else 0
+            steps_at_goal = steps_at_goal + 1 if self._is_at(goal, tolerances.tight) else 0
             if tilt > TOPPLED or steps_at_goal == _STEPS_AT_GOAL:
                 break
-        return Outcome(tilt, force, tilt <= TOPPLED and bool(within(self._pose, goal, tolerances.success)))
+        return Outcome(tilt, force, tilt <= TOPPLED and self._is_at(goal, tolerances.success))
