@@ -5,6 +5,8 @@ import pytest
 import shapely
 import trimesh
 
+from phys2real.estimation.prior import require_on_object
+from phys2real.estimation.vision.question import Reply, judge, write_questions
 from phys2real.objects.digest import outline_digest
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PushObject, load_object
@@ -58,3 +60,13 @@ def test_the_footprint_of_a_prism_is_its_outline(obj, tmp_path):
 def test_the_footprint_grows_with_an_outline_that_is_edited(tblock):
     edited = PushObject.model_validate(tblock.model_dump() | {"outline": (1.2 * np.array(tblock.outline)).tolist()})
     assert shapely.Polygon(edited.footprint).covers(shapely.Polygon(edited.outline))
+
+
+def test_the_vision_model_is_told_of_the_whole_object_and_may_answer_on_its_blade(scraper):
+    obj = load_object(scraper)
+    (question,) = write_questions(obj, None, [None], "", queries=1, seed=0)
+    assert "to 14.0 cm" in question.prompt
+    text = json.dumps({"explanation": "", "x_cm": 1.5, "y_cm": 10.0, "sigma_x_cm": 1.0, "sigma_y_cm": 1.0})
+    belief, _ = judge(Reply(text=text, fault=None, input_tokens=0, output_tokens=0), obj)
+    assert belief.mean == pytest.approx((0.015, 0.1))
+    require_on_object(belief, obj)

@@ -40,6 +40,8 @@ def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
 
         upload("<b>cut.stl", b"solid")
         page.text(r"Cannot use <b>cut\.stl: it is cut off", "message")
+        upload("tower.stl", trimesh.creation.box(bounds=[(0, 0, 0), (0.09, 0.09, 0.2)]).export(file_type="stl"))
+        page.text(r"tower is 20\.0 cm tall.*`import` tower\.stl with --lay-flat", "message")
         upload("brick.stl", trimesh.creation.box((0.08, 0.14, 0.03)).export(file_type="stl"))
         page.text(r"brick: ")
         page.choose("Method", "dr")

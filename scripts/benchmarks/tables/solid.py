@@ -32,7 +32,7 @@ TICK = 0.02
 FLANGE_RADIUS = 0.044
 """Of the FR3's last link [m]."""
 _SETTLING_SECONDS = 1.0
-_STEPS_AT_GOAL = 10
+_STEPS_AT_GOAL = 3
 
 _XML = """
 <mujoco>

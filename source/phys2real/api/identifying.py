@@ -94,7 +94,7 @@ def identify(
     paths = [Path(logs)] if isinstance(logs, str | Path) else [Path(log) for log in logs]
     require_log_count(len(paths))
     require_mass(mass)
-    rod_radius, out_of_round = choose_pusher(pusher_radius, paths, Pusher())
+    rod_radius, out_of_round, _ = choose_pusher(pusher_radius, paths, Pusher())
     if prior is None:
         prior = shape_prior(obj)
     elif not isinstance(prior, Belief):

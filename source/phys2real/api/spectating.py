@@ -83,6 +83,6 @@ def show_trials(
     run = evaluation.run
     if step == 0:
         tables = zip(_settings(env, [run.object_folder]), itertools.cycle(evaluation.layouts))
-        settings = [replace(setting, obstacles=layout) for setting, layout in tables]
+        settings = [replace(setting, obstacles=layout, table=run.settings.table) for setting, layout in tables]
         feed.begin(f"{run.obj.name}, {method}: {len(settings)} of {env.num_envs:,} trials. Simulated.", settings)
     feed.show(step * run.settings.period, _moments(env, beliefs))

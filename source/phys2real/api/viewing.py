@@ -10,18 +10,26 @@ from phys2real.errors import InputError
 from phys2real.objects.model import find_object, load_object
 from phys2real.quiet import start_warp_quietly
 from phys2real.runs.run import Run
+from phys2real.runs.suitability import require_pushable_in_task
 from phys2real.terminal import Progress, note
 from phys2real.text import printable
 from phys2real.viewer.replays import Replay, read_replays
 from phys2real.viewer.serving import Address, serving
 
 
-def demo(objects: Sequence[str | os.PathLike[str]], address: Address) -> None:
-    """Serve the demo until Ctrl-C. `objects` are folders or built-in names, which are listed before the stock ones."""
+def demo(objects: Sequence[str | os.PathLike[str]], address: Address, push_anyway: bool = False) -> None:
+    """Serve the demo until Ctrl-C. `objects` are folders or built-in names, which are listed before the stock ones.
+
+    One that the rod would miss, hit with the wrist or tip over is refused, as is such an upload, unless `push_anyway`.
+    """
     from phys2real.viewer.demo_page import Choice, DemoPage, stock_objects
 
     address.require_usable()
     folders = [find_object(os.fspath(each)) for each in objects]
+    run = Run.open("any")
+    if not push_anyway:
+        for folder in folders:
+            require_pushable_in_task(run.with_object(folder))
     own = {printable(folder.resolve().name): Choice(load_object(folder), folder) for folder in folders}
     choices = own | {name: choice for name, choice in stock_objects().items() if name not in own}
     start_warp_quietly()
@@ -29,7 +37,7 @@ def demo(objects: Sequence[str | os.PathLike[str]], address: Address) -> None:
         tempfile.TemporaryDirectory(prefix="phys2real-", ignore_cleanup_errors=True) as scratch,
         serving(address, "Phys2Real") as server,
     ):
-        page = DemoPage(server, Run.open("any"), choices, Path(scratch))
+        page = DemoPage(server, run, choices, Path(scratch), push_anyway)
         address.announce(server.get_port())
         note("Ctrl-C ends the demo.")
         page.run()

@@ -27,12 +27,14 @@ class Demo(PageOptions):
 
     object: Annotated[tuple[str, ...], tyro.conf.arg(metavar="OBJECT...")] = ()
     """Object folders to offer too. The first is shown first."""
+    push_anyway: bool = False
+    """Also take objects, and uploads, that the rod would miss, hit with the wrist or tip over."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.viewing import demo
 
         with suppress(KeyboardInterrupt):  # it is the way to end
-            demo(self.object, Address(self.host, self.port))
+            demo(self.object, Address(self.host, self.port), self.push_anyway)
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def require_on_object(prior: Belief, obj: PushObject) -> None:
 
     A sigma that is far larger than the box is warned of.
     """
-    lower, upper = np.min(obj.outline, axis=0), np.max(obj.outline, axis=0)
+    lower, upper = np.min(obj.footprint, axis=0), np.max(obj.footprint, axis=0)
     if np.any(prior.mean < lower) or np.any(prior.mean > upper):
         raise InputError(
             f"The prior's mean {prior.mean} is outside {obj.name}, which spans x {lower[0]:z.3f} to {upper[0]:z.3f} "

@@ -57,5 +57,13 @@ def keep_replays(folder: Path, evaluations: Sequence[Evaluation], recorder: Reco
                 trials.append(trial)
         settings = run.settings
         copy = str(copies[run.object_folder])
-        groups.append(TrialGroup(object=copy, pusher=settings.pusher, goal_yaw=settings.goal_yaw, trials=tuple(trials)))
+        groups.append(
+            TrialGroup(
+                object=copy,
+                pusher=settings.pusher,
+                goal_yaw=settings.goal_yaw,
+                trials=tuple(trials),
+                table=settings.table,
+            )
+        )
     write_record(folder / REPLAYS_FILE, ReplayList(groups=tuple(groups)), indent=None)

@@ -84,7 +84,7 @@ class Pushes(NamedTuple):
     widths: Array
     """(n,): how wide a part of the object's side each push stands for."""
 
-    def rows(self, chosen: Array) -> "Pushes":
+    def rows(self, chosen: np.ndarray) -> "Pushes":
         return Pushes(*(part[chosen] for part in self))
 
     def contacts(self, profile: Profile) -> Array:
@@ -101,7 +101,7 @@ def hull_of(points: Array) -> Array:
     return points[ConvexHull(points, qhull_options="QJ").vertices]
 
 
-def _cross_sections(triangles: Array, levels: Array) -> tuple[Array, Array]:
+def _cross_sections(triangles: Array, levels: Array) -> tuple[Array, np.ndarray]:
     """The line segments (n, 2, 2) in which level planes cut the surface, and the index (n,) of each one's plane."""
     low, middle, high = np.take_along_axis(triangles, triangles[..., 2].argsort(axis=1)[..., None], axis=1).swapaxes(
         0, 1
@@ -116,7 +116,7 @@ def _cross_sections(triangles: Array, levels: Array) -> tuple[Array, Array]:
     return np.stack([cut(low, high), cut(np.where(is_below, low, middle), np.where(is_below, middle, high))], 1), level
 
 
-def _ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
+def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For all the integers from each start to before its stop: the index of that range, and the integer."""
     counts = stops - starts
     index = np.repeat(np.arange(len(counts)), counts)
@@ -164,7 +164,7 @@ def pushes_on(body: Body, radius: float, clearances: Sequence[float]) -> Pushes:
     return Pushes(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def sliding_force(friction: Array | float, slope: Array) -> Array:
+def sliding_force(friction: Array | float, slope: Array | float) -> Array:
     """The horizontal force that slides an object, in weights, if the pusher bears down by `slope` times as much."""
     return friction / np.maximum(1 - friction * slope, 1e-3)
 

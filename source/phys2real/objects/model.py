@@ -17,6 +17,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, ValidationInfo, field
 
 from phys2real.errors import InputError
 from phys2real.files import Record, read_record
+from phys2real.geometry.arrays import Array
 from phys2real.objects.footprint import enclosing, footprint_of, read_triangles
 
 ASSETS = Path(phys2real_assets.__file__).parent
@@ -179,6 +180,14 @@ def find_object(name_or_folder: str | Path) -> Path:
     )
 
 
+def read_surface(obj: PushObject, folder: Path) -> Array | None:
+    """The triangles (n, 3, 3) of the object's mesh; None if that is missing, damaged or not of the object's height."""
+    triangles = read_triangles(folder / MESH_FILE)
+    if triangles is None or abs(triangles[..., 2].max() - obj.height) > 0.003 + 0.25 * obj.height:
+        return None
+    return triangles
+
+
 def load_object(name_or_folder: str | Path) -> PushObject:
     """The description in an object folder, or that of the built-in object of this name.
 
@@ -186,7 +195,7 @@ def load_object(name_or_folder: str | Path) -> PushObject:
     """
     folder = find_object(name_or_folder)
     obj = read_record(folder / OBJECT_FILE, PushObject, "Restore it from a copy.")
-    if "footprint" in obj.model_fields_set or (triangles := read_triangles(folder / MESH_FILE)) is None:
+    if "footprint" in obj.model_fields_set or (triangles := read_surface(obj, folder)) is None:
         return obj
     return obj.model_copy(update={"footprint": footprint_of(triangles, obj.outline)})
 

@@ -29,16 +29,17 @@ def _shaded_faces(mesh: trimesh.Trimesh) -> PolyCollection:
 
 
 def top_view(obj: PushObject, mesh: trimesh.Trimesh | None, inches: tuple[float, float]) -> tuple[Figure, Axes]:
-    """The outline on labelled axes. With `mesh` it is shaded, which shows its holes and which side is up."""
+    """The whole object on labelled axes. With `mesh` it is shaded, which shows its holes and which side is up."""
     figure = Figure(figsize=inches, layout="compressed")
     axes = figure.subplots()
-    outline = centimetres(obj.outline)
+    footprint = centimetres(obj.footprint)
+    label = "outline" if obj.footprint == obj.outline else "footprint"
     fill = tuple(_BODY_COLOUR) if mesh is None else "none"
-    axes.fill(*outline.T, fc=fill, ec="#333", lw=1.2, zorder=1.5, label="outline")
+    axes.fill(*footprint.T, fc=fill, ec="#333", lw=1.2, zorder=1.5, label=label)
     if mesh is not None:
         axes.add_collection(_shaded_faces(mesh))
 
-    corners = np.vstack([outline, centimetres(obj.support)])
+    corners = np.vstack([footprint, centimetres(obj.support)])
     middle = (corners.min(axis=0) + corners.max(axis=0)) / 2
     size = np.ptp(corners, axis=0)
     reach = 0.56 * np.maximum(size, 0.45 * size.max())  # room beside a thin object keeps the axis labels apart
@@ -55,6 +56,8 @@ def overview(obj: PushObject, mesh: trimesh.Trimesh | None) -> tuple[Figure, Axe
     """The top view, with the support and the centres of mass that training uses."""
     figure, axes = top_view(obj, mesh, (7.0, 5.5))
     axes.set_title(obj.name, parse_math=False)
+    if obj.footprint != obj.outline:
+        axes.fill(*centimetres(obj.outline).T, fc="none", ec="#d55e00", lw=1.2, zorder=1.6, label="outline at the rod")
     axes.fill(*centimetres(obj.support).T, fc="none", ec="#777", ls="--", lw=0.9, label="support")
     axes.fill(*centimetres(obj.com_region).T, fc="#0072b244", ec="#0072b2", label="CoM in training")
     axes.plot(*centimetres(obj.centroid[:2]), "k+", label="uniform density")

@@ -15,9 +15,9 @@ import shapely
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.objects import hand
-from phys2real.objects.footprint import Corners, read_triangles
+from phys2real.objects.footprint import Corners
 from phys2real.objects.leaning import OVERTURNED, Body, Profile, Pushes, leans, pushes_on, sliding_force
-from phys2real.objects.model import MESH_FILE, PushObject
+from phys2real.objects.model import PushObject, read_surface
 from phys2real.objects.outline import Moments, plausible_coms, volume_covariance
 from phys2real.objects.pusher import LEAST_CLEARANCE, LONGEST_ROD, OVERHEAD_MARGIN, TIP_CLEARANCE, Pusher
 
@@ -99,7 +99,7 @@ def find_hazard(
         table_friction: The least and the greatest coefficient of friction between the object and the table.
         force_limit: The force at which the arm stops [N].
     """
-    triangles = None if folder is None else read_triangles(folder / MESH_FILE)
+    triangles = None if folder is None else read_surface(obj, folder)
     surface = _walls(obj.outline, obj.height) if triangles is None else triangles
     body = Body(surface, obj.support, obj.com_region, obj.centroid[2], obj.mass)
     setup = _Setup(pusher, clearance, table_friction, force_limit)
@@ -173,7 +173,7 @@ def _missing(name: str, pushes: Pushes, setup: _Setup) -> Hazard | None:
 
 def _wedging(name: str, body: Body, pushes: Pushes, profile: Profile, setup: _Setup) -> Hazard | None:
     """Fingers that widen upwards bear down on an edge, which adds to the friction that they must overcome."""
-    slope = profile.slope(np.nan_to_num(pushes.contacts(profile)[:, 2])).max()
+    slope = float(profile.slope(np.nan_to_num(pushes.contacts(profile)[:, 2])).max())
     force = GRAVITY * body.mass * sliding_force(max(setup.table_friction), slope) * math.hypot(1, slope)
     if slope == 0 or force <= setup.force_limit:
         return None
@@ -188,7 +188,7 @@ def _tipping(name: str, body: Body, pushes: Pushes, profile: Profile, setup: _Se
     """Try pushes all around the object, each with its own CoM and friction. The draws are always the same."""
     random = np.random.default_rng(0)
     chosen = random.choice(len(pushes.widths), _SAMPLES, p=pushes.widths / pushes.widths.sum())
-    frictions = random.uniform(*sorted(setup.table_friction), _SAMPLES)
+    frictions = random.uniform(min(setup.table_friction), max(setup.table_friction), _SAMPLES)
     angles = leans(body, pushes.rows(chosen), profile, _points_in(body.com_region, random), frictions)
     if np.mean(angles > MOST_LEAN) <= MOST_LEANING_SHARE:
         return None

@@ -49,7 +49,7 @@ def animate(episode: Episode, run: Run, shows_belief: bool) -> Animation:
 
     # The page shows the robot's x upwards and its y to the left.
     workspace = np.array(run.workspace.outline())
-    shown = np.vstack([workspace, to_base_frame(run.obj.outline, pose[-1])])
+    shown = np.vstack([workspace, to_base_frame(run.obj.footprint, pose[-1])])
     near, right = shown.min(axis=0) - _BORDER
     far, left = shown.max(axis=0) + _BORDER
     goals = [goal[-1] for _, goal in goals_in_force(episode, run)]
@@ -59,8 +59,8 @@ def animate(episode: Episode, run: Run, shows_belief: bool) -> Animation:
         workspace=pairs(workspace),
         table=pairs(run.settings.table) if run.settings.table else "",
         obstacles=list(map(pairs, episode.obstacles)),
-        outline=pairs(run.obj.outline),
-        goal_outlines=[pairs(to_base_frame(run.obj.outline, goal)) for goal in goals],
+        outline=pairs(run.obj.footprint),
+        goal_outlines=[pairs(to_base_frame(run.obj.footprint, goal)) for goal in goals],
         com=episode.true_com.round(4).tolist(),
         positions=pairs(pose[:, :2], ";"),
         degrees=";".join(f"{yaw:.1f}" for yaw in np.degrees(np.unwrap(pose[:, 2]))),

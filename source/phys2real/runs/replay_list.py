@@ -4,6 +4,7 @@ from phys2real.files import Record
 from phys2real.objects.pusher import Pusher
 from phys2real.task.goals import GoalYaw
 from phys2real.task.obstacles import Obstacles
+from phys2real.task.table_top import TablePolygon
 
 REPLAYS_FILE = "replays.json"
 
@@ -26,6 +27,7 @@ class TrialGroup(Record):
     pusher: Pusher
     goal_yaw: GoalYaw
     trials: tuple[ListedTrial, ...]
+    table: TablePolygon = ()
 
 
 class ReplayList(Record):

@@ -20,6 +20,7 @@ from phys2real.twin.contact import LEAST_PUSHES, PULL_TOLERANCE, Contact, Fit, t
 from phys2real.twin.estimate import VAGUE, Estimate
 from phys2real.twin.measurement import Gap, Measurement, Rank, Unit
 from phys2real.twin.servo import ServoFit
+from phys2real.twin.tipping import LEANING_SECONDS, Tipping, find_tipping
 from phys2real.twin.training_setup import TrainingSetup
 
 _RETRAIN = "fit a twin to these logs with `phys2real fit`, and fine-tune in it."
@@ -75,7 +76,22 @@ def _above(tolerance: float) -> tuple[float, float]:
     return math.inf, tolerance
 
 
-def _faults(geometry: Geometry) -> Iterator[Measurement]:
+def _tipped(tippings: Sequence[Tipping | None], setup: TrainingSetup) -> Measurement:
+    found = sorted(filter(None, tippings))
+    time, evidence = found[0] if found else (0.0, "")
+    remedy = "Rest it on a broader side, or fix it to a wide base. Check that nothing holds its foot, such as a seam."
+    if found and setup.hazard:
+        remedy = str(setup.hazard)
+    count = _Check("dynamics", Rank.EVENT, time)(
+        "object tipped over", "times", len(found), _ZERO, 0.5, remedy, evidence
+    )
+    return replace(count, explains_all=True)
+
+
+def _faults(geometry: Geometry, tippings: Sequence[Tipping | None]) -> Iterator[Measurement]:
+    """The tracker's faults, apart from those that an object causes as it tips over."""
+    ends = [math.inf if tipping is None else tipping.time - LEANING_SECONDS for tipping in tippings]
+    own = [fault for found, end in zip(geometry.faults, ends, strict=True) for fault in found if fault.time < end]
     remedies = {
         "lost": ("object lost or frozen", "Keep the markers in view of the cameras, clear of the arm, and try again."),
         "jump": ("jumps and flips", "Remove reflections, make the set of markers asymmetric, and try again."),
@@ -85,7 +101,7 @@ def _faults(geometry: Geometry) -> Iterator[Measurement]:
         remedy = "Keep hands and other things 3 cm from the object, and put the camera where the arm hides less of it."
         remedies = {kind: (name, remedy) for kind, name in names.items()}
     for kind, (name, remedy) in remedies.items():
-        faults = [fault for found in geometry.faults for fault in found if fault.kind == kind]
+        faults = [fault for fault in own if fault.kind == kind]
         first = min(faults, key=lambda fault: fault.time, default=None)
         check = _Check("visual", Rank.EVENT, first.time if first else 0.0)
         yield check(name, "times", len(faults), _ZERO, 0.5, remedy, first.what if first else "")
@@ -311,8 +327,10 @@ def hold_against_training(analysis: Analysis, attempts: Sequence[Attempt], setup
     geometry = analysis.geometry
     has_targets = any(attempt.episode.target is not None for attempt in attempts if attempt.episode)
     first_mismatch = _first_mismatch(geometry, setup)
+    tippings = [find_tipping(attempt, setup) for attempt in attempts if attempt.episode]
     found = [
-        *_faults(geometry),
+        *_faults(geometry, tippings),
+        _tipped(tippings, setup),
         *_noise(geometry, setup),
         *_calibration(geometry, setup, first_mismatch),
         *_pose_timing(geometry, setup, first_mismatch),

@@ -46,6 +46,8 @@ class LoggedPusher(NamedTuple):
     """[m]"""
     out_of_round: float
     """How far from that disc it may touch an object [m]. Only the Hand is not round."""
+    shape: Pusher
+    """The pusher itself, with its length."""
 
 
 def _deployed_rods(logs: Iterable[Path]) -> dict[Path, Rod]:
@@ -73,4 +75,6 @@ def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -
             f"--pusher-radius must be from {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}, in metres, not {radius:g}."
         )
     kinds = {rod.kind for rod in rods.values()} or {default.kind}
-    return LoggedPusher(radius, hand.OUT_OF_ROUND if "hand" in kinds else 0.0)
+    first = next(iter(rods.values()), default)
+    shape = Pusher(kind=first.kind, radius=radius, length=first.length)
+    return LoggedPusher(radius, hand.OUT_OF_ROUND if "hand" in kinds else 0.0, shape)

@@ -233,4 +233,6 @@ def diagnose(
     pooled = _pooled(whole, hold_against_training(whole, attempts, setup), trials)
     if whole.geometry.is_mixed:
         warnings = [*warnings, MIXED_WARNING]
+    if not all(attempt.success for attempt in attempts) and setup.hazard:
+        warnings = [*warnings, f"{setup.hazard.cause} That can pass for a fault of the tracker or of its calibration."]
     return Diagnosis(setup, whole, pooled, [_filled_in(trial, pooled) for trial in trials], warnings)

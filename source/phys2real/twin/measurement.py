@@ -86,6 +86,8 @@ class Measurement:
     detail: str = ""
     next_step: str = ""
     needs: str = ""
+    explains_all: bool = False
+    """Whether it spoils every other measurement, as an object that leaves the plane does."""
 
     @property
     def is_out(self) -> bool:
@@ -131,6 +133,8 @@ class Measurement:
 def first_cause(measurements: Iterable[Measurement]) -> Measurement | None:
     """The earliest event; or else what is farthest out of range, among things that nothing else explains."""
     out = [each for each in measurements if each.is_out]
+    if decisive := [each for each in out if each.explains_all]:
+        return decisive[0]
     events = [each for each in out if each.rank == Rank.EVENT]
     others = [each for each in out if each.rank > Rank.EVENT]
     event = min(events, key=lambda each: each.time, default=None)

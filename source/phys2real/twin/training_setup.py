@@ -15,6 +15,8 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import Proximity
 from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.model import OBJECT_FILE, PushObject, load_object
+from phys2real.objects.pusher import Pusher
+from phys2real.objects.stability import Hazard, find_hazard
 from phys2real.quiet import start_warp_quietly
 from phys2real.runs.run import RUN_FILE, Run
 from phys2real.task.settings import TaskSettings
@@ -49,6 +51,8 @@ class TrainingSetup:
     run: Run | None = None
     out_of_round: float = 0.0
     """How far from a disc of that radius the pusher may touch [m]. Only the Hand is not round."""
+    pusher: Pusher | None = None
+    """The pusher that made the logs, if it is not the task's."""
 
     def __post_init__(self) -> None:
         start_warp_quietly()
@@ -69,7 +73,14 @@ class TrainingSetup:
         obj = load_object(name) if run is None else run.obj
         settings = TaskSettings() if run is None else run.settings
         pusher = choose_pusher(rod_radius, logs, settings.pusher)
-        return cls(name, obj, settings, pusher.radius, run, pusher.out_of_round)
+        return cls(name, obj, settings, pusher.radius, run, pusher.out_of_round, pusher.shape)
+
+    @cached_property
+    def hazard(self) -> Hazard | None:
+        """What the object's shape says may go wrong when this pusher pushes it."""
+        folder = Path(self.name) if self.run is None else self.run.object_folder
+        friction = self.settings.randomisation.table_friction
+        return find_hazard(self.obj, folder, self.pusher or self.settings.pusher, table_friction=friction)
 
     def displacement(self, motion: Array) -> Array:
         """How far a motion (..., 3) moves a typical point of the object [m]."""

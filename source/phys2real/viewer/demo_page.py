@@ -17,6 +17,7 @@ from phys2real.objects.importing.units import Unit
 from phys2real.objects.model import PushObject, built_in_objects, load_object
 from phys2real.objects.outline import flat_object
 from phys2real.runs.run import Run
+from phys2real.runs.suitability import require_pushable_in_task
 from phys2real.task.obstacles import Layout
 from phys2real.text import printable
 from phys2real.viewer.demo_table import DemoTable
@@ -80,10 +81,14 @@ def import_upload(name: str, content: bytes, units: str, folder: Path) -> Choice
 class DemoPage:
     """A control's callback only queues its work, which `update` does, so the table is changed from one thread.
 
-    The first of `choices` is shown first. Uploads are imported into `scratch`.
+    The first of `choices` is shown first. Uploads are imported into `scratch`, and one that the rod would miss or
+    tip over is refused, unless `push_anyway` is set.
     """
 
-    def __init__(self, server: viser.ViserServer, run: Run, choices: dict[str, Choice], scratch: Path) -> None:
+    def __init__(
+        self, server: viser.ViserServer, run: Run, choices: dict[str, Choice], scratch: Path, push_anyway: bool = False
+    ) -> None:
+        self._push_anyway = push_anyway
         self._server = server
         self._run = run
         self._choices = choices
@@ -246,9 +251,19 @@ class DemoPage:
         self._uploads += 1
         folder = self._scratch / str(self._uploads)
         self._importing = self._importer.submit(
-            import_upload, name, self._upload.value.content, self._units.value, folder
+            self._import, name, self._upload.value.content, self._units.value, folder
         )
         self._importing.add_done_callback(lambda _: self._work.put(self._finish_import))
+
+    def _import(self, name: str, content: bytes, units: str, folder: Path) -> Choice:
+        choice = import_upload(name, content, units, folder)
+        if not self._push_anyway:
+            try:
+                require_pushable_in_task(self._run.with_object(folder))
+            except InputError as error:
+                file = printable(PurePath(name).name)[-80:]
+                raise InputError(str(error).replace(choice.obj.mesh_to_import.file, file)) from None
+        return choice
 
     def _finish_import(self) -> None:
         assert self._importing is not None

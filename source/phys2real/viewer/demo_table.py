@@ -144,7 +144,7 @@ class DemoTable:
         return nearest_goal(self.goal, self.pose, scene.equal_yaws[0], scene.centroid[0])
 
     def _footprint(self, pose: Array) -> shapely.Polygon:
-        return shapely.Polygon(to_base_frame(self.setting.obj.outline, pose))
+        return shapely.Polygon(to_base_frame(self.setting.obj.footprint, pose))
 
     def _is_clear(self, pose: Array, obstacles: Layout) -> bool:
         return not self._meets(self._footprint(pose).convex_hull, obstacles)

@@ -38,6 +38,7 @@ LOOK_AT = (0.42, 0.0, 0.17)
 """Where the camera stands at first, and what it faces [m]."""
 MARK_LIFT = 0.002
 """Marks are drawn this far above the table or the object [m]."""
+_BASE_PLATE = (-0.17, -0.12, 0.1, 0.12)
 _NINETY_PERCENT = 2.146
 """So many sigmas hold 90% of a Gaussian in the plane."""
 _MOST_PATH_POINTS = 250
@@ -125,6 +126,16 @@ def object_mesh(setting: Setting) -> trimesh.Trimesh:
     return trimesh.Trimesh(mesh.vertices, mesh.faces, vertex_colors=OBJECT, process=False)
 
 
+def table_mesh(setting: Setting) -> trimesh.Trimesh:
+    """A slab under z = 0, with the table's edge where that is known. The arm's base stands on it, or on a plate."""
+    (x, y, _), (depth, width, thickness) = TABLE_CENTRE, TABLE_SIZE
+    top = shapely.box(x - depth / 2, y - width / 2, x + depth / 2, y + width / 2)
+    if setting.table:
+        top = shapely.Polygon(setting.table).union(shapely.box(*_BASE_PLATE))
+    slabs = trimesh.util.concatenate([extrude(part, thickness) for part in shapely.get_parts(top)])
+    return with_creases(slabs.apply_translation((0, 0, -thickness)))
+
+
 def obstacle_meshes(obstacles: Layout) -> list[trimesh.Trimesh]:
     """Each as a prism on the table."""
     return [with_creases(extrude(shapely.Polygon(each.polygon), each.top)) for each in obstacles]
@@ -150,8 +161,8 @@ def path_segments(path: Array) -> Array:
 
 
 def ghost_mesh(setting: Setting) -> trimesh.Trimesh:
-    """What marks a goal: a low prism on the outline, which hides nothing of the object."""
-    return with_creases(extrude(shapely.Polygon(setting.obj.outline).buffer(0.002, join_style="mitre"), 0.004))
+    """What marks a goal: a low prism on the footprint, which hides nothing of the object."""
+    return with_creases(extrude(shapely.Polygon(setting.obj.footprint).buffer(0.002, join_style="mitre"), 0.004))
 
 
 def as_glb(mesh: trimesh.Trimesh) -> bytes:

@@ -13,6 +13,7 @@ from phys2real.geometry.poses import pose_error
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.task.obstacles import Layout
+from phys2real.task.table_top import TablePolygon
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Setting:
     """Where the object's mesh is. Without one, it is drawn as a prism."""
     pusher: Pusher
     obstacles: Layout = ()
+    table: TablePolygon = ()
+    """The corners of the table's top. If there are none, a table of the usual size is drawn."""
 
 
 class Moment(NamedTuple):

@@ -95,13 +95,7 @@ def _model(setting: Setting, width: int, height: int) -> Any:
         diffuse=(0.45, 0.45, 0.45),
         specular=(0.1, 0.1, 0.1),
     )
-    world.add_geom(
-        type=mujoco.mjtGeom.mjGEOM_BOX,
-        pos=looks.TABLE_CENTRE,
-        size=np.divide(looks.TABLE_SIZE, 2),
-        rgba=_rgba(looks.TABLE),
-    )
-
+    _add_mesh(spec, world, looks.table_mesh(setting), rgba=_rgba(looks.TABLE))
     world.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=(0, 0, -0.3), size=(30, 30, 30), rgba=_rgba(looks.FLOOR))
 
     for obstacle in looks.obstacle_meshes(setting.obstacles):

@@ -111,7 +111,7 @@ def _evaluated(folder: Path) -> list[Replay]:
     listing = read_record(folder / REPLAYS_FILE, ReplayList, "Run `eval` again.")
     trials = []
     for group in listing.groups:
-        setting = Setting(load_object(folder / group.object), folder / group.object, group.pusher)
+        setting = Setting(load_object(folder / group.object), folder / group.object, group.pusher, table=group.table)
         for trial in group.trials:
             if (folder / trial.log).is_file():
                 verdict = "success" if trial.cause is None else f"failure ({trial.cause})"
@@ -132,7 +132,7 @@ def _deployed(folder: Folder) -> tuple[list[Replay], bool]:
             verdict="success" if trial.success else f"failure ({trial.stop})",
             success=trial.success,
             log=folder.log(trial.number),
-            setting=replace(setting, obstacles=trial.obstacles),
+            setting=replace(setting, obstacles=trial.obstacles, table=trial.table),
             goal_yaw="exact",  # the log holds the nearest goal already
             true_com=trial.true_com,
         )

@@ -76,7 +76,8 @@ class TableScene:
         self._has_arm = has_arm
         scene = server.scene
         self._root = scene.add_frame(name, show_axes=False, position=(*origin, 0.0))
-        scene.add_box(f"{name}/table", looks.TABLE, looks.TABLE_SIZE, position=looks.TABLE_CENTRE)
+        table = looks.table_mesh(setting)
+        scene.add_mesh_simple(f"{name}/table", table.vertices, table.faces, color=looks.TABLE)
         parts = looks.arm_parts(setting.pusher) if has_arm else looks.pusher_parts(setting.pusher)
         self._links = {part.link: scene.add_frame(f"{name}/link{part.link}", show_axes=False) for part in parts}
         for index, (link, mesh, colour) in enumerate(parts):

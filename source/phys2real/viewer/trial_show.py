@@ -28,7 +28,10 @@ class TrialShow:
             self._began = time.monotonic()
             run = controller.run
             title = f"{run.obj.name}, {deployment.method}, trial {number}." + " Simulated." * deployment.simulated
-            self._feed.begin(title, [Setting(run.obj, run.object_folder, deployment.cell.pusher, controller.obstacles)])
+            setting = Setting(
+                run.obj, run.object_folder, deployment.cell.pusher, controller.obstacles, controller.table
+            )
+            self._feed.begin(title, [setting])
         belief = controller.belief if controller.definition.is_scored else None
         moment = Moment(np.array(status.pose), np.array([*status.rod, status.height]), np.array(status.goal), belief)
         self._feed.show(time.monotonic() - self._began, [moment._replace(route=controller.route)])

@@ -106,8 +106,8 @@ def write_questions(
     figure, axes = top_view(obj, mesh, (8.0, 8.0))
     axes.set_title("The object from above")
     axes.locator_params(nbins=14, steps=[1, 2, 5, 10])
-    left, bottom = centimetres(obj.outline).min(axis=0)
-    right, top = centimetres(obj.outline).max(axis=0)
+    left, bottom = centimetres(obj.footprint).min(axis=0)
+    right, top = centimetres(obj.footprint).max(axis=0)
     x, y, _ = centimetres(obj.centroid)
     prompt = _PROMPT.format(
         left=left,
@@ -136,7 +136,7 @@ def judge(reply: Reply, obj: PushObject) -> tuple[Belief | Fault, str]:
         return "malformed", reply.text
     mean = estimate.x_cm / 100, estimate.y_cm / 100
     sigma = estimate.sigma_x_cm / 100, estimate.sigma_y_cm / 100
-    hull = shapely.Polygon(obj.outline).convex_hull  # a horseshoe balances between its arms
+    hull = shapely.Polygon(obj.footprint).convex_hull  # a horseshoe balances between its arms
     if min(sigma) <= 0:
         return "sigma of zero", estimate.explanation
     if max(sigma) > 2 * shapely.minimum_bounding_radius(hull):
