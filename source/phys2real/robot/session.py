@@ -1,19 +1,14 @@
 """The course of a deployment: checks, arming, trials, and what follows a stop."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from phys2real.episodes.episode import step_lengths
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.estimation.prior import over_equal_yaws
-from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import Pose
 from phys2real.methods.controller import Controller
-from phys2real.methods.routing.navigator import require_route
 from phys2real.methods.routing.search import NoRouteError
 from phys2real.objects.model import Point
 from phys2real.robot.arm.client import Arm, next_target, set_shape
@@ -137,20 +132,17 @@ class Session:
         cell = readiness.cell
         assert cell is not None
         goals = deployment.goal, *deployment.then
-        stages = without_offset(np.array(tracked), deployment.correction), *goals
         for x, y, _ in goals:
             if not cell.workspace.contains(x, y):
                 return [Check("view", "failed", f"The camera does not see the goal ({x:g}, {y:g}). Choose another.")]
         if readiness.shape is not None:
             set_shape(controller, readiness.shape)
         try:
-            if controller.obstacles:
-                controller.set_obstacles([])  # the last trial's must not stand in the way of this table
             controller.set_table(cell.table)
             controller.reset(deployment.goal, cell.obstacles)
-            if not cell.obstacles:
+            if not (cell.obstacles or cell.table):
                 return []
-            routes = [require_route(controller.run, cell.obstacles, *leg) for leg in itertools.pairwise(stages)]
+            routes = controller.check_route(tracked, goals)
         except NoRouteError as error:
             hidden = " An obstacle takes in all that it hides from the camera." * (
                 cell.obstacles != deployment.cell.obstacles

@@ -94,7 +94,7 @@ class TestWithTheMesh:
         assert arm.preflight(0.4).pose == pytest.approx(STAGING.pose, abs=0.01)
         trial = arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 4.0, 0.4, Tolerances()), controller, id)
         truth = director.truth()
-        assert trial.stop == "untracked" and truth.moved_at - truth.fault_at < 0.6
+        assert trial.stop == "intrusion" and truth.moved_at - truth.fault_at < 0.5
         log = whole_log(tmp_path / "trial-001.csv")
         assert log["confidence"][0] > 0.7 > 0.5 > log["confidence"][-1]
         assert 0.1 <= log["pose_age"][0] <= 0.15

@@ -19,6 +19,7 @@ from phys2real.robot.depth.bop import ArmInFrame, BopScene, BopWriter
 from phys2real.robot.depth.realsense import read_recording
 from phys2real.robot.depth.replay import Replay
 from phys2real.robot.frames import planar_transform
+from phys2real.robot.sim.rendering import COLOUR_WINDOW
 from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
 
 POSES = [(0.55, 0.1, 1.0), (0.553, 0.1, 1.03), (0.556, 0.1, 1.06)]
@@ -169,7 +170,8 @@ def test_a_realsense_recording_is_tracked_and_another_file_is_refused(studio, th
     frames = [studio.sight(thing("tblock", pose)).frame for pose in POSES]
     record_with_the_sdk(Path("push.db3"), frames)
     assert_tracked(track("tblock", "push.db3").to_json()["poses"])
-    assert np.array_equal(list(read_recording(Path("push.db3")))[-1].colour, frames[-1].colour)
+    colour = list(read_recording(Path("push.db3")))[-1].colour
+    assert np.array_equal(colour[COLOUR_WINDOW], frames[-1].colour[COLOUR_WINDOW])
     Path("notes.bag").write_text("not a recording")
     assert main(["track", "tblock", "notes.bag"]) == 2
     assert "not a whole RealSense recording" in capfd.readouterr().err

@@ -171,7 +171,7 @@ def next_target(controller: Controller, pose: Pose, rod: Point, between: ArrayLi
 def set_shape(controller: Controller, shape: SeenShape) -> None:
     """Have the controller push by the outline that a camera has seen, and keep all that it may hide off obstacles."""
     grown = shapely.Polygon(shape.outline).buffer(OUTLINE_MARGIN, join_style="mitre", mitre_limit=1.5)
-    controller.set_outline(grown.exterior.coords[:-1])
+    controller.set_outline(grown.exterior.coords[:-1], footprint=shape.envelope)
 
 
 def _answer(controller: Controller, status: Status, since_step: list[Status]) -> Answer:

@@ -17,11 +17,12 @@ _AXIS_LENGTH = 0.06
 
 
 def picture_of(frame: DepthFrame) -> Picture:
-    """A copy (rows, columns, 3) of the frame's colour; without that, its depth in grey."""
-    if frame.colour is not None:
-        return np.array(frame.colour, order="C")
+    """A copy (rows, columns, 3) of the frame's colour; and where it has none, its depth in grey."""
     grey = (255 * (1.5 - frame.depth / max(frame.median_depth, 1e-6))).clip(30, 255) * (frame.depth > 0)
-    return np.repeat(grey.astype(np.uint8)[..., None], 3, axis=2)
+    picture = np.repeat(grey.astype(np.uint8)[..., None], 3, axis=2)
+    if frame.colour is not None:
+        np.copyto(picture, frame.colour, where=frame.colour.any(axis=2, keepdims=True))
+    return picture
 
 
 def _pixels(frame: DepthFrame, camera_from_object: Array, points: Array) -> NDArray[np.int32]:

@@ -14,6 +14,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
 from phys2real.objects.footprint import corners_of, join
 from phys2real.objects.model import Point
+from phys2real.objects.outline import moments
 from phys2real.objects.resting import standard_frame
 from phys2real.robot.depth.clusters import Cluster
 from phys2real.robot.depth.surface import SPACING, Surface, level_pose
@@ -48,7 +49,7 @@ class ShapeLearner:
         tops = _tops_without_depth(view, cluster.mask)
         hollows = np.concatenate([_hollows(view, cluster.mask), tops * (1.0, 1.0, 0.0)])
         outline = outline_of(np.concatenate([points, hollows]))
-        object_from_table = standard_frame(shapely.Polygon(outline), points.mean(axis=0))
+        object_from_table = standard_frame(shapely.Polygon(outline), moments(outline).centroid)
         table_from_object = np.linalg.inv(object_from_table)
         x, y = table_from_object[:2, 2]
         self.first_pose = level_pose(x, y, yaw_of(table_from_object))
