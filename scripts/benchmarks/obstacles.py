@@ -1,4 +1,4 @@
-"""Push unseen objects through generated clutter and gates, on both engines and in the simulated cell; and time it."""
+"""Push unseen objects through clutter and gates and to a table's edge, in simulation; and time the controller."""
 
 import tempfile
 import time
@@ -11,11 +11,13 @@ import numpy as np
 import tyro
 
 from benchmarks.any_object.held_out import import_household, make_letters
+from benchmarks.edges import PRIORS, edge_trials
 from benchmarks.machine import describe_cpu, on_one_core
 from phys2real import Controller, deploy
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.layouts import among_obstacles, fits_a_gate
 from phys2real.evaluation.protocol import standard_trials
+from phys2real.evaluation.touches import FELL
 from phys2real.evaluation.trials import Batch
 from phys2real.intervals import wilson
 from phys2real.methods.cases import choose_cases
@@ -23,10 +25,11 @@ from phys2real.methods.routing.search import plan_routes
 from phys2real.quiet import start_warp_quietly
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
+from phys2real.runs.suitability import hazard_in_task
 from phys2real.task.settings import StandardTrial
 from phys2real.task.workspace import Workspace
 
-type Part = Literal["clutter", "gate", "isaaclab", "client", "cost"]
+type Part = Literal["clutter", "gate", "edge", "isaaclab", "client", "cost"]
 type Kind = Literal["clutter", "gate"]
 
 SECONDS = 90.0
@@ -54,6 +57,20 @@ def score(title: str, runs: Sequence[Run], engine: Engine, method: str, episodes
         print(summary(f"  {run.obj.name}", [outcome.cause for outcome in own]), flush=True)
     median = np.median([outcome.time for outcome in outcomes])
     print(f"{summary(title, [outcome.cause for outcome in outcomes])}; median {median:.1f} s", flush=True)
+
+
+def at_edges(runs: Sequence[Run], method: str, seed: int) -> None:
+    """Two trials for each object and each kind of prior. A goal that would drop the object must not be reached."""
+    trials = [trial for index, run in enumerate(runs) for trial in edge_trials(run, method, 2, 1000 * seed + 2 * index)]
+    for prior in PRIORS:
+        for title, is_safe in {"safe goals": True, "goals that would drop it": False}.items():
+            if own := [each for each in trials if each.prior == prior and (each.goal_inside > 0) == is_safe]:
+                print(summary(f"  Edge, {prior}, {title}", [each.cause for each in own]))
+    falls = sum(each.cause == FELL for each in trials)
+    print(
+        f"Edge: {falls} of {len(trials)} fell (up to {wilson(falls, len(trials))[1]:.1%}). The true centre of mass "
+        f"came within {1000 * min(each.least_inside for each in trials):.0f} mm of the edge."
+    )
 
 
 def through_the_client(run: Run, folders: Sequence[Path], method: str, seed: int) -> None:
@@ -102,7 +119,7 @@ def cost(runs: Sequence[Run], method: str, seed: int) -> None:
 def main(
     household: Path,
     /,
-    parts: tuple[Part, ...] = ("clutter", "gate", "isaaclab", "client", "cost"),
+    parts: tuple[Part, ...] = ("clutter", "gate", "edge", "isaaclab", "client", "cost"),
     folder: Path = Path("held-out"),
     run: str = "any",
     method: str = "filter",
@@ -121,13 +138,15 @@ def main(
     start_warp_quietly()
     imported = import_household(household, folder)
     objects = [*imported, *make_letters(folder)]
-    unwarned = [out for out, warnings in imported.items() if not warnings]
     opened = Run.open(run)
+    unwarned = [out for out, warnings in imported.items() if not (warnings or hazard_in_task(opened.with_object(out)))]
     if "clutter" in parts:
         score("Clutter", [placed(opened, each, "clutter") for each in objects], "planar", method, 20, seed)
     if "gate" in parts:
         gated = list(filter(fits_a_gate, (placed(opened, each, "gate") for each in objects)))
         score("Gates", gated, "planar", method, 10, seed)
+    if "edge" in parts:
+        at_edges(list(map(opened.with_object, objects)), method, seed)
     if "isaaclab" in parts:
         score("Franka", [placed(opened, each, "clutter") for each in unwarned[::3]], "isaaclab", method, 32, seed)
     if "client" in parts:

@@ -64,11 +64,13 @@ class ComAreas:
             points = np.vstack([points, self._box(beliefs.unaided.mean[row], beliefs.unaided.sigma[row])])
         return self._on_support(points)
 
+    def sigma(self, beliefs: Beliefs, row: int) -> Array:
+        """The standard deviation (2,) of the CoM [m]."""
+        return np.full(2, TRUTH_SIGMA) if self._method.prior == "truth" else beliefs.sigma[row]
+
     def _points(self, beliefs: Beliefs, row: int, is_trusted: bool) -> Array:
-        if self._method.prior == "truth":
-            return beliefs.mean[row] + SIGMAS * TRUTH_SIGMA * _CORNER_SIGNS
-        box = self._box(beliefs.mean[row], beliefs.sigma[row])
-        return box if is_trusted else np.vstack([box, self._usual])
+        box = self._box(beliefs.mean[row], self.sigma(beliefs, row))
+        return box if is_trusted or self._method.prior == "truth" else np.vstack([box, self._usual])
 
     def _box(self, mean: Array, sigma: Array) -> Array:
         """A box (4, 2) and not an ellipse, since a belief does not say how its two axes are correlated."""

@@ -175,7 +175,8 @@ class Navigator:
             if not (hazards := self._hazards_near(table, chart, poses[table], beliefs)):
                 continue
             recent = noise[table], unseen_paths[table], leads[table]
-            situation = Situation(chart, hazards, poses[table], *recent, beliefs.mean[table], beliefs.sigma[table])
+            belief = beliefs.mean[table], self._areas.sigma(beliefs, table)
+            situation = Situation(chart, hazards, poses[table], *recent, *belief)
             if self._shield.are_safe(situation, targets[table, None])[0]:
                 continue
             others = self._shield.other_targets(rods[table], targets[table])

@@ -2,8 +2,8 @@
 
 Each push is first played on the planar kernel, under several guesses of the mechanics and of the rod's path. Take a
 point on the object's rim and an edge of an obstacle, which are d₀ apart if the rod stops now, and d apart after a push
-that moves the object by m. With s the standard deviation of the tracker's noise at that point, every guess
-must give
+that leaves the object m from its tracked pose. With s the standard deviation of the tracker's noise at that point,
+every guess must give
 
     d ≥ OBJECT_MARGIN + NOISE_SIGMAS s + ERROR_SHARE m,   or else   d ≥ d₀.
 
@@ -29,6 +29,7 @@ from phys2real.objects.model import PushObject
 OBJECT_MARGIN = 0.003
 NOISE_SIGMAS = 3.0
 ERROR_SHARE = 0.2
+"""It grows to twice this as the belief's sigma grows to the radius of gyration."""
 _GUESSES = np.array(
     [
         (1.0, 0.0, 0.7, 0.15, 0, 1),
@@ -104,6 +105,8 @@ class Shield:
         stopped, pushed = outcomes[0, :, -1:], outcomes[1:]
         motion = separation(chart.of_centroid(pushed), chart.of_centroid(stopped), chart.lever)
         is_safe = np.ones(motion.shape, bool)
+        predicted = separation(chart.of_centroid(pushed), chart.of_centroid(situation.pose), chart.lever)
+        model_error = ERROR_SHARE * (1 + min(situation.com_sigma.max() / self._gyration_radius, 1.0)) * predicted
         if motion.max() < _STILL:
             return is_safe.all(axis=(1, 2))
         for points, edges in situation.hazards:
@@ -114,10 +117,10 @@ class Shield:
             # Only those pairs of a point and an edge are measured that some guess could bring within the margin.
             now = to_base_frame(points, situation.pose)
             placed = to_base_frame(points, outcomes[..., None, :])
-            reach = length(placed - now).max(axis=(0, 1, 2)) + margin + ERROR_SHARE * motion.max()
+            reach = length(placed - now).max(axis=(0, 1, 2)) + margin + model_error.max()
             point, edge = np.nonzero(_distance_to_edges(now[:, None], edges) < reach[:, None])
             distances = _distance_to_edges(placed[..., point, :], edges[edge])
-            needed = np.minimum(margin[point] + ERROR_SHARE * motion[..., None], distances[0, :, -1:])
+            needed = np.minimum(margin[point] + model_error[..., None], distances[0, :, -1:])
             is_safe &= (distances[1:] >= needed).all(axis=-1)
         return (is_safe | (motion < _STILL)).all(axis=(1, 2))
 
