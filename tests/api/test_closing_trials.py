@@ -66,8 +66,13 @@ def test_runs_are_compared_among_obstacles_though_a_logged_failure_began_where_o
     assert worlds(printed(capfd, "train", "tblock", *options)) == ["twin", "twin, logged failures", "default"]
 
 
-def test_a_task_with_no_route_is_refused_before_anything_is_trained(capfd, tiny):
-    Path("task.toml").write_text(wall_with_gate(0.03))
+@pytest.mark.parametrize(
+    "task",
+    [wall_with_gate(0.03), "table = [[0.2, -0.15], [0.8, -0.15], [0.8, 0.5], [0.2, 0.5]]"],
+    ids=["a gate that is too narrow", "a goal beyond the table's edge"],
+)
+def test_a_task_with_no_route_is_refused_before_anything_is_trained(capfd, tiny, task):
+    Path("task.toml").write_text(task)
     assert main(["train", "tblock", "--task", "task.toml", "--out", "run", *tiny]) == 2
     assert "closing trials cannot be held with tblock" in capfd.readouterr().err
     assert not Path("run").exists()

@@ -17,7 +17,7 @@ from phys2real.errors import InputError, Phys2RealError
 from phys2real.evaluation.comparison import Comparison, compare
 from phys2real.evaluation.evaluation import Evaluation, to_json_together
 from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.layouts import among_obstacles
+from phys2real.evaluation.layouts import among_obstacles, com_area_of
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Result
 from phys2real.learning import pipeline, process_group
@@ -26,7 +26,7 @@ from phys2real.learning.phases import Session
 from phys2real.learning.rank import Rank
 from phys2real.learning.term_checks import check_terms
 from phys2real.methods.cases import choose_cases
-from phys2real.methods.registry import default_method, methods_of
+from phys2real.methods.registry import BUILT_IN_METHODS, default_method, methods_of
 from phys2real.objects.model import PushObject, built_in_objects, load_object
 from phys2real.objects.shapes import generate_shape
 from phys2real.objects.sources import find_objects
@@ -244,7 +244,9 @@ def _closing_runs(run: Run, object_folders: Sequence[Path]) -> list[Run]:
         each = run.with_object(folder)
         cases = choose_cases(each.obj)
         try:
-            among_obstacles(each, standard_trials(each, cases, _START_YAWS, run.info.seed), len(cases), run.info.seed)
+            trials = standard_trials(each, cases, _START_YAWS, run.info.seed)
+            com_area = com_area_of(each, trials, cases, list(BUILT_IN_METHODS)) if each.settings.table else None
+            among_obstacles(each, trials, len(cases), run.info.seed, com_area)
         except InputError as error:
             refusals.append(f"The closing trials cannot be held with {each.obj.name}. {error}")
         else:
