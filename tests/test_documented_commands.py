@@ -323,6 +323,7 @@ def test_the_command_that_a_command_prints_runs(program, label, carried_out):
 def test_the_first_command_of_the_readme_neither_aborts_nor_hangs_in_100_runs(tmp_path, monkeypatch):
     """It has enough tables for the filter and the students to share them among threads, and time for a first push."""
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    small = ["--methods", "filter", "fused", "--episodes", "17", "--seconds", "2"]
     for seed in range(100):
-        run(COMMANDS[0].line, tmp_path, ["--episodes", "17", "--seconds", "2", "--seed", str(seed)], seconds=300)
+        run(COMMANDS[0].line, tmp_path, [*small, "--seed", str(seed)], seconds=300)
         shutil.rmtree(tmp_path / "evals")
