@@ -35,7 +35,7 @@ class Scene(NamedTuple):
     goal: Pose
     props: list[Prop]
     edge: tuple[str, float]
-    """The planted flaw that cuts the table off, 6 to 12 cm beyond the start or the goal."""
+    """The planted flaw that cuts the table off, 8 to 15 cm beyond the start or the goal."""
 
     def flaws(self) -> list[str]:
         """The words for `--plant`."""
@@ -73,7 +73,7 @@ def draw_scene(obj: PushObject, kinds: Sequence[PropName], random: np.random.Gen
         if not 0.3 <= way.length <= 0.6 or max(math.hypot(*start[:2]), math.hypot(*goal[:2])) > 0.65:
             continue
         side = math.copysign(1, goal[1])
-        beyond = random.uniform(0.06, 0.12)
+        beyond = random.uniform(0.08, 0.15)
         if random.random() < 0.3:
             edge = "edge_x", max(start[0], goal[0]) + beyond
         else:

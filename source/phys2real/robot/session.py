@@ -144,10 +144,7 @@ class Session:
                 return []
             routes = controller.check_route(tracked, goals)
         except NoRouteError as error:
-            hidden = " An obstacle takes in all that it hides from the camera." * (
-                cell.obstacles != deployment.cell.obstacles
-            )
-            return [Check("route", "failed", f"{error}{hidden}")]
+            return [Check("route", "failed", str(error))]
         metres = sum(step_lengths(route[:, :2]).sum() for route in routes)
         return [Check("route", "ok", f"{metres:.2f} m long")]
 
