@@ -32,10 +32,12 @@ def run_command(*arguments: object, log: Path) -> None:
 
 
 def object_options(object_folder: Path, out: Path, has_mesh: bool) -> tuple[object, ...]:
-    """The options of `deploy` that give it the object's mesh, or that only lay the object on the table."""
-    if has_mesh:
-        return "--object", object_folder
-    return "--on-table", object_folder, "--save-object", out.with_name(f"{out.name}-object"), "--no-vision"
+    """The options of `deploy` that give it the object's mesh, or that only lay the object on the table.
+
+    An object that might roll, such as the can opener, is pushed all the same.
+    """
+    unknown = "--on-table", object_folder, "--save-object", out.with_name(f"{out.name}-object"), "--no-vision"
+    return "--push-anyway", *(("--object", object_folder) if has_mesh else unknown)
 
 
 class Pushed(NamedTuple):
