@@ -194,12 +194,21 @@ def test_the_trackers_noise_does_not_carry_a_stubborn_policy_into_an_obstacle(ru
     assert error is None and 0.003 < least_gap(BAR, poses, obstacles) < 0.025
 
 
-def test_a_policy_that_stalls_is_helped_along_its_route(run, drive):
+class HelpedPuppet(Puppet):
+    accepts_rescue = True
+
+
+helped_puppet = Method(policy=HelpedPuppet)
+
+
+def test_a_policy_that_stalls_is_helped_along_its_route_only_if_it_accepts_that(run, drive):
     Puppet.move = (0.0, 0.0)
-    controller = Controller(run, PRIOR, PUPPET)
-    controller.reset(GOAL, wall(0.3))
-    poses, _ = drive(controller, START, (0.5, 0.33), 45)
-    assert poses[-1, 1] < START[1] - 0.04
+    gains = []
+    for method in (PUPPET, f"{__name__}:helped_puppet"):
+        controller = Controller(run, PRIOR, method)
+        controller.reset(GOAL, wall(0.3))
+        gains.append(START[1] - drive(controller, START, (0.5, 0.33), 45)[0][-1, 1])
+    assert gains[0] == 0 and gains[1] > 0.04
 
 
 def test_the_rod_keeps_clear_on_the_way_from_its_last_target_too(run):

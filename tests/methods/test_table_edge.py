@@ -130,6 +130,17 @@ def test_a_confident_prior_at_the_wrong_end_drops_nothing(drive, start):
     assert to_base_frame(true_com, poses)[:, 1].min() > EDGE
 
 
+def test_what_the_pushes_have_taught_counts_for_where_the_object_may_lie(drive):
+    controller = load(None)
+    controller.reset((0.5, -0.1, 0.0))
+    drive(controller, (0.5, 0.3, 2.0), (0.5, 0.42), 50, com=HEAVY_END.mean)
+    overhanging = (0.5, EDGE + 0.05, 0.0)
+    controller.step(overhanging, (0.6, -0.2))
+    controller.reset((0.5, -0.1, 0.0))
+    with pytest.raises(InputError, match="Where the object lies"):
+        controller.step(overhanging, (0.6, -0.2))
+
+
 class Bulldozer:
     """A policy that pushes towards the edge, whatever its goal."""
 

@@ -90,9 +90,11 @@ class BatchController:
             give_goal(self._policy, *self._aim_at(goal))
 
     def set_obstacles(self, layouts: Sequence[Layout]) -> None:
-        """Go on to the same goals among other obstacles, as in `reset`."""
-        self._layouts = layouts
-        self._renew_navigator()
+        """Go on to the same goals among other obstacles, as in `reset`. Those that are out of reach change nothing."""
+        before, self._layouts = self._layouts, layouts
+        pairs = zip(before, layouts, strict=True)
+        if any(polygons_to_avoid(self._run, old) != polygons_to_avoid(self._run, new) for old, new in pairs):
+            self._renew_navigator()
 
     def set_run(self, run: Run) -> None:
         """Go on with the same run, whose object or table is now better known. The estimator keeps the first outline."""
@@ -130,7 +132,7 @@ class BatchController:
         if self.navigator is None:
             target = self._limited(rod, wanted)
         else:
-            if self._is_led:
+            if self._is_led and getattr(self._policy, "accepts_rescue", False):
                 self._rescue_stalled(self.navigator, wanted, object_pose, rod)
             target = self.navigator.guarded(Frame(object_pose, rod, pending), wanted, self.beliefs, was_moved)
         self._last_move = rod.copy(), target

@@ -215,7 +215,7 @@ class Controller:
         layout = read_obstacles(obstacles)
         if polygons_to_avoid(self.run, layout) != polygons_to_avoid(self.run, self.obstacles):
             self._require_safe(self._goal, layout, self.belief)
-            self._batch.set_obstacles([layout])
+        self._batch.set_obstacles([layout])
         self.obstacles = layout
 
     @property

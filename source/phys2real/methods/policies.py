@@ -16,6 +16,7 @@ class _GraphPolicy:
     """One of the run's graphs. It aims for the nearest yaw that satisfies the goal, and may hold still there."""
 
     graphs: tuple[Graph]
+    accepts_rescue = True
 
     def __init__(self, run: Run) -> None:
         (name,) = self.graphs

@@ -140,6 +140,7 @@ class Prober:
     """A policy that probes with `filters` on each table, and then hands it to `policy` for good."""
 
     is_probing: np.ndarray
+    accepts_rescue = True
 
     def __init__(self, run: Run, filters: Filters, policy: Policy, most_steps: int) -> None:
         self._most_steps = most_steps

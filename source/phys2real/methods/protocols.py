@@ -24,6 +24,7 @@ class Policy(Protocol):
     """Tells the rod where to go.
 
     Among obstacles it is given one goal after another along a route, unless its attribute `finds_routes` is true.
+    If its `accepts_rescue` is true, a planner takes the rod for a while wherever it stalls on that route.
     If it has `set_run(run)`, that is called when the object's outline or the table changes, before the new scene comes.
     If it has `forget_targets(tables)`, that is called with a mask (n,) of the rods that someone else has moved.
     """

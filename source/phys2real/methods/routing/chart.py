@@ -96,8 +96,9 @@ class Chart:
 
     @cached_property
     def obstacle_edges(self) -> Array:
-        """(e, 2, 2): the two ends of each edge of the obstacles."""
-        return edges_of(self.obstacles)
+        """(e, 2, 2): the two ends of each edge of the obstacles, but for those that lie within another obstacle."""
+        merged = shapely.union_all(list(map(shapely.Polygon, self.obstacles)))
+        return edges_of([ring.coords[:-1] for ring in shapely.get_rings(shapely.get_parts(merged))])
 
     @cached_property
     def radius(self) -> float:
@@ -157,12 +158,13 @@ class Chart:
         pixels = np.rint((points - self.corner) / self.pixel).astype(int).clip(0, np.array(millimetres.shape) - 1)
         return _MILLIMETRE * millimetres[pixels[..., 0], pixels[..., 1]]
 
-    def gap(self, poses: Array) -> Array:
-        """The least gap (...) at these poses (..., 3), to about a pixel.
+    def obstacle_gap(self, poses: Array) -> Array:
+        """Between the hull's edge at these poses (..., 3) and the nearest obstacle, to about a pixel."""
+        return self.distance(to_base_frame(self.rim, poses[..., None, :])).min(axis=-1)
 
-        It is that between the hull's edge and an obstacle, or between `com_area` and the table's edge.
-        """
-        gap = self.distance(to_base_frame(self.rim, poses[..., None, :])).min(axis=-1)
+    def gap(self, poses: Array) -> Array:
+        """The `obstacle_gap` (...), or that between `com_area` and the table's edge if that is less."""
+        gap = self.obstacle_gap(poses)
         if not self.table:
             return gap
         inside = self._read(self.edge_millimetres, to_base_frame(self.com_rim, poses[..., None, :]))

@@ -82,8 +82,11 @@ class Course:
         if self.refusal is not None:
             raise NoRouteError(str(self.refusal))
 
-    def route_from(self, start: Array) -> Array:
-        """The poses (k, 3) of the centroid, from that of `start` (3,) to the goal. Raises `NoRouteError`."""
+    def route_from(self, start: Array, com_area: ComArea | None = None) -> Array:
+        """The poses (k, 3) of the centroid, from that of `start` (3,) to the goal. Raises `NoRouteError`.
+
+        The start is judged by `com_area`, if more has been learned since the course was planned.
+        """
         self.require_goal()
         pose = self.chart.of_origin(start)
         place = "({:z.3f}, {:z.3f})".format(*pose[:2])
@@ -93,7 +96,7 @@ class Course:
                 f"Obstacle {self._number(gaps)} is over the object's start, at {place}, or in a hollow of it. "
                 f"That obstacle {self._place(self._number(gaps))}. Move one of them."
             )
-        if self._table and (gap := edge_gap(self._table, self._com_area, pose)) < 0:
+        if self._table and (gap := edge_gap(self._table, com_area or self._com_area, pose)) < 0:
             raise edge_refusal(f"Where the object lies, at {place},", gap, "the object")
         if self.routes is None:
             return np.array([start, self.chart.of_centroid(np.array(self.goal))])

@@ -115,7 +115,7 @@ class Navigator:
         guide = self.guides[table]
         ahead = None if guide is None else guide.goal_ahead(centre)
         if ahead is None and (course.routes is not None or not self._has_started[table]):
-            route = course.route_from(centre)
+            route = course.route_from(centre, self._areas.believed(beliefs, table))
             if course.routes is not None:
                 guide = self.guides[table] = Guide(course.routes, route)
                 ahead = guide.goal_ahead(centre, may_be_lost=False)
@@ -190,7 +190,7 @@ class Navigator:
         centre = chart.of_centroid(pose)
         reach = 4 * max(self._run.settings.max_step, 0.02)
         hazards = []
-        if chart.obstacles and chart.distance(to_base_frame(chart.rim, centre)).min() < min(reach, 0.25):
+        if chart.obstacles and chart.obstacle_gap(centre) < min(reach, 0.25):
             hazards.append((chart.rim + chart.centroid, chart.obstacle_edges))
         if len(self._table) and signed_distance(self._table, centre[:2]).distance > -chart.radius - reach:
             rim = rim_of(shapely.Polygon(self._areas.guarded(beliefs, table)))

@@ -89,7 +89,7 @@ class RouteMap:
         apart = separation(poses, pose, self.chart.lever)
         tried = apart.argsort()[: min(cells**2, np.sum(apart < cells * self._spacing[0]))]
         # The way must not lead through a thin wall. It may begin within a pixel or two of one.
-        gaps = self.chart.gap(straight_way(pose, poses[tried]))
+        gaps = self.chart.obstacle_gap(straight_way(pose, poses[tried]))
         has_left = np.logical_or.accumulate(gaps > 0, axis=1) | (
             np.linspace(0, 1, gaps.shape[1]) * apart[tried, None] > 0.01
         )
