@@ -66,6 +66,7 @@ def edge_trials(run: Run, method: str, each: int, seed: int) -> Iterator[EdgeTri
     batches = run_trials(run, cases, [method], trials, engine="planar", steps=steps, seed=seed, device="cpu")
     for batch, com, goal in zip(batches, coms, trials.goal.numpy(), strict=True):
         (episode,) = batch.episodes
+        assert episode.true_pose is not None
         inside = (on_edge - to_base_frame(com, np.vstack([goal, episode.true_pose]))) @ outward
         yield EdgeTrial(batch.case.name, judge(episode, run, SECONDS).cause, inside[0], inside[1:].min())
 

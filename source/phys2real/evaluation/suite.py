@@ -36,18 +36,8 @@ _UNSEEN = ("angle", "channel", "paddle", "step", "wedge")
 _FINE = (0.003, math.radians(2))
 _WORLD = {
     name: getattr(TaskSettings(), name)
-    for name in (
-        "pusher",
-        "workspace",
-        "obstacles",
-        "table",
-        "goal_margin",
-        "starts",
-        "goals",
-        "randomisation",
-        "focus",
-    )
-} | {"goal_yaw": "exact"}
+    for name in ("pusher", "workspace", "obstacles", "goal_margin", "starts", "goals", "randomisation", "focus")
+} | {"goal_yaw": "exact", "table": ()}
 
 
 class SuiteTask(NamedTuple):

@@ -159,7 +159,7 @@ class Navigator:
         self._recent.add(centres, rods, was_moved, any_chart.outline - any_chart.centroid, any_chart.rod_radius)
         is_held = np.array([refusal is not None for refusal in self.refusals])
         wanted = wanted.copy()
-        for table in np.flatnonzero(~is_held & (length(wanted - rods) > _HOLDING)):
+        for table in np.flatnonzero(~is_held & (length(wanted - rods) > _HOLDING)).tolist():
             if (way := detour(self._courses[table].chart, centres[table], rods[table], max_step)) is not None:
                 wanted[table] = way
 
@@ -170,7 +170,7 @@ class Navigator:
             length(centres[:, :2] - rods) < any_chart.radius + 3 * max_step
         )
         noise, unseen_paths = self._recent.noise, self._recent.unseen_path
-        for table in np.flatnonzero(may_push):
+        for table in np.flatnonzero(may_push).tolist():
             chart = self._courses[table].chart
             if not (hazards := self._hazards_near(table, chart, poses[table], beliefs)):
                 continue
@@ -189,7 +189,7 @@ class Navigator:
         """The `Situation.hazards` that one push could bring the object at `pose` (3,) near to."""
         centre = chart.of_centroid(pose)
         reach = 4 * max(self._run.settings.max_step, 0.02)
-        hazards = []
+        hazards: list[tuple[Array, Array]] = []
         if chart.obstacles and chart.obstacle_gap(centre) < min(reach, 0.25):
             hazards.append((chart.rim + chart.centroid, chart.obstacle_edges))
         if len(self._table) and signed_distance(self._table, centre[:2]).distance > -chart.radius - reach:

@@ -106,7 +106,7 @@ class Shield:
         motion = separation(chart.of_centroid(pushed), chart.of_centroid(stopped), chart.lever)
         is_safe = np.ones(motion.shape, bool)
         predicted = separation(chart.of_centroid(pushed), chart.of_centroid(situation.pose), chart.lever)
-        model_error = ERROR_SHARE * (1 + min(situation.com_sigma.max() / self._gyration_radius, 1.0)) * predicted
+        model_error = ERROR_SHARE * (1 + min(float(situation.com_sigma.max()) / self._gyration_radius, 1.0)) * predicted
         if motion.max() < _STILL:
             return is_safe.all(axis=(1, 2))
         for points, edges in situation.hazards:
