@@ -20,9 +20,9 @@ from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
 from phys2real.task.obstacles import Obstacle
 
 SECONDS = 45
-LEAST_GAP = 0.04
+LEAST_GAP = 0.05
 """A thing, its shadow and the room that the wrist needs beside it keep this far from the start and the goal [m]."""
-BESIDE_THE_WAY: dict[PropName, float] = {"box": 0.1, "bowl": 0.2, "bottle": 0.42}
+BESIDE_THE_WAY: dict[PropName, float] = {"box": 0.12, "bowl": 0.22, "bottle": 0.42}
 """Each kind stands within this distance of the straight way [m]. The wrist needs far more room beside the bottle."""
 PAIRS = list(itertools.permutations(BESIDE_THE_WAY, 2))
 """The things of each scene in turn."""
@@ -35,7 +35,7 @@ class Scene(NamedTuple):
     goal: Pose
     props: list[Prop]
     edge: tuple[str, float]
-    """The planted flaw that cuts the table off, 8 to 15 cm beyond the start or the goal."""
+    """The planted flaw that cuts the table off, 1.5 to 6 cm beyond the object at its start or its goal."""
 
     def flaws(self) -> list[str]:
         """The words for `--plant`."""
@@ -62,28 +62,28 @@ def _claimed_area(prop: Prop) -> shapely.Polygon:
     return hidden_at(0.0).union(shapely.Polygon(tall.keep_out(pusher)))
 
 
-def draw_scene(obj: PushObject, kinds: Sequence[PropName], random: np.random.Generator) -> Scene:
-    """A way of 30 to 60 cm across the workspace, an edge, and these things beside the way. The first is put down late.
+def draw_scene(obj: PushObject, kinds: Sequence[PropName], has_late_thing: bool, random: np.random.Generator) -> Scene:
+    """A way of 40 to 65 cm across the workspace, an edge, and these things beside the way.
 
-    The start and the goal are free, but there need not be a route between them.
+    If it `has_late_thing`, the first is put down late, nearer the goal than the start. The start and the goal are
+    free, but there need not be a route between them.
     """
     while True:
         start, goal = map(tuple, random.uniform((0.42, -0.36, -math.pi), (0.6, 0.36, math.pi), (2, 3)).tolist())
         way = shapely.LineString([start[:2], goal[:2]])
-        if not 0.3 <= way.length <= 0.6 or max(math.hypot(*start[:2]), math.hypot(*goal[:2])) > 0.65:
+        if not 0.4 <= way.length <= 0.65 or max(math.hypot(*start[:2]), math.hypot(*goal[:2])) > 0.65:
             continue
-        side = math.copysign(1, goal[1])
-        beyond = random.uniform(0.08, 0.15)
-        if random.random() < 0.3:
-            edge = "edge_x", max(start[0], goal[0]) + beyond
-        else:
-            edge = "edge_y", side * (max(side * start[1], side * goal[1]) + beyond)
-        table = shapely.Polygon(Flaws.model_validate(dict([edge])).table_top(()))
         ends = shapely.union_all([shapely.Polygon(to_base_frame(obj.footprint, pose)) for pose in (start, goal)])
+        _, bottom, right, top = ends.buffer(random.uniform(0.015, 0.06)).bounds
+        edge = ("edge_x", right) if random.random() < 0.3 else ("edge_y", top if goal[1] > 0 else bottom)
+        table = shapely.Polygon(Flaws.model_validate(dict([edge])).table_top(()))
         props: list[Prop] = []
         for kind in kinds:
             for x, y in random.uniform((0.25, -0.7), (0.9, 0.7), (100, 2)).tolist():
-                prop = Prop(kind, x, y, due=None if props else random.uniform(0.5, 5.0))
+                is_late = has_late_thing and not props
+                if is_late and math.dist((x, y), start[:2]) < math.dist((x, y), goal[:2]):
+                    continue
+                prop = Prop(kind, x, y, due=random.uniform(1.0, 6.0) if is_late else None)
                 place = shapely.Polygon(prop.obstacle.polygon)
                 if way.distance(place.centroid) > BESIDE_THE_WAY[kind] or not table.contains(place):
                     continue
@@ -101,7 +101,9 @@ def push(object_folder: Path, folder: Path, number: int, seed: int) -> Trial | s
     The results are kept in `folder`, and used again.
     """
     kinds = PAIRS[number % len(PAIRS)]
-    scene = draw_scene(load_object(object_folder), kinds, np.random.default_rng([seed, number]))
+    scene = draw_scene(
+        load_object(object_folder), kinds, number // len(PAIRS) % 2 == 0, np.random.default_rng([seed, number])
+    )
     out = folder / f"crowded-{seed}-{number}"
     has_mesh = number % 5 != 4
     told = (*object_options(object_folder, out, has_mesh), "--point", *(f"{each:.3f}" for each in scene.start[:2]))
