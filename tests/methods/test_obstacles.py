@@ -248,14 +248,14 @@ def test_goals_routes_and_the_guard_use_a_better_outline(run, drive, better):
 
 
 @pytest.mark.parametrize("method", ["mpc", "probe"])
-def test_methods_that_plan_for_themselves_use_a_better_outline(run, method):
-    targets = []
-    for first in (BAR, WIDE):
-        controller = Controller(run.with_object(first), PRIOR, method)
-        controller.reset(GOAL)
-        controller.set_outline(WIDE)
-        targets.append(controller.step(START, (0.5, 0.34)))
-    assert abs(targets[0][1] - targets[1][1]) < 0.01
+def test_methods_that_plan_for_themselves_go_around_a_better_outline(run, method):
+    controller = Controller(run, PRIOR, method)
+    controller.reset(GOAL)
+    controller.set_outline(WIDE)
+    rod = (0.5, 0.16)  # on the goal's side, so that it first has to go around
+    target = controller.step(START, rod)
+    outline = shapely.Polygon(to_base_frame(np.array(WIDE), np.array(START)))
+    assert outline.distance(shapely.LineString([rod, target])) > run.settings.pusher.radius
 
 
 def test_an_object_that_is_moved_behind_a_wall_is_pushed_no_farther(run):
@@ -285,15 +285,16 @@ def test_at_the_goal_a_rod_that_was_moved_is_not_driven_back_through_the_object(
         assert controller.step(GOAL, rod) == pytest.approx(rod, abs=1e-4)
 
 
-def test_a_probing_push_is_given_up_when_its_rod_is_moved(run):
+@pytest.mark.parametrize("moved_to", [(0.37, 0.25), (0.63, 0.25)])
+def test_a_probing_push_is_given_up_when_its_rod_is_moved(run, moved_to):
     controller = Controller(run, PRIOR, "probe")
     controller.reset(GOAL)
     outline = shapely.Polygon(to_base_frame(np.array(BAR), np.array(START)))
     rod = (0.5, 0.32)
     while outline.distance(shapely.Point(target := controller.step(START, rod))) > 0.005:
         rod = target
-    rod = tuple(2 * np.array(START[:2]) - rod)  # across the object
-    assert outline.distance(shapely.LineString([rod, controller.step(START, rod)])) > run.settings.pusher.radius
+    way = shapely.LineString([moved_to, controller.step(START, moved_to)])
+    assert outline.distance(way) > run.settings.pusher.radius
 
 
 @pytest.mark.parametrize(
