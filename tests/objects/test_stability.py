@@ -85,10 +85,14 @@ def test_the_verdict_on_a_cup_is_borne_out_in_mujoco(bring, rim, is_refused):
     assert (tried.hazard is not None) == (tried.count_over(LEANING) > 0) == is_refused
 
 
-@pytest.mark.parametrize("pusher", [ROD, HAND])
-def test_the_built_in_objects_are_accepted(obj, pusher):
-    assert find_hazard(obj, find_object(obj.name), pusher) is None
-    assert find_hazard(obj, None, pusher) is None
+def test_the_built_in_objects_are_accepted(obj):
+    assert find_hazard(obj, find_object(obj.name), ROD) is None
+    assert find_hazard(obj, None, ROD) is None
+
+
+def test_the_hand_takes_the_tblock_and_would_wedge_on_the_hammer(tblock):
+    assert find_hazard(tblock, find_object("tblock"), HAND) is None
+    assert find_hazard(load_object("hammer"), find_object("hammer"), HAND).kind == "wedges"
 
 
 @pytest.mark.parametrize(
@@ -126,9 +130,9 @@ def test_a_raised_tip_that_would_pass_over_a_brim_is_refused(bring):
     assert re.search("would pass over .* Set clearance = 0.003", str(find_hazard(obj, folder, ROD, 0.006)))
 
 
-@pytest.mark.parametrize(("height", "mass", "wedges"), [(0.03, 1.2, False), (0.03, 1.8, True), (0.015, 1.8, False)])
+@pytest.mark.parametrize(("height", "mass", "wedges"), [(0.03, 0.3, False), (0.03, 0.5, True), (0.015, 1.8, False)])
 def test_the_hand_wedges_on_a_heavy_object_whose_top_meets_its_widening_fingers(height, mass, wedges):
-    # The fingers slope by 30°, so a friction of 0.7 takes 0.7 / (cos 30° - 0.7 sin 30°) weights: 20 N at 1.5 kg.
+    # Pressing down by 49°, a friction of 0.7 takes 0.7 / (cos 49° - 0.7 sin 49°) weights: 20 N at 0.37 kg.
     hazard = find_hazard(flat_object("block", RECTANGLE, height, mass), None, HAND)
     assert (hazard is not None) == wedges
     assert not wedges or (hazard.kind == "wedges" and "rod of 12 cm" in str(hazard))

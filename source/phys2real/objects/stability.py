@@ -32,6 +32,9 @@ MOST_MISSES = 1 / 3
 MOST_LEAN = math.radians(5)
 MOST_LEANING_SHARE = 0.01
 """An object is refused if a greater share of pushes leans it by more than `MOST_LEAN`. A trial has dozens of pushes."""
+WEDGING_ANGLE = math.atan(0.8) / 2
+"""Fingers that stick to an edge may press anywhere in their friction cone. They are taken to press this far below its
+axis, which is half of the widest cone that a task has by default [rad]."""
 GRAVITY = 9.81
 _SAMPLES = 6000
 
@@ -173,13 +176,16 @@ def _missing(name: str, pushes: Pushes, setup: _Setup) -> Hazard | None:
 
 def _wedging(name: str, body: Body, pushes: Pushes, profile: Profile, setup: _Setup) -> Hazard | None:
     """Fingers that widen upwards bear down on an edge, which adds to the friction that they must overcome."""
-    slope = float(profile.slope(np.nan_to_num(pushes.contacts(profile)[:, 2])).max())
+    heights = np.nan_to_num(pushes.contacts(profile)[:, 2])
+    # From the first 3 mm of the widening, the Hand rides up and off the edge before the force is great.
+    widening = profile.slope(heights[heights > setup.clearance + hand.FINGERS[1].height]).max(initial=0.0)
+    slope = math.tan(math.atan(widening) + WEDGING_ANGLE)
     force = GRAVITY * body.mass * sliding_force(max(setup.table_friction), slope) * math.hypot(1, slope)
-    if slope == 0 or force <= setup.force_limit:
+    if widening == 0 or force <= setup.force_limit:
         return None
     return Hazard(
         "wedges",
-        f"The Hand's fingers widen upwards, and would wedge on the top edge of {name} with more than the "
+        f"The Hand's fingers widen upwards, and may wedge on the top edge of {name} with more than the "
         f"{setup.force_limit:g} N at which the arm stops.",
     )
 
@@ -218,7 +224,7 @@ def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
         rod = Pusher(length=max(length, Pusher().length)) if pusher.kind == "hand" else pusher
         rod = rod.model_copy(update={"length": max(length, rod.length)})
         if _first_hazard(obj.name, obj.height, body, setup._replace(pusher=rod)) is None:
-            yield f"push it with a rod of {100 * rod.length:g} cm (`length` in the task file or the cell file)"
+            yield f"push it with a rod of {100 * rod.length:g} cm (in the task's [pusher], or the cell's [rod])"
     clearance = min(math.floor(2000 * (obj.height - LEAST_OVERLAP) + 1e-3) / 2000, TIP_CLEARANCE)
     is_lower = LEAST_CLEARANCE <= clearance < setup.clearance
     if is_lower and _first_hazard(obj.name, obj.height, body, setup._replace(clearance=clearance)) is None:
