@@ -197,7 +197,7 @@ def test_a_real_scan_is_closed_and_its_colliders_follow_its_outline(ycb, name):
     folder, imported = ycb(name)
     assert imported.watertight
     assert trimesh.load_mesh(folder / MESH_FILE).is_volume
-    assert bool(imported.warnings) == (name == "sugar_box")
+    assert bool(imported.warnings) == (name in ("sugar_box", "banana"))  # one is too tall, and the other rolls
     stage = Usd.Stage.Open(str(folder / USD_FILE))
     for variant in ("pieces", "cells"):
         stage.GetDefaultPrim().GetVariantSet("colliders").SetVariantSelection(variant)
