@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import is_inside_convex
 from phys2real.robot.depth.registration import Registration
 
 LEAST_CONFIDENCE = 0.5
@@ -103,8 +103,8 @@ def weigh(registration: Registration, pose: Array) -> Presence:
         return Presence(seen=0.0, contradicted=float(contradicted > 0), fringe=0.0, roughness=1.0, misfit=1.0)
     is_fringe = (errors >= 1) & (distances < view.tolerance + _FRINGE_DEPTH)
     if surface.unseen is not None:
-        x, y, z = points.T
-        is_fringe &= (z > surface.height + view.tolerance) | ~shapely.contains_xy(surface.envelope, x, y)
+        is_high = points[:, 2] > surface.height + view.tolerance
+        is_fringe &= is_high | ~is_inside_convex(surface.envelope_corners, points[:, :2])
     roughness = math.sqrt(np.mean(errors[is_on] ** 2))
     return Presence(
         seen=seen / areas.sum(),

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import is_inside_convex
 from phys2real.geometry.poses import wrap
 from phys2real.objects.footprint import corners_of, join
 from phys2real.objects.model import Point
@@ -72,7 +73,6 @@ class ShapeLearner:
     def refine(self, view: View, pose: Array) -> None:
         """Add what a view shows anew of the object at `pose`, and drop what it sees through."""
         surface = self.surface
-        assert surface.unseen is not None
         camera = surface.unplaced(view.camera, pose)
         self._bearings.append(_bearing(camera))
         _, pixel, is_in_view, depth = view.project(surface.placed(surface.points, pose))
@@ -81,8 +81,9 @@ class ShapeLearner:
         old_points = surface.points[is_kept]
         old_normals = surface.normals[is_kept]
 
-        x, y, z = surface.unplaced(view.raised, pose).T
-        may_belong = (z < surface.height + view.tolerance) & shapely.contains_xy(surface.envelope, x, y)
+        raised = surface.unplaced(view.raised, pose)
+        is_low = raised[:, 2] < surface.height + view.tolerance
+        may_belong = is_low & is_inside_convex(surface.envelope_corners, raised[:, :2])
         seen, normals = _surface_points(view.raised[may_belong], view.camera)
         seen = surface.unplaced(seen, pose)
         normals = normals @ surface.table_from_object(pose)[:3, :3]
@@ -97,7 +98,9 @@ class ShapeLearner:
         _, pixel, is_in_view, _ = view.project(surface.placed(self._hollows, pose))
         self._hollows = self._hollows[~(is_in_view & view.is_table[pixel])]
         outline = outline_of(np.concatenate([points, self._hollows]))
-        unseen = surface.unseen.intersection(_with_shadow(np.concatenate([points, seen]), camera))
+        unseen = shapely.Polygon(surface.unseen_corners).intersection(
+            _with_shadow(np.concatenate([points, seen]), camera)
+        )
         unseen = unseen.union(shapely.Polygon(outline)).convex_hull
         self.surface = Surface(points, normals, outline, unseen=unseen)
 

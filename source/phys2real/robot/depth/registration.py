@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import is_inside_convex
 from phys2real.robot.depth.surface import Side, Surface
 from phys2real.robot.depth.view import View
 
@@ -149,10 +149,8 @@ class Registration:
         directions = ways / distances[:, None]
         distances[~is_near] = REACH
         if self.surface.unseen is not None:
-            x, y, z = points.T
-            may_be_new = (z < self.surface.height + self.view.tolerance) & shapely.contains_xy(
-                self.surface.unseen, x, y
-            )
+            is_low = points[:, 2] < self.surface.height + self.view.tolerance
+            may_be_new = is_low & is_inside_convex(self.surface.unseen_corners, points[:, :2])
             distances[may_be_new & ((beyond_rim > 1 / 3) | (distances > self.view.tolerance))] = np.nan
         return Residuals(points, directions, distances)
 

@@ -75,7 +75,8 @@ class Surface:
         self.outline = shapely.Polygon(outline)
         self.spacing = spacing
         self.unseen = unseen
-        shapely.prepare(unseen)
+        self.unseen_corners = shapely.get_coordinates(unseen)[:-1]
+        """(k, 2): those of `unseen`. Threads that share a surface query corners, and never a shapely polygon."""
         self.bounds = np.array([points.min(axis=0), points.max(axis=0)])
         """(2, 3): the lower and the upper corner of its box."""
         self.centre = np.array(self.outline.centroid.coords[0])
@@ -150,12 +151,15 @@ class Surface:
     def envelope(self) -> shapely.Polygon:
         """A convex polygon that holds all of the object, even if thin or shiny parts have escaped the camera."""
         if self.unseen is not None:
-            envelope = self.unseen.buffer(ENVELOPE_MARGIN, quad_segs=2)
-        else:  # the outline lacks the parts that are below the rod's tip
-            corners = np.concatenate([self.points[:, :2], self.outline.exterior.coords], dtype=np.float32)
-            envelope = shapely.Polygon(cv2.convexHull(corners)[:, 0])
-        shapely.prepare(envelope)
-        return envelope
+            return shapely.Polygon(self.unseen_corners).buffer(ENVELOPE_MARGIN, quad_segs=2)
+        # The outline lacks the parts that are below the rod's tip.
+        corners = np.concatenate([self.points[:, :2], self.outline.exterior.coords], dtype=np.float32)
+        return shapely.Polygon(cv2.convexHull(corners)[:, 0])
+
+    @cached_property
+    def envelope_corners(self) -> Array:
+        """(k, 2): those of `envelope`."""
+        return shapely.get_coordinates(self.envelope)[:-1]
 
     @cached_property
     def solid(self) -> Solid:

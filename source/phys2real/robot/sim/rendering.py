@@ -32,7 +32,7 @@ NOISE = 0.003
 """The standard deviation of a depth of 1 m [m]. It grows with the square of the depth."""
 WARP = 0.0007
 """That of the error which stays from frame to frame, likewise."""
-EDGE_STEP = 0.008
+EDGE_STEP = 0.01
 """A pixel beside a step in depth of this size [m], at 1 m, is lost or lands between the two surfaces."""
 _SPARE = 96
 """The sheets of noise are this many pixels larger than a frame, which takes a random part of them."""
