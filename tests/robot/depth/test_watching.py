@@ -159,6 +159,13 @@ def test_a_thing_that_appears_near_the_object_or_the_arm_is_told_in_two_frames(s
     assert scene.show(prop("box", *place)).is_near
 
 
+def test_stray_pixels_behind_a_far_thing_do_not_bring_it_near_the_arms_base(survey):
+    scene = survey()
+    for height in np.linspace(0.1, 0.0, 25):
+        disturbance = scene.show(prop("bowl", 0.28, -0.22, height), rod=(0.58, 0.1))
+    assert not disturbance.is_near
+
+
 def test_a_known_obstacle_that_is_moved_is_noticed(survey):
     scene = survey(prop("box", 0.62, -0.25))
     scene.things[-1] = prop("box", 0.62, -0.225)

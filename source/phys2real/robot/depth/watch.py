@@ -87,8 +87,10 @@ class TableWatch:
         is_changed, has_appeared = self._changes(segments)
         self._changed_frames = self._changed_frames + 1 if is_changed.any() else 0
         if self._changed_frames >= 2 and not (self.disturbance and self.disturbance.is_near):
-            appeared = segments.points[has_appeared]
-            near = appeared[is_inside([solid.grown(NEAR) for solid in solids], appeared)]
+            is_near = np.zeros_like(has_appeared)
+            is_near[has_appeared] = is_inside([solid.grown(NEAR) for solid in solids], segments.points[has_appeared])
+            # Single pixels of a far thing's silhouette may have any depth behind it.
+            near = segments.points[self._segmenter.large_patches(is_near, segments.depth)]
             x, y, _ = np.median(near if len(near) else segments.points[is_changed], axis=0).tolist()
             self.disturbance = Disturbance((x, y), is_near=len(near) > 0)
         if self.disturbance is None:
@@ -107,7 +109,7 @@ class TableWatch:
         points = segments.points[is_uncharted]
         is_uncharted[is_uncharted] = points[:, 2] > self._segmenter.grid.at(self._known_heights, points)
         is_changed = self._segmenter.large_patches(is_nearer | is_uncharted, segments.depth)
-        return is_changed, self._segmenter.large_patches(is_changed & (is_nearer | self._was_bare), segments.depth)
+        return is_changed, is_changed & (is_nearer | self._was_bare)
 
     def _has_moved(self, segments: Segments, is_changed: Mask, was_changed: Mask, old_depth: Array) -> bool:
         depth = segments.depth
