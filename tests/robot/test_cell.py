@@ -99,6 +99,12 @@ def test_an_arm_on_a_plate_keeps_the_default_workspace_but_for_what_is_too_near_
     assert 0.74 < cell.workspace.outer < 0.76
 
 
+def test_the_default_workspace_is_narrowed_for_the_long_rod_that_a_tall_object_needs(tblock):
+    task = TaskSettings(pusher=Pusher(length=0.22))
+    cell = fit_cell(example_cell(task.pusher), tblock.model_copy(update={"height": 0.21}), task)
+    assert 0.65 < cell.workspace.outer < 0.74
+
+
 def test_a_depth_camera_gets_more_clearance_unless_the_cell_states_one(tmp_path):
     (tmp_path / "cell.toml").write_text(EXAMPLE.replace("# clearance = 0.003", "clearance = 0.004"))
     cells = [(None, None), (None, "depth"), (tmp_path / "cell.toml", "depth")]

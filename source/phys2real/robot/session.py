@@ -26,6 +26,7 @@ from phys2real.terminal import note
 ARMING_WORD = "move"
 RECOVERY_WORD = "recover"
 ENDING_WORD = "end"
+SHADOW_REMEDY = "An obstacle takes in what it hides from the camera: to free that, raise the camera, or list the thing."
 
 
 class DryRun(NamedTuple):
@@ -144,7 +145,8 @@ class Session:
                 return []
             routes = controller.check_route(tracked, goals)
         except NoRouteError as error:
-            return [Check("route", "failed", str(error))]
+            may_be_shadow = cell.obstacles != deployment.cell.obstacles and "obstacle" in str(error).lower()
+            return [Check("route", "failed", f"{error} {SHADOW_REMEDY}" if may_be_shadow else str(error))]
         metres = sum(step_lengths(route[:, :2]).sum() for route in routes)
         return [Check("route", "ok", f"{metres:.2f} m long")]
 

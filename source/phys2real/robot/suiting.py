@@ -20,7 +20,7 @@ from phys2real.task.workspace import Workspace
 ROD_RADIUS_TOLERANCE = 0.001
 """The cell's rod may differ in radius from the run's by this much [m]."""
 REACH_TOLERANCE = 0.025
-"""A workspace that goes at most this far beyond the arm's reach is narrowed to it, and not refused [m]."""
+"""A stated `workspace.outer` that is at most this far beyond the arm's reach is narrowed, as the default is [m]."""
 _log = logging.getLogger(__name__)
 
 
@@ -131,10 +131,12 @@ def _within_reach(cell: Cell, obj: PushObject, workspace: CellWorkspace) -> Cell
     lowest_flange = cell.pushing_height + cell.rod.length
     highest_flange = cell.overhead_height(obj) + cell.rod.length
     inner, outer = comfortable_reach(lowest_flange, highest_flange, cell.rod.length)
+    is_default = "outer" not in cell.workspace.model_fields_set
     _require(
-        inner <= workspace.inner and workspace.outer <= outer + REACH_TOLERANCE,
+        inner <= workspace.inner
+        and (workspace.outer <= outer + REACH_TOLERANCE or (is_default and outer > workspace.inner + 0.2)),
         f"with this table, rod and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "
-        f"{math.floor(100 * outer) / 100:g} m. Set workspace.inner and workspace.outer within that",
+        f"{math.floor(100 * outer) / 100:g} m. Set workspace.inner and workspace.outer within that, in the cell file",
     )
     return workspace.model_copy(update={"outer": min(workspace.outer, math.floor(1000 * outer) / 1000)})
 

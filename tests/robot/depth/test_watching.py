@@ -15,7 +15,7 @@ from phys2real.robot.depth.plane import find_table
 from phys2real.robot.depth.watch import SETTLING_SECONDS, TableWatch
 from phys2real.robot.frames import planar_transform
 from phys2real.robot.sim.director import DEFAULT_CELL
-from phys2real.robot.sim.props import CORNERS
+from phys2real.robot.sim.props import CORNERS, Prop
 from phys2real.robot.sim.rendering import Body, Placed, Renderer
 from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
 from phys2real.robot.table import Table
@@ -104,6 +104,14 @@ def test_a_bare_table_and_a_listed_obstacle_add_nothing(survey):
     assert found.obstacles == found.table == ()
 
 
+@pytest.mark.parametrize("x", [0.68, 0.75, 0.82])
+def test_the_holes_along_a_bowls_top_make_it_no_higher_and_add_nothing_to_a_listed_one(survey, x):
+    bowl = prop("bowl", x, 0.0)
+    assert max(each.top for each in survey(bowl).found.obstacles) < 0.1
+    listed = DEFAULT_CELL.with_obstacles([Prop("bowl", x, 0.0).obstacle])
+    assert survey(bowl, cell=listed).found.obstacles == ()
+
+
 @pytest.mark.parametrize(
     "corners",
     [
@@ -159,10 +167,11 @@ def test_a_thing_that_appears_near_the_object_or_the_arm_is_told_in_two_frames(s
     assert scene.show(prop("box", *place)).is_near
 
 
-def test_stray_pixels_behind_a_far_thing_do_not_bring_it_near_the_arms_base(survey):
+@pytest.mark.parametrize(("name", "x", "y"), [("bowl", 0.28, -0.22), ("box", 0.75, -0.1)])
+def test_stray_pixels_and_holes_behind_a_far_thing_do_not_bring_it_near_the_arm(survey, name, x, y):
     scene = survey()
     for height in np.linspace(0.1, 0.0, 25):
-        disturbance = scene.show(prop("bowl", 0.28, -0.22, height), rod=(0.58, 0.1))
+        disturbance = scene.show(prop(name, x, y, height), rod=(0.48, 0.05))
     assert not disturbance.is_near
 
 

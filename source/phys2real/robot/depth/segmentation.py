@@ -157,7 +157,7 @@ class Segmenter:
         is_beside_known = self._silhouettes(known)
         is_blind = self._blind_patches(depth, is_thing, is_drop, is_beside_known)
         if is_blind.any():
-            is_blind = self._stand_up(is_blind, depth, is_thing, points)
+            is_blind = self._stand_up(is_blind, depth, points)
         is_table = has_depth & (np.abs(heights) <= lowest) & ~is_beside_known & ~dilated(is_thing, 9, 3)
         return Segments(depth, points, is_table, is_drop, is_thing, is_blind)
 
@@ -207,16 +207,17 @@ class Segmenter:
         is_core = cv2.blur(is_missing.view(np.uint8) * np.uint8(255), (width, width)) > 255 * BLIND_SHARE
         return is_missing & dilated(is_core, width, width)
 
-    def _stand_up(self, is_blind: Mask, depth: Array, is_thing: Mask, points: Array) -> Mask:
-        """Put the blind pixels' `points` upright above the nearest point at which their patch may stand.
+    def _stand_up(self, is_blind: Mask, depth: Array, points: Array) -> Mask:
+        """Put the blind pixels' `points` upright above the nearest measured point that is just below their patch.
 
         Returns those pixels, and all above them up to the next depth, since the thing may be that high.
         """
-        is_covered = cv2.morphologyEx(((depth == 0) | is_thing).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 1)))
-        foot_rows = _next_row_below(is_covered == 0)
-        is_blind = (depth == 0) & (_next_row_below(is_blind) < foot_rows) | is_blind
+        foot_rows = _next_row_below(depth > 0)
+        is_blind = _next_row_below(is_blind) < foot_rows
         rows, columns = np.nonzero(is_blind)
-        feet = self.ground[foot_rows[rows, columns].clip(max=len(depth) - 1), columns]
+        below = foot_rows[rows, columns].clip(max=len(depth) - 1), columns
+        is_raised = (depth[below] > 0) & (points[below][:, 2] > 0)
+        feet = np.where(is_raised[:, None], points[below][:, :2], self.ground[below])
         directions = self._directions[rows, columns]
         patches = ndimage.label(is_blind)[0][rows, columns]
         distances = np.full(patches.max() + 1, np.inf)

@@ -59,7 +59,9 @@ def find_obstacles(
     grid = segmenter.grid
     is_new = segments.is_thing | segments.is_blind
     suspects = segments.points[is_new]
-    is_new[is_new] = suspects[:, 2] > grid.at(height_map(grid, known), suspects)
+    known_heights = grid.at(height_map(grid, known), suspects)
+    # A blind pixel's height is only a bound, so one that is over a known obstacle is taken to be a part of it.
+    is_new[is_new] = np.where(segments.is_blind[is_new], known_heights == 0, suspects[:, 2] > known_heights)
     is_new = segmenter.large_patches(is_new, segments.depth)
     points = segments.points[is_new]
     if len(points):
