@@ -58,7 +58,9 @@ def first_problem(error: ValidationError) -> str:
     field = ".".join(str(part) for part in problem["loc"])
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
-        message = "there is no such key; check its spelling and its table"
+        message = (
+            "there is no such key; check its spelling, and that it is under the right [heading], or above them all"
+        )
     message = re.sub(r"(\d\.\d{4})\d{8,}", r"\1", message)  # a bound such as half of pi
     return f"{field}: {message}" if field else message
 

@@ -137,3 +137,9 @@ def test_no_edit_gives_anything_but_a_cell_or_an_input_error(read, tblock, start
 def test_a_narrow_cell_is_warned_of_unless_the_policy_takes_any_workspace(caplog, read, tblock, trained, is_warned):
     fit_cell(read(EXAMPLE.replace("outer = 0.76", "outer = 0.6")), tblock, trained)
     assert ("may hinder" in caplog.text) == is_warned
+
+
+@pytest.mark.parametrize("text", ["[table]\npolygon = [[0, 0], [1, 0], [1, 1]]", "table = [[0, 0], [1, 0], [1, 1]]"])
+def test_a_table_in_the_wrong_place_is_told_where_to_go(read, text):
+    with pytest.raises(InputError, match=r"above the(m all| first \[heading\])"):
+        read(f"{EXAMPLE}\n{text}\n")

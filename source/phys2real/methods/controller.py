@@ -242,6 +242,8 @@ class Controller:
         start = without_offset(np.array(_pose(object_pose, "object_pose")), self.run.settings.correction)
         obstacles = self.obstacles if self._has_goal else self.run.settings.obstacles
         area = self._batch.com_areas.believed(Beliefs.of(self.belief), 0)
+        if not all(isinstance(goal, Sized) for goal in goals):
+            raise InputError("check_route takes a list of goals. For one goal, give [goal].")
         routes = []
         for goal in goals:
             routes.append(

@@ -21,6 +21,10 @@ def read_table(corners: Any) -> tuple[Point, ...]:
     """
     if isinstance(corners, list | tuple) and not corners:
         return ()
+    if isinstance(corners, dict):
+        raise InputError(
+            "The table is a list of corners. In a file, write table = [[x, y], ...] above the first [heading]."
+        )
     polygon = read_polygon(corners, "table")
     if (farthest := np.hypot(*np.transpose(polygon)).max()) > FARTHEST_TABLE_CORNER:
         raise InputError(f"The table reaches {farthest:.4g} m from the base. Give its corners in metres.")

@@ -159,5 +159,7 @@ def edge_refusal(where: str, gap: float, what: str) -> NoRouteError:
     lies = f"{-100 * gap:.1f} cm beyond" if gap < 0 else f"within {100 * GOAL_GAP:g} cm of"
     return NoRouteError(
         f"{where} the centre of mass could be {lies} the table's edge, and the object could fall. Move {what} "
-        f"{math.ceil(100 * (GOAL_GAP - gap))} cm farther onto the table, or use only `filter`, with a narrower prior."
+        f"{math.ceil(100 * (GOAL_GAP - gap))} cm farther onto the table."
+        + " A narrow prior of the centre of mass lets the method `filter` go nearer."
+        * (gap > -0.15)
     )
