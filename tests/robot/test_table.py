@@ -27,7 +27,7 @@ def test_the_plane_is_found_though_one_touch_hovered(height, slope, hovering):
 @pytest.mark.slow
 def test_the_rod_follows_a_tilted_table_at_the_cells_clearance(tmp_path, monkeypatch, capfd, whole_log):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "cell.toml").write_text(EXAMPLE_CELL.read_text().replace("clearance = 0.003", "clearance = 0.005"))
+    (tmp_path / "cell.toml").write_text(EXAMPLE_CELL.read_text().replace("# clearance = 0.003", "clearance = 0.005"))
     flaws = ["table_slope_x=-0.01", "table_slope_y=0.025"]
     assert main(["calibrate", "tblock", "--robot", "sim", "--json", "--plant", *flaws]) == 0
     calibration = json.loads(capfd.readouterr().out)

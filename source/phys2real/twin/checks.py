@@ -91,6 +91,7 @@ def _tipped(tippings: Sequence[Tipping | None], setup: TrainingSetup) -> Measure
 def _faults(geometry: Geometry, tippings: Sequence[Tipping | None]) -> Iterator[Measurement]:
     """The tracker's faults, apart from those that an object causes as it tips over."""
     ends = [math.inf if tipping is None else tipping.time - LEANING_SECONDS for tipping in tippings]
+    ends = ends or [math.inf] * len(geometry.faults)  # episodes that were analysed without their attempts
     own = [fault for found, end in zip(geometry.faults, ends, strict=True) for fault in found if fault.time < end]
     remedies = {
         "lost": ("object lost or frozen", "Keep the markers in view of the cameras, clear of the arm, and try again."),
