@@ -161,5 +161,5 @@ def edge_refusal(where: str, gap: float, what: str) -> NoRouteError:
         f"{where} the centre of mass could be {lies} the table's edge, and the object could fall. Move {what} "
         f"{math.ceil(100 * (GOAL_GAP - gap))} cm farther onto the table."
         + " A narrow prior of the centre of mass lets the method `filter` go nearer."
-        * (gap > -0.15)
+        * bool(gap > -0.15)
     )
