@@ -15,7 +15,7 @@ from phys2real.objects.model import Point, PushObject, Vector3
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
 from phys2real.plugins import is_import_path
 from phys2real.task.obstacles import Obstacle, Obstacles, read_obstacles, tallest
-from phys2real.task.table_top import TablePolygon, read_table
+from phys2real.task.table_top import TablePolygon, largest_piece, read_table
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
@@ -271,8 +271,7 @@ class Cell(Record):
         """The cell, with no more of its table than is also within this polygon. An empty one changes nothing."""
         if not (table and self.table):
             return self.model_copy(update={"table": tuple(table) or self.table})
-        parts = shapely.get_parts(shapely.Polygon(self.table).intersection(shapely.Polygon(table)))
-        shared = max(parts, key=lambda part: part.area, default=shapely.Polygon())
+        shared = largest_piece(shapely.Polygon(self.table).intersection(shapely.Polygon(table)))
         if not shared.area:
             raise InputError("The cell's table does not overlap the task's, or the one in view. Correct its corners.")
         return self.model_copy(update={"table": read_table(shared.simplify(1e-6).exterior.coords[:-1])})

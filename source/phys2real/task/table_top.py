@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 import numpy as np
+import shapely
 from pydantic import BeforeValidator
 
 from phys2real.errors import InputError
@@ -29,6 +30,11 @@ def read_table(corners: Any) -> tuple[Point, ...]:
     if (farthest := np.hypot(*np.transpose(polygon)).max()) > FARTHEST_TABLE_CORNER:
         raise InputError(f"The table reaches {farthest:.4g} m from the base. Give its corners in metres.")
     return polygon
+
+
+def largest_piece(area: shapely.Geometry) -> shapely.Polygon:
+    """The largest connected piece of what a cut has left of a table's top. Its area is zero if nothing is left."""
+    return max(shapely.get_parts(area), key=lambda piece: piece.area, default=shapely.Polygon())
 
 
 def _validated(corners: Any) -> tuple[Point, ...]:

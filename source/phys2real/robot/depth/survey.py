@@ -19,6 +19,7 @@ from phys2real.objects.pusher import Pusher
 from phys2real.robot.depth.segmentation import CELL, Grid, Segmenter, Segments, opened
 from phys2real.robot.fence import hazard_heights
 from phys2real.task.obstacles import GREATEST_HEIGHT, MAX_OBSTACLE_CORNERS, MAX_OBSTACLES, Layout, Obstacle
+from phys2real.task.table_top import largest_piece
 
 PADDING = 0.008
 """A thing's outline is grown by at least this, for the edge that gave no depth and for the camera's error [m]."""
@@ -104,8 +105,7 @@ def find_table_top(segmenter: Segmenter, segments: Segments) -> tuple[Point, ...
     notches = shapely.union_all(grid.polygons(is_drop)).intersection(top.buffer(-_STEREO_STRIP / 4))
     top = top.difference(notches.buffer(_STEREO_STRIP, join_style="mitre", mitre_limit=1.5))
     # The zone cuts the polygon off far from the workspace, so shrinking it there as well costs nothing.
-    parts = shapely.get_parts(top.simplify(_SIMPLIFYING).buffer(-EDGE_MARGIN, join_style="mitre"))
-    largest = max(parts, key=lambda part: part.area, default=shapely.Polygon())
+    largest = largest_piece(top.simplify(_SIMPLIFYING).buffer(-EDGE_MARGIN, join_style="mitre"))
     if not largest.area:
         raise InputError("The camera sees hardly any table in the workspace. Aim it there, and calibrate again.")
     return tuple(_without_holes(largest).exterior.coords[:-1])
@@ -160,5 +160,5 @@ def _without_holes(top: shapely.Polygon) -> shapely.Polygon:
     """A table's polygon can have no hole, so a slit joins each to the nearest edge."""
     while top.interiors:
         slit = shapely.shortest_line(top.interiors[0], top.exterior).buffer(CELL / 2, quad_segs=1)
-        top = max(shapely.get_parts(top.difference(slit)), key=lambda part: part.area)
+        top = largest_piece(top.difference(slit))
     return top

@@ -13,6 +13,7 @@ from phys2real.geometry.offsets import Offset
 from phys2real.objects.model import Point
 from phys2real.robot.sim.props import CORNERS, Prop
 from phys2real.robot.table import Table
+from phys2real.task.table_top import largest_piece
 
 Fault = Literal[
     "silence",
@@ -117,8 +118,7 @@ class Flaws(Record):
         far = 10.0
         edge_y = far if self.edge_y is None else self.edge_y
         kept = shapely.box(-far, -math.copysign(far, edge_y), self.edge_x or far, edge_y)
-        parts = shapely.get_parts(shapely.Polygon(stated or USUAL_TABLE).intersection(kept))
-        largest = max(parts, key=lambda part: part.area, default=shapely.Polygon())
+        largest = largest_piece(shapely.Polygon(stated or USUAL_TABLE).intersection(kept))
         if not largest.area:
             raise InputError("The planted edge leaves nothing of the table. Plant it within the table's polygon.")
         return tuple(shapely.orient_polygons(largest).exterior.coords[:-1])
