@@ -1,10 +1,45 @@
-"""Users' text, on its way to a terminal, a picture or a name."""
+"""Text on its way to a terminal, a table or a page: users' names made harmless, and counts put into words."""
 
 import re
+from collections.abc import Sequence
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_NUMBER_WORDS = ("None", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
 
 
 def printable(text: str) -> str:
     """The text with U+FFFD for each control character but tabs and newlines, and for each byte that is not UTF-8."""
     return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def one_line(text: str) -> str:
+    """`printable` text with a space for each tab and line break, so that it stays within one row of a table."""
+    return re.sub(r"[\t\n\u2028\u2029]", " ", printable(text))
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 trial" or "1,000 trials", of a noun whose plural ends in s."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Sequence[str]) -> str:
+    """Such as "a", "a and b" or "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def failures_shown(failed: int, total: int, shown: int, noun: str = "trial") -> str:
+    """Say how many trials failed, and how many of those a page shows: "16 of 24 trials failed. Six are shown."
+
+    Args:
+        failed: How many of the trials failed.
+        total: How many trials there were.
+        shown: How many of the failed ones the page shows.
+        noun: What a trial is called there.
+    """
+    if not failed:
+        return f"The one {noun} succeeded." if total == 1 else f"All {counted(total, noun)} succeeded."
+    tally = f"{failed:,} of {counted(total, noun)} failed."
+    if shown == failed:
+        return f"{tally} {'It is' if failed == 1 else 'All of them are'} shown."
+    number = _NUMBER_WORDS[shown] if shown < len(_NUMBER_WORDS) else f"{shown:,}"
+    return f"{tally} {number} {'is' if shown < 2 else 'are'} shown."
