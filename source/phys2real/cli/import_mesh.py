@@ -1,5 +1,7 @@
 """`phys2real import`."""
 
+import itertools
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
@@ -8,7 +10,7 @@ import tyro
 
 from phys2real.cli.output import print_json
 from phys2real.errors import InputError
-from phys2real.files import new_folder
+from phys2real.files import is_free, new_folder
 from phys2real.objects.importing.units import Unit, in_centimetres
 from phys2real.objects.model import MAX_MASS, MIN_MASS, PICTURE_FILE, Axis
 from phys2real.terminal import Progress, note
@@ -64,7 +66,9 @@ class Import:
     out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
     """A new folder. Its name becomes the object's."""
     units: Unit | None = None
-    """The mesh's unit. If left out: the one that the file states, or else metres if the size is then plausible."""
+    """The unit of the numbers in the file. If left out: the one that it states, or else metres if that is plausible."""
+    body: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    """Of several bodies that do not touch, import only this one; 1 is the largest. If left out: all, joined."""
     up: Axis | None = None
     """The mesh's axis that points up when the object is pushed. If left out: z or y, whichever rests steadily."""
     lay_flat: bool = False
@@ -94,6 +98,7 @@ class Import:
                 printable(self.out.resolve().name),
                 self.mass,
                 units=self.units,
+                body=self.body,
                 up=self.up,
                 lay_flat=self.lay_flat,
                 upside_down=self.upside_down,
@@ -104,8 +109,22 @@ class Import:
             )
 
         lines = summary_lines(self.out, imported, f"read with {imported.unit_note}")
+        lines += [f"To import it as advised: {self._again_with(options)}" for options in imported.advised_options]
         if self.json:
             note("\n".join(lines))
             print_json(stdout, summary_json(self.out, imported))
         else:
             print_summary(stdout, self.out, lines)
+
+    def _again_with(self, advised: str) -> str:
+        """This command as a shell takes it, with a free --out, and the `advised` options in place of their like."""
+        kept: dict[str, Any] = {"--mass": self.mass, "--units": self.units, "--body": self.body}
+        kept |= {"--keep-frame": self.keep_frame, "--support-tolerance": self.support_tolerance}
+        if advised.startswith("--com-range"):
+            kept |= {"--up": self.up, "--lay-flat": self.lay_flat, "--upside-down": self.upside_down}
+        words = ["phys2real", "import", str(self.mesh)]
+        for option, value in kept.items():
+            if value:
+                words += [option] if value is True else [option, str(value)]
+        out = next(filter(is_free, (Path(f"{self.out}-{number}") for number in itertools.count(2))))
+        return shlex.join([*words, *advised.split(), "--out", str(out)])

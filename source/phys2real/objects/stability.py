@@ -56,6 +56,8 @@ class Hazard(NamedTuple):
     """A sentence that names the object."""
     remedies: tuple[str, ...] = ()
     """Changes, each of which is enough, in words that start with a verb."""
+    import_options: tuple[str, ...] = ()
+    """For each of the remedies that is to import the mesh again, the options of `import` that it names."""
 
     def __str__(self) -> str:
         remedies = ", or ".join(self.remedies)
@@ -109,12 +111,12 @@ def find_hazard(
     hazard = _first_hazard(obj.name, obj.height, body, setup)
     if hazard is None:
         return None
-    remedies = [*_other_setups(obj, body, setup)]
-    if triangles is not None:
-        remedies += _other_side(obj, body, setup)
+    reimports = [] if triangles is None else _other_side(obj, body, setup)
     if hazard.kind == "tips":
-        remedies += _narrower_com(obj, body, setup)
-    return hazard._replace(remedies=tuple(remedies) or (_LAST_RESORTS[hazard.kind],))
+        reimports += _narrower_com(obj, body, setup)
+    remedies = (*_other_setups(obj, body, setup), *(words for words, _ in reimports))
+    import_options = tuple(options for _, options in reimports)
+    return hazard._replace(remedies=remedies or (_LAST_RESORTS[hazard.kind],), import_options=import_options)
 
 
 def _walls(outline: Corners, height: float) -> Array:
@@ -231,17 +233,17 @@ def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
         yield f"set clearance = {clearance:g} in the cell file of `deploy`"
 
 
-def _other_side(obj: PushObject, body: Body, setup: _Setup) -> list[str]:
-    """The first other resting side on which the object could be pushed, if there is one."""
+def _other_side(obj: PushObject, body: Body, setup: _Setup) -> list[tuple[str, str]]:
+    """The first other resting side on which the object could be pushed, if any: in words, and as `import`'s options."""
     from phys2real.objects.sides import other_sides  # it needs trimesh, which is slow to import
 
     for side in other_sides(obj, body):
         if _first_hazard(obj.name, side.body.height, side.body, setup) is None:
-            return [side.words + ("" if obj.source is None else f" ({_importing(obj, side.options)})")]
+            return [(side.words + ("" if obj.source is None else f" ({_importing(obj, side.options)})"), side.options)]
     return []
 
 
-def _narrower_com(obj: PushObject, body: Body, setup: _Setup) -> list[str]:
+def _narrower_com(obj: PushObject, body: Body, setup: _Setup) -> list[tuple[str, str]]:
     """Importing with a smaller region for the CoM, if only CoMs far from the centroid would tip the object."""
     if obj.source is None:
         return []
@@ -250,7 +252,8 @@ def _narrower_com(obj: PushObject, body: Body, setup: _Setup) -> list[str]:
         region = plausible_coms(spread, shapely.Polygon(obj.support).convex_hull, deviations)
         narrower = body._replace(com_region=tuple(region.exterior.coords[:-1]))
         if _first_hazard(obj.name, obj.height, narrower, setup) is None:
-            return [f"if its weight is evenly spread, {_importing(obj, f'--com-range {deviations:g}')}"]
+            options = f"--com-range {deviations:g}"
+            return [(f"if its weight is evenly spread, {_importing(obj, options)}", options)]
     return []
 
 

@@ -16,6 +16,7 @@ from pxr import Usd, UsdGeom, UsdUtils
 from phys2real.errors import InputError
 from phys2real.objects.importing import reading
 from phys2real.objects.importing.reading import read_mesh
+from phys2real.objects.importing.units import choose_scale
 from phys2real.objects.prism import extrude
 
 # A fan from the first corner would fill the notch.
@@ -52,8 +53,8 @@ def as_3mf(unit, per_metre):
     return content.getvalue()
 
 
-def as_step():
-    """A faceted solid, in millimetres."""
+def as_step(per_metre=1000, prefix=".MILLI.", inches=False):
+    """A faceted solid, in metres with an SI prefix, or in inches that are defined by those."""
     entities = []
 
     def add(text):
@@ -63,7 +64,7 @@ def as_step():
     def triple(values):
         return ",".join(f"{value:.6f}" for value in values)
 
-    points = [add(f"CARTESIAN_POINT('',({triple(1000 * point)}))") for point in BLOCK.vertices]
+    points = [add(f"CARTESIAN_POINT('',({triple(per_metre * point)}))") for point in BLOCK.vertices]
     faces = []
     for face, normal in zip(BLOCK.faces, BLOCK.face_normals, strict=True):
         loop = add(f"POLY_LOOP('',({','.join(points[corner] for corner in face)}))")
@@ -71,7 +72,11 @@ def as_step():
         plane = add(f"PLANE('',{add(f"AXIS2_PLACEMENT_3D('',{points[face[0]]},{direction},$)")})")
         faces.append(add(f"FACE_SURFACE('',({add(f"FACE_OUTER_BOUND('',{loop},.T.)")}),{plane},.T.)"))
     solid = add(f"FACETED_BREP('',{add(f"CLOSED_SHELL('',({','.join(faces)}))")})")
-    unit = add("(LENGTH_UNIT()NAMED_UNIT(*)SI_UNIT(.MILLI.,.METRE.))")
+    unit = add(f"( LENGTH_UNIT() NAMED_UNIT(*)\n SI_UNIT({prefix},.METRE.) )")
+    if inches:
+        inch = add(f"LENGTH_MEASURE_WITH_UNIT(LENGTH_MEASURE(2.54E1),{unit})")
+        length = add("DIMENSIONAL_EXPONENTS(1.,0.,0.,0.,0.,0.,0.)")
+        unit = add(f"(CONVERSION_BASED_UNIT('INCH',{inch})LENGTH_UNIT()NAMED_UNIT({length}))")
     space = add(
         f"(GEOMETRIC_REPRESENTATION_CONTEXT(3)GLOBAL_UNIT_ASSIGNED_CONTEXT(({unit}))REPRESENTATION_CONTEXT('',''))"
     )
@@ -122,7 +127,47 @@ def assert_is_the_block(mesh):
 
 @pytest.mark.parametrize("name", FILES)
 def test_every_way_of_saving_gives_the_same_surface(tmp_path, name):
-    assert_is_the_block(read(tmp_path, name, FILES[name]).mesh)
+    file = read(tmp_path, name, FILES[name])
+    assert_is_the_block(file.mesh.apply_scale(file.metres_per_unit or 1))
+
+
+def scaled(per_metre):
+    return BLOCK.copy().apply_scale(per_metre)
+
+
+def as_usda(metres_per_unit, per_metre):
+    mesh = f"point3f[] points = {[tuple(per_metre * each for each in point) for point in POINTS]}\n"
+    mesh += f"int[] faceVertexCounts = {[len(polygon) for polygon in POLYGONS]}\n"
+    mesh += f"int[] faceVertexIndices = {[index for polygon in POLYGONS for index in polygon]}\n"
+    return f'#usda 1.0\n(metersPerUnit = {metres_per_unit})\ndef Mesh "a" {{\n{mesh}}}\n'.encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "stated", "drawn_in"),
+    [
+        ("a.3mf", as_3mf('unit="millimeter"', 1000), "mm", "mm"),
+        ("a.3mf", as_3mf('unit="millimeter"', 100), "mm", "cm"),
+        ("a.3mf", as_3mf('unit="inch"', 1 / 0.0254), "in", "in"),
+        ("a.step", as_step(), "mm", "mm"),
+        ("a.step", as_step(100), "mm", "cm"),
+        ("a.step", as_step(100, ".CENTI."), "cm", "cm"),
+        ("a.step", as_step(1000, "$"), "m", "mm"),
+        ("a.step", as_step(1 / 0.0254, inches=True), "in", "in"),
+        ("a.glb", scaled(1000).export(file_type="glb"), "m", "mm"),
+        ("a.usda", as_usda(0.01, 1000), "cm", "mm"),
+        ("a.obj", b"# Units: mm\n" + scaled(100).export(file_type="obj").encode(), "mm", "cm"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_units_option_replaces_the_unit_that_a_file_states(tmp_path, name, content, stated, drawn_in):
+    file = read(tmp_path, name, content)
+    scale, note = choose_scale(file.mesh.extents, file.metres_per_unit, drawn_in)
+    assert_is_the_block(file.mesh.copy().apply_scale(scale))
+    if stated == drawn_in:
+        unasked = choose_scale(file.mesh.extents, file.metres_per_unit, None)
+        assert unasked == (pytest.approx(scale), f"the file's own unit, {stated}")
+    else:
+        assert note == f"--units {drawn_in}, in place of the file's own unit, {stated}"
 
 
 def test_gltf_follows_its_nodes_and_finds_a_buffer_with_a_space_in_its_name(tmp_path):

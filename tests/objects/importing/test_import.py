@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -185,6 +186,53 @@ def test_warnings(bring, mesh, warning):
     assert [warning in text for text in bring(mesh)[0].warnings] == ([True] if warning else [])
 
 
+BASE = box(bounds=[(0, 0, 0), (0.12, 0.06, 0.03)])
+TRAY = revolve([(0, 0), (0.06, 0), (0.06, 0.03), (0.055, 0.03), (0.055, 0.005), (0, 0.005)])
+
+
+@pytest.mark.parametrize(
+    ("mesh", "warning"),
+    [
+        (BASE + box(bounds=[(0.02, 0.01, 0.035), (0.1, 0.05, 0.045)]), "separate bodies"),
+        (TRAY + box(bounds=[(-0.02, -0.02, 0.01), (0.02, 0.02, 0.025)]), "separate bodies"),
+        (BASE + box(bounds=[(0.02, 0.01, 0.03), (0.1, 0.05, 0.045)]), "2 bodies that touch"),
+        (BASE + trimesh.Trimesh(0.5 * BASE.vertices + 0.01, BASE.faces[:, ::-1]), None),
+        (BASE + box(bounds=[(0.05, 0.02, 0.032), (0.052, 0.022, 0.034)]), None),
+    ],
+    ids=["hovering", "within a rim", "stacked", "sealed cavity", "crumb"],
+)
+def test_bodies_are_not_joined_without_a_word_though_their_outline_is_one(bring, mesh, warning):
+    assert [warning in text for text in bring(mesh, up="z")[0].warnings] == ([True] if warning else [])
+
+
+def test_one_of_several_bodies_can_be_chosen_by_its_number(bring):
+    plate = box(bounds=[(0, 0.063, 0), (0.05, 0.133, 0.02)]) + BASE
+    (warning,) = bring(plate)[0].warnings
+    assert "1: 12 × 6 × 3 cm; 2: 5 × 7 × 2 cm" in warning and "--body" in warning
+    second, _ = bring(plate, body=2, keep_frame=True)
+    assert second.size == pytest.approx((0.05, 0.07, 0.02)) and "joined" not in str(second.warnings)
+    assert second.obj.centroid == pytest.approx((0.025, 0.098, 0.01))
+
+
+@pytest.mark.parametrize(
+    ("mesh", "options"),
+    [
+        (revolve([(0, 0), (30, 0), (45, 90), (0, 90)]), ["--up", "z"]),
+        (box((7, 150, 7)), ["--lay-flat", "--keep-frame"]),
+    ],
+    ids=["flared mug", "thin bar"],
+)
+def test_the_advice_for_an_object_that_would_topple_is_a_command_that_works(capfd, tmp_path, mesh, options):
+    mesh.export(tmp_path / "my mug.stl")
+    command = ["import", str(tmp_path / "my mug.stl"), "--mass", "0.1", "--units", "mm", *options]
+    assert main([*command, "--out", str(tmp_path / "my mug")]) == 0
+    printed = capfd.readouterr().out
+    assert "topple" in printed and "as advised: phys2real " in printed
+    advice = printed.partition("as advised: phys2real ")[2].splitlines()[0]
+    assert main([*shlex.split(advice), "--json"]) == 0
+    assert json.loads(capfd.readouterr().out)["warnings"] == []
+
+
 def test_keep_frame_matches_the_logs_of_real_pushes(real_data, tmp_path):
     obj = import_mesh(real_data / "pushes/triangle.stl", tmp_path, "triangle", 1.518, keep_frame=True).obj
     assert obj.centroid[:2] == pytest.approx((0.05, 0.05), abs=1e-5)
@@ -259,6 +307,7 @@ TILTED_SHEET = b"v 0 0 0\nv .1 0 .1\nv .1 .1 .2\nv 0 .1 .1\nf 1 2 3 4\n"
         ("a.step", b"ISO-10303-21;", [], "cut off"),
         ("a.sldprt", b"a part", [], "Export it as one of"),
         ("a.obj", BOX, ["--units", "mm"], "unlikely size"),
+        ("a.obj", BOX, ["--body", "2"], "one of these: 1: 10 × 20 × 4 cm"),
         ("a.obj", BOX, ["--up", "z", "--lay-flat"], "only one"),
         *(("a.obj", BOX, [f"--mass={mass}"], "in kilograms") for mass in ("0", "-1", "nan", "665")),
     ],

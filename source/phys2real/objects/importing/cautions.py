@@ -1,14 +1,12 @@
 """Warnings about shapes that will not push well."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import shapely
 
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import width_across
-from phys2real.objects.pusher import Pusher
-from phys2real.objects.stability import find_hazard
+from phys2real.objects.stability import Hazard
 
 MAX_LENGTH = 0.40
 """The longest object that the rod can get around in a workspace 50 cm deep [m]."""
@@ -17,9 +15,9 @@ MAX_DENSITY = 23_000.0
 """Plausible densities run from light foam to the heaviest metal [kg/m³]."""
 
 
-def pushing_cautions(obj: PushObject, folder: Path, volume: float) -> Iterator[str]:
-    """A warning for each thing that will hinder pushing the object in `folder`, whose volume is given in m³."""
-    if hazard := find_hazard(obj, folder, Pusher()):
+def pushing_cautions(obj: PushObject, hazard: Hazard | None, volume: float) -> Iterator[str]:
+    """A warning for each thing that will hinder pushing an object of this volume [m³], starting with its hazard."""
+    if hazard:
         yield f"{hazard} As it is, `eval`, `demo` and `deploy` refuse it with the standard rod."
     outline = shapely.Polygon(obj.outline)
     if shapely.Polygon(obj.support).area > 3 * outline.convex_hull.area:

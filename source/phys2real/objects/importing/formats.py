@@ -8,9 +8,9 @@ import io
 import json
 import re
 import struct
-import zipfile
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -21,6 +21,8 @@ from pxr import Tf, Usd, UsdGeom
 
 from phys2real.errors import InputError
 from phys2real.objects.importing.ply import read_polygons
+from phys2real.objects.importing.units import METRES_PER
+from phys2real.objects.model import Axis
 from phys2real.quiet import STDERR, STDOUT, dropped
 
 type Triangles = tuple[NDArray[np.floating], NDArray[np.integer]]
@@ -35,8 +37,39 @@ _GLB_CHUNK_HEADER_BYTES = 8
 _GLB_BUFFER = "the buffer inside the file"
 _GLTF_GREATEST = {5120: 127, 5121: 255, 5122: 32767, 5123: 65535}
 """The integer that stands for 1, by the code of its type."""
-_MAX_UNPACKED_BYTES = 500 * 10**6
-_CUT_OFF = "it is cut off or damaged"
+_UNIT_NAMES = (
+    r"(?P<mm>mm|millimet(?:er|re)s?)|(?P<cm>cm|centimet(?:er|re)s?)|(?P<m>m|met(?:er|re)s?)"
+    r"|(?P<inch>inch(?:es)?|in(?! *\w))"
+)
+_UNIT_COMMENTS = (rf"\bunits?(?: are| is)?(?: in)?[ =:]+(?:{_UNIT_NAMES})\b", rf"\buses (?:{_UNIT_NAMES}) as units")
+_SI_PREFIXES = {b"$": 1.0, b".KILO.": 1e3, b".DECI.": 0.1, b".CENTI.": 0.01, b".MILLI.": 1e-3, b".MICRO.": 1e-6}
+MAX_FACES = 10_000_000
+CUT_OFF = "it is cut off or damaged"
+
+
+class Contents(NamedTuple):
+    """What a mesh file holds, in its own unit and coordinates. What the file does not state is None."""
+
+    vertices: NDArray[np.floating]
+    faces: NDArray[np.integer]
+    metres_per_unit: float | None = None
+    up: Axis | None = None
+    parts: int = 1
+    """How many solid parts the file lists, in a format that does so."""
+    warnings: tuple[str, ...] = ()
+    """Sentences about what the reader left out or changed."""
+
+
+def require_triangles(vertices: np.ndarray, faces: np.ndarray) -> None:
+    """Raise `ValueError` unless vertices (n, 3) and faces (m, 3) describe a surface."""
+    if len(vertices) and not len(faces):
+        raise ValueError("it holds points but no faces, so it is a point cloud, or cut off before its faces")
+    if not len(faces):
+        raise ValueError("it holds no geometry")
+    if not 0 <= faces.min() <= faces.max() < len(vertices):
+        raise ValueError("a face refers to a vertex that does not exist")
+    if not np.isfinite(vertices).all():
+        raise ValueError("some vertices are NaN or infinite")
 
 
 def _no_faces() -> NDArray[np.int64]:
@@ -49,6 +82,18 @@ def _content(path: Path) -> bytes:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16").encode()
     return raw.removeprefix(codecs.BOM_UTF8)
+
+
+def _unit_named_in(comments: bytes) -> float | None:
+    """The metres per unit that a header's comments name, as CAD programs write them into OBJ, PLY and STL files."""
+    for pattern in _UNIT_COMMENTS:
+        if found := re.search(pattern, comments.decode("latin-1").lower()):
+            return METRES_PER[str(found.lastgroup).replace("inch", "in")]
+    return None
+
+
+def _header_comments(content: bytes) -> bytes:
+    return b"\n".join(re.findall(rb"(?i)(?:#|comment).*", content[:2048]))
 
 
 def _split_polygon(points: NDArray[np.float64]) -> list[list[int]]:
@@ -64,7 +109,7 @@ def _split_polygon(points: NDArray[np.float64]) -> list[list[int]]:
 def _triangulate(vertices: NDArray[np.float64], counts: NDArray[np.int64], indices: NDArray[np.int64]) -> Triangles:
     """Cut polygons into triangles. `indices` lists their corners one after another, and `counts` how many each has."""
     if counts.sum() != len(indices) or (len(indices) and not 0 <= indices.min() <= indices.max() < len(vertices)):
-        raise ValueError(_CUT_OFF)
+        raise ValueError(CUT_OFF)
     starts = np.cumsum(counts) - counts
     faces = [_no_faces()]
     for count in np.unique(counts[counts >= 3]):
@@ -81,7 +126,7 @@ def _triangulate(vertices: NDArray[np.float64], counts: NDArray[np.int64], indic
     return vertices, np.concatenate([part.reshape(-1, 3) for part in faces])
 
 
-def read_obj(path: Path) -> Triangles:
+def read_obj(path: Path) -> Contents:
     """Read an OBJ file without a library: Open3D drops polygons, and trimesh fills in the notches of concave ones."""
     content = re.sub(rb"\\\r?\n", b" ", _content(path))
     coordinates: list[float] = []
@@ -99,7 +144,7 @@ def read_obj(path: Path) -> Triangles:
                 indices += [corner - 1 if corner >= 0 else vertex_count + corner for corner in corners]
                 counts.append(len(corners))
         except ValueError:
-            raise ValueError(f"{_CUT_OFF} at line {number}") from None
+            raise ValueError(f"{CUT_OFF} at line {number}") from None
 
     vertices, faces = _triangulate(np.reshape(coordinates, (-1, 3)), np.array(counts, int), np.array(indices, int))
     # The format has no end mark. A cut leaves an open surface and, mostly, an unfinished line.
@@ -107,40 +152,40 @@ def read_obj(path: Path) -> Triangles:
     unfinished = not content.endswith((b"\n", b"\r")) and (unused > 0 or min(counts, default=3) < 3)
     if len(faces) and unfinished and not trimesh.Trimesh(vertices, faces).is_watertight:
         raise ValueError(f"it seems cut off: the surface is open, and {unused:.1%} of the vertices have no face")
-    return vertices, faces
+    return Contents(vertices, faces, _unit_named_in(_header_comments(content)))
 
 
-def read_ply(path: Path) -> Triangles:
+def read_ply(path: Path) -> Contents:
     try:
-        return _triangulate(*read_polygons(_content(path)))
+        content = _content(path)
+        return Contents(*_triangulate(*read_polygons(content)), _unit_named_in(_header_comments(content)))
     except (ValueError, LookupError):
-        raise ValueError(_CUT_OFF) from None
+        raise ValueError(CUT_OFF) from None
 
 
-def _read_with_trimesh(
-    content: bytes, file_type: str, buffers: dict[str, bytes] | None = None, in_metres: bool = False
-) -> Triangles:
+def _read_with_trimesh(content: bytes, file_type: str, buffers: dict[str, bytes] | None = None) -> Triangles:
     """All meshes of the file as one; or, if it has none, its points."""
     try:
         scene = trimesh.load_scene(io.BytesIO(content), file_type, resolver=buffers, skip_materials=True, process=False)
-        parts = (scene.convert_units("meters") if in_metres else scene).dump()
+        parts = scene.dump()
     except Exception:  # trimesh lets through whatever its parsers trip over
-        raise ValueError(_CUT_OFF) from None
+        raise ValueError(CUT_OFF) from None
     if meshes := [part for part in parts if isinstance(part, trimesh.Trimesh)]:
         return trimesh.util.append_faces([mesh.vertices for mesh in meshes], [mesh.faces for mesh in meshes])
     points = [part.vertices for part in parts if isinstance(part, trimesh.PointCloud)]
     return np.concatenate([np.empty((0, 3)), *points]), _no_faces()
 
 
-def read_stl(path: Path) -> Triangles:
+def read_stl(path: Path) -> Contents:
     content = _content(path)
+    unit = _unit_named_in(content[:STL_HEADER_BYTES].partition(b"\n")[0])
     face_count = int.from_bytes(content[STL_HEADER_BYTES:_STL_FIRST_FACE], "little")
     binary_length = _STL_FIRST_FACE + _STL_FACE_BYTES * face_count
     if binary_length <= len(content) < binary_length + 1024:  # some writers pad the end
-        return _read_with_trimesh(content[:binary_length], "stl")
+        return Contents(*_read_with_trimesh(content[:binary_length], "stl"), unit)
     if b"endsolid" not in content[-1024:].lower():
-        raise ValueError(_CUT_OFF)
-    return _read_with_trimesh(content.lower().replace(b",", b"."), "stl")
+        raise ValueError(CUT_OFF)
+    return Contents(*_read_with_trimesh(content.lower().replace(b",", b"."), "stl"), unit)
 
 
 def _glb_chunks(content: bytes) -> tuple[bytes, bytes]:
@@ -163,7 +208,8 @@ def _scale_normalised_positions(header: dict[str, Any]) -> None:
             meshes.append({"primitives": [primitive]})
 
 
-def read_gltf(path: Path) -> Triangles:
+def read_gltf(path: Path) -> Contents:
+    """Read a glTF or GLB file, which by its specification is in metres with y up."""
     content = path.read_bytes()
     try:
         text, own_buffer = _glb_chunks(content) if content.startswith(b"glTF") else (content, b"")
@@ -173,49 +219,59 @@ def read_gltf(path: Path) -> Triangles:
         if "KHR_mesh_quantization" in header.get("extensionsUsed", []) or "quantization" in required:
             _scale_normalised_positions(header)
     except (ValueError, TypeError, AttributeError, LookupError, struct.error):
-        raise ValueError(_CUT_OFF) from None
+        raise ValueError(CUT_OFF) from None
     if "draco" in required or "meshopt" in required:
         raise ValueError("its geometry is compressed with Draco or meshopt, which must be turned off")
     buffers = {}
     for uri, buffer in zip(uris, header.get("buffers", []), strict=True):
         if uri == _GLB_BUFFER:
             if len(own_buffer) < buffer.get("byteLength", 0):
-                raise ValueError(_CUT_OFF)
+                raise ValueError(CUT_OFF)
             buffers[uri] = own_buffer
         elif not uri.startswith("data:"):
             beside = path.parent / unquote(uri)
             if not beside.is_file():
                 raise InputError(f"The geometry of {path} is in {unquote(uri)}, which is not beside it. Copy it there.")
             buffers[uri] = buffers[unquote(uri)] = beside.read_bytes()
-    return _read_with_trimesh(json.dumps(header).encode(), "gltf", buffers)
+    return Contents(*_read_with_trimesh(json.dumps(header).encode(), "gltf", buffers), 1.0, "y")
 
 
-def read_3mf(path: Path) -> Triangles:
-    """In metres, since the file states its unit."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                raise InputError(f"{path} unpacks to more than {_MAX_UNPACKED_BYTES // 10**6} MB. Decimate it.")
-    except zipfile.BadZipFile:
-        raise ValueError(_CUT_OFF) from None
-    return _read_with_trimesh(path.read_bytes(), "3mf", in_metres=True)
+def _step_unit(content: bytes) -> float | None:
+    """The metres per unit of a STEP file's geometry; of most of it, in an assembly that mixes units.
+
+    A file in inches also names the millimetre, by which it defines the inch. So this follows the references from the
+    geometry's contexts.
+    """
+    statements = re.sub(rb"(?s)'[^']*'|/\*.*?\*/|\s+", b"", content).upper().split(b";")
+    entities = dict(each.partition(b"=")[::2] for each in statements if b"UNIT" in each)
+
+    def metres(reference: bytes) -> float | None:
+        entity = entities.get(reference, b"")
+        if si := re.search(rb"SI_UNIT\((?:\*,)?([^,]+),\.METRE\.", entity):
+            return _SI_PREFIXES.get(si[1])
+        conversion = re.search(rb"CONVERSION_BASED_UNIT\(,(#\d+)", entity)
+        measure = conversion and re.search(rb"LENGTH_MEASURE\(([-+.\dE]+)\),(#\d+)", entities.get(conversion[1], b""))
+        return float(measure[1]) * base if measure and (base := metres(measure[2])) else None
+
+    assigned = re.findall(rb"GLOBAL_UNIT_ASSIGNED_CONTEXT\(\(([#\d,]+)", b";".join(entities.values()))
+    counts = Counter(filter(None, map(metres, b",".join(assigned).split(b","))))
+    return max(counts, key=counts.__getitem__, default=None)
 
 
-def read_step(path: Path) -> Triangles:
-    """Tessellated by Open CASCADE, and in metres, since the file states its unit."""
+def read_step(path: Path) -> Contents:
+    """Tessellate a STEP file with Open CASCADE, and undo its conversion to metres."""
     content = path.read_bytes()
     if b"END-ISO-10303-21" not in content[-1024:]:
-        raise ValueError(_CUT_OFF)
-    with dropped(STDOUT), dropped(STDERR):
-        return _read_with_trimesh(content, "step")
-
-
-def open_usd(path: Path) -> Usd.Stage:
+        raise ValueError(CUT_OFF)
     try:
-        with dropped(STDERR):  # it warns of every missing texture and reference
-            return Usd.Stage.Open(str(path))
-    except Tf.ErrorException:
-        raise ValueError(_CUT_OFF) from None
+        unit = _step_unit(content)
+    except (ValueError, RecursionError):
+        raise ValueError(CUT_OFF) from None
+    with dropped(STDOUT), dropped(STDERR):
+        vertices, faces = _read_with_trimesh(content, "step")
+    solids = len(re.findall(rb"=\s*(?:MANIFOLD_SOLID_BREP|BREP_WITH_VOIDS|FACETED_BREP)\s*\(", content))
+    # Open CASCADE takes a file that states no unit to be in millimetres.
+    return Contents(vertices / (unit or 0.001), faces, unit, parts=solids)
 
 
 def _usd_shape(prim: Usd.Prim, time: Usd.TimeCode) -> Triangles:
@@ -243,9 +299,13 @@ def _usd_shape(prim: Usd.Prim, time: Usd.TimeCode) -> Triangles:
     return shape.vertices, shape.faces
 
 
-def read_usd(path: Path) -> Triangles:
+def read_usd(path: Path) -> Contents:
     """Read every visible shape of a stage, at its earliest time."""
-    stage = open_usd(path)
+    try:
+        with dropped(STDERR):  # it warns of every missing texture and reference
+            stage = Usd.Stage.Open(str(path))
+    except Tf.ErrorException:
+        raise ValueError(CUT_OFF) from None
     time = Usd.TimeCode.EarliestTime()
     if errors := stage.GetCompositionErrors():
         raise InputError(f"{path} refers to something that is missing ({errors[0]}). Restore it, or flatten the stage.")
@@ -260,4 +320,6 @@ def read_usd(path: Path) -> Triangles:
             to_world = np.array(transforms.GetLocalToWorldTransform(prim)).T
             faces.append(first_vertex + triangles)
             vertices.append(trimesh.transform_points(points, to_world))
-    return np.concatenate(vertices), np.concatenate(faces)
+    unit = UsdGeom.GetStageMetersPerUnit(stage) if UsdGeom.StageHasAuthoredMetersPerUnit(stage) else None
+    up = UsdGeom.GetStageUpAxis(stage).lower() if stage.HasAuthoredMetadata("upAxis") else None
+    return Contents(np.concatenate(vertices), np.concatenate(faces), unit, up)

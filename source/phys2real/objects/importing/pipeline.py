@@ -15,12 +15,15 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects import footprint, resting
 from phys2real.objects.folder import write_object_folder
 from phys2real.objects.importing import repair, sections
+from phys2real.objects.importing.bodies import chosen_body, joining_warning, separate_bodies
 from phys2real.objects.importing.cautions import pushing_cautions
 from phys2real.objects.importing.colliders import make_colliders
 from phys2real.objects.importing.colours import coloured_copy
 from phys2real.objects.importing.reading import read_mesh
 from phys2real.objects.importing.units import Unit, choose_scale
 from phys2real.objects.model import COLOURED_FILE, Axis, PushObject, Source, rounded
+from phys2real.objects.pusher import Pusher
+from phys2real.objects.stability import find_hazard
 from phys2real.text import printable
 
 STEPS = ("reading", "closing", "outline", "colliders", "writing")
@@ -42,6 +45,9 @@ class Imported:
     pose_note: str
     """Words that say how the resting pose was chosen."""
     warnings: list[str]
+    """Whole sentences about what was left out, joined or guessed, and about what will hinder pushing."""
+    advised_options: tuple[str, ...]
+    """If the object cannot be pushed as it is, options of `import` with which it could be. Each entry is enough."""
 
 
 def import_mesh(
@@ -51,6 +57,7 @@ def import_mesh(
     mass: float,
     *,
     units: Unit | None = None,
+    body: int | None = None,
     up: Axis | None = None,
     lay_flat: bool = False,
     upside_down: bool = False,
@@ -64,8 +71,8 @@ def import_mesh(
     The options are those of `phys2real import`. `on_step` is called with each of `STEPS` as it starts.
     """
     on_step("reading")
-    warnings = []
     file = read_mesh(path)
+    warnings = list(file.warnings)
     middle = np.median(file.mesh.triangles_center, axis=0)
     surface = repair.tidy(file.mesh.apply_translation(-middle))  # single precision needs small numbers
     flat = InputError(f"{path} is flat: it has no thickness. Give a solid, or extrude this one.")
@@ -76,6 +83,11 @@ def import_mesh(
     scale, unit_note = choose_scale(surface.extents, file.metres_per_unit, units)
     surface.apply_scale(scale)
     file_origin = -scale * middle
+    bodies = separate_bodies(surface)
+    if body is not None:
+        surface = chosen_body(file.mesh.apply_scale(scale), bodies, body, path)
+    if joining := joining_warning(bodies, file.parts) if body is None else joining_warning([surface], 1):
+        warnings.append(joining)
     if np.ptp(surface.vertices @ repair.principal_axes(surface)[0]) < MIN_THICKNESS:
         raise flat
 
@@ -117,7 +129,7 @@ def import_mesh(
     placement = _onto_table(hull.vertices, pose, file_origin)
     level = trimesh.transform_points(capped.vertices, placement)[capped.faces]
     areas = footprint.shadow(sections.beside_the_rod(level)) or footprint.shadow(level)
-    if len(areas) > 1:
+    if len(areas) > (len(bodies) if body is None else 1):
         warnings.append(f"At the rod's height it is in {len(areas)} parts. They are joined, and move as one body.")
     outline = footprint.join(areas)
     if not keep_frame:
@@ -138,9 +150,11 @@ def import_mesh(
     write_object_folder(folder, obj, solid, pieces, cells)
     if (coloured := coloured_copy(solid, path, from_file)) is not None:
         write_whole(folder / COLOURED_FILE, export_ply(coloured))
-    warnings += pushing_cautions(obj, folder, solid.volume)
+    hazard = find_hazard(obj, folder, Pusher())
+    warnings += pushing_cautions(obj, hazard, solid.volume)
+    advised = hazard.import_options if hazard else ()
     x, y, z = hull.extents.round(6).tolist()
-    return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings)
+    return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings, advised)
 
 
 def _pose_note(kept_axis: Axis | None, pose: Array) -> str:

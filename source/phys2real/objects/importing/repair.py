@@ -29,11 +29,28 @@ def principal_axes(mesh: trimesh.Trimesh) -> NDArray[np.float64]:
     return axes * np.linalg.det(axes)
 
 
-def tidy(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
-    """A copy with its seams welded, without empty or repeated faces, and of a workable size. Any unit will do."""
+def connected_parts(mesh: trimesh.Trimesh) -> NDArray[np.integer]:
+    """For each vertex, the number of the connected part that it belongs to, counting from 0."""
+    return trimesh.graph.connected_component_labels(mesh.edges, len(mesh.vertices))
+
+
+def rim_edges(mesh: trimesh.Trimesh) -> NDArray[np.integer]:
+    """The edges (n, 2) around the mesh's holes."""
+    edges, uses = np.unique(mesh.edges_sorted, axis=0, return_counts=True)
+    return edges[uses % 2 == 1]
+
+
+def welded(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
+    """A copy in which vertices that coincide, to a millionth of its size, are one."""
     mesh = mesh.copy()
     mesh.remove_unreferenced_vertices()
     mesh.merge_vertices(digits_vertex=int(6 - np.log10(mesh.scale)))
+    return mesh
+
+
+def tidy(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
+    """A copy with its seams welded, without empty or repeated faces, and of a workable size. Any unit will do."""
+    mesh = welded(mesh)
     if len(mesh.faces) > WORKING_FACES:
         scale = mesh.scale  # the decimator's thresholds are absolute
         mesh = mesh.apply_scale(1 / scale).simplify_quadric_decimation(face_count=WORKING_FACES).apply_scale(scale)
@@ -45,7 +62,7 @@ def tidy(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
 
 def drop_specks(mesh: trimesh.Trimesh) -> int:
     """Remove the small parts that float away from the rest, as scanners leave them, and return how many."""
-    vertex_part = trimesh.graph.connected_component_labels(mesh.edges, len(mesh.vertices))
+    vertex_part = connected_parts(mesh)
     face_part = vertex_part[mesh.faces[:, 0]]
     areas = np.bincount(face_part, mesh.area_faces)
     by_area = np.argsort(areas)
@@ -65,8 +82,7 @@ def drop_specks(mesh: trimesh.Trimesh) -> int:
 
 def cap_holes(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
     """Fan each hole's rim to its middle. Afterwards any line crosses the surface an even number of times."""
-    edges, uses = np.unique(mesh.edges_sorted, axis=0, return_counts=True)
-    rims = edges[uses % 2 == 1]
+    rims = rim_edges(mesh)
     if not len(rims):
         return mesh.copy()
     labels = trimesh.graph.connected_component_labels(rims, len(mesh.vertices))
@@ -87,7 +103,8 @@ def close(capped: trimesh.Trimesh) -> trimesh.Trimesh:
     return _remesh(capped)
 
 
-def _is_inside(scene: open3d.t.geometry.RaycastingScene, points: NDArray[np.float32]) -> NDArray[np.bool_]:
+def is_inside(scene: open3d.t.geometry.RaycastingScene, points: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Whether each point (n, 3) is inside the scene's surfaces, which may overlap or have small holes."""
     crossings = scene.count_intersections(as_rays(points, _RAY_DIRECTIONS[:, None])).numpy()
     is_mostly_odd = (crossings % 2).mean(axis=0) > 0.5
     is_enclosed = (crossings > 0).all(axis=0)  # where parts overlap the count is even, but there is no way out
@@ -107,7 +124,7 @@ def _remesh(capped: trimesh.Trimesh) -> trimesh.Trimesh:
     distance = scene.compute_distance(points).numpy() / pitch
     at_surface = distance <= 0.51  # no step between neighbours crosses the surface without one of these
     inside = ndimage.binary_fill_holes(at_surface)
-    inside[at_surface] = _is_inside(scene, points[at_surface])
+    inside[at_surface] = is_inside(scene, points[at_surface])
     field = np.where(inside, -distance, distance)
     # A wall thinner than a cell would be lost. In a shell all walls grow alike, so that the centroid stays put.
     is_shell = inside.sum() < at_surface.sum() / 2

@@ -21,19 +21,27 @@ def in_centimetres(size: Iterable[float]) -> str:
     return " × ".join(np.format_float_positional(100 * side, 3, fractional=False, trim="-") for side in size) + " cm"
 
 
+def _name(metres: float) -> str:
+    """The name of the unit that is this many metres long."""
+    units = METRES_PER | {"µm": 1e-6, "ft": 0.3048}
+    return next((name for name, size in units.items() if np.isclose(size, metres)), f"{metres:g} m")
+
+
 def choose_scale(extents: NDArray[np.float64], stated: float | None, asked: Unit | None) -> tuple[float, str]:
     """The metres per unit of a mesh with these `extents` (3,), and words that say where that came from.
 
-    The unit that the user `asked` for comes before the metres per unit that the file `stated`.
+    The unit that the user `asked` for takes the place of the metres per unit that the file `stated`. Either applies
+    to the numbers as they stand in the file.
     """
     shortest, longest = POSSIBLE_LENGTH
     if asked is not None:
         scale = METRES_PER[asked]
         origin = f"--units {asked}"
+        if stated is not None and _name(stated) != asked:
+            origin += f", in place of the file's own unit, {_name(stated)}"
     elif stated is not None:
         scale = stated
-        name = next((name for name, size in METRES_PER.items() if np.isclose(size, stated)), f"{stated:g} m")
-        origin = f"the file's own unit, {name}"
+        origin = f"the file's own unit, {_name(stated)}"
     else:
         scale = 1.0
         origin = "metres, as the file names no unit"
