@@ -1,13 +1,36 @@
+import errno
 import json
 import os
+import resource
+import shutil
 import subprocess
+from contextlib import contextmanager
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phys2real import InputError
-from phys2real.files import MAX_TEXT_BYTES, new_folder, output_folder, read_json, write_json, write_whole
+from phys2real import InputError, Phys2RealError
+from phys2real.files import (
+    MAX_TEXT_BYTES,
+    new_folder,
+    output_folder,
+    read_json,
+    require_new_file,
+    write_json,
+    write_whole,
+)
+
+
+@contextmanager
+def fillable_disk():
+    """Yield a function after whose call no file can grow past 1,000 bytes, until the block ends."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        yield lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, hard))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(tmp_path, monkeypatch):
@@ -19,6 +42,41 @@ def test_a_failed_write_keeps_the_old_file_and_leaves_nothing_behind(tmp_path, m
     with pytest.raises(OSError, match="No space"):
         write_whole(tmp_path / "file", b"new")
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("file", b"old")]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda source, folder: write_whole(folder / "file", (source / "file").read_bytes()),
+        lambda source, folder: (folder / "file").write_bytes((source / "file").read_bytes()),
+        lambda source, folder: shutil.copytree(source, folder / "copy"),
+        lambda source, folder: torch.save(torch.zeros(10_000), folder / "file"),
+    ],
+    ids=["write_whole", "write_bytes", "copytree", "torch.save"],
+)
+def test_any_writer_that_runs_out_of_space_gives_one_line_about_the_users_path(tmp_path, write):
+    (source := tmp_path / "source").mkdir()
+    (source / "file").write_bytes(bytes(10_000))
+    with pytest.raises(Phys2RealError) as caught, fillable_disk() as fill_disk, new_folder(tmp_path / "out") as folder:
+        fill_disk()
+        write(source, folder)
+    assert str(caught.value).startswith(f"Cannot write {tmp_path / 'out'} (File too large). Free some disk space")
+    assert caught.value.errno == errno.EFBIG and list(tmp_path.iterdir()) == [source]
+
+
+def test_a_disk_that_is_full_already_is_refused_before_the_work(tmp_path):
+    with fillable_disk() as fill_disk:
+        fill_disk()
+        with pytest.raises(Phys2RealError, match="Free some disk space"):
+            require_new_file(tmp_path / "twins/twin.json")
+        with pytest.raises(Phys2RealError, match="Free some disk space"), new_folder(tmp_path / "out"):
+            pytest.fail("The work began.")
+    assert not list(tmp_path.iterdir())
+
+
+def test_another_failure_is_not_blamed_on_the_disk(tmp_path):
+    with pytest.raises(FileNotFoundError), new_folder(tmp_path / "out") as folder:
+        shutil.copytree(tmp_path / "absent", folder / "copy")
 
 
 def test_a_folder_appears_only_when_it_is_complete(tmp_path):

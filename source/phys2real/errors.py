@@ -12,3 +12,10 @@ class Phys2RealError(Exception):
 
 class InputError(Phys2RealError, ValueError):
     """Something that the user gave cannot be used. Exit status 2."""
+
+
+class DiskFullError(Phys2RealError, OSError):
+    """There is no space for a file or folder. It takes `OSError`'s arguments: errno, strerror and filename."""
+
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename} ({self.strerror}). Free some disk space, or write to another disk."

@@ -1,24 +1,30 @@
 """Versioned JSON and TOML, and writing files and folders whole or not at all."""
 
+import errno
 import itertools
 import json
 import logging
 import os
 import re
 import shutil
+import tempfile
 import tomllib
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
 import filelock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from phys2real.errors import InputError
+from phys2real.errors import DiskFullError, InputError, Phys2RealError
 
 MAX_TEXT_BYTES = 16 * 2**20
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+"""The error numbers of a full disk, a full quota and a limit on the size of a file."""
+_LEAST_SPACE = 2**16
+"""A disk with fewer free bytes than this counts as full."""
 _TAKEN = "{} already exists. Choose another {}, or move it away."
 _log = logging.getLogger(__name__)
 
@@ -150,7 +156,7 @@ def write_whole(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a kill or a full disk leaves the old file or the new one."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        with _naming_a_full_disk(path), partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
@@ -159,11 +165,54 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def _naming_a_full_disk(path: Path) -> Iterator[None]:
+    """Raise `DiskFullError` for `path` if the block fails for want of space."""
+    try:
+        yield
+    except OSError as error:
+        # `shutil.copytree` has no error number. It lists the message of each file that failed.
+        is_list = isinstance(error, shutil.Error)
+        for number in NO_SPACE:
+            if error.errno == number or (is_list and os.strerror(number) in str(error)):
+                raise DiskFullError(number, os.strerror(number), str(path)) from None
+        raise
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+
+
+@contextmanager
+def reserved_space(path: Path, size: int) -> Iterator[None]:
+    """Hold `size` bytes on the disk that `path` is or will be on, so that they are free when the block ends.
+
+    Raises `DiskFullError` at once if the disk lacks them. The reserve has no name, so even a kill leaves nothing.
+    """
+    with ExitStack() as stack:
+        try:
+            reserve = stack.enter_context(tempfile.TemporaryFile(dir=_nearest_existing(path)))
+            os.posix_fallocate(reserve.fileno(), 0, size)
+        except OSError as error:
+            if error.errno in NO_SPACE:
+                needed = f"; it needs {size / 1e6:.1f} MB" if size > _LEAST_SPACE else ""
+                raise DiskFullError(error.errno, f"{error.strerror}{needed}", str(path)) from None
+            # Otherwise this file system cannot reserve space, and only writing will tell.
+        yield
+
+
+def _require_space(path: Path) -> None:
+    """Raise `DiskFullError` if the disk that `path` is or will be on is full."""
+    with reserved_space(path, _LEAST_SPACE):
+        pass
+
+
 def require_writable(folder: Path, remedy: str) -> None:
-    """Refuse now, before any costly work, a folder that can be neither written to nor created."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    """Refuse now, before any costly work, a folder that can be neither written to nor created, or has no space."""
+    nearest = _nearest_existing(folder)
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"Cannot write into {folder}. {remedy}")
+    _require_space(folder)
 
 
 def is_free(path: Path) -> bool:
@@ -230,19 +279,23 @@ def sole_user(folder: Path, refusal: str) -> Iterator[None]:
 
 @contextmanager
 def new_folder(path: Path, replaces: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` only if the block finishes. `replaces` says what may give way."""
+    """Yield a scratch folder that becomes `path` only if the block finishes. `replaces` says what may give way.
+
+    A disk that is full, at the start or when the block fails, raises `DiskFullError`.
+    """
     if not replaces(path):
         require_free(path)
+    _require_space(path)
     target = path.resolve()
-    nearest = next(parent for parent in target.parents if os.path.lexists(parent))
-    scratch = nearest / f".{target.name}.{uuid.uuid4().hex[:8]}.partial"
+    scratch = _nearest_existing(target.parent) / f".{target.name}.{uuid.uuid4().hex[:8]}.partial"
     try:
         scratch.mkdir()
     except OSError as error:
         raise InputError(f"Cannot create {path} ({error.strerror}). Choose another --out.") from None
     replaced = scratch.with_suffix(".replaced")
     try:
-        yield scratch
+        with _naming_a_full_disk(path):
+            yield scratch
         target.parent.mkdir(parents=True, exist_ok=True)
         if replaces(path):
             target.replace(replaced)
@@ -251,5 +304,9 @@ def new_folder(path: Path, replaces: Callable[[Path], bool] = lambda path: False
             raise InputError(f"Another program has taken {path} meanwhile. These results are in {beside}.")
         scratch.replace(target)
         shutil.rmtree(replaced, ignore_errors=True)
+    except Exception as error:
+        if not isinstance(error, Phys2RealError):
+            _require_space(path)  # a writer in C++, such as torch.save, fails without saying that the disk is full
+        raise
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -1,6 +1,7 @@
 """The push log: a CSV file that is whole after every row."""
 
 import csv
+import errno
 import io
 import os
 from collections.abc import Mapping
@@ -78,4 +79,4 @@ class PushLog:
         line = text.getvalue().encode()
         if self._file.write(line) != len(line):
             self._file.seek(self._file.truncate(end))
-            raise OSError("the disk is full")
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
