@@ -1,7 +1,8 @@
 """An object's mass times the table's friction, from the force on the rod.
 
 An arm's estimate of that force is off by some newtons, in a way that changes with its posture and its direction of
-travel. So the bias is fitted too, for each episode, from the moments with and without contact.
+travel. So the bias is fitted too, for each episode, from the moments with and without contact. A force
+that is not in the base frame is turned into it first.
 """
 
 import itertools
@@ -10,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.constants import g as GRAVITY
-from scipy.optimize import least_squares
 from scipy.spatial.distance import cdist
 
 from phys2real.dynamics.feet import Mechanics
 from phys2real.episodes.episode import Episode
 from phys2real.episodes.pushes import proximity_in_chunks
+from phys2real.estimation.force_frame import ForceFrame, find_force_frame
+from phys2real.estimation.force_model import ALIKE_WINDOWS, Windows, fit_force, scatter_of
 from phys2real.estimation.hypotheses import Model
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame
@@ -41,11 +43,8 @@ _BIAS_TERMS = 12
 """The bias is a smooth field of about this size [N], over this length [m], and is made of so many shapes."""
 _JOINT_FRICTION = 0.5
 """The part of the bias that follows the rod's heading [N]."""
-_FORCE_NOISE = 0.15
 _FRICTION_ERRORS = (0.1, 0.3)
 """The error in the force that the feet give, as a share of that for sliding: in a straight slide, and in a spin."""
-_ALIKE_WINDOWS = 2
-"""So many windows in a row err alike."""
 
 
 class Weighing(NamedTuple):
@@ -53,21 +52,12 @@ class Weighing(NamedTuple):
 
     mean: float
     sigma: float
+    frame: ForceFrame
+    """The frame that the force was found to be in. Unless that `is_fixed`, the mean is not to be trusted."""
 
     @property
     def is_sure(self) -> bool:
         return self.sigma < SURE_SHARE * self.mean
-
-
-class _Windows(NamedTuple):
-    force: Array
-    """(n, 2), or its magnitude (n, 1) [N]."""
-    friction: Array
-    """(n, 2): the force that it takes to move the object so, as a share of that for sliding straight."""
-    friction_error: Array
-    """(n,): the likely error of that."""
-    bias_terms: Array
-    """(n, k): the bias on each axis is a sum of these, with weights of about one [N]."""
 
 
 def _friction(mechanics: Mechanics, velocity: Array, spin: Array) -> Array:
@@ -96,7 +86,7 @@ def _window_means(t: Array, values: Array, edges: Array) -> Array:
     return np.where(counts > 0, sums / counts.clip(min=1), np.nan)
 
 
-def _windows(episode: Episode, model: Model, mechanics: Mechanics, latency: float) -> _Windows | None:
+def _windows(episode: Episode, model: Model, mechanics: Mechanics, latency: float) -> Windows | None:
     """The windows in which the object surely slid, or the rod was surely clear of it."""
     seen = episode.seen
     if episode.force is None or len(seen) <= LEAST_WINDOWS:
@@ -127,40 +117,28 @@ def _windows(episode: Episode, model: Model, mechanics: Mechanics, latency: floa
     friction = rotate(_friction(mechanics, rotate(velocity, -heading), spin), heading)
     friction_error = np.interp(model.obj.gyration_radius * np.abs(spin) / speed, (0, 1), _FRICTION_ERRORS)
     bias_terms = _bias_terms((rod[1:] + rod[:-1])[used] / 2, np.diff(rod, axis=0)[used] / period)
-    return _Windows(force[used], (friction * slides[:, None])[used], (friction_error * slides)[used], bias_terms)
+    return Windows(force[used], (friction * slides[:, None])[used], (friction_error * slides)[used], bias_terms)
 
 
-def _weigh_episode(windows: _Windows) -> Weighing:
-    """By robust least squares. The force's sign is not relied on. A magnitude also has a vertical bias."""
-    is_vector = windows.force.shape[1] == 2
-    terms = windows.bias_terms.shape[1]
-
-    def residuals(values: Array, errors: Array) -> Array:
-        force = windows.bias_terms @ values[1:].reshape(terms, -1)
-        force[:, :2] += values[0] * windows.friction
-        misses = (force if is_vector else length(force)[:, None]) - windows.force
-        return np.append(misses / errors[:, None], values[1:])
-
-    values = np.append(np.median(length(windows.force)[windows.friction_error > 0]), np.zeros(terms * (3 - is_vector)))
-    values[1:] += 0.01  # the magnitude has no slope at zero
-    for _ in range(2):
-        errors = np.hypot(_FORCE_NOISE, values[0] * windows.friction_error)
-        fit = least_squares(residuals, values, loss="soft_l1", args=(errors,), max_nfev=40)
-        values = fit.x
-    scatter = max(1.48 * np.median(np.abs(fit.fun[: windows.force.size])), 0.6)
-    sigma = scatter * np.sqrt(_ALIKE_WINDOWS * np.linalg.pinv(fit.jac.T @ fit.jac)[0, 0])
-    return Weighing(abs(values[0]) / GRAVITY, sigma / GRAVITY)
+def _weigh_episode(windows: Windows) -> tuple[float, float]:
+    """The mean and sigma of mass times friction [kg]. The force's sign is not relied on."""
+    fit = fit_force(windows, windows.errors(float(np.median(length(windows.force)[windows.slides]))))
+    fit = fit_force(windows, windows.errors(fit.x[0]), fit.x)
+    scatter = max(scatter_of(fit.fun[: windows.force.size]), 0.6)
+    sigma = scatter * np.sqrt(ALIKE_WINDOWS * np.linalg.pinv(fit.jac.T @ fit.jac)[0, 0])
+    return abs(fit.x[0]) / GRAVITY, sigma / GRAVITY
 
 
 def weigh(episodes: Sequence[Episode], model: Model, mechanics: Mechanics, latency: float) -> Weighing | None:
     """None if no episode has the force during enough sliding. `mechanics` has one row. Poses are `latency` late [s]."""
     usable = (windows for each in episodes if (windows := _windows(each, model, mechanics, latency)) is not None)
-    found = [_weigh_episode(windows) for windows in itertools.islice(usable, MOST_EPISODES)]
-    if not found:
+    used = list(itertools.islice(usable, MOST_EPISODES))
+    if not used:
         return None
-    means, sigmas = np.transpose(found)
+    frame = find_force_frame(used)
+    means, sigmas = np.transpose([_weigh_episode(frame.to_base(windows)) for windows in used])
     weights = 1 / (sigmas**2 + (LEAST_ERROR * np.median(means)) ** 2 + 1e-12)
     mean = np.average(means, weights=weights)
     own_sigma = np.sqrt(weights**2 @ sigmas**2) / weights.sum()
     disagreement = np.sqrt(np.average(np.square(means - mean), weights=weights) / len(means))
-    return Weighing(float(mean), float(np.hypot(max(own_sigma, disagreement), LEAST_ERROR * mean)))
+    return Weighing(float(mean), float(np.hypot(max(own_sigma, disagreement), LEAST_ERROR * mean)), frame)
