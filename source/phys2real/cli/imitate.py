@@ -27,6 +27,8 @@ class Imitate:
     """Gradient steps. If left out: 10,000, which take about 6 minutes."""
     seed: int = 0
     """Decides the weights and the batches."""
+    pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
+    """In metres, to check that the logs are of this object. If left out: their deployment's, or else the run's."""
     json: bool = False
     """Print one JSON object in place of the summary."""
 
@@ -35,7 +37,14 @@ class Imitate:
 
         steps = STEPS if self.steps is None else self.steps
         imitated = imitate(
-            self.logs, out=self.out, run=self.base, object=self.object, method=self.method, steps=steps, seed=self.seed
+            self.logs,
+            out=self.out,
+            run=self.base,
+            object=self.object,
+            method=self.method,
+            steps=steps,
+            seed=self.seed,
+            pusher_radius=self.pusher_radius,
         )
         if self.json:
             print_json(stdout, imitated.to_json())
