@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import tomllib
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -58,17 +58,46 @@ def as_text(raw: bytes) -> str:
     return raw.decode(json.detect_encoding(raw), errors="replace")
 
 
+def _first(error: ValidationError) -> Mapping[str, Any]:
+    return min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+
+
 def first_problem(error: ValidationError) -> str:
     """Pydantic's first complaint, on one line. A misspelt key is named ahead of the one that it leaves missing."""
-    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    problem = _first(error)
     field = ".".join(str(part) for part in problem["loc"])
     message = problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
-        message = (
-            "there is no such key; check its spelling, and that it is under the right [heading], or above them all"
-        )
+        message = "there is no such key"
+    elif problem["type"] == "union_tag_not_found":
+        message = f"{problem['ctx']['discriminator']} is missing"
     message = re.sub(r"(\d\.\d{4})\d{8,}", r"\1", message)  # a bound such as half of pi
     return f"{field}: {message}" if field else message
+
+
+def remedy_for(error: ValidationError, units: Mapping[str, str], guide: str | Path) -> str:
+    """A sentence that says how to mend the `first_problem` in a user's settings.
+
+    Args:
+        error: What pydantic found.
+        units: The unit of each key, as a regular expression that matches the end of the dotted key, without list
+            indices. The first match applies. A key that matches none has no unit.
+        guide: The file that shows how to write every key.
+    """
+    problem = _first(error)
+    kind = problem["type"]
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    unit = next((unit for pattern, unit in units.items() if re.search(rf"\b(?:{pattern})$", key)), None)
+    if kind == "extra_forbidden":
+        return f"Check its spelling, and that it is under the right [heading], or above them all, as in {guide}."
+    if kind in ("missing", "union_tag_not_found"):
+        return f"Add it, as in {guide}."
+    if kind.startswith(("greater_than", "less_than")):
+        return f"Give {unit or 'a value'} within that limit, as in {guide}."
+    if kind.startswith(("float_", "int_", "finite_")):
+        return f"Give a plain number{f' of {unit}' if unit else ''}, as in {guide}."
+    # A validator's own message already says what to do.
+    return f"See {guide}." if kind == "value_error" else f"Write it as in {guide}."
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -89,10 +118,15 @@ def _parse_json(raw: bytes) -> Any:
     return json.loads(raw, object_pairs_hook=_unique_keys)
 
 
-def read_toml(path: Path, remedy: str) -> dict[str, Any]:
-    """The TOML table in `path`, less its format version, with every key in lower case unless it names Python code."""
+def read_toml(path: Path, example: Path) -> dict[str, Any]:
+    """The TOML table in `path`, less its format version, with every key in lower case unless it names Python code.
+
+    If it cannot be read, the message points to the `example` of such a file.
+    """
 
     def lowered(value: Any) -> Any:
+        if isinstance(value, list):
+            return [lowered(item) for item in value]
         if not isinstance(value, dict):
             return value
         return _unique_keys([(key if ":" in key else key.lower(), lowered(item)) for key, item in value.items()])
@@ -100,7 +134,11 @@ def read_toml(path: Path, remedy: str) -> dict[str, Any]:
     def parse(raw: bytes) -> Any:
         return lowered(tomllib.loads(as_text(raw)))
 
-    return _read(path, "TOML", parse, remedy)[0]
+    if path.is_dir() or not path.exists():
+        raise InputError(
+            f"Cannot read {path} (there is no such file). Check the path, or copy {example} there and edit it."
+        )
+    return _read(path, "TOML", parse, f"Write it as in {example}.")[0]
 
 
 def _read(
@@ -115,6 +153,8 @@ def _read(
         content = parse(raw)
         if not isinstance(content, dict):
             raise ValueError(f"it holds no {language} object")
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}). Check its permissions.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path} ({error.strerror}). {remedy}") from None
     except (ValueError, RecursionError) as error:

@@ -9,6 +9,7 @@ from phys2real.objects.pusher import Pusher
 from phys2real.robot.cell import EXAMPLE_CELL, read_cell
 from phys2real.robot.connecting import find_cell
 from phys2real.robot.sim.director import DEFAULT_CELL, example_cell
+from phys2real.robot.sim.faults import parse_flaws
 from phys2real.robot.suiting import check_pushable, fit_cell
 from phys2real.task.settings import GENERAL_TASK, TaskSettings
 
@@ -44,6 +45,33 @@ def test_a_cell_saved_on_windows_reads_the_same(read, encoding):
         read(EXAMPLE.replace("\n", "\r\n").replace("[rod]", "[Rod]").replace("mass =", "MASS ="), encoding)
         == DEFAULT_CELL
     )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "remedy"),
+    [
+        ("pose_timeout", "pose_timeuot", "Check its spelling"),
+        ('kind = "udp"', "", "Add it"),
+        ('kind = "udp"', 'kind = "vicon"', "Write it as in"),
+        ("port = 5005", "port = 500500", "Give a value within"),
+        ("mass = 0.1", "mass = 100", "Give kilograms within"),
+        ("pose_timeout = 0.15", "pose_timeout = 150", "Give seconds within"),
+        ("force = 20.0", "force = 40.0", "See"),
+    ],
+)
+def test_a_remedy_names_no_unit_but_that_of_the_key(read, old, new, remedy):
+    with pytest.raises(InputError, match=rf"\)\. {remedy}") as refusal:
+        read(EXAMPLE.replace(old, new))
+    assert "metres" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("flaw", "remedy"),
+    [("object_mass=300", "Give kilograms"), ("marker_yaw=5", "Give radians"), ("rod_friction=9", "Give a value")],
+)
+def test_a_planted_flaw_out_of_range_is_told_its_own_unit(flaw, remedy):
+    with pytest.raises(InputError, match=remedy):
+        parse_flaws([flaw])
 
 
 @pytest.mark.parametrize(

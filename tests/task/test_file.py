@@ -63,6 +63,44 @@ def test_a_slip_is_named_in_plain_words(read, text, complaint):
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "remedy", "units"),
+    [
+        ("raet = 2", "Check its spelling", []),
+        ("[pusher]\ntable = [[0, -1], [1, -1], [1, 1]]", "above them all", []),
+        ("rate = 2,5", "Write it as in", []),
+        ("goal_yaw = 'any'", "Write it as in", []),
+        ("[[obstacles]]\nheight = 0.1", "Add it", []),
+        ("[rewards]\nprogres = 2", "one of: progress", []),
+        ("[randomisation]\nrod_friction = [0.8, 0.2]", "lower bound first", []),
+        ("[randomisation]\nrod_friction = [20, 80]", "a coefficient", []),
+        ("near_start_share = 20", "within that limit", []),
+        ("rate = 100", "hertz", []),
+        ("[pusher]\nradius = 10", "within that limit", ["metres"]),
+        ("[pusher]\nradius = '1 cm'", "plain number", ["metres"]),
+        ("[workspace]\nouter = 600", "beyond", ["metres"]),
+        ("[workspace]\nhalf_angle = 70", "within that limit", ["radians"]),
+        ("[trial]\ngoal = [0.5, 0, 90]", "more than a turn", ["radians"]),
+        ("[trial]\nseconds = 40000", "within that limit", ["seconds"]),
+        ("[tolerances]\nsuccess = [3, 20]", "within that limit", ["metres", "radians"]),
+    ],
+)
+def test_each_error_gets_the_remedy_that_fits_it_and_only_its_own_units(read, text, remedy, units):
+    with pytest.raises(InputError, match=remedy) as refusal:
+        read(text)
+    assert re.findall(r"(?<= )(?:metres|radians|seconds)", str(refusal.value)) == units
+
+
+def test_a_missing_file_is_not_blamed_on_units(tmp_path):
+    with pytest.raises(InputError, match="Check the path"):
+        read_task(tmp_path / "task.toml", TaskSettings())
+
+
+def test_an_obstacles_key_in_two_letter_cases_is_not_overwritten(read):
+    with pytest.raises(InputError, match="'height' is given twice"):
+        read("[[obstacles]]\npolygon = [[0.6, 0], [0.7, 0], [0.7, 0.1]]\nheight = 0.2\nHeight = 0.02")
+
+
 def test_an_empty_file_is_warned_of(read, caplog):
     assert read("# rate = 5\n") == TaskSettings()
     assert "sets nothing" in caplog.text

@@ -9,7 +9,7 @@ import shapely
 from pydantic import Field, NonNegativeInt, ValidationError, field_validator, model_validator
 
 from phys2real.errors import InputError
-from phys2real.files import Record, first_problem, read_toml, warn_of_doubts
+from phys2real.files import Record, first_problem, read_toml, remedy_for, warn_of_doubts
 from phys2real.objects import hand
 from phys2real.objects.model import Point, PushObject, Vector3
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
@@ -27,7 +27,21 @@ CAMERA_CLEARANCE = 0.006
 """The tip's clearance with a depth camera, unless the cell states one [m]. A table's plane from depth is less exact."""
 PAYLOAD_TOLERANCE = 0.05
 """The end effector in Desk may differ from the cell's payload by this much [kg]."""
-_REMEDY = f"Give metres and radians, as in {EXAMPLE_CELL}."
+_UNITS = {
+    r"table_height|clearance|radius|length|com|inner|outer|polygon|height|size": "metres",
+    r"step|blind_travel|target_to_arm|pose_jump": "metres",
+    r"half_angle|yaw_jump": "radians",
+    r"\w+_timeout": "seconds",
+    r"mass": "kilograms",
+    r"speed": "metres per second",
+    r"acceleration": "metres per second squared",
+    r"force|scraping_force": "newtons",
+    r"torque": "newton metres",
+    r"stiffness|vertical_stiffness": "newtons per metre",
+    r"rotational_stiffness": "newton metres per radian",
+    r"rotational_damping": "newton metre seconds per radian",
+    r"resolution|intrinsics": "pixels",
+}
 
 type Port = Annotated[int, Field(ge=1, le=65535)]
 type Side = Annotated[int, Field(ge=1, le=16384)]
@@ -302,8 +316,9 @@ def read_cell(path: Path) -> Cell:
     if not path.exists():
         raise InputError(f"There is no cell file {path}. Copy {EXAMPLE_CELL} there and edit it, or give --cell.")
     try:
-        cell = Cell.model_validate(read_toml(path, _REMEDY))
+        cell = Cell.model_validate(read_toml(path, EXAMPLE_CELL))
     except ValidationError as error:
-        raise InputError(f"{path} is not a usable cell file ({first_problem(error)}). {_REMEDY}") from None
+        remedy = remedy_for(error, _UNITS, EXAMPLE_CELL)
+        raise InputError(f"{path} is not a usable cell file ({first_problem(error)}). {remedy}") from None
     warn_of_doubts(path, cell.tracker)
     return cell

@@ -7,18 +7,25 @@ from typing import Any
 from pydantic import ValidationError
 
 from phys2real.errors import InputError
-from phys2real.files import first_problem, read_toml
+from phys2real.files import first_problem, read_toml, remedy_for
 from phys2real.task.plausibility import doubts, slips
 from phys2real.task.settings import MAX_ROD_SPEED, TaskSettings
 
 EXAMPLE_TASK = Path(__file__).with_name("task.example.toml")
-_REMEDY = f"Give metres, radians and seconds, as in {EXAMPLE_TASK}."
+_UNITS = {
+    r"tolerances\..*|trial\.(start|goal|then).*": "metres and radians",
+    r"max_step|goal_margin|radius|length|inner|outer|reach|polygon|height|sigma|size|pusher_radius": "metres",
+    r"position_noise": "metres",
+    r"half_angle|bearing|yaw|yaw_noise": "radians",
+    r"seconds|\w+_latency|tracking_lag": "seconds",
+    r"rate": "hertz",
+}
 _log = logging.getLogger(__name__)
 
 
 def read_changes(path: Path) -> dict[str, Any]:
     """The keys that a task file gives."""
-    return read_toml(path, _REMEDY)
+    return read_toml(path, EXAMPLE_TASK)
 
 
 def changed(base: TaskSettings, changes: dict[str, Any]) -> TaskSettings:
@@ -47,9 +54,10 @@ def read_task(path: Path, base: TaskSettings, overrides: dict[str, Any] | None =
     try:
         settings = changed(base, changes | (overrides or {}))
     except ValidationError as error:
-        raise InputError(f"{path} is not a usable task file ({first_problem(error)}). {_REMEDY}") from None
+        remedy = remedy_for(error, _UNITS, EXAMPLE_TASK)
+        raise InputError(f"{path} is not a usable task file ({first_problem(error)}). {remedy}") from None
     for problem in slips(settings):
-        raise InputError(f"{path} is not a usable task file ({problem}). {_REMEDY}")
+        raise InputError(f"{path} is not a usable task file ({problem}). See {EXAMPLE_TASK}.")
     for doubt in doubts(settings):
-        _log.warning("Warning: in %s, %s. %s", path, doubt, _REMEDY)
+        _log.warning("Warning: in %s, %s.", path, doubt)
     return settings

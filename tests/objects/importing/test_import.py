@@ -299,6 +299,7 @@ TILTED_SHEET = b"v 0 0 0\nv .1 0 .1\nv .1 .1 .2\nv 0 .1 .1\nf 1 2 3 4\n"
         ("a.ply", icosphere().export(file_type="ply")[:-200], [], "cut off"),
         ("a.usda", b'#usda 1.0\ndef Mesh "a" {', [], "cut off"),
         ("a.usda", b'#usda 1.0\ndef "a" (references = @gone.usd@) {}\n', [], "gone.usd"),
+        ("a.usda", b'#usda 1.0\ndef PointInstancer "a" {\ndef Cube "b" {}\n}\n', [], "PointInstancer"),
         ("a.obj", TILTED_SHEET, [], "flat"),
         ("a.obj", b"v 0 0 0\nv 0 0 0\nv 0 0 0\nf 1 2 3\n", [], "flat"),
         ("a.ply", trimesh.PointCloud(icosphere().vertices).export(file_type="ply"), [], "point cloud"),

@@ -233,6 +233,7 @@ ITEM = placed("item", 1)
         (prusa([(ONE_SIDED, "normal_part"), (CORNER, "negative_part")]), "cannot be cut away.*Repair"),
         (bambu([(BLOCK, "normal_part"), (CORNER, "mould")]), "unknown kind 'mould'"),
         (bambu(WITH_NOTCH) | {"Metadata/model_settings.config": "<config><object"}, "damaged"),
+        (prusa(WITH_NOTCH) | {"Metadata/Slic3r_PE_model.config": ""}, "damaged"),
         (plain("", placed("item", 1, None, 'p:path="/3D/gone.model"')), "gone.model' is missing"),
         (plain(group(1, placed("component", 1)), ITEM), "damaged"),
         (plain(mesh_object(1, BLOCK).replace('v1="1"', 'v1="-1"'), ITEM), "damaged"),

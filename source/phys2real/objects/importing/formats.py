@@ -313,6 +313,8 @@ def read_usd(path: Path) -> Contents:
     vertices = [np.empty((0, 3))]
     faces: list[NDArray[np.integer]] = [_no_faces()]
     for prim in stage.Traverse(Usd.TraverseInstanceProxies()):
+        if prim.IsA(UsdGeom.PointInstancer):
+            raise ValueError("it places shapes with a PointInstancer, which is not read")
         shape = UsdGeom.Gprim(prim)
         if shape and shape.ComputeVisibility(time) != "invisible" and shape.ComputePurpose() != "guide":
             points, triangles = _usd_shape(prim, time)

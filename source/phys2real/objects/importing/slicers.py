@@ -77,11 +77,12 @@ class SlicerSettings:
         self._components: dict[str, list[tuple[str, Role]]] = defaultdict(list)
         self.triangle_ranges: dict[str, list[tuple[range, Role]]] = defaultdict(list)
         """For an object whose one mesh holds several parts, the triangles and the role of each, in order."""
-        for content in filter(None, map(read, _CONFIGS)):
+        for content in (each for each in map(read, _CONFIGS) if each is not None):
             for obj in parse_xml(content).iterfind("object"):
                 for part in obj.iterchildren("part", "volume"):
                     self._add_part(obj.attrib["id"], part)
-        for obj in json.loads(read(_PRUSA_PROJECT) or "{}").get("objects", []):
+        project = read(_PRUSA_PROJECT)
+        for obj in [] if project is None else json.loads(project).get("objects", []):
             volumes = [(str(each["id"]), _role_named(each.get("type", "ModelPart"))) for each in obj.get("volumes", [])]
             self._components.setdefault(str(obj["id"]), volumes)
 

@@ -82,7 +82,7 @@ def read_3mf(path: Path) -> Contents:
     if negatives := sum(part.role == "negative part" for parts in items for part in parts):
         warnings.append(f"{negatives} negative part{'s were' if negatives > 1 else ' was'} cut away, as in the print.")
     solids = [solid for parts in items for solid in _printed(parts, path)]
-    whole = trimesh.util.concatenate(solids)
+    whole = _as_one(solids)
     if package.settings.lists_parts and whole.bounds[0, 2] < -0.01 * whole.extents[2]:
         warnings.append("It is sunk into the build plate. What is below the plate was kept, though it is not printed.")
     return Contents(whole.vertices, whole.faces, package.metres_per_unit, "z", len(solids), tuple(warnings))
@@ -169,6 +169,11 @@ class _Package:
             yield from self._parts(component, name, to_plate, role or given)
 
 
+def _as_one(meshes: list[trimesh.Trimesh]) -> trimesh.Trimesh:
+    vertices, faces = trimesh.util.append_faces([mesh.vertices for mesh in meshes], [mesh.faces for mesh in meshes])
+    return trimesh.Trimesh(vertices, faces, process=False)
+
+
 def _normalised(name: str) -> str:
     return unquote(name).replace("\\", "/").lstrip("/").lower()
 
@@ -235,6 +240,6 @@ def _are_separate_copies(items: list[list[_Part]]) -> bool:
         moved = trimesh.registration.procrustes(other, first, reflection=False, scale=False)[1]
         if np.abs(moved - first).max() > 1e-4 * np.ptp(first, axis=0).max():
             return False
-    solids = trimesh.util.concatenate([part.mesh for parts in items for part in parts if part.role == "solid"])
+    solids = _as_one([part.mesh for parts in items for part in parts if part.role == "solid"])
     face_item = np.repeat(np.arange(len(items)), len(solids.faces) // len(items))
     return len(set(touching_groups(solids, face_item))) == len(items)

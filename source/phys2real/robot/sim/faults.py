@@ -8,7 +8,7 @@ import shapely
 from pydantic import Field, ValidationError
 
 from phys2real.errors import InputError
-from phys2real.files import Record, first_problem
+from phys2real.files import Record, first_problem, remedy_for
 from phys2real.geometry.offsets import Offset
 from phys2real.objects.model import Point
 from phys2real.robot.sim.props import CORNERS, Prop
@@ -133,6 +133,18 @@ class Flaws(Record):
         return Table(stated_height + self.table_rise, (self.table_slope_x, self.table_slope_y))
 
 
+_UNITS = {
+    r"table_slope_[xy]": "metres per metre",
+    r"\w+_[xyz]|glitch|position_noise|table_rise": "metres",
+    r"\w+_yaw|yaw_noise|camera_pitch": "radians",
+    r"\w+_at|blink|pose_latency": "seconds",
+    r"\w+_mass": "kilograms",
+    r"force_bias": "newtons",
+    r"turn_friction": "newton metres",
+    r"tracker_rate": "hertz",
+}
+
+
 def parse_flaws(words: Sequence[str]) -> Flaws:
     """The flaws in words of the form NAME=VALUE, as --plant takes them."""
     given: dict[str, str] = {}
@@ -147,4 +159,5 @@ def parse_flaws(words: Sequence[str]) -> Flaws:
     try:
         return Flaws.model_validate(given)
     except ValidationError as error:
-        raise InputError(f"Cannot plant {first_problem(error)}. Give metres, radians and seconds.") from None
+        remedy = remedy_for(error, _UNITS, "docs/deploy.md")
+        raise InputError(f"Cannot plant {first_problem(error)}. {remedy}") from None
