@@ -1,9 +1,11 @@
 # Build from the checkout's root: docker build -f docker/Dockerfile -t phys2real .
-# Every step is a script, so that it can be tested without a Docker engine. See docs/scaling.md.
+# scripts/check_image builds it and trains in it, with Docker or buildah. See docs/scaling.md.
+# Every step is a script, so that the tests can run it without either.
 # Copies name their mode, which would otherwise depend on the checkout's umask.
 
 # torch's and Warp's wheels bring their CUDA libraries, so the smallest image is enough.
-FROM nvidia/cuda:13.0.2-base-ubuntu24.04 AS dependencies
+ARG BASE=docker.io/nvidia/cuda:13.0.2-base-ubuntu24.04
+FROM ${BASE} AS dependencies
 COPY --chmod=755 docker/system.sh /opt/source/docker/
 RUN ["/opt/source/docker/system.sh", "1000"]
 USER 1000:1000

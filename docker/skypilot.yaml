@@ -22,7 +22,8 @@ file_mounts:
     name: ${BUCKET}
     mode: MOUNT_CACHED # a plain mount cannot append to a log or replace a checkpoint
 
-setup: docker/require_gpu.sh && scripts/run doctor
+# The checkout travels through a bucket, which drops its files' executable bits.
+setup: bash docker/require_gpu.sh && bash scripts/run doctor
 
 run: |
   .venv/bin/torchrun --nnodes "$SKYPILOT_NUM_NODES" --node-rank "$SKYPILOT_NODE_RANK" \

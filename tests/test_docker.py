@@ -1,4 +1,7 @@
-"""docker/, without a Docker engine: its scripts as an ordinary user, and its files under their own validators."""
+"""docker/, without a Docker engine: its scripts as an ordinary user, and its files under their own validators.
+
+Building the image takes too long for a test; scripts/check_image does that.
+"""
 
 import json
 import os
@@ -124,7 +127,7 @@ def test_the_linters_find_nothing(checkout, tool, tmp_path):
     assert not call(tool("dockerfile-utils"), "lint", checkout / "docker/Dockerfile").stdout
     (tmp_path / "Dockerfile").write_text("FROM ubuntu\nCOPY one\n")
     call(tool("dockerfile-utils"), "lint", tmp_path / "Dockerfile", status=1)
-    call(tool("shellcheck"), *checkout.glob("docker/*.sh"))
+    call(tool("shellcheck"), *checkout.glob("docker/*.sh"), checkout / "scripts/check_image")
 
 
 def test_compose_takes_its_file(checkout, tool):
@@ -134,6 +137,47 @@ def test_compose_takes_its_file(checkout, tool):
     assert train["volumes"] == tensorboard["volumes"]
     assert Path(train["build"]["context"], train["build"]["dockerfile"]).is_file()
     assert [port["host_ip"] for port in tensorboard["ports"]] == ["127.0.0.1"]
+
+
+def stand_in(folder, name, script):
+    (folder / name).write_text(f"#!/bin/bash\n{script}\n")
+    (folder / name).chmod(0o755)
+
+
+def test_skypilots_set_up_runs_from_files_that_have_lost_their_executable_bits(checkout, tmp_path):
+    for name in ("docker/require_gpu.sh", "scripts/run"):
+        (tmp_path / name).parent.mkdir()
+        shutil.copyfile(checkout / name, tmp_path / name)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "scripts/environment.sh").write_text(f"venv={tmp_path}")
+    stand_in(tmp_path / "bin", "nvidia-smi", "echo 580.65.06, 8.9, NVIDIA L4")
+    stand_in(tmp_path / "bin", "phys2real", 'echo "ran $*"')
+    set_up = yaml.safe_load((checkout / "docker/skypilot.yaml").read_text())["setup"]
+    done = call("bash", "-c", set_up, cwd=tmp_path, env={"PATH": f"{tmp_path}/bin:/usr/bin:/bin"})
+    assert done.stdout == "ran doctor\n"
+
+
+@pytest.mark.parametrize(
+    ("failing", "complaint"),
+    [("nothing", None), ("build", "did not build"), ("doctor", "doctor found"), ("train", "training failed")],
+)
+def test_check_image_passes_only_if_the_image_builds_and_trains(checkout, tmp_path, failing, complaint):
+    docker = f"""
+        echo "$*" >>{tmp_path}/calls
+        [[ " $* " != *" {failing} "* ]] || exit 1
+        [[ $* =~ --volume\\ ([^:]+):.*\\ train ]] || exit 0
+        mkdir -p "${{BASH_REMATCH[1]}}/runs/tblock" && echo weights >"${{BASH_REMATCH[1]}}/runs/tblock/policy.onnx"
+    """
+    stand_in(tmp_path, "docker", docker)
+    command = checkout / "scripts/check_image", "--base", "my-base", "--gpu"
+    done = call(*command, status=int(bool(complaint)), env={"PATH": f"{tmp_path}:/usr/bin:/bin"})
+    if complaint:
+        assert complaint in done.stderr.splitlines()[-1] and not done.stdout
+        return
+    *_, build, _, train = map(str.split, (tmp_path / "calls").read_text().splitlines())
+    assert "BASE=my-base" in build and ["FROM", "${BASE} AS dependencies"] in instructions(checkout)
+    assert "--gpus" in train and not train[train.index("--user") + 1].startswith("0:")
+    assert parse(train[train.index("train") :]).device == "cuda"
 
 
 def test_skypilot_takes_its_task(checkout, tool, tmp_path):

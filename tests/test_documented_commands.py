@@ -52,7 +52,7 @@ CANNOT_RUN = {
     r"--robot ADDRESS": "it needs an arm",
     r"^phys2real prior |ANTHROPIC_API_KEY": "it needs an API key",
     r"--nproc-per-node gpu|^scripts/check_gpu": "it needs a GPU",
-    r"\bdocker (build|run|compose) ": "it needs Docker",
+    r"\bdocker (build|run|compose) |^scripts/check_image": "it needs Docker or buildah",
     r"^(sky|ssh) ": "it needs another machine",
     r"^(uv|source) ": "it installs or activates an environment, and the tests have theirs",
     r"^(scripts/test|\.ci/run)": "it runs the tests",
