@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,22 @@ def test_stock_ppo_trains_on_an_imported_object_and_is_exported(program, tmp_pat
     assert "decimation: 25" in (log / "params/env.yaml").read_text()
     run = Run.open(phys2real.export(log, out=tmp_path / "run"))
     assert (run.obj.name, run.settings.rate, run.info.phases[0].com_noise) == ("my puck", 2.0, 0.015)
+
+
+@pytest.mark.parametrize("agent", ["rsl_rl", pytest.param("rsl_rl_stock", marks=pytest.mark.long)])
+def test_training_from_a_checkpoint_carries_on_with_the_curriculum(program, tmp_path, agent):
+    ramp = {"final": 0.016, "first_step": 0, "last_step": 16}  # 1 mm a step
+    options = ["--task", TASK, "--agent", f"{agent}_cfg_entry_point", *ON_THE_CPU, *ONE_ITERATION]
+    options += ["env.episode_steps=1", *(f"env.curriculum.com_noise.params.{key}={each}" for key, each in ramp.items())]
+
+    def mean_noise(*more):
+        printed = program("isaaclab", "train", *more, *options, cwd=tmp_path).stdout
+        return float(re.search(r"Curriculum/com_noise: ([\d.]+)", printed)[1])
+
+    assert mean_noise() == pytest.approx(0.0025, abs=1e-4)  # over steps 1 to 4
+    assert mean_noise("--checkpoint", "latest") == pytest.approx(0.0065, abs=1e-4)  # over steps 5 to 8
+    exported = phys2real.export(max(tmp_path.glob("logs/rsl_rl/*/*")), out=tmp_path / "run")
+    assert Run.open(exported).info.phases[0].com_noise == pytest.approx(0.008)
 
 
 def test_stable_baselines_3_trains_and_its_policy_is_exported_as_the_baseline(program, tmp_path):

@@ -188,6 +188,7 @@ def _have_one_actor(one: Weights, other: Weights) -> bool:
 
 
 def _phase(learner: Learner, source: _Source) -> Phase:
+    com_noise = source.weights.com_noise or source.log.env["com_noise"]
     return Phase(
         name=learner,
         learner=learner,
@@ -195,6 +196,6 @@ def _phase(learner: Learner, source: _Source) -> Phase:
         iterations=source.weights.iterations,
         num_envs=source.log.env["scene"]["num_envs"],
         network=source.weights.network,
-        com_noise=source.log.env["com_noise"] if learner == "teacher" else 0.0,
+        com_noise=com_noise if learner == "teacher" else 0.0,
         rsl_rl={"algorithm": source.log.agent.get("algorithm")},
     )

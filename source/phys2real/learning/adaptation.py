@@ -55,13 +55,13 @@ class Adaptation:
 
     @staticmethod
     def construct_algorithm(obs: TensorDict, env: VecEnv, cfg: dict[str, Any], device: str) -> "Adaptation":
-        _, options = resolve_class(cfg["algorithm"])
+        algorithm_class, options = resolve_class(cfg["algorithm"])
         teacher_class, teacher_options = resolve_class(cfg["actor"])
         teacher = teacher_class(obs, cfg["obs_groups"], "actor", env.num_actions, **teacher_options)
         ensemble = Ensemble(options.pop("students"), obs["transition"].shape[1])
         policy = AdaptivePolicy(teacher, ensemble, obs.to(device), options.pop("window"), teller_of(env)).to(device)
         ranks = cfg["multi_gpu"]["world_size"] if cfg["multi_gpu"] else 1
-        return Adaptation(policy, cfg["num_steps_per_env"], ranks=ranks, **options)
+        return algorithm_class(policy, cfg["num_steps_per_env"], ranks=ranks, **options)
 
     def act(self, obs: TensorDict) -> Tensor:
         if not self._has_teacher:

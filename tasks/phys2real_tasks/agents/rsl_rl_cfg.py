@@ -10,6 +10,9 @@ from phys2real.learning.agents import ACTOR_GROUPS, CRITIC_GROUPS, GENERAL_NETWO
 from phys2real.learning.plan import GENERAL_BUDGET, Budget
 from phys2real.runs.info import Learner, Network
 
+_RESUMING = "phys2real_tasks.agents.resuming:Resuming"
+"""With an algorithm's name after it, the class that also resumes the curriculum."""
+
 
 @configclass
 class MuonPpoCfg:
@@ -46,11 +49,11 @@ def runner_cfg(object_name: str, env_cfg_entry_point: str, learner: Learner) -> 
     budget, network = (GENERAL_BUDGET, GENERAL_NETWORK) if task.frame == "contact" else (Budget(), Network())
     iterations = budget.student_iterations if learner == "students" else budget.teacher_iterations
     settings = learner_settings(learner, task, iterations, refining=False, network=network)
-    algorithm_class = AdaptationCfg if learner == "students" else MuonPpoCfg
+    algorithm_cfg, algorithm = (AdaptationCfg, "Adaptation") if learner == "students" else (MuonPpoCfg, "MuonPPO")
     parts: dict[str, Any] = {
         role: RslRlMLPModelCfg(**settings[role]) for role in ("actor", "critic") if role in settings
     }
-    parts["algorithm"] = algorithm_class(**settings["algorithm"])
+    parts["algorithm"] = algorithm_cfg(**settings["algorithm"] | {"class_name": _RESUMING + algorithm})
     return RslRlOnPolicyRunnerCfg(
         **{**settings, **parts},
         experiment_name=f"phys2real_{object_name}_{learner}",
@@ -71,6 +74,7 @@ def stock_runner_cfg(object_name: str) -> RslRlOnPolicyRunnerCfg:
         actor=RslRlMLPModelCfg(**network, distribution_cfg=RslRlMLPModelCfg.GaussianDistributionCfg(init_std=1.0)),
         critic=RslRlMLPModelCfg(**network),
         algorithm=RslRlPpoAlgorithmCfg(
+            class_name=_RESUMING + "PPO",
             num_learning_epochs=3,
             num_mini_batches=8,
             schedule="adaptive",

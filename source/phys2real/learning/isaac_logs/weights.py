@@ -30,6 +30,8 @@ class Weights:
     actor: StateDict
     iterations: int
     ensemble: StateDict | None = None
+    com_noise: float | None = None
+    """Where the curriculum had taken the error in the CoM that the actor is told [m], if the checkpoint says."""
 
     @property
     def features(self) -> int:
@@ -82,7 +84,8 @@ def _from_rsl_rl(log: LogFolder) -> Weights:
     network = Network(
         hidden_layers=cfg["hidden_dims"], activation=cfg["activation"], clip_actions=log.agent.get("clip_actions")
     )
-    return Weights(network, _in_our_form(actor, network), content["iter"] + 1, content.get("ensemble_state_dict"))
+    students, com_noise = content.get("ensemble_state_dict"), content.get("com_noise")
+    return Weights(network, _in_our_form(actor, network), content["iter"] + 1, students, com_noise)
 
 
 def _from_sb3(log: LogFolder) -> Weights:
