@@ -79,6 +79,24 @@ def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"run": "tblock", "trials": 2, "seconds": 1},
+        pytest.param({"run": "any", "tracker": "depth", "on_table": "hammer", "seconds": 6}, marks=pytest.mark.long),
+    ],
+)
+def test_a_rehearsal_repeats_with_its_seed_to_the_last_digit(options):
+    def logs(out):
+        deploy(robot="sim", seed=3, out=out, **options)
+        return {path.name: path.read_text() for path in Path(out).glob("*.csv")}
+
+    first = logs("first")
+    assert len(first["trial-001.csv"].splitlines()) > 40 * options["seconds"]
+    assert logs("second") == first
+
+
+@pytest.mark.slow
 def test_with_keep_learning_a_trial_starts_from_the_last_ones_belief(capfd, refusal, whole_log):
     options = ["--robot", "sim", "--trials", "2", "--seconds", "4", "--keep-learning", "--json"]
     assert "needs the method" in refusal("deploy", "tblock", *options, "--method", "fused", status=2)

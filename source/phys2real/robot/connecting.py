@@ -126,4 +126,5 @@ def _depth_tracker(
         mounting = Mounting(np.array(calibration.robot_from_tracker), calibration.table, cell.pusher)
     point = None if quarry.point is None else np.array(quarry.point)
     region = cell.workspace.region.buffer(SEARCH_MARGIN)
-    return pickle.dumps(Open(camera, partial(Observer, mounting, region, quarry.surface, point)))
+    observer = partial(Observer, mounting, region, quarry.surface, point, in_lock_step=feed is not None)
+    return pickle.dumps(Open(camera, observer))

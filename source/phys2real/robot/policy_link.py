@@ -31,7 +31,7 @@ class PolicyLink[Question]:
         self.asked_at = now
         with suppress(OSError):  # `receive` finds the pipe closed
             self._pipe.send(status)
-            self._pipe.poll(self._wait)
+            self._pipe.poll(self._wait * (1 + extra_seconds))  # on a busy machine, planning is slower too
 
     def receive(self, now: float) -> tuple[Question, Answer] | None:
         """The open question and its answer, if that has come. Raises `Stop` if the policy is late, gone or failed."""

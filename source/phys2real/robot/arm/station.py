@@ -12,6 +12,7 @@ from phys2real.robot.arm.franka import Franka
 from phys2real.robot.arm.pace import LockStep, RealTime
 from phys2real.robot.arm.realtime import leave_control_core
 from phys2real.robot.calibration.locator import Locator
+from phys2real.robot.hardware import ArmState
 from phys2real.robot.messages import Connect
 from phys2real.robot.observations import Disturbance, SeenShape, Surroundings
 from phys2real.robot.safety import PoseWatch
@@ -35,7 +36,7 @@ class Station:
         self.tare: Array = np.zeros(3)
         """The force (3,) that the arm reports at rest, which is taken off every reading [N]."""
         self.is_simulated = simulator is not None
-        self._pace = RealTime() if simulator is None else LockStep(simulator)
+        self._pace = RealTime() if simulator is None else LockStep(simulator, lambda: self.driver.is_in_control)
         self.policy_wait = self._pace.policy_wait
         if not self.is_simulated:
             leave_control_core()
@@ -46,7 +47,7 @@ class Station:
         else:
             self.tracker = DepthTracker(request.depth_tracker, in_lock_step=self.is_simulated)
         self.driver = Franka(request.host, self.cell, use_control_core=not self.is_simulated)
-        self.state = self.driver.read()
+        self.state = self._read_arm()
         self.calibration = request.calibration
         self._watch: PoseWatch | None = None
         self.watch_afresh()
@@ -112,8 +113,7 @@ class Station:
         """Wait for the next tick, read the arm and the object, and return the seconds that have passed."""
         self._pace.wait()
         previous_time = self.state.time
-        reading = self.driver.read()
-        self.state = replace(reading, force=reading.force - self.tare)
+        self.state = self._read_arm()
         if self._watch is not None:
             self._show_posture()
             self._watch.update(self.state.time)
@@ -123,6 +123,10 @@ class Station:
         """Give the arm its own settings back, and release the tracker."""
         self.driver.close()
         self.tracker.close()
+
+    def _read_arm(self) -> ArmState:
+        reading = self.driver.read()
+        return replace(reading, time=self._pace.clock(reading.time), force=reading.force - self.tare)
 
     def _show_posture(self) -> None:
         """A real camera stamps its frames by this machine's clock, and a simulated one by the arm's."""

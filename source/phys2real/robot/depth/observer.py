@@ -2,6 +2,7 @@
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import shapely
@@ -27,16 +28,24 @@ NEWSWORTHY = (0.006, 0.03)
 """A learned shape is reported again once its outline, or its envelope, has changed by this much [m]."""
 PATIENCE = 1.0
 """A lost object is searched for once in so many seconds, since no frame is followed meanwhile."""
+LOCK_STEP_WORK_FRAMES = 6
+"""In a simulated cell, work on the background thread takes this many frames, however busy the machine is."""
 
 
 class Observer:
     """Tracks an object whose centre is in `region` of the table; of several, that at `point` (2,).
 
     Without a `surface`, it learns one. Without a `mounting`, as while calibrating, it only takes still pictures.
+    `in_lock_step` says that frames wait for it, as in a simulated cell; what it reports then depends on them alone.
     """
 
     def __init__(
-        self, mounting: Mounting | None, region: shapely.Polygon, surface: Surface | None, point: Array | None
+        self,
+        mounting: Mounting | None,
+        region: shapely.Polygon,
+        surface: Surface | None,
+        point: Array | None,
+        in_lock_step: bool = False,
     ) -> None:
         self._mounting = mounting
         self._region = region
@@ -52,6 +61,9 @@ class Observer:
         self._told: Surface | None = None
         self._compared: Surface | None = None
         self._thread = ThreadPoolExecutor(1)
+        self._in_lock_step = in_lock_step
+        self._frames_seen = 0
+        self._refining_since = self._surveying_since = 0
         self._refining: Future[None] | None = None
         self._watch: TableWatch | None = None
         self._surveying: Future[TableWatch] | None = None
@@ -121,7 +133,9 @@ class Observer:
 
     def news_of_surroundings(self) -> Surroundings | None:
         """What the survey after a `disturbance` found, if it has just ended. That also ends the disturbance."""
-        if self._surveying is None or not self._surveying.done() or (self.disturbance and self.disturbance.is_near):
+        if self._surveying is None or not self._is_ready(self._surveying, self._surveying_since):
+            return None
+        if self.disturbance and self.disturbance.is_near:
             return None
         self._watch = self._surveying.result()
         self._surveying = None
@@ -130,6 +144,7 @@ class Observer:
     def see(self, frame: DepthFrame, joints: Array) -> Finding | None:
         """Take in a frame and the arm's joint angles (7,) at its capture. There is a finding while it is following."""
         self._frames.append(frame)
+        self._frames_seen += 1
         self._joints = joints
         if self._follower is None:
             return None
@@ -144,6 +159,7 @@ class Observer:
             self._yaw = pose[2]
             if learner and self._refining is None and learner.is_new_view(sight.table_from_camera[:3, 3], pose):
                 self._refining = self._thread.submit(learner.refine, sight.around(learner.surface, pose), pose)
+                self._refining_since = self._frames_seen
         return finding
 
     def is_usable(self, finding: Finding) -> bool:
@@ -198,10 +214,17 @@ class Observer:
         if watch.update(frame, solids) and self._surveying is None:
             frames = list(self._frames)
             self._surveying = self._thread.submit(self._survey, frames, solids, watch.cell, watch.surroundings)
+            self._surveying_since = self._frames_seen
+
+    def _is_ready(self, work: Future[Any], since: int) -> bool:
+        """Whether to take the result of background work, which began when `since` frames had been seen."""
+        return self._frames_seen - since >= LOCK_STEP_WORK_FRAMES if self._in_lock_step else work.done()
 
     def _adopt_refinement(self, wait: bool) -> None:
         """Refining takes several frames' time, so it runs beside the following."""
-        if self._learner is None or self._refining is None or not (wait or self._refining.done()):
+        if self._learner is None or self._refining is None:
+            return
+        if not (wait or self._is_ready(self._refining, self._refining_since)):
             return
         self._refining.result()
         self._refining = None

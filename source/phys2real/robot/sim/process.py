@@ -11,12 +11,13 @@ from phys2real.children import inherited_pipes
 from phys2real.errors import InputError
 from phys2real.objects.model import USD_FILE, PushObject
 from phys2real.objects.usd_reading import read_colliders, require_usd
+from phys2real.robot.arm.pace import CellProgress
 from phys2real.robot.cell import Cell
 from phys2real.robot.frames import yaw_of
 from phys2real.robot.sim.faults import Fault
 from phys2real.robot.sim.feed import CameraFeed
 from phys2real.robot.sim.scene import CellPhysics
-from phys2real.robot.sim.server import CARTESIAN_REFLEX, Server
+from phys2real.robot.sim.server import CARTESIAN_REFLEX, KEEP_ALIVE_SECONDS, Server
 from phys2real.robot.sim.staging import Staging, Truth
 from phys2real.robot.sim.tracker import FRAME_SECONDS, SimulatedTracker
 
@@ -33,9 +34,7 @@ DROPOUT_STATES = 120
 MOVING_SPEED = 0.01
 """The rod counts as moving above this speed [m/s]."""
 IDLE_SECONDS = 0.003
-"""A step that nobody has asked for takes this much wall-clock time, which the client needs to connect and to read."""
-KEEP_ALIVE_SECONDS = 0.2
-"""While simulated time is held, the client hears from the arm this often, by the wall clock."""
+"""With no client in control, the arm repeats its state this often by the wall clock, so that one can connect or read."""
 
 
 class World:
@@ -56,6 +55,17 @@ class World:
         else:
             self.tracker = SimulatedTracker(self.server.hostname, obj)
         self._steps = 0
+        self._lost_states = 0
+
+    @property
+    def clock(self) -> float:
+        """Simulated time [s]. Unlike the protocol's count of states, it stands still while the physics does."""
+        return (self._steps + self._lost_states) / round(1 / STEP)
+
+    @property
+    def is_controlled(self) -> bool:
+        """Whether a client's controller answers each state."""
+        return self.server.is_moving and not self.server.is_handing_over
 
     def stage(self, staging: Staging) -> None:
         """Set the cell up for a trial or a touch."""
@@ -105,18 +115,26 @@ class World:
             self._update_fault()
             is_pushing = self._travel > FAULT_TRAVEL
             if isinstance(self.tracker, CameraFeed):
-                self.tracker.send(server.clock, physics, self._fault, is_pushing)
+                self.tracker.send(self.clock, physics, self._fault, is_pushing)
             else:
                 self.tracker.send(physics.robot_from_object, self._fault, is_pushing)
+        self._exchange_state()
+
+    def stand_still(self) -> None:
+        """Serve the arm's protocol once, while no simulated time passes."""
+        self.server.answer_requests()
+        self._exchange_state()
+
+    def _exchange_state(self) -> None:
         if not self._is_paused:
-            server.send_state()
-        server.await_command()
+            self.server.send_state()
+        self.server.await_command()
 
     def _follow_rod(self) -> None:
         before = self._tip
         self._tip = self._physics.tip
         if math.dist(before, self._tip) > MOVING_SPEED * FRAME_SECONDS:
-            self._moved_at = self.server.clock
+            self._moved_at = self.clock
         is_down = self._tip[2] < self._table.height_at(self._tip) + self._cell.clearance + 0.005
         if is_down:
             self._travel += math.dist(before[:2], self._tip[:2])
@@ -124,7 +142,7 @@ class World:
     def _update_fault(self) -> None:
         if self._fault is None and self._planned_fault is not None and self._travel > FAULT_TRAVEL:
             self._plant(self._planned_fault)
-        if self._fault_at is not None and self.server.clock > self._fault_at + SHOVE_SECONDS:
+        if self._fault_at is not None and self.clock > self._fault_at + SHOVE_SECONDS:
             self._physics.shove_rod((0.0, 0.0, 0.0))
 
     def _plant(self, fault: Fault) -> None:
@@ -136,12 +154,13 @@ class World:
             self._physics.jam_joints()
         elif fault == "dropout":
             self.server.skip_states(DROPOUT_STATES)
+            self._lost_states += DROPOUT_STATES
         elif fault == "reflex":
             self.server.trip(CARTESIAN_REFLEX)
         elif fault == "button":
             self.server.trip(None)
         self._fault = fault
-        self._fault_at = self.server.clock
+        self._fault_at = self.clock
 
 
 def serve(director: Connection, pace: Connection) -> None:
@@ -153,12 +172,13 @@ def serve(director: Connection, pace: Connection) -> None:
         director.send(error)
         return
     world.stage(staging)
+    world.step()  # the arm has no state to report before that
     director.send((world.server.hostname, world.tracker.destination))
 
     handlers = {director: _obey_director, pace: _let_time_pass}
     while handlers:
         is_paced = pace in handlers
-        is_held = is_paced and world.server.is_moving
+        is_held = is_paced and world.is_controlled
         if is_held:
             timeout = KEEP_ALIVE_SECONDS
         elif is_paced:
@@ -168,6 +188,8 @@ def serve(director: Connection, pace: Connection) -> None:
         ready = wait(list(handlers), timeout)
         if not ready and is_held:
             world.server.keep_alive()
+        elif not ready and (is_paced or world.server.is_handing_over):
+            world.stand_still()
         elif not ready:
             world.step()
         for pipe, handle in list(handlers.items()):
@@ -190,7 +212,7 @@ def _let_time_pass(world: World, pipe: Connection) -> None:
     seconds = pipe.recv()
     for _ in range(round(seconds / STEP)):
         world.step()
-    pipe.send(None)
+    pipe.send(CellProgress(world.clock, world.is_controlled))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ It reaches into private attributes, which is why franky-sim's version is pinned.
 
 import select
 import socket
+import time
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,19 @@ COMMUNICATION_VIOLATION = 25
 _ERRORS = 41
 _NOT_POSSIBLE = 1
 """The status with which a setter is rejected in the wrong mode."""
-# Wall-clock seconds to wait for the client's command: before its first of a motion, and after.
-_FIRST_COMMAND_TIMEOUT = 0.02
 _COMMAND_TIMEOUT = 20.0
+"""Wall-clock seconds to wait for the command of a client that is in control."""
+_UNANSWERED_STATES = 1
+"""libfranka reads this many states of a new motion before its controller answers one."""
+_UNANSWERED_SECONDS = 0.02
+"""The wall-clock pause after each of those, so that the client does not skip it."""
+_FIRST_COMMAND_TIMEOUT = 3.0
+"""If a later state gets no answer for this long, the client has skipped one after all, and is sent another.
+
+It is long, since a client that was merely slow would run its controller twice, and the trial would not repeat.
+"""
+KEEP_ALIVE_SECONDS = 0.2
+"""While no state is due, a client that is in control hears from the arm this often, by the wall clock."""
 _RESIDUAL_TORQUE = (1e-4, 1e-4, 1e-4)
 """The torque that the state reports [N m]. As on a real arm, a working estimate is thus never exactly zero."""
 _POSTURE_STEP = 0.002
@@ -112,18 +123,19 @@ class Server(FrankaRobotServer):
         """How often a client has taken control."""
         self._fault: dict[str, Any] = {}
         self._answered: int | None = None
+        self._first_state = 0
         self._checked_posture: Array = np.full(7, np.inf)
         self._was_near_singular = False
 
     @property
-    def clock(self) -> float:
-        """The arm's own clock [s], which counts one millisecond for each state."""
-        return self._FrankaServer__message_id / 1000
+    def is_moving(self) -> bool:
+        """Whether a client is in control, or is taking it."""
+        return self.current_motion_id > 0
 
     @property
-    def is_moving(self) -> bool:
-        """Whether a client is in control."""
-        return self.current_motion_id > 0
+    def is_handing_over(self) -> bool:
+        """Whether a client is taking control, and has sent no command yet."""
+        return self.is_moving and self._answered is None
 
     @property
     def robot_state(self) -> FrankaRobotState:
@@ -143,6 +155,7 @@ class Server(FrankaRobotServer):
     def start_motion(self, *arguments: Any) -> None:
         self.motions += 1
         self._answered = None
+        self._first_state = self._FrankaServer__message_id
         super().start_motion(*arguments)
 
     def hold_here(self) -> None:
@@ -164,24 +177,40 @@ class Server(FrankaRobotServer):
             self.reset_current_motion_id()
 
     def skip_states(self, count: int) -> None:
-        """Advance the clock as if this many states had been lost on the way."""
+        """Number the next state as if this many had been lost on the way."""
         self._FrankaServer__message_id += count
 
     def clear_fault(self) -> None:
         """Undo `trip`."""
         self._fault = {}
 
+    def answer_requests(self) -> None:
+        """Take the client's connection, its settings and its request for control, and leave the joints' torques be."""
+        self._process_udp_commands()  # any that a motion left behind
+        self._FrankaServer__process_tcp_commands()
+        if self.gripper_server is not None:
+            self.gripper_server.process_commands()
+
     def await_command(self) -> None:
-        """Wait until the client's controller has answered the last state. It skips the first few of a motion."""
+        """Wait until the client's controller has answered the last state, unless it is not expected to."""
         datagrams = self._FrankaServer__udp_socket
+        began = time.monotonic()
+        patience = _COMMAND_TIMEOUT
+        if self.is_handing_over:
+            is_answer_due = self._FrankaServer__message_id - self._first_state > _UNANSWERED_STATES
+            patience = _FIRST_COMMAND_TIMEOUT if is_answer_due else _UNANSWERED_SECONDS
         while self.is_moving and self._answered != self._FrankaServer__message_id - 1:
-            timeout = _FIRST_COMMAND_TIMEOUT if self._answered is None else _COMMAND_TIMEOUT
-            ready, _, _ = select.select([datagrams, self._tcp_socket], [], [], timeout)
-            if not ready and self._answered is not None:
-                self.trip(COMMUNICATION_VIOLATION)
-            if datagrams not in ready:
+            ready, _, _ = select.select([datagrams, self._tcp_socket], [], [], min(patience, KEEP_ALIVE_SECONDS))
+            if datagrams in ready:
+                self._process_udp_commands()
+            elif ready:
                 return
-            self._process_udp_commands()
+            elif time.monotonic() - began < patience:
+                self.keep_alive()
+            elif self.is_handing_over:
+                return
+            else:
+                self.trip(COMMUNICATION_VIOLATION)
 
     def keep_alive(self) -> None:
         """Send a state that is older than any, which the client drops. Without any, it would time out in a second."""
