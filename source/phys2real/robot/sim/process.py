@@ -34,7 +34,7 @@ DROPOUT_STATES = 120
 MOVING_SPEED = 0.01
 """The rod counts as moving above this speed [m/s]."""
 IDLE_SECONDS = 0.003
-"""With no client in control, the arm repeats its state this often by the wall clock, so that one can connect or read."""
+"""While no client is in control, the arm repeats its state this often, by the wall clock, for one to read."""
 
 
 class World:
@@ -178,26 +178,32 @@ def serve(director: Connection, pace: Connection) -> None:
     handlers = {director: _obey_director, pace: _let_time_pass}
     while handlers:
         is_paced = pace in handlers
-        is_held = is_paced and world.is_controlled
-        if is_held:
+        if is_paced and world.is_controlled:
             timeout = KEEP_ALIVE_SECONDS
         elif is_paced:
             timeout = IDLE_SECONDS
         else:
             timeout = 0.0  # it runs as fast as it can, which is about real time
         ready = wait(list(handlers), timeout)
-        if not ready and is_held:
-            world.server.keep_alive()
-        elif not ready and (is_paced or world.server.is_handing_over):
-            world.stand_still()
-        elif not ready:
-            world.step()
+        if not ready:
+            _idle(world, is_paced)
         for pipe, handle in list(handlers.items()):
             try:
                 if pipe in ready:
                     handle(world, pipe)
             except (EOFError, OSError):
                 del handlers[pipe]
+
+
+def _idle(world: World, is_paced: bool) -> None:
+    """Go on although nobody has asked. While the arm's process sets the pace, time passes only for moving fingers."""
+    server = world.server
+    if is_paced and world.is_controlled:
+        server.keep_alive()
+    elif server.is_handing_over or (is_paced and not server.are_fingers_moving):
+        world.stand_still()
+    else:
+        world.step()
 
 
 def _obey_director(world: World, pipe: Connection) -> None:

@@ -138,6 +138,11 @@ class Server(FrankaRobotServer):
         return self.is_moving and self._answered is None
 
     @property
+    def are_fingers_moving(self) -> bool:
+        """Whether the Hand is carrying out a command, which only an operator's own program gives."""
+        return self.gripper_server is not None and self.gripper_server._pending_command_id is not None
+
+    @property
     def robot_state(self) -> FrankaRobotState:
         state = super().robot_state
         wrench = 6 * (0.0,) if self._is_near_singular(state) else (*self.force, *_RESIDUAL_TORQUE)
