@@ -37,5 +37,6 @@ WORKDIR /work
 ENTRYPOINT ["/opt/source/docker/entrypoint.sh"]
 CMD ["doctor"]
 
-# The last stage is the default one: Isaac Lab on Newton, without Kit.
+# The last stage is the default one: Isaac Lab on Newton, without Kit. Were it empty, buildah would leave a container.
 FROM project AS kitless
+LABEL org.opencontainers.image.title="Phys2Real"
