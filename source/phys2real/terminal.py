@@ -21,8 +21,23 @@ class _Console(Console):
         return super().render_str(printable(text), **options)
 
 
+class PrintableStream:
+    """A text stream that lets no control character through, so that a user's name cannot command the terminal."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        return self.stream.write(printable(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
 def console(file: TextIO | None = None) -> Console:
     """A console on `file`, or on standard error. Names and paths are printed as they are, never read as markup."""
+    if isinstance(file, PrintableStream):  # the console cleans the text itself, and its styles must get through
+        file = file.stream
     width = None if (file or sys.stderr).isatty() else 120
     return _Console(file=file, stderr=file is None, markup=False, emoji=False, highlight=False, width=width)
 

@@ -9,7 +9,6 @@ import os
 import signal
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -76,7 +75,7 @@ def execute(parse: Callable[[], "Command"]) -> int:
         from phys2real.cli.output import reserved_stdout
 
         command = parse()
-        with warnings.catch_warnings(action="default" if DEBUG else "ignore"), reserved_stdout() as stdout:
+        with reserved_stdout() as stdout:
             command.run(stdout)
     except InputError as error:
         return _fail(error, 2)

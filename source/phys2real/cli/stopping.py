@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from phys2real.errors import Phys2RealError
+from phys2real.text import printable
 
 GRACE_SECONDS = 7.0
 
@@ -26,7 +27,7 @@ def prompt_stop(message: str) -> Iterator[None]:
     def watch() -> None:
         while heard := listener.recv(1):
             if heard[0] in (signal.SIGTERM, signal.SIGINT) and not unwound.wait(GRACE_SECONDS):
-                os.write(stderr, f"phys2real: {message}\n".encode())
+                os.write(stderr, f"phys2real: {printable(message)}\n".encode())
                 os._exit(1)
 
     watcher = threading.Thread(target=watch, daemon=True)

@@ -13,6 +13,7 @@ from phys2real.evaluation.trials import Batch
 from phys2real.files import write_whole
 from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.task.conditions import Conditions
+from phys2real.text import one_line
 
 TRIALS_FILE = "trials.csv"
 LOGS_FOLDER = "logs"
@@ -111,6 +112,8 @@ def _condition_rows(conditions: Conditions) -> list[Row]:
 def _cell(value: str | float | None) -> str | float | None:
     if isinstance(value, float):
         return f"{value:.5g}"
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"  # or a spreadsheet would run a user's name as a formula
+    if isinstance(value, str):
+        text = one_line(value)
+        # A spreadsheet would run a user's name as a formula, if it began like one.
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
     return value

@@ -34,7 +34,7 @@ class BaselineProcess:
         self._phases = {phase.name: phase for phase in run.info.phases}
 
     def relay(self, until_finished: bool = False) -> None:
-        """Pass on the progress that it has made."""
+        """Pass on the progress that it has made, and what a user's terms have printed in it."""
         while self._pipe.poll(None if until_finished else 0):
             try:
                 message = json.loads(self._pipe.recv_bytes())
@@ -42,7 +42,10 @@ class BaselineProcess:
                 return
             if "error" in message:
                 raise Phys2RealError(message["error"])
-            self._report(self._phases[message["phase"]], message["done"], message["success"])
+            if "printed" in message:
+                sys.stderr.write(message["printed"])
+            else:
+                self._report(self._phases[message["phase"]], message["done"], message["success"])
 
 
 @contextmanager

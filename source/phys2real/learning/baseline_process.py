@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 
 from phys2real.children import inherited_pipes
 from phys2real.errors import Phys2RealError
+from phys2real.plugins import passing_on_output
 from phys2real.runs.info import Phase
 
 
@@ -34,7 +35,8 @@ def main() -> None:
         send(phase=phase.name, done=done, success=success)
 
     try:
-        train_learner(Run.open(order["folder"], finished=False), "dr", Session("cpu", report, order["logger"]))
+        with passing_on_output(lambda text: send(printed=text)):
+            train_learner(Run.open(order["folder"], finished=False), "dr", Session("cpu", report, order["logger"]))
     except Phys2RealError as error:
         send(error=str(error))
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
-from phys2real.plugins import describe
+from phys2real.plugins import describe, watching_prints
 from phys2real.recording import cpu, cuda
 from phys2real.recording.trace import Trace, tensors_in
 from phys2real.terminal import note
@@ -31,8 +31,8 @@ class Recorded[**Parameters, Result]:
     so it must keep all of its state in tensors that it never replaces. If an argument other than a tensor changes, or
     a tensor's shape, it is recorded anew.
 
-    A function that waits for the device, cannot be captured, or whose replay differs from it, goes on running eagerly,
-    and a note says why.
+    A function that waits for the device, prints from a user's code, cannot be captured, or whose replay differs from
+    it, goes on running eagerly, and a note says why.
     """
 
     def __init__(self, function: Callable[Parameters, Result], name: str, device: torch.device | str) -> None:
@@ -85,11 +85,18 @@ class Recorded[**Parameters, Result]:
     def _record(self, function: Callable[[], Result]) -> Result:
         """Run the function once, and make its replay."""
         on_cuda = self._device.type == "cuda"
-        with cuda.on_capture_stream(self._device) if on_cuda else nullcontext(), Trace().watching() as trace:
+        printed: list[str] = []
+        with (
+            cuda.on_capture_stream(self._device) if on_cuda else nullcontext(),
+            watching_prints(printed.append),
+            Trace().watching() as trace,
+        ):
             outputs = function()
         self._written = list({_place(tensor): tensor for tensor in trace.written}.values())
         self._generators = list(trace.generators)
-        if trace.waits:
+        if printed:
+            self._give_up("one of your terms prints, which a replay would not do")
+        elif trace.waits:
             self._give_up(f"it calls {trace.waits[0]}, for which a GPU would have to wait")
         else:
             with self._giving_up_on_errors():
