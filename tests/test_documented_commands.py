@@ -308,7 +308,7 @@ def test_each_documented_command_is_spelt_as_its_program_takes_it(capsys):
 def test_a_documented_command_runs(command, carried_out):
     _, printed = carried_out(command)
     if command.line.startswith("phys2real deploy ") and not re.search("--fault|--plant|--dry-run", command.line):
-        assert re.search(r"Ended by: (time_limit|settled) 1\.", printed), printed
+        assert re.search(r"^1 +(succeeded|ran out of time|ended off the goal) ", printed, re.M), printed
 
 
 @pytest.mark.long

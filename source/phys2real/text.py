@@ -38,7 +38,7 @@ def failures_shown(failed: int, total: int, shown: int, noun: str = "trial") -> 
     """
     if not failed:
         return f"The one {noun} succeeded." if total == 1 else f"All {counted(total, noun)} succeeded."
-    tally = f"{failed:,} of {counted(total, noun)} failed."
+    tally = f"The one {noun} failed." if total == 1 else f"{failed:,} of {counted(total, noun)} failed."
     if shown == failed:
         return f"{tally} {'It is' if failed == 1 else 'All of them are'} shown."
     number = _NUMBER_WORDS[shown] if shown < len(_NUMBER_WORDS) else f"{shown:,}"

@@ -120,8 +120,8 @@ def test_the_report_is_self_contained_shows_failures_and_keeps_names_as_text(tmp
     assert "<script" not in page
     assert "&lt;script&gt;" in page
     assert [source[:5] for source in re.findall(r'(?:src|href)="([^"]*)"', page)] == ["data:"] * 5
-    assert page.count("Failures: 6 of 12") == 2 and page.count("<svg") == 2 * (1 + 6)
-    assert set(re.findall(r"Trial 1 of (\w+), time", page)) == set(BUILT_IN_METHODS)
+    assert page.count("12 of 12 trials failed. Six are shown.") == 2 and page.count("<svg") == 2 * (1 + 6)
+    assert set(re.findall(r"Trial 1 of (\w+) failed \(time\)", page)) == set(BUILT_IN_METHODS)
     assert {trial["scenario"] for trial in trials_in(tmp_path)} == {"'=1+0", "'=1+1"}
 
 

@@ -2,12 +2,17 @@
 
 import re
 import shutil
+from typing import get_args
 
 import numpy as np
 import pytest
 
+from phys2real.api.deploying import DeployResult
+from phys2real.cli.main import main
+from phys2real.robot.outcomes import outcome_in_words
 from phys2real.robot.records import Folder
 from phys2real.robot.report import write_report
+from phys2real.robot.safety import Reason
 from phys2real.task.settings import Tolerances
 
 
@@ -72,3 +77,32 @@ def test_a_damaged_log_costs_at_most_its_paths(folder, damage, lines_drawn):
     assert "1 of 1 attempts succeeded" in page
     assert len(paths) == lines_drawn
     assert all(np.isfinite(path).all() for path in paths)
+
+
+def test_every_stop_has_words_and_a_success_is_never_named_by_its_stop():
+    for stop in get_args(Reason.__value__):
+        assert outcome_in_words(True, stop) == "succeeded"
+        assert re.fullmatch(
+            rf"ran out of time|ended off the goal|stopped because .+ \({stop}\)", outcome_in_words(False, stop)
+        )
+
+
+def test_the_terminal_leads_with_the_outcome_and_says_that_its_table_is_a_sample(capfd, folder, monkeypatch):
+    (success,) = folder.trials()
+    trials = [success.model_copy(update={"number": number, "stop": "time_limit"}) for number in range(1, 13)]
+    trials += [success.model_copy(update={"number": 13, "success": False, "stop": "time_limit"})]
+    trials += [success.model_copy(update={"number": 14, "success": False, "stop": "force"})]
+    result = DeployResult(trials, True, folder.path, pushed="tblock")
+    monkeypatch.setattr("phys2real.api.deploying.deploy", lambda *_, on_result, **options: on_result(result))
+
+    assert main(["deploy", "tblock", "--robot", "sim"]) == 0
+    printed = capfd.readouterr().out
+    first, _, sample, _, *rows = printed.splitlines()
+    assert first.startswith("12 of 14 attempts succeeded in pushing tblock to its goal in the simulated cell")
+    assert "1 ran out of time and 1 stopped because the force on the rod was too high" in first
+    assert sample.startswith("10 of the 14 trials are shown") and [row.split()[0] for row in rows[:3]] == [
+        "13",
+        "14",
+        "1",
+    ]
+    assert "time_limit" not in printed

@@ -43,7 +43,7 @@ def test_a_record_that_cannot_be_written_still_gives_its_outcome(simulated, sess
             session.rehearse(director, [STAGING, STAGING])
     finally:
         resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, unlimited)
-    assert "Trial 1: failure, log_error" in capsys.readouterr().err
+    assert "Trial 1 stopped because the log could not be written (log_error)" in capsys.readouterr().err
     assert [trial.stop for trial in Folder(tmp_path / "out").trials()] == ["log_error"]
 
 

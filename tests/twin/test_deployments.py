@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from phys2real import InputError
 from phys2real.twin.training_setup import TrainingSetup
 
 
@@ -53,3 +54,26 @@ def test_logs_of_different_rods_are_refused(cli, deployed, command):
 
 def test_the_run_any_blames_the_object_for_another_outline(cli, deployed):
     assert "as --object" in cli("diagnose", "any", deployed(0.01), "--object", "hammer", status=2)
+
+
+@pytest.mark.parametrize(
+    "logs",
+    [
+        "deployment-obstacles",
+        "deployment-obstacles/trial-001.csv",
+        "evaluation/logs/random-dr",
+        "evaluation/logs/random-filter/trial-0002.csv",
+    ],
+)
+def test_a_run_for_any_object_takes_the_object_from_the_logs_folder(checkout, logs):
+    path = checkout / "tests/released/format-2" / logs
+    assert TrainingSetup.open("any", logs=[path]).obj.name == "plate"
+    assert TrainingSetup.open("any", logs=[path], pushed="hammer").obj.name == "hammer"
+
+
+def test_logs_of_two_objects_or_of_no_stated_object_are_refused(checkout, tmp_path):
+    stored = checkout / "tests/released/format-2"
+    with pytest.raises(InputError, match="different objects"):
+        TrainingSetup.open("any", logs=[stored / "deployment", stored / "deployment-obstacles"])
+    with pytest.raises(InputError, match="--object"):
+        TrainingSetup.open("any", logs=[Path(shutil.copy(stored / "deployment/trial-001.csv", tmp_path))])

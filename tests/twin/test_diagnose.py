@@ -1,4 +1,6 @@
 import csv
+import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -126,19 +128,33 @@ def test_failures_are_grouped_by_first_cause_and_every_attempt_counts(cli, plant
     }
     assert (found["attempts"], found["gap"]) == (4, "visual")
     page = Path(found["report"]).read_text()
-    assert (page.count("<img"), "2 of 4 attempts" in page, "&lt;b&gt;: failed" in page) == (4, True, True)
+    assert (page.count("<img"), "2 of 4 attempts" in page, "&lt;b&gt; ended off the goal" in page) == (4, True, True)
 
 
 def test_the_summary_puts_each_measurement_beside_its_range(capfd, planted, tmp_path):
     assert main(["diagnose", "tblock", str(planted("pose_latency", 0.2)[0]), "--out", str(tmp_path / "out")]) == 0
     lines = [" ".join(line.split()) for line in capfd.readouterr().out.splitlines()]
     assert any(line.startswith("control pose latency") and "0 to 40 ms 20 ms OUTSIDE" in line for line in lines)
-    assert [line.split(":")[0] for line in lines[-4:]] == [
-        "Likeliest gap",
-        "Earliest divergence",
-        "Next step",
-        "Report",
-    ]
+    assert "to push tblock" in lines[0] and "in the control loop: pose latency is" in lines[0]
+    assert [line.split(":")[0] for line in lines[-3:]] == ["Earliest divergence", "Next step", "Report"]
+
+
+def test_a_trial_that_stopped_early_has_its_object_and_stop_named_and_no_empty_rows(capfd, checkout, tmp_path):
+    folder = Path(shutil.copytree(checkout / "tests/released/format-2/deployment-obstacles", tmp_path / "stopped"))
+    log, record = folder / "trial-001.csv", folder / "trial-001.json"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:20]))
+    stop = {"stop": "force", "detail": "The rod felt 31 N.", "success": False, "tight": False}
+    record.write_text(json.dumps(json.loads(record.read_text()) | stop))
+
+    assert main(["diagnose", "any", str(folder), "--out", str(tmp_path / "out")]) == 0
+    printed = capfd.readouterr().out
+    assert printed.startswith(
+        "The one attempt to push plate stopped because the force on the rod was too high (force)."
+    )
+    assert "The rod felt 31 N." in printed and "at least 6 pushes" in printed and len(printed.splitlines()) < 10
+    assert "cannot tell" not in printed + (tmp_path / "out/report.html").read_text()
+    stored = json.loads((tmp_path / "out/diagnosis.json").read_text())
+    assert stored["object"] == "plate" and sum(each["value"] is None for each in stored["measurements"]) > 15
 
 
 @pytest.mark.parametrize("lost_bytes", [3, 40])

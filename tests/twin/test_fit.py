@@ -10,18 +10,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phys2real import Controller
+from phys2real.cli.main import main
 from phys2real.episodes.pushes import Pushes
 from phys2real.evaluation.comparison import compare
 from phys2real.files import write_json
 from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.objects.digest import outline_digest
 from phys2real.objects.pusher import Pusher
+from phys2real.reports.twin import twin_summary
 from phys2real.runs.run import Run
 from phys2real.task.areas import Area
 from phys2real.task.sampling import Sampler
 from phys2real.task.settings import Randomisation, StandardTrial, TaskSettings, Tolerances
 from phys2real.task.workspace import Workspace
-from phys2real.twin.record import QUANTITIES, Twin, read_twin
+from phys2real.twin.record import QUANTITIES, Errors, Prediction, Twin, read_twin
 
 FINE_TUNING = ["--finetune-iterations=1", "--student-iterations=1", "--num-envs=16", "--episodes=4", "--no-verify"]
 FAILURE = {"start": (0.7, 0.1, 2.0), "goal": (0.5, -0.2, 0.0), "rod": (0.55, 0.25)}
@@ -135,6 +137,27 @@ def test_what_training_cannot_follow_is_said(tblock):
     assert ("from 0.80 s to one period" in latency, "moved inwards" in com) == (True, True)
 
 
+def test_fit_leads_with_how_the_twin_predicts_and_takes_the_object_from_the_folder(capfd, checkout, tmp_path):
+    deployment = checkout / "tests/released/format-2/deployment-obstacles"
+    assert main(["fit", "any", str(deployment), "--out", str(tmp_path / "twin.json")]) == 0
+    printed = capfd.readouterr().out
+    tested = json.loads((tmp_path / "twin.json").read_text())["prediction"]
+    first, _, headings, *_ = printed.splitlines()
+    assert first.startswith("The twin of plate, fitted to 1 attempt,") and headings.startswith("Parameter")
+    assert f"closer on {tested['better']} of {tested['pushes']}" in first and "cannot tell" not in printed
+    assert f"train {deployment / 'object'} --from any" in printed and "--engine planar --no-verify" in printed
+
+
+@pytest.mark.parametrize(
+    ("better", "verdict"), [(10, "pushes better"), (9, "clearly better or worse"), (2, "pushes worse")]
+)
+def test_a_twin_is_called_better_only_beyond_chance(better, verdict):
+    """Of 12 tosses of a coin, 10 or more alike have a chance of 3.9%, and 9 or more of 14.6%."""
+    errors = Errors(position_median=0.001, position_mean=0.001, yaw_median=0.01, yaw_mean=0.01)
+    tested = Prediction(pushes=12, before=errors, after=errors, better=better)
+    assert f"{verdict} than" in twin_summary(Twin(object="plate", outline="", prediction=tested), 3)
+
+
 def test_on_real_pushes_the_twin_beats_the_default(cli, real_data):
     cli("import", real_data / "pushes/triangle.stl", "--mass", 1.518, "--keep-frame", "--out", "triangle")
     twin = cli("fit", "triangle", real_data / "pushes/feet_narrow.csv", "--pusher-radius", 0.001, "--out", "twin.json")
@@ -152,7 +175,8 @@ def test_fine_tuning_in_a_twin_corrects_the_tracker_and_is_compared_with_the_old
     counts = {each["world"]: (each["old"]["successes"], each["new"]["successes"]) for each in found["comparison"]}
     assert list(counts) == ["twin", "twin, logged failures", "default"]
     assert (counts["twin"][0] < counts["twin"][1], counts["default"][0] > counts["default"][1]) == (True, True)
-    assert "Against the run that it came from" in Path(found["report"]).read_text()
+    assert "Compared with the run that it came from" in Path(found["report"]).read_text()
+    assert "In the default world, the new run succeeded in " in found["summary"]
 
     old, new = (Controller.load(run, method="vlm") for run in (run_copy, "new"))
     for controller in (old, new):

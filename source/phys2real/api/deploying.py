@@ -46,7 +46,7 @@ from phys2real.robot.connecting import (
     open_cell,
 )
 from phys2real.robot.records import Deployment, Folder, Trial
-from phys2real.robot.report import summarise, write_report
+from phys2real.robot.report import headline, summarise, write_report
 from phys2real.robot.session import DryRun, Session
 from phys2real.robot.signals import on_stop_signals
 from phys2real.robot.sim.faults import Fault, Flaws, parse_flaws
@@ -75,6 +75,13 @@ class DeployResult:
     """After a dry run: its checks, where the rod would land, and the policy's first target."""
     object_folder: Path | None = None
     """Where the object is saved, if a depth camera took its shape."""
+    pushed: str = "the object"
+    """The object's name."""
+
+    @property
+    def summary(self) -> str:
+        """Sentences on how many attempts succeeded, and on how the others ended."""
+        return headline(self.trials, self.pushed, self.simulated)
 
     @property
     def report(self) -> Path:
@@ -96,6 +103,7 @@ class DeployResult:
         folder = Folder(self.folder)
         trials = [{**trial.model_dump(), "log": str(folder.log(trial.number))} for trial in self.trials]
         return {
+            "summary": self.summary,
             "trials": trials,
             **summarise(self.trials),
             "simulated": self.simulated,
@@ -296,7 +304,7 @@ def deploy(
                 spectator=None if feed is None else TrialShow(feed, deployment).show,
                 renewed=renewed,
             )
-            result = DeployResult([], simulated, folder.path, object_folder=object_folder)
+            result = DeployResult([], simulated, folder.path, object_folder=object_folder, pushed=deployment.object)
             if dry_run:
                 result = replace(result, dry_run=session.dry_run())
                 on_result(result)

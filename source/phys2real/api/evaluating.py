@@ -38,6 +38,7 @@ from phys2real.pages import REPORT_FILE
 from phys2real.quiet import start_warp_quietly
 from phys2real.reports.evaluation import write_report
 from phys2real.reports.suite import suite_to_json, write_suite_report
+from phys2real.reports.summary import summary_of
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, hazard_in_task, require_pushable_in_task, require_room
@@ -76,10 +77,13 @@ class Evaluated:
         return self.folder / REPORT_FILE
 
     def to_json(self) -> dict[str, Any]:
-        if self.findings.suite:
-            return suite_to_json(self.findings) | {"report": str(self.report)}
-        extras = self.findings.extras_to_json()
-        return to_json_together(self.findings.evaluations) | extras | {"report": str(self.report)}
+        """The object that `phys2real eval --json` prints."""
+        findings = self.findings
+        if findings.suite:
+            figures = suite_to_json(findings)
+        else:
+            figures = to_json_together(findings.evaluations) | findings.extras_to_json()
+        return {"summary": summary_of(findings).text} | figures | {"report": str(self.report)}
 
 
 def evaluate(

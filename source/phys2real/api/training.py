@@ -36,6 +36,7 @@ from phys2real.pages import REPORT_FILE
 from phys2real.plugins import search_current_folder
 from phys2real.quiet import start_warp_quietly
 from phys2real.reports.evaluation import write_report
+from phys2real.reports.summary import summary_of
 from phys2real.runs.info import Engine, Phase
 from phys2real.runs.run import Run, default_run_folder
 from phys2real.terminal import Progress, note
@@ -77,6 +78,7 @@ class Trained:
     def to_json(self) -> dict[str, Any]:
         verification = self._on("isaaclab")
         summary = {
+            "summary": summary_of(self.findings).text,
             "run": str(self.folder),
             "report": str(self.report),
             "verification": to_json_together(verification) if verification else None,

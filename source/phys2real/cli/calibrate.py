@@ -26,18 +26,18 @@ class Calibrate:
     """For a marker: an object or run folder, or a shipped one: tblock or hammer. A depth camera needs none."""
     robot: Annotated[str, tyro.conf.arg(metavar="HOST|sim")]
     """The arm's address, or sim for a simulated cell and operator. The arm moves by itself only for a depth camera."""
+    tracker: Literal["depth"] | None = None
+    """Calibrate a depth camera, in place of the cell file's tracker."""
     cell: Path | None = None
     """The cell file. If left out: cell.toml for an arm, and for sim the example cell, with a run's own rod."""
     out: Path | None = None
     """A new file. If left out: calibration.json beside the cell file, or calibration-sim.json for sim."""
-    seed: int = 0
-    """For sim: decides the noise and how exactly the operator works."""
     json: bool = False
     """Print one JSON object in place of the summary."""
+    seed: int = 0
+    """For sim: decides the noise and how exactly the operator works."""
     plant: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE...")] = ()
     """For sim: flaws of the cell, as `deploy` takes them, such as table_slope_x=0.01."""
-    tracker: Literal["depth"] | None = None
-    """Calibrate a depth camera, in place of the cell file's tracker."""
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.robot.connecting import CALIBRATION_FILE, beside_cell_file, find_cell, is_simulated

@@ -7,7 +7,7 @@ from typing import Annotated, TextIO
 
 import tyro
 
-from phys2real.cli.output import print_json, print_table
+from phys2real.cli.output import print_answer, print_json, print_table
 from phys2real.files import new_folder, output_folder
 from phys2real.terminal import Progress, console
 from phys2real.twin.measurement import COLUMNS
@@ -21,12 +21,12 @@ class Diagnose:
     """A run folder, or a shipped one: any, tblock or hammer. An object folder stands for a run with default ranges."""
     logs: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="LOG...")]
     """Folders from `deploy`, or CSV files with t, object_x, object_y, object_yaw, pusher_x and pusher_y."""
-    pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
-    """In metres. If left out: that of the deployment that the logs belong to, or else the run's."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
     """A new folder for the report. If left out: diagnoses/NAME-NUMBER."""
     object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
-    """For a run that takes any object: the folder or the built-in name of the one that was pushed."""
+    """The object that was pushed, for a run that takes any. Logs in a folder from `deploy` or `eval` bring theirs."""
+    pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
+    """In metres. If left out: that of the deployment that the logs belong to, or else the run's."""
     json: bool = False
     """Print one JSON object in place of the summary."""
 
@@ -48,17 +48,15 @@ class Diagnose:
             write_report(folder, diagnosis)
 
         summary = console(None if self.json else stdout)
-        if not self.json:
-            print_table(summary, COLUMNS, (each.row() for each in diagnosis.measurements), left=2)
+        print_answer(summary, diagnosis.summary)
+        if diagnosis.outside and not self.json:
+            print_table(summary, COLUMNS, (each.row() for each in diagnosis.outside), left=2)
         lines = [
-            diagnosis.tally,
-            *(f"  {len(names)} failed, {group}" for group, names in diagnosis.groups.items()),
-            *diagnosis.unknown,
+            diagnosis.lacking,
             *(f"Warning: {text}" for text in diagnosis.warnings),
-            "",
-            *(f"{label}: {text}" for label, text in diagnosis.headline()),
+            *(f"{label}: {text}" for label, text in diagnosis.leads()),
             f"Report: {out / REPORT_FILE}",
         ]
-        summary.print(*lines, sep="\n", soft_wrap=True)
+        summary.print(*filter(None, lines), sep="\n", soft_wrap=True)
         if self.json:
             print_json(stdout, {**diagnosis.to_json(), "report": str(out / REPORT_FILE)})

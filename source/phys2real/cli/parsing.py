@@ -35,21 +35,21 @@ class Command(Protocol):
 
 COMMANDS: dict[str, Callable[..., Command]] = {
     "demo": Demo,
+    "eval": Evaluate,
+    "deploy": Deploy,
+    "view": View,
     "import": Import,
     "scan": Scan,
     "sheet": Sheet,
     "prior": Prior,
     "train": Train,
-    "imitate": Imitate,
-    "export": Export,
-    "eval": Evaluate,
-    "view": View,
     "calibrate": Calibrate,
-    "deploy": Deploy,
-    "track": Track,
-    "identify": Identify,
     "diagnose": Diagnose,
     "fit": Fit,
+    "identify": Identify,
+    "track": Track,
+    "imitate": Imitate,
+    "export": Export,
     "doctor": Doctor,
 }
 

@@ -1,7 +1,7 @@
 """`phys2real prior`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
@@ -77,7 +77,7 @@ def _free_picture_path(prior_file: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Prior(ProviderOptions):
+class Prior:
     """Ask a vision-language model where the centre of mass is, and write a prior file."""
 
     object: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")]
@@ -92,6 +92,7 @@ class Prior(ProviderOptions):
     """What you know of the object, such as "steel head, wooden handle"."""
     json: bool = False
     """Print one JSON object in place of the summary."""
+    asking: Annotated[ProviderOptions, tyro.conf.arg(name="")] = field(default_factory=ProviderOptions)
 
     def run(self, stdout: TextIO) -> None:
         folder = find_object(self.object)
@@ -112,16 +113,18 @@ class Prior(ProviderOptions):
         photos = list(by_content.values())
         if repeated := len(self.photos) - len(photos):
             note(f"Leaving out {repeated} repeated photo(s).")
-        provider = self.open_provider()
+        provider = self.asking.open_provider()
         mesh = load_mesh(folder)
-        batch = ask(provider, write_questions(obj, mesh, photos, self.note, self.queries, self.seed))
+        batch = ask(provider, write_questions(obj, mesh, photos, self.note, self.asking.queries, self.asking.seed))
         prior = VisionPrior(obj, batch.replies)
 
         require_new_file(self.out)  # again, as minutes have passed
         self.out.parent.mkdir(parents=True, exist_ok=True)
         picture = _free_picture_path(self.out)
         write_whole(picture, prior.picture(mesh))
-        content = prior.to_json({"provider": self.provider, "model": provider.model, "note": self.note}, self.seed)
+        content = prior.to_json(
+            {"provider": self.asking.provider, "model": provider.model, "note": self.note}, self.asking.seed
+        )
         write_json(self.out, content)
         summary = {key: value for key, value in content.items() if key not in ("seed", "answers")}
 

@@ -37,6 +37,16 @@ def _require_range(flag: str, value: int | None, low: int, high: int) -> None:
 
 
 @dataclass(frozen=True)
+class ComputingOptions:
+    """Where a scan is computed. They are a group so that the help lists them last."""
+
+    work: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
+    """Where finished stages are kept. If left out: in your cache folder."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where masks and the splat are computed."""
+
+
+@dataclass(frozen=True)
 class Scan:
     """Turn a video or photos of an object into an object folder, at true scale."""
 
@@ -47,10 +57,7 @@ class Scan:
     out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
     """A new folder, or an unchanged scan of the same footage. Its name becomes the object's."""
     options: Annotated[Options, tyro.conf.arg(name="")] = field(default_factory=Options)
-    work: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
-    """Where finished stages are kept. If left out: in your cache folder."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where masks and the splat are computed."""
+    computing: Annotated[ComputingOptions, tyro.conf.arg(name="")] = field(default_factory=ComputingOptions)
     json: bool = False
     """Print one JSON object in place of the summary."""
 
@@ -70,7 +77,7 @@ class Scan:
         _require_range("--seed", options.seed, 0, 2**31 - 1)
         if options.colmap and self.footage.is_file():
             raise InputError("--colmap needs the folder of photos that the model was made of, not a video.")
-        if self.work and self.work.resolve().is_relative_to(self.out.resolve()):
+        if self.computing.work and self.computing.work.resolve().is_relative_to(self.out.resolve()):
             raise InputError("--work must lie outside --out, which is written last and all at once.")
 
     def run(self, stdout: TextIO) -> None:
@@ -81,7 +88,7 @@ class Scan:
         from phys2real.objects.scan.stages import Stages
 
         digest = footage_digest(self.footage)
-        work = self.work or platformdirs.user_cache_path("phys2real") / "scans" / digest
+        work = self.computing.work or platformdirs.user_cache_path("phys2real") / "scans" / digest
         require_writable(work, "Choose another --work.")
         with (
             new_folder(self.out, replaces=lambda folder: is_untouched_scan(folder, digest)) as folder,
@@ -94,7 +101,7 @@ class Scan:
             from phys2real.objects.scan.reconstruction import reconstruct
 
             start_warp_quietly()
-            device = choose_device(self.device)
+            device = choose_device(self.computing.device)
             stages = Stages(work, on_kept=lambda name: note(f"{name}: kept from before"))
             reconstruction = reconstruct(self.footage, digest, self.options, device, stages, progress.show)
             name = printable(self.out.resolve().name)

@@ -1,6 +1,6 @@
 """`phys2real train`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TextIO
 
@@ -8,7 +8,7 @@ import tyro
 
 from phys2real.cli.output import print_json
 from phys2real.cli.stopping import prompt_stop
-from phys2real.cli.viewing import PageOptions
+from phys2real.cli.viewing import Page, PageOptions
 from phys2real.learning.plan import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, Budget
 from phys2real.learning.rank import Rank
 from phys2real.objects.sources import find_objects
@@ -31,23 +31,37 @@ def _iterations(help: str, field: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Train(PageOptions):
+class Train:
     """Train the teacher, the students and the baseline, then evaluate them and write a report."""
 
     object: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT...")]
     """Object folders or built-in objects (tblock, hammer); or `any`, for generated shapes."""
     out: Annotated[Path | None, _option("A new folder for the run. (default: runs/OBJECT)")] = None
+    parent: Annotated[
+        str | None, _option("Fine-tune this run's weights into a new run.", name="from", metavar="RUN")
+    ] = None
+    task: Annotated[
+        Path | None, _option("A task file: rod, workspace, ranges, rewards, goals and more.", metavar="FILE")
+    ] = None
+    cell: Annotated[Path | None, _option("A cell file to take the rod and the workspace from.", metavar="FILE")] = None
+    twin: Annotated[
+        Path | None, _option("Train around what `fit` measured. With --from, the runs are compared.", metavar="FILE")
+    ] = None
+    resume: bool = False
+    """Carry on with the run in --out and its stored settings. Repeating a command that was cut short needs no flag."""
     engine: Annotated[
         Literal["auto", "planar", "isaaclab"] | None,
         _option("auto is planar on a CPU; with CUDA it then fine-tunes in Isaac Lab. (default: auto)"),
     ] = None
-    resume: bool = False
-    """Carry on with the run in --out and its stored settings. Repeating a command that was cut short needs no flag."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to train."""
     no_verify: bool = False
     """Skip the closing check on the Franka in Isaac Lab."""
-    parent: Annotated[
-        str | None, _option("Fine-tune this run's weights into a new run.", name="from", metavar="RUN")
-    ] = None
+    view: bool = False
+    """Show some of the environments in a browser while it trains."""
+    json: bool = False
+    """Print one JSON object in place of the summary."""
+    seed: Annotated[int | None, _option("Decides the weights and the episodes. (default: 0)")] = None
     rate: Annotated[float | None, _option(f"Control rate [Hz]. (default: {TaskSettings().rate})")] = None
     max_step: Annotated[
         float | None, _option("Longest move of the rod in a period [m]. (default: as far as 10 cm/s goes, up to 0.04)")
@@ -80,23 +94,9 @@ class Train(PageOptions):
     ] = None
     verify_episodes: int = 16
     """Closing trials in Isaac Lab, for each case."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where to train."""
-    seed: Annotated[int | None, _option("Decides the weights and the episodes. (default: 0)")] = None
-    json: bool = False
-    """Print one JSON object in place of the tables."""
-    twin: Annotated[
-        Path | None, _option("Train around what `fit` measured. With --from, the runs are compared.", metavar="FILE")
-    ] = None
-
-    task: Annotated[
-        Path | None, _option("A task file: rod, workspace, ranges, rewards, goals and more.", metavar="FILE")
-    ] = None
-    cell: Annotated[Path | None, _option("A cell file to take the rod and the workspace from.", metavar="FILE")] = None
     logger: Literal["tensorboard", "wandb"] = "tensorboard"
     """With wandb, each phase is also logged to Weights & Biases."""
-    view: bool = False
-    """Show some of the environments in a browser while it trains."""
+    page: Page = field(default_factory=PageOptions)
 
     def run(self, stdout: TextIO) -> None:
         rank = Rank.of_this_process()
@@ -108,12 +108,12 @@ class Train(PageOptions):
             return
 
         out = self.out or default_run_folder(*find_objects(self.object))
-        options = {name: value for name, value in vars(self).items() if name not in ("no_verify", "json")}
+        options = {name: value for name, value in vars(self).items() if name not in ("no_verify", "json", "page")}
         with prompt_stop(f"Stopped. {out} keeps its checkpoints: the same command carries on."):
             from phys2real.api.training import train
             from phys2real.cli.findings import print_findings
 
-            trained = train(**options, verify=not self.no_verify)
+            trained = train(**options, **vars(self.page), verify=not self.no_verify)
 
         if self.json:
             print_json(stdout, trained.to_json())

@@ -1,7 +1,7 @@
 """`phys2real demo` and `phys2real view`."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, TextIO
 
@@ -21,24 +21,29 @@ class PageOptions:
     """The page's port. If it is busy, the next free one is taken."""
 
 
+Page = Annotated[PageOptions, tyro.conf.arg(name="")]
+"""A command's last field, which gives it --host and --port at the end of its help."""
+
+
 @dataclass(frozen=True)
-class Demo(PageOptions):
+class Demo:
     """Watch the shipped policy push, in a browser, and get in its way."""
 
     object: Annotated[tuple[str, ...], tyro.conf.arg(metavar="OBJECT...")] = ()
     """Object folders to offer too. The first is shown first."""
     push_anyway: bool = False
     """Also take objects, and uploads, that the rod would miss, hit with the wrist or tip over."""
+    page: Page = field(default_factory=PageOptions)
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.viewing import demo
 
         with suppress(KeyboardInterrupt):  # it is the way to end
-            demo(self.object, Address(self.host, self.port), self.push_anyway)
+            demo(self.object, Address(self.page.host, self.page.port), self.push_anyway)
 
 
 @dataclass(frozen=True)
-class View(PageOptions):
+class View:
     """Replay the trials of an evaluation or a deployment, in a browser or into a video."""
 
     folder: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="FOLDER")]
@@ -48,6 +53,7 @@ class View(PageOptions):
     trials: Annotated[tuple[int, ...], tyro.conf.arg(metavar="NUMBER...")] = ()
     """For the video: up to 6 trials to show side by side, by their numbers in the page's list. If left out: each
     method of an evaluation on the same trial, or a deployment's first listed."""
+    page: Page = field(default_factory=PageOptions)
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.viewing import film, view
@@ -59,4 +65,4 @@ class View(PageOptions):
             raise InputError("--trials is for --video. On the page, choose a trial from the list.")
         else:
             with suppress(KeyboardInterrupt):  # it is the way to end
-                view(self.folder, Address(self.host, self.port))
+                view(self.folder, Address(self.page.host, self.page.port))

@@ -67,7 +67,7 @@ class Evaluation:
     @property
     def title(self) -> str:
         title = f"{self.run.obj.name}, simulated on {ENGINE_TITLES[self.engine]}"
-        return f"{self.label}: {title}" if self.label else title
+        return f"Run {self.label}: {title}" if self.label else title
 
     def measure(
         self,

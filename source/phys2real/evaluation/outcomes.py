@@ -21,13 +21,13 @@ CONTACTS = 10
 CONTACT_MOTION = (0.001, math.radians(1))
 """A contact is a control step in which the object moved farther than this, or turned more."""
 CAUSES = {
-    "time": "it was not at the goal when the time was up",
-    TOUCHED: "it, or the pusher, touched an obstacle",
-    "toppled": "it tilted past 45°",
-    FELL: "it left the table, or its centre of mass passed the edge",
-    "solver": "the simulation diverged or threw it",
+    "time": "the object was not at the goal when the time was up",
+    TOUCHED: "the object or the pusher touched an obstacle",
+    "toppled": "the object tilted past 45°",
+    FELL: "the object left the table, or its centre of mass passed the edge",
+    "solver": "the simulation diverged or threw the object",
 }
-"""What became of the object in a trial that failed."""
+"""Why a trial failed, by the name of its cause."""
 
 
 class ComError(NamedTuple):

@@ -64,17 +64,17 @@ def times(outcomes: Sequence[Outcome]) -> Array:
     return np.array([outcome.time for outcome in outcomes])
 
 
-def margin_of_mean(values: ArrayLike) -> float:
-    """Half the width of Student's 95% interval for the mean of two or more values."""
-    return float(stats.t.ppf(0.975, np.size(values) - 1) * stats.sem(values))
+def margin_of_mean(values: ArrayLike, confidence: float = 0.95) -> float:
+    """Half the width of Student's interval for the mean of two or more values."""
+    return float(stats.t.ppf((1 + confidence) / 2, np.size(values) - 1) * stats.sem(values))
 
 
-def paired_ratio(values: Array, baseline: Array) -> Ratio | None:
+def paired_ratio(values: Array, baseline: Array, confidence: float = 0.95) -> Ratio | None:
     """The ratio of the means, with its interval by the delta method. None for one pair, or a baseline of zeros."""
     if len(values) < 2 or not baseline.any():
         return None
     ratio = float(values.mean() / baseline.mean())
-    margin = margin_of_mean(values - ratio * baseline) / float(baseline.mean())
+    margin = margin_of_mean(values - ratio * baseline, confidence) / float(baseline.mean())
     return ratio, ratio - margin, ratio + margin
 
 

@@ -90,18 +90,31 @@ def _as_method(found: object, name: str) -> Method:
 
 # The colours are Okabe and Ito's, which stay distinct under colour blindness.
 register_method(
-    "privileged", Method(summary="the truth", prior="truth", is_scored=False, is_reference=True, colour="#222222")
+    "privileged", Method(summary="the true value", prior="truth", is_scored=False, is_reference=True, colour="#222222")
 )
 register_method(
     "dr",
-    Method(policy=Baseline, summary="none", prior="ignored", is_scored=False, is_reference=True, colour="#d55e00"),
+    Method(
+        policy=Baseline,
+        summary="none (domain randomisation)",
+        prior="ignored",
+        is_scored=False,
+        is_reference=True,
+        colour="#d55e00",
+    ),
 )
-register_method("vlm", Method(summary="the prior", colour="#e69f00"))
-register_method("rma", Method(estimator=Students, summary="the students' estimate", prior="ignored", colour="#009e73"))
-register_method("fused", Method(estimator=FusedStudents, summary="prior and students together", colour="#56b4e9"))
+register_method("vlm", Method(summary="the prior alone", colour="#e69f00"))
+register_method(
+    "rma", Method(estimator=Students, summary="an adaptation ensemble's estimate", prior="ignored", colour="#009e73")
+)
+register_method(
+    "fused", Method(estimator=FusedStudents, summary="the prior and the ensemble together", colour="#56b4e9")
+)
 register_method(
     "filter",
-    Method(estimator=Filters, summary="the prior and every push so far", accumulates=True, colour="#0072b2"),
+    Method(
+        estimator=Filters, summary="a Bayesian filter over the prior and every push", accumulates=True, colour="#0072b2"
+    ),
 )
 BUILT_IN_METHODS = tuple(_registered)
 """Those that an evaluation compares unless it is told others."""

@@ -7,7 +7,7 @@ import numpy as np
 from phys2real.episodes.episode import Episode
 from phys2real.evaluation.outcomes import goals_in_force
 from phys2real.geometry.poses import to_base_frame
-from phys2real.pages import pairs
+from phys2real.pages import pairs, view_box
 from phys2real.runs.run import Run
 
 PLAYBACK_SPEED = 2
@@ -47,14 +47,11 @@ def animate(episode: Episode, run: Run, shows_belief: bool) -> Animation:
     pose = episode.true_pose[rows]
     rod = episode.rod[rows]
 
-    # The page shows the robot's x upwards and its y to the left.
     workspace = np.array(run.workspace.outline())
-    shown = np.vstack([workspace, to_base_frame(run.obj.footprint, pose[-1])])
-    near, right = shown.min(axis=0) - _BORDER
-    far, left = shown.max(axis=0) + _BORDER
+    shown = np.vstack([workspace, *(to_base_frame(run.obj.footprint, each) for each in pose)])
     goals = [goal[-1] for _, goal in goals_in_force(episode, run)]
     return Animation(
-        view_box=f"{-left:.3f} {-far:.3f} {left - right:.3f} {far - near:.3f}",
+        view_box=view_box(shown, _BORDER),
         seconds=round(len(rows) * stride * period / PLAYBACK_SPEED, 2),
         workspace=pairs(workspace),
         table=pairs(run.settings.table) if run.settings.table else "",

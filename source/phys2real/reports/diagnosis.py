@@ -5,7 +5,8 @@ from pathlib import Path
 
 from phys2real.files import write_json
 from phys2real.pages import REPORT_FILE, write_page
-from phys2real.reports.overlay import overlay
+from phys2real.reports.overlay import LONGEST_DRAWN, overlay
+from phys2real.text import counted, failures_shown
 from phys2real.twin.diagnosis import AttemptDiagnosis, Diagnosis
 from phys2real.twin.measurement import COLUMNS
 
@@ -23,15 +24,29 @@ def _drawn(diagnosis: Diagnosis) -> list[AttemptDiagnosis]:
     return sorted(in_turn, key=lambda trial: trial.attempt.success is not False)[:MOST_DRAWN]
 
 
+def _sample_note(diagnosis: Diagnosis, drawn: list[AttemptDiagnosis]) -> str:
+    """Sentences on which of the attempts are drawn."""
+    attempts = len(diagnosis.trials)
+    failed = len(diagnosis.failed)
+    if not failed:
+        return f"{len(drawn)} of {counted(attempts, 'attempt')} shown; none is known to have failed."
+    failures_drawn = sum(trial.attempt.success is False for trial in drawn)
+    note = failures_shown(failed, attempts, failures_drawn, "attempt")
+    others = len(drawn) - failures_drawn
+    return f"{note} After the failures: {others} of the other {attempts - failed}." if others else note
+
+
 def write_report(folder: Path, diagnosis: Diagnosis) -> None:
     """Write the page and the JSON file into `folder`, which exists."""
-    pictures = [(trial, overlay(trial, diagnosis.setup)) for trial in _drawn(diagnosis)]
+    pictures = [(trial, picture) for trial in _drawn(diagnosis) if (picture := overlay(trial, diagnosis.setup))]
     write_json(folder / DIAGNOSIS_FILE, diagnosis.to_json())
     write_page(
         folder / REPORT_FILE,
         "reports/diagnosis.html.jinja",
-        f"diagnosis of {diagnosis.setup.name}",
+        f"diagnosis of {diagnosis.setup.obj.name}",
         diagnosis=diagnosis,
         columns=COLUMNS,
-        overlays=[(trial, picture) for trial, picture in pictures if picture],
+        overlays=pictures,
+        sample_note=_sample_note(diagnosis, [trial for trial, _ in pictures]),
+        longest_drawn=LONGEST_DRAWN,
     )

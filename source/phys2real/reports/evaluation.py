@@ -14,8 +14,11 @@ from phys2real.files import write_json
 from phys2real.methods.cases import Case
 from phys2real.methods.registry import DEFAULT_METHOD, find_method
 from phys2real.pages import REPORT_FILE, write_page
+from phys2real.plots import as_svg
 from phys2real.reports import figures, tables
 from phys2real.reports.animation import PLAYBACK_SPEED, Animation, animate
+from phys2real.reports.summary import COMPARISON_NOTE, summary_of
+from phys2real.text import failures_shown
 
 RESULTS_FILE = "results.json"
 FAILURES_SHOWN = 6
@@ -34,14 +37,19 @@ class _CaseSection:
     has_students: bool
     failures: list[tuple[str, Animation]]
     """Captions and pictures."""
-    failure_count: int
+    failures_note: str
+    """How many trials failed, and how many of them are shown."""
 
 
 def write_report(folder: Path, findings: Findings) -> None:
+    """Write the page, the figures as JSON and the table of every trial into `folder`, which exists."""
     evaluations = findings.evaluations
     first = evaluations[0]
-    summaries = [{"run": each.label or each.run.name} | each.to_json() for each in evaluations]
-    write_json(folder / RESULTS_FILE, {"evaluations": summaries, **findings.extras_to_json()})
+    summary = summary_of(findings)
+    figures_of_each = [{"run": each.label or each.run.name} | each.to_json() for each in evaluations]
+    write_json(
+        folder / RESULTS_FILE, {"summary": summary.text, "evaluations": figures_of_each, **findings.extras_to_json()}
+    )
     write_trials(folder, evaluations)
 
     methods = dict.fromkeys(method for evaluation in evaluations for method in evaluation.methods)
@@ -54,11 +62,12 @@ def write_report(folder: Path, findings: Findings) -> None:
         pushed,
         object_name=pushed,
         methods={name: find_method(name).summary for name in methods},
-        summaries=tables.summary_tables(findings),
+        summary=summary,
+        comparison_note=COMPARISON_NOTE if len(methods) > 1 or len(runs) > 1 else "",
+        overviews=tables.overview_tables(findings),
         envelope_curves=figures.envelope_curves(findings.envelope) if findings.envelope else None,
         sections=[
-            (evaluation, tables.legend(evaluation), [_case_section(evaluation, case) for case in evaluation.cases])
-            for evaluation in evaluations
+            (evaluation, [_case_section(evaluation, case) for case in evaluation.cases]) for evaluation in evaluations
         ],
         sweeps=[(case.name, figures.sweep_curves(findings.sweep, case)) for case in first.cases if findings.sweep],
         trainings=[(label, run.info, figures.learning_curves(run)) for label, run in runs.items()],
@@ -71,17 +80,19 @@ def _case_section(evaluation: Evaluation, case: Case) -> _CaseSection:
     method = DEFAULT_METHOD if DEFAULT_METHOD in evaluation.methods else evaluation.methods[-1]
     example = evaluation.examples[case.name, method]
     results = [result for result in evaluation.results if result.scenario == case.name]
+    trials = sum(result.episodes for result in results)
+    failures = _failures(evaluation, case)
     return _CaseSection(
         name=case.name,
         prior_note=tables.prior_note(case),
         tables=tables.case_tables(evaluation, case),
-        error_cdfs=figures.error_cdfs(evaluation, case),
+        error_cdfs=as_svg(figures.error_cdfs(evaluation, case)),
         example_method=method,
         example=_animate(evaluation, case, method, example),
         estimates=figures.com_estimates(example, case, method),
         has_students=example.ensemble is not None,
-        failures=_failures(evaluation, case),
-        failure_count=sum(result.episodes - result.successes for result in results),
+        failures=failures,
+        failures_note=failures_shown(trials - sum(result.successes for result in results), trials, len(failures)),
     )
 
 
@@ -104,7 +115,8 @@ def _failures(evaluation: Evaluation, case: Case) -> list[tuple[str, Animation]]
         episode = evaluation.failures[case.name, method][index]
         outcome = evaluation.outcomes[case.name, method][index]
         caption = (
-            f"Trial {index + 1} of {method}, {outcome.cause}: {CAUSES.get(str(outcome.cause), 'the engine ended it')}. "
+            f"Trial {index + 1} of {method} failed ({outcome.cause}). "
+            f"{CAUSES.get(str(outcome.cause), 'the engine ended it').capitalize()}. "
             f"At {episode.t[-1]:.1f} s it was {100 * outcome.position_error:.1f} cm and "
             f"{math.degrees(outcome.yaw_error):.0f}° from the goal."
         )

@@ -12,6 +12,7 @@ from phys2real.evaluation.envelope import HOLDS, Envelope
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.statistics import Z_90, Result
 from phys2real.evaluation.sweep import AXES, SweepPoint
+from phys2real.geometry.arrays import Array
 from phys2real.methods.cases import Case
 from phys2real.methods.registry import find_method
 from phys2real.plots import as_svg
@@ -46,8 +47,8 @@ def legend_label(method: str) -> str:
     return f" {method}" if method.startswith("_") else method
 
 
-def error_cdfs(evaluation: Evaluation, case: Case) -> bytes:
-    """The share of the trials that end within each distance and angle of the goal."""
+def error_cdfs(evaluation: Evaluation, case: Case) -> Figure:
+    """The share of the trials that end within each distance and angle of the goal, out to the worst of them."""
     figure = _figure()
     distance_limit, angle_limit = evaluation.run.settings.tolerances.success
     panels = [
@@ -55,15 +56,34 @@ def error_cdfs(evaluation: Evaluation, case: Case) -> bytes:
         ("final yaw error [°]", "yaw_error", angle_limit, np.degrees(1.0)),
     ]
     for axes, (label, field, limit, scale) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
-        grid = np.linspace(0.0, 1.3 * limit, _CDF_POINTS)
+        errors = {
+            method: scale * np.sort([getattr(outcome, field) for outcome in evaluation.outcomes[case.name, method]])
+            for method in evaluation.methods
+        }
+        grid = _error_axis(axes, scale * limit, np.concatenate(list(errors.values())))
         for method, colour in method_colours(evaluation.methods).items():
-            errors = np.sort([getattr(outcome, field) for outcome in evaluation.outcomes[case.name, method]])
-            share = np.searchsorted(errors, grid, side="right") / len(errors)
-            axes.plot(scale * grid, 100 * share, color=colour, label=legend_label(method))
+            share = np.searchsorted(errors[method], grid, side="right") / len(errors[method])
+            axes.plot(grid, 100 * share, color=colour, label=legend_label(method))
         axes.axvline(scale * limit, label="success limit", **_LIMIT_STYLE)
-        axes.set(xlabel=label, xlim=(0, scale * grid[-1]), ylim=(0, 102))
+        axes.set(xlabel=label, ylim=(0, 102))
     figure.axes[0].set_ylabel("trials within it [%]")
-    return as_svg(figure)
+    return figure
+
+
+def _error_axis(axes: Axes, limit: float, errors: Array) -> Array:
+    """Make the x axis reach beyond every error, and return the points at which to draw.
+
+    It is linear up to the success `limit`, and logarithmic from there, so that far failures do not crowd the successes.
+    """
+    end = 1.3 * float(errors[np.isfinite(errors)].max(initial=limit))
+    if end > 2 * limit:
+        decades = np.log10(end / limit)
+        axes.set_xscale("symlog", linthresh=limit, linscale=decades)  # each part gets about half of the width
+        ticks = [0, limit / 2, *(limit * (2 if decades < 2 else 10) ** np.arange(np.log2(end / limit)))]
+        axes.set_xticks(ticks, [f"{round(tick, 2):g}" for tick in ticks])
+        axes.minorticks_off()
+    axes.set_xlim(0, end)
+    return np.concatenate([np.linspace(0, limit, _CDF_POINTS), np.geomspace(limit, end, _CDF_POINTS)])
 
 
 def com_estimates(episode: Episode, case: Case, method: str) -> bytes:
@@ -72,7 +92,7 @@ def com_estimates(episode: Episode, case: Case, method: str) -> bytes:
     prior = np.tile((case.prior.mean, case.prior.sigma), (len(episode.t), 1, 1))
     series = [("prior", _PRIOR_COLOUR, prior)]
     if episode.ensemble is not None:
-        series.append(("ensemble", _STUDENTS_COLOUR, episode.ensemble))
+        series.append(("adaptation ensemble", _STUDENTS_COLOUR, episode.ensemble))
     if not any(np.allclose(episode.belief, other) for _, _, other in series):
         series.append((legend_label(method), _ESTIMATE_COLOUR, episode.belief))
 

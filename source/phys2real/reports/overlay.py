@@ -24,7 +24,7 @@ _ROD = "#d55e00"
 _START = "#bbbbbb"
 _GOAL = "#009e73"
 _CM = 100
-_LONGEST = 60.0
+LONGEST_DRAWN = 60.0
 """Of a longer trial, this much is drawn, around its first cause [s]."""
 
 
@@ -45,8 +45,8 @@ class _Replay(NamedTuple):
 
 
 def _excerpt(track: Track, around: float) -> Track:
-    start = max(min(around - _LONGEST / 2, track.t[-1] - _LONGEST), track.t[0])
-    first, end = np.searchsorted(track.t, [start, start + _LONGEST])
+    start = max(min(around - LONGEST_DRAWN / 2, track.t[-1] - LONGEST_DRAWN), track.t[0])
+    first, end = np.searchsorted(track.t, [start, start + LONGEST_DRAWN])
     return track.excerpt(min(first, len(track.t) - 1), max(end, first + 1))
 
 
@@ -95,7 +95,9 @@ def _draw_traces(traces: list[Axes], replay: _Replay) -> None:
         axes.plot(replay.track.t, scale * replay.open_loop[:, index], color=_OPEN_LOOP, lw=1.2)
         axes.plot(replay.track.t, scale * replay.logged[:, index], color=_LOGGED, lw=1.2)
         axes.plot(replay.push_ends, scale * replay.one_step[:, index], ".", color=_ONE_STEP, markersize=3)
-        axes.set(ylabel=label)
+        low, high = axes.get_ylim()
+        middle = (low + high) / 2  # an object at rest must look it, so the axis spans at least 1 cm or 1°
+        axes.set(ylabel=label, ylim=(min(low, middle - 0.5), max(high, middle + 0.5)))
         axes.tick_params(labelbottom=False)
     miss_axes.vlines(replay.push_ends, 0, 1000 * replay.misses, color=_ONE_STEP)
     _, top = miss_axes.get_ylim()
@@ -121,7 +123,8 @@ def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     grid = figure.add_gridspec(4, 2, width_ratios=(2, 3))
     _draw_table(figure.add_subplot(grid[:, 0]), replay, setup, trial.attempt.goal)
-    traces = [figure.add_subplot(grid[row, 1], xlim=(track.t[0], track.t[-1] + 0.01)) for row in range(4)]
+    end = max(track.t[-1], cause.time if cause else 0.0)  # a lost object's cause comes after its last sighting
+    traces = [figure.add_subplot(grid[row, 1], xlim=(track.t[0], end + 0.01)) for row in range(4)]
     _draw_traces(traces, replay)
     if cause:
         for axes in traces:

@@ -1,4 +1,4 @@
-"""The suite's folder: one table and one plot on a page, the same figures as JSON, and every trial."""
+"""The suite's folder: tables and a plot on a page, the same figures as JSON, and every trial."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +16,7 @@ from phys2real.pages import REPORT_FILE, write_page
 from phys2real.plots import as_svg
 from phys2real.reports.evaluation import RESULTS_FILE
 from phys2real.reports.figures import legend_label, method_colours
+from phys2real.reports.summary import COMPARISON_NOTE, summary_of
 from phys2real.reports.tables import suite_table
 
 
@@ -26,7 +27,9 @@ def suite_to_json(findings: Findings) -> dict[str, Any]:
 
 
 def write_suite_report(folder: Path, findings: Findings) -> None:
-    write_json(folder / RESULTS_FILE, suite_to_json(findings))
+    """Write the page, the figures as JSON and the table of every trial into `folder`, which exists."""
+    summary = summary_of(findings)
+    write_json(folder / RESULTS_FILE, {"summary": summary.text} | suite_to_json(findings))
     write_trials(folder, findings.evaluations)
     write_page(
         folder / REPORT_FILE,
@@ -34,6 +37,8 @@ def write_suite_report(folder: Path, findings: Findings) -> None:
         f"suite {SUITE_VERSION}",
         run=findings.evaluations[0].run.name,
         methods={row.method: find_method(row.method).summary for row in findings.suite},
+        summary=summary,
+        comparison_note=COMPARISON_NOTE,
         results=suite_table(findings.suite),
         plot=suite_plot(findings.suite),
         trials_file=TRIALS_FILE,
@@ -67,5 +72,5 @@ def suite_plot(rows: Sequence[SuiteRow]) -> bytes:
     time.axvline(0, color="#999999", lw=1, zorder=1)
     time.set_xscale("symlog", linthresh=25)
     time.set_xticks(ticks := [-50, -25, -10, 0, 10, 25, 50, 100, 200], map(str, ticks))
-    time.set_xlabel(f"time against {reference} [%]", parse_math=False)
+    time.set_xlabel(f"time relative to {reference} [%]", parse_math=False)
     return as_svg(figure)

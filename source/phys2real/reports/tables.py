@@ -1,4 +1,4 @@
-"""Findings as tables of text, for the terminal and for the page alike."""
+"""The detailed tables of an evaluation's report."""
 
 import math
 from collections.abc import Sequence
@@ -12,15 +12,16 @@ from phys2real.evaluation.objects import OverObjects
 from phys2real.evaluation.outcomes import CAUSES, CONTACTS
 from phys2real.evaluation.pairing import NOTABLE_TIME, Pairing, Pooled, RunPairing
 from phys2real.evaluation.statistics import Ratio, Result
-from phys2real.evaluation.suite import SUITE_VERSION, SuiteRow
+from phys2real.evaluation.suite import SuiteRow
 from phys2real.evaluation.touches import TOUCHED
 from phys2real.methods.cases import Case
 from phys2real.methods.registry import DEFAULT_METHOD
+from phys2real.task.settings import Tolerances
 from phys2real.twin.measurement import shown
 
 type Row = tuple[str, ...]
 
-_PAIRING_COLUMNS = ("Gained", "Lost", "Time", "Verdict")
+_PAIRING_COLUMNS = ("Trials gained", "Trials lost", "Change in time", "Verdict")
 _VERDICT = f"A verdict needs p < 0.05 on those two counts, or else {NOTABLE_TIME:.0%} in time."
 
 
@@ -34,7 +35,8 @@ class Table:
     """How many of the first columns hold words. The rest hold figures."""
 
 
-def _interval(bounds: tuple[float, float], digits: int = 1) -> str:
+def interval_of(bounds: tuple[float, float], digits: int = 1) -> str:
+    """The interval of a rate, such as "86.2-100.0%"."""
     low, high = bounds
     return f"{100 * low:.{digits}f}-{100 * high:.{digits}f}%"
 
@@ -54,63 +56,74 @@ def _time(mean: float, interval: tuple[float, float] | None) -> str:
     return f"{mean:.1f} s" if interval is None else f"{mean:.1f} ± {interval[1] - mean:.1f} s"
 
 
-def _count(result: Result) -> str:
+def count_of(result: Result) -> str:
+    """The successes and the trials, such as "23/24"."""
     return f"{result.successes}/{result.episodes}"
 
 
 def prior_note(case: Case) -> str:
-    return f"Case {case.name}. Prior: {case.prior}. Source: {case.prior_source}."
-
-
-def legend(evaluation: Evaluation) -> str:
-    """What the columns of `case_tables` mean."""
-    tolerances = evaluation.run.settings.tolerances
-    success = tolerances.describe("success")
-    return (
-        f"Success: within {success} at the end, with its Wilson interval. Tight: {tolerances.describe('tight')}. "
-        f"Fine: {tolerances.describe('fine')}. "
-        f"Pose error: mean at the end. Time: mean until first within {success}, ± its 95% interval; never getting "
-        "there counts as the whole trial. CoM error (RMS) and cover (of the 90% interval): at the "
-        f"{CONTACTS}th control step with contact; the final ones are at the end, when the students may have forgotten "
-        "the pushes. Against: the change in time on the same trials, ± its 95% interval."
-    )
+    return f"The prior on the centre of mass is {case.prior}. Source: {case.prior_source}."
 
 
 def case_tables(evaluation: Evaluation, case: Case) -> list[Table]:
-    """Success, then estimation and time, then the causes of any failures. Each is narrow enough for a terminal."""
+    """Success and accuracy, time, the estimate of the centre of mass, and the causes of any failures."""
     results = [result for result in evaluation.results if result.scenario == case.name]
-    tables = [_success_table(results), _estimation_table(results)]
-    failed = [result for result in results if result.failures]
-    return [*tables, _failure_table(failed)] if failed else tables
+    estimating = [result for result in results if result.final_com_error]
+    tables = [_success_table(results, evaluation.run.settings.tolerances), _time_table(results)]
+    tables += [_estimation_table(estimating), _failure_table(results)]
+    return [table for table in tables if table.rows]
 
 
-def _success_table(results: Sequence[Result]) -> Table:
-    columns = ("Method", "Success", "95% interval", "Tight", "Pose error", "Time", "CoM error", "Cover x, y")
+def _success_table(results: Sequence[Result], tolerances: Tolerances) -> Table:
+    columns = (
+        "Method",
+        f"Success: within {tolerances.describe('success')}",
+        "95% interval",
+        f"Within {tolerances.describe('tight')}",
+        f"Within {tolerances.describe('fine')}",
+        "Mean final error",
+    )
     rows: list[Row] = [
         (
             result.method,
-            _count(result),
-            _interval(result.success_interval),
+            count_of(result),
+            interval_of(result.success_interval),
             f"{result.tight_rate:.0%}",
-            f"{100 * result.position_error:.1f} cm {math.degrees(result.yaw_error):.1f}°",
-            _time(result.time, result.time_interval),
-            "-" if result.com_error is None else f"{100 * result.com_error:.1f} cm",
-            _shares(result.com_coverage),
+            f"{result.fine_rate:.0%}",
+            f"{100 * result.position_error:.1f} cm, {math.degrees(result.yaw_error):.1f}°",
         )
         for result in results
     ]
-    return Table(columns, rows)
+    legend = "The object's distance from the goal at the end of the trial. The interval is Wilson's."
+    return Table(columns, rows, "Success and accuracy", legend)
+
+
+def _time_table(results: Sequence[Result]) -> Table:
+    references = sorted({name for result in results for name in result.time_against})
+    rows: list[Row] = [
+        (
+            result.method,
+            _time(result.time, result.time_interval),
+            *(_change(result.time_against.get(name)) for name in references),
+        )
+        for result in results
+    ]
+    return Table(
+        ("Method", "Mean time", *(f"Time relative to {name}" for name in references)),
+        rows,
+        "Time to the goal",
+        "Until first within the success tolerance, ± its 95% interval. Never arriving counts as the whole trial.",
+    )
 
 
 def _estimation_table(results: Sequence[Result]) -> Table:
-    references = sorted({name for result in results for name in result.time_against})
     columns = (
         "Method",
-        "Fine",
-        *(f"Against {name}" for name in references),
-        "Final error x, y",
-        "Cover x, y",
-        "Prior rejected",
+        f"Error after {CONTACTS} pushes",
+        "Coverage of the 90% interval then (x, y)",
+        "Final error (x, y)",
+        "Final coverage (x, y)",
+        "Trials that contradicted the prior",
     )
 
     def millimetres(errors: tuple[float, float] | None) -> str:
@@ -119,15 +132,20 @@ def _estimation_table(results: Sequence[Result]) -> Table:
     rows: list[Row] = [
         (
             result.method,
-            f"{result.fine_rate:.0%}",
-            *(_change(result.time_against.get(name)) for name in references),
+            "-" if result.com_error is None else f"{1000 * result.com_error:.1f} mm",
+            _shares(result.com_coverage),
             millimetres(result.final_com_error),
             _shares(result.final_com_coverage),
             "-" if result.contradictions is None else f"{result.contradictions}/{result.episodes}",
         )
         for result in results
     ]
-    return Table(columns, rows)
+    legend = (
+        "Errors are root mean squares, and a push is a control step with contact. Coverage is how often the method's "
+        "90% interval held the true value: much less than 90% means that it is overconfident. By the end, the "
+        "adaptation ensemble (the students) may have forgotten the pushes."
+    )
+    return Table(columns, rows, "Estimate of the centre of mass", legend)
 
 
 def _failure_table(results: Sequence[Result]) -> Table:
@@ -136,16 +154,14 @@ def _failure_table(results: Sequence[Result]) -> Table:
         for result in results
         for cause, count in result.failures.items()
     ]
-    return Table(("Method", "Failure", "Trials"), rows, words=2)
+    return Table(("Method", "Cause", "Trials"), rows, "Causes of failure", words=2)
 
 
-def summary_tables(findings: Findings) -> list[Table]:
-    """The comparison, the envelope, the pairings, and the pooled seeds and objects, as far as they were measured."""
+def overview_tables(findings: Findings) -> list[Table]:
+    """The comparison with a parent run, the pairings, and the pooled seeds and objects, as far as measured."""
     tables = []
     if findings.comparison:
         tables.append(_comparison_table(findings.comparison))
-    if findings.envelope:
-        tables.append(envelope_table(findings.envelope))
     if findings.pairings:
         tables.append(_pairing_table(findings.pairings))
     if findings.pooled:
@@ -160,16 +176,16 @@ def _objects_table(pooled: Sequence[OverObjects]) -> Table:
         (
             each.run if each.engine == "planar" else f"{each.run}, Franka",
             each.result.method,
-            _count(each.result),
-            _interval(each.result.success_interval),
+            count_of(each.result),
+            interval_of(each.result.success_interval),
             f"{each.result.tight_rate:.1%}, {each.result.fine_rate:.1%}",
             f"{each.result.time:.1f} s",
-            f"{each.worst_object} {_count(each.worst)}",
+            f"{each.worst_object} {count_of(each.worst)}",
         )
         for each in pooled
     ]
     return Table(
-        ("Run", "Method", "Success", "95% interval", "Tight, fine", "Time", "Worst"),
+        ("Run", "Method", "Success", "95% interval", "Tight, fine success", "Mean time", "Worst object"),
         rows,
         title=f"Over {pooled[0].objects} objects",
         legend="All objects and cases together. The interval is for these objects, and says nothing of others.",
@@ -184,7 +200,7 @@ def _case_names(rows: Sequence[tuple[str, str]]) -> list[str]:
 
 
 def _pairing_cells(pairing: Pairing) -> Row:
-    rates = (f"{_count(each)} ({_interval(each.success_interval, 0)})" for each in (pairing.old, pairing.new))
+    rates = (f"{count_of(each)} ({interval_of(each.success_interval, 0)})" for each in (pairing.old, pairing.new))
     return *rates, str(pairing.gained), str(pairing.lost), _change(pairing.time, 0), pairing.verdict
 
 
@@ -192,11 +208,11 @@ def _comparison_table(comparison: Comparison) -> Table:
     return Table(
         ("World", "Old run", "New run", *_PAIRING_COLUMNS),
         [(world, *_pairing_cells(pairing)) for world, pairing in comparison.pairings.items()],
-        title="Against the run that it came from",
+        title="Compared with the run that it came from",
         legend=(
             f"Simulated on the planar engine, with {DEFAULT_METHOD} and no prior, on the same trials, with 95% "
-            "intervals. Gained and lost: trials that only the new run, or only the old one, finished. Time: the new "
-            f"run's against the old one's. {_VERDICT} The other figures are in the twin. {comparison.note}"
+            "intervals. Gained and lost: trials that only the new run, or only the old one, finished. The change "
+            f"in time is relative to the old run. {_VERDICT} The other figures are in the twin. {comparison.note}"
         ).strip(),
     )
 
@@ -209,11 +225,11 @@ def _pairing_table(pairings: Sequence[RunPairing]) -> Table:
             (each.run, case, each.pairing.new.method, *_pairing_cells(each.pairing))
             for each, case in zip(pairings, cases, strict=True)
         ],
-        title=f"Against {pairings[0].against}, on the same trials",
+        title=f"Compared with {pairings[0].against}, on the same trials",
         legend=(
             "Every run is in the first one's task. Gained and lost: trials that only this run, or only the first, "
-            f"finished. Time: this run's against the first one's, ± its 95% interval. {_VERDICT} It is about these "
-            "two runs: to judge a change in training, train each side with several seeds."
+            f"finished. The change in time is relative to the first run, ± its 95% interval. {_VERDICT} It is about "
+            "these two runs: to judge a change in training, train each side with several seeds."
         ),
         words=3,
     )
@@ -227,17 +243,17 @@ def _pooled_table(pooled: Sequence[Pooled]) -> Table:
             each.method,
             str(len(each.seeds)),
             f"{each.successes}/{each.episodes}",
-            _interval(each.success_interval),
-            _interval(each.success_range),
+            interval_of(each.success_interval),
+            interval_of(each.success_range),
             _time(each.time, each.time_interval),
         )
         for each, case in zip(pooled, _case_names([(each.object, each.scenario) for each in pooled]), strict=True)
     ]
     return Table(
-        ("Trained as", "Case", "Method", "Seeds", "Success", "95% interval", "Worst-best", "Time"),
+        ("First run", "Case", "Method", "Seeds", "Success", "95% interval", "Worst to best seed", "Mean time"),
         rows,
         title="Pooled over training seeds",
-        legend="Runs that differ only in their seed. The intervals are over the runs, so they hold training's luck.",
+        legend="Runs that differ only in their seed. The intervals include the variation between seeds.",
         words=3,
     )
 
@@ -245,7 +261,7 @@ def _pooled_table(pooled: Sequence[Pooled]) -> Table:
 def envelope_table(envelope: Envelope) -> Table:
     episodes = envelope.curves[0].results[0].episodes
     return Table(
-        ("Factor", "Trained with", f"At least {HOLDS:.0%} succeeded", "Falls off at"),
+        ("Factor", "Trained range", f"At least {HOLDS:.0%} succeeded", "Falls below that at"),
         [_envelope_row(curve) for curve in envelope.curves],
         f"Operating envelope of {envelope.method} on case {envelope.case}, from {episodes} simulated trials a value",
     )
@@ -256,7 +272,7 @@ def _envelope_row(curve: Curve) -> Row:
     values = curve.factor.values
     beside_working = sorted({curve.working.start - 1, curve.working.stop})
     falls = [
-        f"{shown(unit, values[index])} ({_count(curve.results[index])})"
+        f"{shown(unit, values[index])} ({count_of(curve.results[index])})"
         for index in beside_working
         if 0 <= index < len(values)
     ]
@@ -278,7 +294,7 @@ def suite_table(rows: Sequence[SuiteRow]) -> Table:
         figures = ["n/a", "", "", ""]
         if result is not None:
             touched = str(result.failures.get(TOUCHED, 0))
-            figures = [_count(result), _interval(result.success_interval, 0), touched, f"{result.time:.1f} s"]
+            figures = [count_of(result), interval_of(result.success_interval, 0), touched, f"{result.time:.1f} s"]
         against = (
             ["", ""]
             if pairing is None or pairing.time is None
@@ -286,12 +302,21 @@ def suite_table(rows: Sequence[SuiteRow]) -> Table:
         )
         lines.append(("" if before and before.task == row.task else row.task, row.method, *figures, *against))
     return Table(
-        ("Task", "Method", "Success", "95%", "Touched", "Time", f"Against {reference}", "Verdict"),
+        (
+            "Task",
+            "Method",
+            "Success",
+            "95% interval",
+            "Collisions",
+            "Mean time",
+            f"Time relative to {reference}",
+            "Verdict",
+        ),
         lines,
-        title=f"Suite {SUITE_VERSION}, simulated on the planar engine",
+        title="Each task and method",
         legend=(
-            "Touched: failures at an obstacle. Time: the mean until first at the goal; never getting there counts in "
-            f"full. Against {reference}: the change in that on the same trials, ± its 95% interval. Better and worse "
+            "Collisions are trials that failed at an obstacle. Time is until first at the goal; never arriving counts "
+            f"in full. Its change from {reference} is on the same trials, ± the 95% interval. Better and worse "
             f"need p < 0.05 by McNemar's test; faster and slower, an interval wholly beyond {NOTABLE_TIME:.0%}. "
             "n/a: the run has not learned to push those objects by that method."
         ),

@@ -1,15 +1,12 @@
 """A deployment's folder: its settings, and a record and a push log for every attempt."""
 
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from phys2real.estimation.belief import Belief
-from phys2real.files import Record, new_folder, read_record, write_record
+from phys2real.files import Record, new_folder, read_record, reserved_space, write_record
 from phys2real.geometry.offsets import NO_OFFSET, Offset, with_offset
 from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point, copy_object
@@ -166,12 +163,9 @@ class Folder:
         """Replace the deployment's settings."""
         write_record(self.path / SETTINGS_FILE, deployment)
 
-    @contextmanager
-    def reserving_space(self) -> Iterator[None]:
+    def reserving_space(self) -> AbstractContextManager[None]:
         """Hold some disk space within the block, so that a record and a report can follow a full disk."""
-        with tempfile.TemporaryFile(dir=self.path) as reserve:
-            os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES)
-            yield
+        return reserved_space(self.path, _RESERVE_BYTES)
 
     def write_trial(self, trial: Trial) -> None:
         """Write or replace a trial's record."""

@@ -14,14 +14,16 @@ from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_base_frame
 from phys2real.intervals import wilson
-from phys2real.pages import REPORT_FILE, write_page
-from phys2real.robot.records import Folder, Trial
+from phys2real.pages import REPORT_FILE, view_box, write_page
+from phys2real.robot.outcomes import failures_in_words, outcome_in_words
+from phys2real.robot.records import Deployment, Folder, Trial
+from phys2real.text import counted
 
-OUTCOME_COLUMNS = ("Trial", "Ended by", "Success", "Tight", "Pose error", "Time", "Pushed for")
+OUTCOME_COLUMNS = ("Trial", "Outcome", "Final error", "At the goal after", "Pushed for")
 ROWS_PER_POINT = 5
 """A path is drawn through one in this many rows of its log."""
 PICTURE_MARGIN = 0.03
-"""The pictures show this much around the workspace [m]."""
+"""The pictures show this much around the workspace, and around all that left it [m]."""
 _TINY_OBJECT = 1e-6  # a size [m] at which the log reader never takes a fast turn for degrees; these logs are radians
 
 
@@ -47,30 +49,34 @@ def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
     }
 
 
-def headline(trials: Sequence[Trial]) -> str:
-    """The summary in words."""
+def headline(trials: Sequence[Trial], pushed: str, simulated: bool) -> str:
+    """Sentences on how many attempts with the object named `pushed` succeeded, and on how the others ended."""
     if not trials:
         return "No trial was attempted."
     summary = summarise(trials)
     low, high = summary["success_interval"]
-    stops = ", ".join(f"{reason} {count}" for reason, count in summary["stops"].items())
-    return (
-        f"{summary['successes']} of {summary['attempts']} attempts succeeded (95% interval {low:.0%} to {high:.0%}), "
-        f"{summary['unaided_successes']} of them with no intervention. "
-        f"Ended by: {stops}. Operator interventions: {summary['interventions']}."
-    )
+    where = "in the simulated cell" if simulated else "on the arm"
+    sentences = [
+        f"{summary['successes']} of {summary['attempts']} attempts succeeded in pushing {pushed} to its goal {where} "
+        f"(95% interval {low:.0%} to {high:.0%}).",
+        failures_in_words(trial.stop for trial in trials if not trial.success),
+    ]
+    if summary["interventions"]:
+        sentences.append(
+            f"The operator intervened {counted(summary['interventions'], 'time')}; "
+            f"{summary['unaided_successes']} of the successes had no help."
+        )
+    return " ".join(filter(None, sentences))
 
 
 def outcome_row(trial: Trial) -> tuple[str, ...]:
     """The trial's cells under `OUTCOME_COLUMNS`."""
     error = "-"
     if trial.position_error is not None and trial.yaw_error is not None:
-        error = f"{100 * trial.position_error:.1f} cm {math.degrees(trial.yaw_error):.1f}°"
+        error = f"{100 * trial.position_error:.1f} cm, {math.degrees(trial.yaw_error):.1f}°"
     return (
         str(trial.number),
-        trial.stop,
-        "yes" if trial.success else "no",
-        "yes" if trial.tight else "no",
+        outcome_in_words(trial.success, trial.stop),
         error,
         "-" if trial.time is None else f"{trial.time:.1f} s",
         "-" if trial.stop == "unfinished" else f"{trial.duration:.1f} s",
@@ -82,24 +88,32 @@ def write_report(folder: Folder) -> None:
     deployment = folder.deployment()
     trials = folder.trials()
     workspace = np.array(deployment.cell.workspace.outline())
-    near, right = workspace.min(axis=0) - PICTURE_MARGIN
-    far, left = workspace.max(axis=0) + PICTURE_MARGIN
+    paths = {trial.number: _read_paths(folder.log(trial.number)) for trial in trials}
     write_page(
         folder.path / REPORT_FILE,
         "robot/report.html.jinja",
         deployment.object,
         deployment=deployment,
-        headline=headline(trials),
+        headline=headline(trials, deployment.object, deployment.simulated),
         columns=OUTCOME_COLUMNS,
         trials=trials,
         outcome_row=outcome_row,
+        outcome_in_words=outcome_in_words,
         has_true_com=any(trial.true_com is not None for trial in trials),
-        paths={trial.number: _read_paths(folder.log(trial.number)) for trial in trials},
+        paths=paths,
         workspace=workspace,
-        view=f"{-left:.3f} {-far:.3f} {left - right:.3f} {far - near:.3f}",
+        view_of=lambda trial: _view(deployment, trial, paths[trial.number]),
         placed=lambda pose: to_base_frame(deployment.outline, pose),
         degrees=math.degrees,
     )
+
+
+def _view(deployment: Deployment, trial: Trial, paths: Sequence[_Paths]) -> str:
+    """The part of the table that a trial's picture shows: the workspace, and wherever the object or the rod went."""
+    poses = filter(None, (trial.start, trial.end, *deployment.tracked_goals))
+    outlines = [to_base_frame(deployment.outline, pose) for pose in poses]
+    points = [deployment.cell.workspace.outline(), *outlines, *(path for both in paths for path in both)]
+    return view_box(np.vstack(points), PICTURE_MARGIN)
 
 
 def _read_paths(log: Path) -> list[_Paths]:

@@ -16,6 +16,7 @@ from phys2real.robot.contact_guards import SCRAPING_REMEDY
 from phys2real.robot.live import LiveView
 from phys2real.robot.messages import Check, Readiness, RunTrial, Status
 from phys2real.robot.operator import ask, at_terminal
+from phys2real.robot.outcomes import outcome_in_words
 from phys2real.robot.records import Deployment, Folder, Trial
 from phys2real.robot.safety import ARM_STOPS, SIGNAL_STOPS
 from phys2real.robot.sim.director import Director
@@ -229,8 +230,7 @@ class Session:
         if trial.stop == "policy_error":
             raise Phys2RealError(trial.detail)
 
-        verdict = "success" if trial.success else "failure"
-        note(f"Trial {trial.number}: {verdict}, {trial.stop}. {trial.detail}".rstrip())
+        note(f"Trial {trial.number} {outcome_in_words(trial.success, trial.stop)}. {trial.detail}".rstrip())
         if trial.has_scraped and trial.stop != "scraping":
             note(f"Warning: the rod's tip seems to have scraped the table for {trial.scraped:.1f} s. {SCRAPING_REMEDY}")
         self._amend(trial)  # the arm's process may have been unable to write it

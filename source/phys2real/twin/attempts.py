@@ -9,6 +9,7 @@ from phys2real.episodes.log_reading import Log, read_log, require_log_count
 from phys2real.episodes.timing import rows_before_holes
 from phys2real.errors import InputError
 from phys2real.geometry.poses import Pose, within
+from phys2real.robot.outcomes import outcome_in_words
 from phys2real.robot.records import Trial
 from phys2real.twin.deployments import HAND_WARNING, deployment_folder, is_companion_file
 from phys2real.twin.recognition import doubts_about_object
@@ -29,6 +30,13 @@ class Attempt:
     success: bool | None
     """None if the log has no goal, or was cut off on the way there."""
     stop: str | None
+    detail: str = ""
+    """What a deployment's record says of the stop, and of its remedy."""
+
+    @property
+    def outcome(self) -> str:
+        """How it ended, in words that follow its name."""
+        return outcome_in_words(self.success, self.stop)
 
     @property
     def goal(self) -> Pose | None:
@@ -81,7 +89,7 @@ def _warnings(log: Log) -> list[str]:
 
 def _read_deployed(name: str, path: Path, trial: Trial, setup: TrainingSetup) -> tuple[list[Attempt], list[str]]:
     """The one attempt in a log from `deploy`, whose record says how it ended; and warnings."""
-    attempt = Attempt(name, path, None, trial.success, trial.stop)
+    attempt = Attempt(name, path, None, trial.success, trial.stop, trial.detail)
     if not path.exists():
         return [attempt], [f"{path} is missing, so only its outcome counts."]
     has_rows = path.read_bytes().count(b"\n") >= 2

@@ -1,4 +1,4 @@
-"""What a folder from `deploy` says about the push logs in it."""
+"""What a folder from `deploy` or `eval --record` says about the push logs in it."""
 
 import re
 from collections.abc import Iterable
@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from phys2real.errors import InputError
+from phys2real.files import read_record
 from phys2real.objects import hand
+from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
 from phys2real.robot.cell import Rod
 from phys2real.robot.records import SETTINGS_FILE, Folder
+from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
 
 HAND_WARNING = (
     f"The Hand's fingers are taken for a disc, and touch up to {1000 * hand.OUT_OF_ROUND:g} mm from it. "
@@ -37,6 +40,36 @@ def is_companion_file(path: Path) -> bool:
     if path.is_dir():
         return _OTHER_FOLDER.fullmatch(path.name) is not None and not any(path.glob("*.csv"))
     return _OTHER_FILE.fullmatch(path.name) is not None
+
+
+def logged_object(logs: Iterable[Path]) -> Path | None:
+    """The folder of the object that these logs and folders of logs were made with. None if none of them says.
+
+    That is the copy that `deploy` or `eval` keeps, or the built-in object if it is a copy of one.
+    """
+    places = dict.fromkeys(log if log.is_dir() else log.parent for log in logs)
+    copies = {load_object(copy).outline: copy for place in places if (copy := _object_beside(place))}
+    if len(copies) > 1:
+        first, second, *_ = copies.values()
+        raise InputError(f"These logs are of different objects: {first} and {second}. Give the logs of one object.")
+    if not copies:
+        return None
+    (copy,) = copies.values()
+    obj = load_object(copy)
+    built_in = built_in_objects().get(obj.name)
+    return built_in if built_in is not None and load_object(built_in) == obj else copy
+
+
+def _object_beside(place: Path) -> Path | None:
+    """The copy of the object whose logs lie in this folder, if it is a deployment or among an evaluation's logs."""
+    copy = None
+    if deployment := deployment_folder(place):
+        copy = deployment.object
+    elif (replays := place.resolve().parent.parent / REPLAYS_FILE).is_file():
+        for group in read_record(replays, ReplayList, "Give the object as --object.").groups:
+            if any(replays.parent / Path(trial.log).parent == place.resolve() for trial in group.trials):
+                copy = replays.parent / group.object
+    return copy if copy is not None and (copy / OBJECT_FILE).is_file() else None
 
 
 class LoggedPusher(NamedTuple):

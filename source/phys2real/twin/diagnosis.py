@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from phys2real.robot.outcomes import failures_in_words
+from phys2real.text import counted, listed
 from phys2real.twin.analysis import MIXED_WARNING, Analysis, analyse
 from phys2real.twin.attempts import ORDINARY_STOPS, Attempt
 from phys2real.twin.checks import hold_against_training
@@ -12,6 +14,13 @@ from phys2real.twin.measurement import Gap, Measurement, Rank, first_cause
 from phys2real.twin.training_setup import TrainingSetup
 
 _NO_CAUSE = "nothing out of range"
+_GAP_WORDS: dict[Gap, str] = {
+    "visual": "in the tracking",
+    "sensor": "in the sensing",
+    "dynamics": "in the dynamics",
+    "control": "in the control loop",
+    "task": "in the task",
+}
 
 
 @dataclass(frozen=True)
@@ -132,12 +141,38 @@ class Diagnosis:
         for each in self.measurements:
             if each.value is None:
                 names.setdefault(each.needs, []).append(each.name)
-        return [f"Cannot tell {', '.join(listed)}. That needs {needs}." for needs, listed in names.items()]
+        return [f"Cannot tell {', '.join(alike)}. That needs {needs}." for needs, alike in names.items()]
+
+    @property
+    def measured(self) -> list[Measurement]:
+        """Those of the measurements that the logs can tell."""
+        return [each for each in self.measurements if each.value is not None]
+
+    @property
+    def outside(self) -> list[Measurement]:
+        """The measurements that are out of range, with the likeliest cause first."""
+        cause = self.cause
+        if cause is None:
+            return []
+        return [cause, *(each for each in self.measurements if each.is_out and each.name != cause.name)]
+
+    @property
+    def lacking(self) -> str:
+        """A line on how much the logs cannot tell, and on what they lack. It is empty if they tell all."""
+        needs = [each.needs for each in self.measurements if each.value is None]
+        if not needs:
+            return ""
+        lacks = "; ".join(dict.fromkeys(needs))
+        return f"Not measured: {len(needs)} of {len(self.measurements)} quantities. They would need {lacks}."
 
     @property
     def next_step(self) -> str:
         if cause := self.cause:
             return cause.next_step
+        stopped = [trial.attempt for trial in self.failed if trial.attempt.stop not in ORDINARY_STOPS]
+        details = Counter(attempt.detail for attempt in stopped if attempt.detail)
+        if 2 * details.total() > len(self.failed):
+            return f"Look into the stop. {details.most_common(1)[0][0]}"
         if self.analysis.geometry.alignment is None:
             return "Record a longer trial in which the rod pushes the object, with the object in view."
         if any(trial.group == _NO_CAUSE for trial in self.failed):
@@ -145,32 +180,34 @@ class Diagnosis:
         return "See the stops in the deployment's report." if self.failed else "Nothing needs mending."
 
     @property
-    def tally(self) -> str:
-        """A sentence that counts the outcomes."""
-        outcomes = Counter(trial.attempt.success for trial in self.trials)
-        words = {True: "succeeded", False: "failed", None: "with no known outcome"}
-        parts = ", ".join(f"{outcomes[outcome]} {word}" for outcome, word in words.items() if outcomes[outcome])
-        return f"{len(self.trials)} attempt(s): {parts}."
-
-    def headline(self) -> list[tuple[str, str]]:
-        """The verdict, as labels and sentences."""
+    def summary(self) -> str:
+        """Sentences that name the object, count the outcomes, name the stops, and give the likeliest gap."""
         cause = self.cause
-        earliest = self.earliest
-        if cause is None or earliest is None:
+        if cause is None:
             scope = "All that these logs can tell" if self.unknown else "Everything"
-            return [
-                ("Gap", f"none. {scope} is within the trained ranges, or their tolerance."),
-                ("Next step", self.next_step),
-            ]
-        attempt, first = earliest
-        others = [each for each in self.measurements if each.is_out and each.name != cause.name]
-        where = "" if cause in self.measurements else "in the failures alone, "
-        lines = [("Likeliest gap", f"{cause.gap}: {where}{cause}.")]
-        if others:
-            lines.append(("Also outside", ", ".join(f"{each.name} ({each.gap})" for each in others) + "."))
-        lines.append(("Earliest divergence", f"{first.time:.1f} s into {attempt.name}: {first.name}."))
-        lines.append(("Next step", self.next_step))
-        return lines
+            verdict = f"No gap to the simulation was found. {scope} is within the trained ranges, or their tolerance."
+        else:
+            where = "" if cause in self.measurements else "in the failures alone, "
+            verdict = f"The likeliest gap to the simulation is {_GAP_WORDS[cause.gap]}: {where}{cause}."
+        return f"{self._tally()} {verdict}"
+
+    def _tally(self) -> str:
+        pushed = self.setup.obj.name
+        if len(self.trials) == 1:
+            return f"The one attempt to push {pushed} {self.trials[0].attempt.outcome}."
+        outcomes = Counter(trial.attempt.success for trial in self.trials)
+        words = {True: "succeeded", False: "failed", None: "had no known outcome"}
+        parts = listed([f"{outcomes[outcome]:,} {word}" for outcome, word in words.items() if outcomes[outcome]])
+        failures = failures_in_words(trial.attempt.stop for trial in self.failed)
+        return f"Of {counted(len(self.trials), 'attempt')} to push {pushed}, {parts}. {failures}".rstrip()
+
+    def leads(self) -> list[tuple[str, str]]:
+        """Where to look first and what to do, as labels and sentences."""
+        lines = []
+        if earliest := self.earliest:
+            attempt, first = earliest
+            lines.append(("Earliest divergence", f"{first.time:.1f} s into {attempt.name}: {first.name}."))
+        return [*lines, ("Next step", self.next_step)]
 
     def to_json(self) -> dict[str, Any]:
         earliest = None
@@ -178,6 +215,8 @@ class Diagnosis:
             attempt, first = found
             earliest = {"time": first.time, "trial": attempt.name, "gap": first.gap, "what": str(first)}
         return {
+            "summary": self.summary,
+            "object": self.setup.obj.name,
             "gap": self.gap,
             "cause": str(self.cause) if self.cause else None,
             "earliest": earliest,

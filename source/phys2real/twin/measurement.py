@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 type Gap = Literal["visual", "sensor", "dynamics", "control", "task"]
 type Unit = Literal["", "%", "mm", "cm", "°", "ms", "ms/s", "cm/s", "kg", "times"]
 
-COLUMNS = ("Gap", "What", "Measured", "Trained with", "Tolerance", "")
+COLUMNS = ("Kind of gap", "Quantity", "Measured", "Trained range", "Tolerance", "Verdict")
 """The headings of a table of measurements."""
 _CLEARLY_OUT = 2.0
 """This many tolerances outside the trained range leave no doubt."""
@@ -106,8 +106,6 @@ class Measurement:
     def row(self) -> tuple[str, ...]:
         """The cells under `COLUMNS`."""
         verdict = "OUTSIDE" if self.is_out else "ok"
-        if self.value is None:
-            verdict = "cannot tell"
         return self.gap, self.name, self.measured, self.trained_with, shown(self.unit, self.tolerance), verdict
 
     def __str__(self) -> str:

@@ -20,7 +20,7 @@ from phys2real.objects.stability import Hazard, find_hazard
 from phys2real.quiet import start_warp_quietly
 from phys2real.runs.run import RUN_FILE, Run
 from phys2real.task.settings import TaskSettings
-from phys2real.twin.deployments import choose_pusher
+from phys2real.twin.deployments import choose_pusher, logged_object
 
 _GRID_CELLS = 320
 _GRID_BORDER = 0.06
@@ -64,12 +64,14 @@ class TrainingSetup:
         """Open a run; or an object folder, which stands for a run with the default settings.
 
         Without `rod_radius`, the rod is that of the deployment that `logs` belong to, or else the run's. A run that
-        takes any object is told which was `pushed`.
+        takes any object gets the one that was `pushed`, or else the one in the folder that `logs` belong to.
         """
         is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
         if is_object_folder and pushed is not None:
             raise InputError(f"{name} is an object already. Leave --object out, or give a run in its place.")
-        run = None if is_object_folder else Run.open(name).with_object(pushed)
+        run = None if is_object_folder else Run.open(name)
+        if run is not None:
+            run = run.with_object(logged_object(logs) if pushed is None and run.info.takes_any_object else pushed)
         obj = load_object(name) if run is None else run.obj
         settings = TaskSettings() if run is None else run.settings
         pusher = choose_pusher(rod_radius, logs, settings.pusher)

@@ -1,0 +1,64 @@
+"""How trials ended, in words that need no glossary."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from phys2real.text import listed
+
+STOP_CAUSES = {
+    "stale_pose": "the tracker sent no new pose",
+    "untracked": "the tracker lost the object",
+    "implausible_pose": "the tracked pose was implausible",
+    "tipped": "the object tipped over",
+    "toppled": "the object toppled",
+    "fell": "the object left the table",
+    "solver": "the simulation diverged",
+    "pose_jump": "the tracked pose jumped",
+    "rod_in_object": "the rod seemed to be inside the object",
+    "object_outside": "the object left the workspace",
+    "object_moved": "the object moved during the approach",
+    "touched": "an obstacle was touched",
+    "edge": "the object came too near the table's edge",
+    "intrusion": "something came near the arm or the object",
+    "no_route": "no route to the goal was left",
+    "policy_stalled": "the method answered too late",
+    "policy_dead": "the method's process ended",
+    "policy_error": "the method failed",
+    "force": "the force on the rod was too high",
+    "scraping": "the rod scraped the table",
+    "singularity": "the arm was near a singularity",
+    "target_to_arm": "the arm did not follow its command",
+    "loop_stalled": "the safety checks stalled",
+    "reflex": "a reflex of the arm was triggered",
+    "user_stop": "the stop button was pressed",
+    "arm_error": "the connection to the arm failed",
+    "log_error": "the log could not be written",
+    "interrupted": "Ctrl-C was pressed",
+    "terminated": "the program was terminated",
+    "unfinished": "the arm's process ended",
+}
+"""Why a trial was cut short, by the name of its stop in a deployment's record or an evaluation's log."""
+_RAN_ITS_COURSE = {"time_limit": "ran out of time", "settled": "ended off the goal", None: "ended off the goal"}
+
+
+def outcome_in_words(success: bool | None, stop: str | None) -> str:
+    """How a trial ended, as what follows its name: "succeeded", "ran out of time", "stopped because ...".
+
+    Args:
+        success: Whether it succeeded, or None if its log cannot tell.
+        stop: The name of the stop that ended it, or None if its log names none.
+    """
+    if success:
+        return "succeeded"
+    if stop in _RAN_ITS_COURSE:
+        return "has no known outcome" if success is None else _RAN_ITS_COURSE[stop]
+    return f"stopped because {STOP_CAUSES[stop]} ({stop})" if stop in STOP_CAUSES else f"stopped ({stop})"
+
+
+def failures_in_words(stops: Iterable[str | None]) -> str:
+    """A sentence on how some failed trials ended, from the stop of each. It is empty if there are none."""
+    counts = Counter(outcome_in_words(False, stop) for stop in stops)
+    if counts.total() == 1:
+        return f"The failed one {next(iter(counts))}."
+    endings = [f"{count:,} {words}" for words, count in counts.most_common()]
+    return f"Of the {counts.total():,} failures, {listed(endings)}." if counts else ""

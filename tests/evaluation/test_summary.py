@@ -1,0 +1,152 @@
+"""The sentences and the table that `eval` and `train` lead with, mostly on outcomes that are made up to be known."""
+
+import csv
+import json
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from phys2real.cli.main import main
+from phys2real.evaluation.differences import TrialKey, differences
+from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.outcomes import Outcome
+from phys2real.evaluation.statistics import summarise
+from phys2real.evaluation.suite import suite_rows
+from phys2real.evaluation.sweep import SweepPoint
+from phys2real.methods.cases import choose_cases
+from phys2real.plots import as_svg
+from phys2real.reports.figures import error_cdfs
+from phys2real.reports.summary import summary_of
+from phys2real.runs.run import Run
+
+SUCCESS = Outcome(None, False, False, 10.0, 0.01, 0.1, None, None, None)
+FAILURE = replace(SUCCESS, cause="time")
+QUICK = ["--scenarios", "top", "--episodes", "2", "--seconds", "1"]
+
+
+@pytest.fixture(scope="module")
+def made():
+    """An evaluation in which each method has these outcomes, in every one of `cases`."""
+    run = Run.open("tblock")
+    (top,) = choose_cases(run.obj, ["top"])
+
+    def evaluation(cases=("top",), engine="planar", label="", **outcomes):
+        made = Evaluation(run, engine, [replace(top, name=name) for name in cases], 40.0, 0, label)
+        made.outcomes = {(case, method): own for case in cases for method, own in outcomes.items()}
+        made.results = [summarise(*key, own) for key, own in made.outcomes.items()]
+        return made
+
+    return evaluation
+
+
+def failing(failures, trials, time=10.0):
+    return [replace(each, time=time) for each in [FAILURE] * failures + [SUCCESS] * (trials - failures)]
+
+
+def said(*evaluations, **others):
+    return summary_of(Findings(evaluations, **others)).text
+
+
+@pytest.mark.parametrize(
+    ("lost", "trials", "verdict"),
+    [
+        # Six trials that all go one way have a two-sided chance of 2 / 2**6 = 3.1%, and five have 6.3%.
+        (6, 20, "The method dr succeeded less often than filter."),
+        (5, 20, "There are too few trials to tell whether the methods differ in success."),
+        (0, 3, "There are too few trials to tell whether the methods differ."),
+        # Wilson's upper bound on 0 of 200 is 1.9%.
+        (0, 200, "none differs from filter by more than 2 percentage points."),
+    ],
+)
+def test_methods_differ_only_beyond_chance_and_are_alike_only_on_enough_trials(made, lost, trials, verdict):
+    text = said(made(dr=failing(lost, trials), filter=failing(0, trials)))
+    assert text.startswith(f"The method filter succeeded in {trials} of {trials} simulated trials with tblock, ")
+    assert f"the method dr in {trials - lost}." in text and verdict in text
+
+
+def test_equal_counts_on_different_trials_are_not_called_alike(made):
+    assert "too few trials" in said(made(dr=failing(30, 100), filter=failing(30, 100)[::-1]))
+
+
+def test_cases_that_share_their_starts_are_no_more_evidence(made):
+    text = said(made(("a", "b", "c"), dr=failing(3, 20), filter=failing(0, 20)))
+    assert "60 of 60" in text and "too few trials to tell" in text
+
+
+def test_each_difference_is_named_in_its_direction(made):
+    outcomes = {"dr": failing(20, 99, 12.0), "vlm": failing(10, 99, 10.2), "privileged": failing(0, 99, 9.0)}
+    summary = summary_of(Findings([made(filter=failing(10, 99), **outcomes)]))
+    assert "The method dr succeeded less often than filter, and the method privileged succeeded more" in summary.text
+    assert "The method dr took 20% more time than filter, and the method privileged took 10% less" in summary.text
+    verdicts = ["", "fails more, 20% more time", "no clear difference", "succeeds more, 10% less time"]
+    assert [row[-1] for row in summary.table.rows] == verdicts
+
+
+def test_six_equal_methods_seldom_seem_to_differ():
+    """Without the correction for five comparisons, this is about 1 in 5."""
+    random = np.random.default_rng(0)
+
+    def trials():
+        times = random.normal(10, 3, 30)
+        return {TrialKey("", "top", 0, n): replace(SUCCESS, time=time) for n, time in enumerate(times)}
+
+    found = [differences(trials(), {name: trials() for name in "abcde"}).values() for _ in range(100)]
+    assert np.mean([any(each.time_change for each in five) for five in found]) < 0.1
+
+
+def test_runs_the_franka_the_sweep_and_the_suite_each_get_their_sentence_and_table(made):
+    runs = Findings([made(label="old", vlm=failing(9, 20)), made(label="new", vlm=failing(0, 20))])
+    assert "The run new succeeded more often than old." in summary_of(runs).text
+    assert [row[:2] for row in summary_of(runs).table.rows] == [("old", "11/20"), ("new", "20/20")]
+
+    planar = made(filter=failing(0, 20))
+    assert "in Isaac Lab, filter succeeded in 3 of 4" in said(planar, made(engine="isaaclab", filter=failing(1, 4)))
+
+    sweep = [SweepPoint("latency", lost / 20, made(filter=failing(lost, 20))) for lost in (2, 6, 4)]
+    assert "did worst at latency 300 ms, with 14 of 20." in said(planar, sweep=sweep)
+
+    tasks = [made(("hammer",), dr=failing(2, 8), vlm=failing(1, 8)), made(("gates",), dr=failing(0, 8))]
+    suite = summary_of(Findings(tasks, suite=suite_rows(tasks, ["dr", "vlm"])))
+    assert "dr succeeded in 14 of 16 simulated trials of the suite, and the method vlm in 7 of 8." in suite.text
+    assert suite.table.rows == [("hammer", "6", "7"), ("gates", "8", "n/a")]
+
+
+@pytest.mark.parametrize("worst", [0.02, 0.05, 0.45, 30.0])
+def test_the_plot_of_final_errors_reaches_every_failure(made, worst):
+    evaluation = made(dr=[SUCCESS, replace(FAILURE, position_error=worst, yaw_error=3.0)])
+    figure = error_cdfs(evaluation, evaluation.cases[0])
+    as_svg(figure)
+    for axes, error in zip(figure.axes, (100 * worst, np.degrees(3.0)), strict=True):
+        x, share = axes.lines[0].get_data()
+        assert error < axes.get_xlim()[1] < 2 * error
+        assert np.interp([0.95 * error, axes.get_xlim()[1]], x, share).tolist() == [50, 100]
+
+
+def test_eval_prints_its_answer_and_one_table_and_keeps_the_rest_in_its_files(capfd, tmp_path):
+    assert main(["eval", "tblock", "--methods", "vlm", "dr", *QUICK, "--out", str(tmp_path / "out")]) == 0
+    printed = capfd.readouterr().out
+    stored = json.loads((tmp_path / "out/results.json").read_text())
+    assert printed.startswith("The method vlm succeeded in 0 of 2 simulated trials with tblock")
+    assert printed.splitlines()[0] == stored["summary"] and len(printed.splitlines()) < 12
+    assert len(re.findall(r"^Method ", printed, re.M)) == 1
+    assert not re.search(r"\b(Cover|Against|Prior rejected)\b", printed + (tmp_path / "out/report.html").read_text())
+    assert stored["evaluations"][0]["results"][0]["final_com_coverage"] is not None
+
+
+def test_control_characters_in_names_reach_no_file_and_no_terminal(capfd, run_copy, tmp_path):
+    name = "\n=a\x1b[2J\x07\x00\r\x9b\u2028b"
+    described = run_copy / "object/object.json"
+    described.write_text(json.dumps(json.loads(described.read_text()) | {"name": name}))
+    run = shutil.move(run_copy, tmp_path / "run\x1b]0;x\x07")
+    out = tmp_path / "out\x1b[2J"
+    assert main(["eval", str(run), "--methods", "dr", *QUICK, "--out", str(out)]) == 0
+
+    table = (out / "trials.csv").read_bytes().decode()
+    for text in (*capfd.readouterr(), table, (out / "report.html").read_bytes().decode()):
+        assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", text)
+    rows = list(csv.DictReader(table.splitlines()))
+    assert len(rows) == 2 and all(re.fullmatch(r"' =a.\[2J.{4} b", row["object"]) for row in rows)
