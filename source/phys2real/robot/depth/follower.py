@@ -9,11 +9,20 @@ import shapely
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
-from phys2real.robot.depth.evidence import LEAST_CONFIDENCE, MOST_CONTRADICTED, Match, judge, weigh
+from phys2real.robot.depth.evidence import (
+    LEAST_CONFIDENCE,
+    MOST_CONTRADICTED,
+    WRONG_SHIFT,
+    WRONG_TURN,
+    Match,
+    judge,
+    weigh,
+)
 from phys2real.robot.depth.pattern import Pattern
 from phys2real.robot.depth.registration import COARSE_SCALES, PUSHED_LEAN, Registration
 from phys2real.robot.depth.search import Candidate, search
 from phys2real.robot.depth.surface import Surface
+from phys2real.robot.depth.symmetry import CONTINUOUS
 from phys2real.robot.depth.view import Sight
 
 type Doubt = Literal["absent", "several", "hidden"]
@@ -24,6 +33,8 @@ POINTING_REACH = 0.05
 """A user's point may be this far beyond the object's radius from its centre [m]."""
 MOMENTUM = 0.6
 """Each fit starts from the last pose, moved on by this share of the last motion."""
+ABOUT_AS_GOOD = 1.4
+"""Of two yaws with the same outline, the one nearer the last is taken unless it has this many times the misfit."""
 PATTERN_TURN = math.radians(12)
 PATTERN_SHIFT = 0.04
 """The pattern is taken anew once the object has turned or moved this far [rad, m]."""
@@ -38,7 +49,7 @@ class Finding:
     confidence: float
     """From 0 to 1, that the object is at the pose. There is one from `LEAST_CONFIDENCE` on."""
     yaw_source: YawSource | None = None
-    """What fixes the yaw, up to the outline's symmetry. With None, the yaw is only a guess."""
+    """What fixes the yaw, up to the object's symmetry. With None, the yaw is only a guess."""
     doubt: Doubt | None = None
     places: tuple[Array, ...] = ()
     """With the doubt "several": the centre (2,) of each."""
@@ -63,7 +74,7 @@ class Follower:
         self._motion = np.zeros(6)
         self._pattern: Pattern | None = None
         self._is_yaw_settled = False
-        """Whether the last search left one yaw, or only such as the outline's symmetry makes equal."""
+        """Whether the last search left one yaw, or only such as a symmetry makes equal."""
         self._look_alikes: list[Array] = []
         self._search_at = -math.inf
 
@@ -90,7 +101,9 @@ class Follower:
                 has_left = weigh(registration, self._pose).contradicted > 3 * MOST_CONTRADICTED
                 finding = Finding(None, match.confidence, doubt="absent" if has_left else "hidden")
         is_followed = finding.pose is not None and (self._is_yaw_settled or finding.yaw_source is None)
-        if not is_followed and sight.frame.time >= self._search_at:
+        # A recording's times need not be in order, so a search also comes if the clock has been set back.
+        is_due = not 0 < self._search_at - sight.frame.time <= 2 * self._patience
+        if not is_followed and is_due:
             finding = self._search(sight, has_left and finding.pose is None, finding)
         elif not is_followed:
             return finding
@@ -101,8 +114,9 @@ class Follower:
         """Settle the yaw of a match whose position is sure, and remember it."""
         pose = match.pose
         source: YawSource | None = "shape"
-        # The part of a round object that has been seen so far may seem to fix its yaw, and does not.
-        if match.yaw_confidence < LEAST_CONFIDENCE or (self.surface.is_round and self.surface.unseen is not None):
+        # A scan's errors, or the part of a round object that has been seen so far, may seem to fix its yaw, and do not.
+        may_mislead = self.surface.unseen is not None or self.surface.symmetry_order == CONTINUOUS
+        if match.yaw_confidence < LEAST_CONFIDENCE or (self.surface.is_round and may_mislead):
             pose, source = self._without_help_from_shape(registration, pose)
         is_first_of_round = self._pattern is None and self.surface.is_round
         if is_first_of_round or (source is not None and self._needs_new_pattern(pose)):
@@ -128,7 +142,8 @@ class Follower:
     def _search(self, sight: Sight, has_left: bool, otherwise: Finding) -> Finding:
         """Search the whole view. The object may be far from its last place only if it `has_left` that."""
         surface = self.surface
-        found = search(surface, sight, self._region)
+        last_yaw = self._first_yaw if self._pose is None else self._pose[2]
+        found = search(surface, sight, self._region, last_yaw)
         centres = [surface.centre_at(candidate.match.pose) for candidate in found]
         eligible = [index for index, centre in enumerate(centres) if self._may_be_at(centre, has_left)]
         if self._pose is None and self._point is not None and eligible:
@@ -144,12 +159,14 @@ class Follower:
             return Finding(None, candidate.match.confidence, doubt="hidden")
 
         self._look_alikes += centres[:chosen] + centres[chosen + 1 :]
-        pose = self._nearest_twin(candidate)
-        turns = [twin[2] - candidate.match.pose[2] for twin in candidate.twins]
-        self._is_yaw_settled = all(map(surface.looks_same_after, turns))
-        self._pose = pose
+        best = candidate.match.pose
+        pose = self._pose = best if last_yaw is None else self._nearest_twin(candidate, last_yaw)
+        has_one_yaw = all(self._is_symmetry(twin[2] - best[2]) for twin in candidate.twins)
+        self._is_yaw_settled = has_one_yaw and (self._is_yaw_settled or self._is_symmetry(pose[2] - best[2]))
         self._pattern = None
         registration = Registration(surface, sight.around(surface, pose), pose)
+        if last_yaw is not None and surface.symmetry_order > 1:  # a scan's axis is not exactly at its centre
+            pose = registration.refined(pose, COARSE_SCALES)
         finding = self._accept(registration, replace(candidate.match, pose=pose))
         if self._is_yaw_settled:
             return finding
@@ -164,9 +181,31 @@ class Follower:
             return False
         return has_left or math.dist(centre, self.surface.centre_at(self._pose)) < radius / 2
 
-    def _nearest_twin(self, candidate: Candidate) -> Array:
-        """Of the poses that look alike, that whose yaw is nearest the last one, so that it never flips."""
-        yaw = self._first_yaw if self._pose is None else self._pose[2]
-        if yaw is None:
-            return candidate.match.pose
-        return min((candidate.match.pose, *candidate.twins), key=lambda pose: abs(wrap(pose[2] - yaw)))
+    def _is_symmetry(self, turn: float) -> bool:
+        """Whether this turn [rad] between two fits leaves the whole shape, or at least the outline, as it was."""
+        is_equal = abs(wrap(turn - self.surface.nearest_equal_turn(turn))) < WRONG_TURN
+        return bool(is_equal) or self.surface.looks_same_after(turn)
+
+    def _has_stayed_at(self, pose: Array) -> bool:
+        """Whether this is about the last pose."""
+        if self._pose is None:
+            return False
+        shift = math.dist(self.surface.centre_at(pose), self.surface.centre_at(self._pose))
+        return shift < WRONG_SHIFT and bool(abs(wrap(pose[2] - self._pose[2])) < WRONG_TURN)
+
+    def _nearest_twin(self, candidate: Candidate, yaw: float) -> Array:
+        """Of the poses that look alike, that whose yaw is nearest this one [rad], so that the yaw never flips.
+
+        They are those that this view cannot tell apart, and all that the mesh's symmetry makes equal to them. A real
+        camera's errors often favour one of the equal yaws, so the view alone would not list the others. A close
+        second counts too if it is the last pose, or if it has the same outline and fits about as well.
+        """
+        surface = self.surface
+        best = candidate.match.pose
+        fits = [best, *candidate.twins]
+        for pose, presence in candidate.close_seconds:
+            is_about_as_good = presence.misfit < ABOUT_AS_GOOD * candidate.match.presence.misfit
+            if self._has_stayed_at(pose) or (is_about_as_good and self._is_symmetry(pose[2] - best[2])):
+                fits.append(pose)
+        poses = (surface.turned(pose, surface.nearest_equal_turn(yaw - pose[2])) for pose in fits)
+        return min(poses, key=lambda pose: abs(wrap(pose[2] - yaw)))

@@ -34,6 +34,8 @@ RIVAL_CONFIDENCE = 0.3
 OTHER_SIZES = (0.88, 1.13)
 OTHER_SIZE_MISFIT = 0.8
 """A thing is of another size, and not the object, if a copy at one of these scales has this share of its misfit."""
+CLOSE_AREA = 4e-4
+"""With a rough scan, noise can add this much to the misfit of the true yaw [m²]. A knob of 15 mm adds more."""
 PLACES = 8
 YAWS_PER_PLACE = 4
 """So many of the best places are fitted, each from so many of its best yaws."""
@@ -50,12 +52,19 @@ class Candidate:
     match: Match
     twins: tuple[Array, ...]
     """The other poses at that place which the view cannot tell from the best."""
+    close_seconds: tuple[tuple[Array, Presence], ...]
+    """The poses at other yaws that would pass for the object, and whose misfit is larger by less than `CLOSE_AREA`."""
 
 
-def search(surface: Surface, sight: Sight, region: shapely.Polygon) -> list[Candidate]:
-    """Every place in `region` of the table that may hold the object, the likeliest first."""
+def search(surface: Surface, sight: Sight, region: shapely.Polygon, last_yaw: float | None = None) -> list[Candidate]:
+    """Every place in `region` of the table that may hold the object, the likeliest first.
+
+    The object's `last_yaw` [rad] is tried at each place too, so that it is a twin unless the view speaks against it.
+    """
     candidates: list[Candidate] = []
     for starts in _starts(surface, sight.whole(), region):
+        if last_yaw is not None and all(abs(wrap(start[2] - last_yaw)) > WRONG_TURN for start in starts):
+            starts.append(surface.turned(starts[0], last_yaw - starts[0][2]))
         candidate = _best_of(surface, sight, starts)
         if candidate is not None:
             candidates.append(candidate)
@@ -73,8 +82,8 @@ def _footprint(surface: Surface, pose: Array) -> shapely.Polygon:
     return shapely.Polygon(to_base_frame(surface.outline.exterior.coords, pose[:3]))
 
 
-def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate | None:
-    """Fit from each start at one place, and keep the pose with the least misfit."""
+def _fits(surface: Surface, sight: Sight, starts: list[Array]) -> list[tuple[Registration, Array]]:
+    """The pose that each start leads to, with its registration, unless a quick fit shows that it is hopeless."""
     fits = []
     for start in starts:
         view = sight.around(surface, start)
@@ -83,9 +92,32 @@ def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate |
         if weigh(quick, pose).confidence > LEAST_CONFIDENCE / 5:
             registration = Registration(surface, sight.around(surface, pose), pose, count=3000)
             fits.append((registration, registration.refined(pose)))
+    return fits
+
+
+def _turned_starts(shared: Registration, pose: Array, fitted: list[Array]) -> list[Array]:
+    """The likeliest pose, if any, that has the same outline as `pose` and is not among those already `fitted`.
+
+    The cubes are too coarse to show a small part, such as a knob, that tells the yaws of a symmetric outline apart.
+    """
+    surface = shared.surface
+
+    def misfit(turned: Array) -> float:
+        registration = Registration(surface, shared.view, turned, _QUICK_POINTS)
+        registration.share_points(shared)
+        return weigh(registration, turned).misfit
+
+    poses = (surface.turned(pose, turn) for turn in surface.turns_that_only_keep_outline)
+    return sorted((each for each in poses if all(_differ(surface, each, other) for other in fitted)), key=misfit)[:1]
+
+
+def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate | None:
+    """Fit from each start at one place, and keep the pose with the least misfit."""
+    fits = _fits(surface, sight, starts)
     if not fits:
         return None
-    shared, _ = max(fits, key=lambda fit: weigh(*fit).confidence)
+    shared, likeliest = max(fits, key=lambda fit: weigh(*fit).confidence)
+    fits += _fits(surface, sight, _turned_starts(shared, likeliest, [pose for _, pose in fits]))
     for registration, _ in fits:
         registration.share_points(shared)
     weighed = sorted(((weigh(*fit), fit) for fit in fits), key=lambda each: each[0].misfit)
@@ -100,7 +132,15 @@ def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate |
     match = judge(registration, pose)
     if any(math.dist(surface.centre_at(twin), surface.centre_at(pose)) > 2 * WRONG_SHIFT for twin in twins):
         match = replace(match, position_confidence=0.0)
-    return Candidate(match, twins)
+    close_seconds = tuple(
+        (other, presence)
+        for presence, (_, other) in weighed[1:]
+        if presence.misfit - best.misfit < CLOSE_AREA
+        and presence.confidence >= LEAST_CONFIDENCE
+        and math.dist(surface.centre_at(other), surface.centre_at(pose)) < WRONG_SHIFT
+        and _differ(surface, pose, other)
+    )
+    return Candidate(match, twins, close_seconds)
 
 
 def _is_other_size(registration: Registration, pose: Array, presence: Presence) -> bool:

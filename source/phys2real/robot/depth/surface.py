@@ -15,10 +15,11 @@ from scipy.spatial import KDTree
 
 from phys2real.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import rotate, to_base_frame
+from phys2real.geometry.poses import rotate, to_base_frame, wrap
 from phys2real.objects.folder import load_mesh
 from phys2real.objects.model import MESH_FILE, Point
 from phys2real.robot.depth.arm import Solid, convex_solid
+from phys2real.robot.depth.symmetry import CONTINUOUS, HIGHEST_ORDER, symmetry_order
 
 SPACING = 0.002
 """The usual distance between two points of a surface [m]."""
@@ -29,6 +30,7 @@ SAME_OUTLINE = 0.004
 ENVELOPE_MARGIN = 0.012
 SOLID_MARGIN = 0.012
 """A measured point of the object may be this far outside its shape, by noise and by the error of the pose [m]."""
+_YAWS_OF_ROUND = 24
 _VIEW_STEP = 0.15
 """Cameras whose directions differ by less than about this [rad] share one `Side`."""
 
@@ -84,6 +86,8 @@ class Surface:
         self.radius = float(np.linalg.norm(points[:, :2] - self.centre, axis=1).max())
         self.height = float(self.bounds[1, 2])
         self.middle = np.append(self.centre, self.height / 2)
+        self.symmetry_order: float = 1
+        """At how many yaws the whole shape looks the same, or `CONTINUOUS`. Only a mesh is known to have several."""
         self._last_transform: tuple[bytes, Array] = b"", np.eye(4)
         self._sides: dict[tuple[int, ...], Side] = {}
 
@@ -94,7 +98,9 @@ class Surface:
         points, faces = trimesh.sample.sample_surface(mesh, math.ceil(mesh.area / spacing**2), seed=0)[:2]
         normals = mesh.face_normals[faces]
         can_be_seen = normals[:, 2] > -0.9
-        return cls(np.asarray(points)[can_be_seen], normals[can_be_seen], outline, spacing)
+        surface = cls(np.asarray(points)[can_be_seen], normals[can_be_seen], outline, spacing)
+        surface.symmetry_order = symmetry_order(mesh, surface.points, spacing, surface.centre)
+        return surface
 
     def table_from_object(self, pose: Array) -> Array:
         """The transform (4, 4) that a pose stands for."""
@@ -141,6 +147,13 @@ class Surface:
         outline = self.centre + factor * (np.array(self.outline.exterior.coords) - self.centre)
         return Surface(foot + factor * (self.points - foot), self.normals, outline.tolist(), factor * self.spacing)
 
+    def nearest_equal_turn(self, turn: float) -> float:
+        """Of the turns after which the whole shape looks the same, the nearest to this one [rad]. It may be 0."""
+        if self.symmetry_order == CONTINUOUS:
+            return float(wrap(turn))
+        step = math.tau / self.symmetry_order
+        return step * round(float(wrap(turn)) / step)
+
     def looks_same_after(self, turn: float) -> bool:
         """Whether the outline covers itself after this turn [rad] about its centroid."""
         corners = np.array(self.outline.exterior.coords) - self.centre
@@ -172,6 +185,17 @@ class Surface:
     def is_round(self) -> bool:
         """Whether the outline is the same at every yaw."""
         return all(self.looks_same_after(turn) for turn in np.radians([25, 50, 90]))
+
+    @cached_property
+    def turns_that_only_keep_outline(self) -> list[float]:
+        """Those [rad] after which the outline looks the same, but not the whole shape. If it is round, a sample."""
+        if self.unseen is not None:
+            return []
+        for order in [_YAWS_OF_ROUND] if self.is_round else range(HIGHEST_ORDER, 0, -1):
+            turns = [math.tau * step / order for step in range(1, order)]
+            if self.is_round or all(map(self.looks_same_after, turns)):
+                break
+        return [turn for turn in turns if not math.isclose(math.cos(turn - self.nearest_equal_turn(turn)), 1)]
 
     def seen_from(self, camera: Array) -> Side:
         """What a camera at this point (3,) of the object's frame sees."""
