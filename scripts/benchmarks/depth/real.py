@@ -13,7 +13,7 @@ from phys2real.files import new_folder
 from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import load_object
-from phys2real.robot.depth.bop import BopScene
+from phys2real.robot.depth.frame_folders import FrameFolder
 from phys2real.robot.depth.replay import Replay
 from phys2real.robot.depth.surface import Surface, require_mesh
 
@@ -57,7 +57,7 @@ def outcomes(scenes: Path, folder: Path) -> Iterator[Outcome]:
         surface = Surface.of_mesh(require_mesh(object_folder), obj.outline)
         for truth_file in sorted(scenes.glob("*/truth.json")):
             truth = json.loads(truth_file.read_text()).get(mesh_file.stem)
-            tracked = [Replay(surface, None).follow(recorded) for recorded in BopScene(truth_file.parent)]
+            tracked = [Replay(surface, None).follow(recorded) for recorded in FrameFolder(truth_file.parent)]
             errors = [
                 add_s(mesh, each.camera_from_object @ obj.source.transform, np.array(truth[index])) if truth else np.nan
                 for index, each in enumerate(tracked)

@@ -19,11 +19,12 @@ class Track:
     object: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")]
     """An object folder, or a built-in object: tblock or hammer. It must rest as it does there."""
     scene: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="SCENE_FOLDER")]
-    """A folder in BOP's layout, such as one from `deploy --record-frames`; or a RealSense recording."""
+    """A folder with depth/, and scene_camera.json (BOP, `deploy --record-frames`) or cam_K.txt (FoundationPose); or a
+    RealSense recording."""
     out: Path | None = None
     """A new folder for the pictures and poses.json. If left out: tracks/NAME-NUMBER."""
     point: Annotated[tuple[float, float] | None, tyro.conf.arg(metavar="COLUMN ROW")] = None
-    """A pixel of the object in the first frame, if there are look-alikes."""
+    """A pixel of the object in the first frame, if there are look-alikes. If left out: its image in masks/, if any."""
     json: bool = False
     """Print one JSON object in place of the summary."""
 
@@ -48,4 +49,4 @@ class Track:
                 print(f"In {guessed}, neither its shape nor its colours fix the yaw.", file=stdout)
             print(f"Pictures and poses: {printable(str(result.folder))}", file=stdout)
         if not result.is_whole:
-            raise Phys2RealError(f"Stopped. The first {len(frames)} frames are kept.")
+            raise Phys2RealError(f"{result.stopped_by} The first {len(frames)} frames are kept.")

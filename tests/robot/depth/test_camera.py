@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import trimesh
 from benchmarks.depth.scenes import Studio
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,7 +22,7 @@ from phys2real.robot.depth.plane import find_table
 from phys2real.robot.fr3 import pushing_posture
 from phys2real.robot.frames import UPRIGHT, transform
 from phys2real.robot.sim.director import DEFAULT_CELL, example_cell
-from phys2real.robot.sim.rendering import NOISE, Renderer
+from phys2real.robot.sim.rendering import NOISE, Body, Placed, Renderer
 from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
 from phys2real.robot.table import Table
 
@@ -101,6 +102,19 @@ def test_a_camera_at_another_place_over_a_sloping_table_is_calibrated(kind):
     assert np.linalg.norm(error[:3, 3]) < 0.002 and Rotation.from_matrix(error[:3, :3]).magnitude() < math.radians(0.3)
     assert fit.table.height == pytest.approx(table.height, abs=0.0015)
     assert fit.table.slope == pytest.approx(table.slope, abs=0.005)
+
+
+def test_a_level_camera_before_a_wall_is_calibrated_on_the_table(studio):
+    camera = transform((1.25, 0.0, 0.2), Rotation.from_euler("ZX", (90, -96), degrees=True))
+    renderer = Renderer(camera, Table(0.0), 2)
+    wall = Placed(Body(trimesh.creation.box(bounds=[(-0.32, -2, -1), (-0.3, 2, 2)]), (0.8, 0.8, 0.8)), np.eye(4))
+    stills = [
+        (median_frame([renderer.render([*studio.arm.at(joints), wall], 0.0) for _ in range(2)]), joints)
+        for joints in shown_postures()
+    ]
+    fit = fit_camera(stills, DEFAULT_CELL)
+    assert fit.robot_from_camera == pytest.approx(camera, abs=0.006)
+    assert fit.table.height == pytest.approx(0.0, abs=0.002)
 
 
 def test_a_camera_that_does_not_see_the_rod_is_not_calibrated(studio):

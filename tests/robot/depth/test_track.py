@@ -15,7 +15,8 @@ from PIL import Image
 from phys2real import track
 from phys2real.cli.main import main
 from phys2real.objects.model import load_object
-from phys2real.robot.depth.bop import ArmInFrame, BopScene, BopWriter
+from phys2real.robot.depth.bop import ArmInFrame, BopWriter
+from phys2real.robot.depth.frame_folders import FrameFolder
 from phys2real.robot.depth.realsense import read_recording
 from phys2real.robot.depth.replay import Replay
 from phys2real.robot.frames import planar_transform
@@ -63,8 +64,13 @@ def edit_entries(scene, change):
     file.write_text(json.dumps({key: change(entry) for key, entry in json.loads(file.read_text()).items()}))
 
 
+def replace_all(folder, write):
+    for path in folder.iterdir():
+        write(path)
+
+
 def test_a_recording_is_tracked_and_drawn_and_never_overwritten(scene, frames, capfd):
-    assert np.abs(next(iter(BopScene(scene))).frame.depth - frames[0].depth)[frames[0].depth < 6].max() < 1e-4
+    assert np.abs(next(iter(FrameFolder(scene))).frame.depth - frames[0].depth)[frames[0].depth < 6].max() < 1e-4
     assert main(["track", "tblock", "scene", "--out", "out", "--json"]) == 0
     printed = json.loads(capfd.readouterr().out)
     assert_tracked(printed["poses"])
@@ -95,18 +101,18 @@ def test_a_folder_as_people_save_it_gives_the_same_poses(scene):
         (lambda scene: shutil.rmtree(scene), "There is no scene"),
         (lambda scene: (scene / "scene_camera.json").unlink(), "BOP's layout"),
         (lambda scene: shutil.rmtree(scene / "depth"), "no depth image"),
-        (lambda scene: (scene / "depth/000001.png").write_bytes(b"\x89PNG"), "not a whole image"),
-        (lambda scene: Image.new("RGB", (640, 480)).save(scene / "depth/000000.png"), "not a 16-bit depth"),
-        (lambda scene: Image.new("I;16", (640, 480)).save(scene / "depth/000000.png"), "0% of the pixels"),
-        (lambda scene: Image.new("I;16", (5000, 20)).save(scene / "depth/000000.png"), "more than 4096 pixels"),
-        (lambda scene: Image.new("RGB", (64, 48)).save(scene / "rgb/000000.jpg"), "differ in size"),
+        (lambda scene: replace_all(scene / "depth", lambda path: path.write_bytes(b"\x89PNG")), "not a whole image"),
+        (lambda scene: replace_all(scene / "depth", Image.new("RGB", (640, 480)).save), "not a 16-bit depth"),
+        (lambda scene: replace_all(scene / "depth", Image.new("I;16", (640, 480)).save), "0% of the pixels"),
+        (lambda scene: replace_all(scene / "depth", Image.new("I;16", (5000, 20)).save), "more than 4096 pixels"),
+        (lambda scene: replace_all(scene / "rgb", Image.new("RGB", (64, 48)).save), "differ in size"),
         (lambda scene: edit_entries(scene, lambda entry: entry | {"depth_scale": 1.0}), "wrong unit"),
         (lambda scene: edit_entries(scene, lambda entry: entry | {"depth_scale": 1e-4}), "wrong unit"),
         (lambda scene: edit_entries(scene, lambda entry: entry | {"cam_K": [1, 0, 0] * 3}), "intrinsics"),
         (lambda scene: edit_entries(scene, lambda entry: {}), "cam_K"),
     ],
 )
-def test_a_bad_folder_gets_one_line_and_leaves_nothing(scene, capfd, damage, complaint):
+def test_a_folder_without_a_usable_frame_gets_one_line_and_leaves_nothing(scene, capfd, damage, complaint):
     damage(scene)
     assert main(["track", "tblock", "scene"]) == 2
     (line,) = capfd.readouterr().err.splitlines()

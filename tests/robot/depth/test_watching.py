@@ -9,7 +9,7 @@ import trimesh
 from benchmarks.depth.scenes import REGION, Studio
 
 from phys2real import Obstacle
-from phys2real.robot.depth.bop import BopScene
+from phys2real.robot.depth.frame_folders import FrameFolder
 from phys2real.robot.depth.observer import STILL_FRAMES, Observer
 from phys2real.robot.depth.plane import find_table
 from phys2real.robot.depth.watch import SETTLING_SECONDS, TableWatch
@@ -198,7 +198,7 @@ FAR_AWAY = Obstacle(polygon=[(2, 2), (2.1, 2), (2, 2.1)])
 @pytest.mark.parametrize("name", ["0000", "0050"])
 def test_in_real_frames_the_obstacles_hold_every_object(real_data, name):
     folder = real_data / "depth" / name
-    frame = next(iter(BopScene(folder))).frame
+    frame = next(iter(FrameFolder(folder))).frame
     table_from_camera = find_table(frame)
     region = shapely.Point((table_from_camera @ (0, 0, frame.median_depth, 1))[:2]).buffer(0.15)
     found = TableWatch(frame, [], table_from_camera, region, DEFAULT_CELL).surroundings

@@ -89,9 +89,8 @@ def _run_trial(station: Station, request: RunTrial, pipe: Connection, signals: l
     trial = TrialRunner(station, request, pipe, signals).run()
     if request.records_frames:
         with suppress(Phys2RealError):  # a tracker that has gone has already stopped the trial
-            if (failure := station.camera.call(Record(None))) is not None:
-                detail = f"{trial.detail} The recording of frames was cut short ({failure.strerror}).".strip()
-                return trial.model_copy(update={"detail": detail})
+            if (notice := station.camera.call(Record(None))) is not None:
+                return trial.model_copy(update={"detail": f"{trial.detail} {notice}".strip()})
     return trial
 
 

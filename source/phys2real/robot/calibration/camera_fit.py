@@ -15,7 +15,7 @@ from phys2real.geometry.poses import rotate
 from phys2real.robot.cell import Cell
 from phys2real.robot.depth.arm import tip_pose
 from phys2real.robot.depth.frame import DepthFrame
-from phys2real.robot.depth.plane import find_table
+from phys2real.robot.depth.plane import find_tables
 from phys2real.robot.depth.pusher import PusherSighting
 from phys2real.robot.depth.view import Sight
 from phys2real.robot.frames import planar_transform, transform, yaw_of
@@ -26,9 +26,11 @@ LEAST_POSES = 4
 MOST_OFFSET = 0.004
 """After the fit, it must see the rod this near its place at each of them [m]."""
 _MOVED = 0.02
-"""A pixel shows the arm if another picture sees this much farther there [m]."""
+"""A pixel shows the arm if another picture sees this much farther there [m]; beyond 1 m more, as the noise grows."""
 _TIP_LENGTH = 0.03
 _ROUGH_AGREEMENT = 0.03
+_TABLE_DOUBT = 0.15
+"""A level plane that is this far from the cell's `table_height` is more likely the floor or a shelf [m]."""
 _NOT_SEEN = (
     "The camera saw the rod at {} of its {} poses, and {} are needed. Nothing was saved. Aim it at the middle of the "
     "workspace from about 0.8 m, clear the table, and wrap a shiny rod in matt tape."
@@ -49,7 +51,7 @@ def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: Cell) -> Camera
     """Fit still pictures, each with the arm's joint angles (7,), or raise an error that says why they do not do."""
     frames = [frame for frame, _ in stills]
     tips = [tip_pose(joints, cell.pusher) for _, joints in stills]
-    robot_from_camera = _rough_pose(frames, tips)
+    table_from_camera, robot_from_camera = _table_under_rod(frames, tips, cell.table_height)
     for _ in range(2):  # the second round picks its points from a better pose
         sightings = [
             PusherSighting(frame, cell.pusher, tip, robot_from_camera) for frame, tip in zip(frames, tips, strict=True)
@@ -65,7 +67,7 @@ def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: Cell) -> Camera
             f"The fit is poor: at one pose the rod is seen over {1000 * MOST_OFFSET:g} mm from its place. Nothing was "
             "saved. Check the rod's size in the cell file, the depth's scale, and that the camera is firm."
         )
-    table = _table(frames, robot_from_camera, cell)
+    table = _table(frames, table_from_camera, robot_from_camera, cell)
     if max(map(abs, table.slope)) > MAX_SLOPE:
         raise Phys2RealError(
             f"The camera sees the table sloping by more than {math.degrees(MAX_SLOPE):.0f}°. "
@@ -79,14 +81,27 @@ def _require_enough(seen: int, shown: int) -> None:
         raise Phys2RealError(_NOT_SEEN.format(seen, shown, LEAST_POSES))
 
 
-def _rough_pose(frames: Sequence[DepthFrame], tips: Sequence[Array]) -> Array:
+def _table_under_rod(frames: Sequence[DepthFrame], tips: Sequence[Array], table_height: float) -> tuple[Array, Array]:
+    """The camera's pose (4, 4) over the plane that the rod was shown above, and its rough pose in the base frame."""
+    fits = []
+    failures = []
+    for table_from_camera in find_tables(frames[0]):
+        try:
+            fits.append((table_from_camera, _rough_pose(frames, tips, table_from_camera)))
+        except Phys2RealError as error:
+            failures.append(error)
+    if not fits:
+        raise failures[0]
+    return min(fits, key=lambda fit: abs(fit[1][2, 3] - fit[0][2, 3] - table_height) > _TABLE_DOUBT)
+
+
+def _rough_pose(frames: Sequence[DepthFrame], tips: Sequence[Array], table_from_camera: Array) -> Array:
     """The camera's pose to about a centimetre, if the table is level and the tip is the lowest thing that moved."""
-    table_from_camera = find_table(frames[0])
     farthest = np.max([frame.depth for frame in frames], axis=0)
     pairs = []
     for frame, tip in zip(frames, tips, strict=True):
         view = Sight(frame, table_from_camera).whole()
-        is_arm = view.is_raised & (frame.depth < farthest - _MOVED)
+        is_arm = view.is_raised & (frame.depth < farthest - _MOVED * np.maximum(frame.depth, 1.0) ** 2)
         points = view.points[is_arm & (view.points[..., 2] > _MOVED)]
         if len(points) > 100:
             lowest = points[points[:, 2] < np.partition(points[:, 2], 20)[20] + _TIP_LENGTH]
@@ -118,9 +133,8 @@ def _refined(sightings: Sequence[PusherSighting], robot_from_camera: Array) -> A
     return adjusted(least_squares(residuals, change, loss="cauchy", f_scale=0.0015, x_scale=0.01).x)
 
 
-def _table(frames: Sequence[DepthFrame], robot_from_camera: Array, cell: Cell) -> Table:
+def _table(frames: Sequence[DepthFrame], table_from_camera: Array, robot_from_camera: Array, cell: Cell) -> Table:
     """The plane of the table within the workspace, in the base frame."""
-    table_from_camera = find_table(frames[0])
     points = np.concatenate([(frame.rays * frame.depth[..., None])[::6, ::6].reshape(-1, 3) for frame in frames])
     points = points[np.abs(points @ table_from_camera[2, :3] + table_from_camera[2, 3]) < 0.01]
     points = points @ robot_from_camera[:3, :3].T + robot_from_camera[:3, 3]

@@ -1,38 +1,38 @@
-"""Folders of frames in the layout of the BOP datasets: depth/, rgb/ and scene_camera.json."""
+"""The layout of the BOP datasets, with depth/, rgb/ and scene_camera.json, and recording frames in it."""
 
-import logging
 import queue
+import shutil
 import threading
-from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import BaseModel, Field, FiniteFloat
 
-from phys2real.errors import InputError
-from phys2real.files import first_problem, read_json, write_whole
+from phys2real.files import reserved_space, write_whole
 from phys2real.geometry.arrays import Array
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.depth.frame import MAX_SIDE, DepthFrame, well_formed
+from phys2real.robot.depth.frame import DepthFrame
 
 CAMERA_FILE = "scene_camera.json"
 MAX_RECORDED = 20_000
 """A recording ends after this many frames, and its camera file stays within the size that can be read."""
 DEPTH_SCALE = 0.1
 """Recorded depths are in this many millimetres."""
-_REMEDY = f"Give a folder in BOP's layout, with depth/ and {CAMERA_FILE}, such as a deployment's frames-001."
-_PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+KEPT_FREE_SHARE = 0.01
+KEPT_FREE_BYTES = (4 * 2**20, 200 * 2**20)
+"""A recording leaves this share of the disk free for the trials' logs, within these bounds."""
+_RESERVE_BYTES = 2 * 2**20
+"""A quota does not show as free space. So a recording holds this much, and gives it back to the logs when it ends."""
 _BACKLOG = 60
-_LISTING_EVERY = 300
-_log = logging.getLogger(__name__)
+_LISTING_END = b"\n}\n"
 
 type Nine = Annotated[list[FiniteFloat], Field(min_length=9, max_length=9)]
 
 
-class _Entry(BaseModel):
+class CameraEntry(BaseModel):
     """One frame in the camera file. `time`, `joints` and `pusher` are our own additions. Other fields are ignored."""
 
     cam_K: Nine
@@ -52,123 +52,71 @@ class ArmInFrame(NamedTuple):
     pusher: Pusher
 
 
-class Recorded(NamedTuple):
-    """A frame of a recording."""
-
-    number: int
-    frame: DepthFrame
-    arm: ArmInFrame | None = None
-
-
-def _child(folder: Path, name: str) -> Path:
-    """The entry of this name in any letter case."""
-    return next((path for path in sorted(folder.iterdir()) if path.name.lower() == name), folder / name)
-
-
-def _numbered_pictures(folder: Path) -> dict[int, Path]:
-    pictures: dict[int, Path] = {}
-    for path in sorted(folder.glob("*")):
-        if path.stem.isdecimal() and path.suffix.lower() in _PICTURE_SUFFIXES:
-            other = pictures.setdefault(int(path.stem), path)
-            if other != path:
-                raise InputError(f"{other} and {path.name} are both frame {int(path.stem)}. Remove one.")
-    return pictures
-
-
-def _read_picture(path: Path, is_depth: bool) -> Array:
-    try:
-        with Image.open(path, formats=("PNG", "JPEG", "TIFF")) as image:
-            if max(image.size) > MAX_SIDE:
-                raise InputError(f"{path} is more than {MAX_SIDE} pixels wide or high. Give smaller frames.")
-            if is_depth and not image.mode.startswith(("I", "F")):
-                raise InputError(
-                    f"{path} is not a 16-bit depth image. Give the depths themselves, not a picture of them."
-                )
-            return np.asarray(image if is_depth else image.convert("RGB"))
-    except InputError:
-        raise
-    except (OSError, ValueError, SyntaxError):
-        raise InputError(f"{path} is not a whole image. Remove it, or copy it again.") from None
-
-
-class BopScene:
-    """The frames of a folder, in the order of their numbers. Each is read when its turn comes."""
-
-    def __init__(self, folder: Path) -> None:
-        self._camera_file = _child(folder, CAMERA_FILE)
-        entries = read_json(self._camera_file, _REMEDY)
-        self._entries = {int(key): entry for key, entry in entries.items() if key.isdecimal() and len(key) < 20}
-        self._depths = _numbered_pictures(_child(folder, "depth"))
-        self._colours = _numbered_pictures(_child(folder, "rgb"))
-        self.numbers = sorted(self._entries.keys() & self._depths.keys())
-        if not self.numbers:
-            raise InputError(f"{folder} has no depth image with an entry in {CAMERA_FILE}. {_REMEDY}")
-        if unpaired := sorted(self._entries.keys() ^ self._depths.keys()):
-            message = "Warning: %d frame(s) lack a depth image or an entry in %s, and are left out; the first is %d."
-            _log.warning(message, len(unpaired), CAMERA_FILE, unpaired[0])
-
-    def __iter__(self) -> Iterator[Recorded]:
-        return map(self._read, self.numbers)
-
-    def _read(self, number: int) -> Recorded:
-        try:
-            entry = _Entry.model_validate(self._entries[number])
-        except ValidationError as error:
-            raise InputError(
-                f"Frame {number} in {self._camera_file} is unusable ({first_problem(error)}). Mend it."
-            ) from None
-        depth = _read_picture(self._depths[number], is_depth=True) * (entry.depth_scale / 1000)
-        colour = _read_picture(self._colours[number], is_depth=False) if number in self._colours else None
-        fx, _, cx, _, fy, cy, *_ = entry.cam_K
-        time = float(number) if entry.time is None else entry.time
-        try:
-            frame = well_formed(DepthFrame(depth, (fx, fy, cx, cy), time, colour))  # type: ignore[arg-type]
-        except InputError as error:
-            raise InputError(f"Frame {number} is unusable. {error}") from None
-        if not (entry.joints and entry.pusher and entry.cam_R_w2c and entry.cam_t_w2c):
-            return Recorded(number, frame)
-        robot_from_camera = np.eye(4)
-        robot_from_camera[:3, :3] = np.reshape(entry.cam_R_w2c, (3, 3)).T
-        robot_from_camera[:3, 3] = -robot_from_camera[:3, :3] @ entry.cam_t_w2c / 1000
-        return Recorded(number, frame, ArmInFrame(robot_from_camera, np.array(entry.joints), entry.pusher))
-
-
 class BopWriter:
-    """Writes frames into a new folder from a thread of its own. Those that it cannot keep up with are dropped."""
+    """Writes frames into a new folder from a thread of its own. Those that it cannot keep up with are dropped.
+
+    Each frame is listed as soon as its images are written, so the folder can be read after a kill or a failed write.
+    """
 
     def __init__(self, folder: Path) -> None:
-        for name in ("depth", "rgb"):
-            (folder / name).mkdir(parents=True)
         self._folder = folder
-        self._entries: list[str] = []
+        self._offered = 0
+        self._written = 0
         self._waiting: queue.Queue[tuple[DepthFrame, ArmInFrame] | None] = queue.Queue()
-        self._failure: OSError | None = None
-        self._thread = threading.Thread(target=self._write_all, daemon=True)
+        self._ended_by: str | None = None
+        """Why the recording has ended early, and the remedy."""
+        self._thread = threading.Thread(target=self._record, daemon=True)
         self._thread.start()
 
     def add(self, frame: DepthFrame, arm: ArmInFrame) -> None:
         """Hand over the next frame. This never waits."""
-        if self._waiting.qsize() < _BACKLOG:
+        self._offered += 1
+        if self._ended_by is None and self._waiting.qsize() < _BACKLOG:
             self._waiting.put((frame, arm))
 
-    def close(self) -> OSError | None:
-        """Finish writing, and return the error that cut the recording short, if one did."""
+    def close(self) -> str | None:
+        """Finish writing. If frames are missing, return a line for the user that says how many and why."""
         self._waiting.put(None)
         self._thread.join()
-        return self._failure
+        if self._written == self._offered:
+            return None
+        cause = self._ended_by or "the disk was too slow for the others. Record to a faster one"
+        if not self._written:
+            return f"No frames were recorded: {cause}."
+        first = "first " * (self._ended_by is not None)
+        return f"{self._folder.name} holds only the {first}{self._written} of {self._offered} frames: {cause}."
 
-    def _write_all(self) -> None:
+    def _record(self) -> None:
         try:
-            while (waiting := self._waiting.get()) is not None and len(self._entries) < MAX_RECORDED:
-                self._write(*waiting)
-                if len(self._entries) % _LISTING_EVERY == 1:
-                    self._write_listing()
-            self._write_listing()
+            self._ended_by = self._write_all()
         except OSError as error:
-            self._failure = error
+            self._ended_by = f"writing failed ({error.strerror}). Check the disk, and its free space"
+            for picture in self._folder.glob(f"*/{self._written:06d}.*"):
+                with suppress(OSError):
+                    picture.unlink()
+        if not self._written:
+            for folder in (self._folder / "depth", self._folder / "rgb", self._folder):
+                with suppress(OSError):  # only an empty folder can be removed
+                    folder.rmdir()
+
+    def _write_all(self) -> str | None:
+        """Write frames until `close`. If it ends sooner, return the cause and the remedy."""
+        for name in ("depth", "rgb"):
+            (self._folder / name).mkdir(parents=True)
+        with ExitStack() as reserve:
+            while (waiting := self._waiting.get()) is not None:
+                disk = shutil.disk_usage(self._folder)
+                if disk.total and disk.free < np.clip(KEPT_FREE_SHARE * disk.total, *KEPT_FREE_BYTES):
+                    return "the disk is nearly full, and the rest of it is kept for the logs. Free some space"
+                if self._written == MAX_RECORDED:
+                    return "one recording can hold no more. Record shorter trials"
+                if not self._written:
+                    reserve.enter_context(reserved_space(self._folder, _RESERVE_BYTES))
+                self._write(*waiting)
+        return None
 
     def _write(self, frame: DepthFrame, arm: ArmInFrame) -> None:
-        number = len(self._entries)
+        number = self._written
         depth = np.rint(frame.depth * (1000 / DEPTH_SCALE))
         depth[depth >= 2**16] = 0
         pictures: dict[str, Any] = {f"depth/{number:06d}.png": depth.astype(np.uint16)}
@@ -178,7 +126,7 @@ class BopWriter:
             write_whole(self._folder / name, cv2.imencode(Path(name).suffix, picture)[1].tobytes())
         fx, fy, cx, cy = frame.intrinsics
         camera_from_robot = np.linalg.inv(arm.robot_from_camera).round(7)
-        entry = _Entry(
+        entry = CameraEntry(
             cam_K=[fx, 0, cx, 0, fy, cy, 0, 0, 1],
             depth_scale=DEPTH_SCALE,
             cam_R_w2c=camera_from_robot[:3, :3].ravel().tolist(),
@@ -187,8 +135,23 @@ class BopWriter:
             joints=arm.joints.round(5).tolist(),
             pusher=arm.pusher,
         )
-        self._entries.append(f'"{number}": {entry.model_dump_json()}')
+        self._list(f'"{number}": {entry.model_dump_json()}'.encode())
+        self._written += 1
 
-    def _write_listing(self) -> None:
-        """BOP's own tools take every key for a frame, so this file holds no format version."""
-        write_whole(self._folder / CAMERA_FILE, ("{\n" + ",\n".join(self._entries) + "\n}\n").encode())
+    def _list(self, line: bytes) -> None:
+        """Add a line to the camera file. BOP's own tools take every key for a frame, so it holds no format version.
+
+        Writing all of it for each frame would be too slow. It first grows by blanks, which JSON ignores, so a full
+        disk leaves it valid; the line then takes their place in one write.
+        """
+        path = self._folder / CAMERA_FILE
+        if not self._written:
+            write_whole(path, b"{\n" + line + _LISTING_END)
+            return
+        addition = b",\n" + line
+        with path.open("ab") as file:
+            end = file.tell()
+            file.write(b" " * len(addition))
+        with path.open("r+b") as file:
+            file.seek(end - len(_LISTING_END))
+            file.write(addition + _LISTING_END)

@@ -159,9 +159,7 @@ def read_recording(path: Path) -> Iterator[DepthFrame]:
         config.resolve(realsense.pipeline_wrapper(pipeline)).get_device().as_playback().set_real_time(False)
         pipeline.start(config)
     except RuntimeError:
-        raise InputError(
-            f"{path} is not a whole RealSense recording. Give one, or a folder of frames in BOP's layout."
-        ) from None
+        raise InputError(f"{path} is not a whole RealSense recording. Give one, or a folder of frames.") from None
     try:
         frame_sets = iter(lambda: pipeline.try_wait_for_frames(2 * _WAIT_MS), None)
         arrived = (converter.frame_of(frames) for _, frames in itertools.takewhile(lambda read: read[0], frame_sets))

@@ -86,6 +86,9 @@ class FetchStills:
 
 @dataclass(frozen=True)
 class Record:
-    """Asks to write frames into a new folder, or with None to stop. The reply is the error that ended that, if any."""
+    """Asks to write frames into a new folder, or with None to stop.
+
+    If the recording that this ends lacks frames, the reply is a line for the user that says so.
+    """
 
     folder: Path | None

@@ -67,9 +67,9 @@ class _Service:
             case messages.FetchStills():
                 return pickle.dumps(self._stills)
             case messages.Record(folder):
-                failure = self._writer.close() if self._writer else None
+                notice = self._writer.close() if self._writer else None
                 self._writer = BopWriter(folder) if folder else None
-                return failure
+                return notice
         return None
 
     @property
