@@ -10,7 +10,7 @@ setup(
         "phys2real_assets": "usd_assets",
     },
     package_data={
-        "phys2real": ["py.typed", "**/*.jinja", "**/*.toml", "shipped_runs/**/*"],
+        "phys2real": ["py.typed", "**/*.jinja", "**/*.js", "**/*.toml", "shipped_runs/**/*"],
         "phys2real_tasks": ["agents/*.yaml", "mdp/*.pyi"],
         "phys2real_assets": ["*.usda", "*/*.json", "*/*.usda", "*/*.stl", "*/*.png", "fr3/*"],
     },

@@ -25,7 +25,8 @@ from benchmarks.machine import on_one_core
 from phys2real import evaluate
 from phys2real.learning.plan import Budget
 from phys2real.runs.run import Run
-from phys2real.viewer.demo_page import FRAME_SECONDS, DemoPage, stock_objects
+from phys2real.viewer.demo_objects import stock_objects
+from phys2real.viewer.demo_page import FRAME_SECONDS, DemoPage
 from phys2real.viewer.serving import Address, serving
 
 PROGRAM = (sys.executable, "-m", "phys2real")

@@ -2,18 +2,26 @@
 
 import math
 import os
+import pickle
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+import shapely
 
 from phys2real import InputError
+from phys2real.evaluation.layouts import among_obstacles
+from phys2real.evaluation.protocol import standard_trials
+from phys2real.geometry.poses import to_base_frame
+from phys2real.methods.cases import choose_cases
 from phys2real.runs.run import Run
-from phys2real.viewer.demo_page import MAX_UPLOAD_BYTES, import_upload, stock_objects
+from phys2real.task.obstacles import Obstacle
+from phys2real.viewer.demo_objects import MAX_UPLOAD_BYTES, import_upload, stock_objects
 from phys2real.viewer.demo_table import DemoTable
-from phys2real.viewer.live import LiveFeed, live_page
+from phys2real.viewer.live import Conclusion, Finished, Instant, LiveFeed, live_page
 from phys2real.viewer.moments import Moment
 from phys2real.viewer.serving import LOOPBACK, Address
 
@@ -28,7 +36,7 @@ def push_until_there(table):
 
 @pytest.mark.parametrize("name", ["tblock", "bracket"])
 def test_the_belief_finds_a_moved_weight_and_a_knocked_object_comes_back(name):
-    table = DemoTable(Run.open("any"), *stock_objects()[name], "filter")
+    table = DemoTable(Run.open("any"), *stock_objects()[name][:2], "filter")
     table.move_weight(-9, 0.0)
     prior = table.moment.belief
     push_until_there(table)
@@ -38,6 +46,56 @@ def test_the_belief_finds_a_moved_weight_and_a_knocked_object_comes_back(name):
     table.knock()
     assert not table.has_arrived
     push_until_there(table)
+
+
+def block(x, y, length=0.12, width=0.04):
+    corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * (length, width) / 2 + (x, y)
+    return Obstacle(polygon=corners.round(4).tolist(), height=0.05)
+
+
+@pytest.mark.slow
+def test_whatever_is_done_to_the_table_eval_accepts_its_task(tmp_path):
+    random = np.random.default_rng(0)
+    run = Run.open("any")
+    choices = stock_objects()
+    table = DemoTable(run, choices["tblock"].obj, choices["tblock"].folder, "dr")
+    for step in range(18):
+        x, y, yaw = random.uniform((0.2, -0.6, -4), (0.8, 0.6, 4))
+        with suppress(InputError):
+            if step % 6 == 5:
+                choice = choices["tblock" if table.setting.obj.name == "hammer" else "hammer"]
+                table = DemoTable(run, choice.obj, choice.folder, "dr", earlier=table)
+            elif step % 2:
+                table.set_goal(x, y, yaw)
+            else:  # every other one is put where the object set out from
+                table.set_obstacles([*table.obstacles[-2:], block(*(table.start[:2] if step % 4 else (x, y)))])
+        table.advance(4.0)
+        (tmp_path / "task.toml").write_text(table.as_task())
+        tried = run.with_task(tmp_path / "task.toml").with_object(table.setting.folder)
+        trials = standard_trials(tried, choose_cases(tried.obj)[:1], 1, seed=0)
+        trials, (layout,) = among_obstacles(tried, trials, 1, seed=0)
+        assert [*trials.start[0], *trials.goal[0]] == pytest.approx([*table.start, *table.goal])
+        assert list(layout) == list(table.obstacles)
+    assert table.obstacles
+
+
+def test_a_wall_that_leaves_no_route_is_refused_and_changes_nothing():
+    table = DemoTable(Run.open("any"), *stock_objects()["box"][:2], "dr")
+    task = table.as_task()
+    with pytest.raises(InputError, match="no route"):
+        table.set_obstacles([block(0.5, 0.0, length=0.9)])
+    assert table.as_task() == task
+
+
+def test_a_larger_object_is_put_clear_of_obstacles_that_stand_near_the_last_ones_places():
+    choices = stock_objects()
+    small = DemoTable(Run.open("any"), *choices["box"][:2], "dr")
+    small.set_obstacles([block(0.5, -0.33), block(0.65, 0.15, length=0.04)])
+    large = DemoTable(Run.open("any"), *choices["hammer"][:2], "dr", earlier=small)
+    assert large.obstacles == small.obstacles
+    for pose in (large.start, large.goal):
+        footprint = shapely.Polygon(to_base_frame(large.setting.obj.footprint, pose))
+        assert not any(footprint.intersects(shapely.Polygon(each.polygon)) for each in large.obstacles)
 
 
 @pytest.mark.parametrize(
@@ -50,23 +108,27 @@ def test_an_upload_that_cannot_be_a_mesh_never_reaches_the_disk(tmp_path, name, 
     assert not list(Path(tmp_path).iterdir())
 
 
-def test_a_page_that_has_hung_or_gone_holds_up_nothing():
+def test_a_page_that_has_hung_or_gone_holds_up_nothing_and_loses_no_outcome():
     sender, receiver = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
     feed = LiveFeed(sender)
     feed.begin("title", [])
     for step in range(5000):  # a send that waited would never return
         feed.show(step, [Moment(np.zeros(3), np.zeros(3))])
-    receiver.setblocking(False)
-    with pytest.raises(BlockingIOError):
-        for _ in range(5000):
-            receiver.recv(2**16)
+    feed.conclude("It succeeded.")
+    feed.finish()
+    receiver.settimeout(30)
+    messages = [pickle.loads(receiver.recv(2**16))]
+    while not isinstance(messages[-1], Finished):
+        messages.append(pickle.loads(receiver.recv(2**16)))
+    assert 0 < sum(isinstance(message, Instant) for message in messages) < 5000
+    assert messages[-2] == Conclusion("It succeeded.")
     receiver.close()
     feed.show(0.0, [])
     sender.close()
 
 
 def test_the_page_gives_way_to_the_work_though_it_has_a_session_of_its_own():
-    with live_page(Address(LOOPBACK, 0)):
+    with live_page(Address(LOOPBACK, 0), "train", ""):
         (page,) = (each for each in psutil.Process().children() if "phys2real.viewer.live_process" in each.cmdline())
         assert all(os.getpriority(os.PRIO_PROCESS, thread.id) >= 10 for thread in page.threads())
         for autogroup in Path(f"/proc/{page.pid}").glob("autogroup"):

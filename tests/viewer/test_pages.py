@@ -1,15 +1,24 @@
 """The pages, driven in headless Chromium."""
 
+import json
 import math
+import re
 import socket
+import subprocess
+import sys
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import trimesh
+from scipy import ndimage
 
+import phys2real
 from phys2real.viewer.replays import read_replays
 
 pytestmark = pytest.mark.slow
+RELEASED = Path(__file__).parents[1] / "released" / "format-2"
 
 
 def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
@@ -17,6 +26,7 @@ def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
         assert "is busy" in demo.said
         assert {each.laddr.ip for each in psutil.Process(demo.pid).net_connections()} == {"127.0.0.1"}
         first = tab(demo.url)
+        first.text("tblock: ")
         first.wait_for_colours()
         first.page.close()
 
@@ -26,7 +36,7 @@ def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
         x, y = page.text(r"At the goal.*Object at \((0\.5[456]\d), (0\.0[234]\d)\)").groups()
         assert math.dist((float(x), float(y)), (0.55, 0.03)) < 0.011
 
-        page.page.get_by_role("button", name="Add an obstacle").click()
+        page.click("Add an obstacle")
         page.enter("Block y [m]", -0.3)
         page.page.wait_for_function("document.querySelector('textarea').value.includes('-0.32]')")
         page.enter("Block x [m]", 0.55)  # where a new block is put depends on where the rod is
@@ -55,11 +65,78 @@ def test_a_replay_lists_failures_first_and_its_slider_moves_the_object(served, t
         page = tab(viewer.url)
         assert "<img src=x onerror=alert(1)> **T**" in page.text(r"1\. failure \(time\).*").group()
         episode = first.episode()
-        right, left = (340, 480), (0, 320)  # it is pushed from the picture's right to its left
+        right, left = (560, 1040), (0, 520)  # it is pushed from the picture's right to its left
         for row, columns in ((1, right), (-1, left), (1, right)):
             page.enter("Time [s]", round(episode.t[row], 2))
             page.text(r"Object at \({:.3f}, {:.3f}\)".format(*episode.true_pose[row]))
             page.wait_for_colours(columns)
+            assert page.number("Time [s]") == round(episode.t[row], 2)
+        assert not page.control("Play").is_checked()
+
+
+def test_a_replay_says_that_its_list_is_a_sample(served, tab, tmp_path):
+    folder = phys2real.evaluate("tblock", methods="dr", scenarios="top", episodes=24, seconds=0.8, out=tmp_path).folder
+    with served("view", folder) as viewer:
+        page = tab(viewer.url)
+        page.text("failure")
+        assert "24 of 24 trials failed. Six are shown. The list is a sample" in page.page.locator("body").text_content()
+        page.control("Trial").click()
+        assert page.page.get_by_role("option").count() == 6
+        assert page.page.title() == "Phys2Real replay"
+
+
+def test_a_deployments_push_map_has_colours_without_a_reload(served, tab):
+    def has_pink_band(red, green, blue):
+        return np.sum((red > green + 25) & (blue > green + 12) & (red > blue)) > 40
+
+    (trial, *_) = read_replays(RELEASED / "deployment").trials
+    episode = trial.episode()
+    assert np.isnan(episode.belief[0]).all()  # so the map is first drawn in a tab that is open already
+    with served("view", RELEASED / "deployment") as viewer:
+        page = tab(viewer.url)
+        page.enter("Time [s]", 0)
+        page.page.reload()
+        page.enter("Time [s]", round(episode.t[-1] - episode.t[0] - 0.1, 1))
+        page.text("entre of mass")
+        page.wait_for_picture(has_pink_band)
+
+
+def test_a_short_evaluation_plays_every_method_on_nine_tables_and_then_ends(served, tab, tmp_path):
+    def has_nine_goals(red, green, blue):
+        is_goal = (green > red + 25) & (green > blue)
+        return ndimage.label(ndimage.binary_dilation(is_goal, iterations=30))[1] == 9
+
+    options = "--methods", "dr", "vlm", "--scenarios", "top", "--episodes", 12, "--seconds", 2, "--json", "--view"
+    with served("eval", "tblock", *options, cwd=tmp_path, stdout=subprocess.PIPE) as evaluation:
+        page = tab(evaluation.url)
+        results = json.loads(evaluation.stdout.readline())["results"]  # they do not wait for the page
+        outcomes = page.text(".*this page has stopped", "outcomes")[0]
+        for method in (r"dr \(domain randomisation\)", r"vlm \(prior only\)"):
+            assert re.search(rf"{method}.*9 of 12 trials.2\.0 s of 2 s", page.statuses())
+        page.wait_for_picture(has_nine_goals)
+        for result in results:
+            assert f"{result['method']} on tblock: {result['successes']} of 12 trials succeeded" in outcomes
+        assert evaluation.wait(60) == 0  # though the tab is still open
+
+
+@pytest.mark.long
+def test_an_evaluation_that_nobody_watches_ends_by_itself(tmp_path):
+    options = "--methods", "dr", "--episodes", "2", "--seconds", "2", "--view"
+    command = [sys.executable, "-m", "phys2real", "eval", "tblock", *options]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=180, check=True)
+    assert "Report: " in done.stdout
+
+
+def test_a_rehearsal_is_shown_by_its_own_clock_and_with_its_outcome(served, tab, tmp_path):
+    options = "--robot", "sim", "--seconds", 3, "--json", "--view"
+    with served("deploy", "tblock", *options, cwd=tmp_path, stdout=subprocess.PIPE) as deployment:
+        page = tab(deployment.url)
+        (trial,) = json.loads(deployment.stdout.read())["trials"]
+        times = re.findall(r"(\d+\.\d) s", page.statuses())
+        assert max(map(float, times)) <= trial["duration"] + 0.1
+        page.text(rf"Ended after {trial['duration']:.1f} s of pushing")
+        page.text(rf"Trial 1 ran out of time, {100 * trial['position_error']:.1f} cm", "outcomes")
+        assert deployment.wait(60) == 0
 
 
 def test_training_is_shown_as_a_grid_until_ctrl_c(served, tab, tmp_path):
@@ -77,3 +154,4 @@ def test_training_is_shown_as_a_grid_until_ctrl_c(served, tab, tmp_path):
     ) as training:
         page = tab(training.url)
         page.text("teacher, 9 of 16 tables")
+        assert page.page.title() == "Phys2Real train"

@@ -59,7 +59,7 @@ from phys2real.task.goals import GoalYaw, is_position_alone
 from phys2real.terminal import note
 from phys2real.viewer.live import live_page
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
-from phys2real.viewer.trial_show import TrialShow
+from phys2real.viewer.trial_show import INTRODUCTION, TrialShow
 
 
 @dataclass(frozen=True)
@@ -267,7 +267,7 @@ def deploy(
         planted=plant if fault is None else (fault, *plant),
     )
     stagings = _stagings(run, fitted_cell, true_object, true_com, trials, seed, fault, flaws) if simulated else []
-    page = live_page(address) if view else nullcontext()
+    page = live_page(address, "deploy", INTRODUCTION) if view else nullcontext()
     with output_folder(out, "deployments", run.name) as path, page as feed:
         require_writable(path, "Choose another --out.")
         folder = Folder(path)
@@ -301,7 +301,7 @@ def deploy(
                 folder,
                 saves_beliefs=definition.accumulates,
                 records_frames=record_frames,
-                spectator=None if feed is None else TrialShow(feed, deployment).show,
+                spectator=None if feed is None else TrialShow(feed, deployment),
                 renewed=renewed,
             )
             result = DeployResult([], simulated, folder.path, object_folder=object_folder, pushed=deployment.object)

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from phys2real.api.options import require_seed
-from phys2real.api.spectating import show_trials
+from phys2real.api.spectating import EVALUATION_INTRODUCTION, EvaluationShow
 from phys2real.api.viewing import film, require_film
 from phys2real.engines.devices import DeviceRequest, choose_device
 from phys2real.errors import InputError
@@ -110,13 +110,15 @@ def evaluate(
     port: int = DEFAULT_PORT,
     suite: bool = False,
     push_anyway: bool = False,
+    on_result: Callable[[Evaluated], object] = lambda evaluated: None,
 ) -> Evaluated:
     """Run the standard trial for each run and method on the same starts, and write a report into a new folder.
 
     The arguments are those of `phys2real eval`. Several runs are all tried in the first one's task, paired with the
     first, and pooled where they differ only in their seed. A run that takes any object is tried on each `object`; by
     default on that of another run here, or on those that it was trained on. An object that the pusher would miss,
-    hit with the wrist, wedge on or tip over is refused, unless `push_anyway` is set.
+    hit with the wrist, wedge on or tip over is refused, unless `push_anyway` is set. `on_result` is given the result
+    as soon as it is written, which with `view` is before the page has finished playing.
     """
     if engine not in ENGINE_TITLES:
         raise InputError(f"Unknown engine {engine!r}. Choose one of: {', '.join(ENGINE_TITLES)}.")
@@ -127,9 +129,11 @@ def evaluate(
         fixed |= {"envelope": envelope, "record": record, "video": video, "view": view}
         for option in (option for option, value in fixed.items() if value):
             raise InputError(f"The suite's tasks are fixed, and it takes no --{option}. Leave one of the two out.")
-        return _evaluate_suite(
+        evaluated = _evaluate_suite(
             _listed(runs), methods, SUITE_EPISODES if episodes is None else episodes, out, device, seed
         )
+        on_result(evaluated)
+        return evaluated
     by_object = _open_runs(runs, _listed(object), task)
     opened = [run for of_object in by_object for run in of_object.values()]
     first = opened[0]
@@ -174,35 +178,41 @@ def evaluate(
         address.require_usable()
 
     start_warp_quietly()
-    page = live_page(address, waits_for_visitor=True) if view else nullcontext()
-    with output_folder(out, "evals", first.name) as folder, new_folder(folder) as scratch, page as feed:
-        recorder = Recorder(scratch)
-        for departure in dict.fromkeys(departure for run in opened for departure in departures(run)):
-            note(f"Warning: {departure}")
-        if engine == "isaaclab":
-            note(ISAAC_LAB_START)
-        for evaluation in evaluations:
-            label = f"{evaluation.label} {evaluation.run.obj.name}".strip() if len(groups) > 1 else evaluation.label
-            on_batch = partial(recorder.record, evaluation, label) if record else None
-            spectator = None if feed is None else partial(show_trials, feed, evaluation)
-            measure(evaluation, names, count, chosen_device, label or "trials", on_batch, spectator)
-        pairings = [pairing for group in groups for pairing in pair_runs(group)]
-        findings = Findings(evaluations, pairings=pairings, pooled=pool_seeds(evaluations))
-        if sweep:
-            findings = replace(findings, sweep=list(sweep_points(evaluations[0])))
-            for point in findings.sweep:
-                measure(point.evaluation, names, count, chosen_device, f"{point.factor} {point.value:g}")
-        if envelope:
-            method = DEFAULT_METHOD if DEFAULT_METHOD in names else names[0]
-            with Progress() as progress:
-                show = partial(progress.show, "envelope")
-                found = measure_envelope(evaluations[0], method, envelope_episodes, chosen_device, show)
-            findings = replace(findings, envelope=found)
-        write_report(scratch, findings)
-        keep_replays(scratch, evaluations, recorder)
-    if video is not None:
-        film(folder, Path(video))
-    return Evaluated(findings, folder)
+    page = live_page(address, "eval", EVALUATION_INTRODUCTION, plays_every_clip=True) if view else nullcontext()
+    with output_folder(out, "evals", first.name) as folder, page as feed:
+        with new_folder(folder) as scratch:
+            recorder = Recorder(scratch)
+            for departure in dict.fromkeys(departure for run in opened for departure in departures(run)):
+                note(f"Warning: {departure}")
+            if engine == "isaaclab":
+                note(ISAAC_LAB_START)
+            for evaluation in evaluations:
+                label = f"{evaluation.label} {evaluation.run.obj.name}".strip() if len(groups) > 1 else evaluation.label
+                on_batch = partial(recorder.record, evaluation, label) if record else None
+                trial_show = None if feed is None else EvaluationShow(feed, evaluation)
+                spectator = None if trial_show is None else trial_show.show
+                measure(evaluation, names, count, chosen_device, label or "trials", on_batch, spectator)
+                if trial_show is not None:
+                    trial_show.conclude()
+            pairings = [pairing for group in groups for pairing in pair_runs(group)]
+            findings = Findings(evaluations, pairings=pairings, pooled=pool_seeds(evaluations))
+            if sweep:
+                findings = replace(findings, sweep=list(sweep_points(evaluations[0])))
+                for point in findings.sweep:
+                    measure(point.evaluation, names, count, chosen_device, f"{point.factor} {point.value:g}")
+            if envelope:
+                method = DEFAULT_METHOD if DEFAULT_METHOD in names else names[0]
+                with Progress() as progress:
+                    show = partial(progress.show, "envelope")
+                    found = measure_envelope(evaluations[0], method, envelope_episodes, chosen_device, show)
+                findings = replace(findings, envelope=found)
+            write_report(scratch, findings)
+            keep_replays(scratch, evaluations, recorder)
+        if video is not None:
+            film(folder, Path(video))
+        evaluated = Evaluated(findings, folder)
+        on_result(evaluated)
+    return evaluated
 
 
 def _evaluate_suite(

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from phys2real.api.evaluating import ISAAC_LAB_START, measure
 from phys2real.api.options import require_seed
 from phys2real.api.recipe import UNFINISHED_FILE, Recipe
-from phys2real.api.spectating import show_training
+from phys2real.api.spectating import TRAINING_INTRODUCTION, show_training
 from phys2real.engines.devices import DeviceRequest, choose_device
 from phys2real.errors import InputError, Phys2RealError
 from phys2real.evaluation.comparison import Comparison, compare
@@ -161,7 +161,8 @@ def train(
             (folder / UNFINISHED_FILE).touch()
             if num_envs is not None and recipe.resizes(run):
                 run = pipeline.with_num_envs(run, num_envs)
-            with live_page(address) if view else nullcontext() as feed, Progress() as progress:
+            page = live_page(address, "train", TRAINING_INTRODUCTION) if view else nullcontext()
+            with page as feed, Progress() as progress:
                 spectate = None if feed is None else partial(show_training, feed, run)
                 run = pipeline.train(run, Session(chosen_device, partial(_show, progress), logger, spectate=spectate))
             findings = _close(run, episodes, verify_episodes if verify else 0, chosen_device)

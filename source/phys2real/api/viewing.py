@@ -22,7 +22,8 @@ def demo(objects: Sequence[str | os.PathLike[str]], address: Address, push_anywa
 
     One that the rod would miss, hit with the wrist or tip over is refused, as is such an upload, unless `push_anyway`.
     """
-    from phys2real.viewer.demo_page import Choice, DemoPage, stock_objects
+    from phys2real.viewer.demo_objects import Choice, stock_objects
+    from phys2real.viewer.demo_page import DemoPage
 
     address.require_usable()
     folders = [find_object(os.fspath(each)) for each in objects]
@@ -30,12 +31,15 @@ def demo(objects: Sequence[str | os.PathLike[str]], address: Address, push_anywa
     if not push_anyway:
         for folder in folders:
             require_pushable_in_task(run.with_object(folder))
-    own = {printable(folder.resolve().name): Choice(load_object(folder), folder) for folder in folders}
+    own = {
+        printable(folder.resolve().name): Choice(load_object(folder), folder, os.fspath(given))
+        for given, folder in zip(objects, folders, strict=True)
+    }
     choices = own | {name: choice for name, choice in stock_objects().items() if name not in own}
     start_warp_quietly()
     with (
         tempfile.TemporaryDirectory(prefix="phys2real-", ignore_cleanup_errors=True) as scratch,
-        serving(address, "Phys2Real") as server,
+        serving(address, "Phys2Real demo") as server,
     ):
         page = DemoPage(server, run, choices, Path(scratch), push_anyway)
         address.announce(server.get_port())
@@ -49,10 +53,10 @@ def view(folder: Path, address: Address) -> None:
 
     address.require_usable()
     replays = read_replays(folder)
-    with serving(address, "Phys2Real") as server:
+    with serving(address, "Phys2Real replay") as server:
         page = ReplayPage(server, replays)
         address.announce(server.get_port())
-        note(f"It has {len(replays.trials)} trial(s). Ctrl-C ends it.")
+        note(f"{page.summary} Ctrl-C ends the replay.")
         page.run()
 
 

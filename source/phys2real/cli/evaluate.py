@@ -3,12 +3,15 @@
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, TextIO
+from typing import TYPE_CHECKING, Annotated, Literal, TextIO
 
 import tyro
 
 from phys2real.cli.output import print_json
 from phys2real.cli.viewing import Page, PageOptions
+
+if TYPE_CHECKING:
+    from phys2real.api.evaluating import Evaluated
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Evaluate:
     suite: bool = False
     """Score one run's methods on the suite's fixed tasks, with 100 trials each, in place of the standard trial."""
     view: bool = False
-    """Show the first trials in a browser as they run. It waits up to 30 s for the page to be opened."""
+    """Play each method's first trials in a browser. It ends once they are played, or if no tab opens in 30 s."""
     video: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
     """Also write a new MP4 or GIF of one trial, with the methods side by side."""
     json: bool = False
@@ -61,10 +64,18 @@ class Evaluate:
 
     def run(self, stdout: TextIO) -> None:
         from phys2real.api.evaluating import evaluate
-        from phys2real.cli.findings import print_findings
 
         options = {name: value for name, value in vars(self).items() if name not in ("json", "page")}
-        evaluated = evaluate(**options, **vars(self.page))
+
+        def report(evaluated: "Evaluated") -> None:
+            self._print(stdout, evaluated)
+            stdout.flush()  # with --view, the page may go on playing
+
+        evaluate(**options, **vars(self.page), on_result=report)
+
+    def _print(self, stdout: TextIO, evaluated: "Evaluated") -> None:
+        from phys2real.cli.findings import print_findings
+
         if self.json:
             print_json(stdout, evaluated.to_json())
             return

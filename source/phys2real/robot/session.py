@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from phys2real.episodes.episode import step_lengths
 from phys2real.errors import InputError, Phys2RealError
@@ -40,12 +40,21 @@ class DryRun(NamedTuple):
     """The policy's first target from there."""
 
 
+class Spectator(Protocol):
+    """Whatever shows a deployment as it runs. Neither call may wait."""
+
+    def show(self, number: int, controller: Controller, status: Status) -> None:
+        """Take each status of the trial with this number."""
+
+    def conclude(self, trial: Trial) -> None:
+        """Take the record of a trial that has ended."""
+
+
 class Session:
     """Runs a deployment's trials on a connected arm, and makes `folder` at the first.
 
     With `saves_beliefs`, each trial leaves the controller's last belief there as a prior file. After each trial,
-    `renewed` gives the controller for the next from the last, as when a camera has seen more of the object. A
-    `spectator` is given the trial's number, the controller and each status, and must not wait.
+    `renewed` gives the controller for the next from the last, as when a camera has seen more of the object.
     """
 
     def __init__(
@@ -57,7 +66,7 @@ class Session:
         *,
         saves_beliefs: bool,
         records_frames: bool = False,
-        spectator: Callable[[int, Controller, Status], None] | None = None,
+        spectator: Spectator | None = None,
         renewed: Callable[[Controller], Controller] | None = None,
     ) -> None:
         self._arm = arm
@@ -219,7 +228,7 @@ class Session:
             def show(status: Status) -> None:
                 view.show(status)
                 if self._spectator is not None:
-                    self._spectator(request.number, self._controller, status)
+                    self._spectator.show(request.number, self._controller, status)
                 if referee is not None:
                     referee.watch(status)
 
@@ -227,6 +236,8 @@ class Session:
         if referee is not None:
             trial = referee.judge(trial, deployment, self._folder)
         self.outcomes[trial.number] = trial
+        if self._spectator is not None:
+            self._spectator.conclude(trial)
         if trial.stop == "policy_error":
             raise Phys2RealError(trial.detail)
 

@@ -2,84 +2,54 @@
 
 import math
 import queue
+import shlex
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import viser
 
 from phys2real.errors import InputError, Phys2RealError
-from phys2real.methods.registry import BUILT_IN_METHODS, DEFAULT_METHOD
-from phys2real.objects.importing.units import Unit
-from phys2real.objects.model import PushObject, built_in_objects, load_object
-from phys2real.objects.outline import flat_object
-from phys2real.runs.run import Run
-from phys2real.runs.suitability import require_pushable_in_task
+from phys2real.geometry.arrays import Array
+from phys2real.methods.registry import DEFAULT_METHOD
+from phys2real.runs.run import TASK_FILE, Run
+from phys2real.runs.suitability import departures, hazard_in_task, require_pushable_in_task
 from phys2real.task.obstacles import Layout
 from phys2real.text import printable
+from phys2real.viewer.demo_objects import UNITS, Choice, as_archive, import_upload
 from phys2real.viewer.demo_table import DemoTable
 from phys2real.viewer.obstacle_editor import ObstacleEditor
-from phys2real.viewer.serving import as_html
-from phys2real.viewer.table_scene import LEGEND, TableScene, face_table
+from phys2real.viewer.panel import (
+    METHODS,
+    Inputs,
+    add_slider,
+    as_banner,
+    as_html,
+    describe_belief,
+    legend,
+    method_title,
+)
+from phys2real.viewer.table_scene import TableScene, face_tables, pose_of, put_at
 
 FRAME_SECONDS = 1 / 30
 LONGEST_FRAME = 0.25
 """After a longer pause, simulated time falls behind, and does not leap [s]."""
 REST_SECONDS = 2.0
 """The object rests at a goal this long before the demo draws another."""
-MAX_UPLOAD_BYTES = 50 * 10**6
-UPLOAD_MASS = 0.3
-UNITS: dict[str, Unit | None] = {"as in the file": None, "m": "m", "cm": "cm", "mm": "mm", "in": "in"}
-_OUTLINES = {
-    "bracket": [(-0.07, -0.08), (0.07, -0.08), (0.07, -0.03), (-0.02, -0.03), (-0.02, 0.08), (-0.07, 0.08)],
-    "box": [(-0.05, -0.08), (0.05, -0.08), (0.05, 0.08), (-0.05, 0.08)],
-    "wedge": [(-0.07, -0.08), (0.07, -0.08), (0.0, 0.09)],
-}
-
-
-class Choice(NamedTuple):
-    """An object that can be picked."""
-
-    obj: PushObject
-    folder: Path | None
-
-
-def stock_objects() -> dict[str, Choice]:
-    """The built-in objects and a few plain shapes, by name."""
-    built_in = {name: Choice(load_object(folder), folder) for name, folder in reversed(built_in_objects().items())}
-    return built_in | {name: Choice(flat_object(name, corners, 0.04, 0.3), None) for name, corners in _OUTLINES.items()}
-
-
-def import_upload(name: str, content: bytes, units: str, folder: Path) -> Choice:
-    """Import an uploaded mesh within `folder`, which is new. Of its name, only the suffix reaches the disk."""
-    from phys2real.objects.importing.pipeline import import_mesh
-    from phys2real.objects.importing.reading import READERS
-
-    name = printable(PurePath(name).name)[-80:]
-    suffix = PurePath(name).suffix.lower()
-    if suffix not in READERS or suffix in (".gltf", ".usd", ".usda", ".usdc"):  # these may name other files
-        raise InputError(f"{name} is not a mesh in one file. Give an STL, OBJ, PLY, GLB, 3MF, STEP or USDZ file.")
-    if len(content) > MAX_UPLOAD_BYTES:
-        raise InputError(
-            f"{name} is larger than {MAX_UPLOAD_BYTES // 10**6} MB. Decimate it, or use `phys2real import`."
-        )
-    folder.mkdir()
-    path = folder / f"upload{suffix}"
-    path.write_bytes(content)
-    try:
-        imported = import_mesh(path, folder, PurePath(name).stem, UPLOAD_MASS, units=UNITS.get(units))
-    except InputError as error:
-        raise InputError(str(error).replace(str(path), name).replace("--units", "the unit")) from None
-    finally:
-        path.unlink()
-    return Choice(imported.obj, folder)
+INTRODUCTION = (
+    "A simulated robot arm pushes an object to the green goal. It is not told the object's centre of mass, and infers "
+    "it from how the object moves. Drag the goal, move the weight that sets the centre of mass, or add obstacles."
+)
+_METHODS_BY_TITLE = {method_title(method): method for method in METHODS}
+_NOTICEABLE = 0.002
+"""The user is told if a goal or the weight ends up farther than this from where it was asked for [m]."""
 
 
 class DemoPage:
-    """A control's callback only queues its work, which `update` does, so the table is changed from one thread.
+    """Only `update` changes the table, so that it is changed from one thread. A button's callback queues its work.
 
     The first of `choices` is shown first. Uploads are imported into `scratch`, and one that the rod would miss or
     tip over is refused, unless `push_anyway` is set.
@@ -98,10 +68,12 @@ class DemoPage:
         self._importing: Future[Choice] | None = None
         self._uploads = 0
         self._rested = 0.0
-        self._scene: TableScene | None = None
-        face_table(server)
+        face_tables(server)
         self._add_controls()
-        self._pick(next(iter(choices)))
+        self._chosen = next(iter(choices))
+        self.table = DemoTable(run, choices[self._chosen].obj, choices[self._chosen].folder, DEFAULT_METHOD)
+        self._show_object()
+        self._show()
 
     def run(self) -> None:
         """Push in real time while any tab is open, until Ctrl-C."""
@@ -117,131 +89,212 @@ class DemoPage:
 
     def update(self, seconds: float) -> None:
         """Do what the user has asked for, let this much time pass, and show it."""
-        while not self._work.empty():
+        clicks = [self._work.get() for _ in range(self._work.qsize())]  # an entry that preceded a click is taken first
+        entries = self._follow_object, self._follow_method, self._follow_weight, self._follow_goal
+        for work in (*entries, self._editor.follow_sliders, *clicks):
             try:
-                self._work.get()()
+                work()
             except Phys2RealError as error:
                 self._say(str(error))
         table = self.table
         table.advance(seconds)
-        self._rested = self._rested + seconds if table.has_arrived else 0.0
+        self._rested = self._rested + seconds if table.has_arrived and table.probed_seconds is None else 0.0
         if self._rested > REST_SECONDS and self._wanders.value:
-            self._wander()
-        moment = table.moment
-        assert self._scene is not None
-        self._scene.shows_push_map = self._shows_map.value
-        self._scene.show(moment)
-        belief = "This method has no belief." if moment.belief is None else f"Believed: {moment.belief}"
-        state = "At the goal." if table.has_arrived else table.problem or "Pushing."
-        self._status.content = as_html(
-            f"{table.setting.obj.name}: {state}", moment.place, moment.error, belief, "Simulated, on the planar engine."
-        )
+            table.draw_goal()
+        self._show()
 
     def _add_controls(self) -> None:
         gui = self._server.gui
-        self._status = gui.add_html("")
+        gui.add_html(as_html(INTRODUCTION, name="introduction"))
         self._message = gui.add_html("")
+        self._method = Inputs(gui.add_dropdown("Method", list(_METHODS_BY_TITLE)))
+        self._method_text = gui.add_html("")
+        with gui.add_folder("Goal: drag it, or set it here"):
+            self._goal = Inputs(
+                add_slider(gui, "Goal x [m]", 0.2, 0.7, 0.01, decimals=3),
+                add_slider(gui, "Goal y [m]", -0.6, 0.6, 0.01, decimals=3),
+                add_slider(gui, "Goal yaw [°]", -180.0, 180.0, 1.0, decimals=2),
+            )
+            self._wanders = gui.add_checkbox("New goals", True, hint="Draw another goal whenever one is reached.")
         with gui.add_folder("Object"):
-            self._object = gui.add_dropdown("Object", list(self._choices))
+            self._object_list = gui.add_dropdown("Object", list(self._choices))
+            self._object = Inputs(self._object_list)
+            self._object_text = gui.add_html("")
+            self._weight_sliders = [add_slider(gui, f"Weight {axis} [cm]", -1.0, 1.0, 0.1, decimals=2) for axis in "xy"]
+            self._weight = Inputs(*self._weight_sliders)
+            knock = gui.add_button("Knock it")
             self._units = gui.add_dropdown("Mesh's unit", list(UNITS))
             self._upload = gui.add_upload_button("Upload a mesh")
-            self._weight = [gui.add_slider(f"Weight {axis} [cm]", -1.0, 1.0, 0.1, 0.0) for axis in "xy"]
-            knock = gui.add_button("Knock it")
-        with gui.add_folder("Goal: drag it, or set it here"):
-            self._goal = [
-                gui.add_slider("Goal x [m]", 0.3, 0.75, 0.01, 0.5),
-                gui.add_slider("Goal y [m]", -0.5, 0.5, 0.01, 0.0),
-                gui.add_slider("Goal yaw [°]", -180.0, 180.0, 1.0, 0.0),
-            ]
-            self._wanders = gui.add_checkbox("New goals", True)
         self._editor = ObstacleEditor(self._server, self._place_obstacles, self._queued)
-        self._method = gui.add_dropdown("Method", [*BUILT_IN_METHODS, "probe", "mpc"], initial_value=DEFAULT_METHOD)
+        with gui.add_folder("This table, for phys2real eval"):
+            self._task = gui.add_text("Task file", "", multiline=True)
+            save_task = gui.add_button(f"Save {TASK_FILE}")
+            self._save_object = gui.add_button("Save the object")
         self._shows_map = gui.add_checkbox("Push map", True)
-        gui.add_html(LEGEND)
+        overlay = gui.add_panel()  # it stays in sight while the controls are scrolled
+        with overlay.add_tab("Status and legend"):
+            self._status = gui.add_html("")
+            gui.add_html(legend(has_route=True, has_start=True))
+        overlay.float(x=-8, y=8, width=310)
         self._handle = self._server.scene.add_transform_controls(
             "/goal", scale=0.16, active_axes=(True, True, False), depth_test=False
         )
+        self._handle_goal: Array | None = None
 
-        self._object.on_update(self._queued(lambda: self._pick(self._object.value)))
-        self._method.on_update(self._queued(lambda: self.table.use_method(self._method.value)))
         self._upload.on_upload(self._queued(self._begin_import))
         knock.on_click(self._queued(lambda: self.table.knock()))
+        save_task.on_click(self._download(lambda: (TASK_FILE, self._task_text().encode())))
+        self._save_object.on_click(self._download(lambda: (f"{self._choice.saved_name}.zip", as_archive(self._choice))))
         # Among obstacles each goal takes some planning, so only the one that is let go of counts.
-        self._handle.on_update(self._queued(lambda: None if self.table.obstacles else self._follow_handle()))
-        self._handle.on_drag_end(self._queued(self._follow_handle))
-        self._handle.on_drag_end(self._queued(self._show_goal))
-        for slider in self._goal:
-            slider.on_update(self._queued(self._follow_sliders))
-        for slider in self._weight:
-            slider.on_update(self._queued(self._move_weight))
+        self._handle.on_update(self._queued(self._drag_goal))
+        self._handle.on_drag_end(self._queued(self._drop_goal))
 
     def _queued(self, work: Callable[[], object]) -> Callable[[Any], None]:
         """A callback that queues `work`, unless it was this page that changed the control."""
         return lambda event: None if event.client is None else self._work.put(work)
 
-    def _say(self, text: str) -> None:
-        self._message.content = as_html(text, name="message") if text else ""
+    def _download(self, make: Callable[[], tuple[str, bytes]]) -> Callable[[Any], None]:
+        """A callback that sends a file, whose name and content `make` gives, to the tab that clicked."""
+        return lambda event: self._work.put(lambda: event.client.send_file_download(*make(), save_immediately=True))
+
+    def _say(self, *lines: str) -> None:
+        """Show these lines in place of the last message. With none, that is removed."""
+        self._message.content = as_banner(*lines)
+
+    @property
+    def _choice(self) -> Choice:
+        return self._choices[self._chosen]
+
+    def _show(self) -> None:
+        """Bring the scene, the text and every control up to date with the table."""
+        table = self.table
+        moment = table.moment
+        self._scene.shows_push_map = self._shows_map.value
+        self._scene.show(moment)
+        belief = "This method has no belief about the centre of mass."
+        self._status.content = as_html(
+            f"{table.setting.obj.name}: {self._activity()}",
+            f"{moment.place}, {moment.error}.",
+            belief if moment.belief is None else describe_belief(moment.belief),
+        )
+        x, y, yaw = table.goal.tolist()
+        self._goal.show(x, y, round(math.degrees(yaw), 2))
+        if self._handle_goal is not table.goal:
+            self._put_handle_on_goal()
+        self._weight.show(*(100 * table.com).round(2).tolist())
+        self._object.show(self._chosen)
+        self._method.show(method_title(table.method))
+        self._method_text.content = as_html(METHODS[table.method][1], name="method")
+        self._task.value = self._task_text()
+
+    def _activity(self) -> str:
+        table = self.table
+        if table.problem:
+            return table.problem
+        if (seconds := table.probed_seconds) is None:
+            return "At the goal." if table.has_arrived else "Pushing."
+        probe = table.run.settings.probe
+        return (
+            f"Probing, for {seconds:.0f} s of at most {probe.seconds:g} s. It heads for the goal once it knows the "
+            f"centre of mass to ± {100 * probe.sigma:g} cm."
+        )
+
+    def _task_text(self) -> str:
+        """The task file, which begins with the command that runs it on the present object and method."""
+        choice = self._choice
+        command = ["phys2real", "eval", self._run.name, "--object", choice.argument or choice.saved_name]
+        command += ["--methods", self.table.method, "--task", TASK_FILE] + ["--push-anyway"] * self._push_anyway
+        comments = [shlex.join(command)]
+        if choice.argument is None:
+            comments.append(f"For that folder, click 'Save the object', and unzip {choice.saved_name}.zip.")
+        return "".join(f"# {line}\n" for line in printable("\n".join(comments)).split("\n")) + self.table.as_task()
+
+    def _follow_object(self) -> None:
+        if (entered := self._object.entered()) and entered[0] in self._choices:
+            self._pick(entered[0])
 
     def _pick(self, name: str) -> None:
-        if name not in self._choices:
-            return
-        self.table = DemoTable(self._run, *self._choices[name], self._method.value)
-        if self._scene is not None:
-            self._scene.remove()
-        self._scene = TableScene(self._server, "/table", self.table.setting)
-        self._editor.clear()
-        region = 100 * np.array(self.table.setting.obj.com_region)
-        for slider, values, value in zip(self._weight, region.T, 100 * self.table.com, strict=True):
+        """Put another object on the table, among the same obstacles."""
+        earlier = self.table
+        choice = self._choices[name]
+        self.table = DemoTable(self._run, choice.obj, choice.folder, earlier.method, earlier=earlier)
+        self._chosen = name
+        self._scene.remove()
+        self._show_object()
+        if not np.array_equal(self.table.goal, earlier.goal):
+            self._say("The goal was moved, since this object has no route to the last one.", *self._warnings())
+
+    def _show_object(self) -> None:
+        table = self.table
+        self._scene: TableScene = TableScene(self._server, "/table", table.setting)
+        self._scene.show_obstacles(table.obstacles)
+        region = 100 * np.array(table.setting.obj.com_region)
+        for slider, values in zip(self._weight_sliders, region.T, strict=True):
             slider.min = math.floor(10 * values.min()) / 10
             slider.max = math.ceil(10 * values.max()) / 10
-            slider.value = round(value, 1)
-        self._show_goal()
-        self._say("")
+        self._save_object.visible = self._choice.argument is None
+        warnings = self._warnings()
+        self._object_text.content = as_html(*self._choice.notes, *warnings, name="object")
+        self._say(*self._choice.notes, *warnings)
 
-    def _place_obstacles(self, obstacles: Layout) -> None:
-        assert self._scene is not None
-        self.table.set_obstacles(obstacles)
-        self._scene.show_obstacles(obstacles)
-        self._say("")
+    def _warnings(self) -> list[str]:
+        """All that `import` and `eval` would warn of, for the present object."""
+        run = self.table.run
+        doubts = departures(run)
+        if self._push_anyway and self._choice.folder is not None and (hazard := hazard_in_task(run)):
+            doubts.append(f"{hazard.cause} The planar engine cannot show that.")
+        return [*self._choice.warnings, *(f"Warning: {doubt}" for doubt in doubts)]
 
-    def _move_weight(self) -> None:
-        x, y = (slider.value / 100 for slider in self._weight)
-        if math.isfinite(x + y) and math.dist((x, y), self.table.com) > 1e-4:
-            self.table.move_weight(x, y)
+    def _follow_method(self) -> None:
+        if (entered := self._method.entered()) and entered[0] in _METHODS_BY_TITLE:
+            self.table.use_method(_METHODS_BY_TITLE[entered[0]])
+            self._say()
+
+    def _follow_weight(self) -> None:
+        if (entered := self._weight.entered()) and math.isfinite(sum(entered)):
+            wanted = np.divide(entered, 100)
+            self.table.move_weight(*wanted)
+            is_moved = math.dist(wanted, self.table.com) > _NOTICEABLE
+            self._say("The centre of mass cannot be there in this object. It is at the nearest place." * is_moved)
+
+    def _follow_goal(self) -> None:
+        if entered := self._goal.entered():
+            x, y, degrees = entered
+            self._aim(x, y, math.radians(degrees))
+
+    def _drag_goal(self) -> None:
+        self._wanders.value = False
+        if not self.table.obstacles:
+            self._aim(*pose_of(self._handle))
+            self._handle_goal = self.table.goal  # the handle stays under the pointer until it is let go of
+
+    def _drop_goal(self) -> None:
+        try:
+            self._aim(*pose_of(self._handle))
+        finally:
+            self._put_handle_on_goal()
+
+    def _put_handle_on_goal(self) -> None:
+        self._handle_goal = self.table.goal
+        put_at(self._handle, self.table.goal.tolist())
 
     def _aim(self, x: float, y: float, yaw: float) -> None:
-        if math.isfinite(x + y + yaw):
-            self._wanders.value = False
-            self.table.set_goal(x, y, yaw)
-            self._say("")
+        if not math.isfinite(x + y + yaw):
+            return
+        self._wanders.value = False
+        self.table.set_goal(x, y, yaw)
+        self._say()
+        if math.dist((x, y), self.table.goal[:2]) > _NOTICEABLE:
+            place = "({:z.3f}, {:z.3f})".format(*self.table.goal)
+            self._say(
+                f"The rod could not get around the object at ({x:z.3f}, {y:z.3f}), so the goal was moved to {place}. "
+                f"A goal must be {self.table.run.settings.goal_area.describe()}."
+            )
 
-    def _wander(self) -> None:
-        """Draw a new goal. One that the user enters while its route is planned is queued, and keeps the sliders."""
-        before = [slider.value for slider in self._goal]
-        self.table.draw_goal()
-        if [slider.value for slider in self._goal] == before:
-            self._show_goal()
-
-    def _follow_handle(self) -> None:
-        w, _, _, z = self._handle.wxyz
-        x, y, _ = self._handle.position
-        self._aim(x, y, 2 * math.atan2(z, w))
-
-    def _follow_sliders(self) -> None:
-        x, y, degrees = (slider.value for slider in self._goal)
-        self._aim(x, y, math.radians(degrees))
-        self._place_handle()
-
-    def _place_handle(self) -> None:
-        x, y, yaw = self.table.goal.tolist()
-        self._handle.position = (x, y, 0.0)
-        self._handle.wxyz = (math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
-
-    def _show_goal(self) -> None:
-        x, y, yaw = self.table.goal.tolist()
-        for slider, value in zip(self._goal, (round(x, 2), round(y, 2), round(math.degrees(yaw))), strict=True):
-            slider.value = value
-        self._place_handle()
+    def _place_obstacles(self, obstacles: Layout) -> None:
+        self.table.set_obstacles(obstacles)
+        self._scene.show_obstacles(obstacles)
+        self._say()
 
     def _begin_import(self) -> None:
         if self._importing is not None:
@@ -262,7 +315,8 @@ class DemoPage:
                 require_pushable_in_task(self._run.with_object(folder))
             except InputError as error:
                 file = printable(PurePath(name).name)[-80:]
-                raise InputError(str(error).replace(choice.obj.mesh_to_import.file, file)) from None
+                refusal = str(error).replace(choice.obj.mesh_to_import.file, file)
+                raise InputError(" ".join([refusal, *choice.notes, *choice.warnings])) from None
         return choice
 
     def _finish_import(self) -> None:
@@ -279,10 +333,5 @@ class DemoPage:
         choice = finished.result()
         name = f"{choice.obj.name} ({self._uploads})"
         self._choices[name] = choice
-        try:
-            self._pick(name)
-        except InputError:
-            del self._choices[name]
-            raise
-        self._object.options = list(self._choices)
-        self._object.value = name
+        self._object_list.options = list(self._choices)
+        self._pick(name)

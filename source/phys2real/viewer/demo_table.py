@@ -1,7 +1,9 @@
 """The demo's table: one object on the planar kernel, pushed by the shipped `any` a few milliseconds at a time."""
 
+import itertools
 import math
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +27,7 @@ from phys2real.runs.run import Run
 from phys2real.runs.suitability import require_room
 from phys2real.task.goals import nearest_goal
 from phys2real.task.obstacles import Layout
+from phys2real.task.workspace import Workspace
 from phys2real.viewer.moments import Moment, Setting, pushing_tip
 
 START = (0.5, 0.2, 1.2)
@@ -36,25 +39,54 @@ SUPPORT_SHARE = 0.9
 """The support radius, as a share of the radius of gyration."""
 KNOCK = (0.07, 1.0)
 """A knock moves the object this far [m], and turns it by up to this [rad]."""
+SECONDS_AMONG_OBSTACLES = 90.0
+"""The time limit of a saved task that has obstacles."""
 _PATH_POINTS = 240
+_SPARE_PLACES = [(x, y, 0.0) for y in (0.2, -0.2, 0.35, -0.35, 0.0) for x in (0.5, 0.42, 0.6)]
+"""The poses that are tried as a start or a goal, if obstacles rule out the present one."""
+_MOST_GOALS_TRIED = 4
+
+
+def _written_pose(area: Workspace, pose: Sequence[float] | Array) -> Array:
+    """The nearest pose (3,) in the area that a task file gives exactly, with x and y in whole millimetres."""
+    x, y = area.nearest(*pose[:2])
+    shifts = itertools.product((0.0, -0.001, 0.001), repeat=2)
+    points = [(round(x + dx, 3), round(y + dy, 3)) for dx, dy in shifts]
+    nearest = min((point for point in points if area.contains(*point)), key=lambda point: math.dist(point, (x, y)))
+    return np.array([*nearest, round(math.remainder(pose[2], math.tau), 5)])
 
 
 class DemoTable:
-    """`run` pushes `obj`, whose mesh is in `folder`, by `method`. The controller is not told the centre of mass."""
+    """`run` pushes `obj`, whose mesh is in `folder`, by `method`. The controller is not told the centre of mass.
 
-    def __init__(self, run: Run, obj: PushObject, folder: Path | None, method: str, seed: int = 0) -> None:
-        self._run = Run(run.folder, run.info, obj, pushed_folder=folder).with_settings(variety=None)
-        require_room(self._run)
-        self.setting = Setting(obj, folder, self._run.settings.pusher)
+    A table that follows an `earlier` one keeps its obstacles, and its start and goal if the new object fits there.
+    There is always a route from `start` to `goal`: a change that would leave none raises `InputError`, and is not made.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        obj: PushObject,
+        folder: Path | None,
+        method: str,
+        seed: int = 0,
+        earlier: "DemoTable | None" = None,
+    ) -> None:
+        self.run = Run(run.folder, run.info, obj, pushed_folder=folder).with_settings(variety=None)
+        require_room(self.run)
+        self.setting = Setting(obj, folder, self.run.settings.pusher)
         self._random = np.random.default_rng(seed)
-        self.pose: Array = np.array(START)
-        self.goal: Array = np.array(FIRST_GOAL)
-        self._rod: Array = self._clear_of_object(np.array([0.42, 0.36]))
+        self.obstacles: Layout = () if earlier is None else earlier.obstacles
+        wanted = (START, FIRST_GOAL) if earlier is None else (earlier.start, earlier.goal)
+        start, goal, rod = self._set_out(*wanted)
+        self.start: Array = start
+        self.goal: Array = goal
+        self._rod: Array = rod
+        self.pose: Array = self.start.copy()
         self._path: deque[Array] = deque([self._rod], maxlen=_PATH_POINTS)
         region = shapely.Polygon(obj.com_region)
         farthest = max(obj.com_region, key=lambda corner: corner[1])
         self.com: Array = 0.3 * np.array(region.centroid.coords[0]) + 0.7 * np.array(farthest)
-        self.obstacles: Layout = ()
         self.use_method(method)
 
     @property
@@ -63,49 +95,69 @@ class DemoTable:
         has_belief = method.is_scored or method.prior != "ignored"
         belief = self._controller.belief if has_belief else None
         moment = Moment(self.pose, pushing_tip(self._rod), self._nearest_goal, belief, self.com, np.array(self._path))
-        return moment._replace(route=self._controller.route)
+        return moment._replace(route=self._controller.route, start=self.start)
 
     @property
     def has_arrived(self) -> bool:
         """Whether the object is within the tight tolerance of its goal."""
-        return bool(within(self.pose, self._nearest_goal, self._run.settings.tolerances.tight))
+        return bool(within(self.pose, self._nearest_goal, self.run.settings.tolerances.tight))
+
+    @property
+    def probed_seconds(self) -> float | None:
+        """For how long the method `probe` has pushed only to learn; None once it heads for the goal, and for others."""
+        return self._steps * self._controller.period if self._controller.is_probing else None
+
+    def as_task(self) -> str:
+        """A task file's text, with this table's start, goal, pusher and obstacles."""
+        settings = self.run.settings
+        seconds = SECONDS_AMONG_OBSTACLES if self.obstacles else settings.trial.seconds
+        sections = [
+            f"[trial]\nstart = {self.start.tolist()}\ngoal = {self.goal.tolist()}\nseconds = {seconds}",
+            '[pusher]\nkind = "{kind}"\nradius = {radius}\nlength = {length}'.format(**dict(settings.pusher)),
+            *(
+                f"[[obstacles]]\npolygon = {np.array(each.polygon).tolist()}\nheight = {each.top}"
+                for each in self.obstacles
+            ),
+        ]
+        return "\n\n".join(sections) + "\n"
 
     def use_method(self, method: str) -> None:
         """Go on with this method, from the prior."""
         prior = shape_prior(self.setting.obj)
         if find_method(method).prior == "truth":
             prior = Belief(self.com.tolist(), (0.002, 0.002))
-        self._controller = Controller(self._run, prior, method)
+        self._controller = Controller(self.run, prior, method)
         self._controller.reset(self.goal, self.obstacles)
         self.method = method
         self.problem = ""
         """Why the rod stands still, if the obstacles leave no route."""
         self._velocity: Array = np.zeros(2)
+        self._steps = 0
         self._until_step = 0.0
         self._since_step: list[tuple[float, ...]] = []
 
     def set_goal(self, x: float, y: float, yaw: float) -> None:
-        """Head for the nearest goal that the rod can push the object to."""
-        x, y = self._run.settings.goal_area.nearest(x, y)
-        goal = np.array([x, y, math.remainder(yaw, math.tau)])
+        """Set out from here for the nearest goal that the rod can get around."""
+        goal = _written_pose(self.run.settings.goal_area, (x, y, yaw))
+        start = self._start_for(self.obstacles, goal, [self.pose, self.start])
         self._controller.set_goal(goal)
-        self.goal = goal
+        self.start, self.goal = start, goal
 
     def draw_goal(self) -> None:
         """Head for a new goal across the table from the object, if the one that is drawn has a route."""
         side = -math.copysign(1, self.pose[1])
         goal = self._random.uniform(0.45, 0.6), side * self._random.uniform(0.08, 0.22), self._random.uniform(-3, 3)
         with suppress(NoRouteError):
-            if self.obstacles:
-                require_route(self._run, self.obstacles, self.pose, goal)
             self.set_goal(*goal)
 
     def set_obstacles(self, obstacles: Layout) -> None:
-        """Go on among these. One that is put on the object, the rod or the goal is refused."""
+        """Go on among these, unless one is on the object, the rod or the goal, or they leave no route."""
         if not self._is_clear(self.pose, obstacles) or self._meets(shapely.Point(self._rod), obstacles):
             raise InputError("The object or the rod is there. Put the obstacle elsewhere.")
+        spare = sorted(_SPARE_PLACES, key=lambda place: math.dist(place[:2], self.start[:2]))
+        start = self._start_for(obstacles, self.goal, [self.start, self.pose, *spare])
         self._controller.set_obstacles(obstacles)
-        self.obstacles = obstacles
+        self.start, self.obstacles = start, obstacles
 
     def move_weight(self, x: float, y: float) -> None:
         """Put the centre of mass as near to this point of the object as it can be. What was learned is forgotten."""
@@ -119,7 +171,7 @@ class DemoTable:
         for _ in range(100):
             x, y = self.pose[:2] + rotate(np.array([distance, 0.0]), self._random.uniform(0, math.tau))
             pose = np.array(
-                [*self._run.settings.goal_area.nearest(x, y), self.pose[2] + self._random.uniform(-angle, angle)]
+                [*self.run.settings.goal_area.nearest(x, y), self.pose[2] + self._random.uniform(-angle, angle)]
             )
             is_off_rod = self._footprint(pose).distance(shapely.Point(self._rod)) > self.setting.pusher.radius
             if is_off_rod and self._is_clear(pose, self.obstacles):
@@ -140,7 +192,7 @@ class DemoTable:
 
     @property
     def _nearest_goal(self) -> Array:
-        scene = self._run.scene
+        scene = self.run.scene
         return nearest_goal(self.goal, self.pose, scene.equal_yaws[0], scene.centroid[0])
 
     def _footprint(self, pose: Array) -> shapely.Polygon:
@@ -153,10 +205,44 @@ class DemoTable:
         room = self.setting.pusher.radius + ROD_MARGIN
         return any(shape.dwithin(shapely.Polygon(each.polygon), room) for each in obstacles)
 
-    def _clear_of_object(self, point: Array) -> Array:
-        ring = self._footprint(self.pose).convex_hull.buffer(0.03).exterior.segmentize(0.01)
-        spots = [spot for spot in ring.coords if self._run.workspace.contains(*spot)]
-        return np.array(min(spots, key=lambda spot: math.dist(spot, point)))
+    def _start_for(self, obstacles: Layout, goal: Array, candidates: Sequence[Sequence[float] | Array]) -> Array:
+        """The first of the `candidates` (3,) that has a route and is not at the goal; or else the object's pose.
+
+        Raises `NoRouteError`, in the words of `eval`, if the object has no route from where it is.
+        """
+        here = _written_pose(self.run.workspace, self.pose)
+        if obstacles:
+            require_route(self.run, obstacles, here, goal)
+        for candidate in candidates:
+            start = _written_pose(self.run.workspace, candidate)
+            if self._is_clear(start, obstacles) and not within(start, goal, self.run.settings.tolerances.success):
+                with suppress(NoRouteError):
+                    require_route(self.run, obstacles, start, goal)
+                    return start
+        return here
+
+    def _set_out(self, start: Sequence[float] | Array, goal: Sequence[float] | Array) -> tuple[Array, Array, Array]:
+        """A start (3,), a goal (3,) and a place for the rod (2,) with a route: those given, or else spare ones."""
+        spare = [_written_pose(self.run.settings.goal_area, place) for place in _SPARE_PLACES]
+        starts = [pose for pose in (np.array(start), *spare) if self._is_clear(pose, self.obstacles)]
+        spare.sort(key=lambda pose: math.dist(pose[:2], goal[:2]))
+        goals = [np.array(goal), *(pose for pose in spare if self._is_clear(pose, self.obstacles))]
+        for end, begin in itertools.product(goals[:_MOST_GOALS_TRIED], starts):
+            with suppress(NoRouteError):
+                require_route(self.run, self.obstacles, begin, end)
+                if (rod := self._rod_beside(begin)) is not None:
+                    return begin, end, rod
+        raise InputError(f"There is no room for {self.setting.obj.name} among the obstacles. Remove one first.")
+
+    def _rod_beside(self, pose: Array) -> Array | None:
+        """A free place (2,) for the rod beside the object at this pose, on the side nearest the robot's left."""
+        ring = self._footprint(pose).convex_hull.buffer(0.03).exterior.segmentize(0.01)
+        spots = [
+            np.array(spot)
+            for spot in ring.coords
+            if self.run.workspace.contains(*spot) and not self._meets(shapely.Point(spot), self.obstacles)
+        ]
+        return min(spots, key=lambda spot: math.dist(spot, (0.42, 0.36)), default=None)
 
     def _tracked(self) -> Array:
         return self.pose + self._random.normal(0, NOISE)
@@ -170,6 +256,7 @@ class DemoTable:
             target = self._rod
             self.problem = str(error)
         self._velocity = (target - self._rod) / period
+        self._steps += 1
         self._until_step = period
         self._since_step = []
 

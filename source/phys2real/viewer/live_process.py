@@ -3,10 +3,12 @@
 import math
 import os
 import pickle
+import select
 import socket
 import time
 from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -16,19 +18,31 @@ import viser
 from phys2real.children import inherited_pipes
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
-from phys2real.viewer.live import Clip, Instant
+from phys2real.text import one_line
+from phys2real.viewer.live import MOST_INSTANTS, Clip, Conclusion, Finished, Instant, Message, PageSetup
 from phys2real.viewer.moments import Moment
-from phys2real.viewer.serving import as_html, serving
-from phys2real.viewer.table_scene import LEGEND, TableScene, face_table, grid_spacing
+from phys2real.viewer.panel import Inputs, as_html, describe_belief, legend
+from phys2real.viewer.serving import serving
+from phys2real.viewer.table_scene import TableScene, face_tables, grid_origins
 
 FRAME_SECONDS = 1 / 15
 CATCHING_UP_SECONDS = 10.0
-"""A simulation that runs ahead is played so much faster that its lead would be gone in this long."""
+"""Live work that runs ahead is played so much faster that its lead would be gone in this long."""
+LONGEST_CLIP_SECONDS = 20.0
+"""Where every clip is played, a longer one is sped up to take this long."""
+HOLD_SECONDS = 3.0
+"""The end of a clip stays in sight this long, before the next one begins or the page stops."""
+VISITOR_SECONDS = 30.0
+"""A page that plays every clip waits this long from its start for a first tab, even if the work is over sooner."""
+RELOAD_SECONDS = 5.0
+"""It waits this long after its last tab has closed, in case that is only being reloaded."""
 NICENESS = 12
 """It gets a fifteenth of a busy core. With less, the page loads too slowly while training fills every core."""
 _LONGEST_DATAGRAM = 2**18
-_MOST_WAITING = 5000
+_MOST_CONCLUSIONS = 8
 _PATH_POINTS = 200
+_SENDING_SECONDS = 0.5
+"""The time that the last frame is given to reach the tabs."""
 _JUMP = 0.15
 """A rod that moves farther between two moments has been reset [m]."""
 
@@ -41,68 +55,165 @@ def _between(before: Moment, after: Moment, share: float) -> Moment:
     return before._replace(pose=before.pose + share * change, tip=before.tip + share * (after.tip - before.tip))
 
 
-class LivePage:
-    """It has no control that reaches beyond the page."""
+@dataclass
+class _Recording:
+    """A clip, with as many of its instants as have come."""
 
-    def __init__(self, server: viser.ViserServer) -> None:
+    clip: Clip
+    instants: list[Instant] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return one_line(f"{self.clip.number}. {self.clip.title}")
+
+
+class LivePage:
+    """Plays the clips of a `LiveFeed`. It has no control that reaches beyond the page."""
+
+    def __init__(self, server: viser.ViserServer, setup: PageSetup) -> None:
         self._server = server
-        self._status = server.gui.add_html(as_html("Waiting for the first moment."))
-        server.gui.add_html(LEGEND)
-        face_table(server)
-        self._clip: Clip | None = None
+        self._plays_every_clip = setup.plays_every_clip
+        gui = server.gui
+        gui.add_html(as_html(setup.introduction, name="introduction"))
+        self._list = gui.add_dropdown("Showing", [""], visible=False)
+        self._choice = Inputs(self._list)
+        self._status = gui.add_html(as_html("Waiting for the first moment."))
+        self._outcomes = gui.add_html("")
+        gui.add_html(legend(has_route=setup.command == "deploy"))
+        face_tables(server)
+        self._recordings: list[_Recording] = []
+        self._playing: _Recording | None = None
+        self._conclusions: dict[int, str] = {}
         self._tables: list[TableScene] = []
         self._paths: list[deque[Array]] = []
-        self._waiting: deque[Instant] = deque(maxlen=_MOST_WAITING)
-        self._time = -math.inf
+        self._row = 0
+        self._time = 0.0
+        self._held = 0.0
+        self._unwatched = 0.0
+        self._has_been_watched = False
+        self.is_finished = False
+        """Whether the feed has sent its last clip."""
 
-    def take(self, message: Clip | Instant) -> None:
+    def take(self, message: Message) -> None:
         """Take in what the feed has sent."""
-        if isinstance(message, Clip) and (self._clip is None or message.number != self._clip.number):
-            self._begin(message)
-        elif isinstance(message, Instant) and self._clip is not None and message.clip == self._clip.number:
-            self._waiting.append(message)
+        if isinstance(message, Clip):
+            self._add(_Recording(message))
+        elif isinstance(message, Instant) and self._recordings:
+            self._recordings[-1].instants.append(message)
+        elif isinstance(message, Conclusion) and self._recordings:
+            self._conclusions[self._recordings[-1].clip.number] = message.text
+        elif isinstance(message, Finished):
+            self.is_finished = True
+
+    @property
+    def reason_to_go_on(self) -> str | None:
+        """Why the page stays up though the feed `is_finished`, for the terminal; or None once it can stop."""
+        if self._playing is None or self._has_shown_all:
+            return None
+        if not self._plays_every_clip:
+            return None if self._unwatched else ""
+        if not self._has_been_watched:
+            waiting = f"Waiting up to {VISITOR_SECONDS:g} s for the page to be opened. Ctrl-C skips that."
+            return waiting if self._unwatched < VISITOR_SECONDS else None
+        playing = "The page is still playing the trials. Ctrl-C or closing its tab ends that."
+        return playing if self._unwatched < RELOAD_SECONDS else None
+
+    @property
+    def _has_shown_all(self) -> bool:
+        return self.is_finished and self._held > HOLD_SECONDS and self._playing is self._recordings[-1]
 
     def update(self, seconds: float) -> None:
-        """Play on for this long."""
-        waiting = self._waiting
-        if self._clip is None or not waiting:
+        """Play on for this long. Where every clip is played, time passes only while a tab is open."""
+        is_watched = bool(self._server.get_clients())
+        self._has_been_watched |= is_watched
+        self._unwatched = 0.0 if is_watched else self._unwatched + seconds
+        if self._playing is None or (self._plays_every_clip and not is_watched):
             return
-        lead = waiting[-1].time - max(self._time, waiting[0].time)
-        speed = 1 + lead / CATCHING_UP_SECONDS
-        self._time = min(max(self._time + speed * seconds, waiting[0].time), waiting[-1].time)
-        while len(waiting) > 1 and waiting[1].time <= self._time:
-            for path, moment in zip(self._paths, waiting.popleft().moments, strict=True):
+        number = self._playing.clip.number
+        following = next((each for each in self._recordings if each.clip.number > number), None)
+        if entered := self._choice.entered():
+            self._play(next((each for each in self._recordings if each.name == entered[0]), self._playing))
+        elif following is not None and self._held > HOLD_SECONDS:
+            self._play(following)
+        else:
+            self._advance(self._playing, seconds, is_complete=self.is_finished or following is not None)
+        if is_watched:
+            self._show(self._playing)
+
+    def _add(self, recording: _Recording) -> None:
+        recordings = self._recordings
+        while recordings and (
+            not self._plays_every_clip or sum(len(each.instants) for each in recordings) > MOST_INSTANTS
+        ):
+            recordings.pop(0)
+        recordings.append(recording)
+        if self._plays_every_clip:
+            self._list.options = [each.name for each in recordings]
+            self._list.visible = len(recordings) > 1
+            self._choice.entered()  # viser changes the value if it is no longer listed
+        if self._playing is None or not self._plays_every_clip:
+            self._play(recording)
+
+    def _play(self, recording: _Recording) -> None:
+        settings = recording.clip.settings
+        if list(settings) != [table.setting for table in self._tables]:
+            count = len(settings)
+            if count != len(self._tables):
+                face_tables(self._server, count)
+            for table in self._tables:
+                table.remove()
+            self._tables = [
+                TableScene(self._server, f"/table{index}", setting, tuple(origin), has_arm=count == 1)
+                for index, (setting, origin) in enumerate(zip(settings, grid_origins(count), strict=True))
+            ]
+        self._playing = recording
+        self._paths = [deque(maxlen=_PATH_POINTS) for _ in settings]
+        self._row = 0
+        self._time = self._held = 0.0
+
+    def _speed(self, recording: _Recording) -> float:
+        if self._plays_every_clip:
+            return max(1.0, recording.clip.seconds / LONGEST_CLIP_SECONDS)
+        return 1 + (recording.instants[-1].time - self._time) / CATCHING_UP_SECONDS
+
+    def _advance(self, recording: _Recording, seconds: float, is_complete: bool) -> None:
+        instants = recording.instants
+        if is_complete and self._row >= len(instants) - 1:
+            self._held += seconds
+        if not instants:
+            return
+        self._time = min(max(self._time + self._speed(recording) * seconds, instants[0].time), instants[-1].time)
+        while self._row + 1 < len(instants) and instants[self._row + 1].time <= self._time:
+            for path, moment in zip(self._paths, instants[self._row].moments, strict=True):
                 distance = math.dist(path[-1], moment.tip[:2]) if path else math.inf
                 if distance > _JUMP:
                     path.clear()
                 if distance > 0.004:
                     path.append(moment.tip[:2])
-        if not self._server.get_clients():
+            self._row += 1
+
+    def _show(self, recording: _Recording) -> None:
+        clip = recording.clip
+        is_at_end = self._row >= len(recording.instants) - 1
+        ended = [text for number, text in self._conclusions.items() if number < clip.number + is_at_end]
+        farewell = "That was all, and this page has stopped. The terminal has the results." * self._has_shown_all
+        self._outcomes.content = as_html(*ended[-_MOST_CONCLUSIONS:], farewell, name="outcomes", is_bold=True)
+        if self._plays_every_clip and recording.name in self._list.options:
+            self._choice.show(recording.name)
+        if not recording.instants:
             return
-        before = waiting[0]
-        after = waiting[min(1, len(waiting) - 1)]
+        before = recording.instants[self._row]
+        after = before if is_at_end else recording.instants[self._row + 1]
         share = (self._time - before.time) / max(after.time - before.time, 1e-9)
         for table, path, first, second in zip(self._tables, self._paths, before.moments, after.moments, strict=True):
             table.show(_between(first, second, share)._replace(path=np.array(path)))
-        error = [before.moments[0].error] if len(self._tables) == 1 else []
-        self._status.content = as_html(self._clip.title, f"{self._time:.1f} s", *error)
-
-    def _begin(self, clip: Clip) -> None:
-        if self._clip is None or list(clip.settings) != list(self._clip.settings):
-            for table in self._tables:
-                table.remove()
-            across = math.ceil(math.sqrt(len(clip.settings)))
-            self._tables = [
-                TableScene(
-                    self._server, f"/table{index}", setting, tuple(grid_spacing() * divmod(index, across)), across == 1
-                )
-                for index, setting in enumerate(clip.settings)
-            ]
-            face_table(self._server, across)
-        self._clip = clip
-        self._paths = [deque(maxlen=_PATH_POINTS) for _ in clip.settings]
-        self._waiting.clear()
-        self._time = -math.inf
+        lines = [clip.title, before.caption]
+        if self._plays_every_clip and (speed := self._speed(recording)) > 1:
+            lines.append(f"Played {speed:.2g} times as fast.")
+        if len(self._tables) == 1:
+            moment = before.moments[0]
+            lines += [moment.error, "" if moment.belief is None else describe_belief(moment.belief)]
+        self._status.content = as_html(*lines)
 
 
 def _give_way() -> None:
@@ -115,24 +226,29 @@ def _give_way() -> None:
 
 
 def serve(control: Connection, feed: Connection) -> None:
-    """`control` gives the address, is told the port and of the first visitor, and closes when the work is over."""
+    """Play the `feed` until `control` closes.
+
+    `control` gives the `PageSetup`, and is told the port. Once the feed is finished, it is told in every frame why the
+    page goes on, and at last None.
+    """
     datagrams = socket.socket(fileno=os.dup(feed.fileno()))
-    with serving(control.recv(), "Phys2Real") as server:
-        page = LivePage(server)
+    setup = control.recv()
+    with serving(setup.address, f"Phys2Real {setup.command}") as server:
+        page = LivePage(server, setup)
         _give_way()
         control.send(server.get_port())
-        has_had_visitor = False
         last = time.monotonic()
-        while not control.poll():
-            datagrams.settimeout(FRAME_SECONDS)
-            with suppress(TimeoutError):
+        while not control.poll(max(0.0, last + FRAME_SECONDS - time.monotonic())):
+            reading_until = time.monotonic() + FRAME_SECONDS
+            while time.monotonic() < reading_until and select.select([datagrams], [], [], 0.002)[0]:
                 page.take(pickle.loads(datagrams.recv(_LONGEST_DATAGRAM)))
-            if (now := time.monotonic()) - last >= FRAME_SECONDS:
-                page.update(now - last)
-                last = now
-            if not has_had_visitor and server.get_clients():
-                has_had_visitor = True
-                control.send(None)
+            now = time.monotonic()
+            page.update(now - last)
+            last = now
+            if page.is_finished:
+                if (reason := page.reason_to_go_on) is None and server.get_clients():
+                    time.sleep(_SENDING_SECONDS)
+                control.send(reason)
 
 
 if __name__ == "__main__":

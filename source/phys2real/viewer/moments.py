@@ -43,6 +43,8 @@ class Moment(NamedTuple):
     """(n, 2): where the pusher has been."""
     route: Array | None = None
     """(n, 3): the poses along which the object is to pass the obstacles."""
+    start: Array | None = None
+    """(3,): the pose from which the object set out."""
 
     @property
     def place(self) -> str:

@@ -1,7 +1,7 @@
-"""The demo's controls for obstacles: add a block, drag, turn and resize it, and copy the result into a task file."""
+"""The demo's controls for obstacles: add a block, and drag, turn and resize it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ import viser
 from phys2real.errors import InputError
 from phys2real.geometry.poses import to_base_frame
 from phys2real.task.obstacles import USUAL_HEIGHT, Obstacle
+from phys2real.viewer.panel import Inputs, add_slider
+from phys2real.viewer.table_scene import pose_of, put_at
 
 MOST_BLOCKS = 8
 _FIRST_SIZE = (0.12, 0.04)
@@ -18,7 +20,7 @@ _PLACES = [(x, y) for y in (0.0, 0.1, -0.1, 0.3, -0.3, 0.45, -0.45) for x in (0.
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 
 type Block = tuple[float, ...]
-"""Its x and y [m], its yaw [rad], and its length and width [m]."""
+"""Its x and y [m], its yaw [°], and its length and width [m]."""
 type Queued = Callable[[Callable[[], object]], Callable[[Any], None]]
 
 
@@ -39,23 +41,22 @@ class ObstacleEditor:
         with gui.add_folder("Obstacles"):
             gui.add_button("Add an obstacle").on_click(queued(self._add))
             self._sliders = [
-                gui.add_slider("Block x [m]", 0.2, 0.85, 0.01, 0.5),
-                gui.add_slider("Block y [m]", -0.6, 0.6, 0.01, 0.0),
-                gui.add_slider("Block yaw [°]", -180.0, 180.0, 1.0, 0.0),
-                gui.add_slider("Length [m]", 0.02, 0.6, 0.01, _FIRST_SIZE[0]),
-                gui.add_slider("Width [m]", 0.02, 0.3, 0.01, _FIRST_SIZE[1]),
+                add_slider(gui, "Block x [m]", 0.2, 0.85, 0.01, decimals=3),
+                add_slider(gui, "Block y [m]", -0.6, 0.6, 0.01, decimals=3),
+                add_slider(gui, "Block yaw [°]", -180.0, 180.0, 1.0, decimals=2),
+                add_slider(gui, "Length [m]", 0.02, 0.6, 0.01, decimals=3),
+                add_slider(gui, "Width [m]", 0.02, 0.3, 0.01, decimals=3),
             ]
             self._remove = gui.add_button("Remove it")
-            self._text = gui.add_text("Task file", "", multiline=True)
         self._remove.on_click(queued(self._remove_chosen))
-        for slider in self._sliders:
-            slider.on_update(queued(self._follow_sliders))
+        self._inputs = Inputs(*self._sliders)
         self._show()
 
-    def clear(self) -> None:
-        """Forget the blocks, as on a new table."""
-        self._blocks = []
-        self._show()
+    def follow_sliders(self) -> None:
+        """Change the chosen block to what the user has entered, if anything, and show it as it is."""
+        if (block := self._inputs.entered()) is not None:
+            self._move(self._chosen, block)
+        self._show_on_sliders()
 
     def _add(self) -> None:
         if len(self._blocks) == MOST_BLOCKS:
@@ -71,58 +72,43 @@ class ObstacleEditor:
     def _remove_chosen(self) -> None:
         self._change([block for index, block in enumerate(self._blocks) if index != self._chosen], 0)
 
-    def _follow_sliders(self) -> None:
-        x, y, degrees, *size = (float(np.clip(each.value, each.min, each.max)) for each in self._sliders)
-        self._move(self._chosen, (x, y, math.radians(degrees), *size))
-
     def _follow_handle(self, index: int) -> None:
         if index < len(self._blocks):
-            w, _, _, z = self._handles[index].wxyz
-            x, y, _ = np.clip(self._handles[index].position, -1.0, 1.0).tolist()
-            self._move(index, (x, y, 2 * math.atan2(z, w), *self._blocks[index][3:]))
+            x, y, yaw = pose_of(self._handles[index])
+            block = round(x, 3), round(y, 3), round(math.degrees(yaw), 1), *self._blocks[index][3:]
+            self._move(index, block)
 
-    def _move(self, index: int, block: Block) -> None:
-        if index < len(self._blocks) and math.isfinite(sum(block)) and block != self._blocks[index]:
+    def _move(self, index: int, wanted: Sequence[float]) -> None:
+        if index < len(self._blocks) and math.isfinite(sum(wanted)):
+            limits = zip(wanted, self._sliders, strict=True)
+            block = tuple(float(np.clip(value, slider.min, slider.max)) for value, slider in limits)
             self._change([*self._blocks[:index], block, *self._blocks[index + 1 :]], index)
 
     def _change(self, blocks: list[Block], chosen: int) -> None:
         """If they are refused, the controls go back to where they were."""
-        before = self._slider_values()
-        is_same_block = chosen == self._chosen and len(blocks) == len(self._blocks)
         try:
             self._place(list(map(_obstacle, blocks)))
+            if chosen != self._chosen or len(blocks) != len(self._blocks):
+                self._inputs.entered()  # what was entered while the route was planned was meant for another block
             self._blocks = blocks
             self._chosen = chosen
         finally:
-            # Planning takes a while. A slider that the user moved meanwhile has its own change queued.
-            is_being_moved = is_same_block and self._slider_values() != before
-            if self._blocks and not is_being_moved:
-                self._show_on_sliders(self._blocks[self._chosen])
             self._show()
-
-    def _slider_values(self) -> list[float]:
-        return [slider.value for slider in self._sliders]
-
-    def _show_on_sliders(self, block: Block) -> None:
-        x, y, yaw, *size = block
-        degrees = math.degrees(math.remainder(yaw, math.tau))
-        for slider, value in zip(self._sliders, (x, y, degrees, *size), strict=True):
-            slider.value = round(value, 2)
 
     def _show(self) -> None:
         while len(self._handles) > len(self._blocks):
             self._handles.pop().remove()
         while len(self._handles) < len(self._blocks):
             self._add_handle(len(self._handles))
-        for handle, (x, y, yaw, *_) in zip(self._handles, self._blocks, strict=True):
-            handle.position = (x, y, USUAL_HEIGHT)
-            handle.wxyz = (math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
-        for control in (*self._sliders, self._remove, self._text):
+        for handle, (x, y, degrees, *_) in zip(self._handles, self._blocks, strict=True):
+            put_at(handle, (x, y, math.radians(degrees)), USUAL_HEIGHT)
+        for control in (*self._sliders, self._remove):
             control.visible = bool(self._blocks)
-        self._text.value = "\n".join(
-            f"[[obstacles]]\npolygon = {np.round(each.polygon, 3).tolist()}\nheight = {each.height}"
-            for each in map(_obstacle, self._blocks)
-        )
+        self._show_on_sliders()
+
+    def _show_on_sliders(self) -> None:
+        if self._blocks:
+            self._inputs.show(*self._blocks[self._chosen])
 
     def _add_handle(self, index: int) -> None:
         handle = self._server.scene.add_transform_controls(
@@ -133,4 +119,7 @@ class ObstacleEditor:
 
 
 def _obstacle(block: Block) -> Obstacle:
-    return Obstacle(polygon=to_base_frame(_SQUARE * block[3:], np.array(block[:3])).tolist(), height=USUAL_HEIGHT)
+    """Its corners are rounded to 0.1 mm, so that a task file gives them exactly."""
+    x, y, degrees, *size = block
+    corners = to_base_frame(_SQUARE * size, np.array([x, y, math.radians(degrees)]))
+    return Obstacle(polygon=corners.round(4).tolist(), height=USUAL_HEIGHT)

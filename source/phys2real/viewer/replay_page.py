@@ -8,9 +8,9 @@ from phys2real.episodes.episode import Episode
 from phys2real.errors import InputError
 from phys2real.text import printable
 from phys2real.viewer.moments import moment_at
+from phys2real.viewer.panel import Inputs, add_slider, as_html, describe_belief, legend
 from phys2real.viewer.replays import Replays
-from phys2real.viewer.serving import as_html
-from phys2real.viewer.table_scene import LEGEND, TableScene, face_table
+from phys2real.viewer.table_scene import TableScene, face_tables
 
 MOST_LISTED = 1000
 FRAME_SECONDS = 1 / 30
@@ -21,22 +21,26 @@ class ReplayPage:
 
     def __init__(self, server: viser.ViserServer, replays: Replays) -> None:
         self._server = server
-        self._label = "Simulated." if replays.is_simulated else "On a real arm."
         listed = enumerate(replays.trials[:MOST_LISTED], start=1)
         self._trials = {printable(f"{number}. {trial.verdict}: {trial.title}"): trial for number, trial in listed}
-        face_table(server)
+        self.summary = replays.describe(list(self._trials.values()))
+        """How many trials failed, and how many the list holds."""
+        face_tables(server)
         gui = server.gui
+        where = "simulated trials" if replays.is_simulated else "trials on a real arm"
+        introduction = f"A replay of {where}, in which the arm pushes an object to the green goal."
+        gui.add_html(as_html(introduction, name="introduction") + as_html(self.summary, name="summary", is_bold=True))
         self._choice = gui.add_dropdown("Trial", list(self._trials))
-        self._slider = gui.add_slider("Time [s]", 0.0, 1.0, 0.02, 0.0)
+        self._slider = add_slider(gui, "Time [s]", 0.0, 1.0, 0.02, decimals=2)
+        self._time_input = Inputs(self._slider)
         self._is_playing = gui.add_checkbox("Play", True)
         self._shows_map = gui.add_checkbox("Push map", True)
         self._status = gui.add_html("")
-        gui.add_html(LEGEND)
+        gui.add_html(legend())
         self._chosen: str | None = None
         self._table: TableScene | None = None
         self._episode: Episode | None = None
         self._time = 0.0
-        self._time_on_slider = 0.0
 
     def run(self) -> None:
         """Play until Ctrl-C."""
@@ -54,22 +58,18 @@ class ReplayPage:
         if self._episode is None or self._table is None or self._chosen is None:
             return
         is_watched = bool(self._server.get_clients())
-        if self._slider.value != self._time_on_slider:  # the user has dragged it
+        if entered := self._time_input.entered():
             self._is_playing.value = False
-            self._time_on_slider = self._slider.value
-            self._time = self._time_on_slider
+            self._time = min(max(0.0, entered[0]), self._slider.max)
         elif self._is_playing.value and is_watched:
-            self._go_to((self._time + seconds) % (self._slider.max + 1))
+            self._time = (self._time + seconds) % (self._slider.max + 1)
+        self._time_input.show(round(min(self._time, self._slider.max), 2))
         moment = moment_at(self._episode, self._time)
         self._table.shows_push_map = self._shows_map.value
         self._table.show(moment)
-        belief = [] if moment.belief is None else [f"Centre of mass: {moment.belief}"]
-        self._status.content = as_html(self._chosen, moment.place, moment.error, *belief, self._label)
-
-    def _go_to(self, seconds: float) -> None:
-        self._time = seconds
-        self._time_on_slider = round(min(seconds, self._slider.max), 2)
-        self._slider.value = self._time_on_slider
+        belief = "" if moment.belief is None else describe_belief(moment.belief)
+        ending = self._trials[self._chosen].ending
+        self._status.content = as_html(self._chosen, ending, moment.place, moment.error, belief)
 
     def _open(self, name: str) -> None:
         self._chosen = name
@@ -84,5 +84,5 @@ class ReplayPage:
             if self._table is not None:
                 self._table.remove()
             self._table = TableScene(self._server, "/table", trial.setting)
-        self._go_to(0.0)
+        self._time = 0.0
         self._slider.max = max(round(float(self._episode.t[-1] - self._episode.t[0]), 2), 0.02)

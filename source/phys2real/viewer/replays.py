@@ -1,5 +1,7 @@
 """The trials that a folder from `eval` or `deploy` holds, ready to be replayed."""
 
+import csv
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,11 +15,15 @@ from phys2real.files import read_record
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
 from phys2real.objects.outline import flat_object
+from phys2real.robot.outcomes import outcome_in_words
 from phys2real.robot.records import SETTINGS_FILE, Deployment, Folder
 from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
 from phys2real.task.goals import GoalYaw, equal_yaws, nearest_goal
+from phys2real.text import counted, failures_shown
 from phys2real.viewer.moments import Setting
 
+_TRIALS_FILE = "trials.csv"
+"""As `evaluation.records` names it. That module needs torch, which a deployment does not load."""
 _GOAL = ("goal_x", "goal_y", "goal_yaw")
 _BELIEF = ("com_x", "com_y", "com_sigma_x", "com_sigma_y")
 _TRUE_POSE = ("true_x", "true_y", "true_yaw")
@@ -37,6 +43,8 @@ class Replay:
     is_compared: bool = False
     """Whether it is the one trial of an evaluation's first case that is kept for every method."""
     true_com: tuple[float, float] | None = None
+    ending: str = ""
+    """How it ended, in a sentence or two."""
 
     def episode(self) -> Episode:
         """Read the log. Of the yaws that satisfy a goal, it holds the one at which the object ended."""
@@ -86,6 +94,34 @@ class Replays:
     is_simulated: bool
     compared: list[Replay]
     """Those that are `is_compared`, in the order of their methods."""
+    folder: Path
+
+    def describe(self, shown: Sequence[Replay]) -> str:
+        """Say how many of all the folder's trials failed, and how many of them are among those that are `shown`."""
+        is_deployment = (self.folder / SETTINGS_FILE).is_file()
+        successes = (
+            [trial.success for trial in Folder(self.folder).trials()] if is_deployment else _successes(self.folder)
+        )
+        if len(successes) < len(shown):
+            return f"The list holds {counted(len(shown), 'trial')}, failures first. It may be only a sample."
+        succeeded = sum(successes)
+        succeeded_shown = sum(trial.success for trial in shown)
+        text = failures_shown(len(successes) - succeeded, len(successes), len(shown) - succeeded_shown)
+        if len(shown) == len(successes):
+            return text
+        if is_deployment and len(shown) == len(self.trials):
+            return f"{text} The others ended before any push."
+        among = f", with {succeeded_shown:,} of the {succeeded:,} that succeeded" * bool(succeeded)
+        return f"{text} The list is a sample{among}."
+
+
+def _successes(folder: Path) -> list[bool]:
+    """Whether each of an evaluation's trials succeeded. It is empty if their file is missing or damaged."""
+    try:
+        with (folder / _TRIALS_FILE).open(encoding="utf-8", errors="replace", newline="") as file:
+            return [bool(int(row["success"])) for row in csv.DictReader(file)]
+    except (OSError, csv.Error, KeyError, TypeError, ValueError):
+        return []
 
 
 def read_replays(folder: Path) -> Replays:
@@ -102,9 +138,8 @@ def read_replays(folder: Path) -> Replays:
         raise InputError(f"{folder} is not a folder from `eval` or `deploy`. Give one, such as evals/any-1.")
     if not trials:
         raise InputError(f"{folder} holds no trials. {remedy}")
-    return Replays(
-        sorted(trials, key=lambda trial: trial.success), is_simulated, [trial for trial in trials if trial.is_compared]
-    )
+    compared = [trial for trial in trials if trial.is_compared]
+    return Replays(sorted(trials, key=lambda trial: trial.success), is_simulated, compared, folder)
 
 
 def _evaluated(folder: Path) -> list[Replay]:
@@ -117,9 +152,9 @@ def _evaluated(folder: Path) -> list[Replay]:
                 verdict = "success" if trial.cause is None else f"failure ({trial.cause})"
                 log = folder / trial.log
                 table = replace(setting, obstacles=trial.obstacles)
-                trials.append(
-                    Replay(trial.title, verdict, not trial.cause, log, table, group.goal_yaw, trial.is_compared)
-                )
+                words = outcome_in_words(not trial.cause, "time_limit" if trial.cause == "time" else trial.cause)
+                replay = Replay(trial.title, verdict, not trial.cause, log, table, group.goal_yaw, trial.is_compared)
+                trials.append(replace(replay, ending=f"It {words}."))
     return trials
 
 
@@ -135,6 +170,7 @@ def _deployed(folder: Folder) -> tuple[list[Replay], bool]:
             setting=replace(setting, obstacles=trial.obstacles, table=trial.table),
             goal_yaw="exact",  # the log holds the nearest goal already
             true_com=trial.true_com,
+            ending=f"It {outcome_in_words(trial.success, trial.stop)}. {trial.detail}".strip(),
         )
         for trial in folder.trials()
         if folder.log(trial.number).is_file() and folder.log(trial.number).read_bytes().count(b"\n") > 1

@@ -1,23 +1,24 @@
 """The web server behind every page. It serves its own files, and nothing from the internet."""
 
-import html
 import ipaddress
+import json
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from phys2real.errors import InputError
 from phys2real.quiet import STDOUT, dropped
 from phys2real.terminal import note
-from phys2real.text import printable
 
 if TYPE_CHECKING:
     import viser
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_PORT = 8080
+_NUMBER_BOXES = Path(__file__).with_name("number_boxes.js")
 
 
 @dataclass(frozen=True)
@@ -52,21 +53,20 @@ class Address:
 
 @contextmanager
 def serving(address: Address, title: str) -> Iterator["viser.ViserServer"]:
-    """Run a server for the block. Every tab shows the same scene, and tabs may come and go."""
+    """Run a server for the block. Every tab has this `title` and shows the same scene, and tabs may come and go."""
     import viser
+    from viser._messages import RunJavascriptMessage
 
     with dropped(STDOUT):
         server = viser.ViserServer(address.host, address.port, label=title, verbose=False)
     try:
         server.request_share_url = lambda verbose=True: None  # it would open a public tunnel
-        server.gui.configure_theme(control_layout="fixed", show_logo=False, show_share_button=False)
+        server.gui.configure_theme(show_logo=False, show_share_button=False)
+        server.gui.main_panel.dock_right()
+        # viser has no public way to name the tab or to run a script. This is how it loads its own plotting library.
+        script = f"document.title = {json.dumps(title)};\n{_NUMBER_BOXES.read_text()}"
+        server.gui._websock_interface.queue_message(RunJavascriptMessage(script))
         yield server
     finally:
         with dropped(STDOUT):
             server.stop()
-
-
-def as_html(*lines: str, name: str = "status") -> str:
-    """Lines of plain text, such as a user's names, for the page's panel."""
-    text = "<br>".join(html.escape(printable(line)) for line in lines)
-    return f'<div id="{name}" style="padding: 0.3em 0.75em; font-size: 0.85em; overflow-wrap: anywhere">{text}</div>'

@@ -1,6 +1,7 @@
 """One table in a browser's 3D scene."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import viser
@@ -8,7 +9,7 @@ from matplotlib.colors import to_rgb
 from scipy.spatial.transform import Rotation
 
 from phys2real.estimation.belief import Belief
-from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
+from phys2real.estimation.push_map import COLOURS, push_map
 from phys2real.geometry.arrays import Array
 from phys2real.task.obstacles import Layout
 from phys2real.viewer import looks
@@ -20,26 +21,10 @@ _GAMMA = 2.2
 """The browser takes the colours of lines to be linear."""
 _PATH_STEP = 0.005
 """The path is sent again once its end has moved this far [m]."""
-
-
-def _key(colour: str, meaning: str) -> str:
-    return f'<span style="color: {colour}">■</span> {meaning}'
-
-
-def _css(colour: looks.Colour) -> str:
-    return "rgb({}, {}, {})".format(*colour)
-
-
-LEGEND = '<div style="padding: 0.3em 0.75em; font-size: 0.8em">{}</div>'.format(
-    "<br>".join(
-        [
-            _key(_css(looks.BELIEF), "where the centre of mass is believed to be (90%)"),
-            _key(_css(looks.WEIGHT), "where it is, if that is known"),
-            "Push map, along the outline:",
-            *(_key(COLOURS[effect], meaning) for effect, meaning in MEANINGS.items()),
-        ]
-    )
-)
+_GRID_EYE = np.array([0.4, 0.0, 1.35])
+"""The camera's offset from the middle of a grid, for each metre of the grid's depth."""
+_GRID_ASPECT = 1.2
+"""A grid is wholly in sight in a scene that is at least this many times as wide as it is high."""
 
 
 def _place(handle: viser.SceneNodeHandle, pose: Array) -> None:
@@ -50,13 +35,25 @@ def _place(handle: viser.SceneNodeHandle, pose: Array) -> None:
         handle.wxyz = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
 
 
+def put_at(handle: viser.SceneNodeHandle, pose: Sequence[float], height: float = 0.0) -> None:
+    """Move a node to (x, y, yaw), at this height above the table [m]."""
+    x, y, yaw = pose
+    handle.position = (x, y, height)
+    handle.wxyz = (math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
+
+
+def pose_of(handle: viser.SceneNodeHandle) -> tuple[float, float, float]:
+    """The (x, y, yaw) of a node that is turned about z alone."""
+    w, _, _, z = handle.wxyz
+    x, y, _ = handle.position.tolist()
+    return x, y, math.remainder(2 * math.atan2(z, w), math.tau)
+
+
 def _place_on_table(handle: viser.SceneNodeHandle, pose: Array | None) -> None:
     """Move a node to (x, y, yaw), or hide it."""
     handle.visible = pose is not None and bool(np.isfinite(pose).all())
     if pose is not None and handle.visible:
-        x, y, yaw = pose.tolist()
-        handle.position = (x, y, 0.0)
-        handle.wxyz = (math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
+        put_at(handle, pose.tolist())
 
 
 class TableScene:
@@ -100,13 +97,21 @@ class TableScene:
             f"{name}/object/belief", _NO_LINES, np.divide(looks.BELIEF, 255) ** _GAMMA, thickness=0.003
         )
         self._map_name = f"{name}/object/map"
-        self._map = scene.add_line_segments(self._map_name, _NO_LINES, looks.PATH)
+        # A line that starts with one colour for all its points stays white when it is later given one for each.
+        self._map = scene.add_line_segments(self._map_name, _NO_LINES, np.zeros(_NO_LINES.shape))
         self._belief: Belief | None = None
         self._path_end = np.full(3, np.inf)
         self._route = scene.add_line_segments(
             f"{name}/route", _NO_LINES, np.divide(looks.GOAL, 255) ** _GAMMA, thickness=0.003
         )
         self._shown_route: Array | None = None
+        self._start = scene.add_line_segments(
+            f"{name}/start",
+            looks.path_segments(np.array([*setting.obj.footprint, setting.obj.footprint[0]])),
+            looks.PATH,
+            thickness=0.002,
+            visible=False,
+        )
         self._obstacles: list[viser.MeshHandle] = []
         self.show_obstacles(setting.obstacles)
 
@@ -130,6 +135,7 @@ class TableScene:
                 _place(handle, looks.pusher_pose(tip, pusher) if poses is None else poses[link])
             _place_on_table(self._object, moment.pose)
             _place_on_table(self._goal, moment.goal)
+            _place_on_table(self._start, moment.start)
             self._weight.visible = moment.true_com is not None
             if moment.true_com is not None:
                 self._weight.position = (*moment.true_com.tolist(), self.setting.obj.height)
@@ -168,15 +174,22 @@ class TableScene:
             self._path.points = looks.path_segments(path).astype(np.float32)
 
 
-def face_table(server: viser.ViserServer, tables_across: int = 1) -> None:
-    """Set where each new tab's camera starts: before one table, or over a square grid that begins with it."""
-    middle = (tables_across - 1) / 2 * np.array([*grid_spacing(), 0.0])
-    offset = np.subtract(looks.EYE, looks.LOOK_AT) if tables_across == 1 else tables_across * np.array([0.9, 0.0, 1.7])
-    server.initial_camera.position = tuple(middle + looks.LOOK_AT + offset)
-    server.initial_camera.look_at = tuple(middle + looks.LOOK_AT)
-    server.initial_camera.fov = float(np.radians(45))
+def face_tables(server: viser.ViserServer, count: int = 1) -> None:
+    """Turn the camera of every tab, open or yet to be, to one table, or to the grid of `count` tables."""
+    look_at = np.array(looks.LOOK_AT)
+    offset = looks.EYE - look_at
+    if count > 1:
+        span = grid_origins(count).max(axis=0)
+        look_at = np.array([*span / 2, 0.0]) + looks.TABLE_CENTRE
+        depth, width = span + looks.TABLE_SIZE[:2]
+        offset = _GRID_EYE * max(depth, width / _GRID_ASPECT)
+    for camera in (server.initial_camera, *(client.camera for client in server.get_clients().values())):
+        camera.position = look_at + offset
+        camera.look_at = look_at
+        camera.fov = math.radians(45)
 
 
-def grid_spacing() -> Array:
-    """From one table of a grid to the next, along x and y [m]."""
-    return np.add(looks.TABLE_SIZE[:2], 0.05)
+def grid_origins(count: int) -> Array:
+    """Where the robot's base is (count, 2) on each table of a grid that is about square [m]."""
+    across = math.ceil(math.sqrt(count))
+    return np.add(looks.TABLE_SIZE[:2], 0.05) * np.reshape([divmod(index, across) for index in range(count)], (-1, 2))

@@ -1,24 +1,33 @@
 """What `deploy --view` sends to its page."""
 
+import math
 import time
 
 import numpy as np
 
 from phys2real.methods.controller import Controller
 from phys2real.robot.messages import Status
-from phys2real.robot.records import Deployment
+from phys2real.robot.outcomes import outcome_in_words
+from phys2real.robot.records import Deployment, Trial
 from phys2real.viewer.live import LiveFeed
 from phys2real.viewer.moments import Moment, Setting
+from phys2real.viewer.panel import method_title
+
+INTRODUCTION = (
+    "The arm pushes the object to the green goal. This page shows the object as the tracker reports it, and cannot "
+    "command the arm."
+)
 
 
 class TrialShow:
-    """Passes a deployment's statuses on to a feed, which never waits."""
+    """Passes a deployment's statuses and outcomes on to a feed, which never waits."""
 
     def __init__(self, feed: LiveFeed, deployment: Deployment) -> None:
         self._feed = feed
         self._deployment = deployment
         self._number = 0
         self._began = 0.0
+        self._last_moment: Moment | None = None
 
     def show(self, number: int, controller: Controller, status: Status) -> None:
         """Show how the trial with this number stands."""
@@ -27,11 +36,36 @@ class TrialShow:
             self._number = number
             self._began = time.monotonic()
             run = controller.run
-            title = f"{run.obj.name}, {deployment.method}, trial {number}." + " Simulated." * deployment.simulated
+            where = "in the simulated cell" if deployment.simulated else "on a real arm"
+            title = f"Trial {number}, {where}: {run.obj.name}, pushed by the method {method_title(deployment.method)}."
             setting = Setting(
                 run.obj, run.object_folder, deployment.cell.pusher, controller.obstacles, controller.table
             )
             self._feed.begin(title, [setting])
         belief = controller.belief if controller.definition.is_scored else None
         moment = Moment(np.array(status.pose), np.array([*status.rod, status.height]), np.array(status.goal), belief)
-        self._feed.show(time.monotonic() - self._began, [moment._replace(route=controller.route)])
+        caption = _caption(status, controller.is_probing)
+        # The wall clock only paces the playing. A rehearsal's own clock, which the caption gives, may be far slower.
+        self._feed.show(time.monotonic() - self._began, [moment._replace(route=controller.route)], caption)
+        self._last_moment = moment
+
+    def conclude(self, trial: Trial) -> None:
+        """Show the outcome of a trial that has ended."""
+        if trial.number != self._number:  # it was stopped before its first status
+            self._feed.begin(f"Trial {trial.number}.", [])
+        elif self._last_moment is not None:
+            moment = self._last_moment if trial.end is None else self._last_moment._replace(pose=np.array(trial.end))
+            self._feed.show(time.monotonic() - self._began, [moment], f"Ended after {trial.duration:.1f} s of pushing.")
+        text = f"Trial {trial.number} {outcome_in_words(trial.success, trial.stop)}"
+        if trial.position_error is not None and trial.yaw_error is not None:
+            text += f", {100 * trial.position_error:.1f} cm and {math.degrees(trial.yaw_error):.0f}° from the goal"
+        self._feed.conclude(f"{text}. {trial.detail}".strip())
+
+
+def _caption(status: Status, is_probing: bool) -> str:
+    """What the arm is doing. The time is the trial's own, which counts from the first push, as its log does."""
+    if status.phase == "waiting":
+        return "Waiting, because something has changed on the table."
+    if status.phase != "pushing":
+        return "Bringing the rod to its start."
+    return f"{'Probing' if is_probing else 'Pushing'}, for {status.time:.1f} s so far."

@@ -1,0 +1,95 @@
+"""The objects that the demo offers: the stock ones, the user's own, and uploaded meshes."""
+
+import io
+import re
+import tempfile
+import zipfile
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from phys2real.errors import InputError
+from phys2real.objects.folder import write_prism_folder
+from phys2real.objects.importing.units import Unit, in_centimetres
+from phys2real.objects.model import PushObject, built_in_objects, load_object
+from phys2real.objects.outline import flat_object
+from phys2real.text import printable
+
+MAX_UPLOAD_BYTES = 50 * 10**6
+UPLOAD_MASS = 0.3
+UNITS: dict[str, Unit | None] = {"as in the file": None, "m": "m", "cm": "cm", "mm": "mm", "in": "in"}
+_OTHER_OPTIONS = " For that, use `phys2real import`, and give its folder to the demo as --object."
+_OUTLINES = {
+    "bracket": [(-0.07, -0.08), (0.07, -0.08), (0.07, -0.03), (-0.02, -0.03), (-0.02, 0.08), (-0.07, 0.08)],
+    "box": [(-0.05, -0.08), (0.05, -0.08), (0.05, 0.08), (-0.05, 0.08)],
+    "wedge": [(-0.07, -0.08), (0.07, -0.08), (0.0, 0.09)],
+}
+
+
+class Choice(NamedTuple):
+    """An object that can be picked."""
+
+    obj: PushObject
+    folder: Path | None
+    argument: str | None = None
+    """What `--object` takes for it. A plain shape or an upload has nothing until the user has saved it."""
+    notes: tuple[str, ...] = ()
+    """How the importer read an upload: its size, unit and resting pose."""
+    warnings: tuple[str, ...] = ()
+    """The importer's warnings about an upload."""
+
+    @property
+    def saved_name(self) -> str:
+        """The object's name, in characters that are safe for a folder and on a command line."""
+        return re.sub(r"[^A-Za-z0-9_]+", "-", self.obj.name).strip("-") or "object"
+
+
+def stock_objects() -> dict[str, Choice]:
+    """The built-in objects and a few plain shapes, by name."""
+    built_in = {name: Choice(load_object(path), path, name) for name, path in reversed(built_in_objects().items())}
+    return built_in | {name: Choice(flat_object(name, corners, 0.04, 0.3), None) for name, corners in _OUTLINES.items()}
+
+
+def import_upload(name: str, content: bytes, units: str, folder: Path) -> Choice:
+    """Import an uploaded mesh within `folder`, which is new. Of its name, only the suffix reaches the disk."""
+    from phys2real.objects.importing.pipeline import import_mesh
+    from phys2real.objects.importing.reading import READERS
+
+    name = printable(PurePath(name).name)[-80:]
+    suffix = PurePath(name).suffix.lower()
+    if suffix not in READERS or suffix in (".gltf", ".usd", ".usda", ".usdc"):  # these may name other files
+        raise InputError(f"{name} is not a mesh in one file. Give an STL, OBJ, PLY, GLB, 3MF, STEP or USDZ file.")
+    if len(content) > MAX_UPLOAD_BYTES:
+        raise InputError(
+            f"{name} is larger than {MAX_UPLOAD_BYTES // 10**6} MB. Decimate it, or use `phys2real import`."
+        )
+    folder.mkdir()
+    path = folder / f"upload{suffix}"
+    path.write_bytes(content)
+
+    def in_own_words(text: str) -> str:
+        """The importer's text, with the upload's name for the file, and the page's control for its option."""
+        text = text.replace(str(path), name).replace("--units", "the unit")
+        return text + _OTHER_OPTIONS * (" --" in text)
+
+    try:
+        imported = import_mesh(path, folder, PurePath(name).stem, UPLOAD_MASS, units=UNITS.get(units))
+    except InputError as error:
+        raise InputError(in_own_words(str(error))) from None
+    finally:
+        path.unlink()
+    size = f"Size: {in_centimetres(imported.size)}, read with {imported.unit_note}."
+    lines = size, f"Pose: {imported.pose_note}.", *(f"Warning: {warning}" for warning in imported.warnings)
+    lines = tuple(in_own_words(line) for line in lines)
+    return Choice(imported.obj, folder, notes=lines[:2], warnings=lines[2:])
+
+
+def as_archive(choice: Choice) -> bytes:
+    """A ZIP file that holds the object's folder, under its `saved_name`."""
+    content = io.BytesIO()
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        folder = choice.folder or Path(scratch)
+        if choice.folder is None:
+            write_prism_folder(folder, choice.obj)
+        for path in sorted(folder.iterdir()):
+            archive.write(path, f"{choice.saved_name}/{path.name}")
+    return content.getvalue()
