@@ -88,3 +88,9 @@ def test_a_message_during_a_leap_of_the_pusher_does_not_hide_the_leap(read):
     arm = [row | {"pusher_y": 0.1 * (row["t"] > 1.01)} for row in messages(["arm"])]
     (episode,) = read(arm + messages(["position", "yaw"], delay=0.02)).episodes
     assert np.count_nonzero(rod_leaps(episode)) == 1
+
+
+@pytest.mark.parametrize("lacking", ["force_y", "target_x", "goal_yaw"])
+def test_a_vector_that_lacks_a_part_is_not_dropped_in_silence(read, lacking):
+    (warning,) = read([row | {lacking: ""} for row in messages(TOPICS)]).warnings
+    assert f"has no {lacking}" in warning

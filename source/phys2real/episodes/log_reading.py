@@ -1,5 +1,6 @@
 """Reading any lab's push log into episodes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,6 +28,8 @@ from phys2real.geometry.arrays import Array
 
 EXTRAS = ("force_x", "force_y", "force", "pose_age")
 OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw", "confidence")
+_VECTORS = (("force_x", "force_y"), ("target_x", "target_y"), ("goal_x", "goal_y", "goal_yaw"))
+"""The optional columns that mean nothing without each other."""
 MAX_LOGS = 2000
 """The most logs that one command takes."""
 MAX_JUMP = 0.15
@@ -137,6 +140,16 @@ def _read_columns(path: Path, optional: tuple[str, ...], note: str | None) -> Ta
     return table
 
 
+def _incomplete_columns(path: Path, table: Table) -> Iterator[str]:
+    """A warning for each force, target or goal of which the log has some parts and lacks another."""
+    filled = {name for name, values in table.numbers.items() if np.isfinite(values).any()}
+    for names in _VECTORS:
+        lacking = [name for name in names if name not in filled]
+        if 0 < len(lacking) < len(names):
+            given = " and ".join(name for name in names if name in filled)
+            yield f"{path} has no {' or '.join(lacking)}, so its {given} cannot be used."
+
+
 def read_log(path: Path, size: float, in_full: bool = False) -> Log:
     """Read a push log of an object whose radius of gyration is `size` [m]. `in_full` adds the `OPTIONAL` columns."""
     table = _read_columns(path, OPTIONAL if in_full else (), "stop" if in_full else None)
@@ -149,7 +162,7 @@ def read_log(path: Path, size: float, in_full: bool = False) -> Log:
         raise InputError(f"{path} has no row with t, pusher_x and pusher_y. Give a log of at least one push.")
     streams = Streams(rows, list(table.numbers))
     is_usable = has_time & streams.is_useful(rows)
-    warnings = list(table.warnings)
+    warnings = [*table.warnings, *_incomplete_columns(path, table)]
     warnings += left_out(path, table.lines[~has_time].tolist(), "they have no t")
     warnings += left_out(path, table.lines[has_time & ~is_usable].tolist(), "they have neither a pose nor the pusher")
     if (partial := table.lines[is_usable & streams.has_part_of_pose(rows)]).size:

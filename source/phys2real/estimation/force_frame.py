@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from phys2real.estimation.force_model import ALIKE_WINDOWS, FORCE_NOISE, Windows, fit_force, scatter_of
+from phys2real.estimation.force_model import ALIKE_WINDOWS, Windows, fit_force, scatter_of
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate
 
@@ -21,10 +21,14 @@ LEAST_TURN = math.radians(15)
 """A smaller angle is let be. It may be the model's own error, and it changes the weight by less than 4%."""
 _LEAST_GAIN = ALIKE_WINDOWS * 2.0**2 / 2
 """Another frame is believed only if it lowers the cost by this much, which is two standard deviations."""
-_COST_OF_A_DIRECTION = 0.2
-"""What each window with sliding may add to the cost when the force's direction is fitted as well as its size."""
-_MOST_SCATTER = math.radians(20)
-"""Forces that stray from the friction by more than this, in the best frame, are in no fixed frame."""
+_COST_OF_A_DIRECTION = 0.1
+_COST_FACTOR = 1.3
+"""Fitting the force's direction as well as its size may add so much to the cost for each window with sliding, and,
+as a noisy sensor errs in both, multiply it by this."""
+_MOST_SCATTER = math.radians(15)
+"""Forces that stray from the friction by less than this are never refused in the base frame."""
+_MOST_SCATTER_IF_CORRECTED = math.radians(10)
+"""Another frame must fit as well as this. A sensor that is not in the base frame may well turn with the tool."""
 
 
 class ForceFrame(NamedTuple):
@@ -66,7 +70,7 @@ def _fit_freely(windows: Windows) -> _FreeFit:
     def residuals(values: Array, errors: Array) -> Array:
         force = unbiased(values)
         size_misses = (length(force[slides]) - values[0] * length(friction)) / errors[slides]
-        return np.concatenate([size_misses, force[~slides].ravel() / FORCE_NOISE, values[1:]])
+        return np.concatenate([size_misses, (force / errors[:, None])[~slides].ravel(), values[1:]])
 
     values = np.append(np.median(length(windows.force[slides])), np.zeros(2 * windows.bias_terms.shape[1]))
     errors = windows.errors(values[0])
@@ -112,10 +116,12 @@ def find_force_frame(episodes: Sequence[Windows]) -> ForceFrame:
     elif costs[turned] < costs[base] - _LEAST_GAIN and abs(turned.turn) > LEAST_TURN:
         best = turned
 
-    # A force of the wrong size raises the cost too, as when the rod stops within a window. So the directions must also
-    # scatter, both with the fitted bias and without it.
-    free_cost = sum(fit.cost + _COST_OF_A_DIRECTION * fit.unbiased.slides.sum() for fit in fits)
+    # A force of the wrong size raises the cost too, as when the rod stops within a window. So a force is refused only
+    # if its direction scatters, both with the fitted bias and without it.
+    usual_cost = sum(_COST_FACTOR * fit.cost + _COST_OF_A_DIRECTION * fit.unbiased.slides.sum() for fit in fits)
     scatter = min(_scatter(map(best.to_base, each)) for each in (episodes, [fit.unbiased for fit in fits]))
-    if scatter > _MOST_SCATTER and free_cost < costs[best] - _LEAST_GAIN:
-        return ForceFrame(is_fixed=False)
-    return best
+    if best == base:
+        is_fixed = scatter < _MOST_SCATTER or costs[base] < usual_cost + _LEAST_GAIN
+    else:
+        is_fixed = scatter < _MOST_SCATTER_IF_CORRECTED
+    return best if is_fixed else ForceFrame(is_fixed=False)

@@ -8,7 +8,7 @@ from scipy.optimize import OptimizeResult, least_squares
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length
 
-FORCE_NOISE = 0.15
+_FORCE_NOISE = 0.15
 """The noise in the mean force of a window [N]."""
 ALIKE_WINDOWS = 2
 """So many windows in a row err alike."""
@@ -37,7 +37,7 @@ class Windows(NamedTuple):
 
     def errors(self, sliding_force: float) -> Array:
         """The likely error (n,) of the modelled force, if sliding straight takes `sliding_force` [N]."""
-        return np.hypot(FORCE_NOISE, sliding_force * self.friction_error)
+        return np.hypot(_FORCE_NOISE, sliding_force * self.friction_error)
 
 
 def scatter_of(residuals: Array) -> float:
