@@ -7,11 +7,14 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from phys2real import Phys2RealError, imitate
 from phys2real.cli.main import main
 from phys2real.episodes.push_log import write_episode
+from phys2real.objects.folder import write_prism_folder
+from phys2real.objects.outline import object_of_outline
 from phys2real.runs.run import Run
 
 
@@ -38,6 +41,23 @@ def test_demonstrations_of_another_object_are_doubted_as_diagnose_doubts_them(lo
     printed = capfd.readouterr()
     assert "may be a log of another object" in printed.err and "may be a log of another object" in printed.out
     assert imitate(logs, object="tblock", out=tmp_path / "tblock").warnings == ()
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.0003])
+def test_straight_pushes_of_a_square_are_doubted_for_the_hammer_and_not_for_the_square(trainings, tmp_path, noise):
+    t = np.arange(0, 3.4, 0.1)
+    rows = []
+    for episode, way in enumerate(np.tile([(1, 0), (0, 1), (-1, 0), (0, -1)], (3, 1))):
+        rod = np.add((0.5, 0.0), np.outer(0.05 * t - 0.08, way))
+        position = np.add((0.5, 0.0), np.outer((0.05 * t - 0.02).clip(min=0), way))
+        pose = np.column_stack([position, 0 * t]) + np.random.default_rng(episode).normal(0, noise, (len(t), 3))
+        rows.append(np.column_stack([0 * t + episode, t, pose, rod]))
+    header = "episode,t,object_x,object_y,object_yaw,pusher_x,pusher_y"
+    np.savetxt(tmp_path / "log.csv", np.vstack(rows), "%.5f", ",", header=header)
+    (square := tmp_path / "square").mkdir()
+    write_prism_folder(square, object_of_outline(0.05 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])))
+    assert not imitate(tmp_path / "log.csv", object=square, out=tmp_path / "right").warnings
+    assert "another object" in imitate(tmp_path / "log.csv", object="hammer", out=tmp_path / "wrong").warnings[0]
 
 
 def test_a_disk_without_space_for_the_run_is_refused_before_training(logs, trainings, tmp_path):

@@ -21,6 +21,8 @@ _ODD_OFFSET = 0.028
 """An alignment that needs more latency [s] or offset [m] than these must fit all the better."""
 _HEAVY_NOISE = 0.006
 _MANY_FAULTS = 8
+_GROSS_MISFIT = 0.6
+"""A tracker that loses the object at times does not put the rod off the outline for more than this share."""
 
 
 def _unpushed_share(geometry: Geometry, setup: TrainingSetup, dilation: float) -> float:
@@ -35,11 +37,25 @@ def _unpushed_share(geometry: Geometry, setup: TrainingSetup, dilation: float) -
     return unpushed / (total + 0.02)
 
 
-def _is_badly_tracked(episodes: Sequence[Episode], geometry: Geometry, setup: TrainingSetup) -> bool:
-    # The faults that `follow` finds do not depend on the outline, so a few of them are enough.
-    faulty_share = np.mean([bool(faults) for _, faults in (follow(episode, setup) for episode in episodes)])
+def _roughness(geometry: Geometry, setup: TrainingSetup) -> float:
+    """An upper bound on the tracker's noise that needs no outline: the usual change from one motion to the next [m]."""
+    changes = np.concatenate([setup.displacement(np.diff(track.motions, axis=0)) for track in geometry.raw])
+    return float(np.median(changes)) if len(changes) else math.inf
+
+
+def _is_badly_tracked(episodes: Sequence[Episode], geometry: Geometry, setup: TrainingSetup, is_gross: bool) -> bool:
+    """Whether the tracker's faults or noise may be why the pushes miss the outline.
+
+    A wrong outline makes a good tracker look bad too. Pushes that seem to touch nothing pass for noise, and a pose that
+    rests exactly, as a simulator's does, passes for frozen once the rod seems to be inside the object. So only
+    jumps and true noise excuse a misfit that `is_gross`.
+    """
+    excuses = ("jump",) if is_gross else ("jump", "lost", "unsure")
+    followed = (follow(episode, setup) for episode in episodes)
+    faulty_share = np.mean([any(fault.kind in excuses for fault in faults) for _, faults in followed])
     mean_faults = np.mean([len(faults) for faults in geometry.faults])
-    return bool(faulty_share > 1 / 3 or mean_faults >= _MANY_FAULTS or geometry.noise_size > _HEAVY_NOISE)
+    is_noisy = min(geometry.noise_size, _roughness(geometry, setup)) > _HEAVY_NOISE
+    return bool(faulty_share > 1 / 3 or mean_faults >= _MANY_FAULTS or is_noisy)
 
 
 def _total_shift(offset: Array) -> float:
@@ -54,13 +70,16 @@ def _objection(episodes: Sequence[Episode], setup: TrainingSetup) -> str | None:
     """
     geometry = measure_geometry(episodes, setup)
     alignment = geometry.alignment
+    if alignment is None:
+        return None
+    is_late = abs(alignment["latency"].mean) > _ODD_LATENCY
     # A bad tracker spoils the fit too, and is then the thing to report.
-    if alignment is None or _is_badly_tracked(episodes, geometry, setup):
+    if _is_badly_tracked(episodes, geometry, setup, is_gross=is_late or alignment.misfit > _GROSS_MISFIT):
         return None
     name = setup.obj.name
     shift = min(_total_shift(alignment.offset), _total_shift(alignment.offset - setup.settings.correction))
     dilation = alignment["dilation"].mean
-    is_strained = abs(alignment["latency"].mean) > _ODD_LATENCY or shift > _ODD_OFFSET
+    is_strained = is_late or shift > _ODD_OFFSET
 
     unpushed = _unpushed_share(geometry, setup, dilation)
     if unpushed > (0.1 if is_strained or dilation else 0.35):
