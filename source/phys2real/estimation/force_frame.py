@@ -76,7 +76,8 @@ def _fit_freely(windows: Windows) -> _FreeFit:
     errors = windows.errors(values[0])
     fit = least_squares(residuals, values, loss="soft_l1", args=(errors,), max_nfev=40)
     # A noisy sensor fits no frame well, so its errors are taken to be as large as this fit finds them.
-    errors = windows.errors(fit.x[0]) * max(scatter_of(fit.fun[: 1 - len(values)]), 1.0)
+    groups = np.split(fit.fun[: 1 - len(values)], [len(friction)])  # with sliding, and with the rod clear
+    errors = windows.errors(fit.x[0]) * max(1.0, *(scatter_of(group) for group in groups if len(group)))
     fit = least_squares(residuals, fit.x, loss="soft_l1", args=(errors,), max_nfev=40)
     return _FreeFit(windows._replace(force=unbiased(fit.x)), errors, fit.cost)
 
