@@ -1,6 +1,5 @@
 """The arm's process. It alone talks to the arm and the tracker, and it outlives the policy's to stop the arm."""
 
-import errno
 import gc
 import signal
 from contextlib import suppress
@@ -8,6 +7,7 @@ from multiprocessing.connection import Connection
 
 from phys2real.children import inherited_pipes
 from phys2real.errors import Phys2RealError
+from phys2real.files import NO_SPACE
 from phys2real.quiet import DEBUG
 from phys2real.robot.arm.measuring import measure
 from phys2real.robot.arm.preflight import preflight
@@ -99,7 +99,7 @@ def _as_reply(error: Exception) -> Phys2RealError:
         return error
     if isinstance(error, Stop):
         return Phys2RealError(error.detail)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if isinstance(error, OSError) and error.errno in NO_SPACE:
         return Phys2RealError(f"Cannot write the trial's files ({error.strerror}). Free some disk space.")
     if DEBUG:
         raise error
