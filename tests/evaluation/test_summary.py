@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 from phys2real.cli.main import main
+from phys2real.evaluation.comparison import Comparison
 from phys2real.evaluation.differences import TrialKey, differences
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.outcomes import Outcome
+from phys2real.evaluation.pairing import Pairing
 from phys2real.evaluation.statistics import summarise
 from phys2real.evaluation.suite import suite_rows
 from phys2real.evaluation.sweep import SweepPoint
@@ -113,6 +115,19 @@ def test_runs_the_franka_the_sweep_and_the_suite_each_get_their_sentence_and_tab
     suite = summary_of(Findings(tasks, suite=suite_rows(tasks, ["dr", "vlm"])))
     assert "dr succeeded in 14 of 16 simulated trials of the suite, and the method vlm in 7 of 8." in suite.text
     assert suite.table.rows == [("hammer", "6", "7"), ("gates", "8", "n/a")]
+
+
+def test_a_fine_tuned_run_is_held_against_its_parent_and_a_regression_is_named(made):
+    pairings = {
+        "twin": Pairing.of("twin", "filter", failing(12, 20), failing(1, 20)),
+        "twin, logged failures": Pairing.of("logged", "filter", failing(3, 20), failing(1, 20)),
+        "default": Pairing.of("default", "filter", failing(0, 20), failing(8, 20)),
+    }
+    summary = summary_of(Findings([made(filter=failing(1, 20))], comparison=Comparison(pairings, "A note.")))
+    assert "In the twin, the new run succeeded in 19 of 20 and the old run in 8: an improvement." in summary.text
+    assert "old run in 17: no clear change in success." in summary.text
+    assert summary.text.endswith("12 of 20 and the old run in 20: a regression.")
+    assert (summary.table.rows[-1][-1], summary.table.legend) == ("REGRESSION", "A note.")
 
 
 @pytest.mark.parametrize("worst", [0.02, 0.05, 0.45, 30.0])

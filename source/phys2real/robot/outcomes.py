@@ -41,18 +41,21 @@ STOP_CAUSES = {
 _RAN_ITS_COURSE = {"time_limit": "ran out of time", "settled": "ended off the goal", None: "ended off the goal"}
 
 
-def outcome_in_words(success: bool | None, stop: str | None) -> str:
+def outcome_in_words(success: bool | None, stop: str | None, brief: bool = False) -> str:
     """How a trial ended, as what follows its name: "succeeded", "ran out of time", "stopped because ...".
 
     Args:
         success: Whether it succeeded, or None if its log cannot tell.
         stop: The name of the stop that ended it, or None if its log names none.
+        brief: Give a stop by its name alone, to fit a table.
     """
     if success:
         return "succeeded"
     if stop in _RAN_ITS_COURSE:
         return "has no known outcome" if success is None else _RAN_ITS_COURSE[stop]
-    return f"stopped because {STOP_CAUSES[stop]} ({stop})" if stop in STOP_CAUSES else f"stopped ({stop})"
+    if brief or stop not in STOP_CAUSES:
+        return f"stopped ({stop})"
+    return f"stopped because {STOP_CAUSES[stop]} ({stop})"
 
 
 def failures_in_words(stops: Iterable[str | None]) -> str:

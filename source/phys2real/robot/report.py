@@ -76,7 +76,7 @@ def outcome_row(trial: Trial) -> tuple[str, ...]:
         error = f"{100 * trial.position_error:.1f} cm, {math.degrees(trial.yaw_error):.1f}°"
     return (
         str(trial.number),
-        outcome_in_words(trial.success, trial.stop),
+        outcome_in_words(trial.success, trial.stop, brief=True),
         error,
         "-" if trial.time is None else f"{trial.time:.1f} s",
         "-" if trial.stop == "unfinished" else f"{trial.duration:.1f} s",
