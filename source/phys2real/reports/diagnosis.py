@@ -29,11 +29,11 @@ def _sample_note(diagnosis: Diagnosis, drawn: list[AttemptDiagnosis]) -> str:
     attempts = len(diagnosis.trials)
     failed = len(diagnosis.failed)
     if not failed:
-        return f"{len(drawn)} of {counted(attempts, 'attempt')} shown; none is known to have failed."
+        return f"No attempt is known to have failed. The pictures show {len(drawn)} of {counted(attempts, 'attempt')}."
     failures_drawn = sum(trial.attempt.success is False for trial in drawn)
     note = failures_shown(failed, attempts, failures_drawn, "attempt")
     others = len(drawn) - failures_drawn
-    return f"{note} After the failures: {others} of the other {attempts - failed}." if others else note
+    return f"{note} Then come the other attempts: {others} of {attempts - failed}." if others else note
 
 
 def write_report(folder: Path, diagnosis: Diagnosis) -> None:

@@ -19,7 +19,7 @@ from phys2real.robot.outcomes import failures_in_words, outcome_in_words
 from phys2real.robot.records import Deployment, Folder, Trial
 from phys2real.text import counted
 
-OUTCOME_COLUMNS = ("Trial", "Outcome", "Final error", "At the goal after", "Pushed for")
+OUTCOME_COLUMNS = ("Trial", "Outcome", "Final error", "First at the goal", "Pushed for")
 ROWS_PER_POINT = 5
 """A path is drawn through one in this many rows of its log."""
 PICTURE_MARGIN = 0.03
