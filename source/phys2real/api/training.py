@@ -20,6 +20,7 @@ from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.layouts import among_obstacles, com_area_of
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Result
+from phys2real.files import NO_SPACE
 from phys2real.learning import pipeline, process_group
 from phys2real.learning.logger import LoggerName, require_logger
 from phys2real.learning.phases import Session
@@ -51,7 +52,7 @@ MAX_CLOSING_EPISODES = 10_000
 _START_YAWS = 8
 """The standard trials start at this many yaws in turn."""
 _CANNOT_WRITE = {
-    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "free some space"),
+    **dict.fromkeys(NO_SPACE, "free some space"),
     **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), "make it writable"),
 }
 
