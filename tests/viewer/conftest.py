@@ -40,7 +40,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=[*QUIET, "--enable-unsafe-swiftshader"])
 
 
-# Without a GPU, drawing the scene takes every core. So the page draws only while a test looks at its picture.
+# Without a GPU, drawing the scene takes every core. So the page draws one frame each time that a test looks.
 DRAW_ON_REQUEST = """
 const context = WebGL2RenderingContext.prototype;
 for (const name of ["drawArrays", "drawElements", "drawArraysInstanced", "drawElementsInstanced", "clear"]) {
@@ -48,10 +48,14 @@ for (const name of ["drawArrays", "drawElements", "drawArraysInstanced", "drawEl
     context[name] = function (...values) {
         const count = values[name == "drawArrays" ? 2 : 1];
         const isLighting = count <= 36 && this.getParameter(this.FRAMEBUFFER_BINDING);  // it is drawn only once
+        window.hasDrawn ||= window.isLookedAt;
         if (window.isLookedAt || isLighting) draw.apply(this, values);
     };
 }
-window.requestAnimationFrame = (callback) => setTimeout(() => callback(performance.now()), 100);
+window.requestAnimationFrame = (callback) => setTimeout(() => {
+    callback(performance.now());
+    if (window.hasDrawn) window.isLookedAt = window.hasDrawn = false;
+}, 100);
 window.cancelAnimationFrame = clearTimeout.bind(window);
 """
 KEEP_STATUSES = """
@@ -133,15 +137,13 @@ class Tab:
     def wait_for_picture(self, is_right, tries=12):
         """Until `is_right` holds for the scene's red, green and blue, each (rows, columns). Panels are left out."""
         only_scene = "body * { visibility: hidden } canvas { visibility: visible }"
-        self.page.evaluate("window.isLookedAt = true")
-        try:
-            for _ in range(tries):
-                self.page.wait_for_timeout(500)
-                picture = Image.open(io.BytesIO(self.page.screenshot(clip=SCENE, style=only_scene))).convert("RGB")
-                if is_right(*np.moveaxis(np.asarray(picture).astype(int), -1, 0)):
-                    return
-        finally:
-            self.page.evaluate("window.isLookedAt = false")
+        for _ in range(tries):
+            self.page.wait_for_timeout(500)
+            self.page.evaluate("window.isLookedAt = true")
+            self.page.wait_for_function("!window.isLookedAt", polling=100)
+            picture = Image.open(io.BytesIO(self.page.screenshot(clip=SCENE, style=only_scene))).convert("RGB")
+            if is_right(*np.moveaxis(np.asarray(picture).astype(int), -1, 0)):
+                return
         raise AssertionError("the scene never looked as it should")
 
     def wait_for_colours(self, columns=(0, SCENE["width"])):
