@@ -79,6 +79,15 @@ def test_whatever_is_done_to_the_table_eval_accepts_its_task(tmp_path):
     assert table.obstacles
 
 
+def test_a_goal_is_reached_by_entering_x_and_then_y_though_the_point_between_is_out_of_reach():
+    table = DemoTable(Run.open("any"), *stock_objects()["box"][:2], "dr")
+    table.set_goal(0.35, 0.5, 0.0)
+    table.set_goal(0.62, table.goal[1], 0.0)
+    assert math.hypot(*table.goal[:2]) <= 0.66
+    table.set_goal(table.goal[0], -0.1, 0.0)
+    assert table.goal.tolist() == [0.62, -0.1, 0.0]
+
+
 def test_a_wall_that_leaves_no_route_is_refused_and_changes_nothing():
     table = DemoTable(Run.open("any"), *stock_objects()["box"][:2], "dr")
     task = table.as_task()

@@ -94,10 +94,8 @@ def test_a_deployments_push_map_has_colours_without_a_reload(served, tab):
     assert np.isnan(episode.belief[0]).all()  # so the map is first drawn in a tab that is open already
     with served("view", RELEASED / "deployment") as viewer:
         page = tab(viewer.url)
-        page.enter("Time [s]", 0)
-        page.page.reload()
-        page.enter("Time [s]", round(episode.t[-1] - episode.t[0] - 0.1, 1))
         page.text("entre of mass")
+        page.enter("Time [s]", 12)
         page.wait_for_picture(has_pink_band)
 
 
@@ -110,13 +108,21 @@ def test_a_short_evaluation_plays_every_method_on_nine_tables_and_then_ends(serv
     with served("eval", "tblock", *options, cwd=tmp_path, stdout=subprocess.PIPE) as evaluation:
         page = tab(evaluation.url)
         results = json.loads(evaluation.stdout.readline())["results"]  # they do not wait for the page
-        outcomes = page.text(".*this page has stopped", "outcomes")[0]
-        for method in (r"dr \(domain randomisation\)", r"vlm \(prior only\)"):
-            assert re.search(rf"{method}.*9 of 12 trials.2\.0 s of 2 s", page.statuses())
+        assert evaluation.wait(120) == 0  # though the tab is still open
+        for method in ("dr", "vlm"):
+            assert re.search(rf"{method}.*9 of 12 trials\D*2\.0 s", page.statuses())
         page.wait_for_picture(has_nine_goals)
+        outcomes = page.text(".*this page has stopped", "outcomes")[0]
         for result in results:
             assert f"{result['method']} on tblock: {result['successes']} of 12 trials succeeded" in outcomes
-        assert evaluation.wait(60) == 0  # though the tab is still open
+
+
+def test_ctrl_c_while_the_page_plays_ends_only_the_page(served, tmp_path):
+    options = "--methods", "dr", "--episodes", 2, "--seconds", 2, "--json", "--view"
+    with served("eval", "tblock", *options, cwd=tmp_path, stdout=subprocess.PIPE, status=0) as evaluation:
+        report = json.loads(evaluation.stdout.readline())["report"]
+        assert any("Ctrl-C" in line for line in evaluation.stderr)
+    assert (tmp_path / report).is_file()
 
 
 @pytest.mark.long

@@ -137,8 +137,18 @@ class DemoTable:
         self._since_step: list[tuple[float, ...]] = []
 
     def set_goal(self, x: float, y: float, yaw: float) -> None:
-        """Set out from here for the nearest goal that the rod can get around."""
-        goal = _written_pose(self.run.settings.goal_area, (x, y, yaw))
+        """Set out from here for the nearest goal that the rod can get around.
+
+        If only one of x and y changes, it is kept and the other gives way, so that any goal can be entered in turn.
+        """
+        area = self.run.settings.goal_area
+        is_unchanged = np.equal((x, y), self.goal[:2])
+        if is_unchanged.sum() == 1 and not area.contains(x, y):
+            line = shapely.LineString(np.add((x, y), np.outer((-2, 2), area.outer * is_unchanged)))
+            options = area.region.buffer(-0.001).intersection(line)
+            if not options.is_empty:
+                x, y = shapely.shortest_line(options, shapely.Point(x, y)).coords[0]
+        goal = _written_pose(area, (x, y, yaw))
         start = self._start_for(self.obstacles, goal, [self.pose, self.start])
         self._controller.set_goal(goal)
         self.start, self.goal = start, goal
