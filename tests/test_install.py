@@ -54,6 +54,9 @@ def test_train_and_eval_run_when_installed_elsewhere(checkout, repository, tiny,
     )
     assert call(python, "-c", where, cwd=tmp_path).count(str(tmp_path)) == 3
     assert len(list(tmp_path.glob("env/lib/*/site-packages/phys2real_assets/**/*.usda"))) == 4
+    installed = next(tmp_path.glob("env/lib/*/site-packages/phys2real"))
+    for path in call("git", "ls-files", cwd=repository / "source/phys2real").splitlines():
+        assert (installed / path).is_file()  # templates, scripts and shipped runs too
     assert json.loads(call(phys2real, "train", "tblock", "--json", *tiny, cwd=tmp_path))["run"] == "runs/tblock"
     results = json.loads(call(phys2real, "eval", "hammer", "--episodes", 8, "--json", cwd=tmp_path))["results"]
     assert results[-1]["success_rate"] >= 0.75
