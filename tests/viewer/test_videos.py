@@ -1,5 +1,6 @@
 """Videos, and what a folder gives to replay."""
 
+import csv
 import json
 import shutil
 import sys
@@ -11,6 +12,7 @@ import pytest
 import trimesh
 from PIL import Image
 
+import phys2real
 from phys2real.cli.main import main
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.pusher import Pusher
@@ -90,6 +92,21 @@ def test_a_folder_without_trials_and_a_missing_gl_library_are_named(short, capfd
         log.unlink()
     assert main(["view", "short"]) == 2
     assert "holds no trials" in capfd.readouterr().err
+
+
+def test_a_success_is_kept_wherever_there_was_one_and_the_summary_counts_both_kinds():
+    folder = phys2real.evaluate("any", object="tblock", methods=["filter", "dr"], episodes=6, seconds=10).folder
+    rows = list(csv.DictReader((folder / "trials.csv").read_text().splitlines()))
+    succeeded = [row for row in rows if row["success"] == "1"]
+    replays = read_replays(folder)
+    kept = [trial.title.rpartition(", trial")[0] for trial in replays.trials if trial.success]
+    assert kept and sorted(kept) == sorted({f"{row['method']}, tblock, {row['scenario']}" for row in succeeded})
+    failed = len(rows) - len(succeeded)
+    assert replays.describe(replays.trials) == (
+        f"{failed} of 24 trials failed. The list holds all {failed} failures and {len(kept)} of the {len(succeeded)} "
+        "successes. To keep every trial, run eval with --record."
+    )
+    assert "--record" not in replays.describe(replays.trials[:2])  # it would not lengthen a list that is full
 
 
 def test_a_deployment_of_format_1_is_replayed(released):

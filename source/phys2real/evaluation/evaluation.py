@@ -50,6 +50,8 @@ class Evaluation:
     """One trial of each case and method. It is fixed in advance, not picked for looking good."""
     failures: dict[Key, dict[int, Episode]] = field(default_factory=dict)
     """The first few failed trials of each cause, by their index."""
+    successes: dict[Key, dict[int, Episode]] = field(default_factory=dict)
+    """The first trial that succeeded, by its index, if the example is a failure."""
 
     @property
     def steps(self) -> int:
@@ -100,7 +102,10 @@ class Evaluation:
         probing = find_method(batch.method).probing_seconds(self.run)
         outcomes = [judge(episode, self.run, seconds, batch.is_scored, probing) for episode in batch.episodes]
         self.outcomes[key] = outcomes
-        self.examples[key] = copy.deepcopy(batch.episodes[min(EXAMPLE_TRIAL, len(outcomes) - 1)])
+        example = min(EXAMPLE_TRIAL, len(outcomes) - 1)
+        self.examples[key] = copy.deepcopy(batch.episodes[example])
+        succeeded = [] if outcomes[example].success else [index for index, each in enumerate(outcomes) if each.success]
+        self.successes[key] = {index: copy.deepcopy(batch.episodes[index]) for index in succeeded[:1]}
         self.failures[key] = {}
         for cause in dict.fromkeys(outcome.cause for outcome in outcomes if outcome.cause):
             failed = [index for index, outcome in enumerate(outcomes) if outcome.cause == cause]

@@ -33,7 +33,8 @@ def keep_replays(folder: Path, evaluations: Sequence[Evaluation], recorder: Reco
         trials = []
         for batch, ((case, method), outcomes) in enumerate(evaluation.outcomes.items(), start=1):
             example = min(EXAMPLE_TRIAL, len(outcomes) - 1)
-            episodes = evaluation.failures[case, method] | {example: evaluation.examples[case, method]}
+            episodes = evaluation.failures[case, method] | evaluation.successes[case, method]
+            episodes[example] = evaluation.examples[case, method]
             logs = recorder.folders.get((id(evaluation), case, method))
             indices = set(episodes)
             if logs is None:

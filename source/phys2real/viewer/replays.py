@@ -106,13 +106,28 @@ class Replays:
             return f"The list holds {counted(len(shown), 'trial')}, failures first. It may be only a sample."
         succeeded = sum(successes)
         succeeded_shown = sum(trial.success for trial in shown)
-        text = failures_shown(len(successes) - succeeded, len(successes), len(shown) - succeeded_shown)
+        failed = len(successes) - succeeded
+        failed_shown = len(shown) - succeeded_shown
+        text = failures_shown(failed, len(successes), failed_shown)
         if len(shown) == len(successes):
             return text
         if is_deployment and len(shown) == len(self.trials):
             return f"{text} The others ended before any push."
-        among = f", with {succeeded_shown:,} of the {succeeded:,} that succeeded" * bool(succeeded)
-        return f"{text} The list is a sample{among}."
+        tally = f"{failed:,} of {counted(len(successes), 'trial')} failed." if failed else text
+        parts = [_share(failed_shown, failed, "failure", "failures")] * bool(failed)
+        parts += [_share(succeeded_shown, succeeded, "success", "successes")] * bool(succeeded)
+        is_full = len(shown) < len(self.trials)
+        remedy = "It has no room for more." if is_full else "To keep every trial, run eval with --record."
+        return f"{tally} The list holds {' and '.join(parts)}. {remedy}"
+
+
+def _share(shown: int, total: int, singular: str, plural: str) -> str:
+    """Such as "all 17 failures" or "2 of the 7 successes"."""
+    if total == 1:
+        return f"the one {singular}" if shown else f"no {singular}"
+    if not shown:
+        return f"none of the {total:,} {plural}"
+    return f"all {total:,} {plural}" if shown == total else f"{shown:,} of the {total:,} {plural}"
 
 
 def _successes(folder: Path) -> list[bool]:
