@@ -95,7 +95,7 @@ class Tab:
         return "\n".join(self.page.evaluate("[...statuses]"))
 
     def control(self, label):
-        row = self.page.locator(f"xpath=//label[normalize-space()='{label}']/ancestor::div[.//input][1]")
+        row = self.page.locator(f'xpath=//label[normalize-space()="{label}"]/ancestor::div[.//input][1]')
         return row.locator("input:not([type=hidden])").last
 
     def enter(self, label, value, then="Enter", delay=60):

@@ -73,6 +73,11 @@ def wait_for_value(page, label, value):
     page.wait_until(lambda: values() == (value, value), values, tries=50)
 
 
+def upload(page, name, mesh):
+    file = {"name": name, "mimeType": "application/octet-stream", "buffer": mesh.export(file_type="stl")}
+    page.page.locator("input[type=file]").set_input_files(file)
+
+
 def save(page, button, folder):
     with page.page.expect_download() as download:
         page.click(button)
@@ -87,6 +92,11 @@ def test_a_new_user_is_told_what_the_page_shows(page):
     page.text("goal.*route.*true centre of mass.*believed centre of mass", "legend")
     page.page.locator("#introduction").scroll_into_view_if_needed()
     assert all(map(page.is_in_sight, ("introduction", "status", "legend")))
+    legend = page.page.locator("#legend")
+    box = legend.bounding_box()
+    assert box["x"] + box["width"] < 350  # the arm is in the middle and the right of the scene's 1040 pixels
+    dashes = legend.locator("span", has_text=re.compile("[─━]"))
+    assert len(set(dashes.evaluate_all("(keys) => keys.map((key) => key.style.color)"))) == dashes.count() > 2
 
     page.control("Method").click()
     options = page.page.get_by_role("option").all_text_contents()
@@ -140,16 +150,23 @@ def test_the_sliders_show_a_clamped_goal_and_weight_as_they_are_used(page):
     page.enter("Goal y [m]", 0.3)
     page.enter("Goal x [m]", 0.7)
     page.wait_until(lambda: math.hypot(*map(page.number, GOAL[:2])) < 0.661, tries=50)
-    page.text(r"at \(0\.700, 0\.300\), so the goal was moved", "message")
+    page.text(r"^That goal was out of reach, so it was moved to ", "message")
     page.enter("Goal yaw [°]", 0)
     x, y, _ = map(page.number, GOAL)
     page.wait_until(lambda: task(page)["trial"]["goal"] == [x, y, 0])
+    page.enter("Goal y [m]", 0.6)
+    page.wait_until(lambda: task(page)["trial"]["goal"][1] > 0.4)
+    places = re.findall(r"\((.*?), (.*?)\)", page.text("out of reach", "message").string)
+    assert [list(map(float, place)) for place in places] == [task(page)["trial"]["goal"][:2]]
+    page.enter("Goal y [m]", 0.3)
+    page.enter("Goal x [m]", 0.5)
 
     page.choose("Object", "wedge")
     page.text("wedge: ")
     for label in WEIGHT:
         page.enter(label, 50)  # towards a corner that a triangle does not have
     page.text("centre of mass cannot be there", "message")
+    page.wait_until(lambda: page.number(WEIGHT[1]) != 50, tries=50)  # the message may be that of the first entry
     x, y = map(page.number, WEIGHT)
     assert y < 9 - 17 * x / 7  # inside the wedge's right side
 
@@ -170,6 +187,41 @@ def test_a_refused_goal_leaves_the_sliders_and_the_refusal_is_in_sight(page):
     wait_for_value(page, "Goal y [m]", 0.1)
 
 
+def test_the_obstacle_that_the_sliders_edit_is_named_and_outlined(page):
+    def wait_for_outline(is_left):
+        def is_right(red, green, blue):
+            columns = np.nonzero((green > blue + 70) & (abs(red - green) < 20))[1]
+            return len(columns) > 100 and (np.median(columns) < 400) == is_left
+
+        page.wait_for_picture(is_right)
+
+    def middle(number):
+        return np.mean(task(page)["obstacles"][number - 1]["polygon"], axis=0).round(3).tolist()
+
+    def move(number, y):
+        page.choose("Editing", f"Obstacle {number}")
+        wait_for_value(page, "Block y [m]", middle(number)[1])
+        page.enter("Block x [m]", 0.8)
+        page.enter("Block y [m]", y)
+        page.wait_until(lambda: middle(number) == [0.8, y])
+
+    page.control("Push map").uncheck()  # it has yellow too
+    add_blocks(page, 2)
+    page.wait_until(lambda: page.control("Editing").input_value() == "Obstacle 2")
+    move(2, 0.15)
+    wait_for_outline(is_left=False)
+    move(1, -0.2)
+    wait_for_outline(is_left=True)
+    page.control("Push map").check()
+
+    for label, then, size in (("Width [m]", "Enter", 0.3), ("Block x [m]", "Tab", 0.85)):
+        page.enter(label, 12, then=then)
+        page.text(rf"{re.escape(label)} must be from .* so it was set to {size}\.", "message")
+        wait_for_value(page, label, size)
+        assert page.is_in_sight("message")
+    assert not page.control("Block x [m]").evaluate("(box) => box === document.activeElement")
+
+
 def test_another_object_finds_the_same_obstacles(page):
     add_blocks(page, 2)
     obstacles = task(page)["obstacles"]
@@ -182,8 +234,7 @@ def test_another_object_finds_the_same_obstacles(page):
 def test_an_upload_shows_the_importers_warnings(page):
     brick = trimesh.creation.box(bounds=[(0, 0, 0), (0.08, 0.14, 0.03)])
     brick.update_faces(brick.face_normals[:, 2] > -0.5)  # as scanned, with no underside
-    file = {"name": "scan.stl", "mimeType": "application/octet-stream", "buffer": brick.export(file_type="stl")}
-    page.page.locator("input[type=file]").set_input_files(file)
+    upload(page, "scan.stl", brick)
     page.text("scan: ")
     assert "The mesh is open" in page.page.locator("body").text_content()
     page.text(r"Size: .* 3 cm.*Warning: The mesh is open", "message")
@@ -191,6 +242,27 @@ def test_an_upload_shows_the_importers_warnings(page):
     page.enter("Goal yaw [°]", 33)
     page.page.locator("#message").wait_for(state="detached")
     page.text("Warning: The mesh is open", "object")  # it stays beside the object's name
+
+
+def test_a_change_of_unit_imports_the_last_upload_again_and_an_object_has_one_name(page):
+    upload(page, "brick.stl", trimesh.creation.box((80, 140, 30)))
+    page.text("unit by its size", "message")
+    page.choose("Mesh's unit", "mm")
+    page.text("^brick: ")
+    page.text("Size: .*14 .* 3 cm", "object")
+    assert page.control("Object").input_value() == "brick"
+
+    upload(page, "brick.stl", trimesh.creation.box((80, 120, 30)))
+    page.text("^brick-2: ")
+    assert page.control("Object").input_value() == "brick-2" and "--object brick-2 " in task_text(page)
+    page.choose("Mesh's unit", "as")
+    page.text("unit by its size", "message")
+
+
+def test_a_tall_upload_is_refused_once_with_what_the_demo_can_do(page):
+    upload(page, "bottle.stl", trimesh.creation.cylinder(0.032, segment=[(0, 0, 0), (0, 0, 0.215)]))
+    message = page.text(r"^bottle is 21\.5 cm tall.*start the demo with --push-anyway", "message").string
+    assert message.count("21.5") == 1 and not re.search(r"\[pusher]|\[rod]|push_anyway", message)
 
 
 @pytest.mark.parametrize("name", ["tblock", "wedge"])

@@ -79,15 +79,21 @@ def test_a_replay_says_that_its_list_is_a_sample(served, tab, tmp_path):
     with served("view", folder) as viewer:
         page = tab(viewer.url)
         page.text("failure")
-        assert "24 of 24 trials failed. Six are shown. The list is a sample" in page.page.locator("body").text_content()
+        assert page.text(".+", "summary")[0] == (
+            "24 of 24 trials failed. The list holds 6 of the 24 failures. To keep every trial, run eval with --record."
+        )
         page.control("Trial").click()
         assert page.page.get_by_role("option").count() == 6
         assert page.page.title() == "Phys2Real replay"
 
 
-def test_a_deployments_push_map_has_colours_without_a_reload(served, tab):
+def test_a_deployments_push_map_has_colours_without_a_reload_and_a_tight_belief_hides_no_dot(served, tab):
     def has_pink_band(red, green, blue):
         return np.sum((red > green + 25) & (blue > green + 12) & (red > blue)) > 40
+
+    def has_dot_in_ring(red, green, blue):
+        near_ring = ndimage.binary_dilation((blue > red + 50) & (blue > green + 15), iterations=8)
+        return np.sum(near_ring & (red > 2.5 * green) & (red > 2.5 * blue)) > 12
 
     (trial, *_) = read_replays(RELEASED / "deployment").trials
     episode = trial.episode()
@@ -97,6 +103,10 @@ def test_a_deployments_push_map_has_colours_without_a_reload(served, tab):
         page.text("entre of mass")
         page.enter("Time [s]", 12)
         page.wait_for_picture(has_pink_band)
+        page.page.goto(f"{viewer.url}?fixedDpr=1")  # the dot is only a few pixels wide
+        page.enter("Time [s]", 12)
+        page.text(r"± 0\.[1-3] cm")
+        page.wait_for_picture(has_dot_in_ring)
 
 
 def test_a_short_evaluation_plays_every_method_on_nine_tables_and_then_ends(served, tab, tmp_path):
@@ -112,6 +122,7 @@ def test_a_short_evaluation_plays_every_method_on_nine_tables_and_then_ends(serv
         for method in ("dr", "vlm"):
             assert re.search(rf"{method}.*9 of 12 trials\D*2\.0 s", page.statuses())
         page.wait_for_picture(has_nine_goals)
+        assert "Push map" not in page.text("the goal", "legend").string
         outcomes = page.text(".*this page has stopped", "outcomes")[0]
         for result in results:
             assert f"{result['method']} on tblock: {result['successes']} of 12 trials succeeded" in outcomes
@@ -142,6 +153,7 @@ def test_a_rehearsal_is_shown_by_its_own_clock_and_with_its_outcome(served, tab,
         assert max(map(float, times)) <= trial["duration"] + 0.1
         page.text(rf"Ended after {trial['duration']:.1f} s of pushing")
         page.text(rf"Trial 1 ran out of time, {100 * trial['position_error']:.1f} cm", "outcomes")
+        page.text("Push map", "legend")
         assert deployment.wait(60) == 0
 
 

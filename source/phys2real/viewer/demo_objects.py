@@ -1,9 +1,11 @@
 """The objects that the demo offers: the stock ones, the user's own, and uploaded meshes."""
 
 import io
+import itertools
 import re
 import tempfile
 import zipfile
+from collections.abc import Collection
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.importing.units import Unit, in_centimetres
 from phys2real.objects.model import PushObject, built_in_objects, load_object
 from phys2real.objects.outline import flat_object
+from phys2real.objects.stability import Hazard
 from phys2real.text import printable
 
 MAX_UPLOAD_BYTES = 50 * 10**6
@@ -49,12 +52,29 @@ def stock_objects() -> dict[str, Choice]:
     return built_in | {name: Choice(flat_object(name, corners, 0.04, 0.3), None) for name, corners in _OUTLINES.items()}
 
 
-def import_upload(name: str, content: bytes, units: str, folder: Path) -> Choice:
-    """Import an uploaded mesh within `folder`, which is new. Of its name, only the suffix reaches the disk."""
+def shown_name(file: str) -> str:
+    """An upload's file name, as the page gives it."""
+    return printable(PurePath(file).name)[-80:]
+
+
+def refusal(file: str, hazard: Hazard) -> str:
+    """Why an upload cannot be pushed, with only those remedies that work in the demo, whose pusher is fixed."""
+    lines = [hazard.cause]
+    if hazard.import_options:
+        options = " or ".join(hazard.import_options)
+        lines.append(f"`import` {shown_name(file)} with {options}, and give its folder to the demo as --object.")
+    return " ".join([*lines, "To push it as it is, start the demo with --push-anyway."])
+
+
+def import_upload(name: str, content: bytes, units: str, folder: Path, taken: Collection[str] = ()) -> Choice:
+    """Import an uploaded mesh within `folder`, which is new. Of its name, only the suffix reaches the disk.
+
+    The object is named after the file, with a number if that name is among those `taken`.
+    """
     from phys2real.objects.importing.pipeline import import_mesh
     from phys2real.objects.importing.reading import READERS
 
-    name = printable(PurePath(name).name)[-80:]
+    name = shown_name(name)
     suffix = PurePath(name).suffix.lower()
     if suffix not in READERS or suffix in (".gltf", ".usd", ".usda", ".usdc"):  # these may name other files
         raise InputError(f"{name} is not a mesh in one file. Give an STL, OBJ, PLY, GLB, 3MF, STEP or USDZ file.")
@@ -71,8 +91,11 @@ def import_upload(name: str, content: bytes, units: str, folder: Path) -> Choice
         text = text.replace(str(path), name).replace("--units", "the unit")
         return text + _OTHER_OPTIONS * (" --" in text)
 
+    stem = PurePath(name).stem.strip()
+    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+    free_name = next(each for each in names if each not in taken)
     try:
-        imported = import_mesh(path, folder, PurePath(name).stem, UPLOAD_MASS, units=UNITS.get(units))
+        imported = import_mesh(path, folder, free_name, UPLOAD_MASS, units=UNITS.get(units))
     except InputError as error:
         raise InputError(in_own_words(str(error))) from None
     finally:

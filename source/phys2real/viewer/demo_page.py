@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,10 @@ from phys2real.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
 from phys2real.methods.registry import DEFAULT_METHOD
 from phys2real.runs.run import TASK_FILE, Run
-from phys2real.runs.suitability import departures, hazard_in_task, require_pushable_in_task
+from phys2real.runs.suitability import departures, hazard_in_task
 from phys2real.task.obstacles import Layout
 from phys2real.text import printable
-from phys2real.viewer.demo_objects import UNITS, Choice, as_archive, import_upload
+from phys2real.viewer.demo_objects import UNITS, Choice, as_archive, import_upload, refusal, shown_name
 from phys2real.viewer.demo_table import DemoTable
 from phys2real.viewer.obstacle_editor import ObstacleEditor
 from phys2real.viewer.panel import (
@@ -66,7 +66,8 @@ class DemoPage:
         self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._importer = ThreadPoolExecutor(1)
         self._importing: Future[Choice] | None = None
-        self._uploads = 0
+        self._imports = 0
+        self._is_import_due = False
         self._rested = 0.0
         face_tables(server)
         self._add_controls()
@@ -91,7 +92,7 @@ class DemoPage:
         """Do what the user has asked for, let this much time pass, and show it."""
         clicks = [self._work.get() for _ in range(self._work.qsize())]  # an entry that preceded a click is taken first
         entries = self._follow_object, self._follow_method, self._follow_weight, self._follow_goal
-        for work in (*entries, self._editor.follow_sliders, *clicks):
+        for work in (*entries, self._editor.follow_controls, *clicks, self._follow_upload):
             try:
                 work()
             except Phys2RealError as error:
@@ -123,9 +124,10 @@ class DemoPage:
             self._weight_sliders = [add_slider(gui, f"Weight {axis} [cm]", -1.0, 1.0, 0.1, decimals=2) for axis in "xy"]
             self._weight = Inputs(*self._weight_sliders)
             knock = gui.add_button("Knock it")
-            self._units = gui.add_dropdown("Mesh's unit", list(UNITS))
+            self._unit_list = gui.add_dropdown("Mesh's unit", list(UNITS), hint="It applies to the last upload too.")
+            self._unit = Inputs(self._unit_list)
             self._upload = gui.add_upload_button("Upload a mesh")
-        self._editor = ObstacleEditor(self._server, self._place_obstacles, self._queued)
+        self._editor = ObstacleEditor(self._server, self._place_obstacles, self._say, self._queued)
         with gui.add_folder("This table, for phys2real eval"):
             self._task = gui.add_text("Task file", "", multiline=True)
             save_task = gui.add_button(f"Save {TASK_FILE}")
@@ -135,13 +137,13 @@ class DemoPage:
         with overlay.add_tab("Status and legend"):
             self._status = gui.add_html("")
             gui.add_html(legend(has_route=True, has_start=True))
-        overlay.float(x=-8, y=8, width=310)
+        overlay.float(x=8, y=8, width=310)
         self._handle = self._server.scene.add_transform_controls(
             "/goal", scale=0.16, active_axes=(True, True, False), depth_test=False
         )
         self._handle_goal: Array | None = None
 
-        self._upload.on_upload(self._queued(self._begin_import))
+        self._upload.on_upload(self._queued(self._request_import))
         knock.on_click(self._queued(lambda: self.table.knock()))
         save_task.on_click(self._download(lambda: (TASK_FILE, self._task_text().encode())))
         self._save_object.on_click(self._download(lambda: (f"{self._choice.saved_name}.zip", as_archive(self._choice))))
@@ -287,8 +289,8 @@ class DemoPage:
         if math.dist((x, y), self.table.goal[:2]) > _NOTICEABLE:
             place = "({:z.3f}, {:z.3f})".format(*self.table.goal)
             self._say(
-                f"The rod could not get around the object at ({x:z.3f}, {y:z.3f}), so the goal was moved to {place}. "
-                f"A goal must be {self.table.run.settings.goal_area.describe()}."
+                f"That goal was out of reach, so it was moved to {place}. For the rod to get around the object there, "
+                f"a goal must be {self.table.run.settings.goal_area.describe()}."
             )
 
     def _place_obstacles(self, obstacles: Layout) -> None:
@@ -296,28 +298,31 @@ class DemoPage:
         self._scene.show_obstacles(obstacles)
         self._say()
 
-    def _begin_import(self) -> None:
-        if self._importing is not None:
-            raise InputError("One mesh is being imported already. Wait for it.")
-        name = self._upload.value.name
-        self._say(f"Importing {name[-80:]}...")
-        self._uploads += 1
-        folder = self._scratch / str(self._uploads)
-        self._importing = self._importer.submit(
-            self._import, name, self._upload.value.content, self._units.value, folder
-        )
+    def _request_import(self) -> None:
+        self._is_import_due = True
+
+    def _follow_upload(self) -> None:
+        """Import the last upload if it is new or its unit has changed, once any earlier import is over."""
+        upload = self._upload.value
+        if self._unit.entered() and upload.name:
+            self._is_import_due = True
+        if not self._is_import_due or self._importing is not None:
+            return
+        self._is_import_due = False
+        self._say(f"Importing {shown_name(upload.name)}...")
+        self._imports += 1
+        folder = self._scratch / str(self._imports)
+        self._importing = self._importer.submit(self._import, upload, self._unit_list.value, folder)
         self._importing.add_done_callback(lambda _: self._work.put(self._finish_import))
 
-    def _import(self, name: str, content: bytes, units: str, folder: Path) -> Choice:
-        choice = import_upload(name, content, units, folder)
+    def _import(self, upload: viser.UploadedFile, units: str, folder: Path) -> Choice:
+        choice = import_upload(upload.name, upload.content, units, folder, taken=self._choices)
+        if (hazard := hazard_in_task(self._run.with_object(folder))) is None:
+            return choice
         if not self._push_anyway:
-            try:
-                require_pushable_in_task(self._run.with_object(folder))
-            except InputError as error:
-                file = printable(PurePath(name).name)[-80:]
-                refusal = str(error).replace(choice.obj.mesh_to_import.file, file)
-                raise InputError(" ".join([refusal, *choice.notes, *choice.warnings])) from None
-        return choice
+            raise InputError(refusal(upload.name, hazard))
+        # `_warnings` tells of the hazard, without the importer's remedies.
+        return choice._replace(warnings=tuple(line for line in choice.warnings if hazard.cause not in line))
 
     def _finish_import(self) -> None:
         assert self._importing is not None
@@ -331,7 +336,7 @@ class DemoPage:
                 else InputError(f"That mesh cannot be used ({error}). Try another.")
             )
         choice = finished.result()
-        name = f"{choice.obj.name} ({self._uploads})"
+        name = choice.obj.name
         self._choices[name] = choice
         self._object_list.options = list(self._choices)
         self._pick(name)

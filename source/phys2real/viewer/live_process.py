@@ -79,7 +79,8 @@ class LivePage:
         self._choice = Inputs(self._list)
         self._status = gui.add_html(as_html("Waiting for the first moment."))
         self._outcomes = gui.add_html("")
-        gui.add_html(legend(has_route=setup.command == "deploy"))
+        self._has_route = setup.command == "deploy"
+        self._legend = gui.add_html(legend(self._has_route, has_push_map=False))
         face_tables(server)
         self._recordings: list[_Recording] = []
         self._playing: _Recording | None = None
@@ -166,6 +167,9 @@ class LivePage:
                 TableScene(self._server, f"/table{index}", setting, tuple(origin), has_arm=count == 1)
                 for index, (setting, origin) in enumerate(zip(settings, grid_origins(count), strict=True))
             ]
+            for table in self._tables:
+                table.shows_push_map = count == 1  # in a grid it is too small to make out
+            self._legend.content = legend(self._has_route, has_push_map=count == 1)
         self._playing = recording
         self._paths = [deque(maxlen=_PATH_POINTS) for _ in settings]
         self._row = 0

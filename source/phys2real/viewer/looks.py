@@ -27,6 +27,8 @@ TABLE: Colour = (196, 201, 206)
 FLOOR: Colour = (70, 78, 90)
 OBSTACLE: Colour = (95, 105, 125)
 GOAL: Colour = (0, 158, 115)
+EDITED: Colour = (240, 228, 66)
+ROUTE: Colour = (125, 50, 200)
 PATH: Colour = (70, 70, 80)
 BELIEF: Colour = (0, 114, 178)
 WEIGHT: Colour = (200, 30, 30)
@@ -141,7 +143,7 @@ def obstacle_meshes(obstacles: Layout) -> list[trimesh.Trimesh]:
     return [with_creases(extrude(shapely.Polygon(each.polygon), each.top)) for each in obstacles]
 
 
-def _segments(points: Array, z: float) -> Array:
+def line_segments(points: Array, z: float) -> Array:
     """The pieces (n - 1, 2, 3) of a line through points (n, 2) at this height."""
     lifted = np.pad(points, ((0, 0), (0, 1)), constant_values=z)
     return np.stack([lifted[:-1], lifted[1:]], axis=1)
@@ -151,13 +153,13 @@ def belief_ring(belief: Belief, height: float) -> Array:
     """Line segments (n, 2, 3) around 90% of a belief, over an object of this height and in its frame."""
     angles = np.linspace(0, 2 * np.pi, 33)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
-    return _segments(belief.mean + _NINETY_PERCENT * circle * belief.sigma, height + MARK_LIFT)
+    return line_segments(belief.mean + _NINETY_PERCENT * circle * belief.sigma, height + MARK_LIFT)
 
 
 def path_segments(path: Array) -> Array:
     """Line segments (n, 2, 3) on the table along a path (m, 2), with no more than can be drawn quickly."""
     stride = 1 + len(path) // _MOST_PATH_POINTS
-    return _segments(np.concatenate([path[:-1:stride], path[-1:]]), MARK_LIFT / 2)
+    return line_segments(np.concatenate([path[:-1:stride], path[-1:]]), MARK_LIFT / 2)
 
 
 def ghost_mesh(setting: Setting) -> trimesh.Trimesh:

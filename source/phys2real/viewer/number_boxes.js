@@ -17,7 +17,7 @@ function begin(box) {
   // React watches a box through a `value` property that it puts on the element.
   edit = { box, reactValue: Object.getOwnPropertyDescriptor(box, "value"), isUnsent: false, timer: 0 };
   Object.defineProperty(box, "value", { configurable: true, get: nativeValue.get, set() {} });
-  box.setSelectionRange = () => {};
+  box.setSelectionRange = box.focus = () => {};
 }
 
 function send() {
@@ -41,16 +41,19 @@ function end() {
   edit = null;
   Object.defineProperty(box, "value", reactValue);
   delete box.setSelectionRange;
+  delete box.focus;
   box.value = box.defaultValue; // React keeps this attribute at the slider's value
 }
 
-function listen(name, handle) {
+function listen(name, handle, isBeforeViser = true) {
   const isNumberBox = (element) => element.matches?.("input.mantine-NumberInput-input");
-  window.addEventListener(name, (event) => isNumberBox(event.target) && !event.isForViser && handle(event), true);
+  const listener = (event) => isNumberBox(event.target) && !event.isForViser && handle(event);
+  window.addEventListener(name, listener, isBeforeViser);
 }
 
 listen("focusin", (event) => begin(event.target));
-listen("focusout", end);
+// viser clamps a box's number as the box is left. What was typed is sent after that, so the page can say why it changed.
+listen("focusout", end, false);
 listen("input", (event) => {
   event.stopPropagation();
   begin(event.target);

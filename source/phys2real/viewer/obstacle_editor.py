@@ -10,13 +10,17 @@ import viser
 from phys2real.errors import InputError
 from phys2real.geometry.poses import to_base_frame
 from phys2real.task.obstacles import USUAL_HEIGHT, Obstacle
+from phys2real.viewer import looks
 from phys2real.viewer.panel import Inputs, add_slider
 from phys2real.viewer.table_scene import pose_of, put_at
 
 MOST_BLOCKS = 8
+_TITLES = [f"Obstacle {number}" for number in range(1, MOST_BLOCKS + 1)]
 _FIRST_SIZE = (0.12, 0.04)
 _PLACES = [(x, y) for y in (0.0, 0.1, -0.1, 0.3, -0.3, 0.45, -0.45) for x in (0.5, 0.66, 0.36)]
 """Where a new block is tried, in turn."""
+_LABEL_LIFT = 0.03
+"""A block's number is this far above it, clear of its handle [m]."""
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 
 type Block = tuple[float, ...]
@@ -25,21 +29,33 @@ type Queued = Callable[[Callable[[], object]], Callable[[Any], None]]
 
 
 class ObstacleEditor:
-    """`place` puts obstacles on the table, or raises `InputError`. `queued` makes a control's callback of some work.
+    """`place` puts obstacles on the table, or raises `InputError`. `say` shows lines of text to the user, and `queued`
+    makes a control's callback of some work.
 
-    The sliders change the block that was added or dragged last.
+    The sliders change the block that was added, dragged or picked last, which is outlined in the scene. Each block is
+    labelled there with the number that refusals give it.
     """
 
-    def __init__(self, server: viser.ViserServer, place: Callable[[list[Obstacle]], None], queued: Queued) -> None:
+    def __init__(
+        self,
+        server: viser.ViserServer,
+        place: Callable[[list[Obstacle]], None],
+        say: Callable[..., None],
+        queued: Queued,
+    ) -> None:
         self._server = server
         self._place = place
+        self._say = say
         self._queued = queued
         self._blocks: list[Block] = []
         self._handles: list[viser.TransformControlsHandle] = []
+        self._labels: list[viser.LabelHandle] = []
+        self._outline = server.scene.add_line_segments("/edited", np.zeros((4, 2, 3)), looks.EDITED, thickness=0.005)
         self._chosen = 0
         gui = server.gui
         with gui.add_folder("Obstacles"):
             gui.add_button("Add an obstacle").on_click(queued(self._add))
+            self._list = gui.add_dropdown("Editing", _TITLES[:1])
             self._sliders = [
                 add_slider(gui, "Block x [m]", 0.2, 0.85, 0.01, decimals=3),
                 add_slider(gui, "Block y [m]", -0.6, 0.6, 0.01, decimals=3),
@@ -50,13 +66,17 @@ class ObstacleEditor:
             self._remove = gui.add_button("Remove it")
         self._remove.on_click(queued(self._remove_chosen))
         self._inputs = Inputs(*self._sliders)
+        self._choice = Inputs(self._list)
         self._show()
 
-    def follow_sliders(self) -> None:
-        """Change the chosen block to what the user has entered, if anything, and show it as it is."""
+    def follow_controls(self) -> None:
+        """Change the chosen block to what the user has entered, turn to one that was picked, and show it as it is."""
         if (block := self._inputs.entered()) is not None:
             self._move(self._chosen, block)
-        self._show_on_sliders()
+        if (picked := self._choice.entered()) and picked[0] in _TITLES[: len(self._blocks)]:
+            self._chosen = _TITLES.index(picked[0])
+            self._show()
+        self._show_on_controls()
 
     def _add(self) -> None:
         if len(self._blocks) == MOST_BLOCKS:
@@ -83,6 +103,13 @@ class ObstacleEditor:
             limits = zip(wanted, self._sliders, strict=True)
             block = tuple(float(np.clip(value, slider.min, slider.max)) for value, slider in limits)
             self._change([*self._blocks[:index], block, *self._blocks[index + 1 :]], index)
+            self._say(
+                *(
+                    f"{slider.label} must be from {slider.min:g} to {slider.max:g}, so it was set to {used:g}."
+                    for slider, asked, used in zip(self._sliders, wanted, block, strict=True)
+                    if used != asked
+                )
+            )
 
     def _change(self, blocks: list[Block], chosen: int) -> None:
         """If they are refused, the controls go back to where they were."""
@@ -98,16 +125,27 @@ class ObstacleEditor:
     def _show(self) -> None:
         while len(self._handles) > len(self._blocks):
             self._handles.pop().remove()
+            self._labels.pop().remove()
         while len(self._handles) < len(self._blocks):
             self._add_handle(len(self._handles))
-        for handle, (x, y, degrees, *_) in zip(self._handles, self._blocks, strict=True):
+        for handle, label, (x, y, degrees, *_) in zip(self._handles, self._labels, self._blocks, strict=True):
             put_at(handle, (x, y, math.radians(degrees)), USUAL_HEIGHT)
-        for control in (*self._sliders, self._remove):
-            control.visible = bool(self._blocks)
-        self._show_on_sliders()
-
-    def _show_on_sliders(self) -> None:
+            label.position = (x, y, USUAL_HEIGHT + _LABEL_LIFT)
+        for part in (self._list, *self._sliders, self._remove, self._outline):
+            part.visible = bool(self._blocks)
         if self._blocks:
+            corners = _obstacle(self._blocks[self._chosen]).polygon
+            self._outline.points = looks.line_segments(np.array([*corners, corners[0]]), USUAL_HEIGHT).astype(
+                np.float32
+            )
+            if len(self._list.options) != len(self._blocks):
+                self._list.options = _TITLES[: len(self._blocks)]
+                self._choice.entered()  # viser changes the value if it is no longer listed
+        self._show_on_controls()
+
+    def _show_on_controls(self) -> None:
+        if self._blocks:
+            self._choice.show(_TITLES[self._chosen])
             self._inputs.show(*self._blocks[self._chosen])
 
     def _add_handle(self, index: int) -> None:
@@ -116,6 +154,10 @@ class ObstacleEditor:
         )
         handle.on_drag_end(self._queued(lambda: self._follow_handle(index)))
         self._handles.append(handle)
+        label = self._server.scene.add_label(
+            f"/number{index}", str(index + 1), font_screen_scale=1.5, anchor="bottom-center"
+        )
+        self._labels.append(label)
 
 
 def _obstacle(block: Block) -> Obstacle:

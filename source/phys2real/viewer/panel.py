@@ -56,8 +56,8 @@ def as_banner(*lines: str) -> str:
     return as_html(*lines, name="message", style=_BANNER_STYLE)
 
 
-def legend(has_route: bool = False, has_start: bool = False) -> str:
-    """What each mark of a `TableScene` means, as HTML. Not every page draws the object's route and its start."""
+def legend(has_route: bool = False, has_start: bool = False, has_push_map: bool = True) -> str:
+    """What each mark of a `TableScene` means, as HTML. Not every page draws the route, the start and the map."""
 
     def key(symbol: str, colour: looks.Colour | str, meaning: str) -> str:
         css = colour if isinstance(colour, str) else "rgb({}, {}, {})".format(*colour)
@@ -66,13 +66,14 @@ def legend(has_route: bool = False, has_start: bool = False) -> str:
     lines = [
         key("■", looks.GOAL, "the goal") + " &emsp;" + key("■", looks.OBSTACLE, "an obstacle"),
         key("□", looks.PATH, "the start, as the task file gives it") * has_start,
-        key("━", looks.GOAL, "the object's route around obstacles") * has_route,
+        key("━", looks.ROUTE, "the object's route around obstacles") * has_route,
         key("─", looks.PATH, "where the rod has been"),
         key("●", looks.WEIGHT, "the true centre of mass, if it is known"),
         key("◯", looks.BELIEF, "the believed centre of mass (90% region)"),
-        "Push map, the band around the object:",
-        *(key("━", COLOURS[effect], meaning) for effect, meaning in MEANINGS.items()),
     ]
+    if has_push_map:
+        lines.append("Push map, the band around the object:")
+        lines += [key("━", COLOURS[effect], meaning) for effect, meaning in MEANINGS.items()]
     text = "<br>".join(filter(None, lines))
     return f'<div id="legend" style="{_LEGEND_STYLE}">{text}</div>'
 

@@ -18,7 +18,7 @@ from phys2real.viewer.moments import Moment, Setting
 _NO_LINES = np.zeros((1, 2, 3))
 _MAP_GAP = 0.007
 _GAMMA = 2.2
-"""The browser takes the colours of lines to be linear."""
+"""The browser takes the colours of lines to be linear, if each point has its own."""
 _PATH_STEP = 0.005
 """The path is sent again once its end has moved this far [m]."""
 _GRID_EYE = np.array([0.4, 0.0, 1.35])
@@ -92,18 +92,16 @@ class TableScene:
         self._path = scene.add_line_segments(f"{name}/path", _NO_LINES, looks.PATH, thickness=0.002)
         self._object = scene.add_frame(f"{name}/object", show_axes=False)
         scene.add_glb(f"{name}/object/mesh", looks.as_glb(looks.object_mesh(setting)))
-        self._weight = scene.add_icosphere(f"{name}/object/weight", 0.0035, looks.WEIGHT, subdivisions=2)
-        self._ring = scene.add_line_segments(
-            f"{name}/object/belief", _NO_LINES, np.divide(looks.BELIEF, 255) ** _GAMMA, thickness=0.003
+        self._weight = scene.add_icosphere(
+            f"{name}/object/weight", 0.004, looks.WEIGHT, subdivisions=2, cast_shadow=False, receive_shadow=False
         )
+        self._ring = scene.add_line_segments(f"{name}/object/belief", _NO_LINES, looks.BELIEF, thickness=0.002)
         self._map_name = f"{name}/object/map"
         # A line that starts with one colour for all its points stays white when it is later given one for each.
         self._map = scene.add_line_segments(self._map_name, _NO_LINES, np.zeros(_NO_LINES.shape))
         self._belief: Belief | None = None
         self._path_end = np.full(3, np.inf)
-        self._route = scene.add_line_segments(
-            f"{name}/route", _NO_LINES, np.divide(looks.GOAL, 255) ** _GAMMA, thickness=0.003
-        )
+        self._route = scene.add_line_segments(f"{name}/route", _NO_LINES, looks.ROUTE, thickness=0.003)
         self._shown_route: Array | None = None
         self._start = scene.add_line_segments(
             f"{name}/start",
@@ -138,7 +136,8 @@ class TableScene:
             _place_on_table(self._start, moment.start)
             self._weight.visible = moment.true_com is not None
             if moment.true_com is not None:
-                self._weight.position = (*moment.true_com.tolist(), self.setting.obj.height)
+                # It stands above the belief's ring, which would hide it once that is tight.
+                self._weight.position = (*moment.true_com.tolist(), self.setting.obj.height + 1.5 * looks.MARK_LIFT)
             self._show_belief(moment.belief)
             self._show_path(moment.path)
             self._show_route(moment.route)
