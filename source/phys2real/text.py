@@ -22,6 +22,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def all_of(count: int, noun: str) -> str:
+    """The start of a sentence about two or more: "Both trials" or "All 3 trials"."""
+    return f"Both {noun}s" if count == 2 else f"All {counted(count, noun)}"
+
+
 def listed(words: Sequence[str]) -> str:
     """Such as "a", "a and b" or "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -128,3 +128,11 @@ def test_help_lists_first_what_is_required_and_most_used_and_last_where_a_page_i
     assert options and is_required == sorted(is_required, reverse=True)
     assert " ".join(options).startswith(FIRST_OPTIONS.get(command, ""))
     assert "--host" not in options or options[-2:] == ["--host", "--port"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_no_default_that_says_nothing(capsys, command):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    words = " ".join(capsys.readouterr().out.replace("│", " ").split())
+    assert not re.search(r"\(default: (None|False|'')?\)", words)

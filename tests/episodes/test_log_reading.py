@@ -135,3 +135,23 @@ def test_pushes_with_no_episode_column_give_the_same_belief_and_a_warning(simula
     assert unnamed.pushes == named.pushes > 5
     assert unnamed.belief.sigma == pytest.approx(named.belief.sigma, rel=0.05)
     assert any("`episode` column" in warning for warning in unnamed.warnings)
+
+
+def with_force(path, *headings):
+    rows = [row_at(t) | {"force_x": 2.0, "force_y": -1.0, "force": 2.0} for t in TIMES]
+    return read_log(write(path, rows, [*COLUMNS, *headings]), 0.07)
+
+
+@pytest.mark.parametrize(
+    ("unit", "newtons"), [("[mN]", 0.001), ("(kN)", 1000), ("[lbf]", 4.44822), ("[kgf]", 9.80665), ("ozf", 0.278014)]
+)
+def test_a_force_is_converted_to_newtons(tmp_path, unit, newtons):
+    log = with_force(tmp_path / "log.csv", f"force_x {unit}", f"force_y {unit}")
+    assert not log.warnings and log.episodes[0].force[0] == pytest.approx([2 * newtons, -newtons], rel=1e-5)
+
+
+@pytest.mark.parametrize("heading", ["force [counts]", "force_x (V)", "force [mm]"])
+def test_a_force_in_an_unknown_unit_is_named_and_not_used(tmp_path, heading):
+    log = with_force(tmp_path / "log.csv", heading)
+    (warning,) = log.warnings
+    assert log.episodes[0].force is None and heading in warning and "newtons" in warning

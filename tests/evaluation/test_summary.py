@@ -23,6 +23,7 @@ from phys2real.methods.cases import choose_cases
 from phys2real.plots import as_svg
 from phys2real.reports.figures import error_cdfs
 from phys2real.reports.summary import summary_of
+from phys2real.reports.tables import case_tables
 from phys2real.runs.run import Run
 
 SUCCESS = Outcome(None, False, False, 10.0, 0.01, 0.1, None, None, None)
@@ -61,7 +62,7 @@ def said(*evaluations, **others):
         (5, 20, "There are too few trials to tell whether the methods differ in success."),
         (0, 3, "There are too few trials to tell whether the methods differ."),
         # Wilson's upper bound on 0 of 200 is 1.9%.
-        (0, 200, "none differs from filter by more than 2 percentage points."),
+        (0, 200, "dr differs from filter by at most 2 percentage points."),
     ],
 )
 def test_methods_differ_only_beyond_chance_and_are_alike_only_on_enough_trials(made, lost, trials, verdict):
@@ -77,6 +78,32 @@ def test_equal_counts_on_different_trials_are_not_called_alike(made):
 def test_cases_that_share_their_starts_are_no_more_evidence(made):
     text = said(made(("a", "b", "c"), dr=failing(3, 20), filter=failing(0, 20)))
     assert "60 of 60" in text and "too few trials to tell" in text
+
+
+def test_a_count_that_several_methods_share_is_said_to_be_of_each(made):
+    text = said(made(filter=failing(0, 20), dr=failing(0, 20), vlm=failing(0, 20)))
+    assert "each of the 2 other methods in 20." in text and "none differs from filter" in text
+
+
+@pytest.mark.parametrize("trials", [8, 800])
+def test_methods_that_mostly_run_out_of_time_are_not_called_alike_in_time(made, trials):
+    text = said(made(filter=failing(trials - 1, trials, 40.0), dr=failing(trials - 1, trials, 40.0)))
+    assert "time to the goal" not in text and ("Most trials failed" in text) == (trials == 800)
+
+
+def test_the_legend_says_how_the_trials_divide_into_cases_and_what_the_worst_is(made):
+    table = summary_of(Findings([made(("top", "bottom"), filter=failing(2, 6))])).table
+    assert table.rows[0][1] == "8/12" and "6 trials in each of the cases top and bottom" in table.legend
+    assert "Worst case" in table.columns and "Worst case: " in table.legend
+
+
+def test_a_case_says_why_its_times_have_another_reference_and_names_no_ensemble_that_did_not_run(made):
+    evaluation = made(filter=failing(0, 6), dr=failing(0, 6))
+    measured = {"time_against": {"dr": (0.9, 0.8, 1.0)}, "final_com_error": (0.01, 0.01)}
+    evaluation.results[0] = evaluation.results[0].model_copy(update=measured)
+    _, time, estimate = case_tables(evaluation, evaluation.cases[0])
+    assert "the baseline, dr," in time.legend and "compares with filter" in time.legend
+    assert "Coverage" in estimate.legend and "ensemble" not in estimate.legend
 
 
 def test_each_difference_is_named_in_its_direction(made):

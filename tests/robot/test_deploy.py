@@ -63,7 +63,7 @@ def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(
     assert trial["success"]
     assert trial["true_com"] == pytest.approx((0, 0.061), abs=0.001)
     assert result["success_interval"] == pytest.approx([0.2065, 1.0], abs=1e-4)
-    assert "1 of 1 attempts succeeded" in Path(result["report"]).read_text()
+    assert "1 of 1 attempt succeeded" in Path(result["report"]).read_text()
     log = whole_log(Path(trial["log"]))
     assert (log["object_y"][0], log["object_y"][-1]) == pytest.approx((0.2, 0.05), abs=0.03)
     steps = np.flatnonzero(np.diff(np.nan_to_num(log["step"], nan=-1))) + 1
@@ -203,7 +203,7 @@ def test_a_signal_to_the_policys_process_ends_the_command_within_200_ms(whole_lo
     assert [trial.stop for trial in folder.trials()] == [reason]
     assert 0 <= log["t"][stopped][0] - sent_at <= 0.2 + 0.04  # it was sent up to two rows after that one
     assert np.ptp(log["command_x"][stopped]) == np.ptp(log["command_y"][stopped]) == 0
-    assert "0 of 1 attempts succeeded" in report.read_text()
+    assert "0 of 1 attempt succeeded" in report.read_text()
     assert "Traceback" not in complaint
     assert process.returncode == (1 if number in (signal.SIGINT, signal.SIGTERM) else -signal.SIGKILL)
 
@@ -229,7 +229,7 @@ def test_a_method_that_raises_stops_the_arm_and_not_even_ctrl_c_costs_the_report
     assert "Traceback" not in printed.err
     result = json.loads(printed.out)
     assert result["stops"] == {"policy_error": 1}
-    assert "0 of 1 attempts succeeded" in Path(result["report"]).read_text()
+    assert "0 of 1 attempt succeeded" in Path(result["report"]).read_text()
     log = whole_log(Path(result["trials"][0]["log"]))
     stopped = log["stop"] == "policy_error"
     assert log["t"][stopped][0] == pytest.approx(0.8, abs=0.02)

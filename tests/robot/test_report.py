@@ -74,7 +74,7 @@ def test_a_damaged_log_costs_at_most_its_paths(folder, damage, lines_drawn):
         log.write_bytes(b"".join(lines))
     page = report(folder)
     paths = drawn_paths(page)
-    assert "1 of 1 attempts succeeded" in page
+    assert "1 of 1 attempt succeeded" in page
     assert len(paths) == lines_drawn
     assert all(np.isfinite(path).all() for path in paths)
 
@@ -106,3 +106,4 @@ def test_the_terminal_leads_with_the_outcome_and_says_that_its_table_is_a_sample
         "1",
     ]
     assert "time_limit" not in printed
+    assert f"Replay: phys2real view {folder.path}" in rows

@@ -185,7 +185,46 @@ def test_logs_from_before_and_after_a_change_are_said_to_disagree(cli, planted):
 @pytest.mark.parametrize("command", [["diagnose"], ["fit", "--out", "twin.json"]])
 @pytest.mark.parametrize(("run", "logged"), [("tblock", "hammer"), ("hammer", "tblock")])
 def test_a_log_of_another_object_is_reported(cli, planted, command, run, logged):
-    assert "another object" in cli(command[0], run, planted(name=logged)[0], *command[1:])["warnings"][0]
+    found = cli(command[0], run, planted(name=logged)[0], *command[1:])
+    assert (
+        "another object" in found["warnings"][0] and "may be a log of another object" in found["summary"].split(". ")[0]
+    )
+    if command == ["diagnose"]:
+        assert found["next_step"].startswith(f"Check that the log is of {run}")
+        assert Path(found["report"]).read_text().count("may be a log of another object") == 1
+
+
+def test_fit_asks_for_no_more_trials_of_what_may_be_another_object(planted, tmp_path, capfd):
+    assert main(["fit", "hammer", str(planted()[0]), "--out", str(tmp_path / "twin.json")]) == 0
+    printed = capfd.readouterr().out
+    assert "another object" in printed.splitlines()[0] and "Add trials" not in printed
+    assert "Next step: Check that the log is of hammer" in printed
+
+
+def test_one_log_of_another_object_among_several_is_counted_first(examine, planted):
+    found = examine(planted()[0], planted(seed=12)[0], planted(name="hammer")[0])
+    assert found.summary.startswith("1 of the 3 logs may be of another object than tblock")
+
+
+@pytest.mark.parametrize("column", ["target_x", "goal_x"])
+def test_columns_that_cannot_be_used_are_to_be_mended_and_not_said_to_be_missing(examine, planted, tmp_path, column):
+    found = examine(rewritten(planted()[0], tmp_path / "log.csv", **{column: lambda row: 1000 * row[column]}))
+    assert found.next_step.startswith(f"Mend the columns {column}") and f"usable values in {column}" in found.lacking
+
+
+def test_attempts_that_all_ended_alike_are_counted_once(examine, planted):
+    found = examine(planted()[0])
+    (trial,) = found.trials
+
+    def tally(*endings):
+        attempts = [replace(trial.attempt, success=success, stop=stop) for success, stop in endings]
+        return replace(found, trials=[replace(trial, attempt=attempt) for attempt in attempts]).summary
+
+    late = False, "time_limit"
+    assert tally(late, late).startswith("Both attempts to push tblock ran out of time. No gap")
+    assert tally(late, late, (False, None)).startswith("All 3 attempts to push tblock failed: 2 ran out of time and 1 ")
+    assert "1 succeeded and 2 failed. Both failures ran out of time." in tally(late, late, (True, None))
+    assert tally(*[(None, None)] * 12).startswith("It is not known whether the 12 attempts to push tblock reached")
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """`phys2real deploy`."""
 
+import shlex
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -150,4 +151,6 @@ def _print_trials(stdout: TextIO, result: "DeployResult") -> None:
         out.print(f"{MOST_ROWS} of the {len(trials)} trials are shown, failures first. The report has them all.")
         trials = sorted(trials, key=lambda trial: trial.success)[:MOST_ROWS]
     print_table(out, OUTCOME_COLUMNS, map(outcome_row, trials), left=2)
+    if any(trial.duration for trial in result.trials):
+        print(f"Replay: phys2real view {shlex.quote(str(result.folder))}", file=stdout)
     print(f"Report: {result.report}", file=stdout)

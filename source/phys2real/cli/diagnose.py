@@ -53,7 +53,7 @@ class Diagnose:
             print_table(summary, COLUMNS, (each.row() for each in diagnosis.outside), left=2)
         lines = [
             diagnosis.lacking,
-            *(f"Warning: {text}" for text in diagnosis.warnings),
+            *(f"Warning: {text}" for text in diagnosis.further_warnings),
             *(f"{label}: {text}" for label, text in diagnosis.leads()),
             f"Report: {out / REPORT_FILE}",
         ]

@@ -21,7 +21,8 @@ class Evaluate:
     runs: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="RUN...")]
     """Run folders, or shipped runs: any, tblock or hammer. Several are compared, and their training seeds pooled."""
     object: Annotated[tuple[str, ...], tyro.conf.arg(metavar="OBJECT...")] = ()
-    """For a run that takes any object: object folders, or built-in objects. Each is tried in turn."""
+    """For a run that takes any object: object folders, or built-in objects. Each is tried in turn. If left out: that of
+    another run given here, or those that the run was trained on. The shipped run any has none, and needs this."""
     methods: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="METHOD...")] = None
     """Of privileged, dr, vlm, rma, fused, filter (the default six), probe, mpc and diffusion; or module:factory."""
     episodes: int | None = None

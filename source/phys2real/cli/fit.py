@@ -12,6 +12,7 @@ from phys2real.cli.output import print_answer, print_json, print_table
 from phys2real.files import require_new_file, write_record
 from phys2real.objects.model import USD_FILE, built_in_objects
 from phys2real.terminal import Progress, console
+from phys2real.text import counted
 from phys2real.twin.weight import require_mass
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Fit:
         require_mass(self.mass)
 
         from phys2real.reports.twin import PARAMETER_COLUMNS, parameter_rows, twin_summary, unmeasured
-        from phys2real.twin.attempts import read_attempts
+        from phys2real.twin.attempts import object_doubt, read_attempts
         from phys2real.twin.fitting import fit
         from phys2real.twin.training_setup import TrainingSetup
 
@@ -55,13 +56,24 @@ class Fit:
         write_record(self.out, twin)
 
         summary = twin_summary(twin, len(attempts))
+        next_step = ""
+        if setup.run is not None and not twin.predicts_worse:
+            next_step = f"phys2real {shlex.join(self._training_command(setup.run))}"
+        printed = warnings
+        if doubt := object_doubt(attempts, setup):
+            summary = f"{doubt.summary} {summary}"
+            next_step = f"{doubt.next_step} If all that is right: {next_step}" if next_step else doubt.next_step
+            if doubt.is_general and fit_warnings and not self.json:  # their advice would not mend a wrong object
+                held_back = counted(len(fit_warnings), "more warning")
+                printed = [*log_warnings, f"If the object is right, see {held_back} about the fit with --json."]
+            printed = doubt.not_in_summary(printed)
         out = console(None if self.json else stdout)
         print_answer(out, summary)
         if not self.json:
             print_table(out, PARAMETER_COLUMNS, parameter_rows(twin))
-        lines = [unmeasured(twin), *(f"Warning: {text}" for text in warnings), f"Twin: {self.out}"]
-        if setup.run is not None and not twin.predicts_worse:
-            lines.append(f"Next step: phys2real {shlex.join(self._training_command(setup.run))}")
+        lines = [unmeasured(twin), *(f"Warning: {text}" for text in printed), f"Twin: {self.out}"]
+        if next_step:
+            lines.append(f"Next step: {next_step}")
         out.print(*filter(None, lines), sep="\n", soft_wrap=True)
         if self.json:
             print_json(stdout, {"summary": summary, **twin.model_dump(), "warnings": warnings, "twin": str(self.out)})

@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
-from typing import Protocol, TextIO
+from dataclasses import MISSING, fields, is_dataclass
+from typing import Annotated, Any, Protocol, TextIO, get_args, get_origin
 
 import tyro
 
@@ -52,6 +53,28 @@ COMMANDS: dict[str, Callable[..., Command]] = {
     "export": Export,
     "doctor": Doctor,
 }
+
+
+def _hide_empty_defaults(command: Any) -> None:
+    """Keep "(default: None)", "(default: False)" and "(default: )" out of the help of a command's dataclass.
+
+    An option's own text says what leaving it out means. tyro has no setting for all options, so each is annotated.
+    """
+    for option in fields(command):
+        kind = get_args(option.type)[0] if get_origin(option.type) is Annotated else option.type
+        if is_dataclass(kind):
+            _hide_empty_defaults(kind)
+        if option.default is MISSING and get_origin(kind) is tuple:
+            hint = "(required)"
+        elif option.default is None or option.default is False or option.default in ((), ""):
+            hint = ""
+        else:
+            continue
+        command.__annotations__[option.name] = Annotated[option.type, tyro.conf.arg(help_behavior_hint=hint)]
+
+
+for _command in COMMANDS.values():
+    _hide_empty_defaults(_command)
 
 
 def parse(args: Sequence[str]) -> Command:

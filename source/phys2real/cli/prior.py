@@ -82,9 +82,7 @@ class Prior:
 
     object: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")]
     """An object folder, or a built-in object: tblock or hammer."""
-    photos: Annotated[
-        tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="PHOTO...", help_behavior_hint="(required)")
-    ]
+    photos: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="PHOTO...")]
     """JPEG, PNG, WebP or HEIC photos of it, from any side. Five are enough."""
     out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
     """A new JSON file. A picture is written beside it."""

@@ -9,7 +9,7 @@ import tyro
 
 from phys2real.cli.output import print_json
 from phys2real.errors import Phys2RealError
-from phys2real.text import printable
+from phys2real.text import counted, printable
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Track:
             doubts = Counter(each.doubt for each in frames if each.doubt)
             found = len(frames) - doubts.total()
             verdict = "The object is absent: found" if doubts["absent"] == len(frames) else "Found"
-            print(f"{verdict} in {found} of {len(frames)} frames.", file=stdout)
+            print(f"{verdict} in {found} of {counted(len(frames), 'frame')}.", file=stdout)
             for doubt, count in doubts.most_common():
                 remedy = " Name one with --point COLUMN ROW." * (doubt == "several")
-                print(f"In {count}, {DOUBTS[doubt]}.{remedy}", file=stdout)
+                print(f"In {counted(count, 'frame')}, {DOUBTS[doubt]}.{remedy}", file=stdout)
             if guessed := sum(each.doubt is None and each.yaw_source is None for each in frames):
-                print(f"In {guessed}, neither its shape nor its colours fix the yaw.", file=stdout)
+                print(f"In {counted(guessed, 'frame')}, neither the shape nor the colours fix the yaw.", file=stdout)
             print(f"Pictures and poses: {printable(str(result.folder))}", file=stdout)
         if not result.is_whole:
             raise Phys2RealError(f"{result.stopped_by} The first {len(frames)} frames are kept.")

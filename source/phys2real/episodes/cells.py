@@ -4,6 +4,18 @@ import math
 import re
 from collections.abc import Iterable
 
+_GRAVITY = 9.80665
+_FORCE_UNITS = {
+    **dict.fromkeys(("n", "newton", "newtons"), 1.0),
+    "mn": 0.001,
+    "cn": 0.01,
+    "kn": 1000.0,
+    **dict.fromkeys(("kgf", "kg"), _GRAVITY),
+    **dict.fromkeys(("gf", "g"), _GRAVITY / 1000),
+    **dict.fromkeys(("lbf", "lb", "lbs"), 0.45359237 * _GRAVITY),
+    **dict.fromkeys(("ozf", "oz"), 0.45359237 / 16 * _GRAVITY),
+}
+"""In lower case, so mn is the millinewton. A load cell often names a force by the mass that weighs as much."""
 UNITS = {
     "m": 1.0,
     "cm": 0.01,
@@ -18,12 +30,13 @@ UNITS = {
         ("us", "usec", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s", "\N{REPLACEMENT CHARACTER}s"), 1e-6
     ),
     **dict.fromkeys(("ns", "nsec"), 1e-9),
-    "n": 1.0,
+    **_FORCE_UNITS,
 }
 """The factor from each unit to the SI one."""
-_SUFFIXES = "|".join(unit for unit in UNITS if unit != "n")  # after any name but a force's, an n is no unit
+_SUFFIXES = "|".join(unit for unit in UNITS if unit not in _FORCE_UNITS)
 _HEADING = re.compile(rf"(.*?)(?:[ _]*[(\[ _]({_SUFFIXES})[)\]]?)?")
-_FORCE_HEADING = re.compile(r"(force.*?)[ _]*[(\[ _](n)[)\]]?")
+_FORCE_HEADING = re.compile(rf"(force.*?)(?:[ _]*[(\[ _]({'|'.join(_FORCE_UNITS)})[)\]]?)?")
+_BRACKETED = re.compile(r"(.*?)[ _]*[(\[].*[)\]]")
 _EMPTY = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _GROUPED = re.compile(rf"[+-]?[1-9]\d{{0,2}}([.,{_SPACES}])\d{{3}}(?:\1\d{{3}})*(?P<fraction>(?!\1)[.,]\d+)?")
@@ -34,9 +47,15 @@ _LARGEST = 1e20
 def heading(cell: str) -> tuple[str, float]:
     """A column's name, and the factor from its unit to the SI one."""
     text = " ".join(cell[:200].lower().lstrip("#\ufeff ").split())
-    found = (_FORCE_HEADING.fullmatch(text)) or _HEADING.fullmatch(text)
+    found = _FORCE_HEADING.fullmatch(text) or _HEADING.fullmatch(text)
     assert found is not None
     return re.sub(r"[ .-]", "_", found[1]), UNITS.get(found[2], 1.0)
+
+
+def before_unknown_unit(cell: str) -> str | None:
+    """The name in a heading that ends with something in brackets that is none of its units, or else None."""
+    found = _BRACKETED.fullmatch(heading(cell)[0])
+    return found[1] if found else None
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:

@@ -47,6 +47,8 @@ class Log:
     """Whether its last line was cut short, as by a crash."""
     target_fault: str | None = None
     """Why its targets are not positions of the pusher, with the remedy. The episodes then have no targets."""
+    unusable: tuple[str, ...] = ()
+    """Those of "target" and "goal" that it has columns for which cannot be used. A warning says why."""
 
 
 def require_log_count(count: int) -> None:
@@ -140,9 +142,20 @@ def _read_columns(path: Path, optional: tuple[str, ...], note: str | None) -> Ta
     return table
 
 
+def _filled_columns(table: Table) -> set[str]:
+    return {name for name, values in table.numbers.items() if np.isfinite(values).any()}
+
+
+def _unusable(table: Table, episodes: list[Episode]) -> tuple[str, ...]:
+    """Those of "target" and "goal" that the table has a column of, and none of the episodes has."""
+    given = {name.partition("_")[0] for name in (*_filled_columns(table), *table.in_unknown_units)}
+    lacking = (name for name in ("target", "goal") if all(getattr(episode, name) is None for episode in episodes))
+    return tuple(name for name in lacking if name in given)
+
+
 def _incomplete_columns(path: Path, table: Table) -> Iterator[str]:
     """A warning for each force, target or goal of which the log has some parts and lacks another."""
-    filled = {name for name, values in table.numbers.items() if np.isfinite(values).any()}
+    filled = _filled_columns(table)
     for names in _VECTORS:
         lacking = [name for name in names if name not in filled]
         if 0 < len(lacking) < len(names):
@@ -192,4 +205,5 @@ def read_log(path: Path, size: float, in_full: bool = False) -> Log:
         warnings.append(f"{fault} Until then, they are not used.")
     episodes, stray_targets = without_stray_targets(path, episodes)
     episodes, stray_goals = without_stray_goals(path, episodes)
-    return Log(path, episodes, [*warnings, *stray_targets, *stray_goals], table.is_cut, fault)
+    warnings += [*stray_targets, *stray_goals]
+    return Log(path, episodes, warnings, table.is_cut, fault, _unusable(table, episodes))

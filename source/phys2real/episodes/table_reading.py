@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from phys2real.episodes.cells import UNITS, decimal_marks, heading, number
+from phys2real.episodes.cells import UNITS, before_unknown_unit, decimal_marks, heading, number
 from phys2real.errors import InputError
 from phys2real.files import as_text
 from phys2real.geometry.arrays import Array
@@ -42,6 +42,8 @@ class Table:
     warnings: list[str]
     is_cut: bool
     """Whether the last line was cut short, as by a crash."""
+    in_unknown_units: tuple[str, ...] = ()
+    """The optional columns that are there, but were not read, since their units are unknown."""
 
 
 def left_out(path: Path, lines: Sequence[int], why: str) -> list[str]:
@@ -159,6 +161,19 @@ def _cell(cells: list[str], place: int | None) -> str:
     return cells[place].strip() if place is not None and place < len(cells) else ""
 
 
+def _unknown_units(path: Path, header: list[str], missing: Collection[str]) -> dict[str, str]:
+    """A warning for each of the `missing` columns that the header does have, with a unit that is not known."""
+    warnings = {}
+    for cell in header:
+        name = before_unknown_unit(cell)
+        if name is not None and name in missing:
+            remedy = "newtons, or name one of mN, kN, gf, kgf, ozf and lbf" if "force" in name else "SI units"
+            warnings[name] = (
+                f"The column {cell.strip()[:60]!r} of {path} is not used: its unit is unknown. Convert it to {remedy}."
+            )
+    return warnings
+
+
 def read_table(
     path: Path, required: Collection[str], label: str, optional: Collection[str] = (), note: str | None = None
 ) -> Table:
@@ -207,5 +222,8 @@ def read_table(
     warnings = [f"{path} is cut off in line {len(lines)}. It was read up to there."] if is_cut else []
     warnings += left_out(path, commented, "they begin with #")
     warnings += left_out(path, above, "they are above the header")
+    unknown = _unknown_units(path, _cells(lines[header_line - 1], separator), set(optional) - places.keys())
+    warnings += unknown.values()
     columns = (np.array(values).reshape(-1, len(places)) * factors).T
-    return Table(dict(zip(places, columns, strict=True)), labels, notes, np.array(row_lines), warnings, is_cut)
+    numbers = dict(zip(places, columns, strict=True))
+    return Table(numbers, labels, notes, np.array(row_lines), warnings, is_cut, tuple(unknown))

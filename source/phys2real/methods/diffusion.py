@@ -78,7 +78,7 @@ class DiffusionPolicy:
 DIFFUSION = Method(
     policy=DiffusionPolicy,
     learner="phys2real.learning.diffusion:learn",
-    summary="none; it imitates demonstrations",
+    summary="it is told nothing, and imitates demonstrations",
     prior="ignored",
     is_scored=False,
     colour="#999999",

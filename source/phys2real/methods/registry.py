@@ -96,7 +96,7 @@ register_method(
     "dr",
     Method(
         policy=Baseline,
-        summary="none (domain randomisation)",
+        summary="it is told nothing, and was trained to cope with any CoM (domain randomisation)",
         prior="ignored",
         is_scored=False,
         is_reference=True,

@@ -13,8 +13,7 @@ from phys2real.evaluation.pairing import NOTABLE_TIME, Pairing
 from phys2real.evaluation.statistics import Result, summarise
 from phys2real.evaluation.suite import SUITE_VERSION, SuiteRow
 from phys2real.evaluation.sweep import AXES, SweepPoint
-from phys2real.methods.registry import DEFAULT_METHOD
-from phys2real.reports.tables import Row, Table, count_of, envelope_table, interval_of
+from phys2real.reports.tables import Row, Table, count_of, envelope_table, interval_of, lead_method
 from phys2real.text import counted, listed
 
 ALIKE_SUCCESS = 0.05
@@ -115,7 +114,7 @@ def summary_of(findings: Findings) -> Summary:
 
 def _between_methods(evaluations: Sequence[Evaluation]) -> _Contest:
     names = list(dict.fromkeys(method for evaluation in evaluations for method in evaluation.methods))
-    lead = DEFAULT_METHOD if DEFAULT_METHOD in names else names[0]
+    lead = lead_method(names)
     return _Contest.of("method", lead, {name: (evaluations, name) for name in dict.fromkeys([lead, *names])})
 
 
@@ -164,8 +163,8 @@ def _successes(contest: _Contest, trials: str) -> str:
         span = _span(f"{min(counts):,}", f"{max(counts):,}")
     else:
         rates = [other.success_rate for other in others.values()]
-        span = f"{_span(f'{min(rates):.1%}', f'{max(rates):.1%}')} of theirs"
-    return f"{text}, and the {len(others)} other {contest.noun}s in {span}."
+        span = f"{_span(f'{min(rates):.1%}', f'{max(rates):.1%}')} of its trials"
+    return f"{text}, and each of the {len(others)} other {contest.noun}s in {span}."
 
 
 def _verdicts(contest: _Contest) -> Iterator[str]:
@@ -186,7 +185,13 @@ def _verdicts(contest: _Contest) -> Iterator[str]:
             span = _span(f"{min(changes.values()):.0%}", f"{max(changes.values()):.0%}")
             on_time.append(f"{_names(list(changes), noun)} took {span} {word} time than {lead}")
     success_bound = max(each.success_bound for each in found.values())
-    time_bound = max(each.time_bound for each in found.values())
+    results = contest.results.values()
+    # A trial that never arrives counts with the time limit, so methods that mostly fail seem alike in time.
+    mostly_failed = 2 * sum(result.successes for result in results) < sum(result.episodes for result in results)
+    time_bound = math.inf if mostly_failed else max(each.time_bound for each in found.values())
+    differs = f"none differs from {lead} by more than"
+    if len(found) == 1:
+        differs = f"{next(iter(found))} differs from {lead} by at most"
     too_few = f"There are too few trials to tell whether the {noun}s differ"
     if not (on_success or on_time or success_bound <= ALIKE_SUCCESS or time_bound <= ALIKE_TIME):
         yield f"{too_few}."
@@ -195,13 +200,15 @@ def _verdicts(contest: _Contest) -> Iterator[str]:
         yield _sentence(*on_success)
     elif success_bound <= ALIKE_SUCCESS:
         points = counted(math.ceil(100 * success_bound), "percentage point")
-        yield f"The {noun}s are alike in success: none differs from {lead} by more than {points}."
+        yield f"The {noun}s are alike in success: {differs} {points}."
     else:
         yield f"{too_few} in success."
     if on_time:
         yield _sentence(*on_time)
     elif time_bound <= ALIKE_TIME:
-        yield f"In time to the goal, none differs from {lead} by more than {max(math.ceil(100 * time_bound), 1)}%."
+        yield f"In time to the goal, {differs} {max(math.ceil(100 * time_bound), 1)}%."
+    elif mostly_failed:
+        yield "Most trials failed, so their times say little."
     else:
         yield f"{too_few} in time."
 
@@ -213,6 +220,23 @@ def _in_words(difference: Difference) -> str:
         f"{abs(change):.0%} {'more' if change > 0 else 'less'} time" if change else "",
     ]
     return ", ".join(filter(None, parts)) or "no clear difference"
+
+
+def _cases_note(contest: _Contest, has_worst: bool) -> str:
+    """Sentences on how the lead's trials divide among the objects and cases. It is empty if there is only one."""
+    cases = contest.cases(contest.lead)
+    if len(cases) == 1:
+        return ""
+    objects = len(contest.evaluations[contest.lead])
+    if objects == 1:
+        names = _names([name for name, _ in cases], "case")
+        where = f"in each of {names}, which differ in the centre of mass or its prior"
+    elif objects == len(cases):
+        where = f"with each of {objects} objects"
+    else:
+        where = f"in each of {len(cases)} cases (an object with one centre of mass and prior)"
+    note = f" Each {contest.noun} had {counted(cases[0][1].episodes, 'trial')} {where}."
+    return f"{note} Worst case: the one with the fewest successes." if has_worst else note
 
 
 def _contest_table(contest: _Contest) -> Table:
@@ -230,7 +254,7 @@ def _contest_table(contest: _Contest) -> Table:
     columns += ["Worst case"] * has_cases + [f"Compared with {contest.lead}"] * bool(contest.differences)
     tolerance = contest.evaluations[contest.lead][0].run.settings.tolerances.describe("success")
     legend = f"A success ends within {tolerance} of the goal. Time is until first there; never arriving counts in full."
-    return Table(tuple(columns), rows, legend=legend)
+    return Table(tuple(columns), rows, legend=legend + _cases_note(contest, has_cases))
 
 
 def _suite_table(rows: Sequence[SuiteRow]) -> Table:

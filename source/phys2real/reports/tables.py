@@ -17,6 +17,7 @@ from phys2real.evaluation.touches import TOUCHED
 from phys2real.methods.cases import Case
 from phys2real.methods.registry import DEFAULT_METHOD
 from phys2real.task.settings import Tolerances
+from phys2real.text import listed
 from phys2real.twin.measurement import shown
 
 type Row = tuple[str, ...]
@@ -61,6 +62,11 @@ def count_of(result: Result) -> str:
     return f"{result.successes}/{result.episodes}"
 
 
+def lead_method(methods: Sequence[str]) -> str:
+    """The method that the summary compares the others with."""
+    return DEFAULT_METHOD if DEFAULT_METHOD in methods else methods[0]
+
+
 def prior_note(case: Case) -> str:
     return f"The prior on the centre of mass is {case.prior}. Source: {case.prior_source}."
 
@@ -69,8 +75,12 @@ def case_tables(evaluation: Evaluation, case: Case) -> list[Table]:
     """Success and accuracy, time, the estimate of the centre of mass, and the causes of any failures."""
     results = [result for result in evaluation.results if result.scenario == case.name]
     estimating = [result for result in results if result.final_com_error]
-    tables = [_success_table(results, evaluation.run.settings.tolerances), _time_table(results)]
-    tables += [_estimation_table(estimating), _failure_table(results)]
+    tables = [
+        _success_table(results, evaluation.run.settings.tolerances),
+        _time_table(results, lead_method(evaluation.methods)),
+    ]
+    has_students = any(example.ensemble is not None for example in evaluation.examples.values())
+    tables += [_estimation_table(estimating, has_students), _failure_table(results)]
     return [table for table in tables if table.rows]
 
 
@@ -98,7 +108,7 @@ def _success_table(results: Sequence[Result], tolerances: Tolerances) -> Table:
     return Table(columns, rows, "Success and accuracy", legend)
 
 
-def _time_table(results: Sequence[Result]) -> Table:
+def _time_table(results: Sequence[Result], lead: str) -> Table:
     references = sorted({name for result in results for name in result.time_against})
     rows: list[Row] = [
         (
@@ -108,15 +118,18 @@ def _time_table(results: Sequence[Result]) -> Table:
         )
         for result in results
     ]
-    return Table(
-        ("Method", "Mean time", *(f"Time relative to {name}" for name in references)),
-        rows,
-        "Time to the goal",
-        "Until first within the success tolerance, ± its 95% interval. Never arriving counts as the whole trial.",
-    )
+    legend = "Until first within the success tolerance, ± its 95% interval. Never arriving counts as the whole trial."
+    if references and lead not in references:
+        legend += (
+            f" Times here are relative to the baseline{'s' * (len(references) > 1)}, {listed(references)}, to show "
+            f"what knowing the CoM is worth. The summary at the top compares with {lead}, to show whether to choose "
+            "another method."
+        )
+    columns = ("Method", "Mean time", *(f"Time relative to {name}" for name in references))
+    return Table(columns, rows, "Time to the goal", legend)
 
 
-def _estimation_table(results: Sequence[Result]) -> Table:
+def _estimation_table(results: Sequence[Result], has_students: bool) -> Table:
     columns = (
         "Method",
         f"Error after {CONTACTS} pushes",
@@ -142,9 +155,10 @@ def _estimation_table(results: Sequence[Result]) -> Table:
     ]
     legend = (
         "Errors are root mean squares, and a push is a control step with contact. Coverage is how often the method's "
-        "90% interval held the true value: much less than 90% means that it is overconfident. By the end, the "
-        "adaptation ensemble (the students) may have forgotten the pushes."
+        "90% interval held the true value: much less than 90% means that it is overconfident."
     )
+    if has_students:
+        legend += " By the end, the adaptation ensemble (the students) may have forgotten the pushes."
     return Table(columns, rows, "Estimate of the centre of mass", legend)
 
 

@@ -1,9 +1,9 @@
 """How trials ended, in words that need no glossary."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from phys2real.text import listed
+from phys2real.text import all_of, listed
 
 STOP_CAUSES = {
     "stale_pose": "the tracker sent no new pose",
@@ -58,10 +58,19 @@ def outcome_in_words(success: bool | None, stop: str | None, brief: bool = False
     return f"stopped because {STOP_CAUSES[stop]} ({stop})"
 
 
-def failures_in_words(stops: Iterable[str | None]) -> str:
-    """A sentence on how some failed trials ended, from the stop of each. It is empty if there are none."""
+def endings_in_words(stops: Sequence[str | None]) -> tuple[str, bool]:
+    """How some failed trials ended, from the stop of each; and whether all ended alike, which needs no counts."""
     counts = Counter(outcome_in_words(False, stop) for stop in stops)
-    if counts.total() == 1:
-        return f"The failed one {next(iter(counts))}."
-    endings = [f"{count:,} {words}" for words, count in counts.most_common()]
-    return f"Of the {counts.total():,} failures, {listed(endings)}." if counts else ""
+    if len(counts) == 1:
+        return next(iter(counts)), True
+    return listed([f"{count:,} {words}" for words, count in counts.most_common()]), False
+
+
+def failures_in_words(stops: Sequence[str | None]) -> str:
+    """A sentence on how some failed trials ended, from the stop of each. It is empty if there are none."""
+    if not stops:
+        return ""
+    endings, are_alike = endings_in_words(stops)
+    if not are_alike:
+        return f"Of the {len(stops):,} failures, {endings}."
+    return f"{'The failed one' if len(stops) == 1 else all_of(len(stops), 'failure')} {endings}."

@@ -24,6 +24,12 @@ ROWS_PER_POINT = 5
 """A path is drawn through one in this many rows of its log."""
 PICTURE_MARGIN = 0.03
 """The pictures show this much around the workspace, and around all that left it [m]."""
+_GOAL_YAWS = {
+    "exact": "",
+    "unless_round": "The goal's yaw counts unless the object is round.",
+    "symmetric": "Any yaw at which the object looks as it does at the goal counts.",
+    "free": "Only the goal's position counts, and not its yaw.",
+}
 _TINY_OBJECT = 1e-6  # a size [m] at which the log reader never takes a fast turn for degrees; these logs are radians
 
 
@@ -57,9 +63,9 @@ def headline(trials: Sequence[Trial], pushed: str, simulated: bool) -> str:
     low, high = summary["success_interval"]
     where = "in the simulated cell" if simulated else "on the arm"
     sentences = [
-        f"{summary['successes']} of {summary['attempts']} attempts succeeded in pushing {pushed} to its goal {where} "
-        f"(95% interval {low:.0%} to {high:.0%}).",
-        failures_in_words(trial.stop for trial in trials if not trial.success),
+        f"{summary['successes']} of {counted(len(trials), 'attempt')} succeeded in pushing {pushed} to its goal "
+        f"{where} (95% interval {low:.0%} to {high:.0%}).",
+        failures_in_words([trial.stop for trial in trials if not trial.success]),
     ]
     if summary["interventions"]:
         sentences.append(
@@ -95,6 +101,7 @@ def write_report(folder: Folder) -> None:
         deployment.object,
         deployment=deployment,
         headline=headline(trials, deployment.object, deployment.simulated),
+        goal_yaw=_GOAL_YAWS[deployment.goal_yaw],
         columns=OUTCOME_COLUMNS,
         trials=trials,
         outcome_row=outcome_row,

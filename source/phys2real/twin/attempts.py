@@ -12,7 +12,7 @@ from phys2real.geometry.poses import Pose, within
 from phys2real.robot.outcomes import outcome_in_words
 from phys2real.robot.records import Trial
 from phys2real.twin.deployments import HAND_WARNING, deployment_folder, is_companion_file
-from phys2real.twin.recognition import doubts_about_object
+from phys2real.twin.recognition import ObjectDoubt, object_warning, objection_to_object
 from phys2real.twin.training_setup import TrainingSetup
 
 ORDINARY_STOPS = (None, "settled", "time_limit")
@@ -32,6 +32,10 @@ class Attempt:
     stop: str | None
     detail: str = ""
     """What a deployment's record says of the stop, and of its remedy."""
+    objection: str | None = None
+    """Why its log seems to be of another object, if it does."""
+    unusable: tuple[str, ...] = ()
+    """Those of "target" and "goal" that its log has columns for which cannot be used."""
 
     @property
     def outcome(self) -> str:
@@ -100,7 +104,7 @@ def _read_deployed(name: str, path: Path, trial: Trial, setup: TrainingSetup) ->
     if trial.stop == "unfinished" and not log.is_cut:
         warnings.append(f"{path} is cut off: its trial never finished. It was read up to there.")
     longest = max(log.episodes, key=lambda episode: len(episode.t))
-    return [replace(attempt, episode=longest)], warnings
+    return [replace(attempt, episode=longest, unusable=log.unusable)], warnings
 
 
 def _judged(name: str, path: Path, episode: Episode, setup: TrainingSetup) -> Attempt:
@@ -125,7 +129,16 @@ def _read_plain(name: str, path: Path, setup: TrainingSetup) -> tuple[list[Attem
     last = attempts[-1]
     if log.is_cut and not last.success and not last.stop:
         attempts[-1] = replace(last, success=None)
-    return attempts, [*doubts_about_object(path, log.episodes, setup), *_warnings(log)]
+    objection = objection_to_object(log.episodes, setup)
+    doubts = [object_warning(path, objection)] if objection else []
+    return [replace(each, objection=objection, unusable=log.unusable) for each in attempts], [*doubts, *_warnings(log)]
+
+
+def object_doubt(attempts: Sequence[Attempt], setup: TrainingSetup) -> ObjectDoubt | None:
+    """The doubt that the attempts' logs are of the setup's object, if any of them raises one."""
+    objections = {attempt.log: attempt.objection for attempt in attempts if attempt.objection}
+    logs = len({attempt.log for attempt in attempts})
+    return ObjectDoubt(setup.obj.name, objections, logs) if objections else None
 
 
 def read_attempts(

@@ -23,6 +23,7 @@ from phys2real.twin.servo import ServoFit
 from phys2real.twin.tipping import LEANING_SECONDS, Tipping, find_tipping
 from phys2real.twin.training_setup import TrainingSetup
 
+COLUMNS_OF = {"target": "target_x and target_y", "goal": "goal_x, goal_y and goal_yaw"}
 _RETRAIN = "fit a twin to these logs with `phys2real fit`, and fine-tune in it."
 _FIT = _RETRAIN.capitalize()
 _NEEDS_CONTACT = "more sightings of the object while it is pushed"
@@ -197,8 +198,16 @@ def _timestamps(attempts: Sequence[Attempt]) -> Measurement:
     return check("timestamps that go back", "%", np.mean(steps < 0), _ZERO, 0.03, remedy)
 
 
-def _servo(servo: ServoFit | None, setup: TrainingSetup, has_targets: bool) -> Iterator[Measurement]:
-    needs = "a rod that follows its targets for longer" if has_targets else "the columns target_x and target_y"
+def _columns_needed(kind: str, attempts: Sequence[Attempt]) -> str:
+    """What logs lack that give no "target", or no "goal": the columns, or values in them that can be used."""
+    if any(kind in attempt.unusable for attempt in attempts):
+        return f"usable values in {COLUMNS_OF[kind]}"
+    return f"the columns {COLUMNS_OF[kind]}"
+
+
+def _servo(servo: ServoFit | None, setup: TrainingSetup, attempts: Sequence[Attempt]) -> Iterator[Measurement]:
+    has_targets = any(attempt.episode.target is not None for attempt in attempts if attempt.episode)
+    needs = "a rod that follows its targets for longer" if has_targets else _columns_needed("target", attempts)
     settings = setup.settings
     ranges = settings.randomisation
     check = _Check("control", Rank.STANDING, servo.first_step if servo else 0.0, needs)
@@ -319,14 +328,13 @@ def _task(geometry: Geometry, attempts: Sequence[Attempt], setup: TrainingSetup)
     starts = [track.pose[0] for track in geometry.tracks if len(track.t)]
     goals = [without_offset(attempt.goal, settings.correction) for attempt in attempts if attempt.goal]
     yield _end("start", starts, settings.starts, setup, needs="a sighting of the object")
-    yield _end("goal", goals, settings.goals, setup, needs="the columns goal_x, goal_y and goal_yaw")
+    yield _end("goal", goals, settings.goals, setup, needs=_columns_needed("goal", attempts))
     yield _paths(geometry, settings.workspace)
 
 
 def hold_against_training(analysis: Analysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> list[Measurement]:
     """Each thing that the attempts show, beside its trained range. Every analysis gives them in the same order."""
     geometry = analysis.geometry
-    has_targets = any(attempt.episode.target is not None for attempt in attempts if attempt.episode)
     first_mismatch = _first_mismatch(geometry, setup)
     tippings = [find_tipping(attempt, setup) for attempt in attempts if attempt.episode]
     found = [
@@ -336,7 +344,7 @@ def hold_against_training(analysis: Analysis, attempts: Sequence[Attempt], setup
         *_calibration(geometry, setup, first_mismatch),
         *_pose_timing(geometry, setup, first_mismatch),
         _timestamps(attempts),
-        *_servo(analysis.servo, setup, has_targets),
+        *_servo(analysis.servo, setup, attempts),
         *_contact(analysis.contact, setup),
         *_task(geometry, attempts, setup),
     ]

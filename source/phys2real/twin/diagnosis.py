@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from phys2real.robot.outcomes import failures_in_words
-from phys2real.text import counted, listed
+from phys2real.robot.outcomes import endings_in_words, failures_in_words
+from phys2real.text import all_of, listed
 from phys2real.twin.analysis import MIXED_WARNING, Analysis, analyse
-from phys2real.twin.attempts import ORDINARY_STOPS, Attempt
-from phys2real.twin.checks import hold_against_training
+from phys2real.twin.attempts import ORDINARY_STOPS, Attempt, object_doubt
+from phys2real.twin.checks import COLUMNS_OF, hold_against_training
 from phys2real.twin.measurement import Gap, Measurement, Rank, first_cause
+from phys2real.twin.recognition import ObjectDoubt
 from phys2real.twin.training_setup import TrainingSetup
 
 _NO_CAUSE = "nothing out of range"
@@ -69,6 +70,17 @@ class Diagnosis:
     """The measurements of all the attempts together."""
     trials: list[AttemptDiagnosis]
     warnings: list[str]
+
+    @property
+    def doubt(self) -> ObjectDoubt | None:
+        """That some of the logs may be of another object."""
+        return object_doubt([trial.attempt for trial in self.trials], self.setup)
+
+    @property
+    def further_warnings(self) -> list[str]:
+        """The warnings that `summary` does not give."""
+        doubt = self.doubt
+        return doubt.not_in_summary(self.warnings) if doubt else self.warnings
 
     @property
     def failed(self) -> list[AttemptDiagnosis]:
@@ -163,25 +175,38 @@ class Diagnosis:
         if not needs:
             return ""
         lacks = "; ".join(dict.fromkeys(needs))
-        return f"Not measured: {len(needs)} of {len(self.measurements)} quantities. They would need {lacks}."
+        they = "It" if len(needs) == 1 else "They"
+        return f"Not measured: {len(needs)} of {len(self.measurements)} quantities. {they} would need {lacks}."
 
     @property
     def next_step(self) -> str:
+        remedy = self._remedy()
+        if doubt := self.doubt:
+            return f"{doubt.next_step} If all that is right: {remedy}" if self.cause else doubt.next_step
+        return remedy
+
+    def _remedy(self) -> str:
+        """What to do, if the logs are of the right object."""
         if cause := self.cause:
             return cause.next_step
         stopped = [trial.attempt for trial in self.failed if trial.attempt.stop not in ORDINARY_STOPS]
         details = Counter(attempt.detail for attempt in stopped if attempt.detail)
         if 2 * details.total() > len(self.failed):
             return f"Look into the stop. {details.most_common(1)[0][0]}"
+        if unusable := dict.fromkeys(kind for trial in self.trials for kind in trial.attempt.unusable):
+            columns = ", and ".join(COLUMNS_OF[kind] for kind in unusable)
+            return f"Mend the columns {columns} as the warnings say, and diagnose again."
         if self.analysis.geometry.alignment is None:
             return "Record a longer trial in which the rod pushes the object, with the object in view."
         if any(trial.group == _NO_CAUSE for trial in self.failed):
             return "Give the trials more time. If they are from an arm, see whether `phys2real eval` fails as well."
-        return "See the stops in the deployment's report." if self.failed else "Nothing needs mending."
+        if self.failed:
+            return "See the stops in the deployment's report."
+        return "See the warnings. Nothing else needs mending." if self.warnings else "Nothing needs mending."
 
     @property
     def summary(self) -> str:
-        """Sentences that name the object, count the outcomes, name the stops, and give the likeliest gap."""
+        """Sentences on any doubt about the object, on the outcomes and the stops, and on the likeliest gap."""
         cause = self.cause
         if cause is None:
             scope = "All that these logs can tell" if self.unknown else "Everything"
@@ -189,17 +214,29 @@ class Diagnosis:
         else:
             where = "" if cause in self.measurements else "in the failures alone, "
             verdict = f"The likeliest gap to the simulation is {_GAP_WORDS[cause.gap]}: {where}{cause}."
-        return f"{self._tally()} {verdict}"
+        doubt = self.doubt
+        if doubt is None:
+            return f"{self._tally()} {verdict}"
+        return f"{doubt.summary} {self._tally()} If the object is right, {verdict[0].lower()}{verdict[1:]}"
 
     def _tally(self) -> str:
         pushed = self.setup.obj.name
         if len(self.trials) == 1:
             return f"The one attempt to push {pushed} {self.trials[0].attempt.outcome}."
         outcomes = Counter(trial.attempt.success for trial in self.trials)
+        stops = [trial.attempt.stop for trial in self.failed]
+        attempts = f"{len(self.trials):,} attempts to push {pushed}"
+        every = f"{all_of(len(self.trials), 'attempt')} to push {pushed}"
+        if outcomes.keys() == {None}:
+            return f"It is not known whether the {attempts} reached a goal."
+        if outcomes.keys() == {True}:
+            return f"{every} succeeded."
+        if outcomes.keys() == {False}:
+            endings, are_alike = endings_in_words(stops)
+            return f"{every} {endings}." if are_alike else f"{every} failed: {endings}."
         words = {True: "succeeded", False: "failed", None: "had no known outcome"}
         parts = listed([f"{outcomes[outcome]:,} {word}" for outcome, word in words.items() if outcomes[outcome]])
-        failures = failures_in_words(trial.attempt.stop for trial in self.failed)
-        return f"Of {counted(len(self.trials), 'attempt')} to push {pushed}, {parts}. {failures}".rstrip()
+        return f"Of {attempts}, {parts}. {failures_in_words(stops)}".rstrip()
 
     def leads(self) -> list[tuple[str, str]]:
         """Where to look first and what to do, as labels and sentences."""

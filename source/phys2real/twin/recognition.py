@@ -1,7 +1,8 @@
 """Telling a log of another object from a flawed log of this one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ _HEAVY_NOISE = 0.006
 _MANY_FAULTS = 8
 _GROSS_MISFIT = 0.6
 """A tracker that loses the object at times does not put the rod off the outline for more than this share."""
+_ALSO_TO_CHECK = "--pusher-radius, the calibration and the sign of the yaw"
 
 
 def _unpushed_share(geometry: Geometry, setup: TrainingSetup, dilation: float) -> float:
@@ -63,7 +65,7 @@ def _total_shift(offset: Array) -> float:
     return math.hypot(x, y) + math.hypot(marker_x, marker_y)
 
 
-def _objection(episodes: Sequence[Episode], setup: TrainingSetup) -> str | None:
+def objection_to_object(episodes: Sequence[Episode], setup: TrainingSetup) -> str | None:
     """Why the episodes seem to be of another object, if they do.
 
     Some offset fits part of almost any outline, so what the fit had to assume counts as much as what it left.
@@ -95,10 +97,54 @@ def _objection(episodes: Sequence[Episode], setup: TrainingSetup) -> str | None:
     return None
 
 
+def _doubt(path: Path, objection: str) -> str:
+    return (
+        f"{path} may be a log of another object, or of this one in another frame: {objection}. "
+        "If so, nothing else here holds."
+    )
+
+
+def object_warning(path: Path, objection: str) -> str:
+    """The warning for a log that has this `objection_to_object`."""
+    return f"{_doubt(path, objection)} Check the run, {_ALSO_TO_CHECK}."
+
+
+@dataclass(frozen=True)
+class ObjectDoubt:
+    """That some logs may be of another object, in the words that a command opens and closes with."""
+
+    name: str
+    """The name of the object that they were taken for."""
+    objections: Mapping[Path, str]
+    """The `objection_to_object` of each log that has one."""
+    logs: int
+    """How many logs there are in all."""
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it is about at least half of the logs."""
+        return 2 * len(self.objections) >= self.logs
+
+    @property
+    def summary(self) -> str:
+        if self.logs == 1:
+            return _doubt(*next(iter(self.objections.items())))
+        return (
+            f"{len(self.objections):,} of the {self.logs:,} logs may be of another object than {self.name}, or of it "
+            f"in another frame. If so, {'nothing else here holds' if self.is_general else 'the rest may be off'}."
+        )
+
+    @property
+    def next_step(self) -> str:
+        which = "the log is" if self.logs == 1 else "the logs that the warnings name are"
+        return f"Check that {which} of {self.name}, which RUN or --object names. Then check {_ALSO_TO_CHECK}."
+
+    def not_in_summary(self, warnings: Sequence[str]) -> list[str]:
+        """The warnings, without one that `summary` already gives in full."""
+        return [warning for warning in warnings if not warning.startswith(self.summary)]
+
+
 def doubts_about_object(path: Path, episodes: Sequence[Episode], setup: TrainingSetup) -> Iterator[str]:
     """A warning if the log's pushes do not meet the outline of the setup's object."""
-    if objection := _objection(episodes, setup):
-        yield (
-            f"{path} may be a log of another object, or of this one in another frame: {objection}. "
-            "If so, nothing else here holds. Check the run, --pusher-radius, the calibration and the sign of the yaw."
-        )
+    if objection := objection_to_object(episodes, setup):
+        yield object_warning(path, objection)

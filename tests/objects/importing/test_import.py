@@ -367,3 +367,10 @@ def test_the_support_takes_in_a_scans_warped_underside_but_not_what_a_model_hold
     assert covered(warped) > 0.85 > 0.7 > covered(warped, support_tolerance=0.001)
     on_a_foot = box((0.04, 0.07, 0.02)) + box((0.03, 0.035, 0.004)).apply_translation((0, 0, -0.01))
     assert covered(on_a_foot) == pytest.approx(0.375, abs=0.02)
+
+
+def test_a_doubt_about_the_unit_comes_before_advice_that_takes_the_size_for_right(bring):
+    imported, _ = bring(box((6, 12, 3)), units="mm")
+    first, hazard = imported.warnings
+    assert "Check --units" in first and "6 × 12 × 3 cm with --units cm" in first
+    assert hazard.startswith("If its size is right") and "thicker base" in hazard

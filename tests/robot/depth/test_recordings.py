@@ -23,6 +23,7 @@ from phys2real.cli.main import main
 from phys2real.objects.meshes import as_rays, raycasting_scene
 from phys2real.objects.pusher import Pusher
 from phys2real.robot.depth.bop import ArmInFrame, BopWriter
+from phys2real.robot.depth.frame_folders import FrameFolder
 from phys2real.robot.depth.replay import Replay
 from phys2real.robot.frames import transform
 
@@ -298,3 +299,31 @@ writer.close()
 def test_a_recording_that_is_killed_lists_all_its_frames():
     assert subprocess.run([sys.executable, "-c", KILLED_WHILE_RECORDING], check=False).returncode == -signal.SIGKILL
     assert recorded_count() == 7
+
+
+def stamps(*milliseconds):
+    return [str(1581120424100262102 + 10**6 * each) for each in milliseconds]
+
+
+@pytest.mark.parametrize(
+    ("depths", "colours", "paired"),
+    [
+        (stamps(0, 33, 66), stamps(1, 32, 67), [0, 1, 2]),
+        (stamps(0, 33, 66, 99), stamps(1, 34, 100), [0, 1, None, 2]),
+        (stamps(0, 99), stamps(1, 34, 67, 100), [0, 3]),
+        (stamps(0), stamps(1), [0]),
+        (stamps(0), stamps(500), [None]),
+        (["12.000", "12.033"], ["12.004", "12.037"], [0, 1]),
+        (["0", "10", "20"], ["1", "11", "21"], [None] * 3),
+    ],
+)
+def test_time_stamps_are_paired_by_the_nearest_and_frame_numbers_never(depths, colours, paired):
+    write_scene([np.full((240, 320), 500, np.uint16)] * len(depths), depths, layout="matrix")
+    shutil.rmtree("scene/rgb")
+    for folder in ("rgb", "masks"):
+        Path("scene", folder).mkdir()
+        for index, name in enumerate(colours):
+            Image.new("RGB", (320, 240), (index, 0, 0)).save(f"scene/{folder}/{name}.png")
+    frames = FrameFolder(Path("scene"))
+    assert [None if each.frame.colour is None else each.frame.colour[0, 0, 0] for each in frames] == paired
+    assert not frames.flaws and (frames.first_mask() is None) == (paired[0] is None)

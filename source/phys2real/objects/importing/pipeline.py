@@ -16,7 +16,7 @@ from phys2real.objects import footprint, resting
 from phys2real.objects.folder import write_object_folder
 from phys2real.objects.importing import repair, sections
 from phys2real.objects.importing.bodies import chosen_body, joining_warning, separate_bodies
-from phys2real.objects.importing.cautions import pushing_cautions
+from phys2real.objects.importing.cautions import pushing_cautions, size_cautions
 from phys2real.objects.importing.colliders import make_colliders
 from phys2real.objects.importing.colours import coloured_copy
 from phys2real.objects.importing.reading import read_mesh
@@ -151,7 +151,8 @@ def import_mesh(
     if (coloured := coloured_copy(solid, path, from_file)) is not None:
         write_whole(folder / COLOURED_FILE, export_ply(coloured))
     hazard = find_hazard(obj, folder, Pusher())
-    warnings += pushing_cautions(obj, hazard, solid.volume)
+    size_doubts = size_cautions(obj, hull.extents, solid.volume, scale)
+    warnings = [*size_doubts, *warnings, *pushing_cautions(obj, hazard, bool(size_doubts))]
     advised = hazard.import_options if hazard else ()
     x, y, z = hull.extents.round(6).tolist()
     return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings, advised)

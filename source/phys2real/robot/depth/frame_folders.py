@@ -8,9 +8,12 @@ stamps, and masks/ shows the object in the first frame.
 import logging
 import math
 import re
-from collections.abc import Iterator
+import statistics
+from bisect import bisect
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from decimal import Decimal
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +33,10 @@ MOST_OFF_CENTRE = 0.12
 """A principal point that is farther from the middle, as a share of the frame's side, suggests another resolution."""
 MOST_ASPECT = 1.5
 """The two focal lengths may differ by this factor. In FoundationPose's own demo data, they differ by 1.3."""
+_LEAST_WHOLE_STAMP = 10**9
+"""A whole number in a file's name is a time stamp from this size on, and below it a frame's number."""
+_USUAL_INTERVAL = 1 / 30
+"""Between two frames, for a recording that has only one [s]."""
 _REMEDY = f"Give a folder with depth/, and {CAMERA_FILE} as in BOP's layout or {MATRIX_FILE} as in FoundationPose's."
 _MATRIX_REMEDY = "Give three rows, in pixels: fx 0 cx, then 0 fy cy, then 0 0 1."
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
@@ -124,6 +131,44 @@ def _seconds(number: Decimal) -> float:
     return float(number.scaleb(10 - digits) if digits in (13, 16, 19) else number)
 
 
+def _time_stamps(keys: Collection[_Key]) -> list[Decimal]:
+    """The keys' numbers in order if they are time stamps, by their size or their decimals. Otherwise it is empty."""
+    if any(len(key) != 1 for key in keys):
+        return []
+    numbers = sorted(key[0] for key in keys)
+    return numbers if any(number >= _LEAST_WHOLE_STAMP or number != int(number) for number in numbers) else []
+
+
+def _by_depth_frame(pictures: dict[_Key, Path], depths: Collection[_Key]) -> dict[_Key, Path]:
+    """The pictures under the keys of their depth images, where the two are named by time stamps that differ a little.
+
+    A depth image gets the nearest picture, if that is less than half a frame's interval away, at the higher of the two
+    rates. Pictures with frame numbers, or with the depth images' own time stamps, keep their keys.
+    """
+    stamps = _time_stamps(pictures)
+    depth_stamps = _time_stamps(depths)
+    if not stamps or not depth_stamps:
+        return pictures
+    intervals = [
+        statistics.median(_seconds(later) - _seconds(earlier) for earlier, later in pairwise(stream))
+        for stream in (stamps, depth_stamps)
+        if len(stream) > 1
+    ]
+    reach = min(intervals, default=_USUAL_INTERVAL) / 2
+    times = [_seconds(stamp) for stamp in stamps]
+    pairs = {}
+    for stamp in depth_stamps:
+        time = _seconds(stamp)
+        after = bisect(times, time)
+        neighbours = range(max(after - 1, 0), min(after + 1, len(times)))
+        gap, nearest = min((abs(times[index] - time), index) for index in neighbours)
+        if gap < reach:
+            pairs[stamp] = stamps[nearest]
+    if all(stamp == nearest for stamp, nearest in pairs.items()):
+        return pictures
+    return {(stamp,): pictures[nearest,] for stamp, nearest in pairs.items()}
+
+
 class FrameFolder:
     """The frames of a folder, in the order of the numbers in their names. Each is read when its turn comes.
 
@@ -135,7 +180,7 @@ class FrameFolder:
         self.flaws: list[Flaw] = []
         self._folder = folder
         self._depths = _pictures(_child(folder, "depth"))
-        self._colours = _pictures(_child(folder, "rgb"))
+        self._colours = _by_depth_frame(_pictures(_child(folder, "rgb")), self._depths)
         self._camera_file = _child(folder, CAMERA_FILE)
         self._entries: dict[_Key, Any] = {}
         self._shared_entry: CameraEntry | None = None
@@ -149,7 +194,9 @@ class FrameFolder:
         if not self._depths:
             raise InputError(f"{folder} has no depth image. {_REMEDY}")
         if self._colours and not self._colours.keys() & (self._depths.keys() | self._entries.keys()):
-            _log.warning("Warning: no image in rgb/ is named as one in depth/ is, so only the depth is used.")
+            _log.warning(
+                "Warning: no image in rgb/ has the number or the time of one in depth/, so only the depth is used."
+            )
             self._colours = {}
         keys = sorted(self._depths.keys() | self._entries.keys() | self._colours.keys())
         are_whole = all(len(key) == 1 and key[0] == int(key[0]) for key in keys)
@@ -174,7 +221,8 @@ class FrameFolder:
 
     def first_mask(self) -> Mask | None:
         """The pixels (rows, columns) of the object in the first frame, if masks/ has them."""
-        path = _pictures(_child(self._folder, "masks")).get(next(iter(self._keys.values())))
+        masks = _by_depth_frame(_pictures(_child(self._folder, "masks")), self._depths)
+        path = masks.get(next(iter(self._keys.values())))
         if path is None:
             return None
         try:

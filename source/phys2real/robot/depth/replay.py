@@ -25,9 +25,9 @@ PATIENCE = 0.3
 SEARCH_RANGE = 2.0
 """It is looked for over the table, up to this far from the camera [m]."""
 DOUBTS = {
-    "absent": "nothing in view has its shape",
-    "several": "several things have its shape",
-    "hidden": "too little of it is in view",
+    "absent": "nothing in view has the object's shape",
+    "several": "several things have the object's shape",
+    "hidden": "too little of the object is in view",
     "no table": "no table is in view",
 }
 _FOOT_MARGIN = 0.025
