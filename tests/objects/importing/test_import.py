@@ -13,6 +13,7 @@ from trimesh.creation import box, cylinder, icosphere, revolve
 
 from phys2real.cli.main import main
 from phys2real.errors import InputError
+from phys2real.objects.importing.cautions import for_a_scan
 from phys2real.objects.importing.formats import read_usd
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import MESH_FILE, USD_FILE, load_object
@@ -374,3 +375,4 @@ def test_a_doubt_about_the_unit_comes_before_advice_that_takes_the_size_for_righ
     first, hazard = imported.warnings
     assert "Check --units" in first and "6 × 12 × 3 cm with --units cm" in first
     assert hazard.startswith("If its size is right") and "thicker base" in hazard
+    assert for_a_scan(first).endswith("Check the scale, and that --mass is in kilograms.")

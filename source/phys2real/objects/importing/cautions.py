@@ -15,6 +15,7 @@ MAX_LENGTH = 0.40
 MIN_DENSITY = 10.0
 MAX_DENSITY = 23_000.0
 """Plausible densities run from light foam to the heaviest metal [kg/m³]."""
+_OTHER_UNITS = " It would be "
 
 
 def size_cautions(obj: PushObject, size: Array, volume: float, scale: float) -> list[str]:
@@ -43,8 +44,13 @@ def size_cautions(obj: PushObject, size: Array, volume: float, scale: float) -> 
         if PLAUSIBLE_LENGTH[0] <= factor * length <= MAX_LENGTH and MIN_DENSITY < density / factor**3 < MAX_DENSITY
     ]
     if cautions and fitting:
-        cautions[-1] += f" It would be {', or '.join(fitting)}."
+        cautions[-1] += f"{_OTHER_UNITS}{', or '.join(fitting)}."
     return cautions
+
+
+def for_a_scan(warning: str) -> str:
+    """An importer's warning as it applies to a scan, which has a scale and no --units."""
+    return warning.partition(_OTHER_UNITS)[0].replace("--units", "the scale") if "--units" in warning else warning
 
 
 def pushing_cautions(obj: PushObject, hazard: Hazard | None, is_size_in_doubt: bool) -> Iterator[str]:

@@ -14,6 +14,7 @@ from trimesh.exchange.ply import export_ply
 from phys2real.errors import InputError
 from phys2real.files import write_json, write_whole
 from phys2real.geometry.arrays import Array
+from phys2real.objects.importing.cautions import for_a_scan
 from phys2real.objects.importing.colours import painted
 from phys2real.objects.importing.pipeline import STEPS, Imported, import_mesh
 from phys2real.objects.model import COLOURED_FILE, MESH_FILE, SCANNED_MESH
@@ -175,7 +176,7 @@ def write_scan(
     warnings = (
         *unseen_sides(mesh, [views[index] for index in reconstruction.shape.trusted]),
         *_cautions(reconstruction, options, scale_of(to_object_frame), mean_psnr),
-        *(warning.replace("--units", "the scale") for warning in imported.warnings),
+        *map(for_a_scan, imported.warnings),
     )
     cameras = [
         Camera(
