@@ -20,8 +20,8 @@ from phys2real.runs.run import Run
 from phys2real.task.obstacles import Obstacle
 from phys2real.text import counted
 from phys2real.viewer.live import MOST_TABLES, LiveFeed
+from phys2real.viewer.method_titles import method_title
 from phys2real.viewer.moments import Moment, Setting, pushing_tip
-from phys2real.viewer.panel import method_title
 
 CLIP_STEPS = 40
 """Training is far faster than anyone can watch. So it sends this many steps, and no more until they are played."""

@@ -21,16 +21,15 @@ from phys2real.task.obstacles import Layout
 from phys2real.text import printable
 from phys2real.viewer.demo_objects import UNITS, Choice, as_archive, import_upload, refusal, shown_name
 from phys2real.viewer.demo_table import DemoTable
+from phys2real.viewer.method_titles import METHODS, method_title
 from phys2real.viewer.obstacle_editor import ObstacleEditor
 from phys2real.viewer.panel import (
-    METHODS,
     Inputs,
     add_slider,
     as_banner,
     as_html,
     describe_belief,
     legend,
-    method_title,
 )
 from phys2real.viewer.table_scene import TableScene, face_tables, pose_of, put_at
 

@@ -10,8 +10,8 @@ from phys2real.robot.messages import Status
 from phys2real.robot.outcomes import outcome_in_words
 from phys2real.robot.records import Deployment, Trial
 from phys2real.viewer.live import LiveFeed
+from phys2real.viewer.method_titles import method_title
 from phys2real.viewer.moments import Moment, Setting
-from phys2real.viewer.panel import method_title
 
 INTRODUCTION = (
     "The arm pushes the object to the green goal. This page shows the object as the tracker reports it, and cannot "
