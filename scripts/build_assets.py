@@ -4,11 +4,11 @@ from pathlib import Path
 
 import tyro
 
+from phys2real.hardware.usd import write_franka_usd, write_table_usd
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import ASSETS, Scenario
 from phys2real.objects.prism import prism_object
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.usd import write_franka_usd, write_table_usd
 
 
 def paper_scenario(name: str, com_y: float, prior_y: float, sigma_y: float) -> Scenario:

@@ -2,7 +2,7 @@
 
 import sys
 
-from phys2real.cli.main import main
+from phys2real.commands.main import main
 
 if __name__ == "__main__":
     sys.exit(main(["deploy", *sys.argv[1:]]))

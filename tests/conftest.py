@@ -11,9 +11,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from phys2real.control.cases import choose_cases
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.trials import run_trials
-from phys2real.methods.cases import choose_cases
 from phys2real.objects.model import load_object
 from phys2real.runs.run import SHIPPED_RUNS, Run
 
@@ -47,7 +47,7 @@ def pytest_runtest_protocol(item):
             torch.cuda.init()  # the driver reads the variable once, and later tests need the GPU
             patch.setenv("CUDA_VISIBLE_DEVICES", "")
             patch.setattr("torch.cuda.is_available", lambda: False)
-            patch.setattr("phys2real.engines.devices.driver_version", lambda: None)
+            patch.setattr("phys2real.sim.devices.driver_version", lambda: None)
         return (yield)
 
 

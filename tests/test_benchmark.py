@@ -9,7 +9,7 @@ from benchmarks import release
 from rsl_rl.algorithms import PPO
 from rsl_rl.runners import OnPolicyRunner
 
-from phys2real.errors import Phys2RealError
+from phys2real.core.errors import Phys2RealError
 
 
 def test_the_help_lists_every_benchmark_and_the_options_of_the_default_one(capsys):
@@ -94,7 +94,7 @@ def test_the_stock_side_is_unmodified_rsl_rl_and_a_teacher_that_never_gets_there
 def test_the_trials_tell_a_trained_teacher_from_one_that_stands_still():
     from benchmarks.speed import trials
 
-    from phys2real.engines.opening import open_engine
+    from phys2real.sim.opening import open_engine
 
     with open_engine("planar", trials.RUN.object_folder, trials.SETTINGS, 64, trials.TRIAL_STEPS + 1, "cpu") as env:
         teacher = trials.shipped_teacher("cpu")

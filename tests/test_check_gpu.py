@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from benchmarks.gpu import check
 
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.core.errors import InputError, Phys2RealError
 
 PARTS = """
     import os, signal, time
@@ -73,7 +73,7 @@ import sys
 sys.path.append({str(checkout / "scripts")!r})
 sys.modules.update(dict.fromkeys(["isaaclab", "newton", "mujoco", "pxr", "trimesh", "open3d", "phys2real_tasks"]))
 from benchmarks.gpu import agreement, check, throughput
-from phys2real.cli.main import main
+from phys2real.commands.main import main
 sys.exit(main(sys.argv[1:]))
 """
     program("python", "-c", script, "train", "tblock", *tiny, cwd=tmp_path)

@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from phys2real.cli.doctor import SYSTEM_LIBRARIES
-from phys2real.cli.parsing import parse
+from phys2real.commands.doctor import SYSTEM_LIBRARIES
+from phys2real.commands.parsing import parse
 
 NOBODY = 65534
 # The one privilege that is kept is to read, because this Python may lie in root's home.

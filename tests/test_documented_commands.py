@@ -26,7 +26,7 @@ import trimesh
 from benchmarks.rendered_video import Studio, Walk, write_video
 from PIL import Image
 
-from phys2real.cli.parsing import parse
+from phys2real.commands.parsing import parse
 from phys2real.objects.folder import load_mesh
 from phys2real.runs.run import SHIPPED_RUNS
 
@@ -69,7 +69,7 @@ STAND_INS = {
     r"pushes\.csv": STORED / "deployment/trial-001.csv",
     r"prior\.json": lambda path: path.write_text('{"mean": [0.0, 0.04], "sigma": [0.005, 0.014]}'),
     r"task\.toml": CHECKOUT / "source/phys2real/task/task.example.toml",
-    r"cell\.toml": CHECKOUT / "source/phys2real/robot/cell.example.toml",
+    r"cell\.toml": CHECKOUT / "source/phys2real/hardware/cell.example.toml",
     r"my_module\.py": lambda path: path.write_text("from examples.methods import push_lines as factory"),
 }
 """For each file that is the user's own: what is copied in its place, or a function that writes it."""

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from phys2real.cli.main import main
+from phys2real.commands.main import main
 from phys2real.runs.run import Run
 
 

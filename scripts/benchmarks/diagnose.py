@@ -19,19 +19,19 @@ from benchmarks.planted import cell, isaac, planar
 from benchmarks.planted.catalogue import NAMED, Plan, Source, Split, cable_series, offset_series, plans
 from benchmarks.real_pushes import DEFAULT_DATA, PUSHER_RADIUS, import_triangle, log_paths
 from phys2real import identify
-from phys2real.cli.main import execute
-from phys2real.cli.output import print_json
-from phys2real.errors import InputError
+from phys2real.commands.main import execute
+from phys2real.commands.output import print_json
+from phys2real.core.errors import InputError
+from phys2real.core.intervals import wilson
+from phys2real.core.terminal import Progress
+from phys2real.estimation.system_id.attempts import read_attempts
+from phys2real.estimation.system_id.diagnosis import Diagnosis, diagnose
+from phys2real.estimation.system_id.fitting import fit
+from phys2real.estimation.system_id.record import Twin
+from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, with_offset
 from phys2real.geometry.poses import pose_error
-from phys2real.intervals import wilson
-from phys2real.terminal import Progress
-from phys2real.twin.attempts import read_attempts
-from phys2real.twin.diagnosis import Diagnosis, diagnose
-from phys2real.twin.fitting import fit
-from phys2real.twin.record import Twin
-from phys2real.twin.training_setup import TrainingSetup
 
 
 class Counts(NamedTuple):

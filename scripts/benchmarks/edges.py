@@ -8,17 +8,17 @@ import numpy as np
 import shapely
 import torch
 
-from phys2real.estimation.belief import Belief, Beliefs
+from phys2real.control.cases import Case
+from phys2real.control.registry import find_method
+from phys2real.control.routing.course import GOAL_GAP
+from phys2real.control.routing.edge import ComArea, ComAreas, edge_gap
+from phys2real.core.belief import Belief, Beliefs
 from phys2real.estimation.prior import shape_prior
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.protocol import ROD_FARTHEST, standard_trials, trial_sampler
 from phys2real.evaluation.trials import run_trials
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import polar, rotate, to_base_frame
-from phys2real.methods.cases import Case
-from phys2real.methods.registry import find_method
-from phys2real.methods.routing.course import GOAL_GAP
-from phys2real.methods.routing.edge import ComArea, ComAreas, edge_gap
 from phys2real.runs.run import Run
 
 PRIORS = ("no prior", "a fair prior", "a confident prior at a random place")

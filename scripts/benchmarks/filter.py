@@ -17,16 +17,16 @@ from benchmarks.real_pushes import DEFAULT_DATA, PUSHER_RADIUS, TRUE_COM, import
 from benchmarks.tables.shapes import built_in
 from benchmarks.tables.world import Table
 from phys2real import Belief, Controller
-from phys2real.cli.main import execute
-from phys2real.cli.output import print_json
-from phys2real.episodes.log_reading import Log, read_log
+from phys2real.commands.main import execute
+from phys2real.commands.output import print_json
+from phys2real.core.logs.log_reading import Log, read_log
+from phys2real.core.terminal import note
 from phys2real.estimation.identification import infer_com, pushes_in
 from phys2real.estimation.prior import shape_prior
+from phys2real.estimation.system_id.replay import Physics
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame
 from phys2real.objects.model import PushObject
-from phys2real.terminal import note
-from phys2real.twin.replay import Physics
 
 PRIOR_MEANS = TRUE_COM + rotate(np.array([0.04, 0.0]), np.arange(8) * np.pi / 4)
 """The means (8, 2) of the priors [m], on a circle around the true centre of mass (CoM)."""

@@ -12,31 +12,31 @@ import torch
 import tyro
 from torch import Tensor
 
-from phys2real.api.options import require_seed
-from phys2real.cli.main import execute
-from phys2real.cli.output import print_json
-from phys2real.engines.devices import choose_device
-from phys2real.engines.interface import PushVecEnv
-from phys2real.engines.opening import open_engine
-from phys2real.errors import InputError
+from phys2real.commands.main import execute
+from phys2real.commands.options import require_seed
+from phys2real.commands.output import print_json
+from phys2real.control.cases import RANDOM_CASE, choose_cases
+from phys2real.core.errors import InputError
+from phys2real.core.intervals import wilson
+from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.terminal import Progress, note
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Z_90, paired_ratio
-from phys2real.intervals import wilson
 from phys2real.learning import pipeline
 from phys2real.learning.agents import LAST_LEARNING_RATE, REFINING_LEARNING_RATE
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.graphs import actor_from, ensemble_from
 from phys2real.learning.phases import Session, train_learner
 from phys2real.learning.plan import Budget, plan_phases
-from phys2real.methods.cases import RANDOM_CASE, choose_cases
 from phys2real.objects.model import find_object, load_object
-from phys2real.quiet import start_warp_quietly
 from phys2real.runs.info import Engine, Network, Phase, RunInfo
 from phys2real.runs.run import Run
+from phys2real.sim.devices import choose_device
+from phys2real.sim.interface import PushVecEnv
+from phys2real.sim.opening import open_engine
 from phys2real.task.observations import COM_SCALE
 from phys2real.task.settings import StandardTrial, TaskSettings
 from phys2real.task.task import SUCCESS_TAG, standing
-from phys2real.terminal import Progress, note
 
 SETTINGS = TaskSettings(trial=StandardTrial(random=True, seconds=30.0))
 TRIAL_STEPS = round(SETTINGS.trial.seconds * SETTINGS.rate)

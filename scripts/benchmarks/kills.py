@@ -17,10 +17,10 @@ from typing import Annotated, Any, TextIO
 
 import tyro
 
-from phys2real.cli.main import execute
-from phys2real.cli.output import print_json
-from phys2real.errors import InputError, Phys2RealError
-from phys2real.terminal import note
+from phys2real.commands.main import execute
+from phys2real.commands.output import print_json
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.terminal import note
 
 START_UP = "start-up"
 """The stage before the first line of progress."""

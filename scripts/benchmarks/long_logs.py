@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from phys2real.episodes.table_reading import MAX_BYTES
+from phys2real.control.cases import choose_cases
+from phys2real.core.logs.table_reading import MAX_BYTES
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.trials import run_trials
 from phys2real.geometry.arrays import Array
-from phys2real.methods.cases import choose_cases
 from phys2real.runs.run import Run
 
 ROWS_PER_STEP = 20

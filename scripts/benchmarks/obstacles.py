@@ -14,15 +14,15 @@ from benchmarks.any_object.held_out import import_household, make_letters
 from benchmarks.edges import PRIORS, edge_trials
 from benchmarks.machine import describe_cpu, on_one_core
 from phys2real import Controller, deploy
+from phys2real.control.cases import choose_cases
+from phys2real.control.routing.search import plan_routes
+from phys2real.core.intervals import wilson
+from phys2real.core.quiet import start_warp_quietly
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.layouts import among_obstacles, fits_a_gate
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.touches import FELL
 from phys2real.evaluation.trials import Batch
-from phys2real.intervals import wilson
-from phys2real.methods.cases import choose_cases
-from phys2real.methods.routing.search import plan_routes
-from phys2real.quiet import start_warp_quietly
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import hazard_in_task

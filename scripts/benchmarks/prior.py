@@ -8,23 +8,23 @@ import numpy as np
 import tyro
 
 from benchmarks.rendered_objects import draw_object, photograph
-from phys2real.cli.main import execute
-from phys2real.cli.output import print_json
-from phys2real.cli.prior import MAX_PHOTOS, ProviderOptions
-from phys2real.errors import InputError, Phys2RealError
-from phys2real.estimation.belief import Belief
+from phys2real.commands.main import execute
+from phys2real.commands.output import print_json
+from phys2real.commands.prior import MAX_PHOTOS, ProviderOptions
+from phys2real.core.belief import Belief
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.files import new_folder, write_json
+from phys2real.core.intervals import wilson
+from phys2real.core.photos import read_photo
+from phys2real.core.terminal import Progress
 from phys2real.estimation.prior import shape_prior
 from phys2real.estimation.vision.pooling import VisionPrior
 from phys2real.estimation.vision.queries import ask
 from phys2real.estimation.vision.question import Question, write_questions
 from phys2real.evaluation.statistics import Z_90
-from phys2real.files import new_folder, write_json
-from phys2real.intervals import wilson
 from phys2real.objects.folder import load_mesh
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import PushObject
-from phys2real.photos import read_photo
-from phys2real.terminal import Progress
 
 
 class Case(NamedTuple):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import PushObject
 

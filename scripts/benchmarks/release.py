@@ -13,10 +13,10 @@ from typing import Annotated, TextIO
 import tyro
 
 from benchmarks.machine import describe_cpu
-from phys2real.cli.main import execute
-from phys2real.cli.output import print_json
-from phys2real.errors import InputError, Phys2RealError
-from phys2real.terminal import note
+from phys2real.commands.main import execute
+from phys2real.commands.output import print_json
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.terminal import note
 
 THIS_CHECKOUT = Path(__file__).resolve().parents[2]
 TRAIN = ("train", "tblock", "--no-verify")

@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
 from phys2real.objects.meshes import as_rays, raycasting_scene
-from phys2real.objects.scan.sheet import PAPER, draw_sheet
+from phys2real.scanning.sheet import PAPER, draw_sheet
 
 type Picture = NDArray[np.uint8]
 

@@ -18,24 +18,21 @@ import tyro
 from numpy.typing import ArrayLike
 
 from benchmarks.rendered_video import Studio, Walk, write_video
-from phys2real.cli.main import execute
-from phys2real.cli.output import print_json
-from phys2real.errors import InputError, Phys2RealError
-from phys2real.files import require_free
+from phys2real.commands.main import execute
+from phys2real.commands.output import print_json
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.files import require_free
+from phys2real.core.terminal import note
 from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.meshes import raycasting_scene
 from phys2real.objects.model import MESH_FILE, USD_FILE, load_object
-from phys2real.objects.scan.cameras import read_scene
-from phys2real.objects.scan.coverage import sample_visibility
-from phys2real.objects.scan.record import read_scan
-from phys2real.objects.scan.shape import read_shape
-from phys2real.objects.scan.view import (
-    View,
-    rotation_of,
-)
 from phys2real.runs.run import Run
-from phys2real.terminal import note
+from phys2real.scanning.cameras import read_scene
+from phys2real.scanning.coverage import sample_visibility
+from phys2real.scanning.record import read_scan
+from phys2real.scanning.shape import read_shape
+from phys2real.scanning.view import View, rotation_of
 
 type Part = Literal["dino", "skull", "hammer", "policy", "long"]
 

@@ -11,15 +11,15 @@ import tyro
 from benchmarks.any_object.held_out import MASS
 from benchmarks.tables.solid import TOPPLED, Outcome, SolidWorld
 from phys2real import Controller
-from phys2real.cli.output import print_table
+from phys2real.commands.output import print_table
+from phys2real.core.files import new_folder
+from phys2real.core.intervals import wilson
+from phys2real.core.terminal import Progress, console
 from phys2real.estimation.prior import shape_prior
-from phys2real.files import new_folder
-from phys2real.intervals import wilson
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.stability import Hazard
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import hazard_in_task
-from phys2real.terminal import Progress, console
 
 LEANING = math.radians(5)
 

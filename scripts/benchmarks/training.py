@@ -13,12 +13,12 @@ import tyro
 
 from benchmarks.machine import describe_cpu
 from benchmarks.side_environment import GYM_PUSHT, install
-from phys2real.api.options import require_seed
-from phys2real.cli.main import execute
-from phys2real.cli.output import print_json
-from phys2real.errors import InputError, Phys2RealError
-from phys2real.quiet import start_warp_quietly
-from phys2real.terminal import note
+from phys2real.commands.main import execute
+from phys2real.commands.options import require_seed
+from phys2real.commands.output import print_json
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.terminal import note
 
 Part = Literal["learner", "planar", "isaaclab"]
 SIZES = (256, 1024, 2048, 4096, 16384, 32768, 65536)
@@ -73,7 +73,7 @@ class Benchmark:
         require_seed(self.seed)
         if not (1 <= self.seeds <= 100 and 2 <= self.trials <= 8192 and self.trials % 2 == 0):
             raise InputError("--seeds must be from 1 to 100, and --trials an even number from 2 to 8,192.")
-        from phys2real.engines.devices import choose_device
+        from phys2real.sim.devices import choose_device
 
         device = choose_device(self.device)
         report: dict[str, Any] = {"hardware": hardware(device), "device": device, "simulated": True, "ratios": {}}

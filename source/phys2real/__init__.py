@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.core.errors import InputError, Phys2RealError
 
 __all__ = [
     "Belief",
@@ -29,42 +29,42 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from phys2real.api.deploying import deploy
-    from phys2real.api.evaluating import evaluate
-    from phys2real.api.exporting import export
-    from phys2real.api.identifying import identify
-    from phys2real.api.imitating import imitate
-    from phys2real.api.tracking import track
-    from phys2real.api.training import train
-    from phys2real.estimation.belief import Belief, Beliefs
-    from phys2real.methods.controller import Controller
-    from phys2real.methods.method import Method
-    from phys2real.methods.registry import register_method
-    from phys2real.robot.depth.frame import DepthFrame
+    from phys2real.commands.deploying import deploy
+    from phys2real.commands.evaluating import evaluate
+    from phys2real.commands.exporting import export
+    from phys2real.commands.identifying import identify
+    from phys2real.commands.imitating import imitate
+    from phys2real.commands.tracking import track
+    from phys2real.commands.training import train
+    from phys2real.control.controller import Controller
+    from phys2real.control.method import Method
+    from phys2real.control.registry import register_method
+    from phys2real.core.belief import Belief, Beliefs
+    from phys2real.perception.depth.frame import DepthFrame
     from phys2real.task.observations import mirrored
     from phys2real.task.obstacles import Obstacle
     from phys2real.task.scene import Frame, Scene
     from phys2real.task.state import State
 else:
     _HOMES = {
-        "Belief": "estimation.belief",
-        "Beliefs": "estimation.belief",
-        "Controller": "methods.controller",
-        "DepthFrame": "robot.depth.frame",
+        "Belief": "core.belief",
+        "Beliefs": "core.belief",
+        "Controller": "control.controller",
+        "DepthFrame": "perception.depth.frame",
         "Frame": "task.scene",
-        "Method": "methods.method",
+        "Method": "control.method",
         "Obstacle": "task.obstacles",
         "Scene": "task.scene",
         "State": "task.state",
-        "deploy": "api.deploying",
-        "evaluate": "api.evaluating",
-        "export": "api.exporting",
-        "identify": "api.identifying",
-        "imitate": "api.imitating",
+        "deploy": "commands.deploying",
+        "evaluate": "commands.evaluating",
+        "export": "commands.exporting",
+        "identify": "commands.identifying",
+        "imitate": "commands.imitating",
         "mirrored": "task.observations",
-        "register_method": "methods.registry",
-        "track": "api.tracking",
-        "train": "api.training",
+        "register_method": "control.registry",
+        "track": "commands.tracking",
+        "train": "commands.training",
     }
 
     def __getattr__(name: str) -> object:

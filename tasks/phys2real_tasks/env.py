@@ -14,7 +14,7 @@ from isaaclab.utils.array import index_fill_
 from torch import Tensor
 
 from phys2real.objects.pusher import TIP_CLEARANCE
-from phys2real.recording.recorded import Recorded
+from phys2real.sim.cuda_graphs.recorded import Recorded
 from phys2real.task.inertia import Solids
 from phys2real.task.sampling import Draw
 from phys2real.task.state import State

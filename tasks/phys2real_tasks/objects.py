@@ -12,7 +12,7 @@ import trimesh
 from isaaclab.sim import MultiUsdFileCfg
 from numpy.typing import NDArray
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.digest import outline_digest
 from phys2real.objects.model import USD_FILE, PushObject
 from phys2real.objects.prism import prism_cells, prism_pieces

@@ -9,8 +9,8 @@ from isaaclab_newton.physics import NewtonManager, NewtonMJWarpManager
 from newton import BodyFlags, Contacts, Model, ModelFlags, State
 from newton.solvers import SolverMuJoCo
 
-from phys2real.plugins import describe
-from phys2real.terminal import note
+from phys2real.core.plugins import describe
+from phys2real.core.terminal import note
 from phys2real_tasks.friction_cone import cancel_lift, turn_tangents_along_slip
 
 

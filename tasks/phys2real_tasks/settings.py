@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from phys2real.errors import InputError
-from phys2real.files import first_problem
-from phys2real.plugins import search_current_folder
+from phys2real.core.errors import InputError
+from phys2real.core.files import first_problem
+from phys2real.core.plugins import search_current_folder
 from phys2real.task.file import read_task
 from phys2real.task.settings import TaskSettings
 from phys2real.task.terms import observation_terms, reward_terms

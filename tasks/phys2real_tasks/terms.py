@@ -14,7 +14,7 @@ from isaaclab.utils import configclass
 from isaaclab.utils.string import string_to_callable
 from torch import Tensor
 
-from phys2real.recording.recorded import Recorded
+from phys2real.sim.cuda_graphs.recorded import Recorded
 from phys2real.task.state import State
 from phys2real.task.terms import Term, TermFunction, as_features, is_term
 from phys2real_tasks.released import FormerObservationNames, FormerRewardNames

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from phys2real.episodes.episode import Episode
+from phys2real.core.episode import Episode
 from phys2real.objects.sources import ANY, find_objects
 from phys2real.viewer.moments import Setting
 from phys2real.viewer.video import Panel, require_video, write_video

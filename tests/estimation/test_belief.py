@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from phys2real import Belief, InputError
-from phys2real.estimation.belief import fuse
+from phys2real.core.belief import fuse
 from phys2real.estimation.prior import read_prior
 
 PRIOR = {"mean": [0, 0.04], "sigma": [0.005, 0.014]}

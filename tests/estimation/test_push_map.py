@@ -3,9 +3,9 @@
 import numpy as np
 
 from phys2real import Belief
-from phys2real.dynamics.feet import ELLIPSOID
-from phys2real.dynamics.reference import push_plainly
 from phys2real.estimation.push_map import push_map
+from phys2real.sim.feet import ELLIPSOID
+from phys2real.sim.reference import push_plainly
 
 
 def test_pushes_turn_the_object_as_the_map_says(tblock):

@@ -12,21 +12,21 @@ import torch
 
 import phys2real
 from phys2real import Belief, Controller
-from phys2real.cli.main import main
-from phys2real.engines.planar import PlanarEnv
-from phys2real.episodes.episode import Ending, Episode
-from phys2real.episodes.log_reading import read_log
+from phys2real.commands.main import main
+from phys2real.control.cases import choose_cases
+from phys2real.control.registry import BUILT_IN_METHODS
+from phys2real.core.episode import Ending, Episode
+from phys2real.core.intervals import wilson
+from phys2real.core.logs.log_reading import read_log
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.protocol import standard_trials
+from phys2real.evaluation.reports.evaluation import write_report
 from phys2real.evaluation.statistics import paired_ratio, summarise
 from phys2real.evaluation.trials import run_trials
-from phys2real.intervals import wilson
-from phys2real.methods.cases import choose_cases
-from phys2real.methods.registry import BUILT_IN_METHODS
-from phys2real.reports.evaluation import write_report
 from phys2real.runs.run import Run
+from phys2real.sim.planar import PlanarEnv
 from phys2real.task.settings import TaskSettings
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import phys2real
 from phys2real import InputError
-from phys2real.cli.main import main
+from phys2real.commands.main import main
 from phys2real.evaluation.layouts import among_obstacles
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.suite import SUITE, SUITE_VERSION, suite_evaluations

@@ -9,8 +9,7 @@ import torch
 from benchmarks.speed.launches import Counter
 
 from phys2real import InputError
-from phys2real.api.recipe import Recipe
-from phys2real.engines.planar import PlanarEnv
+from phys2real.commands.recipe import Recipe
 from phys2real.learning import baseline, pipeline, runner
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.phases import Session, open_phase
@@ -20,6 +19,7 @@ from phys2real.learning.process_group import packed
 from phys2real.objects.model import find_object, load_object
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
+from phys2real.sim.planar import PlanarEnv
 from phys2real.task.settings import Focus, Situation, TaskSettings
 
 SETTINGS = TaskSettings(window=4)

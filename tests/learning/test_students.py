@@ -3,11 +3,11 @@ import torch
 from rsl_rl.runners import OnPolicyRunner
 
 from phys2real import InputError
-from phys2real.engines.planar import PlanarEnv
 from phys2real.learning import agents
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import pool, solve_least_squares
 from phys2real.runs.run import Run
+from phys2real.sim.planar import PlanarEnv
 from phys2real.task.settings import TaskSettings
 from phys2real.task.task import PushTask
 

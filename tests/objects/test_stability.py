@@ -11,8 +11,8 @@ from benchmarks.topple import LEANING, push
 from trimesh.creation import box, cylinder, revolve
 
 from phys2real import evaluate
-from phys2real.cli.main import main
-from phys2real.errors import InputError
+from phys2real.commands.main import main
+from phys2real.core.errors import InputError
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.leaning import Body, Profile, leans, pushes_on
 from phys2real.objects.model import find_object, load_object

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from phys2real import Controller
-from phys2real.cli.main import main
+from phys2real.commands.main import main
 
 TARGETS = json.loads((Path(__file__).with_name("format-1") / "targets.json").read_text())
 QUICK = ["--no-verify", "--episodes", "2", "--json"]

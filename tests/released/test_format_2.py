@@ -13,9 +13,9 @@ import pytest
 import torch
 
 from phys2real import Controller
-from phys2real.cli.main import main
+from phys2real.commands.main import main
+from phys2real.hardware.cell import read_cell
 from phys2real.objects.model import load_object
-from phys2real.robot.cell import read_cell
 from phys2real.runs.run import Run
 from phys2real.viewer.replays import read_replays
 

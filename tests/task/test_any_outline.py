@@ -7,14 +7,14 @@ import pytest
 import shapely
 import torch
 
-from phys2real.dynamics.proximity import signed_distance_on_tables
-from phys2real.engines.planar import PlanarEnv
 from phys2real.geometry.outlines import padded
 from phys2real.geometry.poses import moved, to_base_frame, to_object_frame
 from phys2real.geometry.workspaces import kept_in_polygon
 from phys2real.objects.outline import object_of_outline
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import generate_shapes
+from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.proximity import signed_distance_on_tables
 from phys2real.task.action import action_to_target
 from phys2real.task.goals import FREE, ROUND, nearest_goal
 from phys2real.task.rewards import progress

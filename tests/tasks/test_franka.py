@@ -11,9 +11,12 @@ from benchmarks.planted.isaac import write_logs
 from benchmarks.speed.launches import Counter
 from scipy.spatial.transform import Rotation
 
-from phys2real.cli.main import main
-from phys2real.engines.opening import open_engine
-from phys2real.files import write_json
+from phys2real.commands.main import main
+from phys2real.core.files import write_json
+from phys2real.estimation.system_id.attempts import read_attempts
+from phys2real.estimation.system_id.diagnosis import diagnose
+from phys2real.estimation.system_id.record import Twin
+from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.learning import pipeline
 from phys2real.learning.phases import Session
 from phys2real.learning.plan import Budget, plan_phases
@@ -22,13 +25,10 @@ from phys2real.objects.model import find_object, load_object
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
+from phys2real.sim.opening import open_engine
 from phys2real.task.action import target_to_action
 from phys2real.task.file import changed
 from phys2real.task.settings import Randomisation, TaskSettings
-from phys2real.twin.attempts import read_attempts
-from phys2real.twin.diagnosis import diagnose
-from phys2real.twin.record import Twin
-from phys2real.twin.training_setup import TrainingSetup
 
 from .solver import assert_the_solver_holds
 

@@ -14,7 +14,7 @@ import torch
 import trimesh
 
 import phys2real
-from phys2real.cli.main import main
+from phys2real.commands.main import main
 from phys2real.learning.graphs import read_actor
 from phys2real.runs.run import Run
 

@@ -10,9 +10,8 @@ import torch
 
 import phys2real
 from phys2real import Controller, InputError, evaluate
-from phys2real.engines.opening import open_engine
 from phys2real.geometry.poses import rotate, to_base_frame
-from phys2real.learning.plan import GENERAL_NETWORK
+from phys2real.learning.agents import GENERAL_NETWORK
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import find_object, load_object
@@ -22,6 +21,7 @@ from phys2real.objects.shapes import generate_shapes
 from phys2real.objects.sources import GeneratedShapes
 from phys2real.objects.usd_reading import read_colliders
 from phys2real.runs.run import Run
+from phys2real.sim.opening import open_engine
 from phys2real.task.file import changed
 from phys2real.task.inertia import Solids
 from phys2real.task.settings import GENERAL_TASK

@@ -13,10 +13,10 @@ import pytest
 import shapely
 
 from phys2real import InputError
+from phys2real.control.cases import choose_cases
 from phys2real.evaluation.layouts import among_obstacles
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.geometry.poses import to_base_frame
-from phys2real.methods.cases import choose_cases
 from phys2real.runs.run import Run
 from phys2real.task.obstacles import Obstacle
 from phys2real.viewer.demo_objects import MAX_UPLOAD_BYTES, import_upload, stock_objects

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 import phys2real
-from phys2real.cli.main import main
-from phys2real.robot.records import Folder
-from phys2real.robot.report import write_report
+from phys2real.commands.main import main
+from phys2real.hardware.records import Folder
+from phys2real.hardware.report import write_report
 
 NAME = "<img src=x onerror=alert(1)>"
 DEPLOYMENTS = ["format-1/deployment", "format-2/deployment", "format-2/deployment-depth"]

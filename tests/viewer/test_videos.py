@@ -13,7 +13,7 @@ import trimesh
 from PIL import Image
 
 import phys2real
-from phys2real.cli.main import main
+from phys2real.commands.main import main
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.pusher import Pusher
 from phys2real.viewer import looks
@@ -59,7 +59,7 @@ def test_ctrl_c_leaves_no_part_of_a_video(short, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("phys2real.terminal.Progress.show", interrupt)
+    monkeypatch.setattr("phys2real.core.terminal.Progress.show", interrupt)
     assert main(["view", "short", "--video", "a.mp4"]) == 1
     assert [path.name for path in Path().iterdir()] == ["short"]
 

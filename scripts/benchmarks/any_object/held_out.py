@@ -15,14 +15,14 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import TextPath
 
 from phys2real import evaluate
-from phys2real.cli.output import print_table
+from phys2real.commands.output import print_table
+from phys2real.core.files import new_folder
+from phys2real.core.terminal import console
 from phys2real.evaluation.statistics import Result
-from phys2real.files import new_folder
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.footprint import MAX_OUTLINE_CORNERS, corners_of
 from phys2real.objects.outline import flat_object, is_round
 from phys2real.runs.info import Engine
-from phys2real.terminal import console
 
 MASS = 0.3
 """The scans come with none [kg]."""

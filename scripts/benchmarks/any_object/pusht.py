@@ -18,8 +18,8 @@ from rich.progress import track
 
 from benchmarks.side_environment import GYM_PUSHT, install
 from phys2real import Controller
+from phys2real.core.intervals import wilson
 from phys2real.geometry.arrays import Array
-from phys2real.intervals import wilson
 
 METRES_PER_PIXEL = 0.0015
 """That makes the T 18 cm wide, and the pusher's radius 22.5 mm."""

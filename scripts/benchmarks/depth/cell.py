@@ -13,10 +13,10 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import moved, rotate, to_base_frame, to_object_frame, wrap
+from phys2real.hardware.records import Folder, Trial
+from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.outline import is_round, symmetry_order
-from phys2real.robot.records import Folder, Trial
-from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
 from phys2real.task.settings import TaskSettings
 
 FACING = math.radians(75)

@@ -8,11 +8,11 @@ import cv2
 
 from benchmarks.depth.scenes import REGION, Studio
 from benchmarks.machine import on_one_core
+from phys2real.geometry.transforms import planar_transform
+from phys2real.hardware.simulated_cell.rendering import Body, Placed
 from phys2real.objects.model import load_object
-from phys2real.robot.depth.follower import Follower
-from phys2real.robot.depth.surface import Surface, require_mesh
-from phys2real.robot.frames import planar_transform
-from phys2real.robot.sim.rendering import Body, Placed
+from phys2real.perception.depth.follower import Follower
+from phys2real.perception.depth.surface import Surface, require_mesh
 
 FRAMES = 90
 

@@ -11,12 +11,12 @@ import shapely
 
 from benchmarks.depth.cell import object_options, run_command
 from phys2real.geometry.poses import Pose, to_base_frame
+from phys2real.hardware.records import Folder, Trial
+from phys2real.hardware.simulated_cell.faults import Flaws
+from phys2real.hardware.simulated_cell.props import CORNERS, Prop, PropName
+from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.records import Folder, Trial
-from phys2real.robot.sim.faults import Flaws
-from phys2real.robot.sim.props import CORNERS, Prop, PropName
-from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
 from phys2real.task.obstacles import Obstacle
 
 SECONDS = 45

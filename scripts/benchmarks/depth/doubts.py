@@ -10,12 +10,12 @@ import trimesh
 from benchmarks.depth.scenes import REGION, Studio
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
+from phys2real.geometry.transforms import planar_transform, transform
+from phys2real.hardware.simulated_cell.rendering import Body, Placed
 from phys2real.objects.model import load_object
-from phys2real.robot.depth.evidence import WRONG_SHIFT, WRONG_TURN
-from phys2real.robot.depth.follower import Finding, Follower
-from phys2real.robot.depth.surface import Surface, level_pose, require_mesh
-from phys2real.robot.frames import planar_transform, transform
-from phys2real.robot.sim.rendering import Body, Placed
+from phys2real.perception.depth.evidence import WRONG_SHIFT, WRONG_TURN
+from phys2real.perception.depth.follower import Finding, Follower
+from phys2real.perception.depth.surface import Surface, level_pose, require_mesh
 
 KINDS = (
     "alone",

@@ -11,12 +11,12 @@ import tyro
 
 from benchmarks.any_object.held_out import import_household
 from benchmarks.depth import cell, cost, crowded, doubts, real
-from phys2real.cli.output import print_table
-from phys2real.cores import map_on_cores
-from phys2real.intervals import wilson
-from phys2real.robot.depth.evidence import WRONG_SHIFT, WRONG_TURN
-from phys2real.robot.records import Trial
-from phys2real.terminal import console, note
+from phys2real.commands.output import print_table
+from phys2real.core.cores import map_on_cores
+from phys2real.core.intervals import wilson
+from phys2real.core.terminal import console, note
+from phys2real.hardware.records import Trial
+from phys2real.perception.depth.evidence import WRONG_SHIFT, WRONG_TURN
 
 type Part = Literal["real", "mesh", "none", "crowded", "doubts", "calibration", "cost"]
 

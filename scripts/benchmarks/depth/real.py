@@ -9,13 +9,13 @@ import numpy as np
 import trimesh
 from scipy.spatial import KDTree
 
-from phys2real.files import new_folder
+from phys2real.core.files import new_folder
 from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import load_object
-from phys2real.robot.depth.frame_folders import FrameFolder
-from phys2real.robot.depth.replay import Replay
-from phys2real.robot.depth.surface import Surface, require_mesh
+from phys2real.perception.depth.frame_folders import FrameFolder
+from phys2real.perception.depth.replay import Replay
+from phys2real.perception.depth.surface import Surface, require_mesh
 
 
 class Outcome(NamedTuple):

@@ -4,13 +4,13 @@ import numpy as np
 import shapely
 
 from phys2real.geometry.arrays import Array
+from phys2real.hardware.fr3 import pushing_posture
+from phys2real.hardware.simulated_cell.rendering import ArmBodies, Placed, Renderer
+from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.depth.mounting import Mounting
-from phys2real.robot.depth.view import Sight
-from phys2real.robot.fr3 import pushing_posture
-from phys2real.robot.sim.rendering import ArmBodies, Placed, Renderer
-from phys2real.robot.sim.staging import ROBOT_FROM_CAMERA
-from phys2real.robot.table import Table
+from phys2real.perception.depth.mounting import Mounting
+from phys2real.perception.depth.view import Sight
+from phys2real.perception.table_plane import Table
 
 REGION = shapely.box(0.3, -0.5, 0.8, 0.5)
 PARKED = (0.4, -0.3)

@@ -13,15 +13,15 @@ from torch import Tensor
 from benchmarks.gpu.finding import Figures, require
 from benchmarks.speed.launches import Counter
 from benchmarks.speed.trials import wall_time
-from phys2real.engines.planar import PlanarEnv
 from phys2real.learning.agents import learner_settings
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.graphs import ensemble_from, read_actor
 from phys2real.objects.shapes import generate_shapes
-from phys2real.recording.recorded import EAGER_VARIABLE, STARTING_CALLS
-from phys2real.recording.trace import tensors_in
 from phys2real.runs.info import Learner
 from phys2real.runs.run import Run
+from phys2real.sim.cuda_graphs.recorded import EAGER_VARIABLE, STARTING_CALLS
+from phys2real.sim.cuda_graphs.trace import tensors_in
+from phys2real.sim.planar import PlanarEnv
 from phys2real.task.conditions import Conditions
 from phys2real.task.settings import TaskSettings
 from phys2real.task.task import PushTask

@@ -17,10 +17,10 @@ import tyro
 
 from benchmarks.gpu.programs import CHECKOUT
 from benchmarks.gpu.report import Outcome, describe_machine, markdown
-from phys2real.cli.main import execute
-from phys2real.errors import InputError, Phys2RealError
-from phys2real.files import require_new_file, write_whole
-from phys2real.terminal import note
+from phys2real.commands.main import execute
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.files import require_new_file, write_whole
+from phys2real.core.terminal import note
 
 
 class Part(NamedTuple):
@@ -101,7 +101,7 @@ class CheckGpu:
             raise Phys2RealError(f"Failed: {', '.join(failed)}. Attach {path} to a bug report.")
 
     def _problem(self) -> str | None:
-        from phys2real.engines.devices import cuda_problem
+        from phys2real.sim.devices import cuda_problem
 
         problem = None if self.device == "cpu" else cuda_problem()
         return problem and f"CUDA cannot be used, as {problem.cause}. Remedy: {problem.remedy}."

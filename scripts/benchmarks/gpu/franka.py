@@ -6,7 +6,7 @@ from benchmarks.gpu.finding import Figures, require
 from benchmarks.speed.franka import count_launches
 from benchmarks.speed.launches import Counter
 from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
-from phys2real.engines.opening import open_engine
+from phys2real.sim.opening import open_engine
 
 NUM_ENVS = 4096
 """With this many, Newton's narrow phase on CUDA splits into other kernels than those that the tests reach."""

@@ -7,8 +7,8 @@ import warnings
 from pathlib import Path
 
 from benchmarks.gpu.finding import Failed
-from phys2real.engines.devices import choose_device
-from phys2real.quiet import start_warp_quietly
+from phys2real.core.quiet import start_warp_quietly
+from phys2real.sim.devices import choose_device
 
 
 def main(function: str, result_file: str, arguments: str) -> None:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from benchmarks.gpu.finding import Figures
 from benchmarks.gpu.programs import CHECKOUT
 from benchmarks.machine import describe_cpu
-from phys2real.text import printable
+from phys2real.core.text import printable
 
 PACKAGES = ("torch", "warp-lang", "rsl-rl-lib", "isaaclab", "newton", "mujoco-warp", "onnxruntime", "numpy")
 OUTPUT_LINES = 60

@@ -13,17 +13,17 @@ import torch
 
 from benchmarks.gpu.finding import Figures, require
 from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, shipped_teacher, wall_time
-from phys2real.api.recipe import Recipe
-from phys2real.engines.devices import is_out_of_memory
-from phys2real.engines.interface import PushVecEnv
-from phys2real.engines.opening import open_engine
+from phys2real.commands.recipe import Recipe
 from phys2real.learning import pipeline
 from phys2real.learning.agents import ROLLOUT_STEPS
 from phys2real.learning.phases import Session, open_phase
 from phys2real.learning.plan import Budget, default_num_envs
 from phys2real.learning.runner import PhaseRunner
 from phys2real.objects.sources import GeneratedShapes
-from phys2real.recording.recorded import STARTING_CALLS
+from phys2real.sim.cuda_graphs.recorded import STARTING_CALLS
+from phys2real.sim.devices import is_out_of_memory
+from phys2real.sim.interface import PushVecEnv
+from phys2real.sim.opening import open_engine
 from phys2real.task.settings import GENERAL_TASK
 from phys2real.task.task import SUCCESS_TAG
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.clocks import rows_logged
-from phys2real.cli.main import main
+from phys2real.commands.main import main
 from phys2real.geometry.offsets import OFFSET_PARTS
-from phys2real.robot.sim.faults import Flaws
+from phys2real.hardware.simulated_cell.faults import Flaws
 
 SECONDS = 16
 FORCE_BIAS = 2.0

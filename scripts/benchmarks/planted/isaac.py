@@ -8,9 +8,9 @@ import torch
 
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.table import SECONDS, TICK, Table, conditions_for
-from phys2real.dynamics.servo import PATH_SEGMENTS
-from phys2real.engines.opening import open_engine
 from phys2real.runs.run import Run
+from phys2real.sim.opening import open_engine
+from phys2real.sim.servo import PATH_SEGMENTS
 from phys2real.task.settings import MAX_ROD_SPEED, TaskSettings
 from phys2real.task.state import State
 from phys2real.task.task import PushTask

@@ -13,17 +13,17 @@ import torch
 
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.clocks import rows_logged
-from phys2real.dynamics.servo import PATH_SEGMENTS
-from phys2real.estimation.belief import Beliefs
+from phys2real.control.batch import BatchController
+from phys2real.control.cases import RANDOM_CASE, choose_cases
+from phys2real.control.registry import DEFAULT_METHOD
+from phys2real.core.belief import Beliefs
 from phys2real.evaluation.protocol import ROD_FARTHEST
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.geometry.poses import Pose, limit_length
-from phys2real.methods.batch import BatchController
-from phys2real.methods.cases import RANDOM_CASE, choose_cases
-from phys2real.methods.registry import DEFAULT_METHOD
-from phys2real.robot.sim.faults import GLITCH_SECONDS, SPELL_EVERY
+from phys2real.hardware.simulated_cell.faults import GLITCH_SECONDS, SPELL_EVERY
 from phys2real.runs.run import Run
+from phys2real.sim.servo import PATH_SEGMENTS
 from phys2real.task.conditions import Conditions
 from phys2real.task.sampling import Sampler
 from phys2real.task.settings import MAX_ROD_SPEED

@@ -12,9 +12,9 @@ import torch
 import warp as wp
 from torch.utils._python_dispatch import _disable_current_modes
 
-from phys2real.recording import cpu, cuda
-from phys2real.recording.recorded import Recorded
-from phys2real.recording.trace import Trace
+from phys2real.sim.cuda_graphs import cpu, cuda
+from phys2real.sim.cuda_graphs.recorded import Recorded
+from phys2real.sim.cuda_graphs.trace import Trace
 
 OUR_PACKAGES = ("phys2real", "phys2real_tasks")
 _LIBRARIES_OF_ARRAYS = ("torch", "warp", "tensordict", "numpy")

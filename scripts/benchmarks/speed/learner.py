@@ -18,12 +18,12 @@ from rsl_rl.runners import OnPolicyRunner
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, TRIAL_STEPS, run_standard_trials, wall_time
-from phys2real.api.recipe import Recipe
-from phys2real.engines.opening import open_engine
+from phys2real.commands.recipe import Recipe
 from phys2real.learning import pipeline
 from phys2real.learning.phases import Session, open_phase
 from phys2real.learning.ppo import product_dtype
-from phys2real.recording.recorded import EAGER_VARIABLE
+from phys2real.sim.cuda_graphs.recorded import EAGER_VARIABLE
+from phys2real.sim.opening import open_engine
 
 SUCCESS_RATE = 0.95
 TRIALS = 512

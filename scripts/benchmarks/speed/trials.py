@@ -8,12 +8,12 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from phys2real.engines.interface import PushVecEnv
+from phys2real.control.cases import choose_cases
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.geometry.poses import within
 from phys2real.learning.graphs import read_actor
-from phys2real.methods.cases import choose_cases
 from phys2real.runs.run import Run
+from phys2real.sim.interface import PushVecEnv
 
 type Policy = Callable[[TensorDict], Tensor]
 

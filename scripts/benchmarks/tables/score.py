@@ -14,21 +14,21 @@ import tyro
 from benchmarks.tables.shapes import Shape, built_in, generated, wrong_prior
 from benchmarks.tables.world import Table
 from phys2real import Belief, Controller
-from phys2real.cli.main import execute
-from phys2real.cli.output import print_json
+from phys2real.commands.main import execute
+from phys2real.commands.output import print_json
+from phys2real.control.cases import Case, choose_cases
+from phys2real.core.intervals import wilson
+from phys2real.core.terminal import Progress
 from phys2real.estimation.prior import shape_prior
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.trials import run_trials
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import within
-from phys2real.intervals import wilson
-from phys2real.methods.cases import Case, choose_cases
 from phys2real.objects.folder import write_prism_folder
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.task.settings import StandardTrial
-from phys2real.terminal import Progress
 
 SECONDS = 40.0
 PROBING_SECONDS = 60.0

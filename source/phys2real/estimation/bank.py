@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from phys2real.episodes.pushes import Pushes
 from phys2real.estimation.hypotheses import FOOT_PLACES, Model
 from phys2real.estimation.linearisation import USUAL_ERRORS, Guesses, Lines, linearise
+from phys2real.estimation.pushes import Pushes
 from phys2real.geometry.arrays import Array
 
 TAILS = 4.0

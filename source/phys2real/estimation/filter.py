@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from phys2real.dynamics.feet import Mechanics
-from phys2real.episodes.episode import Episode
-from phys2real.episodes.pushes import Pushes
+from phys2real.core.belief import Belief
+from phys2real.core.episode import Episode
 from phys2real.estimation.bank import Bank, Effort
-from phys2real.estimation.belief import Belief
 from phys2real.estimation.hypotheses import COM, Hypotheses, Model
 from phys2real.estimation.linearisation import ROUGHNESS
 from phys2real.estimation.posterior import PRIOR_IS_RIGHT, Mixture, Posterior
+from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.weighing import Weighing, weigh
+from phys2real.sim.feet import Mechanics
 
 WHILE_PUSHING = Effort(members=16, kept=40, revisited=5, rounds=1)
 FROM_LOGS = Effort(members=24, kept=96, revisited=96, rounds=3)

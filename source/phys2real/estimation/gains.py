@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.dynamics.kernel import try_paths
 from phys2real.estimation.filter import Filter
 from phys2real.geometry.arrays import Array
+from phys2real.sim.kernel import try_paths
 
 _DRAWS = 96
 

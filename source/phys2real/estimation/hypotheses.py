@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from phys2real.dynamics.feet import FEET, Mechanics, corners_around, standing_on
-from phys2real.dynamics.kernel import push_arrays
-from phys2real.episodes.pushes import Pushes, proximity_in_chunks
+from phys2real.core.quiet import start_warp_quietly
+from phys2real.estimation.pushes import Pushes, proximity_in_chunks
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import Point, PushObject
 from phys2real.objects.outline import moments
-from phys2real.quiet import start_warp_quietly
+from phys2real.sim.feet import FEET, Mechanics, corners_around, standing_on
+from phys2real.sim.kernel import push_arrays
 
 LATENCY = 0
 COM = slice(1, 3)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.episodes.pushes import Pushes
 from phys2real.estimation.hypotheses import COM, ROD_FRICTION, ROD_FRICTION_PRIOR, SPREAD, SPREAD_PRIOR, Model
+from phys2real.estimation.pushes import Pushes
 from phys2real.geometry.arrays import Array
 
 USUAL_ERRORS = np.array([0.001, 0.001, 0.05, 0.025])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
-from phys2real.estimation.belief import Belief
+from phys2real.core.belief import Belief
 from phys2real.estimation.hypotheses import Model
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import is_inside_convex

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from phys2real.errors import InputError
-from phys2real.estimation.belief import Belief
-from phys2real.files import read_json, write_json
+from phys2real.core.belief import Belief
+from phys2real.core.errors import InputError
+from phys2real.core.files import read_json, write_json
 from phys2real.geometry.poses import rotate
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import MOST_EQUAL_YAWS, is_round, moments, symmetry_order

@@ -7,9 +7,9 @@ contact to that centre, and c is the support radius.
 
 import numpy as np
 
-from phys2real.episodes.pushes import Pushes
 from phys2real.estimation.bank import Bank
 from phys2real.estimation.hypotheses import UNKNOWNS, Model
+from phys2real.estimation.pushes import Pushes
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import cross, dot, length, polar, rotate
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import shapely
 
-from phys2real.estimation.belief import Belief
+from phys2real.core.belief import Belief
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import cross
 from phys2real.objects.model import PushObject

@@ -13,14 +13,14 @@ import numpy as np
 from scipy.constants import g as GRAVITY
 from scipy.spatial.distance import cdist
 
-from phys2real.dynamics.feet import Mechanics
-from phys2real.episodes.episode import Episode
-from phys2real.episodes.pushes import proximity_in_chunks
+from phys2real.core.episode import Episode
 from phys2real.estimation.force_frame import ForceFrame, find_force_frame
 from phys2real.estimation.force_model import ALIKE_WINDOWS, Windows, fit_force, scatter_of
 from phys2real.estimation.hypotheses import Model
+from phys2real.estimation.pushes import proximity_in_chunks
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame
+from phys2real.sim.feet import Mechanics
 
 WINDOW = 0.2
 """Forces and motions are averaged over this long [s]."""

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from phys2real.control.cases import RANDOM_CASE, choose_cases
+from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.outcomes import Outcome
 from phys2real.evaluation.pairing import Pairing
 from phys2real.evaluation.protocol import standard_trials, trial_sampler
 from phys2real.geometry.offsets import describe
-from phys2real.methods.cases import RANDOM_CASE, choose_cases
-from phys2real.methods.registry import DEFAULT_METHOD
 from phys2real.runs.run import Run
 from phys2real.task.conditions import Conditions
 from phys2real.task.settings import Focus, Randomisation

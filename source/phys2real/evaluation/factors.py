@@ -8,12 +8,12 @@ import numpy as np
 import shapely
 import torch
 
+from phys2real.estimation.system_id.measurement import Unit
 from phys2real.evaluation.protocol import ROD_FARTHEST, trial_sampler
 from phys2real.geometry.poses import length, polar
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.task.conditions import Conditions
-from phys2real.twin.measurement import Unit
 
 MOST_VALUES = 8
 """No factor has more values than this."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from phys2real.episodes.push_log import write_episode
+from phys2real.core.files import write_record
+from phys2real.core.logs.push_log import write_episode
 from phys2real.evaluation.evaluation import EXAMPLE_TRIAL, Evaluation
 from phys2real.evaluation.records import Recorder, log_name
-from phys2real.files import write_record
 from phys2real.objects.model import copy_object
 from phys2real.runs.replay_list import REPLAYS_FILE, ListedTrial, ReplayList, TrialGroup
 

@@ -10,16 +10,16 @@ import numpy as np
 import shapely
 import torch
 
-from phys2real.errors import InputError
-from phys2real.estimation.belief import Beliefs
+from phys2real.control.cases import Case
+from phys2real.control.registry import find_method
+from phys2real.control.routing.course import polygons_to_avoid
+from phys2real.control.routing.edge import ComArea, ComAreas, enclosing_area
+from phys2real.control.routing.navigator import require_route
+from phys2real.control.routing.search import NoRouteError
+from phys2real.core.belief import Beliefs
+from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, polar, rotate, to_base_frame
-from phys2real.methods.cases import Case
-from phys2real.methods.registry import find_method
-from phys2real.methods.routing.course import polygons_to_avoid
-from phys2real.methods.routing.edge import ComArea, ComAreas, enclosing_area
-from phys2real.methods.routing.navigator import require_route
-from phys2real.methods.routing.search import NoRouteError
 from phys2real.objects.outline import narrowest, width_across
 from phys2real.runs.run import Run
 from phys2real.task.conditions import Conditions

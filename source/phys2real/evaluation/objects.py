@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from phys2real.core.files import Record
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.statistics import Result, summarise
-from phys2real.files import Record
 
 
 class OverObjects(Record):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.episodes.episode import Episode
-from phys2real.estimation.belief import CONTRADICTION
+from phys2real.core.belief import CONTRADICTION
+from phys2real.core.episode import Episode
 from phys2real.evaluation.touches import FELL, TOUCHED
 from phys2real.evaluation.trials import TIME_LIMIT
 from phys2real.geometry.arrays import Array

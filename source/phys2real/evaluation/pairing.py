@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from phys2real.core.files import Record
+from phys2real.core.intervals import wilson
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.outcomes import Outcome
 from phys2real.evaluation.statistics import Ratio, Result, margin_of_mean, paired_ratio, summarise, times
-from phys2real.files import Record
-from phys2real.intervals import wilson
 from phys2real.runs.run import Run
 
 NOTABLE_TIME = 0.05

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from phys2real.methods.cases import Case
+from phys2real.control.cases import Case
 from phys2real.runs.run import Run
 from phys2real.task.conditions import Conditions
 from phys2real.task.sampling import Sampler

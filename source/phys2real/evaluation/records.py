@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from phys2real.episodes.push_log import write_episode
+from phys2real.core.files import write_whole
+from phys2real.core.logs.push_log import write_episode
+from phys2real.core.text import one_line
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.outcomes import Outcome
 from phys2real.evaluation.trials import Batch
-from phys2real.files import write_whole
 from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.task.conditions import Conditions
-from phys2real.text import one_line
 
 TRIALS_FILE = "trials.csv"
 LOGS_FOLDER = "logs"

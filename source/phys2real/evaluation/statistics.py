@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 from scipy import stats
 
+from phys2real.core.files import Record
+from phys2real.core.intervals import wilson
 from phys2real.evaluation.outcomes import ComError, Outcome
-from phys2real.files import Record
 from phys2real.geometry.arrays import Array
-from phys2real.intervals import wilson
 
 Z_90 = stats.norm.ppf(0.95)
 """A 90% interval reaches this many sigmas to either side."""

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from phys2real.estimation.belief import Belief
+from phys2real.control.cases import Case
+from phys2real.core.belief import Belief
 from phys2real.evaluation.evaluation import Evaluation
-from phys2real.methods.cases import Case
 from phys2real.runs.run import Run
 
 type Factor = Literal["prior error", "pose noise", "latency", "control rate"]

@@ -9,20 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from phys2real.engines.interface import PushVecEnv
-from phys2real.engines.opening import open_engine
-from phys2real.episodes.episode import Ending, Episode
-from phys2real.errors import Phys2RealError
-from phys2real.estimation.belief import Beliefs
+from phys2real.control.batch import BatchController
+from phys2real.control.cases import Case
+from phys2real.control.registry import find_method
+from phys2real.core.belief import Beliefs
+from phys2real.core.episode import Ending, Episode
+from phys2real.core.errors import Phys2RealError
 from phys2real.evaluation.touches import FELL, TOUCHED, Touches, find_falls
 from phys2real.evaluation.tracker import Tracker
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
-from phys2real.methods.batch import BatchController
-from phys2real.methods.cases import Case
-from phys2real.methods.registry import find_method
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
+from phys2real.sim.interface import PushVecEnv
+from phys2real.sim.opening import open_engine
 from phys2real.task.action import target_to_action
 from phys2real.task.conditions import Conditions
 from phys2real.task.obstacles import Layout

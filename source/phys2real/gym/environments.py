@@ -10,13 +10,13 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from phys2real.engines.planar import PlanarEnv
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
+from phys2real.core.plugins import search_current_folder
+from phys2real.core.quiet import start_warp_quietly
 from phys2real.geometry.arrays import Array
 from phys2real.gym.drawing import Image, draw_table
 from phys2real.objects.model import load_object
-from phys2real.plugins import search_current_folder
-from phys2real.quiet import start_warp_quietly
+from phys2real.sim.planar import PlanarEnv
 from phys2real.task.action import ACTION_SIZE
 from phys2real.task.file import read_task
 from phys2real.task.settings import TaskSettings

@@ -8,13 +8,13 @@ from rsl_rl.utils import resolve_class
 from tensordict import TensorDict
 from torch import Tensor
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.learning.adaptive_policy import AdaptivePolicy, teller_of
 from phys2real.learning.descent import Descent
 from phys2real.learning.ensemble import Ensemble
 from phys2real.learning.muon import Muon, decayed
 from phys2real.learning.sequences import SequenceBuffer, Sequences
-from phys2real.recording.recorded import Recorded
+from phys2real.sim.cuda_graphs.recorded import Recorded
 from phys2real.task.observations import COM_SCALE
 
 SEQUENCES_PER_BATCH = 24

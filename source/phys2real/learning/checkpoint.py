@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from phys2real.errors import InputError
-from phys2real.files import write_whole
+from phys2real.core.errors import InputError
+from phys2real.core.files import write_whole
 
 FORMAT_VERSION = 2
 """Format 1 has no `FrameRule`. `MirrorMLP` makes one up as it loads."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from phys2real.learning.muon import Muon
-from phys2real.recording.recorded import Recorded
+from phys2real.sim.cuda_graphs.recorded import Recorded
 
 type Loss = Callable[..., Tensor]
 """From the tensors that choose a mini-batch to its loss, which may be followed by other figures of it: (figures,)."""

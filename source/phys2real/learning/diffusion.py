@@ -18,9 +18,9 @@ import torch
 from diffusers.schedulers.scheduling_ddim import DDIMScheduler
 from torch import Tensor, nn
 
-from phys2real.episodes.demonstrations import Demonstration
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import limit_length, motion_between, rotate, to_object_frame
+from phys2real.learning.demonstrations import Demonstration
 from phys2real.learning.muon import Muon, decayed
 from phys2real.objects.model import PushObject
 

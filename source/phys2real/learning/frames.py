@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.task.observations import contact_normal, push_effect, rod_position, turn_to_goal
 from phys2real.task.terms import Features
 

@@ -14,7 +14,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from phys2real.files import write_whole
+from phys2real.core.files import write_whole
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import Ensemble
 from phys2real.learning.mirror import MirrorMLP

@@ -14,7 +14,7 @@ from rsl_rl.utils.logger import Logger
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.learning.rank import Rank
 from phys2real.learning.tally import LENGTH, RETURN, EpisodeTally, copy_to_host
 from phys2real.runs.run import Run

@@ -11,9 +11,9 @@ from rsl_rl.utils import resolve_nn_activation
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
+from phys2real.core.migrations import FORMAT_1_SIDE_FEATURE
 from phys2real.learning.frames import FrameRule
-from phys2real.runs.migrations import FORMAT_1_SIDE_FEATURE
 from phys2real.task.action import ACTION_MIRROR_SIGNS, ACTION_SIZE
 from phys2real.task.terms import Features
 

@@ -10,11 +10,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from phys2real.cores import MAX_THREADS
-from phys2real.engines.devices import is_out_of_memory
-from phys2real.engines.interface import PushVecEnv
-from phys2real.engines.opening import open_engine
-from phys2real.errors import Phys2RealError
+from phys2real.core.cores import MAX_THREADS
+from phys2real.core.errors import Phys2RealError
 from phys2real.learning.agents import phase_settings
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.logger import LoggerName
@@ -23,6 +20,9 @@ from phys2real.learning.rank import Rank
 from phys2real.learning.runner import PhaseRunner
 from phys2real.runs.info import Learner, Phase
 from phys2real.runs.run import Run
+from phys2real.sim.devices import is_out_of_memory
+from phys2real.sim.interface import PushVecEnv
+from phys2real.sim.opening import open_engine
 from phys2real.task.term_names import OBSTACLE_OBSERVATIONS
 
 type Reporter = Callable[[Phase, int, float | None], None]

@@ -7,7 +7,9 @@ from dataclasses import replace
 from importlib.metadata import distributions
 from pathlib import Path
 
-from phys2real.files import new_folder, sole_user, write_record, write_whole
+from phys2real.core.files import new_folder, sole_user, write_record, write_whole
+from phys2real.core.terminal import note
+from phys2real.estimation.system_id.record import TWIN_FILE, Twin
 from phys2real.learning.baseline import baseline_process, is_worthwhile
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.graphs import write_graphs
@@ -18,8 +20,6 @@ from phys2real.learning.rank import Rank
 from phys2real.objects.model import OBJECT_FILE, load_object
 from phys2real.runs.info import LEARNERS, Curves, Phase, RunInfo, among_obstacles
 from phys2real.runs.run import CURVES_FILE, PARENT_FOLDER, TASK_FILE, Run
-from phys2real.terminal import note
-from phys2real.twin.record import TWIN_FILE, Twin
 
 
 def installed_versions() -> dict[str, str]:

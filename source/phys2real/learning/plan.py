@@ -6,7 +6,7 @@ from typing import Literal
 import shapely
 from pydantic import Field
 
-from phys2real.files import Record
+from phys2real.core.files import Record
 from phys2real.learning.agents import GENERAL_NETWORK, LAST_LEARNING_RATE, phase_settings
 from phys2real.objects.model import PushObject
 from phys2real.runs.info import Engine, Learner, Network, Phase, among_obstacles

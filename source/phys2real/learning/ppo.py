@@ -16,7 +16,7 @@ from phys2real.learning.descent import Descent
 from phys2real.learning.mirror import MirrorModel
 from phys2real.learning.muon import Muon, decayed
 from phys2real.learning.rollout import Rollout
-from phys2real.recording.recorded import Recorded
+from phys2real.sim.cuda_graphs.recorded import Recorded
 
 MIN_MINI_BATCH = 2048
 

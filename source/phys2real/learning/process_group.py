@@ -15,7 +15,7 @@ from datetime import timedelta
 import torch
 from torch import distributed
 
-from phys2real.errors import Phys2RealError
+from phys2real.core.errors import Phys2RealError
 from phys2real.learning.rank import Rank
 from phys2real.runs.run import OBJECT_FOLDER, OBJECTS_FOLDER, RUN_FILE, Run
 

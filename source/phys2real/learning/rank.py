@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,14 @@ from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
 from torch import Tensor
 
-from phys2real.errors import Phys2RealError
+from phys2real.core.errors import Phys2RealError
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.logger import Checkpoint, LoggerName, PhaseLogger
 from phys2real.learning.mirror import widened
 from phys2real.learning.rank import Rank
-from phys2real.recording.trace import tensors_in
 from phys2real.runs.info import Phase
 from phys2real.runs.run import Run
+from phys2real.sim.cuda_graphs.trace import tensors_in
 
 CHECKPOINT_SECONDS = 10.0
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from phys2real.recording.recorded import Recorded
-from phys2real.recording.trace import tensors_in
+from phys2real.sim.cuda_graphs.recorded import Recorded
+from phys2real.sim.cuda_graphs.trace import tensors_in
 
 RETURN = "return"
 LENGTH = "length"

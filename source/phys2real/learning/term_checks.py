@@ -6,11 +6,11 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
+from phys2real.core.plugins import describe
+from phys2real.core.quiet import start_warp_quietly
 from phys2real.learning.graphs import example_inputs, to_onnx
 from phys2real.objects.model import PushObject
-from phys2real.plugins import describe
-from phys2real.quiet import start_warp_quietly
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import RobotState, State

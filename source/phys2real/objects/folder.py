@@ -8,7 +8,7 @@ import shapely
 import trimesh
 from trimesh.exchange.stl import export_stl
 
-from phys2real.files import write_json, write_whole
+from phys2real.core.files import write_json, write_whole
 from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PICTURE_FILE, USD_FILE, PushObject
 from phys2real.objects.picture import centimetres, overview, to_png
 from phys2real.objects.prism import extrude, prism_cells, prism_pieces

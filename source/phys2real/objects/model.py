@@ -15,8 +15,8 @@ import shapely
 from numpy.typing import ArrayLike
 from pydantic import AfterValidator, Field, PositiveFloat, ValidationInfo, field_validator, model_validator
 
-from phys2real.errors import InputError
-from phys2real.files import Record, read_record
+from phys2real.core.errors import InputError
+from phys2real.core.files import Record, read_record
 from phys2real.geometry.arrays import Array
 from phys2real.objects.footprint import enclosing, footprint_of, read_triangles
 

@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import ArrayLike
 from shapely import affinity
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import cross, rotate
 from phys2real.objects.model import MAX_CORNERS, Point, PushObject

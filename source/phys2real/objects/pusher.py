@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from phys2real.files import Record
+from phys2real.core.files import Record
 from phys2real.objects import hand
 
 TIP_CLEARANCE = 0.003

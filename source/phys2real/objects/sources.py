@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.model import OBJECT_FILE, PushObject, find_object, load_object
 from phys2real.objects.shapes import SIZES, generate_shapes
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import shapely
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.objects import hand
 from phys2real.objects.footprint import Corners

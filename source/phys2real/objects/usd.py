@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.spatial.transform import Rotation
 
-from phys2real.files import write_whole
+from phys2real.core.files import write_whole
 from phys2real.objects.model import PushObject, Vector3, rounded
 
 FORMAT_VERSION = 1

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.model import USD_FILE
 
 _UNIT_CUBE = list(itertools.product((-0.5, 0.5), repeat=3))

@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from phys2real.files import Record
-from phys2real.runs.migrations import run_info_from_format_1
+from phys2real.core.files import Record
+from phys2real.core.migrations import run_info_from_format_1
 from phys2real.task import plausibility
 from phys2real.task.settings import CorridorTask, TaskSettings
 

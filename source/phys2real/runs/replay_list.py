@@ -1,6 +1,6 @@
 """The file in which an evaluation lists the trials that can be replayed. Paths are relative to its folder."""
 
-from phys2real.files import Record
+from phys2real.core.files import Record
 from phys2real.objects.pusher import Pusher
 from phys2real.task.goals import GoalYaw
 from phys2real.task.obstacles import Obstacles

@@ -11,8 +11,10 @@ from typing import Any, get_args
 
 from numpy.typing import ArrayLike
 
-from phys2real.errors import InputError
-from phys2real.files import read_record, write_record
+from phys2real.core.errors import InputError
+from phys2real.core.files import read_record, write_record
+from phys2real.core.migrations import graph_holds_outline, graphs_of_parent
+from phys2real.core.text import printable
 from phys2real.objects.digest import outline_digest, same_outline
 from phys2real.objects.model import (
     COLOURED_FILE,
@@ -28,13 +30,11 @@ from phys2real.objects.model import (
 from phys2real.objects.outline import object_of_outline
 from phys2real.objects.sources import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
-from phys2real.runs.migrations import graph_holds_outline, graphs_of_parent
 from phys2real.task.file import read_task
 from phys2real.task.goals import GoalYaw
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.workspace import Workspace
-from phys2real.text import printable
 
 SHIPPED_RUNS = Path(__file__).parents[1] / "shipped_runs"
 RUN_FILE = "run.json"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.digest import same_outline
 from phys2real.objects.model import load_object
 from phys2real.objects.outline import width_across

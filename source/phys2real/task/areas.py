@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, NonNegativeFloat, PositiveFloat
 
-from phys2real.files import Record
+from phys2real.core.files import Record
 from phys2real.task.workspace import Workspace
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from phys2real.dynamics.feet import Mechanics
+from phys2real.sim.feet import Mechanics
 
 
 @dataclass

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from phys2real.errors import InputError
-from phys2real.files import first_problem, read_toml, remedy_for
+from phys2real.core.errors import InputError
+from phys2real.core.files import first_problem, read_toml, remedy_for
 from phys2real.task.plausibility import doubts, slips
 from phys2real.task.settings import MAX_ROD_SPEED, TaskSettings
 

@@ -7,8 +7,8 @@ import numpy as np
 import shapely
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from phys2real.errors import InputError
-from phys2real.files import Record, first_problem
+from phys2real.core.errors import InputError
+from phys2real.core.files import Record, first_problem
 from phys2real.geometry.poses import length
 from phys2real.objects.model import Point
 from phys2real.objects.outline import read_polygon

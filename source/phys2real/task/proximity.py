@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from phys2real.dynamics.proximity import corner_distances_on_tables, signed_distance_on_tables
 from phys2real.geometry.obstacles import obstacle_distance
 from phys2real.geometry.outlines import Proximity, corner_distances, signed_distance
+from phys2real.sim.proximity import corner_distances_on_tables, signed_distance_on_tables
 
 
 def proximity(polygon: Tensor, points: Tensor) -> Proximity:

@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
-from phys2real.dynamics.correction import Correction
-from phys2real.dynamics.feet import Feet
-from phys2real.files import Record
+from phys2real.core.files import Record
 from phys2real.geometry.offsets import NO_OFFSET, Offset
 from phys2real.geometry.poses import Pose
 from phys2real.objects.model import Point, Vector3
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import SIZES
+from phys2real.sim.correction import Correction
+from phys2real.sim.feet import Feet
 from phys2real.task.areas import Area, PositiveRange, Range
 from phys2real.task.goals import GoalYaw
 from phys2real.task.obstacles import Obstacles

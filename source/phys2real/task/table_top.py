@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 from pydantic import BeforeValidator
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.model import Point
 from phys2real.objects.outline import read_polygon
 

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from phys2real.dynamics.servo import ServoState, follow
 from phys2real.geometry.arrays import join
 from phys2real.geometry.poses import is_tolerated
 from phys2real.objects.model import PushObject
+from phys2real.sim.servo import ServoState, follow
 from phys2real.task.action import action_to_target
 from phys2real.task.conditions import Conditions
 from phys2real.task.sampling import Sampler

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from phys2real.files import Record
-from phys2real.plugins import is_import_path
+from phys2real.core.files import Record
+from phys2real.core.plugins import is_import_path
 
 DEFAULT_REWARDS = {
     "progress": 1.0,

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
+from phys2real.core.plugins import describe, is_import_path, load
 from phys2real.geometry.arrays import join
-from phys2real.plugins import describe, is_import_path, load
 from phys2real.task import contact_observations, observations, rewards
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings

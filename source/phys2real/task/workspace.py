@@ -7,8 +7,8 @@ import numpy as np
 import shapely
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
-from phys2real.errors import InputError
-from phys2real.files import Record
+from phys2real.core.errors import InputError
+from phys2real.core.files import Record
 from phys2real.geometry.workspaces import clamp_to_workspace
 from phys2real.objects.model import Point
 from phys2real.objects.outline import read_polygon

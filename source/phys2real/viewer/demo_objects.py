@@ -9,13 +9,13 @@ from collections.abc import Collection
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
+from phys2real.core.text import printable
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.importing.units import Unit, in_centimetres
 from phys2real.objects.model import PushObject, built_in_objects, load_object
 from phys2real.objects.outline import flat_object
 from phys2real.objects.stability import Hazard
-from phys2real.text import printable
 
 MAX_UPLOAD_BYTES = 50 * 10**6
 UPLOAD_MASS = 0.3

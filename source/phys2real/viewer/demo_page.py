@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import viser
 
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.control.registry import DEFAULT_METHOD
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
-from phys2real.methods.registry import DEFAULT_METHOD
 from phys2real.runs.run import TASK_FILE, Run
 from phys2real.runs.suitability import departures, hazard_in_task
 from phys2real.task.obstacles import Layout
-from phys2real.text import printable
 from phys2real.viewer.demo_objects import UNITS, Choice, as_archive, import_upload, refusal, shown_name
 from phys2real.viewer.demo_table import DemoTable
 from phys2real.viewer.method_titles import METHODS, method_title

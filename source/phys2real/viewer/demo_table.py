@@ -10,21 +10,21 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from phys2real.dynamics.feet import ELLIPSOID, Mechanics
-from phys2real.dynamics.kernel import push_arrays
-from phys2real.errors import InputError
-from phys2real.estimation.belief import Belief
+from phys2real.control.controller import Controller
+from phys2real.control.registry import find_method
+from phys2real.control.routing.navigator import require_route
+from phys2real.control.routing.search import NoRouteError
+from phys2real.core.belief import Belief
+from phys2real.core.errors import InputError
 from phys2real.estimation.prior import shape_prior
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.obstacles import ROD_MARGIN
 from phys2real.geometry.poses import rotate, to_base_frame, within
-from phys2real.methods.controller import Controller
-from phys2real.methods.registry import find_method
-from phys2real.methods.routing.navigator import require_route
-from phys2real.methods.routing.search import NoRouteError
 from phys2real.objects.model import PushObject
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import require_room
+from phys2real.sim.feet import ELLIPSOID, Mechanics
+from phys2real.sim.kernel import push_arrays
 from phys2real.task.goals import nearest_goal
 from phys2real.task.obstacles import Layout
 from phys2real.task.workspace import Workspace

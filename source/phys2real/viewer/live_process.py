@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 import viser
 
-from phys2real.children import inherited_pipes
+from phys2real.core.children import inherited_pipes
+from phys2real.core.text import one_line
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
-from phys2real.text import one_line
 from phys2real.viewer.live import MOST_INSTANTS, Clip, Conclusion, Finished, Instant, Message, PageSetup
 from phys2real.viewer.moments import Moment
 from phys2real.viewer.panel import Inputs, as_html, describe_belief, legend

@@ -9,13 +9,13 @@ import numpy as np
 import shapely
 import trimesh
 
-from phys2real.estimation.belief import Belief
+from phys2real.core.belief import Belief
 from phys2real.geometry.arrays import Array
+from phys2real.hardware.fr3 import FLANGE_OFFSET, link_poses, pushing_posture
 from phys2real.objects import hand
 from phys2real.objects.model import ASSETS, COLOURED_FILE, MESH_FILE
 from phys2real.objects.prism import extrude
 from phys2real.objects.pusher import Pusher
-from phys2real.robot.fr3 import FLANGE_OFFSET, link_poses, pushing_posture
 from phys2real.task.obstacles import Layout
 from phys2real.viewer.moments import Setting
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.episodes.episode import Episode
-from phys2real.estimation.belief import Belief
+from phys2real.core.belief import Belief
+from phys2real.core.episode import Episode
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import pose_error
 from phys2real.objects.model import PushObject

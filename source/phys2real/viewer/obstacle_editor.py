@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import viser
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.geometry.poses import to_base_frame
 from phys2real.task.obstacles import USUAL_HEIGHT, Obstacle
 from phys2real.viewer import looks

@@ -7,9 +7,9 @@ from typing import Any
 
 import viser
 
-from phys2real.estimation.belief import Belief
+from phys2real.core.belief import Belief
+from phys2real.core.text import printable
 from phys2real.estimation.push_map import COLOURS, MEANINGS
-from phys2real.text import printable
 from phys2real.viewer import looks
 
 _ECHO_SECONDS = 0.3

@@ -9,10 +9,10 @@ import trimesh
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
 
-from phys2real.errors import Phys2RealError
+from phys2real.core.errors import Phys2RealError
+from phys2real.core.quiet import STDERR, dropped
 from phys2real.geometry.arrays import Array
-from phys2real.quiet import STDERR, dropped
-from phys2real.robot.frames import planar_transform
+from phys2real.geometry.transforms import planar_transform
 from phys2real.viewer import looks
 from phys2real.viewer.moments import Moment, Setting
 

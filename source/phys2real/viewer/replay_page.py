@@ -4,9 +4,9 @@ import time
 
 import viser
 
-from phys2real.episodes.episode import Episode
-from phys2real.errors import InputError
-from phys2real.text import printable
+from phys2real.core.episode import Episode
+from phys2real.core.errors import InputError
+from phys2real.core.text import printable
 from phys2real.viewer.moments import moment_at
 from phys2real.viewer.panel import Inputs, add_slider, as_html, describe_belief, legend
 from phys2real.viewer.replays import Replays

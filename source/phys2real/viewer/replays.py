@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from phys2real.episodes.episode import Episode
-from phys2real.episodes.log_reading import REQUIRED
-from phys2real.episodes.table_reading import read_table
-from phys2real.errors import InputError
-from phys2real.files import read_record
+from phys2real.core.episode import Episode
+from phys2real.core.errors import InputError
+from phys2real.core.files import read_record
+from phys2real.core.logs.streams import REQUIRED
+from phys2real.core.logs.table_reading import read_table
+from phys2real.core.text import counted, failures_shown
 from phys2real.geometry.arrays import Array
+from phys2real.hardware.outcomes import outcome_in_words
+from phys2real.hardware.records import SETTINGS_FILE, Deployment, Folder
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
 from phys2real.objects.outline import flat_object
-from phys2real.robot.outcomes import outcome_in_words
-from phys2real.robot.records import SETTINGS_FILE, Deployment, Folder
 from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
 from phys2real.task.goals import GoalYaw, equal_yaws, nearest_goal
-from phys2real.text import counted, failures_shown
 from phys2real.viewer.moments import Setting
 
 _TRIALS_FILE = "trials.csv"

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from phys2real.errors import InputError
-from phys2real.quiet import STDOUT, dropped
-from phys2real.terminal import note
+from phys2real.core.errors import InputError
+from phys2real.core.quiet import STDOUT, dropped
+from phys2real.core.terminal import note
 
 if TYPE_CHECKING:
     import viser

@@ -8,7 +8,7 @@ import viser
 from matplotlib.colors import to_rgb
 from scipy.spatial.transform import Rotation
 
-from phys2real.estimation.belief import Belief
+from phys2real.core.belief import Belief
 from phys2real.estimation.push_map import COLOURS, push_map
 from phys2real.geometry.arrays import Array
 from phys2real.task.obstacles import Layout

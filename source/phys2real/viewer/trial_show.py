@@ -5,10 +5,10 @@ import time
 
 import numpy as np
 
-from phys2real.methods.controller import Controller
-from phys2real.robot.messages import Status
-from phys2real.robot.outcomes import outcome_in_words
-from phys2real.robot.records import Deployment, Trial
+from phys2real.control.controller import Controller
+from phys2real.hardware.messages import Status
+from phys2real.hardware.outcomes import outcome_in_words
+from phys2real.hardware.records import Deployment, Trial
 from phys2real.viewer.live import LiveFeed
 from phys2real.viewer.method_titles import method_title
 from phys2real.viewer.moments import Moment, Setting

@@ -12,10 +12,10 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from phys2real.episodes.episode import Episode
-from phys2real.errors import InputError
-from phys2real.files import require_new_file
-from phys2real.text import printable
+from phys2real.core.episode import Episode
+from phys2real.core.errors import InputError
+from phys2real.core.files import require_new_file
+from phys2real.core.text import printable
 from phys2real.viewer.moments import Moment, Setting, moment_at
 
 MOST_PANELS = 6

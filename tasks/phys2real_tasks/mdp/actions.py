@@ -6,11 +6,11 @@ from isaaclab.controllers import DifferentialIKController
 from isaaclab.managers import ActionTerm
 from torch import Tensor
 
-from phys2real.dynamics.servo import PATH_SEGMENTS
 from phys2real.geometry.poses import limit_length
+from phys2real.hardware.fr3 import pushing_posture
 from phys2real.objects.pusher import TIP_CLEARANCE
-from phys2real.recording.recorded import Recorded
-from phys2real.robot.fr3 import pushing_posture
+from phys2real.sim.cuda_graphs.recorded import Recorded
+from phys2real.sim.servo import PATH_SEGMENTS
 from phys2real.task.action import ACTION_SIZE
 from phys2real_tasks.env import PushEnv
 from phys2real_tasks.mdp.actions_cfg import RodActionCfg

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 import pytest
 from benchmarks.depth.scenes import REGION, Studio
 
-from phys2real.api.depth_camera import CameraOptions, UnknownObject
+from phys2real.commands.depth_camera import CameraOptions, UnknownObject
 from phys2real.estimation.prior import read_prior, shape_prior
+from phys2real.geometry.transforms import planar_transform
+from phys2real.hardware.messages import Readiness
+from phys2real.hardware.simulated_cell.rendering import Body, Placed
 from phys2real.objects.model import find_object
-from phys2real.robot.depth.observer import Observer
-from phys2real.robot.depth.surface import require_mesh
-from phys2real.robot.frames import planar_transform
-from phys2real.robot.messages import Readiness
-from phys2real.robot.sim.rendering import Body, Placed
+from phys2real.perception.depth.observer import Observer
+from phys2real.perception.depth.surface import require_mesh
 
 
 @pytest.fixture(scope="module")

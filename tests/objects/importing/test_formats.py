@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pxr import Usd, UsdGeom, UsdUtils
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.importing import reading
 from phys2real.objects.importing.reading import read_mesh
 from phys2real.objects.importing.units import choose_scale

@@ -11,8 +11,8 @@ from pxr import Usd, UsdGeom
 from scipy.spatial.transform import Rotation
 from trimesh.creation import box, cylinder, icosphere, revolve
 
-from phys2real.cli.main import main
-from phys2real.errors import InputError
+from phys2real.commands.main import main
+from phys2real.core.errors import InputError
 from phys2real.objects.importing.cautions import for_a_scan
 from phys2real.objects.importing.formats import read_usd
 from phys2real.objects.importing.pipeline import import_mesh

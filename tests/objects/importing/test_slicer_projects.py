@@ -10,7 +10,7 @@ import trimesh
 from trimesh.creation import box
 from trimesh.transformations import rotation_matrix, translation_matrix
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.importing.reading import read_mesh
 

@@ -10,7 +10,7 @@ from typing import Literal
 import anthropic
 from anthropic.types import ImageBlockParam, TextBlockParam
 
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.estimation.vision.question import DRAWING_LABEL, PHOTO_LABEL, Estimate, Question, Reply, ReplyFault
 
 MAX_TOKENS = 8000

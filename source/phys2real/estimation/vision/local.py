@@ -8,7 +8,7 @@ import torch
 import transformers
 from PIL import Image
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.estimation.vision.question import DRAWING_LABEL, PHOTO_LABEL, Question, Reply
 
 MAX_TOKENS = 768

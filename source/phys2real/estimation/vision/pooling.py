@@ -11,8 +11,8 @@ import shapely
 import trimesh
 from matplotlib.patches import Ellipse
 
-from phys2real.errors import Phys2RealError
-from phys2real.estimation.belief import Belief
+from phys2real.core.belief import Belief
+from phys2real.core.errors import Phys2RealError
 from phys2real.estimation.vision.queries import cache_folder
 from phys2real.estimation.vision.question import Fault, Question, Reply, judge
 from phys2real.objects.model import PushObject

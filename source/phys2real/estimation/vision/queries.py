@@ -11,10 +11,10 @@ from pathlib import Path
 
 import platformdirs
 
-from phys2real.errors import InputError, Phys2RealError
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.files import read_record, require_writable, write_record
+from phys2real.core.terminal import Progress, note
 from phys2real.estimation.vision.question import Provider, Question, Reply
-from phys2real.files import read_record, require_writable, write_record
-from phys2real.terminal import Progress, note
 
 GRACE_SECONDS = 15
 """How long Ctrl-C waits for the replies that are on their way, since they are paid for."""

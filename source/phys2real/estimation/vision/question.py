@@ -7,11 +7,11 @@ import shapely
 import trimesh
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
-from phys2real.estimation.belief import Belief
-from phys2real.files import Record
+from phys2real.core.belief import Belief
+from phys2real.core.files import Record
+from phys2real.core.photos import Photo
 from phys2real.objects.model import PushObject
 from phys2real.objects.picture import centimetres, to_png, top_view
-from phys2real.photos import Photo
 
 type ReplyFault = Literal["refused", "cut off", "malformed"]
 type Fault = ReplyFault | Literal["outside the object", "sigma of zero", "sigma too large"]

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from phys2real.errors import InputError
-from phys2real.files import MAX_TEXT_BYTES
+from phys2real.core.errors import InputError
+from phys2real.core.files import MAX_TEXT_BYTES
 from phys2real.runs.run import ISAAC_LAB_CONFIG
 
 _AGENT_CONFIG = "params/agent.yaml"

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.learning.agents import ACTION_NOISE
 from phys2real.learning.graphs import actor_from
 from phys2real.learning.isaac_logs.folder import LogFolder

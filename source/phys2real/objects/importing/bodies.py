@@ -7,7 +7,7 @@ import trimesh
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.importing import repair
 from phys2real.objects.importing.units import in_centimetres
 from phys2real.objects.meshes import raycasting_scene

@@ -7,8 +7,8 @@ import numpy as np
 import trimesh
 from scipy.spatial import KDTree
 
+from phys2real.core.quiet import STDERR, dropped
 from phys2real.geometry.arrays import Array
-from phys2real.quiet import STDERR, dropped
 
 COLOURED_SUFFIXES = (".obj", ".ply", ".gltf", ".glb")
 MAX_BYTES = 50 * 10**6

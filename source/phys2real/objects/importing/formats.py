@@ -19,11 +19,11 @@ import trimesh
 from numpy.typing import NDArray
 from pxr import Tf, Usd, UsdGeom
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
+from phys2real.core.quiet import STDERR, STDOUT, dropped
 from phys2real.objects.importing.ply import read_polygons
 from phys2real.objects.importing.units import METRES_PER
 from phys2real.objects.model import Axis
-from phys2real.quiet import STDERR, STDOUT, dropped
 
 type Triangles = tuple[NDArray[np.floating], NDArray[np.integer]]
 """Vertices (n, 3) and faces (m, 3)."""

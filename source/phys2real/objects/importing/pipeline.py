@@ -9,8 +9,9 @@ import shapely
 import trimesh
 from trimesh.exchange.ply import export_ply
 
-from phys2real.errors import InputError
-from phys2real.files import write_whole
+from phys2real.core.errors import InputError
+from phys2real.core.files import write_whole
+from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
 from phys2real.objects import footprint, resting
 from phys2real.objects.folder import write_object_folder
@@ -24,7 +25,6 @@ from phys2real.objects.importing.units import Unit, choose_scale
 from phys2real.objects.model import COLOURED_FILE, Axis, PushObject, Source, rounded
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.stability import find_hazard
-from phys2real.text import printable
 
 STEPS = ("reading", "closing", "outline", "colliders", "writing")
 """The names that `import_mesh` reports its progress by, in order."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import trimesh
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.importing import formats
 from phys2real.objects.importing.formats import MAX_FACES, require_triangles
 from phys2real.objects.importing.threemf import read_3mf

@@ -16,7 +16,7 @@ import numpy as np
 import trimesh
 from lxml import etree
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.objects.importing import repair
 from phys2real.objects.importing.bodies import touching_groups

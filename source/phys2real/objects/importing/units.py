@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from phys2real.errors import InputError
+from phys2real.core.errors import InputError
 from phys2real.objects.model import POSSIBLE_LENGTH
 
 type Unit = Literal["m", "cm", "mm", "in"]

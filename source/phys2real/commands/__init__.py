@@ -1,0 +1,1 @@
+"""The commands. Each has one config class, which gives its flags, its Python keywords and its help."""

@@ -1,0 +1,95 @@
+"""`phys2real calibrate`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, TextIO
+
+import numpy as np
+import tyro
+
+from phys2real.commands.options import require_seed
+from phys2real.commands.output import print_json
+from phys2real.core.errors import InputError
+from phys2real.core.files import require_new_file, write_record
+from phys2real.objects.model import find_object
+from phys2real.objects.pusher import Pusher
+from phys2real.runs.run import RUN_FILE, Run
+
+SIMULATED_CALIBRATION_FILE = "calibration-sim.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibrate:
+    """Find a depth camera's pose beside the robot; or a tracker's, and its marker's on the object."""
+
+    object: Annotated[str | None, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")] = None
+    """For a marker: an object or run folder, or a shipped one: tblock or hammer. A depth camera needs none."""
+    robot: Annotated[str, tyro.conf.arg(metavar="HOST|sim")]
+    """The arm's address, or sim for a simulated cell and operator. The arm moves by itself only for a depth camera."""
+    tracker: Literal["depth"] | None = None
+    """Calibrate a depth camera, in place of the cell file's tracker."""
+    cell: Path | None = None
+    """The cell file. If left out: cell.toml for an arm, and for sim the example cell, with a run's own rod."""
+    out: Path | None = None
+    """A new file. If left out: calibration.json beside the cell file, or calibration-sim.json for sim."""
+    json: bool = False
+    """Print one JSON object in place of the summary."""
+    seed: int = 0
+    """For sim: decides the noise and how exactly the operator works."""
+    plant: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE...")] = ()
+    """For sim: flaws of the cell, as `deploy` takes them, such as table_slope_x=0.01."""
+
+    def run(self, stdout: TextIO) -> None:
+        from phys2real.hardware.connecting import CALIBRATION_FILE, beside_cell_file, find_cell, is_simulated
+        from phys2real.hardware.simulated_cell.faults import parse_flaws
+
+        require_seed(self.seed)
+        folder, pusher = (None, Pusher()) if self.object is None else _find_object(self.object)
+        cell = find_cell(self.robot, self.cell, pusher, self.tracker)
+        if folder is None and not cell.has_depth_camera:
+            raise InputError(
+                "A marker is calibrated on its object. Give OBJECT, or --tracker depth for a depth camera."
+            )
+        simulated = is_simulated(self.robot)
+        if self.plant and not simulated:
+            raise InputError("--plant is for --robot sim only.")
+        flaws = parse_flaws(self.plant)
+        flaws.require_suited(cell.has_depth_camera)
+        out = self.out or beside_cell_file(self.cell, SIMULATED_CALIBRATION_FILE if simulated else CALIBRATION_FILE)
+        require_new_file(out)
+
+        if folder is None or cell.has_depth_camera:
+            from phys2real.commands.calibrating import calibrate_camera
+
+            calibration = calibrate_camera(self.robot, cell, self.seed, flaws)
+            measured = f"The camera sees the rod this far from its place, over {len(calibration.residuals)} poses"
+        else:
+            from phys2real.commands.calibrating import calibrate_marker
+
+            calibration = calibrate_marker(self.robot, cell, folder, self.seed, flaws)
+            measured = f"Gap between rod and object over {len(calibration.residuals)} touches"
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_record(out, calibration)
+
+        rms = float(np.sqrt(np.mean(np.square(calibration.residuals))))
+        if self.json:
+            print_json(stdout, {**calibration.model_dump(), "rms_residual": rms, "calibration": str(out)})
+        else:
+            height, (slope_x, slope_y) = calibration.table
+            print(
+                f"{'Simulated. ' if simulated else ''}{measured}: "
+                f"{1000 * rms:.2f} mm RMS, {1000 * np.abs(calibration.residuals).max():.2f} mm at most.\n"
+                f"Table height: {height:z.4f} m, rising by {1000 * slope_x:z.1f} and "
+                f"{1000 * slope_y:z.1f} mm a metre along x and y\nCalibration: {out}",
+                file=stdout,
+            )
+
+
+def _find_object(name: str) -> tuple[Path, Pusher]:
+    """The object's folder, and the rod that `deploy` would give the example cell."""
+    if (Path(name) / RUN_FILE).is_file():
+        run = Run.open(name, finished=False)
+        if run.info.takes_any_object:
+            raise InputError(f"{name} pushes any object, and a calibration is of one. Give that object.")
+        return run.object_folder, run.settings.pusher
+    return find_object(name), Pusher()

@@ -1,0 +1,193 @@
+"""What `deploy` does only with a depth camera: its options, and an object that is known from that camera alone."""
+
+import io
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from phys2real.control.cases import choose_cases
+from phys2real.core.belief import Belief, finite_numbers
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.files import new_folder, output_folder, require_free, require_writable, write_json, write_whole
+from phys2real.core.terminal import note
+from phys2real.core.text import printable
+from phys2real.estimation.prior import require_on_object
+from phys2real.hardware.franka.client import Arm
+from phys2real.hardware.operator import ask
+from phys2real.hardware.session import require_ready
+from phys2real.objects.model import CAMERA_PICTURE, MAX_MASS, MIN_MASS, PICTURE_FILE, Point
+from phys2real.objects.outline import is_round
+from phys2real.runs.run import Run
+from phys2real.task.goals import GoalYaw
+
+if TYPE_CHECKING:  # other trackers do without the libraries of these
+    from phys2real.perception.depth.seen_object import SeenObject
+    from phys2real.perception.depth.surface import Surface
+
+NOMINAL_MASS = 0.5
+"""An object is taken to have this mass unless the user gives one [kg]."""
+STAND_IN = ((-0.05, -0.06), (0.05, -0.06), (0.0, 0.06))
+"""The outline of an object that has not been seen yet."""
+APPROVING_WORD = "yes"
+PRIOR_FILE = "prior.json"
+_PHOTO_EDGE = 768
+
+
+@dataclass(frozen=True)
+class CameraOptions:
+    """The arguments of `deploy` that bear these names."""
+
+    on_table: str | Path | None
+    point: Sequence[float] | None
+    mass: float | None
+    save_object: str | Path | None
+    vision: bool
+    record_frames: bool
+
+    @property
+    def checked_point(self) -> Point | None:
+        if self.point is None:
+            return None
+        x, y = finite_numbers(self.point, "point", "x", "y")
+        if max(abs(x), abs(y)) > 2:
+            raise InputError(f"--point {x:g} {y:g} is far beyond the arm's reach. Give metres, in its base frame.")
+        return x, y
+
+    def check(self, has_camera: bool, simulated: bool, is_unknown: bool, has_prior: bool) -> None:
+        """Refuse options that do not go together. An object `is_unknown` if the camera is to take its shape."""
+        of_unknown = {"--mass": self.mass, "--save-object": self.save_object}
+        of_camera = {
+            "--on-table": self.on_table,
+            "--point": self.checked_point,
+            "--record-frames": self.record_frames or None,
+        }
+        for option, value in (of_camera | of_unknown).items():
+            if value is not None and not has_camera:
+                raise InputError(f"{option} is for a depth camera. Give --tracker depth, or leave it out.")
+            if value is not None and option in of_unknown and not is_unknown:
+                raise InputError(f"{option} is for an object whose shape the camera takes. Leave it, or --object, out.")
+        if self.on_table is not None and not simulated:
+            raise InputError("--on-table is for --robot sim only. Leave it out.")
+        if not is_unknown:
+            return
+        if simulated and self.on_table is None:
+            raise InputError(
+                "The simulated table is empty. Say what lies there with --on-table OBJECT, such as hammer."
+            )
+        if has_prior:
+            raise InputError("A prior or a scenario is stated in an object's own frame. Give that object as --object.")
+        if self.mass is not None and not MIN_MASS <= self.mass <= MAX_MASS:
+            raise InputError(f"--mass must be from {MIN_MASS:g} to {MAX_MASS:g}, in kilograms, not {self.mass:g}.")
+        if self.save_object is not None:
+            require_free(Path(self.save_object), "--save-object")
+        require_writable(Path(self.save_object or "objects"), "Choose another --save-object.")
+
+
+def known_surface(run: Run) -> "Surface":
+    """The surface of the run's object, for the camera to find."""
+    from phys2real.perception.depth.surface import Surface, require_mesh
+
+    return Surface.of_mesh(require_mesh(run.object_folder), run.obj.outline)
+
+
+def with_goal_yaw(run: Run, given: GoalYaw | None, surface: "Surface | None") -> Run:
+    """The run with the user's rule for a goal's yaw. Without one, yaws that a camera cannot tell apart are equal."""
+    if given is not None or surface is None:
+        return run.with_goal_yaw(given)
+    if surface.is_round and not is_round(run.obj.outline):
+        return run.with_goal_yaw("free")
+    return run.with_goal_yaw("symmetric") if run.settings.goal_yaw == "unless_round" else run
+
+
+class UnknownObject:
+    """The object that the camera of `arm` has `seen`. It is saved in `folder`, and refined there."""
+
+    def __init__(self, arm: Arm, options: CameraOptions, folder: Path) -> None:
+        self._arm = arm
+        self._options = options
+        self.folder = folder
+        self._describe(arm.seen_object())
+
+    @classmethod
+    def from_camera(cls, arm: Arm, options: CameraOptions, asks_operator: bool) -> "UnknownObject":
+        """Look at the table with the arm at rest, and save what lies there if the operator approves of it."""
+        require_ready(arm.preflight(period=1.0))
+        with output_folder(options.save_object, "objects", "seen") as folder, new_folder(folder) as scratch:
+            unknown = cls(arm, options, folder)
+            unknown.seen.write_folder(scratch, unknown.obj)
+            width, length = 100 * np.ptp(unknown.obj.outline, axis=0)
+            note(f"The camera sees an object of {width:.1f} x {length:.1f} cm, {100 * unknown.obj.height:.1f} cm high.")
+            if asks_operator:
+                unknown._require_approval(scratch)
+        if not asks_operator:
+            note(f"On an arm, you would now approve {folder / CAMERA_PICTURE}.")
+        return unknown
+
+    def pushed_by(self, run: Run) -> Run:
+        """The run, with this object as it is now known."""
+        return replace(run, pushed=self.obj, pushed_folder=self.folder)
+
+    def prior(self) -> tuple[Belief, str]:
+        """A belief about its centre of mass, and where that comes from."""
+        if self._asks_model:
+            try:
+                return self._vision_prior()
+            except Phys2RealError as error:
+                if isinstance(error.__context__, KeyboardInterrupt):
+                    raise KeyboardInterrupt from None
+                note(f"Warning: going on without a vision prior. {error}")
+        (case,) = choose_cases(self.obj)
+        return case.prior, case.prior_source
+
+    def refine(self) -> None:
+        """Take in the sides that the camera has seen since, and save them."""
+        self._describe(self._arm.seen_object())
+        with new_folder(self.folder, replaces=lambda path: True) as scratch:
+            shutil.copytree(self.folder, scratch, dirs_exist_ok=True)
+            self.seen.write_folder(scratch, self.obj)
+
+    @property
+    def _asks_model(self) -> bool:
+        return self._options.vision and bool(os.environ.get("ANTHROPIC_API_KEY"))
+
+    def _describe(self, seen: "SeenObject") -> None:
+        self.seen = seen
+        self.obj = seen.description(printable(self.folder.resolve().name), self._options.mass or NOMINAL_MASS)
+        self._arm.use_object(self.obj)
+
+    def _require_approval(self, pictures: Path) -> None:
+        sent = " Its picture then goes to Anthropic's API, for a prior." * self._asks_model
+        question = (
+            f"Open {pictures / CAMERA_PICTURE}, and {PICTURE_FILE} beside it. "
+            f"If they show the object's outline, type {APPROVING_WORD}.{sent}"
+        )
+        if (ask(question) or "").lower() not in (APPROVING_WORD, APPROVING_WORD[0]):
+            raise InputError("The outline was not approved, so nothing moved. Turn the object, and start again.")
+
+    def _vision_prior(self) -> tuple[Belief, str]:
+        from phys2real.core.photos import Photo, plain_rgb
+        from phys2real.estimation import vision
+        from phys2real.estimation.vision import claude, pooling, queries, question
+        from phys2real.objects.folder import load_mesh
+        from phys2real.perception.depth.drawing import close_up
+
+        picture = Image.fromarray(close_up(self.seen.frame, self.seen.surface, self.seen.camera_from_object))
+        jpeg = io.BytesIO()
+        plain_rgb(picture, _PHOTO_EDGE / max(picture.size)).save(jpeg, "JPEG", quality=90)
+        photo = Photo("photo.jpg", jpeg.getvalue())
+        write_whole(self.folder / photo.name, photo.jpeg)
+        provider = claude.Claude(vision.DEFAULT_MODELS["anthropic"], vision.CONCURRENCY, vision.TIMEOUT)
+        questions = question.write_questions(self.obj, load_mesh(self.folder), [photo], "", vision.QUERIES, 0)
+        prior = pooling.VisionPrior(self.obj, queries.ask(provider, questions).replies)
+        require_on_object(prior.belief, self.obj)
+        origin = {"provider": "anthropic", "model": provider.model, "note": ""}
+        write_json(self.folder / PRIOR_FILE, prior.to_json(origin, seed=0))
+        for warning in prior.warnings():
+            note(f"Warning: {warning}")
+        return prior.belief, f"{provider.model}, from the camera's picture"

@@ -1,0 +1,89 @@
+"""`phys2real fit`."""
+
+import shlex
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import tyro
+
+from phys2real.commands.output import print_answer, print_json, print_table
+from phys2real.core.files import require_new_file, write_record
+from phys2real.core.terminal import Progress, console
+from phys2real.core.text import counted
+from phys2real.estimation.system_id.weight import require_mass
+from phys2real.objects.model import USD_FILE, built_in_objects
+
+if TYPE_CHECKING:
+    from phys2real.runs.run import Run
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Fit the simulator to push logs, and write the twin that `train --twin` takes."""
+
+    run_folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
+    """A run folder, or a shipped one: any, tblock or hammer. An object folder stands for a run with default ranges."""
+    logs: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="LOG...")]
+    """Folders from `deploy`, or CSV files with t, object_x, object_y, object_yaw, pusher_x and pusher_y."""
+    out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
+    """A new file for the twin, such as twin.json."""
+    mass: Annotated[float | None, tyro.conf.arg(metavar="KG")] = None
+    """What the object weighed in these logs. If left out, a log's force gives only mass times friction."""
+    object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
+    """The object that was pushed, for a run that takes any. Logs in a folder from `deploy` or `eval` bring theirs."""
+    pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
+    """In metres. If left out: that of the deployment that the logs belong to, or else the run's."""
+    json: bool = False
+    """Print one JSON object in place of the summary."""
+
+    def run(self, stdout: TextIO) -> None:
+        require_new_file(self.out)
+        require_mass(self.mass)
+
+        from phys2real.estimation.system_id.attempts import object_doubt, read_attempts
+        from phys2real.estimation.system_id.fitting import fit
+        from phys2real.estimation.system_id.training_setup import TrainingSetup
+        from phys2real.evaluation.reports.twin import PARAMETER_COLUMNS, parameter_rows, twin_summary, unmeasured
+
+        setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs, self.object)
+        with Progress(brief=True) as progress:
+            attempts, log_warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
+            twin, fit_warnings = fit(attempts, setup, partial(progress.show, "fits"), self.mass)
+        warnings = [*log_warnings, *fit_warnings]
+        self.out.parent.mkdir(parents=True, exist_ok=True)
+        write_record(self.out, twin)
+
+        summary = twin_summary(twin, len(attempts))
+        next_step = ""
+        if setup.run is not None and not twin.predicts_worse:
+            next_step = f"phys2real {shlex.join(self._training_command(setup.run))}"
+        printed = warnings
+        if doubt := object_doubt(attempts, setup):
+            summary = f"{doubt.summary} {summary}"
+            next_step = f"{doubt.next_step} If all that is right: {next_step}" if next_step else doubt.next_step
+            if doubt.is_general and fit_warnings and not self.json:  # their advice would not mend a wrong object
+                held_back = counted(len(fit_warnings), "more warning")
+                printed = [*log_warnings, f"If the object is right, see {held_back} about the fit with --json."]
+            printed = doubt.not_in_summary(printed)
+        out = console(None if self.json else stdout)
+        print_answer(out, summary)
+        if not self.json:
+            print_table(out, PARAMETER_COLUMNS, parameter_rows(twin))
+        lines = [unmeasured(twin), *(f"Warning: {text}" for text in printed), f"Twin: {self.out}"]
+        if next_step:
+            lines.append(f"Next step: {next_step}")
+        out.print(*filter(None, lines), sep="\n", soft_wrap=True)
+        if self.json:
+            print_json(stdout, {"summary": summary, **twin.model_dump(), "warnings": warnings, "twin": str(self.out)})
+
+    def _training_command(self, run: "Run") -> list[str]:
+        """The arguments that fine-tune the run in the twin."""
+        folder = run.object_folder
+        is_shipped = run.folder != Path(self.run_folder) and not run.info.takes_any_object
+        is_built_in = folder in built_in_objects().values()
+        name = self.object or (self.run_folder if is_shipped else folder.name if is_built_in else str(folder))
+        # The copy of an object that lies beside its logs has no asset for Isaac Lab.
+        engine = [] if (folder / USD_FILE).is_file() else ["--engine", "planar", "--no-verify"]
+        return ["train", name, "--from", self.run_folder, "--twin", str(self.out), *engine, "--out", "NEW_RUN"]

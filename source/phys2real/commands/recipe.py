@@ -1,0 +1,262 @@
+"""The options of `train` that decide what is trained: how they make a new run, and whether they fit a stored one."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from phys2real.core.errors import InputError
+from phys2real.core.files import first_problem, is_free
+from phys2real.core.terminal import note
+from phys2real.estimation.system_id.record import TWIN_FILE, Twin, read_twin
+from phys2real.hardware.cell import read_cell
+from phys2real.learning.plan import (
+    FINISHING_ITERATIONS,
+    GENERAL_BUDGET,
+    SPECIALISING_BUDGET,
+    Budget,
+    is_compact,
+    plan_phases,
+)
+from phys2real.objects.digest import outline_digest
+from phys2real.objects.model import PushObject, load_object
+from phys2real.runs.info import Network, RunInfo
+from phys2real.runs.run import RUN_FILE, TASK_FILE, Run, joint_name
+from phys2real.task.file import changed, read_changes, read_task
+from phys2real.task.settings import GENERAL_TASK, TaskSettings, Variety
+
+UNFINISHED_FILE = ".unfinished"
+"""This is in the run folder until `train` has finished, closing trials and all."""
+_TASK_OPTIONS = ("rate", "max_step", "window")
+_PHASE_OF_OPTION = {
+    "--teacher-iterations": "teacher",
+    "--noise-iterations": "teacher-noise",
+    "--finetune-iterations": "teacher-finetune",
+}
+_IMPLIED = {"--seed": "0", "--engine": "auto"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An option that was left out is None."""
+
+    engine: Literal["auto", "planar", "isaaclab"] | None = None
+    rate: float | None = None
+    max_step: float | None = None
+    window: int | None = None
+    teacher_iterations: int | None = None
+    noise_iterations: int | None = None
+    finetune_iterations: int | None = None
+    student_iterations: int | None = None
+    obstacle_iterations: int | None = None
+    num_envs: int | None = None
+    seed: int | None = None
+    twin: Path | None = None
+    parent: Path | None = None
+    task: Path | None = None
+    cell: Path | None = None
+
+    def options(self) -> dict[str, str]:
+        """The options that were given, as the command spells them. Files and the parent are kept by name."""
+        options = {}
+        for name, value in self._given(*(field.name for field in fields(self))).items():
+            if name == "parent":
+                options["--from"] = value.resolve().name
+            else:
+                options[f"--{name.replace('_', '-')}"] = value.name if isinstance(value, Path) else str(value)
+        return options
+
+    def plan(
+        self,
+        objects: Sequence[PushObject],
+        parent: Run | None,
+        twin: Twin | None,
+        on_cuda: bool,
+        versions: dict[str, str],
+    ) -> RunInfo:
+        """The description of a new run. With no objects, it is of generated shapes."""
+        if self.engine not in (None, "auto", "planar", "isaaclab"):
+            raise InputError(f"Unknown engine {self.engine!r}. Choose auto, planar or isaaclab.")
+        is_of_one = len(objects) == 1
+        settings = self._settings(_usual_task(parent, is_of_one))
+        if not is_of_one and settings.frame == "object":
+            raise InputError(f"Several objects need the contact frame. Take `frame` out of {self.task}.")
+        if is_of_one and settings.variety is not None:
+            raise InputError(f"[variety] is for a run of several objects, or of `any`. Take it out of {self.task}.")
+        if twin is not None:
+            settings = self._in_twin(twin, settings, objects[0])
+        if parent is not None and _inputs(settings) != _inputs(parent.settings):
+            raise InputError(
+                f"{self.task} lists other observations than {self.parent} was trained with, so its weights do not "
+                "fit. Leave --from out, or the observations."
+            )
+        budget = self._budget(_usual_budget(parent, is_of_one))
+        if budget.obstacle_iterations and settings.frame == "object":
+            raise InputError("--obstacle-iterations needs a policy like that of `any`. Train `any`, or add --from any.")
+
+        learners = parent.info.learners if parent else []
+        inherits = {learner: _unclipped(parent.final_phase(learner).network) for learner in learners if parent}
+        is_planar_on_cpu = not on_cuda and self.engine != "isaaclab"
+        is_from_nothing = settings.frame == "object" and parent is None
+        has_short_rollouts = is_planar_on_cpu and is_from_nothing and is_compact(objects[0], settings)
+        phases = plan_phases(self.engine or "auto", on_cuda, budget, settings, inherits, has_short_rollouts)
+        _require_room(min(phase.num_envs for phase in phases), objects)
+        if settings.variety is not None and parent is None and self.engine == "isaaclab":  # its arms share one pusher
+            variety = settings.variety.model_copy(update={"pusher_radius": (settings.pusher.radius,) * 2})
+            settings = settings.model_copy(update={"variety": variety})
+        options = self.options()
+        names = [phase.name for phase in phases]
+        for option, name in _PHASE_OF_OPTION.items():
+            is_used = name in names or (option != "--finetune-iterations" and "dr" in names)
+            if option in options and not is_used:
+                note(f"{option} has no effect: this run has no phase {name}.")
+        return RunInfo(
+            object=joint_name([obj.name for obj in objects]),
+            objects=None if is_of_one else folder_names(objects),
+            outline=outline_digest(objects[0]) if is_of_one else None,
+            seed=self.seed or 0,
+            settings=settings,
+            phases=phases,
+            options=options,
+            versions=versions,
+        )
+
+    def stored_run(self, out: Path, objects: Sequence[PushObject], resume: bool) -> Run | None:
+        """The run in `out` to carry on with; None if the folder is free. Any other content of it is refused."""
+        if is_free(out):
+            return None  # also with `resume`: the first attempt may have been killed before it wrote anything
+        if not (out / RUN_FILE).exists():
+            raise InputError(f"{out} already exists and is not a run. Choose another --out.")
+        run = Run.open(out, finished=False)
+        stored = _IMPLIED | {"--seed": str(run.info.seed)} | run.info.options
+        if self.num_envs is not None and self.resizes(run):
+            self._budget(Budget())
+            _require_room(self.num_envs, objects)
+            stored["--num-envs"] = str(self.num_envs)
+        if not resume and run.info.graphs and not (out / UNFINISHED_FILE).exists():
+            raise InputError(f"{out} already holds a finished run. Add --resume to keep it, or choose another --out.")
+        if not resume and stored != _IMPLIED | self.options():
+            raise InputError(
+                f"{out} holds an unfinished run of `{run.info.command}`. "
+                "Repeat that, add --resume, or choose another --out."
+            )
+        if [load_object(folder) for folder in run.trained_folders] != list(objects):
+            raise InputError(
+                f"{out} was started on another object, or another import of this one. Choose another --out."
+            )
+        for option, value in self.options().items():
+            if stored.get(option) != value:
+                given = " ".join(f"{name} {kept}" for name, kept in stored.items())
+                raise InputError(
+                    f"{out} was not started with {option} {value}, but with {given}. "
+                    "Leave the option out, or choose another --out."
+                )
+        self._require_same_files(run)
+        return run
+
+    def resizes(self, run: Run) -> bool:
+        """Whether a stored run that has phases left is to go on with another number of environments."""
+        is_other = self.num_envs is not None and run.info.options.get("--num-envs") != str(self.num_envs)
+        return is_other and not run.info.graphs
+
+    def _budget(self, usual: Budget) -> Budget:
+        """`usual`, changed by the options. One that is out of range is refused."""
+        try:
+            return Budget.model_validate(usual.model_dump() | self._given(*Budget.model_fields))
+        except ValidationError as error:
+            raise _option_error(error) from None
+
+    def _require_same_files(self, run: Run) -> None:
+        edited = None
+        if self.twin and read_twin(self.twin, run.obj) != read_twin(run.folder / TWIN_FILE, run.obj):
+            edited = f"twin than {self.twin}"
+        if self.task and read_changes(self.task) != read_changes(run.folder / TASK_FILE):
+            edited = f"task than {self.task}"
+        if self.cell and changed(run.settings, self._from_cell()) != run.settings:
+            edited = f"rod or workspace than {self.cell}"
+        if edited:
+            raise InputError(f"{run.folder} was started with another {edited} is now. Choose another --out.")
+
+    def _given(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    def _from_cell(self) -> dict[str, Any]:
+        if self.cell is None:
+            return {}
+        cell = read_cell(self.cell)
+        return {"pusher": cell.pusher.model_dump(), "workspace": cell.workspace.model_dump()}
+
+    def _settings(self, base: TaskSettings) -> TaskSettings:
+        """`base`, changed by the task file, and over that by the cell file and the options."""
+        from_cell = self._from_cell()
+        overrides = from_cell | self._given(*_TASK_OPTIONS)
+        if self.task is not None:
+            for table in from_cell.keys() & read_changes(self.task).keys():
+                note(f"The [{table}] in {self.task} has no effect: it is taken from {self.cell}.")
+            return read_task(self.task, base, overrides)
+        try:
+            return changed(base, overrides)
+        except ValidationError as error:
+            raise _option_error(error) from None
+
+    def _in_twin(self, twin: Twin, settings: TaskSettings, obj: PushObject) -> TaskSettings:
+        for cut in twin.cuts(settings, obj):
+            note(cut)
+        fitted = twin.settings(settings, obj)
+        if fitted.pusher.radius == settings.pusher.radius:
+            return fitted
+        in_task_file = self.task is not None and "radius" in read_changes(self.task).get("pusher", {})
+        if self.cell is not None or in_task_file:
+            raise InputError(
+                f"{self.twin} was fitted with a rod of radius {fitted.pusher.radius:g} m, and {self.cell or self.task} "
+                f"has {settings.pusher.radius:g} m. Fit a twin with this rod, or give that radius."
+            )
+        note(f"Training with the twin's rod, of radius {fitted.pusher.radius:g} m.")
+        return fitted
+
+
+def _require_room(num_envs: int, objects: Sequence[PushObject]) -> None:
+    if num_envs < len(objects):
+        raise InputError(f"{num_envs} environments cannot hold {len(objects)} objects. Raise --num-envs.")
+
+
+def _usual_task(parent: Run | None, is_of_one: bool) -> TaskSettings:
+    """The task before any file or option changes it. A run of one object has one rod and one workspace too."""
+    if parent is None:
+        return TaskSettings() if is_of_one else GENERAL_TASK
+    return parent.settings.model_copy(update={"variety": None if is_of_one else parent.settings.variety or Variety()})
+
+
+def _usual_budget(parent: Run | None, is_of_one: bool) -> Budget:
+    usual = Budget() if is_of_one else GENERAL_BUDGET
+    if parent is None:
+        return usual.model_copy(update={"finetune_iterations": FINISHING_ITERATIONS})
+    return SPECIALISING_BUDGET if is_of_one and parent.info.takes_any_object else usual
+
+
+def _inputs(settings: TaskSettings) -> tuple[Any, ...]:
+    return settings.frame, settings.observations
+
+
+def folder_names(objects: Sequence[PushObject]) -> tuple[str, ...]:
+    """The objects' names, made safe as folders' names, and numbered where two are the same."""
+    names = [re.sub(r"\W", "_", obj.name)[:100] or "_" for obj in objects]
+    counts = Counter(map(str.lower, names))
+    return tuple(name if counts[name.lower()] == 1 else f"{name}-{number}" for number, name in enumerate(names, 1))
+
+
+def _unclipped(network: Network) -> Network:
+    """Training here cuts an action only to one step."""
+    return network.model_copy(update={"clip_actions": None})
+
+
+def _option_error(error: ValidationError) -> InputError:
+    problem = first_problem(error)
+    field, _, complaint = problem.partition(": ")
+    if field in (*_TASK_OPTIONS, *Budget.model_fields):
+        return InputError(f"--{field.replace('_', '-')}: {complaint}.")
+    return InputError(f"{problem[:1].upper()}{problem[1:]}.")

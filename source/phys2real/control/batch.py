@@ -1,0 +1,237 @@
+"""Running a method on many tables at once. `Controller` does so for one, and `eval` for thousands."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import shapely
+
+from phys2real.control.protocols import give_goal, tell
+from phys2real.control.registry import require_method
+from phys2real.control.rescue import Rescue
+from phys2real.control.routing.course import polygons_to_avoid
+from phys2real.control.routing.edge import ComAreas
+from phys2real.control.routing.navigator import Navigator
+from phys2real.control.routing.tracking import RecentMotion
+from phys2real.core.belief import Beliefs
+from phys2real.core.errors import Phys2RealError
+from phys2real.core.plugins import describe
+from phys2real.estimation.live_cutting import Trail
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import dot, length
+from phys2real.geometry.workspaces import kept_in_polygon, limited_target
+from phys2real.runs.run import Run
+from phys2real.task.goals import FREE, ROUND
+from phys2real.task.obstacles import Layout
+from phys2real.task.scene import Frame, Scene
+
+_FARTHEST = 1e3
+"""No target and no centre of mass is this far away, in any unit that could be meant for metres."""
+_OFF_COURSE = 0.02
+"""A rod that is this far from the line to its last target was moved by someone else [m]."""
+
+
+class MethodError(Phys2RealError):
+    """A method raised an exception, or gave something that is no target or no belief."""
+
+
+class BatchController:
+    """Any method, behind the same checks and limits. Arrays have one row for each table."""
+
+    beliefs: Beliefs
+    """What the last target was chosen under, or the prior before the first."""
+    _policy_goal: Array
+
+    def __init__(self, run: Run, name: str) -> None:
+        self.name = name
+        self.method = require_method(name, run)
+        self._run = run
+        self._first_outline = shapely.Polygon(run.obj.outline)
+        self.com_areas = ComAreas(run.obj, self.method)
+        self._scene = self._first_scene = run.scene
+        self.navigator: Navigator | None = None
+        """It is there only among obstacles that are in reach, or on a table that has an edge."""
+        self._goal: Array | None = None
+        self._max_step = run.settings.max_step
+        self._has_polygon = bool(run.workspace.polygon)
+        with self._guarded("start"):
+            self._estimator, self._policy = self.method.build(run)
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether `beliefs` is an estimate. A single-table controller shows that only once it has been made."""
+        return self.method.is_scored and getattr(self._estimator, "is_scored", True)
+
+    @property
+    def is_probing(self) -> np.ndarray:
+        """(n,): whether the last target was chosen to learn from, and not to reach the goal."""
+        return getattr(self._policy, "is_probing", np.zeros(len(self.beliefs.mean), bool))
+
+    def reset(self, goal: Array, prior: Beliefs, layouts: Sequence[Layout] | None = None) -> None:
+        """Start a trial on each table, towards its goal pose (n, 3) or position (n, 2).
+
+        Without `layouts`, the obstacles are those of the run's task. A table whose goal has no safe route holds still.
+        """
+        self._goal = None
+        self.beliefs = prior
+        self._layouts = [self._run.settings.obstacles] * len(goal) if layouts is None else layouts
+        self._recent = RecentMotion(self._run.settings, len(goal))
+        self._last_move: tuple[Array, Array] | None = None
+        self._renew_navigator()
+        with self._guarded("reset"):
+            self._estimator.reset(self._first_scene, Beliefs(prior.mean.copy(), prior.sigma.copy()))
+            self._policy.reset(*self._aim_at(goal))
+
+    def set_goal(self, goal: Array) -> None:
+        """Go on to other goals. The estimator keeps what it has learned."""
+        with self._guarded("take a new goal"):
+            give_goal(self._policy, *self._aim_at(goal))
+
+    def set_obstacles(self, layouts: Sequence[Layout]) -> None:
+        """Go on to the same goals among other obstacles, as in `reset`. Those that are out of reach change nothing."""
+        before, self._layouts = self._layouts, layouts
+        pairs = zip(before, layouts, strict=True)
+        if any(polygons_to_avoid(self._run, old) != polygons_to_avoid(self._run, new) for old, new in pairs):
+            self._renew_navigator()
+
+    def set_run(self, run: Run) -> None:
+        """Go on with the same run, whose object or table is now better known. The estimator keeps the first outline."""
+        self._run = run
+        self._scene = run.scene
+        outline_error = self._first_outline.hausdorff_distance(shapely.Polygon(run.obj.outline))
+        self.com_areas = ComAreas(run.obj, self.method, outline_error)
+        with self._guarded("take a new outline or table"):
+            tell(self._policy, "set_run", run)
+        if self._goal is not None:
+            self._renew_navigator()
+
+    def step(self, object_pose: Array, rod: Array, trail: Trail | None = None, needs_routes: bool = False) -> Array:
+        """The targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2), within every limit.
+
+        On a table that has no route, the rod holds still; or if the caller `needs_routes`, `NoRouteError` is raised.
+        """
+        last_target = rod if self._last_move is None else self._last_move[1]
+        was_moved = self._is_off_course(rod)
+        pending = np.where(was_moved[:, None], rod, last_target)
+        with self._guarded("step"):
+            if self.navigator is not None:
+                goals_ahead = self.navigator.goals_ahead(object_pose, self.beliefs)
+                for refusal in filter(None, self.navigator.refusals if needs_routes else ()):
+                    raise refusal
+                self._lead(goals_ahead)
+            if was_moved.any():
+                tell(self._policy, "forget_targets", was_moved.copy())
+            if trail is not None:
+                tell(self._estimator, "observe_trail", trail)
+            frame = Frame(object_pose.copy(), rod.copy(), last_target.copy())
+            self.beliefs = self._checked(self._estimator.update(frame), len(rod))
+            wanted = self._policy.act(frame._replace(last_target=pending.copy()), self.beliefs)
+            wanted = self._numbers(wanted, "a target", len(rod))
+        if self.navigator is None:
+            target = self._limited(rod, wanted)
+        else:
+            if self._is_led and getattr(self._policy, "accepts_rescue", False):
+                self._rescue_stalled(self.navigator, wanted, object_pose, rod)
+            target = self.navigator.guarded(Frame(object_pose, rod, pending), wanted, self.beliefs, was_moved)
+        self._last_move = rod.copy(), target
+        return target
+
+    def _rescue_stalled(self, navigator: Navigator, wanted: Array, tracked: Array, rod: Array) -> None:
+        """Replace the `wanted` targets (n, 2) of the tables on which the policy gets no farther along its route."""
+        poses = without_offset(tracked, self._run.settings.correction)
+        for table in np.flatnonzero(~self.is_probing).tolist():
+            guide = navigator.guides[table]
+            if (
+                guide is not None
+                and (target := self._rescue.target(table, guide, poses[table], rod[table], self.beliefs)) is not None
+            ):
+                wanted[table] = target
+
+    def _is_off_course(self, rod: Array) -> np.ndarray:
+        """Whether (n,) each rod has left the line from where it was to its last target."""
+        if self._last_move is None:
+            return np.zeros(len(rod), bool)
+        start, target = self._last_move
+        move = target - start
+        share = (dot(rod - start, move) / length(move) ** 2).clip(0.0, 1.0)
+        return length(rod - start - share[:, None] * move) > max(_OFF_COURSE, self._max_step / 2)
+
+    def _renew_navigator(self) -> None:
+        run = self._run
+        has_hazards = run.settings.table or any(polygons_to_avoid(run, layout) for layout in set(self._layouts))
+        self.navigator = None
+        if has_hazards:
+            self.navigator = Navigator(run, self._layouts, self.com_areas, self._limited, self._recent)
+        if self._goal is not None:
+            self.set_goal(self._goal)
+
+    def _limited(self, rod: Array, wanted: Array) -> Array:
+        target = limited_target(rod, wanted - rod, self._scene.workspace, self._max_step)
+        return kept_in_polygon(rod, target, self._scene.boundary, self._max_step) if self._has_polygon else target
+
+    @property
+    def _is_led(self) -> bool:
+        """Whether the policy is handed goals along a route."""
+        has_routes = self.navigator is not None and self.navigator.has_routes
+        return has_routes and not getattr(self._policy, "finds_routes", False)
+
+    def _lead(self, goals_ahead: Array) -> None:
+        if self._is_led and not np.array_equal(goals_ahead, self._policy_goal):
+            self._policy_goal = goals_ahead
+            give_goal(self._policy, self._policy_scene, goals_ahead.copy())
+
+    def _aim_at(self, goal: Array) -> tuple[Scene, Array]:
+        """What a policy is given. A position becomes a pose, in a scene in which any yaw will do.
+
+        Along a route the yaw always counts, unless the object is round.
+        """
+        self._goal = goal
+        scene = self._scene
+        if goal.shape[1] == 2:
+            scene = scene._replace(equal_yaws=np.array([FREE], np.float32))
+        if self.navigator is not None:
+            self.navigator.set_goal(goal, self.beliefs)
+            scene = scene._replace(obstacles=self.navigator.obstacles)
+        if self._is_led:
+            self._rescue = Rescue(self._run, scene, len(goal))
+            scene = scene._replace(equal_yaws=np.where(self._scene.equal_yaws == ROUND, ROUND, 1).astype(np.float32))
+        self._policy_scene = scene
+        self._policy_goal = np.pad(goal, ((0, 0), (0, 3 - goal.shape[1])))
+        return scene, self._policy_goal.copy()
+
+    @contextmanager
+    def _guarded(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except (Phys2RealError, MemoryError):
+            raise
+        except Exception as error:
+            raise MethodError(f"The method {self.name!r} failed to {doing}: {describe(error)}. Mend it.") from error
+
+    def _checked(self, beliefs: Any, tables: int) -> Beliefs:
+        if not isinstance(beliefs, Beliefs):
+            raise MethodError(f"The method {self.name!r} gave {type(beliefs).__name__} as its belief. Return Beliefs.")
+        mean = self._numbers(beliefs.mean, "a belief's mean", tables)
+        sigma = self._numbers(beliefs.sigma, "a belief's sigma", tables, limit=np.inf)
+        if (sigma <= 0).any():
+            raise MethodError(f"The method {self.name!r} gave a sigma that is not above zero. Mend it.")
+        return beliefs._replace(mean=mean, sigma=sigma)
+
+    def _numbers(self, values: Any, what: str, tables: int, limit: float = _FARTHEST) -> Array:
+        """`values` as a new array (tables, 2)."""
+        array = np.array(values, dtype=float)
+        if array.shape != (tables, 2):
+            raise MethodError(
+                f"The method {self.name!r} gave {what} of shape {array.shape} for {tables} table(s). "
+                "Return x and y for each."
+            )
+        is_usable = (np.abs(array) < limit).all(axis=1)
+        if not is_usable.all():
+            x, y = array[~is_usable][0]
+            raise MethodError(
+                f"The method {self.name!r} gave {what} that is not finite or not in metres: ({x:g}, {y:g}). "
+                "Mend it, or train its run again if it is a built-in one."
+            )
+        return array

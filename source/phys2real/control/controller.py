@@ -1,0 +1,350 @@
+"""The controller that a robot program calls once per period."""
+
+import logging
+import math
+import os
+from collections.abc import Sequence, Sized
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from phys2real.control.batch import BatchController
+from phys2real.control.loading import open_run, with_outline
+from phys2real.control.method import Method
+from phys2real.control.pacing import Pacing
+from phys2real.control.registry import DEFAULT_METHOD, default_method
+from phys2real.control.routing.course import Course, polygons_to_avoid
+from phys2real.control.routing.navigator import require_route
+from phys2real.control.single_table import RunFolder
+from phys2real.core.belief import CONTRADICTION, Belief, Beliefs, finite_numbers
+from phys2real.core.errors import InputError
+from phys2real.estimation.live_cutting import Trail
+from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import to_base_frame
+from phys2real.runs.run import GivenObject, Run
+from phys2real.runs.suitability import departures, require_pushable_in_task, unready_for_obstacles
+from phys2real.task.goals import GoalYaw
+from phys2real.task.obstacles import Layout, Obstacle, read_obstacles
+from phys2real.task.table_top import TablePolygon, read_table
+
+MAX_OBJECT_DISTANCE = 2.0
+"""An object that is farther than this from the base [m] is given in other units or in another frame."""
+
+MAX_ROWS_BETWEEN = 10_000
+
+_log = logging.getLogger(__name__)
+
+
+def _pose(values: Sequence[float] | Array, name: str) -> tuple[float, float, float]:
+    x, y, yaw = finite_numbers(values, name, "x", "y", "yaw")
+    return x, y, math.remainder(yaw, math.tau)
+
+
+def _trail(between: ArrayLike, period: float, now: Sequence[float]) -> Trail | None:
+    """Those of the rows that are from the last `period` [s], in order of time; or None if there are none.
+
+    `now` is the object's x and y and the rod's, at this step.
+    """
+    usage = "Give rows of (age in seconds, object x, y, yaw, pusher x, y), with NaN only for an unseen object."
+    try:
+        rows = np.array(between, dtype=float, ndmin=2)
+    except (TypeError, ValueError):
+        raise InputError(f"between is no table of numbers. {usage}") from None
+    if rows.size == 0:
+        return None
+    if rows.shape[1:] != (6,) or len(rows) > MAX_ROWS_BETWEEN:
+        raise InputError(f"between has the shape {rows.shape}, not (at most {MAX_ROWS_BETWEEN}, 6). {usage}")
+    ages = rows[:, 0]
+    if not np.isfinite(ages).all() or np.isnan(rows[:, 4:]).any() or (np.abs(rows[:, 1:]) > 1e4).any():
+        raise InputError(f"between holds a value that is no number, or is far too large. {usage}")
+    if (np.abs(rows[:, [1, 2, 4, 5]] - now) > MAX_OBJECT_DISTANCE).any():
+        raise InputError(f"between has a position over {MAX_OBJECT_DISTANCE:g} m from the present one. Give metres.")
+    if ages.min() < 0 or ages.min() > period:
+        raise InputError(f"The newest row of between is {ages.min():g} s old, not from 0 to {period:g} s. {usage}")
+    _, newest_first = np.unique(ages, return_index=True)
+    rows = rows[newest_first[::-1]]
+    rows = rows[(rows[:, 0] > 0) & (rows[:, 0] < period)]
+    return Trail(rows[:, 0], rows[None, :, 1:4], rows[None, :, 4:]) if len(rows) else None
+
+
+class Controller:
+    """Chooses the rod's next target, and learns the centre of mass (CoM) from how the object has moved.
+
+    Poses are (x, y, yaw) in the robot's base frame, in metres and radians. A call that raises `InputError` changes
+    nothing, so the next one may carry on.
+    """
+
+    def __init__(self, run: Run, prior: Belief | None = None, method: str = DEFAULT_METHOD) -> None:
+        self._batch = BatchController(run, method)
+        if prior is None:
+            if self.definition.prior == "truth":
+                raise InputError(f"The method {method!r} needs the true centre of mass. Give it as the prior's mean.")
+            prior = shape_prior(run.obj)
+            if self.definition.prior == "used":
+                _log.warning("No prior given: using the centroid at uniform density, with a wide sigma (%s).", prior)
+        if not isinstance(prior, Belief):
+            raise InputError(f"The prior must be a Belief(mean=(x, y), sigma=(x, y)), not {prior!r:.80}.")
+        require_on_object(prior, run.obj)
+        self.run = run
+        self.prior = prior
+        self.method = method
+        self.obstacles: Layout = ()
+        """Those of the present trial."""
+        self._has_goal = False
+        self._has_warned = False
+        self._pacing: Pacing | None = Pacing(self.period)
+
+    @classmethod
+    def load(
+        cls,
+        run: str | os.PathLike[str],
+        prior: Belief | str | Path | None = None,
+        method: str | None = None,
+        *,
+        task: str | Path | None = None,
+        object: GivenObject | None = None,
+        pusher_radius: float | None = None,
+        workspace: ArrayLike | None = None,
+        goal_yaw: GoalYaw | None = None,
+        table: ArrayLike | None = None,
+        push_anyway: bool = False,
+    ) -> "Controller":
+        """Open a run folder, or a shipped run by name.
+
+        Args:
+            run: Such as "any", which pushes whatever `object` it is given.
+            prior: A belief about the centre of mass, or the path of a prior file.
+            method: A name, or `module:attribute`.
+            task: A task file, which may give the policy another rod or workspace.
+            object: An object's folder or built-in name, or an outline: the corners (x, y) of a simple polygon [m].
+                Poses and beliefs are then of the frame that those corners are in.
+            pusher_radius: In metres.
+            workspace: The corners (x, y) of a polygon in the base frame [m], which the pusher's centre stays in.
+            goal_yaw: Which yaws satisfy a goal: its own ("exact"); its own, or any for a round object
+                ("unless_round"); each at which the object looks the same ("symmetric"); or any ("free").
+            table: The corners (x, y) of the table's top in the base frame [m]. The centre of mass is kept on it.
+            push_anyway: Whether to accept an object that the pusher is likely to topple, roll or miss, or that the
+                wrist would meet. A bare outline has no height, and is never refused for these.
+        """
+        opened = open_run(run, task, object, pusher_radius, workspace, goal_yaw)
+        if table is not None:
+            opened = opened.with_settings(table=read_table(table))
+        is_bare_outline = opened.info.takes_any_object and opened.pushed_folder is None
+        # A run that `eval` or `deploy` hands to a user's own method has passed their check, or been excused from it.
+        if not (push_anyway or is_bare_outline or (isinstance(run, RunFolder) and object is None)):
+            require_pushable_in_task(opened)
+        if any(given is not None for given in (task, object, pusher_radius, workspace)):
+            for departure in departures(opened):
+                _log.warning("Warning: %s", departure)
+        belief = read_prior(Path(prior), opened.obj) if isinstance(prior, str | Path) else prior
+        return cls(opened, belief, default_method(opened) if method is None else method)
+
+    @property
+    def definition(self) -> Method:
+        """What the name `method` stands for."""
+        return self._batch.method
+
+    @property
+    def period(self) -> float:
+        """Seconds between calls of `step`."""
+        return self.run.settings.period
+
+    @property
+    def belief(self) -> Belief:
+        """The CoM as the method now has it. It stays the prior for `privileged`, `vlm` and `dr`."""
+        return self._batch.beliefs.row(0) if self._has_goal else self.prior
+
+    @property
+    def ensemble_belief(self) -> Belief | None:
+        """The students' own estimate at the last step; None before it, and for methods that do not use them."""
+        ensemble = self._batch.beliefs.ensemble if self._has_goal else None
+        return None if ensemble is None else ensemble.row(0)
+
+    @property
+    def prior_is_contradicted(self) -> bool:
+        """Whether this trial's pushes say that the prior is very likely wrong. Only the filter can tell."""
+        doubt = self._batch.beliefs.doubt if self._has_goal else None
+        return doubt is not None and bool(doubt[0] > CONTRADICTION)
+
+    @property
+    def is_probing(self) -> bool:
+        """Whether the method `probe` is still pushing to learn, and has yet to head for the goal."""
+        return self._has_goal and bool(self._batch.is_probing[0])
+
+    def save_belief(self, path: str | Path) -> None:
+        """Write `belief` into a new prior file, for a later trial to start from."""
+        write_prior(Path(path), self.belief, self.run.obj, f"the belief of the method {self.method}")
+
+    def reset(self, goal: Sequence[float] | Array, obstacles: Sequence[Obstacle | ArrayLike] | None = None) -> None:
+        """Start a new trial: forget the pushes so far, and go back to the prior.
+
+        The goal is a pose, or a position (x, y) alone, at which any yaw will do. Each of the `obstacles` is the corners
+        (x, y) of a polygon, or an `Obstacle` with its height; if left out, they are the task's. Planning among them
+        takes a fraction of a second. A goal is refused if it is at an obstacle, or if the prior says that the CoM could
+        be over the table's edge there.
+        """
+        layout = self.run.settings.obstacles if obstacles is None else read_obstacles(obstacles)
+        checked = self._checked_goal(goal, layout, self.prior)
+        if obstacles is not None and layout and not self.obstacles and (warning := unready_for_obstacles(self.run)):
+            _log.warning("Warning: %s", warning)
+        self._batch.reset(checked, Beliefs.of(self.prior), [layout])
+        self.obstacles = layout
+        self._goal = checked[0]
+        self._has_goal = True
+        self._has_warned = False
+
+    def set_goal(self, goal: Sequence[float] | Array) -> None:
+        """Go on to another goal, and keep what has been learned of the centre of mass."""
+        if self._has_goal:
+            checked = self._checked_goal(goal, self.obstacles, self.belief)
+            self._batch.set_goal(checked)
+            self._goal = checked[0]
+        else:
+            self.reset(goal)
+
+    def set_obstacles(self, obstacles: Sequence[Obstacle | ArrayLike]) -> None:
+        """Go on to the same goal among other obstacles, and keep what has been learned. It plans, as `reset` does.
+
+        Obstacles that neither the object nor the arm could reach from the workspace are ignored, and cost no planning.
+        """
+        if not self._has_goal:
+            raise InputError("There is no goal yet. Give the obstacles to reset(goal, obstacles).")
+        layout = read_obstacles(obstacles)
+        if polygons_to_avoid(self.run, layout) != polygons_to_avoid(self.run, self.obstacles):
+            self._require_safe(self._goal, layout, self.belief)
+        self._batch.set_obstacles([layout])
+        self.obstacles = layout
+
+    @property
+    def table(self) -> TablePolygon:
+        """The corners (x, y) of the table's top in the base frame [m], anticlockwise. Empty for an endless table."""
+        return self.run.settings.table
+
+    def set_table(self, polygon: ArrayLike) -> None:
+        """Take these corners (x, y) as the table's top from now on, also after `reset`. An empty list is endless.
+
+        In mid-trial it plans again. If the goal is no longer safe, `step` says so.
+        """
+        if (table := read_table(polygon)) != self.table:
+            self._use(self.run.with_settings(table=table))
+
+    def check_route(
+        self, object_pose: Sequence[float] | Array, goals: Sequence[Sequence[float] | Array]
+    ) -> list[Array]:
+        """The object's routes (k, 3) from a tracked pose to each of the `goals` in turn. Nothing is changed.
+
+        It raises the `InputError` that `set_goal` or `step` would, among the present obstacles and under the present
+        belief. Those calls then find their planning done, unless the table has an edge and the belief has changed.
+        """
+        start = without_offset(np.array(_pose(object_pose, "object_pose")), self.run.settings.correction)
+        obstacles = self.obstacles if self._has_goal else self.run.settings.obstacles
+        area = self._batch.com_areas.believed(Beliefs.of(self.belief), 0)
+        if not all(isinstance(goal, Sized) for goal in goals):
+            raise InputError("check_route takes a list of goals. For one goal, give [goal].")
+        routes = []
+        for goal in goals:
+            routes.append(
+                require_route(self.run, obstacles, start, self._checked_goal(goal, obstacles, self.belief)[0], area)
+            )
+            start = routes[-1][-1]
+        return routes
+
+    @property
+    def route(self) -> Array | None:
+        """The poses (k, 3) along which the object is being taken. None before a goal's first step, or if it is free."""
+        navigator = self._batch.navigator
+        return None if navigator is None else navigator.route(0)
+
+    def set_outline(self, outline: ArrayLike, footprint: ArrayLike | None = None) -> None:
+        """Go on with a better outline of the same object, in the same frame, as when a camera has seen more of it.
+
+        The policy, the checks of goals, the routes and the push guard all use it from now on, also after `reset`. The
+        goal and the belief are kept, and the estimate of the CoM goes on using the first outline. In mid-trial it
+        plans again. If the goal is no longer safe, `step` says so.
+
+        Args:
+            outline: The corners (x, y) of what the rod meets [m].
+            footprint: Those of all that may be solid, seen from above. It is what obstacles are kept clear of, and the
+                CoM may be anywhere in it. By default it is the outline, and whatever lay beyond the last outline.
+        """
+        self._use(with_outline(self.run, outline, footprint))
+
+    def _use(self, run: Run) -> None:
+        self._batch.set_run(run)
+        self.run = run
+
+    def step(
+        self,
+        object_pose: Sequence[float] | Array,
+        pusher_xy: Sequence[float] | Array,
+        between: ArrayLike | None = None,
+    ) -> tuple[float, float]:
+        """Where to move the rod, in a straight line, over the next period. It is always inside the workspace.
+
+        `between` is what was measured since the last call, which sharpens the estimate: rows of (age [s], the object's
+        x, y and yaw, the rod's x and y), in any order. The pose may be NaN. Rows older than a period are left out.
+
+        At any step at which no safe route leads to the goal, it raises `InputError` and gives no target. Hold the rod
+        still then. A later call goes on if there is a route again.
+        """
+        if not self._has_goal:
+            raise InputError("There is no goal yet. Call reset(goal) before step.")
+        pose = _pose(object_pose, "object_pose")
+        rod = finite_numbers(pusher_xy, "pusher_xy", "x", "y")
+        workspace = self.run.workspace
+        if math.hypot(*pose[:2]) > MAX_OBJECT_DISTANCE and not workspace.contains(*pose[:2], tolerance=0.5):
+            raise InputError(
+                f"The object at ({pose[0]:g}, {pose[1]:g}) is more than {MAX_OBJECT_DISTANCE:g} m from the robot. "
+                "Give its pose in metres, in the base frame."
+            )
+        if not workspace.contains(rod[0], rod[1], tolerance=self.run.settings.max_step):
+            raise InputError(
+                f"The rod at ({rod[0]:g}, {rod[1]:g}) is more than a step outside the workspace. "
+                f"First move it to {workspace.describe()}."
+            )
+        trail = None if between is None else _trail(between, self.period, (*pose[:2], *rod))
+        x, y = self._batch.step(np.array([pose]), np.array([rod]), trail, needs_routes=True)[0].tolist()
+        if self.prior_is_contradicted and not self._has_warned:
+            self._has_warned = True
+            _log.warning("The pushes contradict the prior (%s). The estimate so far: %s.", self.prior, self.belief)
+        self._warn_once_of_haste((rod[0], rod[1]), (x, y))
+        return x, y
+
+    def _warn_once_of_haste(self, rod: tuple[float, float], target: tuple[float, float]) -> None:
+        if self._pacing is None:
+            return
+        self._pacing.take(rod, target)
+        if self._pacing.is_hasty:
+            self._pacing = None
+            _log.warning(
+                "Warning: step is called far more often than its period, so nothing is learned of the centre of mass. "
+                "Call it every %g s, and move the rod to its target in between.",
+                self.period,
+            )
+
+    def _checked_goal(self, goal: Sequence[float] | Array, obstacles: Layout, belief: Belief) -> Array:
+        """The goal as one row. A bare outline's origin may lie far outside it, so its centroid is what is checked."""
+        is_position = isinstance(goal, Sized) and len(goal) == 2
+        values = finite_numbers(goal, "goal", "x", "y") if is_position else _pose(goal, "goal")
+        x, y = values[:2]
+        is_outline = self.run.info.takes_any_object and self.run.pushed_folder is None
+        middle = to_base_frame(self.run.scene.centroid[0], values) if is_outline and not is_position else (x, y)
+        if not self.run.settings.accepts_goal(*middle):
+            place = "there"
+            if math.dist(middle, (x, y)) > 0.001:
+                place = "with its centroid at ({:z.3f}, {:z.3f}), which is what counts".format(*middle)
+            raise InputError(
+                f"The goal ({x:g}, {y:g}) is unreachable: the rod could not get around the object {place}. "
+                f"Choose one {self.run.settings.goal_area.describe()}."
+            )
+        if not is_position and abs(goal[2]) > math.tau + 0.01:
+            _log.warning("Warning: the goal's yaw, %g, is more than a turn. Give radians, not degrees.", goal[2])
+        self._require_safe(values, obstacles, belief)
+        return np.array([values])
+
+    def _require_safe(self, goal: Sequence[float] | Array, obstacles: Layout, belief: Belief) -> None:
+        if obstacles or self.table:
+            Course(self.run, obstacles, goal, self._batch.com_areas.believed(Beliefs.of(belief), 0)).require_goal()

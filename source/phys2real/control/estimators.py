@@ -1,0 +1,136 @@
+"""The built-in estimators of the centre of mass."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from phys2real.control.graphs import GraphRunner
+from phys2real.core.belief import Beliefs, fuse
+from phys2real.core.cores import map_on_cores
+from phys2real.estimation.live_cutting import LiveCutter, Trail
+from phys2real.estimation.pushes import Pushes
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
+from phys2real.runs.run import Run
+from phys2real.task.scene import Frame, Scene
+
+if TYPE_CHECKING:
+    from phys2real.estimation.filter import Filter
+
+_TABLES_AT_ONCE = 32
+"""So few that the students' activations stay in the processor's cache."""
+
+
+class _Window:
+    """The latest frames, oldest first. Until there are enough, the first one stands in for those before it."""
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._frames: Array | None = None
+
+    def add(self, frame: Frame) -> Array:
+        """The window (n, length, 7), with this frame at its end."""
+        latest = frame.joined()[:, None].astype(np.float32)
+        earlier = latest.repeat(self._length - 1, axis=1) if self._frames is None else self._frames[:, 1:]
+        self._frames = np.concatenate([earlier, latest], axis=1)
+        return self._frames
+
+
+class FixedPrior:
+    """Keeps the prior, whatever happens."""
+
+    def __init__(self, run: Run) -> None:
+        pass
+
+    def reset(self, scene: Scene, prior: Beliefs) -> None:
+        self._prior = prior
+
+    def update(self, frame: Frame) -> Beliefs:
+        return self._prior
+
+
+class Students:
+    """The run's ensemble of students, on a sliding window of frames. It ignores the prior."""
+
+    graphs = ("estimator",)
+
+    def __init__(self, run: Run) -> None:
+        self._graph = GraphRunner(run, "estimator")
+        self._steps_seen = run.settings.window
+
+    def reset(self, scene: Scene, prior: Beliefs) -> None:
+        self._graph.reset(scene, len(prior.mean))
+        self._window = _Window(self._steps_seen + 1)
+
+    def update(self, frame: Frame) -> Beliefs:
+        frames = self._window.add(frame)
+        rows = [slice(start, start + _TABLES_AT_ONCE) for start in range(0, len(frames), _TABLES_AT_ONCE)]
+        parts = map_on_cores(partial(self._graph.run, frames=frames), rows)
+        mean, sigma = (np.concatenate(outputs) for outputs in zip(*parts, strict=True))
+        return Beliefs(mean, sigma, ensemble=Beliefs(mean, sigma))
+
+
+class FusedStudents(Students):
+    """The prior and the students' estimate, weighted by their inverse variances."""
+
+    def reset(self, scene: Scene, prior: Beliefs) -> None:
+        super().reset(scene, prior)
+        self._prior = prior
+
+    def update(self, frame: Frame) -> Beliefs:
+        students = super().update(frame)
+        mean, sigma = fuse(self._prior.mean, self._prior.sigma, students.mean, students.sigma)
+        return students._replace(mean=mean, sigma=sigma)
+
+
+class Filters:
+    """The Bayesian filter, one for each table. They take in a push whenever the rod may have gone one stride."""
+
+    filters: "list[Filter]"
+
+    def __init__(self, run: Run) -> None:
+        from phys2real.estimation.hypotheses import Model  # only this estimator needs Warp
+
+        self._settings = run.settings
+        self.model = Model(run.obj, run.settings.pusher.radius)
+        self.model.prepare()
+
+    def reset(self, scene: Scene, prior: Beliefs) -> None:
+        from phys2real.estimation.filter import Filter
+
+        self.filters = [Filter(self.model, prior.row(table)) for table in range(len(prior.mean))]
+        unaided = Beliefs(prior.mean.copy(), np.full(prior.sigma.shape, np.inf))
+        self._beliefs = prior._replace(doubt=np.array([each.doubt for each in self.filters]), unaided=unaided)
+        self._cutter = LiveCutter(self._settings.period, self._settings.max_step)
+        self._trail: Trail | None = None
+
+    def observe_trail(self, trail: Trail) -> None:
+        self._trail = trail._replace(object_pose=without_offset(trail.object_pose, self._settings.correction))
+
+    def update(self, frame: Frame) -> Beliefs:
+        pose = without_offset(frame.object_pose, self._settings.correction)
+        segments = self._cutter.add(pose, frame.pusher, frame.last_target, self._trail)
+        self._trail = None
+        if segments is not None:
+            pushes = Pushes.of(segments, self.model.obj, self.model.rod_radius)
+
+            assert self._beliefs.unaided is not None
+            unaided = Beliefs(self._beliefs.unaided.mean.copy(), self._beliefs.unaided.sigma.copy())
+
+            def take_in(table: int) -> None:
+                self.filters[table].update(pushes.rows(slice(table, table + 1)))
+                unaided.mean[table], unaided.sigma[table] = _from_pushes_alone(self.filters[table])
+
+            map_on_cores(take_in, np.flatnonzero(pushes.is_informative).tolist())
+            beliefs = Beliefs.of(*(each.belief for each in self.filters))
+            self._beliefs = beliefs._replace(doubt=np.array([each.doubt for each in self.filters]), unaided=unaided)
+        return self._beliefs
+
+
+def _from_pushes_alone(estimator: "Filter") -> tuple[Array, Array]:
+    """The mean and the sigma (2,) of the CoM [m] if the prior says nothing. That case is the posterior's last third."""
+    _, means, covariances = (np.split(each, 3)[-1] for each in estimator.posterior().mixture)
+    weights = estimator.bank.weights
+    mean = weights @ means
+    return mean, np.sqrt(weights @ (np.square(means - mean) + np.diagonal(covariances, axis1=1, axis2=2)))

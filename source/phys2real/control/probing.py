@@ -1,0 +1,211 @@
+"""The method `probe`: pushes that tell most of the centre of mass, and then those that reach the goal."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import shapely
+
+from phys2real.control.circuit import Circuit, rod_room
+from phys2real.control.estimators import Filters
+from phys2real.control.method import Method
+from phys2real.control.protocols import Estimator, Policy, give_goal, tell
+from phys2real.control.routing.chart import Chart, charts_of
+from phys2real.core.belief import Beliefs
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame
+from phys2real.runs.run import Run
+from phys2real.task.scene import Frame, Scene
+
+if TYPE_CHECKING:
+    from phys2real.estimation.filter import Filter
+
+STROKE = 0.09
+"""How far the rod goes on after it meets the object [m]. It is less for an object that is smaller than this."""
+_BORROWED_STEPS = 5
+_CANDIDATES = 32
+_SLANTS = np.radians([0, 20, -20])
+"""The angles from the outline's normal at which pushes are tried."""
+_STRAYING = 0.015
+"""A push that may take the object this far out of the goal area counts for 1/e [m]."""
+_CAUTION = 3.0
+"""Crowding an obstacle counts as this many times as much straying."""
+_ARRIVED = 0.012
+"""The rod is at a stop once it is this near [m]. It always trails its target a little."""
+
+
+class _Push(NamedTuple):
+    stop: int
+    """Where on the circuit it starts."""
+    end: Array
+    """(2,): where the rod ends, in the object's frame at the start."""
+
+
+class _Planner:
+    """Chooses pushes for one table, on which the rod keeps within `room`."""
+
+    def __init__(self, run: Run, circuit: Circuit, room: shapely.Geometry, chart: Chart | None) -> None:
+        self._chart = chart
+        settings = run.settings
+        self.max_step = settings.max_step
+        self.circuit = circuit
+        self.stroke = self.circuit.clearance + min(STROKE, 2 * run.obj.gyration_radius)
+        self._centroid = np.array(run.obj.centroid[:2])
+        self._room = room
+        self._goal_area = settings.goal_area.region
+        shapely.prepare(self._goal_area)
+
+    def has_room(self, points: Array, pose: Array) -> np.ndarray:
+        """Whether (...) the rod may go to these points (..., 2) of an object at `pose`."""
+        return shapely.contains_xy(self._room, *np.moveaxis(to_base_frame(points, pose), -1, 0))
+
+    def routes(self, pose: Array, rod: Array) -> Array:
+        """`Circuit.routes` from the stop that is nearest the rod."""
+        here = self.circuit.nearest(to_object_frame(rod, pose))
+        return self.circuit.routes(here, self.has_room(self.circuit.stops, pose))
+
+    def choose(self, estimator: "Filter", pose: Array, rod: Array, random: np.random.Generator) -> _Push | None:
+        """Of some pushes that the rod can reach, that which tells most for its time. None if there is none."""
+        from phys2real.estimation.gains import forecast  # it needs Warp
+
+        circuit = self.circuit
+        routes = self.routes(pose, rod)
+        stops = np.flatnonzero(np.isfinite(routes)).repeat(len(_SLANTS))
+        headings = rotate(circuit.inward[stops], np.resize(_SLANTS, len(stops)))
+        paths = circuit.stops[stops, None] + self.stroke * np.linspace(0, 1, 4)[:, None] * headings[:, None]
+        possible = np.flatnonzero(self.has_room(paths, pose).all(axis=1))
+        if len(possible) == 0:
+            return None
+        tried = random.permutation(possible)[:_CANDIDATES]
+        gain, motions = forecast(estimator, paths[tried])
+
+        ends = to_base_frame(self._centroid, moved(pose, motions[:, ::12]))
+        straying = shapely.distance(self._goal_area, shapely.points(ends)).max(axis=1)
+        if self._chart is not None:
+            straying += _CAUTION * self._chart.crowding(moved(pose, motions[:, ::12])).max(axis=1)
+        travel = circuit.spacing * np.abs(routes[stops[tried]]) + self.stroke + 2 * self.max_step
+        best = tried[np.argmax(np.log(gain / travel + 1e-30) - np.square(straying / _STRAYING))]
+        return _Push(stops[best], paths[best, -1])
+
+
+@dataclass
+class _Table:
+    """One table's latest pose (3,) and rod (2,), which its `targets` read as they go."""
+
+    planner: _Planner
+    estimator: "Filter"
+    pose: Array
+    rod: Array
+
+    def targets(self) -> Generator[Array | None]:
+        """A target (2,) for each control step: around to a push, and through it.
+
+        Where the rod has no room for any push, it is None for a while, and the policy for the goal takes over.
+        """
+        random = np.random.default_rng(0)
+        while True:
+            yield from self._back_off()
+            push = self.planner.choose(self.estimator, self.pose, self.rod, random)
+            if push is None:
+                yield from [None] * _BORROWED_STEPS
+            elif (yield from self._go_around(push.stop)):
+                end = to_base_frame(push.end, self.pose)
+                yield from [end] * math.ceil(self.planner.stroke / self.planner.max_step)
+
+    def _back_off(self) -> Generator[Array]:
+        """One step away from the object, in which the filter catches up with the push."""
+        circuit = self.planner.circuit
+        yield to_base_frame(circuit.stops[circuit.nearest(to_object_frame(self.rod, self.pose))], self.pose)
+
+    def _go_around(self, stop: int) -> Generator[Array, None, bool]:
+        """Returns whether the rod got there."""
+        planner = self.planner
+        stops = planner.circuit.stops
+        for _ in range(len(stops)):
+            on_table = to_base_frame(stops, self.pose)
+            if length(on_table[stop] - self.rod) < _ARRIVED:
+                return True
+            routes = planner.routes(self.pose, self.rod)
+            if np.isinf(routes[stop]):
+                break
+            ahead = planner.circuit.step_towards(to_object_frame(self.rod, self.pose), routes[stop])
+            yield to_base_frame(ahead, self.pose)
+        return False
+
+
+class Prober:
+    """A policy that probes with `filters` on each table, and then hands it to `policy` for good."""
+
+    is_probing: np.ndarray
+    accepts_rescue = True
+
+    def __init__(self, run: Run, filters: Filters, policy: Policy, most_steps: int) -> None:
+        self._most_steps = most_steps
+        self._settings = run.settings
+        self._filters = filters
+        self._policy = policy
+        self.set_run(run)
+
+    def set_run(self, run: Run) -> None:
+        """Plan with this run's outline and table from the next scene on."""
+        self._run = run
+        self._circuit = Circuit(run.obj, run.settings.pusher.radius, run.settings.max_step)
+        self._scene: Scene | None = None
+        tell(self._policy, "set_run", run)
+
+    def reset(self, scene: Scene, goal: Array) -> None:
+        self._policy.reset(scene, goal)
+        self._plan_in(scene, len(goal))
+        self._steps_left = self._most_steps
+        self.is_probing = np.ones(len(goal), bool)
+
+    def set_goal(self, scene: Scene, goal: Array) -> None:
+        give_goal(self._policy, scene, goal)
+        if self._scene is None or not np.array_equal(scene.obstacles, self._scene.obstacles):
+            self._plan_in(scene, len(goal))
+
+    def forget_targets(self, tables: np.ndarray) -> None:
+        """Give up the push that each rod in this mask (n,) was making, and choose another."""
+        for row in np.flatnonzero(tables):
+            self._targets[row] = self._tables[row].targets()
+        tell(self._policy, "forget_targets", tables)
+
+    def _plan_in(self, scene: Scene, tables: int) -> None:
+        self._scene = scene
+        rooms = rod_room(self._run.workspace, scene, tables)
+        self._tables = [
+            _Table(_Planner(self._run, self._circuit, room, chart), estimator, np.zeros(3), np.zeros(2))
+            for room, chart, estimator in zip(
+                rooms, charts_of(self._run, scene, tables), self._filters.filters, strict=True
+            )
+        ]
+        self._targets = [table.targets() for table in self._tables]
+
+    def act(self, frame: Frame, beliefs: Beliefs) -> Array:
+        targets = np.array(self._policy.act(frame, beliefs), float)
+        self.is_probing &= (beliefs.sigma.max(axis=1) > self._settings.probe.sigma) & (self._steps_left > 0)
+        self._steps_left -= 1
+        poses = without_offset(frame.object_pose, self._settings.correction)
+        for row in np.flatnonzero(self.is_probing):
+            self._tables[row].pose = poses[row]
+            self._tables[row].rod = frame.pusher[row]
+            if (target := next(self._targets[row])) is not None:
+                targets[row] = target
+        return targets
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProbingMethod(Method):
+    """Its estimator is always the filter, which the probing policy asks what each push would tell."""
+
+    summary: str = "the prior, and pushes chosen to learn from"
+    accumulates: bool = True
+    probes: bool = True
+    colour: str | None = "#cc79a7"
+
+    def build(self, run: Run) -> tuple[Estimator, Policy]:
+        filters = Filters(run)
+        return filters, Prober(run, filters, self.policy(run), self.probing_steps(run))

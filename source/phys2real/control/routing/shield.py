@@ -1,0 +1,176 @@
+"""The push guard. It holds back a push that may drive the object into an obstacle, or its CoM over the table's edge.
+
+Each push is first played on the planar kernel, under several guesses of the mechanics and of the rod's path. Take a
+point on the object's rim and an edge of an obstacle, which are d₀ apart if the rod stops now, and d apart after a push
+that leaves the object m from its tracked pose. With s the standard deviation of the tracker's noise at that point,
+every guess must give
+
+    d ≥ OBJECT_MARGIN + NOISE_SIGMAS s + ERROR_SHARE m,   or else   d ≥ d₀.
+
+The first allows for the errors of the pose and of the model. The second lets an object that is too near already be
+pushed away, and is a difference, which the pose's error hardly changes. So a policy that keeps pushing at an obstacle
+gains nothing from the steps at which noise makes the gap look wider. The same holds between the table's edge and the
+rim of the area in which the centre of mass (CoM) could be.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from phys2real.control.routing.chart import Chart
+from phys2real.control.routing.search import separation
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import signed_distance
+from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame
+from phys2real.objects.model import PushObject
+from phys2real.sim.feet import ELLIPSOID, Mechanics
+from phys2real.sim.kernel import push_arrays
+
+OBJECT_MARGIN = 0.003
+NOISE_SIGMAS = 3.0
+ERROR_SHARE = 0.2
+"""It grows to twice this as the belief's sigma grows to the radius of gyration."""
+_GUESSES = np.array(
+    [
+        (1.0, 0.0, 0.7, 0.15, 0, 1),
+        (-1.0, 0.0, 0.7, 0.8, 1, 0),
+        (0.0, 1.0, 0.7, 0.8, 0, 0),
+        (0.0, -1.0, 0.7, 0.15, 1, 1),
+        (0.0, 0.0, 0.5, 0.45, 1, 1),
+        (0.0, 0.0, 1.5, 0.45, 0, 1),
+        (0.0, 0.0, 1.5, 0.8, 1, 0),
+        (0.0, 0.0, 0.5, 0.15, 0, 0),
+    ]
+)
+"""The CoM's x and y in sigmas; the support in radii of gyration; the rod's friction; whether the rod first goes on to
+its last target; and whether the object is nearer to the rod than it was tracked."""
+_CHECKS = 3
+"""Gaps are checked at this many points along a move."""
+_STILL = 1e-4
+_DEEP = 0.003
+"""If the rod's centre has stayed this far inside the outline [m], the pose or the outline is wrong, and no push can be
+played. The object's rim is then taken to move in any direction, up to `_GREATEST_GAIN` times as far as the rod."""
+_GREATEST_GAIN = 3.0
+_WIDEST_SIGMA = 0.5
+"""In radii of gyration."""
+_OTHER_MOVES = np.array(
+    [
+        *[(1.0, 0.3), (1.0, -0.3), (0.6, 0.0), (0.7, 0.5), (0.7, -0.5), (0.3, 0.0)],
+        *[(0.4, 0.9), (0.4, -0.9), (0.12, 0.0), (0.5, 1.5), (0.5, -1.5)],
+    ]
+)
+"""What is tried in turn in place of a move that is held back: a share of its length, and a turn of its heading."""
+
+
+class Situation(NamedTuple):
+    """One table before a push, in the base frame [m, rad]."""
+
+    chart: Chart
+    hazards: list[tuple[Array, Array]]
+    """Points (p, 2) in the object's frame, each set with the edges (e, 2, 2) that it must not reach."""
+    pose: Array
+    """(3,): the object's, as it was tracked."""
+    noise: Array
+    """(2,): the standard deviation of its centroid's tracked position, and of its yaw."""
+    unseen_path: Array
+    """(j, 2): the rod's path up to now, whose pushes a late pose may not show yet."""
+    lead: Array
+    """(2,): how far the rod may still go towards its last target, whatever it is told now."""
+    com: Array
+    com_sigma: Array
+    """(2,) each: the belief, in the object's frame."""
+
+
+class Shield:
+    """The guard for one object and rod."""
+
+    def __init__(self, obj: PushObject, rod_radius: float) -> None:
+        self._outline = np.array(obj.outline)
+        self._gyration_radius = obj.gyration_radius
+        self._rod_radius = rod_radius
+        far = np.full((len(_GUESSES), 1 + _CHECKS, 2), 10.0)
+        self._play(np.zeros(3), far, np.full(len(far), rod_radius), np.zeros(2), np.zeros(2))  # loads the kernel
+
+    def other_targets(self, rod: Array, target: Array) -> Array:
+        """Targets (k, 2) to fall back on, the most like `target` first."""
+        return rod + rotate(_OTHER_MOVES[:, :1] * (target - rod), _OTHER_MOVES[:, 1])
+
+    def are_safe(self, situation: Situation, targets: Array) -> np.ndarray:
+        """Whether (k,) the rod may go on to each of the `targets` (k, 2)."""
+        chart = situation.chart
+        depth = -signed_distance(self._outline, to_object_frame(situation.unseen_path, situation.pose)).distance
+        if depth.min() > _DEEP:
+            return self._are_short(situation, targets)
+        outcomes = self._outcomes(situation, targets)
+        stopped, pushed = outcomes[0, :, -1:], outcomes[1:]
+        motion = separation(chart.of_centroid(pushed), chart.of_centroid(stopped), chart.lever)
+        is_safe = np.ones(motion.shape, bool)
+        predicted = separation(chart.of_centroid(pushed), chart.of_centroid(situation.pose), chart.lever)
+        model_error = ERROR_SHARE * (1 + min(float(situation.com_sigma.max()) / self._gyration_radius, 1.0)) * predicted
+        if motion.max() < _STILL:
+            return is_safe.all(axis=(1, 2))
+        for points, edges in situation.hazards:
+            position_noise, yaw_noise = situation.noise
+            margin = OBJECT_MARGIN + NOISE_SIGMAS * np.hypot(
+                position_noise, yaw_noise * length(points - chart.centroid)
+            )
+            # Only those pairs of a point and an edge are measured that some guess could bring within the margin.
+            now = to_base_frame(points, situation.pose)
+            placed = to_base_frame(points, outcomes[..., None, :])
+            reach = length(placed - now).max(axis=(0, 1, 2)) + margin + model_error.max()
+            point, edge = np.nonzero(_distance_to_edges(now[:, None], edges) < reach[:, None])
+            distances = _distance_to_edges(placed[..., point, :], edges[edge])
+            needed = np.minimum(margin[point] + model_error[..., None], distances[0, :, -1:])
+            is_safe &= (distances[1:] >= needed).all(axis=-1)
+        return (is_safe | (motion < _STILL)).all(axis=(1, 2))
+
+    def _are_short(self, situation: Situation, targets: Array) -> np.ndarray:
+        """Whether (k,) each move is safe whichever way the object goes. This needs no model of the push."""
+        gap = min(
+            _distance_to_edges(to_base_frame(points, situation.pose)[:, None], edges).min(initial=np.inf)
+            for points, edges in situation.hazards
+        )
+        travel = (
+            length(targets - situation.lead) + length(np.diff([*situation.unseen_path, situation.lead], axis=0)).sum()
+        )
+        return _GREATEST_GAIN * travel + OBJECT_MARGIN < gap
+
+    def _outcomes(self, situation: Situation, targets: Array) -> Array:
+        """The poses (1 + k, guesses, checks, 3) if the rod stops, and on its way to each of the `targets` (k, 2)."""
+        so_far = situation.unseen_path
+        distance, outward = signed_distance(self._outline, to_object_frame(so_far, situation.pose))
+        # The object may have swung into the place where the rod was. The kernel needs a rod that starts outside it.
+        start = so_far[0] + rotate(outward[0], situation.pose[2]) * max(self._rod_radius - distance[0], 0.0)
+        # An object that is nearer than it was tracked is met as if by a thicker rod.
+        noise = np.hypot(situation.noise[0], situation.noise[1] * situation.chart.lever)
+        thickening = np.clip(distance.min() - self._rod_radius, 0.0, NOISE_SIGMAS * noise)
+
+        corners = np.where(_GUESSES[:, 4:5], situation.lead, so_far[-1])
+        ends = np.concatenate([corners[None], np.broadcast_to(targets[:, None], (len(targets), *corners.shape))])
+        ways = np.moveaxis(np.linspace(np.broadcast_to(corners, ends.shape), ends, 1 + _CHECKS), 0, 2)
+        before = np.broadcast_to(np.vstack([start, so_far[1:]]), (*ends.shape[:2], *so_far.shape))
+        paths = np.concatenate([before, ways], axis=2).reshape(len(ends) * len(_GUESSES), -1, 2)
+        radii = np.tile(self._rod_radius + thickening * _GUESSES[:, 5], len(ends))
+        poses = self._play(situation.pose, paths, radii, situation.com, situation.com_sigma)
+        return poses.reshape(len(ends), len(_GUESSES), _CHECKS, 3).astype(float)
+
+    def _play(self, pose: Array, paths: Array, radii: Array, com: Array, com_sigma: Array) -> Array:
+        """The poses (rows, checks, 3) at the last points of `paths` (rows, points, 2). Rows take guesses in turn."""
+        guesses = np.resize(_GUESSES, (len(paths), _GUESSES.shape[1]))
+        mechanics = Mechanics(
+            com=com + guesses[:, :2] * np.minimum(com_sigma, _WIDEST_SIGMA * self._gyration_radius),
+            support_radius=self._gyration_radius * guesses[:, 2],
+            feet=np.tile(ELLIPSOID, (len(paths), 1, 1)),
+            rod_friction=guesses[:, 3],
+            rod_creep=np.zeros(len(paths)),
+        )
+        return push_arrays(self._outline, radii, paths, np.tile(pose, (len(paths), 1)), mechanics, _CHECKS)
+
+
+def _distance_to_edges(points: Array, edges: Array) -> Array:
+    """From points (..., 2) to the line segments (..., 2, 2) that they broadcast against."""
+    edge_x, edge_y = np.moveaxis(edges[..., 1, :] - edges[..., 0, :], -1, 0)
+    x = points[..., 0] - edges[..., 0, 0]
+    y = points[..., 1] - edges[..., 0, 1]
+    along = ((x * edge_x + y * edge_y) / (edge_x * edge_x + edge_y * edge_y + 1e-30)).clip(0.0, 1.0)
+    return np.hypot(x - along * edge_x, y - along * edge_y)

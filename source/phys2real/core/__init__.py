@@ -1,0 +1,1 @@
+"""What every other package shares: episodes, beliefs, files and their migrations, errors and the terminal."""

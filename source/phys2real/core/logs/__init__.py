@@ -1,0 +1,1 @@
+"""Push logs: writing ours, and reading those of any lab."""

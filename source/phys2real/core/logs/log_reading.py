@@ -1,0 +1,209 @@
+"""Reading any lab's push log into episodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from phys2real.core.episode import Ending, Episode, step_lengths
+from phys2real.core.errors import InputError
+from phys2real.core.logs.slips import clock_warnings, in_seconds, require_metres, require_radians
+from phys2real.core.logs.streams import (
+    LINE,
+    OTHERS,
+    POSE,
+    POSITION,
+    REQUIRED,
+    ROD,
+    STOP,
+    TIME,
+    Streams,
+    grouped,
+    has_all,
+)
+from phys2real.core.logs.table_reading import Table, left_out, read_table
+from phys2real.core.logs.targets import target_fault, without_stray_goals, without_stray_targets
+from phys2real.geometry.arrays import Array
+
+EXTRAS = ("force_x", "force_y", "force", "pose_age")
+OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw", "confidence")
+_VECTORS = (("force_x", "force_y"), ("target_x", "target_y"), ("goal_x", "goal_y", "goal_yaw"))
+"""The optional columns that mean nothing without each other."""
+MAX_LOGS = 2000
+"""The most logs that one command takes."""
+MAX_JUMP = 0.15
+"""If the rod moves farther between two rows, or the clock starts again, another episode has begun [m]."""
+
+
+@dataclass(frozen=True)
+class Log:
+    """What one CSV file holds."""
+
+    path: Path
+    episodes: list[Episode]
+    warnings: list[str]
+    is_cut: bool = False
+    """Whether its last line was cut short, as by a crash."""
+    target_fault: str | None = None
+    """Why its targets are not positions of the pusher, with the remedy. The episodes then have no targets."""
+    unusable: tuple[str, ...] = ()
+    """Those of "target" and "goal" that it has columns for which cannot be used. A warning says why."""
+
+
+def require_log_count(count: int) -> None:
+    """Refuse no logs at all, or more than `MAX_LOGS`."""
+    if not 1 <= count <= MAX_LOGS:
+        raise InputError(f"Give 1 to {MAX_LOGS:,} push logs, not {count:,}.")
+
+
+def _in_order(rows: Array) -> Array:
+    """The rows without repeats, in their true order.
+
+    Either the rows or their timestamps may be out of order. The true order is the one with the shorter rod path.
+    """
+    _, first_occurrences = np.unique(np.nan_to_num(rows[:, :LINE], nan=-1e30), axis=0, return_index=True)
+    rows = rows[np.sort(first_occurrences)]
+    periods = np.diff(rows[:, TIME])
+    if np.sum(periods < 0) > np.sum(periods > 0):
+        rows = rows[::-1]
+    by_time = rows[np.argsort(rows[:, TIME], kind="stable")]
+    return min(by_time, rows, key=lambda ordered: step_lengths(ordered[:, ROD]).sum().round(9))
+
+
+def _episode_starts(rows: Array) -> np.ndarray:
+    """The indices of the rows, after the first, at which the rod jumps or the clock starts again."""
+    # A clock that starts again stays back, which one wrong timestamp does not. So two rows on either side count.
+    t = np.pad(rows[:, TIME], 1, "edge")
+    before = np.minimum(t[:-3], t[1:-2])
+    after = np.maximum(t[2:-1], t[3:])
+    return 1 + np.flatnonzero((after < before - 0.5) | (step_lengths(rows[:, ROD]) > MAX_JUMP))
+
+
+def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Episode:
+    stops = [Ending(float(row[TIME]), reasons[int(row[STOP])]) for row in rows[rows[:, STOP] > 0]]
+    optional = dict(zip(optional_names, rows[:, OTHERS].T, strict=True))
+    goals = _known(optional, "goal_x", "goal_y", "goal_yaw")
+    latency = _known(optional, "latency")
+    force = _known(optional, "force_x", "force_y")
+    confidence = _known(optional, "confidence")
+    pose_age = _known(optional, "pose_age")
+    return Episode(
+        t=rows[:, TIME],
+        pose=rows[:, POSE],
+        rod=rows[:, ROD],
+        target=_held(_known(optional, "target_x", "target_y")),
+        latency=None if latency is None else latency[:, 0],
+        force=_known(optional, "force") if force is None else force,
+        goal=None if goals is None else tuple(goals[np.isfinite(goals).all(axis=1)][-1].tolist()),
+        confidence=None if confidence is None else confidence[:, 0],
+        pose_age=None if pose_age is None else pose_age[:, 0],
+        stop=stops[0] if stops else None,
+    )
+
+
+def _known(columns: dict[str, Array], *names: str) -> Array | None:
+    """These columns side by side, or None unless some row has a number in all of them."""
+    if not all(name in columns for name in names):
+        return None
+    values = np.column_stack([columns[name] for name in names])
+    return values if np.isfinite(values).all(axis=1).any() else None
+
+
+def _held(target: Array | None) -> Array | None:
+    """The targets (n, 2) with each empty row filled from above, since a target holds until the next one."""
+    if target is None:
+        return None
+    return target[np.maximum.accumulate(np.isfinite(target).all(axis=1) * np.arange(len(target)))]
+
+
+def _label_numbers(labels: list[str]) -> np.ndarray:
+    """A number for each row's label. An empty cell means the one above, as in a merged column."""
+    known: dict[str, int] = {}
+    numbers = np.zeros(len(labels), int)
+    for row, label in enumerate(labels):
+        numbers[row] = known.setdefault(label, len(known)) if label else numbers[row - 1]
+    return numbers
+
+
+def _split_into_episodes(rows: Array) -> list[Array]:
+    ordered = _in_order(rows)
+    return np.split(ordered, _episode_starts(ordered))
+
+
+def _read_columns(path: Path, optional: tuple[str, ...], note: str | None) -> Table:
+    """With the `EXTRAS`, if they can be read. The centre of mass can be learned without them."""
+    try:
+        return read_table(path, REQUIRED, "episode", (*optional, *EXTRAS), note)
+    except InputError as error:
+        problem = f"The force is not used, nor is pose_age. Mend or empty the cell: {error}"
+    table = read_table(path, REQUIRED, "episode", optional, note)
+    table.warnings.append(problem)
+    return table
+
+
+def _filled_columns(table: Table) -> set[str]:
+    return {name for name, values in table.numbers.items() if np.isfinite(values).any()}
+
+
+def _unusable(table: Table, episodes: list[Episode]) -> tuple[str, ...]:
+    """Those of "target" and "goal" that the table has a column of, and none of the episodes has."""
+    given = {name.partition("_")[0] for name in (*_filled_columns(table), *table.in_unknown_units)}
+    lacking = (name for name in ("target", "goal") if all(getattr(episode, name) is None for episode in episodes))
+    return tuple(name for name in lacking if name in given)
+
+
+def _incomplete_columns(path: Path, table: Table) -> Iterator[str]:
+    """A warning for each force, target or goal of which the log has some parts and lacks another."""
+    filled = _filled_columns(table)
+    for names in _VECTORS:
+        lacking = [name for name in names if name not in filled]
+        if 0 < len(lacking) < len(names):
+            given = " and ".join(name for name in names if name in filled)
+            yield f"{path} has no {' or '.join(lacking)}, so its {given} cannot be used."
+
+
+def read_log(path: Path, size: float, in_full: bool = False) -> Log:
+    """Read a push log of an object whose radius of gyration is `size` [m]. `in_full` adds the `OPTIONAL` columns."""
+    table = _read_columns(path, OPTIONAL if in_full else (), "stop" if in_full else None)
+    reasons = {"": 0}
+    stops = [reasons.setdefault(note.lower(), len(reasons)) for note in table.notes]
+    rows = np.column_stack([*table.numbers.values(), np.where(stops, stops, np.nan), table.lines])
+    labels = _label_numbers(table.labels)
+    has_time = np.isfinite(rows[:, TIME])
+    if not (has_time & has_all(rows, ROD)).any():
+        raise InputError(f"{path} has no row with t, pusher_x and pusher_y. Give a log of at least one push.")
+    streams = Streams(rows, list(table.numbers))
+    is_usable = has_time & streams.is_useful(rows)
+    warnings = [*table.warnings, *_incomplete_columns(path, table)]
+    warnings += left_out(path, table.lines[~has_time].tolist(), "they have no t")
+    warnings += left_out(path, table.lines[has_time & ~is_usable].tolist(), "they have neither a pose nor the pusher")
+    if (partial := table.lines[is_usable & streams.has_part_of_pose(rows)]).size:
+        warnings.append(f"{len(partial):,} pose(s) of {path} lack a part and are not used, first in line {partial[0]}.")
+    rows = rows[is_usable]
+    rows[:, TIME] = in_seconds(rows[:, TIME])
+    require_metres(path, rows[:, POSITION], rows[:, ROD])
+
+    parts = []
+    unplaced = []
+    for group in grouped(rows, labels[is_usable], labels.max() + 1):
+        has_rod = has_all(group, ROD)
+        own_parts = _split_into_episodes(group[has_rod]) if has_rod.any() else []
+        lost = group[~has_rod, LINE]
+        if own_parts and len(lost):
+            own_parts, lost = streams.merge(own_parts, group[~has_rod])
+        parts += own_parts
+        unplaced += lost.astype(int).tolist()
+    warnings += left_out(path, unplaced, "the pusher is not known at their time")
+
+    optional_names = [name for name in table.numbers if name not in REQUIRED]
+    episodes = [_episode(part, optional_names, list(reasons)) for part in parts]
+    require_radians(path, episodes, size)
+    warnings += clock_warnings(path, episodes)
+    if fault := target_fault(path, episodes):
+        episodes = [replace(episode, target=None) for episode in episodes]
+        warnings.append(f"{fault} Until then, they are not used.")
+    episodes, stray_targets = without_stray_targets(path, episodes)
+    episodes, stray_goals = without_stray_goals(path, episodes)
+    warnings += [*stray_targets, *stray_goals]
+    return Log(path, episodes, warnings, table.is_cut, fault, _unusable(table, episodes))

@@ -1,0 +1,229 @@
+"""Reading a CSV file as spreadsheets save it: any separator, case and column order, under any title.
+
+No row of data is left out without a warning that names its line.
+"""
+
+import csv
+import re
+from array import array
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from phys2real.core.errors import InputError
+from phys2real.core.files import as_text
+from phys2real.core.logs.cells import UNITS, before_unknown_unit, decimal_marks, heading, number
+from phys2real.core.text import printable
+from phys2real.geometry.arrays import Array
+
+MAX_BYTES = 200 * 10**6
+"""The largest file that is read. It holds some three hours of what `deploy` writes."""
+_HEADER_LINES = 50
+_SEPARATORS = ",;\t|"
+_SAMPLED_LINES = 1000
+_LEAST_NUMBERS = 3
+"""A line with this many numbers in cells of their own looks like a row of data."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The columns that were asked for, with an entry for each row of data."""
+
+    numbers: dict[str, Array]
+    """The numbers by column, in SI units if its heading names another, with NaN for an empty cell."""
+    labels: list[str]
+    """The text of the label column; empty strings if there is none."""
+    notes: list[str]
+    """The text of the note column; empty strings if there is none."""
+    lines: np.ndarray
+    """The number of each row's line in the file, from 1."""
+    warnings: list[str]
+    is_cut: bool
+    """Whether the last line was cut short, as by a crash."""
+    in_unknown_units: tuple[str, ...] = ()
+    """The optional columns that are there, but were not read, since their units are unknown."""
+
+
+def left_out(path: Path, lines: Sequence[int], why: str) -> list[str]:
+    """A warning of the rows in these lines, if there are any."""
+    if not len(lines):
+        return []
+    return [f"{len(lines):,} row(s) of {path} are left out, the first in line {min(lines)}: {why}."]
+
+
+def _lines(path: Path) -> list[str]:
+    """The file's lines. The last is empty if the file ends with a line break."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give the paths of the CSV logs.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB. Split it, or keep every tenth row.")
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}). Check its permissions.") from None
+    if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path} is a workbook. Save it as CSV.")
+    return re.split(r"\r\n|\r|\n", as_text(raw).rstrip("\0"))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line[:20_000]], delimiter=separator, skipinitialspace=True), [])
+
+
+def _header(path: Path, lines: list[str], required: Collection[str]) -> tuple[int, str, list[tuple[str, float]]]:
+    """The number of the header's line, the separator, and each column's name and unit."""
+    fewest = list(required)
+    for line_number, line in enumerate(lines[:_HEADER_LINES], start=1):
+        for separator in _SEPARATORS:
+            headings = [heading(cell) for cell in _cells(line, separator)]
+            names = {name for name, _ in headings}
+            missing = [name for name in required if name not in names]
+            if not missing:
+                return line_number, separator, headings
+            fewest = min(fewest, missing, key=len)
+    raise InputError(
+        f"{path} has no column {', '.join(fewest)}. Its header must name: {', '.join(required)}. "
+        "A unit may follow, as in t [ms]."
+    )
+
+
+def _looks_like_data(line: str, separator: str) -> bool:
+    cells = line.replace('"', "").lstrip("# ").split(separator)
+    return sum(bool(re.fullmatch(r"\s*[+-]?[\d.,]+([eE][+-]?\d+)?\s*", cell)) for cell in cells) >= _LEAST_NUMBERS
+
+
+def _records(path: Path, lines: list[str], header_line: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The number of the first line, and the cells, of each record under the header that is not empty."""
+    reader = csv.reader(lines[header_line:], delimiter=separator, skipinitialspace=True)
+    first = header_line + 1
+    try:
+        for cells in reader:
+            last = header_line + reader.line_num
+            # A note may run over several lines, but not over other rows.
+            if last > first and sum(_looks_like_data(line, separator) for line in lines[first - 1 : last]) > 1:
+                raise csv.Error
+            if any(map(str.strip, cells)):
+                yield first, cells
+            first = last + 1
+    except csv.Error:
+        raise InputError(
+            f"Line {first} of {path} has a stray quotation mark, which swallows the rows after it. Remove it."
+        ) from None
+
+
+def _trailing_decimals(line: str) -> int:
+    found = re.search(r"\.(\d+)$", line[-40:])
+    return len(found[1]) if found else 0
+
+
+def _is_cut_short(cells: list[str], columns: int, lines: list[str]) -> bool:
+    """Whether the last line, with these cells, was cut short."""
+    ends_within_a_number = re.fullmatch(r"[+-]|.*\d[eE][+-]?|[+-]?\d*[.,]", cells[-1][-40:])
+    if len(cells) < columns or ends_within_a_number:
+        return True
+    # A logger gives every line as many decimals, so a last line with fewer was cut, though it may look whole.
+    *above, last = map(_trailing_decimals, lines[-40:])
+    return len(above) > 30 and min(above) == max(above) > max(last, 3)
+
+
+class _RowParser:
+    """Turns a record's cells into the numbers at `places`."""
+
+    def __init__(self, lines: list[str], separator: str, columns: int, places: list[int]) -> None:
+        self._separator = separator
+        self._columns = columns
+        self._places = places
+        sample = lines[:_SAMPLED_LINES] + lines[:: 1 + len(lines) // _SAMPLED_LINES]
+        rows = [_cells(line, separator) for line in sample]
+        self._marks = decimal_marks(cells[place] for cells in rows for place in places if place < len(cells))
+
+    def numbers(self, cells: list[str], needed: int) -> list[float]:
+        """Raises `ValueError` with the end of a sentence about the line. `needed` is the fewest cells that will do."""
+        if any(map(str.strip, cells[self._columns :])):
+            raise ValueError(
+                "has more cells than the header. If numbers have decimal commas, save it with semicolons between "
+                "the cells."
+            )
+        if len(cells) < needed and self._separator != "\t":
+            raise ValueError("has fewer cells than the header. Mend or delete it.")
+        try:
+            return [number(_cell(cells, place), self._marks) for place in self._places]
+        except ValueError:
+            raise ValueError(
+                f"has a cell that is not a plain number: {self._separator.join(cells)!r:.90}. Mend it, and leave out "
+                "units."
+            ) from None
+
+
+def _cell(cells: list[str], place: int | None) -> str:
+    return cells[place].strip() if place is not None and place < len(cells) else ""
+
+
+def _unknown_units(path: Path, header: list[str], missing: Collection[str]) -> dict[str, str]:
+    """A warning for each of the `missing` columns that the header does have, with a unit that is not known."""
+    warnings = {}
+    for cell in header:
+        name = before_unknown_unit(cell)
+        if name is not None and name in missing:
+            remedy = "newtons, or name one of mN, kN, gf, kgf, ozf and lbf" if "force" in name else "SI units"
+            warnings[name] = (
+                f"The column {cell.strip()[:60]!r} of {path} is not used: its unit is unknown. Convert it to {remedy}."
+            )
+    return warnings
+
+
+def read_table(
+    path: Path, required: Collection[str], label: str, optional: Collection[str] = (), note: str | None = None
+) -> Table:
+    """Read the `required` and `optional` columns as numbers, and the `label` and `note` columns as text."""
+    lines = _lines(path)
+    header_line, separator, headings = _header(path, lines, required)
+    names = [name for name, _ in headings]
+    twice = [name for name in (*required, *optional, label) if names.count(name) > 1]
+    if twice:
+        raise InputError(f"{path} has two columns called {twice[0]}. Remove one.")
+    places = {name: names.index(name) for name in (*required, *optional) if name in names}
+    label_place = names.index(label) if label in names else None
+    note_place = names.index(note) if note in names else None
+    needed = max(map(names.index, required)) + 1
+    parser = _RowParser(lines[header_line:], separator, len(names), list(places.values()))
+    factors = [headings[place][1] for place in places.values()]
+
+    values = array("d")
+    row_lines = array("q")
+    labels = []
+    notes = []
+    commented = []
+    is_cut = False
+    for line, cells in _records(path, lines, header_line, separator):
+        if line == len(lines) and _is_cut_short(cells, len(names), lines):
+            is_cut = True
+            break
+        try:
+            values.extend(parser.numbers(cells, needed))
+        except ValueError as error:
+            units = [_cell(cells, place).lower().strip(" []()") for place in places.values()]
+            if [heading(cell) for cell in cells] == headings:
+                pass  # two logs were joined
+            elif not values and set(units) <= UNITS.keys():
+                factors = [UNITS[unit] for unit in units]
+            elif not cells[0].lstrip().startswith("#"):
+                raise InputError(f"Line {line} of {path} {error}") from None
+            elif _looks_like_data(lines[line - 1], separator):
+                commented.append(line)
+            continue
+        row_lines.append(line)
+        labels.append(_cell(cells, label_place))
+        notes.append(_cell(cells, note_place) and printable(_cell(cells, note_place)))
+
+    above = [line for line in range(1, header_line) if _looks_like_data(lines[line - 1], separator)]
+    warnings = [f"{path} is cut off in line {len(lines)}. It was read up to there."] if is_cut else []
+    warnings += left_out(path, commented, "they begin with #")
+    warnings += left_out(path, above, "they are above the header")
+    unknown = _unknown_units(path, _cells(lines[header_line - 1], separator), set(optional) - places.keys())
+    warnings += unknown.values()
+    columns = (np.array(values).reshape(-1, len(places)) * factors).T
+    numbers = dict(zip(places, columns, strict=True))
+    return Table(numbers, labels, notes, np.array(row_lines), warnings, is_cut, tuple(unknown))

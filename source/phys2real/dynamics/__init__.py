@@ -1,1 +1,0 @@
-"""How things move: the planar pushing kernel, and the arm's servo."""

@@ -1,1 +1,0 @@
-"""The two simulators of the task, behind one interface."""

@@ -1,1 +1,0 @@
-"""What happened in a trial: the `Episode`, push logs, and cutting them into pushes."""

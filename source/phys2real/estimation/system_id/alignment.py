@@ -1,0 +1,255 @@
+"""Lining up the tracker with the arm, in time and in space, by geometry alone.
+
+Whatever the friction, a moving object touches the rod, and no object overlaps it. A late pose seems to overlap the rod
+the more the faster that goes; a shifted pose overlaps it on one side, and leaves a gap on the other.
+
+`noise` is always the displacement that the tracker's noise alone seems to make between two sightings [m].
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from phys2real.core.timing import RodPath
+from phys2real.estimation.system_id.estimate import Estimate
+from phys2real.estimation.system_id.track import Track
+from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
+from phys2real.geometry.poses import cross, dot, rotate, to_object_frame
+from phys2real.objects.pusher import LEAST_RADIUS
+
+PARAMETERS = ("latency", *OFFSET_PARTS, "drift", "dilation")
+"""`drift` is the latency's growth with each second. `dilation` is how far outside its outline the object is met [m]."""
+LEAST_TOUCHES = 8
+"""An alignment needs this many sightings of a moving object."""
+
+_LATENCY = PARAMETERS.index("latency")
+_OFFSET = slice(PARAMETERS.index("offset_x"), PARAMETERS.index("marker_yaw") + 1)
+_MARKER_SHIFT = slice(PARAMETERS.index("marker_x"), PARAMETERS.index("marker_y") + 1)
+_DRIFT = PARAMETERS.index("drift")
+_DILATION = PARAMETERS.index("dilation")
+
+
+def _vector(latency: float, offset: Sequence[float], drift: float = 0.0, dilation: float = 0.0) -> Array:
+    return np.array([latency, *offset, drift, dilation])
+
+
+_PRIOR_SIGMAS = _vector(latency=0.3, offset=(0.02, 0.02, 0.02, 0.02, 0.1), drift=0.03, dilation=0.01)
+_LEAST_SIGMAS = _vector(latency=0.008, offset=(0.0007, 0.0007, 0.0007, 0.0007, 0.005), dilation=0.0005)
+"""These errors do not average out. The give of a contact is one."""
+_PENALTIES = {
+    ("offset_x", "offset_y"): 9.0,
+    ("marker_x", "marker_y"): 10.0,
+    ("marker_yaw",): 8.0,
+    ("drift",): 12.0,
+    ("dilation",): 20.0,
+}
+"""Groups of parameters that come together, and by how much each must lower the cost to be believed."""
+_MODELS = [groups for count in range(4) for groups in itertools.combinations(_PENALTIES, count)]
+"""Each model fits the latency, and up to three groups. The simplest come first."""
+_IS_FREE = np.array([np.isin(PARAMETERS, ["latency", *itertools.chain(*groups)]) for groups in _MODELS])
+"""(models, parameters): what each model fits."""
+_STARTING_LATENCIES = np.arange(-0.3, 0.81, 0.1)
+_MOST_SIGHTINGS = 1200
+_LEAST_SCATTER = 0.0008
+_ALIKE_SECONDS = 0.4
+"""Sightings that are closer together than this err alike, and count as one."""
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """How the tracker's poses lie to the arm's clock and frame."""
+
+    values: Array
+    """One for each of `PARAMETERS`; those that the log gives no reason to change are zero, or as the run corrects."""
+    sigmas: Array
+    misfit: float
+    """The share of the moving sightings at which the rod is still not at the outline."""
+
+    def __getitem__(self, name: str) -> Estimate:
+        index = PARAMETERS.index(name)
+        return Estimate(mean=self.values[index], sigma=self.sigmas[index])
+
+    @property
+    def offset(self) -> Array:
+        """(5,): the calibration offset, as `geometry.offsets` takes it."""
+        return self.values[_OFFSET]
+
+    @property
+    def offset_sigmas(self) -> Array:
+        return self.sigmas[_OFFSET]
+
+    def applied(self, track: Track) -> Track:
+        """The track with its poses where and when they were true."""
+        return track.corrected(self.values[_LATENCY] + self.values[_DRIFT] * track.episode.t, self.offset)
+
+    def apparent_radius(self, setup: TrainingSetup) -> float:
+        """The radius that the rod seems to have [m]."""
+        return max(setup.rod_radius + self.values[_DILATION], LEAST_RADIUS)
+
+
+def as_trained(setup: TrainingSetup) -> Alignment:
+    """The alignment that the run expects: the middle of its range of latency, and the offset that it corrects."""
+    latency = sum(setup.settings.randomisation.pose_latency) / 2
+    return Alignment(_vector(latency, setup.settings.correction), _PRIOR_SIGMAS, misfit=0.0)
+
+
+def pushed(track: Track, setup: TrainingSetup, noise: float) -> np.ndarray:
+    """For each interval, whether the object was followed through it and moved by more than noise explains."""
+    return track.is_followed & (setup.displacement(track.motions) > 0.002 + 1.7 * noise)
+
+
+def touching(track: Track, setup: TrainingSetup, noise: float) -> Array:
+    """How surely, from 0 to 1, the rod touches the object at each sighting."""
+    moves = pushed(track, setup, noise)
+    moves_on = np.append(moves, False)[1:]
+    # In a sparse log the rod turns just after a row, so it is still pushing when the interval ends.
+    is_sparse = np.diff(track.t) > 0.3
+    certainty = np.zeros(len(track.t))
+    certainty[1:] = moves * np.where(moves_on, 1.0, 0.5 * is_sparse)
+    return certainty
+
+
+def _independence(track: Track) -> Array:
+    """How much, from 0 to 1, each sighting counts as a measurement of its own."""
+    return np.diff(track.t, prepend=-np.inf).clip(max=_ALIKE_SECONDS) / _ALIKE_SECONDS
+
+
+class _Fits(NamedTuple):
+    """The outcome of k fits."""
+
+    guesses: Array
+    """(k, parameters)"""
+    costs: Array
+    """(k,)"""
+    sigmas: Array
+    """(k, parameters)"""
+
+
+class _Sightings:
+    """The sightings of several tracks, laid one after the other on one clock, and the gaps that they leave the rod."""
+
+    def __init__(self, tracks: Sequence[Track], setup: TrainingSetup, noise: float) -> None:
+        self._setup = setup
+        self.assumed = _vector(0.0, setup.settings.correction)
+        """Guesses are changes from these values."""
+
+        # The rod rests before and after each track for longer than any latency or drift can shift a sighting.
+        starts = np.cumsum([0.0] + [2 * track.rod.t[-1] + 10.0 for track in tracks[:-1]])
+        clocks = [np.r_[-4.0, track.rod.t, track.rod.t[-1] + 4.0] for track in tracks]
+        self._rod = RodPath(
+            np.concatenate([clock + start for clock, start in zip(clocks, starts, strict=True)]),
+            np.concatenate([np.pad(track.rod.points, ((1, 1), (0, 0)), "edge") for track in tracks]),
+        )
+        t = np.concatenate([track.t + start for track, start in zip(tracks, starts, strict=True)])
+        pose = np.concatenate([track.pose for track in tracks])
+        touch = np.concatenate([touching(track, setup, noise) for track in tracks])
+        is_near = setup.gap_at(pose, self._rod.at(t)) < 0.06
+        kept = np.flatnonzero((touch > 0) | is_near)
+        kept = kept[:: 1 + len(kept) // _MOST_SIGHTINGS]
+
+        self._t = t[kept]
+        self._elapsed = np.concatenate([track.t for track in tracks])[kept]
+        self._pose = pose[kept]
+        self._independence = np.concatenate([_independence(track) for track in tracks])[kept]
+        self.touch = touch[kept]
+
+    def gaps(self, guesses: Array) -> tuple[Array, Array]:
+        """For guesses (k, parameters): the gaps (k, n) between rod and outline, and their slopes (k, n, parameters)."""
+        values = (guesses + self.assumed)[:, None]
+        times = self._t - values[..., _LATENCY] - values[..., _DRIFT] * self._elapsed
+        pose = without_offset(self._pose, values[..., _OFFSET])
+        rod = to_object_frame(self._rod.at(times), pose)
+        gap, outward = self._setup.gap(rod)
+
+        outward_on_table = rotate(outward, pose[..., 2])
+        approach_speed = dot(outward_on_table, self._rod.at(times - 0.03) - self._rod.at(times + 0.03)) / 0.06
+        by_marker_yaw = cross(rod - values[..., _MARKER_SHIFT], outward)
+        by_drift = approach_speed * self._elapsed
+        slopes = np.dstack([approach_speed, outward_on_table, outward, by_marker_yaw, by_drift, -np.ones_like(gap)])
+        return gap - values[..., _DILATION], slopes
+
+    def _weights(self, gaps: Array) -> Array:
+        """A resting object counts only where it would overlap the rod."""
+        return self._independence * np.where(gaps < 0, 1.0, self.touch)
+
+    def scatter(self, guesses: Array) -> Array:
+        """A robust standard deviation (k,) of the gaps that each guess leaves while the rod touches [m]."""
+        gaps, _ = self.gaps(guesses)
+        return 1.48 * np.median(np.abs(gaps[:, self.touch > 0]), axis=-1)
+
+    def fit(self, guesses: Array, is_free: np.ndarray, scales: Sequence[float]) -> _Fits:
+        """Reweighted least squares under a Cauchy loss, with one step for each of its `scales` [m]."""
+        for scale in scales:
+            gaps, slopes = self.gaps(guesses)
+            slopes *= is_free[:, None]
+            weights = self._weights(gaps) / (scale**2 + gaps**2 / 4)
+            weighted = (slopes * weights[..., None]).mT
+            curvature = weighted @ slopes + np.diag(_PRIOR_SIGMAS**-2)
+            gradient = weighted @ gaps[..., None] + (guesses / _PRIOR_SIGMAS**2)[..., None]
+            step = np.linalg.solve(curvature, gradient)[..., 0]
+            in_quarter_sigmas = (4 * np.abs(step) / _PRIOR_SIGMAS).max(axis=1, keepdims=True)
+            guesses = guesses - step / in_quarter_sigmas.clip(min=1.0)
+        gaps, _ = self.gaps(guesses)
+        loss = 4 * self._weights(gaps) * np.log1p((gaps / scale) ** 2 / 4)
+        costs = loss.sum(axis=1) + ((guesses / _PRIOR_SIGMAS) ** 2).sum(axis=1)
+        return _Fits(guesses, costs, np.sqrt(np.linalg.inv(curvature).diagonal(axis1=1, axis2=2)))
+
+
+def _best_of_each(fits: _Fits, models: np.ndarray) -> Array:
+    """The guess with the least cost for each model, given which model each fit is of."""
+    best = [np.where(models == model, fits.costs, np.inf).argmin() for model in np.unique(models)]
+    return fits.guesses[best]
+
+
+def _rough_guesses(sightings: _Sightings, least_scale: float) -> Array:
+    """A first guess (models, parameters) for every model."""
+    # The models with at most one group search over the latency. Every model then starts from those that it contains.
+    simple = np.arange(1 + len(_PENALTIES))
+    models = simple.repeat(len(_STARTING_LATENCIES))
+    starts = np.zeros((len(models), len(PARAMETERS)))
+    starts[:, _LATENCY] = np.tile(_STARTING_LATENCIES, len(simple))
+    scales = np.geomspace(0.01, max(least_scale, 0.002), 12).tolist()
+    simple_guesses = _best_of_each(sightings.fit(starts, _IS_FREE[models], scales), models)
+
+    contains = (_IS_FREE[:, None] >= _IS_FREE[simple]).all(axis=-1)
+    models, origins = np.nonzero(contains)
+    scales = [max(least_scale, 0.003)] * 4 + [least_scale] * 4
+    return _best_of_each(sightings.fit(simple_guesses[origins], _IS_FREE[models], scales), models)
+
+
+def _sigmas(sightings: _Sightings, guess: Array, is_free: np.ndarray, scale: float) -> Array:
+    """The sigma of each parameter. For a group that was not chosen, it is found by freeing that beside the chosen."""
+    widened = np.array([is_free, *(is_free | np.isin(PARAMETERS, group) for group in _PENALTIES)])
+    sigmas = sightings.fit(np.tile(guess, (len(widened), 1)), widened, [scale]).sigmas
+    first_to_free = widened.argmax(axis=0)
+    return np.hypot(sigmas[first_to_free, np.arange(len(PARAMETERS))], _LEAST_SIGMAS)
+
+
+def align(tracks: Sequence[Track], setup: TrainingSetup, noise: float) -> Alignment | None:
+    """The simplest alignment that fits the tracks. None if the object is seldom seen moving."""
+    if sum(np.count_nonzero(touching(track, setup, noise)) for track in tracks) < LEAST_TOUCHES:
+        return None
+    sightings = _Sightings(tracks, setup, noise)
+    if not sightings.touch.any():
+        return None
+    least_scale = max(noise / 2, _LEAST_SCATTER)
+    guesses = _rough_guesses(sightings, least_scale)
+    scale = max(least_scale, float(sightings.scatter(guesses).min()))
+    fits = sightings.fit(guesses, _IS_FREE, [scale] * 5)
+
+    # In a long log, a fraction of a millimetre would lower the cost by any fixed amount.
+    strictness = max(1.0, sightings.touch.sum() / 150)
+    penalties = np.array([sum(_PENALTIES[group] for group in groups) for groups in _MODELS])
+    chosen = np.argmin(fits.costs + strictness * penalties)
+    guess = fits.guesses[chosen]
+    (gaps,), _ = sightings.gaps(guess[None])
+    return Alignment(
+        values=sightings.assumed + guess * _IS_FREE[chosen],
+        sigmas=_sigmas(sightings, guess, _IS_FREE[chosen], scale),
+        misfit=float(np.average(np.abs(gaps) > 0.004 + 1.5 * noise, weights=sightings.touch)),
+    )

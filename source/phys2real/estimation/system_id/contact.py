@@ -1,0 +1,162 @@
+"""The contact parameters that the pushes show, and how well any in the trained range explain them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import shapely
+from scipy.stats import qmc
+
+from phys2real.core.belief import Belief
+from phys2real.estimation.filter import Filter, filtered
+from phys2real.estimation.hypotheses import FirmRodModel, Model
+from phys2real.estimation.prior import shape_prior
+from phys2real.estimation.pull import PulledModel, pull_in
+from phys2real.estimation.pushes import Pushes, Segments
+from phys2real.estimation.system_id.estimate import Estimate
+from phys2real.estimation.system_id.replay import Physics
+from phys2real.estimation.system_id.track import Track
+from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.geometry.arrays import Array
+from phys2real.objects.model import Point
+from phys2real.sim.feet import ELLIPSOID, Mechanics
+
+LEAST_PUSHES = 6
+MOST_PUSHES = 150
+"""More pushes than this are thinned evenly: by then the engine's own error is all that is left."""
+PULL_TOLERANCE = 0.07
+"""The engine's own errors can pass for a pull of this share of the sliding friction."""
+_CANDIDATES = 512
+"""So many sets of parameters are tried from the trained range."""
+_USUAL_LATENCY = 0.02
+"""The filter expects poses to be about this late [s]."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a filter made of the pushes. Lengths are in metres, in the object's frame."""
+
+    com_x: Estimate
+    com_y: Estimate
+    support_radius: Estimate
+    rod_friction: Estimate
+    rod_creep: Estimate
+    physics: Physics
+    """That which explains them best, with its feet."""
+
+    @classmethod
+    def of(cls, found: Filter) -> "Fit":
+        model = found.bank.model
+        com_x, com_y = zip(found.belief.mean, found.belief.sigma, strict=True)
+        values = {"com_x": com_x, "com_y": com_y, **found.contact_parameters()}
+        estimates = {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in values.items()}
+        return cls(**estimates, physics=Physics(model.obj, model.rod_radius, found.likeliest().mechanics))
+
+
+CONTACT_QUANTITIES = ("com_x", "com_y", "support_radius", "rod_friction", "rod_creep")
+
+
+@dataclass(frozen=True)
+class Contact:
+    """What the pushes say of the mechanics."""
+
+    fitted: Fit
+    pull: Estimate
+    """A steady pull on the object, as a share of its sliding friction."""
+    beside_pull: Fit
+    """The mechanics that go with that pull. A correction is learned on top of these."""
+    best_trained: Physics
+    """The physics in the trained range that does."""
+    unexplained: float
+    """By how much that misses, as a share of the motion."""
+    first_miss: float
+    """When it first misses by more than it does on average [s]."""
+    taken_in: Pushes
+    """The pushes, as the filters took them."""
+
+    @property
+    def pushes(self) -> int:
+        return len(self.taken_in)
+
+    @cached_property
+    def firm_rod_friction(self) -> float:
+        """The median of the rod's friction, if the rod creeps little."""
+        obj, rod_radius, *_ = self.fitted.physics
+        found = filtered(FirmRodModel(obj, rod_radius), shape_prior(obj), self.taken_in)
+        return float(np.median(found.draws(512).rod_friction))
+
+
+def _as_trained(setup: TrainingSetup, rod_radius: float, rows: Array) -> Physics:
+    """The run's physics, for rows (k, 5) of the `CONTACT_QUANTITIES`."""
+    focus = setup.settings.focus
+    feet = np.tile(focus.feet or ELLIPSOID, (len(rows), 1, 1))
+    _, _, support_radius, rod_friction, rod_creep = rows.T
+    mechanics = Mechanics(rows[:, :2], support_radius, feet, rod_friction, rod_creep)
+    return Physics(setup.obj, rod_radius, mechanics, focus.learned_correction)
+
+
+def nominal(setup: TrainingSetup, rod_radius: float) -> Physics:
+    """The default twin: uniform density, or the CoM that the run was focused on; and the middle of its ranges."""
+    focus = setup.settings.focus.com
+    com = shapely.Polygon(focus).centroid.coords[0] if focus else setup.obj.centroid[:2]
+    return _as_trained(setup, rod_radius, np.array([[*com, *_trained_ranges(setup).mean(axis=1)]]))
+
+
+def _trained_ranges(setup: TrainingSetup) -> Array:
+    """The bounds (3, 2) of the `CONTACT_QUANTITIES` after the CoM."""
+    ranges = setup.settings.randomisation
+    return np.array(
+        [np.multiply(ranges.support_scale, setup.obj.gyration_radius), ranges.rod_friction, ranges.rod_creep]
+    )
+
+
+def trained_com_regions(setup: TrainingSetup) -> list[Sequence[Point]]:
+    """The polygons from which training drew the CoM, in the object's frame."""
+    return [region for region in (setup.obj.com_region, setup.settings.focus.com) if region]
+
+
+def _trained_candidates(setup: TrainingSetup) -> Array:
+    """Rows of the `CONTACT_QUANTITIES` that cover the trained range evenly."""
+    region = shapely.union_all([shapely.Polygon(corners) for corners in trained_com_regions(setup)])
+    low, high = np.hstack([np.reshape(region.bounds, (2, 2)), _trained_ranges(setup).T])
+    candidates = low + (high - low) * qmc.Sobol(len(low), seed=0).random(16 * _CANDIDATES)
+    com_x, com_y, *_ = candidates.T
+    return candidates[shapely.contains_xy(region, com_x, com_y)][:_CANDIDATES]
+
+
+def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: float, noise: float) -> Contact | None:
+    """Fit the contact to aligned tracks, whose `noise` is as `Noise.size` gives it. None with too few pushes."""
+    by_track = [track.segments() for track in tracks]
+    pushes = Pushes.of(Segments.joined(by_track), setup.obj, rod_radius)
+    informative = np.flatnonzero(pushes.is_informative)
+    if len(informative) < LEAST_PUSHES:
+        return None
+    chosen = informative[np.unique(np.linspace(0, len(informative) - 1, MOST_PUSHES).astype(int))]
+    pushes = pushes.rows(chosen)
+    end_times = np.concatenate([track.time_of(part.end_rows) for track, part in zip(tracks, by_track, strict=True)])
+
+    candidates = _trained_candidates(setup)
+    predicted = _as_trained(setup, rod_radius, candidates).one_step(pushes)
+    errors = setup.displacement(predicted - pushes.motion[:, None])
+    beyond_noise = np.sqrt((errors**2 - noise**2).clip(min=0))
+    sizes = np.maximum(setup.displacement(pushes.motion), np.median(setup.displacement(predicted), axis=1))
+    misses = np.minimum(beyond_noise, sizes[:, None])
+    best = misses.sum(axis=0).argmin()
+    best_misses = misses[:, best]
+
+    late = Segments.joined(track.segments(_USUAL_LATENCY) for track in tracks)
+    shuffled = Pushes.of(late, setup.obj, rod_radius).rows(np.random.default_rng(0).permutation(chosen))
+    as_wide_as_the_object = Belief(shape_prior(setup.obj).mean, (setup.obj.radius,) * 2)
+    found = filtered(Model(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
+    pulled = filtered(PulledModel(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
+    pull, pull_sigma = pull_in(pulled.bank)
+    return Contact(
+        fitted=Fit.of(found),
+        pull=Estimate(mean=pull, sigma=pull_sigma),
+        beside_pull=Fit.of(pulled),
+        best_trained=_as_trained(setup, rod_radius, candidates[[best]]),
+        unexplained=best_misses.sum() / (sizes + 0.002).sum(),
+        first_miss=end_times[chosen][np.argmax(best_misses >= best_misses.mean())],
+        taken_in=shuffled,
+    )

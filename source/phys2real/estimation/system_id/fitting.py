@@ -1,0 +1,254 @@
+"""Fitting a twin to push logs, and testing it on episodes that it has not seen."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from phys2real.core.episode import Episode
+from phys2real.core.errors import InputError
+from phys2real.estimation.hypotheses import Model
+from phys2real.estimation.pushes import Pushes, Segments
+from phys2real.estimation.system_id.alignment import Alignment, as_trained
+from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, analyse
+from phys2real.estimation.system_id.attempts import Attempt
+from phys2real.estimation.system_id.contact import CONTACT_QUANTITIES, PULL_TOLERANCE, nominal
+from phys2real.estimation.system_id.estimate import VAGUE, Estimate
+from phys2real.estimation.system_id.record import MAX_FAILURES, CorrectionTest, Errors, Prediction, Twin
+from phys2real.estimation.system_id.replay import Physics
+from phys2real.estimation.system_id.residuals import learn_correction
+from phys2real.estimation.system_id.track import Track
+from phys2real.estimation.system_id.tracking import follow
+from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.estimation.system_id.weight import weight_from
+from phys2real.estimation.weighing import Weighing, weigh
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
+from phys2real.geometry.poses import motion_between
+from phys2real.objects.digest import outline_digest
+from phys2real.task.settings import Situation
+
+FOLDS = 3
+CORRECTED_SHARE = 0.8
+"""A correction is kept if it leaves at most this share of the error on unseen episodes, and not by chance."""
+_MOST_TRAINING_PUSHES = 2000
+_FEW_PUSHES = 40
+_LITTLE_TURNING = 0.97
+"""Yaws that spread over about 50° have a mean unit vector of this length."""
+
+
+def _folds_of(episode: Episode) -> Iterator[Episode]:
+    for rows in np.array_split(np.arange(len(episode.t)), min(FOLDS, len(episode.t))):
+        yield Episode(episode.t[rows], episode.pose[rows], episode.rod[rows])
+
+
+def _pushes(tracks: Iterable[Track], physics: Physics) -> Pushes:
+    return Pushes.of(Segments.joined(track.segments() for track in tracks), physics.obj, physics.rod_radius)
+
+
+def _prediction_errors(tracks: Sequence[Track], alignment: Alignment, physics: Physics) -> Array:
+    """The predicted motion less the logged one (pushes, 3). Every alignment gives the same pushes."""
+    pushes = _pushes(map(alignment.applied, tracks), physics)
+    return physics.one_step(pushes)[:, 0] - pushes.motion
+
+
+def _corrected(analysis: Analysis) -> Physics | None:
+    """Physics with a network that is trained on what it misses of the analysed pushes, if those are enough."""
+    if analysis.contact is None:
+        return None
+    physics = analysis.contact.beside_pull.physics
+    pushes = _pushes(analysis.geometry.tracks, physics)
+    informative = np.flatnonzero(pushes.is_informative)
+    correction = learn_correction(physics, pushes.rows(informative[:: 1 + len(informative) // _MOST_TRAINING_PUSHES]))
+    return physics._replace(correction=correction) if correction else None
+
+
+def _summary(errors: Array) -> Errors:
+    position = np.linalg.norm(errors[:, :2], axis=1)
+    yaw = np.abs(errors[:, 2])
+    return Errors(
+        position_median=np.median(position),
+        position_mean=position.mean(),
+        yaw_median=np.median(yaw),
+        yaw_mean=yaw.mean(),
+    )
+
+
+def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: Callable[[], None]) -> Prediction | None:
+    """How well the default twin and fitted ones predict unseen pushes. A single episode is cut in three."""
+    if len(episodes) == 1:
+        episodes = list(_folds_of(episodes[0]))
+    folds = min(FOLDS, len(episodes))
+    if folds < 2:
+        return None
+    default_errors = []
+    fitted_errors = []
+    corrected_errors = []
+    was_trained = False
+    for fold in range(folds):
+        # The targets are left out, as the servo has no part in predicting a push.
+        seen = [replace(episode, target=None) for index, episode in enumerate(episodes) if index % folds != fold]
+        analysis = analyse(seen, setup)
+        alignment = analysis.geometry.alignment or as_trained(setup)
+        default = nominal(setup, setup.rod_radius)
+        fitted = (
+            analysis.contact.fitted.physics if analysis.contact else nominal(setup, alignment.apparent_radius(setup))
+        )
+
+        # The pushes that count are those that moved the object as it was logged, so that neither twin has a say.
+        unseen = [follow(episode, setup)[0] for episode in episodes[fold::folds]]
+        _, starts, ends = Segments.joined(track.segments() for track in unseen).poses.swapaxes(0, 1)
+        moved = setup.displacement(motion_between(starts, ends)) > 0.002 + 2 * analysis.geometry.noise_size
+        default_errors.append(_prediction_errors(unseen, as_trained(setup), default)[moved])
+        fitted_errors.append(_prediction_errors(unseen, alignment, fitted)[moved])
+        corrected = _corrected(analysis)
+        was_trained |= corrected is not None
+        corrected_errors.append(_prediction_errors(unseen, alignment, corrected or fitted)[moved])
+        on_fold()
+
+    before = np.concatenate(default_errors)
+    if len(before) == 0:
+        return None
+    fitted_misses, corrected_misses = map(np.concatenate, (fitted_errors, corrected_errors))
+    sizes = setup.displacement(fitted_misses), setup.displacement(corrected_misses)
+    share = float(sizes[1].mean() / (sizes[0].mean() + 1e-9))
+    is_kept = share <= CORRECTED_SHARE and stats.wilcoxon(*sizes, alternative="greater").pvalue < 0.01
+    after = corrected_misses if is_kept else fitted_misses
+    return Prediction(
+        pushes=len(before),
+        before=_summary(before),
+        after=_summary(after),
+        better=np.sum(setup.displacement(after) < setup.displacement(before)),
+        correction=CorrectionTest(error_share=share, is_kept=is_kept) if was_trained else None,
+    )
+
+
+def _failures(attempts: Sequence[Attempt], analysis: Analysis, setup: TrainingSetup) -> Iterator[Situation]:
+    with_episodes = (attempt for attempt in attempts if attempt.episode)
+    for attempt, track in zip(with_episodes, analysis.geometry.tracks, strict=True):
+        if attempt.success is False and attempt.goal and len(track.t):
+            goal = without_offset(attempt.goal, setup.settings.correction)
+            yield Situation(start=track.pose[0].tolist(), goal=goal.tolist(), rod=track.rod.points[0].tolist())
+
+
+def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
+    """What the logs show that no twin can take on, or that makes this one doubtful."""
+    geometry = analysis.geometry
+    contact = analysis.contact
+    if geometry.is_mixed:
+        yield MIXED_WARNING
+    if contact and contact.pushes < _FEW_PUSHES:
+        yield f"With only {contact.pushes} pushes, the contact parameters may be several sigmas off. Add trials."
+    if faults := sum(map(len, geometry.faults)):
+        yield (
+            f"The tracker lost or misplaced the object {faults} time(s). No twin mends that: see `phys2real diagnose`."
+        )
+
+    alignment = geometry.alignment
+    if alignment is None:
+        return
+    latency = alignment["latency"]
+    if latency.mean < -0.02 - 2 * latency.sigma or alignment["drift"].mean:
+        yield "The tracker's clock and the arm's disagree, so the latency is not the true one. Log by one clock."
+    pose_latency = latency.mean if latency.sigma < VAGUE else 0.0
+    command_latency = analysis.servo.latency.mean if analysis.servo else 0.0
+    if max(pose_latency, command_latency) > setup.settings.period:
+        yield f"Training takes latencies up to one period, {setup.settings.period:g} s. Add a lower --rate to `train`."
+    *shifts, _ = alignment.offset
+    yaws = np.concatenate([track.pose[:, 2] for track in geometry.tracks])
+    if any(shifts) and abs(np.exp(1j * yaws).mean()) > _LITTLE_TURNING:
+        yield (
+            "The object turned too little to tell a moved tracker from a moved marker, so the offset may hold only "
+            "at this yaw. Add trials that start at other yaws."
+        )
+    if abs(alignment["dilation"].mean) > 0.002 + setup.out_of_round:
+        yield (
+            f"The pusher's radius seems to be {1000 * geometry.apparent_radius:.1f} mm, and was taken so. If it is "
+            f"{1000 * setup.rod_radius:g} mm, the object's outline is wrong, which no twin mends."
+        )
+
+
+def _quantities(analysis: Analysis) -> dict[str, Estimate]:
+    """Those of the twin's quantities for the tracker and the arm that were measured, by name."""
+    measured: dict[str, Estimate] = {}
+    if alignment := analysis.geometry.alignment:
+        measured |= {name: alignment[name] for name in OFFSET_PARTS}
+        if alignment["latency"].sigma < VAGUE:
+            measured["pose_latency"] = alignment["latency"]
+    if noise := analysis.geometry.noise:
+        measured |= {"position_noise": noise.position, "yaw_noise": noise.yaw}
+    servo = analysis.servo
+    if servo and servo.response.sigma < VAGUE:
+        measured |= {"command_latency": servo.latency, "tracking_lag": servo.lag}
+    return measured
+
+
+def _mechanics(analysis: Analysis, prediction: Prediction | None) -> dict[str, object]:
+    """The twin's fields for the contact, with a correction if that passed its test."""
+    contact = analysis.contact
+    if contact is None:
+        return {}
+    corrected = _corrected(analysis) if prediction and prediction.correction and prediction.correction.is_kept else None
+    fitted = contact.beside_pull if corrected else contact.fitted
+    return {
+        **{name: getattr(fitted, name) for name in CONTACT_QUANTITIES},
+        "feet": fitted.physics.mechanics.feet[0].round(5).tolist(),
+        "learned_correction": corrected.correction if corrected else None,
+    }
+
+
+def _weighing(analysis: Analysis, setup: TrainingSetup) -> Weighing | None:
+    if analysis.contact is None:
+        return None
+    latency = (analysis.geometry.alignment or as_trained(setup))["latency"].mean
+    episodes = [track.episode for track in analysis.geometry.tracks]
+    fitted = analysis.contact.fitted.physics
+    return weigh(episodes, Model(fitted.obj, fitted.rod_radius), fitted.mechanics, latency)
+
+
+def fit(
+    attempts: Sequence[Attempt], setup: TrainingSetup, show: Callable[[int, int], None], mass: float | None = None
+) -> tuple[Twin, list[str]]:
+    """The twin of all the attempts, and warnings. `show` is told how many fits are done, and of how many.
+
+    `mass` is what the object weighed [kg], if that is known.
+    """
+    fits_done = itertools.count(1)
+
+    def on_fit() -> None:
+        show(next(fits_done), FOLDS + 1)
+
+    episodes = [attempt.episode for attempt in attempts if attempt.episode]
+    analysis = analyse(episodes, setup)
+    on_fit()
+    if analysis.geometry.alignment is None and analysis.contact is None:
+        raise InputError("These logs hold too little pushing to fit a twin. Record a whole trial, or give more logs.")
+    prediction = cross_validate(episodes, setup, on_fit)
+    weight = weight_from(_weighing(analysis, setup), episodes, mass)
+    twin = Twin(
+        object=setup.obj.name,
+        outline=outline_digest(setup.obj),
+        logs=tuple(dict.fromkeys(attempt.log.name for attempt in attempts)),
+        pusher_radius=setup.rod_radius,
+        failures=tuple(_failures(attempts, analysis, setup))[:MAX_FAILURES],
+        prediction=prediction,
+        mass=mass,
+        mass_times_friction=weight.mass_times_friction,
+        table_friction=weight.table_friction,
+        **_quantities(analysis),
+        **_mechanics(analysis, prediction),
+    )
+    warnings = [*_warnings(analysis, setup), *weight.warnings]
+    pull = analysis.contact.pull if analysis.contact else None
+    if pull and pull.mean > PULL_TOLERANCE + 2 * pull.sigma and twin.learned_correction is None:
+        warnings.append(
+            f"Something pulls the object with {pull.mean:.0%} of its sliding friction, and the twin lacks that. It may "
+            "also pass for an offset. Remove the cable, or fit more trials so that a correction can be learned."
+        )
+    if twin.predicts_worse:
+        warnings.append(
+            "The twin predicts unseen pushes worse than before. Fit more trials, all of one state of the cell."
+        )
+    return twin, warnings

@@ -1,0 +1,202 @@
+"""What the tracker did wrong: its noise, and each time that it lost the object or misplaced it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from phys2real.core.episode import Episode
+from phys2real.core.timing import steady_clock
+from phys2real.estimation.system_id.estimate import Estimate
+from phys2real.estimation.system_id.track import Track
+from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import dot, motion_between
+
+type FaultKind = Literal["lost", "jump", "unsure"]
+
+LOST_SECONDS = 0.25
+"""The object is lost once it is unseen for this much longer than is usual in its log."""
+LEAST_JUMP = 0.008
+"""The least displacement, beyond the noise, that counts as a jump [m]."""
+LOW_CONFIDENCE = 0.6
+UNSURE_SECONDS = 0.1
+"""A tracker that states its confidence is unsure once that has been lower than the first for the second."""
+_LEAST_STILL_INTERVALS = 6
+_LONGEST_GLITCH = 1.5
+"""A pose that jumps away and is back within this long was the tracker's fault, and not a knock [s]."""
+_LONGEST_UNSEEN = 1.0
+"""Before alignment, an interval that is longer than this may hide a push [s]."""
+_SPARSE_SLACK = 0.007
+"""In a sparse log, the rod may stray this far from its path between two rows [m]."""
+_FAULT_OF_STOP: dict[str, FaultKind] = {
+    "untracked": "lost",
+    "stale_pose": "lost",
+    "implausible_pose": "jump",
+    "pose_jump": "jump",
+}
+
+
+@dataclass(frozen=True)
+class TrackerFault:
+    """One time that the tracker lost the object, misplaced it or was unsure of it."""
+
+    kind: FaultKind
+    time: float
+    """From the start of the episode [s]."""
+    what: str
+    """What happened, as a clause for the user."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The standard deviations of a tracked pose: on each axis [m], and in yaw [rad]."""
+
+    position: Estimate
+    yaw: Estimate
+
+    def size(self, setup: TrainingSetup) -> float:
+        """The displacement that noise alone seems to make between two sightings [m]."""
+        one_sighting = np.array([self.position.mean, self.position.mean, self.yaw.mean])
+        return math.sqrt(2) * float(setup.displacement(one_sighting))
+
+
+def _jump(time: float, motion: Array) -> TrackerFault:
+    x, y, turn = motion
+    degrees = abs(math.degrees(turn))
+    how = "flips by" if degrees > 45 else f"jumps by {1000 * math.hypot(x, y):.0f} mm and"
+    return TrackerFault("jump", time, f"the object {how} {degrees:.0f}°, with no push to explain it")
+
+
+def _fresh_rows(episode: Episode, setup: TrainingSetup) -> np.ndarray:
+    """The rows with a pose that is not stale.
+
+    A pose that repeats is stale, unless this tracker is so coarse that every resting object's does.
+    """
+    rows = episode.seen
+    pose = episode.pose[rows]
+    is_new = np.diff(pose, axis=0, prepend=np.nan).any(axis=1)
+    gaps = setup.gap_at(pose, episode.rod[rows])
+    changes_at_rest = (is_new & (gaps > 0.015))[1:]
+    moments_of_change = np.unique(steady_clock(episode)[rows[1:]][changes_at_rest] // 0.2)
+    if len(moments_of_change) >= 3:
+        return rows[is_new]
+    # With a coarse tracker, it is stale only once the rod has gone deeper than any latency explains.
+    spells = np.cumsum(is_new)
+    stale_spells = spells[~is_new & (gaps < -setup.rod_radius - 0.008)]
+    return rows[is_new | ~np.isin(spells, stale_spells)]
+
+
+def _losses(episode: Episode, rows: np.ndarray, clock: Array) -> Iterator[TrackerFault]:
+    if len(rows) == 0:
+        yield TrackerFault("lost", 0.0, "the object is never seen")
+        return
+    until_next = np.diff(clock[rows], append=clock[-1])
+    usual = np.percentile(until_next[:-1], 40) if len(rows) > 1 else 0.0
+    is_long = until_next > max(usual + LOST_SECONDS, 1.6 * usual)
+    skips_rows = np.append(np.diff(rows) > 1, True)  # if it does not, the log has a hole and the tracker is innocent
+    for index in np.flatnonzero(is_long & skips_rows):
+        after = min(rows[index] + 1, len(clock) - 1)
+        how = "its pose freezes" if np.isfinite(episode.pose[after]).all() else "the object is not seen"
+        yield TrackerFault("lost", clock[after], f"{how} for {until_next[index]:.1f} s")
+
+
+def _jumps(episode: Episode, rows: np.ndarray, clock: Array, setup: TrainingSetup) -> Iterator[TrackerFault]:
+    """No point of a pushed object is much faster than the rod, however late its pose comes."""
+    if len(rows) < 2:
+        return
+    motions = motion_between(episode.pose[rows[:-1]], episode.pose[rows[1:]])
+    sizes = setup.displacement(motions)
+    rod_speeds = np.linalg.norm(np.diff(episode.rod, axis=0), axis=1) / np.diff(clock).clip(min=0.005)
+    top_speed = max(np.percentile(rod_speeds, 90), 0.1)
+    possible = 2 * top_speed * np.diff(clock[rows]) + LEAST_JUMP + 8 * np.percentile(sizes, 25)
+    for index in np.flatnonzero(sizes > possible):
+        yield _jump(clock[rows[index + 1]], motions[index])
+
+
+def _doubts(episode: Episode, clock: Array) -> Iterator[TrackerFault]:
+    """Each spell in which the tracker itself said that it was unsure."""
+    if episode.confidence is None:
+        return
+    is_low = np.pad(episode.confidence < LOW_CONFIDENCE, 1)
+    for first, after in np.flatnonzero(np.diff(is_low)).reshape(-1, 2):
+        seconds = clock[after - 1] - clock[first]
+        if seconds >= UNSURE_SECONDS:
+            lowest = episode.confidence[first:after].min()
+            yield TrackerFault(
+                "unsure", clock[first], f"the tracker's confidence falls to {lowest:.2f} for {seconds:.1f} s"
+            )
+
+
+def follow(episode: Episode, setup: TrainingSetup) -> tuple[Track, list[TrackerFault]]:
+    """The episode's track, and the faults that show without knowing where the outline is."""
+    rows = _fresh_rows(episode, setup)
+    clock = steady_clock(episode)
+    faults = [*_doubts(episode, clock), *_losses(episode, rows, clock), *_jumps(episode, rows, clock, setup)]
+    stop = episode.stop
+    if stop is not None and stop.reason in _FAULT_OF_STOP:
+        time = stop.time - float(episode.t.min())
+        faults.append(TrackerFault(_FAULT_OF_STOP[stop.reason], time, f"the trial is stopped for {stop.reason}"))
+    return Track.of(episode, rows, np.array([fault.time for fault in faults])), faults
+
+
+def untouched_moves(track: Track, setup: TrainingSetup, noise: float) -> tuple[np.ndarray, list[TrackerFault]]:
+    """The intervals of an aligned track in which the object moved with no rod near, as a mask and as faults.
+
+    An object that leaves the rod may have been knocked, so that counts only if it soon comes back.
+    """
+    motions = track.motions
+    moves = track.is_followed & (setup.displacement(motions) > LEAST_JUMP + 2.5 * noise)
+    margin = LEAST_JUMP + noise + (_SPARSE_SLACK if track.rod.is_sparse else 0.0)
+    clearance_before, clearance_after = track.clearances(setup)
+    starts_clear = moves & (clearance_before > margin)
+    ends_clear = moves & (clearance_after > margin)
+
+    end_times = track.t[1:]
+    next_clear_start = np.minimum.accumulate(np.where(starts_clear, end_times, np.inf)[::-1])[::-1]
+    is_untouched = starts_clear | (ends_clear & (next_clear_start - end_times < _LONGEST_GLITCH))
+    return is_untouched, [_jump(end_times[index], motions[index]) for index in np.flatnonzero(is_untouched)]
+
+
+def _deviation(differences: Array) -> Estimate:
+    """The standard deviation of one sighting, from differences between two, less those that a push or a fault made."""
+    sizes = np.abs(differences.ravel())
+    kept = sizes[sizes <= 5.5 * np.median(sizes)]
+    deviation = math.sqrt(np.mean(kept**2) / 2)
+    return Estimate(mean=deviation, sigma=deviation * math.sqrt(0.75 / len(kept)))
+
+
+def _rod_rests(track: Track) -> np.ndarray:
+    """For each interval, whether the rod rests in it and in the one before."""
+    extent = np.linalg.norm(np.ptp(track.paths, axis=1), axis=1)
+    rests = extent < 0.003 * np.diff(track.t).clip(max=0.5)
+    return track.is_followed & rests & np.append(True, rests)[:-1]
+
+
+def _rod_stays_clear(track: Track, setup: TrainingSetup, margin: float, is_aligned: bool) -> np.ndarray:
+    is_trusted = is_aligned | (np.diff(track.t) < _LONGEST_UNSEEN)
+    return track.is_followed & is_trusted & (np.minimum(*track.clearances(setup)) > margin)
+
+
+def _moves_with_rod(track: Track) -> np.ndarray:
+    """For each interval, whether the object moves within 60° of the rod's direction."""
+    shift = np.diff(track.pose[:, :2], axis=0)
+    rod_shift = np.diff(track.rod.at(track.t), axis=0)
+    return dot(shift, rod_shift) > 0.5 * np.linalg.norm(shift, axis=1) * np.linalg.norm(rod_shift, axis=1)
+
+
+def measure_noise(tracks: Sequence[Track], setup: TrainingSetup, margin: float, is_aligned: bool) -> Noise | None:
+    """The noise in the intervals in which the rod rests, or stays `margin` [m] clear. None if there are too few."""
+    is_resting = np.concatenate([_rod_rests(track) for track in tracks])
+    is_clear = np.concatenate([_rod_stays_clear(track, setup, margin, is_aligned) for track in tracks])
+    if not is_aligned:
+        # What goes the rod's way may be a push. Noise does so a third of the time; if most do, the outline is wrong.
+        may_be_pushed = np.concatenate([_moves_with_rod(track) for track in tracks])
+        is_outline_right = np.sum(is_clear & may_be_pushed) < 0.6 * np.sum(is_clear)
+        is_clear &= ~may_be_pushed & is_outline_right
+    motions = np.concatenate([track.motions for track in tracks])[is_resting | is_clear]
+    if len(motions) < _LEAST_STILL_INTERVALS:
+        return None
+    return Noise(position=_deviation(motions[:, :2]), yaw=_deviation(motions[:, 2]))

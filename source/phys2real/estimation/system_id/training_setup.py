@@ -1,0 +1,114 @@
+"""What logs are held against: an object, a pusher, and the ranges that a run was trained with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from phys2real.core.errors import InputError
+from phys2real.core.quiet import start_warp_quietly
+from phys2real.estimation.pushes import proximity_in_chunks
+from phys2real.estimation.system_id.deployments import choose_pusher, logged_object
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import Proximity
+from phys2real.geometry.poses import to_object_frame
+from phys2real.objects.model import OBJECT_FILE, PushObject, load_object
+from phys2real.objects.pusher import Pusher
+from phys2real.objects.stability import Hazard, find_hazard
+from phys2real.runs.run import RUN_FILE, Run
+from phys2real.task.settings import TaskSettings
+
+_GRID_CELLS = 320
+_GRID_BORDER = 0.06
+"""The distance field reaches this far beyond the outline [m]."""
+
+
+class _DistanceField(NamedTuple):
+    """The signed distance to an outline on a square grid. Aligning looks up millions of points in it."""
+
+    first_point: Array
+    spacing: float
+    distance: Array
+    """(x, y)"""
+    gradient: Array
+    """(x, y, 2)"""
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """A run's object and settings, with the rod that made the logs."""
+
+    name: str
+    """The run or the object folder, as the user named it."""
+    obj: PushObject
+    settings: TaskSettings
+    rod_radius: float
+    """The radius of the rod that made the logs [m]. The run may have been trained with another."""
+    run: Run | None = None
+    out_of_round: float = 0.0
+    """How far from a disc of that radius the pusher may touch [m]. Only the Hand is not round."""
+    pusher: Pusher | None = None
+    """The pusher that made the logs, if it is not the task's."""
+
+    def __post_init__(self) -> None:
+        start_warp_quietly()
+
+    @classmethod
+    def open(
+        cls, name: str, rod_radius: float | None = None, logs: Sequence[Path] = (), pushed: str | None = None
+    ) -> "TrainingSetup":
+        """Open a run; or an object folder, which stands for a run with the default settings.
+
+        Without `rod_radius`, the rod is that of the deployment that `logs` belong to, or else the run's. A run that
+        takes any object gets the one that was `pushed`, or else the one in the folder that `logs` belong to.
+        """
+        is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
+        if is_object_folder and pushed is not None:
+            raise InputError(f"{name} is an object already. Leave --object out, or give a run in its place.")
+        run = None if is_object_folder else Run.open(name)
+        if run is not None:
+            run = run.with_object(logged_object(logs) if pushed is None and run.info.takes_any_object else pushed)
+        obj = load_object(name) if run is None else run.obj
+        settings = TaskSettings() if run is None else run.settings
+        pusher = choose_pusher(rod_radius, logs, settings.pusher)
+        return cls(name, obj, settings, pusher.radius, run, pusher.out_of_round, pusher.shape)
+
+    @cached_property
+    def hazard(self) -> Hazard | None:
+        """What the object's shape says may go wrong when this pusher pushes it."""
+        folder = Path(self.name) if self.run is None else self.run.object_folder
+        friction = self.settings.randomisation.table_friction
+        return find_hazard(self.obj, folder, self.pusher or self.settings.pusher, table_friction=friction)
+
+    def displacement(self, motion: Array) -> Array:
+        """How far a motion (..., 3) moves a typical point of the object [m]."""
+        return np.linalg.norm(motion * (1, 1, self.obj.gyration_radius), axis=-1)
+
+    @cached_property
+    def _field(self) -> _DistanceField:
+        low = np.min(self.obj.outline, axis=0) - _GRID_BORDER
+        high = np.max(self.obj.outline, axis=0) + _GRID_BORDER
+        spacing = max(high - low) / _GRID_CELLS
+        axes = (np.arange(start, end, spacing) for start, end in zip(low, high, strict=True))
+        grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+        distance = proximity_in_chunks(self.obj.outline, grid).distance
+        gradient = np.stack(list(np.gradient(distance, spacing)), axis=-1)
+        return _DistanceField(low, spacing, distance, gradient)
+
+    def gap(self, rod: Array) -> Proximity:
+        """The gap [m] between the outline and rods centred at (..., 2) in the object's frame, and the way out."""
+        field = self._field
+        cells = (rod - field.first_point) / field.spacing
+        on_grid = cells.clip(0, np.subtract(field.distance.shape, 1))
+        indices = np.moveaxis(on_grid, -1, 0)
+        distance = ndimage.map_coordinates(field.distance, indices, order=1)
+        beyond_grid = field.spacing * np.linalg.norm(cells - on_grid, axis=-1)
+        return Proximity(distance + beyond_grid - self.rod_radius, field.gradient[*indices.round().astype(int)])
+
+    def gap_at(self, pose: Array, rod: Array) -> Array:
+        """The gap [m] between objects at `pose` (..., 3) and rods (..., 2) on the table. An overlap is negative."""
+        return self.gap(to_object_frame(rod, pose)).distance

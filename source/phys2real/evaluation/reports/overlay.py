@@ -1,0 +1,133 @@
+"""One trial beside its replay: the paths on the table, and the traces on one clock."""
+
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from phys2real.core.plots import as_svg
+from phys2real.estimation.pushes import Pushes
+from phys2real.estimation.system_id.alignment import as_trained
+from phys2real.estimation.system_id.contact import nominal
+from phys2real.estimation.system_id.diagnosis import AttemptDiagnosis
+from phys2real.estimation.system_id.replay import Physics
+from phys2real.estimation.system_id.track import Track
+from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose, moved, to_base_frame, wrap
+
+_LOGGED = "#222222"
+_ONE_STEP = "#0072b2"
+_OPEN_LOOP = "#56b4e9"
+_ROD = "#d55e00"
+_START = "#bbbbbb"
+_GOAL = "#009e73"
+_CM = 100
+LONGEST_DRAWN = 60.0
+"""Of a longer trial, this much is drawn, around its first cause [s]."""
+
+
+class _Replay(NamedTuple):
+    """A track, and what the planar engine makes of it. Yaws are unwrapped."""
+
+    track: Track
+    logged: Array
+    """(sightings, 3): the logged poses."""
+    open_loop: Array
+    """(sightings, 3): the poses simulated from the first one."""
+    push_ends: Array
+    """(pushes,): when each push ends [s]."""
+    one_step: Array
+    """(pushes, 3): the pose then, simulated from the logged one at the push's start."""
+    misses: Array
+    """(pushes,): how far that is from the logged pose [m]."""
+
+
+def _excerpt(track: Track, around: float) -> Track:
+    start = max(min(around - LONGEST_DRAWN / 2, track.t[-1] - LONGEST_DRAWN), track.t[0])
+    first, end = np.searchsorted(track.t, [start, start + LONGEST_DRAWN])
+    return track.excerpt(min(first, len(track.t) - 1), max(end, first + 1))
+
+
+def _replay(track: Track, setup: TrainingSetup, physics: Physics) -> _Replay:
+    logged = track.pose.copy()
+    logged[:, 2] = np.unwrap(logged[:, 2])
+    segments = track.segments()
+    pushes = Pushes.of(segments, setup.obj, setup.rod_radius)
+    motions = physics.one_step(pushes)[:, 0]
+    push_ends = track.time_of(segments.end_rows)
+    predicted = moved(track.episode.pose[segments.start_rows], motions)
+    logged_yaw = np.interp(push_ends, track.t, logged[:, 2])
+    predicted[:, 2] = logged_yaw + wrap(predicted[:, 2] - logged_yaw)
+    errors = motions - pushes.motion
+    errors[:, 2] = wrap(errors[:, 2])
+    simulated = physics.open_loop(track)
+    return _Replay(track, logged, simulated, push_ends, predicted, setup.displacement(errors))
+
+
+def _draw_table(axes: Axes, replay: _Replay, setup: TrainingSetup, goal: Pose | None) -> None:
+    track = replay.track
+    rod = track.rod.points[(track.rod.t >= track.t[0]) & (track.rod.t <= track.t[-1])]
+    axes.plot(*_CM * rod.T, color=_ROD, lw=0.7, label="rod")
+    axes.plot(*_CM * replay.logged.T[:2], color=_LOGGED, lw=1.2, label="logged")
+    axes.plot(*_CM * replay.one_step.T[:2], ".", color=_ONE_STEP, markersize=4, label="simulated one push ahead")
+    axes.plot(*_CM * replay.open_loop.T[:2], color=_OPEN_LOOP, lw=1.2, label="simulated open loop")
+
+    def draw_object(pose: Array | Pose, colour: str, label: str | None = None) -> None:
+        corners = _CM * to_base_frame(setup.obj.outline, pose)
+        axes.fill(*corners.T, facecolor=f"{colour}18", edgecolor=colour, lw=0.7, label=label, zorder=0)
+
+    draw_object(replay.logged[0], _START, "start")
+    draw_object(replay.logged[-1], _LOGGED)
+    draw_object(replay.open_loop[-1], _OPEN_LOOP)
+    if goal:
+        draw_object(goal, _GOAL, "goal")
+    axes.set(xlabel="x [cm]", ylabel="y [cm]")
+    axes.set_aspect("equal", adjustable="datalim")
+
+
+def _draw_traces(traces: list[Axes], replay: _Replay) -> None:
+    """Draw x, y, yaw and the misses over time, on four axes."""
+    *pose_axes, miss_axes = traces
+    parts = (("x [cm]", _CM), ("y [cm]", _CM), ("yaw [°]", np.degrees(1)))
+    for index, (axes, (label, scale)) in enumerate(zip(pose_axes, parts, strict=True)):
+        axes.plot(replay.track.t, scale * replay.open_loop[:, index], color=_OPEN_LOOP, lw=1.2)
+        axes.plot(replay.track.t, scale * replay.logged[:, index], color=_LOGGED, lw=1.2)
+        axes.plot(replay.push_ends, scale * replay.one_step[:, index], ".", color=_ONE_STEP, markersize=3)
+        low, high = axes.get_ylim()
+        middle = (low + high) / 2  # an object at rest must look it, so the axis spans at least 1 cm or 1°
+        axes.set(ylabel=label, ylim=(min(low, middle - 0.5), max(high, middle + 0.5)))
+        axes.tick_params(labelbottom=False)
+    miss_axes.vlines(replay.push_ends, 0, 1000 * replay.misses, color=_ONE_STEP)
+    _, top = miss_axes.get_ylim()
+    miss_axes.set(xlabel="time [s]", ylabel="miss [mm]", ylim=(0, max(10, top)))
+
+
+def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
+    """An SVG of the trial and its replay, or None without two sightings.
+
+    The log is replayed as the run would take it, so that an offset or a latency shows.
+    """
+    if trial.analysis is None:
+        return None
+    (logged,) = trial.analysis.geometry.raw
+    if len(logged.t) < 2:
+        return None
+    cause = trial.cause
+    contact = trial.analysis.contact
+    track = _excerpt(as_trained(setup).applied(logged), cause.time if cause else 0.0)
+    physics = contact.best_trained if contact else nominal(setup, setup.rod_radius)
+    replay = _replay(track, setup, physics._replace(rod_radius=setup.rod_radius))
+
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    grid = figure.add_gridspec(4, 2, width_ratios=(2, 3))
+    _draw_table(figure.add_subplot(grid[:, 0]), replay, setup, trial.attempt.goal)
+    end = max(track.t[-1], cause.time if cause else 0.0)  # a lost object's cause comes after its last sighting
+    traces = [figure.add_subplot(grid[row, 1], xlim=(track.t[0], end + 0.01)) for row in range(4)]
+    _draw_traces(traces, replay)
+    if cause:
+        for axes in traces:
+            axes.axvline(max(cause.time, track.t[0]), color=_ROD, linestyle=":", clip_on=False)
+    figure.align_ylabels(traces)
+    return as_svg(figure)

@@ -1,0 +1,341 @@
+"""The answer that `eval` and `train` lead with: a few sentences, and one small table that bears them out."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from phys2real.core.text import counted, listed
+from phys2real.evaluation.comparison import Comparison
+from phys2real.evaluation.differences import Difference, Trials, differences, trials_of
+from phys2real.evaluation.envelope import HOLDS, Envelope
+from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.pairing import NOTABLE_TIME, Pairing
+from phys2real.evaluation.reports.tables import Row, Table, count_of, envelope_table, interval_of, lead_method
+from phys2real.evaluation.statistics import Result, summarise
+from phys2real.evaluation.suite import SUITE_VERSION, SuiteRow
+from phys2real.evaluation.sweep import AXES, SweepPoint
+
+ALIKE_SUCCESS = 0.05
+ALIKE_TIME = 0.15
+"""Contenders are called alike only if the trials rule out a larger difference than these. Else they are too few."""
+MOST_NAMED = 5
+"""A sentence counts more contenders than this, and does not name them."""
+COMPARISON_NOTE = (
+    "Differences are tested trial by trial at the 5% level, over all objects and cases, with Bonferroni's correction "
+    "for the number of comparisons: success by the sign test (McNemar's, for one case), and time by the ratio of the "
+    f"means. A change in time of less than {NOTABLE_TIME:.0%} is not named. Trials that share a start count once."
+)
+"""How the sentences are arrived at, for the report."""
+_WORLDS = {
+    "twin": "In the twin",
+    "twin, logged failures": "From the logged failures",
+    "default": "In the default world",
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What succeeded and whether the methods or runs differ, in sentences and in one table."""
+
+    text: str
+    table: Table
+
+
+@dataclass(frozen=True)
+class _Contest:
+    """Methods, or runs, that met the same trials. The others are compared with the `lead`."""
+
+    noun: str
+    """"method" or "run"."""
+    lead: str
+    evaluations: Mapping[str, Sequence[Evaluation]]
+    results: Mapping[str, Result]
+    """Each contender's figures, over all objects and cases."""
+    differences: Mapping[str, Difference]
+
+    @classmethod
+    def of(cls, noun: str, lead: str, entries: Mapping[str, tuple[Sequence[Evaluation], str]]) -> "_Contest":
+        """`entries` holds each contender's evaluations and method, by its name."""
+        trials: dict[str, Trials] = {name: trials_of(*entry) for name, entry in entries.items()}
+        results = {name: summarise("all", entries[name][1], list(own.values())) for name, own in trials.items()}
+        others = {name: own for name, own in trials.items() if name != lead}
+        evaluations = {name: entry[0] for name, entry in entries.items()}
+        return cls(noun, lead, evaluations, results, differences(trials[lead], others))
+
+    def cases(self, name: str) -> list[tuple[str, Result]]:
+        """A contender's figures for each object and case, under a name that tells them apart."""
+        found = [
+            (evaluation.run.obj.name, result)
+            for evaluation in self.evaluations[name]
+            for result in evaluation.results
+            if result.method == self.results[name].method
+        ]
+        objects = [obj for obj, _ in found]
+        if len(set(objects)) == 1:
+            return [(result.scenario, result) for _, result in found]
+        return [(obj if objects.count(obj) == 1 else f"{obj}, {result.scenario}", result) for obj, result in found]
+
+
+def summary_of(findings: Findings) -> Summary:
+    """Sum up the findings. The table is of what was asked for: the suite, a comparison, the envelope or the sweep."""
+    first = findings.evaluations[0]
+    on_engine = [each for each in findings.evaluations if each.engine == first.engine]
+    by_run: dict[str, list[Evaluation]] = {}
+    for evaluation in on_engine:
+        by_run.setdefault(evaluation.label, []).append(evaluation)
+    methods = _between_methods(by_run[first.label])
+    lead = methods.lead
+    where = _where(findings, by_run[first.label])
+
+    if len(by_run) > 1:
+        runs = _Contest.of("run", first.label, {label: (own, lead) for label, own in by_run.items()})
+        sentences = [f"With the method {lead}, the run {_successes(runs, where)}", *_verdicts(runs)]
+        if verdicts := " ".join(_verdicts(methods)):
+            sentences.append(f"Within the run {first.label}, {verdicts[0].lower()}{verdicts[1:]}")
+        return Summary(" ".join(sentences), _contest_table(runs))
+
+    sentences = [f"The method {_successes(methods, where)}", *_verdicts(methods)]
+    table = _suite_table(findings.suite) if findings.suite else _contest_table(methods)
+    if on_franka := [each for each in findings.evaluations if each.engine != first.engine]:
+        franka = _between_methods(on_franka)
+        sentences.append(f"On the simulated Franka in Isaac Lab, {_successes(franka, 'trials')}")
+    if findings.sweep:
+        sentences.append(_sweep_sentence(findings.sweep, lead))
+        table = _sweep_table(findings.sweep)
+    if findings.envelope:
+        sentences.append(_envelope_sentence(findings.envelope))
+        table = envelope_table(findings.envelope)
+    if findings.comparison:
+        sentences += _comparison_sentences(findings.comparison)
+        table = _comparison_table(findings.comparison)
+    return Summary(" ".join(sentences), table)
+
+
+def _between_methods(evaluations: Sequence[Evaluation]) -> _Contest:
+    names = list(dict.fromkeys(method for evaluation in evaluations for method in evaluation.methods))
+    lead = lead_method(names)
+    return _Contest.of("method", lead, {name: (evaluations, name) for name in dict.fromkeys([lead, *names])})
+
+
+def _where(findings: Findings, evaluations: Sequence[Evaluation]) -> str:
+    """What the trials were, as it follows their count in a sentence."""
+    if findings.suite:
+        return "simulated trials of the suite"
+    first = evaluations[0]
+    pushed = first.run.obj.name if len(evaluations) == 1 else counted(len(evaluations), "object")
+    return f"simulated trials with {pushed}{' on the Franka in Isaac Lab' * (first.engine == 'isaaclab')}"
+
+
+def _of(result: Result) -> str:
+    return f"{result.successes:,} of {result.episodes:,}"
+
+
+def _span(least: str, most: str) -> str:
+    return least if least == most else f"{least} to {most}"
+
+
+def _names(names: Sequence[str], noun: str) -> str:
+    """Such as "the methods dr and vlm"."""
+    return (
+        counted(len(names), noun) if len(names) > MOST_NAMED else f"the {noun}{'s' * (len(names) > 1)} {listed(names)}"
+    )
+
+
+def _sentence(*clauses: str) -> str:
+    text = ", and ".join(clauses)
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _successes(contest: _Contest, trials: str) -> str:
+    """The end of a sentence that begins with the lead's name."""
+    lead = contest.results[contest.lead]
+    others = {name: result for name, result in contest.results.items() if name != contest.lead}
+    text = f"{contest.lead} succeeded in {_of(lead)} {trials}"
+    if len(others) == 1:
+        ((name, other),) = others.items()
+        count = f"{other.successes:,}" if other.episodes == lead.episodes else _of(other)
+        return f"{text}, and the {contest.noun} {name} in {count}."
+    if not others:
+        return f"{text}."
+    if all(other.episodes == lead.episodes for other in others.values()):
+        counts = [other.successes for other in others.values()]
+        span = _span(f"{min(counts):,}", f"{max(counts):,}")
+    else:
+        rates = [other.success_rate for other in others.values()]
+        span = f"{_span(f'{min(rates):.1%}', f'{max(rates):.1%}')} of its trials"
+    return f"{text}, and each of the {len(others)} other {contest.noun}s in {span}."
+
+
+def _verdicts(contest: _Contest) -> Iterator[str]:
+    """Sentences on whether the contenders differ: in success, in time, and in what the trials cannot tell."""
+    found = contest.differences
+    if not found or not any(result.successes for result in contest.results.values()):
+        return
+    noun = contest.noun
+    lead = contest.lead
+    on_success = [
+        f"{_names(names, noun)} succeeded {word} often than {lead}"
+        for sign, word in ((-1, "less"), (1, "more"))
+        if (names := [name for name, each in found.items() if each.success == sign])
+    ]
+    on_time = []
+    for sign, word in ((1, "more"), (-1, "less")):
+        if changes := {name: abs(each.time_change) for name, each in found.items() if sign * each.time_change > 0}:
+            span = _span(f"{min(changes.values()):.0%}", f"{max(changes.values()):.0%}")
+            on_time.append(f"{_names(list(changes), noun)} took {span} {word} time than {lead}")
+    success_bound = max(each.success_bound for each in found.values())
+    results = contest.results.values()
+    # A trial that never arrives counts with the time limit, so methods that mostly fail seem alike in time.
+    mostly_failed = 2 * sum(result.successes for result in results) < sum(result.episodes for result in results)
+    time_bound = math.inf if mostly_failed else max(each.time_bound for each in found.values())
+    differs = f"none differs from {lead} by more than"
+    if len(found) == 1:
+        differs = f"{next(iter(found))} differs from {lead} by at most"
+    too_few = f"There are too few trials to tell whether the {noun}s differ"
+    if not (on_success or on_time or success_bound <= ALIKE_SUCCESS or time_bound <= ALIKE_TIME):
+        yield f"{too_few}."
+        return
+    if on_success:
+        yield _sentence(*on_success)
+    elif success_bound <= ALIKE_SUCCESS:
+        points = counted(math.ceil(100 * success_bound), "percentage point")
+        yield f"The {noun}s are alike in success: {differs} {points}."
+    else:
+        yield f"{too_few} in success."
+    if on_time:
+        yield _sentence(*on_time)
+    elif time_bound <= ALIKE_TIME:
+        yield f"In time to the goal, {differs} {max(math.ceil(100 * time_bound), 1)}%."
+    elif mostly_failed:
+        yield "Most trials failed, so their times say little."
+    else:
+        yield f"{too_few} in time."
+
+
+def _in_words(difference: Difference) -> str:
+    change = difference.time_change
+    parts = [
+        {1: "succeeds more", -1: "fails more", 0: ""}[difference.success],
+        f"{abs(change):.0%} {'more' if change > 0 else 'less'} time" if change else "",
+    ]
+    return ", ".join(filter(None, parts)) or "no clear difference"
+
+
+def _cases_note(contest: _Contest, has_worst: bool) -> str:
+    """Sentences on how the lead's trials divide among the objects and cases. It is empty if there is only one."""
+    cases = contest.cases(contest.lead)
+    if len(cases) == 1:
+        return ""
+    objects = len(contest.evaluations[contest.lead])
+    if objects == 1:
+        names = _names([name for name, _ in cases], "case")
+        where = f"in each of {names}, which differ in the centre of mass or its prior"
+    elif objects == len(cases):
+        where = f"with each of {objects} objects"
+    else:
+        where = f"in each of {len(cases)} cases (an object with one centre of mass and prior)"
+    note = f" Each {contest.noun} had {counted(cases[0][1].episodes, 'trial')} {where}."
+    return f"{note} Worst case: the one with the fewest successes." if has_worst else note
+
+
+def _contest_table(contest: _Contest) -> Table:
+    has_cases = len(contest.cases(contest.lead)) > 1 and any(each.failures for each in contest.results.values())
+    rows: list[Row] = []
+    for name, result in contest.results.items():
+        row = [name, count_of(result), interval_of(result.success_interval, 0), f"{result.time:.1f} s"]
+        if has_cases:
+            case, worst = min(contest.cases(name), key=lambda pair: pair[1].success_rate)
+            row.append(f"{case} {count_of(worst)}" if result.failures else "")
+        if contest.differences:
+            row.append(_in_words(contest.differences[name]) if name in contest.differences else "")
+        rows.append(tuple(row))
+    columns = [contest.noun.capitalize(), "Success", "95% interval", "Mean time"]
+    columns += ["Worst case"] * has_cases + [f"Compared with {contest.lead}"] * bool(contest.differences)
+    tolerance = contest.evaluations[contest.lead][0].run.settings.tolerances.describe("success")
+    legend = f"A success ends within {tolerance} of the goal. Time is until first there; never arriving counts in full."
+    return Table(tuple(columns), rows, legend=legend + _cases_note(contest, has_cases))
+
+
+def _suite_table(rows: Sequence[SuiteRow]) -> Table:
+    methods = list(dict.fromkeys(row.method for row in rows))
+    by_task: dict[str, list[str]] = {}
+    for row in rows:
+        by_task.setdefault(row.task, []).append("n/a" if row.result is None else str(row.result.successes))
+    trials = max(row.result.episodes for row in rows if row.result is not None)
+    untried = [task for task, cells in by_task.items() if set(cells) == {"n/a"}]
+    legend = "n/a: the run has not learned to push those objects by that method."
+    if untried:
+        legend += f" That holds for every method in: {'; '.join(untried)}."
+    return Table(
+        ("Task", *methods),
+        [(task, *cells) for task, cells in by_task.items() if task not in untried],
+        title=f"Successes in {counted(trials, 'trial')} of each task of suite {SUITE_VERSION}",
+        legend=legend if any(row.result is None for row in rows) else "",
+    )
+
+
+def _setting(point: SweepPoint) -> str:
+    unit, scale = AXES[point.factor]
+    return f"{point.factor} {scale * point.value:g} {unit}"
+
+
+def _over_cases(evaluation: Evaluation, method: str) -> Result:
+    return summarise("all", method, list(trials_of([evaluation], method).values()))
+
+
+def _sweep_sentence(points: Sequence[SweepPoint], method: str) -> str:
+    results = [(point, _over_cases(point.evaluation, method)) for point in points]
+    point, worst = min(results, key=lambda pair: pair[1].successes)
+    if not worst.failures:
+        return f"In the sweep, {method} succeeded in every trial at every setting."
+    return f"In the sweep, {method} did worst at {_setting(point)}, with {_of(worst)}."
+
+
+def _sweep_table(points: Sequence[SweepPoint]) -> Table:
+    methods = points[0].evaluation.methods
+    results = [[_over_cases(point.evaluation, method) for method in methods] for point in points]
+    return Table(
+        ("Setting", *methods),
+        [(_setting(point), *(str(each.successes) for each in row)) for point, row in zip(points, results, strict=True)],
+        title=f"Successes in {counted(results[0][0].episodes, 'trial')} at each setting of the sweep",
+    )
+
+
+def _envelope_sentence(envelope: Envelope) -> str:
+    weak = [
+        curve.factor.name
+        for curve in envelope.curves
+        if any(
+            curve.factor.trained[0] <= value <= curve.factor.trained[1] and result.success_rate < HOLDS
+            for value, result in zip(curve.factor.values, curve.results, strict=True)
+        )
+    ]
+    factors = counted(len(envelope.curves), "factor")
+    if not weak:
+        return f"Within the trained ranges of all {factors}, {envelope.method} succeeded in at least {HOLDS:.0%}."
+    named = f": {listed(weak)}" * (len(weak) <= MOST_NAMED)
+    return f"Within the trained ranges, {envelope.method} fell below {HOLDS:.0%} for {len(weak)} of {factors}{named}."
+
+
+def _comparison_sentences(comparison: Comparison) -> Iterator[str]:
+    verdicts = {"better": "an improvement", "REGRESSION": "a regression"}
+    for world, pairing in comparison.pairings.items():
+        verdict = verdicts.get(pairing.verdict, "no clear change in success")
+        yield (
+            f"{_WORLDS[world]}, the new run succeeded in {_of(pairing.new)} and the old run in "
+            f"{pairing.old.successes:,}: {verdict}."
+        )
+
+
+def _comparison_table(comparison: Comparison) -> Table:
+    def row(world: str, pairing: Pairing) -> Row:
+        times = (f"{each.time:.1f} s" for each in (pairing.old, pairing.new))
+        return world, count_of(pairing.old), count_of(pairing.new), *times, pairing.verdict
+
+    return Table(
+        ("World", "Old success", "New success", "Old time", "New time", "Verdict"),
+        [row(*each) for each in comparison.pairings.items()],
+        title="The new run and the one that it came from, on the same trials",
+        legend=comparison.note,
+    )

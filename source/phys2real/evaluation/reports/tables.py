@@ -1,0 +1,338 @@
+"""The detailed tables of an evaluation's report."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from phys2real.control.cases import Case
+from phys2real.control.registry import DEFAULT_METHOD
+from phys2real.core.text import listed
+from phys2real.estimation.system_id.measurement import shown
+from phys2real.evaluation.comparison import Comparison
+from phys2real.evaluation.envelope import HOLDS, Curve, Envelope
+from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.objects import OverObjects
+from phys2real.evaluation.outcomes import CAUSES, CONTACTS
+from phys2real.evaluation.pairing import NOTABLE_TIME, Pairing, Pooled, RunPairing
+from phys2real.evaluation.statistics import Ratio, Result
+from phys2real.evaluation.suite import SuiteRow
+from phys2real.evaluation.touches import TOUCHED
+from phys2real.task.settings import Tolerances
+
+type Row = tuple[str, ...]
+
+_PAIRING_COLUMNS = ("Trials gained", "Trials lost", "Change in time", "Verdict")
+_VERDICT = f"A verdict needs p < 0.05 on those two counts, or else {NOTABLE_TIME:.0%} in time."
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Row
+    rows: list[Row]
+    title: str = ""
+    legend: str = ""
+    words: int = 1
+    """How many of the first columns hold words. The rest hold figures."""
+
+
+def interval_of(bounds: tuple[float, float], digits: int = 1) -> str:
+    """The interval of a rate, such as "86.2-100.0%"."""
+    low, high = bounds
+    return f"{100 * low:.{digits}f}-{100 * high:.{digits}f}%"
+
+
+def _shares(shares: tuple[float, float] | None) -> str:
+    return "-" if shares is None else f"{shares[0]:.0%}, {shares[1]:.0%}"
+
+
+def _change(ratio: Ratio | None, digits: int = 1) -> str:
+    if ratio is None:
+        return "-"
+    middle, _, high = ratio
+    return f"{100 * (middle - 1):+z.{digits}f} ± {100 * (high - middle):.{digits}f}%"
+
+
+def _time(mean: float, interval: tuple[float, float] | None) -> str:
+    return f"{mean:.1f} s" if interval is None else f"{mean:.1f} ± {interval[1] - mean:.1f} s"
+
+
+def count_of(result: Result) -> str:
+    """The successes and the trials, such as "23/24"."""
+    return f"{result.successes}/{result.episodes}"
+
+
+def lead_method(methods: Sequence[str]) -> str:
+    """The method that the summary compares the others with."""
+    return DEFAULT_METHOD if DEFAULT_METHOD in methods else methods[0]
+
+
+def prior_note(case: Case) -> str:
+    return f"The prior on the centre of mass is {case.prior}. Source: {case.prior_source}."
+
+
+def case_tables(evaluation: Evaluation, case: Case) -> list[Table]:
+    """Success and accuracy, time, the estimate of the centre of mass, and the causes of any failures."""
+    results = [result for result in evaluation.results if result.scenario == case.name]
+    estimating = [result for result in results if result.final_com_error]
+    tables = [
+        _success_table(results, evaluation.run.settings.tolerances),
+        _time_table(results, lead_method(evaluation.methods)),
+    ]
+    has_students = any(example.ensemble is not None for example in evaluation.examples.values())
+    tables += [_estimation_table(estimating, has_students), _failure_table(results)]
+    return [table for table in tables if table.rows]
+
+
+def _success_table(results: Sequence[Result], tolerances: Tolerances) -> Table:
+    columns = (
+        "Method",
+        f"Success: within {tolerances.describe('success')}",
+        "95% interval",
+        f"Within {tolerances.describe('tight')}",
+        f"Within {tolerances.describe('fine')}",
+        "Mean final error",
+    )
+    rows: list[Row] = [
+        (
+            result.method,
+            count_of(result),
+            interval_of(result.success_interval),
+            f"{result.tight_rate:.0%}",
+            f"{result.fine_rate:.0%}",
+            f"{100 * result.position_error:.1f} cm, {math.degrees(result.yaw_error):.1f}°",
+        )
+        for result in results
+    ]
+    legend = "The object's distance from the goal at the end of the trial. The interval is Wilson's."
+    return Table(columns, rows, "Success and accuracy", legend)
+
+
+def _time_table(results: Sequence[Result], lead: str) -> Table:
+    references = sorted({name for result in results for name in result.time_against})
+    rows: list[Row] = [
+        (
+            result.method,
+            _time(result.time, result.time_interval),
+            *(_change(result.time_against.get(name)) for name in references),
+        )
+        for result in results
+    ]
+    legend = "Until first within the success tolerance, ± its 95% interval. Never arriving counts as the whole trial."
+    if references and lead not in references:
+        legend += (
+            f" Times here are relative to the baseline{'s' * (len(references) > 1)}, {listed(references)}, to show "
+            f"what knowing the CoM is worth. The summary at the top compares with {lead}, to show whether to choose "
+            "another method."
+        )
+    columns = ("Method", "Mean time", *(f"Time relative to {name}" for name in references))
+    return Table(columns, rows, "Time to the goal", legend)
+
+
+def _estimation_table(results: Sequence[Result], has_students: bool) -> Table:
+    columns = (
+        "Method",
+        f"Error after {CONTACTS} pushes",
+        "Coverage of the 90% interval then (x, y)",
+        "Final error (x, y)",
+        "Final coverage (x, y)",
+        "Trials that contradicted the prior",
+    )
+
+    def millimetres(errors: tuple[float, float] | None) -> str:
+        return "-" if errors is None else f"{1000 * errors[0]:.1f}, {1000 * errors[1]:.1f} mm"
+
+    rows: list[Row] = [
+        (
+            result.method,
+            "-" if result.com_error is None else f"{1000 * result.com_error:.1f} mm",
+            _shares(result.com_coverage),
+            millimetres(result.final_com_error),
+            _shares(result.final_com_coverage),
+            "-" if result.contradictions is None else f"{result.contradictions}/{result.episodes}",
+        )
+        for result in results
+    ]
+    legend = (
+        "Errors are root mean squares, and a push is a control step with contact. Coverage is how often the method's "
+        "90% interval held the true value: much less than 90% means that it is overconfident."
+    )
+    if has_students:
+        legend += " By the end, the adaptation ensemble (the students) may have forgotten the pushes."
+    return Table(columns, rows, "Estimate of the centre of mass", legend)
+
+
+def _failure_table(results: Sequence[Result]) -> Table:
+    rows: list[Row] = [
+        (result.method, f"{cause}: {CAUSES.get(cause, 'the engine ended it')}", str(count))
+        for result in results
+        for cause, count in result.failures.items()
+    ]
+    return Table(("Method", "Cause", "Trials"), rows, "Causes of failure", words=2)
+
+
+def overview_tables(findings: Findings) -> list[Table]:
+    """The comparison with a parent run, the pairings, and the pooled seeds and objects, as far as measured."""
+    tables = []
+    if findings.comparison:
+        tables.append(_comparison_table(findings.comparison))
+    if findings.pairings:
+        tables.append(_pairing_table(findings.pairings))
+    if findings.pooled:
+        tables.append(_pooled_table(findings.pooled))
+    if over_objects := findings.over_objects:
+        tables.append(_objects_table(over_objects))
+    return tables
+
+
+def _objects_table(pooled: Sequence[OverObjects]) -> Table:
+    rows: list[Row] = [
+        (
+            each.run if each.engine == "planar" else f"{each.run}, Franka",
+            each.result.method,
+            count_of(each.result),
+            interval_of(each.result.success_interval),
+            f"{each.result.tight_rate:.1%}, {each.result.fine_rate:.1%}",
+            f"{each.result.time:.1f} s",
+            f"{each.worst_object} {count_of(each.worst)}",
+        )
+        for each in pooled
+    ]
+    return Table(
+        ("Run", "Method", "Success", "95% interval", "Tight, fine success", "Mean time", "Worst object"),
+        rows,
+        title=f"Over {pooled[0].objects} objects",
+        legend="All objects and cases together. The interval is for these objects, and says nothing of others.",
+        words=2,
+    )
+
+
+def _case_names(rows: Sequence[tuple[str, str]]) -> list[str]:
+    """From each row's object and case: the case's name, with the object's if there are several."""
+    is_one_object = len({name for name, _ in rows}) == 1
+    return [case if is_one_object else f"{name}, {case}" for name, case in rows]
+
+
+def _pairing_cells(pairing: Pairing) -> Row:
+    rates = (f"{count_of(each)} ({interval_of(each.success_interval, 0)})" for each in (pairing.old, pairing.new))
+    return *rates, str(pairing.gained), str(pairing.lost), _change(pairing.time, 0), pairing.verdict
+
+
+def _comparison_table(comparison: Comparison) -> Table:
+    return Table(
+        ("World", "Old run", "New run", *_PAIRING_COLUMNS),
+        [(world, *_pairing_cells(pairing)) for world, pairing in comparison.pairings.items()],
+        title="Compared with the run that it came from",
+        legend=(
+            f"Simulated on the planar engine, with {DEFAULT_METHOD} and no prior, on the same trials, with 95% "
+            "intervals. Gained and lost: trials that only the new run, or only the old one, finished. The change "
+            f"in time is relative to the old run. {_VERDICT} The other figures are in the twin. {comparison.note}"
+        ).strip(),
+    )
+
+
+def _pairing_table(pairings: Sequence[RunPairing]) -> Table:
+    cases = _case_names([(each.object, each.pairing.new.scenario) for each in pairings])
+    return Table(
+        ("Run", "Case", "Method", "First run", "This run", *_PAIRING_COLUMNS),
+        [
+            (each.run, case, each.pairing.new.method, *_pairing_cells(each.pairing))
+            for each, case in zip(pairings, cases, strict=True)
+        ],
+        title=f"Compared with {pairings[0].against}, on the same trials",
+        legend=(
+            "Every run is in the first one's task. Gained and lost: trials that only this run, or only the first, "
+            f"finished. The change in time is relative to the first run, ± its 95% interval. {_VERDICT} It is about "
+            "these two runs: to judge a change in training, train each side with several seeds."
+        ),
+        words=3,
+    )
+
+
+def _pooled_table(pooled: Sequence[Pooled]) -> Table:
+    rows: list[Row] = [
+        (
+            each.runs[0],
+            case,
+            each.method,
+            str(len(each.seeds)),
+            f"{each.successes}/{each.episodes}",
+            interval_of(each.success_interval),
+            interval_of(each.success_range),
+            _time(each.time, each.time_interval),
+        )
+        for each, case in zip(pooled, _case_names([(each.object, each.scenario) for each in pooled]), strict=True)
+    ]
+    return Table(
+        ("First run", "Case", "Method", "Seeds", "Success", "95% interval", "Worst to best seed", "Mean time"),
+        rows,
+        title="Pooled over training seeds",
+        legend="Runs that differ only in their seed. The intervals include the variation between seeds.",
+        words=3,
+    )
+
+
+def envelope_table(envelope: Envelope) -> Table:
+    episodes = envelope.curves[0].results[0].episodes
+    return Table(
+        ("Factor", "Trained range", f"At least {HOLDS:.0%} succeeded", "Falls below that at"),
+        [_envelope_row(curve) for curve in envelope.curves],
+        f"Operating envelope of {envelope.method} on case {envelope.case}, from {episodes} simulated trials a value",
+    )
+
+
+def _envelope_row(curve: Curve) -> Row:
+    unit = curve.factor.unit
+    values = curve.factor.values
+    beside_working = sorted({curve.working.start - 1, curve.working.stop})
+    falls = [
+        f"{shown(unit, values[index])} ({count_of(curve.results[index])})"
+        for index in beside_working
+        if 0 <= index < len(values)
+    ]
+    return (
+        curve.factor.name,
+        shown(unit, *curve.factor.trained, between=" to "),
+        shown(unit, *curve.holds, between=" to ") if curve.holds else "nowhere",
+        ", ".join(falls) or "not reached",
+    )
+
+
+def suite_table(rows: Sequence[SuiteRow]) -> Table:
+    """Each task's name is in its first row alone."""
+    reference = next((row.reference for row in rows if row.reference), "the first")
+    lines = []
+    for row, before in zip(rows, [None, *rows], strict=False):
+        result = row.result
+        pairing = row.pairing
+        figures = ["n/a", "", "", ""]
+        if result is not None:
+            touched = str(result.failures.get(TOUCHED, 0))
+            figures = [count_of(result), interval_of(result.success_interval, 0), touched, f"{result.time:.1f} s"]
+        against = (
+            ["", ""]
+            if pairing is None or pairing.time is None
+            else [_change(pairing.time, 0), pairing.verdict.replace("REGRESSION", "worse")]
+        )
+        lines.append(("" if before and before.task == row.task else row.task, row.method, *figures, *against))
+    return Table(
+        (
+            "Task",
+            "Method",
+            "Success",
+            "95% interval",
+            "Collisions",
+            "Mean time",
+            f"Time relative to {reference}",
+            "Verdict",
+        ),
+        lines,
+        title="Each task and method",
+        legend=(
+            "Collisions are trials that failed at an obstacle. Time is until first at the goal; never arriving counts "
+            f"in full. Its change from {reference} is on the same trials, ± the 95% interval. Better and worse "
+            f"need p < 0.05 by McNemar's test; faster and slower, an interval wholly beyond {NOTABLE_TIME:.0%}. "
+            "n/a: the run has not learned to push those objects by that method."
+        ),
+        words=2,
+    )

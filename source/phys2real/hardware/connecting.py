@@ -1,0 +1,130 @@
+"""Finding a cell's files and connecting to it, real or simulated. From here on, the two go through the same code."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from phys2real.core.errors import InputError
+from phys2real.hardware.cell import Cell, DepthSettings, UdpSettings, read_cell
+from phys2real.hardware.franka.client import Arm, require_franka_extra, start_arm
+from phys2real.hardware.messages import Connect
+from phys2real.hardware.simulated_cell.director import Director, example_cell, start_simulator
+from phys2real.hardware.simulated_cell.faults import Flaws
+from phys2real.objects.model import Point, PushObject, load_object
+from phys2real.objects.pusher import Pusher
+from phys2real.perception.calibration.record import Calibration
+from phys2real.perception.trackers.depth_messages import Open
+
+if TYPE_CHECKING:  # only a depth camera needs their libraries
+    from phys2real.perception.depth.frame import DepthCamera
+    from phys2real.perception.depth.surface import Surface
+
+type TrackerChoice = Literal["depth"]
+
+SEARCH_MARGIN = 0.05
+"""A depth camera looks for the object this far beyond the workspace [m]."""
+SIMULATED = "sim"
+"""Given in place of an arm's address, this word asks for the simulated cell."""
+CELL_FILE = Path("cell.toml")
+CALIBRATION_FILE = "calibration.json"
+
+
+def is_simulated(robot: str) -> bool:
+    """Whether `robot` names the simulated cell, and not an arm's address."""
+    return robot.strip().lower() == SIMULATED
+
+
+def find_cell(robot: str, path: Path | None, pusher: Pusher, tracker: TrackerChoice | None = None) -> Cell:
+    """The cell in the file at `path`. Without one: cell.toml for an arm, and the example cell with `pusher` for sim.
+
+    With `tracker`, a depth camera takes the place of any other tracker that it has.
+    """
+    if not robot.strip():
+        raise InputError(f"--robot is empty. Give the arm's address, or {SIMULATED}.")
+    if tracker not in (None, "depth"):
+        raise InputError(f"Unknown tracker {tracker!r:.80}. Give depth, or leave it out for the cell file's.")
+    cell = example_cell(pusher) if is_simulated(robot) and path is None else read_cell(path or CELL_FILE)
+    if tracker is None or cell.has_depth_camera:
+        return cell
+    stated = {name: getattr(cell, name) for name in cell.model_fields_set}
+    return Cell(**stated | {"tracker": DepthSettings()})
+
+
+def beside_cell_file(cell_file: Path | None, name: str) -> Path:
+    """The path of the file `name` in the folder of the cell file, which is cell.toml if None."""
+    return (cell_file or CELL_FILE).with_name(name)
+
+
+class Quarry(NamedTuple):
+    """What a depth camera is to track."""
+
+    surface: "Surface | None" = None
+    """None has it learn the shape of what it sees."""
+    point: Point | None = None
+    """Where on the table the object is, among other things."""
+
+
+@contextmanager
+def open_cell(
+    robot: str,
+    cell: Cell,
+    obj: PushObject | None,
+    object_folder: Path | None,
+    calibration: Calibration | None,
+    quarry: Quarry | None = None,
+    flaws: Flaws | None = None,
+) -> Iterator[tuple[Arm, Director | None]]:
+    """Connect without moving anything, and yield the arm and the simulated cell's director, if there is one.
+
+    `robot` is an address, or `sim`, which takes all of `cell` but its tracker's settings, and has the object in
+    `object_folder` on its table. `obj` is what the arm is told of it. Its table ends where the `flaws` say.
+    """
+    require_franka_extra()
+    true_cell = cell.model_copy(update={"table": (flaws or Flaws()).table_top(cell.table)})
+    with ExitStack() as stack:
+        if is_simulated(robot):
+            assert object_folder is not None
+            director = stack.enter_context(start_simulator())
+            arm = stack.enter_context(start_arm(director.pace))
+            host, feed = director.build(true_cell, load_object(object_folder), object_folder)
+            if not cell.has_depth_camera:
+                cell = cell.model_copy(update={"tracker": feed})
+        else:
+            director = None
+            arm = stack.enter_context(start_arm())
+            host = robot
+            feed = None
+        depth_tracker = None
+        if cell.has_depth_camera:
+            depth_tracker = _depth_tracker(true_cell, calibration, quarry or Quarry(), feed, object_folder)
+        arm.connect(Connect(host, cell, obj, calibration, depth_tracker))
+        yield arm, director
+
+
+def _depth_tracker(
+    cell: Cell, calibration: Calibration | None, quarry: Quarry, feed: UdpSettings | None, on_table: Path | None
+) -> bytes:
+    """The pickled request that starts it, on the cell's camera or on the one that a simulator's `feed` drives."""
+    from phys2real.hardware.simulated_cell.camera import SimulatedCamera
+    from phys2real.perception.depth.cameras import open_camera
+    from phys2real.perception.depth.mounting import Mounting
+    from phys2real.perception.depth.observer import Observer
+
+    camera: Callable[[], DepthCamera]
+    if feed is None or on_table is None:
+        assert isinstance(cell.tracker, DepthSettings)
+        camera = partial(open_camera, cell.tracker)
+    else:
+        camera = partial(SimulatedCamera, (feed.address, feed.port), cell, on_table)
+    mounting = None
+    if calibration is not None:
+        mounting = Mounting(np.array(calibration.robot_from_tracker), calibration.table, cell.pusher)
+    point = None if quarry.point is None else np.array(quarry.point)
+    region = cell.workspace.region.buffer(SEARCH_MARGIN)
+    observer = partial(Observer, mounting, region, quarry.surface, point, in_lock_step=feed is not None)
+    return pickle.dumps(Open(camera, observer))

@@ -1,0 +1,180 @@
+"""A deployment's folder: its settings, and a record and a push log for every attempt."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from phys2real.core.belief import Belief
+from phys2real.core.files import Record, new_folder, read_record, reserved_space, write_record
+from phys2real.geometry.offsets import NO_OFFSET, Offset, with_offset
+from phys2real.geometry.poses import Pose
+from phys2real.hardware.cell import Cell
+from phys2real.hardware.safety import Reason
+from phys2real.objects.model import Point, copy_object
+from phys2real.perception.calibration.record import Calibration
+from phys2real.task.goals import GoalYaw
+from phys2real.task.obstacles import Obstacles
+from phys2real.task.settings import Tolerances
+from phys2real.task.table_top import TablePolygon
+
+SETTINGS_FILE = "deployment.json"
+_RESERVE_BYTES = 2**20
+_REMEDY = "Restore it from a copy."
+
+
+class Deployment(Record):
+    """What every trial of a deployment has in common. Metres, radians and seconds."""
+
+    FORMAT_VERSION: ClassVar[int] = 2
+
+    run: str
+    policy: str
+    """The SHA-256 of the policy's ONNX graph."""
+    object: str
+    outline: tuple[Point, ...]
+    method: str
+    prior: Belief
+    prior_source: str
+    goal: Pose
+    then: tuple[Pose, ...] = ()
+    """The goals that follow it in each trial."""
+    goal_yaw: GoalYaw = "exact"
+    seconds: float
+    """The time limit for each goal."""
+    period: float
+    """The time between two targets of the policy."""
+    tolerances: Tolerances = Tolerances()
+    """What the trials were judged by. Format 1 always had the default ones."""
+    simulated: bool
+    seed: int
+    keep_learning: bool = False
+    cell: Cell
+    calibration: Calibration
+    correction: Offset = NO_OFFSET
+    """The offset that the run takes off every pose. Logs and records keep the poses as they were tracked."""
+    planted: tuple[str, ...] = ()
+    """In the simulated cell: the fault and the flaws that were asked for."""
+
+    @property
+    def tracked_goals(self) -> tuple[Pose, ...]:
+        """What the tracker reports of an object that lies on each goal."""
+        return tuple((x, y, yaw) for x, y, yaw in with_offset([self.goal, *self.then], self.correction).tolist())
+
+
+class Trial(Record):
+    """One attempt. It is written before the arm moves and again when it has stopped, so that none goes uncounted.
+
+    Poses are as they were tracked. Metres, radians and seconds.
+    """
+
+    FORMAT_VERSION: ClassVar[int] = 2
+
+    number: int
+    started: str
+    """The date and time, as ISO 8601 in UTC."""
+    stop: Reason = "unfinished"
+    detail: str = "The arm's process ended before the trial did."
+    success: bool = False
+    tight: bool = False
+    """Both `success` and `tight` are false after any stop but `settled` and `time_limit`, wherever the object is."""
+    goals_met: int | None = None
+    """At how many of its goals the object was left within the success tolerance. A success needs them all."""
+    time: float | None = None
+    """How long the object took to first come within the success tolerance, summed over the goals; None if never."""
+    duration: float = 0.0
+    """How long the pushing lasted. The log's `t` counts from its start."""
+    arm_clock: float | None = None
+    """What the arm's own clock read at t = 0."""
+    start: Pose | None = None
+    end: Pose | None = None
+    true_end: Pose | None = None
+    """Where the object really ended, if the simulator judged the trial. The errors and `success` are then true ones."""
+    outline: tuple[Point, ...] | None = None
+    """For an object that has no mesh: its outline as the depth camera knew it after the trial."""
+    obstacles: Obstacles = ()
+    """The cell's, the task's, and those that a depth camera saw before or during the trial."""
+    table: TablePolygon = ()
+    """The table's top, as the cell and the task state it and a depth camera saw it. Empty if no edge is known."""
+    touched: bool | None = None
+    fell: bool | None = None
+    """Whether anything really touched an obstacle, and whether the object fell, if the simulator judged the trial."""
+    waited: float = 0.0
+    """How long the arm held still because a depth camera saw something change on the table."""
+    position_error: float | None = None
+    yaw_error: float | None = None
+    com: Belief | None = None
+    """The last belief about the centre of mass that the policy was given."""
+    true_com: Point | None = None
+    """Where the centre of mass really was, in the object's frame. Only a rehearsal of format 2 or later knows."""
+    prior_is_contradicted: bool = False
+    latency: float | None = None
+    """The longest time from an observation to its target."""
+    scraped: float | None = None
+    """For how long the rod's tip seemed to be on the table. Format 1 does not know."""
+    interventions: tuple[str, ...] = ()
+    """What the operator did during or after the trial."""
+
+    @property
+    def has_scraped(self) -> bool:
+        """Whether the tip was on the table for more than a moment, and more than 3% of the time."""
+        return (self.scraped or 0.0) > max(0.25, 0.03 * self.duration)
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The files of one deployment. Trials are numbered from 1."""
+
+    path: Path
+
+    def create(self, deployment: Deployment, object_folder: Path | None = None) -> None:
+        """Make the folder, with the deployment's settings in it, and a copy of the object for the viewer."""
+        with new_folder(self.path) as scratch:
+            write_record(scratch / SETTINGS_FILE, deployment)
+            if object_folder is not None:
+                copy_object(object_folder, Folder(scratch).object)
+
+    @property
+    def object(self) -> Path:
+        """The path of the copy of the object."""
+        return self.path / "object"
+
+    def log(self, number: int) -> Path:
+        """The path of a trial's push log."""
+        return self.path / f"trial-{number:03d}.csv"
+
+    def approach_log(self, number: int) -> Path:
+        """The path of the log of the rod's way to a trial's start."""
+        return self.path / f"approach-{number:03d}.csv"
+
+    def belief(self, number: int) -> Path:
+        """The path of the prior file that holds a trial's last belief."""
+        return self.path / f"belief-{number:03d}.json"
+
+    def truth(self, number: int) -> Path:
+        """The path of the object's true poses in a trial that the simulator judged."""
+        return self.path / f"truth-{number:03d}.csv"
+
+    def frames(self, number: int) -> Path:
+        """The path of the folder with a trial's depth frames."""
+        return self.path / f"frames-{number:03d}"
+
+    def write_deployment(self, deployment: Deployment) -> None:
+        """Replace the deployment's settings."""
+        write_record(self.path / SETTINGS_FILE, deployment)
+
+    def reserving_space(self) -> AbstractContextManager[None]:
+        """Hold some disk space within the block, so that a record and a report can follow a full disk."""
+        return reserved_space(self.path, _RESERVE_BYTES)
+
+    def write_trial(self, trial: Trial) -> None:
+        """Write or replace a trial's record."""
+        write_record(self.log(trial.number).with_suffix(".json"), trial)
+
+    def deployment(self) -> Deployment:
+        """Read the deployment's settings."""
+        return read_record(self.path / SETTINGS_FILE, Deployment, _REMEDY)
+
+    def trials(self) -> list[Trial]:
+        """Read every trial's record, in order."""
+        return [read_record(path, Trial, _REMEDY) for path in sorted(self.path.glob("trial-[0-9][0-9][0-9].json"))]

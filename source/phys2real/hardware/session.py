@@ -1,0 +1,288 @@
+"""The course of a deployment: checks, arming, trials, and what follows a stop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+from phys2real.control.controller import Controller
+from phys2real.control.routing.search import NoRouteError
+from phys2real.core.episode import step_lengths
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.terminal import note
+from phys2real.estimation.prior import over_equal_yaws
+from phys2real.geometry.poses import Pose
+from phys2real.hardware.contact_guards import SCRAPING_REMEDY
+from phys2real.hardware.franka.client import Arm, next_target, set_shape
+from phys2real.hardware.live import LiveView
+from phys2real.hardware.messages import Check, Readiness, RunTrial, Status
+from phys2real.hardware.operator import ask, at_terminal
+from phys2real.hardware.outcomes import outcome_in_words
+from phys2real.hardware.records import Deployment, Folder, Trial
+from phys2real.hardware.safety import ARM_STOPS, SIGNAL_STOPS
+from phys2real.hardware.simulated_cell.director import Director
+from phys2real.hardware.simulated_cell.referee import Referee
+from phys2real.hardware.simulated_cell.staging import Staging
+from phys2real.objects.model import Point
+
+ARMING_WORD = "move"
+RECOVERY_WORD = "recover"
+ENDING_WORD = "end"
+SHADOW_REMEDY = "An obstacle takes in what it hides from the camera: to free that, raise the camera, or list the thing."
+
+
+class DryRun(NamedTuple):
+    """What a deployment would begin with. Points are in the robot's base frame [m]."""
+
+    checks: list[Check]
+    landing: Point
+    """Where the rod would come down."""
+    target: Point
+    """The policy's first target from there."""
+
+
+class Spectator(Protocol):
+    """Whatever shows a deployment as it runs. Neither call may wait."""
+
+    def show(self, number: int, controller: Controller, status: Status) -> None:
+        """Take each status of the trial with this number."""
+
+    def conclude(self, trial: Trial) -> None:
+        """Take the record of a trial that has ended."""
+
+
+class Session:
+    """Runs a deployment's trials on a connected arm, and makes `folder` at the first.
+
+    With `saves_beliefs`, each trial leaves the controller's last belief there as a prior file. After each trial,
+    `renewed` gives the controller for the next from the last, as when a camera has seen more of the object.
+    """
+
+    def __init__(
+        self,
+        arm: Arm,
+        controller: Controller,
+        deployment: Deployment,
+        folder: Folder,
+        *,
+        saves_beliefs: bool,
+        records_frames: bool = False,
+        spectator: Spectator | None = None,
+        renewed: Callable[[Controller], Controller] | None = None,
+    ) -> None:
+        self._arm = arm
+        self._controller = controller
+        self._deployment = deployment
+        self._folder = folder
+        self._saves_beliefs = saves_beliefs
+        self._records_frames = records_frames
+        self._spectator = spectator
+        self._renewed = renewed
+        self.outcomes: dict[int, Trial] = {}
+        """The record of each trial that has ended, by its number, even if it could not be written."""
+        self._has_asked_to_arm = False
+        self.attempts = 0
+
+    def dry_run(self) -> DryRun:
+        """Run the checks and one step of the policy, and move nothing."""
+        readiness = self._preflight()
+        show_checks(readiness)
+        require_ready(readiness)
+        assert readiness.pose is not None and readiness.landing is not None
+        target = next_target(self._controller, readiness.pose, readiness.landing)
+        return DryRun(readiness.checks, readiness.landing, target)
+
+    def rehearse(self, director: Director, stagings: Sequence[Staging], referee: Referee | None = None) -> None:
+        """Run a trial in the simulated cell for each of `stagings`. Without a `referee`, the tracker judges them."""
+        for staging in stagings:
+            director.stage(staging)
+            readiness = self._preflight()
+            if not self.attempts:
+                show_checks(readiness)
+            require_ready(readiness)
+            assert readiness.pose is not None
+            true_com = staging.com if referee is None else referee.begin(readiness.pose, staging.com)
+            trial = self._attempt(len(stagings), true_com, referee)
+            if staging.fault is not None and director.truth().fault_at is None:
+                note("The trial ended before its fault was due. Give it more --seconds.")
+            if trial.stop in ARM_STOPS and self.attempts < len(stagings):
+                raise Phys2RealError("The arm does not resume by itself after such a stop. Start again.")
+
+    def with_operator(self, trials: int) -> None:
+        """Run up to `trials` trials on a real arm, each only once the operator has armed it."""
+        readiness = self._offer_recovery(self._preflight())
+        show_checks(readiness)
+        require_ready(readiness)
+        while self.attempts < trials and self._is_armed(trials):
+            earlier_warnings = readiness.warnings
+            readiness = self._preflight()
+            if readiness.failure is not None:
+                # Whatever mends it, the operator arms again.
+                failure = self._offer_recovery(readiness).failure
+                if failure is not None:
+                    note(f"Not ready: {failure.detail}")
+                continue
+            if readiness.warnings - earlier_warnings:
+                show_checks(readiness)
+                continue
+            self._attempt(trials)
+            self._ask_about_intervention()
+        self._ask_to_release_button()
+        if not self.attempts:
+            raise InputError(f"The arm was not armed, so nothing moved. To start a trial, type {ARMING_WORD}.")
+
+    def _preflight(self) -> Readiness:
+        readiness = self._arm.preflight(self._deployment.period)
+        if readiness.failure is not None or readiness.pose is None:
+            return readiness
+        return replace(readiness, checks=[*readiness.checks, *self._check_route(readiness.pose, readiness)])
+
+    def _check_route(self, tracked: Pose, readiness: Readiness) -> list[Check]:
+        """Tell the controller what is on the table, and have it plan for every goal before the arm moves."""
+        deployment = self._deployment
+        controller = self._controller
+        cell = readiness.cell
+        assert cell is not None
+        goals = deployment.goal, *deployment.then
+        for x, y, _ in goals:
+            if not cell.workspace.contains(x, y):
+                return [Check("view", "failed", f"The camera does not see the goal ({x:g}, {y:g}). Choose another.")]
+        if readiness.shape is not None:
+            set_shape(controller, readiness.shape)
+        try:
+            controller.set_table(cell.table)
+            controller.reset(deployment.goal, cell.obstacles)
+            if not (cell.obstacles or cell.table):
+                return []
+            routes = controller.check_route(tracked, goals)
+        except NoRouteError as error:
+            may_be_shadow = cell.obstacles != deployment.cell.obstacles and "obstacle" in str(error).lower()
+            return [Check("route", "failed", f"{error} {SHADOW_REMEDY}" if may_be_shadow else str(error))]
+        metres = sum(step_lengths(route[:, :2]).sum() for route in routes)
+        return [Check("route", "ok", f"{metres:.2f} m long")]
+
+    def _offer_recovery(self, readiness: Readiness) -> Readiness:
+        """If the arm is in a reflex and the operator says to clear it, do so and check again."""
+        failure = readiness.failure
+        if failure is None or failure.name != "reflex":
+            return readiness
+        answer = ask(f"{failure.detail} Then type {RECOVERY_WORD} to clear it:") or ""
+        if answer.lower() != RECOVERY_WORD:
+            return readiness
+        self._arm.recover()
+        self._record_intervention("cleared the reflex")
+        return self._preflight()
+
+    def _ask_to_release_button(self) -> None:
+        """An arm whose stop button is pressed would refuse to take its own payload and end effector back."""
+        trial = self.outcomes.get(self.attempts)
+        if trial is not None and trial.stop == "user_stop":
+            ask("Release the stop button and press Enter, so that the arm gets its own payload back. It will not move:")
+
+    def _is_armed(self, trials: int) -> bool:
+        question = (
+            f"Trial {self.attempts + 1} of {trials}. Place the object, clear the cell and keep a hand at the stop "
+            f"button. Type {ARMING_WORD} to start the arm, or {ENDING_WORD}:"
+        )
+        # A pipe answers at once, wherever the operator's hands are, so it is asked only once.
+        while at_terminal() or not self._has_asked_to_arm:
+            self._has_asked_to_arm = True
+            answer = ask(question)
+            if answer is None or answer.lower() == ENDING_WORD:
+                break
+            if answer.lower() == ARMING_WORD:
+                return True
+        return False
+
+    def _ask_about_intervention(self) -> None:
+        while at_terminal():
+            answer = ask("Did anyone touch the arm or the object in that trial? [y/N]") or "no"
+            if answer.lower() in ("y", "yes"):
+                self._record_intervention(ask("How?") or "touched the arm or the object")
+                return
+            if answer.lower() in ("n", "no"):
+                return
+
+    def _attempt(self, trials: int, true_com: Point | None = None, referee: Referee | None = None) -> Trial:
+        """Run the next of `trials` trials. A stop signal or a failure of the method ends the deployment."""
+        deployment = self._deployment
+        if not self.attempts:
+            self._folder.create(deployment, self._controller.run.object_folder)
+        self.attempts += 1
+        scene = self._controller.run.scene
+        request = RunTrial(
+            folder=self._folder,
+            number=self.attempts,
+            goals=deployment.tracked_goals,
+            seconds=deployment.seconds,
+            period=deployment.period,
+            tolerances=deployment.tolerances,
+            correction=deployment.correction,
+            true_com=true_com,
+            equal_yaws=float(scene.equal_yaws[0]),
+            centroid=tuple(scene.centroid[0].tolist()),
+            probing_seconds=self._controller.definition.probing_seconds(self._controller.run),
+            records_frames=self._records_frames,
+        )
+        with LiveView(f"Trial {request.number} of {trials}", self._controller) as view:
+
+            def show(status: Status) -> None:
+                view.show(status)
+                if self._spectator is not None:
+                    self._spectator.show(request.number, self._controller, status)
+                if referee is not None:
+                    referee.watch(status)
+
+            trial = self._arm.push(request, self._controller, show)
+        if referee is not None:
+            trial = referee.judge(trial, deployment, self._folder)
+        self.outcomes[trial.number] = trial
+        if self._spectator is not None:
+            self._spectator.conclude(trial)
+        if trial.stop == "policy_error":
+            raise Phys2RealError(trial.detail)
+
+        note(f"Trial {trial.number} {outcome_in_words(trial.success, trial.stop)}. {trial.detail}".rstrip())
+        if trial.has_scraped and trial.stop != "scraping":
+            note(f"Warning: the rod's tip seems to have scraped the table for {trial.scraped:.1f} s. {SCRAPING_REMEDY}")
+        self._amend(trial)  # the arm's process may have been unable to write it
+        if self._saves_beliefs and trial.com is not None:
+            self._keep_belief(trial)
+        if trial.stop in SIGNAL_STOPS:
+            raise KeyboardInterrupt
+        if trial.stop == "log_error" and self.attempts < trials:
+            raise Phys2RealError(trial.detail)
+        if self._renewed is not None:
+            self._controller = self._renewed(self._controller)
+            self._amend(self.outcomes[trial.number], outline=self._controller.run.obj.outline)
+        return trial
+
+    def _keep_belief(self, trial: Trial) -> None:
+        controller = self._controller
+        self._amend(trial, prior_is_contradicted=controller.prior_is_contradicted)
+        controller.save_belief(self._folder.belief(trial.number))
+        if self._deployment.keep_learning:
+            belief = controller.belief
+            may_be_turned = self._deployment.cell.has_depth_camera  # by the operator, before the next trial
+            controller.prior = over_equal_yaws(belief, controller.run.obj) if may_be_turned else belief
+
+    def _record_intervention(self, how: str) -> None:
+        trial = self.outcomes.get(self.attempts)
+        if trial is not None:
+            self._amend(trial, interventions=(*trial.interventions, how))
+
+    def _amend(self, trial: Trial, **changes: object) -> None:
+        self.outcomes[trial.number] = trial.model_copy(update=changes)
+        self._folder.write_trial(self.outcomes[trial.number])
+
+
+def show_checks(readiness: Readiness) -> None:
+    """Print the checks that did not fail."""
+    for check in readiness.checks:
+        if check.status != "failed":
+            note(f"{check.status:>7}  {check.name}: {check.detail}")
+
+
+def require_ready(readiness: Readiness) -> None:
+    """Raise the failure of a check, if one failed."""
+    if readiness.failure is not None:
+        raise Phys2RealError(readiness.failure.detail)

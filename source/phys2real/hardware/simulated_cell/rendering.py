@@ -1,0 +1,180 @@
+"""What a stereo depth camera would see of the cell: rays are cast at its meshes, and then spoilt as a sensor does."""
+
+import math
+from collections.abc import Sequence
+from importlib import resources
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import shapely
+import trimesh
+from numpy.typing import NDArray
+
+from phys2real.geometry.arrays import Array
+from phys2real.hardware.fr3 import link_poses
+from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH, USUAL_TABLE
+from phys2real.objects.meshes import as_rays, raycasting_scene
+from phys2real.objects.model import Point
+from phys2real.objects.pusher import Pusher
+from phys2real.perception.depth.arm import pusher_parts, tip_pose
+from phys2real.perception.depth.frame import DepthFrame
+from phys2real.perception.table_plane import Table
+
+SHAPE = (480, 640)
+INTRINSICS = (385.0, 385.0, 319.5, 239.5)
+"""Those of a RealSense D435's depth at this resolution. Its field of view is 79° by 64°."""
+COLOUR_WINDOW = (slice(89, 391), slice(119, 521))
+"""The rows and columns that its colour lens covers, which spans 55° by 43°. Aligned colour is black elsewhere."""
+BASELINE = 0.05
+"""Between the two imagers [m]. What only one of them sees has no depth."""
+NOISE = 0.003
+"""The standard deviation of a depth of 1 m [m]. It grows with the square of the depth."""
+WARP = 0.0007
+"""That of the error which stays from frame to frame, likewise."""
+EDGE_STEP = 0.01
+"""A pixel beside a step in depth of this size [m], at 1 m, is lost or lands between the two surfaces."""
+_SPARE = 96
+"""The sheets of noise are this many pixels larger than a frame, which takes a random part of them."""
+_WAVES = 12
+
+
+class Body:
+    """A rigid thing to draw. Its paint is blotched with this `contrast`. If it `is_shiny`, most depth is lost."""
+
+    def __init__(
+        self, mesh: trimesh.Trimesh, colour: Sequence[float], contrast: float = 0.0, is_shiny: bool = False
+    ) -> None:
+        self.scene = raycasting_scene(mesh)
+        self.hull = np.array(mesh.convex_hull.vertices)
+        self.is_shiny = is_shiny
+        self._colour = np.array(colour, np.float32)
+        self._contrast = contrast
+        random = np.random.default_rng(len(mesh.faces))
+        self._waves = random.normal(0, math.tau / 0.03, (3, _WAVES)).astype(np.float32)
+        self._phases = random.uniform(0, math.tau, _WAVES).astype(np.float32)
+
+    def paint(self, points: Array) -> Array:
+        """The colours (n, 3), from 0 to 1, at points (n, 3) of its own frame."""
+        if not self._contrast:
+            return self._colour[None]
+        blotches = np.tanh(np.sin(points @ self._waves + self._phases).sum(axis=1))
+        return self._colour * (1 + self._contrast * blotches[:, None])
+
+
+class Placed(NamedTuple):
+    body: Body
+    robot_from_body: Array
+
+
+class ArmBodies:
+    """The FR3's links, as franky-sim's collision meshes have them, and the pusher."""
+
+    def __init__(self, pusher: Pusher) -> None:
+        meshes = resources.files("franky_sim") / "assets/meshes"
+        self._pusher = pusher
+        self._links = [Body(trimesh.load_mesh(str(meshes / f"link{n}_coll.stl")), (0.9, 0.9, 0.9)) for n in range(8)]
+        self._parts = [Body(trimesh.convex.convex_hull(part), (0.3, 0.3, 0.3)) for part in pusher_parts(pusher)]
+
+    def at(self, joints: Array) -> list[Placed]:
+        """Each of them in its place, at these joint angles (7,)."""
+        tip = tip_pose(joints, self._pusher)
+        return [*map(Placed, self._links, link_poses(joints)), *(Placed(part, tip) for part in self._parts)]
+
+
+class Renderer:
+    """A camera at `robot_from_camera` (4, 4) over a table with these `corners` [m].
+
+    `seed` decides the light, the wood and the noise.
+    """
+
+    def __init__(
+        self, robot_from_camera: Array, table: Table, seed: int, corners: Sequence[Point] = USUAL_TABLE
+    ) -> None:
+        self._robot_from_camera = robot_from_camera
+        self._random = random = np.random.default_rng(seed)
+        self._blank = DepthFrame(np.zeros(SHAPE, np.float32), INTRINSICS, 0.0)
+        self._light = trimesh.unitize([*random.uniform(-1, 1, 2), 1.0])
+        self._brightness = 255 * random.uniform(0.5, 1.0) * random.uniform(0.85, 1.0, 3).astype(np.float32)
+        self._noise = self._sheet(blur=1.2)
+        self._warp = WARP * self._part(self._sheet(blur=20.0))
+        self._grain = random.normal(0, 2, (*self._noise.shape, 3)).round().astype(np.int8)
+        self._table_depth, self._table_colour = self._draw_table(table, shapely.Polygon(corners))
+
+    def render(self, bodies: Sequence[Placed], time: float) -> DepthFrame:
+        """The frame that shows these bodies."""
+        depth = self._table_depth.copy()
+        colour = self._table_colour.copy()
+        is_shiny = np.zeros(SHAPE, bool)
+        for placed in bodies:
+            self._draw(placed, depth, colour, is_shiny)
+        grainy = np.zeros_like(colour)
+        grainy[COLOUR_WINDOW] = cv2.add(colour[COLOUR_WINDOW], self._part(self._grain)[COLOUR_WINDOW], dtype=cv2.CV_8U)
+        return DepthFrame(self._measured(depth, is_shiny), INTRINSICS, time, grainy)
+
+    def _sheet(self, blur: float) -> Array:
+        """Gaussian noise of unit variance, correlated over `blur` pixels."""
+        white = self._random.standard_normal(np.add(SHAPE, _SPARE), np.float32)
+        blurred = cv2.GaussianBlur(white, (0, 0), blur)
+        return blurred / blurred.std()
+
+    def _part(self, sheet: np.ndarray) -> np.ndarray:
+        row, column = self._random.integers(_SPARE, size=2)
+        return sheet[row : row + SHAPE[0], column : column + SHAPE[1]]
+
+    def _draw_table(self, table: Table, top: shapely.Polygon) -> tuple[Array, NDArray[np.uint8]]:
+        camera = self._robot_from_camera[:3, 3]
+        directions = self._blank.rays @ self._robot_from_camera[:3, :3].T
+        descent = (directions[..., :2] @ table.slope - directions[..., 2]).clip(min=1e-3)
+        height = camera[2] - table.height_at(camera)
+        points = camera[:2] + directions[..., :2] * (height / descent)[..., None]
+        is_table = shapely.contains_xy(top, points[..., 0], points[..., 1])
+        depth = np.where(is_table, height, height + FLOOR_DEPTH) / descent
+
+        random = self._random
+        grain = np.sin(points @ random.normal(0, 60, 2) + 2 * self._part(self._sheet(blur=15.0)))
+        paint = random.uniform(0.3, 0.8) * random.uniform(0.7, 1.0, 3) * (1 + random.uniform(0, 0.3) * grain[..., None])
+        colour = np.where(is_table[..., None], paint, 0.15) * self._brightness
+        return depth.astype(np.float32), colour.clip(0, 255).astype(np.uint8)
+
+    def _draw(self, placed: Placed, depth: Array, colour: NDArray[np.uint8], is_shiny: NDArray[np.bool_]) -> None:
+        body, robot_from_body = placed
+        body_from_camera = (np.linalg.inv(robot_from_body) @ self._robot_from_camera).astype(np.float32)
+        turn = body_from_camera[:3, :3]
+        camera = body_from_camera[:3, 3]
+        corners = self._blank.project((body.hull - camera) @ turn).round().clip(-1e4, 1e4).astype(np.int32)
+        left, top = corners.min(axis=0).clip(0, SHAPE[::-1])
+        right, bottom = (corners.max(axis=0) + 1).clip(0, SHAPE[::-1])
+        if left == right or top == bottom:
+            return
+        covered = np.zeros((bottom - top, right - left), np.uint8)
+        cv2.fillConvexPoly(covered, cv2.convexHull(corners) - np.array([left, top], np.int32), 1)
+        rows, columns = np.nonzero(covered)
+        pixels = (rows + top) * SHAPE[1] + columns + left
+        if not len(pixels):
+            return
+
+        directions = self._blank.rays.reshape(-1, 3).take(pixels, axis=0) @ turn.T
+        hits = body.scene.cast_rays(as_rays(camera, directions), nthreads=1)
+        distances = hits["t_hit"].numpy()
+        front = np.flatnonzero(distances < depth.take(pixels))
+        pixels = pixels[front]
+        depth.put(pixels, distances[front])
+        is_shiny.put(pixels, body.is_shiny)
+        lit = (hits["primitive_normals"].numpy() @ (self._light @ robot_from_body[:3, :3]).astype(np.float32))[front]
+        paint = body.paint(camera + directions[front] * distances[front, None])
+        shaded = paint * (0.4 + 0.6 * lit.clip(min=0))[:, None] * self._brightness
+        colour.reshape(-1, 3)[pixels] = shaded.clip(0, 255)
+
+    def _measured(self, depth: Array, is_shiny: NDArray[np.bool_]) -> NDArray[np.float32]:
+        """The true depths as the sensor reports them, in whole millimetres."""
+        squared = depth * depth
+        chance = self._part(self._noise)
+        is_edge = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 2 * EDGE_STEP * squared
+        smeared = np.where(is_edge, cv2.blur(depth, (3, 3)), depth)
+        measured = smeared + squared * (NOISE * self._part(self._noise) + self._warp)
+
+        other_column = np.arange(SHAPE[1], dtype=np.float32) - np.float32(INTRINSICS[0] * BASELINE) / depth
+        is_shadowed = other_column > np.minimum.accumulate(other_column[:, ::-1], axis=1)[:, ::-1]
+        is_lost = is_shadowed | (is_edge & (chance < 1.0)) | (is_shiny & (chance < 1.3)) | (depth > 4.0)
+        return np.asarray(np.rint(measured * 1000) / 1000 * ~is_lost, np.float32)

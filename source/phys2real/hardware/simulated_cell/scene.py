@@ -1,0 +1,350 @@
+"""franky-sim's FR3 in MuJoCo, with a rod or the closed Hand, a table and the object."""
+
+import math
+import xml.etree.ElementTree as ET
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+import shapely
+from franky_sim import RobotParameters
+from franky_sim.mujoco_simulator import MujocoSimulator
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.transform import Rotation
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import length, polar
+from phys2real.geometry.transforms import transform
+from phys2real.hardware.cell import Cell
+from phys2real.hardware.fr3 import pushing_posture
+from phys2real.hardware.simulated_cell import props
+from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH
+from phys2real.hardware.simulated_cell.props import Prop
+from phys2real.hardware.simulated_cell.staging import Staging
+from phys2real.objects import hand
+from phys2real.objects.model import PushObject, Vector3
+from phys2real.objects.prism import convex_pieces, extrude
+from phys2real.perception.table_plane import MIDDLE
+
+_PREFIX = "robot0_"
+_WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the end effector's mass
+_ARM = slice(7)  # among MuJoCo's degrees of freedom
+_YAW = 5  # among a free joint's
+_SLIDING = 0  # among a geom's coefficients of friction
+_SOLE_HEIGHT = 1e-4
+_BROAD_SOLE = 0.002  # m²
+_FOOT_RADIUS = 0.001
+_ASIDE = (5.0, 5.0, 0.0)
+_TABLE_THICKNESS = 0.04
+CABLE_ANCHOR = (0.1, -0.9)
+"""A planted cable pulls the object towards this point of the table [m]."""
+_BIAS_WAVELENGTH = 0.8
+"""A planted bias in the arm's estimate of force goes through one swing over this much of the rod's travel [m]."""
+
+
+def _text(numbers: ArrayLike) -> str:
+    return " ".join(f"{number:.9g}" for number in np.ravel(numbers))
+
+
+def _find(parent: ET.Element, path: str) -> ET.Element:
+    found = parent.find(path)
+    assert found is not None, path
+    return found
+
+
+def _fit_pusher(scene: ET.Element, cell: Cell) -> None:
+    """Make franky-sim's hand one rigid body in the flange's frame, with the cell's payload and its pusher's shape."""
+    flange = _find(scene, f".//body[@name='{_PREFIX}hand']")
+    flange.set("quat", "1 0 0 0")
+    for body in flange.iter("body"):
+        body[:] = [part for part in body if part.tag != "geom"]
+        _find(body, "inertial").set("mass", _text(_WEIGHTLESS))
+    for finger in flange.iter("joint"):
+        finger.attrib.update(armature="0.1", frictionloss="0")
+    rod = cell.rod
+    mass = cell.payload.mass
+    inertia = _text(rod.moments_of_inertia(mass))
+    _find(flange, "inertial").attrib.update(mass=_text(mass), pos=_text(cell.payload.com), diaginertia=inertia)
+    tip = (0.0, 0.0, rod.length)
+    ET.SubElement(flange, "site", name="tip", pos=_text(tip))
+
+    shapes = []
+    if cell.has_hand:
+        for name, part in hand.PARTS.items():
+            ET.SubElement(_find(scene, "asset"), "mesh", name=name, vertex=_text(hand.corners(part)))
+            shapes.append({"name": name, "type": "mesh", "mesh": name, "pos": _text(tip)})
+    else:
+        shapes.append({"name": "rod", "type": "cylinder", "size": _text(rod.radius), "fromto": _text([0, 0, 0, *tip])})
+    for shape in shapes:
+        ET.SubElement(flange, "geom", shape, priority="2")  # a pair's friction is then the pusher's alone
+
+
+def _end_effector_in_desk(cell: Cell) -> RobotParameters:
+    """What the arm knows of its end effector before a client connects: the Hand, as labs set it up, or nothing."""
+    finger_mass = 2 * _WEIGHTLESS
+    if not cell.has_hand:
+        return RobotParameters(
+            ee_mass=finger_mass, ee_com=(0, 0, 0), ee_tcp_xyz=(0, 0, 0), ee_tcp_rpy=(0, 0, 0), ee_inertia=(0.0,) * 9
+        )
+    inertia = np.diag(cell.rod.moments_of_inertia(cell.payload.mass))
+    return RobotParameters(
+        ee_mass=cell.payload.mass + finger_mass,
+        ee_com=cell.payload.com,
+        ee_tcp_xyz=(0.0, 0.0, hand.GRASP_DEPTH),
+        ee_tcp_rpy=(0.0, 0.0, hand.MOUNTING_YAW),
+        ee_inertia=tuple(inertia.ravel().tolist()),
+    )
+
+
+def _is_box(corners: Array) -> bool:
+    is_extreme = np.isclose(corners, corners.min(axis=0)) | np.isclose(corners, corners.max(axis=0))
+    return len(corners) == 8 and bool(is_extreme.all())
+
+
+def _add_convex(scene: ET.Element, body: ET.Element, name: str, corners: Array) -> ET.Element:
+    """Give the body the convex hull of corners (n, 3), and return that geom."""
+    lower = corners.min(axis=0)
+    upper = corners.max(axis=0)
+    if _is_box(corners):
+        return ET.SubElement(body, "geom", type="box", pos=_text((lower + upper) / 2), size=_text((upper - lower) / 2))
+    ET.SubElement(_find(scene, "asset"), "mesh", name=name, vertex=_text(corners))
+    return ET.SubElement(body, "geom", type="mesh", mesh=name)
+
+
+def _add_table(scene: ET.Element, cell: Cell) -> None:
+    """A slab of the cell's `table` polygon above a floor; or without one, an endless plane."""
+    world = _find(scene, "worldbody")
+    world.remove(_find(world, "geom[@name='ground']"))
+    body = ET.SubElement(world, "body", name="table", pos=_text([*MIDDLE, cell.table_height]))
+    ET.SubElement(body, "geom", type="plane", size="2 2 1", pos=_text([0, 0, -FLOOR_DEPTH if cell.table else 0.0]))
+    for index, piece in enumerate(convex_pieces(shapely.Polygon(cell.table)) if cell.table else []):
+        corners = extrude(piece, _TABLE_THICKNESS).vertices - (*MIDDLE, _TABLE_THICKNESS)
+        _add_convex(scene, body, f"table{index}", corners)
+    for geom in body:
+        geom.set("priority", "1")
+
+
+def add_object(scene: ET.Element, obj: PushObject, colliders: Sequence[Array]) -> None:
+    """Add a free body named "object" to an MJCF scene. Each of its convex `colliders` is its corners (n, 3)."""
+    body = ET.SubElement(_find(scene, "worldbody"), "body", name="object", pos="0.5 0.4 0.4")
+    ET.SubElement(body, "freejoint", name="object")
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = obj.unit_inertia
+    moments = obj.mass * np.array([xx, yy, zz, xy, xz, yz])
+    # An offset that is not zero keeps MuJoCo from compiling the body as one whose CoM cannot move.
+    ET.SubElement(
+        body, "inertial", pos=_text(np.add(obj.centroid, 1e-4)), mass=_text(obj.mass), fullinertia=_text(moments)
+    )
+    for index, corners in enumerate(colliders):
+        _add_convex(scene, body, f"piece{index}", corners)
+    # MuJoCo stands a mesh on three points near its lowest. On a broad sole they change all the time, and it creeps.
+    for corners in colliders:
+        sole = shapely.MultiPoint(corners[corners[:, 2] < _SOLE_HEIGHT, :2]).convex_hull
+        if not _is_box(corners) and sole.area > _BROAD_SOLE:
+            for x, y in sole.simplify(_FOOT_RADIUS).exterior.coords[:-1]:
+                position = (x, y, _FOOT_RADIUS - _SOLE_HEIGHT)
+                ET.SubElement(body, "geom", type="sphere", size=_text(_FOOT_RADIUS), pos=_text(position))
+
+
+def _add_obstacles(scene: ET.Element, cell: Cell) -> None:
+    """The cell's own, and the props, which wait aside until they are planted."""
+    body = ET.SubElement(_find(scene, "worldbody"), "body", name="obstacles", pos=_text([0, 0, cell.table_height]))
+    for number, obstacle in enumerate(cell.obstacles):
+        for index, piece in enumerate(convex_pieces(shapely.Polygon(obstacle.polygon))):
+            _add_convex(scene, body, f"obstacle{number}-{index}", extrude(piece, obstacle.top).vertices)
+    for name, corners in props.CORNERS.items():
+        prop = ET.SubElement(_find(scene, "worldbody"), "body", name=name, mocap="true", pos=_text(_ASIDE))
+        _add_convex(scene, prop, name, corners)
+
+
+def _strip_visuals(scene: ET.Element) -> None:
+    """Remove what is only for looks, which takes seconds to load."""
+    for parent in scene.iter():
+        parent[:] = [part for part in parent if part.get("class") != "visual" and part.tag not in ("texture", "light")]
+    used = {geom.get("mesh") for geom in scene.iter("geom")}
+    assets = _find(scene, "asset")
+    assets[:] = [mesh for mesh in assets.iter("mesh") if _mesh_name(mesh) in used]
+
+
+def _mesh_name(mesh: ET.Element) -> str:
+    """MuJoCo calls a mesh that has no name after its file."""
+    file_stem, _, _ = mesh.get("file", "").partition(".")
+    return mesh.get("name", file_stem)
+
+
+def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimulator:
+    """The simulator, not yet started. The world's frame is the robot's base frame."""
+    simulator = MujocoSimulator()
+    simulator.init()
+    posture = pushing_posture((0.5, 0.0), cell.table_height + 0.3).tolist()
+    simulator.add_robot(posture, initial_hand_width=0.0, robot_parameters=_end_effector_in_desk(cell))
+    scene = simulator.scene
+    _strip_visuals(scene)
+    _add_table(scene, cell)
+    _find(scene, "option").attrib.update(cone="elliptic", impratio="3")
+    # The midphase keeps bounding boxes relative to the CoM, so moving that would let the rod through the object.
+    ET.SubElement(_find(scene, "option"), "flag", midphase="disable")
+    _fit_pusher(scene, cell)
+    add_object(scene, obj, colliders)
+    _add_obstacles(scene, cell)
+    return simulator
+
+
+class CellPhysics:
+    """The started simulator, and what an operator or a fault does to it."""
+
+    def __init__(self, cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> None:
+        self._cell = cell
+        self.simulator = build(cell, obj, colliders)
+        self.simulator.start()
+        self.model: Any = self.simulator.model
+        self.data: Any = self.simulator.data
+        self._object = self.data.body("object")
+        self._flange = self.data.body(f"{_PREFIX}hand")
+        self._tip = self.data.site("tip")
+        self._is_pusher = self.model.geom_bodyid == self._flange.id
+        self._is_arm = self.model.body_rootid[self.model.geom_bodyid] == self.model.body_rootid[self._flange.id]
+        self._is_obstacle = self._geoms_of("obstacles", *props.CORNERS)
+        self._table_top = shapely.Polygon(cell.table)
+        self._props: list[Prop] = []
+        self.prop_places: dict[props.PropName, Vector3] = {}
+        """The middle of the base of each prop that is on the table, or on its way down."""
+        self._armature = self.model.dof_armature.copy()
+        self._joint_friction = self.model.dof_frictionloss[_ARM].copy()
+        self._extra_weight = np.zeros(3)
+        outline = np.array(obj.outline)
+        farthest = outline[length(outline - obj.centroid[:2]).argmax()]
+        self._cable_end = np.append((farthest + obj.centroid[:2]) / 2, obj.centroid[2])
+        self._tension = 0.0
+        self._force_bias = 0.0
+        self._bias_waves = np.zeros((3, 3))
+
+    @property
+    def tip(self) -> Array:
+        """The position (3,) of the rod's tip in the base frame."""
+        return self._tip.xpos.copy()
+
+    @property
+    def joints(self) -> Array:
+        """The arm's joint angles (7,)."""
+        return self.data.qpos[_ARM].copy()
+
+    @property
+    def robot_from_object(self) -> Array:
+        """The object's true pose (4, 4)."""
+        return transform(self._object.xpos, Rotation.from_quat(self._object.xquat, scalar_first=True))
+
+    @property
+    def is_touching(self) -> bool:
+        """Whether the object, or any part of the arm, is in contact with an obstacle."""
+        return bool(self._is_obstacle[self.data.contact.geom].any())
+
+    @property
+    def is_off_table(self) -> bool:
+        """Whether the object's centre of mass is beyond the table's edge."""
+        return not (self._table_top.is_empty or shapely.contains_xy(self._table_top, *self._object.xipos[:2]))
+
+    def stage(self, staging: Staging) -> None:
+        """Set the physical parameters, and put the object and the arm in place, at rest."""
+        model = self.model
+        body = model.body("object")
+        body.inertia[:] *= staging.mass / body.mass[0]
+        body.mass[0] = staging.mass
+        body.ipos[:2] = staging.com
+        model.geom_friction[self._geoms_of("table"), _SLIDING] = staging.table_friction
+        model.geom_friction[self._is_pusher, _SLIDING] = staging.rod_friction
+        model.dof_armature[:] = self._armature
+        model.joint("object").frictionloss[_YAW] = staging.flaws.turn_friction
+        model.dof_frictionloss[_ARM] = staging.flaws.joint_friction * self._joint_friction
+        self._table = table = staging.flaws.table(self._cell.table_height)
+        slope_x, slope_y = table.slope
+        tilt, _ = Rotation.align_vectors((-slope_x, -slope_y, 1.0), (0.0, 0.0, 1.0))
+        model.body("table").pos[:] = (*MIDDLE, table.height)
+        model.body("table").quat[:] = tilt.as_quat(scalar_first=True)
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+
+        data = self.data
+        x, y, yaw = staging.pose
+        tip_x, tip_y, tip_z = staging.tip
+        orientation = (tilt * Rotation.from_euler("z", yaw)).as_quat(scalar_first=True)
+        data.joint("object").qpos[:] = (x, y, table.height_at(np.array([x, y])), *orientation)
+        data.qpos[_ARM] = pushing_posture((tip_x, tip_y), tip_z + self._cell.rod.length)
+        data.qvel[:] = 0.0
+        self._props = staging.flaws.props
+        self.prop_places = {}
+        data.mocap_pos[:] = _ASIDE
+        for prop in self._props:
+            if prop.due is None:
+                self._place(prop, lift=0.0)
+        self._extra_weight = staging.flaws.extra_mass * model.opt.gravity
+        self.shove_rod((0.0, 0.0, 0.0))
+        self._tension = staging.flaws.cable * staging.table_friction * staging.mass * -model.opt.gravity[2]
+        self._object.xfrc_applied[:] = 0.0
+        self._force_bias = staging.flaws.force_bias
+        headings, phases = np.random.default_rng(staging.seed).uniform(0, math.tau, (2, 3))
+        self._bias_waves = np.column_stack([polar(math.tau / _BIAS_WAVELENGTH, headings), phases])
+        mujoco.mj_forward(model, data)
+
+    def step(self) -> None:
+        """Advance the simulator by one of its steps."""
+        if self._tension:
+            end = self._object.xpos + self._object.xmat.reshape(3, 3) @ self._cable_end
+            way = CABLE_ANCHOR - end[:2]
+            pull = np.append(self._tension * way / length(way), 0.0)
+            self._object.xfrc_applied[:] = (*pull, *np.cross(end - self._object.xipos, pull))
+        self.simulator.step()
+
+    def lower_props(self, elapsed: float, seconds: float) -> None:
+        """Go on for `seconds` putting down the props that are due, `elapsed` seconds after the arm began to move."""
+        for prop in self._props:
+            if prop.name in self.prop_places:
+                lift = self.prop_places[prop.name][2] - self._table.height_at(np.array([prop.x, prop.y]))
+                self._place(prop, max(lift - props.LOWERING_SPEED * seconds, 0.0))
+            elif prop.due is not None and prop.due <= elapsed and self._has_room_for(prop):
+                self._place(prop, props.LOWERING_HEIGHT)
+
+    def _place(self, prop: Prop, lift: float) -> None:
+        place = prop.x, prop.y, self._table.height_at(np.array([prop.x, prop.y])) + lift
+        self.data.mocap_pos[self.model.body(prop.name).mocapid] = self.prop_places[prop.name] = place
+
+    def _has_room_for(self, prop: Prop) -> bool:
+        """Whether the prop would be clear of the arm and the object, at the top of its way down and at the bottom."""
+        (geom,) = np.flatnonzero(self._geoms_of(prop.name))
+        others = np.flatnonzero(self._is_arm | self._geoms_of("object"))
+        trial = mujoco.MjData(self.model)
+        trial.qpos[:] = self.data.qpos
+        for lift in (0.0, props.LOWERING_HEIGHT):
+            trial.mocap_pos[self.model.body(prop.name).mocapid] = prop.x, prop.y, self._table.height + lift
+            mujoco.mj_kinematics(self.model, trial)
+            gaps = (mujoco.mj_geomDistance(self.model, trial, geom, other, 1.0, None) for other in others)
+            if min(gaps) < props.LOWERING_ROOM:
+                return False
+        return True
+
+    def _geoms_of(self, *bodies: str) -> NDArray[np.bool_]:
+        return np.isin(self.model.geom_bodyid, [self.model.body(name).id for name in bodies])
+
+    def shove_rod(self, force: ArrayLike) -> None:
+        """Apply this force (3,) [N] to the rod from now on."""
+        self._flange.xfrc_applied[:3] = self._extra_weight + np.asarray(force)
+
+    def jam_joints(self) -> None:
+        """Make the arm too heavy to move, until the next `stage`."""
+        self.model.dof_armature[_ARM] = 1e5
+        self.data.qvel[_ARM] = 0.0
+
+    def force_on_rod(self) -> Array:
+        """The sum (3,) of the contact forces, the shove, and any planted weight or bias, in the base frame [N].
+
+        A Franka infers it from its joints' torques, so a contact with the wrist or any other link counts too.
+        """
+        total = self._flange.xfrc_applied[:3].copy()
+        if self._force_bias:
+            total += self._force_bias * np.sin(self._bias_waves @ (*self._tip.xpos[:2], 1.0))
+        contacts = self.data.contact
+        wrench = np.zeros(6)
+        for index, side in np.argwhere(self._is_arm[contacts.geom]):
+            mujoco.mj_contactForce(self.model, self.data, index, wrench)
+            on_second_geom = wrench[:3] @ contacts.frame[index].reshape(3, 3)
+            total += on_second_geom if side == 1 else -on_second_geom
+        return total

@@ -1,0 +1,190 @@
+"""What can be asked of the simulated cell, and what it knows that a real one would not tell."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import shapely
+from scipy.spatial.transform import Rotation
+
+from phys2real.core.errors import InputError
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose, to_base_frame
+from phys2real.geometry.transforms import UPRIGHT, transform
+from phys2real.hardware.approach import spots_around
+from phys2real.hardware.cell import Cell
+from phys2real.hardware.simulated_cell.faults import Fault, Flaws
+from phys2real.objects import hand
+from phys2real.objects.model import Point, PushObject, Vector3
+from phys2real.objects.pusher import WRIST_REACH
+from phys2real.perception.calibration.record import Calibration, make_calibration
+from phys2real.task.settings import Randomisation
+
+ROBOT_FROM_TRACKER = transform((0.31, -0.42, 0.015), Rotation.from_euler("ZX", (115, 90), degrees=True))
+"""The simulated tracker's pose (4, 4). Like the marker's, it is far from the identity and has y up, as Motive's do."""
+ROBOT_FROM_CAMERA = transform((1.2, 0.12, 0.39), Rotation.from_euler("ZX", (100, -120), degrees=True))
+"""The simulated depth camera's pose (4, 4). It faces the arm from across the table, and looks down by 30°."""
+CAMERA_GAP = 0.12
+"""With that camera, the rod waits this far to the side of the object [m], where the arm hides none of it."""
+START_GAP = 0.04
+"""Before a trial, the rod waits this far from the object [m]."""
+START_HEIGHT = 0.03
+"""Before a trial, the rod's tip waits this far above the table [m]."""
+_PARAMETER_FLAWS = {"table_friction", "rod_friction", "position_noise", "yaw_noise", "pose_latency"}
+
+
+def object_from_marker(obj: PushObject) -> Array:
+    """The simulated marker's pose (4, 4) on top of the object."""
+    return transform((0.008, 0.03, obj.height), Rotation.from_euler("ZX", (-25, 90), degrees=True))
+
+
+def true_calibration(cell: Cell, obj: PushObject | None) -> Calibration:
+    """The calibration of the simulated cell, without any error."""
+    if cell.has_depth_camera or obj is None:
+        return make_calibration(cell, None, ROBOT_FROM_CAMERA, np.eye(4), simulated=True)
+    return make_calibration(cell, obj, ROBOT_FROM_TRACKER, object_from_marker(obj), simulated=True)
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Where an operator would put the object and the rod by hand, and the parameters of the world around them."""
+
+    pose: Pose
+    tip: Vector3
+    com: Point
+    mass: float
+    table_friction: float = 0.5
+    rod_friction: float = 0.5
+    position_noise: float = 0.0005
+    yaw_noise: float = 0.005
+    pose_latency: float = 0.01
+    seed: int = 0
+    fault: Fault | None = None
+    """The fault begins once the rod has travelled 3 cm at its pushing height."""
+    flaws: Flaws = field(default_factory=Flaws)
+    is_paused: bool = False
+    """Whether the arm sends no states, as an FR3 does while it is guided in Programming mode."""
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What only the simulator knows of its cell. Times are on the arm's clock."""
+
+    pose: Pose
+    tip: Vector3
+    motions: int
+    """How often a client has taken control."""
+    fault_at: float | None
+    """When the planted fault began, or None if it has not."""
+    moved_at: float
+    """When the rod last moved faster than 1 cm/s."""
+    has_touched: bool = False
+    """Whether the object or the arm has been in contact with an obstacle since the cell was staged."""
+    has_fallen: bool = False
+    """Whether the object's centre of mass has been beyond the table's edge since then."""
+
+
+def standard_staging(
+    cell: Cell,
+    obj: PushObject,
+    start: Pose,
+    com: Point | None,
+    number: int,
+    seed: int,
+    flaws: Flaws | None = None,
+) -> Staging:
+    """Trial `number` of a rehearsal, with the object at `start`. With `com` None, its centre of mass is drawn.
+
+    The physical parameters come from the default ranges: the cell is the same whatever a run was trained for.
+    What `flaws` plants takes the place of what is given or drawn.
+    """
+    flaws = flaws or Flaws()
+    planted = flaws.model_dump(exclude_none=True)
+    random = np.random.default_rng([seed, number])
+    ranges = Randomisation()
+
+    x, y, yaw = start
+    yaw = math.remainder(planted.get("start_yaw", yaw), math.tau)
+    pose = (planted.get("start_x", x), planted.get("start_y", y), yaw)
+    com_x, com_y = _draw_com(obj, random) if com is None else com
+    com = (planted.get("com_x", com_x), planted.get("com_y", com_y))
+    if not shapely.Polygon(obj.support).convex_hull.contains(shapely.Point(com)):
+        raise InputError(f"With its centre of mass at {com}, {obj.name} would tip over. Plant one over its support.")
+
+    cell = cell.with_obstacles([prop.obstacle for prop in flaws.props])  # an operator sees them
+
+    drawn = Staging(
+        pose=pose,
+        tip=_onto_true_table(_draw_tip(cell, obj, pose, random), flaws),
+        com=com,
+        mass=planted.get("object_mass", obj.mass * random.uniform(*ranges.mass_scale)),
+        table_friction=random.uniform(*ranges.table_friction),
+        rod_friction=random.uniform(*ranges.rod_friction),
+        position_noise=random.uniform(*ranges.position_noise),
+        yaw_noise=random.uniform(*ranges.yaw_noise),
+        pose_latency=random.uniform(*ranges.pose_latency),
+        seed=int(random.integers(2**32)),
+        flaws=flaws,
+    )
+    return replace(drawn, **flaws.model_dump(include=_PARAMETER_FLAWS, exclude_none=True))
+
+
+def _onto_true_table(tip: Vector3, flaws: Flaws) -> Vector3:
+    """The tip, as high above the table that `flaws` plant as it was above the stated one."""
+    x, y, z = tip
+    return x, y, z + flaws.table(0.0).height_at(np.array(tip))
+
+
+def _draw_com(obj: PushObject, random: np.random.Generator) -> Point:
+    region = shapely.Polygon(obj.com_region)
+    min_x, min_y, max_x, max_y = region.bounds
+    while True:
+        x, y = random.uniform((min_x, min_y), (max_x, max_y)).tolist()
+        if region.contains(shapely.Point(x, y)):
+            return x, y
+
+
+def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generator) -> Vector3:
+    """A place for the rod's tip beside the object; or above it, if the workspace has no room beside it."""
+    distance = cell.pusher.reach(obj.height) + START_GAP if obj.height <= cell.rod.length else WRIST_REACH + 0.02
+    if cell.has_depth_camera:
+        distance = max(distance, cell.pusher.reach(cell.rod.length) + CAMERA_GAP)
+    spots = spots_around(cell, obj, pose, distance, spacing=0.01)
+    if not spots:
+        x, y = cell.workspace.nearest(*pose[:2])
+        return x, y, cell.overhead_height(obj, cell.obstacles)
+    x, y = spots[random.integers(len(spots))].tolist()
+    if cell.has_depth_camera:
+        across_the_middle = (pose[0] - 0.1, -math.copysign(0.5, pose[1]))
+        x, y = min(spots, key=lambda spot: math.dist(spot, across_the_middle)).tolist()
+    return x, y, cell.table_height + START_HEIGHT
+
+
+def touch_staging(
+    cell: Cell, obj: PushObject, pose: Pose, spot: Array, random: np.random.Generator, flaws: Flaws | None = None
+) -> Staging:
+    """A touch as a person makes it: the object only roughly in its place, and the rod only roughly on its spot."""
+    misplacement = random.normal(0, (0.01, 0.01, 0.15))
+    gap = abs(random.normal(0, 0.0003))
+    slip = random.normal(0, 0.005)
+    x, y, yaw = (np.array(pose) + misplacement).tolist()
+    radius = hand.reach(obj.height) if cell.has_hand else cell.rod.radius
+    path = shapely.Polygon(obj.outline).buffer(radius + gap).exterior
+    touch = path.interpolate((path.project(shapely.Point(spot)) + slip) % path.length)
+    tip_x, tip_y = to_base_frame((touch.x, touch.y), (x, y, yaw)).tolist()
+    tip = (tip_x, tip_y, cell.table_height + 0.0001)
+    if cell.has_hand:
+        tip = _with_fingers_against(obj, (x, y, yaw), tip, cell.table_height, gap)
+    flaws = flaws or Flaws()
+    tip = _onto_true_table(tip, flaws)
+    return Staging((x, y, yaw), tip, obj.centroid[:2], obj.mass, seed=int(random.integers(2**32)), flaws=flaws)
+
+
+def _with_fingers_against(obj: PushObject, pose: Pose, tip: Vector3, table_height: float, gap: float) -> Vector3:
+    """The upright Hand's tip, moved the shortest way until its fingers are `gap` [m] from the object."""
+    fingers = hand.finger_shadow(transform(tip, UPRIGHT), table_height + obj.height)
+    outline = shapely.Polygon(to_base_frame(obj.outline, pose))
+    on_fingers, on_object = np.array(shapely.shortest_line(fingers, outline).coords)
+    distance = max(math.dist(on_fingers, on_object), 1e-9)
+    x, y = (np.array(tip[:2]) + (on_object - on_fingers) * (1 - gap / distance)).tolist()
+    return x, y, tip[2]

@@ -1,0 +1,152 @@
+"""Whether a run can be deployed in a cell, and the workspace and step that suit them both."""
+
+import logging
+import math
+from pathlib import Path
+
+import shapely
+from pydantic import ValidationError
+
+from phys2real.core.errors import InputError
+from phys2real.hardware.cell import Cell, CellWorkspace, Limits, Rod
+from phys2real.hardware.fence import require_room_at_base
+from phys2real.hardware.fr3 import comfortable_reach
+from phys2real.objects.model import Point, PushObject
+from phys2real.objects.pusher import Pusher
+from phys2real.objects.stability import GRAVITY, find_hazard, require_pushable
+from phys2real.task.settings import TaskSettings
+from phys2real.task.workspace import Workspace
+
+ROD_RADIUS_TOLERANCE = 0.001
+"""The cell's rod may differ in radius from the run's by this much [m]."""
+REACH_TOLERANCE = 0.025
+"""A stated `workspace.outer` that is at most this far beyond the arm's reach is narrowed, as the default is [m]."""
+_log = logging.getLogger(__name__)
+
+
+def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
+    """The cell, narrowed to the run's workspace and step; or an error that says why the run cannot work in it."""
+    workspace = require_suited(cell, obj, trained)
+    if cell.has_hand:
+        cell = _with_disc_for_hand(cell, trained.pusher)
+    _warn_of_narrowing(workspace, trained)
+    limits = cell.limits.model_copy(update={"step": trained.max_step})
+    return cell.model_copy(update={"workspace": workspace, "limits": limits})
+
+
+def require_suited(cell: Cell, obj: PushObject, trained: TaskSettings) -> CellWorkspace:
+    """Refuse a cell in which the run cannot push this object. Return the workspace that suits all three."""
+    if not cell.has_hand:
+        _require_rod(cell.rod, trained.pusher)
+    _require_limits(cell.limits, obj, trained)
+    require_room_at_base(cell.obstacles, cell.table_height)
+    return _within_reach(cell, obj, _shared_workspace(cell.workspace, trained))
+
+
+def check_pushable(cell: Cell, obj: PushObject, folder: Path | None, task: TaskSettings, push_anyway: bool) -> None:
+    """Refuse an object that the cell's pusher would miss, hit, wedge on or tip over; or with `push_anyway`, warn of it.
+
+    `folder` is the object's, which holds its mesh.
+    """
+    check = find_hazard if push_anyway else require_pushable
+    friction = task.randomisation.table_friction
+    if hazard := check(
+        obj, folder, cell.pusher, cell.clearance, table_friction=friction, force_limit=cell.limits.force
+    ):
+        _log.warning("Warning: %s", hazard)
+
+
+def _with_disc_for_hand(cell: Cell, trained: Pusher) -> Cell:
+    """No disc fits the fingers exactly. So a task's own for the Hand is kept, and a rod's run is only warned of."""
+    if trained.kind == "hand":
+        return cell.model_copy(update={"rod": cell.rod.model_copy(update={"radius": trained.radius})})
+    if abs(cell.rod.radius - trained.radius) > ROD_RADIUS_TOLERANCE:
+        _log.warning(
+            "Warning: the run expects a rod of radius %g m, and the Hand counts as one of %g m.",
+            trained.radius,
+            cell.rod.radius,
+        )
+    return cell
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise InputError(f"The cell does not suit this run: {problem}.")
+
+
+def _require_rod(rod: Rod, trained: Pusher) -> None:
+    _require(
+        abs(rod.radius - trained.radius) <= ROD_RADIUS_TOLERANCE,
+        f"rod.radius is {rod.radius:g} m, and it was trained with {trained.radius:g} m. "
+        "Fit such a rod, use the run `any`, or train with --cell FILE",
+    )
+
+
+def _require_limits(limits: Limits, obj: PushObject, trained: TaskSettings) -> None:
+    _require(
+        limits.step >= trained.max_step,
+        f"its steps are {trained.max_step:g} m. Raise limits.step, or train with --max-step {limits.step:g}",
+    )
+    speed = trained.max_step * trained.rate
+    _require(
+        limits.speed >= speed - 1e-9,
+        f"at {trained.rate:g} Hz it moves at {speed:g} m/s. Raise limits.speed, or train with a lower --rate",
+    )
+    sliding_force = GRAVITY * obj.mass * max(trained.randomisation.table_friction)
+    _require(
+        limits.force >= sliding_force,
+        f"{obj.name} may take {sliding_force:.0f} N to slide. Raise limits.force and collision.force",
+    )
+
+
+def _shared_workspace(allowed: Workspace, trained: TaskSettings) -> CellWorkspace:
+    expected = trained.workspace
+    problem = f"it needs most of {expected.describe()}, and the cell allows {allowed.describe()}. Widen [workspace]"
+    try:
+        shared = CellWorkspace(
+            inner=max(allowed.inner, expected.inner),
+            outer=min(allowed.outer, expected.outer),
+            half_angle=min(allowed.half_angle, expected.half_angle),
+            polygon=_shared_polygon([each.polygon for each in (allowed, expected) if each.polygon]),
+        )
+    except ValidationError:
+        raise InputError(f"The cell does not suit this run: {problem}.") from None
+    _require(shared.outer - shared.inner >= 2 * trained.goal_margin, problem)
+    return shared
+
+
+def _shared_polygon(polygons: list[tuple[Point, ...]]) -> tuple[Point, ...]:
+    if not polygons:
+        return ()
+    overlap = shapely.intersection_all([shapely.Polygon(polygon) for polygon in polygons])
+    _require(
+        isinstance(overlap, shapely.Polygon) and not overlap.is_empty,
+        "its workspace's polygon and the cell's do not overlap in one piece. Give only one of them",
+    )
+    return tuple(overlap.exterior.coords[:-1])
+
+
+def _within_reach(cell: Cell, obj: PushObject, workspace: CellWorkspace) -> CellWorkspace:
+    """Refuse a workspace that the arm cannot cover, both pushing and passing over the object."""
+    lowest_flange = cell.pushing_height + cell.rod.length
+    highest_flange = cell.overhead_height(obj) + cell.rod.length
+    inner, outer = comfortable_reach(lowest_flange, highest_flange, cell.rod.length)
+    is_default = "outer" not in cell.workspace.model_fields_set
+    _require(
+        inner <= workspace.inner
+        and (workspace.outer <= outer + REACH_TOLERANCE or (is_default and outer > workspace.inner + 0.2)),
+        f"with this table, rod and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "
+        f"{math.floor(100 * outer) / 100:g} m. Set workspace.inner and workspace.outer within that, in the cell file",
+    )
+    return workspace.model_copy(update={"outer": min(workspace.outer, math.floor(1000 * outer) / 1000)})
+
+
+def _warn_of_narrowing(workspace: Workspace, trained: TaskSettings) -> None:
+    if trained.frame == "contact":  # such a policy is told the cell's workspace
+        return
+    expected = trained.workspace
+    lost_inside = workspace.inner - expected.inner
+    lost_outside = expected.outer - workspace.outer
+    lost_beside = 0.5 * (expected.half_angle - workspace.half_angle)  # an arc at 0.5 m from the base
+    if max(lost_inside, lost_outside, lost_beside) > trained.goal_margin / 2:
+        _log.warning("Warning: the run expects to go %s. The cell's workspace may hinder it.", expected.describe())

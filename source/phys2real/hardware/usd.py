@@ -1,0 +1,128 @@
+"""The USD assets of the cell: the FR3 with its rod or its closed Hand, and the table."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import trimesh
+from numpy.typing import ArrayLike
+from pxr import Gf, Usd, UsdGeom, UsdPhysics, UsdShade
+from scipy.spatial.transform import Rotation
+
+from phys2real.hardware.fr3 import (
+    FLANGE_OFFSET,
+    JOINT_DAMPING,
+    JOINT_STIFFNESS,
+    JOINTS,
+    LINKS,
+    Joint,
+    link_poses,
+    pushing_posture,
+)
+from phys2real.objects import hand
+from phys2real.objects.pusher import Pusher
+from phys2real.objects.usd import add_box, add_material, define, make_collider, make_rigid, new_asset, place, quaternion
+
+ROD_MASS = 0.1
+# One capsule per link, in its frame: both ends and the radius [m].
+LINK_CAPSULES = (
+    ((-0.04, 0.0, 0.085), (0.0, 0.0, 0.085), 0.08),
+    ((0.0, 0.0, -0.14), (0.0, 0.0, 0.0), 0.06),
+    ((0.0, 0.0, 0.0), (0.0, -0.17, 0.0), 0.06),
+    ((0.0, 0.0, -0.12), (0.0825, 0.0, 0.0), 0.055),
+    ((0.0, 0.0, 0.0), (-0.0825, 0.11, 0.0), 0.055),
+    ((0.0, 0.0, -0.25), (0.0, 0.03, 0.0), 0.05),
+    ((0.0, 0.0, 0.0), (0.088, 0.0, 0.0), 0.05),
+    ((0.0, 0.0, 0.0), (0.0, 0.0, 0.063), 0.044),
+)
+
+
+def _add_capsule(parent: Usd.Prim, start: ArrayLike, end: ArrayLike, radius: float) -> UsdGeom.Capsule:
+    span = np.subtract(end, start)
+    capsule = define(UsdGeom.Capsule, parent, "capsule")
+    capsule.CreateRadiusAttr(radius)
+    capsule.CreateHeightAttr(round(float(np.linalg.norm(span)), 8))
+    capsule.CreateDisplayColorAttr([(0.92, 0.92, 0.92)])
+    place(capsule, np.add(start, span / 2), Rotation.align_vectors(span, (0, 0, 1))[0])
+    return capsule
+
+
+def _add_revolute(root: Usd.Prim, number: int, joint: Joint, parent: Usd.Prim, child: Usd.Prim) -> None:
+    revolute = define(UsdPhysics.RevoluteJoint, root, f"fr3_joint{number}")
+    revolute.CreateBody0Rel().SetTargets([parent.GetPath()])
+    revolute.CreateBody1Rel().SetTargets([child.GetPath()])
+    revolute.CreateLocalPos0Attr(Gf.Vec3f(*(joint.origin[:3, 3].round(8) + 0.0).tolist()))
+    revolute.CreateLocalRot0Attr(quaternion(Rotation.from_matrix(joint.origin[:3, :3])))
+    revolute.CreateAxisAttr(UsdPhysics.Tokens.z)
+    revolute.CreateLowerLimitAttr(math.degrees(joint.lower))
+    revolute.CreateUpperLimitAttr(math.degrees(joint.upper))
+    drive = UsdPhysics.DriveAPI.Apply(revolute.GetPrim(), "angular")
+    drive.CreateMaxForceAttr(joint.torque)
+    # Per degree. A drive without gains would be imported as no actuator at all.
+    drive.CreateStiffnessAttr(math.radians(JOINT_STIFFNESS))
+    drive.CreateDampingAttr(math.radians(JOINT_DAMPING))
+
+
+def _make_rod(body: Usd.Prim, pusher: Pusher, material: UsdShade.Material) -> None:
+    across = (3 * pusher.radius**2 + pusher.length**2) / 12
+    along = pusher.radius**2 / 2
+    make_rigid(body, ROD_MASS, (0.0, 0.0, -pusher.length / 2), ROD_MASS * np.diag([across, across, along]))
+    shaft = define(UsdGeom.Cylinder, body, "shaft")  # a rounded tip would ride up on thin objects
+    shaft.CreateRadiusAttr(pusher.radius)
+    shaft.CreateHeightAttr(pusher.length)
+    shaft.CreateDisplayColorAttr([(0.1, 0.1, 0.1)])
+    place(shaft, (0.0, 0.0, -pusher.length / 2))
+    make_collider(shaft, material)
+
+
+def _make_hand(body: Usd.Prim, material: UsdShade.Material) -> None:
+    com_from_tip = np.subtract(hand.COM, (0.0, 0.0, hand.LENGTH))
+    make_rigid(body, hand.MASS, com_from_tip, np.diag(hand.MOMENTS_OF_INERTIA))
+    for name, part in hand.PARTS.items():
+        hull = trimesh.convex.convex_hull(hand.corners(part))
+        mesh = define(UsdGeom.Mesh, body, name)
+        mesh.CreatePointsAttr(hull.vertices.tolist())
+        mesh.CreateFaceVertexCountsAttr([3] * len(hull.faces))
+        mesh.CreateFaceVertexIndicesAttr(hull.faces.ravel().tolist())
+        mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
+        mesh.CreateDisplayColorAttr([(0.92, 0.92, 0.92)])
+        UsdPhysics.MeshCollisionAPI.Apply(mesh.GetPrim()).CreateApproximationAttr(UsdPhysics.Tokens.convexHull)
+        make_collider(mesh, material)
+
+
+def write_franka_usd(path: Path, pusher: Pusher) -> None:
+    """Write the arm. Its last body, `rod`, is the rod or the Hand. Its frame is the flange's, moved to the tip."""
+    with new_asset(path, "Franka") as root:
+        UsdPhysics.ArticulationRootAPI.Apply(root)
+        material = add_material(root, friction=0.5)
+        poses = link_poses(pushing_posture((0.5, 0.0)))
+
+        bodies = []
+        for number, (link, pose, capsule) in enumerate(zip(LINKS, poses, LINK_CAPSULES, strict=True)):
+            body = define(UsdGeom.Xform, root, f"fr3_link{number}")
+            place(body, pose[:3, 3], Rotation.from_matrix(pose[:3, :3]))
+            make_rigid(body.GetPrim(), link.mass, link.com, link.inertia)
+            make_collider(_add_capsule(body.GetPrim(), *capsule), material)
+            bodies.append(body.GetPrim())
+        define(UsdPhysics.FixedJoint, root, "base_mount").CreateBody1Rel().SetTargets([bodies[0].GetPath()])
+        for index, joint in enumerate(JOINTS):
+            _add_revolute(root, index + 1, joint, bodies[index], bodies[index + 1])
+
+        tip = (0.0, 0.0, FLANGE_OFFSET + pusher.length)
+        rod = define(UsdGeom.Xform, root, "rod")
+        place(rod, (poses[-1] @ (*tip, 1.0))[:3], Rotation.from_matrix(poses[-1][:3, :3]))
+        if pusher.kind == "hand":
+            _make_hand(rod.GetPrim(), material)
+        else:
+            _make_rod(rod.GetPrim(), pusher, material)
+        mount = define(UsdPhysics.FixedJoint, root, "rod_mount")
+        mount.CreateBody0Rel().SetTargets([bodies[-1].GetPath()])
+        mount.CreateBody1Rel().SetTargets([rod.GetPath()])
+        mount.CreateLocalPos0Attr(Gf.Vec3f(*tip))
+
+
+def write_table_usd(path: Path) -> None:
+    """Write a table whose top is z = 0 of the robot's base frame, and reaches well beyond the workspace."""
+    with new_asset(path, "Table") as root:
+        top = add_box(root, "top", centre=(0.45, 0.0, -0.025), size=(1.5, 2.3, 0.05), colour=(0.55, 0.58, 0.6))
+        make_collider(top, add_material(root, friction=1.0))

@@ -1,0 +1,1 @@
+"""Seeing the object and the table: cameras, trackers, depth and calibration."""

@@ -1,0 +1,252 @@
+"""Calibration from touches: the rod is guided against the object at marked spots, in several places on the table.
+
+Each touch says that the rod's surface lies on the object's outline. That ties the tracker to the robot and the marker
+to the object at once, with no marker on the arm and no motion under power.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from scipy.optimize import least_squares
+from scipy.spatial.transform import Rotation
+
+from phys2real.core.errors import InputError
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import signed_distance
+from phys2real.geometry.poses import to_object_frame
+from phys2real.geometry.transforms import planar_transform, transform, yaw_of
+from phys2real.objects import hand
+from phys2real.objects.model import PushObject
+from phys2real.objects.pusher import Pusher
+from phys2real.perception.calibration.locator import Locator
+from phys2real.perception.table_plane import Table, fit_table
+from phys2real.perception.trackers.sighting import Sighting
+
+MAX_RMS_GAP = 0.0015
+"""A fit is poor if the gaps between rod and object are larger than this, as a root mean square [m]."""
+MAX_GAP = 0.003
+"""A fit is poor if one touch leaves a larger gap than this [m]."""
+MAX_SLIP = 0.03
+"""A fit is poor if a touch is farther than this from its spot [m]."""
+MAX_MISFIT = 0.003
+"""A fit is poor if the marker leaves the plane that it slides in by more than this [m]."""
+MIN_SPREAD = 0.04
+"""The object's places need this standard deviation across their narrowest direction [m]."""
+MAX_SPREAD = 1.0
+"""Places that spread wider than this were not reported in metres."""
+_FINGER_POINTS = 64
+
+
+@dataclass(frozen=True)
+class Touch:
+    """The rod and the marker, averaged while both stood still."""
+
+    robot_from_tip: Array
+    sighting: Sighting
+
+    @property
+    def lean(self) -> float:
+        """The angle between the rod and the vertical [rad]."""
+        return math.acos(min(-self.robot_from_tip[2, 2], 1.0))
+
+
+@dataclass(frozen=True)
+class TouchFit:
+    """The transforms (4, 4) that explain the touches best, and what is left unexplained. Lengths are in metres."""
+
+    robot_from_tracker: Array
+    object_from_marker: Array
+    table: Table
+    table_errors: Array
+    """(touches,): how far above that plane each touch found the table."""
+    gaps: Array
+    """(touches,): from the rod's surface to the object's, and negative where they overlap."""
+    slips: Array
+    """(touches,): from the rod to the spot that it was meant for."""
+    misfits: Array
+    """(touches,): how far the marker left its plane."""
+
+    @property
+    def rms_gap(self) -> float:
+        """The root mean square of the gaps."""
+        return math.sqrt(np.mean(self.gaps**2))
+
+    @property
+    def relative_errors(self) -> Array:
+        """Each touch's largest error, as a share of its limit. Above 1 is poor."""
+        return np.max([np.abs(self.gaps) / MAX_GAP, self.slips / MAX_SLIP, self.misfits / MAX_MISFIT], axis=0)
+
+    @property
+    def is_good(self) -> bool:
+        """Whether every error is within its limit."""
+        return bool(self.rms_gap <= MAX_RMS_GAP and self.relative_errors.max() <= 1)
+
+
+class _Transforms(NamedTuple):
+    robot_from_tracker: Array
+    object_from_marker: Array
+
+
+class _Residuals(NamedTuple):
+    """What a pair of transforms leaves unexplained. Each array has a row for each touch."""
+
+    gap: Array
+    slip: Array
+    misfit: Array
+    tilt: Array
+
+    def standardised(self) -> Array:
+        """All of them in one vector, each in units of the standard deviation that is expected of it."""
+        parts = (self.gap / 0.0005, self.slip / 0.02, self.misfit / 0.0005, self.tilt / 0.01)
+        return np.concatenate([part.ravel() for part in parts])
+
+
+class _Footprints(NamedTuple):
+    """The pusher at each touch, as discs in the base frame of which the nearest meets the object's outline."""
+
+    centres: Array
+    """(discs, touches, 2)"""
+    radius: float
+    table_heights: Array
+    """(touches,): the z of the pusher's lowest point."""
+
+
+def _rod_footprints(touches: Sequence[Touch], radius: float, object_height: float) -> _Footprints:
+    """A leaning rod meets the object at its foot or at the object's top edge, whichever is nearer."""
+    robot_from_tips = np.array([touch.robot_from_tip for touch in touches])
+    tips = robot_from_tips[:, :3, 3]
+    axes = robot_from_tips[:, :3, 2]
+    feet = tips[:, :2]
+    at_top_edge = feet + object_height * axes[:, :2] / axes[:, 2:]
+    table_heights = tips[:, 2] - radius * np.sin([touch.lean for touch in touches])
+    return _Footprints(np.stack([feet, at_top_edge]), radius, table_heights)
+
+
+def _finger_footprints(touches: Sequence[Touch], object_height: float) -> _Footprints:
+    """The fingers are not round, so they are points along their shadow's edge, however the Hand was turned."""
+    table_heights = [hand.lowest_point(touch.robot_from_tip) for touch in touches]
+    edges = []
+    for touch, table_height in zip(touches, table_heights, strict=True):
+        edge = hand.finger_shadow(touch.robot_from_tip, table_height + object_height).exterior
+        corners = shapely.get_coordinates(edge)
+        shares = np.linspace(0.0, 1.0, _FINGER_POINTS - len(corners), endpoint=False)
+        between = shapely.get_coordinates(edge.interpolate(shares, normalized=True))
+        edges.append(np.concatenate([corners, between]))
+    return _Footprints(np.stack(edges, axis=1), 0.0, np.array(table_heights))
+
+
+def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, pusher: Pusher) -> TouchFit:
+    """Fit both transforms and the table's plane. The marker is taken to be level with the object's top.
+
+    `spots` (touches, 2) is where each touch was meant to be, in the object's frame.
+    """
+    if pusher.kind == "hand":
+        footprints = _finger_footprints(touches, obj.height)
+    else:
+        footprints = _rod_footprints(touches, pusher.radius, obj.height)
+    feet = np.array([touch.robot_from_tip[:2, 3] for touch in touches])
+    table = fit_table(np.column_stack([feet, footprints.table_heights]))
+    table_height = table.height  # the tracker's transform takes up the slope, which leaves x and y as they are
+
+    def residuals(transforms: _Transforms) -> _Residuals:
+        locator = Locator(*transforms, table_height)
+        placements = [locator.place(touch.sighting) for touch in touches]
+        poses = np.array([placement.pose for placement in placements])
+        distances = signed_distance(obj.outline, to_object_frame(footprints.centres, poses)).distance
+        return _Residuals(
+            gap=distances.min(axis=0) - footprints.radius,
+            slip=to_object_frame(feet, poses) - spots,
+            misfit=np.array([placement.misfit for placement in placements]),
+            tilt=np.array([placement.up[:2] for placement in placements]),
+        )
+
+    guess = _first_guess(touches, spots, table_height, obj.height)
+    # The robust loss leaves a bad touch with its own error, so that it can be named and repeated.
+    solution = least_squares(
+        lambda change: residuals(_adjusted(guess, change)).standardised(),
+        np.zeros(11),
+        x_scale=0.01,
+        loss="soft_l1",
+        f_scale=2.0,
+        max_nfev=100,
+    )
+    fitted = _adjusted(guess, solution.x)
+    left_over = residuals(fitted)
+    return TouchFit(
+        robot_from_tracker=fitted.robot_from_tracker,
+        object_from_marker=fitted.object_from_marker,
+        table=table,
+        table_errors=footprints.table_heights - [table.height_at(foot) for foot in feet],
+        gaps=left_over.gap,
+        slips=np.linalg.norm(left_over.slip, axis=1),
+        misfits=np.abs(left_over.misfit).max(axis=1),
+    )
+
+
+def _adjusted(guess: _Transforms, change: Array) -> _Transforms:
+    """The guess after a `change` (11,): a shift and a rotation vector for each transform. The marker keeps its z."""
+    tracker_shift, tracker_turn, marker_shift, marker_turn = np.split(change, [3, 6, 8])
+    robot_from_tracker = transform(tracker_shift, Rotation.from_rotvec(tracker_turn)) @ guess.robot_from_tracker
+    object_from_marker = guess.object_from_marker.copy()
+    object_from_marker[:2, 3] += marker_shift
+    object_from_marker[:3, :3] = Rotation.from_rotvec(marker_turn).as_matrix() @ object_from_marker[:3, :3]
+    return _Transforms(robot_from_tracker, object_from_marker)
+
+
+def _first_guess(touches: Sequence[Touch], spots: Array, table_height: float, object_height: float) -> _Transforms:
+    """Both transforms, as if every touch were exactly on its spot."""
+    tracker_from_markers = np.array([touch.sighting.tracker_from_marker for touch in touches])
+    tips = np.array([touch.robot_from_tip[:2, 3] for touch in touches])
+    positions = tracker_from_markers[:, :3, 3]
+    centre = positions.mean(axis=0)
+    _, singular_values, (long_axis, _, normal) = np.linalg.svd(positions - centre)
+    spread = singular_values[1] / math.sqrt(len(touches))
+    if not MIN_SPREAD <= spread <= MAX_SPREAD:
+        raise InputError(
+            f"The object's places spread over {spread:.3g} m across. "
+            "Put it in four corners of the workspace, and check that the tracker reports metres."
+        )
+
+    guesses = []
+    for up in (normal, -normal):  # the wrong one mirrors the table, and fits badly
+        levelling = Rotation.from_matrix([long_axis, np.cross(up, long_axis), up])
+        level_from_tracker = transform((0, 0, table_height + object_height), levelling) @ transform(-centre)
+        guesses.append(_fit_in_plane(level_from_tracker, tracker_from_markers, tips, spots, object_height))
+    _, best = min(guesses, key=lambda guess: guess[0])
+    return best
+
+
+def _fit_in_plane(
+    level_from_tracker: Array, tracker_from_markers: Array, tips: Array, spots: Array, object_height: float
+) -> tuple[float, _Transforms]:
+    """The fit's error [m] and both transforms, given a frame `level` whose z is up.
+
+    With points of the plane as complex numbers, each touch is linear in four unknowns:
+
+        tip = turn * marker_position + shift + heading * (origin_offset + object_turn * spot)
+
+    where `heading` is the marker's turn since the first touch.
+    """
+    level_from_markers = level_from_tracker @ tracker_from_markers
+    first_orientation = transform((0, 0, 0), Rotation.from_matrix(level_from_markers[0, :3, :3]))
+    yaws = np.array([yaw_of(marker @ first_orientation.T) for marker in level_from_markers])
+    headings = np.exp(1j * yaws)
+    marker_positions = _as_complex(level_from_markers[:, :2, 3])
+    terms = np.column_stack([marker_positions, np.ones(len(tips)), headings, headings * _as_complex(spots)])
+    solution, *_ = np.linalg.lstsq(terms, _as_complex(tips))
+    error = float(np.linalg.norm(terms @ solution - _as_complex(tips)))
+
+    turn, shift, origin_offset, object_turn = solution
+    robot_from_level = planar_transform((shift.real, shift.imag, np.angle(turn)), 0.0)
+    marker = -origin_offset / object_turn
+    marker_on_object = planar_transform((marker.real, marker.imag, np.angle(turn / object_turn)), object_height)
+    return error, _Transforms(robot_from_level @ level_from_tracker, marker_on_object @ first_orientation)
+
+
+def _as_complex(points: Array) -> np.ndarray:
+    x, y = points.T
+    return x + 1j * y

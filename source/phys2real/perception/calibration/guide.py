@@ -1,0 +1,139 @@
+"""Leading an operator, real or simulated, through the touches of a calibration."""
+
+import itertools
+import math
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from matplotlib.patches import Circle
+
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.terminal import note
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose
+from phys2real.hardware.cell import Cell
+from phys2real.hardware.operator import ask
+from phys2real.objects.model import PushObject
+from phys2real.objects.picture import to_png, top_view
+from phys2real.objects.stability import height_hazard
+from phys2real.perception.calibration.fitting import Touch, TouchFit, fit_touches
+from phys2real.perception.calibration.plan import places, touch_spots
+from phys2real.perception.table_plane import MAX_SLOPE
+
+BUMP_MARGIN = 0.001
+"""The rod's tip must pass this far above every place at which it has touched the table [m]."""
+MAX_REPEATS = 4
+"""While the fit is poor, its worst touch is repeated up to this many times."""
+MAX_LEAN = math.radians(8)
+"""A touch is refused if the rod leans by more than this."""
+
+
+class Guide:
+    """Asks for every touch, and takes it with `measure`.
+
+    A `simulated_operator` stands in for the person: it is given the object's pose and the spot (2,) of each touch.
+    """
+
+    def __init__(
+        self,
+        cell: Cell,
+        obj: PushObject,
+        measure: Callable[[], Touch],
+        simulated_operator: Callable[[Pose, Array], None] | None = None,
+    ) -> None:
+        hazard = height_hazard(obj.name, obj.height, cell.pusher, cell.clearance)
+        if hazard is not None and cell.has_hand and hazard.kind == "too tall":
+            raise InputError(f"{hazard.cause} Import it lying flat, or fit a rod.")
+        self._cell = cell
+        self._obj = obj
+        self._measure = measure
+        self._simulated_operator = simulated_operator
+        self._places = places(cell, obj)
+        self._spots = touch_spots(obj, cell.rod.radius)
+
+    def calibrate(self) -> TouchFit:
+        """Take the touches and return a good fit, or raise."""
+        with tempfile.TemporaryDirectory(prefix="phys2real-") as scratch:
+            if self._simulated_operator is None:
+                picture = Path(scratch, "spots.png")
+                picture.write_bytes(self.picture())
+                note(f"Open {picture}: it numbers the spots. Guide the arm by hand; it will not move itself.")
+            return self._touch_until_good()
+
+    def picture(self) -> bytes:
+        """A PNG of the object from above, with the spots numbered."""
+        figure, axes = top_view(self._obj, None, (6.0, 6.0))
+        for number, (x, y) in enumerate(100 * self._spots, start=1):
+            axes.add_patch(Circle((x, y), 100 * self._cell.rod.radius, color="#d55e00", zorder=3, clip_on=False))
+            axes.text(x, y, str(number), color="white", weight="bold", ha="center", va="center_baseline", zorder=4)
+        axes.set_title("Where to put the rod, from above", pad=24)
+        return to_png(figure)
+
+    def _touch_until_good(self) -> TouchFit:
+        steps = list(itertools.product(self._places, range(len(self._spots))))
+        spots = self._spots[[spot for _, spot in steps]]
+        touches = []
+        for place, spot in steps:
+            if spot == 0:
+                self._announce(place)
+            touches.append(self._touch(place, spot))
+
+        repeats = 0
+        while True:
+            fit = fit_touches(touches, spots, self._obj, self._cell.pusher)
+            if max(map(abs, fit.table.slope)) > MAX_SLOPE:
+                raise Phys2RealError(
+                    f"The touches say that the table slopes by more than {math.degrees(MAX_SLOPE):.0f}°. Nothing was "
+                    "saved. Level it, and rest the tip on it at every touch."
+                )
+            highest_bump = max(self._cell.clearance - BUMP_MARGIN, BUMP_MARGIN)
+            if fit.is_good and fit.table_errors.max() <= highest_bump:
+                return fit
+            worst = int((fit.table_errors if fit.is_good else fit.relative_errors).argmax())
+            place, spot = steps[worst]
+            if fit.is_good:
+                problem = (
+                    f"At spot {spot + 1}, {place}, the tip stood {1000 * fit.table_errors[worst]:.1f} mm above the "
+                    "table's plane. Either it hovered, or the table has a bump that the rod would scrape."
+                )
+                remedy = "If the tip rested on the table, flatten that, or raise the cell's clearance."
+            else:
+                problem = (
+                    f"The fit is poor: gaps of {1000 * fit.rms_gap:.1f} mm RMS. The worst touch is spot {spot + 1}, "
+                    f"{place}: a gap of {1000 * fit.gaps[worst]:.1f} mm, {1000 * fit.slips[worst]:.0f} mm from its "
+                    f"spot, with the marker {1000 * fit.misfits[worst]:.1f} mm out of its plane."
+                )
+                remedy = "Check the rod's size, and that the marker is firm."
+            if repeats == MAX_REPEATS:
+                raise Phys2RealError(f"{problem} Nothing was saved. {remedy}")
+            note(f"{problem} Repeat it.")
+            self._announce(place)
+            touches[worst] = self._touch(place, spot)
+            repeats += 1
+
+    def _announce(self, place: str) -> None:
+        x, y, yaw = self._places[place]
+        number = list(self._places).index(place) + 1
+        side = "left" if yaw == 0 else "right"
+        note(
+            f"Place {number} of {len(self._places)}: put the object {place} as the robot sees it, "
+            f"at about ({x:.2f}, {y:.2f}) m, with its +y to the {side}."
+        )
+
+    def _touch(self, place: str, spot: int) -> Touch:
+        if self._simulated_operator is not None:
+            self._simulated_operator(self._places[place], self._spots[spot])
+            return self._measure()
+        pusher = "the closed fingers" if self._cell.has_hand else "the rod"
+        instruction = f"Stand {pusher} upright on the table, against the object at spot {spot + 1}. Press Enter:"
+        while ask(instruction) is not None:
+            try:
+                touch = self._measure()
+            except InputError as error:
+                note(str(error))
+                continue
+            if touch.lean <= MAX_LEAN:
+                return touch
+            note(f"The rod leans by {math.degrees(touch.lean):.0f}°. Keep it within {math.degrees(MAX_LEAN):.0f}°.")
+        raise InputError("Calibration needs an operator at the keyboard, and the input has ended. Nothing was saved.")

@@ -1,0 +1,84 @@
+"""From a tracker's sighting of the marker to the object's pose on the table."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose, rotate
+from phys2real.geometry.transforms import planar_transform, yaw_of
+from phys2real.perception.calibration.record import Calibration
+from phys2real.perception.trackers.sighting import Sighting
+
+MAX_LIFT = 0.02
+"""A rigid body that is farther than this from its height cannot be on an object on the table [m]."""
+MAX_TILT = math.radians(15)
+"""An object that seems tilted by more than this is not lying on the table."""
+MAX_TAG_MISFIT = 0.06
+"""A tag's corners may miss their places in its plane by this share of its side."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The object's pose on the table, and how badly the sighting agrees with its lying there."""
+
+    pose: Pose
+    up: Array
+    """(3,): the object's z axis, in the base frame."""
+    misfit: Array
+    """For a rigid body, its height (1,) above where it should be; for a tag, its corners' errors (8,) [m]."""
+    allowed_misfit: float
+
+    @property
+    def is_plausible(self) -> bool:
+        """Whether an object that lies flat on the table could have given this sighting."""
+        is_level = self.up[2] >= math.cos(MAX_TILT)
+        return bool(is_level and np.abs(self.misfit).max() <= self.allowed_misfit)
+
+
+class Locator:
+    """Locates the object with the two transforms (4, 4) of a calibration, on a table at this height [m]."""
+
+    def __init__(self, robot_from_tracker: Array, object_from_marker: Array, table_height: float) -> None:
+        self._robot_from_tracker = robot_from_tracker
+        self._marker_from_object = np.linalg.inv(object_from_marker)
+        self._marker_offset = object_from_marker[:2, 3]
+        self._marker_height = table_height + object_from_marker[2, 3]
+
+    @classmethod
+    def from_calibration(cls, calibration: Calibration) -> "Locator":
+        """The locator that a calibration file describes."""
+        robot_from_tracker = np.array(calibration.robot_from_tracker)
+        object_from_marker = np.array(calibration.object_from_marker)
+        return cls(robot_from_tracker, object_from_marker, calibration.table_height)
+
+    def place(self, sighting: Sighting) -> Placement:
+        """Where the object is, given a sighting in which the marker was seen."""
+        assert sighting.tracker_from_marker is not None
+        if sighting.rays is not None and sighting.corners is not None:
+            robot_from_marker, misfit = self._tag_on_plane(sighting.rays, sighting.corners)
+            allowed_misfit = MAX_TAG_MISFIT * float(np.ptp(sighting.corners))
+        else:
+            robot_from_marker = self._robot_from_tracker @ sighting.tracker_from_marker
+            misfit = np.array([robot_from_marker[2, 3] - self._marker_height])
+            allowed_misfit = MAX_LIFT
+        robot_from_object = robot_from_marker @ self._marker_from_object
+        # Only the yaw carries the marker's offset, so that noise in its tilt does not move the object.
+        yaw = yaw_of(robot_from_object)
+        x, y = (robot_from_marker[:2, 3] - rotate(self._marker_offset, yaw)).tolist()
+        return Placement((x, y, yaw), robot_from_object[:3, 2], misfit, allowed_misfit)
+
+    def _tag_on_plane(self, rays: Array, corners: Array) -> tuple[Array, Array]:
+        """Meet the rays with the plane that the tag slides in, because a free pose flips and its depth is noisy.
+
+        Returns the tag's pose (4, 4) in the base frame, and its corners' errors (8,) [m].
+        """
+        camera = self._robot_from_tracker[:3, 3]
+        directions = rays @ self._robot_from_tracker[:3, :3].T
+        rise = self._marker_height - camera[2]
+        points = camera[:2] + directions[:, :2] * rise / directions[:, 2:]
+        centre = points.mean(axis=0)
+        yaw = yaw_of((points - centre).T @ corners)
+        errors = points - centre - rotate(corners, yaw)
+        return planar_transform((centre[0], centre[1], yaw), self._marker_height), errors.ravel()

@@ -1,0 +1,127 @@
+"""The calibration file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from phys2real.core.errors import InputError
+from phys2real.core.files import Record, read_record
+from phys2real.geometry.arrays import Array
+from phys2real.hardware.cell import Cell, Rod
+from phys2real.objects.digest import outline_digest
+from phys2real.objects.model import PushObject, Vector4
+from phys2real.perception.table_plane import MAX_SLOPE, Table
+
+MAX_TABLE_DISAGREEMENT = 0.002
+"""The cell file's table height and the calibration's may differ by this much [m]."""
+_FARTHEST_TRACKER = 50.0
+_FARTHEST_MARKER = 3.0
+"""Farther than these from the base and from the object's origin [m], a transform is in another unit."""
+
+
+def _require_rigid(rows: tuple[Vector4, ...]) -> tuple[Vector4, ...]:
+    matrix = np.array(rows)
+    rotation = matrix[:3, :3]
+    is_rotation = np.allclose(rotation.T @ rotation, np.eye(3), atol=1e-3) and np.linalg.det(rotation) > 0
+    if not is_rotation or matrix[3].tolist() != [0, 0, 0, 1]:
+        raise ValueError("it is not a rigid transform")
+    return rows
+
+
+type RigidTransform = Annotated[tuple[Vector4, Vector4, Vector4, Vector4], AfterValidator(_require_rigid)]
+type Slope = Annotated[float, Field(ge=-MAX_SLOPE, le=MAX_SLOPE)]
+
+
+class Calibration(Record):
+    """What `calibrate` measured in one cell. Transforms are 4 x 4, by rows, in metres."""
+
+    FORMAT_VERSION: ClassVar[int] = 2
+
+    object: str
+    outline: str
+    """A digest of the object's outline, which tells apart two objects of one name.
+
+    A depth camera's calibration holds for any object. It has these two empty, and the identity for a marker.
+    """
+    tracker: str
+    """The kind of tracker."""
+    rod: Rod
+    table_height: float = Field(ge=-1.0, le=1.0)
+    table_slope: tuple[Slope, Slope] = (0.0, 0.0)
+    """With `table_height`, the `Table`. In format 1 it is level."""
+    robot_from_tracker: RigidTransform
+    object_from_marker: RigidTransform
+    residuals: tuple[float, ...] = ()
+    """For each touch, the gap between rod and object that the fit leaves; or for each pose, the rod's offset [m]."""
+    simulated: bool = False
+
+    @property
+    def table(self) -> Table:
+        return Table(self.table_height, self.table_slope)
+
+    def doubts(self) -> Iterator[str]:
+        for name, farthest in (("robot_from_tracker", _FARTHEST_TRACKER), ("object_from_marker", _FARTHEST_MARKER)):
+            shift = np.linalg.norm(np.array(getattr(self, name))[:3, 3])
+            if shift > farthest:
+                yield f"{name} shifts by {shift:.0f} m. Give metres, or calibrate again."
+        if any(abs(gap) > 0.01 for gap in self.residuals):
+            yield "its residuals are over 1 cm. Calibrate again."
+
+
+def make_calibration(
+    cell: Cell,
+    obj: PushObject | None,
+    robot_from_tracker: Array,
+    object_from_marker: Array,
+    *,
+    table: Table | None = None,
+    residuals: Sequence[float] = (),
+    simulated: bool = False,
+) -> Calibration:
+    """The record of two transforms (4, 4). Without a measured `table`, it takes the cell's."""
+    table = table or Table(cell.table_height)
+    return Calibration(
+        object="" if obj is None else obj.name,
+        outline="" if obj is None else outline_digest(obj),
+        tracker=cell.tracker.kind,
+        rod=cell.rod,
+        table_height=table.height,
+        table_slope=table.slope,
+        robot_from_tracker=robot_from_tracker.tolist(),
+        object_from_marker=object_from_marker.tolist(),
+        residuals=tuple(residuals),
+        simulated=simulated,
+    )
+
+
+def read_calibration(path: Path, cell: Cell, obj: PushObject | None, simulated: bool) -> Calibration:
+    """The calibration at `path`, which is refused unless it was made for this object in this cell."""
+    remedy = "Run `phys2real calibrate` with this object and cell."
+    if cell.has_depth_camera:
+        remedy = "Run `phys2real calibrate --tracker depth` with this cell."
+    if not path.exists():
+        raise InputError(f"There is no calibration at {path}. {remedy}")
+    calibration = read_record(path, Calibration, remedy)
+    if calibration.simulated != simulated:
+        raise InputError(f"{path} was made in a {'simulated' if calibration.simulated else 'real'} cell. {remedy}")
+    # The simulated cell stands in for every tracker of markers with one of its own.
+    is_checked = not simulated or "depth" in (calibration.tracker, cell.tracker.kind)
+    if is_checked and calibration.tracker != cell.tracker.kind:
+        raise InputError(f"{path} is for a tracker of the kind {calibration.tracker!r}. {remedy}")
+    if not cell.has_depth_camera and (obj is None or calibration.outline != outline_digest(obj)):
+        raise InputError(f"{path} is for {calibration.object!r}, whose outline is not this object's. {remedy}")
+    rod = calibration.rod
+    # The table was measured through the pusher, so another length would hit it. The Hand's radius plays no part.
+    if rod.kind == "hand" and not cell.has_hand:
+        raise InputError(f"{path} was made with the Hand. {remedy}")
+    if rod.kind == "rod" and rod != cell.rod:
+        raise InputError(f"{path} was made with a rod of radius {rod.radius:g} m and length {rod.length:g} m. {remedy}")
+    if abs(calibration.table_height - cell.table_height) > MAX_TABLE_DISAGREEMENT:
+        raise InputError(
+            f"The cell's table_height is {cell.table_height:g} m, but {path} measured {calibration.table_height:.4f}. "
+            "Correct the cell file, or calibrate again."
+        )
+    return calibration

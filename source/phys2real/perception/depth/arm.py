@@ -1,0 +1,120 @@
+"""The room that the arm takes up, so that its pixels are not taken for an object's."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import trimesh
+from numpy.typing import NDArray
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.transforms import transform
+from phys2real.hardware.fr3 import FLANGE_OFFSET, link_poses
+from phys2real.objects import hand
+from phys2real.objects.pusher import Pusher
+
+LINK_BOXES = (
+    ((-0.153, -0.094, 0.0), (0.070, 0.094, 0.140)),
+    ((-0.055, -0.130, -0.192), (0.055, 0.055, 0.055)),
+    ((-0.055, -0.194, -0.055), (0.056, 0.056, 0.129)),
+    ((-0.056, -0.055, -0.123), (0.138, 0.112, 0.054)),
+    ((-0.138, -0.055, -0.055), (0.055, 0.124, 0.110)),
+    ((-0.055, -0.054, -0.259), (0.055, 0.132, 0.052)),
+    ((-0.048, -0.051, -0.046), (0.132, 0.081, 0.056)),
+    ((-0.044, -0.044, 0.045), (0.081, 0.081, FLANGE_OFFSET)),
+)
+"""The lower and upper corner of each link's box in its own frame [m], measured on franka_description's meshes."""
+LINK_MARGIN = 0.012
+PUSHER_MARGIN = 0.005
+"""Points this near a link, or the pusher, belong to it [m]. The pusher touches the object, so its margin is small."""
+LOOSE_LINK_MARGIN = 0.04
+LOOSE_PUSHER_MARGIN = 0.009
+"""The same for telling other things from the arm, which may carry cables and a mount [m]."""
+
+
+class Solid(NamedTuple):
+    """A convex part of the arm, or the convex hull of an object."""
+
+    planes: Array
+    """(k, 4): a point is inside if n · point + d <= 0 for every row (n, d)."""
+    centre: Array
+    radius: float
+    """With `centre` (3,), a ball that holds it."""
+    corners: Array
+    """(n, 3): those of the shape itself, without any margin."""
+
+    def grown(self, margin: float) -> "Solid":
+        """The solid with each face moved out by `margin` [m]."""
+        return self._replace(planes=self.planes - (0.0, 0.0, 0.0, margin), radius=self.radius + 2 * margin)
+
+    def moved(self, new_from_old: Array) -> "Solid":
+        """The same solid in another frame."""
+        rotation = new_from_old[:3, :3]
+        shift = new_from_old[:3, 3]
+        normals = self.planes[:, :3] @ rotation.T
+        planes = np.column_stack([normals, self.planes[:, 3] - normals @ shift])
+        return Solid(planes, rotation @ self.centre + shift, self.radius, self.corners @ rotation.T + shift)
+
+
+def convex_solid(corners: Array, margin: float) -> Solid:
+    """The convex hull of corners (n, 3), with each face moved out by `margin` [m]."""
+    hull = trimesh.convex.convex_hull(corners)
+    offsets = -np.sum(hull.face_normals * hull.triangles_center, axis=1) - margin
+    planes = np.unique(np.column_stack([hull.face_normals, offsets]).round(6), axis=0)
+    centre = hull.bounds.mean(axis=0)
+    return Solid(planes, centre, float(np.linalg.norm(corners - centre, axis=1).max()) + 2 * margin, corners)
+
+
+def pusher_parts(pusher: Pusher, sides: int = 32) -> list[Array]:
+    """The corners (n, 3) of each convex part of the pusher, in its tip's frame. A rod is a prism with these `sides`."""
+    if pusher.kind == "hand":
+        return [hand.corners(part) for part in hand.PARTS.values()]
+    ring = pusher.radius * np.exp(1j * math.tau * np.arange(sides) / sides)
+    return [np.array([(point.real, point.imag, z) for z in (0.0, -pusher.length) for point in ring])]
+
+
+def tip_pose(joints: Array, pusher: Pusher) -> Array:
+    """The pose (4, 4) of the pusher's tip in the base frame, at these joint angles (7,)."""
+    return link_poses(joints)[-1] @ transform((0.0, 0.0, FLANGE_OFFSET + pusher.length))
+
+
+class ArmShape:
+    """A Franka with this pusher, whose base is at `table_from_robot` (4, 4)."""
+
+    def __init__(self, pusher: Pusher, table_from_robot: Array) -> None:
+        self._table_from_robot = table_from_robot
+        self._links = [
+            convex_solid(np.array(list(itertools.product(*zip(*box, strict=True)))), LINK_MARGIN) for box in LINK_BOXES
+        ]
+        link_from_tip = transform((0.0, 0.0, FLANGE_OFFSET + pusher.length))
+        self._pusher = [
+            convex_solid(part, PUSHER_MARGIN).moved(link_from_tip) for part in pusher_parts(pusher, sides=12)
+        ]
+
+    def at(self, joints: Array) -> list[Solid]:
+        """Its parts in the table's frame, at these joint angles (7,)."""
+        poses = [self._table_from_robot @ pose for pose in link_poses(joints)]
+        links = [solid.moved(pose) for solid, pose in zip(self._links, poses, strict=True)]
+        return links + [solid.moved(poses[-1]) for solid in self._pusher]
+
+
+def loosened(arm: list[Solid]) -> list[Solid]:
+    """What `ArmShape.at` gave, with the loose margins."""
+    links = [link.grown(LOOSE_LINK_MARGIN - LINK_MARGIN) for link in arm[: len(LINK_BOXES)]]
+    return links + [part.grown(LOOSE_PUSHER_MARGIN - PUSHER_MARGIN) for part in arm[len(LINK_BOXES) :]]
+
+
+def is_inside(solids: list[Solid], points: Array) -> NDArray[np.bool_]:
+    """For each of the points (n, 3), whether any of the solids holds it."""
+    inside = np.zeros(len(points), bool)
+    if not len(points):
+        return inside
+    coordinates = np.ascontiguousarray(points.T)
+    lower = coordinates.min(axis=1)
+    upper = coordinates.max(axis=1)
+    for planes, centre, radius, _ in solids:
+        if math.dist(centre, centre.clip(lower, upper)) < radius:
+            planes = planes.astype(points.dtype)
+            inside |= (planes[:, :3] @ coordinates + planes[:, 3:]).max(axis=0) <= 0
+    return inside

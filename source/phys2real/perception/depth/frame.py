@@ -1,0 +1,126 @@
+"""One picture of a depth camera, and what gives such pictures."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phys2real.core.errors import InputError
+from phys2real.geometry.arrays import Array
+
+type Intrinsics = tuple[float, float, float, float]
+
+MAX_SIDE = 4096
+"""The most pixels along a frame's side."""
+USUAL_RANGE = (0.15, 3.0)
+"""A camera that looks at a table measures a median depth between these [m]."""
+LEAST_VALID_SHARE = 0.05
+"""A frame needs depth in this share of its pixels."""
+PIXEL_SIZE = 0.0015
+"""Finer frames are thinned until a pixel is about this wide at the median depth [m]."""
+
+
+@dataclass(frozen=True)
+class DepthFrame:
+    """One picture from a pinhole depth camera."""
+
+    depth: NDArray[np.float32]
+    """(rows, columns): the distance along the camera's axis [m], and 0 where it is not known."""
+    intrinsics: Intrinsics
+    """fx, fy, cx and cy, in pixels."""
+    time: float
+    """When it was captured [s]. A live camera gives this on the clock of `time.monotonic`."""
+    colour: NDArray[np.uint8] | None = None
+    """(rows, columns, 3): red, green and blue, aligned with `depth`. Black means that a pixel has no colour."""
+
+    @property
+    def rays(self) -> NDArray[np.float32]:
+        """(rows, columns, 3): the point of the camera's frame that each pixel sees at a depth of 1 m."""
+        return _rays(self.intrinsics, self.depth.shape)
+
+    @property
+    def median_depth(self) -> float:
+        """Of the pixels that have one [m], or 0 if none has."""
+        sample = self.depth[::8, ::8]
+        known = sample[sample > 0]
+        return float(np.median(known)) if len(known) else 0.0
+
+    def project(self, points: Array) -> Array:
+        """The column and row (..., 2) at which points (..., 3) of the camera's frame appear."""
+        fx, fy, cx, cy = self.intrinsics
+        return points[..., :2] / np.maximum(points[..., 2:], 1e-3) * (fx, fy) + (cx, cy)
+
+    @property
+    def thinning(self) -> int:
+        """Every so many pixels are `PIXEL_SIZE` apart, at the median depth."""
+        return max(1, round(PIXEL_SIZE * self.intrinsics[0] / max(self.median_depth, USUAL_RANGE[0])))
+
+    def thinned(self) -> "DepthFrame":
+        """Every so many pixels, so that one is about `PIXEL_SIZE` wide."""
+        return self.subsampled(self.thinning)
+
+    def subsampled(self, step: int) -> "DepthFrame":
+        """Every `step`-th row and column."""
+        fx, fy, cx, cy = (value / step for value in self.intrinsics)
+        colour = None if self.colour is None else self.colour[::step, ::step]
+        return DepthFrame(self.depth[::step, ::step], (fx, fy, cx, cy), self.time, colour)
+
+
+class DepthCamera(Protocol):
+    """A live source of depth frames."""
+
+    def read(self) -> DepthFrame | None:
+        """The newest frame. It may wait up to half a second for one, and gives None if none comes."""
+
+    def close(self) -> None:
+        """Release the camera."""
+
+
+@functools.lru_cache(maxsize=4)
+def _rays(intrinsics: Intrinsics, shape: tuple[int, int]) -> NDArray[np.float32]:
+    fx, fy, cx, cy = intrinsics
+    rows, columns = np.indices(shape)
+    return np.stack([(columns - cx) / fx, (rows - cy) / fy, np.ones(shape)], axis=-1, dtype=np.float32)
+
+
+def well_formed(frame: DepthFrame) -> DepthFrame:
+    """A frame from a user's file or code, with its types as declared and no NaN; or an error that names its flaw."""
+    depth = np.array(frame.depth, np.float32)
+    if depth.ndim != 2 or not 16 <= min(depth.shape) <= max(depth.shape) <= MAX_SIDE:
+        raise InputError(f"The depth has the shape {depth.shape}. Give one channel, 16 to {MAX_SIDE} pixels a side.")
+    depth[~(np.isfinite(depth) & (depth > 0))] = 0.0
+    rows, columns = depth.shape
+    fx, fy, cx, cy = map(float, frame.intrinsics)
+    if not (0 < cx < columns and 0 < cy < rows and all(0.1 < focal / columns < 20 for focal in (fx, fy))):
+        raise InputError(f"The intrinsics do not suit a frame of {columns} x {rows}. Give fx, fy, cx and cy in pixels.")
+    if frame.colour is not None and np.shape(frame.colour) != (rows, columns, 3):
+        raise InputError("The colour and the depth differ in size. Align one with the other, or leave the colour out.")
+    colour = None if frame.colour is None else np.asarray(frame.colour, np.uint8)
+    return DepthFrame(depth, (fx, fy, cx, cy), float(frame.time), colour)
+
+
+def require_usable_depth(frame: DepthFrame) -> None:
+    """Refuse a frame that is nearly empty, or whose depths cannot be those of a table in metres."""
+    share = float(np.mean(frame.depth > 0))
+    if share < LEAST_VALID_SHARE:
+        raise InputError(
+            f"No table is in view: only {share:.0%} of the pixels have a depth. Uncover the camera, and aim it at one."
+        )
+    nearest, farthest = USUAL_RANGE
+    if not nearest <= frame.median_depth <= farthest:
+        raise InputError(
+            f"The median depth is {frame.median_depth:.3g} m, so the depth seems to be in the wrong unit. "
+            "Correct its scale; or if that is right, put the camera about 0.8 m from the table."
+        )
+
+
+def median_frame(frames: Sequence[DepthFrame]) -> DepthFrame:
+    """The last of these frames of a still scene, with the median depth of each pixel that half of them have."""
+    ordered = np.sort([frame.depth for frame in frames], axis=0)
+    known = np.count_nonzero(ordered, axis=0)
+    middle = len(frames) - 1 - np.stack([(known - 1).clip(min=0) // 2, known // 2]).clip(max=len(frames) - 1)
+    depth = np.take_along_axis(ordered, middle, axis=0).mean(axis=0)
+    return replace(frames[-1], depth=np.where(2 * known >= len(frames), depth, np.float32(0)))

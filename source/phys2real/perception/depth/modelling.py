@@ -1,0 +1,233 @@
+"""Learning an object's shape from the camera: from one view at first, and then from each side that it turns."""
+
+import math
+
+import cv2
+import numpy as np
+import shapely
+import trimesh
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from phys2real.core.errors import InputError
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import is_inside_convex
+from phys2real.geometry.poses import wrap
+from phys2real.geometry.transforms import yaw_of
+from phys2real.objects.footprint import corners_of, join
+from phys2real.objects.model import Point
+from phys2real.objects.outline import moments
+from phys2real.objects.resting import standard_frame
+from phys2real.perception.depth.clusters import Cluster
+from phys2real.perception.depth.surface import SPACING, Surface, level_pose
+from phys2real.perception.depth.view import Mask, View, distance_to
+
+NEW_VIEW = math.radians(8)
+"""The shape is refined whenever the camera's bearing from the object has changed by this much."""
+KNOWN_WITHIN = 0.004
+"""A measured point adds nothing if the surface has one this near [m] that faces the same way."""
+GROWTH = 0.02
+"""One view extends the surface by at most this [m]."""
+NARROWEST_GAP = 0.012
+"""The outline bridges gaps that are narrower than this [m]."""
+OUTLINE_CORNERS = 64
+FLATTEST_VIEW = 0.12
+"""A top that gives no depth is measured by its silhouette, if the camera looks down on it at this slope or more."""
+_EDGE_PIXELS = 2
+_NEIGHBOURS = 24
+_GRAZING = 0.2
+"""A point is dropped if its normal meets the line of sight with less than this cosine."""
+_WIDEST_RIM = 0.008
+_SMOOTHING = 0.0035
+_RASTER = 0.001
+
+
+class ShapeLearner:
+    """Holds the `surface` of the thing that is `cluster` in a view. Its frame stays as that first view sets it."""
+
+    def __init__(self, view: View, cluster: Cluster) -> None:
+        points, normals = _with_rim(view, *_surface_points(cluster.points, view.camera))
+        tops = _tops_without_depth(view, cluster.mask)
+        hollows = np.concatenate([_hollows(view, cluster.mask), tops * (1.0, 1.0, 0.0)])
+        outline = outline_of(np.concatenate([points, hollows]))
+        object_from_table = standard_frame(shapely.Polygon(outline), moments(outline).centroid)
+        table_from_object = np.linalg.inv(object_from_table)
+        x, y = table_from_object[:2, 2]
+        self.first_pose = level_pose(x, y, yaw_of(table_from_object))
+
+        to_object = trimesh.transformations.planar_matrix_to_3D(object_from_table)
+        points = trimesh.transform_points(points, to_object)
+        camera = trimesh.transform_points(view.camera[None], to_object)[0]
+        tops = trimesh.transform_points(tops, to_object)
+        normals = normals @ to_object[:3, :3].T
+        self._hollows = trimesh.transform_points(hollows, to_object)
+        outline = outline_of(np.concatenate([points, self._hollows]))
+        self.surface = Surface(points, normals, outline, unseen=_with_shadow(np.concatenate([points, tops]), camera))
+        self._bearings = [_bearing(camera)]
+
+    def is_new_view(self, camera: Array, pose: Array) -> bool:
+        """Whether a camera at this point (3,) of the table's frame sees the object at `pose` from a new side."""
+        bearing = _bearing(self.surface.unplaced(camera, pose))
+        return bool(np.abs(wrap(np.array(self._bearings) - bearing)).min() >= NEW_VIEW)
+
+    def refine(self, view: View, pose: Array) -> None:
+        """Add what a view shows anew of the object at `pose`, and drop what it sees through."""
+        surface = self.surface
+        camera = surface.unplaced(view.camera, pose)
+        self._bearings.append(_bearing(camera))
+        _, pixel, is_in_view, depth = view.project(surface.placed(surface.points, pose))
+        is_behind = view.is_known[pixel] & (view.nearest_depth[pixel] > depth + 2 * view.tolerance)
+        is_kept = ~(is_in_view & (is_behind | ((view.overshoot[pixel] > 1) & (surface.points[:, 2] > 2 * view.floor))))
+        old_points = surface.points[is_kept]
+        old_normals = surface.normals[is_kept]
+
+        raised = surface.unplaced(view.raised, pose)
+        is_low = raised[:, 2] < surface.height + view.tolerance
+        may_belong = is_low & is_inside_convex(surface.envelope_corners, raised[:, :2])
+        seen, normals = _surface_points(view.raised[may_belong], view.camera)
+        seen = surface.unplaced(seen, pose)
+        normals = normals @ surface.table_from_object(pose)[:3, :3]
+        gaps, nearest = KDTree(old_points, balanced_tree=False).query(seen, k=4)
+        faces_alike = np.einsum("nki,ni->nk", old_normals[nearest], normals) > 0.3
+        is_known = (faces_alike & (gaps < KNOWN_WITHIN)).any(axis=1) | (gaps[:, 0] < SPACING / 2)
+        is_new = ~is_known & (gaps[:, 0] < GROWTH) & (seen[:, 2] > 1.5 * view.floor)
+
+        order = np.random.default_rng(0).permutation(len(old_points) + is_new.sum())
+        points = np.concatenate([old_points, seen[is_new]])[order]
+        normals = np.concatenate([old_normals, normals[is_new]])[order]
+        _, pixel, is_in_view, _ = view.project(surface.placed(self._hollows, pose))
+        self._hollows = self._hollows[~(is_in_view & view.is_table[pixel])]
+        outline = outline_of(np.concatenate([points, self._hollows]))
+        unseen = shapely.Polygon(surface.unseen_corners).intersection(
+            _with_shadow(np.concatenate([points, seen]), camera)
+        )
+        unseen = unseen.union(shapely.Polygon(outline)).convex_hull
+        self.surface = Surface(points, normals, outline, unseen=unseen)
+
+
+def _bearing(camera: Array) -> float:
+    return math.atan2(camera[1], camera[0])
+
+
+def _hollows(view: View, mask: Mask) -> Array:
+    """Points (n, 3) of the table that lie hidden between a nearer and a farther part of the object, as in a mug.
+
+    They count as the object's until the bare table is seen there.
+    """
+    columns, rows = np.nonzero(mask.T)
+    points = view.points[rows, columns] * (1.0, 1.0, 0.0)
+    table_above = np.cumsum(view.is_table, axis=0)[rows, columns]
+    is_unbroken = (np.diff(columns) == 0) & (np.diff(table_above) == 0)
+    steps = np.diff(points, axis=0)
+    is_leap = is_unbroken & (np.linalg.norm(steps, axis=1) > NARROWEST_GAP)
+    shares = np.linspace(0, 1, 16)[:, None, None]
+    return (points[:-1][is_leap] + shares * steps[is_leap]).reshape(-1, 3)
+
+
+def _tops_without_depth(view: View, mask: Mask) -> Array:
+    """Points (n, 3) of the object's top, between the last pixel of each column that has its depth and its silhouette.
+
+    A camera loses the depth of a surface that it sees at a flat angle, such as a tall object's top. Such a top is taken
+    to be level, and to go on until the camera sees past it.
+
+    Raises:
+        InputError: The camera does not see where the top ends.
+    """
+    heights = view.points[..., 2]
+    tops = [np.empty((0, 3))]
+    columns = np.flatnonzero(mask.sum(axis=0) > _EDGE_PIXELS + 1)
+    unbounded = 0
+    for column in columns:
+        rows = np.flatnonzero(mask[:, column])[: _EDGE_PIXELS + 2]
+        row = rows[0]
+        height = heights[rows, column].max()
+        pixel_size = view.depth[row, column] / view.focal
+        is_wall = heights[row, column] - heights[rows[-1], column] > 0.5 * (len(rows) - 1) * pixel_size
+        is_past = view.is_known[:row, column] & (np.abs(heights[:row, column] - height) > 2 * view.tolerance)
+        first = np.flatnonzero(is_past).max(initial=-_EDGE_PIXELS) + _EDGE_PIXELS
+        # Beyond a top that has depth, a longer gap is the stereo shadow.
+        rays = view.rays[max(first, 0 if is_wall else row - _EDGE_PIXELS) : row + 1, column] @ view.axes.T
+        if not len(rays):
+            continue
+        if -rays[0, 2] < FLATTEST_VIEW * np.linalg.norm(rays[0]):
+            unbounded += 1
+            continue
+        far, near = view.camera + rays[[0, -1]] * (height - view.camera[2]) / rays[[0, -1], 2:]
+        tops.append(np.linspace(far, near, math.ceil(math.dist(far, near) / SPACING) + 1))
+    if unbounded > len(columns) / 4:
+        raise InputError(
+            f"The object is {100 * heights[mask].max():.0f} cm high, and the camera does not see how far back it goes. "
+            "Lay it flat, raise the camera, or give a mesh as --object."
+        )
+    return np.concatenate(tops)
+
+
+def _with_shadow(points: Array, camera: Array) -> shapely.Polygon:
+    """The convex polygon under the points (n, 3), and under all that they hide from a camera (3,)."""
+    behind = camera[:2] + (points[:, :2] - camera[:2]) * camera[2] / (camera[2] - points[:, 2:]).clip(min=0.01)
+    hull = cv2.convexHull(np.concatenate([points[:, :2], behind], dtype=np.float32))
+    return shapely.Polygon(hull[:, 0]).buffer(SPACING, quad_segs=2)
+
+
+def _surface_points(measured: Array, camera: Array) -> tuple[Array, Array]:
+    """Points about `SPACING` apart, in no order, and their normals. Each is on the plane that fits its neighbours."""
+    if len(measured) < _NEIGHBOURS:
+        return np.empty((0, 3)), np.empty((0, 3))
+    cubes = np.floor(measured / SPACING).astype(np.int64) @ (1, 2**16, 2**32)
+    points = measured[np.random.default_rng(0).permutation(np.unique(cubes, return_index=True)[1])]
+    gaps, nearest = KDTree(measured, balanced_tree=False).query(points, k=_NEIGHBOURS)
+    patches = measured[nearest]
+    middles = patches.mean(axis=1)
+    offsets = patches - middles[:, None]
+    normals = np.linalg.eigh(offsets.mT @ offsets).eigenvectors[..., 0]
+    facing = np.sum(normals * trimesh.unitize(camera - points), axis=1)
+    normals *= np.sign(facing)[:, None]
+    points = points - np.sum((points - middles) * normals, axis=1, keepdims=True) * normals
+    is_sound = (np.abs(facing) > _GRAZING) & (gaps[:, -1] < 3 * np.median(gaps[:, -1]))
+    return points[is_sound], normals[is_sound]
+
+
+def _with_rim(view: View, points: Array, normals: Array) -> tuple[Array, Array]:
+    """Surface points (n, 3) of the table's frame and their normals, carried on into the holes along their edges."""
+    if not len(points):
+        return points, normals
+    projection = view.project(points)
+    is_covered = np.zeros(view.depth.shape, np.uint8)
+    is_covered[projection.pixel] = 1
+    is_beside = cv2.dilate(is_covered, np.ones((5, 5), np.uint8)) > 0
+    is_open = ~view.is_known & (view.overshoot == 0) & (distance_to(view.is_known & view.is_raised) < 1.5)
+    rows, columns = np.nonzero(is_beside & is_open)
+    _, nearest = KDTree(projection.position).query(np.column_stack([columns, rows]))
+    rays = view.rays[rows, columns] @ view.axes.T
+    slants = np.sum(rays * normals[nearest], axis=1).clip(max=-_GRAZING)
+    depths = np.sum((points[nearest] - view.camera) * normals[nearest], axis=1) / slants
+    rim = view.camera + depths[:, None] * rays
+    is_close = (np.linalg.norm(rim - points[nearest], axis=1) < _WIDEST_RIM) & (rim[:, 2] > view.floor)
+    order = np.random.default_rng(0).permutation(len(points) + is_close.sum())
+    return np.concatenate([points, rim[is_close]])[order], np.concatenate([normals, normals[nearest[is_close]]])[order]
+
+
+def _smoothed(outline: shapely.Polygon) -> shapely.Polygon:
+    """The outline without the teeth that pixels leave, unless that would make it cross itself."""
+    ring = outline.exterior
+    points = shapely.get_coordinates(ring.interpolate(np.arange(0, ring.length, _RASTER)))
+    smooth = shapely.Polygon(ndimage.gaussian_filter1d(points, _SMOOTHING / _RASTER, axis=0, mode="wrap"))
+    return smooth if smooth.is_valid else outline
+
+
+def outline_of(points: Array) -> tuple[Point, ...]:
+    """The polygon that the points (n, 3) of a surface cover from above, anticlockwise."""
+    lower = points[:, :2].min(axis=0) - NARROWEST_GAP
+    columns, rows = np.rint((points[:, :2] - lower) / _RASTER).astype(int).T
+    width = 2 * round(NARROWEST_GAP / _RASTER / 2) + 1
+    covered = np.zeros((rows.max() + width, columns.max() + width), np.uint8)
+    covered[rows, columns] = 1
+    covered = cv2.dilate(covered, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (width, width)))
+    rings, _ = cv2.findContours(covered, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    grown = shapely.union_all([shapely.Polygon(lower + _RASTER * ring[:, 0]).buffer(0) for ring in rings])
+    # The second step back and forth takes off what is thinner than the camera's noise.
+    shrunk = grown.simplify(_RASTER).buffer(-NARROWEST_GAP / 2 - _RASTER, quad_segs=2).buffer(_RASTER, quad_segs=2)
+    parts = sorted(shapely.get_parts(grown if shrunk.is_empty else shrunk), key=lambda part: -part.area)
+    outline = join([part for part in parts if part.area > 0.03 * parts[0].area])
+    corners = corners_of(_smoothed(outline), OUTLINE_CORNERS, tolerance=1.5 * _RASTER)
+    return corners if shapely.LinearRing(corners).is_ccw else corners[::-1]

@@ -1,0 +1,254 @@
+"""The depth tracker of a cell, given its frames: it checks the camera, follows the object, and watches the table."""
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import shapely
+
+from phys2real.core.errors import InputError
+from phys2real.geometry.arrays import Array
+from phys2real.hardware.cell import Cell
+from phys2real.perception.depth.arm import Solid, loosened
+from phys2real.perception.depth.clusters import SHINY_REMEDY, choose_cluster, clusters, has_blind_patch, list_places
+from phys2real.perception.depth.follower import Finding, Follower
+from phys2real.perception.depth.frame import DepthFrame, median_frame
+from phys2real.perception.depth.modelling import ShapeLearner
+from phys2real.perception.depth.mounting import Mounting
+from phys2real.perception.depth.seen_object import SeenObject
+from phys2real.perception.depth.surface import Surface
+from phys2real.perception.depth.view import Sight
+from phys2real.perception.depth.watch import TableWatch
+from phys2real.perception.observations import Disturbance, SeenShape, Surroundings
+
+STILL_FRAMES = 8
+"""A still picture is the median of this many frames."""
+NEWSWORTHY = (0.006, 0.03)
+"""A learned shape is reported again once its outline, or its envelope, has changed by this much [m]."""
+PATIENCE = 1.0
+"""A lost object is searched for once in so many seconds, since no frame is followed meanwhile."""
+LOCK_STEP_WORK_FRAMES = 6
+"""In a simulated cell, work on the background thread takes this many frames, however busy the machine is."""
+
+
+class Observer:
+    """Tracks an object whose centre is in `region` of the table; of several, that at `point` (2,).
+
+    Without a `surface`, it learns one. Without a `mounting`, as while calibrating, it only takes still pictures.
+    `in_lock_step` says that frames wait for it, as in a simulated cell; what it reports then depends on them alone.
+    """
+
+    def __init__(
+        self,
+        mounting: Mounting | None,
+        region: shapely.Polygon,
+        surface: Surface | None,
+        point: Array | None,
+        in_lock_step: bool = False,
+    ) -> None:
+        self._mounting = mounting
+        self._region = region
+        self.surface = surface
+        self._point = point
+        self._frames: deque[DepthFrame] = deque(maxlen=STILL_FRAMES)
+        self._joints: Array = np.zeros(7)
+        self._follower: Follower | None = None
+        self._yaw: float | None = None
+        self._last_pose: Array | None = None
+        self._learner: ShapeLearner | None = None
+        self._first_sight: tuple[DepthFrame, Array] | None = None
+        self._told: Surface | None = None
+        self._compared: Surface | None = None
+        self._thread = ThreadPoolExecutor(1)
+        self._in_lock_step = in_lock_step
+        self._frames_seen = 0
+        self._refining_since = self._surveying_since = 0
+        self._refining: Future[None] | None = None
+        self._watch: TableWatch | None = None
+        self._surveying: Future[TableWatch] | None = None
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self._mounting is not None
+
+    @property
+    def mounting(self) -> Mounting:
+        assert self._mounting is not None, "only calibrating goes without a mounting"
+        return self._mounting
+
+    @property
+    def has_still(self) -> bool:
+        """Whether enough frames for `still` have come since `pause`."""
+        return len(self._frames) == STILL_FRAMES
+
+    def pause(self) -> None:
+        """Stop following and watching, and forget the frames so far."""
+        self._follower = self._watch = self._surveying = None
+        self._frames.clear()
+
+    def still(self) -> DepthFrame:
+        """A picture with little noise, if nothing has moved in the last frames."""
+        return median_frame(self._frames)
+
+    def check_camera(self) -> str:
+        """`Mounting.check` of the still picture."""
+        return self.mounting.check(self.still(), self._joints)
+
+    def locate(self) -> SeenShape | None:
+        """Find the object in the still picture, or else learn its shape there, and follow it from now on.
+
+        Returns its shape, if it has no mesh.
+        """
+        self._adopt_refinement(wait=True)
+        frame = self.still()
+        sight = self.mounting.sight(frame, self._joints)
+        if self.surface is None:
+            view = sight.whole()
+            self._learner = ShapeLearner(view, choose_cluster(view, self._region, self._point))
+            self.surface = self._learner.surface
+            self._first_sight = frame, self.camera_from_object(self._learner.first_pose)
+            self._yaw = self._learner.first_pose[2]
+            self._last_pose = self._learner.first_pose
+            return self._tell_shape()
+        # The point at which an object was first picked out need not be where it lies for a later trial.
+        for point in [self._point] + [None] * (self._learner is not None and self._point is not None):
+            follower = Follower(self.surface, self._region, point, PATIENCE, self._yaw)
+            finding = follower.update(sight)
+            if self.is_usable(finding):
+                self._follower = follower
+                self._last_pose = finding.pose
+                return None if self._learner is None else self._tell_shape()
+        raise InputError(self._why_not_found(finding, sight))
+
+    def survey(self, cell: Cell) -> Surroundings:
+        """What the still picture shows beside the object and the cell's obstacles. Later frames are held to it."""
+        self._watch = self._survey(list(self._frames), self._solids(self.mounting.arm_at(self._joints)), cell, None)
+        return self._watch.surroundings
+
+    @property
+    def disturbance(self) -> Disturbance | None:
+        """What has changed on the table since the last survey."""
+        return None if self._watch is None else self._watch.disturbance
+
+    def news_of_surroundings(self) -> Surroundings | None:
+        """What the survey after a `disturbance` found, if it has just ended. That also ends the disturbance."""
+        if self._surveying is None or not self._is_ready(self._surveying, self._surveying_since):
+            return None
+        if self.disturbance and self.disturbance.is_near:
+            return None
+        self._watch = self._surveying.result()
+        self._surveying = None
+        return self._watch.surroundings
+
+    def see(self, frame: DepthFrame, joints: Array) -> Finding | None:
+        """Take in a frame and the arm's joint angles (7,) at its capture. There is a finding while it is following."""
+        self._frames.append(frame)
+        self._frames_seen += 1
+        self._joints = joints
+        if self._follower is None:
+            return None
+        self._adopt_refinement(wait=False)
+        sight = self.mounting.sight(frame, joints)
+        finding = self._follower.update(sight)
+        learner = self._learner
+        pose = finding.pose
+        self._last_pose = self._last_pose if pose is None else pose
+        self._watch_table(frame, sight)
+        if pose is not None and finding.yaw_source is not None:
+            self._yaw = pose[2]
+            if learner and self._refining is None and learner.is_new_view(sight.table_from_camera[:3, 3], pose):
+                self._refining = self._thread.submit(learner.refine, sight.around(learner.surface, pose), pose)
+                self._refining_since = self._frames_seen
+        return finding
+
+    def is_usable(self, finding: Finding) -> bool:
+        """Whether an arm may push by it. Only a round object can do without a yaw."""
+        assert self.surface is not None
+        return finding.pose is not None and (finding.yaw_source is not None or self.surface.is_round)
+
+    def camera_from_object(self, pose: Array) -> Array:
+        """The transform (4, 4) of a pose."""
+        assert self.surface is not None
+        return np.linalg.inv(self.mounting.table_from_camera) @ self.surface.table_from_object(pose)
+
+    def news_of_shape(self) -> SeenShape | None:
+        """The learned shape, if it differs by `NEWSWORTHY` from the last that was given out."""
+        surface = self.surface
+        if self._told is None or surface is None or surface is self._compared:
+            return None
+        self._compared = surface
+        changes = shapely.hausdorff_distance(
+            [surface.outline, surface.envelope], [self._told.outline, self._told.envelope]
+        )
+        has_outgrown = not self._told.envelope.buffer(NEWSWORTHY[0]).covers(surface.envelope)
+        return self._tell_shape() if has_outgrown or (changes >= NEWSWORTHY).any() else None
+
+    def seen_object(self) -> SeenObject:
+        """All that has been learned of the object so far."""
+        self._adopt_refinement(wait=True)
+        assert self.surface is not None and self._first_sight is not None
+        return SeenObject(self.surface, *self._first_sight)
+
+    def _tell_shape(self) -> SeenShape:
+        surface = self._told = self.surface
+        assert surface is not None
+        return SeenShape(*(tuple(polygon.exterior.coords[:-1]) for polygon in (surface.outline, surface.envelope)))
+
+    def _solids(self, arm: list[Solid]) -> list[Solid]:
+        """What is no obstacle: the parts of the arm, and the object where it was last seen."""
+        assert self.surface is not None and self._last_pose is not None
+        return [*loosened(arm), self.surface.solid.moved(self.surface.table_from_object(self._last_pose))]
+
+    def _survey(
+        self, frames: list[DepthFrame], solids: list[Solid], cell: Cell, earlier: Surroundings | None
+    ) -> TableWatch:
+        return TableWatch(median_frame(frames), solids, self.mounting.table_from_camera, self._region, cell, earlier)
+
+    def _watch_table(self, frame: DepthFrame, sight: Sight) -> None:
+        """Once a disturbance has come to rest, survey again. That is slow, so it runs beside the following."""
+        watch = self._watch
+        if watch is None:
+            return
+        solids = self._solids(sight.arm)
+        if watch.update(frame, solids) and self._surveying is None:
+            frames = list(self._frames)
+            self._surveying = self._thread.submit(self._survey, frames, solids, watch.cell, watch.surroundings)
+            self._surveying_since = self._frames_seen
+
+    def _is_ready(self, work: Future[Any], since: int) -> bool:
+        """Whether to take the result of background work, which began when `since` frames had been seen."""
+        return self._frames_seen - since >= LOCK_STEP_WORK_FRAMES if self._in_lock_step else work.done()
+
+    def _adopt_refinement(self, wait: bool) -> None:
+        """Refining takes several frames' time, so it runs beside the following."""
+        if self._learner is None or self._refining is None:
+            return
+        if not (wait or self._is_ready(self._refining, self._refining_since)):
+            return
+        self._refining.result()
+        self._refining = None
+        self.surface = self._learner.surface
+        if self._follower is not None:
+            self._follower.surface = self.surface
+
+    def _why_not_found(self, finding: Finding, sight: Sight) -> str:
+        if finding.doubt == "several":
+            return (
+                f"{len(finding.places)} things have the object's shape, at {list_places(list(finding.places))}. "
+                "Take the others away, or name one with --point X Y."
+            )
+        if finding.doubt != "absent":
+            return "The camera cannot tell exactly how the object lies. Turn it a little, and guide the arm aside."
+        view = sight.whole()
+        if has_blind_patch(view, self._region):
+            return f"The object is not found, and something shiny or clear gives almost no depth. {SHINY_REMEDY}"
+        things = clusters(view, self._region)
+        if not things:
+            return "The table is empty. Put the object in the workspace, in the camera's view."
+        where = "" if self._point is None else f" near {list_places([self._point])}"
+        places = list_places([thing.centre for thing in things])
+        return (
+            f"Nothing{where} has the object's shape. The camera sees things at {places}. "
+            "Lay it as in its object.png, in full view, and 3 cm from anything else."
+        )

@@ -1,0 +1,170 @@
+"""Fitting a surface to a view from a pose that is nearly right.
+
+Two kinds of residual are minimised. Each measured point should lie on the surface, as in ICP; and no point of the
+surface should cover a pixel in which the bare table is seen. The second holds a flat object, whose top says nothing.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import is_inside_convex
+from phys2real.perception.depth.surface import Side, Surface
+from phys2real.perception.depth.view import View
+
+REACH = 0.02
+"""Measured points that are farther than this from the surface belong to something else [m]."""
+FINE_SCALES = (0.012, 0.007, 0.004)
+COARSE_SCALES = (0.02, 0.02, 0.015, 0.015, 0.012, 0.012, *FINE_SCALES, 0.004)
+"""For each iteration, the residual beyond which a point hardly counts [m]."""
+CLEAR_OF_TABLE = 0.002
+"""A point of the surface is compared with the frame if it is this far above the view's `floor` [m]."""
+RESTING_LEAN = np.array([0.004, 0.08, 0.08])
+PUSHED_LEAN = np.array([0.01, 0.26, 0.26])
+"""The greatest lift, roll and pitch [m, rad] of an object that is searched for, and of one that is followed."""
+_LEVELLING = 0.025
+"""They are drawn to zero as by this share of the points."""
+_FLAT_CHANCE = 0.2
+"""A level top says little of the pose, so its points are used this much less often."""
+_EDGE_WIDTH = 0.01
+"""Points of the surface that start this near the bare table, across the line of sight, may come to cover it [m]."""
+_MODEL_POINTS = 800
+_DAMPING = 0.5
+"""Each step is held back as by this many points that do not want to move."""
+
+
+class Residuals(NamedTuple):
+    """Each row asks a point of the object to move. Vectors are in the object's frame."""
+
+    points: Array
+    """(n, 3)."""
+    directions: Array
+    """(n, 3), of unit length."""
+    distances: Array
+    """(n,): how far along its direction [m]."""
+
+
+class Registration:
+    """A surface and a view of it at about the pose `start`. About `count` measured points are used."""
+
+    def __init__(self, surface: Surface, view: View, start: Array, count: int = 450) -> None:
+        self.surface = surface
+        self.view = view
+        self.side: Side = surface.seen_from(surface.unplaced(view.camera, start))
+        x, y, z = surface.unplaced(view.raised, start).T
+        left, bottom, _ = surface.bounds[0] - REACH
+        right, top, highest = surface.bounds[1] + REACH
+        near = np.flatnonzero((x > left) & (x < right) & (y > bottom) & (y < top) & (z < highest))
+        is_flat = view.is_flat[view.is_raised][near]
+        chances = np.where(is_flat, _FLAT_CHANCE, 1.0)
+        chances = (chances * count / max(chances.sum(), 1.0)).clip(max=1.0)
+        is_taken = np.random.default_rng(0).random(len(near)) < chances
+        self.measured = view.raised[near[is_taken]]
+        """(n, 3), in the table's frame."""
+        self._is_flat = is_flat[is_taken]
+        distance = float((surface.placed(surface.middle, start) - view.camera) @ view.axes[:, 2])
+        self.pixel_size = max(distance, 0.1) / view.focal
+        self.measured_areas = self.pixel_size**2 / chances[is_taken]
+        """(n,): the area across the line of sight that each of `measured` stands for [m²]."""
+
+        high = np.flatnonzero(self.side.points[:, 2] > view.floor + CLEAR_OF_TABLE)
+        self.expected = self.side.points[high[:_MODEL_POINTS]]
+        """(m, 3): points of the surface that the camera should see, in the object's frame."""
+        self.expected_normals = self.side.normals[high[:_MODEL_POINTS]]
+        pixel = view.project(surface.placed(self.side.points[high[: 5 * _MODEL_POINTS]], start)).pixel
+        is_at_edge = view.to_table[pixel] * self.pixel_size < _EDGE_WIDTH
+        self._edge = self.side.points[high[np.flatnonzero(is_at_edge)[:_MODEL_POINTS]]]
+        self.expected_area = surface.spacing**2 * len(high) / max(len(self.expected), 1)
+        """The area of the surface that each of `expected` stands for [m²]."""
+
+        self.information: Array = np.eye(6)
+        """The matrix of the last step's normal equations: how firmly the view holds each part of the pose."""
+
+    def share_points(self, other: "Registration") -> None:
+        """Use the measured points of another registration of the same frame, so that their misfits can be compared."""
+        self.measured = other.measured
+        self.measured_areas = other.measured_areas
+        self._is_flat = other._is_flat
+
+    def refined(
+        self,
+        pose: Array,
+        scales: Sequence[float] = FINE_SCALES,
+        most_lean: Array = RESTING_LEAN,
+        holds_yaw: bool = False,
+    ) -> Array:
+        """The pose that fits best, by Gauss-Newton steps with Geman-McClure weights."""
+        free = np.array([True, True, not holds_yaw, True, True, True])
+        for scale in scales:
+            self.information, gradient = self._normal_equations(pose, scale)
+            step = np.zeros(6)
+            step[free] = np.linalg.solve(self.information[np.ix_(free, free)], gradient[free])
+            pose = self.surface.stepped(pose, step)
+            pose[3:] = pose[3:].clip(-most_lean, most_lean)
+        return pose
+
+    def _normal_equations(self, pose: Array, scale: float) -> tuple[Array, Array]:
+        """The matrix (6, 6) and the right-hand side (6,) of the step, as `Surface.stepped` takes it, that fits best."""
+        parts = zip(self.off_surface(pose), self._over_table(pose), strict=True)
+        points, directions, distances = (np.concatenate(part) for part in parts)
+        distances = np.nan_to_num(distances, nan=REACH)
+        x, y, z = (points - self.surface.middle).T
+        along_x, along_y, along_z = directions.T
+        yaw = x * along_y - y * along_x
+        roll = y * along_z - z * along_y
+        pitch = z * along_x - x * along_z
+        jacobian = np.array([along_x, along_y, yaw, along_z, roll, pitch])
+        weights = (distances < REACH) / (1 + (distances / scale) ** 2) ** 2
+
+        lever = self.surface.radius**2
+        levelling = _LEVELLING * np.array(
+            [0.0, 0.0, 0.0, weights.sum(), weights @ (y * y + z * z), weights @ (x * x + z * z)]
+        )
+        damping = _DAMPING * np.array([1.0, 1.0, lever, 1.0, lever, lever])
+        information = (jacobian * weights) @ jacobian.T + np.diag(levelling + damping)
+        return information, jacobian @ (weights * distances) - levelling * pose
+
+    def off_surface(self, pose: Array) -> Residuals:
+        """For each of `measured`, the way to it from the surface. Its distance is `REACH` if it is farther.
+
+        It is NaN for a point that may be on a part which the surface lacks.
+        """
+        side = self.side
+        points = self.surface.unplaced(self.measured, pose)
+        gaps, nearest = side.tree.query(points, eps=0.3, distance_upper_bound=REACH)
+        is_near = np.isfinite(gaps)
+        nearest = nearest * is_near
+        offsets = points - side.points[nearest]
+        normals = side.normals[nearest]
+        # Noise in the normals of a level top would seem to hold it in place.
+        normals[self._is_flat & (normals[:, 2] > 0.8)] = (0.0, 0.0, 1.0)
+        above = np.einsum("ij,ij->i", offsets, normals)[:, None] * normals
+        # Each point of the surface stands for a small disc. Only what is beyond that disc's rim counts sideways.
+        sideways = offsets - above
+        beyond_rim = 1 - self.surface.spacing / np.linalg.norm(sideways, axis=1).clip(min=self.surface.spacing)
+        ways = above + beyond_rim[:, None] * sideways
+        distances = np.linalg.norm(ways, axis=1).clip(min=1e-9)
+        directions = ways / distances[:, None]
+        distances[~is_near] = REACH
+        if self.surface.unseen is not None:
+            is_low = points[:, 2] < self.surface.height + self.view.tolerance
+            may_be_new = is_low & is_inside_convex(self.surface.unseen_corners, points[:, :2])
+            distances[may_be_new & ((beyond_rim > 1 / 3) | (distances > self.view.tolerance))] = np.nan
+        return Residuals(points, directions, distances)
+
+    def _over_table(self, pose: Array) -> Residuals:
+        """For each point of the surface that covers the bare table, the way back across the line of sight."""
+        view = self.view
+        projection = view.project(self.surface.placed(self._edge, pose))
+        is_over = projection.is_in_view & (view.overshoot[projection.pixel] > 0)
+        row, column = (index[is_over] for index in projection.pixel)
+        rows, columns = view.overshoot.shape
+        right = view.overshoot[row, (column + 1).clip(max=columns - 1)] - view.overshoot[row, (column - 1).clip(min=0)]
+        down = view.overshoot[(row + 1).clip(max=rows - 1), column] - view.overshoot[(row - 1).clip(min=0), column]
+        uphill = np.column_stack([right, down]) / np.hypot(right, down).clip(min=1e-9)[:, None]
+        within_pixel = np.sum((projection.position[is_over] - np.column_stack([column, row])) * uphill, axis=1)
+        directions = -uphill @ view.axes[:, :2].T @ self.surface.table_from_object(pose)[:3, :3]
+        pixels = (view.overshoot[row, column] + within_pixel).clip(min=0)
+        return Residuals(self._edge[is_over], directions, pixels * self.pixel_size)

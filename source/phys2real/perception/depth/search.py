@@ -1,0 +1,224 @@
+"""Searching a whole view for a surface, with no first pose.
+
+Space above the table is cut into cubes, which score +1 where a surface is measured and -1 where the camera sees
+through them. Correlating the object's cubes with those, at every yaw, scores every pose at once. The best are fitted.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import shapely
+from scipy import fft
+
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import rotate, to_base_frame, wrap
+from phys2real.perception.depth.evidence import (
+    LEAST_CONFIDENCE,
+    WELL_SEEN,
+    WRONG_SHIFT,
+    WRONG_TURN,
+    Match,
+    Presence,
+    judge,
+    weigh,
+)
+from phys2real.perception.depth.registration import COARSE_SCALES, Registration
+from phys2real.perception.depth.surface import Surface, level_pose
+from phys2real.perception.depth.view import Sight, View
+
+RIVAL_CONFIDENCE = 0.3
+"""A place with this confidence does not pass for the object, but keeps another from being taken for the only one."""
+OTHER_SIZES = (0.88, 1.13)
+OTHER_SIZE_MISFIT = 0.8
+"""A thing is of another size, and not the object, if a copy at one of these scales has this share of its misfit."""
+CLOSE_AREA = 4e-4
+"""With a rough scan, noise can add this much to the misfit of the true yaw [m²]. A knob of 15 mm adds more."""
+PLACES = 8
+YAWS_PER_PLACE = 4
+"""So many of the best places are fitted, each from so many of its best yaws."""
+_CUBE_SIZES = (0.005, 0.009)
+_MOST_CUBES_ACROSS = 220
+_MOST_LAYERS = 10
+_QUICK_POINTS = 250
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One place where the object may be."""
+
+    match: Match
+    twins: tuple[Array, ...]
+    """The other poses at that place which the view cannot tell from the best."""
+    close_seconds: tuple[tuple[Array, Presence], ...]
+    """The poses at other yaws that would pass for the object, and whose misfit is larger by less than `CLOSE_AREA`."""
+
+
+def search(surface: Surface, sight: Sight, region: shapely.Polygon, last_yaw: float | None = None) -> list[Candidate]:
+    """Every place in `region` of the table that may hold the object, the likeliest first.
+
+    The object's `last_yaw` [rad] is tried at each place too, so that it is a twin unless the view speaks against it.
+    """
+    candidates: list[Candidate] = []
+    for starts in _starts(surface, sight.whole(), region):
+        if last_yaw is not None and all(abs(wrap(start[2] - last_yaw)) > WRONG_TURN for start in starts):
+            starts.append(surface.turned(starts[0], last_yaw - starts[0][2]))
+        candidate = _best_of(surface, sight, starts)
+        if candidate is not None:
+            candidates.append(candidate)
+    candidates.sort(key=lambda candidate: -candidate.match.presence.confidence)
+    separate: list[Candidate] = []
+    for candidate in candidates:
+        footprint = _footprint(surface, candidate.match.pose)
+        overlaps = (footprint.intersection(_footprint(surface, other.match.pose)).area for other in separate)
+        if max(overlaps, default=0.0) < 0.3 * footprint.area:
+            separate.append(candidate)
+    return separate
+
+
+def _footprint(surface: Surface, pose: Array) -> shapely.Polygon:
+    return shapely.Polygon(to_base_frame(surface.outline.exterior.coords, pose[:3]))
+
+
+def _fits(surface: Surface, sight: Sight, starts: list[Array]) -> list[tuple[Registration, Array]]:
+    """The pose that each start leads to, with its registration, unless a quick fit shows that it is hopeless."""
+    fits = []
+    for start in starts:
+        view = sight.around(surface, start)
+        quick = Registration(surface, view, start, _QUICK_POINTS)
+        pose = quick.refined(start, COARSE_SCALES)
+        if weigh(quick, pose).confidence > LEAST_CONFIDENCE / 5:
+            registration = Registration(surface, sight.around(surface, pose), pose, count=3000)
+            fits.append((registration, registration.refined(pose)))
+    return fits
+
+
+def _turned_starts(shared: Registration, pose: Array, fitted: list[Array]) -> list[Array]:
+    """The likeliest pose, if any, that has the same outline as `pose` and is not among those already `fitted`.
+
+    The cubes are too coarse to show a small part, such as a knob, that tells the yaws of a symmetric outline apart.
+    """
+    surface = shared.surface
+
+    def misfit(turned: Array) -> float:
+        registration = Registration(surface, shared.view, turned, _QUICK_POINTS)
+        registration.share_points(shared)
+        return weigh(registration, turned).misfit
+
+    poses = (surface.turned(pose, turn) for turn in surface.turns_that_only_keep_outline)
+    return sorted((each for each in poses if all(_differ(surface, each, other) for other in fitted)), key=misfit)[:1]
+
+
+def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate | None:
+    """Fit from each start at one place, and keep the pose with the least misfit."""
+    fits = _fits(surface, sight, starts)
+    if not fits:
+        return None
+    shared, likeliest = max(fits, key=lambda fit: weigh(*fit).confidence)
+    fits += _fits(surface, sight, _turned_starts(shared, likeliest, [pose for _, pose in fits]))
+    for registration, _ in fits:
+        registration.share_points(shared)
+    weighed = sorted(((weigh(*fit), fit) for fit in fits), key=lambda each: each[0].misfit)
+    best, (registration, pose) = weighed[0]
+    if best.confidence < RIVAL_CONFIDENCE or best.seen < WELL_SEEN or _is_other_size(registration, pose, best):
+        return None
+    twins = tuple(
+        other
+        for presence, (_, other) in weighed[1:]
+        if best.margin_over(presence) < LEAST_CONFIDENCE and _differ(surface, pose, other)
+    )
+    match = judge(registration, pose)
+    if any(math.dist(surface.centre_at(twin), surface.centre_at(pose)) > 2 * WRONG_SHIFT for twin in twins):
+        match = replace(match, position_confidence=0.0)
+    close_seconds = tuple(
+        (other, presence)
+        for presence, (_, other) in weighed[1:]
+        if presence.misfit - best.misfit < CLOSE_AREA
+        and presence.confidence >= LEAST_CONFIDENCE
+        and math.dist(surface.centre_at(other), surface.centre_at(pose)) < WRONG_SHIFT
+        and _differ(surface, pose, other)
+    )
+    return Candidate(match, twins, close_seconds)
+
+
+def _is_other_size(registration: Registration, pose: Array, presence: Presence) -> bool:
+    if registration.surface.unseen is not None:  # what has not been seen of it would pass for a larger size
+        return False
+    for factor in OTHER_SIZES:
+        rival = Registration(registration.surface.scaled(factor), registration.view, pose)
+        fitted = rival.refined(pose, COARSE_SCALES)
+        rival.share_points(registration)
+        if weigh(rival, fitted).misfit < OTHER_SIZE_MISFIT * presence.misfit:
+            return True
+    return False
+
+
+def _differ(surface: Surface, pose: Array, other: Array) -> bool:
+    shift = math.dist(surface.centre_at(pose), surface.centre_at(other))
+    return shift > WRONG_SHIFT or abs(wrap(pose[2] - other[2])) > WRONG_TURN
+
+
+def _starts(surface: Surface, view: View, region: shapely.Polygon) -> Iterator[list[Array]]:
+    """For each of the best places, the poses at its best yaws."""
+    raised = view.raised[::5]
+    is_low = raised[:, 2] < surface.height + view.tolerance
+    raised = raised[is_low & shapely.contains_xy(region, raised[:, 0], raised[:, 1])]
+    if not len(raised):
+        return
+    lower = raised[:, :2].min(axis=0) - surface.radius
+    extent = np.ptp(raised[:, :2], axis=0) + 2 * surface.radius
+    size = max(float(np.clip(surface.radius / 12, *_CUBE_SIZES)), extent.max() / _MOST_CUBES_ACROSS)
+    shape = tuple(fft.next_fast_len(math.ceil(side / size), real=True) for side in extent)
+    yaws = np.linspace(0, math.tau, int(np.clip(math.pi * surface.radius / size, 24, 72)), endpoint=False)
+    scores = _scores(surface, view, lower, size, shape, yaws)
+
+    reach = math.ceil(0.4 * surface.radius / size)
+    remaining = scores.max(axis=0)
+    highest = remaining.max()
+    for _ in range(PLACES):
+        i, j = np.unravel_index(remaining.argmax(), remaining.shape)
+        if remaining[i, j] <= max(0.3 * highest, 0):
+            return
+        first_i = max(int(i) - reach, 0)
+        first_j = max(int(j) - reach, 0)
+        block = np.s_[first_i : i + reach + 1, first_j : j + reach + 1]
+        nearby = scores[:, *block]
+        by_yaw = nearby.max(axis=(1, 2))
+        is_peak = (by_yaw >= np.roll(by_yaw, 1)) & (by_yaw >= np.roll(by_yaw, -1)) & (by_yaw > 0.6 * by_yaw.max())
+        starts = []
+        for turn in sorted(np.flatnonzero(is_peak), key=lambda turn: -by_yaw[turn])[:YAWS_PER_PLACE]:
+            cube = np.add(np.unravel_index(nearby[turn].argmax(), nearby.shape[1:]), (first_i, first_j))
+            x, y = lower + size * cube - rotate(surface.centre, yaws[turn])
+            starts.append(level_pose(x, y, yaws[turn]))
+        yield starts
+        remaining[block] = 0.0
+
+
+def _scores(surface: Surface, view: View, lower: Array, size: float, shape: tuple[int, ...], yaws: Array) -> Array:
+    """The score (yaws, *shape) of the object with its centre over each cube of a grid that begins at `lower` (2,)."""
+    bottom = view.floor + 0.001
+    layers = int(np.clip((surface.height - bottom) / size + 1, 1, _MOST_LAYERS))
+    heights = np.linspace(max(surface.height - 0.001, bottom), bottom, layers)
+    x, y = (first + size * np.arange(count) for first, count in zip(lower, shape, strict=True))
+    cubes = np.stack(np.broadcast_arrays(x[:, None], y, heights[:, None, None]), axis=-1, dtype=np.float32)
+    _, pixel, is_in_view, depth = view.project(cubes)
+    is_surface = view.is_raised[pixel] & (np.abs(view.depth[pixel] - depth) < 1.2 * size)
+    # A cube is empty only if the camera sees past all of it.
+    width = 2 * round(0.5 * size * view.focal / max(float(np.median(depth)), 0.1)) + 1
+    nearest = cv2.erode(np.where(view.is_known, view.depth, np.float32(0)), np.ones((width, width), np.uint8))
+    is_empty = (nearest[pixel] > depth + 1.5 * size) | (view.overshoot[pixel] > width / 2)
+    spectrum = fft.rfft2(is_in_view * (is_surface.astype(np.float32) - is_empty))
+
+    gaps = np.abs(surface.points[:, 2:] - heights)
+    is_in_layer = gaps.min(axis=1) <= size / 2
+    layer = gaps.argmin(axis=1)[is_in_layer]
+    offsets = (surface.points[is_in_layer, :2] - surface.centre) / size
+    scores = np.empty((len(yaws), *shape), np.float32)
+    for index, yaw in enumerate(yaws):
+        i, j = (np.rint(rotate(offsets, yaw)).astype(int) % shape).T
+        kernel = np.zeros((layers, *shape), np.float32)
+        kernel[layer, i, j] = 1.0
+        scores[index] = fft.irfft2(np.sum(spectrum * fft.rfft2(kernel).conj(), axis=0), shape)
+    return scores

@@ -1,0 +1,222 @@
+"""An object's shape as the tracker holds it: points of its surface with their normals, in its own frame."""
+
+import cmath
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import shapely
+import trimesh
+from scipy.spatial import KDTree
+
+from phys2real.core.errors import InputError
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import rotate, to_base_frame, wrap
+from phys2real.objects.folder import load_mesh
+from phys2real.objects.model import MESH_FILE, Point
+from phys2real.perception.depth.arm import Solid, convex_solid
+from phys2real.perception.depth.symmetry import CONTINUOUS, HIGHEST_ORDER, symmetry_order
+
+SPACING = 0.002
+"""The usual distance between two points of a surface [m]."""
+MAX_POINTS = 30_000
+"""A larger surface has its points farther apart."""
+SAME_OUTLINE = 0.004
+"""Two outlines that stray from each other by less than this push alike [m]. It is doubled for one from the camera."""
+ENVELOPE_MARGIN = 0.012
+SOLID_MARGIN = 0.012
+"""A measured point of the object may be this far outside its shape, by noise and by the error of the pose [m]."""
+_YAWS_OF_ROUND = 24
+_VIEW_STEP = 0.15
+"""Cameras whose directions differ by less than about this [rad] share one `Side`."""
+
+
+def level_pose(x: float, y: float, yaw: float) -> Array:
+    """The pose of an object that lies flat on the table."""
+    return np.array([x, y, yaw, 0.0, 0.0, 0.0])
+
+
+def require_mesh(object_folder: Path) -> trimesh.Trimesh:
+    """The mesh in an object's folder, which a depth camera cannot do without."""
+    mesh = load_mesh(object_folder)
+    if mesh is None:
+        raise InputError(
+            f"{object_folder / MESH_FILE} is missing or damaged. Restore it from a copy, or import it again."
+        )
+    return mesh
+
+
+class Side(NamedTuple):
+    """The part of a surface that one camera sees."""
+
+    points: Array
+    normals: Array
+    tree: KDTree
+
+
+class Surface:
+    """`points` and `normals` are (n, 3), in no order, and `spacing` [m] apart.
+
+    A surface that a camera has seen only in part has `unseen`: a convex polygon that holds all that may be missing.
+    """
+
+    def __init__(
+        self,
+        points: Array,
+        normals: Array,
+        outline: Sequence[Point],
+        spacing: float = SPACING,
+        unseen: shapely.Polygon | None = None,
+    ) -> None:
+        self.points = points
+        self.normals = normals
+        self.outline = shapely.Polygon(outline)
+        self.spacing = spacing
+        self.unseen = unseen
+        self.unseen_corners = shapely.get_coordinates(unseen)[:-1]
+        """(k, 2): those of `unseen`. Threads that share a surface query corners, and never a shapely polygon."""
+        self.bounds = np.array([points.min(axis=0), points.max(axis=0)])
+        """(2, 3): the lower and the upper corner of its box."""
+        self.centre = np.array(self.outline.centroid.coords[0])
+        """(2,): the outline's centroid, about which a symmetric object looks the same."""
+        self.radius = float(np.linalg.norm(points[:, :2] - self.centre, axis=1).max())
+        self.height = float(self.bounds[1, 2])
+        self.middle = np.append(self.centre, self.height / 2)
+        self.symmetry_order: float = 1
+        """At how many yaws the whole shape looks the same, or `CONTINUOUS`. Only a mesh is known to have several."""
+        self._last_transform: tuple[bytes, Array] = b"", np.eye(4)
+        self._sides: dict[tuple[int, ...], Side] = {}
+
+    @classmethod
+    def of_mesh(cls, mesh: trimesh.Trimesh, outline: Sequence[Point]) -> "Surface":
+        """The surface of a closed mesh that stands on z = 0, without its underside."""
+        spacing = max(SPACING, math.sqrt(mesh.area / MAX_POINTS))
+        points, faces = trimesh.sample.sample_surface(mesh, math.ceil(mesh.area / spacing**2), seed=0)[:2]
+        normals = mesh.face_normals[faces]
+        can_be_seen = normals[:, 2] > -0.9
+        surface = cls(np.asarray(points)[can_be_seen], normals[can_be_seen], outline, spacing)
+        surface.symmetry_order = symmetry_order(mesh, surface.points, spacing, surface.centre)
+        return surface
+
+    def table_from_object(self, pose: Array) -> Array:
+        """The transform (4, 4) that a pose stands for."""
+        last_pose, matrix = self._last_transform
+        if pose.tobytes() != last_pose:  # most calls in a row are about one pose
+            x, y, yaw, lift, roll, pitch = pose.tolist()
+            cos = math.cos(yaw)
+            sin = math.sin(yaw)
+            turn = np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
+            lean = cv2.Rodrigues(np.array([roll, pitch, 0.0]))[0]
+            matrix = np.eye(4)
+            matrix[:3, :3] = turn @ lean
+            matrix[:3, 3] = turn @ (self.middle - lean @ self.middle) + (x, y, lift)
+            self._last_transform = pose.tobytes(), matrix
+        return matrix
+
+    def placed(self, points: Array, pose: Array) -> Array:
+        """Points (..., 3) of the object at `pose`, in the table's frame."""
+        matrix = self.table_from_object(pose)
+        return points @ matrix[:3, :3].T + matrix[:3, 3]
+
+    def unplaced(self, points: Array, pose: Array) -> Array:
+        """Points (..., 3) of the table's frame, in the frame of the object at `pose`."""
+        matrix = self.table_from_object(pose)
+        return (points - matrix[:3, 3]) @ matrix[:3, :3]
+
+    def centre_at(self, pose: Array) -> Array:
+        """The point (2,) of the table that is under the centre of the object at `pose`."""
+        return to_base_frame(self.centre, pose[:3])
+
+    def turned(self, pose: Array, turn: float) -> Array:
+        """The pose after a turn [rad] about the object's centre."""
+        return self.stepped(pose, np.array([0.0, 0.0, turn, 0.0, 0.0, 0.0]))
+
+    def stepped(self, pose: Array, step: Array) -> Array:
+        """The pose after a `step` (6,): a shift in the object's frame, a turn about its centre, and more lean."""
+        centre = complex(*self.centre)
+        shift = cmath.rect(1, pose[2]) * (complex(*step[:2]) + centre - cmath.rect(1, step[2]) * centre)
+        return pose + np.array([shift.real, shift.imag, *step[2:]])
+
+    def scaled(self, factor: float) -> "Surface":
+        """A larger or smaller copy that stands on the table, with the same centre."""
+        foot = np.append(self.centre, 0.0)
+        outline = self.centre + factor * (np.array(self.outline.exterior.coords) - self.centre)
+        return Surface(foot + factor * (self.points - foot), self.normals, outline.tolist(), factor * self.spacing)
+
+    def nearest_equal_turn(self, turn: float) -> float:
+        """Of the turns after which the whole shape looks the same, the nearest to this one [rad]. It may be 0."""
+        if self.symmetry_order == CONTINUOUS:
+            return float(wrap(turn))
+        step = math.tau / self.symmetry_order
+        return step * round(float(wrap(turn)) / step)
+
+    def looks_same_after(self, turn: float) -> bool:
+        """Whether the outline covers itself after this turn [rad] about its centroid."""
+        corners = np.array(self.outline.exterior.coords) - self.centre
+        stray = shapely.LinearRing(corners).hausdorff_distance(shapely.LinearRing(rotate(corners, turn)))
+        return stray < SAME_OUTLINE * (1 if self.unseen is None else 2)
+
+    @cached_property
+    def envelope(self) -> shapely.Polygon:
+        """A convex polygon that holds all of the object, even if thin or shiny parts have escaped the camera."""
+        if self.unseen is not None:
+            return shapely.Polygon(self.unseen_corners).buffer(ENVELOPE_MARGIN, quad_segs=2)
+        # The outline lacks the parts that are below the rod's tip.
+        corners = np.concatenate([self.points[:, :2], self.outline.exterior.coords], dtype=np.float32)
+        return shapely.Polygon(cv2.convexHull(corners)[:, 0])
+
+    @cached_property
+    def envelope_corners(self) -> Array:
+        """(k, 2): those of `envelope`."""
+        return shapely.get_coordinates(self.envelope)[:-1]
+
+    @cached_property
+    def solid(self) -> Solid:
+        """The `envelope`, from the table to the object's top. Every measured point of the object is inside it."""
+        ring = np.array(self.envelope.simplify(SPACING).exterior.coords[:-1])
+        corners = np.concatenate([np.pad(ring, ((0, 0), (0, 1)), constant_values=z) for z in (0.0, self.height)])
+        return convex_solid(corners, SOLID_MARGIN)
+
+    @cached_property
+    def is_round(self) -> bool:
+        """Whether the outline is the same at every yaw."""
+        return all(self.looks_same_after(turn) for turn in np.radians([25, 50, 90]))
+
+    @cached_property
+    def turns_that_only_keep_outline(self) -> list[float]:
+        """Those [rad] after which the outline looks the same, but not the whole shape. If it is round, a sample."""
+        if self.unseen is not None:
+            return []
+        for order in [_YAWS_OF_ROUND] if self.is_round else range(HIGHEST_ORDER, 0, -1):
+            turns = [math.tau * step / order for step in range(1, order)]
+            if self.is_round or all(map(self.looks_same_after, turns)):
+                break
+        return [turn for turn in turns if not math.isclose(math.cos(turn - self.nearest_equal_turn(turn)), 1)]
+
+    def seen_from(self, camera: Array) -> Side:
+        """What a camera at this point (3,) of the object's frame sees."""
+        direction = trimesh.unitize(camera - self.middle)
+        key = tuple(np.rint(direction / _VIEW_STEP).astype(int).tolist())
+        if key not in self._sides:
+            self._sides[key] = self._side(direction)
+        return self._sides[key]
+
+    def _side(self, direction: Array) -> Side:
+        """The points that face `direction` (3,), less those that a coarse depth buffer finds behind others."""
+        facing = np.flatnonzero(self.normals @ direction > -_VIEW_STEP / 2)
+        if len(facing) < 10:
+            facing = np.arange(len(self.points))
+        cell = 2 * self.spacing
+        across = np.linalg.svd(direction[None]).Vh[1:]
+        cells = np.floor(self.points[facing] @ across.T / cell).astype(int)
+        cells -= cells.min(axis=0)
+        nearness = self.points[facing] @ direction
+        nearest = np.full(cells.max(axis=0) + 1, -np.inf)
+        np.maximum.at(nearest, tuple(cells.T), nearness)
+        seen = facing[nearness > nearest[tuple(cells.T)] - 3 * cell]
+        tree = KDTree(self.points[seen], balanced_tree=False, compact_nodes=False)
+        return Side(self.points[seen], self.normals[seen], tree)

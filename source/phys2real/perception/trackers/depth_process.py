@@ -1,0 +1,166 @@
+"""The depth tracker's process. It alone talks to the camera, and it ends when the arm's process closes its pipe."""
+
+import math
+import pickle
+from collections import deque
+from contextlib import closing, suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+import cv2
+import numpy as np
+
+from phys2real.core.children import inherited_pipes
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.quiet import DEBUG
+from phys2real.geometry.arrays import Array
+from phys2real.perception.depth.bop import ArmInFrame, BopWriter
+from phys2real.perception.depth.follower import Finding
+from phys2real.perception.depth.frame import DepthFrame
+from phys2real.perception.depth.observer import Observer
+from phys2real.perception.depth.plane import find_table
+from phys2real.perception.observations import Disturbance
+from phys2real.perception.trackers import depth_messages as messages
+from phys2real.perception.trackers.sighting import UNSEEN, Sighting
+
+_POSTURES = 400
+"""The arm's postures are remembered for this many ticks."""
+_NO_FRAMES = "The camera gives no frames. Check its cable, and that no other program is using it."
+_FROZEN = "The camera repeats one frame, so its stream has frozen. Unplug it, and plug it in again."
+_DOUBTS = {
+    "absent": "The object is not where it was, or something covers or touches it. Keep hands and other things away.",
+    "hidden": "Too little of the object is in view. Put the camera lower, or to the side that the arm leaves free.",
+    "several": "Several things have the object's shape. Take the others away.",
+    None: "Nothing in view fixes the object's yaw. Put a few stickers on it.",
+}
+
+
+class _Service:
+    def __init__(self, request: messages.Open) -> None:
+        self._observer: Observer = request.observer()
+        self._camera = request.camera()
+        self._postures: deque[tuple[float, Array]] = deque(maxlen=_POSTURES)
+        self._last: DepthFrame | None = None
+        self._joints: Array = np.zeros(7)
+        self._stills: list[tuple[DepthFrame, Array]] = []
+        self._writer: BopWriter | None = None
+        self._hint = _NO_FRAMES
+
+    def reply(self, request: object) -> object:
+        observer = self._observer
+        match request:
+            case messages.Look():
+                return self._look(request)
+            case messages.Pause():
+                observer.pause()
+                self._hint = _NO_FRAMES
+            case messages.Inspect() if observer.is_calibrated:
+                return observer.check_camera()
+            case messages.Inspect():
+                return f"it sees a table {find_table(observer.still())[2, 3]:.2f} m below it"
+            case messages.Locate():
+                return observer.locate()
+            case messages.Survey(cell):
+                return observer.survey(cell)
+            case messages.Describe():
+                return pickle.dumps(observer.seen_object())
+            case messages.FetchStills():
+                return pickle.dumps(self._stills)
+            case messages.Record(folder):
+                notice = self._writer.close() if self._writer else None
+                self._writer = BopWriter(folder) if folder else None
+                return notice
+        return None
+
+    @property
+    def disturbance(self) -> Disturbance | None:
+        return self._observer.disturbance
+
+    def close(self) -> None:
+        self.reply(messages.Record(None))
+        self._camera.close()
+
+    def _look(self, request: messages.Look) -> messages.Report:
+        observer = self._observer
+        self._postures.extend(request.postures)
+        if request.keeps_still:
+            self._stills.append((observer.still(), self._joints))
+            observer.pause()
+        sighting = None
+        frame = self._new_frame(since=request.postures[0][0])
+        if frame is not None:
+            self._joints = self._joints_at(frame.time)
+            if self._writer is not None:
+                mounting = observer.mounting
+                self._writer.add(frame, ArmInFrame(mounting.robot_from_camera, self._joints, mounting.pusher))
+            finding = observer.see(frame, self._joints)
+            sighting = None if finding is None else self._sighting(finding)
+        captured_at = frame.time if frame else -math.inf
+        news = observer.news_of_shape(), observer.disturbance, observer.news_of_surroundings()
+        return messages.Report(sighting, captured_at, observer.has_still, self._hint, *news)
+
+    def _new_frame(self, since: float) -> DepthFrame | None:
+        """The camera's next frame, unless it fails or repeats itself. `since` is when it was last asked, or later."""
+        try:
+            frame = self._camera.read()
+        except InputError as error:
+            self._hint = str(error)
+            return None
+        if frame is None:
+            if self._last is not None and self._hint != _FROZEN and since - self._last.time > 0.2:
+                self._hint = _NO_FRAMES
+            return None
+        # A live sensor has noise. A driver that has hung repeats its last frame exactly.
+        if self._last is not None and frame.depth.any() and np.array_equal(frame.depth, self._last.depth):
+            self._hint = _FROZEN
+            return None
+        self._last = frame
+        return frame
+
+    def _joints_at(self, time: float) -> Array:
+        """The posture nearest in time. Postures are a tick apart, in which the rod moves a millimetre at most."""
+        return min(self._postures, key=lambda posture: abs(posture[0] - time))[1]
+
+    def _sighting(self, finding: Finding) -> Sighting:
+        if finding.pose is None or not self._observer.is_usable(finding):
+            self._hint = _DOUBTS[finding.doubt]
+            return replace(UNSEEN, confidence=finding.confidence if finding.pose is None else 0.0)
+        self._hint = _NO_FRAMES
+        level = finding.pose * (1, 1, 1, 0, 0, 0)
+        tilt = math.hypot(*finding.pose[4:])
+        return Sighting(self._observer.camera_from_object(level), confidence=finding.confidence, tilt=tilt)
+
+
+def _as_reply(error: Exception) -> Phys2RealError:
+    if isinstance(error, Phys2RealError):
+        return error
+    if DEBUG:
+        raise error
+    return Phys2RealError(
+        f"The depth tracker failed ({type(error).__name__}: {error}). Set PHYS2REAL_DEBUG=1 for more."
+    )
+
+
+def serve(pipe: Connection) -> None:
+    """Reply to the requests on `pipe` until it closes."""
+    cv2.setNumThreads(1)
+    try:
+        service = _Service(pipe.recv())
+    except Exception as error:
+        pipe.send(_as_reply(error))
+        return
+    with closing(service), suppress(EOFError, BrokenPipeError, ConnectionResetError):
+        pipe.send(None)
+        while True:
+            request = pipe.recv()
+            try:
+                reply = service.reply(request)
+            except Exception as error:
+                reply = _as_reply(error)
+                if isinstance(request, messages.Look):
+                    reply = messages.Report(None, -math.inf, False, str(reply), disturbance=service.disturbance)
+            pipe.send(reply)
+
+
+if __name__ == "__main__":
+    serve(*inherited_pipes())

@@ -1,0 +1,64 @@
+"""Any tracker that can send a JSON message over UDP."""
+
+import socket
+
+from pydantic import BaseModel, ValidationError
+
+from phys2real.core.errors import InputError
+from phys2real.core.files import first_problem
+from phys2real.hardware.cell import UdpSettings
+from phys2real.objects.model import Vector3, Vector4
+from phys2real.perception.trackers.order import FrameOrder
+from phys2real.perception.trackers.sighting import UNSEEN, Sighting, rigid_sighting, waiting_packets
+
+
+class Message(BaseModel):
+    """The JSON object in one datagram. Other fields are ignored."""
+
+    frame: int
+    """A number that rises with every new measurement, so that repeated and late messages are found out."""
+    position: Vector3 | None
+    quaternion: Vector4 | None
+    """The order is x, y, z, w. This or `position` is null while the marker is not seen."""
+
+
+class UdpTracker:
+    """A `Tracker` that listens for `Message`s."""
+
+    def __init__(self, settings: UdpSettings) -> None:
+        self._where = f"{settings.address}:{settings.port}"
+        self._complaint = ""
+        self._order = FrameOrder()
+        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        try:
+            self._socket.bind((settings.address, settings.port))
+        except (OSError, UnicodeError, TypeError) as error:
+            self.close()
+            raise InputError(
+                f"Cannot listen for poses on {self._where} ({error}). "
+                "Give an address of this machine and a free port under [tracker]."
+            ) from None
+
+    def poll(self) -> Sighting | None:
+        newest = None
+        for packet, _ in waiting_packets(self._socket):
+            try:
+                message = Message.model_validate_json(packet)
+            except ValidationError as error:
+                self._complaint = f" The last bad message: {first_problem(error)}."
+                continue
+            if self._order.is_new(message.frame):
+                newest = message
+        if newest is None:
+            return None
+        if newest.position is None or newest.quaternion is None:
+            return UNSEEN
+        return rigid_sighting(newest.position, newest.quaternion)
+
+    def hint(self) -> str:
+        advice = f"Check that one program sends to {self._where}, with rising frame numbers and a unit quaternion."
+        return advice + self._complaint
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,95 @@
+"""Finding the table. A table's frame has z up and the table at z = 0."""
+
+import numpy as np
+import open3d
+import shapely
+import trimesh
+
+from phys2real.geometry.arrays import Array
+from phys2real.objects.resting import levelling
+from phys2real.scanning.cameras import SparseScene
+from phys2real.scanning.raycasting import RayCaster
+from phys2real.scanning.view import Silhouette, View, look_at_point, pixels_of
+
+FLATNESS = 0.005
+"""How near the table a matched point must be to count as part of it, as a share of the cameras' distance."""
+
+
+def _frame(up: Array, on_table: Array) -> Array:
+    transform = np.eye(4)
+    transform[:3, :3] = levelling(up)
+    transform[:3, 3] = -transform[:3, :3] @ on_table
+    return transform
+
+
+def _span(view: View, points: Array) -> float:
+    """The share of the picture's width or height, whichever is more, that most of the points (n, 3) spread over."""
+    low, high = np.percentile(view.pixels(points), (2, 98), axis=0)
+    return ((high - low) / view.size).max()
+
+
+def fit_table(scene: SparseScene) -> Array | None:
+    """The transform (4, 4) to the frame of a table whose pattern was matched; None if the table is plain."""
+    centre, distance = look_at_point(scene.views)
+    points = scene.points[np.linalg.norm(scene.points - centre, axis=1) < distance]
+    if len(points) < 100:
+        return None
+    open3d.utility.random.seed(0)
+    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
+    _, inliers = cloud.segment_plane(FLATNESS * distance, ransac_n=3, num_iterations=1000)
+    flat = points[inliers]
+    middle, up = trimesh.points.plane_fit(flat)
+    cameras = np.array([view.position for view in scene.views]) - middle
+    if np.median(cameras @ up) <= 0:
+        up = -up
+    heights = (points - middle) @ up
+    clearance = 3 * FLATNESS * distance
+    if len(flat) < 0.25 * len(points) or (cameras @ up).min() < 0 or np.mean(heights < -clearance) > 0.1:
+        return None
+    # The object's own flat top is no table: nothing stands on it, and it fills little of the picture.
+    span = np.median([_span(view, flat) for view in scene.views])
+    if np.mean(heights > clearance) < 0.03 and span < 0.8:
+        return None
+    return _frame(up, centre - up * ((centre - middle) @ up))
+
+
+def _base_area(hull: trimesh.Trimesh, up: Array) -> float:
+    level = hull.vertices @ levelling(up).T
+    heights = level[:, 2]
+    lowest = level[heights < heights.min() + 0.08 * np.ptp(heights)]
+    return shapely.multipoints(lowest[:, :2]).convex_hull.area
+
+
+def _common_normal(directions: list[Array]) -> tuple[Array, float]:
+    """The normal of the plane that fits the directions best, and how far they stray from it, from 0 to 1."""
+    _, (_, middle, least), axes = np.linalg.svd(directions)
+    return axes[-1], least / middle
+
+
+def upright(views: list[View], hull: trimesh.Trimesh) -> Array:
+    """A rotation (4, 4) that puts z up where no table can be seen, from how the camera was held."""
+    # One of a camera's axes stays level as it goes around: x, or y if the pictures lie on their side.
+    normal_to_x, x_scatter = _common_normal([view.right for view in views])
+    normal_to_y, y_scatter = _common_normal([view.down for view in views])
+    if x_scatter <= y_scatter:
+        picture_up = -np.mean([view.down for view in views], axis=0)
+        return _frame(normal_to_x * np.sign(normal_to_x @ picture_up), np.zeros(3))
+
+    looking_down = -np.mean([view.forward @ normal_to_y for view in views])
+    if abs(looking_down) > np.sin(np.radians(10)):
+        up = normal_to_y * np.sign(looking_down)
+    else:
+        up = max(normal_to_y, -normal_to_y, key=lambda direction: _base_area(hull, direction))
+    return _frame(up, np.zeros(3))
+
+
+def table_height(hull: trimesh.Trimesh, silhouettes: list[Silhouette]) -> float:
+    """The z of an unseen table. The hull goes on below it, but no ray through a mask first meets it there."""
+    caster = RayCaster(hull)
+    heights = []
+    for view, mask in silhouettes:
+        rays = view.rays(pixels_of(mask)[::7])
+        hits = caster.cast(view.position, rays)
+        points = view.position + hits.distance[hits.is_hit, None] * rays[hits.is_hit]
+        heights.append(points[:, 2])
+    return float(np.percentile(np.concatenate(heights), 0.1))

@@ -1,0 +1,221 @@
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from phys2real.commands import doctor
+from phys2real.commands.main import execute, main
+from phys2real.core.terminal import Progress
+from phys2real.learning.checkpoint import read_checkpoint
+from phys2real.runs.run import Run
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def wait_for(path, process):
+    while not path.exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+
+
+@pytest.mark.slow
+def test_train_then_fine_tune_then_evaluate(capfd, tiny):
+    assert main(["train", "hammer", "--rate", "1", "--max-step", "0.03", "--json", *tiny]) == 0
+    printed = capfd.readouterr()
+    assert json.loads(printed.out)["run"] == "runs/hammer"
+    assert "teacher-noise (planar) 1/1" in printed.err
+    assert Path("runs/hammer/report.html").is_file()
+    assert all("iter" in torch.load(path, weights_only=True) for path in Path("runs/hammer/checkpoints").iterdir())
+
+    assert (
+        main(["train", "hammer", "--from", "runs/hammer", "--out", "tuned", "--finetune-iterations", "1", *tiny]) == 0
+    )
+    printed = capfd.readouterr()
+    assert "privileged" in printed.out
+    assert "--teacher-iterations has no effect" in printed.err
+    tuned = Run.open("tuned")
+    assert [phase.name for phase in tuned.info.phases] == ["teacher-finetune", "students", "dr-finetune"]
+    assert (tuned.settings.period, tuned.settings.max_step) == (1.0, 0.03)
+    old, new = (read_checkpoint(run.final_checkpoint("teacher")) for run in (Run.open("runs/hammer"), tuned))
+    assert 0 < (old["actor_state_dict"]["mlp.0.weight"] - new["actor_state_dict"]["mlp.0.weight"]).abs().mean() < 0.02
+
+    before = contents("tuned")
+    assert main(["eval", "tuned", "--methods", "dr", "fused", "--episodes", "3", "--json"]) == 0
+    results = json.loads(capfd.readouterr().out)["results"]
+    assert [(r["scenario"], r["method"], r["episodes"]) for r in results] == [
+        ("hammer", "dr", 3),
+        ("hammer", "fused", 3),
+    ]
+    assert contents("tuned") == before
+
+
+def test_eval_takes_a_prior_and_sweeps_it_and_never_overwrites_a_report(capfd):
+    Path("prior.json").write_text('{"mean": [0.01, 0.0], "sigma": [0.02, 0.02]}')
+    command = ["eval", "tblock", "--prior", "prior.json", "--scenarios", "top", "--methods", "vlm", "--episodes", "2"]
+    for number in (1, 2):
+        assert main([*command, "--sweep-prior", "0.06", "-0.02", "--json"]) == 0
+        printed = json.loads(capfd.readouterr().out)
+        assert printed["report"] == f"evals/tblock-{number}/report.html"
+    assert [result["com_error"] for result in printed["results"]] == pytest.approx([0.01005, 0.0816], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_run_resumes_after_a_kill_and_after_ctrl_c(program, tiny, tmp_path):
+    options = ["train", "tblock", "--out", "run", "--resume", *tiny, "--teacher-iterations", "12"]
+    for checkpoint, stop, status in (("teacher", signal.SIGKILL, -signal.SIGKILL), ("dr", signal.SIGINT, 1)):
+        with subprocess.Popen(
+            [Path(sys.executable).with_name("phys2real"), *options],
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
+        ) as process:
+            wait_for(Path(f"run/checkpoints/{checkpoint}.pt"), process)
+            process.send_signal(stop)
+            errors = process.communicate()[1]
+        assert process.returncode == status
+        assert "Traceback" not in errors
+    assert "the same command carries on" in errors.splitlines()[-1]
+
+    teacher = Path("run/checkpoints/teacher.pt").read_bytes()
+    program("phys2real", "train", "tblock", "--out", "run", "--resume", "--no-verify", "--episodes", 1, cwd=tmp_path)
+    assert Path("run/checkpoints/teacher.pt").read_bytes() == teacher
+    for phase in Run.open("run").info.phases:
+        logged = EventAccumulator(f"run/tensorboard/{phase.name}").Reload().Scalars("Loss/learning_rate")
+        assert [event.step for event in logged] == list(range(phase.iterations)), phase.name
+
+
+BAD_INPUT = [
+    ("train teapot", "Unknown object 'teapot'"),
+    ("train tblock --out notes", "already exists and is not a run"),
+    ("train tblock --out notes --resume", "already exists and is not a run"),
+    ("train tblock --out notes/mine.txt/run", "Cannot create"),
+    ("train tblock --out RUN", "Add --resume"),
+    ("train hammer --out RUN --resume", "another object"),
+    ("train tblock --out RUN --resume --rate 1", "not started with --rate 1"),
+    ("train hammer --from tblock", "another outline"),
+    ("train tblock --rate 10 --max-step 0.04", "exceed the rod's"),
+    ("train tblock --rate 0", "--rate"),
+    ("train tblock --rate nan", "--rate"),
+    ("train tblock --teacher-iterations 0", "--teacher-iterations"),
+    ("train tblock --seed -1", "--seed"),
+    ("train tblock --device cuda", "CUDA was asked for"),
+    ("train tblock --no-verfy", "--no-verify"),
+    ("train", "OBJECT"),
+    ("trian tblock", "train"),
+    ("eval tblock --device cuda", "CUDA was asked for"),
+    ("eval notes", "is not a run"),
+    ("eval tblock --out notes", "already exists"),
+    ("eval tblock --methods fuzed", "fused"),
+    ("eval tblock hammer", "another object"),
+    ("eval tblock RUN --sweep", "take one run"),
+    ("eval --episodes 2", "Give 1 to"),
+    ("eval tblock --task notes/mine.txt", "as TOML"),
+    ("eval LOG", "phys2real export"),
+    ("deploy LOG --robot sim", "phys2real export"),
+    ("deploy tblock --robot sim --method fuzed", "fused"),
+    ("deploy tblock --robot sim --task absent.toml", "Cannot read absent.toml"),
+    ("train tblock --task absent.toml", "Cannot read absent.toml"),
+    ("train tblock --cell absent.toml", "no cell file"),
+    ("train tblock --from LOG", "phys2real export"),
+    ("export notes --out new", "not a log of `isaaclab train`"),
+    ("export LOG --out new", "holds no checkpoint"),
+    ("export LOG --out notes", "already exists"),
+    ("eval tblock --episodes 0", "--episodes"),
+    ("eval tblock --episodes 1000000000", "Lower --episodes"),
+    ("eval tblock --seconds nan", "--seconds"),
+    ("eval tblock --scenarios side", "top, bottom, random"),
+    ("eval tblock --prior absent.json", "Cannot read absent.json"),
+    ("eval tblock --prior zero.json", "sigma must be above zero"),
+    ("eval tblock --sweep-prior 6", "in metres"),
+]
+
+
+@pytest.mark.parametrize(("command", "cause"), BAD_INPUT)
+def test_bad_input_gets_one_line_and_loses_nothing(capfd, monkeypatch, released, run_copy, command, cause):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    Path("notes").mkdir()
+    Path("notes/mine.txt").write_text("mine")
+    Path("zero.json").write_text('{"mean": [0, 0], "sigma": [0, 0.01]}')
+    before = contents(".")
+
+    folders = {"RUN": str(run_copy), "LOG": str(released / "isaaclab-log")}
+    assert main([folders.get(word, word) for word in command.split()]) == 2
+    printed = capfd.readouterr()
+    (line,) = printed.err.splitlines()
+    assert cause in line
+    assert not printed.out
+    assert contents(".") == before
+
+
+def test_a_damaged_asset_is_reported_before_isaac_lab_starts(capfd, run_copy):
+    (run_copy / "object/object.usda").write_text("#usda 1.0\ndef Xform")
+    assert main(["eval", str(run_copy), "--engine", "isaaclab"]) == 2
+    assert "object.usda is missing or damaged" in capfd.readouterr().err
+
+
+def test_doctor_reports_this_install_and_how_to_mend_a_broken_one(capfd, monkeypatch):
+    assert main(["doctor", "--json"]) == 0
+    report = json.loads(capfd.readouterr().out)
+    assert (report["ok"], report["cuda"]) == (True, torch.cuda.is_available())
+
+    monkeypatch.setitem(doctor.PACKAGES, "lost", "no_such_module")
+    monkeypatch.setitem(doctor.SYSTEM_LIBRARIES, "libnone.so.9", "libnone9")
+    assert main(["doctor", "--json"]) == 1
+    remedies = {check["name"]: check["remedy"] for check in json.loads(capfd.readouterr().out)["checks"]}
+    assert "scripts/run" in remedies["lost"]
+    assert remedies["libnone.so.9"] == "sudo apt-get install libnone9"
+
+
+def test_ctrl_c_during_the_slow_imports_gives_no_traceback(program):
+    script = """
+import sys
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] in ("numpy", "rich", "tyro"):
+        raise KeyboardInterrupt
+sys.addaudithook(interrupt)
+from phys2real.commands.main import main
+print(main(["doctor"]))
+"""
+    done = program("python", "-c", script, cwd=".")
+    assert (done.stdout, done.stderr) == ("1\n", "phys2real: Stopped.\n")
+
+
+def test_a_ctrl_c_that_lands_in_a_destructor_still_stops_the_command(capfd, monkeypatch):
+    class Array:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def work(self, stdout):
+        Array()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    monkeypatch.setattr(doctor.Doctor, "run", work)
+    assert main(["doctor"]) == 1
+    assert capfd.readouterr().err == "phys2real: Stopped.\n"
+
+
+def test_a_ctrl_c_that_a_library_swallows_still_stops_the_command(capfd):
+    def run(stdout):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        with Progress() as progress:
+            progress.show("work", 0, 1)
+
+    assert execute(lambda: SimpleNamespace(run=run)) == 1
+    assert "Stopped" in capfd.readouterr().err

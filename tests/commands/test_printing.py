@@ -1,0 +1,138 @@
+"""What a user's own code prints is seen, and standard output holds results alone."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from phys2real.commands.main import main
+from phys2real.commands.parsing import COMMANDS
+from phys2real.sim.cuda_graphs.recorded import Recorded
+
+TALKATIVE = """
+    import pprint
+    import warnings
+
+    from phys2real import Method
+
+    print("imported")
+
+    class Talkative:
+        def __init__(self, run):
+            pass
+
+        def reset(self, scene, prior):
+            pprint.pprint({"through": "a library"})
+            warnings.warn("a doubt")
+            self.prior = prior
+
+        def update(self, frame):
+            print("updated")
+            return self.prior
+
+    method = Method(estimator=Talkative)
+"""
+TERM = """
+    import os
+
+    def spin(scene, state):
+        print(f"term in {os.getpid()}")
+        return state.truth.pose[:, 2].abs()
+"""
+EVAL = ["eval", "tblock", "--scenarios", "top", "--episodes", "1", "--seconds", "2", "--json"]
+
+
+def assert_is_heard(printed):
+    assert "summary" in json.loads(printed.out)
+    assert all(text in printed.err for text in ("imported\n", "{'through': 'a library'}\n", "UserWarning: a doubt"))
+    assert printed.err.count("updated\n") >= 3
+
+
+def test_a_methods_prints_are_seen_in_eval_and_a_librarys_are_not(capfd, monkeypatch, own_module):
+    own_module("talkative", TALKATIVE)
+    library = {"__name__": "library"}
+    source = "import warnings\ndef start():\n    print('banner')\n    warnings.warn('banner')"
+    exec(compile(source, str(Path(sys.prefix, "library.py")), "exec"), library)
+    monkeypatch.setattr("phys2real.commands.evaluating.start_warp_quietly", library["start"])
+
+    assert main([*EVAL, "--methods", "talkative:method"]) == 0
+    printed = capfd.readouterr()
+    assert_is_heard(printed)
+    assert "banner" not in printed.err
+
+
+def test_a_method_in_an_installed_package_is_heard_too(capfd, monkeypatch, own_module):
+    Path("site-packages").mkdir()
+    own_module("site-packages/installed_method", TALKATIVE)
+    monkeypatch.syspath_prepend(Path("site-packages").resolve())
+    assert main([*EVAL, "--methods", "installed_method:method"]) == 0
+    assert_is_heard(capfd.readouterr())
+
+
+@pytest.mark.slow
+def test_a_methods_prints_are_seen_in_deploy(capfd, own_module):
+    own_module("talkative", TALKATIVE)
+    assert (
+        main(["deploy", "tblock", "--robot", "sim", "--method", "talkative:method", "--seconds", "1.3", "--json"]) == 0
+    )
+    assert_is_heard(capfd.readouterr())
+
+
+def test_a_function_that_prints_is_not_replaced_by_its_silent_replay(capsys):
+    def double(values):
+        print("called")
+        return 2 * values
+
+    recorded = Recorded(double, "a talkative step", "cpu")
+    assert [recorded(torch.tensor(float(n))).item() for n in range(12)] == list(range(0, 24, 2))
+    printed = capsys.readouterr()
+    assert printed.out.count("called") == 12 and "a talkative step eagerly" in printed.err
+
+
+@pytest.mark.long
+def test_a_terms_prints_are_seen_at_every_step_of_train_also_from_its_second_process(
+    capfd, monkeypatch, own_module, tiny
+):
+    own_module("terms", TERM)
+    Path("task.toml").write_text('[rewards]\n"terms:spin" = -0.1')
+    monkeypatch.setattr("phys2real.learning.pipeline.is_worthwhile", lambda *_: True)
+    assert main(["train", "tblock", "--task", "task.toml", "--json", *tiny, "--teacher-iterations", "4"]) == 0
+    printed = capfd.readouterr()
+    assert json.loads(printed.out)["summary"].startswith("The method filter succeeded in ")
+    processes = re.findall(r"term in (\d+)", printed.err)
+    assert len(set(processes)) == 2 and min(map(processes.count, set(processes))) >= 4 * 6
+
+
+FIRST_OPTIONS = {
+    "demo": "--object",
+    "eval": "--object --methods --episodes",
+    "deploy": "--robot --object --tracker --goal --trials",
+    "view": "--video",
+    "scan": "--mass --out --json --length",
+    "prior": "--out --note",
+    "train": "--out --from --task",
+    "calibrate": "--robot --tracker",
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_lists_first_what_is_required_and_most_used_and_last_where_a_page_is_served(capsys, command):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    entries = re.split(r"^[│ ] (?=--)", capsys.readouterr().out, flags=re.M)[1:]
+    options = [entry.split()[0] for entry in entries]
+    is_required = ["(required)" in entry for entry in entries]
+    assert options and is_required == sorted(is_required, reverse=True)
+    assert " ".join(options).startswith(FIRST_OPTIONS.get(command, ""))
+    assert "--host" not in options or options[-2:] == ["--host", "--port"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_no_default_that_says_nothing(capsys, command):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    words = " ".join(capsys.readouterr().out.replace("│", " ").split())
+    assert not re.search(r"\(default: (None|False|'')?\)", words)

@@ -1,0 +1,47 @@
+import functools
+import json
+
+import pytest
+from benchmarks.planted import planar
+from benchmarks.planted.catalogue import Plan
+
+from phys2real.commands.main import main
+from phys2real.estimation.bank import Effort
+
+
+@pytest.fixture(scope="module", autouse=True)
+def smaller_filter():
+    """These tests run the filter hundreds of times, so it gets a third of its effort."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("phys2real.estimation.filter.FROM_LOGS", Effort(members=10, kept=96, revisited=96, rounds=2))
+        yield
+
+
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory):
+    """A planar log with one flaw. tests/tasks and tests/robot have those from the other two simulators."""
+    folder = tmp_path_factory.mktemp("planted")
+
+    @functools.cache
+    def log(kind="clean", size=0.0, seed=11, name="tblock", is_dense=True, seconds=14):
+        plan = Plan(f"{name}-{kind}-{size}-{seed}-{is_dense}", None, kind, size, name, seed)
+        return planar.write_log(plan, folder, seconds, is_dense), plan
+
+    return log
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """A command's JSON; or, given a status, its one line."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        found, printed = main([*map(str, arguments), "--json"]), capfd.readouterr()
+        assert found == status, printed.err
+        if not status:
+            return json.loads(printed.out)
+        assert (printed.out, len(printed.err.splitlines())) == ("", 1)
+        return printed.err
+
+    return run

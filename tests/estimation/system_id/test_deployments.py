@@ -1,0 +1,79 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from phys2real import InputError
+from phys2real.estimation.system_id.training_setup import TrainingSetup
+
+
+@pytest.fixture
+def deployed(released, tmp_path):
+    """A copy of the released deployment, whose cell has a rod of the given radius."""
+
+    def copy(radius):
+        folder = Path(shutil.copytree(released / "deployment", tmp_path / f"rod-{radius}"))
+        content = json.loads((folder / "deployment.json").read_text())
+        content["cell"]["rod"]["radius"] = radius
+        (folder / "deployment.json").write_text(json.dumps(content))
+        return folder
+
+    return copy
+
+
+def test_the_radius_is_the_given_one_or_the_deployments_or_the_runs(deployed, run_copy):
+    content = json.loads((run_copy / "run.json").read_text())
+    content["settings"]["pusher"] = {"radius": 0.007}
+    (run_copy / "run.json").write_text(json.dumps(content))
+    folder = deployed(0.005)
+
+    def radius(given, *logs):
+        return TrainingSetup.open(str(run_copy), given, logs).rod_radius
+
+    assert radius(0.002, folder) == 0.002
+    assert radius(None, folder) == 0.005
+    assert radius(None, Path("other.csv"), folder / "trial-001.csv") == 0.005
+    assert radius(None, Path("other.csv")) == 0.007
+
+
+def test_the_commands_take_the_deployments_rod(cli, deployed):
+    folder = deployed(0.012)
+    assert cli("fit", "tblock", folder, "--out", "twin.json")["pusher_radius"] == 0.012
+    assert any("given as 12 mm" in text for text in cli("identify", "tblock", folder / "trial-001.csv")["warnings"])
+
+
+@pytest.mark.parametrize("command", ["identify", "diagnose", "fit"])
+def test_logs_of_different_rods_are_refused(cli, deployed, command):
+    logs = [deployed(radius) / "trial-001.csv" for radius in (0.005, 0.01)]
+    message = cli(command, "tblock", *logs, "--out", "out", status=2)
+    assert "different radii: 5 mm in" in message
+    assert "and 10 mm in" in message
+    assert not Path("out").exists()
+
+
+def test_the_run_any_blames_the_object_for_another_outline(cli, deployed):
+    assert "as --object" in cli("diagnose", "any", deployed(0.01), "--object", "hammer", status=2)
+
+
+@pytest.mark.parametrize(
+    "logs",
+    [
+        "deployment-obstacles",
+        "deployment-obstacles/trial-001.csv",
+        "evaluation/logs/random-dr",
+        "evaluation/logs/random-filter/trial-0002.csv",
+    ],
+)
+def test_a_run_for_any_object_takes_the_object_from_the_logs_folder(checkout, logs):
+    path = checkout / "tests/released/format-2" / logs
+    assert TrainingSetup.open("any", logs=[path]).obj.name == "plate"
+    assert TrainingSetup.open("any", logs=[path], pushed="hammer").obj.name == "hammer"
+
+
+def test_logs_of_two_objects_or_of_no_stated_object_are_refused(checkout, tmp_path):
+    stored = checkout / "tests/released/format-2"
+    with pytest.raises(InputError, match="different objects"):
+        TrainingSetup.open("any", logs=[stored / "deployment", stored / "deployment-obstacles"])
+    with pytest.raises(InputError, match="--object"):
+        TrainingSetup.open("any", logs=[Path(shutil.copy(stored / "deployment/trial-001.csv", tmp_path))])

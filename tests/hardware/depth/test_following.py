@@ -1,0 +1,103 @@
+"""Finding and following a known mesh in rendered frames, and doubting."""
+
+import math
+
+import numpy as np
+import pytest
+from benchmarks.depth.doubts import hand, verdict
+from benchmarks.depth.scenes import REGION
+
+from phys2real.geometry.poses import pose_error, wrap
+from phys2real.geometry.transforms import transform
+from phys2real.hardware.simulated_cell.rendering import Placed
+from phys2real.perception.depth.follower import Follower
+from phys2real.perception.depth.surface import level_pose
+
+HERE = (0.55, 0.15, 0.7)
+THERE = (0.65, -0.15, -2.0)
+
+
+@pytest.fixture
+def follow(shapes):
+    return lambda name, point=None: Follower(shapes[name][1], REGION, point, patience=0.0)
+
+
+def assert_at(finding, pose, millimetres=2.5, degrees=2.0):
+    distance, angle = pose_error(finding.pose[:3], pose)
+    assert 1000 * distance < millimetres and math.degrees(angle) < degrees
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mesh_is_found_among_other_objects_at_any_yaw(studio, thing, follow, seed):
+    pose = np.random.default_rng(seed).uniform((0.5, 0.12, -math.pi), (0.6, 0.2, math.pi))
+    sight = studio.sight(thing("tblock", pose), thing("box", THERE), thing("can", (0.45, -0.1, 0)))
+    assert_at(follow("tblock").update(sight), pose)
+
+
+def test_it_is_followed_while_the_rod_touches_it_and_found_again_after_it_was_gone(studio, thing, follow):
+    follower = follow("tblock")
+    for step in range(12):
+        pose = (0.55, 0.1 - 0.004 * step, 0.03 * step)
+        finding = follower.update(studio.sight(thing("tblock", pose), rod=(0.585, pose[1] - 0.02)))
+        assert_at(finding, pose)
+    assert follower.update(studio.sight()).doubt == "absent"
+    assert_at(follower.update(studio.sight(thing("tblock", HERE))), HERE)
+
+
+@pytest.mark.parametrize(("name", "scale"), [("can", 1.0), ("tblock", 1.0), ("box", 1.15), ("box", 0.85)])
+def test_another_shape_or_size_is_not_taken_for_it(studio, thing, follow, name, scale):
+    finding = follow("box").update(studio.sight(thing(name, HERE, scale)))
+    assert (finding.pose, finding.doubt) == (None, "absent")
+
+
+def test_of_two_alike_only_the_one_pointed_at_is_ever_taken(studio, thing, follow):
+    both = thing("box", HERE), thing("box", THERE)
+    unsure = follow("box").update(studio.sight(*both))
+    assert (unsure.pose, unsure.doubt, len(unsure.places)) == (None, "several", 2)
+
+    follower = follow("box", np.array([0.56, 0.12]))
+    assert math.dist(follower.update(studio.sight(*both)).pose[:2], HERE[:2]) < 0.003
+    assert follower.update(studio.sight(both[1])).pose is None
+
+
+def test_a_copy_that_arrives_while_the_object_is_covered_is_not_taken_for_it(studio, thing, follow):
+    follower = follow("box")
+    follower.update(studio.sight(thing("box", HERE)))
+    cover = thing("can", (0.57, 0.15, 0), scale=2.2)
+    assert follower.update(studio.sight(cover, thing("box", THERE))).pose is None
+
+
+def test_under_a_hand_the_pose_is_right_or_missing(studio, shapes, thing, follow):
+    random = np.random.default_rng(0)
+    follower = follow("box")
+    follower.update(studio.sight(thing("box", HERE)))
+    verdicts = []
+    for step in range(8):
+        pose = (HERE[0] + 0.004 * step, HERE[1], HERE[2] + 0.05 * step)
+        over = Placed(hand(), transform((*random.normal(pose[:2], 0.03), 0.052 + 0.03 * (step % 2))))
+        finding = follower.update(studio.sight(thing("box", pose), over))
+        verdicts.append(verdict(shapes["box"][1], finding, level_pose(*pose)))
+    assert set(verdicts) == {"right", "none"}
+
+
+def test_a_symmetric_objects_yaw_does_not_flip_when_it_is_found_again(studio, thing, follow):
+    follower = follow("box")
+    first = follower.update(studio.sight(thing("box", HERE))).pose[2]
+    for step in range(1, 6):
+        assert follower.update(studio.sight()).pose is None
+        yaw = follower.update(studio.sight(thing("box", (0.55, 0.1, HERE[2] + 0.9 * step)))).pose[2]
+        assert abs(wrap(yaw - first - 0.9 * step)) < 0.05
+
+
+@pytest.mark.parametrize(("contrast", "source", "turn"), [(0.3, "colour", 0.75), (0.0, None, 0.0)])
+def test_a_round_objects_turn_comes_from_its_pattern_or_is_said_not_to_be_fixed(
+    studio, thing, follow, contrast, source, turn
+):
+    follower = follow("can")
+    frames = (
+        studio.sight(thing("can", (0.55, 0.1 + 0.002 * step, 0.05 * step), contrast=contrast)) for step in range(16)
+    )
+    first, *rest = map(follower.update, frames)
+    assert {finding.yaw_source for finding in rest} == {source}
+    assert wrap(rest[-1].pose[2] - first.pose[2]) == pytest.approx(turn, abs=0.05)
+    assert math.dist(rest[-1].pose[:2], (0.55, 0.13)) < 0.002

@@ -1,0 +1,202 @@
+"""`track` as users run it, on real frames, on rendered ones in BOP's layout, and on a RealSense recording."""
+
+import json
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pyrealsense2 as realsense
+import pytest
+import trimesh
+from benchmarks.depth.real import add_s, imported
+from PIL import Image
+
+from phys2real import track
+from phys2real.commands.main import main
+from phys2real.geometry.transforms import planar_transform
+from phys2real.hardware.simulated_cell.rendering import COLOUR_WINDOW
+from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
+from phys2real.objects.model import load_object
+from phys2real.perception.depth.bop import ArmInFrame, BopWriter
+from phys2real.perception.depth.frame_folders import FrameFolder
+from phys2real.perception.depth.realsense import read_recording
+from phys2real.perception.depth.replay import Replay
+
+POSES = [(0.55, 0.1, 1.0), (0.553, 0.1, 1.03), (0.556, 0.1, 1.06)]
+ROD = (0.55, -0.02)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def frames(studio, thing):
+    return [studio.sight(thing("tblock", pose), rod=ROD).frame for pose in POSES]
+
+
+@pytest.fixture(scope="module")
+def recorded(frames, studio, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recorded") / "scene"
+    writer = BopWriter(folder)
+    for frame in frames:
+        writer.add(frame, ArmInFrame(ROBOT_FROM_CAMERA, studio.joints(ROD), studio.pusher))
+    assert writer.close() is None
+    return folder
+
+
+@pytest.fixture
+def scene(recorded):
+    return Path(shutil.copytree(recorded, "scene"))
+
+
+def assert_tracked(poses):
+    assert len(poses) == len(POSES)
+    for found, pose in zip(poses, POSES, strict=True):
+        assert ROBOT_FROM_CAMERA @ found == pytest.approx(planar_transform(pose, 0.0), abs=0.02)
+        assert (ROBOT_FROM_CAMERA @ found)[:3, 3] == pytest.approx((*pose[:2], 0), abs=0.003)
+
+
+def edit_entries(scene, change):
+    file = scene / "scene_camera.json"
+    file.write_text(json.dumps({key: change(entry) for key, entry in json.loads(file.read_text()).items()}))
+
+
+def replace_all(folder, write):
+    for path in folder.iterdir():
+        write(path)
+
+
+def test_a_recording_is_tracked_and_drawn_and_never_overwritten(scene, frames, capfd):
+    assert np.abs(next(iter(FrameFolder(scene))).frame.depth - frames[0].depth)[frames[0].depth < 6].max() < 1e-4
+    assert main(["track", "tblock", "scene", "--out", "out", "--json"]) == 0
+    printed = json.loads(capfd.readouterr().out)
+    assert_tracked(printed["poses"])
+    assert json.loads(Path("out/poses.json").read_text())["poses"] == printed["poses"]
+    assert Image.open("out/000002.jpg").size == (640, 480)
+    assert main(["track", "hammer", "scene", "--out", "out"]) == 2
+    assert main(["track", "hammer", "scene"]) == 0
+    assert "The object is absent: found in 0 of 3 frames" in capfd.readouterr().out
+
+
+def test_a_folder_as_people_save_it_gives_the_same_poses(scene):
+    clean = track("tblock", scene).to_json()["poses"]
+    file = scene / "scene_camera.json"
+    entries = {f"{int(key):06d}": entry | {"mode": 0} for key, entry in reversed(json.loads(file.read_text()).items())}
+    file.unlink()
+    (scene / "Scene_Camera.JSON").write_text(json.dumps(entries, indent=4), encoding="utf-16", newline="\r\n")
+    (scene / "depth/000001.png").rename(scene / "depth/1.PNG")
+    (scene / "depth/._000000.png").write_text("left by a Mac")
+    (scene / "depth").rename(scene / "Depth")
+    assert track("tblock", scene).to_json()["poses"] == clean
+    shutil.rmtree(scene / "rgb")
+    assert track("tblock", scene).to_json()["poses"] == clean
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        (lambda scene: shutil.rmtree(scene), "There is no scene"),
+        (lambda scene: (scene / "scene_camera.json").unlink(), "BOP's layout"),
+        (lambda scene: shutil.rmtree(scene / "depth"), "no depth image"),
+        (lambda scene: replace_all(scene / "depth", lambda path: path.write_bytes(b"\x89PNG")), "not a whole image"),
+        (lambda scene: replace_all(scene / "depth", Image.new("RGB", (640, 480)).save), "not a 16-bit depth"),
+        (lambda scene: replace_all(scene / "depth", Image.new("I;16", (640, 480)).save), "0% of the pixels"),
+        (lambda scene: replace_all(scene / "depth", Image.new("I;16", (5000, 20)).save), "more than 4096 pixels"),
+        (lambda scene: replace_all(scene / "rgb", Image.new("RGB", (64, 48)).save), "differ in size"),
+        (lambda scene: edit_entries(scene, lambda entry: entry | {"depth_scale": 1.0}), "wrong unit"),
+        (lambda scene: edit_entries(scene, lambda entry: entry | {"depth_scale": 1e-4}), "wrong unit"),
+        (lambda scene: edit_entries(scene, lambda entry: entry | {"cam_K": [1, 0, 0] * 3}), "intrinsics"),
+        (lambda scene: edit_entries(scene, lambda entry: {}), "cam_K"),
+    ],
+)
+def test_a_folder_without_a_usable_frame_gets_one_line_and_leaves_nothing(scene, capfd, damage, complaint):
+    damage(scene)
+    assert main(["track", "tblock", "scene"]) == 2
+    (line,) = capfd.readouterr().err.splitlines()
+    assert complaint in line and not Path("tracks").exists()
+
+
+def test_ctrl_c_keeps_the_frames_so_far(scene, monkeypatch, capfd):
+    follow = Replay.follow
+
+    def interrupted(replay, recorded):
+        if recorded.number == 2:
+            raise KeyboardInterrupt
+        return follow(replay, recorded)
+
+    monkeypatch.setattr(Replay, "follow", interrupted)
+    assert main(["track", "tblock", "scene", "--out", "out"]) == 1
+    assert len(json.loads(Path("out/poses.json").read_text())["poses"]) == 2
+
+
+def add_stream(device, frame, kind, pixel_format, size, uid):
+    lens = realsense.intrinsics()
+    lens.height, lens.width = frame.depth.shape
+    lens.fx, lens.fy, lens.ppx, lens.ppy = frame.intrinsics
+    stream = realsense.video_stream()
+    stream.type, stream.fmt, stream.bpp, stream.fps, stream.uid = kind, pixel_format, size, 30, uid
+    stream.width, stream.height, stream.intrinsics = lens.width, lens.height, lens
+    sensor = device.add_sensor(kind.name)
+    return sensor, sensor.add_video_stream(stream, True)
+
+
+def record_with_the_sdk(path, frames):
+    """Play the frames through a software device of the RealSense SDK, whose own recorder writes the file."""
+    device = realsense.software_device()
+    depth = add_stream(device, frames[0], realsense.stream.depth, realsense.format.z16, 2, 0)
+    colour = add_stream(device, frames[0], realsense.stream.color, realsense.format.bgr8, 3, 1)
+    depth[0].add_read_only_option(realsense.option.depth_units, 0.0005)
+    same_place = realsense.extrinsics()
+    same_place.rotation, same_place.translation = np.eye(3).ravel().tolist(), [0.0, 0.0, 0.0]
+    depth[1].register_extrinsics_to(colour[1], same_place)
+    recorder = realsense.recorder(str(path), device)
+    for sensor, profile in (depth, colour):
+        sensor.open(profile)
+        sensor.start(realsense.frame_queue(10))
+    for number, frame in enumerate(frames):
+        pictures = np.rint(frame.depth / 0.0005).astype(np.uint16), np.ascontiguousarray(frame.colour[..., ::-1])
+        for (sensor, profile), picture in zip((depth, colour), pictures, strict=True):
+            sent = realsense.software_video_frame()
+            sent.pixels = picture
+            sent.stride, sent.bpp, sent.depth_units = *picture.strides[:2], 0.0005
+            sent.timestamp, sent.frame_number = 1000 * frame.time, number
+            sent.domain, sent.profile = realsense.timestamp_domain.hardware_clock, profile.as_video_stream_profile()
+            sensor.on_video_frame(sent)
+        time.sleep(0.1)
+    for sensor, _ in (depth, colour):
+        sensor.stop()
+        sensor.close()
+    del recorder
+
+
+def test_a_realsense_recording_is_tracked_and_another_file_is_refused(studio, thing, capfd):
+    frames = [studio.sight(thing("tblock", pose)).frame for pose in POSES]
+    record_with_the_sdk(Path("push.db3"), frames)
+    assert_tracked(track("tblock", "push.db3").to_json()["poses"])
+    colour = list(read_recording(Path("push.db3")))[-1].colour
+    assert np.array_equal(colour[COLOUR_WINDOW], frames[-1].colour[COLOUR_WINDOW])
+    Path("notes.bag").write_text("not a recording")
+    assert main(["track", "tblock", "notes.bag"]) == 2
+    assert "not a whole RealSense recording" in capfd.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "home", "elsewhere", "has_yaw"),
+    [("mug", "0000", "0050", False), ("banana", "0050", "0000", True)],  # the mug's handle is hidden
+)
+def test_in_real_frames_an_object_is_found_where_people_labelled_it(
+    real_data, tmp_path, name, home, elsewhere, has_yaw
+):
+    scenes = real_data / "depth"
+    mesh_file = scenes / home / "meshes" / f"{name}.stl"
+    folder = imported(mesh_file, tmp_path)
+    from_file = np.array(load_object(folder).source.transform)
+    truth = json.loads((scenes / home / "truth.json").read_text())[name]
+    for frame, true_pose in zip(track(folder, scenes / home).frames, truth, strict=True):
+        assert add_s(trimesh.load_mesh(mesh_file), frame.camera_from_object @ from_file, np.array(true_pose)) < 0.003
+        assert (frame.yaw_source is not None) == has_yaw
+    assert track(folder, scenes / elsewhere).to_json()["poses"] == [None] * 7

@@ -1,0 +1,56 @@
+"""Which threads run at real-time priority, and the advice about kernels."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from phys2real.commands.main import main
+from phys2real.hardware.franka import realtime
+from phys2real.hardware.messages import RunTrial
+from phys2real.hardware.records import Folder
+from phys2real.sim.devices import CudaProblem
+
+from ..short_trial import GOAL, STAGING, TOLERANCES
+
+
+def may_take_realtime_priority():
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(os.sched_setscheduler, 0, os.SCHED_FIFO, os.sched_param(1)).exception() is None
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not may_take_realtime_priority(), reason="this user may not run real-time threads")
+def test_no_thread_of_a_rehearsal_runs_at_real_time_priority(simulated, controller, tmp_path):
+    arm, director = simulated
+    policies = set()
+
+    def note_policies(status):
+        policies.update(
+            os.sched_getscheduler(int(task.name)) for task in Path(f"/proc/{arm.process.pid}/task").iterdir()
+        )
+
+    director.stage(STAGING)
+    assert arm.preflight(0.4).failure is None
+    arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 0.1, 0.4, TOLERANCES), controller, note_policies)
+    assert policies == {os.sched_getscheduler(0)}
+
+
+@pytest.mark.parametrize("has_driver", [False, True])
+def test_the_advice_to_boot_a_real_time_kernel_says_what_that_does_to_nvidias_driver(monkeypatch, tmp_path, has_driver):
+    monkeypatch.setattr(realtime, "has_realtime_kernel", lambda: False)
+    monkeypatch.setattr(realtime, "NVIDIA_DRIVER", tmp_path if has_driver else tmp_path / "absent")
+    assert ("NVIDIA's driver does not support" in realtime.realtime_problem()) == has_driver
+
+
+@pytest.mark.slow
+def test_on_a_real_time_kernel_doctor_does_not_advise_installing_nvidias_driver(monkeypatch, capfd):
+    monkeypatch.setattr("platform.version", lambda: "#1 SMP PREEMPT_RT")
+    monkeypatch.setattr("phys2real.commands.doctor.PACKAGES", {})
+    no_driver = CudaProblem("no NVIDIA GPU answers", "install NVIDIA's driver", has_gpu=False)
+    monkeypatch.setattr("phys2real.sim.devices.cuda_problem", lambda: no_driver)
+    main(["doctor", "--json"])
+    remedies = {check["name"]: check["remedy"] for check in json.loads(capfd.readouterr().out)["checks"]}
+    assert "boot an ordinary one" in remedies["CUDA"]

@@ -1,0 +1,124 @@
+"""From one trial to the next in the simulated cell: arming, recovering, and what ends a deployment."""
+
+import io
+import math
+import resource
+import sys
+from dataclasses import replace
+
+import pytest
+
+from phys2real import Belief, InputError, Phys2RealError
+from phys2real.hardware.messages import RunTrial
+from phys2real.hardware.records import Deployment, Folder
+from phys2real.hardware.report import summarise
+from phys2real.hardware.session import Session
+from phys2real.hardware.simulated_cell.staging import true_calibration
+
+from .short_trial import GOAL, PRIOR, STAGING, TOLERANCES
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def session(simulated, controller, cell, tmp_path):
+    obj = controller.run.obj
+    names = {"run": "r", "policy": "p", "object": "<b>T</b>", "method": "fused", "prior_source": "", "seed": 0}
+    trial = {"prior": PRIOR, "goal": GOAL, "seconds": 1.0, "period": 0.4, "outline": obj.outline, "simulated": True}
+    deployment = Deployment(**names, **trial, cell=cell, calibration=true_calibration(cell, obj))
+    return Session(simulated[0], controller, deployment, Folder(tmp_path / "out"), saves_beliefs=True)
+
+
+def test_a_record_that_cannot_be_written_still_gives_its_outcome(simulated, session, tmp_path, capsys, monkeypatch):
+    arm, director = simulated
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_disk(view, status):
+        if status.phase == "pushing":
+            resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, (1, unlimited[1]))
+
+    monkeypatch.setattr("phys2real.hardware.session.LiveView.show", fill_disk)
+    try:
+        with pytest.raises(Phys2RealError, match="Free some disk space"):
+            session.rehearse(director, [STAGING, STAGING])
+    finally:
+        resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, unlimited)
+    assert "Trial 1 stopped because the log could not be written (log_error)" in capsys.readouterr().err
+    assert [trial.stop for trial in Folder(tmp_path / "out").trials()] == ["log_error"]
+
+
+def test_a_pressed_stop_button_is_to_be_released_before_leaving(simulated, session, monkeypatch, capsys):
+    arm, director = simulated
+    director.stage(replace(STAGING, fault="button"))
+    monkeypatch.setattr("sys.stdin", io.StringIO("move\n\n"))
+    session.with_operator(trials=1)
+    assert "Release the stop button" in capsys.readouterr().err
+    arm.recover()
+
+
+def test_a_pipe_arms_the_arm_only_once(simulated, session, tmp_path, monkeypatch):
+    simulated[1].stage(STAGING)
+    monkeypatch.setattr("sys.stdin", io.StringIO(9 * "move\n"))
+    session.with_operator(trials=2)
+    assert [trial.interventions for trial in Folder(tmp_path / "out").trials()] == [()]
+
+
+def test_a_rehearsal_says_when_its_fault_never_came(simulated, session, capsys, monkeypatch, controller):
+    monkeypatch.setattr(controller, "step", lambda pose, rod, between: rod)
+    session.rehearse(simulated[1], [replace(STAGING, fault="force")])
+    assert "before its fault was due" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("step", "complaint"),
+    [
+        (lambda pose, rod, between: sys.exit(3), "test_session.py, line .*SystemExit: 3"),
+        (lambda pose, rod, between: None, "TypeError"),
+        (lambda pose, rod, between: Belief((0, 0), (0, 0)), "sigma must be above zero"),
+        (lambda pose, rod, between: (math.nan, 0.0), "nan"),
+    ],
+)
+def test_a_method_that_fails_ends_the_deployment(
+    simulated, session, controller, tmp_path, monkeypatch, step, complaint
+):
+    monkeypatch.setattr(controller, "step", step)
+    with pytest.raises(Phys2RealError, match=complaint) as raised:
+        session.rehearse(simulated[1], [STAGING, STAGING])
+    (trial,) = Folder(tmp_path / "out").trials()
+    assert (trial.stop, trial.detail) == ("policy_error", str(raised.value))
+    assert not isinstance(raised.value, InputError)
+
+
+def test_a_rehearsal_may_end_with_a_reflex_but_never_goes_on_from_one(simulated, session):
+    arm, director = simulated
+    session.rehearse(director, [replace(STAGING, fault="reflex")])
+    with pytest.raises(Phys2RealError, match="stopped itself"):
+        session.rehearse(director, [STAGING])
+    arm.recover()
+
+
+def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
+    simulated, session, controller, tmp_path, monkeypatch
+):
+    arm, director = simulated
+    folder = Folder(tmp_path / "out")
+    monkeypatch.setattr("phys2real.hardware.session.at_terminal", lambda: True)
+    director.stage(replace(STAGING, fault="reflex"))
+    motions = director.truth().motions
+
+    def answer(*lines):
+        monkeypatch.setattr("sys.stdin", io.StringIO("".join(f"{line}\n" for line in lines)))
+        session.with_operator(trials=2)
+        return director.truth().motions - motions
+
+    assert answer("", "y", "move", "No", "move", "move", "move", "yes", "end") == 1
+    assert arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 1.0, 0.4, TOLERANCES), controller, print).stop == "reflex"
+    assert director.truth().motions - motions == 1
+    assert answer("recover") == 1
+    director.stage(STAGING)
+    assert answer("MOVE", "end", "y", "held a cable") == 2
+
+    assert [trial.interventions for trial in folder.trials()] == [("cleared the reflex",), ("held a cable",)]
+    summary = summarise(folder.trials())
+    assert (summary["attempts"], summary["interventions"]) == (2, 2)
+    assert summary["stops"] == {"reflex": 1, "time_limit": 1}
