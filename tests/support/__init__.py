@@ -1,1 +1,0 @@
-"""What the tests of several packages share."""
