@@ -27,8 +27,8 @@ from phys2real.core.terminal import Progress
 from phys2real.estimation.system_id.attempts import read_attempts
 from phys2real.estimation.system_id.diagnosis import Diagnosis, diagnose
 from phys2real.estimation.system_id.fitting import fit
-from phys2real.estimation.system_id.record import Twin
 from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.estimation.system_id.twin import Twin
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, with_offset
 from phys2real.geometry.poses import pose_error

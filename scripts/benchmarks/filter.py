@@ -19,7 +19,7 @@ from benchmarks.tables.world import Table
 from phys2real import Belief, Controller
 from phys2real.commands.main import execute
 from phys2real.commands.output import print_json
-from phys2real.core.logs.log_reading import Log, read_log
+from phys2real.core.logs.reading import Log, read_log
 from phys2real.core.terminal import note
 from phys2real.estimation.identification import infer_com, pushes_in
 from phys2real.estimation.prior import shape_prior

@@ -10,7 +10,7 @@ import numpy as np
 import tyro
 
 from phys2real.control.cases import choose_cases
-from phys2real.core.logs.table_reading import MAX_BYTES
+from phys2real.core.logs.csv_reading import MAX_BYTES
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.trials import run_trials
 from phys2real.geometry.arrays import Array

@@ -19,8 +19,7 @@ from phys2real.core.photos import read_photo
 from phys2real.core.terminal import Progress
 from phys2real.estimation.prior import shape_prior
 from phys2real.estimation.vision.pooling import VisionPrior
-from phys2real.estimation.vision.queries import ask
-from phys2real.estimation.vision.question import Question, write_questions
+from phys2real.estimation.vision.queries import Question, ask, write_questions
 from phys2real.evaluation.statistics import Z_90
 from phys2real.objects.folder import load_mesh
 from phys2real.objects.importing.pipeline import import_mesh

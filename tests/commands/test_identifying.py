@@ -10,8 +10,8 @@ from PIL import Image
 from phys2real import Belief, InputError
 from phys2real.commands import identifying
 from phys2real.commands.main import main
-from phys2real.core.logs import table_reading
-from phys2real.core.logs.log_reading import read_log
+from phys2real.core.logs import csv_reading as table_reading
+from phys2real.core.logs.reading import read_log
 from phys2real.estimation.prior import read_prior
 from phys2real.objects.importing.pipeline import import_mesh
 

@@ -5,7 +5,7 @@ from phys2real import Belief, Controller, InputError, evaluate, imitate
 from phys2real.commands.main import main
 from phys2real.control.diffusion import Chunks
 from phys2real.core.episode import Episode
-from phys2real.core.logs.push_log import write_episode
+from phys2real.core.logs.writing import write_episode
 from phys2real.geometry.poses import within
 from phys2real.learning.demonstrations import Demonstration, demonstrations_of
 from phys2real.runs.run import Run

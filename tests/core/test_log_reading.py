@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from phys2real import InputError, identify
-from phys2real.core.logs.log_reading import read_log
+from phys2real.core.logs.reading import read_log
 
 COLUMNS = ["episode", "t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y", "note"]
 TIMES = 0.005 + 0.07 * np.arange(40)

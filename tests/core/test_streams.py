@@ -5,8 +5,8 @@ import csv
 import numpy as np
 import pytest
 
-from phys2real.core.logs.log_reading import read_log
-from phys2real.estimation.cutting import rod_leaps
+from phys2real.core.episode import rod_leaps
+from phys2real.core.logs.reading import read_log
 
 TIMES = 0.04 * np.arange(50)
 TOPICS = {

@@ -6,7 +6,7 @@ from benchmarks.planted import planar
 from benchmarks.planted.catalogue import Plan
 
 from phys2real import InputError, imitate
-from phys2real.core.logs.log_reading import read_log
+from phys2real.core.logs.reading import read_log
 from phys2real.estimation.system_id.attempts import read_attempts
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.poses import rotate, to_object_frame

@@ -5,9 +5,7 @@ import pytest
 import shapely
 
 from phys2real.core.episode import Episode
-from phys2real.estimation.cutting import cut_into_pushes
-from phys2real.estimation.live_cutting import LiveCutter, Trail
-from phys2real.estimation.pushes import LEAD_IN, Pushes, proximity_in_chunks
+from phys2real.estimation.pushes import LEAD_IN, LiveCutter, Pushes, Trail, cut_into_pushes, proximity_in_chunks
 
 
 def straight(rows=21, period=0.1, step=0.011):

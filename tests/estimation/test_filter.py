@@ -5,12 +5,10 @@ from phys2real import Belief, Beliefs, Controller, InputError
 from phys2real.control.batch import BatchController
 from phys2real.core.belief import CONTRADICTION
 from phys2real.core.episode import Episode
-from phys2real.estimation.cutting import cut_into_pushes
-from phys2real.estimation.filter import WHILE_PUSHING, Filter
-from phys2real.estimation.hypotheses import Model
-from phys2real.estimation.posterior import Mixture, Posterior
+from phys2real.estimation.filter import WHILE_PUSHING, Filter, Mixture, Posterior
 from phys2real.estimation.prior import read_prior
-from phys2real.estimation.pushes import Pushes, Segments
+from phys2real.estimation.push_model import Model
+from phys2real.estimation.pushes import Pushes, Segments, cut_into_pushes
 from phys2real.runs.run import Run
 from phys2real.sim.feet import ELLIPSOID, Mechanics
 from phys2real.sim.kernel import push_arrays

@@ -17,7 +17,7 @@ from phys2real.control.cases import choose_cases
 from phys2real.control.registry import BUILT_IN_METHODS
 from phys2real.core.episode import Ending, Episode
 from phys2real.core.intervals import wilson
-from phys2real.core.logs.log_reading import read_log
+from phys2real.core.logs.reading import read_log
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.outcomes import judge

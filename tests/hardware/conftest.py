@@ -8,7 +8,7 @@ import pytest
 
 from phys2real import Controller
 from phys2real.commands.main import main
-from phys2real.core.logs.push_log import COLUMNS
+from phys2real.core.logs.writing import COLUMNS
 from phys2real.hardware.cell import UdpSettings
 from phys2real.hardware.connecting import open_cell
 from phys2real.hardware.simulated_cell.director import DEFAULT_CELL

@@ -11,7 +11,7 @@ import pytest
 from phys2real import InputError
 from phys2real.core.files import read_record
 from phys2real.estimation.prior import read_prior, require_on_object
-from phys2real.estimation.system_id.record import QUANTITIES, Twin
+from phys2real.estimation.system_id.twin import QUANTITIES, Twin
 from phys2real.hardware.cell import EXAMPLE_CELL, read_cell
 from phys2real.hardware.simulated_cell.director import DEFAULT_CELL
 from phys2real.hardware.simulated_cell.staging import true_calibration

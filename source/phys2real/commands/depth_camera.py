@@ -173,7 +173,8 @@ class UnknownObject:
     def _vision_prior(self) -> tuple[Belief, str]:
         from phys2real.core.photos import Photo, plain_rgb
         from phys2real.estimation import vision
-        from phys2real.estimation.vision import claude, pooling, queries, question
+        from phys2real.estimation.vision import claude, pooling, queries
+        from phys2real.estimation.vision import queries as question
         from phys2real.objects.folder import load_mesh
         from phys2real.perception.depth.drawing import close_up
 

@@ -17,11 +17,11 @@ from phys2real.commands.options import require_seed
 from phys2real.control.registry import find_method
 from phys2real.core.errors import DiskFullError, InputError, Phys2RealError
 from phys2real.core.files import new_folder, require_free, require_writable, reserved_space, write_whole
-from phys2real.core.logs.log_reading import Log, read_log, require_log_count
+from phys2real.core.logs.reading import Log, read_log, require_log_count
 from phys2real.core.plugins import load
 from phys2real.core.terminal import Progress, note
+from phys2real.estimation.system_id.analysis import doubts_about_object
 from phys2real.estimation.system_id.deployments import choose_pusher
-from phys2real.estimation.system_id.recognition import doubts_about_object
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.evaluation.records import LOGS_FOLDER
 from phys2real.geometry.offsets import without_offset

@@ -16,7 +16,7 @@ from phys2real.estimation.vision import CONCURRENCY, DEFAULT_MODELS, QUERIES, TI
 from phys2real.objects.model import find_object, load_object
 
 if TYPE_CHECKING:
-    from phys2real.estimation.vision.question import Provider
+    from phys2real.estimation.vision.queries import Provider
 
 _MODEL_HELP = "A model id; if local, a Hub name or a folder. (default: {anthropic}, or {local})".format(
     **DEFAULT_MODELS
@@ -103,8 +103,7 @@ class Prior:
 
         from phys2real.core.photos import read_photo
         from phys2real.estimation.vision.pooling import VisionPrior
-        from phys2real.estimation.vision.queries import ask
-        from phys2real.estimation.vision.question import write_questions
+        from phys2real.estimation.vision.queries import ask, write_questions
         from phys2real.objects.folder import load_mesh
 
         by_content = {photo.jpeg: photo for photo in map(read_photo, self.photos)}

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from phys2real.core.errors import InputError
 from phys2real.core.files import first_problem, is_free
 from phys2real.core.terminal import note
-from phys2real.estimation.system_id.record import TWIN_FILE, Twin, read_twin
+from phys2real.estimation.system_id.twin import TWIN_FILE, Twin, read_twin
 from phys2real.hardware.cell import read_cell
 from phys2real.learning.plan import (
     FINISHING_ITERATIONS,

@@ -20,7 +20,7 @@ from phys2real.core.pages import REPORT_FILE
 from phys2real.core.plugins import search_current_folder
 from phys2real.core.quiet import start_warp_quietly
 from phys2real.core.terminal import Progress, note
-from phys2real.estimation.system_id.record import read_twin
+from phys2real.estimation.system_id.twin import read_twin
 from phys2real.evaluation.comparison import Comparison, compare
 from phys2real.evaluation.evaluation import Evaluation, to_json_together
 from phys2real.evaluation.findings import Findings

@@ -17,7 +17,7 @@ from phys2real.control.routing.tracking import RecentMotion
 from phys2real.core.belief import Beliefs
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.plugins import describe
-from phys2real.estimation.live_cutting import Trail
+from phys2real.estimation.pushes import Trail
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import dot, length

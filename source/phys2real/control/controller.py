@@ -19,8 +19,8 @@ from phys2real.control.routing.navigator import require_route
 from phys2real.control.single_table import RunFolder
 from phys2real.core.belief import CONTRADICTION, Belief, Beliefs, finite_numbers
 from phys2real.core.errors import InputError
-from phys2real.estimation.live_cutting import Trail
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
+from phys2real.estimation.pushes import Trail
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import to_base_frame

@@ -8,8 +8,7 @@ import numpy as np
 from phys2real.control.graphs import GraphRunner
 from phys2real.core.belief import Beliefs, fuse
 from phys2real.core.cores import map_on_cores
-from phys2real.estimation.live_cutting import LiveCutter, Trail
-from phys2real.estimation.pushes import Pushes
+from phys2real.estimation.pushes import LiveCutter, Pushes, Trail
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.runs.run import Run
@@ -90,7 +89,7 @@ class Filters:
     filters: "list[Filter]"
 
     def __init__(self, run: Run) -> None:
-        from phys2real.estimation.hypotheses import Model  # only this estimator needs Warp
+        from phys2real.estimation.push_model import Model  # only this estimator needs Warp
 
         self._settings = run.settings
         self.model = Model(run.obj, run.settings.pusher.radius)

@@ -69,7 +69,7 @@ class _Planner:
 
     def choose(self, estimator: "Filter", pose: Array, rod: Array, random: np.random.Generator) -> _Push | None:
         """Of some pushes that the rod can reach, that which tells most for its time. None if there is none."""
-        from phys2real.estimation.gains import forecast  # it needs Warp
+        from phys2real.estimation.filter import forecast  # it needs Warp
 
         circuit = self.circuit
         routes = self.routes(pose, rod)

@@ -1,4 +1,7 @@
-"""One attempt at pushing, whether it was simulated, deployed, or logged by another lab."""
+"""One attempt at pushing, whether it was simulated, deployed, or logged by another lab.
+
+An episode's clock, and where the rod was at any time on it.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -67,3 +70,70 @@ class Episode:
 def step_lengths(path: Array) -> Array:
     """The distance (n - 1,) from each point of a path (n, 2) to the next."""
     return np.linalg.norm(np.diff(path, axis=0), axis=1)
+
+
+_LEAST_LEAP = 0.003
+_LEAP_FACTOR = 4
+"""The rod leaps if it moves by this much [m] between two rows, and this many times as far as usual, and as just
+before and after."""
+_TURN_DELAY = 0.04
+"""A rod holds its course for about this long after it is told to turn [s]."""
+_SPARSE_PERIOD = 4 * _TURN_DELAY
+"""In a log whose rows are farther apart than this, each row is taken for a control step [s]."""
+
+
+def steady_clock(episode: Episode) -> Array:
+    """The seconds (n,) since the first row. A timestamp that is out of order is replaced by a later row's."""
+    clock = np.minimum.accumulate(episode.t[::-1])[::-1]
+    return clock - clock[0]
+
+
+def longest_gap(period: float) -> float:
+    """In a log with this usual period, rows that are farther apart than this have lost others between them [s]."""
+    return 0.5 + 3 * period
+
+
+def rows_before_holes(episode: Episode) -> np.ndarray:
+    """The indices of the rows after which others seem to be missing."""
+    seconds = np.diff(episode.t)
+    if len(seconds) == 0:
+        return np.zeros(0, int)
+    return np.flatnonzero(seconds > longest_gap(float(np.median(seconds))))
+
+
+def rod_leaps(episode: Episode) -> np.ndarray:
+    """Whether (n - 1,) the rod's way to the next row is unknown: rows are missing, or it was lifted to a new start."""
+    steps = step_lengths(episode.rod)
+    moves = steps[steps > 0.0001]
+    usual = np.percentile(moves, 90) if len(moves) else 0.0
+    padded = np.pad(steps, 1)
+    neighbours = np.maximum(padded[:-2], padded[2:])
+    return steps > np.maximum(_LEAST_LEAP, _LEAP_FACTOR * neighbours.clip(min=usual))
+
+
+@dataclass(frozen=True)
+class RodPath:
+    """The rod's centre in the base frame, as a function of time that is linear between its points."""
+
+    t: Array
+    """(n,): the time of each point [s]."""
+    points: Array
+    """(n, 2) [m]."""
+    is_sparse: bool = False
+    """Whether the log was too sparse to show the rod's turns, so that every second point is a guess."""
+
+    @classmethod
+    def through(cls, t: Array, points: Array) -> "RodPath":
+        """The path through logged points. In a sparse log, the rod overshoots each one a little before it turns."""
+        periods = np.diff(t)
+        if len(t) <= 2 or np.median(periods) <= _SPARSE_PERIOD:
+            return cls(t, points)
+        delays = np.minimum(_TURN_DELAY, periods[1:] / 2)
+        last_moves = np.diff(points, axis=0)[:-1]
+        corners = points[1:-1] + last_moves * (delays / periods[:-1].clip(min=_TURN_DELAY))[:, None]
+        places = np.arange(2, len(t))
+        return cls(np.insert(t, places, t[1:-1] + delays), np.insert(points, places, corners, axis=0), is_sparse=True)
+
+    def at(self, times: Array) -> Array:
+        """The rod's positions (..., 2) at `times` (...). It rests before the first point and after the last."""
+        return np.stack([np.interp(times, self.t, axis) for axis in self.points.T], axis=-1)

@@ -1,22 +1,128 @@
-"""A Bayesian filter over the centre of mass (CoM), with the planar engine as its likelihood.
+"""The distribution of the centre of mass (CoM): what the pushes say, times a prior that may be wrong.
+
+A Bayesian filter over the centre of mass (CoM), with the planar engine as its likelihood.
 
 Its bank follows the pushes alone. The prior is multiplied in only when the belief is read, so it counts once, and the
 pushes can be set against it.
+
+How much a push that is yet to be made would tell of the centre of mass (CoM).
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
 
 from phys2real.core.belief import Belief
 from phys2real.core.episode import Episode
-from phys2real.estimation.bank import Bank, Effort
-from phys2real.estimation.hypotheses import COM, Hypotheses, Model
-from phys2real.estimation.linearisation import ROUGHNESS
-from phys2real.estimation.posterior import PRIOR_IS_RIGHT, Mixture, Posterior
+from phys2real.estimation.gaussian_sum import ROUGHNESS, Bank, Effort
+from phys2real.estimation.push_model import COM, Hypotheses, Model
 from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.weighing import Weighing, weigh
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.outlines import is_inside_convex
+from phys2real.geometry.poses import polar
 from phys2real.sim.feet import Mechanics
+from phys2real.sim.kernel import try_paths
+
+PRIOR_IS_RIGHT = 0.85
+"""The probability, before any push, that the prior is as good as it claims."""
+PRIOR_IS_TOO_SURE = 0.12
+"""The probability that its sigma should be `TOO_SURE` times as large."""
+PRIOR_IS_WILD = 0.03
+"""The probability that it says nothing, so that the CoM could be anywhere over the support."""
+TOO_SURE = 2.5
+_OFF_THE_SUPPORT = 1e-3
+"""How much less likely a CoM is beyond the support's hull."""
+_MOST_FLATTENING = 3.0
+
+
+def _spiral(count: int) -> Array:
+    """Evenly spread points (count, 2) with the mean and the covariance of a standard normal."""
+    ranks = np.arange(count) + 0.5
+    points = polar(np.sqrt(-2 * np.log(ranks / count)), ranks * np.pi * (3 - np.sqrt(5)))
+    points -= points.mean(axis=0)
+    return points @ np.linalg.inv(np.linalg.cholesky(points.T @ points / count)).T
+
+
+_POINTS = _spiral(48)
+
+
+class Mixture(NamedTuple):
+    """Gaussians over the CoM, in the object's frame [m]."""
+
+    log_weights: Array
+    """(n,)"""
+    means: Array
+    """(n, 2)"""
+    covariances: Array
+    """(n, 2, 2)"""
+
+    def times_gaussian(self, mean: Array, sigma: Array, probability: float) -> "Mixture":
+        """The product with a prior of this `mean` and `sigma` (2,), which holds with this `probability`."""
+        variance = np.diag(np.square(sigma))
+        precisions = np.linalg.inv(self.covariances + variance)
+        innovations = mean - self.means
+        pulls = np.matvec(precisions, innovations)
+        log_density = (np.linalg.slogdet(precisions).logabsdet - np.vecdot(innovations, pulls)) / 2 - np.log(2 * np.pi)
+        return Mixture(
+            log_weights=self.log_weights + np.log(probability) + log_density,
+            means=self.means + np.matvec(self.covariances, pulls),
+            covariances=self.covariances @ precisions @ variance,
+        )
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A mixture, with the model's own prior divided out and cut to the support. Its first third trusts the prior."""
+
+    model: Model
+    mixture: Mixture
+
+    @classmethod
+    def of(cls, model: Model, learned: Mixture, prior: Belief) -> "Posterior":
+        """`learned` is what the pushes say under the model's own prior."""
+        mean = np.array(prior.mean)
+        sigma = np.clip(prior.sigma, 1e-6, 10.0)
+        parts = (
+            learned.times_gaussian(mean, sigma, PRIOR_IS_RIGHT),
+            learned.times_gaussian(mean, TOO_SURE * sigma, PRIOR_IS_TOO_SURE),
+            learned._replace(log_weights=learned.log_weights + np.log(PRIOR_IS_WILD / model.hull_area)),
+        )
+        return cls(model, Mixture(*map(np.concatenate, zip(*parts, strict=True))))
+
+    def _flattening(self, points: Array) -> Array:
+        """The factors (...) at points (..., 2) that turn the model's prior into one that is flat over the support."""
+        sigmas = (points - self.model.middle) @ np.linalg.inv(self.model.com_scale).T
+        is_supported = is_inside_convex(self.model.hull, points)
+        factors = np.exp(np.minimum(np.vecdot(sigmas, sigmas) / 2, _MOST_FLATTENING))
+        return np.where(is_supported, factors, _OFF_THE_SUPPORT)
+
+    def _samples(self) -> tuple[Array, Array]:
+        """Points (Gaussians, k, 2), and their weights (Gaussians, k), which are not normalised."""
+        log_weights, means, covariances = self.mixture
+        points = means[:, None] + _POINTS @ np.linalg.cholesky(covariances).mT
+        return points, softmax(log_weights)[:, None] * self._flattening(points) / len(_POINTS)
+
+    def summary(self) -> tuple[Array, Array, float]:
+        """The mean and the sigma (2,), and the probability that the prior is wrong."""
+        points, weights = self._samples()
+        weights /= weights.sum()
+        mean = np.tensordot(weights, points)
+        sigma = np.sqrt(np.tensordot(weights, np.square(points - mean)))
+        return mean, sigma, float(weights[len(weights) // 3 :].sum())
+
+    def density(self, points: Array) -> Array:
+        """The probability density (k,) [1/m²] at points (k, 2)."""
+        log_weights, means, covariances = self.mixture
+        gaussians = zip(means, covariances, strict=True)
+        densities = [multivariate_normal.pdf(points, mean, covariance) for mean, covariance in gaussians]
+        _, weights = self._samples()
+        return softmax(log_weights) @ densities * self._flattening(points) / weights.sum()
+
 
 WHILE_PUSHING = Effort(members=16, kept=40, revisited=5, rounds=1)
 FROM_LOGS = Effort(members=24, kept=96, revisited=96, rounds=3)
@@ -117,3 +223,33 @@ def filtered(model: Model, prior: Belief, pushes: Pushes, show: Callable[[int], 
         found.update(pushes.rows(slice(found.pushes, found.pushes + found.next_batch)))
         show(found.pushes)
     return found
+
+
+_DRAWS = 96
+
+
+class Forecast(NamedTuple):
+    """What is expected of each of n pushes."""
+
+    gain: Array
+    """(n,): by how much it lowers the CoM's variance, summed over both axes [m²]."""
+    motions: Array
+    """(n, draws, 3): the ways in which it may move the object."""
+
+
+def forecast(estimator: Filter, paths: Array) -> Forecast:
+    """Try paths (n, waypoints, 2) of the object's frame on draws from the belief, and regress the CoM on the motion."""
+    bank = estimator.bank
+    model = bank.model
+    draws = estimator.draws(_DRAWS)
+    motions = try_paths(model.outline, model.rod_radius, paths, draws)
+
+    in_metres = motions * model.to_metres
+    mean = in_metres.mean(axis=1, keepdims=True)
+    deviations = in_metres - mean
+    position_noise, yaw_noise, varying, any_way = bank.weights @ bank.variances
+    error = position_noise + yaw_noise + (varying + any_way) * np.square(mean).sum(axis=-1, keepdims=True)
+    scatter = deviations.mT @ deviations / _DRAWS + error * np.eye(3)
+    with_com = deviations.mT @ (draws.com - draws.com.mean(axis=0)) / _DRAWS
+    explained = (with_com * np.linalg.solve(scatter, with_com)).sum(axis=(1, 2))
+    return Forecast(explained, motions)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from phys2real.core.belief import Belief
-from phys2real.core.logs.log_reading import Log
-from phys2real.estimation.cutting import cut_into_pushes, rod_leaps
+from phys2real.core.episode import rod_leaps
+from phys2real.core.logs.reading import Log
 from phys2real.estimation.filter import Filter, filtered
-from phys2real.estimation.hypotheses import Model
-from phys2real.estimation.pushes import Pushes, Segments, proximity_in_chunks
+from phys2real.estimation.push_model import Model
+from phys2real.estimation.pushes import Pushes, Segments, cut_into_pushes, proximity_in_chunks
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.model import PushObject

@@ -1,16 +1,23 @@
-"""What the filter and the twin learn from: the rod's path between two sightings, and how the object moved."""
+"""What the filter and the twin learn from: the rod's path between two sightings, and how the object moved.
 
+Cutting an episode into pushes. `identify`, `diagnose` and `fit` all do it here.
+
+Cutting pushes from control steps as they come, for many tables at once.
+"""
+
+import itertools
 import math
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.core.timing import RodPath
+from phys2real.core.episode import Episode, RodPath, rod_leaps, steady_clock
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import Proximity, signed_distance
-from phys2real.geometry.poses import length, motion_between, to_object_frame
+from phys2real.geometry.poses import dot, length, motion_between, to_object_frame
 from phys2real.objects.model import Point, PushObject
 
 MIN_DEPTH = 0.004
@@ -193,3 +200,225 @@ class Pushes:
         starts_stale = ~self.earlier_pose.any(axis=1) & (self.start_depth > MIN_DEPTH)
         ends_stale = ~self.motion.any(axis=1)
         return goes_deeper & ~starts_stale & ~ends_stale
+
+
+MAX_STRIDE = 0.3
+"""If the rod travels farther than this between two sightings, there is no telling what happened [m]."""
+WAYPOINTS = 17
+_LEAST_STEP = 0.002
+"""The rod's travel is counted in steps of at least this, or the jitter of a resting rod would add up [m]."""
+_SLACK_PER_BEND = 0.1
+"""Between two rows, the rod may stray from its path by this share of the change from one move to the next."""
+_TIE_BREAKER = 1e-9
+"""Added at each row, it makes the time and the travel rise strictly, so that either can be looked up by the other."""
+
+
+def _travel(rod: Array) -> Array:
+    """How far the rod has gone by each row (n,) [m]."""
+    anchor, *later = rod.tolist()
+    travel = [0.0]
+    for point in later:
+        step = math.dist(point, anchor)
+        if step >= _LEAST_STEP:
+            anchor = point
+            travel.append(travel[-1] + step)
+        else:
+            travel.append(travel[-1] + _TIE_BREAKER)
+    return np.array(travel)
+
+
+def _boundaries(seen: list[int], travel: Array, faults: np.ndarray) -> np.ndarray:
+    """The rows (pushes, 3) at which the push before began, and at which each push begins and ends."""
+    faults_so_far = np.concatenate([[0], np.cumsum(faults)])
+    found = []
+    earlier = start = seen[0] if seen else 0
+    for previous, row in itertools.pairwise(seen):
+        distance = travel[row] - travel[start]
+        if faults_so_far[row] > faults_so_far[previous]:
+            earlier = start = row
+        elif distance >= STRIDE or row == seen[-1]:
+            if distance <= MAX_STRIDE:
+                found.append((earlier, start, row))
+            earlier = start
+            start = row
+    return np.array(found, int).reshape(-1, 3)
+
+
+def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency: Array | float = 0.0) -> Segments:
+    """Cut an episode at sightings of the object, about every `STRIDE` of the rod's travel, with or without contact.
+
+    `faults` (n - 1,) says whether the tracker lost or misplaced the object between each row and the next. No push
+    reaches across a fault, or a leap of the rod. `latency`, one or (n,), is how much earlier than its row each pose was
+    true [s]. It shifts the stretch of the rod's path that goes with each push, and never the rows of the cuts.
+    """
+    count = len(episode.t)
+    faults = np.zeros(count - 1, bool) if faults is None else faults
+    latency = np.broadcast_to(latency, count)
+    parts = []
+    for start, end in itertools.pairwise([0, *(np.flatnonzero(rod_leaps(episode)) + 1), count]):
+        stretch = Episode(episode.t[start:end], episode.pose[start:end], episode.rod[start:end])
+        segments = _cut_stretch(stretch, faults[start : end - 1], latency[start:end])
+        parts.append(segments._replace(rows=segments.rows + start))
+    return Segments.joined(parts)
+
+
+def _fresh_rows(episode: Episode) -> np.ndarray:
+    """The rows in which the object was seen anew. A pose that repeats exactly is a dropped frame."""
+    seen = episode.seen
+    return seen[np.diff(episode.pose[seen], axis=0, prepend=np.inf).any(axis=1)]
+
+
+def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> Segments:
+    count = len(episode.t)
+    clock = steady_clock(episode) + _TIE_BREAKER * np.arange(count)
+    travel = _travel(episode.rod)
+    rod = RodPath.through(clock, episode.rod)
+    rows = _boundaries(episode.seen.tolist(), travel, faults)
+    _, starts, ends = rows.T
+
+    # Waypoints are even along the path, so that none is spent on a pause.
+    end_times = (clock - latency)[np.column_stack([starts, ends])]
+    travel_at_start, travel_at_end = np.interp(end_times, clock, travel).T
+    times = np.interp(np.linspace(travel_at_start, travel_at_end, WAYPOINTS, axis=1), travel, clock)
+    times[:, [0, -1]] = end_times
+    path = rod.at(times)
+
+    # Each sighting is placed by its time on a leg of the path, and along that by the rod, which may have paused there.
+    sighted = _fresh_rows(episode)
+    push = np.searchsorted(ends, sighted)
+    is_used = sighted > np.append(starts, count)[push]
+    sighted = sighted[is_used]
+    push = push[is_used]
+    moments = (clock - latency)[sighted]
+    leg = (times[push, 1:-1] < moments[:, None]).sum(axis=1)
+    way = path[push, leg + 1] - path[push, leg]
+    left = dot(path[push, leg + 1] - rod.at(moments), way) / (dot(way, way) + 1e-12)
+    motions = motion_between(episode.pose[starts[push]], episode.pose[sighted])
+    seen, counts, shares = mean_sightings(push, leg + 1 - left.clip(0, 1), motions, times.shape)
+
+    moves = np.diff(episode.rod, axis=0, prepend=episode.rod[:1])
+    bends = np.linalg.norm(np.diff(moves, axis=0), axis=1)
+    sharpest_bends = np.array([bends[start:end].max() for start, end in zip(starts, ends, strict=True)])
+    return Segments(
+        rows=rows,
+        poses=episode.pose[rows],
+        path=path,
+        ages=times[:, -1:] - times,
+        lead_in=rod.at(times[:, :1] - LEAD_IN),
+        slack=_SLACK_PER_BEND * sharpest_bends,
+        seen=seen,
+        counts=counts,
+        shares=shares,
+    )
+
+
+LIVE_STRIDE = 0.07
+"""A push spans as many control steps as the rod needs to go this far [m]."""
+_SPACING = 0.0025
+"""Waypoints are about this far apart at the rod's top speed [m]."""
+_TYPICAL_LAG = 0.065
+"""The rod trails its target by about this long [s]."""
+_OVERSHOOT = 0.6
+"""The share of that lag for which the rod holds its old course after a new target."""
+_FOLLOWED_WITHIN = 0.008
+"""A target that is farther than this from where the typical lag puts it was not followed [m]."""
+
+
+class Trail(NamedTuple):
+    """What was measured on n tables at k moments since the last control step, oldest first, in the base frame."""
+
+    age: Array
+    """(k,): how long before the present step, and less than a period [s]."""
+    object_pose: Array
+    """(n, k, 3): as the tracker reported it, and NaN where the object was not seen."""
+    pusher: Array
+    """(n, k, 2): the centre of the rod."""
+
+
+class _Step(NamedTuple):
+    """The k moments of one control step. The last is that of the step itself."""
+
+    t: Array
+    """(k,) [s]"""
+    pose: Array
+    """(n, k, 3)"""
+    rod: Array
+    """(n, k, 2)"""
+
+
+def _are_fresh(poses: Array) -> np.ndarray:
+    """Whether (n, k - 1) each of the poses (n, k, 3) but the first was seen anew. A repeat is a dropped frame."""
+    is_seen = np.isfinite(poses).all(axis=2)
+    latest_seen = np.maximum.accumulate(is_seen * np.arange(poses.shape[1]), axis=1)
+    earlier = np.take_along_axis(poses, latest_seen[:, :-1, None], axis=1)
+    return is_seen[:, 1:] & (poses[:, 1:] != earlier).any(axis=2)
+
+
+class LiveCutter:
+    """Takes each control step, which are `period` [s] apart, and gives a push for each table after every few."""
+
+    def __init__(self, period: float, max_step: float) -> None:
+        self._period = period
+        self._steps_per_push = math.ceil(LIVE_STRIDE / max_step - 1e-6)
+        self._waypoints = round(self._steps_per_push * max_step / _SPACING) + 1
+        earlier_steps = max(self._steps_per_push, math.ceil(LEAD_IN[0] / period))
+        self._steps: deque[_Step] = deque(maxlen=earlier_steps + self._steps_per_push + 1)
+        self._count = 0
+        self._corner = np.zeros(0)
+
+    def add(self, pose: Array, rod: Array, last_target: Array, trail: Trail | None) -> Segments | None:
+        """Take in the poses (n, 3), the rods (n, 2) and the targets (n, 2) that led them there."""
+        latest = _Step(np.zeros(1), pose[:, None], rod[:, None])
+        if not self._steps:
+            self._steps.extend([latest] * (self._steps.maxlen or 0))
+        previous = self._steps[-1]
+        if self._count:
+            trail = self._guessed_trail() if trail is None else trail
+            now = previous.t[-1] + self._period
+            poses = np.hstack([trail.object_pose, latest.pose])
+            self._steps.append(_Step(now - np.append(trail.age, 0.0), poses, np.hstack([trail.pusher, latest.rod])))
+
+        # The rod trails its target, so it will hold its course for a moment before it turns. A target that is not just
+        # ahead on that course was not followed, and tells nothing.
+        typical = (rod - previous.rod[:, -1]) * (_TYPICAL_LAG / self._period)
+        was_followed = length(last_target - rod - typical) < _FOLLOWED_WITHIN
+        self._corner = rod + _OVERSHOOT * np.where(was_followed[:, None], last_target - rod, typical)
+        is_due = self._count > 0 and self._count % self._steps_per_push == 0
+        self._count += 1
+        return self._latest_push() if is_due else None
+
+    def _guessed_trail(self) -> Trail:
+        """Where nothing was measured between two steps, the rod is taken to go straight, but for its overshoot."""
+        age = max(self._period - _OVERSHOOT * _TYPICAL_LAG, self._period / 2)
+        return Trail(np.array([age]), np.full((len(self._corner), 1, 3), np.nan), self._corner[:, None])
+
+    def _latest_push(self) -> Segments:
+        times, poses, rods = zip(*self._steps, strict=True)
+        t = np.concatenate(times)
+        pose = np.hstack(poses)
+        rod = np.hstack(rods)
+        step_rows = np.cumsum([len(each) for each in times]) - 1
+        rows = step_rows[[-1 - 2 * self._steps_per_push, -1 - self._steps_per_push, -1]]
+        _, start, end = rows
+
+        def rod_at(moments: Array) -> Array:
+            places = np.interp(moments, t, np.arange(len(t)))
+            return np.maximum(1 - np.abs(places[:, None] - np.arange(len(t))), 0) @ rod
+
+        moments = np.linspace(t[start], t[end], self._waypoints)
+        table, row = np.nonzero(_are_fresh(pose[:, start:]))
+        row += start + 1
+        place = np.interp(t[row], moments, np.arange(self._waypoints))
+        motion = motion_between(pose[table, start], pose[table, row])
+        seen, counts, shares = mean_sightings(table, place, motion, (len(pose), self._waypoints))
+        return Segments(
+            rows=np.tile(rows, (len(pose), 1)),
+            poses=pose[:, rows],
+            path=rod_at(moments),
+            ages=np.tile(t[end] - moments, (len(pose), 1)),
+            lead_in=rod_at(t[start] - LEAD_IN),
+            slack=np.zeros(len(pose)),
+            seen=seen,
+            counts=counts,
+            shares=shares,
+        )

@@ -1,4 +1,13 @@
-"""An object's mass times the table's friction, from the force on the rod.
+"""The force on the rod as the table's friction plus a sensor's bias, and fitting that to one episode.
+
+Finding the frame of a logged force, from the directions in which the object slid.
+
+The force that slides an object points along the friction under it, which the poses give. A sensor that is mounted
+turned, or has an axis reversed, shows as one constant angle between the two. One that turns with the tool shows as an
+angle that keeps changing. A sensor's bias turns the force too, so each frame is judged by its whole least-squares cost,
+with the bias fitted. Either sign of the force is as good as the other, so angles count modulo 180°.
+
+An object's mass times the table's friction, from the force on the rod.
 
 An arm's estimate of that force is off by some newtons, in a way that changes with its posture and its direction of
 travel. So the bias is fitted too, for each episode, from the moments with and without contact. A force
@@ -6,21 +15,194 @@ that is not in the base frame is turned into it first.
 """
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.constants import g as GRAVITY
+from scipy.optimize import OptimizeResult, least_squares
 from scipy.spatial.distance import cdist
 
 from phys2real.core.episode import Episode
-from phys2real.estimation.force_frame import ForceFrame, find_force_frame
-from phys2real.estimation.force_model import ALIKE_WINDOWS, Windows, fit_force, scatter_of
-from phys2real.estimation.hypotheses import Model
+from phys2real.estimation.push_model import Model
 from phys2real.estimation.pushes import proximity_in_chunks
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame
 from phys2real.sim.feet import Mechanics
+
+_FORCE_NOISE = 0.15
+"""The noise in the mean force of a window [N]."""
+ALIKE_WINDOWS = 2
+"""So many windows in a row err alike."""
+
+
+class Windows(NamedTuple):
+    """The n short stretches of an episode in which the object surely slid, or the rod was surely clear of it."""
+
+    force: Array
+    """(n, 2), or its magnitude (n, 1) [N]."""
+    friction: Array
+    """(n, 2): the force that it takes to move the object so, as a share of that for sliding straight."""
+    friction_error: Array
+    """(n,): the likely error of that. It is zero where the rod is clear."""
+    bias_terms: Array
+    """(n, k): the bias on each axis is a sum of these, with weights of about one [N]."""
+
+    @property
+    def is_vector(self) -> bool:
+        return self.force.shape[1] == 2
+
+    @property
+    def slides(self) -> np.ndarray:
+        """(n,): whether the object slid."""
+        return self.friction_error > 0
+
+    def errors(self, sliding_force: float) -> Array:
+        """The likely error (n,) of the modelled force, if sliding straight takes `sliding_force` [N]."""
+        return np.hypot(_FORCE_NOISE, sliding_force * self.friction_error)
+
+
+def scatter_of(residuals: Array) -> float:
+    """A robust standard deviation of residuals about zero."""
+    return float(1.48 * np.median(np.abs(residuals)))
+
+
+def fit_force(windows: Windows, errors: Array, start: Array | None = None) -> OptimizeResult:
+    """Fit the model by robust least squares. A magnitude also has a vertical bias.
+
+    Args:
+        windows: The episode, with its force in the base frame and of either sign.
+        errors: (n,): the likely error of the force in each window [N].
+        start: The unknowns `x` of an earlier fit, to begin from.
+
+    Returns:
+        SciPy's result. `x[0]` is the signed force for sliding straight [N], and the rest weigh the `bias_terms`.
+    """
+    terms = windows.bias_terms.shape[1]
+
+    def residuals(values: Array) -> Array:
+        force = windows.bias_terms @ values[1:].reshape(terms, -1)
+        force[:, :2] += values[0] * windows.friction
+        misses = (force if windows.is_vector else length(force)[:, None]) - windows.force
+        return np.append(misses / errors[:, None], values[1:])
+
+    if start is None:
+        weights = np.full(terms * (3 - windows.is_vector), 0.01)  # the magnitude has no slope at zero
+        start = np.append(np.median(length(windows.force)[windows.slides]), weights)
+    return least_squares(residuals, start, loss="soft_l1", max_nfev=40)
+
+
+LEAST_TURN = math.radians(15)
+"""A smaller angle is let be. It may be the model's own error, and it changes the weight by less than 4%."""
+_LEAST_GAIN = ALIKE_WINDOWS * 2.0**2 / 2
+"""Another frame is believed only if it lowers the cost by this much, which is two standard deviations."""
+_COST_OF_A_DIRECTION = 0.1
+_COST_FACTOR = 1.3
+"""Fitting the force's direction as well as its size may add so much to the cost for each window with sliding, and,
+as a noisy sensor errs in both, multiply it by this."""
+_MOST_SCATTER = math.radians(15)
+"""Forces that stray from the friction by less than this are never refused in the base frame."""
+_MOST_SCATTER_IF_CORRECTED = math.radians(10)
+"""Another frame must fit as well as this. A sensor that is not in the base frame may well turn with the tool."""
+
+
+class ForceFrame(NamedTuple):
+    """How a log's force differs from one in the base frame."""
+
+    turn: float = 0.0
+    """It points this far anticlockwise from the friction, after any mirroring is undone [rad]."""
+    is_mirrored: bool = False
+    """Whether one axis is reversed, or the two are swapped."""
+    is_fixed: bool = True
+    """False if no one frame explains it."""
+
+    def to_base(self, windows: Windows) -> Windows:
+        """The windows with their force in the base frame, up to its sign. A magnitude is the same in any frame."""
+        if not windows.is_vector:
+            return windows
+        unmirrored = windows.force * (1, -1 if self.is_mirrored else 1)
+        return windows._replace(force=rotate(unmirrored, np.array(-self.turn)))
+
+
+class _FreeFit(NamedTuple):
+    """One episode's force, fitted with no assumption about its direction."""
+
+    unbiased: Windows
+    """The episode with the fitted bias taken off its force."""
+    errors: Array
+    """The likely error of the force in each window [N]."""
+    cost: float
+
+
+def _fit_freely(windows: Windows) -> _FreeFit:
+    """Fit the bias to the force where the rod is clear, and to the force's size alone where the object slides."""
+    slides = windows.slides
+    friction = windows.friction[slides]
+
+    def unbiased(values: Array) -> Array:
+        return windows.force - windows.bias_terms @ values[1:].reshape(-1, 2)
+
+    def residuals(values: Array, errors: Array) -> Array:
+        force = unbiased(values)
+        size_misses = (length(force[slides]) - values[0] * length(friction)) / errors[slides]
+        return np.concatenate([size_misses, (force / errors[:, None])[~slides].ravel(), values[1:]])
+
+    values = np.append(np.median(length(windows.force[slides])), np.zeros(2 * windows.bias_terms.shape[1]))
+    errors = windows.errors(values[0])
+    fit = least_squares(residuals, values, loss="soft_l1", args=(errors,), max_nfev=40)
+    # A noisy sensor fits no frame well, so its errors are taken to be as large as this fit finds them.
+    groups = np.split(fit.fun[: 1 - len(values)], [len(friction)])  # with sliding, and with the rod clear
+    errors = windows.errors(fit.x[0]) * max(1.0, *(scatter_of(group) for group in groups if len(group)))
+    fit = least_squares(residuals, fit.x, loss="soft_l1", args=(errors,), max_nfev=40)
+    return _FreeFit(windows._replace(force=unbiased(fit.x)), errors, fit.cost)
+
+
+def _best_turned_frame(fits: Sequence[_FreeFit], is_mirrored: bool) -> ForceFrame:
+    """The frame of this handedness whose angle lines the forces up best with the friction."""
+    unmirror = ForceFrame(is_mirrored=is_mirrored).to_base
+    products = [_relative_to_friction(unmirror(fit.unbiased)).sum() for fit in fits]
+    # Squaring doubles the angle, so that episodes with opposite signs agree.
+    return ForceFrame(float(np.angle(np.square(products).sum())) / 2, is_mirrored)
+
+
+def _relative_to_friction(windows: Windows) -> np.ndarray:
+    """Each window's force as a complex number whose angle is that from the friction. It is 0 where the rod is clear."""
+    return (windows.force @ (1, 1j)) * (windows.friction @ (1, -1j))
+
+
+def _scatter(episodes: Iterable[Windows]) -> float:
+    """The typical angle between the forces and the friction, with the sign that suits each episode [rad]."""
+    forces = list(map(_relative_to_friction, episodes))
+    along = sum(abs(force.real.sum()) for force in forces)
+    return math.acos(min(along / (sum(np.abs(force).sum() for force in forces) + 1e-12), 1.0))
+
+
+def find_force_frame(episodes: Sequence[Windows]) -> ForceFrame:
+    """The frame that the forces of some episodes are in. It is the base frame unless they clearly deny that."""
+    episodes = [windows for windows in episodes if windows.is_vector]
+    fits = list(map(_fit_freely, episodes))
+    base, turned, mirrored = ForceFrame(), _best_turned_frame(fits, False), _best_turned_frame(fits, True)
+    costs = {
+        frame: sum(fit_force(frame.to_base(each), fit.errors).cost for each, fit in zip(episodes, fits, strict=True))
+        for frame in (base, turned, mirrored)
+    }
+    best = base
+    if costs[mirrored] < min(costs[base], costs[turned]) - _LEAST_GAIN:
+        best = mirrored
+    elif costs[turned] < costs[base] - _LEAST_GAIN and abs(turned.turn) > LEAST_TURN:
+        best = turned
+
+    # A force of the wrong size raises the cost too, as when the rod stops within a window. So a force is refused only
+    # if its direction scatters, both with the fitted bias and without it.
+    usual_cost = sum(_COST_FACTOR * fit.cost + _COST_OF_A_DIRECTION * fit.unbiased.slides.sum() for fit in fits)
+    scatter = min(_scatter(map(best.to_base, each)) for each in (episodes, [fit.unbiased for fit in fits]))
+    if best == base:
+        is_fixed = scatter < _MOST_SCATTER or costs[base] < usual_cost + _LEAST_GAIN
+    else:
+        is_fixed = scatter < _MOST_SCATTER_IF_CORRECTED
+    return best if is_fixed else ForceFrame(is_fixed=False)
+
 
 WINDOW = 0.2
 """Forces and motions are averaged over this long [s]."""
@@ -86,7 +268,7 @@ def _window_means(t: Array, values: Array, edges: Array) -> Array:
     return np.where(counts > 0, sums / counts.clip(min=1), np.nan)
 
 
-def _windows(episode: Episode, model: Model, mechanics: Mechanics, latency: float) -> Windows | None:
+def _force_windows(episode: Episode, model: Model, mechanics: Mechanics, latency: float) -> Windows | None:
     """The windows in which the object surely slid, or the rod was surely clear of it."""
     seen = episode.seen
     if episode.force is None or len(seen) <= LEAST_WINDOWS:
@@ -131,7 +313,7 @@ def _weigh_episode(windows: Windows) -> tuple[float, float]:
 
 def weigh(episodes: Sequence[Episode], model: Model, mechanics: Mechanics, latency: float) -> Weighing | None:
     """None if no episode has the force during enough sliding. `mechanics` has one row. Poses are `latency` late [s]."""
-    usable = (windows for each in episodes if (windows := _windows(each, model, mechanics, latency)) is not None)
+    usable = (windows for each in episodes if (windows := _force_windows(each, model, mechanics, latency)) is not None)
     used = list(itertools.islice(usable, MOST_EPISODES))
     if not used:
         return None

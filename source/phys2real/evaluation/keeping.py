@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from phys2real.core.files import write_record
-from phys2real.core.logs.push_log import write_episode
+from phys2real.core.logs.writing import write_episode
 from phys2real.evaluation.evaluation import EXAMPLE_TRIAL, Evaluation
 from phys2real.evaluation.records import Recorder, log_name
 from phys2real.objects.model import copy_object

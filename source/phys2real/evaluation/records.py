@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from phys2real.core.files import write_whole
-from phys2real.core.logs.push_log import write_episode
+from phys2real.core.logs.writing import write_episode
 from phys2real.core.text import one_line
 from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.outcomes import Outcome

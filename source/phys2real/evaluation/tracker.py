@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from phys2real.estimation.live_cutting import Trail
+from phys2real.estimation.pushes import Trail
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.geometry.poses import wrap

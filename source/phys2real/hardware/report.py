@@ -11,7 +11,7 @@ import numpy as np
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
 from phys2real.core.intervals import wilson
-from phys2real.core.logs.log_reading import read_log
+from phys2real.core.logs.reading import read_log
 from phys2real.core.pages import REPORT_FILE, view_box, write_page
 from phys2real.core.text import counted
 from phys2real.geometry.arrays import Array

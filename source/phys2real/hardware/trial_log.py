@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from phys2real.core.logs.push_log import PushLog
+from phys2real.core.logs.writing import PushLog
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.goals import GoalProgress
 from phys2real.hardware.hardware import CLOCK_TOLERANCE, Hardware

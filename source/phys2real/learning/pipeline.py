@@ -9,7 +9,7 @@ from pathlib import Path
 
 from phys2real.core.files import new_folder, sole_user, write_record, write_whole
 from phys2real.core.terminal import note
-from phys2real.estimation.system_id.record import TWIN_FILE, Twin
+from phys2real.estimation.system_id.twin import TWIN_FILE, Twin
 from phys2real.learning.baseline import baseline_process, is_worthwhile
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.graphs import write_graphs

@@ -10,8 +10,8 @@ import numpy as np
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
 from phys2real.core.files import read_record
+from phys2real.core.logs.csv_reading import read_table
 from phys2real.core.logs.streams import REQUIRED
-from phys2real.core.logs.table_reading import read_table
 from phys2real.core.text import counted, failures_shown
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.outcomes import outcome_in_words

@@ -6,7 +6,7 @@ from benchmarks.planted import planar
 from benchmarks.planted.catalogue import Plan
 
 from phys2real.commands.main import main
-from phys2real.estimation.bank import Effort
+from phys2real.estimation.gaussian_sum import Effort
 
 
 @pytest.fixture(scope="module", autouse=True)

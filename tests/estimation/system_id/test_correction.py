@@ -9,12 +9,12 @@ import torch
 from pydantic import ValidationError
 
 from phys2real.commands.main import main
-from phys2real.core.logs.log_reading import read_log
+from phys2real.core.logs.reading import read_log
 from phys2real.estimation.system_id.analysis import analyse
 from phys2real.estimation.system_id.checks import hold_against_training
-from phys2real.estimation.system_id.record import Twin, read_twin
 from phys2real.estimation.system_id.replay import Physics
 from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.estimation.system_id.twin import Twin, read_twin
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import cross, length, rotate, to_base_frame, to_object_frame
 from phys2real.runs.run import Run

@@ -16,7 +16,7 @@ from PIL import Image
 from phys2real import Belief, Controller
 from phys2real.commands.main import main
 from phys2real.estimation.prior import read_prior
-from phys2real.estimation.vision.question import Reply, judge
+from phys2real.estimation.vision.queries import Reply, judge
 from phys2real.objects.model import load_object
 
 ONE = ["prior", "tblock", "red.jpg", "--out", "prior.json"]

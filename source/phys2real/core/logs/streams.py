@@ -8,9 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from phys2real.core.episode import Episode
-from phys2real.core.timing import RodPath, longest_gap
-from phys2real.estimation.cutting import rod_leaps
+from phys2real.core.episode import Episode, RodPath, longest_gap, rod_leaps
 from phys2real.geometry.arrays import Array
 
 REQUIRED = ("t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y")

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.core.timing import RodPath
-from phys2real.estimation.system_id.estimate import Estimate
-from phys2real.estimation.system_id.track import Track
+from phys2real.core.episode import RodPath
+from phys2real.estimation.system_id.measurement import Estimate
+from phys2real.estimation.system_id.tracking import Track
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, without_offset

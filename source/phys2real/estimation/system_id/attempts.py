@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from phys2real.core.episode import Episode
+from phys2real.core.episode import Episode, rows_before_holes
 from phys2real.core.errors import InputError
-from phys2real.core.logs.log_reading import Log, read_log, require_log_count
-from phys2real.core.timing import rows_before_holes
+from phys2real.core.logs.reading import Log, read_log, require_log_count
+from phys2real.estimation.system_id.analysis import ObjectDoubt, object_warning, objection_to_object
 from phys2real.estimation.system_id.deployments import HAND_WARNING, deployment_folder, is_companion_file
-from phys2real.estimation.system_id.recognition import ObjectDoubt, object_warning, objection_to_object
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.poses import Pose, within
 from phys2real.hardware.outcomes import outcome_in_words

@@ -1,20 +1,27 @@
-"""Holding an analysis against the run's ranges. The tolerances were set on the benchmark's planted tuning logs."""
+"""Recognising an attempt in which the object tipped over, which a tracker shows only as a fault of its own.
+
+Holding an analysis against the run's ranges. The tolerances were set on the benchmark's planted tuning logs.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import SupportsFloat, get_args
+from typing import NamedTuple, SupportsFloat, get_args
 
 import numpy as np
 
 from phys2real.estimation.system_id.alignment import Alignment, as_trained, touching
 from phys2real.estimation.system_id.analysis import Analysis, Geometry
 from phys2real.estimation.system_id.attempts import Attempt
-from phys2real.estimation.system_id.contact import LEAST_PUSHES, PULL_TOLERANCE, Contact, Fit, trained_com_regions
-from phys2real.estimation.system_id.estimate import VAGUE, Estimate
-from phys2real.estimation.system_id.measurement import Gap, Measurement, Rank, Unit
+from phys2real.estimation.system_id.contact import (
+    LEAST_CONTACT_PUSHES,
+    PULL_TOLERANCE,
+    Contact,
+    Fit,
+    trained_com_regions,
+)
+from phys2real.estimation.system_id.measurement import VAGUE, Estimate, Gap, Measurement, Rank, Unit
 from phys2real.estimation.system_id.servo import ServoFit
-from phys2real.estimation.system_id.tipping import LEANING_SECONDS, Tipping, find_tipping
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import describe, with_offset, without_offset
@@ -22,6 +29,40 @@ from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import length, wrap
 from phys2real.task.areas import Area
 from phys2real.task.workspace import Workspace
+
+LEANING_SECONDS = 2.0
+"""An object may lean for this long before it goes over, and its tracked pose then jumps or is lost."""
+_TIPPED_STOPS = ("tipped", "toppled")
+_TRACKING_STOPS = ("untracked", "implausible_pose", "pose_jump", "rod_in_object")
+_LOST_SECONDS = 0.25
+_NEAR_PUSHER = 0.02
+"""The pusher is at the object if the gap between them is less than this [m]."""
+
+
+class Tipping(NamedTuple):
+    time: float
+    """When the object was last seen, from the start of the trial [s]."""
+    evidence: str
+
+
+def find_tipping(attempt: Attempt, setup: TrainingSetup) -> Tipping | None:
+    """Logs hold no tilt, so this goes by the reason for the stop, and by whether the object's shape lets it tip."""
+    episode = attempt.episode
+    if episode is None or attempt.success or not len(episode.seen):
+        return None
+    last = episode.seen[-1]
+    time = float(episode.t[last] - episode.t[0])
+    if attempt.stop in _TIPPED_STOPS:
+        return Tipping(time, "the object tipped over")
+    is_at_pusher = setup.gap_at(episode.pose[[last]], episode.rod[[last]])[0] < _NEAR_PUSHER
+    if attempt.stop == "implausible_pose" and is_at_pusher and last > episode.seen[0]:
+        return Tipping(time, "the object seems to have tipped over: it was seen tilted after a push")
+    is_lost = attempt.stop in _TRACKING_STOPS or episode.t[-1] - episode.t[last] > _LOST_SECONDS
+    hazard = setup.hazard if is_lost else None
+    if hazard and (hazard.kind == "too tall" or (hazard.kind == "tips" and is_at_pusher)):
+        return Tipping(time, "the object seems to have tipped over: it was lost for good, and its shape lets it tip")
+    return None
+
 
 COLUMNS_OF = {"target": "target_x and target_y", "goal": "goal_x, goal_y and goal_yaw"}
 _RETRAIN = "fit a twin to these logs with `phys2real fit`, and fine-tune in it."
@@ -250,7 +291,7 @@ def _com_outside(fitted: Fit, setup: TrainingSetup) -> Estimate:
 
 
 def _contact(contact: Contact | None, setup: TrainingSetup) -> Iterator[Measurement]:
-    needs = f"at least {LEAST_PUSHES} pushes, with the object seen before and after"
+    needs = f"at least {LEAST_CONTACT_PUSHES} pushes, with the object seen before and after"
     check = _Check("dynamics", Rank.CONTACT, contact.first_miss if contact else 0.0, needs)
     ranges = setup.settings.randomisation
     size = setup.obj.gyration_radius

@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from phys2real.core.text import all_of, listed
-from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, analyse
+from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, ObjectDoubt, analyse
 from phys2real.estimation.system_id.attempts import ORDINARY_STOPS, Attempt, object_doubt
 from phys2real.estimation.system_id.checks import COLUMNS_OF, hold_against_training
 from phys2real.estimation.system_id.measurement import Gap, Measurement, Rank, first_cause
-from phys2real.estimation.system_id.recognition import ObjectDoubt
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.hardware.outcomes import endings_in_words, failures_in_words
 

@@ -9,19 +9,17 @@ from scipy import stats
 
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
-from phys2real.estimation.hypotheses import Model
+from phys2real.estimation.push_model import Model
 from phys2real.estimation.pushes import Pushes, Segments
 from phys2real.estimation.system_id.alignment import Alignment, as_trained
 from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, analyse
 from phys2real.estimation.system_id.attempts import Attempt
 from phys2real.estimation.system_id.contact import CONTACT_QUANTITIES, PULL_TOLERANCE, nominal
-from phys2real.estimation.system_id.estimate import VAGUE, Estimate
-from phys2real.estimation.system_id.record import MAX_FAILURES, CorrectionTest, Errors, Prediction, Twin
-from phys2real.estimation.system_id.replay import Physics
-from phys2real.estimation.system_id.residuals import learn_correction
-from phys2real.estimation.system_id.track import Track
-from phys2real.estimation.system_id.tracking import follow
+from phys2real.estimation.system_id.measurement import VAGUE, Estimate
+from phys2real.estimation.system_id.replay import Physics, learn_correction
+from phys2real.estimation.system_id.tracking import Track, follow
 from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.estimation.system_id.twin import MAX_FAILURES, CorrectionTest, Errors, Prediction, Twin
 from phys2real.estimation.system_id.weight import weight_from
 from phys2real.estimation.weighing import Weighing, weigh
 from phys2real.geometry.arrays import Array

@@ -1,10 +1,28 @@
-"""One thing that a log shows, beside the range that the run was trained with."""
+"""A number that was measured.
+
+One thing that a log shows, beside the range that the run was trained with.
+"""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
+
+from pydantic import NonNegativeFloat
+
+from phys2real.core.files import Record
+
+VAGUE = 0.06
+"""A time whose sigma is larger than this was not measured [s]."""
+
+
+class Estimate(Record):
+    """A mean and its standard deviation."""
+
+    mean: float
+    sigma: NonNegativeFloat
+
 
 type Gap = Literal["visual", "sensor", "dynamics", "control", "task"]
 type Unit = Literal["", "%", "mm", "cm", "°", "ms", "ms/s", "cm/s", "kg", "times"]

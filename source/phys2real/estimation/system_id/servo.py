@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import signal
 
-from phys2real.core.episode import Episode
-from phys2real.core.timing import RodPath, rows_before_holes, steady_clock
-from phys2real.estimation.system_id.estimate import Estimate
+from phys2real.core.episode import Episode, RodPath, rows_before_holes, steady_clock
+from phys2real.estimation.system_id.measurement import Estimate
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import dot
 

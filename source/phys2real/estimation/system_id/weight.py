@@ -9,11 +9,10 @@ from scipy.constants import g as GRAVITY
 
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
-from phys2real.estimation.system_id.estimate import Estimate
+from phys2real.estimation.system_id.measurement import Estimate
 
 if TYPE_CHECKING:
-    from phys2real.estimation.force_frame import ForceFrame
-    from phys2real.estimation.weighing import Weighing
+    from phys2real.estimation.weighing import ForceFrame, Weighing
 
 MASSES = (0.001, 50.0)
 """What an arm could push weighs this much [kg]."""

@@ -11,7 +11,7 @@ import anthropic
 from anthropic.types import ImageBlockParam, TextBlockParam
 
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.estimation.vision.question import DRAWING_LABEL, PHOTO_LABEL, Estimate, Question, Reply, ReplyFault
+from phys2real.estimation.vision.queries import DRAWING_LABEL, PHOTO_LABEL, ComAnswer, Question, Reply, ReplyFault
 
 MAX_TOKENS = 8000
 """The default limit on a reply. The answer is short, but a model may think at length first."""
@@ -124,7 +124,7 @@ class Claude:
                 model=self.model,
                 max_tokens=self.max_tokens,
                 messages=[{"role": "user", "content": content}],
-                output_config={"format": {"type": "json_schema", "schema": anthropic.transform_schema(Estimate)}},
+                output_config={"format": {"type": "json_schema", "schema": anthropic.transform_schema(ComAnswer)}},
             )
             return Reply(
                 text=self._redact("".join(block.text for block in message.content if block.type == "text")),

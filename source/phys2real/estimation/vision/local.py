@@ -9,7 +9,7 @@ import transformers
 from PIL import Image
 
 from phys2real.core.errors import InputError
-from phys2real.estimation.vision.question import DRAWING_LABEL, PHOTO_LABEL, Question, Reply
+from phys2real.estimation.vision.queries import DRAWING_LABEL, PHOTO_LABEL, Question, Reply
 
 MAX_TOKENS = 768
 TEMPERATURE = 0.7

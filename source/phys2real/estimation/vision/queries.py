@@ -1,4 +1,7 @@
-"""Putting many questions to a model at once, and never the same one twice."""
+"""What the model is asked, and which of its replies count.
+
+Putting many questions to a model at once, and never the same one twice.
+"""
 
 import asyncio
 import hashlib
@@ -7,14 +10,155 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, aclosing, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Protocol
 
 import platformdirs
+import shapely
+import trimesh
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
+from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.files import read_record, require_writable, write_record
+from phys2real.core.files import Record, read_record, require_writable, write_record
+from phys2real.core.photos import Photo
 from phys2real.core.terminal import Progress, note
-from phys2real.estimation.vision.question import Provider, Question, Reply
+from phys2real.objects.model import PushObject
+from phys2real.objects.picture import centimetres, to_png, top_view
+
+type ReplyFault = Literal["refused", "cut off", "malformed"]
+type Fault = ReplyFault | Literal["outside the object", "sigma of zero", "sigma too large"]
+
+PHOTO_LABEL = "The photo:"
+DRAWING_LABEL = "The drawing:"
+_PROMPT = """\
+A robot will push this object across a table, and needs to know where its centre of mass is.
+
+The photo may be taken from any side, and the object may be turned any way in it, or lie on its other face. The \
+drawing shows the same object from directly above, on axes in centimetres. It shows the shape only, not the materials. \
+The object spans x = {left:.1f} to {right:.1f} cm and y = {bottom:.1f} to {top:.1f} cm, is {height:.1f} cm high and \
+weighs {grams:.0f} g. If its density were uniform, it would balance at x = {x:.1f} cm, y = {y:.1f} cm.
+{note}
+Match the parts in the photo to the parts in the drawing. Judge what each is made of, whether it is solid, and what \
+may be hidden in it. Estimate each part's share of the mass, and take the weighted mean of their positions on the \
+drawing's axes. Do not settle for the middle unless the materials suggest it.
+
+For each axis, give the standard deviation of your error: the truth should lie within it two times out of three. If \
+the photo does not show the drawn object, say so, and give both deviations as 0.
+
+Reply with one JSON object and nothing else. Its keys are "explanation" (a short one, for the owner), and the numbers \
+"x_cm", "y_cm", "sigma_x_cm" and "sigma_y_cm"."""
+
+
+class ComAnswer(BaseModel):
+    """A centre of mass on the drawing's axes."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    # The API may refuse a property that asks for the model's reasoning. An open model may still answer with one.
+    explanation: str = Field(
+        description="A short explanation: the object's parts, their materials and their shares of the mass.",
+        validation_alias=AliasChoices("explanation", "reasoning"),
+    )
+    x_cm: float
+    y_cm: float
+    sigma_x_cm: float = Field(description="Standard deviation of the error in x_cm.")
+    sigma_y_cm: float = Field(description="Standard deviation of the error in y_cm.")
+
+
+@dataclass(frozen=True)
+class Question:
+    """One request to a model. Questions that differ only in `repeat` or `seed` are sampled and cached apart."""
+
+    photo: Photo
+    drawing: bytes
+    """A PNG of the object from above, on axes in centimetres."""
+    prompt: str
+    repeat: int
+    seed: int
+
+
+class Reply(Record):
+    """What a model said, before any judgement."""
+
+    text: str
+    fault: ReplyFault | None
+    input_tokens: int
+    output_tokens: int
+    category: str | None = None
+    """Why it was refused, if the provider says."""
+
+    def is_final(self, max_tokens: int) -> bool:
+        """Whether to keep it in place of asking again, if a reply may now have this many tokens."""
+        return self.fault is None or (self.fault == "cut off" and self.output_tokens >= max_tokens)
+
+
+class Provider(Protocol):
+    """A vision-language model that can be asked questions."""
+
+    model: str
+    origin: str
+    """Where the model is served. Cached replies from one origin never stand in for another's."""
+    concurrency: int
+    """How many questions may be asked at a time."""
+    max_tokens: int
+    """The limit on a reply."""
+
+    def prepare(self) -> None:
+        """Load the model or check the credentials. It is called once, and only if there is something to ask."""
+
+    async def ask(self, question: Question) -> Reply: ...
+
+    async def aclose(self) -> None: ...
+
+
+def write_questions(
+    obj: PushObject, mesh: trimesh.Trimesh | None, photos: list[Photo], note: str, queries: int, seed: int
+) -> list[Question]:
+    """Make `queries` questions for each photo. The object's name is left out, as it is only the name of a folder."""
+    figure, axes = top_view(obj, mesh, (8.0, 8.0))
+    axes.set_title("The object from above")
+    axes.locator_params(nbins=14, steps=[1, 2, 5, 10])
+    left, bottom = centimetres(obj.footprint).min(axis=0)
+    right, top = centimetres(obj.footprint).max(axis=0)
+    x, y, _ = centimetres(obj.centroid)
+    prompt = _PROMPT.format(
+        left=left,
+        right=right,
+        bottom=bottom,
+        top=top,
+        height=100 * obj.height,
+        grams=1000 * obj.mass,
+        x=x,
+        y=y,
+        note=f"\nIts owner says: {note.strip()}\n" if note.strip() else "",
+    )
+    drawing = to_png(figure)
+    return [Question(photo, drawing, prompt, repeat, seed) for photo in photos for repeat in range(queries)]
+
+
+def judge(reply: Reply, obj: PushObject) -> tuple[Belief | Fault, str]:
+    """The belief that a reply states, or why it does not count; and its explanation, or else all that it says."""
+    if reply.fault:
+        return reply.fault, reply.text
+    # An open model is not held to the schema, and may put words or a code fence around its JSON.
+    json = reply.text[reply.text.find("{") : reply.text.rfind("}") + 1]
+    try:
+        estimate = ComAnswer.model_validate_json(json)
+    except ValidationError:
+        return "malformed", reply.text
+    mean = estimate.x_cm / 100, estimate.y_cm / 100
+    sigma = estimate.sigma_x_cm / 100, estimate.sigma_y_cm / 100
+    hull = shapely.Polygon(obj.footprint).convex_hull  # a horseshoe balances between its arms
+    if min(sigma) <= 0:
+        return "sigma of zero", estimate.explanation
+    if max(sigma) > 2 * shapely.minimum_bounding_radius(hull):
+        return "sigma too large", estimate.explanation
+    if not hull.intersects(shapely.Point(mean)):
+        return "outside the object", estimate.explanation
+    return Belief(mean, sigma), estimate.explanation
+
 
 GRACE_SECONDS = 15
 """How long Ctrl-C waits for the replies that are on their way, since they are paid for."""

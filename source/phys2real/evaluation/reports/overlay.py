@@ -12,7 +12,7 @@ from phys2real.estimation.system_id.alignment import as_trained
 from phys2real.estimation.system_id.contact import nominal
 from phys2real.estimation.system_id.diagnosis import AttemptDiagnosis
 from phys2real.estimation.system_id.replay import Physics
-from phys2real.estimation.system_id.track import Track
+from phys2real.estimation.system_id.tracking import Track
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, moved, to_base_frame, wrap

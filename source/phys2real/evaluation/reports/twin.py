@@ -4,7 +4,7 @@ from scipy import stats
 
 from phys2real.core.text import counted, listed
 from phys2real.estimation.system_id.measurement import shown
-from phys2real.estimation.system_id.record import QUANTITIES, Errors, Twin
+from phys2real.estimation.system_id.twin import QUANTITIES, Errors, Twin
 
 PARAMETER_COLUMNS = ("Parameter", "Fitted ± sigma")
 _ROWS = {

@@ -8,7 +8,16 @@ import numpy as np
 
 from phys2real.core.episode import Ending, Episode, step_lengths
 from phys2real.core.errors import InputError
-from phys2real.core.logs.slips import clock_warnings, in_seconds, require_metres, require_radians
+from phys2real.core.logs.checks import (
+    clock_warnings,
+    in_seconds,
+    require_metres,
+    require_radians,
+    target_fault,
+    without_stray_goals,
+    without_stray_targets,
+)
+from phys2real.core.logs.csv_reading import Table, left_out, read_table
 from phys2real.core.logs.streams import (
     LINE,
     OTHERS,
@@ -22,8 +31,6 @@ from phys2real.core.logs.streams import (
     grouped,
     has_all,
 )
-from phys2real.core.logs.table_reading import Table, left_out, read_table
-from phys2real.core.logs.targets import target_fault, without_stray_goals, without_stray_targets
 from phys2real.geometry.arrays import Array
 
 EXTRAS = ("force_x", "force_y", "force", "pose_age")

@@ -11,8 +11,7 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, read_record
-from phys2real.estimation.system_id.estimate import Estimate
-from phys2real.estimation.system_id.measurement import Unit
+from phys2real.estimation.system_id.measurement import Estimate, Unit
 from phys2real.estimation.system_id.weight import FRICTIONS, MASSES
 from phys2real.geometry.offsets import OFFSET_PARTS, Offset
 from phys2real.geometry.outlines import signed_distance
