@@ -17,8 +17,8 @@ from phys2real import Controller
 from phys2real.control.cases import choose_cases
 from phys2real.core.files import write_json
 from phys2real.hardware.cell import EXAMPLE_CELL
-from phys2real.hardware.simulated_cell.director import DEFAULT_CELL, start_simulator
-from phys2real.hardware.simulated_cell.staging import true_calibration
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, start_simulator
+from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.runs.run import Run
 
 

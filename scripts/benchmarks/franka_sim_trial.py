@@ -21,9 +21,9 @@ from benchmarks.side_environment import install
 from phys2real.control.cases import Case, choose_cases
 from phys2real.core.files import make_numbered_folder, write_json
 from phys2real.hardware.cell import EXAMPLE_CELL
-from phys2real.hardware.franka.franka import FCI_PORT
-from phys2real.hardware.simulated_cell.director import DEFAULT_CELL
-from phys2real.hardware.simulated_cell.scene import build
+from phys2real.hardware.franka.driver import FCI_PORT
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
+from phys2real.hardware.simulated_cell.physics import build
 from phys2real.objects.model import USD_FILE
 from phys2real.objects.usd_reading import read_colliders
 from phys2real.perception.calibration.record import make_calibration

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from phys2real.core.errors import InputError
-from phys2real.hardware.fr3 import pushing_posture
+from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import ASSETS
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.task.settings import TaskSettings
@@ -37,7 +37,7 @@ def fit_robot(robot_cfg: Any, settings: TaskSettings) -> None:
 
 def _franka_with(pusher: Pusher) -> Path:
     """An asset in a temporary folder that lasts as long as the process."""
-    from phys2real.hardware.usd import write_franka_usd  # configs import this module before USD may be loaded
+    from phys2real.hardware.franka.usd import write_franka_usd  # configs import this module before USD may be loaded
 
     folder = tempfile.mkdtemp(prefix="phys2real-franka-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

@@ -23,7 +23,7 @@ from isaaclab_physx.physics import PhysxCfg
 from isaaclab_physx.sim.schemas import PhysxArticulationCfg, PhysxRigidBodyCfg
 from isaaclab_tasks.utils import PresetCfg, preset
 
-from phys2real.hardware.fr3 import JOINT_DAMPING, JOINT_STIFFNESS, JOINTS, pushing_posture
+from phys2real.objects.fr3 import JOINT_DAMPING, JOINT_STIFFNESS, JOINTS, pushing_posture
 from phys2real.objects.model import ASSETS
 from phys2real.objects.sources import ANY
 from phys2real.task.settings import GENERAL_TASK, TaskSettings

@@ -5,19 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from short_trial import PRIOR
 
 from phys2real import Controller
 from phys2real.commands.main import main
 from phys2real.core.logs.writing import COLUMNS
-from phys2real.hardware.cell import UdpSettings
+from phys2real.hardware.compatibility import fit_cell
 from phys2real.hardware.connecting import open_cell
-from phys2real.hardware.simulated_cell.director import DEFAULT_CELL
-from phys2real.hardware.simulated_cell.staging import true_calibration
-from phys2real.hardware.suiting import fit_cell
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
+from phys2real.hardware.simulated_cell.setups import true_calibration
+from phys2real.perception.cell_layout import UdpSettings
 from phys2real.perception.trackers.udp import UdpTracker
 from phys2real.task.settings import TaskSettings
-
-from .short_trial import PRIOR
 
 RELEASED_COLUMNS = tuple(name for name in COLUMNS if name not in ("force_x", "force_y", "confidence"))
 

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from phys2real import InputError
 from phys2real.hardware.cell import EXAMPLE_CELL, read_cell
+from phys2real.hardware.compatibility import check_pushable, fit_cell
 from phys2real.hardware.connecting import find_cell
-from phys2real.hardware.simulated_cell.director import DEFAULT_CELL, example_cell
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
 from phys2real.hardware.simulated_cell.faults import parse_flaws
-from phys2real.hardware.suiting import check_pushable, fit_cell
 from phys2real.objects.pusher import Pusher
 from phys2real.task.settings import GENERAL_TASK, TaskSettings
 

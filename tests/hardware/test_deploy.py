@@ -20,9 +20,9 @@ from phys2real.core.files import write_json
 from phys2real.estimation.prior import read_prior
 from phys2real.estimation.system_id.attempts import read_attempts
 from phys2real.estimation.system_id.training_setup import TrainingSetup
-from phys2real.hardware.records import Folder
+from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_TRACKER, object_from_marker
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, object_from_marker
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.run import Run
 from phys2real.task.settings import StandardTrial, Tolerances
@@ -142,7 +142,7 @@ def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd, refusal):
     twin = json.loads(capfd.readouterr().out)
     assert twin["pose_latency"]["mean"] == pytest.approx(0.2, abs=0.04)
     assert (twin["offset_x"]["mean"], twin["offset_y"]["mean"]) == pytest.approx((0.012, 0.0), abs=0.003)
-    assert len(twin["failures"]) == (not Folder(Path("cell")).trials()[0].success)
+    assert len(twin["failures"]) == (not DeploymentFolder(Path("cell")).trials()[0].success)
     assert "Planted: pose_latency=0.2, offset_x=0.012." in Path("cell/report.html").read_text()
 
     # Whatever records are lost, the trial counts once and its approach does not.
@@ -179,7 +179,7 @@ def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_jud
 @pytest.mark.slow
 def test_a_signal_to_the_policys_process_ends_the_command_within_200_ms(whole_log, number, reason):
     command = [Path(sys.executable).with_name("phys2real"), "deploy", "tblock", "--robot", "sim", "--out", "out"]
-    folder = Folder(Path("out"))
+    folder = DeploymentFolder(Path("out"))
     report = Path("out/report.html")
     with subprocess.Popen([*command, "--trials", "2"], stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -252,7 +252,7 @@ def test_the_rod_start_goal_time_limit_and_tolerances_are_the_runs():
     assert trial.start == pytest.approx((0.48, 0.1, 1.0), abs=0.03)
     assert (trial.stop, trial.duration, trial.success, trial.tight) == ("time_limit", 0.5, True, False)
     assert (trial.com, trial.true_com) == (prior, (0.01, 0.02))
-    deployment = Folder(result.folder).deployment()
+    deployment = DeploymentFolder(result.folder).deployment()
     assert deployment.cell.pusher == run.settings.pusher
     assert deployment.cell.workspace.bounds == (0.33, 0.68, 0.7)
     assert (deployment.goal, deployment.tolerances) == ((0.5, -0.1, 0.5), run.settings.tolerances)

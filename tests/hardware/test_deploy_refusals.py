@@ -19,9 +19,9 @@ from phys2real.commands.deploying import deploy
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.hardware.cell import EXAMPLE_CELL
-from phys2real.hardware.franka.realtime import realtime_problem
-from phys2real.hardware.simulated_cell.director import start_simulator
-from phys2real.hardware.simulated_cell.staging import true_calibration
+from phys2real.hardware.realtime import realtime_problem
+from phys2real.hardware.simulated_cell.client import start_simulator
+from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import find_object
 from phys2real.objects.outline import flat_object

@@ -11,9 +11,9 @@ from pxr import Usd, UsdPhysics
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.transforms import UPRIGHT
-from phys2real.hardware.fr3 import comfortable_reach, pushing_posture
-from phys2real.hardware.franka.showing import plan_showing, require_room_to_show
-from phys2real.hardware.simulated_cell.director import example_cell
+from phys2real.hardware.calibration import plan_calibration_poses, require_room_for_calibration
+from phys2real.hardware.simulated_cell.client import example_cell
+from phys2real.objects.fr3 import comfortable_reach, pushing_posture
 from phys2real.objects.model import ASSETS
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.task.obstacles import Obstacle
@@ -130,7 +130,7 @@ def test_the_way_of_a_cameras_calibration_keeps_clear_of_singularities(reference
     cell = example_cell(Pusher(kind=kind))
     length = cell.rod.length
     angles = pushing_posture((0.45, 0.0), 0.1 + length)
-    for leg in plan_showing(cell, np.array([0.45, 0.0, 0.1]), UPRIGHT):
+    for leg in plan_calibration_poses(cell, np.array([0.45, 0.0, 0.1]), UPRIGHT):
         for time in np.linspace(0, leg.seconds, 10):
             target, orientation = leg.at(time)
             for _ in range(5):  # Newton's method, with joint 3 held at zero as the posture task holds it
@@ -145,6 +145,6 @@ def test_a_camera_stand_beside_the_table_does_not_raise_the_way_of_its_calibrati
     cell = example_cell(Pusher())
     stand = Obstacle(polygon=((1.2, -0.05), (1.3, -0.05), (1.3, 0.05), (1.2, 0.05)), height=0.8)
     beside = cell.with_obstacles([stand])
-    require_room_to_show(beside)
-    with_stand, without = (plan_showing(each, np.array([0.45, 0.0, 0.1]), UPRIGHT) for each in (beside, cell))
+    require_room_for_calibration(beside)
+    with_stand, without = (plan_calibration_poses(each, np.array([0.45, 0.0, 0.1]), UPRIGHT) for each in (beside, cell))
     assert [leg.end for leg in with_stand] == [leg.end for leg in without]

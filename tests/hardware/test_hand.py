@@ -23,16 +23,16 @@ from phys2real.estimation.system_id.deployments import HAND_WARNING
 from phys2real.geometry.poses import pose_error, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT, planar_transform, transform
 from phys2real.hardware.approach import LANDING_GAP, plan_approach
+from phys2real.hardware.arm_client import start_arm
 from phys2real.hardware.cell import EXAMPLE_CELL, Cell, read_cell
-from phys2real.hardware.franka.client import start_arm
-from phys2real.hardware.franka.fingers import read_opening
+from phys2real.hardware.compatibility import check_pushable, fit_cell
+from phys2real.hardware.franka.driver import read_opening
+from phys2real.hardware.franka.usd import write_franka_usd
 from phys2real.hardware.messages import Connect
-from phys2real.hardware.records import Folder
-from phys2real.hardware.simulated_cell.director import DEFAULT_CELL, example_cell, start_simulator
-from phys2real.hardware.simulated_cell.scene import CellPhysics
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_TRACKER, Staging, true_calibration
-from phys2real.hardware.suiting import check_pushable, fit_cell
-from phys2real.hardware.usd import write_franka_usd
+from phys2real.hardware.records import DeploymentFolder
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell, start_simulator
+from phys2real.hardware.simulated_cell.physics import CellPhysics
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, true_calibration
 from phys2real.objects import hand
 from phys2real.objects.model import USD_FILE, find_object
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
@@ -116,7 +116,7 @@ def test_in_mujoco_the_palm_passes_five_millimetres_over_the_tallest_object(tblo
     box = np.array(list(itertools.product((-0.02, 0.02), (-0.02, 0.02), (0.0, height))))
     scene = CellPhysics(HAND_CELL, tblock, [box])
     for side in (-0.055, 0.055):
-        scene.stage(Staging((0.5, 0.0, 0.0), (0.5 + side, -side, TIP_CLEARANCE), (0.0, 0.0), tblock.mass))
+        scene.stage(TrialSetup((0.5, 0.0, 0.0), (0.5 + side, -side, TIP_CLEARANCE), (0.0, 0.0), tblock.mass))
         assert (scene.model.geom("palm").id in scene.data.contact.geom) == touches
         assert scene.force_on_rod().any() == touches
 
@@ -232,7 +232,7 @@ def test_the_approach_keeps_the_whole_hand_off_the_object(surface, tblock, lean)
 
 def test_the_simulated_arm_holds_up_the_weight_that_mujoco_gives_the_hand(tblock):
     scene = CellPhysics(HAND_CELL, tblock, read_colliders(find_object("tblock") / USD_FILE))
-    scene.stage(Staging((0.5, 0.3, 0.0), (0.7, -0.2, 0.1), tblock.centroid[:2], tblock.mass))
+    scene.stage(TrialSetup((0.5, 0.3, 0.0), (0.7, -0.2, 0.1), tblock.centroid[:2], tblock.mass))
     robot = scene.simulator.robots[0]
     robot.torque_control(np.zeros(7))
     jacobian = np.zeros((3, scene.model.nv))
@@ -289,7 +289,7 @@ def test_the_hand_is_calibrated_and_pushes_in_the_simulated_cell(capfd, monkeypa
     assert main(["deploy", "tblock", "--robot", "sim", *options, "--goal", "0.5", "0.08", "0", "--seconds", "6"]) == 0
     (trial,) = json.loads(capfd.readouterr().out)["trials"]
     assert trial["success"]
-    assert Folder(Path("out")).deployment().cell.pusher == HAND
+    assert DeploymentFolder(Path("out")).deployment().cell.pusher == HAND
     # With the Hand's weight counted twice or not at all, the tip would ride 2.4 mm off its height.
     assert np.median(whole_log(Path(trial["log"]))["pusher_z"]) == pytest.approx(TIP_CLEARANCE, abs=0.001)
 

@@ -13,10 +13,9 @@ from phys2real import InputError, Obstacle, Phys2RealError
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import plan_approach
 from phys2real.hardware.cell import EXAMPLE_CELL, read_cell
-from phys2real.hardware.fence import Fence, require_room_at_base
-from phys2real.hardware.fr3 import pushing_posture
-from phys2real.hardware.safety import SetPoint, Stop, check_obstacles
-from phys2real.hardware.suiting import require_suited
+from phys2real.hardware.compatibility import require_compatible
+from phys2real.hardware.safety import KeepOutZone, SetPoint, Stop, check_obstacles, require_room_at_base
+from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import WRIST_REACH
 from phys2real.perception.table_plane import Table
 from phys2real.task.settings import TaskSettings
@@ -30,7 +29,7 @@ BLOCK = "[[obstacles]]\npolygon = [[0.47, -0.02], [0.53, -0.02], [0.53, 0.02], [
 @settings(max_examples=60)
 @given(st.lists(st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.integers(1, 200)), max_size=8))
 def test_no_sequence_of_targets_takes_the_rod_or_the_wrist_into_an_obstacle(cell, outputs):
-    set_point = SetPoint((0.55, 0.05), cell.workspace, cell.limits, Fence(OBSTACLES, cell.pusher))
+    set_point = SetPoint((0.55, 0.05), cell.workspace, cell.limits, KeepOutZone(OBSTACLES, cell.pusher))
     path = [set_point.position] * 2
     for x, y, ticks in outputs:
         for tick in range(ticks):
@@ -44,7 +43,7 @@ def test_no_sequence_of_targets_takes_the_rod_or_the_wrist_into_an_obstacle(cell
 
 
 def test_the_rod_slides_along_the_fence(cell):
-    set_point = SetPoint((0.48, 0.02), cell.workspace, cell.limits, Fence(OBSTACLES, cell.pusher))
+    set_point = SetPoint((0.48, 0.02), cell.workspace, cell.limits, KeepOutZone(OBSTACLES, cell.pusher))
     set_point.aim((0.51, -0.005), set_point.position, seconds=0.4)
     for _ in range(200):
         set_point.advance(0.005)
@@ -56,7 +55,7 @@ def test_wherever_the_fence_allows_the_rod_the_arms_meshes_clear_the_obstacle(ce
     from phys2real.hardware.simulated_cell.rendering import ArmBodies
 
     obstacle = Obstacle(polygon=shapely.box(0.4, 0.0, 0.46, 0.06).exterior.coords[:-1], height=height)
-    fence = Fence([obstacle], cell.pusher)
+    fence = KeepOutZone([obstacle], cell.pusher)
     arm = ArmBodies(cell.pusher)
     spots = [fence.slid_out(spot) for spot in np.random.default_rng(0).uniform((0.33, -0.2), (0.76, 0.25), (150, 2))]
     spots = [spot for spot in spots if cell.workspace.contains(*spot)]
@@ -113,11 +112,11 @@ def test_the_approach_never_takes_any_link_into_an_obstacle_of_any_height_anywhe
 
 def test_a_camera_stand_can_be_listed_unless_the_arm_could_hit_it(cell, tblock):
     stand = cell.with_obstacles([post(1.2, 0.0, height=1.0)])
-    require_suited(stand, tblock, TaskSettings())
+    require_compatible(stand, tblock, TaskSettings())
     legs = plan_approach(stand, Table(0.0), tblock, (0.5, 0.2, 0.0), np.array([0.5, -0.2, 0.03]), UPRIGHT)
     assert max(leg.end.height for leg in legs) < 0.1
     with pytest.raises(InputError, match=r"elbow could hit the obstacle at \(-0.25, 0.00\)"):
-        require_suited(cell.with_obstacles([post(-0.25, 0.0, height=1.0)]), tblock, TaskSettings())
+        require_compatible(cell.with_obstacles([post(-0.25, 0.0, height=1.0)]), tblock, TaskSettings())
     between = cell.with_obstacles([post(0.5, -0.1, height=1.0)])
     with pytest.raises(InputError, match="cannot pass over"):
         plan_approach(between, Table(0.0), tblock, (0.45, 0.35, 0.0), np.array([0.4, -0.45, 0.03]), UPRIGHT)

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from phys2real import InputError, Phys2RealError
+from phys2real.hardware.arm_client import start_arm
 from phys2real.hardware.connecting import open_cell
-from phys2real.hardware.franka.client import start_arm
 from phys2real.hardware.messages import Connect, RunTrial
-from phys2real.hardware.records import Folder
-from phys2real.hardware.simulated_cell.director import start_simulator
+from phys2real.hardware.records import DeploymentFolder
+from phys2real.hardware.simulated_cell.client import start_simulator
 from phys2real.hardware.simulated_cell.faults import Flaws
-from phys2real.hardware.simulated_cell.staging import true_calibration
+from phys2real.hardware.simulated_cell.setups import true_calibration
 
 from .short_trial import GOAL, STAGING, TOLERANCES
 
@@ -45,7 +45,7 @@ def test_an_arm_in_a_reflex_refuses_a_new_connection_and_the_remedy_is_given(cel
             arm.connect(request)
             director.stage(replace(STAGING, fault="reflex"))
             arm.preflight(0.4)
-            trial = arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, id)
+            trial = arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, id)
             arm.process.kill()
         assert "cartesian_reflex" in trial.detail
         with start_arm() as arm, pytest.raises(Phys2RealError, match=r"still in a reflex.*stop button"):

@@ -9,8 +9,8 @@ import pytest
 
 from phys2real.commands.deploying import DeployResult
 from phys2real.commands.main import main
-from phys2real.hardware.outcomes import outcome_in_words
-from phys2real.hardware.records import Folder
+from phys2real.core.stops import outcome_in_words
+from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
 from phys2real.hardware.safety import Reason
 from phys2real.task.settings import Tolerances
@@ -18,7 +18,7 @@ from phys2real.task.settings import Tolerances
 
 @pytest.fixture
 def folder(released, tmp_path):
-    return Folder(shutil.copytree(released / "deployment", tmp_path / "deployment"))
+    return DeploymentFolder(shutil.copytree(released / "deployment", tmp_path / "deployment"))
 
 
 def report(folder):

@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 from phys2real.geometry.poses import to_base_frame
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import LANDING_GAP, plan_approach
-from phys2real.hardware.fr3 import JOINTS, link_poses, pushing_posture
-from phys2real.hardware.safety import PoseWatch, SetPoint, Stop, check_arm
+from phys2real.hardware.safety import PoseMonitor, SetPoint, Stop, check_arm
+from phys2real.objects.fr3 import JOINTS, link_poses, pushing_posture
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.table_plane import Table
 
@@ -92,7 +92,7 @@ def test_too_much_force_on_the_hand_names_wedging(cell):
 
 def test_the_watch_forgives_a_glimpse_lost_and_a_wrapped_yaw_but_not_a_flip(cell, udp):
     tracker, send = udp
-    watch = PoseWatch(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
+    watch = PoseMonitor(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
 
     def see(now, yaw):
         quaternion = None if yaw is None else Rotation.from_euler("z", yaw).as_quat().tolist()
@@ -110,7 +110,7 @@ def test_the_watch_forgives_a_glimpse_lost_and_a_wrapped_yaw_but_not_a_flip(cell
 )
 def test_an_object_that_is_lost_while_it_leans_has_tipped(cell, udp, last_tilts, reason):
     tracker, send = udp
-    watch = PoseWatch(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
+    watch = PoseMonitor(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
     for frame, tilt in enumerate([0, *last_tilts]):
         quaternion = None if tilt is None else Rotation.from_euler("x", tilt, degrees=True).as_quat().tolist()
         send(frame=frame, position=[0.5, 0.0, 0.0], quaternion=quaternion)

@@ -10,10 +10,10 @@ import pytest
 
 from phys2real import Belief, InputError, Phys2RealError
 from phys2real.hardware.messages import RunTrial
-from phys2real.hardware.records import Deployment, Folder
+from phys2real.hardware.records import Deployment, DeploymentFolder
 from phys2real.hardware.report import summarise
-from phys2real.hardware.session import Session
-from phys2real.hardware.simulated_cell.staging import true_calibration
+from phys2real.hardware.session import DeploySession
+from phys2real.hardware.simulated_cell.setups import true_calibration
 
 from .short_trial import GOAL, PRIOR, STAGING, TOLERANCES
 
@@ -26,7 +26,7 @@ def session(simulated, controller, cell, tmp_path):
     names = {"run": "r", "policy": "p", "object": "<b>T</b>", "method": "fused", "prior_source": "", "seed": 0}
     trial = {"prior": PRIOR, "goal": GOAL, "seconds": 1.0, "period": 0.4, "outline": obj.outline, "simulated": True}
     deployment = Deployment(**names, **trial, cell=cell, calibration=true_calibration(cell, obj))
-    return Session(simulated[0], controller, deployment, Folder(tmp_path / "out"), saves_beliefs=True)
+    return DeploySession(simulated[0], controller, deployment, DeploymentFolder(tmp_path / "out"), saves_beliefs=True)
 
 
 def test_a_record_that_cannot_be_written_still_gives_its_outcome(simulated, session, tmp_path, capsys, monkeypatch):
@@ -44,7 +44,7 @@ def test_a_record_that_cannot_be_written_still_gives_its_outcome(simulated, sess
     finally:
         resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, unlimited)
     assert "Trial 1 stopped because the log could not be written (log_error)" in capsys.readouterr().err
-    assert [trial.stop for trial in Folder(tmp_path / "out").trials()] == ["log_error"]
+    assert [trial.stop for trial in DeploymentFolder(tmp_path / "out").trials()] == ["log_error"]
 
 
 def test_a_pressed_stop_button_is_to_be_released_before_leaving(simulated, session, monkeypatch, capsys):
@@ -60,7 +60,7 @@ def test_a_pipe_arms_the_arm_only_once(simulated, session, tmp_path, monkeypatch
     simulated[1].stage(STAGING)
     monkeypatch.setattr("sys.stdin", io.StringIO(9 * "move\n"))
     session.with_operator(trials=2)
-    assert [trial.interventions for trial in Folder(tmp_path / "out").trials()] == [()]
+    assert [trial.interventions for trial in DeploymentFolder(tmp_path / "out").trials()] == [()]
 
 
 def test_a_rehearsal_says_when_its_fault_never_came(simulated, session, capsys, monkeypatch, controller):
@@ -84,7 +84,7 @@ def test_a_method_that_fails_ends_the_deployment(
     monkeypatch.setattr(controller, "step", step)
     with pytest.raises(Phys2RealError, match=complaint) as raised:
         session.rehearse(simulated[1], [STAGING, STAGING])
-    (trial,) = Folder(tmp_path / "out").trials()
+    (trial,) = DeploymentFolder(tmp_path / "out").trials()
     assert (trial.stop, trial.detail) == ("policy_error", str(raised.value))
     assert not isinstance(raised.value, InputError)
 
@@ -101,7 +101,7 @@ def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
     simulated, session, controller, tmp_path, monkeypatch
 ):
     arm, director = simulated
-    folder = Folder(tmp_path / "out")
+    folder = DeploymentFolder(tmp_path / "out")
     monkeypatch.setattr("phys2real.hardware.session.at_terminal", lambda: True)
     director.stage(replace(STAGING, fault="reflex"))
     motions = director.truth().motions
@@ -112,7 +112,10 @@ def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
         return director.truth().motions - motions
 
     assert answer("", "y", "move", "No", "move", "move", "move", "yes", "end") == 1
-    assert arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 1.0, 0.4, TOLERANCES), controller, print).stop == "reflex"
+    assert (
+        arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 1.0, 0.4, TOLERANCES), controller, print).stop
+        == "reflex"
+    )
     assert director.truth().motions - motions == 1
     assert answer("recover") == 1
     director.stage(STAGING)

@@ -12,7 +12,7 @@ import pytest
 from phys2real import Phys2RealError
 from phys2real.geometry.poses import pose_error
 from phys2real.hardware.messages import RunTrial
-from phys2real.hardware.records import Folder
+from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import outcome_row, summarise
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.task.settings import Tolerances
@@ -31,7 +31,7 @@ def push(simulated, controller, tmp_path, whole_log):
     ):
         director.stage(staging)
         assert arm.preflight(0.4).failure is None
-        folder = Folder(tmp_path)
+        folder = DeploymentFolder(tmp_path)
         trial = arm.push(RunTrial(folder, 1, (goal,), seconds, 0.4, tolerances), policy, show)
         assert folder.trials() == [trial]
         return trial, whole_log(folder.log(1)), director.truth()
@@ -123,7 +123,7 @@ def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated
     trial, log, truth = push(show=nudge)
     assert (trial.stop, len(log["t"])) == ("object_moved", 0)
     assert truth.tip[2] > 0.07
-    approach = whole_log(Folder(tmp_path).approach_log(1))
+    approach = whole_log(DeploymentFolder(tmp_path).approach_log(1))
     assert (approach["stop"][0], approach["stop"][-1]) == ("", "object_moved")
     assert approach["pusher_z"][-1] == pytest.approx(truth.tip[2], abs=0.003)
 
@@ -217,7 +217,7 @@ def test_an_attempt_is_counted_even_if_the_arms_process_dies_or_hangs(
     def disable(status):
         if status.time > 0.5:
             monkeypatch.setattr(
-                "phys2real.hardware.franka.client.SILENT_SECONDS", 0.2 if number == signal.SIGSTOP else None
+                "phys2real.hardware.arm_client.SILENT_SECONDS", 0.2 if number == signal.SIGSTOP else None
             )
             arm.process.send_signal(number)
 
@@ -225,8 +225,8 @@ def test_an_attempt_is_counted_even_if_the_arms_process_dies_or_hangs(
         director.stage(STAGING)
         arm.preflight(0.4)
         with pytest.raises(Phys2RealError, match=complaint):
-            arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, disable)
+            arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, disable)
     assert arm.process.returncode == -signal.SIGKILL
-    assert outcome_row(Folder(tmp_path).trials()[0])[-1] == "-"
-    assert whole_log(Folder(tmp_path).log(1))["t"][-1] >= 0.48
-    assert summarise(Folder(tmp_path).trials())["stops"] == {"unfinished": 1}
+    assert outcome_row(DeploymentFolder(tmp_path).trials()[0])[-1] == "-"
+    assert whole_log(DeploymentFolder(tmp_path).log(1))["t"][-1] >= 0.48
+    assert summarise(DeploymentFolder(tmp_path).trials())["stops"] == {"unfinished": 1}

@@ -13,8 +13,8 @@ from phys2real.core.files import read_record
 from phys2real.estimation.prior import read_prior, require_on_object
 from phys2real.estimation.system_id.twin import QUANTITIES, Twin
 from phys2real.hardware.cell import EXAMPLE_CELL, read_cell
-from phys2real.hardware.simulated_cell.director import DEFAULT_CELL
-from phys2real.hardware.simulated_cell.staging import true_calibration
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
+from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import PushObject, find_object, load_object
 from phys2real.perception.calibration.record import Calibration
 from phys2real.runs.run import SHIPPED_RUNS, Run

@@ -6,7 +6,7 @@ import pytest
 
 import phys2real
 from phys2real.commands.main import main
-from phys2real.hardware.records import Folder
+from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
 
 NAME = "<img src=x onerror=alert(1)>"
@@ -26,13 +26,13 @@ def reports(checkout, tmp_path_factory):
 
     # A success at the time limit, and a failure whose object ends far outside the workspace.
     folders["mixed"] = shutil.copytree(stored / "format-2/deployment-obstacles", root / "mixed")
-    mixed = Folder(folders["mixed"])
+    mixed = DeploymentFolder(folders["mixed"])
     (trial,) = mixed.trials()
     mixed.write_trial(trial.model_copy(update={"stop": "time_limit"}))
     failure = {"number": 2, "stop": "object_outside", "success": False, "end": (0.95, 0.0, 0.0), "detail": NAME}
     mixed.write_trial(trial.model_copy(update=failure))
     for folder in folders.values():
-        write_report(Folder(folder))
+        write_report(DeploymentFolder(folder))
 
     options = {"methods": ["vlm", "dr"], "scenarios": "top", "episodes": 4, "seconds": 1}
     folders["evaluation"] = phys2real.evaluate(["tblock", "any"], out=root / "evaluation", **options).folder

@@ -13,8 +13,8 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import moved, rotate, to_base_frame, to_object_frame, wrap
-from phys2real.hardware.records import Folder, Trial
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
+from phys2real.hardware.records import DeploymentFolder, TrialRecord
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.outline import is_round, symmetry_order
 from phys2real.task.settings import TaskSettings
@@ -43,7 +43,7 @@ def object_options(object_folder: Path, out: Path, has_mesh: bool) -> tuple[obje
 class Pushed(NamedTuple):
     """The trials of one object. One that the preflight refused has no record, and is a failure."""
 
-    trials: list[Trial]
+    trials: list[TrialRecord]
     errors: Array
     """(n, 2): for each pose that was reported while pushing, its distance [m] and angle [rad] from the truth."""
     outline_error: float | None
@@ -58,16 +58,16 @@ def push(object_folder: Path, folder: Path, has_mesh: bool, trials: int, seed: i
     told = object_options(object_folder, out, has_mesh)
     log = out.with_suffix(".log")
     run_command("deploy", "any", *told, "--trials", trials, "--seed", seed, "--out", out, log=log)
-    records = Folder(out).trials()
+    records = DeploymentFolder(out).trials()
     pushed = [trial for trial in records if trial.duration > 0]
-    errors = [_tracking_errors(Folder(out), trial.number, obj if has_mesh else None) for trial in pushed]
+    errors = [_tracking_errors(DeploymentFolder(out), trial.number, obj if has_mesh else None) for trial in pushed]
     outline_error = None
     if not has_mesh and records:
-        outline_error = _outline_error(Folder(out), obj)
+        outline_error = _outline_error(DeploymentFolder(out), obj)
     return Pushed(records, np.concatenate([np.empty((0, 2)), *errors]), outline_error, log.read_text().splitlines()[-1])
 
 
-def _truth(folder: Folder, number: int) -> Array:
+def _truth(folder: DeploymentFolder, number: int) -> Array:
     """Rows of t, x, y and an unwrapped yaw."""
     lines = folder.truth(number).read_text().splitlines()[1:]
     truth = np.array([line.split(",") for line in lines], float).reshape(-1, 4)
@@ -75,7 +75,7 @@ def _truth(folder: Folder, number: int) -> Array:
     return truth
 
 
-def _tracking_errors(folder: Folder, number: int, known: PushObject | None) -> Array:
+def _tracking_errors(folder: DeploymentFolder, number: int, known: PushObject | None) -> Array:
     """Against the truth at each pose's capture. A symmetric object is held to the one of its yaws that it began at."""
     log = np.genfromtxt(folder.log(number), delimiter=",", names=True)
     truth = _truth(folder, number)
@@ -94,7 +94,7 @@ def _tracking_errors(folder: Folder, number: int, known: PushObject | None) -> A
     return np.column_stack([np.linalg.norm(poses[:, :2] - true[:, :2], axis=1), np.abs(wrap(poses[:, 2] - true[:, 2]))])
 
 
-def _outline_error(folder: Folder, obj: PushObject) -> float | None:
+def _outline_error(folder: DeploymentFolder, obj: PushObject) -> float | None:
     """The learned frame is where the first tracked pose puts it. Nothing is fitted."""
     first = folder.trials()[0]
     truth = _truth(folder, 1)

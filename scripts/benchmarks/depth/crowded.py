@@ -11,10 +11,9 @@ import shapely
 
 from benchmarks.depth.cell import object_options, run_command
 from phys2real.geometry.poses import Pose, to_base_frame
-from phys2real.hardware.records import Folder, Trial
-from phys2real.hardware.simulated_cell.faults import Flaws
-from phys2real.hardware.simulated_cell.props import CORNERS, Prop, PropName
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
+from phys2real.hardware.records import DeploymentFolder, TrialRecord
+from phys2real.hardware.simulated_cell.faults import CORNERS, Flaws, Prop, PropName
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.pusher import Pusher
 from phys2real.task.obstacles import Obstacle
@@ -95,7 +94,7 @@ def draw_scene(obj: PushObject, kinds: Sequence[PropName], has_late_thing: bool,
             return Scene(start, goal, props, edge)
 
 
-def push(object_folder: Path, folder: Path, number: int, seed: int) -> Trial | str:
+def push(object_folder: Path, folder: Path, number: int, seed: int) -> TrialRecord | str:
     """The trial in scene `number`, or the line with which it was refused. In every fifth, the object has no mesh.
 
     The results are kept in `folder`, and used again.
@@ -110,5 +109,5 @@ def push(object_folder: Path, folder: Path, number: int, seed: int) -> Trial | s
     trial = ("--goal", *(f"{each:.3f}" for each in scene.goal), "--seconds", SECONDS, "--seed", 1000 * seed + number)
     log = out.with_suffix(".log")
     run_command("deploy", "any", *told, *trial, "--out", out, "--plant", *scene.flaws(), log=log)
-    trials = Folder(out).trials()
+    trials = DeploymentFolder(out).trials()
     return trials[0] if trials else log.read_text().splitlines()[-1]

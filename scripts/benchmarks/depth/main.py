@@ -15,7 +15,7 @@ from phys2real.commands.output import print_table
 from phys2real.core.cores import map_on_cores
 from phys2real.core.intervals import wilson
 from phys2real.core.terminal import console, note
-from phys2real.hardware.records import Trial
+from phys2real.hardware.records import TrialRecord
 from phys2real.perception.depth.evidence import WRONG_SHIFT, WRONG_TURN
 
 type Part = Literal["real", "mesh", "none", "crowded", "doubts", "calibration", "cost"]
@@ -74,12 +74,12 @@ def _pushing(objects: list[Path], folder: Path, has_mesh: bool, trials: int, see
 
 
 def _crowded(objects: list[Path], folder: Path, scenes: int, seed: int) -> None:
-    def push(number: int) -> Trial | str:
+    def push(number: int) -> TrialRecord | str:
         outcome = crowded.push(objects[number % len(objects)], folder, number, seed)
         note(f"Scene {number}: " + (outcome if isinstance(outcome, str) else f"{outcome.stop}. {outcome.detail}"))
         return outcome
 
-    trials = [each for each in map_on_cores(push, range(scenes)) if isinstance(each, Trial)]
+    trials = [each for each in map_on_cores(push, range(scenes)) if isinstance(each, TrialRecord)]
     counts = {
         "touched something": sum(bool(trial.touched) for trial in trials),
         "fell": sum(bool(trial.fell) for trial in trials),

@@ -4,9 +4,9 @@ import numpy as np
 import shapely
 
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.fr3 import pushing_posture
 from phys2real.hardware.simulated_cell.rendering import ArmBodies, Placed, Renderer
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
+from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.mounting import Mounting
 from phys2real.perception.depth.view import Sight

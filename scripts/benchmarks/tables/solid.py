@@ -17,7 +17,7 @@ from benchmarks.tables.shapes import points_in
 from phys2real import Controller
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, to_base_frame, within
-from phys2real.hardware.simulated_cell.scene import add_object
+from phys2real.hardware.simulated_cell.physics import add_object
 from phys2real.objects import hand
 from phys2real.objects.model import USD_FILE
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher

@@ -9,13 +9,13 @@ from phys2real.core.errors import InputError
 from phys2real.core.terminal import Progress, note
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
+from phys2real.hardware.arm_client import ArmClient
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.connecting import is_simulated, open_cell
-from phys2real.hardware.franka.client import Arm
 from phys2real.hardware.operator import ask
 from phys2real.hardware.session import ARMING_WORD, require_ready, show_checks
 from phys2real.hardware.simulated_cell.faults import Flaws
-from phys2real.hardware.simulated_cell.staging import Staging, touch_staging
+from phys2real.hardware.simulated_cell.setups import TrialSetup, touch_setup
 from phys2real.objects.model import find_object, load_object
 from phys2real.perception.calibration.guide import Guide
 from phys2real.perception.calibration.record import MAX_TABLE_DISAGREEMENT, Calibration, make_calibration
@@ -33,7 +33,7 @@ def calibrate_marker(robot: str, cell: Cell, object_folder: Path, seed: int, fla
 
         def simulated_operator(pose: Pose, spot: Array) -> None:
             assert director is not None
-            director.stage(touch_staging(cell, obj, pose, spot, random, flaws))
+            director.stage(touch_setup(cell, obj, pose, spot, random, flaws))
 
         fit = Guide(cell, obj, arm.measure, None if director is None else simulated_operator).calibrate()
 
@@ -51,14 +51,14 @@ def calibrate_marker(robot: str, cell: Cell, object_folder: Path, seed: int, fla
 
 def calibrate_camera(robot: str, cell: Cell, seed: int, flaws: Flaws) -> Calibration:
     """Have the arm show its rod to a depth camera, once the operator has armed it, and fit what the camera saw."""
-    from phys2real.hardware.franka.showing import require_room_to_show
+    from phys2real.hardware.calibration import require_room_for_calibration
     from phys2real.perception.calibration.camera_fit import fit_camera
 
-    require_room_to_show(cell)
+    require_room_for_calibration(cell)
     with open_cell(robot, cell, None, find_object("tblock"), None) as (arm, director):
         if director is not None:
             x, y = cell.workspace.nearest(0.45, 0.0)
-            empty = Staging(_PUT_AWAY, (x, y, cell.table_height + 0.1), com=(0.0, 0.0), mass=0.2, seed=seed)
+            empty = TrialSetup(_PUT_AWAY, (x, y, cell.table_height + 0.1), com=(0.0, 0.0), mass=0.2, seed=seed)
             director.stage(replace(empty, flaws=flaws.model_copy(update={"copies": 0})))
         readiness = arm.preflight(period=1.0)
         show_checks(readiness)
@@ -81,7 +81,7 @@ def calibrate_camera(robot: str, cell: Cell, seed: int, flaws: Flaws) -> Calibra
     )
 
 
-def _require_arming(arm: Arm) -> None:
+def _require_arming(arm: ArmClient) -> None:
     answer = ask(
         "The arm will move across the whole workspace, with its tip 5 to 16 cm above the table. Take everything off "
         f"the table, clear the cell and keep a hand at the stop button. Type {ARMING_WORD} to start the arm:"

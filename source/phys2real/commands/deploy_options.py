@@ -17,7 +17,7 @@ from phys2real.hardware.cell import Cell
 from phys2real.hardware.connecting import CALIBRATION_FILE, beside_cell_file
 from phys2real.hardware.operator import at_terminal
 from phys2real.hardware.simulated_cell.faults import Fault
-from phys2real.hardware.simulated_cell.staging import true_calibration
+from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.record import Calibration, read_calibration
 from phys2real.task.obstacles import Layout

@@ -37,15 +37,15 @@ from phys2real.estimation.prior import over_equal_yaws
 from phys2real.geometry.offsets import describe
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.connecting import Quarry, TrackerChoice, find_cell, is_simulated, open_cell
-from phys2real.hardware.records import Deployment, Folder, Trial
+from phys2real.hardware.compatibility import check_pushable, fit_cell, require_compatible
+from phys2real.hardware.connecting import TrackedObject, TrackerChoice, find_cell, is_simulated, open_cell
+from phys2real.hardware.messages import on_stop_signals
+from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
 from phys2real.hardware.report import headline, summarise, write_report
-from phys2real.hardware.session import DryRun, Session
-from phys2real.hardware.signals import on_stop_signals
+from phys2real.hardware.session import DeploySession, DryRun
+from phys2real.hardware.simulated_cell.client import GroundTruthScorer
 from phys2real.hardware.simulated_cell.faults import Fault, Flaws, parse_flaws
-from phys2real.hardware.simulated_cell.referee import Referee
-from phys2real.hardware.simulated_cell.staging import Staging, standard_staging
-from phys2real.hardware.suiting import check_pushable, fit_cell, require_suited
+from phys2real.hardware.simulated_cell.setups import TrialSetup, standard_setup
 from phys2real.objects.digest import same_outline
 from phys2real.objects.model import Point, PushObject, copy_object, find_object, load_object
 from phys2real.runs.run import Run
@@ -60,7 +60,7 @@ from phys2real.viewer.trial_show import INTRODUCTION, TrialShow
 class DeployResult:
     """What came of a deployment."""
 
-    trials: list[Trial]
+    trials: list[TrialRecord]
     """The record of every attempt, in order; none after a dry run."""
     simulated: bool
     folder: Path
@@ -94,7 +94,7 @@ class DeployResult:
                 "target": self.dry_run.target,
                 **saved,
             }
-        folder = Folder(self.folder)
+        folder = DeploymentFolder(self.folder)
         trials = [{**trial.model_dump(), "log": str(folder.log(trial.number))} for trial in self.trials]
         return {
             "summary": self.summary,
@@ -264,12 +264,12 @@ def deploy(
     page = live_page(address, "deploy", INTRODUCTION) if view else nullcontext()
     with output_folder(out, "deployments", run.name) as path, page as feed:
         require_writable(path, "Choose another --out.")
-        folder = Folder(path)
+        folder = DeploymentFolder(path)
         if not is_unknown:
             _announce(deployment, robot, run)
 
         told = None if is_unknown else run.obj
-        quarry = Quarry(surface, camera.checked_point)
+        quarry = TrackedObject(surface, camera.checked_point)
         connection = open_cell(robot, fitted_cell, told, true_folder, deployment.calibration, quarry, flaws)
         with connection as (arm, director):
             if director is not None and (is_unknown or dry_run):
@@ -280,7 +280,7 @@ def deploy(
                 unknown = UnknownObject.from_camera(arm, camera, asks_operator=director is None)
                 run = with_goal_yaw(unknown.pushed_by(run), goal_yaw, unknown.seen.surface)
                 check_pushable(found_cell, run.obj, run.object_folder, run.settings, push_anyway)
-                if require_suited(found_cell, run.obj, run.settings) != fitted_cell.workspace:
+                if require_compatible(found_cell, run.obj, run.settings) != fitted_cell.workspace:
                     raise InputError("The arm cannot pass over so tall an object at full reach. Lower workspace.outer.")
                 deployment = _with_object(deployment, run, *unknown.prior())
                 controller = _controller(run, fitted_cell, deployment.prior, method, goals)
@@ -288,7 +288,7 @@ def deploy(
                 renewed = partial(_refined_controller, unknown, run, deployment, folder)
                 object_folder = unknown.folder
 
-            session = Session(
+            session = DeploySession(
                 arm,
                 controller,
                 deployment,
@@ -313,7 +313,7 @@ def deploy(
                         or flaws.props
                         or flaws.table_top(fitted_cell.table)
                     )
-                    referee = Referee(director, true_object, is_told) if needs_truth else None
+                    referee = GroundTruthScorer(director, true_object, is_told) if needs_truth else None
                     session.rehearse(director, stagings, referee)
             finally:
                 if session.attempts:
@@ -323,9 +323,11 @@ def deploy(
     return result
 
 
-def _concluded(result: DeployResult, session: Session, on_result: Callable[[DeployResult], object]) -> DeployResult:
+def _concluded(
+    result: DeployResult, session: DeploySession, on_result: Callable[[DeployResult], object]
+) -> DeployResult:
     """The result with every attempt in it, once the report is written and `on_result` has been told."""
-    folder = Folder(result.folder)
+    folder = DeploymentFolder(result.folder)
     with on_stop_signals(lambda _: None):  # a second Ctrl-C must not cost the report
         recorded = {trial.number: trial for trial in folder.trials()} | session.outcomes
         result = replace(result, trials=list(recorded.values()))
@@ -343,7 +345,7 @@ def _with_object(deployment: Deployment, run: Run, prior: Belief, prior_source: 
 
 
 def _refined_controller(
-    unknown: UnknownObject, run: Run, deployment: Deployment, folder: Folder, last: Controller
+    unknown: UnknownObject, run: Run, deployment: Deployment, folder: DeploymentFolder, last: Controller
 ) -> Controller:
     """Save what a trial has shown of an unknown object, and return the controller for the next."""
     unknown.refine()
@@ -375,11 +377,11 @@ def _policy_digest(run: Run, method: Method) -> str:
 
 def _stagings(
     run: Run, cell: Cell, obj: PushObject, com: Point | None, trials: int, seed: int, fault: Fault | None, flaws: Flaws
-) -> list[Staging]:
+) -> list[TrialSetup]:
     """How the simulated cell is set up for each of the run's standard trials."""
     stagings = []
     for index in range(trials):
-        staging = standard_staging(cell, obj, run.settings.trial_start(index), com, index + 1, seed, flaws)
+        staging = standard_setup(cell, obj, run.settings.trial_start(index), com, index + 1, seed, flaws)
         stagings.append(replace(staging, fault=fault))
     return stagings
 

@@ -18,7 +18,7 @@ from phys2real.core.files import new_folder, output_folder, require_free, requir
 from phys2real.core.terminal import note
 from phys2real.core.text import printable
 from phys2real.estimation.prior import require_on_object
-from phys2real.hardware.franka.client import Arm
+from phys2real.hardware.arm_client import ArmClient
 from phys2real.hardware.operator import ask
 from phys2real.hardware.session import require_ready
 from phys2real.objects.model import CAMERA_PICTURE, MAX_MASS, MIN_MASS, PICTURE_FILE, Point
@@ -108,14 +108,14 @@ def with_goal_yaw(run: Run, given: GoalYaw | None, surface: "Surface | None") ->
 class UnknownObject:
     """The object that the camera of `arm` has `seen`. It is saved in `folder`, and refined there."""
 
-    def __init__(self, arm: Arm, options: CameraOptions, folder: Path) -> None:
+    def __init__(self, arm: ArmClient, options: CameraOptions, folder: Path) -> None:
         self._arm = arm
         self._options = options
         self.folder = folder
         self._describe(arm.seen_object())
 
     @classmethod
-    def from_camera(cls, arm: Arm, options: CameraOptions, asks_operator: bool) -> "UnknownObject":
+    def from_camera(cls, arm: ArmClient, options: CameraOptions, asks_operator: bool) -> "UnknownObject":
         """Look at the table with the arm at rest, and save what lies there if the operator approves of it."""
         require_ready(arm.preflight(period=1.0))
         with output_folder(options.save_object, "objects", "seen") as folder, new_folder(folder) as scratch:

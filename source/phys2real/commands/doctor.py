@@ -15,7 +15,7 @@ from phys2real.control.batch import BatchController
 from phys2real.control.registry import BUILT_IN_METHODS
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.terminal import console
-from phys2real.hardware.franka.realtime import has_realtime_kernel, realtime_problem
+from phys2real.hardware.realtime import has_realtime_kernel, realtime_problem
 from phys2real.perception.camera_access import realsense_access_problem, video_devices, webcam_access_problem
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.scanning import toolchain

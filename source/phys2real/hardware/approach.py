@@ -13,8 +13,8 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, polar, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.cell import OVERHEAD_CLEARANCE, Cell
-from phys2real.hardware.fence import Fence, forbidden_zone, place_of
-from phys2real.hardware.fr3 import comfortable_reach
+from phys2real.hardware.safety import KeepOutZone, forbidden_zone, place_of
+from phys2real.objects.fr3 import comfortable_reach
 from phys2real.objects.model import PushObject
 from phys2real.perception.table_plane import Table
 from phys2real.task.obstacles import tallest
@@ -77,7 +77,7 @@ def spots_around(cell: Cell, obj: PushObject, pose: Pose, distance: float, spaci
     """The points (2,) to land on that are `distance` [m] from the object's convex hull, `spacing` [m] apart."""
     hull = shapely.Polygon(to_base_frame(obj.footprint, pose)).convex_hull
     ring = np.array(hull.buffer(distance).exterior.segmentize(spacing).coords)
-    fence = Fence(cell.obstacles, cell.pusher)
+    fence = KeepOutZone(cell.obstacles, cell.pusher)
     inside = [spot for spot in ring if cell.workspace.contains(spot[0], spot[1], tolerance=-EDGE_MARGIN)]
     return [spot for spot in inside if not fence.forbids(spot, EDGE_MARGIN)]
 

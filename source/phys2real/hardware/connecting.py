@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from phys2real.core.errors import InputError
-from phys2real.hardware.cell import Cell, DepthSettings, UdpSettings, read_cell
-from phys2real.hardware.franka.client import Arm, require_franka_extra, start_arm
+from phys2real.hardware.arm_client import ArmClient, require_franka_extra, start_arm
+from phys2real.hardware.cell import Cell, read_cell
 from phys2real.hardware.messages import Connect
-from phys2real.hardware.simulated_cell.director import Director, example_cell, start_simulator
+from phys2real.hardware.simulated_cell.client import SimulatedCell, example_cell, start_simulator
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.objects.model import Point, PushObject, load_object
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.record import Calibration
+from phys2real.perception.cell_layout import DepthSettings, UdpSettings
 from phys2real.perception.trackers.depth_messages import Open
 
 if TYPE_CHECKING:  # only a depth camera needs their libraries
@@ -60,7 +61,7 @@ def beside_cell_file(cell_file: Path | None, name: str) -> Path:
     return (cell_file or CELL_FILE).with_name(name)
 
 
-class Quarry(NamedTuple):
+class TrackedObject(NamedTuple):
     """What a depth camera is to track."""
 
     surface: "Surface | None" = None
@@ -76,9 +77,9 @@ def open_cell(
     obj: PushObject | None,
     object_folder: Path | None,
     calibration: Calibration | None,
-    quarry: Quarry | None = None,
+    quarry: TrackedObject | None = None,
     flaws: Flaws | None = None,
-) -> Iterator[tuple[Arm, Director | None]]:
+) -> Iterator[tuple[ArmClient, SimulatedCell | None]]:
     """Connect without moving anything, and yield the arm and the simulated cell's director, if there is one.
 
     `robot` is an address, or `sim`, which takes all of `cell` but its tracker's settings, and has the object in
@@ -101,13 +102,13 @@ def open_cell(
             feed = None
         depth_tracker = None
         if cell.has_depth_camera:
-            depth_tracker = _depth_tracker(true_cell, calibration, quarry or Quarry(), feed, object_folder)
+            depth_tracker = _depth_tracker(true_cell, calibration, quarry or TrackedObject(), feed, object_folder)
         arm.connect(Connect(host, cell, obj, calibration, depth_tracker))
         yield arm, director
 
 
 def _depth_tracker(
-    cell: Cell, calibration: Calibration | None, quarry: Quarry, feed: UdpSettings | None, on_table: Path | None
+    cell: Cell, calibration: Calibration | None, quarry: TrackedObject, feed: UdpSettings | None, on_table: Path | None
 ) -> bytes:
     """The pickled request that starts it, on the cell's camera or on the one that a simulator's `feed` drives."""
     from phys2real.hardware.simulated_cell.camera import SimulatedCamera

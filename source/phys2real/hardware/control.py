@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.hardware import TICK, Hardware
+from phys2real.hardware.arm import TICK, Hardware
 from phys2real.hardware.safety import Stop, check_arm
 
 HANDOVER_SECONDS = 10.0
@@ -25,20 +25,20 @@ LONGEST_TICK = 0.1
 """A tick that takes longer than this stops the arm [s]."""
 
 
-class Command(NamedTuple):
+class TipCommand(NamedTuple):
     """Where the rod's tip is told to be, in the base frame."""
 
     tip: Array
     rotation: Rotation
 
 
-class Control:
+class ArmControl:
     """One spell of control. `signals` is filled, by their handler, with those that this process receives."""
 
     def __init__(self, hardware: Hardware, signals: list[int]) -> None:
         self._hardware = hardware
         self._signals = signals
-        self.command: Command | None = None
+        self.command: TipCommand | None = None
         """The last one that was sent."""
 
     def check_signals_and_fault(self) -> None:
@@ -82,7 +82,7 @@ class Control:
         hardware = self._hardware
         check_arm(tip, hardware.state.tip, hardware.state.force, hardware.cell.limits, hardware.cell.has_hand)
         hardware.driver.command(tip, rotation, velocity)
-        self.command = Command(tip, rotation)
+        self.command = TipCommand(tip, rotation)
 
     def halt(self, stop: Stop, log: Callable[[Array, bool], object] = lambda tip, is_first: None) -> Stop:
         """Freeze the command, brake, and give control back. If the arm stopped itself meanwhile, that is the reason.

@@ -1,13 +1,23 @@
-"""What passes between the policy's process and the arm's. Each request gets one reply, which may be an error."""
+"""What passes between the policy's process and the arm's. Each request gets one reply, which may be an error.
 
+The arm's process's end of its exchange with the policy during a trial.
+
+The signals that ask a deployment to stop: Ctrl-C, SIGTERM and SIGHUP.
+"""
+
+import math
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Literal
 
 from phys2real.core.belief import Belief
 from phys2real.geometry.offsets import NO_OFFSET, Offset, without_offset
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.records import Folder
+from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.safety import Stop
 from phys2real.objects.model import Point, PushObject
 from phys2real.perception.calibration.record import Calibration
@@ -43,15 +53,15 @@ class UseObject:
 
 
 @dataclass(frozen=True)
-class ShowRod:
-    """Asks to move the rod through the poses of a camera's calibration. Each `Showing` must get an `Answer`.
+class RunCameraCalibration:
+    """Asks to move the rod through the poses of a calibration. Each `CalibrationProgress` must get a `PolicyReply`.
 
     The reply is the `Stop` that cut it short; or the pickled still pictures, each with the arm's joint angles.
     """
 
 
 @dataclass(frozen=True)
-class Showing:
+class CalibrationProgress:
     """How many of its poses the rod has been shown at."""
 
     done: int
@@ -67,7 +77,7 @@ class Preflight:
 
 
 @dataclass(frozen=True)
-class Check:
+class PreflightCheck:
     """The outcome of one check of the preflight."""
 
     name: str
@@ -79,7 +89,7 @@ class Check:
 class Readiness:
     """What the preflight found."""
 
-    checks: list[Check]
+    checks: list[PreflightCheck]
     pose: Pose | None = None
     """The object's tracked pose, if the checks came that far."""
     landing: Point | None = None
@@ -90,7 +100,7 @@ class Readiness:
     """That of an object that has no mesh."""
 
     @property
-    def failure(self) -> Check | None:
+    def failure(self) -> PreflightCheck | None:
         """The first check that failed, or None if a trial may start."""
         return next((check for check in self.checks if check.status == "failed"), None)
 
@@ -106,15 +116,15 @@ class Recover:
 
 
 @dataclass(frozen=True)
-class Measure:
+class MeasureTouch:
     """Asks for one touch of a calibration. The reply is a `Touch`."""
 
 
 @dataclass(frozen=True)
 class RunTrial:
-    """Asks for a trial. Until its `Trial` comes back, each `Status` must get an `Answer`."""
+    """Asks for a trial. Until its `Trial` comes back, each `TrialStatus` must get an `PolicyReply`."""
 
-    folder: Folder
+    folder: DeploymentFolder
     number: int
     goals: tuple[Pose, ...]
     """The goals in turn, as the tracker would report them."""
@@ -142,7 +152,7 @@ class RunTrial:
 
 
 @dataclass(frozen=True)
-class Status:
+class TrialStatus:
     """How a running trial stands."""
 
     phase: str
@@ -168,8 +178,8 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Answer:
-    """The reply to a `Status`. Without a target, it only shows that the policy's process is alive."""
+class PolicyReply:
+    """The reply to a `TrialStatus`. Without a target, it only shows that the policy's process is alive."""
 
     target: Point | None = None
     prior: Belief | None = None
@@ -181,3 +191,63 @@ class Answer:
     """Set to end the trial."""
     is_probing: bool = False
     """Whether the target was chosen to learn from, and not to reach the goal."""
+
+
+class PolicyLink[Question]:
+    """Asks one question at a time, so that a stopped policy process can never fill the pipe and block the arm.
+
+    An answer may take `timeout` seconds of the arm's clock. `wait` is how long `ask` may block for it, by the wall
+    clock, which is 0 on a real arm.
+    """
+
+    def __init__(self, pipe: Connection, timeout: float, wait: float) -> None:
+        self._pipe = pipe
+        self._timeout = timeout
+        self._wait = wait
+        self.question: Question | None = None
+        """The question that has not been answered yet."""
+        self.asked_at = -math.inf
+        self._deadline = math.inf
+
+    def ask(self, status: Question, now: float, extra_seconds: float = 0.0) -> None:
+        """Send a question, at this time of the arm's clock [s]. Its answer may take `extra_seconds` longer."""
+        self._deadline = now + self._timeout + extra_seconds
+        self.question = status
+        self.asked_at = now
+        with suppress(OSError):  # `receive` finds the pipe closed
+            self._pipe.send(status)
+            self._pipe.poll(self._wait * (1 + extra_seconds))  # on a busy machine, planning is slower too
+
+    def receive(self, now: float) -> tuple[Question, PolicyReply] | None:
+        """The open question and its answer, if that has come. Raises `Stop` if the policy is late, gone or failed."""
+        try:
+            answer = self._pipe.recv() if self._pipe.poll() else None
+        except (EOFError, OSError):
+            raise Stop("policy_dead", "The policy's process ended.") from None
+        question = self.question
+        if question is None:
+            return None
+        if answer is None:
+            if now > self._deadline:
+                raise Stop("policy_stalled", "The policy's process stopped answering. Close other programs.")
+            return None
+        self.question = None
+        if answer.stop is not None:
+            raise answer.stop
+        return question, answer
+
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextmanager
+def on_stop_signals(handle: Callable[[int], object]) -> Iterator[None]:
+    """Within the block, a stop signal calls `handle` with its number and interrupts nothing."""
+    previous = {}
+    for number in STOP_SIGNALS:
+        previous[number] = signal.signal(number, lambda received, _: handle(received))
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

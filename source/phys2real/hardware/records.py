@@ -62,7 +62,7 @@ class Deployment(Record):
         return tuple((x, y, yaw) for x, y, yaw in with_offset([self.goal, *self.then], self.correction).tolist())
 
 
-class Trial(Record):
+class TrialRecord(Record):
     """One attempt. It is written before the arm moves and again when it has stopped, so that none goes uncounted.
 
     Poses are as they were tracked. Metres, radians and seconds.
@@ -122,7 +122,7 @@ class Trial(Record):
 
 
 @dataclass(frozen=True)
-class Folder:
+class DeploymentFolder:
     """The files of one deployment. Trials are numbered from 1."""
 
     path: Path
@@ -132,7 +132,7 @@ class Folder:
         with new_folder(self.path) as scratch:
             write_record(scratch / SETTINGS_FILE, deployment)
             if object_folder is not None:
-                copy_object(object_folder, Folder(scratch).object)
+                copy_object(object_folder, DeploymentFolder(scratch).object)
 
     @property
     def object(self) -> Path:
@@ -167,7 +167,7 @@ class Folder:
         """Hold some disk space within the block, so that a record and a report can follow a full disk."""
         return reserved_space(self.path, _RESERVE_BYTES)
 
-    def write_trial(self, trial: Trial) -> None:
+    def write_trial(self, trial: TrialRecord) -> None:
         """Write or replace a trial's record."""
         write_record(self.log(trial.number).with_suffix(".json"), trial)
 
@@ -175,6 +175,8 @@ class Folder:
         """Read the deployment's settings."""
         return read_record(self.path / SETTINGS_FILE, Deployment, _REMEDY)
 
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[TrialRecord]:
         """Read every trial's record, in order."""
-        return [read_record(path, Trial, _REMEDY) for path in sorted(self.path.glob("trial-[0-9][0-9][0-9].json"))]
+        return [
+            read_record(path, TrialRecord, _REMEDY) for path in sorted(self.path.glob("trial-[0-9][0-9][0-9].json"))
+        ]

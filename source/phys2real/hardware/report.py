@@ -13,11 +13,11 @@ from phys2real.core.errors import InputError
 from phys2real.core.intervals import wilson
 from phys2real.core.logs.reading import read_log
 from phys2real.core.pages import REPORT_FILE, view_box, write_page
+from phys2real.core.stops import failures_in_words, outcome_in_words
 from phys2real.core.text import counted
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_base_frame
-from phys2real.hardware.outcomes import failures_in_words, outcome_in_words
-from phys2real.hardware.records import Deployment, Folder, Trial
+from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
 
 OUTCOME_COLUMNS = ("Trial", "Outcome", "Final error", "First at the goal", "Pushed for")
 ROWS_PER_POINT = 5
@@ -40,7 +40,7 @@ class _Paths(NamedTuple):
     rod: Array
 
 
-def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
+def summarise(trials: Sequence[TrialRecord]) -> dict[str, Any]:
     """The counts and the success rate, under the keys that `deploy --json` prints."""
     successes = sum(trial.success for trial in trials)
     return {
@@ -55,7 +55,7 @@ def summarise(trials: Sequence[Trial]) -> dict[str, Any]:
     }
 
 
-def headline(trials: Sequence[Trial], pushed: str, simulated: bool) -> str:
+def headline(trials: Sequence[TrialRecord], pushed: str, simulated: bool) -> str:
     """Sentences on how many attempts with the object named `pushed` succeeded, and on how the others ended."""
     if not trials:
         return "No trial was attempted."
@@ -75,7 +75,7 @@ def headline(trials: Sequence[Trial], pushed: str, simulated: bool) -> str:
     return " ".join(filter(None, sentences))
 
 
-def outcome_row(trial: Trial) -> tuple[str, ...]:
+def outcome_row(trial: TrialRecord) -> tuple[str, ...]:
     """The trial's cells under `OUTCOME_COLUMNS`."""
     error = "-"
     if trial.position_error is not None and trial.yaw_error is not None:
@@ -89,7 +89,7 @@ def outcome_row(trial: Trial) -> tuple[str, ...]:
     )
 
 
-def write_report(folder: Folder) -> None:
+def write_report(folder: DeploymentFolder) -> None:
     """Write report.html into the folder, from the records and logs that it holds."""
     deployment = folder.deployment()
     trials = folder.trials()
@@ -115,7 +115,7 @@ def write_report(folder: Folder) -> None:
     )
 
 
-def _view(deployment: Deployment, trial: Trial, paths: Sequence[_Paths]) -> str:
+def _view(deployment: Deployment, trial: TrialRecord, paths: Sequence[_Paths]) -> str:
     """The part of the table that a trial's picture shows: the workspace, and wherever the object or the rod went."""
     poses = filter(None, (trial.start, trial.end, *deployment.tracked_goals))
     outlines = [to_base_frame(deployment.outline, pose) for pose in poses]

@@ -1,28 +1,98 @@
-"""The course of a deployment: checks, arming, trials, and what follows a stop."""
+"""The course of a deployment: checks, arming, trials, and what follows a stop.
 
+The view of a running trial.
+"""
+
+import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
+
+from rich.live import Live
+from rich.table import Table
 
 from phys2real.control.controller import Controller
 from phys2real.control.routing.search import NoRouteError
 from phys2real.core.episode import step_lengths
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.terminal import note
+from phys2real.core.stops import outcome_in_words
+from phys2real.core.terminal import console, note
 from phys2real.estimation.prior import over_equal_yaws
-from phys2real.geometry.poses import Pose
-from phys2real.hardware.contact_guards import SCRAPING_REMEDY
-from phys2real.hardware.franka.client import Arm, next_target, set_shape
-from phys2real.hardware.live import LiveView
-from phys2real.hardware.messages import Check, Readiness, RunTrial, Status
+from phys2real.geometry.poses import Pose, pose_error
+from phys2real.hardware.arm_client import ArmClient, next_target, set_shape
+from phys2real.hardware.guards import SCRAPING_REMEDY
+from phys2real.hardware.messages import PreflightCheck, Readiness, RunTrial, TrialStatus
 from phys2real.hardware.operator import ask, at_terminal
-from phys2real.hardware.outcomes import outcome_in_words
-from phys2real.hardware.records import Deployment, Folder, Trial
+from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
 from phys2real.hardware.safety import ARM_STOPS, SIGNAL_STOPS
-from phys2real.hardware.simulated_cell.director import Director
-from phys2real.hardware.simulated_cell.referee import Referee
-from phys2real.hardware.simulated_cell.staging import Staging
+from phys2real.hardware.simulated_cell.client import GroundTruthScorer, SimulatedCell
+from phys2real.hardware.simulated_cell.setups import TrialSetup
 from phys2real.objects.model import Point
+
+PLAIN_LINE_SECONDS = 4.0
+"""Away from a terminal, a line is printed this often."""
+_STEP_JITTER = 0.01  # a control step may come this much before its time [s]
+
+
+class LiveView:
+    """On a terminal its own thread redraws it, so that a slow terminal delays nothing. Elsewhere it prints lines."""
+
+    def __init__(self, title: str, controller: Controller) -> None:
+        self._title = title
+        self._controller = controller
+        self._rows: list[tuple[str, str]] = []
+        self._printed_at = -math.inf
+        self._live = Live(console=console(), get_renderable=self._table, transient=True, redirect_stdout=False)
+
+    def __enter__(self) -> "LiveView":
+        if sys.stderr.isatty():
+            self._live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._live.stop()
+
+    def show(self, status: TrialStatus) -> None:
+        """Show how the trial stands, and what the controller now believes."""
+        distance, angle = pose_error(status.pose, status.goal)
+        error = f"{100 * distance:.1f} cm, {math.degrees(angle):.0f}°"
+        is_probing = status.phase == "pushing" and self._controller.is_probing
+        phase = "probing" if is_probing else status.phase
+        self._rows = [
+            (self._title, f"{phase}, {status.time:.1f} s, {status.force:.0f} N"),
+            ("pose error", error),
+            *self._belief_rows(),
+        ]
+        is_line_due = status.wants_target and status.time >= self._printed_at + PLAIN_LINE_SECONDS - _STEP_JITTER
+        if is_line_due and not self._live.is_started:
+            self._printed_at = status.time
+            note(
+                f"  {status.time:4.1f} s  pose error {error}  CoM {self._controller.belief}"
+                + "  (probing)" * is_probing
+            )
+
+    def _belief_rows(self) -> list[tuple[str, str]]:
+        """The prior, the students' estimate if there is one, and the method's belief if it is neither of those."""
+        controller = self._controller
+        ensemble = controller.ensemble_belief
+        belief = controller.belief
+        rows = [("CoM: prior", str(controller.prior))]
+        if ensemble is not None:
+            rows.append(("CoM: ensemble", str(ensemble)))
+        if belief not in (controller.prior, ensemble):
+            verdict = ", against the prior" if controller.prior_is_contradicted else ""
+            rows.append((f"CoM: {controller.method}", f"{belief}{verdict}"))
+        return rows
+
+    def _table(self) -> Table:
+        table = Table.grid(padding=(0, 3))
+        table.caption = "Ctrl-C stops the arm."
+        table.caption_justify = "left"
+        for row in self._rows:
+            table.add_row(*row)
+        return table
+
 
 ARMING_WORD = "move"
 RECOVERY_WORD = "recover"
@@ -33,7 +103,7 @@ SHADOW_REMEDY = "An obstacle takes in what it hides from the camera: to free tha
 class DryRun(NamedTuple):
     """What a deployment would begin with. Points are in the robot's base frame [m]."""
 
-    checks: list[Check]
+    checks: list[PreflightCheck]
     landing: Point
     """Where the rod would come down."""
     target: Point
@@ -43,14 +113,14 @@ class DryRun(NamedTuple):
 class Spectator(Protocol):
     """Whatever shows a deployment as it runs. Neither call may wait."""
 
-    def show(self, number: int, controller: Controller, status: Status) -> None:
+    def show(self, number: int, controller: Controller, status: TrialStatus) -> None:
         """Take each status of the trial with this number."""
 
-    def conclude(self, trial: Trial) -> None:
+    def conclude(self, trial: TrialRecord) -> None:
         """Take the record of a trial that has ended."""
 
 
-class Session:
+class DeploySession:
     """Runs a deployment's trials on a connected arm, and makes `folder` at the first.
 
     With `saves_beliefs`, each trial leaves the controller's last belief there as a prior file. After each trial,
@@ -59,10 +129,10 @@ class Session:
 
     def __init__(
         self,
-        arm: Arm,
+        arm: ArmClient,
         controller: Controller,
         deployment: Deployment,
-        folder: Folder,
+        folder: DeploymentFolder,
         *,
         saves_beliefs: bool,
         records_frames: bool = False,
@@ -77,7 +147,7 @@ class Session:
         self._records_frames = records_frames
         self._spectator = spectator
         self._renewed = renewed
-        self.outcomes: dict[int, Trial] = {}
+        self.outcomes: dict[int, TrialRecord] = {}
         """The record of each trial that has ended, by its number, even if it could not be written."""
         self._has_asked_to_arm = False
         self.attempts = 0
@@ -91,7 +161,9 @@ class Session:
         target = next_target(self._controller, readiness.pose, readiness.landing)
         return DryRun(readiness.checks, readiness.landing, target)
 
-    def rehearse(self, director: Director, stagings: Sequence[Staging], referee: Referee | None = None) -> None:
+    def rehearse(
+        self, director: SimulatedCell, stagings: Sequence[TrialSetup], referee: GroundTruthScorer | None = None
+    ) -> None:
         """Run a trial in the simulated cell for each of `stagings`. Without a `referee`, the tracker judges them."""
         for staging in stagings:
             director.stage(staging)
@@ -136,7 +208,7 @@ class Session:
             return readiness
         return replace(readiness, checks=[*readiness.checks, *self._check_route(readiness.pose, readiness)])
 
-    def _check_route(self, tracked: Pose, readiness: Readiness) -> list[Check]:
+    def _check_route(self, tracked: Pose, readiness: Readiness) -> list[PreflightCheck]:
         """Tell the controller what is on the table, and have it plan for every goal before the arm moves."""
         deployment = self._deployment
         controller = self._controller
@@ -145,7 +217,11 @@ class Session:
         goals = deployment.goal, *deployment.then
         for x, y, _ in goals:
             if not cell.workspace.contains(x, y):
-                return [Check("view", "failed", f"The camera does not see the goal ({x:g}, {y:g}). Choose another.")]
+                return [
+                    PreflightCheck(
+                        "view", "failed", f"The camera does not see the goal ({x:g}, {y:g}). Choose another."
+                    )
+                ]
         if readiness.shape is not None:
             set_shape(controller, readiness.shape)
         try:
@@ -156,9 +232,9 @@ class Session:
             routes = controller.check_route(tracked, goals)
         except NoRouteError as error:
             may_be_shadow = cell.obstacles != deployment.cell.obstacles and "obstacle" in str(error).lower()
-            return [Check("route", "failed", f"{error} {SHADOW_REMEDY}" if may_be_shadow else str(error))]
+            return [PreflightCheck("route", "failed", f"{error} {SHADOW_REMEDY}" if may_be_shadow else str(error))]
         metres = sum(step_lengths(route[:, :2]).sum() for route in routes)
-        return [Check("route", "ok", f"{metres:.2f} m long")]
+        return [PreflightCheck("route", "ok", f"{metres:.2f} m long")]
 
     def _offer_recovery(self, readiness: Readiness) -> Readiness:
         """If the arm is in a reflex and the operator says to clear it, do so and check again."""
@@ -202,7 +278,9 @@ class Session:
             if answer.lower() in ("n", "no"):
                 return
 
-    def _attempt(self, trials: int, true_com: Point | None = None, referee: Referee | None = None) -> Trial:
+    def _attempt(
+        self, trials: int, true_com: Point | None = None, referee: GroundTruthScorer | None = None
+    ) -> TrialRecord:
         """Run the next of `trials` trials. A stop signal or a failure of the method ends the deployment."""
         deployment = self._deployment
         if not self.attempts:
@@ -225,7 +303,7 @@ class Session:
         )
         with LiveView(f"Trial {request.number} of {trials}", self._controller) as view:
 
-            def show(status: Status) -> None:
+            def show(status: TrialStatus) -> None:
                 view.show(status)
                 if self._spectator is not None:
                     self._spectator.show(request.number, self._controller, status)
@@ -256,7 +334,7 @@ class Session:
             self._amend(self.outcomes[trial.number], outline=self._controller.run.obj.outline)
         return trial
 
-    def _keep_belief(self, trial: Trial) -> None:
+    def _keep_belief(self, trial: TrialRecord) -> None:
         controller = self._controller
         self._amend(trial, prior_is_contradicted=controller.prior_is_contradicted)
         controller.save_belief(self._folder.belief(trial.number))
@@ -270,7 +348,7 @@ class Session:
         if trial is not None:
             self._amend(trial, interventions=(*trial.interventions, how))
 
-    def _amend(self, trial: Trial, **changes: object) -> None:
+    def _amend(self, trial: TrialRecord, **changes: object) -> None:
         self.outcomes[trial.number] = trial.model_copy(update=changes)
         self._folder.write_trial(self.outcomes[trial.number])
 

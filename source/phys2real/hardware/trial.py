@@ -1,4 +1,9 @@
-"""One trial, as the arm's process runs it. It trusts nothing of the policy, not even that it answers."""
+"""One trial, as the arm's process runs it. It trusts nothing of the policy, not even that it answers.
+
+How far a trial has come through its goals. Poses are as tracked, and times count from the start of pushing.
+
+Writing a trial's two logs as it runs: one of the approach, and one of the pushing.
+"""
 
 import math
 from contextlib import suppress
@@ -9,19 +14,164 @@ import numpy as np
 
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
-from phys2real.geometry.poses import Pose, pose_error, within
+from phys2real.core.logs.writing import PushLog
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import with_offset
+from phys2real.geometry.poses import Pose, Tolerance, pose_error, within
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import Leg, plan_approach
-from phys2real.hardware.contact_guards import BlindPushGuard, Outline, ScrapeGuard
-from phys2real.hardware.control import Command, Control
-from phys2real.hardware.goals import GoalProgress
-from phys2real.hardware.hardware import CLOCK_TOLERANCE, TICK, Hardware
-from phys2real.hardware.messages import RunTrial, Status
-from phys2real.hardware.policy_link import PolicyLink
-from phys2real.hardware.records import Trial
+from phys2real.hardware.arm import CLOCK_TOLERANCE, TICK, Hardware
+from phys2real.hardware.control import ArmControl, TipCommand
+from phys2real.hardware.guards import BlindPushGuard, Outline, SceneGuard, ScrapeGuard
+from phys2real.hardware.messages import PolicyLink, PolicyReply, RunTrial, TrialStatus
+from phys2real.hardware.records import TrialRecord
 from phys2real.hardware.safety import STILL_TOLERANCE, SetPoint, Stop
-from phys2real.hardware.scene_guard import SceneGuard
-from phys2real.hardware.trial_log import TrialLog
+from phys2real.objects.model import Point
+from phys2real.task.goals import nearest_goal
+
+SETTLE_SECONDS = 2.0
+"""A goal is done with once the object has been within the tight tolerance for this long."""
+
+
+class GoalProgress:
+    """Each goal is pushed for until the object has settled there, or its time is up. Then the next one begins."""
+
+    def __init__(self, request: RunTrial) -> None:
+        self._request = request
+        self._endings: list[tuple[Pose, Pose]] = []
+        """For each goal that is done with: where the object was left, and that goal."""
+        self._times_to_arrive: dict[int, float] = {}
+        self.is_probing = request.probing_seconds > 0
+        """While this is set, for `probing_seconds` at most, no goal is reached and none runs out of time."""
+        self._probed_until = 0.0
+        self._began = 0.0
+        self._tight_since = math.inf
+
+    @property
+    def index(self) -> int:
+        """Which of the goals is being pushed for."""
+        return len(self._endings)
+
+    @property
+    def time_to_arrive(self) -> float | None:
+        """Until first within the success tolerance, summed over the goals [s]; None if one of them never was."""
+        times = self._times_to_arrive
+        return round(sum(times.values()), 3) if len(times) == len(self._request.goals) else None
+
+    def goal_for(self, pose: Pose | None) -> Pose:
+        """The present goal. Where several yaws satisfy it, this has the one nearest that of `pose`."""
+        request = self._request
+        goal = request.goals[self.index]
+        if pose is None or request.equal_yaws == 1:
+            return goal
+        true_goal, true_pose = np.array([request.corrected(goal), request.corrected(pose)])
+        nearest = nearest_goal(true_goal, true_pose, np.array(request.equal_yaws), np.array(request.centroid))
+        x, y, yaw = with_offset(nearest, request.correction).tolist()
+        return x, y, math.remainder(yaw, math.tau)
+
+    def follow(self, pose: Pose, now: float) -> None:
+        """Take in a pose. Raises `Stop` once the last goal is done with."""
+        request = self._request
+        if self.is_probing and now < request.probing_seconds:
+            self._probed_until = now
+            return
+        goal = self.goal_for(pose)
+        if within(pose, goal, request.tolerances.success):
+            self._times_to_arrive.setdefault(self.index, now - self._began)
+        is_tight = within(pose, goal, request.tolerances.tight)
+        self._tight_since = min(self._tight_since, now) if is_tight else math.inf
+        has_settled = now - self._tight_since >= SETTLE_SECONDS - CLOCK_TOLERANCE
+        if not has_settled and now - max(self._began, self._probed_until) < request.seconds - CLOCK_TOLERANCE:
+            return
+        if self.index == len(request.goals) - 1:
+            raise Stop("settled" if has_settled else "time_limit", "")
+        self._endings.append((pose, goal))
+        self._began = now
+        self._tight_since = math.inf
+
+    def goals_met(self, end: Pose, tolerance: Tolerance) -> int:
+        """At how many goals the object was left within `tolerance`, if it is now at `end`."""
+        return sum(bool(within(*ending, tolerance)) for ending in (*self._endings, (end, self.goal_for(end))))
+
+
+ROW_SECONDS = 0.02
+"""The time between two rows, unless a new target or a stop calls for one sooner."""
+
+
+class TrialLog:
+    """Writes what `hardware` read at its last tick. Each log's `t` counts from the start of its phase."""
+
+    def __init__(self, hardware: Hardware, request: RunTrial, progress: GoalProgress) -> None:
+        self._progress = progress
+        self._hardware = hardware
+        self._request = request
+        self._approach = PushLog(request.folder.approach_log(request.number))
+        self._pushing = PushLog(request.folder.log(request.number))
+        self._current = self._approach
+        self._began = 0.0
+        self._written_at = -math.inf
+        self._step_columns: dict[str, float] = {}
+
+    def begin_approach(self) -> None:
+        """Count the approach's time from now."""
+        self._began = self._hardware.state.time
+
+    def begin_pushing(self) -> None:
+        """Write into the push log from now on."""
+        self._current = self._pushing
+        self._began = self._hardware.state.time
+        self._written_at = -math.inf
+
+    def note_step(self, step: int, target: Point, latency: float, answer: PolicyReply) -> None:
+        """Set the columns that change only when a target comes."""
+        columns = {"step": step, "target_x": target[0], "target_y": target[1], "latency": latency}
+        for name, belief in (("prior", answer.prior), ("ensemble", answer.ensemble), ("com", answer.com)):
+            if belief is not None:
+                columns[f"{name}_x"], columns[f"{name}_y"] = belief.mean
+                columns[f"{name}_sigma_x"], columns[f"{name}_sigma_y"] = belief.sigma
+        self._step_columns = columns
+
+    def note_waiting(self, position: Array) -> None:
+        """The rod has given up its target, and waits at this point (2,)."""
+        if self._step_columns:
+            self._step_columns["target_x"], self._step_columns["target_y"] = position.tolist()
+
+    def write(self, command: Array, *, at_once: bool = False, stop: str = "") -> None:
+        """Add a row if one is due, or `at_once`. `command` (3,) is where the rod's tip was last told to be."""
+        state = self._hardware.state
+        watch = self._hardware.watch
+        is_due = state.time - self._written_at >= ROW_SECONDS - CLOCK_TOLERANCE
+        if not (at_once or is_due):
+            return
+        row: dict[str, float | str] = {
+            "t": round(state.time - self._began, 3),
+            "episode": self._request.number,
+            "force": math.hypot(*state.force),
+            "pose_age": state.time - watch.seen_at,
+            "stop": stop,
+            **self._step_columns,
+        }
+        row["pusher_x"], row["pusher_y"], row["pusher_z"] = state.tip.tolist()
+        row["force_x"], row["force_y"] = state.force[:2].tolist()
+        row["command_x"], row["command_y"] = command[:2].tolist()
+        row["goal_x"], row["goal_y"], row["goal_yaw"] = self._progress.goal_for(watch.pose)
+        if watch.confidence is not None:
+            row["confidence"] = watch.confidence
+        is_fresh = state.time - watch.arrived_at <= self._hardware.cell.limits.pose_timeout
+        if watch.pose is not None and watch.is_seen and is_fresh:
+            row["object_x"], row["object_y"], row["object_yaw"] = watch.pose
+        self._written_at = state.time
+        try:
+            self._current.write(row)
+        except OSError as error:
+            raise Stop("log_error", f"Cannot write the log ({error}). Free some disk space.") from None
+
+    def close(self) -> None:
+        """Close both files, even on a full disk."""
+        for log in (self._approach, self._pushing):
+            with suppress(OSError):
+                log.close()
+
 
 STATUS_SECONDS = 0.02
 """The policy's process is asked for a sign of life this often."""
@@ -43,8 +193,8 @@ class TrialRunner:
     def __init__(self, hardware: Hardware, request: RunTrial, pipe: Connection, signals: list[int]) -> None:
         self._hardware = hardware
         self._request = request
-        self._control = Control(hardware, signals)
-        self._link = PolicyLink[Status](pipe, hardware.cell.limits.policy_timeout, hardware.policy_wait)
+        self._control = ArmControl(hardware, signals)
+        self._link = PolicyLink[TrialStatus](pipe, hardware.cell.limits.policy_timeout, hardware.policy_wait)
         self._start: Pose | None = None
         self._pushing_began: float | None = None
         self._progress = GoalProgress(request)
@@ -58,11 +208,11 @@ class TrialRunner:
         self._belief: Belief | None = None
         self._latencies: list[float] = []
 
-    def run(self) -> Trial:
+    def run(self) -> TrialRecord:
         """Run the trial, and return its record, which is written before the arm moves and again after."""
         request = self._request
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        trial = Trial(number=request.number, started=started, true_com=request.true_com, **self._scene.record())
+        trial = TrialRecord(number=request.number, started=started, true_com=request.true_com, **self._scene.record())
         request.folder.write_trial(trial)
         with request.folder.reserving_space():
             self._log = TrialLog(self._hardware, request, self._progress)
@@ -115,7 +265,7 @@ class TrialRunner:
         self._log.begin_approach()
         start = self._request.corrected(tracked_start)  # or a large offset would land the rod on the object
         while True:
-            here = self._control.command or Command(hardware.state.tip, hardware.state.rotation)
+            here = self._control.command or TipCommand(hardware.state.tip, hardware.state.rotation)
             while self._scene.must_wait:
                 _, pose = self._approach_tick(tracked_start)
                 self._control.send(*here, velocity=np.zeros(3))
@@ -219,7 +369,7 @@ class TrialRunner:
         if shape is not None:
             self._outline = Outline(shape.outline)
         x, y, _ = state.tip.tolist()
-        status = Status(
+        status = TrialStatus(
             phase=phase,
             time=self._pushing_time,
             pose=pose,
@@ -254,7 +404,7 @@ class TrialRunner:
         return True
 
     def _halt(self, stop: Stop) -> Stop:
-        """`Control.halt`, which the log follows to its end."""
+        """`ArmControl.halt`, which the log follows to its end."""
         try:
             return self._control.halt(
                 stop, lambda tip, is_first: self._log.write(tip, at_once=is_first, stop=stop.reason)
@@ -263,7 +413,7 @@ class TrialRunner:
             self._log.close()
 
     def _outcome(self, stop: Stop, duration: float) -> dict[str, object]:
-        """The fields of the `Trial` that are known once the arm is at rest."""
+        """The fields of the `TrialRecord` that are known once the arm is at rest."""
         goals = len(self._request.goals)
         tolerances = self._request.tolerances
         end = self._hardware.watch.pose

@@ -11,8 +11,8 @@ import trimesh
 
 from phys2real.core.belief import Belief
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.fr3 import FLANGE_OFFSET, link_poses, pushing_posture
 from phys2real.objects import hand
+from phys2real.objects.fr3 import FLANGE_OFFSET, link_poses, pushing_posture
 from phys2real.objects.model import ASSETS, COLOURED_FILE, MESH_FILE
 from phys2real.objects.prism import extrude
 from phys2real.objects.pusher import Pusher

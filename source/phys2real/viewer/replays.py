@@ -12,10 +12,10 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import read_record
 from phys2real.core.logs.csv_reading import read_table
 from phys2real.core.logs.streams import REQUIRED
+from phys2real.core.stops import outcome_in_words
 from phys2real.core.text import counted, failures_shown
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.outcomes import outcome_in_words
-from phys2real.hardware.records import SETTINGS_FILE, Deployment, Folder
+from phys2real.hardware.records import SETTINGS_FILE, Deployment, DeploymentFolder
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
 from phys2real.objects.outline import flat_object
 from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
@@ -100,7 +100,9 @@ class Replays:
         """Say how many of all the folder's trials failed, and how many of them are among those that are `shown`."""
         is_deployment = (self.folder / SETTINGS_FILE).is_file()
         successes = (
-            [trial.success for trial in Folder(self.folder).trials()] if is_deployment else _successes(self.folder)
+            [trial.success for trial in DeploymentFolder(self.folder).trials()]
+            if is_deployment
+            else _successes(self.folder)
         )
         if len(successes) < len(shown):
             return f"The list holds {counted(len(shown), 'trial')}, failures first. It may be only a sample."
@@ -142,7 +144,7 @@ def _successes(folder: Path) -> list[bool]:
 def read_replays(folder: Path) -> Replays:
     """The trials of a folder from `eval` or `deploy`; or an error that says why it has none."""
     if (folder / SETTINGS_FILE).is_file():
-        trials, is_simulated = _deployed(Folder(folder))
+        trials, is_simulated = _deployed(DeploymentFolder(folder))
         remedy = "Every attempt ended before the pushing began: see its report.html."
     elif (folder / REPLAYS_FILE).is_file():
         trials, is_simulated = _evaluated(folder), True
@@ -173,7 +175,7 @@ def _evaluated(folder: Path) -> list[Replay]:
     return trials
 
 
-def _deployed(folder: Folder) -> tuple[list[Replay], bool]:
+def _deployed(folder: DeploymentFolder) -> tuple[list[Replay], bool]:
     deployment = folder.deployment()
     setting = _setting_of(folder, deployment)
     trials = [
@@ -193,7 +195,7 @@ def _deployed(folder: Folder) -> tuple[list[Replay], bool]:
     return trials, deployment.simulated
 
 
-def _setting_of(folder: Folder, deployment: Deployment) -> Setting:
+def _setting_of(folder: DeploymentFolder, deployment: Deployment) -> Setting:
     """Format 1 has no copy of the object. A built-in one is then known by its outline, and any other drawn flat."""
     for place in (folder.object, *built_in_objects().values()):
         if (place / OBJECT_FILE).is_file() and (obj := load_object(place)).outline == deployment.outline:

@@ -6,9 +6,9 @@ import time
 import numpy as np
 
 from phys2real.control.controller import Controller
-from phys2real.hardware.messages import Status
-from phys2real.hardware.outcomes import outcome_in_words
-from phys2real.hardware.records import Deployment, Trial
+from phys2real.core.stops import outcome_in_words
+from phys2real.hardware.messages import TrialStatus
+from phys2real.hardware.records import Deployment, TrialRecord
 from phys2real.viewer.live import LiveFeed
 from phys2real.viewer.method_titles import method_title
 from phys2real.viewer.moments import Moment, Setting
@@ -29,7 +29,7 @@ class TrialShow:
         self._began = 0.0
         self._last_moment: Moment | None = None
 
-    def show(self, number: int, controller: Controller, status: Status) -> None:
+    def show(self, number: int, controller: Controller, status: TrialStatus) -> None:
         """Show how the trial with this number stands."""
         deployment = self._deployment
         if number != self._number:
@@ -49,7 +49,7 @@ class TrialShow:
         self._feed.show(time.monotonic() - self._began, [moment._replace(route=controller.route)], caption)
         self._last_moment = moment
 
-    def conclude(self, trial: Trial) -> None:
+    def conclude(self, trial: TrialRecord) -> None:
         """Show the outcome of a trial that has ended."""
         if trial.number != self._number:  # it was stopped before its first status
             self._feed.begin(f"Trial {trial.number}.", [])
@@ -62,7 +62,7 @@ class TrialShow:
         self._feed.conclude(f"{text}. {trial.detail}".strip())
 
 
-def _caption(status: Status, is_probing: bool) -> str:
+def _caption(status: TrialStatus, is_probing: bool) -> str:
     """What the arm is doing. The time is the trial's own, which counts from the first push, as its log does."""
     if status.phase == "waiting":
         return "Waiting, because something has changed on the table."

@@ -7,7 +7,7 @@ from isaaclab.managers import ActionTerm
 from torch import Tensor
 
 from phys2real.geometry.poses import limit_length
-from phys2real.hardware.fr3 import pushing_posture
+from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.sim.cuda_graphs.recorded import Recorded
 from phys2real.sim.servo import PATH_SEGMENTS

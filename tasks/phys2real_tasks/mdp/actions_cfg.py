@@ -7,7 +7,7 @@ from isaaclab.managers import ActionTermCfg
 from isaaclab.utils import configclass
 from isaaclab.utils.string import ResolvableString
 
-from phys2real.hardware.fr3 import JOINT_DAMPING, JOINT_STIFFNESS
+from phys2real.objects.fr3 import JOINT_DAMPING, JOINT_STIFFNESS
 
 
 @configclass

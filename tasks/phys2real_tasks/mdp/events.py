@@ -11,7 +11,7 @@ import warp as wp
 from torch import Tensor
 
 from phys2real.geometry.offsets import Offset
-from phys2real.hardware.fr3 import pushing_posture
+from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import Point
 from phys2real.task.areas import Area
 from phys2real.task.sampling import Bounds, Draw, Sampler

@@ -16,13 +16,13 @@ from scipy.spatial.transform import Rotation
 from phys2real import InputError, Phys2RealError
 from phys2real.geometry.poses import pose_error
 from phys2real.geometry.transforms import UPRIGHT, planar_transform, transform
-from phys2real.hardware.cell import TagSettings
-from phys2real.hardware.simulated_cell.staging import touch_staging
+from phys2real.hardware.simulated_cell.setups import touch_setup
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.fitting import Touch, fit_touches
 from phys2real.perception.calibration.guide import Guide
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.calibration.plan import places, touch_spots
+from phys2real.perception.cell_layout import TagSettings
 from phys2real.perception.trackers.cameras import Lens
 from phys2real.perception.trackers.sighting import Sighting
 from phys2real.perception.trackers.tags import TagTracker, find_tag
@@ -37,7 +37,7 @@ OBJECT_FROM_TAG = planar_transform((0.01, 0.06, 0.4), 0.04)
 def make_touches(cell, obj, random, sight):
     spots, touches = touch_spots(obj, cell.rod.radius), []
     for pose, spot in itertools.product(places(cell, obj).values(), spots):
-        staging = touch_staging(cell, obj, pose, spot, random)
+        staging = touch_setup(cell, obj, pose, spot, random)
         assert cell.workspace.contains(*staging.tip[:2], 0.06)
         touches.append(Touch(transform(staging.tip, UPRIGHT), sight(planar_transform(staging.pose, 0.0))))
     return touches, np.tile(spots, (4, 1))

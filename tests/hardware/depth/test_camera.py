@@ -15,11 +15,11 @@ from scipy.spatial.transform import Rotation
 
 from phys2real import DepthFrame, InputError, Phys2RealError
 from phys2real.geometry.transforms import UPRIGHT, transform
-from phys2real.hardware.fr3 import pushing_posture
-from phys2real.hardware.franka.showing import HEIGHTS, LEAN, plan_showing
-from phys2real.hardware.simulated_cell.director import DEFAULT_CELL, example_cell
+from phys2real.hardware.calibration import HEIGHTS, LEAN, plan_calibration_poses
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
 from phys2real.hardware.simulated_cell.rendering import NOISE, Body, Placed, Renderer
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
+from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.camera_fit import fit_camera
 from phys2real.perception.depth.frame import median_frame
@@ -126,7 +126,7 @@ def test_a_camera_that_does_not_see_the_rod_is_not_calibrated(studio):
 @pytest.mark.parametrize("tip", [(0.36, 0.1, 0.001), (0.7, -0.2, 0.4)])
 def test_the_rod_is_shown_within_the_cells_limits(tip):
     cell = DEFAULT_CELL
-    legs = plan_showing(cell, np.array(tip), UPRIGHT)
+    legs = plan_calibration_poses(cell, np.array(tip), UPRIGHT)
     for leg in legs:
         times = np.linspace(0, leg.seconds, 40)
         tips, rotations = zip(*map(leg.at, times), strict=True)

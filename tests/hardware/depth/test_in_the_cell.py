@@ -15,17 +15,18 @@ import pytest
 from phys2real import InputError, Phys2RealError, deploy, track
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
-from phys2real.hardware.cell import EXAMPLE_CELL, DepthSettings
-from phys2real.hardware.connecting import Quarry, open_cell
+from phys2real.hardware.cell import EXAMPLE_CELL
+from phys2real.hardware.connecting import TrackedObject, open_cell
 from phys2real.hardware.messages import RunTrial
-from phys2real.hardware.records import Folder
-from phys2real.hardware.simulated_cell.director import start_simulator
+from phys2real.hardware.records import DeploymentFolder
+from phys2real.hardware.simulated_cell.client import start_simulator
 from phys2real.hardware.simulated_cell.faults import Flaws
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA, Staging, true_calibration
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA, TrialSetup, true_calibration
 from phys2real.objects.model import find_object, load_object
+from phys2real.perception.cell_layout import DepthSettings
 from phys2real.task.settings import Tolerances
 
-STAGING = Staging(pose=(0.5, 0.2, 0.0), tip=(0.5, 0.05, 0.06), com=(0.0, 0.02), mass=0.4)
+STAGING = TrialSetup(pose=(0.5, 0.2, 0.0), tip=(0.5, 0.05, 0.06), com=(0.0, 0.02), mass=0.4)
 GOAL = (0.5, -0.2, 0.0)
 
 
@@ -67,7 +68,7 @@ class TestWithTheMesh:
     @staticmethod
     def connected(camera_cell, tblock, shapes):
         calibration = true_calibration(camera_cell, None)
-        quarry = Quarry(shapes["tblock"][1])
+        quarry = TrackedObject(shapes["tblock"][1])
         with open_cell("sim", camera_cell, tblock, find_object("tblock"), calibration, quarry) as opened:
             yield opened
 
@@ -92,7 +93,7 @@ class TestWithTheMesh:
         arm, director = connected
         director.stage(replace(STAGING, fault="untracked"))
         assert arm.preflight(0.4).pose == pytest.approx(STAGING.pose, abs=0.01)
-        trial = arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 4.0, 0.4, Tolerances()), controller, id)
+        trial = arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 4.0, 0.4, Tolerances()), controller, id)
         truth = director.truth()
         assert trial.stop == "intrusion" and truth.moved_at - truth.fault_at < 0.5
         log = whole_log(tmp_path / "trial-001.csv")
@@ -109,7 +110,7 @@ class TestWithTheMesh:
             if tracker.status() != psutil.STATUS_ZOMBIE:
                 os.kill(tracker.pid, signal.SIGKILL)
 
-        trial = arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 4.0, 0.4, Tolerances()), controller, kill)
+        trial = arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 4.0, 0.4, Tolerances()), controller, kill)
         assert trial.stop == "stale_pose" and "process has ended" in trial.detail
 
 

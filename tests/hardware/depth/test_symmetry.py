@@ -15,7 +15,7 @@ from phys2real import DepthFrame
 from phys2real.geometry.poses import wrap
 from phys2real.geometry.transforms import planar_transform, transform, yaw_of
 from phys2real.hardware.simulated_cell.rendering import Body, Placed
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import load_object
 from phys2real.perception.depth.follower import Follower
 from phys2real.perception.depth.frame_folders import Recorded

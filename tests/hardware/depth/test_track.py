@@ -16,7 +16,7 @@ from phys2real import track
 from phys2real.commands.main import main
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.simulated_cell.rendering import COLOUR_WINDOW
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import load_object
 from phys2real.perception.depth.bop import ArmInFrame, BopWriter
 from phys2real.perception.depth.frame_folders import FrameFolder

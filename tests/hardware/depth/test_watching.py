@@ -10,10 +10,10 @@ from benchmarks.depth.scenes import REGION, Studio
 
 from phys2real import Obstacle
 from phys2real.geometry.transforms import planar_transform
-from phys2real.hardware.simulated_cell.director import DEFAULT_CELL
-from phys2real.hardware.simulated_cell.props import CORNERS, Prop
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
+from phys2real.hardware.simulated_cell.faults import CORNERS, Prop
 from phys2real.hardware.simulated_cell.rendering import Body, Placed, Renderer
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.perception.depth.frame_folders import FrameFolder
 from phys2real.perception.depth.observer import STILL_FRAMES, Observer
 from phys2real.perception.depth.plane import find_table

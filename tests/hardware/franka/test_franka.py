@@ -8,12 +8,12 @@ import franky
 import numpy as np
 import pytest
 
-from phys2real.hardware.franka.client import start_arm
+from phys2real.hardware.arm_client import start_arm
 from phys2real.hardware.messages import Connect, RunTrial
-from phys2real.hardware.records import Folder
-from phys2real.hardware.simulated_cell.director import example_cell, start_simulator
+from phys2real.hardware.records import DeploymentFolder
+from phys2real.hardware.simulated_cell.client import example_cell, start_simulator
 from phys2real.hardware.simulated_cell.faults import Flaws
-from phys2real.hardware.simulated_cell.staging import true_calibration
+from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import find_object
 from phys2real.objects.pusher import Pusher
 
@@ -37,7 +37,7 @@ def heading(direction):
 
 def push(arm, folder, policy, seconds):
     assert arm.preflight(0.4).failure is None
-    return arm.push(RunTrial(Folder(folder), 1, (GOAL,), seconds, 0.4, TOLERANCES), policy, id)
+    return arm.push(RunTrial(DeploymentFolder(folder), 1, (GOAL,), seconds, 0.4, TOLERANCES), policy, id)
 
 
 def connect(arm, director, cell, tblock):

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from phys2real.commands.main import main
-from phys2real.hardware.franka import realtime
+from phys2real.hardware import realtime
 from phys2real.hardware.messages import RunTrial
-from phys2real.hardware.records import Folder
+from phys2real.hardware.records import DeploymentFolder
 from phys2real.sim.devices import CudaProblem
 
 from ..short_trial import GOAL, STAGING, TOLERANCES
@@ -34,7 +34,7 @@ def test_no_thread_of_a_rehearsal_runs_at_real_time_priority(simulated, controll
 
     director.stage(STAGING)
     assert arm.preflight(0.4).failure is None
-    arm.push(RunTrial(Folder(tmp_path), 1, (GOAL,), 0.1, 0.4, TOLERANCES), controller, note_policies)
+    arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 0.1, 0.4, TOLERANCES), controller, note_policies)
     assert policies == {os.sched_getscheduler(0)}
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from phys2real.hardware.simulated_cell.faults import Flaws
-from phys2real.hardware.simulated_cell.scene import CellPhysics
-from phys2real.hardware.simulated_cell.staging import Staging
+from phys2real.hardware.simulated_cell.physics import CellPhysics
+from phys2real.hardware.simulated_cell.setups import TrialSetup
 from phys2real.objects.model import USD_FILE, find_object
 from phys2real.objects.outline import flat_object
 from phys2real.objects.prism import prism_pieces
@@ -18,14 +18,14 @@ def test_wherever_the_com_is_the_rod_meets_the_whole_outline(cell, obj):
     scene = CellPhysics(cell, obj, read_colliders(find_object(obj.name) / USD_FILE))
     for com in obj.com_region:
         for x, y in touch_spots(obj, cell.rod.radius - 0.002):
-            scene.stage(Staging((0.5, 0.0, 0.0), (0.5 + x, y, 0.003), com, obj.mass))
+            scene.stage(TrialSetup((0.5, 0.0, 0.0), (0.5 + x, y, 0.003), com, obj.mass))
             assert np.linalg.norm(scene.force_on_rod()) > 0
 
 
 def test_the_object_slides_to_rest_as_coulomb_friction_has_it(cell, obj):
     scene = CellPhysics(cell, obj, read_colliders(find_object(obj.name) / USD_FILE))
     for friction in (0.3, 0.6):
-        scene.stage(Staging((0.5, 0.0, 0.0), (0.5, 0.4, 0.3), obj.centroid[:2], obj.mass, table_friction=friction))
+        scene.stage(TrialSetup((0.5, 0.0, 0.0), (0.5, 0.4, 0.3), obj.centroid[:2], obj.mass, table_friction=friction))
         mujoco.mj_step(scene.model, scene.data, 20)
         scene.data.joint("object").qvel[1] = -0.3
         mujoco.mj_step(scene.model, scene.data, 150)
@@ -37,7 +37,7 @@ def test_a_mesh_with_a_broad_sole_lies_still_wherever_its_com_is(cell):
     obj = flat_object("oval", np.column_stack([0.045 * np.cos(angles), 0.09 * np.sin(angles)]).tolist(), 0.045, 0.5)
     scene = CellPhysics(cell, obj, [piece.vertices for piece in prism_pieces(obj)])
     for com in obj.com_region[::4]:
-        scene.stage(Staging((0.5, 0.0, 0.0), (0.5, 0.4, 0.3), com, obj.mass))
+        scene.stage(TrialSetup((0.5, 0.0, 0.0), (0.5, 0.4, 0.3), com, obj.mass))
         mujoco.mj_step(scene.model, scene.data, 500)
         assert scene.robot_from_object[:2, 3] == pytest.approx((0.5, 0.0), abs=1e-4)
 
@@ -48,7 +48,7 @@ def test_a_mesh_with_a_broad_sole_lies_still_wherever_its_com_is(cell):
 @pytest.mark.parametrize("overhang", [-0.008, 0.008])
 def test_an_object_falls_just_when_its_com_is_beyond_the_tables_edge(cell, tblock, corners, overhang):
     scene = CellPhysics(cell.with_table(corners), tblock, read_colliders(find_object("tblock") / USD_FILE))
-    scene.stage(Staging((0.56 + overhang, 0.0, -np.pi / 2), (0.4, 0.4, 0.3), (0.0, 0.04), tblock.mass))
+    scene.stage(TrialSetup((0.56 + overhang, 0.0, -np.pi / 2), (0.4, 0.4, 0.3), (0.0, 0.04), tblock.mass))
     assert scene.is_off_table == (overhang > 0)
     mujoco.mj_step(scene.model, scene.data, 1000)
     assert (scene.robot_from_object[2, 3] < -0.05) == (overhang > 0)
@@ -57,7 +57,7 @@ def test_an_object_falls_just_when_its_com_is_beyond_the_tables_edge(cell, tbloc
 def test_a_contact_of_the_wrist_shows_in_the_force(cell):
     tall = flat_object("carton", [(-0.04, -0.04), (0.04, -0.04), (0.04, 0.04), (-0.04, 0.04)], 0.25, 1.0)
     scene = CellPhysics(cell, tall, [piece.vertices for piece in prism_pieces(tall)])
-    scene.stage(Staging((0.5, 0.08, 0.0), (0.5, 0.0, 0.003), (0.0, 0.0), tall.mass))  # the rod is 3 cm from it
+    scene.stage(TrialSetup((0.5, 0.08, 0.0), (0.5, 0.0, 0.003), (0.0, 0.0), tall.mass))  # the rod is 3 cm from it
     assert np.linalg.norm(scene.force_on_rod()) > 1
 
 
@@ -65,7 +65,7 @@ def test_a_late_prop_is_lowered_when_it_is_due_and_the_arm_is_out_of_its_way(cel
     scene = CellPhysics(cell, tblock, read_colliders(find_object("tblock") / USD_FILE))
     for tip_y, elapsed, is_put_down in [(0.4, 1.0, False), (-0.2, 3.0, False), (0.4, 3.0, True)]:
         flaws = Flaws(box_x=0.5, box_y=-0.25, box_at=2.0)
-        scene.stage(Staging((0.5, 0.1, 0.0), (0.5, tip_y, 0.003), (0.0, 0.0), tblock.mass, flaws=flaws))
+        scene.stage(TrialSetup((0.5, 0.1, 0.0), (0.5, tip_y, 0.003), (0.0, 0.0), tblock.mass, flaws=flaws))
         for _ in range(50):
             scene.lower_props(elapsed, 0.01)
         assert scene.prop_places == ({"box": (0.5, -0.25, 0.0)} if is_put_down else {})

@@ -4,9 +4,9 @@ import pytest
 import shapely
 
 from phys2real.geometry.poses import to_base_frame
-from phys2real.hardware.simulated_cell.director import example_cell
-from phys2real.hardware.simulated_cell.staging import standard_staging
-from phys2real.hardware.suiting import fit_cell
+from phys2real.hardware.compatibility import fit_cell
+from phys2real.hardware.simulated_cell.client import example_cell
+from phys2real.hardware.simulated_cell.setups import standard_setup
 from phys2real.objects.pusher import Pusher
 from phys2real.task.settings import TaskSettings
 from phys2real.task.workspace import Workspace
@@ -22,7 +22,7 @@ def test_on_a_small_table_the_rod_waits_inside_it_and_clear_of_the_object(obj, r
     cell = fit_cell(example_cell(settings.pusher), obj, settings)
     for index in range(8):
         start = settings.trial_start(index)
-        staging = standard_staging(cell, obj, start, None, index + 1, seed=0)
+        staging = standard_setup(cell, obj, start, None, index + 1, seed=0)
         x, y, z = staging.tip
         gap = shapely.Polygon(to_base_frame(obj.outline, staging.pose)).distance(shapely.Point(x, y)) - radius
         assert staging.pose == (*start[:2], math.remainder(start[2], math.tau))

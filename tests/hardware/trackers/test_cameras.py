@@ -16,8 +16,9 @@ import pytest
 
 from phys2real import InputError
 from phys2real.commands.main import main
-from phys2real.hardware.cell import Limits, TagSettings
-from phys2real.hardware.safety import PoseWatch, Stop
+from phys2real.hardware.cell import Limits
+from phys2real.hardware.safety import PoseMonitor, Stop
+from phys2real.perception.cell_layout import TagSettings
 from phys2real.perception.depth.realsense import RealSense
 from phys2real.perception.trackers.cameras import Lens, OpenCvCamera, RealSenseCamera, Shot
 from phys2real.perception.trackers.sighting import Sighting
@@ -51,7 +52,7 @@ def test_a_pose_is_as_old_as_its_capture_and_a_very_late_one_is_not_used():
     locator = SimpleNamespace(place=lambda sighting: SimpleNamespace(is_plausible=True, pose=(0.5, 0.0, 0.0)))
     delays = iter([0.12, 0.8])
     tracker = SimpleNamespace(poll=lambda: Sighting(np.eye(4), age=0.02, delay=next(delays)), hint=str)
-    watch = PoseWatch(tracker, locator, Limits())
+    watch = PoseMonitor(tracker, locator, Limits())
     watch.update(1.0)
     assert watch.check(1.1) and watch.seen_at == pytest.approx(0.86)
     watch.update(1.2)

@@ -10,9 +10,10 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.transforms import transform
-from phys2real.hardware.cell import Limits, OptiTrackSettings
-from phys2real.hardware.safety import PoseWatch, Stop
+from phys2real.hardware.cell import Limits
+from phys2real.hardware.safety import PoseMonitor, Stop
 from phys2real.perception.calibration.locator import Locator
+from phys2real.perception.cell_layout import OptiTrackSettings
 from phys2real.perception.trackers.optitrack import OptiTrack
 
 LOOPBACK = "127.0.0.1"
@@ -109,7 +110,7 @@ def test_silence_a_paused_take_and_a_lost_body_each_end_in_a_stop_and_then_recov
     tracker = motive.connect()
     motive.send(frames[0])
     on_table = transform((0.5, 0, 0)) @ np.linalg.inv(tracker.poll().tracker_from_marker)
-    watch = PoseWatch(tracker, Locator(on_table, np.eye(4), 0.0), Limits())
+    watch = PoseMonitor(tracker, Locator(on_table, np.eye(4), 0.0), Limits())
 
     def check(now, packet=None):
         if packet:

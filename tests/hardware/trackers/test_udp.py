@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from phys2real import InputError
-from phys2real.hardware.cell import UdpSettings
+from phys2real.perception.cell_layout import UdpSettings
 from phys2real.perception.trackers.udp import UdpTracker
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from phys2real.core.episode import Episode, rows_before_holes
 from phys2real.core.errors import InputError
 from phys2real.core.logs.reading import Log, read_log, require_log_count
+from phys2real.core.stops import outcome_in_words
 from phys2real.estimation.system_id.analysis import ObjectDoubt, object_warning, objection_to_object
 from phys2real.estimation.system_id.deployments import HAND_WARNING, deployment_folder, is_companion_file
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.poses import Pose, within
-from phys2real.hardware.outcomes import outcome_in_words
-from phys2real.hardware.records import Trial
+from phys2real.hardware.records import TrialRecord
 
 ORDINARY_STOPS = (None, "settled", "time_limit")
 """A trial that ends in one of these ways ran its course."""
@@ -47,7 +47,7 @@ class Attempt:
         return self.episode.goal if self.episode else None
 
 
-def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, Trial]:
+def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, TrialRecord]:
     """The trials of the deployment that this folder or log belongs to, by their logs."""
     folder = deployment_folder(path)
     if folder is None:
@@ -66,7 +66,7 @@ def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, Trial]:
     return {folder.log(trial.number): trial for trial in folder.trials()}
 
 
-def _logs(paths: Sequence[Path], setup: TrainingSetup) -> Iterator[tuple[Path, Trial | None]]:
+def _logs(paths: Sequence[Path], setup: TrainingSetup) -> Iterator[tuple[Path, TrialRecord | None]]:
     """Each log that the files and folders hold, with its trial's record if it is from `deploy`."""
     for path in paths:
         if len(paths) > 1 and path.is_dir() and is_companion_file(path):
@@ -90,7 +90,7 @@ def _warnings(log: Log) -> list[str]:
     return [*log.warnings, f"{log.path} has no rows for {end - start:.1f} s, from t = {start:.1f} s."]
 
 
-def _read_deployed(name: str, path: Path, trial: Trial, setup: TrainingSetup) -> tuple[list[Attempt], list[str]]:
+def _read_deployed(name: str, path: Path, trial: TrialRecord, setup: TrainingSetup) -> tuple[list[Attempt], list[str]]:
     """The one attempt in a log from `deploy`, whose record says how it ended; and warnings."""
     attempt = Attempt(name, path, None, trial.success, trial.stop, trial.detail)
     if not path.exists():

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import read_record
-from phys2real.hardware.cell import Rod
-from phys2real.hardware.records import SETTINGS_FILE, Folder
+from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder
 from phys2real.objects import hand
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
+from phys2real.perception.cell_layout import Rod
 from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
 
 HAND_WARNING = (
@@ -24,7 +24,7 @@ _OTHER_FILE = re.compile(r"(approach|truth)-\d{3}\.csv|(trial|belief)-\d{3}\.jso
 _OTHER_FOLDER = re.compile(r"object|frames-\d{3}")
 
 
-def deployment_folder(path: Path) -> Folder | None:
+def deployment_folder(path: Path) -> DeploymentFolder | None:
     """The deployment that `path` is, or of which it is a trial's log. None for any other folder or file."""
     if path.is_dir():
         folder = path
@@ -32,7 +32,7 @@ def deployment_folder(path: Path) -> Folder | None:
         folder = path.parent
     else:
         return None
-    return Folder(folder) if (folder / SETTINGS_FILE).exists() else None
+    return DeploymentFolder(folder) if (folder / SETTINGS_FILE).exists() else None
 
 
 def is_companion_file(path: Path) -> bool:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from phys2real.core.stops import endings_in_words, failures_in_words
 from phys2real.core.text import all_of, listed
 from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, ObjectDoubt, analyse
 from phys2real.estimation.system_id.attempts import ORDINARY_STOPS, Attempt, object_doubt
 from phys2real.estimation.system_id.checks import COLUMNS_OF, hold_against_training
 from phys2real.estimation.system_id.measurement import Gap, Measurement, Rank, first_cause
 from phys2real.estimation.system_id.training_setup import TrainingSetup
-from phys2real.hardware.outcomes import endings_in_words, failures_in_words
 
 _NO_CAUSE = "nothing out of range"
 _GAP_WORDS: dict[Gap, str] = {

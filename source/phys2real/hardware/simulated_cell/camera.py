@@ -12,11 +12,10 @@ from scipy.spatial.transform import Rotation
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import planar_transform, transform
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.simulated_cell.faults import USUAL_TABLE, Flaws
-from phys2real.hardware.simulated_cell.feed import Snapshot
-from phys2real.hardware.simulated_cell.props import CORNERS
+from phys2real.hardware.simulated_cell.faults import CORNERS, USUAL_TABLE, Flaws
 from phys2real.hardware.simulated_cell.rendering import ArmBodies, Body, Placed, Renderer
-from phys2real.hardware.simulated_cell.staging import ROBOT_FROM_CAMERA
+from phys2real.hardware.simulated_cell.sensors import Snapshot
+from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.prism import extrude
 from phys2real.perception.depth.frame import DepthFrame
 from phys2real.perception.depth.surface import require_mesh

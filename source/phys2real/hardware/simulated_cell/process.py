@@ -11,13 +11,12 @@ from phys2real.core.children import inherited_pipes
 from phys2real.core.errors import InputError
 from phys2real.geometry.transforms import yaw_of
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.franka.pace import CellProgress
+from phys2real.hardware.clocks import SimulatorProgress
 from phys2real.hardware.simulated_cell.faults import Fault
-from phys2real.hardware.simulated_cell.feed import CameraFeed
-from phys2real.hardware.simulated_cell.scene import CellPhysics
-from phys2real.hardware.simulated_cell.server import CARTESIAN_REFLEX, KEEP_ALIVE_SECONDS, Server
-from phys2real.hardware.simulated_cell.staging import Staging, Truth
-from phys2real.hardware.simulated_cell.tracker import FRAME_SECONDS, SimulatedTracker
+from phys2real.hardware.simulated_cell.franka_protocol import CARTESIAN_REFLEX, KEEP_ALIVE_SECONDS, FrankaProtocolServer
+from phys2real.hardware.simulated_cell.physics import CellPhysics
+from phys2real.hardware.simulated_cell.sensors import FRAME_SECONDS, CameraFeed, SimulatedMocap
+from phys2real.hardware.simulated_cell.setups import CellTruth, TrialSetup
 from phys2real.objects.model import USD_FILE, PushObject
 from phys2real.objects.usd_reading import read_colliders, require_usd
 
@@ -37,7 +36,7 @@ IDLE_SECONDS = 0.003
 """While no client is in control, the arm repeats its state this often, by the wall clock, for one to read."""
 
 
-class World:
+class CellSimulation:
     """The physics, the arm's protocol and the tracker, which advance together."""
 
     def __init__(self, cell: Cell, obj: PushObject, object_folder: Path) -> None:
@@ -47,13 +46,13 @@ class World:
         # The protocol's port is fixed, so cells that run at once each take their own loopback address.
         high, low = divmod(os.getpid() % 65536, 256)
         addresses = [f"127.{net}.{high}.{low}" for net in range(100, 120)]
-        self.server = Server(self._physics.simulator.robots[0], addresses, cell.has_hand)
+        self.server = FrankaProtocolServer(self._physics.simulator.robots[0], addresses, cell.has_hand)
         self.server.init()
-        self.tracker: SimulatedTracker | CameraFeed
+        self.tracker: SimulatedMocap | CameraFeed
         if cell.has_depth_camera:
             self.tracker = CameraFeed(self.server.hostname)
         else:
-            self.tracker = SimulatedTracker(self.server.hostname, obj)
+            self.tracker = SimulatedMocap(self.server.hostname, obj)
         self._steps = 0
         self._lost_states = 0
 
@@ -67,7 +66,7 @@ class World:
         """Whether a client's controller answers each state."""
         return self.server.is_moving and not self.server.is_handing_over
 
-    def stage(self, staging: Staging) -> None:
+    def stage(self, staging: TrialSetup) -> None:
         """Set the cell up for a trial or a touch."""
         self._physics.stage(staging)
         self.tracker.stage(staging)
@@ -84,14 +83,14 @@ class World:
         self._fault: Fault | None = None
         self._fault_at: float | None = None
 
-    def truth(self) -> Truth:
+    def truth(self) -> CellTruth:
         """How the cell really stands now."""
         robot_from_object = self._physics.robot_from_object
         x, y = robot_from_object[:2, 3].tolist()
         tip_x, tip_y, tip_z = self._tip.tolist()
         pose = (x, y, yaw_of(robot_from_object))
         tip = (tip_x, tip_y, tip_z)
-        return Truth(
+        return CellTruth(
             pose, tip, self.server.motions, self._fault_at, self._moved_at, self._has_touched, self._has_fallen
         )
 
@@ -167,7 +166,7 @@ def serve(director: Connection, pace: Connection) -> None:
     """Build the cell that `director` asks for, and run it at the pace that the arm's process sets."""
     cell, obj, object_folder, staging = director.recv()
     try:
-        world = World(cell, obj, object_folder)
+        world = CellSimulation(cell, obj, object_folder)
     except InputError as error:
         director.send(error)
         return
@@ -195,7 +194,7 @@ def serve(director: Connection, pace: Connection) -> None:
                 del handlers[pipe]
 
 
-def _idle(world: World, is_paced: bool) -> None:
+def _idle(world: CellSimulation, is_paced: bool) -> None:
     """Go on although nobody has asked. While the arm's process sets the pace, time passes only for moving fingers."""
     server = world.server
     if is_paced and world.is_controlled:
@@ -206,19 +205,19 @@ def _idle(world: World, is_paced: bool) -> None:
         world.step()
 
 
-def _obey_director(world: World, pipe: Connection) -> None:
-    """A request is a `Staging`, or None to only ask for the truth."""
+def _obey_director(world: CellSimulation, pipe: Connection) -> None:
+    """A request is a `TrialSetup`, or None to only ask for the truth."""
     staging = pipe.recv()
     if staging is not None:
         world.stage(staging)
     pipe.send(world.truth())
 
 
-def _let_time_pass(world: World, pipe: Connection) -> None:
+def _let_time_pass(world: CellSimulation, pipe: Connection) -> None:
     seconds = pipe.recv()
     for _ in range(round(seconds / STEP)):
         world.step()
-    pipe.send(CellProgress(world.clock, world.is_controlled))
+    pipe.send(SimulatorProgress(world.clock, world.is_controlled))
 
 
 if __name__ == "__main__":

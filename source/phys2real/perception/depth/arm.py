@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import transform
-from phys2real.hardware.fr3 import FLANGE_OFFSET, link_poses
 from phys2real.objects import hand
+from phys2real.objects.fr3 import FLANGE_OFFSET, link_poses
 from phys2real.objects.pusher import Pusher
 
 LINK_BOXES = (

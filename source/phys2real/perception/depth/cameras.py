@@ -4,7 +4,7 @@ import time
 
 from phys2real.core import plugins
 from phys2real.core.errors import InputError
-from phys2real.hardware.cell import DepthSettings
+from phys2real.perception.cell_layout import DepthSettings
 from phys2real.perception.depth.frame import DepthCamera, DepthFrame, well_formed
 
 LONGEST_AGE = 10.0

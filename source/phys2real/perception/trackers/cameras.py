@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
-from phys2real.hardware.cell import TagSettings
 from phys2real.perception.camera_access import webcam_access_problem
+from phys2real.perception.cell_layout import TagSettings
 
 type Picture = NDArray[np.uint8]
 

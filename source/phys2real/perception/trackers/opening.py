@@ -1,6 +1,6 @@
 """Opening the tracker that a cell file describes."""
 
-from phys2real.hardware.cell import OptiTrackSettings, TagSettings, TrackerSettings, UdpSettings
+from phys2real.perception.cell_layout import OptiTrackSettings, TagSettings, TrackerSettings, UdpSettings
 from phys2real.perception.trackers.sighting import Tracker
 from phys2real.perception.trackers.udp import UdpTracker
 

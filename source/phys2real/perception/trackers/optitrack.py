@@ -13,7 +13,7 @@ from natnet import DataFrame, NatNetClient, ServerInfo, Version
 from natnet.packet_buffer import PacketBuffer
 
 from phys2real.core.errors import InputError
-from phys2real.hardware.cell import OptiTrackSettings
+from phys2real.perception.cell_layout import OptiTrackSettings
 from phys2real.perception.trackers.order import FrameOrder
 from phys2real.perception.trackers.sighting import UNSEEN, Sighting, rigid_sighting, waiting_packets
 

@@ -16,7 +16,7 @@ import pupil_apriltags
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.transforms import transform
-from phys2real.hardware.cell import TagSettings
+from phys2real.perception.cell_layout import TagSettings
 from phys2real.perception.trackers.cameras import Lens, OpenCvCamera, Picture, RealSenseCamera, Shot
 from phys2real.perception.trackers.sighting import UNSEEN, Sighting
 

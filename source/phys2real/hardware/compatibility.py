@@ -8,12 +8,13 @@ import shapely
 from pydantic import ValidationError
 
 from phys2real.core.errors import InputError
-from phys2real.hardware.cell import Cell, CellWorkspace, Limits, Rod
-from phys2real.hardware.fence import require_room_at_base
-from phys2real.hardware.fr3 import comfortable_reach
+from phys2real.hardware.cell import Cell, Limits
+from phys2real.hardware.safety import require_room_at_base
+from phys2real.objects.fr3 import comfortable_reach
 from phys2real.objects.model import Point, PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.stability import GRAVITY, find_hazard, require_pushable
+from phys2real.perception.cell_layout import CellWorkspace, Rod
 from phys2real.task.settings import TaskSettings
 from phys2real.task.workspace import Workspace
 
@@ -26,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
     """The cell, narrowed to the run's workspace and step; or an error that says why the run cannot work in it."""
-    workspace = require_suited(cell, obj, trained)
+    workspace = require_compatible(cell, obj, trained)
     if cell.has_hand:
         cell = _with_disc_for_hand(cell, trained.pusher)
     _warn_of_narrowing(workspace, trained)
@@ -34,7 +35,7 @@ def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
     return cell.model_copy(update={"workspace": workspace, "limits": limits})
 
 
-def require_suited(cell: Cell, obj: PushObject, trained: TaskSettings) -> CellWorkspace:
+def require_compatible(cell: Cell, obj: PushObject, trained: TaskSettings) -> CellWorkspace:
     """Refuse a cell in which the run cannot push this object. Return the workspace that suits all three."""
     if not cell.has_hand:
         _require_rod(cell.rod, trained.pusher)

@@ -26,7 +26,7 @@ from franky_sim.franka_robot_state import FrankaRobotState
 from franky_sim.franka_server import NonBlockingReceiver
 
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.fr3 import BLIND_SINGULAR_VALUE, smallest_singular_value
+from phys2real.objects.fr3 import BLIND_SINGULAR_VALUE, smallest_singular_value
 
 # Places in the protocol's list of errors, and its length.
 CARTESIAN_REFLEX = 7
@@ -56,14 +56,14 @@ _DESK_DECIMALS = 4
 
 
 class _Recovery(AutomaticErrorRecoveryCommand):
-    def handle(self, server: "Server") -> None:
+    def handle(self, server: "FrankaProtocolServer") -> None:
         server.clear_fault()
         super().handle(server)
 
 
 def _rejected_in_a_reflex(setter: Any) -> type:
     class Guarded(setter):
-        def handle(self, server: "Server") -> None:
+        def handle(self, server: "FrankaProtocolServer") -> None:
             if server.robot_state.robot_mode == RobotMode.kReflex:
                 self.reply(_NOT_POSSIBLE)
             else:
@@ -108,7 +108,7 @@ class _HandServer(FrankaGripperServer):
         _open_datagrams(self, network_udp_port)
 
 
-class Server(FrankaRobotServer):
+class FrankaProtocolServer(FrankaRobotServer):
     """Serves `robot` at the first of `addresses` that is free, and with `has_hand` the Hand's protocol too."""
 
     def __init__(self, robot: BaseRobot, addresses: list[str], has_hand: bool) -> None:

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.safety import PoseWatch, Stop
+from phys2real.hardware.safety import PoseMonitor, Stop
 from phys2real.objects.model import PushObject
 from phys2real.perception.observations import Disturbance, SeenShape
 from phys2real.perception.table_plane import Table
@@ -94,7 +94,7 @@ class Hardware(Protocol):
         """What moves the arm."""
 
     @property
-    def watch(self) -> PoseWatch:
+    def watch(self) -> PoseMonitor:
         """The object's pose at the last tick."""
 
     @property

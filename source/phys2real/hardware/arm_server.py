@@ -7,12 +7,12 @@ from multiprocessing.connection import Connection
 import numpy as np
 
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.franka.franka import Franka
-from phys2real.hardware.franka.pace import LockStep, RealTime
-from phys2real.hardware.franka.realtime import leave_control_core
-from phys2real.hardware.hardware import ArmState
+from phys2real.hardware.arm import ArmState
+from phys2real.hardware.clocks import LockStepClock, WallClock
+from phys2real.hardware.franka.driver import FrankaDriver
 from phys2real.hardware.messages import Connect
-from phys2real.hardware.safety import PoseWatch
+from phys2real.hardware.realtime import leave_control_core
+from phys2real.hardware.safety import PoseMonitor
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.observations import Disturbance, SeenShape, Surroundings
@@ -22,7 +22,7 @@ from phys2real.perception.trackers.opening import open_tracker
 from phys2real.perception.trackers.sighting import Tracker
 
 
-class Station:
+class ArmServer:
     """The `Hardware` of a real or a simulated cell. `simulator` is the pipe on which a simulated one's time passes."""
 
     def __init__(self, request: Connect, simulator: Connection | None) -> None:
@@ -36,7 +36,7 @@ class Station:
         self.tare: Array = np.zeros(3)
         """The force (3,) that the arm reports at rest, which is taken off every reading [N]."""
         self.is_simulated = simulator is not None
-        self._pace = RealTime() if simulator is None else LockStep(simulator, lambda: self.driver.is_in_control)
+        self._pace = WallClock() if simulator is None else LockStepClock(simulator, lambda: self.driver.is_in_control)
         self.policy_wait = self._pace.policy_wait
         if not self.is_simulated:
             leave_control_core()
@@ -46,10 +46,10 @@ class Station:
             self.tracker = open_tracker(self.cell.tracker)
         else:
             self.tracker = DepthTracker(request.depth_tracker, in_lock_step=self.is_simulated)
-        self.driver = Franka(request.host, self.cell, use_control_core=not self.is_simulated)
+        self.driver = FrankaDriver(request.host, self.cell, use_control_core=not self.is_simulated)
         self.state = self._read_arm()
         self.calibration = request.calibration
-        self._watch: PoseWatch | None = None
+        self._watch: PoseMonitor | None = None
         self.watch_afresh()
 
     @property
@@ -95,7 +95,7 @@ class Station:
     def watch_afresh(self) -> None:
         """Forget the object's last pose."""
         if self.calibration is not None:
-            self._watch = PoseWatch(self.tracker, Locator.from_calibration(self.calibration), self.cell.limits)
+            self._watch = PoseMonitor(self.tracker, Locator.from_calibration(self.calibration), self.cell.limits)
 
     def look(self) -> None:
         """Let a depth camera read on, where nothing watches the object. `tick` does that otherwise."""
@@ -104,7 +104,7 @@ class Station:
             self.camera.poll()
 
     @property
-    def watch(self) -> PoseWatch:
+    def watch(self) -> PoseMonitor:
         """The object's pose at the last tick."""
         assert self._watch is not None, "only calibrating goes without a calibration"
         return self._watch

@@ -1,4 +1,7 @@
-"""The arm, through franky. Its impedance controller runs at 1 kHz in a C++ thread, and never needs Python."""
+"""The arm, through franky. Its impedance controller runs at 1 kHz in a C++ thread, and never needs Python.
+
+Whether the Hand's fingers are closed. They are only ever read, never moved.
+"""
 
 import re
 import socket
@@ -14,12 +17,12 @@ from scipy.spatial.transform import Rotation
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import nearest_rigid, transform
+from phys2real.hardware.arm import ArmState
 from phys2real.hardware.cell import PAYLOAD_TOLERANCE, Cell
-from phys2real.hardware.fr3 import BLIND_SINGULAR_VALUE, pushing_posture, smallest_singular_value
-from phys2real.hardware.franka.realtime import on_control_core, without_realtime_priority
-from phys2real.hardware.hardware import ArmState
+from phys2real.hardware.realtime import on_control_core, without_realtime_priority
 from phys2real.hardware.safety import CLEARING_A_REFLEX, Stop
 from phys2real.objects import hand
+from phys2real.objects.fr3 import BLIND_SINGULAR_VALUE, pushing_posture, smallest_singular_value
 
 FCI_PORT = 1337
 """The TCP port of the Franka Control Interface (FCI)."""
@@ -114,7 +117,7 @@ def _require_end_effector(cell: Cell, mass_in_desk: float) -> None:
     )
 
 
-class Franka:
+class FrankaDriver:
     """A connection to the arm, as an `ArmDriver`. Only `start` lets the arm move.
 
     With `use_control_core`, the controller's thread runs at real-time priority, on the core that is kept for it. The
@@ -277,3 +280,33 @@ class Franka:
         if state.robot_mode == franky.RobotMode.UserStopped:
             return Stop("user_stop", f"The arm is stopped by its user. {_USER_STOP_REMEDY}")
         return Stop("arm_error", f"The arm is in the mode {state.robot_mode.name}. Unlock it, and choose Execution.")
+
+
+HAND_PORT = 1338
+"""The TCP port on which the arm's controller serves the Hand."""
+HAND_CONNECT_SECONDS = 1.0
+MAX_OPENING = 0.002
+"""Fingers that are up to this far apart count as closed [m]."""
+
+
+def read_opening(host: str) -> float:
+    """The distance [m] between the fingers of the Hand on the arm at `host`. Raises `InputError` if it does not answer.
+
+    The connection is given up at once, since the Hand takes one client and the operator may need it.
+    """
+    try:
+        socket.create_connection(
+            (host, HAND_PORT), timeout=HAND_CONNECT_SECONDS
+        ).close()  # libfranka would wait a minute
+        return float(franky.Gripper(host).width)
+    except (OSError, franky.NetworkException, franky.ProtocolException, franky.IncompatibleVersionException):
+        raise InputError(
+            "The Hand does not answer, so its fingers may be open. Close any other program that uses it; in Desk, "
+            "see that it is connected, choose Execution and activate FCI."
+        ) from None
+
+
+def require_closed(opening: float) -> None:
+    """Refuse fingers that are open. `opening` is as `read_opening` gives it."""
+    if not opening <= MAX_OPENING:
+        raise InputError(f"The Hand's fingers are {1000 * opening:.0f} mm apart. Close them on nothing, in Desk.")

@@ -6,14 +6,14 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from phys2real.hardware.hardware import TICK
+from phys2real.hardware.arm import TICK
 
 AGREEMENT_SECONDS = 10.0
 """By the wall clock, the longest wait for the client and the simulated cell to agree on who has control."""
 _AGREEMENT_POLL_SECONDS = 0.01
 
 
-class CellProgress(NamedTuple):
+class SimulatorProgress(NamedTuple):
     """The simulated cell's reply, once it has let some time pass."""
 
     clock: float
@@ -22,7 +22,7 @@ class CellProgress(NamedTuple):
     """Whether a client's controller answers each of the arm's states."""
 
 
-class RealTime:
+class WallClock:
     """Ticks by the wall clock. A late tick is not made up for."""
 
     policy_wait = 0.0
@@ -41,7 +41,7 @@ class RealTime:
         time.sleep(self._due - now)
 
 
-class LockStep:
+class LockStepClock:
     """Simulated time passes only inside `wait`. So a busy machine changes no outcome, and a seed repeats its trial.
 
     `is_in_control` tells whether the client holds that it controls the arm.
@@ -52,7 +52,7 @@ class LockStep:
     def __init__(self, simulator: Connection, is_in_control: Callable[[], bool]) -> None:
         self._simulator = simulator
         self._is_in_control = is_in_control
-        self._progress = CellProgress(0.0, False)
+        self._progress = SimulatorProgress(0.0, False)
 
     def clock(self, arm_clock: float) -> float:
         """Simulated time [s]. The arm's own clock also counts the states that it repeats while time stands still."""

@@ -17,12 +17,11 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, polar
 from phys2real.geometry.transforms import transform
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.fr3 import pushing_posture
-from phys2real.hardware.simulated_cell import props
-from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH
-from phys2real.hardware.simulated_cell.props import Prop
-from phys2real.hardware.simulated_cell.staging import Staging
+from phys2real.hardware.simulated_cell import faults as props
+from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH, Prop
+from phys2real.hardware.simulated_cell.setups import TrialSetup
 from phys2real.objects import hand
+from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import PushObject, Vector3
 from phys2real.objects.prism import convex_pieces, extrude
 from phys2real.perception.table_plane import MIDDLE
@@ -244,7 +243,7 @@ class CellPhysics:
         """Whether the object's centre of mass is beyond the table's edge."""
         return not (self._table_top.is_empty or shapely.contains_xy(self._table_top, *self._object.xipos[:2]))
 
-    def stage(self, staging: Staging) -> None:
+    def stage(self, staging: TrialSetup) -> None:
         """Set the physical parameters, and put the object and the arm in place, at rest."""
         model = self.model
         body = model.body("object")

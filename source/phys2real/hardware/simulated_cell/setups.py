@@ -46,7 +46,7 @@ def true_calibration(cell: Cell, obj: PushObject | None) -> Calibration:
 
 
 @dataclass(frozen=True)
-class Staging:
+class TrialSetup:
     """Where an operator would put the object and the rod by hand, and the parameters of the world around them."""
 
     pose: Pose
@@ -67,7 +67,7 @@ class Staging:
 
 
 @dataclass(frozen=True)
-class Truth:
+class CellTruth:
     """What only the simulator knows of its cell. Times are on the arm's clock."""
 
     pose: Pose
@@ -84,7 +84,7 @@ class Truth:
     """Whether the object's centre of mass has been beyond the table's edge since then."""
 
 
-def standard_staging(
+def standard_setup(
     cell: Cell,
     obj: PushObject,
     start: Pose,
@@ -92,7 +92,7 @@ def standard_staging(
     number: int,
     seed: int,
     flaws: Flaws | None = None,
-) -> Staging:
+) -> TrialSetup:
     """Trial `number` of a rehearsal, with the object at `start`. With `com` None, its centre of mass is drawn.
 
     The physical parameters come from the default ranges: the cell is the same whatever a run was trained for.
@@ -113,7 +113,7 @@ def standard_staging(
 
     cell = cell.with_obstacles([prop.obstacle for prop in flaws.props])  # an operator sees them
 
-    drawn = Staging(
+    drawn = TrialSetup(
         pose=pose,
         tip=_onto_true_table(_draw_tip(cell, obj, pose, random), flaws),
         com=com,
@@ -160,9 +160,9 @@ def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generat
     return x, y, cell.table_height + START_HEIGHT
 
 
-def touch_staging(
+def touch_setup(
     cell: Cell, obj: PushObject, pose: Pose, spot: Array, random: np.random.Generator, flaws: Flaws | None = None
-) -> Staging:
+) -> TrialSetup:
     """A touch as a person makes it: the object only roughly in its place, and the rod only roughly on its spot."""
     misplacement = random.normal(0, (0.01, 0.01, 0.15))
     gap = abs(random.normal(0, 0.0003))
@@ -177,7 +177,7 @@ def touch_staging(
         tip = _with_fingers_against(obj, (x, y, yaw), tip, cell.table_height, gap)
     flaws = flaws or Flaws()
     tip = _onto_true_table(tip, flaws)
-    return Staging((x, y, yaw), tip, obj.centroid[:2], obj.mass, seed=int(random.integers(2**32)), flaws=flaws)
+    return TrialSetup((x, y, yaw), tip, obj.centroid[:2], obj.mass, seed=int(random.integers(2**32)), flaws=flaws)
 
 
 def _with_fingers_against(obj: PushObject, pose: Pose, tip: Vector3, table_height: float, gap: float) -> Vector3:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from pxr import Gf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.spatial.transform import Rotation
 
-from phys2real.hardware.fr3 import (
+from phys2real.objects import hand
+from phys2real.objects.fr3 import (
     FLANGE_OFFSET,
     JOINT_DAMPING,
     JOINT_STIFFNESS,
@@ -19,7 +20,6 @@ from phys2real.hardware.fr3 import (
     link_poses,
     pushing_posture,
 )
-from phys2real.objects import hand
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.usd import add_box, add_material, define, make_collider, make_rigid, new_asset, place, quaternion
 

@@ -19,24 +19,24 @@ from phys2real.control.routing.search import NoRouteError
 from phys2real.core.children import child
 from phys2real.core.errors import Phys2RealError
 from phys2real.geometry.poses import Pose
-from phys2real.hardware.franka.realtime import off_control_core
 from phys2real.hardware.messages import (
-    Answer,
+    CalibrationProgress,
     Connect,
     DescribeObject,
-    Measure,
+    MeasureTouch,
+    PolicyReply,
     Preflight,
     Readiness,
     Recover,
+    RunCameraCalibration,
     RunTrial,
-    Showing,
-    ShowRod,
-    Status,
+    TrialStatus,
     UseObject,
+    on_stop_signals,
 )
-from phys2real.hardware.records import Trial
+from phys2real.hardware.realtime import off_control_core
+from phys2real.hardware.records import TrialRecord
 from phys2real.hardware.safety import SIGNAL_STOPS, Stop
-from phys2real.hardware.signals import on_stop_signals
 from phys2real.objects.model import Point, PushObject
 from phys2real.perception.calibration.fitting import Touch
 from phys2real.perception.observations import SeenShape
@@ -58,7 +58,7 @@ def require_franka_extra() -> None:
         raise Phys2RealError("The arm's libraries are missing. Use scripts/run, or install phys2real[franka].")
 
 
-class Arm:
+class ArmClient:
     """Each method sends one request to the arm's process and waits. Only `push` and `show_rod` move the arm."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", pipe: Connection) -> None:
@@ -75,7 +75,7 @@ class Arm:
 
     def measure(self) -> Touch:
         """Record one touch of a calibration."""
-        return self._call(Measure())
+        return self._call(MeasureTouch())
 
     def recover(self) -> None:
         """Clear a reflex."""
@@ -89,18 +89,18 @@ class Arm:
         """Say what the object is from now on."""
         self._call(UseObject(obj))
 
-    def show_rod(self, show: Callable[[Showing], None]) -> "list[tuple[DepthFrame, Array]]":
+    def show_rod(self, show: Callable[[CalibrationProgress], None]) -> "list[tuple[DepthFrame, Array]]":
         """Move the rod through a camera's calibration. Return its still pictures, each with the joint angles (7,)."""
         with on_stop_signals(self.process.send_signal):
-            message = self._call(ShowRod(), SILENT_SECONDS)
-            while isinstance(message, Showing):
+            message = self._call(RunCameraCalibration(), SILENT_SECONDS)
+            while isinstance(message, CalibrationProgress):
                 show(message)
-                message = self._call(Answer(), SILENT_SECONDS)
+                message = self._call(PolicyReply(), SILENT_SECONDS)
         if isinstance(message, Stop):
             raise Phys2RealError(f"The arm was stopped ({message.reason}), and nothing was saved. {message.detail}")
         return pickle.loads(message)
 
-    def push(self, request: RunTrial, controller: Controller, show: Callable[[Status], None]) -> Trial:
+    def push(self, request: RunTrial, controller: Controller, show: Callable[[TrialStatus], None]) -> TrialRecord:
         """Run a trial, and return its record once the arm is at rest.
 
         Ctrl-C and SIGTERM go straight on to the arm's process, and come back as its stop reason. If the controller
@@ -108,7 +108,7 @@ class Arm:
         """
         controller.reset(request.corrected(request.goals[0]), controller.obstacles)
         goal_index = 0
-        since_step: list[Status] = []
+        since_step: list[TrialStatus] = []
         received: list[int] = []
         failure: Phys2RealError | None = None
 
@@ -118,7 +118,7 @@ class Arm:
 
         with on_stop_signals(pass_on):
             message = self._call(request, SILENT_SECONDS)
-            while isinstance(message, Status):
+            while isinstance(message, TrialStatus):
                 try:
                     with _method_failures():
                         if message.shape is not None:
@@ -130,10 +130,10 @@ class Arm:
                             controller.set_goal(request.corrected(request.goals[goal_index]))
                     answer = _answer(controller, message, since_step)
                 except NoRouteError as error:
-                    answer = Answer(stop=Stop("no_route", str(error)))
+                    answer = PolicyReply(stop=Stop("no_route", str(error)))
                 except Phys2RealError as error:
                     failure = error
-                    answer = Answer(stop=Stop("policy_error", str(error)))
+                    answer = PolicyReply(stop=Stop("policy_error", str(error)))
                 else:
                     show(message)
                 message = self._call(answer, SILENT_SECONDS)
@@ -174,18 +174,18 @@ def set_shape(controller: Controller, shape: SeenShape) -> None:
     controller.set_outline(grown.exterior.coords[:-1], footprint=shape.envelope)
 
 
-def _answer(controller: Controller, status: Status, since_step: list[Status]) -> Answer:
+def _answer(controller: Controller, status: TrialStatus, since_step: list[TrialStatus]) -> PolicyReply:
     """`since_step` gathers the statuses that come between two targets."""
     if not status.wants_target:
         if status.phase == "pushing":
             since_step.append(status)
-        return Answer()
+        return PolicyReply()
     between = [(status.time - each.time, *each.pose, *each.rod) for each in (*since_step, status)]
     since_step.clear()
     target = next_target(controller, status.pose, status.rod, between)
     with _method_failures():
         beliefs = controller.prior, controller.ensemble_belief, controller.belief
-        return Answer(target, *beliefs, is_probing=controller.is_probing)
+        return PolicyReply(target, *beliefs, is_probing=controller.is_probing)
 
 
 @contextmanager
@@ -207,13 +207,13 @@ def _method_failures() -> Iterator[None]:
 
 
 @contextmanager
-def start_arm(simulator: Connection | None = None) -> Iterator[Arm]:
+def start_arm(simulator: Connection | None = None) -> Iterator[ArmClient]:
     """Start the arm's process. `simulator` is the pipe on which a simulated cell lets its time pass."""
     ours, theirs = Pipe()
     pipes = [theirs] if simulator is None else [theirs, simulator]
     # The child starts before this process leaves the control core, or it would inherit a set of cores without it.
     cores = off_control_core() if simulator is None else nullcontext()
-    with child("phys2real.hardware.franka.process", *pipes) as process, ours, cores:
-        yield Arm(process, ours)
+    with child("phys2real.hardware.arm_process", *pipes) as process, ours, cores:
+        yield ArmClient(process, ours)
         with suppress(OSError):
             ours.send(None)

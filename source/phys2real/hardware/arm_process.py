@@ -9,23 +9,22 @@ from phys2real.core.children import inherited_pipes
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.files import NO_SPACE
 from phys2real.core.quiet import DEBUG
-from phys2real.hardware.franka.measuring import measure
-from phys2real.hardware.franka.preflight import preflight
-from phys2real.hardware.franka.showing import RodShow
-from phys2real.hardware.franka.station import Station
+from phys2real.hardware.arm_server import ArmServer
+from phys2real.hardware.calibration import CameraCalibrationMove, measure
 from phys2real.hardware.messages import (
-    Answer,
+    STOP_SIGNALS,
     DescribeObject,
-    Measure,
+    MeasureTouch,
+    PolicyReply,
     Preflight,
     Recover,
+    RunCameraCalibration,
     RunTrial,
-    ShowRod,
     UseObject,
 )
-from phys2real.hardware.records import Folder, Trial
+from phys2real.hardware.preflight import preflight
+from phys2real.hardware.records import DeploymentFolder, TrialRecord
 from phys2real.hardware.safety import Stop
-from phys2real.hardware.signals import STOP_SIGNALS
 from phys2real.hardware.trial import TrialRunner
 from phys2real.perception.trackers.depth_messages import Describe, Record
 
@@ -39,13 +38,13 @@ def serve(pipe: Connection, simulator: Connection | None = None) -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, lambda received, _: signals.append(received))
     try:
-        station = Station(pipe.recv(), simulator)
+        station = ArmServer(pipe.recv(), simulator)
     except Exception as error:
         with suppress(OSError):
             pipe.send(_as_reply(error))
         return
     gc.freeze()  # or a full collection would walk every module, in the middle of a tick
-    unreported: Folder | None = None
+    unreported: DeploymentFolder | None = None
     try:
         pipe.send(None)
         while not signals or pipe.poll():
@@ -55,7 +54,7 @@ def serve(pipe: Connection, simulator: Connection | None = None) -> None:
             request = pipe.recv()
             if request is None:
                 return
-            if isinstance(request, Answer):
+            if isinstance(request, PolicyReply):
                 continue  # it is late, from a trial that has been stopped
             if isinstance(request, RunTrial):
                 unreported = request.folder
@@ -70,20 +69,20 @@ def serve(pipe: Connection, simulator: Connection | None = None) -> None:
         station.close()
 
 
-def _reply(station: Station, request: object, pipe: Connection, signals: list[int]) -> object:
+def _reply(station: ArmServer, request: object, pipe: Connection, signals: list[int]) -> object:
     try:
         match request:
             case Preflight(period):
                 return preflight(station, period)
             case RunTrial():
                 return _run_trial(station, request, pipe, signals)
-            case ShowRod():
-                return RodShow(station, pipe, signals).run()
+            case RunCameraCalibration():
+                return CameraCalibrationMove(station, pipe, signals).run()
             case DescribeObject():
                 return station.camera.call(Describe())
             case UseObject(obj):
                 station.known_object = obj
-            case Measure():
+            case MeasureTouch():
                 return measure(station)
             case Recover():
                 station.driver.recover()
@@ -92,7 +91,7 @@ def _reply(station: Station, request: object, pipe: Connection, signals: list[in
     return None
 
 
-def _run_trial(station: Station, request: RunTrial, pipe: Connection, signals: list[int]) -> Trial:
+def _run_trial(station: ArmServer, request: RunTrial, pipe: Connection, signals: list[int]) -> TrialRecord:
     if request.records_frames:
         station.camera.call(Record(request.folder.frames(request.number)))
     trial = TrialRunner(station, request, pipe, signals).run()

@@ -9,14 +9,13 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, within
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import landing
-from phys2real.hardware.cell import DepthSettings
-from phys2real.hardware.fence import require_room_at_base
-from phys2real.hardware.franka.fingers import read_opening, require_closed
-from phys2real.hardware.franka.realtime import realtime_problem
-from phys2real.hardware.franka.station import Station
-from phys2real.hardware.messages import Check, Readiness
-from phys2real.hardware.safety import STILL_TOLERANCE, Stop
+from phys2real.hardware.arm_server import ArmServer
+from phys2real.hardware.franka.driver import read_opening, require_closed
+from phys2real.hardware.messages import PreflightCheck, Readiness
+from phys2real.hardware.realtime import realtime_problem
+from phys2real.hardware.safety import STILL_TOLERANCE, Stop, require_room_at_base
 from phys2real.objects.model import Vector3
+from phys2real.perception.cell_layout import DepthSettings
 from phys2real.perception.trackers.depth_messages import Inspect
 
 FIRST_POSE_SECONDS = 3.0
@@ -48,12 +47,12 @@ _DELAY_REMEDY = "Lower the camera's resolution or exposure, or add light."
 _REMEDY = "Guide it by hand to above the table, with the rod down and the elbow up."
 
 
-def preflight(station: Station, period: float) -> Readiness:
+def preflight(station: ArmServer, period: float) -> Readiness:
     """Run the checks for a policy with this control period [s]. A failure of the arm or the tracker ends them.
 
     With a depth camera that is not yet calibrated, or has only now seen the object, they end with that camera.
     """
-    checks = [Check("protocol", "ok", "the arm and this build of franky agree"), _check_real_time(station)]
+    checks = [PreflightCheck("protocol", "ok", "the arm and this build of franky agree"), _check_real_time(station)]
     try:
         if station.cell.has_hand:
             checks.append(_check_fingers(station))
@@ -72,29 +71,29 @@ def preflight(station: Station, period: float) -> Readiness:
         checks += _check_surroundings(station)
         x, y = landing(station.cell, station.solid, pose, station.state.tip)[0].tolist()
     except Stop as stop:
-        return Readiness([*checks, Check(stop.reason, "failed", stop.detail)])
+        return Readiness([*checks, PreflightCheck(stop.reason, "failed", stop.detail)])
     except InputError as error:
-        return Readiness([*checks, Check("cell", "failed", str(error))])
+        return Readiness([*checks, PreflightCheck("cell", "failed", str(error))])
     return Readiness(checks, pose, (x, y), station.cell, station.seen_shape)
 
 
-def _check_real_time(station: Station) -> Check:
+def _check_real_time(station: ArmServer) -> PreflightCheck:
     if station.is_simulated:
-        return Check("real time", "ok", "not needed: the simulated cell waits for its client")
+        return PreflightCheck("real time", "ok", "not needed: the simulated cell waits for its client")
     problem = realtime_problem()
     if problem is None:
-        return Check("real time", "ok", "kernel and permissions")
+        return PreflightCheck("real time", "ok", "kernel and permissions")
     if station.cell.arm.require_realtime:
-        return Check("real time", "failed", f"{problem} To go on without, set arm.require_realtime = false.")
-    return Check("real time", "warning", problem)
+        return PreflightCheck("real time", "failed", f"{problem} To go on without, set arm.require_realtime = false.")
+    return PreflightCheck("real time", "warning", problem)
 
 
-def _check_fingers(station: Station) -> Check:
+def _check_fingers(station: ArmServer) -> PreflightCheck:
     require_closed(read_opening(station.host))
-    return Check("fingers", "ok", "closed")
+    return PreflightCheck("fingers", "ok", "closed")
 
 
-def _check_arm(station: Station) -> Check:
+def _check_arm(station: ArmServer) -> PreflightCheck:
     station.tick()
     if station.state.fault is not None:
         raise station.state.fault
@@ -126,10 +125,10 @@ def _check_arm(station: Station) -> Check:
         raise InputError("The flange is turned away. Turn joint 7 by hand to near the middle of its range.")
     station.tare = resting_force
     detail = f"rod at ({x:.3f}, {y:z.3f}), {100 * height:.1f} cm above the table, feeling {force:.1f} N"
-    return Check("arm", "ok", detail)
+    return PreflightCheck("arm", "ok", detail)
 
 
-def _resting_force(station: Station) -> Array:
+def _resting_force(station: ArmServer) -> Array:
     """The force (3,) that the arm reports, with no tare [N]."""
     station.tare = np.zeros(3)
     forces = []
@@ -139,7 +138,7 @@ def _resting_force(station: Station) -> Array:
     return np.mean(forces[-TARE_TICKS:], axis=0)
 
 
-def _check_camera(station: Station) -> Check:
+def _check_camera(station: ArmServer) -> PreflightCheck:
     camera = station.camera
     camera.pause()
     station.update_cell()
@@ -149,10 +148,10 @@ def _check_camera(station: Station) -> Check:
         station.look()
         if station.state.time > deadline:
             raise InputError(camera.hint())
-    return Check("camera", "ok", camera.call(Inspect()))
+    return PreflightCheck("camera", "ok", camera.call(Inspect()))
 
 
-def _check_tracker(station: Station, period: float) -> Check:
+def _check_tracker(station: ArmServer, period: float) -> PreflightCheck:
     watch = station.watch
     waiting_since = station.state.time
     while watch.arrived_at <= waiting_since and station.state.time < waiting_since + FIRST_POSE_SECONDS:
@@ -174,20 +173,20 @@ def _check_tracker(station: Station, period: float) -> Check:
     delay = watch.arrived_at - watch.seen_at
     detail = f"a steady pose, at about {rate:.0f} Hz" + (f", {1000 * delay:.0f} ms after its capture" if delay else "")
     if delay > DOUBTFUL_DELAY:
-        return Check("tracker", "warning", f"{detail}. {_DELAY_REMEDY}")
-    return Check("tracker", "ok", detail)
+        return PreflightCheck("tracker", "warning", f"{detail}. {_DELAY_REMEDY}")
+    return PreflightCheck("tracker", "ok", detail)
 
 
-def _check_object(station: Station, pose: Pose) -> Check:
+def _check_object(station: ArmServer, pose: Pose) -> PreflightCheck:
     x, y, yaw = pose
     where = f"at ({x:.3f}, {y:z.3f}), turned by {math.degrees(yaw):z.0f}°"
     workspace = station.cell.workspace
     if not workspace.contains(x, y):
         raise InputError(f"The object is {where}, outside the workspace. Put it {workspace.describe()}.")
-    return Check("object", "ok", where)
+    return PreflightCheck("object", "ok", where)
 
 
-def _check_surroundings(station: Station) -> list[Check]:
+def _check_surroundings(station: ArmServer) -> list[PreflightCheck]:
     """Take in what else a depth camera sees. There is a check for each of the obstacles, the edge and a narrow view."""
     stated = station.stated_cell
     things: tuple[Vector3, ...] = ()
@@ -203,14 +202,20 @@ def _check_surroundings(station: Station) -> list[Check]:
     if cell.obstacles:
         parts = [f"{len(stated.obstacles)} given"] * bool(stated.obstacles)
         parts += [f"one seen at ({x:.2f}, {y:z.2f}), {100 * height:.0f} cm high" for x, y, height in things]
-        checks.append(Check("obstacles", "ok", "; ".join(parts) + ". What they hide counts too" * bool(things)))
+        checks.append(
+            PreflightCheck("obstacles", "ok", "; ".join(parts) + ". What they hide counts too" * bool(things))
+        )
     if cell.table:
         source = "as given" if cell.table == stated.table else "as far as the camera sees it"
         (left, bottom), (right, top) = np.min(cell.table, axis=0), np.max(cell.table, axis=0)
         checks.append(
-            Check("table", "ok", f"x from {left:z.2f} to {right:z.2f}, y from {bottom:z.2f} to {top:z.2f}, {source}")
+            PreflightCheck(
+                "table", "ok", f"x from {left:z.2f} to {right:z.2f}, y from {bottom:z.2f} to {top:z.2f}, {source}"
+            )
         )
     if cell.workspace != stated.workspace:
         share = cell.workspace.region.area / stated.workspace.region.area
-        checks.append(Check("view", "ok", f"the rod keeps to the {share:.0%} of the workspace that the camera sees"))
+        checks.append(
+            PreflightCheck("view", "ok", f"the rod keeps to the {share:.0%} of the workspace that the camera sees")
+        )
     return checks

@@ -1,26 +1,104 @@
-"""Judging a rehearsal by where the simulator has the object, and not by where the tracker says it is."""
+"""Starting the simulated cell, and standing in for its operator.
+
+Judging a rehearsal by where the simulator has the object, and not by where the tracker says it is.
+"""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from phys2real.core.children import child
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import write_whole
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, motion_between, moved, pose_error, to_object_frame, within
-from phys2real.hardware.messages import Status
-from phys2real.hardware.records import Deployment, Folder, Trial
-from phys2real.hardware.simulated_cell.director import Director
+from phys2real.hardware.cell import HAND_PAYLOAD, Cell, Payload
+from phys2real.hardware.messages import TrialStatus
+from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
+from phys2real.hardware.simulated_cell.setups import CellTruth, TrialSetup, standard_setup
 from phys2real.objects.model import Point, PushObject
+from phys2real.objects.pusher import Pusher
+from phys2real.perception.cell_layout import MAX_ROD_RADIUS, Rod, UdpSettings
 from phys2real.task.goals import equal_yaws, nearest_goal
 
 
-class Referee:
+def example_cell(pusher: Pusher) -> Cell:
+    """The cell of cell.example.toml, with this rod or with the Hand."""
+    if pusher.radius > MAX_ROD_RADIUS:
+        raise InputError(
+            f"The run's rod has a radius of {pusher.radius:g} m, and a cell's may have at most {MAX_ROD_RADIUS:g} m. "
+            "Train with a thinner one."
+        )
+    rod_payload = Payload(mass=0.1, com=(0.0, 0.0, pusher.length / 2))
+    return Cell(
+        table_height=0.0,
+        rod=Rod(kind=pusher.kind, radius=pusher.radius, length=pusher.length),
+        payload=HAND_PAYLOAD if pusher.kind == "hand" else rod_payload,
+        tracker=UdpSettings(),
+    )
+
+
+DEFAULT_CELL = example_cell(Pusher())
+"""The cell of cell.example.toml, as it stands."""
+
+
+@dataclass(frozen=True)
+class SimulatedCell:
+    """Sets the simulated cell up, as an operator would by hand, and reads what only a simulator knows."""
+
+    pipe: Connection
+    pace: Connection
+    """The pipe through which the arm's process lets simulated time pass."""
+
+    def build(self, cell: Cell, obj: PushObject, object_folder: Path) -> tuple[str, UdpSettings]:
+        """Build the cell, with the object in its middle. Return the arm's address, and where poses are sent."""
+        middle = (cell.workspace.inner + cell.workspace.outer) / 2
+        staging = standard_setup(cell, obj, start=(middle, 0.0, 0.0), com=None, number=1, seed=0)
+        host, (address, port) = self._call((cell, obj, object_folder, staging))
+        return host, UdpSettings(address=address, port=port)
+
+    def stage(self, staging: TrialSetup) -> None:
+        """Put the object and the rod in place at once."""
+        self._call(staging)
+
+    def truth(self) -> CellTruth:
+        """How the cell really stands now."""
+        return self._call(None)
+
+    def _call(self, request: object) -> Any:
+        try:
+            self.pipe.send(request)
+            reply = self.pipe.recv()
+        except (EOFError, OSError):
+            raise Phys2RealError("The simulated cell has stopped. Set PHYS2REAL_DEBUG=1 to see why.") from None
+        if isinstance(reply, Phys2RealError):
+            raise reply
+        return reply
+
+
+@contextmanager
+def start_simulator() -> Iterator[SimulatedCell]:
+    """Start the simulated cell's process. It is empty until `SimulatedCell.build`."""
+    ours, directed = Pipe()
+    pace, paced = Pipe()
+    with child("phys2real.hardware.simulated_cell.process", directed, paced), ours, pace:
+        yield SimulatedCell(ours, pace)
+
+
+class GroundTruthScorer:
     """Watches the trials of the cell that `director` runs, with `on_table` in it.
 
     If the controller was told of another object, its frame is tied to the true one by the first tracked pose.
     """
 
-    def __init__(self, director: Director, on_table: PushObject, is_told: bool) -> None:
+    def __init__(self, director: SimulatedCell, on_table: PushObject, is_told: bool) -> None:
         self._director = director
         self._on_table = on_table
         self._told_frame: Array | None = np.zeros(3) if is_told else None
@@ -35,12 +113,12 @@ class Referee:
         x, y = to_object_frame(true_com, self._told_frame).tolist()
         return x, y
 
-    def watch(self, status: Status) -> None:
+    def watch(self, status: TrialStatus) -> None:
         """Note where the object is. Simulated time stands still until the status is answered."""
         if status.phase == "pushing" or self._path:
             self._path.append((status.time, status.goal_index, self._director.truth().pose))
 
-    def judge(self, trial: Trial, deployment: Deployment, folder: Folder) -> Trial:
+    def judge(self, trial: TrialRecord, deployment: Deployment, folder: DeploymentFolder) -> TrialRecord:
         """The trial with its outcome as it truly was. The object's true path is written beside the trial's log."""
         assert self._told_frame is not None
         lines = ["t,true_x,true_y,true_yaw"]

@@ -1,26 +1,91 @@
-"""Showing the rod to the camera at a few poses, for its calibration, in the arm's process."""
+"""Recording one touch of a calibration, in the arm's process.
+
+Showing the rod to the camera at a few poses, for its calibration, in the arm's process.
+"""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from phys2real.core.errors import InputError
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.transforms import UPRIGHT
+from phys2real.geometry.transforms import UPRIGHT, mean_transform
 from phys2real.hardware.approach import Leg, Waypoint, plan_leg
+from phys2real.hardware.arm import TICK
+from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.control import Control
-from phys2real.hardware.fence import obstacles_in_reach
-from phys2real.hardware.fr3 import comfortable_reach
-from phys2real.hardware.franka.station import Station
-from phys2real.hardware.hardware import TICK
-from phys2real.hardware.messages import Showing
-from phys2real.hardware.policy_link import PolicyLink
-from phys2real.hardware.safety import Stop
+from phys2real.hardware.control import ArmControl
+from phys2real.hardware.franka.driver import read_opening, require_closed
+from phys2real.hardware.messages import CalibrationProgress, PolicyLink
+from phys2real.hardware.safety import Stop, obstacles_in_reach
+from phys2real.objects.fr3 import comfortable_reach
+from phys2real.perception.calibration.fitting import Touch
 from phys2real.perception.trackers.depth_messages import FetchStills
+from phys2real.perception.trackers.sighting import Sighting
 from phys2real.task.obstacles import tallest
+
+AVERAGING_SECONDS = 0.5
+MIN_SIGHTINGS = 8
+LONGEST_SECONDS = 3.0
+"""A touch is averaged for up to this long if it takes that to collect `MIN_SIGHTINGS`."""
+MAX_ROD_MOTION = 0.001
+"""The rod may move this far along each axis during a touch [m]."""
+
+
+def measure(station: ArmServer) -> Touch:
+    """Average the rod's pose and the marker's while both stand still.
+
+    An FR3 pauses its connection while it is guided in Programming mode. So a failed one is opened again, and if that
+    fails too, the operator may repeat the touch.
+    """
+    if station.driver.is_connected:
+        with suppress(Stop):
+            return _average(station)
+    try:
+        station.driver.reconnect()
+        return _average(station)
+    except InputError:
+        raise
+    except (Stop, Phys2RealError):
+        raise InputError(
+            "The arm does not answer. In Desk, go back to Execution and activate FCI; the touches so far are kept."
+        ) from None
+
+
+def _average(station: ArmServer) -> Touch:
+    if station.cell.has_hand:
+        require_closed(read_opening(station.host))
+    station.tracker.poll()
+    station.tick()
+    began = station.state.time
+    tips: list[Array] = []
+    markers: list[Array] = []
+    sightings: list[Sighting] = []
+    seconds = LONGEST_SECONDS
+    while station.state.time - began < seconds:
+        station.tick()
+        sighting = station.tracker.poll()
+        if sighting is not None and sighting.tracker_from_marker is not None:
+            tips.append(station.state.robot_from_tip)
+            markers.append(sighting.tracker_from_marker)
+            sightings.append(sighting)
+        if len(sightings) >= MIN_SIGHTINGS:
+            seconds = AVERAGING_SECONDS
+
+    if len(sightings) < MIN_SIGHTINGS:
+        raise InputError(f"The tracker does not see the object. {station.tracker.hint()}")
+    tip_positions = [tip[:3, 3] for tip in tips]
+    if np.ptp(tip_positions, axis=0).max() > MAX_ROD_MOTION:
+        raise InputError("The rod moved. Let go of the arm first.")
+    rays = [sighting.rays for sighting in sightings if sighting.rays is not None]
+    mean_rays = np.mean(rays, axis=0) if rays else None
+    mean_sighting = replace(sightings[0], tracker_from_marker=mean_transform(markers), rays=mean_rays)
+    return Touch(mean_transform(tips), mean_sighting)
+
 
 PLACES = ((0.25, 0.0), (0.25, 0.45), (0.7, 0.35), (0.75, 0.0), (0.7, -0.35), (0.25, -0.45))
 """Where the rod is shown: the share of the way from the workspace's inner edge to its outer, and the bearing [rad]."""
@@ -50,7 +115,7 @@ def _spots(cell: Cell) -> list[Array]:
     return spots
 
 
-def require_room_to_show(cell: Cell) -> None:
+def require_room_for_calibration(cell: Cell) -> None:
     """Refuse a cell in which the arm cannot reach the poses, or in which they are too close to fix the camera."""
     spots = np.array(_spots(cell))
     flange = _floor(cell) + cell.rod.length
@@ -64,7 +129,7 @@ def require_room_to_show(cell: Cell) -> None:
         raise InputError(f"The rod must be shown at places {LEAST_SPREAD:g} m apart. Widen [workspace].")
 
 
-def plan_showing(cell: Cell, tip: Array, rotation: Rotation) -> list[Leg]:
+def plan_calibration_poses(cell: Cell, tip: Array, rotation: Rotation) -> list[Leg]:
     """The legs from `tip` (3,) and `rotation`: up, to each place to show the rod at, and upright again."""
     here = Waypoint.above(tip[:2], tip[2])
     stops = [("lifting", here._replace(height=max(here.height, _floor(cell) + max(HEIGHTS))), rotation)]
@@ -82,13 +147,13 @@ def plan_showing(cell: Cell, tip: Array, rotation: Rotation) -> list[Leg]:
     return legs
 
 
-class RodShow:
-    """Moves through `plan_showing` under the limits of a trial. `pipe` leads to the operator's process."""
+class CameraCalibrationMove:
+    """Moves through `plan_calibration_poses` under the limits of a trial. `pipe` leads to the operator's process."""
 
-    def __init__(self, station: Station, pipe: Connection, signals: list[int]) -> None:
+    def __init__(self, station: ArmServer, pipe: Connection, signals: list[int]) -> None:
         self._station = station
-        self._control = Control(station, signals)
-        self._link = PolicyLink[Showing](pipe, station.cell.limits.policy_timeout, station.policy_wait)
+        self._control = ArmControl(station, signals)
+        self._link = PolicyLink[CalibrationProgress](pipe, station.cell.limits.policy_timeout, station.policy_wait)
         self._shown = 0
 
     def run(self) -> bytes | Stop:
@@ -100,7 +165,7 @@ class RodShow:
             station.tick()
             self._control.check_signals_and_fault()
             self._control.take()
-            for leg in plan_showing(station.cell, station.state.tip, station.state.rotation):
+            for leg in plan_calibration_poses(station.cell, station.state.tip, station.state.rotation):
                 self._follow(leg)
             stop = finished
         except Stop as raised:
@@ -139,5 +204,5 @@ class RodShow:
         next_tip, _ = leg.at(elapsed + seconds + TICK)
         self._control.send(tip, rotation, velocity=(next_tip - tip) / TICK)
         if self._link.question is None and now - self._link.asked_at >= SIGN_OF_LIFE_SECONDS:
-            self._link.ask(Showing(self._shown, len(PLACES)), now)
+            self._link.ask(CalibrationProgress(self._shown, len(PLACES)), now)
         return seconds

@@ -1,0 +1,173 @@
+"""The part of the cell file that tracking and calibration need: the table, the pusher, the workspace and the tracker.
+
+`phys2real.hardware.cell.Cell` adds the arm's own settings. `cell.example.toml` explains every field.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
+
+from phys2real.core.files import Record
+from phys2real.core.plugins import is_import_path
+from phys2real.objects import hand
+from phys2real.objects.model import Vector3
+from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
+from phys2real.task.obstacles import Obstacles
+from phys2real.task.table_top import TablePolygon
+from phys2real.task.workspace import FARTHEST_REACH, Workspace
+
+MAX_ROD_RADIUS = 0.05
+"""No cell has a thicker rod than this [m]."""
+CAMERA_CLEARANCE = 0.006
+"""The tip's clearance with a depth camera, unless the cell states one [m]. A table's plane from depth is less exact."""
+
+type Port = Annotated[int, Field(ge=1, le=65535)]
+type Side = Annotated[int, Field(ge=1, le=16384)]
+type Pixels = Annotated[float, Field(gt=0, le=1e5)]
+TagFamily = Literal["tag36h11", "tag25h9", "tag16h5", "tagStandard41h12"]
+_TRACKER_WORDS = {
+    word.lower(): word for word in ("udp", "optitrack", "apriltag", "depth", "realsense", *get_args(TagFamily))
+}
+
+
+class Rod(Record):
+    """The rod on the flange [m], or the Hand in its place. Unlike a task's `Pusher`, it has no default size."""
+
+    kind: PusherKind = "rod"
+    radius: float = Field(ge=LEAST_RADIUS, le=MAX_ROD_RADIUS)
+    length: float = Field(ge=0.03, le=0.4)
+
+    @model_validator(mode="after")
+    def _has_the_length_of_its_kind(self) -> "Rod":
+        if self.kind == "hand" and self.length != hand.LENGTH:
+            raise ValueError('for the Hand, give [pusher] with kind = "hand" in place of [rod]')
+        return self
+
+    def moments_of_inertia(self, mass: float) -> Vector3:
+        """Rough moments [kg m²] along the flange's axes, of a payload of this mass [kg] and the pusher's shape."""
+        if self.kind == "hand":
+            x, y, z = (moment * mass / hand.MASS for moment in hand.MOMENTS_OF_INERTIA)
+            return x, y, z
+        across = mass * self.length**2 / 12
+        return across, across, across / 2
+
+
+class CellWorkspace(Workspace):
+    """A workspace whose defaults keep a real arm's joints away from their limits."""
+
+    inner: float = Field(0.33, gt=0, le=FARTHEST_REACH)
+    outer: float = Field(0.76, gt=0, le=FARTHEST_REACH)
+    half_angle: float = Field(1.2217, gt=0, lt=math.pi / 2)
+
+
+class UdpSettings(Record):
+    """Where to listen for a tracker that sends JSON messages."""
+
+    kind: Literal["udp"] = "udp"
+    address: str = Field("127.0.0.1", min_length=1)
+    port: Port = 5005
+
+
+class OptiTrackSettings(Record):
+    """Motive's address, and the streaming ID of the object's rigid body."""
+
+    kind: Literal["optitrack"] = "optitrack"
+    server: str = Field(min_length=1)
+    body: NonNegativeInt
+    command_port: Port = 1510
+
+
+class TagSettings(Record):
+    """An AprilTag on the object, and the camera that sees it."""
+
+    kind: Literal["apriltag"] = "apriltag"
+    family: TagFamily = "tag36h11"
+    tag: NonNegativeInt
+    size: float = Field(ge=0.01, le=0.3)
+    camera: NonNegativeInt | str
+    resolution: tuple[Side, Side] = (1280, 720)
+    intrinsics: tuple[Pixels, Pixels, Pixels, Pixels] | None = None
+    distortion: tuple[Annotated[float, Field(ge=-1e4, le=1e4)], ...] = ()
+
+    @model_validator(mode="after")
+    def _describes_the_lens(self) -> "TagSettings":
+        has_intrinsics = self.intrinsics is not None
+        needs_intrinsics = self.camera != "realsense"
+        if has_intrinsics != needs_intrinsics:
+            raise ValueError("give intrinsics for an OpenCV camera, and none for a RealSense, which knows its own")
+        if len(self.distortion) not in (0, 4, 5, 8, 12, 14):
+            raise ValueError("distortion must hold 4, 5, 8, 12 or 14 numbers, as OpenCV gives them")
+        return self
+
+    def doubts(self) -> Iterator[str]:
+        if self.intrinsics is not None:
+            fx, fy, cx, cy = self.intrinsics
+            width, height = self.resolution
+            is_centred = 0.3 < cx / width < 0.7 and 0.3 < cy / height < 0.7
+            if not (is_centred and all(0.2 < focal / width < 20 for focal in (fx, fy))):
+                yield "tracker.intrinsics do not suit its resolution. Give fx, fy, cx and cy, in pixels."
+
+
+class DepthSettings(Record):
+    """A depth camera that sees the table: a RealSense at this resolution, or a user's own as module:factory."""
+
+    kind: Literal["depth"] = "depth"
+    camera: str = "realsense"
+    resolution: tuple[Side, Side] = (640, 480)
+    sees_obstacles: bool = True
+    """Whether it looks for other things on the table, and for the table's edge, before and during a trial."""
+
+    @field_validator("camera")
+    @classmethod
+    def _names_a_source(cls, camera: str) -> str:
+        if camera != "realsense" and not is_import_path(camera):
+            raise ValueError('give "realsense", or your own source of frames as "module:factory"')
+        return camera
+
+
+type TrackerSettings = Annotated[
+    UdpSettings | OptiTrackSettings | TagSettings | DepthSettings, Field(discriminator="kind")
+]
+
+
+class CellLayout(Record):
+    """The geometry of a cell, in the robot's base frame [m], and its tracker."""
+
+    table_height: float = Field(ge=-0.3, le=0.3)
+    clearance: float = Field(TIP_CLEARANCE, ge=0.001, le=0.02)
+    rod: Rod
+    tracker: TrackerSettings
+    workspace: CellWorkspace = CellWorkspace()
+    table: TablePolygon = ()
+    obstacles: Obstacles = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_clearance_of_its_tracker(cls, content: Any) -> Any:
+        tracker = content.get("tracker") if isinstance(content, dict) else None
+        kind = tracker.get("kind") if isinstance(tracker, dict) else getattr(tracker, "kind", None)
+        return {"clearance": CAMERA_CLEARANCE} | content if str(kind).lower() == "depth" else content
+
+    @field_validator("tracker", mode="before")
+    @classmethod
+    def _in_any_letter_case(cls, tracker: Any) -> Any:
+        if not isinstance(tracker, dict):
+            return tracker
+        return {key: _TRACKER_WORDS.get(str(value).lower(), value) for key, value in tracker.items()}
+
+    @property
+    def has_hand(self) -> bool:
+        """Whether the closed Franka Hand pushes, and not a rod."""
+        return self.rod.kind == "hand"
+
+    @property
+    def has_depth_camera(self) -> bool:
+        """Whether a depth camera tracks the object, with no marker."""
+        return self.tracker.kind == "depth"
+
+    @property
+    def pusher(self) -> Pusher:
+        """The rod or the Hand, as a task describes it."""
+        return Pusher(kind=self.rod.kind, radius=self.rod.radius, length=self.rod.length)
