@@ -11,7 +11,7 @@ import open3d
 import trimesh
 import tyro
 
-from phys2real.viewer.looks import FRANKA_LOOKS
+from phys2real.viewer.appearance import FRANKA_LOOKS
 
 FACES_PER_SQUARE_METRE = 30_000
 COVER_LIFT = 0.0012

@@ -18,11 +18,11 @@ from phys2real.control.registry import BUILT_IN_METHODS
 from phys2real.core.episode import Ending, Episode
 from phys2real.core.intervals import wilson
 from phys2real.core.logs.reading import read_log
-from phys2real.evaluation.evaluation import Evaluation
 from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.protocol import standard_trials
-from phys2real.evaluation.reports.evaluation import write_report
+from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.statistics import paired_ratio, summarise
 from phys2real.evaluation.trials import run_trials
 from phys2real.runs.run import Run

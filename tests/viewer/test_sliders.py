@@ -2,7 +2,7 @@
 
 import pytest
 
-from phys2real.viewer.panel import Inputs
+from phys2real.viewer.browser import Inputs
 from phys2real.viewer.serving import LOOPBACK, Address, serving
 
 

@@ -16,10 +16,10 @@ import phys2real
 from phys2real.commands.main import main
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.pusher import Pusher
-from phys2real.viewer import looks
+from phys2real.viewer import appearance as looks
 from phys2real.viewer.moments import Moment, Setting, moment_at
-from phys2real.viewer.rendering import Renderer, open_gl
 from phys2real.viewer.replays import read_replays
+from phys2real.viewer.video import Renderer, open_gl
 
 
 @pytest.fixture(autouse=True)

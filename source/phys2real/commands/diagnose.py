@@ -39,7 +39,7 @@ class Diagnose:
         from phys2real.estimation.system_id.attempts import read_attempts
         from phys2real.estimation.system_id.diagnosis import diagnose
         from phys2real.estimation.system_id.training_setup import TrainingSetup
-        from phys2real.evaluation.reports.diagnosis import write_report
+        from phys2real.evaluation.reports.system_id import write_report
 
         setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs, self.object)
         with new_folder(out) as folder, Progress(brief=True) as progress:

@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from phys2real.commands.options import require_seed
-from phys2real.commands.spectating import EVALUATION_INTRODUCTION, EvaluationShow
 from phys2real.commands.viewing import film, require_film
 from phys2real.control.cases import choose_cases
 from phys2real.control.registry import DEFAULT_METHOD, find_method, methods_of, require_method
@@ -23,20 +22,15 @@ from phys2real.core.pages import REPORT_FILE
 from phys2real.core.quiet import start_warp_quietly
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.prior import read_prior
-from phys2real.evaluation.comparison import in_world_of
-from phys2real.evaluation.envelope import measure_envelope
-from phys2real.evaluation.evaluation import ENGINE_TITLES, Evaluation, to_json_together
-from phys2real.evaluation.factors import MOST_VALUES
+from phys2real.evaluation.comparison import in_world_of, pair_runs, pool_seeds
 from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.keeping import keep_replays
-from phys2real.evaluation.pairing import pair_runs, pool_seeds
-from phys2real.evaluation.records import Recorder
-from phys2real.evaluation.reports.evaluation import write_report
-from phys2real.evaluation.reports.suite import suite_to_json, write_suite_report
+from phys2real.evaluation.grid import ENGINE_TITLES, Evaluation, to_json_together
+from phys2real.evaluation.reports.folder import suite_to_json, write_report, write_suite_report
 from phys2real.evaluation.reports.summary import summary_of
+from phys2real.evaluation.robustness import MOST_VALUES, measure_envelope, sweep_points
 from phys2real.evaluation.statistics import Result
+from phys2real.evaluation.storage import Recorder, keep_replays
 from phys2real.evaluation.suite import SUITE_EPISODES, suite_evaluations, suite_rows
-from phys2real.evaluation.sweep import sweep_points
 from phys2real.evaluation.trials import Batch, Spectator
 from phys2real.objects.usd_reading import require_usd
 from phys2real.runs.info import Engine
@@ -45,6 +39,7 @@ from phys2real.runs.suitability import departures, hazard_in_task, require_pusha
 from phys2real.sim.devices import DeviceRequest, choose_device
 from phys2real.viewer.live import live_page
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
+from phys2real.viewer.spectating import EVALUATION_INTRODUCTION, EvaluationShow
 
 MAX_RUNS = 50
 MAX_OBJECTS = 500

@@ -45,7 +45,7 @@ class Fit:
         from phys2real.estimation.system_id.attempts import object_doubt, read_attempts
         from phys2real.estimation.system_id.fitting import fit
         from phys2real.estimation.system_id.training_setup import TrainingSetup
-        from phys2real.evaluation.reports.twin import PARAMETER_COLUMNS, parameter_rows, twin_summary, unmeasured
+        from phys2real.evaluation.reports.system_id import PARAMETER_COLUMNS, parameter_rows, twin_summary, unmeasured
 
         setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs, self.object)
         with Progress(brief=True) as progress:

@@ -11,7 +11,6 @@ from typing import Any, Literal
 from phys2real.commands.evaluating import ISAAC_LAB_START, measure
 from phys2real.commands.options import require_seed
 from phys2real.commands.recipe import UNFINISHED_FILE, Recipe
-from phys2real.commands.spectating import TRAINING_INTRODUCTION, show_training
 from phys2real.control.cases import choose_cases
 from phys2real.control.registry import BUILT_IN_METHODS, default_method, methods_of
 from phys2real.core.errors import InputError, Phys2RealError
@@ -22,11 +21,11 @@ from phys2real.core.quiet import start_warp_quietly
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.system_id.twin import read_twin
 from phys2real.evaluation.comparison import Comparison, compare
-from phys2real.evaluation.evaluation import Evaluation, to_json_together
 from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.grid import Evaluation, to_json_together
 from phys2real.evaluation.layouts import among_obstacles, com_area_of
 from phys2real.evaluation.protocol import standard_trials
-from phys2real.evaluation.reports.evaluation import write_report
+from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.reports.summary import summary_of
 from phys2real.evaluation.statistics import Result
 from phys2real.learning import pipeline, process_group
@@ -44,6 +43,7 @@ from phys2real.runs.run import Run, default_run_folder
 from phys2real.sim.devices import DeviceRequest, choose_device
 from phys2real.viewer.live import live_page
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
+from phys2real.viewer.spectating import TRAINING_INTRODUCTION, show_training
 
 CLOSING_EPISODES = 64
 GENERAL_CLOSING_EPISODES = 32

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from phys2real.evaluation.comparison import Comparison
-from phys2real.evaluation.envelope import Envelope
-from phys2real.evaluation.evaluation import Evaluation
-from phys2real.evaluation.objects import OverObjects, pool_objects
-from phys2real.evaluation.pairing import Pooled, RunPairing
+from phys2real.evaluation.comparison import Comparison, OverObjects, Pooled, RunPairing, pool_objects
+from phys2real.evaluation.grid import Evaluation
+from phys2real.evaluation.robustness import Envelope, SweepPoint
 from phys2real.evaluation.suite import SuiteRow
-from phys2real.evaluation.sweep import SweepPoint
 
 
 @dataclass(frozen=True)

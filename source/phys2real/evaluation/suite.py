@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from phys2real.control.cases import RANDOM_CASE, choose_cases
 from phys2real.core.files import write_record
-from phys2real.evaluation.evaluation import Evaluation
-from phys2real.evaluation.pairing import Pairing
+from phys2real.evaluation.comparison import Pairing
+from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.statistics import Result, summarise
 from phys2real.objects.digest import same_outline
 from phys2real.objects.model import OBJECT_FILE, Point, built_in_objects, load_object

@@ -19,11 +19,10 @@ from phys2real.core.children import inherited_pipes
 from phys2real.core.text import one_line
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
+from phys2real.viewer.browser import Inputs, TableScene, as_html, describe_belief, face_tables, grid_origins, legend
 from phys2real.viewer.live import MOST_INSTANTS, Clip, Conclusion, Finished, Instant, Message, PageSetup
 from phys2real.viewer.moments import Moment
-from phys2real.viewer.panel import Inputs, as_html, describe_belief, legend
 from phys2real.viewer.serving import serving
-from phys2real.viewer.table_scene import TableScene, face_tables, grid_origins
 
 FRAME_SECONDS = 1 / 15
 CATCHING_UP_SECONDS = 10.0

@@ -7,10 +7,9 @@ import viser
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
 from phys2real.core.text import printable
+from phys2real.viewer.browser import Inputs, TableScene, add_slider, as_html, describe_belief, face_tables, legend
 from phys2real.viewer.moments import moment_at
-from phys2real.viewer.panel import Inputs, add_slider, as_html, describe_belief, legend
 from phys2real.viewer.replays import Replays
-from phys2real.viewer.table_scene import TableScene, face_tables
 
 MOST_LISTED = 1000
 FRAME_SECONDS = 1 / 30

@@ -10,8 +10,7 @@ from phys2real.core.stops import outcome_in_words
 from phys2real.hardware.messages import TrialStatus
 from phys2real.hardware.records import Deployment, TrialRecord
 from phys2real.viewer.live import LiveFeed
-from phys2real.viewer.method_titles import method_title
-from phys2real.viewer.moments import Moment, Setting
+from phys2real.viewer.moments import Moment, Setting, method_title
 
 INTRODUCTION = (
     "The arm pushes the object to the green goal. This page shows the object as the tracker reports it, and cannot "

@@ -1,21 +1,32 @@
-"""Writing trials into a video, one or several side by side."""
+"""Writing trials into a video, one or several side by side.
+
+Drawing a table without a display, with MuJoCo's renderer over EGL. It needs no GPU.
+"""
 
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
+import mujoco
 import numpy as np
+import trimesh
 from matplotlib import font_manager
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw, ImageFont
+from scipy.spatial.transform import Rotation
 
 from phys2real.core.episode import Episode
-from phys2real.core.errors import InputError
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import require_new_file
+from phys2real.core.quiet import STDERR, dropped
 from phys2real.core.text import printable
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.transforms import planar_transform
+from phys2real.viewer import appearance as looks
 from phys2real.viewer.moments import Moment, Setting, moment_at
 
 MOST_PANELS = 6
@@ -46,7 +57,6 @@ class Panel(NamedTuple):
 
 def require_video(path: Path) -> None:
     """Refuse now, before any trial is run, a video that could not be written."""
-    from phys2real.viewer.rendering import open_gl
 
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"--video writes MP4 or GIF, and {path.name} is neither. End its name in .mp4 or .gif.")
@@ -107,7 +117,6 @@ def _write_gif(path: Path, pictures: Iterator[Image.Image], form: Format) -> Non
 
 
 def _pictures(panels: Sequence[Panel], times: np.ndarray, form: Format, note: str) -> Iterator[Image.Image]:
-    from phys2real.viewer.rendering import Renderer, open_gl
 
     rows = 1 if len(panels) <= 3 else 2
     columns = math.ceil(len(panels) / rows)
@@ -145,3 +154,175 @@ def _caption(picture: Image.Image, font: ImageFont.FreeTypeFont, lines: list[str
     top = margin if at_top else picture.height - height - 2 * margin
     draw.rectangle((margin, top, width + 2 * margin, top + height + margin), fill=(20, 24, 30, 190))
     draw.multiline_text((1.5 * margin, top + margin / 2), text, "white", font, spacing=0.25 * font.size)
+
+
+_AWAY = (0.0, 0.0, -50.0)
+"""What is not shown is put here."""
+_FIELD_OF_VIEW = 36.0
+"""Vertically, in degrees, for a picture that is half again as wide as it is high, or wider."""
+_PALETTE_WIDTH = 512
+_MOST_GEOMS = 1000
+
+
+def open_gl() -> Any:
+    """An OpenGL context that needs no display, made current."""
+    try:
+        with dropped(STDERR):
+            os.environ["PYOPENGL_PLATFORM"] = "egl"
+            from mujoco.egl import GLContext
+
+            context = GLContext(1, 1)
+            context.make_current()
+    except Exception as error:  # PyOpenGL raises whatever it trips over
+        raise Phys2RealError(
+            f"A video needs OpenGL through EGL, which does not start ({type(error).__name__}). "
+            "On Debian or Ubuntu: sudo apt-get install libegl1 libgl1 libgl1-mesa-dri"
+        ) from None
+    return context
+
+
+def _rgba(colour: ArrayLike, opacity: float = 1.0) -> Array:
+    return np.append(np.divide(colour, 255), opacity).astype(np.float32)
+
+
+def _add_mesh(spec: Any, body: Any, mesh: trimesh.Trimesh, uv: Array | None = None, **geom: Any) -> None:
+    """`uv` (faces, 2) gives each face one point of a texture."""
+    name = f"mesh{len(spec.meshes)}"
+    asset = spec.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
+    asset.uservert = mesh.vertices.ravel()
+    asset.usernormal = mesh.vertex_normals.ravel()
+    asset.userface = mesh.faces.ravel()
+    if uv is not None:
+        asset.usertexcoord = uv.ravel()
+        asset.userfacetexcoord = np.arange(len(mesh.faces)).repeat(3)
+    body.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname=name, contype=0, conaffinity=0, **geom)
+
+
+def _add_painted_mesh(spec: Any, body: Any, mesh: trimesh.Trimesh) -> None:
+    """MuJoCo has no colours at vertices, so each face's colour becomes one texel of a texture."""
+    assert isinstance(mesh.visual, trimesh.visual.ColorVisuals)
+    colours, texels = np.unique(mesh.visual.face_colors[:, :3], axis=0, return_inverse=True)
+    height = len(colours) // _PALETTE_WIDTH + 1
+    palette = np.resize(colours, (height, _PALETTE_WIDTH, 3)).astype(np.uint8)
+    texture = spec.add_texture(name="paint", type=mujoco.mjtTexture.mjTEXTURE_2D, width=_PALETTE_WIDTH, height=height)
+    texture.data = palette.tobytes()
+    spec.add_material(name="paint", specular=0.1).textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "paint"
+    rows, columns = np.divmod(texels.ravel(), _PALETTE_WIDTH)
+    uv = np.column_stack([(columns + 0.5) / _PALETTE_WIDTH, (rows + 0.5) / height])
+    _add_mesh(spec, body, mesh, uv, material="paint")
+
+
+def _model(setting: Setting, width: int, height: int) -> Any:
+    """Its mocap bodies are the 8 links, the object and the goal."""
+    spec = mujoco.MjSpec()
+    visual = spec.visual
+    visual.global_.offwidth = width
+    visual.global_.offheight = height
+    visual.quality.shadowsize = 1024
+    visual.map.shadowclip = 1.2
+    visual.quality.offsamples = 4
+    visual.quality.numslices = 8
+    visual.quality.numstacks = 2
+    visual.headlight.ambient = (0.38, 0.38, 0.38)
+    visual.headlight.diffuse = (0.28, 0.28, 0.28)
+    spec.stat.extent = 0.9
+    spec.stat.center = looks.LOOK_AT
+    world = spec.worldbody
+    world.add_light(
+        pos=(0.9, 0.5, 2.0),
+        dir=(-0.25, -0.25, -1),
+        type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
+        diffuse=(0.45, 0.45, 0.45),
+        specular=(0.1, 0.1, 0.1),
+    )
+    _add_mesh(spec, world, looks.table_mesh(setting), rgba=_rgba(looks.TABLE))
+    world.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=(0, 0, -0.3), size=(30, 30, 30), rgba=_rgba(looks.FLOOR))
+
+    for obstacle in looks.obstacle_meshes(setting.obstacles):
+        _add_mesh(spec, world, obstacle, rgba=_rgba(looks.OBSTACLE))
+
+    backward = trimesh.unitize(np.subtract(looks.EYE, looks.LOOK_AT))
+    right = trimesh.unitize(np.cross((0, 0, 1), backward))
+    widening = max(1.0, 1.25 * height / width)
+    field = 2 * np.degrees(np.arctan(widening * np.tan(np.radians(_FIELD_OF_VIEW / 2))))
+    axes = Rotation.from_matrix(np.column_stack([right, np.cross(backward, right), backward]))
+    world.add_camera(pos=looks.EYE, quat=axes.as_quat(scalar_first=True), fovy=field)
+
+    *links, body, goal = (world.add_body(mocap=True) for _ in range(10))
+    for part in looks.arm_parts(setting.pusher):
+        _add_mesh(spec, links[part.link], part.mesh, rgba=_rgba(part.colour))
+    mesh = looks.object_mesh(setting)
+    _add_painted_mesh(spec, body, mesh)
+    _add_mesh(spec, goal, looks.ghost_mesh(setting), rgba=_rgba(looks.GOAL, looks.GOAL_OPACITY))
+    return spec.compile()
+
+
+class Renderer:
+    """Pictures of this size of one setting. `open_gl` must have been called in this thread."""
+
+    def __init__(self, setting: Setting, width: int, height: int) -> None:
+        self._setting = setting
+        self._model = _model(setting, width, height)
+        self._data = mujoco.MjData(self._model)
+        self._scene = mujoco.MjvScene(self._model, _MOST_GEOMS)
+        self._scene.flags[mujoco.mjtRndFlag.mjRND_CULL_FACE] = False  # decimating has turned a few of the arm's faces
+        self._camera = mujoco.MjvCamera()
+        self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        self._camera.fixedcamid = 0
+        self._context = mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_100)
+        self._viewport = mujoco.MjrRect(0, 0, width, height)
+
+    def render(self, moment: Moment) -> NDArray[np.uint8]:
+        """The picture (rows, columns, 3)."""
+        body, goal = (
+            None if pose is None else planar_transform(tuple(pose), 0.0) for pose in (moment.pose, moment.goal)
+        )
+        for index, pose in enumerate([*looks.arm_poses(moment.tip, self._setting.pusher), body, goal]):
+            if pose is None or not np.isfinite(pose).all():
+                self._data.mocap_pos[index] = _AWAY
+            else:
+                self._data.mocap_pos[index] = pose[:3, 3]
+                self._data.mocap_quat[index] = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
+        mujoco.mj_kinematics(self._model, self._data)
+        mujoco.mj_camlight(self._model, self._data)
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(self._model, self._data, mujoco.MjvOption(), None, self._camera, everything, self._scene)
+        self._scene.geoms[0].category = mujoco.mjtCatBit.mjCAT_DECOR  # or the table would speckle itself with shadow
+        self._add_lines(looks.path_segments(moment.path), looks.PATH, 0.001)
+        if body is not None:
+            self._add_marks(moment, body)
+
+        picture = np.empty((self._viewport.height, self._viewport.width, 3), np.uint8)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        mujoco.mjr_render(self._viewport, self._scene, self._context)
+        mujoco.mjr_readPixels(picture, None, self._viewport, self._context)
+        return picture[::-1]
+
+    def close(self) -> None:
+        self._context.free()
+
+    def _add_marks(self, moment: Moment, body: Array) -> None:
+        """The belief and the true centre of mass, over an object at this pose (4, 4)."""
+        height = self._setting.obj.height
+        if moment.belief is not None:
+            self._add_lines(
+                looks.belief_ring(moment.belief, height) @ body[:3, :3].T + body[:3, 3], looks.BELIEF, 0.0016
+            )
+        if moment.true_com is not None:
+            centre = body[:3] @ (*moment.true_com, height, 1.0)
+            self._add_geom(
+                mujoco.mjtGeom.mjGEOM_CYLINDER, np.array([0.004, looks.MARK_LIFT, 0.0]), centre, looks.WEIGHT
+            )
+
+    def _add_geom(self, kind: Any, size: Array, position: Array, colour: looks.Colour) -> Any:
+        geom = self._scene.geoms[self._scene.ngeom]
+        self._scene.ngeom += 1
+        mujoco.mjv_initGeom(geom, kind, size, position, np.eye(3).ravel(), _rgba(colour))
+        geom.category = mujoco.mjtCatBit.mjCAT_DECOR  # which casts no shadow
+        return geom
+
+    def _add_lines(self, segments: Array, colour: looks.Colour, radius: float) -> None:
+        for start, end in segments:
+            if np.abs(end - start).max() > 1e-5:
+                geom = self._add_geom(mujoco.mjtGeom.mjGEOM_CYLINDER, np.zeros(3), start, colour)
+                mujoco.mjv_connector(geom, mujoco.mjtGeom.mjGEOM_CYLINDER, radius, start, end)

@@ -15,7 +15,7 @@ from phys2real.core.files import write_json
 from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.system_id.twin import QUANTITIES, Errors, Prediction, Twin, read_twin
 from phys2real.evaluation.comparison import compare
-from phys2real.evaluation.reports.twin import twin_summary
+from phys2real.evaluation.reports.system_id import twin_summary
 from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.objects.digest import outline_digest
 from phys2real.objects.pusher import Pusher

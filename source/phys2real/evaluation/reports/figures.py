@@ -12,10 +12,9 @@ from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
 from phys2real.core.plots import as_svg
 from phys2real.estimation.system_id.measurement import scale_of
-from phys2real.evaluation.envelope import HOLDS, Envelope
-from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.grid import Evaluation
+from phys2real.evaluation.robustness import AXES, HOLDS, Envelope, SweepPoint
 from phys2real.evaluation.statistics import Z_90, Result
-from phys2real.evaluation.sweep import AXES, SweepPoint
 from phys2real.geometry.arrays import Array
 from phys2real.runs.run import Run
 

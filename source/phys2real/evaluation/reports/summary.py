@@ -5,16 +5,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from phys2real.core.text import counted, listed
-from phys2real.evaluation.comparison import Comparison
-from phys2real.evaluation.differences import Difference, Trials, differences, trials_of
-from phys2real.evaluation.envelope import HOLDS, Envelope
-from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.comparison import (
+    NOTABLE_TIME,
+    Comparison,
+    Difference,
+    Pairing,
+    Trials,
+    differences,
+    trials_of,
+)
 from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.pairing import NOTABLE_TIME, Pairing
+from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.reports.tables import Row, Table, count_of, envelope_table, interval_of, lead_method
+from phys2real.evaluation.robustness import AXES, HOLDS, Envelope, SweepPoint
 from phys2real.evaluation.statistics import Result, summarise
 from phys2real.evaluation.suite import SUITE_VERSION, SuiteRow
-from phys2real.evaluation.sweep import AXES, SweepPoint
 
 ALIKE_SUCCESS = 0.05
 ALIKE_TIME = 0.15

@@ -8,13 +8,11 @@ from phys2real.control.cases import Case
 from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.core.text import listed
 from phys2real.estimation.system_id.measurement import shown
-from phys2real.evaluation.comparison import Comparison
-from phys2real.evaluation.envelope import HOLDS, Curve, Envelope
-from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.comparison import NOTABLE_TIME, Comparison, OverObjects, Pairing, Pooled, RunPairing
 from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.objects import OverObjects
+from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import CAUSES, CONTACTS
-from phys2real.evaluation.pairing import NOTABLE_TIME, Pairing, Pooled, RunPairing
+from phys2real.evaluation.robustness import HOLDS, Curve, Envelope
 from phys2real.evaluation.statistics import Ratio, Result
 from phys2real.evaluation.suite import SuiteRow
 from phys2real.evaluation.touches import TOUCHED

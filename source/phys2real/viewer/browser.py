@@ -1,7 +1,13 @@
-"""One table in a browser's 3D scene."""
+"""What the pages' side panels share: text, the legend, and controls that always show the value in use.
 
+One table in a browser's 3D scene.
+"""
+
+import html
 import math
+import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import viser
@@ -9,11 +15,108 @@ from matplotlib.colors import to_rgb
 from scipy.spatial.transform import Rotation
 
 from phys2real.core.belief import Belief
-from phys2real.estimation.push_map import COLOURS, push_map
+from phys2real.core.text import printable
+from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
 from phys2real.geometry.arrays import Array
 from phys2real.task.obstacles import Layout
-from phys2real.viewer import looks
+from phys2real.viewer import appearance as looks
 from phys2real.viewer.moments import Moment, Setting
+
+_ECHO_SECONDS = 0.3
+"""This long after the last entry, the numbers in use are sent to the tabs once more."""
+_TEXT_STYLE = "padding: 0.3em 0.75em; font-size: 0.85em; overflow-wrap: anywhere"
+_LEGEND_STYLE = "margin-top: 0.3em; padding: 0.5em 0.75em; border-top: 1px solid #ddd; font-size: 0.8em"
+_BANNER_STYLE = (
+    "position: fixed; left: 1em; bottom: 1em; z-index: 1000; max-width: min(44em, 55vw); padding: 0.6em 0.9em; "
+    "font-size: 0.95em; overflow-wrap: anywhere; color: #222; background: #fff4d6; border: 1px solid #c98a00; "
+    "border-radius: 4px"
+)
+
+
+def describe_belief(belief: Belief) -> str:
+    return f"Believed centre of mass, in the object's frame: {belief}"
+
+
+def as_html(*lines: str, name: str = "status", style: str = _TEXT_STYLE, is_bold: bool = False) -> str:
+    """Lines of plain text, such as a user's names, as an element whose id is `name`. Empty lines are left out."""
+    text = "<br>".join(html.escape(printable(line)) for line in lines if line)
+    style += "; font-weight: 600" * is_bold
+    return f'<div id="{name}" style="{style}">{text}</div>' if text else ""
+
+
+def as_banner(*lines: str) -> str:
+    """Lines of plain text over the scene's lower left corner, which stay in sight however the panel is scrolled."""
+    return as_html(*lines, name="message", style=_BANNER_STYLE)
+
+
+def legend(has_route: bool = False, has_start: bool = False, has_push_map: bool = True) -> str:
+    """What each mark of a `TableScene` means, as HTML. Not every page draws the route, the start and the map."""
+
+    def key(symbol: str, colour: looks.Colour | str, meaning: str) -> str:
+        css = colour if isinstance(colour, str) else "rgb({}, {}, {})".format(*colour)
+        return f'<span style="display: inline-block; width: 1.3em; color: {css}">{symbol}</span>{meaning}'
+
+    lines = [
+        key("■", looks.GOAL, "the goal") + " &emsp;" + key("■", looks.OBSTACLE, "an obstacle"),
+        key("□", looks.PATH, "the start, as the task file gives it") * has_start,
+        key("━", looks.ROUTE, "the object's route around obstacles") * has_route,
+        key("─", looks.PATH, "where the rod has been"),
+        key("●", looks.WEIGHT, "the true centre of mass, if it is known"),
+        key("◯", looks.BELIEF, "the believed centre of mass (90% region)"),
+    ]
+    if has_push_map:
+        lines.append("Push map, the band around the object:")
+        lines += [key("━", COLOURS[effect], meaning) for effect, meaning in MEANINGS.items()]
+    text = "<br>".join(filter(None, lines))
+    return f'<div id="legend" style="{_LEGEND_STYLE}">{text}</div>'
+
+
+def add_slider(
+    gui: viser.GuiApi, label: str, low: float, high: float, step: float, decimals: int
+) -> viser.GuiSliderHandle[float]:
+    """A slider that moves in steps of `step`, and whose box takes and shows up to this many `decimals`."""
+    slider = gui.add_slider(label, low, high, step, low)
+    slider.precision = decimals
+    return slider
+
+
+class Inputs:
+    """Controls that both the user and the page set. The page polls them, so that it is changed from one thread.
+
+    In each frame it takes what was `entered`, applies as much of that as it can, and then `show`s what is in use. So
+    a value that was clamped or refused never stays on a control.
+    """
+
+    def __init__(self, *controls: viser.GuiInputHandle[Any]) -> None:
+        self._controls = controls
+        self._known = self._values()
+        self._echo_at = math.inf
+
+    def entered(self) -> list[Any] | None:
+        """The value of each control, if the user has changed any since they were last taken or shown."""
+        if (values := self._values()) == self._known:
+            return None
+        self._known = values
+        self._echo_at = time.monotonic() + _ECHO_SECONDS
+        return values
+
+    def show(self, *values: Any) -> None:
+        """Put these values on the controls, unless the user has entered others that have yet to be taken."""
+        if self._values() != self._known:
+            return
+        # A value that was on its way to the tab as the user made an entry has replaced that entry there.
+        is_echo_due = time.monotonic() > self._echo_at
+        for control, value in zip(self._controls, values, strict=True):
+            if is_echo_due and isinstance(value, float):
+                control.value = math.nextafter(value, math.inf)  # viser sends only a value that has changed
+            control.value = value
+        self._known = list(values)
+        if is_echo_due:
+            self._echo_at = math.inf
+
+    def _values(self) -> list[Any]:
+        return [control.value for control in self._controls]
+
 
 _NO_LINES = np.zeros((1, 2, 3))
 _MAP_GAP = 0.007

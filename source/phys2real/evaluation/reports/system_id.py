@@ -1,19 +1,32 @@
-"""One trial beside its replay: the paths on the table, and the traces on one clock."""
+"""A diagnosis as a page, and the same as JSON.
 
+One trial beside its replay: the paths on the table, and the traces on one clock.
+
+What `fit` found, as sentences and one table.
+"""
+
+from itertools import zip_longest
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy import stats
 
+from phys2real.core.files import write_json
+from phys2real.core.pages import REPORT_FILE, write_page
 from phys2real.core.plots import as_svg
+from phys2real.core.text import counted, failures_shown, listed
 from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.system_id.alignment import as_trained
 from phys2real.estimation.system_id.contact import nominal
-from phys2real.estimation.system_id.diagnosis import AttemptDiagnosis
+from phys2real.estimation.system_id.diagnosis import AttemptDiagnosis, Diagnosis
+from phys2real.estimation.system_id.measurement import COLUMNS, shown
 from phys2real.estimation.system_id.replay import Physics
 from phys2real.estimation.system_id.tracking import Track
 from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.estimation.system_id.twin import QUANTITIES, Errors, Twin
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, moved, to_base_frame, wrap
 
@@ -131,3 +144,104 @@ def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
             axes.axvline(max(cause.time, track.t[0]), color=_ROD, linestyle=":", clip_on=False)
     figure.align_ylabels(traces)
     return as_svg(figure)
+
+
+DIAGNOSIS_FILE = "diagnosis.json"
+MOST_DRAWN = 12
+
+
+def _drawn(diagnosis: Diagnosis) -> list[AttemptDiagnosis]:
+    """The trials to draw: failures before the rest, with the groups taking turns so that each cause is seen."""
+    groups: dict[tuple[bool, str], list[AttemptDiagnosis]] = {}
+    for trial in diagnosis.trials:
+        if trial.analysis:
+            groups.setdefault((trial.attempt.success is not False, trial.group), []).append(trial)
+    in_turn = [trial for trials in zip_longest(*groups.values()) for trial in trials if trial]
+    return sorted(in_turn, key=lambda trial: trial.attempt.success is not False)[:MOST_DRAWN]
+
+
+def _sample_note(diagnosis: Diagnosis, drawn: list[AttemptDiagnosis]) -> str:
+    """Sentences on which of the attempts are drawn."""
+    attempts = len(diagnosis.trials)
+    failed = len(diagnosis.failed)
+    if not failed:
+        return f"No attempt is known to have failed. The pictures show {len(drawn)} of {counted(attempts, 'attempt')}."
+    failures_drawn = sum(trial.attempt.success is False for trial in drawn)
+    note = failures_shown(failed, attempts, failures_drawn, "attempt")
+    others = len(drawn) - failures_drawn
+    return f"{note} Then come the other attempts: {others} of {attempts - failed}." if others else note
+
+
+def write_report(folder: Path, diagnosis: Diagnosis) -> None:
+    """Write the page and the JSON file into `folder`, which exists."""
+    pictures = [(trial, picture) for trial in _drawn(diagnosis) if (picture := overlay(trial, diagnosis.setup))]
+    write_json(folder / DIAGNOSIS_FILE, diagnosis.to_json())
+    write_page(
+        folder / REPORT_FILE,
+        "evaluation/reports/diagnosis.html.jinja",
+        f"diagnosis of {diagnosis.setup.obj.name}",
+        diagnosis=diagnosis,
+        columns=COLUMNS,
+        overlays=pictures,
+        sample_note=_sample_note(diagnosis, [trial for trial, _ in pictures]),
+        longest_drawn=LONGEST_DRAWN,
+    )
+
+
+PARAMETER_COLUMNS = ("Parameter", "Fitted ± sigma")
+_ROWS = {
+    "position_noise": "pose noise (position, yaw)",
+    "yaw_noise": "pose noise (position, yaw)",
+    "offset_x": "tracker offset (x, y)",
+    "offset_y": "tracker offset (x, y)",
+    "marker_x": "marker offset (x, y, yaw)",
+    "marker_y": "marker offset (x, y, yaw)",
+    "marker_yaw": "marker offset (x, y, yaw)",
+    "com_x": "centre of mass (x, y)",
+    "com_y": "centre of mass (x, y)",
+}
+"""The row of each quantity that shares one. Any other has a row of its own name."""
+
+
+def twin_summary(twin: Twin, attempts: int) -> str:
+    """Sentences on whether the twin, which was fitted to this many attempts, predicts better than the default one."""
+    fitted = f"The twin of {twin.object}, fitted to {counted(attempts, 'attempt')},"
+    tested = twin.prediction
+    if tested is None:
+        return f"{fitted} is untested: there are too few pushes to hold some out."
+    if stats.binomtest(tested.better, tested.pushes).pvalue >= 0.05:
+        verdict = "does not predict held-out pushes clearly better or worse"
+    else:
+        verdict = f"predicts held-out pushes {'better' if 2 * tested.better > tested.pushes else 'worse'}"
+    text = (
+        f"{fitted} {verdict} than the default simulation. It is closer on {tested.better:,} of {tested.pushes:,}, "
+        f"and its median error is {_median(tested.after)}, against {_median(tested.before)}."
+    )
+    if tested.correction and tested.correction.is_kept:
+        text += f" That includes a learned correction, which leaves {tested.correction.error_share:.0%} of the error."
+    return text
+
+
+def _median(errors: Errors) -> str:
+    return f"{shown('mm', errors.position_median)} and {shown('°', errors.yaw_median)}"
+
+
+def _cells(twin: Twin) -> dict[str, list[str | None]]:
+    """Each row's figures, with None for those that the logs could not tell."""
+    rows: dict[str, list[str | None]] = {}
+    for name, quantity in QUANTITIES.items():
+        estimate = getattr(twin, name)
+        cell = shown(quantity.unit, estimate.mean, estimate.sigma) if estimate else None
+        rows.setdefault(_ROWS.get(name, name.replace("_", " ")), []).append(cell)
+    return rows
+
+
+def parameter_rows(twin: Twin) -> list[tuple[str, str]]:
+    """The cells under `PARAMETER_COLUMNS`, of what was measured."""
+    return [(label, ", ".join(cell or "-" for cell in cells)) for label, cells in _cells(twin).items() if any(cells)]
+
+
+def unmeasured(twin: Twin) -> str:
+    """A sentence that lists what the logs could not tell. It is empty if they told all."""
+    labels = [label.partition(" (")[0] for label, cells in _cells(twin).items() if not any(cells)]
+    return f"Not measured, so training keeps its own range: {listed(labels)}." if labels else ""

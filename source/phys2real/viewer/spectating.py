@@ -12,7 +12,7 @@ import torch
 
 from phys2real.core.belief import Belief, Beliefs
 from phys2real.core.text import counted
-from phys2real.evaluation.evaluation import Evaluation
+from phys2real.evaluation.grid import Evaluation
 from phys2real.geometry.obstacles import unpadded
 from phys2real.objects.model import load_object
 from phys2real.runs.info import Phase
@@ -20,8 +20,7 @@ from phys2real.runs.run import Run
 from phys2real.sim.interface import PushVecEnv
 from phys2real.task.obstacles import Obstacle
 from phys2real.viewer.live import MOST_TABLES, LiveFeed
-from phys2real.viewer.method_titles import method_title
-from phys2real.viewer.moments import Moment, Setting, pushing_tip
+from phys2real.viewer.moments import Moment, Setting, method_title, pushing_tip
 
 CLIP_STEPS = 40
 """Training is far faster than anyone can watch. So it sends this many steps, and no more until they are played."""
