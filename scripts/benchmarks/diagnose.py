@@ -22,7 +22,7 @@ from phys2real import identify
 from phys2real.commands.main import execute
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError
-from phys2real.core.intervals import wilson
+from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress
 from phys2real.estimation.system_id.attempts import read_attempts
 from phys2real.estimation.system_id.diagnosis import Diagnosis, diagnose

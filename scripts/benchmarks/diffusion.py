@@ -13,11 +13,11 @@ from rich.progress import track
 from benchmarks.any_object.pusht import GOAL, METRES_PER_PIXEL, OUTLINE, TABLE, Ask, gym_pusht
 from phys2real.control.diffusion import Chunks
 from phys2real.core.episode import Episode
-from phys2real.core.intervals import wilson
+from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress
 from phys2real.learning.demonstrations import demonstrations_of
 from phys2real.learning.diffusion import Chunking, learn
-from phys2real.objects.outline import object_of_outline
+from phys2real.objects.model import object_of_outline
 
 PERIOD = 0.1
 _TO_METRES = np.array([METRES_PER_PIXEL, METRES_PER_PIXEL, 1.0])

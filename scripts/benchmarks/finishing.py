@@ -17,8 +17,8 @@ from phys2real.commands.options import require_seed
 from phys2real.commands.output import print_json
 from phys2real.control.cases import RANDOM_CASE, choose_cases
 from phys2real.core.errors import InputError
-from phys2real.core.intervals import wilson
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
+from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress, note
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Z_90, paired_ratio

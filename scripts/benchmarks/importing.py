@@ -9,8 +9,8 @@ from pathlib import Path
 import trimesh
 import tyro
 
-from phys2real.objects.importing.reading import read_mesh
-from phys2real.objects.importing.units import Unit
+from phys2real.objects.importing.pipeline import read_mesh
+from phys2real.objects.model import Unit
 
 
 def _import_cost(mesh: trimesh.Trimesh, units: Unit) -> tuple[float, float]:

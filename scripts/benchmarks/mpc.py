@@ -9,7 +9,7 @@ from benchmarks.machine import describe_cpu, on_one_core
 from phys2real import Controller, register_method
 from phys2real.control.cases import choose_cases
 from phys2real.control.mpc import MpcMethod, Tuning
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.statistics import summarise
 from phys2real.runs.run import Run

@@ -16,8 +16,8 @@ from benchmarks.machine import describe_cpu, on_one_core
 from phys2real import Controller, deploy
 from phys2real.control.cases import choose_cases
 from phys2real.control.routing.search import plan_routes
-from phys2real.core.intervals import wilson
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
+from phys2real.core.reports import wilson
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.layouts import among_obstacles, fits_a_gate
 from phys2real.evaluation.protocol import standard_trials

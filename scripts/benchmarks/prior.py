@@ -14,8 +14,8 @@ from phys2real.commands.prior import MAX_PHOTOS, ProviderOptions
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import new_folder, write_json
-from phys2real.core.intervals import wilson
 from phys2real.core.photos import read_photo
+from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress
 from phys2real.estimation.prior import shape_prior
 from phys2real.estimation.vision.pooling import VisionPrior

@@ -1,6 +1,6 @@
 """What the benchmarks share to present their figures as the tables of docs/results.md."""
 
-from phys2real.core.intervals import wilson
+from phys2real.core.reports import wilson
 
 type Rows = list[list[str]]
 """A table's cells, with the headings in the first row."""

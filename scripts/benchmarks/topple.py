@@ -13,7 +13,7 @@ from benchmarks.tables.solid import TOPPLED, Outcome, SolidWorld
 from phys2real import Controller
 from phys2real.commands.output import print_table
 from phys2real.core.files import new_folder
-from phys2real.core.intervals import wilson
+from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress, console
 from phys2real.estimation.prior import shape_prior
 from phys2real.objects.importing.pipeline import import_mesh

@@ -17,7 +17,7 @@ from phys2real.commands.main import execute
 from phys2real.commands.options import require_seed
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
 from phys2real.core.terminal import note
 
 Part = Literal["learner", "planar", "isaaclab"]

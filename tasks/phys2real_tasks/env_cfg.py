@@ -25,7 +25,7 @@ from isaaclab_tasks.utils import PresetCfg, preset
 
 from phys2real.objects.fr3 import JOINT_DAMPING, JOINT_STIFFNESS, JOINTS, pushing_posture
 from phys2real.objects.model import ASSETS
-from phys2real.objects.sources import ANY
+from phys2real.objects.shapes import ANY
 from phys2real.task.settings import GENERAL_TASK, TaskSettings
 from phys2real.task.terms import observation_terms, reward_terms
 from phys2real_tasks import mdp

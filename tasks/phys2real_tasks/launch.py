@@ -13,8 +13,8 @@ from isaaclab_tasks.utils.hydra import resolve_presets
 from tensordict import TensorDict
 from torch import Tensor
 
-from phys2real.core.quiet import DEBUG
-from phys2real.objects.sources import ANY, GeneratedShapes, ObjectSource
+from phys2real.core.processes import DEBUG
+from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
 from phys2real.sim.interface import PushVecEnv
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.state import State

@@ -13,12 +13,10 @@ from isaaclab.sim import MultiUsdFileCfg
 from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
-from phys2real.objects.digest import outline_digest
-from phys2real.objects.model import USD_FILE, PushObject
+from phys2real.objects.model import USD_FILE, PushObject, outline_digest, read_colliders
 from phys2real.objects.prism import prism_cells, prism_pieces
-from phys2real.objects.sources import GeneratedShapes, find_objects, load_objects
+from phys2real.objects.shapes import GeneratedShapes, find_objects, load_objects
 from phys2real.objects.usd import write_padded_usd
-from phys2real.objects.usd_reading import read_colliders
 from phys2real.task.settings import TaskSettings, Variety
 
 

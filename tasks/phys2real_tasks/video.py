@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from phys2real.core.episode import Episode
-from phys2real.objects.sources import ANY, find_objects
+from phys2real.objects.shapes import ANY, find_objects
 from phys2real.viewer.moments import Setting
 from phys2real.viewer.video import Panel, require_video, write_video
 

@@ -12,8 +12,7 @@ from phys2real import Controller, InputError, deploy, evaluate
 from phys2real.commands.main import main
 from phys2real.geometry.poses import polar, within
 from phys2real.objects.folder import write_prism_folder
-from phys2real.objects.model import find_object
-from phys2real.objects.outline import flat_object
+from phys2real.objects.model import find_object, flat_object
 from phys2real.runs.run import Run
 
 GOALS = (0.5, 0.05, 0.3), (0.56, 0.15, -0.3)

@@ -14,7 +14,7 @@ from phys2real import Phys2RealError, imitate
 from phys2real.commands.main import main
 from phys2real.core.logs.writing import write_episode
 from phys2real.objects.folder import write_prism_folder
-from phys2real.objects.outline import object_of_outline
+from phys2real.objects.model import object_of_outline
 from phys2real.runs.run import Run
 
 

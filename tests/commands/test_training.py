@@ -80,7 +80,7 @@ def test_options_go_over_the_cell_file_and_that_over_the_task_file(tblock, capsy
 
 def test_a_twins_rod_is_trained_with_unless_a_file_gives_another(tblock):
     from phys2real.estimation.system_id.twin import Twin
-    from phys2real.objects.digest import outline_digest
+    from phys2real.objects.model import outline_digest
 
     twin = Twin(object="tblock", outline=outline_digest(tblock), pusher_radius=0.005)
     assert plan(tblock, Run.open("tblock"), twin).settings.pusher.radius == 0.005

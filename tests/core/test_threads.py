@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from phys2real import Belief, Beliefs
 from phys2real.control.batch import BatchController
-from phys2real.core.quiet import STDERR, dropped
+from phys2real.core.processes import STDERR, dropped
 from phys2real.geometry.outlines import is_inside_convex
 from phys2real.runs.run import Run
 
@@ -91,7 +91,7 @@ def test_the_containment_that_threads_share_agrees_with_shapely(seed, count, wid
 
 def test_standard_error_comes_back_though_two_threads_silence_it_in_overlapping_blocks(capfd, monkeypatch):
     """In the demo, one thread imports an upload while the other starts a filter."""
-    monkeypatch.setattr("phys2real.core.quiet.DEBUG", False)
+    monkeypatch.setattr("phys2real.core.processes.DEBUG", False)
     with ExitStack() as second:
         with dropped(STDERR):
             second.enter_context(dropped(STDERR))

@@ -5,7 +5,7 @@ import pytest
 
 from phys2real import Belief
 from phys2real.estimation.prior import over_equal_yaws
-from phys2real.objects.outline import flat_object
+from phys2real.objects.model import flat_object
 
 PRIOR = Belief((0.03, 0.045), (0.004, 0.01))
 CENTRE = complex(0.02, 0.01)

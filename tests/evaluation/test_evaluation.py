@@ -16,8 +16,8 @@ from phys2real.commands.main import main
 from phys2real.control.cases import choose_cases
 from phys2real.control.registry import BUILT_IN_METHODS
 from phys2real.core.episode import Ending, Episode
-from phys2real.core.intervals import wilson
 from phys2real.core.logs.reading import read_log
+from phys2real.core.reports import wilson
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import judge

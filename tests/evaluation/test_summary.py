@@ -11,7 +11,7 @@ import pytest
 
 from phys2real.commands.main import main
 from phys2real.control.cases import choose_cases
-from phys2real.core.plots import as_svg
+from phys2real.core.reports import as_svg
 from phys2real.evaluation.comparison import Comparison, Pairing, TrialKey, differences
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import Evaluation

@@ -23,8 +23,7 @@ from phys2real.hardware.realtime import realtime_problem
 from phys2real.hardware.simulated_cell.client import start_simulator
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.folder import write_prism_folder
-from phys2real.objects.model import find_object
-from phys2real.objects.outline import flat_object
+from phys2real.objects.model import find_object, flat_object
 
 NOBODY = "127.91.0.1"
 

@@ -34,9 +34,8 @@ from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell,
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, true_calibration
 from phys2real.objects import hand
-from phys2real.objects.model import USD_FILE, find_object
+from phys2real.objects.model import USD_FILE, find_object, read_colliders
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
-from phys2real.objects.usd_reading import read_colliders
 from phys2real.perception.calibration.fitting import Touch, fit_touches
 from phys2real.perception.calibration.guide import Guide
 from phys2real.perception.calibration.locator import Locator

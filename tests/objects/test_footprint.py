@@ -7,10 +7,8 @@ import trimesh
 
 from phys2real.estimation.prior import require_on_object
 from phys2real.estimation.vision.queries import Reply, judge, write_questions
-from phys2real.objects.digest import outline_digest
 from phys2real.objects.importing.pipeline import import_mesh
-from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PushObject, load_object
-from phys2real.objects.outline import object_of_outline
+from phys2real.objects.model import MESH_FILE, OBJECT_FILE, PushObject, load_object, object_of_outline, outline_digest
 from phys2real.objects.prism import extrude
 
 

@@ -8,15 +8,8 @@ import shapely
 
 from phys2real import InputError
 from phys2real.geometry.poses import polar, to_base_frame
-from phys2real.objects.outline import (
-    hollow_mouths,
-    is_round,
-    moments,
-    object_of_outline,
-    principal_frame,
-    symmetry_order,
-    width_across,
-)
+from phys2real.objects.model import object_of_outline
+from phys2real.objects.outline import hollow_mouths, is_round, moments, principal_frame, symmetry_order, width_across
 from phys2real.objects.prism import extrude
 from phys2real.objects.shapes import MAX_SHAPE_CORNERS, generate_shape, generate_shapes
 

@@ -15,8 +15,7 @@ from phys2real.commands.main import main
 from phys2real.core.errors import InputError
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.leaning import Body, Profile, leans, pushes_on
-from phys2real.objects.model import find_object, load_object
-from phys2real.objects.outline import flat_object
+from phys2real.objects.model import find_object, flat_object, load_object
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.objects.stability import find_hazard, require_pushable
 

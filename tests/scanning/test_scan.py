@@ -17,8 +17,7 @@ from PIL import Image
 
 from phys2real.commands.main import main
 from phys2real.core.photos import read_photo
-from phys2real.objects.model import load_object
-from phys2real.objects.usd_reading import require_usd
+from phys2real.objects.model import load_object, require_usd
 from phys2real.scanning.options import DEFAULT_MODEL
 from phys2real.scanning.record import read_scan
 

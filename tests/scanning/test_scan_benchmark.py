@@ -3,9 +3,7 @@ import pytest
 from benchmarks.scan import swap_body
 
 from phys2real.objects.folder import write_prism_folder
-from phys2real.objects.model import USD_FILE
-from phys2real.objects.outline import flat_object
-from phys2real.objects.usd_reading import read_colliders
+from phys2real.objects.model import USD_FILE, flat_object, read_colliders
 from phys2real.runs.run import Run
 
 

@@ -10,7 +10,7 @@ import torch
 from phys2real.geometry.outlines import padded
 from phys2real.geometry.poses import moved, to_base_frame, to_object_frame
 from phys2real.geometry.workspaces import kept_in_polygon
-from phys2real.objects.outline import object_of_outline
+from phys2real.objects.model import object_of_outline
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import generate_shapes
 from phys2real.sim.planar import PlanarEnv

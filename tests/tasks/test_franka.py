@@ -20,8 +20,7 @@ from phys2real.estimation.system_id.twin import Twin
 from phys2real.learning import pipeline
 from phys2real.learning.phases import Session
 from phys2real.learning.plan import Budget, plan_phases
-from phys2real.objects.digest import outline_digest
-from phys2real.objects.model import find_object, load_object
+from phys2real.objects.model import find_object, load_object, outline_digest
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run

@@ -14,12 +14,9 @@ from phys2real.geometry.poses import rotate, to_base_frame
 from phys2real.learning.agents import GENERAL_NETWORK
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.importing.pipeline import import_mesh
-from phys2real.objects.model import find_object, load_object
-from phys2real.objects.outline import flat_object
+from phys2real.objects.model import find_object, flat_object, load_object, read_colliders
 from phys2real.objects.pusher import Pusher
-from phys2real.objects.shapes import generate_shapes
-from phys2real.objects.sources import GeneratedShapes
-from phys2real.objects.usd_reading import read_colliders
+from phys2real.objects.shapes import GeneratedShapes, generate_shapes
 from phys2real.runs.run import Run
 from phys2real.sim.opening import open_engine
 from phys2real.task.file import changed

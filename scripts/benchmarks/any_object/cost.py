@@ -10,7 +10,7 @@ import tyro
 
 from benchmarks.machine import describe_cpu, on_one_core
 from phys2real import Controller
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
 from phys2real.geometry.poses import polar
 from phys2real.sim.planar import PlanarEnv
 from phys2real.task.action import target_to_action

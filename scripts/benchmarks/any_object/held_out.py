@@ -20,8 +20,8 @@ from phys2real.core.files import new_folder
 from phys2real.core.terminal import console
 from phys2real.evaluation.statistics import Result
 from phys2real.objects.folder import write_prism_folder
-from phys2real.objects.footprint import MAX_OUTLINE_CORNERS, corners_of
-from phys2real.objects.outline import flat_object, is_round
+from phys2real.objects.model import flat_object
+from phys2real.objects.outline import MAX_OUTLINE_CORNERS, corners_of, is_round
 from phys2real.runs.info import Engine
 
 MASS = 0.3

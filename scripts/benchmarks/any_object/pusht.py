@@ -18,7 +18,7 @@ from rich.progress import track
 
 from benchmarks.side_environment import GYM_PUSHT, install
 from phys2real import Controller
-from phys2real.core.intervals import wilson
+from phys2real.core.reports import wilson
 from phys2real.geometry.arrays import Array
 
 METRES_PER_PIXEL = 0.0015

@@ -12,8 +12,8 @@ import tyro
 from benchmarks.any_object.held_out import import_household
 from benchmarks.depth import cell, cost, crowded, doubts, real
 from phys2real.commands.output import print_table
-from phys2real.core.cores import map_on_cores
-from phys2real.core.intervals import wilson
+from phys2real.core.processes import map_on_cores
+from phys2real.core.reports import wilson
 from phys2real.core.terminal import console, note
 from phys2real.hardware.records import TrialRecord
 from phys2real.perception.depth.evidence import WRONG_SHIFT, WRONG_TURN

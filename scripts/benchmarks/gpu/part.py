@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 
 from benchmarks.gpu.finding import Failed
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
 from phys2real.sim.devices import choose_device
 
 

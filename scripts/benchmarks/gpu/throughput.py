@@ -19,7 +19,7 @@ from phys2real.learning.agents import ROLLOUT_STEPS
 from phys2real.learning.phases import Session, open_phase
 from phys2real.learning.plan import Budget, default_num_envs
 from phys2real.learning.runner import PhaseRunner
-from phys2real.objects.sources import GeneratedShapes
+from phys2real.objects.shapes import GeneratedShapes
 from phys2real.sim.cuda_graphs.recorded import STARTING_CALLS
 from phys2real.sim.devices import is_out_of_memory
 from phys2real.sim.interface import PushVecEnv

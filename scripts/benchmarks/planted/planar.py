@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.table import SECONDS, TICK, Table, conditions_for
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
 from phys2real.estimation.system_id.replay import Physics
 from phys2real.geometry.poses import to_object_frame
 from phys2real.runs.run import Run

@@ -8,7 +8,7 @@ from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 
 from benchmarks.speed.launches import Counter, Counts
 from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
-from phys2real.core.intervals import wilson
+from phys2real.core.reports import wilson
 from phys2real.geometry.arrays import columns
 from phys2real.sim.cuda_graphs.recorded import STARTING_CALLS
 from phys2real.sim.interface import PushVecEnv

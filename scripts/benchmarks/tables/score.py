@@ -17,7 +17,7 @@ from phys2real import Belief, Controller
 from phys2real.commands.main import execute
 from phys2real.commands.output import print_json
 from phys2real.control.cases import Case, choose_cases
-from phys2real.core.intervals import wilson
+from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress
 from phys2real.estimation.prior import shape_prior
 from phys2real.evaluation.outcomes import judge

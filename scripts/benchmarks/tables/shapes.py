@@ -9,8 +9,7 @@ import shapely
 from phys2real import Belief
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import polar
-from phys2real.objects.model import PushObject, load_object
-from phys2real.objects.outline import flat_object, read_polygon
+from phys2real.objects.model import PushObject, flat_object, load_object, read_polygon
 
 HEIGHT = 0.03
 MASS = 0.4

@@ -19,9 +19,8 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, to_base_frame, within
 from phys2real.hardware.simulated_cell.physics import add_object
 from phys2real.objects import hand
-from phys2real.objects.model import USD_FILE
+from phys2real.objects.model import USD_FILE, read_colliders
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
-from phys2real.objects.usd_reading import read_colliders
 from phys2real.runs.run import Run
 from phys2real.task.goals import nearest_goal
 

@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from phys2real.core.errors import InputError
-from phys2real.core.terminal import Progress, note
+from phys2real.core.terminal import Progress, ask, note
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.arm_client import ArmClient
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.connecting import is_simulated, open_cell
-from phys2real.hardware.operator import ask
 from phys2real.hardware.session import ARMING_WORD, require_ready, show_checks
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.hardware.simulated_cell.setups import TrialSetup, touch_setup

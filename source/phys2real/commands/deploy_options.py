@@ -11,11 +11,11 @@ from phys2real.commands.viewing import require_film
 from phys2real.control.cases import RANDOM_CASE, Case, choose_cases
 from phys2real.core.belief import Belief, finite_numbers
 from phys2real.core.errors import InputError
+from phys2real.core.terminal import at_terminal
 from phys2real.estimation.prior import read_prior
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.connecting import CALIBRATION_FILE, beside_cell_file
-from phys2real.hardware.operator import at_terminal
 from phys2real.hardware.simulated_cell.faults import Fault
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import PushObject

@@ -31,9 +31,10 @@ from phys2real.control.registry import default_method, require_method
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
 from phys2real.core.files import output_folder, require_writable
-from phys2real.core.pages import REPORT_FILE
+from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import note
 from phys2real.estimation.prior import over_equal_yaws
+from phys2real.geometry.arrays import Point
 from phys2real.geometry.offsets import describe
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
@@ -46,8 +47,7 @@ from phys2real.hardware.session import DeploySession, DryRun
 from phys2real.hardware.simulated_cell.client import GroundTruthScorer
 from phys2real.hardware.simulated_cell.faults import Fault, Flaws, parse_flaws
 from phys2real.hardware.simulated_cell.setups import TrialSetup, standard_setup
-from phys2real.objects.digest import same_outline
-from phys2real.objects.model import Point, PushObject, copy_object, find_object, load_object
+from phys2real.objects.model import PushObject, copy_object, find_object, load_object, same_outline
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, require_room
 from phys2real.task.goals import GoalYaw, is_position_alone

@@ -15,13 +15,13 @@ from phys2real.control.cases import choose_cases
 from phys2real.core.belief import Belief, finite_numbers
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import new_folder, output_folder, require_free, require_writable, write_json, write_whole
-from phys2real.core.terminal import note
+from phys2real.core.terminal import ask, note
 from phys2real.core.text import printable
 from phys2real.estimation.prior import require_on_object
+from phys2real.geometry.arrays import Point
 from phys2real.hardware.arm_client import ArmClient
-from phys2real.hardware.operator import ask
 from phys2real.hardware.session import require_ready
-from phys2real.objects.model import CAMERA_PICTURE, MAX_MASS, MIN_MASS, PICTURE_FILE, Point
+from phys2real.objects.model import CAMERA_PICTURE, MAX_MASS, MIN_MASS, PICTURE_FILE
 from phys2real.objects.outline import is_round
 from phys2real.runs.run import Run
 from phys2real.task.goals import GoalYaw

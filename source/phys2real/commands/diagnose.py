@@ -35,7 +35,7 @@ class Diagnose:
             self._diagnose(out, stdout)
 
     def _diagnose(self, out: Path, stdout: TextIO) -> None:
-        from phys2real.core.pages import REPORT_FILE
+        from phys2real.core.reports import REPORT_FILE
         from phys2real.estimation.system_id.attempts import read_attempts
         from phys2real.estimation.system_id.diagnosis import diagnose
         from phys2real.estimation.system_id.training_setup import TrainingSetup

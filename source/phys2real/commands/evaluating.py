@@ -18,8 +18,8 @@ from phys2real.control.registry import DEFAULT_METHOD, find_method, methods_of, 
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
 from phys2real.core.files import new_folder, output_folder
-from phys2real.core.pages import REPORT_FILE
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
+from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.comparison import in_world_of, pair_runs, pool_seeds
@@ -32,7 +32,7 @@ from phys2real.evaluation.statistics import Result
 from phys2real.evaluation.storage import Recorder, keep_replays
 from phys2real.evaluation.suite import SUITE_EPISODES, suite_evaluations, suite_rows
 from phys2real.evaluation.trials import Batch, Spectator
-from phys2real.objects.usd_reading import require_usd
+from phys2real.objects.model import require_usd
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.runs.suitability import departures, hazard_in_task, require_pushable_in_task, require_room

@@ -13,13 +13,14 @@ from phys2real.commands.recipe import folder_names
 from phys2real.control.registry import methods_of
 from phys2real.core.errors import InputError
 from phys2real.core.files import first_problem, new_folder, require_free
+from phys2real.geometry.arrays import Point
 from phys2real.learning import pipeline
 from phys2real.learning.checkpoint import write_checkpoint
 from phys2real.learning.isaac_logs.folder import LogFolder
 from phys2real.learning.isaac_logs.task import actor_terms, group_terms, object_folders_of, settings_of
 from phys2real.learning.isaac_logs.weights import Weights, read_weights
 from phys2real.learning.term_checks import check_observations
-from phys2real.objects.model import Point, PushObject, load_object
+from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import Learner, Phase, RunInfo
 from phys2real.runs.run import Run, joint_name

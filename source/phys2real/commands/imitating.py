@@ -27,8 +27,7 @@ from phys2real.evaluation.storage import LOGS_FOLDER
 from phys2real.geometry.offsets import without_offset
 from phys2real.hardware.records import SETTINGS_FILE
 from phys2real.learning.demonstrations import demonstrations_of
-from phys2real.objects.digest import outline_digest, same_outline
-from phys2real.objects.model import PushObject
+from phys2real.objects.model import PushObject, outline_digest, same_outline
 from phys2real.runs.info import Imitation
 from phys2real.runs.replay_list import REPLAYS_FILE
 from phys2real.runs.run import Run

@@ -12,9 +12,8 @@ from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError
 from phys2real.core.files import is_free, new_folder
 from phys2real.core.terminal import Progress, note
-from phys2real.core.text import printable
-from phys2real.objects.importing.units import Unit, in_centimetres
-from phys2real.objects.model import MAX_MASS, MIN_MASS, PICTURE_FILE, Axis
+from phys2real.core.text import in_centimetres, printable
+from phys2real.objects.model import MAX_MASS, MIN_MASS, PICTURE_FILE, Axis, Unit
 
 if TYPE_CHECKING:
     from phys2real.objects.importing.pipeline import Imported

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from phys2real.core.errors import InputError, Phys2RealError, interrupted
-from phys2real.core.quiet import DEBUG
+from phys2real.core.processes import DEBUG
 from phys2real.core.text import printable
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from phys2real.core.plugins import passing_on_output
-from phys2real.core.quiet import DEBUG, dropped
+from phys2real.core.processes import DEBUG, dropped
 from phys2real.core.terminal import PrintableStream
 from phys2real.core.text import one_line
 

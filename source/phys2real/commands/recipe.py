@@ -22,8 +22,7 @@ from phys2real.learning.plan import (
     is_compact,
     plan_phases,
 )
-from phys2real.objects.digest import outline_digest
-from phys2real.objects.model import PushObject, load_object
+from phys2real.objects.model import PushObject, load_object, outline_digest
 from phys2real.runs.info import Network, RunInfo
 from phys2real.runs.run import RUN_FILE, TASK_FILE, Run, joint_name
 from phys2real.task.file import changed, read_changes, read_task

@@ -12,8 +12,8 @@ from phys2real.commands.import_mesh import check_object_options, print_summary, 
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import new_folder, require_writable, sole_user
-from phys2real.core.pages import REPORT_FILE
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
+from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import Progress, note
 from phys2real.core.text import printable
 from phys2real.scanning.options import RULER, Options

@@ -15,9 +15,9 @@ from phys2real.control.cases import choose_cases
 from phys2real.control.registry import BUILT_IN_METHODS, default_method, methods_of
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import NO_SPACE
-from phys2real.core.pages import REPORT_FILE
 from phys2real.core.plugins import search_current_folder
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
+from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.system_id.twin import read_twin
 from phys2real.evaluation.comparison import Comparison, compare
@@ -33,11 +33,9 @@ from phys2real.learning.logger import LoggerName, require_logger
 from phys2real.learning.phases import Session
 from phys2real.learning.rank import Rank
 from phys2real.learning.term_checks import check_terms
-from phys2real.objects.model import PushObject, built_in_objects, load_object
-from phys2real.objects.shapes import generate_shape
-from phys2real.objects.sources import find_objects
+from phys2real.objects.model import PushObject, built_in_objects, load_object, require_usd
+from phys2real.objects.shapes import find_objects, generate_shape
 from phys2real.objects.stability import find_hazard
-from phys2real.objects.usd_reading import require_usd
 from phys2real.runs.info import Engine, Phase
 from phys2real.runs.run import Run, default_run_folder
 from phys2real.sim.devices import DeviceRequest, choose_device

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from phys2real.core.errors import InputError
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
 from phys2real.core.terminal import Progress, note
 from phys2real.core.text import printable
 from phys2real.objects.model import find_object, load_object

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
 from phys2real.estimation.prior import require_on_object, shape_prior
-from phys2real.objects.model import Point, PushObject
+from phys2real.geometry.arrays import Point
+from phys2real.objects.model import PushObject
 
 RANDOM_CASE = "random"
 

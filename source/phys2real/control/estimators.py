@@ -7,7 +7,7 @@ import numpy as np
 
 from phys2real.control.graphs import GraphRunner
 from phys2real.core.belief import Beliefs, fuse
-from phys2real.core.cores import map_on_cores
+from phys2real.core.processes import map_on_cores
 from phys2real.estimation.pushes import LiveCutter, Pushes, Trail
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset

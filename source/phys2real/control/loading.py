@@ -10,9 +10,8 @@ from pydantic import ValidationError
 
 from phys2real.control.single_table import RunFolder
 from phys2real.core.errors import InputError
-from phys2real.objects.footprint import enclosing
-from phys2real.objects.model import PushObject
-from phys2real.objects.outline import LARGEST_OBJECT, read_polygon, width_across
+from phys2real.objects.model import LARGEST_OBJECT, PushObject, read_polygon
+from phys2real.objects.outline import enclosing, width_across
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
 from phys2real.runs.run import GivenObject, Run
 from phys2real.runs.suitability import require_room

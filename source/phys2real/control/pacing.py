@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 
-from phys2real.objects.model import Point
+from phys2real.geometry.arrays import Point
 
 HASTY_SHARE = 0.3
 """A call is hasty if less than this share of a period has passed, and the rod has made less of its move than this."""

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose
-from phys2real.objects.model import Point
 
 
 class Ending(NamedTuple):

@@ -1,6 +1,10 @@
-"""Notes and progress, on standard error."""
+"""Notes and progress, on standard error.
+
+Asking the person beside the arm.
+"""
 
 import sys
+import termios
 import time
 from datetime import timedelta
 from typing import Any, TextIO
@@ -100,3 +104,24 @@ class Progress:
                 parts.append(f"{timedelta(seconds=round(task.time_remaining))} left")
             note("  ".join(parts))
             self._printed_at = time.monotonic()
+
+
+MAX_ANSWER_LENGTH = 1000
+
+
+def at_terminal() -> bool:
+    """Whether answers come from a keyboard, and not from a pipe or a file."""
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
+def ask(question: str) -> str | None:
+    """The operator's answer, or None if there is nobody to answer. Keys pressed before the question do not count."""
+    if sys.stdin is None:
+        return None
+    if at_terminal():
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    console().print(question, end=" " if at_terminal() else "\n", soft_wrap=True)
+    line = sys.stdin.readline(MAX_ANSWER_LENGTH)
+    if not line:
+        return None
+    return line.encode(errors="replace").decode().strip()  # bytes that are not text could not be stored

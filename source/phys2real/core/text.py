@@ -1,7 +1,8 @@
 """Text on its way to a terminal, a table or a page: users' names made harmless, and counts put into words."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _NUMBER_WORDS = ("None", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
@@ -48,3 +49,8 @@ def failures_shown(failed: int, total: int, shown: int, noun: str = "trial") -> 
         return f"{tally} {'It is' if failed == 1 else 'All of them are'} shown."
     number = _NUMBER_WORDS[shown] if shown < len(_NUMBER_WORDS) else f"{shown:,}"
     return f"{tally} {number} {'is' if shown < 2 else 'are'} shown."
+
+
+def in_centimetres(size: Iterable[float]) -> str:
+    """Format the sides of a box [m] in centimetres, to three significant digits."""
+    return " × ".join(format(Decimal(f"{100 * side:.3g}"), "f") for side in size) + " cm"

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phys2real.core.episode import Episode, RodPath, rod_leaps, steady_clock
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.outlines import Proximity, signed_distance
 from phys2real.geometry.poses import dot, length, motion_between, to_object_frame
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 
 MIN_DEPTH = 0.004
 """A path that reaches less far into the object than this moves it by no more than a tracker's noise [m]."""

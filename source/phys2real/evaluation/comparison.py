@@ -21,7 +21,7 @@ from scipy import stats
 from phys2real.control.cases import RANDOM_CASE, choose_cases
 from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.core.files import Record
-from phys2real.core.intervals import wilson
+from phys2real.core.reports import wilson
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import Outcome
 from phys2real.evaluation.protocol import standard_trials, trial_sampler

@@ -11,7 +11,7 @@ from pydantic import Field
 from scipy import stats
 
 from phys2real.core.files import Record
-from phys2real.core.intervals import wilson
+from phys2real.core.reports import wilson
 from phys2real.evaluation.outcomes import ComError, Outcome
 from phys2real.geometry.arrays import Array
 

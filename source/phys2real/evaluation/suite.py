@@ -11,9 +11,8 @@ from phys2real.core.files import write_record
 from phys2real.evaluation.comparison import Pairing
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.statistics import Result, summarise
-from phys2real.objects.digest import same_outline
-from phys2real.objects.model import OBJECT_FILE, Point, built_in_objects, load_object
-from phys2real.objects.outline import flat_object
+from phys2real.geometry.arrays import Point
+from phys2real.objects.model import OBJECT_FILE, built_in_objects, flat_object, load_object, same_outline
 from phys2real.runs.run import Run
 from phys2real.task.settings import StandardTrial, TaskSettings, Tolerances
 

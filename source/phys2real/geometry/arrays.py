@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 type Array = NDArray[np.floating]
+type Point = tuple[float, float]
+type Vector3 = tuple[float, float, float]
 type AnyArray = Any
 """A NumPy array or a torch tensor. Results are of the same kind as the arguments."""
 

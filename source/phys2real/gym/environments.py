@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from phys2real.core.errors import InputError
 from phys2real.core.plugins import search_current_folder
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
 from phys2real.geometry.arrays import Array
 from phys2real.gym.drawing import Image, draw_table
 from phys2real.objects.model import load_object

@@ -16,8 +16,9 @@ from numpy.typing import ArrayLike
 
 from phys2real.control.controller import Controller
 from phys2real.control.routing.search import NoRouteError
-from phys2real.core.children import child
 from phys2real.core.errors import Phys2RealError
+from phys2real.core.processes import child
+from phys2real.geometry.arrays import Point
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.messages import (
     CalibrationProgress,
@@ -37,7 +38,7 @@ from phys2real.hardware.messages import (
 from phys2real.hardware.realtime import off_control_core
 from phys2real.hardware.records import TrialRecord
 from phys2real.hardware.safety import SIGNAL_STOPS, Stop
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.fitting import Touch
 from phys2real.perception.observations import SeenShape
 

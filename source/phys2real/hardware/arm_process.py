@@ -5,10 +5,9 @@ import signal
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from phys2real.core.children import inherited_pipes
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.files import NO_SPACE
-from phys2real.core.quiet import DEBUG
+from phys2real.core.processes import DEBUG, inherited_pipes
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.calibration import CameraCalibrationMove, measure
 from phys2real.hardware.messages import (

@@ -10,8 +10,9 @@ from pydantic import Field, ValidationError, model_validator
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem, read_toml, remedy_for, warn_of_doubts
+from phys2real.geometry.arrays import Point, Vector3
 from phys2real.objects import hand
-from phys2real.objects.model import Point, PushObject, Vector3
+from phys2real.objects.model import PushObject
 from phys2real.perception.cell_layout import CellLayout, CellWorkspace, Rod
 from phys2real.task.obstacles import Obstacle, read_obstacles, tallest
 from phys2real.task.table_top import largest_piece, read_table

@@ -8,10 +8,11 @@ import shapely
 from pydantic import ValidationError
 
 from phys2real.core.errors import InputError
+from phys2real.geometry.arrays import Point
 from phys2real.hardware.cell import Cell, Limits
 from phys2real.hardware.safety import require_room_at_base
 from phys2real.objects.fr3 import comfortable_reach
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.stability import GRAVITY, find_hazard, require_pushable
 from phys2real.perception.cell_layout import CellWorkspace, Rod

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from phys2real.core.errors import InputError
+from phys2real.geometry.arrays import Point
 from phys2real.hardware.arm_client import ArmClient, require_franka_extra, start_arm
 from phys2real.hardware.cell import Cell, read_cell
 from phys2real.hardware.messages import Connect
 from phys2real.hardware.simulated_cell.client import SimulatedCell, example_cell, start_simulator
 from phys2real.hardware.simulated_cell.faults import Flaws
-from phys2real.objects.model import Point, PushObject, load_object
+from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.record import Calibration
 from phys2real.perception.cell_layout import DepthSettings, UdpSettings

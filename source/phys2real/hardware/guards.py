@@ -14,7 +14,7 @@ import shapely
 
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.arm import Hardware
 from phys2real.hardware.cell import Cell
@@ -27,7 +27,7 @@ from phys2real.hardware.safety import (
     pose_change,
     require_room_at_base,
 )
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 
 WELL_INSIDE_OVERLAP = 0.012
 WELL_INSIDE_DEPTH = 0.002

@@ -14,12 +14,13 @@ from multiprocessing.connection import Connection
 from typing import Literal
 
 from phys2real.core.belief import Belief
+from phys2real.geometry.arrays import Point
 from phys2real.geometry.offsets import NO_OFFSET, Offset, without_offset
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.safety import Stop
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.record import Calibration
 from phys2real.perception.observations import SeenShape
 from phys2real.task.obstacles import Layout

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from phys2real.core.errors import InputError
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Vector3
 from phys2real.geometry.poses import Pose, within
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import landing
@@ -14,7 +14,6 @@ from phys2real.hardware.franka.driver import read_opening, require_closed
 from phys2real.hardware.messages import PreflightCheck, Readiness
 from phys2real.hardware.realtime import realtime_problem
 from phys2real.hardware.safety import STILL_TOLERANCE, Stop, require_room_at_base
-from phys2real.objects.model import Vector3
 from phys2real.perception.cell_layout import DepthSettings
 from phys2real.perception.trackers.depth_messages import Inspect
 

@@ -7,11 +7,12 @@ from typing import ClassVar
 
 from phys2real.core.belief import Belief
 from phys2real.core.files import Record, new_folder, read_record, reserved_space, write_record
+from phys2real.geometry.arrays import Point
 from phys2real.geometry.offsets import NO_OFFSET, Offset, with_offset
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.safety import Reason
-from phys2real.objects.model import Point, copy_object
+from phys2real.objects.model import copy_object
 from phys2real.perception.calibration.record import Calibration
 from phys2real.task.goals import GoalYaw
 from phys2real.task.obstacles import Obstacles

@@ -10,9 +10,8 @@ import numpy as np
 
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
-from phys2real.core.intervals import wilson
 from phys2real.core.logs.reading import read_log
-from phys2real.core.pages import REPORT_FILE, view_box, write_page
+from phys2real.core.reports import REPORT_FILE, view_box, wilson, write_page
 from phys2real.core.stops import failures_in_words, outcome_in_words
 from phys2real.core.text import counted
 from phys2real.geometry.arrays import Array

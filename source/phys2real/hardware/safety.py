@@ -15,11 +15,10 @@ import shapely
 from numpy.typing import ArrayLike
 
 from phys2real.core.errors import InputError
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Limits
 from phys2real.objects import hand
-from phys2real.objects.model import Point
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.locator import Locator, Placement
 from phys2real.perception.trackers.sighting import Sighting, Tracker

@@ -17,18 +17,17 @@ from phys2real.control.routing.search import NoRouteError
 from phys2real.core.episode import step_lengths
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.stops import outcome_in_words
-from phys2real.core.terminal import console, note
+from phys2real.core.terminal import ask, at_terminal, console, note
 from phys2real.estimation.prior import over_equal_yaws
+from phys2real.geometry.arrays import Point
 from phys2real.geometry.poses import Pose, pose_error
 from phys2real.hardware.arm_client import ArmClient, next_target, set_shape
 from phys2real.hardware.guards import SCRAPING_REMEDY
 from phys2real.hardware.messages import PreflightCheck, Readiness, RunTrial, TrialStatus
-from phys2real.hardware.operator import ask, at_terminal
 from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
 from phys2real.hardware.safety import ARM_STOPS, SIGNAL_STOPS
 from phys2real.hardware.simulated_cell.client import GroundTruthScorer, SimulatedCell
 from phys2real.hardware.simulated_cell.setups import TrialSetup
-from phys2real.objects.model import Point
 
 PLAIN_LINE_SECONDS = 4.0
 """Away from a terminal, a line is printed this often."""

@@ -15,7 +15,7 @@ import numpy as np
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
 from phys2real.core.logs.writing import PushLog
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.offsets import with_offset
 from phys2real.geometry.poses import Pose, Tolerance, pose_error, within
 from phys2real.geometry.transforms import UPRIGHT
@@ -26,7 +26,6 @@ from phys2real.hardware.guards import BlindPushGuard, Outline, SceneGuard, Scrap
 from phys2real.hardware.messages import PolicyLink, PolicyReply, RunTrial, TrialStatus
 from phys2real.hardware.records import TrialRecord
 from phys2real.hardware.safety import STILL_TOLERANCE, SetPoint, Stop
-from phys2real.objects.model import Point
 from phys2real.task.goals import nearest_goal
 
 SETTLE_SECONDS = 2.0

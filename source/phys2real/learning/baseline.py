@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 
-from phys2real.core.children import child
 from phys2real.core.errors import Phys2RealError
+from phys2real.core.processes import child
 from phys2real.learning.phases import Reporter, Session
 from phys2real.runs.run import Run
 

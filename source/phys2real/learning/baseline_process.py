@@ -7,9 +7,9 @@ import sys
 import threading
 from multiprocessing.connection import Connection
 
-from phys2real.core.children import inherited_pipes
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.plugins import passing_on_output
+from phys2real.core.processes import inherited_pipes
 from phys2real.runs.info import Phase
 
 

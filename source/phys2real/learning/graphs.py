@@ -18,7 +18,7 @@ from phys2real.core.files import write_whole
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import Ensemble
 from phys2real.learning.mirror import MirrorMLP
-from phys2real.objects.digest import outline_digest
+from phys2real.objects.model import outline_digest
 from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import Learner, Network, Phase
 from phys2real.runs.run import Run

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from phys2real.core.cores import MAX_THREADS
 from phys2real.core.errors import Phys2RealError
+from phys2real.core.processes import MAX_THREADS
 from phys2real.learning.agents import phase_settings
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.logger import LoggerName

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from phys2real.core.errors import InputError
 from phys2real.core.plugins import describe
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
 from phys2real.learning.graphs import example_inputs, to_onnx
 from phys2real.objects.model import PushObject
 from phys2real.task.scene import Scene

@@ -2,8 +2,17 @@
 
 The object's frame has its origin on the table, at the centre of the outline's bounding box, with +y along the
 long axis and z up. Lengths are in metres.
+
+Telling apart two objects of one name.
+
+What the simulators need to know of an object's USD asset.
+
+USD is imported only once it is needed, as the planar engine runs without it.
 """
 
+import hashlib
+import itertools
+import json
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,13 +21,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import phys2real_assets
 import shapely
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from pydantic import AfterValidator, Field, PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, read_record
-from phys2real.geometry.arrays import Array
-from phys2real.objects.footprint import enclosing, footprint_of, read_triangles
+from phys2real.geometry.arrays import Array, Point, Vector3
+from phys2real.objects.outline import enclosing, footprint_of, moments, plausible_coms, read_triangles, width_across
 
 ASSETS = Path(phys2real_assets.__file__).parent
 OBJECT_FILE = "object.json"
@@ -37,8 +46,7 @@ POSSIBLE_LENGTH = (0.005, 3.0)
 """Its longest side is plausible in this range [m]."""
 
 type Axis = Literal["x", "y", "z"]
-type Point = tuple[float, float]
-type Vector3 = tuple[float, float, float]
+type Unit = Literal["m", "cm", "mm", "in"]
 type Vector4 = tuple[float, float, float, float]
 type Transform = tuple[Vector4, Vector4, Vector4, Vector4]
 
@@ -206,3 +214,95 @@ def copy_object(original: Path, copy: Path, names: Sequence[str] = (OBJECT_FILE,
     for name in names:
         if (original / name).is_file():
             shutil.copyfile(original / name, copy / name)
+
+
+def outline_digest(obj: PushObject) -> str:
+    """A digest of the outline, to a tenth of a millimetre. Runs, calibrations and twins store it."""
+    return hashlib.sha256(json.dumps(np.round(obj.outline, 4).tolist()).encode()).hexdigest()[:16]
+
+
+def same_outline(one: PushObject, other: PushObject) -> bool:
+    """Whether two objects have one outline, to a tenth of a millimetre, whichever corner it is listed from."""
+    return shapely.LinearRing(one.outline).hausdorff_distance(shapely.LinearRing(other.outline)) <= 1e-4
+
+
+_UNIT_CUBE = list(itertools.product((-0.5, 0.5), repeat=3))
+
+
+def require_usd(object_folder: Path) -> None:
+    """Refuse an unusable asset now, and not after the minutes that come before a simulator needs it."""
+    from pxr import Sdf, Tf
+
+    path = object_folder / USD_FILE
+    try:
+        readable = path.is_file() and Sdf.Layer.OpenAsAnonymous(str(path)).defaultPrim
+    except Tf.ErrorException:
+        readable = False
+    if not readable:
+        raise InputError(f"{path} is missing or damaged, and the 3D simulation needs it. Restore it from a copy.")
+
+
+def read_colliders(path: Path) -> list[NDArray[np.float64]]:
+    """The corners (n, 3) of each convex collider, in the object's frame."""
+    from pxr import Usd, UsdGeom, UsdPhysics
+
+    stage = Usd.Stage.Open(str(path))
+    colliders = []
+    for prim in stage.Traverse():
+        if prim.HasAPI(UsdPhysics.CollisionAPI):
+            corners = UsdGeom.Mesh(prim).GetPointsAttr().Get() if prim.IsA(UsdGeom.Mesh) else _UNIT_CUBE
+            placement = np.array(UsdGeom.Xformable(prim).GetLocalTransformation())  # USD multiplies row vectors
+            colliders.append(np.array(corners) @ placement[:3, :3] + placement[3, :3])
+    return colliders
+
+
+LARGEST_OBJECT = 1.0
+"""An outline that is wider than this [m] is taken to be in another unit."""
+SMALLEST_OBJECT = 0.002
+
+
+def flat_object(
+    name: str, outline: Sequence[Point], height: float, mass: float, com_region: Sequence[Point] | None = None
+) -> PushObject:
+    """The prism on an outline. Its centre of mass is in `com_region`, or else among the `plausible_coms`."""
+    spread = moments(outline)
+    if com_region is None:
+        com_region = plausible_coms(spread, shapely.Polygon(outline).convex_hull).exterior.coords[:-1]
+    second = np.pad(spread.covariance, (0, 1)) + np.diag([0.0, 0.0, height**2 / 12])
+    return PushObject(
+        name=name,
+        mass=mass,
+        height=height,
+        outline=tuple(outline),
+        support=tuple(outline),
+        centroid=(*spread.centroid, height / 2),
+        unit_inertia=(np.trace(second) * np.eye(3) - second).tolist(),
+        com_region=tuple(com_region),
+    )
+
+
+def read_polygon(corners: Any, what: str) -> tuple[Point, ...]:
+    """A user's corners, in either order, as a simple polygon. One that repeats the corner before it is dropped."""
+    try:
+        points = np.array(corners, dtype=float)
+    except (TypeError, ValueError):
+        points = np.empty(0)
+    if points.ndim != 2 or points.shape[1] != 2 or not np.isfinite(points).all():
+        raise InputError(f"The {what} must be a list of (x, y) corners, finite and in metres, not {corners!r:.80}.")
+    points = points[(points != np.roll(points, 1, axis=0)).any(axis=1)]
+    if not 3 <= len(points) <= MAX_CORNERS:
+        raise InputError(f"The {what} has {len(points)} distinct corners. Give 3 to {MAX_CORNERS}.")
+    polygon = shapely.Polygon(points)
+    if not polygon.is_valid or polygon.area < 1e-6 * polygon.length**2:
+        raise InputError(f"The {what} crosses itself or has no area. List its corners in order, once around it.")
+    return tuple((x, y) for x, y in (points if polygon.exterior.is_ccw else points[::-1]).tolist())
+
+
+def object_of_outline(corners: Any) -> PushObject:
+    """An object from a user's outline, in that outline's frame. Its height and mass are nominal, and go unused."""
+    outline = read_polygon(corners, "outline")
+    across = width_across(outline)
+    if not SMALLEST_OBJECT <= across <= LARGEST_OBJECT:
+        guess = ", so it seems to be in millimetres or centimetres" if across > LARGEST_OBJECT else ""
+        raise InputError(f"The outline is {across:.4g} m across{guess}. Give its corners in metres.")
+    return flat_object("outline", outline, height=0.03, mass=0.2)

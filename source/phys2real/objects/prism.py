@@ -8,7 +8,8 @@ import numpy as np
 import shapely
 import trimesh
 
-from phys2real.objects.model import Point, PushObject, Scenario, rounded
+from phys2real.geometry.arrays import Point
+from phys2real.objects.model import PushObject, Scenario, rounded
 from phys2real.objects.usd import PHYSX_CELL_SIZE
 
 

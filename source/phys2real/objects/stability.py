@@ -15,10 +15,9 @@ import shapely
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.objects import hand
-from phys2real.objects.footprint import Corners
 from phys2real.objects.leaning import OVERTURNED, Body, Profile, Pushes, leans, pushes_on, sliding_force
 from phys2real.objects.model import PushObject, read_surface
-from phys2real.objects.outline import Moments, plausible_coms, volume_covariance
+from phys2real.objects.outline import Corners, Moments, plausible_coms, volume_covariance
 from phys2real.objects.pusher import LEAST_CLEARANCE, LONGEST_ROD, OVERHEAD_MARGIN, TIP_CLEARANCE, Pusher
 
 TABLE_FRICTION = (0.3, 0.7)
@@ -235,7 +234,7 @@ def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
 
 def _other_side(obj: PushObject, body: Body, setup: _Setup) -> list[tuple[str, str]]:
     """The first other resting side on which the object could be pushed, if any: in words, and as `import`'s options."""
-    from phys2real.objects.sides import other_sides  # it needs trimesh, which is slow to import
+    from phys2real.objects.resting import other_sides  # it needs trimesh, which is slow to import
 
     for side in other_sides(obj, body):
         if _first_hazard(obj.name, side.body.height, side.body, setup) is None:

@@ -11,7 +11,8 @@ from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.spatial.transform import Rotation
 
 from phys2real.core.files import write_whole
-from phys2real.objects.model import PushObject, Vector3, rounded
+from phys2real.geometry.arrays import Vector3
+from phys2real.objects.model import PushObject, rounded
 
 FORMAT_VERSION = 1
 PHYSX_CELL_SIZE = 0.05

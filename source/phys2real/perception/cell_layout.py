@@ -11,8 +11,8 @@ from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from phys2real.core.files import Record
 from phys2real.core.plugins import is_import_path
+from phys2real.geometry.arrays import Vector3
 from phys2real.objects import hand
-from phys2real.objects.model import Vector3
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
 from phys2real.task.obstacles import Obstacles
 from phys2real.task.table_top import TablePolygon

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from phys2real.objects.model import Point, Vector3
+from phys2real.geometry.arrays import Point, Vector3
 from phys2real.task.obstacles import Obstacle
 
 

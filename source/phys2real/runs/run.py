@@ -15,7 +15,6 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import read_record, write_record
 from phys2real.core.migrations import graph_holds_outline, graphs_of_parent
 from phys2real.core.text import printable
-from phys2real.objects.digest import outline_digest, same_outline
 from phys2real.objects.model import (
     COLOURED_FILE,
     MESH_FILE,
@@ -26,9 +25,11 @@ from phys2real.objects.model import (
     copy_object,
     find_object,
     load_object,
+    object_of_outline,
+    outline_digest,
+    same_outline,
 )
-from phys2real.objects.outline import object_of_outline
-from phys2real.objects.sources import ANY, GeneratedShapes, ObjectSource
+from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
 from phys2real.task.file import read_task
 from phys2real.task.goals import GoalYaw

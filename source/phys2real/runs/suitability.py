@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from phys2real.core.errors import InputError
-from phys2real.objects.digest import same_outline
-from phys2real.objects.model import load_object
+from phys2real.objects.model import load_object, same_outline
 from phys2real.objects.outline import width_across
 from phys2real.objects.stability import Hazard, find_hazard, require_pushable
 from phys2real.runs.run import Run

@@ -8,7 +8,7 @@ import zlib  # noqa: F401
 
 import pycolmap
 
-from phys2real.core.quiet import DEBUG
+from phys2real.core.processes import DEBUG
 
 __all__ = ["pycolmap"]
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy import ndimage
 
-from phys2real.objects.picture import centimetres, to_png
+from phys2real.objects.folder import centimetres, to_png
 from phys2real.scanning.coverage import is_seen
 from phys2real.scanning.fitting import close_up
 from phys2real.scanning.frames import Frame

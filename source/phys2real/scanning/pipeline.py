@@ -14,9 +14,8 @@ from trimesh.exchange.ply import export_ply
 from phys2real.core.errors import InputError
 from phys2real.core.files import write_json, write_whole
 from phys2real.geometry.arrays import Array
-from phys2real.objects.importing.cautions import for_a_scan
-from phys2real.objects.importing.colours import painted
-from phys2real.objects.importing.pipeline import STEPS, Imported, import_mesh
+from phys2real.objects.importing.pipeline import STEPS, Imported, for_a_scan, import_mesh
+from phys2real.objects.meshes import painted
 from phys2real.objects.model import COLOURED_FILE, MESH_FILE, SCANNED_MESH
 from phys2real.scanning.coverage import best_photos, unseen_sides
 from phys2real.scanning.fitting import psnr

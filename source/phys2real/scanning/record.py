@@ -5,7 +5,8 @@ from typing import Literal
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, read_record
-from phys2real.objects.model import Transform, Vector3
+from phys2real.geometry.arrays import Vector3
+from phys2real.objects.model import Transform
 from phys2real.scanning.stages import file_digests
 
 SCAN_FILE = "scan.json"

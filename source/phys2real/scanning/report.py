@@ -4,8 +4,8 @@ from pathlib import Path
 
 import trimesh
 
-from phys2real.core.pages import REPORT_FILE, write_page
-from phys2real.objects.importing.units import in_centimetres
+from phys2real.core.reports import REPORT_FILE, write_page
+from phys2real.core.text import in_centimetres
 from phys2real.objects.model import PICTURE_FILE, PushObject
 from phys2real.scanning import pictures
 from phys2real.scanning.reconstruction import Reconstruction

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from importlib.metadata import entry_points
 
 from phys2real.core.errors import Phys2RealError
-from phys2real.objects.sources import ObjectSource, load_objects
+from phys2real.objects.shapes import ObjectSource, load_objects
 from phys2real.runs.info import Engine
 from phys2real.sim.interface import PushVecEnv
 from phys2real.sim.planar import PlanarEnv

@@ -10,10 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from phys2real.geometry.arrays import Point
 from phys2real.geometry.outlines import padded
 from phys2real.geometry.poses import cross
-from phys2real.objects.model import Point, PushObject
-from phys2real.objects.sources import MOST_SHAPES
+from phys2real.objects.model import PushObject
+from phys2real.objects.shapes import MOST_SHAPES
 
 MIN_BALLAST_SHARE = 0.4
 """The ballast is at least this share of the mass. The paper's weight is 42% of its T-block."""

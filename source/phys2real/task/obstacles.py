@@ -9,9 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, Valida
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem
+from phys2real.geometry.arrays import Point
 from phys2real.geometry.poses import length
-from phys2real.objects.model import Point
-from phys2real.objects.outline import read_polygon
+from phys2real.objects.model import read_polygon
 from phys2real.objects.pusher import Pusher
 from phys2real.task.workspace import FARTHEST_CORNER
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from phys2real.geometry.arrays import columns, join
+from phys2real.geometry.arrays import Point, columns, join
 from phys2real.geometry.offsets import Offset
 from phys2real.geometry.poses import cross, length, polar, to_base_frame, to_object_frame
 from phys2real.geometry.workspaces import clamp_to_workspace, edge_clearance
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 from phys2real.sim.feet import ELLIPSOID, FEET, corners_around, standing_on
 from phys2real.task.areas import Area
 from phys2real.task.conditions import Conditions

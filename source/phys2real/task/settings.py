@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
 from phys2real.core.files import Record
+from phys2real.geometry.arrays import Point, Vector3
 from phys2real.geometry.offsets import NO_OFFSET, Offset
 from phys2real.geometry.poses import Pose
-from phys2real.objects.model import Point, Vector3
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import SIZES
 from phys2real.sim.correction import Correction

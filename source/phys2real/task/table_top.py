@@ -7,8 +7,8 @@ import shapely
 from pydantic import BeforeValidator
 
 from phys2real.core.errors import InputError
-from phys2real.objects.model import Point
-from phys2real.objects.outline import read_polygon
+from phys2real.geometry.arrays import Point
+from phys2real.objects.model import read_polygon
 
 FARTHEST_TABLE_CORNER = 10.0
 """A table that reaches farther from the base than this [m] is taken to be in another unit."""

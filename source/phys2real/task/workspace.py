@@ -9,9 +9,9 @@ from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record
+from phys2real.geometry.arrays import Point
 from phys2real.geometry.workspaces import clamp_to_workspace
-from phys2real.objects.model import Point
-from phys2real.objects.outline import read_polygon
+from phys2real.objects.model import read_polygon
 
 FARTHEST_REACH = 1.5
 """No arm reaches farther from its base than this [m]."""

@@ -10,11 +10,9 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from phys2real.core.errors import InputError
-from phys2real.core.text import printable
+from phys2real.core.text import in_centimetres, printable
 from phys2real.objects.folder import write_prism_folder
-from phys2real.objects.importing.units import Unit, in_centimetres
-from phys2real.objects.model import PushObject, built_in_objects, load_object
-from phys2real.objects.outline import flat_object
+from phys2real.objects.model import PushObject, Unit, built_in_objects, flat_object, load_object
 from phys2real.objects.stability import Hazard
 
 MAX_UPLOAD_BYTES = 50 * 10**6
@@ -71,8 +69,7 @@ def import_upload(name: str, content: bytes, units: str, folder: Path, taken: Co
 
     The object is named after the file, with a number if that name is among those `taken`.
     """
-    from phys2real.objects.importing.pipeline import import_mesh
-    from phys2real.objects.importing.reading import READERS
+    from phys2real.objects.importing.pipeline import READERS, import_mesh
 
     name = shown_name(name)
     suffix = PurePath(name).suffix.lower()

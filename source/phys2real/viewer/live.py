@@ -10,8 +10,8 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from phys2real.core.children import child
 from phys2real.core.errors import Phys2RealError
+from phys2real.core.processes import child
 from phys2real.core.terminal import note
 from phys2real.viewer.moments import Moment, Setting
 from phys2real.viewer.serving import Address

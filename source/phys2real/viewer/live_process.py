@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import viser
 
-from phys2real.core.children import inherited_pipes
+from phys2real.core.processes import inherited_pipes
 from phys2real.core.text import one_line
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap

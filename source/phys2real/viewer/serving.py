@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from phys2real.core.errors import InputError
-from phys2real.core.quiet import STDOUT, dropped
+from phys2real.core.processes import STDOUT, dropped
 from phys2real.core.terminal import note
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from scipy.spatial.transform import Rotation
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import require_new_file
-from phys2real.core.quiet import STDERR, dropped
+from phys2real.core.processes import STDERR, dropped
 from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import planar_transform

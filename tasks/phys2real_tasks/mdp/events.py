@@ -10,9 +10,9 @@ import torch
 import warp as wp
 from torch import Tensor
 
+from phys2real.geometry.arrays import Point
 from phys2real.geometry.offsets import Offset
 from phys2real.objects.fr3 import pushing_posture
-from phys2real.objects.model import Point
 from phys2real.task.areas import Area
 from phys2real.task.sampling import Bounds, Draw, Sampler
 

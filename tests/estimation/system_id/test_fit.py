@@ -17,7 +17,7 @@ from phys2real.estimation.system_id.twin import QUANTITIES, Errors, Prediction, 
 from phys2real.evaluation.comparison import compare
 from phys2real.evaluation.reports.system_id import twin_summary
 from phys2real.geometry.offsets import with_offset, without_offset
-from phys2real.objects.digest import outline_digest
+from phys2real.objects.model import outline_digest
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.run import Run
 from phys2real.task.areas import Area

@@ -7,10 +7,8 @@ import pytest
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.setups import TrialSetup
-from phys2real.objects.model import USD_FILE, find_object
-from phys2real.objects.outline import flat_object
+from phys2real.objects.model import USD_FILE, find_object, flat_object, read_colliders
 from phys2real.objects.prism import prism_pieces
-from phys2real.objects.usd_reading import read_colliders
 from phys2real.perception.calibration.plan import touch_spots
 
 

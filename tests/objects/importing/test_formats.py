@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from pxr import Usd, UsdGeom, UsdUtils
 
 from phys2real.core.errors import InputError
-from phys2real.objects.importing import reading
-from phys2real.objects.importing.reading import read_mesh
-from phys2real.objects.importing.units import choose_scale
+from phys2real.objects.importing import pipeline as reading
+from phys2real.objects.importing.formats import choose_scale
+from phys2real.objects.importing.pipeline import read_mesh
 from phys2real.objects.prism import extrude
 
 # A fan from the first corner would fill the notch.

@@ -13,9 +13,8 @@ from trimesh.creation import box, cylinder, icosphere, revolve
 
 from phys2real.commands.main import main
 from phys2real.core.errors import InputError
-from phys2real.objects.importing.cautions import for_a_scan
 from phys2real.objects.importing.formats import read_usd
-from phys2real.objects.importing.pipeline import import_mesh
+from phys2real.objects.importing.pipeline import for_a_scan, import_mesh
 from phys2real.objects.model import MESH_FILE, USD_FILE, load_object
 from phys2real.objects.prism import extrude
 

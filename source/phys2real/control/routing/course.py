@@ -10,9 +10,8 @@ import shapely
 from phys2real.control.routing.chart import Chart
 from phys2real.control.routing.edge import ComArea, anywhere_on_support, edge_gap
 from phys2real.control.routing.search import COMFORTABLE_GAP, ROUTE_GAP, NoRouteError, RouteMap, plan_routes
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.obstacles import ROD_MARGIN
-from phys2real.objects.model import Point
 from phys2real.objects.outline import moments, width_across
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.run import Run

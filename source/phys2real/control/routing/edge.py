@@ -12,10 +12,10 @@ import shapely
 from phys2real.control.method import Method
 from phys2real.control.routing.chart import rim_of
 from phys2real.core.belief import Beliefs
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import to_base_frame
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 from phys2real.task.table_top import TablePolygon
 
 SIGMAS = 3.0

@@ -25,9 +25,8 @@ from phys2real.estimation.system_id.measurement import Estimate
 from phys2real.estimation.system_id.replay import Physics
 from phys2real.estimation.system_id.tracking import Track
 from phys2real.estimation.system_id.training_setup import TrainingSetup
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import cross, dot, length, polar, rotate
-from phys2real.objects.model import Point
 from phys2real.sim.feet import ELLIPSOID, Mechanics
 
 PULL_SIGMA = 0.15

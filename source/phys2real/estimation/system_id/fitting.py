@@ -25,7 +25,7 @@ from phys2real.estimation.weighing import Weighing, weigh
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
 from phys2real.geometry.poses import motion_between
-from phys2real.objects.digest import outline_digest
+from phys2real.objects.model import outline_digest
 from phys2real.task.settings import Situation
 
 FOLDS = 3

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from phys2real.core.errors import InputError
-from phys2real.core.quiet import start_warp_quietly
+from phys2real.core.processes import start_warp_quietly
 from phys2real.estimation.pushes import proximity_in_chunks
 from phys2real.estimation.system_id.deployments import choose_pusher, logged_object
 from phys2real.geometry.arrays import Array

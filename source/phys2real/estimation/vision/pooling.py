@@ -14,8 +14,8 @@ from matplotlib.patches import Ellipse
 from phys2real.core.belief import Belief
 from phys2real.core.errors import Phys2RealError
 from phys2real.estimation.vision.queries import Fault, Question, Reply, cache_folder, judge
+from phys2real.objects.folder import centimetres, overview, to_png
 from phys2real.objects.model import PushObject
-from phys2real.objects.picture import centimetres, overview, to_png
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,8 @@ from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import Record, read_record, require_writable, write_record
 from phys2real.core.photos import Photo
 from phys2real.core.terminal import Progress, note
+from phys2real.objects.folder import centimetres, to_png, top_view
 from phys2real.objects.model import PushObject
-from phys2real.objects.picture import centimetres, to_png, top_view
 
 type ReplyFault = Literal["refused", "cut off", "malformed"]
 type Fault = ReplyFault | Literal["outside the object", "sigma of zero", "sigma too large"]

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from phys2real.control.cases import Case
 from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
-from phys2real.core.plots import as_svg
+from phys2real.core.reports import as_svg
 from phys2real.estimation.system_id.measurement import scale_of
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.robustness import AXES, HOLDS, Envelope, SweepPoint

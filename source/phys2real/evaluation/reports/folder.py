@@ -19,8 +19,7 @@ from phys2real.control.cases import Case
 from phys2real.control.registry import DEFAULT_METHOD, find_method
 from phys2real.core.episode import Episode
 from phys2real.core.files import write_json
-from phys2real.core.pages import REPORT_FILE, pairs, view_box, write_page
-from phys2real.core.plots import as_svg
+from phys2real.core.reports import REPORT_FILE, as_svg, pairs, view_box, write_page
 from phys2real.core.text import failures_shown
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import Evaluation

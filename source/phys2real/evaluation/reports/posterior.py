@@ -12,8 +12,8 @@ from scipy import stats
 from phys2real.core.belief import Belief
 from phys2real.estimation.identification import Inference
 from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
+from phys2real.objects.folder import to_png, top_view
 from phys2real.objects.model import PushObject
-from phys2real.objects.picture import to_png, top_view
 
 _REGIONS = {0.99: "#c6e2f2", 0.9: "#6db4dc", 0.5: "#0072b2"}
 """The colour of the smallest region that holds each share of the posterior."""

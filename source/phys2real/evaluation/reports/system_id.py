@@ -15,8 +15,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from phys2real.core.files import write_json
-from phys2real.core.pages import REPORT_FILE, write_page
-from phys2real.core.plots import as_svg
+from phys2real.core.reports import REPORT_FILE, as_svg, write_page
 from phys2real.core.text import counted, failures_shown, listed
 from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.system_id.alignment import as_trained

@@ -14,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from phys2real.core.children import child
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import write_whole
-from phys2real.geometry.arrays import Array
+from phys2real.core.processes import child
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose, motion_between, moved, pose_error, to_object_frame, within
 from phys2real.hardware.cell import HAND_PAYLOAD, Cell, Payload
 from phys2real.hardware.messages import TrialStatus
 from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
 from phys2real.hardware.simulated_cell.setups import CellTruth, TrialSetup, standard_setup
-from phys2real.objects.model import Point, PushObject
+from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.cell_layout import MAX_ROD_RADIUS, Rod, UdpSettings
 from phys2real.task.goals import equal_yaws, nearest_goal

@@ -14,9 +14,8 @@ from pydantic import Field, ValidationError
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem, remedy_for
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.offsets import Offset
-from phys2real.objects.model import Point
 from phys2real.perception.table_plane import Table
 from phys2real.task.obstacles import Obstacle
 from phys2real.task.table_top import largest_piece

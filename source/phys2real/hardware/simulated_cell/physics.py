@@ -13,7 +13,7 @@ from franky_sim.mujoco_simulator import MujocoSimulator
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
 
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Vector3
 from phys2real.geometry.poses import length, polar
 from phys2real.geometry.transforms import transform
 from phys2real.hardware.cell import Cell
@@ -22,7 +22,7 @@ from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH, Prop
 from phys2real.hardware.simulated_cell.setups import TrialSetup
 from phys2real.objects import hand
 from phys2real.objects.fr3 import pushing_posture
-from phys2real.objects.model import PushObject, Vector3
+from phys2real.objects.model import PushObject
 from phys2real.objects.prism import convex_pieces, extrude
 from phys2real.perception.table_plane import MIDDLE
 

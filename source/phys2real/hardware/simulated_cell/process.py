@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from phys2real.core.children import inherited_pipes
 from phys2real.core.errors import InputError
+from phys2real.core.processes import inherited_pipes
 from phys2real.geometry.transforms import yaw_of
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.clocks import SimulatorProgress
@@ -17,8 +17,7 @@ from phys2real.hardware.simulated_cell.franka_protocol import CARTESIAN_REFLEX, 
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.sensors import FRAME_SECONDS, CameraFeed, SimulatedMocap
 from phys2real.hardware.simulated_cell.setups import CellTruth, TrialSetup
-from phys2real.objects.model import USD_FILE, PushObject
-from phys2real.objects.usd_reading import read_colliders, require_usd
+from phys2real.objects.model import USD_FILE, PushObject, read_colliders, require_usd
 
 STEP = 0.001
 """The physics and the protocol advance in steps this long [s]."""

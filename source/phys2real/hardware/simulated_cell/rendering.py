@@ -11,11 +11,10 @@ import shapely
 import trimesh
 from numpy.typing import NDArray
 
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH, USUAL_TABLE
 from phys2real.objects.fr3 import link_poses
 from phys2real.objects.meshes import as_rays, raycasting_scene
-from phys2real.objects.model import Point
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.arm import pusher_parts, tip_pose
 from phys2real.perception.depth.frame import DepthFrame

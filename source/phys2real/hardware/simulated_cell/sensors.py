@@ -13,11 +13,11 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.spatial.transform import Rotation
 
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Vector3
 from phys2real.geometry.transforms import planar_transform, transform
 from phys2real.hardware.simulated_cell.faults import GLITCH_SECONDS, SPELL_EVERY, Fault, Flaws, PropName
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, object_from_marker
-from phys2real.objects.model import PushObject, Transform, Vector3
+from phys2real.objects.model import PushObject, Transform
 
 if TYPE_CHECKING:
     from phys2real.hardware.simulated_cell.physics import CellPhysics

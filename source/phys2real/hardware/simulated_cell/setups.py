@@ -8,14 +8,14 @@ import shapely
 from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point, Vector3
 from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT, transform
 from phys2real.hardware.approach import spots_around
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.simulated_cell.faults import Fault, Flaws
 from phys2real.objects import hand
-from phys2real.objects.model import Point, PushObject, Vector3
+from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import WRIST_REACH
 from phys2real.perception.calibration.record import Calibration, make_calibration
 from phys2real.task.settings import Randomisation

@@ -9,9 +9,8 @@ from phys2real.core.errors import InputError
 from phys2real.core.migrations import FORMAT_1_TASK
 from phys2real.core.plugins import load
 from phys2real.learning.isaac_logs.folder import LogFolder
-from phys2real.objects.digest import outline_digest
-from phys2real.objects.model import OBJECT_FILE, find_object, load_object
-from phys2real.objects.sources import ANY
+from phys2real.objects.model import OBJECT_FILE, find_object, load_object, outline_digest
+from phys2real.objects.shapes import ANY
 from phys2real.task.settings import TaskSettings
 from phys2real.task.term_names import Observation
 from phys2real.task.terms import Term, is_term, name_of, observation_terms

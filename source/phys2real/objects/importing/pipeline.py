@@ -1,6 +1,11 @@
-"""The steps from a mesh to an object, in order."""
+"""The steps from a mesh to an object, in order.
 
-from collections.abc import Callable
+Opening a mesh file: what it holds, what it says of its unit and its up axis, and whether it can be used.
+
+Warnings about shapes that will not push well.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,20 +16,127 @@ from trimesh.exchange.ply import export_ply
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import write_whole
-from phys2real.core.text import printable
+from phys2real.core.text import in_centimetres, printable
 from phys2real.geometry.arrays import Array
-from phys2real.objects import footprint, resting
+from phys2real.objects import resting
 from phys2real.objects.folder import write_object_folder
-from phys2real.objects.importing import repair, sections
-from phys2real.objects.importing.bodies import chosen_body, joining_warning, separate_bodies
-from phys2real.objects.importing.cautions import pushing_cautions, size_cautions
-from phys2real.objects.importing.colliders import make_colliders
-from phys2real.objects.importing.colours import coloured_copy
-from phys2real.objects.importing.reading import read_mesh
-from phys2real.objects.importing.units import Unit, choose_scale
-from phys2real.objects.model import COLOURED_FILE, Axis, PushObject, Source, rounded
+from phys2real.objects.importing import formats, repair
+from phys2real.objects.importing.colliders import beside_the_rod, com_region, make_colliders
+from phys2real.objects.importing.formats import MAX_FACES, METRES_PER, PLAUSIBLE_LENGTH, choose_scale, require_triangles
+from phys2real.objects.importing.repair import chosen_body, joining_warning, separate_bodies
+from phys2real.objects.importing.threemf import read_3mf
+from phys2real.objects.meshes import coloured_copy
+from phys2real.objects.model import COLOURED_FILE, Axis, PushObject, Source, Unit, rounded
+from phys2real.objects.outline import MAX_OUTLINE_CORNERS, corners_of, footprint_of, join, shadow, width_across
 from phys2real.objects.pusher import Pusher
-from phys2real.objects.stability import find_hazard
+from phys2real.objects.stability import Hazard, find_hazard
+
+MAX_LENGTH = 0.40
+"""The longest object that the rod can get around in a workspace 50 cm deep [m]."""
+MIN_DENSITY = 10.0
+MAX_DENSITY = 23_000.0
+"""Plausible densities run from light foam to the heaviest metal [kg/m³]."""
+_OTHER_UNITS = " It would be "
+
+
+def size_cautions(obj: PushObject, size: Array, volume: float, scale: float) -> list[str]:
+    """Warnings that the mesh may have been read in the wrong unit. The last names the units that would fit.
+
+    Args:
+        obj: The object as it was read.
+        size: The sides (3,) of its bounding box [m].
+        volume: Its volume [m³].
+        scale: The metres per unit of the file that it was read with.
+    """
+    cautions = []
+    length = width_across(obj.footprint)
+    if length > MAX_LENGTH:
+        cautions.append(
+            f"It is too large for the workspace: {100 * length:.0f} cm across, and the rod can get around about "
+            f"{100 * MAX_LENGTH:g} cm. Check --units."
+        )
+    density = obj.mass / volume
+    if not MIN_DENSITY < density < MAX_DENSITY:
+        cautions.append(f"Its density would be {density:,.0f} kg/m³. Check --units, and that --mass is in kilograms.")
+    factors = {unit: metres / scale for unit, metres in METRES_PER.items()}
+    fitting = [
+        f"{in_centimetres(factor * size)} with --units {unit}"
+        for unit, factor in factors.items()
+        if PLAUSIBLE_LENGTH[0] <= factor * length <= MAX_LENGTH and MIN_DENSITY < density / factor**3 < MAX_DENSITY
+    ]
+    if cautions and fitting:
+        cautions[-1] += f"{_OTHER_UNITS}{', or '.join(fitting)}."
+    return cautions
+
+
+def for_a_scan(warning: str) -> str:
+    """An importer's warning as it applies to a scan, which has a scale and no --units."""
+    return warning.partition(_OTHER_UNITS)[0].replace("--units", "the scale") if "--units" in warning else warning
+
+
+def pushing_cautions(obj: PushObject, hazard: Hazard | None, is_size_in_doubt: bool) -> Iterator[str]:
+    """A warning for each other thing that will hinder pushing the object, starting with its hazard."""
+    if hazard:
+        condition = "If its size is right: " if is_size_in_doubt else ""
+        yield f"{condition}{hazard} As it is, `eval`, `demo` and `deploy` refuse it with the standard rod."
+    outline = shapely.Polygon(obj.outline)
+    if shapely.Polygon(obj.support).area > 3 * outline.convex_hull.area:
+        yield "It stands on a sheet much wider than itself. If that is the table, crop it out of the mesh."
+    away = outline.convex_hull.distance(shapely.Point(0, 0))
+    if away > 0.05:
+        yield f"Its origin is {100 * away:.0f} cm outside it, and goals are set for the origin. Leave --keep-frame out."
+
+
+MAX_BYTES = 500 * 10**6
+READERS = {
+    ".obj": formats.read_obj,
+    ".stl": formats.read_stl,
+    ".ply": formats.read_ply,
+    ".gltf": formats.read_gltf,
+    ".glb": formats.read_gltf,
+    ".3mf": read_3mf,
+    **dict.fromkeys((".step", ".stp"), formats.read_step),
+    **dict.fromkeys((".usd", ".usda", ".usdc", ".usdz"), formats.read_usd),
+}
+
+
+@dataclass(frozen=True)
+class MeshFile:
+    """A mesh in its file's own coordinates. The unit and the up axis are None if the file does not state them."""
+
+    mesh: trimesh.Trimesh
+    metres_per_unit: float | None
+    up: Axis | None
+    parts: int
+    """How many solid parts the file lists, in a format that does so."""
+    warnings: tuple[str, ...]
+
+
+def read_mesh(path: Path) -> MeshFile:
+    """Read a mesh in any format of `READERS`, or raise an `InputError` that says what is wrong with the file."""
+    reader = READERS.get(path.suffix.lower())
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give the path of a mesh.")
+    if reader is None:
+        raise InputError(f"{path} is not a mesh that can be read. Export it as one of: {', '.join(READERS)}.")
+    size = path.stat().st_size
+    if size > MAX_BYTES:
+        raise InputError(f"{path} is larger than {MAX_BYTES // 10**6} MB. Decimate it, or export it without textures.")
+    try:
+        if size == 0:
+            raise ValueError("it is empty")
+        vertices, faces, metres_per_unit, up, parts, warnings = reader(path)
+        require_triangles(vertices, faces)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"Cannot use {path}: {error}. Export it again as a triangle mesh.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}). Check its permissions.") from None
+    if len(faces) > MAX_FACES:
+        raise InputError(f"{path} has more than {MAX_FACES:,} faces. Decimate it.")
+    return MeshFile(trimesh.Trimesh(vertices, faces, process=False), metres_per_unit, up, parts, warnings)
+
 
 STEPS = ("reading", "closing", "outline", "colliders", "writing")
 """The names that `import_mesh` reports its progress by, in order."""
@@ -128,10 +240,10 @@ def import_mesh(
 
     placement = _onto_table(hull.vertices, pose, file_origin)
     level = trimesh.transform_points(capped.vertices, placement)[capped.faces]
-    areas = footprint.shadow(sections.beside_the_rod(level)) or footprint.shadow(level)
+    areas = shadow(beside_the_rod(level)) or shadow(level)
     if len(areas) > (len(bodies) if body is None else 1):
         warnings.append(f"At the rod's height it is in {len(areas)} parts. They are joined, and move as one body.")
-    outline = footprint.join(areas)
+    outline = join(areas)
     if not keep_frame:
         frame = resting.standard_frame(outline, (placement @ (*solid.center_mass, 1.0))[:3])
         outline = shapely.transform(outline, lambda points: trimesh.transform_points(points, frame))
@@ -184,19 +296,19 @@ def _describe(
     com_range: float,
     source: Source,
 ) -> PushObject:
-    support = footprint.corners_of(resting.support_under(resting_area, solid.center_mass[:2]), 64, 0.0002)
-    region = sections.com_region(solid, shapely.Polygon(support), com_range)
-    corners = footprint.corners_of(outline, footprint.MAX_OUTLINE_CORNERS)
+    support = corners_of(resting.support_under(resting_area, solid.center_mass[:2]), 64, 0.0002)
+    region = com_region(solid, shapely.Polygon(support), com_range)
+    corners = corners_of(outline, MAX_OUTLINE_CORNERS)
     return PushObject(
         name=name,
         mass=mass,
         height=round(height, 7),
         outline=corners,
         # In the precision of mesh.stl, so that it is what loading measures for a folder that stores none.
-        footprint=footprint.footprint_of(solid.triangles.astype(np.float32).astype(float), corners),
+        footprint=footprint_of(solid.triangles.astype(np.float32).astype(float), corners),
         support=support,
         centroid=rounded(solid.center_mass, 9),
         unit_inertia=rounded(solid.moment_inertia / solid.mass, 12),
-        com_region=footprint.corners_of(region, 24, region.length / 2000),
+        com_region=corners_of(region, 24, region.length / 2000),
         source=source,
     )

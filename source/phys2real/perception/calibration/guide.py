@@ -9,13 +9,12 @@ from pathlib import Path
 from matplotlib.patches import Circle
 
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.terminal import note
+from phys2real.core.terminal import ask, note
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.operator import ask
+from phys2real.objects.folder import to_png, top_view
 from phys2real.objects.model import PushObject
-from phys2real.objects.picture import to_png, top_view
 from phys2real.objects.stability import height_hazard
 from phys2real.perception.calibration.fitting import Touch, TouchFit, fit_touches
 from phys2real.perception.calibration.plan import places, touch_spots

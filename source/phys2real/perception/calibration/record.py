@@ -11,8 +11,7 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import Record, read_record
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.cell import Cell
-from phys2real.objects.digest import outline_digest
-from phys2real.objects.model import PushObject, Vector4
+from phys2real.objects.model import PushObject, Vector4, outline_digest
 from phys2real.perception.cell_layout import Rod
 from phys2real.perception.table_plane import MAX_SLOPE, Table
 

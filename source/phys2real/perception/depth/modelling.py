@@ -10,13 +10,11 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from phys2real.core.errors import InputError
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.outlines import is_inside_convex
 from phys2real.geometry.poses import wrap
 from phys2real.geometry.transforms import yaw_of
-from phys2real.objects.footprint import corners_of, join
-from phys2real.objects.model import Point
-from phys2real.objects.outline import moments
+from phys2real.objects.outline import corners_of, join, moments
 from phys2real.objects.resting import standard_frame
 from phys2real.perception.depth.clusters import Cluster
 from phys2real.perception.depth.surface import SPACING, Surface, level_pose

@@ -13,8 +13,7 @@ from phys2real.core.files import write_whole
 from phys2real.geometry.arrays import Array
 from phys2real.objects.folder import write_object_folder
 from phys2real.objects.meshes import marching_cubes, outward_mesh
-from phys2real.objects.model import CAMERA_PICTURE, PushObject
-from phys2real.objects.outline import flat_object
+from phys2real.objects.model import CAMERA_PICTURE, PushObject, flat_object
 from phys2real.objects.prism import prism_cells, prism_pieces
 from phys2real.perception.depth import drawing
 from phys2real.perception.depth.frame import DepthFrame

@@ -13,8 +13,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from phys2real.geometry.arrays import Array
-from phys2real.objects.model import Point
+from phys2real.geometry.arrays import Array, Point
 from phys2real.perception.depth.arm import Solid, is_inside
 from phys2real.perception.depth.frame import DepthFrame
 from phys2real.perception.depth.view import Mask, distance_to

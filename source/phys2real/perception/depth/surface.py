@@ -14,10 +14,10 @@ import trimesh
 from scipy.spatial import KDTree
 
 from phys2real.core.errors import InputError
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import rotate, to_base_frame, wrap
 from phys2real.objects.folder import load_mesh
-from phys2real.objects.model import MESH_FILE, Point
+from phys2real.objects.model import MESH_FILE
 from phys2real.perception.depth.arm import Solid, convex_solid
 from phys2real.perception.depth.symmetry import CONTINUOUS, HIGHEST_ORDER, symmetry_order
 

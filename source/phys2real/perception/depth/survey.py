@@ -13,9 +13,8 @@ import shapely
 from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point, Vector3
 from phys2real.hardware.safety import hazard_heights
-from phys2real.objects.model import Point, Vector3
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.segmentation import CELL, Grid, Segmenter, Segments, opened
 from phys2real.task.obstacles import GREATEST_HEIGHT, MAX_OBSTACLE_CORNERS, MAX_OBSTACLES, Layout, Obstacle

@@ -6,8 +6,8 @@ from dataclasses import replace
 from multiprocessing import Pipe
 from typing import Any
 
-from phys2real.core.children import child
 from phys2real.core.errors import Phys2RealError
+from phys2real.core.processes import child
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.cell import Cell
 from phys2real.perception.observations import Disturbance, SeenShape, Surroundings

@@ -10,9 +10,8 @@ from multiprocessing.connection import Connection
 import cv2
 import numpy as np
 
-from phys2real.core.children import inherited_pipes
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.quiet import DEBUG
+from phys2real.core.processes import DEBUG, inherited_pipes
 from phys2real.geometry.arrays import Array
 from phys2real.perception.depth.bop import ArmInFrame, BopWriter
 from phys2real.perception.depth.follower import Finding

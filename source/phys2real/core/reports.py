@@ -1,8 +1,14 @@
-"""Reports are self-contained HTML pages with no scripts, in which users' text stays text."""
+"""Reports are self-contained HTML pages with no scripts, in which users' text stays text.
+
+Matplotlib figures as SVG for the reports, all in one style.
+
+The interval that goes with every rate.
+"""
 
 import base64
+import io
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
@@ -10,6 +16,9 @@ from numpy.typing import ArrayLike
 
 from phys2real.core.files import write_whole
 from phys2real.core.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
 REPORT_FILE = "report.html"
@@ -47,3 +56,26 @@ def write_page(path: Path, template: str, title: str, **values: Any) -> None:
     templates.filters["pairs"] = pairs
     page = templates.get_template(template).render(title=title, format_version=FORMAT_VERSION, **values)
     write_whole(path, printable(page).encode())
+
+
+def as_svg(figure: "Figure") -> bytes:
+    """The figure as SVG, with a legend of the first axes' labels on top. The same figure gives the same bytes."""
+    import matplotlib as mpl  # slow to import, and most reports have no plot
+
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    entries = dict(zip(labels, handles, strict=True))  # a label that repeats is listed once
+    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=len(entries), frameon=False)
+    buffer = io.BytesIO()
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "phys2real"}):
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()
+
+
+def wilson(successes: int, trials: int) -> tuple[float, float]:
+    """Wilson's 95% interval."""
+    from scipy import stats  # slow to import
+
+    low, high = stats.binomtest(successes, trials).proportion_ci(0.95, method="wilson")
+    return float(low), float(high)
