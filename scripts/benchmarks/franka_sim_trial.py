@@ -25,7 +25,7 @@ from phys2real.hardware.franka.driver import FCI_PORT
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
 from phys2real.hardware.simulated_cell.physics import build
 from phys2real.objects.model import USD_FILE, read_colliders
-from phys2real.perception.calibration.record import make_calibration
+from phys2real.perception.calibration.file import make_calibration
 from phys2real.runs.run import Run
 
 FRANKA_SIM = "franka-sim==1.1.7"

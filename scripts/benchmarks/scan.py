@@ -28,11 +28,10 @@ from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.meshes import raycasting_scene
 from phys2real.objects.model import MESH_FILE, USD_FILE, load_object
 from phys2real.runs.run import Run
-from phys2real.scanning.cameras import read_scene
-from phys2real.scanning.coverage import sample_visibility
-from phys2real.scanning.record import read_scan
-from phys2real.scanning.shape import read_shape
-from phys2real.scanning.view import View, rotation_of
+from phys2real.scanning.sfm import read_scene
+from phys2real.scanning.stages import read_scan
+from phys2real.scanning.views import CameraView, rotation_of, sample_visibility
+from phys2real.scanning.visual_hull import read_shape
 
 type Part = Literal["dino", "skull", "hammer", "policy", "long"]
 
@@ -86,7 +85,7 @@ class Result:
     figures: dict[str, Any]
     surfaces: dict[str, trimesh.Trimesh]
     """The scan's surface, and the visual hull of its silhouettes alone."""
-    views: list[View]
+    views: list[CameraView]
     points: Array
     """The points (n, 3) that the cameras were found from. Neither surface is fitted to them."""
 

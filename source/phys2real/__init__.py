@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from phys2real.control.method import Method
     from phys2real.control.registry import register_method
     from phys2real.core.belief import Belief, Beliefs
-    from phys2real.perception.depth.frame import DepthFrame
+    from phys2real.perception.frames import DepthFrame
     from phys2real.task.observations import mirrored
     from phys2real.task.obstacles import Obstacle
     from phys2real.task.scene import Frame, Scene
@@ -50,7 +50,7 @@ else:
         "Belief": "core.belief",
         "Beliefs": "core.belief",
         "Controller": "control.controller",
-        "DepthFrame": "perception.depth.frame",
+        "DepthFrame": "perception.frames",
         "Frame": "task.scene",
         "Method": "control.method",
         "Obstacle": "task.obstacles",

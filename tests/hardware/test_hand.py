@@ -33,16 +33,15 @@ from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell, start_simulator
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, true_calibration
+from phys2real.hardware.touch_guide import TouchGuide, places
 from phys2real.objects import hand
 from phys2real.objects.model import USD_FILE, find_object, read_colliders
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
-from phys2real.perception.calibration.fitting import Touch, fit_touches
-from phys2real.perception.calibration.guide import Guide
+from phys2real.perception.calibration.file import read_calibration
 from phys2real.perception.calibration.locator import Locator
-from phys2real.perception.calibration.plan import places, touch_spots
-from phys2real.perception.calibration.record import read_calibration
-from phys2real.perception.table_plane import Table
-from phys2real.perception.trackers.sighting import Sighting
+from phys2real.perception.calibration.touches import Touch, fit_touches, touch_spots
+from phys2real.perception.observations import TablePlane
+from phys2real.perception.trackers.interface import Sighting
 from phys2real.task.file import changed
 from phys2real.task.settings import TaskSettings
 
@@ -160,7 +159,7 @@ def test_a_tall_object_is_refused_for_pushing_and_for_calibrating(tblock):
     with pytest.raises(InputError, match=r"45\.0 mm tall, and the Hand's palm clears only 44 mm.*rod"):
         check_pushable(HAND_CELL, taller, None, HAND_TASK, push_anyway=False)
     with pytest.raises(InputError, match="palm clears only"):
-        Guide(HAND_CELL, taller, measure=None)
+        TouchGuide(HAND_CELL, taller, measure=None)
 
 
 def test_a_task_with_the_hand_keeps_its_radius_and_one_with_a_rod_is_warned(caplog, tblock):
@@ -219,7 +218,7 @@ def test_the_approach_keeps_the_whole_hand_off_the_object(surface, tblock, lean)
     outline = shapely.Polygon(to_base_frame(obj.outline, (0.5, 0.0, 0.8)))
     start = np.array([0.5, 0.0, 0.07])
     _, *legs = plan_approach(
-        HAND_CELL, Table(0.0), obj, (0.5, 0.0, 0.8), start, Rotation.from_rotvec((*lean, 0.0)) * UPRIGHT
+        HAND_CELL, TablePlane(0.0), obj, (0.5, 0.0, 0.8), start, Rotation.from_rotvec((*lean, 0.0)) * UPRIGHT
     )
     for leg, share in itertools.product(legs, np.linspace(0, 1, 8)):
         tip, rotation = leg.at(share * leg.seconds)

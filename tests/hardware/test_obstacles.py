@@ -17,7 +17,7 @@ from phys2real.hardware.compatibility import require_compatible
 from phys2real.hardware.safety import KeepOutZone, SetPoint, Stop, check_obstacles, require_room_at_base
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import WRIST_REACH
-from phys2real.perception.table_plane import Table
+from phys2real.perception.observations import TablePlane
 from phys2real.task.settings import TaskSettings
 
 HOOK = [(0.45, 0.0), (0.6, 0.0), (0.6, 0.1), (0.599, 0.1), (0.599, 0.001), (0.45, 0.001)]
@@ -83,7 +83,7 @@ def meets_the_arm(arm, tip, cell, obstacle):
 def test_the_approach_passes_over_what_is_in_its_way_and_lands_beside_it(cell, tblock):
     crowded = cell.with_obstacles([*OBSTACLES, post(0.6, -0.6, 0.25)])
     tip = np.array([0.45, 0.5, 0.02])
-    _, over, down = plan_approach(crowded, Table(0.0), tblock, (0.52, -0.13, 0.0), tip, UPRIGHT)
+    _, over, down = plan_approach(crowded, TablePlane(0.0), tblock, (0.52, -0.13, 0.0), tip, UPRIGHT)
     assert 0.14 + 0.03 < min(over.start.height, over.end.height) < 0.25
     assert shapely.Point(down.at(math.inf)[0][:2]).distance(shapely.Polygon(HOOK)) > cell.rod.radius + 0.01
 
@@ -100,7 +100,7 @@ def test_the_approach_never_takes_any_link_into_an_obstacle_of_any_height_anywhe
         crowded = cell.with_obstacles([obstacle])
         try:
             require_room_at_base([obstacle], cell.table_height)
-            legs = plan_approach(crowded, Table(0.0), tblock, (0.5, 0.25, 0.0), tip, UPRIGHT)
+            legs = plan_approach(crowded, TablePlane(0.0), tblock, (0.5, 0.25, 0.0), tip, UPRIGHT)
         except InputError:
             continue
         if not meets_the_arm(arm, tip, cell, obstacle):
@@ -113,13 +113,13 @@ def test_the_approach_never_takes_any_link_into_an_obstacle_of_any_height_anywhe
 def test_a_camera_stand_can_be_listed_unless_the_arm_could_hit_it(cell, tblock):
     stand = cell.with_obstacles([post(1.2, 0.0, height=1.0)])
     require_compatible(stand, tblock, TaskSettings())
-    legs = plan_approach(stand, Table(0.0), tblock, (0.5, 0.2, 0.0), np.array([0.5, -0.2, 0.03]), UPRIGHT)
+    legs = plan_approach(stand, TablePlane(0.0), tblock, (0.5, 0.2, 0.0), np.array([0.5, -0.2, 0.03]), UPRIGHT)
     assert max(leg.end.height for leg in legs) < 0.1
     with pytest.raises(InputError, match=r"elbow could hit the obstacle at \(-0.25, 0.00\)"):
         require_compatible(cell.with_obstacles([post(-0.25, 0.0, height=1.0)]), tblock, TaskSettings())
     between = cell.with_obstacles([post(0.5, -0.1, height=1.0)])
     with pytest.raises(InputError, match="cannot pass over"):
-        plan_approach(between, Table(0.0), tblock, (0.45, 0.35, 0.0), np.array([0.4, -0.45, 0.03]), UPRIGHT)
+        plan_approach(between, TablePlane(0.0), tblock, (0.45, 0.35, 0.0), np.array([0.4, -0.45, 0.03]), UPRIGHT)
 
 
 def test_an_object_that_reaches_an_obstacle_stops_the_arm():

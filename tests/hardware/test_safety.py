@@ -13,7 +13,7 @@ from phys2real.hardware.approach import LANDING_GAP, plan_approach
 from phys2real.hardware.safety import PoseMonitor, SetPoint, Stop, check_arm
 from phys2real.objects.fr3 import JOINTS, link_poses, pushing_posture
 from phys2real.perception.calibration.locator import Locator
-from phys2real.perception.table_plane import Table
+from phys2real.perception.observations import TablePlane
 
 shares = st.floats(0, 1)
 anything = st.floats() | st.floats(-1, 1)
@@ -136,7 +136,9 @@ def test_a_set_point_that_brakes_comes_to_rest_within_its_stopping_distance(cell
 def test_the_approach_keeps_clear_of_the_object_and_inside_the_limits(cell, obj, where, yaw, height, lean):
     pose = (*in_workspace(cell.workspace.shrunk(0.05), *where[:2]), yaw)
     start = np.append(in_workspace(cell.workspace, *where[2:]), height)
-    legs = plan_approach(cell, Table(0.0), obj, pose, start, Rotation.from_rotvec(5 * np.append(lean, 0.1)) * UPRIGHT)
+    legs = plan_approach(
+        cell, TablePlane(0.0), obj, pose, start, Rotation.from_rotvec(5 * np.append(lean, 0.1)) * UPRIGHT
+    )
     paths = [np.array([leg.at(time)[0] for time in np.linspace(0, leg.seconds, 40)]) for leg in legs]
     outline = shapely.Polygon(to_base_frame(obj.outline, pose))
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from phys2real import deploy
 from phys2real.commands.main import main
 from phys2real.hardware.cell import EXAMPLE_CELL
-from phys2real.perception.table_plane import Table, fit_table
+from phys2real.perception.observations import TablePlane, fit_table
 
 slopes = st.floats(-0.03, 0.03)
 
@@ -21,7 +21,7 @@ def test_the_plane_is_found_though_one_touch_hovered(height, slope, hovering):
     heights = height + (feet - (0.5, 0.0)) @ slope
     heights[hovering] += 0.008
     found = fit_table(np.column_stack([feet, heights]))
-    assert found.height_at((0.7, 0.3)) == pytest.approx(Table(height, slope).height_at((0.7, 0.3)), abs=2e-4)
+    assert found.height_at((0.7, 0.3)) == pytest.approx(TablePlane(height, slope).height_at((0.7, 0.3)), abs=2e-4)
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import shapely
 from benchmarks.rendered_video import Studio, Walk
 
 from phys2real.objects.prism import extrude
-from phys2real.scanning.view import View
+from phys2real.scanning.views import CameraView
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +32,7 @@ def views_of():
     def views(walk: Walk, target=(0, 0, 0.015), folder=Path()):
         intrinsics = walk.intrinsics + np.array([[0, 0, 0.5], [0, 0, 0.5], [0, 0, 0]])
         cameras = enumerate(walk.cameras(np.array(target)), start=1)
-        return [View(folder / f"{number:03d}.jpg", walk.size, intrinsics, *camera) for number, camera in cameras]
+        return [CameraView(folder / f"{number:03d}.jpg", walk.size, intrinsics, *camera) for number, camera in cameras]
 
     return views
 

@@ -10,9 +10,8 @@ from benchmarks.rendered_video import write_video
 from PIL import Image
 
 from phys2real.core.errors import InputError
-from phys2real.scanning import video
-from phys2real.scanning.frames import footage_files, read_frames, write_frames
-from phys2real.scanning.sharpness import blur
+from phys2real.scanning import frames as video
+from phys2real.scanning.frames import blur, footage_files, read_frames, write_frames
 
 MURAL = cv2.resize(np.random.default_rng(0).integers(0, 256, (15, 120, 3), np.uint8), (1920, 240), interpolation=0)
 
@@ -67,7 +66,7 @@ def test_a_rotation_tag_is_obeyed(tmp_path, frames_of, name, codec, rotation):
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_video(tmp_path):
     code = (
-        "import sys, pathlib, resource; from phys2real.scanning.video import spread_frames;"
+        "import sys, pathlib, resource; from phys2real.scanning.frames import spread_frames;"
         "sum(1 for _ in spread_frames(pathlib.Path(sys.argv[1]), 12, 10, lambda *_: None));"
         "print(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
     )

@@ -14,19 +14,15 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from phys2real.core.errors import InputError
-from phys2real.scanning import cameras, sheet
-from phys2real.scanning.cameras import SparseScene
+from phys2real.scanning import sfm as cameras
+from phys2real.scanning import sheet
 from phys2real.scanning.colmap import pycolmap
-from phys2real.scanning.coverage import unseen_sides
-from phys2real.scanning.finding import _is_foreground, consensus_hull
 from phys2real.scanning.frames import read_frames, write_frames
-from phys2real.scanning.hull import Grid, carve
-from phys2real.scanning.masks import NoObjectError
-from phys2real.scanning.raycasting import RayCaster
-from phys2real.scanning.sam import Proposal
-from phys2real.scanning.shape import read_shape, write_shape
+from phys2real.scanning.segmentation import MaskProposal, _is_foreground
+from phys2real.scanning.sfm import SparseScene
 from phys2real.scanning.table import fit_table, upright
-from phys2real.scanning.view import View, sample, triangulate
+from phys2real.scanning.views import CameraView, RayCaster, sample, triangulate, unseen_sides
+from phys2real.scanning.visual_hull import NoObjectError, VoxelGrid, carve, consensus_hull, read_shape, write_shape
 
 WALK = Walk(frames=14, size=(640, 480), distance=0.4, turns=0.93, elevations=(30, 60))
 ANYWHERE = trimesh.transformations.compose_matrix(scale=[7.0] * 3, angles=(2, -1, 0.5), translate=(1, -2, 3))
@@ -157,7 +153,7 @@ def test_a_patterned_table_is_found_and_a_flat_top_is_not_taken_for_one(views_of
 def test_up_is_found_from_the_cameras_even_if_the_pictures_lie_on_their_side(views_of, quarter_turns, elevations):
     roll = trimesh.transformations.rotation_matrix(quarter_turns * np.pi / 2, (0, 0, 1))[:3, :3]
     views = [
-        View(view.path, view.size, view.intrinsics, roll @ view.rotation, view.position).moved(ANYWHERE)
+        CameraView(view.path, view.size, view.intrinsics, roll @ view.rotation, view.position).moved(ANYWHERE)
         for view in views_of(Walk(frames=30, elevations=elevations))
     ]
     cone = trimesh.creation.cone(0.04, 0.06).apply_transform(ANYWHERE)
@@ -168,7 +164,7 @@ def test_the_hull_of_a_ball_is_the_ball_despite_one_bad_mask(views_of):
     ball, views = trimesh.creation.icosphere(4, 0.05), views_of(Walk(frames=40, elevations=(-50, 50)), (0, 0, 0))
     masks = [RayCaster(ball).silhouette(view) for view in views]
     masks[3][:, :640] = False
-    grid = Grid.over(ball.bounds, 40)
+    grid = VoxelGrid.over(ball.bounds, 40)
     hulls = [grid.surface(carve(grid, zip(views, masks, strict=True), outliers, False)) for outliers in (0, 1)]
     assert hulls[0].volume < 0.8 * ball.volume
     assert hulls[1].is_watertight and np.linalg.norm(hulls[1].vertices, axis=1).mean() == pytest.approx(0.05, abs=6e-4)
@@ -219,8 +215,8 @@ def test_a_plain_object_is_a_thing_despite_stray_table_points_and_a_patch_of_the
     logits[100:140, 80:180] = 9
     table, nothing = np.random.default_rng(0).uniform(0, 256, (900, 2)), np.empty((0, 2))
     beside = np.vstack([table[~sample(logits > 0, table)], [(81, 101), (120, 139), (179, 120)]])
-    assert _is_foreground(Proposal(logits, 0.9), beside, nothing)
-    assert not _is_foreground(Proposal(logits, 0.9), table, nothing)
+    assert _is_foreground(MaskProposal(logits, 0.9), beside, nothing)
+    assert not _is_foreground(MaskProposal(logits, 0.9), table, nothing)
 
 
 def test_views_that_found_nothing_do_not_outvote_the_rest(block, views_of):

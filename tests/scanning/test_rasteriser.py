@@ -10,9 +10,9 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.scanning import splat as splats
 from phys2real.scanning.rasteriser import rasterise
-from phys2real.scanning.view import View
+from phys2real.scanning.views import CameraView
 
-VIEW = View(
+VIEW = CameraView(
     Path("view.jpg"),
     (37, 26),  # neither is a whole number of tiles
     np.array([[60.0, 0, 17], [0, 55, 14], [0, 0, 1]]),

@@ -19,7 +19,7 @@ from phys2real.commands.main import main
 from phys2real.core.photos import read_photo
 from phys2real.objects.model import load_object, require_usd
 from phys2real.scanning.options import DEFAULT_MODEL
-from phys2real.scanning.record import read_scan
+from phys2real.scanning.stages import read_scan
 
 WALK = Walk(frames=64, size=(640, 480), distance=0.42, turns=1.0, elevations=(32, 58))
 PEG = np.array([0.085, -0.085, 0.02])

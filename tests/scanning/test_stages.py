@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from phys2real.scanning.fitting import Budget
-from phys2real.scanning.masks import Hint
+from phys2real.scanning.segmentation import Hint
 from phys2real.scanning.sfm import _stoppable
+from phys2real.scanning.splat import Budget
 from phys2real.scanning.stages import Stages
 
 

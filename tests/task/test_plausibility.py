@@ -16,7 +16,7 @@ from phys2real.hardware.cell import EXAMPLE_CELL, read_cell
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import PushObject, find_object, load_object
-from phys2real.perception.calibration.record import Calibration
+from phys2real.perception.calibration.file import Calibration
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.task.file import read_task
 from phys2real.task.settings import GENERAL_TASK, TaskSettings

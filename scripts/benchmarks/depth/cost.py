@@ -9,10 +9,10 @@ import cv2
 from benchmarks.depth.scenes import REGION, Studio
 from benchmarks.machine import on_one_core
 from phys2real.geometry.transforms import planar_transform
-from phys2real.hardware.simulated_cell.rendering import Body, Placed
+from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.objects.model import load_object
-from phys2real.perception.depth.follower import Follower
-from phys2real.perception.depth.surface import Surface, require_mesh
+from phys2real.perception.depth.surface import SurfaceModel, require_mesh
+from phys2real.perception.depth.tracking import PoseTracker
 
 FRAMES = 90
 
@@ -28,9 +28,9 @@ def measure(folder: Path) -> Cost:
     cv2.setNumThreads(1)
     studio = Studio()
     mesh = require_mesh(folder)
-    body = Body(mesh, (0.7, 0.4, 0.2), contrast=0.3)
-    surface = Surface.of_mesh(mesh, load_object(folder).outline)
-    follower = Follower(surface, REGION, None, patience=1.0)
+    body = RenderedBody(mesh, (0.7, 0.4, 0.2), contrast=0.3)
+    surface = SurfaceModel.of_mesh(mesh, load_object(folder).outline)
+    follower = PoseTracker(surface, REGION, None, patience=1.0)
     times = []
     with on_one_core():
         for step in range(FRAMES + 1):

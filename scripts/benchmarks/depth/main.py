@@ -16,7 +16,7 @@ from phys2real.core.processes import map_on_cores
 from phys2real.core.reports import wilson
 from phys2real.core.terminal import console, note
 from phys2real.hardware.records import TrialRecord
-from phys2real.perception.depth.evidence import WRONG_SHIFT, WRONG_TURN
+from phys2real.perception.depth.registration import WRONG_SHIFT, WRONG_TURN
 
 type Part = Literal["real", "mesh", "none", "crowded", "doubts", "calibration", "cost"]
 

@@ -13,9 +13,9 @@ from phys2real.core.files import new_folder
 from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import load_object
-from phys2real.perception.depth.frame_folders import FrameFolder
-from phys2real.perception.depth.replay import Replay
-from phys2real.perception.depth.surface import Surface, require_mesh
+from phys2real.perception.depth.recordings import FrameFolder
+from phys2real.perception.depth.replay import RecordingTracker
+from phys2real.perception.depth.surface import SurfaceModel, require_mesh
 
 
 class Outcome(NamedTuple):
@@ -54,10 +54,10 @@ def outcomes(scenes: Path, folder: Path) -> Iterator[Outcome]:
         obj = load_object(object_folder)
         assert obj.source is not None
         mesh = trimesh.load_mesh(mesh_file)
-        surface = Surface.of_mesh(require_mesh(object_folder), obj.outline)
+        surface = SurfaceModel.of_mesh(require_mesh(object_folder), obj.outline)
         for truth_file in sorted(scenes.glob("*/truth.json")):
             truth = json.loads(truth_file.read_text()).get(mesh_file.stem)
-            tracked = [Replay(surface, None).follow(recorded) for recorded in FrameFolder(truth_file.parent)]
+            tracked = [RecordingTracker(surface, None).follow(recorded) for recorded in FrameFolder(truth_file.parent)]
             errors = [
                 add_s(mesh, each.camera_from_object @ obj.source.transform, np.array(truth[index])) if truth else np.nan
                 for index, each in enumerate(tracked)

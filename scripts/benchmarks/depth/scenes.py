@@ -4,13 +4,13 @@ import numpy as np
 import shapely
 
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.simulated_cell.rendering import ArmBodies, Placed, Renderer
+from phys2real.hardware.simulated_cell.rendering import ArmBodies, DepthRenderer, Placed
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.depth.mounting import Mounting
-from phys2real.perception.depth.view import Sight
-from phys2real.perception.table_plane import Table
+from phys2real.perception.depth.hand_eye import CalibratedCamera
+from phys2real.perception.depth.view import PosedFrame
+from phys2real.perception.observations import TablePlane
 
 REGION = shapely.box(0.3, -0.5, 0.8, 0.5)
 PARKED = (0.4, -0.3)
@@ -24,8 +24,8 @@ class Studio:
         self, seed: int = 0, robot_from_camera: Array = ROBOT_FROM_CAMERA, pusher: Pusher | None = None
     ) -> None:
         self.pusher = pusher or Pusher()
-        self.mounting = Mounting(ROBOT_FROM_CAMERA, Table(0.0), self.pusher)
-        self.renderer = Renderer(robot_from_camera, Table(0.0), seed)
+        self.mounting = CalibratedCamera(ROBOT_FROM_CAMERA, TablePlane(0.0), self.pusher)
+        self.renderer = DepthRenderer(robot_from_camera, TablePlane(0.0), seed)
         self.arm = ArmBodies(self.pusher)
         self.time = 0.0
 
@@ -33,7 +33,7 @@ class Studio:
         """The arm's angles (7,) with the rod down at this point."""
         return pushing_posture(np.array(rod), self.pusher.length + 0.003)
 
-    def sight(self, *things: Placed, rod: tuple[float, float] = PARKED) -> Sight:
+    def sight(self, *things: Placed, rod: tuple[float, float] = PARKED) -> PosedFrame:
         """The next frame, at 30 Hz."""
         self.time += 1 / 30
         joints = self.joints(rod)

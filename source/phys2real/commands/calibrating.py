@@ -15,10 +15,10 @@ from phys2real.hardware.connecting import is_simulated, open_cell
 from phys2real.hardware.session import ARMING_WORD, require_ready, show_checks
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.hardware.simulated_cell.setups import TrialSetup, touch_setup
+from phys2real.hardware.touch_guide import TouchGuide
 from phys2real.objects.model import find_object, load_object
-from phys2real.perception.calibration.guide import Guide
-from phys2real.perception.calibration.record import MAX_TABLE_DISAGREEMENT, Calibration, make_calibration
-from phys2real.perception.table_plane import Table
+from phys2real.perception.calibration.file import MAX_TABLE_DISAGREEMENT, Calibration, make_calibration
+from phys2real.perception.observations import TablePlane
 
 _PUT_AWAY = (-1.0, 1.0, 0.0)
 """The simulated cell cannot do without an object, so one lies here, out of the arm's reach."""
@@ -34,7 +34,7 @@ def calibrate_marker(robot: str, cell: Cell, object_folder: Path, seed: int, fla
             assert director is not None
             director.stage(touch_setup(cell, obj, pose, spot, random, flaws))
 
-        fit = Guide(cell, obj, arm.measure, None if director is None else simulated_operator).calibrate()
+        fit = TouchGuide(cell, obj, arm.measure, None if director is None else simulated_operator).calibrate()
 
     _warn_of_table_height(fit.table, cell)
     return make_calibration(
@@ -51,7 +51,7 @@ def calibrate_marker(robot: str, cell: Cell, object_folder: Path, seed: int, fla
 def calibrate_camera(robot: str, cell: Cell, seed: int, flaws: Flaws) -> Calibration:
     """Have the arm show its rod to a depth camera, once the operator has armed it, and fit what the camera saw."""
     from phys2real.hardware.calibration import require_room_for_calibration
-    from phys2real.perception.calibration.camera_fit import fit_camera
+    from phys2real.perception.depth.hand_eye import fit_camera
 
     require_room_for_calibration(cell)
     with open_cell(robot, cell, None, find_object("tblock"), None) as (arm, director):
@@ -90,6 +90,6 @@ def _require_arming(arm: ArmClient) -> None:
     require_ready(arm.preflight(period=1.0))
 
 
-def _warn_of_table_height(table: Table, cell: Cell) -> None:
+def _warn_of_table_height(table: TablePlane, cell: Cell) -> None:
     if abs(table.height - cell.table_height) > MAX_TABLE_DISAGREEMENT / 2:
         note(f"Warning: set table_height = {table.height:.4f} in the cell file. It says {cell.table_height:g}.")

@@ -19,7 +19,7 @@ from phys2real.hardware.connecting import CALIBRATION_FILE, beside_cell_file
 from phys2real.hardware.simulated_cell.faults import Fault
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import PushObject
-from phys2real.perception.calibration.record import Calibration, read_calibration
+from phys2real.perception.calibration.file import Calibration, read_calibration
 from phys2real.task.obstacles import Layout
 from phys2real.viewer.serving import Address
 

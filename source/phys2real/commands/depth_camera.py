@@ -27,8 +27,8 @@ from phys2real.runs.run import Run
 from phys2real.task.goals import GoalYaw
 
 if TYPE_CHECKING:  # other trackers do without the libraries of these
-    from phys2real.perception.depth.seen_object import SeenObject
-    from phys2real.perception.depth.surface import Surface
+    from phys2real.perception.depth.shape_learning import SeenObject
+    from phys2real.perception.depth.surface import SurfaceModel
 
 NOMINAL_MASS = 0.5
 """An object is taken to have this mass unless the user gives one [kg]."""
@@ -89,14 +89,14 @@ class CameraOptions:
         require_writable(Path(self.save_object or "objects"), "Choose another --save-object.")
 
 
-def known_surface(run: Run) -> "Surface":
+def known_surface(run: Run) -> "SurfaceModel":
     """The surface of the run's object, for the camera to find."""
-    from phys2real.perception.depth.surface import Surface, require_mesh
+    from phys2real.perception.depth.surface import SurfaceModel, require_mesh
 
-    return Surface.of_mesh(require_mesh(run.object_folder), run.obj.outline)
+    return SurfaceModel.of_mesh(require_mesh(run.object_folder), run.obj.outline)
 
 
-def with_goal_yaw(run: Run, given: GoalYaw | None, surface: "Surface | None") -> Run:
+def with_goal_yaw(run: Run, given: GoalYaw | None, surface: "SurfaceModel | None") -> Run:
     """The run with the user's rule for a goal's yaw. Without one, yaws that a camera cannot tell apart are equal."""
     if given is not None or surface is None:
         return run.with_goal_yaw(given)

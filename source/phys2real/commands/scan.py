@@ -84,8 +84,7 @@ class Scan:
         self._check()
         require_scan_extra()
         from phys2real.scanning.frames import footage_digest
-        from phys2real.scanning.record import is_untouched_scan
-        from phys2real.scanning.stages import Stages
+        from phys2real.scanning.stages import Stages, is_untouched_scan
 
         digest = footage_digest(self.footage)
         work = self.computing.work or platformdirs.user_cache_path("phys2real") / "scans" / digest
@@ -109,7 +108,7 @@ class Scan:
         self._print(stdout, scanned, reconstruction.masks_folder)
 
     def _print(self, stdout: TextIO, scanned: "Scanned", masks: Path) -> None:
-        from phys2real.scanning.record import PHOTOS_FOLDER, SPLAT_FILE
+        from phys2real.scanning.stages import PHOTOS_FOLDER, SPLAT_FILE
 
         record = scanned.record
         report = self.out / REPORT_FILE

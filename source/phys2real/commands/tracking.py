@@ -17,7 +17,7 @@ from phys2real.core.terminal import Progress
 from phys2real.objects.model import find_object, load_object
 
 if TYPE_CHECKING:  # they need the extra `franka`
-    from phys2real.perception.depth.frame_folders import Flaw, Recorded
+    from phys2real.perception.depth.recordings import FrameProblem, RecordedFrame
     from phys2real.perception.depth.replay import TrackedFrame
     from phys2real.perception.depth.view import Mask
 
@@ -34,7 +34,7 @@ class TrackResult:
     """Where the pictures and poses.json are."""
     stopped_by: str | None = None
     """What cut it short, as a line for the user: Ctrl-C, a full disk, or a recording that breaks off."""
-    flaws: "tuple[Flaw, ...]" = ()
+    flaws: "tuple[FrameProblem, ...]" = ()
     """The frames that are missing or damaged. Those that are left out are not among `frames`."""
 
     @property
@@ -83,14 +83,14 @@ def track(
     if not all(map(find_spec, ("cv2", "pyrealsense2"))):
         raise Phys2RealError("The camera's libraries are missing. Use scripts/run, or install phys2real[franka].")
     from phys2real.perception.depth.drawing import encoded
-    from phys2real.perception.depth.replay import Replay
-    from phys2real.perception.depth.surface import Surface, require_mesh
+    from phys2real.perception.depth.replay import RecordingTracker
+    from phys2real.perception.depth.surface import SurfaceModel, require_mesh
 
     object_folder = find_object(os.fspath(object))
     obj = load_object(object_folder)
     pixel = None if point is None else finite_numbers(point, "point", "column", "row")
     recording, count, mask, flaws = _open(Path(scene))
-    replay = Replay(Surface.of_mesh(require_mesh(object_folder), obj.outline), pixel, mask)
+    replay = RecordingTracker(SurfaceModel.of_mesh(require_mesh(object_folder), obj.outline), pixel, mask)
     frames: list[TrackedFrame] = []
     stopped_by = None
     with output_folder(out, "tracks", object_folder.resolve().name) as path, new_folder(path) as scratch:
@@ -120,7 +120,7 @@ def track(
     return result
 
 
-def _warn_of_flaws(flaws: "Sequence[Flaw]", count: int) -> None:
+def _warn_of_flaws(flaws: "Sequence[FrameProblem]", count: int) -> None:
     for is_left_out, verdict in ((True, "left out"), (False, "incomplete")):
         if alike := [flaw for flaw in flaws if flaw.is_left_out == is_left_out]:
             verb = "is" if len(alike) == 1 else "are"
@@ -133,7 +133,7 @@ def _why_stopped(error: BaseException) -> str:
     return str(error) or "Stopped."
 
 
-def _described(flaws: "Sequence[Flaw]") -> str:
+def _described(flaws: "Sequence[FrameProblem]") -> str:
     """The first of some flaws, and the frames of the next few."""
     first, *others = flaws
     numbers = ", ".join([str(flaw.number) for flaw in others[:5]] + ["..."] * (len(others) > 5))
@@ -159,15 +159,15 @@ def _write_poses(result: TrackResult, folder: Path) -> None:
         _log.warning("Warning: the disk is full, so the last %d picture(s) made room for %s.", removed, POSES_FILE)
 
 
-def _open(scene: Path) -> "tuple[Iterable[Recorded], int | None, Mask | None, list[Flaw]]":
+def _open(scene: Path) -> "tuple[Iterable[RecordedFrame], int | None, Mask | None, list[FrameProblem]]":
     """A recording's frames, their count and first mask if it has those, and its flaws, which grow as it is read."""
-    from phys2real.perception.depth.frame_folders import FrameFolder, Recorded
+    from phys2real.perception.depth.recordings import FrameFolder, RecordedFrame
 
     if scene.is_dir():
         frames = FrameFolder(scene)
         return frames, len(frames), frames.first_mask(), frames.flaws
     if not scene.is_file():
         raise InputError(f"There is no {scene}. Give a folder of frames, or a RealSense recording.")
-    from phys2real.perception.depth.realsense import read_recording
+    from phys2real.perception.realsense import read_recording
 
-    return (Recorded(number, frame) for number, frame in enumerate(read_recording(scene))), None, None, []
+    return (RecordedFrame(number, frame) for number, frame in enumerate(read_recording(scene))), None, None, []

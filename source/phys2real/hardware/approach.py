@@ -16,7 +16,7 @@ from phys2real.hardware.cell import OVERHEAD_CLEARANCE, Cell
 from phys2real.hardware.safety import KeepOutZone, forbidden_zone, place_of
 from phys2real.objects.fr3 import comfortable_reach
 from phys2real.objects.model import PushObject
-from phys2real.perception.table_plane import Table
+from phys2real.perception.observations import TablePlane
 from phys2real.task.obstacles import tallest
 
 HIGHEST_PASS = 0.3
@@ -134,7 +134,9 @@ def plan_leg(
     return Leg(name, start, end, first, turn, seconds)
 
 
-def plan_approach(cell: Cell, table: Table, obj: PushObject, pose: Pose, tip: Array, rotation: Rotation) -> list[Leg]:
+def plan_approach(
+    cell: Cell, table: TablePlane, obj: PushObject, pose: Pose, tip: Array, rotation: Rotation
+) -> list[Leg]:
     """The legs that take the rod from `tip` (3,) and `rotation` to upright, at pushing height beside the object."""
     spot, overhead = landing(cell, obj, pose, tip)
     here = Waypoint.above(tip[:2], tip[2])

@@ -9,8 +9,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.safety import PoseMonitor, Stop
 from phys2real.objects.model import PushObject
-from phys2real.perception.observations import Disturbance, SeenShape
-from phys2real.perception.table_plane import Table
+from phys2real.perception.observations import Disturbance, SeenShape, TablePlane
 
 TICK = 0.005
 """The period of the loop that checks the limits and moves the set point [s]."""
@@ -69,7 +68,7 @@ class Hardware(Protocol):
 
     cell: Cell
     """It is replaced only by `update_cell`, and only if something has changed."""
-    table: Table
+    table: TablePlane
     state: ArmState
     """The arm at the last tick."""
 

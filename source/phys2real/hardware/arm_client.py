@@ -39,13 +39,13 @@ from phys2real.hardware.realtime import off_control_core
 from phys2real.hardware.records import TrialRecord
 from phys2real.hardware.safety import SIGNAL_STOPS, Stop
 from phys2real.objects.model import PushObject
-from phys2real.perception.calibration.fitting import Touch
+from phys2real.perception.calibration.touches import Touch
 from phys2real.perception.observations import SeenShape
 
 if TYPE_CHECKING:
     from phys2real.geometry.arrays import Array
-    from phys2real.perception.depth.frame import DepthFrame
-    from phys2real.perception.depth.seen_object import SeenObject
+    from phys2real.perception.depth.shape_learning import SeenObject
+    from phys2real.perception.frames import DepthFrame
 
 OUTLINE_MARGIN = 0.003
 """The policy takes a camera's outline to be this much larger [m]. It lacks thin edges, which a rod would catch."""

@@ -25,7 +25,7 @@ from phys2real.hardware.preflight import preflight
 from phys2real.hardware.records import DeploymentFolder, TrialRecord
 from phys2real.hardware.safety import Stop
 from phys2real.hardware.trial import TrialRunner
-from phys2real.perception.trackers.depth_messages import Describe, Record
+from phys2real.perception.depth.client import FetchSeenObject, RecordFrames
 
 IDLE_POLL_SECONDS = 0.05
 """Between requests, the tracker is read this often."""
@@ -78,7 +78,7 @@ def _reply(station: ArmServer, request: object, pipe: Connection, signals: list[
             case RunCameraCalibration():
                 return CameraCalibrationMove(station, pipe, signals).run()
             case DescribeObject():
-                return station.camera.call(Describe())
+                return station.camera.call(FetchSeenObject())
             case UseObject(obj):
                 station.known_object = obj
             case MeasureTouch():
@@ -92,11 +92,11 @@ def _reply(station: ArmServer, request: object, pipe: Connection, signals: list[
 
 def _run_trial(station: ArmServer, request: RunTrial, pipe: Connection, signals: list[int]) -> TrialRecord:
     if request.records_frames:
-        station.camera.call(Record(request.folder.frames(request.number)))
+        station.camera.call(RecordFrames(request.folder.frames(request.number)))
     trial = TrialRunner(station, request, pipe, signals).run()
     if request.records_frames:
         with suppress(Phys2RealError):  # a tracker that has gone has already stopped the trial
-            if (notice := station.camera.call(Record(None))) is not None:
+            if (notice := station.camera.call(RecordFrames(None))) is not None:
                 return trial.model_copy(update={"detail": f"{trial.detail} {notice}".strip()})
     return trial
 

@@ -15,11 +15,10 @@ from phys2real.hardware.realtime import leave_control_core
 from phys2real.hardware.safety import PoseMonitor
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.locator import Locator
-from phys2real.perception.observations import Disturbance, SeenShape, Surroundings
-from phys2real.perception.table_plane import Table
-from phys2real.perception.trackers.depth import DepthTracker
+from phys2real.perception.depth.client import DepthTracker
+from phys2real.perception.observations import Disturbance, SeenShape, Surroundings, TablePlane
+from phys2real.perception.trackers.interface import Tracker
 from phys2real.perception.trackers.opening import open_tracker
-from phys2real.perception.trackers.sighting import Tracker
 
 
 class ArmServer:
@@ -31,7 +30,7 @@ class ArmServer:
         self.cell = request.cell
         """The same, with the obstacles and the table's edge that a depth camera has seen since the last preflight."""
         self._surroundings: Surroundings | None = None
-        self.table = Table(self.cell.table_height) if request.calibration is None else request.calibration.table
+        self.table = TablePlane(self.cell.table_height) if request.calibration is None else request.calibration.table
         self.known_object = request.obj
         self.tare: Array = np.zeros(3)
         """The force (3,) that the arm reports at rest, which is taken off every reading [N]."""

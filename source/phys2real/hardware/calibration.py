@@ -23,9 +23,9 @@ from phys2real.hardware.franka.driver import read_opening, require_closed
 from phys2real.hardware.messages import CalibrationProgress, PolicyLink
 from phys2real.hardware.safety import Stop, obstacles_in_reach
 from phys2real.objects.fr3 import comfortable_reach
-from phys2real.perception.calibration.fitting import Touch
-from phys2real.perception.trackers.depth_messages import FetchStills
-from phys2real.perception.trackers.sighting import Sighting
+from phys2real.perception.calibration.touches import Touch
+from phys2real.perception.depth.client import FetchStills
+from phys2real.perception.trackers.interface import Sighting
 from phys2real.task.obstacles import tallest
 
 AVERAGING_SECONDS = 0.5

@@ -18,13 +18,13 @@ from phys2real.hardware.simulated_cell.client import SimulatedCell, example_cell
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.calibration.record import Calibration
+from phys2real.perception.calibration.file import Calibration
 from phys2real.perception.cell_layout import DepthSettings, UdpSettings
-from phys2real.perception.trackers.depth_messages import Open
+from phys2real.perception.depth.client import OpenCamera
 
 if TYPE_CHECKING:  # only a depth camera needs their libraries
-    from phys2real.perception.depth.frame import DepthCamera
-    from phys2real.perception.depth.surface import Surface
+    from phys2real.perception.depth.surface import SurfaceModel
+    from phys2real.perception.frames import DepthCamera
 
 type TrackerChoice = Literal["depth"]
 
@@ -65,7 +65,7 @@ def beside_cell_file(cell_file: Path | None, name: str) -> Path:
 class TrackedObject(NamedTuple):
     """What a depth camera is to track."""
 
-    surface: "Surface | None" = None
+    surface: "SurfaceModel | None" = None
     """None has it learn the shape of what it sees."""
     point: Point | None = None
     """Where on the table the object is, among other things."""
@@ -114,8 +114,8 @@ def _depth_tracker(
     """The pickled request that starts it, on the cell's camera or on the one that a simulator's `feed` drives."""
     from phys2real.hardware.simulated_cell.camera import SimulatedCamera
     from phys2real.perception.depth.cameras import open_camera
-    from phys2real.perception.depth.mounting import Mounting
-    from phys2real.perception.depth.observer import Observer
+    from phys2real.perception.depth.hand_eye import CalibratedCamera
+    from phys2real.perception.depth.pipeline import DepthPipeline
 
     camera: Callable[[], DepthCamera]
     if feed is None or on_table is None:
@@ -125,8 +125,8 @@ def _depth_tracker(
         camera = partial(SimulatedCamera, (feed.address, feed.port), cell, on_table)
     mounting = None
     if calibration is not None:
-        mounting = Mounting(np.array(calibration.robot_from_tracker), calibration.table, cell.pusher)
+        mounting = CalibratedCamera(np.array(calibration.robot_from_tracker), calibration.table, cell.pusher)
     point = None if quarry.point is None else np.array(quarry.point)
     region = cell.workspace.region.buffer(SEARCH_MARGIN)
-    observer = partial(Observer, mounting, region, quarry.surface, point, in_lock_step=feed is not None)
-    return pickle.dumps(Open(camera, observer))
+    observer = partial(DepthPipeline, mounting, region, quarry.surface, point, in_lock_step=feed is not None)
+    return pickle.dumps(OpenCamera(camera, observer))

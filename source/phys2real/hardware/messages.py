@@ -21,7 +21,7 @@ from phys2real.hardware.cell import Cell
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.safety import Stop
 from phys2real.objects.model import PushObject
-from phys2real.perception.calibration.record import Calibration
+from phys2real.perception.calibration.file import Calibration
 from phys2real.perception.observations import SeenShape
 from phys2real.task.obstacles import Layout
 from phys2real.task.settings import Tolerances

@@ -15,7 +15,7 @@ from phys2real.hardware.messages import PreflightCheck, Readiness
 from phys2real.hardware.realtime import realtime_problem
 from phys2real.hardware.safety import STILL_TOLERANCE, Stop, require_room_at_base
 from phys2real.perception.cell_layout import DepthSettings
-from phys2real.perception.trackers.depth_messages import Inspect
+from phys2real.perception.depth.client import InspectCamera
 
 FIRST_POSE_SECONDS = 3.0
 """The tracker has this long to give its first pose."""
@@ -147,7 +147,7 @@ def _check_camera(station: ArmServer) -> PreflightCheck:
         station.look()
         if station.state.time > deadline:
             raise InputError(camera.hint())
-    return PreflightCheck("camera", "ok", camera.call(Inspect()))
+    return PreflightCheck("camera", "ok", camera.call(InspectCamera()))
 
 
 def _check_tracker(station: ArmServer, period: float) -> PreflightCheck:

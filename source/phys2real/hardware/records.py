@@ -13,7 +13,7 @@ from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.safety import Reason
 from phys2real.objects.model import copy_object
-from phys2real.perception.calibration.record import Calibration
+from phys2real.perception.calibration.file import Calibration
 from phys2real.task.goals import GoalYaw
 from phys2real.task.obstacles import Obstacles
 from phys2real.task.settings import Tolerances

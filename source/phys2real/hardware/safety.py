@@ -20,8 +20,8 @@ from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Limits
 from phys2real.objects import hand
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.calibration.locator import Locator, Placement
-from phys2real.perception.trackers.sighting import Sighting, Tracker
+from phys2real.perception.calibration.locator import Locator, MarkerPlacement
+from phys2real.perception.trackers.interface import Sighting, Tracker
 from phys2real.task.obstacles import FOREARM_CLEARANCE, HEIGHT_MARGIN, Layout, Obstacle, reaches_forearm
 from phys2real.task.workspace import Workspace
 
@@ -306,7 +306,7 @@ class PoseMonitor:
         """That of the last report, if the tracker states one."""
         self._trouble: Reason = "stale_pose"
         self._heard_at = -math.inf
-        self._last_seen: tuple[Sighting, Placement] | None = None
+        self._last_seen: tuple[Sighting, MarkerPlacement] | None = None
         self._jump: Stop | None = None
 
     def update(self, now: float) -> None:

@@ -17,17 +17,23 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.pipeline import STEPS, Imported, for_a_scan, import_mesh
 from phys2real.objects.meshes import painted
 from phys2real.objects.model import COLOURED_FILE, MESH_FILE, SCANNED_MESH
-from phys2real.scanning.coverage import best_photos, unseen_sides
-from phys2real.scanning.fitting import psnr
-from phys2real.scanning.hull import is_cut_off
 from phys2real.scanning.options import RULER, Options
 from phys2real.scanning.reconstruction import Reconstruction
-from phys2real.scanning.record import PHOTOS_FOLDER, SCAN_FILE, SPLAT_FILE, Camera, Role, ScanRecord, folder_digests
 from phys2real.scanning.report import write_report
 from phys2real.scanning.sfm import MIN_REGISTERED_SHARE
-from phys2real.scanning.splat import as_ply, coloured_points, moved
-from phys2real.scanning.stages import ShowProgress
-from phys2real.scanning.view import View, scale_of
+from phys2real.scanning.splat import as_ply, coloured_points, moved, psnr
+from phys2real.scanning.stages import (
+    PHOTOS_FOLDER,
+    SCAN_FILE,
+    SPLAT_FILE,
+    CameraRecord,
+    Role,
+    ScanRecord,
+    ShowProgress,
+    folder_digests,
+)
+from phys2real.scanning.views import CameraView, best_photos, scale_of, unseen_sides
+from phys2real.scanning.visual_hull import is_cut_off
 
 LENGTH_TOLERANCE = 0.002
 """The object is imported again if its longest side misses --length by more than this share."""
@@ -131,7 +137,7 @@ def _cautions(reconstruction: Reconstruction, options: Options, scale: float, me
         yield f"The splat is unlike the held-out frames ({mean_psnr:.0f} dB), so the mesh may be wrong. Use even light."
 
 
-def _write_photos(reconstruction: Reconstruction, views: list[View], folder: Path) -> None:
+def _write_photos(reconstruction: Reconstruction, views: list[CameraView], folder: Path) -> None:
     """Copy the best photos for `prior` into a new `folder`. The `views` are in the object's frame."""
     whole = [views[index] for index in reconstruction.shape.trusted if not is_cut_off(reconstruction.masks[index])]
     blurs = [reconstruction.frame_of(view).blur for view in whole]
@@ -175,7 +181,7 @@ def write_scan(
         *map(for_a_scan, imported.warnings),
     )
     cameras = [
-        Camera(
+        CameraRecord(
             frame=view.name,
             origin=reconstruction.frame_of(view).origin,
             position=view.position.round(6).tolist(),

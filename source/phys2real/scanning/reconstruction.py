@@ -1,29 +1,86 @@
-"""The stages from footage to a splat and a surface, in order. Each is kept, and none depends on the true scale."""
+"""The fifth stage: one closed surface from the splat's depth, the silhouettes and the table.
 
+The stages from footage to a splat and a surface, in order. Each is kept, and none depends on the true scale.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import open3d
+import torch
 import trimesh
 from PIL import Image
+from scipy import ndimage
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import write_whole
-from phys2real.scanning import cameras, sfm, sheet
-from phys2real.scanning.cameras import SparseScene
-from phys2real.scanning.fitting import Budget, fit_splat
-from phys2real.scanning.frames import MAX_PHOTOS, Frame, read_frames, write_frames
-from phys2real.scanning.masks import Hint, NoObjectError, mask_path, read_mask, write_masks
+from phys2real.scanning import sheet
+from phys2real.scanning.frames import MAX_PHOTOS, ScanFrame, read_frames, write_frames
 from phys2real.scanning.options import Options
-from phys2real.scanning.pictures import frame_with_axes
 from phys2real.scanning.rasteriser import splat_device
-from phys2real.scanning.sam import Sam
-from phys2real.scanning.shape import Shape, read_shape, write_shape
-from phys2real.scanning.splat import Splat, load_splat, save_splat
+from phys2real.scanning.segmentation import Hint, Sam, frame_with_axes, mask_path, read_mask, write_masks
+from phys2real.scanning.sfm import SparseScene, model_files, read_model, read_scene, register_frames, write_scene
+from phys2real.scanning.splat import Budget, Splat, close_up, fit_splat, load_splat, render, save_splat
 from phys2real.scanning.stages import ShowProgress, Stages, file_digests
-from phys2real.scanning.surface import carved_by_depth, fused_depth
 from phys2real.scanning.table import fit_table
-from phys2real.scanning.view import Mask, View, scale_of
+from phys2real.scanning.views import CameraView, Mask, Silhouette, scale_of
+from phys2real.scanning.visual_hull import (
+    Field,
+    NoObjectError,
+    VisualHull,
+    VoxelGrid,
+    largest_body,
+    read_shape,
+    write_shape,
+)
+
+_TRUNCATION_CELLS = 4.0
+"""How far behind a surface a depth still counts, in cells."""
+_MAX_DEPTH_SPREAD = 0.02
+"""A pixel that blends depths farther apart lies on an edge or in fog, and is ignored [lengths of the object]."""
+
+
+@torch.no_grad()
+def fused_depth(
+    grid: VoxelGrid, splat: Splat, silhouettes: Sequence[Silhouette], edge: int, show: ShowProgress
+) -> tuple[Field, Field]:
+    """The truncated signed distance at each point, and the number of views that it is the mean of."""
+    cells = max(grid.shape)
+    integration = open3d.pipelines.integration
+    volume = integration.UniformTSDFVolume(
+        cells * grid.pitch,
+        cells,
+        _TRUNCATION_CELLS * grid.pitch,
+        integration.TSDFVolumeColorType.NoColor,
+        grid.corner - grid.pitch / 2,
+    )
+    for done, (whole, mask) in enumerate(silhouettes):
+        show("mesh", done, len(silhouettes))
+        view = close_up(whole, mask, edge).view
+        rendered = render(splat, view)
+        is_surface = (rendered.alpha > 0.9) & (rendered.depth_variance < _MAX_DEPTH_SPREAD**2)
+        depth = torch.where(is_surface, rendered.depth, 0.0)
+        picture = open3d.geometry.RGBDImage()
+        picture.depth = open3d.geometry.Image(depth.cpu().contiguous().numpy())
+        (fx, _, cx), (_, fy, cy), _ = view.intrinsics
+        camera = open3d.camera.PinholeCameraIntrinsic(*view.size, fx, fy, cx - 0.5, cy - 0.5)
+        volume.integrate(picture, camera, view.world_to_camera)
+    show("mesh", len(silhouettes), len(silhouettes))
+    cube = np.asarray(volume.extract_volume_tsdf()).reshape(cells, cells, cells, 2)
+    size_x, size_y, size_z = grid.shape
+    tsdf, weights = np.moveaxis(cube[:size_x, :size_y, :size_z], -1, 0)
+    return (_TRUNCATION_CELLS * grid.pitch * tsdf).astype(np.float32), weights.astype(np.float32)
+
+
+def carved_by_depth(grid: VoxelGrid, hull: Field, distance: Field, views: Field) -> Field:
+    """The `hull`, less the space that the results of `fused_depth` show to be empty. What few views reach is kept."""
+    truncation = _TRUNCATION_CELLS * grid.pitch
+    cautious = (views * distance - 0.25 * truncation) / (views + 1.0)  # as if one more view had found it well inside
+    cautious = np.where(views >= 3, cautious, -0.5 * truncation)
+    return largest_body(np.maximum(hull, ndimage.gaussian_filter(cautious, 0.6)))
+
 
 HELD_OUT_EVERY = 8
 """One in so many trusted views is not fitted, and scores the splat."""
@@ -39,14 +96,14 @@ _ASK_FOR_SCALE = (
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """What the stages found, in the unit frame of `Shape`."""
+    """What the stages found, in the unit frame of `VisualHull`."""
 
-    frames: dict[str, Frame]
+    frames: dict[str, ScanFrame]
     """Every frame by its file's name, even those that could not be placed."""
-    views: list[View]
+    views: list[CameraView]
     masks: list[Mask]
     masks_folder: Path
-    shape: Shape
+    shape: VisualHull
     held_out: list[int]
     """The indices of the trusted views that the splat was not fitted to."""
     splat: Splat
@@ -55,7 +112,7 @@ class Reconstruction:
     sheet_scale: float | None
     """Metres per unit, if the sheet was found and is printed at 100%."""
 
-    def frame_of(self, view: View) -> Frame:
+    def frame_of(self, view: CameraView) -> ScanFrame:
         return self.frames[view.path.name]
 
 
@@ -85,16 +142,16 @@ def _cameras(source: Path, in_order: bool, options: Options, stages: Stages, sho
     def make(out: Path) -> None:
         frames = read_frames(source)
         if options.colmap:
-            model = cameras.read_model(options.colmap, frames)
+            model = read_model(options.colmap, frames)
         else:
-            model = sfm.reconstruct(source, frames, in_order, options.seed, show)
-        cameras.write_scene(model, source, frames, out)
+            model = register_frames(source, frames, in_order, options.seed, show)
+        write_scene(model, source, frames, out)
 
-    method = file_digests(cameras.model_files(options.colmap)) if options.colmap else options.seed
+    method = file_digests(model_files(options.colmap)) if options.colmap else options.seed
     return stages.result("cameras", (source.name, method), make)
 
 
-def _in_frame_pixels(coordinates: tuple[float, ...] | None, frame: Frame) -> tuple[float, ...] | None:
+def _in_frame_pixels(coordinates: tuple[float, ...] | None, frame: ScanFrame) -> tuple[float, ...] | None:
     """A point or a box in the original picture's pixels, in those of the frame that was made of it."""
     if coordinates is None:
         return None
@@ -105,7 +162,7 @@ def _in_frame_pixels(coordinates: tuple[float, ...] | None, frame: Frame) -> tup
     return tuple(frame.shrink * value for value in coordinates)
 
 
-def _hint(options: Options, first: Frame) -> Hint | None:
+def _hint(options: Options, first: ScanFrame) -> Hint | None:
     if options.point is None and options.box is None:
         return None
     return Hint(_in_frame_pixels(options.point, first), _in_frame_pixels(options.box, first))
@@ -144,7 +201,7 @@ def reconstruct(
         _require_markers(frames_folder)
 
     cameras_folder = _cameras(frames_folder, footage.is_file(), options, stages, show)
-    scene = cameras.read_scene(cameras_folder)
+    scene = read_scene(cameras_folder)
     to_sheet = sheet.locate_sheet(scene.views)
     if to_sheet is None and options.length is None:
         raise InputError(_ASK_FOR_SCALE.format("The marker sheet is bent, or too little of it shows,"))

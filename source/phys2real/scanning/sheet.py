@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from phys2real.geometry.arrays import Array
 from phys2real.scanning.options import RULER
-from phys2real.scanning.view import View, homogeneous, triangulate
+from phys2real.scanning.views import CameraView, homogeneous, triangulate
 
 PAPER = (0.210, 0.297)
 """The width and height of A4 [m]. What is printed also fits on Letter."""
@@ -85,7 +85,7 @@ def find_markers(picture: Image.Image) -> dict[int, Array]:
     return centres
 
 
-def _triangulate_markers(views: Sequence[View]) -> dict[int, Array]:
+def _triangulate_markers(views: Sequence[CameraView]) -> dict[int, Array]:
     """The centre (3,) in the views' world of each marker that at least three views show."""
     origins = defaultdict(list)
     directions = defaultdict(list)
@@ -100,7 +100,7 @@ def _triangulate_markers(views: Sequence[View]) -> dict[int, Array]:
     }
 
 
-def locate_sheet(views: Sequence[View]) -> Array | None:
+def locate_sheet(views: Sequence[CameraView]) -> Array | None:
     """The similarity (4, 4) from the views' world to the sheet's frame; None if too little of it is seen.
 
     The marker that fits worst is dropped until the rest fit, as long as 60% remain.

@@ -7,9 +7,8 @@ import trimesh
 
 from phys2real.geometry.arrays import Array
 from phys2real.objects.resting import levelling
-from phys2real.scanning.cameras import SparseScene
-from phys2real.scanning.raycasting import RayCaster
-from phys2real.scanning.view import Silhouette, View, look_at_point, pixels_of
+from phys2real.scanning.sfm import SparseScene
+from phys2real.scanning.views import CameraView, RayCaster, Silhouette, look_at_point, pixels_of
 
 FLATNESS = 0.005
 """How near the table a matched point must be to count as part of it, as a share of the cameras' distance."""
@@ -22,7 +21,7 @@ def _frame(up: Array, on_table: Array) -> Array:
     return transform
 
 
-def _span(view: View, points: Array) -> float:
+def _span(view: CameraView, points: Array) -> float:
     """The share of the picture's width or height, whichever is more, that most of the points (n, 3) spread over."""
     low, high = np.percentile(view.pixels(points), (2, 98), axis=0)
     return ((high - low) / view.size).max()
@@ -66,7 +65,7 @@ def _common_normal(directions: list[Array]) -> tuple[Array, float]:
     return axes[-1], least / middle
 
 
-def upright(views: list[View], hull: trimesh.Trimesh) -> Array:
+def upright(views: list[CameraView], hull: trimesh.Trimesh) -> Array:
     """A rotation (4, 4) that puts z up where no table can be seen, from how the camera was held."""
     # One of a camera's axes stays level as it goes around: x, or y if the pictures lie on their side.
     normal_to_x, x_scatter = _common_normal([view.right for view in views])

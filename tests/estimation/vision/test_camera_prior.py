@@ -10,9 +10,9 @@ from phys2real.commands.depth_camera import CameraOptions, UnknownObject
 from phys2real.estimation.prior import read_prior, shape_prior
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.messages import Readiness
-from phys2real.hardware.simulated_cell.rendering import Body, Placed
+from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.objects.model import find_object
-from phys2real.perception.depth.observer import Observer
+from phys2real.perception.depth.pipeline import DepthPipeline
 from phys2real.perception.depth.surface import require_mesh
 
 
@@ -20,8 +20,8 @@ from phys2real.perception.depth.surface import require_mesh
 def arm():
     """Only what an arm passes on from its camera."""
     studio = Studio()
-    observer = Observer(studio.mounting, REGION, None, None)
-    hammer = Placed(Body(require_mesh(find_object("hammer")), (1, 1, 1)), planar_transform((0.55, 0.1, 0.3), 0))
+    observer = DepthPipeline(studio.mounting, REGION, None, None)
+    hammer = Placed(RenderedBody(require_mesh(find_object("hammer")), (1, 1, 1)), planar_transform((0.55, 0.1, 0.3), 0))
     for _ in range(4):
         observer.see(studio.sight(hammer).frame, studio.joints())
     observer.locate()

@@ -17,15 +17,13 @@ from phys2real import InputError, Phys2RealError
 from phys2real.geometry.poses import pose_error
 from phys2real.geometry.transforms import UPRIGHT, planar_transform, transform
 from phys2real.hardware.simulated_cell.setups import touch_setup
+from phys2real.hardware.touch_guide import TouchGuide, places
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.calibration.fitting import Touch, fit_touches
-from phys2real.perception.calibration.guide import Guide
 from phys2real.perception.calibration.locator import Locator
-from phys2real.perception.calibration.plan import places, touch_spots
+from phys2real.perception.calibration.touches import Touch, fit_touches, touch_spots
 from phys2real.perception.cell_layout import TagSettings
-from phys2real.perception.trackers.cameras import Lens
-from phys2real.perception.trackers.sighting import Sighting
-from phys2real.perception.trackers.tags import TagTracker, find_tag
+from phys2real.perception.trackers.apriltag import Lens, TagTracker, find_tag
+from phys2real.perception.trackers.interface import Sighting
 
 TAG = TagSettings(tag=3, size=0.05, camera=0, intrinsics=(920.0, 915.0, 645.0, 352.0))
 LENS = Lens(TAG.intrinsics)
@@ -107,27 +105,27 @@ def replay(touches):
 
 
 def test_a_bad_touch_is_named_and_repeated_and_a_fit_that_stays_poor_is_refused(cell, tblock, capsys, monkeypatch):
-    monkeypatch.setattr("phys2real.perception.calibration.guide.ask", lambda question: "")
+    monkeypatch.setattr("phys2real.hardware.touch_guide.ask", lambda question: "")
     random, sight = np.random.default_rng(1), rigid(transform((1, 1, 0)), transform((0, 0, 0.04)))
     good = make_touches(cell, tblock, random, sight)[0]
     centre = good[6].sighting.tracker_from_marker[:3, 3] + (1, 1, -0.04)
     away = transform(0.15 * (good[6].robot_from_tip[:3, 3] - centre))
     bad = replace(good[6], robot_from_tip=away @ good[6].robot_from_tip)
-    assert Guide(cell, tblock, replay([*good[:6], bad, *good[7:], good[6]])).calibrate().is_good
+    assert TouchGuide(cell, tblock, replay([*good[:6], bad, *good[7:], good[6]])).calibrate().is_good
     assert "worst touch is spot 3, far left" in capsys.readouterr().err
     with pytest.raises(Phys2RealError, match=r"fit is poor.*Nothing was saved"):
-        Guide(cell, tblock, replay([*good[:6], bad, *good[7:], *[bad] * 4])).calibrate()
+        TouchGuide(cell, tblock, replay([*good[:6], bad, *good[7:], *[bad] * 4])).calibrate()
 
 
 def test_a_bump_that_the_rod_would_scrape_is_refused_unless_the_clearance_allows_for_it(cell, tblock, monkeypatch):
-    monkeypatch.setattr("phys2real.perception.calibration.guide.ask", lambda question: "")
+    monkeypatch.setattr("phys2real.hardware.touch_guide.ask", lambda question: "")
     touches = make_touches(cell, tblock, np.random.default_rng(1), rigid(np.eye(4), transform((0, 0, 0.04))))[0]
     level = touches[6]
     touches[6] = replace(level, robot_from_tip=transform((0, 0, 0.0035)) @ level.robot_from_tip)
     with pytest.raises(Phys2RealError, match=r"spot 3, far left.*bump.*Nothing was saved"):
-        Guide(cell, tblock, replay(touches + 4 * [touches[6]])).calibrate()
-    assert Guide(cell, tblock, replay([*touches, level])).calibrate().table_errors.max() < 0.001  # it only hovered
-    assert Guide(cell.model_copy(update={"clearance": 0.006}), tblock, replay(touches)).calibrate().is_good
+        TouchGuide(cell, tblock, replay(touches + 4 * [touches[6]])).calibrate()
+    assert TouchGuide(cell, tblock, replay([*touches, level])).calibrate().table_errors.max() < 0.001  # it only hovered
+    assert TouchGuide(cell.model_copy(update={"clearance": 0.006}), tblock, replay(touches)).calibrate().is_good
 
 
 def test_a_wrong_rod_millimetres_and_an_object_left_in_one_place_do_not_pass(cell, tblock):

@@ -4,9 +4,9 @@ import trimesh
 from benchmarks.depth.scenes import Studio
 
 from phys2real.geometry.transforms import planar_transform
-from phys2real.hardware.simulated_cell.rendering import Body, Placed
+from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.objects.model import find_object
-from phys2real.perception.depth.surface import Surface, require_mesh
+from phys2real.perception.depth.surface import SurfaceModel, require_mesh
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +22,7 @@ def shapes(tblock):
     found = {"tblock": (require_mesh(find_object("tblock")), tblock.outline)}
     for name, mesh in (("box", box), ("can", can)):
         found[name] = mesh, shapely.MultiPoint(mesh.vertices[:, :2]).convex_hull.exterior.coords[:-1]
-    return {name: (mesh, Surface.of_mesh(mesh, outline)) for name, (mesh, outline) in found.items()}
+    return {name: (mesh, SurfaceModel.of_mesh(mesh, outline)) for name, (mesh, outline) in found.items()}
 
 
 @pytest.fixture(scope="session")
@@ -30,7 +30,7 @@ def thing(shapes):
     """One of `shapes`, at a pose and ready to be drawn."""
 
     def placed(name, pose, scale=1.0, **looks):
-        body = Body(shapes[name][0].copy().apply_scale(scale), (0.7, 0.4, 0.2), **looks)
+        body = RenderedBody(shapes[name][0].copy().apply_scale(scale), (0.7, 0.4, 0.2), **looks)
         return Placed(body, planar_transform(pose, 0.0))
 
     return placed

@@ -17,14 +17,14 @@ from phys2real import DepthFrame, InputError, Phys2RealError
 from phys2real.geometry.transforms import UPRIGHT, transform
 from phys2real.hardware.calibration import HEIGHTS, LEAN, plan_calibration_poses
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
-from phys2real.hardware.simulated_cell.rendering import NOISE, Body, Placed, Renderer
+from phys2real.hardware.simulated_cell.rendering import NOISE, DepthRenderer, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.calibration.camera_fit import fit_camera
-from phys2real.perception.depth.frame import median_frame
+from phys2real.perception.depth.hand_eye import fit_camera
 from phys2real.perception.depth.plane import find_table
-from phys2real.perception.table_plane import Table
+from phys2real.perception.frames import median_frame
+from phys2real.perception.observations import TablePlane
 
 
 def still(renderer, arm, joints, frames=4):
@@ -41,14 +41,16 @@ def test_a_still_picture_is_the_median_of_the_depths_that_are_known(depths):
 
 @pytest.mark.parametrize("height", [0.5, 1.0])
 def test_rendered_depth_from_straight_above_has_the_height_and_noise_that_grows_with_its_square(height):
-    depth = Renderer(transform((0.4, 0, height), UPRIGHT), Table(0.0), 0).render([], 0.0).depth[140:340, 220:420]
+    depth = (
+        DepthRenderer(transform((0.4, 0, height), UPRIGHT), TablePlane(0.0), 0).render([], 0.0).depth[140:340, 220:420]
+    )
     assert depth.mean() == pytest.approx(height, abs=0.001)
     assert depth.std() == pytest.approx(NOISE * height**2, rel=0.15)
 
 
 def test_the_table_is_found_though_the_floor_fills_more_of_the_frame_and_a_wall_is_none():
     camera = transform((1.9, 0, 0.8), Rotation.from_euler("ZX", (90, -140), degrees=True))
-    frame = Renderer(camera, Table(0.0), 0).render([], 0.0)
+    frame = DepthRenderer(camera, TablePlane(0.0), 0).render([], 0.0)
     assert find_table(frame)[2] == pytest.approx(camera[2], abs=0.005)
     to_wall = 1 / (frame.rays @ (0.0, -0.5, 0.866))  # 1 m ahead of a camera that looks down by 30°
     with pytest.raises(InputError, match="No table is in view"):
@@ -59,7 +61,7 @@ def test_the_table_is_found_though_the_floor_fills_more_of_the_frame_and_a_wall_
     "bump", [(0, 0, 0), *(0.01 * np.eye(3)), *(-0.01 * np.eye(3)), (0.0058, -0.0058, 0.0058), (0, 0.06, 0)]
 )
 def test_a_camera_that_was_bumped_by_a_centimetre_in_any_direction_is_caught(studio, bump):
-    renderer = Renderer(transform(bump) @ ROBOT_FROM_CAMERA, Table(0.0), 1)
+    renderer = DepthRenderer(transform(bump) @ ROBOT_FROM_CAMERA, TablePlane(0.0), 1)
     joints = studio.joints((0.45, 0.0))
     frame = still(renderer, studio.arm, joints, frames=2)
     if any(bump):
@@ -94,8 +96,8 @@ def shown_postures():
 def test_a_camera_at_another_place_over_a_sloping_table_is_calibrated(kind):
     pusher = Pusher(kind=kind)
     camera = transform((0.95, -0.5, 0.55), Rotation.from_euler("ZXZ", (42, -126, 4), degrees=True))
-    table = Table(0.006, (0.012, -0.01))
-    renderer = Renderer(camera, table, 2)
+    table = TablePlane(0.006, (0.012, -0.01))
+    renderer = DepthRenderer(camera, table, 2)
     arm = Studio(pusher=pusher).arm
     fit = fit_camera([(still(renderer, arm, joints), joints) for joints in shown_postures()], example_cell(pusher))
     error = np.linalg.inv(camera) @ fit.robot_from_camera
@@ -106,8 +108,10 @@ def test_a_camera_at_another_place_over_a_sloping_table_is_calibrated(kind):
 
 def test_a_level_camera_before_a_wall_is_calibrated_on_the_table(studio):
     camera = transform((1.25, 0.0, 0.2), Rotation.from_euler("ZX", (90, -96), degrees=True))
-    renderer = Renderer(camera, Table(0.0), 2)
-    wall = Placed(Body(trimesh.creation.box(bounds=[(-0.32, -2, -1), (-0.3, 2, 2)]), (0.8, 0.8, 0.8)), np.eye(4))
+    renderer = DepthRenderer(camera, TablePlane(0.0), 2)
+    wall = Placed(
+        RenderedBody(trimesh.creation.box(bounds=[(-0.32, -2, -1), (-0.3, 2, 2)]), (0.8, 0.8, 0.8)), np.eye(4)
+    )
     stills = [
         (median_frame([renderer.render([*studio.arm.at(joints), wall], 0.0) for _ in range(2)]), joints)
         for joints in shown_postures()

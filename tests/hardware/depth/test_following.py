@@ -10,8 +10,8 @@ from benchmarks.depth.scenes import REGION
 from phys2real.geometry.poses import pose_error, wrap
 from phys2real.geometry.transforms import transform
 from phys2real.hardware.simulated_cell.rendering import Placed
-from phys2real.perception.depth.follower import Follower
 from phys2real.perception.depth.surface import level_pose
+from phys2real.perception.depth.tracking import PoseTracker
 
 HERE = (0.55, 0.15, 0.7)
 THERE = (0.65, -0.15, -2.0)
@@ -19,7 +19,7 @@ THERE = (0.65, -0.15, -2.0)
 
 @pytest.fixture
 def follow(shapes):
-    return lambda name, point=None: Follower(shapes[name][1], REGION, point, patience=0.0)
+    return lambda name, point=None: PoseTracker(shapes[name][1], REGION, point, patience=0.0)
 
 
 def assert_at(finding, pose, millimetres=2.5, degrees=2.0):

@@ -9,10 +9,10 @@ from benchmarks.depth.scenes import REGION
 from phys2real import InputError
 from phys2real.geometry.poses import motion_between, moved, to_base_frame
 from phys2real.geometry.transforms import planar_transform
-from phys2real.hardware.simulated_cell.rendering import Body, Placed
+from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.objects.model import load_object
-from phys2real.perception.depth.observer import STILL_FRAMES, Observer
-from phys2real.perception.depth.surface import Surface, require_mesh
+from phys2real.perception.depth.pipeline import STILL_FRAMES, DepthPipeline
+from phys2real.perception.depth.surface import SurfaceModel, require_mesh
 
 START = (0.55, 0.15, 0.4)
 
@@ -22,7 +22,7 @@ def look(studio):
     """An observer that has had a still look at these things."""
 
     def observer_of(*things, surface=None, point=None, rod=(0.4, -0.3)):
-        observer = Observer(studio.mounting, REGION, surface, point)
+        observer = DepthPipeline(studio.mounting, REGION, surface, point)
         for _ in range(STILL_FRAMES):
             observer.see(studio.sight(*things, rod=rod).frame, studio.joints(rod))
         observer.locate()
@@ -63,7 +63,7 @@ def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid
     mesh = require_mesh(tmp_path)
     assert load_object(tmp_path) == obj
     assert mesh.volume == pytest.approx(shapely.Polygon(tblock.outline).area * tblock.height, rel=0.15)
-    later = look(thing("tblock", (0.6, 0.0, -1.0)), surface=Surface.of_mesh(mesh, obj.outline))
+    later = look(thing("tblock", (0.6, 0.0, -1.0)), surface=SurfaceModel.of_mesh(mesh, obj.outline))
     found = later.see(studio.sight(thing("tblock", (0.6, 0.0, -1.0))).frame, joints).pose
     assert np.abs(motion_between(moved(np.array([0.6, 0.0, -1.0]), own_frame), found[:3]))[:2].max() < 0.004
 
@@ -104,7 +104,7 @@ def test_an_object_that_is_partly_out_of_sight_is_not_modelled(thing, look):
 
 def upright_box(width, height, yaw=0.0):
     mesh = trimesh.creation.box(bounds=[(-width / 2, -width / 2, 0.0), (width / 2, width / 2, height)])
-    return Placed(Body(mesh, (0.7, 0.4, 0.2)), planar_transform((0.5, 0.2, yaw), 0.0))
+    return Placed(RenderedBody(mesh, (0.7, 0.4, 0.2)), planar_transform((0.5, 0.2, yaw), 0.0))
 
 
 @pytest.mark.parametrize("yaw", [0.0, 0.6])
@@ -127,5 +127,5 @@ def test_a_carton_whose_depth_the_camera_cannot_tell_is_refused(look):
 def test_the_envelope_of_a_mesh_takes_in_what_is_below_the_rods_tip():
     handle = trimesh.creation.box(bounds=[(-0.01, -0.1, 0.0), (0.01, 0.0, 0.02)])
     blade = trimesh.creation.box(bounds=[(-0.01, 0.0, 0.0), (0.01, 0.1, 0.002)])
-    surface = Surface.of_mesh(handle + blade, shapely.box(-0.01, -0.1, 0.01, 0.0).exterior.coords)
+    surface = SurfaceModel.of_mesh(handle + blade, shapely.box(-0.01, -0.1, 0.01, 0.0).exterior.coords)
     assert surface.envelope.contains(shapely.Point(0.0, 0.095))

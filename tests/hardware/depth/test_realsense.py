@@ -15,11 +15,11 @@ from scipy.spatial.transform import Rotation
 from phys2real import DepthFrame, InputError
 from phys2real.geometry.poses import wrap
 from phys2real.geometry.transforms import transform
-from phys2real.perception.depth.follower import Follower
-from phys2real.perception.depth.frame import median_frame
-from phys2real.perception.depth.mounting import Mounting
-from phys2real.perception.depth.realsense import RealSense, read_recording
-from phys2real.perception.table_plane import Table
+from phys2real.perception.depth.hand_eye import CalibratedCamera
+from phys2real.perception.depth.tracking import PoseTracker
+from phys2real.perception.frames import median_frame
+from phys2real.perception.observations import TablePlane
+from phys2real.perception.realsense import RealSense, read_recording
 
 from .test_track import record_with_the_sdk
 
@@ -164,14 +164,14 @@ def test_a_calibration_in_the_colour_sensors_frame_is_refused(baseline):
     still = median_frame([studio.renderer.render(studio.arm.at(studio.joints((0.45, 0.0))), 0.0) for _ in range(2)])
     assert studio.mounting.check(still, studio.joints((0.45, 0.0)))
     with pytest.raises(InputError, match="calibrate"):
-        Mounting(robot_from_colour, Table(0.0), studio.pusher).check(still, studio.joints((0.45, 0.0)))
+        CalibratedCamera(robot_from_colour, TablePlane(0.0), studio.pusher).check(still, studio.joints((0.45, 0.0)))
 
 
 @pytest.mark.parametrize("contrast", [0.0, 0.3])
 @pytest.mark.parametrize("gap", ["beyond the lens", "compressed", "hidden"])
 def test_pixels_without_colour_do_not_pass_for_a_pattern(shapes, thing, gap, contrast):
     studio = Studio()
-    follower = Follower(shapes["can"][1], REGION, None, patience=0.0)
+    follower = PoseTracker(shapes["can"][1], REGION, None, patience=0.0)
     findings = []
     for step in range(10):
         sight = studio.sight(thing("can", (0.55, 0.1, 0.05 * step), contrast=contrast))

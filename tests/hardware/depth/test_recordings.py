@@ -23,9 +23,8 @@ from phys2real.commands.main import main
 from phys2real.geometry.transforms import transform
 from phys2real.objects.meshes import as_rays, raycasting_scene
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.depth.bop import ArmInFrame, BopWriter
-from phys2real.perception.depth.frame_folders import FrameFolder
-from phys2real.perception.depth.replay import Replay
+from phys2real.perception.depth.recordings import ArmInFrame, BopWriter, FrameFolder
+from phys2real.perception.depth.replay import RecordingTracker
 
 MATRIX = [300.5, 0, 160.25, 0, 301.5, 119.75, 0, 0, 1]
 BLANK = DepthFrame(np.zeros((240, 320), np.float32), (300.5, 301.5, 160.25, 119.75), 0.0)
@@ -127,7 +126,7 @@ def test_the_first_frames_mask_picks_one_of_two_alike(obj):
     ],
 )
 def test_a_camera_matrix_is_read_rightly_or_refused(text, is_read):
-    from phys2real.perception.depth.frame_folders import read_camera_matrix
+    from phys2real.perception.depth.recordings import read_camera_matrix
 
     Path("cam_K.txt").write_text(text)
     if is_read:
@@ -206,7 +205,7 @@ def test_a_blank_first_frame_does_not_cost_the_others(obj, moving):
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "No space left on device"), InputError("It breaks off.")])
 def test_whatever_stops_the_tracking_keeps_the_frames_so_far(obj, moving, monkeypatch, capfd, failure):
-    picture = Replay.picture
+    picture = RecordingTracker.picture
 
     def failing(replay, recorded, tracked):
         if recorded.number == 2:
@@ -214,7 +213,7 @@ def test_whatever_stops_the_tracking_keeps_the_frames_so_far(obj, moving, monkey
         return picture(replay, recorded, tracked)
 
     write_scene(moving)
-    monkeypatch.setattr(Replay, "picture", failing)
+    monkeypatch.setattr(RecordingTracker, "picture", failing)
     assert main(["track", str(obj), "scene", "--out", "out"]) == 1
     assert json.loads(Path("out/poses.json").read_text())["frames"] == [0, 1]
     assert "The first 2 frames are kept" in capfd.readouterr().err

@@ -14,16 +14,16 @@ from PIL import Image
 from phys2real import DepthFrame
 from phys2real.geometry.poses import wrap
 from phys2real.geometry.transforms import planar_transform, transform, yaw_of
-from phys2real.hardware.simulated_cell.rendering import Body, Placed
+from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import load_object
-from phys2real.perception.depth.follower import Follower
-from phys2real.perception.depth.frame_folders import Recorded
-from phys2real.perception.depth.observer import STILL_FRAMES, Observer
+from phys2real.perception.depth.pipeline import STILL_FRAMES, DepthPipeline
 from phys2real.perception.depth.plane import find_table
-from phys2real.perception.depth.replay import Replay
-from phys2real.perception.depth.surface import Surface, require_mesh
-from phys2real.perception.depth.view import Sight
+from phys2real.perception.depth.recordings import RecordedFrame
+from phys2real.perception.depth.replay import RecordingTracker
+from phys2real.perception.depth.surface import SurfaceModel, require_mesh
+from phys2real.perception.depth.tracking import PoseTracker
+from phys2real.perception.depth.view import PosedFrame
 
 HERE = (0.55, 0.12)
 THERE = (0.62, -0.1)
@@ -47,7 +47,7 @@ def with_knob(mesh):
 
 
 def lying(mesh, place, yaw):
-    return Placed(Body(mesh, (0.7, 0.4, 0.2)), planar_transform((*place, yaw), 0.0))
+    return Placed(RenderedBody(mesh, (0.7, 0.4, 0.2)), planar_transform((*place, yaw), 0.0))
 
 
 def degrees_between(yaw, other):
@@ -58,8 +58,8 @@ def degrees_between(yaw, other):
 def test_the_order_of_a_symmetry_is_found_in_a_warped_and_tilted_scan_and_a_knob_breaks_it(lobes, order):
     mesh, outline = toy(lobes, error=0.0012)
     tilted = mesh.copy().apply_transform(trimesh.transformations.rotation_matrix(math.radians(2), (1, 0, 0)))
-    assert Surface.of_mesh(tilted, outline).symmetry_order == order
-    assert Surface.of_mesh(with_knob(mesh), outline).symmetry_order == 1
+    assert SurfaceModel.of_mesh(tilted, outline).symmetry_order == order
+    assert SurfaceModel.of_mesh(with_knob(mesh), outline).symmetry_order == 1
 
 
 @pytest.mark.parametrize("lobes", [3, 7, 0])
@@ -67,7 +67,7 @@ def test_an_object_that_is_found_again_keeps_the_equal_yaw_nearest_its_last(lobe
     studio = Studio(1)
     scan, outline = toy(lobes, error=0.0014)
     real, _ = toy(lobes, error=0.0014, seed=1)
-    follower = Follower(Surface.of_mesh(scan, outline), REGION, None, patience=0.0)
+    follower = PoseTracker(SurfaceModel.of_mesh(scan, outline), REGION, None, patience=0.0)
     first = follower.update(studio.sight(lying(real, HERE, 0.3))).pose[2]
     for step, place in enumerate([THERE, HERE], start=1):
         turn = math.tau * step / (lobes or 3.7)
@@ -79,7 +79,7 @@ def test_an_object_that_is_found_again_keeps_the_equal_yaw_nearest_its_last(lobe
 def test_at_rest_a_toy_whose_scan_is_rough_keeps_its_yaw_through_new_searches():
     studio = Studio(204)
     scan, outline = toy(3, error=0.004, seed=204)  # so rough that the first search leaves the yaw open
-    follower = Follower(Surface.of_mesh(scan, outline), REGION, None, patience=0.0)
+    follower = PoseTracker(SurfaceModel.of_mesh(scan, outline), REGION, None, patience=0.0)
     resting = lying(toy(3)[0], HERE, np.random.default_rng(204).uniform(-3, 3))
     first, *rest = (follower.update(studio.sight(resting)) for _ in range(3))
     assert first.yaw_source is None
@@ -88,19 +88,19 @@ def test_at_rest_a_toy_whose_scan_is_rough_keeps_its_yaw_through_new_searches():
 
 def test_the_yaw_of_a_toy_at_rest_does_not_leap_when_the_camera_of_a_recording_does():
     scan, outline = toy(3, error=0.0014)
-    replay = Replay(Surface.of_mesh(scan, outline), None)
+    replay = RecordingTracker(SurfaceModel.of_mesh(scan, outline), None)
     yaws = []
     for number in range(4):
         camera = transform((0, 0, 0.05 * (number % 2))) @ ROBOT_FROM_CAMERA
         frame = Studio(number, camera).sight(lying(toy(3)[0], HERE, 0.5)).frame
-        yaws.append(yaw_of(camera @ replay.follow(Recorded(number, frame)).camera_from_object))
+        yaws.append(yaw_of(camera @ replay.follow(RecordedFrame(number, frame)).camera_from_object))
     assert max(degrees_between(yaw, yaws[0]) for yaw in yaws) < 5
 
 
 def test_the_live_tracker_keeps_the_yaw_from_one_trial_to_the_next():
     studio = Studio(2)
     scan, outline = toy(3, error=0.002)
-    observer = Observer(studio.mounting, REGION, Surface.of_mesh(scan, outline), None)
+    observer = DepthPipeline(studio.mounting, REGION, SurfaceModel.of_mesh(scan, outline), None)
     yaws = []
     for trial in range(3):
         frame = studio.renderer.render([lying(scan, HERE, 0.3 + trial * math.tau / 3)], float(trial))
@@ -117,7 +117,7 @@ def test_an_object_with_a_knob_is_found_at_its_true_yaw_whatever_its_last(lobes)
     studio = Studio(3)
     mesh, outline = toy(lobes)
     mesh = with_knob(mesh)
-    follower = Follower(Surface.of_mesh(mesh, outline), REGION, None, patience=0.0)
+    follower = PoseTracker(SurfaceModel.of_mesh(mesh, outline), REGION, None, patience=0.0)
     for step, place in enumerate([HERE, THERE, HERE]):
         yaw = 0.3 + math.tau * 2 * step / (lobes or 5)
         assert degrees_between(follower.update(studio.sight(lying(mesh, place, yaw))).pose[2], yaw) < (
@@ -138,14 +138,14 @@ def test_in_real_frames_a_scan_keeps_its_last_yaw_unless_it_is_seen_to_differ(
     real_data, tmp_path, scene, name, is_symmetric
 ):
     folder = imported(real_data / "depth" / scene / "meshes" / f"{name}.stl", tmp_path)
-    surface = Surface.of_mesh(require_mesh(folder), load_object(folder).outline)
+    surface = SurfaceModel.of_mesh(require_mesh(folder), load_object(folder).outline)
     camera = json.loads((real_data / "depth" / scene / "scene_camera.json").read_text())["4"]
     depth = np.array(Image.open(real_data / "depth" / scene / "depth/000004.png")) * camera["depth_scale"] / 1000
     frame = DepthFrame(depth.astype(np.float32), tuple(camera["cam_K"][index] for index in (0, 4, 2, 5)), 0.0).thinned()
-    sight = Sight(frame, find_table(frame))
+    sight = PosedFrame(frame, find_table(frame))
 
     def found_after(last_yaw):
-        return Follower(surface, shapely.box(-0.5, 0.2, 0.5, 1.3), None, 0.0, last_yaw).update(sight).pose[2]
+        return PoseTracker(surface, shapely.box(-0.5, 0.2, 0.5, 1.3), None, 0.0, last_yaw).update(sight).pose[2]
 
     best = found_after(None)
     assert degrees_between(found_after(best + math.pi), best + math.pi * is_symmetric) < 5

@@ -18,10 +18,9 @@ from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.simulated_cell.rendering import COLOUR_WINDOW
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import load_object
-from phys2real.perception.depth.bop import ArmInFrame, BopWriter
-from phys2real.perception.depth.frame_folders import FrameFolder
-from phys2real.perception.depth.realsense import read_recording
-from phys2real.perception.depth.replay import Replay
+from phys2real.perception.depth.recordings import ArmInFrame, BopWriter, FrameFolder
+from phys2real.perception.depth.replay import RecordingTracker
+from phys2real.perception.realsense import read_recording
 
 POSES = [(0.55, 0.1, 1.0), (0.553, 0.1, 1.03), (0.556, 0.1, 1.06)]
 ROD = (0.55, -0.02)
@@ -120,14 +119,14 @@ def test_a_folder_without_a_usable_frame_gets_one_line_and_leaves_nothing(scene,
 
 
 def test_ctrl_c_keeps_the_frames_so_far(scene, monkeypatch, capfd):
-    follow = Replay.follow
+    follow = RecordingTracker.follow
 
     def interrupted(replay, recorded):
         if recorded.number == 2:
             raise KeyboardInterrupt
         return follow(replay, recorded)
 
-    monkeypatch.setattr(Replay, "follow", interrupted)
+    monkeypatch.setattr(RecordingTracker, "follow", interrupted)
     assert main(["track", "tblock", "scene", "--out", "out"]) == 1
     assert len(json.loads(Path("out/poses.json").read_text())["poses"]) == 2
 

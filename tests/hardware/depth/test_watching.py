@@ -12,13 +12,13 @@ from phys2real import Obstacle
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
 from phys2real.hardware.simulated_cell.faults import CORNERS, Prop
-from phys2real.hardware.simulated_cell.rendering import Body, Placed, Renderer
+from phys2real.hardware.simulated_cell.rendering import DepthRenderer, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
-from phys2real.perception.depth.frame_folders import FrameFolder
-from phys2real.perception.depth.observer import STILL_FRAMES, Observer
+from phys2real.perception.depth.obstacles import SETTLING_SECONDS, ObstacleMonitor
+from phys2real.perception.depth.pipeline import STILL_FRAMES, DepthPipeline
 from phys2real.perception.depth.plane import find_table
-from phys2real.perception.depth.watch import SETTLING_SECONDS, TableWatch
-from phys2real.perception.table_plane import Table
+from phys2real.perception.depth.recordings import FrameFolder
+from phys2real.perception.observations import TablePlane
 
 START = (0.5, 0.25, 0.3)
 ROD = (0.4, 0.02)
@@ -29,7 +29,7 @@ SHAPES = CORNERS | {
 
 
 def prop(name, x, y, z=0.0, **looks):
-    body = Body(trimesh.convex.convex_hull(SHAPES[name]), (0.4, 0.4, 0.5), **looks)
+    body = RenderedBody(trimesh.convex.convex_hull(SHAPES[name]), (0.4, 0.4, 0.5), **looks)
     return Placed(body, planar_transform((x, y, 0.0), z))
 
 
@@ -49,9 +49,9 @@ class Surveyed:
     def __init__(self, thing, surface, *things, table=None, cell=DEFAULT_CELL):
         self.studio = Studio(seed=len(things))
         if table is not None:
-            self.studio.renderer = Renderer(ROBOT_FROM_CAMERA, Table(0.0), 0, table)
+            self.studio.renderer = DepthRenderer(ROBOT_FROM_CAMERA, TablePlane(0.0), 0, table)
         self.things = [thing("tblock", START), *things]
-        self.observer = Observer(self.studio.mounting, REGION, surface, None)
+        self.observer = DepthPipeline(self.studio.mounting, REGION, surface, None)
         for _ in range(STILL_FRAMES):
             self.show()
         self.observer.locate()
@@ -201,7 +201,7 @@ def test_in_real_frames_the_obstacles_hold_every_object(real_data, name):
     frame = next(iter(FrameFolder(folder))).frame
     table_from_camera = find_table(frame)
     region = shapely.Point((table_from_camera @ (0, 0, frame.median_depth, 1))[:2]).buffer(0.15)
-    found = TableWatch(frame, [], table_from_camera, region, DEFAULT_CELL).surroundings
+    found = ObstacleMonitor(frame, [], table_from_camera, region, DEFAULT_CELL).surroundings
     for mesh, (camera_from_mesh, *_) in json.loads((folder / "truth.json").read_text()).items():
         vertices = trimesh.load_mesh(folder / "meshes" / f"{mesh}.stl").vertices
         points = trimesh.transform_points(vertices, table_from_camera @ camera_from_mesh) - (0, 0, 0.005)

@@ -9,7 +9,7 @@ from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.setups import TrialSetup
 from phys2real.objects.model import USD_FILE, find_object, flat_object, read_colliders
 from phys2real.objects.prism import prism_pieces
-from phys2real.perception.calibration.plan import touch_spots
+from phys2real.perception.calibration.touches import touch_spots
 
 
 def test_wherever_the_com_is_the_rod_meets_the_whole_outline(cell, obj):

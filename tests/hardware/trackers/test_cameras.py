@@ -19,10 +19,9 @@ from phys2real.commands.main import main
 from phys2real.hardware.cell import Limits
 from phys2real.hardware.safety import PoseMonitor, Stop
 from phys2real.perception.cell_layout import TagSettings
-from phys2real.perception.depth.realsense import RealSense
-from phys2real.perception.trackers.cameras import Lens, OpenCvCamera, RealSenseCamera, Shot
-from phys2real.perception.trackers.sighting import Sighting
-from phys2real.perception.trackers.tags import TagTracker
+from phys2real.perception.realsense import RealSense
+from phys2real.perception.trackers.apriltag import GreyFrame, Lens, OpenCvCamera, RealSenseCamera, TagTracker
+from phys2real.perception.trackers.interface import Sighting
 
 PICTURE = np.zeros((720, 1280, 3), np.uint8)
 
@@ -129,12 +128,12 @@ def test_a_tag_trackers_threads_outlive_an_error_and_its_hint_names_it(monkeypat
 
     camera = SimpleNamespace(
         lens=Lens((900, 900, 640, 360)),
-        read=lambda: stage("camera", Shot(random.integers(0, 255, (8, 8), np.uint8), 0.0)),
+        read=lambda: stage("camera", GreyFrame(random.integers(0, 255, (8, 8), np.uint8), 0.0)),
         close=MagicMock(side_effect=RuntimeError("Device disconnected")),
     )
-    monkeypatch.setattr("phys2real.perception.trackers.tags.RealSenseCamera", lambda settings: camera)
+    monkeypatch.setattr("phys2real.perception.trackers.apriltag.RealSenseCamera", lambda settings: camera)
     monkeypatch.setattr(
-        "phys2real.perception.trackers.tags.find_tag", lambda *_: stage("detector", Sighting(np.eye(4)))
+        "phys2real.perception.trackers.apriltag.find_tag", lambda *_: stage("detector", Sighting(np.eye(4)))
     )
     tracker = TagTracker(TagSettings(tag=0, size=0.05, camera="realsense"))
     try:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phys2real.perception.trackers.order import FrameOrder
+from phys2real.perception.trackers.interface import FrameOrder
 
 
 def taken(frames):

@@ -13,13 +13,13 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import planar_transform, transform
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.simulated_cell.faults import CORNERS, USUAL_TABLE, Flaws
-from phys2real.hardware.simulated_cell.rendering import ArmBodies, Body, Placed, Renderer
+from phys2real.hardware.simulated_cell.rendering import ArmBodies, DepthRenderer, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.sensors import Snapshot
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.prism import extrude
-from phys2real.perception.depth.frame import DepthFrame
 from phys2real.perception.depth.surface import require_mesh
-from phys2real.perception.trackers.sighting import waiting_packets
+from phys2real.perception.frames import DepthFrame
+from phys2real.perception.trackers.interface import waiting_packets
 
 LOOK_ALIKE_POSE = (0.68, -0.27, 1.0)
 """Where a planted look-alike lies. It is only drawn, and nothing collides with it."""
@@ -42,11 +42,13 @@ class CellPainter:
         self._table_top = cell.table or USUAL_TABLE
         self._arm = ArmBodies(cell.pusher)
         self._mesh = require_mesh(object_folder)
-        self._hand = Body(trimesh.creation.icosphere(2).apply_scale((0.16, 0.16, 0.025)), (0.9, 0.7, 0.6))
-        self._props = {name: Body(trimesh.convex.convex_hull(each), OBSTACLE_COLOUR) for name, each in CORNERS.items()}
+        self._hand = RenderedBody(trimesh.creation.icosphere(2).apply_scale((0.16, 0.16, 0.025)), (0.9, 0.7, 0.6))
+        self._props = {
+            name: RenderedBody(trimesh.convex.convex_hull(each), OBSTACLE_COLOUR) for name, each in CORNERS.items()
+        }
         on_table = transform((0, 0, cell.table_height))
         self._obstacles = [
-            Placed(Body(extrude(shapely.Polygon(each.polygon), each.top), OBSTACLE_COLOUR), on_table)
+            Placed(RenderedBody(extrude(shapely.Polygon(each.polygon), each.top), OBSTACLE_COLOUR), on_table)
             for each in cell.obstacles
         ]
         self._setting: tuple[int, Flaws] | None = None
@@ -60,8 +62,8 @@ class CellPainter:
         if self._setting != (snapshot.seed, flaws):
             self._setting = snapshot.seed, flaws
             table = flaws.table(self._table_height)
-            self._renderer = Renderer(bumped_camera(flaws), table, snapshot.seed, self._table_top)
-            self._object = Body(self._mesh, OBJECT_COLOUR, OBJECT_CONTRAST * (not flaws.plain), flaws.shiny)
+            self._renderer = DepthRenderer(bumped_camera(flaws), table, snapshot.seed, self._table_top)
+            self._object = RenderedBody(self._mesh, OBJECT_COLOUR, OBJECT_CONTRAST * (not flaws.plain), flaws.shiny)
         robot_from_object = np.array(snapshot.robot_from_object)
         places = [robot_from_object, planar_transform(LOOK_ALIKE_POSE, self._table_height)][: flaws.copies]
         bodies = self._arm.at(np.array(snapshot.joints)) + [Placed(self._object, place) for place in places]

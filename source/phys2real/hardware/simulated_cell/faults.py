@@ -16,7 +16,7 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem, remedy_for
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.offsets import Offset
-from phys2real.perception.table_plane import Table
+from phys2real.perception.observations import TablePlane
 from phys2real.task.obstacles import Obstacle
 from phys2real.task.table_top import largest_piece
 
@@ -175,9 +175,9 @@ class Flaws(Record):
         """The tracker's calibration offset."""
         return self.offset_x, self.offset_y, self.marker_x, self.marker_y, self.marker_yaw
 
-    def table(self, stated_height: float) -> Table:
+    def table(self, stated_height: float) -> TablePlane:
         """The table as it really is, in a cell that states this height [m]."""
-        return Table(stated_height + self.table_rise, (self.table_slope_x, self.table_slope_y))
+        return TablePlane(stated_height + self.table_rise, (self.table_slope_x, self.table_slope_y))
 
 
 _UNITS = {

@@ -24,7 +24,7 @@ from phys2real.objects import hand
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import PushObject
 from phys2real.objects.prism import convex_pieces, extrude
-from phys2real.perception.table_plane import MIDDLE
+from phys2real.perception.observations import MIDDLE
 
 _PREFIX = "robot0_"
 _WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the end effector's mass

@@ -17,8 +17,8 @@ from phys2real.objects.fr3 import link_poses
 from phys2real.objects.meshes import as_rays, raycasting_scene
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.arm import pusher_parts, tip_pose
-from phys2real.perception.depth.frame import DepthFrame
-from phys2real.perception.table_plane import Table
+from phys2real.perception.frames import DepthFrame
+from phys2real.perception.observations import TablePlane
 
 SHAPE = (480, 640)
 INTRINSICS = (385.0, 385.0, 319.5, 239.5)
@@ -38,7 +38,7 @@ _SPARE = 96
 _WAVES = 12
 
 
-class Body:
+class RenderedBody:
     """A rigid thing to draw. Its paint is blotched with this `contrast`. If it `is_shiny`, most depth is lost."""
 
     def __init__(
@@ -62,7 +62,7 @@ class Body:
 
 
 class Placed(NamedTuple):
-    body: Body
+    body: RenderedBody
     robot_from_body: Array
 
 
@@ -72,8 +72,10 @@ class ArmBodies:
     def __init__(self, pusher: Pusher) -> None:
         meshes = resources.files("franky_sim") / "assets/meshes"
         self._pusher = pusher
-        self._links = [Body(trimesh.load_mesh(str(meshes / f"link{n}_coll.stl")), (0.9, 0.9, 0.9)) for n in range(8)]
-        self._parts = [Body(trimesh.convex.convex_hull(part), (0.3, 0.3, 0.3)) for part in pusher_parts(pusher)]
+        self._links = [
+            RenderedBody(trimesh.load_mesh(str(meshes / f"link{n}_coll.stl")), (0.9, 0.9, 0.9)) for n in range(8)
+        ]
+        self._parts = [RenderedBody(trimesh.convex.convex_hull(part), (0.3, 0.3, 0.3)) for part in pusher_parts(pusher)]
 
     def at(self, joints: Array) -> list[Placed]:
         """Each of them in its place, at these joint angles (7,)."""
@@ -81,14 +83,14 @@ class ArmBodies:
         return [*map(Placed, self._links, link_poses(joints)), *(Placed(part, tip) for part in self._parts)]
 
 
-class Renderer:
+class DepthRenderer:
     """A camera at `robot_from_camera` (4, 4) over a table with these `corners` [m].
 
     `seed` decides the light, the wood and the noise.
     """
 
     def __init__(
-        self, robot_from_camera: Array, table: Table, seed: int, corners: Sequence[Point] = USUAL_TABLE
+        self, robot_from_camera: Array, table: TablePlane, seed: int, corners: Sequence[Point] = USUAL_TABLE
     ) -> None:
         self._robot_from_camera = robot_from_camera
         self._random = random = np.random.default_rng(seed)
@@ -121,7 +123,7 @@ class Renderer:
         row, column = self._random.integers(_SPARE, size=2)
         return sheet[row : row + SHAPE[0], column : column + SHAPE[1]]
 
-    def _draw_table(self, table: Table, top: shapely.Polygon) -> tuple[Array, NDArray[np.uint8]]:
+    def _draw_table(self, table: TablePlane, top: shapely.Polygon) -> tuple[Array, NDArray[np.uint8]]:
         camera = self._robot_from_camera[:3, 3]
         directions = self._blank.rays @ self._robot_from_camera[:3, :3].T
         descent = (directions[..., :2] @ table.slope - directions[..., 2]).clip(min=1e-3)

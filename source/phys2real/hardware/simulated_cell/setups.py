@@ -17,7 +17,7 @@ from phys2real.hardware.simulated_cell.faults import Fault, Flaws
 from phys2real.objects import hand
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import WRIST_REACH
-from phys2real.perception.calibration.record import Calibration, make_calibration
+from phys2real.perception.calibration.file import Calibration, make_calibration
 from phys2real.task.settings import Randomisation
 
 ROBOT_FROM_TRACKER = transform((0.31, -0.42, 0.015), Rotation.from_euler("ZX", (115, 90), degrees=True))

@@ -1,5 +1,1 @@
-"""Where the tracker is beside the robot, and the marker on the object: the file, its use, and how it is measured."""
-
-from phys2real.perception.calibration.record import Calibration, make_calibration, read_calibration
-
-__all__ = ["Calibration", "make_calibration", "read_calibration"]
+"""Calibration: where the tracker is in the base frame, where the marker is on the object, and the table's plane."""

@@ -8,8 +8,8 @@ import numpy as np
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, rotate
 from phys2real.geometry.transforms import planar_transform, yaw_of
-from phys2real.perception.calibration.record import Calibration
-from phys2real.perception.trackers.sighting import Sighting
+from phys2real.perception.calibration.file import Calibration
+from phys2real.perception.trackers.interface import Sighting
 
 MAX_LIFT = 0.02
 """A rigid body that is farther than this from its height cannot be on an object on the table [m]."""
@@ -20,7 +20,7 @@ MAX_TAG_MISFIT = 0.06
 
 
 @dataclass(frozen=True)
-class Placement:
+class MarkerPlacement:
     """The object's pose on the table, and how badly the sighting agrees with its lying there."""
 
     pose: Pose
@@ -53,7 +53,7 @@ class Locator:
         object_from_marker = np.array(calibration.object_from_marker)
         return cls(robot_from_tracker, object_from_marker, calibration.table_height)
 
-    def place(self, sighting: Sighting) -> Placement:
+    def place(self, sighting: Sighting) -> MarkerPlacement:
         """Where the object is, given a sighting in which the marker was seen."""
         assert sighting.tracker_from_marker is not None
         if sighting.rays is not None and sighting.corners is not None:
@@ -67,7 +67,7 @@ class Locator:
         # Only the yaw carries the marker's offset, so that noise in its tilt does not move the object.
         yaw = yaw_of(robot_from_object)
         x, y = (robot_from_marker[:2, 3] - rotate(self._marker_offset, yaw)).tolist()
-        return Placement((x, y, yaw), robot_from_object[:3, 2], misfit, allowed_misfit)
+        return MarkerPlacement((x, y, yaw), robot_from_object[:3, 2], misfit, allowed_misfit)
 
     def _tag_on_plane(self, rays: Array, corners: Array) -> tuple[Array, Array]:
         """Meet the rays with the plane that the tag slides in, because a free pose flips and its depth is noisy.

@@ -33,7 +33,7 @@ LOOSE_PUSHER_MARGIN = 0.009
 """The same for telling other things from the arm, which may carry cables and a mount [m]."""
 
 
-class Solid(NamedTuple):
+class ConvexSolid(NamedTuple):
     """A convex part of the arm, or the convex hull of an object."""
 
     planes: Array
@@ -44,26 +44,26 @@ class Solid(NamedTuple):
     corners: Array
     """(n, 3): those of the shape itself, without any margin."""
 
-    def grown(self, margin: float) -> "Solid":
+    def grown(self, margin: float) -> "ConvexSolid":
         """The solid with each face moved out by `margin` [m]."""
         return self._replace(planes=self.planes - (0.0, 0.0, 0.0, margin), radius=self.radius + 2 * margin)
 
-    def moved(self, new_from_old: Array) -> "Solid":
+    def moved(self, new_from_old: Array) -> "ConvexSolid":
         """The same solid in another frame."""
         rotation = new_from_old[:3, :3]
         shift = new_from_old[:3, 3]
         normals = self.planes[:, :3] @ rotation.T
         planes = np.column_stack([normals, self.planes[:, 3] - normals @ shift])
-        return Solid(planes, rotation @ self.centre + shift, self.radius, self.corners @ rotation.T + shift)
+        return ConvexSolid(planes, rotation @ self.centre + shift, self.radius, self.corners @ rotation.T + shift)
 
 
-def convex_solid(corners: Array, margin: float) -> Solid:
+def convex_solid(corners: Array, margin: float) -> ConvexSolid:
     """The convex hull of corners (n, 3), with each face moved out by `margin` [m]."""
     hull = trimesh.convex.convex_hull(corners)
     offsets = -np.sum(hull.face_normals * hull.triangles_center, axis=1) - margin
     planes = np.unique(np.column_stack([hull.face_normals, offsets]).round(6), axis=0)
     centre = hull.bounds.mean(axis=0)
-    return Solid(planes, centre, float(np.linalg.norm(corners - centre, axis=1).max()) + 2 * margin, corners)
+    return ConvexSolid(planes, centre, float(np.linalg.norm(corners - centre, axis=1).max()) + 2 * margin, corners)
 
 
 def pusher_parts(pusher: Pusher, sides: int = 32) -> list[Array]:
@@ -92,20 +92,20 @@ class ArmShape:
             convex_solid(part, PUSHER_MARGIN).moved(link_from_tip) for part in pusher_parts(pusher, sides=12)
         ]
 
-    def at(self, joints: Array) -> list[Solid]:
+    def at(self, joints: Array) -> list[ConvexSolid]:
         """Its parts in the table's frame, at these joint angles (7,)."""
         poses = [self._table_from_robot @ pose for pose in link_poses(joints)]
         links = [solid.moved(pose) for solid, pose in zip(self._links, poses, strict=True)]
         return links + [solid.moved(poses[-1]) for solid in self._pusher]
 
 
-def loosened(arm: list[Solid]) -> list[Solid]:
+def loosened(arm: list[ConvexSolid]) -> list[ConvexSolid]:
     """What `ArmShape.at` gave, with the loose margins."""
     links = [link.grown(LOOSE_LINK_MARGIN - LINK_MARGIN) for link in arm[: len(LINK_BOXES)]]
     return links + [part.grown(LOOSE_PUSHER_MARGIN - PUSHER_MARGIN) for part in arm[len(LINK_BOXES) :]]
 
 
-def is_inside(solids: list[Solid], points: Array) -> NDArray[np.bool_]:
+def is_inside(solids: list[ConvexSolid], points: Array) -> NDArray[np.bool_]:
     """For each of the points (n, 3), whether any of the solids holds it."""
     inside = np.zeros(len(points), bool)
     if not len(points):

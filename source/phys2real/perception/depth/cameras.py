@@ -5,7 +5,7 @@ import time
 from phys2real.core import plugins
 from phys2real.core.errors import InputError
 from phys2real.perception.cell_layout import DepthSettings
-from phys2real.perception.depth.frame import DepthCamera, DepthFrame, well_formed
+from phys2real.perception.frames import DepthCamera, DepthFrame, well_formed
 
 LONGEST_AGE = 10.0
 """A user's frame that seems older than this [s], or to come from the future, was stamped by another clock."""
@@ -46,6 +46,6 @@ def open_camera(settings: DepthSettings) -> DepthCamera:
     """Start the camera."""
     if settings.camera != "realsense":
         return _UsersCamera(settings.camera)
-    from phys2real.perception.depth.realsense import RealSense
+    from phys2real.perception.realsense import RealSense
 
     return RealSense(settings.resolution)

@@ -5,8 +5,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array
-from phys2real.perception.depth.frame import DepthFrame
-from phys2real.perception.depth.surface import Surface
+from phys2real.perception.depth.surface import SurfaceModel
+from phys2real.perception.frames import DepthFrame
 
 type Picture = NDArray[np.uint8]
 
@@ -35,7 +35,7 @@ def _on_table(points: Array) -> Array:
 
 
 def draw_object(
-    picture: Picture, frame: DepthFrame, surface: Surface, camera_from_object: Array, has_yaw: bool
+    picture: Picture, frame: DepthFrame, surface: SurfaceModel, camera_from_object: Array, has_yaw: bool
 ) -> None:
     """Tint the object, and draw its outline on the table; and its +y, if it `has_yaw`."""
     colour = SURE if has_yaw else UNSURE
@@ -55,7 +55,7 @@ def draw_object(
         cv2.arrowedLine(picture, start, end, (255, 255, 255), 2, cv2.LINE_AA, tipLength=0.25)
 
 
-def draw_envelope(picture: Picture, frame: DepthFrame, surface: Surface, camera_from_object: Array) -> None:
+def draw_envelope(picture: Picture, frame: DepthFrame, surface: SurfaceModel, camera_from_object: Array) -> None:
     """Draw on the table what counts as solid until the camera has seen more."""
     envelope = _pixels(frame, camera_from_object, _on_table(np.array(surface.envelope.exterior.coords)))
     cv2.polylines(picture, [envelope], True, UNSURE, 1, cv2.LINE_AA)
@@ -67,7 +67,7 @@ def draw_caption(picture: Picture, text: str) -> None:
     cv2.putText(picture, text, (8, 18), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (255, 255, 255), 1, cv2.LINE_AA)
 
 
-def close_up(frame: DepthFrame, surface: Surface, camera_from_object: Array) -> Picture:
+def close_up(frame: DepthFrame, surface: SurfaceModel, camera_from_object: Array) -> Picture:
     """The part of the frame's picture that shows the object, with a margin of a quarter of its size."""
     pixels = _pixels(frame, camera_from_object, surface.points)
     margin = np.ptp(pixels, axis=0).max() // 4 + 1

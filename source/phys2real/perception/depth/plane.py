@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.perception.depth.frame import USUAL_RANGE, DepthFrame, require_usable_depth
 from phys2real.perception.depth.view import Mask
+from phys2real.perception.frames import USUAL_RANGE, DepthFrame, require_usable_depth
 
 LEAST_TABLE_SHARE = 0.04
 """The table must fill this share of the frame."""

@@ -2,17 +2,21 @@
 
 Two kinds of residual are minimised. Each measured point should lie on the surface, as in ICP; and no point of the
 surface should cover a pixel in which the bare table is seen. The second holds a flat object, whose top says nothing.
+
+How far a view bears out a pose: whether the object is there, and whether it could as well be a little way off.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import is_inside_convex
-from phys2real.perception.depth.surface import Side, Surface
-from phys2real.perception.depth.view import View
+from phys2real.perception.depth.surface import SurfaceModel, VisibleSurface
+from phys2real.perception.depth.view import DepthView
 
 REACH = 0.02
 """Measured points that are farther than this from the surface belong to something else [m]."""
@@ -35,7 +39,7 @@ _DAMPING = 0.5
 """Each step is held back as by this many points that do not want to move."""
 
 
-class Residuals(NamedTuple):
+class IcpResiduals(NamedTuple):
     """Each row asks a point of the object to move. Vectors are in the object's frame."""
 
     points: Array
@@ -49,10 +53,10 @@ class Residuals(NamedTuple):
 class Registration:
     """A surface and a view of it at about the pose `start`. About `count` measured points are used."""
 
-    def __init__(self, surface: Surface, view: View, start: Array, count: int = 450) -> None:
+    def __init__(self, surface: SurfaceModel, view: DepthView, start: Array, count: int = 450) -> None:
         self.surface = surface
         self.view = view
-        self.side: Side = surface.seen_from(surface.unplaced(view.camera, start))
+        self.side: VisibleSurface = surface.seen_from(surface.unplaced(view.camera, start))
         x, y, z = surface.unplaced(view.raised, start).T
         left, bottom, _ = surface.bounds[0] - REACH
         right, top, highest = surface.bounds[1] + REACH
@@ -106,7 +110,7 @@ class Registration:
         return pose
 
     def _normal_equations(self, pose: Array, scale: float) -> tuple[Array, Array]:
-        """The matrix (6, 6) and the right-hand side (6,) of the step, as `Surface.stepped` takes it, that fits best."""
+        """The matrix (6, 6) and the right-hand side (6,) of the step, as `SurfaceModel.stepped` takes it, that fits best."""
         parts = zip(self.off_surface(pose), self._over_table(pose), strict=True)
         points, directions, distances = (np.concatenate(part) for part in parts)
         distances = np.nan_to_num(distances, nan=REACH)
@@ -126,7 +130,7 @@ class Registration:
         information = (jacobian * weights) @ jacobian.T + np.diag(levelling + damping)
         return information, jacobian @ (weights * distances) - levelling * pose
 
-    def off_surface(self, pose: Array) -> Residuals:
+    def off_surface(self, pose: Array) -> IcpResiduals:
         """For each of `measured`, the way to it from the surface. Its distance is `REACH` if it is farther.
 
         It is NaN for a point that may be on a part which the surface lacks.
@@ -152,9 +156,9 @@ class Registration:
             is_low = points[:, 2] < self.surface.height + self.view.tolerance
             may_be_new = is_low & is_inside_convex(self.surface.unseen_corners, points[:, :2])
             distances[may_be_new & ((beyond_rim > 1 / 3) | (distances > self.view.tolerance))] = np.nan
-        return Residuals(points, directions, distances)
+        return IcpResiduals(points, directions, distances)
 
-    def _over_table(self, pose: Array) -> Residuals:
+    def _over_table(self, pose: Array) -> IcpResiduals:
         """For each point of the surface that covers the bare table, the way back across the line of sight."""
         view = self.view
         projection = view.project(self.surface.placed(self._edge, pose))
@@ -167,4 +171,130 @@ class Registration:
         within_pixel = np.sum((projection.position[is_over] - np.column_stack([column, row])) * uphill, axis=1)
         directions = -uphill @ view.axes[:, :2].T @ self.surface.table_from_object(pose)[:3, :3]
         pixels = (view.overshoot[row, column] + within_pixel).clip(min=0)
-        return Residuals(self._edge[is_over], directions, pixels * self.pixel_size)
+        return IcpResiduals(self._edge[is_over], directions, pixels * self.pixel_size)
+
+
+LEAST_CONFIDENCE = 0.5
+"""A pose is reported from this confidence on. Each threshold below gives just so much."""
+LEAST_SEEN = 0.2
+"""Of what the camera should see of the object, this share must be measured where it is expected."""
+MOST_EXCUSED = 0.6
+"""What the arm hides does not count against it, up to this share of the object."""
+MOST_CONTRADICTED = 0.1
+"""Of what is not hidden, the camera may see through this share."""
+WIDEST_FRINGE = 0.001
+"""What is measured just off the surface may amount to a rim of this width [m]."""
+MOST_ROUGHNESS = 0.5
+"""The RMS distance of the points on the surface may be this share of the view's tolerance."""
+WRONG_SHIFT = 0.01
+WRONG_TURN = math.radians(10)
+"""The view must speak against a pose that is off by this much [m, rad]."""
+LEAST_MARGIN = 0.3e-4
+MARGIN_SHARE = 0.04
+"""It does so if that pose's misfit is larger by this area [m²], and by this share of the best one's."""
+WELL_SEEN = 0.55
+"""The less than this share of the object is seen, the larger that area. One that is searched for must show so much."""
+_FRINGE_DEPTH = 0.01
+
+
+class PoseEvidence(NamedTuple):
+    """What speaks for and against the object's being at a pose. The thresholds above say what each field means."""
+
+    seen: float
+    contradicted: float
+    fringe: float
+    roughness: float
+    misfit: float
+    """The area, across the line of sight, of what is measured but not explained or expected but seen through [m²]."""
+    behind_arm: float = 0.0
+
+    @property
+    def confidence(self) -> float:
+        """From 0 to 1, as the worst of the four tests decides."""
+        return min(
+            _confidence(LEAST_SEEN * (1 - min(self.behind_arm, MOST_EXCUSED)), self.seen),
+            _confidence(self.contradicted, MOST_CONTRADICTED),
+            _confidence(self.fringe, WIDEST_FRINGE),
+            _confidence(self.roughness, MOST_ROUGHNESS),
+        )
+
+    def margin_over(self, rival: "PoseEvidence") -> float:
+        """The confidence that this pose is right and not the rival, which the same `Registration` has weighed."""
+        needed = LEAST_MARGIN * max(1.0, WELL_SEEN / max(self.seen, 0.01)) + MARGIN_SHARE * self.misfit
+        return _confidence(needed, rival.misfit - self.misfit)
+
+
+@dataclass(frozen=True)
+class PoseMatch:
+    """A fitted pose, with confidences from 0 to 1."""
+
+    pose: Array
+    presence: PoseEvidence
+    position_confidence: float
+    yaw_confidence: float
+
+    @property
+    def confidence(self) -> float:
+        """That the object is here, at whatever yaw."""
+        return min(self.presence.confidence, self.position_confidence)
+
+
+def _confidence(small: float, large: float) -> float:
+    """One half where the two are equal, and towards 1 as `small` falls below `large`."""
+    return large**3 / (large**3 + small**3) if large > 0 else 0.0
+
+
+def weigh(registration: Registration, pose: Array) -> PoseEvidence:
+    """Compare the view with the object at this pose."""
+    view = registration.view
+    surface = registration.surface
+    expected = registration.expected
+    to_camera = surface.unplaced(view.camera, pose) - expected
+    facing = (np.sum(registration.expected_normals * to_camera, axis=1) / np.linalg.norm(to_camera, axis=1)).clip(min=0)
+    areas = registration.expected_area * facing
+    _, pixel, is_in_view, depth = view.project(surface.placed(expected, pose))
+    allowed = view.tolerance / facing.clip(min=0.3)
+    is_seen = is_in_view & view.is_raised[pixel] & (np.abs(view.depth[pixel] - depth) < allowed)
+    is_behind = view.is_known[pixel] & (view.nearest_depth[pixel] > depth + allowed)
+    is_contradicted = is_in_view & ~is_seen & (is_behind | (view.overshoot[pixel] > 1))
+    seen = areas[is_seen].sum()
+    contradicted = areas[is_contradicted].sum()
+
+    points, _, distances = registration.off_surface(pose)
+    errors = distances / view.tolerance
+    is_on = errors < 1
+    if not (seen and is_on.any()):
+        return PoseEvidence(seen=0.0, contradicted=float(contradicted > 0), fringe=0.0, roughness=1.0, misfit=1.0)
+    is_fringe = (errors >= 1) & (distances < view.tolerance + _FRINGE_DEPTH)
+    if surface.unseen is not None:
+        is_high = points[:, 2] > surface.height + view.tolerance
+        is_fringe &= is_high | ~is_inside_convex(surface.envelope_corners, points[:, :2])
+    roughness = math.sqrt(np.mean(errors[is_on] ** 2))
+    return PoseEvidence(
+        seen=seen / areas.sum(),
+        contradicted=contradicted / (seen + contradicted),
+        fringe=registration.measured_areas[is_fringe].sum() / (4 * math.sqrt(seen)),
+        roughness=roughness,
+        misfit=registration.measured_areas @ np.nan_to_num(errors, nan=roughness).clip(max=1) ** 2 + contradicted,
+        behind_arm=areas[is_in_view & view.is_arm[pixel]].sum() / areas.sum(),
+    )
+
+
+def judge(registration: Registration, pose: Array) -> PoseMatch:
+    """Weigh the pose that was just `refined` against the four wrong ones that the view has least to say against."""
+    presence = weigh(registration, pose)
+    if presence.confidence < LEAST_CONFIDENCE:
+        return PoseMatch(pose, presence, 0.0, 0.0)
+    # Each wrong pose is off in one way, and makes up for that in the other as well as it can.
+    shifting = registration.information[:2, :2]
+    coupling = registration.information[:2, 2]
+    turning = registration.information[2, 2]
+    weakest = WRONG_SHIFT * np.linalg.eigh(shifting - np.outer(coupling, coupling) / turning).eigenvectors[:, 0]
+    shift = np.array([*weakest, np.clip(-coupling @ weakest / turning, -WRONG_TURN, WRONG_TURN), 0.0, 0.0, 0.0])
+    turn = WRONG_TURN * np.array([*-np.linalg.solve(shifting, coupling), 1.0, 0.0, 0.0, 0.0])
+
+    def margin(step: Array) -> float:
+        rivals = (weigh(registration, registration.surface.stepped(pose, sign * step)) for sign in (1, -1))
+        return min(map(presence.margin_over, rivals))
+
+    return PoseMatch(pose, presence, margin(shift), margin(turn))

@@ -11,14 +11,14 @@ import shapely
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.perception.depth import drawing
-from phys2real.perception.depth.arm import ArmShape, Solid
-from phys2real.perception.depth.follower import Finding, Follower, YawSource
-from phys2real.perception.depth.frame import DepthFrame
-from phys2real.perception.depth.frame_folders import Recorded
+from phys2real.perception.depth.arm import ArmShape, ConvexSolid
+from phys2real.perception.depth.drawing import Picture, draw_caption, draw_object, picture_of
 from phys2real.perception.depth.plane import find_tables, follow_table, is_same_table
-from phys2real.perception.depth.surface import Surface
-from phys2real.perception.depth.view import Mask, Sight
+from phys2real.perception.depth.recordings import RecordedFrame
+from phys2real.perception.depth.surface import SurfaceModel
+from phys2real.perception.depth.tracking import PoseEstimate, PoseTracker, YawSource
+from phys2real.perception.depth.view import Mask, PosedFrame
+from phys2real.perception.frames import DepthFrame
 
 PATIENCE = 0.3
 """A lost object is searched for once in so many seconds of the recording."""
@@ -50,36 +50,36 @@ class TrackedFrame(NamedTuple):
 
 
 @dataclass
-class _Table:
+class _TableHypothesis:
     """A plane that may be the table, and the search for the object on it."""
 
     table_from_camera: Array
-    follower: Follower
+    follower: PoseTracker
 
 
-class Replay:
+class RecordingTracker:
     """Follows the object with this `surface`. The table is the plane on which it is found to rest.
 
     Of several look-alikes it takes that at a `pixel` (column, row) of the first frame that shows a table; or failing
     that, the one under a `mask` (rows, columns) of that frame.
     """
 
-    def __init__(self, surface: Surface, pixel: Sequence[float] | None, mask: Mask | None = None) -> None:
+    def __init__(self, surface: SurfaceModel, pixel: Sequence[float] | None, mask: Mask | None = None) -> None:
         self._surface = surface
         self._pixel = pixel
         self._mask = mask
         self._point: Array | None = None
         """(3,): what was pointed at, in the camera's frame, until the object is found."""
-        self._table: _Table | None = None
+        self._table: _TableHypothesis | None = None
         """That on which the object was last found."""
-        self._tried: list[_Table] = []
+        self._tried: list[_TableHypothesis] = []
         self._yaw: float | None = None
         self._arm: ArmShape | None = None
         self.has_seen_table = False
         self.why_no_table: InputError | None = None
         """Of the first frame that showed none."""
 
-    def follow(self, recorded: Recorded) -> TrackedFrame:
+    def follow(self, recorded: RecordedFrame) -> TrackedFrame:
         """Take in the next frame."""
         frame = recorded.frame.thinned()
         try:
@@ -91,10 +91,10 @@ class Replay:
             self._point = self._pointed_at(recorded.frame)
             self.has_seen_table = True
 
-        tried: list[_Table] = []
-        verdict = Finding(None, 0.0, doubt="absent")
+        tried: list[_TableHypothesis] = []
+        verdict = PoseEstimate(None, 0.0, doubt="absent")
         for table_from_camera in planes:
-            sight = Sight(frame, table_from_camera, self._arm_in(recorded, table_from_camera))
+            sight = PosedFrame(frame, table_from_camera, self._arm_in(recorded, table_from_camera))
             table = self._table_in(sight)
             finding = table.follower.update(sight)
             if finding.pose is not None and (not tried or _rests_on_table(self._surface, finding.pose, sight)):
@@ -109,17 +109,17 @@ class Replay:
         self._tried = tried
         return TrackedFrame(recorded.number, None, verdict.confidence, doubt=verdict.doubt)
 
-    def picture(self, recorded: Recorded, tracked: TrackedFrame) -> drawing.Picture:
+    def picture(self, recorded: RecordedFrame, tracked: TrackedFrame) -> Picture:
         """The frame, with what was made of it."""
-        picture = drawing.picture_of(recorded.frame)
+        picture = picture_of(recorded.frame)
         if tracked.camera_from_object is None:
             verdict = f"no pose: {DOUBTS[tracked.doubt or 'absent']}"
         else:
             has_yaw = tracked.yaw_source is not None
-            drawing.draw_object(picture, recorded.frame, self._surface, tracked.camera_from_object, has_yaw)
+            draw_object(picture, recorded.frame, self._surface, tracked.camera_from_object, has_yaw)
             yaw = f"from {tracked.yaw_source}" if has_yaw else "not fixed"
             verdict = f"confidence {tracked.confidence:.2f}, yaw {yaw}"
-        drawing.draw_caption(picture, f"{tracked.number}: {verdict}")
+        draw_caption(picture, f"{tracked.number}: {verdict}")
         return picture
 
     def _planes(self, frame: DepthFrame) -> list[Array]:
@@ -130,16 +130,18 @@ class Replay:
                 return [table_from_camera]
         return find_tables(frame)
 
-    def _table_in(self, sight: Sight) -> _Table:
+    def _table_in(self, sight: PosedFrame) -> _TableHypothesis:
         """The table of an earlier frame that this sight is levelled on, or else a new one."""
         for table in filter(None, (self._table, *self._tried)):
             if is_same_table(sight.table_from_camera, table.table_from_camera):
                 table.table_from_camera = sight.table_from_camera
                 return table
         point = None if self._point is None else sight.table_from_camera[:2] @ np.append(self._point, 1.0)
-        return _Table(sight.table_from_camera, Follower(self._surface, _table_top(sight), point, PATIENCE, self._yaw))
+        return _TableHypothesis(
+            sight.table_from_camera, PoseTracker(self._surface, _table_top(sight), point, PATIENCE, self._yaw)
+        )
 
-    def _arm_in(self, recorded: Recorded, table_from_camera: Array) -> list[Solid]:
+    def _arm_in(self, recorded: RecordedFrame, table_from_camera: Array) -> list[ConvexSolid]:
         """The arm's parts in the table's frame, if the recording has its joint angles."""
         if recorded.arm is None:
             return []
@@ -168,7 +170,7 @@ class Replay:
         return np.median(frame.rays[is_shown] * frame.depth[is_shown, None], axis=0)
 
 
-def _rests_on_table(surface: Surface, pose: Array, sight: Sight) -> bool:
+def _rests_on_table(surface: SurfaceModel, pose: Array, sight: PosedFrame) -> bool:
     """Whether the plane is seen around the object's foot, and the thing does not go on below it.
 
     Or else the top of a tall thing would pass for a low object, at the level of a box that stands near it.
@@ -181,7 +183,7 @@ def _rests_on_table(surface: Surface, pose: Array, sight: Sight) -> bool:
     return bool(on_table > 2 * below_table)
 
 
-def _table_top(sight: Sight) -> shapely.Polygon:
+def _table_top(sight: PosedFrame) -> shapely.Polygon:
     """The convex polygon around what is seen of the table, and a little more, since objects hide its edge."""
     view = sight.whole()
     is_table = (np.abs(view.points[..., 2]) < 2 * view.floor) & view.is_known & (view.depth < SEARCH_RANGE)

@@ -15,19 +15,20 @@ from scipy import fft
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import rotate, to_base_frame, wrap
-from phys2real.perception.depth.evidence import (
+from phys2real.perception.depth.registration import (
+    COARSE_SCALES,
     LEAST_CONFIDENCE,
     WELL_SEEN,
     WRONG_SHIFT,
     WRONG_TURN,
-    Match,
-    Presence,
+    PoseEvidence,
+    PoseMatch,
+    Registration,
     judge,
     weigh,
 )
-from phys2real.perception.depth.registration import COARSE_SCALES, Registration
-from phys2real.perception.depth.surface import Surface, level_pose
-from phys2real.perception.depth.view import Sight, View
+from phys2real.perception.depth.surface import SurfaceModel, level_pose
+from phys2real.perception.depth.view import DepthView, PosedFrame
 
 RIVAL_CONFIDENCE = 0.3
 """A place with this confidence does not pass for the object, but keeps another from being taken for the only one."""
@@ -46,22 +47,24 @@ _QUICK_POINTS = 250
 
 
 @dataclass(frozen=True)
-class Candidate:
+class PoseCandidate:
     """One place where the object may be."""
 
-    match: Match
+    match: PoseMatch
     twins: tuple[Array, ...]
     """The other poses at that place which the view cannot tell from the best."""
-    close_seconds: tuple[tuple[Array, Presence], ...]
+    close_seconds: tuple[tuple[Array, PoseEvidence], ...]
     """The poses at other yaws that would pass for the object, and whose misfit is larger by less than `CLOSE_AREA`."""
 
 
-def search(surface: Surface, sight: Sight, region: shapely.Polygon, last_yaw: float | None = None) -> list[Candidate]:
+def search(
+    surface: SurfaceModel, sight: PosedFrame, region: shapely.Polygon, last_yaw: float | None = None
+) -> list[PoseCandidate]:
     """Every place in `region` of the table that may hold the object, the likeliest first.
 
     The object's `last_yaw` [rad] is tried at each place too, so that it is a twin unless the view speaks against it.
     """
-    candidates: list[Candidate] = []
+    candidates: list[PoseCandidate] = []
     for starts in _starts(surface, sight.whole(), region):
         if last_yaw is not None and all(abs(wrap(start[2] - last_yaw)) > WRONG_TURN for start in starts):
             starts.append(surface.turned(starts[0], last_yaw - starts[0][2]))
@@ -69,7 +72,7 @@ def search(surface: Surface, sight: Sight, region: shapely.Polygon, last_yaw: fl
         if candidate is not None:
             candidates.append(candidate)
     candidates.sort(key=lambda candidate: -candidate.match.presence.confidence)
-    separate: list[Candidate] = []
+    separate: list[PoseCandidate] = []
     for candidate in candidates:
         footprint = _footprint(surface, candidate.match.pose)
         overlaps = (footprint.intersection(_footprint(surface, other.match.pose)).area for other in separate)
@@ -78,11 +81,11 @@ def search(surface: Surface, sight: Sight, region: shapely.Polygon, last_yaw: fl
     return separate
 
 
-def _footprint(surface: Surface, pose: Array) -> shapely.Polygon:
+def _footprint(surface: SurfaceModel, pose: Array) -> shapely.Polygon:
     return shapely.Polygon(to_base_frame(surface.outline.exterior.coords, pose[:3]))
 
 
-def _fits(surface: Surface, sight: Sight, starts: list[Array]) -> list[tuple[Registration, Array]]:
+def _fits(surface: SurfaceModel, sight: PosedFrame, starts: list[Array]) -> list[tuple[Registration, Array]]:
     """The pose that each start leads to, with its registration, unless a quick fit shows that it is hopeless."""
     fits = []
     for start in starts:
@@ -111,7 +114,7 @@ def _turned_starts(shared: Registration, pose: Array, fitted: list[Array]) -> li
     return sorted((each for each in poses if all(_differ(surface, each, other) for other in fitted)), key=misfit)[:1]
 
 
-def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate | None:
+def _best_of(surface: SurfaceModel, sight: PosedFrame, starts: list[Array]) -> PoseCandidate | None:
     """Fit from each start at one place, and keep the pose with the least misfit."""
     fits = _fits(surface, sight, starts)
     if not fits:
@@ -140,10 +143,10 @@ def _best_of(surface: Surface, sight: Sight, starts: list[Array]) -> Candidate |
         and math.dist(surface.centre_at(other), surface.centre_at(pose)) < WRONG_SHIFT
         and _differ(surface, pose, other)
     )
-    return Candidate(match, twins, close_seconds)
+    return PoseCandidate(match, twins, close_seconds)
 
 
-def _is_other_size(registration: Registration, pose: Array, presence: Presence) -> bool:
+def _is_other_size(registration: Registration, pose: Array, presence: PoseEvidence) -> bool:
     if registration.surface.unseen is not None:  # what has not been seen of it would pass for a larger size
         return False
     for factor in OTHER_SIZES:
@@ -155,12 +158,12 @@ def _is_other_size(registration: Registration, pose: Array, presence: Presence) 
     return False
 
 
-def _differ(surface: Surface, pose: Array, other: Array) -> bool:
+def _differ(surface: SurfaceModel, pose: Array, other: Array) -> bool:
     shift = math.dist(surface.centre_at(pose), surface.centre_at(other))
     return shift > WRONG_SHIFT or abs(wrap(pose[2] - other[2])) > WRONG_TURN
 
 
-def _starts(surface: Surface, view: View, region: shapely.Polygon) -> Iterator[list[Array]]:
+def _starts(surface: SurfaceModel, view: DepthView, region: shapely.Polygon) -> Iterator[list[Array]]:
     """For each of the best places, the poses at its best yaws."""
     raised = view.raised[::5]
     is_low = raised[:, 2] < surface.height + view.tolerance
@@ -196,7 +199,9 @@ def _starts(surface: Surface, view: View, region: shapely.Polygon) -> Iterator[l
         remaining[block] = 0.0
 
 
-def _scores(surface: Surface, view: View, lower: Array, size: float, shape: tuple[int, ...], yaws: Array) -> Array:
+def _scores(
+    surface: SurfaceModel, view: DepthView, lower: Array, size: float, shape: tuple[int, ...], yaws: Array
+) -> Array:
     """The score (yaws, *shape) of the object with its centre over each cube of a grid that begins at `lower` (2,)."""
     bottom = view.floor + 0.001
     layers = int(np.clip((surface.height - bottom) / size + 1, 1, _MOST_LAYERS))

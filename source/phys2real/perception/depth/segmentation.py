@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from phys2real.geometry.arrays import Array, Point
-from phys2real.perception.depth.arm import Solid, is_inside
-from phys2real.perception.depth.frame import DepthFrame
+from phys2real.perception.depth.arm import ConvexSolid, is_inside
 from phys2real.perception.depth.view import Mask, distance_to
+from phys2real.perception.frames import DepthFrame
 
 CELL = 0.004
-"""The side of a cell of a `Grid` [m]."""
+"""The side of a cell of a `TableGrid` [m]."""
 LEAST_AREA = 2.5e-4
 """A patch of pixels counts if it covers this much across the line of sight [m²]. Noise makes smaller ones."""
 LEAST_DROP = 0.03
@@ -36,7 +36,7 @@ BLIND_BORDER = 0.08
 _FARTHEST = 4.0
 
 
-class Grid:
+class TableGrid:
     """Square cells over a convex `zone` of the table. A raster has a row for each y, and a column for each x."""
 
     def __init__(self, zone: shapely.Polygon) -> None:
@@ -80,7 +80,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Segments:
+class PixelLabels:
     """One frame's pixels, each as (rows, columns). Those in none of the masks are the arm, the object, or unclear."""
 
     depth: NDArray[np.float32]
@@ -103,7 +103,7 @@ class Segmenter:
     """
 
     def __init__(
-        self, frame: DepthFrame, step: int, table_from_camera: Array, grid: Grid, table: Sequence[Point] = ()
+        self, frame: DepthFrame, step: int, table_from_camera: Array, grid: TableGrid, table: Sequence[Point] = ()
     ) -> None:
         self._step = step
         self._frame = frame.subsampled(step)
@@ -134,7 +134,7 @@ class Segmenter:
         )
         return self.camera[:2] + rays[..., :2] * length[..., None]
 
-    def segment(self, frame: DepthFrame, known: list[Solid], lowest: float) -> Segments:
+    def segment(self, frame: DepthFrame, known: list[ConvexSolid], lowest: float) -> PixelLabels:
         """Sort a frame in which the arm and the object fill the `known` solids.
 
         What is within `lowest` [m] of the table's plane counts as the table.
@@ -158,9 +158,9 @@ class Segmenter:
         if is_blind.any():
             is_blind = self._stand_up(is_blind, depth, points)
         is_table = has_depth & (np.abs(heights) <= lowest) & ~is_beside_known & ~dilated(is_thing, 9, 3)
-        return Segments(depth, points, is_table, is_drop, is_thing, is_blind)
+        return PixelLabels(depth, points, is_table, is_drop, is_thing, is_blind)
 
-    def fringe(self, mask: Mask, segments: Segments) -> Array:
+    def fringe(self, mask: Mask, segments: PixelLabels) -> Array:
         """Points (n, 3) for the pixels without depth around the things in `mask`, at the nearest one's depth.
 
         A camera loses the depth along a thing's edges, and of its thin or dark tips. No point is put above its pixel.
@@ -184,7 +184,7 @@ class Segmenter:
         is_large = np.bincount(labels[solid], (ranges / self._focal) ** 2, count) >= LEAST_AREA
         return is_large[labels]
 
-    def _silhouettes(self, solids: list[Solid]) -> Mask:
+    def _silhouettes(self, solids: list[ConvexSolid]) -> Mask:
         """The pixels that the solids cover, with the strips beside them in which a stereo camera has no depth."""
         covered = np.zeros(self.looks_at_zone.shape, np.uint8)
         beside = np.array([STEREO_BASELINE, 0.0, 0.0])

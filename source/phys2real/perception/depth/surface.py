@@ -1,6 +1,13 @@
-"""An object's shape as the tracker holds it: points of its surface with their normals, in its own frame."""
+"""The rotational symmetry of a resting mesh about the vertical, as far as a depth camera can tell.
+
+A scan of a symmetric object is never exactly symmetric, and rests a little tilted. So a turned copy is first aligned
+with the mesh by point-to-plane ICP, and may then stray from it by about as much as a camera's depth does.
+
+An object's shape as the tracker holds it: points of its surface with their normals, in its own frame.
+"""
 
 import cmath
+import functools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,6 +16,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import open3d
 import shapely
 import trimesh
 from scipy.spatial import KDTree
@@ -17,9 +25,75 @@ from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import rotate, to_base_frame, wrap
 from phys2real.objects.folder import load_mesh
+from phys2real.objects.meshes import raycasting_scene
 from phys2real.objects.model import MESH_FILE
-from phys2real.perception.depth.arm import Solid, convex_solid
-from phys2real.perception.depth.symmetry import CONTINUOUS, HIGHEST_ORDER, symmetry_order
+from phys2real.perception.depth.arm import ConvexSolid, convex_solid
+
+CONTINUOUS = math.inf
+"""The order of a solid of revolution, such as a can, which looks the same at every yaw."""
+HIGHEST_ORDER = 36
+"""Equal yaws that are closer than a turn divided by this need no list: any fit ends at the nearest of them."""
+USUAL_DEVIATION = 0.003
+USUAL_SHARE = 0.95
+"""This share of the turned surface must lie within that distance of the mesh [m]."""
+VISIBLE_DEVIATION = 0.005
+VISIBLE_AREA = 0.3e-4
+"""A part that is this far from the mesh [m] and has this area [m²], such as a knob or a hole, breaks the symmetry."""
+_LOWEST = 0.004
+"""What is lower than this cannot be told from the table [m]."""
+_ALIGNED_POINTS = 500
+_LARGEST_CORRECTION = 0.008
+"""The alignment may move a point this far [m]."""
+_UNRELATED_TURNS = np.radians([17, 41, 67, 97, 131, 173])
+
+
+def symmetry_order(mesh: trimesh.Trimesh, points: Array, spacing: float, centre: Array) -> float:
+    """At how many yaws the mesh looks the same: 1 for a mug, 2 for a box, and `CONTINUOUS` for a can.
+
+    Args:
+        mesh: It stands on z = 0 [m].
+        points: (n, 3), spread at random over the part of its surface that a camera can see.
+        spacing: Each point stands for a square with this side [m].
+        centre: (2,), about where the axis would be.
+    """
+    scene = raycasting_scene(mesh)
+    points = points[points[:, 2] > _LOWEST]
+    if len(points) < 10:
+        return 1
+
+    def to_mesh(moved: Array) -> Array:
+        nearest = scene.compute_closest_points(open3d.core.Tensor(moved.astype(np.float32)), nthreads=1)
+        return nearest["points"].numpy() - moved
+
+    def is_on_mesh(moved: Array) -> bool:
+        distances = np.linalg.norm(to_mesh(moved), axis=1)
+        visible_area = spacing**2 * np.count_nonzero(distances > VISIBLE_DEVIATION)
+        return bool(np.quantile(distances, USUAL_SHARE) < USUAL_DEVIATION and visible_area < VISIBLE_AREA)
+
+    @functools.cache
+    def looks_same_after(turn: float) -> bool:
+        turned = np.column_stack([centre + rotate(points[:, :2] - centre, turn), points[:, 2]])
+        middle = turned.mean(axis=0)
+        for _ in range(3):
+            offsets = to_mesh(turned[:_ALIGNED_POINTS])
+            distances = np.linalg.norm(offsets, axis=1).clip(min=1e-9)
+            if np.count_nonzero(distances > VISIBLE_DEVIATION + _LARGEST_CORRECTION) > 2:
+                return False
+            # The unknowns are a shift, a roll and a pitch. The yaw stays, or any small turn would be undone.
+            normals = offsets / distances[:, None]
+            jacobian = np.column_stack([normals, np.cross(turned[:_ALIGNED_POINTS] - middle, normals)[:, :2]])
+            step = np.linalg.lstsq(jacobian, distances, rcond=1e-3)[0]
+            turned = turned + step[:3] + np.cross([*step[3:], 0.0], turned - middle)
+        return is_on_mesh(turned[: 2 * _ALIGNED_POINTS]) and is_on_mesh(turned)  # the first is only quicker
+
+    if all(map(looks_same_after, _UNRELATED_TURNS)):
+        return CONTINUOUS
+    for order in range(HIGHEST_ORDER, 1, -1):
+        # The largest turn comes first, since a small one moves any shape only a little.
+        if all(looks_same_after(math.tau * (step / order)) for step in range(order // 2, 0, -1)):
+            return order
+    return 1
+
 
 SPACING = 0.002
 """The usual distance between two points of a surface [m]."""
@@ -32,7 +106,7 @@ SOLID_MARGIN = 0.012
 """A measured point of the object may be this far outside its shape, by noise and by the error of the pose [m]."""
 _YAWS_OF_ROUND = 24
 _VIEW_STEP = 0.15
-"""Cameras whose directions differ by less than about this [rad] share one `Side`."""
+"""Cameras whose directions differ by less than about this [rad] share one `VisibleSurface`."""
 
 
 def level_pose(x: float, y: float, yaw: float) -> Array:
@@ -50,7 +124,7 @@ def require_mesh(object_folder: Path) -> trimesh.Trimesh:
     return mesh
 
 
-class Side(NamedTuple):
+class VisibleSurface(NamedTuple):
     """The part of a surface that one camera sees."""
 
     points: Array
@@ -58,7 +132,7 @@ class Side(NamedTuple):
     tree: KDTree
 
 
-class Surface:
+class SurfaceModel:
     """`points` and `normals` are (n, 3), in no order, and `spacing` [m] apart.
 
     A surface that a camera has seen only in part has `unseen`: a convex polygon that holds all that may be missing.
@@ -89,10 +163,10 @@ class Surface:
         self.symmetry_order: float = 1
         """At how many yaws the whole shape looks the same, or `CONTINUOUS`. Only a mesh is known to have several."""
         self._last_transform: tuple[bytes, Array] = b"", np.eye(4)
-        self._sides: dict[tuple[int, ...], Side] = {}
+        self._sides: dict[tuple[int, ...], VisibleSurface] = {}
 
     @classmethod
-    def of_mesh(cls, mesh: trimesh.Trimesh, outline: Sequence[Point]) -> "Surface":
+    def of_mesh(cls, mesh: trimesh.Trimesh, outline: Sequence[Point]) -> "SurfaceModel":
         """The surface of a closed mesh that stands on z = 0, without its underside."""
         spacing = max(SPACING, math.sqrt(mesh.area / MAX_POINTS))
         points, faces = trimesh.sample.sample_surface(mesh, math.ceil(mesh.area / spacing**2), seed=0)[:2]
@@ -141,11 +215,11 @@ class Surface:
         shift = cmath.rect(1, pose[2]) * (complex(*step[:2]) + centre - cmath.rect(1, step[2]) * centre)
         return pose + np.array([shift.real, shift.imag, *step[2:]])
 
-    def scaled(self, factor: float) -> "Surface":
+    def scaled(self, factor: float) -> "SurfaceModel":
         """A larger or smaller copy that stands on the table, with the same centre."""
         foot = np.append(self.centre, 0.0)
         outline = self.centre + factor * (np.array(self.outline.exterior.coords) - self.centre)
-        return Surface(foot + factor * (self.points - foot), self.normals, outline.tolist(), factor * self.spacing)
+        return SurfaceModel(foot + factor * (self.points - foot), self.normals, outline.tolist(), factor * self.spacing)
 
     def nearest_equal_turn(self, turn: float) -> float:
         """Of the turns after which the whole shape looks the same, the nearest to this one [rad]. It may be 0."""
@@ -175,7 +249,7 @@ class Surface:
         return shapely.get_coordinates(self.envelope)[:-1]
 
     @cached_property
-    def solid(self) -> Solid:
+    def solid(self) -> ConvexSolid:
         """The `envelope`, from the table to the object's top. Every measured point of the object is inside it."""
         ring = np.array(self.envelope.simplify(SPACING).exterior.coords[:-1])
         corners = np.concatenate([np.pad(ring, ((0, 0), (0, 1)), constant_values=z) for z in (0.0, self.height)])
@@ -197,7 +271,7 @@ class Surface:
                 break
         return [turn for turn in turns if not math.isclose(math.cos(turn - self.nearest_equal_turn(turn)), 1)]
 
-    def seen_from(self, camera: Array) -> Side:
+    def seen_from(self, camera: Array) -> VisibleSurface:
         """What a camera at this point (3,) of the object's frame sees."""
         direction = trimesh.unitize(camera - self.middle)
         key = tuple(np.rint(direction / _VIEW_STEP).astype(int).tolist())
@@ -205,7 +279,7 @@ class Surface:
             self._sides[key] = self._side(direction)
         return self._sides[key]
 
-    def _side(self, direction: Array) -> Side:
+    def _side(self, direction: Array) -> VisibleSurface:
         """The points that face `direction` (3,), less those that a coarse depth buffer finds behind others."""
         facing = np.flatnonzero(self.normals @ direction > -_VIEW_STEP / 2)
         if len(facing) < 10:
@@ -219,4 +293,4 @@ class Surface:
         np.maximum.at(nearest, tuple(cells.T), nearness)
         seen = facing[nearness > nearest[tuple(cells.T)] - 3 * cell]
         tree = KDTree(self.points[seen], balanced_tree=False, compact_nodes=False)
-        return Side(self.points[seen], self.normals[seen], tree)
+        return VisibleSurface(self.points[seen], self.normals[seen], tree)

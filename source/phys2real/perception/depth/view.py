@@ -1,18 +1,24 @@
-"""A frame, or a window of it, sorted into the table, the arm and what else stands there."""
+"""A frame, or a window of it, sorted into the table, the arm and what else stands there.
+
+What stands on the table in a view, before any shape is known.
+"""
 
 import itertools
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
+from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.perception.depth.arm import Solid, is_inside
-from phys2real.perception.depth.frame import DepthFrame
-from phys2real.perception.depth.surface import Surface
+from phys2real.perception.depth.arm import ConvexSolid, is_inside
+from phys2real.perception.depth.surface import SurfaceModel
+from phys2real.perception.frames import DepthFrame
 
 type Mask = NDArray[np.bool_]
 
@@ -28,20 +34,20 @@ _FAR = np.float32(100.0)
 
 
 @dataclass(frozen=True)
-class Sight:
+class PosedFrame:
     """A frame, with what is known of it beforehand."""
 
     frame: DepthFrame
     table_from_camera: Array
     """(4, 4)."""
-    arm: list[Solid] = field(default_factory=list)
+    arm: list[ConvexSolid] = field(default_factory=list)
     """Where the arm was when the frame was captured, in the table's frame."""
 
-    def whole(self) -> "View":
+    def whole(self) -> "DepthView":
         """The view of all the frame."""
-        return View(self, slice(0, None), slice(0, None))
+        return DepthView(self, slice(0, None), slice(0, None))
 
-    def around(self, surface: Surface, pose: Array) -> "View":
+    def around(self, surface: SurfaceModel, pose: Array) -> "DepthView":
         """The view of an object at about this pose. If that is out of the frame, it is of the nearest pixels."""
         (left, bottom, _), (right, top, _) = surface.bounds + np.array([[-WINDOW_MARGIN], [WINDOW_MARGIN]])
         box = np.array(list(itertools.product((left, right), (bottom, top), (0.0, surface.height))))
@@ -50,11 +56,11 @@ class Sight:
         size = np.array(self.frame.depth.shape[::-1])
         first_column, first_row = pixels.min(axis=0).clip(0, size - 8).astype(int)
         last_column, last_row = pixels.max(axis=0).clip((first_column + 8, first_row + 8), size).astype(int)
-        return View(self, slice(first_row, last_row), slice(first_column, last_column))
+        return DepthView(self, slice(first_row, last_row), slice(first_column, last_column))
 
 
 class Projection(NamedTuple):
-    """Where some points (..., 3) of the table's frame appear in a `View`."""
+    """Where some points (..., 3) of the table's frame appear in a `DepthView`."""
 
     position: Array
     """(..., 2): the column and the row, with their fractions."""
@@ -64,10 +70,10 @@ class Projection(NamedTuple):
     depth: Array
 
 
-class View:
+class DepthView:
     """The images of a window of a frame. Its points are in the table's frame, levelled on the table around them."""
 
-    def __init__(self, sight: Sight, rows: slice, columns: slice) -> None:
+    def __init__(self, sight: PosedFrame, rows: slice, columns: slice) -> None:
         frame = sight.frame
         self._frame = frame
         self._window = rows, columns
@@ -158,3 +164,122 @@ class View:
 def distance_to(mask: Mask) -> np.ndarray:
     """For each pixel, the distance in pixels to the nearest of `mask`."""
     return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
+
+
+LINK = 0.027
+"""Things that come nearer to each other than about this, seen from above, are one [m]."""
+LEAST_AREA = 4e-4
+"""A thing, or a patch with no depth, counts if it covers this much across the line of sight [m²]."""
+TALLEST = 0.4
+"""What is higher than this is not on the table [m]."""
+MOST_HOLES = 0.65
+"""An object may lack depth in this share of its pixels, counting the holes along its edges."""
+MOST_BESIDE_ARM = 0.05
+"""This share of the pixels around an object may be the arm's."""
+POINTING_REACH = 0.05
+"""A user's point may be this far beside the object [m]."""
+SHINY_REMEDY = "Cover it with matt tape or spray, or track it with a marker."
+_CELL = 0.003
+
+
+class Cluster(NamedTuple):
+    """One thing on the table."""
+
+    mask: Mask
+    """Its pixels in the view."""
+    points: Array
+    """(n, 3)."""
+
+    @property
+    def centre(self) -> Array:
+        """The middle (2,) of its box, seen from above."""
+        return (self.points[:, :2].min(axis=0) + self.points[:, :2].max(axis=0)) / 2
+
+
+def clusters(view: DepthView, region: shapely.Polygon) -> list[Cluster]:
+    """The separate things whose middle is in `region` of the table."""
+    x, y, z = np.moveaxis(view.points, -1, 0)
+    left, bottom, right, top = region.buffer(0.3).bounds
+    is_near = view.is_raised & (z < TALLEST) & (x > left) & (x < right) & (y > bottom) & (y < top)
+    # Noise makes specks and threads.
+    is_solid = cv2.morphologyEx(is_near.view(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8)) > 0
+    is_solid &= is_near
+    _, patches = cv2.connectedComponents(is_solid.view(np.uint8))
+    is_solid &= np.isin(patches, patches[is_solid & (z > 2 * view.floor)])
+    points = view.points[is_solid].astype(float)
+    cells = tuple(((points[:, :2] - (left, bottom)) / _CELL).astype(int).T)
+    from_above = np.zeros((math.ceil((right - left) / _CELL) + 1, math.ceil((top - bottom) / _CELL) + 1), np.uint8)
+    from_above[cells] = 1
+    width = round(LINK / _CELL)
+    count, labels = cv2.connectedComponents(cv2.dilate(from_above, np.ones((width, width), np.uint8)))
+
+    label_of_point = labels[cells]
+    areas = np.bincount(label_of_point, (view.depth[is_solid] / view.focal) ** 2, count)
+    found = []
+    for label in np.flatnonzero(areas >= LEAST_AREA):
+        mask = np.zeros_like(is_solid)
+        mask[is_solid] = label_of_point == label
+        found.append(Cluster(mask, points[label_of_point == label]))
+    return [cluster for cluster in found if region.contains(shapely.Point(cluster.centre))]
+
+
+def has_blind_patch(view: DepthView, region: shapely.Polygon) -> bool:
+    """Whether something over `region` of the table gives almost no depth, as a shiny or clear object does."""
+    is_blind = cv2.blur((~view.is_known).astype(np.float32), (11, 11)) > 0.7
+    is_blind &= cv2.dilate(view.is_arm.view(np.uint8), np.ones((41, 41), np.uint8)) == 0  # the arm casts a shadow
+    over = np.zeros(is_blind.shape, np.uint8)
+    corners = view.project(np.pad(np.array(region.exterior.coords), ((0, 0), (0, 1)))).position
+    cv2.fillPoly(over, [corners.clip(-1e4, 1e4).astype(np.int32)], 1)
+    pixel_size = np.median(view.depth[view.is_known]) / view.focal
+    return bool(np.sum(is_blind & (over > 0)) * pixel_size**2 >= 2 * LEAST_AREA)
+
+
+def list_places(places: list[Array]) -> str:
+    """Points (2,) of the table, as words."""
+    return " and ".join(f"({x:z.2f}, {y:z.2f})" for x, y in places[:6])
+
+
+def choose_cluster(view: DepthView, region: shapely.Polygon, point: Array | None) -> Cluster:
+    """The one thing in `region`, or that at `point` (2,); or an error that says why its shape cannot be taken."""
+    found = clusters(view, region)
+    if point is not None:
+        gaps = [np.linalg.norm(cluster.points[:, :2] - point, axis=1).min() for cluster in found]
+        if found and min(gaps) > POINTING_REACH:
+            places = list_places([cluster.centre for cluster in found])
+            raise InputError(f"Nothing lies at {list_places([point])}. The camera sees things at {places}.")
+        found = [found[int(np.argmin(gaps))]] if found else []
+    if any(_is_behind_arm(view, cluster.mask) for cluster in found):
+        raise InputError("The arm hides part of the object. Guide the arm aside, with its rod still in view.")
+    if len(found) != 1 and has_blind_patch(view, region):
+        raise InputError(f"Something on the table gives almost no depth. It may be shiny or clear. {SHINY_REMEDY}")
+    if not found:
+        raise InputError(
+            f"The table is empty, or the object is lower than {2000 * view.floor:.0f} mm. "
+            "Put it in the workspace, in the camera's view."
+        )
+    if len(found) > 1:
+        raise InputError(
+            f"There are {len(found)} things on the table, at {list_places([cluster.centre for cluster in found])}. "
+            "Take the others away, or name one with --point X Y."
+        )
+    _require_in_full_view(view, found[0].mask)
+    return found[0]
+
+
+def _with_border(mask: Mask) -> Mask:
+    return cv2.dilate(mask.view(np.uint8), np.ones((9, 9), np.uint8)) > 0
+
+
+def _is_behind_arm(view: DepthView, mask: Mask) -> bool:
+    border = _with_border(mask) & ~mask
+    is_in_front = view.is_arm & (view.depth < np.median(view.depth[mask]))
+    return bool(np.sum(border & is_in_front) > MOST_BESIDE_ARM * border.sum())
+
+
+def _require_in_full_view(view: DepthView, mask: Mask) -> None:
+    grown = _with_border(mask)
+    if grown[[0, -1]].any() or grown[:, [0, -1]].any():
+        raise InputError("The object is at the edge of the picture. Move it towards the middle.")
+    holes = np.sum(grown & ~view.is_known)
+    if holes > MOST_HOLES * (holes + mask.sum()):
+        raise InputError(f"The object gives little depth. It may be shiny, clear or very thin. {SHINY_REMEDY}")

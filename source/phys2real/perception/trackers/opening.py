@@ -1,7 +1,7 @@
 """Opening the tracker that a cell file describes."""
 
 from phys2real.perception.cell_layout import OptiTrackSettings, TagSettings, TrackerSettings, UdpSettings
-from phys2real.perception.trackers.sighting import Tracker
+from phys2real.perception.trackers.interface import Tracker
 from phys2real.perception.trackers.udp import UdpTracker
 
 
@@ -13,7 +13,7 @@ def open_tracker(settings: TrackerSettings) -> Tracker:
         from phys2real.perception.trackers.optitrack import OptiTrack
 
         return OptiTrack(settings)
-    from phys2real.perception.trackers.tags import TagTracker
+    from phys2real.perception.trackers.apriltag import TagTracker
 
     assert isinstance(settings, TagSettings), "a depth tracker needs more than its settings"
     return TagTracker(settings)

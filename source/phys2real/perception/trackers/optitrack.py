@@ -14,8 +14,7 @@ from natnet.packet_buffer import PacketBuffer
 
 from phys2real.core.errors import InputError
 from phys2real.perception.cell_layout import OptiTrackSettings
-from phys2real.perception.trackers.order import FrameOrder
-from phys2real.perception.trackers.sighting import UNSEEN, Sighting, rigid_sighting, waiting_packets
+from phys2real.perception.trackers.interface import UNSEEN, FrameOrder, Sighting, rigid_sighting, waiting_packets
 
 GREETING_SECONDS = 0.5
 """Motive is greeted this often: it drops a silent unicast client, and forgets all clients when it restarts."""

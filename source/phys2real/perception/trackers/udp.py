@@ -9,11 +9,10 @@ from phys2real.core.files import first_problem
 from phys2real.geometry.arrays import Vector3
 from phys2real.objects.model import Vector4
 from phys2real.perception.cell_layout import UdpSettings
-from phys2real.perception.trackers.order import FrameOrder
-from phys2real.perception.trackers.sighting import UNSEEN, Sighting, rigid_sighting, waiting_packets
+from phys2real.perception.trackers.interface import UNSEEN, FrameOrder, Sighting, rigid_sighting, waiting_packets
 
 
-class Message(BaseModel):
+class PoseMessage(BaseModel):
     """The JSON object in one datagram. Other fields are ignored."""
 
     frame: int
@@ -24,7 +23,7 @@ class Message(BaseModel):
 
 
 class UdpTracker:
-    """A `Tracker` that listens for `Message`s."""
+    """A `Tracker` that listens for `PoseMessage`s."""
 
     def __init__(self, settings: UdpSettings) -> None:
         self._where = f"{settings.address}:{settings.port}"
@@ -45,7 +44,7 @@ class UdpTracker:
         newest = None
         for packet, _ in waiting_packets(self._socket):
             try:
-                message = Message.model_validate_json(packet)
+                message = PoseMessage.model_validate_json(packet)
             except ValidationError as error:
                 self._complaint = f" The last bad message: {first_problem(error)}."
                 continue

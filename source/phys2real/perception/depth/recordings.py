@@ -1,4 +1,6 @@
-"""Reading a folder of recorded frames, in BOP's layout or in FoundationPose's.
+"""The layout of the BOP datasets, with depth/, rgb/ and scene_camera.json, and recording frames in it.
+
+Reading a folder of recorded frames, in BOP's layout or in FoundationPose's.
 
 Both have depth/, and optionally rgb/. BOP's scene_camera.json gives each frame's intrinsics and depth scale.
 FoundationPose's cam_K.txt gives one camera matrix, its depths are in millimetres, its files are often named by time
@@ -7,26 +9,175 @@ stamps, and masks/ shows the object in the first frame.
 
 import logging
 import math
+import queue
 import re
+import shutil
 import statistics
+import threading
 from bisect import bisect
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from phys2real.core.errors import InputError
-from phys2real.core.files import as_text, first_problem, read_json
+from phys2real.core.files import as_text, first_problem, read_json, reserved_space, write_whole
 from phys2real.geometry.arrays import Array
-from phys2real.perception.depth.bop import CAMERA_FILE, ArmInFrame, CameraEntry
-from phys2real.perception.depth.frame import MAX_SIDE, DepthFrame, well_formed
+from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.view import Mask
+from phys2real.perception.frames import MAX_SIDE, DepthFrame, well_formed
+
+_log = logging.getLogger(__name__)
+
+
+CAMERA_FILE = "scene_camera.json"
+MAX_RECORDED = 20_000
+"""A recording ends after this many frames, and its camera file stays within the size that can be read."""
+DEPTH_SCALE = 0.1
+"""Recorded depths are in this many millimetres."""
+KEPT_FREE_SHARE = 0.01
+KEPT_FREE_BYTES = (4 * 2**20, 200 * 2**20)
+"""A recording leaves this share of the disk free for the trials' logs, within these bounds."""
+_RESERVE_BYTES = 2 * 2**20
+"""A quota does not show as free space. So a recording holds this much, and gives it back to the logs when it ends."""
+_BACKLOG = 60
+_LISTING_END = b"\n}\n"
+
+type Nine = Annotated[list[FiniteFloat], Field(min_length=9, max_length=9)]
+
+
+class CameraEntry(BaseModel):
+    """One frame in the camera file. `time`, `joints` and `pusher` are our own additions. Other fields are ignored."""
+
+    cam_K: Nine
+    depth_scale: float = Field(1.0, gt=0, lt=1e6)
+    cam_R_w2c: Nine | None = None
+    cam_t_w2c: tuple[FiniteFloat, FiniteFloat, FiniteFloat] | None = None
+    time: FiniteFloat | None = None
+    joints: Annotated[list[FiniteFloat], Field(min_length=7, max_length=7)] | None = None
+    pusher: Pusher | None = None
+
+
+class ArmInFrame(NamedTuple):
+    """Where the arm was when a frame was captured."""
+
+    robot_from_camera: Array
+    joints: Array
+    pusher: Pusher
+
+
+class BopWriter:
+    """Writes frames into a new folder from a thread of its own. Those that it cannot keep up with are dropped.
+
+    Each frame is listed as soon as its images are written, so the folder can be read after a kill or a failed write.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._offered = 0
+        self._written = 0
+        self._waiting: queue.Queue[tuple[DepthFrame, ArmInFrame] | None] = queue.Queue()
+        self._ended_by: str | None = None
+        """Why the recording has ended early, and the remedy."""
+        self._thread = threading.Thread(target=self._record, daemon=True)
+        self._thread.start()
+
+    def add(self, frame: DepthFrame, arm: ArmInFrame) -> None:
+        """Hand over the next frame. This never waits."""
+        self._offered += 1
+        if self._ended_by is None and self._waiting.qsize() < _BACKLOG:
+            self._waiting.put((frame, arm))
+
+    def close(self) -> str | None:
+        """Finish writing. If frames are missing, return a line for the user that says how many and why."""
+        self._waiting.put(None)
+        self._thread.join()
+        if self._written == self._offered:
+            return None
+        cause = self._ended_by or "the disk was too slow for the others. Record to a faster one"
+        if not self._written:
+            return f"No frames were recorded: {cause}."
+        first = "first " * (self._ended_by is not None)
+        return f"{self._folder.name} holds only the {first}{self._written} of {self._offered} frames: {cause}."
+
+    def _record(self) -> None:
+        try:
+            self._ended_by = self._write_all()
+        except OSError as error:
+            self._ended_by = f"writing failed ({error.strerror}). Check the disk, and its free space"
+            for picture in self._folder.glob(f"*/{self._written:06d}.*"):
+                with suppress(OSError):
+                    picture.unlink()
+        if not self._written:
+            for folder in (self._folder / "depth", self._folder / "rgb", self._folder):
+                with suppress(OSError):  # only an empty folder can be removed
+                    folder.rmdir()
+
+    def _write_all(self) -> str | None:
+        """Write frames until `close`. If it ends sooner, return the cause and the remedy."""
+        for name in ("depth", "rgb"):
+            (self._folder / name).mkdir(parents=True)
+        with ExitStack() as reserve:
+            while (waiting := self._waiting.get()) is not None:
+                disk = shutil.disk_usage(self._folder)
+                if disk.total and disk.free < np.clip(KEPT_FREE_SHARE * disk.total, *KEPT_FREE_BYTES):
+                    return "the disk is nearly full, and the rest of it is kept for the logs. Free some space"
+                if self._written == MAX_RECORDED:
+                    return "one recording can hold no more. Record shorter trials"
+                if not self._written:
+                    reserve.enter_context(reserved_space(self._folder, _RESERVE_BYTES))
+                self._write(*waiting)
+        return None
+
+    def _write(self, frame: DepthFrame, arm: ArmInFrame) -> None:
+        number = self._written
+        depth = np.rint(frame.depth * (1000 / DEPTH_SCALE))
+        depth[depth >= 2**16] = 0
+        pictures: dict[str, Any] = {f"depth/{number:06d}.png": depth.astype(np.uint16)}
+        if frame.colour is not None:
+            pictures[f"rgb/{number:06d}.jpg"] = frame.colour[..., ::-1]
+        for name, picture in pictures.items():
+            write_whole(self._folder / name, cv2.imencode(Path(name).suffix, picture)[1].tobytes())
+        fx, fy, cx, cy = frame.intrinsics
+        camera_from_robot = np.linalg.inv(arm.robot_from_camera).round(7)
+        entry = CameraEntry(
+            cam_K=[fx, 0, cx, 0, fy, cy, 0, 0, 1],
+            depth_scale=DEPTH_SCALE,
+            cam_R_w2c=camera_from_robot[:3, :3].ravel().tolist(),
+            cam_t_w2c=(1000 * camera_from_robot[:3, 3]).round(4).tolist(),
+            time=round(frame.time, 4),
+            joints=arm.joints.round(5).tolist(),
+            pusher=arm.pusher,
+        )
+        self._list(f'"{number}": {entry.model_dump_json()}'.encode())
+        self._written += 1
+
+    def _list(self, line: bytes) -> None:
+        """Add a line to the camera file. BOP's own tools take every key for a frame, so it holds no format version.
+
+        Writing all of it for each frame would be too slow. It first grows by blanks, which JSON ignores, so a full
+        disk leaves it valid; the line then takes their place in one write.
+        """
+        path = self._folder / CAMERA_FILE
+        if not self._written:
+            write_whole(path, b"{\n" + line + _LISTING_END)
+            return
+        addition = b",\n" + line
+        with path.open("ab") as file:
+            end = file.tell()
+            file.write(b" " * len(addition))
+        with path.open("r+b") as file:
+            file.seek(end - len(_LISTING_END))
+            file.write(addition + _LISTING_END)
+
 
 MATRIX_FILE = "cam_K.txt"
 MOST_OFF_CENTRE = 0.12
@@ -42,13 +193,12 @@ _MATRIX_REMEDY = "Give three rows, in pixels: fx 0 cx, then 0 fy cy, then 0 0 1.
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _MATRIX_NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?")
-_log = logging.getLogger(__name__)
 
 type _Key = tuple[Decimal, ...]
 """The numbers in a file's name. They order the frames, and pair a depth image with its colour and its mask."""
 
 
-class Recorded(NamedTuple):
+class RecordedFrame(NamedTuple):
     """A frame of a recording."""
 
     number: int
@@ -56,7 +206,7 @@ class Recorded(NamedTuple):
     arm: ArmInFrame | None = None
 
 
-class Flaw(NamedTuple):
+class FrameProblem(NamedTuple):
     """What is wrong with one frame of a recording."""
 
     number: int
@@ -177,7 +327,7 @@ class FrameFolder:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.flaws: list[Flaw] = []
+        self.flaws: list[FrameProblem] = []
         self._folder = folder
         self._depths = _pictures(_child(folder, "depth"))
         self._colours = _by_depth_frame(_pictures(_child(folder, "rgb")), self._depths)
@@ -205,14 +355,14 @@ class FrameFolder:
     def __len__(self) -> int:
         return len(self._keys)
 
-    def __iter__(self) -> Iterator[Recorded]:
+    def __iter__(self) -> Iterator[RecordedFrame]:
         self.flaws.clear()
         is_first = True
         for number in self._keys:
             try:
                 recorded = self._read(number)
             except InputError as error:
-                self.flaws.append(Flaw(number, str(error)))
+                self.flaws.append(FrameProblem(number, str(error)))
                 continue
             if is_first and self._has_one_matrix:
                 self._warn_if_off_centre(recorded.frame)
@@ -263,7 +413,7 @@ class FrameFolder:
             raise InputError(f"Its intrinsics, cam_K in {self._camera_file}, are no camera matrix. {_MATRIX_REMEDY}")
         return entry
 
-    def _read(self, number: int) -> Recorded:
+    def _read(self, number: int) -> RecordedFrame:
         key = self._keys[number]
         if key not in self._depths:
             raise InputError(f"Its depth image is missing from {_child(self._folder, 'depth')}. Copy it again.")
@@ -276,7 +426,7 @@ class FrameFolder:
         try:
             colour = _read_picture(self._colours[key], "RGB") if key in self._colours else None
         except InputError as error:
-            self.flaws.append(Flaw(number, f"Only its depth is used: {error}", is_left_out=False))
+            self.flaws.append(FrameProblem(number, f"Only its depth is used: {error}", is_left_out=False))
         fx, _, cx, _, fy, cy, *_ = entry.cam_K
         time = _seconds(key[0]) if len(key) == 1 else float(number)
         metres = depth * (entry.depth_scale / 1000)
@@ -285,13 +435,13 @@ class FrameFolder:
             frame = replace(frame, time=entry.time)
         if key not in self._entries and not self._has_one_matrix:
             problem = f"It has no entry in {self._camera_file}, so the camera of the other frames is used."
-            self.flaws.append(Flaw(number, problem, is_left_out=False))
+            self.flaws.append(FrameProblem(number, problem, is_left_out=False))
         if not (entry.joints and entry.pusher and entry.cam_R_w2c and entry.cam_t_w2c):
-            return Recorded(number, frame)
+            return RecordedFrame(number, frame)
         robot_from_camera = np.eye(4)
         robot_from_camera[:3, :3] = np.reshape(entry.cam_R_w2c, (3, 3)).T
         robot_from_camera[:3, 3] = -robot_from_camera[:3, :3] @ entry.cam_t_w2c / 1000
-        return Recorded(number, frame, ArmInFrame(robot_from_camera, np.array(entry.joints), entry.pusher))
+        return RecordedFrame(number, frame, ArmInFrame(robot_from_camera, np.array(entry.joints), entry.pusher))
 
     def _warn_if_off_centre(self, frame: DepthFrame) -> None:
         rows, columns = frame.depth.shape

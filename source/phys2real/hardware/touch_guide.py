@@ -1,4 +1,7 @@
-"""Leading an operator, real or simulated, through the touches of a calibration."""
+"""Where a calibration's touches are made: the spots around the object, and its places on the table.
+
+Leading an operator, real or simulated, through the touches of a calibration.
+"""
 
 import itertools
 import math
@@ -16,9 +19,33 @@ from phys2real.hardware.cell import Cell
 from phys2real.objects.folder import to_png, top_view
 from phys2real.objects.model import PushObject
 from phys2real.objects.stability import height_hazard
-from phys2real.perception.calibration.fitting import Touch, TouchFit, fit_touches
-from phys2real.perception.calibration.plan import places, touch_spots
-from phys2real.perception.table_plane import MAX_SLOPE
+from phys2real.perception.calibration.touches import Touch, TouchFit, fit_touches, touch_spots
+from phys2real.perception.observations import MAX_SLOPE
+
+_MAX_BEARING = 0.6  # [rad]
+_MIN_REACH_OFFSET = 0.07  # of the near and the far places from the workspace's middle [m]
+
+
+def places(cell: Cell, obj: PushObject) -> dict[str, Pose]:
+    """Four poses that span the workspace, with room for the rod all around, named as the robot sees them."""
+    workspace = cell.workspace
+    middle = (workspace.inner + workspace.outer) / 2
+    offset = max((workspace.outer - workspace.inner) / 2 - obj.radius, _MIN_REACH_OFFSET)
+    near = middle - offset
+    far = middle + offset
+    bearing = min(_MAX_BEARING, 0.6 * workspace.half_angle)
+
+    def pose(reach: float, bearing: float, yaw: float) -> Pose:
+        return reach * math.cos(bearing), reach * math.sin(bearing), yaw
+
+    # The yaw changes only from side to side, or a marker far from the object's origin could undo the spread.
+    return {
+        "near left": pose(near, bearing, 0.0),
+        "far left": pose(far, bearing, 0.0),
+        "far right": pose(far, -bearing, math.pi),
+        "near right": pose(near, -bearing, math.pi),
+    }
+
 
 BUMP_MARGIN = 0.001
 """The rod's tip must pass this far above every place at which it has touched the table [m]."""
@@ -28,7 +55,7 @@ MAX_LEAN = math.radians(8)
 """A touch is refused if the rod leans by more than this."""
 
 
-class Guide:
+class TouchGuide:
     """Asks for every touch, and takes it with `measure`.
 
     A `simulated_operator` stands in for the person: it is given the object's pose and the spot (2,) of each touch.

@@ -1,6 +1,11 @@
-"""Learning an object's shape from the camera: from one view at first, and then from each side that it turns."""
+"""Learning an object's shape from the camera: from one view at first, and then from each side that it turns.
+
+An object that is known only from the camera, and the folder that is made of it.
+"""
 
 import math
+from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -10,15 +15,21 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from phys2real.core.errors import InputError
+from phys2real.core.files import write_whole
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.outlines import is_inside_convex
 from phys2real.geometry.poses import wrap
 from phys2real.geometry.transforms import yaw_of
+from phys2real.objects.folder import write_object_folder
+from phys2real.objects.meshes import marching_cubes, outward_mesh
+from phys2real.objects.model import CAMERA_PICTURE, PushObject, flat_object
 from phys2real.objects.outline import corners_of, join, moments
+from phys2real.objects.prism import prism_cells, prism_pieces
 from phys2real.objects.resting import standard_frame
-from phys2real.perception.depth.clusters import Cluster
-from phys2real.perception.depth.surface import SPACING, Surface, level_pose
-from phys2real.perception.depth.view import Mask, View, distance_to
+from phys2real.perception.depth.drawing import draw_caption, draw_envelope, draw_object, encoded, picture_of
+from phys2real.perception.depth.surface import SPACING, SurfaceModel, level_pose
+from phys2real.perception.depth.view import Cluster, DepthView, Mask, distance_to
+from phys2real.perception.frames import DepthFrame
 
 NEW_VIEW = math.radians(8)
 """The shape is refined whenever the camera's bearing from the object has changed by this much."""
@@ -43,7 +54,7 @@ _RASTER = 0.001
 class ShapeLearner:
     """Holds the `surface` of the thing that is `cluster` in a view. Its frame stays as that first view sets it."""
 
-    def __init__(self, view: View, cluster: Cluster) -> None:
+    def __init__(self, view: DepthView, cluster: Cluster) -> None:
         points, normals = _with_rim(view, *_surface_points(cluster.points, view.camera))
         tops = _tops_without_depth(view, cluster.mask)
         hollows = np.concatenate([_hollows(view, cluster.mask), tops * (1.0, 1.0, 0.0)])
@@ -60,7 +71,9 @@ class ShapeLearner:
         normals = normals @ to_object[:3, :3].T
         self._hollows = trimesh.transform_points(hollows, to_object)
         outline = outline_of(np.concatenate([points, self._hollows]))
-        self.surface = Surface(points, normals, outline, unseen=_with_shadow(np.concatenate([points, tops]), camera))
+        self.surface = SurfaceModel(
+            points, normals, outline, unseen=_with_shadow(np.concatenate([points, tops]), camera)
+        )
         self._bearings = [_bearing(camera)]
 
     def is_new_view(self, camera: Array, pose: Array) -> bool:
@@ -68,7 +81,7 @@ class ShapeLearner:
         bearing = _bearing(self.surface.unplaced(camera, pose))
         return bool(np.abs(wrap(np.array(self._bearings) - bearing)).min() >= NEW_VIEW)
 
-    def refine(self, view: View, pose: Array) -> None:
+    def refine(self, view: DepthView, pose: Array) -> None:
         """Add what a view shows anew of the object at `pose`, and drop what it sees through."""
         surface = self.surface
         camera = surface.unplaced(view.camera, pose)
@@ -100,14 +113,14 @@ class ShapeLearner:
             _with_shadow(np.concatenate([points, seen]), camera)
         )
         unseen = unseen.union(shapely.Polygon(outline)).convex_hull
-        self.surface = Surface(points, normals, outline, unseen=unseen)
+        self.surface = SurfaceModel(points, normals, outline, unseen=unseen)
 
 
 def _bearing(camera: Array) -> float:
     return math.atan2(camera[1], camera[0])
 
 
-def _hollows(view: View, mask: Mask) -> Array:
+def _hollows(view: DepthView, mask: Mask) -> Array:
     """Points (n, 3) of the table that lie hidden between a nearer and a farther part of the object, as in a mug.
 
     They count as the object's until the bare table is seen there.
@@ -122,7 +135,7 @@ def _hollows(view: View, mask: Mask) -> Array:
     return (points[:-1][is_leap] + shares * steps[is_leap]).reshape(-1, 3)
 
 
-def _tops_without_depth(view: View, mask: Mask) -> Array:
+def _tops_without_depth(view: DepthView, mask: Mask) -> Array:
     """Points (n, 3) of the object's top, between the last pixel of each column that has its depth and its silhouette.
 
     A camera loses the depth of a surface that it sees at a flat angle, such as a tall object's top. Such a top is taken
@@ -185,7 +198,7 @@ def _surface_points(measured: Array, camera: Array) -> tuple[Array, Array]:
     return points[is_sound], normals[is_sound]
 
 
-def _with_rim(view: View, points: Array, normals: Array) -> tuple[Array, Array]:
+def _with_rim(view: DepthView, points: Array, normals: Array) -> tuple[Array, Array]:
     """Surface points (n, 3) of the table's frame and their normals, carried on into the holes along their edges."""
     if not len(points):
         return points, normals
@@ -229,3 +242,57 @@ def outline_of(points: Array) -> tuple[Point, ...]:
     outline = join([part for part in parts if part.area > 0.03 * parts[0].area])
     corners = corners_of(_smoothed(outline), OUTLINE_CORNERS, tolerance=1.5 * _RASTER)
     return corners if shapely.LinearRing(corners).is_ccw else corners[::-1]
+
+
+_MOST_CUBES = 150_000
+
+
+@dataclass(frozen=True)
+class SeenObject:
+    """All of its surface that has been seen so far, and the frame in which it was first seen."""
+
+    surface: SurfaceModel
+    frame: DepthFrame
+    camera_from_object: Array
+    """(4, 4), in that frame."""
+
+    def description(self, name: str, mass: float) -> PushObject:
+        """The object as a prism of its outline and height, with this mass [kg]."""
+        height = round(float(np.percentile(self.surface.points[:, 2], 99)), 4)
+        return flat_object(name, self.surface.outline.exterior.coords[:-1], height, mass)
+
+    def write_folder(self, folder: Path, obj: PushObject) -> None:
+        """Fill `folder`, which exists, for the object that `description` gave."""
+        write_object_folder(folder, obj, solid_of(self.surface), prism_pieces(obj), prism_cells(obj))
+        picture = picture_of(self.frame)
+        draw_envelope(picture, self.frame, self.surface, self.camera_from_object)
+        draw_object(picture, self.frame, self.surface, self.camera_from_object, has_yaw=True)
+        draw_caption(picture, "Green: the object. Orange: where more of it may hide. Arrow: +y.")
+        write_whole(folder / CAMERA_PICTURE, encoded(picture, ".png"))
+
+
+def solid_of(surface: SurfaceModel) -> trimesh.Trimesh:
+    """A closed mesh that fills the outline from the table up to the surface, less what is in front of the surface."""
+    left, bottom, right, top = surface.outline.bounds
+    size = max(surface.spacing, ((right - left) * (top - bottom) * surface.height / _MOST_CUBES) ** (1 / 3))
+    lower = np.array([left, bottom, 0.0]) - 1.5 * size
+    shape = np.ceil((np.array([right, top, surface.height]) - lower) / size).astype(int) + 2
+    cubes = lower + size * np.moveaxis(np.indices(shape), 0, -1)
+    x, y, _ = np.moveaxis(cubes[:, :, 0], -1, 0)
+    to_outline = shapely.distance(surface.outline.exterior, shapely.points(x, y))
+    beside = np.where(shapely.contains_xy(surface.outline, x, y), -to_outline, to_outline)
+
+    tops = np.zeros(shape[:2])
+    columns = np.rint((surface.points[:, :2] - lower[:2]) / size).astype(int).clip(0, shape[:2] - 1)
+    np.maximum.at(tops, tuple(columns.T), surface.points[:, 2])
+    nearest_known = ndimage.distance_transform_edt(tops == 0, return_distances=False, return_indices=True)
+    tops = ndimage.median_filter(tops[tuple(nearest_known)], 3)
+
+    gaps, nearest = KDTree(surface.points).query(cubes, distance_upper_bound=6 * size, eps=0.5)
+    nearest *= np.isfinite(gaps)
+    in_front = np.sum((cubes - surface.points[nearest]) * surface.normals[nearest], axis=-1)
+    in_front[~(in_front > 0.7 * gaps)] = -1.0  # only a cube that is squarely in front of a point was seen to be empty
+    z = cubes[..., 2]
+    distance = np.maximum.reduce(np.broadcast_arrays(beside[..., None], z - tops[..., None], -z, in_front))
+    vertices, faces = marching_cubes(distance / size)
+    return outward_mesh(lower + size * vertices, faces)

@@ -17,14 +17,14 @@ from scipy.spatial.transform import Rotation
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import to_object_frame
+from phys2real.geometry.poses import dot, to_object_frame
 from phys2real.geometry.transforms import planar_transform, transform, yaw_of
 from phys2real.objects import hand
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.locator import Locator
-from phys2real.perception.table_plane import Table, fit_table
-from phys2real.perception.trackers.sighting import Sighting
+from phys2real.perception.observations import TablePlane, fit_table
+from phys2real.perception.trackers.interface import Sighting
 
 MAX_RMS_GAP = 0.0015
 """A fit is poor if the gaps between rod and object are larger than this, as a root mean square [m]."""
@@ -60,7 +60,7 @@ class TouchFit:
 
     robot_from_tracker: Array
     object_from_marker: Array
-    table: Table
+    table: TablePlane
     table_errors: Array
     """(touches,): how far above that plane each touch found the table."""
     gaps: Array
@@ -250,3 +250,43 @@ def _fit_in_plane(
 def _as_complex(points: Array) -> np.ndarray:
     x, y = points.T
     return x + 1j * y
+
+
+SPOTS = 4
+"""How many spots around the object are touched in each place."""
+_CANDIDATES = 240
+_STRAIGHT_SPAN = 0.012  # the outline should run straight for this far on either side of a spot [m]
+_MAX_BEND = 0.001  # [m]
+
+
+def touch_spots(obj: PushObject, rod_radius: float) -> Array:
+    """Where the rod's axis should stand (SPOTS, 2), in the object's frame.
+
+    The spots keep away from corners, and pin the pose down best: they are a D-optimal design, found by exchange.
+    """
+    path = shapely.Polygon(obj.outline).buffer(rod_radius).exterior
+    distances = np.linspace(0, path.length, _CANDIDATES, endpoint=False)
+
+    def points_at(shift: float) -> Array:
+        return shapely.get_coordinates(path.interpolate((distances + shift) % path.length))
+
+    candidates = points_at(0.0)
+    before = points_at(-_STRAIGHT_SPAN)
+    after = points_at(_STRAIGHT_SPAN)
+    tangents = (after - before) / np.linalg.norm(after - before, axis=1, keepdims=True)
+    bend = np.linalg.norm(before + after - 2 * candidates, axis=1)
+    is_straight = bend <= max(_MAX_BEND, float(np.median(bend)))
+
+    # What a touch measures of a shift and a turn of the object, and of an error in the rod's size. With that last
+    # column the spots come to oppose each other, so that such an error shows in the gaps and does not shift the fit.
+    tangent_x, tangent_y = tangents.T
+    lever = dot(candidates, tangents) / obj.radius
+    sensitivities = np.column_stack([tangent_y, -tangent_x, lever, np.ones(_CANDIDATES)])
+
+    chosen = list(range(0, _CANDIDATES, _CANDIDATES // SPOTS))
+    for _ in range(5 * SPOTS):  # swap the oldest for the one that adds most to the rest
+        chosen.pop(0)
+        information = sensitivities[chosen].T @ sensitivities[chosen] + 0.01 * np.eye(4)
+        variances = np.einsum("ni,ij,nj->n", sensitivities, np.linalg.inv(information), sensitivities)
+        chosen.append(int(np.argmax(np.where(is_straight, variances, 0.0))))
+    return candidates[sorted(chosen)]

@@ -13,7 +13,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.hardware.cell import Cell
 from phys2real.objects.model import PushObject, Vector4, outline_digest
 from phys2real.perception.cell_layout import Rod
-from phys2real.perception.table_plane import MAX_SLOPE, Table
+from phys2real.perception.observations import MAX_SLOPE, TablePlane
 
 MAX_TABLE_DISAGREEMENT = 0.002
 """The cell file's table height and the calibration's may differ by this much [m]."""
@@ -51,7 +51,7 @@ class Calibration(Record):
     rod: Rod
     table_height: float = Field(ge=-1.0, le=1.0)
     table_slope: tuple[Slope, Slope] = (0.0, 0.0)
-    """With `table_height`, the `Table`. In format 1 it is level."""
+    """With `table_height`, the `TablePlane`. In format 1 it is level."""
     robot_from_tracker: RigidTransform
     object_from_marker: RigidTransform
     residuals: tuple[float, ...] = ()
@@ -59,8 +59,8 @@ class Calibration(Record):
     simulated: bool = False
 
     @property
-    def table(self) -> Table:
-        return Table(self.table_height, self.table_slope)
+    def table(self) -> TablePlane:
+        return TablePlane(self.table_height, self.table_slope)
 
     def doubts(self) -> Iterator[str]:
         for name, farthest in (("robot_from_tracker", _FARTHEST_TRACKER), ("object_from_marker", _FARTHEST_MARKER)):
@@ -77,12 +77,12 @@ def make_calibration(
     robot_from_tracker: Array,
     object_from_marker: Array,
     *,
-    table: Table | None = None,
+    table: TablePlane | None = None,
     residuals: Sequence[float] = (),
     simulated: bool = False,
 ) -> Calibration:
     """The record of two transforms (4, 4). Without a measured `table`, it takes the cell's."""
-    table = table or Table(cell.table_height)
+    table = table or TablePlane(cell.table_height)
     return Calibration(
         object="" if obj is None else obj.name,
         outline="" if obj is None else outline_digest(obj),

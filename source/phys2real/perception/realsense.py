@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
 from phys2real.perception.camera_access import realsense_access_problem
-from phys2real.perception.depth.frame import DepthFrame
+from phys2real.perception.frames import DepthFrame
 
 RATE = 30
 _WAIT_MS = 500

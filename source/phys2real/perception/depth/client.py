@@ -1,18 +1,106 @@
-"""The depth tracker as the arm's process sees it: a process of its own, which can never hold up the arm's loop."""
+"""What passes between the arm's process and the depth tracker's. Each request gets one reply, which may be an error.
+
+The depth tracker as the arm's process sees it: a process of its own, which can never hold up the arm's loop.
+"""
 
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from multiprocessing import Pipe
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import child
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.cell import Cell
 from phys2real.perception.observations import Disturbance, SeenShape, Surroundings
-from phys2real.perception.trackers.depth_messages import Locate, Look, Pause, Report, Survey
-from phys2real.perception.trackers.sighting import Sighting
+from phys2real.perception.trackers.interface import Sighting
+
+if TYPE_CHECKING:
+    from phys2real.perception.depth.pipeline import DepthPipeline
+    from phys2real.perception.frames import DepthCamera
+
+
+@dataclass(frozen=True)
+class OpenCamera:
+    """Asks to start the camera. It is the first request."""
+
+    camera: "Callable[[], DepthCamera]"
+    observer: "Callable[[], DepthPipeline]"
+
+
+@dataclass(frozen=True)
+class TrackFrame:
+    """Asks for the camera's next frame to be tracked. The reply is a `FrameReport`."""
+
+    postures: list[tuple[float, Array]]
+    """The arm's joint angles (7,) since the last `TrackFrame`, each after its time on the frames' clock."""
+    keeps_still: bool = False
+    """Whether to keep a still picture of the last frames for `FetchStills`, and begin the next."""
+
+
+@dataclass(frozen=True)
+class FrameReport:
+    """What came of a `TrackFrame`."""
+
+    sighting: Sighting | None
+    """None if no new frame came, or no object is being followed."""
+    captured_at: float
+    has_still: bool
+    """Whether enough frames for a still picture have come."""
+    hint: str
+    """What to check if no pose comes."""
+    shape: SeenShape | None = None
+    """That of an object that has no mesh, if it has changed enough to matter since it was last reported."""
+    disturbance: Disturbance | None = None
+    surroundings: Surroundings | None = None
+    """All that is on the table, if it has just been surveyed again after a disturbance."""
+
+
+@dataclass(frozen=True)
+class PauseTracking:
+    """Asks to stop following, and to begin a still picture."""
+
+
+@dataclass(frozen=True)
+class InspectCamera:
+    """Asks whether the still picture shows a table, and with a calibration the rod too, in place. The reply says so."""
+
+
+@dataclass(frozen=True)
+class LocateObject:
+    """Asks to find or learn the object in the still picture. The reply is its `SeenShape`, if it has no mesh."""
+
+
+@dataclass(frozen=True)
+class SurveyTable:
+    """Asks what else is on the table in the still picture, and to watch for more. The reply is the `Surroundings`."""
+
+    cell: Cell
+    """As the user states it."""
+
+
+@dataclass(frozen=True)
+class FetchSeenObject:
+    """Asks for what has been learned of an object that has no mesh. The reply is a pickled `SeenObject`."""
+
+
+@dataclass(frozen=True)
+class FetchStills:
+    """Asks for the still pictures that were kept, each with the joint angles (7,) that it was taken at, pickled."""
+
+
+@dataclass(frozen=True)
+class RecordFrames:
+    """Asks to write frames into a new folder, or with None to stop.
+
+    If the recording that this ends lacks frames, the reply is a line for the user that says so.
+    """
+
+    folder: Path | None
+
 
 REPLY_SECONDS = 60.0
 """The tracker's process is taken to hang after this long."""
@@ -24,22 +112,20 @@ _ENDED = "The depth tracker's process has ended. Set PHYS2REAL_DEBUG=1 to see wh
 class DepthTracker:
     """A `Tracker` that `opening`, a pickled `Open`, starts. With `in_lock_step`, `poll` waits for the process.
 
-    One `Look` is open at a time, so the pipe can never fill.
+    One `TrackFrame` is open at a time, so the pipe can never fill.
     """
 
     def __init__(self, opening: bytes, in_lock_step: bool) -> None:
         self._in_lock_step = in_lock_step
         self._stack = ExitStack()
         self._pipe, theirs = Pipe()
-        self._process = self._stack.enter_context(
-            child("phys2real.perception.trackers.depth_process", theirs, **_ONE_THREAD)
-        )
+        self._process = self._stack.enter_context(child("phys2real.perception.depth.process", theirs, **_ONE_THREAD))
         self._stack.enter_context(self._pipe)
         self._postures: deque[tuple[float, Array]] = deque(maxlen=_MOST_POSTURES)
         self._now = 0.0
         self._is_looking = False
         self.owes_still = False
-        """Whether a still picture is to be kept at the next `Look`."""
+        """Whether a still picture is to be kept at the next `TrackFrame`."""
         self._hint = "Check the camera's cable."
         self.has_still = False
         """Whether enough frames for a still picture have come."""
@@ -72,7 +158,7 @@ class DepthTracker:
             if self._is_looking and self._pipe.poll():
                 report = self._receive()
             if self._postures and not self._is_looking:
-                self._pipe.send(Look(list(self._postures), self.owes_still))
+                self._pipe.send(TrackFrame(list(self._postures), self.owes_still))
                 self._postures.clear()
                 self.owes_still = False
                 self._is_looking = True
@@ -87,17 +173,17 @@ class DepthTracker:
 
     def pause(self) -> None:
         """Stop following, and begin a still picture. Like `call`, this waits."""
-        self.call(Pause())
+        self.call(PauseTracking())
         self.surroundings = self.disturbance = None
         self.has_still = False
 
     def locate(self) -> None:
         """Find the object in the still picture, or else learn its `shape` there, and follow it from now on."""
-        self.shape = self.call(Locate())
+        self.shape = self.call(LocateObject())
 
     def survey(self, cell: Cell) -> Surroundings:
         """Find what the still picture shows beside the object and the cell's obstacles, and watch for more."""
-        surroundings = self.surroundings = self.call(Survey(cell))
+        surroundings = self.surroundings = self.call(SurveyTable(cell))
         return surroundings
 
     def call(self, request: object) -> Any:
@@ -115,8 +201,8 @@ class DepthTracker:
     def close(self) -> None:
         self._stack.close()
 
-    def _receive(self) -> Report:
-        report: Report = self._pipe.recv()
+    def _receive(self) -> FrameReport:
+        report: FrameReport = self._pipe.recv()
         self._is_looking = False
         self._hint = report.hint
         self.has_still = report.has_still and not self.owes_still

@@ -10,16 +10,21 @@ import shapely
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.cell import Cell
-from phys2real.perception.depth.arm import Solid, loosened
-from phys2real.perception.depth.clusters import SHINY_REMEDY, choose_cluster, clusters, has_blind_patch, list_places
-from phys2real.perception.depth.follower import Finding, Follower
-from phys2real.perception.depth.frame import DepthFrame, median_frame
-from phys2real.perception.depth.modelling import ShapeLearner
-from phys2real.perception.depth.mounting import Mounting
-from phys2real.perception.depth.seen_object import SeenObject
-from phys2real.perception.depth.surface import Surface
-from phys2real.perception.depth.view import Sight
-from phys2real.perception.depth.watch import TableWatch
+from phys2real.perception.depth.arm import ConvexSolid, loosened
+from phys2real.perception.depth.hand_eye import CalibratedCamera
+from phys2real.perception.depth.obstacles import ObstacleMonitor
+from phys2real.perception.depth.shape_learning import SeenObject, ShapeLearner
+from phys2real.perception.depth.surface import SurfaceModel
+from phys2real.perception.depth.tracking import PoseEstimate, PoseTracker
+from phys2real.perception.depth.view import (
+    SHINY_REMEDY,
+    PosedFrame,
+    choose_cluster,
+    clusters,
+    has_blind_patch,
+    list_places,
+)
+from phys2real.perception.frames import DepthFrame, median_frame
 from phys2real.perception.observations import Disturbance, SeenShape, Surroundings
 
 STILL_FRAMES = 8
@@ -32,7 +37,7 @@ LOCK_STEP_WORK_FRAMES = 6
 """In a simulated cell, work on the background thread takes this many frames, however busy the machine is."""
 
 
-class Observer:
+class DepthPipeline:
     """Tracks an object whose centre is in `region` of the table; of several, that at `point` (2,).
 
     Without a `surface`, it learns one. Without a `mounting`, as while calibrating, it only takes still pictures.
@@ -41,9 +46,9 @@ class Observer:
 
     def __init__(
         self,
-        mounting: Mounting | None,
+        mounting: CalibratedCamera | None,
         region: shapely.Polygon,
-        surface: Surface | None,
+        surface: SurfaceModel | None,
         point: Array | None,
         in_lock_step: bool = False,
     ) -> None:
@@ -53,27 +58,27 @@ class Observer:
         self._point = point
         self._frames: deque[DepthFrame] = deque(maxlen=STILL_FRAMES)
         self._joints: Array = np.zeros(7)
-        self._follower: Follower | None = None
+        self._follower: PoseTracker | None = None
         self._yaw: float | None = None
         self._last_pose: Array | None = None
         self._learner: ShapeLearner | None = None
         self._first_sight: tuple[DepthFrame, Array] | None = None
-        self._told: Surface | None = None
-        self._compared: Surface | None = None
+        self._told: SurfaceModel | None = None
+        self._compared: SurfaceModel | None = None
         self._thread = ThreadPoolExecutor(1)
         self._in_lock_step = in_lock_step
         self._frames_seen = 0
         self._refining_since = self._surveying_since = 0
         self._refining: Future[None] | None = None
-        self._watch: TableWatch | None = None
-        self._surveying: Future[TableWatch] | None = None
+        self._watch: ObstacleMonitor | None = None
+        self._surveying: Future[ObstacleMonitor] | None = None
 
     @property
     def is_calibrated(self) -> bool:
         return self._mounting is not None
 
     @property
-    def mounting(self) -> Mounting:
+    def mounting(self) -> CalibratedCamera:
         assert self._mounting is not None, "only calibrating goes without a mounting"
         return self._mounting
 
@@ -92,7 +97,7 @@ class Observer:
         return median_frame(self._frames)
 
     def check_camera(self) -> str:
-        """`Mounting.check` of the still picture."""
+        """`CalibratedCamera.check` of the still picture."""
         return self.mounting.check(self.still(), self._joints)
 
     def locate(self) -> SeenShape | None:
@@ -113,7 +118,7 @@ class Observer:
             return self._tell_shape()
         # The point at which an object was first picked out need not be where it lies for a later trial.
         for point in [self._point] + [None] * (self._learner is not None and self._point is not None):
-            follower = Follower(self.surface, self._region, point, PATIENCE, self._yaw)
+            follower = PoseTracker(self.surface, self._region, point, PATIENCE, self._yaw)
             finding = follower.update(sight)
             if self.is_usable(finding):
                 self._follower = follower
@@ -141,7 +146,7 @@ class Observer:
         self._surveying = None
         return self._watch.surroundings
 
-    def see(self, frame: DepthFrame, joints: Array) -> Finding | None:
+    def see(self, frame: DepthFrame, joints: Array) -> PoseEstimate | None:
         """Take in a frame and the arm's joint angles (7,) at its capture. There is a finding while it is following."""
         self._frames.append(frame)
         self._frames_seen += 1
@@ -162,7 +167,7 @@ class Observer:
                 self._refining_since = self._frames_seen
         return finding
 
-    def is_usable(self, finding: Finding) -> bool:
+    def is_usable(self, finding: PoseEstimate) -> bool:
         """Whether an arm may push by it. Only a round object can do without a yaw."""
         assert self.surface is not None
         return finding.pose is not None and (finding.yaw_source is not None or self.surface.is_round)
@@ -195,17 +200,19 @@ class Observer:
         assert surface is not None
         return SeenShape(*(tuple(polygon.exterior.coords[:-1]) for polygon in (surface.outline, surface.envelope)))
 
-    def _solids(self, arm: list[Solid]) -> list[Solid]:
+    def _solids(self, arm: list[ConvexSolid]) -> list[ConvexSolid]:
         """What is no obstacle: the parts of the arm, and the object where it was last seen."""
         assert self.surface is not None and self._last_pose is not None
         return [*loosened(arm), self.surface.solid.moved(self.surface.table_from_object(self._last_pose))]
 
     def _survey(
-        self, frames: list[DepthFrame], solids: list[Solid], cell: Cell, earlier: Surroundings | None
-    ) -> TableWatch:
-        return TableWatch(median_frame(frames), solids, self.mounting.table_from_camera, self._region, cell, earlier)
+        self, frames: list[DepthFrame], solids: list[ConvexSolid], cell: Cell, earlier: Surroundings | None
+    ) -> ObstacleMonitor:
+        return ObstacleMonitor(
+            median_frame(frames), solids, self.mounting.table_from_camera, self._region, cell, earlier
+        )
 
-    def _watch_table(self, frame: DepthFrame, sight: Sight) -> None:
+    def _watch_table(self, frame: DepthFrame, sight: PosedFrame) -> None:
         """Once a disturbance has come to rest, survey again. That is slow, so it runs beside the following."""
         watch = self._watch
         if watch is None:
@@ -232,7 +239,7 @@ class Observer:
         if self._follower is not None:
             self._follower.surface = self.surface
 
-    def _why_not_found(self, finding: Finding, sight: Sight) -> str:
+    def _why_not_found(self, finding: PoseEstimate, sight: PosedFrame) -> str:
         if finding.doubt == "several":
             return (
                 f"{len(finding.places)} things have the object's shape, at {list_places(list(finding.places))}. "

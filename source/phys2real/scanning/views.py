@@ -1,22 +1,30 @@
 """A photo with its pinhole camera.
 
 A camera looks along +z, with x to the right and y down. The first pixel's centre is at (0.5, 0.5), as in COLMAP.
+
+What a mesh looks like from a view, by casting rays.
+
+Which parts of the object the views saw, and which views show it best.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
+import cv2
 import numpy as np
+import trimesh
 from numpy.typing import NDArray
 from PIL import Image
 
 from phys2real.geometry.arrays import Array
+from phys2real.objects.meshes import as_rays, raycasting_scene
 
 type Mask = NDArray[np.bool_]
 type Box = tuple[int, int, int, int]
 """A part of a picture: left, top, right and bottom [px]."""
-type Silhouette = tuple[View, Mask]
+type Silhouette = tuple[CameraView, Mask]
 """A view, and the object's mask (height, width) in it."""
 
 
@@ -36,7 +44,7 @@ def homogeneous(pixels: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class CameraView:
     """A photo, and the camera that took it."""
 
     path: Path
@@ -104,13 +112,13 @@ class View:
         """Whether each of pixels (n, 2) lies in the picture."""
         return ((pixels >= 0) & (pixels < self.size)).all(axis=1)
 
-    def moved(self, transform: Array) -> "View":
+    def moved(self, transform: Array) -> "CameraView":
         """The same view after a similarity `transform` (4, 4) of the world."""
         rotation = self.rotation @ rotation_of(transform).T
         position = transform[:3, :3] @ self.position + transform[:3, 3]
         return replace(self, rotation=rotation, position=position)
 
-    def cropped(self, box: Box, size: tuple[int, int]) -> "View":
+    def cropped(self, box: Box, size: tuple[int, int]) -> "CameraView":
         """The camera of the picture's part in `box`, resized to `size`."""
         left, top, right, bottom = box
         zoom_x, zoom_y = np.divide(size, (right - left, bottom - top))
@@ -159,14 +167,14 @@ def triangulate(origins: Array, directions: Array) -> Array:
     return point
 
 
-def look_at_point(views: Sequence[View]) -> tuple[Array, float]:
+def look_at_point(views: Sequence[CameraView]) -> tuple[Array, float]:
     """The point that the cameras look at, and their median distance from it."""
     positions = np.array([view.position for view in views])
     point = triangulate(positions, np.array([view.forward for view in views]))
     return point, float(np.median(np.linalg.norm(positions - point, axis=1)))
 
 
-def diverse_views(views: Sequence[View], count: int, first: int = 0) -> list[int]:
+def diverse_views(views: Sequence[CameraView], count: int, first: int = 0) -> list[int]:
     """The indices of `count` views that look in directions as different as can be, by farthest-point sampling."""
     directions = np.array([view.forward for view in views])
     chosen = [first]
@@ -175,3 +183,97 @@ def diverse_views(views: Sequence[View], count: int, first: int = 0) -> list[int
         similarity_to_chosen[chosen] = np.inf
         chosen.append(int(similarity_to_chosen.argmin()))
     return chosen
+
+
+class Hits(NamedTuple):
+    """Where each of some rays first meets a mesh."""
+
+    distance: Array
+    """How far along the ray, in lengths of its direction; infinite if it misses."""
+    face: np.ndarray
+    """The index of the face that it meets, if it meets one."""
+
+    @property
+    def is_hit(self) -> Mask:
+        return np.isfinite(self.distance)
+
+
+class RayCaster:
+    """Casts rays at one mesh."""
+
+    def __init__(self, mesh: trimesh.Trimesh) -> None:
+        self._hull_vertices = mesh.convex_hull.vertices
+        self._scene = raycasting_scene(mesh)
+
+    def cast(self, origins: Array, directions: Array) -> Hits:
+        """Cast rays whose `origins` and `directions` (..., 3) broadcast together."""
+        hits = self._scene.cast_rays(as_rays(origins, directions))
+        return Hits(hits["t_hit"].numpy(), hits["primitive_ids"].numpy())
+
+    def silhouette(self, view: CameraView) -> Mask:
+        """The mesh's mask (height, width) in a view. Rays are cast only within its convex hull."""
+        convex_outline = cv2.convexHull(view.pixels(self._hull_vertices).clip(-3e4, 3e4).astype(np.int32))
+        candidates = cv2.fillConvexPoly(np.zeros(view.size[::-1], np.uint8), convex_outline, 1).astype(bool)
+        mask = np.zeros_like(candidates)
+        if candidates.any():
+            mask[candidates] = self.cast(view.position, view.rays(pixels_of(candidates))).is_hit
+        return mask
+
+    def is_visible(self, view: CameraView, points: Array, tolerance: float) -> Mask:
+        """Whether each surface point (n, 3) is in the picture, with nothing more than `tolerance` in front of it."""
+        offsets = points - view.position
+        distances = np.linalg.norm(offsets, axis=1)
+        is_unoccluded = self.cast(view.position, offsets / distances[:, None]).distance > distances - tolerance
+        return is_unoccluded & view.in_frame(view.pixels(points))
+
+
+MAX_SLANT = np.radians(75)
+"""A surface that faces away from a camera by more than this is not seen by it."""
+MAX_UNSEEN_SHARE = 0.4
+"""A side of which more was never seen gets a warning."""
+_SIDES = {
+    "+x side": (1, 0, 0),
+    "-x side": (-1, 0, 0),
+    "+y end": (0, 1, 0),
+    "-y end": (0, -1, 0),
+    "top": (0, 0, 1),
+    "underside": (0, 0, -1),
+}
+
+
+def is_seen(mesh: trimesh.Trimesh, points: Array, normals: Array, views: Sequence[CameraView]) -> Mask:
+    """Whether at least two views show each point of the surface, and not edge on."""
+    caster = RayCaster(mesh)
+    sightings = np.zeros(len(points))
+    for view in views:
+        facing = (trimesh.unitize(view.position - points) * normals).sum(axis=1) > np.cos(MAX_SLANT)
+        if facing.any():
+            sightings[facing] += caster.is_visible(view, points[facing], 0.003 * mesh.scale)
+    return sightings >= 2
+
+
+def sample_visibility(mesh: trimesh.Trimesh, views: Sequence[CameraView]) -> tuple[Array, Array, Mask]:
+    """Points spread evenly over the surface, their normals, and whether each was seen."""
+    points, faces = trimesh.sample.sample_surface(mesh, 20_000, seed=0)[:2]
+    normals = mesh.face_normals[faces]
+    return points, normals, is_seen(mesh, points, normals, views)
+
+
+def unseen_sides(mesh: trimesh.Trimesh, views: Sequence[CameraView]) -> Iterator[str]:
+    """A warning for each side that the views mostly missed. The `mesh` and the `views` are in the object's frame."""
+    _, normals, seen = sample_visibility(mesh, views)
+    sides = (normals @ np.array(list(_SIDES.values())).T).argmax(axis=1)
+    for number, side in enumerate(_SIDES):
+        if number not in sides:
+            continue
+        unseen = 1 - seen[sides == number].mean()
+        if unseen > MAX_UNSEEN_SHARE:
+            remedy = "It was closed on the table." if side == "underside" else "Its shape is a guess: film it too."
+            yield f"{unseen:.0%} of the {side} was never seen. {remedy}"
+
+
+def best_photos(views: Sequence[CameraView], blurs: Sequence[float], count: int = 5) -> list[CameraView]:
+    """Sharp views from different sides. The one that looks down most is first, as a prior is asked on the outline."""
+    sharp = [views[index] for index in np.argsort(blurs)[: max(count, len(views) // 2)]]
+    steepest = int(np.argmin([view.forward[2] for view in sharp]))
+    return [sharp[index] for index in diverse_views(sharp, count, first=steepest)]

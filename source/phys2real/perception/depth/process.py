@@ -13,14 +13,25 @@ import numpy as np
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.processes import DEBUG, inherited_pipes
 from phys2real.geometry.arrays import Array
-from phys2real.perception.depth.bop import ArmInFrame, BopWriter
-from phys2real.perception.depth.follower import Finding
-from phys2real.perception.depth.frame import DepthFrame
-from phys2real.perception.depth.observer import Observer
+from phys2real.perception.depth.client import (
+    FetchSeenObject,
+    FetchStills,
+    FrameReport,
+    InspectCamera,
+    LocateObject,
+    OpenCamera,
+    PauseTracking,
+    RecordFrames,
+    SurveyTable,
+    TrackFrame,
+)
+from phys2real.perception.depth.pipeline import DepthPipeline
 from phys2real.perception.depth.plane import find_table
+from phys2real.perception.depth.recordings import ArmInFrame, BopWriter
+from phys2real.perception.depth.tracking import PoseEstimate
+from phys2real.perception.frames import DepthFrame
 from phys2real.perception.observations import Disturbance
-from phys2real.perception.trackers import depth_messages as messages
-from phys2real.perception.trackers.sighting import UNSEEN, Sighting
+from phys2real.perception.trackers.interface import UNSEEN, Sighting
 
 _POSTURES = 400
 """The arm's postures are remembered for this many ticks."""
@@ -35,8 +46,8 @@ _DOUBTS = {
 
 
 class _Service:
-    def __init__(self, request: messages.Open) -> None:
-        self._observer: Observer = request.observer()
+    def __init__(self, request: OpenCamera) -> None:
+        self._observer: DepthPipeline = request.observer()
         self._camera = request.camera()
         self._postures: deque[tuple[float, Array]] = deque(maxlen=_POSTURES)
         self._last: DepthFrame | None = None
@@ -48,24 +59,24 @@ class _Service:
     def reply(self, request: object) -> object:
         observer = self._observer
         match request:
-            case messages.Look():
+            case TrackFrame():
                 return self._look(request)
-            case messages.Pause():
+            case PauseTracking():
                 observer.pause()
                 self._hint = _NO_FRAMES
-            case messages.Inspect() if observer.is_calibrated:
+            case InspectCamera() if observer.is_calibrated:
                 return observer.check_camera()
-            case messages.Inspect():
+            case InspectCamera():
                 return f"it sees a table {find_table(observer.still())[2, 3]:.2f} m below it"
-            case messages.Locate():
+            case LocateObject():
                 return observer.locate()
-            case messages.Survey(cell):
+            case SurveyTable(cell):
                 return observer.survey(cell)
-            case messages.Describe():
+            case FetchSeenObject():
                 return pickle.dumps(observer.seen_object())
-            case messages.FetchStills():
+            case FetchStills():
                 return pickle.dumps(self._stills)
-            case messages.Record(folder):
+            case RecordFrames(folder):
                 notice = self._writer.close() if self._writer else None
                 self._writer = BopWriter(folder) if folder else None
                 return notice
@@ -76,10 +87,10 @@ class _Service:
         return self._observer.disturbance
 
     def close(self) -> None:
-        self.reply(messages.Record(None))
+        self.reply(RecordFrames(None))
         self._camera.close()
 
-    def _look(self, request: messages.Look) -> messages.Report:
+    def _look(self, request: TrackFrame) -> FrameReport:
         observer = self._observer
         self._postures.extend(request.postures)
         if request.keeps_still:
@@ -96,7 +107,7 @@ class _Service:
             sighting = None if finding is None else self._sighting(finding)
         captured_at = frame.time if frame else -math.inf
         news = observer.news_of_shape(), observer.disturbance, observer.news_of_surroundings()
-        return messages.Report(sighting, captured_at, observer.has_still, self._hint, *news)
+        return FrameReport(sighting, captured_at, observer.has_still, self._hint, *news)
 
     def _new_frame(self, since: float) -> DepthFrame | None:
         """The camera's next frame, unless it fails or repeats itself. `since` is when it was last asked, or later."""
@@ -120,7 +131,7 @@ class _Service:
         """The posture nearest in time. Postures are a tick apart, in which the rod moves a millimetre at most."""
         return min(self._postures, key=lambda posture: abs(posture[0] - time))[1]
 
-    def _sighting(self, finding: Finding) -> Sighting:
+    def _sighting(self, finding: PoseEstimate) -> Sighting:
         if finding.pose is None or not self._observer.is_usable(finding):
             self._hint = _DOUBTS[finding.doubt]
             return replace(UNSEEN, confidence=finding.confidence if finding.pose is None else 0.0)
@@ -156,8 +167,8 @@ def serve(pipe: Connection) -> None:
                 reply = service.reply(request)
             except Exception as error:
                 reply = _as_reply(error)
-                if isinstance(request, messages.Look):
-                    reply = messages.Report(None, -math.inf, False, str(reply), disturbance=service.disturbance)
+                if isinstance(request, TrackFrame):
+                    reply = FrameReport(None, -math.inf, False, str(reply), disturbance=service.disturbance)
             pipe.send(reply)
 
 

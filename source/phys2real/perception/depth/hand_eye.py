@@ -1,0 +1,278 @@
+"""Holding the pusher that the camera sees against where the arm says it is.
+
+Finding a depth camera's pose beside the arm, and the table's plane, from still pictures of the rod.
+
+A calibrated camera beside the arm, and the check that it is still where it was.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from scipy.optimize import least_squares
+from scipy.spatial.transform import Rotation
+
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import rotate
+from phys2real.geometry.transforms import planar_transform, transform, yaw_of
+from phys2real.hardware.cell import Cell
+from phys2real.objects.pusher import Pusher
+from phys2real.perception.depth.arm import ArmShape, ConvexSolid, convex_solid, pusher_parts, tip_pose
+from phys2real.perception.depth.plane import find_tables, follow_table
+from phys2real.perception.depth.view import PosedFrame
+from phys2real.perception.frames import DepthFrame, require_usable_depth
+from phys2real.perception.observations import MAX_SLOPE, MIDDLE, TablePlane, fit_table
+
+SEARCH_REACH = 0.025
+"""The pusher is looked for this far from where it should be [m]."""
+LEAST_SEEN = 0.2
+"""Of the pixels that its length and width would fill, this share must lie on it."""
+ON_SURFACE = 0.003
+_ENDS = (0.008, 0.02)
+"""So much of its length is left out at the tip, which may be at the table, and at the flange [m]."""
+
+
+def _transformed(new_from_old: Array, points: Array) -> Array:
+    return points @ new_from_old[:3, :3].T + new_from_old[:3, 3]
+
+
+class PusherPoints:
+    """The points of a frame that are near a pusher whose tip is at `robot_from_tip` (4, 4).
+
+    `robot_from_camera` (4, 4) need only be right to `SEARCH_REACH`.
+    """
+
+    def __init__(self, frame: DepthFrame, pusher: Pusher, robot_from_tip: Array, robot_from_camera: Array) -> None:
+        self._tip_from_robot = np.linalg.inv(robot_from_tip)
+        tip_from_camera = self._tip_from_robot @ robot_from_camera
+        parts = [convex_solid(part, margin=0.0).planes for part in pusher_parts(pusher, sides=48)]
+        points = (frame.rays * frame.depth[..., None])[frame.depth > 0].astype(float)
+        in_tip_frame = _transformed(tip_from_camera, points)
+        along = -in_tip_frame[:, 2]
+        is_beside = (along > _ENDS[0]) & (along < pusher.length - _ENDS[1])
+        is_beside &= np.linalg.norm(in_tip_frame[:, :2], axis=1) < pusher.reach(pusher.length) + SEARCH_REACH
+        self.points = points[is_beside][_distances(parts, in_tip_frame[is_beside]) < SEARCH_REACH]
+        """(n, 3), in the camera's frame."""
+
+        # Without its far faces, a part cannot be fitted to points from behind.
+        camera = np.append(tip_from_camera[:3, 3], 1.0)
+        self._parts = [planes[(planes @ camera > -0.05) | (np.abs(planes[:, 2]) > 0.99)] for planes in parts]
+        pixel_size = np.linalg.norm(camera[:3]) / frame.intrinsics[0]
+        self._expected = 2 * pusher.radius * (pusher.length - sum(_ENDS)) / pixel_size**2
+
+    def residuals(self, robot_from_camera: Array) -> Array:
+        """How far each of `points` is outside the pusher (n,) [m], with the camera at this pose (4, 4)."""
+        return _distances(self._parts, _transformed(self._tip_from_robot @ robot_from_camera, self.points))
+
+    def offset(self, robot_from_camera: Array) -> Array | None:
+        """How far (2,) along the base's x and y the camera sees it from its place [m]; None if it is not seen."""
+
+        holding = len(self.points) // 50  # so many rows keep a flat face, such as the Hand's, from sliding
+
+        def residuals(shift: Array) -> Array:
+            shifted = robot_from_camera.copy()
+            shifted[:2, 3] -= shift
+            return np.append(self.residuals(shifted), np.tile(shift, holding))
+
+        if len(self.points) < LEAST_SEEN * self._expected:
+            return None
+        shift = least_squares(residuals, np.zeros(2), loss="soft_l1", f_scale=0.001, x_scale=0.01).x
+        fit = least_squares(residuals, shift, loss="cauchy", f_scale=0.0015, x_scale=0.01)
+        return (
+            fit.x if np.sum(np.abs(fit.fun[: len(self.points)]) < ON_SURFACE) >= LEAST_SEEN * self._expected else None
+        )
+
+
+def _distances(parts: list[Array], points: Array) -> Array:
+    """For each point (n, 3), about its signed distance from the nearest surface of these convex parts."""
+    each = np.array([(points @ planes[:, :3].T + planes[:, 3]).max(axis=1) for planes in parts])
+    return np.take_along_axis(each, np.abs(each).argmin(axis=0)[None], axis=0)[0]
+
+
+LEAST_POSES = 4
+"""The camera must see the rod at this many of its poses."""
+MAX_FIT_ERROR = 0.004
+"""After the fit, it must see the rod this near its place at each of them [m]."""
+_MOVED = 0.02
+"""A pixel shows the arm if another picture sees this much farther there [m]; beyond 1 m more, as the noise grows."""
+_TIP_LENGTH = 0.03
+_ROUGH_AGREEMENT = 0.03
+_TABLE_DOUBT = 0.15
+"""A level plane that is this far from the cell's `table_height` is more likely the floor or a shelf [m]."""
+_NOT_SEEN = (
+    "The camera saw the rod at {} of its {} poses, and {} are needed. Nothing was saved. Aim it at the middle of the "
+    "workspace from about 0.8 m, clear the table, and wrap a shiny rod in matt tape."
+)
+
+
+class HandEyeFit(NamedTuple):
+    """What a calibration found."""
+
+    robot_from_camera: Array
+    """(4, 4)."""
+    table: TablePlane
+    offsets: Array
+    """For each pose at which the rod was seen, how far from its place the camera still has it [m]."""
+
+
+def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: Cell) -> HandEyeFit:
+    """Fit still pictures, each with the arm's joint angles (7,), or raise an error that says why they do not do."""
+    frames = [frame for frame, _ in stills]
+    tips = [tip_pose(joints, cell.pusher) for _, joints in stills]
+    table_from_camera, robot_from_camera = _table_under_rod(frames, tips, cell.table_height)
+    for _ in range(2):  # the second round picks its points from a better pose
+        sightings = [
+            PusherPoints(frame, cell.pusher, tip, robot_from_camera) for frame, tip in zip(frames, tips, strict=True)
+        ]
+        sightings = [each for each in sightings if each.offset(robot_from_camera) is not None]
+        _require_enough(len(sightings), len(frames))
+        robot_from_camera = _refined(sightings, robot_from_camera)
+
+    shifts = [each.offset(robot_from_camera) for each in sightings]
+    offsets = np.array([math.inf if shift is None else math.hypot(*shift) for shift in shifts])
+    if offsets.max() > MAX_FIT_ERROR:
+        raise Phys2RealError(
+            f"The fit is poor: at one pose the rod is seen over {1000 * MAX_FIT_ERROR:g} mm from its place. Nothing was "
+            "saved. Check the rod's size in the cell file, the depth's scale, and that the camera is firm."
+        )
+    table = _table(frames, table_from_camera, robot_from_camera, cell)
+    if max(map(abs, table.slope)) > MAX_SLOPE:
+        raise Phys2RealError(
+            f"The camera sees the table sloping by more than {math.degrees(MAX_SLOPE):.0f}°. "
+            "Nothing was saved. Level it."
+        )
+    return HandEyeFit(robot_from_camera, table, offsets)
+
+
+def _require_enough(seen: int, shown: int) -> None:
+    if seen < LEAST_POSES:
+        raise Phys2RealError(_NOT_SEEN.format(seen, shown, LEAST_POSES))
+
+
+def _table_under_rod(frames: Sequence[DepthFrame], tips: Sequence[Array], table_height: float) -> tuple[Array, Array]:
+    """The camera's pose (4, 4) over the plane that the rod was shown above, and its rough pose in the base frame."""
+    fits = []
+    failures = []
+    for table_from_camera in find_tables(frames[0]):
+        try:
+            fits.append((table_from_camera, _rough_pose(frames, tips, table_from_camera)))
+        except Phys2RealError as error:
+            failures.append(error)
+    if not fits:
+        raise failures[0]
+    return min(fits, key=lambda fit: abs(fit[1][2, 3] - fit[0][2, 3] - table_height) > _TABLE_DOUBT)
+
+
+def _rough_pose(frames: Sequence[DepthFrame], tips: Sequence[Array], table_from_camera: Array) -> Array:
+    """The camera's pose to about a centimetre, if the table is level and the tip is the lowest thing that moved."""
+    farthest = np.max([frame.depth for frame in frames], axis=0)
+    pairs = []
+    for frame, tip in zip(frames, tips, strict=True):
+        view = PosedFrame(frame, table_from_camera).whole()
+        is_arm = view.is_raised & (frame.depth < farthest - _MOVED * np.maximum(frame.depth, 1.0) ** 2)
+        points = view.points[is_arm & (view.points[..., 2] > _MOVED)]
+        if len(points) > 100:
+            lowest = points[points[:, 2] < np.partition(points[:, 2], 20)[20] + _TIP_LENGTH]
+            pairs.append((np.median(lowest, axis=0), tip[:3] @ (0.0, 0.0, -_TIP_LENGTH / 2, 1.0)))
+
+    while True:  # a pose at which the rod was out of view gives a wrong pair, so the worst is dropped until all agree
+        _require_enough(len(pairs), len(frames))
+        seen, known = np.array(pairs, float).transpose(1, 0, 2)
+        yaw = yaw_of((known - known.mean(axis=0)).T @ (seen - seen.mean(axis=0)))
+        shifts = known - np.column_stack([rotate(seen[:, :2], yaw), seen[:, 2]])
+        x, y, z = np.median(shifts, axis=0)
+        errors = np.linalg.norm(shifts - (x, y, z), axis=1)
+        if errors.max() < _ROUGH_AGREEMENT:
+            return planar_transform((x, y, yaw), z) @ table_from_camera
+        del pairs[int(errors.argmax())]
+
+
+def _refined(sightings: Sequence[PusherPoints], robot_from_camera: Array) -> Array:
+    """The camera's pose that puts the most points on the rod."""
+
+    def adjusted(change: Array) -> Array:
+        return transform(change[:3], Rotation.from_rotvec(change[3:])) @ robot_from_camera
+
+    def residuals(change: Array) -> Array:
+        pose = adjusted(change)
+        return np.concatenate([each.residuals(pose) for each in sightings])
+
+    change = least_squares(residuals, np.zeros(6), loss="soft_l1", f_scale=0.001, x_scale=0.01).x
+    return adjusted(least_squares(residuals, change, loss="cauchy", f_scale=0.0015, x_scale=0.01).x)
+
+
+def _table(frames: Sequence[DepthFrame], table_from_camera: Array, robot_from_camera: Array, cell: Cell) -> TablePlane:
+    """The plane of the table within the workspace, in the base frame."""
+    points = np.concatenate([(frame.rays * frame.depth[..., None])[::6, ::6].reshape(-1, 3) for frame in frames])
+    points = points[np.abs(points @ table_from_camera[2, :3] + table_from_camera[2, 3]) < 0.01]
+    points = points @ robot_from_camera[:3, :3].T + robot_from_camera[:3, 3]
+    points = points[shapely.contains_xy(cell.workspace.region, points[:, 0], points[:, 1])]
+    if len(points) < 100:
+        raise Phys2RealError("The camera sees no table in the workspace. Nothing was saved. Cover it with paper.")
+    return fit_table(points)
+
+
+MAX_DRIFT = 0.005
+"""The camera may see the pusher, or the table, this far from its place [m]."""
+MAX_TILT_DRIFT = math.radians(1.0)
+"""It may see the table tilted by this much."""
+_REMEDY = "If the camera or the arm's base has moved, run `phys2real calibrate` again."
+
+
+class CalibratedCamera:
+    """A camera at `robot_from_camera` (4, 4), which looks at this table and at an arm with this pusher.
+
+    The table's frame is the base's, moved onto the table and tilted with it.
+    """
+
+    def __init__(self, robot_from_camera: Array, table: TablePlane, pusher: Pusher) -> None:
+        self.robot_from_camera = robot_from_camera
+        self.pusher = pusher
+        slope_x, slope_y = table.slope
+        tilt, _ = Rotation.align_vectors((-slope_x, -slope_y, 1.0), (0.0, 0.0, 1.0))
+        table_from_robot = np.linalg.inv(transform((0.0, 0.0, table.height_at(np.zeros(2))), tilt))
+        self.table_from_camera = table_from_robot @ robot_from_camera
+        self._arm = ArmShape(pusher, table_from_robot)
+
+    def arm_at(self, joints: Array) -> list[ConvexSolid]:
+        """The arm's parts in the table's frame, at these joint angles (7,)."""
+        return self._arm.at(joints)
+
+    def sight(self, frame: DepthFrame, joints: Array) -> PosedFrame:
+        """A frame that was captured with the arm at these joint angles (7,)."""
+        return PosedFrame(frame.thinned(), self.table_from_camera, self.arm_at(joints))
+
+    def check(self, frame: DepthFrame, joints: Array) -> str:
+        """Refuse a frame in which the table or the pusher is out of place. Return words that say how near they are."""
+        require_usable_depth(frame)
+        plane = follow_table(frame, self.table_from_camera)[2]
+        expected = self.table_from_camera[2]
+        ratio = plane[3] / expected[3]
+        if not 0.6 < ratio < 1.6:
+            raise InputError(
+                f"The table seems {ratio:.2g} times as far as it was. The depth may be in the wrong unit. {_REMEDY}"
+            )
+        rise = -float(plane @ np.linalg.inv(self.table_from_camera) @ (*MIDDLE, 0.0, 1.0))
+        tilt = math.acos(min(plane[:3] @ expected[:3], 1.0))
+        if abs(rise) > MAX_DRIFT or tilt > MAX_TILT_DRIFT:
+            raise InputError(
+                f"The camera sees the table {1000 * abs(rise):.0f} mm and {math.degrees(tilt):.1f}° from its place. "
+                f"{_REMEDY}"
+            )
+
+        sighting = PusherPoints(frame, self.pusher, tip_pose(joints, self.pusher), self.robot_from_camera)
+        offset = sighting.offset(self.robot_from_camera)
+        if offset is None:
+            raise InputError(
+                "The camera does not see the rod where the arm says it is. Guide the rod into clear view, and wrap a "
+                f"shiny one in matt tape. {_REMEDY}"
+            )
+        distance = math.hypot(*offset)
+        if distance > MAX_DRIFT:
+            raise InputError(
+                f"The camera sees the rod {1000 * distance:.0f} mm from where the arm says it is. {_REMEDY}"
+            )
+        return f"it sees the rod {1000 * distance:.1f} mm, and the table {1000 * abs(rise):.1f} mm, from their places"
