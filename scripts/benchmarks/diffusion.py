@@ -11,7 +11,7 @@ import tyro
 from rich.progress import track
 
 from benchmarks.any_object.pusht import GOAL, METRES_PER_PIXEL, OUTLINE, TABLE, Ask, gym_pusht
-from phys2real.control.diffusion import Chunks
+from phys2real.control.diffusion import ActionChunks
 from phys2real.core.episode import Episode
 from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress
@@ -39,7 +39,7 @@ def read_episodes(path: Path) -> list[Episode]:
 
 def succeeds(ask: Ask, graph: bytes, seed: int) -> bool:
     """Play one episode."""
-    chunks = Chunks(graph, seed)
+    chunks = ActionChunks(graph, seed)
     goal = _TO_METRES[None] * GOAL
     reply = ask(seed)
     while not reply["ended"]:

@@ -10,8 +10,7 @@ import torch
 
 from phys2real.control.cases import Case
 from phys2real.control.registry import find_method
-from phys2real.control.routing.course import GOAL_GAP
-from phys2real.control.routing.edge import ComArea, ComAreas, edge_gap
+from phys2real.control.routing.plan import GOAL_GAP, ComArea, ComAreas, edge_gap
 from phys2real.core.belief import Belief, Beliefs
 from phys2real.estimation.prior import shape_prior
 from phys2real.evaluation.outcomes import judge

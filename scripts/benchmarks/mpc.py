@@ -1,4 +1,4 @@
-"""Score the method `mpc` on the standard trial and time its step, or try other values of its `Tuning`."""
+"""Score the method `mpc` on the standard trial and time its step, or try other values of its `MpcTuning`."""
 
 import time
 
@@ -8,7 +8,7 @@ import tyro
 from benchmarks.machine import describe_cpu, on_one_core
 from phys2real import Controller, register_method
 from phys2real.control.cases import choose_cases
-from phys2real.control.mpc import MpcMethod, Tuning
+from phys2real.control.mpc import MpcMethod, MpcTuning
 from phys2real.core.processes import start_warp_quietly
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.statistics import summarise
@@ -62,7 +62,7 @@ def main(episodes: int = 100, seed: int = 0, vary: tuple[str, ...] = ()) -> None
     evaluations = score("mpc", "mpc", episodes, seed)
     for number, change in enumerate(vary):
         given = dict(part.split("=") for part in change.split(","))
-        tuning = Tuning(**{name: type(getattr(Tuning(), name))(value) for name, value in given.items()})
+        tuning = MpcTuning(**{name: type(getattr(MpcTuning(), name))(value) for name, value in given.items()})
         register_method(f"varied-{number}", MpcMethod(tuning=tuning))
         score(change, f"varied-{number}", episodes, seed)
     with on_one_core():

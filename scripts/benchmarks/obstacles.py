@@ -15,7 +15,7 @@ from benchmarks.edges import PRIORS, edge_trials
 from benchmarks.machine import describe_cpu, on_one_core
 from phys2real import Controller, deploy
 from phys2real.control.cases import choose_cases
-from phys2real.control.routing.search import plan_routes
+from phys2real.control.routing.planner import plan_routes
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import wilson
 from phys2real.evaluation.grid import Evaluation
@@ -23,9 +23,9 @@ from phys2real.evaluation.layouts import among_obstacles, fits_a_gate
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.touches import FELL
 from phys2real.evaluation.trials import Batch
+from phys2real.runs.compatibility import hazard_in_task
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
-from phys2real.runs.suitability import hazard_in_task
 from phys2real.task.settings import StandardTrial
 from phys2real.task.workspace import Workspace
 

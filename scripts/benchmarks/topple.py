@@ -18,8 +18,8 @@ from phys2real.core.terminal import Progress, console
 from phys2real.estimation.prior import shape_prior
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.stability import Hazard
+from phys2real.runs.compatibility import hazard_in_task
 from phys2real.runs.run import Run
-from phys2real.runs.suitability import hazard_in_task
 
 LEANING = math.radians(5)
 

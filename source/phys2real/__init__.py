@@ -42,9 +42,9 @@ if TYPE_CHECKING:
     from phys2real.core.belief import Belief, Beliefs
     from phys2real.perception.frames import DepthFrame
     from phys2real.task.observations import mirrored
-    from phys2real.task.obstacles import Obstacle
     from phys2real.task.scene import Frame, Scene
     from phys2real.task.state import State
+    from phys2real.task.surroundings import Obstacle
 else:
     _HOMES = {
         "Belief": "core.belief",
@@ -53,7 +53,7 @@ else:
         "DepthFrame": "perception.frames",
         "Frame": "task.scene",
         "Method": "control.method",
-        "Obstacle": "task.obstacles",
+        "Obstacle": "task.surroundings",
         "Scene": "task.scene",
         "State": "task.state",
         "deploy": "commands.deploying",

@@ -15,11 +15,10 @@ from torch import Tensor
 
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.sim.cuda_graphs.recorded import Recorded
-from phys2real.task.inertia import Solids
-from phys2real.task.sampling import Draw
+from phys2real.task.sampling import Draw, Solids
 from phys2real.task.state import State
 from phys2real.task.task import PushTask, standing
-from phys2real.task.terms import Features, Layout
+from phys2real.task.terms import FeatureLayout, Features
 from phys2real_tasks.assets import FRANKA_ASSET, OWN_VIDEO_SOURCE, fit_robot
 from phys2real_tasks.bodies import Bodies
 from phys2real_tasks.objects import spawn_objects
@@ -125,7 +124,7 @@ class PushEnv(ManagerBasedRLEnv):
         return self.replay(_standing, self)
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> FeatureLayout:
         """Which term each observed feature comes from."""
         manager = self.observation_manager
         layout = {}

@@ -18,7 +18,7 @@ from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
 from phys2real.sim.interface import PushVecEnv
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.state import State
-from phys2real.task.terms import GROUPS, Layout
+from phys2real.task.terms import GROUPS, FeatureLayout
 from phys2real_tasks.env import PushEnv
 from phys2real_tasks.env_cfg import PushEnvCfg
 from phys2real_tasks.settings import use_settings
@@ -54,7 +54,7 @@ class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
         return self.unwrapped.read_state()
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> FeatureLayout:
         return self.unwrapped.layout
 
     def watch(self) -> Tensor:

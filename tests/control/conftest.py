@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from phys2real import InputError
-from phys2real.sim.feet import ELLIPSOID, Mechanics
+from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.sim.kernel import push_arrays
 
 

@@ -9,16 +9,15 @@ import shapely
 import torch
 
 from phys2real import Belief, Controller, InputError
-from phys2real.control.circuit import Circuit
-from phys2real.control.holding import Hold
+from phys2real.control.mpc import PerimeterPath
+from phys2real.control.policies import Dither, GoalHold
 from phys2real.control.registry import BUILT_IN_METHODS
-from phys2real.control.stalls import Dither
 from phys2real.geometry.poses import polar, pose_error, to_base_frame, within
 from phys2real.learning.graphs import read_actor
+from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import load_object
 from phys2real.objects.shapes import generate_shapes
 from phys2real.runs.run import SHIPPED_RUNS, Run
-from phys2real.sim.feet import ELLIPSOID, Mechanics
 from phys2real.sim.kernel import push_arrays
 from phys2real.sim.planar import PlanarEnv
 from phys2real.task.action import action_to_target
@@ -128,7 +127,7 @@ def test_a_hold_bears_noise_but_not_a_knock_or_a_lucky_pose():
             target = hold.apply(moving, rod, error + rng.normal(0, noise, goal.shape), goal)
         return (target == rod).all(axis=1).mean()
 
-    hold = Hold(FINE, tables)
+    hold = GoalHold(FINE, tables)
     assert share_held(hold, 0.0, 30) > 0.99
     assert share_held(hold, np.array([0.02, 0.0, 0.0]), 1) == 0
     assert share_held(hold, 0.0, 1) > 0.7
@@ -227,7 +226,7 @@ def test_probing_stops_when_its_time_is_up_or_the_prior_is_good_enough(tmp_path)
 def test_no_step_along_the_circuit_touches_the_object_and_no_route_passes_a_closed_stop(max_step):
     random = np.random.default_rng(0)
     for obj in generate_shapes(8, seed=3):
-        circuit = Circuit(obj, 0.003, max_step)
+        circuit = PerimeterPath(obj, 0.003, max_step)
         steps = np.stack([circuit.stops, np.roll(circuit.stops, int(max_step / circuit.spacing), axis=0)], axis=1)
         assert shapely.Polygon(obj.outline).distance(shapely.linestrings(steps)).min() > 0.003
         count = len(circuit.stops)

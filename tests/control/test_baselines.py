@@ -3,7 +3,7 @@ import pytest
 
 from phys2real import Belief, Controller, InputError, evaluate, imitate
 from phys2real.commands.main import main
-from phys2real.control.diffusion import Chunks
+from phys2real.control.diffusion import ActionChunks
 from phys2real.core.episode import Episode
 from phys2real.core.logs.writing import write_episode
 from phys2real.geometry.poses import within
@@ -28,7 +28,7 @@ def test_diffusion_keeps_both_ways_that_were_shown_and_does_not_average_them(tbl
 
     graph = learn(tblock, [passing(1), passing(-1)], 400, 0, lambda done: None, Chunking(2, 1))
     start = np.zeros((1, 3)), np.array([[0.0, -0.2]]), np.zeros((1, 3))
-    moves = np.array([Chunks(graph, seed).next_target(*start)[0, 0] for seed in range(40)])
+    moves = np.array([ActionChunks(graph, seed).next_target(*start)[0, 0] for seed in range(40)])
     assert 10 <= (moves > 0).sum() <= 30
     assert np.median(np.abs(moves)) == pytest.approx(0.02, abs=0.004)
 

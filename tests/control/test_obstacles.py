@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from phys2real import Belief, Controller, InputError, Method, Obstacle
 from phys2real.control.batch import BatchController
 from phys2real.control.routing.navigator import require_route
-from phys2real.control.routing.search import ROUTE_GAP, plan_routes
+from phys2real.control.routing.planner import ROUTE_GAP, plan_routes
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.pusher import WRIST_REACH, Pusher
 from phys2real.runs.run import Run
 from phys2real.task.file import read_task
-from phys2real.task.obstacles import read_obstacles
 from phys2real.task.settings import TaskSettings
+from phys2real.task.surroundings import read_obstacles
 
 BAR = [(-0.03, -0.1), (0.03, -0.1), (0.03, 0.1), (-0.03, 0.1)]
 PRIOR = Belief((0.0, 0.0), (0.02, 0.02))

@@ -103,7 +103,7 @@ def test_eval_scores_only_those_own_methods_that_have_a_belief(capfd):
         ("mine:nan_belief", 1, "a belief's mean that is not finite"),
         ("mine:certain", 1, "a sigma that is not above zero"),
         ("mine:number", 2, "is no method"),
-        ("phys2real.control.estimators:Students", 2, "Give Method(estimator=Students)"),
+        ("phys2real.control.estimators:EnsembleEstimator", 2, "Give Method(estimator=Students)"),
         ("phys2real.control.policies:Baseline", 2, "Give Method(policy=Baseline)"),
         ("mine:absent", 2, "has no attribute 'absent'"),
         ("yours:method", 2, "No module named 'yours'"),

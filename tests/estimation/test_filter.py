@@ -9,8 +9,8 @@ from phys2real.estimation.filter import WHILE_PUSHING, Filter, Mixture, Posterio
 from phys2real.estimation.prior import read_prior
 from phys2real.estimation.push_model import Model
 from phys2real.estimation.pushes import Pushes, Segments, cut_into_pushes
+from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.runs.run import Run
-from phys2real.sim.feet import ELLIPSOID, Mechanics
 from phys2real.sim.kernel import push_arrays
 from phys2real.task.settings import TaskSettings
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from phys2real import Belief
 from phys2real.estimation.push_map import push_map
-from phys2real.sim.feet import ELLIPSOID
+from phys2real.objects.feet import ELLIPSOID
 from phys2real.sim.reference import push_plainly
 
 

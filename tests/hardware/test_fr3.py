@@ -16,7 +16,7 @@ from phys2real.hardware.simulated_cell.client import example_cell
 from phys2real.objects.fr3 import comfortable_reach, pushing_posture
 from phys2real.objects.model import ASSETS
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
-from phys2real.task.obstacles import Obstacle
+from phys2real.task.surroundings import Obstacle
 from phys2real.task.workspace import Workspace
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from phys2real.task.inertia import Solids
+from phys2real.task.sampling import Solids
 
 
 def assert_the_solver_holds(task, physics):

@@ -20,7 +20,7 @@ from phys2real.objects.shapes import GeneratedShapes, generate_shapes
 from phys2real.runs.run import Run
 from phys2real.sim.opening import open_engine
 from phys2real.task.file import changed
-from phys2real.task.inertia import Solids
+from phys2real.task.sampling import Solids
 from phys2real.task.settings import GENERAL_TASK
 from phys2real.task.terms import observation_terms
 

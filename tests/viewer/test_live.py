@@ -18,7 +18,7 @@ from phys2real.evaluation.layouts import among_obstacles
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.geometry.poses import to_base_frame
 from phys2real.runs.run import Run
-from phys2real.task.obstacles import Obstacle
+from phys2real.task.surroundings import Obstacle
 from phys2real.viewer.demo_objects import MAX_UPLOAD_BYTES, import_upload, stock_objects
 from phys2real.viewer.demo_table import DemoTable
 from phys2real.viewer.live import Conclusion, Finished, Instant, LiveFeed, live_page

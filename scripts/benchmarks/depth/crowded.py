@@ -16,7 +16,7 @@ from phys2real.hardware.simulated_cell.faults import CORNERS, Flaws, Prop, PropN
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.pusher import Pusher
-from phys2real.task.obstacles import Obstacle
+from phys2real.task.surroundings import Obstacle
 
 SECONDS = 45
 LEAST_GAP = 0.05

@@ -22,8 +22,8 @@ from phys2real.runs.run import Run
 from phys2real.sim.cuda_graphs.recorded import EAGER_VARIABLE, STARTING_CALLS
 from phys2real.sim.cuda_graphs.trace import tensors_in
 from phys2real.sim.planar import PlanarEnv
-from phys2real.task.conditions import Conditions
 from phys2real.task.settings import TaskSettings
+from phys2real.task.state import Conditions
 from phys2real.task.task import PushTask
 
 TABLES = 256

@@ -10,8 +10,8 @@ from benchmarks.planted.table import SECONDS, TICK, Table, conditions_for
 from phys2real.core.processes import start_warp_quietly
 from phys2real.estimation.system_id.replay import Physics
 from phys2real.geometry.poses import to_object_frame
+from phys2real.objects.feet import Mechanics
 from phys2real.runs.run import Run
-from phys2real.sim.feet import Mechanics
 
 
 def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool = True) -> Path:

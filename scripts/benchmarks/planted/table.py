@@ -24,9 +24,9 @@ from phys2real.geometry.poses import Pose, limit_length
 from phys2real.hardware.simulated_cell.faults import GLITCH_SECONDS, SPELL_EVERY
 from phys2real.runs.run import Run
 from phys2real.sim.servo import PATH_SEGMENTS
-from phys2real.task.conditions import Conditions
 from phys2real.task.sampling import Sampler
 from phys2real.task.settings import MAX_ROD_SPEED
+from phys2real.task.state import Conditions
 
 TICK = 0.05
 """The time between two tracked poses [s]."""

@@ -22,7 +22,7 @@ from phys2real.objects import hand
 from phys2real.objects.model import USD_FILE, read_colliders
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.runs.run import Run
-from phys2real.task.goals import nearest_goal
+from phys2real.task.scene import nearest_goal
 
 TOPPLED = math.radians(45)
 """A trial ends once the object has tilted this far, as in `eval` [rad]."""

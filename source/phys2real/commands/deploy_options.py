@@ -20,7 +20,7 @@ from phys2real.hardware.simulated_cell.faults import Fault
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.file import Calibration, read_calibration
-from phys2real.task.obstacles import Layout
+from phys2real.task.surroundings import Layout
 from phys2real.viewer.serving import Address
 
 MAX_TRIALS = 999

@@ -48,9 +48,9 @@ from phys2real.hardware.simulated_cell.client import GroundTruthScorer
 from phys2real.hardware.simulated_cell.faults import Fault, Flaws, parse_flaws
 from phys2real.hardware.simulated_cell.setups import TrialSetup, standard_setup
 from phys2real.objects.model import PushObject, copy_object, find_object, load_object, same_outline
+from phys2real.runs.compatibility import departures, require_room
 from phys2real.runs.run import Run
-from phys2real.runs.suitability import departures, require_room
-from phys2real.task.goals import GoalYaw, is_position_alone
+from phys2real.task.scene import GoalYaw, is_position_alone
 from phys2real.viewer.live import live_page
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
 from phys2real.viewer.trial_show import INTRODUCTION, TrialShow

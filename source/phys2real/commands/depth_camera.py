@@ -24,7 +24,7 @@ from phys2real.hardware.session import require_ready
 from phys2real.objects.model import CAMERA_PICTURE, MAX_MASS, MIN_MASS, PICTURE_FILE
 from phys2real.objects.outline import is_round
 from phys2real.runs.run import Run
-from phys2real.task.goals import GoalYaw
+from phys2real.task.scene import GoalYaw
 
 if TYPE_CHECKING:  # other trackers do without the libraries of these
     from phys2real.perception.depth.shape_learning import SeenObject

@@ -33,9 +33,9 @@ from phys2real.evaluation.storage import Recorder, keep_replays
 from phys2real.evaluation.suite import SUITE_EPISODES, suite_evaluations, suite_rows
 from phys2real.evaluation.trials import Batch, Spectator
 from phys2real.objects.model import require_usd
+from phys2real.runs.compatibility import departures, hazard_in_task, require_pushable_in_task, require_room
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
-from phys2real.runs.suitability import departures, hazard_in_task, require_pushable_in_task, require_room
 from phys2real.sim.devices import DeviceRequest, choose_device
 from phys2real.viewer.live import live_page
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address

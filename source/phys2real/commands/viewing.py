@@ -11,8 +11,8 @@ from phys2real.core.processes import start_warp_quietly
 from phys2real.core.terminal import Progress, note
 from phys2real.core.text import printable
 from phys2real.objects.model import find_object, load_object
+from phys2real.runs.compatibility import require_pushable_in_task
 from phys2real.runs.run import Run
-from phys2real.runs.suitability import require_pushable_in_task
 from phys2real.viewer.replays import Replay, read_replays
 from phys2real.viewer.serving import Address, serving
 

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import shapely
 
+from phys2real.control.mpc import StallRecovery
 from phys2real.control.protocols import give_goal, tell
 from phys2real.control.registry import require_method
-from phys2real.control.rescue import Rescue
-from phys2real.control.routing.course import polygons_to_avoid
-from phys2real.control.routing.edge import ComAreas
+from phys2real.control.routing.guard import RecentMotion
 from phys2real.control.routing.navigator import Navigator
-from phys2real.control.routing.tracking import RecentMotion
+from phys2real.control.routing.plan import ComAreas, polygons_to_avoid
 from phys2real.core.belief import Beliefs
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.plugins import describe
@@ -23,9 +22,8 @@ from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import dot, length
 from phys2real.geometry.workspaces import kept_in_polygon, limited_target
 from phys2real.runs.run import Run
-from phys2real.task.goals import FREE, ROUND
-from phys2real.task.obstacles import Layout
-from phys2real.task.scene import Frame, Scene
+from phys2real.task.scene import FREE, ROUND, Frame, Scene
+from phys2real.task.surroundings import Layout
 
 _FARTHEST = 1e3
 """No target and no centre of mass is this far away, in any unit that could be meant for metres."""
@@ -195,7 +193,7 @@ class BatchController:
             self.navigator.set_goal(goal, self.beliefs)
             scene = scene._replace(obstacles=self.navigator.obstacles)
         if self._is_led:
-            self._rescue = Rescue(self._run, scene, len(goal))
+            self._rescue = StallRecovery(self._run, scene, len(goal))
             scene = scene._replace(equal_yaws=np.where(self._scene.equal_yaws == ROUND, ROUND, 1).astype(np.float32))
         self._policy_scene = scene
         self._policy_goal = np.pad(goal, ((0, 0), (0, 3 - goal.shape[1])))

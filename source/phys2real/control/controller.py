@@ -1,41 +1,148 @@
-"""The controller that a robot program calls once per period."""
+"""The controller that a robot program calls once per period.
+
+Opening a run for a `Controller`, with the object, the pusher and the workspace that a program gives.
+
+Noticing a program that calls `Controller.step` far more often than once a period.
+"""
 
 import logging
 import math
 import os
+import time
+from collections import deque
 from collections.abc import Sequence, Sized
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike
+from pydantic import ValidationError
 
 from phys2real.control.batch import BatchController
-from phys2real.control.loading import open_run, with_outline
+from phys2real.control.factories import RunFolder
 from phys2real.control.method import Method
-from phys2real.control.pacing import Pacing
 from phys2real.control.registry import DEFAULT_METHOD, default_method
-from phys2real.control.routing.course import Course, polygons_to_avoid
 from phys2real.control.routing.navigator import require_route
-from phys2real.control.single_table import RunFolder
+from phys2real.control.routing.plan import RoutePlan, polygons_to_avoid
 from phys2real.core.belief import CONTRADICTION, Belief, Beliefs, finite_numbers
 from phys2real.core.errors import InputError
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
 from phys2real.estimation.pushes import Trail
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import to_base_frame
+from phys2real.objects.model import LARGEST_OBJECT, PushObject, read_polygon
+from phys2real.objects.outline import enclosing, width_across
+from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
+from phys2real.runs.compatibility import departures, require_pushable_in_task, require_room, unready_for_obstacles
 from phys2real.runs.run import GivenObject, Run
-from phys2real.runs.suitability import departures, require_pushable_in_task, unready_for_obstacles
-from phys2real.task.goals import GoalYaw
-from phys2real.task.obstacles import Layout, Obstacle, read_obstacles
-from phys2real.task.table_top import TablePolygon, read_table
+from phys2real.task.scene import GoalYaw
+from phys2real.task.surroundings import Layout, Obstacle, TablePolygon, read_obstacles, read_table
+from phys2real.task.workspace import PolygonWorkspace, Workspace, checked_polygon
+
+_log = logging.getLogger(__name__)
+
+
+def open_run(
+    run: str | os.PathLike[str],
+    task: str | Path | None,
+    obj: GivenObject | None,
+    pusher_radius: float | None,
+    polygon: ArrayLike | None,
+    goal_yaw: GoalYaw | None,
+) -> Run:
+    """The arguments are those of `Controller.load`. What is None stays as the run or the task file has it."""
+    opened = (run.run if isinstance(run, RunFolder) else Run.open(run)).with_task(task).with_object(obj)
+    if pusher_radius is not None:
+        opened = opened.with_settings(pusher=_with_radius(opened.settings.pusher, pusher_radius))
+    opened = opened.with_goal_yaw(goal_yaw)
+    if polygon is not None:
+        opened = _within(opened, polygon)
+    if polygon is not None or opened.info.takes_any_object:
+        require_room(opened)
+    return opened
+
+
+def with_outline(run: Run, outline: ArrayLike, footprint: ArrayLike | None) -> Run:
+    """The run with a better outline of its object. The arguments are those of `Controller.set_outline`."""
+    old = run.obj
+    new = run.with_object(outline).obj
+    content = dict(new) | {"name": old.name, "mass": old.mass, "height": max(old.height, new.centroid[2])}
+    if footprint is not None:
+        corners = read_polygon(footprint, "footprint")
+        if (across := width_across(corners)) > 2 * LARGEST_OBJECT:
+            raise InputError(f"The footprint is {across:.4g} m across. Give its corners in metres.")
+        content["footprint"] = content["support"] = enclosing(
+            [shapely.Polygon(corners), shapely.Polygon(new.footprint)]
+        )
+    elif old.footprint != old.outline:
+        content["footprint"] = enclosing([shapely.Polygon(old.footprint), shapely.Polygon(new.outline)])
+    return replace(run, pushed=PushObject(**content))
+
+
+def _with_radius(pusher: Pusher, radius: float) -> Pusher:
+    try:
+        return Pusher.model_validate(pusher.model_dump() | {"radius": radius})
+    except ValidationError:
+        raise InputError(
+            f"pusher_radius must be from {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}, not {radius!r:.80}. Give metres."
+        ) from None
+
+
+def _within(run: Run, corners: ArrayLike) -> Run:
+    """For a policy that sees polygons, this is the whole workspace. Any other also keeps to the ring that it knows."""
+    polygon = checked_polygon(corners)
+    settings = run.settings
+    workspace: Workspace = PolygonWorkspace(polygon=polygon)
+    if settings.frame == "object":
+        try:
+            workspace = Workspace.model_validate(settings.workspace.model_dump() | {"polygon": polygon})
+        except ValidationError:
+            raise InputError(
+                f"{run.name} works {settings.workspace.describe()}, and the workspace does not overlap that in one "
+                "piece. Use the run `any`, which takes any polygon."
+            ) from None
+    margin = min(settings.goal_margin / 2, width_across(run.obj.outline) / 2)
+    return run.with_settings(workspace=workspace, goal_margin=margin)
+
+
+HASTY_SHARE = 0.3
+"""A call is hasty if less than this share of a period has passed, and the rod has made less of its move than this."""
+_CALLS = 10
+_LEAST_MOVE = 0.005
+"""A shorter move than this [m] may be lost in the arm's friction."""
+
+
+class CallRateMonitor:
+    """The clock alone cannot tell, since a simulator may run far faster than real time. So the rod must agree."""
+
+    def __init__(self, period: float) -> None:
+        self._period = period
+        self._last: tuple[float, Point, Point] | None = None
+        self._were_hasty: deque[bool] = deque(maxlen=_CALLS)
+
+    def take(self, rod: Point, target: Point) -> None:
+        """Take in a call that is made now, with the rod at `rod`, and its answer."""
+        now = time.monotonic()
+        if self._last is not None:
+            then, last_rod, last_target = self._last
+            move = math.dist(last_rod, last_target)
+            if move > _LEAST_MOVE:
+                is_soon = now - then < HASTY_SHARE * self._period
+                self._were_hasty.append(is_soon and math.dist(last_rod, rod) < HASTY_SHARE * move)
+        self._last = now, rod, target
+
+    @property
+    def is_hasty(self) -> bool:
+        """Whether all the last calls were."""
+        return sum(self._were_hasty) == _CALLS
+
 
 MAX_OBJECT_DISTANCE = 2.0
 """An object that is farther than this from the base [m] is given in other units or in another frame."""
 
 MAX_ROWS_BETWEEN = 10_000
-
-_log = logging.getLogger(__name__)
 
 
 def _pose(values: Sequence[float] | Array, name: str) -> tuple[float, float, float]:
@@ -95,7 +202,7 @@ class Controller:
         """Those of the present trial."""
         self._has_goal = False
         self._has_warned = False
-        self._pacing: Pacing | None = Pacing(self.period)
+        self._pacing: CallRateMonitor | None = CallRateMonitor(self.period)
 
     @classmethod
     def load(
@@ -347,4 +454,4 @@ class Controller:
 
     def _require_safe(self, goal: Sequence[float] | Array, obstacles: Layout, belief: Belief) -> None:
         if obstacles or self.table:
-            Course(self.run, obstacles, goal, self._batch.com_areas.believed(Beliefs.of(belief), 0)).require_goal()
+            RoutePlan(self.run, obstacles, goal, self._batch.com_areas.believed(Beliefs.of(belief), 0)).require_goal()

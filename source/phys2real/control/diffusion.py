@@ -4,18 +4,16 @@ from collections import deque
 
 import numpy as np
 
-from phys2real.control.graphs import open_session
-from phys2real.control.holding import Hold
 from phys2real.control.method import Method
+from phys2real.control.policies import GoalHold, open_session
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.runs.run import Run
-from phys2real.task.goals import nearest_goal
-from phys2real.task.scene import Frame, Scene
+from phys2real.task.scene import Frame, Scene, nearest_goal
 
 
-class Chunks:
+class ActionChunks:
     """Runs a diffusion policy's graph. It plans anew once it has given out all the targets of the last chunk."""
 
     def __init__(self, graph: bytes, seed: int = 0) -> None:
@@ -54,8 +52,8 @@ class DiffusionPolicy:
         self._settings = run.settings
 
     def reset(self, scene: Scene, goal: Array) -> None:
-        self._chunks = Chunks(self._graph)
-        self._hold = Hold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
+        self._chunks = ActionChunks(self._graph)
+        self._hold = GoalHold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
         self._goal = goal
         self.set_goal(scene, goal)
 

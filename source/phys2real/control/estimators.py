@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from phys2real.control.graphs import GraphRunner
+from phys2real.control.policies import GraphRunner
 from phys2real.core.belief import Beliefs, fuse
 from phys2real.core.processes import map_on_cores
 from phys2real.estimation.pushes import LiveCutter, Pushes, Trail
@@ -49,7 +49,7 @@ class FixedPrior:
         return self._prior
 
 
-class Students:
+class EnsembleEstimator:
     """The run's ensemble of students, on a sliding window of frames. It ignores the prior."""
 
     graphs = ("estimator",)
@@ -70,7 +70,7 @@ class Students:
         return Beliefs(mean, sigma, ensemble=Beliefs(mean, sigma))
 
 
-class FusedStudents(Students):
+class FusedEstimator(EnsembleEstimator):
     """The prior and the students' estimate, weighted by their inverse variances."""
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:
@@ -83,7 +83,7 @@ class FusedStudents(Students):
         return students._replace(mean=mean, sigma=sigma)
 
 
-class Filters:
+class FilterEstimator:
     """The Bayesian filter, one for each table. They take in a push whenever the rod may have gone one stride."""
 
     filters: "list[Filter]"

@@ -1,15 +1,154 @@
-"""The policies that a run holds."""
+"""Running a run's ONNX graphs.
 
-from phys2real.control.graphs import GraphRunner
-from phys2real.control.holding import Hold
-from phys2real.control.stalls import Dither
+Keeping the rod still once the object is at its goal, however noisy the tracker.
+
+Shaking a policy out of a stall.
+
+The policies that a run holds.
+"""
+
+from collections import deque
+from functools import lru_cache
+
+import numpy as np
+import onnxruntime
+
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import Tolerance, length, wrap
 from phys2real.runs.info import Graph, among_obstacles
 from phys2real.runs.run import Run
-from phys2real.task.goals import nearest_goal
-from phys2real.task.scene import Frame, Scene
+from phys2real.task.scene import Frame, Scene, nearest_goal
+
+
+@lru_cache(maxsize=12)
+def open_session(graph: bytes, is_single: bool) -> onnxruntime.InferenceSession:
+    """Sessions are shared, since a user's method may hold a controller for each of a thousand tables."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # idle worker threads spin, and take the core that the arm's loop needs
+    options.log_severity_level = 3
+    if is_single:
+        options.add_free_dimension_override_by_name("n", 1)  # known shapes save a third of the time
+        options.add_free_dimension_override_by_name("scenes", 1)
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class GraphRunner:
+    """One of a run's graphs. Call `reset` before `run`."""
+
+    def __init__(self, run: Run, name: Graph) -> None:
+        self._graph = run.read_graph(name)
+
+    def reset(self, scene: Scene, tables: int) -> None:
+        """A graph of format 1 has no inputs for the scene, and keeps to the one that it was trained in."""
+        self._session = open_session(self._graph, tables == 1)
+        inputs = *self._session.get_inputs(), *self._session.get_overridable_initializers()
+        names = [each.name for each in inputs if each.name in Scene._fields]
+        self._scene = {name: np.ascontiguousarray(getattr(scene, name)) for name in names}
+
+    def run(self, rows: slice = slice(None), **inputs: Array) -> list[Array]:
+        """The graph's outputs for these rows of the inputs and of the scene."""
+        scene = {name: values if len(values) == 1 else values[rows] for name, values in self._scene.items()}
+        given = {name: values[rows].astype(np.float32) for name, values in inputs.items()}
+        return self._session.run(None, scene | given)
+
+
+ENTERING_SHARE = 0.7
+LEAVING_SHARE = 0.85
+"""The hold begins when one pose is within the first share of the tolerance, and ends when their mean is surely beyond
+the second."""
+AVERAGED_POSES = 8
+SURE_SIGMAS = 2.5
+_FAR = 4.0
+"""One pose that is this many tolerances away ends the hold by itself."""
+_DISPLACED = 0.004
+"""A rod that is this far from its place [m] stays where it now is, since the way back may lead through the object."""
+
+
+class GoalHold:
+    """A latch for each table. While it is set, the rod's target stays where the rod is."""
+
+    def __init__(self, tolerance: Tolerance, tables: int) -> None:
+        self._tolerance = np.array(tolerance)
+        self._is_set = np.zeros(tables, bool)
+        self._place = np.zeros((tables, 2))
+        self._errors = np.full((AVERAGED_POSES, tables, 3), np.nan)
+        """The latest pose errors since it set, oldest first, and NaN before that."""
+
+    def release(self, tables: np.ndarray) -> None:
+        """End the hold on the tables in this mask (n,), as when their goals change."""
+        self._is_set &= ~tables
+
+    def apply(self, target: Array, rod: Array, pose: Array, goal: Array) -> Array:
+        """The targets (n, 2), but for the tables whose object, at `pose` (n, 3), is at its `goal` (n, 3)."""
+        error = pose - goal
+        error[:, 2] = wrap(error[:, 2])
+        self._errors = np.concatenate([self._errors[1:], error[None]])
+        self._is_set &= _is_within(error, _FAR * self._tolerance) & ~self._has_strayed()
+        self._errors[:, ~self._is_set] = np.nan
+
+        sets_now = ~self._is_set & _is_within(error, ENTERING_SHARE * self._tolerance)
+        is_placed_anew = sets_now | (length(rod - self._place) > _DISPLACED)
+        self._place[is_placed_anew] = rod[is_placed_anew]
+        self._is_set |= sets_now
+        return np.where(self._is_set[:, None], self._place, target)
+
+    def _has_strayed(self) -> np.ndarray:
+        """Whether the mean error is beyond the tolerance by more than the poses' scatter explains. It takes two."""
+        count = np.isfinite(self._errors[..., :1]).sum(axis=0)
+        mean = np.nansum(self._errors, axis=0) / count
+        squares = np.nansum((self._errors - mean) ** 2, axis=0)
+        sigma = np.sqrt(squares / (count * np.maximum(count - 1, 1)))
+        distance, angle = LEAVING_SHARE * self._tolerance
+        allowed = distance + SURE_SIGMAS * sigma[:, :2].mean(axis=1), angle + SURE_SIGMAS * sigma[:, 2]
+        return (count[:, 0] > 1) & ~_is_within(mean, allowed)
+
+
+def _is_within(error: Array, tolerance: Array | tuple[Array, Array]) -> np.ndarray:
+    distance, angle = tolerance
+    return (length(error[:, :2]) <= distance) & (np.abs(error[:, 2]) <= angle)
+
+
+STALL_STEPS = 8
+STALL_MOTION = 0.0015
+"""A table has stalled if, over that many steps, the object has moved by less than this [m] and the rod by a step."""
+DITHER = 0.002
+"""The deviation that is then added to the pose [m]. A turn counts by the radius of gyration."""
+
+
+class Dither:
+    """Adds noise to the pose on a table that has stalled.
+
+    A policy can come to rest just short of its goal, or go round in a small loop. A tracker's noise would end that,
+    but a very exact one gives the same input, and so the same action, for ever.
+    """
+
+    def __init__(self, gyration_radius: float, max_step: float) -> None:
+        self._to_metres = np.array([1.0, 1.0, gyration_radius])
+        self._max_step = max_step
+        self._poses: deque[Array] = deque(maxlen=STALL_STEPS)
+        self._rods: deque[Array] = deque(maxlen=STALL_STEPS)
+        self._random = np.random.default_rng(0)
+
+    def apply(self, pose: Array, rod: Array) -> Array:
+        """The poses (n, 3) to show the policy at this step, with the rod at `rod` (n, 2)."""
+        self._poses.append(pose)
+        self._rods.append(rod)
+        if len(self._poses) < STALL_STEPS:
+            return pose
+        # All tables share one draw, so that a trial does not depend on which others run beside it.
+        noise = self._random.normal(0.0, DITHER, 3) / self._to_metres
+        return pose + self._has_stalled()[:, None] * noise
+
+    def _has_stalled(self) -> np.ndarray:
+        poses = np.array(self._poses)
+        poses[..., 2] = np.unwrap(poses[..., 2], axis=0)
+        earlier, later = np.split(poses, 2)
+        motion = np.abs(later.mean(axis=0) - earlier.mean(axis=0)) * self._to_metres
+        rods = np.array(self._rods)
+        is_rod_near = length(rods - rods.mean(axis=0)).max(axis=0) < self._max_step
+        return is_rod_near & (length(motion[:, :2]) + motion[:, 2] < STALL_MOTION)
 
 
 class _GraphPolicy:
@@ -31,7 +170,7 @@ class _GraphPolicy:
         self._graph.reset(scene, len(goal))
         self._scene = scene
         self._goal = goal
-        self._hold = Hold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
+        self._hold = GoalHold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
         self._dither = None
         if self._settings.frame == "contact":
             self._dither = Dither(float(scene.gyration_radius[0]), self._settings.max_step)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import shapely
 
-from phys2real.control.circuit import Circuit, rod_room
-from phys2real.control.estimators import Filters
+from phys2real.control.estimators import FilterEstimator
 from phys2real.control.method import Method
+from phys2real.control.mpc import PerimeterPath, rod_room
 from phys2real.control.protocols import Estimator, Policy, give_goal, tell
-from phys2real.control.routing.chart import Chart, charts_of
+from phys2real.control.routing.planner import ClearanceMap, clearance_maps
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
@@ -37,7 +37,7 @@ _ARRIVED = 0.012
 """The rod is at a stop once it is this near [m]. It always trails its target a little."""
 
 
-class _Push(NamedTuple):
+class _ProbingPush(NamedTuple):
     stop: int
     """Where on the circuit it starts."""
     end: Array
@@ -47,7 +47,7 @@ class _Push(NamedTuple):
 class _Planner:
     """Chooses pushes for one table, on which the rod keeps within `room`."""
 
-    def __init__(self, run: Run, circuit: Circuit, room: shapely.Geometry, chart: Chart | None) -> None:
+    def __init__(self, run: Run, circuit: PerimeterPath, room: shapely.Geometry, chart: ClearanceMap | None) -> None:
         self._chart = chart
         settings = run.settings
         self.max_step = settings.max_step
@@ -63,11 +63,11 @@ class _Planner:
         return shapely.contains_xy(self._room, *np.moveaxis(to_base_frame(points, pose), -1, 0))
 
     def routes(self, pose: Array, rod: Array) -> Array:
-        """`Circuit.routes` from the stop that is nearest the rod."""
+        """`PerimeterPath.routes` from the stop that is nearest the rod."""
         here = self.circuit.nearest(to_object_frame(rod, pose))
         return self.circuit.routes(here, self.has_room(self.circuit.stops, pose))
 
-    def choose(self, estimator: "Filter", pose: Array, rod: Array, random: np.random.Generator) -> _Push | None:
+    def choose(self, estimator: "Filter", pose: Array, rod: Array, random: np.random.Generator) -> _ProbingPush | None:
         """Of some pushes that the rod can reach, that which tells most for its time. None if there is none."""
         from phys2real.estimation.filter import forecast  # it needs Warp
 
@@ -88,7 +88,7 @@ class _Planner:
             straying += _CAUTION * self._chart.crowding(moved(pose, motions[:, ::12])).max(axis=1)
         travel = circuit.spacing * np.abs(routes[stops[tried]]) + self.stroke + 2 * self.max_step
         best = tried[np.argmax(np.log(gain / travel + 1e-30) - np.square(straying / _STRAYING))]
-        return _Push(stops[best], paths[best, -1])
+        return _ProbingPush(stops[best], paths[best, -1])
 
 
 @dataclass
@@ -142,7 +142,7 @@ class Prober:
     is_probing: np.ndarray
     accepts_rescue = True
 
-    def __init__(self, run: Run, filters: Filters, policy: Policy, most_steps: int) -> None:
+    def __init__(self, run: Run, filters: FilterEstimator, policy: Policy, most_steps: int) -> None:
         self._most_steps = most_steps
         self._settings = run.settings
         self._filters = filters
@@ -152,7 +152,7 @@ class Prober:
     def set_run(self, run: Run) -> None:
         """Plan with this run's outline and table from the next scene on."""
         self._run = run
-        self._circuit = Circuit(run.obj, run.settings.pusher.radius, run.settings.max_step)
+        self._circuit = PerimeterPath(run.obj, run.settings.pusher.radius, run.settings.max_step)
         self._scene: Scene | None = None
         tell(self._policy, "set_run", run)
 
@@ -179,7 +179,7 @@ class Prober:
         self._tables = [
             _Table(_Planner(self._run, self._circuit, room, chart), estimator, np.zeros(3), np.zeros(2))
             for room, chart, estimator in zip(
-                rooms, charts_of(self._run, scene, tables), self._filters.filters, strict=True
+                rooms, clearance_maps(self._run, scene, tables), self._filters.filters, strict=True
             )
         ]
         self._targets = [table.targets() for table in self._tables]
@@ -207,5 +207,5 @@ class ProbingMethod(Method):
     colour: str | None = "#cc79a7"
 
     def build(self, run: Run) -> tuple[Estimator, Policy]:
-        filters = Filters(run)
+        filters = FilterEstimator(run)
         return filters, Prober(run, filters, self.policy(run), self.probing_steps(run))

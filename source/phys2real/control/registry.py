@@ -5,12 +5,12 @@ import shlex
 from importlib.metadata import entry_points
 
 from phys2real.control.diffusion import DIFFUSION
-from phys2real.control.estimators import Filters, FusedStudents, Students
+from phys2real.control.estimators import EnsembleEstimator, FilterEstimator, FusedEstimator
+from phys2real.control.factories import Factory, FactoryMethod
 from phys2real.control.method import Method
 from phys2real.control.mpc import MpcMethod
 from phys2real.control.policies import Baseline
 from phys2real.control.probing import ProbingMethod
-from phys2real.control.single_table import Factory, SingleTableMethod
 from phys2real.core.errors import InputError
 from phys2real.core.plugins import is_import_path, load, search_current_folder
 from phys2real.runs.run import SHIPPED_RUNS, Run
@@ -85,7 +85,7 @@ def _as_method(found: object, name: str) -> Method:
                 raise InputError(f"{name} is only a part of a method. Give Method({part}={found.__name__}) instead.")
     if not callable(found):
         raise InputError(f"{name} is no method. Give a phys2real.Method, or a function factory(run, prior).")
-    return SingleTableMethod(factory=found)
+    return FactoryMethod(factory=found)
 
 
 # The colours are Okabe and Ito's, which stay distinct under colour blindness.
@@ -105,15 +105,19 @@ register_method(
 )
 register_method("vlm", Method(summary="the prior alone", colour="#e69f00"))
 register_method(
-    "rma", Method(estimator=Students, summary="an adaptation ensemble's estimate", prior="ignored", colour="#009e73")
+    "rma",
+    Method(estimator=EnsembleEstimator, summary="an adaptation ensemble's estimate", prior="ignored", colour="#009e73"),
 )
 register_method(
-    "fused", Method(estimator=FusedStudents, summary="the prior and the ensemble together", colour="#56b4e9")
+    "fused", Method(estimator=FusedEstimator, summary="the prior and the ensemble together", colour="#56b4e9")
 )
 register_method(
     "filter",
     Method(
-        estimator=Filters, summary="a Bayesian filter over the prior and every push", accumulates=True, colour="#0072b2"
+        estimator=FilterEstimator,
+        summary="a Bayesian filter over the prior and every push",
+        accumulates=True,
+        colour="#0072b2",
     ),
 )
 BUILT_IN_METHODS = tuple(_registered)

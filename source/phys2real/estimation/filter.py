@@ -25,7 +25,7 @@ from phys2real.estimation.weighing import Weighing, weigh
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import is_inside_convex
 from phys2real.geometry.poses import polar
-from phys2real.sim.feet import Mechanics
+from phys2real.objects.feet import Mechanics
 from phys2real.sim.kernel import try_paths
 
 PRIOR_IS_RIGHT = 0.85

@@ -11,9 +11,9 @@ import shapely
 from phys2real.core.processes import start_warp_quietly
 from phys2real.estimation.pushes import Pushes, proximity_in_chunks
 from phys2real.geometry.arrays import Array, Point
+from phys2real.objects.feet import FEET, Mechanics, corners_around, standing_on
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import moments
-from phys2real.sim.feet import FEET, Mechanics, corners_around, standing_on
 from phys2real.sim.kernel import push_arrays
 
 LATENCY = 0

@@ -29,7 +29,7 @@ from phys2real.estimation.push_model import Model
 from phys2real.estimation.pushes import proximity_in_chunks
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame
-from phys2real.sim.feet import Mechanics
+from phys2real.objects.feet import Mechanics
 
 _FORCE_NOISE = 0.15
 """The noise in the mean force of a window [N]."""

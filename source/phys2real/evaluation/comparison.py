@@ -28,8 +28,8 @@ from phys2real.evaluation.protocol import standard_trials, trial_sampler
 from phys2real.evaluation.statistics import Ratio, Result, margin_of_mean, paired_ratio, summarise, times
 from phys2real.geometry.offsets import describe
 from phys2real.runs.run import Run
-from phys2real.task.conditions import Conditions
 from phys2real.task.settings import Focus, Randomisation
+from phys2real.task.state import Conditions
 
 NOTABLE_TIME = 0.05
 """A run is called faster or slower only if the whole interval is this share of the time away from no change."""

@@ -16,8 +16,8 @@ from phys2real.evaluation.statistics import Result, paired_ratio, summarise, tim
 from phys2real.evaluation.trials import Batch, Spectator, run_trials
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
-from phys2real.task.conditions import Conditions
-from phys2real.task.obstacles import Layout
+from phys2real.task.state import Conditions
+from phys2real.task.surroundings import Layout
 
 ENGINE_TITLES = {"planar": "the planar engine", "isaaclab": "the Franka in Isaac Lab"}
 EXAMPLE_TRIAL = 3

@@ -12,19 +12,18 @@ import torch
 
 from phys2real.control.cases import Case
 from phys2real.control.registry import find_method
-from phys2real.control.routing.course import polygons_to_avoid
-from phys2real.control.routing.edge import ComArea, ComAreas, enclosing_area
 from phys2real.control.routing.navigator import require_route
-from phys2real.control.routing.search import NoRouteError
+from phys2real.control.routing.plan import ComArea, ComAreas, enclosing_area, polygons_to_avoid
+from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.belief import Beliefs
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, polar, rotate, to_base_frame
 from phys2real.objects.outline import narrowest, width_across
 from phys2real.runs.run import Run
-from phys2real.task.conditions import Conditions
-from phys2real.task.obstacles import USUAL_HEIGHT, Layout, Obstacle
-from phys2real.task.tables import MIN_ROD_GAP
+from phys2real.task.environments import MIN_ROD_GAP
+from phys2real.task.state import Conditions
+from phys2real.task.surroundings import USUAL_HEIGHT, Layout, Obstacle
 
 MOST_IN_CLUTTER = 5
 CLUTTER_SIZES = (0.04, 0.16)

@@ -14,7 +14,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, within
 from phys2real.runs.run import Run
-from phys2real.task.goals import nearest_goal
+from phys2real.task.scene import nearest_goal
 
 CONTACTS = 10
 """Estimates are scored at the step of this contact, and at the end."""

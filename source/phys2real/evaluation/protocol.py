@@ -7,8 +7,8 @@ import torch
 
 from phys2real.control.cases import Case
 from phys2real.runs.run import Run
-from phys2real.task.conditions import Conditions
 from phys2real.task.sampling import Sampler
+from phys2real.task.state import Conditions
 
 ROD_FARTHEST = 0.08
 """The rod starts anywhere clear of the object, up to this far outside the circle around it [m]."""

@@ -24,7 +24,7 @@ from phys2real.evaluation.statistics import Result
 from phys2real.geometry.poses import length, polar
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
-from phys2real.task.conditions import Conditions
+from phys2real.task.state import Conditions
 
 type SweepFactor = Literal["prior error", "pose noise", "latency", "control rate"]
 

@@ -19,7 +19,7 @@ from phys2real.evaluation.trials import Batch
 from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.objects.model import copy_object
 from phys2real.runs.replay_list import REPLAYS_FILE, ListedTrial, ReplayList, TrialGroup
-from phys2real.task.conditions import Conditions
+from phys2real.task.state import Conditions
 
 TRIALS_FILE = "trials.csv"
 LOGS_FOLDER = "logs"

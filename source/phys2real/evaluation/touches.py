@@ -12,8 +12,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
-from phys2real.task.obstacles import Layout
-from phys2real.task.table_top import TablePolygon
+from phys2real.task.surroundings import Layout, TablePolygon
 
 TOUCHED = "touched"
 FELL = "fell"

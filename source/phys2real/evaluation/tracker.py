@@ -7,7 +7,7 @@ from phys2real.estimation.pushes import Trail
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.geometry.poses import wrap
-from phys2real.task.conditions import Conditions
+from phys2real.task.state import Conditions
 
 
 class Tracker:

@@ -24,9 +24,9 @@ from phys2real.runs.run import Run
 from phys2real.sim.interface import PushVecEnv
 from phys2real.sim.opening import open_engine
 from phys2real.task.action import target_to_action
-from phys2real.task.conditions import Conditions
-from phys2real.task.obstacles import Layout
 from phys2real.task.settings import TaskSettings
+from phys2real.task.state import Conditions
+from phys2real.task.surroundings import Layout
 
 TIME_LIMIT = "time_limit"
 """Why an episode stopped, if the engine did not end it early."""

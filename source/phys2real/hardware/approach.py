@@ -17,7 +17,7 @@ from phys2real.hardware.safety import KeepOutZone, forbidden_zone, place_of
 from phys2real.objects.fr3 import comfortable_reach
 from phys2real.objects.model import PushObject
 from phys2real.perception.observations import TablePlane
-from phys2real.task.obstacles import tallest
+from phys2real.task.surroundings import tallest
 
 HIGHEST_PASS = 0.3
 """The rod passes over nothing whose top is above this z [m], since the upper arm is not much higher."""

@@ -15,7 +15,7 @@ import shapely
 from numpy.typing import ArrayLike
 
 from phys2real.control.controller import Controller
-from phys2real.control.routing.search import NoRouteError
+from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import child
 from phys2real.geometry.arrays import Point

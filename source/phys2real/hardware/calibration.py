@@ -26,7 +26,7 @@ from phys2real.objects.fr3 import comfortable_reach
 from phys2real.perception.calibration.touches import Touch
 from phys2real.perception.depth.client import FetchStills
 from phys2real.perception.trackers.interface import Sighting
-from phys2real.task.obstacles import tallest
+from phys2real.task.surroundings import tallest
 
 AVERAGING_SECONDS = 0.5
 MIN_SIGHTINGS = 8

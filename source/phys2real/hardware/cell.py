@@ -14,8 +14,7 @@ from phys2real.geometry.arrays import Point, Vector3
 from phys2real.objects import hand
 from phys2real.objects.model import PushObject
 from phys2real.perception.cell_layout import CellLayout, CellWorkspace, Rod
-from phys2real.task.obstacles import Obstacle, read_obstacles, tallest
-from phys2real.task.table_top import largest_piece, read_table
+from phys2real.task.surroundings import Obstacle, largest_piece, read_obstacles, read_table, tallest
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 OVERHEAD_CLEARANCE = 0.04

@@ -23,8 +23,8 @@ from phys2real.hardware.safety import Stop
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.file import Calibration
 from phys2real.perception.observations import SeenShape
-from phys2real.task.obstacles import Layout
 from phys2real.task.settings import Tolerances
+from phys2real.task.surroundings import Layout
 
 
 @dataclass(frozen=True)

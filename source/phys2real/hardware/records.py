@@ -14,10 +14,9 @@ from phys2real.hardware.cell import Cell
 from phys2real.hardware.safety import Reason
 from phys2real.objects.model import copy_object
 from phys2real.perception.calibration.file import Calibration
-from phys2real.task.goals import GoalYaw
-from phys2real.task.obstacles import Obstacles
+from phys2real.task.scene import GoalYaw
 from phys2real.task.settings import Tolerances
-from phys2real.task.table_top import TablePolygon
+from phys2real.task.surroundings import Obstacles, TablePolygon
 
 SETTINGS_FILE = "deployment.json"
 _RESERVE_BYTES = 2**20

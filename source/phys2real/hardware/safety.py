@@ -22,7 +22,7 @@ from phys2real.objects import hand
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.locator import Locator, MarkerPlacement
 from phys2real.perception.trackers.interface import Sighting, Tracker
-from phys2real.task.obstacles import FOREARM_CLEARANCE, HEIGHT_MARGIN, Layout, Obstacle, reaches_forearm
+from phys2real.task.surroundings import FOREARM_CLEARANCE, HEIGHT_MARGIN, Layout, Obstacle, reaches_forearm
 from phys2real.task.workspace import Workspace
 
 FENCE_MARGIN = 0.003

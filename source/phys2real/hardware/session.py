@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.table import Table
 
 from phys2real.control.controller import Controller
-from phys2real.control.routing.search import NoRouteError
+from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.episode import step_lengths
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.stops import outcome_in_words

@@ -26,7 +26,7 @@ from phys2real.hardware.guards import BlindPushGuard, Outline, SceneGuard, Scrap
 from phys2real.hardware.messages import PolicyLink, PolicyReply, RunTrial, TrialStatus
 from phys2real.hardware.records import TrialRecord
 from phys2real.hardware.safety import STILL_TOLERANCE, SetPoint, Stop
-from phys2real.task.goals import nearest_goal
+from phys2real.task.scene import nearest_goal
 
 SETTLE_SECONDS = 2.0
 """A goal is done with once the object has been within the tight tolerance for this long."""

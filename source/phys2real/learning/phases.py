@@ -23,7 +23,7 @@ from phys2real.runs.run import Run
 from phys2real.sim.devices import is_out_of_memory
 from phys2real.sim.interface import PushVecEnv
 from phys2real.sim.opening import open_engine
-from phys2real.task.term_names import OBSTACLE_OBSERVATIONS
+from phys2real.task.presets import OBSTACLE_OBSERVATIONS
 
 type Reporter = Callable[[Phase, int, float | None], None]
 """A function that is told a phase, its iterations done and its latest success rate."""

@@ -11,11 +11,11 @@ from phys2real.core.plugins import describe
 from phys2real.core.processes import start_warp_quietly
 from phys2real.learning.graphs import example_inputs, to_onnx
 from phys2real.objects.model import PushObject
+from phys2real.task.presets import POLICY_TERMS
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import RobotState, State
 from phys2real.task.task import PushTask
-from phys2real.task.term_names import POLICY_TERMS
 from phys2real.task.terms import Term, name_of, observation_terms, observe, reward_terms
 
 _TABLES = 7

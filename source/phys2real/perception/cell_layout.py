@@ -14,8 +14,7 @@ from phys2real.core.plugins import is_import_path
 from phys2real.geometry.arrays import Vector3
 from phys2real.objects import hand
 from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
-from phys2real.task.obstacles import Obstacles
-from phys2real.task.table_top import TablePolygon
+from phys2real.task.surroundings import Obstacles, TablePolygon
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 MAX_ROD_RADIUS = 0.05

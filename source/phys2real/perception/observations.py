@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phys2real.geometry.arrays import Array, Point, Vector3
-from phys2real.task.obstacles import Obstacle
+from phys2real.task.surroundings import Obstacle
 
 MIDDLE = (0.5, 0.0)
 """Where a table's height is stated [m]."""

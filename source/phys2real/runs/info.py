@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from phys2real.core.files import Record
 from phys2real.core.migrations import run_info_from_format_1
-from phys2real.task import plausibility
+from phys2real.task.file import doubts, slips
 from phys2real.task.settings import CorridorTask, TaskSettings
 
 type Engine = Literal["planar", "isaaclab"]
@@ -111,7 +111,7 @@ class RunInfo(Record):
         return run_info_from_format_1(content) if version == 1 else content
 
     def doubts(self) -> Iterator[str]:
-        for problem in (*plausibility.slips(self.settings), *plausibility.doubts(self.settings)):
+        for problem in (*slips(self.settings), *doubts(self.settings)):
             yield f"{problem}. If you edited the file, restore it."
 
     @property

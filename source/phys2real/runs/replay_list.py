@@ -2,9 +2,8 @@
 
 from phys2real.core.files import Record
 from phys2real.objects.pusher import Pusher
-from phys2real.task.goals import GoalYaw
-from phys2real.task.obstacles import Obstacles
-from phys2real.task.table_top import TablePolygon
+from phys2real.task.scene import GoalYaw
+from phys2real.task.surroundings import Obstacles, TablePolygon
 
 REPLAYS_FILE = "replays.json"
 

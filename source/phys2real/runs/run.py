@@ -32,8 +32,7 @@ from phys2real.objects.model import (
 from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
 from phys2real.task.file import read_task
-from phys2real.task.goals import GoalYaw
-from phys2real.task.scene import Scene
+from phys2real.task.scene import GoalYaw, Scene
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.workspace import Workspace
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from phys2real.task.state import State
 from phys2real.task.task import PushTask
-from phys2real.task.terms import Layout
+from phys2real.task.terms import FeatureLayout
 
 
 class PushVecEnv(VecEnv):
@@ -39,7 +39,7 @@ class PushVecEnv(VecEnv):
 
     @property
     @abstractmethod
-    def layout(self) -> Layout:
+    def layout(self) -> FeatureLayout:
         """Which term each observed feature comes from."""
 
     @abstractmethod

@@ -16,8 +16,7 @@ import numpy as np
 import warp as wp
 
 from phys2real.geometry.arrays import Array
-from phys2real.sim.feet import FEET, Mechanics
-from phys2real.sim.lanes import (
+from phys2real.geometry.lanes import (
     CPU_LANES,
     KERNEL_OPTIONS,
     Tensor,
@@ -29,6 +28,7 @@ from phys2real.sim.lanes import (
     launch,
     replace,
 )
+from phys2real.objects.feet import FEET, Mechanics
 
 # Far under one, so the rod's centre never crosses an edge; and just over half of a default path's segment.
 SUBSTEP_IN_ROD_RADII = wp.constant(0.2501)

@@ -8,7 +8,6 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from phys2real.geometry.poses import is_tolerated
-from phys2real.sim.correction import Network, Step
 from phys2real.sim.cuda_graphs.recorded import Recorded
 from phys2real.sim.interface import PushVecEnv
 from phys2real.sim.kernel import push
@@ -18,7 +17,8 @@ from phys2real.task.obstacle_terms import is_touching
 from phys2real.task.settings import CorridorTask
 from phys2real.task.state import State
 from phys2real.task.task import PushTask, standing
-from phys2real.task.terms import GROUPS, Features, Layout, observation_terms, observe, reward_terms, total_reward
+from phys2real.task.terms import GROUPS, FeatureLayout, Features, observation_terms, observe, reward_terms, total_reward
+from phys2real.task.twin import PredictedMotion, ResidualNetwork
 
 SETTLED_AGEING = 4
 """In a task that hurries, an episode ages this many times as fast at its goal, so that time goes to the hard part."""
@@ -49,7 +49,7 @@ class PlanarEnv(PushVecEnv):
         self._trail: Tensor | None = None
         self._network = None
         if learned := task.settings.focus.learned_correction:
-            self._network = Network(*map(self._pose.new_tensor, learned.network))
+            self._network = ResidualNetwork(*map(self._pose.new_tensor, learned.network))
         self.reset()
 
     @property
@@ -71,7 +71,7 @@ class PlanarEnv(PushVecEnv):
         return self.task.state(self._pose, self._rod)
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> FeatureLayout:
         return {
             group: [Features(term.function, observe([term], self.task.scene, self.state).shape[1]) for term in terms]
             for group, terms in self._groups.items()
@@ -130,7 +130,7 @@ class PlanarEnv(PushVecEnv):
         poses = push(scene.outline, scene.pusher_radius, path, self._pose, self.task.conditions.mechanics, kept)
         if self._network is not None:
             object_rows = scene.gyration_radius[:, None], self.task.conditions.com[:, None], self._pose[:, None]
-            poses = Step.of(scene.outline, *object_rows, poses, path[:, -kept:]).corrected(self._network)
+            poses = PredictedMotion.of(scene.outline, *object_rows, poses, path[:, -kept:]).corrected(self._network)
         if self._trail is not None:
             torch.cat([poses, path[:, 1:]], dim=2, out=self._trail)
         self._pose.copy_(poses[:, -1])

@@ -2,6 +2,8 @@
 
 The frame is at the outline's point nearest the rod. Its x is the outward normal, and its y is the tangent, to the side
 that makes the turn still to make positive. So a scene and its mirror image look the same, even for a lopsided object.
+
+How an object lies to the obstacles around it.
 """
 
 from functools import cached_property
@@ -14,7 +16,7 @@ from phys2real.geometry.arrays import columns
 from phys2real.geometry.outlines import Proximity, farthest_corner
 from phys2real.geometry.poses import cross, dot, limit_length, rotate, to_base_frame, to_object_frame
 from phys2real.geometry.workspaces import edge_clearance
-from phys2real.task.proximity import proximity
+from phys2real.task.proximity import obstacle_proximity, proximity
 from phys2real.task.scene import Scene
 
 SMALL_TURN = 0.2
@@ -34,7 +36,7 @@ class Edge(NamedTuple):
 
 
 class Edges(NamedTuple):
-    """The workspace's edge as seen from the rod, the centroid and the two `Contact.shoulders`."""
+    """The workspace's edge as seen from the rod, the centroid and the two `ContactFrame.shoulders`."""
 
     rod: Edge
     centroid: Edge
@@ -42,7 +44,7 @@ class Edges(NamedTuple):
     behind: Edge
 
 
-class Contact:
+class ContactFrame:
     """Its points and vectors (n, 2) are in the object's frame, until `local` turns them."""
 
     def __init__(self, scene: Scene, pose: Tensor, goal: Tensor, rod: Tensor, nearest: Proximity, turn: Tensor) -> None:
@@ -113,3 +115,42 @@ def room_behind(scene: Scene, centroid: Edge) -> Tensor:
     """(n,): the room to spare [m] if the rod passes between the object and the edge that is nearest its centroid."""
     rearmost = farthest_corner(scene.hull, -centroid.inward)
     return centroid.clearance + dot(rearmost - scene.centroid, centroid.inward) - scene.pusher_radius
+
+
+class Gaps(NamedTuple):
+    """The k places at which an object's hull may come to touch an obstacle: each corner of either.
+
+    Points and vectors are in the object's frame.
+    """
+
+    width: Tensor
+    """(n, k): the gap there, negative where they overlap [m]."""
+    point: Tensor
+    """(n, k, 2): the object's side of it."""
+    towards: Tensor
+    """(n, k, 2): the unit vector from there to the obstacle."""
+
+    @classmethod
+    def of(cls, scene: Scene, pose: Tensor) -> "Gaps":
+        """For objects at `pose` (n, 3)."""
+        corners_on_table = to_base_frame(scene.hull, pose[:, None])
+        to_obstacle, outward = obstacle_proximity(scene.obstacles, corners_on_table)
+        their_corners = to_object_frame(scene.obstacles.flatten(1, 2), pose[:, None])
+        to_hull, normal = proximity(scene.hull, their_corners)
+        own_corners = scene.hull + torch.zeros_like(corners_on_table)
+        return cls(
+            width=_end_to_end(to_obstacle, to_hull),
+            point=_end_to_end(own_corners, their_corners - normal * to_hull[..., None]),
+            towards=_end_to_end(rotate(-outward, -pose[:, 2:]), normal),
+        )
+
+    @property
+    def least(self) -> Tensor:
+        """(n,): the narrowest of them [m]."""
+        return self.width.amin(dim=1)
+
+
+def _end_to_end(*parts: Tensor) -> Tensor:
+    """Arrays (n, k, ...) joined along k, with the tables varying fastest in memory."""
+    backwards = list(range(parts[0].ndim))[::-1]
+    return torch.cat([part.permute(backwards) for part in parts], dim=-2).permute(backwards)

@@ -11,9 +11,8 @@ from phys2real.geometry.arrays import columns, join
 from phys2real.geometry.outlines import nearest_corner
 from phys2real.geometry.poses import cross, dot, limit_length
 from phys2real.task.contact import Edge, room_behind
-from phys2real.task.goals import is_position_alone
 from phys2real.task.proximity import proximity
-from phys2real.task.scene import Scene
+from phys2real.task.scene import Scene, is_position_alone
 from phys2real.task.state import State
 
 PROBE_DISTANCE = 0.025

@@ -20,7 +20,7 @@ _FAR = 0.07
 """The distances over which a nearness falls off [m]."""
 
 
-def _nearness(state: State, scale: float) -> Tensor:
+def _gap_nearness(state: State, scale: float) -> Tensor:
     """(n, k): one for a gap that is closed."""
     return (-state.gaps.width.clamp(min=0.0) / scale).exp()
 
@@ -30,7 +30,7 @@ def obstacles_around(scene: Scene, state: State) -> Tensor:
     towards = state.gaps.towards
     outward = dot(towards, state.contact.normal[:, None])
     sideways = dot(towards, state.contact.tangent[:, None])
-    nearness = _nearness(state, _FAR)
+    nearness = _gap_nearness(state, _FAR)
     features = []
     for sector in range(_SECTORS // 2):
         angle = math.tau * sector / _SECTORS
@@ -52,7 +52,7 @@ def obstacles_in_the_way(scene: Scene, state: State) -> Tensor:
     turning_left = turning * cross(contact.normal, contact.tangent)[:, None]
     heading = limit_length(state.goal_in_object / 0.03, 1.0)
     closings = turning_left, -turning_left, pushing, dot(towards, heading[:, None])
-    nearnesses = _nearness(state, _NEAR), _nearness(state, _FAR)
+    nearnesses = _gap_nearness(state, _NEAR), _gap_nearness(state, _FAR)
     worst = [(closing * nearness).amax(dim=1) for closing in closings for nearness in nearnesses]
     return 2 * columns(*worst, nearnesses[0].amax(dim=1)).clamp(max=2.0)
 

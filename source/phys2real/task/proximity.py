@@ -1,11 +1,117 @@
-"""Distances to a scene's polygons, by the quicker of two equal ways."""
+"""Distances to a scene's polygons, by the quicker of two equal ways.
+
+`signed_distance` and `corner_distances` of `geometry.outlines` as kernels, for many tables at once.
+"""
+
+from functools import cache
 
 import torch
+import warp as wp
 from torch import Tensor
 
+from phys2real.geometry.lanes import KERNEL_OPTIONS, choose, clamp, edge, in_rows, lanes_for, launch, replace
 from phys2real.geometry.obstacles import obstacle_distance
 from phys2real.geometry.outlines import Proximity, corner_distances, signed_distance
-from phys2real.sim.proximity import corner_distances_on_tables, signed_distance_on_tables
+
+
+@cache
+def proximity_kernel(lanes: int) -> wp.Kernel:
+    """The kernel for this many lanes. A single row of outlines serves all rows of tables."""
+    Row = wp.types.vector(lanes, float)
+
+    @wp.kernel(module="unique", module_options=KERNEL_OPTIONS)
+    def _proximity(outline: wp.array4d[float], points: wp.array3d[float], found: wp.array3d[float]) -> None:
+        row = wp.tid()
+        first = row * lanes
+        outline_row = wp.min(row, outline.shape[0] - 1)
+        last = points.shape[0] - 1
+        point_x, point_y, away_x, away_y, least, sign = Row(), Row(), Row(), Row(), Row(), Row()
+        for point in range(points.shape[1]):
+            for table in range(lanes):
+                point_x[table] = points[wp.min(first + table, last), point, 0]
+                point_y[table] = points[wp.min(first + table, last), point, 1]
+                least[table] = 1.0e9
+                sign[table] = 1.0
+
+            for corner in range(outline.shape[1]):
+                before = wp.where(corner == 0, outline.shape[1], corner) - 1
+                lane = wp.int32(0)
+                while lane < lanes:
+                    start_x, start_y, edge_x, edge_y, per_square = edge(outline, outline_row, before, corner, lane)
+                    x = point_x[lane] - start_x
+                    y = point_y[lane] - start_y
+                    # The sign changes at each edge that a ray from the point along +x crosses.
+                    _, end_y, _, _, _ = edge(outline, outline_row, corner, corner, lane)
+                    spans = choose(y < 0.0, 1.0, 0.0) - choose(point_y[lane] < end_y, 1.0, 0.0)
+                    sign[lane] = replace(spans * (edge_x * y - edge_y * x) < 0.0, -sign[lane], sign[lane])
+
+                    along = clamp((x * edge_x + y * edge_y) * per_square, 0.0, 1.0)
+                    x -= along * edge_x
+                    y -= along * edge_y
+                    is_nearer = x * x + y * y < least[lane]
+                    least[lane] = replace(is_nearer, x * x + y * y, least[lane])
+                    away_x[lane] = replace(is_nearer, x, away_x[lane])
+                    away_y[lane] = replace(is_nearer, y, away_y[lane])
+                    lane += 1
+
+            for table in range(wp.min(lanes, last + 1 - first)):
+                distance = sign[table] * wp.sqrt(least[table] + 1.0e-18)
+                found[0, point, first + table] = distance
+                found[1, point, first + table] = away_x[table] / distance
+                found[2, point, first + table] = away_y[table] / distance
+
+    return _proximity
+
+
+def signed_distance_on_tables(outline: Tensor, points: Tensor) -> Proximity:
+    """How points (n, ..., 2) lie to their table's outline (n or 1, corners, 2). Both are float32, on one device."""
+    tables = len(points)
+    lanes = lanes_for(points)
+    listed = points.reshape(tables, -1, 2)
+    found = points.new_empty(3, listed.shape[1], tables)
+    launch(proximity_kernel(lanes), tables, in_rows(outline, lanes), listed, found)
+    return Proximity(found[0].T.reshape(points.shape[:-1]), found[1:].permute(2, 1, 0).reshape(points.shape))
+
+
+@cache
+def corners_kernel(lanes: int) -> wp.Kernel:
+    Row = wp.types.vector(lanes, float)
+
+    @wp.kernel(module="unique", module_options=KERNEL_OPTIONS)
+    def _corners(outline: wp.array4d[float], points: wp.array2d[float], found: wp.array2d[float]) -> None:
+        row = wp.tid()
+        first = row * lanes
+        outline_row = wp.min(row, outline.shape[0] - 1)
+        last = points.shape[0] - 1
+        point_x, point_y, least, most = Row(), Row(), Row(), Row()
+        for table in range(lanes):
+            point_x[table] = points[wp.min(first + table, last), 0]
+            point_y[table] = points[wp.min(first + table, last), 1]
+            least[table] = 1.0e9
+
+        for corner in range(outline.shape[1]):
+            lane = wp.int32(0)
+            while lane < lanes:
+                corner_x, corner_y, _, _, _ = edge(outline, outline_row, corner, corner, lane)
+                x = point_x[lane] - corner_x
+                y = point_y[lane] - corner_y
+                least[lane] = replace(x * x + y * y < least[lane], x * x + y * y, least[lane])
+                most[lane] = replace(x * x + y * y > most[lane], x * x + y * y, most[lane])
+                lane += 1
+
+        for table in range(wp.min(lanes, last + 1 - first)):
+            found[0, first + table] = wp.sqrt(least[table])
+            found[1, first + table] = wp.sqrt(most[table])
+
+    return _corners
+
+
+def corner_distances_on_tables(outline: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """From points (n, 2) to the nearest and the farthest corner (n,) of their table's outline (n or 1, corners, 2)."""
+    lanes = lanes_for(points)
+    found = points.new_empty(2, len(points))
+    launch(corners_kernel(lanes), len(points), in_rows(outline, lanes), points, found)
+    return found[0], found[1]
 
 
 def proximity(polygon: Tensor, points: Tensor) -> Proximity:

@@ -1,23 +1,21 @@
-"""Everything that defines the task besides the object. Metres, radians and seconds; no torch."""
+"""Where objects start and end. Metres and radians, in the robot's base frame.
+
+Everything that defines the task besides the object. Metres, radians and seconds; no torch.
+"""
 
 import math
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from phys2real.core.files import Record
 from phys2real.geometry.arrays import Point, Vector3
 from phys2real.geometry.offsets import NO_OFFSET, Offset
 from phys2real.geometry.poses import Pose
+from phys2real.objects.feet import Feet
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import SIZES
-from phys2real.sim.correction import Correction
-from phys2real.sim.feet import Feet
-from phys2real.task.areas import Area, PositiveRange, Range
-from phys2real.task.goals import GoalYaw
-from phys2real.task.obstacles import Obstacles
-from phys2real.task.table_top import TablePolygon
-from phys2real.task.term_names import (
+from phys2real.task.presets import (
     DEFAULT_FEATURE_SET,
     DEFAULT_REWARDS,
     GENERAL_REWARDS,
@@ -26,7 +24,46 @@ from phys2real.task.term_names import (
     Observations,
     RewardWeights,
 )
+from phys2real.task.scene import GoalYaw
+from phys2real.task.surroundings import Obstacles, TablePolygon
+from phys2real.task.twin import LearnedCorrection
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
+
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("give the lower bound first")
+    return bounds
+
+
+type Range = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], AfterValidator(_ordered)]
+type PositiveRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ordered)]
+type SignedRange = Annotated[tuple[float, float], AfterValidator(_ordered)]
+
+
+class Area(Record):
+    """Uniform ranges from which poses are drawn. A range that is None spans all of the task's `goal_area`."""
+
+    reach: PositiveRange | None = None
+    """Distance from the robot's base."""
+    bearing: SignedRange | None = None
+    """Angle about the base, from +x towards +y."""
+    yaw: SignedRange = (-math.pi, math.pi)
+
+    def ranges(self, default: Workspace) -> tuple[SignedRange, SignedRange, SignedRange]:
+        """The ranges of reach, bearing and yaw, with those of `default` for any that is None."""
+        reach = self.reach or (default.inner, default.outer)
+        bearing = self.bearing or (-default.half_angle, default.half_angle)
+        return reach, bearing, self.yaw
+
+    def contains(self, x: float, y: float, default: Workspace, tolerance: float = 1e-6) -> bool:
+        """Whether a pose at this position could be drawn, give or take `tolerance` [m]."""
+        (nearest, farthest), (rightmost, leftmost), _ = self.ranges(default)
+        reach = math.hypot(x, y)
+        bearing = math.atan2(y, x)
+        beyond = max(nearest - reach, reach - farthest, reach * (rightmost - bearing), reach * (bearing - leftmost))
+        return beyond <= tolerance and (not default.polygon or default.contains(x, y, tolerance))
+
 
 MAX_ROD_SPEED = 0.10
 """The fastest that the rod moves [m/s]. Up to this speed, pushing is nearly quasi-static."""
@@ -163,7 +200,7 @@ class Focus(Record):
     situations: tuple[Situation, ...] = ()
     feet: Feet | None = None
     """What the object stands on whenever its centre of mass is drawn from `com`."""
-    learned_correction: Correction | None = None
+    learned_correction: LearnedCorrection | None = None
     """What the planar engine adds to every push."""
 
 

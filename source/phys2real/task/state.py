@@ -1,10 +1,13 @@
-"""What a term of the task reads. Tensors have a row for each table, in metres and radians.
+"""Everything that differs from one episode to the next.
+
+What a term of the task reads. Tensors have a row for each table, in metres and radians.
 
 A value is worked out when it is first read, and then shared by every term of that step.
 """
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -16,20 +19,67 @@ from phys2real.geometry.arrays import columns, join
 from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.geometry.outlines import Proximity
 from phys2real.geometry.poses import length, rotate, wrap
-from phys2real.task.conditions import Conditions
-from phys2real.task.contact import Contact
-from phys2real.task.goals import nearest_goal
+from phys2real.objects.feet import Mechanics
+from phys2real.task.contact import ContactFrame, Gaps
 from phys2real.task.proximity import corner_reach, proximity
-from phys2real.task.scene import Frame, Scene
+from phys2real.task.scene import Frame, Scene, nearest_goal
 from phys2real.task.settings import TaskSettings
-from phys2real.task.surroundings import Gaps
+
+
+@dataclass
+class Conditions:
+    """One row for each episode. The fields that `Randomisation` has ranges for mean what they do there."""
+
+    start: Tensor
+    """(n, 3): the object's first pose, in the robot's base frame."""
+    goal: Tensor
+    """(n, 3): its goal pose."""
+    rod_start: Tensor
+    """(n, 2): the rod's first position."""
+    com: Tensor
+    """(n, 2): the centre of mass (CoM), in the object's frame."""
+    com_error: Tensor
+    """(n, 2): standard normal. Phase 1.5 scales it and adds it to the CoM that the policy is told."""
+    mass: Tensor
+    table_friction: Tensor
+    rod_friction: Tensor
+    support_radius: Tensor
+    position_noise: Tensor
+    yaw_noise: Tensor
+    pose_latency: Tensor
+    command_latency: Tensor
+    tracking_lag: Tensor
+    offset: Tensor
+    """(n, 5): the tracker's calibration offset."""
+    feet: Tensor
+    """(n, FEET, 4): what the object stands on in the planar engine, as `dynamics.feet` describes it."""
+    rod_creep: Tensor
+    """(n,): as in `Mechanics`. It is for the planar engine alone, too."""
+
+    @property
+    def mechanics(self) -> Mechanics:
+        return Mechanics(self.com, self.support_radius, self.feet, self.rod_friction, self.rod_creep)
+
+    def rows(self, ids: Tensor | slice) -> "Conditions":
+        """These rows: a view of a slice, and a copy of indices."""
+        return Conditions(*(values[ids] for values in vars(self).values()))
+
+    def to(self, device: torch.device | str) -> "Conditions":
+        return Conditions(*(values.to(device) for values in vars(self).values()))
+
+    def take(self, chosen: Tensor, fields: Mapping[str, Tensor]) -> None:
+        """Overwrite, in place, the rows in which the mask `chosen` (n,) is true with those of these fields."""
+        masks = chosen, chosen[:, None], chosen[:, None, None]
+        for name, new_values in fields.items():
+            values = getattr(self, name)
+            torch.where(masks[values.ndim - 1], new_values, values, out=values)
 
 
 class NotObservable(Exception):
     """A term has read something that a robot does not know. The message says what."""
 
 
-class Placement:
+class Configuration:
     """Where the object, the rod and the goal are, and the geometry that follows from that."""
 
     pose: Tensor
@@ -115,9 +165,9 @@ class Placement:
         return room_around(self._scene, self.base_in_object)
 
     @cached_property
-    def contact(self) -> Contact:
+    def contact(self) -> ContactFrame:
         """The contact frame, and the workspace's edge as it is seen from there."""
-        return Contact(self._scene, self.pose, self.goal, self.rod_in_object, self._proximity, self.turn)
+        return ContactFrame(self._scene, self.pose, self.goal, self.rod_in_object, self._proximity, self.turn)
 
     @cached_property
     def gaps(self) -> Gaps:
@@ -133,7 +183,7 @@ class Placement:
         return proximity(self._scene.outline, self.rod_in_object)
 
 
-class Truth(Placement):
+class Truth(Configuration):
     """What only a simulator knows: the true placement, free of noise and delay, and the episode's parameters."""
 
     def __init__(
@@ -153,7 +203,7 @@ class Truth(Placement):
         """The true centre of mass, frictions, latencies and so on."""
 
 
-class State(Placement, ABC):
+class State(Configuration, ABC):
     """One control step. Its placement is the tracked one, so a term that reads no `truth` can run on a robot."""
 
     def __init__(self, scene: Scene, settings: TaskSettings, rod: Tensor, goal: Tensor) -> None:
@@ -276,7 +326,7 @@ def base_in_frame_of(pose: Tensor) -> Tensor:
 
 
 def room_around(scene: Scene, base_in_object: Tensor) -> Tensor:
-    """`Placement.room` (n, 2), from where the robot's base is in the object's frame."""
+    """`Configuration.room` (n, 2), from where the robot's base is in the object's frame."""
     nearest, farthest = corner_reach(scene.outline, base_in_object)
     inner, outer, _ = scene.workspace.unbind(-1)
     return columns(nearest - inner, outer - farthest)

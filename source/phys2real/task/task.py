@@ -15,11 +15,10 @@ from phys2real.geometry.poses import is_tolerated
 from phys2real.objects.model import PushObject
 from phys2real.sim.servo import ServoState, follow
 from phys2real.task.action import action_to_target
-from phys2real.task.conditions import Conditions
 from phys2real.task.sampling import Sampler
 from phys2real.task.scene import FRAME_SIZE, Frame
 from phys2real.task.settings import TaskSettings
-from phys2real.task.state import Memory, SimulatedState, State
+from phys2real.task.state import Conditions, Memory, SimulatedState, State
 
 SUCCESS_TAG = "Episode/success"
 

@@ -14,10 +14,10 @@ from phys2real.core.errors import InputError
 from phys2real.core.plugins import describe, is_import_path, load
 from phys2real.geometry.arrays import join
 from phys2real.task import contact_observations, observations, rewards
+from phys2real.task.presets import POLICY_TERMS, REWARD_TERMS
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import NotObservable, State
-from phys2real.task.term_names import POLICY_TERMS, REWARD_TERMS
 from phys2real.task.transitions import principal_com, transition
 
 type TermFunction = Callable[..., Tensor]
@@ -64,7 +64,7 @@ class Features(NamedTuple):
     size: int
 
 
-type Layout = dict[str, list[Features]]
+type FeatureLayout = dict[str, list[Features]]
 """The features of each observation group, in order."""
 
 

@@ -16,7 +16,7 @@ from phys2real.objects.fr3 import FLANGE_OFFSET, link_poses, pushing_posture
 from phys2real.objects.model import ASSETS, COLOURED_FILE, MESH_FILE
 from phys2real.objects.prism import extrude
 from phys2real.objects.pusher import Pusher
-from phys2real.task.obstacles import Layout
+from phys2real.task.surroundings import Layout
 from phys2real.viewer.moments import Setting
 
 type Colour = tuple[int, int, int]

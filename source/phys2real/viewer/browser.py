@@ -18,7 +18,7 @@ from phys2real.core.belief import Belief
 from phys2real.core.text import printable
 from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
 from phys2real.geometry.arrays import Array
-from phys2real.task.obstacles import Layout
+from phys2real.task.surroundings import Layout
 from phys2real.viewer import appearance as looks
 from phys2real.viewer.moments import Moment, Setting
 

@@ -20,9 +20,9 @@ from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_base_frame
+from phys2real.runs.compatibility import departures, hazard_in_task
 from phys2real.runs.run import TASK_FILE, Run
-from phys2real.runs.suitability import departures, hazard_in_task
-from phys2real.task.obstacles import USUAL_HEIGHT, Layout, Obstacle
+from phys2real.task.surroundings import USUAL_HEIGHT, Layout, Obstacle
 from phys2real.viewer import appearance as looks
 from phys2real.viewer.browser import (
     Inputs,

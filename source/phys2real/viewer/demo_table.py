@@ -13,20 +13,20 @@ import shapely
 from phys2real.control.controller import Controller
 from phys2real.control.registry import find_method
 from phys2real.control.routing.navigator import require_route
-from phys2real.control.routing.search import NoRouteError
+from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
 from phys2real.estimation.prior import shape_prior
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.obstacles import ROD_MARGIN
 from phys2real.geometry.poses import rotate, to_base_frame, within
+from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import PushObject
+from phys2real.runs.compatibility import require_room
 from phys2real.runs.run import Run
-from phys2real.runs.suitability import require_room
-from phys2real.sim.feet import ELLIPSOID, Mechanics
 from phys2real.sim.kernel import push_arrays
-from phys2real.task.goals import nearest_goal
-from phys2real.task.obstacles import Layout
+from phys2real.task.scene import nearest_goal
+from phys2real.task.surroundings import Layout
 from phys2real.task.workspace import Workspace
 from phys2real.viewer.moments import Moment, Setting, pushing_tip
 

@@ -15,8 +15,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import pose_error
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
-from phys2real.task.obstacles import Layout
-from phys2real.task.table_top import TablePolygon
+from phys2real.task.surroundings import Layout, TablePolygon
 
 
 @dataclass(frozen=True)

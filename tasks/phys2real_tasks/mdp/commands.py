@@ -11,8 +11,8 @@ from torch import Tensor
 
 from phys2real.geometry.outlines import padded
 from phys2real.geometry.poses import to_base_frame
-from phys2real.task.areas import Area
 from phys2real.task.sampling import Draw, Sampler
+from phys2real.task.settings import Area
 from phys2real_tasks.env import PushEnv
 from phys2real_tasks.mdp.commands_cfg import MARKER_HEIGHT, GoalCommandCfg
 

@@ -7,7 +7,7 @@ from isaaclab.managers import CommandTermCfg
 from isaaclab.markers import VisualizationMarkersCfg
 from isaaclab.utils import configclass
 
-from phys2real.task.areas import Area
+from phys2real.task.settings import Area
 
 MARKER_HEIGHT = 0.002
 """How far above the table the middle of the goal's marker is [m]."""

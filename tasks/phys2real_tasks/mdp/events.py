@@ -13,8 +13,8 @@ from torch import Tensor
 from phys2real.geometry.arrays import Point
 from phys2real.geometry.offsets import Offset
 from phys2real.objects.fr3 import pushing_posture
-from phys2real.task.areas import Area
 from phys2real.task.sampling import Bounds, Draw, Sampler
+from phys2real.task.settings import Area
 
 if TYPE_CHECKING:
     from phys2real_tasks.env import PushEnv

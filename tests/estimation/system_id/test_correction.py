@@ -17,11 +17,11 @@ from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.estimation.system_id.twin import Twin, read_twin
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import cross, length, rotate, to_base_frame, to_object_frame
+from phys2real.objects.feet import Mechanics
 from phys2real.runs.run import Run
-from phys2real.sim.correction import Correction
-from phys2real.sim.feet import Mechanics
 from phys2real.sim.planar import PlanarEnv
 from phys2real.task.task import PushTask
+from phys2real.task.twin import LearnedCorrection
 
 COM = np.array([0.01, 0.03])
 RADIUS = 0.075
@@ -112,7 +112,7 @@ def test_training_in_the_twin_pushes_as_its_replay_does_and_leaves_the_rod_touch
 def test_a_correction_with_a_weight_missing_is_refused(cable_twin):
     weights = cable_twin.learned_correction.model_dump()
     with pytest.raises(ValidationError, match="incomplete"):
-        Correction(**weights | {"scale": weights["scale"][1:]})
+        LearnedCorrection(**weights | {"scale": weights["scale"][1:]})
 
 
 def test_a_twin_carries_the_weight_into_the_ranges(cable_twin, tblock):

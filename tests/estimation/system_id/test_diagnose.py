@@ -11,8 +11,7 @@ from phys2real.commands.main import main
 from phys2real.estimation.system_id.attempts import read_attempts
 from phys2real.estimation.system_id.diagnosis import diagnose
 from phys2real.estimation.system_id.training_setup import TrainingSetup
-from phys2real.task.areas import Area
-from phys2real.task.settings import Tolerances
+from phys2real.task.settings import Area, Tolerances
 
 NEEDED = ["t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y"]
 

@@ -20,9 +20,8 @@ from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.objects.model import outline_digest
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.run import Run
-from phys2real.task.areas import Area
 from phys2real.task.sampling import Sampler
-from phys2real.task.settings import Randomisation, StandardTrial, TaskSettings, Tolerances
+from phys2real.task.settings import Area, Randomisation, StandardTrial, TaskSettings, Tolerances
 from phys2real.task.workspace import Workspace
 
 FINE_TUNING = ["--finetune-iterations=1", "--student-iterations=1", "--num-envs=16", "--episodes=4", "--no-verify"]

@@ -1,26 +1,169 @@
-"""What stands between a method and the hazards on each of many tables: the obstacles, and the table's edge."""
+"""Leading a policy along a route, by handing it a goal that it can reach on a straight way.
+
+The rod's own way to the object, where an obstacle stands between them.
+
+What stands between a method and the hazards on each of many tables: the obstacles, and the table's edge.
+"""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import shapely
+from scipy import ndimage
 
-from phys2real.control.routing.chart import Chart, edges_of, rim_of
-from phys2real.control.routing.course import GOAL_GAP, Course, edge_refusal, polygons_to_avoid
-from phys2real.control.routing.detour import detour
-from phys2real.control.routing.edge import ComArea, ComAreas, edge_gap
-from phys2real.control.routing.guide import Guide
-from phys2real.control.routing.search import NoRouteError
-from phys2real.control.routing.tracking import RecentMotion
+from phys2real.control.routing.guard import PushContext, PushGuard, RecentMotion
+from phys2real.control.routing.plan import (
+    GOAL_GAP,
+    ComArea,
+    ComAreas,
+    RoutePlan,
+    edge_gap,
+    edge_refusal,
+    polygons_to_avoid,
+)
+from phys2real.control.routing.planner import (
+    PIXELS_IN_CELL,
+    ROUTE_GAP,
+    ClearanceMap,
+    NoRouteError,
+    RouteMap,
+    edges_of,
+    rim_of,
+    separation,
+    straight_way,
+)
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.obstacles import padded_obstacles, slid_off, stopped_short
+from phys2real.geometry.obstacles import ROD_MARGIN, padded_obstacles, slid_off, stopped_short
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import length, limit_length, to_base_frame
+from phys2real.objects.outline import narrowest
 from phys2real.runs.run import Run
-from phys2real.task.obstacles import Layout
 from phys2real.task.scene import Frame
+from phys2real.task.surroundings import Layout
+
+LOOKAHEAD = 0.3
+"""The goal is at most this far along the route [m]."""
+STRAYING = 0.05
+"""An object that is this far from its route gets a new one [m]."""
+_LEAST_LEAD = 0.04
+"""The goal is at least this far along the route, even where the straight way there is tighter than the route [m]."""
+_LEAST_ADVANCE = 0.05
+"""A goal that is still ahead is kept until one this much farther is in sight, since a change may cost a detour [m]."""
+_AMPLE_GAP = 0.04
+_GAP_SHARE = 0.8
+"""The straight way keeps an ample gap [m], or else this share of the route's own."""
+_LONGEST_TURN = 2.5
+
+
+class RouteFollower:
+    """One table's route. Poses are those of the object's centroid."""
+
+    _goal: int
+    """The index on the route of the goal that the policy has."""
+
+    def __init__(self, routes: RouteMap, route: Array) -> None:
+        """`route` (k, 3) is one that `routes` has traced."""
+        self.routes = routes
+        self._chart = routes.chart
+        self._lever = 0.0 if self._chart.is_round else self._chart.lever
+        # A narrow object may be on the other side of a thin wall before it has strayed as far as others may.
+        self._straying = min(STRAYING, narrowest(self._chart.footprint).metres + ROUTE_GAP)
+        self._take(route)
+
+    def goal_ahead(self, pose: Array, may_be_lost: bool = True) -> Array | None:
+        """The goal (3,) for an object that is now at `pose` (3,). None if it has strayed and needs a new route."""
+        apart = self._apart = separation(self.route, pose, self._lever)
+        if self._goal == len(self.route) - 1 and apart[-1] < min(_LEAST_LEAD, self._straying):
+            return self.route[-1]
+        if may_be_lost and apart.min() > self._straying and not self._can_reach_goal(pose):
+            return None
+        if not self._chart.obstacles and self._chart.gap(straight_way(pose, self.route[-1], 24)).min() >= _AMPLE_GAP:
+            self._goal = self._chosen_at = len(self.route) - 1
+            return self.route[-1]
+        here = int(apart.argmin())
+        last = len(self.route) - 1
+
+        ahead = self._along[here:] - self._along[here]
+        turned = np.maximum.accumulate(np.abs(self.route[here:, 2] - self.route[here, 2]))
+        farthest = here + np.count_nonzero((ahead <= LOOKAHEAD) & (turned <= _LONGEST_TURN)) - 1
+        nearest = min(here + int(np.searchsorted(ahead, _LEAST_LEAD)), last)
+        choices = np.arange(farthest, nearest, -2)
+        best = int(choices[self._is_in_sight(pose, here, choices, 1.0)].max(initial=nearest))
+
+        is_kept = self._goal >= nearest and self._can_reach_goal(pose)
+        is_worth_it = best == last or self._along[best] - self._along[self._goal] >= _LEAST_ADVANCE
+        if is_worth_it or not is_kept:
+            self._goal = best
+            self._chosen_at = here
+        return self.route[self._goal]
+
+    @property
+    def way_left(self) -> float:
+        """How far the object was from the route's end at the last `goal_ahead`, by way of its nearest pose [m]."""
+        here = self._apart.argmin()
+        return float(self._apart[here] + self._along[-1] - self._along[here])
+
+    def pose_ahead(self, metres: float) -> Array:
+        """The route's pose (3,) that lies so far beyond that nearest one, or its end."""
+        index = np.searchsorted(self._along, self._along[self._apart.argmin()] + metres)
+        return self.route[min(index, len(self.route) - 1)]
+
+    def _take(self, route: Array) -> None:
+        self.route = route
+        self._gaps = self._chart.gap(route)
+        self._along = np.concatenate([[0.0], separation(route[1:], route[:-1], self._lever).cumsum()])
+        self._goal = self._chosen_at = 0
+
+    def _can_reach_goal(self, pose: Array) -> bool:
+        """A goal is kept on looser terms than it was chosen on."""
+        return bool(self._is_in_sight(pose, self._chosen_at, np.array([self._goal]), 0.6)[0])
+
+    def _is_in_sight(self, pose: Array, here: int, ends: np.ndarray, strictness: float) -> np.ndarray:
+        """Whether the straight way to each of the route's poses `ends` is about as free as the route from `here`."""
+        gaps = self._chart.gap(straight_way(pose, self.route[ends]))
+        on_route = np.minimum.accumulate(self._gaps[here:])[ends - here]
+        needed = np.minimum(np.minimum(_GAP_SHARE * on_route, _AMPLE_GAP), gaps[:, 0] - self._chart.pixel)
+        return gaps.min(axis=1) >= strictness * needed.clip(min=0.001)
+
+
+FAR = 0.06
+"""A rod that is nearer the object than this [m] is left to the policy."""
+
+
+def detour(chart: ClearanceMap, pose: Array, rod: Array, max_step: float) -> Array | None:
+    """The rod's next target (2,) on its way to an object whose centroid is at `pose` (3,).
+
+    It is None if the rod is near the object, has a straight way there, or has no way.
+    """
+    if not chart.obstacles:
+        return None
+    rim = to_base_frame(chart.rim, pose)
+    apart = length(rim - rod)
+    if apart.min() < FAR or chart.distance(np.linspace(rod, rim[apart.argmin()], 64)).min() > chart.rod_radius:
+        return None
+    cell = PIXELS_IN_CELL * chart.pixel
+    shape = chart.millimetres[::PIXELS_IN_CELL, ::PIXELS_IN_CELL].shape
+    centres = chart.corner + cell * np.moveaxis(np.indices(shape), 0, -1)
+    is_open = chart.workspace_pixels[::PIXELS_IN_CELL, ::PIXELS_IN_CELL].copy()
+    is_open &= chart.distance(centres) >= chart.rod_radius + 2 * ROD_MARGIN
+
+    # A wave spreads from the object until it meets the rod, which then heads for the oldest part that it can see.
+    from_rod = length(centres - rod)
+    is_near = is_open & (from_rod <= 2 * cell)
+    reached = is_open & (length(centres - pose[:2]) <= chart.radius) & ~is_near
+    waves = [reached]
+    while not (reached & is_near).any():
+        reached = ndimage.binary_dilation(reached, mask=is_open)
+        if reached.sum() == waves[-1].sum():
+            return None
+        waves.append(reached)
+    within_a_step = waves[-1 - int(max_step / cell) :]
+    ends = np.array([centres[wave][from_rod[wave].argmin()] for wave in within_a_step if wave.any()])
+    is_in_sight = chart.distance(np.linspace(rod, ends, 9)[1:]).min(axis=0) >= chart.rod_radius + ROD_MARGIN
+    return ends[is_in_sight.argmax() if is_in_sight.any() else -1]
+
 
 _AT_REST = 1e-4
 _HOLDING = 0.005
@@ -41,8 +184,8 @@ def require_route(
     goal: Sequence[float] | Array,
     com_area: ComArea | None = None,
 ) -> Array:
-    """The poses (k, 3) of the object on its route from `start` to `goal`, as in `Course`. Raises `NoRouteError`."""
-    course = Course(run, layout, goal, com_area)
+    """The poses (k, 3) of the object on its route from `start` to `goal`, as in `RoutePlan`. Raises `NoRouteError`."""
+    course = RoutePlan(run, layout, goal, com_area)
     return course.chart.of_origin(course.route_from(course.chart.of_centroid(np.array(start, float))))
 
 
@@ -56,8 +199,6 @@ class Navigator:
         self, run: Run, layouts: Sequence[Layout], areas: ComAreas, limit: Limit, recent: RecentMotion
     ) -> None:
         """There is a layout for each table. `recent` may have served an earlier navigator of the same trials."""
-        from phys2real.control.routing.shield import Shield  # it needs Warp
-
         distinct = layouts[:1] if len(set(layouts)) == 1 else layouts
         self.obstacles = padded_obstacles([list(polygons_to_avoid(run, layout).values()) for layout in distinct])
         """As in `Scene`."""
@@ -70,14 +211,14 @@ class Navigator:
         self._recent = recent
         self._table = np.array(run.settings.table)
         self._rod_radius = np.array([run.settings.pusher.radius])
-        self._shield = Shield(run.obj, run.settings.pusher.radius)
-        self.guides: list[Guide | None] = [None] * len(layouts)
+        self._shield = PushGuard(run.obj, run.settings.pusher.radius)
+        self.guides: list[RouteFollower | None] = [None] * len(layouts)
         """For each table, its present route, if it has one and needs one."""
 
     def set_goal(self, goals: Array, beliefs: Beliefs) -> None:
         """Plan for each table's goal pose (n, 3) or position (n, 2). One whose goal stays the same keeps its route."""
         self._courses = [
-            Course(self._run, layout, goal, self._areas.believed(beliefs, table))
+            RoutePlan(self._run, layout, goal, self._areas.believed(beliefs, table))
             for table, (layout, goal) in enumerate(zip(self._layouts, goals, strict=True))
         ]
         self.guides = [
@@ -117,7 +258,7 @@ class Navigator:
         if ahead is None and (course.routes is not None or not self._has_started[table]):
             route = course.route_from(centre, self._areas.believed(beliefs, table))
             if course.routes is not None:
-                guide = self.guides[table] = Guide(course.routes, route)
+                guide = self.guides[table] = RouteFollower(course.routes, route)
                 ahead = guide.goal_ahead(centre, may_be_lost=False)
             self._has_started[table] = True
         if len(self._table):
@@ -149,8 +290,6 @@ class Navigator:
 
         `was_moved` (n,) says which rods are not on their way to their last target.
         """
-        from phys2real.control.routing.shield import Situation
-
         rods = frame.pusher
         poses = without_offset(frame.object_pose, self._run.settings.correction)
         max_step = self._run.settings.max_step
@@ -176,7 +315,7 @@ class Navigator:
                 continue
             recent = noise[table], unseen_paths[table], leads[table]
             belief = beliefs.mean[table], self._areas.sigma(beliefs, table)
-            situation = Situation(chart, hazards, poses[table], *recent, *belief)
+            situation = PushContext(chart, hazards, poses[table], *recent, *belief)
             if self._shield.are_safe(situation, targets[table, None])[0]:
                 continue
             others = self._shield.other_targets(rods[table], targets[table])
@@ -185,8 +324,10 @@ class Navigator:
             targets[table] = next(iter(others[self._shield.are_safe(situation, others)]), rods[table])
         return targets
 
-    def _hazards_near(self, table: int, chart: Chart, pose: Array, beliefs: Beliefs) -> list[tuple[Array, Array]]:
-        """The `Situation.hazards` that one push could bring the object at `pose` (3,) near to."""
+    def _hazards_near(
+        self, table: int, chart: ClearanceMap, pose: Array, beliefs: Beliefs
+    ) -> list[tuple[Array, Array]]:
+        """The `PushContext.hazards` that one push could bring the object at `pose` (3,) near to."""
         centre = chart.of_centroid(pose)
         reach = 4 * max(self._run.settings.max_step, 0.02)
         hazards: list[tuple[Array, Array]] = []

@@ -27,7 +27,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import describe, with_offset, without_offset
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import length, wrap
-from phys2real.task.areas import Area
+from phys2real.task.settings import Area
 from phys2real.task.workspace import Workspace
 
 LEANING_SECONDS = 2.0

@@ -27,7 +27,7 @@ from phys2real.estimation.system_id.tracking import Track
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import cross, dot, length, polar, rotate
-from phys2real.sim.feet import ELLIPSOID, Mechanics
+from phys2real.objects.feet import ELLIPSOID, Mechanics
 
 PULL_SIGMA = 0.15
 """Of the prior, on each part of the pull and of its torque over the radius of gyration."""

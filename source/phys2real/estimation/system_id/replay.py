@@ -13,10 +13,10 @@ from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.system_id.tracking import Track
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import motion_between, moved, to_base_frame, to_object_frame
+from phys2real.objects.feet import Mechanics
 from phys2real.objects.model import PushObject
-from phys2real.sim.correction import FEATURES, HIDDEN, PULL_FEATURES, Correction, Network, Step
-from phys2real.sim.feet import Mechanics
 from phys2real.sim.kernel import try_paths
+from phys2real.task.twin import FEATURES, HIDDEN, PULL_FEATURES, LearnedCorrection, PredictedMotion, ResidualNetwork
 
 _ROWS_AT_ONCE = 2**13
 
@@ -28,18 +28,18 @@ class Physics(NamedTuple):
     rod_radius: float
     mechanics: Mechanics
     """A row for each of k alternatives."""
-    correction: Correction | None = None
+    correction: LearnedCorrection | None = None
 
     def _uncorrected(self, starts: Array, paths: Array) -> Array:
         return moved(starts[:, None], try_paths(np.array(self.obj.outline), self.rod_radius, paths, self.mechanics))
 
-    def steps(self, starts: Array, paths: Array) -> Step:
+    def steps(self, starts: Array, paths: Array) -> PredictedMotion:
         """The uncorrected steps (n, k) from poses (n, 3), for paths (n, waypoints, 2) in the frames of those poses."""
         before = starts[:, None]
         after = self._uncorrected(starts, paths)
         rod = to_base_frame(paths[:, -1:], before)
         size = np.array(self.obj.gyration_radius)
-        return Step.of(np.array(self.obj.outline), size, self.mechanics.com, before, after, rod)
+        return PredictedMotion.of(np.array(self.obj.outline), size, self.mechanics.com, before, after, rod)
 
     def push(self, starts: Array, paths: Array) -> Array:
         """The poses (n, k, 3) that `steps` lead to, with the correction."""
@@ -106,14 +106,14 @@ def _misses(physics: Physics, pushes: Pushes) -> _Misses:
     return _Misses(steps.features[:, 0], np.stack(effects, axis=-1), misses)
 
 
-def learn_correction(physics: Physics, pushes: Pushes) -> Correction | None:
+def learn_correction(physics: Physics, pushes: Pushes) -> LearnedCorrection | None:
     """The network that best mends the physics on these informative pushes. None if they are too few."""
     if len(pushes) < LEAST_RESIDUAL_PUSHES:
         return None
     features, effects, misses = _misses(physics, pushes)
     first_hidden = np.random.default_rng(0).normal(0, FEATURES**-0.5, (FEATURES + 1, HIDDEN))
     scale = 1 / features.std(axis=0).clip(min=0.1)
-    first = Network(features.mean(axis=0), scale, first_hidden, np.zeros((FEATURES + HIDDEN + 1, 2)))
+    first = ResidualNetwork(features.mean(axis=0), scale, first_hidden, np.zeros((FEATURES + HIDDEN + 1, 2)))
     inputs = np.column_stack([first.standardised(features), np.ones(len(features))])
     output_decay = np.full(first.output.shape, _OUTPUT_DECAY)
     output_decay[PULL_FEATURES, 0] = output_decay[-1, 0] = _PULL_DECAY
@@ -138,4 +138,4 @@ def learn_correction(physics: Physics, pushes: Pushes) -> Correction | None:
     found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS})
     hidden, output = unpacked(found.x)
     weights = first._replace(hidden=hidden, output=output)._asdict()
-    return Correction(**{name: values.round(5).tolist() for name, values in weights.items()})
+    return LearnedCorrection(**{name: values.round(5).tolist() for name, values in weights.items()})

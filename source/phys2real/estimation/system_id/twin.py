@@ -16,11 +16,11 @@ from phys2real.estimation.system_id.weight import FRICTIONS, MASSES
 from phys2real.geometry.arrays import Point
 from phys2real.geometry.offsets import OFFSET_PARTS, Offset
 from phys2real.geometry.outlines import signed_distance
+from phys2real.objects.feet import Feet
 from phys2real.objects.model import PushObject, outline_digest
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
-from phys2real.sim.correction import Correction
-from phys2real.sim.feet import Feet
 from phys2real.task.settings import Focus, Situation, TaskSettings
+from phys2real.task.twin import LearnedCorrection
 
 TWIN_FILE = "twin.json"
 MAX_FAILURES = 200
@@ -127,7 +127,7 @@ class Twin(Record):
     """[kg]"""
     table_friction: Estimate | None = None
     """It is that over `mass`, and is only for reading."""
-    learned_correction: Correction | None = None
+    learned_correction: LearnedCorrection | None = None
     failures: tuple[Situation, ...] = Field((), max_length=MAX_FAILURES)
     prediction: Prediction | None = None
 

@@ -26,7 +26,7 @@ from phys2real.hardware.simulated_cell.setups import CellTruth, TrialSetup, stan
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.cell_layout import MAX_ROD_RADIUS, Rod, UdpSettings
-from phys2real.task.goals import equal_yaws, nearest_goal
+from phys2real.task.scene import equal_yaws, nearest_goal
 
 
 def example_cell(pusher: Pusher) -> Cell:

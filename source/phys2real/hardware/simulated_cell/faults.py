@@ -17,8 +17,7 @@ from phys2real.core.files import Record, first_problem, remedy_for
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.offsets import Offset
 from phys2real.perception.observations import TablePlane
-from phys2real.task.obstacles import Obstacle
-from phys2real.task.table_top import largest_piece
+from phys2real.task.surroundings import Obstacle, largest_piece
 
 type PropName = Literal["box", "bowl", "bottle"]
 

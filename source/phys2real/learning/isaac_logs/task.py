@@ -11,8 +11,8 @@ from phys2real.core.plugins import load
 from phys2real.learning.isaac_logs.folder import LogFolder
 from phys2real.objects.model import OBJECT_FILE, find_object, load_object, outline_digest
 from phys2real.objects.shapes import ANY
+from phys2real.task.presets import ObservationTerm
 from phys2real.task.settings import TaskSettings
-from phys2real.task.term_names import Observation
 from phys2real.task.terms import Term, is_term, name_of, observation_terms
 
 _FORMAT_1_OBSERVATION = "phys2real_tasks.terms:observation"
@@ -96,7 +96,7 @@ def settings_of(log: LogFolder, terms: list[Term]) -> tuple[TaskSettings, list[s
     if actions != ["rod"] or not log.env["actions"]["rod"]["class_type"].endswith(":RodAction"):
         raise InputError(f"{log.path} was trained with other actions than the rod's. A run can only move the rod.")
     listed = [
-        Observation(name=name_of(term.function), params=term.params, clip=term.clip, scale=term.weight)
+        ObservationTerm(name=name_of(term.function), params=term.params, clip=term.clip, scale=term.weight)
         for term in terms
     ]
     rewards, left_out = _rewards(log)

@@ -26,8 +26,14 @@ from phys2real.perception.depth.segmentation import CELL, PixelLabels, Segmenter
 from phys2real.perception.depth.view import Mask
 from phys2real.perception.frames import DepthFrame
 from phys2real.perception.observations import Disturbance, Surroundings
-from phys2real.task.obstacles import GREATEST_HEIGHT, MAX_OBSTACLE_CORNERS, MAX_OBSTACLES, Layout, Obstacle
-from phys2real.task.table_top import largest_piece
+from phys2real.task.surroundings import (
+    GREATEST_HEIGHT,
+    MAX_OBSTACLE_CORNERS,
+    MAX_OBSTACLES,
+    Layout,
+    Obstacle,
+    largest_piece,
+)
 
 PADDING = 0.008
 """A thing's outline is grown by at least this, for the edge that gave no depth and for the camera's error [m]."""

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from phys2real.geometry.lanes import prepared_launch
 from phys2real.sim.cuda_graphs.trace import Call, Temporary, Trace
-from phys2real.sim.lanes import prepared_launch
 
 _aten = torch.ops.aten
 _ALLOCATIONS = {_aten.empty, _aten.empty_like, _aten.empty_strided, _aten.new_empty, _aten.new_empty_strided}

@@ -16,8 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from phys2real.core.plugins import users_line
+from phys2real.geometry.lanes import launch
 from phys2real.sim.cuda_graphs.waits import function_waits, operator_waits
-from phys2real.sim.lanes import launch
 
 
 @dataclass(frozen=True)

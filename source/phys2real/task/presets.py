@@ -82,7 +82,7 @@ def _known_rewards(weights: dict[str, float]) -> dict[str, float]:
     return weights
 
 
-class Observation(Record):
+class ObservationTerm(Record):
     """One term of a policy's input. As in Isaac Lab, its features are first clipped and then scaled."""
 
     name: Annotated[str, AfterValidator(_known_observation)]
@@ -105,11 +105,11 @@ def _spelt_out(entries: Any) -> Any:
     return spelt
 
 
-type Observations = Annotated[tuple[Observation, ...], Field(min_length=1), BeforeValidator(_spelt_out)]
+type Observations = Annotated[tuple[ObservationTerm, ...], Field(min_length=1), BeforeValidator(_spelt_out)]
 type RewardWeights = Annotated[dict[str, float], AfterValidator(_known_rewards)]
 
 OBSTACLE_OBSERVATIONS = tuple(
-    Observation(name=f"phys2real.task.obstacle_terms:{name}")
+    ObservationTerm(name=f"phys2real.task.obstacle_terms:{name}")
     for name in ("obstacles_around", "obstacles_in_the_way", "obstacles_at_rod")
 )
 OBSTACLE_REWARDS = {

@@ -11,20 +11,23 @@ The first allows for the errors of the pose and of the model. The second lets an
 pushed away, and is a difference, which the pose's error hardly changes. So a policy that keeps pushing at an obstacle
 gains nothing from the steps at which noise makes the gap look wider. The same holds between the table's edge and the
 rim of the area in which the centre of mass (CoM) could be.
+
+What the push guard knows of the last moments on each table: the rod's path, and the tracker's noise.
 """
 
+import math
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.control.routing.chart import Chart
-from phys2real.control.routing.search import separation
+from phys2real.control.routing.planner import ClearanceMap, separation
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame
+from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame, wrap
+from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import PushObject
-from phys2real.sim.feet import ELLIPSOID, Mechanics
-from phys2real.sim.kernel import push_arrays
+from phys2real.task.settings import TaskSettings
 
 OBJECT_MARGIN = 0.003
 NOISE_SIGMAS = 3.0
@@ -62,10 +65,10 @@ _OTHER_MOVES = np.array(
 """What is tried in turn in place of a move that is held back: a share of its length, and a turn of its heading."""
 
 
-class Situation(NamedTuple):
+class PushContext(NamedTuple):
     """One table before a push, in the base frame [m, rad]."""
 
-    chart: Chart
+    chart: ClearanceMap
     hazards: list[tuple[Array, Array]]
     """Points (p, 2) in the object's frame, each set with the edges (e, 2, 2) that it must not reach."""
     pose: Array
@@ -81,7 +84,7 @@ class Situation(NamedTuple):
     """(2,) each: the belief, in the object's frame."""
 
 
-class Shield:
+class PushGuard:
     """The guard for one object and rod."""
 
     def __init__(self, obj: PushObject, rod_radius: float) -> None:
@@ -95,7 +98,7 @@ class Shield:
         """Targets (k, 2) to fall back on, the most like `target` first."""
         return rod + rotate(_OTHER_MOVES[:, :1] * (target - rod), _OTHER_MOVES[:, 1])
 
-    def are_safe(self, situation: Situation, targets: Array) -> np.ndarray:
+    def are_safe(self, situation: PushContext, targets: Array) -> np.ndarray:
         """Whether (k,) the rod may go on to each of the `targets` (k, 2)."""
         chart = situation.chart
         depth = -signed_distance(self._outline, to_object_frame(situation.unseen_path, situation.pose)).distance
@@ -124,7 +127,7 @@ class Shield:
             is_safe &= (distances[1:] >= needed).all(axis=-1)
         return (is_safe | (motion < _STILL)).all(axis=(1, 2))
 
-    def _are_short(self, situation: Situation, targets: Array) -> np.ndarray:
+    def _are_short(self, situation: PushContext, targets: Array) -> np.ndarray:
         """Whether (k,) each move is safe whichever way the object goes. This needs no model of the push."""
         gap = min(
             _distance_to_edges(to_base_frame(points, situation.pose)[:, None], edges).min(initial=np.inf)
@@ -135,7 +138,7 @@ class Shield:
         )
         return _GREATEST_GAIN * travel + OBJECT_MARGIN < gap
 
-    def _outcomes(self, situation: Situation, targets: Array) -> Array:
+    def _outcomes(self, situation: PushContext, targets: Array) -> Array:
         """The poses (1 + k, guesses, checks, 3) if the rod stops, and on its way to each of the `targets` (k, 2)."""
         so_far = situation.unseen_path
         distance, outward = signed_distance(self._outline, to_object_frame(so_far, situation.pose))
@@ -156,6 +159,8 @@ class Shield:
 
     def _play(self, pose: Array, paths: Array, radii: Array, com: Array, com_sigma: Array) -> Array:
         """The poses (rows, checks, 3) at the last points of `paths` (rows, points, 2). Rows take guesses in turn."""
+        from phys2real.sim.kernel import push_arrays  # loads Warp, which a free table does not need
+
         guesses = np.resize(_GUESSES, (len(paths), _GUESSES.shape[1]))
         mechanics = Mechanics(
             com=com + guesses[:, :2] * np.minimum(com_sigma, _WIDEST_SIGMA * self._gyration_radius),
@@ -174,3 +179,69 @@ def _distance_to_edges(points: Array, edges: Array) -> Array:
     y = points[..., 1] - edges[..., 0, 1]
     along = ((x * edge_x + y * edge_y) / (edge_x * edge_x + edge_y * edge_y + 1e-30)).clip(0.0, 1.0)
     return np.hypot(x - along * edge_x, y - along * edge_y)
+
+
+LATEST_POSE = 0.2
+"""A tracked pose may be this old [s], or as old as the task's `pose_latency` if that is more."""
+_CLEAR = 0.004
+"""A rod that stays this far from the tracked outline does not move the object [m]."""
+_ROD_AT_REST = 0.0005
+"""Nor does one that moves by less than this [m]."""
+_ASSUMED_STEPS = 3.0
+"""The task's greatest noise is assumed at first, with the weight of this many measured steps."""
+_KNOCK = 6.0
+"""A jump of more sigmas than this counts as only so many, since somebody may have moved the object."""
+_LEAST_NOISE = (0.0005, math.radians(0.3))
+
+
+class RecentMotion:
+    """Keeps the rods' last positions, and measures the noise from poses of objects that nothing pushed."""
+
+    def __init__(self, settings: TaskSettings, tables: int) -> None:
+        ranges = settings.randomisation
+        self._period = settings.period
+        self._latency = max(LATEST_POSE, ranges.pose_latency[1])
+        self._rods: deque[Array] = deque(maxlen=math.ceil(self._latency / self._period) + 2)
+        self._last_pose: Array | None = None
+        self._assumed = np.maximum([ranges.position_noise[1], ranges.yaw_noise[1]], _LEAST_NOISE)
+        self._squares = np.tile(_ASSUMED_STEPS * self._assumed**2, (tables, 1))
+        self._steps = np.full((tables, 1), _ASSUMED_STEPS)
+
+    @property
+    def noise(self) -> Array:
+        """(n, 2): the standard deviation of a tracked position along any axis [m], and of a tracked yaw [rad]."""
+        return np.sqrt(self._squares / self._steps)
+
+    @property
+    def unseen_path(self) -> Array:
+        """(n, 3, 2): the rod's path up to now, from as long ago as the latest pose may have been measured."""
+        return self._path(self._latency, 3)
+
+    def add(self, poses: Array, rods: Array, was_moved: np.ndarray, outline: Array, rod_radius: float) -> None:
+        """Take in a control step.
+
+        Args:
+            poses: The tracked poses (n, 3) of the objects, whose `outline` (corners, 2) is in the frame of those poses.
+            rods: The rods' positions (n, 2).
+            was_moved: Whether (n,) each rod got there by another way than it was told, so that its path is unknown.
+        """
+        for earlier in self._rods:
+            earlier[was_moved] = rods[was_moved]
+        self._rods.append(rods.copy())
+        if self._last_pose is not None:
+            path = self._path(self._period + self._latency, 7)
+            gaps = signed_distance(outline, to_object_frame(path, poses[:, None])).distance - rod_radius
+            is_at_rest = (gaps.min(axis=1) > _CLEAR) | (length(path - rods[:, None]).max(axis=1) < _ROD_AT_REST)
+            change = poses - self._last_pose
+            # The difference of two readings has twice the variance of one, and a position has two axes.
+            deviation = np.column_stack([length(change[:, :2]) / 2, np.abs(wrap(change[:, 2])) / math.sqrt(2)])
+            deviation = np.minimum(deviation, _KNOCK * np.maximum(self.noise, self._assumed))
+            self._squares += is_at_rest[:, None] * deviation**2
+            self._steps += is_at_rest[:, None]
+        self._last_pose = poses.copy()
+
+    def _path(self, seconds: float, count: int) -> Array:
+        """Points (n, count, 2) at even times over the last `seconds`. The rod goes straight between two steps."""
+        steps = np.arange(len(self._rods))
+        places = (steps[-1] - np.linspace(seconds, 0.0, count) / self._period).clip(min=0.0)
+        return np.maximum(1 - np.abs(places[:, None] - steps), 0.0) @ np.stack(self._rods, axis=1)

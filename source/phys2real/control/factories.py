@@ -11,7 +11,7 @@ import numpy as np
 
 from phys2real.control.method import Method
 from phys2real.control.protocols import Estimator, Policy
-from phys2real.control.routing.search import NoRouteError
+from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.belief import Belief, Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.obstacles import unpadded
@@ -126,7 +126,7 @@ class _TheirTargets:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SingleTableMethod(Method):
+class FactoryMethod(Method):
     """The controllers that `factory` makes stand for both `policy` and `estimator`, which are not used."""
 
     factory: Factory

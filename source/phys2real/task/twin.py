@@ -25,7 +25,7 @@ MOST_SIGMAS = 3.0
 type _Row = tuple[Annotated[float, Field(ge=-1e4, le=1e4)], ...]
 
 
-class Network(NamedTuple):
+class ResidualNetwork(NamedTuple):
     """The weights, as arrays."""
 
     centre: AnyArray
@@ -46,8 +46,8 @@ class Network(NamedTuple):
         return (inputs @ self.output[:FEATURES] + units @ self.output[FEATURES:-1] + self.output[-1]).clip(-1, 1)
 
 
-class Correction(Record):
-    """A `Network`, as a file holds it."""
+class LearnedCorrection(Record):
+    """A `ResidualNetwork`, as a file holds it."""
 
     centre: _Row
     scale: _Row
@@ -55,18 +55,18 @@ class Correction(Record):
     output: tuple[_Row, ...]
 
     @model_validator(mode="after")
-    def _has_the_shapes(self) -> "Correction":
+    def _has_the_shapes(self) -> "LearnedCorrection":
         lengths = len(self.centre), len(self.scale), [*map(len, self.hidden)], [*map(len, self.output)]
         if lengths != (FEATURES, FEATURES, [HIDDEN] * (FEATURES + 1), [2] * (FEATURES + HIDDEN + 1)):
             raise ValueError("the network's weights are incomplete")
         return self
 
     @property
-    def network(self) -> Network:
-        return Network(*(np.array(getattr(self, name)) for name in Network._fields))
+    def network(self) -> ResidualNetwork:
+        return ResidualNetwork(*(np.array(getattr(self, name)) for name in ResidualNetwork._fields))
 
 
-class Step(NamedTuple):
+class PredictedMotion(NamedTuple):
     """A motion that the physics predicts. Poses and points are in the robot's base frame [m, rad]."""
 
     features: AnyArray
@@ -90,7 +90,7 @@ class Step(NamedTuple):
         before: AnyArray,
         after: AnyArray,
         rod: AnyArray,
-    ) -> "Step":
+    ) -> "PredictedMotion":
         """`outline` is as `signed_distance` takes it. The others broadcast against `after`."""
         xp = library(after)
         yaw = after[..., 2]
@@ -115,6 +115,6 @@ class Step(NamedTuple):
         position = self.rod + rotate(self.after[..., :2] + slide[..., None] * along - self.rod, turn)
         return columns(position[..., 0], position[..., 1], self.after[..., 2] + turn)
 
-    def corrected(self, network: Network) -> AnyArray:
+    def corrected(self, network: ResidualNetwork) -> AnyArray:
         """The pose (..., 3) that the network makes of `after`."""
         return self.changed(network(self.features))
