@@ -23,11 +23,10 @@ from phys2real.core.terminal import Progress, note
 from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Z_90, paired_ratio
 from phys2real.learning import pipeline
-from phys2real.learning.agents import LAST_LEARNING_RATE, REFINING_LEARNING_RATE
 from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.graphs import actor_from, ensemble_from
-from phys2real.learning.phases import Session, train_learner
-from phys2real.learning.plan import Budget, plan_phases
+from phys2real.learning.onnx_export import actor_from, ensemble_from
+from phys2real.learning.phases import TrainingSession, train_learner
+from phys2real.learning.plan import LAST_LEARNING_RATE, REFINING_LEARNING_RATE, Budget, plan_phases
 from phys2real.objects.model import find_object, load_object
 from phys2real.runs.info import Engine, Network, Phase, RunInfo
 from phys2real.runs.run import Run
@@ -98,7 +97,7 @@ class BenchmarkFinishing:
         if run.info.model_dump_json() != info.model_dump_json():
             raise InputError(f"{folder} was trained with other options. Choose another --out.")
         with Progress() as progress:
-            session = Session(device, partial(_show, progress))
+            session = TrainingSession(device, partial(_show, progress))
             train_learner(run, "teacher", session)
             train_learner(run, "students", session)
         return run

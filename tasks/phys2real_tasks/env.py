@@ -14,16 +14,14 @@ from isaaclab.utils.array import index_fill_
 from torch import Tensor
 
 from phys2real.objects.pusher import TIP_CLEARANCE
-from phys2real.sim.cuda_graphs.recorded import Recorded
+from phys2real.sim.cuda_graphs import Graphed
 from phys2real.task.sampling import Draw, Solids
 from phys2real.task.state import State
 from phys2real.task.task import PushTask, standing
 from phys2real.task.terms import FeatureLayout, Features
-from phys2real_tasks.assets import FRANKA_ASSET, OWN_VIDEO_SOURCE, fit_robot
 from phys2real_tasks.bodies import Bodies
-from phys2real_tasks.objects import spawn_objects
-from phys2real_tasks.settings import resolve_settings
-from phys2real_tasks.solver import fit_solver
+from phys2real_tasks.scene import fit_robot, fit_solver, spawn_objects
+from phys2real_tasks.settings import FRANKA_ASSET, OWN_VIDEO_SOURCE, resolve_settings
 from phys2real_tasks.terms import bind_terms, term_cfgs
 from phys2real_tasks.video import ClipRecorder
 
@@ -65,7 +63,7 @@ class PushEnv(ManagerBasedRLEnv):
         self._read_at_step: int | None = None
         self._readings = 0
         self._state: State | None = None
-        self._recordings: dict[Callable[..., Any], Recorded[..., Any]] = {}
+        self._recordings: dict[Callable[..., Any], Graphed[..., Any]] = {}
         self._clips: list[ClipRecorder] = []
         recorders = cfg.video_recorders
         cfg.video_recorders = [each for each in recorders if each.source != OWN_VIDEO_SOURCE]
@@ -135,7 +133,7 @@ class PushEnv(ManagerBasedRLEnv):
         return layout
 
     def replay[Result](self, function: Callable[..., Result], *args: Any) -> Result:
-        """Call a function through its recording, which is made at its first calls. See `Recorded` for the rules."""
+        """Call a function through its recording, which is made at its first calls. See `Graphed` for the rules."""
         return self._recording(function, function)(*args)
 
     def mask_of(self, env_ids: Tensor | slice | None) -> Tensor:
@@ -177,9 +175,9 @@ class PushEnv(ManagerBasedRLEnv):
         self.task.restart(self.mask_of(ids))
         self.forget_state()
 
-    def _recording(self, key: Callable[..., Any], function: Callable[..., Any]) -> Recorded[..., Any]:
+    def _recording(self, key: Callable[..., Any], function: Callable[..., Any]) -> Graphed[..., Any]:
         if key not in self._recordings:
-            self._recordings[key] = Recorded(function, f"`{key.__name__}` in Isaac Lab", self.device)
+            self._recordings[key] = Graphed(function, f"`{key.__name__}` in Isaac Lab", self.device)
         return self._recordings[key]
 
     def _redraw(self, chosen: Tensor, script: Draw | None, draw: Callable[..., Draw], *ranges: Any) -> None:

@@ -29,9 +29,8 @@ from phys2real.objects.shapes import ANY
 from phys2real.task.settings import GENERAL_TASK, TaskSettings
 from phys2real.task.terms import observation_terms, reward_terms
 from phys2real_tasks import mdp
-from phys2real_tasks.assets import FRANKA_ASSET, OWN_VIDEO_SOURCE
 from phys2real_tasks.released import FormerTerminationNames
-from phys2real_tasks.settings import randomisation_params, task_dict
+from phys2real_tasks.settings import FRANKA_ASSET, OWN_VIDEO_SOURCE, randomisation_params, task_dict
 from phys2real_tasks.terms import GroupCfg, RewardsCfg
 
 _TASK = TaskSettings()

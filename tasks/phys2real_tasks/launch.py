@@ -21,8 +21,8 @@ from phys2real.task.state import State
 from phys2real.task.terms import GROUPS, FeatureLayout
 from phys2real_tasks.env import PushEnv
 from phys2real_tasks.env_cfg import PushEnvCfg
+from phys2real_tasks.scene import use_substeps
 from phys2real_tasks.settings import use_settings
-from phys2real_tasks.solver import use_substeps
 
 
 @contextmanager

@@ -13,11 +13,16 @@ from pydantic import ValidationError
 from phys2real.core.errors import InputError
 from phys2real.core.files import first_problem
 from phys2real.core.plugins import search_current_folder
+from phys2real.objects.model import ASSETS
 from phys2real.task.file import read_task
 from phys2real.task.settings import TaskSettings
 from phys2real.task.terms import observation_terms, reward_terms
 from phys2real_tasks.terms import GroupCfg, RewardsCfg
 
+OWN_VIDEO_SOURCE = "sensor:phys2real"
+"""The source of a video recorder that `video.ClipRecorder` stands in for."""
+FRANKA_ASSET = ASSETS / "franka_fr3_rod.usda"
+"""The arm with the default rod."""
 _HELD_BY_MANAGERS = {"rewards", "observations"}
 _RANDOMISED_BY = {
     "mass_properties": ("mass_scale",),

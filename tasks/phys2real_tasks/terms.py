@@ -14,7 +14,7 @@ from isaaclab.utils import configclass
 from isaaclab.utils.string import string_to_callable
 from torch import Tensor
 
-from phys2real.sim.cuda_graphs.recorded import Recorded
+from phys2real.sim.cuda_graphs import Graphed
 from phys2real.task.state import State
 from phys2real.task.terms import Term, TermFunction, as_features, is_term
 from phys2real_tasks.released import FormerObservationNames, FormerRewardNames
@@ -95,7 +95,7 @@ class _TermsTogether:
         """What each term, by its index, was last asked for with. One that never was is not worked out."""
         self._values: dict[int, Tensor] = {}
         self._reading: int | None = None
-        self._evaluate_all = Recorded(self._evaluate, f"the {kind} in Isaac Lab", device)
+        self._evaluate_all = Graphed(self._evaluate, f"the {kind} in Isaac Lab", device)
 
     def bound(self, function: TermFunction) -> Callable[..., Tensor]:
         """The term as a function of the environment. It keeps its name, which logs record, and its `params`."""

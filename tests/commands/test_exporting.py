@@ -13,8 +13,8 @@ from tensordict import TensorDict
 import phys2real
 from phys2real import Belief, Controller, InputError
 from phys2real.commands.main import main
-from phys2real.learning.graphs import read_actor
-from phys2real.learning.isaac_logs.folder import LogFolder
+from phys2real.learning.isaaclab_logs import IsaacLabLog
+from phys2real.learning.onnx_export import read_actor
 from phys2real.runs.run import Run
 
 PRIOR = Belief((0.0, 0.04), (0.005, 0.014))
@@ -29,7 +29,7 @@ def log(released, tmp_path, monkeypatch):
         folder = Path(shutil.copytree(released / "isaaclab-log", phase))
         shutil.copy(released / "finished-run/checkpoints/teacher.pt", folder / "model_25.pt")
         shutil.copy(released / f"finished-run/checkpoints/{phase}.pt", folder / "model_100.pt")
-        opened = LogFolder.open(folder)
+        opened = IsaacLabLog.open(folder)
         if phase.startswith("dr"):
             opened.agent["obs_groups"]["actor"] = ["policy"]
         edit(opened.env, opened.agent)

@@ -48,7 +48,7 @@ def started(*command, **options):
 PAUSING = """
 import os, signal, sys
 from phys2real.commands.main import main
-from phys2real.learning import runner
+from phys2real.learning import phases as runner
 runner.CHECKPOINT_SECONDS = 3600
 finish = runner.PhaseRunner._finish_iteration
 def pausing(self, *results):
@@ -193,7 +193,7 @@ def torchrun(monkeypatch):
 RECORDING_RANK = """
 import os, sys, torch
 from phys2real.commands.main import main
-from phys2real.learning.runner import PhaseRunner
+from phys2real.learning.phases import PhaseRunner
 from phys2real.recording.trace import tensors_in
 train, seen = PhaseRunner.train, []
 def recorded(runner):

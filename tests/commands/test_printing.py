@@ -10,7 +10,7 @@ import torch
 
 from phys2real.commands.main import main
 from phys2real.commands.parsing import COMMANDS
-from phys2real.sim.cuda_graphs.recorded import Recorded
+from phys2real.sim.cuda_graphs import Graphed
 
 TALKATIVE = """
     import pprint
@@ -86,7 +86,7 @@ def test_a_function_that_prints_is_not_replaced_by_its_silent_replay(capsys):
         print("called")
         return 2 * values
 
-    recorded = Recorded(double, "a talkative step", "cpu")
+    recorded = Graphed(double, "a talkative step", "cpu")
     assert [recorded(torch.tensor(float(n))).item() for n in range(12)] == list(range(0, 24, 2))
     printed = capsys.readouterr()
     assert printed.out.count("called") == 12 and "a talkative step eagerly" in printed.err

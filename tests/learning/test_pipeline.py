@@ -6,20 +6,22 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from benchmarks.speed.launches import Counter
 
 from phys2real import InputError
 from phys2real.commands.recipe import Recipe
-from phys2real.learning import baseline, pipeline, runner
+from phys2real.learning import baseline_process as baseline
+from phys2real.learning import phases as runner
+from phys2real.learning import pipeline
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
-from phys2real.learning.phases import Session, open_phase
+from phys2real.learning.distributed import packed
+from phys2real.learning.phases import TrainingSession, open_phase
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.learning.ppo import MuonPPO
-from phys2real.learning.process_group import packed
 from phys2real.objects.model import find_object, load_object
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
 from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.profiling import LaunchCounter
 from phys2real.task.settings import Focus, Situation, TaskSettings
 
 SETTINGS = TaskSettings(window=4)
@@ -77,7 +79,7 @@ def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, mon
     monkeypatch.setattr(MuonPPO, "update", poisoned_update)
     monkeypatch.setattr(PlanarEnv, "step", poisoned_step)
     with pytest.raises(runner.TrainingDiverged, match="iteration 3 of the phase teacher"):
-        pipeline.train(run, Session())
+        pipeline.train(run, TrainingSession())
     checkpoint = read_checkpoint(run.checkpoint("teacher"))
     assert checkpoint["iter"] == 2
     assert all(weight.isfinite().all() for weight in checkpoint["actor_state_dict"].values())
@@ -88,7 +90,7 @@ def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, mon
 @pytest.mark.slow
 def test_the_seed_decides_the_run(tmp_path):
     first, again, other = (
-        pipeline.train(new_run(tmp_path / name, seed), Session()).info.graphs
+        pipeline.train(new_run(tmp_path / name, seed), TrainingSession()).info.graphs
         for name, seed in (("a", 1), ("b", 1), ("c", 2))
     )
     assert first == again
@@ -108,17 +110,19 @@ def helpers():
 
 @pytest.mark.slow
 def test_the_baseline_is_the_same_from_a_second_process_or_after_that_one_is_killed(tmp_path, request):
-    alone = pipeline.train(new_run(tmp_path / "alone"), Session()).info.graphs
+    alone = pipeline.train(new_run(tmp_path / "alone"), TrainingSession()).info.graphs
     request.getfixturevalue("baseline_has_a_process")
     order = []
-    beside = pipeline.train(new_run(tmp_path / "beside"), Session(report=lambda phase, *_: order.append(phase.name)))
+    beside = pipeline.train(
+        new_run(tmp_path / "beside"), TrainingSession(report=lambda phase, *_: order.append(phase.name))
+    )
     assert order.index("dr-refine") < order.index("students")
 
     def kill_it(phase, done, success):
         if (phase.name, done) == ("teacher", 1):
             helpers()[0].kill()
 
-    killed = pipeline.train(new_run(tmp_path / "killed"), Session(report=kill_it))
+    killed = pipeline.train(new_run(tmp_path / "killed"), TrainingSession(report=kill_it))
     assert alone == beside.info.graphs == killed.info.graphs
 
 
@@ -132,13 +136,13 @@ def test_a_stop_ends_the_second_process_and_it_saves(tmp_path, baseline_has_a_pr
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        pipeline.train(run, Session(report=stop_at_five))
+        pipeline.train(run, TrainingSession(report=stop_at_five))
     assert not helpers()
     assert read_checkpoint(run.checkpoint("dr"))["iter"] >= 5
 
 
 def test_the_learning_curve_leaves_out_episodes_that_were_cut_short(tmp_path):
-    run = pipeline.train(new_run(tmp_path / "run"), Session())
+    run = pipeline.train(new_run(tmp_path / "run"), TrainingSession())
     # 60 steps an episode and 12 an iteration: none that ends before the fifth's last step has run in full.
     assert min(iteration for iteration, _ in run.read_curves().success["teacher"]) in (5, 6)
 
@@ -148,16 +152,16 @@ def test_an_iteration_with_its_log_and_its_check_for_nan_reads_the_device_once(t
     situation = Situation(start=(0.5, 0.2, 0.0), goal=(0.5, -0.2, 0.0), rod=(0.35, 0.0))
     focus = Focus(com=((0.0, 0.0), (0.01, 0.0), (0.0, 0.01)), situations=(situation,))
     run = new_run(tmp_path / "run", settings=SETTINGS.model_copy(update={"focus": focus}))
-    with Counter() as counter, open_phase(run, 0, 0, Session()) as phase:
+    with LaunchCounter() as counter, open_phase(run, 0, 0, TrainingSession()) as phase:
         phase.alg.second_core = None
         phase.learn(6)
         with counter.count() as counts:
             phase.learn(3)
     # What follows each reading works on its copy.
-    on_the_host = ("phys2real.learning.logger", "phys2real.learning.runner", "rsl_rl.utils.logger", "tensorboard")
-    on_the_host += ("phys2real.learning.tally: `item`",)
+    on_the_host = ("phys2real.learning.logger", "phys2real.learning.phases", "rsl_rl.utils.logger", "tensorboard")
+    on_the_host += ("phys2real.learning.logger: `item`",)
     before_logging = [wait for wait in counts.waits if not wait.startswith(on_the_host)]
-    assert [wait.partition(" (")[0] for wait in before_logging] == ["phys2real.learning.tally: `cpu`"] * 3
+    assert [wait.partition(" (")[0] for wait in before_logging] == ["phys2real.learning.logger: `cpu`"] * 3
 
 
 def test_fine_tuning_in_isaac_lab_goes_on_at_the_rate_at_which_the_planar_phases_ended():
@@ -191,7 +195,7 @@ def test_a_run_resumes_without_its_empty_folders_as_in_a_bucket(tmp_path):
     for folder in run.folder.iterdir():
         if folder.is_dir() and not any(folder.iterdir()):
             folder.rmdir()
-    with open_phase(run, 0, 0, Session()) as phase:
+    with open_phase(run, 0, 0, TrainingSession()) as phase:
         phase.train()
     assert read_checkpoint(run.checkpoint("teacher"))["iter"] == 1
 

@@ -9,10 +9,11 @@ from rsl_rl.runners import OnPolicyRunner
 from rsl_rl.storage import RolloutStorage
 from tensordict import TensorDict
 
-from phys2real.learning import agents, ppo
+from phys2real.learning import plan as agents
+from phys2real.learning import ppo
 from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.mirror import MirrorMLP
 from phys2real.learning.muon import Muon, orthogonalise
+from phys2real.learning.networks import MirrorMLP
 from phys2real.runs.run import Run
 from phys2real.sim.planar import PlanarEnv
 from phys2real.task.settings import Randomisation, TaskSettings

@@ -3,7 +3,7 @@ import torch
 from rsl_rl.runners import OnPolicyRunner
 
 from phys2real import InputError
-from phys2real.learning import agents
+from phys2real.learning import plan as agents
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import pool, solve_least_squares
 from phys2real.runs.run import Run

@@ -8,7 +8,6 @@ import torch
 import trimesh
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.isaac import write_logs
-from benchmarks.speed.launches import Counter
 from scipy.spatial.transform import Rotation
 
 from phys2real.commands.main import main
@@ -18,13 +17,14 @@ from phys2real.estimation.system_id.diagnosis import diagnose
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.estimation.system_id.twin import Twin
 from phys2real.learning import pipeline
-from phys2real.learning.phases import Session
+from phys2real.learning.phases import TrainingSession
 from phys2real.learning.plan import Budget, plan_phases
 from phys2real.objects.model import find_object, load_object, outline_digest
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
 from phys2real.sim.opening import open_engine
+from phys2real.sim.profiling import LaunchCounter
 from phys2real.task.action import target_to_action
 from phys2real.task.file import changed
 from phys2real.task.settings import Randomisation, TaskSettings
@@ -48,11 +48,11 @@ def rod_tip(env):
 @pytest.fixture
 def short_episodes(monkeypatch):
     """Every control step costs the CPU about a second, so the training tests take few."""
-    monkeypatch.setattr("phys2real.learning.agents.ROLLOUT_STEPS", 2)
+    monkeypatch.setattr("phys2real.learning.plan.ROLLOUT_STEPS", 2)
 
 
 def test_parameters_read_back_after_many_partial_resets_and_the_reference_push_still_turns_right(tblock):
-    with Counter() as counter, open_engine("isaaclab", find_object("tblock"), EXACT, 5, 100, "cpu") as env:
+    with LaunchCounter() as counter, open_engine("isaaclab", find_object("tblock"), EXACT, 5, 100, "cpu") as env:
         task = env.task
         torch.manual_seed(0)
         for _ in range(12):
@@ -203,7 +203,7 @@ def test_the_plan_for_cuda_hands_its_weights_from_one_engine_to_the_other(short_
     settings = TaskSettings(window=4)
     phases = plan_phases("auto", True, budget, settings)
     info = RunInfo(object="tblock", seed=0, settings=settings, phases=phases, options={}, versions={})
-    run = pipeline.train(pipeline.create_run(tmp_path / "run", [find_object("tblock")], info), Session())
+    run = pipeline.train(pipeline.create_run(tmp_path / "run", [find_object("tblock")], info), TrainingSession())
     before, after, taught = (
         torch.load(run.checkpoint(name))["actor_state_dict"]["mlp.0.weight"]
         for name in ("teacher-noise", "teacher-finetune", "students")

@@ -11,7 +11,7 @@ import torch
 import phys2real
 from phys2real import Controller, InputError, evaluate
 from phys2real.geometry.poses import rotate, to_base_frame
-from phys2real.learning.agents import GENERAL_NETWORK
+from phys2real.learning.plan import GENERAL_NETWORK
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import find_object, flat_object, load_object, read_colliders

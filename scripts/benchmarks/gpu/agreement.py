@@ -11,17 +11,17 @@ from rsl_rl.runners import OnPolicyRunner
 from torch import Tensor
 
 from benchmarks.gpu.finding import Figures, require
-from benchmarks.speed.launches import Counter
 from benchmarks.speed.trials import wall_time
-from phys2real.learning.agents import learner_settings
 from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.graphs import ensemble_from, read_actor
+from phys2real.learning.onnx_export import ensemble_from, read_actor
+from phys2real.learning.plan import learner_settings
 from phys2real.objects.shapes import generate_shapes
 from phys2real.runs.info import Learner
 from phys2real.runs.run import Run
-from phys2real.sim.cuda_graphs.recorded import EAGER_VARIABLE, STARTING_CALLS
-from phys2real.sim.cuda_graphs.trace import tensors_in
+from phys2real.sim.cuda_graphs import EAGER_VARIABLE, STARTING_CALLS
 from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.profiling import LaunchCounter
+from phys2real.sim.tracing import tensors_in
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import Conditions
 from phys2real.task.task import PushTask
@@ -98,7 +98,7 @@ def short_training(name: str, learner: Learner, tables: int, device: str, is_eag
 
 @contextlib.contextmanager
 def _refusing_waits(device: str) -> Iterator[None]:
-    """On a GPU, torch itself raises at any wait within the block, also at one that `Counter` does not know of."""
+    """On a GPU, torch itself raises at any wait within the block, also at one that `LaunchCounter` does not know of."""
     if device == "cpu":
         yield
         return
@@ -118,7 +118,7 @@ def compare_with_eager(name: str, learner: Learner, tables: int, device: str) ->
     figures: Figures = {}
     weights = {}
     for side in ("eager", "recorded"):
-        with Counter() as counter, short_training(name, learner, tables, device, side == "eager") as runner:
+        with LaunchCounter() as counter, short_training(name, learner, tables, device, side == "eager") as runner:
             first = _weights(runner)
             runner.learn(STARTING_CALLS + 1, init_at_random_ep_len=True)
             weights[side] = _weights(runner)

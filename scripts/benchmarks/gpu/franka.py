@@ -4,9 +4,9 @@ import statistics
 
 from benchmarks.gpu.finding import Figures, require
 from benchmarks.speed.franka import count_launches
-from benchmarks.speed.launches import Counter
 from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
 from phys2real.sim.opening import open_engine
+from phys2real.sim.profiling import LaunchCounter
 
 NUM_ENVS = 4096
 """With this many, Newton's narrow phase on CUDA splits into other kernels than those that the tests reach."""
@@ -19,7 +19,7 @@ def many_environments(device: str) -> Figures:
     """The shipped teacher's standard trial in each environment, and what a step with resets asks of the device."""
     num_envs = NUM_ENVS_ON_CPU if device == "cpu" else NUM_ENVS
     with (
-        Counter() as counter,
+        LaunchCounter() as counter,
         open_engine("isaaclab", RUN.object_folder, SETTINGS, num_envs, TRIAL_STEPS + 1, device) as env,
     ):
         successes, step_seconds = run_standard_trials(env, shipped_teacher(device), seed=100)

@@ -15,12 +15,10 @@ from benchmarks.gpu.finding import Figures, require
 from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, shipped_teacher, wall_time
 from phys2real.commands.recipe import Recipe
 from phys2real.learning import pipeline
-from phys2real.learning.agents import ROLLOUT_STEPS
-from phys2real.learning.phases import Session, open_phase
-from phys2real.learning.plan import Budget, default_num_envs
-from phys2real.learning.runner import PhaseRunner
+from phys2real.learning.phases import PhaseRunner, TrainingSession, open_phase
+from phys2real.learning.plan import ROLLOUT_STEPS, Budget, default_num_envs
 from phys2real.objects.shapes import GeneratedShapes
-from phys2real.sim.cuda_graphs.recorded import STARTING_CALLS
+from phys2real.sim.cuda_graphs import STARTING_CALLS
 from phys2real.sim.devices import is_out_of_memory
 from phys2real.sim.interface import PushVecEnv
 from phys2real.sim.opening import open_engine
@@ -50,7 +48,7 @@ def _first_phase(num_envs: int, device: str, is_general: bool = False) -> Iterat
     info = Recipe(engine="planar", num_envs=num_envs).plan(objects, None, None, on_cuda=True, versions={})
     with tempfile.TemporaryDirectory() as folder:
         run = pipeline.create_run(Path(folder, "run"), folders, info)
-        with open_phase(run, 0, 0, Session(device)) as runner:
+        with open_phase(run, 0, 0, TrainingSession(device)) as runner:
             yield runner
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from isaaclab_newton.physics import MJWarpSolverCfg, NewtonCfg
 
-from benchmarks.speed.launches import Counter, Counts
 from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
 from phys2real.core.reports import wilson
 from phys2real.geometry.arrays import columns
-from phys2real.sim.cuda_graphs.recorded import STARTING_CALLS
+from phys2real.sim.cuda_graphs import STARTING_CALLS
 from phys2real.sim.interface import PushVecEnv
+from phys2real.sim.profiling import LaunchCounter, LaunchCounts
 from phys2real.task.action import target_to_action
 from phys2real_tasks.launch import franka_cfg, open_franka
 
@@ -46,7 +46,7 @@ def reference_error(env: PushVecEnv) -> float:
     return (yaw.rad2deg() - expected_degrees).abs().mean().item()
 
 
-def count_launches(env: PushVecEnv, counter: Counter) -> Counts:
+def count_launches(env: PushVecEnv, counter: LaunchCounter) -> LaunchCounts:
     """What a control step in which an episode ends asks of the device, once every recording has been made."""
     env.task.script = None
     actions = torch.zeros(env.num_envs, env.num_actions, device=env.device)

@@ -20,9 +20,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, TRIAL_STEPS, run_standard_trials, wall_time
 from phys2real.commands.recipe import Recipe
 from phys2real.learning import pipeline
-from phys2real.learning.phases import Session, open_phase
+from phys2real.learning.phases import TrainingSession, open_phase
 from phys2real.learning.ppo import product_dtype
-from phys2real.sim.cuda_graphs.recorded import EAGER_VARIABLE
+from phys2real.sim.cuda_graphs import EAGER_VARIABLE
 from phys2real.sim.opening import open_engine
 
 SUCCESS_RATE = 0.95
@@ -61,7 +61,7 @@ def _ours(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
     info = Recipe(engine="planar", seed=seed).plan([RUN.obj], None, None, device != "cpu", {})
     with tempfile.TemporaryDirectory() as folder:
         run = pipeline.create_run(Path(folder, "run"), [RUN.object_folder], info)
-        with open_phase(run, 0, 0, Session(device)) as runner:
+        with open_phase(run, 0, 0, TrainingSession(device)) as runner:
             yield runner, info.phases[0].iterations
 
 
@@ -74,7 +74,7 @@ def _stock(seed: int, device: str, in_our_frame: bool = False) -> Iterator[tuple
     cfg = copy.deepcopy(STOCK)
     if in_our_frame:
         for role in ("actor", "critic"):
-            cfg[role]["class_name"] = "phys2real.learning.mirror:MirrorModel"
+            cfg[role]["class_name"] = "phys2real.learning.networks:MirrorModel"
     opened = open_engine(
         "planar", RUN.object_folder, SETTINGS, STOCK_ENVS, SETTINGS.episode_steps, device, TEACHER_GROUPS
     )

@@ -16,10 +16,16 @@ from phys2real.core.files import first_problem, new_folder, require_free
 from phys2real.geometry.arrays import Point
 from phys2real.learning import pipeline
 from phys2real.learning.checkpoint import write_checkpoint
-from phys2real.learning.isaac_logs.folder import LogFolder
-from phys2real.learning.isaac_logs.task import actor_terms, group_terms, object_folders_of, settings_of
-from phys2real.learning.isaac_logs.weights import Weights, read_weights
-from phys2real.learning.term_checks import check_observations
+from phys2real.learning.isaaclab_logs import (
+    IsaacLabLog,
+    LoggedWeights,
+    actor_terms,
+    group_terms,
+    object_folders_of,
+    read_weights,
+    settings_of,
+)
+from phys2real.learning.onnx_export import check_observations
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import Learner, Phase, RunInfo
@@ -55,11 +61,11 @@ class Exported:
 class _Source:
     """What one log folder holds."""
 
-    log: LogFolder
+    log: IsaacLabLog
     object_folders: list[Path]
     """There are none for generated shapes."""
     settings: TaskSettings
-    weights: Weights
+    weights: LoggedWeights
     learners: list[Learner]
     rewards_left_out: list[str]
 
@@ -79,7 +85,7 @@ def export(
     if not 1 <= len(paths) <= 3:
         raise InputError(f"Give 1 to 3 log folders, not {len(paths)}: a teacher's, the students' or the baseline's.")
     require_free(Path(out))
-    sources = [_read(LogFolder.open(Path(path)), object) for path in paths]
+    sources = [_read(IsaacLabLog.open(Path(path)), object) for path in paths]
     by_learner = _by_learner(sources)
     main = by_learner.get("students", sources[0])  # the students' task has their window
     objects = [load_object(folder) for folder in main.object_folders]
@@ -109,7 +115,7 @@ def export(
     return Exported(run.folder, methods_of(run), [source.log.checkpoint for source in sources], warnings)
 
 
-def _read(log: LogFolder, given_object: str | Path | None) -> _Source:
+def _read(log: IsaacLabLog, given_object: str | Path | None) -> _Source:
     try:
         object_folders = object_folders_of(log, given_object)
         example = load_object(object_folders[0]) if object_folders else generate_shape(0, 0)
@@ -148,7 +154,7 @@ def _variety(settings: TaskSettings) -> Variety:
     return Variety(size=(settings.variety or Variety()).size, pusher_radius=(radius, radius))
 
 
-def _learners(log: LogFolder, weights: Weights, is_teacher: bool) -> list[Learner]:
+def _learners(log: IsaacLabLog, weights: LoggedWeights, is_teacher: bool) -> list[Learner]:
     if weights.ensemble is None:
         return ["teacher" if is_teacher else "dr"]
     seen = [(term.function, term.weight, term.clip) for term in group_terms(log, "transition")]
@@ -183,7 +189,7 @@ def _outlines(source: _Source) -> set[tuple[Point, ...]]:
     return {load_object(folder).outline for folder in source.object_folders}
 
 
-def _have_one_actor(one: Weights, other: Weights) -> bool:
+def _have_one_actor(one: LoggedWeights, other: LoggedWeights) -> bool:
     layers = [name for name in one.actor if name.startswith("mlp.")]
     return one.network == other.network and all(torch.equal(one.actor[name], other.actor[name]) for name in layers)
 

@@ -9,8 +9,8 @@ import tyro
 from phys2real.commands.output import print_json
 from phys2real.commands.stopping import prompt_stop
 from phys2real.commands.view import Page, PageOptions
+from phys2real.learning.distributed import Rank
 from phys2real.learning.plan import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, Budget
-from phys2real.learning.rank import Rank
 from phys2real.objects.shapes import find_objects
 from phys2real.runs.run import default_run_folder
 from phys2real.task.settings import TaskSettings

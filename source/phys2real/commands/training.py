@@ -28,11 +28,11 @@ from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.reports.summary import summary_of
 from phys2real.evaluation.statistics import Result
-from phys2real.learning import pipeline, process_group
+from phys2real.learning import distributed, pipeline
+from phys2real.learning.distributed import Rank
 from phys2real.learning.logger import LoggerName, require_logger
-from phys2real.learning.phases import Session
-from phys2real.learning.rank import Rank
-from phys2real.learning.term_checks import check_terms
+from phys2real.learning.onnx_export import check_terms
+from phys2real.learning.phases import TrainingSession
 from phys2real.objects.model import PushObject, built_in_objects, load_object, require_usd
 from phys2real.objects.shapes import find_objects, generate_shape
 from phys2real.objects.stability import find_hazard
@@ -163,7 +163,9 @@ def train(
             page = live_page(address, "train", TRAINING_INTRODUCTION) if view else nullcontext()
             with page as feed, Progress() as progress:
                 spectate = None if feed is None else partial(show_training, feed, run)
-                run = pipeline.train(run, Session(chosen_device, partial(_show, progress), logger, spectate=spectate))
+                run = pipeline.train(
+                    run, TrainingSession(chosen_device, partial(_show, progress), logger, spectate=spectate)
+                )
             findings = _close(run, episodes, verify_episodes if verify else 0, chosen_device)
             (folder / UNFINISHED_FILE).unlink()
     except OSError as error:
@@ -182,8 +184,8 @@ def follow(device: DeviceRequest = "auto", has_task_file: bool = False) -> None:
         search_current_folder()
     chosen_device = choose_device(device, Rank.of_this_process().on_this_machine)
     start_warp_quietly()
-    with process_group.following(chosen_device) as run:
-        pipeline.train_phases(run, Session(chosen_device))
+    with distributed.following(chosen_device) as run:
+        pipeline.train_phases(run, TrainingSession(chosen_device))
 
 
 def _path(path: str | Path | None) -> Path | None:

@@ -47,7 +47,7 @@ class Chunking(NamedTuple):
     executed: int = 1
 
 
-class Observation(nn.Module):
+class DiffusionFeatures(nn.Module):
     """The features (n, k) of the last two steps' pose and rod (n, 2, 5) and a goal (n, 3), in the object's frame."""
 
     outline: Tensor
@@ -118,10 +118,10 @@ def _scheduler() -> DDIMScheduler:
     )
 
 
-class Sampler(nn.Module):
+class DiffusionSampler(nn.Module):
     """The whole policy: from the last two steps (n, 2, 5), a goal and noise (n, planned, 2) to targets in turn."""
 
-    def __init__(self, observation: Observation, denoiser: Denoiser, spread: Tensor, executed: int) -> None:
+    def __init__(self, observation: DiffusionFeatures, denoiser: Denoiser, spread: Tensor, executed: int) -> None:
         """`spread` (planned, 1) is the unit of each step of a chunk [m]."""
         super().__init__()
         self.observation = observation
@@ -149,9 +149,9 @@ def learn(
     show: Callable[[int], None],
     chunking: Chunking = Chunking(),  # noqa: B008
 ) -> bytes:
-    """Train for so many gradient `steps`, and return the `Sampler` as an ONNX graph. `show` is told the progress."""
+    """Train for so many gradient `steps`, and return the `DiffusionSampler` as an ONNX graph. `show` is told the progress."""
     torch.manual_seed(seed)
-    observation = Observation(obj)
+    observation = DiffusionFeatures(obj)
     samples = _Samples(obj, demonstrations, chunking.planned)
     histories, goals, chunks = samples.draw(4096)
     spread = chunks.square().mean(dim=(0, 2)).sqrt()[:, None] + 1e-6
@@ -176,7 +176,9 @@ def learn(
             for mean, weight in zip(average.parameters(), denoiser.parameters(), strict=True):
                 mean.lerp_(weight, max(1 - _AVERAGING, 10 / (step + 10)))
         show(step + 1)
-    return _to_onnx(Sampler(observation, average, spread, chunking.executed), histories[:3], goals[:3], chunks[:3])
+    return _to_onnx(
+        DiffusionSampler(observation, average, spread, chunking.executed), histories[:3], goals[:3], chunks[:3]
+    )
 
 
 class _Samples:
@@ -217,7 +219,7 @@ def _is_symmetric(obj: PushObject) -> bool:
     return mismatch < 0.01 * obj.gyration_radius
 
 
-def _to_onnx(sampler: Sampler, *example: Tensor) -> bytes:
+def _to_onnx(sampler: DiffusionSampler, *example: Tensor) -> bytes:
     descriptions = {
         "steps": "(n, 2, 5): the step before and this one: object x, y, yaw; rod x, y, in the base frame [m, rad]",
         "goal": "(n, 3): x, y, yaw in the robot's base frame [m, rad]",

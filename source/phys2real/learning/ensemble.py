@@ -48,7 +48,7 @@ def solve_least_squares(products: Tensor, precision: Tensor) -> tuple[Tensor, Te
     return matrix[:, -1, :-1], -matrix[:, :-1, :-1], matrix[:, -1, -1]
 
 
-class Ensemble(nn.Module):
+class AdaptationEnsemble(nn.Module):
     """Each student turns every step into evidence, adds it up over the window, and reads the CoM off the sum.
 
     A push gives two linear equations in the CoM, the spread of the support and the rod's friction. A student's

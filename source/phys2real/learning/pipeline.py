@@ -10,13 +10,12 @@ from pathlib import Path
 from phys2real.core.files import new_folder, sole_user, write_record, write_whole
 from phys2real.core.terminal import note
 from phys2real.estimation.system_id.twin import TWIN_FILE, Twin
-from phys2real.learning.baseline import baseline_process, is_worthwhile
+from phys2real.learning.baseline_process import baseline_process, is_worthwhile
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
-from phys2real.learning.graphs import write_graphs
-from phys2real.learning.phases import Session, iterations_done, train_learner
+from phys2real.learning.distributed import Rank, leading
+from phys2real.learning.onnx_export import write_graphs
+from phys2real.learning.phases import TrainingSession, iterations_done, train_learner
 from phys2real.learning.plan import inherited
-from phys2real.learning.process_group import leading
-from phys2real.learning.rank import Rank
 from phys2real.objects.model import OBJECT_FILE, load_object
 from phys2real.runs.info import LEARNERS, Curves, Phase, RunInfo, among_obstacles
 from phys2real.runs.run import CURVES_FILE, PARENT_FOLDER, TASK_FILE, Run
@@ -96,7 +95,7 @@ def sole_writer(run: Run) -> AbstractContextManager[None]:
     return sole_user(run.folder, f"Another process is training {run.folder}. Wait for it, or choose another --out.")
 
 
-def train_phases(run: Run, session: Session) -> None:
+def train_phases(run: Run, session: TrainingSession) -> None:
     """Train whatever is left of `run`. Every rank calls this."""
     left = {phase.name: phase.iterations - iterations_done(run, phase) for phase in run.info.phases}
     if session.device == "cpu" and Rank.of_this_process().total == 1 and is_worthwhile(run, left):
@@ -112,7 +111,7 @@ def train_phases(run: Run, session: Session) -> None:
         train_learner(run, learner, session)
 
 
-def train(run: Run, session: Session) -> Run:
+def train(run: Run, session: TrainingSession) -> Run:
     """Train whatever is left of `run`, leading any other ranks, and return it finished."""
     with leading(run, session.device):
         train_phases(run, session)

@@ -1,4 +1,7 @@
-"""rsl-rl's PPO, made cheaper and recordable. The loss is the same; docs/performance.md says what else differs."""
+"""PPO's rollout, in buffers whose write position is on the device too, so that storing a step can be recorded.
+
+rsl-rl's PPO, made cheaper and recordable. The loss is the same; docs/performance.md says what else differs.
+"""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +15,64 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from phys2real.geometry.arrays import join
-from phys2real.learning.descent import Descent
-from phys2real.learning.mirror import MirrorModel
-from phys2real.learning.muon import Muon, decayed
-from phys2real.learning.rollout import Rollout
-from phys2real.sim.cuda_graphs.recorded import Recorded
+from phys2real.learning.muon import GradientDescent, Muon, decayed
+from phys2real.learning.networks import MirrorModel
+from phys2real.sim.cuda_graphs import Graphed
+
+
+class RolloutBuffer:
+    """Each buffer is (steps, n, ...). Inputs and actions are in the networks' own frame."""
+
+    def __init__(self, like: RolloutStorage, actor_inputs: int, critic_inputs: int, dtype: torch.dtype) -> None:
+        """It has the steps, environments, actions and device of rsl-rl's storage. Inputs are kept in `dtype`."""
+
+        def buffer(*width: int, dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.zeros(like.num_transitions_per_env, like.num_envs, *width, dtype=dtype, device=like.device)
+
+        self.actor_inputs = buffer(actor_inputs, dtype=dtype)
+        self.critic_inputs = buffer(critic_inputs, dtype=dtype)
+        self.actions = buffer(*like.actions_shape)
+        self.log_probs = buffer()
+        self.rewards = buffer()
+        self.dones = buffer()
+        self.time_outs = buffer()
+        self.returns = buffer()
+        self.advantages = buffer()
+        self._step = torch.zeros(1, dtype=torch.long, device=like.device)
+
+    def store_choice(self, actor_inputs: Tensor, critic_inputs: Tensor, actions: Tensor, log_probs: Tensor) -> None:
+        """Begin a step."""
+        self._store(self.actor_inputs, actor_inputs)
+        self._store(self.critic_inputs, critic_inputs)
+        self._store(self.actions, actions)
+        self._store(self.log_probs, log_probs)
+
+    def store_outcome(self, rewards: Tensor, dones: Tensor, time_outs: Tensor | None) -> None:
+        """End that step. With no `time_outs`, every ending is a true one."""
+        self._store(self.rewards, rewards)
+        self._store(self.dones, dones)
+        if time_outs is not None:
+            self._store(self.time_outs, time_outs)
+        self._step.add_(1)
+
+    def close(self, values: Tensor, gamma: float, lam: float) -> None:
+        """Fill in the returns and the normalised advantages, by GAE as rsl-rl does it, and go back to the first step.
+
+        `values` (steps + 1, n) are the critic's. An episode that times out is credited with its last step's value.
+        """
+        discounts = gamma * (1.0 - self.dones)
+        errors = self.rewards + gamma * self.time_outs * values[:-1] + discounts * values[1:] - values[:-1]
+        backwards = [errors[-1]]
+        for step in reversed(range(len(errors) - 1)):
+            backwards.append(errors[step] + lam * discounts[step] * backwards[-1])
+        advantages = torch.stack(backwards[::-1])
+        self.returns.copy_(advantages + values[:-1])
+        self.advantages.copy_((advantages - advantages.mean()) / (advantages.std() + 1e-8))
+        self._step.zero_()
+
+    def _store(self, buffer: Tensor, values: Tensor) -> None:
+        buffer.index_copy_(0, self._step, values[None].to(buffer.dtype))
+
 
 MIN_MINI_BATCH = 2048
 
@@ -50,17 +106,19 @@ class MuonPPO(PPO):
         self._decay_iterations = decay_iterations
         self._updates = 0
         self._dtype = product_dtype(self.device)
-        self.rollout = Rollout(storage, actor.mlp.input_size, critic.mlp.input_size, self._dtype)
+        self.rollout = RolloutBuffer(storage, actor.mlp.input_size, critic.mlp.input_size, self._dtype)
         del self.storage  # that was rsl-rl's, which counts its steps in Python
         self._groups = sorted({*actor.obs_groups, *critic.obs_groups})
 
         self.optimizer = self._muon_for(actor)
         clip_and_ranks = self.max_grad_norm, self.gpu_world_size
-        self._actor_descent = Descent("the actor", actor, self.optimizer, self._actor_loss, *clip_and_ranks)
-        self._critic_descent = Descent("the critic", critic, self._muon_for(critic), self._critic_loss, *clip_and_ranks)
-        self._act = Recorded(self._sample_actions, "the policy", self.device)
-        self._store_outcome = Recorded(self.rollout.store_outcome, "the storing of rewards", self.device)
-        self._estimate_returns = Recorded(self._evaluate_rollout, "the estimate of the returns", self.device)
+        self._actor_descent = GradientDescent("the actor", actor, self.optimizer, self._actor_loss, *clip_and_ranks)
+        self._critic_descent = GradientDescent(
+            "the critic", critic, self._muon_for(critic), self._critic_loss, *clip_and_ranks
+        )
+        self._act = Graphed(self._sample_actions, "the policy", self.device)
+        self._store_outcome = Graphed(self.rollout.store_outcome, "the storing of rewards", self.device)
+        self._estimate_returns = Graphed(self._evaluate_rollout, "the estimate of the returns", self.device)
         # Ranks must average gradients in one order, and a GPU runs ahead of its thread anyway.
         self.second_core = ThreadPoolExecutor(1) if self.device == "cpu" and not self.is_multi_gpu else None
 
@@ -95,7 +153,7 @@ class MuonPPO(PPO):
         self._updates += 1
         batches = [batch for _ in range(self.num_learning_epochs) for batch in self._mini_batches()]
 
-        def descend(descent: Descent) -> Tensor:
+        def descend(descent: GradientDescent) -> Tensor:
             return torch.stack([descent.step(self.learning_rate, batch) for batch in batches]).mean()
 
         critic_update = self.second_core.submit(descend, self._critic_descent) if self.second_core else None

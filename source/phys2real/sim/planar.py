@@ -8,7 +8,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from phys2real.geometry.poses import is_tolerated
-from phys2real.sim.cuda_graphs.recorded import Recorded
+from phys2real.sim.cuda_graphs import Graphed
 from phys2real.sim.interface import PushVecEnv
 from phys2real.sim.kernel import push
 from phys2real.sim.servo import PATH_SEGMENTS
@@ -36,7 +36,7 @@ class PlanarEnv(PushVecEnv):
         self.num_envs = task.num_envs
         self.device = task.scene.outline.device
         self.max_episode_length = episode_steps
-        self.recorded_step = Recorded(self._step, "the planar step", self.device)
+        self.recorded_step = Graphed(self._step, "the planar step", self.device)
         self._ages = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._rewards = reward_terms(task.settings)
         self._groups = {name: terms for name, terms in observation_terms(task.settings).items() if name in groups}

@@ -1,4 +1,4 @@
-"""rsl-rl's settings: those of `phys2real.learning.agents`, and stock PPO."""
+"""rsl-rl's settings: those of `phys2real.learning.plan`, and stock PPO."""
 
 import pkgutil
 from typing import Any
@@ -6,8 +6,14 @@ from typing import Any
 from isaaclab.utils import configclass
 from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg, RslRlPpoAlgorithmCfg
 
-from phys2real.learning.agents import ACTOR_GROUPS, CRITIC_GROUPS, GENERAL_NETWORK, learner_settings
-from phys2real.learning.plan import GENERAL_BUDGET, Budget
+from phys2real.learning.plan import (
+    ACTOR_GROUPS,
+    CRITIC_GROUPS,
+    GENERAL_BUDGET,
+    GENERAL_NETWORK,
+    Budget,
+    learner_settings,
+)
 from phys2real.runs.info import Learner, Network
 
 _RESUMING = "phys2real_tasks.agents.resuming:Resuming"

@@ -9,11 +9,11 @@ from torch import Tensor
 from phys2real.geometry.poses import limit_length
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import TIP_CLEARANCE
-from phys2real.sim.cuda_graphs.recorded import Recorded
+from phys2real.sim.cuda_graphs import Graphed
 from phys2real.sim.servo import PATH_SEGMENTS
 from phys2real.task.action import ACTION_SIZE
 from phys2real_tasks.env import PushEnv
-from phys2real_tasks.mdp.actions_cfg import RodActionCfg
+from phys2real_tasks.mdp.term_cfgs import RodActionCfg
 
 POINTING_DOWN = (1.0, 0.0, 0.0, 0.0)  # xyzw
 
@@ -28,7 +28,7 @@ class RodAction(ActionTerm):
         super().__init__(cfg, env)
         self._action = torch.zeros(self.num_envs, ACTION_SIZE, device=self.device)
         self._path_end = torch.zeros(self.num_envs, 2, device=self.device)
-        self._plan = Recorded(self._plan_period, "the rod's action", self.device)
+        self._plan = Graphed(self._plan_period, "the rod's action", self.device)
         self._targets = torch.empty(0)
         self._physics_step = 0
 

@@ -14,7 +14,7 @@ from phys2real.geometry.poses import to_base_frame
 from phys2real.task.sampling import Draw, Sampler
 from phys2real.task.settings import Area
 from phys2real_tasks.env import PushEnv
-from phys2real_tasks.mdp.commands_cfg import MARKER_HEIGHT, GoalCommandCfg
+from phys2real_tasks.mdp.term_cfgs import MARKER_HEIGHT, GoalCommandCfg
 
 MOST_MARKERS = 32
 """The goal is shown as the object's outline, in at most this many strokes."""

@@ -1,13 +1,19 @@
 """What is drawn at each reset. The parameters are uniform ranges, as in the task's `Randomisation` and `Area`.
 
 Each event draws for every environment and keeps the rows in a mask, so its work is the same whichever are reset.
+
+Giving each environment its own table and rod friction. Isaac Lab has no setter that spans its back ends.
+
+Making the task harder as training goes on.
 """
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
 import warp as wp
+from isaaclab.managers import EventTermCfg, ManagerTermBase
 from torch import Tensor
 
 from phys2real.geometry.arrays import Point
@@ -99,3 +105,81 @@ def _starting_poses(env: "PushEnv") -> tuple[Tensor, Tensor]:
     rotation = torch.stack([zeros, zeros, (yaw / 2).sin(), (yaw / 2).cos()], dim=1)  # xyzw
     angles = pushing_posture(env.task.conditions.rod_start, env.flange_height)
     return torch.cat([position_w, rotation], dim=1), angles
+
+
+def _draw(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> tuple[Tensor, Tensor]:
+    """The table's and the rod's coefficients (len(env_ids),), from these uniform ranges."""
+    env.redraw(env.mask_of(env_ids), Sampler.friction, table_friction, rod_friction)
+    return env.task.conditions.table_friction[env_ids], env.task.conditions.rod_friction[env_ids]
+
+
+class RandomiseNewtonFriction(ManagerTermBase):
+    """Newton takes the larger of a pair's coefficients, so the object gets none and the table and rod get theirs."""
+
+    def __init__(self, cfg: EventTermCfg, env: "PushEnv") -> None:
+        super().__init__(cfg, env)
+        model = env.sim.physics_manager.get_model()
+
+        def shapes(pattern: str) -> Tensor:
+            """The indices (n, k) of the matching shapes. Newton stores them one environment after another."""
+            found = [index for index, label in enumerate(model.shape_label) if re.search(pattern, label)]
+            return torch.tensor(found, device=env.device).view(env.num_envs, -1)
+
+        self._object = shapes("/Object/")
+        self._table = shapes("/Table/")
+        self._rod = shapes("/Robot/rod/")
+
+    def __call__(self, env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+        from newton import ModelFlags  # it loads USD
+
+        chosen = env.mask_of(env_ids)
+        env.redraw(chosen, Sampler.friction, table_friction, rod_friction)
+        drawn = env.task.conditions
+        friction = wp.to_torch(env.sim.physics_manager.get_model().shape_material_mu)
+        coefficients = friction.new_zeros(()), drawn.table_friction[:, None], drawn.rod_friction[:, None]
+        for shapes, coefficient in zip((self._object, self._table, self._rod), coefficients, strict=True):
+            friction[shapes] = torch.where(chosen[:, None], coefficient, friction[shapes])
+        env.sim.physics_manager.add_model_change(ModelFlags.SHAPE_PROPERTIES)
+
+
+def _physx_coefficients(table: Tensor, rod: Tensor) -> dict[str, Tensor]:
+    """The assets ask PhysX to multiply a pair's coefficients, and the table's is one. Each value is (len, 1, 1)."""
+    # PhysX allows 64,000 distinct materials, so values are rounded to a hundredth.
+    table = table.round(decimals=2).clamp(min=0.01)
+    rod = (rod / table).round(decimals=2)
+    return {"object": table.cpu()[:, None, None], "robot": rod.cpu()[:, None, None]}
+
+
+def randomise_physx_friction(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+    for name, coefficient in _physx_coefficients(*_draw(env, env_ids, table_friction, rod_friction)).items():
+        view = env.scene[name].root_view
+        materials = wp.to_torch(view.get_material_properties())  # (n, shapes, static | dynamic | restitution)
+        materials[env_ids.cpu(), :, :2] = coefficient
+        view.set_material_properties(wp.from_torch(materials), wp.from_torch(env_ids.cpu().int()))
+
+
+def randomise_ovphysx_friction(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+    from isaaclab_ov import tensor_types  # needs the opt-in ovphysx package
+
+    attributes = {
+        "object": tensor_types.RIGID_BODY_SHAPE_FRICTION_AND_RESTITUTION,
+        "robot": tensor_types.SHAPE_FRICTION_AND_RESTITUTION,
+    }
+    for name, coefficient in _physx_coefficients(*_draw(env, env_ids, table_friction, rod_friction)).items():
+        view = env.scene[name].root_view
+        materials = wp.to_torch(view.get_attribute(attributes[name]))
+        materials[env_ids.to(materials.device), :, :2] = coefficient.to(materials.device)
+        indices = wp.from_torch(env_ids.to(materials.device, torch.int32))
+        view.set_attribute(attributes[name], wp.from_torch(materials), indices=indices)
+
+
+def ramp_com_noise(env: "PushEnv", env_ids: Tensor, final: float, first_step: int, last_step: int) -> float:
+    """Raise the error in the centre of mass that the teacher is told, from `env.com_noise` to `final` [m].
+
+    It rises on a straight line between two counts of control steps, so one training covers phases 1 and 1.5.
+    It is never lowered.
+    """
+    progress = (env.common_step_counter - first_step) / max(last_step - first_step, 1)
+    rise = max(final - env.cfg.com_noise, 0.0)
+    env.task.com_noise = env.cfg.com_noise + rise * min(max(progress, 0.0), 1.0)
+    return env.task.com_noise

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from phys2real.sim.cuda_graphs.recorded import EAGER_VARIABLE, STARTING_CALLS, Recorded, _say_once
-from phys2real.sim.cuda_graphs.trace import Trace
+from phys2real.sim.cuda_graphs import EAGER_VARIABLE, STARTING_CALLS, Graphed, fallbacks
+from phys2real.sim.tracing import OperatorTrace
 
 CALLS = STARTING_CALLS + 4
 
 
 @pytest.fixture(autouse=True)
 def nothing_was_said_before():
-    _say_once.cache_clear()
+    fallbacks.clear()
 
 
 def walker(device, calls=None):
@@ -35,7 +35,7 @@ def walker(device, calls=None):
 
 def test_a_replay_gives_the_functions_results_in_memory_of_their_own_and_runs_none_of_its_python(device):
     calls = []
-    eager, recorded = walker(device), Recorded(walker(device, calls), "the walk", device)
+    eager, recorded = walker(device), Graphed(walker(device, calls), "the walk", device)
     steps = torch.rand(CALLS, 5, 3, device=device)
     expected, found = ([function(step) for step in steps] for function in (eager, recorded))
     torch.testing.assert_close(found, expected)
@@ -44,7 +44,7 @@ def test_a_replay_gives_the_functions_results_in_memory_of_their_own_and_runs_no
 
 
 def test_a_changed_number_or_shape_is_never_replayed_with_the_old_one(device):
-    recorded = Recorded(lambda values, power: values**power, "the power", device)
+    recorded = Graphed(lambda values, power: values**power, "the power", device)
     for size, power in [(3, 2)] * CALLS + [(3, 3)] * CALLS + [(4, 3)] * CALLS:
         values = torch.rand(size, device=device)
         assert torch.allclose(recorded(values, power), values**power)
@@ -77,7 +77,7 @@ def with_a_replaced_tensor():
 )
 def test_a_function_that_cannot_be_replayed_says_so_once_and_stays_right(make, reason, capsys):
     for _ in range(2):
-        eager, recorded = make(), Recorded(make(), "my term", "cpu")
+        eager, recorded = make(), Graphed(make(), "my term", "cpu")
         for values in torch.rand(CALLS, 3):
             assert torch.equal(recorded(values), eager(values))
     (line,) = capsys.readouterr().err.splitlines()
@@ -90,18 +90,18 @@ def test_a_failed_capture_loses_no_call_and_no_random_number(fails, monkeypatch,
         raise RuntimeError("operation not permitted when stream is capturing")
 
     monkeypatch.setattr(
-        "phys2real.sim.cuda_graphs.cpu.replay_of", broken if fails == "to be made" else lambda *_: broken
+        "phys2real.sim.cuda_graphs.replay_on_cpu", broken if fails == "to be made" else lambda *_: broken
     )
-    eager, recorded = walker("cpu"), Recorded(walker("cpu"), "the walk", "cpu")
+    eager, recorded = walker("cpu"), Graphed(walker("cpu"), "the walk", "cpu")
     for step in torch.rand(CALLS, 5, 3):
         torch.testing.assert_close(recorded(step), eager(step))
-    assert "could not be recorded (RuntimeError: operation not permitted" in capsys.readouterr().err
+    assert "could not be captured as a graph (RuntimeError: operation not permitted" in capsys.readouterr().err
 
 
 def test_the_variable_turns_recording_off(monkeypatch):
     monkeypatch.setenv(EAGER_VARIABLE, "1")
     calls = []
-    recorded = Recorded(walker("cpu", calls), "the walk", "cpu")
+    recorded = Graphed(walker("cpu", calls), "the walk", "cpu")
     for step in torch.rand(CALLS, 5, 3):
         recorded(step)
     assert len(calls) == CALLS
@@ -132,6 +132,6 @@ NOT_WAITING = {
 @pytest.mark.parametrize("name", WAITING | NOT_WAITING)
 def test_waits_are_known_without_a_gpu(name, mode):
     values = torch.rand(3, 3)
-    with mode(), Trace().watching() as trace:
+    with mode(), OperatorTrace().watching() as trace:
         (WAITING | NOT_WAITING)[name](values)
     assert bool(trace.waits) == (name in WAITING)

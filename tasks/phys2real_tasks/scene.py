@@ -1,23 +1,63 @@
-"""Putting an object in each environment: the same one, one of several, or a generated shape."""
+"""Fitting the scene's assets to the task.
+
+Putting an object in each environment: the same one, one of several, or a generated shape.
+
+Fitting Newton's settings to the objects. A setting that is already high enough is left alone.
+"""
 
 import atexit
+import math
 import shutil
+import statistics
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import shapely
 import trimesh
 from isaaclab.sim import MultiUsdFileCfg
 from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
+from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import USD_FILE, PushObject, outline_digest, read_colliders
 from phys2real.objects.prism import prism_cells, prism_pieces
+from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.objects.shapes import GeneratedShapes, find_objects, load_objects
 from phys2real.objects.usd import write_padded_usd
 from phys2real.task.settings import TaskSettings, Variety
+from phys2real_tasks.settings import FRANKA_ASSET
+
+if TYPE_CHECKING:
+    from isaaclab_newton.physics import NewtonCfg
+
+
+def fit_robot(robot_cfg: Any, settings: TaskSettings) -> None:
+    """Give the arm the task's rod or the Hand, unless the user has given it an asset of their own."""
+    pusher = settings.pusher
+    edges = [(settings.workspace.inner, 0.0), (settings.workspace.outer, 0.0)]
+    with np.errstate(invalid="ignore"):
+        postures = pushing_posture(edges, TIP_CLEARANCE + pusher.length)
+    if not np.isfinite(postures).all():
+        raise InputError(
+            f"The Franka cannot hold a {pusher.kind} of {pusher.length:g} m upright {settings.workspace.describe()}. "
+            "Narrow the workspace."
+        )
+    if pusher != Pusher() and Path(robot_cfg.spawn.usd_path) == FRANKA_ASSET:
+        robot_cfg.spawn.usd_path = str(_franka_with(pusher))
+
+
+def _franka_with(pusher: Pusher) -> Path:
+    """An asset in a temporary folder that lasts as long as the process."""
+    from phys2real.hardware.franka.usd import write_franka_usd  # configs import this module before USD may be loaded
+
+    folder = tempfile.mkdtemp(prefix="phys2real-franka-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    path = Path(folder, FRANKA_ASSET.name)
+    write_franka_usd(path, pusher)
+    return path
 
 
 class Spawned(NamedTuple):
@@ -98,3 +138,47 @@ def _use_assets(scene: Any, assets: Sequence[Path]) -> None:
 def _wants_cells(scene: Any) -> bool:
     """Whether the back end is PhysX, whose presets choose the small colliders."""
     return scene.object.spawn.variants == {"colliders": "cells"}
+
+
+CONTACTS_PER_COLLIDER = 5
+COLLIDERS_AT_ROD = 2
+"""Each collider touches the table, and at a seam or in a corner this many touch the rod."""
+ROWS_PER_CONTACT = 4
+SUBSTEPS = 4
+MIN_CENTROID_HEIGHT = 0.0125
+"""An object whose centroid is lower than this counts as thin [m]."""
+MIN_STANCE = 2.0
+"""An object rocks if its support's edge is closer to the centroid than this many of the centroid's heights."""
+
+
+def _needs_stiff_contacts(obj: PushObject, colliders: int) -> bool:
+    """A contact takes two steps to resist, so at 50 Hz the rod sinks in by millimetres.
+
+    That does not harm a broad, low object. But the rod climbs a thin one, and one that rocks is thrown off the table.
+    An object of one collider rocks whatever its shape, since it has too few contacts with the table to stand firmly.
+    """
+    *below, height = obj.centroid
+    stance = shapely.Polygon(obj.support).convex_hull.exterior.distance(shapely.Point(below)) / height
+    return colliders == 1 or height < MIN_CENTROID_HEIGHT or stance < MIN_STANCE
+
+
+def fit_solver(newton: "NewtonCfg", dt: float, objects: Sequence[PushObject], colliders: Sequence[int]) -> None:
+    """Make room for the contacts of each object's `colliders`, and stiffen all if any needs it. `dt` is in seconds."""
+    solver = newton.solver_cfg
+    # Contacts that there is no room for are dropped. The environments pool their contacts, but not their rows.
+    contacts = [CONTACTS_PER_COLLIDER * (count + COLLIDERS_AT_ROD) for count in colliders]
+    solver.nconmax = max(solver.nconmax, math.ceil(statistics.mean(contacts)))
+    solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (max(solver.nconmax, *contacts) + 1))
+
+    if any(map(_needs_stiff_contacts, objects, colliders)):
+        use_substeps(newton, dt, SUBSTEPS)
+
+
+def use_substeps(newton: "NewtonCfg", dt: float, substeps: int) -> None:
+    """Solve each step of `dt` [s] in at least so many parts, with contacts as stiff as that allows."""
+    contact = newton.default_shape_cfg
+    if newton.num_substeps < substeps:
+        newton.num_substeps = substeps
+        newton.collision_decimation = 1
+        contact.kd = max(contact.kd, substeps / dt)
+        contact.ke = contact.kd**2 / 4  # critically damped

@@ -1,1 +1,0 @@
-"""Reading what `isaaclab train` wrote, without Isaac Lab and without unpickling anything."""
