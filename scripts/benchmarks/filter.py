@@ -23,7 +23,7 @@ from phys2real.core.logs.reading import Log, read_log
 from phys2real.core.terminal import note
 from phys2real.estimation.identification import infer_com, pushes_in
 from phys2real.estimation.prior import shape_prior
-from phys2real.estimation.system_id.replay import Physics
+from phys2real.estimation.system_id.replay import ReplayModel
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame
 from phys2real.objects.model import PushObject
@@ -98,7 +98,7 @@ def prediction_errors(obj: PushObject, log: Log) -> Array:
         others = [episode for number, episode in enumerate(log.episodes) if number % FOLDS != fold]
         fitted = infer_com(obj, [replace(log, episodes=others)], shape_prior(obj), PUSHER_RADIUS, lambda *_: None)
         held_out = pushes_in(replace(log, episodes=log.episodes[fold::FOLDS]), obj, PUSHER_RADIUS)
-        predicted = Physics(obj, PUSHER_RADIUS, fitted.filter.likeliest().mechanics).one_step(held_out)[:, 0]
+        predicted = ReplayModel(obj, PUSHER_RADIUS, fitted.filter.likeliest().mechanics).one_step(held_out)[:, 0]
 
         x_error, y_error, yaw_error = (predicted - held_out.motion).T
         at_centroid = length(to_base_frame(TRUE_COM, predicted) - to_base_frame(TRUE_COM, held_out.motion))

@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 from phys2real.core.episode import Episode
-from phys2real.estimation.pushes import LEAD_IN, LiveCutter, Pushes, Trail, cut_into_pushes, proximity_in_chunks
+from phys2real.estimation.pushes import LEAD_IN, OnlineCutter, Pushes, Trail, cut_into_pushes, proximity_in_chunks
 
 
 def straight(rows=21, period=0.1, step=0.011):
@@ -80,7 +80,7 @@ def test_a_log_and_live_steps_both_give_means_that_their_shares_of_the_path_expl
     pose = np.column_stack([rod, 0 * t])
     pose[[7, 8, 30]] = np.nan
     pose[12] = pose[11]  # a dropped frame
-    cutter = LiveCutter(period=0.4, max_step=0.04)
+    cutter = OnlineCutter(period=0.4, max_step=0.04)
     assert cutter.add(pose[:1], rod[:1], rod[:1], None) is None
     for end in (20, 40):
         between = slice(end - 19, end)

@@ -1,18 +1,26 @@
-import numpy as np
-import pytest
-
-from phys2real import Belief, Beliefs, Controller, InputError
+from phys2real import Belief
+from phys2real import Beliefs
+from phys2real import Controller
+from phys2real import InputError
 from phys2real.control.batch import BatchController
 from phys2real.core.belief import CONTRADICTION
 from phys2real.core.episode import Episode
-from phys2real.estimation.filter import WHILE_PUSHING, Filter, Mixture, Posterior
+from phys2real.estimation.filter import ComFilter
+from phys2real.estimation.filter import ComMixture
+from phys2real.estimation.filter import ComPosterior
+from phys2real.estimation.filter import ONLINE_BUDGET
 from phys2real.estimation.prior import read_prior
-from phys2real.estimation.push_model import Model
-from phys2real.estimation.pushes import Pushes, Segments, cut_into_pushes
-from phys2real.objects.feet import ELLIPSOID, Mechanics
+from phys2real.estimation.push_model import PushModel
+from phys2real.estimation.pushes import PushSegments
+from phys2real.estimation.pushes import Pushes
+from phys2real.estimation.pushes import cut_into_pushes
+from phys2real.objects.feet import ELLIPSOID
+from phys2real.objects.feet import Mechanics
 from phys2real.runs.run import Run
 from phys2real.sim.kernel import push_arrays
 from phys2real.task.settings import TaskSettings
+import numpy as np
+import pytest
 
 TRIALS = 24
 TRUTH = np.array([0.0, 0.061])
@@ -155,10 +163,10 @@ def test_a_belief_handed_on_from_trial_to_trial_stays_honest(run, trials):
 def test_a_posteriors_density_has_the_moments_of_its_summary(run):
     random = np.random.default_rng(0)
     roots = random.normal(0, 0.004, (5, 2, 2))
-    learned = Mixture(
+    learned = ComMixture(
         random.normal(size=5), random.normal((0, 0.03), 0.008, (5, 2)), roots @ roots.mT + 4e-6 * np.eye(2)
     )
-    posterior = Posterior.of(Model(run.obj, 0.01), learned, Belief((0, 0.02), (0.01, 0.01)))
+    posterior = ComPosterior.of(PushModel(run.obj, 0.01), learned, Belief((0, 0.02), (0.01, 0.01)))
     points = np.stack(np.meshgrid(*[np.arange(-0.1, 0.1, 0.001)] * 2), axis=-1).reshape(-1, 2)
     mass, (mean, sigma, _) = posterior.density(points) * 1e-6, posterior.summary()
     assert mass.sum() == pytest.approx(1, abs=0.01)
@@ -169,11 +177,11 @@ def test_a_posteriors_density_has_the_moments_of_its_summary(run):
 def test_pushes_that_are_no_longer_kept_still_count(run, trials):
     poses, rods = tracked(trials[0][:1]), trials[1][:1]
     episodes = (Episode(0.4 * np.arange(len(pose)), pose, rod) for pose, rod in zip(poses, rods, strict=True))
-    pushes = Pushes.of(Segments.joined(map(cut_into_pushes, episodes)), run.obj, 0.01)
+    pushes = Pushes.of(PushSegments.joined(map(cut_into_pushes, episodes)), run.obj, 0.01)
     pushes = pushes.rows(pushes.is_informative)
 
     def after(rows, kept):
-        found = Filter(Model(run.obj, 0.01), WIDE, WHILE_PUSHING._replace(kept=kept))
+        found = ComFilter(PushModel(run.obj, 0.01), WIDE, ONLINE_BUDGET._replace(kept=kept))
         for row in rows:
             found.update(pushes.rows([row]))
         return np.array(found.belief.mean), np.linalg.norm(found.belief.sigma)

@@ -19,7 +19,7 @@ from scipy.spatial.transform import Rotation
 from phys2real import InputError
 from phys2real.commands.main import main
 from phys2real.core.files import read_record, write_record
-from phys2real.estimation.system_id.deployments import HAND_WARNING
+from phys2real.evaluation.logged_trials import HAND_WARNING
 from phys2real.geometry.poses import pose_error, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT, planar_transform, transform
 from phys2real.hardware.approach import LANDING_GAP, plan_approach

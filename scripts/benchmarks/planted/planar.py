@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.table import SECONDS, TICK, Table, conditions_for
 from phys2real.core.processes import start_warp_quietly
-from phys2real.estimation.system_id.replay import Physics
+from phys2real.estimation.system_id.replay import ReplayModel
 from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.feet import Mechanics
 from phys2real.runs.run import Run
@@ -21,7 +21,7 @@ def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool
     conditions = conditions_for(run, [plan])
     table = Table(plan, run, conditions)
     mechanics = Mechanics(*(values.numpy() for values in conditions.mechanics))
-    physics = Physics(run.obj, run.settings.pusher.radius, mechanics)
+    physics = ReplayModel(run.obj, run.settings.pusher.radius, mechanics)
     pose = np.array(plan.start)
     rod = conditions.rod_start[0].double().numpy()
     goals = itertools.cycle([plan.goal, plan.start])

@@ -11,9 +11,9 @@ from phys2real.core.files import new_folder, output_folder, require_free
 from phys2real.core.logs.reading import read_log, require_log_count
 from phys2real.core.terminal import Progress
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
-from phys2real.estimation.system_id.deployments import HAND_WARNING, choose_pusher
 from phys2real.estimation.system_id.measurement import Estimate
 from phys2real.estimation.system_id.weight import require_mass, weight_from
+from phys2real.evaluation.logged_trials import HAND_WARNING, choose_pusher
 from phys2real.objects.model import find_object, load_object
 from phys2real.objects.pusher import Pusher
 

@@ -21,8 +21,8 @@ from phys2real.core.logs.reading import Log, read_log, require_log_count
 from phys2real.core.plugins import load
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.system_id.analysis import doubts_about_object
-from phys2real.estimation.system_id.deployments import choose_pusher
 from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.evaluation.logged_trials import choose_pusher
 from phys2real.evaluation.storage import LOGS_FOLDER
 from phys2real.geometry.offsets import without_offset
 from phys2real.hardware.records import SETTINGS_FILE

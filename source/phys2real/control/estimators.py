@@ -8,14 +8,14 @@ import numpy as np
 from phys2real.control.policies import GraphRunner
 from phys2real.core.belief import Beliefs, fuse
 from phys2real.core.processes import map_on_cores
-from phys2real.estimation.pushes import LiveCutter, Pushes, Trail
+from phys2real.estimation.pushes import OnlineCutter, Pushes, Trail
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene
 
 if TYPE_CHECKING:
-    from phys2real.estimation.filter import Filter
+    from phys2real.estimation.filter import ComFilter
 
 _TABLES_AT_ONCE = 32
 """So few that the students' activations stay in the processor's cache."""
@@ -86,22 +86,22 @@ class FusedEstimator(EnsembleEstimator):
 class FilterEstimator:
     """The Bayesian filter, one for each table. They take in a push whenever the rod may have gone one stride."""
 
-    filters: "list[Filter]"
+    filters: "list[ComFilter]"
 
     def __init__(self, run: Run) -> None:
-        from phys2real.estimation.push_model import Model  # only this estimator needs Warp
+        from phys2real.estimation.push_model import PushModel  # only this estimator needs Warp
 
         self._settings = run.settings
-        self.model = Model(run.obj, run.settings.pusher.radius)
+        self.model = PushModel(run.obj, run.settings.pusher.radius)
         self.model.prepare()
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:
-        from phys2real.estimation.filter import Filter
+        from phys2real.estimation.filter import ComFilter
 
-        self.filters = [Filter(self.model, prior.row(table)) for table in range(len(prior.mean))]
+        self.filters = [ComFilter(self.model, prior.row(table)) for table in range(len(prior.mean))]
         unaided = Beliefs(prior.mean.copy(), np.full(prior.sigma.shape, np.inf))
         self._beliefs = prior._replace(doubt=np.array([each.doubt for each in self.filters]), unaided=unaided)
-        self._cutter = LiveCutter(self._settings.period, self._settings.max_step)
+        self._cutter = OnlineCutter(self._settings.period, self._settings.max_step)
         self._trail: Trail | None = None
 
     def observe_trail(self, trail: Trail) -> None:
@@ -127,7 +127,7 @@ class FilterEstimator:
         return self._beliefs
 
 
-def _from_pushes_alone(estimator: "Filter") -> tuple[Array, Array]:
+def _from_pushes_alone(estimator: "ComFilter") -> tuple[Array, Array]:
     """The mean and the sigma (2,) of the CoM [m] if the prior says nothing. That case is the posterior's last third."""
     _, means, covariances = (np.split(each, 3)[-1] for each in estimator.posterior().mixture)
     weights = estimator.bank.weights

@@ -21,7 +21,7 @@ from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene
 
 if TYPE_CHECKING:
-    from phys2real.estimation.filter import Filter
+    from phys2real.estimation.filter import ComFilter
 
 STROKE = 0.09
 """How far the rod goes on after it meets the object [m]. It is less for an object that is smaller than this."""
@@ -67,7 +67,7 @@ class _Planner:
         here = self.circuit.nearest(to_object_frame(rod, pose))
         return self.circuit.routes(here, self.has_room(self.circuit.stops, pose))
 
-    def choose(self, estimator: "Filter", pose: Array, rod: Array, random: np.random.Generator) -> _ProbingPush | None:
+    def choose(self, estimator: "ComFilter", pose: Array, rod: Array, random: np.random.Generator) -> _ProbingPush | None:
         """Of some pushes that the rod can reach, that which tells most for its time. None if there is none."""
         from phys2real.estimation.filter import forecast  # it needs Warp
 
@@ -96,7 +96,7 @@ class _Table:
     """One table's latest pose (3,) and rod (2,), which its `targets` read as they go."""
 
     planner: _Planner
-    estimator: "Filter"
+    estimator: "ComFilter"
     pose: Array
     rod: Array
 

@@ -81,7 +81,7 @@ _SPARSE_PERIOD = 4 * _TURN_DELAY
 """In a log whose rows are farther apart than this, each row is taken for a control step [s]."""
 
 
-def steady_clock(episode: Episode) -> Array:
+def monotonic_clock(episode: Episode) -> Array:
     """The seconds (n,) since the first row. A timestamp that is out of order is replaced by a later row's."""
     clock = np.minimum.accumulate(episode.t[::-1])[::-1]
     return clock - clock[0]

@@ -18,8 +18,8 @@ from scipy.stats import multivariate_normal
 
 from phys2real.core.belief import Belief
 from phys2real.core.episode import Episode
-from phys2real.estimation.gaussian_sum import ROUGHNESS, Bank, Effort
-from phys2real.estimation.push_model import COM, Hypotheses, Model
+from phys2real.estimation.gaussian_sum import MODEL_ERRORS, FilterBudget, GaussianSum
+from phys2real.estimation.push_model import COM, PushModel, PushParameters
 from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.weighing import Weighing, weigh
 from phys2real.geometry.arrays import Array
@@ -51,7 +51,7 @@ def _spiral(count: int) -> Array:
 _POINTS = _spiral(48)
 
 
-class Mixture(NamedTuple):
+class ComMixture(NamedTuple):
     """Gaussians over the CoM, in the object's frame [m]."""
 
     log_weights: Array
@@ -61,14 +61,14 @@ class Mixture(NamedTuple):
     covariances: Array
     """(n, 2, 2)"""
 
-    def times_gaussian(self, mean: Array, sigma: Array, probability: float) -> "Mixture":
+    def times_gaussian(self, mean: Array, sigma: Array, probability: float) -> "ComMixture":
         """The product with a prior of this `mean` and `sigma` (2,), which holds with this `probability`."""
         variance = np.diag(np.square(sigma))
         precisions = np.linalg.inv(self.covariances + variance)
         innovations = mean - self.means
         pulls = np.matvec(precisions, innovations)
         log_density = (np.linalg.slogdet(precisions).logabsdet - np.vecdot(innovations, pulls)) / 2 - np.log(2 * np.pi)
-        return Mixture(
+        return ComMixture(
             log_weights=self.log_weights + np.log(probability) + log_density,
             means=self.means + np.matvec(self.covariances, pulls),
             covariances=self.covariances @ precisions @ variance,
@@ -76,14 +76,14 @@ class Mixture(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Posterior:
+class ComPosterior:
     """A mixture, with the model's own prior divided out and cut to the support. Its first third trusts the prior."""
 
-    model: Model
-    mixture: Mixture
+    model: PushModel
+    mixture: ComMixture
 
     @classmethod
-    def of(cls, model: Model, learned: Mixture, prior: Belief) -> "Posterior":
+    def of(cls, model: PushModel, learned: ComMixture, prior: Belief) -> "ComPosterior":
         """`learned` is what the pushes say under the model's own prior."""
         mean = np.array(prior.mean)
         sigma = np.clip(prior.sigma, 1e-6, 10.0)
@@ -92,7 +92,7 @@ class Posterior:
             learned.times_gaussian(mean, TOO_SURE * sigma, PRIOR_IS_TOO_SURE),
             learned._replace(log_weights=learned.log_weights + np.log(PRIOR_IS_WILD / model.hull_area)),
         )
-        return cls(model, Mixture(*map(np.concatenate, zip(*parts, strict=True))))
+        return cls(model, ComMixture(*map(np.concatenate, zip(*parts, strict=True))))
 
     def _flattening(self, points: Array) -> Array:
         """The factors (...) at points (..., 2) that turn the model's prior into one that is flat over the support."""
@@ -124,8 +124,8 @@ class Posterior:
         return softmax(log_weights) @ densities * self._flattening(points) / weights.sum()
 
 
-WHILE_PUSHING = Effort(members=16, kept=40, revisited=5, rounds=1)
-FROM_LOGS = Effort(members=24, kept=96, revisited=96, rounds=3)
+ONLINE_BUDGET = FilterBudget(members=16, kept=40, revisited=5, rounds=1)
+OFFLINE_BUDGET = FilterBudget(members=24, kept=96, revisited=96, rounds=3)
 LEAST_BIAS = 0.02
 """The error in the CoM that no number of pushes averages out, in radii of gyration."""
 ROUGH_BIAS = 0.8
@@ -135,14 +135,14 @@ LEAST_SIGMA = 0.025
 _MOST_AT_ONCE = 64
 
 
-class Filter:
+class ComFilter:
     """The belief about the CoM on one table."""
 
     rough_bias = ROUGH_BIAS
     """The filter's benchmark varies this, to fit it with each file of real pushes left out."""
 
-    def __init__(self, model: Model, prior: Belief, effort: Effort = WHILE_PUSHING) -> None:
-        self.bank = Bank(model, effort)
+    def __init__(self, model: PushModel, prior: Belief, effort: FilterBudget = ONLINE_BUDGET) -> None:
+        self.bank = GaussianSum(model, effort)
         self.prior = prior
         self.belief = prior
         self.doubt = 1 - PRIOR_IS_RIGHT
@@ -169,22 +169,22 @@ class Filter:
         least = np.minimum(self.prior.sigma, LEAST_SIGMA * self.bank.model.obj.gyration_radius)
         self.belief = Belief(mean.tolist(), np.maximum(sigma, least).tolist())
 
-    def posterior(self) -> Posterior:
+    def posterior(self) -> ComPosterior:
         """The distribution of the CoM, given the pushes and the prior."""
         bank = self.bank
         model = bank.model
-        roughness = bank.variances[:, ROUGHNESS].sum(axis=1)
+        roughness = bank.variances[:, MODEL_ERRORS].sum(axis=1)
         slack = self._total_slack / max(self.pushes, 1)
         squared_bias = model.obj.gyration_radius**2 * (LEAST_BIAS**2 + self.rough_bias**2 * roughness) + slack**2
         covariances = model.com_scale @ bank.guesses.covariance[:, COM, COM] @ model.com_scale.T
-        learned = Mixture(
+        learned = ComMixture(
             log_weights=np.log(bank.weights + 1e-300),
             means=model.middle + bank.guesses.mean[:, COM] @ model.com_scale.T,
             covariances=covariances + squared_bias[:, None, None] * np.eye(2),
         )
-        return Posterior.of(model, learned, self.prior)
+        return ComPosterior.of(model, learned, self.prior)
 
-    def likeliest(self) -> Hypotheses:
+    def likeliest(self) -> PushParameters:
         """The one row that explains the pushes best."""
         best = [self.bank.weights.argmax()]
         mean, _, stances = self.bank.guesses
@@ -216,9 +216,11 @@ class Filter:
         return found
 
 
-def filtered(model: Model, prior: Belief, pushes: Pushes, show: Callable[[int], None] = lambda done: None) -> Filter:
+def filter_pushes(
+    model: PushModel, prior: Belief, pushes: Pushes, show: Callable[[int], None] = lambda done: None
+) -> ComFilter:
     """The filter after all these informative pushes. `show` is told how many are done."""
-    found = Filter(model, prior, FROM_LOGS)
+    found = ComFilter(model, prior, OFFLINE_BUDGET)
     while found.pushes < len(pushes):
         found.update(pushes.rows(slice(found.pushes, found.pushes + found.next_batch)))
         show(found.pushes)
@@ -228,7 +230,7 @@ def filtered(model: Model, prior: Belief, pushes: Pushes, show: Callable[[int], 
 _DRAWS = 96
 
 
-class Forecast(NamedTuple):
+class ProbeForecast(NamedTuple):
     """What is expected of each of n pushes."""
 
     gain: Array
@@ -237,7 +239,7 @@ class Forecast(NamedTuple):
     """(n, draws, 3): the ways in which it may move the object."""
 
 
-def forecast(estimator: Filter, paths: Array) -> Forecast:
+def forecast(estimator: ComFilter, paths: Array) -> ProbeForecast:
     """Try paths (n, waypoints, 2) of the object's frame on draws from the belief, and regress the CoM on the motion."""
     bank = estimator.bank
     model = bank.model
@@ -252,4 +254,4 @@ def forecast(estimator: Filter, paths: Array) -> Forecast:
     scatter = deviations.mT @ deviations / _DRAWS + error * np.eye(3)
     with_com = deviations.mT @ (draws.com - draws.com.mean(axis=0)) / _DRAWS
     explained = (with_com * np.linalg.solve(scatter, with_com)).sum(axis=(1, 2))
-    return Forecast(explained, motions)
+    return ProbeForecast(explained, motions)

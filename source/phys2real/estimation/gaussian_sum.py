@@ -22,20 +22,20 @@ from phys2real.estimation.push_model import (
     ROD_FRICTION_PRIOR,
     SPREAD,
     SPREAD_PRIOR,
-    Model,
+    PushModel,
 )
 from phys2real.estimation.pushes import Pushes
 from phys2real.geometry.arrays import Array
 
-USUAL_ERRORS = np.array([0.001, 0.001, 0.05, 0.025])
-"""The usual size of each kind of error, in the order of `Lines.errors`:
+NOISE_PRIOR = np.array([0.001, 0.001, 0.05, 0.025])
+"""The usual size of each kind of error, in the order of `LinearMeasurements.errors`:
 
 - the tracker's noise in position [m];
 - its noise in yaw, times the radius of gyration [m];
 - the share by which the centre of friction, the support and the rod's friction vary from push to push;
 - any other miss, as a share of the motion.
 """
-ROUGHNESS = slice(2, 4)
+MODEL_ERRORS = slice(2, 4)
 """Those errors that are the model's and not the tracker's."""
 _REACH = 1.3
 """Slopes are taken between points that lie this many sigmas to either side of a guess."""
@@ -52,8 +52,8 @@ _IS_TURN = np.array([0, 0, 1, 0, 0, 1])
 _PUSHES_AT_ONCE = 16
 
 
-class Guesses(NamedTuple):
-    """Gaussians over the unknowns of `Model.hypotheses`."""
+class Components(NamedTuple):
+    """Gaussians over the unknowns of `PushModel.hypotheses`."""
 
     mean: Array
     """(guesses, unknowns)"""
@@ -63,7 +63,7 @@ class Guesses(NamedTuple):
     """(guesses, FEET, 2)"""
 
 
-class Lines(NamedTuple):
+class LinearMeasurements(NamedTuple):
     """For each push and guess: `target` = `slopes` @ unknowns + an error, in metres. All are (pushes, guesses, ...)."""
 
     target: Array
@@ -75,8 +75,8 @@ class Lines(NamedTuple):
     errors: Array
     """(..., kinds, 6, 6): the other parts, each for an error of size one."""
 
-    def rows(self, chosen: np.ndarray | slice) -> "Lines":
-        return Lines(*(values[chosen] for values in self))
+    def rows(self, chosen: np.ndarray | slice) -> "LinearMeasurements":
+        return LinearMeasurements(*(values[chosen] for values in self))
 
     def scatter(self, variances: Array) -> Array:
         """The error's covariance (pushes, guesses, 6, 6), given each kind's variance (guesses, kinds)."""
@@ -87,7 +87,7 @@ class Lines(NamedTuple):
         return self.target - np.matvec(self.slopes, unknowns)
 
 
-def linearise(model: Model, pushes: Pushes, guesses: Guesses) -> Lines:
+def linearise(model: PushModel, pushes: Pushes, guesses: Components) -> LinearMeasurements:
     """The lines of these pushes, of which there is at least one."""
     roots = np.linalg.cholesky(guesses.covariance)
     # Each guess is tried at its mean, to both sides along each unknown, and with the start moved each way.
@@ -110,7 +110,7 @@ def linearise(model: Model, pushes: Pushes, guesses: Guesses) -> Lines:
     slack = np.square(pushes.slack)[:, None, None, None] + _LEAST_SLACK**2
     is_unseen = sightings == 0  # such a half gets an error of a metre
     seen = (pushes.seen * model.to_metres).reshape(-1, 1, 6)
-    return Lines(
+    return LinearMeasurements(
         target=seen - predicted + np.matvec(slopes, guesses.mean),
         slopes=slopes,
         least_error=_BEND_SHARE * bends.mT @ bends + np.eye(6) * (slack + is_unseen),
@@ -125,7 +125,7 @@ def _tracking_errors(by_start: Array, sightings: Array) -> tuple[Array, Array]:
     return by_position @ by_position.mT + own * (1 - _IS_TURN), by_yaw @ by_yaw.mT + own * _IS_TURN
 
 
-def _model_errors(model: Model, predicted: Array, slopes: Array) -> tuple[Array, Array]:
+def _model_errors(model: PushModel, predicted: Array, slopes: Array) -> tuple[Array, Array]:
     by_com = slopes[..., COM] @ np.linalg.inv(model.com_scale) * model.obj.gyration_radius
     by_spread = slopes[..., [SPREAD]] / SPREAD_PRIOR.log_sigma
     by_friction = slopes[..., [ROD_FRICTION]] * _ROD_FRICTION_VARIES / ROD_FRICTION_PRIOR.log_sigma
@@ -140,7 +140,7 @@ TAILS = 4.0
 _MEMBER_SHARE = 0.8
 """Each member starts with this share of the prior's variance. The rest lies between the members."""
 _USUAL_WEIGHT = 2.0
-"""`USUAL_ERRORS` count as this many measurements of each kind of error."""
+"""`NOISE_PRIOR` count as this many measurements of each kind of error."""
 _LONGEST_STEP = 1.5
 _FARTHEST = 4.5
 """A member moves by at most the first at a time, and stays within the second, in sigmas of the prior."""
@@ -149,7 +149,7 @@ _EVIDENCE_POWER = 0.5
 _SOLVES = 2
 
 
-class Effort(NamedTuple):
+class FilterBudget(NamedTuple):
     """How much work a bank does."""
 
     members: int
@@ -176,7 +176,7 @@ class _Quadratic(NamedTuple):
         return self.constant + np.vecdot(values, self.pull - np.matvec(self.precision, values) / 2)
 
 
-def _weighted_sum(lines: Lines, precisions: Array) -> _Quadratic:
+def _weighted_sum(lines: LinearMeasurements, precisions: Array) -> _Quadratic:
     """The log density, but for a constant, of lines whose errors have these precisions (pushes, members, 6, 6)."""
     _, members, _, unknowns = lines.slopes.shape
     weighted = (precisions @ lines.slopes).swapaxes(0, 1).reshape(members, -1, unknowns)
@@ -199,13 +199,13 @@ def _dimensions(pushes: Pushes) -> np.ndarray:
     return 3 * np.count_nonzero(pushes.counts, axis=1, keepdims=True)
 
 
-class Bank:
+class GaussianSum:
     """`guesses` with their `weights` (members,) are the posterior under the model's own, wide prior."""
 
     _pushes: Pushes
-    _lines: Lines
+    _lines: LinearMeasurements
 
-    def __init__(self, model: Model, effort: Effort) -> None:
+    def __init__(self, model: PushModel, effort: FilterBudget) -> None:
         self.model = model
         self._effort = effort
         rng = np.random.default_rng(0)
@@ -216,10 +216,10 @@ class Bank:
         draws = np.vstack([draws, -draws])
         mean = draws / draws.std(axis=0) * np.sqrt(1 - variance)
         covariance = np.tile(np.diag(variance), (effort.members, 1, 1))
-        self.guesses = Guesses(mean, covariance, stances)
+        self.guesses = Components(mean, covariance, stances)
         self.weights = np.full(effort.members, 1 / effort.members)
-        self.variances = np.tile(USUAL_ERRORS**2, (effort.members, 1))
-        """(members, kinds): the square of each kind of error, as `USUAL_ERRORS` lists them."""
+        self.variances = np.tile(NOISE_PRIOR**2, (effort.members, 1))
+        """(members, kinds): the square of each kind of error, as `NOISE_PRIOR` lists them."""
         self._prior = _Quadratic(np.linalg.inv(covariance), mean / variance, -np.vecdot(mean, mean / variance) / 2)
         self._staleness = np.zeros(0)
         """For each kept push, how many rounds ago it was linearised, or infinity if it never was."""
@@ -241,7 +241,7 @@ class Bank:
         chosen = np.argsort(-self._staleness, kind="stable")[:count]
         fresh = linearise(self.model, self._pushes.rows(chosen), self.guesses)
         had = np.count_nonzero(np.isfinite(self._staleness))
-        lines = Lines(*(np.empty((len(self._pushes), *values.shape[1:])) for values in fresh))
+        lines = LinearMeasurements(*(np.empty((len(self._pushes), *values.shape[1:])) for values in fresh))
         for part, values in enumerate(lines):
             if had:
                 values[:had] = self._lines[part]
@@ -283,7 +283,7 @@ class Bank:
     def _weigh_members(self, log_likelihood: Array) -> None:
         """By Laplace's approximation of each one's evidence."""
         mean, covariance, _ = self.guesses
-        ratios = self.variances / USUAL_ERRORS**2
+        ratios = self.variances / NOISE_PRIOR**2
         of_errors = -_USUAL_WEIGHT / 2 * (np.log(ratios) + 1 / ratios).sum(axis=1)
         width = np.linalg.slogdet(covariance).logabsdet / 2
         self.weights = softmax(_EVIDENCE_POWER * (log_likelihood + self._prior.at(mean) + of_errors + width))
@@ -292,7 +292,7 @@ class Bank:
         """One step of variance component estimation: each kind's share of the misses, over its degrees of freedom."""
         squares = self.variances**2 * np.einsum("pgkij,pgij->gk", self._lines.errors, shown)
         freedom = self.variances * np.einsum("pgkij,pgij->gk", self._lines.errors, unabsorbed)
-        self.variances = (squares + _USUAL_WEIGHT * USUAL_ERRORS**2) / (freedom.clip(min=0) + _USUAL_WEIGHT)
+        self.variances = (squares + _USUAL_WEIGHT * NOISE_PRIOR**2) / (freedom.clip(min=0) + _USUAL_WEIGHT)
 
     def _retire(self, count: int) -> None:
         """Make the oldest pushes part of the prior, as they now stand."""

@@ -8,9 +8,9 @@ import numpy as np
 from phys2real.core.belief import Belief
 from phys2real.core.episode import rod_leaps
 from phys2real.core.logs.reading import Log
-from phys2real.estimation.filter import Filter, filtered
-from phys2real.estimation.push_model import Model
-from phys2real.estimation.pushes import Pushes, Segments, cut_into_pushes, proximity_in_chunks
+from phys2real.estimation.filter import ComFilter, filter_pushes
+from phys2real.estimation.push_model import PushModel
+from phys2real.estimation.pushes import Pushes, PushSegments, cut_into_pushes, proximity_in_chunks
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.model import PushObject
@@ -22,11 +22,11 @@ _UNSTATED_LATENCY = 0.06
 
 
 @dataclass(frozen=True)
-class Inference:
+class ComInference:
     """What the filter made of some logs."""
 
     belief: Belief
-    filter: Filter
+    filter: ComFilter
     """The filter after the last push."""
     contacts: Array
     """(pushes, 2): where each informative push met the outline, in the object's frame."""
@@ -41,7 +41,7 @@ class Inference:
 
 def pushes_in(log: Log, obj: PushObject, rod_radius: float) -> Pushes:
     """The pushes of all of a log's episodes, with and without contact."""
-    return Pushes.of(Segments.joined(map(cut_into_pushes, log.episodes)), obj, rod_radius)
+    return Pushes.of(PushSegments.joined(map(cut_into_pushes, log.episodes)), obj, rod_radius)
 
 
 def _stated_latency(log: Log) -> float:
@@ -100,7 +100,7 @@ def infer_com(
     rod_radius: float,
     show: Callable[[int, int], None],
     out_of_round: float = 0.0,
-) -> Inference:
+) -> ComInference:
     """Run the filter over every informative push of the logs. `show` is told how many are done, and of how many.
 
     A pusher that is not round may touch up to `out_of_round` [m] from its radius, without a warning.
@@ -125,5 +125,5 @@ def infer_com(
         warnings.append(f"Of {len(distinct):,} pushes, {MAX_PUSHES:,} are used, chosen at random. More add nothing.")
         distinct = distinct.rows(slice(MAX_PUSHES))
 
-    found = filtered(Model(obj, rod_radius), prior, distinct, lambda done: show(done, len(distinct)))
-    return Inference(found.belief, found, distinct.contact, distinct.normal, warnings)
+    found = filter_pushes(PushModel(obj, rod_radius), prior, distinct, lambda done: show(done, len(distinct)))
+    return ComInference(found.belief, found, distinct.contact, distinct.normal, warnings)

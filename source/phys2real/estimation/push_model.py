@@ -55,7 +55,7 @@ _LEAST_FOOT_REACH = 0.4
 """Feet are looked for between this share of the way to the support's rim, and the rim."""
 
 
-class Hypotheses(NamedTuple):
+class PushParameters(NamedTuple):
     """What some vectors (..., UNKNOWNS) stand for."""
 
     mechanics: Mechanics
@@ -73,7 +73,7 @@ def _without_needless_corners(outline: tuple[Point, ...]) -> Array:
     return np.array([corner for corner in outline if corner in needed], np.float32)
 
 
-class Model:
+class PushModel:
     """The planar engine's account of how a rod of this radius [m] pushes this object.
 
     The filters of many tables share one model across threads. So it holds only arrays that never change, and no
@@ -108,13 +108,13 @@ class Model:
         corners = corners_around(np.array([self.obj.support]), rng.random((count, FEET)))
         return self.middle + (corners - self.middle) * rng.uniform(_LEAST_FOOT_REACH, 1.0, (count, FEET, 1))
 
-    def hypotheses(self, vectors: Array, stances: Array) -> Hypotheses:
+    def hypotheses(self, vectors: Array, stances: Array) -> PushParameters:
         """`vectors` are (..., UNKNOWNS), and `stances` (..., FEET, 2) are from `draw_stances`."""
         com = self.middle + vectors[..., COM] @ self.com_scale.T
         shifts = _FOOT_SIGMA * vectors[..., FOOT_PLACES].reshape(*com.shape[:-1], FEET, 2) @ self._extent.T
         patch_radius = self.obj.gyration_radius * _PATCH_PRIOR.at(vectors[..., PATCH])
         feet, support_radius = standing_on(stances + shifts, patch_radius, com)
-        return Hypotheses(
+        return PushParameters(
             mechanics=Mechanics(
                 com=com,
                 support_radius=support_radius * SPREAD_PRIOR.at(vectors[..., SPREAD]),
@@ -161,7 +161,7 @@ class Model:
         return (poses.reshape(count, -1, 3 * waypoints) @ averaging).astype(float)
 
 
-class FirmRodModel(Model):
+class LowCreepModel(PushModel):
     """The rod creeps little. One that may creep a lot moves the object as a slick one does, and hides that."""
 
     creep_prior = LogNormal(0.3, 0.6)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.core.episode import Episode, RodPath, rod_leaps, steady_clock
+from phys2real.core.episode import Episode, RodPath, monotonic_clock, rod_leaps
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.outlines import Proximity, signed_distance
 from phys2real.geometry.poses import dot, length, motion_between, to_object_frame
@@ -36,7 +36,7 @@ _PAIRS_AT_ONCE = 2**16
 """So many pairs of a corner and a point take a few megabytes."""
 
 
-class Segments(NamedTuple):
+class PushSegments(NamedTuple):
     """Pushes as they lie on the table, a row for each. Points and vectors are in the robot's base frame."""
 
     rows: np.ndarray
@@ -53,7 +53,7 @@ class Segments(NamedTuple):
     """These seven are as in `Pushes`."""
 
     @classmethod
-    def joined(cls, parts: Iterable["Segments"]) -> "Segments":
+    def joined(cls, parts: Iterable["Segments"]) -> "PushSegments":
         """The segments of one or more episodes, one after the other."""
         return cls(*(np.concatenate(values) for values in zip(*parts, strict=True)))
 
@@ -138,7 +138,7 @@ class Pushes:
     """(n,): how far the path would reach into the object if that stood still [m]."""
 
     @classmethod
-    def of(cls, segments: Segments, obj: PushObject, rod_radius: float) -> "Pushes":
+    def of(cls, segments: PushSegments, obj: PushObject, rod_radius: float) -> "Pushes":
         """Take segments into the object's frame, and find where a rod of this radius [m] meets the outline."""
         earlier, before, after = segments.poses.swapaxes(0, 1)
         path = to_object_frame(segments.path, before[:, None])
@@ -244,7 +244,7 @@ def _boundaries(seen: list[int], travel: Array, faults: np.ndarray) -> np.ndarra
     return np.array(found, int).reshape(-1, 3)
 
 
-def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency: Array | float = 0.0) -> Segments:
+def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency: Array | float = 0.0) -> PushSegments:
     """Cut an episode at sightings of the object, about every `STRIDE` of the rod's travel, with or without contact.
 
     `faults` (n - 1,) says whether the tracker lost or misplaced the object between each row and the next. No push
@@ -259,7 +259,7 @@ def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency:
         stretch = Episode(episode.t[start:end], episode.pose[start:end], episode.rod[start:end])
         segments = _cut_stretch(stretch, faults[start : end - 1], latency[start:end])
         parts.append(segments._replace(rows=segments.rows + start))
-    return Segments.joined(parts)
+    return PushSegments.joined(parts)
 
 
 def _fresh_rows(episode: Episode) -> np.ndarray:
@@ -268,9 +268,9 @@ def _fresh_rows(episode: Episode) -> np.ndarray:
     return seen[np.diff(episode.pose[seen], axis=0, prepend=np.inf).any(axis=1)]
 
 
-def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> Segments:
+def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> PushSegments:
     count = len(episode.t)
-    clock = steady_clock(episode) + _TIE_BREAKER * np.arange(count)
+    clock = monotonic_clock(episode) + _TIE_BREAKER * np.arange(count)
     travel = _travel(episode.rod)
     rod = RodPath.through(clock, episode.rod)
     rows = _boundaries(episode.seen.tolist(), travel, faults)
@@ -299,7 +299,7 @@ def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> Segmen
     moves = np.diff(episode.rod, axis=0, prepend=episode.rod[:1])
     bends = np.linalg.norm(np.diff(moves, axis=0), axis=1)
     sharpest_bends = np.array([bends[start:end].max() for start, end in zip(starts, ends, strict=True)])
-    return Segments(
+    return PushSegments(
         rows=rows,
         poses=episode.pose[rows],
         path=path,
@@ -354,7 +354,7 @@ def _are_fresh(poses: Array) -> np.ndarray:
     return is_seen[:, 1:] & (poses[:, 1:] != earlier).any(axis=2)
 
 
-class LiveCutter:
+class OnlineCutter:
     """Takes each control step, which are `period` [s] apart, and gives a push for each table after every few."""
 
     def __init__(self, period: float, max_step: float) -> None:
@@ -366,7 +366,7 @@ class LiveCutter:
         self._count = 0
         self._corner = np.zeros(0)
 
-    def add(self, pose: Array, rod: Array, last_target: Array, trail: Trail | None) -> Segments | None:
+    def add(self, pose: Array, rod: Array, last_target: Array, trail: Trail | None) -> PushSegments | None:
         """Take in the poses (n, 3), the rods (n, 2) and the targets (n, 2) that led them there."""
         latest = _Step(np.zeros(1), pose[:, None], rod[:, None])
         if not self._steps:
@@ -392,7 +392,7 @@ class LiveCutter:
         age = max(self._period - _OVERSHOOT * _TYPICAL_LAG, self._period / 2)
         return Trail(np.array([age]), np.full((len(self._corner), 1, 3), np.nan), self._corner[:, None])
 
-    def _latest_push(self) -> Segments:
+    def _latest_push(self) -> PushSegments:
         times, poses, rods = zip(*self._steps, strict=True)
         t = np.concatenate(times)
         pose = np.hstack(poses)
@@ -411,7 +411,7 @@ class LiveCutter:
         place = np.interp(t[row], moments, np.arange(self._waypoints))
         motion = motion_between(pose[table, start], pose[table, row])
         seen, counts, shares = mean_sightings(table, place, motion, (len(pose), self._waypoints))
-        return Segments(
+        return PushSegments(
             rows=np.tile(rows, (len(pose), 1)),
             poses=pose[:, rows],
             path=rod_at(moments),

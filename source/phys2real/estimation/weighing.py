@@ -25,7 +25,7 @@ from scipy.optimize import OptimizeResult, least_squares
 from scipy.spatial.distance import cdist
 
 from phys2real.core.episode import Episode
-from phys2real.estimation.push_model import Model
+from phys2real.estimation.push_model import PushModel
 from phys2real.estimation.pushes import proximity_in_chunks
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame
@@ -37,7 +37,7 @@ ALIKE_WINDOWS = 2
 """So many windows in a row err alike."""
 
 
-class Windows(NamedTuple):
+class ForceWindows(NamedTuple):
     """The n short stretches of an episode in which the object surely slid, or the rod was surely clear of it."""
 
     force: Array
@@ -68,7 +68,7 @@ def scatter_of(residuals: Array) -> float:
     return float(1.48 * np.median(np.abs(residuals)))
 
 
-def fit_force(windows: Windows, errors: Array, start: Array | None = None) -> OptimizeResult:
+def fit_force(windows: ForceWindows, errors: Array, start: Array | None = None) -> OptimizeResult:
     """Fit the model by robust least squares. A magnitude also has a vertical bias.
 
     Args:
@@ -117,7 +117,7 @@ class ForceFrame(NamedTuple):
     is_fixed: bool = True
     """False if no one frame explains it."""
 
-    def to_base(self, windows: Windows) -> Windows:
+    def to_base(self, windows: ForceWindows) -> ForceWindows:
         """The windows with their force in the base frame, up to its sign. A magnitude is the same in any frame."""
         if not windows.is_vector:
             return windows
@@ -128,14 +128,14 @@ class ForceFrame(NamedTuple):
 class _FreeFit(NamedTuple):
     """One episode's force, fitted with no assumption about its direction."""
 
-    unbiased: Windows
+    unbiased: ForceWindows
     """The episode with the fitted bias taken off its force."""
     errors: Array
     """The likely error of the force in each window [N]."""
     cost: float
 
 
-def _fit_freely(windows: Windows) -> _FreeFit:
+def _fit_freely(windows: ForceWindows) -> _FreeFit:
     """Fit the bias to the force where the rod is clear, and to the force's size alone where the object slides."""
     slides = windows.slides
     friction = windows.friction[slides]
@@ -166,19 +166,19 @@ def _best_turned_frame(fits: Sequence[_FreeFit], is_mirrored: bool) -> ForceFram
     return ForceFrame(float(np.angle(np.square(products).sum())) / 2, is_mirrored)
 
 
-def _relative_to_friction(windows: Windows) -> np.ndarray:
+def _relative_to_friction(windows: ForceWindows) -> np.ndarray:
     """Each window's force as a complex number whose angle is that from the friction. It is 0 where the rod is clear."""
     return (windows.force @ (1, 1j)) * (windows.friction @ (1, -1j))
 
 
-def _scatter(episodes: Iterable[Windows]) -> float:
+def _scatter(episodes: Iterable[ForceWindows]) -> float:
     """The typical angle between the forces and the friction, with the sign that suits each episode [rad]."""
     forces = list(map(_relative_to_friction, episodes))
     along = sum(abs(force.real.sum()) for force in forces)
     return math.acos(min(along / (sum(np.abs(force).sum() for force in forces) + 1e-12), 1.0))
 
 
-def find_force_frame(episodes: Sequence[Windows]) -> ForceFrame:
+def find_force_frame(episodes: Sequence[ForceWindows]) -> ForceFrame:
     """The frame that the forces of some episodes are in. It is the base frame unless they clearly deny that."""
     episodes = [windows for windows in episodes if windows.is_vector]
     fits = list(map(_fit_freely, episodes))
@@ -268,7 +268,7 @@ def _window_means(t: Array, values: Array, edges: Array) -> Array:
     return np.where(counts > 0, sums / counts.clip(min=1), np.nan)
 
 
-def _force_windows(episode: Episode, model: Model, mechanics: Mechanics, latency: float) -> Windows | None:
+def _force_windows(episode: Episode, model: PushModel, mechanics: Mechanics, latency: float) -> ForceWindows | None:
     """The windows in which the object surely slid, or the rod was surely clear of it."""
     seen = episode.seen
     if episode.force is None or len(seen) <= LEAST_WINDOWS:
@@ -299,10 +299,10 @@ def _force_windows(episode: Episode, model: Model, mechanics: Mechanics, latency
     friction = rotate(_friction(mechanics, rotate(velocity, -heading), spin), heading)
     friction_error = np.interp(model.obj.gyration_radius * np.abs(spin) / speed, (0, 1), _FRICTION_ERRORS)
     bias_terms = _bias_terms((rod[1:] + rod[:-1])[used] / 2, np.diff(rod, axis=0)[used] / period)
-    return Windows(force[used], (friction * slides[:, None])[used], (friction_error * slides)[used], bias_terms)
+    return ForceWindows(force[used], (friction * slides[:, None])[used], (friction_error * slides)[used], bias_terms)
 
 
-def _weigh_episode(windows: Windows) -> tuple[float, float]:
+def _weigh_episode(windows: ForceWindows) -> tuple[float, float]:
     """The mean and sigma of mass times friction [kg]. The force's sign is not relied on."""
     fit = fit_force(windows, windows.errors(float(np.median(length(windows.force)[windows.slides]))))
     fit = fit_force(windows, windows.errors(fit.x[0]), fit.x)
@@ -311,7 +311,7 @@ def _weigh_episode(windows: Windows) -> tuple[float, float]:
     return abs(fit.x[0]) / GRAVITY, sigma / GRAVITY
 
 
-def weigh(episodes: Sequence[Episode], model: Model, mechanics: Mechanics, latency: float) -> Weighing | None:
+def weigh(episodes: Sequence[Episode], model: PushModel, mechanics: Mechanics, latency: float) -> Weighing | None:
     """None if no episode has the force during enough sliding. `mechanics` has one row. Poses are `latency` late [s]."""
     usable = (windows for each in episodes if (windows := _force_windows(each, model, mechanics, latency)) is not None)
     used = list(itertools.islice(usable, MOST_EPISODES))

@@ -14,7 +14,7 @@ import numpy as np
 
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
-from phys2real.core.logs.writing import PushLog
+from phys2real.core.logs.writing import PushLogWriter
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.offsets import with_offset
 from phys2real.geometry.poses import Pose, Tolerance, pose_error, within
@@ -104,8 +104,8 @@ class TrialLog:
         self._progress = progress
         self._hardware = hardware
         self._request = request
-        self._approach = PushLog(request.folder.approach_log(request.number))
-        self._pushing = PushLog(request.folder.log(request.number))
+        self._approach = PushLogWriter(request.folder.approach_log(request.number))
+        self._pushing = PushLogWriter(request.folder.log(request.number))
         self._current = self._approach
         self._began = 0.0
         self._written_at = -math.inf

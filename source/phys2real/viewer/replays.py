@@ -10,7 +10,7 @@ import numpy as np
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
 from phys2real.core.files import read_record
-from phys2real.core.logs.csv_reading import read_table
+from phys2real.core.logs.csv_reading import read_columns
 from phys2real.core.logs.streams import REQUIRED
 from phys2real.core.stops import outcome_in_words
 from phys2real.core.text import counted, failures_shown
@@ -47,7 +47,7 @@ class Replay:
 
     def episode(self) -> Episode:
         """Read the log. Of the yaws that satisfy a goal, it holds the one at which the object ended."""
-        numbers = read_table(self.log, REQUIRED, "episode", (*_GOAL, *_BELIEF, *_TRUE_POSE, *_TRUE_COM)).numbers
+        numbers = read_columns(self.log, REQUIRED, "episode", (*_GOAL, *_BELIEF, *_TRUE_POSE, *_TRUE_COM)).numbers
         rows = np.flatnonzero(np.isfinite([numbers[name] for name in ("t", "pusher_x", "pusher_y")]).all(axis=0))
         if not len(rows):
             raise InputError(f"{self.log} holds no push. Choose another trial.")

@@ -6,14 +6,16 @@ from benchmarks.planted import planar
 from benchmarks.planted.catalogue import Plan
 
 from phys2real.commands.main import main
-from phys2real.estimation.gaussian_sum import Effort
+from phys2real.estimation.gaussian_sum import FilterBudget
 
 
 @pytest.fixture(scope="module", autouse=True)
 def smaller_filter():
     """These tests run the filter hundreds of times, so it gets a third of its effort."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("phys2real.estimation.filter.FROM_LOGS", Effort(members=10, kept=96, revisited=96, rounds=2))
+        patch.setattr(
+            "phys2real.estimation.filter.OFFLINE_BUDGET", FilterBudget(members=10, kept=96, revisited=96, rounds=2)
+        )
         yield
 
 

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from phys2real.commands.main import main
 from phys2real.core.logs.reading import read_log
 from phys2real.estimation.system_id.analysis import analyse
-from phys2real.estimation.system_id.checks import hold_against_training
-from phys2real.estimation.system_id.replay import Physics
+from phys2real.estimation.system_id.checks import compare_with_training
+from phys2real.estimation.system_id.replay import ReplayModel
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.estimation.system_id.twin import Twin, read_twin
 from phys2real.geometry.outlines import signed_distance
@@ -101,7 +101,9 @@ def test_training_in_the_twin_pushes_as_its_replay_does_and_leaves_the_rod_touch
         for row in np.flatnonzero(dones.cpu() == 0)[:16]:
             *_, last = steps = trail[row].cpu().numpy()
             path = to_object_frame(np.vstack([rod[row], steps[:, 3:]]), before[row])[None]
-            plain = Physics(run.obj, 0.01, Mechanics(*(values[[row]].cpu().numpy() for values in conditions.mechanics)))
+            plain = ReplayModel(
+                run.obj, 0.01, Mechanics(*(values[[row]].cpu().numpy() for values in conditions.mechanics))
+            )
             corrected = plain._replace(correction=cable_twin.learned_correction).push(before[[row]], path)[0, 0]
             assert last[:3] == pytest.approx(corrected, abs=0.002)
             assert signed_distance(outline, to_object_frame(last[3:], last[:3])).distance > 0.008
@@ -130,7 +132,7 @@ def test_diagnose_names_the_cable_unless_the_run_was_trained_with_it(cable_twin,
     analysis = analyse(episodes, setup)
     assert analysis.contact.pull.mean == pytest.approx(length(PULL), rel=0.25)
     for settings, is_out in ((setup.settings, True), (cable_twin.settings(setup.settings, setup.obj), False)):
-        found = hold_against_training(analysis, [], replace(setup, settings=settings))
+        found = compare_with_training(analysis, [], replace(setup, settings=settings))
         assert [each.is_out for each in found if each.name == "steady pull"] == [is_out]
 
 

@@ -13,7 +13,7 @@ from phys2real import Controller
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.estimation.pushes import Pushes
-from phys2real.estimation.system_id.twin import QUANTITIES, Errors, Prediction, Twin, read_twin
+from phys2real.estimation.system_id.twin import QUANTITIES, CrossValidation, PredictionErrors, Twin, read_twin
 from phys2real.evaluation.comparison import compare
 from phys2real.evaluation.reports.system_id import twin_summary
 from phys2real.geometry.offsets import with_offset, without_offset
@@ -152,8 +152,8 @@ def test_fit_leads_with_how_the_twin_predicts_and_takes_the_object_from_the_fold
 )
 def test_a_twin_is_called_better_only_beyond_chance(better, verdict):
     """Of 12 tosses of a coin, 10 or more alike have a chance of 3.9%, and 9 or more of 14.6%."""
-    errors = Errors(position_median=0.001, position_mean=0.001, yaw_median=0.01, yaw_mean=0.01)
-    tested = Prediction(pushes=12, before=errors, after=errors, better=better)
+    errors = PredictionErrors(position_median=0.001, position_mean=0.001, yaw_median=0.01, yaw_mean=0.01)
+    tested = CrossValidation(pushes=12, before=errors, after=errors, better=better)
     assert f"{verdict} than" in twin_summary(Twin(object="plate", outline="", prediction=tested), 3)
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phys2real.core.episode import Episode, RodPath, steady_clock, step_lengths
+from phys2real.core.episode import Episode, RodPath, monotonic_clock, step_lengths
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import dot, length, to_base_frame, wrap
@@ -164,7 +164,7 @@ def _commanded_rows(episode: Episode) -> np.ndarray:
 
 def _commands(episode: Episode, rows: np.ndarray) -> _Commands:
     assert episode.target is not None
-    clock = steady_clock(episode)
+    clock = monotonic_clock(episode)
     rod = RodPath(clock, episode.rod)
     changes = 1 + np.flatnonzero(np.diff(episode.target, axis=0).any(axis=1))
     replaced_at = np.append(clock[changes], clock[-1])[np.searchsorted(changes, rows, side="right")]

@@ -109,7 +109,7 @@ _LEAST_NUMBERS = 3
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvColumns:
     """The columns that were asked for, with an entry for each row of data."""
 
     numbers: dict[str, Array]
@@ -255,9 +255,9 @@ def _unknown_units(path: Path, header: list[str], missing: Collection[str]) -> d
     return warnings
 
 
-def read_table(
+def read_columns(
     path: Path, required: Collection[str], label: str, optional: Collection[str] = (), note: str | None = None
-) -> Table:
+) -> CsvColumns:
     """Read the `required` and `optional` columns as numbers, and the `label` and `note` columns as text."""
     lines = _lines(path)
     header_line, separator, headings = _header(path, lines, required)
@@ -307,4 +307,4 @@ def read_table(
     warnings += unknown.values()
     columns = (np.array(values).reshape(-1, len(places)) * factors).T
     numbers = dict(zip(places, columns, strict=True))
-    return Table(numbers, labels, notes, np.array(row_lines), warnings, is_cut, tuple(unknown))
+    return CsvColumns(numbers, labels, notes, np.array(row_lines), warnings, is_cut, tuple(unknown))

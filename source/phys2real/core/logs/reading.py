@@ -17,7 +17,7 @@ from phys2real.core.logs.checks import (
     without_stray_goals,
     without_stray_targets,
 )
-from phys2real.core.logs.csv_reading import Table, left_out, read_table
+from phys2real.core.logs.csv_reading import CsvColumns, left_out, read_columns
 from phys2real.core.logs.streams import (
     LINE,
     OTHERS,
@@ -27,7 +27,7 @@ from phys2real.core.logs.streams import (
     ROD,
     STOP,
     TIME,
-    Streams,
+    StreamMerger,
     grouped,
     has_all,
 )
@@ -138,29 +138,29 @@ def _split_into_episodes(rows: Array) -> list[Array]:
     return np.split(ordered, _episode_starts(ordered))
 
 
-def _read_columns(path: Path, optional: tuple[str, ...], note: str | None) -> Table:
+def _read_log_columns(path: Path, optional: tuple[str, ...], note: str | None) -> CsvColumns:
     """With the `EXTRAS`, if they can be read. The centre of mass can be learned without them."""
     try:
-        return read_table(path, REQUIRED, "episode", (*optional, *EXTRAS), note)
+        return read_columns(path, REQUIRED, "episode", (*optional, *EXTRAS), note)
     except InputError as error:
         problem = f"The force is not used, nor is pose_age. Mend or empty the cell: {error}"
-    table = read_table(path, REQUIRED, "episode", optional, note)
+    table = read_columns(path, REQUIRED, "episode", optional, note)
     table.warnings.append(problem)
     return table
 
 
-def _filled_columns(table: Table) -> set[str]:
+def _filled_columns(table: CsvColumns) -> set[str]:
     return {name for name, values in table.numbers.items() if np.isfinite(values).any()}
 
 
-def _unusable(table: Table, episodes: list[Episode]) -> tuple[str, ...]:
+def _unusable(table: CsvColumns, episodes: list[Episode]) -> tuple[str, ...]:
     """Those of "target" and "goal" that the table has a column of, and none of the episodes has."""
     given = {name.partition("_")[0] for name in (*_filled_columns(table), *table.in_unknown_units)}
     lacking = (name for name in ("target", "goal") if all(getattr(episode, name) is None for episode in episodes))
     return tuple(name for name in lacking if name in given)
 
 
-def _incomplete_columns(path: Path, table: Table) -> Iterator[str]:
+def _incomplete_columns(path: Path, table: CsvColumns) -> Iterator[str]:
     """A warning for each force, target or goal of which the log has some parts and lacks another."""
     filled = _filled_columns(table)
     for names in _VECTORS:
@@ -172,7 +172,7 @@ def _incomplete_columns(path: Path, table: Table) -> Iterator[str]:
 
 def read_log(path: Path, size: float, in_full: bool = False) -> Log:
     """Read a push log of an object whose radius of gyration is `size` [m]. `in_full` adds the `OPTIONAL` columns."""
-    table = _read_columns(path, OPTIONAL if in_full else (), "stop" if in_full else None)
+    table = _read_log_columns(path, OPTIONAL if in_full else (), "stop" if in_full else None)
     reasons = {"": 0}
     stops = [reasons.setdefault(note.lower(), len(reasons)) for note in table.notes]
     rows = np.column_stack([*table.numbers.values(), np.where(stops, stops, np.nan), table.lines])
@@ -180,7 +180,7 @@ def read_log(path: Path, size: float, in_full: bool = False) -> Log:
     has_time = np.isfinite(rows[:, TIME])
     if not (has_time & has_all(rows, ROD)).any():
         raise InputError(f"{path} has no row with t, pusher_x and pusher_y. Give a log of at least one push.")
-    streams = Streams(rows, list(table.numbers))
+    streams = StreamMerger(rows, list(table.numbers))
     is_usable = has_time & streams.is_useful(rows)
     warnings = [*table.warnings, *_incomplete_columns(path, table)]
     warnings += left_out(path, table.lines[~has_time].tolist(), "they have no t")

@@ -104,7 +104,7 @@ def _sample_at_rows(part: Array, messages: Array, column: int) -> None:
     part[is_filled, column] = messages[nearest[is_filled], column]
 
 
-class Streams:
+class StreamMerger:
     """Merges the messages of one log, which are its rows without the pusher, into its episodes."""
 
     def __init__(self, rows: Array, names: Sequence[str]) -> None:

@@ -56,7 +56,7 @@ def write_episode(path: Path, episode: Episode, number: int) -> None:
     write_whole(path, "\n".join([*lines, ""]).encode())
 
 
-class PushLog:
+class PushLogWriter:
     """A new log that grows while a trial runs."""
 
     def __init__(self, path: Path) -> None:

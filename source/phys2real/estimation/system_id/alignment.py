@@ -15,7 +15,7 @@ import numpy as np
 
 from phys2real.core.episode import RodPath
 from phys2real.estimation.system_id.measurement import Estimate
-from phys2real.estimation.system_id.tracking import Track
+from phys2real.estimation.system_id.tracking import PoseTrack
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
@@ -83,7 +83,7 @@ class Alignment:
     def offset_sigmas(self) -> Array:
         return self.sigmas[_OFFSET]
 
-    def applied(self, track: Track) -> Track:
+    def applied(self, track: PoseTrack) -> PoseTrack:
         """The track with its poses where and when they were true."""
         return track.corrected(self.values[_LATENCY] + self.values[_DRIFT] * track.episode.t, self.offset)
 
@@ -92,18 +92,18 @@ class Alignment:
         return max(setup.rod_radius + self.values[_DILATION], LEAST_RADIUS)
 
 
-def as_trained(setup: TrainingSetup) -> Alignment:
+def expected_alignment(setup: TrainingSetup) -> Alignment:
     """The alignment that the run expects: the middle of its range of latency, and the offset that it corrects."""
     latency = sum(setup.settings.randomisation.pose_latency) / 2
     return Alignment(_vector(latency, setup.settings.correction), _PRIOR_SIGMAS, misfit=0.0)
 
 
-def pushed(track: Track, setup: TrainingSetup, noise: float) -> np.ndarray:
+def pushed(track: PoseTrack, setup: TrainingSetup, noise: float) -> np.ndarray:
     """For each interval, whether the object was followed through it and moved by more than noise explains."""
     return track.is_followed & (setup.displacement(track.motions) > 0.002 + 1.7 * noise)
 
 
-def touching(track: Track, setup: TrainingSetup, noise: float) -> Array:
+def touching(track: PoseTrack, setup: TrainingSetup, noise: float) -> Array:
     """How surely, from 0 to 1, the rod touches the object at each sighting."""
     moves = pushed(track, setup, noise)
     moves_on = np.append(moves, False)[1:]
@@ -114,7 +114,7 @@ def touching(track: Track, setup: TrainingSetup, noise: float) -> Array:
     return certainty
 
 
-def _independence(track: Track) -> Array:
+def _independence(track: PoseTrack) -> Array:
     """How much, from 0 to 1, each sighting counts as a measurement of its own."""
     return np.diff(track.t, prepend=-np.inf).clip(max=_ALIKE_SECONDS) / _ALIKE_SECONDS
 
@@ -133,7 +133,7 @@ class _Fits(NamedTuple):
 class _Sightings:
     """The sightings of several tracks, laid one after the other on one clock, and the gaps that they leave the rod."""
 
-    def __init__(self, tracks: Sequence[Track], setup: TrainingSetup, noise: float) -> None:
+    def __init__(self, tracks: Sequence[PoseTrack], setup: TrainingSetup, noise: float) -> None:
         self._setup = setup
         self.assumed = _vector(0.0, setup.settings.correction)
         """Guesses are changes from these values."""
@@ -230,7 +230,7 @@ def _sigmas(sightings: _Sightings, guess: Array, is_free: np.ndarray, scale: flo
     return np.hypot(sigmas[first_to_free, np.arange(len(PARAMETERS))], _LEAST_SIGMAS)
 
 
-def align(tracks: Sequence[Track], setup: TrainingSetup, noise: float) -> Alignment | None:
+def align(tracks: Sequence[PoseTrack], setup: TrainingSetup, noise: float) -> Alignment | None:
     """The simplest alignment that fits the tracks. None if the object is seldom seen moving."""
     if sum(np.count_nonzero(touching(track, setup, noise)) for track in tracks) < LEAST_TOUCHES:
         return None

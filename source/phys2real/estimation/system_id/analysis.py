@@ -11,16 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from phys2real.core.episode import Episode
-from phys2real.estimation.system_id.alignment import Alignment, align, as_trained, pushed
-from phys2real.estimation.system_id.contact import Contact, measure_contact
+from phys2real.estimation.system_id.alignment import Alignment, align, expected_alignment, pushed
+from phys2real.estimation.system_id.contact import ContactFit, measure_contact
 from phys2real.estimation.system_id.servo import ServoFit, measure_servo
 from phys2real.estimation.system_id.tracking import (
     LEAST_JUMP,
-    Noise,
-    Track,
+    PoseTrack,
     TrackerFault,
-    follow,
+    TrackerNoise,
     measure_noise,
+    track_episode,
     untouched_moves,
 )
 from phys2real.estimation.system_id.training_setup import TrainingSetup
@@ -30,21 +30,21 @@ MIXED_WARNING = "No one latency and calibration fit all these logs. If the cell 
 _USUAL_NOISE = 0.001
 
 
-def _is_compromise(alignment: Alignment | None, tracks: Sequence[Track]) -> bool:
+def _is_compromise(alignment: Alignment | None, tracks: Sequence[PoseTrack]) -> bool:
     """Whether one alignment of several tracks leaves the rod off the outline too often to be right for them all."""
     return len(tracks) > 1 and alignment is not None and alignment.misfit > 0.12
 
 
 @dataclass(frozen=True)
-class Geometry:
+class TrackerAnalysis:
     """What the poses and the rod's path show with no model of the contact. Lists have an entry for each episode."""
 
-    raw: list[Track]
+    raw: list[PoseTrack]
     """The tracks as they were logged."""
-    tracks: list[Track]
+    tracks: list[PoseTrack]
     """The same tracks, aligned."""
     faults: list[list[TrackerFault]]
-    noise: Noise | None
+    noise: TrackerNoise | None
     noise_size: float
     """The size of that noise, or of a usual one if it could not be measured [m]."""
     alignment: Alignment | None
@@ -65,20 +65,22 @@ class Geometry:
 class Analysis:
     """What some episodes show of the tracker, the arm and the contact. What they cannot tell is None."""
 
-    geometry: Geometry
+    geometry: TrackerAnalysis
     servo: ServoFit | None
-    contact: Contact | None
+    contact: ContactFit | None
 
 
-def measure_geometry(episodes: Sequence[Episode], setup: TrainingSetup, known: Alignment | None = None) -> Geometry:
+def analyse_tracker(
+    episodes: Sequence[Episode], setup: TrainingSetup, known: Alignment | None = None
+) -> TrackerAnalysis:
     """Measure the tracker's noise, faults and alignment. `known` aligns episodes that cannot be aligned alone."""
-    followed = [follow(episode, setup) for episode in episodes]
+    followed = [track_episode(episode, setup) for episode in episodes]
     raw = [track for track, _ in followed]
     faults = [found for _, found in followed]
     noise = measure_noise(raw, setup, margin=0.015, is_aligned=False)
     noise_size = noise.size(setup) if noise else _USUAL_NOISE
     alignment = align(raw, setup, noise_size)
-    used = alignment or known or as_trained(setup)
+    used = alignment or known or expected_alignment(setup)
 
     # Once the tracks are aligned, intervals nearer to the rod show the noise too, and smaller jumps stand out.
     fits_well = alignment is not None and alignment.misfit < 0.2
@@ -100,12 +102,14 @@ def measure_geometry(episodes: Sequence[Episode], setup: TrainingSetup, known: A
             used = alignment
     tracks = [used.applied(track) for track in raw]
     has_confidence = any(episode.confidence is not None for episode in episodes)
-    return Geometry(raw, tracks, faults, noise, noise_size, alignment, used.apparent_radius(setup), has_confidence)
+    return TrackerAnalysis(
+        raw, tracks, faults, noise, noise_size, alignment, used.apparent_radius(setup), has_confidence
+    )
 
 
 def analyse(episodes: Sequence[Episode], setup: TrainingSetup, known: Alignment | None = None) -> Analysis:
-    """Measure all that the episodes can tell. `known` is as `measure_geometry` takes it."""
-    geometry = measure_geometry(episodes, setup, known)
+    """Measure all that the episodes can tell. `known` is as `analyse_tracker` takes it."""
+    geometry = analyse_tracker(episodes, setup, known)
     with np.errstate(all="ignore"):
         servo = measure_servo(episodes, setup.settings.max_step * setup.settings.rate)
     contact = measure_contact(geometry.tracks, setup, geometry.apparent_radius, geometry.noise_size)
@@ -125,7 +129,7 @@ _GROSS_MISFIT = 0.6
 _ALSO_TO_CHECK = "--pusher-radius, the calibration and the sign of the yaw"
 
 
-def _unpushed_share(geometry: Geometry, setup: TrainingSetup, dilation: float) -> float:
+def _unpushed_share(geometry: TrackerAnalysis, setup: TrainingSetup, dilation: float) -> float:
     """The share of the object's motion in which the rod hardly entered the place where it had lain."""
     total = 0.0
     unpushed = 0.0
@@ -137,13 +141,15 @@ def _unpushed_share(geometry: Geometry, setup: TrainingSetup, dilation: float) -
     return unpushed / (total + 0.02)
 
 
-def _roughness(geometry: Geometry, setup: TrainingSetup) -> float:
+def _roughness(geometry: TrackerAnalysis, setup: TrainingSetup) -> float:
     """An upper bound on the tracker's noise that needs no outline: the usual change from one motion to the next [m]."""
     changes = np.concatenate([setup.displacement(np.diff(track.motions, axis=0)) for track in geometry.raw])
     return float(np.median(changes)) if len(changes) else math.inf
 
 
-def _is_badly_tracked(episodes: Sequence[Episode], geometry: Geometry, setup: TrainingSetup, is_gross: bool) -> bool:
+def _is_badly_tracked(
+    episodes: Sequence[Episode], geometry: TrackerAnalysis, setup: TrainingSetup, is_gross: bool
+) -> bool:
     """Whether the tracker's faults or noise may be why the pushes miss the outline.
 
     A wrong outline makes a good tracker look bad too. Pushes that seem to touch nothing pass for noise, and a pose that
@@ -151,7 +157,7 @@ def _is_badly_tracked(episodes: Sequence[Episode], geometry: Geometry, setup: Tr
     jumps and true noise excuse a misfit that `is_gross`.
     """
     excuses = ("jump",) if is_gross else ("jump", "lost", "unsure")
-    followed = (follow(episode, setup) for episode in episodes)
+    followed = (track_episode(episode, setup) for episode in episodes)
     faulty_share = np.mean([any(fault.kind in excuses for fault in faults) for _, faults in followed])
     mean_faults = np.mean([len(faults) for faults in geometry.faults])
     is_noisy = min(geometry.noise_size, _roughness(geometry, setup)) > _HEAVY_NOISE
@@ -168,7 +174,7 @@ def objection_to_object(episodes: Sequence[Episode], setup: TrainingSetup) -> st
 
     Some offset fits part of almost any outline, so what the fit had to assume counts as much as what it left.
     """
-    geometry = measure_geometry(episodes, setup)
+    geometry = analyse_tracker(episodes, setup)
     alignment = geometry.alignment
     if alignment is None:
         return None

@@ -9,8 +9,8 @@ from phys2real.core.errors import InputError
 from phys2real.core.logs.reading import Log, read_log, require_log_count
 from phys2real.core.stops import outcome_in_words
 from phys2real.estimation.system_id.analysis import ObjectDoubt, object_warning, objection_to_object
-from phys2real.estimation.system_id.deployments import HAND_WARNING, deployment_folder, is_companion_file
 from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.evaluation.logged_trials import HAND_WARNING, deployment_folder, is_companion_file
 from phys2real.geometry.poses import Pose, within
 from phys2real.hardware.records import TrialRecord
 

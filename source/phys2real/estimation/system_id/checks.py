@@ -10,17 +10,17 @@ from typing import NamedTuple, SupportsFloat, get_args
 
 import numpy as np
 
-from phys2real.estimation.system_id.alignment import Alignment, as_trained, touching
-from phys2real.estimation.system_id.analysis import Analysis, Geometry
+from phys2real.estimation.system_id.alignment import Alignment, expected_alignment, touching
+from phys2real.estimation.system_id.analysis import Analysis, TrackerAnalysis
 from phys2real.estimation.system_id.attempts import Attempt
 from phys2real.estimation.system_id.contact import (
     LEAST_CONTACT_PUSHES,
     PULL_TOLERANCE,
-    Contact,
-    Fit,
+    ContactFit,
+    ContactParameters,
     trained_com_regions,
 )
-from phys2real.estimation.system_id.measurement import VAGUE, Estimate, Gap, Measurement, Rank, Unit
+from phys2real.estimation.system_id.measurement import VAGUE, CausalRank, Estimate, Gap, Measurement, Unit
 from phys2real.estimation.system_id.servo import ServoFit
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
@@ -80,7 +80,7 @@ class _Check:
     """Makes measurements that share a gap, a rank, a time of first showing, and what the log needs to tell them."""
 
     gap: Gap
-    rank: Rank
+    rank: CausalRank
     time: float = 0.0
     needs: str = ""
 
@@ -124,13 +124,13 @@ def _tipped(tippings: Sequence[Tipping | None], setup: TrainingSetup) -> Measure
     remedy = "Rest it on a broader side, or fix it to a wide base. Check that nothing holds its foot, such as a seam."
     if found and setup.hazard:
         remedy = str(setup.hazard)
-    count = _Check("dynamics", Rank.EVENT, time)(
+    count = _Check("dynamics", CausalRank.EVENT, time)(
         "object tipped over", "times", len(found), _ZERO, 0.5, remedy, evidence
     )
     return replace(count, explains_all=True)
 
 
-def _faults(geometry: Geometry, tippings: Sequence[Tipping | None]) -> Iterator[Measurement]:
+def _faults(geometry: TrackerAnalysis, tippings: Sequence[Tipping | None]) -> Iterator[Measurement]:
     """The tracker's faults, apart from those that an object causes as it tips over."""
     ends = [math.inf if tipping is None else tipping.time - LEANING_SECONDS for tipping in tippings]
     ends = ends or [math.inf] * len(geometry.faults)  # episodes that were analysed without their attempts
@@ -146,12 +146,12 @@ def _faults(geometry: Geometry, tippings: Sequence[Tipping | None]) -> Iterator[
     for kind, (name, remedy) in remedies.items():
         faults = [fault for fault in own if fault.kind == kind]
         first = min(faults, key=lambda fault: fault.time, default=None)
-        check = _Check("visual", Rank.EVENT, first.time if first else 0.0)
+        check = _Check("visual", CausalRank.EVENT, first.time if first else 0.0)
         yield check(name, "times", len(faults), _ZERO, 0.5, remedy, first.what if first else "")
 
 
-def _noise(geometry: Geometry, setup: TrainingSetup) -> Iterator[Measurement]:
-    check = _Check("sensor", Rank.STANDING, 0.0, "more sightings of the object at rest")
+def _noise(geometry: TrackerAnalysis, setup: TrainingSetup) -> Iterator[Measurement]:
+    check = _Check("sensor", CausalRank.STANDING, 0.0, "more sightings of the object at rest")
     noise = geometry.noise
     ranges = setup.settings.randomisation
     remedy = f"Steady the tracker (light, focus, larger markers) if you can. If not, {_RETRAIN}"
@@ -161,10 +161,10 @@ def _noise(geometry: Geometry, setup: TrainingSetup) -> Iterator[Measurement]:
     yield check("yaw noise", "°", noise.yaw if noise else None, ranges.yaw_noise, _above(0.003), remedy)
 
 
-def _first_mismatch(geometry: Geometry, setup: TrainingSetup) -> float:
+def _first_mismatch(geometry: TrackerAnalysis, setup: TrainingSetup) -> float:
     """When the rod first pushes where the run would not expect the outline."""
     times = []
-    for track in map(as_trained(setup).applied, geometry.raw):
+    for track in map(expected_alignment(setup).applied, geometry.raw):
         is_off = np.abs(setup.gap_at(track.pose, track.rod.at(track.t))) > 0.002 + geometry.noise_size / 2
         times += track.t[is_off & (touching(track, setup, geometry.noise_size) > 0)][:1].tolist()
     return min(times, default=0.0)
@@ -188,8 +188,8 @@ def _uncorrected_offset(alignment: Alignment, poses: Array, setup: TrainingSetup
     return Estimate(mean=displacement(alignment.offset), sigma=sigma), widest
 
 
-def _calibration(geometry: Geometry, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
-    check = _Check("sensor", Rank.STANDING, time, _NEEDS_CONTACT)
+def _calibration(geometry: TrackerAnalysis, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
+    check = _Check("sensor", CausalRank.STANDING, time, _NEEDS_CONTACT)
     alignment = geometry.alignment
     offset = None
     widest = 0.0
@@ -209,7 +209,7 @@ def _calibration(geometry: Geometry, setup: TrainingSetup, time: float) -> Itera
     yield check("contact outside the outline", "mm", dilation, _ZERO, tolerance, remedy)
 
 
-def _pose_timing(geometry: Geometry, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
+def _pose_timing(geometry: TrackerAnalysis, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
     alignment = geometry.alignment
     latency = alignment["latency"] if alignment and alignment["latency"].sigma < VAGUE else None
     drift = alignment["drift"] if alignment and alignment["drift"].sigma < 0.01 else None
@@ -219,12 +219,12 @@ def _pose_timing(geometry: Geometry, setup: TrainingSetup, time: float) -> Itera
     # Noise blurs the moment at which a push ends, and that passes for latency.
     tolerance = 0.02 + 12 * max(geometry.noise_size - 0.0025, 0.0)
 
-    check = _Check("sensor", Rank.STANDING, time, _NEEDS_CONTACT)
+    check = _Check("sensor", CausalRank.STANDING, time, _NEEDS_CONTACT)
     remedy = "Stamp the tracker's poses and the arm's with one clock, and record again."
     yield check("poses ahead of the arm's clock", "ms", lead, _ZERO, tolerance, remedy)
     yield check("drift between the clocks", "ms/s", drift, _ZERO, 0.002, remedy)
 
-    check = _Check("control", Rank.STANDING, time, _NEEDS_CONTACT)
+    check = _Check("control", CausalRank.STANDING, time, _NEEDS_CONTACT)
     least, most = setup.settings.randomisation.pose_latency
     remedy = f"Make the poses come sooner if you can: no smoothing, no Wi-Fi. If not, {_RETRAIN}"
     if latency and latency.mean < least:
@@ -235,7 +235,7 @@ def _pose_timing(geometry: Geometry, setup: TrainingSetup, time: float) -> Itera
 def _timestamps(attempts: Sequence[Attempt]) -> Measurement:
     steps = np.concatenate([[1.0], *(np.diff(attempt.episode.t) for attempt in attempts if attempt.episode)])
     remedy = "Stamp the rows with a monotonic clock, and record again."
-    check = _Check("sensor", Rank.STANDING)
+    check = _Check("sensor", CausalRank.STANDING)
     return check("timestamps that go back", "%", np.mean(steps < 0), _ZERO, 0.03, remedy)
 
 
@@ -251,7 +251,7 @@ def _servo(servo: ServoFit | None, setup: TrainingSetup, attempts: Sequence[Atte
     needs = "a rod that follows its targets for longer" if has_targets else _columns_needed("target", attempts)
     settings = setup.settings
     ranges = settings.randomisation
-    check = _Check("control", Rank.STANDING, servo.first_step if servo else 0.0, needs)
+    check = _Check("control", CausalRank.STANDING, servo.first_step if servo else 0.0, needs)
     sure = servo if servo and servo.response.sigma < VAGUE else None
 
     remedy = f"Remove delays and filters between the policy and the arm if you can. If not, {_RETRAIN}"
@@ -275,12 +275,12 @@ def _servo(servo: ServoFit | None, setup: TrainingSetup, attempts: Sequence[Atte
     speed = settings.max_step * settings.rate
     remedy = "Raise the arm's speed limit, or fine-tune with `train --from RUN --max-step M`."
     yield check("top speed", "cm/s", sure.top_speed if sure else None, (speed, speed), 0.1 * speed, remedy)
-    check = _Check("control", Rank.AFTERMATH, servo.first_miss if servo else 0.0, needs)
+    check = _Check("control", CausalRank.AFTERMATH, servo.first_miss if servo else 0.0, needs)
     remedy = "See what holds the rod back: the cell's workspace and limits, or something in its way."
     yield check("targets clipped or missed", "%", servo.missed if servo else None, _ZERO, 0.25, remedy)
 
 
-def _com_outside(fitted: Fit, setup: TrainingSetup) -> Estimate:
+def _com_outside(fitted: ContactParameters, setup: TrainingSetup) -> Estimate:
     """How far the CoM is from the nearest region that training drew it from [m]."""
     com = np.array([fitted.com_x.mean, fitted.com_y.mean])
     proximities = [signed_distance(region, com) for region in trained_com_regions(setup)]
@@ -290,9 +290,9 @@ def _com_outside(fitted: Fit, setup: TrainingSetup) -> Estimate:
     return Estimate(mean=distance, sigma=length(outward * (fitted.com_x.sigma, fitted.com_y.sigma)))
 
 
-def _contact(contact: Contact | None, setup: TrainingSetup) -> Iterator[Measurement]:
+def _contact(contact: ContactFit | None, setup: TrainingSetup) -> Iterator[Measurement]:
     needs = f"at least {LEAST_CONTACT_PUSHES} pushes, with the object seen before and after"
-    check = _Check("dynamics", Rank.CONTACT, contact.first_miss if contact else 0.0, needs)
+    check = _Check("dynamics", CausalRank.CONTACT, contact.first_miss if contact else 0.0, needs)
     ranges = setup.settings.randomisation
     size = setup.obj.gyration_radius
     # A run that was trained with a correction expects the pull that its twin had.
@@ -349,22 +349,22 @@ def _end(name: str, poses: Sequence[Array], area: Area, setup: TrainingSetup, ne
         distances = np.minimum(distances, (from_situation - 0.02).clip(min=0))
     worst = distances.max() if poses else None
 
-    check = _Check("task", Rank.EVENT, needs=needs)
+    check = _Check("task", CausalRank.EVENT, needs=needs)
     remedy = f"Keep the {name} {_describe_area(area, settings.goal_area)}."
     detail = f"the {name} is {100 * (worst or 0):.1f} cm outside the area that the run was trained in"
     return check(f"{name} outside the trained area", "cm", worst, _ZERO, _AREA_TOLERANCE, remedy, detail)
 
 
-def _paths(geometry: Geometry, workspace: Workspace) -> Measurement:
+def _paths(geometry: TrackerAnalysis, workspace: Workspace) -> Measurement:
     times = np.concatenate([t for track in geometry.tracks for t in (track.t, track.rod.t)])
     points = np.concatenate([path for track in geometry.tracks for path in (track.pose[:, :2], track.rod.points)])
     distances = _distance_outside(points, Area(), workspace)
-    check = _Check("task", Rank.AFTERMATH, min(times[distances > _AREA_TOLERANCE], default=0.0))
+    check = _Check("task", CausalRank.AFTERMATH, min(times[distances > _AREA_TOLERANCE], default=0.0))
     remedy = f"Keep the rod and the object {workspace.describe()}: start nearer the middle."
     return check("path outside the workspace", "cm", distances.max(), _ZERO, _AREA_TOLERANCE, remedy)
 
 
-def _task(geometry: Geometry, attempts: Sequence[Attempt], setup: TrainingSetup) -> Iterator[Measurement]:
+def _task(geometry: TrackerAnalysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> Iterator[Measurement]:
     settings = setup.settings
     starts = [track.pose[0] for track in geometry.tracks if len(track.t)]
     goals = [without_offset(attempt.goal, settings.correction) for attempt in attempts if attempt.goal]
@@ -373,7 +373,7 @@ def _task(geometry: Geometry, attempts: Sequence[Attempt], setup: TrainingSetup)
     yield _paths(geometry, settings.workspace)
 
 
-def hold_against_training(analysis: Analysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> list[Measurement]:
+def compare_with_training(analysis: Analysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> list[Measurement]:
     """Each thing that the attempts show, beside its trained range. Every analysis gives them in the same order."""
     geometry = analysis.geometry
     first_mismatch = _first_mismatch(geometry, setup)

@@ -16,14 +16,14 @@ import shapely
 from scipy.stats import qmc
 
 from phys2real.core.belief import Belief
-from phys2real.estimation.filter import Filter, filtered
-from phys2real.estimation.gaussian_sum import Bank
+from phys2real.estimation.filter import ComFilter, filter_pushes
+from phys2real.estimation.gaussian_sum import GaussianSum
 from phys2real.estimation.prior import shape_prior
-from phys2real.estimation.push_model import UNKNOWNS, FirmRodModel, Model
-from phys2real.estimation.pushes import Pushes, Segments
+from phys2real.estimation.push_model import UNKNOWNS, LowCreepModel, PushModel
+from phys2real.estimation.pushes import Pushes, PushSegments
 from phys2real.estimation.system_id.measurement import Estimate
-from phys2real.estimation.system_id.replay import Physics
-from phys2real.estimation.system_id.tracking import Track
+from phys2real.estimation.system_id.replay import ReplayModel
+from phys2real.estimation.system_id.tracking import PoseTrack
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import cross, dot, length, polar, rotate
@@ -34,7 +34,7 @@ PULL_SIGMA = 0.15
 _PULL = slice(UNKNOWNS, None)
 
 
-class PulledModel(Model):
+class ExternalForceModel(PushModel):
     """It has four more unknowns: the pull along the table's x and y, and its torque at a yaw of 0° and of 90°."""
 
     unknowns = UNKNOWNS + 4
@@ -57,8 +57,8 @@ class PulledModel(Model):
         return (seen + extra_turn[..., None] * about_contact).reshape(len(pushes), -1, 6)
 
 
-def pull_in(bank: Bank) -> tuple[float, float]:
-    """The size of the pull with its torque, and its sigma, from a bank over a `PulledModel`."""
+def pull_in(bank: GaussianSum) -> tuple[float, float]:
+    """The size of the pull with its torque, and its sigma, from a bank over a `ExternalForceModel`."""
     means = PULL_SIGMA * bank.guesses.mean[:, _PULL]
     mean = bank.weights @ means
     between = (means - mean)[:, None] * (means - mean)[..., None]
@@ -79,7 +79,7 @@ _USUAL_LATENCY = 0.02
 
 
 @dataclass(frozen=True)
-class Fit:
+class ContactParameters:
     """What a filter made of the pushes. Lengths are in metres, in the object's frame."""
 
     com_x: Estimate
@@ -87,31 +87,31 @@ class Fit:
     support_radius: Estimate
     rod_friction: Estimate
     rod_creep: Estimate
-    physics: Physics
+    physics: ReplayModel
     """That which explains them best, with its feet."""
 
     @classmethod
-    def of(cls, found: Filter) -> "Fit":
+    def of(cls, found: ComFilter) -> "ContactParameters":
         model = found.bank.model
         com_x, com_y = zip(found.belief.mean, found.belief.sigma, strict=True)
         values = {"com_x": com_x, "com_y": com_y, **found.contact_parameters()}
         estimates = {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in values.items()}
-        return cls(**estimates, physics=Physics(model.obj, model.rod_radius, found.likeliest().mechanics))
+        return cls(**estimates, physics=ReplayModel(model.obj, model.rod_radius, found.likeliest().mechanics))
 
 
 CONTACT_QUANTITIES = ("com_x", "com_y", "support_radius", "rod_friction", "rod_creep")
 
 
 @dataclass(frozen=True)
-class Contact:
+class ContactFit:
     """What the pushes say of the mechanics."""
 
-    fitted: Fit
+    fitted: ContactParameters
     pull: Estimate
     """A steady pull on the object, as a share of its sliding friction."""
-    beside_pull: Fit
+    beside_pull: ContactParameters
     """The mechanics that go with that pull. A correction is learned on top of these."""
-    best_trained: Physics
+    best_trained: ReplayModel
     """The physics in the trained range that does."""
     unexplained: float
     """By how much that misses, as a share of the motion."""
@@ -128,20 +128,20 @@ class Contact:
     def firm_rod_friction(self) -> float:
         """The median of the rod's friction, if the rod creeps little."""
         obj, rod_radius, *_ = self.fitted.physics
-        found = filtered(FirmRodModel(obj, rod_radius), shape_prior(obj), self.taken_in)
+        found = filter_pushes(LowCreepModel(obj, rod_radius), shape_prior(obj), self.taken_in)
         return float(np.median(found.draws(512).rod_friction))
 
 
-def _as_trained(setup: TrainingSetup, rod_radius: float, rows: Array) -> Physics:
+def _as_trained(setup: TrainingSetup, rod_radius: float, rows: Array) -> ReplayModel:
     """The run's physics, for rows (k, 5) of the `CONTACT_QUANTITIES`."""
     focus = setup.settings.focus
     feet = np.tile(focus.feet or ELLIPSOID, (len(rows), 1, 1))
     _, _, support_radius, rod_friction, rod_creep = rows.T
     mechanics = Mechanics(rows[:, :2], support_radius, feet, rod_friction, rod_creep)
-    return Physics(setup.obj, rod_radius, mechanics, focus.learned_correction)
+    return ReplayModel(setup.obj, rod_radius, mechanics, focus.learned_correction)
 
 
-def nominal(setup: TrainingSetup, rod_radius: float) -> Physics:
+def nominal_model(setup: TrainingSetup, rod_radius: float) -> ReplayModel:
     """The default twin: uniform density, or the CoM that the run was focused on; and the middle of its ranges."""
     focus = setup.settings.focus.com
     com = shapely.Polygon(focus).centroid.coords[0] if focus else setup.obj.centroid[:2]
@@ -170,10 +170,12 @@ def _trained_candidates(setup: TrainingSetup) -> Array:
     return candidates[shapely.contains_xy(region, com_x, com_y)][:_CANDIDATES]
 
 
-def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: float, noise: float) -> Contact | None:
+def measure_contact(
+    tracks: Sequence[PoseTrack], setup: TrainingSetup, rod_radius: float, noise: float
+) -> ContactFit | None:
     """Fit the contact to aligned tracks, whose `noise` is as `Noise.size` gives it. None with too few pushes."""
     by_track = [track.segments() for track in tracks]
-    pushes = Pushes.of(Segments.joined(by_track), setup.obj, rod_radius)
+    pushes = Pushes.of(PushSegments.joined(by_track), setup.obj, rod_radius)
     informative = np.flatnonzero(pushes.is_informative)
     if len(informative) < LEAST_CONTACT_PUSHES:
         return None
@@ -190,16 +192,16 @@ def measure_contact(tracks: Sequence[Track], setup: TrainingSetup, rod_radius: f
     best = misses.sum(axis=0).argmin()
     best_misses = misses[:, best]
 
-    late = Segments.joined(track.segments(_USUAL_LATENCY) for track in tracks)
+    late = PushSegments.joined(track.segments(_USUAL_LATENCY) for track in tracks)
     shuffled = Pushes.of(late, setup.obj, rod_radius).rows(np.random.default_rng(0).permutation(chosen))
     as_wide_as_the_object = Belief(shape_prior(setup.obj).mean, (setup.obj.radius,) * 2)
-    found = filtered(Model(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
-    pulled = filtered(PulledModel(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
+    found = filter_pushes(PushModel(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
+    pulled = filter_pushes(ExternalForceModel(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
     pull, pull_sigma = pull_in(pulled.bank)
-    return Contact(
-        fitted=Fit.of(found),
+    return ContactFit(
+        fitted=ContactParameters.of(found),
         pull=Estimate(mean=pull, sigma=pull_sigma),
-        beside_pull=Fit.of(pulled),
+        beside_pull=ContactParameters.of(pulled),
         best_trained=_as_trained(setup, rod_radius, candidates[[best]]),
         unexplained=best_misses.sum() / (sizes + 0.002).sum(),
         first_miss=end_times[chosen][np.argmax(best_misses >= best_misses.mean())],

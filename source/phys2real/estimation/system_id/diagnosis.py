@@ -9,8 +9,8 @@ from phys2real.core.stops import endings_in_words, failures_in_words
 from phys2real.core.text import all_of, listed
 from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, ObjectDoubt, analyse
 from phys2real.estimation.system_id.attempts import ORDINARY_STOPS, Attempt, object_doubt
-from phys2real.estimation.system_id.checks import COLUMNS_OF, hold_against_training
-from phys2real.estimation.system_id.measurement import Gap, Measurement, Rank, first_cause
+from phys2real.estimation.system_id.checks import COLUMNS_OF, compare_with_training
+from phys2real.estimation.system_id.measurement import CausalRank, Gap, Measurement, first_cause
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 
 _NO_CAUSE = "nothing out of range"
@@ -123,7 +123,7 @@ class Diagnosis:
         if cause is None:
             return None
         names = {cause.name} | self._names_out_of_range
-        last_rank = max(cause.rank, Rank.STANDING)
+        last_rank = max(cause.rank, CausalRank.STANDING)
         candidates = [
             (trial.attempt, each)
             for trial in self.trials
@@ -276,7 +276,7 @@ def _pooled(whole: Analysis, together: list[Measurement], trials: list[AttemptDi
     pooled = []
     for joint, *separate in zip(together, *by_trial, strict=True):
         known = sorted((each for each in separate if each.value is not None), key=lambda each: each.excess)
-        may_differ = joint.gap == "dynamics" or (whole.geometry.is_mixed and joint.rank == Rank.STANDING)
+        may_differ = joint.gap == "dynamics" or (whole.geometry.is_mixed and joint.rank == CausalRank.STANDING)
         pooled.append(known[(len(known) - 1) // 2] if may_differ and 2 * len(known) > len(separate) else joint)
     return pooled
 
@@ -286,7 +286,7 @@ def _filled_in(trial: AttemptDiagnosis, pooled: list[Measurement]) -> AttemptDia
     if trial.analysis is None:
         return trial
     pairs = zip(trial.measurements, pooled, strict=True)
-    filled = [shared if own.value is None and own.rank != Rank.EVENT else own for own, shared in pairs]
+    filled = [shared if own.value is None and own.rank != CausalRank.EVENT else own for own, shared in pairs]
     return replace(trial, measurements=filled)
 
 
@@ -302,10 +302,10 @@ def diagnose(
             trials.append(AttemptDiagnosis(attempt, None, []))
         else:
             own = whole if len(episodes) == 1 else analyse([attempt.episode], setup, whole.geometry.alignment)
-            trials.append(AttemptDiagnosis(attempt, own, hold_against_training(own, [attempt], setup)))
+            trials.append(AttemptDiagnosis(attempt, own, compare_with_training(own, [attempt], setup)))
         show(len(trials), len(attempts))
 
-    pooled = _pooled(whole, hold_against_training(whole, attempts, setup), trials)
+    pooled = _pooled(whole, compare_with_training(whole, attempts, setup), trials)
     if whole.geometry.is_mixed:
         warnings = [*warnings, MIXED_WARNING]
     if not all(attempt.success for attempt in attempts) and setup.hazard:

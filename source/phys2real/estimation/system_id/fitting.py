@@ -9,17 +9,17 @@ from scipy import stats
 
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
-from phys2real.estimation.push_model import Model
-from phys2real.estimation.pushes import Pushes, Segments
-from phys2real.estimation.system_id.alignment import Alignment, as_trained
+from phys2real.estimation.push_model import PushModel
+from phys2real.estimation.pushes import Pushes, PushSegments
+from phys2real.estimation.system_id.alignment import Alignment, expected_alignment
 from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, analyse
 from phys2real.estimation.system_id.attempts import Attempt
-from phys2real.estimation.system_id.contact import CONTACT_QUANTITIES, PULL_TOLERANCE, nominal
+from phys2real.estimation.system_id.contact import CONTACT_QUANTITIES, PULL_TOLERANCE, nominal_model
 from phys2real.estimation.system_id.measurement import VAGUE, Estimate
-from phys2real.estimation.system_id.replay import Physics, learn_correction
-from phys2real.estimation.system_id.tracking import Track, follow
+from phys2real.estimation.system_id.replay import ReplayModel, learn_correction
+from phys2real.estimation.system_id.tracking import PoseTrack, track_episode
 from phys2real.estimation.system_id.training_setup import TrainingSetup
-from phys2real.estimation.system_id.twin import MAX_FAILURES, CorrectionTest, Errors, Prediction, Twin
+from phys2real.estimation.system_id.twin import MAX_FAILURES, CorrectionTest, CrossValidation, PredictionErrors, Twin
 from phys2real.estimation.system_id.weight import weight_from
 from phys2real.estimation.weighing import Weighing, weigh
 from phys2real.geometry.arrays import Array
@@ -42,17 +42,17 @@ def _folds_of(episode: Episode) -> Iterator[Episode]:
         yield Episode(episode.t[rows], episode.pose[rows], episode.rod[rows])
 
 
-def _pushes(tracks: Iterable[Track], physics: Physics) -> Pushes:
-    return Pushes.of(Segments.joined(track.segments() for track in tracks), physics.obj, physics.rod_radius)
+def _pushes(tracks: Iterable[PoseTrack], physics: ReplayModel) -> Pushes:
+    return Pushes.of(PushSegments.joined(track.segments() for track in tracks), physics.obj, physics.rod_radius)
 
 
-def _prediction_errors(tracks: Sequence[Track], alignment: Alignment, physics: Physics) -> Array:
+def _prediction_errors(tracks: Sequence[PoseTrack], alignment: Alignment, physics: ReplayModel) -> Array:
     """The predicted motion less the logged one (pushes, 3). Every alignment gives the same pushes."""
     pushes = _pushes(map(alignment.applied, tracks), physics)
     return physics.one_step(pushes)[:, 0] - pushes.motion
 
 
-def _corrected(analysis: Analysis) -> Physics | None:
+def _corrected(analysis: Analysis) -> ReplayModel | None:
     """Physics with a network that is trained on what it misses of the analysed pushes, if those are enough."""
     if analysis.contact is None:
         return None
@@ -63,10 +63,10 @@ def _corrected(analysis: Analysis) -> Physics | None:
     return physics._replace(correction=correction) if correction else None
 
 
-def _summary(errors: Array) -> Errors:
+def _summary(errors: Array) -> PredictionErrors:
     position = np.linalg.norm(errors[:, :2], axis=1)
     yaw = np.abs(errors[:, 2])
-    return Errors(
+    return PredictionErrors(
         position_median=np.median(position),
         position_mean=position.mean(),
         yaw_median=np.median(yaw),
@@ -74,7 +74,9 @@ def _summary(errors: Array) -> Errors:
     )
 
 
-def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: Callable[[], None]) -> Prediction | None:
+def cross_validate(
+    episodes: Sequence[Episode], setup: TrainingSetup, on_fold: Callable[[], None]
+) -> CrossValidation | None:
     """How well the default twin and fitted ones predict unseen pushes. A single episode is cut in three."""
     if len(episodes) == 1:
         episodes = list(_folds_of(episodes[0]))
@@ -89,17 +91,19 @@ def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: C
         # The targets are left out, as the servo has no part in predicting a push.
         seen = [replace(episode, target=None) for index, episode in enumerate(episodes) if index % folds != fold]
         analysis = analyse(seen, setup)
-        alignment = analysis.geometry.alignment or as_trained(setup)
-        default = nominal(setup, setup.rod_radius)
+        alignment = analysis.geometry.alignment or expected_alignment(setup)
+        default = nominal_model(setup, setup.rod_radius)
         fitted = (
-            analysis.contact.fitted.physics if analysis.contact else nominal(setup, alignment.apparent_radius(setup))
+            analysis.contact.fitted.physics
+            if analysis.contact
+            else nominal_model(setup, alignment.apparent_radius(setup))
         )
 
         # The pushes that count are those that moved the object as it was logged, so that neither twin has a say.
-        unseen = [follow(episode, setup)[0] for episode in episodes[fold::folds]]
-        _, starts, ends = Segments.joined(track.segments() for track in unseen).poses.swapaxes(0, 1)
+        unseen = [track_episode(episode, setup)[0] for episode in episodes[fold::folds]]
+        _, starts, ends = PushSegments.joined(track.segments() for track in unseen).poses.swapaxes(0, 1)
         moved = setup.displacement(motion_between(starts, ends)) > 0.002 + 2 * analysis.geometry.noise_size
-        default_errors.append(_prediction_errors(unseen, as_trained(setup), default)[moved])
+        default_errors.append(_prediction_errors(unseen, expected_alignment(setup), default)[moved])
         fitted_errors.append(_prediction_errors(unseen, alignment, fitted)[moved])
         corrected = _corrected(analysis)
         was_trained |= corrected is not None
@@ -114,7 +118,7 @@ def cross_validate(episodes: Sequence[Episode], setup: TrainingSetup, on_fold: C
     share = float(sizes[1].mean() / (sizes[0].mean() + 1e-9))
     is_kept = share <= CORRECTED_SHARE and stats.wilcoxon(*sizes, alternative="greater").pvalue < 0.01
     after = corrected_misses if is_kept else fitted_misses
-    return Prediction(
+    return CrossValidation(
         pushes=len(before),
         before=_summary(before),
         after=_summary(after),
@@ -183,7 +187,7 @@ def _quantities(analysis: Analysis) -> dict[str, Estimate]:
     return measured
 
 
-def _mechanics(analysis: Analysis, prediction: Prediction | None) -> dict[str, object]:
+def _mechanics(analysis: Analysis, prediction: CrossValidation | None) -> dict[str, object]:
     """The twin's fields for the contact, with a correction if that passed its test."""
     contact = analysis.contact
     if contact is None:
@@ -200,10 +204,10 @@ def _mechanics(analysis: Analysis, prediction: Prediction | None) -> dict[str, o
 def _weighing(analysis: Analysis, setup: TrainingSetup) -> Weighing | None:
     if analysis.contact is None:
         return None
-    latency = (analysis.geometry.alignment or as_trained(setup))["latency"].mean
+    latency = (analysis.geometry.alignment or expected_alignment(setup))["latency"].mean
     episodes = [track.episode for track in analysis.geometry.tracks]
     fitted = analysis.contact.fitted.physics
-    return weigh(episodes, Model(fitted.obj, fitted.rod_radius), fitted.mechanics, latency)
+    return weigh(episodes, PushModel(fitted.obj, fitted.rod_radius), fitted.mechanics, latency)
 
 
 def fit(

@@ -57,7 +57,7 @@ _FORMATS: dict[Unit, _Format] = {
 }
 
 
-class Rank(IntEnum):
+class CausalRank(IntEnum):
     """The order in which flaws are blamed. Each kind can be the effect of those before it."""
 
     EVENT = 0
@@ -90,7 +90,7 @@ class Measurement:
 
     gap: Gap
     name: str
-    rank: Rank
+    rank: CausalRank
     unit: Unit
     trained: tuple[float, float]
     tolerance: float
@@ -127,7 +127,7 @@ class Measurement:
         return self.gap, self.name, self.measured, self.trained_with, shown(self.unit, self.tolerance), verdict
 
     def __str__(self) -> str:
-        if self.rank == Rank.EVENT and self.detail:
+        if self.rank == CausalRank.EVENT and self.detail:
             return self.detail
         detail = f" ({self.detail})" if self.detail else ""
         return f"{self.name} is {self.measured}{detail}; trained with {self.trained_with}"
@@ -151,13 +151,15 @@ def first_cause(measurements: Iterable[Measurement]) -> Measurement | None:
     out = [each for each in measurements if each.is_out]
     if decisive := [each for each in out if each.explains_all]:
         return decisive[0]
-    events = [each for each in out if each.rank == Rank.EVENT]
-    others = [each for each in out if each.rank > Rank.EVENT]
+    events = [each for each in out if each.rank == CausalRank.EVENT]
+    others = [each for each in out if each.rank > CausalRank.EVENT]
     event = min(events, key=lambda each: each.time, default=None)
     other = min(others, key=lambda each: (each.rank, -each.excess), default=None)
     if event is None or other is None:
         return event or other
     # A fault or two of the tracker, late in a trial that was wrong from the start, are its effect.
-    came_first = other.rank == Rank.STANDING and other.excess > _CLEARLY_OUT and other.time + _WELL_BEFORE < event.time
+    came_first = (
+        other.rank == CausalRank.STANDING and other.excess > _CLEARLY_OUT and other.time + _WELL_BEFORE < event.time
+    )
     is_frequent = event.unit == "times" and (event.value or 0) > _FEW_FAULTS
     return other if came_first and not is_frequent else event

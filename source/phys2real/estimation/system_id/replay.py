@@ -3,25 +3,31 @@
 What fitted physics still misses, and the network that learns it.
 """
 
-import math
-from typing import NamedTuple
-
-import numpy as np
-from scipy.optimize import minimize
-
 from phys2real.estimation.pushes import Pushes
-from phys2real.estimation.system_id.tracking import Track
+from phys2real.estimation.system_id.tracking import PoseTrack
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import motion_between, moved, to_base_frame, to_object_frame
+from phys2real.geometry.poses import motion_between
+from phys2real.geometry.poses import moved
+from phys2real.geometry.poses import to_base_frame
+from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.feet import Mechanics
 from phys2real.objects.model import PushObject
 from phys2real.sim.kernel import try_paths
-from phys2real.task.twin import FEATURES, HIDDEN, PULL_FEATURES, LearnedCorrection, PredictedMotion, ResidualNetwork
+from phys2real.task.twin import FEATURES
+from phys2real.task.twin import HIDDEN
+from phys2real.task.twin import LearnedCorrection
+from phys2real.task.twin import PULL_FEATURES
+from phys2real.task.twin import PredictedMotion
+from phys2real.task.twin import ResidualNetwork
+from scipy.optimize import minimize
+from typing import NamedTuple
+import math
+import numpy as np
 
 _ROWS_AT_ONCE = 2**13
 
 
-class Physics(NamedTuple):
+class ReplayModel(NamedTuple):
     """The planar engine, as it is set for one object and one rod [m]."""
 
     obj: PushObject
@@ -57,7 +63,7 @@ class Physics(NamedTuple):
             poses[rows] = self.push(pushes.start[rows], paths[rows])
         return motion_between(pushes.start[:, None], poses)
 
-    def open_loop(self, track: Track) -> Array:
+    def open_loop(self, track: PoseTrack) -> Array:
         """A pose (sightings, 3) for each sighting, from the first one and the rod's path alone, under the first row."""
         poses = [track.pose[0]]
         for path in track.paths:
@@ -93,20 +99,20 @@ class _Misses(NamedTuple):
     """(n, 3): the logged motion, less the predicted one."""
 
 
-def _between(physics: Physics, before: Array, after: Array) -> Array:
+def _between(physics: ReplayModel, before: Array, after: Array) -> Array:
     """From poses (..., 3) to others: the shift of the centre of mass, and the turn times the radius of gyration."""
     com = np.append(physics.mechanics.com[0], 0.0)
     return motion_between(moved(before, com), moved(after, com)) * (1, 1, physics.obj.gyration_radius)
 
 
-def _misses(physics: Physics, pushes: Pushes) -> _Misses:
+def _misses(physics: ReplayModel, pushes: Pushes) -> _Misses:
     steps = physics.steps(pushes.start, from_outside(pushes))
     effects = [_between(physics, steps.after, steps.changed(0.01 * unit))[:, 0] / 0.01 for unit in np.eye(2)]
     misses = _between(physics, steps.after[:, 0], moved(pushes.start, pushes.motion))
     return _Misses(steps.features[:, 0], np.stack(effects, axis=-1), misses)
 
 
-def learn_correction(physics: Physics, pushes: Pushes) -> LearnedCorrection | None:
+def learn_correction(physics: ReplayModel, pushes: Pushes) -> LearnedCorrection | None:
     """The network that best mends the physics on these informative pushes. None if they are too few."""
     if len(pushes) < LEAST_RESIDUAL_PUSHES:
         return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import signal
 
-from phys2real.core.episode import Episode, RodPath, rows_before_holes, steady_clock
+from phys2real.core.episode import Episode, RodPath, monotonic_clock, rows_before_holes
 from phys2real.estimation.system_id.measurement import Estimate
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import dot
@@ -86,7 +86,7 @@ class _Steps:
     """One episode's control steps, and the rod's logged answer to them."""
 
     def __init__(self, episode: Episode, targets: Array) -> None:
-        clock = steady_clock(episode)
+        clock = monotonic_clock(episode)
         rows = np.flatnonzero(np.isfinite(targets).all(axis=1))
         rows = rows[np.diff(targets[rows], axis=0, prepend=np.nan).any(axis=1)]
         self.targets = targets[rows]

@@ -11,8 +11,8 @@ from typing import Literal
 
 import numpy as np
 
-from phys2real.core.episode import Episode, RodPath, steady_clock
-from phys2real.estimation.pushes import Segments, cut_into_pushes
+from phys2real.core.episode import Episode, RodPath, monotonic_clock
+from phys2real.estimation.pushes import PushSegments, cut_into_pushes
 from phys2real.estimation.system_id.measurement import Estimate
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
@@ -31,7 +31,7 @@ def _seen_only_in(episode: Episode, rows: np.ndarray | slice) -> Episode:
 
 
 @dataclass(frozen=True)
-class Track:
+class PoseTrack:
     """An episode, with what is known of its tracker. An interval lasts from one of the k sightings to the next."""
 
     episode: Episode
@@ -45,9 +45,9 @@ class Track:
     """(n,): how much earlier than its row each pose was true [s]."""
 
     @classmethod
-    def of(cls, episode: Episode, fresh_rows: np.ndarray, fault_times: Array) -> "Track":
+    def of(cls, episode: Episode, fresh_rows: np.ndarray, fault_times: Array) -> "PoseTrack":
         """The track of the poses in `fresh_rows`. `fault_times` are in seconds from the first row."""
-        clock = steady_clock(episode)
+        clock = monotonic_clock(episode)
         kept = list(fresh_rows[:1])
         for row in fresh_rows[1:]:
             if clock[row] - clock[kept[-1]] >= SPACING:
@@ -61,24 +61,24 @@ class Track:
             latency=np.zeros(len(clock)),
         )
 
-    def corrected(self, latency: Array | float, offset: Array) -> "Track":
+    def corrected(self, latency: Array | float, offset: Array) -> "PoseTrack":
         """The track with this much more latency [s] allowed for, and a calibration offset taken off its poses."""
         episode = replace(self.episode, pose=without_offset(self.episode.pose, offset))
         return replace(self, episode=episode, latency=self.latency + latency)
 
-    def with_faults_in(self, intervals: np.ndarray) -> "Track":
+    def with_faults_in(self, intervals: np.ndarray) -> "PoseTrack":
         """The track with further faults, throughout the intervals of a mask (k - 1,)."""
         faults = self.faults.copy()
         for index in np.flatnonzero(intervals):
             faults[self.rows[index] : self.rows[index + 1]] = True
         return replace(self, faults=faults)
 
-    def excerpt(self, first: int, end: int) -> "Track":
+    def excerpt(self, first: int, end: int) -> "PoseTrack":
         """The track of the sightings from `first` up to `end`, which is left out."""
         rows = self.rows[first:end]
         return replace(self, episode=_seen_only_in(self.episode, slice(rows[0], rows[-1] + 1)), rows=rows)
 
-    def segments(self, latency_left: float = 0.0) -> Segments:
+    def segments(self, latency_left: float = 0.0) -> PushSegments:
         """The episode's pushes, with poses that are still `latency_left` [s] late."""
         return cut_into_pushes(self.episode, self.faults, self.latency - latency_left)
 
@@ -156,7 +156,7 @@ class TrackerFault:
 
 
 @dataclass(frozen=True)
-class Noise:
+class TrackerNoise:
     """The standard deviations of a tracked pose: on each axis [m], and in yaw [rad]."""
 
     position: Estimate
@@ -185,7 +185,7 @@ def _fresh_rows(episode: Episode, setup: TrainingSetup) -> np.ndarray:
     is_new = np.diff(pose, axis=0, prepend=np.nan).any(axis=1)
     gaps = setup.gap_at(pose, episode.rod[rows])
     changes_at_rest = (is_new & (gaps > 0.015))[1:]
-    moments_of_change = np.unique(steady_clock(episode)[rows[1:]][changes_at_rest] // 0.2)
+    moments_of_change = np.unique(monotonic_clock(episode)[rows[1:]][changes_at_rest] // 0.2)
     if len(moments_of_change) >= 3:
         return rows[is_new]
     # With a coarse tracker, it is stale only once the rod has gone deeper than any latency explains.
@@ -235,19 +235,19 @@ def _doubts(episode: Episode, clock: Array) -> Iterator[TrackerFault]:
             )
 
 
-def follow(episode: Episode, setup: TrainingSetup) -> tuple[Track, list[TrackerFault]]:
+def track_episode(episode: Episode, setup: TrainingSetup) -> tuple[PoseTrack, list[TrackerFault]]:
     """The episode's track, and the faults that show without knowing where the outline is."""
     rows = _fresh_rows(episode, setup)
-    clock = steady_clock(episode)
+    clock = monotonic_clock(episode)
     faults = [*_doubts(episode, clock), *_losses(episode, rows, clock), *_jumps(episode, rows, clock, setup)]
     stop = episode.stop
     if stop is not None and stop.reason in _FAULT_OF_STOP:
         time = stop.time - float(episode.t.min())
         faults.append(TrackerFault(_FAULT_OF_STOP[stop.reason], time, f"the trial is stopped for {stop.reason}"))
-    return Track.of(episode, rows, np.array([fault.time for fault in faults])), faults
+    return PoseTrack.of(episode, rows, np.array([fault.time for fault in faults])), faults
 
 
-def untouched_moves(track: Track, setup: TrainingSetup, noise: float) -> tuple[np.ndarray, list[TrackerFault]]:
+def untouched_moves(track: PoseTrack, setup: TrainingSetup, noise: float) -> tuple[np.ndarray, list[TrackerFault]]:
     """The intervals of an aligned track in which the object moved with no rod near, as a mask and as faults.
 
     An object that leaves the rod may have been knocked, so that counts only if it soon comes back.
@@ -273,26 +273,28 @@ def _deviation(differences: Array) -> Estimate:
     return Estimate(mean=deviation, sigma=deviation * math.sqrt(0.75 / len(kept)))
 
 
-def _rod_rests(track: Track) -> np.ndarray:
+def _rod_rests(track: PoseTrack) -> np.ndarray:
     """For each interval, whether the rod rests in it and in the one before."""
     extent = np.linalg.norm(np.ptp(track.paths, axis=1), axis=1)
     rests = extent < 0.003 * np.diff(track.t).clip(max=0.5)
     return track.is_followed & rests & np.append(True, rests)[:-1]
 
 
-def _rod_stays_clear(track: Track, setup: TrainingSetup, margin: float, is_aligned: bool) -> np.ndarray:
+def _rod_stays_clear(track: PoseTrack, setup: TrainingSetup, margin: float, is_aligned: bool) -> np.ndarray:
     is_trusted = is_aligned | (np.diff(track.t) < _LONGEST_UNSEEN)
     return track.is_followed & is_trusted & (np.minimum(*track.clearances(setup)) > margin)
 
 
-def _moves_with_rod(track: Track) -> np.ndarray:
+def _moves_with_rod(track: PoseTrack) -> np.ndarray:
     """For each interval, whether the object moves within 60° of the rod's direction."""
     shift = np.diff(track.pose[:, :2], axis=0)
     rod_shift = np.diff(track.rod.at(track.t), axis=0)
     return dot(shift, rod_shift) > 0.5 * np.linalg.norm(shift, axis=1) * np.linalg.norm(rod_shift, axis=1)
 
 
-def measure_noise(tracks: Sequence[Track], setup: TrainingSetup, margin: float, is_aligned: bool) -> Noise | None:
+def measure_noise(
+    tracks: Sequence[PoseTrack], setup: TrainingSetup, margin: float, is_aligned: bool
+) -> TrackerNoise | None:
     """The noise in the intervals in which the rod rests, or stays `margin` [m] clear. None if there are too few."""
     is_resting = np.concatenate([_rod_rests(track) for track in tracks])
     is_clear = np.concatenate([_rod_stays_clear(track, setup, margin, is_aligned) for track in tracks])
@@ -304,4 +306,4 @@ def measure_noise(tracks: Sequence[Track], setup: TrainingSetup, margin: float, 
     motions = np.concatenate([track.motions for track in tracks])[is_resting | is_clear]
     if len(motions) < _LEAST_STILL_INTERVALS:
         return None
-    return Noise(position=_deviation(motions[:, :2]), yaw=_deviation(motions[:, 2]))
+    return TrackerNoise(position=_deviation(motions[:, :2]), yaw=_deviation(motions[:, 2]))

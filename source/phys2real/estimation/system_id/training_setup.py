@@ -12,7 +12,7 @@ from scipy import ndimage
 from phys2real.core.errors import InputError
 from phys2real.core.processes import start_warp_quietly
 from phys2real.estimation.pushes import proximity_in_chunks
-from phys2real.estimation.system_id.deployments import choose_pusher, logged_object
+from phys2real.evaluation.logged_trials import choose_pusher, logged_object
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import Proximity
 from phys2real.geometry.poses import to_object_frame

@@ -61,7 +61,7 @@ QUANTITIES = {
 """The fields of a `Twin` that are measured."""
 
 
-class Errors(Record):
+class PredictionErrors(Record):
     """The errors of predicting where one push ends [m, rad]."""
 
     position_median: NonNegativeFloat
@@ -78,12 +78,12 @@ class CorrectionTest(Record):
     is_kept: bool
 
 
-class Prediction(Record):
+class CrossValidation(Record):
     """How well the default twin (`before`) and one fitted without its episode (`after`) predict each push."""
 
     pushes: int
-    before: Errors
-    after: Errors
+    before: PredictionErrors
+    after: PredictionErrors
     better: int
     """Pushes that the fitted twin predicts better than the default one."""
     correction: CorrectionTest | None = None
@@ -129,7 +129,7 @@ class Twin(Record):
     """It is that over `mass`, and is only for reading."""
     learned_correction: LearnedCorrection | None = None
     failures: tuple[Situation, ...] = Field((), max_length=MAX_FAILURES)
-    prediction: Prediction | None = None
+    prediction: CrossValidation | None = None
 
     @model_validator(mode="after")
     def _is_plausible(self) -> "Twin":

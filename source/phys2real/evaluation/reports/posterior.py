@@ -10,7 +10,7 @@ from matplotlib.patches import Ellipse, Patch
 from scipy import stats
 
 from phys2real.core.belief import Belief
-from phys2real.estimation.identification import Inference
+from phys2real.estimation.identification import ComInference
 from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
 from phys2real.objects.folder import to_png, top_view
 from phys2real.objects.model import PushObject
@@ -28,14 +28,14 @@ def _draw_prior(axes: Axes, prior: Belief) -> None:
     axes.add_patch(Ellipse(centre, width, height, fc="none", ec="#d55e00", ls="--", zorder=3, label="prior, 90%"))
 
 
-def _draw_pushes(axes: Axes, found: Inference) -> Patch:
+def _draw_pushes(axes: Axes, found: ComInference) -> Patch:
     every = math.ceil(found.pushes / _MAX_ARROWS)
     points = _CM * found.contacts[::every]
     axes.quiver(*points.T, *found.normals[::every].T, pivot="tip", color="#555", width=0.003, scale=25, zorder=2)
     return Patch(color="#555", label=f"{found.pushes} pushes")
 
 
-def _draw_posterior(axes: Axes, found: Inference) -> list[Patch]:
+def _draw_posterior(axes: Axes, found: ComInference) -> list[Patch]:
     mean = np.array(found.belief.mean)
     reach = 6 * np.array(found.belief.sigma)
     x, y = np.meshgrid(*np.linspace(mean - reach, mean + reach, _GRID_POINTS).T)
@@ -55,7 +55,7 @@ def _draw_push_map(axes: Axes, obj: PushObject, belief: Belief) -> list[Patch]:
     return [Patch(color=COLOURS[effect], label=meaning) for effect, meaning in MEANINGS.items() if effect in effects]
 
 
-def posterior_picture(obj: PushObject, mesh: trimesh.Trimesh | None, prior: Belief, found: Inference) -> bytes:
+def posterior_picture(obj: PushObject, mesh: trimesh.Trimesh | None, prior: Belief, found: ComInference) -> bytes:
     """A PNG of the object from above, with the prior, the pushes, the centre of mass's posterior and the push map."""
     figure, axes = top_view(obj, mesh, (7.5, 5.5))
     axes.set_title(f"{obj.name}\n{found.belief}", parse_math=False)

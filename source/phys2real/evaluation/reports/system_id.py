@@ -18,14 +18,14 @@ from phys2real.core.files import write_json
 from phys2real.core.reports import REPORT_FILE, as_svg, write_page
 from phys2real.core.text import counted, failures_shown, listed
 from phys2real.estimation.pushes import Pushes
-from phys2real.estimation.system_id.alignment import as_trained
-from phys2real.estimation.system_id.contact import nominal
+from phys2real.estimation.system_id.alignment import expected_alignment
+from phys2real.estimation.system_id.contact import nominal_model
 from phys2real.estimation.system_id.diagnosis import AttemptDiagnosis, Diagnosis
 from phys2real.estimation.system_id.measurement import COLUMNS, shown
-from phys2real.estimation.system_id.replay import Physics
-from phys2real.estimation.system_id.tracking import Track
+from phys2real.estimation.system_id.replay import ReplayModel
+from phys2real.estimation.system_id.tracking import PoseTrack
 from phys2real.estimation.system_id.training_setup import TrainingSetup
-from phys2real.estimation.system_id.twin import QUANTITIES, Errors, Twin
+from phys2real.estimation.system_id.twin import QUANTITIES, PredictionErrors, Twin
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, moved, to_base_frame, wrap
 
@@ -43,7 +43,7 @@ LONGEST_DRAWN = 60.0
 class _Replay(NamedTuple):
     """A track, and what the planar engine makes of it. Yaws are unwrapped."""
 
-    track: Track
+    track: PoseTrack
     logged: Array
     """(sightings, 3): the logged poses."""
     open_loop: Array
@@ -56,13 +56,13 @@ class _Replay(NamedTuple):
     """(pushes,): how far that is from the logged pose [m]."""
 
 
-def _excerpt(track: Track, around: float) -> Track:
+def _excerpt(track: PoseTrack, around: float) -> PoseTrack:
     start = max(min(around - LONGEST_DRAWN / 2, track.t[-1] - LONGEST_DRAWN), track.t[0])
     first, end = np.searchsorted(track.t, [start, start + LONGEST_DRAWN])
     return track.excerpt(min(first, len(track.t) - 1), max(end, first + 1))
 
 
-def _replay(track: Track, setup: TrainingSetup, physics: Physics) -> _Replay:
+def _replay(track: PoseTrack, setup: TrainingSetup, physics: ReplayModel) -> _Replay:
     logged = track.pose.copy()
     logged[:, 2] = np.unwrap(logged[:, 2])
     segments = track.segments()
@@ -128,8 +128,8 @@ def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
         return None
     cause = trial.cause
     contact = trial.analysis.contact
-    track = _excerpt(as_trained(setup).applied(logged), cause.time if cause else 0.0)
-    physics = contact.best_trained if contact else nominal(setup, setup.rod_radius)
+    track = _excerpt(expected_alignment(setup).applied(logged), cause.time if cause else 0.0)
+    physics = contact.best_trained if contact else nominal_model(setup, setup.rod_radius)
     replay = _replay(track, setup, physics._replace(rod_radius=setup.rod_radius))
 
     figure = Figure(figsize=(10, 4.6), layout="constrained")
@@ -221,7 +221,7 @@ def twin_summary(twin: Twin, attempts: int) -> str:
     return text
 
 
-def _median(errors: Errors) -> str:
+def _median(errors: PredictionErrors) -> str:
     return f"{shown('mm', errors.position_median)} and {shown('°', errors.yaw_median)}"
 
 
