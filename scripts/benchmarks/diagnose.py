@@ -24,11 +24,11 @@ from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError
 from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress
-from phys2real.estimation.system_id.attempts import read_attempts
 from phys2real.estimation.system_id.diagnosis import Diagnosis, diagnose
 from phys2real.estimation.system_id.fitting import fit
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.estimation.system_id.twin import Twin
+from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import OFFSET_PARTS, with_offset
 from phys2real.geometry.poses import pose_error
@@ -85,7 +85,7 @@ def seems_of_another_object(log: Path, setup: TrainingSetup) -> bool:
 
 def recovery_errors(plan: Plan, found: Diagnosis) -> Iterator[tuple[str, float]]:
     """Yield the name and size of each error in measuring the planted flaw. What was not measured has infinity."""
-    alignment = found.analysis.geometry.alignment
+    alignment = found.analysis.tracker.alignment
     servo = found.analysis.servo
     if plan.kind == "pose_latency":
         yield "pose_latency_ms", 1000 * abs(alignment["latency"].mean - plan.size) if alignment else np.inf
@@ -95,7 +95,7 @@ def recovery_errors(plan: Plan, found: Diagnosis) -> Iterator[tuple[str, float]]
         yield "offset_mm", offset_error_mm(alignment.offset, plan) if alignment else np.inf
         if alignment:
             # Where the object hardly turns, a moved tracker and a moved marker are the same thing.
-            poses = found.analysis.geometry.tracks[0].pose
+            poses = found.analysis.tracker.tracks[0].pose
             measured = with_offset(poses, alignment.offset)
             planted = with_offset(poses, np.array(plan.offset()))
             distances, _ = pose_error(measured, planted)
@@ -155,7 +155,7 @@ class BenchmarkDiagnose:
         figures = []
         for series in cable_series(self.split, CABLE_TRIALS):
             self._make_missing_logs("cell", series)
-            twin = fit_twin([self._log(plan) for plan in series], TrainingSetup.open(series[0].object))
+            twin = fit_twin([self._log(plan) for plan in series], open_setup(series[0].object))
             figures.append({"cable": series[0].size, **twin.model_dump()["prediction"]})
         return figures
 
@@ -167,14 +167,14 @@ class BenchmarkDiagnose:
             self._make_missing_logs(source, [plan for series in all_series for plan in series])
             errors[source] = []
             for series in all_series:
-                twin = fit_twin([self._log(plan) for plan in series], TrainingSetup.open(series[0].object))
+                twin = fit_twin([self._log(plan) for plan in series], open_setup(series[0].object))
                 offset = np.array([getattr(twin, name).mean for name in OFFSET_PARTS])
                 errors[source].append(round(offset_error_mm(offset, series[0]), 1))
         return errors
 
     def _score(self, source: Source, made: list[Plan]) -> dict[str, Any]:
         """Diagnose the log of each plan, and hold the verdicts against what was planted."""
-        setups = {name: TrainingSetup.open(name) for name in OBJECTS}
+        setups = {name: open_setup(name) for name in OBJECTS}
         verdicts = {}
         named: dict[str, list[bool]] = {}
         errors: dict[str, list[float]] = {}
@@ -209,7 +209,7 @@ class BenchmarkDiagnose:
         """How well a twin of each real log predicts its pushes, and a sign test over all of them."""
         with tempfile.TemporaryDirectory() as folder:
             import_triangle(self.data, Path(folder))
-            setup = TrainingSetup.open(folder, PUSHER_RADIUS)
+            setup = open_setup(folder, PUSHER_RADIUS)
         figures = {log.stem: fit_twin([log], setup).model_dump()["prediction"] for log in log_paths(self.data)}
         better = sum(prediction["better"] for prediction in figures.values())
         pushes = sum(prediction["pushes"] for prediction in figures.values())

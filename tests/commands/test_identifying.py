@@ -10,7 +10,7 @@ from PIL import Image
 from phys2real import Belief, InputError
 from phys2real.commands import identifying
 from phys2real.commands.main import main
-from phys2real.core.logs import csv_reading as table_reading
+from phys2real.core.logs import csv_reading
 from phys2real.core.logs.reading import read_log
 from phys2real.estimation.prior import read_prior
 from phys2real.objects.importing.pipeline import import_mesh
@@ -154,7 +154,7 @@ def test_a_mistake_is_named(rows, identify, spoil, message):
 
 def test_a_log_past_the_limit_or_a_radius_in_millimetres_is_refused(rows, identify, monkeypatch):
     assert "in metres" in identify(as_text(rows), "--pusher-radius", 10, status=2)
-    monkeypatch.setattr(table_reading, "MAX_BYTES", 1000)
+    monkeypatch.setattr(csv_reading, "MAX_BYTES", 1000)
     assert "larger than" in identify(as_text(rows), status=2)
 
 

@@ -7,8 +7,7 @@ from benchmarks.planted.catalogue import Plan
 
 from phys2real import InputError, imitate
 from phys2real.core.logs.reading import read_log
-from phys2real.estimation.system_id.attempts import read_attempts
-from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.geometry.poses import rotate, to_object_frame
 
 HEADER = "episode,t,object_x,object_y,object_yaw,pusher_x,pusher_y,target_x,target_y"
@@ -64,7 +63,7 @@ def test_imitate_refuses_targets_that_are_not_positions_with_the_cause(request, 
 def test_diagnose_and_fit_are_told_the_cause_and_given_all_but_the_targets(simulated, tmp_path):
     rows = simulated[simulated[:, 0] == 0]
     path = write(tmp_path / "log.csv", rows, 1000 * rows[:, TARGET])
-    (attempt,), (warning,) = read_attempts([path], TrainingSetup.open("tblock"))
+    (attempt,), (warning,) = read_attempts([path], open_setup("tblock"))
     assert attempt.episode.target is None and len(attempt.episode.t) == len(rows) and "target_x [mm]" in warning
 
 

@@ -1,26 +1,18 @@
-from phys2real import Belief
-from phys2real import Beliefs
-from phys2real import Controller
-from phys2real import InputError
+import numpy as np
+import pytest
+
+from phys2real import Belief, Beliefs, Controller, InputError
 from phys2real.control.batch import BatchController
 from phys2real.core.belief import CONTRADICTION
 from phys2real.core.episode import Episode
-from phys2real.estimation.filter import ComFilter
-from phys2real.estimation.filter import ComMixture
-from phys2real.estimation.filter import ComPosterior
-from phys2real.estimation.filter import ONLINE_BUDGET
+from phys2real.estimation.filter import ONLINE_BUDGET, ComFilter, ComMixture, ComPosterior
 from phys2real.estimation.prior import read_prior
 from phys2real.estimation.push_model import PushModel
-from phys2real.estimation.pushes import PushSegments
-from phys2real.estimation.pushes import Pushes
-from phys2real.estimation.pushes import cut_into_pushes
-from phys2real.objects.feet import ELLIPSOID
-from phys2real.objects.feet import Mechanics
+from phys2real.estimation.pushes import Pushes, PushSegments, cut_into_pushes
+from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.runs.run import Run
 from phys2real.sim.kernel import push_arrays
 from phys2real.task.settings import TaskSettings
-import numpy as np
-import pytest
 
 TRIALS = 24
 TRUTH = np.array([0.0, 0.061])

@@ -18,8 +18,7 @@ from phys2real.commands.deploying import deploy
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.estimation.prior import read_prior
-from phys2real.estimation.system_id.attempts import read_attempts
-from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, object_from_marker
@@ -150,7 +149,7 @@ def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd, refusal):
         if lost:
             Path("cell", lost).unlink()
         for paths in ([Path("cell")], list(Path("cell").iterdir())):
-            assert [attempt.name for attempt in read_attempts(paths, TrainingSetup.open("tblock"))[0]] == ["trial-001"]
+            assert [attempt.name for attempt in read_attempts(paths, open_setup("tblock"))[0]] == ["trial-001"]
 
 
 @pytest.mark.slow
@@ -164,7 +163,7 @@ def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_jud
     assert (log["goal_x"][-1], log["goal_y"][-1]) == pytest.approx((0.525, -0.18))
     true_pose = np.array([log[f"object_{part}"][0] for part in ("x", "y", "yaw")]) - (0.025, 0.02, 0)  # its yaw is 0
     rod = np.array([log["pusher_x"][0], log["pusher_y"][0]])
-    assert TrainingSetup.open("tblock").gap_at(true_pose[None], rod[None]) == pytest.approx([0.03], abs=0.004)
+    assert open_setup("tblock").gap_at(true_pose[None], rod[None]) == pytest.approx([0.03], abs=0.004)
 
 
 @pytest.mark.parametrize(

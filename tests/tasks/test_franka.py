@@ -12,10 +12,10 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
-from phys2real.estimation.system_id.attempts import read_attempts
 from phys2real.estimation.system_id.diagnosis import diagnose
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.estimation.system_id.twin import Twin
+from phys2real.evaluation.logged_trials import read_attempts
 from phys2real.learning import pipeline
 from phys2real.learning.phases import TrainingSession
 from phys2real.learning.plan import Budget, plan_phases

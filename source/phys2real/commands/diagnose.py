@@ -36,12 +36,11 @@ class Diagnose:
 
     def _diagnose(self, out: Path, stdout: TextIO) -> None:
         from phys2real.core.reports import REPORT_FILE
-        from phys2real.estimation.system_id.attempts import read_attempts
         from phys2real.estimation.system_id.diagnosis import diagnose
-        from phys2real.estimation.system_id.training_setup import TrainingSetup
+        from phys2real.evaluation.logged_trials import open_setup, read_attempts
         from phys2real.evaluation.reports.system_id import write_report
 
-        setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs, self.object)
+        setup = open_setup(self.run_folder, self.pusher_radius, self.logs, self.object)
         with new_folder(out) as folder, Progress(brief=True) as progress:
             attempts, warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
             diagnosis = diagnose(attempts, setup, warnings, partial(progress.show, "attempts"))

@@ -42,12 +42,12 @@ class Fit:
         require_new_file(self.out)
         require_mass(self.mass)
 
-        from phys2real.estimation.system_id.attempts import object_doubt, read_attempts
+        from phys2real.estimation.system_id.attempts import object_doubt
         from phys2real.estimation.system_id.fitting import fit
-        from phys2real.estimation.system_id.training_setup import TrainingSetup
+        from phys2real.evaluation.logged_trials import open_setup, read_attempts
         from phys2real.evaluation.reports.system_id import PARAMETER_COLUMNS, parameter_rows, twin_summary, unmeasured
 
-        setup = TrainingSetup.open(self.run_folder, self.pusher_radius, self.logs, self.object)
+        setup = open_setup(self.run_folder, self.pusher_radius, self.logs, self.object)
         with Progress(brief=True) as progress:
             attempts, log_warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
             twin, fit_warnings = fit(attempts, setup, partial(progress.show, "fits"), self.mass)

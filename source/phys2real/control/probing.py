@@ -67,7 +67,9 @@ class _Planner:
         here = self.circuit.nearest(to_object_frame(rod, pose))
         return self.circuit.routes(here, self.has_room(self.circuit.stops, pose))
 
-    def choose(self, estimator: "ComFilter", pose: Array, rod: Array, random: np.random.Generator) -> _ProbingPush | None:
+    def choose(
+        self, estimator: "ComFilter", pose: Array, rod: Array, random: np.random.Generator
+    ) -> _ProbingPush | None:
         """Of some pushes that the rod can reach, that which tells most for its time. None if there is none."""
         from phys2real.estimation.filter import forecast  # it needs Warp
 

@@ -53,7 +53,7 @@ class PushSegments(NamedTuple):
     """These seven are as in `Pushes`."""
 
     @classmethod
-    def joined(cls, parts: Iterable["Segments"]) -> "PushSegments":
+    def joined(cls, parts: Iterable["PushSegments"]) -> "PushSegments":
         """The segments of one or more episodes, one after the other."""
         return cls(*(np.concatenate(values) for values in zip(*parts, strict=True)))
 

@@ -1,30 +1,40 @@
-"""What a folder from `deploy` or `eval --record` says about the push logs in it."""
+"""Finding logged trials on disk, for `identify`, `diagnose`, `fit` and `imitate`.
+
+These commands take CSV files, folders of them, and the folders that `deploy` and `eval --record` write. Such a folder
+also says which object was pushed, with which pusher, and how each trial ended. This module reads that, and hands system
+identification plain values: a `TrainingSetup`, and an `Attempt` for each trial.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import read_record
-from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder
+from phys2real.core.logs.reading import require_log_count
+from phys2real.estimation.system_id.attempts import Attempt, attempts_in_log, with_logged_episode
+from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder, TrialRecord
 from phys2real.objects import hand
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
 from phys2real.perception.cell_layout import Rod
 from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
+from phys2real.runs.run import RUN_FILE, Run
+from phys2real.task.settings import TaskSettings
 
 HAND_WARNING = (
-    f"The Hand's fingers are taken for a disc, and touch up to {1000 * hand.OUT_OF_ROUND:g} mm from it. "
-    "That passes for a calibration offset, and makes the centre of mass less sure than its sigma says. "
-    "Push with a rod to measure either."
+    f"The Hand is modelled as a disc, and its fingers touch the object up to {1000 * hand.OUT_OF_ROUND:g} mm from that "
+    "disc. The error can look like a calibration offset, and the centre of mass is less certain than its sigma says. "
+    "Push with a rod to measure either one."
 )
 _TRIAL_LOG = re.compile(r"trial-\d{3}\.csv")
 _OTHER_FILE = re.compile(r"(approach|truth)-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html")
 _OTHER_FOLDER = re.compile(r"object|frames-\d{3}")
 
 
-def deployment_folder(path: Path) -> DeploymentFolder | None:
+def _deployment_folder(path: Path) -> DeploymentFolder | None:
     """The deployment that `path` is, or of which it is a trial's log. None for any other folder or file."""
     if path.is_dir():
         folder = path
@@ -35,17 +45,17 @@ def deployment_folder(path: Path) -> DeploymentFolder | None:
     return DeploymentFolder(folder) if (folder / SETTINGS_FILE).exists() else None
 
 
-def is_companion_file(path: Path) -> bool:
+def _is_companion_file(path: Path) -> bool:
     """Whether the file or folder is named like one of those that `deploy` writes beside the trials' logs."""
     if path.is_dir():
         return _OTHER_FOLDER.fullmatch(path.name) is not None and not any(path.glob("*.csv"))
     return _OTHER_FILE.fullmatch(path.name) is not None
 
 
-def logged_object(logs: Iterable[Path]) -> Path | None:
-    """The folder of the object that these logs and folders of logs were made with. None if none of them says.
+def _logged_object(logs: Iterable[Path]) -> Path | None:
+    """The folder of the object that was pushed in these logs, or None if no folder beside them says.
 
-    That is the copy that `deploy` or `eval` keeps, or the built-in object if it is a copy of one.
+    It is the copy that `deploy` or `eval` keeps, or the built-in object if that copy equals one.
     """
     places = dict.fromkeys(log if log.is_dir() else log.parent for log in logs)
     copies = {load_object(copy).outline: copy for place in places if (copy := _object_beside(place))}
@@ -63,7 +73,7 @@ def logged_object(logs: Iterable[Path]) -> Path | None:
 def _object_beside(place: Path) -> Path | None:
     """The copy of the object whose logs lie in this folder, if it is a deployment or among an evaluation's logs."""
     copy = None
-    if deployment := deployment_folder(place):
+    if deployment := _deployment_folder(place):
         copy = deployment.object
     elif (replays := place.resolve().parent.parent / REPLAYS_FILE).is_file():
         for group in read_record(replays, ReplayList, "Give the object as --object.").groups:
@@ -73,24 +83,24 @@ def _object_beside(place: Path) -> Path | None:
 
 
 class LoggedPusher(NamedTuple):
-    """The pusher that made some logs, as the disc that stands for it."""
+    """The pusher that made some logs. The estimators model it as a disc."""
 
     radius: float
-    """[m]"""
+    """The radius of that disc [m]."""
     out_of_round: float
-    """How far from that disc it may touch an object [m]. Only the Hand is not round."""
+    """How far from that disc the pusher may touch an object [m]. It is zero for a rod."""
     shape: Pusher
     """The pusher itself, with its length."""
 
 
 def _deployed_rods(logs: Iterable[Path]) -> dict[Path, Rod]:
     """The rod, or the Hand, of each deployment that any of the logs belong to, by its folder."""
-    folders = dict.fromkeys(map(deployment_folder, logs))
+    folders = dict.fromkeys(map(_deployment_folder, logs))
     return {folder.path: folder.deployment().cell.rod for folder in folders if folder is not None}
 
 
 def _shared_radius(rods: dict[Path, Rod]) -> float | None:
-    """The one radius [m] that the rods have. None if there are none."""
+    """The radius [m] that all the rods have, or None if there are no rods. Different radii raise `InputError`."""
     paths_by_radius = {rod.radius: path for path, rod in rods.items()}
     if len(paths_by_radius) > 1:
         listed = " and ".join(f"{1000 * radius:g} mm in {path}" for radius, path in paths_by_radius.items())
@@ -99,7 +109,13 @@ def _shared_radius(rods: dict[Path, Rod]) -> float | None:
 
 
 def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -> LoggedPusher:
-    """That of the deployments that the logs belong to, or else `default`. A `radius` [m] takes the place of its own."""
+    """Decide which pusher made some logs.
+
+    Args:
+        radius: The value of `--pusher-radius` [m]. It overrides the radius from any other source.
+        logs: CSV files and folders. If they belong to a deployment, its pusher is used.
+        default: The pusher to assume if they do not.
+    """
     rods = _deployed_rods(logs)
     if radius is None:
         radius = _shared_radius(rods) or default.radius
@@ -111,3 +127,95 @@ def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -
     first = next(iter(rods.values()), default)
     shape = Pusher(kind=first.kind, radius=radius, length=first.length)
     return LoggedPusher(radius, hand.OUT_OF_ROUND if "hand" in kinds else 0.0, shape)
+
+
+def open_setup(
+    name: str, rod_radius: float | None = None, logs: Sequence[Path] = (), pushed: str | None = None
+) -> TrainingSetup:
+    """Open the run that some logs are to be compared with.
+
+    Args:
+        name: A run. An object folder stands for a run of that object with the default settings.
+        rod_radius: The pusher's radius [m]. If None: that of the logs' deployment, or else the run's.
+        logs: CSV files and folders.
+        pushed: The object that was pushed, for a run that takes any object. If None: the one in the logs' folder.
+    """
+    is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
+    if is_object_folder and pushed is not None:
+        raise InputError(f"{name} is an object already. Leave --object out, or give a run in its place.")
+    run = None if is_object_folder else Run.open(name)
+    if run is not None:
+        run = run.with_object(_logged_object(logs) if pushed is None and run.info.takes_any_object else pushed)
+    obj = load_object(name) if run is None else run.obj
+    settings = TaskSettings() if run is None else run.settings
+    pusher = choose_pusher(rod_radius, logs, settings.pusher)
+    return TrainingSetup(name, obj, settings, pusher.radius, run, pusher.out_of_round, pusher.shape)
+
+
+def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, TrialRecord]:
+    """The records of the deployment that this folder or log belongs to, by the path of each trial's log."""
+    folder = _deployment_folder(path)
+    if folder is None:
+        return {}
+    deployment = folder.deployment()
+    if deployment.outline != setup.obj.outline:
+        if setup.run is not None and setup.run.info.takes_any_object:
+            raise InputError(
+                f"{path} is a log of {deployment.object!r}, whose outline is not that of {setup.obj.name!r}. "
+                "Give the object that was pushed as --object."
+            )
+        raise InputError(
+            f"{path} is a log of another object, {deployment.object!r}, and {setup.name} is for "
+            f"{setup.obj.name!r}. Give the run that was deployed."
+        )
+    return {folder.log(trial.number): trial for trial in folder.trials()}
+
+
+def _logs(paths: Sequence[Path], setup: TrainingSetup) -> Iterator[tuple[Path, TrialRecord | None]]:
+    """Each log that the files and folders hold, with its trial's record if it is from `deploy`."""
+    for path in paths:
+        if len(paths) > 1 and path.is_dir() and _is_companion_file(path):
+            continue
+        trials = _deployed_trials(path, setup)
+        if path.is_dir():
+            files = {file for file in path.iterdir() if file.suffix.lower() == ".csv" and not _is_companion_file(file)}
+            if not files and not trials:
+                raise InputError(f"{path} holds no push log. Give CSV logs, or a folder from `deploy`.")
+            yield from ((log, trials.get(log)) for log in sorted(files | trials.keys()))
+        elif len(paths) == 1 or not _is_companion_file(path):
+            yield path, trials.get(path)
+
+
+def read_attempts(
+    paths: Sequence[Path], setup: TrainingSetup, show: Callable[[int, int], None] = lambda *done: None
+) -> tuple[list[Attempt], list[str]]:
+    """Read every attempt in some logs, including trials that ended before any pushing.
+
+    Args:
+        paths: CSV files and folders. A log that is given twice counts once.
+        setup: The run and the object. A deployment of another object is refused.
+        show: Called with the number of logs that have been read, and their total.
+
+    Returns:
+        The attempts, and warnings for the user.
+    """
+    logs = {path.resolve(): (path, trial) for path, trial in _logs(paths, setup)}
+    require_log_count(len(logs))
+    are_names_unique = len({path.stem for path in logs}) == len(logs)
+    attempts = []
+    warnings = [HAND_WARNING] if setup.out_of_round else []
+    for done, (path, trial) in enumerate(logs.values()):
+        show(done, len(logs))
+        name = path.stem if are_names_unique else str(path.with_suffix(""))
+        if trial is None:
+            found, noted = attempts_in_log(name, path, setup)
+            attempts += found
+        else:
+            recorded = Attempt(name, path, None, trial.success, trial.stop, trial.detail)
+            attempt, noted = with_logged_episode(recorded, setup)
+            attempts.append(attempt)
+        warnings += noted
+    if not any(attempt.episode for attempt in attempts):
+        stops = ", ".join(sorted({str(attempt.stop) for attempt in attempts}))
+        raise InputError(f"Every attempt ended before the pushing began ({stops}). See the deployment's report.")
+    return attempts, warnings

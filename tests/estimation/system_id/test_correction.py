@@ -13,8 +13,8 @@ from phys2real.core.logs.reading import read_log
 from phys2real.estimation.system_id.analysis import analyse
 from phys2real.estimation.system_id.checks import compare_with_training
 from phys2real.estimation.system_id.replay import ReplayModel
-from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.estimation.system_id.twin import Twin, read_twin
+from phys2real.evaluation.logged_trials import open_setup
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import cross, length, rotate, to_base_frame, to_object_frame
 from phys2real.objects.feet import Mechanics
@@ -127,7 +127,7 @@ def test_a_twin_carries_the_weight_into_the_ranges(cable_twin, tblock):
 
 
 def test_diagnose_names_the_cable_unless_the_run_was_trained_with_it(cable_twin, tmp_path):
-    setup = TrainingSetup.open("tblock")
+    setup = open_setup("tblock")
     episodes = read_log(write_log(tmp_path / "log.csv", PULL, 2), setup.obj.gyration_radius).episodes
     analysis = analyse(episodes, setup)
     assert analysis.contact.pull.mean == pytest.approx(length(PULL), rel=0.25)

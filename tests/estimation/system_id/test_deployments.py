@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from phys2real import InputError
-from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.evaluation.logged_trials import open_setup
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_the_radius_is_the_given_one_or_the_deployments_or_the_runs(deployed, ru
     folder = deployed(0.005)
 
     def radius(given, *logs):
-        return TrainingSetup.open(str(run_copy), given, logs).rod_radius
+        return open_setup(str(run_copy), given, logs).rod_radius
 
     assert radius(0.002, folder) == 0.002
     assert radius(None, folder) == 0.005
@@ -67,13 +67,13 @@ def test_the_run_any_blames_the_object_for_another_outline(cli, deployed):
 )
 def test_a_run_for_any_object_takes_the_object_from_the_logs_folder(checkout, logs):
     path = checkout / "tests/released/format-2" / logs
-    assert TrainingSetup.open("any", logs=[path]).obj.name == "plate"
-    assert TrainingSetup.open("any", logs=[path], pushed="hammer").obj.name == "hammer"
+    assert open_setup("any", logs=[path]).obj.name == "plate"
+    assert open_setup("any", logs=[path], pushed="hammer").obj.name == "hammer"
 
 
 def test_logs_of_two_objects_or_of_no_stated_object_are_refused(checkout, tmp_path):
     stored = checkout / "tests/released/format-2"
     with pytest.raises(InputError, match="different objects"):
-        TrainingSetup.open("any", logs=[stored / "deployment", stored / "deployment-obstacles"])
+        open_setup("any", logs=[stored / "deployment", stored / "deployment-obstacles"])
     with pytest.raises(InputError, match="--object"):
-        TrainingSetup.open("any", logs=[Path(shutil.copy(stored / "deployment/trial-001.csv", tmp_path))])
+        open_setup("any", logs=[Path(shutil.copy(stored / "deployment/trial-001.csv", tmp_path))])

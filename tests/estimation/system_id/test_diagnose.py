@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 from phys2real.commands.main import main
-from phys2real.estimation.system_id.attempts import read_attempts
 from phys2real.estimation.system_id.diagnosis import diagnose
-from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.task.settings import Area, Tolerances
 
 NEEDED = ["t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y"]
@@ -18,7 +17,7 @@ NEEDED = ["t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y"]
 
 @pytest.fixture(scope="module")
 def examine():
-    setup = TrainingSetup.open("tblock")
+    setup = open_setup("tblock")
     return lambda *logs: diagnose(read_attempts(logs, setup)[0], setup, [], lambda *_: None)
 
 
@@ -70,15 +69,15 @@ def test_a_clean_log_has_no_gap(cli, planted, is_dense):
 
 def test_an_offset_is_held_against_what_the_run_corrects(planted):
     log, plan = planted("marker", 0.02, seconds=6)
-    setup = TrainingSetup.open("tblock")
+    setup = open_setup("tblock")
     setup = replace(setup, settings=setup.settings.model_copy(update={"correction": plan.offset()}))
     with_it, without = (diagnose(read_attempts([each], setup)[0], setup, [], print) for each in (log, planted()[0]))
-    assert (with_it.gap, with_it.analysis.geometry.alignment.offset.tolist()) == (None, list(plan.offset()))
+    assert (with_it.gap, with_it.analysis.tracker.alignment.offset.tolist()) == (None, list(plan.offset()))
     assert (without.cause.name, without.cause.value) == ("calibration offset", pytest.approx(0.02, abs=0.002))
 
 
 def diagnosed_with(log, **settings):
-    setup = TrainingSetup.open("tblock")
+    setup = open_setup("tblock")
     setup = replace(setup, settings=setup.settings.model_copy(update=settings))
     return diagnose(read_attempts([log], setup)[0], setup, [], lambda *_: None)
 

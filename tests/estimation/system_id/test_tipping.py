@@ -3,9 +3,8 @@ import csv
 import pytest
 
 from phys2real.core.files import write_json
-from phys2real.estimation.system_id.attempts import read_attempts
 from phys2real.estimation.system_id.diagnosis import diagnose
-from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.evaluation.logged_trials import open_setup, read_attempts
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def examine(planted, tblock, tmp_path):
             writer.writeheader()
             writer.writerows(rows)
         write_json(tmp_path / "object.json", tblock.model_dump() | {"height": height})
-        setup = TrainingSetup.open(str(tmp_path))
+        setup = open_setup(str(tmp_path))
         return diagnose(read_attempts([tmp_path / "log.csv"], setup)[0], setup, [], lambda *_: None), times[lost]
 
     return examined

@@ -65,7 +65,7 @@ class TrackerAnalysis:
 class Analysis:
     """What some episodes show of the tracker, the arm and the contact. What they cannot tell is None."""
 
-    geometry: TrackerAnalysis
+    tracker: TrackerAnalysis
     servo: ServoFit | None
     contact: ContactFit | None
 
@@ -109,11 +109,11 @@ def analyse_tracker(
 
 def analyse(episodes: Sequence[Episode], setup: TrainingSetup, known: Alignment | None = None) -> Analysis:
     """Measure all that the episodes can tell. `known` is as `analyse_tracker` takes it."""
-    geometry = analyse_tracker(episodes, setup, known)
+    tracker = analyse_tracker(episodes, setup, known)
     with np.errstate(all="ignore"):
         servo = measure_servo(episodes, setup.settings.max_step * setup.settings.rate)
-    contact = measure_contact(geometry.tracks, setup, geometry.apparent_radius, geometry.noise_size)
-    return Analysis(geometry, servo, contact)
+    contact = measure_contact(tracker.tracks, setup, tracker.apparent_radius, tracker.noise_size)
+    return Analysis(tracker, servo, contact)
 
 
 LARGEST_OFFSET = 0.04
@@ -129,26 +129,26 @@ _GROSS_MISFIT = 0.6
 _ALSO_TO_CHECK = "--pusher-radius, the calibration and the sign of the yaw"
 
 
-def _unpushed_share(geometry: TrackerAnalysis, setup: TrainingSetup, dilation: float) -> float:
+def _unpushed_share(tracker: TrackerAnalysis, setup: TrainingSetup, dilation: float) -> float:
     """The share of the object's motion in which the rod hardly entered the place where it had lain."""
     total = 0.0
     unpushed = 0.0
-    for track in geometry.tracks:
-        sizes = setup.displacement(track.motions) * pushed(track, setup, geometry.noise_size)
+    for track in tracker.tracks:
+        sizes = setup.displacement(track.motions) * pushed(track, setup, tracker.noise_size)
         clearance, _ = track.clearances(setup)
         total += sizes.sum()
         unpushed += sizes[dilation - clearance < 0.15 * sizes].sum()
     return unpushed / (total + 0.02)
 
 
-def _roughness(geometry: TrackerAnalysis, setup: TrainingSetup) -> float:
+def _roughness(tracker: TrackerAnalysis, setup: TrainingSetup) -> float:
     """An upper bound on the tracker's noise that needs no outline: the usual change from one motion to the next [m]."""
-    changes = np.concatenate([setup.displacement(np.diff(track.motions, axis=0)) for track in geometry.raw])
+    changes = np.concatenate([setup.displacement(np.diff(track.motions, axis=0)) for track in tracker.raw])
     return float(np.median(changes)) if len(changes) else math.inf
 
 
 def _is_badly_tracked(
-    episodes: Sequence[Episode], geometry: TrackerAnalysis, setup: TrainingSetup, is_gross: bool
+    episodes: Sequence[Episode], tracker: TrackerAnalysis, setup: TrainingSetup, is_gross: bool
 ) -> bool:
     """Whether the tracker's faults or noise may be why the pushes miss the outline.
 
@@ -159,8 +159,8 @@ def _is_badly_tracked(
     excuses = ("jump",) if is_gross else ("jump", "lost", "unsure")
     followed = (track_episode(episode, setup) for episode in episodes)
     faulty_share = np.mean([any(fault.kind in excuses for fault in faults) for _, faults in followed])
-    mean_faults = np.mean([len(faults) for faults in geometry.faults])
-    is_noisy = min(geometry.noise_size, _roughness(geometry, setup)) > _HEAVY_NOISE
+    mean_faults = np.mean([len(faults) for faults in tracker.faults])
+    is_noisy = min(tracker.noise_size, _roughness(tracker, setup)) > _HEAVY_NOISE
     return bool(faulty_share > 1 / 3 or mean_faults >= _MANY_FAULTS or is_noisy)
 
 
@@ -174,23 +174,23 @@ def objection_to_object(episodes: Sequence[Episode], setup: TrainingSetup) -> st
 
     Some offset fits part of almost any outline, so what the fit had to assume counts as much as what it left.
     """
-    geometry = analyse_tracker(episodes, setup)
-    alignment = geometry.alignment
+    tracker = analyse_tracker(episodes, setup)
+    alignment = tracker.alignment
     if alignment is None:
         return None
     is_late = abs(alignment["latency"].mean) > _ODD_LATENCY
     # A bad tracker spoils the fit too, and is then the thing to report.
-    if _is_badly_tracked(episodes, geometry, setup, is_gross=is_late or alignment.misfit > _GROSS_MISFIT):
+    if _is_badly_tracked(episodes, tracker, setup, is_gross=is_late or alignment.misfit > _GROSS_MISFIT):
         return None
     name = setup.obj.name
     shift = min(_total_shift(alignment.offset), _total_shift(alignment.offset - setup.settings.correction))
     dilation = alignment["dilation"].mean
     is_strained = is_late or shift > _ODD_OFFSET
 
-    unpushed = _unpushed_share(geometry, setup, dilation)
+    unpushed = _unpushed_share(tracker, setup, dilation)
     if unpushed > (0.1 if is_strained or dilation else 0.35):
         return f"for {unpushed:.0%} of its motion, the pusher does not push on the outline of {name}"
-    usual_misfit = 0.3 if geometry.noise else 0.5
+    usual_misfit = 0.3 if tracker.noise else 0.5
     if alignment.misfit > (0.08 if is_strained else usual_misfit):
         return f"for {alignment.misfit:.0%} of the pushing, the pusher is not at the outline of {name}"
     if shift > LARGEST_OFFSET:

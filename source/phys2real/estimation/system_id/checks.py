@@ -130,16 +130,16 @@ def _tipped(tippings: Sequence[Tipping | None], setup: TrainingSetup) -> Measure
     return replace(count, explains_all=True)
 
 
-def _faults(geometry: TrackerAnalysis, tippings: Sequence[Tipping | None]) -> Iterator[Measurement]:
+def _faults(tracker: TrackerAnalysis, tippings: Sequence[Tipping | None]) -> Iterator[Measurement]:
     """The tracker's faults, apart from those that an object causes as it tips over."""
     ends = [math.inf if tipping is None else tipping.time - LEANING_SECONDS for tipping in tippings]
-    ends = ends or [math.inf] * len(geometry.faults)  # episodes that were analysed without their attempts
-    own = [fault for found, end in zip(geometry.faults, ends, strict=True) for fault in found if fault.time < end]
+    ends = ends or [math.inf] * len(tracker.faults)  # episodes that were analysed without their attempts
+    own = [fault for found, end in zip(tracker.faults, ends, strict=True) for fault in found if fault.time < end]
     remedies = {
         "lost": ("object lost or frozen", "Keep the markers in view of the cameras, clear of the arm, and try again."),
         "jump": ("jumps and flips", "Remove reflections, make the set of markers asymmetric, and try again."),
     }
-    if geometry.has_confidence:
+    if tracker.has_confidence:
         names = {"unsure": "tracker unsure"} | {kind: name for kind, (name, _) in remedies.items()}
         remedy = "Keep hands and other things 3 cm from the object, and put the camera where the arm hides less of it."
         remedies = {kind: (name, remedy) for kind, name in names.items()}
@@ -150,9 +150,9 @@ def _faults(geometry: TrackerAnalysis, tippings: Sequence[Tipping | None]) -> It
         yield check(name, "times", len(faults), _ZERO, 0.5, remedy, first.what if first else "")
 
 
-def _noise(geometry: TrackerAnalysis, setup: TrainingSetup) -> Iterator[Measurement]:
+def _noise(tracker: TrackerAnalysis, setup: TrainingSetup) -> Iterator[Measurement]:
     check = _Check("sensor", CausalRank.STANDING, 0.0, "more sightings of the object at rest")
-    noise = geometry.noise
+    noise = tracker.noise
     ranges = setup.settings.randomisation
     remedy = f"Steady the tracker (light, focus, larger markers) if you can. If not, {_RETRAIN}"
     yield check(
@@ -161,12 +161,12 @@ def _noise(geometry: TrackerAnalysis, setup: TrainingSetup) -> Iterator[Measurem
     yield check("yaw noise", "°", noise.yaw if noise else None, ranges.yaw_noise, _above(0.003), remedy)
 
 
-def _first_mismatch(geometry: TrackerAnalysis, setup: TrainingSetup) -> float:
+def _first_mismatch(tracker: TrackerAnalysis, setup: TrainingSetup) -> float:
     """When the rod first pushes where the run would not expect the outline."""
     times = []
-    for track in map(expected_alignment(setup).applied, geometry.raw):
-        is_off = np.abs(setup.gap_at(track.pose, track.rod.at(track.t))) > 0.002 + geometry.noise_size / 2
-        times += track.t[is_off & (touching(track, setup, geometry.noise_size) > 0)][:1].tolist()
+    for track in map(expected_alignment(setup).applied, tracker.raw):
+        is_off = np.abs(setup.gap_at(track.pose, track.rod.at(track.t))) > 0.002 + tracker.noise_size / 2
+        times += track.t[is_off & (touching(track, setup, tracker.noise_size) > 0)][:1].tolist()
     return min(times, default=0.0)
 
 
@@ -188,14 +188,14 @@ def _uncorrected_offset(alignment: Alignment, poses: Array, setup: TrainingSetup
     return Estimate(mean=displacement(alignment.offset), sigma=sigma), widest
 
 
-def _calibration(geometry: TrackerAnalysis, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
+def _calibration(tracker: TrackerAnalysis, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
     check = _Check("sensor", CausalRank.STANDING, time, _NEEDS_CONTACT)
-    alignment = geometry.alignment
+    alignment = tracker.alignment
     offset = None
     widest = 0.0
     detail = ""
     if alignment:
-        poses = np.concatenate([track.pose for track in geometry.tracks])
+        poses = np.concatenate([track.pose for track in tracker.tracks])
         offset, widest = _uncorrected_offset(alignment, poses, setup)
         detail = f"the tracker is off by {describe(tuple(alignment.offset))}"
     remedy = f"Run `phys2real calibrate` again. If the offset stays, {_RETRAIN}"
@@ -209,15 +209,15 @@ def _calibration(geometry: TrackerAnalysis, setup: TrainingSetup, time: float) -
     yield check("contact outside the outline", "mm", dilation, _ZERO, tolerance, remedy)
 
 
-def _pose_timing(geometry: TrackerAnalysis, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
-    alignment = geometry.alignment
+def _pose_timing(tracker: TrackerAnalysis, setup: TrainingSetup, time: float) -> Iterator[Measurement]:
+    alignment = tracker.alignment
     latency = alignment["latency"] if alignment and alignment["latency"].sigma < VAGUE else None
     drift = alignment["drift"] if alignment and alignment["drift"].sigma < 0.01 else None
     lead = None
     if latency:
         lead = Estimate(mean=max(-latency.mean, 0.0), sigma=latency.sigma if latency.mean < 0 else 0.0)
     # Noise blurs the moment at which a push ends, and that passes for latency.
-    tolerance = 0.02 + 12 * max(geometry.noise_size - 0.0025, 0.0)
+    tolerance = 0.02 + 12 * max(tracker.noise_size - 0.0025, 0.0)
 
     check = _Check("sensor", CausalRank.STANDING, time, _NEEDS_CONTACT)
     remedy = "Stamp the tracker's poses and the arm's with one clock, and record again."
@@ -355,38 +355,38 @@ def _end(name: str, poses: Sequence[Array], area: Area, setup: TrainingSetup, ne
     return check(f"{name} outside the trained area", "cm", worst, _ZERO, _AREA_TOLERANCE, remedy, detail)
 
 
-def _paths(geometry: TrackerAnalysis, workspace: Workspace) -> Measurement:
-    times = np.concatenate([t for track in geometry.tracks for t in (track.t, track.rod.t)])
-    points = np.concatenate([path for track in geometry.tracks for path in (track.pose[:, :2], track.rod.points)])
+def _paths(tracker: TrackerAnalysis, workspace: Workspace) -> Measurement:
+    times = np.concatenate([t for track in tracker.tracks for t in (track.t, track.rod.t)])
+    points = np.concatenate([path for track in tracker.tracks for path in (track.pose[:, :2], track.rod.points)])
     distances = _distance_outside(points, Area(), workspace)
     check = _Check("task", CausalRank.AFTERMATH, min(times[distances > _AREA_TOLERANCE], default=0.0))
     remedy = f"Keep the rod and the object {workspace.describe()}: start nearer the middle."
     return check("path outside the workspace", "cm", distances.max(), _ZERO, _AREA_TOLERANCE, remedy)
 
 
-def _task(geometry: TrackerAnalysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> Iterator[Measurement]:
+def _task(tracker: TrackerAnalysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> Iterator[Measurement]:
     settings = setup.settings
-    starts = [track.pose[0] for track in geometry.tracks if len(track.t)]
+    starts = [track.pose[0] for track in tracker.tracks if len(track.t)]
     goals = [without_offset(attempt.goal, settings.correction) for attempt in attempts if attempt.goal]
     yield _end("start", starts, settings.starts, setup, needs="a sighting of the object")
     yield _end("goal", goals, settings.goals, setup, needs=_columns_needed("goal", attempts))
-    yield _paths(geometry, settings.workspace)
+    yield _paths(tracker, settings.workspace)
 
 
 def compare_with_training(analysis: Analysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> list[Measurement]:
     """Each thing that the attempts show, beside its trained range. Every analysis gives them in the same order."""
-    geometry = analysis.geometry
-    first_mismatch = _first_mismatch(geometry, setup)
+    tracker = analysis.tracker
+    first_mismatch = _first_mismatch(tracker, setup)
     tippings = [find_tipping(attempt, setup) for attempt in attempts if attempt.episode]
     found = [
-        *_faults(geometry, tippings),
+        *_faults(tracker, tippings),
         _tipped(tippings, setup),
-        *_noise(geometry, setup),
-        *_calibration(geometry, setup, first_mismatch),
-        *_pose_timing(geometry, setup, first_mismatch),
+        *_noise(tracker, setup),
+        *_calibration(tracker, setup, first_mismatch),
+        *_pose_timing(tracker, setup, first_mismatch),
         _timestamps(attempts),
         *_servo(analysis.servo, setup, attempts),
         *_contact(analysis.contact, setup),
-        *_task(geometry, attempts, setup),
+        *_task(tracker, attempts, setup),
     ]
     return sorted(found, key=lambda measurement: _GAPS.index(measurement.gap))

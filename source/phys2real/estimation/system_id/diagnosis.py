@@ -195,7 +195,7 @@ class Diagnosis:
         if unusable := dict.fromkeys(kind for trial in self.trials for kind in trial.attempt.unusable):
             columns = ", and ".join(COLUMNS_OF[kind] for kind in unusable)
             return f"Mend the columns {columns} as the warnings say, and diagnose again."
-        if self.analysis.geometry.alignment is None:
+        if self.analysis.tracker.alignment is None:
             return "Record a longer trial in which the rod pushes the object, with the object in view."
         if any(trial.group == _NO_CAUSE for trial in self.failed):
             return "Give the trials more time. If they are from an arm, see whether `phys2real eval` fails as well."
@@ -276,7 +276,7 @@ def _pooled(whole: Analysis, together: list[Measurement], trials: list[AttemptDi
     pooled = []
     for joint, *separate in zip(together, *by_trial, strict=True):
         known = sorted((each for each in separate if each.value is not None), key=lambda each: each.excess)
-        may_differ = joint.gap == "dynamics" or (whole.geometry.is_mixed and joint.rank == CausalRank.STANDING)
+        may_differ = joint.gap == "dynamics" or (whole.tracker.is_mixed and joint.rank == CausalRank.STANDING)
         pooled.append(known[(len(known) - 1) // 2] if may_differ and 2 * len(known) > len(separate) else joint)
     return pooled
 
@@ -301,12 +301,12 @@ def diagnose(
         if attempt.episode is None:
             trials.append(AttemptDiagnosis(attempt, None, []))
         else:
-            own = whole if len(episodes) == 1 else analyse([attempt.episode], setup, whole.geometry.alignment)
+            own = whole if len(episodes) == 1 else analyse([attempt.episode], setup, whole.tracker.alignment)
             trials.append(AttemptDiagnosis(attempt, own, compare_with_training(own, [attempt], setup)))
         show(len(trials), len(attempts))
 
     pooled = _pooled(whole, compare_with_training(whole, attempts, setup), trials)
-    if whole.geometry.is_mixed:
+    if whole.tracker.is_mixed:
         warnings = [*warnings, MIXED_WARNING]
     if not all(attempt.success for attempt in attempts) and setup.hazard:
         warnings = [*warnings, f"{setup.hazard.cause} That can pass for a fault of the tracker or of its calibration."]

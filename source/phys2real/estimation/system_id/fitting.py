@@ -57,7 +57,7 @@ def _corrected(analysis: Analysis) -> ReplayModel | None:
     if analysis.contact is None:
         return None
     physics = analysis.contact.beside_pull.physics
-    pushes = _pushes(analysis.geometry.tracks, physics)
+    pushes = _pushes(analysis.tracker.tracks, physics)
     informative = np.flatnonzero(pushes.is_informative)
     correction = learn_correction(physics, pushes.rows(informative[:: 1 + len(informative) // _MOST_TRAINING_PUSHES]))
     return physics._replace(correction=correction) if correction else None
@@ -91,7 +91,7 @@ def cross_validate(
         # The targets are left out, as the servo has no part in predicting a push.
         seen = [replace(episode, target=None) for index, episode in enumerate(episodes) if index % folds != fold]
         analysis = analyse(seen, setup)
-        alignment = analysis.geometry.alignment or expected_alignment(setup)
+        alignment = analysis.tracker.alignment or expected_alignment(setup)
         default = nominal_model(setup, setup.rod_radius)
         fitted = (
             analysis.contact.fitted.physics
@@ -102,7 +102,7 @@ def cross_validate(
         # The pushes that count are those that moved the object as it was logged, so that neither twin has a say.
         unseen = [track_episode(episode, setup)[0] for episode in episodes[fold::folds]]
         _, starts, ends = PushSegments.joined(track.segments() for track in unseen).poses.swapaxes(0, 1)
-        moved = setup.displacement(motion_between(starts, ends)) > 0.002 + 2 * analysis.geometry.noise_size
+        moved = setup.displacement(motion_between(starts, ends)) > 0.002 + 2 * analysis.tracker.noise_size
         default_errors.append(_prediction_errors(unseen, expected_alignment(setup), default)[moved])
         fitted_errors.append(_prediction_errors(unseen, alignment, fitted)[moved])
         corrected = _corrected(analysis)
@@ -129,7 +129,7 @@ def cross_validate(
 
 def _failures(attempts: Sequence[Attempt], analysis: Analysis, setup: TrainingSetup) -> Iterator[Situation]:
     with_episodes = (attempt for attempt in attempts if attempt.episode)
-    for attempt, track in zip(with_episodes, analysis.geometry.tracks, strict=True):
+    for attempt, track in zip(with_episodes, analysis.tracker.tracks, strict=True):
         if attempt.success is False and attempt.goal and len(track.t):
             goal = without_offset(attempt.goal, setup.settings.correction)
             yield Situation(start=track.pose[0].tolist(), goal=goal.tolist(), rod=track.rod.points[0].tolist())
@@ -137,18 +137,18 @@ def _failures(attempts: Sequence[Attempt], analysis: Analysis, setup: TrainingSe
 
 def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
     """What the logs show that no twin can take on, or that makes this one doubtful."""
-    geometry = analysis.geometry
+    tracker = analysis.tracker
     contact = analysis.contact
-    if geometry.is_mixed:
+    if tracker.is_mixed:
         yield MIXED_WARNING
     if contact and contact.pushes < _FEW_PUSHES:
         yield f"With only {contact.pushes} pushes, the contact parameters may be several sigmas off. Add trials."
-    if faults := sum(map(len, geometry.faults)):
+    if faults := sum(map(len, tracker.faults)):
         yield (
             f"The tracker lost or misplaced the object {faults} time(s). No twin mends that: see `phys2real diagnose`."
         )
 
-    alignment = geometry.alignment
+    alignment = tracker.alignment
     if alignment is None:
         return
     latency = alignment["latency"]
@@ -159,7 +159,7 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
     if max(pose_latency, command_latency) > setup.settings.period:
         yield f"Training takes latencies up to one period, {setup.settings.period:g} s. Add a lower --rate to `train`."
     *shifts, _ = alignment.offset
-    yaws = np.concatenate([track.pose[:, 2] for track in geometry.tracks])
+    yaws = np.concatenate([track.pose[:, 2] for track in tracker.tracks])
     if any(shifts) and abs(np.exp(1j * yaws).mean()) > _LITTLE_TURNING:
         yield (
             "The object turned too little to tell a moved tracker from a moved marker, so the offset may hold only "
@@ -167,7 +167,7 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
         )
     if abs(alignment["dilation"].mean) > 0.002 + setup.out_of_round:
         yield (
-            f"The pusher's radius seems to be {1000 * geometry.apparent_radius:.1f} mm, and was taken so. If it is "
+            f"The pusher's radius seems to be {1000 * tracker.apparent_radius:.1f} mm, and was taken so. If it is "
             f"{1000 * setup.rod_radius:g} mm, the object's outline is wrong, which no twin mends."
         )
 
@@ -175,11 +175,11 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
 def _quantities(analysis: Analysis) -> dict[str, Estimate]:
     """Those of the twin's quantities for the tracker and the arm that were measured, by name."""
     measured: dict[str, Estimate] = {}
-    if alignment := analysis.geometry.alignment:
+    if alignment := analysis.tracker.alignment:
         measured |= {name: alignment[name] for name in OFFSET_PARTS}
         if alignment["latency"].sigma < VAGUE:
             measured["pose_latency"] = alignment["latency"]
-    if noise := analysis.geometry.noise:
+    if noise := analysis.tracker.noise:
         measured |= {"position_noise": noise.position, "yaw_noise": noise.yaw}
     servo = analysis.servo
     if servo and servo.response.sigma < VAGUE:
@@ -204,8 +204,8 @@ def _mechanics(analysis: Analysis, prediction: CrossValidation | None) -> dict[s
 def _weighing(analysis: Analysis, setup: TrainingSetup) -> Weighing | None:
     if analysis.contact is None:
         return None
-    latency = (analysis.geometry.alignment or expected_alignment(setup))["latency"].mean
-    episodes = [track.episode for track in analysis.geometry.tracks]
+    latency = (analysis.tracker.alignment or expected_alignment(setup))["latency"].mean
+    episodes = [track.episode for track in analysis.tracker.tracks]
     fitted = analysis.contact.fitted.physics
     return weigh(episodes, PushModel(fitted.obj, fitted.rod_radius), fitted.mechanics, latency)
 
@@ -225,7 +225,7 @@ def fit(
     episodes = [attempt.episode for attempt in attempts if attempt.episode]
     analysis = analyse(episodes, setup)
     on_fit()
-    if analysis.geometry.alignment is None and analysis.contact is None:
+    if analysis.tracker.alignment is None and analysis.contact is None:
         raise InputError("These logs hold too little pushing to fit a twin. Record a whole trial, or give more logs.")
     prediction = cross_validate(episodes, setup, on_fit)
     weight = weight_from(_weighing(analysis, setup), episodes, mass)

@@ -3,26 +3,20 @@
 What fitted physics still misses, and the network that learns it.
 """
 
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
 from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.system_id.tracking import PoseTrack
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import motion_between
-from phys2real.geometry.poses import moved
-from phys2real.geometry.poses import to_base_frame
-from phys2real.geometry.poses import to_object_frame
+from phys2real.geometry.poses import motion_between, moved, to_base_frame, to_object_frame
 from phys2real.objects.feet import Mechanics
 from phys2real.objects.model import PushObject
 from phys2real.sim.kernel import try_paths
-from phys2real.task.twin import FEATURES
-from phys2real.task.twin import HIDDEN
-from phys2real.task.twin import LearnedCorrection
-from phys2real.task.twin import PULL_FEATURES
-from phys2real.task.twin import PredictedMotion
-from phys2real.task.twin import ResidualNetwork
-from scipy.optimize import minimize
-from typing import NamedTuple
-import math
-import numpy as np
+from phys2real.task.twin import FEATURES, HIDDEN, PULL_FEATURES, LearnedCorrection, PredictedMotion, ResidualNetwork
 
 _ROWS_AT_ONCE = 2**13
 

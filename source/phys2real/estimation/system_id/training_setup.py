@@ -1,6 +1,5 @@
 """What logs are held against: an object, a pusher, and the ranges that a run was trained with."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,17 +8,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from phys2real.core.errors import InputError
 from phys2real.core.processes import start_warp_quietly
 from phys2real.estimation.pushes import proximity_in_chunks
-from phys2real.evaluation.logged_trials import choose_pusher, logged_object
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import Proximity
 from phys2real.geometry.poses import to_object_frame
-from phys2real.objects.model import OBJECT_FILE, PushObject, load_object
+from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.stability import Hazard, find_hazard
-from phys2real.runs.run import RUN_FILE, Run
+from phys2real.runs.run import Run
 from phys2real.task.settings import TaskSettings
 
 _GRID_CELLS = 320
@@ -56,26 +53,6 @@ class TrainingSetup:
 
     def __post_init__(self) -> None:
         start_warp_quietly()
-
-    @classmethod
-    def open(
-        cls, name: str, rod_radius: float | None = None, logs: Sequence[Path] = (), pushed: str | None = None
-    ) -> "TrainingSetup":
-        """Open a run; or an object folder, which stands for a run with the default settings.
-
-        Without `rod_radius`, the rod is that of the deployment that `logs` belong to, or else the run's. A run that
-        takes any object gets the one that was `pushed`, or else the one in the folder that `logs` belong to.
-        """
-        is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
-        if is_object_folder and pushed is not None:
-            raise InputError(f"{name} is an object already. Leave --object out, or give a run in its place.")
-        run = None if is_object_folder else Run.open(name)
-        if run is not None:
-            run = run.with_object(logged_object(logs) if pushed is None and run.info.takes_any_object else pushed)
-        obj = load_object(name) if run is None else run.obj
-        settings = TaskSettings() if run is None else run.settings
-        pusher = choose_pusher(rod_radius, logs, settings.pusher)
-        return cls(name, obj, settings, pusher.radius, run, pusher.out_of_round, pusher.shape)
 
     @cached_property
     def hazard(self) -> Hazard | None:

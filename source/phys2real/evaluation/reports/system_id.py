@@ -123,7 +123,7 @@ def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
     """
     if trial.analysis is None:
         return None
-    (logged,) = trial.analysis.geometry.raw
+    (logged,) = trial.analysis.tracker.raw
     if len(logged.t) < 2:
         return None
     cause = trial.cause
