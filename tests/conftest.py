@@ -12,8 +12,7 @@ import torch
 from hypothesis import settings
 
 from phys2real.control.cases import choose_cases
-from phys2real.evaluation.protocol import standard_trials
-from phys2real.evaluation.trials import run_trials
+from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.model import load_object
 from phys2real.runs.run import SHIPPED_RUNS, Run
 

@@ -94,7 +94,7 @@ def test_the_stock_side_is_unmodified_rsl_rl_and_a_teacher_that_never_gets_there
 def test_the_trials_tell_a_trained_teacher_from_one_that_stands_still():
     from benchmarks.speed import trials
 
-    from phys2real.sim.opening import open_engine
+    from phys2real.sim.engines import open_engine
 
     with open_engine("planar", trials.RUN.object_folder, trials.SETTINGS, 64, trials.TRIAL_STEPS + 1, "cpu") as env:
         teacher = trials.shipped_teacher("cpu")

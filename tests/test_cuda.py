@@ -14,7 +14,7 @@ def test_steps_resets_actions_and_estimates_match_the_cpus(device):
 
 
 def test_the_check_of_parity_notices_a_device_that_pushes_otherwise(monkeypatch):
-    from phys2real.sim import planar
+    from phys2real.sim import environment as planar
 
     def off_on_the_second_side(outline, rod_radius, *others):
         calls.append(None)

@@ -14,8 +14,7 @@ from phys2real.control.routing.plan import GOAL_GAP, ComArea, ComAreas, edge_gap
 from phys2real.core.belief import Belief, Beliefs
 from phys2real.estimation.prior import shape_prior
 from phys2real.evaluation.outcomes import judge
-from phys2real.evaluation.protocol import ROD_FARTHEST, standard_trials, trial_sampler
-from phys2real.evaluation.trials import run_trials
+from phys2real.evaluation.trials import ROD_FARTHEST, run_trials, standard_trials, trial_sampler
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import polar, rotate, to_base_frame
 from phys2real.runs.run import Run

@@ -20,8 +20,8 @@ from phys2real.core.errors import InputError
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress, note
-from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Z_90, paired_ratio
+from phys2real.evaluation.trials import standard_trials
 from phys2real.learning import pipeline
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.onnx_export import actor_from, ensemble_from
@@ -31,11 +31,10 @@ from phys2real.objects.model import find_object, load_object
 from phys2real.runs.info import Engine, Network, Phase, RunInfo
 from phys2real.runs.run import Run
 from phys2real.sim.devices import choose_device
-from phys2real.sim.interface import PushVecEnv
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
+from phys2real.sim.environment import SUCCESS_TAG, PushVecEnv, standing
 from phys2real.task.observations import COM_SCALE
 from phys2real.task.settings import StandardTrial, TaskSettings
-from phys2real.task.task import SUCCESS_TAG, standing
 
 SETTINGS = TaskSettings(trial=StandardTrial(random=True, seconds=30.0))
 TRIAL_STEPS = round(SETTINGS.trial.seconds * SETTINGS.rate)

@@ -11,8 +11,7 @@ import tyro
 
 from phys2real.control.cases import choose_cases
 from phys2real.core.logs.csv_reading import MAX_BYTES
-from phys2real.evaluation.protocol import standard_trials
-from phys2real.evaluation.trials import run_trials
+from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.geometry.arrays import Array
 from phys2real.runs.run import Run
 

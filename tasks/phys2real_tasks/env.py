@@ -15,9 +15,9 @@ from torch import Tensor
 
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.sim.cuda_graphs import Graphed
+from phys2real.sim.environment import PushTask, standing
 from phys2real.task.sampling import Draw, Solids
 from phys2real.task.state import State
-from phys2real.task.task import PushTask, standing
 from phys2real.task.terms import FeatureLayout, Features
 from phys2real_tasks.bodies import Bodies
 from phys2real_tasks.scene import fit_robot, fit_solver, spawn_objects

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from phys2real.core.processes import DEBUG
 from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
-from phys2real.sim.interface import PushVecEnv
+from phys2real.sim.environment import PushVecEnv
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.state import State
 from phys2real.task.terms import GROUPS, FeatureLayout

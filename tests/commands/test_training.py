@@ -16,7 +16,7 @@ from phys2real.commands.recipe import Recipe
 from phys2real.hardware.cell import EXAMPLE_CELL
 from phys2real.objects.model import load_object
 from phys2real.runs.run import Run
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
 
 TERMS = """
     import torch

@@ -18,11 +18,10 @@ from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import load_object
 from phys2real.objects.shapes import generate_shapes
 from phys2real.runs.run import SHIPPED_RUNS, Run
+from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.sim.kernel import push_arrays
-from phys2real.sim.planar import PlanarEnv
 from phys2real.task.action import action_to_target
 from phys2real.task.settings import Tolerances
-from phys2real.task.task import PushTask
 
 TIGHT, FINE = Tolerances().tight, Tolerances().fine
 ELL = [(0.0, 0.0), (0.14, 0.0), (0.14, 0.04), (0.04, 0.04), (0.04, 0.1), (0.0, 0.1)]  # its origin is at a corner

@@ -13,11 +13,10 @@ from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.onnx_export import read_actor
 from phys2real.learning.plan import learner_settings
 from phys2real.runs.run import SHIPPED_RUNS, Run
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.action import action_to_target, target_to_action
 from phys2real.task.observations import COM_SCALE
 from phys2real.task.state import RobotState
-from phys2real.task.task import PushTask
 from phys2real.task.terms import observation_terms, observe
 
 PRIOR = Belief(mean=(0.0, 0.040), sigma=(0.005, 0.014))

@@ -8,8 +8,7 @@ import shapely
 
 from phys2real import Belief, Controller, InputError, Method, evaluate
 from phys2real.control.cases import Case
-from phys2real.evaluation.protocol import standard_trials
-from phys2real.evaluation.trials import run_trials
+from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.geometry.poses import to_base_frame
 from phys2real.runs.run import Run
 from phys2real.task.file import read_task

@@ -1,11 +1,11 @@
 """The push map, against the plain reference of the pushing mechanics."""
 
 import numpy as np
+from reference_mechanics import push_plainly
 
 from phys2real import Belief
 from phys2real.estimation.push_map import push_map
 from phys2real.objects.feet import ELLIPSOID
-from phys2real.sim.reference import push_plainly
 
 
 def test_pushes_turn_the_object_as_the_map_says(tblock):

@@ -21,12 +21,11 @@ from phys2real.core.reports import wilson
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import judge
-from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.statistics import paired_ratio, summarise
-from phys2real.evaluation.trials import run_trials
+from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.runs.run import Run
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv
 from phys2real.task.settings import TaskSettings
 
 

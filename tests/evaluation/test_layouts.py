@@ -5,7 +5,7 @@ import shapely
 import phys2real
 from phys2real import InputError, Obstacle
 from phys2real.evaluation.layouts import GATE_SPARE
-from phys2real.evaluation.touches import Touches
+from phys2real.evaluation.trials import Touches
 from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.outline import narrowest
 from phys2real.objects.pusher import Pusher

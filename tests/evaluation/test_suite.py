@@ -7,8 +7,8 @@ import phys2real
 from phys2real import InputError
 from phys2real.commands.main import main
 from phys2real.evaluation.layouts import among_obstacles
-from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.suite import SUITE, SUITE_VERSION, suite_evaluations
+from phys2real.evaluation.trials import standard_trials
 from phys2real.runs.run import Run
 
 FINGERPRINTS = {1: 494.4316}

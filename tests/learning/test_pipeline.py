@@ -20,7 +20,7 @@ from phys2real.learning.ppo import MuonPPO
 from phys2real.objects.model import find_object, load_object
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv
 from phys2real.sim.profiling import LaunchCounter
 from phys2real.task.settings import Focus, Situation, TaskSettings
 

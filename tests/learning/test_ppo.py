@@ -15,9 +15,8 @@ from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.muon import Muon, orthogonalise
 from phys2real.learning.networks import MirrorMLP
 from phys2real.runs.run import Run
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.settings import Randomisation, TaskSettings
-from phys2real.task.task import PushTask
 
 EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_noise=(0, 0)))
 

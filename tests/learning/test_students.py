@@ -7,9 +7,8 @@ from phys2real.learning import plan as agents
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import pool, solve_least_squares
 from phys2real.runs.run import Run
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.settings import TaskSettings
-from phys2real.task.task import PushTask
 
 
 def students_runner(tblock, num_envs, episode_steps, mini_batches):

@@ -7,12 +7,12 @@ import pytest
 import shapely
 import torch
 import warp as wp
+from reference_mechanics import contact_twist, push_plainly
 
 from phys2real.geometry import lanes
 from phys2real.geometry.poses import polar, to_object_frame
 from phys2real.objects.feet import ELLIPSOID, FEET, Mechanics, corners_around, standing_on
 from phys2real.sim import kernel
-from phys2real.sim.reference import contact_twist, push_plainly
 from phys2real.task.proximity import corner_distances_on_tables, corners_kernel, proximity_kernel
 
 SQUARE = [(-0.1, -0.1), (0.1, -0.1), (0.1, 0.1), (-0.1, 0.1)]

@@ -13,14 +13,13 @@ from phys2real.geometry.workspaces import kept_in_polygon
 from phys2real.objects.model import object_of_outline
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import generate_shapes
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.action import action_to_target
 from phys2real.task.proximity import signed_distance_on_tables
 from phys2real.task.rewards import progress
 from phys2real.task.scene import FREE, ROUND, Scene, nearest_goal
 from phys2real.task.settings import GENERAL_TASK, TaskSettings
 from phys2real.task.state import RobotState
-from phys2real.task.task import PushTask
 from phys2real.task.terms import observation_terms, observe
 from phys2real.task.transitions import to_object_belief, transitions
 from phys2real.task.workspace import PolygonWorkspace, Workspace

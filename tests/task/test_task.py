@@ -9,14 +9,13 @@ from scipy import stats
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.feet import ELLIPSOID
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.action import action_to_target, target_to_action
 from phys2real.task.environments import MIN_ROD_GAP
 from phys2real.task.observations import COM_SCALE
 from phys2real.task.sampling import Sampler, Solids
 from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.task.state import Conditions
-from phys2real.task.task import PushTask
 from phys2real.task.terms import GROUPS, reward_terms
 
 SETTINGS = TaskSettings()

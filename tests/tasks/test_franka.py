@@ -9,6 +9,7 @@ import trimesh
 from benchmarks.planted.catalogue import Plan
 from benchmarks.planted.isaac import write_logs
 from scipy.spatial.transform import Rotation
+from solver import assert_the_solver_holds
 
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
@@ -23,13 +24,11 @@ from phys2real.objects.model import find_object, load_object, outline_digest
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
 from phys2real.sim.profiling import LaunchCounter
 from phys2real.task.action import target_to_action
 from phys2real.task.file import changed
 from phys2real.task.settings import Randomisation, TaskSettings
-
-from .solver import assert_the_solver_holds
 
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
 

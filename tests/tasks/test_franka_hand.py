@@ -8,7 +8,7 @@ import torch
 from phys2real.commands.main import main
 from phys2real.objects.model import find_object
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
 from phys2real.task.action import target_to_action
 from phys2real.task.settings import TaskSettings
 

@@ -18,7 +18,7 @@ from phys2real.objects.model import find_object, flat_object, load_object, read_
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import GeneratedShapes, generate_shapes
 from phys2real.runs.run import Run
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
 from phys2real.task.file import changed
 from phys2real.task.sampling import Solids
 from phys2real.task.settings import GENERAL_TASK

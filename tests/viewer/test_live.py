@@ -15,7 +15,7 @@ import shapely
 from phys2real import InputError
 from phys2real.control.cases import choose_cases
 from phys2real.evaluation.layouts import among_obstacles
-from phys2real.evaluation.protocol import standard_trials
+from phys2real.evaluation.trials import standard_trials
 from phys2real.geometry.poses import to_base_frame
 from phys2real.runs.run import Run
 from phys2real.task.surroundings import Obstacle

@@ -12,10 +12,9 @@ from benchmarks.machine import describe_cpu, on_one_core
 from phys2real import Controller
 from phys2real.core.processes import start_warp_quietly
 from phys2real.geometry.poses import polar
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.action import target_to_action
 from phys2real.task.settings import TaskSettings
-from phys2real.task.task import PushTask
 
 _ANGLES = np.linspace(0, 2 * np.pi, 128, endpoint=False)
 OUTLINE = polar(0.08 + 0.025 * np.cos(3 * _ANGLES) + 0.015 * np.sin(2 * _ANGLES), _ANGLES).tolist()

@@ -19,12 +19,11 @@ from phys2real.objects.shapes import generate_shapes
 from phys2real.runs.info import Learner
 from phys2real.runs.run import Run
 from phys2real.sim.cuda_graphs import EAGER_VARIABLE, STARTING_CALLS
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.sim.profiling import LaunchCounter
 from phys2real.sim.tracing import tensors_in
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import Conditions
-from phys2real.task.task import PushTask
 
 TABLES = 256
 MAX_PARITY_GAP = 0.01

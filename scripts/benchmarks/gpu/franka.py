@@ -5,7 +5,7 @@ import statistics
 from benchmarks.gpu.finding import Figures, require
 from benchmarks.speed.franka import count_launches
 from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_trials, shipped_teacher
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
 from phys2real.sim.profiling import LaunchCounter
 
 NUM_ENVS = 4096

@@ -20,10 +20,9 @@ from phys2real.learning.plan import ROLLOUT_STEPS, Budget, default_num_envs
 from phys2real.objects.shapes import GeneratedShapes
 from phys2real.sim.cuda_graphs import STARTING_CALLS
 from phys2real.sim.devices import is_out_of_memory
-from phys2real.sim.interface import PushVecEnv
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
+from phys2real.sim.environment import SUCCESS_TAG, PushVecEnv
 from phys2real.task.settings import GENERAL_TASK
-from phys2real.task.task import SUCCESS_TAG
 
 SIZES = (2**10, 2**12, 2**14, 2**16, 2**18, 2**20)
 LONGEST_STEP = 0.02

@@ -17,7 +17,7 @@ from phys2real.control.batch import BatchController
 from phys2real.control.cases import RANDOM_CASE, choose_cases
 from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.core.belief import Beliefs
-from phys2real.evaluation.protocol import ROD_FARTHEST
+from phys2real.evaluation.trials import ROD_FARTHEST
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.geometry.poses import Pose, limit_length

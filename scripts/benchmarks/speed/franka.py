@@ -10,7 +10,7 @@ from benchmarks.speed.trials import RUN, SETTINGS, TRIAL_STEPS, run_standard_tri
 from phys2real.core.reports import wilson
 from phys2real.geometry.arrays import columns
 from phys2real.sim.cuda_graphs import STARTING_CALLS
-from phys2real.sim.interface import PushVecEnv
+from phys2real.sim.environment import PushVecEnv
 from phys2real.sim.profiling import LaunchCounter, LaunchCounts
 from phys2real.task.action import target_to_action
 from phys2real_tasks.launch import franka_cfg, open_franka

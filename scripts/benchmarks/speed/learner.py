@@ -23,7 +23,7 @@ from phys2real.learning import pipeline
 from phys2real.learning.phases import TrainingSession, open_phase
 from phys2real.learning.ppo import product_dtype
 from phys2real.sim.cuda_graphs import EAGER_VARIABLE
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
 
 SUCCESS_RATE = 0.95
 TRIALS = 512

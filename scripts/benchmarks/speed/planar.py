@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, Policy, busy_time, shipped_teacher
-from phys2real.sim.interface import PushVecEnv
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
+from phys2real.sim.environment import PushVecEnv
 
 ACTION_NOISE = 0.2
 ROUNDS = 5

@@ -21,8 +21,7 @@ from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress
 from phys2real.estimation.prior import shape_prior
 from phys2real.evaluation.outcomes import judge
-from phys2real.evaluation.protocol import standard_trials
-from phys2real.evaluation.trials import run_trials
+from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import within
 from phys2real.objects.folder import write_prism_folder

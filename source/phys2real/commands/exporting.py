@@ -30,8 +30,8 @@ from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import Learner, Phase, RunInfo
 from phys2real.runs.run import Run, joint_name
+from phys2real.sim.environment import PushTask
 from phys2real.task.settings import TaskSettings, Variety
-from phys2real.task.task import PushTask
 from phys2real.task.terms import Term
 from phys2real.task.transitions import transition
 

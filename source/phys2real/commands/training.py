@@ -24,10 +24,10 @@ from phys2real.evaluation.comparison import Comparison, compare
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import Evaluation, to_json_together
 from phys2real.evaluation.layouts import among_obstacles, com_area_of
-from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.reports.summary import summary_of
 from phys2real.evaluation.statistics import Result
+from phys2real.evaluation.trials import standard_trials
 from phys2real.learning import distributed, pipeline
 from phys2real.learning.distributed import Rank
 from phys2real.learning.logger import LoggerName, require_logger

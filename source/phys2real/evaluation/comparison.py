@@ -24,8 +24,8 @@ from phys2real.core.files import Record
 from phys2real.core.reports import wilson
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import Outcome
-from phys2real.evaluation.protocol import standard_trials, trial_sampler
 from phys2real.evaluation.statistics import Ratio, Result, margin_of_mean, paired_ratio, summarise, times
+from phys2real.evaluation.trials import standard_trials, trial_sampler
 from phys2real.geometry.offsets import describe
 from phys2real.runs.run import Run
 from phys2real.task.settings import Focus, Randomisation

@@ -11,9 +11,8 @@ from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
 from phys2real.evaluation.layouts import among_obstacles, com_area_of
 from phys2real.evaluation.outcomes import Outcome, judge
-from phys2real.evaluation.protocol import standard_trials
 from phys2real.evaluation.statistics import Result, paired_ratio, summarise, times
-from phys2real.evaluation.trials import Batch, Spectator, run_trials
+from phys2real.evaluation.trials import Batch, Spectator, run_trials, standard_trials
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
 from phys2real.task.state import Conditions

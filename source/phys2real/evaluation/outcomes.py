@@ -8,8 +8,7 @@ import numpy as np
 
 from phys2real.core.belief import CONTRADICTION
 from phys2real.core.episode import Episode
-from phys2real.evaluation.touches import FELL, TOUCHED
-from phys2real.evaluation.trials import TIME_LIMIT
+from phys2real.evaluation.trials import FELL, TIME_LIMIT, TOUCHED
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, within

@@ -19,8 +19,8 @@ from phys2real.control.cases import Case
 from phys2real.core.belief import Belief
 from phys2real.estimation.system_id.measurement import Unit
 from phys2real.evaluation.grid import Evaluation
-from phys2real.evaluation.protocol import ROD_FARTHEST, standard_trials, trial_sampler
 from phys2real.evaluation.statistics import Result
+from phys2real.evaluation.trials import ROD_FARTHEST, standard_trials, trial_sampler
 from phys2real.geometry.poses import length, polar
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run

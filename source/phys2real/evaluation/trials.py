@@ -1,4 +1,13 @@
-"""Running trials: an engine supplies the tables, and the code behind `Controller` pushes on them."""
+"""The conditions of a batch of standard trials.
+
+Whether anything touched an obstacle in a simulated step, or the object fell off the table, by the true poses.
+
+Either ends its trial, so neither engine has to model what would follow it.
+
+The tracker of a simulated trial, which also reports between control steps, as a real one does.
+
+Running trials: an engine supplies the tables, and the code behind `Controller` pushes on them.
+"""
 
 import itertools
 from collections import defaultdict
@@ -6,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 import torch
 from torch import Tensor
 
@@ -15,18 +25,140 @@ from phys2real.control.registry import find_method
 from phys2real.core.belief import Beliefs
 from phys2real.core.episode import Ending, Episode
 from phys2real.core.errors import Phys2RealError
-from phys2real.evaluation.touches import FELL, TOUCHED, Touches, find_falls
-from phys2real.evaluation.tracker import Tracker
+from phys2real.estimation.pushes import Trail
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
+from phys2real.geometry.poses import to_base_frame, wrap
+from phys2real.objects.model import PushObject
+from phys2real.objects.pusher import Pusher
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
-from phys2real.sim.interface import PushVecEnv
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
+from phys2real.sim.environment import PushVecEnv
 from phys2real.task.action import target_to_action
+from phys2real.task.sampling import Sampler
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import Conditions
-from phys2real.task.surroundings import Layout
+from phys2real.task.surroundings import Layout, TablePolygon
+
+ROD_FARTHEST = 0.08
+"""The rod starts anywhere clear of the object, up to this far outside the circle around it [m]."""
+
+
+def trial_sampler(run: Run, seed: int) -> Sampler:
+    # The spawn key keeps these draws apart from those of a training run with the same seed.
+    stream = np.random.SeedSequence(seed, spawn_key=(1,)).generate_state(1).item()
+    return Sampler(run.obj, run.settings, torch.Generator().manual_seed(stream))
+
+
+def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -> Conditions:
+    """`episodes` rows for each case in turn. Cases differ only in the CoM, and in the loads on the feet."""
+    sampler = trial_sampler(run, seed)
+    trials = sampler.draw(episodes)
+    if run.settings.trial.random:
+        trials.start = sampler.poses(episodes, run.settings.starts)  # none is put beside its goal on purpose
+    else:
+        trials.start[:] = torch.tensor([run.settings.trial_start(index) for index in range(episodes)])
+        trials.goal[:] = torch.tensor(run.settings.trial_goal)
+    trials.rod_start = sampler.rod_beside(trials.start, ROD_FARTHEST)
+
+    trials = trials.rows(torch.arange(episodes).repeat(len(cases)))
+    for case, com in zip(cases, trials.com.split(episodes), strict=True):
+        if case.com is not None:
+            com[:] = torch.tensor(case.com)
+    trials.feet = torch.cat([trial_sampler(run, seed + 1).feet(com) for com in trials.com.split(episodes)])
+    return trials
+
+
+TOUCHED = "touched"
+FELL = "fell"
+"""Why such trials stopped."""
+
+
+class Touches:
+    """There is one of the `layouts` for each table."""
+
+    def __init__(self, obj: PushObject, pusher: Pusher, layouts: Sequence[Layout]) -> None:
+        self.layouts = layouts
+        self._footprint = np.array(obj.footprint)
+        self._rod_radius = pusher.radius
+        self._has_any = np.array(list(map(bool, layouts)))
+        solids = {
+            layout: [
+                shapely.union_all([shapely.Polygon(each.polygon) for each in layout]),
+                shapely.union_all([shapely.Polygon(each.keep_out(pusher)) for each in layout]),
+            ]
+            for layout in set(layouts)
+        }
+        self._for_object, self._for_pusher = np.array([solids[layout] for layout in layouts]).T
+        shapely.prepare([self._for_object, self._for_pusher])
+
+    def find(self, trail: Array, is_checked: np.ndarray) -> np.ndarray:
+        """The indices of the checked tables (n,) whose `trail` (n, k, 5), of the pose and the rod, touches."""
+        tables = np.flatnonzero(is_checked & self._has_any)
+        if len(tables) == 0:
+            return tables
+        outlines = shapely.polygons(to_base_frame(self._footprint, trail[tables, :, None, :3]))
+        by_object = shapely.intersects(self._for_object[tables, None], outlines).any(axis=1)
+        ways = shapely.linestrings(trail[tables, :, 3:])
+        return tables[by_object | (shapely.distance(self._for_pusher[tables], ways) <= self._rod_radius)]
+
+
+def find_falls(table: TablePolygon, coms: Array, trail: Array, is_checked: np.ndarray) -> np.ndarray:
+    """The indices of the checked tables (n,) whose true centre of mass left the table's polygon along the `trail`.
+
+    `coms` (n, 2) are in the object's frame, and `trail` is as in `Touches.find`.
+    """
+    if not table:
+        return np.zeros(0, int)
+    points = to_base_frame(coms[:, None], trail[..., :3])
+    is_on_table = shapely.contains_xy(shapely.Polygon(table), points[..., 0], points[..., 1]).all(axis=1)
+    return np.flatnonzero(is_checked & ~is_on_table)
+
+
+class Tracker:
+    """Reports each table's poses late, offset and noisy, as its `conditions` say.
+
+    `true_trail` is the buffer of `PushVecEnv.watch`, and `period` the time between two steps [s].
+    """
+
+    def __init__(self, conditions: Conditions, period: float, true_trail: Tensor, seed: int) -> None:
+        moments = true_trail.shape[1]
+        position_noise = conditions.position_noise.numpy()
+        self._true_trail = true_trail
+        self._noise = np.column_stack([position_noise, position_noise, conditions.yaw_noise.numpy()])[:, None]
+        self._offset = conditions.offset.numpy()[:, None]
+        self._random = np.random.default_rng(seed)
+        self._ages = period * np.arange(moments - 1, 0, -1) / moments
+        self._earlier: Array = np.zeros((len(true_trail), moments, 3))
+        # Each report shows a place among the true poses of the last two periods.
+        places = np.arange(moments, 2 * moments) - conditions.pose_latency.numpy()[:, None] * moments / period
+        self._before = places.astype(int).clip(0, 2 * moments - 2)[..., None]
+        self._share = places[..., None] - self._before
+
+    @property
+    def true_trail(self) -> Array:
+        """(n, k, 5): the true pose and the rod at even times in the last step."""
+        return self._true_trail.cpu().numpy().astype(float)
+
+    def read(self, pose: Array, rod: Array, is_new: np.ndarray) -> tuple[Array, Trail]:
+        """The tracked poses (n, 3) at a control step, and all since the last, given the true `pose` and `rod` now.
+
+        Tables on which an episode `is_new` (n,) have lain still until now.
+        """
+        trail = self.true_trail
+        trail[is_new] = np.hstack([pose, rod])[is_new, None]
+        self._earlier[is_new] = pose[is_new, None]
+        poses = np.hstack([self._earlier, trail[..., :3]])
+        self._earlier = trail[..., :3]
+
+        before = np.take_along_axis(poses, self._before, axis=1)
+        change = np.take_along_axis(poses, self._before + 1, axis=1) - before
+        change[..., 2] = wrap(change[..., 2])
+        late = before + self._share * change
+        tracked = with_offset(late, self._offset) + self._noise * self._random.normal(size=late.shape)
+        return tracked[:, -1], Trail(self._ages, tracked[:, :-1], trail[:, :-1, 3:])
+
 
 TIME_LIMIT = "time_limit"
 """Why an episode stopped, if the engine did not end it early."""

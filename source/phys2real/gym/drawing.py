@@ -6,8 +6,8 @@ import PIL.ImageDraw
 from numpy.typing import ArrayLike, NDArray
 
 from phys2real.geometry.poses import to_base_frame
+from phys2real.sim.environment import PushTask
 from phys2real.task.state import State
-from phys2real.task.task import PushTask
 
 type Image = NDArray[np.uint8]
 

@@ -16,11 +16,10 @@ from phys2real.core.processes import start_warp_quietly
 from phys2real.geometry.arrays import Array
 from phys2real.gym.drawing import Image, draw_table
 from phys2real.objects.model import load_object
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv, PushTask, standing
 from phys2real.task.action import ACTION_SIZE
 from phys2real.task.file import read_task
 from phys2real.task.settings import TaskSettings
-from phys2real.task.task import PushTask, standing
 
 OBSERVATION_BOUND = 100.0
 """Features are scaled to about one. They are cut to this, so that the observation space has bounds."""

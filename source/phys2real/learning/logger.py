@@ -23,8 +23,8 @@ from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.learning.distributed import Rank
 from phys2real.runs.run import Run
 from phys2real.sim.cuda_graphs import Graphed
+from phys2real.sim.environment import SUCCESS_TAG
 from phys2real.sim.tracing import tensors_in
-from phys2real.task.task import SUCCESS_TAG
 
 RETURN = "return"
 LENGTH = "length"

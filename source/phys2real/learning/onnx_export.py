@@ -29,12 +29,12 @@ from phys2real.objects.model import PushObject, outline_digest
 from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import Learner, Network, Phase
 from phys2real.runs.run import Run
+from phys2real.sim.environment import PushTask
 from phys2real.task.action import ACTION_SIZE, action_to_target
 from phys2real.task.presets import POLICY_TERMS
 from phys2real.task.scene import FRAME_SIZE, Scene
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import RobotState, State
-from phys2real.task.task import PushTask
 from phys2real.task.terms import Term, name_of, observation_terms, observe, reward_terms
 from phys2real.task.transitions import to_object_belief, transitions
 

@@ -33,8 +33,8 @@ from phys2real.learning.ppo import MuonPPO
 from phys2real.runs.info import Learner, Phase
 from phys2real.runs.run import Run
 from phys2real.sim.devices import is_out_of_memory
-from phys2real.sim.interface import PushVecEnv
-from phys2real.sim.opening import open_engine
+from phys2real.sim.engines import open_engine
+from phys2real.sim.environment import PushVecEnv
 from phys2real.sim.tracing import tensors_in
 from phys2real.task.presets import OBSTACLE_OBSERVATIONS
 

@@ -15,8 +15,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from phys2real.geometry.arrays import columns, join
-from phys2real.geometry.offsets import with_offset, without_offset
+from phys2real.geometry.arrays import columns
+from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.outlines import Proximity
 from phys2real.geometry.poses import length, rotate, wrap
 from phys2real.objects.feet import Mechanics
@@ -256,68 +256,6 @@ class RobotState(State):
     @property
     def frame(self) -> Frame:
         return self._frame
-
-
-@dataclass(frozen=True)
-class Memory:
-    """What a simulator keeps from one control step to the next, in buffers that it overwrites."""
-
-    is_first: Tensor
-    """(n,): whether this is the episode's first step, at which the next three mean nothing."""
-    previous_pose: Tensor
-    """(n, 3): the object's true pose at the step before."""
-    previous_frame: Tensor
-    """(n, 7): the frame of that step."""
-    target: Tensor
-    """(n, 2): where the rod was then sent."""
-    pose_noise: Tensor
-    """(n, 3): standard normal, for this step's tracked pose."""
-
-
-class SimulatedState(State):
-    """The state in either engine, with a tracker that is late, offset and noisy."""
-
-    def __init__(
-        self,
-        scene: Scene,
-        settings: TaskSettings,
-        pose: Tensor,
-        rod: Tensor,
-        conditions: Conditions,
-        memory: Memory,
-        com_noise: Tensor,
-    ) -> None:
-        super().__init__(scene, settings, rod, conditions.goal)
-        self._memory = memory
-        self._com_noise = com_noise
-        self._is_first = memory.is_first[:, None]
-        previous_pose = torch.where(self._is_first, pose, memory.previous_pose)
-        self._truth = Truth(scene, pose, rod, previous_pose, conditions, self._has_equal_yaws)
-
-    @property
-    def truth(self) -> Truth:
-        return self._truth
-
-    @cached_property
-    def frame(self) -> Frame:
-        conditions = self.truth.conditions
-        x, y, yaw = (self.truth.pose - self.truth.previous_pose).unbind(dim=-1)
-        periods_late = conditions.pose_latency * self.settings.rate
-        late = self.truth.pose - columns(x, y, wrap(yaw)) * periods_late[:, None]
-        deviation = columns(conditions.position_noise, conditions.position_noise, conditions.yaw_noise)
-        tracked = with_offset(late, conditions.offset) + deviation * self._memory.pose_noise
-        return Frame(tracked, self.rod, torch.where(self._is_first, self.rod, self._memory.target))
-
-    @property
-    def com(self) -> Tensor:
-        if self._told_com is not None:
-            return self._told_com
-        return self.truth.conditions.com + self._com_noise * self.truth.conditions.com_error
-
-    @property
-    def last_two_frames(self) -> Tensor:
-        frame = join(*self.frame)
-        return torch.stack([torch.where(self._is_first, frame, self._memory.previous_frame), frame], dim=1)
 
 
 def base_in_frame_of(pose: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from phys2real.geometry.obstacles import unpadded
 from phys2real.objects.model import load_object
 from phys2real.runs.info import Phase
 from phys2real.runs.run import Run
-from phys2real.sim.interface import PushVecEnv
+from phys2real.sim.environment import PushVecEnv
 from phys2real.task.surroundings import Obstacle
 from phys2real.viewer.live import MOST_TABLES, LiveFeed
 from phys2real.viewer.moments import Moment, Setting, method_title, pushing_tip

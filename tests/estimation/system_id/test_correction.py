@@ -19,8 +19,7 @@ from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import cross, length, rotate, to_base_frame, to_object_frame
 from phys2real.objects.feet import Mechanics
 from phys2real.runs.run import Run
-from phys2real.sim.planar import PlanarEnv
-from phys2real.task.task import PushTask
+from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.twin import LearnedCorrection
 
 COM = np.array([0.01, 0.03])

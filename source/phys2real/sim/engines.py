@@ -8,10 +8,8 @@ from importlib.metadata import entry_points
 from phys2real.core.errors import Phys2RealError
 from phys2real.objects.shapes import ObjectSource, load_objects
 from phys2real.runs.info import Engine
-from phys2real.sim.interface import PushVecEnv
-from phys2real.sim.planar import PlanarEnv
+from phys2real.sim.environment import PlanarEnv, PushTask, PushVecEnv
 from phys2real.task.settings import TaskSettings
-from phys2real.task.task import PushTask
 from phys2real.task.terms import GROUPS
 
 ENGINE_GROUP = "phys2real.engines"
