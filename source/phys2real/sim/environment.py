@@ -280,7 +280,7 @@ class PlanarEnv(PushVecEnv):
         self.num_envs = task.num_envs
         self.device = task.scene.outline.device
         self.max_episode_length = episode_steps
-        self.graphed_step = Graphed(self._step, "the planar step", self.device)
+        self.recorded_step = Graphed(self._step, "the planar step", self.device)
         self._ages = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._rewards = reward_terms(task.settings)
         self._groups = {name: terms for name, terms in observation_terms(task.settings).items() if name in groups}
@@ -337,7 +337,7 @@ class PlanarEnv(PushVecEnv):
 
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
         self._state = None
-        groups, reward, dones, extras = self.graphed_step(actions)
+        groups, reward, dones, extras = self.recorded_step(actions)
 
         # Few tables end two episodes between draws, and those only meet the same conditions twice.
         self._steps_since_drawing += 1
