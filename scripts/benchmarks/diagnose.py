@@ -13,10 +13,10 @@ from typing import Any, Literal, NamedTuple, TextIO, get_args
 
 import numpy as np
 import tyro
+from planted import cell, isaac, planar
+from planted.catalogue import NAMED, Plan, Source, Split, cable_series, offset_series, plans
 from scipy import stats
 
-from benchmarks.planted import cell, isaac, planar
-from benchmarks.planted.catalogue import NAMED, Plan, Source, Split, cable_series, offset_series, plans
 from benchmarks.real_pushes import DEFAULT_DATA, PUSHER_RADIUS, import_triangle, log_paths
 from phys2real import identify
 from phys2real.commands.main import execute

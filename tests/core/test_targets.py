@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from benchmarks.planted import planar
-from benchmarks.planted.catalogue import Plan
+from planted import planar
+from planted.catalogue import Plan
 
 from phys2real import InputError, imitate
 from phys2real.core.logs.reading import read_log

@@ -1,8 +1,8 @@
 """A camera's poses come late, so the rod seems to end each push inside the object."""
 
 import numpy as np
-from benchmarks.planted import planar
-from benchmarks.planted.catalogue import Plan
+from planted import planar
+from planted.catalogue import Plan
 
 from phys2real import identify
 

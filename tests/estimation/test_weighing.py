@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 import pytest
-from benchmarks.planted import planar
-from benchmarks.planted.catalogue import Plan
+from planted import planar
+from planted.catalogue import Plan
 
 from phys2real import InputError, identify
 from phys2real.estimation import weighing

@@ -6,17 +6,16 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from benchmarks.planted.catalogue import Plan
-from benchmarks.planted.isaac import write_logs
+from planted.catalogue import Plan
+from planted.isaac import write_logs
 from scipy.spatial.transform import Rotation
 from solver import assert_the_solver_holds
 
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.estimation.system_id.diagnosis import diagnose
-from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.estimation.system_id.twin import Twin
-from phys2real.evaluation.logged_trials import read_attempts
+from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.learning import pipeline
 from phys2real.learning.phases import TrainingSession
 from phys2real.learning.plan import Budget, plan_phases
@@ -149,7 +148,7 @@ def test_flaws_planted_on_the_franka_are_named(tmp_path):
         ("control", "pose_latency", 0.2),
         ("task", "start_far", 0.05),
     ]
-    subject = TrainingSetup.open("tblock")
+    subject = open_setup("tblock")
     write_logs([Plan(kind, gap, kind, size, "tblock", 7) for gap, kind, size in flaws], tmp_path, seconds=12)
     logs = (read_attempts([tmp_path / f"{kind}.csv"], subject)[0] for _, kind, _ in flaws)
     clean, *flawed = (diagnose(log, subject, [], lambda *_: None) for log in logs)

@@ -174,7 +174,6 @@ class UnknownObject:
         from phys2real.core.photos import Photo, plain_rgb
         from phys2real.estimation import vision
         from phys2real.estimation.vision import claude, pooling, queries
-        from phys2real.estimation.vision import queries as question
         from phys2real.objects.folder import load_mesh
         from phys2real.perception.depth.drawing import close_up
 
@@ -184,7 +183,7 @@ class UnknownObject:
         photo = Photo("photo.jpg", jpeg.getvalue())
         write_whole(self.folder / photo.name, photo.jpeg)
         provider = claude.Claude(vision.DEFAULT_MODELS["anthropic"], vision.CONCURRENCY, vision.TIMEOUT)
-        questions = question.write_questions(self.obj, load_mesh(self.folder), [photo], "", vision.QUERIES, 0)
+        questions = queries.write_questions(self.obj, load_mesh(self.folder), [photo], "", vision.QUERIES, 0)
         prior = pooling.VisionPrior(self.obj, queries.ask(provider, questions).replies)
         require_on_object(prior.belief, self.obj)
         origin = {"provider": "anthropic", "model": provider.model, "note": ""}

@@ -119,17 +119,9 @@ class FilterEstimator:
 
             def take_in(table: int) -> None:
                 self.filters[table].update(pushes.rows(slice(table, table + 1)))
-                unaided.mean[table], unaided.sigma[table] = _from_pushes_alone(self.filters[table])
+                unaided.mean[table], unaided.sigma[table] = self.filters[table].from_pushes_alone()
 
             map_on_cores(take_in, np.flatnonzero(pushes.is_informative).tolist())
             beliefs = Beliefs.of(*(each.belief for each in self.filters))
             self._beliefs = beliefs._replace(doubt=np.array([each.doubt for each in self.filters]), unaided=unaided)
         return self._beliefs
-
-
-def _from_pushes_alone(estimator: "ComFilter") -> tuple[Array, Array]:
-    """The mean and the sigma (2,) of the CoM [m] if the prior says nothing. That case is the posterior's last third."""
-    _, means, covariances = (np.split(each, 3)[-1] for each in estimator.posterior().mixture)
-    weights = estimator.bank.weights
-    mean = weights @ means
-    return mean, np.sqrt(weights @ (np.square(means - mean) + np.diagonal(covariances, axis1=1, axis2=2)))

@@ -171,18 +171,28 @@ class ComFilter:
 
     def posterior(self) -> ComPosterior:
         """The distribution of the CoM, given the pushes and the prior."""
+        return ComPosterior.of(self.bank.model, self._com_marginal(), self.prior)
+
+    def from_pushes_alone(self) -> tuple[Array, Array]:
+        """The CoM's mean (2,) and standard deviation (2,) [m] without the user's prior."""
+        _, means, covariances = self._com_marginal()
+        weights = self.bank.weights
+        mean = weights @ means
+        return mean, np.sqrt(weights @ (np.square(means - mean) + np.diagonal(covariances, axis1=1, axis2=2)))
+
+    def _com_marginal(self) -> ComMixture:
+        """The Gaussian sum's marginal over the CoM, widened by the bias that no number of pushes averages out."""
         bank = self.bank
         model = bank.model
         roughness = bank.variances[:, MODEL_ERRORS].sum(axis=1)
         slack = self._total_slack / max(self.pushes, 1)
         squared_bias = model.obj.gyration_radius**2 * (LEAST_BIAS**2 + self.rough_bias**2 * roughness) + slack**2
         covariances = model.com_scale @ bank.guesses.covariance[:, COM, COM] @ model.com_scale.T
-        learned = ComMixture(
+        return ComMixture(
             log_weights=np.log(bank.weights + 1e-300),
             means=model.middle + bank.guesses.mean[:, COM] @ model.com_scale.T,
             covariances=covariances + squared_bias[:, None, None] * np.eye(2),
         )
-        return ComPosterior.of(model, learned, self.prior)
 
     def likeliest(self) -> PushParameters:
         """The one row that explains the pushes best."""

@@ -2,8 +2,8 @@ import functools
 import json
 
 import pytest
-from benchmarks.planted import planar
-from benchmarks.planted.catalogue import Plan
+from planted import planar
+from planted.catalogue import Plan
 
 from phys2real.commands.main import main
 from phys2real.estimation.gaussian_sum import FilterBudget

@@ -11,8 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from benchmarks.planted.catalogue import Plan
-from benchmarks.planted.clocks import rows_logged
 from phys2real.control.batch import BatchController
 from phys2real.control.cases import RANDOM_CASE, choose_cases
 from phys2real.control.registry import DEFAULT_METHOD
@@ -27,6 +25,8 @@ from phys2real.sim.servo import PATH_SEGMENTS
 from phys2real.task.sampling import Sampler
 from phys2real.task.settings import MAX_ROD_SPEED
 from phys2real.task.state import Conditions
+from planted.catalogue import Plan
+from planted.clocks import rows_logged
 
 TICK = 0.05
 """The time between two tracked poses [s]."""

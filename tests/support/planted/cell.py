@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.planted.catalogue import Plan
-from benchmarks.planted.clocks import rows_logged
 from phys2real.commands.main import main
 from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.hardware.simulated_cell.faults import Flaws
+from planted.catalogue import Plan
+from planted.clocks import rows_logged
 
 SECONDS = 16
 FORCE_BIAS = 2.0

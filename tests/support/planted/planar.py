@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.planted.catalogue import Plan
-from benchmarks.planted.table import SECONDS, TICK, Table, conditions_for
 from phys2real.core.processes import start_warp_quietly
 from phys2real.estimation.system_id.replay import ReplayModel
 from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.feet import Mechanics
 from phys2real.runs.run import Run
+from planted.catalogue import Plan
+from planted.table import SECONDS, TICK, Table, conditions_for
 
 
 def write_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dense: bool = True) -> Path:

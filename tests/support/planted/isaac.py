@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.planted.catalogue import Plan
-from benchmarks.planted.table import SECONDS, TICK, Table, conditions_for
 from phys2real.runs.run import Run
 from phys2real.sim.engines import open_engine
 from phys2real.sim.environment import PushTask
 from phys2real.sim.servo import PATH_SEGMENTS
 from phys2real.task.settings import MAX_ROD_SPEED, TaskSettings
 from phys2real.task.state import State
+from planted.catalogue import Plan
+from planted.table import SECONDS, TICK, Table, conditions_for
 
 
 def _override_paths(task: PushTask) -> torch.Tensor:

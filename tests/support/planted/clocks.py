@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.planted.catalogue import Plan
 from phys2real.geometry.arrays import Array
+from planted.catalogue import Plan
 
 
 def rows_logged(plan: Plan, t: Array) -> np.ndarray:
