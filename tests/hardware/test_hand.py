@@ -156,7 +156,7 @@ def test_a_cell_that_is_unclear_about_its_hand_is_refused(read, text, complaint)
 def test_a_tall_object_is_refused_for_pushing_and_for_calibrating(tblock):
     tallest, taller = (tblock.model_copy(update={"height": height}) for height in (0.044, 0.045))
     check_pushable(HAND_CELL, tallest, None, HAND_TASK, push_anyway=False)
-    with pytest.raises(InputError, match=r"45\.0 mm tall, and the Hand's palm clears only 44 mm.*rod"):
+    with pytest.raises(InputError, match=r"4\.5 cm tall, and the Hand's palm clears only 4\.4 cm.*rod"):
         check_pushable(HAND_CELL, taller, None, HAND_TASK, push_anyway=False)
     with pytest.raises(InputError, match="palm clears only"):
         TouchGuide(HAND_CELL, taller, measure=None)

@@ -72,7 +72,7 @@ class Profile(NamedTuple):
         return slopes[np.searchsorted(self.heights, heights, side="right") - 1]
 
 
-class Pushes(NamedTuple):
+class StraightPushes(NamedTuple):
     """Straight pushes, each with the points of the surface that lie in the pusher's way."""
 
     headings: Array
@@ -84,8 +84,8 @@ class Pushes(NamedTuple):
     widths: Array
     """(n,): how wide a part of the object's side each push stands for."""
 
-    def rows(self, chosen: np.ndarray) -> "Pushes":
-        return Pushes(*(part[chosen] for part in self))
+    def rows(self, chosen: np.ndarray) -> "StraightPushes":
+        return StraightPushes(*(part[chosen] for part in self))
 
     def contacts(self, profile: Profile) -> Array:
         """Where (n, 3) the pusher touches the upright object, or NaN if it passes over. The lowest wins a tie."""
@@ -123,7 +123,7 @@ def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return index, starts[index] + np.arange(len(index)) - (counts.cumsum() - counts)[index]
 
 
-def pushes_on(body: Body, radius: float, clearances: Sequence[float]) -> Pushes:
+def pushes_on(body: Body, radius: float, clearances: Sequence[float]) -> StraightPushes:
     """Pushes from all around that do not slide off, by a pusher of this radius with its tip at any of these heights."""
     corners = body.triangles.reshape(-1, 3)
     headings = polar(1.0, np.arange(_HEADINGS) * math.tau / _HEADINGS + 0.01)
@@ -160,8 +160,10 @@ def pushes_on(body: Body, radius: float, clearances: Sequence[float]) -> Pushes:
         foremost = np.where(levels >= min(*clearances, levels[-1]), depth + setback, np.inf).argmin(axis=1)
         sticks = setback[np.arange(len(axes)), foremost] <= radius * (1 - math.cos(ROD_FRICTION_ANGLE))
         lines = np.tile(heading, (len(axes), 1))
-        found.append(Pushes(lines, points, np.where(is_met, setback, 0.0), np.full(len(axes), width)).rows(sticks))
-    return Pushes(*map(np.concatenate, zip(*found, strict=True)))
+        found.append(
+            StraightPushes(lines, points, np.where(is_met, setback, 0.0), np.full(len(axes), width)).rows(sticks)
+        )
+    return StraightPushes(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def sliding_force(friction: Array | float, slope: Array | float) -> Array:
@@ -169,7 +171,9 @@ def sliding_force(friction: Array | float, slope: Array | float) -> Array:
     return friction / np.maximum(1 - friction * slope, 1e-3)
 
 
-def leans(body: Body, pushes: Pushes, profile: Profile, coms: Array, frictions: Array, most: int = 400) -> Array:
+def leans(
+    body: Body, pushes: StraightPushes, profile: Profile, coms: Array, frictions: Array, most: int = 400
+) -> Array:
     """The angle (n,) at which the object settles under each push [rad].
 
     Args:
@@ -224,7 +228,7 @@ def _lower_hull(body: Body) -> Array:
     return hull[np.unique((ups @ hull.T).argmin(axis=1))]
 
 
-def _settle(hull: Array, coms: Array, pushes: Pushes, frictions: Array, profile: Profile) -> Array:
+def _settle(hull: Array, coms: Array, pushes: StraightPushes, frictions: Array, profile: Profile) -> Array:
     """Tilt the object in small steps towards the centre of pressure, from the point on which it rests at that moment.
 
     That is a subgradient descent of the potential energy of weight and push. Returns the final angles (n,) [rad].

@@ -1,7 +1,15 @@
-"""Whether a pusher can push an object without missing it, hitting it with the wrist, wedging on it or tipping it.
+"""The stability check: whether a pusher can slide an object, and what to change if it cannot.
 
-The policies and the planar engine know only an outline, so they show none of these. `eval`, the demo, `deploy` and
-`Controller.load` all ask here. Lengths are in metres.
+The policies and the planar engine know only an object's outline, and assume that it slides. So `eval`, `demo`,
+`deploy` and `Controller.load` first check its mesh against the pusher's shape. There are four hazards:
+
+- missed: the object rises less than `LEAST_OVERLAP` above the tip, or a raised tip passes over too much of its edge.
+- too tall: the object comes within `OVERHEAD_MARGIN` of the wrist or the palm.
+- wedges: a pusher that widens upwards bears down so hard on the top edge that sliding exceeds the force limit.
+- tips: too many of 6,000 random pushes lean the object over, by the quasi-static model in `leaning.py`.
+
+Every remedy that a refusal names has passed the same check. The check knows nothing of liquids, of a marker on top of
+the object, or of seams in the table. Lengths are in metres.
 """
 
 import math
@@ -13,27 +21,28 @@ import numpy as np
 import shapely
 
 from phys2real.core.errors import InputError
+from phys2real.core.terminal import note
 from phys2real.geometry.arrays import Array
-from phys2real.objects import hand
-from phys2real.objects.leaning import OVERTURNED, Body, Profile, Pushes, leans, pushes_on, sliding_force
+from phys2real.objects.leaning import OVERTURNED, Body, Profile, StraightPushes, leans, pushes_on, sliding_force
 from phys2real.objects.model import PushObject, read_surface
 from phys2real.objects.outline import Corners, Moments, plausible_coms, volume_covariance
 from phys2real.objects.pusher import LEAST_CLEARANCE, LONGEST_ROD, OVERHEAD_MARGIN, TIP_CLEARANCE, Pusher
 
 TABLE_FRICTION = (0.3, 0.7)
-"""The range that a task has by default."""
+"""A task's default range for the coefficient of friction between the object and the table."""
 FORCE_LIMIT = 20.0
-"""The force at which a cell stops the arm by default [N]."""
+"""A cell's default limit on the force at the pusher [N]."""
 LEAST_OVERLAP = 0.002
-"""An object must rise this far above the pusher's tip, to allow for the arm's error in height."""
+"""An object must rise this far above the pusher's tip, to allow for the arm's error in height [m]."""
 MOST_MISSES = 1 / 3
-"""The share of the object's sides that a raised tip may pass over."""
+"""An object is refused if a raised tip passes over a larger fraction of its perimeter."""
 MOST_LEAN = math.radians(5)
 MOST_LEANING_SHARE = 0.01
-"""An object is refused if a greater share of pushes leans it by more than `MOST_LEAN`. A trial has dozens of pushes."""
+"""An object is refused if a larger fraction of pushes leans it beyond `MOST_LEAN`. A trial has dozens of pushes."""
 WEDGING_ANGLE = math.atan(0.8) / 2
-"""Fingers that stick to an edge may press anywhere in their friction cone. They are taken to press this far below its
-axis, which is half of the widest cone that a task has by default [rad]."""
+"""A pusher that sticks to an edge can press in any direction within its friction cone. The check assumes this angle
+below the cone's axis, which is half the angle of the widest cone in a default task [rad].
+"""
 GRAVITY = 9.81
 _SAMPLES = 6000
 
@@ -54,9 +63,9 @@ class Hazard(NamedTuple):
     cause: str
     """A sentence that names the object."""
     remedies: tuple[str, ...] = ()
-    """Changes, each of which is enough, in words that start with a verb."""
+    """Alternative changes, each of which is enough, as phrases that start with a verb."""
     import_options: tuple[str, ...] = ()
-    """For each of the remedies that is to import the mesh again, the options of `import` that it names."""
+    """The options of `import`, for each remedy that consists in importing the mesh again."""
 
     def __str__(self) -> str:
         remedies = ", or ".join(self.remedies)
@@ -78,9 +87,23 @@ def require_pushable(
     *,
     table_friction: tuple[float, float] = TABLE_FRICTION,
     force_limit: float = FORCE_LIMIT,
+    push_anyway: bool = False,
 ) -> None:
-    """Raise `InputError`, with the cause and the remedies, if `find_hazard` finds one. The arguments are the same."""
-    if hazard := find_hazard(obj, folder, pusher, clearance, table_friction=table_friction, force_limit=force_limit):
+    """Refuse an object that cannot be pushed, with an `InputError` that gives the cause and the remedies.
+
+    Args:
+        obj: The object.
+        folder: The object's folder, which holds its mesh; or None, for a prism of its outline.
+        pusher: The pusher.
+        clearance: Height of the pusher's tip above the table [m].
+        table_friction: The least and the greatest coefficient of friction between the object and the table.
+        force_limit: The force at which the arm stops [N].
+        push_anyway: Only print a warning.
+    """
+    hazard = find_hazard(obj, folder, pusher, clearance, table_friction=table_friction, force_limit=force_limit)
+    if hazard and push_anyway:
+        note(f"Warning: {hazard}")
+    elif hazard:
         raise InputError(f"{hazard} To push it as it is, give --push-anyway (in Python, push_anyway=True).")
 
 
@@ -93,13 +116,13 @@ def find_hazard(
     table_friction: tuple[float, float] = TABLE_FRICTION,
     force_limit: float = FORCE_LIMIT,
 ) -> Hazard | None:
-    """What would go wrong in pushing the object, or None if it will slide.
+    """Find what would go wrong in pushing the object, with remedies; or return None if it will slide.
 
     Args:
         obj: The object, whose centre of mass (CoM) may be anywhere in its `com_region`.
         folder: The object's folder. Without one, or without a mesh in it, the object is a prism of its outline.
-        pusher: The rod or the Hand.
-        clearance: The height of the pusher's tip above the table.
+        pusher: The pusher.
+        clearance: Height of the pusher's tip above the table [m].
         table_friction: The least and the greatest coefficient of friction between the object and the table.
         force_limit: The force at which the arm stops [N].
     """
@@ -129,17 +152,24 @@ def _walls(outline: Corners, height: float) -> Array:
 
 
 def height_hazard(name: str, height: float, pusher: Pusher, clearance: float = TIP_CLEARANCE) -> Hazard | None:
-    """The hazard of an object that the tip passes over, or that the wrist or the palm meets; without remedies."""
+    """Check the height alone: the tip may pass over the object, or the wrist or the palm may hit it.
+
+    Args:
+        name: The object's name, for the message.
+        height: The object's height [m].
+        pusher: The pusher.
+        clearance: Height of the pusher's tip above the table [m].
+
+    Returns:
+        The hazard, without remedies; or None.
+    """
     if height < clearance + LEAST_OVERLAP - 1e-6:
         passes = f"the pusher's tip passes {1000 * clearance:g} mm above the table"
         return Hazard("missed", f"{name} is {1000 * height:.1f} mm high, and {passes}, so it would miss it.")
     tallest = pusher.tallest_object(clearance)
     if height <= tallest + 1e-6:
         return None
-    if pusher.kind == "hand":
-        limit = f"the Hand's palm clears only {1000 * tallest:g} mm"
-        return Hazard("too tall", f"{name} is {1000 * height:.1f} mm tall, and {limit}.")
-    limit = f"with a rod of {100 * pusher.length:g} cm the arm's wrist clears only {100 * tallest:g} cm"
+    limit = f"{pusher.shape.overhang_name} clears only {100 * tallest:g} cm"
     return Hazard("too tall", f"{name} is {100 * height:.1f} cm tall, and {limit}.")
 
 
@@ -156,15 +186,16 @@ def _first_hazard(name: str, height: float, body: Body, setup: _Setup) -> Hazard
 
 
 def _profiles(pusher: Pusher, clearance: float) -> list[Profile]:
-    """A rod's side, or the Hand's: first that on which its fingers widen, and then their flat one."""
-    if pusher.kind == "rod":
-        return [Profile((clearance, clearance + pusher.length), (pusher.radius, pusher.radius))]
-    heights, thicknesses, widths = np.array([hand.FINGERTIPS[0], *hand.FINGERS]).T
-    return [Profile((clearance + heights).tolist(), (size / 2).tolist()) for size in (widths, thicknesses)]
+    """The side profile of the pusher. One that is not round has two: its wide side, and then its narrow side."""
+    sections = dict.fromkeys(section for part in pusher.shape.working_parts for section in part.sections)
+    heights, thicknesses, widths = np.array(list(sections)).T
+    heights[1:] += 1e-6 * (np.diff(heights) == 0)  # a step in the side must have a finite slope
+    sizes = [widths] if (widths == thicknesses).all() else [widths, thicknesses]
+    return [Profile((clearance + heights).tolist(), (size / 2).tolist()) for size in sizes]
 
 
-def _missing(name: str, pushes: Pushes, setup: _Setup) -> Hazard | None:
-    """The outline is what a tip at the usual height meets. A higher one may pass over much of that."""
+def _missing(name: str, pushes: StraightPushes, setup: _Setup) -> Hazard | None:
+    """Check that a raised tip still meets the outline, which was measured for a tip at the default height."""
     usual, raised = (pushes.contacts(Profile((z, 1.0), (0, 0))) for z in (TIP_CLEARANCE, setup.clearance))
     later = ((raised - usual)[:, :2] * pushes.headings).sum(axis=1)
     is_missed = np.isfinite(usual[:, 0]) & ~(later < setup.pusher.radius)
@@ -175,24 +206,24 @@ def _missing(name: str, pushes: Pushes, setup: _Setup) -> Hazard | None:
     return Hazard("missed", f"{tip} would pass over {share:.0%} of the edge of {name}.")
 
 
-def _wedging(name: str, body: Body, pushes: Pushes, profile: Profile, setup: _Setup) -> Hazard | None:
-    """Fingers that widen upwards bear down on an edge, which adds to the friction that they must overcome."""
+def _wedging(name: str, body: Body, pushes: StraightPushes, profile: Profile, setup: _Setup) -> Hazard | None:
+    """Check the force needed if the pusher bears down on the top edge, which adds to the friction on the table."""
     heights = np.nan_to_num(pushes.contacts(profile)[:, 2])
-    # From the first 3 mm of the widening, the Hand rides up and off the edge before the force is great.
-    widening = profile.slope(heights[heights > setup.clearance + hand.FINGERS[1].height]).max(initial=0.0)
+    shape = setup.pusher.shape
+    widening = profile.slope(heights[heights > setup.clearance + shape.wedging_height]).max(initial=0.0)
     slope = math.tan(math.atan(widening) + WEDGING_ANGLE)
     force = GRAVITY * body.mass * sliding_force(max(setup.table_friction), slope) * math.hypot(1, slope)
     if widening == 0 or force <= setup.force_limit:
         return None
     return Hazard(
         "wedges",
-        f"The Hand's fingers widen upwards, and may wedge on the top edge of {name} with more than the "
+        f"The side of {shape.description} widens upwards, and may wedge on the top edge of {name} with more than the "
         f"{setup.force_limit:g} N at which the arm stops.",
     )
 
 
-def _tipping(name: str, body: Body, pushes: Pushes, profile: Profile, setup: _Setup) -> Hazard | None:
-    """Try pushes all around the object, each with its own CoM and friction. The draws are always the same."""
+def _tipping(name: str, body: Body, pushes: StraightPushes, profile: Profile, setup: _Setup) -> Hazard | None:
+    """Try pushes from all sides, each with a random CoM and friction. The seed is fixed, so the verdict repeats."""
     random = np.random.default_rng(0)
     chosen = random.choice(len(pushes.widths), _SAMPLES, p=pushes.widths / pushes.widths.sum())
     frictions = random.uniform(min(setup.table_friction), max(setup.table_friction), _SAMPLES)
@@ -218,14 +249,14 @@ def _points_in(convex: Corners, random: np.random.Generator) -> Array:
 
 
 def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
-    """A rod that is long enough, or a lower tip, if the object could then be pushed."""
+    """The remedies that change the cell: the shortest rod, or the highest tip, with which the check passes."""
     pusher = setup.pusher
     length = math.ceil(100 * (obj.height + OVERHEAD_MARGIN - setup.clearance) - 1e-4) / 100
-    if (pusher.kind == "hand" or length > pusher.length) and length <= LONGEST_ROD:
-        rod = Pusher(length=max(length, Pusher().length)) if pusher.kind == "hand" else pusher
-        rod = rod.model_copy(update={"length": max(length, rod.length)})
-        if _first_hazard(obj.name, obj.height, body, setup._replace(pusher=rod)) is None:
-            yield f"push it with a rod of {100 * rod.length:g} cm (in the task's [pusher], or the cell's [rod])"
+    rod = pusher if pusher.kind == "rod" else Pusher()
+    rod = rod.model_copy(update={"length": max(length, rod.length)})
+    is_other = rod != pusher and length <= LONGEST_ROD
+    if is_other and _first_hazard(obj.name, obj.height, body, setup._replace(pusher=rod)) is None:
+        yield f"push it with a rod of {100 * rod.length:g} cm (in the task's [pusher], or the cell's [rod])"
     clearance = min(math.floor(2000 * (obj.height - LEAST_OVERLAP) + 1e-3) / 2000, TIP_CLEARANCE)
     is_lower = LEAST_CLEARANCE <= clearance < setup.clearance
     if is_lower and _first_hazard(obj.name, obj.height, body, setup._replace(clearance=clearance)) is None:
@@ -233,7 +264,7 @@ def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
 
 
 def _other_side(obj: PushObject, body: Body, setup: _Setup) -> list[tuple[str, str]]:
-    """The first other resting side on which the object could be pushed, if any: in words, and as `import`'s options."""
+    """The first other resting pose that passes the check, if any: as a remedy, and as options of `import`."""
     from phys2real.objects.resting import other_sides  # it needs trimesh, which is slow to import
 
     for side in other_sides(obj, body):
@@ -243,7 +274,7 @@ def _other_side(obj: PushObject, body: Body, setup: _Setup) -> list[tuple[str, s
 
 
 def _narrower_com(obj: PushObject, body: Body, setup: _Setup) -> list[tuple[str, str]]:
-    """Importing with a smaller region for the CoM, if only CoMs far from the centroid would tip the object."""
+    """The remedy of a smaller --com-range, if only CoMs far from the centroid make the object tip."""
     if obj.source is None:
         return []
     spread = Moments(np.array(obj.centroid[:2]), volume_covariance(obj.unit_inertia)[:2, :2])
