@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from phys2real.core.stops import Stop
 from phys2real.hardware.guards import BlindPushGuard, Outline, ScrapeGuard
-from phys2real.hardware.safety import Stop
 from phys2real.hardware.simulated_cell.client import example_cell
 from phys2real.objects.pusher import Pusher
 

@@ -26,7 +26,7 @@ from phys2real.hardware.approach import LANDING_GAP, plan_approach
 from phys2real.hardware.arm_client import start_arm
 from phys2real.hardware.cell import EXAMPLE_CELL, Cell, read_cell
 from phys2real.hardware.compatibility import check_pushable, fit_cell
-from phys2real.hardware.franka.driver import read_opening
+from phys2real.hardware.franka.driver import read_finger_opening
 from phys2real.hardware.franka.usd import write_franka_usd
 from phys2real.hardware.messages import Connect
 from phys2real.hardware.records import DeploymentFolder
@@ -242,7 +242,7 @@ def test_the_simulated_arm_holds_up_the_weight_that_mujoco_gives_the_hand(tblock
 
 def test_a_hand_that_does_not_answer_is_refused():
     with pytest.raises(InputError, match="Hand does not answer"):
-        read_opening("127.91.0.1")
+        read_finger_opening("127.91.0.1")
 
 
 @pytest.mark.slow

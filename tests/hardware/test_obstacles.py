@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 import phys2real
 from phys2real import InputError, Obstacle, Phys2RealError
+from phys2real.core.stops import Stop
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import plan_approach
 from phys2real.hardware.cell import EXAMPLE_CELL, read_cell
 from phys2real.hardware.compatibility import require_compatible
-from phys2real.hardware.safety import KeepOutZone, SetPoint, Stop, check_obstacles, require_room_at_base
+from phys2real.hardware.safety import KeepOutZone, SetPoint, check_obstacles, require_room_at_base
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import WRIST_REACH
 from phys2real.perception.observations import TablePlane

@@ -7,10 +7,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from phys2real.core.stops import Stop
 from phys2real.geometry.poses import to_base_frame
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import LANDING_GAP, plan_approach
-from phys2real.hardware.safety import PoseMonitor, SetPoint, Stop, check_arm
+from phys2real.hardware.arm import check_arm
+from phys2real.hardware.guards import PoseMonitor
+from phys2real.hardware.safety import SetPoint
 from phys2real.objects.fr3 import JOINTS, link_poses, pushing_posture
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.observations import TablePlane

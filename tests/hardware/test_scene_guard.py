@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from phys2real import Belief, Obstacle
+from phys2real.core.stops import Stop
 from phys2real.hardware.guards import LONGEST_WAIT, SceneGuard
-from phys2real.hardware.safety import Stop
 from phys2real.perception.observations import Disturbance
 
 TABLE = [(0.0, -0.3), (0.9, -0.3), (0.9, 0.5), (0.0, 0.5)]

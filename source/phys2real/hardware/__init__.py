@@ -1,1 +1,12 @@
-"""The Franka and its cell: model, trackers, safety, calibration and deployment. Nothing here imports torch."""
+"""Pushing with a real arm, or with a simulated one that speaks the same protocol. Nothing here imports torch.
+
+A deployment runs in two processes, so that a slow or crashed policy can never keep the arm from stopping:
+
+    the policy's process                           the arm's process
+    session.DeploySession                          arm_process.serve
+    arm_client.ArmClient  <-- messages (pipe) -->  arm_server.ArmServer: the driver (franka/) and the tracker
+    the Controller                                 preflight, then trial.TrialRunner: the 200 Hz safety loop
+
+The policy only suggests targets. `safety` limits them, `guards` ends a trial when something is wrong, and
+`phys2real.core.stops` lists every reason for that. `simulated_cell/` stands in for the arm and the tracker.
+"""

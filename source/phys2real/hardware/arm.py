@@ -1,20 +1,39 @@
-"""What a trial needs of the arm and the tracker. `arm.station.Station` provides it."""
+"""What the safety loop needs from an arm's driver, and `ArmControl`, through which every motion passes.
 
+`ArmControl` makes the checks that apply whenever the arm moves, in a trial or in a calibration: stop signals, the
+arm's own faults, a late tick, the force limit and the following error. The checks of a trial are in `guards`.
+"""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import numpy as np
 from scipy.spatial.transform import Rotation
 
+from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.safety import PoseMonitor, Stop
-from phys2real.objects.model import PushObject
-from phys2real.perception.observations import Disturbance, SeenShape, TablePlane
 
 TICK = 0.005
-"""The period of the loop that checks the limits and moves the set point [s]."""
+"""The period of the safety loop, which checks the limits and moves the set point [s]."""
 CLOCK_TOLERANCE = 1e-6
 """Absorbs rounding when two readings of the arm's clock, which counts milliseconds, are compared [s]."""
+LONGEST_TICK = 0.1
+"""A tick that takes longer than this stops the arm [s]."""
+HANDOVER_SECONDS = 10.0
+"""The arm has this long, by the wall clock, to hand over control [s]."""
+HANDOVER_TICKS = 20
+"""Control counts as begun once the arm's clock has advanced in this many ticks."""
+BRAKE_SECONDS = 0.15
+"""At a stop, the impedance controller holds the last command for this long before control is released [s]."""
+HALT_SECONDS = 5.0
+"""At a stop, the arm is watched and logged for at most this long [s]."""
+GUIDING_REMEDY = "Guide it by hand to above the table, with the pusher down and the elbow up."
 
 
 @dataclass(frozen=True)
@@ -24,84 +43,214 @@ class ArmState:
     time: float
     """The arm's own clock [s]."""
     robot_from_tip: Array
-    """(4, 4): the pose of the rod's tip in the base frame."""
+    """(4, 4): the pose of the pusher's tip in the base frame."""
     force: Array
-    """(3,): the force on the rod in the base frame, as the arm estimates it [N]. Its sign is not relied on."""
+    """(3,): the arm's estimate of the force on the pusher, in the base frame [N]. No check relies on its sign."""
     joints: Array
     """(7,): the joint angles [rad]."""
     fault: Stop | None
-    """Why the arm would refuse to move, or None if it would not."""
+    """Why the arm would refuse to move, or None if it would move."""
 
     @property
     def tip(self) -> Array:
-        """The position (3,) of the rod's tip in the base frame [m]."""
+        """The position (3,) of the pusher's tip in the base frame [m]."""
         return self.robot_from_tip[:3, 3]
 
     @property
     def rotation(self) -> Rotation:
-        """The rod's orientation in the base frame."""
+        """The pusher's orientation in the base frame."""
         return Rotation.from_matrix(self.robot_from_tip[:3, :3])
 
 
 class ArmDriver(Protocol):
-    """An arm under Cartesian impedance control."""
+    """A connection to an arm under Cartesian impedance control. Only `start` lets the arm move.
+
+    A method whose connection fails raises `Stop`.
+    """
+
+    protocol_summary: str
+    """What the pre-flight checks print about the connection."""
+
+    @property
+    def is_connected(self) -> bool:
+        """False after `reconnect` has failed. Only `reconnect` and `close` may then be called."""
 
     @property
     def is_in_control(self) -> bool:
         """Whether the arm is following our commands."""
 
+    def read(self) -> ArmState:
+        """The arm's newest state."""
+
+    def configure_pusher(self) -> None:
+        """Until `close`, tell the arm of the cell's payload, and make the pusher's tip its end effector."""
+
+    def require_closed_fingers(self) -> None:
+        """Raise `InputError` if a gripper is the pusher, and its fingers are open or cannot be read."""
+
+    def require_start_posture(self, state: ArmState) -> None:
+        """Raise `InputError` if a motion should not start from this state's joint angles."""
+
     def start(self) -> None:
         """Take control, holding the present pose."""
 
     def command(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
-        """Set the tip's position (3,) [m], orientation and velocity (3,) [m/s], in the base frame."""
+        """Set the impedance controller's reference, in the base frame.
+
+        Args:
+            tip: (3,): the position of the pusher's tip [m].
+            rotation: The pusher's orientation.
+            velocity: (3,): the tip's feed-forward velocity [m/s].
+        """
 
     def relax(self) -> bool:
-        """Begin to fade the controller into damping, and say if that began. Control ends once the arm is at rest."""
+        """Start to fade the controller into pure damping, and return whether that started. Control ends at rest."""
 
     def finish(self) -> Stop | None:
-        """Wait for control to end, and return the arm's own reason if it ended it."""
+        """Wait for control to end. If the arm ended it by itself, return the reason."""
+
+    def recover(self) -> None:
+        """Clear a reflex."""
+
+    def reconnect(self) -> None:
+        """Replace a connection that has failed."""
+
+    def close(self) -> None:
+        """Restore the settings that `configure_pusher` changed."""
 
 
-class Hardware(Protocol):
-    """The arm and the tracker of one cell, read once a tick."""
+class TickedArm(Protocol):
+    """An arm that is read once in each tick of the safety loop. `ArmServer` is one."""
 
     cell: Cell
-    """It is replaced only by `update_cell`, and only if something has changed."""
-    table: TablePlane
+    driver: ArmDriver
     state: ArmState
-    """The arm at the last tick."""
-
-    @property
-    def obj(self) -> PushObject:
-        """The object on the table."""
-
-    @property
-    def solid(self) -> PushObject:
-        """The same, with a footprint that takes in whatever of it a camera has not seen."""
-
-    @property
-    def seen_shape(self) -> SeenShape | None:
-        """For an object that has no mesh: its shape as a depth camera knows it by now."""
-
-    @property
-    def disturbance(self) -> Disturbance | None:
-        """What a depth camera sees on the table that is not in `cell` yet."""
-
-    @property
-    def driver(self) -> ArmDriver:
-        """What moves the arm."""
-
-    @property
-    def watch(self) -> PoseMonitor:
-        """The object's pose at the last tick."""
-
-    @property
-    def policy_wait(self) -> float:
-        """Wall-clock seconds for which the arm's clock may stand still while the policy answers; 0 on a real arm."""
-
-    def update_cell(self) -> None:
-        """Bring `cell` up to a depth camera's newest survey."""
+    """The reading of the last tick."""
 
     def tick(self) -> float:
-        """Wait for the next tick, read the arm and the object, and return the seconds that have passed."""
+        """Wait for the next tick, read the arm, and return the seconds that have passed."""
+
+
+class TipCommand(NamedTuple):
+    """The commanded position (3,) [m] and orientation of the pusher's tip, in the base frame."""
+
+    tip: Array
+    rotation: Rotation
+
+
+def check_arm(command: Array, tip: Array, force: Array, cell: Cell) -> None:
+    """Raise `Stop` if the force on the pusher, or the following error, is over the cell's limit or is NaN.
+
+    Args:
+        command: (3,): the position that is about to be commanded, in the base frame [m].
+        tip: (3,): the measured position of the pusher's tip [m].
+        force: (3,): the estimated force on the pusher [N].
+        cell: Gives the limits.
+    """
+    newtons = math.hypot(*force)
+    gap = math.dist(command, tip)
+    # The comparisons are written so that a NaN fails them.
+    if not newtons <= cell.limits.force:
+        shape = cell.pusher.shape
+        wedging = " Unlike a rod, it can also wedge on the top edge of an object." if shape.can_wedge else ""
+        raise Stop(
+            "force",
+            f"The force on {shape.description} reached {newtons:.0f} N. Clear what is in its way, and check the "
+            f"table's height.{wedging}",
+        )
+    if not gap <= cell.limits.target_to_arm:
+        raise Stop(
+            "target_to_arm",
+            f"The pusher was {1000 * gap:.0f} mm from its command. Clear what is in its way, and check the payload.",
+        )
+
+
+class ArmControl:
+    """One period of control over the arm: `take`, then `tick` and `send` in turn, and finally `halt`.
+
+    Args:
+        arm: The arm.
+        signals: A list to which this process's signal handler appends each stop signal that it receives.
+    """
+
+    def __init__(self, arm: TickedArm, signals: list[int]) -> None:
+        self._arm = arm
+        self._signals = signals
+        self.command: TipCommand | None = None
+        """The last command that was sent."""
+
+    def check_signals_and_fault(self) -> None:
+        """Raise `Stop` if a stop signal has come, or if the arm would refuse to move."""
+        if signal.SIGINT in self._signals:
+            raise Stop("interrupted", "Stopped with Ctrl-C.")
+        if self._signals:
+            raise Stop("terminated", f"Stopped by {signal.Signals(self._signals[0]).name}.")
+        if self._arm.state.fault is not None:
+            raise self._arm.state.fault
+
+    def take(self) -> None:
+        """Take control, holding the present pose."""
+        arm = self._arm
+        arm.driver.start()
+        # The arm's clock stands still until control has begun, and then jumps. Wait for that to pass.
+        deadline = time.monotonic() + HANDOVER_SECONDS
+        advancing_ticks = 0
+        while advancing_ticks < HANDOVER_TICKS and arm.driver.is_in_control:
+            if arm.tick() > 0:
+                advancing_ticks += 1
+            if time.monotonic() > deadline:
+                raise Stop("arm_error", "The arm did not hand over control. Check Desk.")
+
+    def tick(self) -> float:
+        """Wait one tick and check the arm. Return the time by which to advance the command [s]."""
+        seconds = self._arm.tick()
+        self.check_signals_and_fault()
+        if not self._arm.driver.is_in_control:
+            raise Stop("arm_error", "The arm ended control. Check Desk.")
+        if not 0 <= seconds <= LONGEST_TICK:
+            raise Stop(
+                "loop_stalled", f"The safety loop missed {seconds:.2f} s. Close other programs, and check the cable."
+            )
+        # After a late tick, the command falls behind its schedule instead of jumping to catch up.
+        return min(seconds, 2 * TICK)
+
+    def send(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
+        """Command the arm, in the base frame, unless `check_arm` raises `Stop`.
+
+        Args:
+            tip: (3,): the position of the pusher's tip [m].
+            rotation: The pusher's orientation.
+            velocity: (3,): the tip's feed-forward velocity [m/s].
+        """
+        arm = self._arm
+        check_arm(tip, arm.state.tip, arm.state.force, arm.cell)
+        arm.driver.command(tip, rotation, velocity)
+        self.command = TipCommand(tip, rotation)
+
+    def halt(self, stop: Stop, log: Callable[[Array, bool], object] = lambda tip, is_first: None) -> Stop:
+        """Freeze the command, brake, and release control.
+
+        Args:
+            stop: Why the arm is halted.
+            log: Called with the frozen command (3,) and True at once, and then with False at every tick.
+
+        Returns:
+            The arm's own reason if it stopped itself meanwhile, and otherwise `stop`.
+        """
+        driver = self._arm.driver
+        command = self.command
+        if command is not None:
+            with suppress(Exception):  # here and below: no error may prevent the release of the arm
+                driver.command(command.tip, command.rotation, np.zeros(3))
+                log(command.tip, True)
+        is_relaxing = False
+        for tick in range(round(HALT_SECONDS / TICK)):
+            if not driver.is_in_control:
+                break
+            if tick >= round(BRAKE_SECONDS / TICK) and not is_relaxing:
+                is_relaxing = driver.relax()
+            with suppress(Exception):
+                self._arm.tick()
+                if command is not None:
+                    log(command.tip, False)
+        return driver.finish() or stop

@@ -1,4 +1,4 @@
-"""The arm as the policy's process sees it: a separate process to send requests to."""
+"""The arm as the policy's process sees it: a client that starts the arm's process and sends it requests."""
 
 import pickle
 import subprocess
@@ -18,6 +18,7 @@ from phys2real.control.controller import Controller
 from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import child
+from phys2real.core.stops import Stop, stop_condition
 from phys2real.geometry.arrays import Point
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.messages import (
@@ -37,7 +38,6 @@ from phys2real.hardware.messages import (
 )
 from phys2real.hardware.realtime import off_control_core
 from phys2real.hardware.records import TrialRecord
-from phys2real.hardware.safety import SIGNAL_STOPS, Stop
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.touches import Touch
 from phys2real.perception.observations import SeenShape
@@ -48,9 +48,9 @@ if TYPE_CHECKING:
     from phys2real.perception.frames import DepthFrame
 
 OUTLINE_MARGIN = 0.003
-"""The policy takes a camera's outline to be this much larger [m]. It lacks thin edges, which a rod would catch."""
+"""The policy's outline is a camera's, grown by this [m]. A camera misses thin edges, which the pusher would catch."""
 SILENT_SECONDS = 20.0
-"""In a trial, the arm's process is taken to hang after this long; taking control and braking each need less."""
+"""While the arm moves, its process is killed if it is silent for this long [s]. Starting and braking take less."""
 
 
 def require_franka_extra() -> None:
@@ -87,11 +87,11 @@ class ArmClient:
         return pickle.loads(self._call(DescribeObject()))
 
     def use_object(self, obj: PushObject) -> None:
-        """Say what the object is from now on."""
+        """Replace the object that the safety checks assume."""
         self._call(UseObject(obj))
 
     def show_rod(self, show: Callable[[CalibrationProgress], None]) -> "list[tuple[DepthFrame, Array]]":
-        """Move the rod through a camera's calibration. Return its still pictures, each with the joint angles (7,)."""
+        """Move through the poses of a camera's calibration. Return a still frame and the joint angles (7,) of each."""
         with on_stop_signals(self.process.send_signal):
             message = self._call(RunCameraCalibration(), SILENT_SECONDS)
             while isinstance(message, CalibrationProgress):
@@ -104,8 +104,16 @@ class ArmClient:
     def push(self, request: RunTrial, controller: Controller, show: Callable[[TrialStatus], None]) -> TrialRecord:
         """Run a trial, and return its record once the arm is at rest.
 
-        Ctrl-C and SIGTERM go straight on to the arm's process, and come back as its stop reason. If the controller
-        raises, the trial stops as `policy_error`, and a `Phys2RealError` follows once its record is written.
+        Ctrl-C and SIGTERM are passed straight to the arm's process, and come back as the trial's stop.
+
+        Args:
+            request: The trial's goals, limits and folder.
+            controller: Chooses the targets.
+            show: Called with each status. It must not block, since the arm's process awaits an answer.
+
+        Raises:
+            Phys2RealError: The controller raised an exception. The trial has stopped as `policy_error`, and its
+                record is written.
         """
         controller.reset(request.corrected(request.goals[0]), controller.obstacles)
         goal_index = 0
@@ -138,7 +146,7 @@ class ArmClient:
                 else:
                     show(message)
                 message = self._call(answer, SILENT_SECONDS)
-        if received and message.stop not in SIGNAL_STOPS:
+        if received and stop_condition(message.stop).kind != "signal":
             raise KeyboardInterrupt  # it came while the arm was already stopping
         if failure is not None:
             raise failure
@@ -162,28 +170,35 @@ class ArmClient:
         return reply
 
 
-def next_target(controller: Controller, pose: Pose, rod: Point, between: ArrayLike | None = None) -> Point:
-    """One step of the controller, as two plain numbers. Whatever goes wrong in it is a `Phys2RealError`."""
+def next_target(controller: Controller, pose: Pose, pusher_xy: Point, between: ArrayLike | None = None) -> Point:
+    """One step of the controller. Any failure of the method becomes a `Phys2RealError`.
+
+    Args:
+        controller: The controller.
+        pose: The object's tracked pose.
+        pusher_xy: The pusher's position in the base frame [m].
+        between: The measurements since the last step, as `Controller.step` takes them.
+    """
     with _method_failures():
-        x, y = controller.step(pose, rod, between)
+        x, y = controller.step(pose, pusher_xy, between)
         return float(x), float(y)
 
 
 def set_shape(controller: Controller, shape: SeenShape) -> None:
-    """Have the controller push by the outline that a camera has seen, and keep all that it may hide off obstacles."""
+    """Give the controller the outline that a camera has seen, and a footprint that includes its hidden parts."""
     grown = shapely.Polygon(shape.outline).buffer(OUTLINE_MARGIN, join_style="mitre", mitre_limit=1.5)
     controller.set_outline(grown.exterior.coords[:-1], footprint=shape.envelope)
 
 
 def _answer(controller: Controller, status: TrialStatus, since_step: list[TrialStatus]) -> PolicyReply:
-    """`since_step` gathers the statuses that come between two targets."""
+    """The reply to a status. `since_step` collects the statuses between two targets, which the estimator uses."""
     if not status.wants_target:
         if status.phase == "pushing":
             since_step.append(status)
         return PolicyReply()
-    between = [(status.time - each.time, *each.pose, *each.rod) for each in (*since_step, status)]
+    between = [(status.time - each.time, *each.pose, *each.pusher_xy) for each in (*since_step, status)]
     since_step.clear()
-    target = next_target(controller, status.pose, status.rod, between)
+    target = next_target(controller, status.pose, status.pusher_xy, between)
     with _method_failures():
         beliefs = controller.prior, controller.ensemble_belief, controller.belief
         return PolicyReply(target, *beliefs, is_probing=controller.is_probing)
@@ -209,7 +224,7 @@ def _method_failures() -> Iterator[None]:
 
 @contextmanager
 def start_arm(simulator: Connection | None = None) -> Iterator[ArmClient]:
-    """Start the arm's process. `simulator` is the pipe on which a simulated cell lets its time pass."""
+    """Start the arm's process. `simulator` is the pipe on which a simulated cell is told to advance."""
     ours, theirs = Pipe()
     pipes = [theirs] if simulator is None else [theirs, simulator]
     # The child starts before this process leaves the control core, or it would inherit a set of cores without it.

@@ -1,4 +1,8 @@
-"""The arm's process. It alone talks to the arm and the tracker, and it outlives the policy's to stop the arm."""
+"""The arm's process, which serves the requests in `messages`.
+
+It alone talks to the arm and the tracker. If the policy's process dies, this one still stops the arm and writes the
+trial's record and the report.
+"""
 
 import gc
 import signal
@@ -8,8 +12,10 @@ from multiprocessing.connection import Connection
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.files import NO_SPACE
 from phys2real.core.processes import DEBUG, inherited_pipes
+from phys2real.core.stops import Stop
 from phys2real.hardware.arm_server import ArmServer
-from phys2real.hardware.calibration import CameraCalibrationMove, measure
+from phys2real.hardware.calibration import CameraCalibrationMove, measure_touch
+from phys2real.hardware.franka.driver import FrankaDriver
 from phys2real.hardware.messages import (
     STOP_SIGNALS,
     DescribeObject,
@@ -23,21 +29,25 @@ from phys2real.hardware.messages import (
 )
 from phys2real.hardware.preflight import preflight
 from phys2real.hardware.records import DeploymentFolder, TrialRecord
-from phys2real.hardware.safety import Stop
 from phys2real.hardware.trial import TrialRunner
 from phys2real.perception.depth.client import FetchSeenObject, RecordFrames
 
 IDLE_POLL_SECONDS = 0.05
-"""Between requests, the tracker is read this often."""
+"""Between requests, the tracker is read this often [s]."""
 
 
 def serve(pipe: Connection, simulator: Connection | None = None) -> None:
-    """Reply to the requests on `pipe` until it sends None or closes, or a stop signal comes."""
+    """Reply to requests until None comes, the pipe closes or a stop signal is received.
+
+    Args:
+        pipe: The connection to the policy's process.
+        simulator: The pipe on which a simulated cell is told to advance. None for a real arm.
+    """
     signals: list[int] = []
     for number in STOP_SIGNALS:
         signal.signal(number, lambda received, _: signals.append(received))
     try:
-        station = ArmServer(pipe.recv(), simulator)
+        server = ArmServer(pipe.recv(), FrankaDriver, simulator)
     except Exception as error:
         with suppress(OSError):
             pipe.send(_as_reply(error))
@@ -48,55 +58,55 @@ def serve(pipe: Connection, simulator: Connection | None = None) -> None:
         pipe.send(None)
         while not signals or pipe.poll():
             if not pipe.poll(IDLE_POLL_SECONDS):
-                station.tracker.poll()  # keeps Motive sending, and old packets from piling up
+                server.tracker.poll()  # keeps Motive sending, and old packets from piling up
                 continue
             request = pipe.recv()
             if request is None:
                 return
             if isinstance(request, PolicyReply):
-                continue  # it is late, from a trial that has been stopped
+                continue  # a late answer, from a trial that has been stopped
             if isinstance(request, RunTrial):
                 unreported = request.folder
-            pipe.send(_reply(station, request, pipe, signals))
+            pipe.send(_reply(server, request, pipe, signals))
     except (EOFError, OSError):
-        # The policy's process has gone without a word, so its report falls to this one.
+        # The policy's process has died, so this one writes the report.
         if unreported is not None:
             from phys2real.hardware.report import write_report
 
             write_report(unreported)
     finally:
-        station.close()
+        server.close()
 
 
-def _reply(station: ArmServer, request: object, pipe: Connection, signals: list[int]) -> object:
+def _reply(server: ArmServer, request: object, pipe: Connection, signals: list[int]) -> object:
     try:
         match request:
             case Preflight(period):
-                return preflight(station, period)
+                return preflight(server, period)
             case RunTrial():
-                return _run_trial(station, request, pipe, signals)
+                return _run_trial(server, request, pipe, signals)
             case RunCameraCalibration():
-                return CameraCalibrationMove(station, pipe, signals).run()
+                return CameraCalibrationMove(server, pipe, signals).run()
             case DescribeObject():
-                return station.camera.call(FetchSeenObject())
+                return server.camera.call(FetchSeenObject())
             case UseObject(obj):
-                station.known_object = obj
+                server.stated_object = obj
             case MeasureTouch():
-                return measure(station)
+                return measure_touch(server)
             case Recover():
-                station.driver.recover()
+                server.driver.recover()
     except Exception as error:
         return _as_reply(error)
     return None
 
 
-def _run_trial(station: ArmServer, request: RunTrial, pipe: Connection, signals: list[int]) -> TrialRecord:
+def _run_trial(server: ArmServer, request: RunTrial, pipe: Connection, signals: list[int]) -> TrialRecord:
     if request.records_frames:
-        station.camera.call(RecordFrames(request.folder.frames(request.number)))
-    trial = TrialRunner(station, request, pipe, signals).run()
+        server.camera.call(RecordFrames(request.folder.frames(request.number)))
+    trial = TrialRunner(server, request, pipe, signals).run()
     if request.records_frames:
         with suppress(Phys2RealError):  # a tracker that has gone has already stopped the trial
-            if (notice := station.camera.call(RecordFrames(None))) is not None:
+            if (notice := server.camera.call(RecordFrames(None))) is not None:
                 return trial.model_copy(update={"detail": f"{trial.detail} {notice}".strip()})
     return trial
 

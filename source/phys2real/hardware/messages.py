@@ -1,8 +1,7 @@
-"""What passes between the policy's process and the arm's. Each request gets one reply, which may be an error.
+"""The messages between the policy's process and the arm's, and the signals that stop both.
 
-The arm's process's end of its exchange with the policy during a trial.
-
-The signals that ask a deployment to stop: Ctrl-C, SIGTERM and SIGHUP.
+Each request gets one reply, which may be a `Phys2RealError`. While the arm moves the roles are reversed: the arm's
+process sends a status, and the policy's process must answer it in time (`PolicyLink`).
 """
 
 import math
@@ -11,15 +10,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from phys2real.core.belief import Belief
+from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Point
 from phys2real.geometry.offsets import NO_OFFSET, Offset, without_offset
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.records import DeploymentFolder
-from phys2real.hardware.safety import Stop
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.file import Calibration
 from phys2real.perception.observations import SeenShape
@@ -29,16 +28,17 @@ from phys2real.task.surroundings import Layout
 
 @dataclass(frozen=True)
 class Connect:
-    """Asks to connect to the arm at `host`, and to the cell's tracker. It is the first request."""
+    """Asks to connect to the arm at the address `host`, and to the cell's tracker. It is the first request."""
 
     host: str
     cell: Cell
     obj: PushObject | None
-    """None until a depth camera has seen it, and while that is calibrated."""
+    """None until a depth camera has seen an unknown object, and while the camera is calibrated."""
     calibration: Calibration | None
     """None while calibrating."""
     depth_tracker: bytes | None = None
-    """For a depth camera: the pickled request that starts its process, whose libraries the arm's does not load."""
+    """For a depth camera: the request that starts its process. It stays pickled, so that the arm's process does not
+    load its libraries."""
 
 
 @dataclass(frozen=True)
@@ -48,22 +48,23 @@ class DescribeObject:
 
 @dataclass(frozen=True)
 class UseObject:
-    """Says what the object is from now on."""
+    """Replaces the object that the safety checks assume."""
 
     obj: PushObject
 
 
 @dataclass(frozen=True)
 class RunCameraCalibration:
-    """Asks to move the rod through the poses of a calibration. Each `CalibrationProgress` must get a `PolicyReply`.
+    """Asks to move the pusher through the poses of a depth camera's calibration.
 
-    The reply is the `Stop` that cut it short; or the pickled still pictures, each with the arm's joint angles.
+    Each `CalibrationProgress` must get a `PolicyReply`. The final reply is the `Stop` that cut the motion short, or the
+    pickled depth frames, each with the arm's joint angles.
     """
 
 
 @dataclass(frozen=True)
 class CalibrationProgress:
-    """How many of its poses the rod has been shown at."""
+    """At how many of the calibration's poses the camera has taken its picture."""
 
     done: int
     total: int
@@ -71,7 +72,7 @@ class CalibrationProgress:
 
 @dataclass(frozen=True)
 class Preflight:
-    """Asks for the checks that precede a trial. The reply is a `Readiness`."""
+    """Asks for the pre-flight checks that precede a trial. The reply is a `Readiness`."""
 
     period: float
     """The policy's control period [s]."""
@@ -79,7 +80,7 @@ class Preflight:
 
 @dataclass(frozen=True)
 class PreflightCheck:
-    """The outcome of one check of the preflight."""
+    """The outcome of one pre-flight check."""
 
     name: str
     status: Literal["ok", "warning", "failed"]
@@ -88,17 +89,17 @@ class PreflightCheck:
 
 @dataclass(frozen=True)
 class Readiness:
-    """What the preflight found."""
+    """The outcome of all the pre-flight checks."""
 
     checks: list[PreflightCheck]
     pose: Pose | None = None
     """The object's tracked pose, if the checks came that far."""
     landing: Point | None = None
-    """Where the rod will come down, if the checks came that far."""
+    """Where the pusher will come down, if the checks came that far."""
     cell: Cell | None = None
     """The cell with what a depth camera sees of it, if the checks came that far."""
     shape: SeenShape | None = None
-    """That of an object that has no mesh."""
+    """The shape of an object that has no mesh."""
 
     @property
     def failure(self) -> PreflightCheck | None:
@@ -113,7 +114,7 @@ class Readiness:
 
 @dataclass(frozen=True)
 class Recover:
-    """Asks to clear a reflex. Only an operator's word leads to this."""
+    """Asks to clear a reflex. It is sent only when the operator says so."""
 
 
 @dataclass(frozen=True)
@@ -123,14 +124,14 @@ class MeasureTouch:
 
 @dataclass(frozen=True)
 class RunTrial:
-    """Asks for a trial. Until its `Trial` comes back, each `TrialStatus` must get an `PolicyReply`."""
+    """Asks for a trial. Until its `TrialRecord` comes back, each `TrialStatus` must get a `PolicyReply`."""
 
     folder: DeploymentFolder
     number: int
     goals: tuple[Pose, ...]
     """The goals in turn, as the tracker would report them."""
     seconds: float
-    """The time limit for each."""
+    """The time limit for each goal [s]."""
     period: float
     """Seconds between two targets of the policy."""
     tolerances: Tolerances
@@ -147,14 +148,14 @@ class RunTrial:
     """Whether a depth camera's frames are written beside the log."""
 
     def corrected(self, tracked: Pose) -> Pose:
-        """Where the run takes an object to be that is tracked at this pose."""
+        """A tracked pose, less the calibration offset that the run corrects."""
         x, y, yaw = without_offset(tracked, self.correction).tolist()
         return x, y, yaw
 
 
 @dataclass(frozen=True)
 class TrialStatus:
-    """How a running trial stands."""
+    """The state of a running trial, which the arm's process sends about every 20 ms."""
 
     phase: str
     """A leg of the approach, "pushing", or "waiting" while something changes on the table."""
@@ -162,20 +163,21 @@ class TrialStatus:
     """Seconds since the pushing began; 0 before."""
     pose: Pose
     """The object's tracked pose."""
-    rod: Point
+    pusher_xy: Point
+    """The measured position of the pusher's axis, in the base frame [m]."""
     force: float
-    """The magnitude of the force on the rod [N]."""
+    """The magnitude of the force on the pusher [N]."""
     wants_target: bool
     goal_index: int
     """Which of the trial's goals is being pushed for."""
     goal: Pose
     """That goal, as the tracker would report it."""
     shape: SeenShape | None = None
-    """That of an object that has no mesh, whenever the camera has refined it."""
+    """The shape of an object that has no mesh, whenever the camera has refined it."""
     height: float = 0.0
-    """That of the rod's tip above the table [m]."""
+    """The height of the pusher's tip above the table [m]."""
     obstacles: Layout | None = None
-    """All of them, whenever a depth camera has found more."""
+    """All the obstacles, whenever a depth camera has found more."""
 
 
 @dataclass(frozen=True)
@@ -185,20 +187,33 @@ class PolicyReply:
     target: Point | None = None
     prior: Belief | None = None
     ensemble: Belief | None = None
-    """The students' own estimate of the centre of mass, if the method uses them."""
+    """The adaptation ensemble's estimate of the centre of mass, if the method uses the ensemble."""
     com: Belief | None = None
     """The belief that the policy was given."""
     stop: Stop | None = None
     """Set to end the trial."""
     is_probing: bool = False
-    """Whether the target was chosen to learn from, and not to reach the goal."""
+    """Whether the target was chosen to learn about the object, rather than to reach the goal."""
+
+
+class SimulatorProgress(NamedTuple):
+    """The simulated cell's reply to the arm's process, once it has advanced by the time that was asked."""
+
+    clock: float
+    """Simulated time [s]."""
+    is_controlled: bool
+    """Whether a client's controller answers each of the simulated arm's states."""
 
 
 class PolicyLink[Question]:
-    """Asks one question at a time, so that a stopped policy process can never fill the pipe and block the arm.
+    """The arm's end of its exchange with the policy's process, while the arm moves.
 
-    An answer may take `timeout` seconds of the arm's clock. `wait` is how long `ask` may block for it, by the wall
-    clock, which is 0 on a real arm.
+    Only one question is open at a time, so a frozen policy process can never fill the pipe and block the arm.
+
+    Args:
+        pipe: The connection to the policy's process.
+        timeout: How long an answer may take, by the arm's clock [s].
+        wait: How long `ask` may block for the answer, by the wall clock [s]. It is 0 on a real arm.
     """
 
     def __init__(self, pipe: Connection, timeout: float, wait: float) -> None:
@@ -211,7 +226,13 @@ class PolicyLink[Question]:
         self._deadline = math.inf
 
     def ask(self, status: Question, now: float, extra_seconds: float = 0.0) -> None:
-        """Send a question, at this time of the arm's clock [s]. Its answer may take `extra_seconds` longer."""
+        """Send a question.
+
+        Args:
+            status: The question.
+            now: The time by the arm's clock [s].
+            extra_seconds: How much longer than usual its answer may take.
+        """
         self._deadline = now + self._timeout + extra_seconds
         self.question = status
         self.asked_at = now

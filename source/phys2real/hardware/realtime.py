@@ -1,4 +1,4 @@
-"""What a 1 kHz control loop needs from this machine."""
+"""What a 1 kHz control loop needs from this computer: a real-time kernel, priority, and a core of its own."""
 
 import os
 import platform
@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 NVIDIA_DRIVER = Path("/proc/driver/nvidia")
-"""It exists while NVIDIA's kernel module is loaded."""
+"""This path exists while NVIDIA's kernel module is loaded."""
 _CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -62,13 +62,13 @@ def _threads() -> set[int]:
 
 
 def leave_control_core() -> None:
-    """Move this thread, and those that it starts from now on, off the last core, which is kept for control."""
+    """Move this thread, and those that it starts from now on, off the last core, which is reserved for control."""
     _run_on(_CORES[:-1])
 
 
 @contextmanager
 def on_control_core() -> Iterator[None]:
-    """Threads that are started within the block stay on the core that is kept for control."""
+    """Threads that are started within the block stay on the core that is reserved for control."""
     _run_on(_CORES[-1:])
     try:
         yield
@@ -78,7 +78,7 @@ def on_control_core() -> Iterator[None]:
 
 @contextmanager
 def off_control_core() -> Iterator[None]:
-    """Keep this thread off the core that is kept for control, until the block ends."""
+    """Keep this thread off the core that is reserved for control, until the block ends."""
     leave_control_core()
     try:
         yield

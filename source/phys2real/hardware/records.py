@@ -1,17 +1,30 @@
-"""A deployment's folder: its settings, and a record and a push log for every attempt."""
+"""A deployment's folder, and the records in it.
+
+deployment.json     the `Deployment`: what all trials have in common
+trial-001.json      a `TrialRecord`, for every attempt
+trial-001.csv       its push log, with a row about every 20 ms from the first push until the arm is at rest
+approach-001.csv    the same columns, for the approach
+belief-001.json     with `filter` or `probe`: the last belief, as a prior file
+truth-001.csv       the object's true poses, if the simulator scored the trial
+frames-001/         with --record-frames: the depth frames
+object/             a copy of the object
+report.html         every attempt, and the success rate
+"""
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator
 
 from phys2real.core.belief import Belief
 from phys2real.core.files import Record, new_folder, read_record, reserved_space, write_record
+from phys2real.core.stops import stop_condition
 from phys2real.geometry.arrays import Point
 from phys2real.geometry.offsets import NO_OFFSET, Offset, with_offset
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.safety import Reason
 from phys2real.objects.model import copy_object
 from phys2real.perception.calibration.file import Calibration
 from phys2real.task.scene import GoalYaw
@@ -19,7 +32,6 @@ from phys2real.task.settings import Tolerances
 from phys2real.task.surroundings import Obstacles, TablePolygon
 
 SETTINGS_FILE = "deployment.json"
-_RESERVE_BYTES = 2**20
 _REMEDY = "Restore it from a copy."
 
 
@@ -45,14 +57,14 @@ class Deployment(Record):
     period: float
     """The time between two targets of the policy."""
     tolerances: Tolerances = Tolerances()
-    """What the trials were judged by. Format 1 always had the default ones."""
+    """The tolerances by which the trials were scored. Format 1 always had the default ones."""
     simulated: bool
     seed: int
     keep_learning: bool = False
     cell: Cell
     calibration: Calibration
     correction: Offset = NO_OFFSET
-    """The offset that the run takes off every pose. Logs and records keep the poses as they were tracked."""
+    """The calibration offset that the run subtracts from every pose. Logs and records hold the tracked poses."""
     planted: tuple[str, ...] = ()
     """In the simulated cell: the fault and the flaws that were asked for."""
 
@@ -73,7 +85,8 @@ class TrialRecord(Record):
     number: int
     started: str
     """The date and time, as ISO 8601 in UTC."""
-    stop: Reason = "unfinished"
+    stop: Annotated[str, AfterValidator(lambda name: stop_condition(name).name)] = "unfinished"
+    """The name of the stop condition that ended it."""
     detail: str = "The arm's process ended before the trial did."
     success: bool = False
     tight: bool = False
@@ -89,16 +102,16 @@ class TrialRecord(Record):
     start: Pose | None = None
     end: Pose | None = None
     true_end: Pose | None = None
-    """Where the object really ended, if the simulator judged the trial. The errors and `success` are then true ones."""
+    """Where the object really ended, if the simulator scored the trial. The errors and `success` are then true ones."""
     outline: tuple[Point, ...] | None = None
     """For an object that has no mesh: its outline as the depth camera knew it after the trial."""
     obstacles: Obstacles = ()
-    """The cell's, the task's, and those that a depth camera saw before or during the trial."""
+    """The obstacles of the cell and of the task, and those that a depth camera saw before or during the trial."""
     table: TablePolygon = ()
     """The table's top, as the cell and the task state it and a depth camera saw it. Empty if no edge is known."""
     touched: bool | None = None
     fell: bool | None = None
-    """Whether anything really touched an obstacle, and whether the object fell, if the simulator judged the trial."""
+    """Whether anything really touched an obstacle, and whether the object fell, if the simulator scored the trial."""
     waited: float = 0.0
     """How long the arm held still because a depth camera saw something change on the table."""
     position_error: float | None = None
@@ -106,12 +119,12 @@ class TrialRecord(Record):
     com: Belief | None = None
     """The last belief about the centre of mass that the policy was given."""
     true_com: Point | None = None
-    """Where the centre of mass really was, in the object's frame. Only a rehearsal of format 2 or later knows."""
+    """Where the centre of mass really was, in the object's frame. Only rehearsals of format 2 or later have it."""
     prior_is_contradicted: bool = False
     latency: float | None = None
     """The longest time from an observation to its target."""
     scraped: float | None = None
-    """For how long the rod's tip seemed to be on the table. Format 1 does not know."""
+    """For how long the pusher's tip seemed to be on the table. Format 1 does not record it."""
     interventions: tuple[str, ...] = ()
     """What the operator did during or after the trial."""
 
@@ -144,7 +157,7 @@ class DeploymentFolder:
         return self.path / f"trial-{number:03d}.csv"
 
     def approach_log(self, number: int) -> Path:
-        """The path of the log of the rod's way to a trial's start."""
+        """The path of the log of a trial's approach."""
         return self.path / f"approach-{number:03d}.csv"
 
     def belief(self, number: int) -> Path:
@@ -152,7 +165,7 @@ class DeploymentFolder:
         return self.path / f"belief-{number:03d}.json"
 
     def truth(self, number: int) -> Path:
-        """The path of the object's true poses in a trial that the simulator judged."""
+        """The path of the object's true poses in a trial that the simulator scored."""
         return self.path / f"truth-{number:03d}.csv"
 
     def frames(self, number: int) -> Path:
@@ -164,8 +177,8 @@ class DeploymentFolder:
         write_record(self.path / SETTINGS_FILE, deployment)
 
     def reserving_space(self) -> AbstractContextManager[None]:
-        """Hold some disk space within the block, so that a record and a report can follow a full disk."""
-        return reserved_space(self.path, _RESERVE_BYTES)
+        """Hold 1 MB of disk space within the block, so that the record and the report still fit if the disk fills."""
+        return reserved_space(self.path, 2**20)
 
     def write_trial(self, trial: TrialRecord) -> None:
         """Write or replace a trial's record."""

@@ -1,6 +1,8 @@
-"""The course of a deployment: checks, arming, trials, and what follows a stop.
+"""The course of a deployment in the policy's process: checks, arming, trials, and what follows a stop.
 
-The view of a running trial.
+On a real arm the operator types `move` before every trial, and the pre-flight checks then run again. Piped input can
+arm only one trial. After a reflex, nothing moves until the operator types `recover` and then `move`. Every attempt
+counts, and one that a stop condition cut short is a failure.
 """
 
 import math
@@ -16,7 +18,7 @@ from phys2real.control.controller import Controller
 from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.episode import step_lengths
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.stops import outcome_in_words
+from phys2real.core.stops import outcome_in_words, stop_condition
 from phys2real.core.terminal import ask, at_terminal, console, note
 from phys2real.estimation.prior import over_equal_yaws
 from phys2real.geometry.arrays import Point
@@ -25,17 +27,19 @@ from phys2real.hardware.arm_client import ArmClient, next_target, set_shape
 from phys2real.hardware.guards import SCRAPING_REMEDY
 from phys2real.hardware.messages import PreflightCheck, Readiness, RunTrial, TrialStatus
 from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
-from phys2real.hardware.safety import ARM_STOPS, SIGNAL_STOPS
 from phys2real.hardware.simulated_cell.client import GroundTruthScorer, SimulatedCell
 from phys2real.hardware.simulated_cell.setups import TrialSetup
 
 PLAIN_LINE_SECONDS = 4.0
-"""Away from a terminal, a line is printed this often."""
+"""If the output is not a terminal, a line is printed this often [s]."""
 _STEP_JITTER = 0.01  # a control step may come this much before its time [s]
 
 
-class LiveView:
-    """On a terminal its own thread redraws it, so that a slow terminal delays nothing. Elsewhere it prints lines."""
+class TerminalView:
+    """Shows a running trial's pose error and beliefs. A thread redraws it, so a slow terminal delays nothing.
+
+    If the output is not a terminal, it prints a line now and then.
+    """
 
     def __init__(self, title: str, controller: Controller) -> None:
         self._title = title
@@ -44,7 +48,7 @@ class LiveView:
         self._printed_at = -math.inf
         self._live = Live(console=console(), get_renderable=self._table, transient=True, redirect_stdout=False)
 
-    def __enter__(self) -> "LiveView":
+    def __enter__(self) -> "TerminalView":
         if sys.stderr.isatty():
             self._live.start()
         return self
@@ -72,7 +76,7 @@ class LiveView:
             )
 
     def _belief_rows(self) -> list[tuple[str, str]]:
-        """The prior, the students' estimate if there is one, and the method's belief if it is neither of those."""
+        """The prior, the adaptation ensemble's estimate if there is one, and the method's belief if that differs."""
         controller = self._controller
         ensemble = controller.ensemble_belief
         belief = controller.belief
@@ -96,7 +100,7 @@ class LiveView:
 ARMING_WORD = "move"
 RECOVERY_WORD = "recover"
 ENDING_WORD = "end"
-SHADOW_REMEDY = "An obstacle takes in what it hides from the camera: to free that, raise the camera, or list the thing."
+SHADOW_REMEDY = "Space that the camera cannot see counts as an obstacle. Raise the camera, or list the obstacle."
 
 
 class DryRun(NamedTuple):
@@ -104,26 +108,40 @@ class DryRun(NamedTuple):
 
     checks: list[PreflightCheck]
     landing: Point
-    """Where the rod would come down."""
+    """Where the pusher would come down."""
     target: Point
     """The policy's first target from there."""
 
 
 class Spectator(Protocol):
-    """Whatever shows a deployment as it runs. Neither call may wait."""
+    """Shows a deployment as it runs. Neither method may block."""
 
     def show(self, number: int, controller: Controller, status: TrialStatus) -> None:
-        """Take each status of the trial with this number."""
+        """Show one status.
+
+        Args:
+            number: The trial's number, from 1.
+            controller: Holds the current beliefs.
+            status: The state of the trial.
+        """
 
     def conclude(self, trial: TrialRecord) -> None:
         """Take the record of a trial that has ended."""
 
 
 class DeploySession:
-    """Runs a deployment's trials on a connected arm, and makes `folder` at the first.
+    """Runs a deployment's trials on a connected arm.
 
-    With `saves_beliefs`, each trial leaves the controller's last belief there as a prior file. After each trial,
-    `renewed` gives the controller for the next from the last, as when a camera has seen more of the object.
+    Args:
+        arm: The connected arm.
+        controller: Chooses the targets.
+        deployment: The goals, limits and settings of every trial.
+        folder: Where the records and logs go. It is created at the first attempt.
+        saves_beliefs: After each trial, save the controller's last belief there as a prior file.
+        records_frames: Save a depth camera's frames there.
+        spectator: Shows the trials as they run.
+        renewed: Called after each trial with its controller, and returns the controller for the next. It serves when
+            a camera has seen more of the object.
     """
 
     def __init__(
@@ -161,21 +179,27 @@ class DeploySession:
         return DryRun(readiness.checks, readiness.landing, target)
 
     def rehearse(
-        self, director: SimulatedCell, stagings: Sequence[TrialSetup], referee: GroundTruthScorer | None = None
+        self, simulator: SimulatedCell, setups: Sequence[TrialSetup], scorer: GroundTruthScorer | None = None
     ) -> None:
-        """Run a trial in the simulated cell for each of `stagings`. Without a `referee`, the tracker judges them."""
-        for staging in stagings:
-            director.stage(staging)
+        """Run trials in the simulated cell.
+
+        Args:
+            simulator: The simulated cell.
+            setups: One for each trial.
+            scorer: Scores the trials by the simulator's ground truth. Without it, the tracked pose scores them.
+        """
+        for setup in setups:
+            simulator.stage(setup)
             readiness = self._preflight()
             if not self.attempts:
                 show_checks(readiness)
             require_ready(readiness)
             assert readiness.pose is not None
-            true_com = staging.com if referee is None else referee.begin(readiness.pose, staging.com)
-            trial = self._attempt(len(stagings), true_com, referee)
-            if staging.fault is not None and director.truth().fault_at is None:
+            true_com = setup.com if scorer is None else scorer.begin(readiness.pose, setup.com)
+            trial = self._attempt(len(setups), true_com, scorer)
+            if setup.fault is not None and simulator.truth().fault_at is None:
                 note("The trial ended before its fault was due. Give it more --seconds.")
-            if trial.stop in ARM_STOPS and self.attempts < len(stagings):
+            if stop_condition(trial.stop).kind == "arm" and self.attempts < len(setups):
                 raise Phys2RealError("The arm does not resume by itself after such a stop. Start again.")
 
     def with_operator(self, trials: int) -> None:
@@ -278,7 +302,7 @@ class DeploySession:
                 return
 
     def _attempt(
-        self, trials: int, true_com: Point | None = None, referee: GroundTruthScorer | None = None
+        self, trials: int, true_com: Point | None = None, scorer: GroundTruthScorer | None = None
     ) -> TrialRecord:
         """Run the next of `trials` trials. A stop signal or a failure of the method ends the deployment."""
         deployment = self._deployment
@@ -300,18 +324,18 @@ class DeploySession:
             probing_seconds=self._controller.definition.probing_seconds(self._controller.run),
             records_frames=self._records_frames,
         )
-        with LiveView(f"Trial {request.number} of {trials}", self._controller) as view:
+        with TerminalView(f"Trial {request.number} of {trials}", self._controller) as view:
 
             def show(status: TrialStatus) -> None:
                 view.show(status)
                 if self._spectator is not None:
                     self._spectator.show(request.number, self._controller, status)
-                if referee is not None:
-                    referee.watch(status)
+                if scorer is not None:
+                    scorer.watch(status)
 
             trial = self._arm.push(request, self._controller, show)
-        if referee is not None:
-            trial = referee.judge(trial, deployment, self._folder)
+        if scorer is not None:
+            trial = scorer.judge(trial, deployment, self._folder)
         self.outcomes[trial.number] = trial
         if self._spectator is not None:
             self._spectator.conclude(trial)
@@ -320,11 +344,11 @@ class DeploySession:
 
         note(f"Trial {trial.number} {outcome_in_words(trial.success, trial.stop)}. {trial.detail}".rstrip())
         if trial.has_scraped and trial.stop != "scraping":
-            note(f"Warning: the rod's tip seems to have scraped the table for {trial.scraped:.1f} s. {SCRAPING_REMEDY}")
+            note(f"Warning: the tip seems to have scraped the table for {trial.scraped:.1f} s. {SCRAPING_REMEDY}")
         self._amend(trial)  # the arm's process may have been unable to write it
         if self._saves_beliefs and trial.com is not None:
             self._keep_belief(trial)
-        if trial.stop in SIGNAL_STOPS:
+        if stop_condition(trial.stop).kind == "signal":
             raise KeyboardInterrupt
         if trial.stop == "log_error" and self.attempts < trials:
             raise Phys2RealError(trial.detail)

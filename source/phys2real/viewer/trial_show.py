@@ -42,7 +42,9 @@ class TrialShow:
             )
             self._feed.begin(title, [setting])
         belief = controller.belief if controller.definition.is_scored else None
-        moment = Moment(np.array(status.pose), np.array([*status.rod, status.height]), np.array(status.goal), belief)
+        moment = Moment(
+            np.array(status.pose), np.array([*status.pusher_xy, status.height]), np.array(status.goal), belief
+        )
         caption = _caption(status, controller.is_probing)
         # The wall clock only paces the playing. A rehearsal's own clock, which the caption gives, may be far slower.
         self._feed.show(time.monotonic() - self._began, [moment._replace(route=controller.route)], caption)

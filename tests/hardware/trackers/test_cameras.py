@@ -16,8 +16,9 @@ import pytest
 
 from phys2real import InputError
 from phys2real.commands.main import main
+from phys2real.core.stops import Stop
 from phys2real.hardware.cell import Limits
-from phys2real.hardware.safety import PoseMonitor, Stop
+from phys2real.hardware.guards import PoseMonitor
 from phys2real.perception.cell_layout import TagSettings
 from phys2real.perception.realsense import RealSense
 from phys2real.perception.trackers.apriltag import GreyFrame, Lens, OpenCvCamera, RealSenseCamera, TagTracker

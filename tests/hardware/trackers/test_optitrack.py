@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from phys2real.core.stops import Stop
 from phys2real.geometry.transforms import transform
 from phys2real.hardware.cell import Limits
-from phys2real.hardware.safety import PoseMonitor, Stop
+from phys2real.hardware.guards import PoseMonitor
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.cell_layout import OptiTrackSettings
 from phys2real.perception.trackers.optitrack import OptiTrack

@@ -1,1 +1,1 @@
-"""The process that owns the arm and the tracker, and the client through which the policy's process uses it."""
+"""What is particular to the Franka: its driver, and its USD asset. Its kinematics are in `phys2real.objects.fr3`."""

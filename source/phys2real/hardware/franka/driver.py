@@ -1,8 +1,10 @@
-"""The arm, through franky. Its impedance controller runs at 1 kHz in a C++ thread, and never needs Python.
+"""The `ArmDriver` of a Franka FR3 or Panda, through franky. It has not yet run on a physical arm.
 
-Whether the Hand's fingers are closed. They are only ever read, never moved.
+franky's impedance controller runs at 1 kHz in a C++ thread, and never needs Python. The Hand's fingers are only read,
+never moved, and they are not watched during a trial.
 """
 
+import math
 import re
 import socket
 import sys
@@ -15,18 +17,25 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.transforms import nearest_rigid, transform
-from phys2real.hardware.arm import ArmState
+from phys2real.geometry.transforms import UPRIGHT, nearest_rigid, transform
+from phys2real.hardware.arm import GUIDING_REMEDY, ArmState
 from phys2real.hardware.cell import PAYLOAD_TOLERANCE, Cell
 from phys2real.hardware.realtime import on_control_core, without_realtime_priority
-from phys2real.hardware.safety import CLEARING_A_REFLEX, Stop
-from phys2real.objects import hand
 from phys2real.objects.fr3 import BLIND_SINGULAR_VALUE, pushing_posture, smallest_singular_value
+from phys2real.objects.pusher import HAND_SHAPE
 
 FCI_PORT = 1337
 """The TCP port of the Franka Control Interface (FCI)."""
-CONNECT_SECONDS = 3.0
+HAND_PORT = 1338
+"""The TCP port on which the arm's controller serves the Hand."""
+MAX_FINGER_OPENING = 0.002
+"""Fingers that are up to this far apart count as closed [m]."""
+MAX_START_TWIST = math.radians(100)
+"""The pusher may start turned this far from `UPRIGHT`, about any axis [rad]."""
+MAX_START_ROLL = 0.6
+"""Joints 3 and 5, which are at zero in the pushing posture, may start this far from zero [rad]."""
 ELBOW_STIFFNESS = (0.0, 0.0, 20.0, 0.0, 0.0, 0.0, 0.0)
 """The posture task's gain on each joint [N m/rad]. It acts on joint 3 alone, which keeps the elbow up."""
 MAX_ELBOW_TORQUE = 4.0
@@ -37,6 +46,7 @@ _USER_STOP_REMEDY = (
     "When the cell is clear, release the stop button. If it is not pressed: unlock the joints, choose Execution, and "
     "see whether a rule in Watchman forbids FCI."
 )
+_CLEARING_A_REFLEX = "press the stop button and release it, or lock and unlock the joints in Desk"
 _WHEELS = "https://timschneider42.github.io/franky/whl/by-robot-server-version"
 _FAILURES = (
     franky.CommandException,
@@ -63,13 +73,13 @@ def _stopping_on_failure() -> Iterator[None]:
 
 def _connect(host: str, cell: Cell) -> franky.Robot:
     try:
-        socket.create_connection((host, FCI_PORT), timeout=CONNECT_SECONDS).close()  # libfranka would wait a minute
+        socket.create_connection((host, FCI_PORT), timeout=3.0).close()  # libfranka would wait a minute
     except (OSError, UnicodeError) as error:
         raise Phys2RealError(
             f"No Franka answers at {host!r} ({error}). Check the address and the cable, and activate FCI in Desk."
         ) from None
     try:
-        # The preflight checks real time itself, to say what is missing. libfranka still takes what priority it can.
+        # The pre-flight checks say what is missing for real time. libfranka still takes what priority it can.
         return franky.Robot(
             host,
             default_torque_threshold=cell.collision.torque,
@@ -89,14 +99,29 @@ def _connect(host: str, cell: Cell) -> franky.Robot:
         raise Phys2RealError(f"Cannot connect to the arm at {host} ({cause}). {_connection_remedy(cause)}") from None
 
 
+def read_finger_opening(host: str) -> float:
+    """The distance [m] between the fingers of the Hand on the arm at `host`. Raises `InputError` if it does not answer.
+
+    The connection is closed at once, since the Hand takes one client and the operator may need it.
+    """
+    try:
+        socket.create_connection((host, HAND_PORT), timeout=1.0).close()  # libfranka would wait a minute
+        return float(franky.Gripper(host).width)
+    except (OSError, franky.NetworkException, franky.ProtocolException, franky.IncompatibleVersionException):
+        raise InputError(
+            "The Hand does not answer, so its fingers may be open. Close any other program that uses it; in Desk, "
+            "see that it is connected, choose Execution and activate FCI."
+        ) from None
+
+
 def _connection_remedy(cause: str) -> str:
-    """franky sets the collision thresholds as it connects, and an arm rejects that in some of its modes."""
+    """franky sets the collision thresholds as it connects, which some modes reject."""
     if "User stopped" in cause:
         return _USER_STOP_REMEDY
     if "Guiding" in cause:
         return "Let go of the guiding buttons, and choose Execution in Desk."
     if "current mode" in cause:
-        return f"It is still in a reflex. Find the cause; then {CLEARING_A_REFLEX}."
+        return f"It is still in a reflex. Find the cause; then {_CLEARING_A_REFLEX}."
     return "Activate FCI, and close other clients."
 
 
@@ -107,7 +132,7 @@ def _require_end_effector(cell: Cell, mass_in_desk: float) -> None:
         return
     if cell.has_hand:
         remedy = "In Desk, choose the Franka Hand. If it carries more, give the total there and in [payload]."
-    elif abs(mass_in_desk - hand.MASS) <= PAYLOAD_TOLERANCE:
+    elif abs(mass_in_desk - HAND_SHAPE.mass) <= PAYLOAD_TOLERANCE:
         remedy = 'If the Hand is on, give [pusher] kind = "hand" in the cell file. If not, choose none in Desk.'
     else:
         remedy = "In Desk, choose no end effector, or enter the payload."
@@ -118,17 +143,23 @@ def _require_end_effector(cell: Cell, mass_in_desk: float) -> None:
 
 
 class FrankaDriver:
-    """A connection to the arm, as an `ArmDriver`. Only `start` lets the arm move.
+    """A connection to a Franka. Only `start` lets the arm move.
 
-    With `use_control_core`, the controller's thread runs at real-time priority, on the core that is kept for it. The
-    simulated cell waits for its client, and needs neither.
+    Args:
+        host: The arm's address.
+        cell: Gives the pusher, the payload, the gains and the collision thresholds.
+        use_control_core: Run the controller's thread at real-time priority, on the core that is reserved for it. The
+            simulated cell waits for its client, and needs neither.
     """
+
+    protocol_summary = "the arm and this build of franky agree"
 
     def __init__(self, host: str, cell: Cell, use_control_core: bool) -> None:
         self._host = host
         self._cell = cell
         self._use_control_core = use_control_core
         self._robot = self._open()
+        self.is_connected = True
         self._flange_from_tip = transform((0.0, 0.0, cell.rod.length))
         self._controller: franky.CartesianImpedanceTrackingMotion | None = None
         self._has_estimated_force = False
@@ -137,28 +168,42 @@ class FrankaDriver:
         self._own_end_effector = state.NE_T_EE.matrix
         self._own_load = state.m_load, state.F_x_Cload.tolist(), state.I_load.ravel().tolist()
         _require_end_effector(cell, state.m_ee)
-        self._is_fitted = False
+        self._is_configured = False
 
     def reconnect(self) -> None:
         """Replace a connection that has failed. If that raises, only `reconnect` and `close` may follow."""
         if self.is_connected:
+            self.is_connected = False
             del self._robot  # the arm takes one client at a time
         self._robot = self._open()
+        self.is_connected = True
 
     def _open(self) -> franky.Robot:
         with nullcontext() if self._use_control_core else without_realtime_priority():
             return _connect(self._host, self._cell)
 
-    @property
-    def is_connected(self) -> bool:
-        return hasattr(self, "_robot")
+    def require_closed_fingers(self) -> None:
+        """If the Hand is the pusher, refuse fingers that are open, or that cannot be read."""
+        if not self._cell.has_hand:
+            return
+        opening = read_finger_opening(self._host)
+        if not opening <= MAX_FINGER_OPENING:
+            raise InputError(f"The Hand's fingers are {1000 * opening:.0f} mm apart. Close them on nothing, in Desk.")
 
-    def fit_rod(self) -> None:
-        """Until `close`, set the payload and make the rod's tip the end effector. An arm with a fault refuses both.
+    def require_start_posture(self, state: ArmState) -> None:
+        """Refuse an elbow or a forearm that is rolled sideways, and a flange that is turned far about its axis."""
+        _, _, upper_arm_roll, _, forearm_roll, _, _ = state.joints
+        if max(abs(upper_arm_roll), abs(forearm_roll)) > MAX_START_ROLL:
+            raise InputError(f"The arm is far from its pushing posture. {GUIDING_REMEDY}")
+        if (state.rotation * UPRIGHT.inv()).magnitude() > MAX_START_TWIST:
+            raise InputError("The flange is turned away. Turn joint 7 by hand to near the middle of its range.")
+
+    def configure_pusher(self) -> None:
+        """Until `close`, set the payload and make the pusher's tip the end effector. An arm with a fault refuses both.
 
         Only the mass that Desk does not already count is set. The tip has the flange's axes, whatever Desk's frame has.
         """
-        if self._is_fitted:
+        if self._is_configured:
             return
         payload = self._cell.payload
         with _stopping_on_failure():
@@ -167,15 +212,15 @@ class FrankaDriver:
             inertia = np.diag(self._cell.rod.moments_of_inertia(mass))
             self._robot.set_load(mass, payload.com, inertia.ravel().tolist())
             self._set_end_effector(nearest_rigid(state.F_T_NE.inverse.matrix) @ self._flange_from_tip)
-        self._is_fitted = True
+        self._is_configured = True
 
     def read(self) -> ArmState:
         """The arm's newest state."""
         with _stopping_on_failure():
             state = self._robot.state
-        # By way of the flange, so that it holds before `fit_rod`, which an arm refuses while it is being guided.
+        # Via the flange, so that it holds before `configure_pusher`, which an arm refuses while it is being guided.
         robot_from_tip = (state.O_T_EE * state.F_T_EE.inverse).matrix @ self._flange_from_tip
-        fault = self._fault(state) or self._blindness(state)
+        fault = self._fault(state) or self._singularity_fault(state)
         return ArmState(state.time.to_sec(), robot_from_tip, state.O_F_ext_hat_K[:3], state.q, fault)
 
     @property
@@ -206,7 +251,13 @@ class FrankaDriver:
             self._robot.move(self._controller, asynchronous=True)
 
     def command(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
-        """Set the tip's position (3,) [m], orientation and velocity (3,) [m/s], in the base frame."""
+        """Set the impedance controller's reference, in the base frame.
+
+        Args:
+            tip: (3,): the position of the pusher's tip [m].
+            rotation: The pusher's orientation.
+            velocity: (3,): the tip's feed-forward velocity [m/s].
+        """
         assert self._controller is not None
         pose = franky.Affine(tip, rotation.as_quat())
         self._controller.set_reference(franky.CartesianReference(target=pose, target_twist=franky.Twist(velocity)))
@@ -237,11 +288,11 @@ class FrankaDriver:
             self._robot.recover_from_errors()
 
     def close(self) -> None:
-        """Put back the payload and the end effector that the arm had before `fit_rod`.
+        """Put back the payload and the end effector that the arm had before `configure_pusher`.
 
         An arm in a reflex refuses that, so a reflex is cleared first. That moves nothing, as no controller is running.
         """
-        if self._is_fitted:
+        if self._is_configured:
             with suppress(*_FAILURES):
                 if self._robot.state.robot_mode == franky.RobotMode.Reflex:
                     self._robot.recover_from_errors()
@@ -251,7 +302,7 @@ class FrankaDriver:
     def _set_end_effector(self, matrix: Array) -> None:
         self._robot.set_ee(matrix.ravel(order="F").tolist())
 
-    def _blindness(self, state: franky.RobotState) -> Stop | None:
+    def _singularity_fault(self, state: franky.RobotState) -> Stop | None:
         """The stop that is due if the arm has switched off its estimate of force, as it does near a singularity.
 
         It then reports six exact zeros, which a working estimate never gives. Some simulators of the protocol give
@@ -265,8 +316,8 @@ class FrankaDriver:
             return None
         return Stop(
             "singularity",
-            "The arm is near a singularity, where it cannot feel the force on the pusher. Guide it by hand to nearer "
-            "its base, with the elbow bent. If it got there by itself, lower workspace.outer.",
+            "The arm is near a singularity, where it cannot estimate the force on the pusher. Guide it by hand to "
+            "nearer its base, with the elbow bent. If it got there by itself, lower workspace.outer.",
         )
 
     @staticmethod
@@ -280,33 +331,3 @@ class FrankaDriver:
         if state.robot_mode == franky.RobotMode.UserStopped:
             return Stop("user_stop", f"The arm is stopped by its user. {_USER_STOP_REMEDY}")
         return Stop("arm_error", f"The arm is in the mode {state.robot_mode.name}. Unlock it, and choose Execution.")
-
-
-HAND_PORT = 1338
-"""The TCP port on which the arm's controller serves the Hand."""
-HAND_CONNECT_SECONDS = 1.0
-MAX_OPENING = 0.002
-"""Fingers that are up to this far apart count as closed [m]."""
-
-
-def read_opening(host: str) -> float:
-    """The distance [m] between the fingers of the Hand on the arm at `host`. Raises `InputError` if it does not answer.
-
-    The connection is given up at once, since the Hand takes one client and the operator may need it.
-    """
-    try:
-        socket.create_connection(
-            (host, HAND_PORT), timeout=HAND_CONNECT_SECONDS
-        ).close()  # libfranka would wait a minute
-        return float(franky.Gripper(host).width)
-    except (OSError, franky.NetworkException, franky.ProtocolException, franky.IncompatibleVersionException):
-        raise InputError(
-            "The Hand does not answer, so its fingers may be open. Close any other program that uses it; in Desk, "
-            "see that it is connected, choose Execution and activate FCI."
-        ) from None
-
-
-def require_closed(opening: float) -> None:
-    """Refuse fingers that are open. `opening` is as `read_opening` gives it."""
-    if not opening <= MAX_OPENING:
-        raise InputError(f"The Hand's fingers are {1000 * opening:.0f} mm apart. Close them on nothing, in Desk.")

@@ -11,7 +11,7 @@ from phys2real.core.errors import InputError
 from phys2real.core.processes import inherited_pipes
 from phys2real.geometry.transforms import yaw_of
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.clocks import SimulatorProgress
+from phys2real.hardware.messages import SimulatorProgress
 from phys2real.hardware.simulated_cell.faults import Fault
 from phys2real.hardware.simulated_cell.franka_protocol import CARTESIAN_REFLEX, KEEP_ALIVE_SECONDS, FrankaProtocolServer
 from phys2real.hardware.simulated_cell.physics import CellPhysics
