@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from phys2real.core.errors import InputError
+from phys2real.geometry.raycasting import RayCaster
 from phys2real.scanning import sfm as cameras
 from phys2real.scanning import sheet
 from phys2real.scanning.colmap import pycolmap
@@ -21,7 +22,7 @@ from phys2real.scanning.frames import read_frames, write_frames
 from phys2real.scanning.segmentation import MaskProposal, _is_foreground
 from phys2real.scanning.sfm import SparseScene
 from phys2real.scanning.table import fit_table, upright
-from phys2real.scanning.views import CameraView, RayCaster, sample, triangulate, unseen_sides
+from phys2real.scanning.views import CameraView, sample, triangulate, unseen_sides
 from phys2real.scanning.visual_hull import NoObjectError, VoxelGrid, carve, consensus_hull, read_shape, write_shape
 
 WALK = Walk(frames=14, size=(640, 480), distance=0.4, turns=0.93, elevations=(30, 60))

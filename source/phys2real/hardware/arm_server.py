@@ -18,8 +18,8 @@ from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.depth.client import DepthTracker
 from phys2real.perception.observations import Disturbance, SeenShape, Surroundings, TablePlane
+from phys2real.perception.trackers import open_tracker
 from phys2real.perception.trackers.interface import Tracker
-from phys2real.perception.trackers.opening import open_tracker
 
 type DriverFactory = Callable[[str, Cell, bool], ArmDriver]
 """Connects to the arm at an address, in a cell. The flag says whether to control it in real time."""

@@ -113,7 +113,7 @@ def _depth_tracker(
 ) -> bytes:
     """The pickled request that starts it, on the cell's camera or on the one that a simulator's `feed` drives."""
     from phys2real.hardware.simulated_cell.camera import SimulatedCamera
-    from phys2real.perception.depth.cameras import open_camera
+    from phys2real.perception.cameras import open_camera
     from phys2real.perception.depth.hand_eye import CalibratedCamera
     from phys2real.perception.depth.pipeline import DepthPipeline
 

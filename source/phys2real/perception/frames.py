@@ -1,17 +1,15 @@
 """One picture of a depth camera, and what gives such pictures."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
-
-type Intrinsics = tuple[float, float, float, float]
+from phys2real.geometry.pinhole import Intrinsics, image_rays, project
 
 MAX_SIDE = 4096
 """The most pixels along a frame's side."""
@@ -19,6 +17,8 @@ USUAL_RANGE = (0.15, 3.0)
 """A camera that looks at a table measures a median depth between these [m]."""
 LEAST_VALID_SHARE = 0.05
 """A frame needs depth in this share of its pixels."""
+LONGEST_DELAY = 10.0
+"""A frame that seems older than this on arrival [s], or to come from the future, was stamped by another clock."""
 PIXEL_SIZE = 0.0015
 """Finer frames are thinned until a pixel is about this wide at the median depth [m]."""
 
@@ -39,7 +39,7 @@ class DepthFrame:
     @property
     def rays(self) -> NDArray[np.float32]:
         """(rows, columns, 3): the point of the camera's frame that each pixel sees at a depth of 1 m."""
-        return _rays(self.intrinsics, self.depth.shape)
+        return image_rays(self.intrinsics, self.depth.shape)
 
     @property
     def median_depth(self) -> float:
@@ -50,8 +50,7 @@ class DepthFrame:
 
     def project(self, points: Array) -> Array:
         """The column and row (..., 2) at which points (..., 3) of the camera's frame appear."""
-        fx, fy, cx, cy = self.intrinsics
-        return points[..., :2] / np.maximum(points[..., 2:], 1e-3) * (fx, fy) + (cx, cy)
+        return project(self.intrinsics, points)
 
     @property
     def thinning(self) -> int:
@@ -69,6 +68,40 @@ class DepthFrame:
         return DepthFrame(self.depth[::step, ::step], (fx, fy, cx, cy), self.time, colour)
 
 
+@dataclass(frozen=True)
+class Lens:
+    """A colour camera's intrinsics, with its lens distortion coefficients in OpenCV's order."""
+
+    intrinsics: Intrinsics
+    distortion: tuple[float, ...] = ()
+
+
+class GreyFrame(NamedTuple):
+    """One image from a camera that watches an AprilTag."""
+
+    picture: NDArray[np.uint8]
+    """(rows, columns): the grey levels."""
+    delay: float
+    """The time from its capture to its arrival [s]; 0 if the camera does not stamp its images."""
+
+
+class GreyCamera(Protocol):
+    """A live source of grey images."""
+
+    lens: Lens
+
+    def read(self) -> GreyFrame | None:
+        """Wait for the next image. None if it does not come."""
+
+    def close(self) -> None:
+        """Release the camera."""
+
+
+def capture_delay(age: float) -> float:
+    """A frame's `age` on arrival [s] according to its time stamp; or 0 if the stamp must be from another clock."""
+    return age if 0 <= age <= LONGEST_DELAY else 0.0
+
+
 class DepthCamera(Protocol):
     """A live source of depth frames."""
 
@@ -77,13 +110,6 @@ class DepthCamera(Protocol):
 
     def close(self) -> None:
         """Release the camera."""
-
-
-@functools.lru_cache(maxsize=4)
-def _rays(intrinsics: Intrinsics, shape: tuple[int, int]) -> NDArray[np.float32]:
-    fx, fy, cx, cy = intrinsics
-    rows, columns = np.indices(shape)
-    return np.stack([(columns - cx) / fx, (rows - cy) / fy, np.ones(shape)], axis=-1, dtype=np.float32)
 
 
 def well_formed(frame: DepthFrame) -> DepthFrame:

@@ -3,20 +3,20 @@
 What a depth camera tells the arm besides the object's pose: the object's shape, and what else is on the table.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from phys2real.geometry.arrays import Array, Point, Vector3
+from phys2real.geometry.planes import fit_plane, plane_distances
 from phys2real.task.surroundings import Obstacle
 
 MIDDLE = (0.5, 0.0)
 """Where a table's height is stated [m]."""
 MAX_SLOPE = 0.035
 """The steepest table that the rod follows, along each axis: 2°."""
-_TOUCH_SIGMA = 0.0005
-_REWEIGHTINGS = 20
 
 
 class TablePlane(NamedTuple):
@@ -30,16 +30,16 @@ class TablePlane(NamedTuple):
         return float(self.height + np.dot(self.slope, np.subtract(point[:2], MIDDLE)))
 
 
-def fit_table(points: Array) -> TablePlane:
+def fit_table(points: Array, noise: float = 0.0005) -> TablePlane:
     """The plane through points (n, 3). A few that hovered above it hardly count."""
-    terms = np.column_stack([np.ones(len(points)), points[:, :2] - MIDDLE])
-    heights = points[:, 2]
     weights = np.ones(len(points))
-    for _ in range(_REWEIGHTINGS):
-        plane, *_ = np.linalg.lstsq(terms * weights[:, None], heights * weights)
-        weights = 1 / np.hypot(_TOUCH_SIGMA, terms @ plane - heights)  # a Cauchy loss
-    height, slope_x, slope_y = plane.tolist()
-    return TablePlane(height, (slope_x, slope_y))
+    for _ in range(20):  # iteratively reweighted least squares, with a Cauchy loss
+        plane = fit_plane(points, weights)
+        weights = 1 / (noise**2 + plane_distances(plane, points) ** 2)
+    slope_x, slope_y, height_at_origin = (
+        -plane[[0, 1, 3]] / math.copysign(max(abs(plane[2]), 1e-9), plane[2])
+    ).tolist()
+    return TablePlane(height_at_origin + slope_x * MIDDLE[0] + slope_y * MIDDLE[1], (slope_x, slope_y))
 
 
 class SeenShape(NamedTuple):

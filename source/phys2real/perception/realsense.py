@@ -15,13 +15,12 @@ import pyrealsense2 as realsense
 from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
+from phys2real.geometry.pinhole import Intrinsics, project, unproject
 from phys2real.perception.camera_access import realsense_access_problem
-from phys2real.perception.frames import DepthFrame
+from phys2real.perception.frames import DepthFrame, GreyFrame, Lens, capture_delay
 
 RATE = 30
 _WAIT_MS = 500
-_LONGEST_DELAY = 10.0
-"""A frame that seems older than this on arrival [s] was stamped by another clock."""
 _TO_RGB = {
     "bgr8": cv2.COLOR_BGR2RGB,
     "rgba8": cv2.COLOR_RGBA2RGB,
@@ -54,9 +53,8 @@ class _Converter:
             return None
         picture = frames.get_color_frame()
         colour = self._colour_of_depth_pixels(picture, depth) if picture else None
-        lens = depth.profile.as_video_stream_profile().get_intrinsics()
         metres = np.asarray(depth.get_data()) * np.float32(depth.get_units())
-        return DepthFrame(metres, (lens.fx, lens.fy, lens.ppx, lens.ppy), depth.get_timestamp() / 1000, colour)
+        return DepthFrame(metres, _intrinsics(depth.profile), depth.get_timestamp() / 1000, colour)
 
     def _colour_of_depth_pixels(self, picture: Any, depth: Any) -> NDArray[np.uint8] | None:
         """RGB (rows, columns, 3). Only what the colour lens cannot see, beyond its view or hidden, is black."""
@@ -81,12 +79,16 @@ class _Converter:
         return np.asarray(cv2.remap(never_black, pixels, None, cv2.INTER_LINEAR), np.uint8)
 
 
+def _intrinsics(stream: Any) -> Intrinsics:
+    """The intrinsics in one of the SDK's stream profiles."""
+    lens = stream.as_video_stream_profile().get_intrinsics()
+    return lens.fx, lens.fy, lens.ppx, lens.ppy
+
+
 def _pixels_at_infinity(pixels: np.ndarray, source: Any, target: Any) -> np.ndarray:
     """The columns and rows (n, 2) at which one stream sees the far background that another sees at `pixels` (n, 2)."""
-    first, second = (profile.as_video_stream_profile().get_intrinsics() for profile in (source, target))
     rotation = np.reshape(source.get_extrinsics_to(target).rotation, (3, 3), order="F")
-    rays = (pixels - (first.ppx, first.ppy)) / (first.fx, first.fy) @ rotation[:, :2].T + rotation[:, 2]
-    return rays[:, :2] / rays[:, 2:] * (second.fx, second.fy) + (second.ppx, second.ppy)
+    return project(_intrinsics(target), unproject(_intrinsics(source), pixels) @ rotation.T)
 
 
 def _as_rgb(picture: Any) -> np.ndarray | None:
@@ -103,49 +105,79 @@ def _as_rgb(picture: Any) -> np.ndarray | None:
     return cv2.cvtColor(channels, _TO_RGB[pixel_format])
 
 
-def start_failure(error: RuntimeError) -> InputError:
-    """The error to raise when the SDK cannot start a camera."""
-    problem = realsense_access_problem()
-    return InputError(f"Cannot start a RealSense camera ({error}). {problem or 'Check its USB 3 cable.'}")
+class _LiveDevice:
+    """The first RealSense that is plugged in, streaming colour at `resolution` [px], and depth too if `has_depth`."""
 
-
-class RealSense:
-    """A `DepthCamera`: the first RealSense that is plugged in."""
-
-    def __init__(self, resolution: tuple[int, int]) -> None:
-        self._converter = _Converter()
+    def __init__(self, resolution: tuple[int, int], has_depth: bool) -> None:
         try:
             self._pipeline = realsense.pipeline()
             config = realsense.config()
-            config.enable_stream(realsense.stream.depth, *resolution, realsense.format.z16, RATE)
+            if has_depth:
+                config.enable_stream(realsense.stream.depth, *resolution, realsense.format.z16, RATE)
             config.enable_stream(realsense.stream.color, *resolution, realsense.format.rgb8, RATE)
             if not config.can_resolve(realsense.pipeline_wrapper(self._pipeline)):
-                raise RuntimeError(f"none gives depth and colour at tracker.resolution and {RATE} Hz")
-            keep_frame_rate(self._pipeline.start(config))
+                streams = "depth and colour" if has_depth else "colour"
+                raise RuntimeError(f"none gives {streams} at tracker.resolution and {RATE} Hz")
+            self.profile = self._pipeline.start(config)
+            for sensor in self.profile.get_device().query_sensors():
+                if sensor.supports(realsense.option.auto_exposure_priority):  # which lowers the rate in dim light
+                    sensor.set_option(realsense.option.auto_exposure_priority, 0)
         except RuntimeError as error:
-            raise start_failure(error) from None
+            remedy = realsense_access_problem() or "Check its USB 3 cable."
+            raise InputError(f"Cannot start a RealSense camera ({error}). {remedy}") from None
 
-    def read(self) -> DepthFrame | None:
-        try:
-            is_read, frames = self._pipeline.try_wait_for_frames(_WAIT_MS)
-        except RuntimeError:  # it was unplugged
-            return None
-        frame = self._converter.frame_of(frames) if is_read else None
-        if frame is None:
-            return None
-        delay = time.time() - frame.time  # by default, the driver maps its clock to this machine's wall clock
-        return replace(frame, time=time.monotonic() - (delay if 0 <= delay <= _LONGEST_DELAY else 0.0))
+    def frames(self) -> Any:
+        """The SDK's next frame set, or None if none comes in time. Raises `RuntimeError` if it is unplugged."""
+        is_read, frames = self._pipeline.try_wait_for_frames(_WAIT_MS)
+        return frames if is_read else None
 
     def close(self) -> None:
         with suppress(RuntimeError):  # it was unplugged
             self._pipeline.stop()
 
 
-def keep_frame_rate(profile: Any) -> None:
-    """Stop a started device from lowering its frame rate in dim light."""
-    for sensor in profile.get_device().query_sensors():
-        if sensor.supports(realsense.option.auto_exposure_priority):
-            sensor.set_option(realsense.option.auto_exposure_priority, 0)
+def _delay_of(timestamp: float) -> float:
+    """The time [s] since a live frame's `timestamp` [s], which the driver by default maps to the wall clock."""
+    return capture_delay(time.time() - timestamp)
+
+
+class RealSenseDepthCamera:
+    """A `DepthCamera` on the first RealSense that is plugged in, at this `resolution` (width, height) [px]."""
+
+    def __init__(self, resolution: tuple[int, int]) -> None:
+        self._converter = _Converter()
+        self._device = _LiveDevice(resolution, has_depth=True)
+
+    def read(self) -> DepthFrame | None:
+        try:
+            frames = self._device.frames()
+        except RuntimeError:  # it was unplugged
+            return None
+        frame = None if frames is None else self._converter.frame_of(frames)
+        return None if frame is None else replace(frame, time=time.monotonic() - _delay_of(frame.time))
+
+    def close(self) -> None:
+        self._device.close()
+
+
+class RealSenseGreyCamera:
+    """A `GreyCamera` on the colour stream of the first RealSense, which reports its own intrinsics."""
+
+    def __init__(self, resolution: tuple[int, int]) -> None:
+        self._device = _LiveDevice(resolution, has_depth=False)
+        stream = self._device.profile.get_stream(realsense.stream.color)
+        self.lens = Lens(_intrinsics(stream), tuple(stream.as_video_stream_profile().get_intrinsics().coeffs))
+
+    def read(self) -> GreyFrame | None:
+        frames = self._device.frames()
+        if frames is None:
+            return None
+        frame = frames.get_color_frame()
+        grey = np.asarray(cv2.cvtColor(np.asarray(frame.get_data()), cv2.COLOR_RGB2GRAY), np.uint8)
+        return GreyFrame(grey, _delay_of(frame.get_timestamp() / 1000))
+
+    def close(self) -> None:
+        self._device.close()
 
 
 def read_recording(path: Path) -> Iterator[DepthFrame]:

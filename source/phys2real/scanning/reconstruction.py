@@ -64,8 +64,7 @@ def fused_depth(
         depth = torch.where(is_surface, rendered.depth, 0.0)
         picture = open3d.geometry.RGBDImage()
         picture.depth = open3d.geometry.Image(depth.cpu().contiguous().numpy())
-        (fx, _, cx), (_, fy, cy), _ = view.intrinsics
-        camera = open3d.camera.PinholeCameraIntrinsic(*view.size, fx, fy, cx - 0.5, cy - 0.5)
+        camera = open3d.camera.PinholeCameraIntrinsic(*view.size, *view.opencv_intrinsics)
         volume.integrate(picture, camera, view.world_to_camera)
     show("mesh", len(silhouettes), len(silhouettes))
     cube = np.asarray(volume.extract_volume_tsdf()).reshape(cells, cells, cells, 2)

@@ -16,13 +16,14 @@ from scipy import ndimage
 
 from phys2real.core.reports import REPORT_FILE, write_page
 from phys2real.core.text import in_centimetres
+from phys2real.geometry.raycasting import RayCaster
 from phys2real.objects.folder import centimetres, to_png
 from phys2real.objects.model import PICTURE_FILE, PushObject
 from phys2real.scanning.reconstruction import Reconstruction
 from phys2real.scanning.segmentation import frame_with_axes
 from phys2real.scanning.splat import Splat, close_up, render
 from phys2real.scanning.stages import CameraRecord, ScanRecord
-from phys2real.scanning.views import CameraView, Mask, RayCaster, is_seen
+from phys2real.scanning.views import CameraView, Mask, is_seen
 
 _ROLE_COLOURS = {"fitted": "#0072b2", "held out": "#e69f00", "left out": "#d55e00"}
 _SEEN_COLOUR = (205, 205, 210)

@@ -24,6 +24,7 @@ from scipy import ndimage
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.raycasting import RayCaster
 from phys2real.objects.folder import to_png
 from phys2real.scanning.frames import ScanFrame
 from phys2real.scanning.sfm import SparseScene
@@ -32,7 +33,6 @@ from phys2real.scanning.table import FLATNESS
 from phys2real.scanning.views import (
     CameraView,
     Mask,
-    RayCaster,
     Silhouette,
     bounding_box,
     diverse_views,
@@ -276,7 +276,7 @@ def write_masks(
         if done == REFINING_VIEWS:
             rough = _rough_shape(views, silhouettes, on_table, None)
         view = views[index]
-        mask = _segment(sam, view, rough.silhouette(view))
+        mask = _segment(sam, view, view.silhouette(rough))
         if done < REFINING_VIEWS:
             silhouettes.append((view, mask))
         Image.fromarray(mask).convert("L").save(mask_path(folder, view))

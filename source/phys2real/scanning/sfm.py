@@ -21,10 +21,11 @@ from PIL import Image
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.pinhole import intrinsics_of, unproject
 from phys2real.scanning.colmap import pycolmap
 from phys2real.scanning.frames import MIN_FRAMES, ScanFrame
 from phys2real.scanning.stages import ShowProgress
-from phys2real.scanning.views import CameraView, homogeneous, look_at_point
+from phys2real.scanning.views import CameraView, look_at_point
 
 MIN_REGISTERED_SHARE = 0.9
 """The share of the frames that must register, or wider matching is tried."""
@@ -194,7 +195,7 @@ def read_model(folder: Path, frames: Sequence[ScanFrame]) -> pycolmap.Reconstruc
 
 def _undistort(source: Path, camera: pycolmap.Camera, target: Path) -> None:
     pixels = np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=-1).reshape(-1, 2) + 0.5
-    rays = homogeneous(pixels) @ np.linalg.inv(camera.calibration_matrix()).T
+    rays = unproject(intrinsics_of(camera.calibration_matrix()), pixels)
     distorted = (camera.img_from_cam(rays) - 0.5).reshape(camera.height, camera.width, 2).astype(np.float32)
     with Image.open(source) as image:
         undistorted = cv2.remap(np.asarray(image), distorted, None, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)

@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from phys2real.geometry.arrays import Array
 from phys2real.scanning.options import RULER
-from phys2real.scanning.views import CameraView, homogeneous, triangulate
+from phys2real.scanning.views import CameraView, triangulate
 
 PAPER = (0.210, 0.297)
 """The width and height of A4 [m]. What is printed also fits on Letter."""
@@ -79,7 +79,7 @@ def find_markers(picture: Image.Image) -> dict[int, Array]:
     centres = {}
     for outline, number in zip(outlines, numbers, strict=True):
         if number < len(CENTRES) and numbers.count(number) == 1:
-            top_left, top_right, bottom_right, bottom_left = homogeneous(outline.reshape(4, 2) + 0.5)
+            top_left, top_right, bottom_right, bottom_left = np.column_stack([outline.reshape(4, 2) + 0.5, np.ones(4)])
             crossing = np.cross(np.cross(top_left, bottom_right), np.cross(top_right, bottom_left))  # of the diagonals
             centres[int(number)] = crossing[:2] / crossing[2]
     return centres

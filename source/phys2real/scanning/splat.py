@@ -18,9 +18,10 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.raycasting import RayCaster
 from phys2real.scanning.rasteriser import rasterise
 from phys2real.scanning.stages import ShowProgress
-from phys2real.scanning.views import CameraView, Mask, RayCaster, Silhouette, bounding_box, rotation_of, scale_of
+from phys2real.scanning.views import CameraView, Mask, Silhouette, bounding_box, rotation_of, scale_of
 
 type Splat = dict[str, Tensor]
 """Gaussians, by gsplat's names: `means` (n, 3), log `scales` (n, 3), wxyz `quats` (n, 4), logit `opacities` (n,), and
@@ -162,12 +163,12 @@ def _initial_splat(hull: trimesh.Trimesh, targets: Sequence[Crop], count: int, s
     colours = np.zeros((count, 3))
     sightings = np.zeros(count)
     for target in targets:
-        seen = caster.is_visible(target.view, points, 0.005)
+        seen = target.view.sees(caster, points, 0.005)
         columns, rows = target.view.pixels(points[seen]).astype(int).T
         colours[seen] += target.colour.cpu().numpy()[:, rows, columns].T / 255
         sightings += seen
-    # The shortest turn from z to each normal. The nudge gives one that points straight down a way to turn.
-    x, y, z = (hull.face_normals[faces] + (1e-4, 2e-4, 0)).T
+    # The quaternion of the shortest rotation from z to each normal. SciPy's `align_vectors` takes only one at a time.
+    x, y, z = (hull.face_normals[faces] + (1e-4, 2e-4, 0)).T  # the nudge gives a downward normal an axis to turn about
     onto_normal = Rotation.from_quat(np.column_stack([-y, x, np.zeros(count), 1 + z]))
     spacing = math.sqrt(hull.area / count)
     splat = {

@@ -1,24 +1,24 @@
 """Finding the table. A table's frame has z up and the table at z = 0."""
 
 import numpy as np
-import open3d
 import shapely
 import trimesh
+from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.planes import fit_plane, plane_distances, ransac_plane
+from phys2real.geometry.raycasting import RayCaster
+from phys2real.geometry.transforms import transform
 from phys2real.objects.resting import levelling
 from phys2real.scanning.sfm import SparseScene
-from phys2real.scanning.views import CameraView, RayCaster, Silhouette, look_at_point, pixels_of
+from phys2real.scanning.views import CameraView, Silhouette, look_at_point, pixels_of
 
 FLATNESS = 0.005
 """How near the table a matched point must be to count as part of it, as a share of the cameras' distance."""
 
 
 def _frame(up: Array, on_table: Array) -> Array:
-    transform = np.eye(4)
-    transform[:3, :3] = levelling(up)
-    transform[:3, 3] = -transform[:3, :3] @ on_table
-    return transform
+    return transform((0.0, 0.0, 0.0), Rotation.from_matrix(levelling(up))) @ transform(-on_table)
 
 
 def _span(view: CameraView, points: Array) -> float:
@@ -33,16 +33,14 @@ def fit_table(scene: SparseScene) -> Array | None:
     points = scene.points[np.linalg.norm(scene.points - centre, axis=1) < distance]
     if len(points) < 100:
         return None
-    open3d.utility.random.seed(0)
-    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
-    _, inliers = cloud.segment_plane(FLATNESS * distance, ransac_n=3, num_iterations=1000)
-    flat = points[inliers]
-    middle, up = trimesh.points.plane_fit(flat)
+    tolerance = FLATNESS * distance
+    flat = points[np.abs(plane_distances(ransac_plane(points, tolerance, iterations=1000), points)) < tolerance]
+    middle, up = flat.mean(axis=0), fit_plane(flat)[:3]
     cameras = np.array([view.position for view in scene.views]) - middle
     if np.median(cameras @ up) <= 0:
         up = -up
     heights = (points - middle) @ up
-    clearance = 3 * FLATNESS * distance
+    clearance = 3 * tolerance
     if len(flat) < 0.25 * len(points) or (cameras @ up).min() < 0 or np.mean(heights < -clearance) > 0.1:
         return None
     # The object's own flat top is no table: nothing stands on it, and it fills little of the picture.

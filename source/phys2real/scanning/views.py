@@ -10,16 +10,16 @@ Which parts of the object the views saw, and which views show it best.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
-import cv2
 import numpy as np
 import trimesh
 from numpy.typing import NDArray
 from PIL import Image
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.meshes import as_rays, raycasting_scene
+from phys2real.geometry.pinhole import NEAR_PLANE, Intrinsics, intrinsics_of, project, unproject
+from phys2real.geometry.raycasting import RayCaster
+from phys2real.geometry.transforms import transform_points
 
 type Mask = NDArray[np.bool_]
 type Box = tuple[int, int, int, int]
@@ -36,11 +36,6 @@ def scale_of(similarity: Array) -> float:
 def rotation_of(similarity: Array) -> Array:
     """The rotation (3, 3) in a similarity transform (4, 4)."""
     return similarity[:3, :3] / scale_of(similarity)
-
-
-def homogeneous(pixels: Array) -> Array:
-    """Pixels (n, 2) with a third coordinate of one."""
-    return np.column_stack([pixels, np.ones(len(pixels))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +90,9 @@ class CameraView:
 
     def project(self, points: Array) -> tuple[Array, Array]:
         """The pixels (n, 2) and depths (n,) of points (n, 3). What is behind the camera lands far outside."""
-        scaled = (points - self.position) @ (self.intrinsics @ self.rotation).T
-        depths = scaled[:, 2]
-        pixels = scaled[:, :2] / np.maximum(depths[:, None], 1e-9)
-        return np.where(depths[:, None] > 1e-9, pixels, -1e6), depths
+        in_camera = transform_points(self.world_to_camera, points)
+        pixels = project(intrinsics_of(self.intrinsics), in_camera)
+        return np.where(in_camera[:, 2:] > NEAR_PLANE, pixels, -1e6), in_camera[:, 2]
 
     def pixels(self, points: Array) -> Array:
         """The pixels (n, 2) of points (n, 3), as `project` gives them."""
@@ -106,16 +100,43 @@ class CameraView:
 
     def rays(self, pixels: Array) -> Array:
         """The directions (n, 3) through pixels (n, 2), scaled to a depth of one."""
-        return homogeneous(pixels) @ np.linalg.inv(self.intrinsics @ self.rotation).T
+        return unproject(intrinsics_of(self.intrinsics), pixels) @ self.rotation
 
     def in_frame(self, pixels: Array) -> Mask:
         """Whether each of pixels (n, 2) lies in the picture."""
         return ((pixels >= 0) & (pixels < self.size)).all(axis=1)
 
+    @property
+    def opencv_intrinsics(self) -> Intrinsics:
+        """The intrinsics with the first pixel's centre at (0, 0), as OpenCV and Open3D have it."""
+        fx, fy, cx, cy = intrinsics_of(self.intrinsics)
+        return fx, fy, cx - 0.5, cy - 0.5
+
+    def silhouette(self, mesh: RayCaster) -> Mask:
+        """The mask (height, width) of a mesh in this view."""
+        width, height = self.size
+        seen = mesh.render(self.opencv_intrinsics, (height, width), np.linalg.inv(self.world_to_camera))
+        mask = np.zeros((height, width), bool)
+        mask[seen.rows, seen.columns] = True
+        return mask
+
+    def sees(self, mesh: RayCaster, points: Array, tolerance: float) -> Mask:
+        """Whether each of some points on a mesh's surface is in the image, and not occluded.
+
+        Args:
+            mesh: The mesh.
+            points: The points (n, 3), in the world frame.
+            tolerance: A surface that is less than this far in front of a point does not occlude it.
+        """
+        offsets = points - self.position
+        distances = np.linalg.norm(offsets, axis=1)
+        is_unoccluded = mesh.cast(self.position, offsets / distances[:, None]).distance > distances - tolerance
+        return is_unoccluded & self.in_frame(self.pixels(points))
+
     def moved(self, transform: Array) -> "CameraView":
         """The same view after a similarity `transform` (4, 4) of the world."""
         rotation = self.rotation @ rotation_of(transform).T
-        position = transform[:3, :3] @ self.position + transform[:3, 3]
+        position = transform_points(transform, self.position)
         return replace(self, rotation=rotation, position=position)
 
     def cropped(self, box: Box, size: tuple[int, int]) -> "CameraView":
@@ -185,48 +206,6 @@ def diverse_views(views: Sequence[CameraView], count: int, first: int = 0) -> li
     return chosen
 
 
-class Hits(NamedTuple):
-    """Where each of some rays first meets a mesh."""
-
-    distance: Array
-    """How far along the ray, in lengths of its direction; infinite if it misses."""
-    face: np.ndarray
-    """The index of the face that it meets, if it meets one."""
-
-    @property
-    def is_hit(self) -> Mask:
-        return np.isfinite(self.distance)
-
-
-class RayCaster:
-    """Casts rays at one mesh."""
-
-    def __init__(self, mesh: trimesh.Trimesh) -> None:
-        self._hull_vertices = mesh.convex_hull.vertices
-        self._scene = raycasting_scene(mesh)
-
-    def cast(self, origins: Array, directions: Array) -> Hits:
-        """Cast rays whose `origins` and `directions` (..., 3) broadcast together."""
-        hits = self._scene.cast_rays(as_rays(origins, directions))
-        return Hits(hits["t_hit"].numpy(), hits["primitive_ids"].numpy())
-
-    def silhouette(self, view: CameraView) -> Mask:
-        """The mesh's mask (height, width) in a view. Rays are cast only within its convex hull."""
-        convex_outline = cv2.convexHull(view.pixels(self._hull_vertices).clip(-3e4, 3e4).astype(np.int32))
-        candidates = cv2.fillConvexPoly(np.zeros(view.size[::-1], np.uint8), convex_outline, 1).astype(bool)
-        mask = np.zeros_like(candidates)
-        if candidates.any():
-            mask[candidates] = self.cast(view.position, view.rays(pixels_of(candidates))).is_hit
-        return mask
-
-    def is_visible(self, view: CameraView, points: Array, tolerance: float) -> Mask:
-        """Whether each surface point (n, 3) is in the picture, with nothing more than `tolerance` in front of it."""
-        offsets = points - view.position
-        distances = np.linalg.norm(offsets, axis=1)
-        is_unoccluded = self.cast(view.position, offsets / distances[:, None]).distance > distances - tolerance
-        return is_unoccluded & view.in_frame(view.pixels(points))
-
-
 MAX_SLANT = np.radians(75)
 """A surface that faces away from a camera by more than this is not seen by it."""
 MAX_UNSEEN_SHARE = 0.4
@@ -248,7 +227,7 @@ def is_seen(mesh: trimesh.Trimesh, points: Array, normals: Array, views: Sequenc
     for view in views:
         facing = (trimesh.unitize(view.position - points) * normals).sum(axis=1) > np.cos(MAX_SLANT)
         if facing.any():
-            sightings[facing] += caster.is_visible(view, points[facing], 0.003 * mesh.scale)
+            sightings[facing] += view.sees(caster, points[facing], 0.003 * mesh.scale)
     return sightings >= 2
 
 

@@ -18,22 +18,13 @@ from scipy import ndimage
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.raycasting import RayCaster
 from phys2real.objects.meshes import marching_cubes, outward_mesh
 from phys2real.scanning.frames import MIN_FRAMES
 from phys2real.scanning.sfm import SparseScene
 from phys2real.scanning.stages import ShowProgress
 from phys2real.scanning.table import table_height, upright
-from phys2real.scanning.views import (
-    CameraView,
-    Mask,
-    RayCaster,
-    Silhouette,
-    diverse_views,
-    iou,
-    look_at_point,
-    pixels_of,
-    sample,
-)
+from phys2real.scanning.views import CameraView, Mask, Silhouette, diverse_views, iou, look_at_point, pixels_of, sample
 
 type Field = NDArray[np.float32]
 """A signed distance at each point of a grid, negative inside."""
@@ -227,7 +218,7 @@ def consensus_hull(
 
     def total_iou(body: trimesh.Trimesh) -> float:
         caster = RayCaster(body)
-        return sum(iou(caster.silhouette(view), mask) for view, mask in silhouettes)
+        return sum(iou(view.silhouette(caster), mask) for view, mask in silhouettes)
 
     return max(bodies, key=total_iou, default=None)
 
@@ -268,7 +259,7 @@ def _trusted(views: list[CameraView], masks: list[Mask], on_table: bool) -> tupl
         raise NoObjectError
     body = grid.surface(largest_body(field))
     caster = RayCaster(body)
-    agreements = [iou(caster.silhouette(view), mask) for view, mask in zip(views, masks, strict=True)]
+    agreements = [iou(view.silhouette(caster), mask) for view, mask in zip(views, masks, strict=True)]
     trusted = [index for index, agreement in enumerate(agreements) if agreement >= MIN_AGREEMENT]
     if len(trusted) < max(MIN_FRAMES, len(silhouettes) / 2):
         raise NoObjectError

@@ -22,7 +22,8 @@ from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.calibration.touches import Touch, fit_touches, touch_spots
 from phys2real.perception.cell_layout import TagSettings
-from phys2real.perception.trackers.apriltag import Lens, TagTracker, find_tag
+from phys2real.perception.frames import Lens
+from phys2real.perception.trackers.apriltag import TagTracker, find_tag
 from phys2real.perception.trackers.interface import Sighting
 
 TAG = TagSettings(tag=3, size=0.05, camera=0, intrinsics=(920.0, 915.0, 645.0, 352.0))

@@ -1,28 +1,30 @@
 """There is no camera here, so these hold what is asked of the drivers against their documented behaviour."""
 
-import json
-import os
-import sys
-import threading
-import time
 from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import MagicMock
-
-import cv2
-import numpy as np
-import pyrealsense2
-import pytest
-
 from phys2real import InputError
 from phys2real.commands.main import main
 from phys2real.core.stops import Stop
 from phys2real.hardware.cell import Limits
 from phys2real.hardware.guards import PoseMonitor
+from phys2real.perception.cameras import OpenCvCamera
 from phys2real.perception.cell_layout import TagSettings
+from phys2real.perception.frames import GreyFrame
+from phys2real.perception.frames import Lens
 from phys2real.perception.realsense import RealSense
-from phys2real.perception.trackers.apriltag import GreyFrame, Lens, OpenCvCamera, RealSenseCamera, TagTracker
+from phys2real.perception.trackers.apriltag import RealSenseCamera
+from phys2real.perception.trackers.apriltag import TagTracker
 from phys2real.perception.trackers.interface import Sighting
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+import cv2
+import json
+import numpy as np
+import os
+import pyrealsense2
+import pytest
+import sys
+import threading
+import time
 
 PICTURE = np.zeros((720, 1280, 3), np.uint8)
 

@@ -12,9 +12,10 @@ import trimesh
 from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array, Point
+from phys2real.geometry.pinhole import image_rays
+from phys2real.geometry.raycasting import RayCaster
 from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH, USUAL_TABLE
 from phys2real.objects.fr3 import link_poses
-from phys2real.objects.meshes import as_rays, raycasting_scene
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.arm import pusher_parts, tip_pose
 from phys2real.perception.frames import DepthFrame
@@ -44,8 +45,7 @@ class RenderedBody:
     def __init__(
         self, mesh: trimesh.Trimesh, colour: Sequence[float], contrast: float = 0.0, is_shiny: bool = False
     ) -> None:
-        self.scene = raycasting_scene(mesh)
-        self.hull = np.array(mesh.convex_hull.vertices)
+        self.caster = RayCaster(mesh, threads=1)
         self.is_shiny = is_shiny
         self._colour = np.array(colour, np.float32)
         self._contrast = contrast
@@ -94,7 +94,6 @@ class DepthRenderer:
     ) -> None:
         self._robot_from_camera = robot_from_camera
         self._random = random = np.random.default_rng(seed)
-        self._blank = DepthFrame(np.zeros(SHAPE, np.float32), INTRINSICS, 0.0)
         self._light = trimesh.unitize([*random.uniform(-1, 1, 2), 1.0])
         self._brightness = 255 * random.uniform(0.5, 1.0) * random.uniform(0.85, 1.0, 3).astype(np.float32)
         self._noise = self._sheet(blur=1.2)
@@ -125,7 +124,7 @@ class DepthRenderer:
 
     def _draw_table(self, table: TablePlane, top: shapely.Polygon) -> tuple[Array, NDArray[np.uint8]]:
         camera = self._robot_from_camera[:3, 3]
-        directions = self._blank.rays @ self._robot_from_camera[:3, :3].T
+        directions = image_rays(INTRINSICS, SHAPE) @ self._robot_from_camera[:3, :3].T
         descent = (directions[..., :2] @ table.slope - directions[..., 2]).clip(min=1e-3)
         height = camera[2] - table.height_at(camera)
         points = camera[:2] + directions[..., :2] * (height / descent)[..., None]
@@ -141,29 +140,14 @@ class DepthRenderer:
     def _draw(self, placed: Placed, depth: Array, colour: NDArray[np.uint8], is_shiny: NDArray[np.bool_]) -> None:
         body, robot_from_body = placed
         body_from_camera = (np.linalg.inv(robot_from_body) @ self._robot_from_camera).astype(np.float32)
-        turn = body_from_camera[:3, :3]
-        camera = body_from_camera[:3, 3]
-        corners = self._blank.project((body.hull - camera) @ turn).round().clip(-1e4, 1e4).astype(np.int32)
-        left, top = corners.min(axis=0).clip(0, SHAPE[::-1])
-        right, bottom = (corners.max(axis=0) + 1).clip(0, SHAPE[::-1])
-        if left == right or top == bottom:
-            return
-        covered = np.zeros((bottom - top, right - left), np.uint8)
-        cv2.fillConvexPoly(covered, cv2.convexHull(corners) - np.array([left, top], np.int32), 1)
-        rows, columns = np.nonzero(covered)
-        pixels = (rows + top) * SHAPE[1] + columns + left
-        if not len(pixels):
-            return
-
-        directions = self._blank.rays.reshape(-1, 3).take(pixels, axis=0) @ turn.T
-        hits = body.scene.cast_rays(as_rays(camera, directions), nthreads=1)
-        distances = hits["t_hit"].numpy()
-        front = np.flatnonzero(distances < depth.take(pixels))
+        rows, columns, directions, hits = body.caster.render(INTRINSICS, SHAPE, body_from_camera)
+        pixels = rows * SHAPE[1] + columns
+        front = np.flatnonzero(hits.distance < depth.take(pixels))
         pixels = pixels[front]
-        depth.put(pixels, distances[front])
+        depth.put(pixels, hits.distance[front])
         is_shiny.put(pixels, body.is_shiny)
-        lit = (hits["primitive_normals"].numpy() @ (self._light @ robot_from_body[:3, :3]).astype(np.float32))[front]
-        paint = body.paint(camera + directions[front] * distances[front, None])
+        lit = (hits.normal @ (self._light @ robot_from_body[:3, :3]).astype(np.float32))[front]
+        paint = body.paint(body_from_camera[:3, 3] + directions[front] * hits.distance[front, None])
         shaded = paint * (0.4 + 0.6 * lit.clip(min=0))[:, None] * self._brightness
         colour.reshape(-1, 3)[pixels] = shaded.clip(0, 255)
 

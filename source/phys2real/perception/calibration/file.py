@@ -10,9 +10,8 @@ from pydantic import AfterValidator, Field
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, read_record
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.cell import Cell
 from phys2real.objects.model import PushObject, Vector4, outline_digest
-from phys2real.perception.cell_layout import Rod
+from phys2real.perception.cell_layout import CellLayout, Rod
 from phys2real.perception.observations import MAX_SLOPE, TablePlane
 
 MAX_TABLE_DISAGREEMENT = 0.002
@@ -72,7 +71,7 @@ class Calibration(Record):
 
 
 def make_calibration(
-    cell: Cell,
+    cell: CellLayout,
     obj: PushObject | None,
     robot_from_tracker: Array,
     object_from_marker: Array,
@@ -97,7 +96,7 @@ def make_calibration(
     )
 
 
-def read_calibration(path: Path, cell: Cell, obj: PushObject | None, simulated: bool) -> Calibration:
+def read_calibration(path: Path, cell: CellLayout, obj: PushObject | None, simulated: bool) -> Calibration:
     """The calibration at `path`, which is refused unless it was made for this object in this cell."""
     remedy = "Run `phys2real calibrate` with this object and cell."
     if cell.has_depth_camera:

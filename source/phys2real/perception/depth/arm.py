@@ -9,7 +9,7 @@ import trimesh
 from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.transforms import transform
+from phys2real.geometry.transforms import transform, transform_points
 from phys2real.objects import hand
 from phys2real.objects.fr3 import FLANGE_OFFSET, link_poses
 from phys2real.objects.pusher import Pusher
@@ -50,11 +50,10 @@ class ConvexSolid(NamedTuple):
 
     def moved(self, new_from_old: Array) -> "ConvexSolid":
         """The same solid in another frame."""
-        rotation = new_from_old[:3, :3]
-        shift = new_from_old[:3, 3]
-        normals = self.planes[:, :3] @ rotation.T
-        planes = np.column_stack([normals, self.planes[:, 3] - normals @ shift])
-        return ConvexSolid(planes, rotation @ self.centre + shift, self.radius, self.corners @ rotation.T + shift)
+        normals = self.planes[:, :3] @ new_from_old[:3, :3].T
+        planes = np.column_stack([normals, self.planes[:, 3] - normals @ new_from_old[:3, 3]])
+        centre = transform_points(new_from_old, self.centre)
+        return ConvexSolid(planes, centre, self.radius, transform_points(new_from_old, self.corners))
 
 
 def convex_solid(corners: Array, margin: float) -> ConvexSolid:

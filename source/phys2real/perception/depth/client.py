@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import child
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.cell import Cell
+from phys2real.perception.cell_layout import CellLayout
 from phys2real.perception.observations import Disturbance, SeenShape, Surroundings
 from phys2real.perception.trackers.interface import Sighting
 
@@ -78,7 +78,7 @@ class LocateObject:
 class SurveyTable:
     """Asks what else is on the table in the still picture, and to watch for more. The reply is the `Surroundings`."""
 
-    cell: Cell
+    cell: CellLayout
     """As the user states it."""
 
 
@@ -181,7 +181,7 @@ class DepthTracker:
         """Find the object in the still picture, or else learn its `shape` there, and follow it from now on."""
         self.shape = self.call(LocateObject())
 
-    def survey(self, cell: Cell) -> Surroundings:
+    def survey(self, cell: CellLayout) -> Surroundings:
         """Find what the still picture shows beside the object and the cell's obstacles, and watch for more."""
         surroundings = self.surroundings = self.call(SurveyTable(cell))
         return surroundings

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.transforms import transform_points
 from phys2real.perception.depth.surface import SurfaceModel
 from phys2real.perception.frames import DepthFrame
 
@@ -26,8 +27,7 @@ def picture_of(frame: DepthFrame) -> Picture:
 
 
 def _pixels(frame: DepthFrame, camera_from_object: Array, points: Array) -> NDArray[np.int32]:
-    in_camera = points @ camera_from_object[:3, :3].T + camera_from_object[:3, 3]
-    return frame.project(in_camera).round().clip(-1e4, 1e4).astype(np.int32)
+    return frame.project(transform_points(camera_from_object, points)).round().clip(-1e4, 1e4).astype(np.int32)
 
 
 def _on_table(points: Array) -> Array:

@@ -16,10 +16,11 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.planes import plane_distances
 from phys2real.geometry.poses import rotate
-from phys2real.geometry.transforms import planar_transform, transform, yaw_of
-from phys2real.hardware.cell import Cell
+from phys2real.geometry.transforms import planar_transform, transform, transform_points, yaw_of
 from phys2real.objects.pusher import Pusher
+from phys2real.perception.cell_layout import CellLayout
 from phys2real.perception.depth.arm import ArmShape, ConvexSolid, convex_solid, pusher_parts, tip_pose
 from phys2real.perception.depth.plane import find_tables, follow_table
 from phys2real.perception.depth.view import PosedFrame
@@ -35,10 +36,6 @@ _ENDS = (0.008, 0.02)
 """So much of its length is left out at the tip, which may be at the table, and at the flange [m]."""
 
 
-def _transformed(new_from_old: Array, points: Array) -> Array:
-    return points @ new_from_old[:3, :3].T + new_from_old[:3, 3]
-
-
 class PusherPoints:
     """The points of a frame that are near a pusher whose tip is at `robot_from_tip` (4, 4).
 
@@ -50,7 +47,7 @@ class PusherPoints:
         tip_from_camera = self._tip_from_robot @ robot_from_camera
         parts = [convex_solid(part, margin=0.0).planes for part in pusher_parts(pusher, sides=48)]
         points = (frame.rays * frame.depth[..., None])[frame.depth > 0].astype(float)
-        in_tip_frame = _transformed(tip_from_camera, points)
+        in_tip_frame = transform_points(tip_from_camera, points)
         along = -in_tip_frame[:, 2]
         is_beside = (along > _ENDS[0]) & (along < pusher.length - _ENDS[1])
         is_beside &= np.linalg.norm(in_tip_frame[:, :2], axis=1) < pusher.reach(pusher.length) + SEARCH_REACH
@@ -65,7 +62,7 @@ class PusherPoints:
 
     def residuals(self, robot_from_camera: Array) -> Array:
         """How far each of `points` is outside the pusher (n,) [m], with the camera at this pose (4, 4)."""
-        return _distances(self._parts, _transformed(self._tip_from_robot @ robot_from_camera, self.points))
+        return _distances(self._parts, transform_points(self._tip_from_robot @ robot_from_camera, self.points))
 
     def offset(self, robot_from_camera: Array) -> Array | None:
         """How far (2,) along the base's x and y the camera sees it from its place [m]; None if it is not seen."""
@@ -118,7 +115,7 @@ class HandEyeFit(NamedTuple):
     """For each pose at which the rod was seen, how far from its place the camera still has it [m]."""
 
 
-def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: Cell) -> HandEyeFit:
+def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: CellLayout) -> HandEyeFit:
     """Fit still pictures, each with the arm's joint angles (7,), or raise an error that says why they do not do."""
     frames = [frame for frame, _ in stills]
     tips = [tip_pose(joints, cell.pusher) for _, joints in stills]
@@ -204,11 +201,13 @@ def _refined(sightings: Sequence[PusherPoints], robot_from_camera: Array) -> Arr
     return adjusted(least_squares(residuals, change, loss="cauchy", f_scale=0.0015, x_scale=0.01).x)
 
 
-def _table(frames: Sequence[DepthFrame], table_from_camera: Array, robot_from_camera: Array, cell: Cell) -> TablePlane:
+def _table(
+    frames: Sequence[DepthFrame], table_from_camera: Array, robot_from_camera: Array, cell: CellLayout
+) -> TablePlane:
     """The plane of the table within the workspace, in the base frame."""
     points = np.concatenate([(frame.rays * frame.depth[..., None])[::6, ::6].reshape(-1, 3) for frame in frames])
-    points = points[np.abs(points @ table_from_camera[2, :3] + table_from_camera[2, 3]) < 0.01]
-    points = points @ robot_from_camera[:3, :3].T + robot_from_camera[:3, 3]
+    points = points[np.abs(plane_distances(table_from_camera[2], points)) < 0.01]
+    points = transform_points(robot_from_camera, points)
     points = points[shapely.contains_xy(cell.workspace.region, points[:, 0], points[:, 1])]
     if len(points) < 100:
         raise Phys2RealError("The camera sees no table in the workspace. Nothing was saved. Cover it with paper.")

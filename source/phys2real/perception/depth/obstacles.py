@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array, Point, Vector3
-from phys2real.hardware.cell import Cell
-from phys2real.hardware.safety import hazard_heights
+from phys2real.objects import hand
 from phys2real.objects.pusher import Pusher
+from phys2real.perception.cell_layout import CellLayout
 from phys2real.perception.depth.arm import ConvexSolid, is_inside
 from phys2real.perception.depth.plane import follow_table
 from phys2real.perception.depth.segmentation import CELL, PixelLabels, Segmenter, TableGrid, dilated, opened
@@ -27,7 +27,9 @@ from phys2real.perception.depth.view import Mask
 from phys2real.perception.frames import DepthFrame
 from phys2real.perception.observations import Disturbance, Surroundings
 from phys2real.task.surroundings import (
+    FOREARM_CLEARANCE,
     GREATEST_HEIGHT,
+    HEIGHT_MARGIN,
     MAX_OBSTACLE_CORNERS,
     MAX_OBSTACLES,
     Layout,
@@ -67,7 +69,7 @@ def find_obstacles(
     """The prisms that hold each thing but the `known` obstacles, with all that it hides from the camera.
 
     A shadow gets lower with distance, and the arm needs far more room beside what is as high as its wrist. So a tall
-    thing becomes one prism for each of the pusher's `hazard_heights`: the higher, the shorter.
+    thing becomes one prism for each of the pusher's `_clearance_heights`: the higher, the shorter.
 
     Returns the prisms, and for each thing the x and y of its visible side and its height [m].
     """
@@ -86,7 +88,7 @@ def find_obstacles(
 
     prisms: list[Obstacle] = []
     things: list[Vector3] = []
-    for low, high in itertools.pairwise((0.0, *hazard_heights(pusher), GREATEST_HEIGHT)):
+    for low, high in itertools.pairwise((0.0, *_clearance_heights(pusher), GREATEST_HEIGHT)):
         is_higher = steps * HEIGHT_STEP > low
         heights = _shadow_heights(segmenter, points[is_higher], steps[is_higher], low)
         for area in grid.polygons(heights > 0):
@@ -129,6 +131,13 @@ def find_field_of_view(segmenter: Segmenter, segments: PixelLabels) -> tuple[Poi
     """The corners of the convex part of the zone that the camera has in its picture."""
     is_seen = (segments.depth > 0) | segments.is_blind
     return tuple(_hull(segmenter.ground[is_seen & segmenter.looks_at_zone]).simplify(CELL).exterior.coords[:-1])
+
+
+def _clearance_heights(pusher: Pusher) -> tuple[float, float]:
+    """The tallest obstacle [m] that the wrist (or the Hand's palm) passes over, and the tallest that the forearm does."""
+    wrist = hand.PALM_HEIGHT if pusher.kind == "hand" else pusher.length
+    below = HEIGHT_MARGIN + 1e-4
+    return round(wrist - below, 4), round(pusher.length + FOREARM_CLEARANCE - below, 4)
 
 
 def _in_steps(heights: Array | float) -> NDArray[np.uint8]:
@@ -210,7 +219,7 @@ class ObstacleMonitor:
         solids: list[ConvexSolid],
         table_from_camera: Array,
         region: shapely.Polygon,
-        cell: Cell,
+        cell: CellLayout,
         earlier: Surroundings | None = None,
     ) -> None:
         self.cell = cell

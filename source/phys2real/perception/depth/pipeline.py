@@ -9,7 +9,7 @@ import shapely
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.hardware.cell import Cell
+from phys2real.perception.cell_layout import CellLayout
 from phys2real.perception.depth.arm import ConvexSolid, loosened
 from phys2real.perception.depth.hand_eye import CalibratedCamera
 from phys2real.perception.depth.obstacles import ObstacleMonitor
@@ -126,7 +126,7 @@ class DepthPipeline:
                 return None if self._learner is None else self._tell_shape()
         raise InputError(self._why_not_found(finding, sight))
 
-    def survey(self, cell: Cell) -> Surroundings:
+    def survey(self, cell: CellLayout) -> Surroundings:
         """What the still picture shows beside the object and the cell's obstacles. Later frames are held to it."""
         self._watch = self._survey(list(self._frames), self._solids(self.mounting.arm_at(self._joints)), cell, None)
         return self._watch.surroundings
@@ -206,7 +206,7 @@ class DepthPipeline:
         return [*loosened(arm), self.surface.solid.moved(self.surface.table_from_object(self._last_pose))]
 
     def _survey(
-        self, frames: list[DepthFrame], solids: list[ConvexSolid], cell: Cell, earlier: Surroundings | None
+        self, frames: list[DepthFrame], solids: list[ConvexSolid], cell: CellLayout, earlier: Surroundings | None
     ) -> ObstacleMonitor:
         return ObstacleMonitor(
             median_frame(frames), solids, self.mounting.table_from_camera, self._region, cell, earlier

@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-import open3d
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.planes import fit_plane, plane_distances, ransac_plane
+from phys2real.geometry.transforms import transform
 from phys2real.perception.depth.view import Mask
 from phys2real.perception.frames import USUAL_RANGE, DepthFrame, require_usable_depth
 
@@ -54,12 +56,10 @@ def _sample(frame: DepthFrame) -> tuple[Array, Mask]:
 def _refined(points: Array, plane: Array) -> tuple[Array, int]:
     """The least-squares plane (4,) of the points near `plane`, with the camera above it, and how many they are."""
     for thickness in (2 * _THICKNESS, _THICKNESS, _THICKNESS, _THICKNESS):
-        near = points[np.abs(points @ plane[:3] + plane[3]) < thickness]
+        near = points[np.abs(plane_distances(plane, points)) < thickness]
         if len(near) < 3:
             break
-        middle = near.mean(axis=0)
-        normal = np.linalg.eigh(np.cov(near.T)).eigenvectors[:, 0]
-        plane = np.append(normal, -normal @ middle)
+        plane = fit_plane(near)
     return plane * np.sign(plane[3]), len(near)
 
 
@@ -68,26 +68,21 @@ def _table_frame(plane: Array) -> Array:
     up = plane[:3]
     right = np.array([1.0, 0.0, 0.0]) - up[0] * up
     right /= np.linalg.norm(right)
-    table_from_camera = np.eye(4)
-    table_from_camera[:3, :3] = right, np.cross(up, right), up
-    table_from_camera[2, 3] = plane[3]
-    return table_from_camera
+    return transform((0.0, 0.0, plane[3]), Rotation.from_matrix([right, np.cross(up, right), up]))
 
 
 def _planes(grid: Array, is_left: Mask) -> list[_Plane]:
     """The large planes in a `_sample`, by RANSAC, the largest first."""
-    open3d.utility.random.seed(0)
     planes: list[_Plane] = []
     for _ in range(_PLANES):
         if is_left.mean() < LEAST_TABLE_SHARE:
             break
         points = grid[is_left]
-        cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points))
-        plane, count = _refined(points, cloud.segment_plane(_THICKNESS, 3, 300, probability=1.0)[0])
+        plane, count = _refined(points, ransac_plane(points, _THICKNESS, iterations=300))
         share = count / is_left.size
         if share < LEAST_TABLE_SHARE:
             break
-        distances = np.abs(grid @ plane[:3] + plane[3])
+        distances = np.abs(plane_distances(plane, grid))
         # A slice through several things shows as thin strips, of which erosion leaves little.
         inner = ndimage.binary_erosion(is_left & (distances < 2 * _THICKNESS), np.ones((3, 3)))
         if share >= AMPLE_TABLE_SHARE or inner.mean() > LEAST_TABLE_SHARE / 2:

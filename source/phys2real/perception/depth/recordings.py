@@ -31,6 +31,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from phys2real.core.errors import InputError
 from phys2real.core.files import as_text, first_problem, read_json, reserved_space, write_whole
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.pinhole import camera_matrix, intrinsics_of
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.view import Mask
 from phys2real.perception.frames import MAX_SIDE, DepthFrame, well_formed
@@ -146,10 +147,9 @@ class BopWriter:
             pictures[f"rgb/{number:06d}.jpg"] = frame.colour[..., ::-1]
         for name, picture in pictures.items():
             write_whole(self._folder / name, cv2.imencode(Path(name).suffix, picture)[1].tobytes())
-        fx, fy, cx, cy = frame.intrinsics
         camera_from_robot = np.linalg.inv(arm.robot_from_camera).round(7)
         entry = CameraEntry(
-            cam_K=[fx, 0, cx, 0, fy, cy, 0, 0, 1],
+            cam_K=camera_matrix(frame.intrinsics).ravel().tolist(),
             depth_scale=DEPTH_SCALE,
             cam_R_w2c=camera_from_robot[:3, :3].ravel().tolist(),
             cam_t_w2c=(1000 * camera_from_robot[:3, 3]).round(4).tolist(),
@@ -427,10 +427,9 @@ class FrameFolder:
             colour = _read_picture(self._colours[key], "RGB") if key in self._colours else None
         except InputError as error:
             self.flaws.append(FrameProblem(number, f"Only its depth is used: {error}", is_left_out=False))
-        fx, _, cx, _, fy, cy, *_ = entry.cam_K
         time = _seconds(key[0]) if len(key) == 1 else float(number)
         metres = depth * (entry.depth_scale / 1000)
-        frame = well_formed(DepthFrame(metres, (fx, fy, cx, cy), time, colour))  # type: ignore[arg-type]
+        frame = well_formed(DepthFrame(metres, intrinsics_of(entry.cam_K), time, colour))  # type: ignore[arg-type]
         if entry.time is not None:
             frame = replace(frame, time=entry.time)
         if key not in self._entries and not self._has_one_matrix:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from phys2real.geometry.arrays import Array, Point
+from phys2real.geometry.transforms import transform_points
 from phys2real.perception.depth.arm import ConvexSolid, is_inside
 from phys2real.perception.depth.view import Mask, distance_to
 from phys2real.perception.frames import DepthFrame
@@ -189,7 +190,7 @@ class Segmenter:
         covered = np.zeros(self.looks_at_zone.shape, np.uint8)
         beside = np.array([STEREO_BASELINE, 0.0, 0.0])
         for solid in solids:
-            corners = solid.corners @ self._camera_from_table[:3, :3].T + self._camera_from_table[:3, 3]
+            corners = transform_points(self._camera_from_table, solid.corners)
             pixels = self._frame.project(np.vstack([corners - beside, corners + beside])).clip(-1e4, 1e4)
             cv2.fillConvexPoly(covered, cv2.convexHull(pixels.astype(np.int32)), 1)
         return dilated(covered > 0, 5, 5)

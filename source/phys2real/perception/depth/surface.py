@@ -16,16 +16,17 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import open3d
 import shapely
 import trimesh
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import rotate, to_base_frame, wrap
+from phys2real.geometry.raycasting import RayCaster
+from phys2real.geometry.transforms import inverse_transform_points, transform_points
 from phys2real.objects.folder import load_mesh
-from phys2real.objects.meshes import raycasting_scene
 from phys2real.objects.model import MESH_FILE
 from phys2real.perception.depth.arm import ConvexSolid, convex_solid
 
@@ -56,14 +57,13 @@ def symmetry_order(mesh: trimesh.Trimesh, points: Array, spacing: float, centre:
         spacing: Each point stands for a square with this side [m].
         centre: (2,), about where the axis would be.
     """
-    scene = raycasting_scene(mesh)
+    caster = RayCaster(mesh, threads=1)
     points = points[points[:, 2] > _LOWEST]
     if len(points) < 10:
         return 1
 
     def to_mesh(moved: Array) -> Array:
-        nearest = scene.compute_closest_points(open3d.core.Tensor(moved.astype(np.float32)), nthreads=1)
-        return nearest["points"].numpy() - moved
+        return caster.closest_points(moved) - moved
 
     def is_on_mesh(moved: Array) -> bool:
         distances = np.linalg.norm(to_mesh(moved), axis=1)
@@ -181,10 +181,7 @@ class SurfaceModel:
         last_pose, matrix = self._last_transform
         if pose.tobytes() != last_pose:  # most calls in a row are about one pose
             x, y, yaw, lift, roll, pitch = pose.tolist()
-            cos = math.cos(yaw)
-            sin = math.sin(yaw)
-            turn = np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
-            lean = cv2.Rodrigues(np.array([roll, pitch, 0.0]))[0]
+            turn, lean = Rotation.from_rotvec([(0.0, 0.0, yaw), (roll, pitch, 0.0)]).as_matrix()
             matrix = np.eye(4)
             matrix[:3, :3] = turn @ lean
             matrix[:3, 3] = turn @ (self.middle - lean @ self.middle) + (x, y, lift)
@@ -193,13 +190,11 @@ class SurfaceModel:
 
     def placed(self, points: Array, pose: Array) -> Array:
         """Points (..., 3) of the object at `pose`, in the table's frame."""
-        matrix = self.table_from_object(pose)
-        return points @ matrix[:3, :3].T + matrix[:3, 3]
+        return transform_points(self.table_from_object(pose), points)
 
     def unplaced(self, points: Array, pose: Array) -> Array:
         """Points (..., 3) of the table's frame, in the frame of the object at `pose`."""
-        matrix = self.table_from_object(pose)
-        return (points - matrix[:3, 3]) @ matrix[:3, :3]
+        return inverse_transform_points(self.table_from_object(pose), points)
 
     def centre_at(self, pose: Array) -> Array:
         """The point (2,) of the table that is under the centre of the object at `pose`."""

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.transforms import inverse_transform_points
 from phys2real.perception.depth.arm import ConvexSolid, is_inside
 from phys2real.perception.depth.surface import SurfaceModel
 from phys2real.perception.frames import DepthFrame
@@ -52,7 +53,7 @@ class PosedFrame:
         (left, bottom, _), (right, top, _) = surface.bounds + np.array([[-WINDOW_MARGIN], [WINDOW_MARGIN]])
         box = np.array(list(itertools.product((left, right), (bottom, top), (0.0, surface.height))))
         corners = surface.placed(box, pose)
-        pixels = self.frame.project((corners - self.table_from_camera[:3, 3]) @ self.table_from_camera[:3, :3])
+        pixels = self.frame.project(inverse_transform_points(self.table_from_camera, corners))
         size = np.array(self.frame.depth.shape[::-1])
         first_column, first_row = pixels.min(axis=0).clip(0, size - 8).astype(int)
         last_column, last_row = pixels.max(axis=0).clip((first_column + 8, first_row + 8), size).astype(int)
