@@ -30,7 +30,7 @@ BENCHMARKS = {
     ),
     "import": Benchmark("importing", "how the time and memory of `import` grow with a mesh's faces"),
     "prior": Benchmark("prior", "the vision prior on rendered objects whose centre of mass is known"),
-    "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos and a rendered video"),
+    "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos"),
     "release": Benchmark("release", "the time of `train` with this code, against another checkout's"),
     "finishing": Benchmark("finishing", "what finishing in Isaac Lab, as `train` does with CUDA, adds to a run"),
     "kills": Benchmark("kills", "whether `train` survives being killed again and again"),

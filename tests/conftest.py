@@ -1,24 +1,31 @@
+import csv
 import functools
 import importlib
+import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
 from phys2real.control.cases import choose_cases
+from phys2real.core.logs.writing import COLUMNS
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.model import load_object
 from phys2real.runs.run import SHIPPED_RUNS, Run
+from phys2real.task.settings import TaskSettings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+RELEASED_COLUMNS = tuple(name for name in COLUMNS if name not in ("force_x", "force_y", "confidence"))
 YCB = {
     "hammer": ("hammer/textured.obj", 0.665, None),
     "hammer_mm": ("hammer_mm.stl", 0.665, "mm"),
@@ -170,3 +177,53 @@ def program():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cell(tblock):
+    """The simulated cell's settings, fitted to the T-block."""
+    from phys2real.hardware.compatibility import fit_cell
+    from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
+
+    return fit_cell(DEFAULT_CELL, tblock, TaskSettings())
+
+
+@pytest.fixture(scope="session")
+def whole_log():
+    """Read a push log as columns, after checking that no row of it is cut short."""
+
+    def read(path):
+        text = path.read_text()
+        header, *rows = csv.reader(text.splitlines())
+        assert text.endswith("\n")
+        assert tuple(header) in (COLUMNS, RELEASED_COLUMNS)
+        assert all(len(row) == len(header) and row[-1] == "1" for row in rows)
+        columns = {name: [row[index] for row in rows] for index, name in enumerate(header)}
+        stops = np.array(columns.pop("stop"))
+        return {"stop": stops} | {name: np.array([float(x or "nan") for x in cells]) for name, cells in columns.items()}
+
+    return read
+
+
+@pytest.fixture
+def free_port():
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def udp(free_port):
+    """A UDP tracker, and a function that sends it bytes or a JSON message."""
+    from phys2real.perception.cell_layout import UdpSettings
+    from phys2real.perception.trackers.udp import UdpTracker
+
+    tracker = UdpTracker(UdpSettings(port=free_port))
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        sender.bind(("127.0.0.1", 0))
+
+        def send(raw=None, **message):
+            sender.sendto(json.dumps(message).encode() if raw is None else raw, ("127.0.0.1", free_port))
+
+        yield tracker, send
+    tracker.close()

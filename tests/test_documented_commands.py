@@ -23,8 +23,8 @@ from pathlib import Path
 import benchmark
 import pytest
 import trimesh
-from benchmarks.rendered_video import Studio, Walk, write_video
 from PIL import Image
+from rendered_video import Studio, Walk, write_video
 
 from phys2real.commands.parsing import parse
 from phys2real.objects.folder import load_mesh

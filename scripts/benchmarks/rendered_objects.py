@@ -8,7 +8,8 @@ from PIL import Image
 from scipy import ndimage
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.meshes import as_rays, raycasting_scene
+from phys2real.geometry.pinhole import image_rays
+from phys2real.geometry.raycasting import RayCaster
 
 PIXELS = (900, 675)
 """The width and height of a photo."""
@@ -90,18 +91,20 @@ def photograph(obj: RenderedObject, random: np.random.Generator) -> Image.Image:
     """A photo from any side, 35° to 80° above the table, under one lamp."""
     table = trimesh.creation.box((9, 9, 0.1)).apply_translation((0, 0, -0.05))
     shapes, materials = zip(*obj.parts, (table, TABLE), strict=True)
-    scene = raycasting_scene(*shapes)
+    scene = RayCaster(*shapes)
     to_camera, to_lamp = trimesh.util.spherical_to_vector(random.uniform((0, 0.17), (2 * np.pi, 0.96), (2, 2)))
     middle = obj.mesh.bounds.mean(axis=0)
     eye = middle + 2.1 * obj.mesh.scale * to_camera
     width, height = (SUPERSAMPLING * side for side in PIXELS)
-    rays = scene.create_rays_pinhole(40, middle.tolist(), eye.tolist(), [0, 0, -1], width, height).numpy()
-    origins, directions = np.split(rays, 2, axis=-1)
-    hits = {name: values.numpy() for name, values in scene.cast_rays(rays).items()}
-    points = origins + directions * hits["t_hit"][..., None]
-    normals = hits["primitive_normals"]
+    focal = width / 2 / np.tan(np.radians(20))
+    right = trimesh.unitize(np.cross((0, 0, 1), to_camera))
+    camera_axes = np.array([right, np.cross(right, to_camera), -to_camera])
+    directions = image_rays((focal, focal, (width - 1) / 2, (height - 1) / 2), (height, width)) @ camera_axes
+    hits = scene.cast(eye, directions)
+    points = eye + directions * hits.distance[..., None]
+    normals = hits.normal
 
-    is_shaded = scene.test_occlusions(as_rays(points + 1e-4 * normals, to_lamp)).numpy()
+    is_shaded = scene.is_occluded(points + 1e-4 * normals, to_lamp)
     lit = ndimage.gaussian_filter(1.0 - is_shaded, 3)
     noise = random.normal(size=(32, 32, 32))
     streaks = ndimage.map_coordinates(noise, (points * (700, 25, 700)).T, order=1, mode="grid-wrap").T
@@ -109,7 +112,7 @@ def photograph(obj: RenderedObject, random: np.random.Generator) -> Image.Image:
     reflected = directions - 2 * (directions * normals).sum(axis=-1, keepdims=True) * normals
     gleam = (0.5 + 0.5 * np.sin(9 * reflected @ to_lamp + 0.3 * streaks)) ** 2  # as if it mirrored a room
 
-    part = hits["geometry_ids"]
+    part = hits.mesh
     colour = np.array([material.colour for material in materials])[part]
     shine = np.array([material.shine for material in materials])[part]
     grain = np.array([material.grain for material in materials])[part]

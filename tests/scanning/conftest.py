@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
-from benchmarks.rendered_video import Studio, Walk
+from rendered_video import Studio, Walk
 
 from phys2real.objects.prism import extrude
 from phys2real.scanning.views import CameraView

@@ -6,12 +6,11 @@ import av
 import cv2
 import numpy as np
 import pytest
-from benchmarks.rendered_video import write_video
 from PIL import Image
+from rendered_video import write_video
 
 from phys2real.core.errors import InputError
-from phys2real.scanning import frames as video
-from phys2real.scanning.frames import blur, footage_files, read_frames, write_frames
+from phys2real.scanning.frames import blur, footage_files, read_frames, spread_frames, write_frames
 
 MURAL = cv2.resize(np.random.default_rng(0).integers(0, 256, (15, 120, 3), np.uint8), (1920, 240), interpolation=0)
 
@@ -115,7 +114,7 @@ def test_a_playlist_is_not_followed_and_a_long_video_is_refused(tmp_path, frames
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile clip.mp4\n")
     with pytest.raises(InputError, match="not an MP4 or MOV"):
         frames_of(tmp_path / "list.mp4")
-    monkeypatch.setattr(video, "MAX_SECONDS", 3)
+    monkeypatch.setattr("phys2real.scanning.frames.MAX_SECONDS", 3)
     with pytest.raises(InputError, match="Trim it"):
         frames_of(tmp_path / "clip.mp4")
 
@@ -171,7 +170,7 @@ def test_an_hdr_video_is_tone_mapped(tmp_path, quietly):
             frame = av.VideoFrame.from_ndarray((65535 * signal[:, left : left + 320]).astype(np.uint16), "rgb48le")
             container.mux(stream.encode(frame.reformat(format="yuv444p10le", dst_colorspace=9, dst_color_range=1)))
         container.mux(stream.encode())
-    time, picture = next(video.spread_frames(tmp_path / "hdr.mkv", 8, 4, quietly))
+    time, picture = next(spread_frames(tmp_path / "hdr.mkv", 8, 4, quietly))
     expected = window(16 * round(15 * time))
     assert np.abs(np.asarray(picture, float) - expected).mean() < 20
     assert np.asarray(picture).std() > 0.85 * expected.std()

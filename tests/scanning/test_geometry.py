@@ -8,19 +8,18 @@ import sys
 import numpy as np
 import pytest
 import trimesh
-from benchmarks.rendered_video import Walk
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from rendered_video import Walk
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.raycasting import RayCaster
-from phys2real.scanning import sfm as cameras
 from phys2real.scanning import sheet
 from phys2real.scanning.colmap import pycolmap
 from phys2real.scanning.frames import read_frames, write_frames
 from phys2real.scanning.segmentation import MaskProposal, _is_foreground
-from phys2real.scanning.sfm import SparseScene
+from phys2real.scanning.sfm import SparseScene, read_model, read_scene, write_scene
 from phys2real.scanning.table import fit_table, upright
 from phys2real.scanning.views import CameraView, sample, triangulate, unseen_sides
 from phys2real.scanning.visual_hull import NoObjectError, VoxelGrid, carve, consensus_hull, read_shape, write_shape
@@ -99,8 +98,8 @@ def scene_from(photographed, tmp_path, quietly):
             (tmp_path / name).mkdir(exist_ok=True)
         write_frames(photographed[0].path.parent, tmp_path / "frames", 100, quietly)
         frames = read_frames(tmp_path / "frames")
-        cameras.write_scene(cameras.read_model(model, frames), tmp_path / "frames", frames, tmp_path / "cameras")
-        return cameras.read_scene(tmp_path / "cameras")
+        write_scene(read_model(model, frames), tmp_path / "frames", frames, tmp_path / "cameras")
+        return read_scene(tmp_path / "cameras")
 
     return scene
 
@@ -163,7 +162,7 @@ def test_up_is_found_from_the_cameras_even_if_the_pictures_lie_on_their_side(vie
 
 def test_the_hull_of_a_ball_is_the_ball_despite_one_bad_mask(views_of):
     ball, views = trimesh.creation.icosphere(4, 0.05), views_of(Walk(frames=40, elevations=(-50, 50)), (0, 0, 0))
-    masks = [RayCaster(ball).silhouette(view) for view in views]
+    masks = [view.silhouette(RayCaster(ball)) for view in views]
     masks[3][:, :640] = False
     grid = VoxelGrid.over(ball.bounds, 40)
     hulls = [grid.surface(carve(grid, zip(views, masks, strict=True), outliers, False)) for outliers in (0, 1)]
@@ -175,7 +174,7 @@ def test_the_hull_of_a_ball_is_the_ball_despite_one_bad_mask(views_of):
 def shape_of(block, views_of, tmp_path, quietly):
     def shape(walk=WALK, on_table=True, spoil=lambda masks: None):
         views = views_of(walk)
-        masks = [RayCaster(block).silhouette(view) for view in views]
+        masks = [view.silhouette(RayCaster(block)) for view in views]
         spoil(masks)
         transform = np.eye(4) if on_table else ANYWHERE
         write_shape(no_points(views).moved(transform), masks, on_table, tmp_path, quietly)
@@ -222,7 +221,7 @@ def test_a_plain_object_is_a_thing_despite_stray_table_points_and_a_patch_of_the
 
 def test_views_that_found_nothing_do_not_outvote_the_rest(block, views_of):
     views = views_of(WALK)
-    silhouettes = [(view, RayCaster(block).silhouette(view) & (number % 2 == 0)) for number, view in enumerate(views)]
+    silhouettes = [(view, view.silhouette(RayCaster(block)) & (number % 2 == 0)) for number, view in enumerate(views)]
     assert np.allclose(consensus_hull(views, silhouettes, True).bounds[:, :2], block.bounds[:, :2], atol=0.006)
     assert consensus_hull(views, silhouettes[:4], True) is None
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 import shapely
 import trimesh
-from benchmarks.rendered_video import Studio, Walk, write_video
 from PIL import Image
+from rendered_video import Studio, Walk, write_video
 
 from phys2real.commands.main import main
 from phys2real.core.photos import read_photo

@@ -1,1 +1,1 @@
-"""The depth tracker: on real frames, in the simulated cell, against things that should make it doubt, and its cost."""
+"""The depth tracker: its accuracy on real frames, trials in the simulated cell, and its cost."""

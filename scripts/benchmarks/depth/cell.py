@@ -1,6 +1,5 @@
-"""Trials and calibrations in the simulated cell, through the real client, held against the simulator's truth."""
+"""Trials in the simulated cell, through the real client, held against the simulator's truth."""
 
-import json
 import math
 import subprocess
 import sys
@@ -9,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import moved, rotate, to_base_frame, to_object_frame, wrap
@@ -40,7 +38,7 @@ def object_options(object_folder: Path, out: Path, has_mesh: bool) -> tuple[obje
     return "--push-anyway", *(("--object", object_folder) if has_mesh else unknown)
 
 
-class Pushed(NamedTuple):
+class ObjectTrials(NamedTuple):
     """The trials of one object. One that the preflight refused has no record, and is a failure."""
 
     trials: list[TrialRecord]
@@ -51,7 +49,7 @@ class Pushed(NamedTuple):
     last_line: str
 
 
-def push(object_folder: Path, folder: Path, has_mesh: bool, trials: int, seed: int) -> Pushed:
+def push(object_folder: Path, folder: Path, has_mesh: bool, trials: int, seed: int) -> ObjectTrials:
     """Deploy `any` on an object. The results are kept in `folder`, and used again."""
     obj = load_object(object_folder)
     out = folder / f"{obj.name}-{'mesh' if has_mesh else 'none'}-{seed}"
@@ -64,7 +62,9 @@ def push(object_folder: Path, folder: Path, has_mesh: bool, trials: int, seed: i
     outline_error = None
     if not has_mesh and records:
         outline_error = _outline_error(DeploymentFolder(out), obj)
-    return Pushed(records, np.concatenate([np.empty((0, 2)), *errors]), outline_error, log.read_text().splitlines()[-1])
+    return ObjectTrials(
+        records, np.concatenate([np.empty((0, 2)), *errors]), outline_error, log.read_text().splitlines()[-1]
+    )
 
 
 def _truth(folder: DeploymentFolder, number: int) -> Array:
@@ -115,13 +115,3 @@ def _outline_error(folder: DeploymentFolder, obj: PushObject) -> float | None:
         is_seen |= (np.abs(wrap(bearings - normals)) < FACING) & ~shapely.intersects(body, rays)
     learned = shapely.LinearRing(first.outline)
     return float(shapely.distance(learned, shapely.points(points[is_seen])).mean())
-
-
-def calibration_errors(folder: Path, seed: int, plant: tuple[str, ...] = ()) -> tuple[float, float]:
-    """How far a calibration puts the camera from its true place [m], and how far it turns it [rad]."""
-    out = folder / f"calibration-{seed}.json"
-    planted = ("--plant", *plant) if plant else ()
-    run_command("calibrate", "--seed", seed, "--out", out, *planted, log=out.with_suffix(".log"))
-    found = np.array(json.loads(out.read_text())["robot_from_tracker"])
-    turn = Rotation.from_matrix(found[:3, :3] @ ROBOT_FROM_CAMERA[:3, :3].T)
-    return math.dist(found[:3, 3], ROBOT_FROM_CAMERA[:3, 3]), float(turn.magnitude())

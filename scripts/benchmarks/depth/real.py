@@ -18,7 +18,7 @@ from phys2real.perception.depth.replay import RecordingTracker
 from phys2real.perception.depth.surface import SurfaceModel, require_mesh
 
 
-class Outcome(NamedTuple):
+class MeshInScene(NamedTuple):
     """One mesh in one scene."""
 
     scene: str
@@ -27,8 +27,6 @@ class Outcome(NamedTuple):
     frames: int
     errors: list[float]
     """For each frame with a pose: its ADD-S [m], or NaN if the mesh is not there."""
-    with_yaw: int
-    """How many of those poses have a fixed yaw."""
 
 
 def add_s(mesh: trimesh.Trimesh, pose: Array, true_pose: Array) -> float:
@@ -47,7 +45,7 @@ def imported(mesh: Path, folder: Path) -> Path:
     return out
 
 
-def outcomes(scenes: Path, folder: Path) -> Iterator[Outcome]:
+def outcomes(scenes: Path, folder: Path) -> Iterator[MeshInScene]:
     """`scenes` holds a folder for each, with meshes/ and truth.json. Every frame is searched afresh."""
     for mesh_file in sorted(scenes.glob("*/meshes/*.stl")):
         object_folder = imported(mesh_file, folder)
@@ -63,5 +61,4 @@ def outcomes(scenes: Path, folder: Path) -> Iterator[Outcome]:
                 for index, each in enumerate(tracked)
                 if each.camera_from_object is not None
             ]
-            with_yaw = sum(each.yaw_source is not None for each in tracked)
-            yield Outcome(truth_file.parent.name, mesh_file.stem, bool(truth), len(tracked), errors, with_yaw)
+            yield MeshInScene(truth_file.parent.name, mesh_file.stem, bool(truth), len(tracked), errors)

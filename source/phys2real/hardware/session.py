@@ -15,7 +15,7 @@ from rich.live import Live
 from rich.table import Table
 
 from phys2real.control.controller import Controller
-from phys2real.control.routing.planner import NoRouteError
+from phys2real.control.routing.planner import BlockedByObstacleError, NoRouteError
 from phys2real.core.episode import step_lengths
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.stops import outcome_in_words, stop_condition
@@ -254,7 +254,7 @@ class DeploySession:
                 return []
             routes = controller.check_route(tracked, goals)
         except NoRouteError as error:
-            may_be_shadow = cell.obstacles != deployment.cell.obstacles and "obstacle" in str(error).lower()
+            may_be_shadow = cell.obstacles != deployment.cell.obstacles and isinstance(error, BlockedByObstacleError)
             return [PreflightCheck("route", "failed", f"{error} {SHADOW_REMEDY}" if may_be_shadow else str(error))]
         metres = sum(step_lengths(route[:, :2]).sum() for route in routes)
         return [PreflightCheck("route", "ok", f"{metres:.2f} m long")]

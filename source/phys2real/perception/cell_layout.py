@@ -12,8 +12,7 @@ from pydantic import Field, NonNegativeInt, field_validator, model_validator
 from phys2real.core.files import Record
 from phys2real.core.plugins import is_import_path
 from phys2real.geometry.arrays import Vector3
-from phys2real.objects import hand
-from phys2real.objects.pusher import LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
+from phys2real.objects.pusher import HAND_SHAPE, LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
 from phys2real.task.surroundings import Obstacles, TablePolygon
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
@@ -40,14 +39,14 @@ class Rod(Record):
 
     @model_validator(mode="after")
     def _has_the_length_of_its_kind(self) -> "Rod":
-        if self.kind == "hand" and self.length != hand.LENGTH:
+        if self.kind == "hand" and self.length != HAND_SHAPE.length:
             raise ValueError('for the Hand, give [pusher] with kind = "hand" in place of [rod]')
         return self
 
     def moments_of_inertia(self, mass: float) -> Vector3:
         """Rough moments [kg m²] along the flange's axes, of a payload of this mass [kg] and the pusher's shape."""
         if self.kind == "hand":
-            x, y, z = (moment * mass / hand.MASS for moment in hand.MOMENTS_OF_INERTIA)
+            x, y, z = (moment * mass / HAND_SHAPE.mass for moment in HAND_SHAPE.moments_of_inertia)
             return x, y, z
         across = mass * self.length**2 / 12
         return across, across, across / 2

@@ -4,7 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from benchmarks.depth.scenes import REGION, Studio
+from depth_scenes import REGION, Studio
 
 from phys2real.commands.depth_camera import CameraOptions, UnknownObject
 from phys2real.estimation.prior import read_prior, shape_prior

@@ -17,6 +17,7 @@ from phys2real.control.method import Method
 from phys2real.control.routing.planner import (
     COMFORTABLE_GAP,
     ROUTE_GAP,
+    BlockedByObstacleError,
     ClearanceMap,
     NoRouteError,
     RouteMap,
@@ -169,7 +170,7 @@ class RoutePlan:
     def require_goal(self) -> None:
         """Raise the `refusal`, if there is one."""
         if self.refusal is not None:
-            raise NoRouteError(str(self.refusal))
+            raise type(self.refusal)(str(self.refusal))
 
     def route_from(self, start: Array, com_area: ComArea | None = None) -> Array:
         """The poses (k, 3) of the centroid, from that of `start` (3,) to the goal. Raises `NoRouteError`.
@@ -234,10 +235,10 @@ class RoutePlan:
         grown = [number for number, polygon in self._avoided.items() if polygon != self._layout[number - 1].polygon]
         number = max(grown, key=lambda number: self._layout[number - 1].top, default=None)
         if number is None or (overhang := (tallest := self._layout[number - 1]).overhang(pusher)) < 0.005:
-            return NoRouteError(message)
+            return BlockedByObstacleError(message) if self.chart.obstacles else NoRouteError(message)
         part = "the Hand's palm" if pusher.kind == "hand" else "the wrist"
         behind = ", and takes in all behind it for the forearm" * reaches_forearm(tallest, pusher)
-        return NoRouteError(
+        return BlockedByObstacleError(
             f"{message} Heights count too: at {100 * tallest.top:g} cm, obstacle {number} is taken to be "
             f"{100 * overhang:.0f} cm wider all round for {part}{behind}. It {self._place(number)}."
         )

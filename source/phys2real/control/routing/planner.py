@@ -241,6 +241,10 @@ class NoRouteError(InputError):
     """The object cannot be taken to its goal without a touch or a fall."""
 
 
+class BlockedByObstacleError(NoRouteError):
+    """There is no route, and an obstacle is among the causes."""
+
+
 class RouteMap:
     """The routes from anywhere to one goal."""
 

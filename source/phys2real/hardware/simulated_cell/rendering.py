@@ -17,7 +17,7 @@ from phys2real.geometry.raycasting import RayCaster
 from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH, USUAL_TABLE
 from phys2real.objects.fr3 import link_poses
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.depth.arm import pusher_parts, tip_pose
+from phys2real.perception.depth.arm import tip_pose
 from phys2real.perception.frames import DepthFrame
 from phys2real.perception.observations import TablePlane
 
@@ -46,6 +46,7 @@ class RenderedBody:
         self, mesh: trimesh.Trimesh, colour: Sequence[float], contrast: float = 0.0, is_shiny: bool = False
     ) -> None:
         self.caster = RayCaster(mesh, threads=1)
+        self.hull = self.caster.hull
         self.is_shiny = is_shiny
         self._colour = np.array(colour, np.float32)
         self._contrast = contrast
@@ -75,7 +76,9 @@ class ArmBodies:
         self._links = [
             RenderedBody(trimesh.load_mesh(str(meshes / f"link{n}_coll.stl")), (0.9, 0.9, 0.9)) for n in range(8)
         ]
-        self._parts = [RenderedBody(trimesh.convex.convex_hull(part), (0.3, 0.3, 0.3)) for part in pusher_parts(pusher)]
+        self._parts = [
+            RenderedBody(trimesh.convex.convex_hull(part.corners()), (0.3, 0.3, 0.3)) for part in pusher.shape.parts
+        ]
 
     def at(self, joints: Array) -> list[Placed]:
         """Each of them in its place, at these joint angles (7,)."""

@@ -7,7 +7,6 @@ import itertools
 from pathlib import Path
 
 import numpy as np
-import open3d
 import trimesh
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -15,8 +14,9 @@ from scipy.spatial import KDTree
 
 from phys2real.core.errors import InputError
 from phys2real.core.text import in_centimetres
+from phys2real.geometry.raycasting import RayCaster
 from phys2real.objects.importing import repair
-from phys2real.objects.meshes import as_rays, marching_cubes, outward_mesh, raycasting_scene
+from phys2real.objects.meshes import marching_cubes, outward_mesh
 
 WORKING_FACES = 40_000
 """Larger meshes are decimated to this; pushing cannot feel the difference."""
@@ -80,7 +80,7 @@ def drop_specks(mesh: trimesh.Trimesh) -> int:
         return 0
 
     body = trimesh.Trimesh(mesh.vertices, mesh.faces[~np.isin(face_part, small_parts)], process=False)
-    distances = raycasting_scene(body).compute_distance(np.array(mesh.vertices[in_small_part], np.float32)).numpy()
+    distances = RayCaster(body).distances(mesh.vertices[in_small_part])
     attached_parts = vertex_part[in_small_part][distances < SPECK_DISTANCE * body.scale]
     specks = np.setdiff1d(vertex_part[in_small_part], attached_parts)
     mesh.update_faces(~np.isin(face_part, specks))
@@ -111,9 +111,9 @@ def close(capped: trimesh.Trimesh) -> trimesh.Trimesh:
     return _remesh(capped)
 
 
-def is_inside(scene: open3d.t.geometry.RaycastingScene, points: NDArray[np.float32]) -> NDArray[np.bool_]:
+def is_inside(scene: RayCaster, points: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Whether each point (n, 3) is inside the scene's surfaces, which may overlap or have small holes."""
-    crossings = scene.count_intersections(as_rays(points, _RAY_DIRECTIONS[:, None])).numpy()
+    crossings = scene.crossings(points, _RAY_DIRECTIONS[:, None])
     is_mostly_odd = (crossings % 2).mean(axis=0) > 0.5
     is_enclosed = (crossings > 0).all(axis=0)  # where parts overlap the count is even, but there is no way out
     return is_mostly_odd | is_enclosed
@@ -128,8 +128,8 @@ def _remesh(capped: trimesh.Trimesh) -> trimesh.Trimesh:
     cells = np.indices(np.ceil(aligned.extents / pitch).astype(int) + 5)
     points = (corner + pitch * np.moveaxis(cells, 0, -1)).astype(np.float32)
 
-    scene = raycasting_scene(aligned)
-    distance = scene.compute_distance(points).numpy() / pitch
+    scene = RayCaster(aligned)
+    distance = scene.distances(points) / pitch
     at_surface = distance <= 0.51  # no step between neighbours crosses the surface without one of these
     inside = ndimage.binary_fill_holes(at_surface)
     inside[at_surface] = is_inside(scene, points[at_surface])
@@ -185,14 +185,14 @@ def separate_bodies(mesh: trimesh.Trimesh) -> list[trimesh.Trimesh]:
 
 def _nearest_body(bodies: list[trimesh.Trimesh], points: NDArray[np.floating]) -> NDArray[np.integer]:
     """For each point (n, 3), the index of the body whose surface is nearest."""
-    return raycasting_scene(*bodies).compute_closest_points(np.array(points, np.float32))["geometry_ids"].numpy()
+    return RayCaster(*bodies).closest_meshes(points)
 
 
 def _encloses(body: trimesh.Trimesh, piece: trimesh.Trimesh) -> bool:
     """Whether a piece that does not touch the body is inside it, as the wall of a sealed cavity is."""
     if not trimesh.bounds.contains(body.bounds, piece.bounds).all():
         return False
-    return bool(repair.is_inside(raycasting_scene(body), np.array(piece.vertices[:1], np.float32))[0])
+    return bool(is_inside(RayCaster(body), np.array(piece.vertices[:1], np.float32))[0])
 
 
 def _with_faces(mesh: trimesh.Trimesh, is_kept: NDArray[np.bool_]) -> trimesh.Trimesh:

@@ -19,9 +19,8 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import dot, to_object_frame
 from phys2real.geometry.transforms import planar_transform, transform, yaw_of
-from phys2real.objects import hand
 from phys2real.objects.model import PushObject
-from phys2real.objects.pusher import Pusher
+from phys2real.objects.pusher import Pusher, PusherShape
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.observations import TablePlane, fit_table
 from phys2real.perception.trackers.interface import Sighting
@@ -38,7 +37,7 @@ MIN_SPREAD = 0.04
 """The object's places need this standard deviation across their narrowest direction [m]."""
 MAX_SPREAD = 1.0
 """Places that spread wider than this were not reported in metres."""
-_FINGER_POINTS = 64
+_FOOTPRINT_POINTS = 64
 
 
 @dataclass(frozen=True)
@@ -126,14 +125,14 @@ def _rod_footprints(touches: Sequence[Touch], radius: float, object_height: floa
     return _Footprints(np.stack([feet, at_top_edge]), radius, table_heights)
 
 
-def _finger_footprints(touches: Sequence[Touch], object_height: float) -> _Footprints:
+def _sampled_footprints(touches: Sequence[Touch], shape: PusherShape, object_height: float) -> _Footprints:
     """The fingers are not round, so they are points along their shadow's edge, however the Hand was turned."""
-    table_heights = [hand.lowest_point(touch.robot_from_tip) for touch in touches]
+    table_heights = [shape.lowest_point(touch.robot_from_tip) for touch in touches]
     edges = []
     for touch, table_height in zip(touches, table_heights, strict=True):
-        edge = hand.finger_shadow(touch.robot_from_tip, table_height + object_height).exterior
+        edge = shape.shadow(touch.robot_from_tip, table_height + object_height).exterior
         corners = shapely.get_coordinates(edge)
-        shares = np.linspace(0.0, 1.0, _FINGER_POINTS - len(corners), endpoint=False)
+        shares = np.linspace(0.0, 1.0, _FOOTPRINT_POINTS - len(corners), endpoint=False)
         between = shapely.get_coordinates(edge.interpolate(shares, normalized=True))
         edges.append(np.concatenate([corners, between]))
     return _Footprints(np.stack(edges, axis=1), 0.0, np.array(table_heights))
@@ -144,10 +143,10 @@ def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, pusher:
 
     `spots` (touches, 2) is where each touch was meant to be, in the object's frame.
     """
-    if pusher.kind == "hand":
-        footprints = _finger_footprints(touches, obj.height)
-    else:
+    if all(part.cylinder_radius == pusher.radius for part in pusher.shape.working_parts):
         footprints = _rod_footprints(touches, pusher.radius, obj.height)
+    else:
+        footprints = _sampled_footprints(touches, pusher.shape, obj.height)
     feet = np.array([touch.robot_from_tip[:2, 3] for touch in touches])
     table = fit_table(np.column_stack([feet, footprints.table_heights]))
     table_height = table.height  # the tracker's transform takes up the slope, which leaves x and y as they are

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import transform, transform_points
-from phys2real.objects import hand
 from phys2real.objects.fr3 import FLANGE_OFFSET, link_poses
 from phys2real.objects.pusher import Pusher
 
@@ -65,14 +64,6 @@ def convex_solid(corners: Array, margin: float) -> ConvexSolid:
     return ConvexSolid(planes, centre, float(np.linalg.norm(corners - centre, axis=1).max()) + 2 * margin, corners)
 
 
-def pusher_parts(pusher: Pusher, sides: int = 32) -> list[Array]:
-    """The corners (n, 3) of each convex part of the pusher, in its tip's frame. A rod is a prism with these `sides`."""
-    if pusher.kind == "hand":
-        return [hand.corners(part) for part in hand.PARTS.values()]
-    ring = pusher.radius * np.exp(1j * math.tau * np.arange(sides) / sides)
-    return [np.array([(point.real, point.imag, z) for z in (0.0, -pusher.length) for point in ring])]
-
-
 def tip_pose(joints: Array, pusher: Pusher) -> Array:
     """The pose (4, 4) of the pusher's tip in the base frame, at these joint angles (7,)."""
     return link_poses(joints)[-1] @ transform((0.0, 0.0, FLANGE_OFFSET + pusher.length))
@@ -88,7 +79,7 @@ class ArmShape:
         ]
         link_from_tip = transform((0.0, 0.0, FLANGE_OFFSET + pusher.length))
         self._pusher = [
-            convex_solid(part, PUSHER_MARGIN).moved(link_from_tip) for part in pusher_parts(pusher, sides=12)
+            convex_solid(part.corners(sides=12), PUSHER_MARGIN).moved(link_from_tip) for part in pusher.shape.parts
         ]
 
     def at(self, joints: Array) -> list[ConvexSolid]:

@@ -21,7 +21,7 @@ from phys2real.geometry.poses import rotate
 from phys2real.geometry.transforms import planar_transform, transform, transform_points, yaw_of
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.cell_layout import CellLayout
-from phys2real.perception.depth.arm import ArmShape, ConvexSolid, convex_solid, pusher_parts, tip_pose
+from phys2real.perception.depth.arm import ArmShape, ConvexSolid, convex_solid, tip_pose
 from phys2real.perception.depth.plane import find_tables, follow_table
 from phys2real.perception.depth.view import PosedFrame
 from phys2real.perception.frames import DepthFrame, require_usable_depth
@@ -45,7 +45,7 @@ class PusherPoints:
     def __init__(self, frame: DepthFrame, pusher: Pusher, robot_from_tip: Array, robot_from_camera: Array) -> None:
         self._tip_from_robot = np.linalg.inv(robot_from_tip)
         tip_from_camera = self._tip_from_robot @ robot_from_camera
-        parts = [convex_solid(part, margin=0.0).planes for part in pusher_parts(pusher, sides=48)]
+        parts = [convex_solid(part.corners(sides=48), margin=0.0).planes for part in pusher.shape.parts]
         points = (frame.rays * frame.depth[..., None])[frame.depth > 0].astype(float)
         in_tip_frame = transform_points(tip_from_camera, points)
         along = -in_tip_frame[:, 2]

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array, Point, Vector3
-from phys2real.objects import hand
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.cell_layout import CellLayout
 from phys2real.perception.depth.arm import ConvexSolid, is_inside
@@ -134,10 +133,9 @@ def find_field_of_view(segmenter: Segmenter, segments: PixelLabels) -> tuple[Poi
 
 
 def _clearance_heights(pusher: Pusher) -> tuple[float, float]:
-    """The tallest obstacle [m] that the wrist (or the Hand's palm) passes over, and the tallest that the forearm does."""
-    wrist = hand.PALM_HEIGHT if pusher.kind == "hand" else pusher.length
+    """The tallest obstacle [m] that the wrist or the Hand's palm clears, and the tallest that the forearm clears."""
     below = HEIGHT_MARGIN + 1e-4
-    return round(wrist - below, 4), round(pusher.length + FOREARM_CLEARANCE - below, 4)
+    return round(pusher.shape.overhang_height - below, 4), round(pusher.length + FOREARM_CLEARANCE - below, 4)
 
 
 def _in_steps(heights: Array | float) -> NDArray[np.uint8]:

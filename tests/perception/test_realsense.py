@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 import pyrealsense2 as realsense
 import pytest
-from benchmarks.depth.scenes import REGION, Studio
+from depth_scenes import REGION, Studio
+from realsense_files import record_with_the_sdk
 from scipy.spatial.transform import Rotation
 
 from phys2real import DepthFrame, InputError
@@ -19,9 +20,7 @@ from phys2real.perception.depth.hand_eye import CalibratedCamera
 from phys2real.perception.depth.tracking import PoseTracker
 from phys2real.perception.frames import median_frame
 from phys2real.perception.observations import TablePlane
-from phys2real.perception.realsense import RealSense, read_recording
-
-from .test_track import record_with_the_sdk
+from phys2real.perception.realsense import RealSenseDepthCamera, read_recording
 
 DEPTH_FOCAL, COLOUR_FOCAL = 385.0, 615.0
 """A D435's, at 640 x 480."""
@@ -72,7 +71,7 @@ ENCODINGS = {
 
 @pytest.fixture
 def read_live(monkeypatch):
-    """What `RealSense.read` makes of a depth image [m] and a colour image in one of the SDK's formats."""
+    """What `RealSenseDepthCamera.read` makes of a depth image [m] and a colour image in one of the SDK's formats."""
 
     def read(depth, colour, pixel_format):
         device, syncer = realsense.software_device(), realsense.syncer()
@@ -108,7 +107,7 @@ def read_live(monkeypatch):
         for name in ("config", "pipeline_wrapper"):
             monkeypatch.setattr(realsense, name, MagicMock())
         monkeypatch.setattr(realsense, "pipeline", lambda: MagicMock(try_wait_for_frames=lambda wait: (True, frames)))
-        return RealSense((640, 480)).read()
+        return RealSenseDepthCamera((640, 480)).read()
 
     return read
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import shapely
 import trimesh
-from benchmarks.depth.scenes import REGION, Studio
+from depth_scenes import REGION, Studio
 
 from phys2real import Obstacle
 from phys2real.geometry.transforms import planar_transform

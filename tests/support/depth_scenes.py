@@ -1,5 +1,7 @@
 """Rendered frames of an object beside the arm, with no physics."""
 
+from pathlib import Path
+
 import numpy as np
 import shapely
 
@@ -7,6 +9,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.hardware.simulated_cell.rendering import ArmBodies, DepthRenderer, Placed
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.fr3 import pushing_posture
+from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.hand_eye import CalibratedCamera
 from phys2real.perception.depth.view import PosedFrame
@@ -38,3 +41,10 @@ class Studio:
         self.time += 1 / 30
         joints = self.joints(rod)
         return self.mounting.sight(self.renderer.render([*self.arm.at(joints), *things], self.time), joints)
+
+
+def imported(mesh: Path, folder: Path) -> Path:
+    """Import a mesh in its own frame into a new folder within `folder`, and return that."""
+    (out := folder / mesh.stem).mkdir()
+    import_mesh(mesh, out, mesh.stem, 0.3, keep_frame=True)
+    return out

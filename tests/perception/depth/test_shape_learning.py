@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import shapely
 import trimesh
-from benchmarks.depth.scenes import REGION
+from depth_scenes import REGION
 
 from phys2real import InputError
 from phys2real.geometry.poses import motion_between, moved, to_base_frame

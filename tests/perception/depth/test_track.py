@@ -2,15 +2,15 @@
 
 import json
 import shutil
-import time
 from pathlib import Path
 
 import numpy as np
-import pyrealsense2 as realsense
 import pytest
 import trimesh
-from benchmarks.depth.real import add_s, imported
+from depth_scenes import imported
 from PIL import Image
+from realsense_files import record_with_the_sdk
+from scipy.spatial import KDTree
 
 from phys2real import track
 from phys2real.commands.main import main
@@ -131,46 +131,6 @@ def test_ctrl_c_keeps_the_frames_so_far(scene, monkeypatch, capfd):
     assert len(json.loads(Path("out/poses.json").read_text())["poses"]) == 2
 
 
-def add_stream(device, frame, kind, pixel_format, size, uid):
-    lens = realsense.intrinsics()
-    lens.height, lens.width = frame.depth.shape
-    lens.fx, lens.fy, lens.ppx, lens.ppy = frame.intrinsics
-    stream = realsense.video_stream()
-    stream.type, stream.fmt, stream.bpp, stream.fps, stream.uid = kind, pixel_format, size, 30, uid
-    stream.width, stream.height, stream.intrinsics = lens.width, lens.height, lens
-    sensor = device.add_sensor(kind.name)
-    return sensor, sensor.add_video_stream(stream, True)
-
-
-def record_with_the_sdk(path, frames):
-    """Play the frames through a software device of the RealSense SDK, whose own recorder writes the file."""
-    device = realsense.software_device()
-    depth = add_stream(device, frames[0], realsense.stream.depth, realsense.format.z16, 2, 0)
-    colour = add_stream(device, frames[0], realsense.stream.color, realsense.format.bgr8, 3, 1)
-    depth[0].add_read_only_option(realsense.option.depth_units, 0.0005)
-    same_place = realsense.extrinsics()
-    same_place.rotation, same_place.translation = np.eye(3).ravel().tolist(), [0.0, 0.0, 0.0]
-    depth[1].register_extrinsics_to(colour[1], same_place)
-    recorder = realsense.recorder(str(path), device)
-    for sensor, profile in (depth, colour):
-        sensor.open(profile)
-        sensor.start(realsense.frame_queue(10))
-    for number, frame in enumerate(frames):
-        pictures = np.rint(frame.depth / 0.0005).astype(np.uint16), np.ascontiguousarray(frame.colour[..., ::-1])
-        for (sensor, profile), picture in zip((depth, colour), pictures, strict=True):
-            sent = realsense.software_video_frame()
-            sent.pixels = picture
-            sent.stride, sent.bpp, sent.depth_units = *picture.strides[:2], 0.0005
-            sent.timestamp, sent.frame_number = 1000 * frame.time, number
-            sent.domain, sent.profile = realsense.timestamp_domain.hardware_clock, profile.as_video_stream_profile()
-            sensor.on_video_frame(sent)
-        time.sleep(0.1)
-    for sensor, _ in (depth, colour):
-        sensor.stop()
-        sensor.close()
-    del recorder
-
-
 def test_a_realsense_recording_is_tracked_and_another_file_is_refused(studio, thing, capfd):
     frames = [studio.sight(thing("tblock", pose)).frame for pose in POSES]
     record_with_the_sdk(Path("push.db3"), frames)
@@ -194,8 +154,11 @@ def test_in_real_frames_an_object_is_found_where_people_labelled_it(
     mesh_file = scenes / home / "meshes" / f"{name}.stl"
     folder = imported(mesh_file, tmp_path)
     from_file = np.array(load_object(folder).source.transform)
+    points = trimesh.sample.sample_surface(trimesh.load_mesh(mesh_file), 50_000, seed=0)[0]
     truth = json.loads((scenes / home / "truth.json").read_text())[name]
     for frame, true_pose in zip(track(folder, scenes / home).frames, truth, strict=True):
-        assert add_s(trimesh.load_mesh(mesh_file), frame.camera_from_object @ from_file, np.array(true_pose)) < 0.003
+        true_from_found = np.linalg.inv(true_pose) @ frame.camera_from_object @ from_file
+        add_s, _ = KDTree(trimesh.transform_points(points, true_from_found)).query(points[:2000])
+        assert add_s.mean() < 0.003
         assert (frame.yaw_source is not None) == has_yaw
     assert track(folder, scenes / elsewhere).to_json()["poses"] == [None] * 7

@@ -1,7 +1,7 @@
 import pytest
 import shapely
 import trimesh
-from benchmarks.depth.scenes import Studio
+from depth_scenes import Studio
 
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody

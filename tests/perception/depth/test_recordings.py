@@ -14,16 +14,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trimesh
-from benchmarks.depth.real import imported
+from depth_scenes import imported
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from phys2real import DepthFrame, InputError, track
 from phys2real.commands.main import main
+from phys2real.geometry.raycasting import RayCaster
 from phys2real.geometry.transforms import transform
-from phys2real.objects.meshes import as_rays, raycasting_scene
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.depth.recordings import ArmInFrame, BopWriter, FrameFolder
+from phys2real.perception.depth.recordings import ArmInFrame, BopWriter, FrameFolder, read_camera_matrix
 from phys2real.perception.depth.replay import RecordingTracker
 
 MATRIX = [300.5, 0, 160.25, 0, 301.5, 119.75, 0, 0, 1]
@@ -55,8 +55,7 @@ CAMERA = camera_at(35, 0.35, 0.5)
 
 def millimetres(*meshes, camera=CAMERA):
     """The exact depth image of some meshes."""
-    rays = as_rays(camera[:3, 3], BLANK.rays @ camera[:3, :3].T)
-    depth = raycasting_scene(*meshes).cast_rays(rays, nthreads=1)["t_hit"].numpy()
+    depth = RayCaster(*meshes, threads=1).cast(camera[:3, 3], BLANK.rays @ camera[:3, :3].T).distance
     return np.rint(1000 * np.nan_to_num(depth, posinf=0)).astype(np.uint16)
 
 
@@ -126,8 +125,6 @@ def test_the_first_frames_mask_picks_one_of_two_alike(obj):
     ],
 )
 def test_a_camera_matrix_is_read_rightly_or_refused(text, is_read):
-    from phys2real.perception.depth.recordings import read_camera_matrix
-
     Path("cam_K.txt").write_text(text)
     if is_read:
         assert read_camera_matrix(Path("cam_K.txt")) == MATRIX
@@ -277,20 +274,21 @@ KILLED_WHILE_RECORDING = """
 import os, pathlib, signal
 import numpy as np
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.depth import bop, frame
+from phys2real import DepthFrame
+from phys2real.perception.depth import recordings
 
-write_whole = bop.write_whole
+write_whole = recordings.write_whole
 
 def write_or_die(path, content):
     if path.name == "000007.png":
         os.kill(os.getpid(), signal.SIGKILL)
     write_whole(path, content)
 
-bop.write_whole = write_or_die
-writer = bop.BopWriter(pathlib.Path("frames-001"))
+recordings.write_whole = write_or_die
+writer = recordings.BopWriter(pathlib.Path("frames-001"))
 for number in range(20):
-    picture = frame.DepthFrame(np.ones((16, 16), np.float32), (20, 20, 8, 8), number, np.ones((16, 16, 3), np.uint8))
-    writer.add(picture, bop.ArmInFrame(np.eye(4), np.zeros(7), Pusher()))
+    picture = DepthFrame(np.ones((16, 16), np.float32), (20, 20, 8, 8), number, np.ones((16, 16, 3), np.uint8))
+    writer.add(picture, recordings.ArmInFrame(np.eye(4), np.zeros(7), Pusher()))
 writer.close()
 """
 

@@ -16,7 +16,9 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects.meshes import as_rays, raycasting_scene
+from phys2real.geometry.pinhole import intrinsics_of
+from phys2real.geometry.raycasting import RayCaster
+from phys2real.geometry.transforms import transform
 from phys2real.scanning.sheet import PAPER, draw_sheet
 
 type Picture = NDArray[np.uint8]
@@ -105,21 +107,17 @@ def _motion_blur_kernel(long_side: int, random: np.random.Generator) -> Array:
 
 
 class Studio:
-    """A mesh that rests on a table at z = 0, under one lamp. Without a texture, it is of one colour."""
+    """A mesh that rests on a table at z = 0, in one plain colour, under one lamp."""
 
     def __init__(self, mesh: trimesh.Trimesh, sheet: bool = True) -> None:
         self.mesh = mesh
-        self._scene = raycasting_scene(mesh)
-        self._texture = None
-        if isinstance(mesh.visual, trimesh.visual.TextureVisuals):
-            self._texture = np.asarray(mesh.visual.material.image.convert("RGB"))
-            self._uv = mesh.visual.uv
+        self._caster = RayCaster(mesh)
         table = _table_texture(sheet)
         table *= 1 - 0.35 * self._shadow()[..., None]
         self._table = table.clip(0, 255).astype(np.uint8)
 
     def _is_shaded(self, points: Array) -> NDArray[np.bool_]:
-        return self._scene.test_occlusions(as_rays(points, _TO_LAMP)).numpy()
+        return self._caster.is_occluded(points, _TO_LAMP)
 
     def _shadow(self) -> Array:
         """How deep in the mesh's soft shadow each texel of the table lies, from 0 to 1."""
@@ -128,46 +126,28 @@ class Studio:
         is_shaded = self._is_shaded(np.stack([x, y, np.full_like(x, 1e-4)], axis=-1))
         return cv2.resize(ndimage.gaussian_filter(is_shaded.astype(float), 2), (_TEXELS, _TEXELS))
 
-    def _colours(self, faces: np.ndarray, barycentric: Array) -> Array:
-        """The mesh's colour at points on these `faces` (n,), given their last two `barycentric` weights (n, 2)."""
-        if self._texture is None:
-            return _PLAIN_COLOUR
-        weights = np.column_stack([1 - barycentric.sum(axis=1), barycentric])
-        u, v = np.einsum("nc,nck->kn", weights, self._uv[self.mesh.faces[faces]])
-        height, width, _ = self._texture.shape
-        columns = (u * (width - 1)).round().astype(int)
-        rows_from_bottom = (v * (height - 1)).round().astype(int)
-        return self._texture[-1 - rows_from_bottom, columns]
-
-    def _draw_mesh(self, picture: np.ndarray, to_pixels: Array, position: Array) -> None:
-        """Paint the mesh over `picture`. `to_pixels` (3, 3) projects offsets from the camera's `position`."""
-        corners = (self.mesh.convex_hull.vertices - position) @ to_pixels.T
-        covered = cv2.convexHull((corners[:, :2] / corners[:, 2:]).round().astype(np.int32))
-        rows, columns = np.nonzero(cv2.fillConvexPoly(np.zeros(picture.shape[:2], np.uint8), covered, 1))
-        directions = trimesh.unitize(np.column_stack([columns, rows, np.ones(len(rows))]) @ np.linalg.inv(to_pixels).T)
-        results = self._scene.cast_rays(as_rays(position, directions))
-        is_hit = np.isfinite(results["t_hit"].numpy())
-        hits = {name: values.numpy()[is_hit] for name, values in results.items()}
-        directions = directions[is_hit]
-        normals = hits["primitive_normals"]
-
-        lit = ~self._is_shaded(position + directions * hits["t_hit"][:, None] + 5e-4 * normals)
-        gleam = lit * (normals * trimesh.unitize(_TO_LAMP - directions)).sum(axis=1).clip(min=0) ** 30
+    def _draw_mesh(self, picture: np.ndarray, intrinsics: Array, rotation: Array, position: Array) -> None:
+        """Paint the mesh over `picture`, with diffuse and specular shading and its own shadow."""
+        pose = transform(position, Rotation.from_matrix(rotation.T))
+        rows, columns, directions, hits = self._caster.render(intrinsics_of(intrinsics), picture.shape[:2], pose)
+        normals = hits.normal
+        lit = ~self._is_shaded(position + directions * hits.distance[:, None] + 5e-4 * normals)
+        halfway = trimesh.unitize(_TO_LAMP - trimesh.unitize(directions))
+        gleam = lit * (normals * halfway).sum(axis=1).clip(min=0) ** 30
         brightness = 0.6 + 0.12 * normals[:, 2] + 0.4 * lit * (normals @ _TO_LAMP).clip(min=0)
-        colours = self._colours(hits["primitive_ids"], hits["primitive_uvs"])
-        picture[rows[is_hit], columns[is_hit]] = (colours * brightness[:, None] + 25 * gleam[:, None]).clip(0, 255)
+        picture[rows, columns] = (_PLAIN_COLOUR * brightness[:, None] + 25 * gleam[:, None]).clip(0, 255)
 
     def photograph(self, intrinsics: Array, size: tuple[int, int], rotation: Array, position: Array) -> Picture:
         """A flawless photo (height, width, 3). It is drawn at twice the size, and then reduced."""
         width, height = size
-        to_pixels = np.array([[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]]) @ intrinsics @ rotation
+        doubled = np.array([[2, 0, 0.5], [0, 2, 0.5], [0, 0, 1]]) @ intrinsics
         texel = _TABLE_SIDE / _TEXELS
         reach = _TABLE_SIDE / 2 * (1 - 1 / _TEXELS)
         first_texel = np.array([-reach, reach, 0])
         from_texels = np.column_stack([(texel, 0, 0), (0, -texel, 0), first_texel - position])
-        homography = to_pixels @ from_texels
+        homography = doubled @ rotation @ from_texels
         picture = cv2.warpPerspective(self._table, homography, (2 * width, 2 * height), borderValue=(95, 98, 104))
-        self._draw_mesh(picture, to_pixels, position)
+        self._draw_mesh(picture, doubled, rotation, position)
         return cv2.resize(picture, size, interpolation=cv2.INTER_AREA).astype(np.uint8)
 
     def film(self, walk: Walk) -> Iterator[Picture]:

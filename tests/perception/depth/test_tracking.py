@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from benchmarks.depth.doubts import hand, verdict
-from benchmarks.depth.scenes import REGION
+import trimesh
+from depth_scenes import REGION
 
 from phys2real.geometry.poses import pose_error, wrap
 from phys2real.geometry.transforms import transform
-from phys2real.hardware.simulated_cell.rendering import Placed
-from phys2real.perception.depth.surface import level_pose
+from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.perception.depth.tracking import PoseTracker
 
 HERE = (0.55, 0.15, 0.7)
@@ -67,17 +66,23 @@ def test_a_copy_that_arrives_while_the_object_is_covered_is_not_taken_for_it(stu
     assert follower.update(studio.sight(cover, thing("box", THERE))).pose is None
 
 
-def test_under_a_hand_the_pose_is_right_or_missing(studio, shapes, thing, follow):
+def test_under_a_hand_the_pose_is_right_or_missing(studio, thing, follow):
+    palm = trimesh.creation.icosphere(2).apply_scale((0.09, 0.045, 0.014))
+    forearm = trimesh.creation.cylinder(0.03, segment=[(0.07, 0, 0.015), (0.3, 0, 0.1)])
+    hand = RenderedBody(palm + forearm, (0.9, 0.7, 0.6))
     random = np.random.default_rng(0)
     follower = follow("box")
     follower.update(studio.sight(thing("box", HERE)))
-    verdicts = []
+    has_pose = []
     for step in range(8):
         pose = (HERE[0] + 0.004 * step, HERE[1], HERE[2] + 0.05 * step)
-        over = Placed(hand(), transform((*random.normal(pose[:2], 0.03), 0.052 + 0.03 * (step % 2))))
+        over = Placed(hand, transform((*random.normal(pose[:2], 0.03), 0.052 + 0.03 * (step % 2))))
         finding = follower.update(studio.sight(thing("box", pose), over))
-        verdicts.append(verdict(shapes["box"][1], finding, level_pose(*pose)))
-    assert set(verdicts) == {"right", "none"}
+        has_pose.append(finding.pose is not None and finding.yaw_source is not None)
+        if has_pose[-1]:
+            assert math.dist(finding.pose[:2], pose[:2]) <= 0.01
+            assert abs(wrap(2 * (finding.pose[2] - pose[2]))) / 2 <= math.radians(10)  # a half turn is the same box
+    assert set(has_pose) == {True, False}
 
 
 def test_a_symmetric_objects_yaw_does_not_flip_when_it_is_found_again(studio, thing, follow):

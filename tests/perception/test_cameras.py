@@ -1,30 +1,28 @@
 """There is no camera here, so these hold what is asked of the drivers against their documented behaviour."""
 
+import json
+import os
+import threading
+import time
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import cv2
+import numpy as np
+import pyrealsense2
+import pytest
+
 from phys2real import InputError
 from phys2real.commands.main import main
 from phys2real.core.stops import Stop
 from phys2real.hardware.cell import Limits
 from phys2real.hardware.guards import PoseMonitor
-from phys2real.perception.cameras import OpenCvCamera
-from phys2real.perception.cell_layout import TagSettings
-from phys2real.perception.frames import GreyFrame
-from phys2real.perception.frames import Lens
-from phys2real.perception.realsense import RealSense
-from phys2real.perception.trackers.apriltag import RealSenseCamera
+from phys2real.perception.cameras import OpenCvCamera, open_camera, open_grey_camera
+from phys2real.perception.cell_layout import DepthSettings, TagSettings
+from phys2real.perception.frames import GreyFrame, Lens
 from phys2real.perception.trackers.apriltag import TagTracker
 from phys2real.perception.trackers.interface import Sighting
-from types import SimpleNamespace
-from unittest.mock import MagicMock
-import cv2
-import json
-import numpy as np
-import os
-import pyrealsense2
-import pytest
-import sys
-import threading
-import time
 
 PICTURE = np.zeros((720, 1280, 3), np.uint8)
 
@@ -44,8 +42,8 @@ def test_a_realsense_keeps_its_rate_in_dim_light_and_its_own_stamp_is_used(monke
     frame = MagicMock(pyrealsense2.video_frame, get_data=lambda: PICTURE, get_timestamp=lambda: 1000 * time.time() - 80)
     library.pipeline().start().get_device().query_sensors.return_value = [sensor]
     library.pipeline().try_wait_for_frames.return_value = True, SimpleNamespace(get_color_frame=lambda: frame)
-    monkeypatch.setitem(sys.modules, "pyrealsense2", library)
-    camera = RealSenseCamera(TagSettings(tag=0, size=0.05, camera="realsense"))
+    monkeypatch.setattr("phys2real.perception.realsense.realsense", library)
+    camera = open_grey_camera(TagSettings(tag=0, size=0.05, camera="realsense"))
     sensor.set_option.assert_called_once_with(pyrealsense2.option.auto_exposure_priority, 0)
     assert camera.read().delay == pytest.approx(0.08, abs=0.05)
 
@@ -92,9 +90,9 @@ def denied(monkeypatch, tmp_path):
 def test_a_realsense_that_may_not_be_opened_is_not_blamed_on_its_cable(denied, device, remedy):
     denied.add(device)
     with pytest.raises(InputError, match=remedy):
-        RealSense((640, 480))
+        open_camera(DepthSettings())
     with pytest.raises(InputError, match=remedy):
-        RealSenseCamera(TagSettings(tag=0, size=0.05, camera="realsense"))
+        open_grey_camera(TagSettings(tag=0, size=0.05, camera="realsense"))
 
 
 @pytest.mark.parametrize(("device", "remedy"), [("video0", "usermod -aG video"), ("video4", "no other program")])
@@ -134,7 +132,7 @@ def test_a_tag_trackers_threads_outlive_an_error_and_its_hint_names_it(monkeypat
         read=lambda: stage("camera", GreyFrame(random.integers(0, 255, (8, 8), np.uint8), 0.0)),
         close=MagicMock(side_effect=RuntimeError("Device disconnected")),
     )
-    monkeypatch.setattr("phys2real.perception.trackers.apriltag.RealSenseCamera", lambda settings: camera)
+    monkeypatch.setattr("phys2real.perception.cameras.open_grey_camera", lambda settings: camera)
     monkeypatch.setattr(
         "phys2real.perception.trackers.apriltag.find_tag", lambda *_: stage("detector", Sighting(np.eye(4)))
     )

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 
-from phys2real import InputError, Phys2RealError, deploy, track
+from phys2real import Belief, Controller, InputError, Phys2RealError, deploy, track
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.hardware.cell import EXAMPLE_CELL
@@ -34,6 +34,11 @@ GOAL = (0.5, -0.2, 0.0)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+
+
+@pytest.fixture(scope="module")
+def controller():
+    return Controller.load("tblock", Belief((0.0, 0.04), (0.005, 0.014)))
 
 
 @pytest.fixture(scope="module")
@@ -149,18 +154,19 @@ def test_the_camera_is_calibrated_once_for_any_object(capfd):
 OWN_CAMERA = """
     import time
 
-    from benchmarks.depth.scenes import Studio
+    from depth_scenes import Studio
     from phys2real.objects.model import find_object
     from phys2real.perception.depth.surface import require_mesh
-    from phys2real.hardware.fr3 import pushing_posture
+    from phys2real.objects.fr3 import pushing_posture
     from phys2real.geometry.transforms import planar_transform
-    from phys2real.hardware.simulated_cell.rendering import Body, Placed
+    from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 
 
     class Camera:
         def __init__(self):
             self.studio = Studio()
-            thing = Placed(Body(require_mesh(find_object("tblock")), (1, 1, 1)), planar_transform((0.5, 0.2, 0), 0))
+            body = RenderedBody(require_mesh(find_object("tblock")), (1, 1, 1))
+            thing = Placed(body, planar_transform((0.5, 0.2, 0), 0))
             self.things = [*self.studio.arm.at(pushing_posture((0.5, -0.05), 0.18)), thing]
 
         def read(self):
@@ -176,7 +182,7 @@ def test_on_hardware_nothing_moves_without_a_camera_an_approval_or_arming(
     camera_cell, tblock, own_module, monkeypatch, checkout
 ):
     own_module("own_camera", OWN_CAMERA)
-    monkeypatch.setenv("PYTHONPATH", str(checkout / "scripts"))
+    monkeypatch.setenv("PYTHONPATH", str(checkout / "tests/support"), prepend=os.pathsep)
     write_json(Path("calibration.json"), {**true_calibration(camera_cell, None).model_dump(), "simulated": False})
     text = EXAMPLE_CELL.read_text().replace("realtime = true", "realtime = false")
     Path("cell.toml").write_text(text)

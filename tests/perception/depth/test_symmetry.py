@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import shapely
 import trimesh
-from benchmarks.depth.real import imported
-from benchmarks.depth.scenes import REGION, Studio
+from depth_scenes import REGION, Studio, imported
 from PIL import Image
 
 from phys2real import DepthFrame
