@@ -122,7 +122,7 @@ class ArmServer:
             return
         self.cell = self.stated_cell
         if seen is not None:
-            self.cell = self.cell.with_obstacles(seen.obstacles).with_table(seen.table).within(seen.field_of_view)
+            self.cell = self.cell.with_obstacles(seen.obstacles).with_table(seen.table).within_view(seen.field_of_view)
         self._surroundings = seen
 
     def forget_pose(self) -> None:

@@ -1,4 +1,7 @@
-"""The cell file. `cell.example.toml` explains every field."""
+"""The cell file, which describes one arm with its pusher, table and tracker. `cell.example.toml` explains every key.
+
+Letter case does not matter in the file. An unknown key, or a number outside its plausible range, is refused.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,14 +14,14 @@ from pydantic import Field, ValidationError, model_validator
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem, read_toml, remedy_for, warn_of_doubts
 from phys2real.geometry.arrays import Point, Vector3
-from phys2real.objects import hand
 from phys2real.objects.model import PushObject
+from phys2real.objects.pusher import HAND_RADIUS, HAND_SHAPE
 from phys2real.perception.cell_layout import CellLayout, CellWorkspace, Rod
-from phys2real.task.surroundings import Obstacle, largest_piece, read_obstacles, read_table, tallest
+from phys2real.task.surroundings import Obstacle, read_obstacles, read_table, tallest
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 OVERHEAD_CLEARANCE = 0.04
-"""The rod's tip passes this far above the object, and above the obstacles on its way to the start [m]."""
+"""The pusher's tip passes this far above the object, and above the obstacles on its way to the start [m]."""
 PAYLOAD_TOLERANCE = 0.05
 """The end effector in Desk may differ from the cell's payload by this much [kg]."""
 _UNITS = {
@@ -51,12 +54,12 @@ class Payload(Record):
         return self
 
 
-HAND = Rod(kind="hand", radius=hand.RADIUS, length=hand.LENGTH)
-HAND_PAYLOAD = Payload(mass=hand.MASS, com=hand.COM)
+HAND = Rod(kind="hand", radius=HAND_RADIUS, length=HAND_SHAPE.length)
+HAND_PAYLOAD = Payload(mass=HAND_SHAPE.mass, com=HAND_SHAPE.com)
 
 
 class Limits(Record):
-    """The guards' thresholds. Each has a ceiling, so that millimetres or a slipped digit cannot switch a guard off."""
+    """The safety limits. Each has a ceiling, so that a wrong unit or a mistyped digit cannot switch a check off."""
 
     step: float = Field(0.1, gt=0, le=0.1)
     speed: float = Field(0.1, ge=0.005, le=0.25)
@@ -79,7 +82,7 @@ class Collision(Record):
 
 
 class ArmSettings(Record):
-    """The impedance controller's gains [N/m, N m/rad, N m s/rad], and whether it insists on a real-time kernel."""
+    """The impedance controller's gains [N/m, N m/rad, N m s/rad], and whether a real-time kernel is required."""
 
     stiffness: float = Field(2000.0, ge=500.0, le=3000.0)
     vertical_stiffness: float = Field(3000.0, ge=500.0, le=4000.0)
@@ -115,50 +118,55 @@ class Cell(CellLayout):
         if self.workspace.inner >= self.workspace.outer:
             raise ValueError("workspace.inner must be less than workspace.outer")
         if any(each.height is None for each in self.obstacles):
-            raise ValueError("give each obstacle its height, so that the rod can pass over it and the wrist keep clear")
+            raise ValueError("give each obstacle its height, so that the pusher and the wrist can keep clear of it")
         if self.limits.force > self.collision.force:
             raise ValueError("limits.force must not exceed collision.force, or a reflex would come first")
-        if self.has_hand and self.payload.mass < hand.MASS - PAYLOAD_TOLERANCE:
-            raise ValueError(f"the Hand alone has a mass of {hand.MASS:g} kg; leave [payload] out, or count it in")
+        if self.has_hand and self.payload.mass < HAND_SHAPE.mass - PAYLOAD_TOLERANCE:
+            raise ValueError(f"the Hand alone has a mass of {HAND_SHAPE.mass:g} kg; leave [payload] out, or include it")
         return self
 
     @property
     def pushing_height(self) -> float:
-        """The z of the rod's tip while it pushes, if the table is level and as high as stated [m]."""
+        """The z of the pusher's tip while it pushes, if the table is level and as high as stated [m]."""
         return self.table_height + self.clearance
 
     def overhead_height(self, obj: PushObject, passed: Sequence[Obstacle] = ()) -> float:
-        """The z of the rod's tip while it moves over the object and these obstacles [m]."""
+        """The z of the pusher's tip while it moves over the object and these obstacles [m]."""
         return self.table_height + max(obj.height, tallest(passed)) + OVERHEAD_CLEARANCE
 
     def with_table(self, table: Sequence[Point]) -> "Cell":
-        """The cell, with no more of its table than is also within this polygon. An empty one changes nothing."""
+        """The cell, with its table cut down to this polygon of the base frame. An empty polygon changes nothing."""
         if not (table and self.table):
             return self.model_copy(update={"table": tuple(table) or self.table})
-        shared = largest_piece(shapely.Polygon(self.table).intersection(shapely.Polygon(table)))
-        if not shared.area:
+        pieces = overlap_of(self.table, table)
+        if not pieces:
             raise InputError("The cell's table does not overlap the task's, or the one in view. Correct its corners.")
-        return self.model_copy(update={"table": read_table(shared.simplify(1e-6).exterior.coords[:-1])})
+        return self.model_copy(update={"table": read_table(pieces[0].simplify(1e-6).exterior.coords[:-1])})
 
-    def within(self, field_of_view: Sequence[Point]) -> "Cell":
-        """The cell, with its workspace cut down to the convex polygon that a depth camera has in its picture."""
-        in_view = shapely.Polygon(field_of_view)
-        if in_view.covers(self.workspace.region):
+    def within_view(self, field_of_view: Sequence[Point]) -> "Cell":
+        """The cell, with its workspace cut down to the polygon of the table's plane that a depth camera sees."""
+        if shapely.Polygon(field_of_view).covers(self.workspace.region):
             return self
-        if self.workspace.polygon:
-            in_view = in_view.intersection(shapely.Polygon(self.workspace.polygon))
         try:
-            corners = shapely.get_coordinates(in_view)[:-1].tolist() or [(0.0, 0.0)]
-            workspace = CellWorkspace(**dict(self.workspace) | {"polygon": corners})
-        except ValidationError:
+            (in_view,) = overlap_of(field_of_view, self.workspace.polygon)
+            workspace = CellWorkspace(**dict(self.workspace) | {"polygon": in_view.exterior.coords[:-1]})
+        except ValueError:  # the overlap is not one piece, or does not meet the ring in one piece
             raise InputError(
                 "The camera sees too little of the workspace. Aim it there, and calibrate again."
             ) from None
         return self.model_copy(update={"workspace": workspace})
 
     def with_obstacles(self, more: Sequence[Obstacle]) -> "Cell":
-        """The cell with these obstacles too."""
+        """The cell with these obstacles added."""
         return self.model_copy(update={"obstacles": read_obstacles([*dict.fromkeys([*self.obstacles, *more])])})
+
+
+def overlap_of(first: Sequence[Point], second: Sequence[Point]) -> list[shapely.Polygon]:
+    """The separate pieces in which two polygons overlap, largest first. An empty `second` bounds nothing."""
+    overlap = shapely.Polygon(first)
+    if second:
+        overlap = overlap.intersection(shapely.Polygon(second))
+    return sorted((piece for piece in shapely.get_parts(overlap) if piece.area), key=lambda piece: -piece.area)
 
 
 def read_cell(path: Path) -> Cell:

@@ -1,20 +1,24 @@
-"""Whether a run can be deployed in a cell, and the workspace and step that suit them both."""
+"""Whether a run can be deployed in a cell, and the workspace and the step that suit them both.
+
+A cell is refused unless its rod has the radius that the run was trained with, its limits allow the run's step, speed
+and pushing force, its workspace overlaps the run's by twice the goal margin, and the arm can reach all of that overlap
+without nearing a singularity.
+"""
 
 import logging
 import math
 from pathlib import Path
 
-import shapely
 from pydantic import ValidationError
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Point
-from phys2real.hardware.cell import Cell, Limits
+from phys2real.hardware.cell import Cell, Limits, overlap_of
 from phys2real.hardware.safety import require_room_at_base
 from phys2real.objects.fr3 import comfortable_reach
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
-from phys2real.objects.stability import GRAVITY, find_hazard, require_pushable
+from phys2real.objects.stability import GRAVITY, require_pushable
 from phys2real.perception.cell_layout import CellWorkspace, Rod
 from phys2real.task.settings import TaskSettings
 from phys2real.task.workspace import Workspace
@@ -27,7 +31,13 @@ _log = logging.getLogger(__name__)
 
 
 def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
-    """The cell, narrowed to the run's workspace and step; or an error that says why the run cannot work in it."""
+    """The cell, narrowed to the run's workspace and step. Raises `InputError` if the run cannot work in it.
+
+    Args:
+        cell: The cell as its file describes it.
+        obj: The object to push.
+        trained: The task that the run was trained on.
+    """
     workspace = require_compatible(cell, obj, trained)
     if cell.has_hand:
         cell = _with_disc_for_hand(cell, trained.pusher)
@@ -37,7 +47,13 @@ def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
 
 
 def require_compatible(cell: Cell, obj: PushObject, trained: TaskSettings) -> CellWorkspace:
-    """Refuse a cell in which the run cannot push this object. Return the workspace that suits all three."""
+    """Refuse a cell in which the run cannot push this object, and return the workspace that suits all three.
+
+    Args:
+        cell: The cell as its file describes it.
+        obj: The object to push.
+        trained: The task that the run was trained on.
+    """
     if not cell.has_hand:
         _require_rod(cell.rod, trained.pusher)
     _require_limits(cell.limits, obj, trained)
@@ -46,20 +62,28 @@ def require_compatible(cell: Cell, obj: PushObject, trained: TaskSettings) -> Ce
 
 
 def check_pushable(cell: Cell, obj: PushObject, folder: Path | None, task: TaskSettings, push_anyway: bool) -> None:
-    """Refuse an object that the cell's pusher would miss, hit, wedge on or tip over; or with `push_anyway`, warn of it.
+    """Refuse an object that the cell's pusher would miss, hit with the wrist, wedge on or tip over.
 
-    `folder` is the object's, which holds its mesh.
+    Args:
+        cell: Gives the pusher, its clearance and the force limit.
+        obj: The object to push.
+        folder: The object's folder, which holds its mesh.
+        task: Gives the range of the table's friction.
+        push_anyway: Only warn.
     """
-    check = find_hazard if push_anyway else require_pushable
-    friction = task.randomisation.table_friction
-    if hazard := check(
-        obj, folder, cell.pusher, cell.clearance, table_friction=friction, force_limit=cell.limits.force
-    ):
-        _log.warning("Warning: %s", hazard)
+    require_pushable(
+        obj,
+        folder,
+        cell.pusher,
+        cell.clearance,
+        table_friction=task.randomisation.table_friction,
+        force_limit=cell.limits.force,
+        push_anyway=push_anyway,
+    )
 
 
 def _with_disc_for_hand(cell: Cell, trained: Pusher) -> Cell:
-    """No disc fits the fingers exactly. So a task's own for the Hand is kept, and a rod's run is only warned of."""
+    """No disc fits the fingers exactly. So a run for the Hand keeps its own, and a run for a rod gets a warning."""
     if trained.kind == "hand":
         return cell.model_copy(update={"rod": cell.rod.model_copy(update={"radius": trained.radius})})
     if abs(cell.rod.radius - trained.radius) > ROD_RADIUS_TOLERANCE:
@@ -109,7 +133,7 @@ def _shared_workspace(allowed: Workspace, trained: TaskSettings) -> CellWorkspac
             inner=max(allowed.inner, expected.inner),
             outer=min(allowed.outer, expected.outer),
             half_angle=min(allowed.half_angle, expected.half_angle),
-            polygon=_shared_polygon([each.polygon for each in (allowed, expected) if each.polygon]),
+            polygon=_shared_polygon(allowed.polygon, expected.polygon),
         )
     except ValidationError:
         raise InputError(f"The cell does not suit this run: {problem}.") from None
@@ -117,15 +141,15 @@ def _shared_workspace(allowed: Workspace, trained: TaskSettings) -> CellWorkspac
     return shared
 
 
-def _shared_polygon(polygons: list[tuple[Point, ...]]) -> tuple[Point, ...]:
-    if not polygons:
-        return ()
-    overlap = shapely.intersection_all([shapely.Polygon(polygon) for polygon in polygons])
+def _shared_polygon(allowed: tuple[Point, ...], expected: tuple[Point, ...]) -> tuple[Point, ...]:
+    """The overlap of two workspaces' polygons. An empty one bounds nothing."""
+    if not (allowed and expected):
+        return allowed or expected
+    pieces = overlap_of(allowed, expected)
     _require(
-        isinstance(overlap, shapely.Polygon) and not overlap.is_empty,
-        "its workspace's polygon and the cell's do not overlap in one piece. Give only one of them",
+        len(pieces) == 1, "its workspace's polygon and the cell's do not overlap in one piece. Give only one of them"
     )
-    return tuple(overlap.exterior.coords[:-1])
+    return tuple(pieces[0].exterior.coords[:-1])
 
 
 def _within_reach(cell: Cell, obj: PushObject, workspace: CellWorkspace) -> CellWorkspace:
@@ -137,7 +161,7 @@ def _within_reach(cell: Cell, obj: PushObject, workspace: CellWorkspace) -> Cell
     _require(
         inner <= workspace.inner
         and (workspace.outer <= outer + REACH_TOLERANCE or (is_default and outer > workspace.inner + 0.2)),
-        f"with this table, rod and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "
+        f"with this table, pusher and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "
         f"{math.floor(100 * outer) / 100:g} m. Set workspace.inner and workspace.outer within that, in the cell file",
     )
     return workspace.model_copy(update={"outer": min(workspace.outer, math.floor(1000 * outer) / 1000)})

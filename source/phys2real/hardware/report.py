@@ -33,7 +33,7 @@ _TINY_OBJECT = 1e-6  # a size [m] at which the log reader never takes a fast tur
 
 
 class _Paths(NamedTuple):
-    """Where the object's origin and the rod went, each (n, 2) in the base frame."""
+    """Where the object's origin and the pusher went, each (n, 2) in the base frame."""
 
     object: Array
     rod: Array
@@ -115,7 +115,7 @@ def write_report(folder: DeploymentFolder) -> None:
 
 
 def _view(deployment: Deployment, trial: TrialRecord, paths: Sequence[_Paths]) -> str:
-    """The part of the table that a trial's picture shows: the workspace, and wherever the object or the rod went."""
+    """The part of the table that a trial's picture shows: the workspace, and wherever the object or the pusher went."""
     poses = filter(None, (trial.start, trial.end, *deployment.tracked_goals))
     outlines = [to_base_frame(deployment.outline, pose) for pose in poses]
     points = [deployment.cell.workspace.outline(), *outlines, *(path for both in paths for path in both)]

@@ -1,6 +1,8 @@
-"""Where a calibration's touches are made: the spots around the object, and its places on the table.
+"""Guides an operator through the 16 touches that calibrate a marker tracker.
 
-Leading an operator, real or simulated, through the touches of a calibration.
+The object is put in four places on the table. In each, the operator moves the pusher by hand against four spots on
+the object's outline, upright and with its tip on the table. The fit gives the tracker's pose in the base frame, the
+marker's pose on the object, and the table's plane. While the fit is poor, its worst touch is repeated.
 """
 
 import itertools
@@ -24,10 +26,16 @@ from phys2real.perception.observations import MAX_SLOPE
 
 _MAX_BEARING = 0.6  # [rad]
 _MIN_REACH_OFFSET = 0.07  # of the near and the far places from the workspace's middle [m]
+BUMP_MARGIN = 0.001
+"""The pusher's tip must pass this far above every place at which it has touched the table [m]."""
+MAX_REPEATS = 4
+"""While the fit is poor, its worst touch is repeated up to this many times."""
+MAX_LEAN = math.radians(8)
+"""A touch is refused if the pusher leans by more than this [rad]."""
 
 
 def places(cell: Cell, obj: PushObject) -> dict[str, Pose]:
-    """Four poses that span the workspace, with room for the rod all around, named as the robot sees them."""
+    """Four poses that span the workspace, with room for the pusher all around, named as the robot sees them."""
     workspace = cell.workspace
     middle = (workspace.inner + workspace.outer) / 2
     offset = max((workspace.outer - workspace.inner) / 2 - obj.radius, _MIN_REACH_OFFSET)
@@ -47,18 +55,15 @@ def places(cell: Cell, obj: PushObject) -> dict[str, Pose]:
     }
 
 
-BUMP_MARGIN = 0.001
-"""The rod's tip must pass this far above every place at which it has touched the table [m]."""
-MAX_REPEATS = 4
-"""While the fit is poor, its worst touch is repeated up to this many times."""
-MAX_LEAN = math.radians(8)
-"""A touch is refused if the rod leans by more than this."""
-
-
 class TouchGuide:
-    """Asks for every touch, and takes it with `measure`.
+    """Asks the operator for every touch, and fits the calibration to them.
 
-    A `simulated_operator` stands in for the person: it is given the object's pose and the spot (2,) of each touch.
+    Args:
+        cell: Gives the workspace and the pusher.
+        obj: The object that carries the marker.
+        measure: Records one touch.
+        simulated_operator: Stands in for the person. It is given the object's pose, and the spot (2,) in the
+            object's frame, of each touch.
     """
 
     def __init__(
@@ -93,7 +98,7 @@ class TouchGuide:
         for number, (x, y) in enumerate(100 * self._spots, start=1):
             axes.add_patch(Circle((x, y), 100 * self._cell.rod.radius, color="#d55e00", zorder=3, clip_on=False))
             axes.text(x, y, str(number), color="white", weight="bold", ha="center", va="center_baseline", zorder=4)
-        axes.set_title("Where to put the rod, from above", pad=24)
+        axes.set_title("Where to put the pusher, from above", pad=24)
         return to_png(figure)
 
     def _touch_until_good(self) -> TouchFit:
@@ -121,7 +126,7 @@ class TouchGuide:
             if fit.is_good:
                 problem = (
                     f"At spot {spot + 1}, {place}, the tip stood {1000 * fit.table_errors[worst]:.1f} mm above the "
-                    "table's plane. Either it hovered, or the table has a bump that the rod would scrape."
+                    "table's plane. Either it hovered, or the table has a bump that the tip would scrape."
                 )
                 remedy = "If the tip rested on the table, flatten that, or raise the cell's clearance."
             else:
@@ -130,7 +135,7 @@ class TouchGuide:
                     f"{place}: a gap of {1000 * fit.gaps[worst]:.1f} mm, {1000 * fit.slips[worst]:.0f} mm from its "
                     f"spot, with the marker {1000 * fit.misfits[worst]:.1f} mm out of its plane."
                 )
-                remedy = "Check the rod's size, and that the marker is firm."
+                remedy = "Check the pusher's size, and that the marker is firm."
             if repeats == MAX_REPEATS:
                 raise Phys2RealError(f"{problem} Nothing was saved. {remedy}")
             note(f"{problem} Repeat it.")
@@ -161,5 +166,5 @@ class TouchGuide:
                 continue
             if touch.lean <= MAX_LEAN:
                 return touch
-            note(f"The rod leans by {math.degrees(touch.lean):.0f}°. Keep it within {math.degrees(MAX_LEAN):.0f}°.")
+            note(f"The pusher leans by {math.degrees(touch.lean):.0f}°. Keep it within {math.degrees(MAX_LEAN):.0f}°.")
         raise InputError("Calibration needs an operator at the keyboard, and the input has ended. Nothing was saved.")

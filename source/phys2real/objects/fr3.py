@@ -1,7 +1,13 @@
-"""The FR3's kinematics, limits and inertias, as Franka Robotics publishes them in franka_description."""
+"""The FR3's kinematics, limits and inertias, as Franka Robotics publishes them in franka_description.
+
+MuJoCo computes the forward kinematics and the Jacobian. It is imported at their first use, because training and Isaac
+Lab's configs need only the tables and the inverse kinematics. That is in closed form, batched and also for torch.
+"""
 
 import math
-from typing import NamedTuple
+import threading
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,12 +30,6 @@ JOINT_DAMPING = 200.0
 """The gains of the simulated joint drives [N m/rad, N m s/rad]."""
 _USUAL_LENGTH = Pusher().length
 _USUAL_FLANGE_HEIGHT = TIP_CLEARANCE + _USUAL_LENGTH
-_REACH_STEP = 0.001
-
-
-def _plane_rotation(angle: float) -> NDArray[np.float64]:
-    """(2, 2). Isaac Lab's configs import this module, and may not load SciPy."""
-    return np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
 
 
 class Joint(NamedTuple):
@@ -44,15 +44,19 @@ class Joint(NamedTuple):
     torque: float
 
     @property
-    def origin(self) -> NDArray[np.float64]:
-        """The joint's frame at angle zero, in the parent link's frame: (4, 4)."""
-        transform = np.eye(4)
-        transform[1:3, 1:3] = _plane_rotation(self.alpha)
-        transform[:3, 3] = transform[:3, :3] @ (self.a, 0.0, self.d)
-        return transform
+    def position(self) -> tuple[float, float, float]:
+        """The joint's origin in the parent link's frame [m]."""
+        return self.a, -self.d * math.sin(self.alpha), self.d * math.cos(self.alpha)
+
+    @property
+    def quaternion(self) -> tuple[float, float, float, float]:
+        """The orientation (w, x, y, z) of the joint's frame at angle zero, in the parent link's frame."""
+        return math.cos(self.alpha / 2), math.sin(self.alpha / 2), 0.0, 0.0
 
 
 class Link(NamedTuple):
+    """A link's mass [kg], and its centre of mass [m] and inertia in its own frame."""
+
     mass: float
     com: tuple[float, float, float]
     moments: tuple[float, float, float, float, float, float]
@@ -90,8 +94,12 @@ def comfortable_reach(lowest: float, highest: float, length: float = _USUAL_LENG
     """The least and the greatest distance from the base [m] at which the arm can hold a pusher upright.
 
     Between them the elbow is neither folded nor straight, and the arm is far enough from a singularity to estimate the
-    force on the pusher. That holds at every height of the flange from `lowest` to `highest` [m], for a pusher of this
-    `length` [m].
+    force on the pusher.
+
+    Args:
+        lowest: The lowest z of the flange at which that must hold [m].
+        highest: The highest z of the flange at which that must hold [m].
+        length: The pusher's length [m].
     """
     heights = np.array([lowest, highest]) + FLANGE_OFFSET - JOINTS[0].d
     nearest = abs(float(np.clip(0.0, *heights)))
@@ -106,37 +114,59 @@ def comfortable_reach(lowest: float, highest: float, length: float = _USUAL_LENG
         return any(smallest_singular_value(posture, length) < LEAST_SINGULAR_VALUE for posture in postures)
 
     while outer > inner and is_near_singular(outer):
-        outer -= _REACH_STEP
+        outer -= 0.001
     return inner, outer
 
 
-def smallest_singular_value(joint_angles: ArrayLike, length: float) -> float:
-    """That of the geometric Jacobian (6, 7) at a point `length` [m] beyond the flange. It is zero at a singularity."""
-    links = np.array(link_poses(joint_angles)[1:])
-    axes, origins = links[:, :3, 2], links[:, :3, 3]
-    tip = origins[-1] + (FLANGE_OFFSET + length) * axes[-1]
-    transposed_jacobian = np.hstack([np.cross(axes, tip - origins), axes])
-    return float(np.linalg.svd(transposed_jacobian, compute_uv=False)[-1])
+def link_poses(joint_angles: ArrayLike) -> NDArray[np.float64]:
+    """The poses (8, 4, 4) of links 0 to 7 in the base frame, at these joint angles (7,) [rad]."""
+    import mujoco
 
-
-def link_poses(joint_angles: ArrayLike) -> list[NDArray[np.float64]]:
-    """Links 0 to 7 in the base frame, each (4, 4)."""
-    poses = [np.eye(4)]
-    for joint, angle in zip(JOINTS, np.asarray(joint_angles), strict=True):
-        turn = np.eye(4)
-        turn[:2, :2] = _plane_rotation(angle)
-        poses.append(poses[-1] @ joint.origin @ turn)
+    model, data = _kinematic_chain(threading.get_ident())
+    data.qpos[:] = joint_angles
+    mujoco.mj_kinematics(model, data)
+    poses = np.tile(np.eye(4), (len(LINKS), 1, 1))
+    poses[:, :3, :3] = data.xmat.reshape(-1, 3, 3)
+    poses[:, :3, 3] = data.xpos
     return poses
 
 
-def pushing_posture(rod_xy: AnyArray, flange_height: float = _USUAL_FLANGE_HEIGHT) -> AnyArray:
-    """Joint angles (..., 7) that hold the rod upright over `rod_xy` (..., 2), with the flange's x along the base's.
+def smallest_singular_value(joint_angles: ArrayLike, length: float) -> float:
+    """The least singular value of the Jacobian (6, 7) of a tip `length` [m] beyond the flange. 0 at a singularity."""
+    import mujoco
 
-    With joints 3 and 5 at zero the arm is two links in a vertical plane, which the law of cosines solves.
-    It takes NumPy or torch.
+    tip = link_poses(joint_angles)[-1, :3] @ (0.0, 0.0, FLANGE_OFFSET + length, 1.0)
+    model, data = _kinematic_chain(threading.get_ident())
+    mujoco.mj_comPos(model, data)
+    jacobian = np.zeros((6, len(JOINTS)))
+    mujoco.mj_jac(model, data, jacobian[:3], jacobian[3:], tip, len(JOINTS))
+    return float(np.linalg.svd(jacobian, compute_uv=False)[-1])
+
+
+@lru_cache(maxsize=8)
+def _kinematic_chain(thread: int) -> tuple[Any, Any]:
+    """MuJoCo's model and data for the arm, with link 0 as the world. Each thread has its own, since calls change it."""
+    import mujoco
+
+    spec = mujoco.MjSpec()
+    spec.memory = 2**16
+    body = spec.worldbody
+    for joint in JOINTS:
+        # MuJoCo demands an inertia, which plays no part in the kinematics.
+        body = body.add_body(pos=joint.position, quat=joint.quaternion, mass=1.0, inertia=(1.0, 1.0, 1.0))
+        body.add_joint(axis=(0.0, 0.0, 1.0))
+    model = spec.compile()
+    return model, mujoco.MjData(model)
+
+
+def pushing_posture(pusher_xy: AnyArray, flange_height: float = _USUAL_FLANGE_HEIGHT) -> AnyArray:
+    """Inverse kinematics: the joint angles (..., 7) that hold the pusher upright over `pusher_xy` (..., 2) [m].
+
+    The flange is at z = `flange_height` [m], with its x axis along the base's. With joints 3 and 5 at zero the arm is
+    two links in a vertical plane, which the law of cosines solves. The input may be NumPy or torch.
     """
-    xp = library(rod_xy)
-    x, y = xp.moveaxis(as_array(rod_xy), -1, 0)
+    xp = library(pusher_xy)
+    x, y = xp.moveaxis(as_array(pusher_xy), -1, 0)
     zero = 0.0 * x
     upper_arm = math.hypot(JOINTS[2].d, JOINTS[3].a)
     forearm = math.hypot(JOINTS[4].d, JOINTS[4].a)

@@ -169,6 +169,7 @@ class FrankaDriver:
         self._own_load = state.m_load, state.F_x_Cload.tolist(), state.I_load.ravel().tolist()
         _require_end_effector(cell, state.m_ee)
         self._is_configured = False
+        smallest_singular_value(state.q, cell.rod.length)  # loads MuJoCo now, and not in the middle of a trial
 
     def reconnect(self) -> None:
         """Replace a connection that has failed. If that raises, only `reconnect` and `close` may follow."""

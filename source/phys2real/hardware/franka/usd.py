@@ -1,4 +1,4 @@
-"""The USD assets of the cell: the FR3 with its rod or its closed Hand, and the table."""
+"""The USD assets of the cell for Isaac Lab: the FR3 with its pusher, and the table."""
 
 import math
 from pathlib import Path
@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from pxr import Gf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.spatial.transform import Rotation
 
-from phys2real.objects import hand
 from phys2real.objects.fr3 import (
     FLANGE_OFFSET,
     JOINT_DAMPING,
@@ -20,10 +19,9 @@ from phys2real.objects.fr3 import (
     link_poses,
     pushing_posture,
 )
-from phys2real.objects.pusher import Pusher
+from phys2real.objects.pusher import Pusher, PusherShape
 from phys2real.objects.usd import add_box, add_material, define, make_collider, make_rigid, new_asset, place, quaternion
 
-ROD_MASS = 0.1
 # One capsule per link, in its frame: both ends and the radius [m].
 LINK_CAPSULES = (
     ((-0.04, 0.0, 0.085), (0.0, 0.0, 0.085), 0.08),
@@ -51,8 +49,8 @@ def _add_revolute(root: Usd.Prim, number: int, joint: Joint, parent: Usd.Prim, c
     revolute = define(UsdPhysics.RevoluteJoint, root, f"fr3_joint{number}")
     revolute.CreateBody0Rel().SetTargets([parent.GetPath()])
     revolute.CreateBody1Rel().SetTargets([child.GetPath()])
-    revolute.CreateLocalPos0Attr(Gf.Vec3f(*(joint.origin[:3, 3].round(8) + 0.0).tolist()))
-    revolute.CreateLocalRot0Attr(quaternion(Rotation.from_matrix(joint.origin[:3, :3])))
+    revolute.CreateLocalPos0Attr(Gf.Vec3f(*(np.round(joint.position, 8) + 0.0).tolist()))
+    revolute.CreateLocalRot0Attr(quaternion(Rotation.from_quat(joint.quaternion, scalar_first=True)))
     revolute.CreateAxisAttr(UsdPhysics.Tokens.z)
     revolute.CreateLowerLimitAttr(math.degrees(joint.lower))
     revolute.CreateUpperLimitAttr(math.degrees(joint.upper))
@@ -63,35 +61,29 @@ def _add_revolute(root: Usd.Prim, number: int, joint: Joint, parent: Usd.Prim, c
     drive.CreateDampingAttr(math.radians(JOINT_DAMPING))
 
 
-def _make_rod(body: Usd.Prim, pusher: Pusher, material: UsdShade.Material) -> None:
-    across = (3 * pusher.radius**2 + pusher.length**2) / 12
-    along = pusher.radius**2 / 2
-    make_rigid(body, ROD_MASS, (0.0, 0.0, -pusher.length / 2), ROD_MASS * np.diag([across, across, along]))
-    shaft = define(UsdGeom.Cylinder, body, "shaft")  # a rounded tip would ride up on thin objects
-    shaft.CreateRadiusAttr(pusher.radius)
-    shaft.CreateHeightAttr(pusher.length)
-    shaft.CreateDisplayColorAttr([(0.1, 0.1, 0.1)])
-    place(shaft, (0.0, 0.0, -pusher.length / 2))
-    make_collider(shaft, material)
-
-
-def _make_hand(body: Usd.Prim, material: UsdShade.Material) -> None:
-    com_from_tip = np.subtract(hand.COM, (0.0, 0.0, hand.LENGTH))
-    make_rigid(body, hand.MASS, com_from_tip, np.diag(hand.MOMENTS_OF_INERTIA))
-    for name, part in hand.PARTS.items():
-        hull = trimesh.convex.convex_hull(hand.corners(part))
-        mesh = define(UsdGeom.Mesh, body, name)
-        mesh.CreatePointsAttr(hull.vertices.tolist())
-        mesh.CreateFaceVertexCountsAttr([3] * len(hull.faces))
-        mesh.CreateFaceVertexIndicesAttr(hull.faces.ravel().tolist())
-        mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
-        mesh.CreateDisplayColorAttr([(0.92, 0.92, 0.92)])
-        UsdPhysics.MeshCollisionAPI.Apply(mesh.GetPrim()).CreateApproximationAttr(UsdPhysics.Tokens.convexHull)
-        make_collider(mesh, material)
+def _make_pusher(body: Usd.Prim, shape: PusherShape, material: UsdShade.Material) -> None:
+    """Give a body, whose frame is the tip's, the pusher's mass and a collider for each of its parts."""
+    make_rigid(body, shape.mass, np.subtract(shape.com, (0.0, 0.0, shape.length)), np.diag(shape.moments_of_inertia))
+    for part in shape.parts:
+        if part.cylinder_radius is not None:
+            collider = define(UsdGeom.Cylinder, body, part.name)
+            collider.CreateRadiusAttr(part.cylinder_radius)
+            collider.CreateHeightAttr(part.top - part.bottom)
+            place(collider, (0.0, 0.0, -(part.top + part.bottom) / 2))
+        else:
+            hull = trimesh.convex.convex_hull(part.corners())
+            collider = define(UsdGeom.Mesh, body, part.name)
+            collider.CreatePointsAttr(hull.vertices.tolist())
+            collider.CreateFaceVertexCountsAttr([3] * len(hull.faces))
+            collider.CreateFaceVertexIndicesAttr(hull.faces.ravel().tolist())
+            collider.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
+            UsdPhysics.MeshCollisionAPI.Apply(collider.GetPrim()).CreateApproximationAttr(UsdPhysics.Tokens.convexHull)
+        collider.CreateDisplayColorAttr([tuple(round(channel / 255, 2) for channel in part.colour)])
+        make_collider(collider, material)
 
 
 def write_franka_usd(path: Path, pusher: Pusher) -> None:
-    """Write the arm. Its last body, `rod`, is the rod or the Hand. Its frame is the flange's, moved to the tip."""
+    """Write the arm. Its last body, `rod`, is the pusher. That body's frame is the flange's, moved to the tip."""
     with new_asset(path, "Franka") as root:
         UsdPhysics.ArticulationRootAPI.Apply(root)
         material = add_material(root, friction=0.5)
@@ -111,10 +103,7 @@ def write_franka_usd(path: Path, pusher: Pusher) -> None:
         tip = (0.0, 0.0, FLANGE_OFFSET + pusher.length)
         rod = define(UsdGeom.Xform, root, "rod")
         place(rod, (poses[-1] @ (*tip, 1.0))[:3], Rotation.from_matrix(poses[-1][:3, :3]))
-        if pusher.kind == "hand":
-            _make_hand(rod.GetPrim(), material)
-        else:
-            _make_rod(rod.GetPrim(), pusher, material)
+        _make_pusher(rod.GetPrim(), pusher.shape, material)
         mount = define(UsdPhysics.FixedJoint, root, "rod_mount")
         mount.CreateBody0Rel().SetTargets([bodies[-1].GetPath()])
         mount.CreateBody1Rel().SetTargets([rod.GetPath()])
