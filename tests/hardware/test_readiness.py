@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from short_trial import GOAL, STAGING, TOLERANCES
 
 from phys2real import InputError, Phys2RealError
 from phys2real.hardware.arm_client import start_arm
@@ -12,8 +13,6 @@ from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.simulated_cell.client import start_simulator
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.hardware.simulated_cell.setups import true_calibration
-
-from .short_trial import GOAL, STAGING, TOLERANCES
 
 pytestmark = pytest.mark.slow
 

@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 
 import pytest
+from short_trial import GOAL, PRIOR, STAGING, TOLERANCES
 
 from phys2real import Belief, InputError, Phys2RealError
 from phys2real.hardware.messages import RunTrial
@@ -14,8 +15,6 @@ from phys2real.hardware.records import Deployment, DeploymentFolder
 from phys2real.hardware.report import summarise
 from phys2real.hardware.session import DeploySession
 from phys2real.hardware.simulated_cell.setups import true_calibration
-
-from .short_trial import GOAL, PRIOR, STAGING, TOLERANCES
 
 pytestmark = pytest.mark.slow
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from short_trial import GOAL, PRIOR, STAGING, TOLERANCES
 
 from phys2real import Phys2RealError
 from phys2real.geometry.poses import pose_error
@@ -16,8 +17,6 @@ from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import outcome_row, summarise
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.task.settings import Tolerances
-
-from .short_trial import GOAL, PRIOR, STAGING, TOLERANCES
 
 pytestmark = pytest.mark.slow
 

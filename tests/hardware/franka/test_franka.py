@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import franky
 import numpy as np
 import pytest
+from short_trial import GOAL, PRIOR, STAGING, TOLERANCES
 
 from phys2real.hardware.arm_client import start_arm
 from phys2real.hardware.messages import Connect, RunTrial
@@ -16,8 +17,6 @@ from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import find_object
 from phys2real.objects.pusher import Pusher
-
-from ..short_trial import GOAL, PRIOR, STAGING, TOLERANCES
 
 pytestmark = pytest.mark.slow
 

@@ -6,14 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from short_trial import GOAL, STAGING, TOLERANCES
 
 from phys2real.commands.main import main
 from phys2real.hardware import realtime
 from phys2real.hardware.messages import RunTrial
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.sim.devices import CudaProblem
-
-from ..short_trial import GOAL, STAGING, TOLERANCES
 
 
 def may_take_realtime_priority():

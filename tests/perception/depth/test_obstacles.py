@@ -127,9 +127,9 @@ def test_the_table_is_found_to_end_a_little_inside_its_edge(survey, corners):
 
 
 def test_the_rod_is_kept_to_what_the_camera_sees(survey):
-    cell = DEFAULT_CELL.within(survey().found.field_of_view)
+    cell = DEFAULT_CELL.within_view(survey().found.field_of_view)
     assert cell.workspace.contains(0.5, 0.3) and cell.workspace.contains(0.3, -0.5)
-    half = DEFAULT_CELL.within([(0, -1), (1, -1), (1, 0.2), (0, 0.2)])
+    half = DEFAULT_CELL.within_view([(0, -1), (1, -1), (1, 0.2), (0, 0.2)])
     assert half.workspace.contains(0.5, 0.1) and not half.workspace.contains(0.5, 0.3)
 
 
