@@ -20,10 +20,11 @@ from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import wilson
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.layouts import among_obstacles, fits_a_gate
-from phys2real.evaluation.trials import FELL, Batch, standard_trials
+from phys2real.evaluation.trials import Batch, standard_trials
 from phys2real.runs.compatibility import hazard_in_task
 from phys2real.runs.info import Engine
 from phys2real.runs.run import Run
+from phys2real.sim.world import FELL
 from phys2real.task.settings import StandardTrial
 from phys2real.task.workspace import Workspace
 

@@ -8,13 +8,15 @@ import numpy as np
 
 from phys2real.core.belief import CONTRADICTION
 from phys2real.core.episode import Episode
-from phys2real.evaluation.trials import FELL, TIME_LIMIT, TOUCHED
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, within
 from phys2real.runs.run import Run
+from phys2real.sim.world import DIVERGED, FELL, TOPPLED, TOUCHED
 from phys2real.task.scene import nearest_goal
 
+TIME_LIMIT = "time_limit"
+"""Why an episode stopped, if no failure ended it early."""
 CONTACTS = 10
 """Estimates are scored at the step of this contact, and at the end."""
 CONTACT_MOTION = (0.001, math.radians(1))
@@ -22,9 +24,9 @@ CONTACT_MOTION = (0.001, math.radians(1))
 CAUSES = {
     "time": "the object was not at the goal when the time was up",
     TOUCHED: "the object or the pusher touched an obstacle",
-    "toppled": "the object tilted past 45°",
+    TOPPLED: "the object tilted past 45°",
     FELL: "the object left the table, or its centre of mass passed the edge",
-    "solver": "the simulation diverged or threw the object",
+    DIVERGED: "the simulation diverged or threw the object",
 }
 """Why a trial failed, by the name of its cause."""
 

@@ -1,14 +1,29 @@
-"""Opening either engine behind the same interface."""
+"""Opening a physics engine by its name: as a training environment, or as a `World` for trials.
+
+- `planar` is the quasi-static kernel of `sim.kernel`. It runs thousands of environments on a CPU.
+- `mujoco` is plain MuJoCo with a free pusher, where objects can tip, fall and hit obstacles. It serves only trials.
+- `isaaclab` is the whole Franka in Isaac Lab. Its code is the extension in tasks/, found through an entry point.
+"""
 
 import ctypes
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
+from typing import assert_never
+
+import numpy as np
+import torch
+from scipy.interpolate import make_interp_spline
 
 from phys2real.core.errors import Phys2RealError
+from phys2real.geometry.arrays import Array
+from phys2real.objects.feet import Mechanics
+from phys2real.objects.model import require_usd
 from phys2real.objects.shapes import ObjectSource, load_objects
 from phys2real.runs.info import Engine
 from phys2real.sim.environment import PlanarEnv, PushTask, PushVecEnv
+from phys2real.sim.servo import PATH_SEGMENTS
+from phys2real.sim.world import Motion, PlanarWorld, TrialEngine, World, WorldSetup
 from phys2real.task.settings import TaskSettings
 from phys2real.task.terms import GROUPS
 
@@ -16,7 +31,7 @@ ENGINE_GROUP = "phys2real.engines"
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and faulting them in again at every step can double its cost."""
+    """Stop glibc from returning large freed blocks to the system: faulting them in again can double a step's cost."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         trim_threshold = -1
         mmap_threshold = -3
@@ -34,7 +49,17 @@ def open_engine(
     device: str,
     groups: Collection[str] = GROUPS,
 ) -> Iterator[PushVecEnv]:
-    """Yield the task on this engine, with only the observation `groups`."""
+    """Open the task as an rsl-rl environment, for training.
+
+    Args:
+        engine: The engine's name.
+        objects: The objects, which are dealt out to the environments in turn.
+        settings: The task.
+        num_envs: The number of environments.
+        episode_steps: The length of an episode, in control steps.
+        device: Where the simulation runs, such as "cpu" or "cuda:0".
+        groups: The observation groups to compute.
+    """
     _keep_freed_memory()
     if engine == "planar":
         yield PlanarEnv(PushTask(load_objects(objects, num_envs), settings, num_envs, device), episode_steps, groups)
@@ -45,3 +70,80 @@ def open_engine(
         raise Phys2RealError(f"The engine {engine} is not registered. Use scripts/run, or install phys2real again.")
     with provided[engine].load()(objects, settings, num_envs, episode_steps, device, groups) as env:
         yield env
+
+
+@contextmanager
+def open_world(engine: TrialEngine, setup: WorldSetup) -> Iterator[World]:
+    """Open the physics of a batch of trials on this engine."""
+    _keep_freed_memory()
+    settings, conditions = setup.settings, setup.conditions
+    if engine == "planar":
+        learned = settings.focus.learned_correction
+        yield PlanarWorld(
+            setup.obj,
+            settings.pusher.radius,
+            Mechanics(*(values.numpy() for values in conditions.mechanics)),
+            (conditions.start.numpy(), conditions.rod_start.numpy()),
+            settings.period / PATH_SEGMENTS,
+            learned.network if learned else None,
+            setup.device,
+        )
+    elif engine == "mujoco":
+        from phys2real.sim.mujoco_world import MujocoWorld  # training must not need MuJoCo
+
+        yield MujocoWorld(setup)
+    elif engine == "isaaclab":
+        require_usd(setup.object_folder)
+        # A world needs no terms, so a run that was trained with a user's own is evaluated without importing them.
+        plain = {"rewards": {}, "observations": TaskSettings().observations, "frame": "object", "goal_yaw": "exact"}
+        bare = settings.model_copy(update=plain)
+        count, endless = len(conditions.start), 10**8
+        with open_engine(engine, setup.object_folder, bare, count, endless, setup.device, groups=()) as env:
+            env.task.script = conditions.to(setup.device)
+            yield ScriptedWorld(env)
+    else:
+        assert_never(engine)
+
+
+class ScriptedWorld:
+    """A training environment as a `World`: its pushers follow given paths, and not a policy's actions.
+
+    The environment's task must have a `script`. A path must last a whole number of the task's control periods.
+    """
+
+    def __init__(self, env: PushVecEnv) -> None:
+        self._env = env
+        self._trail = env.watch()
+        self._path = env.task.scripted_path = torch.zeros(env.num_envs, PATH_SEGMENTS + 1, 2, device=env.device)
+        self.interval = env.task.settings.period / self._trail.shape[1]
+        self.reset()
+
+    def reset(self) -> None:
+        self._env.task.seed(0)
+        self._env.reset()
+        state = self._env.state
+        self.pose: Array = state.truth.pose.cpu().numpy().astype(float)
+        self.pusher: Array = state.rod.cpu().numpy().astype(float)
+        self._pusher_start = self.pusher
+        self._has_failed = np.zeros(len(self.pose), bool)
+
+    def step(self, path: Array) -> Motion:
+        samples = self._trail.shape[1]
+        path_at = make_interp_spline(np.arange(path.shape[1]), path, k=1, axis=1)
+        failures: dict[str, np.ndarray] = {}
+        trails = []
+        for first in range(0, path.shape[1] - 1, samples):
+            waypoints = path_at(np.linspace(first, first + samples, PATH_SEGMENTS + 1))
+            # The environment restarts an episode that has failed. There the pusher then waits at its start.
+            waypoints[self._has_failed] = self._pusher_start[self._has_failed, None]
+            self._path.copy_(torch.from_numpy(waypoints))
+            *_, extras = self._env.step(self._path.new_zeros(len(path), self._env.num_actions))
+            for cause, mask in extras["failures"].items():
+                failures[cause] = failures.get(cause, False) | mask.cpu().numpy()
+                self._has_failed |= failures[cause]
+            trail = self._trail.cpu().numpy().astype(float)
+            trail[self._has_failed] = np.hstack([self.pose, self.pusher])[self._has_failed, None]
+            self.pose, self.pusher = trail[:, -1, :3], trail[:, -1, 3:]
+            trails.append(trail)
+        whole = np.concatenate(trails, axis=1)
+        return Motion(whole[..., :3], whole[..., 3:], failures)

@@ -20,13 +20,13 @@ from rsl_rl.env import VecEnv
 from tensordict import TensorDict
 from torch import Tensor
 
-from phys2real.geometry.arrays import columns, join
-from phys2real.geometry.offsets import with_offset
-from phys2real.geometry.poses import is_tolerated, wrap
+from phys2real.geometry.arrays import join
+from phys2real.geometry.poses import is_tolerated
 from phys2real.objects.model import PushObject
 from phys2real.sim.cuda_graphs import Graphed
 from phys2real.sim.kernel import push
-from phys2real.sim.servo import PATH_SEGMENTS, ServoState, follow
+from phys2real.sim.sensors import SensorModel, measured_pose
+from phys2real.sim.servo import PATH_SEGMENTS, ServoModel, ServoState, follow
 from phys2real.task.action import ACTION_SIZE, action_to_target
 from phys2real.task.obstacle_terms import is_touching
 from phys2real.task.sampling import Sampler
@@ -37,6 +37,16 @@ from phys2real.task.terms import GROUPS, FeatureLayout, Features, observation_te
 from phys2real.task.twin import PredictedMotion, ResidualNetwork
 
 SUCCESS_TAG = "Episode/success"
+
+
+def sensor_model(conditions: Conditions) -> SensorModel:
+    """The tracker's errors in these episodes, as tensors."""
+    return SensorModel(conditions.position_noise, conditions.yaw_noise, conditions.pose_latency, conditions.offset)
+
+
+def servo_model(conditions: Conditions, settings: TaskSettings) -> ServoModel:
+    """The servo's parameters in these episodes, as tensors."""
+    return ServoModel(conditions.command_latency, conditions.tracking_lag, settings.max_step)
 
 
 @dataclass(frozen=True)
@@ -82,11 +92,9 @@ class SimulatedState(State):
     @cached_property
     def frame(self) -> Frame:
         conditions = self.truth.conditions
-        x, y, yaw = (self.truth.pose - self.truth.previous_pose).unbind(dim=-1)
         periods_late = conditions.pose_latency * self.settings.rate
-        late = self.truth.pose - columns(x, y, wrap(yaw)) * periods_late[:, None]
-        deviation = columns(conditions.position_noise, conditions.position_noise, conditions.yaw_noise)
-        tracked = with_offset(late, conditions.offset) + deviation * self._memory.pose_noise
+        poses = self.truth.pose, self.truth.previous_pose
+        tracked = measured_pose(*poses, periods_late, sensor_model(conditions), self._memory.pose_noise)
         return Frame(tracked, self.rod, torch.where(self._is_first, self.rod, self._memory.target))
 
     @property
@@ -107,6 +115,8 @@ class PushTask:
 
     It takes effect at the next reset of all tables.
     """
+    scripted_path: Tensor | None = None
+    """If this buffer (n, PATH_SEGMENTS + 1, 2) is set before the first step, the pushers follow it, and not actions."""
 
     def __init__(
         self,
@@ -149,6 +159,7 @@ class PushTask:
             pose_noise=buffer(3),
         )
         self._servo = ServoState(buffer(2), buffer(2), buffer(2))
+        self._waypoint_times = torch.linspace(0.0, settings.period, PATH_SEGMENTS + 1, device=device)
         self.seed(seed)
         self.conditions = self.sampler.draw(num_envs)
 
@@ -193,21 +204,15 @@ class PushTask:
         is_first = self._memory.is_first[:, None]
         servo = ServoState(*(torch.where(is_first, *pair) for pair in zip(at_rest, self._servo, strict=True)))
         self._memory.target.copy_(action_to_target(action, self.scene, state))
-        path, servo = follow(
-            servo,
-            self._memory.target,
-            self.conditions.command_latency,
-            self.conditions.tracking_lag,
-            self.settings.period,
-            self.settings.max_step,
-        )
+        model = servo_model(self.conditions, self.settings)
+        path, servo = follow(servo, self._memory.target, model, self.settings.period, self._waypoint_times)
         for stored, new in zip(self._servo, servo, strict=True):
             stored.copy_(new)
         self._memory.previous_pose.copy_(state.truth.pose)
         self._memory.previous_frame.copy_(join(*state.frame))
         self._memory.is_first.zero_()
         self._draw_noise()
-        return path
+        return path if self.scripted_path is None else self.scripted_path
 
     @property
     def previous_placement(self) -> tuple[Tensor, Tensor]:

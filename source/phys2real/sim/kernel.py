@@ -276,18 +276,37 @@ def push(
 
 
 def push_arrays(
-    outline: Array, rod_radius: Array, path: Array, pose: Array, mechanics: Mechanics, kept: int = 1
+    outline: Array,
+    rod_radius: Array,
+    path: Array,
+    pose: Array,
+    mechanics: Mechanics,
+    kept: int = 1,
+    device: str = "cpu",
 ) -> Array:
-    """As `push`, for NumPy, with one outline (corners, 2)."""
+    """`push` for NumPy arrays and one outline. It needs no torch, so it can run beside the arm.
+
+    Args:
+        outline: (corners, 2): the outline of every object, anticlockwise in the object's frame [m].
+        rod_radius: (n,) or (1,): the pusher's radius [m].
+        path: (n, waypoints, 2): the pusher's path in the robot's base frame [m]. It starts clear of the object.
+        pose: (n, 3): the objects' poses before the push.
+        mechanics: Each object's centre of mass, support and friction.
+        kept: For how many of the last waypoints to return the pose.
+        device: Where the kernel runs, such as "cpu" or "cuda:0".
+
+    Returns:
+        The poses (n, kept, 3), as float32.
+    """
     inputs = outline[None, ..., None], rod_radius, path, pose, *mechanics
-    poses_after = np.empty((len(path), kept, 3), np.float32)
-    wp.launch(
-        push_kernel(CPU_LANES, shares_outline=True),
-        dim=math.ceil(len(path) / CPU_LANES),
-        inputs=[*(np.asarray(values, np.float32) for values in inputs), poses_after],
-        device="cpu",
-    )
-    return poses_after
+    arrays = [*(np.asarray(values, np.float32) for values in inputs), np.empty((len(path), kept, 3), np.float32)]
+    if device == "cpu":
+        kernel = push_kernel(CPU_LANES, shares_outline=True)
+        wp.launch(kernel, dim=math.ceil(len(path) / CPU_LANES), inputs=arrays, device="cpu")
+        return arrays[-1]
+    on_device = [wp.array(np.ascontiguousarray(values), dtype=float, device=device) for values in arrays]
+    wp.launch(push_kernel(1, shares_outline=True), dim=len(path), inputs=on_device, device=device)
+    return on_device[-1].numpy()
 
 
 def try_paths(outline: Array, rod_radius: float, paths: Array, alternatives: Mechanics) -> Array:

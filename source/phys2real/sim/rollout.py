@@ -34,8 +34,8 @@ class ControlLaw(Protocol):
         """
 
 
-class Snapshot(NamedTuple):
-    """What happened in n environments since the last snapshot, at k samples. The last sample is the present."""
+class RolloutStep(NamedTuple):
+    """What happened in n environments since `rollout` last yielded, at k samples. The last sample is the present."""
 
     truth: Motion
     tracked_pose: Array
@@ -54,10 +54,10 @@ def rollout(
     *,
     stride: int | None = None,
     period_jitter: float = 0.0,
-) -> Iterator[Snapshot]:
+) -> Iterator[RolloutStep]:
     """Run the closed loop from the world's present state, for as long as the caller iterates.
 
-    The first snapshot shows the world at rest, with the first targets. Between two snapshots the caller may change
+    The first item shows the world at rest, with the first targets. Between two items the caller may change
     the controller, for example to give it a new goal.
 
     Args:
@@ -67,7 +67,7 @@ def rollout(
         servo_model: The servo's latency, lag and speed limit.
         period: The control period, which is a whole number of the world's intervals [s].
         seed: Decides the noise and the jitter.
-        stride: The most samples between two snapshots. By default there is one snapshot for each control step.
+        stride: The most samples in one item. By default there is one item for each control step.
         period_jitter: The width of the uniform range in which the time between control steps varies [s].
 
     Raises:
@@ -85,7 +85,7 @@ def rollout(
     at_rest = Motion(world.pose[:, None].repeat(samples, axis=1), world.pusher[:, None].repeat(samples, axis=1), {})
     tracked = sensor.read(at_rest.pose, faults_advance=False)
     target = choose_target(tracked, at_rest.pusher)
-    yield Snapshot(Motion(at_rest.pose[:, -1:], at_rest.pusher[:, -1:], {}), tracked[:, -1:], target)
+    yield RolloutStep(Motion(at_rest.pose[:, -1:], at_rest.pusher[:, -1:], {}), tracked[:, -1:], target)
 
     while True:
         duration = period + period_jitter * timing_rng.uniform(-0.5, 0.5)
@@ -99,4 +99,4 @@ def rollout(
             tracked[:, first:last], pusher[:, first:last] = sensor.read(motion.pose), motion.pusher
             if last == samples:
                 target = choose_target(tracked, pusher)
-            yield Snapshot(motion, tracked[:, first:last], target)
+            yield RolloutStep(motion, tracked[:, first:last], target)

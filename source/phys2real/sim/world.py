@@ -5,8 +5,9 @@ or controllers: `sim.rollout` adds those, and `sim.engines.open_world` opens a w
 """
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,10 +15,40 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects.feet import Mechanics
 from phys2real.objects.model import PushObject
 from phys2real.sim.kernel import push_arrays
+from phys2real.task.settings import TaskSettings
+from phys2real.task.surroundings import Layout, TablePolygon
 from phys2real.task.twin import PredictedMotion, ResidualNetwork
 
+if TYPE_CHECKING:  # the demo runs without torch
+    from phys2real.task.state import Conditions
+
+type TrialEngine = Literal["planar", "mujoco", "isaaclab"]
+"""The engines on which trials run. Training uses only the first and the last."""
+
+TOUCHED = "touched"
+TOPPLED = "toppled"
+FELL = "fell"
+DIVERGED = "solver"
+"""The causes of failure that end a trial early. `evaluation.outcomes.CAUSES` describes each."""
 TOPPLING_TILT = math.radians(45)
 """An object that has tilted this far from the way it rested has toppled [rad]."""
+
+
+class WorldSetup(NamedTuple):
+    """Everything from which an engine builds the world of n trials."""
+
+    obj: PushObject
+    object_folder: Path
+    """The folder that holds the object's colliders. It need not exist for an object that is only an outline."""
+    settings: TaskSettings
+    """The task, which gives the pusher and the control period."""
+    conditions: "Conditions"
+    """Each trial's start and physical parameters, on the CPU."""
+    table: TablePolygon
+    """The table top in the robot's base frame. An empty one is endless."""
+    layouts: Sequence[Layout]
+    """Each trial's obstacles."""
+    device: str = "cpu"
 
 
 class Motion(NamedTuple):

@@ -15,7 +15,7 @@ from phys2real.evaluation.outcomes import CAUSES, CONTACTS
 from phys2real.evaluation.robustness import HOLDS, Curve, Envelope
 from phys2real.evaluation.statistics import Ratio, Result
 from phys2real.evaluation.suite import SuiteRow
-from phys2real.evaluation.trials import TOUCHED
+from phys2real.sim.world import TOUCHED
 from phys2real.task.settings import Tolerances
 
 type Row = tuple[str, ...]
