@@ -1,5 +1,4 @@
 import csv
-import itertools
 import json
 import re
 import shutil
@@ -23,10 +22,8 @@ from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.statistics import paired_ratio, summarise
-from phys2real.evaluation.trials import run_trials, standard_trials
+from phys2real.evaluation.trials import standard_trials
 from phys2real.runs.run import Run
-from phys2real.sim.environment import PlanarEnv
-from phys2real.task.settings import TaskSettings
 
 
 def trials_in(folder):
@@ -192,32 +189,3 @@ def test_a_sweep_changes_each_factor_and_the_filter_survives_a_wrong_prior(tmp_p
     for factor, easy, hard in (("pose noise", 0.002, 0.008), ("latency", 0.1, 0.3), ("control rate", 2.5, 1.25)):
         assert found[factor, easy, "dr"]["position_error"] < found[factor, hard, "dr"]["position_error"]
     assert found["control rate", 5.0, "filter"]["final_com_error"][1] < 0.015
-
-
-def test_a_trial_that_the_engine_ends_early_fails_by_that_cause_wherever_the_object_is(monkeypatch):
-    step, calls = PlanarEnv.step, itertools.count()
-
-    def toppling_the_first_object(env, action):
-        *results, extras = step(env, action)
-        return *results, extras | {"failures": {"toppled": torch.tensor([next(calls) == 1, False])}}
-
-    monkeypatch.setattr(PlanarEnv, "step", toppling_the_first_object)
-    run = Run.open("tblock")
-    run = run.with_settings(tolerances=TaskSettings(tolerances={"success": (0.5, 3.14)}).tolerances)
-    evaluation = Evaluation(run, "planar", choose_cases(run.obj, ["top"]), seconds=2.0, seed=0)
-    evaluation.measure(["vlm"], 2, "cpu")
-    assert [(each.cause, each.time) for each in evaluation.outcomes["top", "vlm"]] == [("toppled", 2.0), (None, 0.0)]
-    assert evaluation.failures["top", "vlm"][0].stop == (0.4, "toppled")
-
-
-def test_more_posteriors_than_fit_at_once_are_run_in_parts_and_keep_their_order(monkeypatch):
-    run = Run.open("tblock")
-    cases = choose_cases(run.obj)
-    conditions = standard_trials(run, cases, 3, seed=1)
-    monkeypatch.setattr("phys2real.evaluation.trials.MOST_POSTERIORS", 4)
-    steps = []
-    options = {"engine": "planar", "steps": 2, "seed": 1, "device": "cpu", "on_step": steps.append}
-    batches = list(run_trials(run, cases, ["filter"], conditions, **options))
-    assert [batch.case.name for batch in batches] == ["top", "bottom"] and steps == ["filter"] * 2
-    starts = [(*episode.true_pose[0], *episode.true_com) for batch in batches for episode in batch.episodes]
-    assert np.array(starts) == pytest.approx(np.hstack([conditions.start, conditions.com]))

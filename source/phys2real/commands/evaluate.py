@@ -26,15 +26,15 @@ class Evaluate:
     methods: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="METHOD...")] = None
     """Of privileged, dr, vlm, rma, fused, filter (the default six), probe, mpc and diffusion; or module:factory."""
     episodes: int | None = None
-    """Trials for each case and method. If left out: 1,000 on the planar engine, 128 in Isaac Lab."""
+    """Trials for each case and method. If left out: 1,000 on the planar engine, 32 in MuJoCo, 128 in Isaac Lab."""
     out: Path | None = None
     """A new folder for the report. If left out: evals/NAME-NUMBER."""
     task: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
     """A task file that changes the run's task: its rod, workspace, ranges, trial or tolerances."""
     prior: Path | None = None
     """A prior file, used in place of each case's own prior."""
-    engine: Literal["planar", "isaaclab"] = "planar"
-    """The planar model, or the whole Franka in Isaac Lab."""
+    engine: Literal["planar", "mujoco", "isaaclab"] = "planar"
+    """The planar model; plain MuJoCo, where objects can tip, fall and hit obstacles; or the whole Franka in Isaac Lab."""
     suite: bool = False
     """Score one run's methods on the suite's fixed tasks, with 100 trials each, in place of the standard trial."""
     view: bool = False

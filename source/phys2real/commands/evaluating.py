@@ -51,8 +51,8 @@ MAX_TRIALS = 1_000_000
 """The most trials of several runs together, each of which is a row in memory and in the trials' file."""
 MAX_SUITE_EPISODES = 10_000
 ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
-_EPISODES = {"planar": 1000, "isaaclab": 128}
-_ENVELOPE_EPISODES = {"planar": 64, "isaaclab": 8}
+_EPISODES = {"planar": 1000, "mujoco": 32, "isaaclab": 128}
+_ENVELOPE_EPISODES = {"planar": 64, "mujoco": 8, "isaaclab": 8}
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ def _build_model(
 
     obj = setup.obj.model_copy(update={"mass": conditions.mass[row].item()})
     lift = 0.0 if support is None else support.ground_clearance
-    body = add_object(scene, obj, [corners + (0.0, 0.0, lift) for corners in colliders])
+    body = add_object(scene, obj, [np.add(corners, (0.0, 0.0, lift)) for corners in colliders])
     find(body, "inertial").set("pos", attribute([*conditions.com[row].tolist(), obj.centroid[2] + lift]))
     if support is not None:
         for index, (x, y) in enumerate(support.feet):

@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from phys2real.core.belief import Belief, Beliefs
+from phys2real.core.belief import Beliefs
 from phys2real.core.text import counted
 from phys2real.evaluation.grid import Evaluation
+from phys2real.evaluation.trials import TrialView
+from phys2real.geometry.arrays import Array
 from phys2real.geometry.obstacles import unpadded
 from phys2real.objects.model import load_object
 from phys2real.runs.info import Phase
@@ -49,16 +50,13 @@ def _settings(env: PushVecEnv, folders: Sequence[Path]) -> list[Setting]:
     ]
 
 
-def _moments(env: PushVecEnv, beliefs: Beliefs | None = None) -> list[Moment]:
-    state = env.state
-    parts = state.truth.pose, state.rod, state.goal, state.truth.conditions.com
-    rows = torch.cat([part[:MOST_TABLES] for part in parts], dim=1).cpu().numpy().astype(float)
-    moments = []
-    for table, row in enumerate(rows):
-        pose, rod, goal, com = np.split(row, (3, 5, 8))
-        belief: Belief | None = None if beliefs is None else beliefs.row(table)
-        moments.append(Moment(pose, pushing_tip(rod), goal, belief, com))
-    return moments
+def _moments(parts: Sequence[Array], beliefs: Beliefs | None = None) -> list[Moment]:
+    """Those of the first environments, from the `parts`: the true poses, the pushers, the goals and the true CoMs."""
+    rows = zip(*(part[:MOST_TABLES].astype(float) for part in parts), strict=True)
+    return [
+        Moment(pose, pushing_tip(pusher), goal, None if beliefs is None else beliefs.row(index), com)
+        for index, (pose, pusher, goal, com) in enumerate(rows)
+    ]
 
 
 def show_training(feed: LiveFeed, run: Run, phase: Phase, env: PushVecEnv) -> None:
@@ -77,7 +75,10 @@ def show_training(feed: LiveFeed, run: Run, phase: Phase, env: PushVecEnv) -> No
             next_clip_at = time.monotonic() + 0.7 * CLIP_STEPS * period
         if left:
             seconds = (CLIP_STEPS - left) * period
-            feed.show(seconds, _moments(env), f"{seconds:.1f} s of {CLIP_STEPS * period:g} s")
+            state = env.state
+            parts = state.truth.pose, state.rod, state.goal, state.truth.conditions.com
+            moments = _moments([part[:MOST_TABLES].cpu().numpy() for part in parts])
+            feed.show(seconds, moments, f"{seconds:.1f} s of {CLIP_STEPS * period:g} s")
             left -= 1
         return step(actions)
 
@@ -93,24 +94,27 @@ class EvaluationShow:
         self._method: str | None = None
         self._is_first_part = True
 
-    def show(self, env: PushVecEnv, method: str, step: int, beliefs: Beliefs | None) -> None:
+    def show(self, view: TrialView) -> None:
         """Show one step, as a `Spectator`. Of a method whose trials are run in parts, only the first part is shown."""
         evaluation = self._evaluation
         run = evaluation.run
+        method, step = view.method, view.step
         seconds = evaluation.total_steps(method) * run.settings.period
         if step == 0:
             self._is_first_part = method != self._method
         if step == 0 and self._is_first_part:
             self.conclude()
             self._method = method
-            tables = zip(_settings(env, [run.object_folder]), itertools.cycle(evaluation.layouts))
-            settings = [replace(setting, obstacles=layout, table=run.settings.table) for setting, layout in tables]
+            layouts = itertools.islice(itertools.cycle(evaluation.layouts), min(len(view.goal), MOST_TABLES))
+            setting = Setting(run.obj, run.object_folder, run.settings.pusher)
+            settings = [replace(setting, obstacles=layout, table=run.settings.table) for layout in layouts]
             trials = counted(len(evaluation.layouts) * len(evaluation.cases), "trial")
             title = f"{self._subject(method_title(method))}. Shown here: {len(settings)} of {trials}."
             self._feed.begin(title, settings, seconds)
         if self._is_first_part:
             now = step * run.settings.period
-            self._feed.show(now, _moments(env, beliefs), f"{now:.1f} s of {seconds:g} s")
+            moments = _moments((view.true_pose, view.pusher, view.goal, view.true_com), view.beliefs)
+            self._feed.show(now, moments, f"{now:.1f} s of {seconds:g} s")
 
     def conclude(self) -> None:
         """Say how the method that was shown last did, now that all its trials are over."""
