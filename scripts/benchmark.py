@@ -15,7 +15,6 @@ BENCHMARKS = {
     "objects": Benchmark("any_object.held_out", "the run `any` on household objects and letters"),
     "topple": Benchmark("topple", "which objects are refused as likely to topple, and which do in plain MuJoCo"),
     "pusht": Benchmark("any_object.pusht", "the run `any` in gym-pusht, by that environment's own rule"),
-    "diffusion": Benchmark("diffusion", "the method `diffusion` from the human Push-T demonstrations, in gym-pusht"),
     "mpc": Benchmark("mpc", "the method `mpc` on the standard trial, its cost, and its tuning"),
     "obstacles": Benchmark("obstacles", "the run `any` in generated clutter and at gates, and the cost of planning"),
     "controller": Benchmark("any_object.cost", "the time that `Controller` takes to load a new outline, and to step"),
@@ -32,7 +31,6 @@ BENCHMARKS = {
     "prior": Benchmark("prior", "the vision prior on rendered objects whose centre of mass is known"),
     "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos"),
     "release": Benchmark("release", "the time of `train` with this code, against another checkout's"),
-    "finishing": Benchmark("finishing", "what finishing in Isaac Lab, as `train` does with CUDA, adds to a run"),
     "kills": Benchmark("kills", "whether `train` survives being killed again and again"),
     "franka-sim": Benchmark("franka_sim_trial", "one trial on a second simulator of the arm's protocol"),
 }

@@ -23,8 +23,8 @@ from websockets.typing import Subprotocol
 
 from benchmarks.machine import on_one_core
 from phys2real import evaluate
-from phys2real.learning.plan import Budget
 from phys2real.runs.run import Run
+from phys2real.task.training import TrainingBudget
 from phys2real.viewer.demo_objects import stock_objects
 from phys2real.viewer.demo_page import FRAME_SECONDS, DemoPage
 from phys2real.viewer.serving import Address, serving
@@ -110,7 +110,7 @@ def _videos(scratch: Path) -> None:
 def _training(scratch: Path, repeats: int) -> None:
     """Each is timed from the teacher's first line of progress to its last, with a tab open on the page."""
     times: dict[bool, list[float]] = {False: [], True: []}
-    last_line = f"teacher (planar) {Budget().teacher_iterations}/"
+    last_line = f"teacher (planar) {TrainingBudget().teacher_iterations}/"
     for repeat in range(repeats):
         for view in (False, True):
             out = scratch / f"run-{repeat}-{view}"

@@ -20,7 +20,7 @@ def register_task(task_id: str, env_cfg_entry_point: str, name: str) -> None:
     """Register a config, given as `module:Class`, with every agent. `name` goes into the names of its log folders."""
     gym.register(
         id=task_id,
-        entry_point=f"{__name__}.env:PushEnv",
+        entry_point=f"{__name__}.env:FrankaPushEnv",
         disable_env_checker=True,
         kwargs={
             "env_cfg_entry_point": env_cfg_entry_point,

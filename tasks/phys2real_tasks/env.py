@@ -26,7 +26,7 @@ from phys2real_tasks.terms import bind_terms, term_cfgs
 from phys2real_tasks.video import ClipRecorder
 
 
-class PushEnv(ManagerBasedRLEnv):
+class FrankaPushEnv(ManagerBasedRLEnv):
     """Its config is a `PushEnvCfg`.
 
     The task's own arithmetic runs in recorded functions, each of which is one graph launch on a GPU.
@@ -195,7 +195,7 @@ def _choose_inverse_kinematics(cfg: Any) -> None:
             action.choose_inverse_kinematics(is_in_place and Path(robot.spawn.usd_path) == FRANKA_ASSET)
 
 
-def _standing(env: PushEnv) -> dict[str, Tensor]:
+def _standing(env: FrankaPushEnv) -> dict[str, Tensor]:
     return standing(env.read_state())
 
 

@@ -92,7 +92,7 @@ class SceneCfg(InteractiveSceneCfg):
     object = RigidObjectCfg(
         prim_path="{ENV_REGEX_NS}/Object",
         spawn=sim_utils.UsdFileCfg(
-            usd_path="",  # `PushEnv` fills it in from `PushEnvCfg.object`
+            usd_path="",  # `FrankaPushEnv` fills it in from `PushEnvCfg.object`
             variants={"colliders": preset(default="pieces", ovphysx="cells", isaacsim_physx="cells")},
         ),
         init_state=RigidObjectCfg.InitialStateCfg(pos=(0.5, 0.2, 0.0)),
@@ -173,7 +173,7 @@ class PushEnvCfg(ManagerBasedRLEnvCfg):
     object: Any = MISSING
     """An object folder, or the name of a built-in object; a list of those; or `any`, for generated shapes."""
     outline: Any = ""
-    """`PushEnv` puts a digest of each folder's outline here, by which `phys2real export` knows it again."""
+    """`FrankaPushEnv` puts a digest of each folder's outline here, by which `phys2real export` knows it again."""
     shape_count: int = 256
     """How many shapes are generated, at most. More environments than this share them."""
     shape_seed: int = 0
@@ -197,7 +197,7 @@ class PushEnvCfg(ManagerBasedRLEnvCfg):
     curriculum = CurriculumCfg()
 
     def __post_init__(self) -> None:
-        # `PushEnv` derives these two from `task`.
+        # `FrankaPushEnv` derives these two from `task`.
         self.decimation = 1
         self.episode_length_s = 1.0
         self.sim.dt = 0.02

@@ -19,7 +19,7 @@ from phys2real.sim.environment import PushVecEnv
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.state import State
 from phys2real.task.terms import GROUPS, FeatureLayout
-from phys2real_tasks.env import PushEnv
+from phys2real_tasks.env import FrankaPushEnv
 from phys2real_tasks.env_cfg import PushEnvCfg
 from phys2real_tasks.scene import use_substeps
 from phys2real_tasks.settings import use_settings
@@ -42,7 +42,7 @@ TRIAL_SUBSTEPS = 2
 class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
     """Isaac Lab's wrapper for rsl-rl, with what the planar engine offers too."""
 
-    def __init__(self, env: PushEnv) -> None:
+    def __init__(self, env: FrankaPushEnv) -> None:
         self.task = env.task
         super().__init__(env)
 
@@ -110,7 +110,7 @@ def open_franka(cfg: PushEnvCfg) -> Iterator[FrankaVecEnv]:
     with launch_simulation(cfg, {"device": cfg.sim.device}), ExitStack() as cleanup:
         try:
             with _without_warnings():
-                env = PushEnv(cfg)
+                env = FrankaPushEnv(cfg)
                 cleanup.callback(env.close)
                 wrapped = FrankaVecEnv(env)
             yield wrapped

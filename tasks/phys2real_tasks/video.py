@@ -14,7 +14,7 @@ from phys2real.viewer.video import Panel, require_video, write_video
 
 
 class ClipRecorder:
-    """Films a `PushEnv`'s first table on the schedule of a `VideoRecorderCfg`, from the poses at each physics step."""
+    """Films the first environment on the schedule of a `VideoRecorderCfg`, from the poses at each physics step."""
 
     def __init__(self, cfg: Any, env: Any) -> None:
         self.cfg = cfg

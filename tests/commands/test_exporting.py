@@ -13,8 +13,8 @@ from tensordict import TensorDict
 import phys2real
 from phys2real import Belief, Controller, InputError
 from phys2real.commands.main import main
+from phys2real.learning.checkpoint import read_actor
 from phys2real.learning.isaaclab_logs import IsaacLabLog
-from phys2real.learning.onnx_export import read_actor
 from phys2real.runs.run import Run
 
 PRIOR = Belief((0.0, 0.04), (0.005, 0.014))

@@ -13,7 +13,7 @@ from phys2real.control.mpc import PerimeterPath
 from phys2real.control.policies import Dither, GoalHold
 from phys2real.control.registry import BUILT_IN_METHODS
 from phys2real.geometry.poses import polar, pose_error, to_base_frame, within
-from phys2real.learning.onnx_export import read_actor
+from phys2real.learning.checkpoint import read_actor
 from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import load_object
 from phys2real.objects.shapes import generate_shapes

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from rsl_rl.runners import OnPolicyRunner
 
 from phys2real import Belief, Controller, InputError
-from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.onnx_export import read_actor
+from phys2real.learning.checkpoint import read_actor, read_checkpoint
 from phys2real.learning.plan import learner_settings
 from phys2real.runs.run import SHIPPED_RUNS, Run
 from phys2real.sim.environment import PlanarEnv, PushTask

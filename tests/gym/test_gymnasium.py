@@ -5,7 +5,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 from phys2real import InputError
-from phys2real.learning.onnx_export import read_actor
+from phys2real.learning.checkpoint import read_actor
 from phys2real.runs.run import Run
 
 ENV_ID = "phys2real.gym:Phys2Real/Push-v0"

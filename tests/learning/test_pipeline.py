@@ -15,7 +15,7 @@ from phys2real.learning import pipeline
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.distributed import packed
 from phys2real.learning.phases import TrainingSession, open_phase
-from phys2real.learning.plan import Budget, plan_phases
+from phys2real.learning.plan import plan_phases
 from phys2real.learning.ppo import MuonPPO
 from phys2real.objects.model import find_object, load_object
 from phys2real.runs.info import RunInfo
@@ -23,9 +23,10 @@ from phys2real.runs.run import Run
 from phys2real.sim.environment import PlanarEnv
 from phys2real.sim.profiling import LaunchCounter
 from phys2real.task.settings import Focus, Situation, TaskSettings
+from phys2real.task.training import TrainingBudget
 
 SETTINGS = TaskSettings(window=4)
-TINY = Budget(teacher_iterations=6, noise_iterations=1, student_iterations=1, num_envs=16)
+TINY = TrainingBudget(teacher_iterations=6, noise_iterations=1, student_iterations=1, num_envs=16)
 
 
 def new_run(folder, seed=0, budget=TINY, settings=SETTINGS):
@@ -44,7 +45,7 @@ def new_run(folder, seed=0, budget=TINY, settings=SETTINGS):
     ],
 )
 def test_the_engine_of_each_phase_and_an_equal_budget_for_the_baseline(engine, on_cuda, expected):
-    phases = plan_phases(engine, on_cuda, Budget(), SETTINGS)
+    phases = plan_phases(engine, on_cuda, TrainingBudget(), SETTINGS)
     teacher, students, dr = ([p for p in phases if p.learner == name] for name in ("teacher", "students", "dr"))
     assert " ".join(phase.engine for phase in teacher + students) == expected
     assert [phase.com_noise for phase in teacher[:2]] == [0, 0.015]
@@ -167,7 +168,7 @@ def test_an_iteration_with_its_log_and_its_check_for_nan_reads_the_device_once(t
 def test_fine_tuning_in_isaac_lab_goes_on_at_the_rate_at_which_the_planar_phases_ended():
     for learner in ("teacher", "dr"):
         *_, planar, franka = (
-            p.rsl_rl["algorithm"] for p in plan_phases("auto", True, Budget(), SETTINGS) if p.learner == learner
+            p.rsl_rl["algorithm"] for p in plan_phases("auto", True, TrainingBudget(), SETTINGS) if p.learner == learner
         )
         assert franka["learning_rate"] == planar["final_learning_rate"]
 

@@ -18,7 +18,7 @@ from phys2real.estimation.system_id.twin import Twin
 from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.learning import pipeline
 from phys2real.learning.phases import TrainingSession
-from phys2real.learning.plan import Budget, plan_phases
+from phys2real.learning.plan import plan_phases
 from phys2real.objects.model import find_object, load_object, outline_digest
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.runs.info import RunInfo
@@ -28,6 +28,7 @@ from phys2real.sim.profiling import LaunchCounter
 from phys2real.task.action import target_to_action
 from phys2real.task.file import changed
 from phys2real.task.settings import Randomisation, TaskSettings
+from phys2real.task.training import PAPER_HYPERPARAMETERS, TrainingBudget
 
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
 
@@ -46,7 +47,7 @@ def rod_tip(env):
 @pytest.fixture
 def short_episodes(monkeypatch):
     """Every control step costs the CPU about a second, so the training tests take few."""
-    monkeypatch.setattr("phys2real.learning.plan.ROLLOUT_STEPS", 2)
+    monkeypatch.setitem(vars(PAPER_HYPERPARAMETERS), "rollout_steps", 2)
 
 
 def test_parameters_read_back_after_many_partial_resets_and_the_reference_push_still_turns_right(tblock):
@@ -197,7 +198,9 @@ def test_each_mishap_ends_only_its_own_episode_under_its_own_cause():
 
 
 def test_the_plan_for_cuda_hands_its_weights_from_one_engine_to_the_other(short_episodes, tmp_path):
-    budget = Budget(teacher_iterations=1, noise_iterations=1, finetune_iterations=1, student_iterations=1, num_envs=8)
+    budget = TrainingBudget(
+        teacher_iterations=1, noise_iterations=1, finetune_iterations=1, student_iterations=1, num_envs=8
+    )
     settings = TaskSettings(window=4)
     phases = plan_phases("auto", True, budget, settings)
     info = RunInfo(object="tblock", seed=0, settings=settings, phases=phases, options={}, versions={})

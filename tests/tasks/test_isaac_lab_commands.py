@@ -15,7 +15,7 @@ import trimesh
 
 import phys2real
 from phys2real.commands.main import main
-from phys2real.learning.onnx_export import read_actor
+from phys2real.learning.checkpoint import read_actor
 from phys2real.runs.run import Run
 
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]

@@ -11,7 +11,6 @@ import torch
 import phys2real
 from phys2real import Controller, InputError, evaluate
 from phys2real.geometry.poses import rotate, to_base_frame
-from phys2real.learning.plan import GENERAL_NETWORK
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import find_object, flat_object, load_object, read_colliders
@@ -191,10 +190,10 @@ def test_overrides_change_the_general_task_and_nothing_else_of_it(tmp_path, with
     [("env.task.frame=object", "need the contact frame"), ("env.shape_count=0", "shape_count is 0")],
 )
 def test_shapes_that_cannot_be_trained_on_are_refused(override, cause):
-    from phys2real_tasks.env import PushEnv
+    from phys2real_tasks.env import FrankaPushEnv
 
     with pytest.raises(InputError, match=cause):
-        PushEnv(task_cfg(override))
+        FrankaPushEnv(task_cfg(override))
 
 
 @pytest.mark.long
@@ -202,7 +201,7 @@ def test_isaac_labs_own_train_makes_a_run_that_takes_any_object(program, tmp_pat
     program("isaaclab", "train", "--task", TASK, *ONE_ITERATION, cwd=tmp_path)
     (teacher,) = tmp_path.glob("logs/rsl_rl/phys2real_any_teacher/*/model_*.pt")
     run = Run.open(phys2real.export(teacher, out=tmp_path / "any"))
-    assert (run.info.object, run.info.objects, run.info.phases[0].network) == ("any", (), GENERAL_NETWORK)
+    assert (run.info.object, run.info.objects, run.info.phases[0].network.hidden_layers) == ("any", (), (128,) * 3)
     assert (run.settings.observations, run.settings.rewards) == (GENERAL_TASK.observations, GENERAL_TASK.rewards)
     assert run.settings.variety.pusher_radius == (0.01, 0.01)
     with pytest.raises(InputError, match="Leave --object out"):

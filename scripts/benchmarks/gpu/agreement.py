@@ -12,8 +12,7 @@ from torch import Tensor
 
 from benchmarks.gpu.finding import Figures, require
 from benchmarks.speed.trials import wall_time
-from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.onnx_export import ensemble_from, read_actor
+from phys2real.learning.checkpoint import ensemble_from, read_actor, read_checkpoint
 from phys2real.learning.plan import learner_settings
 from phys2real.objects.shapes import generate_shapes
 from phys2real.runs.info import Learner

@@ -16,13 +16,14 @@ from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, shipped_teach
 from phys2real.commands.recipe import Recipe
 from phys2real.learning import pipeline
 from phys2real.learning.phases import PhaseRunner, TrainingSession, open_phase
-from phys2real.learning.plan import ROLLOUT_STEPS, Budget, default_num_envs
+from phys2real.learning.plan import default_num_envs
 from phys2real.objects.shapes import GeneratedShapes
 from phys2real.sim.cuda_graphs import STARTING_CALLS
 from phys2real.sim.devices import is_out_of_memory
 from phys2real.sim.engines import open_engine
 from phys2real.sim.environment import SUCCESS_TAG, PushVecEnv
 from phys2real.task.settings import GENERAL_TASK
+from phys2real.task.training import PAPER_HYPERPARAMETERS, TrainingBudget
 
 SIZES = (2**10, 2**12, 2**14, 2**16, 2**18, 2**20)
 LONGEST_STEP = 0.02
@@ -101,7 +102,7 @@ def batch_sizes(device: str) -> Figures:
     return {
         "steps_per_second": {size: round(size / seconds) for size, seconds in steps.items()},
         "training_steps_per_second": {
-            size: round(ROLLOUT_STEPS * size / seconds) for size, seconds in iterations.items()
+            size: round(PAPER_HYPERPARAMETERS.rollout_steps * size / seconds) for size, seconds in iterations.items()
         },
         "num_envs": max(
             size for size, seconds in iterations.items() if seconds <= NEARLY_FREE * min(iterations.values())
@@ -114,8 +115,8 @@ def train(device: str, num_envs: int | None = None) -> Figures:
     options = ["--engine", "planar", "--no-verify", "--episodes", "64", "--device", device.partition(":")[0], "--json"]
     if num_envs is not None:
         num_envs = min(num_envs, MOST_TRAINED_ENVS)
-        usual_samples = Budget().student_iterations * default_num_envs("planar", "students", on_cuda=True)
-        iterations = min(Budget().student_iterations, max(4, usual_samples // num_envs))
+        usual_samples = TrainingBudget().student_iterations * default_num_envs("planar", "students", on_cuda=True)
+        iterations = min(TrainingBudget().student_iterations, max(4, usual_samples // num_envs))
         options += ["--num-envs", str(num_envs), "--student-iterations", str(iterations)]
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()

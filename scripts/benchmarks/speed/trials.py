@@ -11,7 +11,7 @@ from torch import Tensor
 from phys2real.control.cases import choose_cases
 from phys2real.evaluation.trials import standard_trials
 from phys2real.geometry.poses import within
-from phys2real.learning.onnx_export import read_actor
+from phys2real.learning.checkpoint import read_actor
 from phys2real.runs.run import Run
 from phys2real.sim.environment import PushVecEnv
 

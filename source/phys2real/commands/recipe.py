@@ -14,19 +14,13 @@ from phys2real.core.files import first_problem, is_free
 from phys2real.core.terminal import note
 from phys2real.estimation.system_id.twin import TWIN_FILE, Twin, read_twin
 from phys2real.hardware.cell import read_cell
-from phys2real.learning.plan import (
-    FINISHING_ITERATIONS,
-    GENERAL_BUDGET,
-    SPECIALISING_BUDGET,
-    Budget,
-    is_compact,
-    plan_phases,
-)
+from phys2real.learning.plan import is_compact, plan_phases
 from phys2real.objects.model import PushObject, load_object, outline_digest
 from phys2real.runs.info import Network, RunInfo
 from phys2real.runs.run import RUN_FILE, TASK_FILE, Run, joint_name
 from phys2real.task.file import changed, read_changes, read_task
 from phys2real.task.settings import GENERAL_TASK, TaskSettings, Variety
+from phys2real.task.training import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, TrainingBudget
 
 UNFINISHED_FILE = ".unfinished"
 """This is in the run folder until `train` has finished, closing trials and all."""
@@ -133,7 +127,7 @@ class Recipe:
         run = Run.open(out, finished=False)
         stored = _IMPLIED | {"--seed": str(run.info.seed)} | run.info.options
         if self.num_envs is not None and self.resizes(run):
-            self._budget(Budget())
+            self._budget(TrainingBudget())
             _require_room(self.num_envs, objects)
             stored["--num-envs"] = str(self.num_envs)
         if not resume and run.info.graphs and not (out / UNFINISHED_FILE).exists():
@@ -162,10 +156,10 @@ class Recipe:
         is_other = self.num_envs is not None and run.info.options.get("--num-envs") != str(self.num_envs)
         return is_other and not run.info.graphs
 
-    def _budget(self, usual: Budget) -> Budget:
+    def _budget(self, usual: TrainingBudget) -> TrainingBudget:
         """`usual`, changed by the options. One that is out of range is refused."""
         try:
-            return Budget.model_validate(usual.model_dump() | self._given(*Budget.model_fields))
+            return TrainingBudget.model_validate(usual.model_dump() | self._given(*TrainingBudget.model_fields))
         except ValidationError as error:
             raise _option_error(error) from None
 
@@ -230,8 +224,8 @@ def _usual_task(parent: Run | None, is_of_one: bool) -> TaskSettings:
     return parent.settings.model_copy(update={"variety": None if is_of_one else parent.settings.variety or Variety()})
 
 
-def _usual_budget(parent: Run | None, is_of_one: bool) -> Budget:
-    usual = Budget() if is_of_one else GENERAL_BUDGET
+def _usual_budget(parent: Run | None, is_of_one: bool) -> TrainingBudget:
+    usual = TrainingBudget() if is_of_one else GENERAL_BUDGET
     if parent is None:
         return usual.model_copy(update={"finetune_iterations": FINISHING_ITERATIONS})
     return SPECIALISING_BUDGET if is_of_one and parent.info.takes_any_object else usual
@@ -256,6 +250,6 @@ def _unclipped(network: Network) -> Network:
 def _option_error(error: ValidationError) -> InputError:
     problem = first_problem(error)
     field, _, complaint = problem.partition(": ")
-    if field in (*_TASK_OPTIONS, *Budget.model_fields):
+    if field in (*_TASK_OPTIONS, *TrainingBudget.model_fields):
         return InputError(f"--{field.replace('_', '-')}: {complaint}.")
     return InputError(f"{problem[:1].upper()}{problem[1:]}.")

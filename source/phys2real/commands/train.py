@@ -10,10 +10,10 @@ from phys2real.commands.output import print_json
 from phys2real.commands.stopping import prompt_stop
 from phys2real.commands.view import Page, PageOptions
 from phys2real.learning.distributed import Rank
-from phys2real.learning.plan import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, Budget
 from phys2real.objects.shapes import find_objects
 from phys2real.runs.run import default_run_folder
 from phys2real.task.settings import TaskSettings
+from phys2real.task.training import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, TrainingBudget
 
 
 def _option(help: str, name: str | None = None, metavar: str | None = None) -> Any:
@@ -22,7 +22,9 @@ def _option(help: str, name: str | None = None, metavar: str | None = None) -> A
 
 
 def _iterations(help: str, field: str) -> Any:
-    usual, general, specialising = (getattr(each, field) for each in (Budget(), GENERAL_BUDGET, SPECIALISING_BUDGET))
+    usual, general, specialising = (
+        getattr(each, field) for each in (TrainingBudget(), GENERAL_BUDGET, SPECIALISING_BUDGET)
+    )
     from_any = "" if specialising == usual else f"; {specialising} for one object with `--from any`"
     defaults = f"{usual}; {general} for several objects or `any`{from_any}"
     if field == "finetune_iterations":

@@ -47,3 +47,68 @@ def graph_holds_outline(graph: bytes, outline: Sequence[tuple[float, float]]) ->
 def graphs_of_parent(listed: dict[str, str], folder: Path) -> dict[str, str]:
     """The checksums of the graphs in a run's `parent/`. An older one lists all of the parent's, but holds `policy`."""
     return {name: digest for name, digest in listed.items() if name == "policy" or (folder / f"{name}.onnx").exists()}
+
+
+def network_from_format_1(state: dict[str, Any], prefix: str) -> None:
+    """Update the state dict of a `MirrorMLP` in place, if it is of format 1.
+
+    Those networks reflect the scene by the sign of one feature, where later ones use a weighted sum. Isaac Lab's
+    commands load checkpoints themselves, so the network calls this while it loads.
+    """
+    flips = state.get(f"{prefix}input_flips")
+    if flips is not None and f"{prefix}side_weights" not in state:
+        side_weights = flips.new_zeros(len(flips) - 1)
+        side_weights[int(state.pop(f"{prefix}side_feature", FORMAT_1_SIDE_FEATURE))] = 1.0
+        state[f"{prefix}side_weights"] = side_weights
+
+
+_FORMAT_1_GROUPS = {
+    "policy": [
+        f"phys2real.task.observations:{name}"
+        for name in """turn_to_goal rod_gap reaches rod_bearing rod_at_edge object_room goal_distance rod_position
+        contact_normal goal_far goal_near base_direction unfinished_move push_effect turn_size""".split()  # noqa: SIM905
+    ],
+    "com": ["phys2real.task.observations:com"],
+    "true_com": ["phys2real.task.observations:true_com"],
+    "privileged": [f"phys2real.task.observations:true_{name}" for name in ("contact", "response", "error")],
+    "transition": ["phys2real.task.transitions:transition"],
+}
+_FORMAT_1_REWARDS = {
+    "progress": ["progress"],
+    "at_goal": ["success", "nearness"],
+    "stay_close": ["rod_distance"],
+    "keep_room": ["object_crowding", "rod_crowding"],
+}
+
+
+def isaac_lab_config_from_format_1(env: dict[str, Any]) -> dict[str, Any]:
+    """The `env.yaml` of an Isaac Lab log, with its task and its terms spelt out. A later one is not changed by this.
+
+    In format 1, one term stood for a whole observation group, and each reward for one or two of today's.
+    """
+
+    def terms_of(name: str, cfg: Any) -> dict[str, Any]:
+        function = cfg.get("func") if isinstance(cfg, dict) else None
+        if function == "phys2real_tasks.terms:observation":
+            paths = _FORMAT_1_GROUPS[cfg["params"]["group"]]
+            return {f"{name}.{path.partition(':')[2]}": cfg | {"func": path, "params": {}} for path in paths}
+        if function == "phys2real_tasks.terms:reward":
+            return {
+                term: {
+                    "func": f"phys2real.task.rewards:{term}",
+                    "weight": cfg["weight"] * FORMAT_1_TASK["rewards"][term],
+                }
+                for term in _FORMAT_1_REWARDS[cfg["params"]["name"]]
+            }
+        return {name: cfg}
+
+    def spelt_out(section: Any) -> Any:
+        if not isinstance(section, dict):
+            return section
+        return {new: term for name, cfg in section.items() for new, term in terms_of(name, cfg).items()}
+
+    return env | {
+        "task": FORMAT_1_TASK | env["task"],
+        "observations": {group: spelt_out(terms) for group, terms in env["observations"].items()},
+        "rewards": spelt_out(env["rewards"]),
+    }

@@ -1,1 +1,1 @@
-"""Training with rsl-rl: teacher, students, baseline and export."""
+"""Training with rsl-rl: the teacher, the adaptation ensemble, the baselines, and their export to ONNX."""

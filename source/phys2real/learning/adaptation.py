@@ -1,8 +1,8 @@
-"""The policy of phase 2: the teacher, steered by the students.
+"""Phase 2 as an rsl-rl algorithm: training the adaptation ensemble (the students), as in rapid motor adaptation.
 
-The students' latest rollouts, in buffers whose write position is on the device, so that storing can be recorded.
-
-Phase 2 as an rsl-rl algorithm: the students learn on rollouts that their own estimate steers.
+The teacher is frozen, and is given the ensemble's estimate in place of the true CoM (`AdaptivePolicy`), so the students
+learn from the pushes that they will cause on a robot. Recent rollouts are kept in a `SequenceBuffer`. `Adaptation` fits
+each student to its own random mini-batches of them, by Gaussian negative log-likelihood.
 """
 
 import copy
@@ -24,11 +24,11 @@ from phys2real.task.contact_observations import contact_com
 from phys2real.task.observations import COM_SCALE
 from phys2real.task.transitions import to_object_belief
 
-type Teller = Callable[[Tensor], Tensor]
-"""Turns the students' estimate (n, 2) into the teacher's observation group `com`."""
+type EstimateToComGroup = Callable[[Tensor], Tensor]
+"""Converts the ensemble's estimate (n, 2) into the teacher's observation group `com`."""
 
 
-def teller_of(env: VecEnv) -> Teller | None:
+def _com_group_of(env: VecEnv) -> EstimateToComGroup | None:
     """A teacher for any outline is told how the estimate bears on the present contact, which takes the state."""
     tables = getattr(env, "unwrapped", env)  # `isaaclab train` wraps it
     scene = tables.task.scene
@@ -36,48 +36,61 @@ def teller_of(env: VecEnv) -> Teller | None:
     if settings.frame == "object":
         return None
 
-    def tell(estimate: Tensor) -> Tensor:
+    def to_com_group(estimate: Tensor) -> Tensor:
         com, _ = to_object_belief(scene, settings, estimate, torch.zeros_like(estimate))
         return contact_com(scene, tables.read_state().told(com))
 
-    return tell
+    return to_com_group
 
 
 class AdaptivePolicy(nn.Module):
-    """The frozen teacher, told the students' estimate in place of the CoM. Call `reset` after each step."""
+    """The frozen teacher, acting on the ensemble's estimate of the CoM. Call `reset` after each environment step."""
 
     def __init__(
-        self, teacher: MLPModel, ensemble: AdaptationEnsemble, obs: TensorDict, window: int, tell: Teller | None = None
+        self,
+        teacher: MLPModel,
+        ensemble: AdaptationEnsemble,
+        obs: TensorDict,
+        window: int,
+        to_com_group: EstimateToComGroup | None = None,
     ) -> None:
-        """Without `tell`, the teacher takes the estimate as it is."""
+        """Allocate the history of each environment.
+
+        Args:
+            teacher: The trained actor, which takes the groups `policy` and `com`.
+            ensemble: The students.
+            obs: An observation, which gives the sizes and the device.
+            window: The number of steps over which the students sum their evidence.
+            to_com_group: Converts an estimate into the group `com`. If None, the estimate is that group.
+        """
         super().__init__()
-        self._tell = tell
+        self._to_com_group = to_com_group
         self.teacher = teacher.requires_grad_(False)
         self.ensemble = ensemble
         self._state_size = obs["policy"].shape[1]
         self._transitions = obs["transition"].new_zeros(window, *obs["transition"].shape)
-        """(window, n, features): a ring of the latest transitions. A reset does not clear it."""
+        """A ring buffer (window, n, features) of the latest transitions. A reset does not clear it."""
         self._evidence = self._transitions.new_zeros(window, ensemble.students, EVIDENCE_SIZE, len(obs))
-        """A ring of the evidence in each of them."""
+        """A ring buffer of the evidence in each of those transitions."""
         self._oldest = torch.zeros(1, dtype=torch.long, device=self._transitions.device)
-        """The place in both rings that the next step overwrites."""
+        """The index in both ring buffers that the next step overwrites."""
         self._total = torch.zeros_like(self._evidence[0])
         """The sum of the evidence since the episode began, or over the window if that is shorter."""
         self._age = self._transitions.new_zeros(len(obs))
 
     @property
     def history(self) -> Tensor:
-        """(window, n, features): the latest transitions, oldest first, with zeros before the episode began."""
+        """The latest transitions (window, n, features), oldest first, with zeros before each episode's start."""
         return self._transitions[self._oldest_first()] * self._is_in_episode()[..., None]
 
     @property
     def output_std(self) -> Tensor:
-        """rsl-rl logs the action noise. There is none: students learn on the pushes that a robot would make."""
+        """The action noise, which rsl-rl logs. There is none, as there is none on a robot."""
         return self._age.new_zeros(1)
 
     @torch.no_grad()
     def forward(self, obs: TensorDict) -> Tensor:
-        """It changes nothing but the contents of tensors, so it can be recorded."""
+        """Add the latest transition to the window, and return actions (n, 2). All state is updated in place."""
         window = len(self._transitions)
         evidence = self.ensemble.evidence(obs["transition"][None])
         leaving = self._evidence.index_select(0, self._oldest)[0] * (self._age >= window).float()
@@ -88,45 +101,47 @@ class AdaptivePolicy(nn.Module):
         self._age.add_(1)
 
         estimate, _ = pool(*self.ensemble.predict(self._total))
-        told = estimate if self._tell is None else self._tell(estimate)
-        return self.teacher({"policy": obs["policy"], "com": told})
+        com = estimate if self._to_com_group is None else self._to_com_group(estimate)
+        return self.teacher({"policy": obs["policy"], "com": com})
 
     def reset(self, dones: Tensor) -> None:
+        """Clear the window of each environment whose episode has ended, as `dones` (n,) marks them."""
         goes_on = 1.0 - dones.float()
         self._total.mul_(goes_on)
         self._age.mul_(goes_on)
 
     @torch.no_grad()
     def weights_changed(self) -> None:
-        """Each step's evidence is kept while it is in the window, and must now be worked out again."""
+        """Recompute the cached evidence of every step in the window. Call this after the ensemble has changed."""
         for transitions, evidence in zip(self._transitions, self._evidence, strict=True):
             evidence.copy_(self.ensemble.evidence(transitions[None]))
         self._total.copy_((self._evidence[self._oldest_first()] * self._is_in_episode()[:, None, None]).sum(dim=0))
 
     def _oldest_first(self) -> Tensor:
-        """(window,): the places of the rings, in the order of time."""
+        """The indices (window,) into the ring buffers, in order of time."""
         window = len(self._transitions)
         return (self._oldest + torch.arange(window, device=self._oldest.device)) % window
 
     def _is_in_episode(self) -> Tensor:
-        """(window, n): whether each step of the window, oldest first, belongs to its table's present episode."""
+        """Whether each step of the window (window, n), oldest first, belongs to its environment's current episode."""
         steps_ago = torch.arange(len(self._transitions), 0, -1, device=self._age.device)
         return steps_ago[:, None] <= self._age
 
     def as_onnx(self, verbose: bool = False) -> Any:
-        """For `isaaclab play`, which exports whatever it plays. For any outline, that can only be the teacher."""
-        if self._tell is not None:
+        """The module that `isaaclab play` exports: only the teacher, if the group `com` depends on the state."""
+        if self._to_com_group is not None:
             return self.teacher.as_onnx(verbose)
         window, _, features = self._transitions.shape
         return _Stateless(self, self._state_size, (window, features)).cpu()
 
     def as_jit(self) -> nn.Module:
+        """The same module as `as_onnx` gives, traced for TorchScript."""
         module = self.as_onnx()
         return torch.jit.trace(module, module.get_dummy_inputs())
 
 
 class _Stateless(nn.Module):
-    """The same policy, given its whole window at once."""
+    """An `AdaptivePolicy` that takes its whole window as an input."""
 
     input_names = ("policy", "transitions")
     output_names = ("actions",)
@@ -146,10 +161,11 @@ class _Stateless(nn.Module):
 
 
 REPLAYED_ROLLOUTS = 8
+"""The number of rollouts that the buffer keeps."""
 
 
 class Sequences(NamedTuple):
-    """One table's part of a rollout in each row. The first two fields begin with the steps that led up to it."""
+    """Rollouts of one environment each. The first two fields begin with the steps that preceded the rollout."""
 
     transition: Tensor
     """(..., window - 1 + steps, features)"""
@@ -160,11 +176,14 @@ class Sequences(NamedTuple):
 
 
 class SequenceBuffer:
-    """A rollout goes: `begin`; then `store` and `end_step` for each step; then `finish`."""
+    """The latest rollouts. For each, call `begin`; then `store` and `end_step` at every step; then `finish`.
+
+    The write position is a tensor, so that a CUDA graph can hold the storing of a step.
+    """
 
     def __init__(self, history: Tensor, rollout_steps: int) -> None:
-        """`history` (window, tables, features) gives the sizes and the device."""
-        self.window, self.tables, features = history.shape
+        """`history` (window, n, features) is the policy's, and gives the sizes and the device."""
+        self.window, self.num_envs, features = history.shape
         self.rollout_steps = rollout_steps
         length = self.window - 1 + rollout_steps
 
@@ -172,54 +191,55 @@ class SequenceBuffer:
             shapes = (length, features), (length,), (rollout_steps, 2)
             return Sequences(*(history.new_zeros(rows, *shape) for shape in shapes))
 
-        self._current = zeros(self.tables)
-        self._kept = zeros(REPLAYED_ROLLOUTS * self.tables)
+        self._current = zeros(self.num_envs)
+        self._kept = zeros(REPLAYED_ROLLOUTS * self.num_envs)
         self._rollouts = 0
         self._step = torch.zeros(1, dtype=torch.long, device=history.device)
-        self._endings = history.new_zeros(self.tables)
+        self._endings = history.new_zeros(self.num_envs)
 
     @property
     def count(self) -> int:
-        """How many sequences there are to draw from."""
-        return self.tables * min(self._rollouts, REPLAYED_ROLLOUTS)
+        """The number of stored sequences."""
+        return self.num_envs * min(self._rollouts, REPLAYED_ROLLOUTS)
 
     def rows(self, ids: Tensor) -> Sequences:
         """The sequences with these indices (...), each below `count`."""
         return Sequences(*(field.index_select(0, ids.flatten()).unflatten(0, ids.shape) for field in self._kept))
 
     def begin(self, history: Tensor) -> None:
-        """`history` (window, tables, features) is the policy's."""
+        """Start a rollout with the policy's `history` (window, n, features)."""
         self._current.transition[:, : self.window - 1] = history[1:].transpose(0, 1)
         self._step.zero_()
         self._endings.zero_()
 
     def store(self, transition: Tensor, true_com: Tensor) -> None:
+        """Store a step's transition (n, features) and its label (n, 2)."""
         place = self._step + (self.window - 1)
         self._current.transition.index_copy_(1, place, transition[:, None])
         self._current.episode.index_copy_(1, place, self._endings[:, None])
         self._current.true_com.index_copy_(1, self._step, true_com[:, None])
 
     def end_step(self, dones: Tensor) -> None:
+        """Note which episodes (n,) ended in the step, and move on to the next."""
         self._endings.add_(dones)
         self._step.add_(1)
 
     def finish(self) -> None:
         """Keep the rollout, in place of the oldest."""
-        first = self._rollouts % REPLAYED_ROLLOUTS * self.tables
+        first = self._rollouts % REPLAYED_ROLLOUTS * self.num_envs
         for kept, current in zip(self._kept, self._current, strict=True):
-            kept[first : first + self.tables] = current
+            kept[first : first + self.num_envs] = current
         self._rollouts += 1
 
 
 SEQUENCES_PER_BATCH = 24
 """A mini-batch holds this many sequences for each student, for every 1,024 environments."""
-MAX_GRAD_NORM = 1.0
 SCORING_STRIDE = 4
-"""Neighbouring windows hold nearly the same steps, so a mini-batch scores only every fourth."""
+"""Neighbouring windows hold nearly the same steps, so the loss is computed at every fourth step only."""
 
 
 class Adaptation:
-    """Fits each student by Gaussian negative log-likelihood, on its own random draws from the latest rollouts."""
+    """The rsl-rl algorithm of phase 2. It needs a teacher's checkpoint to be loaded before it learns."""
 
     def __init__(
         self,
@@ -230,6 +250,16 @@ class Adaptation:
         num_mini_batches: int,
         ranks: int,
     ) -> None:
+        """Set up the buffer, the optimiser and the graphs.
+
+        Args:
+            policy: The teacher with the ensemble.
+            rollout_steps: The steps of each environment in an iteration.
+            learning_rate: The learning rate at the start. It decays linearly to 2% of this.
+            decay_iterations: The number of iterations over which it decays.
+            num_mini_batches: The gradient steps in an iteration.
+            ranks: The number of processes whose gradients are averaged.
+        """
         self.policy = policy
         self.num_mini_batches = num_mini_batches
         self.learning_rate = learning_rate
@@ -243,21 +273,32 @@ class Adaptation:
         ensemble = policy.ensemble
         self._device = ensemble.prior_mean.device
         self.optimizer = Muon(ensemble.parameters(), [*ensemble.encoder.weights, *ensemble.head.weights])
-        self._descent = GradientDescent("the students", ensemble, self.optimizer, self._loss, MAX_GRAD_NORM, ranks)
+        self._descent = GradientDescent(
+            "the students", ensemble, self.optimizer, self._loss, max_grad_norm=1.0, ranks=ranks
+        )
         self._act = Graphed(self._steer, "the students' policy", self._device)
         self._end_step = Graphed(self._note_endings, "the storing of endings", self._device)
 
     @staticmethod
     def construct_algorithm(obs: TensorDict, env: VecEnv, cfg: dict[str, Any], device: str) -> "Adaptation":
+        """Build the algorithm for rsl-rl's runner.
+
+        Args:
+            obs: An observation, which gives the sizes of the groups.
+            env: The environment.
+            cfg: The runner's config.
+            device: Where to train.
+        """
         algorithm_class, options = resolve_class(cfg["algorithm"])
         teacher_class, teacher_options = resolve_class(cfg["actor"])
         teacher = teacher_class(obs, cfg["obs_groups"], "actor", env.num_actions, **teacher_options)
         ensemble = AdaptationEnsemble(options.pop("students"), obs["transition"].shape[1])
-        policy = AdaptivePolicy(teacher, ensemble, obs.to(device), options.pop("window"), teller_of(env)).to(device)
+        policy = AdaptivePolicy(teacher, ensemble, obs.to(device), options.pop("window"), _com_group_of(env)).to(device)
         ranks = cfg["multi_gpu"]["world_size"] if cfg["multi_gpu"] else 1
         return algorithm_class(policy, cfg["num_steps_per_env"], ranks=ranks, **options)
 
     def act(self, obs: TensorDict) -> Tensor:
+        """The teacher's actions (n, 2) under the ensemble's estimate. The step is stored."""
         if not self._has_teacher:
             raise InputError("The students need a trained teacher. Give its checkpoint with --checkpoint.")
         if not self._is_rolling_out:
@@ -266,35 +307,43 @@ class Adaptation:
         return self._act(obs["policy"], obs["transition"], obs["true_com"])
 
     def process_env_step(self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict[str, Any]) -> None:
+        """Note which episodes have ended.
+
+        Args:
+            obs: Not needed.
+            rewards: Not needed.
+            dones: Which episodes ended (n,).
+            extras: Not needed.
+        """
         self._end_step(dones)
 
     def compute_returns(self, obs: TensorDict) -> None:
-        """There are no returns. This closes the rollout."""
+        """Finish the rollout. Supervised learning has no returns."""
         self.sequences.finish()
         self._is_rolling_out = False
 
     def update(self) -> dict[str, Tensor]:
-        """The mean losses stay on the device, for the logger to read."""
-        per_student = SEQUENCES_PER_BATCH * max(1, self.sequences.tables // 1024)
+        """Fit the students, and return the mean losses. They stay on the device, until the logger reads them."""
+        per_student = SEQUENCES_PER_BATCH * max(1, self.sequences.num_envs // 1024)
         shape = self.num_mini_batches, self.policy.ensemble.students, per_student
         batches = torch.randint(self.sequences.count, shape, device=self._device)
         strides = torch.arange(self.sequences.rollout_steps, device=self._device)
         scored_steps = strides[: len(strides) - len(strides) % SCORING_STRIDE].view(-1, SCORING_STRIDE).T
 
-        figures = []
+        metrics = []
         for number, rows in enumerate(batches):
             done = self._updates + number / self.num_mini_batches
             self.learning_rate = decayed(self._peak_rate, 0.02 * self._peak_rate, done / self._decay_iterations)
-            figures.append(self._descent.step(self.learning_rate, rows, scored_steps[number % SCORING_STRIDE]))
+            metrics.append(self._descent.step(self.learning_rate, rows, scored_steps[number % SCORING_STRIDE]))
         self._updates += 1
         self.policy.weights_changed()
-        nll, squared_error = torch.stack(figures).mean(dim=0)
+        nll, squared_error = torch.stack(metrics).mean(dim=0)
         return {"nll": nll, "com_error": COM_SCALE * squared_error.sqrt()}
 
     def predict(self, batch: Sequences, steps: Tensor) -> tuple[Tensor, Tensor]:
-        """Each student's means and variances (students, sequences x steps, 2) at these steps of its own sequences.
+        """Each student's means and variances (students, sequences * steps, 2) at these steps of its own sequences.
 
-        Each transition is encoded once, and shared among the windows that hold it.
+        Each transition is encoded once, and shared by all the windows that contain it.
         """
         window = self.sequences.window
         last = steps + window - 1
@@ -320,6 +369,7 @@ class Adaptation:
         return torch.stack([nll.mean(), squared_error.detach().sum(dim=-1).mean()])
 
     def save(self) -> dict[str, Any]:
+        """The checkpoint, which holds the teacher too."""
         return {
             "actor_state_dict": self.policy.teacher.state_dict(),
             "ensemble_state_dict": self.policy.ensemble.state_dict(),
@@ -327,7 +377,16 @@ class Adaptation:
         }
 
     def load(self, loaded_dict: dict[str, Any], load_cfg: dict[str, bool] | None, strict: bool) -> bool:
-        """Take the teacher from a PPO checkpoint, or everything from the students' own. True if that resumes them."""
+        """Load the teacher from a PPO checkpoint, or everything from one of this phase.
+
+        Args:
+            loaded_dict: The checkpoint.
+            load_cfg: Its key `iteration` says whether to resume the iteration count. If None, it is resumed.
+            strict: Whether the state dicts must match exactly.
+
+        Returns:
+            Whether the iteration count was resumed.
+        """
         self.policy.teacher.load_state_dict(loaded_dict["actor_state_dict"], strict=strict)
         self._has_teacher = True
         if "ensemble_state_dict" not in loaded_dict:
@@ -349,5 +408,6 @@ class Adaptation:
         self.policy.eval()
 
     def broadcast_parameters(self) -> None:
+        """Give every rank the weights of rank 0."""
         for tensor in self.policy.state_dict().values():
             torch.distributed.broadcast(tensor, src=0)

@@ -1,4 +1,4 @@
-"""Push logs as demonstrations: what was seen, and where the rod was then sent, at each control step."""
+"""Turning push logs into demonstrations: the object's pose, the pusher and its target at each control step."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,18 +21,18 @@ _STEPS_AT_REST = 8
 
 
 class Demonstration(NamedTuple):
-    """Arrays have a row for each control step, and are in the robot's base frame [m, rad]."""
+    """One episode. Each array has a row for each control step, and is in the robot's base frame [m, rad]."""
 
     pose: Array
-    """(n, 3): the object's."""
+    """The object's pose (n, 3)."""
     rod: Array
-    """(n, 2)"""
+    """The pusher's position (n, 2)."""
     target: Array
-    """(n, 2): where the rod was sent from there."""
+    """The target (n, 2) to which the pusher was then sent."""
 
 
 def demonstrations_of(episodes: Sequence[Episode], period: float) -> list[Demonstration]:
-    """Those of the episodes in which the object moves, at one step every `period` [s]. Too few are refused."""
+    """Resample the episodes in which the object moves, at one step every `period` [s]. Too few raise `InputError`."""
     if sum(episode.t[-1] - episode.t[0] for episode in episodes) / period > MAX_STEPS:
         raise InputError(f"The logs last more than {MAX_STEPS:,} control steps. Give fewer.")
     found = [_at_steps(episode, period) for episode in episodes if len(episode.seen) > 1]
@@ -46,13 +46,13 @@ def demonstrations_of(episodes: Sequence[Episode], period: float) -> list[Demons
 
 
 def _at_steps(episode: Episode, period: float) -> Demonstration:
-    """Where a log has no targets, the rod is taken to have been sent to where it was one period later."""
+    """Resample an episode. Where it has no targets, the pusher's position one period later is used instead."""
     seen = episode.seen
     t = np.arange(episode.t[seen[0]], episode.t[seen[-1]] + period / 100, period)
     poses = np.column_stack([episode.pose[seen, :2], np.unwrap(episode.pose[seen, 2])])
     target = _interpolated(t + period, episode.t, episode.rod)
     if episode.target is not None:
-        # A tenth of a period on, a log that is faster than its policy has taken the new target in.
+        # If the log's rate is above the policy's, the new target has been logged a tenth of a period later.
         logged = episode.target[np.searchsorted(episode.t, t + period / 10, side="right") - 1]
         target = np.where(np.isfinite(logged), logged, target)
     return Demonstration(_interpolated(t, episode.t[seen], poses), _interpolated(t, episode.t, episode.rod), target)

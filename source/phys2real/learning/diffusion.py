@@ -1,8 +1,8 @@
-"""An action-chunking diffusion policy on state (Chi et al., 2023), learned from demonstrations of one object.
+"""An action-chunking diffusion policy on state (Chi et al., 2023), learned from demonstrations with one object.
 
-To suit a CPU and few demonstrations, it differs from the published one. The denoiser is a small MLP, it sees and acts
-in the object's frame, it is told a goal that is given to each sample in hindsight, and a symmetric object's
-demonstrations are also mirrored.
+It differs from the published policy so that it trains on a CPU from few demonstrations. The denoiser is a small MLP.
+It observes and acts in the object's frame. It is conditioned on a goal, which each sample gets by hindsight
+relabelling. The demonstrations of a symmetric object are also mirrored.
 """
 
 import copy
@@ -28,27 +28,27 @@ NOISE_LEVELS = 100
 DENOISING_STEPS = 10
 BATCH = 384
 EARLY_GOAL_SHARE = 0.4
-"""This share of the samples has for its goal a pose on the way, and not the last. They teach fine placement."""
+"""The share of samples whose goal is an intermediate pose instead of the final one. They teach fine placement."""
 _EARLY_GOAL_STEPS = 30
 """How many steps ahead such a pose is, on average."""
 _WIDTH = 192
 _BLOCKS = 4
 _LEARNING_RATE = 3e-3
 _AVERAGING = 0.998
-"""The exported weights are a running mean, in which the past has this share at each step."""
+"""The decay of the exponential moving average of the weights, which is what is exported."""
 _MIRROR = torch.tensor([-1.0, 1.0, -1.0, -1.0, 1.0])
-"""The signs that a pose and a rod take in a world that is reflected in its y axis."""
+"""The signs that a pose and a pusher position take when the world is reflected about its y axis."""
 
 
 class Chunking(NamedTuple):
-    """How many control steps the policy plans at once, and how many of those it carries out."""
+    """The number of control steps that the policy plans at once, and the number of those that it executes."""
 
     planned: int = 8
     executed: int = 1
 
 
 class DiffusionFeatures(nn.Module):
-    """The features (n, k) of the last two steps' pose and rod (n, 2, 5) and a goal (n, 3), in the object's frame."""
+    """Computes features (n, k) in the object's frame, from the last two steps (n, 2, 5) and a goal (n, 3)."""
 
     outline: Tensor
 
@@ -81,7 +81,7 @@ class DiffusionFeatures(nn.Module):
 
 
 class Denoiser(nn.Module):
-    """From a noisy chunk (n, planned, 2), its noise level (n,) and features (n, k) to the scheduler's velocity."""
+    """The network that predicts the velocity (v-prediction) of a noisy chunk of actions."""
 
     def __init__(self, features: int, planned: int) -> None:
         super().__init__()
@@ -96,6 +96,13 @@ class Denoiser(nn.Module):
         self.out = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, 2 * planned))
 
     def forward(self, chunk: Tensor, level: Tensor, features: Tensor) -> Tensor:
+        """Predict the velocity (n, planned, 2).
+
+        Args:
+            chunk: The noisy actions (n, planned, 2).
+            level: The index of each one's noise level (n,).
+            features: The observation's features (n, k).
+        """
         values = self.chunk(chunk.flatten(1)) + self.level(level) + self.observed(features)
         for block in self.blocks:
             values = values + block(values)
@@ -103,7 +110,7 @@ class Denoiser(nn.Module):
 
 
 def _waves() -> Tensor:
-    """A first embedding (NOISE_LEVELS, width) in which neighbouring levels are alike."""
+    """A sinusoidal embedding (NOISE_LEVELS, width), with which the learned one is initialised."""
     angles = torch.linspace(0, 1, NOISE_LEVELS)[:, None] * torch.logspace(0, 1.3, _WIDTH // 2)
     return 0.3 * torch.cat([angles.sin(), angles.cos()], dim=1)
 
@@ -119,10 +126,17 @@ def _scheduler() -> DDIMScheduler:
 
 
 class DiffusionSampler(nn.Module):
-    """The whole policy: from the last two steps (n, 2, 5), a goal and noise (n, planned, 2) to targets in turn."""
+    """The whole policy, as it is exported: features, DDIM sampling, and the conversion to targets."""
 
     def __init__(self, observation: DiffusionFeatures, denoiser: Denoiser, spread: Tensor, executed: int) -> None:
-        """`spread` (planned, 1) is the unit of each step of a chunk [m]."""
+        """Assemble the policy.
+
+        Args:
+            observation: Computes the features.
+            denoiser: The trained network.
+            spread: The scale (planned, 1) by which each step of a chunk was normalised [m].
+            executed: The number of targets to return.
+        """
         super().__init__()
         self.observation = observation
         self.denoiser = denoiser
@@ -132,6 +146,13 @@ class DiffusionSampler(nn.Module):
         self._scheduler.set_timesteps(DENOISING_STEPS)
 
     def forward(self, steps: Tensor, goal: Tensor, noise: Tensor) -> Tensor:
+        """Sample the pusher's next targets (n, executed, 2), in the robot's base frame [m].
+
+        Args:
+            steps: The object's pose and the pusher's position at the last two steps (n, 2, 5), oldest first.
+            goal: The goal pose (n, 3).
+            noise: Standard normal noise (n, planned, 2).
+        """
         features = self.observation(steps, goal)
         chunk = noise
         for level in self._scheduler.timesteps.tolist():
@@ -149,7 +170,16 @@ def learn(
     show: Callable[[int], None],
     chunking: Chunking = Chunking(),  # noqa: B008
 ) -> bytes:
-    """Train for so many gradient `steps`, and return the `DiffusionSampler` as an ONNX graph. `show` is told the progress."""
+    """Train the policy, and return it as a serialised ONNX model.
+
+    Args:
+        obj: The object that was pushed.
+        demonstrations: The episodes to imitate.
+        steps: The number of gradient steps.
+        seed: Decides the initial weights and the samples.
+        show: Called with the number of steps done.
+        chunking: How many steps the policy plans and executes.
+    """
     torch.manual_seed(seed)
     observation = DiffusionFeatures(obj)
     samples = _Samples(obj, demonstrations, chunking.planned)
@@ -182,7 +212,7 @@ def learn(
 
 
 class _Samples:
-    """All the steps of the demonstrations, end to end."""
+    """All the steps of the demonstrations, concatenated."""
 
     def __init__(self, obj: PushObject, demonstrations: Sequence[Demonstration], planned: int) -> None:
         rows = torch.tensor(np.vstack(list(map(np.hstack, demonstrations))), dtype=torch.float32)
@@ -194,9 +224,11 @@ class _Samples:
         self._is_symmetric = _is_symmetric(obj)
 
     def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """For random steps: the one before and it (n, 2, 5), a goal (n, 3), and the next targets (n, planned, 2).
+        """Draw training samples at random steps.
 
-        Those are from the rod, in the object's frame. They stand still from the step at which the goal was reached.
+        Returns:
+            The previous and the current step (n, 2, 5), a goal (n, 3), and the next targets (n, planned, 2). The targets
+            are relative to the pusher, in the object's frame, and stop moving once the goal has been reached.
         """
         now = torch.randint(len(self._states), (count,))
         ahead = torch.empty(count).geometric_(1 / _EARLY_GOAL_STEPS).long()
@@ -221,10 +253,10 @@ def _is_symmetric(obj: PushObject) -> bool:
 
 def _to_onnx(sampler: DiffusionSampler, *example: Tensor) -> bytes:
     descriptions = {
-        "steps": "(n, 2, 5): the step before and this one: object x, y, yaw; rod x, y, in the base frame [m, rad]",
+        "steps": "(n, 2, 5): the last two steps: object x, y, yaw; pusher x, y, in the base frame [m, rad]",
         "goal": "(n, 3): x, y, yaw in the robot's base frame [m, rad]",
         "noise": "(n, planned, 2): standard normal",
-        "targets": "(n, executed, 2): where the rod goes in the next steps, in the robot's base frame [m]",
+        "targets": "(n, executed, 2): where the pusher goes in the next steps, in the robot's base frame [m]",
     }
     *inputs, output = descriptions
     buffer = io.BytesIO()

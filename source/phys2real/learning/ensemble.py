@@ -1,4 +1,10 @@
-"""The students: small networks that each estimate the CoM, with a variance, from a window of recent steps."""
+"""The adaptation ensemble (the students): small networks that estimate the CoM and its variance from recent pushes.
+
+Each control step gives two linear equations in four unknowns: the CoM's x and y, the spread of the support, and the
+pusher's friction (see `task.transitions`). A student's encoder corrects the equations and weights them. Their normal
+equations are summed over a window of steps and solved by least squares, and the student's head corrects the solution
+and gives a variance. The ensemble's estimate is the mean and the variance of the mixture of the students' Gaussians.
+"""
 
 import itertools
 
@@ -8,14 +14,14 @@ from torch import Tensor, nn
 from phys2real.task.transitions import EQUATIONS, UNKNOWNS
 
 MIN_VARIANCE = 4e-4
-"""No student claims to know the CoM better than to a millimetre. This is that, squared, in the networks' units."""
+"""The floor on a student's variance, in the networks' units. It corresponds to a standard deviation of about 1 mm."""
 _TERMS = UNKNOWNS + 1
 _FREE_EVIDENCE = 6
 EVIDENCE_SIZE = _TERMS**2 + _FREE_EVIDENCE
 
 
 class StackedMLP(nn.Module):
-    """Independent networks evaluated as one batched product: (members, in, batch) to (members, out, batch)."""
+    """Independent MLPs, evaluated as one batched product from (members, inputs, batch) to (members, outputs, batch)."""
 
     def __init__(self, members: int, sizes: list[int]) -> None:
         super().__init__()
@@ -31,10 +37,16 @@ class StackedMLP(nn.Module):
 
 
 def solve_least_squares(products: Tensor, precision: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Solution (m, k, n), covariance (m, k, k, n) and squared residual (m, n) of n problems for each of m members.
+    """Solve n regularised least-squares problems `A x = b` in k unknowns, for each of m members.
 
-    `products` (m, k + 1, k + 1, n) is [A b]ᵀ[A b], and `precision` (m, k, 1) that of a prior at zero. This is the
-    sweep operator, written out because ONNX has no linear solver.
+    This is the sweep operator. It is written out because ONNX has no linear solver.
+
+    Args:
+        products: The matrices `[A b]ᵀ[A b]` (m, k + 1, k + 1, n).
+        precision: The precisions (m, k, 1) of a Gaussian prior with zero mean.
+
+    Returns:
+        The solutions (m, k, n), their covariances (m, k, k, n) and the squared residuals (m, n).
     """
     unknowns = products.shape[1] - 1
     identity = torch.eye(unknowns + 1, device=products.device)[..., None]
@@ -42,20 +54,18 @@ def solve_least_squares(products: Tensor, precision: Tensor) -> tuple[Tensor, Te
     for index in range(unknowns):
         others = 1.0 - identity[index]
         column = matrix[:, index]
-        pivot = torch.maximum(column[:, index], precision[:, index])  # true of exact numbers; float32 needs telling
+        pivot = torch.maximum(column[:, index], precision[:, index])  # rounding in float32 can break this bound
         column = column * others - identity[index]
         matrix = matrix * (others * others[:, None]) - column[:, None] * (column / pivot[:, None])[:, :, None]
     return matrix[:, -1, :-1], -matrix[:, :-1, :-1], matrix[:, -1, -1]
 
 
 class AdaptationEnsemble(nn.Module):
-    """Each student turns every step into evidence, adds it up over the window, and reads the CoM off the sum.
+    """All the students, evaluated together.
 
-    A push gives two linear equations in the CoM, the spread of the support and the rod's friction. A student's
-    encoder corrects them and says how far to trust each; least squares solves those of the whole window; its head
-    corrects the solution and gives a variance.
-
-    CoMs are in units of `COM_SCALE`. Features run along dimension 1, so that each one is contiguous.
+    A step's *evidence* is its contribution to the normal equations, plus a few learned features. Evidence adds up over
+    steps. It runs along dimension 1, so that each component is contiguous in memory. CoMs are in the frame and the unit
+    that `task.transitions.to_object_belief` describes.
     """
 
     def __init__(self, students: int, transition_size: int) -> None:
@@ -63,13 +73,13 @@ class AdaptationEnsemble(nn.Module):
         self.students = students
         self.encoder = StackedMLP(students, [transition_size, 32, 32, EQUATIONS * (_TERMS + 1) + _FREE_EVIDENCE])
         self.head = StackedMLP(students, [2 * UNKNOWNS + 2 + _FREE_EVIDENCE, 32, 32, 4])
-        # What is assumed before any push: of the unknowns, and of how well each equation holds.
+        # The learned prior on the unknowns, and the base weight of each of the two equations.
         self.prior_mean = nn.Parameter(torch.tensor([0.0, 0.0, 4.0, 1.0]).repeat(students, 1)[..., None])
         self.prior_log_precision = nn.Parameter(torch.tensor([1.0, 0.0, -2.0, 1.0]).repeat(students, 1)[..., None])
         self.base_trust = nn.Parameter(torch.tensor([0.0, -2.0]).repeat(students, 1)[..., None, None])
 
     def evidence(self, transitions: Tensor) -> Tensor:
-        """The evidence (students, k, ...) in transitions (students or 1, ..., features). All zeros hold none."""
+        """The evidence (students, k, ...) in transitions (students or 1, ..., features). A row of zeros gives none."""
         features = transitions.flatten(1, -2).transpose(1, 2).contiguous()
         correction, trust, free = self.encoder(features.expand(self.students, -1, -1)).split(
             [EQUATIONS * _TERMS, EQUATIONS, _FREE_EVIDENCE], dim=1
@@ -85,11 +95,11 @@ class AdaptationEnsemble(nn.Module):
         return evidence.reshape(self.students, EVIDENCE_SIZE, *transitions.shape[1:-1])
 
     def estimate(self, windows: Tensor) -> tuple[Tensor, Tensor]:
-        """The pooled mean and variance (n, 2) from windows of transitions (n, steps, features)."""
+        """The ensemble's mean and variance, each (n, 2), from windows of transitions (n, steps, features)."""
         return pool(*self.predict(self.evidence(windows[None]).sum(dim=-1)))
 
     def predict(self, total_evidence: Tensor) -> tuple[Tensor, Tensor]:
-        """Each student's mean and variance (students, n, 2) from evidence (students, evidence, n) over a window."""
+        """Each student's mean and variance (students, n, 2), from a window's summed evidence (students, k, n)."""
         products, free = total_evidence.split([_TERMS**2, _FREE_EVIDENCE], dim=1)
         solution, covariance, misfit = solve_least_squares(
             products.reshape(self.students, _TERMS, _TERMS, -1), self.prior_log_precision.exp()
@@ -103,6 +113,6 @@ class AdaptationEnsemble(nn.Module):
 
 
 def pool(means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean of the students' means; and the variance of their means plus the mean of their variances."""
+    """The mean and the variance of an equal mixture of Gaussians, which run along dimension 0."""
     mean = means.mean(dim=0)
     return mean, (means - mean).square().mean(dim=0) + variances.mean(dim=0)

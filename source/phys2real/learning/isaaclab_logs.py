@@ -1,30 +1,29 @@
-"""A log folder of `isaaclab train`: its two configs and its checkpoint.
+"""Reading a log folder of `isaaclab train`, for `phys2real export`. It needs no Isaac Lab, and unpickles nothing.
 
-The task that a log folder's policy was trained in.
+A log folder holds the environment's config, the agent's config and checkpoints. From them come the objects, the task
+and the weights of a run.
 
-A log folder's weights, in the form that a run's checkpoints have.
+An actor can be exported if it is an MLP of any width, depth and activation, from rsl-rl (with or without its
+normaliser) or from Stable-Baselines3 (without `normalize_input`). Its observation terms must be functions of
+`(scene, state)`, with `params`, `clip` and one `scale` at most; their noise and delay are dropped. The modules that
+define a user's terms are imported, so they must be installed or on `PYTHONPATH`.
 """
 
 import inspect
-import io
 import math
 import re
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
-from torch import Tensor
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import MAX_TEXT_BYTES
-from phys2real.core.migrations import FORMAT_1_TASK
+from phys2real.core.migrations import isaac_lab_config_from_format_1
 from phys2real.core.plugins import load
-from phys2real.learning.onnx_export import actor_from
-from phys2real.learning.plan import ACTION_NOISE
+from phys2real.learning.checkpoint import StateDict, actor_from, load_weights
 from phys2real.objects.model import OBJECT_FILE, find_object, load_object, outline_digest
 from phys2real.objects.shapes import ANY
 from phys2real.runs.info import Network
@@ -32,13 +31,14 @@ from phys2real.runs.run import ISAAC_LAB_CONFIG
 from phys2real.task.presets import ObservationTerm
 from phys2real.task.settings import TaskSettings
 from phys2real.task.terms import Term, is_term, name_of, observation_terms
+from phys2real.task.training import PAPER_HYPERPARAMETERS
 
 _AGENT_CONFIG = "params/agent.yaml"
 _CHECKPOINT = re.compile(r"model(?:_(\d+)(?:_steps)?)?\.(pt|zip)")
 
 
 class _DataLoader(yaml.SafeLoader):
-    """Isaac Lab tags its tuples, slices and so on as Python objects. Tuples are read, and the rest are left out."""
+    """Isaac Lab tags tuples, slices and so on as Python objects. This reads the tuples, and the rest as None."""
 
 
 _DataLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))
@@ -47,6 +47,8 @@ _DataLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, su
 
 @dataclass(frozen=True)
 class IsaacLabLog:
+    """A log folder: the environment's and the agent's configs as plain data, and the path of one checkpoint."""
+
     path: Path
     env: dict[str, Any]
     agent: dict[str, Any]
@@ -54,7 +56,7 @@ class IsaacLabLog:
 
     @classmethod
     def open(cls, given: Path) -> "IsaacLabLog":
-        """A log folder, with its latest checkpoint; or one checkpoint in such a folder."""
+        """Open a log folder with its latest checkpoint, or the folder that holds the given checkpoint."""
         folder = given.parent if given.is_file() else given
         if not (folder / ISAAC_LAB_CONFIG).is_file():
             inner = sorted(path.parents[1] for path in folder.glob(f"*/{ISAAC_LAB_CONFIG}"))
@@ -66,11 +68,16 @@ class IsaacLabLog:
         env = _read_yaml(folder / ISAAC_LAB_CONFIG)
         if not {"object", "task", "com_noise"} <= env.keys():
             raise InputError(f"{given} is the log of another task. Give one of a Phys2Real task.")
+        try:
+            env = isaac_lab_config_from_format_1(env)
+        except (KeyError, TypeError, AttributeError):
+            raise InputError(f"{folder / ISAAC_LAB_CONFIG} is damaged. Restore it from a copy.") from None
         checkpoint = given if given.is_file() else _latest_checkpoint(folder)
         return cls(folder, env, _read_yaml(folder / _AGENT_CONFIG), checkpoint)
 
     @property
     def is_sb3(self) -> bool:
+        """Whether Stable-Baselines3 wrote the checkpoint."""
         return self.checkpoint.suffix == ".zip"
 
 
@@ -87,7 +94,7 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 
 def _latest_checkpoint(folder: Path) -> Path:
-    """Stable-Baselines3's last one has no number."""
+    """The checkpoint with the highest number. Stable-Baselines3's final one has no number."""
     numbers = {}
     for path in folder.iterdir():
         if found := _CHECKPOINT.fullmatch(path.name):
@@ -99,14 +106,11 @@ def _latest_checkpoint(folder: Path) -> Path:
     return max(numbers, key=numbers.__getitem__)
 
 
-_FORMAT_1_OBSERVATION = "phys2real_tasks.terms:observation"
-_FORMAT_1_REWARD = "phys2real_tasks.terms:reward"
-"""In a log of the first release, these stood for a whole group of the terms that a run of format 1 has."""
 _ISAAC_LAB_PACKAGES = ("isaaclab", "phys2real_tasks")
 
 
 def object_folders_of(log: IsaacLabLog, given: str | Path | None) -> list[Path]:
-    """The folders of the objects that were trained on; none for generated shapes. One alone may be `given` instead."""
+    """The folders of the objects that were trained on; none for generated shapes. `given` replaces a single one."""
     digests = log.env.get("outline")
     is_generated = log.env["object"] in (ANY, [ANY]) and not digests
     if not is_generated and not isinstance(digests, list):
@@ -140,7 +144,7 @@ def _only_folder(log: IsaacLabLog, given: str | Path | None) -> Path:
 
 
 def actor_terms(log: IsaacLabLog) -> tuple[list[Term], Term | None]:
-    """The terms of the actor's input; and the one that follows them with the centre of mass, if it is a teacher."""
+    """The terms of the actor's input without the CoM, and the CoM's term if the actor is a teacher."""
     groups = ["policy"] if log.is_sb3 else log.agent["obs_groups"]["actor"]
     terms = [term for group in groups for term in group_terms(log, group)]
     last = terms[-1]
@@ -150,7 +154,7 @@ def actor_terms(log: IsaacLabLog) -> tuple[list[Term], Term | None]:
 
 
 def group_terms(log: IsaacLabLog, group: str) -> Iterator[Term]:
-    """A group's terms, under the names that the config gives them."""
+    """The terms of an observation group, named `group.term` as in the config."""
     content = log.env["observations"][group]
     for name, cfg in _term_cfgs(content):
         label = f"{group}.{name}"
@@ -161,10 +165,6 @@ def group_terms(log: IsaacLabLog, group: str) -> Iterator[Term]:
                 "hold. Train without it."
             )
         options: dict[str, Any] = {"weight": cfg.get("scale"), "clip": tuple(cfg["clip"]) if cfg.get("clip") else None}
-        if cfg["func"] == _FORMAT_1_OBSERVATION:
-            stood_for = observation_terms(TaskSettings.model_validate(FORMAT_1_TASK))[cfg["params"]["group"]]
-            yield from (Term(f"{group}.{term.name}", term.function, **options) for term in stood_for)
-            continue
         function = _term_function(cfg["func"])
         if function is None:
             raise InputError(
@@ -175,17 +175,18 @@ def group_terms(log: IsaacLabLog, group: str) -> Iterator[Term]:
 
 
 def settings_of(log: IsaacLabLog, terms: list[Term]) -> tuple[TaskSettings, list[str]]:
-    """The task with these observations; and the names of the rewards that the planar engine cannot give."""
+    """The log's task with these observation terms, and the names of the rewards that a run cannot hold."""
     actions = [name for name, cfg in log.env["actions"].items() if cfg]
-    if actions != ["rod"] or not log.env["actions"]["rod"]["class_type"].endswith(":RodAction"):
+    if actions != ["rod"] or not log.env["actions"]["rod"]["class_type"].endswith(
+        (":RodAction", ":DifferentialRodAction")
+    ):
         raise InputError(f"{log.path} was trained with other actions than the rod's. A run can only move the rod.")
     listed = [
         ObservationTerm(name=name_of(term.function), params=term.params, clip=term.clip, scale=term.weight)
         for term in terms
     ]
     rewards, left_out = _rewards(log)
-    # A log of the first release leaves unsaid what a run of format 1 does.
-    content = FORMAT_1_TASK | log.env["task"] | {"observations": listed, "rewards": rewards}
+    content = log.env["task"] | {"observations": listed, "rewards": rewards}
     content["window"] = log.agent.get("algorithm", {}).get("window", content["window"])  # the students have their own
     return TaskSettings.model_validate(content), left_out
 
@@ -194,10 +195,6 @@ def _rewards(log: IsaacLabLog) -> tuple[dict[str, float], list[str]]:
     weights: dict[str, float] = {}
     left_out = []
     for name, cfg in _term_cfgs(log.env["rewards"] or {}):
-        if cfg["func"] == _FORMAT_1_REWARD:
-            weights |= FORMAT_1_TASK["rewards"]
-            left_out += [name] if cfg["weight"] != 1 else []
-            continue
         try:
             function = _term_function(cfg["func"])
         except InputError:
@@ -219,63 +216,52 @@ def _term_cfgs(section: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _term_function(import_path: str) -> Any:
-    """The function of the scene and the state that has this name; None if it is one of the environment."""
+    """The term of `(scene, state)` at this import path, or None if the function takes Isaac Lab's environment."""
     if import_path.startswith((*_ISAAC_LAB_PACKAGES, "lambda")):
         return None
     function = load(import_path)
     return function if is_term(function) else None
 
 
-type StateDict = dict[str, Tensor]
-
 _MLP_CLASSES = ("MLPModel", "MirrorModel")
 _NORMALISER_EPSILON = 0.01
-"""rsl-rl's normaliser adds this to each deviation."""
+"""rsl-rl's normaliser adds this to each standard deviation."""
 _SB3_ACTIVATIONS = {"nn.ReLU": "relu", "nn.Tanh": "tanh", "nn.ELU": "elu", "nn.SiLU": "swish", "nn.GELU": "gelu"}
 _SB3_ACTION_BOUND = 1.0
 
 
 @dataclass(frozen=True)
 class LoggedWeights:
+    """The networks of a log folder, in the form that a run's checkpoints have."""
+
     network: Network
     actor: StateDict
     iterations: int
     ensemble: StateDict | None = None
     com_noise: float | None = None
-    """Where the curriculum had taken the error in the CoM that the actor is told [m], if the checkpoint says."""
+    """The standard deviation of the CoM's error that the curriculum had reached [m], if the checkpoint records it."""
 
     @property
     def features(self) -> int:
-        """How many features the actor takes."""
+        """The number of the actor's input features."""
         return len(self.actor["mlp.input_flips"]) - 1
 
     def checkpoint(self, with_students: bool) -> dict[str, Any]:
-        """The critic is left out, since it may have seen terms that only Isaac Lab has."""
+        """The content of a run's checkpoint. It has no critic, which may have used terms that only Isaac Lab has."""
         content = {"actor_state_dict": self.actor, "iter": self.iterations, "updates": self.iterations, "success": []}
         return content | {"ensemble_state_dict": self.ensemble} if with_students else content
 
 
 def read_weights(log: IsaacLabLog) -> LoggedWeights:
+    """Read the log's checkpoint."""
     weights = _from_sb3(log) if log.is_sb3 else _from_rsl_rl(log)
     if not all(values.isfinite().all() for values in (weights.actor | (weights.ensemble or {})).values()):
         raise InputError(f"{log.checkpoint} holds a NaN or an infinity. Give an earlier checkpoint of that folder.")
     return weights
 
 
-def _load(log: IsaacLabLog, member: str | None = None) -> dict[str, Any]:
-    """The checkpoint, or this file inside it."""
-    try:
-        with zipfile.ZipFile(log.checkpoint) as archive:
-            if archive.testzip():  # torch does not verify the checksums itself
-                raise ValueError("bad checksum")
-            content = archive.read(member) if member else log.checkpoint.read_bytes()
-        return torch.load(io.BytesIO(content), weights_only=True, map_location="cpu")
-    except (MemoryError, PermissionError):
-        raise
-    except Exception:  # torch reports a bad file through many kinds of exception
-        raise InputError(
-            f"{log.checkpoint} is damaged, or holds more than weights. Give another checkpoint of that folder."
-        ) from None
+def _damaged(log: IsaacLabLog) -> str:
+    return f"{log.checkpoint} is damaged, or holds more than weights. Give another checkpoint of that folder."
 
 
 def _from_rsl_rl(log: IsaacLabLog) -> LoggedWeights:
@@ -286,9 +272,9 @@ def _from_rsl_rl(log: IsaacLabLog) -> LoggedWeights:
             f"The actor of {log.path} is a {cfg['class_name']} with a {distribution}. Only a plain MLP with a "
             "GaussianDistribution becomes a run; use any other as a method of your own."
         )
-    content = _load(log)
+    content = load_weights(log.checkpoint, _damaged(log))
     actor = dict(content["actor_state_dict"])
-    if "obs_normalizer._mean" in actor:  # (x - mean) / deviation is linear, so the first layer takes it in
+    if "obs_normalizer._mean" in actor:  # (x - mean) / deviation is linear, so it folds into the first layer
         weight = actor["mlp.0.weight"] / (actor["obs_normalizer._std"] + _NORMALISER_EPSILON)
         actor["mlp.0.bias"] = actor["mlp.0.bias"] - weight @ actor["obs_normalizer._mean"].flatten()
         actor["mlp.0.weight"] = weight
@@ -308,7 +294,7 @@ def _from_sb3(log: IsaacLabLog) -> LoggedWeights:
             f"The policy of {log.path} is not a plain MlpPolicy. Train without normalize_input, whose statistics are "
             f"pickled, without use_sde, and with one of: {', '.join(_SB3_ACTIVATIONS)}."
         )
-    stored = _load(log, "policy.pth")
+    stored = load_weights(log.checkpoint, _damaged(log), "policy.pth")
     prefix = "mlp_extractor.policy_net."
     actor = {name.replace(prefix, "mlp."): values for name, values in stored.items() if name.startswith(prefix)}
     hidden = [len(values) for name, values in actor.items() if name.endswith(".bias")]
@@ -322,10 +308,10 @@ def _from_sb3(log: IsaacLabLog) -> LoggedWeights:
 
 
 def _in_our_form(actor: StateDict, network: Network) -> StateDict:
-    """The state dict of a `MirrorModel` that acts as this actor does, and explores as much."""
+    """The state dict of a `MirrorModel` with the same actions and the same exploration noise as this actor."""
     layers = {f"mlp.{name}": values for name, values in actor_from(actor, network).state_dict().items()}
     if "distribution.std_param" in actor:
         log_std = actor["distribution.std_param"].clamp(min=1e-3).log()
     else:
         log_std = actor["distribution.log_std_param"]
-    return layers | {"distribution.log_std_param": log_std.clamp(max=math.log(ACTION_NOISE))}
+    return layers | {"distribution.log_std_param": log_std.clamp(max=math.log(PAPER_HYPERPARAMETERS.max_action_noise))}

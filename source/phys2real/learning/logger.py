@@ -1,6 +1,7 @@
-"""Adding up episodes on the device, and reading all of an iteration's figures from it at once.
+"""Logging a training phase to TensorBoard or to Weights & Biases, with one read of the device for each iteration.
 
-rsl-rl's logger, writing to TensorBoard or to Weights & Biases, and printing nothing.
+rsl-rl's logger reads the device at every step, and prints. Here the episodes' statistics are summed on the device, and
+copied to the host together with the losses and the weights when the iteration ends.
 """
 
 import contextlib
@@ -20,11 +21,14 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.tensorboard import SummaryWriter
 
 from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.learning.checkpoint import Checkpoint
 from phys2real.learning.distributed import Rank
 from phys2real.runs.run import Run
 from phys2real.sim.cuda_graphs import Graphed
 from phys2real.sim.environment import SUCCESS_TAG
 from phys2real.sim.tracing import tensors_in
+
+type LoggerName = Literal["tensorboard", "wandb"]
 
 RETURN = "return"
 LENGTH = "length"
@@ -32,11 +36,11 @@ LENGTH = "length"
 
 
 class Totals(NamedTuple):
-    """Sums over some steps, each ()."""
+    """Scalar sums over some steps of all environments."""
 
     rewards: Tensor
     episodes: Tensor
-    """How many ended."""
+    """The number of episodes that ended."""
     at_endings: dict[str, Tensor]
     """For each tag, the sum over those episodes."""
 
@@ -46,31 +50,40 @@ class Totals(NamedTuple):
 
 
 class EpisodeStatistics:
+    """Sums the returns, the lengths and the final metrics of episodes, without leaving the device."""
+
     def __init__(self, num_envs: int, device: str) -> None:
         self._returns = torch.zeros(num_envs, device=device)
         self._lengths = torch.zeros(num_envs, device=device)
         self._counts_endings = torch.ones((), dtype=torch.bool, device=device)
         self._totals = Totals(self._returns.new_zeros(()), self._returns.new_zeros(()), {})
         self._steps_to_skip = 0
-        self._add = Graphed(self._add_on_device, "the tally of episodes", device)
+        self._add = Graphed(self._add_on_device, "the episode statistics", device)
 
     @property
     def is_skipping(self) -> bool:
+        """Whether episodes that end now are left out."""
         return self._steps_to_skip > 0
 
     def skip(self, steps: int) -> None:
-        """Leave out the episodes that end within so many steps."""
+        """Leave out the episodes that end within this many steps."""
         self._steps_to_skip = steps
         self._counts_endings.fill_(not self.is_skipping)
 
     def add_step(self, rewards: Tensor, dones: Tensor, standing: dict[str, Tensor]) -> None:
-        """Each tensor is (n,). `standing` holds figures of the episodes that `dones` says have ended."""
+        """Add one step of every environment.
+
+        Args:
+            rewards: The rewards (n,).
+            dones: Which episodes ended (n,).
+            standing: Metrics (n,) by their tags. Only those of the episodes that ended are counted.
+        """
         self._add(rewards, dones, standing)
         if self.is_skipping:
             self.skip(self._steps_to_skip - 1)
 
     def take_totals(self) -> Totals:
-        """The totals since the last call, still on the device."""
+        """Return the totals since the last call, still on the device, and reset them."""
         taken = tree_map_only(Tensor, Tensor.clone, self._totals)
         with torch.inference_mode():
             torch._foreach_zero_(tensors_in(self._totals))
@@ -93,21 +106,15 @@ class EpisodeStatistics:
 
 
 def copy_to_host(values: Any) -> Any:
-    """Nested values with a copy on the CPU of each tensor, through float32. It waits for the device only once."""
+    """Copy every tensor among nested values to the CPU, through float32, in a single transfer."""
     tensors = tensors_in(values)
     flat = torch.cat([tensor.detach().flatten().to(tensors[0].device, torch.float32) for tensor in tensors]).cpu()
     parts = iter(flat.split([tensor.numel() for tensor in tensors]))
     return tree_map_only(Tensor, lambda tensor: next(parts).view(tensor.shape).to(tensor.dtype, copy=True), values)
 
 
-type LoggerName = Literal["tensorboard", "wandb"]
-type Checkpoint = dict[str, Any]
-
-WANDB_PROJECT = "phys2real"
-
-
 def require_logger(name: LoggerName, folder: Path) -> None:
-    """Refuse, before anything is written, a logger that could not start in the run's folder."""
+    """Raise `InputError` if the logger could not start in this run folder. Call this before anything is written."""
     try:
         os.fspath(folder).encode()
     except UnicodeEncodeError:
@@ -138,7 +145,7 @@ def _environment_defaults(**values: str) -> Iterator[None]:
 
 
 class PhaseLogger(Logger):
-    """It also logs how episodes stood when they ended. It reads the device once in an iteration."""
+    """rsl-rl's logger, which here prints nothing and also logs each episode's final errors."""
 
     cfg: dict[str, Any]
     writer: Any
@@ -151,10 +158,15 @@ class PhaseLogger(Logger):
         snapshot: Callable[[], Checkpoint],
         on_iteration: Callable[[float | None, dict[str, float], Checkpoint], None],
     ) -> None:
-        """`stock` is the logger that rsl-rl's runner made, which this one replaces.
+        """Take the place of the runner's logger.
 
-        `on_iteration` is told the success rate; the losses and the sum of the rewards, in which any NaN or infinity
-        shows; and a copy on the CPU of what `snapshot` gave.
+        Args:
+            stock: The logger that rsl-rl's runner made.
+            run: The run that is being trained.
+            name: Where to write.
+            snapshot: Returns the current checkpoint, on the device.
+            on_iteration: Called after each iteration with the success rate (None if no episode ended); the losses and the
+                sum of the rewards, in which any NaN or infinity shows; and a copy of the checkpoint on the CPU.
         """
         ranks = stock.gpu_world_size > 1, stock.gpu_world_size, Rank.of_this_process().number
         super().__init__(stock.log_dir, stock.cfg, stock.env_cfg, stock.num_envs, *ranks, "cpu")
@@ -163,10 +175,11 @@ class PhaseLogger(Logger):
         self._snapshot = snapshot
         self._on_iteration = on_iteration
         self._engine_logs: list[dict[str, Any]] = []
-        self.tally = EpisodeStatistics(stock.num_envs, stock.device)
+        self.episodes = EpisodeStatistics(stock.num_envs, stock.device)
         self.first_iteration = 0
 
     def init_logging_writer(self) -> None:
+        """Open the writer, on rank 0 only."""
         if self.disable_logs or self.writer is not None:
             return
         if self._name == "tensorboard":
@@ -175,7 +188,7 @@ class PhaseLogger(Logger):
             return
         import wandb
 
-        project = os.environ.get("WANDB_PROJECT", WANDB_PROJECT)
+        project = os.environ.get("WANDB_PROJECT", "phys2real")
         self.cfg = self.cfg | {"logger": {"class_name": "WandbLogWriter", "project_name": project}}
         self.env_cfg = SimpleNamespace(to_dict=self._run.settings.model_dump)
         folder = os.fspath(Path(self._run.folder).resolve())
@@ -187,18 +200,27 @@ class PhaseLogger(Logger):
             raise Phys2RealError(f"wandb cannot start ({error}). Check the login, or set WANDB_MODE=offline.") from None
 
     def _store_code_state(self) -> list[str]:
-        """rsl-rl's own would copy, and upload, the git diff of whichever repository holds the virtual environment."""
+        """Store nothing. rsl-rl would upload the git diff of whichever repository holds the virtualenv."""
         return []
 
     def process_env_step(self, rewards: Tensor, dones: Tensor, extras: dict[str, Any], *args: Any) -> None:
-        self.tally.add_step(rewards, dones, extras["standing"])
-        # Isaac Lab's own log has the tally's tags too.
+        """Add a step to the statistics.
+
+        Args:
+            rewards: The rewards (n,).
+            dones: Which episodes ended (n,).
+            extras: The environment's extras, with `standing` and possibly `log`.
+            *args: rsl-rl's intrinsic rewards, which are not used.
+        """
+        self.episodes.add_step(rewards, dones, extras["standing"])
+        # Isaac Lab's own log has the tags of `standing` too.
         log = {tag: value for tag, value in extras.get("log", {}).items() if tag not in extras["standing"]}
-        if log and not self.tally.is_skipping:
+        if log and not self.episodes.is_skipping:
             self._engine_logs.append(log)
 
     def log(self, **report: Any) -> None:
-        on_device = self.tally.take_totals(), self._engine_logs, report, self._snapshot()
+        """Read the iteration's results from the device, write them, and call `on_iteration`."""
+        on_device = self.episodes.take_totals(), self._engine_logs, report, self._snapshot()
         totals, engine_logs, report, snapshot = copy_to_host(on_device)
         self._engine_logs = []
         means = totals.means()
@@ -213,7 +235,7 @@ class PhaseLogger(Logger):
         self._on_iteration(means.get(SUCCESS_TAG), losses | {"rewards": float(totals.rewards)}, snapshot)
 
     def close(self) -> None:
-        """Flush and close the writer, also after a failure, which rsl-rl's runner does not."""
+        """Flush and close the writer. rsl-rl's runner does not do that after a failure."""
         if self.writer is not None:
             self.stop_logging_writer()
             self.writer.close()

@@ -1,9 +1,8 @@
-"""Muon (Jordan et al., 2024) for the weight matrices, and Adam for everything else.
+"""The Muon optimiser (Jordan et al., 2024), and the gradient step that PPO and the ensemble share.
 
-`torch.optim.Muon` takes no stack of matrices, as the students have, and always multiplies in bfloat16, which many
-processors only emulate.
-
-Steps of gradient descent on one network, each of which is replayed from a recording.
+Muon orthogonalises the update of each hidden weight matrix, and leaves all other parameters to Adam. Here it needs
+fewer environment steps than Adam alone. `torch.optim.Muon` cannot be used: it does not take the stacked matrices of the
+ensemble, and it always multiplies in bfloat16, which many CPUs only emulate.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -16,12 +15,12 @@ from phys2real.sim.cuda_graphs import Graphed
 
 MOMENTUM = 0.9
 UPDATE_SIZE = 0.3
-"""The root mean square of a matrix's step, in learning rates. It is about Adam's, so one rate serves both."""
+"""The RMS of a matrix's update, divided by the learning rate. It is close to Adam's, so one rate serves both."""
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """The matrices (..., rows, columns), with their singular values brought to between 0.6 and 1.2."""
+    """Bring the singular values of matrices (..., rows, columns) to between 0.6 and 1.2, by Newton-Schulz."""
     if matrices.shape[-2] > matrices.shape[-1]:
         return orthogonalise(matrices.mT, dtype).mT
     product = torch.addmm if matrices.ndim == 2 else torch.baddbmm
@@ -34,12 +33,18 @@ def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tenso
 
 
 class Muon(torch.optim.Adam):
-    """Its learning rate is the tensor `rate`, and its step never waits for the device, so that it can be recorded."""
+    """Muon and Adam in one optimiser. The learning rate is the tensor `rate`, so that a graph can hold its step."""
 
     def __init__(
         self, parameters: Iterable[nn.Parameter], matrices: Iterable[Tensor], dtype: torch.dtype = torch.float32
     ) -> None:
-        """`matrices` are those of the `parameters` whose steps are orthogonalised, in `dtype`."""
+        """Set up the optimiser's state.
+
+        Args:
+            parameters: All the parameters to train.
+            matrices: Those of them that Muon updates. Adam updates the others.
+            dtype: The precision of the orthogonalisation.
+        """
         self._momenta = {matrix: torch.zeros_like(matrix) for matrix in matrices}
         self._dtype = dtype
         others = [parameter for parameter in parameters if parameter not in self._momenta]
@@ -59,24 +64,40 @@ class Muon(torch.optim.Adam):
 
 
 def decayed(first: float, last: float, progress: float) -> float:
-    """The learning rate on a straight line from a `progress` of 0 to one of 1, where it stays."""
+    """A learning rate that decays linearly.
+
+    Args:
+        first: The rate at the start.
+        last: The rate at the end, where it stays.
+        progress: 0 at the start and 1 at the end.
+    """
     return first + (last - first) * min(progress, 1.0)
 
 
 type Loss = Callable[..., Tensor]
-"""From the tensors that choose a mini-batch to its loss, which may be followed by other figures of it: (figures,)."""
+"""Maps the tensors that select a mini-batch to its loss, or to a vector of the loss and then other metrics."""
 
 
 class GradientDescent:
-    """A step finds the loss's gradient, averages it over the ranks, clips it, and lets Muon follow it.
+    """Gradient steps on a network: differentiate, average over the ranks, clip, and update with Muon.
 
-    The averaging stays outside the two recordings, so that no graph holds a call of NCCL.
+    The differentiation and the update are each captured as a graph. The averaging runs between them, so that no graph holds
+    a call to NCCL.
     """
 
     def __init__(
         self, name: str, model: nn.Module, optimizer: Muon, loss: Loss, max_grad_norm: float, ranks: int
     ) -> None:
-        """`name`, such as "the actor", is for messages."""
+        """Give the model's gradients one flat buffer.
+
+        Args:
+            name: What messages call the network, such as "the actor".
+            model: The network.
+            optimizer: The optimiser of its parameters.
+            loss: Computes the loss of a mini-batch.
+            max_grad_norm: The norm to which the gradient is clipped.
+            ranks: The number of processes whose gradients are averaged.
+        """
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._optimizer = optimizer
         self._loss = loss
@@ -90,20 +111,20 @@ class GradientDescent:
         self._follow_gradient = Graphed(self._clip_and_step, f"the optimiser of {name}", self._gradient.device)
 
     def step(self, learning_rate: float, *batch: Tensor) -> Tensor:
-        """Take one step, and return what the loss gave."""
+        """Take one step on the mini-batch that the tensors `batch` select, and return the output of the loss."""
         self._optimizer.rate.fill_(learning_rate)
-        figures = self._find_gradient(*batch)
+        metrics = self._find_gradient(*batch)
         if self._ranks > 1:
             torch.distributed.all_reduce(self._gradient)
             self._gradient /= self._ranks
         self._follow_gradient()
-        return figures
+        return metrics
 
     def _differentiate(self, *batch: Tensor) -> Tensor:
-        figures = self._loss(*batch)
-        gradients: Sequence[Tensor] = torch.autograd.grad(figures.flatten()[0], self._parameters)
+        metrics = self._loss(*batch)
+        gradients: Sequence[Tensor] = torch.autograd.grad(metrics.flatten()[0], self._parameters)
         torch.cat([gradient.flatten() for gradient in gradients], out=self._gradient)
-        return figures.detach()
+        return metrics.detach()
 
     def _clip_and_step(self) -> None:
         self._gradient.mul_((self._max_grad_norm / (self._gradient.norm() + 1e-6)).clamp(max=1.0))

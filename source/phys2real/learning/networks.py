@@ -1,10 +1,12 @@
-"""The frame that a network sees each scene in, so that one lesson serves at every face of the object and on both sides.
+"""The actor's and the critic's networks, which see each scene in a canonical frame.
 
-Vectors are turned until the outline's normal at the rod points along +y, and the scene is reflected so that the turn
-still to make is positive. Both are read off the features themselves, so the task's observation stays in the object's
-frame, and a checkpoint says how its own network sees it.
+Before the layers, every vector among the features is rotated so that the outline's normal at the pusher points along
++y, and the scene is reflected so that the rotation still to be made is positive. The action is transformed back. What
+the policy learns at one face of the object then applies to every face, and to both directions of rotation. Few objects
+are symmetric, so an extra input tells the layers whether they see a reflection.
 
-Networks that see each scene in a frame of their own, which `frames` describes.
+The rotation and the reflection are computed from the features themselves, by weights that are stored in the checkpoint
+(`FrameRule`). The task's observation is therefore the same for every network.
 """
 
 import itertools
@@ -19,7 +21,7 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from phys2real.core.errors import InputError
-from phys2real.core.migrations import FORMAT_1_SIDE_FEATURE
+from phys2real.core.migrations import network_from_format_1
 from phys2real.task.action import ACTION_MIRROR_SIGNS, ACTION_SIZE
 from phys2real.task.observations import contact_normal, push_effect, rod_position, turn_to_goal
 from phys2real.task.terms import Features
@@ -27,30 +29,35 @@ from phys2real.task.terms import Features
 VECTOR_SIGNS = (-1, 1)
 """A term with these mirror signs is a vector in the object's frame."""
 SIDEWAYS_WEIGHT = 0.8
-"""With little of a turn left, the side that the object must move to decides the reflection. The turn's own sign would
-flicker with the tracker's noise there."""
+"""The weight of the sideways error in the choice of the reflection. It decides when little rotation is left, where the
+sign of the rotation would flicker with the tracker's noise."""
 
 
 class FrameRule(NamedTuple):
-    """How a network's frame follows from its features (n, k). All zeros leave the scene as it is."""
+    """How a network computes its canonical frame from its k features. All zeros leave the scene as it is."""
 
     side_weights: Tensor
-    """(k,): the scene is reflected where the features' sum with these weights is negative."""
+    """(k,): the scene is reflected where the dot product of these weights and the features is negative."""
     normal_weights: Tensor
-    """(2, k): the same for the x and y of the direction that is turned to +y."""
+    """(2, k): these weights give the x and the y of the direction that is rotated to +y."""
     quarter_turn: Tensor
-    """(k, k): it takes the features to their vectors, turned anticlockwise by 90°, and to zero for all others."""
+    """(k, k): rotates each vector among the features anticlockwise by 90°, and maps the other features to zero."""
     input_flips: Tensor
-    """(k + 1,): one for each feature that a reflection negates, and for the extra input that tells of it."""
+    """(k + 1,): 1 for each feature that a reflection negates, and for the extra input that marks a reflection."""
 
     @classmethod
     def zeros(cls, features: int) -> "FrameRule":
+        """The rule that neither rotates nor reflects."""
         shapes = (features,), (2, features), (features, features), (features + 1,)
         return cls(*map(torch.zeros, shapes))
 
     @classmethod
     def of(cls, inputs: Sequence[Features]) -> "FrameRule":
-        """The rule for these terms. If those that it reads are missing, the rod's side decides and nothing turns."""
+        """The rule for these observation terms.
+
+        It needs `turn_to_goal`, `push_effect` and `contact_normal`. Without them nothing is rotated, and the x of
+        `rod_position` decides the reflection. Without that too, the rule is all zeros.
+        """
         signs: list[int] = []
         starts: dict[Callable[..., Any], int] = {}
         vectors: list[int] = []
@@ -82,9 +89,9 @@ class FrameRule(NamedTuple):
 
 
 class MirrorMLP(nn.Sequential):
-    """Turns and reflects its input, and an action back. Few objects are symmetric, so it is told when it reflects.
+    """An MLP that rotates and reflects its input into a canonical frame, and an action back out of it.
 
-    It does neither until `use_mirror` is called, or a checkpoint says how to. The buffers are those of `FrameRule`.
+    It is a plain MLP until `use_mirror` is called or a checkpoint is loaded. Its buffers hold the `FrameRule`.
     """
 
     side_weights: Tensor
@@ -92,14 +99,22 @@ class MirrorMLP(nn.Sequential):
     quarter_turn: Tensor
     input_flips: Tensor
     output_flips: Tensor
-    """One for each output that a reflection negates."""
+    """1 for each output that a reflection negates."""
 
     def __init__(self, features: int, hidden: Sequence[int], activation: str, outputs: int) -> None:
+        """Build the layers.
+
+        Args:
+            features: The number of input features, without the one that marks a reflection.
+            hidden: The widths of the hidden layers.
+            activation: The activation, as rsl-rl names it.
+            outputs: 2 for an action, or 1 for a value.
+        """
         sizes = [features + 1, *hidden]
         layers = []
         for shape in itertools.pairwise(sizes):
             layers += [nn.Linear(*shape), resolve_nn_activation(activation)]
-            layers[-1].inplace = True  # which saves a pass over memory, where the activation can
+            layers[-1].inplace = True  # saves a pass over memory, if the activation supports it
         last = nn.Linear(sizes[-1], outputs)
         last.weight.data *= 0.1
         last.bias.data.zero_()
@@ -112,7 +127,7 @@ class MirrorMLP(nn.Sequential):
         self._turns = False
 
     def use_mirror(self, inputs: Sequence[Features]) -> None:
-        """Take the frame that follows from the input's terms."""
+        """Derive the canonical frame from the observation terms that make up the input."""
         rule = FrameRule.of(inputs)
         for name, values in rule._asdict().items():
             self.get_buffer(name).copy_(values)
@@ -125,9 +140,11 @@ class MirrorMLP(nn.Sequential):
         return self.from_own_frame(self.in_own_frame(inputs), frame)
 
     def to_own_frame(self, features: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """What the layers take (n, features + 1), and each table's frame.
+        """Transform features (n, k) into the canonical frame.
 
-        That is a (1, n) which is one for a mirror image, else zero; and any turn's cosine and sine, each (1, n).
+        Returns:
+            The layers' input (n, k + 1), and each environment's frame. The frame is a list of tensors (1, n): one that is
+            1 for a reflection and 0 otherwise, and then the cosine and the sine of the rotation, if there is one.
         """
         rows = features.t()
         frame = [(self.side_weights[None] @ rows < 0).to(rows.dtype)]
@@ -141,13 +158,13 @@ class MirrorMLP(nn.Sequential):
         return (with_side * (1.0 - (2.0 * self.input_flips[:, None]) * frame[0])).t(), frame
 
     def in_own_frame(self, values: Tensor) -> Tensor:
-        """The layers alone."""
+        """Apply the layers alone, to inputs that are already in the canonical frame."""
         for layer in self:
             values = layer(values)
         return values.float()
 
     def from_own_frame(self, outputs: Tensor, frame: list[Tensor]) -> Tensor:
-        """Actions (n, 2) in the frame of the features. A value (n, 1) is the same in every frame."""
+        """Transform actions (n, 2) back to the features' frame. A value (n, 1) is returned unchanged."""
         rows = outputs.t() * (1.0 - (2.0 * self.output_flips[:, None]) * frame[0])
         if self._turns and self._gives_actions:
             x, y = rows.split(1)
@@ -156,19 +173,23 @@ class MirrorMLP(nn.Sequential):
         return rows.t()
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        network_from_format_1(state, prefix)
         zeros = {prefix + name: torch.zeros_like(buffer, device="cpu") for name, buffer in self.named_buffers()}
-        if f"{prefix}input_flips" not in state:  # a plain MLP is one of these that reflects nothing
+        if f"{prefix}input_flips" not in state:  # a plain MLP, which ignores the extra input
             state[f"{prefix}0.weight"] = nn.functional.pad(state[f"{prefix}0.weight"], (0, 1))
-        elif f"{prefix}side_weights" not in state:  # in format 1, the sign of one feature decides
-            side_feature = int(state.pop(f"{prefix}side_feature", FORMAT_1_SIDE_FEATURE))
-            zeros[f"{prefix}side_weights"][side_feature] = 1.0
         state |= zeros | state
         super()._load_from_state_dict(state, prefix, *args)
         self._turns = bool(self.normal_weights.any())
 
 
 def widened(weights: dict[str, Tensor], wider: dict[str, Tensor], at: int) -> dict[str, Tensor]:
-    """A `MirrorModel`'s weights for a `wider` one, whose further features begin at the index `at` and are ignored."""
+    """Adapt a `MirrorModel`'s state dict to a model with more input features, which at first have no effect.
+
+    Args:
+        weights: The state dict of the narrower model.
+        wider: The state dict of the wider model, which gives the shapes and the `FrameRule`.
+        at: The index in the input at which the new features begin.
+    """
     first = weights["mlp.0.weight"]
     zeros = first.new_zeros(len(first), wider["mlp.0.weight"].shape[1] - first.shape[1])
     frame_rule = {f"mlp.{name}": wider[f"mlp.{name}"] for name in FrameRule._fields}
@@ -176,7 +197,7 @@ def widened(weights: dict[str, Tensor], wider: dict[str, Tensor], at: int) -> di
 
 
 class MirrorModel(MLPModel):
-    """rsl-rl's model, around a `MirrorMLP`."""
+    """rsl-rl's `MLPModel`, with a `MirrorMLP` for its layers."""
 
     mlp: MirrorMLP
 
@@ -186,13 +207,13 @@ class MirrorModel(MLPModel):
         super().__init__(obs, obs_groups, obs_set, output_dim, **cfg)
         if self.obs_normalization:
             raise InputError(
-                "Features are scaled by hand, and a shift would spoil their mirror. Turn obs_normalization off."
+                "A normaliser would shift the features, which breaks their reflection. Turn obs_normalization off."
             )
         self.mlp = MirrorMLP(self.obs_dim, cfg["hidden_dims"], cfg["activation"], output_dim)
 
     @property
     def log_std(self) -> Tensor:
-        """(2,): the logarithm of an actor's noise, in the range that its Gaussian was given. No state changes it."""
+        """The logarithm (2,) of the actor's exploration noise, clamped to its configured range."""
         gaussian = self.distribution
         if gaussian.std_type == "log":
             return gaussian.log_std_param.clamp(*gaussian.log_std_range)
@@ -200,10 +221,10 @@ class MirrorModel(MLPModel):
 
     @property
     def output_std(self) -> Tensor:
-        """For rsl-rl's log. Its own would be that of the last sample, and `MuonPPO` draws its samples itself."""
+        """The noise for rsl-rl's log. Its own value is stale, because `MuonPPO` samples the actions itself."""
         return self.log_std.detach().exp()
 
     def use_mirror_of(self, env: VecEnv) -> None:
-        """Take the frame from the terms of the environment, which `isaaclab train` wraps."""
-        layout = getattr(env, "unwrapped", env).layout
+        """Derive the canonical frame from the environment's observation terms."""
+        layout = getattr(env, "unwrapped", env).layout  # `isaaclab train` wraps the environment
         self.mlp.use_mirror([features for group in self.obs_groups for features in layout[group]])

@@ -1,9 +1,8 @@
-"""ONNX graphs that take raw poses and give metres, so that the robot side needs no second copy of the task.
+"""Exporting a run's networks as ONNX graphs, and checking beforehand that a user's terms can be exported.
 
-The scene's fields are inputs too. In a run of one object they are optional, and default to the scene that it was
-trained in.
-
-Trying users' terms before anything is trained with them.
+A graph holds the observation terms and the action's conversion as well as the network. It takes raw poses and returns
+a target in metres, so the robot side needs neither torch nor a second implementation of the task. The scene's fields
+are inputs too. In a run of one object they are optional, and default to the scene that it was trained in.
 """
 
 import hashlib
@@ -22,15 +21,13 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import write_whole
 from phys2real.core.plugins import describe
 from phys2real.core.processes import start_warp_quietly
-from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.ensemble import AdaptationEnsemble
-from phys2real.learning.networks import MirrorMLP
+from phys2real.learning.checkpoint import StateDict, actor_from, ensemble_from, read_checkpoint
 from phys2real.objects.model import PushObject, outline_digest
 from phys2real.objects.shapes import generate_shape
-from phys2real.runs.info import Learner, Network, Phase
+from phys2real.runs.info import Phase
 from phys2real.runs.run import Run
 from phys2real.sim.environment import PushTask
-from phys2real.task.action import ACTION_SIZE, action_to_target
+from phys2real.task.action import action_to_target
 from phys2real.task.presets import POLICY_TERMS
 from phys2real.task.scene import FRAME_SIZE, Scene
 from phys2real.task.settings import TaskSettings
@@ -39,61 +36,43 @@ from phys2real.task.terms import Term, name_of, observation_terms, observe, rewa
 from phys2real.task.transitions import to_object_belief, transitions
 
 FORMAT_VERSION = 2
-_FRAME = "object x, y, yaw; rod x, y; last target x, y, in the robot's base frame [m, rad]"
+_FRAME = "object x, y, yaw; pusher x, y; last target x, y, in the robot's base frame [m, rad]"
 DESCRIPTIONS = {
     "frame": f"(n, 7): {_FRAME}",
     "frames": f"(n, window + 1, 7), oldest first, padded with copies of the first: {_FRAME}",
     "goal": "(n, 3): x, y, yaw in the robot's base frame [m, rad]",
     "com": "(n, 2): the centre of mass in the object's frame [m]",
-    "outline": "(n or 1, corners, 2): what the rod meets, anticlockwise in the object's frame [m]",
+    "outline": "(n or 1, corners, 2): what the pusher meets, anticlockwise in the object's frame [m]",
     "support": "(n or 1, corners, 2): what rests on the table, anticlockwise in the object's frame [m]",
     "gyration_radius": "(n or 1,): the object's radius of gyration at uniform density [m]",
-    "pusher_radius": "(n or 1,): the rod's radius [m]",
-    "workspace": "(n or 1, 3): the inner and outer radius and the half angle of where the rod may go [m, rad]",
-    "boundary": "(n or 1, corners, 2): a polygon that the rod keeps inside too, anticlockwise in the base frame [m]",
+    "pusher_radius": "(n or 1,): the pusher's radius [m]",
+    "workspace": "(n or 1, 3): the inner and outer radius and the half angle of where the pusher may go [m, rad]",
+    "boundary": "(n or 1, corners, 2): a polygon that the pusher keeps inside too, anticlockwise in the base frame [m]",
     "hull": "(n or 1, corners, 2): the outline's convex hull, anticlockwise [m]",
     "mouths": "(n or 1, points, 2): the middle of the opening of each of its largest hollows [m]",
     "principal_frame": "(n or 1, 3): the outline's centroid, and the yaw that puts y along its long axis [m, rad]",
     "equal_yaws": "(n or 1,): at how many yaws the object is at its goal: 1 usually, and 0 for a position alone",
     "obstacles": "(n or 1, k, corners, 2): polygons to keep off, anticlockwise in the base frame [m]",
-    "target": "(n, 2): where the rod goes next, in the robot's base frame [m]",
+    "target": "(n, 2): where the pusher goes next, in the robot's base frame [m]",
     "mean": "(n, 2): the estimated centre of mass in the object's frame [m]",
     "sigma": "(n, 2): its standard deviation [m]",
 }
-_EXAMPLE_TABLES = 5
-
-
-def actor_from(weights: dict[str, Tensor], network: Network) -> MirrorMLP:
-    """An actor's layers from its state dict. They take its observation groups side by side, and give an action."""
-    layers = {name.removeprefix("mlp."): value for name, value in weights.items() if name.startswith("mlp.")}
-    is_told_the_side = "input_flips" in layers
-    features = layers["0.weight"].shape[1] - is_told_the_side
-    mlp = MirrorMLP(features, network.hidden_layers, network.activation, ACTION_SIZE)
-    mlp.load_state_dict(layers)
-    return mlp
-
-
-def ensemble_from(weights: dict[str, Tensor]) -> AdaptationEnsemble:
-    """The students, from their state dict."""
-    students, _, transition_size = weights["encoder.weights.0"].shape
-    ensemble = AdaptationEnsemble(students, transition_size)
-    ensemble.load_state_dict(weights)
-    return ensemble
-
-
-def read_actor(run: Run, learner: Learner) -> MirrorMLP:
-    """The run's finished teacher or baseline."""
-    return _actor_after(run, run.final_phase(learner))
-
-
-def _actor_after(run: Run, phase: Phase) -> MirrorMLP:
-    return actor_from(read_checkpoint(run.checkpoint(phase.name))["actor_state_dict"], phase.network)
+_EXAMPLE_ENVS = 5
+_INPUTS = ("frame", "goal", "com")
 
 
 class PolicyGraph(nn.Module):
-    """From the scene's fields, a frame, a goal and, for the teacher, a centre of mass, to a target."""
+    """Maps the scene's fields, a frame, a goal and (for the teacher) a CoM to the pusher's next target."""
 
     def __init__(self, settings: TaskSettings, terms: list[Term], actor: nn.Module, clip: float | None) -> None:
+        """Put the task's terms around an actor.
+
+        Args:
+            settings: The task.
+            terms: The observation terms of the actor's input, in order.
+            actor: The trained network.
+            clip: The bound on each component of the action, if the library that trained the actor had one.
+        """
         super().__init__()
         self._settings = settings
         self._terms = terms
@@ -101,6 +80,14 @@ class PolicyGraph(nn.Module):
         self.actor = actor
 
     def forward(self, scene_fields: list[Tensor], frame: Tensor, goal: Tensor, com: Tensor | None = None) -> Tensor:
+        """Compute the target (n, 2). `DESCRIPTIONS` gives each input's shape and frame.
+
+        Args:
+            scene_fields: The fields of a `Scene`, in order.
+            frame: The object's pose, the pusher's position and the last target.
+            goal: The goal pose.
+            com: The CoM, or None for the baseline.
+        """
         scene = Scene(*scene_fields)
         state = RobotState(scene, self._settings, frame, goal, com)
         action = self.actor(observe(self._terms, scene, state))
@@ -110,9 +97,9 @@ class PolicyGraph(nn.Module):
 
 
 class EstimatorGraph(nn.Module):
-    """From the scene's fields and a window of frames to the students' mean and sigma."""
+    """Maps the scene's fields and a window of frames to the ensemble's mean and standard deviation of the CoM."""
 
-    def __init__(self, settings: TaskSettings, weights: dict[str, Tensor]) -> None:
+    def __init__(self, settings: TaskSettings, weights: StateDict) -> None:
         super().__init__()
         self._settings = settings
         self.ensemble = ensemble_from(weights)
@@ -124,7 +111,7 @@ class EstimatorGraph(nn.Module):
 
 
 def write_graphs(run: Run) -> Run:
-    """Write a graph for each of the run's learners, and return the run finished. Those from `imitate` stay."""
+    """Write the graph of each of the run's learners, and return the finished run. Graphs from `imitate` are kept."""
     phases = [*map(run.final_phase, run.info.learners), *(phase for phase in run.info.phases if phase.has_obstacles)]
     graphs = {phase.graph: _graph_of(run, phase) for phase in phases}
     for name, graph in graphs.items():
@@ -146,26 +133,35 @@ def _graph_of(run: Run, phase: Phase) -> bytes:
     scene = run.scene if has_defaults else Scene.of(generate_shape(0, 0), settings.pusher, settings.workspace)
     if learner == "students":
         weights = read_checkpoint(run.final_checkpoint("students"))["ensemble_state_dict"]
-        frames = {"frames": torch.rand(_EXAMPLE_TABLES, settings.window + 1, FRAME_SIZE)}
+        frames = {"frames": torch.rand(_EXAMPLE_ENVS, settings.window + 1, FRAME_SIZE)}
         return to_onnx(EstimatorGraph(settings, weights), scene, frames, ["mean", "sigma"], has_defaults)
     groups = observation_terms(settings)
     terms = groups["policy"] + groups["com"] if learner == "teacher" else groups["policy"]
-    inputs = example_inputs("frame", "goal", "com") if learner == "teacher" else example_inputs("frame", "goal")
-    graph = PolicyGraph(settings, terms, _actor_after(run, phase), phase.network.clip_actions)
+    inputs = example_inputs(*_INPUTS) if learner == "teacher" else example_inputs("frame", "goal")
+    actor = actor_from(read_checkpoint(run.checkpoint(phase.name))["actor_state_dict"], phase.network)
+    graph = PolicyGraph(settings, terms, actor, phase.network.clip_actions)
     return to_onnx(graph, scene, inputs, ["target"], has_defaults)
 
 
-def example_inputs(*names: str, tables: int = _EXAMPLE_TABLES) -> dict[str, Tensor]:
+def example_inputs(*names: str, num_envs: int = _EXAMPLE_ENVS) -> dict[str, Tensor]:
     """Arbitrary values for these inputs of a policy's graph."""
     widths = {"frame": FRAME_SIZE, "goal": 3, "com": 2}
-    generator = torch.Generator().manual_seed(tables)
-    return {name: torch.rand(tables, widths[name], generator=generator) - 0.25 for name in names}
+    generator = torch.Generator().manual_seed(num_envs)
+    return {name: torch.rand(num_envs, widths[name], generator=generator) - 0.25 for name in names}
 
 
 def to_onnx(
     module: nn.Module, scene: Scene, inputs: dict[str, Tensor], outputs: list[str], has_defaults: bool = True
 ) -> bytes:
-    """Trace a module that takes a list of the scene's fields, and then `inputs`. `scene` may give their defaults."""
+    """Trace a module, and return it as a serialised ONNX model with a dynamic batch size.
+
+    Args:
+        module: It takes a list of the scene's fields, and then the `inputs`.
+        scene: An example scene, in NumPy.
+        inputs: Example tensors, by their names in `DESCRIPTIONS`.
+        outputs: The names of the outputs, from `DESCRIPTIONS`.
+        has_defaults: Whether to store the example scene as the default of the scene's inputs.
+    """
     axes: dict[str, Any] = {name: {0: "n"} for name in (*inputs, *outputs)}
     axes |= {name: {0: "scenes"} for name in Scene._fields}
     axes |= {name: {0: "scenes", 1: f"{name}_corners"} for name in ("outline", "support", "boundary", "hull", "mouths")}
@@ -186,7 +182,7 @@ def to_onnx(
     model = onnx.load_from_string(buffer.getvalue())
     for node in model.graph.node:
         node.ClearField("name")
-    # The exporter has dropped the inputs that no term reads. Those of the scene go last.
+    # The exporter has dropped the inputs that no term reads. The scene's fields go last, as they may be optional.
     model.graph.input.sort(key=lambda value: value.name in Scene._fields)
     for value in model.graph.input:
         if has_defaults and value.name in Scene._fields:
@@ -197,14 +193,13 @@ def to_onnx(
     return model.SerializeToString()
 
 
-_TABLES = 7
-_INPUTS = ("frame", "goal", "com")
-
-
 def check_terms(obj: PushObject, settings: TaskSettings, has_baseline: bool = True) -> None:
-    """Refuse a user's term that fails or has the wrong form, and an observation that could not run on a robot.
+    """Raise `InputError` for a term that fails or has the wrong shape, or an observation that a robot cannot compute.
 
-    If the run `has_baseline`, the policy's terms may not read the centre of mass either.
+    Args:
+        obj: An object to try the terms on.
+        settings: The task, which lists the terms.
+        has_baseline: Whether the run trains `dr`. If so, the policy's terms may not read the CoM either.
     """
     scene, state = _example(obj, settings)
     for term in reward_terms(settings):
@@ -213,7 +208,14 @@ def check_terms(obj: PushObject, settings: TaskSettings, has_baseline: bool = Tr
 
 
 def check_observations(terms: Sequence[Term], obj: PushObject, settings: TaskSettings, is_told_com: bool) -> int:
-    """Refuse any of these terms that a policy's graph could not hold, and return how many features they have."""
+    """Raise `InputError` for a term that a policy's graph cannot hold, and return the number of features.
+
+    Args:
+        terms: The observation terms.
+        obj: An object to try them on.
+        settings: The task.
+        is_told_com: Whether the graph will have the CoM as an input.
+    """
     scene, state = _example(obj, settings)
     for term in terms:
         _require_form(term, scene, state, dimensions=(1, 2))
@@ -224,7 +226,7 @@ def check_observations(terms: Sequence[Term], obj: PushObject, settings: TaskSet
 
 def _example(obj: PushObject, settings: TaskSettings) -> tuple[Scene, State]:
     start_warp_quietly()
-    task = PushTask(obj, settings.model_copy(update={"variety": None}), _TABLES, "cpu")
+    task = PushTask(obj, settings.model_copy(update={"variety": None}), 7, "cpu")
     return task.scene, task.state(task.conditions.start, task.conditions.rod_start)
 
 
@@ -240,7 +242,8 @@ def _require_form(term: Term, scene: Scene, state: State, dimensions: tuple[int,
     if not has_form:
         found = f"{value.dtype} of shape {tuple(value.shape)}" if isinstance(value, Tensor) else type(value).__name__
         raise InputError(
-            f"The term {term.name!r} gave {found} for n = {len(state.rod)} tables. Return a float32 tensor {wanted}."
+            f"The term {term.name!r} gave {found} for n = {len(state.rod)} environments. "
+            f"Return a float32 tensor {wanted}."
         )
     if not value.isfinite().all():
         raise InputError(f"The term {term.name!r} gave a NaN or an infinity. Mend it.")
@@ -250,7 +253,7 @@ def _require_form(term: Term, scene: Scene, state: State, dimensions: tuple[int,
 
 
 class _Observing(nn.Module):
-    """One term, on what a policy's graph is given."""
+    """One observation term, as a function of a policy graph's inputs."""
 
     def __init__(self, term: Term, settings: TaskSettings, is_told_com: bool) -> None:
         super().__init__()
@@ -265,9 +268,9 @@ class _Observing(nn.Module):
 
 
 def _require_exportable(module: _Observing, scene: Scene) -> None:
-    """The graph is run on other inputs than it was traced with, which shows a value that was frozen into it."""
+    """Export the term, and run it on other inputs than it was traced with. That exposes values frozen in the trace."""
     name = module.term.name
-    inputs = example_inputs(*_INPUTS, tables=64)
+    inputs = example_inputs(*_INPUTS, num_envs=64)
     expected = module(list(scene.map(torch.as_tensor)), *inputs.values())
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4

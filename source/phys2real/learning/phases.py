@@ -1,6 +1,7 @@
-"""rsl-rl's runner for one phase, which saves when it is stopped, survives a kill, and ends at the first NaN.
+"""Training one phase of a run with rsl-rl's runner, from wherever the phase last stopped.
 
-Training one phase of a run, from wherever it last stopped.
+The weights are checked for NaN after each iteration, and saved at least every `CHECKPOINT_SECONDS`. SIGTERM or Ctrl-C
+saves the last whole iteration. SIGKILL loses at most that many seconds, or one iteration if that takes longer.
 """
 
 import contextlib
@@ -24,9 +25,9 @@ from torch import Tensor
 
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import MAX_THREADS
-from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
+from phys2real.learning.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from phys2real.learning.distributed import Rank
-from phys2real.learning.logger import Checkpoint, LoggerName, PhaseLogger
+from phys2real.learning.logger import LoggerName, PhaseLogger
 from phys2real.learning.networks import widened
 from phys2real.learning.plan import phase_settings
 from phys2real.learning.ppo import MuonPPO
@@ -42,10 +43,12 @@ CHECKPOINT_SECONDS = 10.0
 
 
 class TrainingDiverged(Phys2RealError):
-    """A NaN or an infinity has appeared."""
+    """A NaN or an infinity has appeared in the weights, the losses or the rewards."""
 
 
 class PhaseRunner(OnPolicyRunner):
+    """rsl-rl's runner for one phase. It writes checkpoints atomically, and stops at the first NaN."""
+
     def __init__(
         self,
         env: VecEnv,
@@ -55,7 +58,16 @@ class PhaseRunner(OnPolicyRunner):
         logger: LoggerName,
         on_iteration: Callable[[int, float | None], None],
     ) -> None:
-        """`on_iteration` gets the iterations done and the latest success rate, once there is one."""
+        """Build the algorithm and the logger.
+
+        Args:
+            env: The environment, already reset.
+            learner_settings: The runner's config, from `plan.phase_settings`.
+            run: The run, in whose folder the checkpoint and the log are written.
+            phase: The phase to train.
+            logger: Where to log.
+            on_iteration: Called with the iterations done and the latest success rate, or None until there is one.
+        """
         # rsl-rl's own check misses infinities.
         cfg = {**learner_settings, "save_interval": phase.iterations, "check_for_nan": False}
         with contextlib.redirect_stdout(io.StringIO()):
@@ -70,7 +82,7 @@ class PhaseRunner(OnPolicyRunner):
         self._unsaved: dict[str, Any] | None = None
 
     def _configure_multi_gpu(self) -> None:
-        """rsl-rl's own would demand NCCL, and open a process group for each phase. One is open already."""
+        """Use the process group that is already open. rsl-rl would demand NCCL, and open a new one for each phase."""
         rank = Rank.of_this_process()
         self.gpu_global_rank = rank.number
         self.gpu_local_rank = rank.on_this_machine
@@ -80,9 +92,9 @@ class PhaseRunner(OnPolicyRunner):
         self.cfg["multi_gpu"] = described if self.is_distributed else None
 
     def start_from(self, path: Path, new_features_at: int | None = None) -> None:
-        """Take the weights in a checkpoint of another phase. One from `export` may have no critic.
+        """Load the weights of another phase's checkpoint. One that `export` wrote has no critic.
 
-        If this phase has more features, those begin at the index `new_features_at`, and have no effect at first.
+        If this phase has more input features, they begin at the index `new_features_at`, and have no effect at first.
         """
         content = read_checkpoint(path)
         if new_features_at is not None:
@@ -92,6 +104,7 @@ class PhaseRunner(OnPolicyRunner):
         self.alg.load(content, {"actor": True, "critic": "critic_state_dict" in content}, strict=True)
 
     def resume(self) -> None:
+        """Continue from this phase's own checkpoint."""
         content = read_checkpoint(self._checkpoint)
         self.alg.load(content, None, strict=True)
         self.iterations_done = content["iter"]
@@ -100,8 +113,9 @@ class PhaseRunner(OnPolicyRunner):
         self._success = content["success"]
 
     def train(self) -> None:
-        # Episodes start at random ages so that they do not all end together. The first ones say nothing of the policy.
-        self.logger.tally.skip(int(self.env.max_episode_length) - 1)
+        """Run the remaining iterations. The last whole one is saved, however this ends."""
+        # Episodes start at random ages, so that they do not end together. Those first, short ones are not logged.
+        self.logger.episodes.skip(int(self.env.max_episode_length) - 1)
         try:
             self.learn(self._iterations - self.iterations_done, init_at_random_ep_len=True)
         finally:
@@ -109,7 +123,7 @@ class PhaseRunner(OnPolicyRunner):
                 self._write_unsaved()
 
     def _finish_iteration(self, success: float | None, losses: dict[str, float], saved: Checkpoint) -> None:
-        """`saved` is a copy on the CPU. So a stop in the next update, or behind a lost rank, has whole weights."""
+        """`saved` is a copy on the CPU, so it stays whole if the next update is interrupted or a rank is lost."""
         self._require_finite([*tensors_in(saved), torch.tensor(list(losses.values()))])
         self.iterations_done += 1
         if success is not None:
@@ -122,7 +136,7 @@ class PhaseRunner(OnPolicyRunner):
         self._on_iteration(self.iterations_done, self._success[-1][1] if self._success else None)
 
     def save(self, path: str, infos: dict[str, Any] | None = None) -> None:
-        """rsl-rl's own saves are neither whole nor checked, so they are turned off. `_finish_iteration` saves."""
+        """Do nothing. rsl-rl's own saves are neither atomic nor checked, so `_finish_iteration` saves instead."""
 
     def _require_finite(self, tensors: list[Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
@@ -140,7 +154,7 @@ class PhaseRunner(OnPolicyRunner):
 
 
 type Reporter = Callable[[Phase, int, float | None], None]
-"""A function that is told a phase, its iterations done and its latest success rate."""
+"""A callback that gets a phase, its iterations done and its latest success rate."""
 
 
 def _report_nothing(phase: Phase, done: int, success: float | None) -> None:
@@ -149,7 +163,7 @@ def _report_nothing(phase: Phase, done: int, success: float | None) -> None:
 
 @dataclass(frozen=True)
 class TrainingSession:
-    """Where this process trains and whom it tells. None of it is stored with the run."""
+    """Where this process trains, and to whom it reports. None of this is stored with the run."""
 
     device: str = "cpu"
     report: Reporter = _report_nothing
@@ -157,16 +171,23 @@ class TrainingSession:
     has_every_core: bool = True
     """False while another process trains beside it."""
     spectate: Callable[[Phase, PushVecEnv], None] | None = None
-    """It is given each phase's environment before the first step."""
+    """Called with each phase's environment before its first step."""
 
 
 def iterations_done(run: Run, phase: Phase) -> int:
+    """The number of iterations in the phase's checkpoint, or 0 if it has none."""
     path = run.checkpoint(phase.name)
     return read_checkpoint(path)["iter"] if path.exists() else 0
 
 
 def train_learner(run: Run, learner: Learner, session: TrainingSession) -> None:
-    """Train whatever is left of this learner's phases."""
+    """Train whatever is left of one learner's phases.
+
+    Args:
+        run: The run.
+        learner: The teacher, the students or the baseline.
+        session: The device and the callbacks.
+    """
     for index, phase in enumerate(run.info.phases):
         if phase.learner != learner:
             continue
@@ -179,7 +200,14 @@ def train_learner(run: Run, learner: Learner, session: TrainingSession) -> None:
 
 @contextmanager
 def open_phase(run: Run, index: int, done: int, session: TrainingSession) -> Iterator[PhaseRunner]:
-    """Yield a runner that is ready to carry on with this phase of `run`, after `done` iterations."""
+    """Open a phase's engine, and yield a runner with the right weights loaded.
+
+    Args:
+        run: The run.
+        index: The phase's index in `run.info.phases`.
+        done: The iterations that its checkpoint holds; 0 to start it.
+        session: The device and the callbacks.
+    """
     phase = run.info.phases[index]
     settings = phase.task(run.settings)
     learner = phase_settings(phase, settings)
@@ -196,9 +224,9 @@ def open_phase(run: Run, index: int, done: int, session: TrainingSession) -> Ite
         session.device,
         groups,
     )
-    with opened as env, _threads(phase), _libraries_kept_from_the_collector():
+    with opened as env, _threads(phase), _garbage_collector_frozen():
         env.task.com_noise = phase.com_noise
-        env.task.hurries |= phase.learner != "students"  # students must also learn what idle steps tell
+        env.task.hurries |= phase.learner != "students"  # the students must also see idle steps
         env.task.seed(task_seed)
         env.reset()
         if session.spectate is not None:
@@ -218,7 +246,7 @@ def open_phase(run: Run, index: int, done: int, session: TrainingSession) -> Ite
 
 
 def _features_before_obstacles(env: PushVecEnv) -> int:
-    """How many of the policy's features it also has on a free table."""
+    """The number of the policy's features that it also has without obstacles."""
     return sum(features.size for features in env.layout["policy"][: -len(OBSTACLE_OBSERVATIONS)])
 
 
@@ -236,8 +264,8 @@ def _explaining_lack_of_memory(phase: Phase) -> Iterator[None]:
 
 
 @contextmanager
-def _libraries_kept_from_the_collector() -> Iterator[None]:
-    """Each full garbage collection would go through all of their objects again, for as long as two iterations take."""
+def _garbage_collector_frozen() -> Iterator[None]:
+    """Freeze the objects that exist now. A full garbage collection of them takes as long as two iterations."""
     gc.freeze()
     try:
         yield
@@ -247,7 +275,7 @@ def _libraries_kept_from_the_collector() -> Iterator[None]:
 
 @contextmanager
 def _threads(phase: Phase) -> Iterator[None]:
-    """Share out torch's threads: PPO's actor and critic take half each. Products this small gain little from many."""
+    """Limit torch's threads, since small products gain little from many. PPO's actor and critic get half each."""
     available = torch.get_num_threads()
     torch.set_num_threads(max(1, min(available, MAX_THREADS) // (1 if phase.learner == "students" else 2)))
     try:

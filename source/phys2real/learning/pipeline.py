@@ -1,4 +1,8 @@
-"""From an empty folder to a finished run."""
+"""A whole training run: create its folder, train its phases in order, and export the networks as ONNX graphs.
+
+`plan` decides the phases, and `phases` trains one. Every step can be repeated, so a run that was stopped or killed
+continues when the same command is given again.
+"""
 
 import shutil
 from collections.abc import Sequence
@@ -22,7 +26,7 @@ from phys2real.runs.run import CURVES_FILE, PARENT_FOLDER, TASK_FILE, Run
 
 
 def installed_versions() -> dict[str, str]:
-    """Those of the packages that decide a run. The planar engine can do without some."""
+    """The versions of the installed packages that affect a run's result."""
     names = "phys2real", "isaaclab", "newton", "rsl-rl-lib", "torch", "warp-lang"
     return {name: package.version for name in names for package in distributions(name=name)}
 
@@ -35,7 +39,16 @@ def create_run(
     twin: Twin | None = None,
     task_file: Path | None = None,
 ) -> Run:
-    """Make the run folder, with its own copies of the objects, the twin, the task file and `parent`'s weights."""
+    """Create a run folder that holds its own copy of everything that training needs.
+
+    Args:
+        out: The new folder.
+        object_folders: The objects to train on; none for generated shapes.
+        info: The content of run.json.
+        parent: A run whose weights are to be fine-tuned.
+        twin: A digital twin to train around. With a parent, that run's policy is kept for a comparison.
+        task_file: The task file that was given, to be kept as a record.
+    """
     with new_folder(out) as folder:
         run = Run(folder, info, None if info.takes_any_object else load_object(object_folders[0]))
         run.copy_objects_from(object_folders)
@@ -53,7 +66,7 @@ def create_run(
 
 
 def _keep_for_comparison(run: Run, folder: Path) -> None:
-    """Copy as much of `run` as the default method needs. The copy's `run.json` lists only the graphs that it holds."""
+    """Copy what the default method needs of `run`. The copy's run.json lists only the graphs that it holds."""
     graphs = {name: digest for name, digest in run.info.graphs.items() if name in ("policy", among_obstacles("policy"))}
     kept = replace(run, folder=folder, info=run.info.model_copy(update={"graphs": graphs, "imitations": {}}))
     folder.mkdir()
@@ -66,10 +79,10 @@ def _keep_for_comparison(run: Run, folder: Path) -> None:
 
 
 def with_num_envs(run: Run, num_envs: int) -> Run:
-    """Store another number of environments for the phases that are left, as after a lack of memory.
+    """Store another number of environments for the unfinished phases, as is needed after running out of memory.
 
-    Where a teacher's phase has finished, the baseline's keeps its number too, so that both have the same budget;
-    unless that phase is the next to run, and so may be the one that did not fit.
+    A baseline phase keeps its number if the matching teacher phase has finished, so that both get the same budget. The
+    exception is the next phase to run, which may be the one that did not fit.
     """
     phases = run.info.phases
     kept = {phase.name for phase in phases if iterations_done(run, phase) >= phase.iterations}
@@ -92,6 +105,7 @@ def with_num_envs(run: Run, num_envs: int) -> Run:
 
 
 def sole_writer(run: Run) -> AbstractContextManager[None]:
+    """Lock the run's folder, or raise `InputError` if another process is training it."""
     return sole_user(run.folder, f"Another process is training {run.folder}. Wait for it, or choose another --out.")
 
 
@@ -112,14 +126,14 @@ def train_phases(run: Run, session: TrainingSession) -> None:
 
 
 def train(run: Run, session: TrainingSession) -> Run:
-    """Train whatever is left of `run`, leading any other ranks, and return it finished."""
+    """Train whatever is left of `run`, as rank 0 if there are several, and return the finished run."""
     with leading(run, session.device):
         train_phases(run, session)
     return finish(run)
 
 
 def finish(run: Run) -> Run:
-    """Write the curves and the graphs of a run whose checkpoints are complete."""
+    """Write the learning curves and the ONNX graphs of a run whose checkpoints are complete."""
     success = {phase.name: read_checkpoint(run.checkpoint(phase.name))["success"] for phase in run.info.phases}
     write_record(run.folder / CURVES_FILE, Curves(success=success), indent=None)
     return write_graphs(run)

@@ -1,39 +1,35 @@
-"""rsl-rl's settings for each learner. `phys2real train` and `isaaclab train` both take them from here.
+"""The plan of a run: its phases, the engine of each, and the config that rsl-rl's runner gets for each.
 
-Which phases a run goes through, on which engine, and for how long.
+| Phase | Name                 | What it trains                                                                  |
+|-------|----------------------|---------------------------------------------------------------------------------|
+| 1     | `teacher`            | PPO, with the true CoM as an input                                              |
+| 1.5   | `teacher-noise`      | the same policy, with an error in the CoM that is fixed for each episode        |
+| 2     | `students`           | the adaptation ensemble, which estimates the CoM; the teacher is frozen         |
+|       | `dr`, `dr-refine`    | the domain randomisation baseline: the teacher's training without the CoM input |
+|       | `*-finetune`         | weights from another run, or from the planar engine in Isaac Lab                |
+|       | `*-obstacles`        | the teacher and the baseline among obstacles, if that is asked for              |
+
+`phys2real train` and `isaaclab train` both take their configs from here. This module does not import torch.
 """
 
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import shapely
-from pydantic import Field
 
-from phys2real.core.files import Record
 from phys2real.objects.model import PushObject
 from phys2real.runs.info import Engine, Learner, Network, Phase, among_obstacles
 from phys2real.task.settings import TaskSettings
+from phys2real.task.training import GENERAL_HYPERPARAMETERS, PAPER_HYPERPARAMETERS, Hyperparameters, TrainingBudget
 
-ROLLOUT_STEPS = 12
-STUDENTS = 10
-REFINING_LEARNING_RATE = 2.3e-3
-"""PPO's first phase falls to this rate, and each later phase starts from it."""
-LAST_LEARNING_RATE = 4e-4
-OBSTACLE_LEARNING_RATE = 4e-3
-"""A phase among obstacles starts from this rate, as it has new features to learn."""
 ACTOR_GROUPS = {"teacher": ["policy", "com"], "dr": ["policy"]}
 """The observation groups of each actor. The `dr` baseline differs from the teacher in nothing else."""
 CRITIC_GROUPS = ["policy", "true_com", "privileged"]
-ACTION_NOISE = 1.2
-"""The deviation of a policy's exploration in the object's frame, in steps. Kept this high to the end, it gives quicker
-and finer pushes than one that is learned."""
-GENERAL_ACTION_NOISE = 0.9
-"""That of a policy for any outline, at first. It is learned."""
-GENERAL_NETWORK = Network(hidden_layers=(128, 128, 128))
-GENERAL_DISCOUNT = 0.988
-"""A policy for any outline looks farther ahead, as the way around a large object or out of a hollow is long."""
-_FOR_ONE_OBJECT = {"learning_rate": 1.4e-2, "clip_param": 0.3, "num_mini_batches": 12, "lam": 0.9}
-_FOR_ANY_OUTLINE = {"learning_rate": 8e-3, "clip_param": 0.2, "num_mini_batches": 16, "lam": 0.92}
+"""The critic is asymmetric: it also sees the simulator's true state."""
+
+
+def hyperparameters_of(settings: TaskSettings) -> Hyperparameters:
+    return GENERAL_HYPERPARAMETERS if settings.frame == "contact" else PAPER_HYPERPARAMETERS
 
 
 def learner_settings(
@@ -43,36 +39,74 @@ def learner_settings(
     refining: bool = False,
     network: Network | None = None,
 ) -> dict[str, Any]:
-    """The runner's settings. The learning rate decays over `iterations`, from a lower start if `refining` weights."""
-    is_general = settings.frame == "contact"
-    actor = _model(network or Network()) | {
+    """The config of rsl-rl's runner for one learner.
+
+    Args:
+        learner: The teacher, the adaptation ensemble (`students`) or the baseline (`dr`).
+        settings: The task, whose preset gives the hyperparameters.
+        iterations: The number of iterations over which the learning rate decays.
+        refining: Whether the learner starts from trained weights, and so from a lower learning rate.
+        network: The actor's layers, if they are not the preset's.
+    """
+    training = hyperparameters_of(settings)
+    usual_network = Network(hidden_layers=training.hidden_layers)
+    actor = _model(network or usual_network) | {
         "distribution_cfg": {
             "class_name": "GaussianDistribution",
-            "init_std": GENERAL_ACTION_NOISE if is_general else ACTION_NOISE,
-            "learn_std": is_general,
+            "init_std": training.action_noise,
+            "learn_std": training.learns_action_noise,
             "std_type": "log",
-            "std_range": (0.03, 1.0 if is_general else ACTION_NOISE),
+            "std_range": (0.03, training.max_action_noise),
         }
     }
     if learner == "students":
-        chosen = _students(settings, iterations, refining)
-    else:
-        critic = _model(GENERAL_NETWORK if is_general else Network())
-        chosen = {"critic": critic} | _ppo(learner, settings, iterations, refining)
-    return {"actor": actor} | chosen
+        return {
+            "actor": actor,
+            # A rollout is long beside the window, because the steps that precede it are encoded a second time.
+            "num_steps_per_env": 4 * training.rollout_steps,
+            "obs_groups": {"actor": list(ACTOR_GROUPS["teacher"]), "students": ["transition", "true_com"]},
+            "algorithm": {
+                "class_name": "phys2real.learning.adaptation:Adaptation",
+                "students": training.students,
+                "window": settings.window,
+                "learning_rate": 1e-3 if refining else 1e-2,
+                "decay_iterations": iterations,
+                "num_mini_batches": 120,
+            },
+        }
+    return {
+        "actor": actor,
+        "critic": _model(usual_network),
+        "num_steps_per_env": training.rollout_steps,
+        "obs_groups": {"actor": list(ACTOR_GROUPS[learner]), "critic": list(CRITIC_GROUPS)},
+        "algorithm": {
+            "class_name": "phys2real.learning.ppo:MuonPPO",
+            "num_learning_epochs": 1,  # fresh samples cost less than a second pass over old ones
+            "num_mini_batches": training.num_mini_batches,
+            "learning_rate": training.refining_learning_rate if refining else training.learning_rate,
+            "final_learning_rate": training.final_learning_rate if refining else training.refining_learning_rate,
+            "decay_iterations": iterations,
+            "entropy_coef": training.entropy_coef,
+            "gamma": training.gamma**settings.stride,
+            "lam": training.lam,
+            "clip_param": training.clip_param,
+            "max_grad_norm": 1.0,
+        },
+    }
 
 
 def phase_settings(phase: Phase, settings: TaskSettings) -> dict[str, Any]:
-    """The runner's settings for a phase of a run. Students always load one checkpoint: their teacher's."""
+    """The config of rsl-rl's runner for one phase of a run."""
+    # The students always load one checkpoint that is not their own: the teacher's.
     has_own_weights = len(phase.starts_from) > (phase.learner == "students")
-    chosen = learner_settings(phase.learner, settings, phase.iterations, has_own_weights, phase.network)
+    cfg = learner_settings(phase.learner, settings, phase.iterations, has_own_weights, phase.network)
     if phase.has_obstacles:
-        chosen["algorithm"]["learning_rate"] = OBSTACLE_LEARNING_RATE
+        cfg["algorithm"]["learning_rate"] = hyperparameters_of(settings).obstacle_learning_rate
     if phase.rollout_steps is not None:
-        chosen["num_steps_per_env"] = phase.rollout_steps
+        cfg["num_steps_per_env"] = phase.rollout_steps
     if phase.learning_rate is not None:
-        chosen["algorithm"]["learning_rate"] = phase.learning_rate
-    return chosen
+        cfg["algorithm"]["learning_rate"] = phase.learning_rate
+    return cfg
 
 
 def _model(network: Network) -> dict[str, Any]:
@@ -83,72 +117,15 @@ def _model(network: Network) -> dict[str, Any]:
     }
 
 
-def _ppo(learner: Learner, settings: TaskSettings, iterations: int, refining: bool) -> dict[str, Any]:
-    is_general = settings.frame == "contact"
-    algorithm = {
-        "class_name": "phys2real.learning.ppo:MuonPPO",
-        "num_learning_epochs": 1,
-        "final_learning_rate": REFINING_LEARNING_RATE,
-        "decay_iterations": iterations,
-        "entropy_coef": 0.012,
-        "gamma": (GENERAL_DISCOUNT if is_general else 0.98) ** settings.stride,
-        "max_grad_norm": 1.0,
-        **(_FOR_ANY_OUTLINE if is_general else _FOR_ONE_OBJECT),
-    }
-    if refining:
-        algorithm |= {"learning_rate": REFINING_LEARNING_RATE, "final_learning_rate": LAST_LEARNING_RATE}
-    return {
-        "num_steps_per_env": ROLLOUT_STEPS,
-        "obs_groups": {"actor": list(ACTOR_GROUPS[learner]), "critic": list(CRITIC_GROUPS)},
-        "algorithm": algorithm,
-    }
-
-
-def _students(settings: TaskSettings, iterations: int, refining: bool) -> dict[str, Any]:
-    return {
-        "num_steps_per_env": 4 * ROLLOUT_STEPS,  # long beside the window, whose first steps are encoded twice
-        "obs_groups": {"actor": list(ACTOR_GROUPS["teacher"]), "students": ["transition", "true_com"]},
-        "algorithm": {
-            "class_name": "phys2real.learning.adaptation:Adaptation",
-            "students": STUDENTS,
-            "window": settings.window,
-            "learning_rate": 1e-3 if refining else 1e-2,
-            "decay_iterations": iterations,
-            "num_mini_batches": 120,
-        },
-    }
-
-
-COM_NOISE = 0.015
-"""The deviation of the error in the centre of mass that the teacher is told in phase 1.5 [m]."""
-MAX_ENVS = 2**20
-COMPACT_SHARE = 0.55
-"""An object is compact if it spans at most this share of the workspace's width."""
-SHORT_ROLLOUT_STEPS = 6
-"""Half of PPO's usual steps are enough for such an object, and on a CPU they take half of the time."""
-
-
-class Budget(Record):
-    """Iterations of each phase. The `dr` baseline always gets what the teacher gets."""
-
-    teacher_iterations: int = Field(180, ge=1)
-    noise_iterations: int = Field(60, ge=1)
-    finetune_iterations: int = Field(100, ge=1)
-    student_iterations: int = Field(20, ge=1)
-    obstacle_iterations: int = Field(0, ge=0)
-    num_envs: int | None = Field(None, ge=1, le=MAX_ENVS)
-
-
-GENERAL_BUDGET = Budget(teacher_iterations=270, noise_iterations=330, finetune_iterations=200, student_iterations=24)
-"""For a policy of more than one object."""
-FINISHING_ITERATIONS = 10
-"""Of fine-tuning in Isaac Lab after the planar phases, where `scripts/benchmark.py finishing` found no gain in more."""
-SPECIALISING_BUDGET = Budget(finetune_iterations=16, student_iterations=2)
-"""For fitting such a policy to one object."""
-
-
 def default_num_envs(engine: Engine, learner: Learner, on_cuda: bool, is_varied: bool = False) -> int:
-    """Environments for each rank. A GPU's time goes by the count of operations, so it gets large batches."""
+    """The number of environments on each rank. The numbers for CUDA are reasoned, and were not tuned on a GPU.
+
+    Args:
+        engine: The phase's engine.
+        learner: The phase's learner.
+        on_cuda: Whether it trains on a GPU, where a large batch takes hardly longer than a small one.
+        is_varied: Whether the environments differ in their object, pusher and workspace.
+    """
     if engine == "isaaclab":
         return 4096 if on_cuda else 256
     if learner == "students":
@@ -161,7 +138,7 @@ def default_num_envs(engine: Engine, learner: Learner, on_cuda: bool, is_varied:
 def is_compact(obj: PushObject, settings: TaskSettings) -> bool:
     """Whether an object has room to turn. One that spans most of the workspace's width gets stuck at its edges."""
     span = 2 * shapely.minimum_bounding_radius(shapely.Polygon(obj.outline))
-    return span <= COMPACT_SHARE * settings.workspace.widest_room
+    return span <= 0.55 * settings.workspace.widest_room
 
 
 def inherited(learner: Learner) -> str:
@@ -172,36 +149,43 @@ def inherited(learner: Learner) -> str:
 def plan_phases(
     engine: Literal["auto", "planar", "isaaclab"],
     on_cuda: bool,
-    budget: Budget,
+    budget: TrainingBudget,
     settings: TaskSettings,
     inherits: Mapping[Learner, Network] | None = None,
     has_short_rollouts: bool = False,
 ) -> tuple[Phase, ...]:
-    """The teacher's phases, the students', the baseline's, and then any among obstacles.
+    """The phases of a new run: the teacher's, the students', the baseline's, and then any among obstacles.
 
-    A learner whose weights the run `inherits` is only fine-tuned, and keeps its network.
+    Args:
+        engine: Where to train. `auto` is the planar engine; with CUDA it then fine-tunes the policies in Isaac Lab,
+            and trains the students there, because they are most accurate on the engine that they were trained on.
+        on_cuda: Whether the run trains on a GPU.
+        budget: The iterations of each phase.
+        settings: The task.
+        inherits: The actor's layers of each learner whose weights come from another run. Those are only fine-tuned.
+        has_short_rollouts: Whether to use the preset's shorter rollouts, if it has any. See `is_compact`.
     """
+    training = hyperparameters_of(settings)
     networks = inherits or {}
-    usual_network = GENERAL_NETWORK if settings.frame == "contact" else Network()
     first_engine: Engine = "isaaclab" if engine == "isaaclab" else "planar"
     last_engine: Engine = "isaaclab" if engine == "auto" and on_cuda else first_engine
 
     def phase(
         name: str, learner: Learner, on: Engine, iterations: int, after: tuple[str, ...], has_obstacles: bool = False
     ) -> Phase:
-        network = networks.get("dr" if learner == "dr" else "teacher", usual_network)
-        rollout_steps = SHORT_ROLLOUT_STEPS if has_short_rollouts and learner != "students" else None
-        changes_engine = learner != "students" and learner not in networks and on != first_engine and not has_obstacles
+        is_ppo = learner != "students"
+        changes_engine = is_ppo and learner not in networks and on != first_engine and not has_obstacles
         planned = Phase(
             name=name,
             learner=learner,
             engine=on,
             iterations=iterations,
             num_envs=budget.num_envs or default_num_envs(on, learner, on_cuda, settings.variety is not None),
-            rollout_steps=rollout_steps,
-            learning_rate=LAST_LEARNING_RATE if changes_engine else None,  # it goes on as the last phase ended
-            network=network,
-            com_noise=COM_NOISE if learner == "teacher" and after else 0.0,
+            rollout_steps=training.compact_rollout_steps if has_short_rollouts and is_ppo else None,
+            # On the new engine, it continues at the rate at which the last phase ended.
+            learning_rate=training.final_learning_rate if changes_engine else None,
+            network=networks.get(learner if is_ppo else "teacher", Network(hidden_layers=training.hidden_layers)),
+            com_noise=training.com_noise if learner == "teacher" and after else 0.0,
             starts_from=after,
             has_obstacles=has_obstacles,
             rsl_rl={},

@@ -1,4 +1,4 @@
-"""rsl-rl's settings: those of `phys2real.learning.plan`, and stock PPO."""
+"""rsl-rl's settings: those of `phys2real train`, and stock PPO."""
 
 import pkgutil
 from typing import Any
@@ -6,15 +6,8 @@ from typing import Any
 from isaaclab.utils import configclass
 from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg, RslRlPpoAlgorithmCfg
 
-from phys2real.learning.plan import (
-    ACTOR_GROUPS,
-    CRITIC_GROUPS,
-    GENERAL_BUDGET,
-    GENERAL_NETWORK,
-    Budget,
-    learner_settings,
-)
-from phys2real.runs.info import Learner, Network
+from phys2real.learning.plan import ACTOR_GROUPS, CRITIC_GROUPS, hyperparameters_of, learner_settings
+from phys2real.runs.info import Learner
 
 _RESUMING = "phys2real_tasks.agents.resuming:Resuming"
 """With an algorithm's name after it, the class that also resumes the curriculum."""
@@ -22,7 +15,7 @@ _RESUMING = "phys2real_tasks.agents.resuming:Resuming"
 
 @configclass
 class MuonPpoCfg:
-    """The options of `phys2real.learning.ppo.MuonPPO`. Values come from `learning.agents`."""
+    """The options of `phys2real.learning.ppo.MuonPPO`. `learning.plan` gives the values."""
 
     class_name: str = ""
     num_learning_epochs: int = 0
@@ -39,7 +32,7 @@ class MuonPpoCfg:
 
 @configclass
 class AdaptationCfg:
-    """The options of `phys2real.learning.adaptation.Adaptation`. Values come from `learning.agents`."""
+    """The options of `phys2real.learning.adaptation.Adaptation`. `learning.plan` gives the values."""
 
     class_name: str = ""
     students: int = 0
@@ -52,9 +45,9 @@ class AdaptationCfg:
 def runner_cfg(object_name: str, env_cfg_entry_point: str, learner: Learner) -> RslRlOnPolicyRunnerCfg:
     """One of the learners of `phys2real train`, with the network and the budget that the config's task gets there."""
     task = pkgutil.resolve_name(env_cfg_entry_point)().default_task()
-    budget, network = (GENERAL_BUDGET, GENERAL_NETWORK) if task.frame == "contact" else (Budget(), Network())
+    budget = hyperparameters_of(task).budget
     iterations = budget.student_iterations if learner == "students" else budget.teacher_iterations
-    settings = learner_settings(learner, task, iterations, refining=False, network=network)
+    settings = learner_settings(learner, task, iterations)
     algorithm_cfg, algorithm = (AdaptationCfg, "Adaptation") if learner == "students" else (MuonPpoCfg, "MuonPPO")
     parts: dict[str, Any] = {
         role: RslRlMLPModelCfg(**settings[role]) for role in ("actor", "critic") if role in settings

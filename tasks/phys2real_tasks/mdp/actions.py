@@ -12,7 +12,7 @@ from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.sim.cuda_graphs import Graphed
 from phys2real.sim.servo import PATH_SEGMENTS
 from phys2real.task.action import ACTION_SIZE
-from phys2real_tasks.env import PushEnv
+from phys2real_tasks.env import FrankaPushEnv
 from phys2real_tasks.mdp.term_cfgs import RodActionCfg
 
 POINTING_DOWN = (1.0, 0.0, 0.0, 0.0)  # xyzw
@@ -22,9 +22,9 @@ class RodAction(ActionTerm):
     """Moves the rod in x and y. The FR3's inverse kinematics is in closed form, for a whole control period at once."""
 
     cfg: RodActionCfg
-    _env: PushEnv
+    _env: FrankaPushEnv
 
-    def __init__(self, cfg: RodActionCfg, env: PushEnv) -> None:
+    def __init__(self, cfg: RodActionCfg, env: FrankaPushEnv) -> None:
         super().__init__(cfg, env)
         self._action = torch.zeros(self.num_envs, ACTION_SIZE, device=self.device)
         self._path_end = torch.zeros(self.num_envs, 2, device=self.device)
@@ -82,7 +82,7 @@ class RodAction(ActionTerm):
 class DifferentialRodAction(RodAction):
     """The same for an arm of any other build or place, by Isaac Lab's differential IK. It is far slower on a GPU."""
 
-    def __init__(self, cfg: RodActionCfg, env: PushEnv) -> None:
+    def __init__(self, cfg: RodActionCfg, env: FrankaPushEnv) -> None:
         super().__init__(cfg, env)
         self._controller = DifferentialIKController(cfg.controller, self.num_envs, self.device)
         self._rod = self._asset.body_names.index("rod")

@@ -13,7 +13,7 @@ from phys2real.geometry.outlines import padded
 from phys2real.geometry.poses import to_base_frame
 from phys2real.task.sampling import Draw, Sampler
 from phys2real.task.settings import Area
-from phys2real_tasks.env import PushEnv
+from phys2real_tasks.env import FrankaPushEnv
 from phys2real_tasks.mdp.term_cfgs import MARKER_HEIGHT, GoalCommandCfg
 
 MOST_MARKERS = 32
@@ -24,9 +24,9 @@ class GoalCommand(CommandTerm):
     """The pose (n, 3) that the object is to reach: x, y and yaw in the robot's base frame."""
 
     cfg: GoalCommandCfg
-    _env: PushEnv
+    _env: FrankaPushEnv
 
-    def __init__(self, cfg: GoalCommandCfg, env: PushEnv) -> None:
+    def __init__(self, cfg: GoalCommandCfg, env: FrankaPushEnv) -> None:
         super().__init__(cfg, env)
         self._is_reserved = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self.metrics["position_error"] = torch.zeros(self.num_envs, device=self.device)

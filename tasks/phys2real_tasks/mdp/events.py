@@ -23,11 +23,11 @@ from phys2real.task.sampling import Bounds, Draw, Sampler
 from phys2real.task.settings import Area
 
 if TYPE_CHECKING:
-    from phys2real_tasks.env import PushEnv
+    from phys2real_tasks.env import FrankaPushEnv
 
 
 def randomise_mass_properties(
-    env: "PushEnv", env_ids: Tensor, mass_scale: Bounds, com_region: Sequence[Point] | None = None
+    env: "FrankaPushEnv", env_ids: Tensor, mass_scale: Bounds, com_region: Sequence[Point] | None = None
 ) -> None:
     """Draw the mass, and a centre of mass in a convex `com_region` [m], which is by default the object's own.
 
@@ -44,7 +44,7 @@ def randomise_mass_properties(
 
 
 def randomise_tracker(
-    env: "PushEnv",
+    env: "FrankaPushEnv",
     env_ids: Tensor,
     position_noise: Bounds,
     yaw_noise: Bounds,
@@ -55,13 +55,18 @@ def randomise_tracker(
     env.redraw(env.mask_of(env_ids), Sampler.tracking, position_noise, yaw_noise, pose_latency, offset)
 
 
-def randomise_servo(env: "PushEnv", env_ids: Tensor, command_latency: Bounds, tracking_lag: Bounds) -> None:
+def randomise_servo(env: "FrankaPushEnv", env_ids: Tensor, command_latency: Bounds, tracking_lag: Bounds) -> None:
     """Draw how late and how slowly the rod answers a target [s]."""
     env.redraw(env.mask_of(env_ids), Sampler.servo, command_latency, tracking_lag)
 
 
 def place_bodies(
-    env: "PushEnv", env_ids: Tensor, reach: Bounds | None, bearing: Bounds | None, yaw: Bounds, near_start_share: float
+    env: "FrankaPushEnv",
+    env_ids: Tensor,
+    reach: Bounds | None,
+    bearing: Bounds | None,
+    yaw: Bounds,
+    near_start_share: float,
 ) -> None:
     """Put the object at rest at a start from these ranges, or for a share of the episodes near the goal.
 
@@ -87,7 +92,7 @@ def _placement(sampler: Sampler, count: int, goals: Area, starts: Area, near_sta
     return sampler.placement(sampler.poses(count, goals), starts, near_start_share)
 
 
-def _mass_properties(env: "PushEnv") -> tuple[Tensor, Tensor, Tensor]:
+def _mass_properties(env: "FrankaPushEnv") -> tuple[Tensor, Tensor, Tensor]:
     """The masses (n, 1), the poses of the centres of mass (n, 1, 7) and the inertias (n, 1, 9) that were drawn."""
     mass = env.task.conditions.mass
     com = env.task.conditions.com
@@ -97,7 +102,7 @@ def _mass_properties(env: "PushEnv") -> tuple[Tensor, Tensor, Tensor]:
     return mass[:, None], com_poses[:, None], env.solids.inertia_about_com(mass, com).reshape(-1, 1, 9).contiguous()
 
 
-def _starting_poses(env: "PushEnv") -> tuple[Tensor, Tensor]:
+def _starting_poses(env: "FrankaPushEnv") -> tuple[Tensor, Tensor]:
     """The object's pose in the world (n, 7) and the arm's joint angles (n, 7), at the starts that were drawn."""
     x, y, yaw = env.task.conditions.start.T
     zeros = torch.zeros_like(x)
@@ -107,7 +112,7 @@ def _starting_poses(env: "PushEnv") -> tuple[Tensor, Tensor]:
     return torch.cat([position_w, rotation], dim=1), angles
 
 
-def _draw(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> tuple[Tensor, Tensor]:
+def _draw(env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> tuple[Tensor, Tensor]:
     """The table's and the rod's coefficients (len(env_ids),), from these uniform ranges."""
     env.redraw(env.mask_of(env_ids), Sampler.friction, table_friction, rod_friction)
     return env.task.conditions.table_friction[env_ids], env.task.conditions.rod_friction[env_ids]
@@ -116,7 +121,7 @@ def _draw(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction:
 class RandomiseNewtonFriction(ManagerTermBase):
     """Newton takes the larger of a pair's coefficients, so the object gets none and the table and rod get theirs."""
 
-    def __init__(self, cfg: EventTermCfg, env: "PushEnv") -> None:
+    def __init__(self, cfg: EventTermCfg, env: "FrankaPushEnv") -> None:
         super().__init__(cfg, env)
         model = env.sim.physics_manager.get_model()
 
@@ -129,7 +134,7 @@ class RandomiseNewtonFriction(ManagerTermBase):
         self._table = shapes("/Table/")
         self._rod = shapes("/Robot/rod/")
 
-    def __call__(self, env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+    def __call__(self, env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
         from newton import ModelFlags  # it loads USD
 
         chosen = env.mask_of(env_ids)
@@ -150,7 +155,9 @@ def _physx_coefficients(table: Tensor, rod: Tensor) -> dict[str, Tensor]:
     return {"object": table.cpu()[:, None, None], "robot": rod.cpu()[:, None, None]}
 
 
-def randomise_physx_friction(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+def randomise_physx_friction(
+    env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds
+) -> None:
     for name, coefficient in _physx_coefficients(*_draw(env, env_ids, table_friction, rod_friction)).items():
         view = env.scene[name].root_view
         materials = wp.to_torch(view.get_material_properties())  # (n, shapes, static | dynamic | restitution)
@@ -158,7 +165,9 @@ def randomise_physx_friction(env: "PushEnv", env_ids: Tensor, table_friction: Bo
         view.set_material_properties(wp.from_torch(materials), wp.from_torch(env_ids.cpu().int()))
 
 
-def randomise_ovphysx_friction(env: "PushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+def randomise_ovphysx_friction(
+    env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds
+) -> None:
     from isaaclab_ov import tensor_types  # needs the opt-in ovphysx package
 
     attributes = {
@@ -173,7 +182,7 @@ def randomise_ovphysx_friction(env: "PushEnv", env_ids: Tensor, table_friction: 
         view.set_attribute(attributes[name], wp.from_torch(materials), indices=indices)
 
 
-def ramp_com_noise(env: "PushEnv", env_ids: Tensor, final: float, first_step: int, last_step: int) -> float:
+def ramp_com_noise(env: "FrankaPushEnv", env_ids: Tensor, final: float, first_step: int, last_step: int) -> float:
     """Raise the error in the centre of mass that the teacher is told, from `env.com_noise` to `final` [m].
 
     It rises on a straight line between two counts of control steps, so one training covers phases 1 and 1.5.
