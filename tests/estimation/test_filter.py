@@ -173,7 +173,7 @@ def test_pushes_that_are_no_longer_kept_still_count(run, trials):
     pushes = pushes.rows(pushes.is_informative)
 
     def after(rows, kept):
-        found = ComFilter(PushModel(run.obj, 0.01), WIDE, ONLINE_BUDGET._replace(kept=kept))
+        found = ComFilter(PushModel(run.obj, 0.01), WIDE, ONLINE_BUDGET._replace(window=kept))
         for row in rows:
             found.update(pushes.rows([row]))
         return np.array(found.belief.mean), np.linalg.norm(found.belief.sigma)

@@ -1,4 +1,4 @@
-"""What is believed about the centre of mass (CoM), and how two beliefs combine."""
+"""Gaussian beliefs about the centre of mass (CoM), and their fusion."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,13 @@ def _is_finite_number(value: Any) -> bool:
 
 
 def finite_numbers(values: Any, name: str, *parts: str) -> tuple[float, ...]:
-    """`values` as one float for each of `parts`, or an error that says what was expected."""
+    """Convert a user's argument to a tuple of finite floats, or raise an `InputError` that says what was expected.
+
+    Args:
+        values: A list, a tuple or an array.
+        name: The argument's name, for the message.
+        *parts: The name of each number that is expected.
+    """
     items = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(items, list | tuple) and len(items) == len(parts) and all(map(_is_finite_number, items)):
         return tuple(float(item) for item in items)
@@ -47,14 +53,14 @@ class Belief:
 
 
 class Beliefs(NamedTuple):
-    """A `Belief` for each of n tables, with what else an estimator can tell."""
+    """A batch of beliefs, one for each of n environments, with an estimator's optional extras."""
 
     mean: Array
     """(n, 2): the CoM in the object's frame [m]."""
     sigma: Array
     """(n, 2): its standard deviation [m]."""
     ensemble: "Beliefs | None" = None
-    """The students' own estimate, if they took part."""
+    """The adaptation ensemble's own estimate, if the estimator has one."""
     doubt: Array | None = None
     """(n,): the probability that the prior is wrong, if the estimator can tell."""
     unaided: "Beliefs | None" = None
@@ -64,11 +70,20 @@ class Beliefs(NamedTuple):
     def of(cls, *beliefs: Belief) -> "Beliefs":
         return cls(np.array([each.mean for each in beliefs]), np.array([each.sigma for each in beliefs]))
 
-    def row(self, table: int) -> Belief:
-        return Belief(self.mean[table].tolist(), self.sigma[table].tolist())
+    def row(self, index: int) -> Belief:
+        return Belief(self.mean[index].tolist(), self.sigma[index].tolist())
 
 
 def fuse(mean_a: Array, sigma_a: Array, mean_b: Array, sigma_b: Array) -> tuple[Array, Array]:
-    """Inverse-variance weighting, element by element: (m₁/s₁² + m₂/s₂²) / (1/s₁² + 1/s₂²), and its sigma."""
+    """Fuse two independent Gaussian estimates by inverse-variance weighting, element by element.
+
+        mean = (m₁/s₁² + m₂/s₂²) / (1/s₁² + 1/s₂²),    sigma = (1/s₁² + 1/s₂²)^(-1/2)
+
+    Args:
+        mean_a: m₁, the first estimate's mean.
+        sigma_a: s₁, its standard deviation.
+        mean_b: m₂, the second estimate's mean.
+        sigma_b: s₂, its standard deviation.
+    """
     spread = np.hypot(sigma_a, sigma_b)  # this form neither overflows nor divides by zero at extreme sigmas
     return mean_a + (sigma_a / spread) ** 2 * (mean_b - mean_a), sigma_a / spread * sigma_b

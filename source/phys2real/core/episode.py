@@ -1,7 +1,4 @@
-"""One attempt at pushing, whether it was simulated, deployed, or logged by another lab.
-
-An episode's clock, and where the rod was at any time on it.
-"""
+"""The record of one trial, whether it was simulated, deployed or logged by another lab, and its timing."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +10,7 @@ from phys2real.geometry.poses import Pose
 
 
 class Ending(NamedTuple):
-    """When [s] and why an episode was stopped."""
+    """The time [s] at which an episode was stopped, and the name of the stop."""
 
     time: float
     reason: str
@@ -21,9 +18,9 @@ class Ending(NamedTuple):
 
 @dataclass(frozen=True)
 class Episode:
-    """Arrays have a row for each moment, in order of time. What the source does not know is None.
+    """One trial, as arrays with a row for each of n moments, in order of time. What was not recorded is None.
 
-    Poses and points are in the robot's base frame, and the centre of mass (CoM) is in the object's.
+    Poses and points are in the robot's base frame, and the centre of mass (CoM) is in the object's frame.
     """
 
     t: Array
@@ -33,7 +30,7 @@ class Episode:
     rod: Array
     """(n, 2): the centre of the rod."""
     target: Array | None = None
-    """(n, 2): where the policy last sent the rod."""
+    """(n, 2): the policy's latest target for the rod."""
     latency: Array | None = None
     """(n,): how long the policy took to choose that target [s]."""
     force: Array | None = None
@@ -41,18 +38,18 @@ class Episode:
     goal: Pose | None = None
     """The goal, as the tracker would report it."""
     earlier_goals: tuple[tuple[int, Pose], ...] = ()
-    """The goals that came before it, each after the last row in which it held."""
+    """For each goal before `goal`: the last row in which it applied, and the goal itself."""
     stop: Ending | None = None
     belief: Array | None = None
-    """(n, mean | sigma, x | y): the CoM that the policy was told."""
+    """(n, mean | sigma, x | y): the belief about the CoM that the policy was given [m]."""
     ensemble: Array | None = None
-    """(n, mean | sigma, x | y): the students' own estimate of the CoM."""
+    """(n, mean | sigma, x | y): the adaptation ensemble's own estimate of the CoM [m]."""
     doubt: Array | None = None
     """(n,): the probability that the prior is wrong."""
     confidence: Array | None = None
-    """(n,): how sure the tracker was of the pose, from 0 to 1."""
+    """(n,): the tracker's confidence in the pose, from 0 to 1."""
     pose_age: Array | None = None
-    """(n,): how long before its row the tracker says that it captured the pose [s]."""
+    """(n,): the pose's age, as the tracker states it [s]."""
     true_pose: Array | None = None
     """(n, 3): where the object really was, which only a simulator knows."""
     true_com: Array | None = None
@@ -72,23 +69,23 @@ def step_lengths(path: Array) -> Array:
 
 
 _LEAST_LEAP = 0.003
+"""The shortest move between two rows that can be a leap [m]."""
 _LEAP_FACTOR = 4
-"""The rod leaps if it moves by this much [m] between two rows, and this many times as far as usual, and as just
-before and after."""
+"""A leap is this many times as long as the rod's usual move, and as its moves just before and after."""
 _TURN_DELAY = 0.04
-"""A rod holds its course for about this long after it is told to turn [s]."""
+"""After a new target, the rod keeps its old direction for about this long [s]."""
 _SPARSE_PERIOD = 4 * _TURN_DELAY
-"""In a log whose rows are farther apart than this, each row is taken for a control step [s]."""
+"""A log whose rows are farther apart than this is sparse: each row is taken for one control step [s]."""
 
 
 def monotonic_clock(episode: Episode) -> Array:
-    """The seconds (n,) since the first row. A timestamp that is out of order is replaced by a later row's."""
+    """The time (n,) since the first row [s]. A timestamp that is out of order is replaced by a later row's."""
     clock = np.minimum.accumulate(episode.t[::-1])[::-1]
     return clock - clock[0]
 
 
 def longest_gap(period: float) -> float:
-    """In a log with this usual period, rows that are farther apart than this have lost others between them [s]."""
+    """In a log with this usual period, rows that are farther apart than this have rows missing between them [s]."""
     return 0.5 + 3 * period
 
 
@@ -101,7 +98,7 @@ def rows_before_holes(episode: Episode) -> np.ndarray:
 
 
 def rod_leaps(episode: Episode) -> np.ndarray:
-    """Whether (n - 1,) the rod's way to the next row is unknown: rows are missing, or it was lifted to a new start."""
+    """Whether (n - 1,) the rod jumps from each row to the next, because rows are missing or it was lifted away."""
     steps = step_lengths(episode.rod)
     moves = steps[steps > 0.0001]
     usual = np.percentile(moves, 90) if len(moves) else 0.0
@@ -112,18 +109,18 @@ def rod_leaps(episode: Episode) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RodPath:
-    """The rod's centre in the base frame, as a function of time that is linear between its points."""
+    """The rod's centre in the robot's base frame, as a piecewise linear function of time."""
 
     t: Array
     """(n,): the time of each point [s]."""
     points: Array
     """(n, 2) [m]."""
     is_sparse: bool = False
-    """Whether the log was too sparse to show the rod's turns, so that every second point is a guess."""
+    """Whether the log was too sparse to show the rod's turns. Every second point is then inferred, and not logged."""
 
     @classmethod
     def through(cls, t: Array, points: Array) -> "RodPath":
-        """The path through logged points. In a sparse log, the rod overshoots each one a little before it turns."""
+        """The path through logged `points` (n, 2) at times `t` (n,). In a sparse log, it adds the overshoot."""
         periods = np.diff(t)
         if len(t) <= 2 or np.median(periods) <= _SPARSE_PERIOD:
             return cls(t, points)

@@ -1,13 +1,21 @@
-"""Pushes as linear measurements of the unknowns, near each of several Gaussian guesses.
+"""A Gaussian-sum filter over the parameters of `PushModel`, which are constant during a trial.
 
-A push measures six numbers: the mean motion that was seen in each half of it. The slopes are taken across the width of
-each guess, and not at its mean, since a push that sticks tells nothing of one that would just slip.
+The posterior is a weighted sum of Gaussians. Each component starts from a different stance of the object's feet, as in
+multiple-model estimation. A particle filter would need millions of particles in these 17 dimensions.
 
-A bank of Gaussians over the unknowns of one table, each of which starts from other feet.
+Each component gets an iterated Kalman update in information form. The push model is linearised as z = H x + e, where
+the noise e has the covariance R. With the prior's information matrix Λ₀ and information vector η₀,
 
-Particles would need millions to fill so many dimensions. Here each member is fitted to the pushes by robust, iterated
-least squares, learns how large each kind of error is, and is weighted by its evidence. The latest pushes are kept, and
-linearised again as the members move. Older ones become part of each member's prior, so the cost of a push is bounded.
+    Λ = Λ₀ + Σ w Hᵀ R⁻¹ H,    η = η₀ + Σ w Hᵀ R⁻¹ z,    mean = Λ⁻¹ η,    covariance = Λ⁻¹.
+
+- H comes from statistical linearisation: central differences between sigma points. A derivative at the mean would not
+  do, since a contact that sticks says nothing about one that is about to slip.
+- The noise is Student-t, so each push has the weight w = (4 + d) / (4 + eᵀ R⁻¹ e), where d is its dimension.
+- R is a sum of four kinds of noise, whose variances each component learns by variance component estimation.
+- A component's weight is its evidence, by Laplace's approximation.
+
+The latest pushes form a sliding window, and are linearised again as the components move. Older pushes are folded into
+Λ₀ and η₀, so the cost of an update is bounded. The filter is deterministic.
 """
 
 from typing import NamedTuple
@@ -28,284 +36,314 @@ from phys2real.estimation.pushes import Pushes
 from phys2real.geometry.arrays import Array
 
 NOISE_PRIOR = np.array([0.001, 0.001, 0.05, 0.025])
-"""The usual size of each kind of error, in the order of `LinearMeasurements.errors`:
+"""The prior standard deviation of each kind of noise, in the order of `LinearMeasurements.noise_terms`:
 
 - the tracker's noise in position [m];
-- its noise in yaw, times the radius of gyration [m];
-- the share by which the centre of friction, the support and the rod's friction vary from push to push;
-- any other miss, as a share of the motion.
+- the tracker's noise in yaw, times the radius of gyration [m];
+- the relative variation of the centre of friction, the support radius and the rod's friction from push to push;
+- any other model error, as a share of the motion.
 """
 MODEL_ERRORS = slice(2, 4)
-"""Those errors that are the model's and not the tracker's."""
-_REACH = 1.3
-"""Slopes are taken between points that lie this many sigmas to either side of a guess."""
+"""The kinds of noise that come from the push model, and not from the tracker."""
+_SIGMA_POINT_SPREAD = 1.3
+"""The distance of the sigma points from a component's mean, in standard deviations."""
 _START_STEP = 0.0007
-"""The same, for the pose at the start of the push [m]."""
-_BEND_SHARE = 0.15
-"""This share of the squared bend between those points counts as error."""
+"""The finite-difference step for the object's pose at the start of a push [m]."""
+_CURVATURE_SHARE = 0.15
+"""The share of the squared second difference between sigma points that is added to the noise as linearisation error."""
 _ROD_FRICTION_VARIES = 1.5
-"""How many times as much the rod's friction varies as the rest."""
+"""The rod's friction varies from push to push this many times as much as the other parameters do."""
 _LEAST_SLACK = 0.0002
 _HALVES_ALIKE = np.kron([[1.0, 0.8], [0.8, 1.0]], np.ones((3, 3)))
-"""The correlation (6, 6) that the model's errors have between the halves of a push."""
+"""The correlation (6, 6) of the model's errors between the two halves of a push."""
 _IS_TURN = np.array([0, 0, 1, 0, 0, 1])
 _PUSHES_AT_ONCE = 16
 
 
 class Components(NamedTuple):
-    """Gaussians over the unknowns of `PushModel.hypotheses`."""
+    """The Gaussians of the sum, over the state vector of `PushModel`."""
 
     mean: Array
-    """(guesses, unknowns)"""
+    """(components, unknowns)"""
     covariance: Array
-    """(guesses, unknowns, unknowns)"""
+    """(components, unknowns, unknowns)"""
     stances: Array
-    """(guesses, FEET, 2)"""
+    """(components, FEET, 2): the stance that each component's feet are relative to [m]."""
 
 
 class LinearMeasurements(NamedTuple):
-    """For each push and guess: `target` = `slopes` @ unknowns + an error, in metres. All are (pushes, guesses, ...)."""
+    """Pushes linearised about each component: `value = jacobian @ state + noise`, in metres.
 
-    target: Array
+    A push measures six numbers, the mean motion in each of its halves. Arrays are (pushes, components, ...).
+    """
+
+    value: Array
     """(..., 6)"""
-    slopes: Array
+    jacobian: Array
     """(..., 6, unknowns)"""
-    least_error: Array
-    """(..., 6, 6): the part of the error's covariance that is known."""
-    errors: Array
-    """(..., kinds, 6, 6): the other parts, each for an error of size one."""
+    fixed_noise: Array
+    """(..., 6, 6): the part of the noise covariance that is not learned."""
+    noise_terms: Array
+    """(..., kinds, 6, 6): the covariance that each kind of noise in `NOISE_PRIOR` adds at unit variance."""
 
     def rows(self, chosen: np.ndarray | slice) -> "LinearMeasurements":
         return LinearMeasurements(*(values[chosen] for values in self))
 
-    def scatter(self, variances: Array) -> Array:
-        """The error's covariance (pushes, guesses, 6, 6), given each kind's variance (guesses, kinds)."""
-        return self.least_error + np.einsum("pgkij,gk->pgij", self.errors, variances)
+    def noise_covariance(self, variances: Array) -> Array:
+        """R (pushes, components, 6, 6), given the variance (components, kinds) of each kind of noise."""
+        return self.fixed_noise + np.einsum("pgkij,gk->pgij", self.noise_terms, variances)
 
-    def misses(self, unknowns: Array) -> Array:
-        """The errors (pushes, guesses, 6) that these values (guesses, unknowns) leave."""
-        return self.target - np.matvec(self.slopes, unknowns)
+    def residuals(self, unknowns: Array) -> Array:
+        """The residuals (pushes, components, 6) at a state (components, unknowns) for each component."""
+        return self.value - np.matvec(self.jacobian, unknowns)
 
 
-def linearise(model: PushModel, pushes: Pushes, guesses: Components) -> LinearMeasurements:
-    """The lines of these pushes, of which there is at least one."""
-    roots = np.linalg.cholesky(guesses.covariance)
-    # Each guess is tried at its mean, to both sides along each unknown, and with the start moved each way.
+def linearise(model: PushModel, pushes: Pushes, components: Components) -> LinearMeasurements:
+    """Linearise the push model about each component, by central differences between sigma points.
+
+    Args:
+        model: The measurement model.
+        pushes: At least one push.
+        components: The Gaussians whose means and covariances place the sigma points.
+    """
+    roots = np.linalg.cholesky(components.covariance)
+    # The model is evaluated at each mean, at two sigma points for each unknown, and with the start moved each way.
     steps = np.zeros((len(roots), 1 + 2 * model.unknowns + 6, model.unknowns))
-    steps[:, 1:-6] = _REACH * np.hstack([roots.mT, -roots.mT])
+    steps[:, 1:-6] = _SIGMA_POINT_SPREAD * np.hstack([roots.mT, -roots.mT])
     starts = np.zeros((*steps.shape[:2], 3))
     starts[:, -6:] = _START_STEP * np.vstack([np.eye(3), -np.eye(3)])
-    vectors = (guesses.mean[:, None] + steps).reshape(-1, model.unknowns)
-    stances = guesses.stances.repeat(steps.shape[1], axis=0)
+    vectors = (components.mean[:, None] + steps).reshape(-1, model.unknowns)
+    stances = components.stances.repeat(steps.shape[1], axis=0)
     batches = (pushes.rows(slice(first, first + _PUSHES_AT_ONCE)) for first in range(0, len(pushes), _PUSHES_AT_ONCE))
     tried = np.concatenate([model.predict(batch, vectors, stances, starts.reshape(-1, 3)) for batch in batches])
     tried = tried.reshape(len(pushes), len(roots), -1, 6)
     centre, ahead, behind, start_ahead, start_behind = np.split(tried, [1, 1 + model.unknowns, -6, -3], axis=2)
 
     predicted = centre[:, :, 0]
-    slopes = (ahead - behind).mT / (2 * _REACH) @ np.linalg.inv(roots)
-    bends = (ahead + behind - 2 * centre) / _REACH**2
+    jacobian = (ahead - behind).mT / (2 * _SIGMA_POINT_SPREAD) @ np.linalg.inv(roots)
+    curvature = (ahead + behind - 2 * centre) / _SIGMA_POINT_SPREAD**2
     by_start = (start_ahead - start_behind).mT / (2 * _START_STEP)
     sightings = pushes.counts.repeat(3, axis=1)[:, None, :, None]
     slack = np.square(pushes.slack)[:, None, None, None] + _LEAST_SLACK**2
-    is_unseen = sightings == 0  # such a half gets an error of a metre
+    is_unseen = sightings == 0  # a half with no sighting gets a noise of 1 m, and so no weight
     seen = (pushes.seen * model.to_metres).reshape(-1, 1, 6)
     return LinearMeasurements(
-        target=seen - predicted + np.matvec(slopes, guesses.mean),
-        slopes=slopes,
-        least_error=_BEND_SHARE * bends.mT @ bends + np.eye(6) * (slack + is_unseen),
-        errors=np.stack([*_tracking_errors(by_start, sightings), *_model_errors(model, predicted, slopes)], axis=2),
+        value=seen - predicted + np.matvec(jacobian, components.mean),
+        jacobian=jacobian,
+        fixed_noise=_CURVATURE_SHARE * curvature.mT @ curvature + np.eye(6) * (slack + is_unseen),
+        noise_terms=np.stack(
+            [*_tracking_errors(by_start, sightings), *_model_errors(model, predicted, jacobian)], axis=2
+        ),
     )
 
 
 def _tracking_errors(by_start: Array, sightings: Array) -> tuple[Array, Array]:
-    """Noise averages out over a half's sightings, but that of the first pose runs through the whole push."""
+    """The noise terms of the tracked position and yaw.
+
+    Noise averages out over the sightings in a half, but the noise of the starting pose affects the whole push.
+    """
     own = np.eye(6) / sightings.clip(min=1)
     by_position, by_yaw = np.split(by_start, [2], axis=-1)
     return by_position @ by_position.mT + own * (1 - _IS_TURN), by_yaw @ by_yaw.mT + own * _IS_TURN
 
 
-def _model_errors(model: PushModel, predicted: Array, slopes: Array) -> tuple[Array, Array]:
-    by_com = slopes[..., COM] @ np.linalg.inv(model.com_scale) * model.obj.gyration_radius
-    by_spread = slopes[..., [SPREAD]] / SPREAD_PRIOR.log_sigma
-    by_friction = slopes[..., [ROD_FRICTION]] * _ROD_FRICTION_VARIES / ROD_FRICTION_PRIOR.log_sigma
+def _model_errors(model: PushModel, predicted: Array, jacobian: Array) -> tuple[Array, Array]:
+    """The noise terms of the parameters that vary from push to push, and of any other model error."""
+    by_com = jacobian[..., COM] @ np.linalg.inv(model.com_scale) * model.obj.gyration_radius
+    by_spread = jacobian[..., [SPREAD]] / SPREAD_PRIOR.log_sigma
+    by_friction = jacobian[..., [ROD_FRICTION]] * _ROD_FRICTION_VARIES / ROD_FRICTION_PRIOR.log_sigma
     varying = np.concatenate([by_com, by_spread, by_friction], axis=-1)
     sizes = np.linalg.norm(predicted.reshape(*predicted.shape[:2], 2, 3), axis=-1).repeat(3, axis=-1)
     any_way = sizes[..., None] * sizes[..., None, :] * np.tile(np.eye(3), (2, 2))
     return varying @ varying.mT * _HALVES_ALIKE, any_way * _HALVES_ALIKE
 
 
-TAILS = 4.0
-"""The degrees of freedom of the Student-t distribution that a push's error follows."""
-_MEMBER_SHARE = 0.8
-"""Each member starts with this share of the prior's variance. The rest lies between the members."""
-_USUAL_WEIGHT = 2.0
-"""`NOISE_PRIOR` count as this many measurements of each kind of error."""
+STUDENT_T_DOF = 4.0
+"""The degrees of freedom of the noise's Student-t distribution."""
+_COMPONENT_SHARE = 0.8
+"""Each component starts with this share of the prior's variance. The spread of their means makes up the rest."""
+_NOISE_PRIOR_WEIGHT = 2.0
+"""`NOISE_PRIOR` counts as this many measurements of each kind of noise."""
 _LONGEST_STEP = 1.5
 _FARTHEST = 4.5
-"""A member moves by at most the first at a time, and stays within the second, in sigmas of the prior."""
+"""The longest step of a mean in one iteration, and its bound, both in standard deviations of the prior."""
 _EVIDENCE_POWER = 0.5
-"""The evidence is itself a rough estimate, so it counts for less, and no member is given up too soon."""
+"""The evidence is only approximate, so it is tempered by this exponent. No component is then given up too soon."""
 _SOLVES = 2
 
 
 class FilterBudget(NamedTuple):
-    """How much work a bank does."""
+    """How much computation the filter spends on each update."""
 
-    members: int
-    """An even number."""
-    kept: int
-    """How many pushes are kept."""
-    revisited: int
-    """How many of those are linearised again with each new batch: those for which it is longest ago."""
+    components: int
+    """The number of Gaussians. It must be even."""
+    window: int
+    """The number of latest pushes that are kept for linearising again."""
+    relinearised: int
+    """How many of those are linearised again in each round. The ones with the oldest linearisation are chosen."""
     rounds: int
-    """How often that is done."""
+    """The number of rounds of linearising and solving in one update."""
 
 
-class _Quadratic(NamedTuple):
-    """For each member, the log density -x @ `precision` @ x / 2 + `pull` @ x + `constant`."""
+class _InformationForm(NamedTuple):
+    """For each component, the log density `-x @ precision @ x / 2 + information @ x + constant`."""
 
     precision: Array
-    pull: Array
+    information: Array
     constant: Array
 
-    def plus(self, other: "_Quadratic") -> "_Quadratic":
-        return _Quadratic(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+    def plus(self, other: "_InformationForm") -> "_InformationForm":
+        return _InformationForm(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
     def at(self, values: Array) -> Array:
-        return self.constant + np.vecdot(values, self.pull - np.matvec(self.precision, values) / 2)
+        return self.constant + np.vecdot(values, self.information - np.matvec(self.precision, values) / 2)
 
 
-def _weighted_sum(lines: LinearMeasurements, precisions: Array) -> _Quadratic:
-    """The log density, but for a constant, of lines whose errors have these precisions (pushes, members, 6, 6)."""
-    _, members, _, unknowns = lines.slopes.shape
-    weighted = (precisions @ lines.slopes).swapaxes(0, 1).reshape(members, -1, unknowns)
-    slopes = lines.slopes.swapaxes(0, 1).reshape(members, -1, unknowns)
-    target = lines.target.swapaxes(0, 1).reshape(members, -1)
-    return _Quadratic(weighted.mT @ slopes, np.vecmat(target, weighted), np.zeros(members))
+def _weighted_sum(measurements: LinearMeasurements, precisions: Array) -> _InformationForm:
+    """Σ Hᵀ R⁻¹ H and Σ Hᵀ R⁻¹ z over the pushes, where `precisions` (pushes, components, 6, 6) is R⁻¹."""
+    _, count, _, unknowns = measurements.jacobian.shape
+    weighted = (precisions @ measurements.jacobian).swapaxes(0, 1).reshape(count, -1, unknowns)
+    jacobian = measurements.jacobian.swapaxes(0, 1).reshape(count, -1, unknowns)
+    value = measurements.value.swapaxes(0, 1).reshape(count, -1)
+    return _InformationForm(weighted.mT @ jacobian, np.vecmat(value, weighted), np.zeros(count))
 
 
-def _robust_weights(squared_misses: Array, dimensions: Array) -> Array:
-    """What a Student-t error counts for, at this squared Mahalanobis distance."""
-    return (TAILS + dimensions) / (TAILS + squared_misses)
+def _robust_weights(squared_distances: Array, dimensions: Array) -> Array:
+    """The weight w of a Student-t measurement at this squared Mahalanobis distance."""
+    return (STUDENT_T_DOF + dimensions) / (STUDENT_T_DOF + squared_distances)
 
 
-def _log_likelihoods(squared_misses: Array, scatter: Array, dimensions: Array) -> Array:
-    return -np.linalg.slogdet(scatter).logabsdet / 2 - (TAILS + dimensions) / 2 * np.log1p(squared_misses / TAILS)
+def _log_likelihoods(squared_distances: Array, noise_covariance: Array, dimensions: Array) -> Array:
+    return -np.linalg.slogdet(noise_covariance).logabsdet / 2 - (STUDENT_T_DOF + dimensions) / 2 * np.log1p(
+        squared_distances / STUDENT_T_DOF
+    )
 
 
 def _dimensions(pushes: Pushes) -> np.ndarray:
-    """How many numbers (pushes, 1) each push measures."""
+    """The dimension d (pushes, 1) of each measurement: 3 for each half of the push that has a sighting."""
     return 3 * np.count_nonzero(pushes.counts, axis=1, keepdims=True)
 
 
 class GaussianSum:
-    """`guesses` with their `weights` (members,) are the posterior under the model's own, wide prior."""
+    """The posterior over the state of `model`: the Gaussians `components`, with their `weights` (components,).
+
+    It starts from the model's own wide prior. The user's prior on the centre of mass is applied later, by `ComFilter`.
+    """
 
     _pushes: Pushes
-    _lines: LinearMeasurements
+    _measurements: LinearMeasurements
 
-    def __init__(self, model: PushModel, effort: FilterBudget) -> None:
+    def __init__(self, model: PushModel, budget: FilterBudget) -> None:
         self.model = model
-        self._effort = effort
+        self._budget = budget
         rng = np.random.default_rng(0)
-        stances = model.draw_stances(effort.members, rng)
-        variance = np.full(model.unknowns, _MEMBER_SHARE)
+        stances = model.draw_stances(budget.components, rng)
+        variance = np.full(model.unknowns, _COMPONENT_SHARE)
         variance[FOOT_PLACES] = 1.0  # the stances differ already
-        draws = rng.normal(size=(effort.members // 2, model.unknowns))
+        draws = rng.normal(size=(budget.components // 2, model.unknowns))
         draws = np.vstack([draws, -draws])
         mean = draws / draws.std(axis=0) * np.sqrt(1 - variance)
-        covariance = np.tile(np.diag(variance), (effort.members, 1, 1))
-        self.guesses = Components(mean, covariance, stances)
-        self.weights = np.full(effort.members, 1 / effort.members)
-        self.variances = np.tile(NOISE_PRIOR**2, (effort.members, 1))
-        """(members, kinds): the square of each kind of error, as `NOISE_PRIOR` lists them."""
-        self._prior = _Quadratic(np.linalg.inv(covariance), mean / variance, -np.vecdot(mean, mean / variance) / 2)
+        covariance = np.tile(np.diag(variance), (budget.components, 1, 1))
+        self.components = Components(mean, covariance, stances)
+        self.weights = np.full(budget.components, 1 / budget.components)
+        self.variances = np.tile(NOISE_PRIOR**2, (budget.components, 1))
+        """(components, kinds): the learned variance of each kind of noise in `NOISE_PRIOR`."""
+        self._prior = _InformationForm(
+            np.linalg.inv(covariance), mean / variance, -np.vecdot(mean, mean / variance) / 2
+        )
         self._staleness = np.zeros(0)
-        """For each kept push, how many rounds ago it was linearised, or infinity if it never was."""
+        """For each push in the window, how many rounds ago it was linearised. It is infinite for a new push."""
 
-    def take_in(self, pushes: Pushes) -> None:
-        """Learn from one push or more."""
+    def update(self, pushes: Pushes) -> None:
+        """Update the components and their weights with one or more pushes."""
         new = len(pushes)
         self._pushes = Pushes.joined([self._pushes, pushes]) if len(self._staleness) else pushes
         self._staleness = np.append(self._staleness, np.full(new, np.inf))
-        for round_number in range(self._effort.rounds):
-            self._linearise_stalest(new + self._effort.revisited)
+        for round_number in range(self._budget.rounds):
+            self._linearise_stalest(new + self._budget.relinearised)
             for solve in range(_SOLVES):
                 self._solve(unseen=new if round_number == solve == 0 else 0)
-        self._staleness[-new:] += 1  # they were linearised before the members had seen much of them
-        if len(self._pushes) > self._effort.kept:
-            self._retire(len(self._pushes) - self._effort.kept)
+        self._staleness[-new:] += 1  # they were linearised about means that they have since moved
+        if len(self._pushes) > self._budget.window:
+            self._fold_into_prior(len(self._pushes) - self._budget.window)
 
     def _linearise_stalest(self, count: int) -> None:
         chosen = np.argsort(-self._staleness, kind="stable")[:count]
-        fresh = linearise(self.model, self._pushes.rows(chosen), self.guesses)
+        fresh = linearise(self.model, self._pushes.rows(chosen), self.components)
         had = np.count_nonzero(np.isfinite(self._staleness))
-        lines = LinearMeasurements(*(np.empty((len(self._pushes), *values.shape[1:])) for values in fresh))
-        for part, values in enumerate(lines):
+        measurements = LinearMeasurements(*(np.empty((len(self._pushes), *values.shape[1:])) for values in fresh))
+        for part, values in enumerate(measurements):
             if had:
-                values[:had] = self._lines[part]
+                values[:had] = self._measurements[part]
             values[chosen] = fresh[part]
-        self._lines = lines
+        self._measurements = measurements
         self._staleness += 1
         self._staleness[chosen] = 0
 
     def _solve(self, unseen: int) -> None:
-        """One step of the fit. The last `unseen` pushes are judged by how far the members could expect to miss them."""
-        lines = self._lines
-        mean, covariance, _ = self.guesses
+        """One iteration of the Kalman update, followed by an update of the weights and the noise.
+
+        The last `unseen` pushes have not yet moved the means. So their robust weights use the innovation covariance H P
+        Hᵀ + R in place of R.
+        """
+        measurements = self._measurements
+        mean, covariance, _ = self.components
         dimensions = _dimensions(self._pushes)
-        scatter = lines.scatter(self.variances)
-        precisions = np.linalg.inv(scatter)
-        misses = lines.misses(mean)
-        squared = np.vecdot(misses, np.matvec(precisions, misses))
+        noise_covariance = measurements.noise_covariance(self.variances)
+        precisions = np.linalg.inv(noise_covariance)
+        residuals = measurements.residuals(mean)
+        squared = np.vecdot(residuals, np.matvec(precisions, residuals))
         if unseen:
-            slopes = lines.slopes[-unseen:]
-            expected = np.linalg.inv(scatter[-unseen:] + slopes @ covariance @ slopes.mT)
-            squared[-unseen:] = np.vecdot(misses[-unseen:], np.matvec(expected, misses[-unseen:]))
+            jacobian = measurements.jacobian[-unseen:]
+            expected = np.linalg.inv(noise_covariance[-unseen:] + jacobian @ covariance @ jacobian.mT)
+            squared[-unseen:] = np.vecdot(residuals[-unseen:], np.matvec(expected, residuals[-unseen:]))
         trusted = precisions * _robust_weights(squared, dimensions)[..., None, None]
 
-        posterior = self._prior.plus(_weighted_sum(lines, trusted))
+        posterior = self._prior.plus(_weighted_sum(measurements, trusted))
         covariance = np.linalg.inv((posterior.precision + posterior.precision.mT) / 2)
-        step = np.matvec(covariance, posterior.pull) - mean
+        step = np.matvec(covariance, posterior.information) - mean
         step /= (np.abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP).clip(min=1)
         mean = (mean + step).clip(-_FARTHEST, _FARTHEST)
-        self.guesses = self.guesses._replace(mean=mean, covariance=covariance)
+        self.components = self.components._replace(mean=mean, covariance=covariance)
 
-        misses = lines.misses(mean)
-        pulls = np.matvec(precisions, misses)
-        squared = np.vecdot(misses, pulls)
-        self._weigh_members(_log_likelihoods(squared, scatter, dimensions).sum(axis=0))
-        shown = _robust_weights(squared, dimensions)[..., None, None] * pulls[..., None] * pulls[..., None, :]
-        unabsorbed = precisions - trusted @ (lines.slopes @ covariance @ lines.slopes.mT) @ precisions
-        self._learn_errors(shown, unabsorbed)
+        residuals = measurements.residuals(mean)
+        scaled_residuals = np.matvec(precisions, residuals)
+        squared = np.vecdot(residuals, scaled_residuals)
+        self._weigh_components(_log_likelihoods(squared, noise_covariance, dimensions).sum(axis=0))
+        shown = (
+            _robust_weights(squared, dimensions)[..., None, None]
+            * scaled_residuals[..., None]
+            * scaled_residuals[..., None, :]
+        )
+        unabsorbed = precisions - trusted @ (measurements.jacobian @ covariance @ measurements.jacobian.mT) @ precisions
+        self._learn_noise(shown, unabsorbed)
 
-    def _weigh_members(self, log_likelihood: Array) -> None:
-        """By Laplace's approximation of each one's evidence."""
-        mean, covariance, _ = self.guesses
+    def _weigh_components(self, log_likelihood: Array) -> None:
+        """Set each component's weight to Laplace's approximation of its evidence, tempered."""
+        mean, covariance, _ = self.components
         ratios = self.variances / NOISE_PRIOR**2
-        of_errors = -_USUAL_WEIGHT / 2 * (np.log(ratios) + 1 / ratios).sum(axis=1)
+        of_errors = -_NOISE_PRIOR_WEIGHT / 2 * (np.log(ratios) + 1 / ratios).sum(axis=1)
         width = np.linalg.slogdet(covariance).logabsdet / 2
         self.weights = softmax(_EVIDENCE_POWER * (log_likelihood + self._prior.at(mean) + of_errors + width))
 
-    def _learn_errors(self, shown: Array, unabsorbed: Array) -> None:
-        """One step of variance component estimation: each kind's share of the misses, over its degrees of freedom."""
-        squares = self.variances**2 * np.einsum("pgkij,pgij->gk", self._lines.errors, shown)
-        freedom = self.variances * np.einsum("pgkij,pgij->gk", self._lines.errors, unabsorbed)
-        self.variances = (squares + _USUAL_WEIGHT * NOISE_PRIOR**2) / (freedom.clip(min=0) + _USUAL_WEIGHT)
+    def _learn_noise(self, shown: Array, unabsorbed: Array) -> None:
+        """One step of variance component estimation: each kind's sum of squared residuals, over its redundancy."""
+        squares = self.variances**2 * np.einsum("pgkij,pgij->gk", self._measurements.noise_terms, shown)
+        freedom = self.variances * np.einsum("pgkij,pgij->gk", self._measurements.noise_terms, unabsorbed)
+        self.variances = (squares + _NOISE_PRIOR_WEIGHT * NOISE_PRIOR**2) / (freedom.clip(min=0) + _NOISE_PRIOR_WEIGHT)
 
-    def _retire(self, count: int) -> None:
-        """Make the oldest pushes part of the prior, as they now stand."""
-        lines = self._lines.rows(slice(count))
-        mean = self.guesses.mean
+    def _fold_into_prior(self, count: int) -> None:
+        """Move the oldest `count` pushes out of the window and into the prior, at their present linearisation."""
+        measurements = self._measurements.rows(slice(count))
+        mean = self.components.mean
         dimensions = _dimensions(self._pushes)[:count]
-        scatter = lines.scatter(self.variances)
-        precisions = np.linalg.inv(scatter)
-        misses = lines.misses(mean)
-        squared = np.vecdot(misses, np.matvec(precisions, misses))
-        retired = _weighted_sum(lines, precisions * _robust_weights(squared, dimensions)[..., None, None])
-        constant = _log_likelihoods(squared, scatter, dimensions).sum(axis=0) - retired.at(mean)
+        noise_covariance = measurements.noise_covariance(self.variances)
+        precisions = np.linalg.inv(noise_covariance)
+        residuals = measurements.residuals(mean)
+        squared = np.vecdot(residuals, np.matvec(precisions, residuals))
+        retired = _weighted_sum(measurements, precisions * _robust_weights(squared, dimensions)[..., None, None])
+        constant = _log_likelihoods(squared, noise_covariance, dimensions).sum(axis=0) - retired.at(mean)
         self._prior = self._prior.plus(retired._replace(constant=constant))
         self._pushes = self._pushes.rows(slice(count, None))
-        self._lines = self._lines.rows(slice(count, None))
+        self._measurements = self._measurements.rows(slice(count, None))
         self._staleness = self._staleness[count:]

@@ -1,4 +1,8 @@
-"""The centre of mass (CoM) from push logs, with no policy."""
+"""Estimating the centre of mass (CoM) from push logs, with no policy. This is the core of `identify`.
+
+Each log is cut into pushes and checked against the object's outline. The filter then runs over all informative pushes
+in a fixed random order. Pushes from several sides tell most, and so do poses that were logged during each push.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,14 +20,14 @@ from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.model import PushObject
 
 MAX_PUSHES = 1000
-"""Of more pushes than this, a random choice is used. By then, only error that does not average out is left."""
+"""At most this many pushes are used, drawn at random. By then, only systematic error is left."""
 _UNSTATED_LATENCY = 0.06
-"""Poses may be this much later than their log says, without a warning [s]."""
+"""A pose latency up to this much beyond a log's `pose_age` gets no warning [s]."""
 
 
 @dataclass(frozen=True)
 class ComInference:
-    """What the filter made of some logs."""
+    """The filter's result on some logs."""
 
     belief: Belief
     filter: ComFilter
@@ -40,7 +44,13 @@ class ComInference:
 
 
 def pushes_in(log: Log, obj: PushObject, rod_radius: float) -> Pushes:
-    """The pushes of all of a log's episodes, with and without contact."""
+    """Cut all of a log's episodes into pushes, with and without contact.
+
+    Args:
+        log: The log.
+        obj: The object that was pushed.
+        rod_radius: The rod's radius [m].
+    """
     return Pushes.of(PushSegments.joined(map(cut_into_pushes, log.episodes)), obj, rod_radius)
 
 
@@ -51,7 +61,7 @@ def _stated_latency(log: Log) -> float:
 
 
 def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, out_of_round: float) -> str | None:
-    """What makes a log useless or misleading, if anything does."""
+    """A warning if the log has no informative push, or if its pushes do not fit the outline and the rod's radius."""
     if len(pushes) == 0:
         return f"Nothing was learned from {log.path}: the object is never seen twice in one episode."
     displacement = np.linalg.norm(pushes.motion * (1, 1, obj.gyration_radius), axis=1)
@@ -84,9 +94,9 @@ def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, out_o
 
 
 def _distinct_and_shuffled(pushes: Pushes) -> Pushes:
-    """Each push once, in a shuffled order that does not depend on the order given.
+    """Remove duplicate pushes, and shuffle the rest into an order that does not depend on the order given.
 
-    A long run of like pushes at the start would leave the filter sure of too little to take the others in.
+    After a long run of similar pushes, the filter would be too confident to learn from different ones.
     """
     keys = np.column_stack([pushes.motion, pushes.contact, pushes.start[:, 2]]).round(6)
     _, distinct = np.unique(keys, axis=0, return_index=True)
@@ -101,9 +111,15 @@ def infer_com(
     show: Callable[[int, int], None],
     out_of_round: float = 0.0,
 ) -> ComInference:
-    """Run the filter over every informative push of the logs. `show` is told how many are done, and of how many.
+    """Run the filter over every informative push of some logs.
 
-    A pusher that is not round may touch up to `out_of_round` [m] from its radius, without a warning.
+    Args:
+        obj: The object that was pushed.
+        logs: The logs.
+        prior: A belief that was not learned from these logs.
+        rod_radius: The rod's radius [m].
+        show: Called with the number of pushes that are done, and their total.
+        out_of_round: How far from that radius the pusher may touch the object without a warning [m].
     """
     warnings = [warning for log in logs for warning in log.warnings]
     parts = []
@@ -113,7 +129,7 @@ def infer_com(
             warnings.append(problem)
         if leaps := sum(np.count_nonzero(rod_leaps(episode)) for episode in log.episodes):
             warnings.append(
-                f"In {log.path}, the pusher leaps {leaps:,} time(s), and no push is taken across that. If new attempts "
+                f"In {log.path}, the pusher's position jumps {leaps:,} time(s). No push spans a jump. If new attempts "
                 "begin there, add an `episode` column."
             )
         parts.append(pushes.rows(pushes.is_informative))

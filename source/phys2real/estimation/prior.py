@@ -1,4 +1,7 @@
-"""Where a prior comes from: a file, or the object's shape alone."""
+"""Priors on the centre of mass (CoM): reading and writing prior files, and the prior that the shape alone gives.
+
+A prior file is JSON with `mean` and `sigma`, each (x, y) in metres in the object's frame. Other keys are ignored.
+"""
 
 import logging
 import math
@@ -20,7 +23,7 @@ _EXAMPLE = 'A prior looks like {"mean": [0.0, 0.04], "sigma": [0.005, 0.014]}, i
 
 
 def read_prior(path: Path, obj: PushObject | None = None) -> Belief:
-    """Read `mean` and `sigma`, in any letter case, with a warning if the file names an object other than `obj`."""
+    """Read a prior file, with keys in any letter case. It warns if the file is for another object than `obj`."""
     content = read_json(path, _EXAMPLE)
     if obj is not None and content.get("object", obj.name) != obj.name:
         _log.warning("Warning: %s is a prior for %.80r, and this object is %r.", path, content["object"], obj.name)
@@ -37,7 +40,14 @@ def read_prior(path: Path, obj: PushObject | None = None) -> Belief:
 
 
 def write_prior(path: Path, belief: Belief, obj: PushObject, source: str) -> None:
-    """Write a belief about `obj` into a new file. `source` says where it came from."""
+    """Write a belief as a prior file.
+
+    Args:
+        path: A file that does not exist yet.
+        belief: The belief.
+        obj: The object that the belief is about.
+        source: A few words on where the belief came from.
+    """
     if os.path.lexists(path):
         raise InputError(f"{path} already exists, and is left as it is. Save the belief under another name.")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,16 +55,16 @@ def write_prior(path: Path, belief: Belief, obj: PushObject, source: str) -> Non
 
 
 def shape_prior(obj: PushObject) -> Belief:
-    """The uniform-density centroid, with a sigma as wide as the farthest CoM that training has seen."""
+    """The centroid at uniform density, with a sigma that reaches the farthest CoM that training draws."""
     x, y = np.abs(np.array(obj.com_region) - obj.centroid[:2]).max(axis=0)
     return Belief(mean=obj.centroid[:2], sigma=(x, y))
 
 
 def over_equal_yaws(prior: Belief, obj: PushObject) -> Belief:
-    """The prior for an object whose tracker may take it to lie at any of the yaws at which its outline looks the same.
+    """Average a prior over the symmetries of the object's outline, which a depth tracker cannot tell apart.
 
-    It has the mean and the variance of the mixture of the prior's turned copies. So it keeps how far the centre of mass
-    is from the middle, and forgets on which side. Without such a symmetry it is the prior itself.
+    The result has the mean and variance of the mixture of the prior's rotated copies. So it keeps the CoM's distance
+    from the centre, and forgets its direction. An outline with no symmetry keeps its prior.
     """
     order = MOST_EQUAL_YAWS if is_round(obj.outline) else symmetry_order(obj.outline)
     if order == 1:
@@ -67,9 +77,9 @@ def over_equal_yaws(prior: Belief, obj: PushObject) -> Belief:
 
 
 def require_on_object(prior: Belief, obj: PushObject) -> None:
-    """Refuse a mean outside the object's bounding box: it is in other units or in another frame.
+    """Refuse a mean outside the object's bounding box, which must be in other units or in another frame.
 
-    A sigma that is far larger than the box is warned of.
+    A sigma that is far larger than the box gets a warning.
     """
     lower, upper = np.min(obj.footprint, axis=0), np.max(obj.footprint, axis=0)
     if np.any(prior.mean < lower) or np.any(prior.mean > upper):

@@ -1,4 +1,8 @@
-"""Where on its outline a push slides an object straight, and where it turns it, as far as a belief can tell."""
+"""The push map: where on the outline a push slides the object straight, and where it turns it, under a belief.
+
+By Mason's voting theorem, the side of the centre of friction on which a push along the normal passes decides which way
+the object turns, whatever the object stands on.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -27,12 +31,12 @@ MEANINGS: dict[Effect, str] = {
 STRAIGHT_LEVER = 0.15
 """A push is straight if its line passes the centre of mass within this share of the radius of gyration."""
 SURE_SIGMAS = 1.645
-"""Its way of turning is known if the lever is this many sigmas from zero: with 95% probability."""
+"""The direction of turning is known, with 95% probability, if the lever arm is this many sigmas from zero."""
 _SEGMENTS = 120
 
 
 class PushMap(NamedTuple):
-    """The outline in short pieces, with the effect of a push that meets each squarely."""
+    """The outline in short segments, with the effect of a push along the normal of each."""
 
     segments: Array
     """(n, start | end, x | y), in the object's frame."""
@@ -40,7 +44,7 @@ class PushMap(NamedTuple):
 
 
 def push_map(obj: PushObject, belief: Belief) -> PushMap:
-    """Whatever the object stands on, the side of the centre of mass on which such a push passes decides its turn."""
+    """Classify each segment of the object's outline by its lever arm about the believed centre of mass."""
     ring = shapely.LinearRing(obj.outline)
     corners = shapely.get_coordinates(ring.segmentize(ring.length / _SEGMENTS))
     starts = corners[:-1]

@@ -1,8 +1,12 @@
-"""What the filter and the twin learn from: the rod's path between two sightings, and how the object moved.
+"""Pushes, which are the measurements of the filter and of system identification.
 
-Cutting an episode into pushes. `identify`, `diagnose` and `fit` all do it here.
+A push is the rod's path between two sightings of the object, with the object's motion during it. A sighting is a pose
+that the tracker reported. Pushes are cut as `PushSegments` in the robot's base frame, and `Pushes.of` moves them into
+the object's frame and finds the contact.
 
-Cutting pushes from control steps as they come, for many tables at once.
+`cut_into_pushes` cuts a whole log, by the rod's travel. `identify`, `diagnose` and `fit` all use it, so they cut a log
+at the same rows. `OnlineCutter` cuts running trials every few control steps instead, so that the pushes of all
+environments end together and form one batch.
 """
 
 import itertools
@@ -21,26 +25,26 @@ from phys2real.geometry.poses import dot, length, motion_between, to_object_fram
 from phys2real.objects.model import PushObject
 
 MIN_DEPTH = 0.004
-"""A path that reaches less far into the object than this moves it by no more than a tracker's noise [m]."""
+"""A push counts only if its path reaches this far into the outline. Less motion is lost in tracker noise [m]."""
 STRIDE = 0.03
-"""A push spans about this much of the rod's travel, or more. Shorter ones drown in the tracker's noise [m]."""
+"""In a log, a push ends at the first sighting after the rod has travelled this far [m]."""
 LEAD_IN = np.linspace(0.4, 0.04, 10)
-"""The rod is also known this long before a push starts, since a late pose shows an earlier moment [s]."""
+"""How long before a push's start the rod's position is also kept, since a late pose shows an earlier moment [s]."""
 _LONGEST_LEAD = 0.1
-"""A pose may seem to be this far ahead of the rod's clock [s]."""
+"""The furthest that the tracker's clock may run ahead of the arm's [s]."""
 _VELOCITY_SECONDS = 0.2
-"""The rod's velocity is its mean over this long."""
+"""The rod's speed at the end of a push is averaged over this time [s]."""
 _SAMPLES_PER_LEG = 3
-"""Contact is looked for at this many points from each waypoint to the next."""
+"""The number of points between two waypoints at which contact is tested."""
 _PAIRS_AT_ONCE = 2**16
-"""So many pairs of a corner and a point take a few megabytes."""
+"""The number of (corner, point) pairs in one chunk of a distance query. It takes a few megabytes."""
 
 
 class PushSegments(NamedTuple):
-    """Pushes as they lie on the table, a row for each. Points and vectors are in the robot's base frame."""
+    """A batch of n pushes in the robot's base frame, before the object's outline is taken into account."""
 
     rows: np.ndarray
-    """(n, 3): the episode's rows at the start of the push before, at this one's start, and at its end."""
+    """(n, 3): the episode's row at the start of the previous push, at this push's start, and at its end."""
     poses: Array
     """(n, 3, 3): the object's pose in each of those rows."""
     path: Array
@@ -50,11 +54,11 @@ class PushSegments(NamedTuple):
     seen: Array
     counts: Array
     shares: Array
-    """These seven are as in `Pushes`."""
+    """The fields from `path` to `shares` are as in `Pushes`, with `path` and `lead_in` in the base frame."""
 
     @classmethod
     def joined(cls, parts: Iterable["PushSegments"]) -> "PushSegments":
-        """The segments of one or more episodes, one after the other."""
+        """Concatenate the segments of several episodes."""
         return cls(*(np.concatenate(values) for values in zip(*parts, strict=True)))
 
     @property
@@ -67,10 +71,16 @@ class PushSegments(NamedTuple):
 
 
 def mean_sightings(push: np.ndarray, place: Array, motion: Array, shape: tuple[int, int]) -> tuple[Array, Array, Array]:
-    """`seen`, `counts` and `shares` for paths of this `shape`, which is (pushes, waypoints).
+    """Average the m sightings of some pushes over each half of each push.
 
-    Each of m sightings belongs to a `push` (m,), and shows a `motion` (m, 3) from its start. Its `place` (m,) on the
-    path counts waypoints, from 0, and may lie between two.
+    Args:
+        push: (m,): the index of the push that each sighting belongs to.
+        place: (m,): where on that push's path the rod was, as a fractional index into its waypoints.
+        motion: (m, 3): the object's motion since the start of that push [m, m, rad].
+        shape: The number of pushes, and of waypoints in each.
+
+    Returns:
+        The fields `seen`, `counts` and `shares` of `Pushes`.
     """
     pushes, waypoints = shape
     half = (place > (waypoints - 1) / 2 + 1e-3).astype(int)
@@ -86,7 +96,7 @@ def mean_sightings(push: np.ndarray, place: Array, motion: Array, shape: tuple[i
 
 
 def proximity_in_chunks(outline: Sequence[Point] | Array, points: Array) -> Proximity:
-    """`signed_distance` for any number of points (..., 2), in memory that does not grow with corners times points."""
+    """`signed_distance` from an outline to any number of points (..., 2), in bounded memory."""
     corners = np.array(outline)
     flat = points.reshape(-1, 2)
     chunks = max(1, math.ceil(len(flat) * len(corners) / _PAIRS_AT_ONCE))
@@ -97,7 +107,7 @@ def proximity_in_chunks(outline: Sequence[Point] | Array, points: Array) -> Prox
 
 
 def _subdivided(path: Array) -> Array:
-    """Paths (n, waypoints, 2) with more points on each leg."""
+    """Resample paths (n, waypoints, 2) with `_SAMPLES_PER_LEG` points from each waypoint to the next."""
     waypoints = path.shape[1]
     places = np.linspace(0, waypoints - 1, _SAMPLES_PER_LEG * (waypoints - 1) + 1)
     weights = np.maximum(1 - np.abs(places[:, None] - np.arange(waypoints)), 0)
@@ -106,7 +116,7 @@ def _subdivided(path: Array) -> Array:
 
 @dataclass(frozen=True)
 class Pushes:
-    """Pushes of one object by one rod, a row for each. Points and vectors are in the object's frame at the start."""
+    """A batch of n pushes of one object. Points and vectors are in the object's frame at each push's start."""
 
     path: Array
     """(n, waypoints, 2): the rod's centre [m]."""
@@ -115,19 +125,20 @@ class Pushes:
     lead_in: Array
     """(n, len(LEAD_IN), 2): the rod's centre before the start [m]."""
     slack: Array
-    """(n,): how far the rod may have strayed between the points that are known [m]."""
+    """(n,): how far the rod may have deviated from the straight line between two logged positions [m]."""
     seen: Array
-    """(n, 2, 3): the mean of all the poses that were seen in each half of the path, as a motion from the start."""
+    """(n, 2, 3): the measurement. It is the object's mean motion from the start, in each half of the path [m, m, rad].
+    """
     counts: Array
-    """(n, 2): how many those are. The first half may have none."""
+    """(n, 2): the number of sightings in each of those means. The first half may have none."""
     shares: Array
-    """(n, 2, waypoints): the weights that make the same means from a pose at each waypoint."""
+    """(n, 2, waypoints): the weights that turn a predicted pose at each waypoint into a prediction of `seen`."""
     motion: Array
-    """(n, 3): the object's motion, as `motion_between` gives it."""
+    """(n, 3): the object's motion from the start to the end [m, m, rad]."""
     earlier_pose: Array
-    """(n, 3): where the object was one push earlier."""
+    """(n, 3): the object's pose at the start of the previous push."""
     start: Array
-    """(n, 3): the object's pose on the table."""
+    """(n, 3): the object's pose at the start, in the robot's base frame."""
     contact: Array
     """(n, 2): where the rod first meets the outline, or else comes nearest to it."""
     normal: Array
@@ -139,7 +150,13 @@ class Pushes:
 
     @classmethod
     def of(cls, segments: PushSegments, obj: PushObject, rod_radius: float) -> "Pushes":
-        """Take segments into the object's frame, and find where a rod of this radius [m] meets the outline."""
+        """Move segments into the object's frame, and find where the rod first meets the outline.
+
+        Args:
+            segments: The pushes in the robot's base frame.
+            obj: The object that was pushed.
+            rod_radius: The rod's radius [m].
+        """
         earlier, before, after = segments.poses.swapaxes(0, 1)
         path = to_object_frame(segments.path, before[:, None])
         samples = _subdivided(path)
@@ -175,11 +192,14 @@ class Pushes:
         return len(self.path)
 
     def rows(self, chosen: np.ndarray | slice) -> "Pushes":
-        """The pushes that indices, a mask or a slice choose."""
+        """Select pushes by indices, a mask or a slice."""
         return Pushes(*(values[chosen] for values in vars(self).values()))
 
     def rod_at(self, ages: Array) -> Array:
-        """The rod (n, ..., 2) so long (n, ...) before each push ends [s]. After the end, it holds its last course."""
+        """The rod's position (n, ..., 2) at `ages` (n, ...) seconds before the end of each push.
+
+        After the end, the rod is extrapolated at its last velocity.
+        """
         last_leg = (self.path[:, -1:] - self.path[:, -2:-1]) / self.ages[:, -2:-1, None].clip(min=0.01)
         points = np.hstack([self.lead_in, self.path, self.path[:, -1:] + _LONGEST_LEAD * last_leg])
         known = np.hstack([self.ages[:, :1] + LEAD_IN, self.ages, np.full((len(self), 1), -_LONGEST_LEAD)])
@@ -195,7 +215,7 @@ class Pushes:
 
     @property
     def is_informative(self) -> np.ndarray:
-        """(n,): whether the rod pushed, between two fresh poses. A pose that repeats exactly is a dropped frame."""
+        """(n,): whether the rod pushed the object, and neither end of the push is a dropped frame (a repeated pose)."""
         goes_deeper = self.depth - np.maximum(self.start_depth, 0) > MIN_DEPTH
         starts_stale = ~self.earlier_pose.any(axis=1) & (self.start_depth > MIN_DEPTH)
         ends_stale = ~self.motion.any(axis=1)
@@ -203,14 +223,14 @@ class Pushes:
 
 
 MAX_STRIDE = 0.3
-"""If the rod travels farther than this between two sightings, there is no telling what happened [m]."""
+"""A push in which the rod travels farther than this is dropped, as its outcome cannot be predicted [m]."""
 WAYPOINTS = 17
 _LEAST_STEP = 0.002
-"""The rod's travel is counted in steps of at least this, or the jitter of a resting rod would add up [m]."""
+"""The rod's travel is summed in steps of at least this length, so that a resting rod's jitter does not add up [m]."""
 _SLACK_PER_BEND = 0.1
-"""Between two rows, the rod may stray from its path by this share of the change from one move to the next."""
+"""`Pushes.slack`, as a share of the largest second difference of the rod's logged positions."""
 _TIE_BREAKER = 1e-9
-"""Added at each row, it makes the time and the travel rise strictly, so that either can be looked up by the other."""
+"""Added at each row so that time and travel both rise strictly, and each can be interpolated from the other."""
 
 
 def _travel(rod: Array) -> Array:
@@ -228,7 +248,7 @@ def _travel(rod: Array) -> Array:
 
 
 def _boundaries(seen: list[int], travel: Array, faults: np.ndarray) -> np.ndarray:
-    """The rows (pushes, 3) at which the push before began, and at which each push begins and ends."""
+    """`PushSegments.rows` (pushes, 3), from the rows with a sighting, the rod's travel and the tracker's faults."""
     faults_so_far = np.concatenate([[0], np.cumsum(faults)])
     found = []
     earlier = start = seen[0] if seen else 0
@@ -245,11 +265,15 @@ def _boundaries(seen: list[int], travel: Array, faults: np.ndarray) -> np.ndarra
 
 
 def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency: Array | float = 0.0) -> PushSegments:
-    """Cut an episode at sightings of the object, about every `STRIDE` of the rod's travel, with or without contact.
+    """Cut an episode of n rows at sightings, about every `STRIDE` of the rod's travel, with or without contact.
 
-    `faults` (n - 1,) says whether the tracker lost or misplaced the object between each row and the next. No push
-    reaches across a fault, or a leap of the rod. `latency`, one or (n,), is how much earlier than its row each pose was
-    true [s]. It shifts the stretch of the rod's path that goes with each push, and never the rows of the cuts.
+    No push spans a fault of the tracker or a leap of the rod.
+
+    Args:
+        episode: The logged poses and rod positions.
+        faults: (n - 1,): whether the tracker lost or misplaced the object between each row and the next.
+        latency: The pose latency, as one value or (n,) [s]. It shifts the stretch of the rod's path that goes with each
+            push. It does not move the cuts.
     """
     count = len(episode.t)
     faults = np.zeros(count - 1, bool) if faults is None else faults
@@ -262,13 +286,16 @@ def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency:
     return PushSegments.joined(parts)
 
 
-def _fresh_rows(episode: Episode) -> np.ndarray:
-    """The rows in which the object was seen anew. A pose that repeats exactly is a dropped frame."""
-    seen = episode.seen
-    return seen[np.diff(episode.pose[seen], axis=0, prepend=np.inf).any(axis=1)]
+def _are_fresh(poses: Array) -> np.ndarray:
+    """Whether (n, k - 1) each of the poses (n, k, 3) after the first is a new sighting, and not NaN or a repeat."""
+    is_seen = np.isfinite(poses).all(axis=2)
+    latest_seen = np.maximum.accumulate(is_seen * np.arange(poses.shape[1]), axis=1)
+    earlier = np.take_along_axis(poses, latest_seen[:, :-1, None], axis=1)
+    return is_seen[:, 1:] & (poses[:, 1:] != earlier).any(axis=2)
 
 
 def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> PushSegments:
+    """Cut a stretch of an episode in which the rod does not leap."""
     count = len(episode.t)
     clock = monotonic_clock(episode) + _TIE_BREAKER * np.arange(count)
     travel = _travel(episode.rod)
@@ -276,15 +303,15 @@ def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> PushSe
     rows = _boundaries(episode.seen.tolist(), travel, faults)
     _, starts, ends = rows.T
 
-    # Waypoints are even along the path, so that none is spent on a pause.
+    # Waypoints are evenly spaced in distance and not in time, so that none is spent on a pause.
     end_times = (clock - latency)[np.column_stack([starts, ends])]
     travel_at_start, travel_at_end = np.interp(end_times, clock, travel).T
     times = np.interp(np.linspace(travel_at_start, travel_at_end, WAYPOINTS, axis=1), travel, clock)
     times[:, [0, -1]] = end_times
     path = rod.at(times)
 
-    # Each sighting is placed by its time on a leg of the path, and along that by the rod, which may have paused there.
-    sighted = _fresh_rows(episode)
+    # A sighting's time selects a leg of the path. The rod's position places it along that leg, as the rod may pause.
+    sighted = 1 + np.flatnonzero(_are_fresh(episode.pose[None]))
     push = np.searchsorted(ends, sighted)
     is_used = sighted > np.append(starts, count)[push]
     sighted = sighted[is_used]
@@ -312,23 +339,26 @@ def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> PushSe
     )
 
 
-LIVE_STRIDE = 0.07
-"""A push spans as many control steps as the rod needs to go this far [m]."""
+ONLINE_STRIDE = 0.07
+"""In a running trial, a push spans as many control steps as the rod needs to travel this far at top speed [m]."""
 _SPACING = 0.0025
 """Waypoints are about this far apart at the rod's top speed [m]."""
 _TYPICAL_LAG = 0.065
-"""The rod trails its target by about this long [s]."""
+"""The servo's usual delay plus its time constant [s]."""
 _OVERSHOOT = 0.6
-"""The share of that lag for which the rod holds its old course after a new target."""
+"""The share of `_TYPICAL_LAG` for which the rod keeps its old direction after a new target."""
 _FOLLOWED_WITHIN = 0.008
-"""A target that is farther than this from where the typical lag puts it was not followed [m]."""
+"""A target counts as followed if it is within this distance of where `_TYPICAL_LAG` predicts it [m]."""
 
 
 class Trail(NamedTuple):
-    """What was measured on n tables at k moments since the last control step, oldest first, in the base frame."""
+    """Poses and rod positions of n environments at k moments since the last control step, oldest first.
+
+    They are in the robot's base frame.
+    """
 
     age: Array
-    """(k,): how long before the present step, and less than a period [s]."""
+    """(k,): how long before the present control step each moment was. It is less than one period [s]."""
     object_pose: Array
     """(n, k, 3): as the tracker reported it, and NaN where the object was not seen."""
     pusher: Array
@@ -336,7 +366,7 @@ class Trail(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """The k moments of one control step. The last is that of the step itself."""
+    """The k moments since the previous control step. The last is the control step itself."""
 
     t: Array
     """(k,) [s]"""
@@ -346,20 +376,17 @@ class _Step(NamedTuple):
     """(n, k, 2)"""
 
 
-def _are_fresh(poses: Array) -> np.ndarray:
-    """Whether (n, k - 1) each of the poses (n, k, 3) but the first was seen anew. A repeat is a dropped frame."""
-    is_seen = np.isfinite(poses).all(axis=2)
-    latest_seen = np.maximum.accumulate(is_seen * np.arange(poses.shape[1]), axis=1)
-    earlier = np.take_along_axis(poses, latest_seen[:, :-1, None], axis=1)
-    return is_seen[:, 1:] & (poses[:, 1:] != earlier).any(axis=2)
-
-
 class OnlineCutter:
-    """Takes each control step, which are `period` [s] apart, and gives a push for each table after every few."""
+    """Cuts the running trials of n environments into pushes, every few control steps.
+
+    Args:
+        period: The time between two control steps [s].
+        max_step: The farthest that the rod moves in one control step [m].
+    """
 
     def __init__(self, period: float, max_step: float) -> None:
         self._period = period
-        self._steps_per_push = math.ceil(LIVE_STRIDE / max_step - 1e-6)
+        self._steps_per_push = math.ceil(ONLINE_STRIDE / max_step - 1e-6)
         self._waypoints = round(self._steps_per_push * max_step / _SPACING) + 1
         earlier_steps = max(self._steps_per_push, math.ceil(LEAD_IN[0] / period))
         self._steps: deque[_Step] = deque(maxlen=earlier_steps + self._steps_per_push + 1)
@@ -367,7 +394,17 @@ class OnlineCutter:
         self._corner = np.zeros(0)
 
     def add(self, pose: Array, rod: Array, last_target: Array, trail: Trail | None) -> PushSegments | None:
-        """Take in the poses (n, 3), the rods (n, 2) and the targets (n, 2) that led them there."""
+        """Record one control step. All positions are in the robot's base frame.
+
+        Args:
+            pose: (n, 3): the tracked poses.
+            rod: (n, 2): the rods' centres.
+            last_target: (n, 2): the targets of the previous control step.
+            trail: What was measured since that step, or None if nothing was.
+
+        Returns:
+            One push for each environment if a push ends at this step, and otherwise None.
+        """
         latest = _Step(np.zeros(1), pose[:, None], rod[:, None])
         if not self._steps:
             self._steps.extend([latest] * (self._steps.maxlen or 0))
@@ -388,7 +425,7 @@ class OnlineCutter:
         return self._latest_push() if is_due else None
 
     def _guessed_trail(self) -> Trail:
-        """Where nothing was measured between two steps, the rod is taken to go straight, but for its overshoot."""
+        """Without measurements between two steps, assume that the rod overshot a little and then went straight."""
         age = max(self._period - _OVERSHOOT * _TYPICAL_LAG, self._period / 2)
         return Trail(np.array([age]), np.full((len(self._corner), 1, 3), np.nan), self._corner[:, None])
 
@@ -406,11 +443,11 @@ class OnlineCutter:
             return np.maximum(1 - np.abs(places[:, None] - np.arange(len(t))), 0) @ rod
 
         moments = np.linspace(t[start], t[end], self._waypoints)
-        table, row = np.nonzero(_are_fresh(pose[:, start:]))
+        environment, row = np.nonzero(_are_fresh(pose[:, start:]))
         row += start + 1
         place = np.interp(t[row], moments, np.arange(self._waypoints))
-        motion = motion_between(pose[table, start], pose[table, row])
-        seen, counts, shares = mean_sightings(table, place, motion, (len(pose), self._waypoints))
+        motion = motion_between(pose[environment, start], pose[environment, row])
+        seen, counts, shares = mean_sightings(environment, place, motion, (len(pose), self._waypoints))
         return PushSegments(
             rows=np.tile(rows, (len(pose), 1)),
             poses=pose[:, rows],

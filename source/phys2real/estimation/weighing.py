@@ -1,17 +1,18 @@
-"""The force on the rod as the table's friction plus a sensor's bias, and fitting that to one episode.
+"""Estimating an object's mass times its friction on the table, from the force on the rod.
 
-Finding the frame of a logged force, from the directions in which the object slid.
+Mass and table friction cancel out of quasi-static motion, but their product sets the force:
 
-The force that slides an object points along the friction under it, which the poses give. A sensor that is mounted
-turned, or has an axis reversed, shows as one constant angle between the two. One that turns with the tool shows as an
-angle that keeps changing. A sensor's bias turns the force too, so each frame is judged by its whole least-squares cost,
-with the bias fitted. Either sign of the force is as good as the other, so angles count modulo 180°.
+    force = μ m g * friction(twist) + bias(position, heading)
 
-An object's mass times the table's friction, from the force on the rod.
+`friction` is the force on the limit surface for the object's measured twist, scaled to 1 for a straight slide. The bias
+is there because an arm's own estimate of force is off by about 2 N, depending on its posture and its direction of
+travel. It is a smooth field over the table, fitted for each episode. The moments when the rod is clear of the object
+determine it best, so a log should include some.
 
-An arm's estimate of that force is off by some newtons, in a way that changes with its posture and its direction of
-travel. So the bias is fitted too, for each episode, from the moments with and without contact. A force
-that is not in the base frame is turned into it first.
+The force should be in the robot's base frame, with either sign. That is checked against the direction of sliding. A
+sensor that is mounted turned, or has an axis reversed, shows as one constant angle, and is corrected. One that turns
+with the tool shows as an angle that keeps changing, and gives no weight. The check is weak if the sliding force is no
+larger than the bias. A log with only the force's magnitude serves too, less well.
 """
 
 import itertools
@@ -25,29 +26,29 @@ from scipy.optimize import OptimizeResult, least_squares
 from scipy.spatial.distance import cdist
 
 from phys2real.core.episode import Episode
-from phys2real.estimation.push_model import PushModel
 from phys2real.estimation.pushes import proximity_in_chunks
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame, to_object_frame
 from phys2real.objects.feet import Mechanics
+from phys2real.objects.model import PushObject
 
 _FORCE_NOISE = 0.15
 """The noise in the mean force of a window [N]."""
 ALIKE_WINDOWS = 2
-"""So many windows in a row err alike."""
+"""The number of consecutive windows whose errors are correlated, and which count as one measurement."""
 
 
 class ForceWindows(NamedTuple):
-    """The n short stretches of an episode in which the object surely slid, or the rod was surely clear of it."""
+    """Means over the n windows of an episode in which the object surely slid, or the rod was surely clear of it."""
 
     force: Array
-    """(n, 2), or its magnitude (n, 1) [N]."""
+    """(n, 2): the measured force; or (n, 1), its magnitude [N]."""
     friction: Array
-    """(n, 2): the force that it takes to move the object so, as a share of that for sliding straight."""
+    """(n, 2): the force that the object's motion takes, as a share of the force for a straight slide."""
     friction_error: Array
-    """(n,): the likely error of that. It is zero where the rod is clear."""
+    """(n,): the standard deviation of `friction`. It is zero where the rod is clear of the object."""
     bias_terms: Array
-    """(n, k): the bias on each axis is a sum of these, with weights of about one [N]."""
+    """(n, k): basis functions for the sensor's bias on each axis [N]. Their weights have a standard normal prior."""
 
     @property
     def is_vector(self) -> bool:
@@ -59,12 +60,12 @@ class ForceWindows(NamedTuple):
         return self.friction_error > 0
 
     def errors(self, sliding_force: float) -> Array:
-        """The likely error (n,) of the modelled force, if sliding straight takes `sliding_force` [N]."""
+        """The standard deviation (n,) of the modelled force, if a straight slide takes `sliding_force` [N]."""
         return np.hypot(_FORCE_NOISE, sliding_force * self.friction_error)
 
 
 def scatter_of(residuals: Array) -> float:
-    """A robust standard deviation of residuals about zero."""
+    """A robust standard deviation of residuals about zero, from their median absolute value."""
     return float(1.48 * np.median(np.abs(residuals)))
 
 
@@ -94,28 +95,28 @@ def fit_force(windows: ForceWindows, errors: Array, start: Array | None = None) 
 
 
 LEAST_TURN = math.radians(15)
-"""A smaller angle is let be. It may be the model's own error, and it changes the weight by less than 4%."""
+"""A smaller rotation of the force is not corrected. It may be model error, and it changes the weight by under 4%."""
 _LEAST_GAIN = ALIKE_WINDOWS * 2.0**2 / 2
-"""Another frame is believed only if it lowers the cost by this much, which is two standard deviations."""
+"""Another frame is accepted only if it lowers the cost by this much, which is two standard deviations."""
 _COST_OF_A_DIRECTION = 0.1
 _COST_FACTOR = 1.3
-"""Fitting the force's direction as well as its size may add so much to the cost for each window with sliding, and,
-as a noisy sensor errs in both, multiply it by this."""
+"""How much fitting the force's direction as well as its size may raise the cost: a sum for each window, and a factor.
+"""
 _MOST_SCATTER = math.radians(15)
-"""Forces that stray from the friction by less than this are never refused in the base frame."""
+"""A force that is within this angle of the modelled friction is always accepted as being in the base frame."""
 _MOST_SCATTER_IF_CORRECTED = math.radians(10)
-"""Another frame must fit as well as this. A sensor that is not in the base frame may well turn with the tool."""
+"""The same for a corrected frame. It is stricter, since a sensor in another frame may well turn with the tool."""
 
 
 class ForceFrame(NamedTuple):
-    """How a log's force differs from one in the base frame."""
+    """The frame of a logged force, relative to the robot's base frame."""
 
     turn: float = 0.0
-    """It points this far anticlockwise from the friction, after any mirroring is undone [rad]."""
+    """The force's anticlockwise rotation, after any mirroring is undone, and modulo 180° [rad]."""
     is_mirrored: bool = False
     """Whether one axis is reversed, or the two are swapped."""
     is_fixed: bool = True
-    """False if no one frame explains it."""
+    """False if no constant frame explains the force."""
 
     def to_base(self, windows: ForceWindows) -> ForceWindows:
         """The windows with their force in the base frame, up to its sign. A magnitude is the same in any frame."""
@@ -131,7 +132,7 @@ class _FreeFit(NamedTuple):
     unbiased: ForceWindows
     """The episode with the fitted bias taken off its force."""
     errors: Array
-    """The likely error of the force in each window [N]."""
+    """The standard deviation of the force in each window [N]."""
     cost: float
 
 
@@ -179,7 +180,10 @@ def _scatter(episodes: Iterable[ForceWindows]) -> float:
 
 
 def find_force_frame(episodes: Sequence[ForceWindows]) -> ForceFrame:
-    """The frame that the forces of some episodes are in. It is the base frame unless they clearly deny that."""
+    """Find the frame that the episodes' forces are in. It is the base frame unless another fits clearly better.
+
+    The bias rotates the force too, so each frame is judged by its whole least-squares cost with the bias fitted.
+    """
     episodes = [windows for windows in episodes if windows.is_vector]
     fits = list(map(_fit_freely, episodes))
     base, turned, mirrored = ForceFrame(), _best_turned_frame(fits, False), _best_turned_frame(fits, True)
@@ -205,28 +209,31 @@ def find_force_frame(episodes: Sequence[ForceWindows]) -> ForceFrame:
 
 
 WINDOW = 0.2
-"""Forces and motions are averaged over this long [s]."""
+"""The length of a window, over which forces and motions are averaged [s]."""
 LEAST_WINDOWS = 8
-"""An episode must have this many in which the object slides."""
+"""An episode is used only if the object slides in this many windows."""
 MOST_WINDOWS = 400
 MOST_EPISODES = 40
-"""No more are used."""
+"""The most windows of each kind in an episode, and the most episodes, that are used."""
 LEAST_ERROR = 0.05
-"""The share that stays uncertain: the rod also presses the object down or lifts it, and the feet are not exact."""
+"""The result's systematic error, as a share. The rod also presses the object down or lifts it, and the feet are
+inexact.
+"""
 SURE_SHARE = 0.2
-"""With a larger sigma than this share, the force does not tell."""
+"""A result whose sigma is more than this share of it is not reported."""
 _SLIDING_SPEED = 0.025
-"""An object surely slid throughout a window if it was this fast in it, and half as fast on both sides [m/s]."""
+"""The object slid throughout a window if it was this fast in it, and half as fast in both neighbours [m/s]."""
 _CLEAR = 0.004
-"""A rod that is this far from the outline feels nothing [m]."""
+"""The rod is clear of the object at this distance from the outline [m]."""
 _BIAS = 2.0
 _BIAS_REACH = 0.2
 _BIAS_TERMS = 12
-"""The bias is a smooth field of about this size [N], over this length [m], and is made of so many shapes."""
+"""The Gaussian process prior on the bias: its standard deviation [N], length scale [m] and number of basis functions.
+"""
 _JOINT_FRICTION = 0.5
-"""The part of the bias that follows the rod's heading [N]."""
+"""The prior on the part of the bias that follows the rod's heading, which joint friction causes [N]."""
 _FRICTION_ERRORS = (0.1, 0.3)
-"""The error in the force that the feet give, as a share of that for sliding: in a straight slide, and in a spin."""
+"""`ForceWindows.friction_error` in a straight slide, and in a pure spin."""
 
 
 class Weighing(NamedTuple):
@@ -235,7 +242,7 @@ class Weighing(NamedTuple):
     mean: float
     sigma: float
     frame: ForceFrame
-    """The frame that the force was found to be in. Unless that `is_fixed`, the mean is not to be trusted."""
+    """The frame that the force was found to be in. The mean is valid only if that frame `is_fixed`."""
 
     @property
     def is_sure(self) -> bool:
@@ -243,7 +250,7 @@ class Weighing(NamedTuple):
 
 
 def _friction(mechanics: Mechanics, velocity: Array, spin: Array) -> Array:
-    """For the velocities (n, 2) of the centre of friction, in the object's frame, and the rates of turn (n,)."""
+    """`ForceWindows.friction` for the centre of friction's velocities (n, 2) and spins (n,), in the object's frame."""
     *lengths, load = mechanics.feet[0].T
     x, y, patch = mechanics.support_radius[0] * np.array(lengths)
     at_feet = velocity[:, None] + spin[:, None, None] * np.column_stack([-y, x])
@@ -252,7 +259,7 @@ def _friction(mechanics: Mechanics, velocity: Array, spin: Array) -> Array:
 
 
 def _bias_terms(places: Array, velocities: Array) -> Array:
-    """The main shapes (n, k) of a Gaussian process over the rod's places (n, 2), and the rod's headings."""
+    """Basis functions (n, k): the leading eigenfunctions of the prior at the rod's positions, and its heading."""
     covariance = _BIAS**2 * (1 + np.exp(-cdist(places, places, "sqeuclidean") / (2 * _BIAS_REACH**2)))
     variances, shapes = np.linalg.eigh(covariance)
     field = (shapes * np.sqrt(variances.clip(min=0)))[:, -_BIAS_TERMS:]
@@ -268,7 +275,9 @@ def _window_means(t: Array, values: Array, edges: Array) -> Array:
     return np.where(counts > 0, sums / counts.clip(min=1), np.nan)
 
 
-def _force_windows(episode: Episode, model: PushModel, mechanics: Mechanics, latency: float) -> ForceWindows | None:
+def _force_windows(
+    episode: Episode, obj: PushObject, rod_radius: float, mechanics: Mechanics, latency: float
+) -> ForceWindows | None:
     """The windows in which the object surely slid, or the rod was surely clear of it."""
     seen = episode.seen
     if episode.force is None or len(seen) <= LEAST_WINDOWS:
@@ -286,10 +295,10 @@ def _force_windows(episode: Episode, model: PushModel, mechanics: Mechanics, lat
 
     velocity = np.diff(to_base_frame(mechanics.com[0], pose), axis=0) / period
     spin = np.diff(pose[:, 2]) / period
-    speed = np.hypot(length(velocity), model.obj.gyration_radius * spin)
+    speed = np.hypot(length(velocity), obj.gyration_radius * spin)
     around = np.pad(speed, 1, "edge")
     slides = is_known & (speed > _SLIDING_SPEED) & (np.minimum(around[:-2], around[2:]) > _SLIDING_SPEED / 2)
-    gaps = proximity_in_chunks(model.obj.outline, to_object_frame(rod, pose)).distance - model.rod_radius
+    gaps = proximity_in_chunks(obj.outline, to_object_frame(rod, pose)).distance - rod_radius
     is_clear = is_known & (np.minimum(gaps[:-1], gaps[1:]) > _CLEAR) & (speed < _SLIDING_SPEED)
     if np.count_nonzero(slides) < LEAST_WINDOWS:
         return None
@@ -297,13 +306,13 @@ def _force_windows(episode: Episode, model: PushModel, mechanics: Mechanics, lat
 
     heading = (pose[1:, 2] + pose[:-1, 2]) / 2
     friction = rotate(_friction(mechanics, rotate(velocity, -heading), spin), heading)
-    friction_error = np.interp(model.obj.gyration_radius * np.abs(spin) / speed, (0, 1), _FRICTION_ERRORS)
+    friction_error = np.interp(obj.gyration_radius * np.abs(spin) / speed, (0, 1), _FRICTION_ERRORS)
     bias_terms = _bias_terms((rod[1:] + rod[:-1])[used] / 2, np.diff(rod, axis=0)[used] / period)
     return ForceWindows(force[used], (friction * slides[:, None])[used], (friction_error * slides)[used], bias_terms)
 
 
 def _weigh_episode(windows: ForceWindows) -> tuple[float, float]:
-    """The mean and sigma of mass times friction [kg]. The force's sign is not relied on."""
+    """The mean and sigma of mass times friction in one episode [kg]. The force may have either sign."""
     fit = fit_force(windows, windows.errors(float(np.median(length(windows.force)[windows.slides]))))
     fit = fit_force(windows, windows.errors(fit.x[0]), fit.x)
     scatter = max(scatter_of(fit.fun[: windows.force.size]), 0.6)
@@ -311,9 +320,26 @@ def _weigh_episode(windows: ForceWindows) -> tuple[float, float]:
     return abs(fit.x[0]) / GRAVITY, sigma / GRAVITY
 
 
-def weigh(episodes: Sequence[Episode], model: PushModel, mechanics: Mechanics, latency: float) -> Weighing | None:
-    """None if no episode has the force during enough sliding. `mechanics` has one row. Poses are `latency` late [s]."""
-    usable = (windows for each in episodes if (windows := _force_windows(each, model, mechanics, latency)) is not None)
+def weigh(
+    episodes: Sequence[Episode], obj: PushObject, rod_radius: float, mechanics: Mechanics, latency: float
+) -> Weighing | None:
+    """Estimate mass times friction in each episode, and combine the results by inverse-variance weighting.
+
+    Args:
+        episodes: Logged trials. Those with no force, or with too little sliding, are skipped.
+        obj: The object that was pushed.
+        rod_radius: The rod's radius [m].
+        mechanics: One row, whose centre of mass and feet give the limit surface.
+        latency: The pose latency [s].
+
+    Returns:
+        The estimate, or None if no episode could be used.
+    """
+    usable = (
+        windows
+        for each in episodes
+        if (windows := _force_windows(each, obj, rod_radius, mechanics, latency)) is not None
+    )
     used = list(itertools.islice(usable, MOST_EPISODES))
     if not used:
         return None

@@ -14,7 +14,8 @@ def smaller_filter():
     """These tests run the filter hundreds of times, so it gets a third of its effort."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            "phys2real.estimation.filter.OFFLINE_BUDGET", FilterBudget(members=10, kept=96, revisited=96, rounds=2)
+            "phys2real.estimation.filter.OFFLINE_BUDGET",
+            FilterBudget(components=10, window=96, relinearised=96, rounds=2),
         )
         yield
 

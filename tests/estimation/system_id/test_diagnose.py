@@ -177,7 +177,9 @@ def test_missing_rows_are_a_warning_and_not_jitter(cli, planted):
 def test_logs_from_before_and_after_a_change_are_said_to_disagree(cli, planted):
     logs = planted()[0], planted("marker", 0.02, seed=12)[0], planted("pose_latency", 0.3, seed=13)[0]
     for command in (["diagnose"], ["fit", "--out", "twin.json"]):
-        assert any("take them apart" in text for text in cli(command[0], "tblock", *logs, *command[1:])["warnings"])
+        assert any(
+            "analyse them separately" in text for text in cli(command[0], "tblock", *logs, *command[1:])["warnings"]
+        )
 
 
 @pytest.mark.parametrize("command", [["diagnose"], ["fit", "--out", "twin.json"]])
@@ -207,7 +209,7 @@ def test_one_log_of_another_object_among_several_is_counted_first(examine, plant
 @pytest.mark.parametrize("column", ["target_x", "goal_x"])
 def test_columns_that_cannot_be_used_are_to_be_mended_and_not_said_to_be_missing(examine, planted, tmp_path, column):
     found = examine(rewritten(planted()[0], tmp_path / "log.csv", **{column: lambda row: 1000 * row[column]}))
-    assert found.next_step.startswith(f"Mend the columns {column}") and f"usable values in {column}" in found.lacking
+    assert found.next_step.startswith(f"Fix the columns {column}") and f"usable values in {column}" in found.lacking
 
 
 def test_attempts_that_all_ended_alike_are_counted_once(examine, planted):
@@ -219,7 +221,7 @@ def test_attempts_that_all_ended_alike_are_counted_once(examine, planted):
         return replace(found, trials=[replace(trial, attempt=attempt) for attempt in attempts]).summary
 
     late = False, "time_limit"
-    assert tally(late, late).startswith("Both attempts to push tblock ran out of time. No gap")
+    assert tally(late, late).startswith("Both attempts to push tblock ran out of time. No sim-to-real gap")
     assert tally(late, late, (False, None)).startswith("All 3 attempts to push tblock failed: 2 ran out of time and 1 ")
     assert "1 succeeded and 2 failed. Both failures ran out of time." in tally(late, late, (True, None))
     assert tally(*[(None, None)] * 12).startswith("It is not known whether the 12 attempts to push tblock reached")

@@ -1,9 +1,18 @@
-"""Lining up the tracker with the arm, in time and in space, by geometry alone.
+"""Latency and extrinsic calibration of the tracker against the arm, from contact geometry alone.
 
-Whatever the friction, a moving object touches the rod, and no object overlaps it. A late pose seems to overlap the rod
-the more the faster that goes; a shifted pose overlaps it on one side, and leaves a gap on the other.
+Two constraints hold whatever the friction: a moving object touches the rod, and no object overlaps it. A late pose
+seems to overlap the rod in proportion to the rod's speed. A shifted pose overlaps it on one side, and leaves a gap on
+the other. So the parameters minimise a Cauchy loss of
 
-`noise` is always the displacement that the tracker's noise alone seems to make between two sightings [m].
+    gap = distance(outline at the corrected pose, rod(t - latency - drift * t)) - rod radius - dilation
+
+over the sightings at which the object moves or overlaps the rod, by iteratively reweighted Gauss-Newton steps. The
+latency is always fitted. Any other group of parameters is kept only if it lowers the cost by its penalty.
+
+An offset is observable only in the directions in which the object was pushed. A moved tracker is told from a moved
+marker only if the object turns.
+
+Throughout, `noise` is the apparent displacement between two sightings of an object at rest [m].
 """
 
 import itertools
@@ -23,7 +32,8 @@ from phys2real.geometry.poses import cross, dot, rotate, to_object_frame
 from phys2real.objects.pusher import LEAST_RADIUS
 
 PARAMETERS = ("latency", *OFFSET_PARTS, "drift", "dilation")
-"""`drift` is the latency's growth with each second. `dilation` is how far outside its outline the object is met [m]."""
+"""`drift` is the latency's rate of growth [s/s]. `dilation` is how far outside the outline the rod makes contact [m].
+"""
 LEAST_TOUCHES = 8
 """An alignment needs this many sightings of a moving object."""
 
@@ -40,7 +50,7 @@ def _vector(latency: float, offset: Sequence[float], drift: float = 0.0, dilatio
 
 _PRIOR_SIGMAS = _vector(latency=0.3, offset=(0.02, 0.02, 0.02, 0.02, 0.1), drift=0.03, dilation=0.01)
 _LEAST_SIGMAS = _vector(latency=0.008, offset=(0.0007, 0.0007, 0.0007, 0.0007, 0.005), dilation=0.0005)
-"""These errors do not average out. The give of a contact is one."""
+"""The systematic errors, which do not average out. A compliant contact causes one."""
 _PENALTIES = {
     ("offset_x", "offset_y"): 9.0,
     ("marker_x", "marker_y"): 10.0,
@@ -48,7 +58,7 @@ _PENALTIES = {
     ("drift",): 12.0,
     ("dilation",): 20.0,
 }
-"""Groups of parameters that come together, and by how much each must lower the cost to be believed."""
+"""The groups of parameters that are freed together, and by how much each must lower the cost to be kept."""
 _MODELS = [groups for count in range(4) for groups in itertools.combinations(_PENALTIES, count)]
 """Each model fits the latency, and up to three groups. The simplest come first."""
 _IS_FREE = np.array([np.isin(PARAMETERS, ["latency", *itertools.chain(*groups)]) for groups in _MODELS])
@@ -57,15 +67,15 @@ _STARTING_LATENCIES = np.arange(-0.3, 0.81, 0.1)
 _MOST_SIGHTINGS = 1200
 _LEAST_SCATTER = 0.0008
 _ALIKE_SECONDS = 0.4
-"""Sightings that are closer together than this err alike, and count as one."""
+"""Sightings within this time have correlated errors, and count as one [s]."""
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """How the tracker's poses lie to the arm's clock and frame."""
+    """The tracker's latency and calibration offset, relative to the arm's clock and base frame."""
 
     values: Array
-    """One for each of `PARAMETERS`; those that the log gives no reason to change are zero, or as the run corrects."""
+    """A value for each of `PARAMETERS`. One that was not freed is zero, or the offset that the run already corrects."""
     sigmas: Array
     misfit: float
     """The share of the moving sightings at which the rod is still not at the outline."""
@@ -84,27 +94,39 @@ class Alignment:
         return self.sigmas[_OFFSET]
 
     def applied(self, track: PoseTrack) -> PoseTrack:
-        """The track with its poses where and when they were true."""
+        """The track with this latency allowed for, and this offset removed from its poses."""
         return track.corrected(self.values[_LATENCY] + self.values[_DRIFT] * track.episode.t, self.offset)
 
     def apparent_radius(self, setup: TrainingSetup) -> float:
-        """The radius that the rod seems to have [m]."""
+        """The rod's radius plus the dilation [m]."""
         return max(setup.rod_radius + self.values[_DILATION], LEAST_RADIUS)
 
 
 def expected_alignment(setup: TrainingSetup) -> Alignment:
-    """The alignment that the run expects: the middle of its range of latency, and the offset that it corrects."""
+    """The alignment that the run expects: the middle of its range of pose latency, and the offset that it corrects."""
     latency = sum(setup.settings.randomisation.pose_latency) / 2
     return Alignment(_vector(latency, setup.settings.correction), _PRIOR_SIGMAS, misfit=0.0)
 
 
 def pushed(track: PoseTrack, setup: TrainingSetup, noise: float) -> np.ndarray:
-    """For each interval, whether the object was followed through it and moved by more than noise explains."""
+    """Whether (k - 1,) the object moved by more than noise explains in each interval, with no fault of the tracker.
+
+    Args:
+        track: A track with k sightings.
+        setup: The object and the rod.
+        noise: The tracker's noise [m].
+    """
     return track.is_followed & (setup.displacement(track.motions) > 0.002 + 1.7 * noise)
 
 
 def touching(track: PoseTrack, setup: TrainingSetup, noise: float) -> Array:
-    """How surely, from 0 to 1, the rod touches the object at each sighting."""
+    """How surely (k,), from 0 to 1, the rod touches the object at each sighting.
+
+    Args:
+        track: A track with k sightings.
+        setup: The object and the rod.
+        noise: The tracker's noise [m].
+    """
     moves = pushed(track, setup, noise)
     moves_on = np.append(moves, False)[1:]
     # In a sparse log the rod turns just after a row, so it is still pushing when the interval ends.
@@ -115,7 +137,7 @@ def touching(track: PoseTrack, setup: TrainingSetup, noise: float) -> Array:
 
 
 def _independence(track: PoseTrack) -> Array:
-    """How much, from 0 to 1, each sighting counts as a measurement of its own."""
+    """The weight (k,), from 0 to 1, of each sighting as an independent measurement."""
     return np.diff(track.t, prepend=-np.inf).clip(max=_ALIKE_SECONDS) / _ALIKE_SECONDS
 
 
@@ -131,12 +153,12 @@ class _Fits(NamedTuple):
 
 
 class _Sightings:
-    """The sightings of several tracks, laid one after the other on one clock, and the gaps that they leave the rod."""
+    """The least-squares problem: the sightings of several tracks, concatenated on one clock."""
 
     def __init__(self, tracks: Sequence[PoseTrack], setup: TrainingSetup, noise: float) -> None:
         self._setup = setup
         self.assumed = _vector(0.0, setup.settings.correction)
-        """Guesses are changes from these values."""
+        """Each guess is a change from these values."""
 
         # The rod rests before and after each track for longer than any latency or drift can shift a sighting.
         starts = np.cumsum([0.0] + [2 * track.rod.t[-1] + 10.0 for track in tracks[:-1]])
@@ -159,7 +181,7 @@ class _Sightings:
         self.touch = touch[kept]
 
     def gaps(self, guesses: Array) -> tuple[Array, Array]:
-        """For guesses (k, parameters): the gaps (k, n) between rod and outline, and their slopes (k, n, parameters)."""
+        """The gaps (k, n) between rod and outline at guesses (k, parameters), and their Jacobian (k, n, parameters)."""
         values = (guesses + self.assumed)[:, None]
         times = self._t - values[..., _LATENCY] - values[..., _DRIFT] * self._elapsed
         pose = without_offset(self._pose, values[..., _OFFSET])
@@ -183,7 +205,13 @@ class _Sightings:
         return 1.48 * np.median(np.abs(gaps[:, self.touch > 0]), axis=-1)
 
     def fit(self, guesses: Array, is_free: np.ndarray, scales: Sequence[float]) -> _Fits:
-        """Reweighted least squares under a Cauchy loss, with one step for each of its `scales` [m]."""
+        """Refine k guesses at once by reweighted Gauss-Newton steps under a Cauchy loss.
+
+        Args:
+            guesses: (k, parameters): the starting points.
+            is_free: (k, parameters): which parameters each fit may change.
+            scales: The loss's scale in each step [m].
+        """
         for scale in scales:
             gaps, slopes = self.gaps(guesses)
             slopes *= is_free[:, None]
@@ -223,7 +251,7 @@ def _rough_guesses(sightings: _Sightings, least_scale: float) -> Array:
 
 
 def _sigmas(sightings: _Sightings, guess: Array, is_free: np.ndarray, scale: float) -> Array:
-    """The sigma of each parameter. For a group that was not chosen, it is found by freeing that beside the chosen."""
+    """The standard deviation of each parameter. A group that was not kept is freed for this purpose only."""
     widened = np.array([is_free, *(is_free | np.isin(PARAMETERS, group) for group in _PENALTIES)])
     sigmas = sightings.fit(np.tile(guess, (len(widened), 1)), widened, [scale]).sigmas
     first_to_free = widened.argmax(axis=0)
@@ -231,7 +259,16 @@ def _sigmas(sightings: _Sightings, guess: Array, is_free: np.ndarray, scale: flo
 
 
 def align(tracks: Sequence[PoseTrack], setup: TrainingSetup, noise: float) -> Alignment | None:
-    """The simplest alignment that fits the tracks. None if the object is seldom seen moving."""
+    """Fit every model, and choose the one with the least penalised cost.
+
+    Args:
+        tracks: The tracks, as they were logged.
+        setup: The object, the rod and the offset that the run corrects.
+        noise: The tracker's noise [m].
+
+    Returns:
+        The alignment, or None if the object is seen moving fewer than `LEAST_TOUCHES` times.
+    """
     if sum(np.count_nonzero(touching(track, setup, noise)) for track in tracks) < LEAST_TOUCHES:
         return None
     sightings = _Sightings(tracks, setup, noise)

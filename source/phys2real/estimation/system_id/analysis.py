@@ -1,6 +1,10 @@
-"""Everything that can be measured of some episodes, each thing after those that would spoil it.
+"""The system identification of some episodes, and the check that they are of the right object.
 
-Telling a log of another object from a flawed log of this one.
+The tracker is analysed first, because its faults, latency and offset would bias the contact parameters.
+
+A log of another object shows as pushes that do not meet the outline under any plausible alignment. A calibration that
+is 3 to 4 cm off, or very late commands, can look the same. A similar shape that is pushed from only one side may pass
+for an offset.
 """
 
 import math
@@ -26,18 +30,20 @@ from phys2real.estimation.system_id.tracking import (
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
 
-MIXED_WARNING = "No one latency and calibration fit all these logs. If the cell changed in between, take them apart."
+MIXED_WARNING = (
+    "No single latency and calibration fits all these logs. If the cell changed between them, analyse them separately."
+)
 _USUAL_NOISE = 0.001
 
 
 def _is_compromise(alignment: Alignment | None, tracks: Sequence[PoseTrack]) -> bool:
-    """Whether one alignment of several tracks leaves the rod off the outline too often to be right for them all."""
+    """Whether a joint alignment of several tracks leaves the rod off the outline too often to be right for all."""
     return len(tracks) > 1 and alignment is not None and alignment.misfit > 0.12
 
 
 @dataclass(frozen=True)
 class TrackerAnalysis:
-    """What the poses and the rod's path show with no model of the contact. Lists have an entry for each episode."""
+    """What the poses and the rod's path show without a model of the contact. Lists have an entry for each episode."""
 
     raw: list[PoseTrack]
     """The tracks as they were logged."""
@@ -46,11 +52,11 @@ class TrackerAnalysis:
     faults: list[list[TrackerFault]]
     noise: TrackerNoise | None
     noise_size: float
-    """The size of that noise, or of a usual one if it could not be measured [m]."""
+    """`noise.size`, or a typical value if the noise could not be measured [m]."""
     alignment: Alignment | None
     """None if these episodes cannot be aligned by themselves."""
     apparent_radius: float
-    """The radius that the rod seems to have [m]."""
+    """The rod's radius plus the alignment's dilation [m]."""
     has_confidence: bool = False
     """Whether the tracker stated its confidence, as a depth camera's does."""
 
@@ -63,7 +69,7 @@ class TrackerAnalysis:
 
 @dataclass(frozen=True)
 class Analysis:
-    """What some episodes show of the tracker, the arm and the contact. What they cannot tell is None."""
+    """What some episodes show of the tracker, the arm and the contact. None is what they do not determine."""
 
     tracker: TrackerAnalysis
     servo: ServoFit | None
@@ -73,7 +79,13 @@ class Analysis:
 def analyse_tracker(
     episodes: Sequence[Episode], setup: TrainingSetup, known: Alignment | None = None
 ) -> TrackerAnalysis:
-    """Measure the tracker's noise, faults and alignment. `known` aligns episodes that cannot be aligned alone."""
+    """Measure the tracker's noise, faults and alignment.
+
+    Args:
+        episodes: The logged episodes.
+        setup: The object, the rod and the run's settings.
+        known: An alignment to fall back on, if these episodes are too short to be aligned by themselves.
+    """
     followed = [track_episode(episode, setup) for episode in episodes]
     raw = [track for track, _ in followed]
     faults = [found for _, found in followed]
@@ -108,7 +120,13 @@ def analyse_tracker(
 
 
 def analyse(episodes: Sequence[Episode], setup: TrainingSetup, known: Alignment | None = None) -> Analysis:
-    """Measure all that the episodes can tell. `known` is as `analyse_tracker` takes it."""
+    """Identify the tracker, the servo and the contact.
+
+    Args:
+        episodes: The logged episodes.
+        setup: The object, the rod and the run's settings.
+        known: An alignment to fall back on, if these episodes are too short to be aligned by themselves.
+    """
     tracker = analyse_tracker(episodes, setup, known)
     with np.errstate(all="ignore"):
         servo = measure_servo(episodes, setup.settings.max_step * setup.settings.rate)
@@ -121,11 +139,11 @@ LARGEST_OFFSET = 0.04
 _LARGEST_DILATION = 0.02
 _ODD_LATENCY = 0.5
 _ODD_OFFSET = 0.028
-"""An alignment that needs more latency [s] or offset [m] than these must fit all the better."""
+"""An alignment that needs more latency [s] or offset [m] than these is held to a stricter misfit."""
 _HEAVY_NOISE = 0.006
 _MANY_FAULTS = 8
 _GROSS_MISFIT = 0.6
-"""A tracker that loses the object at times does not put the rod off the outline for more than this share."""
+"""Dropouts of the tracker cannot explain a larger misfit than this."""
 _ALSO_TO_CHECK = "--pusher-radius, the calibration and the sign of the yaw"
 
 
@@ -142,7 +160,7 @@ def _unpushed_share(tracker: TrackerAnalysis, setup: TrainingSetup, dilation: fl
 
 
 def _roughness(tracker: TrackerAnalysis, setup: TrainingSetup) -> float:
-    """An upper bound on the tracker's noise that needs no outline: the usual change from one motion to the next [m]."""
+    """An upper bound on the tracker's noise that needs no outline: the poses' median second difference [m]."""
     changes = np.concatenate([setup.displacement(np.diff(track.motions, axis=0)) for track in tracker.raw])
     return float(np.median(changes)) if len(changes) else math.inf
 
@@ -170,9 +188,9 @@ def _total_shift(offset: Array) -> float:
 
 
 def objection_to_object(episodes: Sequence[Episode], setup: TrainingSetup) -> str | None:
-    """Why the episodes seem to be of another object, if they do.
+    """Why the episodes seem to be of another object, as a clause for the user. None if they fit this one.
 
-    Some offset fits part of almost any outline, so what the fit had to assume counts as much as what it left.
+    Some offset fits part of almost any outline, so an implausible alignment counts as much as a large misfit.
     """
     tracker = analyse_tracker(episodes, setup)
     alignment = tracker.alignment
@@ -204,7 +222,7 @@ def objection_to_object(episodes: Sequence[Episode], setup: TrainingSetup) -> st
 def _doubt(path: Path, objection: str) -> str:
     return (
         f"{path} may be a log of another object, or of this one in another frame: {objection}. "
-        "If so, nothing else here holds."
+        "If so, the other results are not valid."
     )
 
 
@@ -215,7 +233,7 @@ def object_warning(path: Path, objection: str) -> str:
 
 @dataclass(frozen=True)
 class ObjectDoubt:
-    """That some logs may be of another object, in the words that a command opens and closes with."""
+    """The logs that may be of another object, with the sentences that `diagnose` and `fit` open and close with."""
 
     name: str
     """The name of the object that they were taken for."""
@@ -235,7 +253,7 @@ class ObjectDoubt:
             return _doubt(*next(iter(self.objections.items())))
         return (
             f"{len(self.objections):,} of the {self.logs:,} logs may be of another object than {self.name}, or of it "
-            f"in another frame. If so, {'nothing else here holds' if self.is_general else 'the rest may be off'}."
+            f"in another frame. If so, the other results {'are not valid' if self.is_general else 'may be off'}."
         )
 
     @property
@@ -249,6 +267,12 @@ class ObjectDoubt:
 
 
 def doubts_about_object(path: Path, episodes: Sequence[Episode], setup: TrainingSetup) -> Iterator[str]:
-    """A warning if the log's pushes do not meet the outline of the setup's object."""
+    """Yield a warning if a log's pushes do not meet the outline of the setup's object.
+
+    Args:
+        path: The log, to name in the warning.
+        episodes: Its episodes.
+        setup: The object and the rod.
+    """
     if objection := objection_to_object(episodes, setup):
         yield object_warning(path, objection)

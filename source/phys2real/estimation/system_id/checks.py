@@ -1,6 +1,10 @@
-"""Recognising an attempt in which the object tipped over, which a tracker shows only as a fault of its own.
+"""Comparing what system identification measured with the run's domain randomisation.
 
-Holding an analysis against the run's ranges. The tolerances were set on the benchmark's planted tuning logs.
+Each check gives a `Measurement` with a remedy. A value is out of range once it is beyond the trained range by the
+check's tolerance plus two of its own sigmas. The tolerances were set on the benchmark's `tuning` split of planted logs.
+
+Logs hold no tilt, and a tracker reports an object that tips over only as a fault of its own. So tipping is inferred
+from the reason for the stop, and from whether the object's shape lets it tip.
 """
 
 import math
@@ -31,7 +35,7 @@ from phys2real.task.settings import Area
 from phys2real.task.workspace import Workspace
 
 LEANING_SECONDS = 2.0
-"""An object may lean for this long before it goes over, and its tracked pose then jumps or is lost."""
+"""An object may lean for this long before it tips over. Faults of the tracker in that time are not counted."""
 _TIPPED_STOPS = ("tipped", "toppled")
 _TRACKING_STOPS = ("untracked", "implausible_pose", "pose_jump", "rod_in_object")
 _LOST_SECONDS = 0.25
@@ -46,7 +50,7 @@ class Tipping(NamedTuple):
 
 
 def find_tipping(attempt: Attempt, setup: TrainingSetup) -> Tipping | None:
-    """Logs hold no tilt, so this goes by the reason for the stop, and by whether the object's shape lets it tip."""
+    """When the object tipped over in a failed attempt, and the evidence. None if it does not seem to have."""
     episode = attempt.episode
     if episode is None or attempt.success or not len(episode.seen):
         return None
@@ -65,7 +69,7 @@ def find_tipping(attempt: Attempt, setup: TrainingSetup) -> Tipping | None:
 
 
 COLUMNS_OF = {"target": "target_x and target_y", "goal": "goal_x, goal_y and goal_yaw"}
-_RETRAIN = "fit a twin to these logs with `phys2real fit`, and fine-tune in it."
+_RETRAIN = "fit a digital twin to these logs with `phys2real fit`, and fine-tune in it."
 _FIT = _RETRAIN.capitalize()
 _NEEDS_CONTACT = "more sightings of the object while it is pushed"
 _ZERO = (0.0, 0.0)
@@ -77,7 +81,7 @@ _GAPS = get_args(Gap.__value__)
 
 @dataclass(frozen=True)
 class _Check:
-    """Makes measurements that share a gap, a rank, a time of first showing, and what the log needs to tell them."""
+    """Makes measurements that share a kind of gap, a causal rank, a time of onset and the data that they need."""
 
     gap: Gap
     rank: CausalRank
@@ -94,7 +98,7 @@ class _Check:
         next_step: str,
         detail: str = "",
     ) -> Measurement:
-        """A value is out once it is beyond `trained` by `tolerance` (one, or below and above) and two sigmas."""
+        """Compare one value with its trained range. `tolerance` is one number, or one for below and one for above."""
         unknown = Measurement(self.gap, name, self.rank, unit, trained, float(np.min(tolerance)), needs=self.needs)
         if found is None:
             return unknown
@@ -154,7 +158,7 @@ def _noise(tracker: TrackerAnalysis, setup: TrainingSetup) -> Iterator[Measureme
     check = _Check("sensor", CausalRank.STANDING, 0.0, "more sightings of the object at rest")
     noise = tracker.noise
     ranges = setup.settings.randomisation
-    remedy = f"Steady the tracker (light, focus, larger markers) if you can. If not, {_RETRAIN}"
+    remedy = f"Reduce the tracker's noise (light, focus, larger markers) if you can. If not, {_RETRAIN}"
     yield check(
         "position noise", "mm", noise.position if noise else None, ranges.position_noise, _above(0.0003), remedy
     )
@@ -162,7 +166,7 @@ def _noise(tracker: TrackerAnalysis, setup: TrainingSetup) -> Iterator[Measureme
 
 
 def _first_mismatch(tracker: TrackerAnalysis, setup: TrainingSetup) -> float:
-    """When the rod first pushes where the run would not expect the outline."""
+    """The first time at which the rod pushes the object away from where the run expects its outline [s]."""
     times = []
     for track in map(expected_alignment(setup).applied, tracker.raw):
         is_off = np.abs(setup.gap_at(track.pose, track.rod.at(track.t))) > 0.002 + tracker.noise_size / 2
@@ -171,7 +175,7 @@ def _first_mismatch(tracker: TrackerAnalysis, setup: TrainingSetup) -> float:
 
 
 def _uncorrected_offset(alignment: Alignment, poses: Array, setup: TrainingSetup) -> tuple[Estimate, float]:
-    """How far the offset that the run does not correct displaces the object at these poses; and the most trained."""
+    """The RMS error at these poses from the offset that the run does not correct, and the largest trained one [m]."""
     settings = setup.settings
 
     def displacement(offset: Array) -> float:
@@ -201,7 +205,7 @@ def _calibration(tracker: TrackerAnalysis, setup: TrainingSetup, time: float) ->
     remedy = f"Run `phys2real calibrate` again. If the offset stays, {_RETRAIN}"
     if any(setup.settings.correction):
         detail += f", but the run corrects {describe(setup.settings.correction)}"
-        remedy = f"If the cell was calibrated anew, go back to the run that this one came from. If not, {_RETRAIN}"
+        remedy = f"If the cell was recalibrated, use the run that this one was fine-tuned from. If not, {_RETRAIN}"
     tolerance = 0.002 + setup.out_of_round
     yield check("calibration offset", "mm", offset, (0.0, widest), _above(tolerance), remedy, detail)
     remedy = "Check --pusher-radius and the object's size. If that is wrong, import or scan it again."
@@ -216,7 +220,7 @@ def _pose_timing(tracker: TrackerAnalysis, setup: TrainingSetup, time: float) ->
     lead = None
     if latency:
         lead = Estimate(mean=max(-latency.mean, 0.0), sigma=latency.sigma if latency.mean < 0 else 0.0)
-    # Noise blurs the moment at which a push ends, and that passes for latency.
+    # Noise blurs the moment at which a push ends, which looks like latency.
     tolerance = 0.02 + 12 * max(tracker.noise_size - 0.0025, 0.0)
 
     check = _Check("sensor", CausalRank.STANDING, time, _NEEDS_CONTACT)
@@ -226,9 +230,9 @@ def _pose_timing(tracker: TrackerAnalysis, setup: TrainingSetup, time: float) ->
 
     check = _Check("control", CausalRank.STANDING, time, _NEEDS_CONTACT)
     least, most = setup.settings.randomisation.pose_latency
-    remedy = f"Make the poses come sooner if you can: no smoothing, no Wi-Fi. If not, {_RETRAIN}"
+    remedy = f"Reduce the tracker's latency if you can: no smoothing, no Wi-Fi. If not, {_RETRAIN}"
     if latency and latency.mean < least:
-        remedy = f"This run expects later poses. Go back to the run that it came from, or {_RETRAIN}"
+        remedy = f"This run expects more pose latency. Use the run that it was fine-tuned from, or {_RETRAIN}"
     yield check("pose latency", "ms", latency, (least, most), tolerance if least else _above(tolerance), remedy)
 
 
@@ -259,7 +263,7 @@ def _servo(servo: ServoFit | None, setup: TrainingSetup, attempts: Sequence[Atte
         check("command latency", "ms", sure.latency if sure else None, ranges.command_latency, _above(0.05), remedy),
         check("lag of the arm", "ms", sure.lag if sure else None, ranges.tracking_lag, _above(0.05), remedy),
     ]
-    # Their sum is known better than either. If it is too long, the one that is farther out answers for it.
+    # Their sum is better determined than either. If it is too long, the one that is farther out is blamed.
     longest = ranges.command_latency[1] + ranges.tracking_lag[1]
     both = check("", "ms", sure.response if sure else None, (0.0, longest), _above(0.012), remedy)
     worse = max(parts, key=lambda part: part.excess)
@@ -303,7 +307,7 @@ def _contact(contact: ContactFit | None, setup: TrainingSetup) -> Iterator[Measu
     yield check("CoM outside the trained region", "cm", outside, _ZERO, 0.004, _FIT, where)
     radii = size * ranges.support_scale[0], size * ranges.support_scale[1]
     yield check("spread of the support", "cm", fitted.support_radius if fitted else None, radii, 0.1 * size, _FIT)
-    # It goes without a sigma: pushes that do not tell leave it near the prior's 0.4.
+    # No sigma is needed: uninformative pushes leave the median near the prior's 0.4, which is within range.
     friction = contact.firm_rod_friction if contact else None
     yield check("rod friction", "", friction, ranges.rod_friction, _ROD_FRICTION_TOLERANCES, _FIT)
     remedy = f"Look for a cable that drags, or a table that slopes. If it must stay, {_RETRAIN}"
@@ -339,7 +343,7 @@ def _describe_area(area: Area, default: Workspace) -> str:
 
 
 def _end(name: str, poses: Sequence[Array], area: Area, setup: TrainingSetup, needs: str) -> Measurement:
-    """How far the farthest `start` or `goal` is from any that training had. A turn counts by the gyration radius."""
+    """How far the farthest `start` or `goal` is from the trained area, with yaw weighted by the radius of gyration."""
     settings = setup.settings
     positions, yaws = np.split(np.reshape(poses, (-1, 3)), [2], axis=1)
     turns = _turn_outside(yaws[:, 0], area)
@@ -374,7 +378,13 @@ def _task(tracker: TrackerAnalysis, attempts: Sequence[Attempt], setup: Training
 
 
 def compare_with_training(analysis: Analysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> list[Measurement]:
-    """Each thing that the attempts show, beside its trained range. Every analysis gives them in the same order."""
+    """Run every check. The measurements always come in the same order.
+
+    Args:
+        analysis: The system identification of the attempts' episodes.
+        attempts: The attempts, for their stops, goals and timestamps.
+        setup: The run, whose settings hold the trained ranges.
+    """
     tracker = analysis.tracker
     first_mismatch = _first_mismatch(tracker, setup)
     tippings = [find_tipping(attempt, setup) for attempt in attempts if attempt.episode]

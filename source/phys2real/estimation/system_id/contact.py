@@ -1,10 +1,11 @@
-"""A table on which something pulls the object steadily, as a cable or a slope does.
+"""Identifying the contact from aligned tracks: the centre of mass (CoM), the support, friction and any steady pull.
 
-Take a pull F, as a share of the sliding friction, and its torque T about the centre of friction. While a rod that
-sticks moves the object by s, they turn it about the contact by s (r x F + T) / (c² + r²). There r leads from the
-contact to that centre, and c is the support radius.
+The filter runs twice: on the usual push model, and on one with a constant external force, such as a cable or a slope
+exerts. Separately, a Sobol sample of the run's domain randomisation is replayed, to see how much of the logged motion
+no trained parameters explain.
 
-The contact parameters that the pushes show, and how well any in the trained range explain them.
+A sticky rod shows only in oblique pushes, and a pull only if the object is pushed in several directions. The sigmas
+leave out any error of the alignment.
 """
 
 from collections.abc import Sequence
@@ -30,18 +31,27 @@ from phys2real.geometry.poses import cross, dot, length, polar, rotate
 from phys2real.objects.feet import ELLIPSOID, Mechanics
 
 PULL_SIGMA = 0.15
-"""Of the prior, on each part of the pull and of its torque over the radius of gyration."""
+"""The prior's standard deviation for each part of the pull, and of its torque over the radius of gyration."""
 _PULL = slice(UNKNOWNS, None)
 
 
 class ExternalForceModel(PushModel):
-    """It has four more unknowns: the pull along the table's x and y, and its torque at a yaw of 0° and of 90°."""
+    """A `PushModel` in which something also pulls the object steadily.
+
+    It has four more unknowns: the pull F along the base frame's x and y, as a share of the sliding friction, and its
+    torque T about the centre of friction at yaws of 0° and 90°. While a sticking rod moves the object by s, they add
+    this rotation about the contact:
+
+        s (r x F + T) / (c² + r²)
+
+    Here r leads from the contact to the centre of friction, and c is the support radius.
+    """
 
     unknowns = UNKNOWNS + 4
 
     def predict(self, pushes: Pushes, vectors: Array, stances: Array, start_errors: Array) -> Array:
         seen = super().predict(pushes, vectors, stances, start_errors).reshape(len(pushes), -1, 2, 3)
-        mechanics = self.hypotheses(vectors, stances).mechanics
+        mechanics = self.parameters(vectors, stances).mechanics
         size = self.obj.gyration_radius
         pull, torques = np.split(PULL_SIGMA * vectors[:, _PULL], 2, axis=1)
         yaw = pushes.start[:, 2:]
@@ -58,29 +68,29 @@ class ExternalForceModel(PushModel):
 
 
 def pull_in(bank: GaussianSum) -> tuple[float, float]:
-    """The size of the pull with its torque, and its sigma, from a bank over a `ExternalForceModel`."""
-    means = PULL_SIGMA * bank.guesses.mean[:, _PULL]
+    """The magnitude of the pull with its torque, and its sigma, from a filter over an `ExternalForceModel`."""
+    means = PULL_SIGMA * bank.components.mean[:, _PULL]
     mean = bank.weights @ means
     between = (means - mean)[:, None] * (means - mean)[..., None]
-    covariance = np.tensordot(bank.weights, PULL_SIGMA**2 * bank.guesses.covariance[:, _PULL, _PULL] + between, 1)
+    covariance = np.tensordot(bank.weights, PULL_SIGMA**2 * bank.components.covariance[:, _PULL, _PULL] + between, 1)
     size = float(np.linalg.norm(mean))
     return size, size / float(np.sqrt(mean @ np.linalg.solve(covariance, mean)) + 1e-9)
 
 
 LEAST_CONTACT_PUSHES = 6
 MOST_PUSHES = 150
-"""More pushes than this are thinned evenly: by then the engine's own error is all that is left."""
+"""More pushes than this are thinned evenly. By then, only the engine's model error is left."""
 PULL_TOLERANCE = 0.07
-"""The engine's own errors can pass for a pull of this share of the sliding friction."""
+"""The engine's model error can look like a pull of up to this share of the sliding friction."""
 _CANDIDATES = 512
-"""So many sets of parameters are tried from the trained range."""
+"""The number of parameter sets that are sampled from the trained ranges."""
 _USUAL_LATENCY = 0.02
 """The filter expects poses to be about this late [s]."""
 
 
 @dataclass(frozen=True)
 class ContactParameters:
-    """What a filter made of the pushes. Lengths are in metres, in the object's frame."""
+    """One filter's estimate of the contact. Lengths are in metres, in the object's frame."""
 
     com_x: Estimate
     com_y: Estimate
@@ -88,7 +98,7 @@ class ContactParameters:
     rod_friction: Estimate
     rod_creep: Estimate
     physics: ReplayModel
-    """That which explains them best, with its feet."""
+    """The likeliest parameters, with the feet, ready for replay."""
 
     @classmethod
     def of(cls, found: ComFilter) -> "ContactParameters":
@@ -104,36 +114,36 @@ CONTACT_QUANTITIES = ("com_x", "com_y", "support_radius", "rod_friction", "rod_c
 
 @dataclass(frozen=True)
 class ContactFit:
-    """What the pushes say of the mechanics."""
+    """Everything that the pushes show about the mechanics."""
 
     fitted: ContactParameters
     pull: Estimate
     """A steady pull on the object, as a share of its sliding friction."""
     beside_pull: ContactParameters
-    """The mechanics that go with that pull. A correction is learned on top of these."""
+    """The parameters that were fitted together with `pull`. A residual model is learned on top of these."""
     best_trained: ReplayModel
-    """The physics in the trained range that does."""
+    """The parameters within the trained ranges that predict the pushes best."""
     unexplained: float
-    """By how much that misses, as a share of the motion."""
+    """The error of `best_trained` beyond the tracker's noise, as a share of the motion."""
     first_miss: float
-    """When it first misses by more than it does on average [s]."""
-    taken_in: Pushes
-    """The pushes, as the filters took them."""
+    """The time of the first push on which `best_trained` has more than its mean error [s]."""
+    filtered_pushes: Pushes
+    """The pushes, in the order in which the filters got them."""
 
     @property
     def pushes(self) -> int:
-        return len(self.taken_in)
+        return len(self.filtered_pushes)
 
     @cached_property
     def firm_rod_friction(self) -> float:
-        """The median of the rod's friction, if the rod creeps little."""
+        """The median of the rod's friction under `LowCreepModel`."""
         obj, rod_radius, *_ = self.fitted.physics
-        found = filter_pushes(LowCreepModel(obj, rod_radius), shape_prior(obj), self.taken_in)
+        found = filter_pushes(LowCreepModel(obj, rod_radius), shape_prior(obj), self.filtered_pushes)
         return float(np.median(found.draws(512).rod_friction))
 
 
 def _as_trained(setup: TrainingSetup, rod_radius: float, rows: Array) -> ReplayModel:
-    """The run's physics, for rows (k, 5) of the `CONTACT_QUANTITIES`."""
+    """The run's own physics, for each of the rows (k, 5) of `CONTACT_QUANTITIES`."""
     focus = setup.settings.focus
     feet = np.tile(focus.feet or ELLIPSOID, (len(rows), 1, 1))
     _, _, support_radius, rod_friction, rod_creep = rows.T
@@ -142,14 +152,17 @@ def _as_trained(setup: TrainingSetup, rod_radius: float, rows: Array) -> ReplayM
 
 
 def nominal_model(setup: TrainingSetup, rod_radius: float) -> ReplayModel:
-    """The default twin: uniform density, or the CoM that the run was focused on; and the middle of its ranges."""
+    """The simulator before any fitting: the middle of each trained range, and the CoM at the centroid.
+
+    A run that was trained in a twin has that twin's CoM instead.
+    """
     focus = setup.settings.focus.com
     com = shapely.Polygon(focus).centroid.coords[0] if focus else setup.obj.centroid[:2]
     return _as_trained(setup, rod_radius, np.array([[*com, *_trained_ranges(setup).mean(axis=1)]]))
 
 
 def _trained_ranges(setup: TrainingSetup) -> Array:
-    """The bounds (3, 2) of the `CONTACT_QUANTITIES` after the CoM."""
+    """The trained bounds (3, 2) of the support radius, the rod's friction and its creep."""
     ranges = setup.settings.randomisation
     return np.array(
         [np.multiply(ranges.support_scale, setup.obj.gyration_radius), ranges.rod_friction, ranges.rod_creep]
@@ -173,7 +186,17 @@ def _trained_candidates(setup: TrainingSetup) -> Array:
 def measure_contact(
     tracks: Sequence[PoseTrack], setup: TrainingSetup, rod_radius: float, noise: float
 ) -> ContactFit | None:
-    """Fit the contact to aligned tracks, whose `noise` is as `Noise.size` gives it. None with too few pushes."""
+    """Identify the contact from the informative pushes of some tracks.
+
+    Args:
+        tracks: Aligned tracks.
+        setup: The object and the trained ranges.
+        rod_radius: The rod's apparent radius [m].
+        noise: The tracker's noise, as `TrackerNoise.size` gives it [m].
+
+    Returns:
+        The fit, or None with fewer than `LEAST_CONTACT_PUSHES` pushes.
+    """
     by_track = [track.segments() for track in tracks]
     pushes = Pushes.of(PushSegments.joined(by_track), setup.obj, rod_radius)
     informative = np.flatnonzero(pushes.is_informative)
@@ -205,5 +228,5 @@ def measure_contact(
         best_trained=_as_trained(setup, rod_radius, candidates[[best]]),
         unexplained=best_misses.sum() / (sizes + 0.002).sum(),
         first_miss=end_times[chosen][np.argmax(best_misses >= best_misses.mean())],
-        taken_in=shuffled,
+        filtered_pushes=shuffled,
     )

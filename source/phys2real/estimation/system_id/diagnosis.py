@@ -1,4 +1,9 @@
-"""Which gap between the table and the simulator spoiled some trials."""
+"""`diagnose`: which sim-to-real gap most likely made some trials fail.
+
+The attempts are analysed together and one by one. Each failed attempt gets a root cause, by `first_cause`. The
+likeliest gap is the commonest of those, among causes that half of the failures, or all the logs together, show. Without
+such a cause, it is the root cause of all the logs together.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -31,7 +36,7 @@ class AttemptDiagnosis:
     analysis: Analysis | None
     """None if it ended before the pushing began."""
     measurements: list[Measurement]
-    """The attempt's own measurements; and where it cannot tell, those of all the attempts together."""
+    """The attempt's own measurements. Those that it does not determine are taken from all the attempts together."""
 
     @property
     def cause(self) -> Measurement | None:
@@ -72,7 +77,7 @@ class Diagnosis:
 
     @property
     def doubt(self) -> ObjectDoubt | None:
-        """That some of the logs may be of another object."""
+        """The logs that may be of another object, if there are any."""
         return object_doubt([trial.attempt for trial in self.trials], self.setup)
 
     @property
@@ -98,7 +103,7 @@ class Diagnosis:
 
     @property
     def cause(self) -> Measurement | None:
-        """What most of the failures have as their first cause; if none has one, what all the attempts show."""
+        """The commonest root cause of the failures, or else the root cause in all the attempts together."""
         analysed = [trial for trial in self.failed if trial.analysis]
         causes = [trial.cause for trial in analysed if trial.cause]
         counts = Counter(cause.name for cause in causes)
@@ -118,7 +123,7 @@ class Diagnosis:
 
     @property
     def earliest(self) -> tuple[Attempt, Measurement] | None:
-        """The first thing to go out of range, by the time into its trial."""
+        """The earliest divergence: the attempt and the measurement that went out of range soonest into a trial."""
         cause = self.cause
         if cause is None:
             return None
@@ -147,16 +152,16 @@ class Diagnosis:
 
     @property
     def unknown(self) -> list[str]:
-        """What the logs cannot tell, and why."""
+        """Sentences that say which quantities the logs do not determine, and what each needs."""
         names: dict[str, list[str]] = {}
         for each in self.measurements:
             if each.value is None:
                 names.setdefault(each.needs, []).append(each.name)
-        return [f"Cannot tell {', '.join(alike)}. That needs {needs}." for needs, alike in names.items()]
+        return [f"Not measured: {', '.join(alike)}. That needs {needs}." for needs, alike in names.items()]
 
     @property
     def measured(self) -> list[Measurement]:
-        """Those of the measurements that the logs can tell."""
+        """The measurements that have a value."""
         return [each for each in self.measurements if each.value is not None]
 
     @property
@@ -169,7 +174,7 @@ class Diagnosis:
 
     @property
     def lacking(self) -> str:
-        """A line on how much the logs cannot tell, and on what they lack. It is empty if they tell all."""
+        """One line that counts the quantities with no value, and says what they need. It is empty if there are none."""
         needs = [each.needs for each in self.measurements if each.value is None]
         if not needs:
             return ""
@@ -194,25 +199,25 @@ class Diagnosis:
             return f"Look into the stop. {details.most_common(1)[0][0]}"
         if unusable := dict.fromkeys(kind for trial in self.trials for kind in trial.attempt.unusable):
             columns = ", and ".join(COLUMNS_OF[kind] for kind in unusable)
-            return f"Mend the columns {columns} as the warnings say, and diagnose again."
+            return f"Fix the columns {columns} as the warnings say, and diagnose again."
         if self.analysis.tracker.alignment is None:
             return "Record a longer trial in which the rod pushes the object, with the object in view."
         if any(trial.group == _NO_CAUSE for trial in self.failed):
             return "Give the trials more time. If they are from an arm, see whether `phys2real eval` fails as well."
         if self.failed:
             return "See the stops in the deployment's report."
-        return "See the warnings. Nothing else needs mending." if self.warnings else "Nothing needs mending."
+        return "See the warnings. Nothing else needs fixing." if self.warnings else "Nothing needs fixing."
 
     @property
     def summary(self) -> str:
         """Sentences on any doubt about the object, on the outcomes and the stops, and on the likeliest gap."""
         cause = self.cause
         if cause is None:
-            scope = "All that these logs can tell" if self.unknown else "Everything"
-            verdict = f"No gap to the simulation was found. {scope} is within the trained ranges, or their tolerance."
+            scope = "Everything that was measured" if self.unknown else "Everything"
+            verdict = f"No sim-to-real gap was found. {scope} is within the trained ranges, or their tolerance."
         else:
             where = "" if cause in self.measurements else "in the failures alone, "
-            verdict = f"The likeliest gap to the simulation is {_GAP_WORDS[cause.gap]}: {where}{cause}."
+            verdict = f"The likeliest sim-to-real gap is {_GAP_WORDS[cause.gap]}: {where}{cause}."
         doubt = self.doubt
         if doubt is None:
             return f"{self._tally()} {verdict}"
@@ -238,7 +243,7 @@ class Diagnosis:
         return f"Of {attempts}, {parts}. {failures_in_words(stops)}".rstrip()
 
     def leads(self) -> list[tuple[str, str]]:
-        """Where to look first and what to do, as labels and sentences."""
+        """The earliest divergence and the next step, each as a label and a sentence."""
         lines = []
         if earliest := self.earliest:
             attempt, first = earliest
@@ -267,10 +272,10 @@ class Diagnosis:
 
 
 def _pooled(whole: Analysis, together: list[Measurement], trials: list[AttemptDiagnosis]) -> list[Measurement]:
-    """The measurements that speak for all the trials: those of `together`, or of the median trial.
+    """The measurements that represent all the trials: the joint ones in `together`, or else the median trial's.
 
-    The object may be loaded differently in each trial, so the median trial speaks for the dynamics where it can; and
-    for the standing flaws too, if the trials disagree.
+    The object may be loaded differently in each trial, so the dynamics come from the median trial where most trials
+    measure them. If the trials seem to be from several set-ups, so do the latencies and the calibration.
     """
     by_trial = [trial.measurements for trial in trials if trial.analysis]
     pooled = []
@@ -282,7 +287,7 @@ def _pooled(whole: Analysis, together: list[Measurement], trials: list[AttemptDi
 
 
 def _filled_in(trial: AttemptDiagnosis, pooled: list[Measurement]) -> AttemptDiagnosis:
-    """The trial, with the pooled measurements for what it cannot tell by itself. Events are never shared."""
+    """The trial, with pooled measurements in place of those that it lacks. Events are never shared."""
     if trial.analysis is None:
         return trial
     pairs = zip(trial.measurements, pooled, strict=True)
@@ -293,7 +298,14 @@ def _filled_in(trial: AttemptDiagnosis, pooled: list[Measurement]) -> AttemptDia
 def diagnose(
     attempts: Sequence[Attempt], setup: TrainingSetup, warnings: list[str], show: Callable[[int, int], None]
 ) -> Diagnosis:
-    """Analyse the attempts together and one by one. `show` is told how many are done, and of how many."""
+    """Analyse the attempts together and one by one.
+
+    Args:
+        attempts: The attempts. At least one must have an episode.
+        setup: The run that they are compared with.
+        warnings: The warnings from reading the logs, which the result passes on.
+        show: Called with the number of attempts that are done, and their total.
+    """
     episodes = [attempt.episode for attempt in attempts if attempt.episode]
     whole = analyse(episodes, setup)
     trials = []
@@ -309,5 +321,5 @@ def diagnose(
     if whole.tracker.is_mixed:
         warnings = [*warnings, MIXED_WARNING]
     if not all(attempt.success for attempt in attempts) and setup.hazard:
-        warnings = [*warnings, f"{setup.hazard.cause} That can pass for a fault of the tracker or of its calibration."]
+        warnings = [*warnings, f"{setup.hazard.cause} That can look like a fault of the tracker or of its calibration."]
     return Diagnosis(setup, whole, pooled, [_filled_in(trial, pooled) for trial in trials], warnings)

@@ -1,4 +1,13 @@
-"""Fitting a twin to push logs, and testing it on episodes that it has not seen."""
+"""`fit`: fitting a digital twin to push logs, and cross-validating it.
+
+The twin is fitted to all the episodes. It is then fitted three more times, each without a third of them, to compare its
+one-step predictions of unseen pushes with those of the nominal simulator. The logs should be five or more trials of one
+object, loaded in one way, in one state of the cell.
+
+A twin can model latency, lag, noise, a calibration offset, contact parameters and a cable. It cannot model a tracker
+that loses the object, clocks that disagree or a wrong outline, and `fit` warns of those. Its residual model holds only
+for that table, object and cable. Training one takes 30 pushes, so cross-validating it takes about 45.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +18,6 @@ from scipy import stats
 
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
-from phys2real.estimation.push_model import PushModel
 from phys2real.estimation.pushes import Pushes, PushSegments
 from phys2real.estimation.system_id.alignment import Alignment, expected_alignment
 from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, analyse
@@ -30,7 +38,7 @@ from phys2real.task.settings import Situation
 
 FOLDS = 3
 CORRECTED_SHARE = 0.8
-"""A correction is kept if it leaves at most this share of the error on unseen episodes, and not by chance."""
+"""A residual model is kept if it leaves at most this share of the error on unseen episodes, with p < 0.01."""
 _MOST_TRAINING_PUSHES = 2000
 _FEW_PUSHES = 40
 _LITTLE_TURNING = 0.97
@@ -47,13 +55,13 @@ def _pushes(tracks: Iterable[PoseTrack], physics: ReplayModel) -> Pushes:
 
 
 def _prediction_errors(tracks: Sequence[PoseTrack], alignment: Alignment, physics: ReplayModel) -> Array:
-    """The predicted motion less the logged one (pushes, 3). Every alignment gives the same pushes."""
+    """The predicted motion minus the logged one (pushes, 3). The pushes are the same under every alignment."""
     pushes = _pushes(map(alignment.applied, tracks), physics)
     return physics.one_step(pushes)[:, 0] - pushes.motion
 
 
 def _corrected(analysis: Analysis) -> ReplayModel | None:
-    """Physics with a network that is trained on what it misses of the analysed pushes, if those are enough."""
+    """The fitted physics with a residual model that is trained on the analysed pushes. None if they are too few."""
     if analysis.contact is None:
         return None
     physics = analysis.contact.beside_pull.physics
@@ -77,7 +85,16 @@ def _summary(errors: Array) -> PredictionErrors:
 def cross_validate(
     episodes: Sequence[Episode], setup: TrainingSetup, on_fold: Callable[[], None]
 ) -> CrossValidation | None:
-    """How well the default twin and fitted ones predict unseen pushes. A single episode is cut in three."""
+    """Compare the nominal simulator with fitted twins on held-out episodes. A single episode is cut in three.
+
+    Args:
+        episodes: The logged episodes.
+        setup: The run, which gives the nominal simulator.
+        on_fold: Called after each fold.
+
+    Returns:
+        The errors of both, or None if no held-out push moved the object.
+    """
     if len(episodes) == 1:
         episodes = list(_folds_of(episodes[0]))
     folds = min(FOLDS, len(episodes))
@@ -99,7 +116,7 @@ def cross_validate(
             else nominal_model(setup, alignment.apparent_radius(setup))
         )
 
-        # The pushes that count are those that moved the object as it was logged, so that neither twin has a say.
+        # Test pushes are chosen by their logged motion alone, so that the choice favours neither model.
         unseen = [track_episode(episode, setup)[0] for episode in episodes[fold::folds]]
         _, starts, ends = PushSegments.joined(track.segments() for track in unseen).poses.swapaxes(0, 1)
         moved = setup.displacement(motion_between(starts, ends)) > 0.002 + 2 * analysis.tracker.noise_size
@@ -128,6 +145,7 @@ def cross_validate(
 
 
 def _failures(attempts: Sequence[Attempt], analysis: Analysis, setup: TrainingSetup) -> Iterator[Situation]:
+    """The start, goal and rod position of each failed attempt, for training to revisit."""
     with_episodes = (attempt for attempt in attempts if attempt.episode)
     for attempt, track in zip(with_episodes, analysis.tracker.tracks, strict=True):
         if attempt.success is False and attempt.goal and len(track.t):
@@ -136,7 +154,7 @@ def _failures(attempts: Sequence[Attempt], analysis: Analysis, setup: TrainingSe
 
 
 def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
-    """What the logs show that no twin can take on, or that makes this one doubtful."""
+    """Warnings about what a twin cannot model, and about what makes this one unreliable."""
     tracker = analysis.tracker
     contact = analysis.contact
     if tracker.is_mixed:
@@ -145,7 +163,8 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
         yield f"With only {contact.pushes} pushes, the contact parameters may be several sigmas off. Add trials."
     if faults := sum(map(len, tracker.faults)):
         yield (
-            f"The tracker lost or misplaced the object {faults} time(s). No twin mends that: see `phys2real diagnose`."
+            f"The tracker lost or misplaced the object {faults} time(s). A twin cannot model that: "
+            "see `phys2real diagnose`."
         )
 
     alignment = tracker.alignment
@@ -153,11 +172,11 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
         return
     latency = alignment["latency"]
     if latency.mean < -0.02 - 2 * latency.sigma or alignment["drift"].mean:
-        yield "The tracker's clock and the arm's disagree, so the latency is not the true one. Log by one clock."
+        yield "The tracker's clock and the arm's disagree, so the latency is not the true one. Use one clock."
     pose_latency = latency.mean if latency.sigma < VAGUE else 0.0
     command_latency = analysis.servo.latency.mean if analysis.servo else 0.0
     if max(pose_latency, command_latency) > setup.settings.period:
-        yield f"Training takes latencies up to one period, {setup.settings.period:g} s. Add a lower --rate to `train`."
+        yield f"Training models latencies up to one period, {setup.settings.period:g} s. Add a lower --rate to `train`."
     *shifts, _ = alignment.offset
     yaws = np.concatenate([track.pose[:, 2] for track in tracker.tracks])
     if any(shifts) and abs(np.exp(1j * yaws).mean()) > _LITTLE_TURNING:
@@ -168,7 +187,7 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
     if abs(alignment["dilation"].mean) > 0.002 + setup.out_of_round:
         yield (
             f"The pusher's radius seems to be {1000 * tracker.apparent_radius:.1f} mm, and was taken so. If it is "
-            f"{1000 * setup.rod_radius:g} mm, the object's outline is wrong, which no twin mends."
+            f"{1000 * setup.rod_radius:g} mm, the object's outline is wrong, which a twin cannot model."
         )
 
 
@@ -188,7 +207,7 @@ def _quantities(analysis: Analysis) -> dict[str, Estimate]:
 
 
 def _mechanics(analysis: Analysis, prediction: CrossValidation | None) -> dict[str, object]:
-    """The twin's fields for the contact, with a correction if that passed its test."""
+    """The twin's fields for the contact, with a residual model if cross-validation kept one."""
     contact = analysis.contact
     if contact is None:
         return {}
@@ -207,15 +226,22 @@ def _weighing(analysis: Analysis, setup: TrainingSetup) -> Weighing | None:
     latency = (analysis.tracker.alignment or expected_alignment(setup))["latency"].mean
     episodes = [track.episode for track in analysis.tracker.tracks]
     fitted = analysis.contact.fitted.physics
-    return weigh(episodes, PushModel(fitted.obj, fitted.rod_radius), fitted.mechanics, latency)
+    return weigh(episodes, fitted.obj, fitted.rod_radius, fitted.mechanics, latency)
 
 
 def fit(
     attempts: Sequence[Attempt], setup: TrainingSetup, show: Callable[[int, int], None], mass: float | None = None
 ) -> tuple[Twin, list[str]]:
-    """The twin of all the attempts, and warnings. `show` is told how many fits are done, and of how many.
+    """Fit a digital twin to all the attempts.
 
-    `mass` is what the object weighed [kg], if that is known.
+    Args:
+        attempts: The attempts. At least one must have an episode.
+        setup: The run whose simulator is fitted.
+        show: Called with the number of fits that are done, and their total.
+        mass: The object's mass [kg], if it is known. With a logged force, it gives the table's friction.
+
+    Returns:
+        The twin, and warnings for the user.
     """
     fits_done = itertools.count(1)
 
@@ -246,8 +272,8 @@ def fit(
     pull = analysis.contact.pull if analysis.contact else None
     if pull and pull.mean > PULL_TOLERANCE + 2 * pull.sigma and twin.learned_correction is None:
         warnings.append(
-            f"Something pulls the object with {pull.mean:.0%} of its sliding friction, and the twin lacks that. It may "
-            "also pass for an offset. Remove the cable, or fit more trials so that a correction can be learned."
+            f"Something pulls the object with {pull.mean:.0%} of its sliding friction, which the twin lacks. It "
+            "may also look like an offset. Remove the cable, or fit more trials so that a correction can be learned."
         )
     if twin.predicts_worse:
         warnings.append(

@@ -1,7 +1,4 @@
-"""A number that was measured.
-
-One thing that a log shows, beside the range that the run was trained with.
-"""
+"""One measured quantity beside its trained range, how it is displayed, and which of several is the root cause."""
 
 import math
 from collections.abc import Iterable
@@ -14,7 +11,7 @@ from pydantic import NonNegativeFloat
 from phys2real.core.files import Record
 
 VAGUE = 0.06
-"""A time whose sigma is larger than this was not measured [s]."""
+"""A latency or a lag whose sigma is larger than this counts as not measured [s]."""
 
 
 class Estimate(Record):
@@ -25,14 +22,15 @@ class Estimate(Record):
 
 
 type Gap = Literal["visual", "sensor", "dynamics", "control", "task"]
+"""The kinds of sim-to-real gap. `visual` is a fault of the tracker, and `sensor` is its noise or calibration."""
 type Unit = Literal["", "%", "mm", "cm", "°", "ms", "ms/s", "cm/s", "kg", "times"]
 
 COLUMNS = ("Kind of gap", "Quantity", "Measured", "Trained range", "Tolerance", "Verdict")
-"""The headings of a table of measurements."""
+"""The headings above a list of `Measurement.row`."""
 _CLEARLY_OUT = 2.0
-"""This many tolerances outside the trained range leave no doubt."""
+"""A measurement that is this many tolerances outside its trained range is clearly wrong."""
 _WELL_BEFORE = 5.0
-"""A flaw that shows this long before an event may have caused it [s]."""
+"""A persistent flaw that shows this long before an event may have caused that event [s]."""
 _FEW_FAULTS = 2
 
 
@@ -58,25 +56,31 @@ _FORMATS: dict[Unit, _Format] = {
 
 
 class CausalRank(IntEnum):
-    """The order in which flaws are blamed. Each kind can be the effect of those before it."""
+    """The order in which flaws are blamed. A flaw of each rank can be an effect of those before it."""
 
     EVENT = 0
     """It happens at one moment, as a lost object does."""
     STANDING = 1
     """It holds throughout, as a latency does."""
     CONTACT = 2
-    """It is in how the object answers a push."""
+    """It is in how the object responds to a push."""
     AFTERMATH = 3
-    """It is what any other flaw may lead to, as a clipped target is."""
+    """Any other flaw may lead to it, as to a clipped target."""
 
 
 def scale_of(unit: Unit) -> float:
-    """How many of this unit make the SI unit."""
+    """The factor from the SI unit to this unit."""
     return _FORMATS[unit].per_si_unit
 
 
 def shown(unit: Unit, *values: float, between: str = " ± ") -> str:
-    """SI values as text in this unit: a mean and its sigma, or with another `between`, the distinct ends of a range."""
+    """Format values for display.
+
+    Args:
+        unit: The unit to display them in.
+        *values: In SI units: one value, a mean and its sigma, or the two ends of a range.
+        between: The text between them. Unless it is " ± ", equal ends are shown once.
+    """
     style = _FORMATS[unit]
     numbers = [f"{style.per_si_unit * value:z.{style.decimals}f}" for value in values]
     if between != " ± ":
@@ -86,7 +90,7 @@ def shown(unit: Unit, *values: float, between: str = " ± ") -> str:
 
 @dataclass(frozen=True)
 class Measurement:
-    """One quantity, held against its `trained` range. Numbers are in SI units, and `unit` is for showing them."""
+    """One quantity, compared with its `trained` range. Numbers are in SI units, and `unit` is only for display."""
 
     gap: Gap
     name: str
@@ -95,17 +99,17 @@ class Measurement:
     trained: tuple[float, float]
     tolerance: float
     value: float | None = None
-    """None if the log cannot tell, and then `needs` says what it lacks."""
+    """None if the logs do not determine it. `needs` then says what they lack."""
     sigma: float | None = None
     excess: float = 0.0
-    """How far outside `trained` it is, in tolerances."""
+    """How far the value is outside `trained`, in units of the tolerance plus two sigmas."""
     time: float = 0.0
-    """When it first shows, from the start of the trial."""
+    """When the flaw first shows, from the start of the trial [s]."""
     detail: str = ""
     next_step: str = ""
     needs: str = ""
     explains_all: bool = False
-    """Whether it spoils every other measurement, as an object that leaves the plane does."""
+    """Whether this flaw invalidates every other measurement, as an object that tips over does."""
 
     @property
     def is_out(self) -> bool:
@@ -147,7 +151,11 @@ class Measurement:
 
 
 def first_cause(measurements: Iterable[Measurement]) -> Measurement | None:
-    """The earliest event; or else what is farthest out of range, among things that nothing else explains."""
+    """The root cause among the measurements that are out of range, or None if none is.
+
+    A flaw that `explains_all` comes first. Otherwise it is the earliest event, and without an event it is the
+    measurement that is farthest out among those of the first `CausalRank`.
+    """
     out = [each for each in measurements if each.is_out]
     if decisive := [each for each in out if each.explains_all]:
         return decisive[0]
@@ -157,7 +165,7 @@ def first_cause(measurements: Iterable[Measurement]) -> Measurement | None:
     other = min(others, key=lambda each: (each.rank, -each.excess), default=None)
     if event is None or other is None:
         return event or other
-    # A fault or two of the tracker, late in a trial that was wrong from the start, are its effect.
+    # If a trial was wrong from the start, one or two late faults of the tracker are an effect and not the cause.
     came_first = (
         other.rank == CausalRank.STANDING and other.excess > _CLEARLY_OUT and other.time + _WELL_BEFORE < event.time
     )

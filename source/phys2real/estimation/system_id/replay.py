@@ -1,6 +1,8 @@
-"""Replaying a track in the planar engine: each push from where the object was seen, or all of them from the start.
+"""Replaying logged pushes in the planar engine, and learning a residual model of what the replay gets wrong.
 
-What fitted physics still misses, and the network that learns it.
+The residual model, or learned correction, is a network with one hidden layer. It sees the predicted motion in the
+contact's frame, and the position on the table. It adds a rotation about the rod and a slide along the outline, both in
+proportion to the motion. So the rod still touches the object, and an object at rest stays at rest.
 """
 
 import math
@@ -22,7 +24,7 @@ _ROWS_AT_ONCE = 2**13
 
 
 class ReplayModel(NamedTuple):
-    """The planar engine, as it is set for one object and one rod [m]."""
+    """The planar engine for one object and one rod, with k alternative sets of mechanics and any residual model."""
 
     obj: PushObject
     rod_radius: float
@@ -34,7 +36,10 @@ class ReplayModel(NamedTuple):
         return moved(starts[:, None], try_paths(np.array(self.obj.outline), self.rod_radius, paths, self.mechanics))
 
     def steps(self, starts: Array, paths: Array) -> PredictedMotion:
-        """The uncorrected steps (n, k) from poses (n, 3), for paths (n, waypoints, 2) in the frames of those poses."""
+        """Simulate n pushes without the residual model, and return the steps (n, k) that it takes as its input.
+
+        `starts` (n, 3) are in the robot's base frame, and `paths` (n, waypoints, 2) are in the frames of those poses.
+        """
         before = starts[:, None]
         after = self._uncorrected(starts, paths)
         rod = to_base_frame(paths[:, -1:], before)
@@ -42,13 +47,13 @@ class ReplayModel(NamedTuple):
         return PredictedMotion.of(np.array(self.obj.outline), size, self.mechanics.com, before, after, rod)
 
     def push(self, starts: Array, paths: Array) -> Array:
-        """The poses (n, k, 3) that `steps` lead to, with the correction."""
+        """The poses (n, k, 3) after n pushes, with the residual model applied. The arguments are those of `steps`."""
         if self.correction is None:
             return self._uncorrected(starts, paths)
         return self.steps(starts, paths).corrected(self.correction.network)
 
     def one_step(self, pushes: Pushes) -> Array:
-        """The motion (pushes, k, 3) in each push."""
+        """The one-step prediction: the motion (pushes, k, 3) in each push, from its tracked starting pose."""
         paths = from_outside(pushes)
         at_once = math.ceil(_ROWS_AT_ONCE / len(self.mechanics.com))
         poses = np.empty((len(paths), len(self.mechanics.com), 3))
@@ -58,7 +63,7 @@ class ReplayModel(NamedTuple):
         return motion_between(pushes.start[:, None], poses)
 
     def open_loop(self, track: PoseTrack) -> Array:
-        """A pose (sightings, 3) for each sighting, from the first one and the rod's path alone, under the first row."""
+        """The open-loop prediction: a pose (sightings, 3) at each sighting, from the first pose and the rod's path."""
         poses = [track.pose[0]]
         for path in track.paths:
             poses.append(self.push(poses[-1][None], to_object_frame(path, poses[-1])[None])[0, 0])
@@ -66,35 +71,38 @@ class ReplayModel(NamedTuple):
 
 
 def from_outside(pushes: Pushes) -> Array:
-    """Their paths (n, waypoints + 1, 2). A rod that seems to start inside the object comes in, and pushes it clear."""
+    """The pushes' paths (n, waypoints + 1, 2), each with a first point that is outside the object.
+
+    Noise can put the rod inside the object at the start. Coming in from outside, it pushes the object clear.
+    """
     outside = pushes.path[:, 0] - pushes.normal * pushes.start_depth.clip(min=0)[:, None]
     return np.concatenate([outside[:, None], pushes.path], axis=1)
 
 
 LEAST_RESIDUAL_PUSHES = 30
-"""No network is trained on fewer."""
+"""The fewest pushes on which a residual model is trained."""
 _USUAL_MISS = 0.001
-"""Misses beyond this count by their size, and no longer by its square [m]."""
+"""The scale of the pseudo-Huber loss: larger errors count linearly [m]."""
 _PULL_DECAY = 60.0
 _OUTPUT_DECAY = 2000.0
-"""Weights are kept small by these: those from the `PULL_FEATURES` to the turn, and all the other outputs'."""
+"""The weight decay from the `PULL_FEATURES` to the rotation, and that of all other output weights."""
 _HIDDEN_DECAY = 0.3
 _ITERATIONS = 300
 
 
 class _Misses(NamedTuple):
-    """Pushes as linear measurements of the turn and the slide that a correction should add, in metres."""
+    """Pushes as linear measurements of the rotation and the slide that the residual model should add, in metres."""
 
     features: Array
     """(n, FEATURES)"""
     effects: Array
-    """(n, 3, 2): how each of the two moves the object, for a share of one."""
+    """(n, 3, 2): the Jacobian of the object's motion with respect to those two outputs."""
     misses: Array
-    """(n, 3): the logged motion, less the predicted one."""
+    """(n, 3): the logged motion minus the predicted one."""
 
 
 def _between(physics: ReplayModel, before: Array, after: Array) -> Array:
-    """From poses (..., 3) to others: the shift of the centre of mass, and the turn times the radius of gyration."""
+    """The motion between poses (..., 3): the shift of the centre of mass, and the rotation in metres."""
     com = np.append(physics.mechanics.com[0], 0.0)
     return motion_between(moved(before, com), moved(after, com)) * (1, 1, physics.obj.gyration_radius)
 
@@ -107,7 +115,7 @@ def _misses(physics: ReplayModel, pushes: Pushes) -> _Misses:
 
 
 def learn_correction(physics: ReplayModel, pushes: Pushes) -> LearnedCorrection | None:
-    """The network that best mends the physics on these informative pushes. None if they are too few."""
+    """Train a residual model of `physics` on informative pushes, by L-BFGS. Returns None if they are too few."""
     if len(pushes) < LEAST_RESIDUAL_PUSHES:
         return None
     features, effects, misses = _misses(physics, pushes)

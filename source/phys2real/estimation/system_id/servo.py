@@ -1,4 +1,12 @@
-"""How the arm answered its targets, measured with the model that training uses: a delay, a ramp and a lag."""
+"""Identifying how the arm follows its targets, from a log's targets and rod positions.
+
+The model is that of `sim.servo`. After a pure delay, a set point ramps to each target in one control period, at no more
+than a top speed. The rod follows the set point as a first-order lag. Delay, lag and top speed are found by a grid
+search under a Cauchy loss.
+
+`sim.servo` steps one period at a time. Here a whole log's response is one linear filter for each lag, and a delay is
+only a shift in time, which makes the 6,000 combinations of the grid affordable.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +21,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import dot
 
 MISSED = 0.012
-"""A rod that strays farther than this from where the model has it did not do as it was told [m]."""
+"""A target counts as missed if the rod is farther than this from the model's prediction [m]."""
 _TICK = 0.01
 """The model's time step [s]."""
 _DELAYS = np.arange(0.0, 0.61, 0.01)
@@ -24,7 +32,7 @@ _LEAST_STEPS = 6
 _MOST_ROWS = 1500
 _LONGEST_SECONDS = 3600.0
 _RECOVERY_SECONDS = 1.5
-"""After a hole in the log, the targets that went with the missing rows still act for this long."""
+"""Where rows are missing, the unknown targets in them still affect the rod for this long afterwards [s]."""
 
 
 @dataclass(frozen=True)
@@ -36,35 +44,35 @@ class ServoFit:
     lag: Estimate
     """The time constant with which the rod follows its set point."""
     response: Estimate
-    """The sum of the two, which even a log with one row to a step can tell."""
+    """The sum of `latency` and `lag`. Even a log with one row for each control step determines it."""
     spread: float
     """The standard deviation of `response` from step to step."""
     period: float
     jitter: float
-    """The standard deviation of the period, less what the log's own rate makes of it."""
+    """The standard deviation of the control period, less the part that the log's sampling explains."""
     top_speed: float
     """The rod's speed limit [m/s], up to the trained top speed."""
     missed: float
     """The share of the targets that the rod missed."""
     first_step: float
     first_miss: float
-    """When the first target was sent, and the first that was missed."""
+    """The times at which the first target, and the first missed target, were sent."""
 
 
 class _StepErrors(NamedTuple):
-    """How the rod departed from the model, with an entry for each control step."""
+    """The rod's residuals from the model, with an entry for each control step."""
 
     t: Array
     lateness: Array
-    """How much later than the model it was [s]."""
+    """How much later than the model the rod moved [s]."""
     weight: Array
-    """How well that is known."""
+    """The least-squares weight of `lateness`: the sum of the rod's squared speeds in the step."""
     farthest: Array
-    """The largest distance between them [m]."""
+    """The largest distance between the rod and the model [m]."""
 
 
 def _compared_rows(episode: Episode, clock: Array, first_step: float) -> np.ndarray:
-    """The rows in which the rod is held against the model."""
+    """The indices of the rows in which the rod is compared with the model."""
     stop = episode.stop.time - episode.t.min() if episode.stop else np.inf
     is_kept = (clock >= first_step) & (clock <= min(_LONGEST_SECONDS, stop))
     for hole_end in clock[rows_before_holes(episode) + 1]:
@@ -83,7 +91,7 @@ def _holds_last_target(rod: Array, targets: Array, rows: np.ndarray) -> bool:
 
 
 class _Steps:
-    """One episode's control steps, and the rod's logged answer to them."""
+    """One episode's control steps, and the rod's logged response to them."""
 
     def __init__(self, episode: Episode, targets: Array) -> None:
         clock = monotonic_clock(episode)
@@ -122,7 +130,7 @@ class _Steps:
         return RodPath(ticks, RodPath(np.array(times), np.array(points)).at(ticks))
 
     def _modelled(self, set_point: RodPath, lag: float, delays: Array) -> Array:
-        """Where the model has the rod (delays, rows, 2)."""
+        """The rod's predicted position (delays, rows, 2)."""
         gain = _TICK / (lag + _TICK)
         start = set_point.points[0]
         lagged = start + signal.lfilter([gain], [1, gain - 1], set_point.points - start, axis=0)
@@ -154,7 +162,7 @@ def _weighted_estimate(values: Array, weights: Array) -> Estimate:
 
 
 def measure_servo(episodes: Sequence[Episode], top_speed: float) -> ServoFit | None:
-    """Fit the model by a grid search. `top_speed` [m/s] is the trained one. None without enough logged targets."""
+    """Fit the servo model. `top_speed` [m/s] is the trained one. Returns None if too few targets are logged."""
     logs = [_Steps(episode, episode.target) for episode in episodes if episode.target is not None]
     logs = [log for log in logs if min(len(log.t), len(log.rod_t)) >= _LEAST_STEPS]
     if not logs or max(np.ptp(log.rod, axis=0).max() for log in logs) < 0.02:
@@ -168,7 +176,7 @@ def measure_servo(episodes: Sequence[Episode], top_speed: float) -> ServoFit | N
     is_unlimited = _SPEED_SHARES == 1
     speeds = top_speed * np.where(is_unlimited, 1.5, _SPEED_SHARES)
     costs_by_speed = np.array([np.sum([log.costs(period, speed) for log in logs], axis=0) for speed in speeds])
-    # A speed limit is believed only if it fits far better than none.
+    # A speed limit is accepted only if it fits far better than no limit.
     best_speed = int(np.argmin(costs_by_speed.min(axis=(1, 2)) * np.where(is_unlimited, 0.7, 1.0)))
     costs = costs_by_speed[best_speed]
     best_lag, best_delay = np.unravel_index(costs.argmin(), costs.shape)
@@ -179,7 +187,7 @@ def measure_servo(episodes: Sequence[Episode], top_speed: float) -> ServoFit | N
     step_weights = errors.weight.clip(max=np.percentile(errors.weight, 80)) + 1e-12
     is_missed = errors.farthest > MISSED
 
-    # Rows within a step err alike, so the cost is worth as many measurements as there are steps.
+    # Errors within a step are correlated, so the likelihood counts one measurement for each step.
     steps = len(errors.t)
     log_likelihood = -costs / (costs.min() + 1e-3 * steps) * steps / 2
     weights = np.exp(log_likelihood - log_likelihood.max())

@@ -1,6 +1,8 @@
-"""An episode as two streams that can be shifted against each other: sightings of the object, and the rod's path.
+"""The tracker's faults and noise, as a log shows them.
 
-What the tracker did wrong: its noise, and each time that it lost the object or misplaced it.
+`PoseTrack` holds an episode as two streams that can be shifted against each other in time: the sightings of the object,
+and the rod's path. A fault is a pose that is lost or frozen, a jump or flip that no push explains, or a spell of low
+confidence. Noise is measured while the object is at rest.
 """
 
 import math
@@ -20,7 +22,7 @@ from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import dot, motion_between
 
 SPACING = 0.14
-"""Sightings are thinned to this, so that a slow push moves the object farther than the tracker's noise does [s]."""
+"""Sightings are thinned to this spacing, so that a slow push moves the object farther than the noise does [s]."""
 _WAYPOINTS = 9
 
 
@@ -32,21 +34,27 @@ def _seen_only_in(episode: Episode, rows: np.ndarray | slice) -> Episode:
 
 @dataclass(frozen=True)
 class PoseTrack:
-    """An episode, with what is known of its tracker. An interval lasts from one of the k sightings to the next."""
+    """An episode of n rows, with k sightings and the tracker's faults. An interval runs between two sightings."""
 
     episode: Episode
-    """Its clock is steady and starts at zero, and its stale poses are left out."""
+    """The episode, with a monotonic clock that starts at zero, and with NaN for each stale pose."""
     rod: RodPath
     rows: np.ndarray
     """(k,): the episode's rows that count as sightings, at least `SPACING` apart."""
     faults: np.ndarray
     """(n - 1,): whether the tracker was at fault between each of the episode's rows and the next."""
     latency: Array
-    """(n,): how much earlier than its row each pose was true [s]."""
+    """(n,): the pose latency that is allowed for in each row [s]."""
 
     @classmethod
     def of(cls, episode: Episode, fresh_rows: np.ndarray, fault_times: Array) -> "PoseTrack":
-        """The track of the poses in `fresh_rows`. `fault_times` are in seconds from the first row."""
+        """Make a track with no latency allowed for.
+
+        Args:
+            episode: The logged episode.
+            fresh_rows: The indices of the rows whose pose is not stale.
+            fault_times: The time of each of the tracker's faults, from the first row [s].
+        """
         clock = monotonic_clock(episode)
         kept = list(fresh_rows[:1])
         for row in fresh_rows[1:]:
@@ -62,28 +70,28 @@ class PoseTrack:
         )
 
     def corrected(self, latency: Array | float, offset: Array) -> "PoseTrack":
-        """The track with this much more latency [s] allowed for, and a calibration offset taken off its poses."""
+        """The track with `latency` [s] more allowed for, and a calibration `offset` (5,) removed from its poses."""
         episode = replace(self.episode, pose=without_offset(self.episode.pose, offset))
         return replace(self, episode=episode, latency=self.latency + latency)
 
     def with_faults_in(self, intervals: np.ndarray) -> "PoseTrack":
-        """The track with further faults, throughout the intervals of a mask (k - 1,)."""
+        """The track with further faults, in the intervals that a mask (k - 1,) selects."""
         faults = self.faults.copy()
         for index in np.flatnonzero(intervals):
             faults[self.rows[index] : self.rows[index + 1]] = True
         return replace(self, faults=faults)
 
     def excerpt(self, first: int, end: int) -> "PoseTrack":
-        """The track of the sightings from `first` up to `end`, which is left out."""
+        """The track of the sightings `first` to `end - 1`."""
         rows = self.rows[first:end]
         return replace(self, episode=_seen_only_in(self.episode, slice(rows[0], rows[-1] + 1)), rows=rows)
 
     def segments(self, latency_left: float = 0.0) -> PushSegments:
-        """The episode's pushes, with poses that are still `latency_left` [s] late."""
+        """Cut the episode into pushes, leaving `latency_left` [s] of the pose latency uncorrected."""
         return cut_into_pushes(self.episode, self.faults, self.latency - latency_left)
 
     def time_of(self, rows: np.ndarray) -> Array:
-        """When the poses in these rows of the episode were true, on the rod's clock [s]."""
+        """When the poses in these rows of the episode were captured, on the arm's clock [s]."""
         return self.episode.t[rows] - self.latency[rows]
 
     @cached_property
@@ -113,7 +121,7 @@ class PoseTrack:
         return self.rod.at(np.linspace(self.t[:-1], self.t[1:], _WAYPOINTS, axis=1))
 
     def clearances(self, setup: TrainingSetup) -> tuple[Array, Array]:
-        """How near (k - 1,) the rod came in each interval to where the object lay before it, and after it [m]."""
+        """The rod's least gap (k - 1,) in each interval to the object's pose before it, and after it [m]."""
         paths = self.paths
         before = setup.gap_at(self.pose[:-1, None], paths).min(axis=1)
         after = setup.gap_at(self.pose[1:, None], paths).min(axis=1)
@@ -123,12 +131,12 @@ class PoseTrack:
 type FaultKind = Literal["lost", "jump", "unsure"]
 
 LOST_SECONDS = 0.25
-"""The object is lost once it is unseen for this much longer than is usual in its log."""
+"""The object counts as lost once it is unseen for this much longer than the log's usual interval [s]."""
 LEAST_JUMP = 0.008
 """The least displacement, beyond the noise, that counts as a jump [m]."""
 LOW_CONFIDENCE = 0.6
 UNSURE_SECONDS = 0.1
-"""A tracker that states its confidence is unsure once that has been lower than the first for the second."""
+"""A tracker counts as unsure once its stated confidence has been below `LOW_CONFIDENCE` for this long [s]."""
 _LEAST_STILL_INTERVALS = 6
 _LONGEST_GLITCH = 1.5
 """A pose that jumps away and is back within this long was the tracker's fault, and not a knock [s]."""
@@ -146,7 +154,7 @@ _FAULT_OF_STOP: dict[str, FaultKind] = {
 
 @dataclass(frozen=True)
 class TrackerFault:
-    """One time that the tracker lost the object, misplaced it or was unsure of it."""
+    """One occasion on which the tracker lost the object, misplaced it or was unsure of it."""
 
     kind: FaultKind
     time: float
@@ -163,7 +171,7 @@ class TrackerNoise:
     yaw: Estimate
 
     def size(self, setup: TrainingSetup) -> float:
-        """The displacement that noise alone seems to make between two sightings [m]."""
+        """The apparent displacement between two sightings of an object at rest [m]."""
         one_sighting = np.array([self.position.mean, self.position.mean, self.yaw.mean])
         return math.sqrt(2) * float(setup.displacement(one_sighting))
 
@@ -176,9 +184,9 @@ def _jump(time: float, motion: Array) -> TrackerFault:
 
 
 def _fresh_rows(episode: Episode, setup: TrainingSetup) -> np.ndarray:
-    """The rows with a pose that is not stale.
+    """The indices of the rows whose pose is not stale.
 
-    A pose that repeats is stale, unless this tracker is so coarse that every resting object's does.
+    A repeated pose is stale, unless the tracker's resolution is so coarse that a resting object's pose always repeats.
     """
     rows = episode.seen
     pose = episode.pose[rows]
@@ -195,13 +203,14 @@ def _fresh_rows(episode: Episode, setup: TrainingSetup) -> np.ndarray:
 
 
 def _losses(episode: Episode, rows: np.ndarray, clock: Array) -> Iterator[TrackerFault]:
+    """A fault for each spell in which the object is not seen, or its pose is frozen."""
     if len(rows) == 0:
         yield TrackerFault("lost", 0.0, "the object is never seen")
         return
     until_next = np.diff(clock[rows], append=clock[-1])
     usual = np.percentile(until_next[:-1], 40) if len(rows) > 1 else 0.0
     is_long = until_next > max(usual + LOST_SECONDS, 1.6 * usual)
-    skips_rows = np.append(np.diff(rows) > 1, True)  # if it does not, the log has a hole and the tracker is innocent
+    skips_rows = np.append(np.diff(rows) > 1, True)  # otherwise the log lacks rows, and the tracker is not at fault
     for index in np.flatnonzero(is_long & skips_rows):
         after = min(rows[index] + 1, len(clock) - 1)
         how = "its pose freezes" if np.isfinite(episode.pose[after]).all() else "the object is not seen"
@@ -209,7 +218,7 @@ def _losses(episode: Episode, rows: np.ndarray, clock: Array) -> Iterator[Tracke
 
 
 def _jumps(episode: Episode, rows: np.ndarray, clock: Array, setup: TrainingSetup) -> Iterator[TrackerFault]:
-    """No point of a pushed object is much faster than the rod, however late its pose comes."""
+    """A fault for each motion that is much faster than the rod, which no push explains at any latency."""
     if len(rows) < 2:
         return
     motions = motion_between(episode.pose[rows[:-1]], episode.pose[rows[1:]])
@@ -222,7 +231,7 @@ def _jumps(episode: Episode, rows: np.ndarray, clock: Array, setup: TrainingSetu
 
 
 def _doubts(episode: Episode, clock: Array) -> Iterator[TrackerFault]:
-    """Each spell in which the tracker itself said that it was unsure."""
+    """A fault for each spell in which the tracker stated a low confidence."""
     if episode.confidence is None:
         return
     is_low = np.pad(episode.confidence < LOW_CONFIDENCE, 1)
@@ -236,7 +245,7 @@ def _doubts(episode: Episode, clock: Array) -> Iterator[TrackerFault]:
 
 
 def track_episode(episode: Episode, setup: TrainingSetup) -> tuple[PoseTrack, list[TrackerFault]]:
-    """The episode's track, and the faults that show without knowing where the outline is."""
+    """The episode's track, and those of the tracker's faults that show before any alignment."""
     rows = _fresh_rows(episode, setup)
     clock = monotonic_clock(episode)
     faults = [*_doubts(episode, clock), *_losses(episode, rows, clock), *_jumps(episode, rows, clock, setup)]
@@ -248,9 +257,17 @@ def track_episode(episode: Episode, setup: TrainingSetup) -> tuple[PoseTrack, li
 
 
 def untouched_moves(track: PoseTrack, setup: TrainingSetup, noise: float) -> tuple[np.ndarray, list[TrackerFault]]:
-    """The intervals of an aligned track in which the object moved with no rod near, as a mask and as faults.
+    """Find the intervals in which the object moved although the rod was not near it.
 
-    An object that leaves the rod may have been knocked, so that counts only if it soon comes back.
+    An object that moves away from the rod may have been knocked, so that counts only if it soon comes back.
+
+    Args:
+        track: An aligned track with k sightings.
+        setup: The object and the rod.
+        noise: The tracker's noise, as `TrackerNoise.size` gives it [m].
+
+    Returns:
+        A mask (k - 1,) of those intervals, and a fault for each.
     """
     motions = track.motions
     moves = track.is_followed & (setup.displacement(motions) > LEAST_JUMP + 2.5 * noise)
@@ -266,7 +283,7 @@ def untouched_moves(track: PoseTrack, setup: TrainingSetup, noise: float) -> tup
 
 
 def _deviation(differences: Array) -> Estimate:
-    """The standard deviation of one sighting, from differences between two, less those that a push or a fault made."""
+    """The standard deviation of one sighting, from differences between pairs of them, with outliers removed."""
     sizes = np.abs(differences.ravel())
     kept = sizes[sizes <= 5.5 * np.median(sizes)]
     deviation = math.sqrt(np.mean(kept**2) / 2)
@@ -295,11 +312,21 @@ def _moves_with_rod(track: PoseTrack) -> np.ndarray:
 def measure_noise(
     tracks: Sequence[PoseTrack], setup: TrainingSetup, margin: float, is_aligned: bool
 ) -> TrackerNoise | None:
-    """The noise in the intervals in which the rod rests, or stays `margin` [m] clear. None if there are too few."""
+    """Measure the tracker's noise in the intervals in which the object must be at rest.
+
+    Args:
+        tracks: The tracks.
+        setup: The object and the rod.
+        margin: The object is at rest if the rod rests, or stays this far from it [m].
+        is_aligned: Whether the tracks' latency and calibration have been corrected.
+
+    Returns:
+        The noise, or None if there are too few such intervals.
+    """
     is_resting = np.concatenate([_rod_rests(track) for track in tracks])
     is_clear = np.concatenate([_rod_stays_clear(track, setup, margin, is_aligned) for track in tracks])
     if not is_aligned:
-        # What goes the rod's way may be a push. Noise does so a third of the time; if most do, the outline is wrong.
+        # Motion along the rod's may be a push. A third of noise looks so; if most motion does, the outline is wrong.
         may_be_pushed = np.concatenate([_moves_with_rod(track) for track in tracks])
         is_outline_right = np.sum(is_clear & may_be_pushed) < 0.6 * np.sum(is_clear)
         is_clear &= ~may_be_pushed & is_outline_right

@@ -1,4 +1,4 @@
-"""What logs are held against: an object, a pusher, and the ranges that a run was trained with."""
+"""What logs are compared with: an object, a pusher, and the domain randomisation that a run was trained with."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +25,7 @@ _GRID_BORDER = 0.06
 
 
 class _DistanceField(NamedTuple):
-    """The signed distance to an outline on a square grid. Aligning looks up millions of points in it."""
+    """The outline's signed distance field on a square grid. The alignment looks up millions of points in it."""
 
     first_point: Array
     spacing: float
@@ -37,7 +37,7 @@ class _DistanceField(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainingSetup:
-    """A run's object and settings, with the rod that made the logs."""
+    """A run's object and settings, with the pusher that made the logs. `logged_trials.open_setup` makes one."""
 
     name: str
     """The run or the object folder, as the user named it."""
@@ -56,13 +56,13 @@ class TrainingSetup:
 
     @cached_property
     def hazard(self) -> Hazard | None:
-        """What the object's shape says may go wrong when this pusher pushes it."""
+        """The risk, such as toppling, that the object's shape carries when this pusher pushes it."""
         folder = Path(self.name) if self.run is None else self.run.object_folder
         friction = self.settings.randomisation.table_friction
         return find_hazard(self.obj, folder, self.pusher or self.settings.pusher, table_friction=friction)
 
     def displacement(self, motion: Array) -> Array:
-        """How far a motion (..., 3) moves a typical point of the object [m]."""
+        """The size (...) of motions (..., 3), with the rotation weighted by the object's radius of gyration [m]."""
         return np.linalg.norm(motion * (1, 1, self.obj.gyration_radius), axis=-1)
 
     @cached_property
@@ -77,7 +77,7 @@ class TrainingSetup:
         return _DistanceField(low, spacing, distance, gradient)
 
     def gap(self, rod: Array) -> Proximity:
-        """The gap [m] between the outline and rods centred at (..., 2) in the object's frame, and the way out."""
+        """The gap [m] between the outline and rods at (..., 2) in the object's frame, with the outward normal there."""
         field = self._field
         cells = (rod - field.first_point) / field.spacing
         on_grid = cells.clip(0, np.subtract(field.distance.shape, 1))
@@ -87,5 +87,5 @@ class TrainingSetup:
         return Proximity(distance + beyond_grid - self.rod_radius, field.gradient[*indices.round().astype(int)])
 
     def gap_at(self, pose: Array, rod: Array) -> Array:
-        """The gap [m] between objects at `pose` (..., 3) and rods (..., 2) on the table. An overlap is negative."""
+        """The gap [m] between objects at `pose` (..., 3) and rods (..., 2) in the base frame. Overlap is negative."""
         return self.gap(to_object_frame(rod, pose)).distance

@@ -1,4 +1,14 @@
-"""The twin file: what `fit` measured, and the training settings that follow from it."""
+"""The digital twin's file: what `fit` measured, and the domain randomisation that `train --twin` derives from it.
+
+Each measured quantity is a mean and a sigma, or null. A user may set one to null to leave it out of training.
+
+- Latencies, lag, noise and contact parameters are drawn within two sigmas of the mean, or a little more. A latency is
+  cut to one control period.
+- The calibration offset's mean is removed from every pose, also on the arm. Training draws 2 to 6 mm around it.
+- Half of the episodes have the twin's feet, and a centre of mass within 1 cm or two sigmas of the twin's.
+- A quarter of the episodes start near a logged failure. The twin does not keep the failures' obstacles.
+- Only Isaac Lab uses the mass and the table's friction. Only the planar engine applies the residual model.
+"""
 
 import math
 from collections.abc import Iterator
@@ -28,7 +38,7 @@ _MOST_CREEP = 2.0
 _USUAL_FRICTIONS = (0.15, 1.0)
 _LEAST_OFFSET_SPREAD = (0.002, 0.002, 0.002, 0.002, 0.01)
 _MOST_OFFSET_SPREAD = (0.006, 0.006, 0.006, 0.006, 0.05)
-"""Training draws each part of a measured offset from between these distances around it [m, rad]."""
+"""The bounds on the half-width of the range that training draws each part of a measured offset from [m, rad]."""
 
 
 class Quantity(NamedTuple):
@@ -58,11 +68,11 @@ QUANTITIES = {
     "mass_times_friction": Quantity("kg", MASSES[0] * FRICTIONS[0], MASSES[1] * FRICTIONS[1]),
     "table_friction": Quantity("", *FRICTIONS),
 }
-"""The fields of a `Twin` that are measured."""
+"""The fields of a `Twin` that hold an `Estimate`."""
 
 
 class PredictionErrors(Record):
-    """The errors of predicting where one push ends [m, rad]."""
+    """The errors of one-step predictions: of the object's pose at the end of each push [m, rad]."""
 
     position_median: NonNegativeFloat
     position_mean: NonNegativeFloat
@@ -71,7 +81,7 @@ class PredictionErrors(Record):
 
 
 class CorrectionTest(Record):
-    """How a learned correction did on episodes that it was not trained on."""
+    """The residual model's result on episodes that it was not trained on."""
 
     error_share: NonNegativeFloat
     """The mean error with it, as a share of that of the fitted physics alone."""
@@ -79,21 +89,21 @@ class CorrectionTest(Record):
 
 
 class CrossValidation(Record):
-    """How well the default twin (`before`) and one fitted without its episode (`after`) predict each push."""
+    """How well the nominal simulator (`before`) and the fitted twin (`after`) predict held-out pushes."""
 
     pushes: int
     before: PredictionErrors
     after: PredictionErrors
     better: int
-    """Pushes that the fitted twin predicts better than the default one."""
+    """The number of pushes that the twin predicts better than the nominal simulator."""
     correction: CorrectionTest | None = None
-    """If that is kept, `after` and `better` are with it."""
+    """If the residual model is kept, `after` and `better` include it."""
 
 
 class Twin(Record):
     """What `fit` measured of a cell, in metres, radians and seconds.
 
-    None is what the logs could not tell: training keeps its own range for that.
+    None is what the logs did not determine. Training keeps its own range for that.
     """
 
     FORMAT_VERSION: ClassVar[int] = 2
@@ -111,22 +121,29 @@ class Twin(Record):
     yaw_noise: Estimate | None = None
     offset_x: Estimate | None = None
     offset_y: Estimate | None = None
+    """The shift that the tracker adds to every pose, in the robot's base frame. It is zero unless the logs call for it.
+    """
     marker_x: Estimate | None = None
     marker_y: Estimate | None = None
     marker_yaw: Estimate | None = None
+    """The offset that the tracker adds to every pose in the object's own frame, as a marker that has slipped does."""
     com_x: Estimate | None = None
     com_y: Estimate | None = None
     support_radius: Estimate | None = None
     rod_friction: Estimate | None = None
     rod_creep: Estimate | None = None
     feet: Feet | None = None
-    """What the object stands on, as `dynamics.feet` describes it. Other feet may explain the pushes as well."""
+    """A row for each foot: x and y from the centre of mass, and its radius, in support radii; and its share of the
+    load.
+
+    Other feet may explain the pushes as well.
+    """
     mass: float | None = Field(None, ge=MASSES[0], le=MASSES[1])
-    """What the user said that the object weighed [kg]."""
+    """The object's mass, as the user stated it [kg]."""
     mass_times_friction: Estimate | None = None
-    """[kg]"""
+    """The object's mass times its coefficient of friction on the table, from the logged force [kg]."""
     table_friction: Estimate | None = None
-    """It is that over `mass`, and is only for reading."""
+    """`mass_times_friction` divided by `mass`. Training does not read it."""
     learned_correction: LearnedCorrection | None = None
     failures: tuple[Situation, ...] = Field((), max_length=MAX_FAILURES)
     prediction: CrossValidation | None = None
@@ -145,14 +162,14 @@ class Twin(Record):
 
     @property
     def predicts_worse(self) -> bool:
-        """Whether it predicts unseen pushes worse than the default twin, both on average and for most of them."""
+        """Whether the twin predicts held-out pushes worse than the nominal simulator, on average and for most."""
         tested = self.prediction
         if tested is None:
             return False
         return tested.after.position_mean > tested.before.position_mean and 2 * tested.better < tested.pushes
 
     def cuts(self, base: TaskSettings, obj: PushObject) -> Iterator[str]:
-        """A sentence for each way in which training cannot follow the twin, or should not."""
+        """Yield a warning for each way in which training cannot follow the twin, or should not."""
         if self.predicts_worse:
             yield "This twin predicted unseen pushes worse than the default one. Fit more trials before relying on it."
         for name in ("pose_latency", "command_latency"):
@@ -165,7 +182,7 @@ class Twin(Record):
                 yield "The object would not stand firmly with the twin's centre of mass, so that is moved inwards."
 
     def settings(self, base: TaskSettings, obj: PushObject) -> TaskSettings:
-        """`base` with the twin's rod, and with each range at two sigmas around what was measured, or a little wider."""
+        """The task `base`, with the twin's rod and with its domain randomisation centred on what was measured."""
         settings = base.model_dump()
         settings["randomisation"] |= self._ranges(base, obj)
         if self.pusher_radius is not None:
@@ -199,7 +216,7 @@ class Twin(Record):
         return ranges | self._weight_ranges(obj)
 
     def _weight_ranges(self, obj: PushObject) -> dict[str, tuple[float, float]]:
-        """The mass and the table's friction, for Isaac Lab. Without a mass, the object's own is kept if it may be."""
+        """The ranges of mass and table friction. With no stated mass, the object's own is kept if it is plausible."""
         product = self.mass_times_friction
         mass = self.mass
         ranges = {}

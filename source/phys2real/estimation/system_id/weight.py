@@ -1,4 +1,4 @@
-"""What a user is told of an object's weight and the table's friction."""
+"""What `identify` and `fit` report of a `Weighing`: mass times friction, the table's friction, and warnings."""
 
 import math
 from collections.abc import Sequence
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from phys2real.estimation.weighing import ForceFrame, Weighing
 
 MASSES = (0.001, 50.0)
-"""What an arm could push weighs this much [kg]."""
+"""The plausible range of a pushed object's mass [kg]."""
 FRICTIONS = (0.01, 3.0)
-"""Any table has a coefficient of friction between these."""
+"""The plausible range of a table's coefficient of friction."""
 _TURNING_FRAME = (
     "The force is not used: force_x and force_y do not follow the direction in which the object slides. They may be in "
     "the frame of a sensor that is turned, or turns with the tool, or one may be the vertical force. Rotate them into "
@@ -26,20 +26,23 @@ _TURNING_FRAME = (
 
 
 class Weight(NamedTuple):
+    """What the logged force shows. None is what it does not determine."""
+
     mass_times_friction: Estimate | None = None
-    """[kg]"""
+    """The object's mass times its coefficient of friction on the table [kg]."""
     table_friction: Estimate | None = None
     warnings: tuple[str, ...] = ()
 
 
 def require_mass(mass: float | None) -> None:
+    """Refuse a mass that is not plausible in kilograms."""
     least, most = MASSES
     if mass is not None and not (isinstance(mass, Real) and least <= mass <= most):
         raise InputError(f"A mass of {mass!r:.40} is not from {least:g} to {most:g}. Give it in kilograms.")
 
 
 def _frame_warnings(frame: "ForceFrame") -> tuple[str, ...]:
-    """What was corrected in a force that is in a fixed frame other than the base frame."""
+    """A warning that says how the force was corrected, if it is in another fixed frame than the base frame."""
     if frame.is_mirrored:
         cause = "is mirrored, as when one axis is reversed or the two are swapped"
     elif frame.turn:
@@ -54,13 +57,19 @@ def _frame_warnings(frame: "ForceFrame") -> tuple[str, ...]:
 
 
 def weight_from(weighing: "Weighing | None", episodes: Sequence[Episode], mass: float | None) -> Weight:
-    """What the `weighing` of these episodes tells, with the object's `mass` [kg] if that is known."""
+    """Keep a weighing only if it is precise and plausible, and otherwise explain why it is not.
+
+    Args:
+        weighing: The result of `weigh`.
+        episodes: The episodes that it was given.
+        mass: The object's mass [kg], if the user stated it. It gives the table's friction.
+    """
     if weighing is None:
         if mass is None:
             return Weight()
         if any(episode.force is not None for episode in episodes):
             return Weight(warnings=("The logs have a force, but too little steady sliding to weigh the object by.",))
-        return Weight(warnings=("The mass is not used: no force in newtons was read.",))
+        return Weight(warnings=("The mass is not used: the logs have no usable force in newtons.",))
     if not weighing.frame.is_fixed:
         return Weight(warnings=(_TURNING_FRAME,))
     if not weighing.is_sure:

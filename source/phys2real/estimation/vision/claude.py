@@ -49,7 +49,15 @@ def _image(content: bytes, kind: Literal["image/jpeg", "image/png"]) -> ImageBlo
 
 
 class Claude:
-    """A `Provider` that asks Anthropic's API. `timeout` [s] is for one question, with all its retries."""
+    """A `Provider` that asks Anthropic's API. ANTHROPIC_API_KEY holds the key, and ANTHROPIC_BASE_URL may name a
+    gateway.
+
+    Args:
+        model: The model's name in the API.
+        concurrency: The number of requests in flight at once.
+        timeout: The time limit for one question, with all its retries [s].
+        max_tokens: The limit on a reply. If None: `MAX_TOKENS`.
+    """
 
     def __init__(self, model: str, concurrency: int, timeout: float, max_tokens: int | None = None) -> None:
         self.model = model

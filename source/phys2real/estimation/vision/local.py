@@ -16,7 +16,14 @@ TEMPERATURE = 0.7
 
 
 class LocalModel:
-    """A `Provider` that runs an open model. `model` is a name on the Hugging Face Hub, or a folder."""
+    """A `Provider` that runs an open model. It loads only safetensors weights, and none of the repository's code.
+
+    Args:
+        model: The Hugging Face Hub name, or the folder, of a model that accepts two pictures at once. The default is a
+            download of about 17 GB, and needs a GPU with 24 GB, or twice that in memory on a CPU.
+        device: The torch device.
+        max_tokens: The limit on a reply. If None: `MAX_TOKENS`.
+    """
 
     origin = "local"
     concurrency = 1

@@ -1,4 +1,4 @@
-"""From a model's replies to one prior."""
+"""Combining a vision-language model's replies into one prior."""
 
 import math
 from collections import Counter
@@ -26,7 +26,7 @@ class Answer:
     verdict: Belief | Fault
     explanation: str
     category: str | None
-    """Why it was refused, if it was and the provider says."""
+    """The provider's category for a refusal, if it gives one."""
 
     def to_json(self) -> dict[str, Any]:
         stated = asdict(self.verdict) if isinstance(self.verdict, Belief) else {"dropped": self.verdict}
@@ -35,9 +35,10 @@ class Answer:
 
 
 class VisionPrior:
-    """A prior pooled from a model's replies: the mean of the estimates, with the mean of their stated sigmas.
+    """The mean of the model's estimates, with the mean of its stated sigmas.
 
-    The scatter between the estimates would be far too confident a sigma. Too few usable replies raise an error.
+    The scatter between the estimates would be far too small as a sigma (Wang et al. 2026). At least a third of the
+    replies must be usable, and at least three if so many were asked for. Otherwise it raises an error.
     """
 
     def __init__(self, obj: PushObject, replies: Mapping[Question, Reply]) -> None:

@@ -1,6 +1,11 @@
-"""What the model is asked, and which of its replies count.
+"""Asking a vision-language model where the centre of mass is: the prompt, the cache of replies, and their validation.
 
-Putting many questions to a model at once, and never the same one twice.
+Each request holds one photo, a drawing of the object from above on its own axes, its size, mass and centroid, and the
+user's note. The answer is on the drawing's axes, so the photo may be taken from any side. If the object's two ends have
+the same shape, only the note can tell the model which is which.
+
+Replies are cached as they arrive, so an interrupted command asks only for what is missing. A refusal is never cached,
+and a reply that was cut off is asked for again only with a higher limit on tokens.
 """
 
 import asyncio
@@ -80,7 +85,7 @@ class Question:
 
 
 class Reply(Record):
-    """What a model said, before any judgement."""
+    """A model's raw reply, before it is validated."""
 
     text: str
     fault: ReplyFault | None
@@ -90,7 +95,7 @@ class Reply(Record):
     """Why it was refused, if the provider says."""
 
     def is_final(self, max_tokens: int) -> bool:
-        """Whether to keep it in place of asking again, if a reply may now have this many tokens."""
+        """Whether this reply may be cached and used again, when the limit on a reply is `max_tokens`."""
         return self.fault is None or (self.fault == "cut off" and self.output_tokens >= max_tokens)
 
 
@@ -99,7 +104,7 @@ class Provider(Protocol):
 
     model: str
     origin: str
-    """Where the model is served. Cached replies from one origin never stand in for another's."""
+    """Where the model is served. It is part of the cache's key."""
     concurrency: int
     """How many questions may be asked at a time."""
     max_tokens: int
@@ -116,7 +121,16 @@ class Provider(Protocol):
 def write_questions(
     obj: PushObject, mesh: trimesh.Trimesh | None, photos: list[Photo], note: str, queries: int, seed: int
 ) -> list[Question]:
-    """Make `queries` questions for each photo. The object's name is left out, as it is only the name of a folder."""
+    """Write the questions about an object. Its name is left out, since that is only the name of a folder.
+
+    Args:
+        obj: The object.
+        mesh: Its mesh, for the drawing. Without one, the drawing shows the footprint.
+        photos: Photos of the real object.
+        note: What the user knows about it, such as "steel head, wooden handle". It may be empty.
+        queries: The number of questions for each photo.
+        seed: Another seed asks afresh, past the cache.
+    """
     figure, axes = top_view(obj, mesh, (8.0, 8.0))
     axes.set_title("The object from above")
     axes.locator_params(nbins=14, steps=[1, 2, 5, 10])
@@ -139,7 +153,7 @@ def write_questions(
 
 
 def judge(reply: Reply, obj: PushObject) -> tuple[Belief | Fault, str]:
-    """The belief that a reply states, or why it does not count; and its explanation, or else all that it says."""
+    """Validate a reply. Returns the belief that it states or the reason to drop it, and the model's explanation."""
     if reply.fault:
         return reply.fault, reply.text
     # An open model is not held to the schema, and may put words or a code fence around its JSON.
@@ -161,7 +175,7 @@ def judge(reply: Reply, obj: PushObject) -> tuple[Belief | Fault, str]:
 
 
 GRACE_SECONDS = 15
-"""How long Ctrl-C waits for the replies that are on their way, since they are paid for."""
+"""How long Ctrl-C waits for replies in flight, which are already paid for [s]."""
 
 
 def cache_folder() -> Path:
@@ -209,7 +223,10 @@ class QueryBatch:
         return sum(reply.output_tokens for reply in self._new_replies)
 
     def run(self, on_reply: Callable[[int], None], notify: Callable[[str], None]) -> None:
-        """Fill `replies`, in the questions' order, once the provider is prepared. `on_reply` gets their count."""
+        """Ask every question that is not cached, once the provider is prepared.
+
+        `on_reply` is called with the number of replies so far, and `notify` with a message for the user.
+        """
         if self.to_ask:
             require_writable(cache_folder(), "Point XDG_CACHE_HOME at a folder that can hold the replies.")
             cache_folder().mkdir(parents=True, exist_ok=True)
@@ -255,7 +272,7 @@ class QueryBatch:
 
 
 def ask(provider: Provider, questions: Sequence[Question]) -> QueryBatch:
-    """Get a reply to every question, and say what that costs."""
+    """Get a reply to every question, and print the number of requests and tokens that this takes."""
     batch = QueryBatch(provider, questions)
     if batch.to_ask:
         provider.prepare()
