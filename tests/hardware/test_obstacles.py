@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 
 import phys2real
 from phys2real import InputError, Obstacle, Phys2RealError
-from phys2real.core.stops import Stop
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import plan_approach
 from phys2real.hardware.cell import EXAMPLE_CELL, read_cell
 from phys2real.hardware.compatibility import require_compatible
-from phys2real.hardware.safety import KeepOutZone, SetPoint, check_obstacles, require_room_at_base
+from phys2real.hardware.safety import KeepOutZone, SetPoint, require_room_at_base
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import WRIST_REACH
 from phys2real.perception.observations import TablePlane
@@ -43,7 +42,7 @@ def test_no_sequence_of_targets_takes_the_rod_or_the_wrist_into_an_obstacle(cell
     assert np.linalg.norm(np.diff(path, axis=0), axis=1).max() <= 0.01 * cell.limits.speed + 1e-9
 
 
-def test_the_rod_slides_along_the_fence(cell):
+def test_the_rod_slides_along_the_keep_out_zone(cell):
     set_point = SetPoint((0.48, 0.02), cell.workspace, cell.limits, KeepOutZone(OBSTACLES, cell.pusher))
     set_point.aim((0.51, -0.005), set_point.position, seconds=0.4)
     for _ in range(200):
@@ -52,13 +51,16 @@ def test_the_rod_slides_along_the_fence(cell):
 
 
 @pytest.mark.parametrize("height", [0.1, 0.15, 0.35])
-def test_wherever_the_fence_allows_the_rod_the_arms_meshes_clear_the_obstacle(cell, height):
+def test_wherever_the_keep_out_zone_allows_the_rod_the_arms_meshes_clear_the_obstacle(cell, height):
     from phys2real.hardware.simulated_cell.rendering import ArmBodies
 
     obstacle = Obstacle(polygon=shapely.box(0.4, 0.0, 0.46, 0.06).exterior.coords[:-1], height=height)
-    fence = KeepOutZone([obstacle], cell.pusher)
+    keep_out = KeepOutZone([obstacle], cell.pusher)
     arm = ArmBodies(cell.pusher)
-    spots = [fence.slid_out(spot) for spot in np.random.default_rng(0).uniform((0.33, -0.2), (0.76, 0.25), (150, 2))]
+    spots = [
+        keep_out.nearest_allowed(spot)
+        for spot in np.random.default_rng(0).uniform((0.33, -0.2), (0.76, 0.25), (150, 2))
+    ]
     spots = [spot for spot in spots if cell.workspace.contains(*spot)]
     assert len(spots) > 20
     for spot in spots:
@@ -121,13 +123,6 @@ def test_a_camera_stand_can_be_listed_unless_the_arm_could_hit_it(cell, tblock):
     between = cell.with_obstacles([post(0.5, -0.1, height=1.0)])
     with pytest.raises(InputError, match="cannot pass over"):
         plan_approach(between, TablePlane(0.0), tblock, (0.45, 0.35, 0.0), np.array([0.4, -0.45, 0.03]), UPRIGHT)
-
-
-def test_an_object_that_reaches_an_obstacle_stops_the_arm():
-    bar = [(0.0, -0.01), (0.1, -0.01), (0.1, 0.01), (0.0, 0.01)]
-    check_obstacles(bar, (0.5, -0.05, -math.pi / 2), [shapely.Polygon(HOOK)])
-    with pytest.raises(Stop, match=r"obstacle, at \(0.50, 0.00\)"):
-        check_obstacles(bar, (0.5, -0.05, math.pi / 2), [shapely.Polygon(HOOK)])
 
 
 def test_an_arm_needs_every_height(tmp_path):
@@ -202,13 +197,13 @@ def test_a_goal_beyond_the_tables_edge_is_refused_before_the_arm_moves(tmp_path,
 
 
 @pytest.mark.long
-def test_the_referee_fails_a_trial_whose_object_goes_over_an_edge_that_nothing_saw(tmp_path):
+def test_the_ground_truth_fails_a_trial_whose_object_goes_over_an_edge_that_nothing_saw(tmp_path):
     (trial,) = phys2real.deploy("any", "sim", object="tblock", plant="edge_y=-0.05", out=tmp_path / "out").trials
     assert trial.fell and not trial.success
 
 
 @pytest.mark.long
-def test_the_referee_fails_a_trial_that_hits_a_box_which_nothing_saw(tmp_path):
+def test_the_ground_truth_fails_a_trial_that_hits_a_box_which_nothing_saw(tmp_path):
     (trial,) = phys2real.deploy(
         "any", "sim", object="tblock", plant="box_x=0.5", seconds=8, out=tmp_path / "out"
     ).trials

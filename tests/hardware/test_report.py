@@ -2,17 +2,14 @@
 
 import re
 import shutil
-from typing import get_args
 
 import numpy as np
 import pytest
 
 from phys2real.commands.deploying import DeployResult
 from phys2real.commands.main import main
-from phys2real.core.stops import outcome_in_words
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
-from phys2real.hardware.safety import Reason
 from phys2real.task.settings import Tolerances
 
 
@@ -79,14 +76,6 @@ def test_a_damaged_log_costs_at_most_its_paths(folder, damage, lines_drawn):
     assert all(np.isfinite(path).all() for path in paths)
 
 
-def test_every_stop_has_words_and_a_success_is_never_named_by_its_stop():
-    for stop in get_args(Reason.__value__):
-        assert outcome_in_words(True, stop) == "succeeded"
-        assert re.fullmatch(
-            rf"ran out of time|ended off the goal|stopped because .+ \({stop}\)", outcome_in_words(False, stop)
-        )
-
-
 def test_the_terminal_leads_with_the_outcome_and_says_that_its_table_is_a_sample(capfd, folder, monkeypatch):
     (success,) = folder.trials()
     trials = [success.model_copy(update={"number": number, "stop": "time_limit"}) for number in range(1, 13)]
@@ -99,7 +88,7 @@ def test_the_terminal_leads_with_the_outcome_and_says_that_its_table_is_a_sample
     printed = capfd.readouterr().out
     first, _, sample, _, *rows = printed.splitlines()
     assert first.startswith("12 of 14 attempts succeeded in pushing tblock to its goal in the simulated cell")
-    assert "1 ran out of time and 1 stopped because the force on the rod was too high" in first
+    assert "1 ran out of time and 1 stopped because the force on the pusher was too high" in first
     assert sample.startswith("10 of the 14 trials are shown") and [row.split()[0] for row in rows[:3]] == [
         "13",
         "14",

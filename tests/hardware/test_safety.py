@@ -1,3 +1,5 @@
+"""The limits on the command, and the approach, whatever the policy asks for."""
+
 import math
 
 import numpy as np
@@ -11,11 +13,8 @@ from phys2real.core.stops import Stop
 from phys2real.geometry.poses import to_base_frame
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import LANDING_GAP, plan_approach
-from phys2real.hardware.arm import check_arm
-from phys2real.hardware.guards import PoseMonitor
 from phys2real.hardware.safety import SetPoint
 from phys2real.objects.fr3 import JOINTS, link_poses, pushing_posture
-from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.observations import TablePlane
 
 shares = st.floats(0, 1)
@@ -73,53 +72,6 @@ def test_the_set_point_goes_straight_to_a_fair_target_in_about_a_period(cell, of
         set_point.advance(0.005)
         assert line.distance(shapely.Point(set_point.position)) < 5e-4
     assert set_point.position == pytest.approx(target, abs=3e-4)
-
-
-@pytest.mark.parametrize(
-    ("tip", "force", "reason"),
-    [
-        ((0, 0, 0), (12, 12, 12), "force"),
-        ((0, 0, 0), (math.nan, 0, 0), "force"),
-        ((0, 0, math.nan), (0, 0, 0), "target"),
-    ],
-)
-def test_a_nan_from_the_arm_stops_it_too(cell, tip, force, reason):
-    with pytest.raises(Stop, match=reason):
-        check_arm(np.zeros(3), np.array(tip), np.array(force), cell.limits)
-
-
-def test_too_much_force_on_the_hand_names_wedging(cell):
-    with pytest.raises(Stop, match=r"The Hand met 21 N.*wedge"):
-        check_arm(np.zeros(3), np.zeros(3), np.array([0, 0, 21]), cell.limits, has_hand=True)
-
-
-def test_the_watch_forgives_a_glimpse_lost_and_a_wrapped_yaw_but_not_a_flip(cell, udp):
-    tracker, send = udp
-    watch = PoseMonitor(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
-
-    def see(now, yaw):
-        quaternion = None if yaw is None else Rotation.from_euler("z", yaw).as_quat().tolist()
-        send(frame=round(1000 * now), position=[0.5, 0.0, 0.0], quaternion=quaternion)
-        watch.update(now)
-        return watch.check(now)[2]
-
-    assert [see(0.0, 3.1), see(0.1, None), see(0.14, -3.1)] == pytest.approx([3.1, 3.1, -3.1])
-    with pytest.raises(Stop, match="pose_jump"):
-        see(0.15, 0.04)
-
-
-@pytest.mark.parametrize(
-    ("last_tilts", "reason"), [([20], "tipped"), ([9, None], "tipped"), ([180], "implausible_pose")]
-)
-def test_an_object_that_is_lost_while_it_leans_has_tipped(cell, udp, last_tilts, reason):
-    tracker, send = udp
-    watch = PoseMonitor(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
-    for frame, tilt in enumerate([0, *last_tilts]):
-        quaternion = None if tilt is None else Rotation.from_euler("x", tilt, degrees=True).as_quat().tolist()
-        send(frame=frame, position=[0.5, 0.0, 0.0], quaternion=quaternion)
-        watch.update(0.2 * frame)
-    with pytest.raises(Stop, match=reason):
-        watch.check(0.2 * frame)
 
 
 def test_a_set_point_that_brakes_comes_to_rest_within_its_stopping_distance(cell):

@@ -12,7 +12,7 @@ import shapely
 from benchmarks.depth.cell import object_options, run_command
 from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.hardware.records import DeploymentFolder, TrialRecord
-from phys2real.hardware.simulated_cell.faults import CORNERS, Flaws, Prop, PropName
+from phys2real.hardware.simulated_cell.faults import PROP_CORNERS, Flaws, Prop, PropName
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.pusher import Pusher
@@ -46,7 +46,7 @@ class Scene(NamedTuple):
 
 def _claimed_area(prop: Prop) -> shapely.Polygon:
     """The prop and its shadow, from its true shape; for a tall one, with the room that the arm needs beside those."""
-    corners = CORNERS[prop.name] + (prop.x, prop.y, 0.0)
+    corners = PROP_CORNERS[prop.name] + (prop.x, prop.y, 0.0)
     camera = ROBOT_FROM_CAMERA[:3, 3]
 
     def hidden_at(height: float) -> shapely.Polygon:

@@ -1,4 +1,4 @@
-"""Finding a cell's files and connecting to it, real or simulated. From here on, the two go through the same code."""
+"""Finding a cell's files and connecting to it. Once connected, a real and a simulated cell use the same code."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -42,9 +42,13 @@ def is_simulated(robot: str) -> bool:
 
 
 def find_cell(robot: str, path: Path | None, pusher: Pusher, tracker: TrackerChoice | None = None) -> Cell:
-    """The cell in the file at `path`. Without one: cell.toml for an arm, and the example cell with `pusher` for sim.
+    """Read the cell file.
 
-    With `tracker`, a depth camera takes the place of any other tracker that it has.
+    Args:
+        robot: The arm's address, or "sim".
+        path: The cell file. By default cell.toml for an arm, and the example cell for "sim".
+        pusher: The example cell's pusher.
+        tracker: "depth" puts a depth camera in place of the file's tracker.
     """
     if not robot.strip():
         raise InputError(f"--robot is empty. Give the arm's address, or {SIMULATED}.")
@@ -78,40 +82,49 @@ def open_cell(
     obj: PushObject | None,
     object_folder: Path | None,
     calibration: Calibration | None,
-    quarry: TrackedObject | None = None,
+    tracked: TrackedObject | None = None,
     flaws: Flaws | None = None,
 ) -> Iterator[tuple[ArmClient, SimulatedCell | None]]:
-    """Connect without moving anything, and yield the arm and the simulated cell's director, if there is one.
+    """Connect to a cell without moving anything.
 
-    `robot` is an address, or `sim`, which takes all of `cell` but its tracker's settings, and has the object in
-    `object_folder` on its table. `obj` is what the arm is told of it. Its table ends where the `flaws` say.
+    Args:
+        robot: The arm's address, or "sim". The simulated cell has all of `cell` but its marker tracker.
+        cell: The cell.
+        obj: The object that the safety checks assume. None if a depth camera has yet to see it.
+        object_folder: For "sim", the folder of the object that is really on the table.
+        calibration: None while calibrating.
+        tracked: What a depth camera is to track.
+        flaws: For "sim", these may put the table's edge elsewhere.
+
+    Yields:
+        The arm, and the simulated cell or None.
     """
     require_franka_extra()
     true_cell = cell.model_copy(update={"table": (flaws or Flaws()).table_top(cell.table)})
     with ExitStack() as stack:
         if is_simulated(robot):
             assert object_folder is not None
-            director = stack.enter_context(start_simulator())
-            arm = stack.enter_context(start_arm(director.pace))
-            host, feed = director.build(true_cell, load_object(object_folder), object_folder)
+            simulator = stack.enter_context(start_simulator())
+            arm = stack.enter_context(start_arm(simulator.pace))
+            host, feed = simulator.build(true_cell, load_object(object_folder), object_folder)
             if not cell.has_depth_camera:
                 cell = cell.model_copy(update={"tracker": feed})
         else:
-            director = None
+            simulator = None
             arm = stack.enter_context(start_arm())
             host = robot
             feed = None
         depth_tracker = None
         if cell.has_depth_camera:
-            depth_tracker = _depth_tracker(true_cell, calibration, quarry or TrackedObject(), feed, object_folder)
+            depth_tracker = _depth_tracker(true_cell, calibration, tracked or TrackedObject(), feed, object_folder)
         arm.connect(Connect(host, cell, obj, calibration, depth_tracker))
-        yield arm, director
+        yield arm, simulator
 
 
 def _depth_tracker(
-    cell: Cell, calibration: Calibration | None, quarry: TrackedObject, feed: UdpSettings | None, on_table: Path | None
+    cell: Cell, calibration: Calibration | None, tracked: TrackedObject, feed: UdpSettings | None, on_table: Path | None
 ) -> bytes:
-    """The pickled request that starts it, on the cell's camera or on the one that a simulator's `feed` drives."""
+    """The pickled request that starts a depth tracker, on the cell's camera or on a simulator's `feed`."""
     from phys2real.hardware.simulated_cell.camera import SimulatedCamera
     from phys2real.perception.cameras import open_camera
     from phys2real.perception.depth.hand_eye import CalibratedCamera
@@ -123,10 +136,10 @@ def _depth_tracker(
         camera = partial(open_camera, cell.tracker)
     else:
         camera = partial(SimulatedCamera, (feed.address, feed.port), cell, on_table)
-    mounting = None
+    calibrated = None
     if calibration is not None:
-        mounting = CalibratedCamera(np.array(calibration.robot_from_tracker), calibration.table, cell.pusher)
-    point = None if quarry.point is None else np.array(quarry.point)
+        calibrated = CalibratedCamera(np.array(calibration.robot_from_tracker), calibration.table, cell.pusher)
+    point = None if tracked.point is None else np.array(tracked.point)
     region = cell.workspace.region.buffer(SEARCH_MARGIN)
-    observer = partial(DepthPipeline, mounting, region, quarry.surface, point, in_lock_step=feed is not None)
-    return pickle.dumps(OpenCamera(camera, observer))
+    pipeline = partial(DepthPipeline, calibrated, region, tracked.surface, point, in_lock_step=feed is not None)
+    return pickle.dumps(OpenCamera(camera, pipeline))

@@ -331,11 +331,11 @@ class DeploySession:
                 if self._spectator is not None:
                     self._spectator.show(request.number, self._controller, status)
                 if scorer is not None:
-                    scorer.watch(status)
+                    scorer.note_status(status)
 
             trial = self._arm.push(request, self._controller, show)
         if scorer is not None:
-            trial = scorer.judge(trial, deployment, self._folder)
+            trial = scorer.score(trial, deployment, self._folder)
         self.outcomes[trial.number] = trial
         if self._spectator is not None:
             self._spectator.conclude(trial)

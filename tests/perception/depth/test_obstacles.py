@@ -11,7 +11,7 @@ from depth_scenes import REGION, Studio
 from phys2real import Obstacle
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
-from phys2real.hardware.simulated_cell.faults import CORNERS, Prop
+from phys2real.hardware.simulated_cell.faults import PROP_CORNERS, Prop
 from phys2real.hardware.simulated_cell.rendering import DepthRenderer, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.perception.depth.obstacles import SETTLING_SECONDS, ObstacleMonitor
@@ -22,7 +22,7 @@ from phys2real.perception.observations import TablePlane
 
 START = (0.5, 0.25, 0.3)
 ROD = (0.4, 0.02)
-SHAPES = CORNERS | {
+SHAPES = PROP_CORNERS | {
     "book": trimesh.creation.box(bounds=[(-0.07, -0.1, 0), (0.07, 0.1, 0.015)]).vertices,
     "pen": trimesh.creation.box(bounds=[(-0.005, -0.005, 0), (0.005, 0.005, 0.09)]).vertices,
 }

@@ -1,4 +1,4 @@
-"""The simulated cell's depth camera. It runs in the tracker's process, and draws what the simulator sends."""
+"""The simulated cell's depth camera. It runs in the tracker's process, and renders what the simulator sends."""
 
 import socket
 from dataclasses import replace
@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import planar_transform, transform
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.simulated_cell.faults import CORNERS, USUAL_TABLE, Flaws
+from phys2real.hardware.simulated_cell.faults import PROP_CORNERS, USUAL_TABLE, Flaws
 from phys2real.hardware.simulated_cell.rendering import ArmBodies, DepthRenderer, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.sensors import Snapshot
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
@@ -28,14 +28,14 @@ OBJECT_CONTRAST = 0.3
 OBSTACLE_COLOUR = (0.4, 0.45, 0.55)
 
 
-def bumped_camera(flaws: Flaws) -> Array:
+def true_camera_pose(flaws: Flaws) -> Array:
     """The camera's true pose (4, 4) in the base frame."""
     shift = transform((flaws.camera_x, flaws.camera_y, flaws.camera_z))
     return shift @ ROBOT_FROM_CAMERA @ transform((0.0, 0.0, 0.0), Rotation.from_euler("x", flaws.camera_pitch))
 
 
-class CellPainter:
-    """Draws `Snapshot`s of this cell, with the object in this folder."""
+class SnapshotRenderer:
+    """Renders `Snapshot`s of a cell, whose object has its mesh in `object_folder`."""
 
     def __init__(self, cell: Cell, object_folder: Path) -> None:
         self._table_height = cell.table_height
@@ -44,7 +44,7 @@ class CellPainter:
         self._mesh = require_mesh(object_folder)
         self._hand = RenderedBody(trimesh.creation.icosphere(2).apply_scale((0.16, 0.16, 0.025)), (0.9, 0.7, 0.6))
         self._props = {
-            name: RenderedBody(trimesh.convex.convex_hull(each), OBSTACLE_COLOUR) for name, each in CORNERS.items()
+            name: RenderedBody(trimesh.convex.convex_hull(each), OBSTACLE_COLOUR) for name, each in PROP_CORNERS.items()
         }
         on_table = transform((0, 0, cell.table_height))
         self._obstacles = [
@@ -54,7 +54,7 @@ class CellPainter:
         self._setting: tuple[int, Flaws] | None = None
         self._last: DepthFrame | None = None
 
-    def paint(self, snapshot: Snapshot) -> DepthFrame:
+    def render(self, snapshot: Snapshot) -> DepthFrame:
         """The frame that the camera delivers."""
         flaws = snapshot.flaws
         if self._last is not None and (flaws.frozen or snapshot.fault in ("frozen", "stutter")):
@@ -62,7 +62,7 @@ class CellPainter:
         if self._setting != (snapshot.seed, flaws):
             self._setting = snapshot.seed, flaws
             table = flaws.table(self._table_height)
-            self._renderer = DepthRenderer(bumped_camera(flaws), table, snapshot.seed, self._table_top)
+            self._renderer = DepthRenderer(true_camera_pose(flaws), table, snapshot.seed, self._table_top)
             self._object = RenderedBody(self._mesh, OBJECT_COLOUR, OBJECT_CONTRAST * (not flaws.plain), flaws.shiny)
         robot_from_object = np.array(snapshot.robot_from_object)
         places = [robot_from_object, planar_transform(LOOK_ALIKE_POSE, self._table_height)][: flaws.copies]
@@ -78,17 +78,23 @@ class CellPainter:
 
 
 class SimulatedCamera:
-    """In the tracker's process: a `DepthCamera` that draws what a `CameraFeed` sends to `address`. It never waits."""
+    """A `DepthCamera` that renders the newest `Snapshot` that a `CameraFeed` has sent. It never blocks.
+
+    Args:
+        address: The loopback address and the UDP port to listen on.
+        cell: The cell as it really is.
+        object_folder: The folder of the object on the table.
+    """
 
     def __init__(self, address: tuple[str, int], cell: Cell, object_folder: Path) -> None:
-        self._painter = CellPainter(cell, object_folder)
+        self._renderer = SnapshotRenderer(cell, object_folder)
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.setblocking(False)
         self._socket.bind(address)
 
     def read(self) -> DepthFrame | None:
         packets = [packet for packet, _ in waiting_packets(self._socket)]
-        return self._painter.paint(Snapshot.model_validate_json(packets[-1])) if packets else None
+        return self._renderer.render(Snapshot.model_validate_json(packets[-1])) if packets else None
 
     def close(self) -> None:
         self._socket.close()

@@ -1,7 +1,4 @@
-"""Starting the simulated cell, and standing in for its operator.
-
-Judging a rehearsal by where the simulator has the object, and not by where the tracker says it is.
-"""
+"""Starting the simulated cell, setting it up as an operator would, and scoring its trials by the ground truth."""
 
 import math
 from collections.abc import Iterator
@@ -17,6 +14,7 @@ import numpy as np
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import write_whole
 from phys2real.core.processes import child
+from phys2real.core.stops import stop_condition
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose, motion_between, moved, pose_error, to_object_frame, within
 from phys2real.hardware.cell import HAND_PAYLOAD, Cell, Payload
@@ -51,25 +49,34 @@ DEFAULT_CELL = example_cell(Pusher())
 
 @dataclass(frozen=True)
 class SimulatedCell:
-    """Sets the simulated cell up, as an operator would by hand, and reads what only a simulator knows."""
+    """The connection to the simulated cell's process. It sets the cell up, and reads the ground truth."""
 
     pipe: Connection
     pace: Connection
-    """The pipe through which the arm's process lets simulated time pass."""
+    """The pipe on which the arm's process tells the simulation to advance."""
 
     def build(self, cell: Cell, obj: PushObject, object_folder: Path) -> tuple[str, UdpSettings]:
-        """Build the cell, with the object in its middle. Return the arm's address, and where poses are sent."""
+        """Build the cell, with the object in its middle.
+
+        Args:
+            cell: The cell as it really is.
+            obj: The object on the table.
+            object_folder: The object's folder, which holds its colliders.
+
+        Returns:
+            The simulated arm's address, and where the simulated tracker sends its messages.
+        """
         middle = (cell.workspace.inner + cell.workspace.outer) / 2
-        staging = standard_setup(cell, obj, start=(middle, 0.0, 0.0), com=None, number=1, seed=0)
-        host, (address, port) = self._call((cell, obj, object_folder, staging))
+        setup = standard_setup(cell, obj, start=(middle, 0.0, 0.0), com=None, number=1, seed=0)
+        host, (address, port) = self._call((cell, obj, object_folder, setup))
         return host, UdpSettings(address=address, port=port)
 
-    def stage(self, staging: TrialSetup) -> None:
-        """Put the object and the rod in place at once."""
-        self._call(staging)
+    def stage(self, setup: TrialSetup) -> None:
+        """Put the object and the pusher in place at once."""
+        self._call(setup)
 
     def truth(self) -> CellTruth:
-        """How the cell really stands now."""
+        """The present ground truth."""
         return self._call(None)
 
     def _call(self, request: object) -> Any:
@@ -86,64 +93,76 @@ class SimulatedCell:
 @contextmanager
 def start_simulator() -> Iterator[SimulatedCell]:
     """Start the simulated cell's process. It is empty until `SimulatedCell.build`."""
-    ours, directed = Pipe()
-    pace, paced = Pipe()
-    with child("phys2real.hardware.simulated_cell.process", directed, paced), ours, pace:
+    ours, requests = Pipe()
+    pace, ticks = Pipe()
+    with child("phys2real.hardware.simulated_cell.process", requests, ticks), ours, pace:
         yield SimulatedCell(ours, pace)
 
 
 class GroundTruthScorer:
-    """Watches the trials of the cell that `director` runs, with `on_table` in it.
+    """Scores a rehearsal by where the simulator has the object, instead of by where the tracker reports it.
 
-    If the controller was told of another object, its frame is tied to the true one by the first tracked pose.
+    A contact of the object or the arm with an obstacle fails the trial, and so does a fall from the table.
+
+    Args:
+        simulator: The simulated cell.
+        on_table: The object that is really on the table.
+        is_known: Whether the controller was given that object. If not, the first tracked pose relates the frame that
+            the controller uses to the true one.
     """
 
-    def __init__(self, director: SimulatedCell, on_table: PushObject, is_told: bool) -> None:
-        self._director = director
+    def __init__(self, simulator: SimulatedCell, on_table: PushObject, is_known: bool) -> None:
+        self._simulator = simulator
         self._on_table = on_table
-        self._told_frame: Array | None = np.zeros(3) if is_told else None
-        """The pose (3,) of the controller's frame for the object, in the true one."""
+        self._controller_frame: Array | None = np.zeros(3) if is_known else None
+        """The pose (3,) of the frame that the controller uses for the object, in the true object's frame."""
         self._path: list[tuple[float, int, Pose]] = []
 
     def begin(self, tracked: Pose, true_com: Point) -> Point:
         """Begin a trial whose object is tracked at this pose. Return its centre of mass in the controller's frame."""
-        if self._told_frame is None:
-            self._told_frame = motion_between(np.array(self._director.truth().pose), np.array(tracked))
+        if self._controller_frame is None:
+            self._controller_frame = motion_between(np.array(self._simulator.truth().pose), np.array(tracked))
         self._path = []
-        x, y = to_object_frame(true_com, self._told_frame).tolist()
+        x, y = to_object_frame(true_com, self._controller_frame).tolist()
         return x, y
 
-    def watch(self, status: TrialStatus) -> None:
+    def note_status(self, status: TrialStatus) -> None:
         """Note where the object is. Simulated time stands still until the status is answered."""
         if status.phase == "pushing" or self._path:
-            self._path.append((status.time, status.goal_index, self._director.truth().pose))
+            self._path.append((status.time, status.goal_index, self._simulator.truth().pose))
 
-    def judge(self, trial: TrialRecord, deployment: Deployment, folder: DeploymentFolder) -> TrialRecord:
-        """The trial with its outcome as it truly was. The object's true path is written beside the trial's log."""
-        assert self._told_frame is not None
+    def score(self, trial: TrialRecord, deployment: Deployment, folder: DeploymentFolder) -> TrialRecord:
+        """Return the trial's record with its true outcome, and write the object's true path beside its log.
+
+        Args:
+            trial: The record as the arm's process made it.
+            deployment: Gives the goals and the tolerances.
+            folder: The deployment's folder.
+        """
+        assert self._controller_frame is not None
         lines = ["t,true_x,true_y,true_yaw"]
         for time, _, pose in self._path:
-            lines.append(",".join(f"{value:.6f}" for value in (time, *moved(np.array(pose), self._told_frame))))
+            lines.append(",".join(f"{value:.6f}" for value in (time, *moved(np.array(pose), self._controller_frame))))
         write_whole(folder.truth(trial.number), "\n".join([*lines, ""]).encode())
 
         goals = (deployment.goal, *deployment.then)
         endings = {index: pose for _, index, pose in self._path}
-        endings[max(endings, default=0)] = self._director.truth().pose
+        endings[max(endings, default=0)] = self._simulator.truth().pose
         pairs = [self._against_goal(pose, goals[index], deployment) for index, pose in endings.items()]
         tolerances = deployment.tolerances
         met = sum(bool(within(*pair, tolerances.success)) for pair in pairs)
         tightly_met = sum(bool(within(*pair, tolerances.tight)) for pair in pairs)
-        truth = self._director.truth()
-        ran_its_course = trial.stop in ("settled", "time_limit") and not (truth.has_touched or truth.has_fallen)
+        truth = self._simulator.truth()
+        is_valid = stop_condition(trial.stop).kind == "completed" and not (truth.has_touched or truth.has_fallen)
         distance, angle = pose_error(*pairs[-1])
-        x, y, yaw = moved(np.array(endings[max(endings)]), self._told_frame).tolist()
+        x, y, yaw = moved(np.array(endings[max(endings)]), self._controller_frame).tolist()
         outcome: dict[str, object] = {
             "true_end": (x, y, math.remainder(yaw, math.tau)),
             "position_error": float(distance),
             "yaw_error": float(angle),
             "goals_met": met,
-            "success": ran_its_course and met == len(goals),
-            "tight": ran_its_course and tightly_met == len(goals),
+            "success": is_valid and met == len(goals),
+            "tight": is_valid and tightly_met == len(goals),
         }
         remarks = [trial.detail]
         if truth.has_touched:
@@ -154,9 +173,9 @@ class GroundTruthScorer:
         return trial.model_copy(update=outcome)
 
     def _against_goal(self, pose: Pose, goal: Pose, deployment: Deployment) -> tuple[Array, Array]:
-        """Where the controller's frame truly is, and the nearest pose that the true outline makes as good as `goal`."""
-        assert self._told_frame is not None
-        told = moved(np.array(pose), self._told_frame)
-        centroid = to_object_frame(self._on_table.centroid[:2], self._told_frame)
+        """The true pose of the controller's frame, and the nearest pose that symmetry makes equal to `goal`."""
+        assert self._controller_frame is not None
+        in_controller_frame = moved(np.array(pose), self._controller_frame)
+        centroid = to_object_frame(self._on_table.centroid[:2], self._controller_frame)
         equal = np.array(equal_yaws(self._on_table, deployment.goal_yaw))
-        return told, nearest_goal(np.array(goal), told, equal, centroid)
+        return in_controller_frame, nearest_goal(np.array(goal), in_controller_frame, equal, centroid)

@@ -1,6 +1,7 @@
-"""What the simulated cell can plant: faults, which each cause a stop, and flaws, which last and spoil the pushing.
+"""What a rehearsal can plant in the simulated cell.
 
-Things that a rehearsal can stand on the simulated table, of which the controller is not told.
+A fault (`--fault`) is an event that must stop the arm. A flaw (`--plant`) lasts, and only makes the pushing worse. A
+prop is one kind of flaw: something on the table that the controller is not told of.
 """
 
 import itertools
@@ -23,9 +24,9 @@ type PropName = Literal["box", "bowl", "bottle"]
 
 LOWERING_HEIGHT = 0.1
 LOWERING_SPEED = 0.3
-"""A prop that is put down late appears this far above the table [m], and is lowered at this speed [m/s]."""
+"""A prop that is put down during a trial appears this far above the table [m], and is lowered at this speed [m/s]."""
 LOWERING_ROOM = 0.04
-"""As a person would, the simulator waits until the arm and the object are this far from the prop's way down [m]."""
+"""The simulator waits until the arm and the object are this far from where the prop comes down [m]."""
 
 
 def _revolved(profile: list[tuple[float, float]]) -> Array:
@@ -36,7 +37,7 @@ def _revolved(profile: list[tuple[float, float]]) -> Array:
     )
 
 
-CORNERS: dict[PropName, Array] = {
+PROP_CORNERS: dict[PropName, Array] = {
     "box": np.array(list(itertools.product((-0.03, 0.03), (-0.03, 0.03), (0.0, 0.05)))),
     "bowl": _revolved([(0.08 * math.cos(angle), 0.08 * math.sin(angle)) for angle in np.radians(range(0, 90, 11))]),
     "bottle": _revolved([(0.035, 0.0), (0.035, 0.15), (0.014, 0.22)]),
@@ -51,12 +52,12 @@ class Prop(NamedTuple):
     x: float
     y: float
     due: float | None = None
-    """It is put down this long after the arm began to move [s]. With None, it is there from the start."""
+    """It is put down this long after the arm begins to move [s]. With None, it is there from the start."""
 
     @property
     def obstacle(self) -> Obstacle:
-        """The smallest prism that holds it."""
-        corners = CORNERS[self.name]
+        """The smallest prism that contains the prop."""
+        corners = PROP_CORNERS[self.name]
         hull = shapely.multipoints(corners[:, :2] + (self.x, self.y)).convex_hull
         return Obstacle(polygon=hull.exterior.coords[:-1], height=float(corners[:, 2].max()))
 
@@ -76,7 +77,18 @@ Fault = Literal[
     "reflex",
     "button",
 ]
-"""An event that must stop the arm. docs/deploy.md says which stop each one causes."""
+"""An event that begins once the pusher has pushed for 3 cm, and must stop the arm.
+
+    silence, frozen, stutter    the tracker sends nothing, one frame, or two in turn   stale_pose
+    stuck                       it sends one pose in fresh frames                      rod_in_object
+    untracked, nan              it reports no pose, or NaN                             untracked
+    jump                        the pose shifts by 6 cm                                pose_jump
+    lifted                      the pose rises by 5 cm                                 implausible_pose
+    force                       something shoves the pusher                            force
+    jam                         the joints seize                                       target_to_arm
+    dropout                     120 ms of the arm's states are lost                    loop_stalled
+    reflex, button              the arm trips, or its stop button is pressed           reflex, user_stop
+"""
 SPELL_EVERY = 3.0
 """A planted `blink` or `glitch` comes once in this many seconds of pushing."""
 GLITCH_SECONDS = 0.5
@@ -90,7 +102,37 @@ _OF_CAMERAS = {"camera_x", "camera_y", "camera_z", "camera_pitch", "depth_scale"
 
 
 class Flaws(Record):
-    """Lasting flaws of the cell, as docs/deploy.md lists them. None leaves a value as the standard trial draws it."""
+    """Lasting flaws of the simulated cell, in metres, radians and seconds. None keeps what the trial draws.
+
+    Attributes:
+        blink: Every 3 s of pushing, the tracker loses the object for this long.
+        glitch: Every 3 s of pushing, the tracker misplaces the object by this much along x, for 0.5 s.
+        position_noise, yaw_noise: The tracker's standard deviations. Above about 1.5 mm, trials stop before they push.
+        offset_x, offset_y: A calibration error in the base frame.
+        marker_x, marker_y, marker_yaw: A calibration error in the object's frame.
+        pose_latency: The tracker's delay.
+        tracker_rate: The tracker's frame rate [Hz].
+        com_x, com_y: The true centre of mass, in the object's frame.
+        rod_friction, table_friction: The object's coefficients of friction against the pusher and the table.
+        turn_friction: An extra torque against the object's turning [N m].
+        cable: A cable pulls the object with this share of its sliding friction.
+        force_bias: The arm's force estimate is off by up to this much on each axis, depending on the posture [N].
+        object_mass: The object's true mass [kg].
+        table_rise, table_slope_x, table_slope_y: The table is higher than the cell states, or tilted.
+        joint_friction: A factor on the friction of the arm's joints.
+        extra_mass: Mass on the flange that the payload omits [kg].
+        start_x, start_y, start_yaw: The object's pose at the start.
+        box_x, box_y: A box of 6 x 6 x 5 cm stands there. Likewise an upturned `bowl`, 16 cm wide and 8 cm high, and
+            a `bottle`, 7 cm wide and 22 cm high.
+        box_at: The box is put down this long after the arm starts, or as soon afterwards as there is room. Likewise
+            `bowl_at` and `bottle_at`.
+        edge_x, edge_y: The table ends there, and the controller is not told.
+        camera_x, camera_y, camera_z, camera_pitch: The depth camera has moved by this much since its calibration.
+        depth_scale: A factor on every depth.
+        copies: How many objects of this shape the camera sees.
+        shiny, plain: The object is reflective, or has no texture.
+        frozen: The camera repeats its first frame.
+    """
 
     blink: float = Field(0.0, ge=0, le=2.0)
     glitch: float = Field(0.0, ge=0, le=0.1)
@@ -142,15 +184,15 @@ class Flaws(Record):
 
     def require_suited(self, has_depth_camera: bool) -> None:
         """Refuse flaws that this kind of tracker cannot have."""
-        unsuited = sorted(self.model_fields_set & (_OF_MARKERS if has_depth_camera else _OF_CAMERAS))
-        if unsuited:
+        incompatible = sorted(self.model_fields_set & (_OF_MARKERS if has_depth_camera else _OF_CAMERAS))
+        if incompatible:
             remedy = "is for a tracker of markers" if has_depth_camera else "needs --tracker depth"
-            raise InputError(f"--plant {unsuited[0]} {remedy}. Leave it out.")
+            raise InputError(f"--plant {incompatible[0]} {remedy}. Leave it out.")
 
     @property
     def props(self) -> list[Prop]:
-        """The things of which the controller is not told. A coordinate that is left out is the table's middle's."""
-        planted = {name: [getattr(self, f"{name}_{part}") for part in ("x", "y", "at")] for name in CORNERS}
+        """The planted props. A coordinate that is left out defaults to the middle of the table."""
+        planted = {name: [getattr(self, f"{name}_{part}") for part in ("x", "y", "at")] for name in PROP_CORNERS}
         return [
             Prop(name, 0.5 if x is None else x, y or 0.0, due)
             for name, (x, y, due) in planted.items()
@@ -175,7 +217,7 @@ class Flaws(Record):
         return self.offset_x, self.offset_y, self.marker_x, self.marker_y, self.marker_yaw
 
     def table(self, stated_height: float) -> TablePlane:
-        """The table as it really is, in a cell that states this height [m]."""
+        """The table's true plane, in a cell that states this height [m]."""
         return TablePlane(stated_height + self.table_rise, (self.table_slope_x, self.table_slope_y))
 
 
@@ -205,5 +247,5 @@ def parse_flaws(words: Sequence[str]) -> Flaws:
     try:
         return Flaws.model_validate(given)
     except ValidationError as error:
-        remedy = remedy_for(error, _UNITS, "docs/deploy.md")
+        remedy = remedy_for(error, _UNITS, "docs/robot.md")
         raise InputError(f"Cannot plant {first_problem(error)}. {remedy}") from None

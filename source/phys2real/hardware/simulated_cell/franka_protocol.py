@@ -109,7 +109,15 @@ class _HandServer(FrankaGripperServer):
 
 
 class FrankaProtocolServer(FrankaRobotServer):
-    """Serves `robot` at the first of `addresses` that is free, and with `has_hand` the Hand's protocol too."""
+    """Serves a simulated robot over the Franka Control Interface.
+
+    As on a real arm, the force estimate is zero near a singularity, and settings are refused during a reflex.
+
+    Args:
+        robot: franky-sim's simulated arm.
+        addresses: Loopback addresses. It listens on the first that is free.
+        has_hand: Whether to serve the Hand's protocol too.
+    """
 
     def __init__(self, robot: BaseRobot, addresses: list[str], has_hand: bool) -> None:
         super().__init__(robot, addresses)
@@ -118,7 +126,7 @@ class FrankaProtocolServer(FrankaRobotServer):
         for setter in (SetCollisionBehaviorCommand, SetLoadCommand, SetNEToEECommand):
             self._FrankaServer__command_class_map[setter.command_type] = _rejected_in_a_reflex(setter)
         self.force: Array = np.zeros(3)
-        """The force (3,) on the rod that the state reports, except near a singularity [N]."""
+        """The force (3,) on the pusher that the state reports, except near a singularity [N]."""
         self.motions = 0
         """How often a client has taken control."""
         self._fault: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""franky-sim's FR3 in MuJoCo, with a rod or the closed Hand, a table and the object."""
+"""The simulated cell's physics: franky-sim's FR3 in MuJoCo, with the pusher, the table, the object and obstacles."""
 
 import math
 import xml.etree.ElementTree as ET
@@ -17,13 +17,20 @@ from phys2real.geometry.arrays import Array, Vector3
 from phys2real.geometry.poses import length, polar
 from phys2real.geometry.transforms import transform
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.simulated_cell import faults as props
-from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH, Prop
+from phys2real.hardware.simulated_cell.faults import (
+    FLOOR_DEPTH,
+    LOWERING_HEIGHT,
+    LOWERING_ROOM,
+    LOWERING_SPEED,
+    PROP_CORNERS,
+    Prop,
+    PropName,
+)
 from phys2real.hardware.simulated_cell.setups import TrialSetup
-from phys2real.objects import hand
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import PushObject
 from phys2real.objects.prism import convex_pieces, extrude
+from phys2real.objects.pusher import HAND_GRASP_DEPTH, HAND_MOUNTING_YAW
 from phys2real.perception.observations import MIDDLE
 
 _PREFIX = "robot0_"
@@ -39,7 +46,7 @@ _TABLE_THICKNESS = 0.04
 CABLE_ANCHOR = (0.1, -0.9)
 """A planted cable pulls the object towards this point of the table [m]."""
 _BIAS_WAVELENGTH = 0.8
-"""A planted bias in the arm's estimate of force goes through one swing over this much of the rod's travel [m]."""
+"""A planted bias in the arm's estimate of force goes through one swing over this much of the pusher's travel [m]."""
 
 
 def _text(numbers: ArrayLike) -> str:
@@ -68,15 +75,14 @@ def _fit_pusher(scene: ET.Element, cell: Cell) -> None:
     tip = (0.0, 0.0, rod.length)
     ET.SubElement(flange, "site", name="tip", pos=_text(tip))
 
-    shapes = []
-    if cell.has_hand:
-        for name, part in hand.PARTS.items():
-            ET.SubElement(_find(scene, "asset"), "mesh", name=name, vertex=_text(hand.corners(part)))
-            shapes.append({"name": name, "type": "mesh", "mesh": name, "pos": _text(tip)})
-    else:
-        shapes.append({"name": "rod", "type": "cylinder", "size": _text(rod.radius), "fromto": _text([0, 0, 0, *tip])})
-    for shape in shapes:
-        ET.SubElement(flange, "geom", shape, priority="2")  # a pair's friction is then the pusher's alone
+    for part in cell.pusher.shape.parts:
+        geom = ET.SubElement(flange, "geom", name=part.name, priority="2")  # a pair's friction is then the pusher's
+        if part.cylinder_radius is None:
+            ET.SubElement(_find(scene, "asset"), "mesh", name=part.name, vertex=_text(part.corners()))
+            geom.attrib.update(type="mesh", mesh=part.name, pos=_text(tip))
+        else:
+            ends = (0, 0, rod.length - part.top, 0, 0, rod.length - part.bottom)
+            geom.attrib.update(type="cylinder", size=_text(part.cylinder_radius), fromto=_text(ends))
 
 
 def _end_effector_in_desk(cell: Cell) -> RobotParameters:
@@ -90,8 +96,8 @@ def _end_effector_in_desk(cell: Cell) -> RobotParameters:
     return RobotParameters(
         ee_mass=cell.payload.mass + finger_mass,
         ee_com=cell.payload.com,
-        ee_tcp_xyz=(0.0, 0.0, hand.GRASP_DEPTH),
-        ee_tcp_rpy=(0.0, 0.0, hand.MOUNTING_YAW),
+        ee_tcp_xyz=(0.0, 0.0, HAND_GRASP_DEPTH),
+        ee_tcp_rpy=(0.0, 0.0, HAND_MOUNTING_YAW),
         ee_inertia=tuple(inertia.ravel().tolist()),
     )
 
@@ -151,7 +157,7 @@ def _add_obstacles(scene: ET.Element, cell: Cell) -> None:
     for number, obstacle in enumerate(cell.obstacles):
         for index, piece in enumerate(convex_pieces(shapely.Polygon(obstacle.polygon))):
             _add_convex(scene, body, f"obstacle{number}-{index}", extrude(piece, obstacle.top).vertices)
-    for name, corners in props.CORNERS.items():
+    for name, corners in PROP_CORNERS.items():
         prop = ET.SubElement(_find(scene, "worldbody"), "body", name=name, mocap="true", pos=_text(_ASIDE))
         _add_convex(scene, prop, name, corners)
 
@@ -172,7 +178,13 @@ def _mesh_name(mesh: ET.Element) -> str:
 
 
 def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimulator:
-    """The simulator, not yet started. The world's frame is the robot's base frame."""
+    """franky-sim's simulator with the whole cell in it, not yet started. The world frame is the robot's base frame.
+
+    Args:
+        cell: The cell as it really is.
+        obj: The object on the table.
+        colliders: The corners (n, 3) of each of its convex pieces, in its frame [m].
+    """
     simulator = MujocoSimulator()
     simulator.init()
     posture = pushing_posture((0.5, 0.0), cell.table_height + 0.3).tolist()
@@ -181,7 +193,7 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
     _strip_visuals(scene)
     _add_table(scene, cell)
     _find(scene, "option").attrib.update(cone="elliptic", impratio="3")
-    # The midphase keeps bounding boxes relative to the CoM, so moving that would let the rod through the object.
+    # The midphase keeps bounding boxes relative to the CoM, so moving that would let the pusher through the object.
     ET.SubElement(_find(scene, "option"), "flag", midphase="disable")
     _fit_pusher(scene, cell)
     add_object(scene, obj, colliders)
@@ -190,7 +202,13 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
 
 
 class CellPhysics:
-    """The started simulator, and what an operator or a fault does to it."""
+    """The running simulator, and what an operator or a fault does to it.
+
+    Args:
+        cell: The cell as it really is.
+        obj: The object on the table.
+        colliders: The corners (n, 3) of each of its convex pieces, in its frame [m].
+    """
 
     def __init__(self, cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> None:
         self._cell = cell
@@ -203,10 +221,10 @@ class CellPhysics:
         self._tip = self.data.site("tip")
         self._is_pusher = self.model.geom_bodyid == self._flange.id
         self._is_arm = self.model.body_rootid[self.model.geom_bodyid] == self.model.body_rootid[self._flange.id]
-        self._is_obstacle = self._geoms_of("obstacles", *props.CORNERS)
+        self._is_obstacle = self._geoms_of("obstacles", *PROP_CORNERS)
         self._table_top = shapely.Polygon(cell.table)
         self._props: list[Prop] = []
-        self.prop_places: dict[props.PropName, Vector3] = {}
+        self.prop_places: dict[PropName, Vector3] = {}
         """The middle of the base of each prop that is on the table, or on its way down."""
         self._armature = self.model.dof_armature.copy()
         self._joint_friction = self.model.dof_frictionloss[_ARM].copy()
@@ -220,7 +238,7 @@ class CellPhysics:
 
     @property
     def tip(self) -> Array:
-        """The position (3,) of the rod's tip in the base frame."""
+        """The position (3,) of the pusher's tip in the base frame."""
         return self._tip.xpos.copy()
 
     @property
@@ -243,19 +261,19 @@ class CellPhysics:
         """Whether the object's centre of mass is beyond the table's edge."""
         return not (self._table_top.is_empty or shapely.contains_xy(self._table_top, *self._object.xipos[:2]))
 
-    def stage(self, staging: TrialSetup) -> None:
+    def stage(self, setup: TrialSetup) -> None:
         """Set the physical parameters, and put the object and the arm in place, at rest."""
         model = self.model
         body = model.body("object")
-        body.inertia[:] *= staging.mass / body.mass[0]
-        body.mass[0] = staging.mass
-        body.ipos[:2] = staging.com
-        model.geom_friction[self._geoms_of("table"), _SLIDING] = staging.table_friction
-        model.geom_friction[self._is_pusher, _SLIDING] = staging.rod_friction
+        body.inertia[:] *= setup.mass / body.mass[0]
+        body.mass[0] = setup.mass
+        body.ipos[:2] = setup.com
+        model.geom_friction[self._geoms_of("table"), _SLIDING] = setup.table_friction
+        model.geom_friction[self._is_pusher, _SLIDING] = setup.rod_friction
         model.dof_armature[:] = self._armature
-        model.joint("object").frictionloss[_YAW] = staging.flaws.turn_friction
-        model.dof_frictionloss[_ARM] = staging.flaws.joint_friction * self._joint_friction
-        self._table = table = staging.flaws.table(self._cell.table_height)
+        model.joint("object").frictionloss[_YAW] = setup.flaws.turn_friction
+        model.dof_frictionloss[_ARM] = setup.flaws.joint_friction * self._joint_friction
+        self._table = table = setup.flaws.table(self._cell.table_height)
         slope_x, slope_y = table.slope
         tilt, _ = Rotation.align_vectors((-slope_x, -slope_y, 1.0), (0.0, 0.0, 1.0))
         model.body("table").pos[:] = (*MIDDLE, table.height)
@@ -263,24 +281,24 @@ class CellPhysics:
         mujoco.mj_setConst(model, mujoco.MjData(model))
 
         data = self.data
-        x, y, yaw = staging.pose
-        tip_x, tip_y, tip_z = staging.tip
+        x, y, yaw = setup.pose
+        tip_x, tip_y, tip_z = setup.tip
         orientation = (tilt * Rotation.from_euler("z", yaw)).as_quat(scalar_first=True)
         data.joint("object").qpos[:] = (x, y, table.height_at(np.array([x, y])), *orientation)
         data.qpos[_ARM] = pushing_posture((tip_x, tip_y), tip_z + self._cell.rod.length)
         data.qvel[:] = 0.0
-        self._props = staging.flaws.props
+        self._props = setup.flaws.props
         self.prop_places = {}
         data.mocap_pos[:] = _ASIDE
         for prop in self._props:
             if prop.due is None:
                 self._place(prop, lift=0.0)
-        self._extra_weight = staging.flaws.extra_mass * model.opt.gravity
-        self.shove_rod((0.0, 0.0, 0.0))
-        self._tension = staging.flaws.cable * staging.table_friction * staging.mass * -model.opt.gravity[2]
+        self._extra_weight = setup.flaws.extra_mass * model.opt.gravity
+        self.shove_pusher((0.0, 0.0, 0.0))
+        self._tension = setup.flaws.cable * setup.table_friction * setup.mass * -model.opt.gravity[2]
         self._object.xfrc_applied[:] = 0.0
-        self._force_bias = staging.flaws.force_bias
-        headings, phases = np.random.default_rng(staging.seed).uniform(0, math.tau, (2, 3))
+        self._force_bias = setup.flaws.force_bias
+        headings, phases = np.random.default_rng(setup.seed).uniform(0, math.tau, (2, 3))
         self._bias_waves = np.column_stack([polar(math.tau / _BIAS_WAVELENGTH, headings), phases])
         mujoco.mj_forward(model, data)
 
@@ -298,9 +316,9 @@ class CellPhysics:
         for prop in self._props:
             if prop.name in self.prop_places:
                 lift = self.prop_places[prop.name][2] - self._table.height_at(np.array([prop.x, prop.y]))
-                self._place(prop, max(lift - props.LOWERING_SPEED * seconds, 0.0))
+                self._place(prop, max(lift - LOWERING_SPEED * seconds, 0.0))
             elif prop.due is not None and prop.due <= elapsed and self._has_room_for(prop):
-                self._place(prop, props.LOWERING_HEIGHT)
+                self._place(prop, LOWERING_HEIGHT)
 
     def _place(self, prop: Prop, lift: float) -> None:
         place = prop.x, prop.y, self._table.height_at(np.array([prop.x, prop.y])) + lift
@@ -312,19 +330,19 @@ class CellPhysics:
         others = np.flatnonzero(self._is_arm | self._geoms_of("object"))
         trial = mujoco.MjData(self.model)
         trial.qpos[:] = self.data.qpos
-        for lift in (0.0, props.LOWERING_HEIGHT):
+        for lift in (0.0, LOWERING_HEIGHT):
             trial.mocap_pos[self.model.body(prop.name).mocapid] = prop.x, prop.y, self._table.height + lift
             mujoco.mj_kinematics(self.model, trial)
             gaps = (mujoco.mj_geomDistance(self.model, trial, geom, other, 1.0, None) for other in others)
-            if min(gaps) < props.LOWERING_ROOM:
+            if min(gaps) < LOWERING_ROOM:
                 return False
         return True
 
     def _geoms_of(self, *bodies: str) -> NDArray[np.bool_]:
         return np.isin(self.model.geom_bodyid, [self.model.body(name).id for name in bodies])
 
-    def shove_rod(self, force: ArrayLike) -> None:
-        """Apply this force (3,) [N] to the rod from now on."""
+    def shove_pusher(self, force: ArrayLike) -> None:
+        """Apply this force (3,) [N] to the pusher from now on."""
         self._flange.xfrc_applied[:3] = self._extra_weight + np.asarray(force)
 
     def jam_joints(self) -> None:
@@ -332,7 +350,7 @@ class CellPhysics:
         self.model.dof_armature[_ARM] = 1e5
         self.data.qvel[_ARM] = 0.0
 
-    def force_on_rod(self) -> Array:
+    def force_on_pusher(self) -> Array:
         """The sum (3,) of the contact forces, the shove, and any planted weight or bias, in the base frame [N].
 
         A Franka infers it from its joints' torques, so a contact with the wrist or any other link counts too.

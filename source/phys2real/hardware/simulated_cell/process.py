@@ -1,4 +1,4 @@
-"""The simulated cell's process. It runs until both its director and the arm's process have gone."""
+"""The simulated cell's process. It runs until both the policy's process and the arm's have closed their pipes."""
 
 import math
 import os
@@ -22,21 +22,27 @@ from phys2real.objects.model import USD_FILE, PushObject, read_colliders, requir
 STEP = 0.001
 """The physics and the protocol advance in steps this long [s]."""
 FORCE_FILTER_SECONDS = 0.03
-"""The time constant of the arm's estimate of force."""
+"""The time constant of the arm's force estimate [s]."""
 FAULT_TRAVEL = 0.03
-"""A fault begins once the rod has travelled this far at its pushing height [m]."""
+"""A fault begins once the pusher has travelled this far at its pushing height [m]."""
 SHOVE_SECONDS = 0.15
-"""The fault `force` lasts this long."""
+"""The fault `force` lasts this long [s]."""
 DROPOUT_STATES = 120
 """The fault `dropout` loses this many of the arm's states."""
 MOVING_SPEED = 0.01
-"""The rod counts as moving above this speed [m/s]."""
+"""The pusher counts as moving above this speed [m/s]."""
 IDLE_SECONDS = 0.003
-"""While no client is in control, the arm repeats its state this often, by the wall clock, for one to read."""
+"""While no client is in control, the arm repeats its state this often in wall time, for a client to read [s]."""
 
 
 class CellSimulation:
-    """The physics, the arm's protocol and the tracker, which advance together."""
+    """The physics, the arm's protocol and the tracker, which advance together.
+
+    Args:
+        cell: The cell as it really is.
+        obj: The object on the table.
+        object_folder: The object's folder, which holds its colliders.
+    """
 
     def __init__(self, cell: Cell, obj: PushObject, object_folder: Path) -> None:
         require_usd(object_folder)
@@ -65,25 +71,25 @@ class CellSimulation:
         """Whether a client's controller answers each state."""
         return self.server.is_moving and not self.server.is_handing_over
 
-    def stage(self, staging: TrialSetup) -> None:
+    def stage(self, setup: TrialSetup) -> None:
         """Set the cell up for a trial or a touch."""
-        self._physics.stage(staging)
-        self.tracker.stage(staging)
+        self._physics.stage(setup)
+        self.tracker.stage(setup)
         self.server.hold_here()
         self._tip = self._physics.tip
-        self._table = staging.flaws.table(self._cell.table_height)
-        self._is_paused = staging.is_paused
+        self._table = setup.flaws.table(self._cell.table_height)
+        self._is_paused = setup.is_paused
         self._travel = 0.0
         self._moved_at = 0.0
         self._has_touched = False
         self._has_fallen = False
         self._moving_seconds = 0.0
-        self._planned_fault = staging.fault
+        self._planned_fault = setup.fault
         self._fault: Fault | None = None
         self._fault_at: float | None = None
 
     def truth(self) -> CellTruth:
-        """How the cell really stands now."""
+        """The present ground truth."""
         robot_from_object = self._physics.robot_from_object
         x, y = robot_from_object[:2, 3].tolist()
         tip_x, tip_y, tip_z = self._tip.tolist()
@@ -99,7 +105,7 @@ class CellSimulation:
         physics = self._physics
         server.process_commands()
         physics.step()
-        server.force += (physics.force_on_rod() - server.force) * STEP / FORCE_FILTER_SECONDS
+        server.force += (physics.force_on_pusher() - server.force) * STEP / FORCE_FILTER_SECONDS
         if server.is_moving and np.abs(server.force).max() > self._cell.collision.force:
             server.trip(CARTESIAN_REFLEX)
         self._steps += 1
@@ -109,7 +115,7 @@ class CellSimulation:
             if server.is_moving:
                 self._moving_seconds += FRAME_SECONDS
                 physics.lower_props(self._moving_seconds, FRAME_SECONDS)
-            self._follow_rod()
+            self._follow_pusher()
             self._update_fault()
             is_pushing = self._travel > FAULT_TRAVEL
             if isinstance(self.tracker, CameraFeed):
@@ -128,7 +134,7 @@ class CellSimulation:
             self.server.send_state()
         self.server.await_command()
 
-    def _follow_rod(self) -> None:
+    def _follow_pusher(self) -> None:
         before = self._tip
         self._tip = self._physics.tip
         if math.dist(before, self._tip) > MOVING_SPEED * FRAME_SECONDS:
@@ -141,13 +147,13 @@ class CellSimulation:
         if self._fault is None and self._planned_fault is not None and self._travel > FAULT_TRAVEL:
             self._plant(self._planned_fault)
         if self._fault_at is not None and self.clock > self._fault_at + SHOVE_SECONDS:
-            self._physics.shove_rod((0.0, 0.0, 0.0))
+            self._physics.shove_pusher((0.0, 0.0, 0.0))
 
     def _plant(self, fault: Fault) -> None:
         """Begin a fault. The tracker acts out those that are not named here."""
         if fault == "force":
             below_a_reflex = (self._cell.limits.force + self._cell.collision.force) / 2
-            self._physics.shove_rod((0.0, 0.0, below_a_reflex))
+            self._physics.shove_pusher((0.0, 0.0, below_a_reflex))
         elif fault == "jam":
             self._physics.jam_joints()
         elif fault == "dropout":
@@ -161,62 +167,67 @@ class CellSimulation:
         self._fault_at = self.clock
 
 
-def serve(director: Connection, pace: Connection) -> None:
-    """Build the cell that `director` asks for, and run it at the pace that the arm's process sets."""
-    cell, obj, object_folder, staging = director.recv()
-    try:
-        world = CellSimulation(cell, obj, object_folder)
-    except InputError as error:
-        director.send(error)
-        return
-    world.stage(staging)
-    world.step()  # the arm has no state to report before that
-    director.send((world.server.hostname, world.tracker.destination))
+def serve(requests: Connection, ticks: Connection) -> None:
+    """Build the cell that the first request describes, and run it.
 
-    handlers = {director: _obey_director, pace: _let_time_pass}
+    Args:
+        requests: The connection to a `SimulatedCell`.
+        ticks: The arm's process sends the seconds to advance by on this. If it is closed, the cell runs freely.
+    """
+    cell, obj, object_folder, setup = requests.recv()
+    try:
+        simulation = CellSimulation(cell, obj, object_folder)
+    except InputError as error:
+        requests.send(error)
+        return
+    simulation.stage(setup)
+    simulation.step()  # the arm has no state to report before that
+    requests.send((simulation.server.hostname, simulation.tracker.destination))
+
+    handlers = {requests: _serve_request, ticks: _advance}
     while handlers:
-        is_paced = pace in handlers
-        if is_paced and world.is_controlled:
+        is_lock_step = ticks in handlers
+        if is_lock_step and simulation.is_controlled:
             timeout = KEEP_ALIVE_SECONDS
-        elif is_paced:
+        elif is_lock_step:
             timeout = IDLE_SECONDS
         else:
             timeout = 0.0  # it runs as fast as it can, which is about real time
         ready = wait(list(handlers), timeout)
         if not ready:
-            _idle(world, is_paced)
+            _idle(simulation, is_lock_step)
         for pipe, handle in list(handlers.items()):
             try:
                 if pipe in ready:
-                    handle(world, pipe)
+                    handle(simulation, pipe)
             except (EOFError, OSError):
                 del handlers[pipe]
 
 
-def _idle(world: CellSimulation, is_paced: bool) -> None:
-    """Go on although nobody has asked. While the arm's process sets the pace, time passes only for moving fingers."""
-    server = world.server
-    if is_paced and world.is_controlled:
+def _idle(simulation: CellSimulation, is_lock_step: bool) -> None:
+    """Carry on while no request has come. In lock-step, time then passes only while the Hand's fingers move."""
+    server = simulation.server
+    if is_lock_step and simulation.is_controlled:
         server.keep_alive()
-    elif server.is_handing_over or (is_paced and not server.are_fingers_moving):
-        world.stand_still()
+    elif server.is_handing_over or (is_lock_step and not server.are_fingers_moving):
+        simulation.stand_still()
     else:
-        world.step()
+        simulation.step()
 
 
-def _obey_director(world: CellSimulation, pipe: Connection) -> None:
+def _serve_request(simulation: CellSimulation, pipe: Connection) -> None:
     """A request is a `TrialSetup`, or None to only ask for the truth."""
-    staging = pipe.recv()
-    if staging is not None:
-        world.stage(staging)
-    pipe.send(world.truth())
+    setup = pipe.recv()
+    if setup is not None:
+        simulation.stage(setup)
+    pipe.send(simulation.truth())
 
 
-def _let_time_pass(world: CellSimulation, pipe: Connection) -> None:
+def _advance(simulation: CellSimulation, pipe: Connection) -> None:
     seconds = pipe.recv()
     for _ in range(round(seconds / STEP)):
-        world.step()
-    pipe.send(SimulatorProgress(world.clock, world.is_controlled))
+        simulation.step()
+    pipe.send(SimulatorProgress(simulation.clock, simulation.is_controlled))
 
 
 if __name__ == "__main__":

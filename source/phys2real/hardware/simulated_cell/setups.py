@@ -1,4 +1,4 @@
-"""What can be asked of the simulated cell, and what it knows that a real one would not tell."""
+"""How the simulated cell is set up for a trial or a calibration touch, and the ground truth that it reports."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -14,9 +14,8 @@ from phys2real.geometry.transforms import UPRIGHT, transform
 from phys2real.hardware.approach import spots_around
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.simulated_cell.faults import Fault, Flaws
-from phys2real.objects import hand
 from phys2real.objects.model import PushObject
-from phys2real.objects.pusher import WRIST_REACH
+from phys2real.objects.pusher import WRIST_REACH, PusherShape
 from phys2real.perception.calibration.file import Calibration, make_calibration
 from phys2real.task.settings import Randomisation
 
@@ -25,11 +24,11 @@ ROBOT_FROM_TRACKER = transform((0.31, -0.42, 0.015), Rotation.from_euler("ZX", (
 ROBOT_FROM_CAMERA = transform((1.2, 0.12, 0.39), Rotation.from_euler("ZX", (100, -120), degrees=True))
 """The simulated depth camera's pose (4, 4). It faces the arm from across the table, and looks down by 30°."""
 CAMERA_GAP = 0.12
-"""With that camera, the rod waits this far to the side of the object [m], where the arm hides none of it."""
+"""With that camera, the pusher waits this far to the side of the object [m], where the arm hides none of it."""
 START_GAP = 0.04
-"""Before a trial, the rod waits this far from the object [m]."""
+"""Before a trial, the pusher waits this far from the object [m]."""
 START_HEIGHT = 0.03
-"""Before a trial, the rod's tip waits this far above the table [m]."""
+"""Before a trial, the pusher's tip waits this far above the table [m]."""
 _PARAMETER_FLAWS = {"table_friction", "rod_friction", "position_noise", "yaw_noise", "pose_latency"}
 
 
@@ -47,7 +46,7 @@ def true_calibration(cell: Cell, obj: PushObject | None) -> Calibration:
 
 @dataclass(frozen=True)
 class TrialSetup:
-    """Where an operator would put the object and the rod by hand, and the parameters of the world around them."""
+    """Where an operator would put the object and the pusher by hand, and the physical parameters."""
 
     pose: Pose
     tip: Vector3
@@ -60,7 +59,7 @@ class TrialSetup:
     pose_latency: float = 0.01
     seed: int = 0
     fault: Fault | None = None
-    """The fault begins once the rod has travelled 3 cm at its pushing height."""
+    """The fault begins once the pusher has travelled 3 cm at its pushing height."""
     flaws: Flaws = field(default_factory=Flaws)
     is_paused: bool = False
     """Whether the arm sends no states, as an FR3 does while it is guided in Programming mode."""
@@ -68,7 +67,7 @@ class TrialSetup:
 
 @dataclass(frozen=True)
 class CellTruth:
-    """What only the simulator knows of its cell. Times are on the arm's clock."""
+    """The ground truth of the simulated cell. Times are on the arm's clock."""
 
     pose: Pose
     tip: Vector3
@@ -77,9 +76,9 @@ class CellTruth:
     fault_at: float | None
     """When the planted fault began, or None if it has not."""
     moved_at: float
-    """When the rod last moved faster than 1 cm/s."""
+    """When the pusher last moved faster than 1 cm/s."""
     has_touched: bool = False
-    """Whether the object or the arm has been in contact with an obstacle since the cell was staged."""
+    """Whether the object or the arm has been in contact with an obstacle since the cell was set up."""
     has_fallen: bool = False
     """Whether the object's centre of mass has been beyond the table's edge since then."""
 
@@ -93,10 +92,16 @@ def standard_setup(
     seed: int,
     flaws: Flaws | None = None,
 ) -> TrialSetup:
-    """Trial `number` of a rehearsal, with the object at `start`. With `com` None, its centre of mass is drawn.
+    """One trial of a rehearsal. Its parameters are drawn from the default ranges, whatever the run was trained for.
 
-    The physical parameters come from the default ranges: the cell is the same whatever a run was trained for.
-    What `flaws` plants takes the place of what is given or drawn.
+    Args:
+        cell: The cell.
+        obj: The object on the table.
+        start: The object's pose.
+        com: Its centre of mass, in its own frame [m]. With None, that is drawn.
+        number: The trial's number, from 1.
+        seed: With `number`, it decides all that is drawn.
+        flaws: These override what is given or drawn.
     """
     flaws = flaws or Flaws()
     planted = flaws.model_dump(exclude_none=True)
@@ -145,7 +150,7 @@ def _draw_com(obj: PushObject, random: np.random.Generator) -> Point:
 
 
 def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generator) -> Vector3:
-    """A place for the rod's tip beside the object; or above it, if the workspace has no room beside it."""
+    """A place for the pusher's tip beside the object; or above it, if the workspace has no room beside it."""
     distance = cell.pusher.reach(obj.height) + START_GAP if obj.height <= cell.rod.length else WRIST_REACH + 0.02
     if cell.has_depth_camera:
         distance = max(distance, cell.pusher.reach(cell.rod.length) + CAMERA_GAP)
@@ -163,28 +168,40 @@ def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generat
 def touch_setup(
     cell: Cell, obj: PushObject, pose: Pose, spot: Array, random: np.random.Generator, flaws: Flaws | None = None
 ) -> TrialSetup:
-    """A touch as a person makes it: the object only roughly in its place, and the rod only roughly on its spot."""
+    """A touch as a person makes it: the object is only roughly in its place, and the pusher only roughly on its spot.
+
+    Args:
+        cell: The cell.
+        obj: The object on the table.
+        pose: Where the operator was asked to put the object.
+        spot: (2,): where the operator was asked to put the pusher, in the object's frame [m].
+        random: Draws the operator's errors.
+        flaws: Of these, only the table's rise and slope and the tracker's flaws matter here.
+    """
     misplacement = random.normal(0, (0.01, 0.01, 0.15))
     gap = abs(random.normal(0, 0.0003))
     slip = random.normal(0, 0.005)
     x, y, yaw = (np.array(pose) + misplacement).tolist()
-    radius = hand.reach(obj.height) if cell.has_hand else cell.rod.radius
+    shape = cell.pusher.shape
+    radius = shape.reach(min(obj.height, shape.overhang_height))
     path = shapely.Polygon(obj.outline).buffer(radius + gap).exterior
     touch = path.interpolate((path.project(shapely.Point(spot)) + slip) % path.length)
     tip_x, tip_y = to_base_frame((touch.x, touch.y), (x, y, yaw)).tolist()
     tip = (tip_x, tip_y, cell.table_height + 0.0001)
-    if cell.has_hand:
-        tip = _with_fingers_against(obj, (x, y, yaw), tip, cell.table_height, gap)
+    if shape.out_of_round:
+        tip = _moved_against(shape, obj, (x, y, yaw), tip, cell.table_height, gap)
     flaws = flaws or Flaws()
     tip = _onto_true_table(tip, flaws)
     return TrialSetup((x, y, yaw), tip, obj.centroid[:2], obj.mass, seed=int(random.integers(2**32)), flaws=flaws)
 
 
-def _with_fingers_against(obj: PushObject, pose: Pose, tip: Vector3, table_height: float, gap: float) -> Vector3:
-    """The upright Hand's tip, moved the shortest way until its fingers are `gap` [m] from the object."""
-    fingers = hand.finger_shadow(transform(tip, UPRIGHT), table_height + obj.height)
+def _moved_against(
+    shape: PusherShape, obj: PushObject, pose: Pose, tip: Vector3, table_height: float, gap: float
+) -> Vector3:
+    """The tip of an upright pusher that is not round, moved the shortest way until it is `gap` [m] from the object."""
+    shadow = shape.shadow(transform(tip, UPRIGHT), table_height + obj.height)
     outline = shapely.Polygon(to_base_frame(obj.outline, pose))
-    on_fingers, on_object = np.array(shapely.shortest_line(fingers, outline).coords)
-    distance = max(math.dist(on_fingers, on_object), 1e-9)
-    x, y = (np.array(tip[:2]) + (on_object - on_fingers) * (1 - gap / distance)).tolist()
+    on_pusher, on_object = np.array(shapely.shortest_line(shadow, outline).coords)
+    distance = max(math.dist(on_pusher, on_object), 1e-9)
+    x, y = (np.array(tip[:2]) + (on_object - on_pusher) * (1 - gap / distance)).tolist()
     return x, y, tip[2]

@@ -17,7 +17,7 @@ def test_wherever_the_com_is_the_rod_meets_the_whole_outline(cell, obj):
     for com in obj.com_region:
         for x, y in touch_spots(obj, cell.rod.radius - 0.002):
             scene.stage(TrialSetup((0.5, 0.0, 0.0), (0.5 + x, y, 0.003), com, obj.mass))
-            assert np.linalg.norm(scene.force_on_rod()) > 0
+            assert np.linalg.norm(scene.force_on_pusher()) > 0
 
 
 def test_the_object_slides_to_rest_as_coulomb_friction_has_it(cell, obj):
@@ -56,7 +56,7 @@ def test_a_contact_of_the_wrist_shows_in_the_force(cell):
     tall = flat_object("carton", [(-0.04, -0.04), (0.04, -0.04), (0.04, 0.04), (-0.04, 0.04)], 0.25, 1.0)
     scene = CellPhysics(cell, tall, [piece.vertices for piece in prism_pieces(tall)])
     scene.stage(TrialSetup((0.5, 0.08, 0.0), (0.5, 0.0, 0.003), (0.0, 0.0), tall.mass))  # the rod is 3 cm from it
-    assert np.linalg.norm(scene.force_on_rod()) > 1
+    assert np.linalg.norm(scene.force_on_pusher()) > 1
 
 
 def test_a_late_prop_is_lowered_when_it_is_due_and_the_arm_is_out_of_its_way(cell, tblock):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -53,3 +54,27 @@ def test_on_a_real_time_kernel_doctor_does_not_advise_installing_nvidias_driver(
     main(["doctor", "--json"])
     remedies = {check["name"]: check["remedy"] for check in json.loads(capfd.readouterr().out)["checks"]}
     assert "boot an ordinary one" in remedies["CUDA"]
+
+
+def test_the_arms_process_inherits_the_control_core_and_the_policys_leaves_it(program, tmp_path):
+    source = """
+        import contextlib, os
+
+        cores = [0, 1, 2, 3]
+        os.sched_getaffinity = lambda process: set(cores)
+        os.sched_setaffinity = lambda process, chosen: cores.__setitem__(slice(None), chosen)
+
+        from phys2real.hardware import arm_client
+
+        @contextlib.contextmanager
+        def child(module, *pipes):
+            print("arm", cores)
+            yield None
+
+        arm_client.child = child
+        with arm_client.start_arm():
+            print("policy", cores)
+        print("afterwards", cores)
+    """
+    printed = program("python", "-c", textwrap.dedent(source), cwd=tmp_path).stdout
+    assert printed.splitlines() == ["arm [0, 1, 2, 3]", "policy [0, 1, 2]", "afterwards [0, 1, 2, 3]"]

@@ -116,7 +116,7 @@ def test_in_mujoco_the_palm_passes_five_millimetres_over_the_tallest_object(tblo
     for side in (-0.055, 0.055):
         scene.stage(TrialSetup((0.5, 0.0, 0.0), (0.5 + side, -side, TIP_CLEARANCE), (0.0, 0.0), tblock.mass))
         assert (scene.model.geom("palm").id in scene.data.contact.geom) == touches
-        assert scene.force_on_rod().any() == touches
+        assert scene.force_on_pusher().any() == touches
 
 
 def test_a_task_takes_the_sizes_of_the_kind_that_it_names():
