@@ -17,11 +17,11 @@ from benchmarks.tables.shapes import points_in
 from phys2real import Controller
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, to_base_frame, within
-from phys2real.hardware.simulated_cell.physics import add_object
 from phys2real.objects import hand
 from phys2real.objects.model import USD_FILE, read_colliders
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.runs.run import Run
+from phys2real.sim.mjcf import add_object
 from phys2real.task.scene import nearest_goal
 
 TOPPLED = math.radians(45)

@@ -19,8 +19,8 @@ from phys2real.evaluation.trials import ROD_FARTHEST
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.geometry.poses import Pose, limit_length
-from phys2real.hardware.simulated_cell.faults import GLITCH_SECONDS, SPELL_EVERY
 from phys2real.runs.run import Run
+from phys2real.sim.sensors import FAULT_PERIOD, GLITCH_SECONDS
 from phys2real.sim.servo import PATH_SEGMENTS
 from phys2real.task.sampling import Sampler
 from phys2real.task.settings import MAX_ROD_SPEED
@@ -55,7 +55,7 @@ class Imperfections:
     rate_jitter: float = 0.0
     """The width of the range in which the control period varies."""
     blink: float = 0.0
-    """How long the tracker loses the object, every `SPELL_EVERY` seconds."""
+    """How long the tracker loses the object, every `FAULT_PERIOD` seconds."""
     freeze: float = 0.0
     """How long it repeats its last pose, as often."""
     glitch: float = 0.0
@@ -95,8 +95,8 @@ class Tracker:
         noise = self._random.normal(0, [flaws.position_noise, flaws.position_noise, flaws.yaw_noise])
         pose = with_offset(self._delayed_pose(t), np.array(self._plan.offset())) + noise
 
-        if t >= SPELL_EVERY:
-            into_spell = t % SPELL_EVERY
+        if t >= FAULT_PERIOD:
+            into_spell = t % FAULT_PERIOD
             if into_spell < flaws.blink:
                 return np.full(3, np.nan)
             if into_spell < flaws.freeze:

@@ -89,14 +89,8 @@ Fault = Literal[
     dropout                     120 ms of the arm's states are lost                    loop_stalled
     reflex, button              the arm trips, or its stop button is pressed           reflex, user_stop
 """
-SPELL_EVERY = 3.0
-"""A planted `blink` or `glitch` comes once in this many seconds of pushing."""
-GLITCH_SECONDS = 0.5
-"""A planted `glitch` lasts this long."""
 USUAL_TABLE = ((-0.3, -1.1), (1.1, -1.1), (1.1, 1.1), (-0.3, 1.1))
 """The simulated table's corners [m], unless the cell or the task gives its own. No push can reach this edge."""
-FLOOR_DEPTH = 0.75
-"""The floor is this far below the table's top [m]."""
 _OF_MARKERS = {"glitch", "position_noise", "yaw_noise", "offset_x", "offset_y", "marker_x", "marker_y", "marker_yaw"}
 _OF_CAMERAS = {"camera_x", "camera_y", "camera_z", "camera_pitch", "depth_scale", "copies", "shiny", "plain", "frozen"}
 

@@ -18,7 +18,6 @@ from phys2real.geometry.poses import length, polar
 from phys2real.geometry.transforms import transform
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.simulated_cell.faults import (
-    FLOOR_DEPTH,
     LOWERING_HEIGHT,
     LOWERING_ROOM,
     LOWERING_SPEED,
@@ -29,60 +28,46 @@ from phys2real.hardware.simulated_cell.faults import (
 from phys2real.hardware.simulated_cell.setups import TrialSetup
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import PushObject
-from phys2real.objects.prism import convex_pieces, extrude
 from phys2real.objects.pusher import HAND_GRASP_DEPTH, HAND_MOUNTING_YAW
 from phys2real.perception.observations import MIDDLE
+from phys2real.sim.mjcf import add_convex, add_object, add_obstacles, add_table, attribute, find
 
 _PREFIX = "robot0_"
 _WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the end effector's mass
 _ARM = slice(7)  # among MuJoCo's degrees of freedom
 _YAW = 5  # among a free joint's
 _SLIDING = 0  # among a geom's coefficients of friction
-_SOLE_HEIGHT = 1e-4
-_BROAD_SOLE = 0.002  # m²
-_FOOT_RADIUS = 0.001
 _ASIDE = (5.0, 5.0, 0.0)
-_TABLE_THICKNESS = 0.04
 CABLE_ANCHOR = (0.1, -0.9)
 """A planted cable pulls the object towards this point of the table [m]."""
 _BIAS_WAVELENGTH = 0.8
 """A planted bias in the arm's estimate of force goes through one swing over this much of the pusher's travel [m]."""
 
 
-def _text(numbers: ArrayLike) -> str:
-    return " ".join(f"{number:.9g}" for number in np.ravel(numbers))
-
-
-def _find(parent: ET.Element, path: str) -> ET.Element:
-    found = parent.find(path)
-    assert found is not None, path
-    return found
-
-
 def _fit_pusher(scene: ET.Element, cell: Cell) -> None:
     """Make franky-sim's hand one rigid body in the flange's frame, with the cell's payload and its pusher's shape."""
-    flange = _find(scene, f".//body[@name='{_PREFIX}hand']")
+    flange = find(scene, f".//body[@name='{_PREFIX}hand']")
     flange.set("quat", "1 0 0 0")
     for body in flange.iter("body"):
         body[:] = [part for part in body if part.tag != "geom"]
-        _find(body, "inertial").set("mass", _text(_WEIGHTLESS))
+        find(body, "inertial").set("mass", attribute(_WEIGHTLESS))
     for finger in flange.iter("joint"):
         finger.attrib.update(armature="0.1", frictionloss="0")
     rod = cell.rod
     mass = cell.payload.mass
-    inertia = _text(rod.moments_of_inertia(mass))
-    _find(flange, "inertial").attrib.update(mass=_text(mass), pos=_text(cell.payload.com), diaginertia=inertia)
+    inertia = attribute(rod.moments_of_inertia(mass))
+    find(flange, "inertial").attrib.update(mass=attribute(mass), pos=attribute(cell.payload.com), diaginertia=inertia)
     tip = (0.0, 0.0, rod.length)
-    ET.SubElement(flange, "site", name="tip", pos=_text(tip))
+    ET.SubElement(flange, "site", name="tip", pos=attribute(tip))
 
     for part in cell.pusher.shape.parts:
         geom = ET.SubElement(flange, "geom", name=part.name, priority="2")  # a pair's friction is then the pusher's
         if part.cylinder_radius is None:
-            ET.SubElement(_find(scene, "asset"), "mesh", name=part.name, vertex=_text(part.corners()))
-            geom.attrib.update(type="mesh", mesh=part.name, pos=_text(tip))
+            ET.SubElement(find(scene, "asset"), "mesh", name=part.name, vertex=attribute(part.corners()))
+            geom.attrib.update(type="mesh", mesh=part.name, pos=attribute(tip))
         else:
             ends = (0, 0, rod.length - part.top, 0, 0, rod.length - part.bottom)
-            geom.attrib.update(type="cylinder", size=_text(part.cylinder_radius), fromto=_text(ends))
+            geom.attrib.update(type="cylinder", size=attribute(part.cylinder_radius), fromto=attribute(ends))
 
 
 def _end_effector_in_desk(cell: Cell) -> RobotParameters:
@@ -102,64 +87,11 @@ def _end_effector_in_desk(cell: Cell) -> RobotParameters:
     )
 
 
-def _is_box(corners: Array) -> bool:
-    is_extreme = np.isclose(corners, corners.min(axis=0)) | np.isclose(corners, corners.max(axis=0))
-    return len(corners) == 8 and bool(is_extreme.all())
-
-
-def _add_convex(scene: ET.Element, body: ET.Element, name: str, corners: Array) -> ET.Element:
-    """Give the body the convex hull of corners (n, 3), and return that geom."""
-    lower = corners.min(axis=0)
-    upper = corners.max(axis=0)
-    if _is_box(corners):
-        return ET.SubElement(body, "geom", type="box", pos=_text((lower + upper) / 2), size=_text((upper - lower) / 2))
-    ET.SubElement(_find(scene, "asset"), "mesh", name=name, vertex=_text(corners))
-    return ET.SubElement(body, "geom", type="mesh", mesh=name)
-
-
-def _add_table(scene: ET.Element, cell: Cell) -> None:
-    """A slab of the cell's `table` polygon above a floor; or without one, an endless plane."""
-    world = _find(scene, "worldbody")
-    world.remove(_find(world, "geom[@name='ground']"))
-    body = ET.SubElement(world, "body", name="table", pos=_text([*MIDDLE, cell.table_height]))
-    ET.SubElement(body, "geom", type="plane", size="2 2 1", pos=_text([0, 0, -FLOOR_DEPTH if cell.table else 0.0]))
-    for index, piece in enumerate(convex_pieces(shapely.Polygon(cell.table)) if cell.table else []):
-        corners = extrude(piece, _TABLE_THICKNESS).vertices - (*MIDDLE, _TABLE_THICKNESS)
-        _add_convex(scene, body, f"table{index}", corners)
-    for geom in body:
-        geom.set("priority", "1")
-
-
-def add_object(scene: ET.Element, obj: PushObject, colliders: Sequence[Array]) -> None:
-    """Add a free body named "object" to an MJCF scene. Each of its convex `colliders` is its corners (n, 3)."""
-    body = ET.SubElement(_find(scene, "worldbody"), "body", name="object", pos="0.5 0.4 0.4")
-    ET.SubElement(body, "freejoint", name="object")
-    (xx, xy, xz), (_, yy, yz), (_, _, zz) = obj.unit_inertia
-    moments = obj.mass * np.array([xx, yy, zz, xy, xz, yz])
-    # An offset that is not zero keeps MuJoCo from compiling the body as one whose CoM cannot move.
-    ET.SubElement(
-        body, "inertial", pos=_text(np.add(obj.centroid, 1e-4)), mass=_text(obj.mass), fullinertia=_text(moments)
-    )
-    for index, corners in enumerate(colliders):
-        _add_convex(scene, body, f"piece{index}", corners)
-    # MuJoCo stands a mesh on three points near its lowest. On a broad sole they change all the time, and it creeps.
-    for corners in colliders:
-        sole = shapely.MultiPoint(corners[corners[:, 2] < _SOLE_HEIGHT, :2]).convex_hull
-        if not _is_box(corners) and sole.area > _BROAD_SOLE:
-            for x, y in sole.simplify(_FOOT_RADIUS).exterior.coords[:-1]:
-                position = (x, y, _FOOT_RADIUS - _SOLE_HEIGHT)
-                ET.SubElement(body, "geom", type="sphere", size=_text(_FOOT_RADIUS), pos=_text(position))
-
-
-def _add_obstacles(scene: ET.Element, cell: Cell) -> None:
-    """The cell's own, and the props, which wait aside until they are planted."""
-    body = ET.SubElement(_find(scene, "worldbody"), "body", name="obstacles", pos=_text([0, 0, cell.table_height]))
-    for number, obstacle in enumerate(cell.obstacles):
-        for index, piece in enumerate(convex_pieces(shapely.Polygon(obstacle.polygon))):
-            _add_convex(scene, body, f"obstacle{number}-{index}", extrude(piece, obstacle.top).vertices)
+def _add_props(scene: ET.Element) -> None:
+    """Add every prop. Each waits aside until it is planted."""
     for name, corners in PROP_CORNERS.items():
-        prop = ET.SubElement(_find(scene, "worldbody"), "body", name=name, mocap="true", pos=_text(_ASIDE))
-        _add_convex(scene, prop, name, corners)
+        body = ET.SubElement(find(scene, "worldbody"), "body", name=name, mocap="true", pos=attribute(_ASIDE))
+        add_convex(scene, body, name, corners)
 
 
 def _strip_visuals(scene: ET.Element) -> None:
@@ -167,7 +99,7 @@ def _strip_visuals(scene: ET.Element) -> None:
     for parent in scene.iter():
         parent[:] = [part for part in parent if part.get("class") != "visual" and part.tag not in ("texture", "light")]
     used = {geom.get("mesh") for geom in scene.iter("geom")}
-    assets = _find(scene, "asset")
+    assets = find(scene, "asset")
     assets[:] = [mesh for mesh in assets.iter("mesh") if _mesh_name(mesh) in used]
 
 
@@ -191,13 +123,15 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
     simulator.add_robot(posture, initial_hand_width=0.0, robot_parameters=_end_effector_in_desk(cell))
     scene = simulator.scene
     _strip_visuals(scene)
-    _add_table(scene, cell)
-    _find(scene, "option").attrib.update(cone="elliptic", impratio="3")
+    find(scene, "worldbody").remove(find(scene, "worldbody/geom[@name='ground']"))
+    add_table(scene, cell.table, origin=(*MIDDLE, cell.table_height))
+    find(scene, "option").attrib.update(cone="elliptic", impratio="3")
     # The midphase keeps bounding boxes relative to the CoM, so moving that would let the pusher through the object.
-    ET.SubElement(_find(scene, "option"), "flag", midphase="disable")
+    ET.SubElement(find(scene, "option"), "flag", midphase="disable")
     _fit_pusher(scene, cell)
     add_object(scene, obj, colliders)
-    _add_obstacles(scene, cell)
+    add_obstacles(scene, cell.obstacles, cell.table_height)
+    _add_props(scene)
     return simulator
 
 

@@ -74,7 +74,7 @@ class CellSimulation:
     def stage(self, setup: TrialSetup) -> None:
         """Set the cell up for a trial or a touch."""
         self._physics.stage(setup)
-        self.tracker.stage(setup)
+        self.tracker.stage(setup, self._physics)
         self.server.hold_here()
         self._tip = self._physics.tip
         self._table = setup.flaws.table(self._cell.table_height)
@@ -117,11 +117,7 @@ class CellSimulation:
                 physics.lower_props(self._moving_seconds, FRAME_SECONDS)
             self._follow_pusher()
             self._update_fault()
-            is_pushing = self._travel > FAULT_TRAVEL
-            if isinstance(self.tracker, CameraFeed):
-                self.tracker.send(self.clock, physics, self._fault, is_pushing)
-            else:
-                self.tracker.send(physics.robot_from_object, self._fault, is_pushing)
+            self.tracker.send(self.clock, physics, self._fault, is_pushing=self._travel > FAULT_TRAVEL)
         self._exchange_state()
 
     def stand_still(self) -> None:

@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.pinhole import image_rays
 from phys2real.geometry.raycasting import RayCaster
-from phys2real.hardware.simulated_cell.faults import FLOOR_DEPTH, USUAL_TABLE
+from phys2real.hardware.simulated_cell.faults import USUAL_TABLE
 from phys2real.objects.fr3 import link_poses
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.arm import tip_pose
 from phys2real.perception.frames import DepthFrame
 from phys2real.perception.observations import TablePlane
+from phys2real.sim.mjcf import FLOOR_DEPTH
 
 SHAPE = (480, 640)
 INTRINSICS = (385.0, 385.0, 319.5, 239.5)

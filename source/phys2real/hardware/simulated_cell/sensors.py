@@ -1,6 +1,7 @@
-"""A simulated motion-capture system, which sends the documented UDP message.
+"""The simulated cell's trackers, at the simulator's end. Both send over UDP on loopback.
 
-The simulator's end of its depth camera: it sends how things stand, and the tracker's process draws that.
+`SimulatedMocap` measures the object with the sensor model of `phys2real.sim.sensors`, and sends the marker's pose in
+the documented JSON message. `CameraFeed` sends the true state, which `camera` renders in the tracker's process.
 """
 
 import json
@@ -14,17 +15,22 @@ from pydantic import BaseModel
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array, Vector3
-from phys2real.geometry.transforms import planar_transform, transform
-from phys2real.hardware.simulated_cell.faults import GLITCH_SECONDS, SPELL_EVERY, Fault, Flaws, PropName
+from phys2real.geometry.transforms import transform
+from phys2real.hardware.simulated_cell.faults import Fault, Flaws, PropName
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, object_from_marker
 from phys2real.objects.model import PushObject, Transform
+from phys2real.sim.sensors import FAULT_PERIOD, PoseSensor, SensorModel
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the tracker's process reads snapshots, and does without the simulator
     from phys2real.hardware.simulated_cell.physics import CellPhysics
 
 
 FRAME_SECONDS = 0.01
-"""The time between two frames, unless a lower rate is planted."""
+"""The trackers sample the cell this often [s]."""
+CAMERA_RATE = 30.0
+"""The depth camera's frame rate, unless a lower one is planted [Hz]."""
+CAMERA_LATENCY = 0.1
+"""The time from a depth frame's capture to its delivery, unless another is planted [s]."""
 FAULT_SHIFTS: dict[Fault | None, Vector3] = {"jump": (0.06, 0.0, 0.0), "lifted": (0.0, 0.0, 0.05)}
 
 
@@ -36,7 +42,7 @@ def free_port(address: str) -> tuple[str, int]:
 
 
 class SimulatedMocap:
-    """Sends to `destination`, a free port at the loopback `address`."""
+    """A motion-capture system that tracks a marker on `obj`. It sends to `destination`, a free port at `address`."""
 
     def __init__(self, address: str, obj: PushObject) -> None:
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -48,24 +54,34 @@ class SimulatedMocap:
         self._packets: deque[bytes] = deque(maxlen=2)
         self._frames_due = 0.0
 
-    def stage(self, staging: TrialSetup) -> None:
-        """Take on a trial's noise, latency and flaws."""
-        flaws = staging.flaws
-        self._staging = staging
-        self._random = np.random.default_rng(staging.seed)
-        self._delayed: deque[Array] = deque(maxlen=1 + round(staging.pose_latency / FRAME_SECONDS))
-        self._tracker_offset = transform((flaws.offset_x, flaws.offset_y, 0.0))
-        self._marker_offset = planar_transform((flaws.marker_x, flaws.marker_y, flaws.marker_yaw), 0.0)
-        self._pushing_time = 0.0
+    def stage(self, setup: TrialSetup, physics: "CellPhysics") -> None:
+        """Take on a trial's noise, latency and flaws. `physics` already has the object in its place."""
+        flaws = setup.flaws
+        model = SensorModel(
+            position_noise=setup.position_noise,
+            yaw_noise=setup.yaw_noise,
+            latency=setup.pose_latency,
+            offset=flaws.offset,
+            dropout=flaws.blink,
+            glitch=(flaws.glitch, 0.0, 0.0),
+        )
+        self._rate = flaws.tracker_rate
+        self._true_pose = _as_coordinates(physics.robot_from_object)
+        self._sensor = PoseSensor(model, FRAME_SECONDS, self._true_pose[None], np.random.default_rng(setup.seed))
 
-    def send(self, robot_from_object: Array, fault: Fault | None, is_pushing: bool) -> None:
-        """Send the next frame for an object at this true pose (4, 4), as the `fault` in force allows."""
+    def send(self, now: float, physics: "CellPhysics", fault: Fault | None, is_pushing: bool) -> None:
+        """Measure the object, and send a frame if one is due. Call it every `FRAME_SECONDS`.
+
+        Args:
+            now: The simulated time [s].
+            physics: The cell's true state.
+            fault: The fault that is in force.
+            is_pushing: Whether the pushing has begun. Only then does the time to the next blink or glitch run.
+        """
         if fault != "stuck":
-            robot_from_object = self._tracker_offset @ robot_from_object @ self._marker_offset
-            self._delayed.append(robot_from_object @ self._object_from_marker)
-        if is_pushing:
-            self._pushing_time += FRAME_SECONDS
-        self._frames_due += self._staging.flaws.tracker_rate * FRAME_SECONDS
+            self._true_pose = _as_coordinates(physics.robot_from_object)
+        measured = self._sensor.read(self._true_pose[None, None], faults_advance=is_pushing)[0, 0]
+        self._frames_due += self._rate * FRAME_SECONDS
         if self._frames_due < 1:
             return
         self._frames_due -= 1
@@ -73,37 +89,33 @@ class SimulatedMocap:
             self._packets.rotate()
         elif fault != "frozen":
             self._frame += 1
-            self._packets.append(json.dumps({"frame": self._frame, **self._measure(self._delayed[0], fault)}).encode())
+            self._packets.append(json.dumps({"frame": self._frame, **self._marker_pose(measured, fault)}).encode())
         if fault != "silence":
             self._socket.sendto(self._packets[-1], self.destination)
 
-    def _measure(self, robot_from_marker: Array, fault: Fault | None) -> dict[str, list[float] | None]:
-        staging = self._staging
-        if fault == "untracked" or self._is_in_spell(staging.flaws.blink):
+    def _marker_pose(self, measured: Array, fault: Fault | None) -> dict[str, list[float] | None]:
+        """The message's fields for an object that was measured at these coordinates (6,)."""
+        if fault == "untracked" or np.isnan(measured).any():
             return {"position": None, "quaternion": None}
-        glitch = staging.flaws.glitch if self._is_in_spell(GLITCH_SECONDS) else 0.0
-        shift = FAULT_SHIFTS.get(fault, (glitch, 0.0, 0.0))
-        position = robot_from_marker[:3, 3] + shift + self._random.normal(0, staging.position_noise, 3)
-        rotation_noise = Rotation.from_rotvec(self._random.normal(0, staging.yaw_noise, 3))
-        rotation = rotation_noise * Rotation.from_matrix(robot_from_marker[:3, :3])
-        tracker_from_marker = self._tracker_from_robot @ transform(position, rotation)
+        x, y, yaw, z, roll, pitch = measured
+        position = np.add((x, y, z), FAULT_SHIFTS.get(fault, 0.0))
+        robot_from_object = transform(position, Rotation.from_euler("xyz", (roll, pitch, yaw)))
+        tracker_from_marker = self._tracker_from_robot @ robot_from_object @ self._object_from_marker
         return {
             "position": [math.nan] * 3 if fault == "nan" else tracker_from_marker[:3, 3].tolist(),
             "quaternion": Rotation.from_matrix(tracker_from_marker[:3, :3]).as_quat().tolist(),
         }
 
-    def _is_in_spell(self, seconds: float) -> bool:
-        """Whether a flaw that lasts this long, and comes after every `SPELL_EVERY` of pushing, is now in force."""
-        return self._pushing_time >= SPELL_EVERY and self._pushing_time % SPELL_EVERY < seconds
 
-
-RATE = 30.0
-LATENCY = 0.1
-"""From a frame's capture to its delivery, unless another is planted [s]."""
+def _as_coordinates(robot_from_object: Array) -> Array:
+    """A pose (4, 4) as x, y, yaw, z, roll and pitch, which is how `PoseSensor` takes it."""
+    x, y, z = robot_from_object[:3, 3]
+    roll, pitch, yaw = Rotation.from_matrix(robot_from_object[:3, :3]).as_euler("xyz", suppress_warnings=True)
+    return np.array([x, y, yaw, z, roll, pitch])
 
 
 class Snapshot(BaseModel):
-    """All that decides one frame."""
+    """All that determines one depth frame."""
 
     time: float
     joints: list[float]
@@ -115,7 +127,7 @@ class Snapshot(BaseModel):
 
 
 class CameraFeed:
-    """Sends `Snapshot`s to `destination`, a free port at the loopback `address`, once they are due."""
+    """Sends `Snapshot`s, after the camera's latency, to `destination`, a free port at the loopback `address`."""
 
     def __init__(self, address: str) -> None:
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -123,21 +135,28 @@ class CameraFeed:
         self.destination = free_port(address)
         self._frames_due = 0.0
 
-    def stage(self, staging: TrialSetup) -> None:
-        """Take on a trial's looks and flaws."""
-        self._staging = staging
-        self._on_the_way: deque[Snapshot] = deque()
+    def stage(self, setup: TrialSetup, physics: "CellPhysics") -> None:
+        """Take on a trial's seed and flaws."""
+        self._setup = setup
+        self._delayed: deque[Snapshot] = deque()
         self._pushing_time = 0.0
 
     def send(self, now: float, physics: "CellPhysics", fault: Fault | None, is_pushing: bool) -> None:
-        """Take in the cell's true state. It is called every `FRAME_SECONDS`."""
-        flaws = self._staging.flaws
+        """Take a snapshot if a frame is due, and send those whose latency has passed. Call it every `FRAME_SECONDS`.
+
+        Args:
+            now: The simulated time [s].
+            physics: The cell's true state.
+            fault: The fault that is in force.
+            is_pushing: Whether the pushing has begun. Only then does the time to the next blink run.
+        """
+        flaws = self._setup.flaws
         self._pushing_time += FRAME_SECONDS * is_pushing
-        if self._pushing_time >= SPELL_EVERY and self._pushing_time % SPELL_EVERY < flaws.blink:
+        if self._pushing_time >= FAULT_PERIOD and self._pushing_time % FAULT_PERIOD < flaws.blink:
             fault = fault or "untracked"
         if fault != "stuck":
             self._shown = transform(FAULT_SHIFTS.get(fault, (0.0, 0.0, 0.0))) @ physics.robot_from_object
-        self._frames_due += min(flaws.tracker_rate, RATE) * FRAME_SECONDS
+        self._frames_due += min(flaws.tracker_rate, CAMERA_RATE) * FRAME_SECONDS
         if self._frames_due >= 1 and fault != "silence":
             self._frames_due %= 1
             snapshot = Snapshot(
@@ -145,11 +164,11 @@ class CameraFeed:
                 joints=physics.joints.tolist(),
                 robot_from_object=self._shown.tolist(),
                 props=physics.prop_places,
-                seed=self._staging.seed,
+                seed=self._setup.seed,
                 flaws=flaws,
                 fault=fault,
             )
-            self._on_the_way.append(snapshot)
-        latency = LATENCY if flaws.pose_latency is None else flaws.pose_latency
-        while self._on_the_way and self._on_the_way[0].time + latency <= now + FRAME_SECONDS / 2:
-            self._socket.sendto(self._on_the_way.popleft().model_dump_json().encode(), self.destination)
+            self._delayed.append(snapshot)
+        latency = CAMERA_LATENCY if flaws.pose_latency is None else flaws.pose_latency
+        while self._delayed and self._delayed[0].time + latency <= now + FRAME_SECONDS / 2:
+            self._socket.sendto(self._delayed.popleft().model_dump_json().encode(), self.destination)
