@@ -22,7 +22,6 @@ BENCHMARKS = {
     "tables": Benchmark("tables.score", "the estimate of the centre of mass in plain MuJoCo, or on the Franka"),
     "long-logs": Benchmark("long_logs", "how the time and memory of `identify` grow with a log, up to its limit"),
     "diagnose": Benchmark("diagnose", "`diagnose` and `fit` on logs with a planted flaw, real pushes and long logs"),
-    "deploy": Benchmark("deploy", "the time of one control step, and how soon `deploy` is ready to move"),
     "depth": Benchmark("depth.main", "the depth tracker on real frames and in the simulated cell, and its cost"),
     "viewer": Benchmark(
         "viewer", "how soon `demo` moves and how much of a core it takes; a video's time; `train --view`"

@@ -17,7 +17,7 @@ from franka_sim.franka_sim_server import FrankaSimServer
 from franka_sim.mujoco_franka_sim import FLANGE_OFFSET_Z, MujocoFrankaSim
 
 
-class Table(MujocoFrankaSim):
+class SceneWithObject(MujocoFrankaSim):
     """franka-sim's arm in our scene, starting at these joint angles [rad]."""
 
     def __init__(self, scene: str, joints: list[float]) -> None:
@@ -41,14 +41,14 @@ class Table(MujocoFrankaSim):
         self._f_t_ee[2, 3] += FLANGE_OFFSET_Z
 
 
-def track(table: Table, host: str, port: int) -> None:
+def track(simulation: SceneWithObject, host: str, port: int) -> None:
     """Send the object's true pose as a tracker does, about 100 times a second."""
     sender = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     sender.bind((host, 0))
     for frame in itertools.count():
         time.sleep(0.01)
-        if table.running:
-            x, y, z, qw, qx, qy, qz = table.data.joint("object").qpos.tolist()
+        if simulation.running:
+            x, y, z, qw, qx, qy, qz = simulation.data.joint("object").qpos.tolist()
             message = {"frame": frame, "position": [x, y, z], "quaternion": [qx, qy, qz, qw]}
             sender.sendto(json.dumps(message).encode(), (host, port))
 
@@ -56,6 +56,6 @@ def track(table: Table, host: str, port: int) -> None:
 if __name__ == "__main__":
     logging.basicConfig(level=logging.WARNING)
     scene, host, port, *angles = sys.argv[1:]
-    table = Table(scene, list(map(float, angles)))
-    threading.Thread(target=track, args=(table, host, int(port)), daemon=True).start()
-    FrankaSimServer(host, physics_sim=table, enable_gripper=False, enforce_motion_limits=True).start()
+    simulation = SceneWithObject(scene, list(map(float, angles)))
+    threading.Thread(target=track, args=(simulation, host, int(port)), daemon=True).start()
+    FrankaSimServer(host, physics_sim=simulation, enable_gripper=False, enforce_motion_limits=True).start()

@@ -39,7 +39,7 @@ def write_scene(path: Path, run: Run, case: Case, yaw: float) -> None:
     """Write the simulated cell's MuJoCo scene, with the object at the standard start and at `yaw` [rad]."""
     scene = build(DEFAULT_CELL, run.obj, read_colliders(run.object_folder / USD_FILE)).scene
     (body,) = scene.findall(".//body[@name='object']")
-    (table,) = scene.findall(".//geom[@name='table']")
+    (table,) = scene.findall(".//body[@name='table']/geom")
     start_x, start_y, _ = run.settings.trial_start(0)
     body.attrib.update(pos=f"{start_x} {start_y} 0", euler=f"0 0 {yaw}")
     centroid_x, centroid_y, com_z = run.obj.centroid
