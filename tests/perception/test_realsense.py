@@ -170,8 +170,8 @@ def test_a_calibration_in_the_colour_sensors_frame_is_refused(baseline):
 @pytest.mark.parametrize("gap", ["beyond the lens", "compressed", "hidden"])
 def test_pixels_without_colour_do_not_pass_for_a_pattern(shapes, thing, gap, contrast):
     studio = Studio()
-    follower = PoseTracker(shapes["can"][1], REGION, None, patience=0.0)
-    findings = []
+    tracker = PoseTracker(shapes["can"][1], REGION, None, patience=0.0)
+    estimates = []
     for step in range(10):
         sight = studio.sight(thing("can", (0.55, 0.1, 0.05 * step), contrast=contrast))
         column, row = sight.frame.project((np.linalg.inv(sight.table_from_camera) @ (0.55, 0.115, 0.06, 1.0))[:3])
@@ -182,8 +182,8 @@ def test_pixels_without_colour_do_not_pass_for_a_pattern(shapes, thing, gap, con
             colour[:, round(column) :] = 0
         if gap == "compressed":
             colour = cv2.imdecode(cv2.imencode(".jpg", colour)[1], cv2.IMREAD_COLOR)
-        findings.append(follower.update(replace(sight, frame=replace(sight.frame, colour=colour))))
-    first, *rest = findings
-    assert {finding.yaw_source for finding in rest} == {"colour" if contrast else None}
+        estimates.append(tracker.update(replace(sight, frame=replace(sight.frame, colour=colour))))
+    first, *rest = estimates
+    assert {estimate.yaw_source for estimate in rest} == {"colour" if contrast else None}
     if contrast:
         assert wrap(rest[-1].pose[2] - first.pose[2]) == pytest.approx(0.45, abs=math.radians(3))

@@ -1,1 +1,1 @@
-"""Seeing the object and the table: cameras, trackers, depth and calibration."""
+"""Measuring where the object is: cameras, marker trackers, the depth tracker, and their calibration."""

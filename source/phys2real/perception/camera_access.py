@@ -1,11 +1,11 @@
-"""Whether this user may open the cameras that are plugged in. Their libraries report a refusal as a missing camera."""
+"""Diagnosing missing permissions on camera devices. OpenCV and librealsense report them as an absent camera."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path("/")
-"""Where /sys and /dev are found."""
+"""The folder that holds sys/ and dev/."""
 UDEV_RULES = "https://github.com/realsenseai/librealsense/blob/master/config/99-realsense-libusb.rules"
 _REALSENSE_REMEDY = (
     f"Install its udev rules: copy {UDEV_RULES} to /etc/udev/rules.d, run `sudo udevadm control --reload-rules`, and "
@@ -15,7 +15,7 @@ _WEBCAM_REMEDY = "Run `sudo usermod -aG video $USER`, and log in again."
 
 
 def realsense_access_problem() -> str | None:
-    """What keeps this user from a RealSense that is plugged in, with its remedy; or None if nothing does."""
+    """A message with its remedy if a RealSense is plugged in that this user may not open; otherwise None."""
     for device in _realsense_devices():
         if _is_denied(device):
             return f"This user may not open the RealSense at {device}. {_REALSENSE_REMEDY}"
@@ -23,7 +23,7 @@ def realsense_access_problem() -> str | None:
 
 
 def webcam_access_problem(camera: int | str) -> str | None:
-    """The same for the camera with this OpenCV index, device path or URL."""
+    """A message with its remedy if this user may not open the `camera` (an OpenCV index or a path); otherwise None."""
     device = ROOT / f"dev/video{camera}" if isinstance(camera, int) else Path(camera)
     return f"This user may not open the camera at {device}. {_WEBCAM_REMEDY}" if _is_denied(device) else None
 

@@ -1,4 +1,4 @@
-"""Opening the depth camera that a cell file names."""
+"""Opening the camera that a cell file names: a RealSense, a user's own depth camera, or any camera of OpenCV's."""
 
 import time
 from pathlib import Path
@@ -23,7 +23,7 @@ from phys2real.perception.frames import (
 
 
 class OpenCvCamera:
-    """Any live camera or stream that OpenCV can open."""
+    """A `GreyCamera` on any live device or stream that OpenCV can open. The cell file gives its intrinsics."""
 
     def __init__(self, settings: TagSettings) -> None:
         assert settings.intrinsics is not None
@@ -54,7 +54,7 @@ class OpenCvCamera:
             )
 
     def read(self) -> GreyFrame | None:
-        """Wait for the next picture. None if it fails to come."""
+        """Wait for the next image. None if it does not come."""
         is_read, picture = self._capture.read()
         if not is_read:
             return None
@@ -67,7 +67,10 @@ class OpenCvCamera:
 
 
 class _UsersCamera:
-    """The camera that a user's `module:factory` makes. Whatever goes wrong in it becomes an `InputError`."""
+    """The depth camera that a user's `module:factory` makes. Any failure in it becomes an `InputError`.
+
+    The factory takes no arguments, and is called in the depth tracker's process.
+    """
 
     def __init__(self, import_path: str) -> None:
         self._name = import_path
@@ -98,7 +101,7 @@ class _UsersCamera:
 
 
 def open_camera(settings: DepthSettings) -> DepthCamera:
-    """Start the camera."""
+    """Start the depth camera."""
     if settings.camera != "realsense":
         return _UsersCamera(settings.camera)
     from phys2real.perception.realsense import RealSenseDepthCamera

@@ -1,4 +1,7 @@
-"""One picture of a depth camera, and what gives such pictures."""
+"""Camera frames, and the protocols of the cameras that deliver them.
+
+The camera frame is OpenCV's: x to the right, y down and z along the optical axis.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,38 +15,41 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.pinhole import Intrinsics, image_rays, project
 
 MAX_SIDE = 4096
-"""The most pixels along a frame's side."""
+"""The largest width or height of a frame [px]."""
 USUAL_RANGE = (0.15, 3.0)
-"""A camera that looks at a table measures a median depth between these [m]."""
+"""The median depth of a frame that shows a table must lie in this range [m]."""
 LEAST_VALID_SHARE = 0.05
-"""A frame needs depth in this share of its pixels."""
+"""A usable frame has a depth in at least this fraction of its pixels."""
 LONGEST_DELAY = 10.0
 """A frame that seems older than this on arrival [s], or to come from the future, was stamped by another clock."""
 PIXEL_SIZE = 0.0015
-"""Finer frames are thinned until a pixel is about this wide at the median depth [m]."""
+"""The tracker subsamples finer frames until a pixel is about this wide at the median depth [m]."""
 
 
 @dataclass(frozen=True)
 class DepthFrame:
-    """One picture from a pinhole depth camera."""
+    """One frame from a pinhole depth camera.
+
+    Align the colour to the depth, not the depth to the colour: resampling would crop and bias the depth.
+    """
 
     depth: NDArray[np.float32]
-    """(rows, columns): the distance along the camera's axis [m], and 0 where it is not known."""
+    """(rows, columns): the distance along the optical axis [m], and 0 where there is no measurement."""
     intrinsics: Intrinsics
-    """fx, fy, cx and cy, in pixels."""
+    """The depth image's fx, fy, cx and cy [px]."""
     time: float
-    """When it was captured [s]. A live camera gives this on the clock of `time.monotonic`."""
+    """The time of capture [s]. A live camera gives it on the clock of `time.monotonic`."""
     colour: NDArray[np.uint8] | None = None
-    """(rows, columns, 3): red, green and blue, aligned with `depth`. Black means that a pixel has no colour."""
+    """(rows, columns, 3): RGB, aligned with `depth`. Black marks a pixel that has no colour."""
 
     @property
     def rays(self) -> NDArray[np.float32]:
-        """(rows, columns, 3): the point of the camera's frame that each pixel sees at a depth of 1 m."""
+        """(rows, columns, 3): each pixel's ray in the camera frame, scaled to a depth of 1 m."""
         return image_rays(self.intrinsics, self.depth.shape)
 
     @property
     def median_depth(self) -> float:
-        """Of the pixels that have one [m], or 0 if none has."""
+        """The median of the measured depths [m], or 0 if there are none."""
         sample = self.depth[::8, ::8]
         known = sample[sample > 0]
         return float(np.median(known)) if len(known) else 0.0
@@ -54,15 +60,15 @@ class DepthFrame:
 
     @property
     def thinning(self) -> int:
-        """Every so many pixels are `PIXEL_SIZE` apart, at the median depth."""
+        """The subsampling step that makes a pixel about `PIXEL_SIZE` wide at the median depth."""
         return max(1, round(PIXEL_SIZE * self.intrinsics[0] / max(self.median_depth, USUAL_RANGE[0])))
 
     def thinned(self) -> "DepthFrame":
-        """Every so many pixels, so that one is about `PIXEL_SIZE` wide."""
+        """The frame, subsampled by `thinning`."""
         return self.subsampled(self.thinning)
 
     def subsampled(self, step: int) -> "DepthFrame":
-        """Every `step`-th row and column."""
+        """The frame with only every `step`-th row and column."""
         fx, fy, cx, cy = (value / step for value in self.intrinsics)
         colour = None if self.colour is None else self.colour[::step, ::step]
         return DepthFrame(self.depth[::step, ::step], (fx, fy, cx, cy), self.time, colour)
@@ -113,7 +119,7 @@ class DepthCamera(Protocol):
 
 
 def well_formed(frame: DepthFrame) -> DepthFrame:
-    """A frame from a user's file or code, with its types as declared and no NaN; or an error that names its flaw."""
+    """Validate a frame from a user's file or code. The result has the declared types, and 0 in place of NaN."""
     depth = np.array(frame.depth, np.float32)
     if depth.ndim != 2 or not 16 <= min(depth.shape) <= max(depth.shape) <= MAX_SIDE:
         raise InputError(f"The depth has the shape {depth.shape}. Give one channel, 16 to {MAX_SIDE} pixels a side.")
@@ -129,7 +135,7 @@ def well_formed(frame: DepthFrame) -> DepthFrame:
 
 
 def require_usable_depth(frame: DepthFrame) -> None:
-    """Refuse a frame that is nearly empty, or whose depths cannot be those of a table in metres."""
+    """Refuse a frame that is nearly empty, or whose depths are not plausible for a table, in metres."""
     share = float(np.mean(frame.depth > 0))
     if share < LEAST_VALID_SHARE:
         raise InputError(
@@ -144,7 +150,10 @@ def require_usable_depth(frame: DepthFrame) -> None:
 
 
 def median_frame(frames: Sequence[DepthFrame]) -> DepthFrame:
-    """The last of these frames of a still scene, with the median depth of each pixel that half of them have."""
+    """Denoise several frames of a static scene by taking each pixel's median depth.
+
+    A pixel that has a depth in fewer than half of the frames gets none. The colour and the time are the last frame's.
+    """
     ordered = np.sort([frame.depth for frame in frames], axis=0)
     known = np.count_nonzero(ordered, axis=0)
     middle = len(frames) - 1 - np.stack([(known - 1).clip(min=0) // 2, known // 2]).clip(max=len(frames) - 1)

@@ -1,6 +1,6 @@
-"""The table's top, as a plane in the robot's base frame.
+"""What perception measures besides the object's pose: the table's plane, the object's shape and other things nearby.
 
-What a depth camera tells the arm besides the object's pose: the object's shape, and what else is on the table.
+These values pass to the arm's process, so this module imports no vision library.
 """
 
 import math
@@ -14,24 +14,32 @@ from phys2real.geometry.planes import fit_plane, plane_distances
 from phys2real.task.surroundings import Obstacle
 
 MIDDLE = (0.5, 0.0)
-"""Where a table's height is stated [m]."""
+"""The x and y in the base frame at which a table's height is stated [m]."""
 MAX_SLOPE = 0.035
-"""The steepest table that the rod follows, along each axis: 2°."""
+"""The steepest slope of the table that the pusher follows, along x and along y (2°)."""
 
 
 class TablePlane(NamedTuple):
-    """Its z at `MIDDLE` [m], and how much it rises with each metre along x and y."""
+    """The table's top, as a plane in the base frame.
+
+    Attributes:
+        height: Its z at `MIDDLE` [m].
+        slope: Its gradient along x and y.
+    """
 
     height: float
     slope: tuple[float, float] = (0.0, 0.0)
 
     def height_at(self, point: Array) -> float:
-        """Its z [m] under a point (2,) or (3,)."""
+        """The plane's z [m] under a point (2,) or (3,) of the base frame."""
         return float(self.height + np.dot(self.slope, np.subtract(point[:2], MIDDLE)))
 
 
 def fit_table(points: Array, noise: float = 0.0005) -> TablePlane:
-    """The plane through points (n, 3). A few that hovered above it hardly count."""
+    """Fit the table's plane to points (n, 3) of the base frame, robustly against a few outliers.
+
+    A point's weight falls off once it is farther from the plane than `noise` [m].
+    """
     weights = np.ones(len(points))
     for _ in range(20):  # iteratively reweighted least squares, with a Cauchy loss
         plane = fit_plane(points, weights)
@@ -43,31 +51,32 @@ def fit_table(points: Array, noise: float = 0.0005) -> TablePlane:
 
 
 class SeenShape(NamedTuple):
-    """What a depth camera knows of an object that has no mesh. Both are polygons in the object's frame [m]."""
+    """The shape that a depth camera has measured of an object with no mesh, as polygons in the object's frame [m]."""
 
     outline: tuple[Point, ...]
-    """Of what it has seen."""
+    """The outline of the surface that has been seen."""
     envelope: tuple[Point, ...]
-    """Around that, and around all the hidden space in which there may be more of the object."""
+    """A convex polygon around the outline and all the occluded space that may hold more of the object."""
 
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a depth camera has found on the table beside the object, in the base frame [m]."""
+    """What a depth camera has found on the table besides the object, in the base frame [m]."""
 
     obstacles: tuple[Obstacle, ...]
-    """Prisms that hold the things that it sees, and all the space that they hide from it."""
+    """Prisms that contain each other thing in view, and all the space that it occludes."""
     things: tuple[Vector3, ...]
-    """For the operator: the x and y of each thing's visible side, and its height."""
+    """For messages: the x and y of each thing's visible side, and its height."""
     table: tuple[Point, ...]
-    """The table's top; empty if no edge is near the workspace."""
+    """The polygon of the table's top; empty if no edge is near the workspace."""
     field_of_view: tuple[Point, ...]
-    """The part of the table's plane that is in the picture."""
+    """The polygon of the table's plane that the camera sees."""
 
 
 class Disturbance(NamedTuple):
-    """Something that a depth camera sees, and that is not in its `Surroundings` yet."""
+    """A change on the table that a depth camera has seen, and that is not yet in its `Surroundings`."""
 
     place: Point
+    """Its x and y in the base frame [m]."""
     is_near: bool
-    """Whether it has come near the arm or the object."""
+    """Whether it is near enough to the arm or the object to end the trial."""

@@ -1,4 +1,8 @@
-"""Depth frames from a RealSense, live or recorded. They are in the depth sensor's frame, with colour aligned to it."""
+"""Intel RealSense cameras, live or recorded, through pyrealsense2.
+
+Depth frames are in the depth sensor's frame, with the colour aligned to them. The colour lens has the narrower field of
+view (about 55° across on a D435), so pixels outside it are black.
+"""
 
 import itertools
 import logging
@@ -20,6 +24,7 @@ from phys2real.perception.camera_access import realsense_access_problem
 from phys2real.perception.frames import DepthFrame, GreyFrame, Lens, capture_delay
 
 RATE = 30
+"""The frame rate that is requested [Hz]."""
 _WAIT_MS = 500
 _TO_RGB = {
     "bgr8": cv2.COLOR_BGR2RGB,
@@ -29,7 +34,7 @@ _TO_RGB = {
     "uyvy": cv2.COLOR_YUV2RGB_UYVY,
     "y8": cv2.COLOR_GRAY2RGB,
 }
-"""OpenCV's conversion for each of the SDK's colour formats that has whole bytes for channels."""
+"""OpenCV's conversion code for each of the SDK's 8-bit colour formats."""
 _log = logging.getLogger(__name__)
 
 
@@ -47,7 +52,7 @@ class _Converter:
         self._has_warned = False
 
     def frame_of(self, frames: Any) -> DepthFrame | None:
-        """None if the frame set holds no depth."""
+        """The depth frame in one of the SDK's frame sets, or None if it holds no depth."""
         depth = frames.get_depth_frame()
         if not depth:
             return None
@@ -57,7 +62,7 @@ class _Converter:
         return DepthFrame(metres, _intrinsics(depth.profile), depth.get_timestamp() / 1000, colour)
 
     def _colour_of_depth_pixels(self, picture: Any, depth: Any) -> NDArray[np.uint8] | None:
-        """RGB (rows, columns, 3). Only what the colour lens cannot see, beyond its view or hidden, is black."""
+        """The RGB (rows, columns, 3) of each depth pixel; black where the colour lens does not see its point."""
         rgb = _as_rgb(picture)
         if rgb is None:
             if not self._has_warned:
@@ -181,7 +186,7 @@ class RealSenseGreyCamera:
 
 
 def read_recording(path: Path) -> Iterator[DepthFrame]:
-    """Each frame of a file that the RealSense Viewer or SDK recorded."""
+    """The frames of a file that the RealSense Viewer or SDK recorded, with the device's own time stamps."""
     config = realsense.config()
     pipeline = realsense.pipeline()
     converter = _Converter()

@@ -73,8 +73,8 @@ class TestWithTheMesh:
     @staticmethod
     def connected(camera_cell, tblock, shapes):
         calibration = true_calibration(camera_cell, None)
-        quarry = TrackedObject(shapes["tblock"][1])
-        with open_cell("sim", camera_cell, tblock, find_object("tblock"), calibration, quarry) as opened:
+        tracked = TrackedObject(shapes["tblock"][1])
+        with open_cell("sim", camera_cell, tblock, find_object("tblock"), calibration, tracked) as opened:
             yield opened
 
     @pytest.mark.parametrize(

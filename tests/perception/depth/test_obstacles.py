@@ -44,28 +44,28 @@ def corners_of(placed):
 
 
 class Surveyed:
-    """An observer that has surveyed the T-block among these things."""
+    """An pipeline that has surveyed the T-block among these things."""
 
     def __init__(self, thing, surface, *things, table=None, cell=DEFAULT_CELL):
         self.studio = Studio(seed=len(things))
         if table is not None:
             self.studio.renderer = DepthRenderer(ROBOT_FROM_CAMERA, TablePlane(0.0), 0, table)
         self.things = [thing("tblock", START), *things]
-        self.observer = DepthPipeline(self.studio.mounting, REGION, surface, None)
+        self.pipeline = DepthPipeline(self.studio.mounting, REGION, surface, None)
         for _ in range(STILL_FRAMES):
             self.show()
-        self.observer.locate()
-        self.found = self.observer.survey(cell)
+        self.pipeline.locate()
+        self.found = self.pipeline.survey(cell)
 
     def show(self, *more, rod=ROD):
-        self.observer.see(self.studio.sight(*self.things, *more, rod=rod).frame, self.studio.joints(rod))
-        return self.observer.disturbance
+        self.pipeline.see(self.studio.sight(*self.things, *more, rod=rod).frame, self.studio.joints(rod))
+        return self.pipeline.disturbance
 
     def settle(self, *more, rod=ROD):
         """Show a still scene until it has been surveyed again."""
         for _ in range(300):
             self.show(*more, rod=rod)
-            if (found := self.observer.news_of_surroundings()) is not None:
+            if (found := self.pipeline.news_of_surroundings()) is not None:
                 return found
         raise AssertionError("the scene was not surveyed again")
 
@@ -156,8 +156,8 @@ def test_a_thing_that_keeps_moving_never_becomes_an_obstacle(survey):
     scene = survey()
     for step in range(45):
         scene.show(prop("box", 0.65, -0.4 + 0.002 * step))
-        assert scene.observer.news_of_surroundings() is None
-    assert scene.observer.disturbance is not None
+        assert scene.pipeline.news_of_surroundings() is None
+    assert scene.pipeline.disturbance is not None
 
 
 @pytest.mark.parametrize("place", [(0.66, 0.3, 0.0), (0.5, -0.06, 0.0), (0.6, 0.25, 0.08)])
@@ -188,7 +188,7 @@ def test_a_thing_that_the_arm_hid_is_added_when_it_comes_into_view(survey):
     scene.things.append(hidden)
     for _ in range(STILL_FRAMES):
         scene.show(rod=(0.62, 0.2))  # in front of it, over the object
-    assert not holds([*scene.observer.survey(DEFAULT_CELL).obstacles, FAR_AWAY], corners_of(hidden)).all()
+    assert not holds([*scene.pipeline.survey(DEFAULT_CELL).obstacles, FAR_AWAY], corners_of(hidden)).all()
     assert holds(scene.settle().obstacles, corners_of(hidden)).all()
 
 

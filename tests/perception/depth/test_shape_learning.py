@@ -19,16 +19,16 @@ START = (0.55, 0.15, 0.4)
 
 @pytest.fixture
 def look(studio):
-    """An observer that has had a still look at these things."""
+    """An pipeline that has had a still look at these things."""
 
-    def observer_of(*things, surface=None, point=None, rod=(0.4, -0.3)):
-        observer = DepthPipeline(studio.mounting, REGION, surface, point)
+    def pipeline_of(*things, surface=None, point=None, rod=(0.4, -0.3)):
+        pipeline = DepthPipeline(studio.mounting, REGION, surface, point)
         for _ in range(STILL_FRAMES):
-            observer.see(studio.sight(*things, rod=rod).frame, studio.joints(rod))
-        observer.locate()
-        return observer
+            pipeline.see(studio.sight(*things, rod=rod).frame, studio.joints(rod))
+        pipeline.locate()
+        return pipeline
 
-    return observer_of
+    return pipeline_of
 
 
 def mean_gap(outline, true_outline):
@@ -37,22 +37,22 @@ def mean_gap(outline, true_outline):
 
 
 def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid(studio, thing, look, tblock, tmp_path):
-    observer = look(thing("tblock", START))
-    observer.locate()
+    pipeline = look(thing("tblock", START))
+    pipeline.locate()
     joints = studio.joints()
     own_frame = motion_between(
-        np.array(START), observer.see(studio.sight(thing("tblock", START)).frame, joints).pose[:3]
+        np.array(START), pipeline.see(studio.sight(thing("tblock", START)).frame, joints).pose[:3]
     )
     true_outline = to_base_frame(tblock.outline, motion_between(own_frame, np.zeros(3)))
-    first = observer.seen_object().surface
+    first = pipeline.seen_object().surface
     assert first.envelope.contains(shapely.Polygon(true_outline))
 
     for step in range(1, 40):
         pose = np.array([*START[:2], START[2] + 0.08 * step])
-        finding = observer.see(studio.sight(thing("tblock", pose)).frame, joints)
-        assert np.abs(motion_between(moved(pose, own_frame), finding.pose[:3])).max() < 0.03
-        observer.seen_object()  # waits for the refining
-    seen = observer.seen_object()
+        estimate = pipeline.see(studio.sight(thing("tblock", pose)).frame, joints)
+        assert np.abs(motion_between(moved(pose, own_frame), estimate.pose[:3])).max() < 0.03
+        pipeline.seen_object()  # waits for the refining
+    seen = pipeline.seen_object()
     obj = seen.description("seen", 0.5)
     assert mean_gap(obj.outline, true_outline) < min(0.0025, mean_gap(first.outline.exterior.coords, true_outline))
     assert obj.height == pytest.approx(tblock.height, abs=0.003)
@@ -111,9 +111,9 @@ def upright_box(width, height, yaw=0.0):
 @pytest.mark.parametrize(("width", "height"), [(0.1, 0.12), (0.07, 0.16)])
 def test_a_top_that_is_too_high_to_give_depth_still_counts(studio, look, width, height, yaw):
     box = upright_box(width, height, yaw)
-    observer = look(box)
-    shape = observer.locate()
-    pose = observer.see(studio.sight(box).frame, studio.joints()).pose[:3]
+    pipeline = look(box)
+    shape = pipeline.locate()
+    pose = pipeline.see(studio.sight(box).frame, studio.joints()).pose[:3]
     true = shapely.multipoints(to_base_frame(box.body.hull[:, :2], (0.5, 0.2, yaw))).convex_hull
     outline, envelope = (shapely.Polygon(to_base_frame(corners, pose)) for corners in shape)
     assert outline.hausdorff_distance(true) < 0.02 and envelope.contains(true)

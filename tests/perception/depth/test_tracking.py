@@ -21,8 +21,8 @@ def follow(shapes):
     return lambda name, point=None: PoseTracker(shapes[name][1], REGION, point, patience=0.0)
 
 
-def assert_at(finding, pose, millimetres=2.5, degrees=2.0):
-    distance, angle = pose_error(finding.pose[:3], pose)
+def assert_at(estimate, pose, millimetres=2.5, degrees=2.0):
+    distance, angle = pose_error(estimate.pose[:3], pose)
     assert 1000 * distance < millimetres and math.degrees(angle) < degrees
 
 
@@ -34,19 +34,19 @@ def test_a_mesh_is_found_among_other_objects_at_any_yaw(studio, thing, follow, s
 
 
 def test_it_is_followed_while_the_rod_touches_it_and_found_again_after_it_was_gone(studio, thing, follow):
-    follower = follow("tblock")
+    tracker = follow("tblock")
     for step in range(12):
         pose = (0.55, 0.1 - 0.004 * step, 0.03 * step)
-        finding = follower.update(studio.sight(thing("tblock", pose), rod=(0.585, pose[1] - 0.02)))
-        assert_at(finding, pose)
-    assert follower.update(studio.sight()).doubt == "absent"
-    assert_at(follower.update(studio.sight(thing("tblock", HERE))), HERE)
+        estimate = tracker.update(studio.sight(thing("tblock", pose), rod=(0.585, pose[1] - 0.02)))
+        assert_at(estimate, pose)
+    assert tracker.update(studio.sight()).doubt == "absent"
+    assert_at(tracker.update(studio.sight(thing("tblock", HERE))), HERE)
 
 
 @pytest.mark.parametrize(("name", "scale"), [("can", 1.0), ("tblock", 1.0), ("box", 1.15), ("box", 0.85)])
 def test_another_shape_or_size_is_not_taken_for_it(studio, thing, follow, name, scale):
-    finding = follow("box").update(studio.sight(thing(name, HERE, scale)))
-    assert (finding.pose, finding.doubt) == (None, "absent")
+    estimate = follow("box").update(studio.sight(thing(name, HERE, scale)))
+    assert (estimate.pose, estimate.doubt) == (None, "absent")
 
 
 def test_of_two_alike_only_the_one_pointed_at_is_ever_taken(studio, thing, follow):
@@ -54,16 +54,16 @@ def test_of_two_alike_only_the_one_pointed_at_is_ever_taken(studio, thing, follo
     unsure = follow("box").update(studio.sight(*both))
     assert (unsure.pose, unsure.doubt, len(unsure.places)) == (None, "several", 2)
 
-    follower = follow("box", np.array([0.56, 0.12]))
-    assert math.dist(follower.update(studio.sight(*both)).pose[:2], HERE[:2]) < 0.003
-    assert follower.update(studio.sight(both[1])).pose is None
+    tracker = follow("box", np.array([0.56, 0.12]))
+    assert math.dist(tracker.update(studio.sight(*both)).pose[:2], HERE[:2]) < 0.003
+    assert tracker.update(studio.sight(both[1])).pose is None
 
 
 def test_a_copy_that_arrives_while_the_object_is_covered_is_not_taken_for_it(studio, thing, follow):
-    follower = follow("box")
-    follower.update(studio.sight(thing("box", HERE)))
+    tracker = follow("box")
+    tracker.update(studio.sight(thing("box", HERE)))
     cover = thing("can", (0.57, 0.15, 0), scale=2.2)
-    assert follower.update(studio.sight(cover, thing("box", THERE))).pose is None
+    assert tracker.update(studio.sight(cover, thing("box", THERE))).pose is None
 
 
 def test_under_a_hand_the_pose_is_right_or_missing(studio, thing, follow):
@@ -71,26 +71,26 @@ def test_under_a_hand_the_pose_is_right_or_missing(studio, thing, follow):
     forearm = trimesh.creation.cylinder(0.03, segment=[(0.07, 0, 0.015), (0.3, 0, 0.1)])
     hand = RenderedBody(palm + forearm, (0.9, 0.7, 0.6))
     random = np.random.default_rng(0)
-    follower = follow("box")
-    follower.update(studio.sight(thing("box", HERE)))
+    tracker = follow("box")
+    tracker.update(studio.sight(thing("box", HERE)))
     has_pose = []
     for step in range(8):
         pose = (HERE[0] + 0.004 * step, HERE[1], HERE[2] + 0.05 * step)
         over = Placed(hand, transform((*random.normal(pose[:2], 0.03), 0.052 + 0.03 * (step % 2))))
-        finding = follower.update(studio.sight(thing("box", pose), over))
-        has_pose.append(finding.pose is not None and finding.yaw_source is not None)
+        estimate = tracker.update(studio.sight(thing("box", pose), over))
+        has_pose.append(estimate.pose is not None and estimate.yaw_source is not None)
         if has_pose[-1]:
-            assert math.dist(finding.pose[:2], pose[:2]) <= 0.01
-            assert abs(wrap(2 * (finding.pose[2] - pose[2]))) / 2 <= math.radians(10)  # a half turn is the same box
+            assert math.dist(estimate.pose[:2], pose[:2]) <= 0.01
+            assert abs(wrap(2 * (estimate.pose[2] - pose[2]))) / 2 <= math.radians(10)  # a half turn is the same box
     assert set(has_pose) == {True, False}
 
 
 def test_a_symmetric_objects_yaw_does_not_flip_when_it_is_found_again(studio, thing, follow):
-    follower = follow("box")
-    first = follower.update(studio.sight(thing("box", HERE))).pose[2]
+    tracker = follow("box")
+    first = tracker.update(studio.sight(thing("box", HERE))).pose[2]
     for step in range(1, 6):
-        assert follower.update(studio.sight()).pose is None
-        yaw = follower.update(studio.sight(thing("box", (0.55, 0.1, HERE[2] + 0.9 * step)))).pose[2]
+        assert tracker.update(studio.sight()).pose is None
+        yaw = tracker.update(studio.sight(thing("box", (0.55, 0.1, HERE[2] + 0.9 * step)))).pose[2]
         assert abs(wrap(yaw - first - 0.9 * step)) < 0.05
 
 
@@ -98,11 +98,11 @@ def test_a_symmetric_objects_yaw_does_not_flip_when_it_is_found_again(studio, th
 def test_a_round_objects_turn_comes_from_its_pattern_or_is_said_not_to_be_fixed(
     studio, thing, follow, contrast, source, turn
 ):
-    follower = follow("can")
+    tracker = follow("can")
     frames = (
         studio.sight(thing("can", (0.55, 0.1 + 0.002 * step, 0.05 * step), contrast=contrast)) for step in range(16)
     )
-    first, *rest = map(follower.update, frames)
-    assert {finding.yaw_source for finding in rest} == {source}
+    first, *rest = map(tracker.update, frames)
+    assert {estimate.yaw_source for estimate in rest} == {source}
     assert wrap(rest[-1].pose[2] - first.pose[2]) == pytest.approx(turn, abs=0.05)
     assert math.dist(rest[-1].pose[:2], (0.55, 0.13)) < 0.002

@@ -1,4 +1,9 @@
-"""What a stereo depth camera would see of the cell: rays are cast at its meshes, and then spoilt as a sensor does."""
+"""The simulated depth camera's images: ray casting at the cell's meshes, followed by a stereo sensor's noise model.
+
+The camera has a RealSense D435's fields of view. Its depth has noise that grows with the range squared, a fixed bias
+that varies over the image, holes and flying pixels at edges, and stereo shadows. The light and the table's wood change
+with the seed.
+"""
 
 import math
 from collections.abc import Sequence
@@ -24,24 +29,31 @@ from phys2real.sim.mjcf import FLOOR_DEPTH
 
 SHAPE = (480, 640)
 INTRINSICS = (385.0, 385.0, 319.5, 239.5)
-"""Those of a RealSense D435's depth at this resolution. Its field of view is 79° by 64°."""
+"""The intrinsics of a D435's depth at this resolution [px]. Its field of view is 79° by 64°."""
 COLOUR_WINDOW = (slice(89, 391), slice(119, 521))
 """The rows and columns that its colour lens covers, which spans 55° by 43°. Aligned colour is black elsewhere."""
 BASELINE = 0.05
-"""Between the two imagers [m]. What only one of them sees has no depth."""
+"""The distance between the two imagers [m]. A point that only one of them sees has no depth."""
 NOISE = 0.003
-"""The standard deviation of a depth of 1 m [m]. It grows with the square of the depth."""
+"""The standard deviation of the depth's noise at 1 m [m]. It grows with the square of the depth."""
 WARP = 0.0007
-"""That of the error which stays from frame to frame, likewise."""
+"""The standard deviation of the fixed depth bias at 1 m [m]. It grows with the square of the depth."""
 EDGE_STEP = 0.01
-"""A pixel beside a step in depth of this size [m], at 1 m, is lost or lands between the two surfaces."""
+"""A pixel beside a step in depth of this size at 1 m [m] is lost, or lands between the two surfaces."""
 _SPARE = 96
-"""The sheets of noise are this many pixels larger than a frame, which takes a random part of them."""
+"""The precomputed noise images are this many pixels larger than a frame, and each frame takes a random crop."""
 _WAVES = 12
 
 
 class RenderedBody:
-    """A rigid thing to draw. Its paint is blotched with this `contrast`. If it `is_shiny`, most depth is lost."""
+    """A rigid body that the camera can see.
+
+    Args:
+        mesh: Its shape, in its own frame [m].
+        colour: Its mean RGB, from 0 to 1.
+        contrast: The amplitude of its blotchy texture, as a fraction of `colour`. 0 makes it plain.
+        is_shiny: Whether most of its pixels get no depth.
+    """
 
     def __init__(
         self, mesh: trimesh.Trimesh, colour: Sequence[float], contrast: float = 0.0, is_shiny: bool = False
@@ -64,6 +76,8 @@ class RenderedBody:
 
 
 class Placed(NamedTuple):
+    """A body, and its pose (4, 4) in the base frame."""
+
     body: RenderedBody
     robot_from_body: Array
 
@@ -82,15 +96,19 @@ class ArmBodies:
         ]
 
     def at(self, joints: Array) -> list[Placed]:
-        """Each of them in its place, at these joint angles (7,)."""
+        """Each link and each part of the pusher at its pose, for these joint angles (7,)."""
         tip = tip_pose(joints, self._pusher)
         return [*map(Placed, self._links, link_poses(joints)), *(Placed(part, tip) for part in self._parts)]
 
 
 class DepthRenderer:
-    """A camera at `robot_from_camera` (4, 4) over a table with these `corners` [m].
+    """Renders the frames of one fixed camera.
 
-    `seed` decides the light, the wood and the noise.
+    Args:
+        robot_from_camera: The camera's pose (4, 4) in the base frame.
+        table: The table's plane.
+        seed: Seeds the light, the table's texture and the noise.
+        corners: The table's polygon in the base frame [m]. Beyond it, the camera sees the floor.
     """
 
     def __init__(
@@ -106,7 +124,7 @@ class DepthRenderer:
         self._table_depth, self._table_colour = self._draw_table(table, shapely.Polygon(corners))
 
     def render(self, bodies: Sequence[Placed], time: float) -> DepthFrame:
-        """The frame that shows these bodies."""
+        """The frame that shows these bodies on the table, stamped with `time` [s]."""
         depth = self._table_depth.copy()
         colour = self._table_colour.copy()
         is_shiny = np.zeros(SHAPE, bool)
@@ -156,7 +174,7 @@ class DepthRenderer:
         colour.reshape(-1, 3)[pixels] = shaded.clip(0, 255)
 
     def _measured(self, depth: Array, is_shiny: NDArray[np.bool_]) -> NDArray[np.float32]:
-        """The true depths as the sensor reports them, in whole millimetres."""
+        """Apply the noise model to true depths, and round them to whole millimetres as the sensor does."""
         squared = depth * depth
         chance = self._part(self._noise)
         is_edge = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 2 * EDGE_STEP * squared

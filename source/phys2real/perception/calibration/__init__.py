@@ -1,1 +1,4 @@
-"""Calibration: where the tracker is in the base frame, where the marker is on the object, and the table's plane."""
+"""The calibration file, and the extrinsic calibration of marker trackers.
+
+The hand-eye calibration of a depth camera is in `phys2real.perception.depth.hand_eye`.
+"""

@@ -1,4 +1,4 @@
-"""The calibration file."""
+"""The calibration file, which `calibrate` writes and `deploy` checks against the cell and the object."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ MAX_TABLE_DISAGREEMENT = 0.002
 """The cell file's table height and the calibration's may differ by this much [m]."""
 _FARTHEST_TRACKER = 50.0
 _FARTHEST_MARKER = 3.0
-"""Farther than these from the base and from the object's origin [m], a transform is in another unit."""
+"""A tracker farther from the base, or a marker farther from the object's origin, suggests a wrong unit [m]."""
 
 
 def _require_rigid(rows: tuple[Vector4, ...]) -> tuple[Vector4, ...]:
@@ -35,30 +35,32 @@ type Slope = Annotated[float, Field(ge=-MAX_SLOPE, le=MAX_SLOPE)]
 
 
 class Calibration(Record):
-    """What `calibrate` measured in one cell. Transforms are 4 x 4, by rows, in metres."""
+    """What `calibrate` measured in one cell. Transforms are 4 x 4, by rows, in metres.
+
+    A depth camera's calibration holds for any object: `object` and `outline` are empty, and `object_from_marker` is the
+    identity.
+    """
 
     FORMAT_VERSION: ClassVar[int] = 2
 
     object: str
     outline: str
-    """A digest of the object's outline, which tells apart two objects of one name.
-
-    A depth camera's calibration holds for any object. It has these two empty, and the identity for a marker.
-    """
+    """A digest of the object's outline, which tells apart two objects of the same name."""
     tracker: str
     """The kind of tracker."""
     rod: Rod
     table_height: float = Field(ge=-1.0, le=1.0)
     table_slope: tuple[Slope, Slope] = (0.0, 0.0)
-    """With `table_height`, the `TablePlane`. In format 1 it is level."""
+    """The table's gradient along x and y. Files of format 1 have a level table."""
     robot_from_tracker: RigidTransform
     object_from_marker: RigidTransform
     residuals: tuple[float, ...] = ()
-    """For each touch, the gap between rod and object that the fit leaves; or for each pose, the rod's offset [m]."""
+    """The fit's errors [m]: the gap between pusher and object at each touch, or the pusher's offset at each pose."""
     simulated: bool = False
 
     @property
     def table(self) -> TablePlane:
+        """The measured plane of the table."""
         return TablePlane(self.table_height, self.table_slope)
 
     def doubts(self) -> Iterator[str]:
@@ -80,7 +82,17 @@ def make_calibration(
     residuals: Sequence[float] = (),
     simulated: bool = False,
 ) -> Calibration:
-    """The record of two transforms (4, 4). Without a measured `table`, it takes the cell's."""
+    """Collect the results of a calibration into its record.
+
+    Args:
+        cell: The cell that was calibrated.
+        obj: The object that carries the marker; None for a depth camera.
+        robot_from_tracker: The tracker's pose (4, 4) in the base frame.
+        object_from_marker: The marker's pose (4, 4) in the object's frame.
+        table: The measured plane of the table. By default, a level one at the cell's `table_height`.
+        residuals: The fit's errors [m].
+        simulated: Whether the cell was the simulated one.
+    """
     table = table or TablePlane(cell.table_height)
     return Calibration(
         object="" if obj is None else obj.name,
@@ -97,7 +109,14 @@ def make_calibration(
 
 
 def read_calibration(path: Path, cell: CellLayout, obj: PushObject | None, simulated: bool) -> Calibration:
-    """The calibration at `path`, which is refused unless it was made for this object in this cell."""
+    """Read a calibration, and refuse it unless it was made with this tracker, pusher, table and object.
+
+    Args:
+        path: The calibration file.
+        cell: The cell in which it is to be used.
+        obj: The object to be pushed. A depth camera's calibration does not depend on it.
+        simulated: Whether the cell is the simulated one.
+    """
     remedy = "Run `phys2real calibrate` with this object and cell."
     if cell.has_depth_camera:
         remedy = "Run `phys2real calibrate --tracker depth` with this cell."

@@ -1,4 +1,4 @@
-"""From a tracker's sighting of the marker to the object's pose on the table."""
+"""Applying a calibration: from the marker's pose in the tracker's frame to the object's pose on the table."""
 
 import math
 from dataclasses import dataclass
@@ -12,33 +12,39 @@ from phys2real.perception.calibration.file import Calibration
 from phys2real.perception.trackers.interface import Sighting
 
 MAX_LIFT = 0.02
-"""A rigid body that is farther than this from its height cannot be on an object on the table [m]."""
+"""A marker that is farther than this from its calibrated height is not on an object on the table [m]."""
 MAX_TILT = math.radians(15)
-"""An object that seems tilted by more than this is not lying on the table."""
+"""An object that is tilted by more than this is not lying on the table [rad]."""
 MAX_TAG_MISFIT = 0.06
-"""A tag's corners may miss their places in its plane by this share of its side."""
+"""The largest error of an AprilTag's corner in the tag's plane, as a fraction of the tag's side."""
 
 
 @dataclass(frozen=True)
 class MarkerPlacement:
-    """The object's pose on the table, and how badly the sighting agrees with its lying there."""
+    """The object's pose on the table, and how well the measurement agrees with its lying flat there."""
 
     pose: Pose
     up: Array
     """(3,): the object's z axis, in the base frame."""
     misfit: Array
-    """For a rigid body, its height (1,) above where it should be; for a tag, its corners' errors (8,) [m]."""
+    """For a rigid body, the error (1,) of its height; for an AprilTag, the errors (8,) of its corners [m]."""
     allowed_misfit: float
 
     @property
     def is_plausible(self) -> bool:
-        """Whether an object that lies flat on the table could have given this sighting."""
+        """Whether an object that lies flat on the table could have given this measurement."""
         is_level = self.up[2] >= math.cos(MAX_TILT)
         return bool(is_level and np.abs(self.misfit).max() <= self.allowed_misfit)
 
 
 class Locator:
-    """Locates the object with the two transforms (4, 4) of a calibration, on a table at this height [m]."""
+    """Turns a tracker's measurements into the object's pose in the base frame.
+
+    Args:
+        robot_from_tracker: The tracker's pose (4, 4) in the base frame.
+        object_from_marker: The marker's pose (4, 4) in the object's frame.
+        table_height: The table's z in the base frame [m].
+    """
 
     def __init__(self, robot_from_tracker: Array, object_from_marker: Array, table_height: float) -> None:
         self._robot_from_tracker = robot_from_tracker
@@ -54,7 +60,7 @@ class Locator:
         return cls(robot_from_tracker, object_from_marker, calibration.table_height)
 
     def place(self, sighting: Sighting) -> MarkerPlacement:
-        """Where the object is, given a sighting in which the marker was seen."""
+        """The object's pose, from a measurement in which the marker was seen."""
         assert sighting.tracker_from_marker is not None
         if sighting.rays is not None and sighting.corners is not None:
             robot_from_marker, misfit = self._tag_on_plane(sighting.rays, sighting.corners)
@@ -70,9 +76,12 @@ class Locator:
         return MarkerPlacement((x, y, yaw), robot_from_object[:3, 2], misfit, allowed_misfit)
 
     def _tag_on_plane(self, rays: Array, corners: Array) -> tuple[Array, Array]:
-        """Meet the rays with the plane that the tag slides in, because a free pose flips and its depth is noisy.
+        """Intersect the corners' rays with the plane in which the tag slides.
 
-        Returns the tag's pose (4, 4) in the base frame, and its corners' errors (8,) [m].
+        This is steadier than the pose from PnP, whose depth is noisy and whose tilt can flip.
+
+        Returns:
+            The tag's pose (4, 4) in the base frame, and the errors (8,) of its corners [m].
         """
         camera = self._robot_from_tracker[:3, 3]
         directions = rays @ self._robot_from_tracker[:3, :3].T

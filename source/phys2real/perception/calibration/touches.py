@@ -1,7 +1,9 @@
-"""Calibration from touches: the rod is guided against the object at marked spots, in several places on the table.
+"""Extrinsic calibration of a marker tracker, from touches of the pusher against the object.
 
-Each touch says that the rod's surface lies on the object's outline. That ties the tracker to the robot and the marker
-to the object at once, with no marker on the arm and no motion under power.
+The operator guides the pusher against marked spots of the object, at several places on the table. Each touch constrains
+the pusher's surface to lie on the object's outline. Robust nonlinear least squares then gives the tracker's pose in the
+base frame and the marker's pose on the object together. No marker on the arm is needed, and the arm never moves under
+power.
 """
 
 import math
@@ -26,48 +28,48 @@ from phys2real.perception.observations import TablePlane, fit_table
 from phys2real.perception.trackers.interface import Sighting
 
 MAX_RMS_GAP = 0.0015
-"""A fit is poor if the gaps between rod and object are larger than this, as a root mean square [m]."""
+"""A good fit leaves gaps between pusher and object of at most this RMS [m]."""
 MAX_GAP = 0.003
-"""A fit is poor if one touch leaves a larger gap than this [m]."""
+"""A good fit leaves no single gap larger than this [m]."""
 MAX_SLIP = 0.03
-"""A fit is poor if a touch is farther than this from its spot [m]."""
+"""In a good fit, no touch is farther than this from its intended spot [m]."""
 MAX_MISFIT = 0.003
-"""A fit is poor if the marker leaves the plane that it slides in by more than this [m]."""
+"""In a good fit, the marker stays this near the plane in which it slides [m]."""
 MIN_SPREAD = 0.04
-"""The object's places need this standard deviation across their narrowest direction [m]."""
+"""The marker's positions must have this standard deviation along their narrower direction [m]."""
 MAX_SPREAD = 1.0
-"""Places that spread wider than this were not reported in metres."""
+"""A larger standard deviation than this means that the tracker does not report metres."""
 _FOOTPRINT_POINTS = 64
 
 
 @dataclass(frozen=True)
 class Touch:
-    """The rod and the marker, averaged while both stood still."""
+    """One touch: the pose of the pusher's tip and the tracker's measurement, averaged while both were at rest."""
 
     robot_from_tip: Array
     sighting: Sighting
 
     @property
     def lean(self) -> float:
-        """The angle between the rod and the vertical [rad]."""
+        """The angle between the pusher's axis and the vertical [rad]."""
         return math.acos(min(-self.robot_from_tip[2, 2], 1.0))
 
 
 @dataclass(frozen=True)
 class TouchFit:
-    """The transforms (4, 4) that explain the touches best, and what is left unexplained. Lengths are in metres."""
+    """The fitted transforms (4, 4) and table, with the residuals of each touch [m]."""
 
     robot_from_tracker: Array
     object_from_marker: Array
     table: TablePlane
     table_errors: Array
-    """(touches,): how far above that plane each touch found the table."""
+    """(touches,): the height of the pusher's lowest point above the fitted table."""
     gaps: Array
-    """(touches,): from the rod's surface to the object's, and negative where they overlap."""
+    """(touches,): the signed distance from the pusher's surface to the object's; negative if they overlap."""
     slips: Array
-    """(touches,): from the rod to the spot that it was meant for."""
+    """(touches,): the distance from the pusher to the intended spot."""
     misfits: Array
-    """(touches,): how far the marker left its plane."""
+    """(touches,): the marker's distance from its plane."""
 
     @property
     def rms_gap(self) -> float:
@@ -76,7 +78,7 @@ class TouchFit:
 
     @property
     def relative_errors(self) -> Array:
-        """Each touch's largest error, as a share of its limit. Above 1 is poor."""
+        """(touches,): each touch's largest residual, as a fraction of its limit."""
         return np.max([np.abs(self.gaps) / MAX_GAP, self.slips / MAX_SLIP, self.misfits / MAX_MISFIT], axis=0)
 
     @property
@@ -91,7 +93,7 @@ class _Transforms(NamedTuple):
 
 
 class _Residuals(NamedTuple):
-    """What a pair of transforms leaves unexplained. Each array has a row for each touch."""
+    """The residuals of one pair of transforms. Each array has a row for each touch."""
 
     gap: Array
     slip: Array
@@ -99,13 +101,13 @@ class _Residuals(NamedTuple):
     tilt: Array
 
     def standardised(self) -> Array:
-        """All of them in one vector, each in units of the standard deviation that is expected of it."""
+        """All residuals in one vector, each divided by its expected standard deviation."""
         parts = (self.gap / 0.0005, self.slip / 0.02, self.misfit / 0.0005, self.tilt / 0.01)
         return np.concatenate([part.ravel() for part in parts])
 
 
 class _Footprints(NamedTuple):
-    """The pusher at each touch, as discs in the base frame of which the nearest meets the object's outline."""
+    """The pusher's footprint at each touch, as discs in the base frame. The nearest disc touches the object."""
 
     centres: Array
     """(discs, touches, 2)"""
@@ -126,7 +128,7 @@ def _rod_footprints(touches: Sequence[Touch], radius: float, object_height: floa
 
 
 def _sampled_footprints(touches: Sequence[Touch], shape: PusherShape, object_height: float) -> _Footprints:
-    """The fingers are not round, so they are points along their shadow's edge, however the Hand was turned."""
+    """For a pusher that is no cylinder, such as the Hand: points along the edge of its footprint, as it was held."""
     table_heights = [shape.lowest_point(touch.robot_from_tip) for touch in touches]
     edges = []
     for touch, table_height in zip(touches, table_heights, strict=True):
@@ -139,9 +141,15 @@ def _sampled_footprints(touches: Sequence[Touch], shape: PusherShape, object_hei
 
 
 def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, pusher: Pusher) -> TouchFit:
-    """Fit both transforms and the table's plane. The marker is taken to be level with the object's top.
+    """Fit the tracker's pose, the marker's pose on the object, and the table's plane.
 
-    `spots` (touches, 2) is where each touch was meant to be, in the object's frame.
+    The touches do not determine the marker's height on the object, so it is taken to be level with the object's top.
+
+    Args:
+        touches: The measured touches.
+        spots: Where each touch was meant to be (touches, 2), in the object's frame [m].
+        obj: The object that was touched.
+        pusher: The pusher that touched it.
     """
     if all(part.cylinder_radius == pusher.radius for part in pusher.shape.working_parts):
         footprints = _rod_footprints(touches, pusher.radius, obj.height)
@@ -197,7 +205,7 @@ def _adjusted(guess: _Transforms, change: Array) -> _Transforms:
 
 
 def _first_guess(touches: Sequence[Touch], spots: Array, table_height: float, object_height: float) -> _Transforms:
-    """Both transforms, as if every touch were exactly on its spot."""
+    """A closed-form initial guess of both transforms, which assumes that every touch is exactly on its spot."""
     tracker_from_markers = np.array([touch.sighting.tracker_from_marker for touch in touches])
     tips = np.array([touch.robot_from_tip[:2, 3] for touch in touches])
     positions = tracker_from_markers[:, :3, 3]
@@ -259,9 +267,9 @@ _MAX_BEND = 0.001  # [m]
 
 
 def touch_spots(obj: PushObject, rod_radius: float) -> Array:
-    """Where the rod's axis should stand (SPOTS, 2), in the object's frame.
+    """Choose where the pusher's axis should stand for each touch: (SPOTS, 2), in the object's frame [m].
 
-    The spots keep away from corners, and pin the pose down best: they are a D-optimal design, found by exchange.
+    The spots avoid corners, and constrain the pose best: they are a D-optimal design, found by an exchange algorithm.
     """
     path = shapely.Polygon(obj.outline).buffer(rod_radius).exterior
     distances = np.linspace(0, path.length, _CANDIDATES, endpoint=False)

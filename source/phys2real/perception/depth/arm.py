@@ -1,4 +1,4 @@
-"""The room that the arm takes up, so that its pixels are not taken for an object's."""
+"""The robot self-filter: convex volumes around the FR3's links and its pusher, whose points are masked out."""
 
 import itertools
 import math
@@ -23,25 +23,26 @@ LINK_BOXES = (
     ((-0.048, -0.051, -0.046), (0.132, 0.081, 0.056)),
     ((-0.044, -0.044, 0.045), (0.081, 0.081, FLANGE_OFFSET)),
 )
-"""The lower and upper corner of each link's box in its own frame [m], measured on franka_description's meshes."""
+"""The lower and upper corner of each link's bounding box in the link's frame [m], from franka_description's meshes."""
 LINK_MARGIN = 0.012
 PUSHER_MARGIN = 0.005
-"""Points this near a link, or the pusher, belong to it [m]. The pusher touches the object, so its margin is small."""
+"""Points within these margins of a link, or of the pusher, belong to the arm [m]. The pusher's is small because it
+touches the object."""
 LOOSE_LINK_MARGIN = 0.04
 LOOSE_PUSHER_MARGIN = 0.009
-"""The same for telling other things from the arm, which may carry cables and a mount [m]."""
+"""The wider margins that obstacle detection uses, since the arm may carry cables and a mount [m]."""
 
 
 class ConvexSolid(NamedTuple):
-    """A convex part of the arm, or the convex hull of an object."""
+    """A convex polyhedron: a part of the arm, or the convex hull of an object."""
 
     planes: Array
     """(k, 4): a point is inside if n · point + d <= 0 for every row (n, d)."""
     centre: Array
     radius: float
-    """With `centre` (3,), a ball that holds it."""
+    """The radius of a bounding sphere around `centre` (3,) [m]."""
     corners: Array
-    """(n, 3): those of the shape itself, without any margin."""
+    """(n, 3): the vertices of the shape itself, without any margin."""
 
     def grown(self, margin: float) -> "ConvexSolid":
         """The solid with each face moved out by `margin` [m]."""
@@ -70,7 +71,7 @@ def tip_pose(joints: Array, pusher: Pusher) -> Array:
 
 
 class ArmShape:
-    """A Franka with this pusher, whose base is at `table_from_robot` (4, 4)."""
+    """The convex volumes of an FR3 with this `pusher`, whose base has the pose `table_from_robot` (4, 4)."""
 
     def __init__(self, pusher: Pusher, table_from_robot: Array) -> None:
         self._table_from_robot = table_from_robot
@@ -83,20 +84,20 @@ class ArmShape:
         ]
 
     def at(self, joints: Array) -> list[ConvexSolid]:
-        """Its parts in the table's frame, at these joint angles (7,)."""
+        """The links and then the pusher's parts, in the table frame, at these joint angles (7,)."""
         poses = [self._table_from_robot @ pose for pose in link_poses(joints)]
         links = [solid.moved(pose) for solid, pose in zip(self._links, poses, strict=True)]
         return links + [solid.moved(poses[-1]) for solid in self._pusher]
 
 
 def loosened(arm: list[ConvexSolid]) -> list[ConvexSolid]:
-    """What `ArmShape.at` gave, with the loose margins."""
+    """The volumes that `ArmShape.at` gave, with the wider margins for obstacle detection."""
     links = [link.grown(LOOSE_LINK_MARGIN - LINK_MARGIN) for link in arm[: len(LINK_BOXES)]]
     return links + [part.grown(LOOSE_PUSHER_MARGIN - PUSHER_MARGIN) for part in arm[len(LINK_BOXES) :]]
 
 
 def is_inside(solids: list[ConvexSolid], points: Array) -> NDArray[np.bool_]:
-    """For each of the points (n, 3), whether any of the solids holds it."""
+    """Whether each of the points (n, 3) is inside any of the solids."""
     inside = np.zeros(len(points), bool)
     if not len(points):
         return inside

@@ -1,6 +1,7 @@
-"""What passes between the arm's process and the depth tracker's. Each request gets one reply, which may be an error.
+"""The arm's side of the depth tracker, and the messages that pass between their two processes.
 
-The depth tracker as the arm's process sees it: a process of its own, which can never hold up the arm's loop.
+The tracker runs in a process of its own, so that it can never hold up the arm's loop. Each request gets exactly one
+reply, which may be an error. A still is the median of the last frames of a static scene.
 """
 
 from collections import deque
@@ -25,10 +26,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class OpenCamera:
-    """Asks to start the camera. It is the first request."""
+    """The first request: the factories of the camera and of the pipeline, which the tracker's process calls."""
 
     camera: "Callable[[], DepthCamera]"
-    observer: "Callable[[], DepthPipeline]"
+    pipeline: "Callable[[], DepthPipeline]"
 
 
 @dataclass(frozen=True)
@@ -36,24 +37,24 @@ class TrackFrame:
     """Asks for the camera's next frame to be tracked. The reply is a `FrameReport`."""
 
     postures: list[tuple[float, Array]]
-    """The arm's joint angles (7,) since the last `TrackFrame`, each after its time on the frames' clock."""
+    """The time on the frames' clock and the joint angles (7,) of each tick since the last `TrackFrame`."""
     keeps_still: bool = False
-    """Whether to keep a still picture of the last frames for `FetchStills`, and begin the next."""
+    """Whether to keep a still of the last frames for `FetchStills`, and begin the next."""
 
 
 @dataclass(frozen=True)
 class FrameReport:
-    """What came of a `TrackFrame`."""
+    """The reply to a `TrackFrame`."""
 
     sighting: Sighting | None
-    """None if no new frame came, or no object is being followed."""
+    """The measurement; None if no new frame came, or no object is being followed."""
     captured_at: float
     has_still: bool
     """Whether enough frames for a still picture have come."""
     hint: str
-    """What to check if no pose comes."""
+    """What the user should check if no pose comes."""
     shape: SeenShape | None = None
-    """That of an object that has no mesh, if it has changed enough to matter since it was last reported."""
+    """The shape of an object that has no mesh, if it has changed appreciably since it was last reported."""
     disturbance: Disturbance | None = None
     surroundings: Surroundings | None = None
     """All that is on the table, if it has just been surveyed again after a disturbance."""
@@ -66,7 +67,7 @@ class PauseTracking:
 
 @dataclass(frozen=True)
 class InspectCamera:
-    """Asks whether the still picture shows a table, and with a calibration the rod too, in place. The reply says so."""
+    """Asks to check that the still shows a table, and agrees with the calibration. The reply is a phrase about it."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class SurveyTable:
     """Asks what else is on the table in the still picture, and to watch for more. The reply is the `Surroundings`."""
 
     cell: CellLayout
-    """As the user states it."""
+    """The cell as the user states it, without what earlier surveys found."""
 
 
 @dataclass(frozen=True)
@@ -94,25 +95,29 @@ class FetchStills:
 
 @dataclass(frozen=True)
 class RecordFrames:
-    """Asks to write frames into a new folder, or with None to stop.
+    """Asks to record frames into a new folder, or with None to stop recording.
 
-    If the recording that this ends lacks frames, the reply is a line for the user that says so.
+    If frames are missing from the recording that this ends, the reply is a sentence for the user that says so.
     """
 
     folder: Path | None
 
 
 REPLY_SECONDS = 60.0
-"""The tracker's process is taken to hang after this long."""
+"""The tracker's process is taken to have hung if it does not reply within this time [s]."""
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _MOST_POSTURES = 200
 _ENDED = "The depth tracker's process has ended. Set PHYS2REAL_DEBUG=1 to see why."
 
 
 class DepthTracker:
-    """A `Tracker` that `opening`, a pickled `Open`, starts. With `in_lock_step`, `poll` waits for the process.
+    """A `Tracker` that starts the depth tracker's process, and exchanges messages with it.
 
-    One `TrackFrame` is open at a time, so the pipe can never fill.
+    Only one `TrackFrame` is outstanding at a time, so the pipe can never fill.
+
+    Args:
+        opening: A pickled `OpenCamera`. It is passed on unread, so that the arm's process loads no vision library.
+        in_lock_step: Whether `poll` waits for each frame's result, as it does in the simulated cell.
     """
 
     def __init__(self, opening: bytes, in_lock_step: bool) -> None:
@@ -143,12 +148,12 @@ class DepthTracker:
             raise
 
     def note_arm(self, now: float, joints: Array) -> None:
-        """Take in the joint angles (7,) at this time of the frames' clock. Frames are read only while these come."""
+        """Record the joint angles (7,) at the time `now` on the frames' clock. No frame is read without them."""
         self._now = now
         self._postures.append((now, joints))
 
     def keep_still(self) -> None:
-        """Have the still picture kept, without waiting, and begin the next."""
+        """Ask for the current still to be kept, and for the next to begin. This does not block."""
         self.owes_still = True
         self.has_still = False
 
@@ -172,7 +177,7 @@ class DepthTracker:
         return replace(report.sighting, delay=max(self._now - report.captured_at, 0.0))
 
     def pause(self) -> None:
-        """Stop following, and begin a still picture. Like `call`, this waits."""
+        """Stop following, and begin a new still. This blocks, as `call` does."""
         self.call(PauseTracking())
         self.surroundings = self.disturbance = None
         self.has_still = False

@@ -1,4 +1,4 @@
-"""Pictures of what the tracker makes of a frame."""
+"""Drawing the tracker's results over a depth frame."""
 
 import cv2
 import numpy as np
@@ -13,12 +13,12 @@ type Picture = NDArray[np.uint8]
 
 SURE = (0, 200, 140)
 UNSURE = (240, 160, 0)
-"""Red, green and blue."""
+"""The RGB colours of an object whose yaw is fixed, and of one whose yaw is not."""
 _AXIS_LENGTH = 0.06
 
 
 def picture_of(frame: DepthFrame) -> Picture:
-    """A copy (rows, columns, 3) of the frame's colour; and where it has none, its depth in grey."""
+    """An RGB image (rows, columns, 3) of the frame: its colour, and where it has none, its depth in grey."""
     grey = (255 * (1.5 - frame.depth / max(frame.median_depth, 1e-6))).clip(30, 255) * (frame.depth > 0)
     picture = np.repeat(grey.astype(np.uint8)[..., None], 3, axis=2)
     if frame.colour is not None:
@@ -37,7 +37,15 @@ def _on_table(points: Array) -> Array:
 def draw_object(
     picture: Picture, frame: DepthFrame, surface: SurfaceModel, camera_from_object: Array, has_yaw: bool
 ) -> None:
-    """Tint the object, and draw its outline on the table; and its +y, if it `has_yaw`."""
+    """Tint the object, and draw its outline on the table.
+
+    Args:
+        picture: The image to draw on, in place.
+        frame: The frame that the image shows.
+        surface: The object's model.
+        camera_from_object: The object's pose (4, 4) in the camera frame.
+        has_yaw: Whether the yaw is fixed. If so, an arrow shows the object's +y.
+    """
     colour = SURE if has_yaw else UNSURE
     columns, rows = _pixels(frame, camera_from_object, surface.points).T
     is_in_view = (rows >= 0) & (rows < picture.shape[0]) & (columns >= 0) & (columns < picture.shape[1])
@@ -56,7 +64,14 @@ def draw_object(
 
 
 def draw_envelope(picture: Picture, frame: DepthFrame, surface: SurfaceModel, camera_from_object: Array) -> None:
-    """Draw on the table what counts as solid until the camera has seen more."""
+    """Outline on the table the area that counts as solid until the camera has seen more of the object.
+
+    Args:
+        picture: The image to draw on, in place.
+        frame: The frame that the image shows.
+        surface: The object's model.
+        camera_from_object: The object's pose (4, 4) in the camera frame.
+    """
     envelope = _pixels(frame, camera_from_object, _on_table(np.array(surface.envelope.exterior.coords)))
     cv2.polylines(picture, [envelope], True, UNSURE, 1, cv2.LINE_AA)
 
@@ -68,7 +83,13 @@ def draw_caption(picture: Picture, text: str) -> None:
 
 
 def close_up(frame: DepthFrame, surface: SurfaceModel, camera_from_object: Array) -> Picture:
-    """The part of the frame's picture that shows the object, with a margin of a quarter of its size."""
+    """The image cropped to the object, with a margin of a quarter of its size.
+
+    Args:
+        frame: The frame.
+        surface: The object's model.
+        camera_from_object: The object's pose (4, 4) in the camera frame.
+    """
     pixels = _pixels(frame, camera_from_object, surface.points)
     margin = np.ptp(pixels, axis=0).max() // 4 + 1
     left, top = (pixels.min(axis=0) - margin).clip(min=0)

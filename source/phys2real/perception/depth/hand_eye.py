@@ -1,8 +1,8 @@
-"""Holding the pusher that the camera sees against where the arm says it is.
+"""Hand-eye calibration of a fixed depth camera, and the check before each trial that the camera has not moved.
 
-Finding a depth camera's pose beside the arm, and the table's plane, from still pictures of the rod.
-
-A calibrated camera beside the arm, and the check that it is still where it was.
+The arm shows its pusher at several poses, and no calibration target is needed. The table's plane and the pusher's tip
+give a rough camera pose. Robust least squares then minimises the distance of the measured points from the pusher's
+surface, whose pose is known from forward kinematics.
 """
 
 import math
@@ -28,18 +28,23 @@ from phys2real.perception.frames import DepthFrame, require_usable_depth
 from phys2real.perception.observations import MAX_SLOPE, MIDDLE, TablePlane, fit_table
 
 SEARCH_REACH = 0.025
-"""The pusher is looked for this far from where it should be [m]."""
+"""Points within this distance of the pusher's expected surface may belong to it [m]."""
 LEAST_SEEN = 0.2
-"""Of the pixels that its length and width would fill, this share must lie on it."""
+"""The pusher counts as seen if this fraction of the pixels that it should fill lie on it."""
 ON_SURFACE = 0.003
+"""A point within this distance of the pusher's surface lies on it [m]."""
 _ENDS = (0.008, 0.02)
-"""So much of its length is left out at the tip, which may be at the table, and at the flange [m]."""
+"""The lengths that are ignored at the pusher's tip, which may be near the table, and at the flange [m]."""
 
 
 class PusherPoints:
-    """The points of a frame that are near a pusher whose tip is at `robot_from_tip` (4, 4).
+    """The measured points of one frame that may lie on the pusher.
 
-    `robot_from_camera` (4, 4) need only be right to `SEARCH_REACH`.
+    Args:
+        frame: The frame.
+        pusher: The pusher.
+        robot_from_tip: The pose (4, 4) of its tip in the base frame.
+        robot_from_camera: The camera's pose (4, 4) in the base frame. It need only be right to `SEARCH_REACH`.
     """
 
     def __init__(self, frame: DepthFrame, pusher: Pusher, robot_from_tip: Array, robot_from_camera: Array) -> None:
@@ -47,6 +52,7 @@ class PusherPoints:
         tip_from_camera = self._tip_from_robot @ robot_from_camera
         parts = [convex_solid(part.corners(sides=48), margin=0.0).planes for part in pusher.shape.parts]
         points = (frame.rays * frame.depth[..., None])[frame.depth > 0].astype(float)
+        """(n, 3): the points, in the camera frame [m]."""
         in_tip_frame = transform_points(tip_from_camera, points)
         along = -in_tip_frame[:, 2]
         is_beside = (along > _ENDS[0]) & (along < pusher.length - _ENDS[1])
@@ -65,8 +71,7 @@ class PusherPoints:
         return _distances(self._parts, transform_points(self._tip_from_robot @ robot_from_camera, self.points))
 
     def offset(self, robot_from_camera: Array) -> Array | None:
-        """How far (2,) along the base's x and y the camera sees it from its place [m]; None if it is not seen."""
-
+        """The pusher's measured minus its expected position (2,) in the base frame [m]; None if it is not seen."""
         holding = len(self.points) // 50  # so many rows keep a flat face, such as the Hand's, from sliding
 
         def residuals(shift: Array) -> Array:
@@ -84,17 +89,17 @@ class PusherPoints:
 
 
 def _distances(parts: list[Array], points: Array) -> Array:
-    """For each point (n, 3), about its signed distance from the nearest surface of these convex parts."""
+    """The approximate signed distance of each point (n, 3) from the nearest surface of these convex parts."""
     each = np.array([(points @ planes[:, :3].T + planes[:, 3]).max(axis=1) for planes in parts])
     return np.take_along_axis(each, np.abs(each).argmin(axis=0)[None], axis=0)[0]
 
 
 LEAST_POSES = 4
-"""The camera must see the rod at this many of its poses."""
+"""The camera must see the pusher at this many of the arm's poses."""
 MAX_FIT_ERROR = 0.004
-"""After the fit, it must see the rod this near its place at each of them [m]."""
+"""After the fit, the pusher must be seen within this distance of its true position at every pose [m]."""
 _MOVED = 0.02
-"""A pixel shows the arm if another picture sees this much farther there [m]; beyond 1 m more, as the noise grows."""
+"""A pixel shows the arm if another frame measures this much farther there [m], scaled by the range squared past 1 m."""
 _TIP_LENGTH = 0.03
 _ROUGH_AGREEMENT = 0.03
 _TABLE_DOUBT = 0.15
@@ -106,17 +111,21 @@ _NOT_SEEN = (
 
 
 class HandEyeFit(NamedTuple):
-    """What a calibration found."""
+    """The result of a hand-eye calibration."""
 
     robot_from_camera: Array
-    """(4, 4)."""
+    """The camera's pose (4, 4) in the base frame."""
     table: TablePlane
     offsets: Array
-    """For each pose at which the rod was seen, how far from its place the camera still has it [m]."""
+    """For each pose at which the pusher was seen, the remaining error of its position [m]."""
 
 
 def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: CellLayout) -> HandEyeFit:
-    """Fit still pictures, each with the arm's joint angles (7,), or raise an error that says why they do not do."""
+    """Calibrate the camera from denoised frames, each with the arm's joint angles (7,).
+
+    Raises:
+        Phys2RealError: The pusher is not seen often enough, the fit is poor, or the table slopes too much.
+    """
     frames = [frame for frame, _ in stills]
     tips = [tip_pose(joints, cell.pusher) for _, joints in stills]
     table_from_camera, robot_from_camera = _table_under_rod(frames, tips, cell.table_height)
@@ -132,8 +141,8 @@ def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: CellLayout) -> 
     offsets = np.array([math.inf if shift is None else math.hypot(*shift) for shift in shifts])
     if offsets.max() > MAX_FIT_ERROR:
         raise Phys2RealError(
-            f"The fit is poor: at one pose the rod is seen over {1000 * MAX_FIT_ERROR:g} mm from its place. Nothing was "
-            "saved. Check the rod's size in the cell file, the depth's scale, and that the camera is firm."
+            f"The fit is poor: at one pose the rod is seen over {1000 * MAX_FIT_ERROR:g} mm from its place. "
+            "Nothing was saved. Check the rod's size in the cell file, the depth's scale, and that the camera is firm."
         )
     table = _table(frames, table_from_camera, robot_from_camera, cell)
     if max(map(abs, table.slope)) > MAX_SLOPE:
@@ -150,7 +159,7 @@ def _require_enough(seen: int, shown: int) -> None:
 
 
 def _table_under_rod(frames: Sequence[DepthFrame], tips: Sequence[Array], table_height: float) -> tuple[Array, Array]:
-    """The camera's pose (4, 4) over the plane that the rod was shown above, and its rough pose in the base frame."""
+    """The camera's pose (4, 4) in the table frame, and its rough pose in the base frame."""
     fits = []
     failures = []
     for table_from_camera in find_tables(frames[0]):
@@ -188,7 +197,7 @@ def _rough_pose(frames: Sequence[DepthFrame], tips: Sequence[Array], table_from_
 
 
 def _refined(sightings: Sequence[PusherPoints], robot_from_camera: Array) -> Array:
-    """The camera's pose that puts the most points on the rod."""
+    """The camera's pose (4, 4) that minimises the robust distance of the points from the pusher."""
 
     def adjusted(change: Array) -> Array:
         return transform(change[:3], Rotation.from_rotvec(change[3:])) @ robot_from_camera
@@ -215,16 +224,21 @@ def _table(
 
 
 MAX_DRIFT = 0.005
-"""The camera may see the pusher, or the table, this far from its place [m]."""
+"""Before a trial, the pusher and the table must be seen within this distance of their calibrated places [m]."""
 MAX_TILT_DRIFT = math.radians(1.0)
-"""It may see the table tilted by this much."""
+"""Before a trial, the table must be seen within this angle of its calibrated plane [rad]."""
 _REMEDY = "If the camera or the arm's base has moved, run `phys2real calibrate` again."
 
 
 class CalibratedCamera:
-    """A camera at `robot_from_camera` (4, 4), which looks at this table and at an arm with this pusher.
+    """A depth camera with known extrinsics, which sees the table and the arm.
 
-    The table's frame is the base's, moved onto the table and tilted with it.
+    Its table frame is the base frame, moved onto the table and tilted with it.
+
+    Args:
+        robot_from_camera: The camera's pose (4, 4) in the base frame.
+        table: The table's plane.
+        pusher: The pusher on the arm.
     """
 
     def __init__(self, robot_from_camera: Array, table: TablePlane, pusher: Pusher) -> None:
@@ -241,11 +255,18 @@ class CalibratedCamera:
         return self._arm.at(joints)
 
     def sight(self, frame: DepthFrame, joints: Array) -> PosedFrame:
-        """A frame that was captured with the arm at these joint angles (7,)."""
+        """A frame, subsampled and posed, given the arm's joint angles (7,) at its capture."""
         return PosedFrame(frame.thinned(), self.table_from_camera, self.arm_at(joints))
 
     def check(self, frame: DepthFrame, joints: Array) -> str:
-        """Refuse a frame in which the table or the pusher is out of place. Return words that say how near they are."""
+        """Check the calibration against a denoised frame, taken at these joint angles (7,).
+
+        Returns:
+            A phrase for the preflight's report, with the errors of the pusher and the table.
+
+        Raises:
+            InputError: The table or the pusher is not where the calibration says.
+        """
         require_usable_depth(frame)
         plane = follow_table(frame, self.table_from_camera)[2]
         expected = self.table_from_camera[2]

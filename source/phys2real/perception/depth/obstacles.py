@@ -1,8 +1,12 @@
-"""A map of the table from a still depth picture: obstacles with their shadows, the table's edge, and what is in view.
+"""Mapping obstacles and the table's edge with a depth camera, and detecting changes during a trial.
 
-One camera sees only the near side of a thing. So all the space that a thing hides from it counts as solid.
+Before a trial, a survey turns a denoised frame into obstacle prisms, the table's polygon and the field of view. One
+camera sees only the near side of a thing, so all the space that the thing occludes (its shadow) counts as solid. A
+patch with no depth counts as a shiny or clear thing, as tall as it could be. During the trial, every frame is compared
+with the survey.
 
-Watching the table during a trial, for anything that was not in the last survey.
+This is no safety-rated guard for people. It cannot see what is outside the image, or wholly behind the object or the
+arm.
 """
 
 import itertools
@@ -37,15 +41,15 @@ from phys2real.task.surroundings import (
 )
 
 PADDING = 0.008
-"""A thing's outline is grown by at least this, for the edge that gave no depth and for the camera's error [m]."""
+"""The least margin around an obstacle, for edges that gave no depth and for the camera's error [m]."""
 EXPLAINED = 0.006
 """A point that is this near a known obstacle belongs to it [m]."""
 EDGE_MARGIN = 0.008
 """The table is taken to end this far inside the edge that the camera sees [m]."""
 LEAST_DROP_AREA = 0.001
-"""The table has an edge in the zone if the camera sees this much of the zone to be missing [m²]."""
+"""The table has an edge in the zone if the camera sees at least this area of the zone to be missing [m²]."""
 HEIGHT_STEP = 0.005
-"""A raster of heights counts in these [m]. Its greatest value stands for any height."""
+"""The resolution of a height map [m]. The map's largest value stands for an unknown height."""
 _ANY_HEIGHT = 255
 _SIMPLIFYING = 0.0025
 _STEREO_STRIP = 0.04
@@ -53,7 +57,7 @@ _STEREO_STRIP = 0.04
 
 
 def height_map(grid: TableGrid, obstacles: Layout) -> NDArray[np.float32]:
-    """For each cell, the height up to which a measured point belongs to one of the obstacles [m]; else zero."""
+    """For each cell of the grid, the height [m] up to which a point belongs to one of the obstacles; 0 if none."""
     steps = grid.blank()
     for obstacle in sorted(obstacles, key=lambda each: each.top):
         grid.filled(
@@ -65,12 +69,19 @@ def height_map(grid: TableGrid, obstacles: Layout) -> NDArray[np.float32]:
 def find_obstacles(
     segmenter: Segmenter, segments: PixelLabels, known: Layout, pusher: Pusher
 ) -> tuple[list[Obstacle], list[Vector3]]:
-    """The prisms that hold each thing but the `known` obstacles, with all that it hides from the camera.
+    """Find the prisms that contain each thing in view and its shadow.
 
-    A shadow gets lower with distance, and the arm needs far more room beside what is as high as its wrist. So a tall
-    thing becomes one prism for each of the pusher's `_clearance_heights`: the higher, the shorter.
+    A shadow gets lower with distance, and the arm needs far more room beside what is as tall as its wrist. So a tall
+    thing becomes up to three prisms, of which the higher are the shorter.
 
-    Returns the prisms, and for each thing the x and y of its visible side and its height [m].
+    Args:
+        segmenter: What labelled the frame.
+        segments: The frame's labels.
+        known: Obstacles that are already known. Their points are ignored.
+        pusher: The pusher, whose shape decides the heights at which a shadow is cut.
+
+    Returns:
+        The prisms, and for each thing the x and y of its visible side and its height [m].
     """
     grid = segmenter.grid
     is_new = segments.is_thing | segments.is_blind
@@ -127,7 +138,7 @@ def find_table_top(segmenter: Segmenter, segments: PixelLabels) -> tuple[Point, 
 
 
 def find_field_of_view(segmenter: Segmenter, segments: PixelLabels) -> tuple[Point, ...]:
-    """The corners of the convex part of the zone that the camera has in its picture."""
+    """The corners [m] of the convex part of the zone that is in the image."""
     is_seen = (segments.depth > 0) | segments.is_blind
     return tuple(_hull(segmenter.ground[is_seen & segmenter.looks_at_zone]).simplify(CELL).exterior.coords[:-1])
 
@@ -150,7 +161,7 @@ def _hull(points: Array) -> shapely.Polygon:
 
 
 def _shadow_heights(segmenter: Segmenter, points: Array, steps: NDArray[np.uint8], level: float) -> NDArray[np.uint8]:
-    """A raster with the height, in `steps`, of the highest of the points (n, 3) that hides the `level` over a cell."""
+    """A height map: for each cell, the height in `steps` of the tallest point (n, 3) that occludes `level` there."""
     grid = segmenter.grid
     heights = grid.blank()
     lines = grid.cells(np.stack([points[:, :2], segmenter.shadow(points, level)], axis=1))
@@ -186,29 +197,29 @@ def _without_holes(top: shapely.Polygon) -> shapely.Polygon:
 
 
 ZONE_MARGIN = 0.17
-"""Things count up to this far beyond the region that the object is in, and around the base: the wrist's reach [m]."""
+"""The watched zone extends this far beyond the object's region and the robot's base, for the wrist's reach [m]."""
 LOWEST_SURVEYED = 0.007
 LOWEST_WATCHED = 0.01
-"""A thing is told from the table above these heights: in a still picture, and in one noisy frame [m]."""
+"""A thing is told from the table above these heights: in a denoised frame, and in a single frame [m]."""
 NEAR = 0.06
-"""Something that appears within this distance of the arm or the object, beyond their margins, ends the trial [m]."""
+"""A thing that appears within this distance of the arm's or the object's volumes ends the trial [m]."""
 DEPTH_CHANGE = 0.012
-"""A depth of 1 m has changed if it differs by this much [m]. Like the noise, it grows with the square of the depth."""
+"""The least change of depth that counts, at a range of 1 m [m]. Like the noise, it grows with the range squared."""
 SETTLING_SECONDS = 1.0
-"""What has not moved for this long has been put down."""
+"""A new thing that has not moved for this long has been put down [s]."""
 _FAR = np.float32(100.0)
 
 
 class ObstacleMonitor:
-    """The survey of one still picture, and the comparison of later frames with it.
+    """Surveys one denoised frame, and compares later frames with it.
 
     Args:
-        still: A picture with little noise.
-        solids: The arm and the pushed object in that picture.
-        table_from_camera: The camera's calibrated pose (4, 4).
-        region: Where on the table the object may be.
-        cell: Its obstacles and its table are what the user states. The user vouches for what those obstacles hide.
-        earlier: What the last survey of this trial found. That still counts, since the arm may hide it now.
+        still: The denoised frame.
+        solids: The volumes of the arm and of the pushed object in that frame.
+        table_from_camera: The camera's calibrated pose (4, 4) in the table frame.
+        region: The part of the table in which the object may be.
+        cell: The obstacles and the table that the user states. The shadows of those obstacles count as free.
+        earlier: The result of this trial's last survey. It still counts, since the arm may now hide what it found.
     """
 
     def __init__(
@@ -252,7 +263,8 @@ class ObstacleMonitor:
     def update(self, frame: DepthFrame, solids: list[ConvexSolid]) -> bool:
         """Compare a frame, in which the arm and the object fill these `solids`, with the survey.
 
-        Returns whether there is a `disturbance`, and all has since been at rest for `SETTLING_SECONDS`.
+        Returns:
+            Whether there is a `disturbance` that has been at rest for `SETTLING_SECONDS`, so that a new survey is due.
         """
         segments = self._segmenter.segment(frame, solids, LOWEST_WATCHED)
         is_changed, has_appeared = self._changes(segments)

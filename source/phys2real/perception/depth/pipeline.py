@@ -1,4 +1,7 @@
-"""The depth tracker of a cell, given its frames: it checks the camera, follows the object, and watches the table."""
+"""The live depth tracker's state: it checks the camera, finds and follows the object, and watches for obstacles.
+
+Refining a learned shape and surveying the table take several frames' time, so they run on a background thread.
+"""
 
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -28,20 +31,25 @@ from phys2real.perception.frames import DepthFrame, median_frame
 from phys2real.perception.observations import Disturbance, SeenShape, Surroundings
 
 STILL_FRAMES = 8
-"""A still picture is the median of this many frames."""
+"""A still (a denoised frame of a static scene) is the median of this many frames."""
 NEWSWORTHY = (0.006, 0.03)
 """A learned shape is reported again once its outline, or its envelope, has changed by this much [m]."""
 PATIENCE = 1.0
-"""A lost object is searched for once in so many seconds, since no frame is followed meanwhile."""
+"""The time between two searches for a lost object [s]. No frame is tracked during a search."""
 LOCK_STEP_WORK_FRAMES = 6
-"""In a simulated cell, work on the background thread takes this many frames, however busy the machine is."""
+"""In the simulated cell, background work takes exactly this many frames, which makes rehearsals reproducible."""
 
 
 class DepthPipeline:
-    """Tracks an object whose centre is in `region` of the table; of several, that at `point` (2,).
+    """Processes the frames of one live depth camera.
 
-    Without a `surface`, it learns one. Without a `mounting`, as while calibrating, it only takes still pictures.
-    `in_lock_step` says that frames wait for it, as in a simulated cell; what it reports then depends on them alone.
+    Args:
+        mounting: The calibrated camera. With None, as during calibration, the pipeline only takes stills.
+        region: The part of the table in which the object's centre must be.
+        surface: The object's model, or None to learn it from the frames.
+        point: The object's approximate x and y [m], to pick it among several things; or None.
+        in_lock_step: Whether the camera waits for the pipeline, as in the simulated cell. The results then depend on
+            the frames alone, and not on the machine's speed.
     """
 
     def __init__(
@@ -58,7 +66,7 @@ class DepthPipeline:
         self._point = point
         self._frames: deque[DepthFrame] = deque(maxlen=STILL_FRAMES)
         self._joints: Array = np.zeros(7)
-        self._follower: PoseTracker | None = None
+        self._tracker: PoseTracker | None = None
         self._yaw: float | None = None
         self._last_pose: Array | None = None
         self._learner: ShapeLearner | None = None
@@ -89,21 +97,22 @@ class DepthPipeline:
 
     def pause(self) -> None:
         """Stop following and watching, and forget the frames so far."""
-        self._follower = self._watch = self._surveying = None
+        self._tracker = self._watch = self._surveying = None
         self._frames.clear()
 
     def still(self) -> DepthFrame:
-        """A picture with little noise, if nothing has moved in the last frames."""
+        """The median of the last frames, which has little noise if nothing has moved."""
         return median_frame(self._frames)
 
     def check_camera(self) -> str:
-        """`CalibratedCamera.check` of the still picture."""
+        """Check the calibration against the still, as `CalibratedCamera.check` does."""
         return self.mounting.check(self.still(), self._joints)
 
     def locate(self) -> SeenShape | None:
-        """Find the object in the still picture, or else learn its shape there, and follow it from now on.
+        """Find the object in the still, and follow it from now on. If it has no model yet, only learn its shape.
 
-        Returns its shape, if it has no mesh.
+        Returns:
+            The object's shape, if it has no mesh.
         """
         self._adopt_refinement(wait=True)
         frame = self.still()
@@ -118,16 +127,16 @@ class DepthPipeline:
             return self._tell_shape()
         # The point at which an object was first picked out need not be where it lies for a later trial.
         for point in [self._point] + [None] * (self._learner is not None and self._point is not None):
-            follower = PoseTracker(self.surface, self._region, point, PATIENCE, self._yaw)
-            finding = follower.update(sight)
-            if self.is_usable(finding):
-                self._follower = follower
-                self._last_pose = finding.pose
+            tracker = PoseTracker(self.surface, self._region, point, PATIENCE, self._yaw)
+            estimate = tracker.update(sight)
+            if self.is_usable(estimate):
+                self._tracker = tracker
+                self._last_pose = estimate.pose
                 return None if self._learner is None else self._tell_shape()
-        raise InputError(self._why_not_found(finding, sight))
+        raise InputError(self._why_not_found(estimate, sight))
 
     def survey(self, cell: CellLayout) -> Surroundings:
-        """What the still picture shows beside the object and the cell's obstacles. Later frames are held to it."""
+        """Map what the still shows besides the object and the cell's obstacles. Later frames are compared with it."""
         self._watch = self._survey(list(self._frames), self._solids(self.mounting.arm_at(self._joints)), cell, None)
         return self._watch.surroundings
 
@@ -147,33 +156,33 @@ class DepthPipeline:
         return self._watch.surroundings
 
     def see(self, frame: DepthFrame, joints: Array) -> PoseEstimate | None:
-        """Take in a frame and the arm's joint angles (7,) at its capture. There is a finding while it is following."""
+        """Process a frame, given the arm's joint angles (7,) at its capture. None unless an object is tracked."""
         self._frames.append(frame)
         self._frames_seen += 1
         self._joints = joints
-        if self._follower is None:
+        if self._tracker is None:
             return None
         self._adopt_refinement(wait=False)
         sight = self.mounting.sight(frame, joints)
-        finding = self._follower.update(sight)
+        estimate = self._tracker.update(sight)
         learner = self._learner
-        pose = finding.pose
+        pose = estimate.pose
         self._last_pose = self._last_pose if pose is None else pose
         self._watch_table(frame, sight)
-        if pose is not None and finding.yaw_source is not None:
+        if pose is not None and estimate.yaw_source is not None:
             self._yaw = pose[2]
             if learner and self._refining is None and learner.is_new_view(sight.table_from_camera[:3, 3], pose):
                 self._refining = self._thread.submit(learner.refine, sight.around(learner.surface, pose), pose)
                 self._refining_since = self._frames_seen
-        return finding
+        return estimate
 
-    def is_usable(self, finding: PoseEstimate) -> bool:
-        """Whether an arm may push by it. Only a round object can do without a yaw."""
+    def is_usable(self, estimate: PoseEstimate) -> bool:
+        """Whether the arm may push by this estimate: it has a pose, and a fixed yaw unless the object is round."""
         assert self.surface is not None
-        return finding.pose is not None and (finding.yaw_source is not None or self.surface.is_round)
+        return estimate.pose is not None and (estimate.yaw_source is not None or self.surface.is_round)
 
     def camera_from_object(self, pose: Array) -> Array:
-        """The transform (4, 4) of a pose."""
+        """The object's pose (4, 4) in the camera frame, for a pose (6,) in the table frame."""
         assert self.surface is not None
         return np.linalg.inv(self.mounting.table_from_camera) @ self.surface.table_from_object(pose)
 
@@ -201,7 +210,7 @@ class DepthPipeline:
         return SeenShape(*(tuple(polygon.exterior.coords[:-1]) for polygon in (surface.outline, surface.envelope)))
 
     def _solids(self, arm: list[ConvexSolid]) -> list[ConvexSolid]:
-        """What is no obstacle: the parts of the arm, and the object where it was last seen."""
+        """The volumes that are not obstacles: the arm's, and the object's at its last pose."""
         assert self.surface is not None and self._last_pose is not None
         return [*loosened(arm), self.surface.solid.moved(self.surface.table_from_object(self._last_pose))]
 
@@ -228,7 +237,7 @@ class DepthPipeline:
         return self._frames_seen - since >= LOCK_STEP_WORK_FRAMES if self._in_lock_step else work.done()
 
     def _adopt_refinement(self, wait: bool) -> None:
-        """Refining takes several frames' time, so it runs beside the following."""
+        """Switch to the refined model, if the background thread has one ready or `wait` is set."""
         if self._learner is None or self._refining is None:
             return
         if not (wait or self._is_ready(self._refining, self._refining_since)):
@@ -236,16 +245,16 @@ class DepthPipeline:
         self._refining.result()
         self._refining = None
         self.surface = self._learner.surface
-        if self._follower is not None:
-            self._follower.surface = self.surface
+        if self._tracker is not None:
+            self._tracker.surface = self.surface
 
-    def _why_not_found(self, finding: PoseEstimate, sight: PosedFrame) -> str:
-        if finding.doubt == "several":
+    def _why_not_found(self, estimate: PoseEstimate, sight: PosedFrame) -> str:
+        if estimate.doubt == "several":
             return (
-                f"{len(finding.places)} things have the object's shape, at {list_places(list(finding.places))}. "
+                f"{len(estimate.places)} things have the object's shape, at {list_places(list(estimate.places))}. "
                 "Take the others away, or name one with --point X Y."
             )
-        if finding.doubt != "absent":
+        if estimate.doubt != "absent":
             return "The camera cannot tell exactly how the object lies. Turn it a little, and guide the arm aside."
         view = sight.whole()
         if has_blind_patch(view, self._region):

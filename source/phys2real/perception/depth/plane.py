@@ -1,4 +1,7 @@
-"""Finding the table's plane in a frame, among walls, boards and the floor."""
+"""Finding the table's plane in a depth frame by RANSAC, among walls, boards and the floor.
+
+The camera must be upright, and aimed anywhere from 10° above the horizon to straight down.
+"""
 
 from typing import NamedTuple
 
@@ -14,11 +17,11 @@ from phys2real.perception.depth.view import Mask
 from phys2real.perception.frames import USUAL_RANGE, DepthFrame, require_usable_depth
 
 LEAST_TABLE_SHARE = 0.04
-"""The table must fill this share of the frame."""
+"""The table must fill at least this fraction of the frame."""
 AMPLE_TABLE_SHARE = 0.1
-"""A plane that fills this share is more than the top of a box, or a slice through other things."""
+"""A plane that fills this fraction of the frame is more than a box's top, or a slice through several things."""
 CAMERA_LEAP = 0.03
-"""If a plane's normal or its distance changes by more between two frames [rad, m], it counts as another plane."""
+"""A plane whose normal [rad] or distance [m] changes by more than this between two frames counts as another plane."""
 _THICKNESS = 0.005
 _SAMPLES = 5000
 _PLANES = 5
@@ -28,7 +31,7 @@ class _Plane(NamedTuple):
     equation: Array
     """(4,): the unit normal in the camera's frame, which points to the camera's side, and the camera's distance [m]."""
     share: float
-    """How much of the frame it fills."""
+    """The fraction of the frame that the plane fills."""
 
     @property
     def normal(self) -> Array:
@@ -36,12 +39,12 @@ class _Plane(NamedTuple):
 
     @property
     def may_be_level(self) -> bool:
-        """Whether an upright camera could see a level plane so, if aimed from 10° above the horizon to the nadir."""
+        """Whether this could be a level plane, given how the camera may be held."""
         across, down, forward = self.normal
         return bool(forward < 0.17 and down < 0.2 and abs(across) < 0.5)
 
     def is_wall_behind(self, other: "_Plane") -> bool:
-        """Whether it faces the camera, and stands about upright on a plane that the camera looks along and down on."""
+        """Whether this plane looks like a wall that stands on the `other`, which the camera sees at a shallow angle."""
         _, down, forward = other.normal
         return bool(abs(self.normal @ other.normal) < 0.5 and down < forward < 0.02)
 
@@ -54,7 +57,7 @@ def _sample(frame: DepthFrame) -> tuple[Array, Mask]:
 
 
 def _refined(points: Array, plane: Array) -> tuple[Array, int]:
-    """The least-squares plane (4,) of the points near `plane`, with the camera above it, and how many they are."""
+    """Refit `plane` (4,) to its inliers, with its normal towards the camera. Returns it, and the number of inliers."""
     for thickness in (2 * _THICKNESS, _THICKNESS, _THICKNESS, _THICKNESS):
         near = points[np.abs(plane_distances(plane, points)) < thickness]
         if len(near) < 3:
@@ -72,7 +75,7 @@ def _table_frame(plane: Array) -> Array:
 
 
 def _planes(grid: Array, is_left: Mask) -> list[_Plane]:
-    """The large planes in a `_sample`, by RANSAC, the largest first."""
+    """The large planes in a `_sample`, by sequential RANSAC, the largest first."""
     planes: list[_Plane] = []
     for _ in range(_PLANES):
         if is_left.mean() < LEAST_TABLE_SHARE:
@@ -92,13 +95,13 @@ def _planes(grid: Array, is_left: Mask) -> list[_Plane]:
 
 
 def find_tables(frame: DepthFrame) -> list[Array]:
-    """The camera's pose (4, 4) in the frame of each plane that may be the table, the likeliest first.
+    """The camera's pose (4, 4) in the table frame of each plane that may be the table, the likeliest first.
 
-    The planes alone do not always tell: a level camera before a wall sees what one on the wall would see of the table
-    below it. So the caller should take the first on which it finds the object or the rod.
+    The planes alone can be ambiguous: a level camera in front of a wall sees what a camera on the wall would see of the
+    table below. So the caller should take the first plane on which it finds the object or the pusher.
 
     Raises:
-        InputError: There is none.
+        InputError: No plane could be a table.
     """
     require_usable_depth(frame)
     planes = [plane for plane in _planes(*_sample(frame)) if plane.may_be_level]
@@ -123,7 +126,7 @@ def is_same_table(table_from_camera: Array, other: Array) -> bool:
 
 
 def follow_table(frame: DepthFrame, table_from_camera: Array) -> Array:
-    """As `find_table`, for a camera that was at this pose (4, 4) a moment ago."""
+    """The camera's pose (4, 4) in the table frame, given its pose a moment ago. This is quicker than `find_table`."""
     grid, is_known = _sample(frame)
     plane, count = _refined(grid[is_known], table_from_camera[2])
     if count >= AMPLE_TABLE_SHARE * is_known.size:

@@ -34,7 +34,7 @@ from phys2real.perception.observations import Disturbance
 from phys2real.perception.trackers.interface import UNSEEN, Sighting
 
 _POSTURES = 400
-"""The arm's postures are remembered for this many ticks."""
+"""The arm's joint angles are remembered for this many ticks."""
 _NO_FRAMES = "The camera gives no frames. Check its cable, and that no other program is using it."
 _FROZEN = "The camera repeats one frame, so its stream has frozen. Unplug it, and plug it in again."
 _DOUBTS = {
@@ -46,8 +46,10 @@ _DOUBTS = {
 
 
 class _Service:
+    """Answers the requests of `client.DepthTracker`."""
+
     def __init__(self, request: OpenCamera) -> None:
-        self._observer: DepthPipeline = request.observer()
+        self._pipeline: DepthPipeline = request.pipeline()
         self._camera = request.camera()
         self._postures: deque[tuple[float, Array]] = deque(maxlen=_POSTURES)
         self._last: DepthFrame | None = None
@@ -57,23 +59,23 @@ class _Service:
         self._hint = _NO_FRAMES
 
     def reply(self, request: object) -> object:
-        observer = self._observer
+        pipeline = self._pipeline
         match request:
             case TrackFrame():
                 return self._look(request)
             case PauseTracking():
-                observer.pause()
+                pipeline.pause()
                 self._hint = _NO_FRAMES
-            case InspectCamera() if observer.is_calibrated:
-                return observer.check_camera()
+            case InspectCamera() if pipeline.is_calibrated:
+                return pipeline.check_camera()
             case InspectCamera():
-                return f"it sees a table {find_table(observer.still())[2, 3]:.2f} m below it"
+                return f"it sees a table {find_table(pipeline.still())[2, 3]:.2f} m below it"
             case LocateObject():
-                return observer.locate()
+                return pipeline.locate()
             case SurveyTable(cell):
-                return observer.survey(cell)
+                return pipeline.survey(cell)
             case FetchSeenObject():
-                return pickle.dumps(observer.seen_object())
+                return pickle.dumps(pipeline.seen_object())
             case FetchStills():
                 return pickle.dumps(self._stills)
             case RecordFrames(folder):
@@ -84,30 +86,30 @@ class _Service:
 
     @property
     def disturbance(self) -> Disturbance | None:
-        return self._observer.disturbance
+        return self._pipeline.disturbance
 
     def close(self) -> None:
         self.reply(RecordFrames(None))
         self._camera.close()
 
     def _look(self, request: TrackFrame) -> FrameReport:
-        observer = self._observer
+        pipeline = self._pipeline
         self._postures.extend(request.postures)
         if request.keeps_still:
-            self._stills.append((observer.still(), self._joints))
-            observer.pause()
+            self._stills.append((pipeline.still(), self._joints))
+            pipeline.pause()
         sighting = None
         frame = self._new_frame(since=request.postures[0][0])
         if frame is not None:
             self._joints = self._joints_at(frame.time)
             if self._writer is not None:
-                mounting = observer.mounting
+                mounting = pipeline.mounting
                 self._writer.add(frame, ArmInFrame(mounting.robot_from_camera, self._joints, mounting.pusher))
-            finding = observer.see(frame, self._joints)
-            sighting = None if finding is None else self._sighting(finding)
+            estimate = pipeline.see(frame, self._joints)
+            sighting = None if estimate is None else self._sighting(estimate)
         captured_at = frame.time if frame else -math.inf
-        news = observer.news_of_shape(), observer.disturbance, observer.news_of_surroundings()
-        return FrameReport(sighting, captured_at, observer.has_still, self._hint, *news)
+        news = pipeline.news_of_shape(), pipeline.disturbance, pipeline.news_of_surroundings()
+        return FrameReport(sighting, captured_at, pipeline.has_still, self._hint, *news)
 
     def _new_frame(self, since: float) -> DepthFrame | None:
         """The camera's next frame, unless it fails or repeats itself. `since` is when it was last asked, or later."""
@@ -128,17 +130,17 @@ class _Service:
         return frame
 
     def _joints_at(self, time: float) -> Array:
-        """The posture nearest in time. Postures are a tick apart, in which the rod moves a millimetre at most."""
+        """The joint angles nearest in time. They are a tick apart, in which the pusher moves a millimetre at most."""
         return min(self._postures, key=lambda posture: abs(posture[0] - time))[1]
 
-    def _sighting(self, finding: PoseEstimate) -> Sighting:
-        if finding.pose is None or not self._observer.is_usable(finding):
-            self._hint = _DOUBTS[finding.doubt]
-            return replace(UNSEEN, confidence=finding.confidence if finding.pose is None else 0.0)
+    def _sighting(self, estimate: PoseEstimate) -> Sighting:
+        if estimate.pose is None or not self._pipeline.is_usable(estimate):
+            self._hint = _DOUBTS[estimate.doubt]
+            return replace(UNSEEN, confidence=estimate.confidence if estimate.pose is None else 0.0)
         self._hint = _NO_FRAMES
-        level = finding.pose * (1, 1, 1, 0, 0, 0)
-        tilt = math.hypot(*finding.pose[4:])
-        return Sighting(self._observer.camera_from_object(level), confidence=finding.confidence, tilt=tilt)
+        level = estimate.pose * (1, 1, 1, 0, 0, 0)
+        tilt = math.hypot(*estimate.pose[4:])
+        return Sighting(self._pipeline.camera_from_object(level), confidence=estimate.confidence, tilt=tilt)
 
 
 def _as_reply(error: Exception) -> Phys2RealError:

@@ -1,10 +1,11 @@
-"""The layout of the BOP datasets, with depth/, rgb/ and scene_camera.json, and recording frames in it.
+"""Folders of recorded depth frames: writing them in BOP's layout, and reading BOP's and FoundationPose's.
 
-Reading a folder of recorded frames, in BOP's layout or in FoundationPose's.
+Both layouts have depth/, and optionally rgb/. BOP's scene_camera.json gives each frame's intrinsics and depth scale.
+FoundationPose's cam_K.txt gives one camera matrix, its depths are in millimetres, and masks/ may show the object in the
+first frame.
 
-Both have depth/, and optionally rgb/. BOP's scene_camera.json gives each frame's intrinsics and depth scale.
-FoundationPose's cam_K.txt gives one camera matrix, its depths are in millimetres, its files are often named by time
-stamps, and masks/ shows the object in the first frame.
+Images are ordered and paired by the numbers in their names, which may be time stamps. Time stamps need not be equal: a
+depth image gets the nearest colour image or mask, within half the interval between frames.
 """
 
 import logging
@@ -41,14 +42,14 @@ _log = logging.getLogger(__name__)
 
 CAMERA_FILE = "scene_camera.json"
 MAX_RECORDED = 20_000
-"""A recording ends after this many frames, and its camera file stays within the size that can be read."""
+"""A recording ends after this many frames, which keeps its camera file small enough to be read."""
 DEPTH_SCALE = 0.1
-"""Recorded depths are in this many millimetres."""
+"""The unit of recorded depths [mm]."""
 KEPT_FREE_SHARE = 0.01
 KEPT_FREE_BYTES = (4 * 2**20, 200 * 2**20)
-"""A recording leaves this share of the disk free for the trials' logs, within these bounds."""
+"""A recording leaves `KEPT_FREE_SHARE` of the disk free for the trials' logs, within these bounds."""
 _RESERVE_BYTES = 2 * 2**20
-"""A quota does not show as free space. So a recording holds this much, and gives it back to the logs when it ends."""
+"""A quota does not show in the free space, so a recording reserves this much, and frees it for the logs at its end."""
 _BACKLOG = 60
 _LISTING_END = b"\n}\n"
 
@@ -56,7 +57,11 @@ type Nine = Annotated[list[FiniteFloat], Field(min_length=9, max_length=9)]
 
 
 class CameraEntry(BaseModel):
-    """One frame in the camera file. `time`, `joints` and `pusher` are our own additions. Other fields are ignored."""
+    """One frame's entry in scene_camera.json. Other fields are ignored.
+
+    `time`, `joints` and `pusher` are additions to BOP's format, with which `track` masks out the arm. BOP's world frame
+    is the robot's base frame.
+    """
 
     cam_K: Nine
     depth_scale: float = Field(1.0, gt=0, lt=1e6)
@@ -68,7 +73,7 @@ class CameraEntry(BaseModel):
 
 
 class ArmInFrame(NamedTuple):
-    """Where the arm was when a frame was captured."""
+    """The camera's pose (4, 4) in the base frame, the joint angles (7,) and the pusher at a frame's capture."""
 
     robot_from_camera: Array
     joints: Array
@@ -76,7 +81,7 @@ class ArmInFrame(NamedTuple):
 
 
 class BopWriter:
-    """Writes frames into a new folder from a thread of its own. Those that it cannot keep up with are dropped.
+    """Writes frames into a new folder on a background thread, and drops those that it cannot keep up with.
 
     Each frame is listed as soon as its images are written, so the folder can be read after a kill or a failed write.
     """
@@ -92,7 +97,7 @@ class BopWriter:
         self._thread.start()
 
     def add(self, frame: DepthFrame, arm: ArmInFrame) -> None:
-        """Hand over the next frame. This never waits."""
+        """Queue the next frame. This never blocks."""
         self._offered += 1
         if self._ended_by is None and self._waiting.qsize() < _BACKLOG:
             self._waiting.put((frame, arm))
@@ -181,13 +186,14 @@ class BopWriter:
 
 MATRIX_FILE = "cam_K.txt"
 MOST_OFF_CENTRE = 0.12
-"""A principal point that is farther from the middle, as a share of the frame's side, suggests another resolution."""
+"""A principal point farther from the centre than this fraction of the frame suggests a matrix for another resolution.
+"""
 MOST_ASPECT = 1.5
 """The two focal lengths may differ by this factor. In FoundationPose's own demo data, they differ by 1.3."""
 _LEAST_WHOLE_STAMP = 10**9
-"""A whole number in a file's name is a time stamp from this size on, and below it a frame's number."""
+"""A whole number in a file's name is a time stamp if it is at least this, and otherwise a frame number."""
 _USUAL_INTERVAL = 1 / 30
-"""Between two frames, for a recording that has only one [s]."""
+"""The interval between frames that is assumed for a recording of a single frame [s]."""
 _REMEDY = f"Give a folder with depth/, and {CAMERA_FILE} as in BOP's layout or {MATRIX_FILE} as in FoundationPose's."
 _MATRIX_REMEDY = "Give three rows, in pixels: fx 0 cx, then 0 fy cy, then 0 0 1."
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
@@ -199,7 +205,7 @@ type _Key = tuple[Decimal, ...]
 
 
 class RecordedFrame(NamedTuple):
-    """A frame of a recording."""
+    """One frame of a recording, with its number, and the arm's state if that was recorded."""
 
     number: int
     frame: DepthFrame
@@ -211,9 +217,9 @@ class FrameProblem(NamedTuple):
 
     number: int
     problem: str
-    """Its cause and the remedy."""
+    """The cause and the remedy, as a message."""
     is_left_out: bool = True
-    """False if the frame is used all the same."""
+    """False if the frame is used despite the problem."""
 
 
 def _child(folder: Path, name: str) -> Path:

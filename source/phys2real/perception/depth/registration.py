@@ -1,9 +1,15 @@
-"""Fitting a surface to a view from a pose that is nearly right.
+"""Refining an object's pose by ICP, and scoring how well the frame supports that pose.
 
-Two kinds of residual are minimised. Each measured point should lie on the surface, as in ICP; and no point of the
-surface should cover a pixel in which the bare table is seen. The second holds a flat object, whose top says nothing.
+The refinement minimises two kinds of residual by Gauss-Newton steps with Geman-McClure weights. The point-to-plane
+residual draws each measured point onto the model. The silhouette residual moves model points off pixels that show the
+bare table; it constrains a flat object, whose top alone says nothing about x, y and yaw.
 
-How far a view bears out a pose: whether the object is there, and whether it could as well be a little way off.
+A pose's confidence is the lowest of these tests, each of which gives 0.5 at its threshold:
+
+- Enough of the expected surface is measured in place. This catches heavy occlusion.
+- Little of the model lies in space that the camera sees through, and the rest fits closely. This catches another shape.
+- Almost nothing is measured just off the surface. This catches a hand, a touching thing, or a larger object.
+- Poses 1 cm and 10° away fit clearly worse. This catches a view that leaves the pose unconstrained.
 """
 
 import math
@@ -19,39 +25,46 @@ from phys2real.perception.depth.surface import SurfaceModel, VisibleSurface
 from phys2real.perception.depth.view import DepthView
 
 REACH = 0.02
-"""Measured points that are farther than this from the surface belong to something else [m]."""
+"""The largest correspondence distance: measured points farther from the model belong to something else [m]."""
 FINE_SCALES = (0.012, 0.007, 0.004)
 COARSE_SCALES = (0.02, 0.02, 0.015, 0.015, 0.012, 0.012, *FINE_SCALES, 0.004)
-"""For each iteration, the residual beyond which a point hardly counts [m]."""
+"""The scale of the robust kernel at each ICP iteration [m], for a close and for a rough initial pose."""
 CLEAR_OF_TABLE = 0.002
-"""A point of the surface is compared with the frame if it is this far above the view's `floor` [m]."""
+"""Only model points that are this far above the view's `floor` are compared with the frame [m]."""
 RESTING_LEAN = np.array([0.004, 0.08, 0.08])
 PUSHED_LEAN = np.array([0.01, 0.26, 0.26])
-"""The greatest lift, roll and pitch [m, rad] of an object that is searched for, and of one that is followed."""
+"""The largest lift [m], roll and pitch [rad] of an object that is searched for, and of one that is being followed."""
 _LEVELLING = 0.025
-"""They are drawn to zero as by this share of the points."""
+"""The weight of the prior that draws lift, roll and pitch to zero, relative to that of all the points."""
 _FLAT_CHANCE = 0.2
-"""A level top says little of the pose, so its points are used this much less often."""
+"""Points on a level top constrain the pose little, so they are sampled with this relative probability."""
 _EDGE_WIDTH = 0.01
-"""Points of the surface that start this near the bare table, across the line of sight, may come to cover it [m]."""
+"""Only model points that start within this distance of the silhouette get a silhouette residual [m]."""
 _MODEL_POINTS = 800
 _DAMPING = 0.5
-"""Each step is held back as by this many points that do not want to move."""
+"""The Levenberg damping of each step, in units of one point's weight."""
 
 
 class IcpResiduals(NamedTuple):
-    """Each row asks a point of the object to move. Vectors are in the object's frame."""
+    """Residuals, each of which asks one point of the object to move. Vectors are in the object's frame."""
 
     points: Array
-    """(n, 3)."""
+    """(n, 3): the points [m]."""
     directions: Array
-    """(n, 3), of unit length."""
+    """(n, 3): the unit vector along which each should move."""
     distances: Array
-    """(n,): how far along its direction [m]."""
+    """(n,): how far each should move [m]."""
 
 
 class Registration:
-    """A surface and a view of it at about the pose `start`. About `count` measured points are used."""
+    """One ICP problem: a model, and a sample of the points that were measured near it.
+
+    Args:
+        surface: The object's model.
+        view: The window of the frame around the object.
+        start: The approximate pose (6,), which decides the visible side of the model and the points to use.
+        count: About how many measured points to use.
+    """
 
     def __init__(self, surface: SurfaceModel, view: DepthView, start: Array, count: int = 450) -> None:
         self.surface = surface
@@ -66,7 +79,7 @@ class Registration:
         chances = (chances * count / max(chances.sum(), 1.0)).clip(max=1.0)
         is_taken = np.random.default_rng(0).random(len(near)) < chances
         self.measured = view.raised[near[is_taken]]
-        """(n, 3), in the table's frame."""
+        """(n, 3): the sampled measured points, in the table frame [m]."""
         self._is_flat = is_flat[is_taken]
         distance = float((surface.placed(surface.middle, start) - view.camera) @ view.axes[:, 2])
         self.pixel_size = max(distance, 0.1) / view.focal
@@ -84,7 +97,7 @@ class Registration:
         """The area of the surface that each of `expected` stands for [m²]."""
 
         self.information: Array = np.eye(6)
-        """The matrix of the last step's normal equations: how firmly the view holds each part of the pose."""
+        """The information matrix (6, 6) of the last step: how firmly the frame constrains each part of the pose."""
 
     def share_points(self, other: "Registration") -> None:
         """Use the measured points of another registration of the same frame, so that their misfits can be compared."""
@@ -99,7 +112,14 @@ class Registration:
         most_lean: Array = RESTING_LEAN,
         holds_yaw: bool = False,
     ) -> Array:
-        """The pose that fits best, by Gauss-Newton steps with Geman-McClure weights."""
+        """Run ICP, and return the refined pose (6,).
+
+        Args:
+            pose: The initial pose (6,).
+            scales: The robust kernel's scale at each iteration [m].
+            most_lean: The bounds on the lift [m], the roll and the pitch [rad].
+            holds_yaw: Whether to keep the yaw fixed.
+        """
         free = np.array([True, True, not holds_yaw, True, True, True])
         for scale in scales:
             self.information, gradient = self._normal_equations(pose, scale)
@@ -110,7 +130,7 @@ class Registration:
         return pose
 
     def _normal_equations(self, pose: Array, scale: float) -> tuple[Array, Array]:
-        """The matrix (6, 6) and the right-hand side (6,) of the step, as `SurfaceModel.stepped` takes it, that fits best."""
+        """The matrix (6, 6) and right-hand side (6,) of one Gauss-Newton step, as `SurfaceModel.stepped` takes it."""
         parts = zip(self.off_surface(pose), self._over_table(pose), strict=True)
         points, directions, distances = (np.concatenate(part) for part in parts)
         distances = np.nan_to_num(distances, nan=REACH)
@@ -131,9 +151,10 @@ class Registration:
         return information, jacobian @ (weights * distances) - levelling * pose
 
     def off_surface(self, pose: Array) -> IcpResiduals:
-        """For each of `measured`, the way to it from the surface. Its distance is `REACH` if it is farther.
+        """The point-to-plane residual of each of `measured`, with the object at `pose`.
 
-        It is NaN for a point that may be on a part which the surface lacks.
+        Its distance is `REACH` for a point with no correspondence, and NaN for one that may lie on a part which the
+        model does not have yet.
         """
         side = self.side
         points = self.surface.unplaced(self.measured, pose)
@@ -159,7 +180,7 @@ class Registration:
         return IcpResiduals(points, directions, distances)
 
     def _over_table(self, pose: Array) -> IcpResiduals:
-        """For each point of the surface that covers the bare table, the way back across the line of sight."""
+        """The silhouette residuals: how far each model point that covers bare table lies outside the silhouette."""
         view = self.view
         projection = view.project(self.surface.placed(self._edge, pose))
         is_over = projection.is_in_view & (view.overshoot[projection.pixel] > 0)
@@ -175,42 +196,50 @@ class Registration:
 
 
 LEAST_CONFIDENCE = 0.5
-"""A pose is reported from this confidence on. Each threshold below gives just so much."""
+"""The lowest confidence at which a pose is reported. Each test gives exactly this at its threshold."""
 LEAST_SEEN = 0.2
-"""Of what the camera should see of the object, this share must be measured where it is expected."""
+"""At least this fraction of the model's visible surface must be measured where it is expected."""
 MOST_EXCUSED = 0.6
-"""What the arm hides does not count against it, up to this share of the object."""
+"""Surface that the arm occludes does not count against `LEAST_SEEN`, up to this fraction of the object."""
 MOST_CONTRADICTED = 0.1
-"""Of what is not hidden, the camera may see through this share."""
+"""The camera may see through at most this fraction of the model's unoccluded surface."""
 WIDEST_FRINGE = 0.001
-"""What is measured just off the surface may amount to a rim of this width [m]."""
+"""Points measured just off the surface may add up to a rim of at most this width around the object [m]."""
 MOST_ROUGHNESS = 0.5
-"""The RMS distance of the points on the surface may be this share of the view's tolerance."""
+"""The largest RMS residual of the inliers, as a fraction of the view's tolerance."""
 WRONG_SHIFT = 0.01
 WRONG_TURN = math.radians(10)
-"""The view must speak against a pose that is off by this much [m, rad]."""
+"""A pose that is off by this distance [m] or angle [rad] counts as wrong, and must fit clearly worse."""
 LEAST_MARGIN = 0.3e-4
 MARGIN_SHARE = 0.04
-"""It does so if that pose's misfit is larger by this area [m²], and by this share of the best one's."""
+"""A rival fits clearly worse if its misfit is larger by `LEAST_MARGIN` [m²] plus this fraction of the best misfit."""
 WELL_SEEN = 0.55
-"""The less than this share of the object is seen, the larger that area. One that is searched for must show so much."""
+"""A search needs this fraction of the surface to be seen. With less, a tracked pose needs a larger margin."""
 _FRINGE_DEPTH = 0.01
 
 
 class PoseEvidence(NamedTuple):
-    """What speaks for and against the object's being at a pose. The thresholds above say what each field means."""
+    """The statistics by which a pose is scored.
+
+    Attributes:
+        seen: The fraction of the model's visible surface that is measured in place.
+        contradicted: The fraction of its unoccluded surface that the camera sees through.
+        fringe: The width of a rim with the area of the points measured just off the surface [m].
+        roughness: The inliers' RMS residual, as a fraction of the view's tolerance.
+        behind_arm: The fraction of the visible surface that the arm occludes.
+    """
 
     seen: float
     contradicted: float
     fringe: float
     roughness: float
     misfit: float
-    """The area, across the line of sight, of what is measured but not explained or expected but seen through [m²]."""
+    """The area of all that is measured but unexplained, or expected but seen through [m²]."""
     behind_arm: float = 0.0
 
     @property
     def confidence(self) -> float:
-        """From 0 to 1, as the worst of the four tests decides."""
+        """The confidence that the object is at about this pose, from 0 to 1."""
         return min(
             _confidence(LEAST_SEEN * (1 - min(self.behind_arm, MOST_EXCUSED)), self.seen),
             _confidence(self.contradicted, MOST_CONTRADICTED),
@@ -219,33 +248,33 @@ class PoseEvidence(NamedTuple):
         )
 
     def margin_over(self, rival: "PoseEvidence") -> float:
-        """The confidence that this pose is right and not the rival, which the same `Registration` has weighed."""
+        """The confidence that this pose is right and not the rival, which was scored on the same measured points."""
         needed = LEAST_MARGIN * max(1.0, WELL_SEEN / max(self.seen, 0.01)) + MARGIN_SHARE * self.misfit
         return _confidence(needed, rival.misfit - self.misfit)
 
 
 @dataclass(frozen=True)
 class PoseMatch:
-    """A fitted pose, with confidences from 0 to 1."""
+    """A refined pose (6,), its evidence, and the confidences (0 to 1) that its position and its yaw are constrained."""
 
     pose: Array
-    presence: PoseEvidence
+    evidence: PoseEvidence
     position_confidence: float
     yaw_confidence: float
 
     @property
     def confidence(self) -> float:
-        """That the object is here, at whatever yaw."""
-        return min(self.presence.confidence, self.position_confidence)
+        """The confidence that the object is at this position, whatever its yaw."""
+        return min(self.evidence.confidence, self.position_confidence)
 
 
 def _confidence(small: float, large: float) -> float:
-    """One half where the two are equal, and towards 1 as `small` falls below `large`."""
+    """A soft test of `small < large`: 0.5 where they are equal, and towards 1 as `small` falls."""
     return large**3 / (large**3 + small**3) if large > 0 else 0.0
 
 
 def weigh(registration: Registration, pose: Array) -> PoseEvidence:
-    """Compare the view with the object at this pose."""
+    """Compare the frame with the model at this pose (6,)."""
     view = registration.view
     surface = registration.surface
     expected = registration.expected
@@ -281,10 +310,10 @@ def weigh(registration: Registration, pose: Array) -> PoseEvidence:
 
 
 def judge(registration: Registration, pose: Array) -> PoseMatch:
-    """Weigh the pose that was just `refined` against the four wrong ones that the view has least to say against."""
-    presence = weigh(registration, pose)
-    if presence.confidence < LEAST_CONFIDENCE:
-        return PoseMatch(pose, presence, 0.0, 0.0)
+    """Score a pose that was just `refined`, against four wrong poses along the least constrained directions."""
+    evidence = weigh(registration, pose)
+    if evidence.confidence < LEAST_CONFIDENCE:
+        return PoseMatch(pose, evidence, 0.0, 0.0)
     # Each wrong pose is off in one way, and makes up for that in the other as well as it can.
     shifting = registration.information[:2, :2]
     coupling = registration.information[:2, 2]
@@ -295,6 +324,6 @@ def judge(registration: Registration, pose: Array) -> PoseMatch:
 
     def margin(step: Array) -> float:
         rivals = (weigh(registration, registration.surface.stepped(pose, sign * step)) for sign in (1, -1))
-        return min(map(presence.margin_over, rivals))
+        return min(map(evidence.margin_over, rivals))
 
-    return PoseMatch(pose, presence, margin(shift), margin(turn))
+    return PoseMatch(pose, evidence, margin(shift), margin(turn))

@@ -1,4 +1,4 @@
-"""Following an object through recorded frames, whose camera is not calibrated and may move."""
+"""Following an object through recorded frames, for `track`. The camera needs no calibration, and may move."""
 
 import logging
 from collections.abc import Sequence
@@ -21,9 +21,9 @@ from phys2real.perception.depth.view import Mask, PosedFrame
 from phys2real.perception.frames import DepthFrame
 
 PATIENCE = 0.3
-"""A lost object is searched for once in so many seconds of the recording."""
+"""The time between two searches for a lost object, on the recording's clock [s]."""
 SEARCH_RANGE = 2.0
-"""It is looked for over the table, up to this far from the camera [m]."""
+"""The object is searched for up to this far from the camera [m]."""
 DOUBTS = {
     "absent": "nothing in view has the object's shape",
     "several": "several things have the object's shape",
@@ -37,16 +37,16 @@ _log = logging.getLogger(__name__)
 
 
 class TrackedFrame(NamedTuple):
-    """What the tracker made of one frame."""
+    """The tracker's result for one recorded frame."""
 
     number: int
     camera_from_object: Array | None
-    """(4, 4) [m], or None if it is not sure."""
+    """The object's pose (4, 4) in the camera frame [m], or None if it is unsure."""
     confidence: float
     yaw_source: YawSource | None = None
     """What fixes the yaw, up to the object's symmetry. With None, the yaw is only a guess."""
     doubt: str | None = None
-    """Without a pose: one of `DOUBTS`."""
+    """If there is no pose, the reason: a key of `DOUBTS`."""
 
 
 @dataclass
@@ -54,14 +54,16 @@ class _TableHypothesis:
     """A plane that may be the table, and the search for the object on it."""
 
     table_from_camera: Array
-    follower: PoseTracker
+    tracker: PoseTracker
 
 
 class RecordingTracker:
-    """Follows the object with this `surface`. The table is the plane on which it is found to rest.
+    """Follows an object through a recording. The table is whichever plane the object is found to rest on.
 
-    Of several look-alikes it takes that at a `pixel` (column, row) of the first frame that shows a table; or failing
-    that, the one under a `mask` (rows, columns) of that frame.
+    Args:
+        surface: The object's model.
+        pixel: A column and row on the object in the first frame that shows a table, to pick it among look-alikes.
+        mask: The object's pixels (rows, columns) in that frame, which serve the same purpose if there is no `pixel`.
     """
 
     def __init__(self, surface: SurfaceModel, pixel: Sequence[float] | None, mask: Mask | None = None) -> None:
@@ -69,18 +71,18 @@ class RecordingTracker:
         self._pixel = pixel
         self._mask = mask
         self._point: Array | None = None
-        """(3,): what was pointed at, in the camera's frame, until the object is found."""
+        """The point (3,) that the user picked, in the camera frame, until the object is found."""
         self._table: _TableHypothesis | None = None
-        """That on which the object was last found."""
+        """The plane on which the object was last found."""
         self._tried: list[_TableHypothesis] = []
         self._yaw: float | None = None
         self._arm: ArmShape | None = None
         self.has_seen_table = False
         self.why_no_table: InputError | None = None
-        """Of the first frame that showed none."""
+        """The error from the first frame that showed no table."""
 
     def follow(self, recorded: RecordedFrame) -> TrackedFrame:
-        """Take in the next frame."""
+        """Estimate the pose in the next frame."""
         frame = recorded.frame.thinned()
         try:
             planes = self._planes(frame)
@@ -96,13 +98,13 @@ class RecordingTracker:
         for table_from_camera in planes:
             sight = PosedFrame(frame, table_from_camera, self._arm_in(recorded, table_from_camera))
             table = self._table_in(sight)
-            finding = table.follower.update(sight)
-            if finding.pose is not None and (not tried or _rests_on_table(self._surface, finding.pose, sight)):
-                self._table, self._tried, self._point, self._yaw = table, [], None, finding.pose[2]
-                camera_from_object = np.linalg.inv(table_from_camera) @ self._surface.table_from_object(finding.pose)
-                return TrackedFrame(recorded.number, camera_from_object, finding.confidence, finding.yaw_source)
-            if not tried or (verdict.doubt == "absent" and finding.doubt == "several"):
-                verdict = finding
+            estimate = table.tracker.update(sight)
+            if estimate.pose is not None and (not tried or _rests_on_table(self._surface, estimate.pose, sight)):
+                self._table, self._tried, self._point, self._yaw = table, [], None, estimate.pose[2]
+                camera_from_object = np.linalg.inv(table_from_camera) @ self._surface.table_from_object(estimate.pose)
+                return TrackedFrame(recorded.number, camera_from_object, estimate.confidence, estimate.yaw_source)
+            if not tried or (verdict.doubt == "absent" and estimate.doubt == "several"):
+                verdict = estimate
             tried.append(table)
             if verdict.doubt == "several":
                 break
@@ -110,7 +112,7 @@ class RecordingTracker:
         return TrackedFrame(recorded.number, None, verdict.confidence, doubt=verdict.doubt)
 
     def picture(self, recorded: RecordedFrame, tracked: TrackedFrame) -> Picture:
-        """The frame, with what was made of it."""
+        """The frame as an RGB image, with the tracked object and a caption drawn over it."""
         picture = picture_of(recorded.frame)
         if tracked.camera_from_object is None:
             verdict = f"no pose: {DOUBTS[tracked.doubt or 'absent']}"
@@ -131,7 +133,7 @@ class RecordingTracker:
         return find_tables(frame)
 
     def _table_in(self, sight: PosedFrame) -> _TableHypothesis:
-        """The table of an earlier frame that this sight is levelled on, or else a new one."""
+        """The hypothesis from an earlier frame that has this frame's plane, or else a new one."""
         for table in filter(None, (self._table, *self._tried)):
             if is_same_table(sight.table_from_camera, table.table_from_camera):
                 table.table_from_camera = sight.table_from_camera
@@ -171,9 +173,9 @@ class RecordingTracker:
 
 
 def _rests_on_table(surface: SurfaceModel, pose: Array, sight: PosedFrame) -> bool:
-    """Whether the plane is seen around the object's foot, and the thing does not go on below it.
+    """Whether the plane is seen around the object's foot, and the thing does not continue below it.
 
-    Or else the top of a tall thing would pass for a low object, at the level of a box that stands near it.
+    Without this test, the top of a tall thing could pass for a low object at the level of a box that stands near it.
     """
     view = sight.around(surface, pose)
     x, y, z = surface.unplaced(view.points[view.is_known], pose * (1, 1, 1, 0, 0, 0)).T

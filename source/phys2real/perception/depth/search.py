@@ -1,7 +1,8 @@
-"""Searching a whole view for a surface, with no first pose.
+"""Global registration: finding a model in a frame with no initial pose.
 
-Space above the table is cut into cubes, which score +1 where a surface is measured and -1 where the camera sees
-through them. Correlating the object's cubes with those, at every yaw, scores every pose at once. The best are fitted.
+The space above the table becomes an occupancy grid, whose voxels score +1 where a surface is measured and -1 where the
+camera sees through them. Cross-correlating it with the voxelised model by FFT, once for each yaw, scores every planar
+pose. The best poses are then refined by ICP.
 """
 
 import math
@@ -31,15 +32,15 @@ from phys2real.perception.depth.surface import SurfaceModel, level_pose
 from phys2real.perception.depth.view import DepthView, PosedFrame
 
 RIVAL_CONFIDENCE = 0.3
-"""A place with this confidence does not pass for the object, but keeps another from being taken for the only one."""
+"""A candidate with this confidence is not accepted as the object, but makes another candidate ambiguous."""
 OTHER_SIZES = (0.88, 1.13)
 OTHER_SIZE_MISFIT = 0.8
-"""A thing is of another size, and not the object, if a copy at one of these scales has this share of its misfit."""
+"""A candidate is rejected if the model at one of `OTHER_SIZES` fits it with less than this fraction of the misfit."""
 CLOSE_AREA = 4e-4
-"""With a rough scan, noise can add this much to the misfit of the true yaw [m²]. A knob of 15 mm adds more."""
+"""With a rough scan, noise can add this much to the misfit at the true yaw [m²]. A knob of 15 mm adds more."""
 PLACES = 8
 YAWS_PER_PLACE = 4
-"""So many of the best places are fitted, each from so many of its best yaws."""
+"""ICP is run at the best `PLACES` positions, from this many yaws at each."""
 _CUBE_SIZES = (0.005, 0.009)
 _MOST_CUBES_ACROSS = 220
 _MOST_LAYERS = 10
@@ -52,7 +53,7 @@ class PoseCandidate:
 
     match: PoseMatch
     twins: tuple[Array, ...]
-    """The other poses at that place which the view cannot tell from the best."""
+    """The other poses at that place that fit the frame as well as the best."""
     close_seconds: tuple[tuple[Array, PoseEvidence], ...]
     """The poses at other yaws that would pass for the object, and whose misfit is larger by less than `CLOSE_AREA`."""
 
@@ -60,9 +61,14 @@ class PoseCandidate:
 def search(
     surface: SurfaceModel, sight: PosedFrame, region: shapely.Polygon, last_yaw: float | None = None
 ) -> list[PoseCandidate]:
-    """Every place in `region` of the table that may hold the object, the likeliest first.
+    """Find every place that may hold the object, the likeliest first.
 
-    The object's `last_yaw` [rad] is tried at each place too, so that it is a twin unless the view speaks against it.
+    Args:
+        surface: The object's model.
+        sight: The frame to search.
+        region: The part of the table to search.
+        last_yaw: The object's last yaw [rad]. It is tried at each place too, so that it is kept unless the frame
+            contradicts it.
     """
     candidates: list[PoseCandidate] = []
     for starts in _starts(surface, sight.whole(), region):
@@ -71,7 +77,7 @@ def search(
         candidate = _best_of(surface, sight, starts)
         if candidate is not None:
             candidates.append(candidate)
-    candidates.sort(key=lambda candidate: -candidate.match.presence.confidence)
+    candidates.sort(key=lambda candidate: -candidate.match.evidence.confidence)
     separate: list[PoseCandidate] = []
     for candidate in candidates:
         footprint = _footprint(surface, candidate.match.pose)
@@ -86,7 +92,7 @@ def _footprint(surface: SurfaceModel, pose: Array) -> shapely.Polygon:
 
 
 def _fits(surface: SurfaceModel, sight: PosedFrame, starts: list[Array]) -> list[tuple[Registration, Array]]:
-    """The pose that each start leads to, with its registration, unless a quick fit shows that it is hopeless."""
+    """The registration and refined pose from each initial pose, unless a quick ICP shows that it is hopeless."""
     fits = []
     for start in starts:
         view = sight.around(surface, start)
@@ -129,31 +135,31 @@ def _best_of(surface: SurfaceModel, sight: PosedFrame, starts: list[Array]) -> P
         return None
     twins = tuple(
         other
-        for presence, (_, other) in weighed[1:]
-        if best.margin_over(presence) < LEAST_CONFIDENCE and _differ(surface, pose, other)
+        for evidence, (_, other) in weighed[1:]
+        if best.margin_over(evidence) < LEAST_CONFIDENCE and _differ(surface, pose, other)
     )
     match = judge(registration, pose)
     if any(math.dist(surface.centre_at(twin), surface.centre_at(pose)) > 2 * WRONG_SHIFT for twin in twins):
         match = replace(match, position_confidence=0.0)
     close_seconds = tuple(
-        (other, presence)
-        for presence, (_, other) in weighed[1:]
-        if presence.misfit - best.misfit < CLOSE_AREA
-        and presence.confidence >= LEAST_CONFIDENCE
+        (other, evidence)
+        for evidence, (_, other) in weighed[1:]
+        if evidence.misfit - best.misfit < CLOSE_AREA
+        and evidence.confidence >= LEAST_CONFIDENCE
         and math.dist(surface.centre_at(other), surface.centre_at(pose)) < WRONG_SHIFT
         and _differ(surface, pose, other)
     )
     return PoseCandidate(match, twins, close_seconds)
 
 
-def _is_other_size(registration: Registration, pose: Array, presence: PoseEvidence) -> bool:
+def _is_other_size(registration: Registration, pose: Array, evidence: PoseEvidence) -> bool:
     if registration.surface.unseen is not None:  # what has not been seen of it would pass for a larger size
         return False
     for factor in OTHER_SIZES:
         rival = Registration(registration.surface.scaled(factor), registration.view, pose)
         fitted = rival.refined(pose, COARSE_SCALES)
         rival.share_points(registration)
-        if weigh(rival, fitted).misfit < OTHER_SIZE_MISFIT * presence.misfit:
+        if weigh(rival, fitted).misfit < OTHER_SIZE_MISFIT * evidence.misfit:
             return True
     return False
 
@@ -164,7 +170,7 @@ def _differ(surface: SurfaceModel, pose: Array, other: Array) -> bool:
 
 
 def _starts(surface: SurfaceModel, view: DepthView, region: shapely.Polygon) -> Iterator[list[Array]]:
-    """For each of the best places, the poses at its best yaws."""
+    """For each of the best positions in the occupancy grid, the initial poses at its best yaws."""
     raised = view.raised[::5]
     is_low = raised[:, 2] < surface.height + view.tolerance
     raised = raised[is_low & shapely.contains_xy(region, raised[:, 0], raised[:, 1])]
@@ -202,7 +208,7 @@ def _starts(surface: SurfaceModel, view: DepthView, region: shapely.Polygon) -> 
 def _scores(
     surface: SurfaceModel, view: DepthView, lower: Array, size: float, shape: tuple[int, ...], yaws: Array
 ) -> Array:
-    """The score (yaws, *shape) of the object with its centre over each cube of a grid that begins at `lower` (2,)."""
+    """The correlation (yaws, *shape) with the model's centre over each cell of a grid that begins at `lower` (2,)."""
     bottom = view.floor + 0.001
     layers = int(np.clip((surface.height - bottom) / size + 1, 1, _MOST_LAYERS))
     heights = np.linspace(max(surface.height - 0.001, bottom), bottom, layers)

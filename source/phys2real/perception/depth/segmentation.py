@@ -1,7 +1,7 @@
-"""Sorting a depth frame's pixels into the table, the drop beyond its edge, and things that are in the way.
+"""Labelling a depth frame's pixels for obstacle detection: the table, the drop beyond its edge, and other things.
 
-`view.View` keeps only the pixels that it can trust, in order to fit a pose. This module errs the other way: whatever
-is neither the bare table, the arm nor the pushed object counts as something that could be hit.
+`view.DepthView` keeps only the pixels that it can trust, in order to fit a pose. This module errs the other way:
+whatever is not the bare table, the arm or the pushed object counts as something that could be hit.
 """
 
 from collections.abc import Sequence
@@ -24,21 +24,22 @@ CELL = 0.004
 LEAST_AREA = 2.5e-4
 """A patch of pixels counts if it covers this much across the line of sight [m²]. Noise makes smaller ones."""
 LEAST_DROP = 0.03
-"""What is measured this far below the table's top lies beyond its edge [m]."""
+"""A point this far below the table's plane lies beyond the table's edge [m]."""
 STEREO_BASELINE = 0.06
-"""A stereo camera has no depth in a strip beside each near surface, as wide as this baseline's disparity [m]."""
+"""The assumed baseline of a stereo camera [m]. Its disparity is the width of the depthless strip beside a near surface.
+"""
 FRINGE_WIDTH = 0.02
-"""A thing may go on for this far into the pixels without depth that adjoin it [m]."""
+"""A thing may extend this far into the adjoining pixels that have no depth [m]."""
 BLIND_WIDTH = 0.025
 BLIND_SHARE = 0.7
-"""A patch that is this wide [m], and lacks depth in this share of its pixels, may be a shiny or clear thing."""
+"""A patch of `BLIND_WIDTH` [m] that lacks depth in this fraction of its pixels may be a shiny or clear thing."""
 BLIND_BORDER = 0.08
-"""A stereo camera may also have no depth in this share of the columns, at the left or the right of the picture."""
+"""A stereo camera may have no depth in this fraction of the columns, at the left and the right of the image."""
 _FARTHEST = 4.0
 
 
 class TableGrid:
-    """Square cells over a convex `zone` of the table. A raster has a row for each y, and a column for each x."""
+    """A 2D grid over a convex `zone` of the table. A raster on it has a row for each y, and a column for each x."""
 
     def __init__(self, zone: shapely.Polygon) -> None:
         left, bottom, right, top = zone.bounds
@@ -59,12 +60,18 @@ class TableGrid:
         return self._origin + CELL * cells
 
     def at(self, raster: np.ndarray, points: Array) -> np.ndarray:
-        """The raster's values under points (..., 2 or 3). Off the grid, those at its border, which is off the zone."""
+        """The raster's values under points (..., 2 or 3). A point off the grid gets the nearest border cell's value."""
         cells = self.cells(points)
         return raster[cells[..., 1].clip(0, self.shape[0] - 1), cells[..., 0].clip(0, self.shape[1] - 1)]
 
     def filled(self, raster: NDArray[np.uint8], polygon: shapely.Polygon, value: int) -> NDArray[np.uint8]:
-        """The same raster, with this value written into the cells of a polygon."""
+        """Fill a polygon in a raster, in place, and return the raster.
+
+        Args:
+            raster: A raster on this grid.
+            polygon: The polygon, in the table frame [m].
+            value: The value to write, from 0 to 255.
+        """
         cv2.fillPoly(raster, [self.cells(np.array(polygon.exterior.coords))], value)
         return raster
 
@@ -82,25 +89,31 @@ class TableGrid:
 
 @dataclass(frozen=True)
 class PixelLabels:
-    """One frame's pixels, each as (rows, columns). Those in none of the masks are the arm, the object, or unclear."""
+    """One frame's labels, as images (rows, columns). A pixel in no mask is the arm, the object, or unclear."""
 
     depth: NDArray[np.float32]
     points: NDArray[np.float32]
-    """(rows, columns, 3), in the table's frame [m]. A blind pixel has the highest place that it could show."""
+    """(rows, columns, 3): each pixel's point in the table frame [m]. For a blind pixel, the highest that it could be.
+    """
     is_table: Mask
     """The pixel sees the bare table, away from the foot of anything that stands on it."""
     is_drop: Mask
     """The pixel sees past the table's edge."""
     is_thing: Mask
-    """It sees something above the table, which is in the zone or hides a part of it."""
+    """The pixel sees something above the table that is in the zone, or occludes a part of it."""
     is_blind: Mask
-    """It has no depth, in a patch that may be a shiny or clear thing in the zone."""
+    """The pixel has no depth, and is in a patch that may be a shiny or clear thing in the zone."""
 
 
 class Segmenter:
-    """Sorts every `step`-th pixel of frames like `frame`, from a camera at `table_from_camera` (4, 4).
+    """Labels the pixels of frames from one fixed camera.
 
-    If the corners of the `table` are known, a lack of depth beyond them is taken to be the floor.
+    Args:
+        frame: Any frame of that camera, for its size and intrinsics.
+        step: Only every `step`-th row and column is labelled.
+        table_from_camera: The camera's pose (4, 4) in the table frame.
+        grid: The grid over the zone to watch.
+        table: The table's corners [m], if they are known. Missing depth beyond them is then taken to be the floor.
     """
 
     def __init__(
@@ -126,7 +139,10 @@ class Segmenter:
             self._expects_depth &= grid.at(grid.filled(grid.blank(), shapely.Polygon(table), 1), self.ground) > 0
 
     def shadow(self, points: Array, height: float) -> Array:
-        """Where the rays through points (..., 3) come down to this height, as (..., 2); or else far away [m]."""
+        """The x and y (..., 2) at which the camera's rays through points (..., 3) descend to `height` [m].
+
+        A ray that never does gives a far point.
+        """
         rays = points - self.camera
         descent = np.maximum(-rays[..., 2], 1e-6) if height < self.camera[2] else np.zeros_like(rays[..., 2])
         farthest = _FARTHEST / np.hypot(rays[..., 0], rays[..., 1]).clip(min=1e-6)
@@ -136,9 +152,12 @@ class Segmenter:
         return self.camera[:2] + rays[..., :2] * length[..., None]
 
     def segment(self, frame: DepthFrame, known: list[ConvexSolid], lowest: float) -> PixelLabels:
-        """Sort a frame in which the arm and the object fill the `known` solids.
+        """Label one frame.
 
-        What is within `lowest` [m] of the table's plane counts as the table.
+        Args:
+            frame: The frame.
+            known: The volumes of the arm and of the pushed object.
+            lowest: Points within this distance of the table's plane count as the table [m].
         """
         depth = np.ascontiguousarray(frame.depth[:: self._step, :: self._step])
         points = self.camera + self._directions * depth[..., None]
@@ -208,9 +227,10 @@ class Segmenter:
         return is_missing & dilated(is_core, width, width)
 
     def _stand_up(self, is_blind: Mask, depth: Array, points: Array) -> Mask:
-        """Put the blind pixels' `points` upright above the nearest measured point that is just below their patch.
+        """Set the blind pixels' `points` as if they stood upright on the nearest measured point below their patch.
 
-        Returns those pixels, and all above them up to the next depth, since the thing may be that high.
+        Returns:
+            The blind pixels, and all above them up to the next measured one, since the thing may be that tall.
         """
         foot_rows = _next_row_below(depth > 0)
         is_blind = _next_row_below(is_blind) < foot_rows
@@ -234,11 +254,17 @@ def _next_row_below(mask: Mask) -> NDArray[np.intp]:
 
 
 def dilated(mask: Mask, rows: int, columns: int) -> Mask:
-    """The pixels that have one of the mask's within a window of this size."""
+    """Dilate a mask with a rectangle.
+
+    Args:
+        mask: The mask.
+        rows: The rectangle's height [px].
+        columns: The rectangle's width [px].
+    """
     return cv2.dilate(mask.view(np.uint8), np.ones((rows, columns), np.uint8)) > 0
 
 
 def opened(mask: Mask) -> Mask:
-    """The pixels of the mask that are in a block of 2 by 2."""
+    """The morphological opening of a mask with a 2 x 2 square."""
     block = np.ones((2, 2), np.uint8)
     return cv2.dilate(cv2.erode(mask.view(np.uint8), block, anchor=(0, 0)), block, anchor=(1, 1)) > 0

@@ -1,6 +1,8 @@
-"""Learning an object's shape from the camera: from one view at first, and then from each side that it turns.
+"""Building the model of an object that has no mesh, and saving it as an object folder.
 
-An object that is known only from the camera, and the folder that is made of it.
+The first view gives an oriented point cloud and an outline, in a frame with +y along the object's long axis. As pushing
+turns the object, each new side is added, and points that the camera sees through are removed. Space that the object
+occludes counts as possibly part of it until the camera has seen it to be empty.
 """
 
 import math
@@ -32,27 +34,27 @@ from phys2real.perception.depth.view import Cluster, DepthView, Mask, distance_t
 from phys2real.perception.frames import DepthFrame
 
 NEW_VIEW = math.radians(8)
-"""The shape is refined whenever the camera's bearing from the object has changed by this much."""
+"""The model is refined whenever the camera's bearing from the object is this far from all earlier ones [rad]."""
 KNOWN_WITHIN = 0.004
-"""A measured point adds nothing if the surface has one this near [m] that faces the same way."""
+"""A measured point is not added if the model has a point with a similar normal within this distance [m]."""
 GROWTH = 0.02
 """One view extends the surface by at most this [m]."""
 NARROWEST_GAP = 0.012
 """The outline bridges gaps that are narrower than this [m]."""
 OUTLINE_CORNERS = 64
 FLATTEST_VIEW = 0.12
-"""A top that gives no depth is measured by its silhouette, if the camera looks down on it at this slope or more."""
+"""A top that gives no depth is measured by its silhouette if the sine of the viewing angle is at least this."""
 _EDGE_PIXELS = 2
 _NEIGHBOURS = 24
 _GRAZING = 0.2
-"""A point is dropped if its normal meets the line of sight with less than this cosine."""
+"""A point is dropped if the cosine between its normal and the line of sight is less than this."""
 _WIDEST_RIM = 0.008
 _SMOOTHING = 0.0035
 _RASTER = 0.001
 
 
 class ShapeLearner:
-    """Holds the `surface` of the thing that is `cluster` in a view. Its frame stays as that first view sets it."""
+    """Builds and refines the `surface` of the thing that is `cluster` in `view`. That view fixes the object's frame."""
 
     def __init__(self, view: DepthView, cluster: Cluster) -> None:
         points, normals = _with_rim(view, *_surface_points(cluster.points, view.camera))
@@ -82,7 +84,7 @@ class ShapeLearner:
         return bool(np.abs(wrap(np.array(self._bearings) - bearing)).min() >= NEW_VIEW)
 
     def refine(self, view: DepthView, pose: Array) -> None:
-        """Add what a view shows anew of the object at `pose`, and drop what it sees through."""
+        """Add the newly visible surface of the object at `pose`, and remove points that the view sees through."""
         surface = self.surface
         camera = surface.unplaced(view.camera, pose)
         self._bearings.append(_bearing(camera))
@@ -174,14 +176,14 @@ def _tops_without_depth(view: DepthView, mask: Mask) -> Array:
 
 
 def _with_shadow(points: Array, camera: Array) -> shapely.Polygon:
-    """The convex polygon under the points (n, 3), and under all that they hide from a camera (3,)."""
+    """The convex polygon under the points (n, 3), and under all the space that they occlude from a camera (3,)."""
     behind = camera[:2] + (points[:, :2] - camera[:2]) * camera[2] / (camera[2] - points[:, 2:]).clip(min=0.01)
     hull = cv2.convexHull(np.concatenate([points[:, :2], behind], dtype=np.float32))
     return shapely.Polygon(hull[:, 0]).buffer(SPACING, quad_segs=2)
 
 
 def _surface_points(measured: Array, camera: Array) -> tuple[Array, Array]:
-    """Points about `SPACING` apart, in no order, and their normals. Each is on the plane that fits its neighbours."""
+    """Downsample measured points to `SPACING`, and estimate normals by local PCA. Returns both (n, 3), shuffled."""
     if len(measured) < _NEIGHBOURS:
         return np.empty((0, 3)), np.empty((0, 3))
     cubes = np.floor(measured / SPACING).astype(np.int64) @ (1, 2**16, 2**32)
@@ -199,7 +201,7 @@ def _surface_points(measured: Array, camera: Array) -> tuple[Array, Array]:
 
 
 def _with_rim(view: DepthView, points: Array, normals: Array) -> tuple[Array, Array]:
-    """Surface points (n, 3) of the table's frame and their normals, carried on into the holes along their edges."""
+    """Extend the surface's points and normals (n, 3) into the pixels without depth along its edges."""
     if not len(points):
         return points, normals
     projection = view.project(points)
@@ -249,12 +251,12 @@ _MOST_CUBES = 150_000
 
 @dataclass(frozen=True)
 class SeenObject:
-    """All of its surface that has been seen so far, and the frame in which it was first seen."""
+    """An object that is known only from the camera: its model so far, and the frame in which it was first seen."""
 
     surface: SurfaceModel
     frame: DepthFrame
     camera_from_object: Array
-    """(4, 4), in that frame."""
+    """The object's pose (4, 4) in that first frame."""
 
     def description(self, name: str, mass: float) -> PushObject:
         """The object as a prism of its outline and height, with this mass [kg]."""
@@ -272,7 +274,7 @@ class SeenObject:
 
 
 def solid_of(surface: SurfaceModel) -> trimesh.Trimesh:
-    """A closed mesh that fills the outline from the table up to the surface, less what is in front of the surface."""
+    """A closed mesh of the model: the outline filled from the table up to the seen surface, without visible hollows."""
     left, bottom, right, top = surface.outline.bounds
     size = max(surface.spacing, ((right - left) * (top - bottom) * surface.height / _MOST_CUBES) ** (1 / 3))
     lower = np.array([left, bottom, 0.0]) - 1.5 * size

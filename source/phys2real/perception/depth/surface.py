@@ -1,9 +1,8 @@
-"""The rotational symmetry of a resting mesh about the vertical, as far as a depth camera can tell.
+"""The tracker's model of an object: an oriented point cloud of its surface, and its rotational symmetry.
 
-A scan of a symmetric object is never exactly symmetric, and rests a little tilted. So a turned copy is first aligned
-with the mesh by point-to-plane ICP, and may then stray from it by about as much as a camera's depth does.
-
-An object's shape as the tracker holds it: points of its surface with their normals, in its own frame.
+A scan of a symmetric object is never exactly symmetric, and rests slightly tilted. So to test a symmetry about the
+vertical, a rotated copy is first aligned with the mesh by point-to-plane ICP. It may then deviate from the mesh by
+about as much as a depth camera's error.
 """
 
 import cmath
@@ -31,17 +30,18 @@ from phys2real.objects.model import MESH_FILE
 from phys2real.perception.depth.arm import ConvexSolid, convex_solid
 
 CONTINUOUS = math.inf
-"""The order of a solid of revolution, such as a can, which looks the same at every yaw."""
+"""The symmetry order of a solid of revolution, such as a can, which looks the same at every yaw."""
 HIGHEST_ORDER = 36
-"""Equal yaws that are closer than a turn divided by this need no list: any fit ends at the nearest of them."""
+"""The highest discrete symmetry order that is tested. Beyond it, ICP converges to the nearest equivalent yaw anyway."""
 USUAL_DEVIATION = 0.003
 USUAL_SHARE = 0.95
-"""This share of the turned surface must lie within that distance of the mesh [m]."""
+"""Under a symmetry, this fraction of the rotated surface lies within `USUAL_DEVIATION` [m] of the mesh."""
 VISIBLE_DEVIATION = 0.005
 VISIBLE_AREA = 0.3e-4
-"""A part that is this far from the mesh [m] and has this area [m²], such as a knob or a hole, breaks the symmetry."""
+"""A part of this area [m²] that is `VISIBLE_DEVIATION` [m] off the mesh, such as a knob or a hole, breaks a symmetry.
+"""
 _LOWEST = 0.004
-"""What is lower than this cannot be told from the table [m]."""
+"""Points lower than this cannot be told from the table [m]."""
 _ALIGNED_POINTS = 500
 _LARGEST_CORRECTION = 0.008
 """The alignment may move a point this far [m]."""
@@ -49,13 +49,13 @@ _UNRELATED_TURNS = np.radians([17, 41, 67, 97, 131, 173])
 
 
 def symmetry_order(mesh: trimesh.Trimesh, points: Array, spacing: float, centre: Array) -> float:
-    """At how many yaws the mesh looks the same: 1 for a mug, 2 for a box, and `CONTINUOUS` for a can.
+    """The order of the mesh's symmetry about the vertical: 1 for a mug, 2 for a box, and `CONTINUOUS` for a can.
 
     Args:
-        mesh: It stands on z = 0 [m].
-        points: (n, 3), spread at random over the part of its surface that a camera can see.
+        mesh: The mesh, which stands on z = 0 [m].
+        points: Random samples (n, 3) of the part of its surface that a camera can see.
         spacing: Each point stands for a square with this side [m].
-        centre: (2,), about where the axis would be.
+        centre: The approximate x and y (2,) of the axis.
     """
     caster = RayCaster(mesh, threads=1)
     points = points[points[:, 2] > _LOWEST]
@@ -96,26 +96,33 @@ def symmetry_order(mesh: trimesh.Trimesh, points: Array, spacing: float, centre:
 
 
 SPACING = 0.002
-"""The usual distance between two points of a surface [m]."""
+"""The usual distance between neighbouring points of a model [m]."""
 MAX_POINTS = 30_000
-"""A larger surface has its points farther apart."""
+"""The most points that are sampled from a mesh. A larger object has a wider spacing."""
 SAME_OUTLINE = 0.004
-"""Two outlines that stray from each other by less than this push alike [m]. It is doubled for one from the camera."""
+"""Two outlines within this Hausdorff distance count as the same [m]. It is doubled for an outline from the camera."""
 ENVELOPE_MARGIN = 0.012
+"""The margin around an object with no mesh, for thin or shiny parts that the camera missed [m]."""
 SOLID_MARGIN = 0.012
 """A measured point of the object may be this far outside its shape, by noise and by the error of the pose [m]."""
 _YAWS_OF_ROUND = 24
 _VIEW_STEP = 0.15
-"""Cameras whose directions differ by less than about this [rad] share one `VisibleSurface`."""
+"""Viewing directions that differ by less than about this share one cached `VisibleSurface` [rad]."""
 
 
 def level_pose(x: float, y: float, yaw: float) -> Array:
-    """The pose of an object that lies flat on the table."""
+    """The pose (6,) of an object that lies flat on the table.
+
+    Args:
+        x: Its origin's x in the table frame [m].
+        y: Its origin's y in the table frame [m].
+        yaw: Its rotation about the vertical [rad].
+    """
     return np.array([x, y, yaw, 0.0, 0.0, 0.0])
 
 
 def require_mesh(object_folder: Path) -> trimesh.Trimesh:
-    """The mesh in an object's folder, which a depth camera cannot do without."""
+    """The mesh in an object's folder. Raises `InputError` if it is missing or damaged."""
     mesh = load_mesh(object_folder)
     if mesh is None:
         raise InputError(
@@ -125,7 +132,7 @@ def require_mesh(object_folder: Path) -> trimesh.Trimesh:
 
 
 class VisibleSurface(NamedTuple):
-    """The part of a surface that one camera sees."""
+    """The points and normals (n, 3) of a model that are visible from one direction, with a k-d tree of the points."""
 
     points: Array
     normals: Array
@@ -133,9 +140,14 @@ class VisibleSurface(NamedTuple):
 
 
 class SurfaceModel:
-    """`points` and `normals` are (n, 3), in no order, and `spacing` [m] apart.
+    """An object's surface as an oriented point cloud, in the object's frame.
 
-    A surface that a camera has seen only in part has `unseen`: a convex polygon that holds all that may be missing.
+    Args:
+        points: The points (n, 3), in random order, so that any prefix is an even sample [m].
+        normals: Their outward unit normals (n, 3).
+        outline: The object's outline, seen from above [m].
+        spacing: The distance between neighbouring points [m].
+        unseen: For a model that a camera has seen only in part: a convex polygon that contains all that may be missing.
     """
 
     def __init__(
@@ -152,22 +164,22 @@ class SurfaceModel:
         self.spacing = spacing
         self.unseen = unseen
         self.unseen_corners = shapely.get_coordinates(unseen)[:-1]
-        """(k, 2): those of `unseen`. Threads that share a surface query corners, and never a shapely polygon."""
+        """(k, 2): the corners of `unseen`. Threads that share a model query these, as shapely is not thread-safe."""
         self.bounds = np.array([points.min(axis=0), points.max(axis=0)])
-        """(2, 3): the lower and the upper corner of its box."""
+        """(2, 3): the lower and the upper corner of the bounding box."""
         self.centre = np.array(self.outline.centroid.coords[0])
-        """(2,): the outline's centroid, about which a symmetric object looks the same."""
+        """(2,): the outline's centroid, which is the axis of any symmetry."""
         self.radius = float(np.linalg.norm(points[:, :2] - self.centre, axis=1).max())
         self.height = float(self.bounds[1, 2])
         self.middle = np.append(self.centre, self.height / 2)
         self.symmetry_order: float = 1
-        """At how many yaws the whole shape looks the same, or `CONTINUOUS`. Only a mesh is known to have several."""
+        """The order of the whole shape's symmetry about the vertical. It is only determined for a mesh."""
         self._last_transform: tuple[bytes, Array] = b"", np.eye(4)
         self._sides: dict[tuple[int, ...], VisibleSurface] = {}
 
     @classmethod
     def of_mesh(cls, mesh: trimesh.Trimesh, outline: Sequence[Point]) -> "SurfaceModel":
-        """The surface of a closed mesh that stands on z = 0, without its underside."""
+        """Sample the model of a closed mesh that stands on z = 0. The underside is left out."""
         spacing = max(SPACING, math.sqrt(mesh.area / MAX_POINTS))
         points, faces = trimesh.sample.sample_surface(mesh, math.ceil(mesh.area / spacing**2), seed=0)[:2]
         normals = mesh.face_normals[faces]
@@ -177,7 +189,7 @@ class SurfaceModel:
         return surface
 
     def table_from_object(self, pose: Array) -> Array:
-        """The transform (4, 4) that a pose stands for."""
+        """The transform (4, 4) of a pose (6,)."""
         last_pose, matrix = self._last_transform
         if pose.tobytes() != last_pose:  # most calls in a row are about one pose
             x, y, yaw, lift, roll, pitch = pose.tolist()
@@ -189,11 +201,11 @@ class SurfaceModel:
         return matrix
 
     def placed(self, points: Array, pose: Array) -> Array:
-        """Points (..., 3) of the object at `pose`, in the table's frame."""
+        """Points (..., 3) of the object's frame, expressed in the table frame with the object at `pose`."""
         return transform_points(self.table_from_object(pose), points)
 
     def unplaced(self, points: Array, pose: Array) -> Array:
-        """Points (..., 3) of the table's frame, in the frame of the object at `pose`."""
+        """Points (..., 3) of the table frame, expressed in the frame of the object at `pose`."""
         return inverse_transform_points(self.table_from_object(pose), points)
 
     def centre_at(self, pose: Array) -> Array:
@@ -205,7 +217,7 @@ class SurfaceModel:
         return self.stepped(pose, np.array([0.0, 0.0, turn, 0.0, 0.0, 0.0]))
 
     def stepped(self, pose: Array, step: Array) -> Array:
-        """The pose after a `step` (6,): a shift in the object's frame, a turn about its centre, and more lean."""
+        """The pose after a `step` (6,): a shift in the object's frame, a turn about its centre, lift and tilt."""
         centre = complex(*self.centre)
         shift = cmath.rect(1, pose[2]) * (complex(*step[:2]) + centre - cmath.rect(1, step[2]) * centre)
         return pose + np.array([shift.real, shift.imag, *step[2:]])
@@ -217,14 +229,14 @@ class SurfaceModel:
         return SurfaceModel(foot + factor * (self.points - foot), self.normals, outline.tolist(), factor * self.spacing)
 
     def nearest_equal_turn(self, turn: float) -> float:
-        """Of the turns after which the whole shape looks the same, the nearest to this one [rad]. It may be 0."""
+        """The symmetry rotation of the whole shape that is nearest to `turn` [rad]. It may be 0."""
         if self.symmetry_order == CONTINUOUS:
             return float(wrap(turn))
         step = math.tau / self.symmetry_order
         return step * round(float(wrap(turn)) / step)
 
     def looks_same_after(self, turn: float) -> bool:
-        """Whether the outline covers itself after this turn [rad] about its centroid."""
+        """Whether the outline maps onto itself after this turn [rad] about its centroid."""
         corners = np.array(self.outline.exterior.coords) - self.centre
         stray = shapely.LinearRing(corners).hausdorff_distance(shapely.LinearRing(rotate(corners, turn)))
         return stray < SAME_OUTLINE * (1 if self.unseen is None else 2)
@@ -240,7 +252,7 @@ class SurfaceModel:
 
     @cached_property
     def envelope_corners(self) -> Array:
-        """(k, 2): those of `envelope`."""
+        """(k, 2): the corners of `envelope`."""
         return shapely.get_coordinates(self.envelope)[:-1]
 
     @cached_property
@@ -257,7 +269,7 @@ class SurfaceModel:
 
     @cached_property
     def turns_that_only_keep_outline(self) -> list[float]:
-        """Those [rad] after which the outline looks the same, but not the whole shape. If it is round, a sample."""
+        """The turns [rad] that are symmetries of the outline but not of the whole shape; if it is round, a sample."""
         if self.unseen is not None:
             return []
         for order in [_YAWS_OF_ROUND] if self.is_round else range(HIGHEST_ORDER, 0, -1):
@@ -267,7 +279,7 @@ class SurfaceModel:
         return [turn for turn in turns if not math.isclose(math.cos(turn - self.nearest_equal_turn(turn)), 1)]
 
     def seen_from(self, camera: Array) -> VisibleSurface:
-        """What a camera at this point (3,) of the object's frame sees."""
+        """The part of the model that is visible from the point `camera` (3,) of the object's frame."""
         direction = trimesh.unitize(camera - self.middle)
         key = tuple(np.rint(direction / _VIEW_STEP).astype(int).tolist())
         if key not in self._sides:
@@ -275,7 +287,7 @@ class SurfaceModel:
         return self._sides[key]
 
     def _side(self, direction: Array) -> VisibleSurface:
-        """The points that face `direction` (3,), less those that a coarse depth buffer finds behind others."""
+        """The points that face `direction` (3,), without those that a coarse z-buffer finds to be occluded."""
         facing = np.flatnonzero(self.normals @ direction > -_VIEW_STEP / 2)
         if len(facing) < 10:
             facing = np.arange(len(self.points))

@@ -1,6 +1,8 @@
-"""Telling how far an object has turned by the pattern printed on it, where its shape does not tell.
+"""Following one object from frame to frame, finding it again once it is lost, and reporting when the pose is unsure.
 
-Following one object from frame to frame, finding it again, and saying when it is not sure.
+Each frame is registered by ICP from the last pose. Where the shape does not constrain the yaw, the object's texture
+does, from frame to frame. With neither, as for a plain mug whose handle is hidden, the yaw is reported as not fixed. A
+symmetric object keeps the equivalent yaw that is nearest its last, also when it is found again.
 """
 
 import math
@@ -30,26 +32,26 @@ from phys2real.perception.depth.surface import CONTINUOUS, SurfaceModel
 from phys2real.perception.depth.view import DepthView, Mask, PosedFrame
 
 LEAST_CONTRAST = 3.0
-"""A pattern's detail must have this standard deviation, in grey levels."""
+"""A usable texture has at least this standard deviation, in grey levels."""
 LEAST_CORRELATION = 0.6
 LEAST_LEAD = 0.15
-"""The best yaw must correlate this well, and this much better than those that are `WRONG_TURN` away."""
+"""The best yaw must reach `LEAST_CORRELATION`, and lead those that are `WRONG_TURN` away by this much."""
 _STEP = math.radians(2)
 _TURNS = _STEP * np.arange(-12, 13)
 _POINTS = 300
 _BLUR = 4.0
-"""Shading is what remains after a blur of this many pixels, and detail is the rest."""
+"""The scale of the high-pass filter that separates texture from shading [px]."""
 _BLACK = 8.0
-"""A pixel without colour is no brighter than this grey level after a recording has compressed it."""
+"""After JPEG compression, a pixel without colour may be as bright as this grey level."""
 _AROUND = np.ones((5, 5), np.uint8)
 
 
 def _shows_pattern(view: DepthView) -> Mask:
     """The raised pixels that have a colour.
 
-    Those that a colour lens cannot see are exactly black. Their edges stay with the camera or the arm, so they would
-    pass for a pattern that never turns. A recording's compression lifts some a little above black, so those count too
-    if, unlike a dark print on the object, their region reaches the border of the view.
+    Pixels that the colour lens cannot see are exactly black. Their edges move with the camera or the arm, so they would
+    pass for a texture that never turns. Compression lifts some of them slightly above black. Those are left out too if
+    their region reaches the view's border, which a dark print on the object does not.
     """
     assert view.grey is not None
     is_black = np.pad(view.grey <= _BLACK, 1, constant_values=True).astype(np.uint8)
@@ -59,7 +61,7 @@ def _shows_pattern(view: DepthView) -> Mask:
 
 
 def _detail(view: DepthView, shows_pattern: Mask) -> Array:
-    """Each pixel's grey level less its shading, and zero where it does not show the pattern."""
+    """The high-pass filtered grey image, and zero outside `shows_pattern`."""
     assert view.grey is not None
     mask = shows_pattern.astype(np.float32)
     shading = cv2.GaussianBlur(view.grey * mask, (0, 0), _BLUR) / cv2.GaussianBlur(mask, (0, 0), _BLUR).clip(min=1e-3)
@@ -67,7 +69,7 @@ def _detail(view: DepthView, shows_pattern: Mask) -> Array:
 
 
 class TextureTemplate:
-    """The fine detail in the brightness of an object that a view showed at a known `pose`."""
+    """The object's texture, sampled at points of its surface in a frame in which its `pose` is known."""
 
     def __init__(self, registration: Registration, pose: Array) -> None:
         view = registration.view
@@ -84,7 +86,7 @@ class TextureTemplate:
             self._detail = _detail(view, shows_pattern)[pixel][kept]
 
     def turned_to_fit(self, registration: Registration, pose: Array) -> Array | None:
-        """`pose`, turned about the object's centre until the pattern matches; None if no one turn stands out."""
+        """`pose`, turned about the object's centre to the peak of the normalised correlation; None if none is clear."""
         view = registration.view
         if view.grey is None or len(self._points) < _POINTS / 8 or self._detail.std() < LEAST_CONTRAST:
             return None
@@ -112,40 +114,47 @@ class TextureTemplate:
 
 
 type Doubt = Literal["absent", "several", "hidden"]
-"""Why there is no pose: nothing has the object's shape; several things have; or too little of it is seen."""
+"""Why there is no pose: nothing has the object's shape, several things have it, or too little of it is seen."""
 type YawSource = Literal["shape", "colour"]
 
 POINTING_REACH = 0.05
-"""A user's point may be this far beyond the object's radius from its centre [m]."""
+"""The point with which a user picks the object may be this far outside the object's bounding circle [m]."""
 MOMENTUM = 0.6
-"""Each fit starts from the last pose, moved on by this share of the last motion."""
+"""ICP starts from the last pose plus this fraction of the last frame's motion."""
 ABOUT_AS_GOOD = 1.4
-"""Of two yaws with the same outline, the one nearer the last is taken unless it has this many times the misfit."""
+"""Of two yaws with the same outline, the one nearer the last is kept unless its misfit is this many times larger."""
 PATTERN_TURN = math.radians(12)
 PATTERN_SHIFT = 0.04
-"""The pattern is taken anew once the object has turned or moved this far [rad, m]."""
+"""The texture template is renewed once the object has turned [rad] or moved [m] this far."""
 
 
 @dataclass(frozen=True)
 class PoseEstimate:
-    """What one frame says of the object."""
+    """The tracker's result for one frame."""
 
     pose: Array | None
-    """None if the follower is not sure."""
+    """The pose (6,), or None if the confidence is below `LEAST_CONFIDENCE`."""
     confidence: float
-    """From 0 to 1, that the object is at the pose. There is one from `LEAST_CONFIDENCE` on."""
+    """The confidence in the pose, from 0 to 1."""
     yaw_source: YawSource | None = None
     """What fixes the yaw, up to the object's symmetry. With None, the yaw is only a guess."""
     doubt: Doubt | None = None
     places: tuple[Array, ...] = ()
-    """With the doubt "several": the centre (2,) of each."""
+    """If the doubt is "several": the centre (2,) of each candidate [m]."""
 
 
 class PoseTracker:
-    """Follows the object with this `surface` in `region` of the table.
+    """Follows one object through successive frames.
 
-    Among look-alikes it takes the one at `point` (2,). A lost object is searched for every `patience` seconds.
-    If it looks the same at several yaws, it is first taken to be at the one nearest `yaw`.
+    If several things match the model, it reports no pose unless `point` picks one, and it then stays on that one. A
+    lost object is accepted elsewhere only once its last place is seen to be empty.
+
+    Args:
+        surface: The object's model.
+        region: The part of the table to search.
+        point: The object's approximate x and y [m], or None.
+        patience: The time between two searches for a lost object [s].
+        yaw: The expected yaw [rad]. Of a symmetric object's equivalent yaws, the nearest to it is taken at first.
     """
 
     def __init__(
@@ -165,13 +174,13 @@ class PoseTracker:
         self._motion = np.zeros(6)
         self._pattern: TextureTemplate | None = None
         self._is_yaw_settled = False
-        """Whether the last search left one yaw, or only such as a symmetry makes equal."""
+        """Whether the last search left a single yaw, up to the object's symmetry."""
         self._look_alikes: list[Array] = []
         self._search_at = -math.inf
 
     def update(self, sight: PosedFrame) -> PoseEstimate:
-        """Take in the next frame."""
-        finding = PoseEstimate(None, 0.0, doubt="absent")
+        """Estimate the pose in the next frame."""
+        estimate = PoseEstimate(None, 0.0, doubt="absent")
         has_left = True
         if self._pose is not None:
             last = self._pose
@@ -186,20 +195,20 @@ class PoseTracker:
                 registration = Registration(self.surface, registration.view, rough)
                 match = judge(registration, registration.refined(rough, COARSE_SCALES, PUSHED_LEAN))
             if match.confidence >= LEAST_CONFIDENCE:
-                finding = self._accept(registration, match)
+                estimate = self._accept(registration, match)
                 self._motion[:3] = (self._pose - last)[:3]
             else:
                 has_left = weigh(registration, self._pose).contradicted > 3 * MOST_CONTRADICTED
-                finding = PoseEstimate(None, match.confidence, doubt="absent" if has_left else "hidden")
-        is_followed = finding.pose is not None and (self._is_yaw_settled or finding.yaw_source is None)
+                estimate = PoseEstimate(None, match.confidence, doubt="absent" if has_left else "hidden")
+        is_followed = estimate.pose is not None and (self._is_yaw_settled or estimate.yaw_source is None)
         # A recording's times need not be in order, so a search also comes if the clock has been set back.
         is_due = not 0 < self._search_at - sight.frame.time <= 2 * self._patience
         if not is_followed and is_due:
-            finding = self._search(sight, has_left and finding.pose is None, finding)
+            estimate = self._search(sight, has_left and estimate.pose is None, estimate)
         elif not is_followed:
-            return finding
+            return estimate
         self._search_at = sight.frame.time + self._patience
-        return finding
+        return estimate
 
     def _accept(self, registration: Registration, match: PoseMatch) -> PoseEstimate:
         """Settle the yaw of a match whose position is sure, and remember it."""
@@ -216,7 +225,7 @@ class PoseTracker:
         return PoseEstimate(pose, match.confidence, source)
 
     def _without_help_from_shape(self, registration: Registration, pose: Array) -> tuple[Array, YawSource | None]:
-        """The pose at the yaw that the pattern gives. Failing that, a round object keeps its last yaw."""
+        """The pose at the yaw that the texture gives. Failing that, a round object keeps its last yaw."""
         assert self._pose is not None
         held = self.surface.turned(pose, self._pose[2] - pose[2])
         turned = None if self._pattern is None else self._pattern.turned_to_fit(registration, held)
@@ -231,7 +240,7 @@ class PoseTracker:
         return abs(wrap(pose[2] - taken_at[2])) > PATTERN_TURN or math.dist(pose[:2], taken_at[:2]) > PATTERN_SHIFT
 
     def _search(self, sight: PosedFrame, has_left: bool, otherwise: PoseEstimate) -> PoseEstimate:
-        """Search the whole view. The object may be far from its last place only if it `has_left` that."""
+        """Search the whole frame. A distant candidate is accepted only if the object `has_left` its last place."""
         surface = self.surface
         last_yaw = self._first_yaw if self._pose is None else self._pose[2]
         found = search(surface, sight, self._region, last_yaw)
@@ -258,11 +267,11 @@ class PoseTracker:
         registration = Registration(surface, sight.around(surface, pose), pose)
         if last_yaw is not None and surface.symmetry_order > 1:  # a scan's axis is not exactly at its centre
             pose = registration.refined(pose, COARSE_SCALES)
-        finding = self._accept(registration, replace(candidate.match, pose=pose))
+        estimate = self._accept(registration, replace(candidate.match, pose=pose))
         if self._is_yaw_settled:
-            return finding
+            return estimate
         self._pattern = None
-        return replace(finding, yaw_source=None)
+        return replace(estimate, yaw_source=None)
 
     def _may_be_at(self, centre: Array, has_left: bool) -> bool:
         radius = self.surface.radius
@@ -285,17 +294,17 @@ class PoseTracker:
         return shift < WRONG_SHIFT and bool(abs(wrap(pose[2] - self._pose[2])) < WRONG_TURN)
 
     def _nearest_twin(self, candidate: PoseCandidate, yaw: float) -> Array:
-        """Of the poses that look alike, that whose yaw is nearest this one [rad], so that the yaw never flips.
+        """Of the equivalent poses, the one whose yaw is nearest `yaw` [rad], so that the reported yaw never flips.
 
-        They are those that this view cannot tell apart, and all that the mesh's symmetry makes equal to them. A real
-        camera's errors often favour one of the equal yaws, so the view alone would not list the others. A close
-        second counts too if it is the last pose, or if it has the same outline and fits about as well.
+        Equivalent are the poses that fit this frame equally well, and their images under the mesh's symmetry. A real
+        camera's errors often favour one symmetric yaw, so the frame alone would not list the others. A close second
+        counts too if it is the last pose, or if it has the same outline and fits about as well.
         """
         surface = self.surface
         best = candidate.match.pose
         fits = [best, *candidate.twins]
-        for pose, presence in candidate.close_seconds:
-            is_about_as_good = presence.misfit < ABOUT_AS_GOOD * candidate.match.presence.misfit
+        for pose, evidence in candidate.close_seconds:
+            is_about_as_good = evidence.misfit < ABOUT_AS_GOOD * candidate.match.evidence.misfit
             if self._has_stayed_at(pose) or (is_about_as_good and self._is_symmetry(pose[2] - best[2])):
                 fits.append(pose)
         poses = (surface.turned(pose, surface.nearest_equal_turn(yaw - pose[2])) for pose in fits)

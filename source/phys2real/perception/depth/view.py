@@ -1,6 +1,7 @@
-"""A frame, or a window of it, sorted into the table, the arm and what else stands there.
+"""Preparing a depth frame for pose estimation, and clustering what stands on the table.
 
-What stands on the table in a view, before any shape is known.
+A `DepthView` is a window of a frame whose pixels are labelled as table, arm or raised (anything else above the table),
+with the sensor's noise measured on the table. Clustering the raised points picks out an object that has no mesh.
 """
 
 import itertools
@@ -24,32 +25,33 @@ from phys2real.perception.frames import DepthFrame
 type Mask = NDArray[np.bool_]
 
 LEAST_NOISE = 0.0008
-"""No camera's heights are trusted more than this [m]."""
+"""The smallest standard deviation that is assumed for a measured height [m]."""
 WINDOW_MARGIN = 0.03
-"""A window shows this much around the object's box [m]."""
+"""A window around the object extends this far beyond its bounding box [m]."""
 _NEAR_TABLE = 0.008
 _SMOOTHED_STEP = 0.006
-"""Smoothing keeps a step in depth that is larger than this [m]."""
+"""The bilateral filter preserves steps in depth that are larger than this [m]."""
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 _FAR = np.float32(100.0)
 
 
 @dataclass(frozen=True)
 class PosedFrame:
-    """A frame, with what is known of it beforehand."""
+    """A depth frame, with the camera's pose and the arm's volumes at its capture."""
 
     frame: DepthFrame
     table_from_camera: Array
-    """(4, 4)."""
+    """The camera's pose (4, 4) in the table frame."""
     arm: list[ConvexSolid] = field(default_factory=list)
-    """Where the arm was when the frame was captured, in the table's frame."""
+    """The arm's volumes in the table frame."""
 
     def whole(self) -> "DepthView":
-        """The view of all the frame."""
+        """The view of the whole frame."""
         return DepthView(self, slice(0, None), slice(0, None))
 
     def around(self, surface: SurfaceModel, pose: Array) -> "DepthView":
-        """The view of an object at about this pose. If that is out of the frame, it is of the nearest pixels."""
+        """The view of a window around an object at about this pose; if that is outside the frame, of the nearest
+        pixels."""
         (left, bottom, _), (right, top, _) = surface.bounds + np.array([[-WINDOW_MARGIN], [WINDOW_MARGIN]])
         box = np.array(list(itertools.product((left, right), (bottom, top), (0.0, surface.height))))
         corners = surface.placed(box, pose)
@@ -61,10 +63,10 @@ class PosedFrame:
 
 
 class Projection(NamedTuple):
-    """Where some points (..., 3) of the table's frame appear in a `DepthView`."""
+    """Where some points (..., 3) of the table frame appear in a `DepthView`."""
 
     position: Array
-    """(..., 2): the column and the row, with their fractions."""
+    """(..., 2): the sub-pixel column and row."""
     pixel: tuple[NDArray[np.intp], NDArray[np.intp]]
     """The nearest row and column, as an index into the view's images."""
     is_in_view: Mask
@@ -72,7 +74,15 @@ class Projection(NamedTuple):
 
 
 class DepthView:
-    """The images of a window of a frame. Its points are in the table's frame, levelled on the table around them."""
+    """A window of a depth frame, as per-pixel images of points and labels.
+
+    Points are in the table frame. Their heights are corrected so that the table within the window is at z = 0.
+
+    Args:
+        sight: The frame and its camera's pose.
+        rows: The window's rows in the frame.
+        columns: The window's columns in the frame.
+    """
 
     def __init__(self, sight: PosedFrame, rows: slice, columns: slice) -> None:
         frame = sight.frame
@@ -85,7 +95,7 @@ class DepthView:
         self.depth: np.ndarray = cv2.bilateralFilter(raw, 5, _SMOOTHED_STEP, 2.0)
         self.is_known: Mask = raw > 0
         self.axes = sight.table_from_camera[:3, :3]
-        """(3, 3): the camera's axes, as columns."""
+        """(3, 3): the camera's axes in the table frame, as columns."""
         self.camera = sight.table_from_camera[:3, 3].copy()
         self.rays = frame.rays[rows, columns]
         offsets: np.ndarray = cv2.transform(self.rays * self.depth[..., None], self.axes)
@@ -97,24 +107,24 @@ class DepthView:
         noise = 1.48 * float(np.median(level - near[near <= level])) if len(near) else 0.0
         self.camera[2] -= level
         self.points: np.ndarray = offsets + self.camera.astype(np.float32)
-        """(rows, columns, 3)."""
+        """(rows, columns, 3): each pixel's point in the table frame [m]."""
         self.noise = max(noise, LEAST_NOISE)
         """The standard deviation of the table's height [m]."""
         self.floor = 0.001 + 2.5 * self.noise
-        """What is lower than this cannot be told from the table [m]."""
+        """Points lower than this cannot be told from the table [m]."""
         self.tolerance = 0.0025 + 2 * self.noise
-        """A measured point this near a surface lies on it [m]."""
+        """A measured point within this distance of a surface counts as lying on it [m]."""
 
         is_above = self.is_known & (self.points[..., 2] > self.floor)
         arm = np.zeros(raw.shape, np.uint8)
         arm[is_above] = is_inside(sight.arm, self.points.reshape(-1, 3).compress(is_above.ravel(), axis=0))
         self.is_arm: Mask = cv2.dilate(arm, _NEIGHBOURS) > 0
         self.nearest_depth: np.ndarray = cv2.erode(np.where(self.is_known, self.depth, _FAR), _NEIGHBOURS)
-        """For each pixel, the least depth that it or a neighbour has; far away if none has one."""
+        """The least depth in each pixel's 3 x 3 neighbourhood; very large if none was measured [m]."""
         is_smeared = self.depth - self.nearest_depth > 2 * self.tolerance  # it may lie between two surfaces
         self.is_raised: Mask = is_above & ~self.is_arm & ~is_smeared
         self.is_table: Mask = self.is_known & ~is_above
-        """Or anything lower."""
+        """The pixels that show the table, or anything lower."""
 
     @cached_property
     def raised(self) -> Array:
@@ -123,20 +133,20 @@ class DepthView:
 
     @cached_property
     def is_flat(self) -> Mask:
-        """The pixels around which all is known, and at about one height."""
+        """The pixels whose whole neighbourhood is measured, and at about one height."""
         heights = np.where(self.is_known, self.points[..., 2], np.float32(-1))
         return cv2.morphologyEx(heights, cv2.MORPH_GRADIENT, np.ones((7, 7), np.uint8)) < 1.5 * self.tolerance
 
     @cached_property
     def to_table(self) -> Array:
-        """For each pixel, the distance in pixels to one that shows the table."""
+        """Each pixel's distance from the nearest one that shows the table [px]."""
         return distance_to(self.is_table)
 
     @cached_property
     def overshoot(self) -> Array:
-        """For each pixel, how far it is into the bare table, in pixels; 0 elsewhere.
+        """How far each pixel is inside the bare table [px], and 0 elsewhere: a distance field of the silhouettes.
 
-        Cameras leave holes along edges, so the table is taken to reach into a hole, up to its middle.
+        Depth cameras leave holes along edges, so the table is taken to reach into such a hole, up to its middle.
         """
         to_rest = distance_to(self.is_known & ~self.is_table)
         is_bare = (self.to_table < to_rest) & (self.to_table < 1.5)
@@ -163,42 +173,42 @@ class DepthView:
 
 
 def distance_to(mask: Mask) -> np.ndarray:
-    """For each pixel, the distance in pixels to the nearest of `mask`."""
+    """Each pixel's distance from the nearest pixel of `mask` [px]."""
     return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
 
 
 LINK = 0.027
-"""Things that come nearer to each other than about this, seen from above, are one [m]."""
+"""Points that are nearer to each other than about this, seen from above, belong to one cluster [m]."""
 LEAST_AREA = 4e-4
-"""A thing, or a patch with no depth, counts if it covers this much across the line of sight [m²]."""
+"""A cluster, or a patch with no depth, counts if it has this area across the line of sight [m²]."""
 TALLEST = 0.4
-"""What is higher than this is not on the table [m]."""
+"""Points higher than this belong to nothing on the table [m]."""
 MOST_HOLES = 0.65
-"""An object may lack depth in this share of its pixels, counting the holes along its edges."""
+"""An object may lack depth in this fraction of its pixels, including the holes along its edges."""
 MOST_BESIDE_ARM = 0.05
-"""This share of the pixels around an object may be the arm's."""
+"""The arm may cover this fraction of the pixels around an object."""
 POINTING_REACH = 0.05
-"""A user's point may be this far beside the object [m]."""
+"""The point with which a user picks the object may be this far beside it [m]."""
 SHINY_REMEDY = "Cover it with matt tape or spray, or track it with a marker."
 _CELL = 0.003
 
 
 class Cluster(NamedTuple):
-    """One thing on the table."""
+    """The points of one separate thing on the table."""
 
     mask: Mask
     """Its pixels in the view."""
     points: Array
-    """(n, 3)."""
+    """(n, 3): its points in the table frame [m]."""
 
     @property
     def centre(self) -> Array:
-        """The middle (2,) of its box, seen from above."""
+        """The centre (2,) of its bounding box, seen from above."""
         return (self.points[:, :2].min(axis=0) + self.points[:, :2].max(axis=0)) / 2
 
 
 def clusters(view: DepthView, region: shapely.Polygon) -> list[Cluster]:
-    """The separate things whose middle is in `region` of the table."""
+    """The separate things whose centre is in `region` of the table, by connected components seen from above."""
     x, y, z = np.moveaxis(view.points, -1, 0)
     left, bottom, right, top = region.buffer(0.3).bounds
     is_near = view.is_raised & (z < TALLEST) & (x > left) & (x < right) & (y > bottom) & (y < top)
@@ -236,12 +246,21 @@ def has_blind_patch(view: DepthView, region: shapely.Polygon) -> bool:
 
 
 def list_places(places: list[Array]) -> str:
-    """Points (2,) of the table, as words."""
+    """Points (2,) of the table as text for a message."""
     return " and ".join(f"({x:z.2f}, {y:z.2f})" for x, y in places[:6])
 
 
 def choose_cluster(view: DepthView, region: shapely.Polygon, point: Array | None) -> Cluster:
-    """The one thing in `region`, or that at `point` (2,); or an error that says why its shape cannot be taken."""
+    """Pick the object to push, if it has no mesh.
+
+    Args:
+        view: A view of the whole frame.
+        region: The part of the table in which the object's centre must be.
+        point: The x and y [m] at which the user says that it lies, or None if it must be the only thing there.
+
+    Raises:
+        InputError: No single thing is there, or the camera does not see it well enough to take its shape.
+    """
     found = clusters(view, region)
     if point is not None:
         gaps = [np.linalg.norm(cluster.points[:, :2] - point, axis=1).min() for cluster in found]

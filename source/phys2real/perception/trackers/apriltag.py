@@ -1,8 +1,6 @@
-"""Grey pictures from a camera, through OpenCV or from a RealSense.
+"""A tracker for an AprilTag that lies flat on the object.
 
-An AprilTag on the object, seen by a camera.
-
-The camera's frame is OpenCV's. The tag's has x to the right and y up, as it is printed, and z out of its face.
+The camera frame is OpenCV's. The tag's frame has x to the right and y up, as it is printed, and z out of its face.
 """
 
 import functools
@@ -40,7 +38,13 @@ def _detector(family: str) -> _Detector:
 
 
 def find_tag(picture: NDArray[np.uint8], lens: Lens, settings: TagSettings) -> Sighting:
-    """The sighting of the cell's tag in a grey picture, or `UNSEEN`."""
+    """Detect the cell's tag, and estimate its pose by PnP. Gives `UNSEEN` unless exactly one is in view.
+
+    Args:
+        picture: A grey image (rows, columns).
+        lens: The camera's intrinsics and distortion.
+        settings: The tag's family, number and size.
+    """
     found = [tag for tag in _detector(settings.family).detect(picture) if tag.tag_id == settings.tag]
     if len(found) != 1:  # with two prints of the tag in view, either could be the object's
         return UNSEEN
@@ -60,9 +64,10 @@ def find_tag(picture: NDArray[np.uint8], lens: Lens, settings: TagSettings) -> S
 
 
 class TagTracker:
-    """A `Tracker` of one tag. One thread takes pictures and another searches the newest, so none waits in a queue.
+    """A `Tracker` of one AprilTag.
 
-    Neither thread ends at an error, such as that of an unplugged camera. No pose comes meanwhile, and `hint` names it.
+    One thread reads the camera and another searches the newest image, so no image waits in a queue. Both threads
+    survive errors, such as an unplugged camera. No pose arrives meanwhile, and `hint` names the error.
     """
 
     def __init__(self, settings: TagSettings) -> None:

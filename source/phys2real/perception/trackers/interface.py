@@ -1,7 +1,4 @@
-"""What every tracker reports.
-
-Telling a tracker's new frames from repeated and late ones, by their numbers.
-"""
+"""What every tracker reports, and the handling of packets that the network trackers share."""
 
 import math
 from collections import deque
@@ -16,50 +13,51 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import transform
 
 MAX_PACKETS_PER_POLL = 1000
-"""A poll reads at most this many packets: more than a socket holds, so that only a flood is cut short."""
+"""One poll reads at most this many packets. A socket holds fewer, so only a flood is cut short."""
 QUATERNION_TOLERANCE = 0.05
-"""A quaternion's length may differ from 1 by this much."""
+"""A reported quaternion's norm may differ from 1 by this much."""
 
 
 @dataclass(frozen=True)
 class Sighting:
-    """One report of a tracker."""
+    """One measurement by a tracker."""
 
     tracker_from_marker: Array | None
-    """The marker's pose (4, 4), or None if the tracker runs but does not see it."""
+    """The marker's pose (4, 4) in the tracker's frame, or None if the tracker runs but does not see the marker."""
     age: float = 0.0
-    """Seconds since this machine received it."""
+    """The time since this machine received the measurement [s]."""
     delay: float = 0.0
-    """Seconds from its capture until this machine received it, if the tracker can tell."""
+    """The time from its capture until this machine received it [s]; 0 if the tracker does not stamp it."""
     rays: Array | None = None
-    """For a tag: directions (4, 3) from the camera to its corners, which are far more certain than its pose."""
+    """For an AprilTag: the rays (4, 3) through its corners in the camera frame. They are far more precise than the
+    pose."""
     corners: Array | None = None
-    """For a tag: those corners (4, 2) in its own plane."""
+    """For an AprilTag: its corners (4, 2) in its own plane [m]."""
     confidence: float | None = None
-    """For a depth camera: how sure it is of the pose, from 0 to 1. Under one half, it gives none."""
+    """For the depth tracker: the pose's confidence, from 0 to 1. Below 0.5, no pose is reported."""
     tilt: float = 0.0
-    """For a depth camera, whose pose is always level: by how much the object leans [rad]."""
+    """For the depth tracker, which always reports a level pose: the object's measured tilt [rad]."""
 
 
 UNSEEN = Sighting(None)
-"""The report of a tracker that has lost the marker."""
+"""The measurement of a tracker that has lost the marker."""
 
 
 class Tracker(Protocol):
-    """A source of sightings."""
+    """A source of the marker's pose, which the arm's loop polls at every tick."""
 
     def poll(self) -> Sighting | None:
-        """The newest sighting since the last call, if there is one. It never waits."""
+        """The newest measurement since the last call, if there is one. This must not block."""
 
     def hint(self) -> str:
-        """What to check when no pose comes."""
+        """A sentence that tells the user what to check when no pose arrives."""
 
     def close(self) -> None:
-        """Release its sockets or its camera."""
+        """Release the tracker's sockets or camera."""
 
 
 def rigid_sighting(position: Sequence[float], quaternion: Sequence[float]) -> Sighting:
-    """The sighting of a rigid body, whose `quaternion` is x, y, z, w. Numbers that are no pose give `UNSEEN`."""
+    """The measurement of a rigid body's `position` [m] and `quaternion` (x, y, z, w); `UNSEEN` if they are invalid."""
     is_finite = math.isfinite(math.hypot(*position))
     is_unit = abs(math.hypot(*quaternion) - 1) < QUATERNION_TOLERANCE
     if not (is_finite and is_unit):
@@ -78,11 +76,11 @@ def waiting_packets(source: socket) -> Iterator[tuple[bytes, str]]:
 
 
 RESTART_FRAMES = 3
-"""This many rising numbers, all below the newest, mean that the tracker has started again."""
+"""This many rising frame numbers in a row, all below the newest, mean that the sender has restarted."""
 _REMEMBERED = 64
 _COUNTER_SIZES = (2**8, 2**16, 2**32)
 _WRAP_MARGIN = 16
-"""A counter is taken to have wrapped if that explains its step with fewer lost frames than this."""
+"""A counter is taken to have wrapped if that explains its jump with at most this many lost frames."""
 
 
 def _frames_between(earlier: int, later: int) -> int:
@@ -95,7 +93,11 @@ def _frames_between(earlier: int, later: int) -> int:
 
 
 class FrameOrder:
-    """Is shown the number of every frame that arrives, whoever sent it."""
+    """Tells new frames from repeated and late ones, by their frame numbers.
+
+    An 8, 16 or 32-bit counter may wrap, and the sender may restart. A number that is among the last 64 never counts as
+    new, so a frozen sender cannot pass for a live one.
+    """
 
     def __init__(self) -> None:
         self._newest: int | None = None
@@ -103,7 +105,7 @@ class FrameOrder:
         self._rising_below: list[int] = []
 
     def is_new(self, frame: int) -> bool:
-        """Whether this frame was measured after all those that were taken so far."""
+        """Whether this frame is newer than all that were accepted so far. Call it for every frame that arrives."""
         is_repeat = frame in self._recent
         self._recent.append(frame)
         if is_repeat or frame == self._newest:

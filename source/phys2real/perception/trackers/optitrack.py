@@ -1,6 +1,10 @@
-"""OptiTrack's Motive, over NatNet.
+"""A tracker for one rigid body of OptiTrack's Motive, over the NatNet protocol.
 
-The natnet package decodes the packets. Its client is not used: one short packet ends its thread, and the pose freezes.
+From NatNet 3 on, Motive says whether it streams by multicast or unicast; before that, multicast on the default group is
+assumed. Damaged packets are skipped, and a Motive that restarts is found again.
+
+The natnet package decodes the packets. Its client is not used, because one short packet ends that client's thread, and
+the pose then freezes.
 """
 
 import math
@@ -17,7 +21,7 @@ from phys2real.perception.cell_layout import OptiTrackSettings
 from phys2real.perception.trackers.interface import UNSEEN, FrameOrder, Sighting, rigid_sighting, waiting_packets
 
 GREETING_SECONDS = 0.5
-"""Motive is greeted this often: it drops a silent unicast client, and forgets all clients when it restarts."""
+"""The period of keep-alive packets [s]. Motive drops a silent unicast client, and forgets all clients on a restart."""
 _HEADER = struct.Struct("<HH")
 _FRAME_NUMBER = struct.Struct("<i")
 _STREAM = struct.Struct("<8xH?4s")  # after the versions: data port, whether it is multicast, and the group

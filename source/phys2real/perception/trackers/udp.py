@@ -1,4 +1,8 @@
-"""Any tracker that can send a JSON message over UDP."""
+"""A tracker for any program that sends the marker's pose as JSON, one message in each UDP datagram.
+    {"frame": 1, "position": [0.5, 0.2, 0.0], "quaternion": [0.0, 0.0, 0.0, 1.0]}
+
+Anyone who can reach the port can send poses, so listen on loopback or on a private network.
+"""
 
 import socket
 
@@ -16,14 +20,15 @@ class PoseMessage(BaseModel):
     """The JSON object in one datagram. Other fields are ignored."""
 
     frame: int
-    """A number that rises with every new measurement, so that repeated and late messages are found out."""
+    """A number that rises with every new measurement. Repeated and late messages are dropped by it."""
     position: Vector3 | None
+    """The marker's position [m], or null while it is not seen."""
     quaternion: Vector4 | None
-    """The order is x, y, z, w. This or `position` is null while the marker is not seen."""
+    """The marker's orientation as x, y, z, w, or null while it is not seen."""
 
 
 class UdpTracker:
-    """A `Tracker` that listens for `PoseMessage`s."""
+    """A `Tracker` that listens for `PoseMessage`s on a UDP port."""
 
     def __init__(self, settings: UdpSettings) -> None:
         self._where = f"{settings.address}:{settings.port}"
