@@ -7,8 +7,9 @@ import torch
 
 from phys2real.commands.main import main
 from phys2real.control.cases import choose_cases
+from phys2real.evaluation.grid import Factor
 from phys2real.evaluation.reports.tables import envelope_table
-from phys2real.evaluation.robustness import MOST_VALUES, Curve, Envelope, Factor, factors
+from phys2real.evaluation.robustness import MOST_VALUES, Curve, Envelope, factors
 from phys2real.evaluation.trials import standard_trials
 from phys2real.runs.run import Run
 

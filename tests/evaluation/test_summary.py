@@ -8,19 +8,18 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from benchmarks.training import Comparison
 
 from phys2real.commands.main import main
 from phys2real.control.cases import choose_cases
 from phys2real.core.reports import as_svg
-from phys2real.evaluation.comparison import Comparison, Pairing, TrialKey, differences
-from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.findings import Findings, SweepPoint
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import Outcome
 from phys2real.evaluation.reports.figures import error_cdfs
 from phys2real.evaluation.reports.summary import summary_of
 from phys2real.evaluation.reports.tables import case_tables
-from phys2real.evaluation.robustness import SweepPoint
-from phys2real.evaluation.statistics import summarise
+from phys2real.evaluation.statistics import Pairing, TrialKey, differences, summarise
 from phys2real.evaluation.suite import suite_rows
 from phys2real.runs.run import Run
 

@@ -23,8 +23,8 @@ from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.comparison import in_world_of, pair_runs, pool_seeds
-from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.grid import ENGINE_TITLES, Evaluation, to_json_together
+from phys2real.evaluation.findings import Findings, to_json_together
+from phys2real.evaluation.grid import ENGINE_TITLES, Evaluation
 from phys2real.evaluation.reports.folder import suite_to_json, write_report, write_suite_report
 from phys2real.evaluation.reports.summary import summary_of
 from phys2real.evaluation.robustness import MOST_VALUES, measure_envelope, sweep_points

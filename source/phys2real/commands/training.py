@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from benchmarks.training import Comparison
+
 from phys2real.commands.evaluating import ISAAC_LAB_START, measure
 from phys2real.commands.options import require_seed
 from phys2real.commands.recipe import UNFINISHED_FILE, Recipe
@@ -20,9 +22,9 @@ from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.system_id.twin import read_twin
-from phys2real.evaluation.comparison import Comparison, compare
-from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.grid import Evaluation, to_json_together
+from phys2real.evaluation.comparison import compare
+from phys2real.evaluation.findings import Findings, to_json_together
+from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.layouts import among_obstacles, com_area_of
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.reports.summary import summary_of

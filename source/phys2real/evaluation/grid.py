@@ -1,143 +1,309 @@
-"""A whole evaluation: its settings, every trial's outcome, and the few episodes that a report draws."""
+"""The grid of experiments: conditions, runs and methods, measured on shared trials.
+
+A grid is a list of `Experiment`s. Each one is a condition (an object, a task and an engine) with the runs and methods
+that are compared under it. `run_grid` gives an `Evaluation` for every experiment and run. The standard trial, the sweep,
+the operating envelope, the suite and the comparison with a parent run are all grids.
+
+Importing this module does not load torch, so a grid can be built and checked quickly.
+"""
 
 import copy
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from phys2real.control.cases import Case
+from phys2real.control.cases import Case, choose_cases
 from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
-from phys2real.evaluation.layouts import among_obstacles, com_area_of
-from phys2real.evaluation.outcomes import Outcome, judge
-from phys2real.evaluation.statistics import Result, paired_ratio, summarise, times
-from phys2real.evaluation.trials import Batch, Spectator, run_trials, standard_trials
+from phys2real.core.terminal import Progress
+from phys2real.evaluation.trials import standard_trials
+from phys2real.runs.configured import ConfiguredRun
 from phys2real.runs.info import Engine
-from phys2real.runs.run import Run
 from phys2real.task.state import Conditions
 from phys2real.task.surroundings import Layout
 
-ENGINE_TITLES = {"planar": "the planar engine", "isaaclab": "the Franka in Isaac Lab"}
+if TYPE_CHECKING:
+    from phys2real.evaluation.outcomes import Outcome
+    from phys2real.evaluation.statistics import Result
+    from phys2real.evaluation.trials import Batch, Spectator
+    from phys2real.task.state import Conditions
+
+ENGINE_TITLES = {"planar": "on the planar engine", "mujoco": "in MuJoCo", "isaaclab": "on the Franka in Isaac Lab"}
+"""For each engine, the words that say where a trial was simulated."""
 EXAMPLE_TRIAL = 3
-"""The index of the trial that reports show. It starts at 135°, so it has to turn as well as travel."""
+"""Index of the trial that reports and videos show. It starts at 135°, so the object must turn as well as travel."""
 FAILURES_KEPT = 6
-"""How many failed episodes are kept for each case, method and cause."""
+"""Number of failed episodes that are kept for each case, method and cause of failure."""
 
-type Key = tuple[str, str]
-"""A case's name and a method's."""
+type Study = Literal["standard", "sweep", "envelope", "suite", "comparison"]
+type CaseAndMethod = tuple[str, str]
+type Spectate = Callable[["Evaluation"], AbstractContextManager["Spectator | None"]]
+"""Given an evaluation that is about to run, a context manager around its trials, which may yield a spectator."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Factor:
+    """A quantity that an experiment holds at fixed values, instead of drawing it as in training."""
+
+    name: str
+    unit: str
+    """The unit in which reports show it. `values` and `trained` are in SI units."""
+    values: Sequence[float]
+    """In a sweep, the one value that all cases have. In an envelope, the value of each case."""
+    trained: tuple[float, float] = (-math.inf, math.inf)
+    """The range that the run was trained with."""
+
+    @property
+    def scale(self) -> float:
+        """The factor that converts a value from SI units to `unit`."""
+        return {"cm": 100, "mm": 1000, "ms": 1000, "°": math.degrees(1)}.get(self.unit, 1)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """One condition of a grid, with the runs and methods that are compared under it.
+
+    Every run and method gets the same starts, physical parameters and sensor noise, so they can be compared in pairs.
+
+    Args:
+        runs: The runs by their labels. All have the same object and task (see `in_world_of`). The first is the baseline.
+        methods: The names of the methods that each run is tried with. The suite skips those that a run lacks.
+        episodes: Trials for each case, run and method.
+        cases: The true centres of mass, each with its prior. By default, the object's own scenarios.
+        engine: The simulator.
+        seconds: Time limit for each goal [s]. By default, the task's.
+        seed: Decides the starts, the physical parameters and the noise.
+        conditions: The trials to run instead of the standard ones, with `episodes` rows for each case in turn.
+        study: The part of a report that the experiment belongs to.
+        name: What progress bars call the experiment.
+        factor: The quantity that a sweep or an envelope holds fixed here.
+    """
+
+    runs: Mapping[str, ConfiguredRun]
+    methods: Sequence[str]
+    episodes: int
+    cases: Sequence[Case] = ()
+    engine: Engine = "planar"
+    seconds: float = 0.0
+    seed: int = 0
+    conditions: "Conditions | None" = None
+    study: Study = "standard"
+    name: str = ""
+    factor: Factor | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cases", self.cases or choose_cases(self.first_run.obj))
+        object.__setattr__(self, "seconds", self.seconds or self.first_run.protocol.trial.seconds)
+
+    @property
+    def first_run(self) -> ConfiguredRun:
+        return next(iter(self.runs.values()))
+
+    @property
+    def is_reported_in_full(self) -> bool:
+        """Whether its trials are listed in trials.csv and kept for replay. Other studies report only statistics."""
+        return self.study in ("standard", "suite")
+
+    def evaluations(self) -> list["Evaluation"]:
+        """An evaluation for each run that has a method to try, with no outcomes yet."""
+        evaluations = []
+        for label, run in self.runs.items():
+            methods = [name for name in self.methods if self.study != "suite" or find_method(name).suits(run)]
+            if methods:
+                evaluations.append(Evaluation(self, label, run, methods))
+        return evaluations
+
+
+type Grid = Sequence[Experiment]
+
+
+class DrawnTrials(NamedTuple):
+    """The trials that all methods of an evaluation share."""
+
+    conditions: "Conditions"
+    """The start, goal and physical parameters of every trial, with `episodes` rows for each case in turn."""
+    layouts: Sequence[Layout]
+    """The obstacles in each trial of a case. They are the same for every case."""
+
+
+@dataclass(eq=False)
 class Evaluation:
-    """One run on one engine. `measure` fills in the fields after `label`."""
+    """The results of one run in one experiment. `run_grid` fills in `outcomes` and `episodes`."""
 
-    run: Run
-    engine: Engine
-    cases: Sequence[Case]
-    seconds: float
-    seed: int
-    label: str = ""
-    """What tells the run apart, where several are evaluated."""
-    conditions: Conditions | None = None
-    """Every trial's conditions: as many rows for each case in turn."""
-    layouts: Sequence[Layout] = ()
-    """The obstacles in each trial of a case. Every case has the same."""
-    outcomes: dict[Key, list[Outcome]] = field(default_factory=dict)
-    results: list[Result] = field(default_factory=list)
-    examples: dict[Key, Episode] = field(default_factory=dict)
-    """One trial of each case and method. It is fixed in advance, not picked for looking good."""
-    failures: dict[Key, dict[int, Episode]] = field(default_factory=dict)
-    """The first few failed trials of each cause, by their index."""
-    successes: dict[Key, dict[int, Episode]] = field(default_factory=dict)
-    """The first trial that succeeded, by its index, if the example is a failure."""
+    experiment: Experiment
+    label: str
+    """The run's key in `experiment.runs`."""
+    run: ConfiguredRun
+    methods: Sequence[str]
+    outcomes: dict[CaseAndMethod, list["Outcome"]] = field(default_factory=dict)
+    episodes: dict[CaseAndMethod, dict[int, Episode]] = field(default_factory=dict)
+    """The few episodes that are kept, by trial index: the example, the first success if the example failed, and the
+    first `FAILURES_KEPT` failures of each cause."""
+
+    @cached_property
+    def trials(self) -> DrawnTrials:
+        """The trials, drawn on first use. Raises `InputError` if a start or a goal has no safe route."""
+        from phys2real.evaluation.layouts import among_obstacles, com_area_of
+
+        experiment, run = self.experiment, self.run
+        conditions = experiment.conditions
+        if conditions is None:
+            conditions = standard_trials(run, experiment.cases, experiment.episodes, experiment.seed)
+        has_edges = bool(run.surroundings.table)
+        com_area = com_area_of(run, conditions, experiment.cases, self.methods) if has_edges else None
+        return DrawnTrials(*among_obstacles(run, conditions, len(experiment.cases), experiment.seed, com_area))
+
+    @cached_property
+    def results(self) -> list["Result"]:
+        """The statistics of each case and method, in that order. Read this only once all trials have run."""
+        from phys2real.evaluation.statistics import summarise
+
+        baselines = [name for name in self.methods if find_method(name).is_reference]
+        return [
+            summarise(
+                case.name,
+                method,
+                self.outcomes[case.name, method],
+                {name: self.outcomes[case.name, name] for name in baselines if name != method},
+            )
+            for case in self.experiment.cases
+            for method in self.methods
+        ]
 
     @property
     def steps(self) -> int:
-        """The control steps that each goal lasts for."""
-        return max(1, math.floor(self.seconds * self.run.settings.rate + 1e-9))
+        """The number of control steps that each goal lasts for."""
+        return max(1, math.floor(self.experiment.seconds * self.run.settings.rate + 1e-9))
 
     def total_steps(self, method: str) -> int:
-        """The control steps of a whole trial."""
-        return find_method(method).probing_steps(self.run) + self.steps * len(self.run.settings.trial_goals)
+        """The number of control steps in a whole trial of the method, with its probing and all goals."""
+        return find_method(method).probing_steps(self.run) + self.steps * len(self.run.trial_goals)
 
     @property
-    def methods(self) -> list[str]:
-        return list(dict.fromkeys(method for _, method in self.outcomes))
+    def example(self) -> int:
+        """Index of the trial that reports show. It is fixed in advance, so it is never picked for looking good."""
+        return min(EXAMPLE_TRIAL, self.experiment.episodes - 1)
+
+    @property
+    def shown_label(self) -> str:
+        """The run's label where the experiment has several runs to tell apart, and otherwise an empty string."""
+        return self.label if len(self.experiment.runs) > 1 else ""
 
     @property
     def title(self) -> str:
-        title = f"{self.run.obj.name}, simulated on {ENGINE_TITLES[self.engine]}"
-        return f"Run {self.label}: {title}" if self.label else title
+        title = f"{self.run.obj.name}, simulated {ENGINE_TITLES[self.experiment.engine]}"
+        return f"Run {self.label}: {title}" if self.shown_label else title
 
-    def measure(
-        self,
-        methods: Sequence[str],
-        trials: int | Conditions,
-        device: str,
-        on_step: Callable[[str], None] = lambda method: None,
-        on_batch: Callable[[Batch], None] = lambda batch: None,
-        spectator: Spectator | None = None,
-    ) -> None:
-        """Run this many standard trials of each case and method, or these very ones."""
-        if isinstance(trials, int):
-            trials = standard_trials(self.run, self.cases, trials, self.seed)
-        com_area = com_area_of(self.run, trials, self.cases, methods) if self.run.settings.table else None
-        self.conditions, self.layouts = among_obstacles(self.run, trials, len(self.cases), self.seed, com_area)
-        options: dict[str, Any] = {"engine": self.engine, "steps": self.steps, "seed": self.seed, "device": device}
-        options["layouts"] = [*self.layouts] * len(self.cases)
-        for batch in run_trials(
-            self.run, self.cases, methods, self.conditions, on_step=on_step, spectator=spectator, **options
-        ):
-            self._keep(batch)
-            on_batch(batch)
-        references = [name for name in methods if find_method(name).is_reference]
-        self.results = [self._result(case.name, method, references) for case in self.cases for method in methods]
-
-    def _keep(self, batch: Batch) -> None:
-        """Episodes are copied, so that the batch's memory can be freed."""
-        key = batch.case.name, batch.method
-        seconds = self.steps * self.run.settings.period
-        probing = find_method(batch.method).probing_seconds(self.run)
-        outcomes = [judge(episode, self.run, seconds, batch.is_scored, probing) for episode in batch.episodes]
-        self.outcomes[key] = outcomes
-        example = min(EXAMPLE_TRIAL, len(outcomes) - 1)
-        self.examples[key] = copy.deepcopy(batch.episodes[example])
-        succeeded = [] if outcomes[example].success else [index for index, each in enumerate(outcomes) if each.success]
-        self.successes[key] = {index: copy.deepcopy(batch.episodes[index]) for index in succeeded[:1]}
-        self.failures[key] = {}
-        for cause in dict.fromkeys(outcome.cause for outcome in outcomes if outcome.cause):
-            failed = [index for index, outcome in enumerate(outcomes) if outcome.cause == cause]
-            self.failures[key] |= {index: copy.deepcopy(batch.episodes[index]) for index in failed[:FAILURES_KEPT]}
-
-    def _result(self, case: str, method: str, references: Sequence[str]) -> Result:
-        own = self.outcomes[case, method]
-        others = [name for name in references if name != method]
-        ratios = {name: paired_ratio(times(own), times(self.outcomes[case, name])) for name in others}
-        time_against = {name: ratio for name, ratio in ratios.items() if ratio}
-        return summarise(case, method, own).model_copy(update={"time_against": time_against})
+    def outcomes_of(self, method: str) -> list["Outcome"]:
+        """The method's outcomes in all cases together."""
+        return [outcome for case in self.experiment.cases for outcome in self.outcomes.get((case.name, method), ())]
 
     def to_json(self) -> dict[str, Any]:
+        """The settings and the results, as results.json holds them."""
         return {
             "object": self.run.obj.name,
-            "engine": self.engine,
+            "engine": self.experiment.engine,
             "simulated": True,
-            "seconds": self.seconds,
-            "seed": self.seed,
+            "seconds": self.experiment.seconds,
+            "seed": self.experiment.seed,
             "tolerances": self.run.settings.tolerances.model_dump(),
             "priors": {
                 case.name: {"mean": case.prior.mean, "sigma": case.prior.sigma, "source": case.prior_source}
-                for case in self.cases
+                for case in self.experiment.cases
             },
             "results": [result.model_dump() for result in self.results],
         }
 
 
-def to_json_together(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
-    """The first one's settings, with the results of them all, each under its run and its object."""
-    results = [
-        {"run": evaluation.label or evaluation.run.name, "object": evaluation.run.obj.name} | result.model_dump()
-        for evaluation in evaluations
-        for result in evaluation.results
-    ]
-    return evaluations[0].to_json() | {"results": results}
+def run_grid(
+    grid: Grid,
+    device: str = "cpu",
+    on_batch: Callable[[Evaluation, "Batch"], None] = lambda evaluation, batch: None,
+    spectate: Spectate = lambda evaluation: nullcontext(),
+) -> list[Evaluation]:
+    """Run every experiment, with progress on standard error, and return an evaluation for each experiment and run.
+
+    Args:
+        grid: The experiments.
+        device: The torch device that the simulation runs on.
+        on_batch: Called with all episodes of each case and method, before most of them are dropped.
+        spectate: Lets a viewer watch each evaluation step by step.
+    """
+    evaluations = [evaluation for experiment in grid for evaluation in experiment.evaluations()]
+    for evaluation in evaluations:
+        # A goal with no route is refused now, before any trial has run. Random layouts are drawn only when they are
+        # needed, because the controller reuses their routes from a cache of limited size.
+        if not evaluation.run.protocol.trial.layout:
+            _ = evaluation.trials
+    for evaluation in evaluations:
+        with spectate(evaluation) as spectator:
+            _measure(evaluation, device, on_batch, spectator)
+    return evaluations
+
+
+def evaluate_run(run: ConfiguredRun, methods: Sequence[str], episodes: int, **options: Any) -> Evaluation:
+    """Run a grid of one experiment and one run, on the CPU.
+
+    Args:
+        run: The run, with its object and task.
+        methods: The names of the methods to try.
+        episodes: Trials for each case and method.
+        options: Further fields of `Experiment`.
+    """
+    (evaluation,) = run_grid([Experiment({run.name: run}, methods, episodes, **options)])
+    return evaluation
+
+
+def _measure(
+    evaluation: Evaluation, device: str, on_batch: Callable[[Evaluation, "Batch"], None], spectator: "Spectator | None"
+) -> None:
+    from phys2real.evaluation.trials import run_trials
+
+    experiment = evaluation.experiment
+    name = ", ".join(filter(None, (experiment.name, evaluation.shown_label))) or "trials"
+    bar = f"{name} ({experiment.engine}), control step"
+    total = sum(map(evaluation.total_steps, evaluation.methods))
+    steps_done = itertools.count(1)
+    with Progress() as progress:
+        progress.show(bar, 0, total)
+        conditions, layouts = evaluation.trials
+        for batch in run_trials(
+            evaluation.run,
+            experiment.cases,
+            evaluation.methods,
+            conditions,
+            engine=experiment.engine,
+            steps=evaluation.steps,
+            seed=experiment.seed,
+            device=device,
+            on_step=lambda method: progress.show(bar, next(steps_done), total, method),
+            spectator=spectator,
+            layouts=[*layouts] * len(experiment.cases),
+        ):
+            _add_batch(evaluation, batch)
+            on_batch(evaluation, batch)
+
+
+def _add_batch(evaluation: Evaluation, batch: "Batch") -> None:
+    """Judge the batch's episodes, and keep a few of them. Those are copied, so that the batch's arrays can be freed."""
+    from phys2real.evaluation.outcomes import judge
+
+    run = evaluation.run
+    seconds = evaluation.steps * run.settings.period
+    probing = find_method(batch.method).probing_seconds(run)
+    outcomes = [judge(episode, run, seconds, batch.is_scored, probing) for episode in batch.episodes]
+
+    successes_kept = 0 if outcomes[evaluation.example].success else 1
+    seen: Counter[str | None] = Counter()
+    kept = {}
+    for index, outcome in enumerate(outcomes):
+        seen[outcome.cause] += 1
+        if index == evaluation.example or seen[outcome.cause] <= (successes_kept if outcome.success else FAILURES_KEPT):
+            kept[index] = copy.deepcopy(batch.episodes[index])
+    evaluation.outcomes[batch.case.name, batch.method] = outcomes
+    evaluation.episodes[batch.case.name, batch.method] = kept

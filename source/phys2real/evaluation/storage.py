@@ -1,7 +1,4 @@
-"""Saving every trial: its conditions and outcome in one table, and its push log if that is asked for.
-
-Keeping some of an evaluation's trials for `view`, with a copy of each object.
-"""
+"""The trials that an evaluation's folder stores: trials.csv, the push logs, and the list of replays for `view`."""
 
 import csv
 import io
@@ -9,21 +6,28 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from phys2real.core.files import write_record, write_whole
 from phys2real.core.logs.writing import write_episode
 from phys2real.core.text import one_line
-from phys2real.evaluation.grid import EXAMPLE_TRIAL, Evaluation
-from phys2real.evaluation.outcomes import Outcome
-from phys2real.evaluation.trials import Batch
+from phys2real.evaluation.grid import CaseAndMethod, Evaluation
 from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.objects.model import copy_object
 from phys2real.runs.replay_list import REPLAYS_FILE, ListedTrial, ReplayList, TrialGroup
 from phys2real.task.state import Conditions
 
+if TYPE_CHECKING:
+    from phys2real.evaluation.outcomes import Outcome
+    from phys2real.evaluation.trials import Batch
+    from phys2real.task.state import Conditions
+
 TRIALS_FILE = "trials.csv"
 LOGS_FOLDER = "logs"
+REPLAYS_FOLDER = "replays"
 FORMAT_VERSION = 1
+_MOST_LISTED = 5000
+"""About this many of the trials that `--record` wrote are listed for replay, failures first."""
 _CONDITION_COLUMNS = {
     "start": ("start_x", "start_y", "start_yaw"),
     "goal": ("goal_x", "goal_y", "goal_yaw"),
@@ -31,13 +35,13 @@ _CONDITION_COLUMNS = {
     "com": ("com_x", "com_y"),
     "offset": OFFSET_PARTS,
 }
-"""The columns of those fields of `Conditions` that have several. The others have one, of their own name."""
+"""Column names for the vector fields of `Conditions`. A scalar field has one column, with the field's name."""
 
-type Row = dict[str, str | int | float | None]
+type _Row = dict[str, str | int | float | None]
 
 
 def write_trials(folder: Path, evaluations: Sequence[Evaluation]) -> None:
-    """A CSV file with a row for every trial, in SI units."""
+    """Write trials.csv, with the outcome and the conditions of every trial in SI units."""
     rows = [row for evaluation in evaluations for row in _rows(evaluation)]
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
@@ -46,51 +50,26 @@ def write_trials(folder: Path, evaluations: Sequence[Evaluation]) -> None:
     write_whole(folder / TRIALS_FILE, text.getvalue().encode(errors="replace"))
 
 
-class Recorder:
-    """Writes each batch's push logs into a folder of its own, which `diagnose` takes as a whole."""
-
-    def __init__(self, folder: Path) -> None:
-        self._logs = folder / LOGS_FOLDER
-        self.folders: dict[tuple[int, str, str], Path] = {}
-        """Each batch's folder, by the `id` of its evaluation, its case and its method."""
-
-    def record(self, evaluation: Evaluation, label: str, batch: Batch) -> None:
-        name = re.sub(r"[^\w.+]+", "-", f"{label} {batch.case.name} {batch.method}").strip("-.")[-120:]
-        folder = self._logs / name
-        while folder.exists():  # two names may differ only in what was left out of them
-            folder = folder.with_name(f"{folder.name}+")
-        folder.mkdir(parents=True)
-        self.folders[id(evaluation), batch.case.name, batch.method] = folder
-        for number, episode in enumerate(batch.episodes, start=1):
-            write_episode(folder / log_name(number), episode, number)
-
-
-def log_name(number: int) -> str:
-    """The name of the log of a batch's trial, which are numbered from 1."""
-    return f"trial-{number:04d}.csv"
-
-
-def _rows(evaluation: Evaluation) -> Iterator[Row]:
-    assert evaluation.conditions is not None
-    conditions = _condition_rows(evaluation.conditions)
-    per_case = len(conditions) // len(evaluation.cases)
-    for case_index, case in enumerate(evaluation.cases):
+def _rows(evaluation: Evaluation) -> Iterator[_Row]:
+    experiment = evaluation.experiment
+    conditions = _condition_rows(evaluation.trials.conditions)
+    for case_index, case in enumerate(experiment.cases):
         for method in evaluation.methods:
             for index, outcome in enumerate(evaluation.outcomes[case.name, method]):
                 yield {
-                    "run": evaluation.label or evaluation.run.name,
+                    "run": evaluation.label,
                     "object": evaluation.run.obj.name,
-                    "engine": evaluation.engine,
+                    "engine": experiment.engine,
                     "scenario": case.name,
                     "method": method,
                     "trial": index + 1,
                     **_outcome_row(outcome),
-                    **conditions[case_index * per_case + index],
+                    **conditions[case_index * experiment.episodes + index],
                     "format_version": FORMAT_VERSION,
                 }
 
 
-def _outcome_row(outcome: Outcome) -> Row:
+def _outcome_row(outcome: "Outcome") -> _Row:
     error_x, error_y = outcome.final_com.error.tolist() if outcome.final_com else (None, None)
     return {
         "success": int(outcome.success),
@@ -105,10 +84,10 @@ def _outcome_row(outcome: Outcome) -> Row:
     }
 
 
-def _condition_rows(conditions: Conditions) -> list[Row]:
+def _condition_rows(conditions: "Conditions") -> list[_Row]:
     columns: dict[str, list[float]] = {}
     for field, values in vars(conditions).items():
-        if field in ("com_error", "feet"):  # only training uses the first, and the second is a table of its own
+        if field in ("com_error", "feet"):  # only training uses the first, and the second is a matrix for each trial
             continue
         names = _CONDITION_COLUMNS.get(field, (field,))
         columns |= dict(zip(names, values.reshape(len(values), -1).T.tolist(), strict=True))
@@ -120,65 +99,89 @@ def _cell(value: str | float | None) -> str | float | None:
         return f"{value:.5g}"
     if isinstance(value, str):
         text = one_line(value)
-        # A spreadsheet would run a user's name as a formula, if it began like one.
+        # A spreadsheet would run a user's name as a formula if it began like one.
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
     return value
 
 
-REPLAYS_FOLDER = "replays"
-MOST_RECORDED = 5000
-"""Of the trials that `--record` wrote, about this many are listed too."""
+class LogWriter:
+    """Writes the push logs of an evaluation's folder, and the list of those that `view` can replay.
 
+    Args:
+        folder: The evaluation's folder.
+        has_several_objects: Whether the names of the log folders need the object's name to tell them apart.
+    """
 
-def keep_replays(folder: Path, evaluations: Sequence[Evaluation], recorder: Recorder) -> None:
-    """Write the episodes that the evaluations hold, and list them with those that the `recorder` has written."""
-    share = MOST_RECORDED // max(len(recorder.folders), 1)
-    first = evaluations[0]
-    copies: dict[Path, Path] = {}
-    groups = []
-    has_cases = (
-        any(len(each.cases) > 1 for each in evaluations) or len({each.cases[0].name for each in evaluations}) > 1
-    )
-    for number, evaluation in enumerate(evaluations, start=1):
-        run = evaluation.run
-        if run.object_folder not in copies:
-            copies[run.object_folder] = Path(REPLAYS_FOLDER, f"object-{len(copies) + 1}")
-            copy_object(run.object_folder, folder / copies[run.object_folder])
-        trials = []
-        for batch, ((case, method), outcomes) in enumerate(evaluation.outcomes.items(), start=1):
-            example = min(EXAMPLE_TRIAL, len(outcomes) - 1)
-            episodes = evaluation.failures[case, method] | evaluation.successes[case, method]
-            episodes[example] = evaluation.examples[case, method]
-            logs = recorder.folders.get((id(evaluation), case, method))
-            indices = set(episodes)
-            if logs is None:
-                logs = folder / REPLAYS_FOLDER / f"{number}-{batch}"
-                logs.mkdir()
-                for index, episode in episodes.items():
-                    shown = replace(episode, belief=None) if outcomes[index].final_com is None else episode
-                    write_episode(logs / log_name(index + 1), shown, index + 1)
-            else:
-                indices.update(sorted(range(len(outcomes)), key=lambda index: outcomes[index].success)[:share])
-            is_first = run.object_folder == first.run.object_folder and case == first.cases[0].name
-            for index in sorted(indices):
-                names = method, evaluation.label, run.obj.name, case * has_cases, f"trial {index + 1}"
-                trial = ListedTrial(
-                    title=", ".join(filter(None, names)),
-                    log=str((logs / log_name(index + 1)).relative_to(folder)),
-                    cause=outcomes[index].cause,
-                    is_compared=is_first and index == example,
-                    obstacles=tuple(evaluation.layouts[index]),
-                )
-                trials.append(trial)
-        settings = run.settings
-        copy = str(copies[run.object_folder])
-        groups.append(
-            TrialGroup(
-                object=copy,
-                pusher=settings.pusher,
-                goal_yaw=settings.goal_yaw,
+    def __init__(self, folder: Path, has_several_objects: bool) -> None:
+        self._folder = folder
+        self._has_several_objects = has_several_objects
+        self._recorded: dict[tuple[Evaluation, CaseAndMethod], Path] = {}
+
+    def record(self, evaluation: Evaluation, batch: "Batch") -> None:
+        """Write every log of a case and method into a folder of its own, which `diagnose` can take as a whole."""
+        words = evaluation.shown_label, evaluation.run.obj.name * self._has_several_objects, batch.case.name
+        name = re.sub(r"[^\w.+]+", "-", " ".join([*words, batch.method])).strip("-.")[-120:]
+        logs = self._folder / LOGS_FOLDER / name
+        while logs.exists():  # two names may differ only in the characters that were replaced
+            logs = logs.with_name(f"{logs.name}+")
+        logs.mkdir(parents=True)
+        self._recorded[evaluation, (batch.case.name, batch.method)] = logs
+        for index, episode in enumerate(batch.episodes):
+            write_episode(logs / _log_name(index), episode, index + 1)
+
+    def write_replays(self, evaluations: Sequence[Evaluation]) -> None:
+        """Write replays.json and a copy of each object. Where no logs were recorded, write the episodes that were kept."""
+        first = evaluations[0]
+        names_cases = len({case.name for each in evaluations for case in each.experiment.cases}) > 1
+        copies: dict[Path, Path] = {}
+        groups = []
+        for number, evaluation in enumerate(evaluations, start=1):
+            run = evaluation.run
+            if run.object_folder not in copies:
+                copies[run.object_folder] = Path(REPLAYS_FOLDER, f"object-{len(copies) + 1}")
+                copy_object(run.object_folder, self._folder / copies[run.object_folder])
+            trials = []
+            for batch, (case, method) in enumerate(evaluation.outcomes, start=1):
+                logs, indices = self._logs_to_list(evaluation, (case, method), f"{number}-{batch}")
+                is_first = run.object_folder == first.run.object_folder and case == first.experiment.cases[0].name
+                names = method, evaluation.shown_label, run.obj.name, case * names_cases
+                trials += [
+                    ListedTrial(
+                        title=", ".join([*filter(None, names), f"trial {index + 1}"]),
+                        log=str((logs / _log_name(index)).relative_to(self._folder)),
+                        cause=evaluation.outcomes[case, method][index].cause,
+                        is_compared=is_first and index == evaluation.example,
+                        obstacles=tuple(evaluation.trials.layouts[index]),
+                    )
+                    for index in indices
+                ]
+            group = TrialGroup(
+                object=str(copies[run.object_folder]),
+                pusher=run.settings.pusher,
+                goal_yaw=run.settings.goal_yaw,
                 trials=tuple(trials),
-                table=settings.table,
+                table=run.surroundings.table,
             )
-        )
-    write_record(folder / REPLAYS_FILE, ReplayList(groups=tuple(groups)), indent=None)
+            groups.append(group)
+        write_record(self._folder / REPLAYS_FILE, ReplayList(groups=tuple(groups)), indent=None)
+
+    def _logs_to_list(self, evaluation: Evaluation, key: CaseAndMethod, name: str) -> tuple[Path, list[int]]:
+        """The folder with the logs of a case and method, and the indices of the trials to list."""
+        outcomes = evaluation.outcomes[key]
+        kept = evaluation.episodes[key]
+        if (logs := self._recorded.get((evaluation, key))) is not None:
+            failures_first = sorted(range(len(outcomes)), key=lambda index: outcomes[index].success)
+            return logs, sorted({*kept, *failures_first[: _MOST_LISTED // len(self._recorded)]})
+
+        logs = self._folder / REPLAYS_FOLDER / name
+        logs.mkdir()
+        for index, episode in kept.items():
+            has_estimate = outcomes[index].final_com is not None
+            write_episode(
+                logs / _log_name(index), episode if has_estimate else replace(episode, belief=None), index + 1
+            )
+        return logs, list(kept)
+
+
+def _log_name(index: int) -> str:
+    return f"trial-{index + 1:04d}.csv"

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,22 +12,21 @@ from phys2real.control.cases import Case
 from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
 from phys2real.core.reports import as_svg
-from phys2real.estimation.system_id.measurement import scale_of
+from phys2real.evaluation.findings import ENVELOPE_SUCCESS, EnvelopeCurve, SuiteRow, SweepPoint
 from phys2real.evaluation.grid import Evaluation
-from phys2real.evaluation.robustness import AXES, HOLDS, Envelope, SweepPoint
 from phys2real.evaluation.statistics import Z_90, Result
 from phys2real.geometry.arrays import Array
 from phys2real.runs.run import Run
 
 _SPARE_COLOURS = ("#aa4499", "#117733", "#999933", "#332288", "#44aa99")
-"""For methods that name no colour of their own."""
+"""Colours for the methods that define none."""
 _PRIOR_COLOUR = "#e69f00"
-_STUDENTS_COLOUR = "#009e73"
+_ENSEMBLE_COLOUR = "#009e73"
 _ESTIMATE_COLOUR = "#0072b2"
 _LIMIT_STYLE = {"color": "#999999", "linestyle": ":"}
 _LEARNER_STYLES = {
     "teacher": ("teacher", "#222222"),
-    "students": ("teacher steered by the students", _STUDENTS_COLOUR),
+    "students": ("teacher with the adaptation ensemble", _ENSEMBLE_COLOUR),
     "dr": ("dr", "#d55e00"),
 }
 _CDF_POINTS = 200
@@ -36,18 +36,18 @@ def _figure(height: float = 3.1) -> Figure:
     return Figure(figsize=(10, height), layout="constrained")
 
 
-def method_colours(methods: Sequence[str]) -> dict[str, str]:
+def _method_colours(methods: Sequence[str]) -> dict[str, str]:
     spare = itertools.cycle(_SPARE_COLOURS)
     return {name: find_method(name).colour or next(spare) for name in methods}
 
 
-def legend_label(method: str) -> str:
+def _legend_label(method: str) -> str:
     """Matplotlib leaves a label that begins with an underscore out of the legend."""
     return f" {method}" if method.startswith("_") else method
 
 
 def error_cdfs(evaluation: Evaluation, case: Case) -> Figure:
-    """The share of the trials that end within each distance and angle of the goal, out to the worst of them."""
+    """The cumulative distributions of the final position error and yaw error, for each method."""
     figure = _figure()
     distance_limit, angle_limit = evaluation.run.settings.tolerances.success
     panels = [
@@ -60,9 +60,9 @@ def error_cdfs(evaluation: Evaluation, case: Case) -> Figure:
             for method in evaluation.methods
         }
         grid = _error_axis(axes, scale * limit, np.concatenate(list(errors.values())))
-        for method, colour in method_colours(evaluation.methods).items():
+        for method, colour in _method_colours(evaluation.methods).items():
             share = np.searchsorted(errors[method], grid, side="right") / len(errors[method])
-            axes.plot(grid, 100 * share, color=colour, label=legend_label(method))
+            axes.plot(grid, 100 * share, color=colour, label=_legend_label(method))
         axes.axvline(scale * limit, label="success limit", **_LIMIT_STYLE)
         axes.set(xlabel=label, ylim=(0, 102))
     figure.axes[0].set_ylabel("trials within it [%]")
@@ -86,14 +86,20 @@ def _error_axis(axes: Axes, limit: float, errors: Array) -> Array:
 
 
 def com_estimates(episode: Episode, case: Case, method: str) -> bytes:
-    """An episode's beliefs over time, each with its 90% band."""
+    """The estimates of the centre of mass over one trial, each with its 90% interval.
+
+    Args:
+        episode: A simulated trial.
+        case: The trial's case, whose prior is drawn too.
+        method: The name of the method, for the legend.
+    """
     assert episode.true_com is not None and episode.belief is not None
     prior = np.tile((case.prior.mean, case.prior.sigma), (len(episode.t), 1, 1))
     series = [("prior", _PRIOR_COLOUR, prior)]
     if episode.ensemble is not None:
-        series.append(("adaptation ensemble", _STUDENTS_COLOUR, episode.ensemble))
+        series.append(("adaptation ensemble", _ENSEMBLE_COLOUR, episode.ensemble))
     if not any(np.allclose(episode.belief, other) for _, _, other in series):
-        series.append((legend_label(method), _ESTIMATE_COLOUR, episode.belief))
+        series.append((_legend_label(method), _ESTIMATE_COLOUR, episode.belief))
 
     figure = _figure()
     for axis, axes in enumerate(figure.subplots(1, 2)):
@@ -109,18 +115,17 @@ def com_estimates(episode: Episode, case: Case, method: str) -> bytes:
 
 def sweep_curves(points: Sequence[SweepPoint], case: Case) -> bytes:
     """A column for each factor: success and time with their 95% intervals, and the final error of the estimate."""
-    factors = list(dict.fromkeys(point.factor for point in points))
+    factors = list(dict.fromkeys(point.factor.name for point in points))
     figure = _figure(7.5)
     grid = figure.subplots(3, len(factors), sharex="col", sharey="row", squeeze=False)
     for column, factor in zip(grid.T, factors, strict=True):
-        unit, scale = AXES[factor]
-        chosen = [point for point in points if point.factor == factor]
-        values = [scale * point.value for point in chosen]
+        chosen = [point for point in points if point.factor.name == factor]
+        values = [point.factor.scale * point.value for point in chosen]
         every_result = [result for point in chosen for result in point.evaluation.results]
-        for method, colour in method_colours(chosen[0].evaluation.methods).items():
+        for method, colour in _method_colours(chosen[0].evaluation.methods).items():
             results = [each for each in every_result if (each.scenario, each.method) == (case.name, method)]
             _plot_sweep(column, values, results, colour)
-        column[-1].set(xlabel=f"{factor} [{unit}]", xticks=values)
+        column[-1].set(xlabel=f"{factor} [{chosen[0].factor.unit}]", xticks=values)
     for axes, label in zip(grid[:, 0], ("success [%]", "time [s]", "final CoM error [cm]"), strict=True):
         axes.set_ylabel(label)
     grid[-1, 0].set_ylim(bottom=0)
@@ -131,7 +136,7 @@ def _plot_sweep(column: Sequence[Axes], values: list[float], results: list[Resul
     success, time, error = column
 
     def plot(axes: Axes, means: list[float], intervals: list[tuple[float, float]], scale: float) -> None:
-        axes.plot(values, np.multiply(scale, means), "o-", ms=3, color=colour, label=legend_label(results[0].method))
+        axes.plot(values, np.multiply(scale, means), "o-", ms=3, color=colour, label=_legend_label(results[0].method))
         if intervals:
             low, high = np.multiply(scale, intervals).T
             axes.fill_between(values, low, high, color=colour, alpha=0.1, lw=0)
@@ -143,30 +148,61 @@ def _plot_sweep(column: Sequence[Axes], values: list[float], results: list[Resul
         plot(error, errors, [], 100)
 
 
-def envelope_curves(envelope: Envelope) -> bytes:
+def envelope_curves(curves: Sequence[EnvelopeCurve]) -> bytes:
     """Success against each factor, with the trained range shaded."""
     figure = _figure(8)
     grid = figure.subplots(4, 3, sharey=True)
-    colour = method_colours([envelope.method])[envelope.method]
-    for axes, curve in zip(grid.flat, envelope.curves, strict=False):
+    (colour,) = _method_colours([curves[0].results[0].method]).values()
+    for axes, curve in zip(grid.flat, curves, strict=False):
         factor = curve.factor
-        scale = scale_of(factor.unit)
+        scale = factor.scale
         values = np.multiply(scale, factor.values)
         rates = [100 * result.success_rate for result in curve.results]
         low, high = np.multiply(100, [result.success_interval for result in curve.results]).T
-        axes.axvspan(*np.multiply(scale, factor.trained), color="#009e73", alpha=0.2, label="trained with")
-        axes.axhline(100 * HOLDS, label=f"{HOLDS:.0%}", **_LIMIT_STYLE)
+        axes.axvspan(*np.multiply(scale, factor.trained), color="#009e73", alpha=0.2, label="trained range")
+        axes.axhline(100 * ENVELOPE_SUCCESS, label=f"{ENVELOPE_SUCCESS:.0%}", **_LIMIT_STYLE)
         axes.plot(values, rates, "o-", color=colour, ms=3, label="success")
         axes.fill_between(values, low, high, color=colour, alpha=0.15, lw=0, label="95% interval")
         axes.set(xlabel=f"{factor.name} [{factor.unit}]" if factor.unit else factor.name, ylim=(0, 104))
-    for axes in grid.flat[len(envelope.curves) :]:
+    for axes in grid.flat[len(curves) :]:
         axes.remove()
     figure.supylabel("success [%]", fontsize="medium")
     return as_svg(figure)
 
 
+def suite_plot(rows: Sequence[SuiteRow]) -> bytes:
+    """For each task and method: success, and the time relative to the baseline, with their 95% intervals."""
+    tasks = list(dict.fromkeys(row.task for row in rows))
+    colours = _method_colours(list(dict.fromkeys(row.method for row in rows)))
+    shifts = dict(zip(colours, np.linspace(-0.5, 0.5, len(colours) + 2)[1:], strict=False))
+    figure = Figure(figsize=(10, 1.2 + len(tasks) * max(0.4, 0.1 * len(colours))), layout="constrained")
+    success, time = figure.subplots(1, 2, sharey=True)
+    for row in rows:
+        place = tasks.index(row.task) + shifts[row.method]
+        style: dict[str, Any] = {"fmt": "o", "ms": 3.5, "lw": 1, "color": colours[row.method]}
+        if row.result is not None:
+            rate, low, high = np.multiply(100, (row.result.success_rate, *row.result.success_interval))
+            success.errorbar(
+                rate, place, xerr=np.abs([[rate - low], [high - rate]]), label=_legend_label(row.method), **style
+            )
+        if row.pairing is not None and row.pairing.time is not None:
+            ratio, _, high = row.pairing.time
+            time.errorbar(100 * (ratio - 1), place, xerr=100 * (high - ratio), **style)
+    for axes in (success, time):
+        for index in range(0, len(tasks), 2):
+            axes.axhspan(index - 0.5, index + 0.5, color="#f4f5f6", zorder=0)
+    baseline = next((row.baseline for row in rows if row.baseline), "the baseline")
+    success.set(xlabel="success [%]", xlim=(-2, 102), yticks=range(len(tasks)), yticklabels=tasks)
+    success.set_ylim(len(tasks) - 0.5, -0.5)
+    time.axvline(0, color="#999999", lw=1, zorder=1)
+    time.set_xscale("symlog", linthresh=25)
+    time.set_xticks(ticks := [-50, -25, -10, 0, 10, 25, 50, 100, 200], map(str, ticks))
+    time.set_xlabel(f"time relative to {baseline} [%]", parse_math=False)
+    return as_svg(figure)
+
+
 def learning_curves(run: Run) -> bytes | None:
-    """A learner's phases follow one another along the axis, with a dot where each ends. None if there is no curve."""
+    """Success rate over the iterations of training, with a dot at the end of each phase. None if the run has none."""
     curves = run.read_curves().success
     if not any(curves.values()):
         return None

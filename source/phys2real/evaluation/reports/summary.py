@@ -1,37 +1,55 @@
-"""The answer that `eval` and `train` lead with: a few sentences, and one small table that bears them out."""
+"""The summary that `eval` and `train` lead with: a few sentences, and one small table that supports them.
+
+Each method is compared with `filter`, or else with the first one, over all objects and cases together. With several
+runs, each is also compared with the first run, on that method. The summary says:
+
+- "succeeded more (less) often" if an exact sign test on the paired trials shows it;
+- "took more (less) time" if the interval of the paired ratio of mean times excludes 1, and the change is at least 5%;
+- "alike" or "differs by at most" if neither holds and the intervals rule out `ALIKE_SUCCESS` or `ALIKE_TIME`;
+- "too few trials to tell" otherwise.
+"""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from phys2real.core.text import counted, listed
-from phys2real.evaluation.comparison import (
-    NOTABLE_TIME,
-    Comparison,
-    Difference,
-    Pairing,
-    Trials,
-    differences,
-    trials_of,
+from phys2real.evaluation.findings import ENVELOPE_SUCCESS, EnvelopeCurve, Findings, SuiteRow, SweepPoint
+from phys2real.evaluation.grid import ENGINE_TITLES, Evaluation
+from phys2real.evaluation.reports.tables import (
+    ReportTable,
+    Row,
+    correction_note,
+    count_of,
+    envelope_table,
+    interval_of,
+    lead_method,
 )
-from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.grid import Evaluation
-from phys2real.evaluation.reports.tables import Row, Table, count_of, envelope_table, interval_of, lead_method
-from phys2real.evaluation.robustness import AXES, HOLDS, Envelope, SweepPoint
-from phys2real.evaluation.statistics import Result, summarise
-from phys2real.evaluation.suite import SUITE_VERSION, SuiteRow
+from phys2real.evaluation.statistics import (
+    NOTABLE_TIME,
+    Difference,
+    KeyedOutcomes,
+    Pairing,
+    Result,
+    TrialKey,
+    differences,
+    summarise,
+)
+from phys2real.evaluation.suite import SUITE_VERSION
 
 ALIKE_SUCCESS = 0.05
+"""Methods or runs are called alike in success only if the trials rule out a larger difference in the rate than this."""
 ALIKE_TIME = 0.15
-"""Contenders are called alike only if the trials rule out a larger difference than these. Else they are too few."""
+"""The same for the relative difference in time."""
 MOST_NAMED = 5
-"""A sentence counts more contenders than this, and does not name them."""
+"""A sentence names up to this many methods, runs or factors, and only counts them beyond that."""
 COMPARISON_NOTE = (
     "Differences are tested trial by trial at the 5% level, over all objects and cases, with Bonferroni's correction "
     "for the number of comparisons: success by the sign test (McNemar's, for one case), and time by the ratio of the "
     f"means. A change in time of less than {NOTABLE_TIME:.0%} is not named. Trials that share a start count once."
 )
-"""How the sentences are arrived at, for the report."""
+"""The report's explanation of the tests behind the summary."""
 _WORLDS = {
     "twin": "In the twin",
     "twin, logged failures": "From the logged failures",
@@ -41,35 +59,35 @@ _WORLDS = {
 
 @dataclass(frozen=True)
 class Summary:
-    """What succeeded and whether the methods or runs differ, in sentences and in one table."""
+    """How often the trials succeeded and whether the methods or runs differ, in sentences and in one table."""
 
     text: str
-    table: Table
+    table: ReportTable
 
 
 @dataclass(frozen=True)
 class _Contest:
-    """Methods, or runs, that met the same trials. The others are compared with the `lead`."""
+    """Contenders, either methods or runs, that had the same trials. The others are compared with the `lead`."""
 
     noun: str
     """"method" or "run"."""
     lead: str
     evaluations: Mapping[str, Sequence[Evaluation]]
     results: Mapping[str, Result]
-    """Each contender's figures, over all objects and cases."""
+    """Each contender's statistics, over all objects and cases."""
     differences: Mapping[str, Difference]
 
     @classmethod
     def of(cls, noun: str, lead: str, entries: Mapping[str, tuple[Sequence[Evaluation], str]]) -> "_Contest":
         """`entries` holds each contender's evaluations and method, by its name."""
-        trials: dict[str, Trials] = {name: trials_of(*entry) for name, entry in entries.items()}
+        trials: dict[str, KeyedOutcomes] = {name: _keyed_outcomes(*entry) for name, entry in entries.items()}
         results = {name: summarise("all", entries[name][1], list(own.values())) for name, own in trials.items()}
         others = {name: own for name, own in trials.items() if name != lead}
         evaluations = {name: entry[0] for name, entry in entries.items()}
         return cls(noun, lead, evaluations, results, differences(trials[lead], others))
 
     def cases(self, name: str) -> list[tuple[str, Result]]:
-        """A contender's figures for each object and case, under a name that tells them apart."""
+        """A contender's statistics for each object and case, under a name that tells them apart."""
         found = [
             (evaluation.run.obj.name, result)
             for evaluation in self.evaluations[name]
@@ -82,10 +100,20 @@ class _Contest:
         return [(obj if objects.count(obj) == 1 else f"{obj}, {result.scenario}", result) for obj, result in found]
 
 
+def _keyed_outcomes(evaluations: Sequence[Evaluation], method: str) -> KeyedOutcomes:
+    """Every outcome of the method in these evaluations, which are of one run on one engine."""
+    return {
+        TrialKey(str(evaluation.run.object_folder), case.name, evaluation.experiment.seed, number): outcome
+        for evaluation in evaluations
+        for case in evaluation.experiment.cases
+        for number, outcome in enumerate(evaluation.outcomes.get((case.name, method), ()))
+    }
+
+
 def summary_of(findings: Findings) -> Summary:
-    """Sum up the findings. The table is of what was asked for: the suite, a comparison, the envelope or the sweep."""
+    """Summarise the findings. The table shows the suite, comparison, envelope or sweep if there is one."""
     first = findings.evaluations[0]
-    on_engine = [each for each in findings.evaluations if each.engine == first.engine]
+    on_engine = [each for each in findings.evaluations if each.experiment.engine == first.experiment.engine]
     by_run: dict[str, list[Evaluation]] = {}
     for evaluation in on_engine:
         by_run.setdefault(evaluation.label, []).append(evaluation)
@@ -95,14 +123,14 @@ def summary_of(findings: Findings) -> Summary:
 
     if len(by_run) > 1:
         runs = _Contest.of("run", first.label, {label: (own, lead) for label, own in by_run.items()})
-        sentences = [f"With the method {lead}, the run {_successes(runs, where)}", *_verdicts(runs)]
+        sentences = [f"With the method {lead}, the run {_successes(runs, where)}", *_verdicts(runs), *_accidents(runs)]
         if verdicts := " ".join(_verdicts(methods)):
             sentences.append(f"Within the run {first.label}, {verdicts[0].lower()}{verdicts[1:]}")
         return Summary(" ".join(sentences), _contest_table(runs))
 
-    sentences = [f"The method {_successes(methods, where)}", *_verdicts(methods)]
+    sentences = [f"The method {_successes(methods, where)}", *_verdicts(methods), *_accidents(methods)]
     table = _suite_table(findings.suite) if findings.suite else _contest_table(methods)
-    if on_franka := [each for each in findings.evaluations if each.engine != first.engine]:
+    if on_franka := [each for each in findings.evaluations if each not in on_engine]:
         franka = _between_methods(on_franka)
         sentences.append(f"On the simulated Franka in Isaac Lab, {_successes(franka, 'trials')}")
     if findings.sweep:
@@ -113,7 +141,7 @@ def summary_of(findings: Findings) -> Summary:
         table = envelope_table(findings.envelope)
     if findings.comparison:
         sentences += _comparison_sentences(findings.comparison)
-        table = _comparison_table(findings.comparison)
+        table = _comparison_table(findings)
     return Summary(" ".join(sentences), table)
 
 
@@ -124,12 +152,13 @@ def _between_methods(evaluations: Sequence[Evaluation]) -> _Contest:
 
 
 def _where(findings: Findings, evaluations: Sequence[Evaluation]) -> str:
-    """What the trials were, as it follows their count in a sentence."""
-    if findings.suite:
-        return "simulated trials of the suite"
+    """The words that follow the number of trials in the first sentence, such as "simulated trials with tblock"."""
     first = evaluations[0]
+    engine = "" if first.experiment.engine == "planar" else f" {ENGINE_TITLES[first.experiment.engine]}"
+    if findings.suite:
+        return f"simulated trials of the suite{engine}"
     pushed = first.run.obj.name if len(evaluations) == 1 else counted(len(evaluations), "object")
-    return f"simulated trials with {pushed}{' on the Franka in Isaac Lab' * (first.engine == 'isaaclab')}"
+    return f"simulated trials with {pushed}{engine}"
 
 
 def _of(result: Result) -> str:
@@ -153,7 +182,7 @@ def _sentence(*clauses: str) -> str:
 
 
 def _successes(contest: _Contest, trials: str) -> str:
-    """The end of a sentence that begins with the lead's name."""
+    """The success counts, as the rest of a sentence that begins with "The method" or "the run"."""
     lead = contest.results[contest.lead]
     others = {name: result for name, result in contest.results.items() if name != contest.lead}
     text = f"{contest.lead} succeeded in {_of(lead)} {trials}"
@@ -218,6 +247,15 @@ def _verdicts(contest: _Contest) -> Iterator[str]:
         yield f"{too_few} in time."
 
 
+def _accidents(contest: _Contest) -> Iterator[str]:
+    """A sentence that counts the trials in which the object toppled or fell, if there were any."""
+    causes = sum((Counter(result.failures) for result in contest.results.values()), Counter[str]())
+    words = {"toppled": "toppled", "fell": "fell off the table"}
+    if clauses := [f"{verb} in {counted(causes[cause], 'trial')}" for cause, verb in words.items() if causes[cause]]:
+        subject = f"Over all {contest.noun}s, the object" if len(contest.results) > 1 else "The object"
+        yield f"{subject} {' and '.join(clauses)}."
+
+
 def _in_words(difference: Difference) -> str:
     change = difference.time_change
     parts = [
@@ -244,7 +282,7 @@ def _cases_note(contest: _Contest, has_worst: bool) -> str:
     return f"{note} Worst case: the one with the fewest successes." if has_worst else note
 
 
-def _contest_table(contest: _Contest) -> Table:
+def _contest_table(contest: _Contest) -> ReportTable:
     has_cases = len(contest.cases(contest.lead)) > 1 and any(each.failures for each in contest.results.values())
     rows: list[Row] = []
     for name, result in contest.results.items():
@@ -258,11 +296,11 @@ def _contest_table(contest: _Contest) -> Table:
     columns = [contest.noun.capitalize(), "Success", "95% interval", "Mean time"]
     columns += ["Worst case"] * has_cases + [f"Compared with {contest.lead}"] * bool(contest.differences)
     tolerance = contest.evaluations[contest.lead][0].run.settings.tolerances.describe("success")
-    legend = f"A success ends within {tolerance} of the goal. Time is until first there; never arriving counts in full."
-    return Table(tuple(columns), rows, legend=legend + _cases_note(contest, has_cases))
+    legend = f"A success ends within {tolerance} of the goal. Time runs until the first arrival, or to the time limit."
+    return ReportTable(tuple(columns), rows, legend=legend + _cases_note(contest, has_cases))
 
 
-def _suite_table(rows: Sequence[SuiteRow]) -> Table:
+def _suite_table(rows: Sequence[SuiteRow]) -> ReportTable:
     methods = list(dict.fromkeys(row.method for row in rows))
     by_task: dict[str, list[str]] = {}
     for row in rows:
@@ -272,7 +310,7 @@ def _suite_table(rows: Sequence[SuiteRow]) -> Table:
     legend = "n/a: the run has not learned to push those objects by that method."
     if untried:
         legend += f" That holds for every method in: {'; '.join(untried)}."
-    return Table(
+    return ReportTable(
         ("Task", *methods),
         [(task, *cells) for task, cells in by_task.items() if task not in untried],
         title=f"Successes in {counted(trials, 'trial')} of each task of suite {SUITE_VERSION}",
@@ -281,12 +319,11 @@ def _suite_table(rows: Sequence[SuiteRow]) -> Table:
 
 
 def _setting(point: SweepPoint) -> str:
-    unit, scale = AXES[point.factor]
-    return f"{point.factor} {scale * point.value:g} {unit}"
+    return f"{point.factor.name} {point.factor.scale * point.value:g} {point.factor.unit}"
 
 
 def _over_cases(evaluation: Evaluation, method: str) -> Result:
-    return summarise("all", method, list(trials_of([evaluation], method).values()))
+    return summarise("all", method, evaluation.outcomes_of(method))
 
 
 def _sweep_sentence(points: Sequence[SweepPoint], method: str) -> str:
@@ -297,35 +334,36 @@ def _sweep_sentence(points: Sequence[SweepPoint], method: str) -> str:
     return f"In the sweep, {method} did worst at {_setting(point)}, with {_of(worst)}."
 
 
-def _sweep_table(points: Sequence[SweepPoint]) -> Table:
+def _sweep_table(points: Sequence[SweepPoint]) -> ReportTable:
     methods = points[0].evaluation.methods
     results = [[_over_cases(point.evaluation, method) for method in methods] for point in points]
-    return Table(
+    return ReportTable(
         ("Setting", *methods),
         [(_setting(point), *(str(each.successes) for each in row)) for point, row in zip(points, results, strict=True)],
         title=f"Successes in {counted(results[0][0].episodes, 'trial')} at each setting of the sweep",
     )
 
 
-def _envelope_sentence(envelope: Envelope) -> str:
+def _envelope_sentence(curves: Sequence[EnvelopeCurve]) -> str:
+    method = curves[0].results[0].method
     weak = [
         curve.factor.name
-        for curve in envelope.curves
+        for curve in curves
         if any(
-            curve.factor.trained[0] <= value <= curve.factor.trained[1] and result.success_rate < HOLDS
+            curve.factor.trained[0] <= value <= curve.factor.trained[1] and result.success_rate < ENVELOPE_SUCCESS
             for value, result in zip(curve.factor.values, curve.results, strict=True)
         )
     ]
-    factors = counted(len(envelope.curves), "factor")
+    factors = counted(len(curves), "factor")
     if not weak:
-        return f"Within the trained ranges of all {factors}, {envelope.method} succeeded in at least {HOLDS:.0%}."
+        return f"Within the trained ranges of all {factors}, {method} succeeded in at least {ENVELOPE_SUCCESS:.0%}."
     named = f": {listed(weak)}" * (len(weak) <= MOST_NAMED)
-    return f"Within the trained ranges, {envelope.method} fell below {HOLDS:.0%} for {len(weak)} of {factors}{named}."
+    return f"Within the trained ranges, {method} fell below {ENVELOPE_SUCCESS:.0%} for {len(weak)} of {factors}{named}."
 
 
-def _comparison_sentences(comparison: Comparison) -> Iterator[str]:
+def _comparison_sentences(comparison: Mapping[str, Pairing]) -> Iterator[str]:
     verdicts = {"better": "an improvement", "REGRESSION": "a regression"}
-    for world, pairing in comparison.pairings.items():
+    for world, pairing in comparison.items():
         verdict = verdicts.get(pairing.verdict, "no clear change in success")
         yield (
             f"{_WORLDS[world]}, the new run succeeded in {_of(pairing.new)} and the old run in "
@@ -333,14 +371,14 @@ def _comparison_sentences(comparison: Comparison) -> Iterator[str]:
         )
 
 
-def _comparison_table(comparison: Comparison) -> Table:
+def _comparison_table(findings: Findings) -> ReportTable:
     def row(world: str, pairing: Pairing) -> Row:
         times = (f"{each.time:.1f} s" for each in (pairing.old, pairing.new))
         return world, count_of(pairing.old), count_of(pairing.new), *times, pairing.verdict
 
-    return Table(
+    return ReportTable(
         ("World", "Old success", "New success", "Old time", "New time", "Verdict"),
-        [row(*each) for each in comparison.pairings.items()],
+        [row(*each) for each in findings.comparison.items()],
         title="The new run and the one that it came from, on the same trials",
-        legend=comparison.note,
+        legend=correction_note(findings),
     )

@@ -1,4 +1,4 @@
-"""The detailed tables of an evaluation's report."""
+"""The tables of an evaluation's report, as rows of text. The terminal's one table is in `summary`."""
 
 import math
 from collections.abc import Sequence
@@ -8,30 +8,38 @@ from phys2real.control.cases import Case
 from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.core.text import listed
 from phys2real.estimation.system_id.measurement import shown
-from phys2real.evaluation.comparison import NOTABLE_TIME, Comparison, OverObjects, Pairing, Pooled, RunPairing
-from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.findings import (
+    ENVELOPE_SUCCESS,
+    EnvelopeCurve,
+    Findings,
+    PooledObjects,
+    PooledSeeds,
+    RunPairing,
+    SuiteRow,
+)
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import CAUSES, CONTACTS
-from phys2real.evaluation.robustness import HOLDS, Curve, Envelope
-from phys2real.evaluation.statistics import Ratio, Result
-from phys2real.evaluation.suite import SuiteRow
+from phys2real.evaluation.statistics import NOTABLE_TIME, Pairing, Ratio, Result
+from phys2real.geometry.offsets import describe
 from phys2real.sim.world import TOUCHED
 from phys2real.task.settings import Tolerances
 
 type Row = tuple[str, ...]
 
 _PAIRING_COLUMNS = ("Trials gained", "Trials lost", "Change in time", "Verdict")
-_VERDICT = f"A verdict needs p < 0.05 on those two counts, or else {NOTABLE_TIME:.0%} in time."
+_VERDICT = f"A verdict needs p < 0.05 on those counts (McNemar's test), or a change in time beyond {NOTABLE_TIME:.0%}."
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
+    """A table of text, for a report or the terminal."""
+
     columns: Row
     rows: list[Row]
     title: str = ""
     legend: str = ""
     words: int = 1
-    """How many of the first columns hold words. The rest hold figures."""
+    """The number of leading columns that hold words, and are aligned left. The others hold numbers."""
 
 
 def interval_of(bounds: tuple[float, float], digits: int = 1) -> str:
@@ -65,24 +73,36 @@ def lead_method(methods: Sequence[str]) -> str:
     return DEFAULT_METHOD if DEFAULT_METHOD in methods else methods[0]
 
 
-def prior_note(case: Case) -> str:
-    return f"The prior on the centre of mass is {case.prior}. Source: {case.prior_source}."
+def cause_in_words(cause: str) -> str:
+    """Why a trial failed, as a clause such as "the object tilted past 45°"."""
+    return CAUSES.get(cause, "the engine ended it")
 
 
-def case_tables(evaluation: Evaluation, case: Case) -> list[Table]:
-    """Success and accuracy, time, the estimate of the centre of mass, and the causes of any failures."""
+def correction_note(findings: Findings) -> str:
+    """A caution about the comparison with a parent run if the fine-tuned run corrects a calibration offset."""
+    correction = findings.evaluations[0].run.settings.twin.correction
+    if not any(correction):
+        return ""
+    return (
+        f"The new run subtracts {describe(correction)} from every pose, also in the default world, which has no offset. "
+        "Once the cell is calibrated again, go back to the old run, or fit a new twin."
+    )
+
+
+def case_tables(evaluation: Evaluation, case: Case) -> list[ReportTable]:
+    """The tables of one case: success and accuracy, time, the estimate of the centre of mass, and the causes of any failures."""
     results = [result for result in evaluation.results if result.scenario == case.name]
     estimating = [result for result in results if result.final_com_error]
     tables = [
         _success_table(results, evaluation.run.settings.tolerances),
         _time_table(results, lead_method(evaluation.methods)),
     ]
-    has_students = any(example.ensemble is not None for example in evaluation.examples.values())
-    tables += [_estimation_table(estimating, has_students), _failure_table(results)]
+    has_ensemble = any(each.ensemble is not None for kept in evaluation.episodes.values() for each in kept.values())
+    tables += [_estimation_table(estimating, has_ensemble), _failure_table(results)]
     return [table for table in tables if table.rows]
 
 
-def _success_table(results: Sequence[Result], tolerances: Tolerances) -> Table:
+def _success_table(results: Sequence[Result], tolerances: Tolerances) -> ReportTable:
     columns = (
         "Method",
         f"Success: within {tolerances.describe('success')}",
@@ -103,31 +123,34 @@ def _success_table(results: Sequence[Result], tolerances: Tolerances) -> Table:
         for result in results
     ]
     legend = "The object's distance from the goal at the end of the trial. The interval is Wilson's."
-    return Table(columns, rows, "Success and accuracy", legend)
+    return ReportTable(columns, rows, "Success and accuracy", legend)
 
 
-def _time_table(results: Sequence[Result], lead: str) -> Table:
-    references = sorted({name for result in results for name in result.time_against})
+def _time_table(results: Sequence[Result], lead: str) -> ReportTable:
+    baselines = sorted({name for result in results for name in result.time_against})
     rows: list[Row] = [
         (
             result.method,
             _time(result.time, result.time_interval),
-            *(_change(result.time_against.get(name)) for name in references),
+            *(_change(result.time_against.get(name)) for name in baselines),
         )
         for result in results
     ]
-    legend = "Until first within the success tolerance, ± its 95% interval. Never arriving counts as the whole trial."
-    if references and lead not in references:
+    legend = (
+        "Time until the object was first within the success tolerance, ± its 95% interval. If it never was, the trial "
+        "counts with its whole time limit."
+    )
+    if baselines and lead not in baselines:
         legend += (
-            f" Times here are relative to the baseline{'s' * (len(references) > 1)}, {listed(references)}, to show "
+            f" Times here are relative to the baseline{'s' * (len(baselines) > 1)}, {listed(baselines)}, to show "
             f"what knowing the CoM is worth. The summary at the top compares with {lead}, to show whether to choose "
             "another method."
         )
-    columns = ("Method", "Mean time", *(f"Time relative to {name}" for name in references))
-    return Table(columns, rows, "Time to the goal", legend)
+    columns = ("Method", "Mean time", *(f"Time relative to {name}" for name in baselines))
+    return ReportTable(columns, rows, "Time to the goal", legend)
 
 
-def _estimation_table(results: Sequence[Result], has_students: bool) -> Table:
+def _estimation_table(results: Sequence[Result], has_ensemble: bool) -> ReportTable:
     columns = (
         "Method",
         f"Error after {CONTACTS} pushes",
@@ -155,25 +178,25 @@ def _estimation_table(results: Sequence[Result], has_students: bool) -> Table:
         "Errors are root mean squares, and a push is a control step with contact. Coverage is how often the method's "
         "90% interval held the true value: much less than 90% means that it is overconfident."
     )
-    if has_students:
+    if has_ensemble:
         legend += " By the end, the adaptation ensemble (the students) may have forgotten the pushes."
-    return Table(columns, rows, "Estimate of the centre of mass", legend)
+    return ReportTable(columns, rows, "Estimate of the centre of mass", legend)
 
 
-def _failure_table(results: Sequence[Result]) -> Table:
+def _failure_table(results: Sequence[Result]) -> ReportTable:
     rows: list[Row] = [
-        (result.method, f"{cause}: {CAUSES.get(cause, 'the engine ended it')}", str(count))
+        (result.method, f"{cause}: {cause_in_words(cause)}", str(count))
         for result in results
         for cause, count in result.failures.items()
     ]
-    return Table(("Method", "Cause", "Trials"), rows, "Causes of failure", words=2)
+    return ReportTable(("Method", "Cause", "Trials"), rows, "Causes of failure", words=2)
 
 
-def overview_tables(findings: Findings) -> list[Table]:
-    """The comparison with a parent run, the pairings, and the pooled seeds and objects, as far as measured."""
+def overview_tables(findings: Findings) -> list[ReportTable]:
+    """The tables that span several evaluations: runs compared in pairs, and results pooled over seeds or objects."""
     tables = []
     if findings.comparison:
-        tables.append(_comparison_table(findings.comparison))
+        tables.append(_comparison_table(findings))
     if findings.pairings:
         tables.append(_pairing_table(findings.pairings))
     if findings.pooled:
@@ -183,10 +206,10 @@ def overview_tables(findings: Findings) -> list[Table]:
     return tables
 
 
-def _objects_table(pooled: Sequence[OverObjects]) -> Table:
+def _objects_table(pooled: Sequence[PooledObjects]) -> ReportTable:
     rows: list[Row] = [
         (
-            each.run if each.engine == "planar" else f"{each.run}, Franka",
+            each.run + {"planar": "", "mujoco": ", MuJoCo", "isaaclab": ", Franka"}[each.engine],
             each.result.method,
             count_of(each.result),
             interval_of(each.result.success_interval),
@@ -196,7 +219,7 @@ def _objects_table(pooled: Sequence[OverObjects]) -> Table:
         )
         for each in pooled
     ]
-    return Table(
+    return ReportTable(
         ("Run", "Method", "Success", "95% interval", "Tight, fine success", "Mean time", "Worst object"),
         rows,
         title=f"Over {pooled[0].objects} objects",
@@ -206,7 +229,7 @@ def _objects_table(pooled: Sequence[OverObjects]) -> Table:
 
 
 def _case_names(rows: Sequence[tuple[str, str]]) -> list[str]:
-    """From each row's object and case: the case's name, with the object's if there are several."""
+    """A name for each (object, case): the case's, with the object's in front if there are several objects."""
     is_one_object = len({name for name, _ in rows}) == 1
     return [case if is_one_object else f"{name}, {case}" for name, case in rows]
 
@@ -216,22 +239,23 @@ def _pairing_cells(pairing: Pairing) -> Row:
     return *rates, str(pairing.gained), str(pairing.lost), _change(pairing.time, 0), pairing.verdict
 
 
-def _comparison_table(comparison: Comparison) -> Table:
-    return Table(
+def _comparison_table(findings: Findings) -> ReportTable:
+    return ReportTable(
         ("World", "Old run", "New run", *_PAIRING_COLUMNS),
-        [(world, *_pairing_cells(pairing)) for world, pairing in comparison.pairings.items()],
+        [(world, *_pairing_cells(pairing)) for world, pairing in findings.comparison.items()],
         title="Compared with the run that it came from",
         legend=(
             f"Simulated on the planar engine, with {DEFAULT_METHOD} and no prior, on the same trials, with 95% "
             "intervals. Gained and lost: trials that only the new run, or only the old one, finished. The change "
-            f"in time is relative to the old run. {_VERDICT} The other figures are in the twin. {comparison.note}"
+            f"in time is relative to the old run. {_VERDICT} The other results on this page are in the twin. "
+            f"{correction_note(findings)}"
         ).strip(),
     )
 
 
-def _pairing_table(pairings: Sequence[RunPairing]) -> Table:
+def _pairing_table(pairings: Sequence[RunPairing]) -> ReportTable:
     cases = _case_names([(each.object, each.pairing.new.scenario) for each in pairings])
-    return Table(
+    return ReportTable(
         ("Run", "Case", "Method", "First run", "This run", *_PAIRING_COLUMNS),
         [
             (each.run, case, each.pairing.new.method, *_pairing_cells(each.pairing))
@@ -247,7 +271,7 @@ def _pairing_table(pairings: Sequence[RunPairing]) -> Table:
     )
 
 
-def _pooled_table(pooled: Sequence[Pooled]) -> Table:
+def _pooled_table(pooled: Sequence[PooledSeeds]) -> ReportTable:
     rows: list[Row] = [
         (
             each.runs[0],
@@ -261,7 +285,7 @@ def _pooled_table(pooled: Sequence[Pooled]) -> Table:
         )
         for each, case in zip(pooled, _case_names([(each.object, each.scenario) for each in pooled]), strict=True)
     ]
-    return Table(
+    return ReportTable(
         ("First run", "Case", "Method", "Seeds", "Success", "95% interval", "Worst to best seed", "Mean time"),
         rows,
         title="Pooled over training seeds",
@@ -270,16 +294,17 @@ def _pooled_table(pooled: Sequence[Pooled]) -> Table:
     )
 
 
-def envelope_table(envelope: Envelope) -> Table:
-    episodes = envelope.curves[0].results[0].episodes
-    return Table(
-        ("Factor", "Trained range", f"At least {HOLDS:.0%} succeeded", "Falls below that at"),
-        [_envelope_row(curve) for curve in envelope.curves],
-        f"Operating envelope of {envelope.method} on case {envelope.case}, from {episodes} simulated trials a value",
+def envelope_table(curves: Sequence[EnvelopeCurve]) -> ReportTable:
+    """For each factor: the trained range, the range in which the method works, and the first values at which it fails."""
+    first = curves[0].results[0]
+    return ReportTable(
+        ("Factor", "Trained range", f"At least {ENVELOPE_SUCCESS:.0%} succeeded", "Falls below that at"),
+        [_envelope_row(curve) for curve in curves],
+        f"Operating envelope of {first.method} on case {first.scenario}, from {first.episodes} simulated trials a value",
     )
 
 
-def _envelope_row(curve: Curve) -> Row:
+def _envelope_row(curve: EnvelopeCurve) -> Row:
     unit = curve.factor.unit
     values = curve.factor.values
     beside_working = sorted({curve.working.start - 1, curve.working.stop})
@@ -296,9 +321,9 @@ def _envelope_row(curve: Curve) -> Row:
     )
 
 
-def suite_table(rows: Sequence[SuiteRow]) -> Table:
-    """Each task's name is in its first row alone."""
-    reference = next((row.reference for row in rows if row.reference), "the first")
+def suite_table(rows: Sequence[SuiteRow]) -> ReportTable:
+    """A row for each task and method. A task's name appears only in its first row."""
+    baseline = next((row.baseline for row in rows if row.baseline), "the baseline")
     lines = []
     for row, before in zip(rows, [None, *rows], strict=False):
         result = row.result
@@ -313,7 +338,7 @@ def suite_table(rows: Sequence[SuiteRow]) -> Table:
             else [_change(pairing.time, 0), pairing.verdict.replace("REGRESSION", "worse")]
         )
         lines.append(("" if before and before.task == row.task else row.task, row.method, *figures, *against))
-    return Table(
+    return ReportTable(
         (
             "Task",
             "Method",
@@ -321,15 +346,15 @@ def suite_table(rows: Sequence[SuiteRow]) -> Table:
             "95% interval",
             "Collisions",
             "Mean time",
-            f"Time relative to {reference}",
+            f"Time relative to {baseline}",
             "Verdict",
         ),
         lines,
         title="Each task and method",
         legend=(
-            "Collisions are trials that failed at an obstacle. Time is until first at the goal; never arriving counts "
-            f"in full. Its change from {reference} is on the same trials, ± the 95% interval. Better and worse "
-            f"need p < 0.05 by McNemar's test; faster and slower, an interval wholly beyond {NOTABLE_TIME:.0%}. "
+            "Collisions are trials that failed at an obstacle. Time runs until the object first reaches the goal, or "
+            f"to the time limit. The time relative to {baseline} is on the same trials, ± its 95% interval. Better and "
+            f"worse need p < 0.05 by McNemar's test; faster and slower, an interval wholly beyond {NOTABLE_TIME:.0%}. "
             "n/a: the run has not learned to push those objects by that method."
         ),
         words=2,
