@@ -7,10 +7,9 @@ import tyro
 
 from benchmarks.machine import describe_cpu, on_one_core
 from phys2real import Controller, register_method
-from phys2real.control.cases import choose_cases
 from phys2real.control.mpc import MpcMethod, MpcTuning
 from phys2real.core.processes import start_warp_quietly
-from phys2real.evaluation.grid import Evaluation
+from phys2real.evaluation.grid import Evaluation, evaluate_run
 from phys2real.evaluation.statistics import summarise
 from phys2real.runs.run import Run
 
@@ -19,11 +18,7 @@ OBJECTS = ("tblock", "hammer")
 
 def score(title: str, method: str, episodes: int, seed: int) -> list[Evaluation]:
     """Print one line for the paper's three cases together."""
-    evaluations = []
-    for name in OBJECTS:
-        run = Run.open(name)
-        evaluations.append(Evaluation(run, "planar", choose_cases(run.obj), run.settings.trial.seconds, seed))
-        evaluations[-1].measure([method], episodes, "cpu")
+    evaluations = [evaluate_run(Run.open(name), [method], episodes, seed=seed) for name in OBJECTS]
     result = summarise("all", method, [one for each in evaluations for own in each.outcomes.values() for one in own])
     cases = ", ".join(f"{one.scenario} {one.successes}" for each in evaluations for one in each.results)
     print(
@@ -39,8 +34,8 @@ def score(title: str, method: str, episodes: int, seed: int) -> list[Evaluation]
 def step_times(evaluation: Evaluation) -> list[float]:
     """The seconds that `Controller` takes for each pose of the evaluation's examples."""
     times = []
-    for case in evaluation.cases:
-        episode = evaluation.examples[case.name, "mpc"]
+    for case in evaluation.experiment.cases:
+        episode = evaluation.episodes[case.name, "mpc"][evaluation.example]
         controller = Controller(evaluation.run, case.prior, "mpc")
         controller.reset(evaluation.run.settings.trial_goal)
         for pose, rod in zip(episode.pose, episode.rod, strict=True):

@@ -18,7 +18,7 @@ from phys2real.control.cases import choose_cases
 from phys2real.control.routing.planner import plan_routes
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import wilson
-from phys2real.evaluation.grid import Evaluation
+from phys2real.evaluation.grid import Experiment, evaluate_run, run_grid
 from phys2real.evaluation.layouts import among_obstacles, fits_a_gate
 from phys2real.evaluation.trials import Batch, standard_trials
 from phys2real.runs.compatibility import hazard_in_task
@@ -49,8 +49,7 @@ def score(title: str, runs: Sequence[Run], engine: Engine, method: str, episodes
     """Each object has a seed, and so layouts, of its own."""
     outcomes = []
     for index, run in enumerate(runs):
-        evaluation = Evaluation(run, engine, choose_cases(run.obj), SECONDS, 1000 * seed + 2 * index)
-        evaluation.measure([method], episodes, "cpu")
+        evaluation = evaluate_run(run, [method], episodes, engine=engine, seconds=SECONDS, seed=1000 * seed + 2 * index)
         (own,) = evaluation.outcomes.values()
         outcomes += own
         print(summary(f"  {run.obj.name}", [outcome.cause for outcome in own]), flush=True)
@@ -94,11 +93,11 @@ def cost(runs: Sequence[Run], method: str, seed: int) -> None:
     planning = []
     steps: dict[bool, list[float]] = {True: [], False: []}
     for run in runs:
-        evaluation = Evaluation(run, "planar", choose_cases(run.obj), 30.0, seed)
+        experiment = Experiment({run.name: run}, [method], 10, seconds=30.0, seed=seed)
         batches: list[Batch] = []
-        evaluation.measure([method], 10, "cpu", on_batch=batches.append)
-        controller = Controller(run, evaluation.cases[0].prior, method)
-        for episode, layout in zip(batches[0].episodes, evaluation.layouts, strict=True):
+        (evaluation,) = run_grid([experiment], on_batch=lambda _, batch, kept=batches: kept.append(batch))
+        controller = Controller(run, experiment.cases[0].prior, method)
+        for episode, layout in zip(batches[0].episodes, evaluation.trials.layouts, strict=True):
             assert episode.goal is not None
             for has_obstacles, times in steps.items():
                 plan_routes.cache_clear()

@@ -65,7 +65,7 @@ def test_unseen_objects_are_pushed_from_anywhere_to_anywhere_and_pooled():
 def test_a_trial_succeeds_only_if_every_goal_is_met():
     options = {"object": "tblock", "methods": "dr", "episodes": 6, "scenarios": "top"}
     (evaluation,) = evaluate("any", task=task_file(TWO_GOALS), **options).findings.evaluations
-    example = evaluation.examples["top", "dr"]
+    example = evaluation.episodes["top", "dr"][evaluation.example]
     assert evaluation.results[0].successes == 6 and example.t[-1] == pytest.approx(40)
     assert all(within(example.true_pose[row], goal, (0.03, 0.35)) for row, goal in zip((50, 100), GOALS, strict=True))
 

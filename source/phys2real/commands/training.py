@@ -8,12 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from benchmarks.training import Comparison
-
-from phys2real.commands.evaluating import ISAAC_LAB_START, measure
+from phys2real.commands.evaluating import ISAAC_LAB_START
 from phys2real.commands.options import require_seed
 from phys2real.commands.recipe import UNFINISHED_FILE, Recipe
-from phys2real.control.cases import choose_cases
 from phys2real.control.registry import BUILT_IN_METHODS, default_method, methods_of
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import NO_SPACE
@@ -22,14 +19,12 @@ from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.system_id.twin import read_twin
-from phys2real.evaluation.comparison import compare
+from phys2real.evaluation.comparison import comparison_grid
 from phys2real.evaluation.findings import Findings, to_json_together
-from phys2real.evaluation.grid import Evaluation
-from phys2real.evaluation.layouts import among_obstacles, com_area_of
+from phys2real.evaluation.grid import Evaluation, Experiment, run_grid
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.reports.summary import summary_of
 from phys2real.evaluation.statistics import Result
-from phys2real.evaluation.trials import standard_trials
 from phys2real.learning import distributed, pipeline
 from phys2real.learning.distributed import Rank
 from phys2real.learning.logger import LoggerName, require_logger
@@ -84,10 +79,10 @@ class Trained:
             "report": str(self.report),
             "verification": to_json_together(verification) if verification else None,
         }
-        return summary | to_json_together(self._on("planar")) | self.findings.extras_to_json()
+        return summary | to_json_together(self._on("planar")) | self.findings.studies_to_json()
 
     def _on(self, engine: Engine) -> list[Evaluation]:
-        return [evaluation for evaluation in self.findings.evaluations if evaluation.engine == engine]
+        return [evaluation for evaluation in self.findings.evaluations if evaluation.experiment.engine == engine]
 
 
 def train(
@@ -248,11 +243,8 @@ def _closing_runs(run: Run, object_folders: Sequence[Path]) -> list[Run]:
     refusals = []
     for folder in object_folders or built_in_objects().values():
         each = run.with_object(folder)
-        cases = choose_cases(each.obj)
         try:
-            trials = standard_trials(each, cases, _START_YAWS, run.info.seed)
-            com_area = com_area_of(each, trials, cases, list(BUILT_IN_METHODS)) if each.settings.table else None
-            among_obstacles(each, trials, len(cases), run.info.seed, com_area)
+            Experiment({each.name: each}, BUILT_IN_METHODS, _START_YAWS, seed=run.info.seed).require_routes()
         except InputError as error:
             refusals.append(f"The closing trials cannot be held with {each.obj.name}. {error}")
         else:
@@ -267,15 +259,13 @@ def _close(run: Run, episodes: int | None, verify_episodes: int, device: str) ->
     episodes = episodes or (CLOSING_EPISODES if run.settings.frame == "object" else GENERAL_CLOSING_EPISODES)
     placed = _closing_runs(run, run.trained_folders)
 
-    def evaluate(engine: Engine, methods: Sequence[str], count: int) -> list[Evaluation]:
-        seconds = run.settings.trial.seconds
-        evaluations = [Evaluation(each, engine, choose_cases(each.obj), seconds, run.info.seed) for each in placed]
-        for evaluation in evaluations:
-            measure(evaluation, methods, count, device)
-        return evaluations
+    def grid(engine: Engine, methods: Sequence[str], count: int) -> list[Experiment]:
+        return [Experiment({each.name: each}, methods, count, engine=engine, seed=run.info.seed) for each in placed]
 
-    planar = evaluate("planar", methods_of(run), episodes)
-    findings = Findings(planar, comparison=_compare_with_parent(run, episodes, device))
+    planar = grid("planar", methods_of(run), episodes)
+    if (parent := run.open_parent()) is not None:
+        planar += comparison_grid(parent, run, episodes)
+    findings = Findings(run_grid(planar, device))
     write_report(run.folder, findings)  # now, so that it is there even if Isaac Lab fails
     # Students are at their best, and their sigma is honest, only on the engine that they trained on.
     with_students = ["rma", "fused"] if run.final_phase("students").engine == "isaaclab" else []
@@ -287,18 +277,10 @@ def _close(run: Run, episodes: int | None, verify_episodes: int, device: str) ->
         return findings
 
     note(ISAAC_LAB_START)
-    franka = evaluate("isaaclab", [default_method(run), *with_students], verify_episodes)
-    findings = Findings([*planar, *franka], comparison=findings.comparison)
+    franka = grid("isaaclab", [default_method(run), *with_students], verify_episodes)
+    findings = Findings([*findings.measured, *run_grid(franka, device)])
     write_report(run.folder, findings)
     return findings
-
-
-def _compare_with_parent(run: Run, episodes: int, device: str) -> Comparison | None:
-    parent = run.open_parent()
-    if parent is None:
-        return None
-    with Progress() as progress:
-        return compare(parent, run, episodes, device, partial(progress.show, "old against new"))
 
 
 def _show(progress: Progress, phase: Phase, done: int, success: float | None) -> None:

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from phys2real.control.cases import RANDOM_CASE, choose_cases
 from phys2real.control.registry import DEFAULT_METHOD
-from phys2real.evaluation.grid import Experiment
+from phys2real.evaluation.grid import Experiment, in_world_of
 from phys2real.evaluation.trials import standard_trials, trial_sampler
-from phys2real.runs.configured import ConfiguredRun
+from phys2real.runs.run import Run
 from phys2real.task.settings import Focus, Randomisation
 from phys2real.task.state import Conditions
 
 
-def comparison_grid(old: ConfiguredRun, new: ConfiguredRun, episodes: int) -> list[Experiment]:
+def comparison_grid(old: Run, new: Run, episodes: int) -> list[Experiment]:
     """An experiment for each world, whose one case has the world's name.
 
     Args:
@@ -24,12 +24,12 @@ def comparison_grid(old: ConfiguredRun, new: ConfiguredRun, episodes: int) -> li
         episodes: Trials for each world and run.
     """
     seed = new.info.seed
-    focus = new.settings.twin.focus
+    focus = new.settings.focus
     (case,) = choose_cases(new.obj, [RANDOM_CASE])
 
-    def experiment(world: str, run: ConfiguredRun, conditions: Conditions) -> Experiment:
+    def experiment(world: str, run: Run, conditions: Conditions) -> Experiment:
         return Experiment(
-            runs={"old run": old.in_world_of(run), "new run": run},
+            runs={"old run": in_world_of(old, run), "new run": run},
             methods=[DEFAULT_METHOD],
             episodes=episodes,
             cases=[replace(case, name=world)],
@@ -47,11 +47,11 @@ def comparison_grid(old: ConfiguredRun, new: ConfiguredRun, episodes: int) -> li
 
     if focus.situations:
         # A twin does not record obstacles, and a start near a logged one may have no route among the task's own.
-        trial = new.protocol.trial.model_copy(update={"layout": None})
-        free = new.with_surroundings(obstacles=(), table=()).with_protocol(trial=trial)
+        trial = new.settings.trial.model_copy(update={"layout": None})
+        free = new.with_settings(obstacles=(), table=(), trial=trial)
         near_failures = replace(in_twin, **sampler.near(focus.situations, episodes))
         grid.append(experiment("twin, logged failures", free, near_failures))
 
-    default = new.with_settings(randomisation=Randomisation(), twin=new.settings.with_twin(focus=Focus()).twin)
+    default = new.with_settings(randomisation=Randomisation(), focus=Focus())
     grid.append(experiment("default", default, standard_trials(default, [case], episodes, seed)))
     return grid

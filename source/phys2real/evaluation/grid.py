@@ -1,8 +1,8 @@
 """The grid of experiments: conditions, runs and methods, measured on shared trials.
 
 A grid is a list of `Experiment`s. Each one is a condition (an object, a task and an engine) with the runs and methods
-that are compared under it. `run_grid` gives an `Evaluation` for every experiment and run. The standard trial, the sweep,
-the operating envelope, the suite and the comparison with a parent run are all grids.
+that are compared under it. `run_grid` gives an `Evaluation` for every experiment and run. The standard trial, the
+sweep, the operating envelope, the suite and the comparison with a parent run are all grids.
 
 Importing this module does not load torch, so a grid can be built and checked quickly.
 """
@@ -13,7 +13,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -22,8 +22,8 @@ from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
 from phys2real.core.terminal import Progress
 from phys2real.evaluation.trials import standard_trials
-from phys2real.runs.configured import ConfiguredRun
-from phys2real.runs.info import Engine
+from phys2real.runs.run import Run
+from phys2real.sim.world import TrialEngine
 from phys2real.task.state import Conditions
 from phys2real.task.surroundings import Layout
 
@@ -71,8 +71,8 @@ class Experiment:
     Every run and method gets the same starts, physical parameters and sensor noise, so they can be compared in pairs.
 
     Args:
-        runs: The runs by their labels. All have the same object and task (see `in_world_of`). The first is the baseline.
-        methods: The names of the methods that each run is tried with. The suite skips those that a run lacks.
+        runs: The runs by their labels, all with the same object and task. The first one is the baseline.
+        methods: The names of the methods to try with each run. The suite skips those that a run lacks.
         episodes: Trials for each case, run and method.
         cases: The true centres of mass, each with its prior. By default, the object's own scenarios.
         engine: The simulator.
@@ -84,11 +84,11 @@ class Experiment:
         factor: The quantity that a sweep or an envelope holds fixed here.
     """
 
-    runs: Mapping[str, ConfiguredRun]
+    runs: Mapping[str, Run]
     methods: Sequence[str]
     episodes: int
     cases: Sequence[Case] = ()
-    engine: Engine = "planar"
+    engine: TrialEngine = "planar"
     seconds: float = 0.0
     seed: int = 0
     conditions: "Conditions | None" = None
@@ -98,10 +98,10 @@ class Experiment:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cases", self.cases or choose_cases(self.first_run.obj))
-        object.__setattr__(self, "seconds", self.seconds or self.first_run.protocol.trial.seconds)
+        object.__setattr__(self, "seconds", self.seconds or self.first_run.settings.trial.seconds)
 
     @property
-    def first_run(self) -> ConfiguredRun:
+    def first_run(self) -> Run:
         return next(iter(self.runs.values()))
 
     @property
@@ -117,6 +117,11 @@ class Experiment:
             if methods:
                 evaluations.append(Evaluation(self, label, run, methods))
         return evaluations
+
+    def require_routes(self) -> None:
+        """Draw the trials, and raise `InputError` if a start or a goal has no safe route. Nothing is simulated."""
+        for evaluation in self.evaluations():
+            _ = evaluation.trials
 
 
 type Grid = Sequence[Experiment]
@@ -138,7 +143,7 @@ class Evaluation:
     experiment: Experiment
     label: str
     """The run's key in `experiment.runs`."""
-    run: ConfiguredRun
+    run: Run
     methods: Sequence[str]
     outcomes: dict[CaseAndMethod, list["Outcome"]] = field(default_factory=dict)
     episodes: dict[CaseAndMethod, dict[int, Episode]] = field(default_factory=dict)
@@ -154,7 +159,7 @@ class Evaluation:
         conditions = experiment.conditions
         if conditions is None:
             conditions = standard_trials(run, experiment.cases, experiment.episodes, experiment.seed)
-        has_edges = bool(run.surroundings.table)
+        has_edges = bool(run.settings.table)
         com_area = com_area_of(run, conditions, experiment.cases, self.methods) if has_edges else None
         return DrawnTrials(*among_obstacles(run, conditions, len(experiment.cases), experiment.seed, com_area))
 
@@ -182,7 +187,7 @@ class Evaluation:
 
     def total_steps(self, method: str) -> int:
         """The number of control steps in a whole trial of the method, with its probing and all goals."""
-        return find_method(method).probing_steps(self.run) + self.steps * len(self.run.trial_goals)
+        return find_method(method).probing_steps(self.run) + self.steps * len(self.run.settings.trial_goals)
 
     @property
     def example(self) -> int:
@@ -220,6 +225,13 @@ class Evaluation:
         }
 
 
+def in_world_of(run: Run, other: Run) -> Run:
+    """`run` with the object, the task and the trial of `other`. It keeps its own rate, step size and correction."""
+    names = "pusher", "workspace", "obstacles", "table", "goal_margin", "starts", "goals", "near_start_share"
+    names += "trial", "tolerances", "goal_yaw", "randomisation", "focus"
+    return replace(run.with_settings(**{name: getattr(other.settings, name) for name in names}), pushed=other.obj)
+
+
 def run_grid(
     grid: Grid,
     device: str = "cpu",
@@ -238,7 +250,7 @@ def run_grid(
     for evaluation in evaluations:
         # A goal with no route is refused now, before any trial has run. Random layouts are drawn only when they are
         # needed, because the controller reuses their routes from a cache of limited size.
-        if not evaluation.run.protocol.trial.layout:
+        if not evaluation.run.settings.trial.layout:
             _ = evaluation.trials
     for evaluation in evaluations:
         with spectate(evaluation) as spectator:
@@ -246,7 +258,7 @@ def run_grid(
     return evaluations
 
 
-def evaluate_run(run: ConfiguredRun, methods: Sequence[str], episodes: int, **options: Any) -> Evaluation:
+def evaluate_run(run: Run, methods: Sequence[str], episodes: int, **options: Any) -> Evaluation:
     """Run a grid of one experiment and one run, on the CPU.
 
     Args:

@@ -15,12 +15,12 @@ from phys2real.control.registry import DEFAULT_METHOD, find_method, methods_of, 
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
 from phys2real.estimation.prior import read_prior
-from phys2real.evaluation.grid import Experiment
+from phys2real.evaluation.grid import Experiment, in_world_of
 from phys2real.evaluation.suite import suite_grid
 from phys2real.objects.model import require_usd
 from phys2real.runs.compatibility import require_pushable_in_task, require_room
-from phys2real.runs.configured import ConfiguredRun
-from phys2real.runs.info import Engine
+from phys2real.runs.run import Run
+from phys2real.sim.world import TrialEngine
 
 MAX_RUNS = 50
 MAX_OBJECTS = 500
@@ -68,7 +68,7 @@ def plan_evaluation(
     sweep: bool = False,
     envelope: bool = False,
     push_anyway: bool = False,
-    engine: Engine = "planar",
+    engine: TrialEngine = "planar",
     seed: int = 0,
 ) -> list[Experiment]:
     """The grid of the standard trial, with an experiment for each object. Raises `InputError` on bad input.
@@ -105,7 +105,7 @@ def plan_evaluation(
     count = defaults.per_case if episodes is None else episodes
     if count < 1 or not names:
         raise InputError("There is nothing to run. Give --episodes of at least 1 and at least one of --methods.")
-    seconds = leading[0].protocol.trial.seconds if seconds is None else seconds
+    seconds = leading[0].settings.trial.seconds if seconds is None else seconds
     longest_period = max(run.settings.period for run in opened)
     if not longest_period <= seconds < math.inf:
         raise InputError(f"--seconds must be at least one control period, {longest_period:g}.")
@@ -141,7 +141,7 @@ def plan_suite(
     *,
     methods: Names | None = None,
     episodes: int | None = None,
-    engine: Engine = "planar",
+    engine: TrialEngine = "planar",
     seed: int = 0,
 ) -> list[Experiment]:
     """The grid of the suite. Raises `InputError` on bad input.
@@ -163,7 +163,7 @@ def plan_suite(
     if not 1 <= episodes <= MAX_SUITE_EPISODES:
         raise InputError(f"--episodes must be from 1 to {MAX_SUITE_EPISODES:,} for the suite, not {episodes:,}.")
 
-    run = ConfiguredRun.open(_as_list(runs)[0])
+    run = Run.open(_as_list(runs)[0])
     names = _choose_methods(methods, [run])
     if methods is None:
         names += [name for name in ("mpc", "diffusion") if find_method(name).suits(run)]
@@ -173,7 +173,7 @@ def plan_suite(
     return grid
 
 
-def _default_episodes(engine: Engine) -> DefaultEpisodes:
+def _default_episodes(engine: TrialEngine) -> DefaultEpisodes:
     if engine not in DEFAULT_EPISODES:
         raise InputError(f"Unknown engine {engine!r}. Choose one of: {', '.join(DEFAULT_EPISODES)}.")
     return DEFAULT_EPISODES[engine]
@@ -185,15 +185,15 @@ def _as_list(values: Any) -> list[str]:
     return list(dict.fromkeys(os.fspath(value) for value in several))
 
 
-def _open_runs(names: list[str], objects: list[str], task: str | Path | None) -> list[dict[str, ConfiguredRun]]:
+def _open_runs(names: list[str], objects: list[str], task: str | Path | None) -> list[dict[str, Run]]:
     """For each object, all the runs in the first one's task, by their labels."""
     if not 1 <= len(names) <= MAX_RUNS:
         raise InputError(f"Give 1 to {MAX_RUNS} runs, not {len(names)}.")
     if len(objects) > MAX_OBJECTS:
         raise InputError(f"Give at most {MAX_OBJECTS} objects, not {len(objects)}.")
-    runs = {name: ConfiguredRun.open(name).with_task(task) for name in names}
+    runs = {name: Run.open(name).with_task(task) for name in names}
     for run in runs.values():
-        run.trained.read_curves()  # the report needs them, so any damage is found before the trials
+        run.read_curves()  # the report needs them, so any damage is found before the trials
 
     specialists = {name: run for name, run in runs.items() if not run.info.takes_any_object}
     leader = next(iter((specialists or runs).values()))
@@ -202,21 +202,21 @@ def _open_runs(names: list[str], objects: list[str], task: str | Path | None) ->
             raise InputError(
                 f"{name} is for another object than {leader.name}, so they cannot share trials. Evaluate them apart."
             )
-    given: Sequence[str | Path | None] = objects or leader.trained.trained_folders or [None]
+    given: Sequence[str | Path | None] = objects or leader.trained_folders or [None]
     return [_with_object(runs, each) for each in given]
 
 
-def _with_object(runs: dict[str, ConfiguredRun], obj: str | Path | None) -> dict[str, ConfiguredRun]:
+def _with_object(runs: dict[str, Run], obj: str | Path | None) -> dict[str, Run]:
     placed = {name: run.with_object(obj) for name, run in runs.items()}
     first = next(iter(placed.values()))
-    if first.settings.preset.sees_any_outline:
+    if first.settings.frame == "contact":
         require_room(first)
     if len(runs) == 1:
         return {first.name: first}
-    return {name: run.in_world_of(first) for name, run in placed.items()}
+    return {name: in_world_of(run, first) for name, run in placed.items()}
 
 
-def _choose_methods(given: Names | None, runs: Sequence[ConfiguredRun]) -> list[str]:
+def _choose_methods(given: Names | None, runs: Sequence[Run]) -> list[str]:
     if given is None:
         return [name for name in methods_of(runs[0]) if all(name in methods_of(run) for run in runs)]
     for name, run in itertools.product(_as_list(given), runs):

@@ -130,7 +130,7 @@ class LogWriter:
             write_episode(logs / _log_name(index), episode, index + 1)
 
     def write_replays(self, evaluations: Sequence[Evaluation]) -> None:
-        """Write replays.json and a copy of each object. Where no logs were recorded, write the episodes that were kept."""
+        """Write replays.json and a copy of each object. Without recorded logs, write the kept episodes too."""
         first = evaluations[0]
         names_cases = len({case.name for each in evaluations for case in each.experiment.cases}) > 1
         copies: dict[Path, Path] = {}
@@ -160,7 +160,7 @@ class LogWriter:
                 pusher=run.settings.pusher,
                 goal_yaw=run.settings.goal_yaw,
                 trials=tuple(trials),
-                table=run.surroundings.table,
+                table=run.settings.table,
             )
             groups.append(group)
         write_record(self._folder / REPLAYS_FILE, ReplayList(groups=tuple(groups)), indent=None)

@@ -15,8 +15,8 @@ from phys2real.core.files import write_record
 from phys2real.evaluation.grid import Experiment
 from phys2real.geometry.arrays import Point
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, flat_object, load_object, same_outline
-from phys2real.runs.configured import ConfiguredRun
-from phys2real.runs.info import Engine
+from phys2real.runs.run import Run
+from phys2real.sim.world import TrialEngine
 from phys2real.task.settings import StandardTrial, TaskSettings, Tolerances
 
 SUITE_VERSION = 1
@@ -62,7 +62,7 @@ SUITE = (
 
 
 def suite_grid(
-    run: ConfiguredRun, methods: Sequence[str], episodes: int, seed: int, folder: Path, engine: Engine = "planar"
+    run: Run, methods: Sequence[str], episodes: int, seed: int, folder: Path, engine: TrialEngine = "planar"
 ) -> list[Experiment]:
     """An experiment for each task and each of its objects that the run can push.
 
@@ -96,16 +96,15 @@ def suite_grid(
     return grid
 
 
-def _in_task(run: ConfiguredRun, task: SuiteTask) -> ConfiguredRun:
+def _in_task(run: Run, task: SuiteTask) -> Run:
     default = TaskSettings()
-    names = "pusher", "workspace", "goal_margin", "starts", "goals", "randomisation"
+    names = "pusher", "workspace", "goal_margin", "starts", "goals", "randomisation", "focus"
     settings = {name: getattr(default, name) for name in names}
-    twin = run.settings.with_twin(focus=default.twin.focus).twin
-    run = run.with_settings(**settings, twin=twin, goal_yaw="exact", tolerances=task.tolerances)
-    return run.with_protocol(trial=task.trial).with_surroundings(table=(), obstacles=())
+    run = run.with_settings(**settings, goal_yaw="exact", tolerances=task.tolerances)
+    return run.with_settings(trial=task.trial, table=(), obstacles=())
 
 
-def _write_object(name: str, folder: Path, engine: Engine) -> Path:
+def _write_object(name: str, folder: Path, engine: TrialEngine) -> Path:
     if not folder.exists():
         folder.mkdir(parents=True)
         obj = flat_object(name, [(x / 100, y / 100) for x, y in _OUTLINES_IN_CM[name]], height=0.03, mass=0.5)

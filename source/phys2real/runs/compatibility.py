@@ -24,10 +24,10 @@ def require_room(run: Run) -> None:
         )
 
 
-def require_pushable_in_task(run: Run) -> None:
+def require_pushable_in_task(run: Run, push_anyway: bool = False) -> None:
     """Refuse an object that the task's pusher would miss, hit with the wrist, wedge on or tip over."""
     friction = run.settings.randomisation.table_friction
-    require_pushable(run.obj, run.object_folder, run.settings.pusher, table_friction=friction)
+    require_pushable(run.obj, run.object_folder, run.settings.pusher, table_friction=friction, push_anyway=push_anyway)
 
 
 def hazard_in_task(run: Run) -> Hazard | None:

@@ -16,7 +16,7 @@ from phys2real.core.terminal import note
 from phys2real.viewer.moments import Moment, Setting
 from phys2real.viewer.serving import Address
 
-MOST_TABLES = 9
+MOST_SHOWN = 9
 MOST_INSTANTS = 30_000
 """A page that plays every clip holds about this many instants, or 300 MB, and then forgets its oldest clips."""
 START_SECONDS = 60.0

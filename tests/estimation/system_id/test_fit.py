@@ -14,7 +14,9 @@ from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.system_id.twin import QUANTITIES, CrossValidation, PredictionErrors, Twin, read_twin
-from phys2real.evaluation.comparison import compare
+from phys2real.evaluation.comparison import comparison_grid
+from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.grid import run_grid
 from phys2real.evaluation.reports.system_id import twin_summary
 from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.objects.model import outline_digest
@@ -182,7 +184,7 @@ def test_fine_tuning_in_a_twin_corrects_the_tracker_and_is_compared_with_the_old
         controller.reset(goal=(0.5, -0.2, 0.0))
     assert new.step((0.54, 0.2, 1.0), (0.5, 0.32)) == pytest.approx(old.step((0.5, 0.2, 1.0), (0.5, 0.32)), abs=0.005)
 
-    pairings = compare(Run.open(run_copy), Run.open("new"), 32, "cpu", print).pairings
+    pairings = Findings(run_grid(comparison_grid(Run.open(run_copy), Run.open("new"), 32))).comparison
     assert (pairings["twin"].verdict, pairings["default"].verdict) == ("better", "REGRESSION")
 
     # The new run stands alone, and refuses to carry on in another twin.

@@ -15,7 +15,6 @@ import numpy as np
 from phys2real.control.cases import Case
 from phys2real.control.registry import DEFAULT_METHOD, find_method
 from phys2real.core.files import write_json
-from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import REPORT_FILE, as_svg, write_page
 from phys2real.core.terminal import note
 from phys2real.core.text import failures_shown
@@ -59,7 +58,6 @@ def evaluate_into(
         if record and evaluation.experiment.is_reported_in_full:
             logs.record(evaluation, batch)
 
-    start_warp_quietly()
     findings = Findings(
         run_grid(
             grid,
@@ -111,7 +109,7 @@ def _suite_page(findings: Findings) -> dict[str, Any]:
 def _evaluation_page(findings: Findings) -> dict[str, Any]:
     evaluations = findings.evaluations
     objects = list(dict.fromkeys(each.run.obj.name for each in evaluations))
-    runs = {each.shown_label: each.run.trained for each in evaluations}
+    runs = {each.shown_label: each.run for each in evaluations}
     swept_cases = evaluations[0].experiment.cases if findings.sweep else ()
     return {
         "title": objects[0] if len(objects) == 1 else f"{len(objects)} objects",
@@ -216,7 +214,7 @@ def _animation(evaluation: Evaluation, key: CaseAndMethod, index: int, most_fram
         pusher_radius=run.settings.pusher.radius,
         pusher_paths=[motion.pusher],
         workspace=run.workspace.outline(),
-        table=run.surroundings.table,
+        table=run.settings.table,
         obstacles=episode.obstacles,
     )
     return view.to_svg("An animated push, seen from above", motion)

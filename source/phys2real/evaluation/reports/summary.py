@@ -37,6 +37,7 @@ from phys2real.evaluation.statistics import (
     summarise,
 )
 from phys2real.evaluation.suite import SUITE_VERSION
+from phys2real.sim.world import FELL, TOPPLED
 
 ALIKE_SUCCESS = 0.05
 """Methods or runs are called alike in success only if the trials rule out a larger difference in the rate than this."""
@@ -250,7 +251,7 @@ def _verdicts(contest: _Contest) -> Iterator[str]:
 def _accidents(contest: _Contest) -> Iterator[str]:
     """A sentence that counts the trials in which the object toppled or fell, if there were any."""
     causes = sum((Counter(result.failures) for result in contest.results.values()), Counter[str]())
-    words = {"toppled": "toppled", "fell": "fell off the table"}
+    words = {TOPPLED: "toppled", FELL: "fell off the table"}
     if clauses := [f"{verb} in {counted(causes[cause], 'trial')}" for cause, verb in words.items() if causes[cause]]:
         subject = f"Over all {contest.noun}s, the object" if len(contest.results) > 1 else "The object"
         yield f"{subject} {' and '.join(clauses)}."

@@ -80,12 +80,12 @@ def cause_in_words(cause: str) -> str:
 
 def correction_note(findings: Findings) -> str:
     """A caution about the comparison with a parent run if the fine-tuned run corrects a calibration offset."""
-    correction = findings.evaluations[0].run.settings.twin.correction
+    correction = findings.evaluations[0].run.settings.correction
     if not any(correction):
         return ""
     return (
-        f"The new run subtracts {describe(correction)} from every pose, also in the default world, which has no offset. "
-        "Once the cell is calibrated again, go back to the old run, or fit a new twin."
+        f"The new run subtracts {describe(correction)} from every pose, also in the default world, which has no "
+        "offset. Once the cell is calibrated again, go back to the old run, or fit a new twin."
     )
 
 
@@ -295,12 +295,13 @@ def _pooled_table(pooled: Sequence[PooledSeeds]) -> ReportTable:
 
 
 def envelope_table(curves: Sequence[EnvelopeCurve]) -> ReportTable:
-    """For each factor: the trained range, the range in which the method works, and the first values at which it fails."""
+    """For each factor: the trained range, the range in which the method works, and where it first fails."""
     first = curves[0].results[0]
     return ReportTable(
         ("Factor", "Trained range", f"At least {ENVELOPE_SUCCESS:.0%} succeeded", "Falls below that at"),
         [_envelope_row(curve) for curve in curves],
-        f"Operating envelope of {first.method} on case {first.scenario}, from {first.episodes} simulated trials a value",
+        f"Operating envelope of {first.method} on case {first.scenario}, "
+        f"from {first.episodes} simulated trials a value",
     )
 
 
