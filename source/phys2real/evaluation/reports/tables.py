@@ -90,7 +90,7 @@ def correction_note(findings: Findings) -> str:
 
 
 def case_tables(evaluation: Evaluation, case: Case) -> list[ReportTable]:
-    """The tables of one case: success and accuracy, time, the estimate of the centre of mass, and the causes of any failures."""
+    """The listings of one case: success, time, the estimate of the centre of mass, and the causes of failure."""
     results = [result for result in evaluation.results if result.scenario == case.name]
     estimating = [result for result in results if result.final_com_error]
     tables = [
