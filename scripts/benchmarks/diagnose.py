@@ -13,8 +13,9 @@ from typing import Any, Literal, NamedTuple, TextIO, get_args
 
 import numpy as np
 import tyro
-from planted import cell, isaac, planar
+from planted import cell
 from planted.catalogue import NAMED, Plan, Source, Split, cable_series, offset_series, plans
+from planted.logs import write_isaac_logs, write_planar_log
 from scipy import stats
 
 from benchmarks.real_pushes import DEFAULT_DATA, PUSHER_RADIUS, import_triangle, log_paths
@@ -129,7 +130,7 @@ class BenchmarkDiagnose:
                 for plan in missing:
                     cell.write_log(plan, self.logs)
             elif missing:
-                isaac.write_logs(missing, self.logs)
+                write_isaac_logs(missing, self.logs)
 
     def _planted(self) -> dict[str, Any]:
         scores: dict[str, Any] = {}
@@ -221,7 +222,7 @@ class BenchmarkDiagnose:
         for minutes in (1, 10, 40):
             plan = Plan(f"long-{minutes}", "control", "pose_latency", 0.15, "tblock", 9000)
             if not self._log(plan).exists():
-                planar.write_log(plan, self.logs, 60 * minutes)
+                write_planar_log(plan, self.logs, 60 * minutes)
             with tempfile.TemporaryDirectory() as out:
                 command = [sys.executable, "-m", "phys2real", "diagnose", "tblock", str(self._log(plan)), "--out", out]
                 began = time.perf_counter()

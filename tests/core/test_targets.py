@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from planted import planar
 from planted.catalogue import Plan
+from planted.logs import write_planar_log
 
 from phys2real import InputError, imitate
 from phys2real.core.logs.reading import read_log
@@ -88,7 +88,7 @@ def test_stored_deployments_and_evaluations_keep_their_targets(checkout):
 
 @pytest.mark.parametrize(("flaw", "size"), [("speed_limit", 0.01), ("lag", 0.5)])
 def test_an_arm_that_is_far_too_slow_keeps_its_targets_for_diagnosis(tmp_path, flaw, size):
-    path = planar.write_log(Plan("slow", None, flaw, size, "tblock", 12), tmp_path, seconds=8)
+    path = write_planar_log(Plan("slow", None, flaw, size, "tblock", 12), tmp_path, seconds=8)
     log = read_log(path, 0.07, in_full=True)
     assert not log.warnings and log.episodes[0].target is not None
 

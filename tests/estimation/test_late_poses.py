@@ -1,8 +1,8 @@
 """A camera's poses come late, so the rod seems to end each push inside the object."""
 
 import numpy as np
-from planted import planar
 from planted.catalogue import Plan
+from planted.logs import write_planar_log
 
 from phys2real import identify
 
@@ -11,7 +11,7 @@ ROWS_LATE = 3
 
 
 def test_a_latency_is_warned_of_unless_the_log_states_it(tmp_path):
-    rows = np.loadtxt(planar.write_log(PLAN, tmp_path, seconds=14), delimiter=",", skiprows=1, usecols=range(6))
+    rows = np.loadtxt(write_planar_log(PLAN, tmp_path, seconds=14), delimiter=",", skiprows=1, usecols=range(6))
     now, then = rows[ROWS_LATE:], rows[:-ROWS_LATE]
     late = np.column_stack([now[:, 0], then[:, 1:4], now[:, 4:], now[:, 0] - then[:, 0]])
 

@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 import pytest
-from planted import planar
 from planted.catalogue import Plan
+from planted.logs import write_planar_log
 
 from phys2real import InputError, identify
 from phys2real.estimation import weighing
@@ -20,7 +20,7 @@ PLAN = Plan("weighed", None, "clean", 0.0, "tblock", 11)
 @pytest.fixture(scope="module")
 def pushed(tmp_path_factory):
     """A log's header and rows, and the force for each newton that sliding straight takes, by the ellipsoid."""
-    with planar.write_log(PLAN, tmp_path_factory.mktemp("log"), seconds=14).open() as file:
+    with write_planar_log(PLAN, tmp_path_factory.mktemp("log"), seconds=14).open() as file:
         header, *rows = csv.reader(file)
     rows = np.array(rows, float)
     pose = np.column_stack([rows[:, 1:3], np.unwrap(rows[:, 3])])

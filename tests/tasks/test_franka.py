@@ -7,7 +7,7 @@ import pytest
 import torch
 import trimesh
 from planted.catalogue import Plan
-from planted.isaac import write_logs
+from planted.logs import write_isaac_logs
 from scipy.spatial.transform import Rotation
 from solver import assert_the_solver_holds
 
@@ -150,7 +150,7 @@ def test_flaws_planted_on_the_franka_are_named(tmp_path):
         ("task", "start_far", 0.05),
     ]
     subject = open_setup("tblock")
-    write_logs([Plan(kind, gap, kind, size, "tblock", 7) for gap, kind, size in flaws], tmp_path, seconds=12)
+    write_isaac_logs([Plan(kind, gap, kind, size, "tblock", 7) for gap, kind, size in flaws], tmp_path, seconds=12)
     logs = (read_attempts([tmp_path / f"{kind}.csv"], subject)[0] for _, kind, _ in flaws)
     clean, *flawed = (diagnose(log, subject, [], lambda *_: None) for log in logs)
     assert clean.gap is None

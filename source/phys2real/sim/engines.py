@@ -108,12 +108,16 @@ def open_world(engine: TrialEngine, setup: WorldSetup) -> Iterator[World]:
 class ScriptedWorld:
     """A training environment as a `World`: its pushers follow given paths, and not a policy's actions.
 
-    The environment's task must have a `script`. A path must last a whole number of the task's control periods.
+    A path must last a whole number of the environment's steps.
+
+    Args:
+        env: An environment that has not yet been stepped, and whose task has a `script`.
+        samples_within_steps: Whether to sample at every physics step, or only at the end of each environment step.
     """
 
-    def __init__(self, env: PushVecEnv) -> None:
+    def __init__(self, env: PushVecEnv, samples_within_steps: bool = True) -> None:
         self._env = env
-        self._trail = env.watch()
+        self._trail = env.watch() if samples_within_steps else env.watch()[:, -1:]
         self._path = env.task.scripted_path = torch.zeros(env.num_envs, PATH_SEGMENTS + 1, 2, device=env.device)
         self.interval = env.task.settings.period / self._trail.shape[1]
         self.reset()

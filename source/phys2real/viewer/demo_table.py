@@ -1,4 +1,8 @@
-"""The demo's table: one object on the planar kernel, pushed by the shipped `any` a few milliseconds at a time."""
+"""The simulation behind the demo: one object on the planar engine, which the user can disturb while it is pushed.
+
+It runs the same `rollout` as evaluation, but one sample at a time, so that the page can follow it in real time. Poses
+are (x, y, yaw) in the robot's base frame, in metres and radians.
+"""
 
 import itertools
 import math
@@ -24,7 +28,10 @@ from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import PushObject
 from phys2real.runs.compatibility import require_room
 from phys2real.runs.run import Run
-from phys2real.sim.kernel import push_arrays
+from phys2real.sim.rollout import rollout
+from phys2real.sim.sensors import SensorModel, Trail
+from phys2real.sim.servo import ServoModel
+from phys2real.sim.world import PlanarWorld
 from phys2real.task.scene import nearest_goal
 from phys2real.task.surroundings import Layout
 from phys2real.task.workspace import Workspace
@@ -32,8 +39,12 @@ from phys2real.viewer.moments import Moment, Setting, pushing_tip
 
 START = (0.5, 0.2, 1.2)
 FIRST_GOAL = (0.5, -0.2, 0.0)
-NOISE = (0.0005, 0.0005, 0.005)
-"""The tracker's standard deviations, in x, y and yaw."""
+SAMPLE_RATE = 60
+"""The least rate at which the physics advances and the tracker reports [Hz]."""
+TRACKER = SensorModel(position_noise=0.0005, yaw_noise=0.005, latency=0.02)
+COMMAND_LATENCY = 0.025
+TRACKING_LAG = 0.04
+"""The tracker's errors and the servo's delays [s] are near the middle of the default domain randomisation."""
 ROD_FRICTION = 0.5
 SUPPORT_SHARE = 0.9
 """The support radius, as a share of the radius of gyration."""
@@ -57,10 +68,17 @@ def _written_pose(area: Workspace, pose: Sequence[float] | Array) -> Array:
 
 
 class DemoTable:
-    """`run` pushes `obj`, whose mesh is in `folder`, by `method`. The controller is not told the centre of mass.
+    """The demo's table, with its object, pusher, goal and obstacles.
 
-    A table that follows an `earlier` one keeps its obstacles, and its start and goal if the new object fits there.
     There is always a route from `start` to `goal`: a change that would leave none raises `InputError`, and is not made.
+
+    Args:
+        run: The policy, which must take any object.
+        obj: The object. Its true centre of mass is off centre, and only the method `privileged` is told it.
+        folder: The folder of the object's mesh, or None to draw it as a prism.
+        method: The name of the method that pushes.
+        seed: Decides the tracker's noise, the random goals and the knocks.
+        earlier: The table that this one replaces. Its obstacles are kept, and its start and goal if the object fits.
     """
 
     def __init__(
@@ -81,16 +99,26 @@ class DemoTable:
         start, goal, rod = self._set_out(*wanted)
         self.start: Array = start
         self.goal: Array = goal
-        self._rod: Array = rod
-        self.pose: Array = self.start.copy()
-        self._path: deque[Array] = deque([self._rod], maxlen=_PATH_POINTS)
+        self._path: deque[Array] = deque([rod], maxlen=_PATH_POINTS)
         region = shapely.Polygon(obj.com_region)
         farthest = max(obj.com_region, key=lambda corner: corner[1])
         self.com: Array = 0.3 * np.array(region.centroid.coords[0]) + 0.7 * np.array(farthest)
+        period = self.run.settings.period
+        interval = period / math.ceil(period * SAMPLE_RATE)
+        self._world = PlanarWorld(
+            obj, self.setting.pusher.radius, self._mechanics(), (start[None], rod[None]), interval
+        )
+        self._time_owed = 0.0
         self.use_method(method)
 
     @property
+    def pose(self) -> Array:
+        """The object's true pose (3,)."""
+        return self._world.pose[0]
+
+    @property
     def moment(self) -> Moment:
+        """What the page draws now."""
         method = self._controller.definition
         has_belief = method.is_scored or method.prior != "ignored"
         belief = self._controller.belief if has_belief else None
@@ -122,7 +150,7 @@ class DemoTable:
         return "\n\n".join(sections) + "\n"
 
     def use_method(self, method: str) -> None:
-        """Go on with this method, from the prior."""
+        """Switch to this method, which starts again from the prior."""
         prior = shape_prior(self.setting.obj)
         if find_method(method).prior == "truth":
             prior = Belief(self.com.tolist(), (0.002, 0.002))
@@ -131,15 +159,21 @@ class DemoTable:
         self.method = method
         self.problem = ""
         """Why the rod stands still, if the obstacles leave no route."""
-        self._velocity: Array = np.zeros(2)
         self._steps = 0
-        self._until_step = 0.0
-        self._since_step: list[tuple[float, ...]] = []
+        settings = self.run.settings
+        servo = ServoModel(COMMAND_LATENCY, TRACKING_LAG, settings.max_step)
+        seed = int(self._random.integers(2**32))
+        self._rollout = rollout(self._world, self._control, TRACKER, servo, settings.period, seed, stride=1)
 
     def set_goal(self, x: float, y: float, yaw: float) -> None:
-        """Set out from here for the nearest goal that the rod can get around.
+        """Head for this goal, moved to the nearest place where the pusher can get around the object.
 
-        If only one of x and y changes, it is kept and the other gives way, so that any goal can be entered in turn.
+        If only one of x and y has changed, the other one is moved, so a user can type any goal one field at a time.
+
+        Args:
+            x: The goal's x in the robot's base frame [m].
+            y: Its y [m].
+            yaw: Its yaw [rad].
         """
         area = self.run.settings.goal_area
         is_unchanged = np.equal((x, y), self.goal[:2])
@@ -161,7 +195,7 @@ class DemoTable:
             self.set_goal(*goal)
 
     def set_obstacles(self, obstacles: Layout) -> None:
-        """Go on among these, unless one is on the object, the rod or the goal, or they leave no route."""
+        """Replace the obstacles. Raises `InputError` if one is on the object or the pusher, or no route is left."""
         if not self._is_clear(self.pose, obstacles) or self._meets(shapely.Point(self._rod), obstacles):
             raise InputError("The object or the rod is there. Put the obstacle elsewhere.")
         spare = sorted(_SPARE_PLACES, key=lambda place: math.dist(place[:2], self.start[:2]))
@@ -170,9 +204,10 @@ class DemoTable:
         self.start, self.obstacles = start, obstacles
 
     def move_weight(self, x: float, y: float) -> None:
-        """Put the centre of mass as near to this point of the object as it can be. What was learned is forgotten."""
+        """Move the centre of mass as near to this point of the object's frame as it can be, and reset the estimate."""
         region = shapely.Polygon(self.setting.obj.com_region)
         self.com = np.array(shapely.shortest_line(region, shapely.Point(x, y)).coords[0])
+        self._world.mechanics = self._mechanics()
         self.use_method(self.method)
 
     def knock(self) -> None:
@@ -185,20 +220,19 @@ class DemoTable:
             )
             is_off_rod = self._footprint(pose).distance(shapely.Point(self._rod)) > self.setting.pusher.radius
             if is_off_rod and self._is_clear(pose, self.obstacles):
-                self.pose = pose
-                self._since_step = []
+                self._world.pose = pose[None]
                 return
 
     def advance(self, seconds: float) -> None:
-        """Let this much time pass, with a step of the controller whenever one is due."""
-        while seconds > 1e-9:
-            if self._until_step <= 1e-9:
-                self._step()
-            span = min(seconds, self._until_step)
-            self._push(span)
-            seconds -= span
-            self._until_step -= span
-            self._since_step.append((self._until_step, *self._tracked(), *self._rod))
+        """Simulate this much time, with a control step whenever one is due."""
+        samples, self._time_owed = divmod(self._time_owed + seconds, self._world.interval)
+        for _ in itertools.islice(self._rollout, int(samples)):
+            if math.dist(self._rod, self._path[-1]) > 0.004:
+                self._path.append(self._rod)
+
+    @property
+    def _rod(self) -> Array:
+        return self._world.pusher[0]
 
     @property
     def _nearest_goal(self) -> Array:
@@ -254,35 +288,23 @@ class DemoTable:
         ]
         return min(spots, key=lambda spot: math.dist(spot, (0.42, 0.36)), default=None)
 
-    def _tracked(self) -> Array:
-        return self.pose + self._random.normal(0, NOISE)
-
-    def _step(self) -> None:
-        period = self._controller.period
-        try:
-            target = np.array(self._controller.step(self._tracked(), self._rod, self._since_step or None))
-            self.problem = ""
-        except NoRouteError as error:
-            target = self._rod
-            self.problem = str(error)
-        self._velocity = (target - self._rod) / period
-        self._steps += 1
-        self._until_step = period
-        self._since_step = []
-
-    def _push(self, seconds: float) -> None:
-        obj = self.setting.obj
-        rod = self._rod + seconds * self._velocity
-        mechanics = Mechanics(
+    def _mechanics(self) -> Mechanics:
+        return Mechanics(
             com=self.com[None],
-            support_radius=np.array([SUPPORT_SHARE * obj.gyration_radius]),
+            support_radius=np.array([SUPPORT_SHARE * self.setting.obj.gyration_radius]),
             feet=np.array([ELLIPSOID]),
             rod_friction=np.array([ROD_FRICTION]),
             rod_creep=np.zeros(1),
         )
-        path = np.array([[self._rod, rod]])
-        radius = np.array([self.setting.pusher.radius])
-        self.pose = push_arrays(np.array(obj.outline), radius, path, self.pose[None], mechanics)[0, -1].astype(float)
-        self._rod = rod
-        if math.dist(rod, self._path[-1]) > 0.004:
-            self._path.append(rod)
+
+    def _control(self, object_pose: Array, pusher: Array, trail: Trail) -> Array:
+        """One step of the controller, as `rollout` calls it. Without a route, the pusher holds still."""
+        self._steps += 1
+        between = np.column_stack([trail.age, trail.object_pose[0], trail.pusher[0]])
+        try:
+            target = self._controller.step(object_pose[0], pusher[0], between)
+        except NoRouteError as error:
+            self.problem = str(error)
+            return pusher
+        self.problem = ""
+        return np.array([target])

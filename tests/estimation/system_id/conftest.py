@@ -2,8 +2,8 @@ import functools
 import json
 
 import pytest
-from planted import planar
 from planted.catalogue import Plan
+from planted.logs import write_planar_log
 
 from phys2real.commands.main import main
 from phys2real.estimation.gaussian_sum import FilterBudget
@@ -28,7 +28,7 @@ def planted(tmp_path_factory):
     @functools.cache
     def log(kind="clean", size=0.0, seed=11, name="tblock", is_dense=True, seconds=14):
         plan = Plan(f"{name}-{kind}-{size}-{seed}-{is_dense}", None, kind, size, name, seed)
-        return planar.write_log(plan, folder, seconds, is_dense), plan
+        return write_planar_log(plan, folder, seconds, is_dense), plan
 
     return log
 
