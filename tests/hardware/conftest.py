@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from short_trial import PRIOR
+from short_trial import PRIOR, thin
 
 from phys2real import Controller
 from phys2real.commands.main import main
@@ -17,7 +17,7 @@ def controller():
 @pytest.fixture(scope="module")
 def connect(cell, controller):
     run = controller.run
-    return lambda: open_cell("sim", cell, run.obj, run.object_folder, true_calibration(cell, run.obj))
+    return lambda: open_cell("sim", cell, thin(run.obj), run.object_folder, true_calibration(cell, run.obj))
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from short_trial import GOAL, STAGING, TOLERANCES
+from short_trial import GOAL, LOW_START, STAGING, TOLERANCES, thin
 
 from phys2real import InputError, Phys2RealError
 from phys2real.hardware.arm_client import start_arm
@@ -29,7 +29,6 @@ pytestmark = pytest.mark.slow
 def test_the_preflight_weighs_the_rod_and_counts_the_poses(simulated, flaws, check, status, detail):
     arm, director = simulated
     director.stage(replace(STAGING, flaws=Flaws(**flaws)))
-    arm.preflight(0.4)  # lets the force settle
     (found,) = (each for each in arm.preflight(0.4).checks if each.name == check)
     assert found.status == status and detail in found.detail
 
@@ -40,9 +39,9 @@ def test_an_arm_in_a_reflex_refuses_a_new_connection_and_the_remedy_is_given(cel
         with start_arm(director.pace) as arm:
             host, tracker = director.build(cell, run.obj, run.object_folder)
             cell = cell.model_copy(update={"tracker": tracker})
-            request = Connect(host, cell, run.obj, true_calibration(cell, run.obj))
+            request = Connect(host, cell, thin(run.obj), true_calibration(cell, run.obj))
             arm.connect(request)
-            director.stage(replace(STAGING, fault="reflex"))
+            director.stage(replace(LOW_START, fault="reflex"))
             arm.preflight(0.4)
             trial = arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, id)
             arm.process.kill()

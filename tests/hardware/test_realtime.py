@@ -1,41 +1,13 @@
-"""Which threads run at real-time priority, and the advice about kernels."""
+"""Which cores the processes run on, and the advice about kernels."""
 
 import json
-import os
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-from short_trial import GOAL, STAGING, TOLERANCES
 
 from phys2real.commands.main import main
 from phys2real.hardware import realtime
-from phys2real.hardware.messages import RunTrial
-from phys2real.hardware.records import DeploymentFolder
 from phys2real.sim.devices import CudaProblem
-
-
-def may_take_realtime_priority():
-    with ThreadPoolExecutor() as pool:
-        return pool.submit(os.sched_setscheduler, 0, os.SCHED_FIFO, os.sched_param(1)).exception() is None
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not may_take_realtime_priority(), reason="this user may not run real-time threads")
-def test_no_thread_of_a_rehearsal_runs_at_real_time_priority(simulated, controller, tmp_path):
-    arm, director = simulated
-    policies = set()
-
-    def note_policies(status):
-        policies.update(
-            os.sched_getscheduler(int(task.name)) for task in Path(f"/proc/{arm.process.pid}/task").iterdir()
-        )
-
-    director.stage(STAGING)
-    assert arm.preflight(0.4).failure is None
-    arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 0.1, 0.4, TOLERANCES), controller, note_policies)
-    assert policies == {os.sched_getscheduler(0)}
 
 
 @pytest.mark.parametrize("has_driver", [False, True])

@@ -7,9 +7,10 @@ import sys
 from dataclasses import replace
 
 import pytest
-from short_trial import GOAL, PRIOR, STAGING, TOLERANCES
+from short_trial import GOAL, LOW_START, PRIOR, TOLERANCES
 
 from phys2real import Belief, InputError, Phys2RealError
+from phys2real.hardware.arm_client import next_target
 from phys2real.hardware.messages import RunTrial
 from phys2real.hardware.records import Deployment, DeploymentFolder
 from phys2real.hardware.report import summarise
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.slow
 def session(simulated, controller, cell, tmp_path):
     obj = controller.run.obj
     names = {"run": "r", "policy": "p", "object": "<b>T</b>", "method": "fused", "prior_source": "", "seed": 0}
-    trial = {"prior": PRIOR, "goal": GOAL, "seconds": 1.0, "period": 0.4, "outline": obj.outline, "simulated": True}
+    trial = {"prior": PRIOR, "goal": GOAL, "seconds": 0.6, "period": 0.4, "outline": obj.outline, "simulated": True}
     deployment = Deployment(**names, **trial, cell=cell, calibration=true_calibration(cell, obj))
     return DeploySession(simulated[0], controller, deployment, DeploymentFolder(tmp_path / "out"), saves_beliefs=True)
 
@@ -36,10 +37,10 @@ def test_a_record_that_cannot_be_written_still_gives_its_outcome(simulated, sess
         if status.phase == "pushing":
             resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, (1, unlimited[1]))
 
-    monkeypatch.setattr("phys2real.hardware.session.LiveView.show", fill_disk)
+    monkeypatch.setattr("phys2real.hardware.session.TerminalView.show", fill_disk)
     try:
         with pytest.raises(Phys2RealError, match="Free some disk space"):
-            session.rehearse(director, [STAGING, STAGING])
+            session.rehearse(director, [LOW_START, LOW_START])
     finally:
         resource.prlimit(arm.process.pid, resource.RLIMIT_FSIZE, unlimited)
     assert "Trial 1 stopped because the log could not be written (log_error)" in capsys.readouterr().err
@@ -48,7 +49,7 @@ def test_a_record_that_cannot_be_written_still_gives_its_outcome(simulated, sess
 
 def test_a_pressed_stop_button_is_to_be_released_before_leaving(simulated, session, monkeypatch, capsys):
     arm, director = simulated
-    director.stage(replace(STAGING, fault="button"))
+    director.stage(replace(LOW_START, fault="button"))
     monkeypatch.setattr("sys.stdin", io.StringIO("move\n\n"))
     session.with_operator(trials=1)
     assert "Release the stop button" in capsys.readouterr().err
@@ -56,7 +57,7 @@ def test_a_pressed_stop_button_is_to_be_released_before_leaving(simulated, sessi
 
 
 def test_a_pipe_arms_the_arm_only_once(simulated, session, tmp_path, monkeypatch):
-    simulated[1].stage(STAGING)
+    simulated[1].stage(LOW_START)
     monkeypatch.setattr("sys.stdin", io.StringIO(9 * "move\n"))
     session.with_operator(trials=2)
     assert [trial.interventions for trial in DeploymentFolder(tmp_path / "out").trials()] == [()]
@@ -64,7 +65,7 @@ def test_a_pipe_arms_the_arm_only_once(simulated, session, tmp_path, monkeypatch
 
 def test_a_rehearsal_says_when_its_fault_never_came(simulated, session, capsys, monkeypatch, controller):
     monkeypatch.setattr(controller, "step", lambda pose, rod, between: rod)
-    session.rehearse(simulated[1], [replace(STAGING, fault="force")])
+    session.rehearse(simulated[1], [replace(LOW_START, fault="force")])
     assert "before its fault was due" in capsys.readouterr().err
 
 
@@ -74,15 +75,25 @@ def test_a_rehearsal_says_when_its_fault_never_came(simulated, session, capsys, 
         (lambda pose, rod, between: sys.exit(3), "test_session.py, line .*SystemExit: 3"),
         (lambda pose, rod, between: None, "TypeError"),
         (lambda pose, rod, between: Belief((0, 0), (0, 0)), "sigma must be above zero"),
-        (lambda pose, rod, between: (math.nan, 0.0), "nan"),
     ],
+)
+def test_whatever_a_method_raises_is_a_failure_and_no_bad_input(controller, monkeypatch, step, complaint):
+    monkeypatch.setattr(controller, "step", step)
+    with pytest.raises(Phys2RealError, match=complaint) as raised:
+        next_target(controller, GOAL, (0.5, 0.0))
+    assert not isinstance(raised.value, InputError)
+
+
+@pytest.mark.parametrize(
+    ("step", "complaint"),
+    [(lambda pose, rod, between: sys.exit(3), "SystemExit: 3"), (lambda pose, rod, between: (math.nan, 0.0), "nan")],
 )
 def test_a_method_that_fails_ends_the_deployment(
     simulated, session, controller, tmp_path, monkeypatch, step, complaint
 ):
     monkeypatch.setattr(controller, "step", step)
     with pytest.raises(Phys2RealError, match=complaint) as raised:
-        session.rehearse(simulated[1], [STAGING, STAGING])
+        session.rehearse(simulated[1], [LOW_START, LOW_START])
     (trial,) = DeploymentFolder(tmp_path / "out").trials()
     assert (trial.stop, trial.detail) == ("policy_error", str(raised.value))
     assert not isinstance(raised.value, InputError)
@@ -90,9 +101,9 @@ def test_a_method_that_fails_ends_the_deployment(
 
 def test_a_rehearsal_may_end_with_a_reflex_but_never_goes_on_from_one(simulated, session):
     arm, director = simulated
-    session.rehearse(director, [replace(STAGING, fault="reflex")])
+    session.rehearse(director, [replace(LOW_START, fault="reflex")])
     with pytest.raises(Phys2RealError, match="stopped itself"):
-        session.rehearse(director, [STAGING])
+        session.rehearse(director, [LOW_START])
     arm.recover()
 
 
@@ -102,7 +113,7 @@ def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
     arm, director = simulated
     folder = DeploymentFolder(tmp_path / "out")
     monkeypatch.setattr("phys2real.hardware.session.at_terminal", lambda: True)
-    director.stage(replace(STAGING, fault="reflex"))
+    director.stage(replace(LOW_START, fault="reflex"))
     motions = director.truth().motions
 
     def answer(*lines):
@@ -117,7 +128,7 @@ def test_after_a_reflex_only_the_operator_lets_the_arm_move_again(
     )
     assert director.truth().motions - motions == 1
     assert answer("recover") == 1
-    director.stage(STAGING)
+    director.stage(LOW_START)
     assert answer("MOVE", "end", "y", "held a cable") == 2
 
     assert [trial.interventions for trial in folder.trials()] == [("cleared the reflex",), ("held a cable",)]

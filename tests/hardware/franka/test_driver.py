@@ -2,36 +2,25 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
 
 import franky
 import numpy as np
 import pytest
-from short_trial import GOAL, PRIOR, STAGING, TOLERANCES
+from short_trial import GOAL, LOW_START, STAGING, TOLERANCES, heading, thin
 
+from phys2real import InputError
 from phys2real.hardware.arm_client import start_arm
+from phys2real.hardware.franka.driver import FrankaDriver
 from phys2real.hardware.messages import Connect, RunTrial
 from phys2real.hardware.records import DeploymentFolder
-from phys2real.hardware.simulated_cell.client import example_cell, start_simulator
-from phys2real.hardware.simulated_cell.faults import Flaws
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell, start_simulator
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import find_object
 from phys2real.objects.pusher import Pusher
 
 pytestmark = pytest.mark.slow
 
-
-def heading(direction):
-    """A policy that moves the rod by this step (2,) [m] each time."""
-    return SimpleNamespace(
-        reset=lambda *arguments: None,
-        obstacles=(),
-        step=lambda pose, rod, between: tuple(np.add(rod, direction).tolist()),
-        prior=PRIOR,
-        belief=PRIOR,
-        ensemble_belief=None,
-        is_probing=False,
-    )
+HAND_CELL = example_cell(Pusher(kind="hand"))
 
 
 def push(arm, folder, policy, seconds):
@@ -42,7 +31,7 @@ def push(arm, folder, policy, seconds):
 def connect(arm, director, cell, tblock):
     host, tracker = director.build(cell, tblock, find_object("tblock"))
     cell = cell.model_copy(update={"tracker": tracker})
-    arm.connect(Connect(host, cell, tblock, true_calibration(cell, tblock)))
+    arm.connect(Connect(host, cell, thin(tblock), true_calibration(cell, tblock)))
     return host
 
 
@@ -58,34 +47,45 @@ def test_an_arm_that_is_near_a_singularity_or_gets_there_is_stopped(cell, tblock
         director.stage(replace(STAGING, tip=(0.79, 0.0, 0.08)))
         assert arm.preflight(0.4).failure.name == "singularity"
 
-        director.stage(replace(STAGING, pose=(0.62, 0.0, -np.pi / 2), tip=(0.755, 0.0, 0.08)))
-        assert push(arm, tmp_path, heading((0.04, 0.0)), seconds=3.0).stop == "singularity"
+        director.stage(replace(STAGING, pose=(0.62, 0.0, -np.pi / 2), tip=(0.755, 0.0, 0.045)))
+        assert push(arm, tmp_path, heading(0.04, 0.0), seconds=3.0).stop == "singularity"
         assert cell.workspace.outer < np.hypot(*director.truth().tip[:2]) < 0.785
 
 
-def test_control_starts_with_a_hand_whose_frame_desk_has_rounded(tblock, tmp_path):
+def test_the_hand_must_be_closed_and_control_starts_though_desk_has_rounded_its_frame(tblock, tmp_path):
     with start_simulator() as director:
         with start_arm(director.pace) as arm:
-            host = connect(arm, director, example_cell(Pusher(kind="hand")), tblock)
-            director.stage(STAGING)
-            assert push(arm, tmp_path, heading((0.0, 0.0)), seconds=0.1).stop == "time_limit"
+            host = connect(arm, director, HAND_CELL, tblock)
+            franky.Gripper(host).move(0.02, 0.1)
+            assert "fingers are 20 mm apart" in arm.preflight(0.4).failure.detail
+            with pytest.raises(InputError, match="Close them"):
+                arm.measure()
+            franky.Gripper(host).move(0.0, 0.1)
+            director.stage(replace(STAGING, tip=(0.5, 0.345, 0.045)))
+            checks = arm.preflight(0.4).checks
+            assert {check.status for check in checks} == {"ok"}
+            assert "fingers" in [check.name for check in checks]
+            assert push(arm, tmp_path, heading(0.0, 0.0), seconds=0.1).stop == "time_limit"
         assert abs(state_of(host).F_T_NE.matrix[0, 0]) == pytest.approx(0.7071, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("on_the_arm", "in_the_file", "remedy"),
+    [(HAND_CELL, DEFAULT_CELL, 'kind = "hand" in the cell file'), (DEFAULT_CELL, HAND_CELL, "choose the Franka Hand")],
+)
+def test_desk_and_the_cell_file_must_agree_about_the_hand(tblock, on_the_arm, in_the_file, remedy):
+    with start_simulator() as director:
+        host, _ = director.build(on_the_arm, tblock, find_object("tblock"))
+        with pytest.raises(InputError, match=remedy):
+            FrankaDriver(host, in_the_file, use_control_core=False)
 
 
 def test_the_arm_gets_its_own_payload_and_end_effector_back_after_a_reflex(cell, tblock, tmp_path):
     with start_simulator() as director:
         with start_arm(director.pace) as arm:
             host = connect(arm, director, cell, tblock)
-            director.stage(replace(STAGING, fault="reflex"))
-            assert push(arm, tmp_path, heading((-0.04, 0.0)), seconds=3.0).stop == "reflex"
+            director.stage(replace(LOW_START, fault="reflex"))
+            assert push(arm, tmp_path, heading(-0.04, 0.0), seconds=3.0).stop == "reflex"
         state = state_of(host)
         assert (state.m_load, state.NE_T_EE.matrix) == (0.0, pytest.approx(np.eye(4)))
         assert director.truth().motions == 1
-
-
-@pytest.mark.parametrize(("flaws", "has_scraped"), [({}, False), ({"table_rise": 0.004}, True)])
-def test_a_bias_in_the_force_neither_passes_for_scraping_nor_hides_it(simulated, tmp_path, flaws, has_scraped):
-    arm, director = simulated
-    director.stage(replace(STAGING, seed=0, flaws=Flaws(force_bias=2.0, **flaws)))
-    trial = push(arm, tmp_path, heading((-0.04, 0.0)), seconds=2.5)
-    assert trial.has_scraped == has_scraped

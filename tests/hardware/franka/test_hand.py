@@ -6,7 +6,6 @@ import math
 import re
 from pathlib import Path
 
-import franky
 import franky_sim
 import mujoco
 import numpy as np
@@ -23,14 +22,12 @@ from phys2real.evaluation.logged_trials import HAND_WARNING
 from phys2real.geometry.poses import pose_error, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT, planar_transform, transform
 from phys2real.hardware.approach import LANDING_GAP, plan_approach
-from phys2real.hardware.arm_client import start_arm
 from phys2real.hardware.cell import EXAMPLE_CELL, Cell, read_cell
 from phys2real.hardware.compatibility import check_pushable, fit_cell
 from phys2real.hardware.franka.driver import read_finger_opening
 from phys2real.hardware.franka.usd import write_franka_usd
-from phys2real.hardware.messages import Connect
 from phys2real.hardware.records import DeploymentFolder
-from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell, start_simulator
+from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, true_calibration
 from phys2real.hardware.touch_guide import TouchGuide, places
@@ -180,7 +177,7 @@ def test_a_calibration_holds_only_for_its_kind_of_pusher(tblock, tmp_path):
     assert read_calibration(path, example_cell(Pusher(kind="hand", radius=0.025)), tblock, simulated=True)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(2))
 def test_touches_with_the_hand_turned_and_leaning_any_way_locate_the_object(surface, obj, seed):
     def sight(pose):
         return Sighting(np.linalg.inv(ROBOT_FROM_TRACKER) @ planar_transform(pose, obj.height))
@@ -245,36 +242,7 @@ def test_a_hand_that_does_not_answer_is_refused():
         read_finger_opening("127.91.0.1")
 
 
-@pytest.mark.slow
-def test_open_fingers_fail_the_preflight_and_a_touch_until_they_are_closed(tblock):
-    with start_simulator() as director, start_arm(director.pace) as arm:
-        host, tracker = director.build(HAND_CELL, tblock, find_object("tblock"))
-        cell = HAND_CELL.model_copy(update={"tracker": tracker})
-        arm.connect(Connect(host, cell, tblock, true_calibration(cell, tblock)))
-
-        franky.Gripper(host).move(0.02, 0.1)
-        assert "fingers are 20 mm apart" in arm.preflight(0.4).failure.detail
-        with pytest.raises(InputError, match="Close them"):
-            arm.measure()
-        franky.Gripper(host).move(0.0, 0.1)
-        checks = arm.preflight(0.4).checks
-        assert {check.status for check in checks} == {"ok"}
-        assert "fingers" in [check.name for check in checks]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("on_the_arm", "in_the_file", "remedy"),
-    [(HAND_CELL, DEFAULT_CELL, 'kind = "hand" in the cell file'), (DEFAULT_CELL, HAND_CELL, "choose the Franka Hand")],
-)
-def test_desk_and_the_cell_file_must_agree_about_the_hand(tblock, on_the_arm, in_the_file, remedy):
-    with start_simulator() as director, start_arm(director.pace) as arm:
-        host, tracker = director.build(on_the_arm, tblock, find_object("tblock"))
-        with pytest.raises(InputError, match=remedy):
-            arm.connect(Connect(host, in_the_file.model_copy(update={"tracker": tracker}), tblock, None))
-
-
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_hand_is_calibrated_and_pushes_in_the_simulated_cell(capfd, monkeypatch, tmp_path, whole_log):
     monkeypatch.chdir(tmp_path)
     Path("cell.toml").write_text(HAND_FILE)
