@@ -31,8 +31,7 @@ from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.estimation.system_id.twin import Twin
 from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.offsets import OFFSET_PARTS, with_offset
-from phys2real.geometry.poses import pose_error
+from phys2real.geometry.poses import OFFSET_PARTS, pose_error, with_offset
 
 
 class Counts(NamedTuple):

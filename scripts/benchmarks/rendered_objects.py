@@ -8,8 +8,8 @@ from PIL import Image
 from scipy import ndimage
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.pinhole import image_rays
 from phys2real.geometry.raycasting import RayCaster
+from phys2real.geometry.vision import image_rays
 
 PIXELS = (900, 675)
 """The width and height of a photo."""

@@ -16,9 +16,9 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.pinhole import intrinsics_of
 from phys2real.geometry.raycasting import RayCaster
 from phys2real.geometry.transforms import transform
+from phys2real.geometry.vision import intrinsics_of
 from phys2real.scanning.sheet import PAPER, draw_sheet
 
 type Picture = NDArray[np.uint8]

@@ -35,8 +35,7 @@ from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import note
 from phys2real.estimation.prior import over_equal_yaws
 from phys2real.geometry.arrays import Point
-from phys2real.geometry.offsets import describe
-from phys2real.geometry.poses import Pose
+from phys2real.geometry.poses import Pose, describe_offset
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.compatibility import check_pushable, fit_cell, require_compatible
 from phys2real.hardware.connecting import TrackedObject, TrackerChoice, find_cell, is_simulated, open_cell
@@ -397,6 +396,9 @@ def _announce(deployment: Deployment, robot: str, run: Run) -> None:
         turn = "at any yaw" if is_position_alone(equal_yaws) else f"turned by {math.degrees(yaw):z.0f}°{others}"
         note(f"Goal: ({x:g}, {y:g}) m, {turn}.")
     if any(deployment.correction):
-        note(f"This run corrects the tracker by {describe(deployment.correction)}. After `calibrate`, fit a new twin.")
+        note(
+            f"This run corrects the tracker by {describe_offset(deployment.correction)}. "
+            "After `calibrate`, fit a new twin."
+        )
     for departure in departures(run.with_settings(obstacles=deployment.cell.obstacles)):
         note(f"Warning: {departure}")

@@ -24,7 +24,7 @@ from phys2real.estimation.system_id.analysis import doubts_about_object
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.evaluation.logged_trials import choose_pusher
 from phys2real.evaluation.storage import LOGS_FOLDER
-from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import without_offset
 from phys2real.hardware.records import SETTINGS_FILE
 from phys2real.learning.demonstrations import demonstrations_of
 from phys2real.objects.model import PushObject, outline_digest, same_outline

@@ -8,7 +8,7 @@ from phys2real.control.method import Method
 from phys2real.control.policies import GoalHold, open_session
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import without_offset
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene, nearest_goal
 

@@ -14,7 +14,7 @@ from phys2real.control.protocols import Estimator, Policy
 from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.belief import Belief, Beliefs
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.obstacles import unpadded
+from phys2real.geometry.workspaces import unpadded
 from phys2real.runs.info import Graph
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene

@@ -15,8 +15,7 @@ from phys2real.control.protocols import Estimator, Policy, give_goal, tell
 from phys2real.control.routing.planner import ClearanceMap, clearance_maps
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.offsets import without_offset
-from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame
+from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame, without_offset
 from phys2real.runs.run import Run
 from phys2real.task.scene import Frame, Scene
 

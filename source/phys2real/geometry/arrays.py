@@ -1,4 +1,4 @@
-"""What lets one formula serve NumPy and torch, without importing torch on the robot's side."""
+"""Array types, and helpers that let one formula run on NumPy or torch. The robot's side never imports torch."""
 
 import sys
 from types import ModuleType
@@ -28,7 +28,7 @@ def as_array(values: AnyArray) -> AnyArray:
 def columns(*components: AnyArray) -> AnyArray:
     """Stack arrays (...) into one (..., k) that keeps each component contiguous.
 
-    Arithmetic keeps that layout, and on thousands of tables it is several times faster than a last dimension of two.
+    Arithmetic keeps that layout. On thousands of environments it is several times faster than interleaved components.
     """
     xp = library(components[0])
     return xp.moveaxis(xp.stack(components), 0, -1)

@@ -2,7 +2,7 @@
 
 An outline is (corners, 2), for points of any shape (..., 2); or (n, corners, 2), one for each row of points
 (n, ..., 2), where a single row serves them all. A corner may repeat, which pads outlines to one length.
-Time and memory go by corners times points.
+Time and memory are proportional to the number of corners times the number of points.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from phys2real.geometry.poses import cross, length
 
 
 class Proximity(NamedTuple):
-    """How points lie to an outline."""
+    """The signed distance of points to an outline, and its gradient."""
 
     distance: AnyArray
     """(...): to the outline's nearest point [m], and negative inside."""
@@ -90,7 +90,13 @@ def is_inside_convex(outline: Array, points: Array) -> NDArray[np.bool_]:
 
 
 def first_exit(outline: AnyArray, start: AnyArray, move: AnyArray) -> AnyArray:
-    """The multiple (...) of `move` at which a line from `start` first passes out of the outline; 2 at most."""
+    """The multiple (...) of `move` at which a ray first passes out of the outline; 2 at most.
+
+    Args:
+        outline: The polygon (corners, 2) or (n, corners, 2).
+        start: Each ray's origin (..., 2).
+        move: Each ray's direction (..., 2).
+    """
     xp = library(start)
     corner_x, corner_y = _corners(outline, start)
     x = corner_x - start[..., 0]

@@ -10,7 +10,7 @@ import trimesh
 from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.pinhole import Intrinsics, project, unproject
+from phys2real.geometry.vision import Intrinsics, project, unproject
 
 
 class RayHits(NamedTuple):

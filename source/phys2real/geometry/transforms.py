@@ -14,7 +14,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 
 UPRIGHT = Rotation.from_euler("x", math.pi)
-"""The orientation in which the rod pushes: its z points down, and its x along the base's."""
+"""The orientation in which the pusher works: its z points down, and its x along the base's."""
 
 
 def transform(position: ArrayLike, rotation: Rotation | None = None) -> Array:

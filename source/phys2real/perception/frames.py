@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.pinhole import Intrinsics, image_rays, project
+from phys2real.geometry.vision import Intrinsics, image_rays, project
 
 MAX_SIDE = 4096
 """The largest width or height of a frame [px]."""

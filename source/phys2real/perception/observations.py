@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phys2real.geometry.arrays import Array, Point, Vector3
-from phys2real.geometry.planes import fit_plane, plane_distances
+from phys2real.geometry.vision import fit_plane, plane_distances
 from phys2real.task.surroundings import Obstacle
 
 MIDDLE = (0.5, 0.0)

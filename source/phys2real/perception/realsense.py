@@ -19,7 +19,7 @@ import pyrealsense2 as realsense
 from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
-from phys2real.geometry.pinhole import Intrinsics, project, unproject
+from phys2real.geometry.vision import Intrinsics, project, unproject
 from phys2real.perception.camera_access import realsense_access_problem
 from phys2real.perception.frames import DepthFrame, GreyFrame, Lens, capture_delay
 

@@ -21,7 +21,7 @@ from PIL import Image
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.pinhole import intrinsics_of, unproject
+from phys2real.geometry.vision import intrinsics_of, unproject
 from phys2real.scanning.colmap import pycolmap
 from phys2real.scanning.frames import MIN_FRAMES, ScanFrame
 from phys2real.scanning.stages import ShowProgress

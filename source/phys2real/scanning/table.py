@@ -6,9 +6,9 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.planes import fit_plane, plane_distances, ransac_plane
 from phys2real.geometry.raycasting import RayCaster
 from phys2real.geometry.transforms import transform
+from phys2real.geometry.vision import fit_plane, plane_distances, ransac_plane
 from phys2real.objects.resting import levelling
 from phys2real.scanning.sfm import SparseScene
 from phys2real.scanning.views import CameraView, Silhouette, look_at_point, pixels_of

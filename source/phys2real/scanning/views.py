@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.pinhole import NEAR_PLANE, Intrinsics, intrinsics_of, project, unproject
 from phys2real.geometry.raycasting import RayCaster
 from phys2real.geometry.transforms import transform_points
+from phys2real.geometry.vision import NEAR_PLANE, Intrinsics, intrinsics_of, project, unproject
 
 type Mask = NDArray[np.bool_]
 type Box = tuple[int, int, int, int]

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phys2real.geometry.arrays import AnyArray, Array, columns
-from phys2real.geometry.offsets import NO_OFFSET, with_offset
-from phys2real.geometry.poses import wrap
+from phys2real.geometry.poses import NO_OFFSET, with_offset, wrap
 
 FAULT_PERIOD = 3.0
 """A sensor's dropout, freeze or glitch comes back at this interval, and first after it [s]."""
@@ -31,7 +30,7 @@ class SensorModel(NamedTuple):
     latency: AnyArray = 0.0
     """The age of a reported pose [s]."""
     offset: AnyArray = NO_OFFSET
-    """(5,): the calibration offset, as `geometry.offsets` defines it."""
+    """(5,): the calibration offset, as `geometry.poses` defines it."""
     dropout: AnyArray = 0.0
     """For how long the tracker loses the object, in each `FAULT_PERIOD` [s]."""
     freeze: AnyArray = 0.0

@@ -10,8 +10,7 @@ from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, fie
 
 from phys2real.core.files import Record
 from phys2real.geometry.arrays import Point, Vector3
-from phys2real.geometry.offsets import NO_OFFSET, Offset
-from phys2real.geometry.poses import Pose
+from phys2real.geometry.poses import NO_OFFSET, Offset, Pose
 from phys2real.objects.feet import Feet
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import SIZES

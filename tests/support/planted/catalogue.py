@@ -10,8 +10,7 @@ import numpy as np
 import shapely
 
 from phys2real.geometry.arrays import Point
-from phys2real.geometry.offsets import Offset
-from phys2real.geometry.poses import Pose
+from phys2real.geometry.poses import Offset, Pose
 from phys2real.objects.model import load_object
 from phys2real.task.settings import TaskSettings
 

@@ -22,9 +22,9 @@ from scipy.sparse.csgraph import dijkstra
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array, Point
-from phys2real.geometry.obstacles import ROD_MARGIN, unpadded
 from phys2real.geometry.outlines import first_exit
 from phys2real.geometry.poses import length, rotate, to_base_frame, wrap
+from phys2real.geometry.workspaces import ROD_MARGIN, unpadded
 from phys2real.objects.outline import is_round, moments
 from phys2real.runs.run import Run
 from phys2real.task.scene import Scene

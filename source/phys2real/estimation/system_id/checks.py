@@ -28,9 +28,8 @@ from phys2real.estimation.system_id.measurement import VAGUE, CausalRank, Estima
 from phys2real.estimation.system_id.servo import ServoFit
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.offsets import describe, with_offset, without_offset
 from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import length, wrap
+from phys2real.geometry.poses import describe_offset, length, with_offset, without_offset, wrap
 from phys2real.task.settings import Area
 from phys2real.task.workspace import Workspace
 
@@ -201,10 +200,10 @@ def _calibration(tracker: TrackerAnalysis, setup: TrainingSetup, time: float) ->
     if alignment:
         poses = np.concatenate([track.pose for track in tracker.tracks])
         offset, widest = _uncorrected_offset(alignment, poses, setup)
-        detail = f"the tracker is off by {describe(tuple(alignment.offset))}"
+        detail = f"the tracker is off by {describe_offset(tuple(alignment.offset))}"
     remedy = f"Run `phys2real calibrate` again. If the offset stays, {_RETRAIN}"
     if any(setup.settings.correction):
-        detail += f", but the run corrects {describe(setup.settings.correction)}"
+        detail += f", but the run corrects {describe_offset(setup.settings.correction)}"
         remedy = f"If the cell was recalibrated, use the run that this one was fine-tuned from. If not, {_RETRAIN}"
     tolerance = 0.002 + setup.out_of_round
     yield check("calibration offset", "mm", offset, (0.0, widest), _above(tolerance), remedy, detail)

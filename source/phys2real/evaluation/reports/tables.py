@@ -20,7 +20,7 @@ from phys2real.evaluation.findings import (
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import CAUSES, CONTACTS
 from phys2real.evaluation.statistics import NOTABLE_TIME, Pairing, Ratio, Result
-from phys2real.geometry.offsets import describe
+from phys2real.geometry.poses import describe_offset
 from phys2real.sim.world import TOUCHED
 from phys2real.task.settings import Tolerances
 
@@ -84,7 +84,7 @@ def correction_note(findings: Findings) -> str:
     if not any(correction):
         return ""
     return (
-        f"The new run subtracts {describe(correction)} from every pose, also in the default world, which has no "
+        f"The new run subtracts {describe_offset(correction)} from every pose, also in the default world, which has no "
         "offset. Once the cell is calibrated again, go back to the old run, or fit a new twin."
     )
 

@@ -17,8 +17,8 @@ import trimesh
 from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array, Point
-from phys2real.geometry.pinhole import image_rays
 from phys2real.geometry.raycasting import RayCaster
+from phys2real.geometry.vision import image_rays
 from phys2real.hardware.simulated_cell.faults import USUAL_TABLE
 from phys2real.objects.fr3 import link_poses
 from phys2real.objects.pusher import Pusher

@@ -16,9 +16,9 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.planes import plane_distances
 from phys2real.geometry.poses import rotate
 from phys2real.geometry.transforms import planar_transform, transform, transform_points, yaw_of
+from phys2real.geometry.vision import plane_distances
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.cell_layout import CellLayout
 from phys2real.perception.depth.arm import ArmShape, ConvexSolid, convex_solid, tip_pose

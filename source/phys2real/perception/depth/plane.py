@@ -11,8 +11,8 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.planes import fit_plane, plane_distances, ransac_plane
 from phys2real.geometry.transforms import transform
+from phys2real.geometry.vision import fit_plane, plane_distances, ransac_plane
 from phys2real.perception.depth.view import Mask
 from phys2real.perception.frames import USUAL_RANGE, DepthFrame, require_usable_depth
 

@@ -32,7 +32,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from phys2real.core.errors import InputError
 from phys2real.core.files import as_text, first_problem, read_json, reserved_space, write_whole
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.pinhole import camera_matrix, intrinsics_of
+from phys2real.geometry.vision import camera_matrix, intrinsics_of
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.view import Mask
 from phys2real.perception.frames import MAX_SIDE, DepthFrame, well_formed

@@ -16,8 +16,8 @@ import pupil_apriltags
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from phys2real.geometry.pinhole import camera_matrix
 from phys2real.geometry.transforms import transform
+from phys2real.geometry.vision import camera_matrix
 from phys2real.perception.cameras import open_grey_camera
 from phys2real.perception.cell_layout import TagSettings
 from phys2real.perception.frames import GreyFrame, Lens
