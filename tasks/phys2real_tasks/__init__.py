@@ -1,4 +1,9 @@
-"""The Isaac Lab extension. Importing it registers the tasks, and leaves Isaac Lab itself unloaded."""
+"""The Isaac Lab extension: the whole Franka FR3 pushes an object, in four manager-based tasks.
+
+Importing this package registers the tasks, and does not import Isaac Lab. Each task is a config class in `env_cfg`, and
+all of them run in `env.FrankaPushEnv`. The observations, the rewards, the domain randomisation, and the sensor and
+servo models are those of the planar engine. Nothing is downloaded at run time.
+"""
 
 import pkgutil
 from collections.abc import Callable
@@ -8,7 +13,7 @@ import gymnasium as gym
 
 
 def _agent(function: str, *arguments: str) -> Callable[[], Any]:
-    """An entry point that calls this function of `agents.rsl_rl_cfg`, which imports Isaac Lab."""
+    """An entry point that calls this function of `agents.rsl_rl_cfg`, so that Isaac Lab is imported only on use."""
 
     def load() -> Any:
         return pkgutil.resolve_name(f"{__name__}.agents.rsl_rl_cfg:{function}")(*arguments)
@@ -17,7 +22,13 @@ def _agent(function: str, *arguments: str) -> Callable[[], Any]:
 
 
 def register_task(task_id: str, env_cfg_entry_point: str, name: str) -> None:
-    """Register a config, given as `module:Class`, with every agent. `name` goes into the names of its log folders."""
+    """Register an environment config as a task, with all the agents that the built-in tasks have.
+
+    Args:
+        task_id: The name that `isaaclab train --task` takes.
+        env_cfg_entry_point: A subclass of `env_cfg.PushEnvCfg`, as `module:Class`.
+        name: The `NAME` in the names of its log folders, such as `phys2real_NAME_teacher`.
+    """
     gym.register(
         id=task_id,
         entry_point=f"{__name__}.env:FrankaPushEnv",

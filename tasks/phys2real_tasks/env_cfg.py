@@ -1,4 +1,8 @@
-"""The scene and the managers of the pushing tasks."""
+"""The configs of the pushing tasks: the scene, the managers' terms, and one small subclass for each task.
+
+Isaac Lab builds configs before Kit starts, so this module must load neither USD nor SciPy. In a config of your own,
+import them only inside functions.
+"""
 
 from dataclasses import MISSING
 from typing import Any
@@ -29,7 +33,6 @@ from phys2real.objects.shapes import ANY
 from phys2real.task.settings import GENERAL_TASK, TaskSettings
 from phys2real.task.terms import observation_terms, reward_terms
 from phys2real_tasks import mdp
-from phys2real_tasks.released import FormerTerminationNames
 from phys2real_tasks.settings import FRANKA_ASSET, OWN_VIDEO_SOURCE, randomisation_params, task_dict
 from phys2real_tasks.terms import GroupCfg, RewardsCfg
 
@@ -41,6 +44,8 @@ _JOINT_NAMES = [f"fr3_joint{number}" for number in range(1, 8)]
 
 @configclass
 class PhysicsPresets(PresetCfg):
+    """The back ends that `physics=NAME` selects. Only Newton has been run; the PhysX configs are untested."""
+
     # With MuJoCo's own contacts in place of Newton's, the object rocks and turns twice as far.
     newton_mjwarp = NewtonCfg(
         solver_cfg=MJWarpSolverCfg(
@@ -61,6 +66,8 @@ class PhysicsPresets(PresetCfg):
 
 @configclass
 class SceneCfg(InteractiveSceneCfg):
+    """The table, the FR3 with its pusher, and the object."""
+
     table = AssetBaseCfg(
         prim_path="{ENV_REGEX_NS}/Table", spawn=sim_utils.UsdFileCfg(usd_path=str(ASSETS / "table.usda"))
     )
@@ -93,6 +100,7 @@ class SceneCfg(InteractiveSceneCfg):
         prim_path="{ENV_REGEX_NS}/Object",
         spawn=sim_utils.UsdFileCfg(
             usd_path="",  # `FrankaPushEnv` fills it in from `PushEnvCfg.object`
+            # With large colliders PhysX turns the object the wrong way, so it gets them cut into 5 cm cells.
             variants={"colliders": preset(default="pieces", ovphysx="cells", isaacsim_physx="cells")},
         ),
         init_state=RigidObjectCfg.InitialStateCfg(pos=(0.5, 0.2, 0.0)),
@@ -102,11 +110,15 @@ class SceneCfg(InteractiveSceneCfg):
 
 @configclass
 class ActionsCfg:
+    """The action: the pusher's next move in the table's plane."""
+
     rod = mdp.RodActionCfg(asset_name="robot")
 
 
 @configclass
 class CommandsCfg:
+    """The goal pose."""
+
     goal = mdp.GoalCommandCfg()
 
 
@@ -147,6 +159,8 @@ _EVENTS = _events(_TASK)
 
 @configclass
 class EventsCfg:
+    """The domain randomisation and the placement of the bodies, at each reset."""
+
     mass_properties = _EVENTS["mass_properties"]
     friction = _EVENTS["friction"]
     tracker = _EVENTS["tracker"]
@@ -155,7 +169,9 @@ class EventsCfg:
 
 
 @configclass
-class TerminationsCfg(FormerTerminationNames):
+class TerminationsCfg:
+    """What ends an episode. `eval` reports a failed trial under the name of its termination."""
+
     time_out = TerminationTermCfg(func=time_out, time_out=True)
     toppled = TerminationTermCfg(func=mdp.object_toppled)
     fell = TerminationTermCfg(func=mdp.object_fell)
@@ -164,26 +180,30 @@ class TerminationsCfg(FormerTerminationNames):
 
 @configclass
 class CurriculumCfg:
+    """The noise on the teacher's CoM input. It is off by default."""
+
     com_noise = CurriculumTermCfg(func=mdp.ramp_com_noise, params={"final": 0.0, "first_step": 1500, "last_step": 2000})
     """With `final` at 0.015, the teacher's 180 iterations of 12 steps end in phase 1.5."""
 
 
 @configclass
 class PushEnvCfg(ManagerBasedRLEnvCfg):
+    """The base of every task's config, with the paper's preset. A subclass names the object."""
+
     object: Any = MISSING
     """An object folder, or the name of a built-in object; a list of those; or `any`, for generated shapes."""
     outline: Any = ""
-    """`FrankaPushEnv` puts a digest of each folder's outline here, by which `phys2real export` knows it again."""
+    """`FrankaPushEnv` puts a digest of each folder's outline here, which `phys2real export` checks."""
     shape_count: int = 256
-    """How many shapes are generated, at most. More environments than this share them."""
+    """The most shapes to generate; further environments share them. Each adds 0.1 s or more to the start."""
     shape_seed: int = 0
-    """What decides the shapes, together with `task.variety.size`."""
+    """The seed of the generated shapes. They also depend on `task.variety.size`."""
     task_file: str = ""
     """A task file, as `phys2real train --task` takes it. Overrides of `task` go on top of it."""
     task: dict[str, Any] = task_dict(_TASK)
     """The fields of `TaskSettings`, but for the rewards and observations, which are below."""
     com_noise: float = 0.0
-    """The deviation of the error in the CoM that the teacher is told [m]: 0 in phase 1, 0.015 in phase 1.5."""
+    """The standard deviation of the error in the teacher's CoM input [m]: 0 in phase 1, 0.015 in phase 1.5."""
     episode_steps: int = 0
     """The control steps in an episode; 0 for the task's own training length."""
 
@@ -209,17 +229,21 @@ class PushEnvCfg(ManagerBasedRLEnvCfg):
         self.video_recorders = [VideoRecorderCfg(source=OWN_VIDEO_SOURCE, video_length=50, video_interval=2000)]
 
     def default_task(self) -> TaskSettings:
-        """The task that this class's terms stand for. Overrides and a task file are changes to it."""
+        """The task that this class's terms were built from. Overrides and a task file are applied on top of it."""
         return _TASK
 
 
 @configclass
 class TBlockEnvCfg(PushEnvCfg):
+    """The paper's T-block."""
+
     object: Any = "tblock"
 
 
 @configclass
 class HammerEnvCfg(PushEnvCfg):
+    """The paper's hammer."""
+
     object: Any = "hammer"
 
 
@@ -235,7 +259,11 @@ _GENERAL_GOAL = mdp.GoalCommandCfg(ranges=mdp.GoalRangesCfg(**GENERAL_TASK.goals
 
 @configclass
 class AnyEnvCfg(PushEnvCfg):
-    """One policy for many objects: generated shapes, or the folders of `env.object='["A","B"]'`."""
+    """One policy for many objects, with the general preset: generated shapes, or `env.object='["A","B"]'`.
+
+    The objects are dealt to the environments in turn. Unlike in the planar engine, every environment has the same pusher
+    and workspace, so `task.variety.pusher_radius` has no effect.
+    """
 
     object: Any = ANY
     task: dict[str, Any] = task_dict(GENERAL_TASK)
@@ -245,4 +273,5 @@ class AnyEnvCfg(PushEnvCfg):
     rewards = RewardsCfg.of(reward_terms(GENERAL_TASK))
 
     def default_task(self) -> TaskSettings:
+        """The general preset's task."""
         return GENERAL_TASK

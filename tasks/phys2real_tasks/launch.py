@@ -1,4 +1,4 @@
-"""Opening the Franka task from Python, for `phys2real train` and `eval`."""
+"""The engine `isaaclab`: opening the Franka task from Python, for `phys2real train` and `phys2real eval`."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -36,11 +36,11 @@ def _without_warnings() -> Iterator[None]:
 
 
 TRIAL_SUBSTEPS = 2
-"""A policy learns as well without them, but they halve the error that contacts put into an estimate."""
+"""Physics substeps in trials. Training does not need them, but they halve the CoM error from soft contacts."""
 
 
 class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
-    """Isaac Lab's wrapper for rsl-rl, with what the planar engine offers too."""
+    """Isaac Lab's wrapper for rsl-rl, extended to the interface that the planar engine has."""
 
     def __init__(self, env: FrankaPushEnv) -> None:
         self.task = env.task
@@ -78,7 +78,16 @@ def franka_cfg(
     device: str,
     groups: Collection[str] = GROUPS,
 ) -> PushEnvCfg:
-    """The task on Newton, with only the observation `groups`. With none, it is for trials, and solved more finely."""
+    """The config of a task on Newton.
+
+    Args:
+        objects: An object folder, several of them, or generated shapes.
+        settings: The task.
+        num_envs: The number of environments.
+        episode_steps: The length of an episode, in control steps.
+        device: Where the simulation runs.
+        groups: The observation groups to compute. With none, the config is for trials, and gets `TRIAL_SUBSTEPS`.
+    """
     cfg = resolve_presets(PushEnvCfg())
     use_settings(cfg, settings)
     if not groups:
@@ -106,6 +115,7 @@ def _use_objects(cfg: PushEnvCfg, objects: ObjectSource) -> None:
 
 @contextmanager
 def open_franka(cfg: PushEnvCfg) -> Iterator[FrankaVecEnv]:
+    """Start the simulator, and yield the environment of this config."""
     failure = None
     with launch_simulation(cfg, {"device": cfg.sim.device}), ExitStack() as cleanup:
         try:

@@ -1,13 +1,16 @@
-"""Friction that is the same in every direction, at the cost of MuJoCo's pyramid.
+"""Our changes to Newton's MuJoCo Warp solver: isotropic friction, and graph capture where Isaac Lab has none.
 
-The pyramid touches Coulomb's cone only along a contact's two tangents, and Newton fixes those to the world's axes. So a
-body that slides diagonally meets 30% less friction, and the force does not oppose its slip. With the first tangent
-turned along the slip at every step, a sliding contact always meets the cone's own force.
+MuJoCo's friction pyramid touches Coulomb's cone only along a contact's two tangents, and Newton aligns those with the
+world's axes. A body that slides diagonally therefore meets 30% less friction, in a direction that does not oppose its
+slip. We turn the first tangent along the slip at every step, so that a sliding contact gets the cone's exact force.
+MuJoCo's elliptic cone takes four times as long, and was less accurate on the reference push.
 
-MuJoCo's contacts also move apart as they slide, by friction times the slip, so a pushed object hops and the rod's grip
-comes and goes. That lift is taken off what the solver aims for, as in de Saxcé's form of Coulomb's law.
+MuJoCo's contacts also separate as they slide, at the friction coefficient times the slip velocity, so a pushed object
+hops and the pusher's grip comes and goes. We subtract that lift from the solver's reference acceleration, as in de
+Saxcé's form of Coulomb's law.
 
-What Isaac Lab leaves to Python, as Warp graphs: Newton's step on the CPU, and its work after a reset anywhere.
+Isaac Lab captures Newton's step as a graph only on CUDA. We also capture it on the CPU, and capture the work that
+follows a reset on both.
 """
 
 from collections.abc import Callable
@@ -58,7 +61,13 @@ def _turn_tangents(
 
 
 def turn_tangents_along_slip(solver: SolverMuJoCo, model: Model, state: State) -> None:
-    """Change the frames of the contacts that the solver is about to resolve."""
+    """Rotate the frame of each contact that the solver is about to resolve, so that its first tangent is the slip.
+
+    Args:
+        solver: The solver, whose contact frames are changed.
+        model: Newton's model, for the bodies' centres of mass.
+        state: The bodies' poses and velocities.
+    """
     data = solver.mjw_data
     contacts = data.nacon, data.contact.worldid, data.contact.geom, data.contact.pos
     bodies = solver.mjw_model.geom_bodyid, solver.mjc_body_to_newton, state.body_q, state.body_qd, model.body_com
@@ -91,47 +100,49 @@ def _cancel_lift(
 
 
 def cancel_lift(model: mujoco_warp.Model, data: mujoco_warp.Data) -> None:
-    """Change the accelerations that the solver is about to aim for. It is MuJoCo's control callback."""
+    """Subtract each sliding contact's lift from its reference acceleration. This is MuJoCo's control callback."""
     contact = data.contact
     contacts = data.nacon, contact.worldid, contact.dim, contact.efc_address, contact.solref, contact.solimp
     wp.launch(_cancel_lift, data.naconmax, [*contacts, model.opt.timestep, data.efc.vel], [data.efc.aref])
 
 
 class GraphedResetSolver(SolverMuJoCo):
-    """New masses change the constants that MuJoCo derives from them, which takes it some 400 launches to work out."""
+    """Captures as one graph the 400 or so launches in which MuJoCo updates its constants after a change of mass."""
 
     _constants_graph: wp.Graph | None = None
-    _has_tried_recording = False
+    _has_tried_capture = False
 
     def notify_model_changed(self, flags: int) -> None:
         if flags & ModelFlags.BODY_PROPERTIES:  # a body may have become kinematic
             self._constants_graph = None
-            self._has_tried_recording = False
+            self._has_tried_capture = False
         super().notify_model_changed(flags)
 
     def _set_const_0_with_physical_meaninertia(self) -> None:
         if self._constants_graph is not None:
             wp.capture_launch(self._constants_graph)
             return
-        super()._set_const_0_with_physical_meaninertia()  # loads the kernels, which a recording cannot
-        if self._has_tried_recording or self.use_mujoco_cpu:
+        super()._set_const_0_with_physical_meaninertia()  # loads the kernels, which a capture cannot
+        if self._has_tried_capture or self.use_mujoco_cpu:
             return
-        self._has_tried_recording = True
-        if not (self.model.body_flags.numpy() & BodyFlags.KINEMATIC).any():  # with those, Newton does more
-            self._record_constants()
+        self._has_tried_capture = True
+        if not (
+            self.model.body_flags.numpy() & BodyFlags.KINEMATIC
+        ).any():  # kinematic bodies need more than the graph holds
+            self._capture_constants()
 
-    def _record_constants(self) -> None:
+    def _capture_constants(self) -> None:
         def set_constants() -> None:
             mujoco_warp.set_const_0(self.mjw_model, self.mjw_data)
 
         try:
-            self._constants_graph = _recorded(set_constants)
+            self._constants_graph = _captured(set_constants)
         except RuntimeError as error:
-            note(f"Running Newton's resets eagerly, which is slower: they could not be recorded ({describe(error)}).")
+            note(f"Running Newton's resets eagerly, which is slower: their capture failed ({describe(error)}).")
 
 
-class RoundFrictionSolver(GraphedResetSolver):
-    """Its friction does not depend on the direction of sliding. MuJoCo's elliptic cone takes four times as long."""
+class IsotropicFrictionSolver(GraphedResetSolver):
+    """The solver whose friction does not depend on the direction of sliding."""
 
     def _convert_contacts_to_mjwarp(self, model: Model, state_in: State, contacts: Contacts) -> None:
         super()._convert_contacts_to_mjwarp(model, state_in, contacts)
@@ -141,16 +152,17 @@ class RoundFrictionSolver(GraphedResetSolver):
 
 
 class NewtonCpuGraphManager(NewtonMJWarpManager):
-    """A step is some 200 small kernels, and launching them from Python takes as long as 60 environments do.
+    """Uses our solver, and captures its step as a graph on the CPU too.
 
-    The graph is kept where Isaac Lab keeps CUDA's, so that it is dropped whenever that one would be.
+    A step is about 200 small kernels, and launching them from Python takes as long as simulating 60 environments. The graph
+    is stored where Isaac Lab stores its CUDA graph, so that it is discarded whenever that one would be.
     """
 
     @classmethod
     def _create_solver(cls, model: Model, solver_cfg: Any) -> SolverMuJoCo:
         options = cls._filter_solver_kwargs(SolverMuJoCo, solver_cfg)
         options.pop("ls_parallel", None)  # Newton warns of it
-        return RoundFrictionSolver(model, **options)
+        return IsotropicFrictionSolver(model, **options)
 
     @classmethod
     def _simulate_physics_only(cls) -> None:
@@ -159,14 +171,14 @@ class NewtonCpuGraphManager(NewtonMJWarpManager):
         elif NewtonManager._graph is not None:
             wp.capture_launch(NewtonManager._graph)
         else:
-            super()._simulate_physics_only()  # loads the kernels, which a recording cannot
-            NewtonManager._graph = _recorded(super()._simulate_physics_only)
+            super()._simulate_physics_only()  # loads the kernels, which a capture cannot
+            NewtonManager._graph = _captured(super()._simulate_physics_only)
 
 
-def _recorded(launches: Callable[[], None]) -> wp.Graph:
-    """A graph of the function's launches, on Warp's current device. Recording them runs none."""
+def _captured(launches: Callable[[], None]) -> wp.Graph:
+    """Capture the function's launches as a graph, on Warp's current device. The capture itself runs none of them."""
     if wp.get_device().is_cuda:
         return NewtonManager._capture_graph(launches)
-    with wp.ScopedCapture() as recording:
+    with wp.ScopedCapture() as capture:
         launches()
-    return recording.graph
+    return capture.graph

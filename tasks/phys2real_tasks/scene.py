@@ -1,8 +1,6 @@
-"""Fitting the scene's assets to the task.
+"""Fitting the scene to the task: the arm's pusher, the object of each environment, and Newton's solver settings.
 
-Putting an object in each environment: the same one, one of several, or a generated shape.
-
-Fitting Newton's settings to the objects. A setting that is already high enough is left alone.
+This module loads USD and SciPy, so configs must not import it.
 """
 
 import atexit
@@ -12,15 +10,17 @@ import statistics
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 import trimesh
 from isaaclab.sim import MultiUsdFileCfg
+from isaaclab_newton.physics import NewtonCfg
 from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
+from phys2real.hardware.franka.usd import write_franka_usd
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import USD_FILE, PushObject, outline_digest, read_colliders
 from phys2real.objects.prism import prism_cells, prism_pieces
@@ -30,12 +30,9 @@ from phys2real.objects.usd import write_padded_usd
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real_tasks.settings import FRANKA_ASSET
 
-if TYPE_CHECKING:
-    from isaaclab_newton.physics import NewtonCfg
-
 
 def fit_robot(robot_cfg: Any, settings: TaskSettings) -> None:
-    """Give the arm the task's rod or the Hand, unless the user has given it an asset of their own."""
+    """Give the arm the task's pusher, unless the user has chosen another asset. Refuse a workspace beyond its reach."""
     pusher = settings.pusher
     edges = [(settings.workspace.inner, 0.0), (settings.workspace.outer, 0.0)]
     with np.errstate(invalid="ignore"):
@@ -50,17 +47,20 @@ def fit_robot(robot_cfg: Any, settings: TaskSettings) -> None:
 
 
 def _franka_with(pusher: Pusher) -> Path:
-    """An asset in a temporary folder that lasts as long as the process."""
-    from phys2real.hardware.franka.usd import write_franka_usd  # configs import this module before USD may be loaded
-
-    folder = tempfile.mkdtemp(prefix="phys2real-franka-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    path = Path(folder, FRANKA_ASSET.name)
+    """Write the arm's asset with this pusher, and return its path."""
+    path = _temporary_folder() / FRANKA_ASSET.name
     write_franka_usd(path, pusher)
     return path
 
 
-class Spawned(NamedTuple):
+def _temporary_folder() -> Path:
+    """A folder for generated assets, which is deleted when the process exits."""
+    folder = tempfile.mkdtemp(prefix="phys2real-assets-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+class SpawnedObjects(NamedTuple):
     """The objects that are dealt to the environments in turn."""
 
     objects: list[PushObject]
@@ -68,8 +68,8 @@ class Spawned(NamedTuple):
     """How many convex colliders each has, apart from padding."""
 
 
-def spawn_objects(cfg: Any, settings: TaskSettings) -> Spawned:
-    """Give the scene of an environment's config the objects that `cfg.object` names, and record them for `export`."""
+def spawn_objects(cfg: Any, settings: TaskSettings) -> SpawnedObjects:
+    """Add the objects that `cfg.object` names to the config's scene, and record their outlines for `export`."""
     if not cfg.object:
         raise InputError("This task needs an object. Add env.object=FOLDER, with a folder from `phys2real import`.")
     folders = [folder.resolve() for folder in find_objects(cfg.object)]
@@ -89,11 +89,11 @@ def spawn_objects(cfg: Any, settings: TaskSettings) -> Spawned:
 
 
 def dealt_in_turn(weights: NDArray[np.float64], num_envs: int) -> NDArray[np.int64]:
-    """Isaac Lab's clone strategy that matches `PushTask`: the index (num_envs,) of each environment's object."""
+    """A clone strategy for Isaac Lab that matches `PushTask`: the index (num_envs,) of each environment's object."""
     return np.arange(num_envs) % len(weights)
 
 
-def _spawn_shapes(cfg: Any, variety: Variety) -> Spawned:
+def _spawn_shapes(cfg: Any, variety: Variety) -> SpawnedObjects:
     for name, least in (("shape_count", 1), ("shape_seed", 0)):
         value = getattr(cfg, name)
         if not isinstance(value, int) or value < least:
@@ -103,27 +103,31 @@ def _spawn_shapes(cfg: Any, variety: Variety) -> Spawned:
     return _spawn_padded(cfg.scene, objects, [colliders_of(obj) for obj in objects])
 
 
-def _spawn_folders(scene: Any, objects: list[PushObject], folders: Sequence[Path]) -> Spawned:
+def _spawn_folders(scene: Any, objects: list[PushObject], folders: Sequence[Path]) -> SpawnedObjects:
     assets = [folder / USD_FILE for folder in folders]
     colliders = [read_colliders(asset) for asset in assets]
     if len(assets) == 1 or _wants_cells(scene):
         _use_assets(scene, assets)
-        return Spawned(objects, [len(each) for each in colliders])
+        return SpawnedObjects(objects, [len(each) for each in colliders])
     hulls = [[trimesh.convex.convex_hull(corners) for corners in each] for each in colliders]
     return _spawn_padded(scene, objects, hulls)
 
 
-def _spawn_padded(scene: Any, objects: list[PushObject], colliders: Sequence[Sequence[trimesh.Trimesh]]) -> Spawned:
-    """Newton needs as many colliders in each environment, of the same types. The assets last as long as the process."""
-    folder = tempfile.mkdtemp(prefix="phys2real-objects-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+def _spawn_padded(
+    scene: Any, objects: list[PushObject], colliders: Sequence[Sequence[trimesh.Trimesh]]
+) -> SpawnedObjects:
+    """Write assets that all have the same number of convex colliders, which Newton requires of its environments.
+
+    An object with fewer than the others gets 1 mm cubes inside it, where nothing touches them.
+    """
+    folder = _temporary_folder()
     counts = [len(each) for each in colliders]
     assets = [Path(folder, f"object_{index}.usda") for index in range(len(objects))]
     for asset, obj, pieces in zip(assets, objects, colliders, strict=True):
         write_padded_usd(asset, obj, pieces, max(counts))
     scene.object.spawn.variants = None
     _use_assets(scene, assets)
-    return Spawned(objects, counts)
+    return SpawnedObjects(objects, counts)
 
 
 def _use_assets(scene: Any, assets: Sequence[Path]) -> None:
@@ -142,7 +146,7 @@ def _wants_cells(scene: Any) -> bool:
 
 CONTACTS_PER_COLLIDER = 5
 COLLIDERS_AT_ROD = 2
-"""Each collider touches the table, and at a seam or in a corner this many touch the rod."""
+"""Every collider touches the table. At a seam or in a corner, this many also touch the pusher."""
 ROWS_PER_CONTACT = 4
 SUBSTEPS = 4
 MIN_CENTROID_HEIGHT = 0.0125
@@ -152,20 +156,30 @@ MIN_STANCE = 2.0
 
 
 def _needs_stiff_contacts(obj: PushObject, colliders: int) -> bool:
-    """A contact takes two steps to resist, so at 50 Hz the rod sinks in by millimetres.
+    """Whether an object needs substeps, which take about three times as long to simulate.
 
-    That does not harm a broad, low object. But the rod climbs a thin one, and one that rocks is thrown off the table.
-    An object of one collider rocks whatever its shape, since it has too few contacts with the table to stand firmly.
+    A contact takes two steps to resist, so at 50 Hz the pusher sinks in by millimetres. That does not affect a broad, low
+    object. But the pusher climbs onto a thin one, and one that rocks is thrown off the table. An object with a single
+    collider rocks whatever its shape, because it has too few contacts with the table.
     """
     *below, height = obj.centroid
     stance = shapely.Polygon(obj.support).convex_hull.exterior.distance(shapely.Point(below)) / height
     return colliders == 1 or height < MIN_CENTROID_HEIGHT or stance < MIN_STANCE
 
 
-def fit_solver(newton: "NewtonCfg", dt: float, objects: Sequence[PushObject], colliders: Sequence[int]) -> None:
-    """Make room for the contacts of each object's `colliders`, and stiffen all if any needs it. `dt` is in seconds."""
+def fit_solver(newton: NewtonCfg, dt: float, objects: Sequence[PushObject], colliders: Sequence[int]) -> None:
+    """Size the solver's buffers for the objects' contacts, and add substeps if any object needs them.
+
+    A setting that is already high enough is not changed.
+
+    Args:
+        newton: The config to change.
+        dt: The physics step [s].
+        objects: The objects in the scene.
+        colliders: The number of convex colliders of each.
+    """
     solver = newton.solver_cfg
-    # Contacts that there is no room for are dropped. The environments pool their contacts, but not their rows.
+    # The solver drops contacts that do not fit. Environments share the contact buffer, but not the constraint rows.
     contacts = [CONTACTS_PER_COLLIDER * (count + COLLIDERS_AT_ROD) for count in colliders]
     solver.nconmax = max(solver.nconmax, math.ceil(statistics.mean(contacts)))
     solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (max(solver.nconmax, *contacts) + 1))
@@ -174,8 +188,14 @@ def fit_solver(newton: "NewtonCfg", dt: float, objects: Sequence[PushObject], co
         use_substeps(newton, dt, SUBSTEPS)
 
 
-def use_substeps(newton: "NewtonCfg", dt: float, substeps: int) -> None:
-    """Solve each step of `dt` [s] in at least so many parts, with contacts as stiff as that allows."""
+def use_substeps(newton: NewtonCfg, dt: float, substeps: int) -> None:
+    """Split each physics step into substeps, with contacts as stiff as those allow.
+
+    Args:
+        newton: The config to change, unless it already has that many substeps.
+        dt: The physics step [s].
+        substeps: The number of substeps.
+    """
     contact = newton.default_shape_cfg
     if newton.num_substeps < substeps:
         newton.num_substeps = substeps

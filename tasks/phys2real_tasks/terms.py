@@ -1,7 +1,7 @@
-"""The task's terms as Isaac Lab's managers take them.
+"""The task's observation and reward terms, in the form that Isaac Lab's managers take.
 
-A manager's term may be any function of `(scene, state)`, as the built-in ones are, or Isaac Lab's usual function of
-`(env)`. An observation of the first kind can be exported to a robot.
+A manager's term may be a function of `(scene, state)`, as the built-in ones are, or Isaac Lab's usual function of
+`(env)`. Only observations of the first kind can be exported to a robot.
 """
 
 import functools
@@ -17,22 +17,22 @@ from torch import Tensor
 from phys2real.sim.cuda_graphs import Graphed
 from phys2real.task.state import State
 from phys2real.task.terms import Term, TermFunction, as_features, is_term
-from phys2real_tasks.released import FormerObservationNames, FormerRewardNames
 
 
 @configclass
-class GroupCfg(FormerObservationNames, ObservationGroupCfg):
+class GroupCfg(ObservationGroupCfg):
     """An observation group. Its terms are its other attributes, in the order in which they were set."""
 
     @classmethod
     def of(cls, terms: Sequence[Term]) -> "GroupCfg":
+        """A group with these terms, each named after its function."""
         group = cls()
         for term in terms:
             _add(group, term, _observation_cfg(term))
         return group
 
     def exchange(self, old: Sequence[Term], new: Sequence[Term]) -> None:
-        """Drop the terms that only `old` has, and append those that only `new` has. The others stay as they are."""
+        """Remove the terms that only `old` has, and append those that only `new` has. The others are not changed."""
         old_names = {term.name for term in old}
         for name in old_names - {term.name for term in new}:
             self.__dict__.pop(name, None)
@@ -42,11 +42,12 @@ class GroupCfg(FormerObservationNames, ObservationGroupCfg):
 
 
 @configclass
-class RewardsCfg(FormerRewardNames):
+class RewardsCfg:
     """The rewards. Its terms are its attributes."""
 
     @classmethod
     def of(cls, terms: Sequence[Term]) -> "RewardsCfg":
+        """A config with these terms, each named after its function."""
         rewards = cls()
         for term in terms:
             _add(rewards, term, RewardTermCfg(func=term.function, weight=term.weight, params=dict(term.params)))
@@ -75,7 +76,7 @@ def term_cfgs(section: object) -> Iterator[tuple[str, Any]]:
 
 
 def bind_terms(cfg: Any) -> None:
-    """Turn each function of the scene and the state in an environment's config into one of the environment."""
+    """Replace each function of `(scene, state)` in an environment's config by an equivalent function of `(env)`."""
     kinds = {"observations": _as_observation, "rewards": _as_reward, "terminations": _as_it_is}
     for kind, finish in kinds.items():
         together = _TermsTogether(kind, finish, cfg.sim.device)
@@ -86,19 +87,19 @@ def bind_terms(cfg: Any) -> None:
 
 
 class _TermsTogether:
-    """A manager asks for its terms one by one. The first request after a change works out all, in one recording."""
+    """Evaluates all of one manager's terms in a single graph, at the first request after the state has changed."""
 
     def __init__(self, kind: str, finish: Callable[[Any, State, Tensor], Tensor], device: str) -> None:
         self._finish = finish
         self._functions: list[TermFunction] = []
         self._params: dict[int, dict[str, Any]] = {}
-        """What each term, by its index, was last asked for with. One that never was is not worked out."""
+        """The latest parameters of each term, by its index. A term that was never requested is not evaluated."""
         self._values: dict[int, Tensor] = {}
         self._reading: int | None = None
         self._evaluate_all = Graphed(self._evaluate, f"the {kind} in Isaac Lab", device)
 
     def bound(self, function: TermFunction) -> Callable[..., Tensor]:
-        """The term as a function of the environment. It keeps its name, which logs record, and its `params`."""
+        """Wrap a term as a function of the environment. It keeps its name, which logs record, and its parameters."""
         index = len(self._functions)
         self._functions.append(function)
 
@@ -134,7 +135,7 @@ def _as_observation(env: Any, state: State, value: Tensor) -> Tensor:
 
 
 def _as_reward(env: Any, state: State, value: Tensor) -> Tensor:
-    """The manager multiplies by the period. The task's interval is the same, unless the rod is slower."""
+    """The manager multiplies a reward by the control period. Rescale it, to get the task's `reward_interval`."""
     return value * (env.task.settings.reward_interval / env.step_dt)
 
 

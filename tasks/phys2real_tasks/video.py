@@ -1,4 +1,4 @@
-"""Videos for Isaac Lab's `--video`. Its own recorder takes one frame a control step, which is only a few a second."""
+"""Videos for Isaac Lab's `--video`, at 30 frames a second. Its own recorder takes one frame a control step."""
 
 import itertools
 from pathlib import Path
@@ -21,7 +21,7 @@ class ClipRecorder:
         self._env = env
         self._steps = 0
         self._rows: list[np.ndarray] = []
-        """For each control step of the clip: the object's pose, the rod, the goal and the CoM at its physics steps."""
+        """For each control step of the clip: the object's pose, the pusher, the goal and the CoM at its physics steps."""
         self._is_recording = False
         self._has_own_trail = False
         require_video(self._free_path())
@@ -42,7 +42,7 @@ class ClipRecorder:
             self._conditions = torch.cat([env.state.goal[0], env.state.truth.conditions.com[0]]).cpu()
 
     def after_step(self) -> None:
-        """Take in the step, and write the clip if that was its last."""
+        """Store the step's poses, and write the clip if it is complete."""
         if self._is_recording and self._env.trail is not None:
             trail = self._env.trail[0].cpu()
             self._rows.append(torch.cat([trail, self._conditions.expand(len(trail), -1)], dim=1).numpy().astype(float))

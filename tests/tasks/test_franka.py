@@ -9,7 +9,6 @@ import trimesh
 from planted.catalogue import Plan
 from planted.logs import write_isaac_logs
 from scipy.spatial.transform import Rotation
-from solver import assert_the_solver_holds
 
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
@@ -29,6 +28,8 @@ from phys2real.task.action import target_to_action
 from phys2real.task.file import changed
 from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.task.training import PAPER_HYPERPARAMETERS, TrainingBudget
+
+from .solver import assert_the_solver_holds
 
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
 

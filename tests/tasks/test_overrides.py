@@ -46,7 +46,7 @@ def overridden(*overrides, edit=lambda cfg: None):
         yield env
 
 
-def test_overrides_of_terms_and_of_the_first_release_take_effect():
+def test_overrides_of_terms_take_effect():
     overrides = [
         "env.events.friction.params.rod_friction=[0.33,0.33]",
         "env.task.randomisation.table_friction=[0.44,0.44]",
@@ -58,10 +58,11 @@ def test_overrides_of_terms_and_of_the_first_release_take_effect():
         "env.curriculum.com_noise.params.first_step=0",
         "env.curriculum.com_noise.params.last_step=4",
         "env.rewards.nearness.params.scale=1000000.0",
-        "env.rewards.at_goal.weight=2.0",
-        "env.rewards.keep_room=None",
-        "env.terminations.object_lost=None",
-        "env.observations.com.values.scale=2.0",
+        "env.rewards.nearness.weight=0.75",
+        "env.rewards.object_crowding=None",
+        "env.rewards.rod_crowding=None",
+        *(f"env.terminations.{name}=None" for name in ("toppled", "fell", "solver")),
+        "env.observations.com.com.scale=2.0",
     ]
     with overridden(*overrides) as env:
         lab, conditions = env.unwrapped, env.task.conditions

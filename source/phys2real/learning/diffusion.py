@@ -256,7 +256,7 @@ def _to_onnx(sampler: DiffusionSampler, *example: Tensor) -> bytes:
         "steps": "(n, 2, 5): the last two steps: object x, y, yaw; pusher x, y, in the base frame [m, rad]",
         "goal": "(n, 3): x, y, yaw in the robot's base frame [m, rad]",
         "noise": "(n, planned, 2): standard normal",
-        "targets": "(n, executed, 2): where the pusher goes in the next steps, in the robot's base frame [m]",
+        "targets": "(n, executed, 2): the pusher's next targets, in the robot's base frame [m]",
     }
     *inputs, output = descriptions
     buffer = io.BytesIO()

@@ -1,1 +1,1 @@
-"""The learners' settings, in the forms that `isaaclab train` and `play` take."""
+"""The agents' configs and algorithms, in the forms that `isaaclab train` and `isaaclab play` take."""

@@ -1,4 +1,4 @@
-"""rsl-rl's settings: those of `phys2real train`, and stock PPO."""
+"""rsl-rl's runner configs: the three learners of `phys2real train`, and rsl-rl's stock PPO."""
 
 import pkgutil
 from typing import Any
@@ -10,7 +10,7 @@ from phys2real.learning.plan import ACTOR_GROUPS, CRITIC_GROUPS, hyperparameters
 from phys2real.runs.info import Learner
 
 _RESUMING = "phys2real_tasks.agents.resuming:Resuming"
-"""With an algorithm's name after it, the class that also resumes the curriculum."""
+"""Followed by an algorithm's name, this is the subclass that also resumes the curriculum."""
 
 
 @configclass
@@ -43,7 +43,16 @@ class AdaptationCfg:
 
 
 def runner_cfg(object_name: str, env_cfg_entry_point: str, learner: Learner) -> RslRlOnPolicyRunnerCfg:
-    """One of the learners of `phys2real train`, with the network and the budget that the config's task gets there."""
+    """The config of a learner of `phys2real train`, with the hyperparameters of the task's preset.
+
+    The paper's preset has a fixed action noise, so there `entropy_coef` acts only with
+    `agent.actor.distribution_cfg.learn_std=True`.
+
+    Args:
+        object_name: Goes into the name of the log folder.
+        env_cfg_entry_point: The environment's config class, as `module:Class`.
+        learner: The teacher, the adaptation ensemble (`students`) or the baseline (`dr`).
+    """
     task = pkgutil.resolve_name(env_cfg_entry_point)().default_task()
     budget = hyperparameters_of(task).budget
     iterations = budget.student_iterations if learner == "students" else budget.teacher_iterations
@@ -62,7 +71,7 @@ def runner_cfg(object_name: str, env_cfg_entry_point: str, learner: Learner) -> 
 
 
 def stock_runner_cfg(object_name: str) -> RslRlOnPolicyRunnerCfg:
-    """A teacher by rsl-rl's own PPO and networks, with nothing of this project's learner."""
+    """The config of a teacher that is trained with rsl-rl's own PPO and networks."""
     network: dict[str, Any] = {"hidden_dims": [128, 128], "activation": "relu", "obs_normalization": False}
     return RslRlOnPolicyRunnerCfg(
         experiment_name=f"phys2real_{object_name}_stock",

@@ -1,4 +1,8 @@
-"""Driving the rod along the task's path. Its height and tilt are held at fixed values, as measured ones would sink."""
+"""The action term, which makes the arm follow the pusher's path from the task's servo model.
+
+The pusher is held upright, 3 mm above the table. Those are fixed targets, since feeding back the measured height would
+make the arm sink.
+"""
 
 import torch
 import warp as wp
@@ -19,7 +23,7 @@ POINTING_DOWN = (1.0, 0.0, 0.0, 0.0)  # xyzw
 
 
 class RodAction(ActionTerm):
-    """Moves the rod in x and y. The FR3's inverse kinematics is in closed form, for a whole control period at once."""
+    """Moves the pusher in x and y, with the FR3's closed-form inverse kinematics for a whole control period at once."""
 
     cfg: RodActionCfg
     _env: FrankaPushEnv
@@ -28,7 +32,7 @@ class RodAction(ActionTerm):
         super().__init__(cfg, env)
         self._action = torch.zeros(self.num_envs, ACTION_SIZE, device=self.device)
         self._path_end = torch.zeros(self.num_envs, 2, device=self.device)
-        self._plan = Graphed(self._plan_period, "the rod's action", self.device)
+        self._plan = Graphed(self._plan_period, "the pusher's action", self.device)
         self._targets = torch.empty(0)
         self._physics_step = 0
 
@@ -42,15 +46,17 @@ class RodAction(ActionTerm):
 
     @property
     def processed_actions(self) -> Tensor:
-        """Where the rod is to be at the end of the period."""
+        """Where the pusher (n, 2) is to be at the end of the period [m]."""
         return self._path_end
 
     def process_actions(self, actions: Tensor) -> None:
+        """Plan the targets of the whole control period from the policy's actions (n, 2)."""
         self._env.refresh_bodies()
         self._targets = self._plan(actions)
         self._physics_step = 0
 
     def apply_actions(self) -> None:
+        """Send the joints their targets for the next physics step."""
         if self._physics_step:
             self._env.mark_trail(self._physics_step - 1)
         joint_target = self._joint_target(self._targets[self._physics_step])
@@ -66,13 +72,13 @@ class RodAction(ActionTerm):
 
         progress = torch.arange(env.cfg.decimation, device=self.device) * PATH_SEGMENTS / env.cfg.decimation
         segment = progress.long()
-        # The path already holds the randomised lag. Aiming ahead along it cancels the joint drives' own.
+        # The path already includes the randomised lag, so aim ahead along it to cancel the joint drives' own lag.
         ahead = self.cfg.drive_lag * PATH_SEGMENTS / env.step_dt
         aims = torch.lerp(path[segment], path[segment + 1], (progress - segment + ahead)[:, None, None])
         return self._targets_for(aims)
 
     def _targets_for(self, aims: Tensor) -> Tensor:
-        """Joint angles (..., 7) that put the rod over the points (..., 2), or as far out as the workspace goes."""
+        """Joint angles (..., 7) that put the pusher at the points (..., 2), limited to the workspace's radius."""
         return pushing_posture(limit_length(aims, self._env.task.settings.workspace.outer), self._env.flange_height)
 
     def _joint_target(self, target: Tensor) -> Tensor:
@@ -80,7 +86,7 @@ class RodAction(ActionTerm):
 
 
 class DifferentialRodAction(RodAction):
-    """The same for an arm of any other build or place, by Isaac Lab's differential IK. It is far slower on a GPU."""
+    """The action for another arm or another base pose, by Isaac Lab's differential IK. It is far slower on a GPU."""
 
     def __init__(self, cfg: RodActionCfg, env: FrankaPushEnv) -> None:
         super().__init__(cfg, env)

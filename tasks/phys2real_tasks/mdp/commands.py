@@ -17,7 +17,7 @@ from phys2real_tasks.env import FrankaPushEnv
 from phys2real_tasks.mdp.term_cfgs import MARKER_HEIGHT, GoalCommandCfg
 
 MOST_MARKERS = 32
-"""The goal is shown as the object's outline, in at most this many strokes."""
+"""The goal is shown as the object's outline, with at most this many edges."""
 
 
 class GoalCommand(CommandTerm):
@@ -42,9 +42,9 @@ class GoalCommand(CommandTerm):
         return Area(**vars(self.cfg.ranges))
 
     def reserve(self, chosen: Tensor) -> None:
-        """Keep the goals of the environments in the mask (n,) through their coming reset.
+        """Keep the current goals of the environments in the mask (n,) through their coming reset.
 
-        Isaac Lab resets commands after events. An event that places the object by its goal draws that goal itself.
+        Isaac Lab resets commands after events, so an event that places the object relative to its goal draws the goal itself.
         """
         self._is_reserved |= chosen
 
@@ -54,7 +54,7 @@ class GoalCommand(CommandTerm):
         self._is_reserved &= ~chosen
 
     def _update_command(self) -> None:
-        """Goals may have been redrawn, and interval events come next, so the observations need a fresh state."""
+        """Mark the state as stale: goals may have been redrawn, and interval events run before the observations."""
         self._env.forget_state()
 
     def _update_metrics(self) -> None:

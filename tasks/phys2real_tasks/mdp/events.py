@@ -1,10 +1,8 @@
-"""What is drawn at each reset. The parameters are uniform ranges, as in the task's `Randomisation` and `Area`.
+"""Domain randomisation and the placement of the bodies at each reset, and the curriculum of the CoM noise.
 
-Each event draws for every environment and keeps the rows in a mask, so its work is the same whichever are reset.
-
-Giving each environment its own table and rod friction. Isaac Lab has no setter that spans its back ends.
-
-Making the task harder as training goes on.
+All ranges are uniform, as in the task's `Randomisation` and `Area`. Each event draws values for every environment and
+keeps those of a mask, so that it does the same work whichever environments are reset, and can be captured as a graph.
+Friction has one event for each physics back end, because Isaac Lab has no setter that works on all of them.
 """
 
 import re
@@ -29,9 +27,13 @@ if TYPE_CHECKING:
 def randomise_mass_properties(
     env: "FrankaPushEnv", env_ids: Tensor, mass_scale: Bounds, com_region: Sequence[Point] | None = None
 ) -> None:
-    """Draw the mass, and a centre of mass in a convex `com_region` [m], which is by default the object's own.
+    """Draw the object's mass and CoM, and write them with the matching inertia. Nothing carries over between resets.
 
-    They are written with the inertia that goes with them, as absolute values, so nothing carries over.
+    Args:
+        env: The environment.
+        env_ids: The environments that are being reset.
+        mass_scale: The range of the factor on the object's nominal mass.
+        com_region: A convex polygon in the object's frame, in which the CoM is drawn [m]. By default, the object's own.
     """
     chosen = env.mask_of(env_ids)
     env.redraw(chosen, Sampler.mass_properties, mass_scale, com_region)
@@ -51,12 +53,28 @@ def randomise_tracker(
     pose_latency: Bounds,
     offset: tuple[Offset, Offset],
 ) -> None:
-    """Draw how noisy [m, rad], late [s] and miscalibrated the tracked pose is."""
+    """Draw the parameters of the sensor model.
+
+    Args:
+        env: The environment.
+        env_ids: The environments that are being reset.
+        position_noise: The range of the standard deviation of the tracked position [m].
+        yaw_noise: The range of the standard deviation of the tracked yaw [rad].
+        pose_latency: The range of the age of a tracked pose [s].
+        offset: The lower and the upper bounds of the calibration offset.
+    """
     env.redraw(env.mask_of(env_ids), Sampler.tracking, position_noise, yaw_noise, pose_latency, offset)
 
 
 def randomise_servo(env: "FrankaPushEnv", env_ids: Tensor, command_latency: Bounds, tracking_lag: Bounds) -> None:
-    """Draw how late and how slowly the rod answers a target [s]."""
+    """Draw the parameters of the servo model.
+
+    Args:
+        env: The environment.
+        env_ids: The environments that are being reset.
+        command_latency: The range of the delay before the arm acts on a target [s].
+        tracking_lag: The range of the time constant with which the pusher follows its set point [s].
+    """
     env.redraw(env.mask_of(env_ids), Sampler.servo, command_latency, tracking_lag)
 
 
@@ -68,9 +86,15 @@ def place_bodies(
     yaw: Bounds,
     near_start_share: float,
 ) -> None:
-    """Put the object at rest at a start from these ranges, or for a share of the episodes near the goal.
+    """Draw a goal and a start, and put the object there and the pusher beside it, both at rest.
 
-    The arm is put at rest with the rod beside it.
+    Args:
+        env: The environment.
+        env_ids: The environments that are being reset.
+        reach: The range of the start's distance from the robot's base [m]; None for the whole goal area.
+        bearing: The range of its angle about the base [rad]; None for the whole goal area.
+        yaw: The range of the object's yaw [rad].
+        near_start_share: The share of episodes that start beside their goal instead.
     """
     chosen = env.mask_of(env_ids)
     command = env.command_manager.get_term("goal")
@@ -119,7 +143,7 @@ def _draw(env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_fri
 
 
 class RandomiseNewtonFriction(ManagerTermBase):
-    """Newton takes the larger of a pair's coefficients, so the object gets none and the table and rod get theirs."""
+    """Friction on Newton. It uses the larger of a pair's coefficients, so the object's own is set to zero."""
 
     def __init__(self, cfg: EventTermCfg, env: "FrankaPushEnv") -> None:
         super().__init__(cfg, env)
@@ -135,6 +159,14 @@ class RandomiseNewtonFriction(ManagerTermBase):
         self._rod = shapes("/Robot/rod/")
 
     def __call__(self, env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> None:
+        """Draw the friction coefficients.
+
+        Args:
+            env: The environment.
+            env_ids: The environments that are being reset.
+            table_friction: The range of the friction coefficient between the object and the table.
+            rod_friction: The range of the friction coefficient between the object and the pusher.
+        """
         from newton import ModelFlags  # it loads USD
 
         chosen = env.mask_of(env_ids)
@@ -148,7 +180,7 @@ class RandomiseNewtonFriction(ManagerTermBase):
 
 
 def _physx_coefficients(table: Tensor, rod: Tensor) -> dict[str, Tensor]:
-    """The assets ask PhysX to multiply a pair's coefficients, and the table's is one. Each value is (len, 1, 1)."""
+    """Material coefficients (len, 1, 1) whose products are the drawn ones. The table's material has 1."""
     # PhysX allows 64,000 distinct materials, so values are rounded to a hundredth.
     table = table.round(decimals=2).clamp(min=0.01)
     rod = (rod / table).round(decimals=2)
@@ -158,6 +190,14 @@ def _physx_coefficients(table: Tensor, rod: Tensor) -> dict[str, Tensor]:
 def randomise_physx_friction(
     env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds
 ) -> None:
+    """Draw the friction coefficients, on Isaac Sim's PhysX.
+
+    Args:
+        env: The environment.
+        env_ids: The environments that are being reset.
+        table_friction: The range of the friction coefficient between the object and the table.
+        rod_friction: The range of the friction coefficient between the object and the pusher.
+    """
     for name, coefficient in _physx_coefficients(*_draw(env, env_ids, table_friction, rod_friction)).items():
         view = env.scene[name].root_view
         materials = wp.to_torch(view.get_material_properties())  # (n, shapes, static | dynamic | restitution)
@@ -168,6 +208,14 @@ def randomise_physx_friction(
 def randomise_ovphysx_friction(
     env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds
 ) -> None:
+    """Draw the friction coefficients, on standalone PhysX.
+
+    Args:
+        env: The environment.
+        env_ids: The environments that are being reset.
+        table_friction: The range of the friction coefficient between the object and the table.
+        rod_friction: The range of the friction coefficient between the object and the pusher.
+    """
     from isaaclab_ov import tensor_types  # needs the opt-in ovphysx package
 
     attributes = {
@@ -183,10 +231,17 @@ def randomise_ovphysx_friction(
 
 
 def ramp_com_noise(env: "FrankaPushEnv", env_ids: Tensor, final: float, first_step: int, last_step: int) -> float:
-    """Raise the error in the centre of mass that the teacher is told, from `env.com_noise` to `final` [m].
+    """Raise the noise on the teacher's CoM input linearly, so that one training covers phases 1 and 1.5.
 
-    It rises on a straight line between two counts of control steps, so one training covers phases 1 and 1.5.
-    It is never lowered.
+    Args:
+        env: The environment.
+        env_ids: The environments that are being reset.
+        final: The final standard deviation [m]. The ramp starts at `env.cfg.com_noise`, and never goes below that.
+        first_step: The count of control steps at which the ramp starts.
+        last_step: The count at which it reaches `final`.
+
+    Returns:
+        The current standard deviation, for the log.
     """
     progress = (env.common_step_counter - first_step) / max(last_step - first_step, 1)
     rise = max(final - env.cfg.com_noise, 0.0)

@@ -1,7 +1,4 @@
-"""The config of the rod's action term.
-
-The config of the goal's command term.
-"""
+"""The configs of the action term and of the goal's command term. They are apart from the terms, which load USD."""
 
 from typing import Any
 
@@ -18,14 +15,16 @@ from phys2real.task.settings import Area
 
 @configclass
 class RodActionCfg(ActionTermCfg):
+    """The config of the pusher's action."""
+
     class_type: Any = "{DIR}.actions:RodAction"
     controller = DifferentialIKControllerCfg(command_type="pose", ik_method="dls")
-    """It takes the closed form's place if it is changed, or if the arm's asset or its place is."""
+    """Used instead of the closed form if it is changed, or if the arm's asset or base pose is changed."""
     drive_lag: float = JOINT_DAMPING / JOINT_STIFFNESS
-    """How far the joints trail a moving target [s]."""
+    """The time by which the joints lag a moving target [s]."""
 
     def choose_inverse_kinematics(self, is_usual_arm: bool) -> None:
-        """Turn to differential IK for another arm or a changed `controller`, unless the user has chosen a class."""
+        """Switch to differential IK for another arm or a changed `controller`, unless `class_type` was changed."""
         usual = RodActionCfg()
         if self.class_type == usual.class_type and not (is_usual_arm and self.controller == usual.controller):
             self.class_type = ResolvableString(f"{__package__}.actions:DifferentialRodAction")
@@ -48,6 +47,8 @@ class GoalRangesCfg:
 
 @configclass
 class GoalCommandCfg(CommandTermCfg):
+    """The config of the goal, which is shown as a green outline."""
+
     class_type: Any = "{DIR}.commands:GoalCommand"
     resampling_time_range: tuple[float, float] = (1e9, 1e9)
     """By default a goal lasts for its whole episode."""

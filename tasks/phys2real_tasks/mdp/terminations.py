@@ -1,4 +1,4 @@
-"""The ways in which an episode ends early. With their default limits, no two hold at once."""
+"""The terminations that end an episode early. With the default limits, at most one holds in an environment."""
 
 from typing import TYPE_CHECKING
 
