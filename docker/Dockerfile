@@ -1,6 +1,7 @@
 # Build from the checkout's root: docker build -f docker/Dockerfile -t phys2real .
-# scripts/check_image builds it and trains in it, with Docker or buildah. See docs/scaling.md.
+# scripts/check_image builds it and trains in it, with Docker or buildah. See docs/training.md.
 # Every step is a script, so that the tests can run it without either.
+# The image has no nvcc, so `scan` fits its Gaussian splat on the CPU there.
 # Copies name their mode, which would otherwise depend on the checkout's umask.
 
 # torch's and Warp's wheels bring their CUDA libraries, so the smallest image is enough.
@@ -23,7 +24,13 @@ WORKDIR /work
 ENTRYPOINT ["/opt/source/docker/entrypoint.sh"]
 CMD ["train", "tblock", "--resume", "--device", "cuda"]
 
-# Opt-in, under NVIDIA's terms. Nothing here accepts them: Isaac Sim asks when it first starts.
+# The target `isaacsim` adds Isaac Sim, which only `physics=isaacsim_physx` needs. It has never been built.
+# Isaac Sim comes from NVIDIA's own package index, whose address is in its installation guide, and under NVIDIA's
+# licence. Nothing here accepts that licence: Isaac Sim asks when it first starts.
+#   docker build -f docker/Dockerfile --target isaacsim --build-arg ISAACSIM_INDEX=URL -t phys2real-isaacsim .
+#   docker run --rm -it --init --gpus all -v phys2real-work:/work phys2real-isaacsim \
+#       isaaclab train --task Phys2Real-Push-TBlock-Franka physics=isaacsim_physx
+# Kit writes into its own installation, so this image takes no --user. Packages that only Isaac Sim needs are not locked.
 FROM dependencies AS isaacsim
 USER 0:0
 RUN ["docker/system.sh", "1000", "libglu1-mesa", "libsm6", "libvulkan1", "libxrandr2", "libxt6t64"]

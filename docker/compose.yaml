@@ -1,5 +1,6 @@
 # mkdir -p work && docker compose -f docker/compose.yaml up --build
 # Trains OBJECT into work/runs, and shows TensorBoard at http://localhost:6006.
+# WORK may give the absolute path of another folder, and RUN_AS the user as UID:GID.
 name: phys2real
 
 x-image: &image

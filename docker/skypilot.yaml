@@ -1,5 +1,6 @@
 # From the checkout's root: sky jobs launch docker/skypilot.yaml --env BUCKET=a-bucket-name-of-your-own
 # After a preemption SkyPilot runs the same command on a new machine, and it carries on from the bucket.
+# --gpus L4:4 and --num-nodes 2 add ranks. A bucket has no locks, so give each job its own --env RUN=NAME.
 name: phys2real
 
 resources:
