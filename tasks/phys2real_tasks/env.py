@@ -103,7 +103,8 @@ class FrankaPushEnv(ManagerBasedRLEnv):
     def state(self) -> State:
         """The current state, as terms take it. Reading it has no side effects.
 
-        Its true mass and CoM come from the simulator, so Isaac Lab's own randomisers can replace the event `mass_properties`.
+        Its true mass and CoM come from the simulator, so Isaac Lab's own randomisers can replace the event
+        `mass_properties`. The friction coefficients that the critic observes are those that the event `friction` drew.
         """
         self.refresh_bodies()
         if self._state is None:

@@ -261,8 +261,11 @@ _GENERAL_GOAL = mdp.GoalCommandCfg(ranges=mdp.GoalRangesCfg(**GENERAL_TASK.goals
 class AnyEnvCfg(PushEnvCfg):
     """One policy for many objects, with the general preset: generated shapes, or `env.object='["A","B"]'`.
 
-    The objects are dealt to the environments in turn. Unlike in the planar engine, every environment has the same pusher
-    and workspace, so `task.variety.pusher_radius` has no effect.
+    The objects are dealt to the environments in turn. Unlike in the planar engine, every environment has the same
+    pusher and workspace, so `task.variety.pusher_radius` has no effect.
+
+    Newton supports a collider at a few points only. A round shape whose CoM is within millimetres of its edge can
+    therefore topple untouched, which ends its episode. One of 256 generated shapes did.
     """
 
     object: Any = ANY

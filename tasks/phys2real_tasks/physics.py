@@ -154,8 +154,8 @@ class IsotropicFrictionSolver(GraphedResetSolver):
 class NewtonCpuGraphManager(NewtonMJWarpManager):
     """Uses our solver, and captures its step as a graph on the CPU too.
 
-    A step is about 200 small kernels, and launching them from Python takes as long as simulating 60 environments. The graph
-    is stored where Isaac Lab stores its CUDA graph, so that it is discarded whenever that one would be.
+    A step is about 200 small kernels, and launching them from Python takes as long as simulating 60 environments. The
+    graph is stored where Isaac Lab stores its CUDA graph, so that it is discarded whenever that one would be.
     """
 
     @classmethod

@@ -158,9 +158,9 @@ MIN_STANCE = 2.0
 def _needs_stiff_contacts(obj: PushObject, colliders: int) -> bool:
     """Whether an object needs substeps, which take about three times as long to simulate.
 
-    A contact takes two steps to resist, so at 50 Hz the pusher sinks in by millimetres. That does not affect a broad, low
-    object. But the pusher climbs onto a thin one, and one that rocks is thrown off the table. An object with a single
-    collider rocks whatever its shape, because it has too few contacts with the table.
+    A contact takes two steps to resist, so at 50 Hz the pusher sinks in by millimetres. That does not affect a broad,
+    low object. But the pusher climbs onto a thin one, and one that rocks is thrown off the table. An object with a
+    single collider rocks whatever its shape, because it has too few contacts with the table.
     """
     *below, height = obj.centroid
     stance = shapely.Polygon(obj.support).convex_hull.exterior.distance(shapely.Point(below)) / height
@@ -170,7 +170,7 @@ def _needs_stiff_contacts(obj: PushObject, colliders: int) -> bool:
 def fit_solver(newton: NewtonCfg, dt: float, objects: Sequence[PushObject], colliders: Sequence[int]) -> None:
     """Size the solver's buffers for the objects' contacts, and add substeps if any object needs them.
 
-    A setting that is already high enough is not changed.
+    Two in five generated shapes need substeps. A setting that is already high enough is not changed.
 
     Args:
         newton: The config to change.

@@ -1,7 +1,8 @@
-"""Between an environment's config and the `TaskSettings` that the planar engine and a run use.
+"""Converting between an Isaac Lab config and the `TaskSettings` that the planar engine and a run use.
 
-Some settings have two places in the config: under `env.task`, and as the parameter of the term that draws them.
-Either may be changed. Both end up with the value that holds, so a log folder's record is true.
+A range of the domain randomisation has two places in the config: under `env.task`, and as a parameter of the event or
+command that draws from it. A user may override either one, but not both with different values. The value is then copied
+to the other place, so that a log folder records what was really used.
 """
 
 from collections.abc import Iterator
@@ -20,9 +21,9 @@ from phys2real.task.terms import observation_terms, reward_terms
 from phys2real_tasks.terms import GroupCfg, RewardsCfg
 
 OWN_VIDEO_SOURCE = "sensor:phys2real"
-"""The source of a video recorder that `video.ClipRecorder` stands in for."""
+"""A video recorder's config with this source is served by `video.ClipRecorder`, and not by Isaac Lab."""
 FRANKA_ASSET = ASSETS / "franka_fr3_rod.usda"
-"""The arm with the default rod."""
+"""The arm's USD file, with the default pusher."""
 _HELD_BY_MANAGERS = {"rewards", "observations"}
 _RANDOMISED_BY = {
     "mass_properties": ("mass_scale",),
@@ -32,7 +33,7 @@ _RANDOMISED_BY = {
 }
 """The fields of `Randomisation` that each event draws."""
 _AREA_FIELDS = ("reach", "bearing", "yaw")
-_GROUPS_OF_FRAME = ("com", "true_com", "privileged")
+_PRESET_GROUPS = ("com", "true_com", "privileged")
 
 
 def task_dict(settings: TaskSettings) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def randomisation_params(event: str, settings: TaskSettings) -> dict[str, Any]:
 
 
 def use_settings(cfg: Any, settings: TaskSettings) -> None:
-    """Give a config this task. Its rewards and its policy's terms are replaced only where the task has its own."""
+    """Put a task into a config. Its reward and policy terms are replaced only if they differ from the defaults."""
     defaults = cfg.default_task()
     cfg.task = task_dict(settings)
     if settings.rewards != defaults.rewards:
@@ -56,7 +57,7 @@ def use_settings(cfg: Any, settings: TaskSettings) -> None:
 
 
 def resolve_settings(cfg: Any) -> TaskSettings:
-    """The task that a config describes, once its task file and all overrides are in it."""
+    """Apply the config's task file and overrides, write the result back into it, and return the task."""
     default_task = cfg.default_task()
     defaults = task_dict(default_task)
     if cfg.task_file:
@@ -65,12 +66,12 @@ def resolve_settings(cfg: Any) -> TaskSettings:
         from_file = read_task(Path(cfg.task_file), default_task)
         use_settings(cfg, from_file)
         _update(cfg.task, overrides)
-        cfg.task_file = ""  # it is spelt out now
+        cfg.task_file = ""  # its content is now in `cfg.task`
 
     for path, params, where in _links(cfg):
-        *tables, key = path
-        in_task = cfg.task.setdefault(tables[0], {}) if tables else cfg.task
-        default = _plain((defaults[tables[0]] if tables else defaults)[key])
+        *sections, key = path
+        in_task = cfg.task.setdefault(sections[0], {}) if sections else cfg.task
+        default = _plain((defaults[sections[0]] if sections else defaults)[key])
         values = {_plain(in_task.get(key, default)), _plain(params.get(key, default))} - {default}
         if len(values) > 1:
             raise InputError(f"env.task.{'.'.join(path)} and {where}.{key} are both changed, and differ. Give one.")
@@ -78,26 +79,26 @@ def resolve_settings(cfg: Any) -> TaskSettings:
         params[key] = in_task[key]
     pusher = cfg.task.get("pusher")
     if _has_only_changed_kind(pusher, defaults["pusher"]):
-        cfg.task["pusher"] = _changes(pusher, defaults["pusher"])  # another kind has its own sizes
+        cfg.task["pusher"] = _changes(pusher, defaults["pusher"])  # so that the new kind's own sizes apply
     try:
         settings = TaskSettings.model_validate(cfg.task)
     except ValidationError as error:
         raise InputError(f"The task's settings are not usable ({first_problem(error)}). Mend the override.") from None
     cfg.task = task_dict(settings)
-    _use_frame(cfg, settings)
+    _use_preset_groups(cfg, settings)
     return settings
 
 
 def _has_only_changed_kind(pusher: Any, default: dict[str, Any]) -> bool:
     """Whether the pusher is of another kind than the default one, but still has its length."""
-    return _are_tables(pusher) and pusher.get("kind") != default["kind"] and pusher.get("length") == default["length"]
+    return _are_dicts(pusher) and pusher.get("kind") != default["kind"] and pusher.get("length") == default["length"]
 
 
-def _use_frame(cfg: Any, settings: TaskSettings) -> None:
-    """In another frame than the config's own, the teacher, the critic and the students observe other terms."""
+def _use_preset_groups(cfg: Any, settings: TaskSettings) -> None:
+    """Give the CoM and privileged groups the terms of the task's preset, which an override may have changed."""
     old = observation_terms(cfg.default_task())
     new = observation_terms(settings)
-    for name in _GROUPS_OF_FRAME:
+    for name in _PRESET_GROUPS:
         group = getattr(cfg.observations, name, None)
         if isinstance(group, GroupCfg):
             group.exchange(old[name], new[name])
@@ -121,14 +122,14 @@ def _links(cfg: Any) -> Iterator[tuple[tuple[str, ...], dict[str, Any], str]]:
 
 
 def _plain(value: Any) -> Any:
-    """The value with its lists as tuples, since an override gives one and the settings the other."""
+    """Convert lists to tuples, so that an override (a list) compares equal to a setting (a tuple)."""
     return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
 def _changes(content: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """The keys of `content` that are not at their defaults, table by table."""
+    """The keys of `content` that are not at their defaults, at any depth."""
     return {
-        key: _changes(value, defaults[key]) if _are_tables(value, defaults.get(key)) else value
+        key: _changes(value, defaults[key]) if _are_dicts(value, defaults.get(key)) else value
         for key, value in content.items()
         if _plain(value) != _plain(defaults.get(key))
     }
@@ -136,8 +137,8 @@ def _changes(content: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any
 
 def _update(content: dict[str, Any], changes: dict[str, Any]) -> None:
     for key, value in changes.items():
-        content[key] = content[key] | value if _are_tables(value, content.get(key)) else value
+        content[key] = content[key] | value if _are_dicts(value, content.get(key)) else value
 
 
-def _are_tables(*values: Any) -> bool:
+def _are_dicts(*values: Any) -> bool:
     return all(isinstance(value, dict) for value in values)

@@ -21,7 +21,7 @@ class ClipRecorder:
         self._env = env
         self._steps = 0
         self._rows: list[np.ndarray] = []
-        """For each control step of the clip: the object's pose, the pusher, the goal and the CoM at its physics steps."""
+        """For each control step: the object's pose, the pusher, the goal and the CoM at each physics step."""
         self._is_recording = False
         self._has_own_trail = False
         require_video(self._free_path())

@@ -227,8 +227,8 @@ class _Samples:
         """Draw training samples at random steps.
 
         Returns:
-            The previous and the current step (n, 2, 5), a goal (n, 3), and the next targets (n, planned, 2). The targets
-            are relative to the pusher, in the object's frame, and stop moving once the goal has been reached.
+            The previous and the current step (n, 2, 5), a goal (n, 3), and the next targets (n, planned, 2). The
+            targets are relative to the pusher, in the object's frame, and stop moving once the goal has been reached.
         """
         now = torch.randint(len(self._states), (count,))
         ahead = torch.empty(count).geometric_(1 / _EARLY_GOAL_STEPS).long()

@@ -44,7 +44,8 @@ class GoalCommand(CommandTerm):
     def reserve(self, chosen: Tensor) -> None:
         """Keep the current goals of the environments in the mask (n,) through their coming reset.
 
-        Isaac Lab resets commands after events, so an event that places the object relative to its goal draws the goal itself.
+        Isaac Lab resets commands after events, so an event that places the object relative to its goal must draw
+        that goal itself.
         """
         self._is_reserved |= chosen
 
