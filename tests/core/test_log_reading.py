@@ -150,6 +150,30 @@ def test_a_force_is_converted_to_newtons(tmp_path, unit, newtons):
     assert not log.warnings and log.episodes[0].force[0] == pytest.approx([2 * newtons, -newtons], rel=1e-5)
 
 
+def with_columns(path, **columns):
+    return read_log(write(path, [row_at(t) | columns for t in TIMES], [*COLUMNS, *columns]), 0.07)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "newtons"), [("Fx", "Fy", 1), ("F_x", "F_y", 1), ("ForceX", "ForceY", 1), ("fx[mN]", "fy[mN]", 0.001)]
+)
+def test_a_force_under_its_usual_short_name_is_read(tmp_path, x, y, newtons):
+    log = with_columns(tmp_path / "log.csv", **{x: 2.0, y: -1.0, "Fz": 7.0})
+    assert not log.warnings and log.episodes[0].force[0] == pytest.approx([2 * newtons, -newtons])
+
+
+def test_force_x_and_force_y_come_before_the_short_names(tmp_path):
+    log = with_columns(tmp_path / "log.csv", fx=600.0, fy=600.0, force_x=2.0, force_y=-1.0)
+    assert not log.warnings and log.episodes[0].force[0] == pytest.approx([2.0, -1.0])
+
+
+@pytest.mark.parametrize("heading", ["wrench.force.x", "tcp_force_x", "Fx_ee", "Fx[counts]"])
+def test_a_force_that_is_not_read_is_named(tmp_path, heading):
+    log = with_columns(tmp_path / "log.csv", **{heading: 2.0, "reinforced": 1})
+    (warning,) = log.warnings
+    assert log.episodes[0].force is None and heading in warning
+
+
 @pytest.mark.parametrize("heading", ["force [counts]", "force_x (V)", "force [mm]"])
 def test_a_force_in_an_unknown_unit_is_named_and_not_used(tmp_path, heading):
     log = with_force(tmp_path / "log.csv", heading)

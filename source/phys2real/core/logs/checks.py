@@ -1,10 +1,11 @@
-"""The usual mistakes in a push log's units and clock.
+"""Detecting the usual mistakes in a push log: wrong units, a rounded clock, and targets that are not positions.
 
-Checking that a log's targets and goals are absolute positions, in metres, in the frame of its pusher and object.
+Targets and goals must be absolute positions in metres, in the pusher's frame. Other labs log steps, velocities, pixels
+or millimetres under the same names. An arm passes near each target that it is given, however far the target leads it.
+So targets are judged by their miss: the distance from each one to the path that the pusher took next. A late or jerky
+arm has a small miss, and a slow one at least heads for its targets.
 
-Other labs log steps, velocities, pixels or millimetres under the same names. An arm passes through or near each target
-that it is given, however far the target leads it. So targets are judged by their miss: the distance from each to the
-path that the pusher took next. A late or jerky arm has a small miss, and a slow one at least heads for its targets.
+A frame that is off by 1 cm or less, or only along the one direction of every push, may go unnoticed.
 """
 
 import math
@@ -21,7 +22,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import dot, length, to_base_frame, wrap
 
 MAX_SPAN = 3.0
-"""Positions that spread wider than this are not in metres."""
+"""Positions that would span more than this are not in metres [m]."""
 _TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UNIX_TIMES = (1e9, 4e9)
 """From 2001 to 2096 [s]."""
@@ -29,7 +30,7 @@ _LONGEST_PERIOD = 5.0
 
 
 def in_seconds(t: Array) -> Array:
-    """A Unix time (n,) shows its unit by its size, and becomes seconds from its first whole one. Any other is kept."""
+    """Convert Unix times (n,) to seconds from the first whole one. Their size shows their unit. Other times are kept."""
     earliest, latest = _UNIX_TIMES
     for ticks in _TICKS_PER_SECOND.values():
         if earliest < t.min() / ticks and t.max() / ticks < latest:
@@ -38,7 +39,13 @@ def in_seconds(t: Array) -> Array:
 
 
 def require_metres(path: Path, position: Array, rod: Array) -> None:
-    """Refuse positions of the object and the rod, each (n, 2) with NaN where unknown, that spread too far."""
+    """Refuse a log whose positions span too much to be in metres.
+
+    Args:
+        path: The log, to name in the message.
+        position: (n, 2): the object's position, or NaN.
+        rod: (n, 2): the rod's position, or NaN.
+    """
     positions = np.vstack([position, rod])
     positions = positions[np.isfinite(positions).all(axis=1)]
     lower, upper = np.percentile(positions, (1, 99), axis=0, method="nearest")
@@ -61,7 +68,13 @@ def _without_flips(yaw: Array) -> Array:
 
 
 def require_radians(path: Path, episodes: list[Episode], size: float) -> None:
-    """Refuse a yaw that changes by much more than the rod's travel over the object's size, as no push does that."""
+    """Refuse a log whose yaw changes much faster than the rod could turn the object, since it must be in degrees.
+
+    Args:
+        path: The log, to name in the message.
+        episodes: Its episodes.
+        size: The object's radius of gyration [m].
+    """
     widest = max(np.abs(episode.pose[episode.seen, 2]).max(initial=0) for episode in episodes)
     exceeds_a_turn = widest > 2 * np.pi + 0.1
     allowed_share = 0.05 if exceeds_a_turn else 0.3
@@ -83,7 +96,7 @@ def require_radians(path: Path, episodes: list[Episode], size: float) -> None:
 
 
 def clock_warnings(path: Path, episodes: list[Episode]) -> Iterator[str]:
-    """Of a clock that is in another unit, or that a spreadsheet has rounded."""
+    """Yield a warning if the log's time seems to be in another unit, or to have been rounded by a spreadsheet."""
     periods = np.concatenate([np.diff(episode.t) for episode in episodes])
     travel = np.concatenate([step_lengths(episode.rod) for episode in episodes])
     if len(periods) <= 20:
@@ -108,7 +121,7 @@ STRAY = 0.2
 """A single target with a larger miss than this is wrong, as the zeros before the first command are [m]."""
 _BETTER = 3.0
 _LARGEST_MISS_OF_A_FIT = 0.02
-"""Another reading of the targets fits if it divides their median miss by 3, and leaves at most this [m]."""
+"""Another reading of the targets fits if it divides their median miss by `_BETTER`, and leaves at most this [m]."""
 _SECONDS_BEFORE = 0.5
 _SECONDS_AFTER = 1.5
 """A target is compared with the path from this long before its row, until this long after it is replaced [s]."""
@@ -116,7 +129,7 @@ _PATH_POINTS = 41
 _LEADS = (0.0, 0.1, 0.2, 0.4, 0.8)
 """To fit another frame, the pusher is taken to reach each target after one of these times [s]."""
 _LEAST_MOVE = 0.002
-"""A pusher that moves less than this is at rest or blocked, and tells nothing of its target [m]."""
+"""A pusher that moves less than this is at rest or blocked, and says nothing about its target [m]."""
 _LEAST_TARGETS = 12
 """With fewer different targets than this, some frame would fit any of them."""
 _SAME_DIRECTION = 0.97
@@ -273,7 +286,7 @@ def without_stray_targets(path: Path, episodes: Sequence[Episode]) -> tuple[list
 
 
 def without_stray_goals(path: Path, episodes: Sequence[Episode]) -> tuple[list[Episode], list[str]]:
-    """The episodes with no goal if one is off any table, as a goal in millimetres is; and a warning if so."""
+    """The episodes without their goals, and a warning, if a goal is metres away, as one in millimetres would be."""
     distance = max((math.dist(each.goal[:2], each.rod[-1]) for each in episodes if each.goal), default=0.0)
     if distance <= MAX_SPAN:
         return list(episodes), []

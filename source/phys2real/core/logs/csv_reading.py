@@ -1,8 +1,13 @@
-"""The headings and the numbers of a CSV file, as spreadsheets in any country write them.
+"""Reading columns of numbers from a CSV file, as loggers and spreadsheets in any country write it.
 
-Reading a CSV file as spreadsheets save it: any separator, case and column order, under any title.
-
+The file may have any of four separators, any letter case and column order, title lines, comments, a header that
+repeats, decimal commas and thousands separators. A unit in a heading, or in a row under the header, is converted to SI.
 No row of data is left out without a warning that names its line.
+
+The standard `csv` module splits the cells. Finding the header and converting the numbers are written here, because CSV
+libraries refuse too many real files. Of 35 ways of saving one log, pandas, polars, pyarrow and clevercsv read 24 or 25,
+even when given the encoding and the separator. They fail on title lines and on a row of units. This module reads 32,
+and names the line at fault in the other three.
 """
 
 import csv
@@ -10,6 +15,7 @@ import math
 import re
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,8 +37,8 @@ _FORCE_UNITS = {
     **dict.fromkeys(("lbf", "lb", "lbs"), 0.45359237 * _GRAVITY),
     **dict.fromkeys(("ozf", "oz"), 0.45359237 / 16 * _GRAVITY),
 }
-"""In lower case, so mn is the millinewton. A load cell often names a force by the mass that weighs as much."""
-UNITS = {
+"""The factor from each unit to newtons. Keys are in lower case, so "mn" is the millinewton. Load cells often use kg."""
+_UNITS = {
     "m": 1.0,
     "cm": 0.01,
     "mm": 0.001,
@@ -49,9 +55,11 @@ UNITS = {
     **_FORCE_UNITS,
 }
 """The factor from each unit to the SI one."""
-_SUFFIXES = "|".join(unit for unit in UNITS if unit not in _FORCE_UNITS)
+_SUFFIXES = "|".join(unit for unit in _UNITS if unit not in _FORCE_UNITS)
 _HEADING = re.compile(rf"(.*?)(?:[ _]*[(\[ _]({_SUFFIXES})[)\]]?)?")
-_FORCE_HEADING = re.compile(rf"(force.*?)(?:[ _]*[(\[ _]({'|'.join(_FORCE_UNITS)})[)\]]?)?")
+_FORCE_HEADING = re.compile(rf"(force.*?|f[ _]?[xy])(?:[ _]*[(\[ _]({'|'.join(_FORCE_UNITS)})[)\]]?)?")
+_ALIASES = {f"{prefix}{axis}": f"force_{axis}" for prefix in ("f", "f_", "force") for axis in "xy"}
+"""Other names for a column. They count only in a file that has no column with the usual name."""
 _BRACKETED = re.compile(r"(.*?)[ _]*[(\[].*[)\]]")
 _EMPTY = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
@@ -60,32 +68,33 @@ _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?")
 _LARGEST = 1e20
 
 
-def heading(cell: str) -> tuple[str, float]:
-    """A column's name, and the factor from its unit to the SI one."""
+def _heading(cell: str) -> tuple[str, float]:
+    """Parse a heading into the column's normalised name, and the factor from its unit to SI."""
     text = " ".join(cell[:200].lower().lstrip("#\ufeff ").split())
     found = _FORCE_HEADING.fullmatch(text) or _HEADING.fullmatch(text)
     assert found is not None
-    return re.sub(r"[ .-]", "_", found[1]), UNITS.get(found[2], 1.0)
+    return re.sub(r"[ .-]", "_", found[1]), _UNITS.get(found[2], 1.0)
 
 
-def before_unknown_unit(cell: str) -> str | None:
-    """The name in a heading that ends with something in brackets that is none of its units, or else None."""
-    found = _BRACKETED.fullmatch(heading(cell)[0])
-    return found[1] if found else None
+def _before_unknown_unit(cell: str) -> str | None:
+    """The column's name, if its heading ends with an unknown unit in brackets. Otherwise None."""
+    found = _BRACKETED.fullmatch(_heading(cell)[0])
+    return _ALIASES.get(found[1], found[1]) if found else None
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
+def _decimal_marks(cells: Iterable[str]) -> set[str]:
     """Which of the point and the comma these cells use in a way that cannot be a thousands separator."""
     numbers = (_DECIMAL.fullmatch(cell.strip()) for cell in cells)
     return {number[1] for number in numbers if number and not _GROUPED.fullmatch(number[0])}
 
 
-def number(cell: str, marks: set[str]) -> float:
-    """The number in a cell of a file with these `decimal_marks`, or NaN if it is empty. Raises `ValueError`.
+def _number(cell: str, marks: set[str]) -> float:
+    """Parse a cell, in a file whose decimal `marks` are known. An empty cell is NaN, and other text raises
+    `ValueError`.
 
-    So 11,535 is in the thousands if the file's other numbers have decimal points, and is about 11.5 if not.
+    So 11,535 is in the thousands if the file's other numbers have decimal points, and is about 11.5 if they do not.
     """
-    text = cell.strip().replace("\N{MINUS SIGN}", "-")
+    text = cell.replace("\N{MINUS SIGN}", "-")
     if grouped := _GROUPED.fullmatch(text):
         mark = grouped[1]
         could_be_decimal = mark in ".," and text.count(mark) == 1 and not grouped["fraction"]
@@ -100,7 +109,7 @@ def number(cell: str, marks: set[str]) -> float:
 
 
 MAX_BYTES = 200 * 10**6
-"""The largest file that is read. It holds some three hours of what `deploy` writes."""
+"""The size of the largest file that is read. It holds about three hours of what `deploy` writes."""
 _HEADER_LINES = 50
 _SEPARATORS = ",;\t|"
 _SAMPLED_LINES = 1000
@@ -113,7 +122,7 @@ class CsvColumns:
     """The columns that were asked for, with an entry for each row of data."""
 
     numbers: dict[str, Array]
-    """The numbers by column, in SI units if its heading names another, with NaN for an empty cell."""
+    """The numbers of each column by its name, in SI units, with NaN for an empty cell."""
     labels: list[str]
     """The text of the label column; empty strings if there is none."""
     notes: list[str]
@@ -125,10 +134,18 @@ class CsvColumns:
     """Whether the last line was cut short, as by a crash."""
     in_unknown_units: tuple[str, ...] = ()
     """The optional columns that are there, but were not read, since their units are unknown."""
+    other_headings: tuple[str, ...] = ()
+    """The headings of the columns that were not asked for, as they are written."""
 
 
 def left_out(path: Path, lines: Sequence[int], why: str) -> list[str]:
-    """A warning of the rows in these lines, if there are any."""
+    """A warning about rows that are not used, as a list that is empty if there are none.
+
+    Args:
+        path: The file.
+        lines: The line number of each such row.
+        why: A clause that gives the reason.
+    """
     if not len(lines):
         return []
     return [f"{len(lines):,} row(s) of {path} are left out, the first in line {min(lines)}: {why}."]
@@ -154,11 +171,11 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _header(path: Path, lines: list[str], required: Collection[str]) -> tuple[int, str, list[tuple[str, float]]]:
-    """The number of the header's line, the separator, and each column's name and unit."""
+    """Find the first line that names every required column. Returns its number, its separator and its `_heading`s."""
     fewest = list(required)
     for line_number, line in enumerate(lines[:_HEADER_LINES], start=1):
         for separator in _SEPARATORS:
-            headings = [heading(cell) for cell in _cells(line, separator)]
+            headings = [_heading(cell) for cell in _cells(line, separator)]
             names = {name for name, _ in headings}
             missing = [name for name in required if name not in names]
             if not missing:
@@ -190,7 +207,7 @@ def _records(path: Path, lines: list[str], header_line: int, separator: str) -> 
             first = last + 1
     except csv.Error:
         raise InputError(
-            f"Line {first} of {path} has a stray quotation mark, which swallows the rows after it. Remove it."
+            f"Line {first} of {path} has a stray quotation mark, which hides the rows after it. Remove it."
         ) from None
 
 
@@ -210,7 +227,7 @@ def _is_cut_short(cells: list[str], columns: int, lines: list[str]) -> bool:
 
 
 class _RowParser:
-    """Turns a record's cells into the numbers at `places`."""
+    """Converts the cells at `places` to numbers, with the decimal mark that a sample of the file uses."""
 
     def __init__(self, lines: list[str], separator: str, columns: int, places: list[int]) -> None:
         self._separator = separator
@@ -218,22 +235,27 @@ class _RowParser:
         self._places = places
         sample = lines[:_SAMPLED_LINES] + lines[:: 1 + len(lines) // _SAMPLED_LINES]
         rows = [_cells(line, separator) for line in sample]
-        self._marks = decimal_marks(cells[place] for cells in rows for place in places if place < len(cells))
+        self._marks = _decimal_marks(cells[place] for cells in rows for place in places if place < len(cells))
 
     def numbers(self, cells: list[str], needed: int) -> list[float]:
-        """Raises `ValueError` with the end of a sentence about the line. `needed` is the fewest cells that will do."""
+        """Parse one record, which must have `needed` cells. A `ValueError` holds the end of a sentence about the line."""
         if any(map(str.strip, cells[self._columns :])):
             raise ValueError(
                 "has more cells than the header. If numbers have decimal commas, save it with semicolons between "
                 "the cells."
             )
         if len(cells) < needed and self._separator != "\t":
-            raise ValueError("has fewer cells than the header. Mend or delete it.")
+            raise ValueError("has fewer cells than the header. Fix or delete it.")
+        if self._marks != {","}:  # most rows are plain, and `float` alone reads them several times as fast
+            with suppress(ValueError, IndexError):
+                values = [float(cells[place] or "nan") for place in self._places]
+                if not any(abs(value) > _LARGEST for value in values):
+                    return values
         try:
-            return [number(_cell(cells, place), self._marks) for place in self._places]
+            return [_number(_cell(cells, place), self._marks) for place in self._places]
         except ValueError:
             raise ValueError(
-                f"has a cell that is not a plain number: {self._separator.join(cells)!r:.90}. Mend it, and leave out "
+                f"has a cell that is not a plain number: {self._separator.join(cells)!r:.90}. Fix it, and leave out "
                 "units."
             ) from None
 
@@ -246,7 +268,7 @@ def _unknown_units(path: Path, header: list[str], missing: Collection[str]) -> d
     """A warning for each of the `missing` columns that the header does have, with a unit that is not known."""
     warnings = {}
     for cell in header:
-        name = before_unknown_unit(cell)
+        name = _before_unknown_unit(cell)
         if name is not None and name in missing:
             remedy = "newtons, or name one of mN, kN, gf, kgf, ozf and lbf" if "force" in name else "SI units"
             warnings[name] = (
@@ -258,10 +280,22 @@ def _unknown_units(path: Path, header: list[str], missing: Collection[str]) -> d
 def read_columns(
     path: Path, required: Collection[str], label: str, optional: Collection[str] = (), note: str | None = None
 ) -> CsvColumns:
-    """Read the `required` and `optional` columns as numbers, and the `label` and `note` columns as text."""
+    """Read some columns of a CSV file.
+
+    Args:
+        path: The file.
+        required: The names of the columns of numbers that must be there.
+        label: The name of a column of text that may be there, such as "episode".
+        optional: The names of the columns of numbers that may be there.
+        note: The name of a second column of text. Control characters are removed from it.
+
+    Raises:
+        InputError: The file cannot be read, lacks a required column, or has a cell that is not a number.
+    """
     lines = _lines(path)
     header_line, separator, headings = _header(path, lines, required)
-    names = [name for name, _ in headings]
+    written = [name for name, _ in headings]
+    names = [name if _ALIASES.get(name) in written else _ALIASES.get(name, name) for name in written]
     twice = [name for name in (*required, *optional, label) if names.count(name) > 1]
     if twice:
         raise InputError(f"{path} has two columns called {twice[0]}. Remove one.")
@@ -286,10 +320,10 @@ def read_columns(
             values.extend(parser.numbers(cells, needed))
         except ValueError as error:
             units = [_cell(cells, place).lower().strip(" []()") for place in places.values()]
-            if [heading(cell) for cell in cells] == headings:
+            if [_heading(cell) for cell in cells] == headings:
                 pass  # two logs were joined
-            elif not values and set(units) <= UNITS.keys():
-                factors = [UNITS[unit] for unit in units]
+            elif not values and set(units) <= _UNITS.keys():
+                factors = [_UNITS[unit] for unit in units]
             elif not cells[0].lstrip().startswith("#"):
                 raise InputError(f"Line {line} of {path} {error}") from None
             elif _looks_like_data(lines[line - 1], separator):
@@ -303,8 +337,10 @@ def read_columns(
     warnings = [f"{path} is cut off in line {len(lines)}. It was read up to there."] if is_cut else []
     warnings += left_out(path, commented, "they begin with #")
     warnings += left_out(path, above, "they are above the header")
-    unknown = _unknown_units(path, _cells(lines[header_line - 1], separator), set(optional) - places.keys())
+    header = _cells(lines[header_line - 1], separator)
+    unknown = _unknown_units(path, header, set(optional) - places.keys())
+    others = tuple(cell.strip() for cell, name in zip(header, names, strict=True) if name not in (*places, label, note))
     warnings += unknown.values()
     columns = (np.array(values).reshape(-1, len(places)) * factors).T
     numbers = dict(zip(places, columns, strict=True))
-    return CsvColumns(numbers, labels, notes, np.array(row_lines), warnings, is_cut, tuple(unknown))
+    return CsvColumns(numbers, labels, notes, np.array(row_lines), warnings, is_cut, tuple(unknown), others)

@@ -1,5 +1,11 @@
-"""Reading any lab's push log into episodes."""
+"""Reading a push log into episodes.
 
+Rows that repeat exactly are dropped, and the rest are put in order. A new episode starts where the column `episode`
+changes, where the clock starts again, or where the pusher jumps by 15 cm. An optional column that cannot be used costs
+only itself, with a warning.
+"""
+
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,18 +40,20 @@ from phys2real.core.logs.streams import (
 from phys2real.geometry.arrays import Array
 
 EXTRAS = ("force_x", "force_y", "force", "pose_age")
+"""The optional columns that are always read."""
 OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw", "confidence")
+"""The optional columns that are read only on request."""
 _VECTORS = (("force_x", "force_y"), ("target_x", "target_y"), ("goal_x", "goal_y", "goal_yaw"))
-"""The optional columns that mean nothing without each other."""
+"""The groups of optional columns that are useless unless all are there."""
 MAX_LOGS = 2000
 """The most logs that one command takes."""
 MAX_JUMP = 0.15
-"""If the rod moves farther between two rows, or the clock starts again, another episode has begun [m]."""
+"""A new episode starts if the rod moves farther than this between two rows [m]."""
 
 
 @dataclass(frozen=True)
 class Log:
-    """What one CSV file holds."""
+    """The episodes in one push log, and what was wrong with it."""
 
     path: Path
     episodes: list[Episode]
@@ -55,7 +63,7 @@ class Log:
     target_fault: str | None = None
     """Why its targets are not positions of the pusher, with the remedy. The episodes then have no targets."""
     unusable: tuple[str, ...] = ()
-    """Those of "target" and "goal" that it has columns for which cannot be used. A warning says why."""
+    """Which of "target" and "goal" the log has columns for, but no usable values in. A warning says why."""
 
 
 def require_log_count(count: int) -> None:
@@ -110,7 +118,7 @@ def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Epis
 
 
 def _known(columns: dict[str, Array], *names: str) -> Array | None:
-    """These columns side by side, or None unless some row has a number in all of them."""
+    """The named columns side by side, or None if no row has a number in all of them."""
     if not all(name in columns for name in names):
         return None
     values = np.column_stack([columns[name] for name in names])
@@ -139,30 +147,31 @@ def _split_into_episodes(rows: Array) -> list[Array]:
 
 
 def _read_log_columns(path: Path, optional: tuple[str, ...], note: str | None) -> CsvColumns:
-    """With the `EXTRAS`, if they can be read. The centre of mass can be learned without them."""
+    """Read the columns. If one of the `EXTRAS` has a bad cell, go on without them, since the filter needs none."""
     try:
-        return read_columns(path, REQUIRED, "episode", (*optional, *EXTRAS), note)
+        columns = read_columns(path, REQUIRED, "episode", (*optional, *EXTRAS), note)
     except InputError as error:
-        problem = f"The force is not used, nor is pose_age. Mend or empty the cell: {error}"
-    table = read_columns(path, REQUIRED, "episode", optional, note)
-    table.warnings.append(problem)
-    return table
+        columns = read_columns(path, REQUIRED, "episode", optional, note)
+        columns.warnings.append(f"The force is not used, nor is pose_age. Fix or empty the cell: {error}")
+    else:
+        columns.warnings.extend(_unread_force(path, columns))
+    return columns
 
 
-def _filled_columns(table: CsvColumns) -> set[str]:
-    return {name for name, values in table.numbers.items() if np.isfinite(values).any()}
+def _filled_columns(columns: CsvColumns) -> set[str]:
+    return {name for name, values in columns.numbers.items() if np.isfinite(values).any()}
 
 
-def _unusable(table: CsvColumns, episodes: list[Episode]) -> tuple[str, ...]:
-    """Those of "target" and "goal" that the table has a column of, and none of the episodes has."""
-    given = {name.partition("_")[0] for name in (*_filled_columns(table), *table.in_unknown_units)}
+def _unusable(columns: CsvColumns, episodes: list[Episode]) -> tuple[str, ...]:
+    """Which of "target" and "goal" the file has a column for, although no episode got a value from it."""
+    given = {name.partition("_")[0] for name in (*_filled_columns(columns), *columns.in_unknown_units)}
     lacking = (name for name in ("target", "goal") if all(getattr(episode, name) is None for episode in episodes))
     return tuple(name for name in lacking if name in given)
 
 
-def _incomplete_columns(path: Path, table: CsvColumns) -> Iterator[str]:
+def _incomplete_columns(path: Path, columns: CsvColumns) -> Iterator[str]:
     """A warning for each force, target or goal of which the log has some parts and lacks another."""
-    filled = _filled_columns(table)
+    filled = _filled_columns(columns)
     for names in _VECTORS:
         lacking = [name for name in names if name not in filled]
         if 0 < len(lacking) < len(names):
@@ -170,22 +179,44 @@ def _incomplete_columns(path: Path, table: CsvColumns) -> Iterator[str]:
             yield f"{path} has no {' or '.join(lacking)}, so its {given} cannot be used."
 
 
+def _unread_force(path: Path, columns: CsvColumns) -> Iterator[str]:
+    """A warning if no force was read, although a heading seems to name one."""
+    if any(name.startswith("force") for name in (*columns.numbers, *columns.in_unknown_units)):
+        return
+    if found := [
+        heading for heading in columns.other_headings if re.search(r"(?i)(?<![a-z])force|^f_?[xy][\W_]", heading)
+    ]:
+        yield (
+            f"The column {found[0][:60]!r} of {path} is not used. If the log has the force on the pusher, call its "
+            "horizontal parts force_x and force_y, or its magnitude force."
+        )
+
+
 def read_log(path: Path, size: float, in_full: bool = False) -> Log:
-    """Read a push log of an object whose radius of gyration is `size` [m]. `in_full` adds the `OPTIONAL` columns."""
-    table = _read_log_columns(path, OPTIONAL if in_full else (), "stop" if in_full else None)
+    """Read a push log.
+
+    Args:
+        path: The CSV file.
+        size: The object's radius of gyration [m]. It bounds how fast a push can turn the object, which exposes degrees.
+        in_full: Whether to read the `OPTIONAL` columns and `stop` too.
+
+    Raises:
+        InputError: The file cannot be parsed, has no usable row, or is in other units than its headings say.
+    """
+    columns = _read_log_columns(path, OPTIONAL if in_full else (), "stop" if in_full else None)
     reasons = {"": 0}
-    stops = [reasons.setdefault(note.lower(), len(reasons)) for note in table.notes]
-    rows = np.column_stack([*table.numbers.values(), np.where(stops, stops, np.nan), table.lines])
-    labels = _label_numbers(table.labels)
+    stops = [reasons.setdefault(note.lower(), len(reasons)) for note in columns.notes]
+    rows = np.column_stack([*columns.numbers.values(), np.where(stops, stops, np.nan), columns.lines])
+    labels = _label_numbers(columns.labels)
     has_time = np.isfinite(rows[:, TIME])
     if not (has_time & has_all(rows, ROD)).any():
         raise InputError(f"{path} has no row with t, pusher_x and pusher_y. Give a log of at least one push.")
-    streams = StreamMerger(rows, list(table.numbers))
+    streams = StreamMerger(rows, list(columns.numbers))
     is_usable = has_time & streams.is_useful(rows)
-    warnings = [*table.warnings, *_incomplete_columns(path, table)]
-    warnings += left_out(path, table.lines[~has_time].tolist(), "they have no t")
-    warnings += left_out(path, table.lines[has_time & ~is_usable].tolist(), "they have neither a pose nor the pusher")
-    if (partial := table.lines[is_usable & streams.has_part_of_pose(rows)]).size:
+    warnings = [*columns.warnings, *_incomplete_columns(path, columns)]
+    warnings += left_out(path, columns.lines[~has_time].tolist(), "they have no t")
+    warnings += left_out(path, columns.lines[has_time & ~is_usable].tolist(), "they have neither a pose nor the pusher")
+    if (partial := columns.lines[is_usable & streams.has_part_of_pose(rows)]).size:
         warnings.append(f"{len(partial):,} pose(s) of {path} lack a part and are not used, first in line {partial[0]}.")
     rows = rows[is_usable]
     rows[:, TIME] = in_seconds(rows[:, TIME])
@@ -203,7 +234,7 @@ def read_log(path: Path, size: float, in_full: bool = False) -> Log:
         unplaced += lost.astype(int).tolist()
     warnings += left_out(path, unplaced, "the pusher is not known at their time")
 
-    optional_names = [name for name in table.numbers if name not in REQUIRED]
+    optional_names = [name for name in columns.numbers if name not in REQUIRED]
     episodes = [_episode(part, optional_names, list(reasons)) for part in parts]
     require_radians(path, episodes, size)
     warnings += clock_warnings(path, episodes)
@@ -213,4 +244,4 @@ def read_log(path: Path, size: float, in_full: bool = False) -> Log:
     episodes, stray_targets = without_stray_targets(path, episodes)
     episodes, stray_goals = without_stray_goals(path, episodes)
     warnings += [*stray_targets, *stray_goals]
-    return Log(path, episodes, warnings, table.is_cut, fault, _unusable(table, episodes))
+    return Log(path, episodes, warnings, columns.is_cut, fault, _unusable(columns, episodes))

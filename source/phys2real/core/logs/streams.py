@@ -1,7 +1,8 @@
-"""Merging by time the streams that a log has on separate rows, as a ROS bag has one row for each message.
+"""Merging a log's streams by time, where each has rows of its own, as in a ROS bag exported to CSV.
 
-The rows that hold the pusher make up the episodes. A pose or a target from between two of them gets a row of its own,
-since its exact time matters, with the pusher interpolated. Any other value is moved into the rows that are nearest.
+The rows that hold the pusher's position make up the episodes, and every other row is a message. A pose or a target
+keeps its exact time: it gets a row of its own, with the pusher interpolated. A force is averaged into the nearest row,
+and any other value is copied there.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ STOP = -2
 LINE = -1
 
 _SAME_TIME = 1e-6
-"""Two rows that are no farther apart than this are of one moment [s]."""
+"""Two rows within this time of each other are simultaneous [s]."""
 
 
 def has_all(rows: Array, columns: slice | Sequence[int]) -> np.ndarray:
@@ -35,7 +36,13 @@ def has_all(rows: Array, columns: slice | Sequence[int]) -> np.ndarray:
 
 
 def grouped(rows: Array, groups: np.ndarray, count: int) -> list[Array]:
-    """The rows of each group, from 0 to `count`, in their order."""
+    """Split rows by group, keeping their order.
+
+    Args:
+        rows: (n, columns): the rows.
+        groups: (n,): the index of each row's group.
+        count: The number of groups. Some may be empty.
+    """
     order = np.argsort(groups, kind="stable")
     return np.split(rows[order], np.searchsorted(groups[order], np.arange(1, count)))
 
@@ -54,7 +61,7 @@ def _nearest(clock: Array, times: Array) -> np.ndarray:
 
 
 def _is_within(clock: Array, times: Array) -> np.ndarray:
-    """Whether each of the `times` is among the rows of this clock, and neither far outside them nor in a hole."""
+    """Whether each of the `times` is covered by this clock's rows: not far outside them, nor where rows are missing."""
     period = _period(clock)
     padded = np.r_[clock[0] - period, clock, clock[-1] + period]
     gaps = np.r_[np.inf, np.diff(padded), np.inf][np.searchsorted(padded, times + _SAME_TIME)]
@@ -62,7 +69,7 @@ def _is_within(clock: Array, times: Array) -> np.ndarray:
 
 
 def _neighbours_episodes(parts: list[Array], messages: Array) -> np.ndarray:
-    """Where the clock starts again, a message goes with the row above or below it, whichever is nearer in time."""
+    """The episode of each message where episodes overlap in time: that of the nearer of its neighbours in the file."""
     rows = np.concatenate(parts)
     episodes = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     in_file = np.argsort(rows[:, LINE])
@@ -134,7 +141,7 @@ class StreamMerger:
         return has_all(rows, ROD) | self._is_sighting(rows) | has_all(rows, self._target) | has_other
 
     def has_part_of_pose(self, rows: Array) -> np.ndarray:
-        """Whether (n,) each row has some of the object's pose, which is of no use without the rest."""
+        """Whether (n,) each row has an incomplete pose."""
         is_whole = self._is_sighting(rows) | (self._is_yaw_apart & has_all(rows, [YAW]))
         return np.isfinite(rows[:, POSE]).any(axis=1) & ~is_whole
 

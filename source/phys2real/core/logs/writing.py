@@ -1,4 +1,4 @@
-"""The push log: a CSV file that is whole after every row."""
+"""Writing push logs: a whole simulated episode at once, or a deployment's log row by row."""
 
 import csv
 import errno
@@ -21,6 +21,17 @@ COLUMNS = (
     *(f"{belief}_{part}" for belief in BELIEFS for part in ("x", "y", "sigma_x", "sigma_y")),
     *("force_x", "force_y", "confidence", "stop", "format_version"),
 )
+"""The columns that `deploy` writes, about every 20 ms. Beliefs are in the object's frame, and all else in the base
+frame.
+
+- `t`, `episode`: the arm's clock since the first push [s], and the trial's number.
+- `object_*`, `pose_age`, `confidence`: the newest pose, its age [s], and a depth tracker's confidence from 0 to 1.
+- `pusher_*`: the pusher's tip. `force`, `force_x`, `force_y`: the magnitude and horizontal parts of its force [N].
+- `step`, `target_*`, `latency`: the policy's last step, its target, and the time that it took to compute [s].
+- `command_*`: what the arm was sent, after the safety limits. `goal_*`: the goal, as the tracker would report it.
+- `prior_*`, `ensemble_*`, `com_*`: the prior, the adaptation ensemble's estimate, and the policy's belief.
+- `stop`: the name of the stop, from the moment that it happens.
+"""
 
 
 def _goals(episode: Episode) -> Array | None:
@@ -34,7 +45,13 @@ def _goals(episode: Episode) -> Array | None:
 
 
 def write_episode(path: Path, episode: Episode, number: int) -> None:
-    """Write a whole simulated episode as a push log, with the truth in the columns `true_*`."""
+    """Write a simulated episode as a push log, with the ground truth in the columns `true_*`.
+
+    Args:
+        path: The file, which is written whole or not at all.
+        episode: The episode.
+        number: The value of the column `episode`.
+    """
     rows = len(episode.t)
     parts = {
         ("t",): episode.t,
@@ -57,14 +74,14 @@ def write_episode(path: Path, episode: Episode, number: int) -> None:
 
 
 class PushLogWriter:
-    """A new log that grows while a trial runs."""
+    """Writes a new log while a trial runs. The file holds only whole rows, even if the disk fills up."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("xb", buffering=0)
         self._append({name: name for name in COLUMNS})
 
     def write(self, row: Mapping[str, float | str]) -> None:
-        """A column that is left out stays empty."""
+        """Append a row. A column that `row` lacks stays empty."""
         cells = {name: f"{value:.6f}" if isinstance(value, float) else value for name, value in row.items()}
         self._append({**cells, "format_version": FORMAT_VERSION})
 
