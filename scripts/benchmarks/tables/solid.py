@@ -17,7 +17,6 @@ from benchmarks.tables.shapes import points_in
 from phys2real import Controller
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, to_base_frame, within
-from phys2real.objects import hand
 from phys2real.objects.model import USD_FILE, read_colliders
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.runs.run import Run
@@ -66,10 +65,10 @@ def _add_pusher(scene: ET.Element, pusher: Pusher) -> None:
     (body,) = scene.iterfind("worldbody/body[@name='pusher']")
     (assets,) = scene.iterfind("asset")
     if pusher.kind == "hand":
-        for name, part in hand.PARTS.items():
-            corners = hand.corners(part) * (1, -1, -1)  # the tip's frame has z down
-            ET.SubElement(assets, "mesh", name=name, vertex=" ".join(map(str, corners.ravel())))
-            ET.SubElement(body, "geom", type="mesh", mesh=name, priority="2")
+        for part in pusher.shape.parts:
+            corners = part.corners() * (1, -1, -1)  # the tip's frame has z down
+            ET.SubElement(assets, "mesh", name=part.name, vertex=" ".join(map(str, corners.ravel())))
+            ET.SubElement(body, "geom", type="mesh", mesh=part.name, priority="2")
         return
     for radius, bottom, top in ((pusher.radius, 0, pusher.length), (FLANGE_RADIUS, pusher.length, pusher.length + 0.1)):
         ET.SubElement(body, "geom", type="cylinder", size=str(radius), fromto=f"0 0 {bottom} 0 0 {top}", priority="2")

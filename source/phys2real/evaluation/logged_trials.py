@@ -16,18 +16,17 @@ from phys2real.core.logs.reading import require_log_count
 from phys2real.estimation.system_id.attempts import Attempt, attempts_in_log, with_logged_episode
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder, TrialRecord
-from phys2real.objects import hand
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
-from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
+from phys2real.objects.pusher import GREATEST_RADIUS, HAND_SHAPE, LEAST_RADIUS, Pusher
 from phys2real.perception.cell_layout import Rod
 from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
 from phys2real.runs.run import RUN_FILE, Run
 from phys2real.task.settings import TaskSettings
 
 HAND_WARNING = (
-    f"The Hand is modelled as a disc, and its fingers touch the object up to {1000 * hand.OUT_OF_ROUND:g} mm from that "
-    "disc. The error can look like a calibration offset, and the centre of mass is less certain than its sigma says. "
-    "Push with a rod to measure either one."
+    f"The Hand is modelled as a disc, and its fingers touch the object up to {1000 * HAND_SHAPE.out_of_round:g} mm "
+    "from that disc. The error can look like a calibration offset, and the centre of mass is less certain than its "
+    "sigma says. Push with a rod to measure either one."
 )
 _TRIAL_LOG = re.compile(r"trial-\d{3}\.csv")
 _OTHER_FILE = re.compile(r"(approach|truth)-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html")
@@ -126,7 +125,7 @@ def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -
     kinds = {rod.kind for rod in rods.values()} or {default.kind}
     first = next(iter(rods.values()), default)
     shape = Pusher(kind=first.kind, radius=radius, length=first.length)
-    return LoggedPusher(radius, hand.OUT_OF_ROUND if "hand" in kinds else 0.0, shape)
+    return LoggedPusher(radius, max(Pusher(kind=kind).shape.out_of_round for kind in kinds), shape)
 
 
 def open_setup(

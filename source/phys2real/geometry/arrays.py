@@ -9,7 +9,12 @@ from numpy.typing import NDArray
 
 type Array = NDArray[np.floating]
 type Point = tuple[float, float]
+type Corners = tuple[Point, ...]
+"""The corners of a polygon, in order around it."""
 type Vector3 = tuple[float, float, float]
+type Vector4 = tuple[float, float, float, float]
+type Matrix4 = tuple[Vector4, Vector4, Vector4, Vector4]
+"""A homogeneous transform, row by row, as a file holds it."""
 type AnyArray = Any
 """A NumPy array or a torch tensor. Results are of the same kind as the arguments."""
 

@@ -15,9 +15,8 @@ import numpy as np
 import shapely
 from scipy.spatial import ConvexHull
 
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Corners
 from phys2real.geometry.poses import cross, polar
-from phys2real.objects.outline import Corners
 
 ROD_FRICTION_ANGLE = math.atan(0.5)
 """A push may be this far from the surface's normal before the pusher slides off [rad]."""

@@ -26,7 +26,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, ValidationInfo, field
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, read_record
-from phys2real.geometry.arrays import Array, Point, Vector3
+from phys2real.geometry.arrays import Array, Matrix4, Point, Vector3
 from phys2real.objects.outline import enclosing, footprint_of, moments, plausible_coms, read_triangles, width_across
 
 ASSETS = Path(phys2real_assets.__file__).parent
@@ -47,8 +47,6 @@ POSSIBLE_LENGTH = (0.005, 3.0)
 
 type Axis = Literal["x", "y", "z"]
 type Unit = Literal["m", "cm", "mm", "in"]
-type Vector4 = tuple[float, float, float, float]
-type Transform = tuple[Vector4, Vector4, Vector4, Vector4]
 
 
 def rounded(values: ArrayLike, decimals: int) -> Any:
@@ -85,7 +83,7 @@ class Source(Record):
     """The mesh that an object was imported from."""
 
     file: str
-    transform: Transform
+    transform: Matrix4
     """The matrix that takes the file's (x, y, z, 1), in its own unit, to the object's frame."""
 
 

@@ -13,7 +13,7 @@ import shapely
 from numpy.typing import ArrayLike
 from shapely import affinity
 
-from phys2real.geometry.arrays import Array, Point
+from phys2real.geometry.arrays import Array, Corners, Point
 from phys2real.geometry.poses import cross, rotate
 
 SUPPORT_SHARE = 0.8
@@ -139,8 +139,6 @@ MAX_OUTLINE_CORNERS = 128
 _SEAM = 0.0005
 _STL_HEADER_BYTES = 84
 _STL_FACE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
-
-type Corners = tuple[tuple[float, float], ...]
 
 
 def read_triangles(path: Path) -> Array | None:

@@ -22,10 +22,10 @@ import shapely
 
 from phys2real.core.errors import InputError
 from phys2real.core.terminal import note
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Corners
 from phys2real.objects.leaning import OVERTURNED, Body, Profile, StraightPushes, leans, pushes_on, sliding_force
 from phys2real.objects.model import PushObject, read_surface
-from phys2real.objects.outline import Corners, Moments, plausible_coms, volume_covariance
+from phys2real.objects.outline import Moments, plausible_coms, volume_covariance
 from phys2real.objects.pusher import LEAST_CLEARANCE, LONGEST_ROD, OVERHEAD_MARGIN, TIP_CLEARANCE, Pusher
 
 TABLE_FRICTION = (0.3, 0.7)

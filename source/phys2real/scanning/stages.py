@@ -11,8 +11,7 @@ from typing import Literal
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, is_free, new_folder, read_record
-from phys2real.geometry.arrays import Vector3
-from phys2real.objects.model import Transform
+from phys2real.geometry.arrays import Matrix4, Vector3
 
 REVISION = 1
 """Raise it when a stage's results change, so that kept ones are not taken for them."""
@@ -84,9 +83,9 @@ class ScanRecord(Record):
     frames: int
     scale_from: Literal["sheet", "length"]
     size: Vector3
-    from_unit: Transform
+    from_unit: Matrix4
     """The similarity from the stages' unit frame, in which the object is one unit long, to the object's frame."""
-    from_sheet: Transform | None = None
+    from_sheet: Matrix4 | None = None
     """The similarity from the marker sheet's frame, as if printed at 100%, to the object's."""
     gaussians: int
     psnr: float

@@ -11,7 +11,6 @@ import trimesh
 
 from phys2real.core.belief import Belief
 from phys2real.geometry.arrays import Array
-from phys2real.objects import hand
 from phys2real.objects.fr3 import FLANGE_OFFSET, link_poses, pushing_posture
 from phys2real.objects.model import ASSETS, COLOURED_FILE, MESH_FILE
 from phys2real.objects.prism import extrude
@@ -75,12 +74,9 @@ def _links() -> list[Part]:
 def pusher_parts(pusher: Pusher) -> list[Part]:
     """The rod or the Hand, on the last link."""
     tip = (0.0, 0.0, FLANGE_OFFSET + pusher.length)
-    if pusher.kind == "rod":
-        rod = trimesh.creation.cylinder(pusher.radius, segment=[(0.0, 0.0, FLANGE_OFFSET), tip])
-        return [Part(7, with_creases(rod), (45, 45, 50))]
-    hulls = {name: trimesh.convex.convex_hull(hand.corners(part) + tip) for name, part in hand.PARTS.items()}
     return [
-        Part(7, with_creases(hull), (235, 235, 235) if name == "palm" else (45, 45, 50)) for name, hull in hulls.items()
+        Part(7, with_creases(trimesh.convex.convex_hull(part.corners() + tip)), part.colour)
+        for part in pusher.shape.parts
     ]
 
 

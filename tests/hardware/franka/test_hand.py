@@ -31,7 +31,6 @@ from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, true_calibration
 from phys2real.hardware.touch_guide import TouchGuide, places
-from phys2real.objects import hand
 from phys2real.objects.model import USD_FILE, find_object, read_colliders
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.perception.calibration.file import read_calibration
@@ -99,7 +98,7 @@ def test_the_fingers_widen_as_the_makers_do(surface, height):
     below = surface[surface[:, 2] >= -height]
     assert HAND.reach(height) == pytest.approx(np.hypot(below[:, 0], below[:, 1]).max(), abs=0.001)
     theirs = shapely.MultiPoint(UPRIGHT.apply(below)[:, :2]).convex_hull
-    assert hand.finger_shadow(transform((0, 0, 0), UPRIGHT), height).hausdorff_distance(theirs) < 0.001
+    assert HAND.shape.shadow(transform((0, 0, 0), UPRIGHT), height).hausdorff_distance(theirs) < 0.001
 
 
 def test_above_the_fingers_the_reach_is_the_palms(surface):

@@ -14,11 +14,11 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.spatial.transform import Rotation
 
-from phys2real.geometry.arrays import Array, Vector3
+from phys2real.geometry.arrays import Array, Matrix4, Vector3
 from phys2real.geometry.transforms import transform
 from phys2real.hardware.simulated_cell.faults import Fault, Flaws, PropName
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, object_from_marker
-from phys2real.objects.model import PushObject, Transform
+from phys2real.objects.model import PushObject
 from phys2real.sim.sensors import FAULT_PERIOD, PoseSensor, SensorModel
 
 if TYPE_CHECKING:  # the tracker's process reads snapshots, and does without the simulator
@@ -119,7 +119,7 @@ class Snapshot(BaseModel):
 
     time: float
     joints: list[float]
-    robot_from_object: Transform
+    robot_from_object: Matrix4
     props: dict[PropName, Vector3]
     seed: int
     flaws: Flaws

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, Field
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, read_record
-from phys2real.geometry.arrays import Array
-from phys2real.objects.model import PushObject, Vector4, outline_digest
+from phys2real.geometry.arrays import Array, Vector4
+from phys2real.objects.model import PushObject, outline_digest
 from phys2real.perception.cell_layout import CellLayout, Rod
 from phys2real.perception.observations import MAX_SLOPE, TablePlane
 

@@ -10,8 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import first_problem
-from phys2real.geometry.arrays import Vector3
-from phys2real.objects.model import Vector4
+from phys2real.geometry.arrays import Vector3, Vector4
 from phys2real.perception.cell_layout import UdpSettings
 from phys2real.perception.trackers.interface import UNSEEN, FrameOrder, Sighting, rigid_sighting, waiting_packets
 
