@@ -30,7 +30,7 @@ _LONGEST_PERIOD = 5.0
 
 
 def in_seconds(t: Array) -> Array:
-    """Convert Unix times (n,) to seconds from the first whole one. Their size shows their unit. Other times are kept."""
+    """Convert Unix times (n,) to seconds from the first whole one. Their size shows the unit. Others are kept."""
     earliest, latest = _UNIX_TIMES
     for ticks in _TICKS_PER_SECOND.values():
         if earliest < t.min() / ticks and t.max() / ticks < latest:

@@ -238,7 +238,7 @@ class _RowParser:
         self._marks = _decimal_marks(cells[place] for cells in rows for place in places if place < len(cells))
 
     def numbers(self, cells: list[str], needed: int) -> list[float]:
-        """Parse one record, which must have `needed` cells. A `ValueError` holds the end of a sentence about the line."""
+        """Parse one record, which must have `needed` cells. A `ValueError` says what is wrong with its line."""
         if any(map(str.strip, cells[self._columns :])):
             raise ValueError(
                 "has more cells than the header. If numbers have decimal commas, save it with semicolons between "
