@@ -36,7 +36,7 @@ def test_the_shipped_run_takes_the_hammer_through_drawn_layouts(tmp_path, layout
     else:
         assert list(map(len, evaluation.layouts)) == [1, 2, 3, 4, 5]
     assert read_replays(evaluated.folder).trials[0].setting.obstacles
-    assert 'fill="#6b7280"' in evaluated.report.read_text()
+    assert '<g class="obstacle">' in evaluated.report.read_text()
 
 
 def test_the_examples_gate_is_passed(checkout, tmp_path):

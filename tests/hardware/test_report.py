@@ -24,9 +24,9 @@ def report(folder):
 
 
 def drawn_paths(page):
-    """The points (n, 2) of each line, for each episode the rod's and then the object's."""
-    lines = re.findall(r'<polyline points="(.*?)"', page)
-    return [np.array(re.findall(r"([^ ,]+),([^ ,]+)", line), dtype=float) for line in lines]
+    """The points (n, 2) of the pusher's path and then the object's, in the picture's coordinates."""
+    lines = re.findall(r'<g class="\w+-path"><path d="(.*?)"', page)
+    return [np.array(re.findall(r"[ML] (\S+) (\S+)", line), dtype=float) for line in lines]
 
 
 def test_format_1_has_the_default_tolerances_and_no_true_com(folder):
@@ -39,9 +39,11 @@ def test_format_1_has_the_default_tolerances_and_no_true_com(folder):
 
 def test_the_paths_are_those_of_the_log(folder, whole_log):
     log = whole_log(folder.log(1))
-    rod, obj = drawn_paths(report(folder))
-    assert rod == pytest.approx(np.column_stack([log["pusher_x"], log["pusher_y"]])[::5], abs=1e-4)
-    assert obj == pytest.approx(np.column_stack([log["object_x"], log["object_y"]])[::5], abs=1e-4)
+    drawn = np.vstack(drawn_paths(report(folder)))
+    logged = np.vstack([np.column_stack([log[f"{part}_y"], log[f"{part}_x"]])[::5] for part in ("pusher", "object")])
+    # The robot's x points up the picture and its y to the left, on one scale.
+    scale = np.ptp(logged[:, 0]) / np.ptp(drawn[:, 0])
+    assert scale * (drawn[0] - drawn) == pytest.approx(logged - logged[0], abs=1e-4)
 
 
 def never_seen(lines):
@@ -59,7 +61,7 @@ def never_seen(lines):
         (lambda lines: lines[:2], 2),
         (lambda lines: [*lines[:50], lines[50][:14]], 2),
         (lambda lines: [*lines[:50], bytes(4096)], 2),
-        (never_seen, 2),
+        (never_seen, 1),
     ],
     ids=["missing", "empty", "header", "binary", "words", "one row", "cut off", "zeroed", "never seen"],
 )

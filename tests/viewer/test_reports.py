@@ -88,7 +88,7 @@ def test_a_deployment_captions_each_trial_with_its_outcome_and_users_text_stays_
 
 
 def test_an_object_that_ends_outside_the_workspace_is_still_in_its_picture(opened):
-    ends = opened("mixed").locator('polygon[fill="#e9d8c0"]').all()
+    ends = opened("mixed").locator("g.object").all()
     assert [end.evaluate(OUTSIDE_ITS_PICTURE) for end in ends] == [False, False]
 
 

@@ -1,8 +1,6 @@
-"""Reports are self-contained HTML pages with no scripts, in which users' text stays text.
+"""What all reports share: the page, figures as SVG or PNG, and the interval that goes with every success rate.
 
-Matplotlib figures as SVG for the reports, all in one style.
-
-The interval that goes with every rate.
+A report is one self-contained HTML page with no scripts. Text from users, such as an object's name, is escaped.
 """
 
 import base64
@@ -11,8 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-import numpy as np
-from numpy.typing import ArrayLike
 
 from phys2real.core.files import write_whole
 from phys2real.core.text import printable
@@ -22,23 +18,6 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 REPORT_FILE = "report.html"
-
-
-def pairs(points: ArrayLike, separator: str = " ") -> str:
-    """Format points (n, 2) as an SVG list of "x,y"."""
-    return separator.join(f"{x:.4f},{y:.4f}" for x, y in np.asarray(points).reshape(-1, 2))
-
-
-def view_box(points: ArrayLike, margin: float) -> str:
-    """The SVG viewBox that holds points (n, 2) of the robot's base frame, with a `margin` around them [m].
-
-    The pages show the robot's x upwards and its y to the left.
-    """
-    shown = np.asarray(points).reshape(-1, 2)
-    shown = shown[np.isfinite(shown).all(axis=1)]
-    near, right = shown.min(axis=0) - margin
-    far, left = shown.max(axis=0) + margin
-    return f"{-left:.3f} {-far:.3f} {left - right:.3f} {far - near:.3f}"
 
 
 def embedded(image: bytes, kind: str) -> str:
@@ -53,7 +32,6 @@ def write_page(path: Path, template: str, title: str, **values: Any) -> None:
     )
     templates.filters["image"] = embedded
     templates.filters["svg"] = lambda svg: embedded(svg, "svg+xml")
-    templates.filters["pairs"] = pairs
     page = templates.get_template(template).render(title=title, format_version=FORMAT_VERSION, **values)
     write_whole(path, printable(page).encode())
 
@@ -71,6 +49,13 @@ def as_svg(figure: "Figure") -> bytes:
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "phys2real"}):
         figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()
+
+
+def to_png(figure: "Figure") -> bytes:
+    """The figure as a PNG file, cropped to its content."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=100, bbox_inches="tight", metadata={"Software": None})
+    return png.getvalue()
 
 
 def wilson(successes: int, trials: int) -> tuple[float, float]:

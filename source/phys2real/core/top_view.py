@@ -1,20 +1,25 @@
-"""The table seen from above: one description, `TopView`, which Matplotlib draws on axes, as pixels or as SVG.
+"""Every drawing from above, with Matplotlib.
 
-Reports, the diagnosis and Gymnasium's `render` all use it, so a goal or a pusher looks the same everywhere. Positions
-are in the robot's base frame [m], and poses are (x, y, yaw). Pixels and SVG show the robot below the picture, with its
-x axis pointing up and its y axis to the left.
+`TopView` describes the table in the robot's base frame [m], and is drawn on axes, as pixels or as SVG. The reports, the
+diagnosis and Gymnasium's `render` all use it, so a goal or a pusher looks the same everywhere. Pixels and SVG show the
+robot below the picture, with its x axis pointing up and its y axis to the left.
+
+`object_from_above` draws one object in its own frame [cm], for pictures that mark points on it.
 """
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 from xml.etree import ElementTree
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.backends.backend_svg import RendererSVG
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
@@ -22,6 +27,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_base_frame
+
+if TYPE_CHECKING:
+    import trimesh
 
 OBJECT_COLOUR = "#e9d8c0"
 PUSHER_COLOUR = "#d55e00"
@@ -44,7 +52,9 @@ _STYLES: dict[str, dict[str, Any]] = {
 _MARGIN = 0.03
 """The space around the shapes in a picture [m]."""
 _SVG_WIDTH = 560
-"""[pt]"""
+"""The width of an SVG picture [pt]."""
+_BODY_COLOUR = np.array([0.91, 0.85, 0.75])
+_LIGHT_DIRECTION = np.array([-0.4, 0.5, 0.77]) / np.linalg.norm([-0.4, 0.5, 0.77])
 
 
 @dataclass(frozen=True)
@@ -149,7 +159,7 @@ class TopView:
             if len(corners := np.reshape(polygon, (-1, 2))):
                 yield kind, Path(np.vstack([corners, corners[:1]]), closed=True)
         for kind, lines in (("pusher-path", self.pusher_paths), ("object-path", self.object_paths)):
-            yield from ((kind, Path(np.reshape(line, (-1, 2)))) for line in lines)
+            yield from ((kind, Path(np.reshape(line, (-1, 2)))) for line in lines if np.size(line))
         for kind, point, radius in (("com", self.com, 0.005), ("belief", self.belief, 0.009)):
             if point is not None and self.pose is not None:
                 yield kind, Path.circle(tuple(to_base_frame(np.asarray(point), np.asarray(self.pose))), radius)
@@ -183,7 +193,8 @@ def _as_inline_element(document: str, description: str) -> ElementTree.Element:
     for group in source.iterfind("{*}g"):
         shape = ElementTree.SubElement(svg, "g", {"class": group.attrib["id"]})
         for path in group:
-            ElementTree.SubElement(shape, "path", path.attrib, d=" ".join(path.attrib["d"].split()))
+            commands = re.sub(r"(\.\d\d)\d+", r"\1", " ".join(path.get("d", "").split()))  # 0.01 pt is fine enough
+            ElementTree.SubElement(shape, "path", path.attrib, d=commands)
     svg.set("stroke-linejoin", "round")
     return svg
 
@@ -211,3 +222,59 @@ def _animate(svg: ElementTree.Element, motion: TopViewMotion, view: TopView, to_
         move("com", to_base_frame(np.asarray(view.com), motion.poses))
     if motion.beliefs is not None:
         move("belief", to_base_frame(motion.beliefs, motion.poses))
+
+
+class DrawableObject(Protocol):
+    """The polygons (n, 2) of an object that `object_from_above` reads, in its frame [m]. A `PushObject` has them."""
+
+    @property
+    def outline(self) -> ArrayLike: ...
+    @property
+    def footprint(self) -> ArrayLike: ...
+    @property
+    def support(self) -> ArrayLike: ...
+
+
+def centimetres(metres: ArrayLike) -> Array:
+    return 100 * np.asarray(metres)
+
+
+def object_from_above(
+    obj: DrawableObject, mesh: "trimesh.Trimesh | None", inches: tuple[float, float]
+) -> tuple[Figure, Axes]:
+    """A figure of the whole object, on labelled axes in centimetres of its own frame.
+
+    Args:
+        obj: The object.
+        mesh: If given, it is drawn shaded, which shows the object's holes and which side is up.
+        inches: The figure's width and height.
+    """
+    figure = Figure(figsize=inches, layout="compressed")
+    axes = figure.subplots()
+    footprint = centimetres(obj.footprint)
+    label = "outline" if np.array_equal(obj.footprint, obj.outline) else "footprint"
+    fill = tuple(_BODY_COLOUR) if mesh is None else "none"
+    axes.fill(*footprint.T, fc=fill, ec="#333", lw=1.2, zorder=1.5, label=label)
+    if mesh is not None:
+        axes.add_collection(_shaded_faces(mesh))
+
+    corners = np.vstack([footprint, centimetres(obj.support)])
+    middle = (corners.min(axis=0) + corners.max(axis=0)) / 2
+    size = np.ptp(corners, axis=0)
+    reach = 0.56 * np.maximum(size, 0.45 * size.max())  # room beside a thin object keeps the axis labels apart
+    left, bottom = middle - reach
+    right, top = middle + reach
+    axes.set(aspect="equal", xlabel="x [cm]", ylabel="y [cm]", xlim=(left, right), ylim=(bottom, top))
+    axes.grid(color="#00000022", lw=0.6)
+    axes.axhline(0, color="#00000077", lw=0.8)
+    axes.axvline(0, color="#00000077", lw=0.8)
+    return figure, axes
+
+
+def _shaded_faces(mesh: "trimesh.Trimesh") -> PolyCollection:
+    """The faces that point up, lowest first, so that higher ones are painted over them."""
+    upward = np.flatnonzero(mesh.face_normals[:, 2] > 0)
+    upward = upward[np.argsort(mesh.triangles_center[upward, 2])]
+    brightness = 0.55 + 0.55 * (mesh.face_normals[upward] @ _LIGHT_DIRECTION).clip(0, 0.99)
+    triangles = centimetres(mesh.triangles[upward, :, :2])
+    return PolyCollection(list(triangles), facecolors=_BODY_COLOUR * brightness[:, None], antialiased=False)

@@ -9,18 +9,23 @@ import torch
 from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
 from phys2real.core.plugins import search_current_folder
 from phys2real.core.processes import start_warp_quietly
+from phys2real.core.top_view import TopView
 from phys2real.geometry.arrays import Array
-from phys2real.gym.drawing import Image, draw_table
 from phys2real.objects.model import load_object
 from phys2real.sim.environment import PlanarEnv, PushTask, standing
 from phys2real.task.action import ACTION_SIZE
 from phys2real.task.file import read_task
 from phys2real.task.settings import TaskSettings
 
+type Image = NDArray[np.uint8]
+
+IMAGE_SIZE = (640, 384)
+"""The width and height of a rendered picture [px]."""
 OBSERVATION_BOUND = 100.0
 """Features are scaled to about one. They are cut to this, so that the observation space has bounds."""
 INFO_KEYS = {
@@ -102,7 +107,19 @@ class PushVectorEnv(VectorEnv):
         """A picture (height, width, 3) of each table from above."""
         if self.render_mode is None:
             return None
-        return tuple(draw_table(self.engine.task, self.engine.state, table) for table in range(self.num_envs))
+        return tuple(self._top_view(index).to_pixels(*IMAGE_SIZE) for index in range(self.num_envs))
+
+    def _top_view(self, index: int) -> TopView:
+        task, truth = self.engine.task, self.engine.state.truth
+        return TopView(
+            footprint=task.obj.footprint,
+            pose=truth.pose[index].numpy(),
+            goals=[truth.goal[index].numpy()],
+            com=truth.conditions.com[index].numpy(),
+            pusher=truth.rod[index].numpy(),
+            pusher_radius=task.settings.pusher.radius,
+            workspace=task.settings.workspace.outline(),
+        )
 
     def _is_truncated(self) -> np.ndarray:
         return (self.engine.episode_length_buf >= self.engine.max_episode_length).numpy()

@@ -6,23 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
 from phys2real.core.logs.reading import read_log
-from phys2real.core.reports import REPORT_FILE, view_box, wilson, write_page
+from phys2real.core.reports import REPORT_FILE, wilson, write_page
 from phys2real.core.stops import failures_in_words, outcome_in_words
 from phys2real.core.text import counted
+from phys2real.core.top_view import TopView
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import to_base_frame
 from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
 
 OUTCOME_COLUMNS = ("Trial", "Outcome", "Final error", "First at the goal", "Pushed for")
 ROWS_PER_POINT = 5
 """A path is drawn through one in this many rows of its log."""
-PICTURE_MARGIN = 0.03
-"""The pictures show this much around the workspace, and around all that left it [m]."""
 _GOAL_YAWS = {
     "exact": "",
     "unless_round": "The goal's yaw counts unless the object is round.",
@@ -92,8 +88,6 @@ def write_report(folder: DeploymentFolder) -> None:
     """Write report.html into the folder, from the records and logs that it holds."""
     deployment = folder.deployment()
     trials = folder.trials()
-    workspace = np.array(deployment.cell.workspace.outline())
-    paths = {trial.number: _read_paths(folder.log(trial.number)) for trial in trials}
     write_page(
         folder.path / REPORT_FILE,
         "hardware/report.html.jinja",
@@ -106,20 +100,26 @@ def write_report(folder: DeploymentFolder) -> None:
         outcome_row=outcome_row,
         outcome_in_words=outcome_in_words,
         has_true_com=any(trial.true_com is not None for trial in trials),
-        paths=paths,
-        workspace=workspace,
-        view_of=lambda trial: _view(deployment, trial, paths[trial.number]),
-        placed=lambda pose: to_base_frame(deployment.outline, pose),
+        pictures={trial.number: _picture(deployment, trial, folder.log(trial.number)) for trial in trials},
         degrees=math.degrees,
     )
 
 
-def _view(deployment: Deployment, trial: TrialRecord, paths: Sequence[_Paths]) -> str:
-    """The part of the table that a trial's picture shows: the workspace, and wherever the object or the pusher went."""
-    poses = filter(None, (trial.start, trial.end, *deployment.tracked_goals))
-    outlines = [to_base_frame(deployment.outline, pose) for pose in poses]
-    points = [deployment.cell.workspace.outline(), *outlines, *(path for both in paths for path in both)]
-    return view_box(np.vstack(points), PICTURE_MARGIN)
+def _picture(deployment: Deployment, trial: TrialRecord, log: Path) -> str:
+    """The trial from above, as an SVG element: its start, its end, its goals and the paths in its log."""
+    paths = _read_paths(log)
+    view = TopView(
+        footprint=deployment.outline,
+        pose=trial.end,
+        start=trial.start,
+        goals=deployment.tracked_goals,
+        pusher_paths=[each.rod for each in paths],
+        object_paths=[each.object for each in paths],
+        workspace=deployment.cell.workspace.outline(),
+        table=trial.table,
+        obstacles=[each.polygon for each in trial.obstacles],
+    )
+    return view.to_svg(f"The paths of trial {trial.number}")
 
 
 def _read_paths(log: Path) -> list[_Paths]:

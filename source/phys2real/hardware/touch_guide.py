@@ -14,11 +14,12 @@ from pathlib import Path
 from matplotlib.patches import Circle
 
 from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.reports import to_png
 from phys2real.core.terminal import ask, note
+from phys2real.core.top_view import object_from_above
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
-from phys2real.objects.folder import to_png, top_view
 from phys2real.objects.model import PushObject
 from phys2real.objects.stability import height_hazard
 from phys2real.perception.calibration.touches import Touch, TouchFit, fit_touches, touch_spots
@@ -94,7 +95,7 @@ class TouchGuide:
 
     def picture(self) -> bytes:
         """A PNG of the object from above, with the spots numbered."""
-        figure, axes = top_view(self._obj, None, (6.0, 6.0))
+        figure, axes = object_from_above(self._obj, None, (6.0, 6.0))
         for number, (x, y) in enumerate(100 * self._spots, start=1):
             axes.add_patch(Circle((x, y), 100 * self._cell.rod.radius, color="#d55e00", zorder=3, clip_on=False))
             axes.text(x, y, str(number), color="white", weight="bold", ha="center", va="center_baseline", zorder=4)

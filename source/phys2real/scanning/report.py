@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 from scipy import ndimage
 
-from phys2real.core.reports import REPORT_FILE, write_page
+from phys2real.core.reports import REPORT_FILE, to_png, write_page
 from phys2real.core.text import in_centimetres
+from phys2real.core.top_view import centimetres
 from phys2real.geometry.raycasting import RayCaster
-from phys2real.objects.folder import centimetres, to_png
 from phys2real.objects.model import PICTURE_FILE, PushObject
 from phys2real.scanning.reconstruction import Reconstruction
 from phys2real.scanning.segmentation import frame_with_axes

@@ -23,9 +23,9 @@ from PIL import Image
 from scipy import ndimage
 
 from phys2real.core.errors import InputError
+from phys2real.core.reports import to_png
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.raycasting import RayCaster
-from phys2real.objects.folder import to_png
 from phys2real.scanning.frames import ScanFrame
 from phys2real.scanning.sfm import SparseScene
 from phys2real.scanning.stages import ShowProgress

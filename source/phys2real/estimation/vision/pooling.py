@@ -13,8 +13,10 @@ from matplotlib.patches import Ellipse
 
 from phys2real.core.belief import Belief
 from phys2real.core.errors import Phys2RealError
+from phys2real.core.reports import to_png
+from phys2real.core.top_view import centimetres
 from phys2real.estimation.vision.queries import Fault, Question, Reply, cache_folder, judge
-from phys2real.objects.folder import centimetres, overview, to_png
+from phys2real.objects.folder import overview
 from phys2real.objects.model import PushObject
 
 

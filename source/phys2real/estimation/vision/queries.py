@@ -28,8 +28,9 @@ from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import Record, read_record, require_writable, write_record
 from phys2real.core.photos import Photo
+from phys2real.core.reports import to_png
 from phys2real.core.terminal import Progress, note
-from phys2real.objects.folder import centimetres, to_png, top_view
+from phys2real.core.top_view import centimetres, object_from_above
 from phys2real.objects.model import PushObject
 
 type ReplyFault = Literal["refused", "cut off", "malformed"]
@@ -131,7 +132,7 @@ def write_questions(
         queries: The number of questions for each photo.
         seed: Another seed asks afresh, past the cache.
     """
-    figure, axes = top_view(obj, mesh, (8.0, 8.0))
+    figure, axes = object_from_above(obj, mesh, (8.0, 8.0))
     axes.set_title("The object from above")
     axes.locator_params(nbins=14, steps=[1, 2, 5, 10])
     left, bottom = centimetres(obj.footprint).min(axis=0)

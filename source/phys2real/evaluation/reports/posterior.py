@@ -10,9 +10,10 @@ from matplotlib.patches import Ellipse, Patch
 from scipy import stats
 
 from phys2real.core.belief import Belief
+from phys2real.core.reports import to_png
+from phys2real.core.top_view import object_from_above
 from phys2real.estimation.identification import ComInference
 from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
-from phys2real.objects.folder import to_png, top_view
 from phys2real.objects.model import PushObject
 
 _REGIONS = {0.99: "#c6e2f2", 0.9: "#6db4dc", 0.5: "#0072b2"}
@@ -57,7 +58,7 @@ def _draw_push_map(axes: Axes, obj: PushObject, belief: Belief) -> list[Patch]:
 
 def posterior_picture(obj: PushObject, mesh: trimesh.Trimesh | None, prior: Belief, found: ComInference) -> bytes:
     """A PNG of the object from above, with the prior, the pushes, the centre of mass's posterior and the push map."""
-    figure, axes = top_view(obj, mesh, (7.5, 5.5))
+    figure, axes = object_from_above(obj, mesh, (7.5, 5.5))
     axes.set_title(f"{obj.name}\n{found.belief}", parse_math=False)
     axes.autoscale(False)
     _draw_prior(axes, prior)

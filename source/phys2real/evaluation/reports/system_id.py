@@ -17,6 +17,7 @@ from scipy import stats
 from phys2real.core.files import write_json
 from phys2real.core.reports import REPORT_FILE, as_svg, write_page
 from phys2real.core.text import counted, failures_shown, listed
+from phys2real.core.top_view import TopView
 from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.system_id.alignment import expected_alignment
 from phys2real.estimation.system_id.contact import nominal_model
@@ -32,9 +33,7 @@ from phys2real.geometry.poses import Pose, moved, to_base_frame, wrap
 _LOGGED = "#222222"
 _ONE_STEP = "#0072b2"
 _OPEN_LOOP = "#56b4e9"
-_ROD = "#d55e00"
-_START = "#bbbbbb"
-_GOAL = "#009e73"
+_CAUSE = "#d55e00"
 _CM = 100
 LONGEST_DRAWN = 60.0
 """Of a longer trial, this much is drawn, around its first cause [s]."""
@@ -78,23 +77,22 @@ def _replay(track: PoseTrack, setup: TrainingSetup, physics: ReplayModel) -> _Re
     return _Replay(track, logged, simulated, push_ends, predicted, setup.displacement(errors))
 
 
-def _draw_table(axes: Axes, replay: _Replay, setup: TrainingSetup, goal: Pose | None) -> None:
+def _draw_top_view(axes: Axes, replay: _Replay, setup: TrainingSetup, goal: Pose | None) -> None:
+    """Draw the logged trial from above, and the simulated motion over it."""
     track = replay.track
-    rod = track.rod.points[(track.rod.t >= track.t[0]) & (track.rod.t <= track.t[-1])]
-    axes.plot(*_CM * rod.T, color=_ROD, lw=0.7, label="rod")
+    pusher_path = track.rod.points[(track.rod.t >= track.t[0]) & (track.rod.t <= track.t[-1])]
+    view = TopView(
+        footprint=setup.obj.outline,
+        pose=replay.logged[-1],
+        start=replay.logged[0],
+        goals=[goal] if goal else [],
+        pusher_paths=[pusher_path],
+    )
+    view.draw(axes, _CM, labelled=("start", "goal", "pusher-path"))
     axes.plot(*_CM * replay.logged.T[:2], color=_LOGGED, lw=1.2, label="logged")
     axes.plot(*_CM * replay.one_step.T[:2], ".", color=_ONE_STEP, markersize=4, label="simulated one push ahead")
     axes.plot(*_CM * replay.open_loop.T[:2], color=_OPEN_LOOP, lw=1.2, label="simulated open loop")
-
-    def draw_object(pose: Array | Pose, colour: str, label: str | None = None) -> None:
-        corners = _CM * to_base_frame(setup.obj.outline, pose)
-        axes.fill(*corners.T, facecolor=f"{colour}18", edgecolor=colour, lw=0.7, label=label, zorder=0)
-
-    draw_object(replay.logged[0], _START, "start")
-    draw_object(replay.logged[-1], _LOGGED)
-    draw_object(replay.open_loop[-1], _OPEN_LOOP)
-    if goal:
-        draw_object(goal, _GOAL, "goal")
+    axes.fill(*_CM * to_base_frame(setup.obj.outline, replay.open_loop[-1]).T, fc="none", ec=_OPEN_LOOP, lw=0.7)
     axes.set(xlabel="x [cm]", ylabel="y [cm]")
     axes.set_aspect("equal", adjustable="datalim")
 
@@ -134,13 +132,13 @@ def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
 
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     grid = figure.add_gridspec(4, 2, width_ratios=(2, 3))
-    _draw_table(figure.add_subplot(grid[:, 0]), replay, setup, trial.attempt.goal)
+    _draw_top_view(figure.add_subplot(grid[:, 0]), replay, setup, trial.attempt.goal)
     end = max(track.t[-1], cause.time if cause else 0.0)  # a lost object's cause comes after its last sighting
     traces = [figure.add_subplot(grid[row, 1], xlim=(track.t[0], end + 0.01)) for row in range(4)]
     _draw_traces(traces, replay)
     if cause:
         for axes in traces:
-            axes.axvline(max(cause.time, track.t[0]), color=_ROD, linestyle=":", clip_on=False)
+            axes.axvline(max(cause.time, track.t[0]), color=_CAUSE, linestyle=":", clip_on=False)
     figure.align_ylabels(traces)
     return as_svg(figure)
 
