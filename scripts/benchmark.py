@@ -19,7 +19,7 @@ BENCHMARKS = {
     "obstacles": Benchmark("obstacles", "the run `any` in generated clutter and at gates, and the cost of planning"),
     "controller": Benchmark("any_object.cost", "the time that `Controller` takes to load a new outline, and to step"),
     "filter": Benchmark("filter", "the filter's accuracy on real pushes, and its cost"),
-    "tables": Benchmark("tables.score", "the estimate of the centre of mass in plain MuJoCo, or on the Franka"),
+    "com-error": Benchmark("com_error", "the estimate of the centre of mass in MuJoCo, or on the Franka"),
     "long-logs": Benchmark("long_logs", "how the time and memory of `identify` grow with a log, up to its limit"),
     "diagnose": Benchmark("diagnose", "`diagnose` and `fit` on logs with a planted flaw, real pushes and long logs"),
     "depth": Benchmark("depth.main", "the depth tracker on real frames and in the simulated cell, and its cost"),

@@ -12,10 +12,9 @@ import shapely
 import tyro
 from scipy import stats
 
+from benchmarks.com_error import built_in_shape, trials_on_feet
 from benchmarks.machine import on_one_core
 from benchmarks.real_pushes import DEFAULT_DATA, PUSHER_RADIUS, TRUE_COM, import_triangle, log_paths
-from benchmarks.tables.shapes import built_in
-from benchmarks.tables.world import Table
 from phys2real import Belief, Controller
 from phys2real.commands.main import execute
 from phys2real.commands.output import print_json
@@ -27,6 +26,12 @@ from phys2real.estimation.system_id.replay import ReplayModel
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, rotate, to_base_frame
 from phys2real.objects.model import PushObject
+from phys2real.runs.run import Run
+from phys2real.sim.environment import sensor_model, servo_model
+from phys2real.sim.mujoco_world import MujocoWorld
+from phys2real.sim.rollout import rollout
+from phys2real.sim.sensors import Trail
+from phys2real.sim.world import WorldSetup
 
 PRIOR_MEANS = TRUE_COM + rotate(np.array([0.04, 0.0]), np.arange(8) * np.pi / 4)
 """The means (8, 2) of the priors [m], on a circle around the true centre of mass (CoM)."""
@@ -130,26 +135,38 @@ def _jagged(obj: PushObject) -> Array:
 
 
 def step_times(name: str, method: str, pause: float) -> Array:
-    """Time each `Controller.step` [s] on one core, after a `pause` [s], with poses at 50 Hz.
+    """Time each `Controller.step` [s] on one core, in MuJoCo, with poses at 50 Hz.
 
-    The trials are in plain MuJoCo. Only their first 16 s count, in which the rod mostly pushes; for `probe`, 60 s.
+    Args:
+        name: "tblock" or "hammer". With "jagged " before it, the controller is given an outline of many corners.
+        method: The method. Trials last for 60 s with `probe`, and otherwise for the 16 s in which most pushing is done.
+        pause: How long the process sleeps before each step, as it would beside an arm [s].
     """
+    obj = built_in_shape(name.removeprefix("jagged "))
+    run = Run.open("any").with_object(obj.outline)
+    controller = Controller.load(
+        "any", shape_prior(obj), method, object=_jagged(obj) if "jagged" in name else obj.outline
+    )
     times = []
 
-    class Timed(Controller):
-        def step(self, *arguments: Any, **options: Any) -> tuple[float, float]:
-            time.sleep(pause)
-            began = time.perf_counter()
-            target = super().step(*arguments, **options)
-            times.append(time.perf_counter() - began)
-            return target
+    def timed_step(object_pose: Array, pusher: Array, trail: Trail) -> Array:
+        between = np.column_stack([trail.age, trail.object_pose[0], trail.pusher[0]])
+        time.sleep(pause)
+        began = time.perf_counter()
+        target = controller.step(object_pose[0], pusher[0], between)
+        times.append(time.perf_counter() - began)
+        return np.array([target])
 
     seconds, trials = (60.0, 4) if method == "probe" else (16.0, 16)
     with on_one_core():
         for seed in range(trials):
-            table = Table(built_in(name.removeprefix("jagged ")), seed)
-            outline = _jagged(table.obj) if name.startswith("jagged") else table.obj.outline
-            table.push(Timed.load("any", shape_prior(table.obj), method, object=outline), seconds)
+            conditions, supports = trials_on_feet(run, range(seed, seed + 1))
+            world = MujocoWorld(WorldSetup(obj, run.object_folder, run.settings, conditions, (), [()]), supports)
+            controller.reset(conditions.goal[0].tolist())
+            models = sensor_model(conditions), servo_model(conditions, run.settings)
+            steps = rollout(world, timed_step, *models, controller.period, seed)
+            for _ in range(round(seconds / controller.period) + 1):
+                next(steps)
     return np.array(times)
 
 

@@ -1,47 +1,46 @@
-"""Hold the refusal of objects that would topple against what happens to them in plain MuJoCo."""
+"""Compare the refusal of objects that would topple with what happens to them in the engine `mujoco`."""
 
 import math
-import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import tyro
 
 from benchmarks.any_object.held_out import MASS
-from benchmarks.tables.solid import TOPPLED, Outcome, SolidWorld
-from phys2real import Controller
-from phys2real.commands.output import print_table
+from benchmarks.tables_of_results import Rows, markdown, rate
+from phys2real.control.cases import choose_cases
 from phys2real.core.files import new_folder
-from phys2real.core.reports import wilson
-from phys2real.core.terminal import Progress, console
-from phys2real.estimation.prior import shape_prior
+from phys2real.core.processes import start_warp_quietly
+from phys2real.core.terminal import Progress
+from phys2real.evaluation.outcomes import judge
+from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.importing.pipeline import import_mesh
-from phys2real.objects.stability import Hazard
 from phys2real.runs.compatibility import hazard_in_task
 from phys2real.runs.run import Run
+from phys2real.sim.mujoco_world import MujocoWorld
+from phys2real.sim.world import TOPPLED, World, WorldSetup
+from phys2real.task.settings import StandardTrial
 
 LEANING = math.radians(5)
+"""An object that tilts farther than this in any trial counts as having leant [rad]."""
 
 
-class Tried(NamedTuple):
+class PushedObject(NamedTuple):
+    """The verdict of the stability check on one object, and what its trials showed."""
+
     name: str
-    hazard: Hazard | None
-    outcomes: list[Outcome]
-
-    def count_over(self, tilt: float) -> int:
-        """How many trials tilted the object farther than this [rad]."""
-        return sum(outcome.tilt > tilt for outcome in self.outcomes)
-
-    def row(self) -> list[str]:
-        verdict = "accepted" if self.hazard is None else f"refused: {self.hazard.kind}"
-        arrivals = sum(outcome.has_arrived for outcome in self.outcomes)
-        counts = len(self.outcomes), arrivals, self.count_over(LEANING), self.count_over(TOPPLED)
-        most = math.degrees(max(outcome.tilt for outcome in self.outcomes))
-        return [self.name, verdict, *map(str, counts), f"{most:.0f}°"]
+    verdict: str
+    causes: list[str | None]
+    """Why each trial failed, or None for a success."""
+    greatest_tilt: float
+    """The farthest that the object tilted in any trial [rad]."""
 
 
-def imported(mesh: Path, folder: Path) -> Path:
+def _imported(mesh: Path, folder: Path) -> Path:
     """The mesh's object folder. An earlier import into `folder` is used again."""
     out = folder / f"{mesh.parent.name}-{mesh.stem}"
     if not out.exists():
@@ -51,19 +50,29 @@ def imported(mesh: Path, folder: Path) -> Path:
     return out
 
 
-def push(folder: Path, method: str, seeds: Sequence[int], seconds: float) -> Tried:
-    """Push the object, whatever the verdict on it is."""
-    run = Run.open("any").with_object(folder)
-    controller = Controller(run, shape_prior(run.obj), method)
-    world = SolidWorld(run, folder)
-    return Tried(folder.name, hazard_in_task(run), [world.trial(controller, seed, seconds) for seed in seeds])
+def _push(folder: Path, method: str, trials: int, seconds: float, seed: int) -> PushedObject:
+    """Push the object from random starts to random goals, whatever the verdict on it is."""
+    run = Run.open("any").with_object(folder).with_settings(trial=StandardTrial(random=True))
+    tilts = []
+
+    @contextmanager
+    def open_and_keep_tilts(setup: WorldSetup) -> Iterator[World]:
+        world = MujocoWorld(setup)
+        yield world
+        tilts.extend(world.greatest_tilt)
+
+    cases = choose_cases(run.obj)
+    conditions = standard_trials(run, cases, trials, seed)
+    steps = round(seconds * run.settings.rate)
+    (batch,) = run_trials(
+        run, cases, [method], conditions, engine=open_and_keep_tilts, steps=steps, seed=seed, device="cpu"
+    )
+    hazard = hazard_in_task(run)
+    verdict = "accepted" if hazard is None else f"refused: {hazard.kind}"
+    return PushedObject(folder.name, verdict, [judge(each, run, seconds).cause for each in batch.episodes], max(tilts))
 
 
-def _share(count: int, total: int) -> str:
-    return "{} of {} ({:.1%} to {:.1%})".format(count, total, *wilson(count, total)) if total else "none of none"
-
-
-def main(
+def push_all(
     meshes: tuple[Path, ...],
     /,
     folder: Path = Path("topple"),
@@ -71,39 +80,54 @@ def main(
     trials: int = 16,
     seconds: float = 40.0,
     seed: int = 0,
-) -> None:
-    """Print the verdict on each object, and how often it leant or toppled when the run `any` pushed it.
+) -> list[PushedObject]:
+    """Give the verdict on each object, and how often it leant or toppled when the run `any` pushed it in MuJoCo.
 
     Args:
         meshes: Folders of STL scans, or of PLY models that lie with z up. All are in metres.
         folder: Where the objects are made, and kept for the next time.
         method: The method that pushes.
-        trials: For each object, each with its own start, goal, centre of mass and frictions.
-        seconds: The time limit of a trial.
+        trials: The number of trials of each object. Each has its own start, goal, centre of mass and frictions.
+        seconds: The time limit of a trial [s].
         seed: Decides the trials.
     """
+    start_warp_quietly()
     files = [file for each in meshes for file in sorted(each.iterdir()) if file.suffix in (".stl", ".ply")]
-    tried = []
+    pushed = []
     with Progress() as progress:
         for number, file in enumerate(files):
-            first = (1000 * seed + number) * trials
-            tried.append(push(imported(file, folder), method, range(first, first + trials), seconds))
-            progress.show("objects", number + 1, len(files))
+            pushed.append(_push(_imported(file, folder), method, trials, seconds, 1000 * seed + 2 * number))
+            progress.show("toppling, object", number + 1, len(files), file.stem)
+    return pushed
 
-    columns = "Object", "Verdict", "Trials", "Arrived", "Over 5°", "Toppled", "Most tilt"
-    print_table(console(sys.stdout), columns, [each.row() for each in tried], 2)
-    print(*(each.hazard for each in tried if each.hazard), sep="\n")
-    accepted = [each for each in tried if each.hazard is None]
-    tipping = [each for each in tried if each.hazard and each.hazard.kind == "tips"]
-    topples = sum(each.count_over(TOPPLED) for each in accepted)
-    leaners = sum(each.count_over(LEANING) > 0 for each in tipping)
-    print(
-        f"\nTrials that toppled one of the {len(accepted)} accepted objects:", _share(topples, trials * len(accepted))
-    )
-    print("Objects refused for tipping that leant by 5° or more:", _share(leaners, len(tipping)))
-    print(f"Simulated in plain MuJoCo, with the method {method}. The intervals are 95%.")
+
+def _by_object(pushed: Sequence[PushedObject]) -> Rows:
+    rows = [["Object", "Verdict", "Trials", "Success", "Toppled", "Greatest tilt"]]
+    for each in pushed:
+        counts = len(each.causes), each.causes.count(None), each.causes.count(TOPPLED)
+        rows.append([each.name, each.verdict, *map(str, counts), f"{np.degrees(each.greatest_tilt):.0f}°"])
+    return rows
+
+
+def _by_verdict(pushed: Sequence[PushedObject]) -> Rows:
+    groups = defaultdict(list)
+    for each in pushed:
+        groups[each.verdict].append(each)
+    rows = [["Verdict", "Objects", "Trials that toppled the object", "Objects that leant by over 5°", "Success"]]
+    for verdict, group in sorted(groups.items()):
+        causes = [cause for each in group for cause in each.causes]
+        leant = sum(each.greatest_tilt > LEANING for each in group)
+        toppled, succeeded = (rate(causes.count(cause), len(causes)) for cause in (TOPPLED, None))
+        rows.append([verdict, str(len(group)), toppled, str(leant), succeeded])
+    return rows
+
+
+def toppling_table(data: Path, work: Path) -> Rows:
+    """Push each household object and tool in `data` 16 times, and count by verdict. The objects are kept in `work`."""
+    return _by_verdict(push_all((data / "household", data / "tools"), work / "topple", seed=3))
 
 
 def cli(arguments: list[str], program: str) -> int:
-    tyro.cli(main, args=arguments, prog=program)
+    pushed = tyro.cli(push_all, args=arguments, prog=program)
+    print(markdown(_by_object(pushed)), markdown(_by_verdict(pushed)), sep="\n\n")
     return 0

@@ -1,5 +1,6 @@
-"""A closed loop for one `Controller`, on the planar kernel, with a tracker that is noisy and late."""
+"""One `Controller` in the product's rollout on the planar engine, with a tracker that is noisy and late."""
 
+import itertools
 import math
 
 import numpy as np
@@ -7,7 +8,10 @@ import pytest
 
 from phys2real import InputError
 from phys2real.objects.feet import ELLIPSOID, Mechanics
-from phys2real.sim.kernel import push_arrays
+from phys2real.sim.rollout import rollout
+from phys2real.sim.sensors import SensorModel
+from phys2real.sim.servo import ServoModel
+from phys2real.sim.world import PlanarWorld
 
 
 @pytest.fixture(scope="session")
@@ -16,23 +20,25 @@ def drive():
 
 
 def _drive(controller, pose, rod, steps, com=(0.0, 0.0), noise=0.0, seed=0):
-    """The true poses (k, 3) at four moments of each step, and the error that ended the trial, if one did.
+    """The true poses (k, 3) at the start and at four moments of each step, and the error that ended the trial, if any.
 
     `noise` is in metres, and comes with 0.75° of yaw for each millimetre. Poses are a quarter of a period old.
     """
-    obj = controller.run.obj
+    obj, settings, period = controller.run.obj, controller.run.settings, controller.period
     random = np.random.default_rng(seed)
-    radius = np.array([controller.run.settings.pusher.radius])
     support = np.array([obj.gyration_radius * random.uniform(0.6, 1.7)])
     mechanics = Mechanics(np.array([com]), support, np.array([ELLIPSOID]), random.uniform(0.1, 0.8, 1), np.zeros(1))
-    poses = [np.array(pose, float)] * 2
-    for _ in range(steps):
-        tracked = poses[-2] + noise * random.normal(size=3) * (1, 1, math.radians(750))
-        try:
-            target = controller.step(tracked, rod)
-        except InputError as error:
-            return np.array(poses), error
-        path = np.linspace(rod, target, 5)[None]
-        poses += list(push_arrays(np.array(obj.outline), radius, path, poses[-1][None], mechanics, 4)[0])
-        rod = target
-    return np.array(poses, float), None
+    world = PlanarWorld(obj, settings.pusher.radius, mechanics, (np.array([pose]), np.array([rod])), period / 4)
+    sensor = SensorModel(position_noise=noise, yaw_noise=noise * math.radians(750), latency=period / 4)
+    servo = ServoModel(latency=0.0, lag=0.01, max_step=settings.max_step)
+
+    def control(object_pose, pusher, _):
+        return np.array([controller.step(object_pose[0], pusher[0])])
+
+    poses = []
+    try:
+        for step in itertools.islice(rollout(world, control, sensor, servo, period, seed, stride=1), 4 * steps):
+            poses.append(step.truth.pose[0, -1])
+    except InputError as error:
+        return np.array([*poses, world.pose[0]]), error
+    return np.array(poses), None

@@ -1,1 +1,0 @@
-"""The estimate of the centre of mass in worlds that the filter was not fitted to."""
