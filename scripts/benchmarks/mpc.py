@@ -1,38 +1,22 @@
-"""Score the method `mpc` on the standard trial and time its step, or try other values of its `MpcTuning`."""
+"""Score the method `mpc` on the standard trial, and time its step."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 import tyro
 
-from benchmarks.machine import describe_cpu, on_one_core
-from phys2real import Controller, register_method
-from phys2real.control.mpc import MpcMethod, MpcTuning
+from benchmarks.machine import on_one_core
+from benchmarks.tables_of_results import Rows, markdown, rate
+from phys2real import Controller
 from phys2real.core.processes import start_warp_quietly
 from phys2real.evaluation.grid import Evaluation, evaluate_run
 from phys2real.evaluation.statistics import summarise
 from phys2real.runs.run import Run
 
-OBJECTS = ("tblock", "hammer")
 
-
-def score(title: str, method: str, episodes: int, seed: int) -> list[Evaluation]:
-    """Print one line for the paper's three cases together."""
-    evaluations = [evaluate_run(Run.open(name), [method], episodes, seed=seed) for name in OBJECTS]
-    result = summarise("all", method, [one for each in evaluations for own in each.outcomes.values() for one in own])
-    cases = ", ".join(f"{one.scenario} {one.successes}" for each in evaluations for one in each.results)
-    print(
-        "{}: {} of {} ({:.1%} to {:.1%}; {}), {} tight, {:.1f} s".format(
-            *(title, result.successes, result.episodes, *result.success_interval),
-            *(cases, result.tight_successes, result.time),
-        ),
-        flush=True,
-    )
-    return evaluations
-
-
-def step_times(evaluation: Evaluation) -> list[float]:
-    """The seconds that `Controller` takes for each pose of the evaluation's examples."""
+def _step_times(evaluation: Evaluation) -> list[float]:
+    """The time [s] that `Controller.step` takes at each pose of the evaluation's example episodes."""
     times = []
     for case in evaluation.experiment.cases:
         episode = evaluation.episodes[case.name, "mpc"][evaluation.example]
@@ -45,28 +29,30 @@ def step_times(evaluation: Evaluation) -> list[float]:
     return times
 
 
-def main(episodes: int = 100, seed: int = 0, vary: tuple[str, ...] = ()) -> None:
-    """Print the successes over the paper's cases. Everything is simulated.
+def measure(episodes: int = 100, seed: int = 0) -> Rows:
+    """Measure success over the paper's three cases on the planar engine, and the time of a step on one core.
 
     Args:
-        episodes: Trials of each case.
+        episodes: The number of trials of each case.
         seed: Decides the trials.
-        vary: Changes to the tuning to try as well, each by itself, such as lever=1.0 or lever=1.0,draws=2.
     """
     start_warp_quietly()
-    evaluations = score("mpc", "mpc", episodes, seed)
-    for number, change in enumerate(vary):
-        given = dict(part.split("=") for part in change.split(","))
-        tuning = MpcTuning(**{name: type(getattr(MpcTuning(), name))(value) for name, value in given.items()})
-        register_method(f"varied-{number}", MpcMethod(tuning=tuning))
-        score(change, f"varied-{number}", episodes, seed)
+    evaluations = [evaluate_run(Run.open(name), ["mpc"], episodes, seed=seed) for name in ("tblock", "hammer")]
+    result = summarise("all", "mpc", [outcome for each in evaluations for outcome in each.outcomes_of("mpc")])
     with on_one_core():
-        times = [each for evaluation in evaluations for each in step_times(evaluation)]
-    median, slow = 1000 * np.percentile(times, (50, 99))
-    share = slow / (1000 * evaluations[0].run.settings.period)
-    print(f"{describe_cpu()}\nA step: median {median:.1f} ms; 99th percentile {slow:.1f} ms, {share:.0%} of a period")
+        times = [seconds for evaluation in evaluations for seconds in _step_times(evaluation)]
+    median, slow = (f"{1000 * seconds:.0f} ms" for seconds in np.percentile(times, (50, 99)))
+    return [
+        ["Success", "Tight", "Mean time", "Median step", "99th percentile of a step"],
+        [rate(result.successes, result.episodes), str(result.tight_successes), f"{result.time:.1f} s", median, slow],
+    ]
+
+
+def mpc_table(data: Path, work: Path) -> Rows:
+    """The figures of 100 trials of each case. It reads and keeps no files."""
+    return measure(seed=3)
 
 
 def cli(arguments: list[str], program: str) -> int:
-    tyro.cli(main, args=arguments, prog=program)
+    print(markdown(tyro.cli(measure, args=arguments, prog=program)))
     return 0

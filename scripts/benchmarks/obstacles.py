@@ -1,94 +1,163 @@
-"""Push unseen objects through clutter and gates and to a table's edge, in simulation; and time the controller."""
+"""Push unseen objects through clutter, through gates and to a table's edge, in simulation; and time the controller.
 
-import tempfile
+The objects are scanned household objects and the 26 letters. Only layouts in which the planner finds a route are drawn.
+"""
+
+import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
+import shapely
+import torch
 import tyro
 
 from benchmarks.any_object.held_out import import_household, make_letters
-from benchmarks.edges import PRIORS, edge_trials
 from benchmarks.machine import describe_cpu, on_one_core
-from phys2real import Controller, deploy
-from phys2real.control.cases import choose_cases
+from benchmarks.tables_of_results import Rows, markdown, rate
+from phys2real import Controller
+from phys2real.control.cases import Case
+from phys2real.control.registry import find_method
+from phys2real.control.routing.plan import GOAL_GAP, ComArea, ComAreas, edge_gap
 from phys2real.control.routing.planner import plan_routes
+from phys2real.core.belief import Belief, Beliefs
 from phys2real.core.processes import start_warp_quietly
-from phys2real.core.reports import wilson
+from phys2real.core.terminal import Progress
+from phys2real.estimation.prior import shape_prior
 from phys2real.evaluation.grid import Experiment, evaluate_run, run_grid
-from phys2real.evaluation.layouts import among_obstacles, fits_a_gate
-from phys2real.evaluation.trials import Batch, standard_trials
-from phys2real.runs.compatibility import hazard_in_task
-from phys2real.runs.info import Engine
+from phys2real.evaluation.layouts import fits_a_gate
+from phys2real.evaluation.outcomes import judge
+from phys2real.evaluation.trials import ROD_FARTHEST, Batch, run_trials, standard_trials, trial_sampler
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import polar, rotate, to_base_frame
 from phys2real.runs.run import Run
-from phys2real.sim.world import FELL
+from phys2real.sim.world import FELL, TOUCHED, TrialEngine
 from phys2real.task.settings import StandardTrial
-from phys2real.task.workspace import Workspace
 
-type Part = Literal["clutter", "gate", "edge", "isaaclab", "client", "cost"]
-type Kind = Literal["clutter", "gate"]
+type Part = Literal["clutter", "gate", "edge", "cost"]
 
 SECONDS = 90.0
-CELL_WORKSPACE = Workspace(inner=0.33, outer=0.76)
+EDGE_SECONDS = 60.0
+EDGE_PRIORS = ("none", "fair, ± 1 cm", "± 3 mm, at a random place")
+RESULTS_SEED = 11
+"""The seed of the figures in docs/results.md. It played no part in tuning."""
 
 
-def placed(run: Run, folder: Path, kind: Kind) -> Run:
-    return run.with_object(folder).with_settings(trial=StandardTrial(layout=kind, seconds=SECONDS))
+def _unseen_objects(run: str, household: Path, folder: Path) -> list[Run]:
+    """The run with each household object and each letter. The objects are made in `folder`, unless they are there."""
+    start_warp_quietly()
+    return list(map(Run.open(run).with_object, [*import_household(household, folder), *make_letters(folder)]))
 
 
-def summary(title: str, causes: Sequence[str | None]) -> str:
-    successes = causes.count(None)
-    low, high = wilson(successes, len(causes))
-    return f"{title}: {successes} of {len(causes)} ({low:.1%} to {high:.1%}); {dict(Counter(filter(None, causes)))}"
+def _in_layout(run: Run, layout: Literal["clutter", "gate"]) -> Run:
+    return run.with_settings(trial=StandardTrial(layout=layout, seconds=SECONDS))
 
 
-def score(title: str, runs: Sequence[Run], engine: Engine, method: str, episodes: int, seed: int) -> None:
-    """Each object has a seed, and so layouts, of its own."""
-    outcomes = []
-    for index, run in enumerate(runs):
-        evaluation = evaluate_run(run, [method], episodes, engine=engine, seconds=SECONDS, seed=1000 * seed + 2 * index)
-        (own,) = evaluation.outcomes.values()
-        outcomes += own
-        print(summary(f"  {run.obj.name}", [outcome.cause for outcome in own]), flush=True)
-    median = np.median([outcome.time for outcome in outcomes])
-    print(f"{summary(title, [outcome.cause for outcome in outcomes])}; median {median:.1f} s", flush=True)
+def _among_obstacles(runs: Sequence[Run], parts: Sequence[Part], engine: TrialEngine, method: str, seed: int) -> Rows:
+    """Push each object through 20 layouts of clutter, and through 10 gates if it is longer than its gate is wide."""
+    groups = {}
+    if "clutter" in parts:
+        groups["Clutter"] = [_in_layout(run, "clutter") for run in runs], 20
+    if "gate" in parts:
+        groups["Gates"] = list(filter(fits_a_gate, (_in_layout(run, "gate") for run in runs))), 10
+
+    rows = [["Layouts", "Objects", "Success", "Out of time", "Touched", "Median time"]]
+    for title, (placed, episodes) in groups.items():
+        outcomes = []
+        for index, run in enumerate(placed):
+            name = f"{title}, object {index + 1} of {len(placed)}"
+            evaluation = evaluate_run(run, [method], episodes, engine=engine, seed=1000 * seed + 2 * index, name=name)
+            outcomes += evaluation.outcomes_of(method)
+        causes = Counter(outcome.cause for outcome in outcomes)
+        success, touched = rate(causes[None], len(outcomes)), rate(causes[TOUCHED], len(outcomes))
+        median = np.median([outcome.time for outcome in outcomes])
+        rows.append([title, str(len(placed)), success, str(causes["time"]), touched, f"{median:.1f} s"])
+    return rows
 
 
-def at_edges(runs: Sequence[Run], method: str, seed: int) -> None:
-    """Two trials for each object and each kind of prior. A goal that would drop the object must not be reached."""
-    trials = [trial for index, run in enumerate(runs) for trial in edge_trials(run, method, 2, 1000 * seed + 2 * index)]
-    for prior in PRIORS:
-        for title, is_safe in {"safe goals": True, "goals that would drop it": False}.items():
-            if own := [each for each in trials if each.prior == prior and (each.goal_inside > 0) == is_safe]:
-                print(summary(f"  Edge, {prior}, {title}", [each.cause for each in own]))
-    falls = sum(each.cause == FELL for each in trials)
-    print(
-        f"Edge: {falls} of {len(trials)} fell (up to {wilson(falls, len(trials))[1]:.1%}). The true centre of mass "
-        f"came within {1000 * min(each.least_inside for each in trials):.0f} mm of the edge."
-    )
+class EdgeTrial(NamedTuple):
+    """How one trial towards the table's edge went."""
+
+    prior: str
+    """One of `EDGE_PRIORS`."""
+    cause: str | None
+    """Why it failed, or None."""
+    goal_inside: float
+    """How far inside the edge the true centre of mass would be at the goal [m]. Negative if the goal would drop it."""
+    least_inside: float
+    """The least such distance during the trial [m]."""
 
 
-def through_the_client(run: Run, folders: Sequence[Path], method: str, seed: int) -> None:
-    """One layout of clutter for each object, drawn for the cell's workspace, and judged by the simulator's contacts."""
-    causes = []
-    for index, folder in enumerate(folders):
-        drawing = placed(run, folder, "clutter").with_settings(workspace=CELL_WORKSPACE)
-        drawn = standard_trials(drawing, choose_cases(drawing.obj), 5, 1000 * seed + index)
-        trials, layouts = among_obstacles(drawing, drawn, 1, 1000 * seed + index)
-        row = index % len(layouts)
-        trial = StandardTrial(start=trials.start[row].tolist(), goal=trials.goal[row].tolist(), seconds=SECONDS)
-        with tempfile.TemporaryDirectory() as scratch:
-            task = run.with_settings(trial=trial, obstacles=layouts[row])
-            (done,) = deploy(task, "sim", object=folder, method=method, seed=seed, out=Path(scratch, "out")).trials
-        causes.append(None if done.success else done.stop)
-        print(f"  {folder.name}, {len(layouts[row])} obstacles: {done.stop}, {done.success}. {done.detail}", flush=True)
-    print(summary("Simulated cell", causes))
+def _edge_trials(run: Run, engine: TrialEngine, method: str, seed: int) -> Iterator[EdgeTrial]:
+    """Two trials for each of the `EDGE_PRIORS`, with random true centres of mass, at one random straight edge."""
+    rng = np.random.default_rng(seed)
+    outward = polar(1.0, rng.choice([-1, 1]) * rng.uniform(math.radians(45), math.radians(110)))
+    on_edge = np.array([0.53, 0.0]) + 0.22 * outward * (0, 1) / abs(outward[1])
+    corners = on_edge + rotate(np.array([(0, -2), (0, 2), (-2, 2), (-2, -2)]), math.atan2(outward[1], outward[0]))
+    run = run.with_settings(table=tuple(map(tuple, corners.tolist())))
+
+    kinds = [kind for kind in EDGE_PRIORS for _ in range(2)]
+    trials = standard_trials(run, [Case("random", None, shape_prior(run.obj), "")], len(kinds), seed)
+    sampler = trial_sampler(run, seed + 1)
+    coms, elsewhere = trials.com.numpy(), sampler.inside(run.obj.com_region, len(kinds)).numpy()
+    cases = []
+    for row, kind in enumerate(kinds):
+        fair = Belief(rng.normal(coms[row], 0.01), (0.01, 0.01))
+        prior = (shape_prior(run.obj), fair, Belief(elsewhere[row], (0.003, 0.003)))[EDGE_PRIORS.index(kind)]
+        cases.append(Case(kind, None, prior, "drawn"))
+        area = ComAreas(run.obj, find_method(method)).believed(Beliefs.of(prior), 0)
+        trials.start[row], trials.goal[row] = torch.tensor(_start_and_goal(run, area, outward, rng))
+    trials.rod_start = sampler.rod_beside(trials.start, ROD_FARTHEST)
+
+    steps = round(EDGE_SECONDS * run.settings.rate)
+    batches = run_trials(run, cases, [method], trials, engine=engine, steps=steps, seed=seed, device="cpu")
+    for batch, com, goal in zip(batches, coms, trials.goal.numpy(), strict=True):
+        (episode,) = batch.episodes
+        assert episode.true_pose is not None
+        inside = (on_edge - to_base_frame(com, np.vstack([goal, episode.true_pose]))) @ outward
+        yield EdgeTrial(batch.case.name, judge(episode, run, EDGE_SECONDS).cause, inside[0], inside[1:].min())
 
 
-def cost(runs: Sequence[Run], method: str, seed: int) -> None:
+def _start_and_goal(run: Run, area: ComArea, outward: Array, rng: np.random.Generator) -> Array:
+    """A start that is wholly on the table, and a goal that is accepted with under 5 mm to spare: poses (2, 3)."""
+    region = run.settings.goal_area.region
+    table = run.settings.table
+    for _ in range(10_000):
+        poses = rng.uniform((*region.bounds[:2], -math.pi), (*region.bounds[2:], math.pi), (2, 3))
+        start, goal = poses
+        goal[:2] += outward * (edge_gap(table, area, goal) - GOAL_GAP - rng.uniform(0.0005, 0.005))
+        is_in_reach = shapely.contains_xy(region, *poses[:, :2].T).all() and 0.2 < math.dist(start[:2], goal[:2]) < 0.5
+        if is_in_reach and edge_gap(table, run.obj.footprint, start) > 0.02:
+            return poses
+    raise RuntimeError(f"No start and goal at this edge were found for {run.obj.name}.")
+
+
+def _at_edges(runs: Sequence[Run], engine: TrialEngine, method: str, seed: int) -> Rows:
+    """Push each object to goals at a table's edge. A goal that would drop the object must not be reached."""
+    trials: list[EdgeTrial] = []
+    with Progress() as progress:
+        for index, run in enumerate(runs):
+            trials += _edge_trials(run, engine, method, 1000 * seed + 2 * index)
+            progress.show("edges, object", index + 1, len(runs))
+
+    groups = {
+        (prior, goal): [each for each in trials if each.prior == prior and (each.goal_inside > 0) == is_safe]
+        for prior in EDGE_PRIORS
+        for goal, is_safe in (("is safe", True), ("would drop the object", False))
+    }
+    rows = [["Prior", "The goal", "Arrived", "Fell", "Least distance from the CoM to the edge"]]
+    for titles, own in (groups | {("all", ""): trials}).items():
+        if own:
+            causes = Counter(each.cause for each in own)
+            least = 1000 * min(each.least_inside for each in own)
+            rows.append([*titles, rate(causes[None], len(own)), rate(causes[FELL], len(own)), f"{least:.0f} mm"])
+    return rows
+
+
+def _cost(runs: Sequence[Run], method: str, seed: int) -> Rows:
     """Time `Controller` on the poses of simulated trials, against the same steps with no obstacles."""
     planning = []
     steps: dict[bool, list[float]] = {True: [], False: []}
@@ -108,50 +177,55 @@ def cost(runs: Sequence[Run], method: str, seed: int) -> None:
                     began = time.perf_counter()
                     controller.step(pose, rod)
                     times.append(time.perf_counter() - began)
-    print(describe_cpu())
-    print("Planning: median {:.2f} s; 99th percentile {:.2f} s".format(*np.percentile(planning, (50, 99))))
-    (median, slow), (_, free) = (1000 * np.percentile(times, (50, 99)) for times in steps.values())
-    print(f"A step: median {median:.1f} ms; 99th percentile {slow:.1f} ms, {slow / free:.1f} times a free table's")
+    samples = {"Planning": planning, "A step among obstacles": steps[True], "A step without them": steps[False]}
+    return [
+        [f"On {describe_cpu()}", "Median", "99th percentile"],
+        *([name, *(f"{1000 * t:.1f} ms" for t in np.percentile(times, (50, 99)))] for name, times in samples.items()),
+    ]
+
+
+def obstacles_table(data: Path, work: Path) -> Rows:
+    """Success in clutter and at gates, on the planar engine. `data` holds household/, and `work` keeps the objects."""
+    runs = _unseen_objects("any", data / "household", work / "objects")
+    return _among_obstacles(runs, ("clutter", "gate"), "planar", "filter", RESULTS_SEED)
+
+
+def edges_table(data: Path, work: Path) -> Rows:
+    """Arrivals and falls at an edge, on the planar engine. `data` holds household/, and `work` keeps the objects."""
+    return _at_edges(_unseen_objects("any", data / "household", work / "objects"), "planar", "filter", RESULTS_SEED)
 
 
 def main(
     household: Path,
     /,
-    parts: tuple[Part, ...] = ("clutter", "gate", "edge", "isaaclab", "client", "cost"),
+    parts: tuple[Part, ...] = ("clutter", "gate", "edge", "cost"),
     folder: Path = Path("held-out"),
     run: str = "any",
+    engine: TrialEngine = "planar",
     method: str = "filter",
+    every: int = 1,
     seed: int = 0,
 ) -> None:
-    """Print the counts for each object, and over them all. Everything is simulated.
+    """Print the figures of each part. Everything is simulated.
 
     Args:
         household: A folder of STL meshes, in metres.
         parts: What to measure.
         folder: Where the objects are made, and kept for the next time.
         run: A run that takes any object.
+        engine: The simulator. Only in MuJoCo are the obstacles and the edge solid.
         method: The method to try.
+        every: Push only one object in this many, for a quick look.
         seed: Decides the layouts.
     """
-    start_warp_quietly()
-    imported = import_household(household, folder)
-    objects = [*imported, *make_letters(folder)]
-    opened = Run.open(run)
-    unwarned = [out for out, warnings in imported.items() if not (warnings or hazard_in_task(opened.with_object(out)))]
-    if "clutter" in parts:
-        score("Clutter", [placed(opened, each, "clutter") for each in objects], "planar", method, 20, seed)
-    if "gate" in parts:
-        gated = list(filter(fits_a_gate, (placed(opened, each, "gate") for each in objects)))
-        score("Gates", gated, "planar", method, 10, seed)
+    runs = _unseen_objects(run, household, folder)[::every]
+    if {"clutter", "gate"} & set(parts):
+        print(markdown(_among_obstacles(runs, parts, engine, method, seed)), end="\n\n")
     if "edge" in parts:
-        at_edges(list(map(opened.with_object, objects)), method, seed)
-    if "isaaclab" in parts:
-        score("Franka", [placed(opened, each, "clutter") for each in unwarned[::3]], "isaaclab", method, 32, seed)
-    if "client" in parts:
-        through_the_client(opened, unwarned[:8], method, seed)
+        print(markdown(_at_edges(runs, engine, method, seed)), end="\n\n")
     if "cost" in parts:
         with on_one_core():
-            cost([placed(opened, each, "clutter") for each in objects[::10]], method, seed)
+            print(markdown(_cost([_in_layout(each, "clutter") for each in runs[::10]], method, seed)))
 
 
 def cli(arguments: list[str], program: str) -> int:
