@@ -8,7 +8,7 @@ import torch
 from phys2real.commands.main import main
 from phys2real.control.cases import choose_cases
 from phys2real.evaluation.grid import Factor
-from phys2real.evaluation.reports.tables import envelope_table
+from phys2real.evaluation.reports.listings import envelope_listing
 from phys2real.evaluation.robustness import MOST_VALUES, Curve, Envelope, factors
 from phys2real.evaluation.trials import standard_trials
 from phys2real.runs.run import Run
@@ -38,7 +38,7 @@ def test_each_factor_changes_one_thing_inside_and_outside_its_range(name, engine
 def test_the_envelope_is_the_unbroken_stretch_around_the_trained_range(successes, holds, falls):
     results = [SimpleNamespace(successes=count, episodes=10, success_rate=count / 10) for count in successes]
     curve = Curve(Factor("friction", "", (1, 2), range(5), print), results)
-    assert (curve.holds, envelope_table(Envelope("vlm", "top", [curve])).rows[0][-1]) == (holds, falls)
+    assert (curve.holds, envelope_listing(Envelope("vlm", "top", [curve])).rows[0][-1]) == (holds, falls)
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ def test_the_shipped_run_takes_the_hammer_through_drawn_layouts(tmp_path, layout
         assert solids[0].distance(solids[1]) == pytest.approx(narrowest(outline).metres + GATE_SPARE, abs=1e-5)
     else:
         assert list(map(len, evaluation.layouts)) == [1, 2, 3, 4, 5]
-    assert read_replays(evaluated.folder).trials[0].setting.obstacles
+    assert read_replays(evaluated.folder).trials[0].scenery.obstacles
     assert '<g class="obstacle">' in evaluated.report.read_text()
 
 

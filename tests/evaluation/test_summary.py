@@ -1,4 +1,4 @@
-"""The sentences and the table that `eval` and `train` lead with, mostly on outcomes that are made up to be known."""
+"""The sentences and the listing that `eval` and `train` lead with, mostly on outcomes that are made up to be known."""
 
 import csv
 import json
@@ -17,8 +17,8 @@ from phys2real.evaluation.findings import Findings, SweepPoint
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import Outcome
 from phys2real.evaluation.reports.figures import error_cdfs
+from phys2real.evaluation.reports.listings import case_listings
 from phys2real.evaluation.reports.summary import summary_of
-from phys2real.evaluation.reports.tables import case_tables
 from phys2real.evaluation.statistics import Pairing, TrialKey, differences, summarise
 from phys2real.evaluation.suite import suite_rows
 from phys2real.runs.run import Run
@@ -89,16 +89,16 @@ def test_methods_that_mostly_run_out_of_time_are_not_called_alike_in_time(made, 
 
 
 def test_the_legend_says_how_the_trials_divide_into_cases_and_what_the_worst_is(made):
-    table = summary_of(Findings([made(("top", "bottom"), filter=failing(2, 6))])).table
-    assert table.rows[0][1] == "8/12" and "6 trials in each of the cases top and bottom" in table.legend
-    assert "Worst case" in table.columns and "Worst case: " in table.legend
+    listing = summary_of(Findings([made(("top", "bottom"), filter=failing(2, 6))])).listing
+    assert listing.rows[0][1] == "8/12" and "6 trials in each of the cases top and bottom" in listing.legend
+    assert "Worst case" in listing.columns and "Worst case: " in listing.legend
 
 
 def test_a_case_says_why_its_times_have_another_reference_and_names_no_ensemble_that_did_not_run(made):
     evaluation = made(filter=failing(0, 6), dr=failing(0, 6))
     measured = {"time_against": {"dr": (0.9, 0.8, 1.0)}, "final_com_error": (0.01, 0.01)}
     evaluation.results[0] = evaluation.results[0].model_copy(update=measured)
-    _, time, estimate = case_tables(evaluation, evaluation.cases[0])
+    _, time, estimate = case_listings(evaluation, evaluation.cases[0])
     assert "the baseline, dr," in time.legend and "compares with filter" in time.legend
     assert "Coverage" in estimate.legend and "ensemble" not in estimate.legend
 
@@ -109,7 +109,7 @@ def test_each_difference_is_named_in_its_direction(made):
     assert "The method dr succeeded less often than filter, and the method privileged succeeded more" in summary.text
     assert "The method dr took 20% more time than filter, and the method privileged took 10% less" in summary.text
     verdicts = ["", "fails more, 20% more time", "no clear difference", "succeeds more, 10% less time"]
-    assert [row[-1] for row in summary.table.rows] == verdicts
+    assert [row[-1] for row in summary.listing.rows] == verdicts
 
 
 def test_six_equal_methods_seldom_seem_to_differ():
@@ -124,10 +124,10 @@ def test_six_equal_methods_seldom_seem_to_differ():
     assert np.mean([any(each.time_change for each in five) for five in found]) < 0.1
 
 
-def test_runs_the_franka_the_sweep_and_the_suite_each_get_their_sentence_and_table(made):
+def test_runs_the_franka_the_sweep_and_the_suite_each_get_their_sentence_and_listing(made):
     runs = Findings([made(label="old", vlm=failing(9, 20)), made(label="new", vlm=failing(0, 20))])
     assert "The run new succeeded more often than old." in summary_of(runs).text
-    assert [row[:2] for row in summary_of(runs).table.rows] == [("old", "11/20"), ("new", "20/20")]
+    assert [row[:2] for row in summary_of(runs).listing.rows] == [("old", "11/20"), ("new", "20/20")]
 
     planar = made(filter=failing(0, 20))
     assert "in Isaac Lab, filter succeeded in 3 of 4" in said(planar, made(engine="isaaclab", filter=failing(1, 4)))
@@ -138,7 +138,7 @@ def test_runs_the_franka_the_sweep_and_the_suite_each_get_their_sentence_and_tab
     tasks = [made(("hammer",), dr=failing(2, 8), vlm=failing(1, 8)), made(("gates",), dr=failing(0, 8))]
     suite = summary_of(Findings(tasks, suite=suite_rows(tasks, ["dr", "vlm"])))
     assert "dr succeeded in 14 of 16 simulated trials of the suite, and the method vlm in 7 of 8." in suite.text
-    assert suite.table.rows == [("hammer", "6", "7"), ("gates", "8", "n/a")]
+    assert suite.listing.rows == [("hammer", "6", "7"), ("gates", "8", "n/a")]
 
 
 def test_a_fine_tuned_run_is_held_against_its_parent_and_a_regression_is_named(made):
@@ -151,7 +151,7 @@ def test_a_fine_tuned_run_is_held_against_its_parent_and_a_regression_is_named(m
     assert "In the twin, the new run succeeded in 19 of 20 and the old run in 8: an improvement." in summary.text
     assert "old run in 17: no clear change in success." in summary.text
     assert summary.text.endswith("12 of 20 and the old run in 20: a regression.")
-    assert (summary.table.rows[-1][-1], summary.table.legend) == ("REGRESSION", "A note.")
+    assert (summary.listing.rows[-1][-1], summary.listing.legend) == ("REGRESSION", "A note.")
 
 
 @pytest.mark.parametrize("worst", [0.02, 0.05, 0.45, 30.0])
@@ -165,7 +165,7 @@ def test_the_plot_of_final_errors_reaches_every_failure(made, worst):
         assert np.interp([0.95 * error, axes.get_xlim()[1]], x, share).tolist() == [50, 100]
 
 
-def test_eval_prints_its_answer_and_one_table_and_keeps_the_rest_in_its_files(capfd, tmp_path):
+def test_eval_prints_its_answer_and_one_listing_and_keeps_the_rest_in_its_files(capfd, tmp_path):
     assert main(["eval", "tblock", "--methods", "vlm", "dr", *QUICK, "--out", str(tmp_path / "out")]) == 0
     printed = capfd.readouterr().out
     stored = json.loads((tmp_path / "out/results.json").read_text())
@@ -184,8 +184,8 @@ def test_control_characters_in_names_reach_no_file_and_no_terminal(capfd, run_co
     out = tmp_path / "out\x1b[2J"
     assert main(["eval", str(run), "--methods", "dr", *QUICK, "--out", str(out)]) == 0
 
-    table = (out / "trials.csv").read_bytes().decode()
-    for text in (*capfd.readouterr(), table, (out / "report.html").read_bytes().decode()):
+    trials = (out / "trials.csv").read_bytes().decode()
+    for text in (*capfd.readouterr(), trials, (out / "report.html").read_bytes().decode()):
         assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", text)
-    rows = list(csv.DictReader(table.splitlines()))
+    rows = list(csv.DictReader(trials.splitlines()))
     assert len(rows) == 2 and all(re.fullmatch(r"' =a.\[2J.{4} b", row["object"]) for row in rows)

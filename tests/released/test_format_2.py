@@ -110,7 +110,7 @@ def test_stored_trials_are_replayed_whole(folder, successes, obstacles):
     trials = read_replays(Path(folder)).trials
     assert [trial.success for trial in trials] == successes
     for trial in trials:
-        assert len(trial.setting.obstacles) == obstacles
+        assert len(trial.scenery.obstacles) == obstacles
         assert len(trial.episode().t) == len(trial.log.read_text().splitlines()) - 1
 
 

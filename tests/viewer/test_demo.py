@@ -28,7 +28,7 @@ def demo(served, lasting_tab):
 
 @pytest.fixture
 def page(demo):
-    """The T-block's table, with no obstacles and a goal that stays. The tests share one server and one tab."""
+    """The demo with the T-block, with no obstacles and a goal that stays. The tests share one server and one tab."""
     page = demo
     page.text(r"\w+: ")
     while blocks := block_count(page):
@@ -88,8 +88,8 @@ def save(page, button, folder):
 def test_a_new_user_is_told_what_the_page_shows(page):
     assert page.page.title() == "Phys2Real demo"
     page.text("robot arm pushes an object to the green goal", "introduction")
-    page.text("Believed centre of mass")
-    page.text("goal.*route.*true centre of mass.*believed centre of mass", "legend")
+    page.text("Estimated centre of mass")
+    page.text("goal.*route.*true centre of mass.*estimated centre of mass", "legend")
     page.page.locator("#introduction").scroll_into_view_if_needed()
     assert all(map(page.is_in_sight, ("introduction", "status", "legend")))
     legend = page.page.locator("#legend")
@@ -266,7 +266,7 @@ def test_a_tall_upload_is_refused_once_with_what_the_demo_can_do(page):
 
 
 @pytest.mark.parametrize("name", ["tblock", "wedge"])
-def test_the_task_text_gives_eval_the_same_table(page, tmp_path, monkeypatch, name):
+def test_the_task_text_gives_eval_the_same_scene(page, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     page.choose("Object", name)
     page.text(f"{name}: ")
@@ -287,7 +287,7 @@ def test_the_task_text_gives_eval_the_same_table(page, tmp_path, monkeypatch, na
     for end in ("start", "goal"):
         pose = [float(trial[f"{end}_{part}"]) for part in ("x", "y", "yaw")]
         assert pose == pytest.approx(written["trial"][end], abs=1e-4)
-    setting = read_replays(folder).trials[0].setting
-    assert setting.obj.name == name and setting.pusher.model_dump() == written["pusher"]
-    corners = [sorted(map(list, each.polygon)) for each in setting.obstacles]
+    scenery = read_replays(folder).trials[0].scenery
+    assert scenery.obj.name == name and scenery.pusher.model_dump() == written["pusher"]
+    corners = [sorted(map(list, each.polygon)) for each in scenery.obstacles]
     assert corners == [sorted(each["polygon"]) for each in written["obstacles"]]

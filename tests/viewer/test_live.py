@@ -1,4 +1,4 @@
-"""The demo's table, and the feed behind --view."""
+"""The demo's demo, and the feed behind --view."""
 
 import math
 import os
@@ -20,32 +20,32 @@ from phys2real.geometry.poses import to_base_frame
 from phys2real.runs.run import Run
 from phys2real.task.surroundings import Obstacle
 from phys2real.viewer.demo_objects import MAX_UPLOAD_BYTES, import_upload, stock_objects
-from phys2real.viewer.demo_table import DemoTable
-from phys2real.viewer.live import Conclusion, Finished, Instant, LiveFeed, live_page
-from phys2real.viewer.moments import Moment
+from phys2real.viewer.demo_simulation import DemoSimulation
+from phys2real.viewer.live import ClipFrame, Conclusion, Finished, LiveFeed, live_page
+from phys2real.viewer.scene import Moment
 from phys2real.viewer.serving import LOOPBACK, Address
 
 
-def push_until_there(table):
+def push_until_there(demo):
     for _ in range(400):
-        table.advance(0.1)
-        if table.has_arrived:
+        demo.advance(0.1)
+        if demo.has_arrived:
             return
-    raise AssertionError(f"it is still at {table.pose}")
+    raise AssertionError(f"it is still at {demo.pose}")
 
 
 @pytest.mark.parametrize("name", ["tblock", "bracket"])
 def test_the_belief_finds_a_moved_weight_and_a_knocked_object_comes_back(name):
-    table = DemoTable(Run.open("any"), *stock_objects()[name][:2], "filter")
-    table.move_weight(-9, 0.0)
-    prior = table.moment.belief
-    push_until_there(table)
-    belief = table.moment.belief
-    assert math.dist(belief.mean, table.com) < 0.5 * math.dist(prior.mean, table.com)
+    demo = DemoSimulation(Run.open("any"), *stock_objects()[name][:2], "filter")
+    demo.move_weight(-9, 0.0)
+    prior = demo.moment.belief
+    push_until_there(demo)
+    belief = demo.moment.belief
+    assert math.dist(belief.mean, demo.com) < 0.5 * math.dist(prior.mean, demo.com)
     assert max(belief.sigma) < max(prior.sigma)
-    table.knock()
-    assert not table.has_arrived
-    push_until_there(table)
+    demo.knock()
+    assert not demo.has_arrived
+    push_until_there(demo)
 
 
 def block(x, y, length=0.12, width=0.04):
@@ -54,56 +54,56 @@ def block(x, y, length=0.12, width=0.04):
 
 
 @pytest.mark.slow
-def test_whatever_is_done_to_the_table_eval_accepts_its_task(tmp_path):
+def test_whatever_is_done_to_the_demo_eval_accepts_its_task(tmp_path):
     random = np.random.default_rng(0)
     run = Run.open("any")
     choices = stock_objects()
-    table = DemoTable(run, choices["tblock"].obj, choices["tblock"].folder, "dr")
+    demo = DemoSimulation(run, choices["tblock"].obj, choices["tblock"].folder, "dr")
     for step in range(18):
         x, y, yaw = random.uniform((0.2, -0.6, -4), (0.8, 0.6, 4))
         with suppress(InputError):
             if step % 6 == 5:
-                choice = choices["tblock" if table.setting.obj.name == "hammer" else "hammer"]
-                table = DemoTable(run, choice.obj, choice.folder, "dr", earlier=table)
+                choice = choices["tblock" if demo.scenery.obj.name == "hammer" else "hammer"]
+                demo = DemoSimulation(run, choice.obj, choice.folder, "dr", earlier=demo)
             elif step % 2:
-                table.set_goal(x, y, yaw)
+                demo.set_goal(x, y, yaw)
             else:  # every other one is put where the object set out from
-                table.set_obstacles([*table.obstacles[-2:], block(*(table.start[:2] if step % 4 else (x, y)))])
-        table.advance(4.0)
-        (tmp_path / "task.toml").write_text(table.as_task())
-        tried = run.with_task(tmp_path / "task.toml").with_object(table.setting.folder)
+                demo.set_obstacles([*demo.obstacles[-2:], block(*(demo.start[:2] if step % 4 else (x, y)))])
+        demo.advance(4.0)
+        (tmp_path / "task.toml").write_text(demo.as_task())
+        tried = run.with_task(tmp_path / "task.toml").with_object(demo.scenery.folder)
         trials = standard_trials(tried, choose_cases(tried.obj)[:1], 1, seed=0)
         trials, (layout,) = among_obstacles(tried, trials, 1, seed=0)
-        assert [*trials.start[0], *trials.goal[0]] == pytest.approx([*table.start, *table.goal])
-        assert list(layout) == list(table.obstacles)
-    assert table.obstacles
+        assert [*trials.start[0], *trials.goal[0]] == pytest.approx([*demo.start, *demo.goal])
+        assert list(layout) == list(demo.obstacles)
+    assert demo.obstacles
 
 
 def test_a_goal_is_reached_by_entering_x_and_then_y_though_the_point_between_is_out_of_reach():
-    table = DemoTable(Run.open("any"), *stock_objects()["box"][:2], "dr")
-    table.set_goal(0.35, 0.5, 0.0)
-    table.set_goal(0.62, table.goal[1], 0.0)
-    assert math.hypot(*table.goal[:2]) <= 0.66
-    table.set_goal(table.goal[0], -0.1, 0.0)
-    assert table.goal.tolist() == [0.62, -0.1, 0.0]
+    demo = DemoSimulation(Run.open("any"), *stock_objects()["box"][:2], "dr")
+    demo.set_goal(0.35, 0.5, 0.0)
+    demo.set_goal(0.62, demo.goal[1], 0.0)
+    assert math.hypot(*demo.goal[:2]) <= 0.66
+    demo.set_goal(demo.goal[0], -0.1, 0.0)
+    assert demo.goal.tolist() == [0.62, -0.1, 0.0]
 
 
 def test_a_wall_that_leaves_no_route_is_refused_and_changes_nothing():
-    table = DemoTable(Run.open("any"), *stock_objects()["box"][:2], "dr")
-    task = table.as_task()
+    demo = DemoSimulation(Run.open("any"), *stock_objects()["box"][:2], "dr")
+    task = demo.as_task()
     with pytest.raises(InputError, match="no route"):
-        table.set_obstacles([block(0.5, 0.0, length=0.9)])
-    assert table.as_task() == task
+        demo.set_obstacles([block(0.5, 0.0, length=0.9)])
+    assert demo.as_task() == task
 
 
 def test_a_larger_object_is_put_clear_of_obstacles_that_stand_near_the_last_ones_places():
     choices = stock_objects()
-    small = DemoTable(Run.open("any"), *choices["box"][:2], "dr")
+    small = DemoSimulation(Run.open("any"), *choices["box"][:2], "dr")
     small.set_obstacles([block(0.5, -0.33), block(0.65, 0.15, length=0.04)])
-    large = DemoTable(Run.open("any"), *choices["hammer"][:2], "dr", earlier=small)
+    large = DemoSimulation(Run.open("any"), *choices["hammer"][:2], "dr", earlier=small)
     assert large.obstacles == small.obstacles
     for pose in (large.start, large.goal):
-        footprint = shapely.Polygon(to_base_frame(large.setting.obj.footprint, pose))
+        footprint = shapely.Polygon(to_base_frame(large.scenery.obj.footprint, pose))
         assert not any(footprint.intersects(shapely.Polygon(each.polygon)) for each in large.obstacles)
 
 
@@ -129,7 +129,7 @@ def test_a_page_that_has_hung_or_gone_holds_up_nothing_and_loses_no_outcome():
     messages = [pickle.loads(receiver.recv(2**16))]
     while not isinstance(messages[-1], Finished):
         messages.append(pickle.loads(receiver.recv(2**16)))
-    assert 0 < sum(isinstance(message, Instant) for message in messages) < 5000
+    assert 0 < sum(isinstance(message, ClipFrame) for message in messages) < 5000
     assert messages[-2] == Conclusion("It succeeded.")
     receiver.close()
     feed.show(0.0, [])

@@ -42,7 +42,7 @@ def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
         page.enter("Block x [m]", 0.55)  # where a new block is put depends on where the rod is
         page.page.wait_for_function("document.querySelector('textarea').value.includes('[0.49, -0.32]')")
         page.enter("Block y [m]", 0.03)
-        page.text("The object or the rod is there", "message")
+        page.text("The object or the pusher is there", "message")
 
         def upload(name, content):
             file = {"name": name, "mimeType": "application/octet-stream", "buffer": content}
@@ -55,7 +55,7 @@ def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
         upload("brick.stl", trimesh.creation.box((0.08, 0.14, 0.03)).export(file_type="stl"))
         page.text(r"brick: ")
         page.choose("Method", "dr")
-        page.text("has no belief")
+        page.text("does not estimate")
 
 
 def test_a_replay_lists_failures_first_and_its_slider_moves_the_object(served, tab, evaluated):
@@ -109,7 +109,7 @@ def test_a_deployments_push_map_has_colours_without_a_reload_and_a_tight_belief_
         page.wait_for_picture(has_dot_in_ring)
 
 
-def test_a_short_evaluation_plays_every_method_on_nine_tables_and_then_ends(served, tab, tmp_path):
+def test_a_short_evaluation_plays_every_method_in_nine_scenes_and_then_ends(served, tab, tmp_path):
     def has_nine_goals(red, green, blue):
         is_goal = (green > red + 25) & (green > blue)
         return ndimage.label(ndimage.binary_dilation(is_goal, iterations=30))[1] == 9
@@ -171,5 +171,5 @@ def test_training_is_shown_as_a_grid_until_ctrl_c(served, tab, tmp_path):
         status=1,
     ) as training:
         page = tab(training.url)
-        page.text("teacher, 9 of 16 tables")
+        page.text("teacher, 9 of 16 environments")
         assert page.page.title() == "Phys2Real train"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from phys2real.viewer.browser import Inputs
 from phys2real.viewer.serving import LOOPBACK, Address, serving
+from phys2real.viewer.side_panel import Inputs
 
 
 @pytest.fixture

@@ -51,8 +51,8 @@ from phys2real.runs.compatibility import departures, require_room
 from phys2real.runs.run import Run
 from phys2real.task.scene import GoalYaw, is_position_alone
 from phys2real.viewer.live import live_page
+from phys2real.viewer.live_deployment import INTRODUCTION, DeploymentFeed
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
-from phys2real.viewer.trial_show import INTRODUCTION, TrialShow
 
 
 @dataclass(frozen=True)
@@ -294,7 +294,7 @@ def deploy(
                 folder,
                 saves_beliefs=definition.accumulates,
                 records_frames=record_frames,
-                spectator=None if feed is None else TrialShow(feed, deployment),
+                spectator=None if feed is None else DeploymentFeed(feed, deployment),
                 renewed=renewed,
             )
             result = DeployResult([], simulated, folder.path, object_folder=object_folder, pushed=deployment.object)

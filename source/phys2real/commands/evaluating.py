@@ -124,7 +124,7 @@ def evaluate(
 
         # These load torch, so they wait until all input has been checked.
         from phys2real.evaluation.reports.folder import evaluate_into
-        from phys2real.viewer.spectating import EVALUATION_INTRODUCTION, show_evaluation
+        from phys2real.viewer.live_simulation import EVALUATION_INTRODUCTION, show_evaluation
 
         start_warp_quietly()
         spectate = None

@@ -11,7 +11,7 @@ from phys2real.evaluation.reports.summary import summary_of
 def print_findings(stdout: TextIO, findings: Findings) -> None:
     """Print the answer and its one table. Everything else is in the report."""
     summary = summary_of(findings)
-    table = summary.table
+    table = summary.listing
     out = console(stdout)
     print_answer(out, summary.text)
     if table.title:

@@ -188,9 +188,9 @@ def _logs_in(folder: Path, obj: PushObject) -> list[Path]:
             return files
         raise InputError(f"{folder} holds no push log. Give CSV files, or a folder from `eval --record` or `deploy`.")
     trials = read_replays(folder).trials
-    own = [trial for trial in trials if same_outline(trial.setting.obj, obj)]
+    own = [trial for trial in trials if same_outline(trial.scenery.obj, obj)]
     if not own:
-        raise InputError(f"{folder} is of {trials[0].setting.obj.name}, and not of {obj.name}. Give that object.")
+        raise InputError(f"{folder} is of {trials[0].scenery.obj.name}, and not of {obj.name}. Give that object.")
     successes = [trial.log for trial in own if trial.success]
     if not successes:
         raise InputError(f"No trial in {folder} succeeded. Give demonstrations that reach their goals.")

@@ -37,8 +37,8 @@ from phys2real.runs.info import Engine, Phase
 from phys2real.runs.run import Run, default_run_folder
 from phys2real.sim.devices import DeviceRequest, choose_device
 from phys2real.viewer.live import live_page
+from phys2real.viewer.live_simulation import TRAINING_INTRODUCTION, show_training
 from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
-from phys2real.viewer.spectating import TRAINING_INTRODUCTION, show_training
 
 CLOSING_EPISODES = 64
 GENERAL_CLOSING_EPISODES = 32

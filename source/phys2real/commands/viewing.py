@@ -22,7 +22,7 @@ def demo(objects: Sequence[str | os.PathLike[str]], address: Address, push_anywa
 
     One that the rod would miss, hit with the wrist or tip over is refused, as is such an upload, unless `push_anyway`.
     """
-    from phys2real.viewer.demo_objects import Choice, stock_objects
+    from phys2real.viewer.demo_objects import DemoObject, stock_objects
     from phys2real.viewer.demo_page import DemoPage
 
     address.require_usable()
@@ -32,7 +32,7 @@ def demo(objects: Sequence[str | os.PathLike[str]], address: Address, push_anywa
         for folder in folders:
             require_pushable_in_task(run.with_object(folder))
     own = {
-        printable(folder.resolve().name): Choice(load_object(folder), folder, os.fspath(given))
+        printable(folder.resolve().name): DemoObject(load_object(folder), folder, os.fspath(given))
         for given, folder in zip(objects, folders, strict=True)
     }
     choices = own | {name: choice for name, choice in stock_objects().items() if name not in own}
@@ -82,7 +82,7 @@ def film(folder: Path, video: Path, numbers: Sequence[int] = ()) -> None:
         raise InputError(f"--trials takes up to {MOST_PANELS} numbers from 1 to {len(trials)}, as the page lists them.")
     require_video(video)
     chosen: list[Replay] = [trials[number - 1] for number in numbers] or replays.compared[:MOST_PANELS] or trials[:1]
-    panels = [Panel(trial.title, trial.setting, trial.episode()) for trial in chosen]
+    panels = [Panel(trial.title, trial.scenery, trial.episode()) for trial in chosen]
     with Progress() as progress:
         label = "Simulated" if replays.is_simulated else "Drawn from a real arm's log"
         write_video(video, panels, label, partial(progress.show, "video frames"))

@@ -21,10 +21,8 @@ from phys2real.control.cases import Case, choose_cases
 from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
 from phys2real.core.terminal import Progress
-from phys2real.evaluation.trials import standard_trials
 from phys2real.runs.run import Run
 from phys2real.sim.world import TrialEngine
-from phys2real.task.state import Conditions
 from phys2real.task.surroundings import Layout
 
 if TYPE_CHECKING:
@@ -154,6 +152,7 @@ class Evaluation:
     def trials(self) -> DrawnTrials:
         """The trials, drawn on first use. Raises `InputError` if a start or a goal has no safe route."""
         from phys2real.evaluation.layouts import among_obstacles, com_area_of
+        from phys2real.evaluation.trials import standard_trials
 
         experiment, run = self.experiment, self.run
         conditions = experiment.conditions

@@ -1,4 +1,8 @@
-"""The obstacles of each trial: the task's own, or drawn as clutter or as a gate. Every trial has a safe route."""
+"""The obstacles of each trial: the task's own, or random ones. Every trial has a safe route.
+
+Clutter is one to `MOST_IN_CLUTTER` convex pieces, of which the first blocks the straight line to the goal. A gate is a
+gap in a wall across the workspace. It is `GATE_SPARE` wider than the object's narrow side, so a long object must turn.
+"""
 
 import itertools
 import math
@@ -27,14 +31,15 @@ from phys2real.task.surroundings import USUAL_HEIGHT, Layout, Obstacle
 
 MOST_IN_CLUTTER = 5
 CLUTTER_SIZES = (0.04, 0.16)
-"""How wide across each piece of clutter is [m]."""
+"""The range of the width of a piece of clutter [m]."""
 END_GAP = 0.03
-"""Drawn obstacles keep this far from the object's hull at its start and at its goal [m]."""
+"""Random obstacles keep this far from the object's hull at its start and at its goal [m]."""
 LEAST_JOURNEY = 0.35
-"""From a drawn start to its goal [m]."""
+"""The least distance from a random start to its goal, among random obstacles [m]."""
 GATE_SPARE = 0.06
 """A gate is this much wider than the object's narrow side [m]."""
 WALL_THICKNESS = 0.04
+"""The thickness of a gate's walls [m]."""
 _TRIES = 200
 
 
@@ -47,7 +52,14 @@ class Placement(NamedTuple):
 
 
 def com_area_of(run: Run, trials: Conditions, cases: Sequence[Case], methods: Sequence[str]) -> ComArea:
-    """Where any of the methods may believe the centre of mass to be at first, in `trials` with rows for each case."""
+    """The region in which any of the methods may at first believe the centre of mass to be.
+
+    Args:
+        run: The run, which gives the object.
+        trials: The trials, whose true centres of mass count for a method that is told them.
+        cases: The cases, whose priors count for the other methods.
+        methods: The names of the methods.
+    """
     areas = []
     for method in map(find_method, methods):
         beliefs = Beliefs.of(*(case.prior for case in cases))
@@ -61,10 +73,19 @@ def com_area_of(run: Run, trials: Conditions, cases: Sequence[Case], methods: Se
 def among_obstacles(
     run: Run, trials: Conditions, cases: int, seed: int, com_area: ComArea | None = None
 ) -> tuple[Conditions, list[Layout]]:
-    """The `trials`, which hold as many rows for each case, as the task's obstacles change them; and a case's layouts.
+    """Place the trials among the task's obstacles, and check that each has a safe route.
 
-    A start or a goal that the task fixes is refused if it has no route. One that is drawn is drawn again. Routes
-    keep `com_area` on the task's table, or by default the object's whole support.
+    A random start or goal without a route is drawn again. One that the task fixes raises `InputError`.
+
+    Args:
+        run: The run, which gives the object and the task.
+        trials: The conditions, with the same number of rows for each case in turn.
+        cases: The number of cases.
+        seed: Decides the random layouts.
+        com_area: The region of the object that a route must keep over the table. By default, its whole support.
+
+    Returns:
+        The conditions with their new starts and goals, and the obstacles of each trial of one case.
     """
     settings = run.settings
     count = len(trials.start) // cases
@@ -90,11 +111,12 @@ def among_obstacles(
 
 
 def fits_a_gate(run: Run) -> bool:
-    """Whether the object must turn to pass one."""
+    """Whether the run's object is long enough that it must turn to pass a gate."""
     return narrowest(run.obj.footprint).metres + GATE_SPARE < width_across(run.obj.footprint)
 
 
 def _drawn(run: Run, rng: np.random.Generator, row: int, com_area: ComArea | None) -> Placement:
+    """A random start, goal and layout with a safe route, for the trial with this index."""
     settings = run.settings
     kinds: dict[str | None, Callable[[Array, Array], list[Array]]] = {
         None: lambda start, goal: [],
@@ -118,7 +140,7 @@ def _drawn(run: Run, rng: np.random.Generator, row: int, com_area: ComArea | Non
 
 
 def _journeys(run: Run, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
-    """Starts and goals, uniform over the goal area. With a drawn layout, they are far apart."""
+    """Random starts and goals, uniform over the goal area. With a random layout, they are far apart."""
     area = run.settings.goal_area.region
     for _ in range(1000 * _TRIES):
         places = rng.uniform(area.bounds[:2], area.bounds[2:], (2, 2))
@@ -129,7 +151,7 @@ def _journeys(run: Run, rng: np.random.Generator) -> Iterator[tuple[Array, Array
 
 
 def _clutter(run: Run, rng: np.random.Generator, start: Array, goal: Array, count: int) -> list[Array]:
-    """Convex polygons. The first stands in the straight way, and the others around it."""
+    """Random convex polygons. The first blocks the straight line to the goal, and the others stand around it."""
     ends = _hulls(run, start, goal)
     polygons: list[Array] = []
     for _ in range(_TRIES):
@@ -149,7 +171,7 @@ def _clutter(run: Run, rng: np.random.Generator, start: Array, goal: Array, coun
 
 
 def _gate(run: Run, start: Array, goal: Array) -> list[Array]:
-    """Two walls across the workspace, halfway along the straight way, with the gate between them."""
+    """Two walls across the workspace, halfway to the goal, with the gate between them."""
     x, y = goal[:2] - start[:2]
     middle = (start[:2] + goal[:2]) / 2
     near = (narrowest(run.obj.footprint).metres + GATE_SPARE) / 2
@@ -175,7 +197,7 @@ def _solid(run: Run, layout: Layout) -> shapely.Geometry:
 
 
 def _rod_beside(run: Run, placement: Placement, rng: np.random.Generator) -> Array:
-    """Anywhere on a line around the object that is in the workspace and clear of the obstacles."""
+    """A random start (2,) for the pusher, beside the object, in the workspace and clear of the obstacles."""
     pusher = run.settings.pusher
     gap = max(pusher.reach(run.obj.height), pusher.radius + MIN_ROD_GAP)
     around = _hulls(run, placement.start).buffer(gap + 0.005).exterior

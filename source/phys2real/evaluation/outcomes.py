@@ -1,4 +1,4 @@
-"""How one simulated trial went, judged by the simulator's truth."""
+"""The outcome of one simulated trial, judged by the true poses: its success, its time and its estimation error."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ TIME_LIMIT = "time_limit"
 CONTACTS = 10
 """Estimates are scored at the step of this contact, and at the end."""
 CONTACT_MOTION = (0.001, math.radians(1))
-"""A contact is a control step in which the object moved farther than this, or turned more."""
+"""A contact is a control step in which the object moved or turned by more than this [m, rad]."""
 CAUSES = {
     "time": "the object was not at the goal when the time was up",
     TOUCHED: "the object or the pusher touched an obstacle",
@@ -31,7 +31,7 @@ CAUSES = {
 
 
 class ComError(NamedTuple):
-    """An estimate of the centre of mass against the truth, along x and y [m]."""
+    """The error of an estimate of the centre of mass, and its standard deviation, each along x and y (2,) [m]."""
 
     error: Array
     sigma: Array
@@ -39,19 +39,27 @@ class ComError(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
+    """The outcome of one trial. The tolerances are the task's."""
+
     cause: str | None
-    """Why it failed, as one of `CAUSES`; None for a success."""
+    """Why the trial failed, as one of `CAUSES`; None for a success."""
     tight: bool
+    """Whether the object ended within the tight tolerance."""
     fine: bool
+    """Whether it ended within the fine tolerance."""
     time: float
-    """Until first within the success tolerance, summed over the goals [s]. A goal that is never met counts in full."""
+    """Time until the object was first within the success tolerance, summed over the goals [s]. A goal that it never
+    reached counts with its whole time limit."""
     position_error: float
     """The distance to the goal at the end, or at the last step before the trial was cut short [m]."""
     yaw_error: float
+    """The yaw error at the same step [rad]."""
     com_at_contacts: ComError | None
     """The estimate at contact number `CONTACTS`, if there were that many."""
     final_com: ComError | None
+    """The estimate at the end. None if the method estimates nothing."""
     prior_is_contradicted: bool | None
+    """Whether the pushes contradicted the prior. None if the method does not test its prior."""
 
     @property
     def success(self) -> bool:
@@ -59,7 +67,7 @@ class Outcome:
 
 
 def goals_in_force(episode: Episode, run: Run) -> list[tuple[slice, Array]]:
-    """For each of a simulated episode's goals: its rows, and in each the true pose (rows, 3) that would satisfy it."""
+    """For each goal of a simulated episode: its rows, and the nearest true pose (rows, 3) that satisfies it."""
     assert episode.true_pose is not None and episode.goal is not None
     scene = run.scene
     legs = []
@@ -73,9 +81,14 @@ def goals_in_force(episode: Episode, run: Run) -> list[tuple[slice, Array]]:
 
 
 def judge(episode: Episode, run: Run, seconds: float, is_scored: bool = True, probing: float = 0.0) -> Outcome:
-    """The outcome of a trial with `seconds` for each goal, all of which must be met.
+    """The outcome of a simulated trial. It is a success if every goal was met when that goal's time ran out.
 
-    Its beliefs count as estimates only if it `is_scored`. The first goal has `probing` seconds besides.
+    Args:
+        episode: The trial, with its true poses.
+        run: The run, whose task gives the tolerances and the goals.
+        seconds: The time limit for each goal [s].
+        is_scored: Whether the episode's beliefs are estimates, which can be compared with the truth.
+        probing: The further time that the first goal has, for a method that probes first [s].
     """
     pose = episode.true_pose
     assert pose is not None and episode.stop is not None

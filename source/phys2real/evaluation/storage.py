@@ -15,7 +15,6 @@ from phys2real.evaluation.grid import CaseAndMethod, Evaluation
 from phys2real.geometry.poses import OFFSET_PARTS
 from phys2real.objects.model import copy_object
 from phys2real.runs.replay_list import REPLAYS_FILE, ListedTrial, ReplayList, TrialGroup
-from phys2real.task.state import Conditions
 
 if TYPE_CHECKING:
     from phys2real.evaluation.outcomes import Outcome

@@ -16,7 +16,7 @@ from phys2real.objects.model import ASSETS, COLOURED_FILE, MESH_FILE
 from phys2real.objects.prism import extrude
 from phys2real.objects.pusher import Pusher
 from phys2real.task.surroundings import Layout
-from phys2real.viewer.moments import Setting
+from phys2real.viewer.scene import Scenery
 
 type Colour = tuple[int, int, int]
 
@@ -41,13 +41,13 @@ MARK_LIFT = 0.002
 """Marks are drawn this far above the table or the object [m]."""
 _BASE_PLATE = (-0.17, -0.12, 0.1, 0.12)
 _NINETY_PERCENT = 2.146
-"""So many sigmas hold 90% of a Gaussian in the plane."""
+"""The radius of the region that holds 90% of a 2D Gaussian, in standard deviations."""
 _MOST_PATH_POINTS = 250
 _MOST_FACES = 20_000
 _CREASE = np.radians(35)
 
 
-class Part(NamedTuple):
+class ArmPart(NamedTuple):
     """A piece of the arm, in the frame of one of its 8 links."""
 
     link: int
@@ -56,32 +56,32 @@ class Part(NamedTuple):
 
 
 def with_creases(mesh: trimesh.Trimesh) -> trimesh.Trimesh:
-    """A copy that is smooth where it is shaded, but for its sharp edges."""
+    """A copy of the mesh with smooth shading, except at its sharp edges."""
     return trimesh.graph.smooth_shade(trimesh.Trimesh(mesh.vertices, mesh.faces), _CREASE, facet_minarea=None)
 
 
 @functools.cache
-def _links() -> list[Part]:
+def _links() -> list[ArmPart]:
     parts = []
     with np.load(FRANKA_LOOKS) as arrays:
         for name in (name.removesuffix("/faces") for name in arrays if name.endswith("/faces")):
             mesh = trimesh.Trimesh(arrays[f"{name}/vertices"], arrays[f"{name}/faces"])
             red, green, blue = (235 * arrays[f"{name}/colour"]).astype(int).tolist()
-            parts.append(Part(int(name.partition("/")[0]), with_creases(mesh), (red, green, blue)))
+            parts.append(ArmPart(int(name.partition("/")[0]), with_creases(mesh), (red, green, blue)))
     return parts
 
 
-def pusher_parts(pusher: Pusher) -> list[Part]:
+def pusher_parts(pusher: Pusher) -> list[ArmPart]:
     """The rod or the Hand, on the last link."""
     tip = (0.0, 0.0, FLANGE_OFFSET + pusher.length)
     return [
-        Part(7, with_creases(trimesh.convex.convex_hull(part.corners() + tip)), part.colour)
+        ArmPart(7, with_creases(trimesh.convex.convex_hull(part.corners() + tip)), part.colour)
         for part in pusher.shape.parts
     ]
 
 
-def arm_parts(pusher: Pusher) -> list[Part]:
-    """An FR3 with this pusher."""
+def arm_parts(pusher: Pusher) -> list[ArmPart]:
+    """The meshes of an FR3 that holds this pusher."""
     return _links() + pusher_parts(pusher)
 
 
@@ -111,31 +111,31 @@ def _read(path: Path) -> trimesh.Trimesh | None:
     return mesh if len(mesh.faces) else None
 
 
-def object_mesh(setting: Setting) -> trimesh.Trimesh:
+def object_mesh(scenery: Scenery) -> trimesh.Trimesh:
     """The object, with a colour at each vertex: its own, if its folder has them."""
-    folder = setting.folder
+    folder = scenery.folder
     coloured = folder and _read(folder / COLOURED_FILE)
     if coloured:
         return coloured
     plain = folder and _read(folder / MESH_FILE)
     if plain and len(plain.faces) > _MOST_FACES:
         plain = trimesh.Trimesh(plain.vertices, plain.faces).simplify_quadric_decimation(face_count=_MOST_FACES)
-    mesh = with_creases(plain or extrude(shapely.Polygon(setting.obj.outline), setting.obj.height))
+    mesh = with_creases(plain or extrude(shapely.Polygon(scenery.obj.outline), scenery.obj.height))
     return trimesh.Trimesh(mesh.vertices, mesh.faces, vertex_colors=OBJECT, process=False)
 
 
-def table_mesh(setting: Setting) -> trimesh.Trimesh:
+def table_mesh(scenery: Scenery) -> trimesh.Trimesh:
     """A slab under z = 0, with the table's edge where that is known. The arm's base stands on it, or on a plate."""
     (x, y, _), (depth, width, thickness) = TABLE_CENTRE, TABLE_SIZE
     top = shapely.box(x - depth / 2, y - width / 2, x + depth / 2, y + width / 2)
-    if setting.table:
-        top = shapely.Polygon(setting.table).union(shapely.box(*_BASE_PLATE))
+    if scenery.table:
+        top = shapely.Polygon(scenery.table).union(shapely.box(*_BASE_PLATE))
     slabs = trimesh.util.concatenate([extrude(part, thickness) for part in shapely.get_parts(top)])
     return with_creases(slabs.apply_translation((0, 0, -thickness)))
 
 
 def obstacle_meshes(obstacles: Layout) -> list[trimesh.Trimesh]:
-    """Each as a prism on the table."""
+    """A prism for each obstacle, standing on the table."""
     return [with_creases(extrude(shapely.Polygon(each.polygon), each.top)) for each in obstacles]
 
 
@@ -153,14 +153,14 @@ def belief_ring(belief: Belief, height: float) -> Array:
 
 
 def path_segments(path: Array) -> Array:
-    """Line segments (n, 2, 3) on the table along a path (m, 2), with no more than can be drawn quickly."""
+    """Line segments (n, 2, 3) on the table along a path (m, 2), thinned so that they are drawn quickly."""
     stride = 1 + len(path) // _MOST_PATH_POINTS
     return line_segments(np.concatenate([path[:-1:stride], path[-1:]]), MARK_LIFT / 2)
 
 
-def ghost_mesh(setting: Setting) -> trimesh.Trimesh:
-    """What marks a goal: a low prism on the footprint, which hides nothing of the object."""
-    return with_creases(extrude(shapely.Polygon(setting.obj.footprint).buffer(0.002, join_style="mitre"), 0.004))
+def ghost_mesh(scenery: Scenery) -> trimesh.Trimesh:
+    """The mesh that marks a goal: a low prism on the footprint, which hides nothing of the object."""
+    return with_creases(extrude(shapely.Polygon(scenery.obj.footprint).buffer(0.002, join_style="mitre"), 0.004))
 
 
 def as_glb(mesh: trimesh.Trimesh) -> bytes:

@@ -17,6 +17,7 @@ from phys2real.objects.stability import Hazard
 
 MAX_UPLOAD_BYTES = 50 * 10**6
 UPLOAD_MASS = 0.3
+"""The mass that every upload is given [kg]."""
 UNITS: dict[str, Unit | None] = {"as in the file": None, "m": "m", "cm": "cm", "mm": "mm", "in": "in"}
 _OTHER_OPTIONS = " For that, use `phys2real import`, and give its folder to the demo as --object."
 _OUTLINES = {
@@ -26,13 +27,14 @@ _OUTLINES = {
 }
 
 
-class Choice(NamedTuple):
-    """An object that can be picked."""
+class DemoObject(NamedTuple):
+    """An object that the user can pick in the demo."""
 
     obj: PushObject
     folder: Path | None
+    """The object's folder. A plain shape has none."""
     argument: str | None = None
-    """What `--object` takes for it. A plain shape or an upload has nothing until the user has saved it."""
+    """The value of `--object` that names it. It is None for a plain shape or an upload, which must be saved first."""
     notes: tuple[str, ...] = ()
     """How the importer read an upload: its size, unit and resting pose."""
     warnings: tuple[str, ...] = ()
@@ -44,10 +46,12 @@ class Choice(NamedTuple):
         return re.sub(r"[^A-Za-z0-9_]+", "-", self.obj.name).strip("-") or "object"
 
 
-def stock_objects() -> dict[str, Choice]:
+def stock_objects() -> dict[str, DemoObject]:
     """The built-in objects and a few plain shapes, by name."""
-    built_in = {name: Choice(load_object(path), path, name) for name, path in reversed(built_in_objects().items())}
-    return built_in | {name: Choice(flat_object(name, corners, 0.04, 0.3), None) for name, corners in _OUTLINES.items()}
+    built_in = {name: DemoObject(load_object(path), path, name) for name, path in reversed(built_in_objects().items())}
+    return built_in | {
+        name: DemoObject(flat_object(name, corners, 0.04, 0.3), None) for name, corners in _OUTLINES.items()
+    }
 
 
 def shown_name(file: str) -> str:
@@ -64,10 +68,15 @@ def refusal(file: str, hazard: Hazard) -> str:
     return " ".join([*lines, "To push it as it is, start the demo with --push-anyway."])
 
 
-def import_upload(name: str, content: bytes, units: str, folder: Path, taken: Collection[str] = ()) -> Choice:
-    """Import an uploaded mesh within `folder`, which is new. Of its name, only the suffix reaches the disk.
+def import_upload(name: str, content: bytes, units: str, folder: Path, taken: Collection[str] = ()) -> DemoObject:
+    """Import an uploaded mesh. Raises `InputError` if it cannot be used.
 
-    The object is named after the file, with a number if that name is among those `taken`.
+    Args:
+        name: The file's name. The object is named after it, but only its suffix is used in a path.
+        content: The file's bytes.
+        units: A key of `UNITS`.
+        folder: Where the object is written. It must not exist yet.
+        taken: Names that are in use. If the file's is among them, a number is added.
     """
     from phys2real.objects.importing.pipeline import READERS, import_mesh
 
@@ -100,10 +109,10 @@ def import_upload(name: str, content: bytes, units: str, folder: Path, taken: Co
     size = f"Size: {in_centimetres(imported.size)}, read with {imported.unit_note}."
     lines = size, f"Pose: {imported.pose_note}.", *(f"Warning: {warning}" for warning in imported.warnings)
     lines = tuple(in_own_words(line) for line in lines)
-    return Choice(imported.obj, folder, notes=lines[:2], warnings=lines[2:])
+    return DemoObject(imported.obj, folder, notes=lines[:2], warnings=lines[2:])
 
 
-def as_archive(choice: Choice) -> bytes:
+def as_archive(choice: DemoObject) -> bytes:
     """A ZIP file that holds the object's folder, under its `saved_name`."""
     content = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -1,13 +1,15 @@
-"""The page of `phys2real demo`.
+"""The page of `phys2real demo`, on which a user disturbs a simulation that runs in real time.
 
-The demo's controls for obstacles: add a block, and drag, turn and resize it.
+All tabs show and change the same simulation, and it runs only while a tab is open. A typed number takes effect on
+Enter, on leaving its box, or after a second's pause. A change that would leave no route is refused, and the controls go
+back to the values in use.
 """
 
 import math
 import queue
 import shlex
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,183 +21,19 @@ from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import to_base_frame
 from phys2real.runs.compatibility import departures, hazard_in_task
 from phys2real.runs.run import TASK_FILE, Run
-from phys2real.task.surroundings import USUAL_HEIGHT, Layout, Obstacle
-from phys2real.viewer import appearance as looks
-from phys2real.viewer.browser import (
-    Inputs,
-    TableScene,
-    add_slider,
-    as_banner,
-    as_html,
-    describe_belief,
-    face_tables,
-    legend,
-    pose_of,
-    put_at,
-)
-from phys2real.viewer.demo_objects import UNITS, Choice, as_archive, import_upload, refusal, shown_name
-from phys2real.viewer.demo_table import DemoTable
-from phys2real.viewer.moments import METHODS, method_title
-
-MOST_BLOCKS = 8
-_TITLES = [f"Obstacle {number}" for number in range(1, MOST_BLOCKS + 1)]
-_FIRST_SIZE = (0.12, 0.04)
-_PLACES = [(x, y) for y in (0.0, 0.1, -0.1, 0.3, -0.3, 0.45, -0.45) for x in (0.5, 0.66, 0.36)]
-"""Where a new block is tried, in turn."""
-_LABEL_LIFT = 0.03
-"""A block's number is this far above it, clear of its handle [m]."""
-_SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
-
-type Block = tuple[float, ...]
-"""Its x and y [m], its yaw [°], and its length and width [m]."""
-type Queued = Callable[[Callable[[], object]], Callable[[Any], None]]
-
-
-class ObstacleEditor:
-    """`place` puts obstacles on the table, or raises `InputError`. `say` shows lines of text to the user, and `queued`
-    makes a control's callback of some work.
-
-    The sliders change the block that was added, dragged or picked last, which is outlined in the scene. Each block is
-    labelled there with the number that refusals give it.
-    """
-
-    def __init__(
-        self,
-        server: viser.ViserServer,
-        place: Callable[[list[Obstacle]], None],
-        say: Callable[..., None],
-        queued: Queued,
-    ) -> None:
-        self._server = server
-        self._place = place
-        self._say = say
-        self._queued = queued
-        self._blocks: list[Block] = []
-        self._handles: list[viser.TransformControlsHandle] = []
-        self._labels: list[viser.LabelHandle] = []
-        self._outline = server.scene.add_line_segments("/edited", np.zeros((4, 2, 3)), looks.EDITED, thickness=0.005)
-        self._chosen = 0
-        gui = server.gui
-        with gui.add_folder("Obstacles"):
-            gui.add_button("Add an obstacle").on_click(queued(self._add))
-            self._list = gui.add_dropdown("Editing", _TITLES[:1])
-            self._sliders = [
-                add_slider(gui, "Block x [m]", 0.2, 0.85, 0.01, decimals=3),
-                add_slider(gui, "Block y [m]", -0.6, 0.6, 0.01, decimals=3),
-                add_slider(gui, "Block yaw [°]", -180.0, 180.0, 1.0, decimals=2),
-                add_slider(gui, "Length [m]", 0.02, 0.6, 0.01, decimals=3),
-                add_slider(gui, "Width [m]", 0.02, 0.3, 0.01, decimals=3),
-            ]
-            self._remove = gui.add_button("Remove it")
-        self._remove.on_click(queued(self._remove_chosen))
-        self._inputs = Inputs(*self._sliders)
-        self._choice = Inputs(self._list)
-        self._show()
-
-    def follow_controls(self) -> None:
-        """Change the chosen block to what the user has entered, turn to one that was picked, and show it as it is."""
-        if (block := self._inputs.entered()) is not None:
-            self._move(self._chosen, block)
-        if (picked := self._choice.entered()) and picked[0] in _TITLES[: len(self._blocks)]:
-            self._chosen = _TITLES.index(picked[0])
-            self._show()
-        self._show_on_controls()
-
-    def _add(self) -> None:
-        if len(self._blocks) == MOST_BLOCKS:
-            raise InputError(f"The demo takes {MOST_BLOCKS} obstacles. Remove one first.")
-        for place in _PLACES:
-            if all(math.dist(place, block[:2]) > 0.05 for block in self._blocks):
-                try:
-                    return self._change([*self._blocks, (*place, 0.0, *_FIRST_SIZE)], len(self._blocks))
-                except InputError:
-                    continue
-        raise InputError("There is no room for another obstacle. Move the goal, or remove one.")
-
-    def _remove_chosen(self) -> None:
-        self._change([block for index, block in enumerate(self._blocks) if index != self._chosen], 0)
-
-    def _follow_handle(self, index: int) -> None:
-        if index < len(self._blocks):
-            x, y, yaw = pose_of(self._handles[index])
-            block = round(x, 3), round(y, 3), round(math.degrees(yaw), 1), *self._blocks[index][3:]
-            self._move(index, block)
-
-    def _move(self, index: int, wanted: Sequence[float]) -> None:
-        if index < len(self._blocks) and math.isfinite(sum(wanted)):
-            limits = zip(wanted, self._sliders, strict=True)
-            block = tuple(float(np.clip(value, slider.min, slider.max)) for value, slider in limits)
-            self._change([*self._blocks[:index], block, *self._blocks[index + 1 :]], index)
-            self._say(
-                *(
-                    f"{slider.label} must be from {slider.min:g} to {slider.max:g}, so it was set to {used:g}."
-                    for slider, asked, used in zip(self._sliders, wanted, block, strict=True)
-                    if used != asked
-                )
-            )
-
-    def _change(self, blocks: list[Block], chosen: int) -> None:
-        """If they are refused, the controls go back to where they were."""
-        try:
-            self._place(list(map(_obstacle, blocks)))
-            if chosen != self._chosen or len(blocks) != len(self._blocks):
-                self._inputs.entered()  # what was entered while the route was planned was meant for another block
-            self._blocks = blocks
-            self._chosen = chosen
-        finally:
-            self._show()
-
-    def _show(self) -> None:
-        while len(self._handles) > len(self._blocks):
-            self._handles.pop().remove()
-            self._labels.pop().remove()
-        while len(self._handles) < len(self._blocks):
-            self._add_handle(len(self._handles))
-        for handle, label, (x, y, degrees, *_) in zip(self._handles, self._labels, self._blocks, strict=True):
-            put_at(handle, (x, y, math.radians(degrees)), USUAL_HEIGHT)
-            label.position = (x, y, USUAL_HEIGHT + _LABEL_LIFT)
-        for part in (self._list, *self._sliders, self._remove, self._outline):
-            part.visible = bool(self._blocks)
-        if self._blocks:
-            corners = _obstacle(self._blocks[self._chosen]).polygon
-            self._outline.points = looks.line_segments(np.array([*corners, corners[0]]), USUAL_HEIGHT).astype(
-                np.float32
-            )
-            if len(self._list.options) != len(self._blocks):
-                self._list.options = _TITLES[: len(self._blocks)]
-                self._choice.entered()  # viser changes the value if it is no longer listed
-        self._show_on_controls()
-
-    def _show_on_controls(self) -> None:
-        if self._blocks:
-            self._choice.show(_TITLES[self._chosen])
-            self._inputs.show(*self._blocks[self._chosen])
-
-    def _add_handle(self, index: int) -> None:
-        handle = self._server.scene.add_transform_controls(
-            f"/block{index}", scale=0.09, active_axes=(True, True, False), depth_test=False
-        )
-        handle.on_drag_end(self._queued(lambda: self._follow_handle(index)))
-        self._handles.append(handle)
-        label = self._server.scene.add_label(
-            f"/number{index}", str(index + 1), font_screen_scale=1.5, anchor="bottom-center"
-        )
-        self._labels.append(label)
-
-
-def _obstacle(block: Block) -> Obstacle:
-    """Its corners are rounded to 0.1 mm, so that a task file gives them exactly."""
-    x, y, degrees, *size = block
-    corners = to_base_frame(_SQUARE * size, np.array([x, y, math.radians(degrees)]))
-    return Obstacle(polygon=corners.round(4).tolist(), height=USUAL_HEIGHT)
-
+from phys2real.task.surroundings import Layout
+from phys2real.viewer.demo_objects import UNITS, DemoObject, as_archive, import_upload, refusal, shown_name
+from phys2real.viewer.demo_obstacles import ObstacleEditor
+from phys2real.viewer.demo_simulation import DemoSimulation
+from phys2real.viewer.scene import METHODS, method_title
+from phys2real.viewer.scene_view import SceneView, aim_cameras, pose_of, put_at
+from phys2real.viewer.side_panel import Inputs, add_slider, as_banner, as_html, describe_belief, legend
 
 FRAME_SECONDS = 1 / 30
 LONGEST_FRAME = 0.25
-"""After a longer pause, simulated time falls behind, and does not leap [s]."""
+"""The most time that one frame simulates [s]. After a longer pause, the simulation falls behind real time."""
 REST_SECONDS = 2.0
 """The object rests at a goal this long before the demo draws another."""
 INTRODUCTION = (
@@ -208,14 +46,25 @@ _NOTICEABLE = 0.002
 
 
 class DemoPage:
-    """Only `update` changes the table, so that it is changed from one thread. A button's callback queues its work.
+    """The demo's scene and controls.
 
-    The first of `choices` is shown first. Uploads are imported into `scratch`, and one that the rod would miss or
-    tip over is refused, unless `push_anyway` is set.
+    Only `update` changes the simulation, so that it is changed from one thread. A button's callback queues its work.
+
+    Args:
+        server: The server that shows the page.
+        run: The policy, which must take any object.
+        choices: The objects that the user can pick, by name. The first one is shown first.
+        scratch: An existing folder, into which uploads are imported.
+        push_anyway: Accept an upload that the pusher would miss, hit with the wrist or tip over.
     """
 
     def __init__(
-        self, server: viser.ViserServer, run: Run, choices: dict[str, Choice], scratch: Path, push_anyway: bool = False
+        self,
+        server: viser.ViserServer,
+        run: Run,
+        choices: dict[str, DemoObject],
+        scratch: Path,
+        push_anyway: bool = False,
     ) -> None:
         self._push_anyway = push_anyway
         self._server = server
@@ -224,14 +73,14 @@ class DemoPage:
         self._scratch = scratch
         self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._importer = ThreadPoolExecutor(1)
-        self._importing: Future[Choice] | None = None
+        self._importing: Future[DemoObject] | None = None
         self._imports = 0
         self._is_import_due = False
         self._rested = 0.0
-        face_tables(server)
+        aim_cameras(server)
         self._add_controls()
         self._chosen = next(iter(choices))
-        self.table = DemoTable(run, choices[self._chosen].obj, choices[self._chosen].folder, DEFAULT_METHOD)
+        self.simulation = DemoSimulation(run, choices[self._chosen].obj, choices[self._chosen].folder, DEFAULT_METHOD)
         self._show_object()
         self._show()
 
@@ -248,7 +97,7 @@ class DemoPage:
             self._importer.shutdown(wait=False, cancel_futures=True)
 
     def update(self, seconds: float) -> None:
-        """Do what the user has asked for, let this much time pass, and show it."""
+        """Apply the user's input, simulate this many seconds, and show the result."""
         clicks = [self._work.get() for _ in range(self._work.qsize())]  # an entry that preceded a click is taken first
         entries = self._follow_object, self._follow_method, self._follow_weight, self._follow_goal
         for work in (*entries, self._editor.follow_controls, *clicks, self._follow_upload):
@@ -256,11 +105,11 @@ class DemoPage:
                 work()
             except Phys2RealError as error:
                 self._say(str(error))
-        table = self.table
-        table.advance(seconds)
-        self._rested = self._rested + seconds if table.has_arrived and table.probed_seconds is None else 0.0
+        simulation = self.simulation
+        simulation.advance(seconds)
+        self._rested = self._rested + seconds if simulation.has_arrived and simulation.probed_seconds is None else 0.0
         if self._rested > REST_SECONDS and self._wanders.value:
-            table.draw_goal()
+            simulation.draw_goal()
         self._show()
 
     def _add_controls(self) -> None:
@@ -287,7 +136,7 @@ class DemoPage:
             self._unit = Inputs(self._unit_list)
             self._upload = gui.add_upload_button("Upload a mesh")
         self._editor = ObstacleEditor(self._server, self._place_obstacles, self._say, self._queued)
-        with gui.add_folder("This table, for phys2real eval"):
+        with gui.add_folder("This scene, for phys2real eval"):
             self._task = gui.add_text("Task file", "", multiline=True)
             save_task = gui.add_button(f"Save {TASK_FILE}")
             self._save_object = gui.add_button("Save the object")
@@ -303,10 +152,10 @@ class DemoPage:
         self._handle_goal: Array | None = None
 
         self._upload.on_upload(self._queued(self._request_import))
-        knock.on_click(self._queued(lambda: self.table.knock()))
+        knock.on_click(self._queued(lambda: self.simulation.knock()))
         save_task.on_click(self._download(lambda: (TASK_FILE, self._task_text().encode())))
         self._save_object.on_click(self._download(lambda: (f"{self._choice.saved_name}.zip", as_archive(self._choice))))
-        # Among obstacles each goal takes some planning, so only the one that is let go of counts.
+        # Among obstacles, each goal needs a route to be planned, so the goal changes only when the drag ends.
         self._handle.on_update(self._queued(self._drag_goal))
         self._handle.on_drag_end(self._queued(self._drop_goal))
 
@@ -323,38 +172,38 @@ class DemoPage:
         self._message.content = as_banner(*lines)
 
     @property
-    def _choice(self) -> Choice:
+    def _choice(self) -> DemoObject:
         return self._choices[self._chosen]
 
     def _show(self) -> None:
-        """Bring the scene, the text and every control up to date with the table."""
-        table = self.table
-        moment = table.moment
+        """Bring the scene, the text and every control up to date with the simulation."""
+        simulation = self.simulation
+        moment = simulation.moment
         self._scene.shows_push_map = self._shows_map.value
         self._scene.show(moment)
-        belief = "This method has no belief about the centre of mass."
+        belief = "This method does not estimate the centre of mass."
         self._status.content = as_html(
-            f"{table.setting.obj.name}: {self._activity()}",
+            f"{simulation.scenery.obj.name}: {self._activity()}",
             f"{moment.place}, {moment.error}.",
             belief if moment.belief is None else describe_belief(moment.belief),
         )
-        x, y, yaw = table.goal.tolist()
+        x, y, yaw = simulation.goal.tolist()
         self._goal.show(x, y, round(math.degrees(yaw), 2))
-        if self._handle_goal is not table.goal:
+        if self._handle_goal is not simulation.goal:
             self._put_handle_on_goal()
-        self._weight.show(*(100 * table.com).round(2).tolist())
+        self._weight.show(*(100 * simulation.com).round(2).tolist())
         self._object.show(self._chosen)
-        self._method.show(method_title(table.method))
-        self._method_text.content = as_html(METHODS[table.method][1], name="method")
+        self._method.show(method_title(simulation.method))
+        self._method_text.content = as_html(METHODS[simulation.method][1], name="method")
         self._task.value = self._task_text()
 
     def _activity(self) -> str:
-        table = self.table
-        if table.problem:
-            return table.problem
-        if (seconds := table.probed_seconds) is None:
-            return "At the goal." if table.has_arrived else "Pushing."
-        probe = table.run.settings.probe
+        simulation = self.simulation
+        if simulation.problem:
+            return simulation.problem
+        if (seconds := simulation.probed_seconds) is None:
+            return "At the goal." if simulation.has_arrived else "Pushing."
+        probe = simulation.run.settings.probe
         return (
             f"Probing, for {seconds:.0f} s of at most {probe.seconds:g} s. It heads for the goal once it knows the "
             f"centre of mass to ± {100 * probe.sigma:g} cm."
@@ -364,11 +213,11 @@ class DemoPage:
         """The task file, which begins with the command that runs it on the present object and method."""
         choice = self._choice
         command = ["phys2real", "eval", self._run.name, "--object", choice.argument or choice.saved_name]
-        command += ["--methods", self.table.method, "--task", TASK_FILE] + ["--push-anyway"] * self._push_anyway
+        command += ["--methods", self.simulation.method, "--task", TASK_FILE] + ["--push-anyway"] * self._push_anyway
         comments = [shlex.join(command)]
         if choice.argument is None:
             comments.append(f"For that folder, click 'Save the object', and unzip {choice.saved_name}.zip.")
-        return "".join(f"# {line}\n" for line in printable("\n".join(comments)).split("\n")) + self.table.as_task()
+        return "".join(f"# {line}\n" for line in printable("\n".join(comments)).split("\n")) + self.simulation.as_task()
 
     def _follow_object(self) -> None:
         if (entered := self._object.entered()) and entered[0] in self._choices:
@@ -376,20 +225,20 @@ class DemoPage:
 
     def _pick(self, name: str) -> None:
         """Put another object on the table, among the same obstacles."""
-        earlier = self.table
+        earlier = self.simulation
         choice = self._choices[name]
-        self.table = DemoTable(self._run, choice.obj, choice.folder, earlier.method, earlier=earlier)
+        self.simulation = DemoSimulation(self._run, choice.obj, choice.folder, earlier.method, earlier=earlier)
         self._chosen = name
         self._scene.remove()
         self._show_object()
-        if not np.array_equal(self.table.goal, earlier.goal):
+        if not np.array_equal(self.simulation.goal, earlier.goal):
             self._say("The goal was moved, since this object has no route to the last one.", *self._warnings())
 
     def _show_object(self) -> None:
-        table = self.table
-        self._scene: TableScene = TableScene(self._server, "/table", table.setting)
-        self._scene.show_obstacles(table.obstacles)
-        region = 100 * np.array(table.setting.obj.com_region)
+        simulation = self.simulation
+        self._scene: SceneView = SceneView(self._server, "/scene", simulation.scenery)
+        self._scene.show_obstacles(simulation.obstacles)
+        region = 100 * np.array(simulation.scenery.obj.com_region)
         for slider, values in zip(self._weight_sliders, region.T, strict=True):
             slider.min = math.floor(10 * values.min()) / 10
             slider.max = math.ceil(10 * values.max()) / 10
@@ -399,8 +248,8 @@ class DemoPage:
         self._say(*self._choice.notes, *warnings)
 
     def _warnings(self) -> list[str]:
-        """All that `import` and `eval` would warn of, for the present object."""
-        run = self.table.run
+        """The warnings that `import` and `eval` would give for the present object."""
+        run = self.simulation.run
         doubts = departures(run)
         if self._push_anyway and self._choice.folder is not None and (hazard := hazard_in_task(run)):
             doubts.append(f"{hazard.cause} The planar engine cannot show that.")
@@ -408,14 +257,14 @@ class DemoPage:
 
     def _follow_method(self) -> None:
         if (entered := self._method.entered()) and entered[0] in _METHODS_BY_TITLE:
-            self.table.use_method(_METHODS_BY_TITLE[entered[0]])
+            self.simulation.use_method(_METHODS_BY_TITLE[entered[0]])
             self._say()
 
     def _follow_weight(self) -> None:
         if (entered := self._weight.entered()) and math.isfinite(sum(entered)):
             wanted = np.divide(entered, 100)
-            self.table.move_weight(*wanted)
-            is_moved = math.dist(wanted, self.table.com) > _NOTICEABLE
+            self.simulation.move_weight(*wanted)
+            is_moved = math.dist(wanted, self.simulation.com) > _NOTICEABLE
             self._say("The centre of mass cannot be there in this object. It is at the nearest place." * is_moved)
 
     def _follow_goal(self) -> None:
@@ -425,9 +274,9 @@ class DemoPage:
 
     def _drag_goal(self) -> None:
         self._wanders.value = False
-        if not self.table.obstacles:
+        if not self.simulation.obstacles:
             self._aim(*pose_of(self._handle))
-            self._handle_goal = self.table.goal  # the handle stays under the pointer until it is let go of
+            self._handle_goal = self.simulation.goal  # the handle stays under the pointer until it is let go of
 
     def _drop_goal(self) -> None:
         try:
@@ -436,24 +285,24 @@ class DemoPage:
             self._put_handle_on_goal()
 
     def _put_handle_on_goal(self) -> None:
-        self._handle_goal = self.table.goal
-        put_at(self._handle, self.table.goal.tolist())
+        self._handle_goal = self.simulation.goal
+        put_at(self._handle, self.simulation.goal.tolist())
 
     def _aim(self, x: float, y: float, yaw: float) -> None:
         if not math.isfinite(x + y + yaw):
             return
         self._wanders.value = False
-        self.table.set_goal(x, y, yaw)
+        self.simulation.set_goal(x, y, yaw)
         self._say()
-        if math.dist((x, y), self.table.goal[:2]) > _NOTICEABLE:
-            place = "({:z.3f}, {:z.3f})".format(*self.table.goal)
+        if math.dist((x, y), self.simulation.goal[:2]) > _NOTICEABLE:
+            place = "({:z.3f}, {:z.3f})".format(*self.simulation.goal)
             self._say(
-                f"That goal was out of reach, so it was moved to {place}. For the rod to get around the object there, "
-                f"a goal must be {self.table.run.settings.goal_area.describe()}."
+                f"That goal was out of reach, so it was moved to {place}. For the pusher to get around the object, "
+                f"a goal must be {self.simulation.run.settings.goal_area.describe()}."
             )
 
     def _place_obstacles(self, obstacles: Layout) -> None:
-        self.table.set_obstacles(obstacles)
+        self.simulation.set_obstacles(obstacles)
         self._scene.show_obstacles(obstacles)
         self._say()
 
@@ -474,7 +323,7 @@ class DemoPage:
         self._importing = self._importer.submit(self._import, upload, self._unit_list.value, folder)
         self._importing.add_done_callback(lambda _: self._work.put(self._finish_import))
 
-    def _import(self, upload: viser.UploadedFile, units: str, folder: Path) -> Choice:
+    def _import(self, upload: viser.UploadedFile, units: str, folder: Path) -> DemoObject:
         choice = import_upload(upload.name, upload.content, units, folder, taken=self._choices)
         if (hazard := hazard_in_task(self._run.with_object(folder))) is None:
             return choice

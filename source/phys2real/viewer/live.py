@@ -1,4 +1,9 @@
-"""Showing work as it runs. The page has a process of its own, which is sent moments and cannot affect the work."""
+"""The feed behind `--view`, which shows `train`, `eval` or `deploy` while it runs.
+
+The page has a process of its own (`live_process`), at a low priority. The work never waits for it and takes no input
+from it, so the page can neither hold up the arm nor command it. `live_simulation` and `live_deployment` decide what is
+sent.
+"""
 
 import pickle
 import queue
@@ -13,20 +18,22 @@ from typing import NamedTuple
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import child
 from phys2real.core.terminal import note
-from phys2real.viewer.moments import Moment, Setting
+from phys2real.viewer.scene import Moment, Scenery
 from phys2real.viewer.serving import Address
 
 MOST_SHOWN = 9
-MOST_INSTANTS = 30_000
-"""A page that plays every clip holds about this many instants, or 300 MB, and then forgets its oldest clips."""
+"""The most environments that a page shows side by side."""
+MOST_FRAMES = 30_000
+"""A page that plays every clip holds about this many frames, or 300 MB, and then forgets its oldest clips."""
 START_SECONDS = 60.0
+"""The time limit for the page's process to start [s]."""
 SILENCE_SECONDS = 20.0
 """Once the work is over, a page whose process says nothing for this long is given up."""
 _LIVE_BACKLOG = 50
 
 
 class PageSetup(NamedTuple):
-    """What the page's process is told first."""
+    """The first message to the page's process. `live_page` describes the fields."""
 
     address: Address
     command: str
@@ -35,17 +42,18 @@ class PageSetup(NamedTuple):
 
 
 class Clip(NamedTuple):
-    """Tables that are shown side by side: some steps of training, a method's trials, or one trial on the arm."""
+    """The start of a clip: some steps of training, a method's trials, or one trial on the arm."""
 
     number: int
     title: str
-    settings: Sequence[Setting]
+    sceneries: Sequence[Scenery]
+    """One for each scene that is shown side by side."""
     seconds: float = 0.0
-    """How long it will last, if that is known."""
+    """The clip's duration [s], or 0 if it is not known."""
 
 
-class Instant(NamedTuple):
-    """A moment for each table of the latest clip."""
+class ClipFrame(NamedTuple):
+    """One frame of the latest clip, with a moment for each of its scenes."""
 
     time: float
     """When it is played, from the clip's start [s]."""
@@ -63,13 +71,13 @@ class Finished(NamedTuple):
     """The last message: no more clips will come."""
 
 
-type Message = Clip | Instant | Conclusion | Finished
+type Message = Clip | ClipFrame | Conclusion | Finished
 
 
 class LiveFeed:
     """Sends datagrams to the page's process from a thread of its own, so that the caller never waits.
 
-    While `backlog` messages are waiting for that process, further instants are dropped. Nothing else ever is.
+    While `backlog` messages are waiting for that process, further frames are dropped. Nothing else ever is.
     """
 
     def __init__(self, datagrams: socket.socket, backlog: int = _LIVE_BACKLOG) -> None:
@@ -79,15 +87,27 @@ class LiveFeed:
         self._waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._send_all, daemon=True).start()
 
-    def begin(self, title: str, settings: Sequence[Setting], seconds: float = 0.0) -> None:
-        """Start a new clip, with a table for each of `settings`. It will last for `seconds`, if that is known."""
+    def begin(self, title: str, sceneries: Sequence[Scenery], seconds: float = 0.0) -> None:
+        """Start a new clip.
+
+        Args:
+            title: A sentence that says what the clip shows.
+            sceneries: One for each scene that is shown side by side.
+            seconds: The clip's duration [s], or 0 if it is not known.
+        """
         self._number += 1
-        self._put(Clip(self._number, title, settings, seconds))
+        self._put(Clip(self._number, title, sceneries, seconds))
 
     def show(self, seconds: float, moments: Sequence[Moment], caption: str = "") -> None:
-        """Add the tables' moments at this time of the clip, with a line of text."""
+        """Add a frame to the clip, unless the page has fallen behind.
+
+        Args:
+            seconds: The frame's time since the clip's start [s].
+            moments: One for each of the clip's scenes.
+            caption: A line of text.
+        """
         if self._waiting.qsize() < self._backlog:
-            self._put(Instant(seconds, moments, caption))
+            self._put(ClipFrame(seconds, moments, caption))
 
     def conclude(self, text: str) -> None:
         """Say how the clip ended. The page shows that once the clip has been played, and keeps it in sight."""
@@ -124,7 +144,7 @@ def live_page(address: Address, command: str, introduction: str, plays_every_cli
     sender, receiver = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
     pipes = theirs, Connection(receiver.detach())
     with control, sender, child("phys2real.viewer.live_process", *pipes, OMP_NUM_THREADS="1") as process:
-        feed = LiveFeed(sender, MOST_INSTANTS if plays_every_clip else _LIVE_BACKLOG)
+        feed = LiveFeed(sender, MOST_FRAMES if plays_every_clip else _LIVE_BACKLOG)
         try:
             control.send(PageSetup(address, command, introduction, plays_every_clip))
             address.announce(_port(control))

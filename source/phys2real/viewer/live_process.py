@@ -1,4 +1,10 @@
-"""The process behind `--view`. It plays what a `LiveFeed` sends, at a low priority, and ends with its parent."""
+"""The process behind `--view`. It plays what a `LiveFeed` sends, at a low priority, and ends with its parent.
+
+For `train` and `deploy`, a new clip replaces the last one at once. For `eval`, which computes far faster than real
+time, every clip is played in turn while a tab is open. The page then stops by itself, so a script never hangs on it:
+`HOLD_SECONDS` after the last clip, `RELOAD_SECONDS` after the last tab has closed, or `VISITOR_SECONDS` after its start
+if no tab was ever opened.
+"""
 
 import math
 import os
@@ -19,14 +25,15 @@ from phys2real.core.processes import inherited_pipes
 from phys2real.core.text import one_line
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
-from phys2real.viewer.browser import Inputs, TableScene, as_html, describe_belief, face_tables, grid_origins, legend
-from phys2real.viewer.live import MOST_INSTANTS, Clip, Conclusion, Finished, Instant, Message, PageSetup
-from phys2real.viewer.moments import Moment
+from phys2real.viewer.live import MOST_FRAMES, Clip, ClipFrame, Conclusion, Finished, Message, PageSetup
+from phys2real.viewer.scene import Moment
+from phys2real.viewer.scene_view import SceneView, aim_cameras, grid_origins
 from phys2real.viewer.serving import serving
+from phys2real.viewer.side_panel import Inputs, as_html, describe_belief, legend
 
 FRAME_SECONDS = 1 / 15
 CATCHING_UP_SECONDS = 10.0
-"""Live work that runs ahead is played so much faster that its lead would be gone in this long."""
+"""If live work runs ahead of the page, it is played at the speed that would catch up in this long [s]."""
 LONGEST_CLIP_SECONDS = 20.0
 """Where every clip is played, a longer one is sped up to take this long."""
 HOLD_SECONDS = 3.0
@@ -34,19 +41,20 @@ HOLD_SECONDS = 3.0
 VISITOR_SECONDS = 30.0
 """A page that plays every clip waits this long from its start for a first tab, even if the work is over sooner."""
 RELOAD_SECONDS = 5.0
-"""It waits this long after its last tab has closed, in case that is only being reloaded."""
+"""The page waits this long after its last tab has closed, in case the tab is only being reloaded."""
 NICENESS = 12
-"""It gets a fifteenth of a busy core. With less, the page loads too slowly while training fills every core."""
+"""The process gets a fifteenth of a busy core. With less, the page loads too slowly while training fills every core."""
 _LONGEST_DATAGRAM = 2**18
 _MOST_CONCLUSIONS = 8
 _PATH_POINTS = 200
 _SENDING_SECONDS = 0.5
 """The time that the last frame is given to reach the tabs."""
 _JUMP = 0.15
-"""A rod that moves farther between two moments has been reset [m]."""
+"""A pusher that moves farther between two moments has been reset [m]."""
 
 
 def _between(before: Moment, after: Moment, share: float) -> Moment:
+    """The moment at this share of the way from one to the next. A reset is not interpolated."""
     if before.pose is None or after.pose is None or math.dist(before.tip, after.tip) > _JUMP:
         return before
     change = after.pose - before.pose
@@ -55,11 +63,11 @@ def _between(before: Moment, after: Moment, share: float) -> Moment:
 
 
 @dataclass
-class _Recording:
-    """A clip, with as many of its instants as have come."""
+class _ReceivedClip:
+    """A clip, with the frames that have arrived so far."""
 
     clip: Clip
-    instants: list[Instant] = field(default_factory=list)
+    frames: list[ClipFrame] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -76,15 +84,15 @@ class LivePage:
         gui.add_html(as_html(setup.introduction, name="introduction"))
         self._list = gui.add_dropdown("Showing", [""], visible=False)
         self._choice = Inputs(self._list)
-        self._status = gui.add_html(as_html("Waiting for the first moment."))
+        self._status = gui.add_html(as_html("Waiting for the first frame."))
         self._outcomes = gui.add_html("")
         self._has_route = setup.command == "deploy"
         self._legend = gui.add_html(legend(self._has_route, has_push_map=False))
-        face_tables(server)
-        self._recordings: list[_Recording] = []
-        self._playing: _Recording | None = None
+        aim_cameras(server)
+        self._clips: list[_ReceivedClip] = []
+        self._playing: _ReceivedClip | None = None
         self._conclusions: dict[int, str] = {}
-        self._tables: list[TableScene] = []
+        self._views: list[SceneView] = []
         self._paths: list[deque[Array]] = []
         self._row = 0
         self._time = 0.0
@@ -95,13 +103,13 @@ class LivePage:
         """Whether the feed has sent its last clip."""
 
     def take(self, message: Message) -> None:
-        """Take in what the feed has sent."""
+        """Store a message from the feed."""
         if isinstance(message, Clip):
-            self._add(_Recording(message))
-        elif isinstance(message, Instant) and self._recordings:
-            self._recordings[-1].instants.append(message)
-        elif isinstance(message, Conclusion) and self._recordings:
-            self._conclusions[self._recordings[-1].clip.number] = message.text
+            self._add(_ReceivedClip(message))
+        elif isinstance(message, ClipFrame) and self._clips:
+            self._clips[-1].frames.append(message)
+        elif isinstance(message, Conclusion) and self._clips:
+            self._conclusions[self._clips[-1].clip.number] = message.text
         elif isinstance(message, Finished):
             self.is_finished = True
 
@@ -120,7 +128,7 @@ class LivePage:
 
     @property
     def _has_shown_all(self) -> bool:
-        return self.is_finished and self._held > HOLD_SECONDS and self._playing is self._recordings[-1]
+        return self.is_finished and self._held > HOLD_SECONDS and self._playing is self._clips[-1]
 
     def update(self, seconds: float) -> None:
         """Play on for this long. Where every clip is played, time passes only while a tab is open."""
@@ -130,9 +138,9 @@ class LivePage:
         if self._playing is None or (self._plays_every_clip and not is_watched):
             return
         number = self._playing.clip.number
-        following = next((each for each in self._recordings if each.clip.number > number), None)
+        following = next((each for each in self._clips if each.clip.number > number), None)
         if entered := self._choice.entered():
-            self._play(next((each for each in self._recordings if each.name == entered[0]), self._playing))
+            self._play(next((each for each in self._clips if each.name == entered[0]), self._playing))
         elif following is not None and self._held > HOLD_SECONDS:
             self._play(following)
         else:
@@ -140,54 +148,52 @@ class LivePage:
         if is_watched:
             self._show(self._playing)
 
-    def _add(self, recording: _Recording) -> None:
-        recordings = self._recordings
-        while recordings and (
-            not self._plays_every_clip or sum(len(each.instants) for each in recordings) > MOST_INSTANTS
-        ):
-            recordings.pop(0)
-        recordings.append(recording)
+    def _add(self, received: _ReceivedClip) -> None:
+        clips = self._clips
+        while clips and (not self._plays_every_clip or sum(len(each.frames) for each in clips) > MOST_FRAMES):
+            clips.pop(0)
+        clips.append(received)
         if self._plays_every_clip:
-            self._list.options = [each.name for each in recordings]
-            self._list.visible = len(recordings) > 1
+            self._list.options = [each.name for each in clips]
+            self._list.visible = len(clips) > 1
             self._choice.entered()  # viser changes the value if it is no longer listed
         if self._playing is None or not self._plays_every_clip:
-            self._play(recording)
+            self._play(received)
 
-    def _play(self, recording: _Recording) -> None:
-        settings = recording.clip.settings
-        if list(settings) != [table.setting for table in self._tables]:
-            count = len(settings)
-            if count != len(self._tables):
-                face_tables(self._server, count)
-            for table in self._tables:
-                table.remove()
-            self._tables = [
-                TableScene(self._server, f"/table{index}", setting, tuple(origin), has_arm=count == 1)
-                for index, (setting, origin) in enumerate(zip(settings, grid_origins(count), strict=True))
+    def _play(self, received: _ReceivedClip) -> None:
+        sceneries = received.clip.sceneries
+        if list(sceneries) != [view.scenery for view in self._views]:
+            count = len(sceneries)
+            if count != len(self._views):
+                aim_cameras(self._server, count)
+            for view in self._views:
+                view.remove()
+            self._views = [
+                SceneView(self._server, f"/scene{index}", scenery, tuple(origin), has_arm=count == 1)
+                for index, (scenery, origin) in enumerate(zip(sceneries, grid_origins(count), strict=True))
             ]
-            for table in self._tables:
-                table.shows_push_map = count == 1  # in a grid it is too small to make out
+            for view in self._views:
+                view.shows_push_map = count == 1  # in a grid it is too small to make out
             self._legend.content = legend(self._has_route, has_push_map=count == 1)
-        self._playing = recording
-        self._paths = [deque(maxlen=_PATH_POINTS) for _ in settings]
+        self._playing = received
+        self._paths = [deque(maxlen=_PATH_POINTS) for _ in sceneries]
         self._row = 0
         self._time = self._held = 0.0
 
-    def _speed(self, recording: _Recording) -> float:
+    def _speed(self, received: _ReceivedClip) -> float:
         if self._plays_every_clip:
-            return max(1.0, recording.clip.seconds / LONGEST_CLIP_SECONDS)
-        return 1 + (recording.instants[-1].time - self._time) / CATCHING_UP_SECONDS
+            return max(1.0, received.clip.seconds / LONGEST_CLIP_SECONDS)
+        return 1 + (received.frames[-1].time - self._time) / CATCHING_UP_SECONDS
 
-    def _advance(self, recording: _Recording, seconds: float, is_complete: bool) -> None:
-        instants = recording.instants
-        if is_complete and self._row >= len(instants) - 1:
+    def _advance(self, received: _ReceivedClip, seconds: float, is_complete: bool) -> None:
+        frames = received.frames
+        if is_complete and self._row >= len(frames) - 1:
             self._held += seconds
-        if not instants:
+        if not frames:
             return
-        self._time = min(max(self._time + self._speed(recording) * seconds, instants[0].time), instants[-1].time)
-        while self._row + 1 < len(instants) and instants[self._row + 1].time <= self._time:
-            for path, moment in zip(self._paths, instants[self._row].moments, strict=True):
+        self._time = min(max(self._time + self._speed(received) * seconds, frames[0].time), frames[-1].time)
+        while self._row + 1 < len(frames) and frames[self._row + 1].time <= self._time:
+            for path, moment in zip(self._paths, frames[self._row].moments, strict=True):
                 distance = math.dist(path[-1], moment.tip[:2]) if path else math.inf
                 if distance > _JUMP:
                     path.clear()
@@ -195,25 +201,25 @@ class LivePage:
                     path.append(moment.tip[:2])
             self._row += 1
 
-    def _show(self, recording: _Recording) -> None:
-        clip = recording.clip
-        is_at_end = self._row >= len(recording.instants) - 1
+    def _show(self, received: _ReceivedClip) -> None:
+        clip = received.clip
+        is_at_end = self._row >= len(received.frames) - 1
         ended = [text for number, text in self._conclusions.items() if number < clip.number + is_at_end]
         farewell = "That was all, and this page has stopped. The terminal has the results." * self._has_shown_all
         self._outcomes.content = as_html(*ended[-_MOST_CONCLUSIONS:], farewell, name="outcomes", is_bold=True)
-        if self._plays_every_clip and recording.name in self._list.options:
-            self._choice.show(recording.name)
-        if not recording.instants:
+        if self._plays_every_clip and received.name in self._list.options:
+            self._choice.show(received.name)
+        if not received.frames:
             return
-        before = recording.instants[self._row]
-        after = before if is_at_end else recording.instants[self._row + 1]
+        before = received.frames[self._row]
+        after = before if is_at_end else received.frames[self._row + 1]
         share = (self._time - before.time) / max(after.time - before.time, 1e-9)
-        for table, path, first, second in zip(self._tables, self._paths, before.moments, after.moments, strict=True):
-            table.show(_between(first, second, share)._replace(path=np.array(path)))
+        for view, path, first, second in zip(self._views, self._paths, before.moments, after.moments, strict=True):
+            view.show(_between(first, second, share)._replace(path=np.array(path)))
         lines = [clip.title, before.caption]
-        if self._plays_every_clip and (speed := self._speed(recording)) > 1:
+        if self._plays_every_clip and (speed := self._speed(received)) > 1:
             lines.append(f"Played {speed:.2g} times as fast.")
-        if len(self._tables) == 1:
+        if len(self._views) == 1:
             moment = before.moments[0]
             lines += [moment.error, "" if moment.belief is None else describe_belief(moment.belief)]
         self._status.content = as_html(*lines)
@@ -229,10 +235,12 @@ def _give_way() -> None:
 
 
 def serve(control: Connection, feed: Connection) -> None:
-    """Play the `feed` until `control` closes.
+    """Play the feed until `control` closes.
 
-    `control` gives the `PageSetup`, and is told the port. Once the feed is finished, it is told in every frame why the
-    page goes on, and at last None.
+    Args:
+        control: Gives the `PageSetup`, and is sent the port. Once the feed is finished, it is sent
+            `LivePage.reason_to_go_on` in every frame.
+        feed: The datagram socket that a `LiveFeed` sends to.
     """
     datagrams = socket.socket(fileno=os.dup(feed.fileno()))
     setup = control.recv()

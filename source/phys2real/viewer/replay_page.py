@@ -1,4 +1,4 @@
-"""The page of `phys2real view`: a list of trials, a time slider, and the table."""
+"""The page of `phys2real view`: a list of trials, a time slider, and the scene."""
 
 import time
 
@@ -7,16 +7,17 @@ import viser
 from phys2real.core.episode import Episode
 from phys2real.core.errors import InputError
 from phys2real.core.text import printable
-from phys2real.viewer.browser import Inputs, TableScene, add_slider, as_html, describe_belief, face_tables, legend
-from phys2real.viewer.moments import moment_at
 from phys2real.viewer.replays import Replays
+from phys2real.viewer.scene import moment_at
+from phys2real.viewer.scene_view import SceneView, aim_cameras
+from phys2real.viewer.side_panel import Inputs, add_slider, as_html, describe_belief, legend
 
 MOST_LISTED = 1000
 FRAME_SECONDS = 1 / 30
 
 
 class ReplayPage:
-    """Its controls have no callbacks: `update` follows them, so nothing is changed from two threads."""
+    """Replays a folder's trials. `update` polls the controls, so that the page is changed from one thread."""
 
     def __init__(self, server: viser.ViserServer, replays: Replays) -> None:
         self._server = server
@@ -24,7 +25,7 @@ class ReplayPage:
         self._trials = {printable(f"{number}. {trial.verdict}: {trial.title}"): trial for number, trial in listed}
         self.summary = replays.describe(list(self._trials.values()))
         """How many trials failed, and how many the list holds."""
-        face_tables(server)
+        aim_cameras(server)
         gui = server.gui
         where = "simulated trials" if replays.is_simulated else "trials on a real arm"
         introduction = f"A replay of {where}, in which the arm pushes an object to the green goal."
@@ -37,7 +38,7 @@ class ReplayPage:
         self._status = gui.add_html("")
         gui.add_html(legend())
         self._chosen: str | None = None
-        self._table: TableScene | None = None
+        self._view: SceneView | None = None
         self._episode: Episode | None = None
         self._time = 0.0
 
@@ -51,10 +52,10 @@ class ReplayPage:
             time.sleep(max(0.0, now + FRAME_SECONDS - time.monotonic()))
 
     def update(self, seconds: float) -> None:
-        """Follow the controls, after this long."""
+        """Apply the user's input, and play on for this many seconds."""
         if self._choice.value != self._chosen and self._choice.value in self._trials:
             self._open(self._choice.value)
-        if self._episode is None or self._table is None or self._chosen is None:
+        if self._episode is None or self._view is None or self._chosen is None:
             return
         is_watched = bool(self._server.get_clients())
         if entered := self._time_input.entered():
@@ -64,8 +65,8 @@ class ReplayPage:
             self._time = (self._time + seconds) % (self._slider.max + 1)
         self._time_input.show(round(min(self._time, self._slider.max), 2))
         moment = moment_at(self._episode, self._time)
-        self._table.shows_push_map = self._shows_map.value
-        self._table.show(moment)
+        self._view.shows_push_map = self._shows_map.value
+        self._view.show(moment)
         belief = "" if moment.belief is None else describe_belief(moment.belief)
         ending = self._trials[self._chosen].ending
         self._status.content = as_html(self._chosen, ending, moment.place, moment.error, belief)
@@ -79,9 +80,9 @@ class ReplayPage:
             self._episode = None
             self._status.content = as_html(str(error))
             return
-        if self._table is None or self._table.setting is not trial.setting:
-            if self._table is not None:
-                self._table.remove()
-            self._table = TableScene(self._server, "/table", trial.setting)
+        if self._view is None or self._view.scenery is not trial.scenery:
+            if self._view is not None:
+                self._view.remove()
+            self._view = SceneView(self._server, "/scene", trial.scenery)
         self._time = 0.0
         self._slider.max = max(round(float(self._episode.t[-1] - self._episode.t[0]), 2), 0.02)

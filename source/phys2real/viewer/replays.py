@@ -1,4 +1,8 @@
-"""The trials that a folder from `eval` or `deploy` holds, ready to be replayed."""
+"""The trials that a folder from `eval` or `deploy` holds, ready to be replayed.
+
+An evaluation keeps only a sample of its trials, unless it was run with `--record`: see `Evaluation.episodes`. A
+simulated trial is replayed with its true poses, and a deployment with the tracked ones.
+"""
 
 import csv
 from collections.abc import Sequence
@@ -19,10 +23,10 @@ from phys2real.hardware.records import SETTINGS_FILE, Deployment, DeploymentFold
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, flat_object, load_object
 from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
 from phys2real.task.scene import GoalYaw, equal_yaws, nearest_goal
-from phys2real.viewer.moments import Setting
+from phys2real.viewer.scene import Scenery
 
 _TRIALS_FILE = "trials.csv"
-"""As `evaluation.records` names it. That module needs torch, which a deployment does not load."""
+"""As `evaluation.storage` names it. That module depends on torch, which a deployment does not load."""
 _GOAL = ("goal_x", "goal_y", "goal_yaw")
 _BELIEF = ("com_x", "com_y", "com_sigma_x", "com_sigma_y")
 _TRUE_POSE = ("true_x", "true_y", "true_yaw")
@@ -37,7 +41,7 @@ class Replay:
     verdict: str
     success: bool
     log: Path
-    setting: Setting
+    scenery: Scenery
     goal_yaw: GoalYaw
     is_compared: bool = False
     """Whether it is the one trial of an evaluation's first case that is kept for every method."""
@@ -46,7 +50,7 @@ class Replay:
     """How it ended, in a sentence or two."""
 
     def episode(self) -> Episode:
-        """Read the log. Of the yaws that satisfy a goal, it holds the one at which the object ended."""
+        """Read the log. If several yaws satisfy a goal, the goal is given the one nearest to where the object ended."""
         numbers = read_columns(self.log, REQUIRED, "episode", (*_GOAL, *_BELIEF, *_TRUE_POSE, *_TRUE_COM)).numbers
         rows = np.flatnonzero(np.isfinite([numbers[name] for name in ("t", "pusher_x", "pusher_y")]).all(axis=0))
         if not len(rows):
@@ -72,10 +76,10 @@ class Replay:
         )
 
     def _goals(self, goals: Array | None, poses: Array) -> list[tuple[int, tuple[float, float, float]]]:
-        """Each goal, after the last row in which it held."""
+        """For each goal in turn, the last row in which it was in force, and its pose."""
         if goals is None or not np.isfinite(goals).all():
             return []
-        obj = self.setting.obj
+        obj = self.scenery.obj
         equal = np.array(equal_yaws(obj, self.goal_yaw))
         found = []
         for last in np.flatnonzero(np.diff(goals, axis=0, append=np.inf).any(axis=1)).tolist():
@@ -92,7 +96,7 @@ class Replays:
     trials: list[Replay]
     is_simulated: bool
     compared: list[Replay]
-    """Those that are `is_compared`, in the order of their methods."""
+    """The same trial of each method, which a video shows side by side."""
     folder: Path
 
     def describe(self, shown: Sequence[Replay]) -> str:
@@ -149,7 +153,7 @@ def read_replays(folder: Path) -> Replays:
         trials, is_simulated = _evaluated(folder), True
         remedy = "Its logs are missing: run `eval` again."
     elif (folder / "results.json").is_file():
-        raise InputError(f"{folder} keeps figures, but no trials to replay. Run `phys2real eval`, and view its folder.")
+        raise InputError(f"{folder} has results, but no trials to replay. Run `phys2real eval`, and view its folder.")
     else:
         raise InputError(f"{folder} is not a folder from `eval` or `deploy`. Give one, such as evals/any-1.")
     if not trials:
@@ -162,28 +166,28 @@ def _evaluated(folder: Path) -> list[Replay]:
     listing = read_record(folder / REPLAYS_FILE, ReplayList, "Run `eval` again.")
     trials = []
     for group in listing.groups:
-        setting = Setting(load_object(folder / group.object), folder / group.object, group.pusher, table=group.table)
+        scenery = Scenery(load_object(folder / group.object), folder / group.object, group.pusher, table=group.table)
         for trial in group.trials:
             if (folder / trial.log).is_file():
                 verdict = "success" if trial.cause is None else f"failure ({trial.cause})"
                 log = folder / trial.log
-                table = replace(setting, obstacles=trial.obstacles)
+                own = replace(scenery, obstacles=trial.obstacles)
                 words = outcome_in_words(not trial.cause, "time_limit" if trial.cause == "time" else trial.cause)
-                replay = Replay(trial.title, verdict, not trial.cause, log, table, group.goal_yaw, trial.is_compared)
+                replay = Replay(trial.title, verdict, not trial.cause, log, own, group.goal_yaw, trial.is_compared)
                 trials.append(replace(replay, ending=f"It {words}."))
     return trials
 
 
 def _deployed(folder: DeploymentFolder) -> tuple[list[Replay], bool]:
     deployment = folder.deployment()
-    setting = _setting_of(folder, deployment)
+    scenery = _scenery_of(folder, deployment)
     trials = [
         Replay(
             title=f"{deployment.object}, {deployment.method}, trial {trial.number}",
             verdict="success" if trial.success else f"failure ({trial.stop})",
             success=trial.success,
             log=folder.log(trial.number),
-            setting=replace(setting, obstacles=trial.obstacles, table=trial.table),
+            scenery=replace(scenery, obstacles=trial.obstacles, table=trial.table),
             goal_yaw="exact",  # the log holds the nearest goal already
             true_com=trial.true_com,
             ending=f"It {outcome_in_words(trial.success, trial.stop)}. {trial.detail}".strip(),
@@ -194,11 +198,11 @@ def _deployed(folder: DeploymentFolder) -> tuple[list[Replay], bool]:
     return trials, deployment.simulated
 
 
-def _setting_of(folder: DeploymentFolder, deployment: Deployment) -> Setting:
-    """Format 1 has no copy of the object. A built-in one is then known by its outline, and any other drawn flat."""
+def _scenery_of(folder: DeploymentFolder, deployment: Deployment) -> Scenery:
+    """Format 1 stores no copy of the object. A built-in one is then found by its outline, and any other is a prism."""
     for place in (folder.object, *built_in_objects().values()):
         if (place / OBJECT_FILE).is_file() and (obj := load_object(place)).outline == deployment.outline:
-            return Setting(obj, place, deployment.cell.pusher)
-    return Setting(
+            return Scenery(obj, place, deployment.cell.pusher)
+    return Scenery(
         flat_object(deployment.object, deployment.outline, height=0.03, mass=0.2), None, deployment.cell.pusher
     )

@@ -1,6 +1,6 @@
-"""Writing trials into a video, one or several side by side.
+"""Videos of trials, one or several side by side. MuJoCo's renderer draws them over EGL, with no display or GPU.
 
-Drawing a table without a display, with MuJoCo's renderer over EGL. It needs no GPU.
+A video ends `LAST_SECONDS` after the last pusher has come to rest.
 """
 
 import math
@@ -27,37 +27,38 @@ from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import planar_transform
 from phys2real.viewer import appearance as looks
-from phys2real.viewer.moments import Moment, Setting, moment_at
+from phys2real.viewer.scene import Moment, Scenery, moment_at
 
 MOST_PANELS = 6
 LAST_SECONDS = 1.0
 """A video goes on this long after everything has come to rest."""
 _AT_REST = 0.002
-"""A rod that stays within this of where it ends is at rest [m]."""
+"""A pusher that stays within this distance of its last position is at rest [m]."""
 
 
-class Format(NamedTuple):
+class VideoFormat(NamedTuple):
+    """The size [px], frame rate [Hz] and playback speed of one kind of video file."""
+
     width: int
     height: int
     rate: int
     speed: float
-    """Seconds of the trial for each of the video."""
+    """Seconds of the trial in each second of the video."""
 
 
-FORMATS = {".mp4": Format(1280, 720, 30, 1.0), ".gif": Format(640, 360, 10, 1.5)}
+FORMATS = {".mp4": VideoFormat(1280, 720, 30, 1.0), ".gif": VideoFormat(640, 360, 10, 1.5)}
 
 
 class Panel(NamedTuple):
     """One trial in a video."""
 
     title: str
-    setting: Setting
+    scenery: Scenery
     episode: Episode
 
 
 def require_video(path: Path) -> None:
     """Refuse now, before any trial is run, a video that could not be written."""
-
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"--video writes MP4 or GIF, and {path.name} is neither. End its name in .mp4 or .gif.")
     require_new_file(path, "--video")
@@ -65,7 +66,7 @@ def require_video(path: Path) -> None:
 
 
 def moving_seconds(episode: Episode) -> float:
-    """How long after its start the rod last moved."""
+    """The time from the episode's start until the pusher last moved [s]."""
     is_away = np.linalg.norm(episode.rod - episode.rod[-1], axis=1) > _AT_REST
     last = min(int(np.flatnonzero(is_away).max(initial=-1)) + 1, len(episode.t) - 1)
     return float(episode.t[last] - episode.t[0])
@@ -74,7 +75,14 @@ def moving_seconds(episode: Episode) -> float:
 def write_video(
     path: Path, panels: Sequence[Panel], note: str, show: Callable[[int, int], object] = lambda *done: None
 ) -> None:
-    """Write the file whole or not at all. `note` stands in a corner; `show` is told the frames done and in all."""
+    """Write a video, whole or not at all.
+
+    Args:
+        path: A new file, whose suffix is a key of `FORMATS`.
+        panels: The trials to show side by side, up to `MOST_PANELS`.
+        note: Text for the lower left corner, such as "Simulated".
+        show: Called with the number of frames that are done, and their total.
+    """
     form = FORMATS[path.suffix.lower()]
     seconds = max(moving_seconds(panel.episode) for panel in panels) + LAST_SECONDS
     times = np.arange(0, seconds, form.speed / form.rate)
@@ -96,7 +104,7 @@ def write_video(
         partial.unlink(missing_ok=True)
 
 
-def _write_mp4(path: Path, pictures: Iterator[Image.Image], form: Format) -> None:
+def _write_mp4(path: Path, pictures: Iterator[Image.Image], form: VideoFormat) -> None:
     with av.open(os.fspath(path.absolute()), "w", format="mp4", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("libx264", rate=form.rate, options={"preset": "veryfast", "crf": "20"})
         stream.width = form.width
@@ -107,7 +115,7 @@ def _write_mp4(path: Path, pictures: Iterator[Image.Image], form: Format) -> Non
         container.mux(stream.encode())
 
 
-def _write_gif(path: Path, pictures: Iterator[Image.Image], form: Format) -> None:
+def _write_gif(path: Path, pictures: Iterator[Image.Image], form: VideoFormat) -> None:
     """All frames share one palette, without dithering, so that what stands still is stored once."""
     frames = list(pictures)
     sample = Image.fromarray(np.vstack([np.asarray(each) for each in frames[:: math.ceil(len(frames) / 4)]]))
@@ -116,8 +124,7 @@ def _write_gif(path: Path, pictures: Iterator[Image.Image], form: Format) -> Non
     first.save(path, "GIF", save_all=True, append_images=rest, duration=1000 // form.rate, loop=0, optimize=True)
 
 
-def _pictures(panels: Sequence[Panel], times: np.ndarray, form: Format, note: str) -> Iterator[Image.Image]:
-
+def _pictures(panels: Sequence[Panel], times: np.ndarray, form: VideoFormat, note: str) -> Iterator[Image.Image]:
     rows = 1 if len(panels) <= 3 else 2
     columns = math.ceil(len(panels) / rows)
     width = form.width // columns
@@ -125,20 +132,22 @@ def _pictures(panels: Sequence[Panel], times: np.ndarray, form: Format, note: st
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), max(11, min(height, width) // 28))
     with ExitStack() as stack:
         stack.callback(open_gl().free)
-        settings = {id(panel.setting): panel.setting for panel in panels}
-        renderers = {key: stack.enter_context(closing(Renderer(each, width, height))) for key, each in settings.items()}
+        sceneries = {id(panel.scenery): panel.scenery for panel in panels}
+        renderers = {
+            key: stack.enter_context(closing(Renderer(each, width, height))) for key, each in sceneries.items()
+        }
         for time in times:
             whole = Image.new("RGB", (form.width, form.height))
             for index, panel in enumerate(panels):
                 moment = moment_at(panel.episode, time)
-                picture = Image.fromarray(renderers[id(panel.setting)].render(moment))
-                _caption(picture, font, [printable(panel.title), *_figures(moment)], at_top=True)
+                picture = Image.fromarray(renderers[id(panel.scenery)].render(moment))
+                _caption(picture, font, [printable(panel.title), *_status_lines(moment)], at_top=True)
                 whole.paste(picture, (index % columns * width, index // columns * height))
             _caption(whole, font, [f"{time:.1f} s. {note}"], at_top=False)
             yield whole
 
 
-def _figures(moment: Moment) -> list[str]:
+def _status_lines(moment: Moment) -> list[str]:
     if moment.belief is None:
         return [moment.error]
     sigma_x, sigma_y = moment.belief.sigma
@@ -157,9 +166,9 @@ def _caption(picture: Image.Image, font: ImageFont.FreeTypeFont, lines: list[str
 
 
 _AWAY = (0.0, 0.0, -50.0)
-"""What is not shown is put here."""
+"""Bodies that are hidden are moved here [m]."""
 _FIELD_OF_VIEW = 36.0
-"""Vertically, in degrees, for a picture that is half again as wide as it is high, or wider."""
+"""The vertical field of view [°]. It is widened for a narrow picture."""
 _PALETTE_WIDTH = 512
 _MOST_GEOMS = 1000
 
@@ -212,8 +221,8 @@ def _add_painted_mesh(spec: Any, body: Any, mesh: trimesh.Trimesh) -> None:
     _add_mesh(spec, body, mesh, uv, material="paint")
 
 
-def _model(setting: Setting, width: int, height: int) -> Any:
-    """Its mocap bodies are the 8 links, the object and the goal."""
+def _model(scenery: Scenery, width: int, height: int) -> Any:
+    """The scene as a MuJoCo model, whose mocap bodies are the 8 links, the object and the goal."""
     spec = mujoco.MjSpec()
     visual = spec.visual
     visual.global_.offwidth = width
@@ -235,10 +244,10 @@ def _model(setting: Setting, width: int, height: int) -> Any:
         diffuse=(0.45, 0.45, 0.45),
         specular=(0.1, 0.1, 0.1),
     )
-    _add_mesh(spec, world, looks.table_mesh(setting), rgba=_rgba(looks.TABLE))
+    _add_mesh(spec, world, looks.table_mesh(scenery), rgba=_rgba(looks.TABLE))
     world.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=(0, 0, -0.3), size=(30, 30, 30), rgba=_rgba(looks.FLOOR))
 
-    for obstacle in looks.obstacle_meshes(setting.obstacles):
+    for obstacle in looks.obstacle_meshes(scenery.obstacles):
         _add_mesh(spec, world, obstacle, rgba=_rgba(looks.OBSTACLE))
 
     backward = trimesh.unitize(np.subtract(looks.EYE, looks.LOOK_AT))
@@ -249,20 +258,26 @@ def _model(setting: Setting, width: int, height: int) -> Any:
     world.add_camera(pos=looks.EYE, quat=axes.as_quat(scalar_first=True), fovy=field)
 
     *links, body, goal = (world.add_body(mocap=True) for _ in range(10))
-    for part in looks.arm_parts(setting.pusher):
+    for part in looks.arm_parts(scenery.pusher):
         _add_mesh(spec, links[part.link], part.mesh, rgba=_rgba(part.colour))
-    mesh = looks.object_mesh(setting)
+    mesh = looks.object_mesh(scenery)
     _add_painted_mesh(spec, body, mesh)
-    _add_mesh(spec, goal, looks.ghost_mesh(setting), rgba=_rgba(looks.GOAL, looks.GOAL_OPACITY))
+    _add_mesh(spec, goal, looks.ghost_mesh(scenery), rgba=_rgba(looks.GOAL, looks.GOAL_OPACITY))
     return spec.compile()
 
 
 class Renderer:
-    """Pictures of this size of one setting. `open_gl` must have been called in this thread."""
+    """Renders one scene. `open_gl` must have been called in this thread.
 
-    def __init__(self, setting: Setting, width: int, height: int) -> None:
-        self._setting = setting
-        self._model = _model(setting, width, height)
+    Args:
+        scenery: The object, the pusher, the table and the obstacles.
+        width: The picture's width [px].
+        height: Its height [px].
+    """
+
+    def __init__(self, scenery: Scenery, width: int, height: int) -> None:
+        self._scenery = scenery
+        self._model = _model(scenery, width, height)
         self._data = mujoco.MjData(self._model)
         self._scene = mujoco.MjvScene(self._model, _MOST_GEOMS)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_CULL_FACE] = False  # decimating has turned a few of the arm's faces
@@ -273,11 +288,11 @@ class Renderer:
         self._viewport = mujoco.MjrRect(0, 0, width, height)
 
     def render(self, moment: Moment) -> NDArray[np.uint8]:
-        """The picture (rows, columns, 3)."""
+        """An RGB picture (height, width, 3) of the scene at this moment."""
         body, goal = (
             None if pose is None else planar_transform(tuple(pose), 0.0) for pose in (moment.pose, moment.goal)
         )
-        for index, pose in enumerate([*looks.arm_poses(moment.tip, self._setting.pusher), body, goal]):
+        for index, pose in enumerate([*looks.arm_poses(moment.tip, self._scenery.pusher), body, goal]):
             if pose is None or not np.isfinite(pose).all():
                 self._data.mocap_pos[index] = _AWAY
             else:
@@ -299,11 +314,12 @@ class Renderer:
         return picture[::-1]
 
     def close(self) -> None:
+        """Free the renderer's OpenGL resources."""
         self._context.free()
 
     def _add_marks(self, moment: Moment, body: Array) -> None:
         """The belief and the true centre of mass, over an object at this pose (4, 4)."""
-        height = self._setting.obj.height
+        height = self._scenery.obj.height
         if moment.belief is not None:
             self._add_lines(
                 looks.belief_ring(moment.belief, height) @ body[:3, :3].T + body[:3, 3], looks.BELIEF, 0.0016

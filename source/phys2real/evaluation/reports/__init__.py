@@ -1,1 +1,1 @@
-"""Pages and pictures of evaluations, diagnoses and posteriors."""
+"""What users read of an evaluation or a diagnosis: the summary, the listings, the plots and the HTML pages."""

@@ -22,7 +22,7 @@ from phys2real.core.top_view import TopView, TopViewMotion
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import CaseAndMethod, Evaluation, Grid, Spectate, run_grid
 from phys2real.evaluation.outcomes import goals_in_force
-from phys2real.evaluation.reports import figures, tables
+from phys2real.evaluation.reports import figures, listings
 from phys2real.evaluation.reports.summary import COMPARISON_NOTE, summary_of
 from phys2real.evaluation.storage import TRIALS_FILE, LogWriter, write_trials
 from phys2real.evaluation.suite import SUITE_VERSION
@@ -101,7 +101,7 @@ def _suite_page(findings: Findings) -> dict[str, Any]:
     return {
         "title": f"suite {SUITE_VERSION}",
         "run": findings.evaluations[0].label,
-        "results": tables.suite_table(findings.suite),
+        "results": listings.suite_listing(findings.suite),
         "plot": figures.suite_plot(findings.suite),
     }
 
@@ -113,7 +113,7 @@ def _evaluation_page(findings: Findings) -> dict[str, Any]:
     swept_cases = evaluations[0].experiment.cases if findings.sweep else ()
     return {
         "title": objects[0] if len(objects) == 1 else f"{len(objects)} objects",
-        "overviews": tables.overview_tables(findings),
+        "overviews": listings.overview_listings(findings),
         "envelope_curves": figures.envelope_curves(findings.envelope) if findings.envelope else None,
         "sweeps": [(case.name, figures.sweep_curves(findings.sweep, case)) for case in swept_cases],
         "sections": [(each, [_case_section(each, case) for case in each.experiment.cases]) for each in evaluations],
@@ -128,7 +128,7 @@ class _CaseSection:
 
     name: str
     prior_note: str
-    tables: list[tables.ReportTable]
+    results: list[listings.Listing]
     error_cdfs: bytes
     example_method: str
     example: str
@@ -149,7 +149,7 @@ def _case_section(evaluation: Evaluation, case: Case) -> _CaseSection:
     return _CaseSection(
         name=case.name,
         prior_note=f"The prior on the centre of mass is {case.prior}. Source: {case.prior_source}.",
-        tables=tables.case_tables(evaluation, case),
+        results=listings.case_listings(evaluation, case),
         error_cdfs=as_svg(figures.error_cdfs(evaluation, case)),
         example_method=method,
         example=_animation(evaluation, (case.name, method), evaluation.example),
@@ -176,7 +176,7 @@ def _failures(evaluation: Evaluation, case: Case) -> list[tuple[str, str]]:
         outcome = evaluation.outcomes[key][index]
         caption = (
             f"Trial {index + 1} of {method} failed ({outcome.cause}). "
-            f"{tables.cause_in_words(str(outcome.cause)).capitalize()}. "
+            f"{listings.cause_in_words(str(outcome.cause)).capitalize()}. "
             f"At {evaluation.episodes[key][index].t[-1]:.1f} s it was {100 * outcome.position_error:.1f} cm and "
             f"{math.degrees(outcome.yaw_error):.0f}° from the goal."
         )

@@ -1,4 +1,4 @@
-"""What `identify` found, drawn on the object's outline."""
+"""The picture of `identify`: the posterior of the centre of mass, drawn on the object."""
 
 import math
 
@@ -57,7 +57,14 @@ def _draw_push_map(axes: Axes, obj: PushObject, belief: Belief) -> list[Patch]:
 
 
 def posterior_picture(obj: PushObject, mesh: trimesh.Trimesh | None, prior: Belief, found: ComInference) -> bytes:
-    """A PNG of the object from above, with the prior, the pushes, the centre of mass's posterior and the push map."""
+    """A PNG of the object from above, with the prior, the pushes, the posterior and the push map.
+
+    Args:
+        obj: The object.
+        mesh: Its mesh, which is drawn shaded; or None to draw only its outline.
+        prior: The prior on the centre of mass.
+        found: What the filter inferred from the pushes.
+    """
     figure, axes = object_from_above(obj, mesh, (7.5, 5.5))
     axes.set_title(f"{obj.name}\n{found.belief}", parse_math=False)
     axes.autoscale(False)

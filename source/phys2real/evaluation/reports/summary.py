@@ -1,4 +1,4 @@
-"""The summary that `eval` and `train` lead with: a few sentences, and one small table that supports them.
+"""The summary that `eval` and `train` lead with: a few sentences, and one small listing that supports them.
 
 Each method is compared with `filter`, or else with the first one, over all objects and cases together. With several
 runs, each is also compared with the first run, on that method. The summary says:
@@ -17,12 +17,12 @@ from dataclasses import dataclass
 from phys2real.core.text import counted, listed
 from phys2real.evaluation.findings import ENVELOPE_SUCCESS, EnvelopeCurve, Findings, SuiteRow, SweepPoint
 from phys2real.evaluation.grid import ENGINE_TITLES, Evaluation
-from phys2real.evaluation.reports.tables import (
-    ReportTable,
+from phys2real.evaluation.reports.listings import (
+    Listing,
     Row,
     correction_note,
     count_of,
-    envelope_table,
+    envelope_listing,
     interval_of,
     lead_method,
 )
@@ -60,10 +60,10 @@ _WORLDS = {
 
 @dataclass(frozen=True)
 class Summary:
-    """How often the trials succeeded and whether the methods or runs differ, in sentences and in one table."""
+    """How often the trials succeeded and whether the methods or runs differ, in sentences and in one listing."""
 
     text: str
-    table: ReportTable
+    listing: Listing
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _keyed_outcomes(evaluations: Sequence[Evaluation], method: str) -> KeyedOutc
 
 
 def summary_of(findings: Findings) -> Summary:
-    """Summarise the findings. The table shows the suite, comparison, envelope or sweep if there is one."""
+    """Summarise the findings. The listing shows the suite, comparison, envelope or sweep if there is one."""
     first = findings.evaluations[0]
     on_engine = [each for each in findings.evaluations if each.experiment.engine == first.experiment.engine]
     by_run: dict[str, list[Evaluation]] = {}
@@ -127,23 +127,23 @@ def summary_of(findings: Findings) -> Summary:
         sentences = [f"With the method {lead}, the run {_successes(runs, where)}", *_verdicts(runs), *_accidents(runs)]
         if verdicts := " ".join(_verdicts(methods)):
             sentences.append(f"Within the run {first.label}, {verdicts[0].lower()}{verdicts[1:]}")
-        return Summary(" ".join(sentences), _contest_table(runs))
+        return Summary(" ".join(sentences), _contest_listing(runs))
 
     sentences = [f"The method {_successes(methods, where)}", *_verdicts(methods), *_accidents(methods)]
-    table = _suite_table(findings.suite) if findings.suite else _contest_table(methods)
+    listing = _suite_listing(findings.suite) if findings.suite else _contest_listing(methods)
     if on_franka := [each for each in findings.evaluations if each not in on_engine]:
         franka = _between_methods(on_franka)
         sentences.append(f"On the simulated Franka in Isaac Lab, {_successes(franka, 'trials')}")
     if findings.sweep:
         sentences.append(_sweep_sentence(findings.sweep, lead))
-        table = _sweep_table(findings.sweep)
+        listing = _sweep_listing(findings.sweep)
     if findings.envelope:
         sentences.append(_envelope_sentence(findings.envelope))
-        table = envelope_table(findings.envelope)
+        listing = envelope_listing(findings.envelope)
     if findings.comparison:
         sentences += _comparison_sentences(findings.comparison)
-        table = _comparison_table(findings)
-    return Summary(" ".join(sentences), table)
+        listing = _comparison_listing(findings)
+    return Summary(" ".join(sentences), listing)
 
 
 def _between_methods(evaluations: Sequence[Evaluation]) -> _Contest:
@@ -283,7 +283,7 @@ def _cases_note(contest: _Contest, has_worst: bool) -> str:
     return f"{note} Worst case: the one with the fewest successes." if has_worst else note
 
 
-def _contest_table(contest: _Contest) -> ReportTable:
+def _contest_listing(contest: _Contest) -> Listing:
     has_cases = len(contest.cases(contest.lead)) > 1 and any(each.failures for each in contest.results.values())
     rows: list[Row] = []
     for name, result in contest.results.items():
@@ -298,10 +298,10 @@ def _contest_table(contest: _Contest) -> ReportTable:
     columns += ["Worst case"] * has_cases + [f"Compared with {contest.lead}"] * bool(contest.differences)
     tolerance = contest.evaluations[contest.lead][0].run.settings.tolerances.describe("success")
     legend = f"A success ends within {tolerance} of the goal. Time runs until the first arrival, or to the time limit."
-    return ReportTable(tuple(columns), rows, legend=legend + _cases_note(contest, has_cases))
+    return Listing(tuple(columns), rows, legend=legend + _cases_note(contest, has_cases))
 
 
-def _suite_table(rows: Sequence[SuiteRow]) -> ReportTable:
+def _suite_listing(rows: Sequence[SuiteRow]) -> Listing:
     methods = list(dict.fromkeys(row.method for row in rows))
     by_task: dict[str, list[str]] = {}
     for row in rows:
@@ -311,7 +311,7 @@ def _suite_table(rows: Sequence[SuiteRow]) -> ReportTable:
     legend = "n/a: the run has not learned to push those objects by that method."
     if untried:
         legend += f" That holds for every method in: {'; '.join(untried)}."
-    return ReportTable(
+    return Listing(
         ("Task", *methods),
         [(task, *cells) for task, cells in by_task.items() if task not in untried],
         title=f"Successes in {counted(trials, 'trial')} of each task of suite {SUITE_VERSION}",
@@ -335,10 +335,10 @@ def _sweep_sentence(points: Sequence[SweepPoint], method: str) -> str:
     return f"In the sweep, {method} did worst at {_setting(point)}, with {_of(worst)}."
 
 
-def _sweep_table(points: Sequence[SweepPoint]) -> ReportTable:
+def _sweep_listing(points: Sequence[SweepPoint]) -> Listing:
     methods = points[0].evaluation.methods
     results = [[_over_cases(point.evaluation, method) for method in methods] for point in points]
-    return ReportTable(
+    return Listing(
         ("Setting", *methods),
         [(_setting(point), *(str(each.successes) for each in row)) for point, row in zip(points, results, strict=True)],
         title=f"Successes in {counted(results[0][0].episodes, 'trial')} at each setting of the sweep",
@@ -372,12 +372,12 @@ def _comparison_sentences(comparison: Mapping[str, Pairing]) -> Iterator[str]:
         )
 
 
-def _comparison_table(findings: Findings) -> ReportTable:
+def _comparison_listing(findings: Findings) -> Listing:
     def row(world: str, pairing: Pairing) -> Row:
         times = (f"{each.time:.1f} s" for each in (pairing.old, pairing.new))
         return world, count_of(pairing.old), count_of(pairing.new), *times, pairing.verdict
 
-    return ReportTable(
+    return Listing(
         ("World", "Old success", "New success", "Old time", "New time", "Verdict"),
         [row(*each) for each in findings.comparison.items()],
         title="The new run and the one that it came from, on the same trials",

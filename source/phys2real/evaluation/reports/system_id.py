@@ -1,8 +1,6 @@
-"""A diagnosis as a page, and the same as JSON.
+"""The reports of system identification: the page and the JSON file of `diagnose`, and the summary of `fit`.
 
-One trial beside its replay: the paths on the table, and the traces on one clock.
-
-What `fit` found, as sentences and one table.
+The page draws each logged trial beside its replay on the planar engine, from above and over time.
 """
 
 from itertools import zip_longest
@@ -36,11 +34,11 @@ _OPEN_LOOP = "#56b4e9"
 _CAUSE = "#d55e00"
 _CM = 100
 LONGEST_DRAWN = 60.0
-"""Of a longer trial, this much is drawn, around its first cause [s]."""
+"""At most this much of a trial is drawn, around the time of its first cause of failure [s]."""
 
 
 class _Replay(NamedTuple):
-    """A track, and what the planar engine makes of it. Yaws are unwrapped."""
+    """A logged track, and its replay on the planar engine. Yaws are unwrapped."""
 
     track: PoseTrack
     logged: Array
@@ -115,9 +113,9 @@ def _draw_traces(traces: list[Axes], replay: _Replay) -> None:
 
 
 def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
-    """An SVG of the trial and its replay, or None without two sightings.
+    """An SVG of the trial and its replay, or None if the object was seen fewer than two times.
 
-    The log is replayed as the run would take it, so that an offset or a latency shows.
+    The log is replayed with the calibration and the latency that the run expects, so that an error in either shows.
     """
     if trial.analysis is None:
         return None
@@ -145,6 +143,7 @@ def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
 
 DIAGNOSIS_FILE = "diagnosis.json"
 MOST_DRAWN = 12
+"""The most attempts that the page draws."""
 
 
 def _drawn(diagnosis: Diagnosis) -> list[AttemptDiagnosis]:
@@ -197,7 +196,7 @@ _ROWS = {
     "com_x": "centre of mass (x, y)",
     "com_y": "centre of mass (x, y)",
 }
-"""The row of each quantity that shares one. Any other has a row of its own name."""
+"""The label of the row for each quantity that shares a row. Any other quantity has a row with its own name."""
 
 
 def twin_summary(twin: Twin, attempts: int) -> str:
@@ -224,7 +223,7 @@ def _median(errors: PredictionErrors) -> str:
 
 
 def _cells(twin: Twin) -> dict[str, list[str | None]]:
-    """Each row's figures, with None for those that the logs could not tell."""
+    """Each row's values, with None for those that the logs could not determine."""
     rows: dict[str, list[str | None]] = {}
     for name, quantity in QUANTITIES.items():
         estimate = getattr(twin, name)
@@ -234,11 +233,11 @@ def _cells(twin: Twin) -> dict[str, list[str | None]]:
 
 
 def parameter_rows(twin: Twin) -> list[tuple[str, str]]:
-    """The cells under `PARAMETER_COLUMNS`, of what was measured."""
+    """A row under `PARAMETER_COLUMNS` for each parameter that was measured."""
     return [(label, ", ".join(cell or "-" for cell in cells)) for label, cells in _cells(twin).items() if any(cells)]
 
 
 def unmeasured(twin: Twin) -> str:
-    """A sentence that lists what the logs could not tell. It is empty if they told all."""
+    """A sentence that lists the parameters that the logs could not determine. It is empty if there are none."""
     labels = [label.partition(" (")[0] for label, cells in _cells(twin).items() if not any(cells)]
     return f"Not measured, so training keeps its own range: {listed(labels)}." if labels else ""

@@ -1,13 +1,7 @@
-"""What the pages' side panels share: text, the legend, and controls that always show the value in use.
+"""A scene in the browser's 3D view, drawn with viser, and the grid in which several scenes stand side by side."""
 
-One table in a browser's 3D scene.
-"""
-
-import html
 import math
-import time
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import viser
@@ -15,108 +9,11 @@ from matplotlib.colors import to_rgb
 from scipy.spatial.transform import Rotation
 
 from phys2real.core.belief import Belief
-from phys2real.core.text import printable
-from phys2real.estimation.push_map import COLOURS, MEANINGS, push_map
+from phys2real.estimation.push_map import COLOURS, push_map
 from phys2real.geometry.arrays import Array
 from phys2real.task.surroundings import Layout
 from phys2real.viewer import appearance as looks
-from phys2real.viewer.moments import Moment, Setting
-
-_ECHO_SECONDS = 0.3
-"""This long after the last entry, the numbers in use are sent to the tabs once more."""
-_TEXT_STYLE = "padding: 0.3em 0.75em; font-size: 0.85em; overflow-wrap: anywhere"
-_LEGEND_STYLE = "margin-top: 0.3em; padding: 0.5em 0.75em; border-top: 1px solid #ddd; font-size: 0.8em"
-_BANNER_STYLE = (
-    "position: fixed; left: 1em; bottom: 1em; z-index: 1000; max-width: min(44em, 55vw); padding: 0.6em 0.9em; "
-    "font-size: 0.95em; overflow-wrap: anywhere; color: #222; background: #fff4d6; border: 1px solid #c98a00; "
-    "border-radius: 4px"
-)
-
-
-def describe_belief(belief: Belief) -> str:
-    return f"Believed centre of mass, in the object's frame: {belief}"
-
-
-def as_html(*lines: str, name: str = "status", style: str = _TEXT_STYLE, is_bold: bool = False) -> str:
-    """Lines of plain text, such as a user's names, as an element whose id is `name`. Empty lines are left out."""
-    text = "<br>".join(html.escape(printable(line)) for line in lines if line)
-    style += "; font-weight: 600" * is_bold
-    return f'<div id="{name}" style="{style}">{text}</div>' if text else ""
-
-
-def as_banner(*lines: str) -> str:
-    """Lines of plain text over the scene's lower left corner, which stay in sight however the panel is scrolled."""
-    return as_html(*lines, name="message", style=_BANNER_STYLE)
-
-
-def legend(has_route: bool = False, has_start: bool = False, has_push_map: bool = True) -> str:
-    """What each mark of a `TableScene` means, as HTML. Not every page draws the route, the start and the map."""
-
-    def key(symbol: str, colour: looks.Colour | str, meaning: str) -> str:
-        css = colour if isinstance(colour, str) else "rgb({}, {}, {})".format(*colour)
-        return f'<span style="display: inline-block; width: 1.3em; color: {css}">{symbol}</span>{meaning}'
-
-    lines = [
-        key("■", looks.GOAL, "the goal") + " &emsp;" + key("■", looks.OBSTACLE, "an obstacle"),
-        key("□", looks.PATH, "the start, as the task file gives it") * has_start,
-        key("━", looks.ROUTE, "the object's route around obstacles") * has_route,
-        key("─", looks.PATH, "where the rod has been"),
-        key("●", looks.WEIGHT, "the true centre of mass, if it is known"),
-        key("◯", looks.BELIEF, "the believed centre of mass (90% region)"),
-    ]
-    if has_push_map:
-        lines.append("Push map, the band around the object:")
-        lines += [key("━", COLOURS[effect], meaning) for effect, meaning in MEANINGS.items()]
-    text = "<br>".join(filter(None, lines))
-    return f'<div id="legend" style="{_LEGEND_STYLE}">{text}</div>'
-
-
-def add_slider(
-    gui: viser.GuiApi, label: str, low: float, high: float, step: float, decimals: int
-) -> viser.GuiSliderHandle[float]:
-    """A slider that moves in steps of `step`, and whose box takes and shows up to this many `decimals`."""
-    slider = gui.add_slider(label, low, high, step, low)
-    slider.precision = decimals
-    return slider
-
-
-class Inputs:
-    """Controls that both the user and the page set. The page polls them, so that it is changed from one thread.
-
-    In each frame it takes what was `entered`, applies as much of that as it can, and then `show`s what is in use. So
-    a value that was clamped or refused never stays on a control.
-    """
-
-    def __init__(self, *controls: viser.GuiInputHandle[Any]) -> None:
-        self._controls = controls
-        self._known = self._values()
-        self._echo_at = math.inf
-
-    def entered(self) -> list[Any] | None:
-        """The value of each control, if the user has changed any since they were last taken or shown."""
-        if (values := self._values()) == self._known:
-            return None
-        self._known = values
-        self._echo_at = time.monotonic() + _ECHO_SECONDS
-        return values
-
-    def show(self, *values: Any) -> None:
-        """Put these values on the controls, unless the user has entered others that have yet to be taken."""
-        if self._values() != self._known:
-            return
-        # A value that was on its way to the tab as the user made an entry has replaced that entry there.
-        is_echo_due = time.monotonic() > self._echo_at
-        for control, value in zip(self._controls, values, strict=True):
-            if is_echo_due and isinstance(value, float):
-                control.value = math.nextafter(value, math.inf)  # viser sends only a value that has changed
-            control.value = value
-        self._known = list(values)
-        if is_echo_due:
-            self._echo_at = math.inf
-
-    def _values(self) -> list[Any]:
-        return [control.value for control in self._controls]
-
+from phys2real.viewer.scene import Moment, Scenery
 
 _NO_LINES = np.zeros((1, 2, 3))
 _MAP_GAP = 0.007
@@ -139,7 +36,13 @@ def _place(handle: viser.SceneNodeHandle, pose: Array) -> None:
 
 
 def put_at(handle: viser.SceneNodeHandle, pose: Sequence[float], height: float = 0.0) -> None:
-    """Move a node to (x, y, yaw), at this height above the table [m]."""
+    """Move a node to a planar pose.
+
+    Args:
+        handle: The node.
+        pose: Its x, y [m] and yaw [rad], in its parent's frame.
+        height: Its height above the table [m].
+    """
     x, y, yaw = pose
     handle.position = (x, y, height)
     handle.wxyz = (math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
@@ -159,31 +62,39 @@ def _place_on_table(handle: viser.SceneNodeHandle, pose: Array | None) -> None:
         put_at(handle, pose.tolist())
 
 
-class TableScene:
-    """The nodes under `name`, with the robot's base at `origin`. Without `has_arm`, the pusher stands alone."""
+class SceneView:
+    """The nodes of one scene: the table, the arm, the object, its goal, the obstacles and the marks on them.
+
+    Args:
+        server: The server whose 3D view holds the nodes.
+        name: The path of the root node, such as "/scene".
+        scenery: The object, the pusher, the table and the obstacles.
+        origin: Where the robot's base stands in the 3D view [m].
+        has_arm: If false, only the pusher is drawn, without the arm.
+    """
 
     def __init__(
         self,
         server: viser.ViserServer,
         name: str,
-        setting: Setting,
+        scenery: Scenery,
         origin: tuple[float, float] = (0, 0),
         has_arm: bool = True,
     ) -> None:
-        self.setting = setting
+        self.scenery = scenery
         self.shows_push_map = True
         self._server = server
         self._has_arm = has_arm
         scene = server.scene
         self._root = scene.add_frame(name, show_axes=False, position=(*origin, 0.0))
-        table = looks.table_mesh(setting)
+        table = looks.table_mesh(scenery)
         scene.add_mesh_simple(f"{name}/table", table.vertices, table.faces, color=looks.TABLE)
-        parts = looks.arm_parts(setting.pusher) if has_arm else looks.pusher_parts(setting.pusher)
+        parts = looks.arm_parts(scenery.pusher) if has_arm else looks.pusher_parts(scenery.pusher)
         self._links = {part.link: scene.add_frame(f"{name}/link{part.link}", show_axes=False) for part in parts}
         for index, (link, mesh, colour) in enumerate(parts):
             scene.add_mesh_simple(f"{name}/link{link}/{index}", mesh.vertices, mesh.faces, color=colour, side="double")
 
-        ghost = looks.ghost_mesh(setting)
+        ghost = looks.ghost_mesh(scenery)
         self._goal = scene.add_mesh_simple(
             f"{name}/goal",
             ghost.vertices,
@@ -194,7 +105,7 @@ class TableScene:
         )
         self._path = scene.add_line_segments(f"{name}/path", _NO_LINES, looks.PATH, thickness=0.002)
         self._object = scene.add_frame(f"{name}/object", show_axes=False)
-        scene.add_glb(f"{name}/object/mesh", looks.as_glb(looks.object_mesh(setting)))
+        scene.add_glb(f"{name}/object/mesh", looks.as_glb(looks.object_mesh(scenery)))
         self._weight = scene.add_icosphere(
             f"{name}/object/weight", 0.004, looks.WEIGHT, subdivisions=2, cast_shadow=False, receive_shadow=False
         )
@@ -208,16 +119,16 @@ class TableScene:
         self._shown_route: Array | None = None
         self._start = scene.add_line_segments(
             f"{name}/start",
-            looks.path_segments(np.array([*setting.obj.footprint, setting.obj.footprint[0]])),
+            looks.path_segments(np.array([*scenery.obj.footprint, scenery.obj.footprint[0]])),
             looks.PATH,
             thickness=0.002,
             visible=False,
         )
         self._obstacles: list[viser.MeshHandle] = []
-        self.show_obstacles(setting.obstacles)
+        self.show_obstacles(scenery.obstacles)
 
     def show_obstacles(self, obstacles: Layout) -> None:
-        """Put these in place of those that are shown."""
+        """Replace the obstacles that are shown."""
         for handle in self._obstacles:
             handle.remove()
         self._obstacles = [
@@ -229,7 +140,7 @@ class TableScene:
 
     def show(self, moment: Moment) -> None:
         """Move everything to where it is at this moment."""
-        tip, pusher = moment.tip, self.setting.pusher
+        tip, pusher = moment.tip, self.scenery.pusher
         poses = looks.arm_poses(tip, pusher) if self._has_arm else None
         with self._server.atomic():
             for link, handle in self._links.items():
@@ -240,18 +151,19 @@ class TableScene:
             self._weight.visible = moment.true_com is not None
             if moment.true_com is not None:
                 # It stands above the belief's ring, which would hide it once that is tight.
-                self._weight.position = (*moment.true_com.tolist(), self.setting.obj.height + 1.5 * looks.MARK_LIFT)
+                self._weight.position = (*moment.true_com.tolist(), self.scenery.obj.height + 1.5 * looks.MARK_LIFT)
             self._show_belief(moment.belief)
             self._show_path(moment.path)
             self._show_route(moment.route)
 
     def remove(self) -> None:
+        """Remove all the scene's nodes."""
         self._root.remove()
 
     def _show_belief(self, belief: Belief | None) -> None:
         if belief is not None and belief != self._belief:
             self._belief = belief
-            obj = self.setting.obj
+            obj = self.scenery.obj
             self._ring.points = looks.belief_ring(belief, obj.height).astype(np.float32)
             segments, effects = push_map(obj, belief)
             tangents = np.diff(segments, axis=1) / np.linalg.norm(np.diff(segments, axis=1), axis=2, keepdims=True)
@@ -276,8 +188,8 @@ class TableScene:
             self._path.points = looks.path_segments(path).astype(np.float32)
 
 
-def face_tables(server: viser.ViserServer, count: int = 1) -> None:
-    """Turn the camera of every tab, open or yet to be, to one table, or to the grid of `count` tables."""
+def aim_cameras(server: viser.ViserServer, count: int = 1) -> None:
+    """Aim the camera of every tab, also of those that open later, at one scene or at a grid of `count` scenes."""
     look_at = np.array(looks.LOOK_AT)
     offset = looks.EYE - look_at
     if count > 1:
@@ -292,6 +204,6 @@ def face_tables(server: viser.ViserServer, count: int = 1) -> None:
 
 
 def grid_origins(count: int) -> Array:
-    """Where the robot's base is (count, 2) on each table of a grid that is about square [m]."""
+    """The position (count, 2) of the robot's base in each scene of a grid that is about square [m]."""
     across = math.ceil(math.sqrt(count))
     return np.add(looks.TABLE_SIZE[:2], 0.05) * np.reshape([divmod(index, across) for index in range(count)], (-1, 2))

@@ -1,4 +1,4 @@
-"""The tables of an evaluation's report, as rows of text. The terminal's one table is in `summary`."""
+"""The results of an evaluation as rows and columns of text, for its report. `summary` has the terminal's listing."""
 
 import math
 from collections.abc import Sequence
@@ -31,8 +31,8 @@ _VERDICT = f"A verdict needs p < 0.05 on those counts (McNemar's test), or a cha
 
 
 @dataclass(frozen=True)
-class ReportTable:
-    """A table of text, for a report or the terminal."""
+class Listing:
+    """Rows and columns of text, which a report or the terminal shows with a title above and a legend below."""
 
     columns: Row
     rows: list[Row]
@@ -89,20 +89,20 @@ def correction_note(findings: Findings) -> str:
     )
 
 
-def case_tables(evaluation: Evaluation, case: Case) -> list[ReportTable]:
+def case_listings(evaluation: Evaluation, case: Case) -> list[Listing]:
     """The listings of one case: success, time, the estimate of the centre of mass, and the causes of failure."""
     results = [result for result in evaluation.results if result.scenario == case.name]
     estimating = [result for result in results if result.final_com_error]
-    tables = [
-        _success_table(results, evaluation.run.settings.tolerances),
-        _time_table(results, lead_method(evaluation.methods)),
+    listings = [
+        _success_listing(results, evaluation.run.settings.tolerances),
+        _time_listing(results, lead_method(evaluation.methods)),
     ]
     has_ensemble = any(each.ensemble is not None for kept in evaluation.episodes.values() for each in kept.values())
-    tables += [_estimation_table(estimating, has_ensemble), _failure_table(results)]
-    return [table for table in tables if table.rows]
+    listings += [_estimation_listing(estimating, has_ensemble), _failure_listing(results)]
+    return [listing for listing in listings if listing.rows]
 
 
-def _success_table(results: Sequence[Result], tolerances: Tolerances) -> ReportTable:
+def _success_listing(results: Sequence[Result], tolerances: Tolerances) -> Listing:
     columns = (
         "Method",
         f"Success: within {tolerances.describe('success')}",
@@ -123,10 +123,10 @@ def _success_table(results: Sequence[Result], tolerances: Tolerances) -> ReportT
         for result in results
     ]
     legend = "The object's distance from the goal at the end of the trial. The interval is Wilson's."
-    return ReportTable(columns, rows, "Success and accuracy", legend)
+    return Listing(columns, rows, "Success and accuracy", legend)
 
 
-def _time_table(results: Sequence[Result], lead: str) -> ReportTable:
+def _time_listing(results: Sequence[Result], lead: str) -> Listing:
     baselines = sorted({name for result in results for name in result.time_against})
     rows: list[Row] = [
         (
@@ -147,10 +147,10 @@ def _time_table(results: Sequence[Result], lead: str) -> ReportTable:
             "another method."
         )
     columns = ("Method", "Mean time", *(f"Time relative to {name}" for name in baselines))
-    return ReportTable(columns, rows, "Time to the goal", legend)
+    return Listing(columns, rows, "Time to the goal", legend)
 
 
-def _estimation_table(results: Sequence[Result], has_ensemble: bool) -> ReportTable:
+def _estimation_listing(results: Sequence[Result], has_ensemble: bool) -> Listing:
     columns = (
         "Method",
         f"Error after {CONTACTS} pushes",
@@ -180,33 +180,33 @@ def _estimation_table(results: Sequence[Result], has_ensemble: bool) -> ReportTa
     )
     if has_ensemble:
         legend += " By the end, the adaptation ensemble (the students) may have forgotten the pushes."
-    return ReportTable(columns, rows, "Estimate of the centre of mass", legend)
+    return Listing(columns, rows, "Estimate of the centre of mass", legend)
 
 
-def _failure_table(results: Sequence[Result]) -> ReportTable:
+def _failure_listing(results: Sequence[Result]) -> Listing:
     rows: list[Row] = [
         (result.method, f"{cause}: {cause_in_words(cause)}", str(count))
         for result in results
         for cause, count in result.failures.items()
     ]
-    return ReportTable(("Method", "Cause", "Trials"), rows, "Causes of failure", words=2)
+    return Listing(("Method", "Cause", "Trials"), rows, "Causes of failure", words=2)
 
 
-def overview_tables(findings: Findings) -> list[ReportTable]:
-    """The tables that span several evaluations: runs compared in pairs, and results pooled over seeds or objects."""
-    tables = []
+def overview_listings(findings: Findings) -> list[Listing]:
+    """The listings that span several evaluations: runs compared in pairs, and results pooled over seeds or objects."""
+    listings = []
     if findings.comparison:
-        tables.append(_comparison_table(findings))
+        listings.append(_comparison_listing(findings))
     if findings.pairings:
-        tables.append(_pairing_table(findings.pairings))
+        listings.append(_pairing_listing(findings.pairings))
     if findings.pooled:
-        tables.append(_pooled_table(findings.pooled))
+        listings.append(_pooled_listing(findings.pooled))
     if over_objects := findings.over_objects:
-        tables.append(_objects_table(over_objects))
-    return tables
+        listings.append(_objects_listing(over_objects))
+    return listings
 
 
-def _objects_table(pooled: Sequence[PooledObjects]) -> ReportTable:
+def _objects_listing(pooled: Sequence[PooledObjects]) -> Listing:
     rows: list[Row] = [
         (
             each.run + {"planar": "", "mujoco": ", MuJoCo", "isaaclab": ", Franka"}[each.engine],
@@ -219,7 +219,7 @@ def _objects_table(pooled: Sequence[PooledObjects]) -> ReportTable:
         )
         for each in pooled
     ]
-    return ReportTable(
+    return Listing(
         ("Run", "Method", "Success", "95% interval", "Tight, fine success", "Mean time", "Worst object"),
         rows,
         title=f"Over {pooled[0].objects} objects",
@@ -239,8 +239,8 @@ def _pairing_cells(pairing: Pairing) -> Row:
     return *rates, str(pairing.gained), str(pairing.lost), _change(pairing.time, 0), pairing.verdict
 
 
-def _comparison_table(findings: Findings) -> ReportTable:
-    return ReportTable(
+def _comparison_listing(findings: Findings) -> Listing:
+    return Listing(
         ("World", "Old run", "New run", *_PAIRING_COLUMNS),
         [(world, *_pairing_cells(pairing)) for world, pairing in findings.comparison.items()],
         title="Compared with the run that it came from",
@@ -253,9 +253,9 @@ def _comparison_table(findings: Findings) -> ReportTable:
     )
 
 
-def _pairing_table(pairings: Sequence[RunPairing]) -> ReportTable:
+def _pairing_listing(pairings: Sequence[RunPairing]) -> Listing:
     cases = _case_names([(each.object, each.pairing.new.scenario) for each in pairings])
-    return ReportTable(
+    return Listing(
         ("Run", "Case", "Method", "First run", "This run", *_PAIRING_COLUMNS),
         [
             (each.run, case, each.pairing.new.method, *_pairing_cells(each.pairing))
@@ -271,7 +271,7 @@ def _pairing_table(pairings: Sequence[RunPairing]) -> ReportTable:
     )
 
 
-def _pooled_table(pooled: Sequence[PooledSeeds]) -> ReportTable:
+def _pooled_listing(pooled: Sequence[PooledSeeds]) -> Listing:
     rows: list[Row] = [
         (
             each.runs[0],
@@ -285,7 +285,7 @@ def _pooled_table(pooled: Sequence[PooledSeeds]) -> ReportTable:
         )
         for each, case in zip(pooled, _case_names([(each.object, each.scenario) for each in pooled]), strict=True)
     ]
-    return ReportTable(
+    return Listing(
         ("First run", "Case", "Method", "Seeds", "Success", "95% interval", "Worst to best seed", "Mean time"),
         rows,
         title="Pooled over training seeds",
@@ -294,10 +294,10 @@ def _pooled_table(pooled: Sequence[PooledSeeds]) -> ReportTable:
     )
 
 
-def envelope_table(curves: Sequence[EnvelopeCurve]) -> ReportTable:
+def envelope_listing(curves: Sequence[EnvelopeCurve]) -> Listing:
     """For each factor: the trained range, the range in which the method works, and where it first fails."""
     first = curves[0].results[0]
-    return ReportTable(
+    return Listing(
         ("Factor", "Trained range", f"At least {ENVELOPE_SUCCESS:.0%} succeeded", "Falls below that at"),
         [_envelope_row(curve) for curve in curves],
         f"Operating envelope of {first.method} on case {first.scenario}, "
@@ -322,7 +322,7 @@ def _envelope_row(curve: EnvelopeCurve) -> Row:
     )
 
 
-def suite_table(rows: Sequence[SuiteRow]) -> ReportTable:
+def suite_listing(rows: Sequence[SuiteRow]) -> Listing:
     """A row for each task and method. A task's name appears only in its first row."""
     baseline = next((row.baseline for row in rows if row.baseline), "the baseline")
     lines = []
@@ -339,7 +339,7 @@ def suite_table(rows: Sequence[SuiteRow]) -> ReportTable:
             else [_change(pairing.time, 0), pairing.verdict.replace("REGRESSION", "worse")]
         )
         lines.append(("" if before and before.task == row.task else row.task, row.method, *figures, *against))
-    return ReportTable(
+    return Listing(
         (
             "Task",
             "Method",

@@ -1,6 +1,7 @@
-"""What is shown: a table with its object and pusher, and how things stand on it at one moment.
+"""What the pages and the videos draw: the `Scenery` that stays the same, and a `Moment` of a trial.
 
-The methods in a few words, for the pages. `eval` and `train` read this too, so it needs no page's library.
+Logs hold planar poses, so an object is always drawn flat on the table, even if it toppled. This module also has the
+pages' descriptions of the methods. It needs no drawing library, so `eval`, `train` and `deploy` can import it.
 """
 
 from dataclasses import dataclass
@@ -19,12 +20,12 @@ from phys2real.task.surroundings import Layout, TablePolygon
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What stays the same throughout a trial."""
+class Scenery:
+    """The parts of a scene that stay the same throughout a trial."""
 
     obj: PushObject
     folder: Path | None
-    """Where the object's mesh is. Without one, it is drawn as a prism."""
+    """The folder with the object's mesh. Without one, the object is drawn as a prism."""
     pusher: Pusher
     obstacles: Layout = ()
     table: TablePolygon = ()
@@ -32,15 +33,18 @@ class Setting:
 
 
 class Moment(NamedTuple):
-    """Poses (3,) and points are in the robot's base frame, with the table at z = 0. What is not known is None."""
+    """The moving parts of a scene at one time, in the robot's base frame [m, rad]. What is not known is None."""
 
     pose: Array | None
+    """(3,): the object's x, y and yaw."""
     tip: Array
-    """(3,): the pusher's tip."""
+    """(3,): the pusher's tip. The table's top is at z = 0."""
     goal: Array | None = None
+    """(3,): the goal pose."""
     belief: Belief | None = None
+    """The estimate of the centre of mass."""
     true_com: Array | None = None
-    """(2,), in the object's frame."""
+    """(2,): the true centre of mass, in the object's frame."""
     path: Array = np.empty((0, 2))
     """(n, 2): where the pusher has been."""
     route: Array | None = None
@@ -62,9 +66,9 @@ class Moment(NamedTuple):
         return f"{100 * distance:.1f} cm and {np.degrees(angle):.0f}° from the goal"
 
 
-def pushing_tip(rod: Array) -> Array:
+def pushing_tip(position: Array) -> Array:
     """The tip (3,) of a pusher that is down at this point (2,)."""
-    return np.append(rod, TIP_CLEARANCE)
+    return np.append(position, TIP_CLEARANCE)
 
 
 def moment_at(episode: Episode, time: float) -> Moment:

@@ -35,7 +35,7 @@ from phys2real.sim.world import PlanarWorld
 from phys2real.task.scene import nearest_goal
 from phys2real.task.surroundings import Layout
 from phys2real.task.workspace import Workspace
-from phys2real.viewer.moments import Moment, Setting, pushing_tip
+from phys2real.viewer.scene import Moment, Scenery, pushing_tip
 
 START = (0.5, 0.2, 1.2)
 FIRST_GOAL = (0.5, -0.2, 0.0)
@@ -67,8 +67,8 @@ def _written_pose(area: Workspace, pose: Sequence[float] | Array) -> Array:
     return np.array([*nearest, round(math.remainder(pose[2], math.tau), 5)])
 
 
-class DemoTable:
-    """The demo's table, with its object, pusher, goal and obstacles.
+class DemoSimulation:
+    """The demo's object, pusher, goal and obstacles, and the controller that pushes.
 
     There is always a route from `start` to `goal`: a change that would leave none raises `InputError`, and is not made.
 
@@ -78,7 +78,7 @@ class DemoTable:
         folder: The folder of the object's mesh, or None to draw it as a prism.
         method: The name of the method that pushes.
         seed: Decides the tracker's noise, the random goals and the knocks.
-        earlier: The table that this one replaces. Its obstacles are kept, and its start and goal if the object fits.
+        earlier: The simulation that this one replaces. Its obstacles are kept, and its start and goal if they fit.
     """
 
     def __init__(
@@ -88,11 +88,11 @@ class DemoTable:
         folder: Path | None,
         method: str,
         seed: int = 0,
-        earlier: "DemoTable | None" = None,
+        earlier: "DemoSimulation | None" = None,
     ) -> None:
         self.run = Run(run.folder, run.info, obj, pushed_folder=folder).with_settings(variety=None)
         require_room(self.run)
-        self.setting = Setting(obj, folder, self.run.settings.pusher)
+        self.scenery = Scenery(obj, folder, self.run.settings.pusher)
         self._random = np.random.default_rng(seed)
         self.obstacles: Layout = () if earlier is None else earlier.obstacles
         wanted = (START, FIRST_GOAL) if earlier is None else (earlier.start, earlier.goal)
@@ -106,7 +106,7 @@ class DemoTable:
         period = self.run.settings.period
         interval = period / math.ceil(period * SAMPLE_RATE)
         self._world = PlanarWorld(
-            obj, self.setting.pusher.radius, self._mechanics(), (start[None], rod[None]), interval
+            obj, self.scenery.pusher.radius, self._mechanics(), (start[None], rod[None]), interval
         )
         self._time_owed = 0.0
         self.use_method(method)
@@ -136,7 +136,7 @@ class DemoTable:
         return self._steps * self._controller.period if self._controller.is_probing else None
 
     def as_task(self) -> str:
-        """A task file's text, with this table's start, goal, pusher and obstacles."""
+        """A task file's text, with the present start, goal, pusher and obstacles."""
         settings = self.run.settings
         seconds = SECONDS_AMONG_OBSTACLES if self.obstacles else settings.trial.seconds
         sections = [
@@ -151,14 +151,14 @@ class DemoTable:
 
     def use_method(self, method: str) -> None:
         """Switch to this method, which starts again from the prior."""
-        prior = shape_prior(self.setting.obj)
+        prior = shape_prior(self.scenery.obj)
         if find_method(method).prior == "truth":
             prior = Belief(self.com.tolist(), (0.002, 0.002))
         self._controller = Controller(self.run, prior, method)
         self._controller.reset(self.goal, self.obstacles)
         self.method = method
         self.problem = ""
-        """Why the rod stands still, if the obstacles leave no route."""
+        """Why the pusher stands still, if the obstacles leave no route."""
         self._steps = 0
         settings = self.run.settings
         servo = ServoModel(COMMAND_LATENCY, TRACKING_LAG, settings.max_step)
@@ -197,7 +197,7 @@ class DemoTable:
     def set_obstacles(self, obstacles: Layout) -> None:
         """Replace the obstacles. Raises `InputError` if one is on the object or the pusher, or no route is left."""
         if not self._is_clear(self.pose, obstacles) or self._meets(shapely.Point(self._rod), obstacles):
-            raise InputError("The object or the rod is there. Put the obstacle elsewhere.")
+            raise InputError("The object or the pusher is there. Put the obstacle elsewhere.")
         spare = sorted(_SPARE_PLACES, key=lambda place: math.dist(place[:2], self.start[:2]))
         start = self._start_for(obstacles, self.goal, [self.start, self.pose, *spare])
         self._controller.set_obstacles(obstacles)
@@ -205,20 +205,20 @@ class DemoTable:
 
     def move_weight(self, x: float, y: float) -> None:
         """Move the centre of mass as near to this point of the object's frame as it can be, and reset the estimate."""
-        region = shapely.Polygon(self.setting.obj.com_region)
+        region = shapely.Polygon(self.scenery.obj.com_region)
         self.com = np.array(shapely.shortest_line(region, shapely.Point(x, y)).coords[0])
         self._world.mechanics = self._mechanics()
         self.use_method(self.method)
 
     def knock(self) -> None:
-        """Move the object at once, to somewhere nearby that is clear of the rod."""
+        """Move the object at once, to somewhere nearby that is clear of the pusher."""
         distance, angle = KNOCK
         for _ in range(100):
             x, y = self.pose[:2] + rotate(np.array([distance, 0.0]), self._random.uniform(0, math.tau))
             pose = np.array(
                 [*self.run.settings.goal_area.nearest(x, y), self.pose[2] + self._random.uniform(-angle, angle)]
             )
-            is_off_rod = self._footprint(pose).distance(shapely.Point(self._rod)) > self.setting.pusher.radius
+            is_off_rod = self._footprint(pose).distance(shapely.Point(self._rod)) > self.scenery.pusher.radius
             if is_off_rod and self._is_clear(pose, self.obstacles):
                 self._world.pose = pose[None]
                 return
@@ -240,13 +240,13 @@ class DemoTable:
         return nearest_goal(self.goal, self.pose, scene.equal_yaws[0], scene.centroid[0])
 
     def _footprint(self, pose: Array) -> shapely.Polygon:
-        return shapely.Polygon(to_base_frame(self.setting.obj.footprint, pose))
+        return shapely.Polygon(to_base_frame(self.scenery.obj.footprint, pose))
 
     def _is_clear(self, pose: Array, obstacles: Layout) -> bool:
         return not self._meets(self._footprint(pose).convex_hull, obstacles)
 
     def _meets(self, shape: shapely.Geometry, obstacles: Layout) -> bool:
-        room = self.setting.pusher.radius + ROD_MARGIN
+        room = self.scenery.pusher.radius + ROD_MARGIN
         return any(shape.dwithin(shapely.Polygon(each.polygon), room) for each in obstacles)
 
     def _start_for(self, obstacles: Layout, goal: Array, candidates: Sequence[Sequence[float] | Array]) -> Array:
@@ -266,7 +266,7 @@ class DemoTable:
         return here
 
     def _set_out(self, start: Sequence[float] | Array, goal: Sequence[float] | Array) -> tuple[Array, Array, Array]:
-        """A start (3,), a goal (3,) and a place for the rod (2,) with a route: those given, or else spare ones."""
+        """A start (3,), a goal (3,) and a place for the pusher (2,) with a route: those given, or else spare ones."""
         spare = [_written_pose(self.run.settings.goal_area, place) for place in _SPARE_PLACES]
         starts = [pose for pose in (np.array(start), *spare) if self._is_clear(pose, self.obstacles)]
         spare.sort(key=lambda pose: math.dist(pose[:2], goal[:2]))
@@ -276,10 +276,10 @@ class DemoTable:
                 require_route(self.run, self.obstacles, begin, end)
                 if (rod := self._rod_beside(begin)) is not None:
                     return begin, end, rod
-        raise InputError(f"There is no room for {self.setting.obj.name} among the obstacles. Remove one first.")
+        raise InputError(f"There is no room for {self.scenery.obj.name} among the obstacles. Remove one first.")
 
     def _rod_beside(self, pose: Array) -> Array | None:
-        """A free place (2,) for the rod beside the object at this pose, on the side nearest the robot's left."""
+        """A free place (2,) for the pusher beside the object at this pose, on the side nearest the robot's left."""
         ring = self._footprint(pose).convex_hull.buffer(0.03).exterior.segmentize(0.01)
         spots = [
             np.array(spot)
@@ -291,7 +291,7 @@ class DemoTable:
     def _mechanics(self) -> Mechanics:
         return Mechanics(
             com=self.com[None],
-            support_radius=np.array([SUPPORT_SHARE * self.setting.obj.gyration_radius]),
+            support_radius=np.array([SUPPORT_SHARE * self.scenery.obj.gyration_radius]),
             feet=np.array([ELLIPSOID]),
             rod_friction=np.array([ROD_FRICTION]),
             rod_creep=np.zeros(1),

@@ -22,7 +22,7 @@ from phys2real.runs.run import Run
 from phys2real.sim.environment import PushVecEnv
 from phys2real.task.surroundings import Obstacle
 from phys2real.viewer.live import MOST_SHOWN, LiveFeed
-from phys2real.viewer.moments import Moment, Setting, method_title, pushing_tip
+from phys2real.viewer.scene import Moment, Scenery, method_title, pushing_tip
 
 CLIP_STEPS = 40
 """Training runs far faster than real time, so it sends this many steps, and no more until they have been played."""
@@ -45,8 +45,8 @@ def show_training(feed: LiveFeed, run: Run, phase: Phase, env: PushVecEnv) -> No
         phase: The phase of training that `env` belongs to.
         env: The training environments.
     """
-    settings = _training_settings(env, run.trained_folders)
-    title = f"Training {run.name}: {phase.name}, {len(settings)} of {env.num_envs:,} environments."
+    sceneries = _training_sceneries(env, run.trained_folders)
+    title = f"Training {run.name}: {phase.name}, {len(sceneries)} of {env.num_envs:,} environments."
     period = run.settings.period
     step = env.step
     steps_left = 0
@@ -55,7 +55,7 @@ def show_training(feed: LiveFeed, run: Run, phase: Phase, env: PushVecEnv) -> No
     def watched_step(actions: torch.Tensor) -> Any:
         nonlocal steps_left, next_clip_at
         if not steps_left and time.monotonic() >= next_clip_at:
-            feed.begin(title, settings)
+            feed.begin(title, sceneries)
             steps_left = CLIP_STEPS
             next_clip_at = time.monotonic() + 0.7 * CLIP_STEPS * period
         if steps_left:
@@ -70,8 +70,8 @@ def show_training(feed: LiveFeed, run: Run, phase: Phase, env: PushVecEnv) -> No
     env.step = watched_step
 
 
-def _training_settings(env: PushVecEnv, folders: Sequence[Path]) -> list[Setting]:
-    """The settings of the first environments. An object that is in none of the `folders` is drawn as a prism."""
+def _training_sceneries(env: PushVecEnv, folders: Sequence[Path]) -> list[Scenery]:
+    """The sceneries of the first environments. An object that is in none of the `folders` is drawn as a prism."""
     by_outline = {load_object(folder).outline: folder for folder in folders}
     objects = list(itertools.islice(itertools.cycle(env.task.objects), min(env.num_envs, MOST_SHOWN)))
     radii = env.task.scene.pusher_radius.expand(env.num_envs)[: len(objects)].tolist()
@@ -79,7 +79,7 @@ def _training_settings(env: PushVecEnv, folders: Sequence[Path]) -> list[Setting
     obstacles = env.task.scene.obstacles.expand(env.num_envs, -1, -1, -1)[: len(objects)].cpu().numpy()
     layouts = [[Obstacle.model_construct(polygon=polygon) for polygon in unpadded(padded)] for padded in obstacles]
     return [
-        Setting(obj, by_outline.get(obj.outline), pusher, layout)
+        Scenery(obj, by_outline.get(obj.outline), pusher, layout)
         for obj, pusher, layout in zip(objects, pushers, layouts, strict=True)
     ]
 
@@ -103,11 +103,11 @@ def show_evaluation(feed: LiveFeed, evaluation: Evaluation) -> Iterator[Spectato
 
     def begin(method: str, environments: int, seconds: float) -> None:
         layouts = itertools.islice(itertools.cycle(evaluation.trials.layouts), min(environments, MOST_SHOWN))
-        setting = Setting(run.obj, run.object_folder, run.settings.pusher, table=run.settings.table)
-        settings = [replace(setting, obstacles=layout) for layout in layouts]
+        scenery = Scenery(run.obj, run.object_folder, run.settings.pusher, table=run.settings.table)
+        sceneries = [replace(scenery, obstacles=layout) for layout in layouts]
         trials = counted(evaluation.experiment.episodes * len(evaluation.experiment.cases), "trial")
-        title = f"{method_title(method)}{label} on {run.obj.name}. Shown here: {len(settings)} of {trials}."
-        feed.begin(title, settings, seconds)
+        title = f"{method_title(method)}{label} on {run.obj.name}. Shown here: {len(sceneries)} of {trials}."
+        feed.begin(title, sceneries, seconds)
 
     def conclude() -> None:
         if shown_method is not None:

@@ -10,7 +10,7 @@ from phys2real.core.stops import outcome_in_words
 from phys2real.hardware.messages import TrialStatus
 from phys2real.hardware.records import Deployment, TrialRecord
 from phys2real.viewer.live import LiveFeed
-from phys2real.viewer.moments import Moment, Setting, method_title
+from phys2real.viewer.scene import Moment, Scenery, method_title
 
 INTRODUCTION = (
     "The arm pushes the object to the green goal. This page shows the object as the tracker reports it, and cannot "
@@ -18,8 +18,8 @@ INTRODUCTION = (
 )
 
 
-class TrialShow:
-    """Passes a deployment's statuses and outcomes on to a feed, which never waits."""
+class DeploymentFeed:
+    """Passes a deployment's statuses and outcomes on to a `LiveFeed`, without ever waiting for the page."""
 
     def __init__(self, feed: LiveFeed, deployment: Deployment) -> None:
         self._feed = feed
@@ -29,7 +29,13 @@ class TrialShow:
         self._last_moment: Moment | None = None
 
     def show(self, number: int, controller: Controller, status: TrialStatus) -> None:
-        """Show how the trial with this number stands."""
+        """Send one frame, and start a clip if the trial is new.
+
+        Args:
+            number: The trial's number, from 1.
+            controller: The trial's controller, which gives the object, the estimate and the route.
+            status: The latest poses of the object and the pusher.
+        """
         deployment = self._deployment
         if number != self._number:
             self._number = number
@@ -37,10 +43,10 @@ class TrialShow:
             run = controller.run
             where = "in the simulated cell" if deployment.simulated else "on a real arm"
             title = f"Trial {number}, {where}: {run.obj.name}, pushed by the method {method_title(deployment.method)}."
-            setting = Setting(
+            scenery = Scenery(
                 run.obj, run.object_folder, deployment.cell.pusher, controller.obstacles, controller.table
             )
-            self._feed.begin(title, [setting])
+            self._feed.begin(title, [scenery])
         belief = controller.belief if controller.definition.is_scored else None
         moment = Moment(
             np.array(status.pose), np.array([*status.pusher_xy, status.height]), np.array(status.goal), belief
@@ -68,5 +74,5 @@ def _caption(status: TrialStatus, is_probing: bool) -> str:
     if status.phase == "waiting":
         return "Waiting, because something has changed on the table."
     if status.phase != "pushing":
-        return "Bringing the rod to its start."
+        return "Bringing the pusher to its start."
     return f"{'Probing' if is_probing else 'Pushing'}, for {status.time:.1f} s so far."
