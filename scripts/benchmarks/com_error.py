@@ -32,9 +32,10 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, polar, rotate, to_base_frame
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import PushObject, flat_object, load_object, read_polygon
+from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import Run
 from phys2real.sim.mujoco_world import MujocoWorld, UnevenSupport
-from phys2real.sim.world import TrialEngine, World, WorldSetup
+from phys2real.sim.world import World, WorldSetup
 from phys2real.task.settings import StandardTrial, TaskSettings
 from phys2real.task.state import Conditions
 

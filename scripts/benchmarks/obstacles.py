@@ -33,8 +33,9 @@ from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.trials import ROD_FARTHEST, Batch, run_trials, standard_trials, trial_sampler
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import polar, rotate, to_base_frame
+from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import Run
-from phys2real.sim.world import FELL, TOUCHED, TrialEngine
+from phys2real.sim.world import FELL, TOUCHED
 from phys2real.task.settings import StandardTrial
 
 type Part = Literal["clutter", "gate", "edge", "cost"]

@@ -34,7 +34,7 @@ class Case(NamedTuple):
     questions: list[Question]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Benchmark(ProviderOptions):
     """Render objects of two materials, ask for their priors, and report error and coverage."""
 
@@ -50,6 +50,7 @@ class Benchmark(ProviderOptions):
     def run(self, stdout: TextIO) -> None:
         if not (1 <= self.objects <= 200 and 1 <= self.photos <= MAX_PHOTOS):
             raise InputError(f"--objects must be from 1 to 200, and --photos from 1 to {MAX_PHOTOS}.")
+        self.check()
         provider = self.open_provider()
         with new_folder(self.out) as out:
             cases = []

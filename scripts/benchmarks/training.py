@@ -14,9 +14,9 @@ import tyro
 from benchmarks.machine import describe_cpu
 from benchmarks.side_environment import GYM_PUSHT, install
 from phys2real.commands.main import execute
-from phys2real.commands.options import require_seed
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.options import require_seed
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.terminal import note
 

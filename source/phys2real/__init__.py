@@ -29,13 +29,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from phys2real.commands.deploying import deploy
-    from phys2real.commands.evaluating import evaluate
-    from phys2real.commands.exporting import export
-    from phys2real.commands.identifying import identify
-    from phys2real.commands.imitating import imitate
-    from phys2real.commands.tracking import track
-    from phys2real.commands.training import train
+    from phys2real.commands.deploy import deploy
+    from phys2real.commands.evaluate import evaluate
+    from phys2real.commands.export import export
+    from phys2real.commands.identify import identify
+    from phys2real.commands.imitate import imitate
+    from phys2real.commands.track import track
+    from phys2real.commands.train import train
     from phys2real.control.controller import Controller
     from phys2real.control.method import Method
     from phys2real.control.registry import register_method
@@ -56,15 +56,15 @@ else:
         "Obstacle": "task.surroundings",
         "Scene": "task.scene",
         "State": "task.state",
-        "deploy": "commands.deploying",
-        "evaluate": "commands.evaluating",
-        "export": "commands.exporting",
-        "identify": "commands.identifying",
-        "imitate": "commands.imitating",
+        "deploy": "commands.deploy",
+        "evaluate": "commands.evaluate",
+        "export": "commands.export",
+        "identify": "commands.identify",
+        "imitate": "commands.imitate",
         "mirrored": "task.observations",
         "register_method": "control.registry",
-        "track": "commands.tracking",
-        "train": "commands.training",
+        "track": "commands.track",
+        "train": "commands.train",
     }
 
     def __getattr__(name: str) -> object:

@@ -205,7 +205,7 @@ def test_a_ctrl_c_that_lands_in_a_destructor_still_stops_the_command(capfd, monk
         for _ in range(1000):
             time.sleep(0.01)
 
-    monkeypatch.setattr(doctor.Doctor, "run", work)
+    monkeypatch.setattr(doctor.DoctorConfig, "main", work)
     assert main(["doctor"]) == 1
     assert capfd.readouterr().err == "phys2real: Stopped.\n"
 

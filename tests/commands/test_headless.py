@@ -114,7 +114,7 @@ def test_sigterm_saves_a_second_job_is_refused_and_the_same_command_carries_on(c
 @pytest.mark.slow
 def test_a_command_stopped_in_its_closing_trials_carries_on_too(monkeypatch, train):
     with monkeypatch.context() as patch:
-        patch.setattr("phys2real.commands.training.measure", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr("phys2real.evaluation.closing_trials.run_grid", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert main(train) == 1
     assert main(train) == 0
     assert Path("run/report.html").is_file()
@@ -123,11 +123,10 @@ def test_a_command_stopped_in_its_closing_trials_carries_on_too(monkeypatch, tra
 def test_sigterm_ends_a_process_that_is_stuck_in_a_library(program):
     script = """
 import ctypes, os, signal, threading
-from phys2real.commands import stopping
-stopping.GRACE_SECONDS = 0.2
+from phys2real.commands.main import prompt_stop
 signal.signal(signal.SIGTERM, signal.default_int_handler)
 lock, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)
-with stopping.prompt_stop("Stopped."):
+with prompt_stop("Stopped.", grace_seconds=0.2):
     threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGTERM]).start()
     libc.pthread_mutex_lock(lock), libc.pthread_mutex_lock(lock)
 """
@@ -194,7 +193,7 @@ RECORDING_RANK = """
 import os, sys, torch
 from phys2real.commands.main import main
 from phys2real.learning.phases import PhaseRunner
-from phys2real.recording.trace import tensors_in
+from phys2real.sim.tracing import tensors_in
 train, seen = PhaseRunner.train, []
 def recorded(runner):
     train(runner)

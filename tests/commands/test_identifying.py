@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+import phys2real
 from phys2real import Belief, InputError
-from phys2real.commands import identifying
 from phys2real.commands.main import main
 from phys2real.core.logs import csv_reading
 from phys2real.core.logs.reading import read_log
@@ -70,7 +70,7 @@ def test_it_finds_the_com_and_leaves_a_prior_file_and_a_picture(rows, identify, 
 def test_the_function_takes_one_log_and_a_belief_and_gives_what_the_command_prints(rows, identify, tmp_path):
     (tmp_path / "prior.json").write_text('{"mean": [0, 0.04], "sigma": [0.02, 0.02]}')
     printed = identify(as_text(rows[:36]), "--prior", "prior.json")
-    found = identifying.identify("tblock", "my log.CSV", prior=Belief((0, 0.04), (0.02, 0.02)), out="found")
+    found = phys2real.identify("tblock", "my log.CSV", prior=Belief((0, 0.04), (0.02, 0.02)), out="found")
     assert read_prior(found.prior_file) == found.belief
     assert sorted(path.name for path in found.folder.iterdir()) == ["posterior.png", "prior.json"]
     assert json.loads(json.dumps(found.to_json())) == printed | {
@@ -82,7 +82,7 @@ def test_the_function_takes_one_log_and_a_belief_and_gives_what_the_command_prin
 @pytest.mark.parametrize("count", [0, 2001])
 def test_no_logs_or_too_many_are_refused(count):
     with pytest.raises(InputError, match="Give 1 to 2,000 push logs"):
-        identifying.identify("tblock", ["log.csv"] * count)
+        phys2real.identify("tblock", ["log.csv"] * count)
 
 
 def swapped(rows):

@@ -33,7 +33,7 @@ def trainings(monkeypatch):
     """The arguments of each call of the learner."""
     calls = []
     monkeypatch.setattr(
-        "phys2real.commands.imitating.load", lambda name: lambda *given: calls.append(given) or b"graph"
+        "phys2real.learning.imitation.load", lambda name: lambda *given: calls.append(given) or b"graph"
     )
     return calls
 

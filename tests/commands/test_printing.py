@@ -56,7 +56,7 @@ def test_a_methods_prints_are_seen_in_eval_and_a_librarys_are_not(capfd, monkeyp
     library = {"__name__": "library"}
     source = "import warnings\ndef start():\n    print('banner')\n    warnings.warn('banner')"
     exec(compile(source, str(Path(sys.prefix, "library.py")), "exec"), library)
-    monkeypatch.setattr("phys2real.commands.evaluating.start_warp_quietly", library["start"])
+    monkeypatch.setattr("phys2real.commands.evaluate.start_warp_quietly", library["start"])
 
     assert main([*EVAL, "--methods", "talkative:method"]) == 0
     printed = capfd.readouterr()

@@ -12,8 +12,9 @@ import torch
 import phys2real
 from phys2real import Controller, InputError
 from phys2real.commands.main import main
-from phys2real.commands.recipe import Recipe
+from phys2real.commands.train import TrainConfig
 from phys2real.hardware.cell import EXAMPLE_CELL
+from phys2real.learning.recipe import Recipe
 from phys2real.objects.model import load_object
 from phys2real.runs.run import Run
 from phys2real.sim.engines import open_engine
@@ -42,7 +43,8 @@ def mine(own_module):
 
 
 def plan(obj, parent=None, twin=None, **options):
-    return Recipe(**options).plan([obj], parent, twin, on_cuda=False, versions={})
+    config = TrainConfig((obj.name,), **options)
+    return config.plan([obj], parent, twin, on_cuda=False, versions={}, cell=config.cell_changes())
 
 
 @pytest.mark.parametrize(
@@ -195,7 +197,7 @@ def test_from_nothing_to_nine_in_ten_with_a_thin_rod_on_a_small_table_and_on_to_
 ):
     shutil.copy(checkout / "examples/small_table.toml", ".")
     monkeypatch.setattr(
-        "phys2real.commands.training.methods_of", lambda run: ["vlm", "dr"]
+        "phys2real.evaluation.closing_trials.methods_of", lambda run: ["vlm", "dr"]
     )  # to spare the closing trials
     budget = {"teacher_iterations": 60, "noise_iterations": 15, "student_iterations": 1, "num_envs": 1024}
     trained = phys2real.train("tblock", task="small_table.toml", verify=False, episodes=128, device="cpu", **budget)

@@ -14,11 +14,11 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from phys2real import Belief, Controller
-from phys2real.commands.deploying import deploy
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.logged_trials import open_setup, read_attempts
+from phys2real.hardware.deploying import deploy
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, object_from_marker
@@ -219,7 +219,7 @@ def test_a_method_that_raises_stops_the_arm_and_not_even_ctrl_c_costs_the_report
         write_report(folder)
 
     monkeypatch.setattr(Controller, "step", step)
-    monkeypatch.setattr("phys2real.commands.deploying.write_report", interrupted)
+    monkeypatch.setattr("phys2real.hardware.deploying.write_report", interrupted)
     assert main(["deploy", "tblock", "--robot", "sim", "--trials", "2", "--method", "vlm", "--json"]) == 1
     printed = capfd.readouterr()
     assert re.match(

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from phys2real import InputError
-from phys2real.commands.recipe import Recipe
 from phys2real.learning import baseline_process as baseline
 from phys2real.learning import phases as runner
 from phys2real.learning import pipeline
@@ -17,6 +16,7 @@ from phys2real.learning.distributed import packed
 from phys2real.learning.phases import TrainingSession, open_phase
 from phys2real.learning.plan import plan_phases
 from phys2real.learning.ppo import MuonPPO
+from phys2real.learning.recipe import Recipe
 from phys2real.objects.model import find_object, load_object
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run

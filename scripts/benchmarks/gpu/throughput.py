@@ -13,10 +13,10 @@ import torch
 
 from benchmarks.gpu.finding import Figures, require
 from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, shipped_teacher, wall_time
-from phys2real.commands.recipe import Recipe
 from phys2real.learning import pipeline
 from phys2real.learning.phases import PhaseRunner, TrainingSession, open_phase
 from phys2real.learning.plan import default_num_envs
+from phys2real.learning.recipe import Recipe
 from phys2real.objects.shapes import GeneratedShapes
 from phys2real.sim.cuda_graphs import STARTING_CALLS
 from phys2real.sim.devices import is_out_of_memory

@@ -18,10 +18,10 @@ from rsl_rl.runners import OnPolicyRunner
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.trials import RUN, SETTINGS, TEACHER_GROUPS, TRIAL_STEPS, run_standard_trials, wall_time
-from phys2real.commands.recipe import Recipe
 from phys2real.learning import pipeline
 from phys2real.learning.phases import TrainingSession, open_phase
 from phys2real.learning.ppo import product_dtype
+from phys2real.learning.recipe import Recipe
 from phys2real.sim.cuda_graphs import EAGER_VARIABLE
 from phys2real.sim.engines import open_engine
 

@@ -2,15 +2,25 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TextIO
+from typing import Literal, TextIO
 
 import numpy as np
-import tyro
 
-from phys2real.commands.options import require_seed
+from phys2real.commands.config import (
+    CommandConfig,
+    json_option,
+)
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError
 from phys2real.core.files import require_new_file, write_record
+from phys2real.core.options import (
+    cell_option,
+    option,
+    plant_option,
+    robot_option,
+    seed_option,
+    tracker_option,
+)
 from phys2real.objects.model import find_object
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.run import RUN_FILE, Run
@@ -19,31 +29,35 @@ SIMULATED_CALIBRATION_FILE = "calibration-sim.json"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibrate:
-    """Find a depth camera's pose beside the robot; or a tracker's, and its marker's on the object."""
+class CalibrateConfig(CommandConfig):
+    """Find a depth camera's pose in the robot's frame; or a tracker's, and its marker's pose on the object.
 
-    object: Annotated[str | None, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")] = None
-    """For a marker: an object or run folder, or a shipped one: tblock or hammer. A depth camera needs none."""
-    robot: Annotated[str, tyro.conf.arg(metavar="HOST|sim")]
-    """The arm's address, or sim for a simulated cell and operator. The arm moves by itself only for a depth camera."""
-    tracker: Literal["depth"] | None = None
-    """Calibrate a depth camera, in place of the cell file's tracker."""
-    cell: Path | None = None
-    """The cell file. If left out: cell.toml for an arm, and for sim the example cell, with a run's own rod."""
-    out: Path | None = None
-    """A new file. If left out: calibration.json beside the cell file, or calibration-sim.json for sim."""
-    json: bool = False
-    """Print one JSON object in place of the summary."""
-    seed: int = 0
-    """For sim: decides the noise and how exactly the operator works."""
-    plant: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE...")] = ()
-    """For sim: flaws of the cell, as `deploy` takes them, such as table_slope_x=0.01."""
+    For a marker, you guide the arm by hand. For a depth camera, the arm moves by itself once you have armed it.
+    """
 
-    def run(self, stdout: TextIO) -> None:
+    object: str | None = option(
+        "For a marker: an object folder, a run folder, or a built-in object (tblock or hammer). A depth camera needs "
+        "none.",
+        None,
+        metavar="OBJECT",
+        positional=True,
+    )
+    robot: str = robot_option()
+    tracker: Literal["depth"] | None = tracker_option()
+    cell: Path | None = cell_option()
+    out: Path | None = option(
+        "A new file. Default: calibration.json beside the cell file, or calibration-sim.json for sim.",
+        None,
+        metavar="FILE",
+    )
+    json: bool = json_option()
+    seed: int = seed_option("For sim: random seed for the noise and for the simulated operator's errors.")
+    plant: tuple[str, ...] = plant_option()
+
+    def main(self, stdout: TextIO) -> None:
         from phys2real.hardware.connecting import CALIBRATION_FILE, beside_cell_file, find_cell, is_simulated
         from phys2real.hardware.simulated_cell.faults import parse_flaws
 
-        require_seed(self.seed)
         folder, pusher = (None, Pusher()) if self.object is None else _find_object(self.object)
         cell = find_cell(self.robot, self.cell, pusher, self.tracker)
         if folder is None and not cell.has_depth_camera:
@@ -59,12 +73,12 @@ class Calibrate:
         require_new_file(out)
 
         if folder is None or cell.has_depth_camera:
-            from phys2real.commands.calibrating import calibrate_camera
+            from phys2real.hardware.calibrating import calibrate_camera
 
             calibration = calibrate_camera(self.robot, cell, self.seed, flaws)
             measured = f"The camera sees the rod this far from its place, over {len(calibration.residuals)} poses"
         else:
-            from phys2real.commands.calibrating import calibrate_marker
+            from phys2real.hardware.calibrating import calibrate_marker
 
             calibration = calibrate_marker(self.robot, cell, folder, self.seed, flaws)
             measured = f"Gap between rod and object over {len(calibration.residuals)} touches"
@@ -86,7 +100,7 @@ class Calibrate:
 
 
 def _find_object(name: str) -> tuple[Path, Pusher]:
-    """The object's folder, and the rod that `deploy` would give the example cell."""
+    """The object's folder, and the pusher that `deploy` would give the example cell."""
     if (Path(name) / RUN_FILE).is_file():
         run = Run.open(name, finished=False)
         if run.info.takes_any_object:

@@ -10,11 +10,24 @@ import os
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, Field, dataclass, field, fields, make_dataclass
-from functools import reduce, wraps
+from functools import reduce
 from operator import or_
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, ClassVar, Literal, TextIO, TypeAliasType, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    Protocol,
+    TextIO,
+    TypeAliasType,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    overload,
+)
 
 import numpy as np
 from pydantic import InstanceOf, TypeAdapter, ValidationError
@@ -63,12 +76,13 @@ def _is_plain(kind: Any) -> bool:
 
 def _in_help_order(config: type[CommandConfig], interface: str) -> list[Field[Any]]:
     offered = [each for each in fields(config) if spec_of(each).only in (None, interface)]
-    return sorted(offered, key=lambda each: (each.default is not MISSING, each.name not in config.LISTED_FIRST))
+    rank = {name: index for index, name in enumerate(config.LISTED_FIRST)}
+    return sorted(offered, key=lambda each: -1 if each.default is MISSING else rank.get(each.name, len(rank)))
 
 
 def parser_class(config: type[CommandConfig]) -> type:
     """A dataclass with the config's command-line options, for tyro to parse. `config_from` converts the result."""
-    import tyro
+    import tyro  # the Python functions need not wait for it
 
     declarations = []
     for each in _in_help_order(config, "command line"):
@@ -95,16 +109,30 @@ def config_from[Config: CommandConfig](config: type[Config], parsed: object) -> 
     return config(**{name: not value if name in negated else value for name, value in vars(parsed).items()})
 
 
-def python_function[Config: CommandConfig, Result](
-    config: type[Config],
-) -> Callable[[Callable[[Config], Result]], Callable[..., Result]]:
-    """Turn a function of a config into a public function that takes the config's fields as its arguments.
+class PythonFunction[**Keywords, Result](Protocol):
+    """A command as a Python function, as editors and type checkers see it.
+
+    The first overload shows the config's fields. The second admits what `python_function` converts, such as a string
+    for a path.
+    """
+
+    @overload
+    def __call__(self, *arguments: Keywords.args, **keywords: Keywords.kwargs) -> Result: ...
+    @overload
+    def __call__(self, *arguments: Any, **keywords: Any) -> Result: ...
+
+
+def python_function[**Keywords, Config: CommandConfig, Result](
+    config: Callable[Keywords, Config], method: Callable[[Config], Result]
+) -> PythonFunction[Keywords, Result]:
+    """A public function that takes the config's fields as its arguments, and calls `method` on that config.
 
     Fields that are declared before `KW_ONLY` may be given by position. Where the command line takes a name or a path,
     Python also takes any path-like object, and where it takes several values, Python takes one or any sequence. An
     unknown, missing or ill-typed argument raises `InputError`. `help` and `inspect.signature` show every option.
     """
-    declared = {each.name: each for each in _in_help_order(config, "python")}
+    config_class = cast(type[Config], config)
+    declared = {each.name: each for each in _in_help_order(config_class, "python")}
     signature = inspect.Signature(
         [
             inspect.Parameter(
@@ -115,26 +143,25 @@ def python_function[Config: CommandConfig, Result](
             for each in sorted(declared.values(), key=lambda each: bool(each.kw_only))
         ]
     )
+    name = method.__name__
 
-    def decorate(function: Callable[[Config], Result]) -> Callable[..., Result]:
-        @wraps(function)
-        def call(*arguments: Any, **keywords: Any) -> Result:
-            for keyword in keywords:
-                if keyword not in declared:
-                    raise InputError(_unknown_keyword(function.__name__, keyword, declared))
-            try:
-                given = signature.bind(*arguments, **keywords).arguments
-            except TypeError as error:
-                raise InputError(f"{function.__name__}(): {error}. See help(phys2real.{function.__name__}).") from None
-            made = config(**{name: _converted(declared[name], value) for name, value in given.items()})
-            made.check()
-            return function(made)
+    def call(*arguments: Any, **keywords: Any) -> Result:
+        for keyword in keywords:
+            if keyword not in declared:
+                raise InputError(_unknown_keyword(name, keyword, declared))
+        try:
+            given = signature.bind(*arguments, **keywords).arguments
+        except TypeError as error:
+            raise InputError(f"{name}(): {error}. See help(phys2real.{name}).") from None
+        made = config_class(**{keyword: _converted(declared[keyword], value) for keyword, value in given.items()})
+        made.check()
+        return method(made)
 
-        call.__doc__ = _documented(function, [declared[name] for name in signature.parameters])
-        call.__signature__ = signature.replace(return_annotation=function.__annotations__["return"])  # type: ignore[attr-defined]
-        return call
-
-    return decorate
+    call.__name__ = call.__qualname__ = name
+    call.__module__ = method.__module__
+    call.__doc__ = _documented(method, [declared[keyword] for keyword in signature.parameters])
+    vars(call)["__signature__"] = signature.replace(return_annotation=method.__annotations__["return"])
+    return call
 
 
 def _unknown_keyword(function: str, keyword: str, declared: dict[str, Field[Any]]) -> str:
@@ -154,6 +181,8 @@ def _converted(declared: Field[Any], value: Any) -> Any:
         except (ValidationError, TypeError):
             continue
     expected = " or ".join(_described(kind) for kind in kinds if kind is not NoneType)
+    if unit := spec_of(declared).unit:
+        expected += f", in {unit}"
     raise InputError(f"{declared.name} must be {expected}, not {value!r:.80}.")
 
 
@@ -176,7 +205,7 @@ def _described(kind: Any) -> str:
         return f"one of {', '.join(map(repr, members))}"
     if get_origin(kind) is tuple:
         single = _described(members[0])
-        return f"{single}, or a list of them" if ... in members else f"a list of {len(members)} values, each {single}"
+        return f"{single}, or a list of them" if ... in members else f"{len(members)} finite numbers"
     return _PLAIN_TYPES.get(kind) or ("a function" if get_origin(kind) else f"a {kind.__name__}")
 
 
@@ -237,4 +266,29 @@ def logged_mass_option() -> Any:
         "mass times friction.",
         None,
         metavar="KG",
+        unit="kilograms",
     )
+
+
+def trained_setup_argument() -> Any:
+    """The positional RUN of a command that compares logs with a run's simulation, for a field of type str."""
+    return option(
+        "A run folder, or a shipped run: any, tblock or hammer. An object folder stands for a run with the default "
+        "domain randomisation.",
+        metavar="RUN",
+        positional=True,
+    )
+
+
+def logged_object_option() -> Any:
+    """--object of a command that reads push logs, for a field of type str | None."""
+    return option(
+        "The object that was pushed, for a run that can push any. Folders from `deploy` or `eval` name their own.",
+        None,
+        metavar="OBJECT",
+    )
+
+
+def on_result_option(remark: str) -> Any:
+    """The Python keyword on_result, for a field of type Callable[..., Any] | None. `remark` ends its help."""
+    return option(f"A function that is called with the result as soon as there is one, {remark}.", None, only="python")

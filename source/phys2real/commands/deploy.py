@@ -1,147 +1,112 @@
-"""`phys2real deploy`."""
+"""`phys2real deploy`, and `phys2real.deploy` in Python."""
 
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-import tyro
-
+from phys2real.commands.config import (
+    CommandConfig,
+    folder_option,
+    host_option,
+    json_option,
+    on_result_option,
+    port_option,
+    python_function,
+)
 from phys2real.commands.output import print_answer, print_json, print_table
-from phys2real.commands.view import Page, PageOptions
+from phys2real.commands.view import film, require_film
+from phys2real.core.errors import InputError
+from phys2real.core.files import output_folder
+from phys2real.core.options import option
 from phys2real.core.terminal import console
-from phys2real.hardware.simulated_cell.faults import Fault
+from phys2real.hardware.deploy_options import DeploymentOptions
+from phys2real.viewer.serving import Address
 
 if TYPE_CHECKING:
-    from phys2real.commands.deploying import DeployResult
+    from phys2real.hardware.deploying import DeployResult
 
 MOST_ROWS = 10
-"""Of more trials than this, the terminal lists only so many, with the failures first."""
+"""The terminal lists at most this many trials, with the failures first."""
 
 
-@dataclass(frozen=True)
-class Deploy:
-    """Push with a trained run on a Franka, or rehearse in a simulated cell."""
+@dataclass(frozen=True, kw_only=True)
+class DeployConfig(DeploymentOptions, CommandConfig):
+    """Push an object with a trained run on a Franka, or rehearse in a simulated cell."""
 
-    run_folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
-    """A run folder, or a shipped run: any, tblock or hammer."""
-    robot: Annotated[str, tyro.conf.arg(metavar="HOST|sim")]
-    """The arm's address, or sim for a simulated cell."""
-    object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
-    """For a run that takes any object: its folder, or a built-in object. If left out, a depth camera takes the
-    shape of what lies on the table."""
-    tracker: Literal["depth"] | None = None
-    """Track with a depth camera and no marker, in place of the cell file's tracker."""
-    goal: tuple[float, float, float] | None = None
-    """x and y [m] and yaw [rad], in the robot's base frame. If left out: the run's, which is usually 0.5 -0.2 0.
-    For a position alone, give any yaw, and --goal-yaw free."""
-    trials: int = 1
-    """How many to attempt."""
-    dry_run: bool = False
-    """Run the checks, show the policy's first target, and move nothing."""
-    prior: Path | None = None
-    """A prior file. If left out: the scenario's prior, or else the centroid at uniform density."""
-    method: Annotated[str | None, tyro.conf.arg(metavar="METHOD")] = None
-    """One of privileged, dr, vlm, rma, fused, filter and probe; or your own, as module:factory. If left out: filter."""
-    cell: Path | None = None
-    """The cell file. If left out: cell.toml for an arm, and for sim the example cell with the run's rod."""
-    calibration: Path | None = None
-    """From `calibrate`. If left out: calibration.json beside the cell file; sim needs none."""
-    task: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
-    """A task file that changes the run's task: its trial, tolerances, workspace or rod."""
-    out: Path | None = None
-    """A new folder for the logs and the report. If left out: deployments/NAME-NUMBER."""
-    view: bool = False
-    """Show the trials in a browser as they run. The page can neither command the arm nor hold it up."""
-    video: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
-    """Afterwards, draw the first failure, or else the first trial, into a new MP4 or GIF."""
-    json: bool = False
-    """Print one JSON object in place of the summary."""
-    goal_yaw: Literal["exact", "unless_round", "symmetric", "free"] | None = None
-    """Which yaws satisfy a goal: its own; any for a round object; each that looks the same; or any."""
-    seconds: float | None = None
-    """Time limit for each goal. If left out: the run's, which is usually 40."""
-    scenario: str | None = None
-    """One of the object's cases, such as top or bottom. It gives the prior, and sim's centre of mass."""
-    keep_learning: bool = False
-    """Start each trial from the belief that the last one ended with, in place of the prior."""
-    push_anyway: bool = False
-    """Try an object that the pusher would miss, hit with the wrist, wedge on or tip over."""
-    mass: float | None = None
-    """That of an object whose shape the camera takes [kg]. If left out: 0.5."""
-    point: Annotated[tuple[float, float] | None, tyro.conf.arg(metavar="X Y")] = None
-    """For a depth camera: where the object is [m] in the base frame, if other things are on the table."""
-    save_object: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER")] = None
-    """A new folder for that object. If left out: objects/seen-NUMBER."""
-    no_vision: bool = False
-    """Do not send that object's picture to Anthropic's API for a prior, though ANTHROPIC_API_KEY is set."""
-    record_frames: bool = False
-    """Write a depth camera's frames beside each trial's log, for `track`."""
-    on_table: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
-    """For sim with a depth camera: what really lies there, which the controller is not told."""
-    seed: int = 0
-    """For sim: decides the physical parameters, the noise and the rod's start."""
-    fault: Fault | None = None
-    """For sim: a fault to plant in each trial, to rehearse a stop."""
-    plant: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME=VALUE...")] = ()
-    """For sim: flaws that last, such as pose_latency=0.3 offset_x=0.01, to rehearse `diagnose` and `fit`."""
-    page: Page = field(default_factory=PageOptions)
+    LISTED_FIRST = ("object", "tracker", "goal", "trials", "dry_run", "out", "view", "video", "json")
 
-    def run(self, stdout: TextIO) -> None:
-        from phys2real.commands.deploying import deploy
+    out: Path | None = folder_option("the logs and the report", "deployments")
+    view: bool = option("Show the trials live in a browser. The page cannot command or delay the arm.", False)
+    video: Path | None = option(
+        "Afterwards, render the first failed trial, or else the first trial, into a new MP4 or GIF.",
+        None,
+        metavar="FILE",
+    )
+    json: bool = json_option()
+    on_result: Callable[..., Any] | None = on_result_option("even if Ctrl-C or an error ends the trials early")
+    host: str = host_option()
+    port: int = port_option()
 
-        deploy(
-            self.run_folder,
-            self.robot,
-            prior=self.prior,
-            object=self.object,
-            trials=self.trials,
-            out=self.out,
-            cell=self.cell,
-            calibration=self.calibration,
-            task=self.task,
-            method=self.method,
-            goal=self.goal,
-            goal_yaw=self.goal_yaw,
-            seconds=self.seconds,
-            scenario=self.scenario,
-            keep_learning=self.keep_learning,
-            dry_run=self.dry_run,
-            fault=self.fault,
-            seed=self.seed,
-            plant=self.plant,
-            tracker=self.tracker,
-            on_table=self.on_table,
-            point=self.point,
-            mass=self.mass,
-            save_object=self.save_object,
-            vision=not self.no_vision,
-            record_frames=self.record_frames,
-            video=self.video,
-            view=self.view,
-            host=self.page.host,
-            port=self.page.port,
-            push_anyway=self.push_anyway,
-            on_result=partial(self._print, stdout),
-        )
+    def check(self) -> None:
+        super().check()
+        if self.video is not None and self.dry_run:
+            raise InputError("A dry run has no trial to film. Leave out --video.")
+
+    def deploy(self) -> "DeployResult":
+        """Push an object with a trained run on a Franka, or rehearse in a simulated cell.
+
+        Call it from the main thread. On a real arm, the operator arms every trial through standard input. Once a trial
+        has begun, the report is written, whatever ends the deployment.
+
+        Raises:
+            InputError: An argument or a file cannot be used, or the operator never armed the arm.
+            Phys2RealError: The cell was not ready, or the arm or the method failed.
+        """
+        from phys2real.hardware.deploying import carry_out, plan_deployment
+        from phys2real.viewer.live import live_page
+        from phys2real.viewer.live_deployment import INTRODUCTION, DeploymentFeed
+
+        address = Address(self.host, self.port)
+        if self.view:
+            address.require_usable()
+        if self.video is not None:
+            require_film(self.video, self.out)
+        plan = plan_deployment(self)
+        page = live_page(address, "deploy", INTRODUCTION) if self.view else nullcontext()
+        with output_folder(self.out, "deployments", plan.run.name) as path, page as feed:
+            result = carry_out(plan, path, None if feed is None else partial(DeploymentFeed, feed), self.on_result)
+        if self.video is not None:
+            film(result.folder, self.video)
+        return result
+
+    def main(self, stdout: TextIO) -> None:
+        replace(self, on_result=partial(self._print, stdout)).deploy()
         if self.video is not None and not self.json:
             print(f"Video: {self.video}", file=stdout)
 
     def _print(self, stdout: TextIO, result: "DeployResult") -> None:
         if self.json:
             print_json(stdout, result.to_json())
-        elif result.dry_run is not None:
+            return
+        if result.dry_run is None:
+            print_trials(stdout, result)
+        else:
             landing = "({:.3f}, {:.3f})".format(*result.dry_run.landing)
             target = "({:.3f}, {:.3f})".format(*result.dry_run.target)
-            print(f"Ready. The rod would land at {landing}, then head for {target}. Nothing has moved.", file=stdout)
-        else:
-            _print_trials(stdout, result)
-        if result.object_folder is not None and not self.json:
+            print(f"Ready. The pusher would land at {landing}, then head for {target}. Nothing has moved.", file=stdout)
+        if result.object_folder is not None:
             print(f"Object: {result.object_folder}", file=stdout)
 
 
-def _print_trials(stdout: TextIO, result: "DeployResult") -> None:
+deploy = python_function(DeployConfig, DeployConfig.deploy)
+
+
+def print_trials(stdout: TextIO, result: "DeployResult") -> None:
+    """Print a deployment's summary, a table of its trials, and where its report is."""
     from phys2real.hardware.report import OUTCOME_COLUMNS, outcome_row
 
     out = console(stdout)

@@ -3,35 +3,36 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import TextIO
 
-import tyro
-
+from phys2real.commands.config import (
+    CommandConfig,
+    folder_option,
+    json_option,
+    logged_object_option,
+    logs_argument,
+    pusher_radius_option,
+    trained_setup_argument,
+)
 from phys2real.commands.output import print_answer, print_json, print_table
 from phys2real.core.files import new_folder, output_folder
 from phys2real.core.terminal import Progress, console
 from phys2real.estimation.system_id.measurement import COLUMNS
 
 
-@dataclass(frozen=True)
-class Diagnose:
-    """Find where push logs part from the simulation that a run was trained in."""
+@dataclass(frozen=True, kw_only=True)
+class DiagnoseConfig(CommandConfig):
+    """Compare push logs with the simulation that a run was trained in, and say where they differ."""
 
-    run_folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
-    """A run folder, or a shipped one: any, tblock or hammer. An object folder stands for a run with default ranges."""
-    logs: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="LOG...")]
-    """Folders from `deploy`, or CSV files with t, object_x, object_y, object_yaw, pusher_x and pusher_y."""
-    out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
-    """A new folder for the report. If left out: diagnoses/NAME-NUMBER."""
-    object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
-    """The object that was pushed, for a run that takes any. Logs in a folder from `deploy` or `eval` bring theirs."""
-    pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
-    """In metres. If left out: that of the deployment that the logs belong to, or else the run's."""
-    json: bool = False
-    """Print one JSON object in place of the summary."""
+    run: str = trained_setup_argument()
+    logs: tuple[Path, ...] = logs_argument("Folders that `deploy` or `eval --record` wrote work too.")
+    out: Path | None = folder_option("the report", "diagnoses")
+    object: str | None = logged_object_option()
+    pusher_radius: float | None = pusher_radius_option()
+    json: bool = json_option()
 
-    def run(self, stdout: TextIO) -> None:
-        with output_folder(self.out, "diagnoses", Path(self.run_folder).resolve().name) as out:
+    def main(self, stdout: TextIO) -> None:
+        with output_folder(self.out, "diagnoses", Path(self.run).resolve().name) as out:
             self._diagnose(out, stdout)
 
     def _diagnose(self, out: Path, stdout: TextIO) -> None:
@@ -40,7 +41,7 @@ class Diagnose:
         from phys2real.evaluation.logged_trials import open_setup, read_attempts
         from phys2real.evaluation.reports.system_id import write_report
 
-        setup = open_setup(self.run_folder, self.pusher_radius, self.logs, self.object)
+        setup = open_setup(self.run, self.pusher_radius, self.logs, self.object)
         with new_folder(out) as folder, Progress(brief=True) as progress:
             attempts, warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
             diagnosis = diagnose(attempts, setup, warnings, partial(progress.show, "attempts"))

@@ -10,6 +10,10 @@ from typing import Literal, TextIO
 
 from rich.table import Table
 
+from phys2real.commands.config import (
+    CommandConfig,
+    json_option,
+)
 from phys2real.commands.output import print_json
 from phys2real.control.batch import BatchController
 from phys2real.control.registry import BUILT_IN_METHODS
@@ -48,25 +52,27 @@ SYSTEM_LIBRARIES = {
 
 
 @dataclass(frozen=True)
-class Check:
-    """One row of the table."""
+class InstallCheck:
+    """One row of the summary."""
 
     name: str
     status: Literal["ok", "absent", "broken"]
-    """A part that the product works without is `absent` when it is missing, and any other is `broken`."""
+    """A missing optional part is `absent`. A missing required part is `broken`."""
     detail: str
     remedy: str = ""
 
 
-@dataclass(frozen=True)
-class Doctor:
-    """Say what is installed, whether CUDA is usable, and how to mend what is missing."""
+@dataclass(frozen=True, kw_only=True)
+class DoctorConfig(CommandConfig):
+    """Check the installation, CUDA and the cameras, and say how to fix what is missing.
 
-    json: bool = False
-    """Print one JSON object in place of the table."""
+    The exit status is 1 only if something that training needs is broken. Having no GPU is not a failure.
+    """
 
-    def run(self, stdout: TextIO) -> None:
-        python = Check("Python", "ok", platform.python_version())
+    json: bool = json_option()
+
+    def main(self, stdout: TextIO) -> None:
+        python = InstallCheck("Python", "ok", platform.python_version())
         installation = [*_packages(), *_libraries(), *_shipped_runs()]
         cuda = _cuda()
         on_cuda = [_gsplat()] if cuda.status == "ok" else []
@@ -85,35 +91,35 @@ class Doctor:
             raise Phys2RealError(f"Not working: {', '.join(broken)}. The remedies are listed above.")
 
 
-def _packages() -> Iterator[Check]:
+def _packages() -> Iterator[InstallCheck]:
     for package, module in PACKAGES.items():
         try:
             importlib.import_module(module)
-            yield Check(package, "ok", metadata.version(package))
+            yield InstallCheck(package, "ok", metadata.version(package))
         except Exception as error:  # a broken install fails in any way at all
-            yield Check(package, "broken", str(error), REINSTALL)
+            yield InstallCheck(package, "broken", str(error), REINSTALL)
 
 
-def _libraries() -> Iterator[Check]:
+def _libraries() -> Iterator[InstallCheck]:
     for library, package in SYSTEM_LIBRARIES.items():
         try:
             ctypes.CDLL(library)
-            yield Check(library, "ok", "")
+            yield InstallCheck(library, "ok", "")
         except OSError:
-            yield Check(library, "absent", "`import` needs it, for Open3D", f"sudo apt-get install {package}")
+            yield InstallCheck(library, "absent", "`import` needs it, for Open3D", f"sudo apt-get install {package}")
 
 
-def _shipped_runs() -> Iterator[Check]:
+def _shipped_runs() -> Iterator[InstallCheck]:
     for name, obj in {"any": "tblock", "tblock": None, "hammer": None}.items():
         try:
             for method in BUILT_IN_METHODS:
                 BatchController(Run.open(SHIPPED_RUNS / name).with_object(obj), method)
-            yield Check(f"run {name}", "ok", "")
+            yield InstallCheck(f"run {name}", "ok", "")
         except InputError as error:
-            yield Check(f"run {name}", "broken", str(error), REINSTALL)
+            yield InstallCheck(f"run {name}", "broken", str(error), REINSTALL)
 
 
-def _cuda() -> Check:
+def _cuda() -> InstallCheck:
     try:
         import torch
         import warp
@@ -124,46 +130,46 @@ def _cuda() -> Check:
             remedy = problem.remedy
             if not problem.has_gpu and has_realtime_kernel():
                 remedy = "NVIDIA's driver does not support this real-time kernel; to use a GPU, boot an ordinary one"
-            return Check("CUDA", "absent", f"{problem.cause}; everything runs on the CPU", remedy)
+            return InstallCheck("CUDA", "absent", f"{problem.cause}; everything runs on the CPU", remedy)
         torch.ones(1, device="cuda").add(1).item()
         warp.zeros(1, device="cuda")
-        return Check(
+        return InstallCheck(
             "CUDA", "ok", f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}, driver {driver_version()}"
         )
     except Exception as error:
-        return Check("CUDA", "broken", str(error), "update the NVIDIA driver, or pass --device cpu")
+        return InstallCheck("CUDA", "broken", str(error), "update the NVIDIA driver, or pass --device cpu")
 
 
-def _gsplat() -> Check:
+def _gsplat() -> InstallCheck:
     if missing := toolchain.missing_programs():
-        return Check(
+        return InstallCheck(
             "gsplat on CUDA", "absent", f"no {' or '.join(missing)}, so `scan` fits on the CPU", toolchain.REMEDY
         )
-    return Check("gsplat on CUDA", "ok", "it compiles at the first scan")
+    return InstallCheck("gsplat on CUDA", "ok", "it compiles at the first scan")
 
 
-def _realtime() -> Check:
+def _realtime() -> InstallCheck:
     if problem := realtime_problem():
-        return Check("real time", "absent", "only a real arm needs it", problem)
-    return Check("real time", "ok", "")
+        return InstallCheck("real time", "absent", "only a real arm needs it", problem)
+    return InstallCheck("real time", "ok", "")
 
 
-def _cameras() -> Check:
+def _cameras() -> InstallCheck:
     devices = video_devices()
     problems = [realsense_access_problem(), *(webcam_access_problem(str(device)) for device in devices)]
     if problem := next(filter(None, problems), None):
-        return Check("cameras", "absent", "one is plugged in, but may not be opened", problem)
+        return InstallCheck("cameras", "absent", "one is plugged in, but may not be opened", problem)
     if not devices:
-        return Check("cameras", "absent", "none is plugged in; only a real arm's tracker may need one")
-    return Check("cameras", "ok", f"{len(devices)} video device(s)")
+        return InstallCheck("cameras", "absent", "none is plugged in; only a real arm's tracker may need one")
+    return InstallCheck("cameras", "ok", f"{len(devices)} video device(s)")
 
 
-def _extras() -> Iterator[Check]:
+def _extras() -> Iterator[InstallCheck]:
     for extra, package in EXTRAS.items():
         try:
-            yield Check(f"extra {extra}", "ok", metadata.version(package))
+            yield InstallCheck(f"extra {extra}", "ok", metadata.version(package))
         except metadata.PackageNotFoundError:
             remedy = f"in a checkout: uv pip install -e '.[{extra}]'"
             if extra not in ("franka", "scan"):
-                remedy = "under NVIDIA's own terms; see docs/isaaclab.md"
-            yield Check(f"extra {extra}", "absent", "optional", remedy)
+                remedy = "under NVIDIA's own terms; see docs/training.md"
+            yield InstallCheck(f"extra {extra}", "absent", "optional", remedy)

@@ -4,12 +4,22 @@ import shlex
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, TextIO
 
-import tyro
-
+from phys2real.commands.config import (
+    CommandConfig,
+    json_option,
+    logged_mass_option,
+    logged_object_option,
+    logs_argument,
+    pusher_radius_option,
+    trained_setup_argument,
+)
 from phys2real.commands.output import print_answer, print_json, print_table
 from phys2real.core.files import require_new_file, write_record
+from phys2real.core.options import (
+    option,
+)
 from phys2real.core.terminal import Progress, console
 from phys2real.core.text import counted
 from phys2real.estimation.system_id.weight import require_mass
@@ -19,26 +29,19 @@ if TYPE_CHECKING:
     from phys2real.runs.run import Run
 
 
-@dataclass(frozen=True)
-class Fit:
-    """Fit the simulator to push logs, and write the twin that `train --twin` takes."""
+@dataclass(frozen=True, kw_only=True)
+class FitConfig(CommandConfig):
+    """Fit the simulator to push logs (system identification), and write a digital twin for `train --twin`."""
 
-    run_folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
-    """A run folder, or a shipped one: any, tblock or hammer. An object folder stands for a run with default ranges."""
-    logs: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="LOG...")]
-    """Folders from `deploy`, or CSV files with t, object_x, object_y, object_yaw, pusher_x and pusher_y."""
-    out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
-    """A new file for the twin, such as twin.json."""
-    mass: Annotated[float | None, tyro.conf.arg(metavar="KG")] = None
-    """What the object weighed in these logs. If left out, a log's force gives only mass times friction."""
-    object: Annotated[str | None, tyro.conf.arg(metavar="OBJECT")] = None
-    """The object that was pushed, for a run that takes any. Logs in a folder from `deploy` or `eval` bring theirs."""
-    pusher_radius: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
-    """In metres. If left out: that of the deployment that the logs belong to, or else the run's."""
-    json: bool = False
-    """Print one JSON object in place of the summary."""
+    run: str = trained_setup_argument()
+    logs: tuple[Path, ...] = logs_argument("Folders that `deploy` or `eval --record` wrote work too.")
+    out: Path = option("A new file for the twin, such as twin.json.", metavar="FILE")
+    mass: float | None = logged_mass_option()
+    object: str | None = logged_object_option()
+    pusher_radius: float | None = pusher_radius_option()
+    json: bool = json_option()
 
-    def run(self, stdout: TextIO) -> None:
+    def main(self, stdout: TextIO) -> None:
         require_new_file(self.out)
         require_mass(self.mass)
 
@@ -47,7 +50,7 @@ class Fit:
         from phys2real.evaluation.logged_trials import open_setup, read_attempts
         from phys2real.evaluation.reports.system_id import PARAMETER_COLUMNS, parameter_rows, twin_summary, unmeasured
 
-        setup = open_setup(self.run_folder, self.pusher_radius, self.logs, self.object)
+        setup = open_setup(self.run, self.pusher_radius, self.logs, self.object)
         with Progress(brief=True) as progress:
             attempts, log_warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
             twin, fit_warnings = fit(attempts, setup, partial(progress.show, "fits"), self.mass)
@@ -79,11 +82,11 @@ class Fit:
             print_json(stdout, {"summary": summary, **twin.model_dump(), "warnings": warnings, "twin": str(self.out)})
 
     def _training_command(self, run: "Run") -> list[str]:
-        """The arguments that fine-tune the run in the twin."""
+        """The arguments of the `train` command that fine-tunes the run in the twin."""
         folder = run.object_folder
-        is_shipped = run.folder != Path(self.run_folder) and not run.info.takes_any_object
+        is_shipped = run.folder != Path(self.run) and not run.info.takes_any_object
         is_built_in = folder in built_in_objects().values()
-        name = self.object or (self.run_folder if is_shipped else folder.name if is_built_in else str(folder))
+        name = self.object or (self.run if is_shipped else folder.name if is_built_in else str(folder))
         # The copy of an object that lies beside its logs has no asset for Isaac Lab.
         engine = [] if (folder / USD_FILE).is_file() else ["--engine", "planar", "--no-verify"]
-        return ["train", name, "--from", self.run_folder, "--twin", str(self.out), *engine, "--out", "NEW_RUN"]
+        return ["train", name, "--from", self.run, "--twin", str(self.out), *engine, "--out", "NEW_RUN"]

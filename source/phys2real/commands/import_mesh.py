@@ -4,13 +4,21 @@ import itertools
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-import tyro
-
+from phys2real.commands.config import (
+    CommandConfig,
+    json_option,
+)
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError
 from phys2real.core.files import is_free, new_folder
+from phys2real.core.options import (
+    com_range_option,
+    lay_flat_option,
+    option,
+    support_tolerance_option,
+)
 from phys2real.core.terminal import Progress, note
 from phys2real.core.text import in_centimetres, printable
 from phys2real.objects.model import MAX_MASS, MIN_MASS, PICTURE_FILE, Axis, Unit
@@ -19,17 +27,19 @@ if TYPE_CHECKING:
     from phys2real.objects.importing.pipeline import Imported
 
 
-def check_object_options(mass: float, com_range: float, support_tolerance: float | None) -> None:
-    if not MIN_MASS <= mass <= MAX_MASS:
-        raise InputError(f"--mass must be from {MIN_MASS:g} to {MAX_MASS:g}, in kilograms, not {mass:g}.")
-    if not 0.1 <= com_range <= 10:
-        raise InputError(f"--com-range must be from 0.1 to 10, not {com_range:g}.")
-    if support_tolerance is not None and not 0.0001 <= support_tolerance <= 0.01:
-        raise InputError(f"--support-tolerance must be from 0.0001 to 0.01, in metres, not {support_tolerance:g}.")
+def mass_option() -> Any:
+    """--mass of `import` and `scan`, for a field of type float."""
+    return option("The object's mass [kg].", metavar="KG", within=(MIN_MASS, MAX_MASS), unit="kilograms")
 
 
 def summary_lines(out: Path, imported: "Imported", scale: str) -> list[str]:
-    """The lines that describe a new object folder. `scale` says in words where its size came from."""
+    """The lines that describe a new object folder.
+
+    Args:
+        out: The folder.
+        imported: The object in it.
+        scale: A phrase that says where the object's size came from.
+    """
     return [
         f"Size: {in_centimetres(imported.size)} (x, y, z), {scale}",
         f"Pose: {imported.pose_note}",
@@ -51,43 +61,59 @@ def summary_json(out: Path, imported: "Imported") -> dict[str, Any]:
 
 
 def print_summary(stdout: TextIO, out: Path, lines: list[str]) -> None:
+    """Print the summary of `import` or `scan`, and then what the new folder is for.
+
+    Args:
+        stdout: The stream for results.
+        out: The new object folder.
+        lines: The summary.
+    """
     print(*lines, f"Object, for `prior`, `deploy any --object` and `train`: {out}", sep="\n", file=stdout)
 
 
-@dataclass(frozen=True)
-class Import:
-    """Turn a mesh into an object folder for `prior` and `train`."""
+@dataclass(frozen=True, kw_only=True)
+class ImportConfig(CommandConfig):
+    """Turn a mesh into an object folder, which the other commands take as OBJECT."""
 
-    mesh: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="MESH")]
-    """An OBJ, STL, PLY, glTF, GLB, USD, STEP or 3MF file."""
-    mass: Annotated[float, tyro.conf.arg(metavar="KG")]
-    """What the object weighs, in kilograms."""
-    out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
-    """A new folder. Its name becomes the object's."""
-    units: Unit | None = None
-    """The unit of the numbers in the file. If left out: the one that it states, or else metres if that is plausible."""
-    body: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
-    """Of several bodies that do not touch, import only this one; 1 is the largest. If left out: all, joined."""
-    up: Axis | None = None
-    """The mesh's axis that points up when the object is pushed. If left out: z or y, whichever rests steadily."""
-    lay_flat: bool = False
-    """Rest the object with its centre of mass as low as it goes, whatever pose it came in."""
-    upside_down: bool = False
-    """Turn it over from the pose that it would have had: a mug onto its rim."""
-    keep_frame: bool = False
-    """Keep the mesh's own origin and heading, to match a tracker or logs, and only set it on the table."""
-    com_range: float = 1.0
-    """Widens or narrows the area from which training draws the centre of mass, by this factor."""
-    support_tolerance: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
-    """What is this near the table rests on it, in metres. If left out: 0.001, or up to 0.003 for an uneven scan."""
-    json: bool = False
-    """Print one JSON object in place of the summary."""
+    mesh: Path = option(
+        "An OBJ, STL, PLY, glTF, GLB, USD, STEP or 3MF file, of up to 500 MB.", metavar="MESH", positional=True
+    )
+    mass: float = mass_option()
+    out: Path = option("A new folder. Its name becomes the object's name.", metavar="DIR")
+    units: Unit | None = option(
+        "The unit of the numbers in the file; this overrides any unit that the file states. Default: the stated unit, "
+        "or else metres if the object is then 2 cm to 1 m long.",
+        None,
+    )
+    body: int | None = option(
+        "If the file holds several bodies that do not touch, import only this one; 1 is the largest. Default: all of "
+        "them, joined into one rigid body.",
+        None,
+        metavar="N",
+    )
+    up: Axis | None = option(
+        "The mesh's axis that points up while the object is pushed. Default: z or y, whichever gives a stable pose.",
+        None,
+    )
+    lay_flat: bool = lay_flat_option()
+    upside_down: bool = option(
+        "Turn the object over from the pose it would have had, such as a mug onto its rim.", False
+    )
+    keep_frame: bool = option(
+        "Keep the mesh's own origin and heading, to match a tracker or existing logs. The object is only set level on "
+        "the table.",
+        False,
+    )
+    com_range: float = com_range_option()
+    support_tolerance: float | None = support_tolerance_option()
+    json: bool = json_option()
 
-    def run(self, stdout: TextIO) -> None:
-        check_object_options(self.mass, self.com_range, self.support_tolerance)
+    def check(self) -> None:
+        super().check()
         if self.up and self.lay_flat:
             raise InputError("--up and --lay-flat both choose the pose. Give only one.")
 
+    def main(self, stdout: TextIO) -> None:
         with new_folder(self.out) as folder, Progress(brief=True) as progress:
             from phys2real.objects.importing.pipeline import STEPS, import_mesh
 
@@ -116,14 +142,14 @@ class Import:
             print_summary(stdout, self.out, lines)
 
     def _again_with(self, advised: str) -> str:
-        """This command as a shell takes it, with a free --out, and the `advised` options in place of their like."""
+        """This command as a shell line, with the `advised` options in place of those they replace, and a free --out."""
         kept: dict[str, Any] = {"--mass": self.mass, "--units": self.units, "--body": self.body}
         kept |= {"--keep-frame": self.keep_frame, "--support-tolerance": self.support_tolerance}
         if advised.startswith("--com-range"):
             kept |= {"--up": self.up, "--lay-flat": self.lay_flat, "--upside-down": self.upside_down}
         words = ["phys2real", "import", str(self.mesh)]
-        for option, value in kept.items():
+        for flag, value in kept.items():
             if value:
-                words += [option] if value is True else [option, str(value)]
+                words += [flag] if value is True else [flag, str(value)]
         out = next(filter(is_free, (Path(f"{self.out}-{number}") for number in itertools.count(2))))
         return shlex.join([*words, *advised.split(), "--out", str(out)])

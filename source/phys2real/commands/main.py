@@ -1,23 +1,29 @@
-"""The `phys2real` command: exit status, and keeping standard output for results alone.
+"""The entry point of the `phys2real` command: signals, one-line errors and the exit status.
 
-Whatever is slow to import waits until `execute` can catch Ctrl-C.
+Standard output holds only results; progress and warnings go to standard error. PHYS2REAL_DEBUG=1 shows tracebacks.
+Slow imports wait until the handler for Ctrl-C is in place.
 """
 
 import _thread
 import logging
 import os
 import signal
+import socket
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol, TextIO
 
 from phys2real.core.errors import InputError, Phys2RealError, interrupted
 from phys2real.core.processes import DEBUG
 from phys2real.core.text import printable
 
-if TYPE_CHECKING:
-    from phys2real.commands.parsing import Command
+
+class Program(Protocol):
+    """What `execute` runs. The benchmarks use it to get the commands' exit statuses and error lines."""
+
+    def run(self, stdout: TextIO) -> None: ...
 
 
 def _interrupt(number: int, frame: object) -> None:
@@ -37,7 +43,7 @@ def _make_printable(record: logging.LogRecord) -> bool:
 
 
 def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that lands in a `__del__`, and every Warp array has one."""
+    """Send Ctrl-C again if it landed in a `__del__`, where Python drops it. Every Warp array has a `__del__`."""
     if issubclass(unraisable.exc_type, KeyboardInterrupt):
         threading.Timer(0.05, _thread.interrupt_main, [signal.SIGTERM]).start()
     else:
@@ -45,24 +51,65 @@ def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
 
 
 def _thread_failed(failure: threading.ExceptHookArgs) -> None:
-    """TensorBoard's writer hands a full disk on to the main thread, which reports it."""
+    """Hide a thread's `OSError`. TensorBoard's writer passes a full disk on to the main thread, which reports it."""
     if DEBUG or not issubclass(failure.exc_type, OSError):
         threading.__excepthook__(failure)
+
+
+@contextmanager
+def prompt_stop(message: str, grace_seconds: float = 7.0) -> Iterator[None]:
+    """After SIGTERM or Ctrl-C, fail with `message`. If the block has not unwound after `grace_seconds`, exit at once.
+
+    Docker and a cloud's spot market allow only a few seconds after SIGTERM. Python cannot raise an exception while a
+    library compiles a kernel or waits for another rank, but a thread still receives the signal.
+    """
+    listener, speaker = socket.socketpair()
+    speaker.setblocking(False)
+    unwound = threading.Event()
+    stderr = os.dup(2)  # the block may redirect the real one
+
+    def watch() -> None:
+        while heard := listener.recv(1):
+            if heard[0] in (signal.SIGTERM, signal.SIGINT) and not unwound.wait(grace_seconds):
+                os.write(stderr, f"phys2real: {printable(message)}\n".encode())
+                os._exit(1)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    previous = signal.set_wakeup_fd(speaker.fileno())
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Phys2RealError(message) from None
+    finally:
+        signal.set_wakeup_fd(previous)
+        unwound.set()
+        speaker.close()
+        watcher.join()
+        listener.close()
+        os.close(stderr)
 
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run the command that the arguments name, by default the process's own, and return its exit status."""
 
-    def parse_arguments() -> "Command":
+    def prepare() -> Callable[[TextIO], None]:
         from phys2real.commands.parsing import parse
 
-        return parse(sys.argv[1:] if args is None else args)
+        config = parse(sys.argv[1:] if args is None else args)
+        config.check()
+        return config.main
 
-    return execute(parse_arguments)
+    return _exit_status(prepare)
 
 
-def execute(parse: Callable[[], "Command"]) -> int:
-    """Return 0 when done, 2 for bad input and 1 for any other failure."""
+def execute(parse: Callable[[], Program]) -> int:
+    """Run the program that `parse` returns as a command is run, and return its exit status."""
+    return _exit_status(lambda: parse().run)
+
+
+def _exit_status(prepare: Callable[[], Callable[[TextIO], None]]) -> int:
+    """Prepare some work and do it. Return 0 when done, 2 for bad input and 1 for any other failure."""
     os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # or importing rsl-rl fails where git is not installed
     signal.signal(signal.SIGTERM, _interrupt)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it, and should
@@ -74,9 +121,9 @@ def execute(parse: Callable[[], "Command"]) -> int:
     try:
         from phys2real.commands.output import reserved_stdout
 
-        command = parse()
+        work = prepare()
         with reserved_stdout() as stdout:
-            command.run(stdout)
+            work(stdout)
     except InputError as error:
         return _fail(error, 2)
     except Phys2RealError as error:

@@ -6,15 +6,18 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import Any, TextIO, cast
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 from rich.console import Console
 from rich.table import Table
 
 from phys2real.core.plugins import passing_on_output
 from phys2real.core.processes import DEBUG, dropped
-from phys2real.core.terminal import PrintableStream
+from phys2real.core.terminal import PrintableStream, console
 from phys2real.core.text import one_line
+
+if TYPE_CHECKING:
+    from phys2real.evaluation.findings import Findings
 
 
 @contextmanager
@@ -37,16 +40,24 @@ def reserved_stdout() -> Iterator[TextIO]:
 
 
 def print_json(stdout: TextIO, content: dict[str, Any]) -> None:
+    """Print the one JSON object of --json."""
     print(json.dumps(content, allow_nan=False), file=stdout)
 
 
 def print_answer(out: Console, text: str) -> None:
-    """Print the sentences that a command leads with: wrapped on a terminal, and as one line in a file or a pipe."""
+    """Print a command's opening sentences: wrapped on a terminal, and as one line in a file or a pipe."""
     out.print(one_line(text), style="bold", end="\n\n", soft_wrap=not out.is_terminal)
 
 
 def print_table(out: Console, columns: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """The first `left` columns hold words, and the rest figures."""
+    """Print a table without borders.
+
+    Args:
+        out: The console to print on.
+        columns: The headings.
+        rows: The cells of each row.
+        left: How many leading columns hold words, and are aligned left. The others hold numbers.
+    """
     table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2 if out.width >= 90 else 1))
     for index, column in enumerate(columns):
         table.add_column(one_line(column), justify="left" if index < left else "right", overflow="fold")
@@ -54,3 +65,18 @@ def print_table(out: Console, columns: Sequence[str], rows: Iterable[Sequence[st
         table.add_row(*map(one_line, row))
     out.print(table)
     out.print()
+
+
+def print_findings(stdout: TextIO, findings: "Findings") -> None:
+    """Print the summary of `train` or `eval`: a few sentences and one table. Everything else is in the report."""
+    from phys2real.evaluation.reports.summary import summary_of
+
+    summary = summary_of(findings)
+    table = summary.listing
+    out = console(stdout)
+    print_answer(out, summary.text)
+    if table.title:
+        out.print(f"{table.title}:")
+    print_table(out, table.columns, table.rows, table.words)
+    if table.legend:
+        out.print(table.legend, style="dim")

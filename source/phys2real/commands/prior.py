@@ -1,16 +1,25 @@
 """`phys2real prior`."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TextIO
+from typing import TYPE_CHECKING, Literal, TextIO
 
-import tyro
-
-from phys2real.commands.options import require_seed
+from phys2real.commands.config import (
+    CommandConfig,
+    json_option,
+    object_argument,
+)
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError
 from phys2real.core.files import require_new_file, write_json, write_whole
+from phys2real.core.options import (
+    DeviceRequest,
+    Options,
+    device_option,
+    option,
+    seed_option,
+)
 from phys2real.core.terminal import note
 from phys2real.estimation.vision import CONCURRENCY, DEFAULT_MODELS, QUERIES, TIMEOUT
 from phys2real.objects.model import find_object, load_object
@@ -18,43 +27,41 @@ from phys2real.objects.model import find_object, load_object
 if TYPE_CHECKING:
     from phys2real.estimation.vision.queries import Provider
 
-_MODEL_HELP = "A model id; if local, a Hub name or a folder. (default: {anthropic}, or {local})".format(
-    **DEFAULT_MODELS
-)
 MAX_PHOTOS = 50
-MAX_QUERIES = 50
 MAX_NOTE_CHARACTERS = 4000
+MAX_TIMEOUT = 3600
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProviderOptions:
-    """The options that choose a vision-language model, and how it is asked."""
+class ProviderOptions(Options):
+    """The options that choose a vision-language model, and how it is queried."""
 
-    provider: Literal["anthropic", "local"] = "anthropic"
-    """Anthropic's API, with the key in ANTHROPIC_API_KEY, or an open model on this machine."""
-    model: Annotated[str | None, tyro.conf.arg(help=_MODEL_HELP, help_behavior_hint="")] = None
-    queries: int = QUERIES
-    """How many times to ask about each photo."""
-    concurrency: int = CONCURRENCY
-    """Requests to the API at a time."""
-    timeout: float = TIMEOUT
-    """Seconds that one request to the API may take, with its retries."""
-    max_tokens: int | None = None
-    """The limit on one reply, thinking included. If left out: 8,000 for the API, and 768 for a local model."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where a local model runs."""
-    seed: int = 0
-    """Another seed asks afresh, and does not use the cached replies."""
+    provider: Literal["anthropic", "local"] = option(
+        "Anthropic's API, with the key in ANTHROPIC_API_KEY, or an open model on this machine.", "anthropic"
+    )
+    model: str | None = option(
+        "A model id for the API; or for a local model, a name on the Hugging Face Hub or a folder. "
+        f"Default: {DEFAULT_MODELS['anthropic']}, or {DEFAULT_MODELS['local']}.",
+        None,
+    )
+    queries: int = option("Number of queries for each photo.", QUERIES, within=(1, 50))
+    concurrency: int = option("Number of simultaneous requests to the API.", CONCURRENCY, within=(1, 50))
+    timeout: float = option("Time limit for one request to the API, including its retries [s].", TIMEOUT)
+    max_tokens: int | None = option(
+        "Token limit for one reply, including thinking. Default: 8,000 for the API, 768 for a local model.",
+        None,
+        within=(16, 128_000),
+    )
+    device: DeviceRequest = device_option("Where a local model runs.")
+    seed: int = seed_option("Replies are cached for each seed, so another seed queries the model again.")
+
+    def check(self) -> None:
+        super().check()
+        if not 0 < self.timeout <= MAX_TIMEOUT:
+            raise InputError(f"--timeout must be above 0 and at most {MAX_TIMEOUT} seconds.")
 
     def open_provider(self) -> "Provider":
-        """Check the options, and make the provider that they choose."""
-        require_seed(self.seed)
-        if not (1 <= self.queries <= MAX_QUERIES and 1 <= self.concurrency <= MAX_QUERIES):
-            raise InputError(f"--queries and --concurrency must be from 1 to {MAX_QUERIES}.")
-        if not 0 < self.timeout <= 3600:
-            raise InputError("--timeout must be above 0 and at most 3600 seconds.")
-        if self.max_tokens is not None and not 16 <= self.max_tokens <= 128_000:
-            raise InputError("--max-tokens must be from 16 to 128,000.")
+        """Make the provider that the options choose."""
         model = self.model or DEFAULT_MODELS[self.provider]
         if self.provider == "anthropic":
             from phys2real.estimation.vision.claude import Claude
@@ -76,29 +83,32 @@ def _free_picture_path(prior_file: Path) -> Path:
     return path
 
 
-@dataclass(frozen=True)
-class Prior:
-    """Ask a vision-language model where the centre of mass is, and write a prior file."""
+@dataclass(frozen=True, kw_only=True)
+class PriorConfig(ProviderOptions, CommandConfig):
+    """Ask a vision-language model where an object's centre of mass is, and write a prior file."""
 
-    object: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT")]
-    """An object folder, or a built-in object: tblock or hammer."""
-    photos: Annotated[tuple[Path, ...], tyro.conf.Positional, tyro.conf.arg(metavar="PHOTO...")]
-    """JPEG, PNG, WebP or HEIC photos of it, from any side. Five are enough."""
-    out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
-    """A new JSON file. A picture is written beside it."""
-    note: str = ""
-    """What you know of the object, such as "steel head, wooden handle"."""
-    json: bool = False
-    """Print one JSON object in place of the summary."""
-    asking: Annotated[ProviderOptions, tyro.conf.arg(name="")] = field(default_factory=ProviderOptions)
+    LISTED_FIRST = ("note", "json")
 
-    def run(self, stdout: TextIO) -> None:
-        folder = find_object(self.object)
-        obj = load_object(folder)
+    object: str = object_argument()
+    photos: tuple[Path, ...] = option(
+        "JPEG, PNG, WebP or HEIC photos of the object, from any side. Five are enough.",
+        metavar="PHOTO...",
+        positional=True,
+    )
+    out: Path = option("A new JSON file. A picture is written beside it.", metavar="FILE")
+    note: str = option('What you know of the object, such as "steel head, wooden handle".', "", metavar="TEXT")
+    json: bool = json_option()
+
+    def check(self) -> None:
+        super().check()
         if not 1 <= len(self.photos) <= MAX_PHOTOS:
             raise InputError(f"Give 1 to {MAX_PHOTOS} photos after OBJECT, not {len(self.photos)}.")
         if len(self.note) > MAX_NOTE_CHARACTERS:
             raise InputError(f"--note may have at most {MAX_NOTE_CHARACTERS:,} characters. Shorten it.")
+
+    def main(self, stdout: TextIO) -> None:
+        folder = find_object(self.object)
+        obj = load_object(folder)
         require_new_file(self.out)
 
         from phys2real.core.photos import read_photo
@@ -110,18 +120,16 @@ class Prior:
         photos = list(by_content.values())
         if repeated := len(self.photos) - len(photos):
             note(f"Leaving out {repeated} repeated photo(s).")
-        provider = self.asking.open_provider()
+        provider = self.open_provider()
         mesh = load_mesh(folder)
-        batch = ask(provider, write_questions(obj, mesh, photos, self.note, self.asking.queries, self.asking.seed))
+        batch = ask(provider, write_questions(obj, mesh, photos, self.note, self.queries, self.seed))
         prior = VisionPrior(obj, batch.replies)
 
         require_new_file(self.out)  # again, as minutes have passed
         self.out.parent.mkdir(parents=True, exist_ok=True)
         picture = _free_picture_path(self.out)
         write_whole(picture, prior.picture(mesh))
-        content = prior.to_json(
-            {"provider": self.asking.provider, "model": provider.model, "note": self.note}, self.asking.seed
-        )
+        content = prior.to_json({"provider": self.provider, "model": provider.model, "note": self.note}, self.seed)
         write_json(self.out, content)
         summary = {key: value for key, value in content.items() if key not in ("seed", "answers")}
 

@@ -1,22 +1,30 @@
-"""`phys2real scan`."""
+"""`phys2real scan`, and `phys2real sheet`, which prints its marker sheet."""
 
 import importlib.util
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import platformdirs
-import tyro
 
-from phys2real.commands.import_mesh import check_object_options, print_summary, summary_json, summary_lines
+from phys2real.commands.config import (
+    CommandConfig,
+    json_option,
+)
+from phys2real.commands.import_mesh import mass_option, print_summary, summary_json, summary_lines
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.files import new_folder, require_writable, sole_user
+from phys2real.core.files import new_folder, require_new_file, require_writable, sole_user, write_whole
+from phys2real.core.options import (
+    DeviceRequest,
+    device_option,
+    option,
+)
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import Progress, note
 from phys2real.core.text import printable
-from phys2real.scanning.options import RULER, Options
+from phys2real.scanning.options import RULER, ScanOptions
 
 if TYPE_CHECKING:
     from phys2real.scanning.pipeline import Scanned
@@ -31,63 +39,40 @@ def require_scan_extra() -> None:
         )
 
 
-def _require_range(flag: str, value: int | None, low: int, high: int) -> None:
-    if value is not None and not low <= value <= high:
-        raise InputError(f"{flag} must be from {low} to {high:,}, not {value}.")
-
-
-@dataclass(frozen=True)
-class ComputingOptions:
-    """Where a scan is computed. They are a group so that the help lists them last."""
-
-    work: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
-    """Where finished stages are kept. If left out: in your cache folder."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where masks and the splat are computed."""
-
-
-@dataclass(frozen=True)
-class Scan:
+@dataclass(frozen=True, kw_only=True)
+class ScanConfig(ScanOptions, CommandConfig):
     """Turn a video or photos of an object into an object folder, at true scale."""
 
-    footage: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="VIDEO|FOLDER")]
-    """An MP4 or MOV file, or a folder of photos."""
-    mass: Annotated[float, tyro.conf.arg(metavar="KG")]
-    """What the object weighs, in kilograms."""
-    out: Annotated[Path, tyro.conf.arg(metavar="DIR")]
-    """A new folder, or an unchanged scan of the same footage. Its name becomes the object's."""
-    options: Annotated[Options, tyro.conf.arg(name="")] = field(default_factory=Options)
-    computing: Annotated[ComputingOptions, tyro.conf.arg(name="")] = field(default_factory=ComputingOptions)
-    json: bool = False
-    """Print one JSON object in place of the summary."""
+    LISTED_FIRST = ("json",)
 
-    def _check(self) -> None:
-        options = self.options
-        check_object_options(self.mass, options.com_range, options.support_tolerance)
-        if options.length is not None and not 0.01 <= options.length <= 1.5:
-            raise InputError(f"--length must be from 0.01 to 1.5, in metres, not {options.length:g}.")
-        if not RULER / 2 <= options.ruler <= 3 * RULER:
-            raise InputError(f"--ruler must be from {RULER / 2:g} to {3 * RULER:g}, in metres, not {options.ruler:g}.")
-        if options.box:
-            left, top, right, bottom = options.box
-            if not (left < right and top < bottom):
-                raise InputError("--box takes LEFT TOP RIGHT BOTTOM, in pixels from the top left corner.")
-        _require_range("--frames", options.frames, 12, 300)
-        _require_range("--steps", options.steps, 1, 10**5)
-        _require_range("--seed", options.seed, 0, 2**31 - 1)
-        if options.colmap and self.footage.is_file():
+    footage: Path = option("An MP4 or MOV file, or a folder of photos.", metavar="VIDEO|FOLDER", positional=True)
+    mass: float = mass_option()
+    out: Path = option(
+        "A new folder, or an unedited scan of the same footage to replace. Its name becomes the object's name.",
+        metavar="DIR",
+    )
+    work: Path | None = option(
+        "Where finished stages are kept, so that a second attempt reuses them. Default: in your cache folder.",
+        None,
+        metavar="DIR",
+    )
+    device: DeviceRequest = device_option("Where the masks and the splat are computed.")
+    json: bool = json_option()
+
+    def check(self) -> None:
+        super().check()
+        if self.colmap and self.footage.is_file():
             raise InputError("--colmap needs the folder of photos that the model was made of, not a video.")
-        if self.computing.work and self.computing.work.resolve().is_relative_to(self.out.resolve()):
+        if self.work and self.work.resolve().is_relative_to(self.out.resolve()):
             raise InputError("--work must lie outside --out, which is written last and all at once.")
 
-    def run(self, stdout: TextIO) -> None:
-        self._check()
+    def main(self, stdout: TextIO) -> None:
         require_scan_extra()
         from phys2real.scanning.frames import footage_digest
         from phys2real.scanning.stages import Stages, is_untouched_scan
 
         digest = footage_digest(self.footage)
-        work = self.computing.work or platformdirs.user_cache_path("phys2real") / "scans" / digest
+        work = self.work or platformdirs.user_cache_path("phys2real") / "scans" / digest
         require_writable(work, "Choose another --work.")
         with (
             new_folder(self.out, replaces=lambda folder: is_untouched_scan(folder, digest)) as folder,
@@ -100,11 +85,11 @@ class Scan:
             from phys2real.sim.devices import choose_device
 
             start_warp_quietly()
-            device = choose_device(self.computing.device)
+            device = choose_device(self.device)
             stages = Stages(work, on_kept=lambda name: note(f"{name}: kept from before"))
-            reconstruction = reconstruct(self.footage, digest, self.options, device, stages, progress.show)
+            reconstruction = reconstruct(self.footage, digest, self, device, stages, progress.show)
             name = printable(self.out.resolve().name)
-            scanned = write_scan(reconstruction, digest, folder, name, self.mass, self.options, progress.show)
+            scanned = write_scan(reconstruction, digest, folder, name, self.mass, self, progress.show)
         self._print(stdout, scanned, reconstruction.masks_folder)
 
     def _print(self, stdout: TextIO, scanned: "Scanned", masks: Path) -> None:
@@ -135,3 +120,27 @@ class Scan:
             "psnr": record.psnr,
         }
         print_json(stdout, summary_json(self.out, scanned.imported) | details)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SheetConfig(CommandConfig):
+    """Write the printable marker sheet that gives `scan` its scale. It fits on A4 and on Letter."""
+
+    out: Path = option("A new PDF file.", Path("sheet.pdf"), metavar="FILE")
+    json: bool = json_option()
+
+    def main(self, stdout: TextIO) -> None:
+        if self.out.suffix.lower() != ".pdf":
+            raise InputError(
+                f"The sheet is a PDF, so that it prints at its true size. End --out in .pdf, not {self.out}."
+            )
+        require_new_file(self.out)
+        require_scan_extra()
+        from phys2real.scanning.sheet import sheet_pdf
+
+        self.out.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(self.out, sheet_pdf())
+        if self.json:
+            print_json(stdout, {"sheet": str(self.out), "ruler": RULER})
+        else:
+            print(f"Print {self.out} at 100%, and check that its line is {1000 * RULER:.0f} mm long.", file=stdout)

@@ -1,124 +1,280 @@
-"""`phys2real train`."""
+"""`phys2real train`, and `phys2real.train` in Python."""
 
-from dataclasses import dataclass, field
+import errno
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-import tyro
+from phys2real.commands.config import CommandConfig, host_option, json_option, port_option, python_function
+from phys2real.commands.main import prompt_stop
+from phys2real.commands.output import print_findings, print_json
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.files import NO_SPACE
+from phys2real.core.options import DeviceRequest, LoggerName, device_option, option
+from phys2real.core.plugins import search_current_folder
+from phys2real.core.processes import start_warp_quietly
+from phys2real.core.reports import REPORT_FILE
+from phys2real.core.terminal import Progress, note
+from phys2real.estimation.system_id.twin import read_twin
+from phys2real.evaluation.options import CLOSING_EPISODES, GENERAL_CLOSING_EPISODES, ISAAC_LAB_START
+from phys2real.learning.distributed import Rank, following
+from phys2real.learning.recipe import UNFINISHED_FILE, CellChanges, Recipe
+from phys2real.objects.model import PushObject, load_object, require_usd
+from phys2real.objects.shapes import find_objects, generate_shape
+from phys2real.runs.info import Engine, Phase
+from phys2real.runs.run import Run, default_run_folder
+from phys2real.viewer.serving import Address
 
-from phys2real.commands.output import print_json
-from phys2real.commands.stopping import prompt_stop
-from phys2real.commands.view import Page, PageOptions
-from phys2real.learning.distributed import Rank
-from phys2real.objects.shapes import find_objects
-from phys2real.runs.run import default_run_folder
-from phys2real.task.settings import TaskSettings
-from phys2real.task.training import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, TrainingBudget
+if TYPE_CHECKING:
+    from phys2real.evaluation.findings import Findings
+    from phys2real.evaluation.grid import Evaluation
+    from phys2real.evaluation.statistics import Result
 
-
-def _option(help: str, name: str | None = None, metavar: str | None = None) -> Any:
-    """An option that stays None if left out, so that --resume and --from can tell which ones were given."""
-    return tyro.conf.arg(help=help, help_behavior_hint="", name=name, metavar=metavar)
-
-
-def _iterations(help: str, field: str) -> Any:
-    usual, general, specialising = (
-        getattr(each, field) for each in (TrainingBudget(), GENERAL_BUDGET, SPECIALISING_BUDGET)
-    )
-    from_any = "" if specialising == usual else f"; {specialising} for one object with `--from any`"
-    defaults = f"{usual}; {general} for several objects or `any`{from_any}"
-    if field == "finetune_iterations":
-        defaults += f"; {FINISHING_ITERATIONS} without --from"
-    return _option(f"{help} (default: {defaults})")
+MAX_CLOSING_EPISODES = 10_000
+_CANNOT_WRITE = {
+    **dict.fromkeys(NO_SPACE, "free some space"),
+    **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), "make it writable"),
+}
 
 
 @dataclass(frozen=True)
-class Train:
-    """Train the teacher, the students and the baseline, then evaluate them and write a report."""
+class Trained:
+    """A finished run, and its closing trials. It can be given wherever a run's folder can."""
 
-    object: Annotated[tuple[str, ...], tyro.conf.Positional, tyro.conf.arg(metavar="OBJECT...")]
-    """Object folders or built-in objects (tblock, hammer); or `any`, for generated shapes."""
-    out: Annotated[Path | None, _option("A new folder for the run. (default: runs/OBJECT)")] = None
-    parent: Annotated[
-        str | None, _option("Fine-tune this run's weights into a new run.", name="from", metavar="RUN")
-    ] = None
-    task: Annotated[
-        Path | None, _option("A task file: rod, workspace, ranges, rewards, goals and more.", metavar="FILE")
-    ] = None
-    cell: Annotated[Path | None, _option("A cell file to take the rod and the workspace from.", metavar="FILE")] = None
-    twin: Annotated[
-        Path | None, _option("Train around what `fit` measured. With --from, the runs are compared.", metavar="FILE")
-    ] = None
-    resume: bool = False
-    """Carry on with the run in --out and its stored settings. Repeating a command that was cut short needs no flag."""
-    engine: Annotated[
-        Literal["auto", "planar", "isaaclab"] | None,
-        _option("auto is planar on a CPU; with CUDA it then fine-tunes in Isaac Lab. (default: auto)"),
-    ] = None
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where to train."""
-    no_verify: bool = False
-    """Skip the closing check on the Franka in Isaac Lab."""
-    view: bool = False
-    """Show some of the environments in a browser while it trains."""
-    json: bool = False
-    """Print one JSON object in place of the summary."""
-    seed: Annotated[int | None, _option("Decides the weights and the episodes. (default: 0)")] = None
-    rate: Annotated[float | None, _option(f"Control rate [Hz]. (default: {TaskSettings().rate})")] = None
-    max_step: Annotated[
-        float | None, _option("Longest move of the rod in a period [m]. (default: as far as 10 cm/s goes, up to 0.04)")
-    ] = None
-    window: Annotated[
-        int | None, _option(f"Steps of history that the students see. (default: {TaskSettings().window})")
-    ] = None
-    teacher_iterations: Annotated[
-        int | None, _iterations("Rollouts, each with its update, of `teacher` and `dr`.", "teacher_iterations")
-    ] = None
-    noise_iterations: Annotated[
-        int | None, _iterations("Those of `teacher-noise` and `dr-refine`, which follow.", "noise_iterations")
-    ] = None
-    finetune_iterations: Annotated[
-        int | None, _iterations("Those of fine-tuning: with --from, or in Isaac Lab with CUDA.", "finetune_iterations")
-    ] = None
-    student_iterations: Annotated[int | None, _iterations("Those of `students`.", "student_iterations")] = None
-    obstacle_iterations: Annotated[
-        int | None,
-        _option(
-            "Those that follow among obstacles, for `any` or with --from any. (default: 0; the shipped run had 700)"
-        ),
-    ] = None
-    num_envs: Annotated[
-        int | None, _option("Environments for each rank. (default: chosen for the device and the phase)")
-    ] = None
-    episodes: Annotated[
-        int | None,
-        _option("Closing planar trials, for each case and method. (default: 64; with any, 32)"),
-    ] = None
-    verify_episodes: int = 16
-    """Closing trials in Isaac Lab, for each case."""
-    logger: Literal["tensorboard", "wandb"] = "tensorboard"
-    """With wandb, each phase is also logged to Weights & Biases."""
-    page: Page = field(default_factory=PageOptions)
+    folder: Path
+    findings: "Findings"
 
-    def run(self, stdout: TextIO) -> None:
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def results(self) -> list["Result"]:
+        """The figures of each object, case and method on the planar engine."""
+        return [result for evaluation in self._on("planar") for result in evaluation.results]
+
+    @property
+    def report(self) -> Path:
+        """The path of the HTML report."""
+        return self.folder / REPORT_FILE
+
+    def to_json(self) -> dict[str, Any]:
+        """The object that `phys2real train --json` prints."""
+        from phys2real.evaluation.findings import to_json_together
+        from phys2real.evaluation.reports.summary import summary_of
+
+        verification = self._on("isaaclab")
+        summary = {
+            "summary": summary_of(self.findings).text,
+            "run": str(self.folder),
+            "report": str(self.report),
+            "verification": to_json_together(verification) if verification else None,
+        }
+        return summary | to_json_together(self._on("planar")) | self.findings.studies_to_json()
+
+    def _on(self, engine: Engine) -> list["Evaluation"]:
+        return [evaluation for evaluation in self.findings.evaluations if evaluation.experiment.engine == engine]
+
+
+@dataclass(frozen=True)
+class TrainConfig(Recipe, CommandConfig):
+    """Train the policy, its adaptation ensemble and the baseline, then evaluate them and write a report."""
+
+    LISTED_FIRST = (
+        "out",
+        "parent",
+        "task",
+        "cell",
+        "twin",
+        "resume",
+        "engine",
+        "device",
+        "verify",
+        "view",
+        "json",
+        "seed",
+    )
+
+    object: tuple[str, ...] = option(
+        "Object folders or built-in objects (tblock, hammer); or `any`, for generated shapes.",
+        metavar="OBJECT...",
+        positional=True,
+    )
+    _: KW_ONLY
+    out: Path | None = option("A new folder for the run. Default: runs/OBJECT.", None, metavar="DIR")
+    cell: Path | None = option("A cell file to take the pusher and the workspace from.", None, metavar="FILE")
+    resume: bool = option(
+        "Continue the run in --out with its stored settings. Repeating an interrupted command continues it too.", False
+    )
+    device: DeviceRequest = device_option("Where to train.")
+    verify: bool = option("Skip the closing trials on the Franka in Isaac Lab.", True)
+    view: bool = option("Show some of the environments in a browser during training.", False)
+    json: bool = json_option()
+    episodes: int | None = option(
+        f"Closing trials on the planar engine, for each scenario and method. Default: {CLOSING_EPISODES}; "
+        f"{GENERAL_CLOSING_EPISODES} for several objects, for `any` and with `--from any`.",
+        None,
+        within=(1, MAX_CLOSING_EPISODES),
+    )
+    verify_episodes: int = option(
+        "Closing trials in Isaac Lab, for each scenario.", 16, within=(1, MAX_CLOSING_EPISODES)
+    )
+    logger: LoggerName = option("With wandb, each phase is also logged to Weights & Biases.", "tensorboard")
+    host: str = host_option()
+    port: int = port_option()
+
+    @property
+    def folder(self) -> Path:
+        """The run folder."""
+        return self.out or default_run_folder(*find_objects(self.object))
+
+    def cell_changes(self) -> CellChanges | None:
+        """What the cell file changes in the task, if one is given."""
+        if self.cell is None:
+            return None
+        from phys2real.hardware.cell import read_cell
+
+        cell = read_cell(self.cell)
+        return CellChanges(self.cell, {"pusher": cell.pusher.model_dump(), "workspace": cell.workspace.model_dump()})
+
+    def train(self) -> Trained:
+        """Train the policy, its adaptation ensemble and the baseline, then evaluate them and write a report.
+
+        If training is interrupted, the same call continues it. Under torchrun, only rank 0 calls this, and the other
+        ranks call `phys2real.commands.train.follow`.
+
+        Raises:
+            InputError: An argument or a file cannot be used.
+            Phys2RealError: The run folder cannot be written, or the memory ran out. The run keeps its checkpoints.
+        """
+        from phys2real.learning.logger import require_logger
+        from phys2real.sim.devices import choose_device
+
+        rank = Rank.of_this_process()
+        if not rank.leads:
+            raise InputError("Only rank 0 calls train. On the other ranks, call phys2real.commands.train.follow.")
+        folder = self.folder
+        require_logger(self.logger, folder)
+        if self.view:
+            Address(self.host, self.port).require_usable()
+        device = choose_device(self.device, rank.on_this_machine)
+        try:
+            return Trained(folder, self._train_and_evaluate(self._begin(folder, device), device))
+        except OSError as error:
+            if error.errno not in _CANNOT_WRITE:
+                raise
+            raise Phys2RealError(
+                f"Cannot write {error.filename or folder} ({error.strerror}). The run keeps its last checkpoint: "
+                f"{_CANNOT_WRITE[error.errno]}, and the same command carries on."
+            ) from None
+
+    def main(self, stdout: TextIO) -> None:
         rank = Rank.of_this_process()
         if not rank.leads:
             with prompt_stop(f"Rank {rank.number} stopped."):
-                from phys2real.commands.training import follow
-
                 follow(self.device, has_task_file=self.task is not None)
             return
-
-        out = self.out or default_run_folder(*find_objects(self.object))
-        options = {name: value for name, value in vars(self).items() if name not in ("no_verify", "json", "page")}
-        with prompt_stop(f"Stopped. {out} keeps its checkpoints: the same command carries on."):
-            from phys2real.commands.findings import print_findings
-            from phys2real.commands.training import train
-
-            trained = train(**options, **vars(self.page), verify=not self.no_verify)
-
+        with prompt_stop(f"Stopped. {self.folder} keeps its checkpoints: the same command carries on."):
+            trained = self.train()
         if self.json:
             print_json(stdout, trained.to_json())
         else:
             print_findings(stdout, trained.findings)
             print(f"Run: {trained.folder}\nReport: {trained.report}", file=stdout)
+
+    def _begin(self, folder: Path, device: str) -> Run:
+        """Check all that can be checked, and only then make the run folder, unless it holds a run to continue."""
+        from phys2real.evaluation.closing_trials import closing_runs
+        from phys2real.learning import pipeline
+        from phys2real.learning.onnx_export import check_terms
+        from phys2real.objects.stability import find_hazard
+
+        object_folders = find_objects(self.object)
+        objects = [load_object(each) for each in object_folders]
+        if self.twin is not None and len(objects) != 1:
+            raise InputError("A twin is of one object. Give that object alone, with --from any to start from that run.")
+        twin = None if self.twin is None else read_twin(self.twin, objects[0])
+        if self.task is not None:
+            search_current_folder()
+        cell = self.cell_changes()
+        stored = self.stored_run(folder, objects, self.resume, cell)
+        parent = None if stored or self.parent is None else _open_parent(self.parent, objects)
+        versions = pipeline.installed_versions()
+        info = stored.info if stored else self.plan(objects, parent, twin, device != "cpu", versions, cell)
+        check_terms(objects[0] if objects else generate_shape(0, 0), info.settings, has_baseline="dr" in info.learners)
+        trains_in_isaac_lab = any(phase.engine == "isaaclab" for phase in info.phases)
+        if trains_in_isaac_lab or self.verify:
+            for each in stored.trained_folders if stored else object_folders:
+                require_usd(each)
+        friction = info.settings.randomisation.table_friction
+        for obj, each in zip(objects, object_folders, strict=True):
+            if hazard := find_hazard(obj, each, info.settings.pusher, table_friction=friction):
+                note(f"Warning: {hazard} The closing trials assume that it slides; `eval` and `deploy` will refuse it.")
+        if stored is None:
+            closing_runs(Run(folder, info, None if info.takes_any_object else objects[0]), object_folders)
+        run = stored or pipeline.create_run(folder, object_folders, info, parent, twin, self.task)
+
+        ranks = Rank.of_this_process().total
+        where = device if ranks == 1 else f"{ranks} ranks ({device.partition(':')[0]})"
+        verb = "Carrying on with" if stored else "Training"
+        note(
+            f"{verb} {info.object} on {where}, into {folder}. If it is stopped or killed, the same command carries on."
+        )
+        if trains_in_isaac_lab:
+            note(ISAAC_LAB_START)
+        return run
+
+    def _train_and_evaluate(self, run: Run, device: str) -> "Findings":
+        from phys2real.evaluation.closing_trials import run_closing_trials
+        from phys2real.learning import pipeline
+        from phys2real.learning.phases import TrainingSession
+        from phys2real.viewer.live import live_page
+        from phys2real.viewer.live_simulation import TRAINING_INTRODUCTION, show_training
+
+        with pipeline.sole_writer(run):
+            (run.folder / UNFINISHED_FILE).touch()
+            if self.num_envs is not None and self.resizes(run):
+                run = pipeline.with_num_envs(run, self.num_envs)
+            address = Address(self.host, self.port)
+            page = live_page(address, "train", TRAINING_INTRODUCTION) if self.view else nullcontext()
+            with page as feed, Progress() as progress:
+                spectate = None if feed is None else partial(show_training, feed, run)
+                session = TrainingSession(device, partial(_show, progress), self.logger, spectate=spectate)
+                run = pipeline.train(run, session)
+            findings = run_closing_trials(run, self.episodes, self.verify_episodes if self.verify else 0, device)
+            (run.folder / UNFINISHED_FILE).unlink()
+        return findings
+
+
+train = python_function(TrainConfig, TrainConfig.train)
+
+
+def follow(device: DeviceRequest = "auto", has_task_file: bool = False) -> None:
+    """Train as one of torchrun's other ranks, which print nothing and write nothing."""
+    from phys2real.learning import pipeline
+    from phys2real.learning.phases import TrainingSession
+    from phys2real.sim.devices import choose_device
+
+    if has_task_file:
+        search_current_folder()
+    chosen_device = choose_device(device, Rank.of_this_process().on_this_machine)
+    start_warp_quietly()
+    with following(chosen_device) as run:
+        pipeline.train_phases(run, TrainingSession(chosen_device))
+
+
+def _open_parent(name: Path, objects: Sequence[PushObject]) -> Run:
+    parent = Run.open(name)
+    if len(objects) != 1:
+        if parent.settings.frame == "object":
+            raise InputError(f"{name} can only ever push {parent.obj.name}. Give --from any, or leave --from out.")
+    elif not parent.info.takes_any_object and parent.obj.outline != objects[0].outline:
+        raise InputError(f"{name} was trained on another outline, {parent.obj.name}. Leave --from out.")
+    return parent
+
+
+def _show(progress: Progress, phase: Phase, done: int, success: float | None) -> None:
+    status = "" if success is None else f"success {success:4.0%}"
+    progress.show(f"{phase.name} ({phase.engine})", done, phase.iterations, status)

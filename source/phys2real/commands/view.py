@@ -1,68 +1,95 @@
-"""`phys2real demo` and `phys2real view`."""
+"""`phys2real view`, and the videos that `eval` and `deploy` write with --video."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import TextIO
 
-import tyro
-
+from phys2real.commands.config import (
+    CommandConfig,
+    host_option,
+    port_option,
+)
 from phys2real.core.errors import InputError
-from phys2real.viewer.serving import DEFAULT_PORT, LOOPBACK, Address
+from phys2real.core.options import (
+    option,
+)
+from phys2real.core.terminal import Progress, note
+from phys2real.viewer.serving import Address, serving
 
 
 @dataclass(frozen=True, kw_only=True)
-class PageOptions:
-    """The options that say where a page is served."""
+class ViewConfig(CommandConfig):
+    """Replay the trials of an evaluation or a deployment in a browser, or render them into a video."""
 
-    host: str = LOOPBACK
-    """The address that the page is served on. Any other than this lets others on the network use it."""
-    port: int = DEFAULT_PORT
-    """The page's port. If it is busy, the next free one is taken."""
+    folder: Path = option("A folder that `eval` or `deploy` wrote.", metavar="FOLDER", positional=True)
+    video: Path | None = option("Write a new MP4 or GIF in place of serving a page.", None, metavar="FILE")
+    trials: tuple[int, ...] = option(
+        "With --video: up to 6 trials to show side by side, by their numbers in the page's list. Default: each method "
+        "of an evaluation on the same trial, or the first listed trial of a deployment.",
+        (),
+        metavar="NUMBER...",
+    )
+    host: str = host_option()
+    port: int = port_option()
 
+    def check(self) -> None:
+        super().check()
+        if self.trials and self.video is None:
+            raise InputError("--trials is for --video. On the page, choose a trial from the list.")
 
-Page = Annotated[PageOptions, tyro.conf.arg(name="")]
-"""A command's last field, which gives it --host and --port at the end of its help."""
-
-
-@dataclass(frozen=True)
-class Demo:
-    """Watch the shipped policy push, in a browser, and get in its way."""
-
-    object: Annotated[tuple[str, ...], tyro.conf.arg(metavar="OBJECT...")] = ()
-    """Object folders to offer too. The first is shown first."""
-    push_anyway: bool = False
-    """Also take objects, and uploads, that the rod would miss, hit with the wrist or tip over."""
-    page: Page = field(default_factory=PageOptions)
-
-    def run(self, stdout: TextIO) -> None:
-        from phys2real.commands.viewing import demo
-
-        with suppress(KeyboardInterrupt):  # it is the way to end
-            demo(self.object, Address(self.page.host, self.page.port), self.push_anyway)
-
-
-@dataclass(frozen=True)
-class View:
-    """Replay the trials of an evaluation or a deployment, in a browser or into a video."""
-
-    folder: Annotated[Path, tyro.conf.Positional, tyro.conf.arg(metavar="FOLDER")]
-    """A folder from `eval` or `deploy`."""
-    video: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
-    """Write a new MP4 or GIF, and serve no page."""
-    trials: Annotated[tuple[int, ...], tyro.conf.arg(metavar="NUMBER...")] = ()
-    """For the video: up to 6 trials to show side by side, by their numbers in the page's list. If left out: each
-    method of an evaluation on the same trial, or a deployment's first listed."""
-    page: Page = field(default_factory=PageOptions)
-
-    def run(self, stdout: TextIO) -> None:
-        from phys2real.commands.viewing import film, view
-
+    def main(self, stdout: TextIO) -> None:
         if self.video is not None:
             film(self.folder, self.video, self.trials)
             print(f"Video: {self.video}", file=stdout)
-        elif self.trials:
-            raise InputError("--trials is for --video. On the page, choose a trial from the list.")
-        else:
-            with suppress(KeyboardInterrupt):  # it is the way to end
-                view(self.folder, Address(self.page.host, self.page.port))
+            return
+        with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to end
+            self._serve()
+
+    def _serve(self) -> None:
+        from phys2real.viewer.replay_page import ReplayPage
+        from phys2real.viewer.replays import read_replays
+
+        address = Address(self.host, self.port)
+        address.require_usable()
+        replays = read_replays(self.folder)
+        with serving(address, "Phys2Real replay") as server:
+            page = ReplayPage(server, replays)
+            address.announce(server.get_port())
+            note(f"{page.summary} Ctrl-C ends the replay.")
+            page.run()
+
+
+def require_film(video: Path, out: str | Path | None) -> None:
+    """Refuse, before the trials run, a video that could not be written after them. `out` is the trials' folder."""
+    from phys2real.viewer.video import require_video
+
+    if out is not None and Path(out).resolve() == video.resolve():
+        raise InputError("--video and --out are the same path. Give each its own.")
+    require_video(video)
+
+
+def film(folder: Path, video: Path, numbers: Sequence[int] = ()) -> None:
+    """Render stored trials side by side into a video.
+
+    Args:
+        folder: A folder that `eval` or `deploy` wrote.
+        video: A new MP4 or GIF file.
+        numbers: The trials' numbers in the viewer's list. By default, each method of an evaluation on one trial of its
+            first case, or the first listed trial of a deployment.
+    """
+    from phys2real.viewer.replays import read_replays
+    from phys2real.viewer.video import MOST_PANELS, Panel, require_video, write_video
+
+    replays = read_replays(folder)
+    trials = replays.trials
+    if len(numbers) > MOST_PANELS or not all(1 <= number <= len(trials) for number in numbers):
+        raise InputError(f"--trials takes up to {MOST_PANELS} numbers from 1 to {len(trials)}, as the page lists them.")
+    require_video(video)
+    chosen = [trials[number - 1] for number in numbers] or replays.compared[:MOST_PANELS] or trials[:1]
+    panels = [Panel(trial.title, trial.scenery, trial.episode()) for trial in chosen]
+    with Progress() as progress:
+        label = "Simulated" if replays.is_simulated else "Drawn from a real arm's log"
+        write_video(video, panels, label, partial(progress.show, "video frames"))

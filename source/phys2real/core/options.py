@@ -18,6 +18,7 @@ from phys2real.core.errors import InputError
 MAX_SEED = 2**32 - 1
 
 type DeviceRequest = Literal["auto", "cpu", "cuda"]
+type LoggerName = Literal["tensorboard", "wandb"]
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def option(
         only: Restricts the option to the command line or to Python.
     """
     return field(
-        default=default, metadata={OptionSpec: OptionSpec(help, metavar, positional, flag, within, unit, only)}
+        default=default,
+        metadata={"help": help, OptionSpec: OptionSpec(help, metavar, positional, flag, within, unit, only)},
     )
 
 
@@ -100,8 +102,8 @@ class Options:
     def check(self) -> None:
         """Refuse a value that is out of its range. A subclass extends this with the options that conflict."""
         for declared in fields(self):
-            spec = spec_of(declared)
-            if spec.within is not None:
+            spec = declared.metadata.get(OptionSpec)
+            if spec is not None and spec.within is not None:
                 require_within(flag_of(declared), getattr(self, declared.name), spec.within, spec.unit)
 
 
@@ -148,4 +150,30 @@ def plant_option() -> Any:
         "`diagnose` and `fit`. An unknown name lists them all.",
         (),
         metavar="NAME=VALUE...",
+    )
+
+
+def lay_flat_option() -> Any:
+    """--lay-flat of `import` and `scan`, for a field of type bool."""
+    return option("Rest the object in the pose that has the lowest centre of mass, whichever way up it came.", False)
+
+
+def com_range_option() -> Any:
+    """--com-range of `import` and `scan`, for a field of type float."""
+    return option(
+        "Size of the region from which training draws the centre of mass, in standard deviations of the object's "
+        "volume around its centroid.",
+        1.0,
+        within=(0.1, 10),
+    )
+
+
+def support_tolerance_option() -> Any:
+    """--support-tolerance of `import` and `scan`, for a field of type float | None."""
+    return option(
+        "Points this close to the table count as resting on it [m]. Default: 0.001, or up to 0.003 for an uneven scan.",
+        None,
+        metavar="M",
+        within=(0.0001, 0.01),
+        unit="metres",
     )

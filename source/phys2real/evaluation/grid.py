@@ -21,8 +21,8 @@ from phys2real.control.cases import Case, choose_cases
 from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
 from phys2real.core.terminal import Progress
+from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import Run
-from phys2real.sim.world import TrialEngine
 from phys2real.task.surroundings import Layout
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from phys2real.core.belief import Belief
 from phys2real.evaluation.grid import Experiment, Factor
 from phys2real.evaluation.trials import ROD_FARTHEST, standard_trials, trial_sampler
 from phys2real.geometry.poses import length, polar
+from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import Run
-from phys2real.sim.world import TrialEngine
 from phys2real.task.state import Conditions
 
 YAW_NOISE_PER_METRE = math.radians(0.6) / 0.001

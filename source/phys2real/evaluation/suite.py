@@ -15,8 +15,8 @@ from phys2real.core.files import write_record
 from phys2real.evaluation.grid import Experiment
 from phys2real.geometry.arrays import Point
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, flat_object, load_object, same_outline
+from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import Run
-from phys2real.sim.world import TrialEngine
 from phys2real.task.settings import StandardTrial, TaskSettings, Tolerances
 
 SUITE_VERSION = 1

@@ -27,11 +27,12 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_base_frame, with_offset
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
+from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import Run
 from phys2real.sim.engines import open_world
 from phys2real.sim.environment import sensor_model, servo_model
 from phys2real.sim.rollout import RolloutStep, rollout
-from phys2real.sim.world import FELL, TOUCHED, Motion, TrialEngine, World, WorldSetup
+from phys2real.sim.world import FELL, TOUCHED, Motion, World, WorldSetup
 from phys2real.task.sampling import Sampler
 from phys2real.task.state import Conditions
 from phys2real.task.surroundings import Layout, TablePolygon

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from rsl_rl.utils.logger import Logger
@@ -21,14 +21,13 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.tensorboard import SummaryWriter
 
 from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.options import LoggerName
 from phys2real.learning.checkpoint import Checkpoint
 from phys2real.learning.distributed import Rank
 from phys2real.runs.run import Run
 from phys2real.sim.cuda_graphs import Graphed
 from phys2real.sim.environment import SUCCESS_TAG
 from phys2real.sim.tracing import tensors_in
-
-type LoggerName = Literal["tensorboard", "wandb"]
 
 RETURN = "return"
 LENGTH = "length"
@@ -165,8 +164,8 @@ class PhaseLogger(Logger):
             run: The run that is being trained.
             name: Where to write.
             snapshot: Returns the current checkpoint, on the device.
-            on_iteration: Called after each iteration with the success rate (None if no episode ended); the losses and the
-                sum of the rewards, in which any NaN or infinity shows; and a copy of the checkpoint on the CPU.
+            on_iteration: Called after each iteration with the success rate (None if no episode ended); the losses and
+                the sum of the rewards, in which any NaN or infinity shows; and a copy of the checkpoint on the CPU.
         """
         ranks = stock.gpu_world_size > 1, stock.gpu_world_size, Rank.of_this_process().number
         super().__init__(stock.log_dir, stock.cfg, stock.env_cfg, stock.num_envs, *ranks, "cpu")

@@ -24,10 +24,11 @@ from rsl_rl.runners import OnPolicyRunner
 from torch import Tensor
 
 from phys2real.core.errors import Phys2RealError
+from phys2real.core.options import LoggerName
 from phys2real.core.processes import MAX_THREADS
 from phys2real.learning.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from phys2real.learning.distributed import Rank
-from phys2real.learning.logger import LoggerName, PhaseLogger
+from phys2real.learning.logger import PhaseLogger
 from phys2real.learning.networks import widened
 from phys2real.learning.plan import phase_settings
 from phys2real.learning.ppo import MuonPPO

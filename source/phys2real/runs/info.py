@@ -13,6 +13,8 @@ from phys2real.task.file import doubts, slips
 from phys2real.task.settings import CorridorTask, TaskSettings
 
 type Engine = Literal["planar", "isaaclab"]
+type TrialEngine = Literal["planar", "mujoco", "isaaclab"]
+"""The engines on which trials run. Training uses only the first and the last."""
 type Learner = Literal["teacher", "students", "dr"]
 type Graph = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
 """The name of an ONNX file in a run: one of `GRAPH_OF`, its `among_obstacles` twin, or a method's own."""

@@ -1,39 +1,60 @@
-"""What a user may choose about a scan."""
+"""The options of `scan` that decide its result. This module is quick to import, as `--help` needs it."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
-import tyro
+from phys2real.core.errors import InputError
+from phys2real.core.options import Options, com_range_option, lay_flat_option, option, support_tolerance_option
 
 DEFAULT_MODEL = "facebook/sam2.1-hiera-tiny"
 RULER = 0.150
 """The length of the line on the marker sheet [m]."""
 
 
-@dataclass(frozen=True)
-class Options:
-    length: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
-    """The object's longest side, in metres. Needed unless it lies on the marker sheet."""
-    ruler: Annotated[float, tyro.conf.arg(metavar="M")] = RULER
-    """How long the line on your print of the sheet came out, in metres."""
-    point: Annotated[tuple[float, float] | None, tyro.conf.arg(metavar="X Y")] = None
-    """A pixel on the object in the first frame, from the top left, if the wrong thing was found."""
-    box: Annotated[tuple[float, float, float, float] | None, tyro.conf.arg(metavar="LEFT TOP RIGHT BOTTOM")] = None
-    """A box around the object in the first frame, in pixels."""
-    colmap: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
-    """A COLMAP model of the photos, to use in place of finding the cameras."""
-    model: str = DEFAULT_MODEL
-    """SAM 2: a name on the Hugging Face Hub, or a folder."""
-    frames: int | None = None
-    """The most frames to use. If left out: 60 of a video, or 100 photos."""
-    steps: int | None = None
-    """Steps of fitting the splat. If left out: 2,000 on a CPU, 7,000 on CUDA."""
-    lay_flat: bool = False
-    """Rest the object with its centre of mass as low as it goes, however it stood."""
-    com_range: float = 1.0
-    """Widens or narrows the area from which training draws the centre of mass, by this factor."""
-    support_tolerance: Annotated[float | None, tyro.conf.arg(metavar="M")] = None
-    """What is this near the table rests on it, in metres. If left out: 0.001, or up to 0.003 for an uneven scan."""
-    seed: int = 0
-    """Decides the random choices in matching and fitting."""
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions(Options):
+    """How the footage is scaled, segmented and reconstructed."""
+
+    length: float | None = option(
+        "The object's longest side [m]. It is required unless the object lies on the marker sheet.",
+        None,
+        metavar="M",
+        within=(0.01, 1.5),
+        unit="metres",
+    )
+    ruler: float = option(
+        "The measured length of the line on your print of the marker sheet [m].",
+        RULER,
+        metavar="M",
+        within=(RULER / 2, 3 * RULER),
+        unit="metres",
+    )
+    point: tuple[float, float] | None = option(
+        "A pixel on the object in the first frame, counted from the top left. Use it if the mask is wrong.",
+        None,
+        metavar="X Y",
+    )
+    box: tuple[float, float, float, float] | None = option(
+        "A box around the object in the first frame, in pixels.", None, metavar="LEFT TOP RIGHT BOTTOM"
+    )
+    colmap: Path | None = option(
+        "An existing COLMAP model of the photos, to use in place of structure from motion.", None, metavar="DIR"
+    )
+    model: str = option("The SAM 2 segmentation model: a name on the Hugging Face Hub, or a folder.", DEFAULT_MODEL)
+    frames: int | None = option(
+        "The most frames to use. Default: 60 of a video, or 100 photos.", None, within=(12, 300)
+    )
+    steps: int | None = option(
+        "Optimisation steps for the Gaussian splat. Default: 2,000 on a CPU, 7,000 on CUDA.", None, within=(1, 10**5)
+    )
+    lay_flat: bool = lay_flat_option()
+    com_range: float = com_range_option()
+    support_tolerance: float | None = support_tolerance_option()
+    seed: int = option("Random seed for matching and fitting.", 0, within=(0, 2**31 - 1))
+
+    def check(self) -> None:
+        super().check()
+        if self.box:
+            left, top, right, bottom = self.box
+            if not (left < right and top < bottom):
+                raise InputError("--box takes LEFT TOP RIGHT BOTTOM, in pixels from the top left corner.")

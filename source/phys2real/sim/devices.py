@@ -1,18 +1,17 @@
 """Choosing between the CPU and a GPU, and saying why a GPU that is there cannot be used."""
 
 import subprocess
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from phys2real.core.errors import InputError
+from phys2real.core.options import DeviceRequest
 from phys2real.core.terminal import note
 
 LEAST_DRIVER = 580
 LEAST_CAPABILITY = (7, 5)
 """What torch's CUDA 13 build needs: this NVIDIA driver, and a Turing GPU or a later one."""
-
-type DeviceRequest = Literal["auto", "cpu", "cuda"]
 
 
 class CudaProblem(NamedTuple):

@@ -20,10 +20,10 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects.feet import Mechanics
 from phys2real.objects.model import require_usd
 from phys2real.objects.shapes import ObjectSource, load_objects
-from phys2real.runs.info import Engine
+from phys2real.runs.info import Engine, TrialEngine
 from phys2real.sim.environment import PlanarEnv, PushTask, PushVecEnv
 from phys2real.sim.servo import PATH_SEGMENTS
-from phys2real.sim.world import Motion, PlanarWorld, TrialEngine, World, WorldSetup
+from phys2real.sim.world import Motion, PlanarWorld, World, WorldSetup
 from phys2real.task.settings import TaskSettings
 from phys2real.task.terms import GROUPS
 

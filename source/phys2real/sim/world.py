@@ -7,7 +7,7 @@ or controllers: `sim.rollout` adds those, and `sim.engines.open_world` opens a w
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from phys2real.task.twin import PredictedMotion, ResidualNetwork
 if TYPE_CHECKING:  # the demo runs without torch
     from phys2real.task.state import Conditions
 
-type TrialEngine = Literal["planar", "mujoco", "isaaclab"]
-"""The engines on which trials run. Training uses only the first and the last."""
 
 TOUCHED = "touched"
 TOPPLED = "toppled"

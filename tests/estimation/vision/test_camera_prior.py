@@ -6,11 +6,12 @@ from types import SimpleNamespace
 import pytest
 from depth_scenes import REGION, Studio
 
-from phys2real.commands.depth_camera import CameraOptions, UnknownObject
 from phys2real.estimation.prior import read_prior, shape_prior
 from phys2real.geometry.transforms import planar_transform
+from phys2real.hardware.deploy_options import DeploymentOptions
 from phys2real.hardware.messages import Readiness
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
+from phys2real.hardware.unknown_object import UnknownObject
 from phys2real.objects.model import find_object
 from phys2real.perception.depth.pipeline import DepthPipeline
 from phys2real.perception.depth.surface import require_mesh
@@ -29,7 +30,7 @@ def arm():
 
 
 def unknown(arm, vision=True):
-    return UnknownObject.from_camera(arm, CameraOptions(None, None, None, None, vision, False), asks_operator=False)
+    return UnknownObject.from_camera(arm, DeploymentOptions("any", "sim", vision=vision), asks_operator=False)
 
 
 def test_the_frame_is_sent_and_the_prior_is_kept_with_the_object(api, arm):

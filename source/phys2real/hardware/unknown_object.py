@@ -1,10 +1,9 @@
-"""What `deploy` does only with a depth camera: its options, and an object that is known from that camera alone."""
+"""An object that is known only from the depth camera: measuring, approving and refining it, and its vision prior."""
 
 import io
 import os
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,16 +11,16 @@ import numpy as np
 from PIL import Image
 
 from phys2real.control.cases import choose_cases
-from phys2real.core.belief import Belief, finite_numbers
+from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.files import new_folder, output_folder, require_free, require_writable, write_json, write_whole
+from phys2real.core.files import new_folder, output_folder, write_json, write_whole
 from phys2real.core.terminal import ask, note
 from phys2real.core.text import printable
 from phys2real.estimation.prior import require_on_object
-from phys2real.geometry.arrays import Point
 from phys2real.hardware.arm_client import ArmClient
+from phys2real.hardware.deploy_options import NOMINAL_MASS, DeploymentOptions
 from phys2real.hardware.session import require_ready
-from phys2real.objects.model import CAMERA_PICTURE, MAX_MASS, MIN_MASS, PICTURE_FILE
+from phys2real.objects.model import CAMERA_PICTURE, PICTURE_FILE
 from phys2real.objects.outline import is_round
 from phys2real.runs.run import Run
 from phys2real.task.scene import GoalYaw
@@ -30,63 +29,11 @@ if TYPE_CHECKING:  # other trackers do without the libraries of these
     from phys2real.perception.depth.shape_learning import SeenObject
     from phys2real.perception.depth.surface import SurfaceModel
 
-NOMINAL_MASS = 0.5
-"""An object is taken to have this mass unless the user gives one [kg]."""
 STAND_IN = ((-0.05, -0.06), (0.05, -0.06), (0.0, 0.06))
 """The outline of an object that has not been seen yet."""
 APPROVING_WORD = "yes"
 PRIOR_FILE = "prior.json"
 _PHOTO_EDGE = 768
-
-
-@dataclass(frozen=True)
-class CameraOptions:
-    """The arguments of `deploy` that bear these names."""
-
-    on_table: str | Path | None
-    point: Sequence[float] | None
-    mass: float | None
-    save_object: str | Path | None
-    vision: bool
-    record_frames: bool
-
-    @property
-    def checked_point(self) -> Point | None:
-        if self.point is None:
-            return None
-        x, y = finite_numbers(self.point, "point", "x", "y")
-        if max(abs(x), abs(y)) > 2:
-            raise InputError(f"--point {x:g} {y:g} is far beyond the arm's reach. Give metres, in its base frame.")
-        return x, y
-
-    def check(self, has_camera: bool, simulated: bool, is_unknown: bool, has_prior: bool) -> None:
-        """Refuse options that do not go together. An object `is_unknown` if the camera is to take its shape."""
-        of_unknown = {"--mass": self.mass, "--save-object": self.save_object}
-        of_camera = {
-            "--on-table": self.on_table,
-            "--point": self.checked_point,
-            "--record-frames": self.record_frames or None,
-        }
-        for option, value in (of_camera | of_unknown).items():
-            if value is not None and not has_camera:
-                raise InputError(f"{option} is for a depth camera. Give --tracker depth, or leave it out.")
-            if value is not None and option in of_unknown and not is_unknown:
-                raise InputError(f"{option} is for an object whose shape the camera takes. Leave it, or --object, out.")
-        if self.on_table is not None and not simulated:
-            raise InputError("--on-table is for --robot sim only. Leave it out.")
-        if not is_unknown:
-            return
-        if simulated and self.on_table is None:
-            raise InputError(
-                "The simulated table is empty. Say what lies there with --on-table OBJECT, such as hammer."
-            )
-        if has_prior:
-            raise InputError("A prior or a scenario is stated in an object's own frame. Give that object as --object.")
-        if self.mass is not None and not MIN_MASS <= self.mass <= MAX_MASS:
-            raise InputError(f"--mass must be from {MIN_MASS:g} to {MAX_MASS:g}, in kilograms, not {self.mass:g}.")
-        if self.save_object is not None:
-            require_free(Path(self.save_object), "--save-object")
-        require_writable(Path(self.save_object or "objects"), "Choose another --save-object.")
 
 
 def known_surface(run: Run) -> "SurfaceModel":
@@ -108,14 +55,14 @@ def with_goal_yaw(run: Run, given: GoalYaw | None, surface: "SurfaceModel | None
 class UnknownObject:
     """The object that the camera of `arm` has `seen`. It is saved in `folder`, and refined there."""
 
-    def __init__(self, arm: ArmClient, options: CameraOptions, folder: Path) -> None:
+    def __init__(self, arm: ArmClient, options: DeploymentOptions, folder: Path) -> None:
         self._arm = arm
         self._options = options
         self.folder = folder
         self._describe(arm.seen_object())
 
     @classmethod
-    def from_camera(cls, arm: ArmClient, options: CameraOptions, asks_operator: bool) -> "UnknownObject":
+    def from_camera(cls, arm: ArmClient, options: DeploymentOptions, asks_operator: bool) -> "UnknownObject":
         """Look at the table with the arm at rest, and save what lies there if the operator approves of it."""
         require_ready(arm.preflight(period=1.0))
         with output_folder(options.save_object, "objects", "seen") as folder, new_folder(folder) as scratch:

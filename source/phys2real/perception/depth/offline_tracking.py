@@ -1,25 +1,23 @@
-"""Running the depth tracker on recorded frames."""
+"""Running the depth tracker over a whole recording, and saving its poses and pictures."""
 
 import errno
 import logging
 import math
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from phys2real.core.belief import finite_numbers
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import new_folder, output_folder, write_json, write_whole
 from phys2real.core.terminal import Progress
-from phys2real.objects.model import find_object, load_object
-
-if TYPE_CHECKING:  # they need the extra `franka`
-    from phys2real.perception.depth.recordings import FrameProblem, RecordedFrame
-    from phys2real.perception.depth.replay import TrackedFrame
-    from phys2real.perception.depth.view import Mask
+from phys2real.geometry.arrays import Point
+from phys2real.objects.model import load_object
+from phys2real.perception.depth.drawing import encoded
+from phys2real.perception.depth.recordings import FrameFolder, FrameProblem, RecordedFrame
+from phys2real.perception.depth.replay import RecordingTracker, TrackedFrame
+from phys2real.perception.depth.surface import SurfaceModel, require_mesh
+from phys2real.perception.depth.view import Mask
 
 POSES_FILE = "poses.json"
 _log = logging.getLogger(__name__)
@@ -29,12 +27,12 @@ _log = logging.getLogger(__name__)
 class TrackResult:
     """What the tracker made of a recording."""
 
-    frames: "list[TrackedFrame]"
+    frames: list[TrackedFrame]
     folder: Path
     """Where the pictures and poses.json are."""
     stopped_by: str | None = None
     """What cut it short, as a line for the user: Ctrl-C, a full disk, or a recording that breaks off."""
-    flaws: "tuple[FrameProblem, ...]" = ()
+    flaws: tuple[FrameProblem, ...] = ()
     """The frames that are missing or damaged. Those that are left out are not among `frames`."""
 
     @property
@@ -59,37 +57,23 @@ class TrackResult:
         }
 
 
-def track(
-    object: str | os.PathLike[str],
-    scene: str | os.PathLike[str],
-    *,
-    out: str | Path | None = None,
-    point: Sequence[float] | None = None,
-) -> TrackResult:
-    """Find and follow an object in recorded depth frames, and draw it over each.
+def track_recording(object_folder: Path, scene: Path, out: Path | None, pixel: Point | None) -> TrackResult:
+    """Track an object through a recording, and write its poses and a picture of each frame.
 
-    A frame that cannot be read is left out, with a warning. Ctrl-C and a full disk keep the frames so far.
+    A frame that cannot be read is left out, with a warning. After Ctrl-C or a full disk, the frames so far are kept.
 
     Args:
-        object: An object's folder, or the name of a built-in one. It must rest as it does there.
-        scene: A folder in BOP's layout or FoundationPose's, or a RealSense recording.
-        out: A new folder for the pictures and the poses. By default tracks/NAME-NUMBER.
-        point: The column and the row of a pixel of the object in the first frame, if there are look-alikes.
-            By default the first frame's image in masks/ picks the object, if there is one.
+        object_folder: The object, which must rest as it does in that folder.
+        scene: A folder in the layout of BOP or of FoundationPose, or a RealSense recording.
+        out: A new folder for the results, or None for tracks/NAME-NUMBER.
+        pixel: The column and row of a pixel on the object in the first frame. If None, that frame's image in masks/
+            picks the object, if there is one.
 
     Raises:
-        InputError: An argument cannot be used, no frame can be read, or none shows a table.
+        InputError: No frame can be read, or none shows a table.
     """
-    if not all(map(find_spec, ("cv2", "pyrealsense2"))):
-        raise Phys2RealError("The camera's libraries are missing. Use scripts/run, or install phys2real[franka].")
-    from phys2real.perception.depth.drawing import encoded
-    from phys2real.perception.depth.replay import RecordingTracker
-    from phys2real.perception.depth.surface import SurfaceModel, require_mesh
-
-    object_folder = find_object(os.fspath(object))
     obj = load_object(object_folder)
-    pixel = None if point is None else finite_numbers(point, "point", "column", "row")
-    recording, count, mask, flaws = _open(Path(scene))
+    recording, count, mask, flaws = _open(scene)
     replay = RecordingTracker(SurfaceModel.of_mesh(require_mesh(object_folder), obj.outline), pixel, mask)
     frames: list[TrackedFrame] = []
     stopped_by = None
@@ -120,7 +104,7 @@ def track(
     return result
 
 
-def _warn_of_flaws(flaws: "Sequence[FrameProblem]", count: int) -> None:
+def _warn_of_flaws(flaws: Sequence[FrameProblem], count: int) -> None:
     for is_left_out, verdict in ((True, "left out"), (False, "incomplete")):
         if alike := [flaw for flaw in flaws if flaw.is_left_out == is_left_out]:
             verb = "is" if len(alike) == 1 else "are"
@@ -133,7 +117,7 @@ def _why_stopped(error: BaseException) -> str:
     return str(error) or "Stopped."
 
 
-def _described(flaws: "Sequence[FrameProblem]") -> str:
+def _described(flaws: Sequence[FrameProblem]) -> str:
     """The first of some flaws, and the frames of the next few."""
     first, *others = flaws
     numbers = ", ".join([str(flaw.number) for flaw in others[:5]] + ["..."] * (len(others) > 5))
@@ -159,10 +143,8 @@ def _write_poses(result: TrackResult, folder: Path) -> None:
         _log.warning("Warning: the disk is full, so the last %d picture(s) made room for %s.", removed, POSES_FILE)
 
 
-def _open(scene: Path) -> "tuple[Iterable[RecordedFrame], int | None, Mask | None, list[FrameProblem]]":
+def _open(scene: Path) -> tuple[Iterable[RecordedFrame], int | None, Mask | None, list[FrameProblem]]:
     """A recording's frames, their count and first mask if it has those, and its flaws, which grow as it is read."""
-    from phys2real.perception.depth.recordings import FrameFolder, RecordedFrame
-
     if scene.is_dir():
         frames = FrameFolder(scene)
         return frames, len(frames), frames.first_mask(), frames.flaws

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import first_problem, is_free
+from phys2real.core.options import Options, option, seed_option, task_option
 from phys2real.core.terminal import note
 from phys2real.estimation.system_id.twin import TWIN_FILE, Twin, read_twin
-from phys2real.hardware.cell import read_cell
 from phys2real.learning.plan import is_compact, plan_phases
 from phys2real.objects.model import PushObject, load_object, outline_digest
 from phys2real.runs.info import Network, RunInfo
@@ -33,35 +33,84 @@ _PHASE_OF_OPTION = {
 _IMPLIED = {"--seed": "0", "--engine": "auto"}
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """An option that was left out is None."""
+class CellChanges(NamedTuple):
+    """What a cell file changes in the task."""
 
-    engine: Literal["auto", "planar", "isaaclab"] | None = None
-    rate: float | None = None
-    max_step: float | None = None
-    window: int | None = None
-    teacher_iterations: int | None = None
-    noise_iterations: int | None = None
-    finetune_iterations: int | None = None
-    student_iterations: int | None = None
-    obstacle_iterations: int | None = None
-    num_envs: int | None = None
-    seed: int | None = None
-    twin: Path | None = None
-    parent: Path | None = None
-    task: Path | None = None
-    cell: Path | None = None
+    file: Path
+    settings: dict[str, Any]
+    """The pusher and the workspace, with the keys of a task file."""
 
-    def options(self) -> dict[str, str]:
+
+def _iterations_option(phases: str, name: str) -> Any:
+    """An option that sets the field `name` of the budget. Its help lists the default for each kind of run."""
+    usual, general, specialising = (
+        getattr(budget, name) for budget in (TrainingBudget(), GENERAL_BUDGET, SPECIALISING_BUDGET)
+    )
+    defaults = [str(usual), f"{general} for several objects or `any`"]
+    if specialising != usual:
+        defaults.append(f"{specialising} for one object with `--from any`")
+    if name == "finetune_iterations":
+        defaults.append(f"{FINISHING_ITERATIONS} without --from")
+    return option(f"Iterations of {phases}. Default: {'; '.join(defaults)}.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Options):
+    """What is trained, and for how long. An option that was left out is None, so that a stored run can supply it."""
+
+    engine: Literal["auto", "planar", "isaaclab"] | None = option(
+        "The simulator. auto trains on the planar engine, and with CUDA then fine-tunes in Isaac Lab. Plain MuJoCo "
+        "runs only trials, with `eval --engine mujoco`. Default: auto.",
+        None,
+    )
+    rate: float | None = option(f"Control rate [Hz]. Default: {TaskSettings().rate:g}.", None, metavar="HZ")
+    max_step: float | None = option(
+        "The pusher's longest move in one control period [m]. Default: the distance at 10 cm/s, up to 0.04.",
+        None,
+        metavar="M",
+    )
+    window: int | None = option(
+        f"Steps of history that the adaptation ensemble sees. Default: {TaskSettings().window}.", None
+    )
+    teacher_iterations: int | None = _iterations_option(
+        "PPO in phase 1, for the teacher and for the domain randomisation baseline", "teacher_iterations"
+    )
+    noise_iterations: int | None = _iterations_option(
+        "PPO in phase 1.5, where the teacher's centre of mass is noisy; the baseline gets as many", "noise_iterations"
+    )
+    finetune_iterations: int | None = _iterations_option(
+        "fine-tuning: with --from, or in Isaac Lab with CUDA", "finetune_iterations"
+    )
+    student_iterations: int | None = _iterations_option(
+        "phase 2, which trains the adaptation ensemble (the students)", "student_iterations"
+    )
+    obstacle_iterations: int | None = option(
+        "Further iterations among obstacles, for `any` or with `--from any`. Default: 0; the shipped run had 700.", None
+    )
+    num_envs: int | None = option(
+        "Parallel environments on each rank. Default: a number that suits the device and the phase.", None
+    )
+    seed: int | None = seed_option("Random seed for the weights and the episodes. Default: 0.", None)
+    twin: Path | None = option(
+        "A digital twin from `fit`, around which the domain randomisation is centred. With --from, the report compares "
+        "the two runs.",
+        None,
+        metavar="FILE",
+    )
+    parent: Path | None = option("Fine-tune this run's weights into a new run.", None, metavar="RUN", flag="from")
+    task: Path | None = task_option(
+        "the pusher, the workspace, the domain randomisation, the rewards, the goals and more"
+    )
+
+    def options(self, cell: CellChanges | None = None) -> dict[str, str]:
         """The options that were given, as the command spells them. Files and the parent are kept by name."""
         options = {}
-        for name, value in self._given(*(field.name for field in fields(self))).items():
+        for name, value in self._given(*(field.name for field in fields(Recipe))).items():
             if name == "parent":
                 options["--from"] = value.resolve().name
             else:
                 options[f"--{name.replace('_', '-')}"] = value.name if isinstance(value, Path) else str(value)
-        return options
+        return options if cell is None else options | {"--cell": cell.file.name}
 
     def plan(
         self,
@@ -70,18 +119,26 @@ class Recipe:
         twin: Twin | None,
         on_cuda: bool,
         versions: dict[str, str],
+        cell: CellChanges | None = None,
     ) -> RunInfo:
-        """The description of a new run. With no objects, it is of generated shapes."""
-        if self.engine not in (None, "auto", "planar", "isaaclab"):
-            raise InputError(f"Unknown engine {self.engine!r}. Choose auto, planar or isaaclab.")
+        """The description of a new run: its task and its phases.
+
+        Args:
+            objects: The objects to train on. With none, the run trains on generated shapes.
+            parent: The run that the option `parent` names.
+            twin: The twin that the option `twin` names.
+            on_cuda: Whether training runs on CUDA.
+            versions: The installed version of each library, to store with the run.
+            cell: The pusher and the workspace of a cell file.
+        """
         is_of_one = len(objects) == 1
-        settings = self._settings(_usual_task(parent, is_of_one))
+        settings = self._settings(_usual_task(parent, is_of_one), cell)
         if not is_of_one and settings.frame == "object":
             raise InputError(f"Several objects need the contact frame. Take `frame` out of {self.task}.")
         if is_of_one and settings.variety is not None:
             raise InputError(f"[variety] is for a run of several objects, or of `any`. Take it out of {self.task}.")
         if twin is not None:
-            settings = self._in_twin(twin, settings, objects[0])
+            settings = self._in_twin(twin, settings, objects[0], cell)
         if parent is not None and _inputs(settings) != _inputs(parent.settings):
             raise InputError(
                 f"{self.task} lists other observations than {self.parent} was trained with, so its weights do not "
@@ -101,12 +158,12 @@ class Recipe:
         if settings.variety is not None and parent is None and self.engine == "isaaclab":  # its arms share one pusher
             variety = settings.variety.model_copy(update={"pusher_radius": (settings.pusher.radius,) * 2})
             settings = settings.model_copy(update={"variety": variety})
-        options = self.options()
+        options = self.options(cell)
         names = [phase.name for phase in phases]
-        for option, name in _PHASE_OF_OPTION.items():
-            is_used = name in names or (option != "--finetune-iterations" and "dr" in names)
-            if option in options and not is_used:
-                note(f"{option} has no effect: this run has no phase {name}.")
+        for flag, name in _PHASE_OF_OPTION.items():
+            is_used = name in names or (flag != "--finetune-iterations" and "dr" in names)
+            if flag in options and not is_used:
+                note(f"{flag} has no effect: this run has no phase {name}.")
         return RunInfo(
             object=joint_name([obj.name for obj in objects]),
             objects=None if is_of_one else folder_names(objects),
@@ -118,8 +175,18 @@ class Recipe:
             versions=versions,
         )
 
-    def stored_run(self, out: Path, objects: Sequence[PushObject], resume: bool) -> Run | None:
-        """The run in `out` to carry on with; None if the folder is free. Any other content of it is refused."""
+    def stored_run(
+        self, out: Path, objects: Sequence[PushObject], resume: bool, cell: CellChanges | None = None
+    ) -> Run | None:
+        """The stored run to continue, or None if the folder is free. Any other content of the folder is refused.
+
+        Args:
+            out: The run folder.
+            objects: The objects to train on, which must be the stored run's.
+            resume: Whether options that were left out take their stored values. If not, the run must be unfinished,
+                and have been started with exactly these options.
+            cell: The pusher and the workspace of a cell file.
+        """
         if is_free(out):
             return None  # also with `resume`: the first attempt may have been killed before it wrote anything
         if not (out / RUN_FILE).exists():
@@ -132,7 +199,7 @@ class Recipe:
             stored["--num-envs"] = str(self.num_envs)
         if not resume and run.info.graphs and not (out / UNFINISHED_FILE).exists():
             raise InputError(f"{out} already holds a finished run. Add --resume to keep it, or choose another --out.")
-        if not resume and stored != _IMPLIED | self.options():
+        if not resume and stored != _IMPLIED | self.options(cell):
             raise InputError(
                 f"{out} holds an unfinished run of `{run.info.command}`. "
                 "Repeat that, add --resume, or choose another --out."
@@ -141,14 +208,14 @@ class Recipe:
             raise InputError(
                 f"{out} was started on another object, or another import of this one. Choose another --out."
             )
-        for option, value in self.options().items():
-            if stored.get(option) != value:
+        for flag, value in self.options(cell).items():
+            if stored.get(flag) != value:
                 given = " ".join(f"{name} {kept}" for name, kept in stored.items())
                 raise InputError(
-                    f"{out} was not started with {option} {value}, but with {given}. "
+                    f"{out} was not started with {flag} {value}, but with {given}. "
                     "Leave the option out, or choose another --out."
                 )
-        self._require_same_files(run)
+        self._require_same_files(run, cell)
         return run
 
     def resizes(self, run: Run) -> bool:
@@ -163,49 +230,44 @@ class Recipe:
         except ValidationError as error:
             raise _option_error(error) from None
 
-    def _require_same_files(self, run: Run) -> None:
+    def _require_same_files(self, run: Run, cell: CellChanges | None) -> None:
         edited = None
         if self.twin and read_twin(self.twin, run.obj) != read_twin(run.folder / TWIN_FILE, run.obj):
             edited = f"twin than {self.twin}"
         if self.task and read_changes(self.task) != read_changes(run.folder / TASK_FILE):
             edited = f"task than {self.task}"
-        if self.cell and changed(run.settings, self._from_cell()) != run.settings:
-            edited = f"rod or workspace than {self.cell}"
+        if cell and changed(run.settings, cell.settings) != run.settings:
+            edited = f"rod or workspace than {cell.file}"
         if edited:
             raise InputError(f"{run.folder} was started with another {edited} is now. Choose another --out.")
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
-    def _from_cell(self) -> dict[str, Any]:
-        if self.cell is None:
-            return {}
-        cell = read_cell(self.cell)
-        return {"pusher": cell.pusher.model_dump(), "workspace": cell.workspace.model_dump()}
-
-    def _settings(self, base: TaskSettings) -> TaskSettings:
+    def _settings(self, base: TaskSettings, cell: CellChanges | None) -> TaskSettings:
         """`base`, changed by the task file, and over that by the cell file and the options."""
-        from_cell = self._from_cell()
-        overrides = from_cell | self._given(*_TASK_OPTIONS)
+        overrides = (cell.settings if cell else {}) | self._given(*_TASK_OPTIONS)
         if self.task is not None:
-            for table in from_cell.keys() & read_changes(self.task).keys():
-                note(f"The [{table}] in {self.task} has no effect: it is taken from {self.cell}.")
+            if cell is not None:
+                for section in cell.settings.keys() & read_changes(self.task).keys():
+                    note(f"The [{section}] in {self.task} has no effect: it is taken from {cell.file}.")
             return read_task(self.task, base, overrides)
         try:
             return changed(base, overrides)
         except ValidationError as error:
             raise _option_error(error) from None
 
-    def _in_twin(self, twin: Twin, settings: TaskSettings, obj: PushObject) -> TaskSettings:
+    def _in_twin(self, twin: Twin, settings: TaskSettings, obj: PushObject, cell: CellChanges | None) -> TaskSettings:
         for cut in twin.cuts(settings, obj):
             note(cut)
         fitted = twin.settings(settings, obj)
         if fitted.pusher.radius == settings.pusher.radius:
             return fitted
         in_task_file = self.task is not None and "radius" in read_changes(self.task).get("pusher", {})
-        if self.cell is not None or in_task_file:
+        if cell is not None or in_task_file:
+            source = self.task if cell is None else cell.file
             raise InputError(
-                f"{self.twin} was fitted with a rod of radius {fitted.pusher.radius:g} m, and {self.cell or self.task} "
+                f"{self.twin} was fitted with a rod of radius {fitted.pusher.radius:g} m, and {source} "
                 f"has {settings.pusher.radius:g} m. Fit a twin with this rod, or give that radius."
             )
         note(f"Training with the twin's rod, of radius {fitted.pusher.radius:g} m.")

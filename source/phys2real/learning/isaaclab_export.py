@@ -1,6 +1,5 @@
 """Making a run of what `isaaclab train` wrote."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Any
 import torch
 from pydantic import ValidationError
 
-from phys2real.commands.recipe import folder_names
 from phys2real.control.registry import methods_of
 from phys2real.core.errors import InputError
 from phys2real.core.files import first_problem, new_folder, require_free
@@ -26,6 +24,7 @@ from phys2real.learning.isaaclab_logs import (
     settings_of,
 )
 from phys2real.learning.onnx_export import check_observations
+from phys2real.learning.recipe import folder_names
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import Learner, Phase, RunInfo
@@ -53,6 +52,7 @@ class Exported:
         return str(self.folder)
 
     def to_json(self) -> dict[str, Any]:
+        """The object that `phys2real export --json` prints."""
         checkpoints = [str(path) for path in self.checkpoints]
         return {"run": str(self.folder), "methods": self.methods, "checkpoints": checkpoints, "warnings": self.warnings}
 
@@ -70,22 +70,17 @@ class _Source:
     rewards_left_out: list[str]
 
 
-def export(
-    logs: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
-    *,
-    out: str | Path,
-    object: str | Path | None = None,
-) -> Exported:
-    """Make a run in the new folder `out`, from log folders of `isaaclab train`, or checkpoints in them.
+def export_logs(paths: Sequence[Path], out: Path, moved_object: str | None = None) -> Exported:
+    """Make a run from the logs of `isaaclab train`. Logs of many objects make a run that can push any.
 
-    A teacher's log gives the policy, the students' gives it and the estimator, and the baseline's gives `dr`. `object`
-    is the object's folder, if that has moved since. The logs of many objects make a run that takes any.
+    Args:
+        paths: Log folders, or a checkpoint in each. A teacher's log gives the policy, the students' log gives that
+            policy and the adaptation ensemble, and the baseline's log gives `dr`.
+        out: A new folder for the run.
+        moved_object: The object's folder, if it has moved since training.
     """
-    paths = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
-    if not 1 <= len(paths) <= 3:
-        raise InputError(f"Give 1 to 3 log folders, not {len(paths)}: a teacher's, the students' or the baseline's.")
-    require_free(Path(out))
-    sources = [_read(IsaacLabLog.open(Path(path)), object) for path in paths]
+    require_free(out)
+    sources = [_read(IsaacLabLog.open(path), moved_object) for path in paths]
     by_learner = _by_learner(sources)
     main = by_learner.get("students", sources[0])  # the students' task has their window
     objects = [load_object(folder) for folder in main.object_folders]
@@ -100,13 +95,13 @@ def export(
         exported_from=tuple(source.log.path.resolve().name for source in sources),
         versions=pipeline.installed_versions(),
     )
-    with new_folder(Path(out)) as folder:
+    with new_folder(out) as folder:
         run = Run(folder, info, objects[0] if is_of_one else None)
         run.copy_objects_from(main.object_folders)
         for learner, source in by_learner.items():
             run.checkpoint(learner).parent.mkdir(exist_ok=True)
             write_checkpoint(run.checkpoint(learner), source.weights.checkpoint(with_students=learner == "students"))
-        run = replace(pipeline.finish(run), folder=Path(out))
+        run = replace(pipeline.finish(run), folder=out)
 
     warnings = []
     if main.rewards_left_out:

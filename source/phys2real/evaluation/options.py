@@ -1,0 +1,103 @@
+"""The options that describe an evaluation.
+
+`phys2real eval` adds to these only where the trials run, where the results go and how they are shown. This module is
+quick to import, as `--help` needs it.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from phys2real.core.belief import Belief
+from phys2real.core.options import Options, option, push_anyway_option, seed_option, task_option
+from phys2real.runs.info import TrialEngine
+
+CLOSING_EPISODES = 64
+"""The default number of trials with which `train` ends, for each scenario and method."""
+GENERAL_CLOSING_EPISODES = 32
+"""The same for a run that can push any object, or that was fine-tuned from one."""
+ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
+
+
+class DefaultEpisodes(NamedTuple):
+    """An engine's default numbers of trials."""
+
+    per_case: int
+    per_envelope_value: int
+    per_suite_task: int | None
+    """None if the suite does not run on the engine."""
+
+
+DEFAULT_EPISODES = {
+    "planar": DefaultEpisodes(1000, 64, 100),
+    "mujoco": DefaultEpisodes(32, 8, 20),
+    "isaaclab": DefaultEpisodes(128, 8, None),
+}
+
+
+@dataclass(frozen=True)
+class EvaluationOptions(Options):
+    """Which runs, objects and methods are evaluated, in which simulator, and on which trials."""
+
+    runs: tuple[str, ...] = option(
+        "Run folders, or shipped runs: any, tblock or hammer. Several are compared in the first one's task, and pooled "
+        "if they differ only in their training seed.",
+        metavar="RUN...",
+        positional=True,
+    )
+    _: KW_ONLY
+    object: tuple[str, ...] = option(
+        "For a run that can push any object: object folders or built-in objects, each of which is evaluated. Default: "
+        "the object of another given run, or those that the run was trained on. The shipped run `any` needs this.",
+        (),
+        metavar="OBJECT...",
+    )
+    methods: tuple[str, ...] | None = option(
+        "Any of privileged, dr, vlm, rma, fused, filter, probe, mpc and diffusion; or your own, as module:factory. "
+        "Default: the first six.",
+        None,
+        metavar="METHOD...",
+    )
+    episodes: int | None = option(
+        f"Trials for each scenario and method. Default: {DEFAULT_EPISODES['planar'].per_case:,} on the planar engine, "
+        f"{DEFAULT_EPISODES['mujoco'].per_case} in MuJoCo, {DEFAULT_EPISODES['isaaclab'].per_case} in Isaac Lab.",
+        None,
+    )
+    task: Path | None = task_option("the trial, the tolerances, the pusher, the workspace or the domain randomisation")
+    prior: Belief | Path | None = option(
+        "A prior file for the centre of mass (in Python, also a Belief). Default: each scenario's own prior.",
+        None,
+        metavar="FILE",
+    )
+    engine: TrialEngine = option(
+        "The simulator: the planar model; plain MuJoCo, where objects can tip, fall and hit obstacles; or the whole "
+        "Franka in Isaac Lab.",
+        "planar",
+    )
+    suite: bool = option(
+        "Score one run on the suite's fixed tasks, in place of the standard trial. By default, each has "
+        f"{DEFAULT_EPISODES['planar'].per_suite_task} trials ({DEFAULT_EPISODES['mujoco'].per_suite_task} in MuJoCo).",
+        False,
+    )
+    seconds: float | None = option("Time limit for each goal [s]. Default: the task's, usually 40.", None)
+    scenarios: tuple[str, ...] = option(
+        "The object's scenarios to run, or `random` for the training distribution. Default: all of the object's own.",
+        (),
+        metavar="NAME...",
+    )
+    sweep: bool = option(
+        "Also vary the prior's error, the pose noise, the latency and the control rate, one at a time. This takes 13 "
+        "times as long.",
+        False,
+    )
+    sweep_prior: tuple[float, ...] = option(
+        "Repeat each scenario with the y of its prior's mean at each of these values [m].", (), metavar="Y..."
+    )
+    envelope: bool = option(
+        "Also find the operating envelope: where the success rate falls, one factor at a time. By default, each value "
+        f"has {DEFAULT_EPISODES['planar'].per_envelope_value} trials on the planar engine, and "
+        f"{DEFAULT_EPISODES['mujoco'].per_envelope_value} on the others.",
+        False,
+    )
+    push_anyway: bool = push_anyway_option()
+    seed: int = seed_option("Random seed for the starts, the physical parameters and the noise.")
