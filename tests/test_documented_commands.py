@@ -24,7 +24,7 @@ import benchmark
 import pytest
 import trimesh
 from PIL import Image
-from rendered_video import Studio, Walk, write_video
+from rendered_video import FilmSet, Walk, write_video
 
 from phys2real.commands.parsing import parse
 from phys2real.objects.folder import load_mesh
@@ -39,7 +39,7 @@ def write_footage(path):
     """A rendered walk around a block on the marker sheet: a video, or with no suffix a folder of photos."""
     block = trimesh.creation.box((0.05, 0.087, 0.03)).apply_translation((0, 0, 0.015))
     walk = Walk(frames=64 if path.suffix else 16, size=(640, 480), distance=0.42, turns=1.0, elevations=(32, 58))
-    frames = Studio(block).film(walk)
+    frames = FilmSet(block).film(walk)
     if path.suffix:
         write_video(path, frames)
         return

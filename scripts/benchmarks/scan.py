@@ -25,7 +25,7 @@ from phys2real.objects.model import MESH_FILE
 from phys2real.scanning.sfm import read_scene
 from phys2real.scanning.stages import read_scan
 from phys2real.scanning.views import rotation_of
-from phys2real.scanning.visual_hull import read_shape
+from phys2real.scanning.visual_hull import read_hull
 
 type Part = Literal["dino", "skull"]
 
@@ -87,7 +87,7 @@ def scan(footage: Path, out: Path, *options: object) -> Result:
     work = out.with_name(f"{out.name}-work")
     printed = command("scan", footage, "--out", out, "--work", work, *options)
     record = read_scan(out)
-    shape = read_shape(next(work.glob("hull-*")))
+    shape = read_hull(next(work.glob("hull-*")))
     scene = read_scene(next(work.glob("cameras-*")))
     in_object_frame = [camera.position for camera in record.cameras]
     scene = scene.moved(similarity([view.position for view in scene.views], in_object_frame))

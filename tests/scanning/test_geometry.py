@@ -10,21 +10,18 @@ import pytest
 import trimesh
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
-from rendered_video import Walk
+from rendered_video import ORBIT, Walk, write_colmap_model
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.raycasting import RayCaster
 from phys2real.scanning import sheet
-from phys2real.scanning.colmap import pycolmap
 from phys2real.scanning.frames import read_frames, write_frames
-from phys2real.scanning.segmentation import MaskProposal, _is_foreground
-from phys2real.scanning.sfm import SparseScene, read_model, read_scene, write_scene
-from phys2real.scanning.table import fit_table, upright
+from phys2real.scanning.segmentation import MaskProposal, is_foreground
+from phys2real.scanning.sfm import SparseScene, pycolmap, read_model, read_scene, write_scene
+from phys2real.scanning.table import find_table_frame, upright
 from phys2real.scanning.views import CameraView, sample, triangulate, unseen_sides
-from phys2real.scanning.visual_hull import NoObjectError, VoxelGrid, carve, consensus_hull, read_shape, write_shape
+from phys2real.scanning.visual_hull import NoObjectError, VoxelGrid, carve, consensus_hull, read_hull, write_hull
 
-WALK = Walk(frames=14, size=(640, 480), distance=0.4, turns=0.93, elevations=(30, 60))
 ANYWHERE = trimesh.transformations.compose_matrix(scale=[7.0] * 3, angles=(2, -1, 0.5), translate=(1, -2, 3))
 
 
@@ -49,15 +46,6 @@ def test_a_stray_line_does_not_move_the_meeting_point():
     assert np.allclose(triangulate(origins, directions), (1, 2, 3), atol=1e-3)
 
 
-@pytest.fixture(scope="module")
-def photographed(tmp_path_factory, on_the_sheet, views_of):
-    views = views_of(WALK, folder=tmp_path_factory.mktemp("photos"))
-    for view in views:
-        picture = on_the_sheet.photograph(WALK.intrinsics, WALK.size, view.rotation, view.position)
-        Image.fromarray(picture).save(view.path, quality=95)
-    return views
-
-
 def test_the_sheet_gives_scale_and_table(photographed):
     found = sheet.locate_sheet([view.moved(ANYWHERE) for view in photographed]) @ ANYWHERE
     assert np.abs(found - np.eye(4))[:, :3].max() < 0.003 and np.abs(found[:, 3] - (0, 0, 0, 1)).max() < 0.0003
@@ -76,21 +64,6 @@ def test_the_sheet_prints_at_its_true_size_on_a4_and_letter():
     assert len(markers) == 30 and np.allclose((markers[29] - markers[0]) * millimetres, (160, 220), atol=0.1)
 
 
-def write_model(views, folder, shrink=1):
-    folder.mkdir(parents=True)
-    (fx, _, cx), (_, fy, cy), _ = views[0].intrinsics / shrink
-    (folder / "cameras.txt").write_text(f"1 PINHOLE {640 // shrink} {480 // shrink} {fx} {fy} {cx} {cy}\n")
-    rows = [
-        [number, *trimesh.transformations.quaternion_from_matrix(view.world_to_camera), *view.world_to_camera[:3, 3], 1]
-        for number, view in enumerate(views, start=1)
-    ]
-    lines = (
-        f"{' '.join(map(str, row))} images/{view.path.name.upper()}\n\n" for row, view in zip(rows, views, strict=True)
-    )
-    (folder / "images.txt").write_text("".join(lines))
-    (folder / "points3D.txt").write_text("")
-
-
 @pytest.fixture
 def scene_from(photographed, tmp_path, quietly):
     def scene(model):
@@ -106,7 +79,7 @@ def scene_from(photographed, tmp_path, quietly):
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_a_colmap_model_is_accepted_at_any_picture_size(photographed, scene_from, tmp_path, binary):
-    write_model(photographed, model := tmp_path / "project/sparse/0", shrink=2)
+    write_colmap_model(photographed, model := tmp_path / "project/sparse/0", shrink=2)
     if binary:
         pycolmap.Reconstruction(model).write_binary(model)
     scene, corner = scene_from(tmp_path / "project"), np.array([[0.05, 0.03, 0.02]])
@@ -116,9 +89,9 @@ def test_a_colmap_model_is_accepted_at_any_picture_size(photographed, scene_from
 
 
 def test_a_useless_colmap_model_is_named(photographed, scene_from, views_of, tmp_path):
-    write_model(photographed[:4], tmp_path / "few")
-    write_model(views_of(Walk(frames=14, size=WALK.size, turns=0.05, elevations=(40, 40))), tmp_path / "narrow")
-    write_model(photographed, tmp_path / "damaged")
+    write_colmap_model(photographed[:4], tmp_path / "few")
+    write_colmap_model(views_of(Walk(frames=14, size=ORBIT.size, turns=0.05, elevations=(40, 40))), tmp_path / "narrow")
+    write_colmap_model(photographed, tmp_path / "damaged")
     (tmp_path / "damaged/cameras.txt").write_text("1 FISH 640\n")
     for name, message in {
         "few": "only 4",
@@ -132,20 +105,20 @@ def test_a_useless_colmap_model_is_named(photographed, scene_from, views_of, tmp
 
 def test_pycolmap_leaves_compression_and_sigterm_to_python():
     code = (
-        "import io, os, signal, time; signal.signal(signal.SIGTERM, lambda *_: os._exit(7));"
-        "import phys2real.scanning.colmap, zlib; zlib.compress(os.urandom(10**6));"
-        "os.kill(os.getpid(), signal.SIGTERM); time.sleep(5)"
+        "import os, signal; signal.signal(signal.SIGTERM, lambda *_: os._exit(7));"
+        "import phys2real.scanning.sfm, zlib; zlib.compress(os.urandom(10**6));"
+        "os.kill(os.getpid(), signal.SIGTERM); signal.pause()"
     )
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 7 != signal.SIGTERM
+    assert subprocess.run([sys.executable, "-c", code], check=False, timeout=120).returncode == 7 != signal.SIGTERM
 
 
 def test_a_patterned_table_is_found_and_a_flat_top_is_not_taken_for_one(views_of):
-    views, random = views_of(WALK), np.random.default_rng(0)
+    views, random = views_of(ORBIT), np.random.default_rng(0)
     table = random.uniform(-0.25, 0.25, (600, 3)) * (1, 1, 0.002)
     top = random.uniform(-0.05, 0.05, (200, 3)) * (1, 1, 0.002) + (0, 0, 0.03)
-    found = fit_table(SparseScene(views, np.vstack([table, top]), None).moved(ANYWHERE)) @ ANYWHERE
+    found = find_table_frame(SparseScene(views, np.vstack([table, top]), None).moved(ANYWHERE)) @ ANYWHERE
     assert np.allclose(found[2] / 7, (0, 0, 1, 0), atol=0.003)
-    assert fit_table(SparseScene(views, top, None)) is None
+    assert find_table_frame(SparseScene(views, top, None)) is None
 
 
 @pytest.mark.parametrize("quarter_turns", [0, 1, -1])
@@ -171,14 +144,16 @@ def test_the_hull_of_a_ball_is_the_ball_despite_one_bad_mask(views_of):
 
 
 @pytest.fixture
-def shape_of(block, views_of, tmp_path, quietly):
-    def shape(walk=WALK, on_table=True, spoil=lambda masks: None):
+def shape_of(block, views_of, tmp_path, quietly, monkeypatch):
+    monkeypatch.setattr("phys2real.scanning.visual_hull.CELLS", 96)
+
+    def shape(walk=ORBIT, on_table=True, spoil=lambda masks: None):
         views = views_of(walk)
         masks = [view.silhouette(RayCaster(block)) for view in views]
         spoil(masks)
         transform = np.eye(4) if on_table else ANYWHERE
-        write_shape(no_points(views).moved(transform), masks, on_table, tmp_path, quietly)
-        found = read_shape(tmp_path)
+        write_hull(no_points(views).moved(transform), masks, on_table, tmp_path, quietly)
+        found = read_hull(tmp_path)
         return found, found.grid.surface(found.hull).apply_transform(np.linalg.inv(found.from_scene @ transform))
 
     return shape
@@ -195,7 +170,7 @@ def test_wrong_masks_are_left_out(block, shape_of):
 
 @pytest.mark.slow
 def test_an_unseen_table_is_put_under_the_lowest_part_seen(shape_of):
-    _, hull = shape_of(Walk(frames=24, size=WALK.size, distance=0.4, elevations=(25, 50)), on_table=False)
+    _, hull = shape_of(Walk(frames=24, size=ORBIT.size, distance=0.4, elevations=(25, 50)), on_table=False)
     assert abs(hull.bounds[0, 2]) < 0.004
 
 
@@ -215,12 +190,12 @@ def test_a_plain_object_is_a_thing_despite_stray_table_points_and_a_patch_of_the
     logits[100:140, 80:180] = 9
     table, nothing = np.random.default_rng(0).uniform(0, 256, (900, 2)), np.empty((0, 2))
     beside = np.vstack([table[~sample(logits > 0, table)], [(81, 101), (120, 139), (179, 120)]])
-    assert _is_foreground(MaskProposal(logits, 0.9), beside, nothing)
-    assert not _is_foreground(MaskProposal(logits, 0.9), table, nothing)
+    assert is_foreground(MaskProposal(logits, 0.9), beside, nothing)
+    assert not is_foreground(MaskProposal(logits, 0.9), table, nothing)
 
 
 def test_views_that_found_nothing_do_not_outvote_the_rest(block, views_of):
-    views = views_of(WALK)
+    views = views_of(ORBIT)
     silhouettes = [(view, view.silhouette(RayCaster(block)) & (number % 2 == 0)) for number, view in enumerate(views)]
     assert np.allclose(consensus_hull(views, silhouettes, True).bounds[:, :2], block.bounds[:, :2], atol=0.006)
     assert consensus_hull(views, silhouettes[:4], True) is None

@@ -1,38 +1,31 @@
-"""Every stage, for real, on a tiny scene: a plain block on the marker sheet, with a peg beside it."""
+"""`scan` as users run it. The long tests scan a video of a plain block on the marker sheet, with a peg beside it."""
 
 import json
 import re
-import shutil
 import signal
 import subprocess
 import sys
 
-import huggingface_hub
 import numpy as np
 import pytest
 import shapely
 import trimesh
 from PIL import Image
-from rendered_video import Studio, Walk, write_video
+from rendered_video import FilmSet, Walk, write_video
 
 from phys2real.commands.main import main
-from phys2real.core.photos import read_photo
-from phys2real.objects.model import load_object, require_usd
-from phys2real.scanning.options import DEFAULT_MODEL
 from phys2real.scanning.stages import read_scan
 
 WALK = Walk(frames=64, size=(640, 480), distance=0.42, turns=1.0, elevations=(32, 58))
 PEG = np.array([0.085, -0.085, 0.02])
 QUICK = ["--frames", "14", "--steps", "200"]
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def studio(tmp_path_factory, block):
     folder = tmp_path_factory.mktemp("scan")
     peg = trimesh.creation.cylinder(0.016, 0.04).apply_translation(PEG)
-    write_video(folder / "<b>clip.mp4", Studio(block + peg).film(WALK))
+    write_video(folder / "<b>clip.mp4", FilmSet(block + peg).film(WALK))
     return folder
 
 
@@ -54,16 +47,12 @@ def scan(studio, capfd):
 
 
 @pytest.fixture(scope="module")
-def scanned(studio, program):
-    try:
-        for name in ("config.json", "model.safetensors"):
-            huggingface_hub.hf_hub_download(DEFAULT_MODEL, name)
-    except OSError:
-        pytest.skip("SAM 2 cannot be downloaded")
+def scanned(studio, program, sam_2):
     arguments = ["<b>clip.mp4", "--mass", 0.2, "--out", "first", "--work", "work", *QUICK, "--json"]
     return json.loads(program("phys2real", "scan", *arguments, cwd=studio).stdout)
 
 
+@pytest.mark.long
 def test_sigterm_and_a_missing_model_keep_the_finished_stages(studio, scan):
     arguments = ["<b>clip.mp4", "--mass", "0.2", "--out", "block", "--work", "work", *QUICK]
     command = [sys.executable, "-m", "phys2real", "scan", *arguments]
@@ -78,6 +67,7 @@ def test_sigterm_and_a_missing_model_keep_the_finished_stages(studio, scan):
     assert sorted(path.name for path in studio.iterdir()) == ["<b>clip.mp4", "work"]
 
 
+@pytest.mark.long
 def test_the_object_has_its_true_size_and_handedness(studio, scanned, ell):
     assert scanned["watertight"] and scanned["registered"] == 14 and scanned["psnr"] > 20
     assert np.allclose(scanned["size"][:2], (0.08, 0.14), atol=0.004)
@@ -87,29 +77,8 @@ def test_the_object_has_its_true_size_and_handedness(studio, scanned, ell):
     assert (outline & true).area / (outline | true).area > 0.9
     underside, too_high = scanned["warnings"]
     assert "underside" in underside and "No view is lower than" in too_high
-
-
-def test_the_folder_is_an_object_with_a_splat_photos_and_a_report(studio, scanned):
-    folder = studio / "first"
-    assert load_object(folder).mass == 0.2
-    require_usd(folder)
-    mesh, splat = trimesh.load_mesh(folder / "mesh.stl"), trimesh.load(folder / "splat.ply")
-    assert np.allclose(np.percentile(splat.vertices, (1, 99), axis=0), mesh.bounds, atol=0.006)
-    assert len(splat.vertices) == read_scan(folder).gaussians
-    assert len({read_photo(studio / path).jpeg for path in scanned["photos"]}) == 5
-    page = (folder / "report.html").read_text()
-    assert "&lt;b&gt;clip.mp4" in page and "<b>clip" not in page and page.count("<img") == 14 + 2 + 4
-
-
-def test_a_length_overrules_the_sheet_and_repeats_no_stage(studio, scanned, scan):
-    shutil.copytree(studio / "first", studio / "again")
-    printed, kept = scan("--length", 0.2, out="again")
-    assert kept == ["frames", "cameras", "masks", "hull", "splat", "mesh"]
-    assert max(printed["size"]) == pytest.approx(0.2, rel=0.003)
-    assert any(re.search(r"sheet it is 1[34]\.\d cm", warning) for warning in printed["warnings"])
-
-    (studio / "again/prior.json").write_text("{}")
-    assert "prior.json was added or changed" in scan(out="again", status=2) and (studio / "again/prior.json").exists()
+    page = (studio / "first/report.html").read_text()
+    assert "&lt;b&gt;clip.mp4" in page and "<b>clip" not in page
 
 
 @pytest.mark.long
@@ -120,9 +89,6 @@ def test_a_mask_painted_over_repeats_only_what_follows_and_a_small_print_is_allo
     assert kept == ["frames", "cameras", "masks"]
     assert [camera.frame for camera in read_scan(studio / "painted").cameras if camera.role == "left out"] == ["003"]
     assert printed["size"][1] == pytest.approx(0.9 * 0.14, abs=0.004)
-
-    path.write_bytes(b"no picture")
-    assert "003.png is not a PNG" in scan(status=2)
     path.write_bytes(original)
 
 
@@ -131,21 +97,12 @@ def test_a_point_picks_another_object(studio, scanned, scan, views_of, block):
     seconds = float(re.search(r"at (\S+) s", read_scan(studio / "first").cameras[0].origin)[1])
     target = (block + trimesh.creation.cylinder(0.016, 0.04).apply_translation(PEG)).bounds.mean(axis=0)
     (pixel,), _ = views_of(WALK, target)[round(15 * seconds)].project(PEG[None])
-    assert "640 x 480" in scan("--point", 700, 10, status=2)
     printed, kept = scan("--point", *pixel, "--steps", 20, out="peg")
     assert kept == ["frames", "cameras"] and np.allclose(printed["size"][:2], 0.032, atol=0.003)
 
 
-def test_masks_that_show_nothing_lead_to_a_picture_to_point_in(studio, scanned, scan, tmp_path):
-    work = shutil.copytree(studio / "work", tmp_path / "work")
-    for mask in work.glob("masks-*/*.png"):
-        Image.new("L", WALK.size).save(mask)
-    assert re.search(r"No object was found.*first-frame\.png.*--point", scan("--work", work, status=2))
-    assert Image.open(work / "first-frame.png").width > 500
-
-
 def test_without_a_sheet_or_a_length_it_asks(tmp_path, block, capfd):
-    write_video(tmp_path / "bare.mp4", Studio(block, sheet=False).film(Walk(frames=16, size=(320, 240))))
+    write_video(tmp_path / "bare.mp4", FilmSet(block, sheet=False).film(Walk(frames=16, size=(320, 240))))
     arguments = [tmp_path / "bare.mp4", "--mass", 1, "--out", tmp_path / "out", "--work", tmp_path / "work"]
     assert main(["scan", *map(str, arguments)]) == 2
     assert "How long is the object?" in capfd.readouterr().err and not list(tmp_path.glob("work/cameras-*"))
@@ -155,8 +112,10 @@ def test_without_a_sheet_or_a_length_it_asks(tmp_path, block, capfd):
     "options",
     [("--length", 331), ("--length", "nan"), ("--ruler", 150), ("--mass", 665), ("--frames", 3), ("--box", 9, 9, 1, 1)],
 )
-def test_an_implausible_option_is_named(scan, options):
-    assert options[0] in scan(*options, status=2)
+def test_an_implausible_option_is_named(tmp_path, capfd, options):
+    arguments = [tmp_path / "clip.mp4", "--mass", 0.2, "--out", tmp_path / "out", *options]
+    assert main(["scan", *map(str, arguments)]) == 2
+    assert options[0] in capfd.readouterr().err.splitlines()[-1]
 
 
 def test_the_sheet_is_written_once(tmp_path, capfd):

@@ -2,8 +2,10 @@
 
 import pytest
 
+from phys2real.core.errors import InputError
 from phys2real.scanning import rasteriser, reconstruction, toolchain
 from phys2real.scanning.options import Options
+from phys2real.scanning.stages import Stages
 
 
 @pytest.fixture
@@ -21,17 +23,16 @@ def test_ninja_is_found_in_an_environment_that_was_not_activated(programs):
 
 
 def test_a_compilation_that_fails_leaves_the_splat_to_the_cpu(programs, monkeypatch, capsys):
-    def fails(device):
+    def fails(*arguments, **options):
         raise RuntimeError("Error building extension 'gsplat_cuda'")
 
     programs("c++", "nvcc")
-    monkeypatch.setattr(rasteriser, "_draw_one_gaussian", fails)
-    assert rasteriser.splat_device("cuda:0") == "cpu"
+    monkeypatch.setattr("gsplat.rasterization", fails)
+    assert rasteriser.splat_device("meta") == "cpu"
     assert "Error building extension" in capsys.readouterr().err
 
 
-def test_it_is_said_before_the_first_stage(programs, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(reconstruction, "_frames", lambda *_: pytest.fail("reached the first stage"))
-    with pytest.raises(pytest.fail.Exception, match="first stage"):
-        reconstruction.reconstruct(tmp_path, "digest", Options(), "cuda:0", None, None)
+def test_it_is_said_before_the_first_stage(programs, tmp_path, capsys):
+    with pytest.raises(InputError, match="too few photos"):
+        reconstruction.reconstruct(tmp_path, "digest", Options(), "cuda:0", Stages(tmp_path, print), print)
     assert "fitted on the CPU, more coarsely, as gsplat needs nvcc and c++" in capsys.readouterr().err

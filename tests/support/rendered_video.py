@@ -3,7 +3,7 @@
 The world is the sheet's frame. A ray caster draws it, so it shares no code with the splat's rasteriser.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from phys2real.geometry.raycasting import RayCaster
 from phys2real.geometry.transforms import transform
 from phys2real.geometry.vision import intrinsics_of
 from phys2real.scanning.sheet import PAPER, draw_sheet
+from phys2real.scanning.views import CameraView
 
 type Picture = NDArray[np.uint8]
 
@@ -70,6 +71,10 @@ class Walk:
             yield shake @ level, target + distance * outward
 
 
+ORBIT = Walk(frames=14, size=(640, 480), distance=0.4, turns=0.93, elevations=(30, 60))
+"""A short walk, once around."""
+
+
 def _table_texture(sheet: bool) -> Array:
     """The colours (_TEXELS, _TEXELS, 3) of a wooden table, with the marker sheet in its middle if `sheet`."""
     random = np.random.default_rng(1)
@@ -106,7 +111,7 @@ def _motion_blur_kernel(long_side: int, random: np.random.Generator) -> Array:
     return counts / len(smear)
 
 
-class Studio:
+class FilmSet:
     """A mesh that rests on a table at z = 0, in one plain colour, under one lamp."""
 
     def __init__(self, mesh: trimesh.Trimesh, sheet: bool = True) -> None:
@@ -175,3 +180,17 @@ def write_video(path: Path, pictures: Iterable[Picture], codec: str = "libx264",
                 stream.cctx.height, stream.cctx.width = picture.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")))
         container.mux(stream.encode())
+
+
+def write_colmap_model(views: Sequence[CameraView], folder: Path, shrink: int = 1) -> None:
+    """Write the views as a COLMAP model in text, as if it was made of pictures that are `shrink` times smaller."""
+    folder.mkdir(parents=True)
+    width, height = (side // shrink for side in views[0].size)
+    fx, fy, cx, cy = intrinsics_of(views[0].intrinsics / shrink)
+    (folder / "cameras.txt").write_text(f"1 PINHOLE {width} {height} {fx} {fy} {cx} {cy}\n")
+    lines = []
+    for number, view in enumerate(views, start=1):
+        pose = *Rotation.from_matrix(view.rotation).as_quat(scalar_first=True), *view.world_to_camera[:3, 3]
+        lines.append(f"{number} {' '.join(map(str, pose))} 1 images/{view.path.name.upper()}\n\n")
+    (folder / "images.txt").write_text("".join(lines))
+    (folder / "points3D.txt").write_text("")

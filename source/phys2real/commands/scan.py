@@ -27,7 +27,7 @@ from phys2real.core.text import printable
 from phys2real.scanning.options import RULER, ScanOptions
 
 if TYPE_CHECKING:
-    from phys2real.scanning.pipeline import Scanned
+    from phys2real.scanning.export import Scanned
 
 
 def require_scan_extra() -> None:
@@ -80,7 +80,7 @@ class ScanConfig(ScanOptions, CommandConfig):
             Progress() as progress,
         ):
             note(f"Finished stages are kept in {work}")
-            from phys2real.scanning.pipeline import write_scan
+            from phys2real.scanning.export import write_scan
             from phys2real.scanning.reconstruction import reconstruct
             from phys2real.sim.devices import choose_device
 

@@ -1,8 +1,8 @@
-"""How blurred a picture is, whatever it shows.
+"""Frame selection: from a video or a folder of photos to sharp, upright frames of at most 1,600 pixels a side.
 
-Choosing sharp frames at even steps of the camera's motion. Only one frame is in memory at a time.
-
-The first stage: from a video or a folder of photos to upright frames of a workable size.
+A video is cut into stretches of equal camera motion, measured by optical flow, and the sharpest frame of each is kept.
+Only one frame is in memory at a time. It may be MP4 or MOV, in H.264 or HEVC; its rotation tag is obeyed, and HDR is
+tone-mapped. Photos may be JPEG, PNG, WebP or HEIC, in any order. The saved frames carry no metadata.
 """
 
 import itertools
@@ -39,9 +39,12 @@ def _strongest_slopes(image: np.ndarray) -> np.ndarray:
 
 
 def blur(grey: NDArray[np.uint8]) -> float:
-    """The spread (sigma) of the strongest edges, in the direction where it is worst, as a share of the long side.
+    """Measure a grey image's blur, independently of its content and contrast.
 
-    Blurring an edge of spread s by r more lowers its slope by sqrt(1 + r² / s²), which gives s whatever the contrast.
+    Blurring an edge of width s with a Gaussian of width r lowers its slope by sqrt(1 + r² / s²), which gives s.
+
+    Returns:
+        The Gaussian sigma of the strongest edges in their worst direction, as a fraction of the image's long side.
     """
     shrink = min(1.0, BLUR_EDGE / max(grey.shape))
     small = cv2.resize(grey.astype(np.float32), None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
@@ -161,7 +164,17 @@ def _picture(frame: av.VideoFrame, reformatter: VideoReformatter) -> Image.Image
 
 
 def spread_frames(path: Path, count: int, least: int, show: ShowProgress) -> Iterator[tuple[float, Image.Image]]:
-    """The times [s] and upright pictures of up to `count` frames. A video of under `least` viewpoints is refused."""
+    """Select sharp frames of a video, at even steps of the camera's motion.
+
+    Args:
+        path: The video.
+        count: The most frames to select.
+        least: A video with fewer distinct viewpoints than this is refused.
+        show: Reports progress.
+
+    Yields:
+        Each frame's time [s] and its upright picture.
+    """
     samples = _measure_frames(path, show)
     if len(samples) < least:
         raise InputError(f"{path} has too few frames. Film for 30 to 60 s while you walk twice around the object.")
@@ -198,15 +211,16 @@ _FRAMES_FILE = "frames.json"
 
 
 class ScanFrame(Record):
-    """One picture that the scan works from."""
+    """One selected frame: its file, its origin and its size [px]."""
 
     file: str
     origin: str
     """The photo's name, or the time in the video."""
     size: tuple[int, int]
     shrink: float
-    """Its width over the original's."""
+    """Its width divided by the original's."""
     blur: float
+    """As `blur` measures it."""
     lens: str = ""
     """What EXIF says of the camera. Frames of one lens and size share their intrinsics."""
     focal: float | None = None
@@ -218,7 +232,7 @@ class _FrameList(Record):
 
 
 def footage_files(footage: Path) -> list[Path]:
-    """The video, or the folder's photos."""
+    """The video, or the photos in the folder. Footage that is too small or too large is refused."""
     if footage.is_file():
         if footage.suffix.lower() in PHOTO_SUFFIXES:
             raise InputError(f"{footage} is one photo. Give a video, or a folder of 40 to 80 photos from all around.")
@@ -240,7 +254,7 @@ def footage_files(footage: Path) -> list[Path]:
 
 
 def footage_digest(footage: Path) -> str:
-    """A digest of the names and contents of the video or the photos, by which a scan of them is known again."""
+    """A digest of the names and contents of the video or the photos, which identifies a scan of them."""
     files = footage_files(footage)
     contents = file_digests(files)
     if len(set(contents)) < len(files) / 2:
@@ -290,7 +304,15 @@ def _photos(paths: list[Path], folder: Path, count: int, upright: bool, show: Sh
 
 
 def write_frames(footage: Path, folder: Path, count: int, show: ShowProgress, upright: bool = True) -> None:
-    """Write up to `count` frames into `folder`. Without `upright`, photos stay as stored, as COLMAP reads them."""
+    """Select frames of the footage and save them, for `read_frames`. Footage that is mostly blurred is refused.
+
+    Args:
+        footage: A video, or a folder of photos.
+        folder: An empty folder for the frames.
+        count: The most frames to select.
+        show: Reports progress.
+        upright: Whether to apply the photos' EXIF orientation. COLMAP does not, so a user's model needs False.
+    """
     if footage.is_dir():
         frames = list(_photos(footage_files(footage), folder, count, upright, show))
     else:
@@ -305,4 +327,5 @@ def write_frames(footage: Path, folder: Path, count: int, show: ShowProgress, up
 
 
 def read_frames(folder: Path) -> tuple[ScanFrame, ...]:
+    """The frames that `write_frames` saved in `folder`."""
     return read_record(folder / _FRAMES_FILE, _FrameList, f"Delete {folder}, and it is made again.").frames

@@ -1,12 +1,13 @@
-"""Blending projected Gaussians, front to back, on the CPU, with the gradient written by hand.
+"""A differentiable rasteriser of 3D Gaussians: gsplat on CUDA, and an equivalent of our own on the CPU.
 
-The rules are gsplat's: a Gaussian covers a pixel by `opacity * exp(-d' conic d / 2)`, at most 0.999 and not at all
-under 1/255, and a pixel takes no more once almost no light gets through.
+gsplat has no CPU kernel for alpha compositing, so that step and its gradient are written here. The rules are gsplat's:
+a Gaussian covers a pixel by `opacity * exp(-d' conic d / 2)`, at most 0.999 and not at all under 1/255, and a pixel
+takes no more Gaussians once it is almost opaque.
 
-The picture is held in tiles of 4 x 4 pixels, one vector register each. Warp's own language has no such type, so the
-loops are C++, which Warp compiles. A launch uses one thread on the CPU, so each thread takes every n-th row of tiles.
+The image is held in tiles of 4 x 4 pixels, one vector register each. Warp's own language has no such type, so the loops
+are C++, which Warp compiles. A launch uses one thread on the CPU, so each thread takes every n-th row of tiles.
 
-Drawing 3D Gaussians: gsplat on CUDA, and the same picture on the CPU.
+On CUDA, gsplat compiles its kernels at their first use. That path has never been run.
 """
 
 import math
@@ -225,7 +226,7 @@ def _rotation_matrices(quats: Tensor) -> Tensor:
 
 
 def splat_device(device: str) -> str:
-    """The device that splats are drawn on: this one, unless it is a GPU for which gsplat cannot compile."""
+    """The device on which splats are drawn: `device`, or the CPU with a warning if gsplat cannot compile for it."""
     if device == "cpu":
         return device
     if missing := toolchain.missing_programs():
@@ -253,7 +254,16 @@ def _draw_one_gaussian(device: str) -> None:
 def rasterise(
     means: Tensor, quats: Tensor, scales: Tensor, opacities: Tensor, features: Tensor, view: CameraView
 ) -> Raster:
-    """Draw Gaussians: `means` and `scales` (n, 3), `quats` (n, 4), `opacities` (n,) and `features` (n, CHANNELS)."""
+    """Project 3D Gaussians into a view, and alpha-composite their features.
+
+    Args:
+        means: Their centres (n, 3), in the view's world frame.
+        quats: Their orientations (n, 4), as w, x, y, z.
+        scales: Their standard deviations (n, 3) along their own axes.
+        opacities: Their opacities (n,), from 0 to 1.
+        features: The values (n, CHANNELS) to blend.
+        view: The camera.
+    """
     width, height = view.size
     if means.is_cuda:
         images, alphas, info = gsplat.rasterization(

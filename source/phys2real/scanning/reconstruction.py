@@ -1,18 +1,15 @@
-"""The fifth stage: one closed surface from the splat's depth, the silhouettes and the table.
+"""Running a scan's stages in order, from the footage to a splat and a closed surface.
 
-The stages from footage to a splat and a surface, in order. Each is kept, and none depends on the true scale.
+No stage depends on the metric scale. So a changed `--length`, `--ruler` or `--mass` repeats none of them. `--point` and
+`--box` repeat them from the masks on, and a mask that the user has painted over repeats them from the hull on.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import open3d
-import torch
 import trimesh
 from PIL import Image
-from scipy import ndimage
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import write_whole
@@ -22,67 +19,19 @@ from phys2real.scanning.options import Options
 from phys2real.scanning.rasteriser import splat_device
 from phys2real.scanning.segmentation import Hint, Sam, frame_with_axes, mask_path, read_mask, write_masks
 from phys2real.scanning.sfm import SparseScene, model_files, read_model, read_scene, register_frames, write_scene
-from phys2real.scanning.splat import Budget, Splat, close_up, fit_splat, load_splat, render, save_splat
+from phys2real.scanning.splat import Budget, Splat, carved_by_depth, fit_splat, fused_depth, load_splat, save_splat
 from phys2real.scanning.stages import ShowProgress, Stages, file_digests
-from phys2real.scanning.table import fit_table
-from phys2real.scanning.views import CameraView, Mask, Silhouette, scale_of
+from phys2real.scanning.table import find_table_frame
+from phys2real.scanning.views import CameraView, Mask, scale_of
 from phys2real.scanning.visual_hull import (
-    Field,
     NoObjectError,
     VisualHull,
-    VoxelGrid,
-    largest_body,
-    read_shape,
-    write_shape,
+    read_hull,
+    write_hull,
 )
 
-_TRUNCATION_CELLS = 4.0
-"""How far behind a surface a depth still counts, in cells."""
-_MAX_DEPTH_SPREAD = 0.02
-"""A pixel that blends depths farther apart lies on an edge or in fog, and is ignored [lengths of the object]."""
-
-
-@torch.no_grad()
-def fused_depth(
-    grid: VoxelGrid, splat: Splat, silhouettes: Sequence[Silhouette], edge: int, show: ShowProgress
-) -> tuple[Field, Field]:
-    """The truncated signed distance at each point, and the number of views that it is the mean of."""
-    cells = max(grid.shape)
-    integration = open3d.pipelines.integration
-    volume = integration.UniformTSDFVolume(
-        cells * grid.pitch,
-        cells,
-        _TRUNCATION_CELLS * grid.pitch,
-        integration.TSDFVolumeColorType.NoColor,
-        grid.corner - grid.pitch / 2,
-    )
-    for done, (whole, mask) in enumerate(silhouettes):
-        show("mesh", done, len(silhouettes))
-        view = close_up(whole, mask, edge).view
-        rendered = render(splat, view)
-        is_surface = (rendered.alpha > 0.9) & (rendered.depth_variance < _MAX_DEPTH_SPREAD**2)
-        depth = torch.where(is_surface, rendered.depth, 0.0)
-        picture = open3d.geometry.RGBDImage()
-        picture.depth = open3d.geometry.Image(depth.cpu().contiguous().numpy())
-        camera = open3d.camera.PinholeCameraIntrinsic(*view.size, *view.opencv_intrinsics)
-        volume.integrate(picture, camera, view.world_to_camera)
-    show("mesh", len(silhouettes), len(silhouettes))
-    cube = np.asarray(volume.extract_volume_tsdf()).reshape(cells, cells, cells, 2)
-    size_x, size_y, size_z = grid.shape
-    tsdf, weights = np.moveaxis(cube[:size_x, :size_y, :size_z], -1, 0)
-    return (_TRUNCATION_CELLS * grid.pitch * tsdf).astype(np.float32), weights.astype(np.float32)
-
-
-def carved_by_depth(grid: VoxelGrid, hull: Field, distance: Field, views: Field) -> Field:
-    """The `hull`, less the space that the results of `fused_depth` show to be empty. What few views reach is kept."""
-    truncation = _TRUNCATION_CELLS * grid.pitch
-    cautious = (views * distance - 0.25 * truncation) / (views + 1.0)  # as if one more view had found it well inside
-    cautious = np.where(views >= 3, cautious, -0.5 * truncation)
-    return largest_body(np.maximum(hull, ndimage.gaussian_filter(cautious, 0.6)))
-
-
 HELD_OUT_EVERY = 8
-"""One in so many trusted views is not fitted, and scores the splat."""
+"""One in this many trusted views is held out of the fit, to score the splat. Its mask still shapes the hull."""
 CPU_BUDGET = Budget(steps=2000, edge=480, gaussians=30_000)
 CUDA_BUDGET = Budget(steps=7000, edge=1000, gaussians=150_000)
 VIDEO_FRAMES = 60
@@ -95,7 +44,7 @@ _ASK_FOR_SCALE = (
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """What the stages found, in the unit frame of `VisualHull`."""
+    """The results of all stages, in the unit frame (see `visual_hull`)."""
 
     frames: dict[str, ScanFrame]
     """Every frame by its file's name, even those that could not be placed."""
@@ -112,6 +61,7 @@ class Reconstruction:
     """Metres per unit, if the sheet was found and is printed at 100%."""
 
     def frame_of(self, view: CameraView) -> ScanFrame:
+        """The frame that this view was made from."""
         return self.frames[view.path.name]
 
 
@@ -185,14 +135,23 @@ def _masked_shape(
     paths = [mask_path(folder, view) for view in scene.views]
     files = [path for path in paths if path.exists()]
     inputs = (source, [path.name for path in files], file_digests(files))
-    shape_folder = stages.result("hull", inputs, lambda out: write_shape(scene, masks, on_table, out, show))
+    shape_folder = stages.result("hull", inputs, lambda out: write_hull(scene, masks, on_table, out, show))
     return folder, masks, shape_folder
 
 
 def reconstruct(
     footage: Path, digest: str, options: Options, device: str, stages: Stages, show: ShowProgress
 ) -> Reconstruction:
-    """Run every stage that `stages` has not kept. `digest` is the footage's."""
+    """Run every stage whose result is not cached.
+
+    Args:
+        footage: A video, or a folder of photos.
+        digest: Its `footage_digest`.
+        options: The user's options.
+        device: The torch device for segmentation and the splat.
+        stages: The cache.
+        show: Reports progress.
+    """
     drawing_device = splat_device(device)  # now, and not after the slow stages
     frames_folder = _frames(footage, digest, options, stages, show)
     frames = {frame.file: frame for frame in read_frames(frames_folder)}
@@ -204,7 +163,7 @@ def reconstruct(
     to_sheet = sheet.locate_sheet(scene.views)
     if to_sheet is None and options.length is None:
         raise InputError(_ASK_FOR_SCALE.format("The marker sheet is bent, or too little of it shows,"))
-    to_table = fit_table(scene) if to_sheet is None else to_sheet
+    to_table = find_table_frame(scene) if to_sheet is None else to_sheet
     if to_table is not None:
         scene = scene.moved(to_table)
     on_table = to_table is not None
@@ -222,7 +181,7 @@ def reconstruct(
             f"No object was found that the views agree on. Read its place off {picture} and add --point X Y or --box, "
             "or film again with the object alone in the middle."
         ) from None
-    shape = read_shape(shape_folder)
+    shape = read_hull(shape_folder)
     views = scene.moved(shape.from_scene).views
 
     held_out = shape.trusted[HELD_OUT_EVERY // 2 :: HELD_OUT_EVERY]

@@ -1,7 +1,4 @@
-"""The pictures in a scan's report.
-
-A scan's report: the mesh with its size, renders beside held-out photos, the cameras and the masks.
-"""
+"""A scan's `report.html`: the mesh with its size, renders beside held-out photos, the cameras and the masks."""
 
 import io
 from collections.abc import Sequence
@@ -38,7 +35,7 @@ def _jpeg(pixels: np.ndarray) -> bytes:
     return jpeg.getvalue()
 
 
-def masked(view: CameraView, mask: Mask) -> bytes:
+def _masked(view: CameraView, mask: Mask) -> bytes:
     """A small JPEG, with what is outside the mask dimmed."""
     picture = view.picture()
     picture.thumbnail((300, 300))
@@ -49,7 +46,7 @@ def masked(view: CameraView, mask: Mask) -> bytes:
 
 
 @torch.no_grad()
-def beside_render(splat: Splat, view: CameraView, mask: Mask) -> bytes:
+def _beside_render(splat: Splat, view: CameraView, mask: Mask) -> bytes:
     """A JPEG of the photo and the splat."""
     target = close_up(view, mask, 400)
     rendered = 255 * render(splat, target.view).colour.clamp(max=1)
@@ -57,7 +54,7 @@ def beside_render(splat: Splat, view: CameraView, mask: Mask) -> bytes:
     return _jpeg(pair.permute(1, 2, 0).numpy())
 
 
-def camera_positions(cameras: Sequence[CameraRecord], mesh: trimesh.Trimesh) -> bytes:
+def _camera_positions(cameras: Sequence[CameraRecord], mesh: trimesh.Trimesh) -> bytes:
     """A PNG of the cameras around the mesh, from above and from the side."""
     figure = Figure(figsize=(9, 4.2), layout="constrained")
     above, side = figure.subplots(1, 2)
@@ -72,7 +69,7 @@ def camera_positions(cameras: Sequence[CameraRecord], mesh: trimesh.Trimesh) -> 
     return to_png(figure)
 
 
-def mesh_from_around(mesh: trimesh.Trimesh, views: Sequence[CameraView], side: int = 330) -> bytes:
+def _mesh_from_around(mesh: trimesh.Trimesh, views: Sequence[CameraView], side: int = 330) -> bytes:
     """A JPEG of the mesh from six directions, each `side` pixels wide, with what the `views` never saw in orange."""
     caster = RayCaster(mesh)
     seen = is_seen(mesh, mesh.triangles_center, mesh.face_normals, views)
@@ -105,16 +102,25 @@ def write_report(
     mesh: trimesh.Trimesh,
     views: list[CameraView],
 ) -> None:
-    """Write the report into the object's folder. The `mesh` and the `views` are in the object's frame."""
+    """Write the report into the object's folder.
+
+    Args:
+        folder: The object's folder, which already holds `object.png`.
+        obj: The scanned object.
+        record: The scan's figures and warnings.
+        reconstruction: The stages' results.
+        mesh: The object's mesh, in its own frame [m].
+        views: The reconstruction's views, in that frame.
+    """
     renders = [
         (
             record.cameras[index],
-            beside_render(reconstruction.splat, reconstruction.views[index], reconstruction.masks[index]),
+            _beside_render(reconstruction.splat, reconstruction.views[index], reconstruction.masks[index]),
         )
         for index in reconstruction.held_out
     ]
     masks = [
-        (camera, masked(view, mask))
+        (camera, _masked(view, mask))
         for camera, view, mask in zip(record.cameras, reconstruction.views, reconstruction.masks, strict=True)
     ]
     write_page(
@@ -124,10 +130,10 @@ def write_report(
         obj=obj,
         record=record,
         size=in_centimetres(record.size),
-        mesh=mesh_from_around(mesh, [views[index] for index in reconstruction.shape.trusted]),
+        mesh=_mesh_from_around(mesh, [views[index] for index in reconstruction.shape.trusted]),
         outline=(folder / PICTURE_FILE).read_bytes(),
         renders=renders,
-        positions=camera_positions(record.cameras, mesh),
+        positions=_camera_positions(record.cameras, mesh),
         masks=masks,
         first_frame=frame_with_axes(reconstruction.views[0], reconstruction.frame_of(reconstruction.views[0])),
     )

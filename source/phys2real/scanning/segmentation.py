@@ -1,11 +1,8 @@
-"""SAM 2, through transformers: from points or a box on a picture to masks.
+"""Segmenting the object in every view with SAM 2.
 
-Finding the object without help: the thing that stands in the middle, and that several views agree on.
-
-The third stage: the object's mask in every view.
-
-A few views find the object. Its rough shape then tells SAM 2 where to look in all of them, so photos need no order and
-one bad frame misleads no other.
+In eight key views, SAM 2 is prompted with a grid of points, and proposes everything near the middle that is not the
+table. The central body that those masks agree on is the object's rough visual hull. Its projection then prompts SAM 2
+in a close-up of every view. So photos need no order, and one bad frame misleads no other.
 """
 
 import itertools
@@ -99,6 +96,7 @@ class Sam:
 
     @torch.inference_mode()
     def encode(self, picture: Image.Image) -> ImageEmbedding:
+        """Run the image encoder, which is the slow part, on an RGB picture."""
         square = picture.resize((_INPUT_SIDE, _INPUT_SIDE), Image.Resampling.BILINEAR)
         pixels = (np.asarray(square) / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
         with self._precision:
@@ -109,7 +107,13 @@ class Sam:
     def propose(
         self, picture: ImageEmbedding, points: Array | None = None, box: Array | None = None
     ) -> list[MaskProposal]:
-        """Three masks for each set of `points` (sets, n, 2) on the object, or for a `box` (4,) around it."""
+        """Three masks for each prompt.
+
+        Args:
+            picture: The encoded picture.
+            points: Sets of pixels (sets, n, 2) on the object. Each set is one prompt.
+            box: A box (4,) around the object: left, top, right and bottom [px].
+        """
         zoom = _INPUT_SIDE / np.array(picture.size)
         prompts = {}
         if points is not None:
@@ -136,10 +140,13 @@ _MAX_BORDER_SHARE = 0.15
 """A mask that covers more of the picture's border is background."""
 
 
-def _is_foreground(proposal: MaskProposal, table: Array, others: Array) -> bool:
+def is_foreground(proposal: MaskProposal, table: Array, others: Array) -> bool:
     """Whether a proposal shows something on the table, and not a patch of the table or the background.
 
-    `table` and `others` are the matched points (n, 2) on and off the table, in the proposal's pixels.
+    Args:
+        proposal: The mask.
+        table: The sparse points (n, 2) that lie on the table, in the proposal's pixels.
+        others: The other sparse points (m, 2), in the same pixels.
     """
     mask = proposal.logits > 0
     border = np.concatenate([mask[1], mask[-2], mask[:, 1], mask[:, -2]])
@@ -154,7 +161,7 @@ def _is_foreground(proposal: MaskProposal, table: Array, others: Array) -> bool:
     return bool(sample(filled, table).sum() <= 0.5 * sample(filled, others).sum() + 0.25 * expected_if_table)
 
 
-def foreground_mask(
+def _foreground_mask(
     sam: Sam, encoded: ImageEmbedding, scene: SparseScene, index: int, on_table: bool, user_mask: UserMask | None
 ) -> Mask:
     """The mask of everything near the middle of view `index` that is neither the table nor a pattern on it."""
@@ -170,7 +177,7 @@ def foreground_mask(
     union = np.zeros(view.size[::-1], bool)
     for batch in itertools.batched(prompts[view.in_frame(prompts)], 6):
         for proposal in sam.propose(encoded, np.array(batch)[:, None]):
-            if _is_foreground(proposal, pixels[is_table], pixels[~is_table]):
+            if is_foreground(proposal, pixels[is_table], pixels[~is_table]):
                 union |= proposal.mask(view.size)
     return union
 
@@ -183,7 +190,7 @@ REFINING_VIEWS = 2 * KEY_VIEWS
 
 @dataclass(frozen=True)
 class Hint:
-    """The user's correction, in the pixels of the first view."""
+    """The user's point or box on the object, in the first view's pixels. Its `repr` is part of the masks' cache key."""
 
     point: tuple[float, ...] | None
     box: tuple[float, ...] | None
@@ -257,7 +264,7 @@ def _find_object(sam: Sam, scene: SparseScene, on_table: bool, hint: Hint | None
             user_mask = _user_mask(sam, encoded, view, hint)
             mask = user_mask.mask
         else:
-            mask = foreground_mask(sam, encoded, scene, index, on_table, user_mask)
+            mask = _foreground_mask(sam, encoded, scene, index, on_table, user_mask)
         silhouettes.append((view, mask))
     rough = _rough_shape(scene.views, silhouettes, on_table, user_mask)
     show("finding the object", KEY_VIEWS, KEY_VIEWS)
@@ -267,7 +274,19 @@ def _find_object(sam: Sam, scene: SparseScene, on_table: bool, hint: Hint | None
 def write_masks(
     sam: Sam, scene: SparseScene, on_table: bool, hint: Hint | None, folder: Path, show: ShowProgress
 ) -> None:
-    """Write a PNG of the object's mask in each view. `on_table` says that the table is known, and at z = 0."""
+    """Find the object, and write a PNG of its mask in each view.
+
+    Args:
+        sam: The segmentation model.
+        scene: The views and the sparse points.
+        on_table: Whether the table is known, and lies at z = 0.
+        hint: The user's point or box on the object, if any.
+        folder: An empty folder for the masks.
+        show: Reports progress.
+
+    Raises:
+        NoObjectError: The key views agree on no object.
+    """
     views = scene.views
     rough = _find_object(sam, scene, on_table, hint, show)
     silhouettes: list[Silhouette] = []
@@ -284,6 +303,7 @@ def write_masks(
 
 
 def mask_path(folder: Path, view: CameraView) -> Path:
+    """The file of a view's mask in `folder`."""
     return folder / f"{view.name}.png"
 
 

@@ -1,12 +1,19 @@
-"""Structure from motion with pycolmap: where each frame was taken from.
+"""Structure from motion with pycolmap: SIFT features, matching, and incremental mapping with bundle adjustment.
 
-The second stage: a COLMAP model, ours or the user's, becomes views without distortion and a sparse cloud.
+Matching widens until 90% of the frames are registered: first a video's neighbouring frames, then all pairs, then finer
+features. The COLMAP model, whether found here or given by the user, becomes a `SparseScene` of undistorted views.
+
+Import pycolmap from this module, which guards against its effects on zlib and SIGTERM.
 """
 
 import itertools
 import os
+import signal
 import tempfile
-import time
+import threading
+
+# pycolmap exports a zlib of its own. If the system's is not loaded first, the two mix, and compressing corrupts memory.
+import zlib  # noqa: F401
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -15,31 +22,45 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+import pycolmap
 import trimesh
 from numpy.typing import NDArray
 from PIL import Image
 
 from phys2real.core.errors import InputError
+from phys2real.core.processes import DEBUG
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.vision import intrinsics_of, unproject
-from phys2real.scanning.colmap import pycolmap
 from phys2real.scanning.frames import MIN_FRAMES, ScanFrame
 from phys2real.scanning.stages import ShowProgress
 from phys2real.scanning.views import CameraView, look_at_point
 
 MIN_REGISTERED_SHARE = 0.9
-"""The share of the frames that must register, or wider matching is tried."""
+"""If a smaller fraction of the frames is registered, wider matching is tried."""
 NEIGHBOURS = 5
 """A video's frame is first matched with this many of those that follow it."""
 _PAIRS_AT_ONCE = 120
+MIN_SWEEP = np.radians(60)
+"""The two most different views must be at least this far apart, as seen from the object [rad]."""
+_FILE = "cameras.npz"
+
+pycolmap.logging.minloglevel = 0 if DEBUG else 3
+if threading.current_thread() is threading.main_thread():  # pycolmap's logger took SIGTERM, to print a stack trace
+    signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
-def _stoppable(work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Call a COLMAP function in another thread, and cancel it on Ctrl-C, which reaches only the main thread."""
+def cancellable(work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Call a COLMAP function in another thread, and cancel it on Ctrl-C, which reaches only the main thread.
+
+    Args:
+        work: A function of pycolmap that takes a `cancellation_token`.
+        arguments: Its positional arguments.
+        options: Its keyword arguments.
+    """
     token = pycolmap.CancellationToken()
     with ThreadPoolExecutor(1) as thread:
         # An executor does not wait for a thread whose start was interrupted, so the thread starts before the work.
-        thread.submit(time.sleep, 0).result()
+        thread.submit(lambda: None).result()
         try:
             return thread.submit(work, *arguments, **options, cancellation_token=token).result()
         finally:
@@ -62,7 +83,7 @@ def _extract(
         if alike[0].focal:
             reader.camera_params = f"{alike[0].focal},{width / 2},{height / 2},0"
         for batch in itertools.batched([frame.file for frame in alike], 8):
-            _stoppable(pycolmap.extract_features, database, folder, batch, pycolmap.CameraMode.SINGLE, reader, options)
+            cancellable(pycolmap.extract_features, database, folder, batch, pycolmap.CameraMode.SINGLE, reader, options)
             with pycolmap.Database.open(database) as opened:
                 reader.existing_camera_id = opened.read_image_with_name(batch[0]).camera_id
             done += len(batch)
@@ -76,7 +97,7 @@ def _match(database: Path, pairs: list[tuple[str, str]], seed: int, report: Call
     pairing = pycolmap.ImportedPairingOptions(match_list_path=listing)
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         listing.write_text("".join(f"{one} {other}\n" for one, other in pairs[start : start + _PAIRS_AT_ONCE]))
-        _stoppable(pycolmap.match_image_pairs, database, pairing_options=pairing, verification_options=verification)
+        cancellable(pycolmap.match_image_pairs, database, pairing_options=pairing, verification_options=verification)
         report(min(start + _PAIRS_AT_ONCE, len(pairs)))
 
 
@@ -90,7 +111,7 @@ def _map(database: Path, folder: Path, seed: int, report: Callable[[int], None])
     options.mapper.abs_pose_min_num_inliers = 20
     options.mapper.init_min_tri_angle = 6.0
     placed = itertools.count(3)  # the first pair is placed without a call
-    models = _stoppable(
+    models = cancellable(
         pycolmap.incremental_mapping,
         database,
         folder,
@@ -126,7 +147,15 @@ def _attempts(count: int, in_order: bool) -> list[_Attempt]:
 def register_frames(
     folder: Path, frames: Sequence[ScanFrame], in_order: bool, seed: int, show: ShowProgress
 ) -> pycolmap.Reconstruction:
-    """The COLMAP model that registers most of the `frames` in `folder`. A video's frames are `in_order`."""
+    """Run structure from motion, and return the COLMAP model that registers the most frames.
+
+    Args:
+        folder: The folder that holds the frames' files.
+        frames: The frames.
+        in_order: Whether consecutive frames are neighbours, as in a video.
+        seed: Seeds RANSAC and the mapper.
+        show: Reports progress.
+    """
     best = pycolmap.Reconstruction()
     with tempfile.TemporaryDirectory() as scratch:
         for label, fine, pairs in _attempts(len(frames), in_order):
@@ -144,14 +173,9 @@ def register_frames(
     return best
 
 
-MIN_SWEEP = np.radians(60)
-"""The two most different views must be this far apart, as the object sees them."""
-_FILE = "cameras.npz"
-
-
 @dataclass(frozen=True)
 class SparseScene:
-    """The views and the points matched between them. Until the table is found, the world has any scale and tilt."""
+    """The registered views and the sparse point cloud. Its world frame has an arbitrary scale and orientation."""
 
     views: list[CameraView]
     points: Array
@@ -178,7 +202,7 @@ def model_files(folder: Path) -> list[Path]:
 
 
 def read_model(folder: Path, frames: Sequence[ScanFrame]) -> pycolmap.Reconstruction:
-    """The user's model, with its images renamed to the frames that were made of them."""
+    """Read the user's COLMAP model in `folder`, and rename its images to the `frames` that were made of them."""
     place = model_files(folder)[0].parent
     try:
         model = pycolmap.Reconstruction(place)
@@ -203,7 +227,17 @@ def _undistort(source: Path, camera: pycolmap.Camera, target: Path) -> None:
 
 
 def write_scene(model: pycolmap.Reconstruction, source: Path, frames: Sequence[ScanFrame], folder: Path) -> None:
-    """Write the model's cameras and points into `folder`, with undistorted copies of the `frames` in `source`."""
+    """Undistort the registered frames, and save them with their cameras and the sparse points, for `read_scene`.
+
+    Args:
+        model: The COLMAP model, whose images are named as the frames' files.
+        source: The folder that holds the frames' files.
+        frames: All the frames, registered or not.
+        folder: An empty folder for the result.
+
+    Raises:
+        InputError: Too few frames are registered, or the cameras do not go around one spot.
+    """
     placed = {model.image(number).name: model.image(number) for number in model.reg_image_ids()}
     kept = [frame for frame in frames if frame.file in placed]
     if len(kept) < max(MIN_FRAMES, len(frames) / 4):

@@ -1,4 +1,4 @@
-"""The printed marker sheet, which gives a scan its scale and its table.
+"""The printed sheet of ArUco markers, which gives a scan its metric scale and its table plane.
 
 The sheet's frame has its origin in the middle, x to the right, y to the top of the page and z up, in metres.
 """
@@ -64,6 +64,7 @@ def draw_sheet() -> Image.Image:
 
 
 def sheet_pdf() -> bytes:
+    """The page as a PDF file, at its true size."""
     pdf = io.BytesIO()
     draw_sheet().save(pdf, "PDF", resolution=0.0254 * _DOTS_PER_METRE, quality=95, title="Phys2Real marker sheet 1")
     return pdf.getvalue()

@@ -1,6 +1,8 @@
-"""A Gaussian splat: its parameters, how it looks from a view, and the PLY file that splat viewers open.
+"""3D Gaussian splatting: rendering a splat, fitting it to the masked photos, and fusing its depth into a surface.
 
-The fourth stage: fitting a Gaussian splat to the masked photos.
+The Gaussians start as discs on the visual hull, and are densified and pruned by gsplat's default strategy. The loss
+compensates for each photo's exposure, and draws the Gaussians into a thin surface. TSDF fusion of the rendered depths
+then finds the hollows that silhouettes cannot show.
 """
 
 import math
@@ -11,9 +13,11 @@ from typing import Any
 
 import gsplat
 import numpy as np
+import open3d
 import torch
 import trimesh
 from PIL import Image
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
@@ -22,6 +26,7 @@ from phys2real.geometry.raycasting import RayCaster
 from phys2real.scanning.rasteriser import rasterise
 from phys2real.scanning.stages import ShowProgress
 from phys2real.scanning.views import CameraView, Mask, Silhouette, bounding_box, rotation_of, scale_of
+from phys2real.scanning.visual_hull import Field, VoxelGrid, largest_body
 
 type Splat = dict[str, Tensor]
 """Gaussians, by gsplat's names: `means` (n, 3), log `scales` (n, 3), wxyz `quats` (n, 4), logit `opacities` (n,), and
@@ -36,7 +41,7 @@ _PLY_HARMONICS = 15
 
 @dataclass(frozen=True)
 class SplatImage:
-    """A splat as a view shows it. All but `colour` are (height, width)."""
+    """A rendering of a splat. All but `colour` are (height, width)."""
 
     colour: Tensor
     """The picture (3, height, width), from 0 to 1, on black."""
@@ -102,27 +107,29 @@ def as_ply(splat: Splat) -> bytes:
 
 
 def save_splat(path: Path, splat: Splat) -> None:
+    """Save the splat's tensors, for `load_splat`."""
     torch.save({name: values.detach().cpu() for name, values in splat.items()}, path)
 
 
 def load_splat(path: Path) -> Splat:
+    """The splat that `save_splat` saved, on the CPU."""
     return torch.load(path, weights_only=True)
 
 
 _LEARNING_RATES = {"means": 1.2e-3, "scales": 8e-3, "quats": 3e-3, "opacities": 4e-2, "sh0": 1e-2, "shN": 1e-3}
-"""Adam's rates, with the object's longest side as the unit of length. That of the means falls to a thirtieth."""
+"""Adam's learning rates, with lengths in the unit frame. The rate of the means decays to a thirtieth."""
 _MASK_WEIGHT = 0.3
 _DEPTH_SPREAD_WEIGHT = 1.0
 _THICKNESS_WEIGHT = 1.0
 _EXPOSURE_COMPENSATION = 0.9
-"""The share of a photo's exposure that is compensated: not all, so that the splat keeps the photos' brightness."""
+"""The exponent of each photo's exposure gain. It is below 1 so that the splat keeps the photos' brightness."""
 _COARSE_SHARE = 0.4
-"""This share of the steps is at half size: it is cheaper, and pulls Gaussians from farther away."""
+"""This fraction of the steps is at half resolution, which is cheaper and pulls Gaussians from farther away."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """How much work goes into a splat. Its `repr` is part of the key under which the splat is kept."""
+    """The size of a splat's optimisation. Its `repr` is part of the key under which the splat is cached."""
 
     steps: int
     edge: int
@@ -143,7 +150,14 @@ class Crop:
 
 
 def close_up(view: CameraView, mask: Mask, edge: float = math.inf, device: str = "cpu") -> Crop:
-    """The part of a photo around the object, reduced until the object is at most `edge` pixels long."""
+    """Crop a photo and its mask to the object.
+
+    Args:
+        view: The photo.
+        mask: The object's mask (height, width) in it.
+        edge: The crop is reduced until the object is at most this long [px].
+        device: The torch device of the result.
+    """
     box = bounding_box(mask, 0.06)
     width, height = np.subtract(box[2:], box[:2]).tolist()
     shrink = min(1.0, 1.12 * edge / max(width, height))
@@ -209,7 +223,16 @@ def fit_splat(
     seed: int,
     show: ShowProgress,
 ) -> Splat:
-    """Fit a splat to the masked photos, starting on the `hull`, which is about one unit long and at the origin."""
+    """Fit a Gaussian splat to the masked photos with Adam, one photo a step.
+
+    Args:
+        hull: The visual hull in the unit frame, on which the Gaussians start.
+        silhouettes: The views to fit, with their masks.
+        budget: The number of steps, the resolution and the number of Gaussians.
+        device: The torch device.
+        seed: Seeds the initial Gaussians, the order of the photos and the densification.
+        show: Reports progress.
+    """
     coarse = [close_up(view, mask, budget.edge / 2, device) for view, mask in silhouettes]
     fine = [close_up(view, mask, budget.edge, device) for view, mask in silhouettes]
     initial = _initial_splat(hull, coarse, budget.gaussians // 4, seed)
@@ -251,8 +274,77 @@ def fit_splat(
 
 @torch.no_grad()
 def psnr(splat: Splat, view: CameraView, mask: Mask) -> float:
-    """The splat's peak signal-to-noise ratio against a photo, inside its mask and at its full size [dB]."""
+    """The splat's peak signal-to-noise ratio against a photo [dB], at full size and with no exposure compensation.
+
+    Args:
+        splat: The splat.
+        view: The photo.
+        mask: The pixels (height, width) that are compared.
+    """
     target = close_up(view, mask, device=str(splat["means"].device))
     errors = render(splat, target.view).colour.clamp(max=1) - target.colour / 255
     mean_square = errors[:, target.mask > 127].square().mean().item()
     return -10 * math.log10(max(mean_square, 1e-10))
+
+
+_TRUNCATION_CELLS = 4.0
+"""The TSDF's truncation distance, in grid cells."""
+_MAX_DEPTH_SPREAD = 0.02
+"""A pixel that blends depths farther apart lies on an edge or in fog, and is ignored [lengths of the object]."""
+
+
+@torch.no_grad()
+def fused_depth(
+    grid: VoxelGrid, splat: Splat, silhouettes: Sequence[Silhouette], edge: int, show: ShowProgress
+) -> tuple[Field, Field]:
+    """Fuse the splat's rendered depths into a truncated signed distance field (TSDF), with Open3D.
+
+    Args:
+        grid: The points at which the field is sampled.
+        splat: The splat.
+        silhouettes: The views from which it is rendered, with the masks that they are cropped to.
+        edge: The object's length in each rendering, at most [px].
+        show: Reports progress.
+
+    Returns:
+        The truncated signed distance at each point, and the number of views that it is the mean of.
+    """
+    cells = max(grid.shape)
+    integration = open3d.pipelines.integration
+    volume = integration.UniformTSDFVolume(
+        cells * grid.pitch,
+        cells,
+        _TRUNCATION_CELLS * grid.pitch,
+        integration.TSDFVolumeColorType.NoColor,
+        grid.corner - grid.pitch / 2,
+    )
+    for done, (whole, mask) in enumerate(silhouettes):
+        show("mesh", done, len(silhouettes))
+        view = close_up(whole, mask, edge).view
+        rendered = render(splat, view)
+        is_surface = (rendered.alpha > 0.9) & (rendered.depth_variance < _MAX_DEPTH_SPREAD**2)
+        depth = torch.where(is_surface, rendered.depth, 0.0)
+        picture = open3d.geometry.RGBDImage()
+        picture.depth = open3d.geometry.Image(depth.cpu().contiguous().numpy())
+        camera = open3d.camera.PinholeCameraIntrinsic(*view.size, *view.opencv_intrinsics)
+        volume.integrate(picture, camera, view.world_to_camera)
+    show("mesh", len(silhouettes), len(silhouettes))
+    cube = np.asarray(volume.extract_volume_tsdf()).reshape(cells, cells, cells, 2)
+    size_x, size_y, size_z = grid.shape
+    tsdf, weights = np.moveaxis(cube[:size_x, :size_y, :size_z], -1, 0)
+    return (_TRUNCATION_CELLS * grid.pitch * tsdf).astype(np.float32), weights.astype(np.float32)
+
+
+def carved_by_depth(grid: VoxelGrid, hull: Field, distance: Field, views: Field) -> Field:
+    """The hull's signed distance field, without the space that the TSDF shows to be empty.
+
+    Args:
+        grid: The points of all three fields.
+        hull: The signed distance to the visual hull.
+        distance: The TSDF from `fused_depth`.
+        views: Its number of views at each point. A point that fewer than three views reach is kept.
+    """
+    truncation = _TRUNCATION_CELLS * grid.pitch
+    cautious = (views * distance - 0.25 * truncation) / (views + 1.0)  # as if one more view had found it well inside
+    cautious = np.where(views >= 3, cautious, -0.5 * truncation)
+    return largest_body(np.maximum(hull, ndimage.gaussian_filter(cautious, 0.6)))

@@ -1,6 +1,7 @@
-"""Keeping each stage's result under a digest of what it was made from, so that only what changed is made again.
+"""What a scan stores: the cache of its stages' results, and `scan.json` in the finished object folder.
 
-`scan.json`: what a scan was made from and what it measured.
+Each stage's result is a folder that is named by a digest of its inputs, so only what has changed is computed again. The
+cache survives Ctrl-C, and may be deleted at any time.
 """
 
 import hashlib
@@ -35,7 +36,12 @@ def file_digests(paths: Iterable[Path]) -> list[str]:
 
 
 class Stages:
-    """The kept results of a scan's stages, in a folder that no other process is using."""
+    """The cached results of a scan's stages.
+
+    Args:
+        folder: The cache's folder. No other process may be using it.
+        on_kept: Called with a stage's name when its result is found in the cache.
+    """
 
     def __init__(self, folder: Path, on_kept: Callable[[str], None]) -> None:
         self.folder = folder
@@ -44,7 +50,13 @@ class Stages:
             shutil.rmtree(abandoned, ignore_errors=True)
 
     def result(self, name: str, inputs: tuple[object, ...], make: Callable[[Path], None]) -> Path:
-        """The folder that `make` fills from `inputs`. It exists whole or not at all."""
+        """The folder of a stage's result, which is computed unless it is cached. It exists whole or not at all.
+
+        Args:
+            name: The stage's name.
+            inputs: Everything that the result depends on. Their `repr` makes the cache key.
+            make: Fills the empty folder that it is given.
+        """
         path = self.folder / f"{name}-{digest(*inputs)}"
         if is_free(path):
             with new_folder(path) as scratch:
@@ -104,11 +116,16 @@ def folder_digests(folder: Path) -> dict[str, str]:
 
 
 def read_scan(folder: Path) -> ScanRecord:
+    """The `scan.json` of an object folder."""
     return read_record(folder / SCAN_FILE, ScanRecord, "Scan again.")
 
 
 def is_untouched_scan(folder: Path, footage: str) -> bool:
-    """Whether `folder` holds an earlier scan of this footage, and may be replaced. The user's work in it is refused."""
+    """Whether `folder` holds an earlier scan of the footage with this digest, and so may be replaced.
+
+    Raises:
+        InputError: It does, but the user has added or changed a file in it.
+    """
     try:
         record = read_scan(folder)
     except InputError:

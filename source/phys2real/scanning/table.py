@@ -1,4 +1,8 @@
-"""Finding the table. A table's frame has z up and the table at z = 0."""
+"""Finding the table in a scan that has no marker sheet. The table frame has z up, and the table at z = 0.
+
+A textured table is a RANSAC plane in the sparse point cloud. For a plain one, the vertical comes from how the camera
+was held, and the table is put under the lowest part of the object that was seen.
+"""
 
 import numpy as np
 import shapely
@@ -27,8 +31,8 @@ def _span(view: CameraView, points: Array) -> float:
     return ((high - low) / view.size).max()
 
 
-def fit_table(scene: SparseScene) -> Array | None:
-    """The transform (4, 4) to the frame of a table whose pattern was matched; None if the table is plain."""
+def find_table_frame(scene: SparseScene) -> Array | None:
+    """The transform (4, 4) from the scene's frame to the table frame, by RANSAC; None if no plane can be the table."""
     centre, distance = look_at_point(scene.views)
     points = scene.points[np.linalg.norm(scene.points - centre, axis=1) < distance]
     if len(points) < 100:
@@ -81,7 +85,11 @@ def upright(views: list[CameraView], hull: trimesh.Trimesh) -> Array:
 
 
 def table_height(hull: trimesh.Trimesh, silhouettes: list[Silhouette]) -> float:
-    """The z of an unseen table. The hull goes on below it, but no ray through a mask first meets it there."""
+    """The z of a plain table, in a frame whose z is up.
+
+    The visual hull continues below the table. But no ray through a mask first meets it there, so the lowest such hit is
+    taken.
+    """
     caster = RayCaster(hull)
     heights = []
     for view, mask in silhouettes:

@@ -1,4 +1,7 @@
-"""What gsplat needs to compile its CUDA kernels, which it does at their first use."""
+"""What gsplat needs to compile its CUDA kernels, which it does at their first use.
+
+`doctor` reads this too, so it imports neither torch nor gsplat.
+"""
 
 import os
 import shutil

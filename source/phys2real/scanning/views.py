@@ -1,10 +1,6 @@
-"""A photo with its pinhole camera.
+"""Posed photos: projection, masks, triangulation, and which parts of a mesh the photos saw.
 
 A camera looks along +z, with x to the right and y down. The first pixel's centre is at (0.5, 0.5), as in COLMAP.
-
-What a mesh looks like from a view, by casting rays.
-
-Which parts of the object the views saw, and which views show it best.
 """
 
 from collections.abc import Iterator, Sequence
@@ -79,12 +75,10 @@ class CameraView:
     @property
     def world_to_camera(self) -> Array:
         """The rigid transform (4, 4) from the world to the camera's frame."""
-        transform = np.eye(4)
-        transform[:3, :3] = self.rotation
-        transform[:3, 3:] = -self.rotation @ self.position[:, None]
-        return transform
+        return np.block([[self.rotation, -self.rotation @ self.position[:, None]], [np.eye(4)[3]]])
 
     def picture(self) -> Image.Image:
+        """The photo, read from its file, in RGB."""
         with Image.open(self.path) as image:
             return image.convert("RGB")
 
@@ -196,7 +190,13 @@ def look_at_point(views: Sequence[CameraView]) -> tuple[Array, float]:
 
 
 def diverse_views(views: Sequence[CameraView], count: int, first: int = 0) -> list[int]:
-    """The indices of `count` views that look in directions as different as can be, by farthest-point sampling."""
+    """The indices of views that look in directions as different as possible, by farthest-point sampling.
+
+    Args:
+        views: The views to choose from.
+        count: The most views to choose.
+        first: The index of the view to start with.
+    """
     directions = np.array([view.forward for view in views])
     chosen = [first]
     while len(chosen) < min(count, len(views)):
@@ -221,7 +221,14 @@ _SIDES = {
 
 
 def is_seen(mesh: trimesh.Trimesh, points: Array, normals: Array, views: Sequence[CameraView]) -> Mask:
-    """Whether at least two views show each point of the surface, and not edge on."""
+    """Whether at least two views show each point of a surface, unoccluded and not edge on.
+
+    Args:
+        mesh: The surface.
+        points: Points (n, 3) on it.
+        normals: Their outward unit normals (n, 3).
+        views: The views, in the mesh's frame.
+    """
     caster = RayCaster(mesh)
     sightings = np.zeros(len(points))
     for view in views:
@@ -252,7 +259,13 @@ def unseen_sides(mesh: trimesh.Trimesh, views: Sequence[CameraView]) -> Iterator
 
 
 def best_photos(views: Sequence[CameraView], blurs: Sequence[float], count: int = 5) -> list[CameraView]:
-    """Sharp views from different sides. The one that looks down most is first, as a prior is asked on the outline."""
+    """Sharp views from different sides, for the vision prior. The first is the one that looks down most steeply.
+
+    Args:
+        views: The views to choose from, in a frame whose z is up.
+        blurs: The blur of each.
+        count: The most views to choose.
+    """
     sharp = [views[index] for index in np.argsort(blurs)[: max(count, len(views) // 2)]]
     steepest = int(np.argmin([view.forward[2] for view in sharp]))
     return [sharp[index] for index in diverse_views(sharp, count, first=steepest)]

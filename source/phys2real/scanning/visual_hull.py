@@ -1,8 +1,10 @@
-"""The visual hull: the space that lies inside the object's silhouettes.
+"""The visual hull: the space that projects into the object's mask in every view, found by space carving.
 
-What the masks say together: which of them to trust, where the table is, and the hull that bounds the object.
+The carving is robust. Masks that overlap the others' hull by less than 70% are left out, and a point may lie outside
+about one in twelve of the rest.
 
-The result is in the unit frame: z up, the hull's box centred on the origin and its longest side one long.
+The result is in the unit frame, which all later stages use: z is up, the hull's bounding box is centred on the origin,
+and the box's longest side has a length of one.
 """
 
 from collections.abc import Iterable, Sequence
@@ -45,7 +47,13 @@ class VoxelGrid:
 
     @classmethod
     def over(cls, bounds: Array, cells: int, margin: float = 0.06) -> "VoxelGrid":
-        """A grid over `bounds` (2, 3), widened by the share `margin` of its longest side, with `cells` along that."""
+        """A grid that covers a box.
+
+        Args:
+            bounds: The box's lower and upper corner (2, 3).
+            cells: The number of points along the grid's longest side.
+            margin: The padding on every side, as a fraction of the box's longest side.
+        """
         padding = margin * np.ptp(bounds, axis=0).max()
         low = bounds[0] - padding
         high = bounds[1] + padding
@@ -111,9 +119,13 @@ def _cone_distance(grid: VoxelGrid, view: CameraView, mask: Mask) -> torch.Tenso
 
 
 def carve(grid: VoxelGrid, silhouettes: Iterable[Silhouette], outliers: int, on_table: bool) -> Field:
-    """The signed distance to the visual hull, which the table at z = 0 closes if `on_table`.
+    """The signed distance to the visual hull, at each point of a grid.
 
-    A point may lie outside `outliers` of the silhouettes, so that a bad mask takes no bite.
+    Args:
+        grid: The points.
+        silhouettes: The views with their masks.
+        outliers: A point of the hull may lie outside this many masks, so that a bad mask does not cut into it.
+        on_table: Whether the table is known, and lies at z = 0. It then closes the hull from below.
     """
     largest = [torch.full(grid.shape, -torch.inf) for _ in range(outliers + 1)]  # at each point, in falling order
     observations = torch.zeros(grid.shape)
@@ -200,7 +212,16 @@ def _central_bounds(
 def consensus_hull(
     views: Sequence[CameraView], silhouettes: Sequence[Silhouette], on_table: bool, user_mask: UserMask | None = None
 ) -> trimesh.Trimesh | None:
-    """The visual hull that best explains the `silhouettes`, of those that ignore a few; None if they agree on none."""
+    """A coarse visual hull of the central body that most masks agree on; None if they agree on none.
+
+    It is carved with several numbers of outliers, and the hull whose projections overlap the masks best is returned.
+
+    Args:
+        views: All the views. They decide where the scene's middle is.
+        silhouettes: The views that have a mask, with that mask.
+        on_table: Whether the table is known, and lies at z = 0. It then closes the hull from below.
+        user_mask: A mask that the hull must stay inside.
+    """
     silhouettes = [(view, mask) for view, mask in silhouettes if mask.any()]  # a view that found nothing has no say
     if len(silhouettes) < MIN_VIEWS:
         return None
@@ -226,7 +247,7 @@ def consensus_hull(
 CELLS = 176
 """The final grid has this many cells along its longest side."""
 MIN_AGREEMENT = 0.7
-"""A mask that overlaps the others' hull by less is left out."""
+"""A mask is left out if its IoU with the projection of the others' hull is less than this."""
 MIN_WHOLE_SHARE = 0.15
 """At least this share of the frames must show the whole object."""
 _FILE = "shape.npz"
@@ -242,6 +263,7 @@ class VisualHull:
     """The indices of the views whose masks agree."""
     grid: VoxelGrid
     hull: Field
+    """The signed distance to the hull, at each point of the grid."""
 
 
 def _trusted(views: list[CameraView], masks: list[Mask], on_table: bool) -> tuple[list[int], trimesh.Trimesh]:
@@ -266,8 +288,20 @@ def _trusted(views: list[CameraView], masks: list[Mask], on_table: bool) -> tupl
     return trusted, body
 
 
-def write_shape(scene: SparseScene, masks: list[Mask], on_table: bool, folder: Path, show: ShowProgress) -> None:
-    """Carve the hull and write it into `folder`. `on_table` says that the table is known, and at z = 0."""
+def write_hull(scene: SparseScene, masks: list[Mask], on_table: bool, folder: Path, show: ShowProgress) -> None:
+    """Carve the final hull from the masks that agree, and save it in the unit frame, for `read_hull`.
+
+    Args:
+        scene: The views.
+        masks: The object's mask (height, width) in each view.
+        on_table: Whether the table is known, and lies at z = 0. It then closes the hull from below.
+        folder: An empty folder for the result.
+        show: Reports progress.
+
+    Raises:
+        NoObjectError: The masks agree on no object.
+        InputError: Too few frames show the whole object.
+    """
     show("hull", 0, 2)
     trusted, body = _trusted(scene.views, masks, on_table)
     silhouettes = [(scene.views[index], masks[index]) for index in trusted]
@@ -299,8 +333,8 @@ def write_shape(scene: SparseScene, masks: list[Mask], on_table: bool, folder: P
     show("hull", 2, 2)
 
 
-def read_shape(folder: Path) -> VisualHull:
-    """The shape that `write_shape` left in `folder`."""
+def read_hull(folder: Path) -> VisualHull:
+    """The visual hull that `write_hull` saved in `folder`."""
     with np.load(folder / _FILE) as stored:
         hull = stored["hull"]
         grid = VoxelGrid(stored["corner"], float(stored["pitch"]), hull.shape)

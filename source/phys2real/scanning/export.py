@@ -1,4 +1,9 @@
-"""The last stage: the surface at true scale goes to the import code, and the splat, photos and report join it."""
+"""Writing a reconstruction as an object folder, at metric scale.
+
+The surface is scaled by the marker sheet, or by `--length`, which overrules the sheet. It then goes through the same
+code as an imported mesh. The folder also gets, in the object's frame: `splat.ply` as splat viewers read it, five
+`photos/` for the vision prior, `report.html` and `scan.json`.
+"""
 
 import shutil
 import tempfile
@@ -161,7 +166,17 @@ def write_scan(
     options: Options,
     show: ShowProgress,
 ) -> Scanned:
-    """Fill `folder`, which exists, with the object, its splat, photos, report and record. `digest` is the footage's."""
+    """Write the object with its splat, photos, report and record, and collect the scan's warnings.
+
+    Args:
+        reconstruction: The stages' results.
+        digest: The footage's `footage_digest`.
+        folder: An empty folder for the object.
+        name: The object's name.
+        mass: Its mass [kg].
+        options: The user's options.
+        show: Reports progress.
+    """
     imported, to_object_frame = _at_true_scale(reconstruction, folder, name, mass, options, show)
     mesh = trimesh.load_mesh(folder / MESH_FILE)
     views = [view.moved(to_object_frame) for view in reconstruction.views]
