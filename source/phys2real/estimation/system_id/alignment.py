@@ -9,6 +9,9 @@ the other. So the parameters minimise a Cauchy loss of
 over the sightings at which the object moves or overlaps the rod, by iteratively reweighted Gauss-Newton steps. The
 latency is always fitted. Any other group of parameters is kept only if it lowers the cost by its penalty.
 
+Episodes whose latencies differ, as those of `eval --record` do, would make a joint fit invent an offset to reconcile
+them. So an offset must also lower the cost when each episode may have a latency of its own.
+
 An offset is observable only in the directions in which the object was pushed. A moved tracker is told from a moved
 marker only if the object turns.
 
@@ -60,9 +63,15 @@ _PENALTIES = {
 """The groups of parameters that are freed together, and by how much each must lower the cost to be kept."""
 _MODELS = [groups for count in range(4) for groups in itertools.combinations(_PENALTIES, count)]
 """Each model fits the latency, and up to three groups. The simplest come first."""
+_LATENCY_ONLY = _MODELS.index(())
 _IS_FREE = np.array([np.isin(PARAMETERS, ["latency", *itertools.chain(*groups)]) for groups in _MODELS])
 """(models, parameters): what each model fits."""
 _STARTING_LATENCIES = np.arange(-0.3, 0.81, 0.1)
+_OWN_LATENCIES = np.linspace(-0.2, 0.2, 41)
+"""By how much one episode's latency may differ from the joint one [s]. The middle entry is zero."""
+_OWN_LATENCY_PENALTY = 4.0
+_LEFT_SCALES = 3.0
+"""At the end of a push, a gap of this many times the loss's scale means that the rod has left the object."""
 _MOST_SIGHTINGS = 1200
 _LEAST_SCATTER = 0.0008
 _ALIKE_SECONDS = 0.4
@@ -177,6 +186,7 @@ class _Sightings:
         self._elapsed = np.concatenate([track.t for track in tracks])[kept]
         self._pose = pose[kept]
         self._independence = np.concatenate([_independence(track) for track in tracks])[kept]
+        self._track = np.repeat(np.arange(len(tracks)), [len(track.t) for track in tracks])[kept]
         self.touch = touch[kept]
 
     def gaps(self, guesses: Array) -> tuple[Array, Array]:
@@ -198,6 +208,24 @@ class _Sightings:
         """A resting object counts only where it would overlap the rod."""
         return self._independence * np.where(gaps < 0, 1.0, self.touch)
 
+    def _widest_gaps(self, scale: float) -> Array:
+        """The gap (n,) at which each sighting's loss stops growing. The rod may have left by the end of a push [m]."""
+        return np.where(self.touch < 1, _LEFT_SCALES * scale, np.inf)
+
+    def _losses(self, guesses: Array, scale: float) -> Array:
+        """The Cauchy loss (k, n) of each sighting under each guess."""
+        gaps, _ = self.gaps(guesses)
+        gaps = np.minimum(gaps, self._widest_gaps(scale))
+        return 4 * self._weights(gaps) * np.log1p((gaps / scale) ** 2 / 4)
+
+    def gain_from_own_latencies(self, guess: Array, scale: float) -> float:
+        """How far the cost of a guess falls if each track may have its own latency, at a penalty."""
+        guesses = np.tile(guess, (len(_OWN_LATENCIES), 1))
+        guesses[:, _LATENCY] += _OWN_LATENCIES
+        by_track = np.array([np.bincount(self._track, losses) for losses in self._losses(guesses, scale)])
+        gains = by_track[len(by_track) // 2] - by_track.min(axis=0)
+        return float((gains - _OWN_LATENCY_PENALTY).clip(min=0).sum())
+
     def scatter(self, guesses: Array) -> Array:
         """A robust standard deviation (k,) of the gaps that each guess leaves while the rod touches [m]."""
         gaps, _ = self.gaps(guesses)
@@ -214,16 +242,14 @@ class _Sightings:
         for scale in scales:
             gaps, slopes = self.gaps(guesses)
             slopes *= is_free[:, None]
-            weights = self._weights(gaps) / (scale**2 + gaps**2 / 4)
+            weights = self._weights(gaps) * (gaps < self._widest_gaps(scale)) / (scale**2 + gaps**2 / 4)
             weighted = (slopes * weights[..., None]).mT
             curvature = weighted @ slopes + np.diag(_PRIOR_SIGMAS**-2)
             gradient = weighted @ gaps[..., None] + (guesses / _PRIOR_SIGMAS**2)[..., None]
             step = np.linalg.solve(curvature, gradient)[..., 0]
             in_quarter_sigmas = (4 * np.abs(step) / _PRIOR_SIGMAS).max(axis=1, keepdims=True)
             guesses = guesses - step / in_quarter_sigmas.clip(min=1.0)
-        gaps, _ = self.gaps(guesses)
-        loss = 4 * self._weights(gaps) * np.log1p((gaps / scale) ** 2 / 4)
-        costs = loss.sum(axis=1) + ((guesses / _PRIOR_SIGMAS) ** 2).sum(axis=1)
+        costs = self._losses(guesses, scale).sum(axis=1) + ((guesses / _PRIOR_SIGMAS) ** 2).sum(axis=1)
         return _Fits(guesses, costs, np.sqrt(np.linalg.inv(curvature).diagonal(axis1=1, axis2=2)))
 
 
@@ -281,7 +307,13 @@ def align(tracks: Sequence[PoseTrack], setup: TrainingSetup, noise: float) -> Al
     # In a long log, a fraction of a millimetre would lower the cost by any fixed amount.
     strictness = max(1.0, sightings.touch.sum() / 150)
     penalties = np.array([sum(_PENALTIES[group] for group in groups) for groups in _MODELS])
-    chosen = np.argmin(fits.costs + strictness * penalties)
+    costs = fits.costs + strictness * penalties
+    chosen = int(costs.argmin())
+    if chosen != _LATENCY_ONLY and len(tracks) > 1:
+        rivals = (_LATENCY_ONLY, chosen)
+        chosen = min(
+            rivals, key=lambda model: costs[model] - sightings.gain_from_own_latencies(fits.guesses[model], scale)
+        )
     guess = fits.guesses[chosen]
     (gaps,), _ = sightings.gaps(guess[None])
     return Alignment(
