@@ -1,4 +1,8 @@
-"""Versioned JSON and TOML, and writing files and folders whole or not at all."""
+"""Reading and writing files safely: versioned JSON and TOML, and atomic writes of files and folders.
+
+Every JSON file has a `format_version`. A `Record` reads all older versions of its kind, and refuses a newer one. Files
+and folders are written under a temporary name and then renamed, so a crash or a full disk never leaves half of one.
+"""
 
 import errno
 import itertools
@@ -43,7 +47,7 @@ class Record(BaseModel):
         return content
 
     def doubts(self) -> Iterator[str]:
-        """For each number that can be used but is implausible, a sentence that names it and one with the remedy."""
+        """Yield a warning, with its remedy, for each value that is valid but implausible, such as a mass in grams."""
         yield from ()
 
 
@@ -119,7 +123,7 @@ def _parse_json(raw: bytes) -> Any:
 
 
 def read_toml(path: Path, example: Path) -> dict[str, Any]:
-    """The TOML table in `path`, less its format version, with every key in lower case unless it names Python code.
+    """Read a TOML file, without its format version. Keys are put in lower case, unless they name Python code.
 
     If it cannot be read, the message points to the `example` of such a file.
     """
@@ -171,7 +175,13 @@ def _read(
 
 
 def read_record[R: Record](path: Path, kind: type[R], remedy: str) -> R:
-    """The record in a JSON file of any released format version. `remedy` ends the message if it is damaged."""
+    """Read a record from a JSON file of any released format version.
+
+    Args:
+        path: The file.
+        kind: The record's class.
+        remedy: A sentence that ends the message if the file is missing or damaged.
+    """
     content, version = _read(path, "JSON", _parse_json, remedy, kind.FORMAT_VERSION)
     try:
         record = kind.model_validate(kind.migrated(content, version))
@@ -182,12 +192,25 @@ def read_record[R: Record](path: Path, kind: type[R], remedy: str) -> R:
 
 
 def write_record(path: Path, record: Record, indent: int | None = 2) -> None:
-    """Write a record as JSON, with the format version of its kind."""
+    """Write a record as JSON, with the format version of its kind.
+
+    Args:
+        path: The file, which is replaced atomically.
+        record: The record.
+        indent: The JSON's indentation. None writes one line.
+    """
     write_json(path, record.model_dump(), indent, record.FORMAT_VERSION)
 
 
 def write_json(path: Path, content: dict[str, Any], indent: int | None = 2, version: int = 1) -> None:
-    """Write a JSON object, with `version` as its `format_version`."""
+    """Write a JSON object.
+
+    Args:
+        path: The file, which is replaced atomically.
+        content: The object's keys and values. NaN and infinity are refused.
+        indent: The JSON's indentation. None writes one line.
+        version: The value of the key `format_version`, which comes first.
+    """
     text = json.dumps({"format_version": version, **content}, indent=indent, allow_nan=False)
     write_whole(path, f"{text}\n".encode())
 
@@ -286,7 +309,13 @@ def make_numbered_folder(stem: Path) -> Path:
 
 @contextmanager
 def output_folder(out: str | Path | None, parent: str, name: str) -> Iterator[Path]:
-    """A free path for `new_folder`: `out`, or else PARENT/NAME-NUMBER, which is held until the block ends."""
+    """Yield a free path for `new_folder`.
+
+    Args:
+        out: The path that the user gave. If None, PARENT/NAME-NUMBER is reserved until the block ends.
+        parent: The folder for default paths, such as "evals".
+        name: The start of a default path's name.
+    """
     if out is not None:
         require_free(Path(out))
         yield Path(out)
@@ -319,9 +348,9 @@ def sole_user(folder: Path, refusal: str) -> Iterator[None]:
 
 @contextmanager
 def new_folder(path: Path, replaces: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` only if the block finishes. `replaces` says what may give way.
+    """Yield a scratch folder that is renamed to `path` only if the block finishes.
 
-    A disk that is full, at the start or when the block fails, raises `DiskFullError`.
+    An existing folder is refused, unless it is empty or `replaces(path)` is true. A full disk raises `DiskFullError`.
     """
     if not replaces(path):
         require_free(path)

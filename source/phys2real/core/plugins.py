@@ -37,7 +37,7 @@ def search_current_folder() -> None:
 
 
 def load(import_path: str) -> Any:
-    """What `module:attribute` names."""
+    """Import and return the object that `module:attribute` names. A failure becomes an `InputError`."""
     module = import_path.partition(":")[0]
     _named_packages.add(module.partition(".")[0])
     try:
@@ -49,13 +49,13 @@ def load(import_path: str) -> Any:
 
 
 def describe(error: BaseException) -> str:
-    """An exception from a user's code, with the last line of that code that it passed through."""
+    """Describe an exception in one line, with the last line of a user's code that it passed through."""
     text = f"{type(error).__name__}: {str(error).rstrip('.'):.300}".removesuffix(": ")
     return text + users_line(traceback.extract_tb(error.__traceback__))
 
 
 def users_line(frames: traceback.StackSummary) -> str:
-    """Such as " (line 4 of mine.py)", for the innermost of these frames that is in a user's code; else nothing."""
+    """Words such as " (line 4 of mine.py)" for the innermost frame that is in a user's code, or else ""."""
     for frame in reversed(frames):
         if _is_users_file(frame.filename):
             return f" (line {frame.lineno} of {Path(frame.filename).name})"

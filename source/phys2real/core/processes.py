@@ -1,9 +1,4 @@
-"""Keeping what native libraries print out of the user's terminal.
-
-Starting a helper process, and the pipes that it talks through.
-
-Sharing independent pieces of work among the processor's cores.
-"""
+"""Processes and threads: silencing native libraries, starting a child process, and sharing work among the cores."""
 
 import os
 import subprocess
@@ -62,10 +57,10 @@ EXIT_SECONDS = 10.0
 
 @contextmanager
 def child(module: str, *pipes: Connection, **variables: str) -> Iterator["subprocess.Popen[bytes]"]:
-    """Run `module`, handing `pipes` over to it. It must exit by itself once their other ends are closed.
+    """Run a Python `module` as a child process, and hand `pipes` over to it. `variables` are added to its environment.
 
-    It has its own session, so Ctrl-C and Ctrl-Z at the terminal reach only this process, and the child can react.
-    `variables` are added to its environment.
+    The child must exit by itself once the other ends of its pipes are closed. It has its own session, so Ctrl-C and
+    Ctrl-Z at the terminal reach only this process, and the child can react.
     """
     descriptors = [pipe.fileno() for pipe in pipes]
     process = subprocess.Popen(
@@ -95,7 +90,7 @@ def inherited_pipes() -> list[Connection]:
 
 
 MAX_THREADS = 8
-"""Work of the sizes here gains little from more."""
+"""The most threads that `map_on_cores` starts. The work in this package gains little from more."""
 
 
 def map_on_cores[Piece, Result](function: Callable[[Piece], Result], pieces: Sequence[Piece]) -> list[Result]:

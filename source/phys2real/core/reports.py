@@ -1,6 +1,6 @@
-"""What all reports share: the page, figures as SVG or PNG, and the interval that goes with every success rate.
+"""What the reports share: the HTML page, figures as SVG, and the confidence interval of a rate.
 
-A report is one self-contained HTML page with no scripts. Text from users, such as an object's name, is escaped.
+A report is one self-contained page with no scripts. Users' text in it is always escaped.
 """
 
 import base64
@@ -26,7 +26,14 @@ def embedded(image: bytes, kind: str) -> str:
 
 
 def write_page(path: Path, template: str, title: str, **values: Any) -> None:
-    """Fill the Jinja `template`, which is a path inside the package, with `values`, and write it to `path`."""
+    """Fill a Jinja template, and write the page.
+
+    Args:
+        path: The file to write.
+        template: The template's path inside the package.
+        title: The page's title.
+        **values: The template's other variables.
+    """
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("phys2real", ""), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -59,7 +66,7 @@ def to_png(figure: "Figure") -> bytes:
 
 
 def wilson(successes: int, trials: int) -> tuple[float, float]:
-    """Wilson's 95% interval."""
+    """The 95% Wilson score interval of a success rate."""
     from scipy import stats  # slow to import
 
     low, high = stats.binomtest(successes, trials).proportion_ci(0.95, method="wilson")

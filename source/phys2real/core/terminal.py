@@ -1,7 +1,4 @@
-"""Notes and progress, on standard error.
-
-Asking the person beside the arm.
-"""
+"""The terminal: notes and progress on standard error, and questions to the operator."""
 
 import sys
 import termios
@@ -82,7 +79,14 @@ class Progress:
             self._bars.stop()
 
     def show(self, name: str, done: int, total: int, status: str = "") -> None:
-        """Report that `done` of `total` steps of the work `name` are finished. A pending Ctrl-C is raised here."""
+        """Report the progress of one piece of work. A pending Ctrl-C is raised here.
+
+        Args:
+            name: The work's name. Each name gets its own bar.
+            done: The number of steps that are finished.
+            total: The number of steps in all.
+            status: A few words to show beside the count.
+        """
         if interrupted.is_set():
             raise KeyboardInterrupt
         name = printable(name)

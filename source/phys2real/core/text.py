@@ -1,4 +1,4 @@
-"""Text on its way to a terminal, a table or a page: users' names made harmless, and counts put into words."""
+"""Formatting text for messages and reports: removing control characters, and putting counts into words."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,12 +14,12 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """`printable` text with a space for each tab and line break, so that it stays within one row of a table."""
+    """Make text `printable`, and replace each tab and line break with a space."""
     return re.sub(r"[\t\n\u2028\u2029]", " ", printable(text))
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as "1 trial" or "1,000 trials", of a noun whose plural ends in s."""
+    """A count with a noun whose plural ends in s, such as "1 trial" or "1,000 trials"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -29,7 +29,7 @@ def all_of(count: int, noun: str) -> str:
 
 
 def listed(words: Sequence[str]) -> str:
-    """Such as "a", "a and b" or "a, b and c"."""
+    """Join words into a list, such as "a", "a and b" or "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 

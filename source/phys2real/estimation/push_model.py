@@ -104,7 +104,6 @@ class PushModel:
         self.outline = _without_needless_corners(obj.outline)
         self.to_metres = np.array([1, 1, obj.gyration_radius], np.float32)
         hull = shapely.Polygon(obj.support).convex_hull.buffer(0.002, quad_segs=1)
-        """(corners, 2): the support's convex hull. An object that stands has its CoM over it [m]."""
         self.hull = shapely.get_coordinates(hull)[:-1]
         """(corners, 2): an object that stands has its centre of mass over this convex polygon [m]."""
         self.hull_area: float = hull.area

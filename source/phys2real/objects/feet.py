@@ -1,13 +1,13 @@
-"""What an object stands on: a few feet, each a small patch that bears a share of the table's friction.
+"""The limit surface of an object that stands on a few feet, each a small patch with a share of the load.
 
-`feet` are (..., FEET, 4), in NumPy or torch: each foot's x and y from the centre of friction, its patch's radius, and
-its share of the load. Lengths are in units of the support radius, the ratio of the greatest frictional torque to the
-greatest force. While the object moves with the velocity v at that centre and turns at the rate w, the table takes a
-power that is proportional to
+An array `feet` is (..., FEET, 4), in NumPy or torch. Each foot has its x and y from the centre of friction, its patch's
+radius, and its share of the load. Lengths are in units of the support radius, which is the ratio of the greatest
+frictional torque to the greatest frictional force. If the object moves with the velocity v at the centre of friction
+and turns at the rate w, friction dissipates a power that is proportional to
 
     Σ load · sqrt(|v + w x position|² + (w · radius)²).
 
-One patch of radius 1 at the centre is the usual ellipsoidal limit surface.
+One patch of radius 1 at the centre gives the usual ellipsoidal limit surface.
 """
 
 import math
@@ -33,24 +33,24 @@ type Feet = tuple[_Foot, _Foot, _Foot, _Foot]
 
 
 class Mechanics(NamedTuple):
-    """All that decides how objects answer a push, beside their outline. Each field has a row for each object."""
+    """The parameters that, with the outline, decide how each of n objects moves under a push."""
 
     com: AnyArray
     """(n, 2): the centre of friction, in the object's frame [m]. With even friction, it is the centre of mass."""
     support_radius: AnyArray
-    """(n,) [m]."""
+    """(n,): the ratio of the greatest frictional torque to the greatest frictional force [m]."""
     feet: AnyArray
-    """(n, FEET, 4)"""
+    """(n, FEET, 4): the feet, as the module's docstring describes them."""
     rod_friction: AnyArray
-    """(n,): the coefficient between the rod and the object."""
+    """(n,): the coefficient of friction between the rod and the object."""
     rod_creep: AnyArray
     """(n,): how far a rod that sticks still slips, for each unit that its friction moves the object."""
 
 
 def corners_around(support: AnyArray, chances: AnyArray) -> AnyArray:
-    """A corner (n, FEET, 2) of the support's hull on each side of it. `chances` (n, FEET) are uniform in [0, 1].
+    """Pick `FEET` corners (n, FEET, 2) of a support polygon at random, one in each quadrant of directions.
 
-    `support` is (n or 1, corners, 2).
+    `support` is (n or 1, corners, 2), and `chances` (n, FEET) are uniform random numbers in [0, 1].
     """
     xp = library(chances)
     sides = xp.cumsum(xp.ones_like(chances), -1)
@@ -59,10 +59,17 @@ def corners_around(support: AnyArray, chances: AnyArray) -> AnyArray:
 
 
 def standing_on(places: AnyArray, patch_radius: AnyArray, com: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """The feet, and the support radius (...) [m], of an object that rests on equal springs at `places` (..., FEET, 2).
+    """Share an object's weight among its feet, as if they were equal springs.
 
-    The loads balance the centre of mass `com` (..., 2). If one would have to pull, it lifts, and all the feet move
-    over until the others balance. `patch_radius` (...) is in metres.
+    A foot that would have to pull lifts off instead, and all the feet are shifted so that the loads still balance.
+
+    Args:
+        places: (..., FEET, 2): the feet's positions in the object's frame [m].
+        patch_radius: (...): the radius of each foot's patch [m].
+        com: (..., 2): the centre of mass in the object's frame [m].
+
+    Returns:
+        The array `feet`, and the support radius (...) [m].
     """
     xp = library(places)
     middle = places.mean(-2)

@@ -1,4 +1,8 @@
-"""The files of an object folder: description, mesh, USD asset and picture."""
+"""Writing an object folder: the description, the mesh, the USD asset and the picture.
+
+The picture shows the object from above, in its own frame and in centimetres. The vision prior and `identify` draw on
+the same figure.
+"""
 
 import io
 from collections.abc import Sequence
@@ -46,7 +50,15 @@ def write_object_folder(
     pieces: Sequence[trimesh.Trimesh],
     cells: Sequence[trimesh.Trimesh],
 ) -> None:
-    """Fill `folder`, which exists. `pieces` and `cells` are the colliders, as `write_object_usd` takes them."""
+    """Write all of an object's files.
+
+    Args:
+        folder: An existing folder.
+        obj: The object's description.
+        mesh: Its closed mesh, in the object's frame [m].
+        pieces: A few convex colliders.
+        cells: The same colliders, cut small enough for PhysX.
+    """
     write_object_usd(folder / USD_FILE, obj, pieces, cells)
     write_whole(folder / MESH_FILE, export_stl(mesh))
     figure, axes = overview(obj, mesh)
@@ -58,6 +70,6 @@ def write_object_folder(
 
 
 def write_prism_folder(folder: Path, obj: PushObject) -> None:
-    """Fill `folder`, which exists, for an object that is its outline extruded."""
+    """Write the files of an object that is its outline extruded, into an existing folder."""
     mesh = extrude(shapely.Polygon(obj.outline), obj.height)
     write_object_folder(folder, obj, mesh, prism_pieces(obj), prism_cells(obj))

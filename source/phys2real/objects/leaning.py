@@ -40,14 +40,14 @@ class Body(NamedTuple):
     """A rigid object at rest on the table."""
 
     triangles: Array
-    """Its surface (n, 3, 3)."""
+    """(n, 3, 3): the object's surface."""
     support: Corners
     """The polygon that rests on the table."""
     com_region: Corners
     """The convex polygon over which its CoM may be."""
     com_height: float
     mass: float
-    """In kilograms."""
+    """The object's mass [kg]."""
 
     @property
     def height(self) -> float:
@@ -58,11 +58,11 @@ class Profile(NamedTuple):
     """The side of a pusher: how far it reaches from its axis, at increasing heights above the table."""
 
     heights: Sequence[float]
-    """The first is the tip's."""
+    """The heights above the table, starting with the tip's."""
     reaches: Sequence[float]
 
     def reach(self, heights: Array) -> Array:
-        """It is minus infinity below the tip."""
+        """The distance from the axis to the side at these heights. It is minus infinity below the tip."""
         return np.where(heights < self.heights[0] - 1e-9, -np.inf, np.interp(heights, self.heights, self.reaches))
 
     def slope(self, heights: Array) -> Array:
@@ -123,7 +123,13 @@ def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def pushes_on(body: Body, radius: float, clearances: Sequence[float]) -> StraightPushes:
-    """Pushes from all around that do not slide off, by a pusher of this radius with its tip at any of these heights."""
+    """Enumerate straight pushes from all sides of an object, without those on which the pusher would slide off.
+
+    Args:
+        body: The object.
+        radius: The pusher's radius [m].
+        clearances: Each height of the tip above the table at which the pushes will be tried [m].
+    """
     corners = body.triangles.reshape(-1, 3)
     headings = polar(1.0, np.arange(_HEADINGS) * math.tau / _HEADINGS + 0.01)
     # A thin lip could lie between even levels, so there is one more wherever the object sticks out farthest.

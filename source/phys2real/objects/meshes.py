@@ -1,6 +1,6 @@
-"""Operations on triangle meshes that importing and scanning share.
+"""Operations on triangle meshes that importing and scanning share: extracting a surface, and colouring it.
 
-Keeping a mesh file's colours, which only the viewer and the videos use.
+Colours are stored at the vertices. Only the viewer and the videos use them.
 """
 
 from pathlib import Path
@@ -27,7 +27,7 @@ def marching_cubes(distance: Array) -> tuple[Array, np.ndarray]:
 
 
 def outward_mesh(vertices: Array, faces: np.ndarray) -> trimesh.Trimesh:
-    """A closed surface whose faces are wound alike, as a mesh with its normals pointing out."""
+    """Make a mesh with outward normals from a closed surface whose faces are wound consistently."""
     mesh = trimesh.Trimesh(vertices, faces, process=False)
     if mesh.volume < 0:
         mesh.invert()
@@ -43,7 +43,16 @@ _NO_COLOURS = ((255, 255, 255), (102, 102, 102))
 
 
 def coloured_copy(solid: trimesh.Trimesh, path: Path, object_from_file: Array) -> trimesh.Trimesh | None:
-    """The solid with a colour at each vertex, from the file's textures, materials or vertices; None if it has none."""
+    """Colour a solid from the textures, materials or vertex colours of the file that it was imported from.
+
+    Args:
+        solid: The imported mesh, in the object's frame.
+        path: The file.
+        object_from_file: The transform (4, 4) from the file's coordinates to the object's frame.
+
+    Returns:
+        A copy with a colour at each vertex, or None if the file has no colours.
+    """
     if path.suffix.lower() not in COLOURED_SUFFIXES or path.stat().st_size > MAX_BYTES:
         return None
     try:
@@ -59,7 +68,13 @@ def coloured_copy(solid: trimesh.Trimesh, path: Path, object_from_file: Array) -
 
 
 def painted(solid: trimesh.Trimesh, points: Array, colours: Array) -> trimesh.Trimesh:
-    """A copy that is fine enough to show them, with the colour (n, 3), from 0 to 255, of the nearest point (n, 3)."""
+    """Resample a mesh to about 20,000 faces at most, and give each vertex the colour of the nearest points.
+
+    Args:
+        solid: The mesh, which is not changed.
+        points: (n, 3): points on its surface [m].
+        colours: (n, 3): their RGB colours, from 0 to 255.
+    """
     light = trimesh.Trimesh(solid.vertices, solid.faces)
     if len(light.faces) > _FACES:
         light = light.simplify_quadric_decimation(face_count=_FACES)

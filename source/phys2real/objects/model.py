@@ -1,13 +1,11 @@
-"""A pushable object, as `object.json` describes it.
+"""`PushObject`, the description of a rigid object, and loading it from an object folder.
 
-The object's frame has its origin on the table, at the centre of the outline's bounding box, with +y along the
-long axis and z up. Lengths are in metres.
+An object folder holds the description in `object.json`, a closed mesh in `mesh.stl`, convex colliders in `object.usda`,
+and a picture. Only the description is needed for the planar engine, so this module imports neither trimesh nor, until a
+collider is asked for, USD.
 
-Telling apart two objects of one name.
-
-What the simulators need to know of an object's USD asset.
-
-USD is imported only once it is needed, as the planar engine runs without it.
+Lengths are in metres. The object's frame has its origin on the table, with z up. By default, `import` puts that origin
+at the centre of the outline's bounding box, with +y along the long axis.
 """
 
 import hashlib
@@ -36,14 +34,17 @@ MESH_FILE = "mesh.stl"
 COLOURED_FILE = "coloured.ply"
 PICTURE_FILE = "object.png"
 SCANNED_MESH = "scan.ply"
-"""The name of the source of a scanned object. That file is not kept."""
+"""The name that a scanned object gives as its source. That file is not kept."""
 CAMERA_PICTURE = "camera.png"
 MAX_CORNERS = 512
 MIN_MASS = 0.001
 MAX_MASS = 50.0
-"""An object's mass is plausible between these [kg]."""
+"""The range of an object's plausible mass [kg]."""
 POSSIBLE_LENGTH = (0.005, 3.0)
-"""Its longest side is plausible in this range [m]."""
+"""The range in which an object's longest side is plausible [m]."""
+LARGEST_OBJECT = 1.0
+"""A user's outline that is wider than this is taken to be in another unit [m]."""
+SMALLEST_OBJECT = 0.002
 
 type Axis = Literal["x", "y", "z"]
 type Unit = Literal["m", "cm", "mm", "in"]
@@ -70,7 +71,7 @@ type Ring = Annotated[
 
 
 class Scenario(Record):
-    """A known loading of the object to evaluate on, with the vision prior that goes with it."""
+    """A known centre of mass (CoM) to evaluate the object with, and the prior that goes with it."""
 
     name: str
     com: Point
@@ -95,11 +96,11 @@ class PushObject(Record):
     """Nominal mass [kg]."""
     height: PositiveFloat
     outline: Ring
-    """The polygon that the rod meets."""
+    """The polygon that the pusher meets, seen from above."""
     footprint: Ring = Field(default_factory=lambda fields: fields["outline"])
     """The whole object seen from above, with the parts that are below the rod's tip. It contains the outline."""
     support: Ring
-    """The polygon that rests on the table."""
+    """The support polygon: the area on which the object rests."""
     centroid: tuple[float, float, PositiveFloat]
     """The centre of mass (CoM) if the density were uniform."""
     unit_inertia: tuple[Vector3, Vector3, Vector3]
@@ -155,7 +156,7 @@ class PushObject(Record):
 
     @property
     def radius(self) -> float:
-        """The distance from the origin to the farthest corner [m]."""
+        """The distance from the origin to the outline's farthest corner [m]."""
         return max((x * x + y * y) ** 0.5 for x, y in self.outline)
 
     @property
@@ -170,7 +171,7 @@ def built_in_objects() -> dict[str, Path]:
 
 
 def find_object(name_or_folder: str | Path) -> Path:
-    """The object folder at this path, or else the built-in one of this name."""
+    """Find an object's folder: the one at this path, or else the built-in one of this name."""
     built_in = built_in_objects()
     if (Path(name_or_folder) / OBJECT_FILE).is_file():
         return Path(name_or_folder)
@@ -207,7 +208,13 @@ def load_object(name_or_folder: str | Path) -> PushObject:
 
 
 def copy_object(original: Path, copy: Path, names: Sequence[str] = (OBJECT_FILE, MESH_FILE, COLOURED_FILE)) -> None:
-    """Copy those of these files that an object's folder has into a new one; by default, all that the viewer needs."""
+    """Copy an object's files into a new folder.
+
+    Args:
+        original: The object's folder.
+        copy: A folder that does not exist yet.
+        names: The files to copy, where they exist. The default is all that the viewer needs.
+    """
     copy.mkdir(parents=True)
     for name in names:
         if (original / name).is_file():
@@ -228,7 +235,7 @@ _UNIT_CUBE = list(itertools.product((-0.5, 0.5), repeat=3))
 
 
 def require_usd(object_folder: Path) -> None:
-    """Refuse an unusable asset now, and not after the minutes that come before a simulator needs it."""
+    """Refuse a missing or damaged USD asset at once, since Isaac Lab would take minutes to find out."""
     from pxr import Sdf, Tf
 
     path = object_folder / USD_FILE
@@ -241,7 +248,7 @@ def require_usd(object_folder: Path) -> None:
 
 
 def read_colliders(path: Path) -> list[NDArray[np.float64]]:
-    """The corners (n, 3) of each convex collider, in the object's frame."""
+    """Read the corners (n, 3) of each convex collider from a USD asset, in the object's frame [m]."""
     from pxr import Usd, UsdGeom, UsdPhysics
 
     stage = Usd.Stage.Open(str(path))
@@ -254,15 +261,18 @@ def read_colliders(path: Path) -> list[NDArray[np.float64]]:
     return colliders
 
 
-LARGEST_OBJECT = 1.0
-"""An outline that is wider than this [m] is taken to be in another unit."""
-SMALLEST_OBJECT = 0.002
-
-
 def flat_object(
     name: str, outline: Sequence[Point], height: float, mass: float, com_region: Sequence[Point] | None = None
 ) -> PushObject:
-    """The prism on an outline. Its centre of mass is in `com_region`, or else among the `plausible_coms`."""
+    """Describe the prism that stands on an outline, at uniform density.
+
+    Args:
+        name: The object's name.
+        outline: The corners of a simple polygon [m].
+        height: The prism's height [m].
+        mass: Its mass [kg].
+        com_region: The convex region from which training draws the CoM [m]. The default is `plausible_coms`.
+    """
     spread = moments(outline)
     if com_region is None:
         com_region = plausible_coms(spread, shapely.Polygon(outline).convex_hull).exterior.coords[:-1]
@@ -280,7 +290,10 @@ def flat_object(
 
 
 def read_polygon(corners: Any, what: str) -> tuple[Point, ...]:
-    """A user's corners, in either order, as a simple polygon. One that repeats the corner before it is dropped."""
+    """Check a user's corners, and return them as an anticlockwise simple polygon without repeated corners.
+
+    `what` names the polygon in the message of an `InputError`.
+    """
     try:
         points = np.array(corners, dtype=float)
     except (TypeError, ValueError):
@@ -297,7 +310,7 @@ def read_polygon(corners: Any, what: str) -> tuple[Point, ...]:
 
 
 def object_of_outline(corners: Any) -> PushObject:
-    """An object from a user's outline, in that outline's frame. Its height and mass are nominal, and go unused."""
+    """Make an object from a user's outline, in that outline's frame. Its height and mass are placeholders."""
     outline = read_polygon(corners, "outline")
     across = width_across(outline)
     if not SMALLEST_OBJECT <= across <= LARGEST_OBJECT:

@@ -1,6 +1,7 @@
-"""What follows from an outline alone: its moments, hull and symmetry, and an object that has nothing but an outline.
+"""The planar geometry of an object: the properties of an outline, and finding the outline of a mesh.
 
-What a mesh covers when it is seen from above. Lengths are in metres, and the table is at z = 0.
+An outline is a simple polygon. The first half of this module gives its moments, convex hull, concavities and symmetry.
+The second half projects a mesh onto the table, at z = 0, and simplifies the result. Lengths are in metres.
 """
 
 import math
@@ -22,14 +23,15 @@ MAX_HULL_CORNERS = 20
 MOST_HOLLOWS = 4
 _LEAST_HOLLOW = 1e-4  # m²
 ROUNDNESS = 0.93
-"""An outline is round if its nearest point to the centroid is this share of the way to its farthest, or more."""
+"""An outline is round if the ratio of its least to its greatest distance from the centroid is at least this."""
 MOST_EQUAL_YAWS = 12
+"""The highest order of rotational symmetry that is looked for."""
 SYMMETRY_TOLERANCE = 0.03
-"""A turned outline equals itself if it strays by at most this share of its radius."""
+"""A rotated outline matches the original if their Hausdorff distance is at most this share of its radius."""
 
 
 class Moments(NamedTuple):
-    """Of a polygon's area."""
+    """The first and second moments of a polygon's area."""
 
     centroid: Array
     """(2,) [m]."""
@@ -38,7 +40,7 @@ class Moments(NamedTuple):
 
 
 def moments(outline: Sequence[Point]) -> Moments:
-    """The polygon is summed as a fan of triangles from the mean of its corners."""
+    """Compute a polygon's moments, by summing over a fan of triangles."""
     apex = np.mean(outline, axis=0)
     starts = np.asarray(outline) - apex
     ends = np.roll(starts, -1, axis=0)
@@ -55,13 +57,13 @@ def volume_covariance(unit_inertia: ArrayLike) -> Array:
 
 
 def principal_frame(outline: Sequence[Point]) -> tuple[float, float, float]:
-    """The pose, in the outline's frame, of one that is at its centroid and has y along its long axis."""
+    """The pose, in the outline's frame, of a frame that is at its centroid and has y along its long axis."""
     (x, y), ((xx, xy), (_, yy)) = moments(outline)
     return x, y, math.atan2(-2 * xy, yy - xx) / 2
 
 
 def coarse_hull(outline: Sequence[Point]) -> Array:
-    """The convex hull (corners, 2), anticlockwise, less the corners that matter least beyond `MAX_HULL_CORNERS`."""
+    """The anticlockwise convex hull (corners, 2), simplified to at most `MAX_HULL_CORNERS` corners."""
     hull = np.array(shapely.orient_polygons(shapely.Polygon(outline).convex_hull).exterior.coords[:-1])
     while len(hull) > MAX_HULL_CORNERS:
         areas_lost = cross(hull - np.roll(hull, 1, axis=0), np.roll(hull, -1, axis=0) - hull)
@@ -70,7 +72,7 @@ def coarse_hull(outline: Sequence[Point]) -> Array:
 
 
 def hollow_mouths(outline: Sequence[Point]) -> Array:
-    """For each of the largest hollows, the middle (k, 2) of its opening in the convex hull; for none, the centroid."""
+    """The midpoints (k, 2) of the openings of the largest concavities. A convex outline gives its centroid."""
     polygon = shapely.Polygon(outline)
     hollows = sorted(shapely.get_parts(polygon.convex_hull.difference(polygon)), key=lambda hollow: -hollow.area)
     rim = polygon.buffer(1e-6)
@@ -92,7 +94,7 @@ class Width(NamedTuple):
 
 
 def narrowest(outline: Sequence[Point]) -> Width:
-    """Its least width, which is across one of its convex hull's edges."""
+    """The outline's least width, which is always perpendicular to an edge of its convex hull."""
     hull = np.array(shapely.Polygon(outline).convex_hull.exterior.coords)
     edge_x, edge_y = np.diff(hull, axis=0).T
     directions = np.arctan2(edge_x, -edge_y)
@@ -101,7 +103,7 @@ def narrowest(outline: Sequence[Point]) -> Width:
 
 
 def is_round(outline: Sequence[Point]) -> bool:
-    """Whether it is so nearly a disc that a push has almost no lever to turn it with."""
+    """Whether the outline is so nearly a disc that a push has almost no lever arm to turn it with."""
     centred = np.asarray(outline) - moments(outline).centroid
     polygon = shapely.Polygon(centred)
     centre = shapely.Point(0, 0)
@@ -110,7 +112,7 @@ def is_round(outline: Sequence[Point]) -> bool:
 
 
 def symmetry_order(outline: Sequence[Point]) -> int:
-    """At how many yaws about its centroid the outline looks the same: 2 for a rectangle, and 1 for a T."""
+    """The order of the outline's rotational symmetry about its centroid: 2 for a rectangle, and 1 for a T."""
     centred = np.asarray(outline) - moments(outline).centroid
     ring = shapely.LinearRing(centred)
     tolerance = SYMMETRY_TOLERANCE * np.hypot(*centred.T).max()
@@ -122,9 +124,14 @@ def symmetry_order(outline: Sequence[Point]) -> int:
 
 
 def plausible_coms(spread: Moments, support: shapely.Polygon, deviations: float = 1.0) -> shapely.Polygon:
-    """So many standard deviations of a body around its centroid, as far as its convex `support` safely carries it.
+    """The region in which a body's centre of mass may be: an ellipse around its centroid, cut to its support.
 
-    Along a bar, one is 29% of its length each way, which covers a steel head on a wooden handle.
+    Along a bar, one standard deviation is 29% of the length each way, which covers a steel head on a wooden handle.
+
+    Args:
+        spread: The centroid and the covariance of the body, seen from above.
+        support: The convex support polygon. The region stays within `SUPPORT_SHARE` of it.
+        deviations: The ellipse's size, in standard deviations.
     """
     centroid = tuple(spread.centroid)
     disc = shapely.Point(0, 0).buffer(deviations, quad_segs=6)
@@ -158,7 +165,7 @@ def read_triangles(path: Path) -> Array | None:
 
 
 def shadow(triangles: Array) -> list[shapely.Polygon]:
-    """The separate areas that `triangles` (n, 3, 3) cover from above, with their holes filled, largest first."""
+    """Project `triangles` (n, 3, 3) onto the table. Returns the separate areas with holes filled, largest first."""
     flat = shapely.polygons(triangles[..., :2])
     thin = shapely.area(flat) < 1e-12
     # An upright wall covers no area, but it may be all that there is between two heights.
@@ -175,7 +182,7 @@ def shadow(triangles: Array) -> list[shapely.Polygon]:
 
 
 def join(areas: list[shapely.Polygon]) -> shapely.Polygon:
-    """One polygon, with a thin bridge to each separate area."""
+    """Join separate areas into one polygon, with thin bridges between them."""
     joined, *rest = areas
     while rest:
         area = rest.pop(int(shapely.distance(joined, rest).argmin()))
@@ -185,7 +192,13 @@ def join(areas: list[shapely.Polygon]) -> shapely.Polygon:
 
 
 def corners_of(polygon: shapely.Polygon, most: int, tolerance: float = OUTLINE_TOLERANCE) -> Corners:
-    """At most `most` corners that follow `polygon`, to `tolerance` if so few can."""
+    """Simplify a polygon by the Douglas-Peucker algorithm.
+
+    Args:
+        polygon: The polygon.
+        most: The greatest number of corners.
+        tolerance: How far the result may deviate [m]. It is widened if that needs more than `most` corners.
+    """
     while True:
         corners = polygon.normalize().simplify(tolerance).exterior.coords[:-1]
         if len(corners) <= most:

@@ -69,7 +69,7 @@ def prism_pieces(obj: PushObject) -> list[trimesh.Trimesh]:
 
 
 def prism_cells(obj: PushObject) -> list[trimesh.Trimesh]:
-    """The same colliders, cut small enough for PhysX."""
+    """The colliders of `prism_pieces`, cut small enough for PhysX."""
     pieces = convex_pieces(shapely.Polygon(obj.outline))
     return [extrude(cell, obj.height) for piece in pieces for cell in split_into_cells(piece, PHYSX_CELL_SIZE)]
 
@@ -82,7 +82,16 @@ def prism_object(
     com_bounds: tuple[Point, Point],
     scenarios: Sequence[Scenario] = (),
 ) -> PushObject:
-    """Describe a prism whose CoM may be anywhere between the lower and the upper corner of `com_bounds`."""
+    """Describe a prism at uniform density, such as a built-in object.
+
+    Args:
+        name: The object's name.
+        outline: The corners of a simple polygon [m].
+        height: The prism's height [m].
+        mass: Its mass [kg].
+        com_bounds: The lower and the upper corner of the box from which training draws the centre of mass [m].
+        scenarios: The known centres of mass to evaluate it with.
+    """
     mesh = extrude(shapely.Polygon(outline), height)
     (left, bottom), (right, top) = com_bounds
     return PushObject(

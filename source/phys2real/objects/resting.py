@@ -1,6 +1,8 @@
-"""How a solid rests on a table, and the frame that this gives it.
+"""The stable resting poses of a solid on a table, its support polygon, and the frame that `import` gives it.
 
-The other sides on which `import` can rest an object.
+A pose is stable if the centre of mass is over a face of the convex hull, and a tilt of `MIN_TIP_ANGLE` does not topple
+it. `import` keeps the file's pose if the solid settles within `MAX_SETTLING` of it. Otherwise it takes the pose with
+the lowest centre of mass. `other_sides` lists the alternatives, which the stability check offers as remedies.
 """
 
 import math
@@ -13,13 +15,12 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array
-from phys2real.objects import resting
 from phys2real.objects.leaning import Body, hull_of
 from phys2real.objects.model import Axis, PushObject
 from phys2real.objects.outline import Moments, plausible_coms, volume_covariance
 
 CONTACT_HEIGHT = 0.001
-"""What is this near the table counts as resting on it; a scan is no more exact [m]."""
+"""A point this close to the table counts as resting on it, since a scan is no more exact [m]."""
 ROUGH_CONTACT_HEIGHT = 0.003
 """The underside of a scan may be warped by this much [m]."""
 FIRM_TIP_ANGLE = math.radians(20)
@@ -37,9 +38,10 @@ def levelling(up: Array) -> Array:
 
 
 def contact_height(triangles: Array) -> float:
-    """How near the table a point must be to rest on it [m], for level `triangles` (n, 3, 3) that stand on z = 0.
+    """How close to the table a point must be to rest on it [m], for `triangles` (n, 3, 3) that stand on z = 0.
 
-    It takes in nine tenths of a scan's underside. A drawn model's is exact: what it shows off the table is off it.
+    For a scan, the height takes in nine tenths of the uneven underside. A CAD model's underside is exactly flat, and
+    gets `CONTACT_HEIGHT`.
     """
     normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
     areas = np.linalg.norm(normals, axis=1)
@@ -126,10 +128,15 @@ class RestingPoses:
 
 
 def likely_up_axes(bounds: Array, stated: Axis | None, poses: RestingPoses) -> list[Axis]:
-    """The axes to try as up, likeliest first, for a mesh with these `bounds` (2, 3) in its file's coordinates.
+    """The axes to try as up, likeliest first.
 
-    Unless the file `stated` an axis, a model that stands on y = 0, and not on z = 0, is taken to be drawn y up.
-    So is one that stands on neither, if only that way up is firm, and it lies lower so.
+    If the file states no axis, z comes first, with two exceptions for a model that does not stand on z = 0. It is taken
+    to be drawn y up if it stands on y = 0, or if it is lower that way and would tip easily only with z up.
+
+    Args:
+        bounds: (2, 3): the mesh's bounding box, in its file's coordinates.
+        stated: The up axis that the file states, if any.
+        poses: The mesh's resting poses.
     """
     _, on_y, on_z = np.abs(bounds[0]) < 0.02 * np.ptp(bounds, axis=0)
     is_lower = poses.com_height(UP["y"]) < poses.com_height(UP["z"])
@@ -156,7 +163,10 @@ def _complex_edges(polygon: shapely.Polygon) -> np.ndarray:
 
 
 def standard_frame(outline: shapely.Polygon, com: Array) -> Array:
-    """The turn and shift (3, 3) in the plane that centre the outline's box, with +y along it towards the heavy end."""
+    """The planar transform (3, 3) into the object's default frame.
+
+    That frame is centred on the outline's bounding box. Its +y runs along the long side, towards the `com`.
+    """
     direction = _edge_direction(outline)
 
     def centred(quarter_turns: int) -> Array:
@@ -178,7 +188,7 @@ def standard_frame(outline: shapely.Polygon, com: Array) -> Array:
 _SAME_SIDE = np.cos(np.radians(5))
 
 
-class Side(NamedTuple):
+class RestingSide(NamedTuple):
     """An object as it would rest on another side."""
 
     body: Body
@@ -188,19 +198,19 @@ class Side(NamedTuple):
     """The options of `import` that give this side, from the object's `mesh_to_import`."""
 
 
-def other_sides(obj: PushObject, body: Body) -> Iterator[Side]:
+def other_sides(obj: PushObject, body: Body) -> Iterator[RestingSide]:
     """Each steady pose that options of `import` can ask for, apart from the present one. The lowest comes first."""
     # The pipeline chooses a pose along the file's axes.
     object_from_file = np.array(obj.mesh_to_import.transform)[:3, :3]
     object_from_file /= np.linalg.norm(object_from_file[:, 0])
     hull = trimesh.convex.convex_hull(hull_of(body.triangles.reshape(-1, 3)) @ object_from_file)
-    poses = resting.RestingPoses(hull, obj.centroid @ object_from_file)
+    poses = RestingPoses(hull, obj.centroid @ object_from_file)
 
-    asked = {"--lay-flat": poses.lowest()} | {f"--up {axis}": poses.near(resting.UP[axis]) for axis in ("z", "y", "x")}
+    asked = {"--lay-flat": poses.lowest()} | {f"--up {axis}": poses.near(UP[axis]) for axis in ("z", "y", "x")}
     upright = {options: up for options, up in asked.items() if up is not None}
     by_axis_first = sorted(upright, key=lambda options: options == "--lay-flat")
     inverted = {f"{options} --upside-down": poses.near(-upright[options]) for options in by_axis_first}
-    tried = [resting.UP["z"]]
+    tried = [UP["z"]]
     for options, up_in_file in (upright | inverted).items():
         if up_in_file is None or (np.array(tried) @ (up := object_from_file @ up_in_file)).max() > _SAME_SIDE:
             continue
@@ -211,18 +221,18 @@ def other_sides(obj: PushObject, body: Body) -> Iterator[Side]:
             if up[2] < -0.9
             else f"lay it on the side that leaves it {turned.height * 100:.1f} cm high"
         )
-        yield Side(turned, words, options)
+        yield RestingSide(turned, words, options)
 
 
 def _resting_with(up: Array, obj: PushObject, body: Body) -> Body:
     """The body as `import` would describe it, with this direction (3,) of its present frame pointing up."""
-    rotation = resting.levelling(up)
+    rotation = levelling(up)
     triangles = body.triangles @ rotation.T
     bottom = triangles[..., 2].min()
     triangles[..., 2] -= bottom
     x, y, z = rotation @ obj.centroid
-    area = resting.support_of(triangles.reshape(-1, 3), resting.contact_height(triangles))
-    support = resting.support_under(area, np.array([x, y]))
+    area = support_of(triangles.reshape(-1, 3), contact_height(triangles))
+    support = support_under(area, np.array([x, y]))
     covariance = rotation @ volume_covariance(obj.unit_inertia) @ rotation.T
     region = plausible_coms(Moments(np.array([x, y]), covariance[:2, :2]), support)
     return Body(

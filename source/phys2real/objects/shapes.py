@@ -1,6 +1,7 @@
-"""Generated objects, for a policy that is to push any outline: convex or not, thin, hooked and hollowed.
+"""The objects that a run trains on: users' object folders, or random shapes for a policy that pushes any outline.
 
-Where the objects on an engine's tables come from: folders, or the generator of shapes.
+The random shapes are prisms of seven families, which include convex, thin, hooked and notched outlines. They are the
+domain randomisation over geometry.
 """
 
 import math
@@ -20,14 +21,14 @@ from phys2real.objects.model import OBJECT_FILE, PushObject, find_object, flat_o
 from phys2real.objects.outline import coarse_hull, principal_frame, width_across
 
 SIZES = (0.04, 0.36)
-"""The least and the greatest width across [m]."""
+"""The default range of a shape's diameter [m]."""
 MAX_SHAPE_CORNERS = 32
 THINNEST = 0.006
 """No limb of a shape is thinner than this [m]."""
 COM_SHARES = (0.35, 0.95)
-"""A shape's centre of mass lies within a share, from this range, of the way from its centroid to its hull."""
+"""Each shape's centre-of-mass region is its convex hull, scaled about the centroid by a factor from this range."""
 DENSITY = 700.0
-"""That of wood [kg/m³]."""
+"""The density of a shape, which is that of wood [kg/m³]."""
 _LIGHTEST = 0.03
 
 
@@ -112,11 +113,11 @@ _KINDS: dict[Callable[[Generator], shapely.Polygon], float] = {
     _arc: 0.1,
     _notched: 0.13,
 }
-"""Each kind of shape, of about unit size, and its share."""
+"""For each family, the function that draws a shape of about unit size, and the family's probability."""
 
 
 def _largest(shape: shapely.Geometry) -> shapely.Polygon:
-    """Its largest piece, with holes filled. It is empty if the shape has no area."""
+    """The largest piece of a shape, with holes filled. It is empty if the shape has no area."""
     pieces = [shapely.Polygon(part.exterior) for part in shapely.get_parts(shape) if part.area > 0]
     return max(pieces, key=lambda piece: piece.area, default=shapely.Polygon())
 
@@ -139,7 +140,13 @@ def _outline(rng: Generator, across: float) -> shapely.Polygon:
 
 
 def generate_shape(seed: int, index: int, sizes: tuple[float, float] = SIZES) -> PushObject:
-    """A prism that depends only on these arguments. Its origin is its centroid, and y is along its long axis."""
+    """Generate one random prism, with its origin at its centroid and y along its long axis.
+
+    Args:
+        seed: The seed of a series of shapes.
+        index: The shape's place in that series. The same arguments always give the same shape.
+        sizes: The least and the greatest diameter [m].
+    """
     rng = np.random.default_rng([seed, index])
     corners = _outline(rng, rng.uniform(*sizes)).exterior.coords[:-1]
     outline = to_object_frame(corners, principal_frame(corners))
@@ -150,19 +157,28 @@ def generate_shape(seed: int, index: int, sizes: tuple[float, float] = SIZES) ->
 
 
 def generate_shapes(count: int, seed: int, sizes: tuple[float, float] = SIZES) -> list[PushObject]:
+    """Generate the first shapes of a series.
+
+    Args:
+        count: The number of shapes.
+        seed: The seed of the series.
+        sizes: The least and the greatest diameter [m].
+    """
     return [generate_shape(seed, index, sizes) for index in range(count)]
 
 
 ANY = "any"
-"""What stands for generated shapes, where an object is named."""
+"""The name that stands for generated shapes, wherever an object can be named."""
 MOST_SHAPES = 2048
-"""More tables than this share the shapes."""
+"""The most objects that one run trains on. If there are more environments, they share the objects."""
 
 
 class GeneratedShapes(NamedTuple):
+    """A series of random shapes, as a source of objects."""
+
     seed: int
     sizes: tuple[float, float] = SIZES
-    """The least and the greatest width across [m]."""
+    """The least and the greatest diameter [m]."""
 
 
 type ObjectSource = Path | Sequence[Path] | GeneratedShapes
@@ -180,8 +196,8 @@ def find_objects(names: str | Path | Sequence[str | Path]) -> list[Path]:
     return list({folder.resolve(): folder for folder in map(find_object, listed)}.values())
 
 
-def load_objects(source: ObjectSource, tables: int) -> list[PushObject]:
-    """The objects to deal out to this many tables."""
+def load_objects(source: ObjectSource, num_envs: int) -> list[PushObject]:
+    """Load or generate the objects for `num_envs` environments, which take them in turn."""
     if isinstance(source, GeneratedShapes):
-        return generate_shapes(min(tables, MOST_SHAPES), source.seed, source.sizes)
+        return generate_shapes(min(num_envs, MOST_SHAPES), source.seed, source.sizes)
     return [load_object(folder) for folder in ([source] if isinstance(source, Path) else source)]

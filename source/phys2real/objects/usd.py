@@ -16,9 +16,12 @@ from phys2real.objects.model import PushObject, rounded
 
 FORMAT_VERSION = 1
 PHYSX_CELL_SIZE = 0.05
-"""The widest collider for PhysX [m]. It puts friction at two anchors on each, so large ones turn the wrong way."""
+"""The widest collider for PhysX [m].
+
+PhysX applies friction at only two anchors on each collider, so a large one turns the wrong way under a push.
+"""
 PADDING_SIZE = 0.001
-"""The side of a cube that only makes up the count of an object's colliders [m]."""
+"""The side of the cubes that pad an object's colliders to a given number [m]."""
 _OBJECT_COLOUR = (0.85, 0.45, 0.15)
 
 
@@ -36,7 +39,13 @@ def new_asset(path: Path, root_name: str) -> Iterator[Usd.Prim]:
 
 
 def define[Schema](kind: type[Schema], parent: Usd.Prim, name: str) -> Schema:
-    """Add a child prim of this schema under `parent`."""
+    """Add a child prim, and return it.
+
+    Args:
+        kind: The child's schema, such as `UsdGeom.Cube`.
+        parent: The prim to add it under.
+        name: The child's name.
+    """
     return kind.Define(parent.GetStage(), parent.GetPath().AppendChild(name))  # type: ignore[attr-defined]
 
 
@@ -45,13 +54,26 @@ def quaternion(rotation: Rotation) -> Gf.Quatf:
 
 
 def place(prim: UsdGeom.Xformable, position: ArrayLike, rotation: Rotation | None = None) -> None:
-    """Set the prim's position [m] and rotation in its parent's frame."""
+    """Set a prim's pose in its parent's frame.
+
+    Args:
+        prim: The prim.
+        position: (3,) [m].
+        rotation: Its orientation. None is the identity.
+    """
     prim.AddTranslateOp().Set(Gf.Vec3d(*rounded(position, 8)))
     prim.AddOrientOp().Set(quaternion(Rotation.identity() if rotation is None else rotation))
 
 
 def make_rigid(prim: Usd.Prim, mass: float, com: ArrayLike, inertia: ArrayLike) -> None:
-    """Make the prim a rigid body. `inertia` is the tensor (3, 3) about `com`, in the prim's axes [kg m²]."""
+    """Make a prim a rigid body.
+
+    Args:
+        prim: The prim.
+        mass: Its mass [kg].
+        com: (3,): its centre of mass, in its own frame [m].
+        inertia: (3, 3): its inertia tensor about `com`, in its own axes [kg m²].
+    """
     moments, axes = np.linalg.eigh(np.asarray(inertia))
     axes[:, 2] = np.cross(axes[:, 0], axes[:, 1])  # a rotation must be right-handed
     UsdPhysics.RigidBodyAPI.Apply(prim)
@@ -81,7 +103,15 @@ def make_collider(shape: UsdGeom.Gprim, material: UsdShade.Material) -> None:
 
 
 def add_box(parent: Usd.Prim, name: str, centre: ArrayLike, size: ArrayLike, colour: Vector3) -> UsdGeom.Cube:
-    """Add a box with sides of `size` [m] along its parent's axes."""
+    """Add a box whose sides are along its parent's axes.
+
+    Args:
+        parent: The prim to add it under.
+        name: The box's name.
+        centre: (3,): its centre in the parent's frame [m].
+        size: (3,): the lengths of its sides [m].
+        colour: RGB, from 0 to 1.
+    """
     box = define(UsdGeom.Cube, parent, name)
     box.CreateSizeAttr(1.0)
     box.CreateDisplayColorAttr([colour])
@@ -116,7 +146,14 @@ def _make_object(root: Usd.Prim, obj: PushObject) -> UsdShade.Material:
 def write_object_usd(
     path: Path, obj: PushObject, pieces: Sequence[trimesh.Trimesh], cells: Sequence[trimesh.Trimesh]
 ) -> None:
-    """Write a rigid body whose `colliders` variant is `pieces` (few, for Newton) or `cells` (small, for PhysX)."""
+    """Write an object's asset: a rigid body with two variants of `colliders`.
+
+    Args:
+        path: The file to write.
+        obj: The object, which gives the mass properties.
+        pieces: A few convex meshes, for Newton and MuJoCo.
+        cells: Convex meshes of at most `PHYSX_CELL_SIZE`, for PhysX.
+    """
     with new_asset(path, "Object") as root:
         material = _make_object(root, obj)
         variants = root.GetVariantSets().AddVariantSet("colliders")
@@ -129,9 +166,13 @@ def write_object_usd(
 
 
 def write_padded_usd(path: Path, obj: PushObject, pieces: Sequence[trimesh.Trimesh], count: int) -> None:
-    """Write a rigid body with `count` colliders, all of them meshes, so that it has the same form as other objects.
+    """Write an asset with a fixed number of mesh colliders, so that different objects can be batched in one scene.
 
-    They are the convex `pieces`, and then small cubes in the middle of the largest piece, where nothing reaches them.
+    Args:
+        path: The file to write.
+        obj: The object, which gives the mass properties.
+        pieces: Its convex colliders.
+        count: The number of colliders. The rest are small cubes inside the largest piece, where nothing reaches them.
     """
     largest = max(pieces, key=lambda piece: piece.volume)
     cube = trimesh.creation.box((PADDING_SIZE,) * 3).apply_translation(largest.center_mass)

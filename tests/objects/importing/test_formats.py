@@ -15,8 +15,7 @@ from pxr import Usd, UsdGeom, UsdUtils
 
 from phys2real.core.errors import InputError
 from phys2real.objects.importing import pipeline as reading
-from phys2real.objects.importing.formats import choose_scale
-from phys2real.objects.importing.pipeline import read_mesh
+from phys2real.objects.importing.pipeline import choose_scale, read_mesh
 from phys2real.objects.prism import extrude
 
 # A fan from the first corner would fill the notch.
@@ -38,6 +37,12 @@ def ply_with_polygons():
     header += "element face 8\nproperty list uchar uint vertex_indices\nend_header\n"
     faces = b"".join(struct.pack(f"<B{len(polygon)}I", len(polygon), *polygon) for polygon in POLYGONS)
     return header.encode() + np.array(POINTS, "<f4").tobytes() + faces
+
+
+def ply_with_face_property(declaration, values):
+    header = ply_with_polygons().partition(b"end_header")[0] + f"property {declaration}\nend_header\n".encode()
+    faces = b"".join(struct.pack(f"<B{len(polygon)}I", len(polygon), *polygon) + values for polygon in POLYGONS)
+    return header + np.array(POINTS, "<f4").tobytes() + faces
 
 
 def as_3mf(unit, per_metre):
@@ -108,6 +113,10 @@ FILES = {
     "tëxt.Ply": b"\xef\xbb\xbf" + BLOCK.export(file_type="ply", encoding="ascii"),
     "last line from windows.ply": ply_with_polygons().replace(b"end_header\n", b"end_header\r\n"),
     "windows.ply": BLOCK.export(file_type="ply", encoding="ascii").replace(b"\n", b"\r\n"),
+    "face colours.ply": ply_with_face_property("uchar red", b"\xff"),
+    "textured.ply": ply_with_face_property("list uchar float texcoord", struct.pack("<B6f", 6, *[0.5] * 6)),
+    "vertex_index.ply": ply_with_polygons().replace(b"vertex_indices", b"vertex_index"),
+    "edges.ply": ply_with_polygons().replace(b"end_header", b"element edge 0\nproperty int vertex1\nend_header"),
     "inches.3mf": as_3mf('unit="inch"', 1 / 0.0254),
     "default unit.3MF": as_3mf("", 1000),
     "part.STEP": as_step(),

@@ -50,6 +50,14 @@ class ExternalForceModel(PushModel):
     unknowns = UNKNOWNS + 4
 
     def predict(self, pushes: Pushes, vectors: Array, stances: Array, start_errors: Array) -> Array:
+        """Predict each push as `PushModel.predict` does, and add the rotation that the pull causes.
+
+        Args:
+            pushes: The n pushes.
+            vectors: (k, unknowns): the state vectors, which end with the pull and its torque.
+            stances: (k, FEET, 2): the stance that each one's feet are relative to [m].
+            start_errors: (k, 3): the object's true pose at the start, relative to its tracked pose [m].
+        """
         seen = super().predict(pushes, vectors, stances, start_errors).reshape(len(pushes), -1, 2, 3)
         mechanics = self.parameters(vectors, stances).mechanics
         size = self.obj.gyration_radius

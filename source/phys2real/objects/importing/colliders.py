@@ -1,9 +1,7 @@
-"""Convex colliders for a resting mesh.
+"""Convex decomposition of a resting mesh into colliders, and the other geometry that `import` derives from the solid.
 
-A vertical rod feels only how an object is concave from above. So the outline is cut into nearly convex pieces, and
-each collider is the hull of the mesh over one piece.
-
-The part of a resting mesh that the rod meets, and where the centre of mass may be.
+A vertical pusher feels only how an object is concave from above. So the outline is cut into nearly convex pieces, and
+each collider is the convex hull of the mesh over one piece. The table is at z = 0, and lengths are in metres.
 """
 
 import itertools
@@ -23,7 +21,13 @@ from phys2real.objects.usd import PHYSX_CELL_SIZE
 
 
 def clip(triangles: Array, normal: Array | tuple[float, ...], origin: Array | tuple[float, ...]) -> Array:
-    """The parts of `triangles` (n, 3, 3) on the side of a plane that its normal points to."""
+    """Cut triangles with a plane, and return the parts (m, 3, 3) on one side of it.
+
+    Args:
+        triangles: (n, 3, 3).
+        normal: The plane's normal, which points to the side that is kept.
+        origin: A point on the plane.
+    """
     vertices, faces, _ = trimesh.intersections.slice_faces_plane(
         triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3), np.array(normal), np.array(origin)
     )
@@ -37,7 +41,13 @@ def beside_the_rod(triangles: Array) -> Array:
 
 
 def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: float) -> shapely.Polygon:
-    """The `plausible_coms` of the solid's volume."""
+    """The region from which training draws a solid's centre of mass. See `plausible_coms`.
+
+    Args:
+        solid: The closed mesh, in the object's frame.
+        support: Its convex support polygon.
+        deviations: The region's size, in standard deviations of the solid's volume.
+    """
     covariance = volume_covariance(solid.moment_inertia / solid.mass)
     return plausible_coms(Moments(solid.center_mass[:2], covariance[:2, :2]), support, deviations)
 
@@ -52,9 +62,15 @@ MAX_VERTICES = 48
 def make_colliders(
     obj: PushObject, triangles: Array, contact_height: float = CONTACT_HEIGHT
 ) -> tuple[list[trimesh.Trimesh], list[trimesh.Trimesh]]:
-    """Few hulls for Newton and small ones for PhysX, of `triangles` (n, 3, 3) in the object's frame.
+    """Decompose an object into convex colliders.
 
-    What is below `contact_height` [m] is made flat.
+    Args:
+        obj: The object, which gives the outline and the support.
+        triangles: (n, 3, 3): its surface, in the object's frame.
+        contact_height: What is below this height is made flat, so that a scan does not rock on its noise [m].
+
+    Returns:
+        A few hulls for Newton and MuJoCo, and small ones for PhysX.
     """
     outline = shapely.Polygon(obj.outline)
     support = shapely.Polygon(obj.support)

@@ -1,13 +1,9 @@
-"""Reading the triangles of a mesh file, in its own coordinates. Materials and textures play no part.
+"""Readers for OBJ, PLY, STL, glTF, STEP and USD files. Each returns the triangles in the file's own coordinates.
 
-A reader raises `ValueError` with a clause that says what is wrong with the file, if exporting it again would mend that.
+A reader also reports the unit and the up axis, if the file states them: glTF is in metres with y up, USD and STEP have
+fields for them, and the others may have a header comment such as `# Units: mm`. Materials and textures are ignored.
 
-The vertices and polygons of a PLY file. Open3D's reader can crash on a damaged one, and trimesh's needs every
-face to have as many corners.
-
-Whatever is wrong with a file raises `ValueError`, `IndexError` or `KeyError`.
-
-Deciding what a mesh's numbers mean.
+If exporting the file again would help, a reader raises `ValueError` with a clause that says what is wrong with it.
 """
 
 import codecs
@@ -16,7 +12,6 @@ import json
 import re
 import struct
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -29,159 +24,10 @@ from pxr import Tf, Usd, UsdGeom
 
 from phys2real.core.errors import InputError
 from phys2real.core.processes import STDERR, STDOUT, dropped
-from phys2real.core.text import in_centimetres
-from phys2real.objects.model import POSSIBLE_LENGTH, Axis, Unit
-
-_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
-_TYPES |= {"float": "f4", "double": "f8"}
-_TYPES |= {np.dtype(code).name: code for code in _TYPES.values()}
-_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
-
-
-class _Property(NamedTuple):
-    name: str
-    kind: np.dtype
-    count_kind: np.dtype | None
-    """The type of its length, if it is a list."""
-
-
-@dataclass
-class _Element:
-    name: str
-    rows: int
-    properties: list[_Property] = field(default_factory=list)
-
-
-class _Column(NamedTuple):
-    values: NDArray
-    """Those of all the rows, one after another."""
-    counts: NDArray[np.int64]
-    """How many each row has."""
-
-
-def _read_header(header: str) -> tuple[list[_Element], bool]:
-    """The elements, and whether the body is text. All numbers of a text are taken for doubles."""
-    lines = [line.split() for line in header.lower().splitlines()]
-    (encoding,) = (words[1] for words in lines if words[:1] == ["format"])
-
-    def kind(name: str) -> np.dtype:
-        return np.dtype(float if encoding == "ascii" else _BYTE_ORDERS[encoding] + _TYPES[name])
-
-    elements: list[_Element] = []
-    for words in lines:
-        match words:
-            case ["element", name, rows]:
-                elements.append(_Element(name, int(rows)))
-            case ["property", "list", count_type, value_type, name]:
-                elements[-1].properties.append(_Property(name, kind(value_type), kind(count_type)))
-            case ["property", value_type, name]:
-                elements[-1].properties.append(_Property(name, kind(value_type), None))
-    return elements, encoding == "ascii"
-
-
-def _read_row(body: bytes, offset: int, element: _Element) -> tuple[list[NDArray], int]:
-    """The values of each property, and the offset of the next row."""
-    row = []
-    for each in element.properties:
-        count = 1
-        if each.count_kind is not None:
-            (stated,) = np.frombuffer(body, each.count_kind, 1, offset)
-            if not 0 <= stated <= len(body):
-                raise ValueError
-            count = int(stated)
-            offset += each.count_kind.itemsize
-        row.append(np.frombuffer(body, each.kind, count, offset))
-        offset += count * each.kind.itemsize
-    return row, offset
-
-
-def _read_like_rows(body: bytes, offset: int, element: _Element) -> tuple[list[_Column], int] | None:
-    """All the rows at once, if their lists are as long as those of the first."""
-    first_row, end_of_first = _read_row(body, offset, element)
-    end = offset + element.rows * (end_of_first - offset)
-    if end > len(body):
-        return None
-    fields: list[tuple] = []
-    for each, values in zip(element.properties, first_row, strict=True):
-        if each.count_kind is not None:
-            fields.append((f"{each.name} count", each.count_kind))
-        fields.append((each.name, each.kind, values.shape))
-    table = np.frombuffer(body, np.dtype(fields), element.rows, offset)
-    columns = []
-    for each, values in zip(element.properties, first_row, strict=True):
-        if each.count_kind is not None and (table[f"{each.name} count"] != len(values)).any():
-            return None
-        columns.append(_Column(table[each.name].ravel(), np.full(element.rows, len(values))))
-    return columns, end
-
-
-def _read_each_row(body: bytes, offset: int, element: _Element) -> tuple[list[_Column], int]:
-    rows = []
-    for _ in range(element.rows):
-        row, offset = _read_row(body, offset, element)
-        rows.append(row)
-    by_property = zip(*rows, strict=True)
-    return [_Column(np.concatenate(lists), np.array(list(map(len, lists)))) for lists in by_property], offset
-
-
-def read_polygons(content: bytes) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]:
-    """The vertices (n, 3), how many corners each polygon has, and those corners, one polygon after another."""
-    header, body = re.split(rb"(?i)[\r\n]end_header[ \t]*(?:\r\n|\r|\n)", content, maxsplit=1)
-    elements, is_text = _read_header(header.decode(errors="replace"))
-    if is_text:
-        body = np.fromstring(body.replace(b",", b"."), sep=" ").tobytes()
-
-    found: dict[tuple[str, str], _Column] = {}
-    offset = 0
-    for element in elements:
-        if element.rows > 0 and element.properties:
-            columns, offset = _read_like_rows(body, offset, element) or _read_each_row(body, offset, element)
-            for each, column in zip(element.properties, columns, strict=True):
-                found[element.name, each.name] = column
-    if not found:
-        return np.empty((0, 3)), np.empty(0, int), np.empty(0, int)
-    vertices = np.column_stack([found["vertex", axis].values for axis in "xyz"]).astype(float)
-    no_faces = _Column(np.empty(0, int), np.empty(0, int))
-    faces = found.get(("face", "vertex_indices"), found.get(("face", "vertex_index"), no_faces))
-    return vertices, faces.counts, faces.values.astype(np.int64)
-
+from phys2real.objects.importing.ply import read_polygons
+from phys2real.objects.model import Axis
 
 METRES_PER: dict[str, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
-PLAUSIBLE_LENGTH = (0.02, 1.0)
-"""A file that names no unit is taken to be in metres if its longest side is then in this range [m]."""
-
-
-def _name(metres: float) -> str:
-    """The name of the unit that is this many metres long."""
-    units = METRES_PER | {"µm": 1e-6, "ft": 0.3048}
-    return next((name for name, size in units.items() if np.isclose(size, metres)), f"{metres:g} m")
-
-
-def choose_scale(extents: NDArray[np.float64], stated: float | None, asked: Unit | None) -> tuple[float, str]:
-    """The metres per unit of a mesh with these `extents` (3,), and words that say where that came from.
-
-    The unit that the user `asked` for takes the place of the metres per unit that the file `stated`. Either applies
-    to the numbers as they stand in the file.
-    """
-    shortest, longest = POSSIBLE_LENGTH
-    if asked is not None:
-        scale = METRES_PER[asked]
-        origin = f"--units {asked}"
-        if stated is not None and _name(stated) != asked:
-            origin += f", in place of the file's own unit, {_name(stated)}"
-    elif stated is not None:
-        scale = stated
-        origin = f"the file's own unit, {_name(stated)}"
-    else:
-        scale = 1.0
-        origin = "metres, as the file names no unit"
-        shortest, longest = PLAUSIBLE_LENGTH
-    if shortest <= scale * extents.max() <= longest:
-        return scale, origin
-    sizes = "; ".join(f"{name}: {in_centimetres(extents * size)}" for name, size in METRES_PER.items())
-    raise InputError(f"The mesh has an unlikely size when read with {origin}. Choose --units by its size: {sizes}.")
-
-
 type Triangles = tuple[NDArray[np.floating], NDArray[np.integer]]
 """Vertices (n, 3) and faces (m, 3)."""
 
@@ -284,7 +130,11 @@ def _triangulate(vertices: NDArray[np.float64], counts: NDArray[np.int64], indic
 
 
 def read_obj(path: Path) -> Contents:
-    """Read an OBJ file without a library: Open3D drops polygons, and trimesh fills in the notches of concave ones."""
+    """Read an OBJ file.
+
+    It is parsed here, because Open3D drops polygons, trimesh fills in the notches of concave ones, and meshio misreads
+    negative indices.
+    """
     content = re.sub(rb"\\\r?\n", b" ", _content(path))
     coordinates: list[float] = []
     counts = []

@@ -1,8 +1,11 @@
-"""The steps from a mesh to an object, in order.
+"""The `import` pipeline, from a mesh file to an object folder. `import_mesh` runs its steps in order.
 
-Opening a mesh file: what it holds, what it says of its unit and its up axis, and whether it can be used.
-
-Warnings about shapes that will not push well.
+1. Read the file, and choose its unit. `--units` comes first, then the file's own unit, and then metres.
+2. Repair the surface into one closed solid, whose volume gives the centroid and the inertia at uniform density.
+3. Choose a resting pose, and project the solid onto the table. The outline is the projection of what lies beside the
+   default rod, 3 to 123 mm above the table. The footprint is that of the whole solid. Both have their holes filled.
+4. Decompose the solid into convex colliders.
+5. Write the folder, and collect warnings about the size, the density and whether the object can be pushed.
 """
 
 from collections.abc import Callable, Iterator
@@ -22,70 +25,14 @@ from phys2real.objects import resting
 from phys2real.objects.folder import write_object_folder
 from phys2real.objects.importing import formats, repair
 from phys2real.objects.importing.colliders import beside_the_rod, com_region, make_colliders
-from phys2real.objects.importing.formats import MAX_FACES, METRES_PER, PLAUSIBLE_LENGTH, choose_scale, require_triangles
+from phys2real.objects.importing.formats import MAX_FACES, METRES_PER, require_triangles
 from phys2real.objects.importing.repair import chosen_body, joining_warning, separate_bodies
 from phys2real.objects.importing.threemf import read_3mf
 from phys2real.objects.meshes import coloured_copy
-from phys2real.objects.model import COLOURED_FILE, Axis, PushObject, Source, Unit, rounded
+from phys2real.objects.model import COLOURED_FILE, POSSIBLE_LENGTH, Axis, PushObject, Source, Unit, rounded
 from phys2real.objects.outline import MAX_OUTLINE_CORNERS, corners_of, footprint_of, join, shadow, width_across
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.stability import Hazard, find_hazard
-
-MAX_LENGTH = 0.40
-"""The longest object that the rod can get around in a workspace 50 cm deep [m]."""
-MIN_DENSITY = 10.0
-MAX_DENSITY = 23_000.0
-"""Plausible densities run from light foam to the heaviest metal [kg/m³]."""
-_OTHER_UNITS = " It would be "
-
-
-def size_cautions(obj: PushObject, size: Array, volume: float, scale: float) -> list[str]:
-    """Warnings that the mesh may have been read in the wrong unit. The last names the units that would fit.
-
-    Args:
-        obj: The object as it was read.
-        size: The sides (3,) of its bounding box [m].
-        volume: Its volume [m³].
-        scale: The metres per unit of the file that it was read with.
-    """
-    cautions = []
-    length = width_across(obj.footprint)
-    if length > MAX_LENGTH:
-        cautions.append(
-            f"It is too large for the workspace: {100 * length:.0f} cm across, and the rod can get around about "
-            f"{100 * MAX_LENGTH:g} cm. Check --units."
-        )
-    density = obj.mass / volume
-    if not MIN_DENSITY < density < MAX_DENSITY:
-        cautions.append(f"Its density would be {density:,.0f} kg/m³. Check --units, and that --mass is in kilograms.")
-    factors = {unit: metres / scale for unit, metres in METRES_PER.items()}
-    fitting = [
-        f"{in_centimetres(factor * size)} with --units {unit}"
-        for unit, factor in factors.items()
-        if PLAUSIBLE_LENGTH[0] <= factor * length <= MAX_LENGTH and MIN_DENSITY < density / factor**3 < MAX_DENSITY
-    ]
-    if cautions and fitting:
-        cautions[-1] += f"{_OTHER_UNITS}{', or '.join(fitting)}."
-    return cautions
-
-
-def for_a_scan(warning: str) -> str:
-    """An importer's warning as it applies to a scan, which has a scale and no --units."""
-    return warning.partition(_OTHER_UNITS)[0].replace("--units", "the scale") if "--units" in warning else warning
-
-
-def pushing_cautions(obj: PushObject, hazard: Hazard | None, is_size_in_doubt: bool) -> Iterator[str]:
-    """A warning for each other thing that will hinder pushing the object, starting with its hazard."""
-    if hazard:
-        condition = "If its size is right: " if is_size_in_doubt else ""
-        yield f"{condition}{hazard} As it is, `eval`, `demo` and `deploy` refuse it with the standard rod."
-    outline = shapely.Polygon(obj.outline)
-    if shapely.Polygon(obj.support).area > 3 * outline.convex_hull.area:
-        yield "It stands on a sheet much wider than itself. If that is the table, crop it out of the mesh."
-    away = outline.convex_hull.distance(shapely.Point(0, 0))
-    if away > 0.05:
-        yield f"Its origin is {100 * away:.0f} cm outside it, and goals are set for the origin. Leave --keep-frame out."
-
 
 MAX_BYTES = 500 * 10**6
 READERS = {
@@ -138,6 +85,106 @@ def read_mesh(path: Path) -> MeshFile:
     return MeshFile(trimesh.Trimesh(vertices, faces, process=False), metres_per_unit, up, parts, warnings)
 
 
+MAX_LENGTH = 0.40
+"""The longest object that the rod can get around in a workspace 50 cm deep [m]."""
+MIN_DENSITY = 10.0
+MAX_DENSITY = 23_000.0
+"""Plausible densities run from light foam to the heaviest metal [kg/m³]."""
+PLAUSIBLE_LENGTH = (0.02, 1.0)
+"""A file that names no unit is taken to be in metres if its longest side is then in this range [m]."""
+_OTHER_UNITS = " It would be "
+
+
+def _unit_name(metres: float) -> str:
+    """The name of the unit that is this many metres long."""
+    units = METRES_PER | {"µm": 1e-6, "ft": 0.3048}
+    return next((name for name, size in units.items() if np.isclose(size, metres)), f"{metres:g} m")
+
+
+def choose_scale(extents: Array, stated: float | None, asked: Unit | None) -> tuple[float, str]:
+    """Decide what a mesh's numbers mean, and refuse a unit that gives it an implausible size.
+
+    Args:
+        extents: (3,): the sides of its bounding box, in the file's own numbers.
+        stated: The metres per unit that the file states, if any.
+        asked: The value of `--units`, if any. It replaces `stated`.
+
+    Returns:
+        The metres per unit, and words that say where that came from.
+    """
+    shortest, longest = POSSIBLE_LENGTH
+    if asked is not None:
+        scale = METRES_PER[asked]
+        origin = f"--units {asked}"
+        if stated is not None and _unit_name(stated) != asked:
+            origin += f", in place of the file's own unit, {_unit_name(stated)}"
+    elif stated is not None:
+        scale = stated
+        origin = f"the file's own unit, {_unit_name(stated)}"
+    else:
+        scale = 1.0
+        origin = "metres, as the file names no unit"
+        shortest, longest = PLAUSIBLE_LENGTH
+    if shortest <= scale * extents.max() <= longest:
+        return scale, origin
+    sizes = "; ".join(f"{name}: {in_centimetres(extents * size)}" for name, size in METRES_PER.items())
+    raise InputError(f"The mesh has an unlikely size when read with {origin}. Choose --units by its size: {sizes}.")
+
+
+def size_cautions(obj: PushObject, size: Array, volume: float, scale: float) -> list[str]:
+    """Warnings that the mesh may have been read in the wrong unit. The last names the units that would fit.
+
+    Args:
+        obj: The object as it was read.
+        size: The sides (3,) of its bounding box [m].
+        volume: Its volume [m³].
+        scale: The metres per unit of the file that it was read with.
+    """
+    cautions = []
+    length = width_across(obj.footprint)
+    if length > MAX_LENGTH:
+        cautions.append(
+            f"It is too large for the workspace: {100 * length:.0f} cm across, and the rod can get around about "
+            f"{100 * MAX_LENGTH:g} cm. Check --units."
+        )
+    density = obj.mass / volume
+    if not MIN_DENSITY < density < MAX_DENSITY:
+        cautions.append(f"Its density would be {density:,.0f} kg/m³. Check --units, and that --mass is in kilograms.")
+    factors = {unit: metres / scale for unit, metres in METRES_PER.items()}
+    fitting = [
+        f"{in_centimetres(factor * size)} with --units {unit}"
+        for unit, factor in factors.items()
+        if PLAUSIBLE_LENGTH[0] <= factor * length <= MAX_LENGTH and MIN_DENSITY < density / factor**3 < MAX_DENSITY
+    ]
+    if cautions and fitting:
+        cautions[-1] += f"{_OTHER_UNITS}{', or '.join(fitting)}."
+    return cautions
+
+
+def for_a_scan(warning: str) -> str:
+    """An importer's warning as it applies to a scan, which has a scale and no --units."""
+    return warning.partition(_OTHER_UNITS)[0].replace("--units", "the scale") if "--units" in warning else warning
+
+
+def pushing_cautions(obj: PushObject, hazard: Hazard | None, is_size_in_doubt: bool) -> Iterator[str]:
+    """Yield a warning for each thing, apart from its size, that will hinder pushing an object.
+
+    Args:
+        obj: The object.
+        hazard: The result of the stability check with the default rod.
+        is_size_in_doubt: Whether there are `size_cautions`, which may be the cause of the hazard.
+    """
+    if hazard:
+        condition = "If its size is right: " if is_size_in_doubt else ""
+        yield f"{condition}{hazard} As it is, `eval`, `demo` and `deploy` refuse it with the standard rod."
+    outline = shapely.Polygon(obj.outline)
+    if shapely.Polygon(obj.support).area > 3 * outline.convex_hull.area:
+        yield "It stands on a sheet much wider than itself. If that is the table, crop it out of the mesh."
+    away = outline.convex_hull.distance(shapely.Point(0, 0))
+    if away > 0.05:
+        yield f"Its origin is {100 * away:.0f} cm outside it, and goals are set for the origin. Leave --keep-frame out."
+
+
 STEPS = ("reading", "closing", "outline", "colliders", "writing")
 """The names that `import_mesh` reports its progress by, in order."""
 MIN_THICKNESS = 0.0002
@@ -178,9 +225,22 @@ def import_mesh(
     support_tolerance: float | None = None,
     on_step: Callable[[str], None] = lambda step: None,
 ) -> Imported:
-    """Fill `folder`, which exists, with the object that the mesh at `path` shows.
+    """Make an object folder from a mesh file. The keywords are the options of `phys2real import`.
 
-    The options are those of `phys2real import`. `on_step` is called with each of `STEPS` as it starts.
+    Args:
+        path: The mesh file, in any format of `READERS`.
+        folder: An existing folder to write into.
+        name: The object's name.
+        mass: Its mass [kg].
+        units: The unit of the file's numbers, in place of any that the file states.
+        body: Which of several separate bodies to import, counting from 1. By default, all are joined.
+        up: The file's axis that points up. By default, a stable pose is found.
+        lay_flat: Rest the object in the pose with the lowest centre of mass.
+        upside_down: Turn the chosen pose over.
+        keep_frame: Keep the file's origin and heading, and only set the object level on the table.
+        com_range: The size of the centre-of-mass region for training, in standard deviations of the volume.
+        support_tolerance: How close to the table a point must be to rest on it [m]. By default, 1 to 3 mm.
+        on_step: Called with each of `STEPS` as it starts.
     """
     on_step("reading")
     file = read_mesh(path)

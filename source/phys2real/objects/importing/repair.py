@@ -1,6 +1,11 @@
-"""Making one closed solid of a surface that may be open, flipped, doubled or in several parts.
+"""Mesh repair: making one closed solid of a surface that may be open, flipped, doubled or in several parts.
 
-Telling apart the bodies in one mesh file: an assembly's parts, or the objects on a build plate.
+Seams are welded, small floating parts dropped, holes capped and normals turned outwards. If that does not give one
+closed body, the surface is remeshed from its signed distance field, on a grid of 1 to 2 mm for a hand tool. A sealed
+cavity counts as filled.
+
+A file may hold several bodies, such as an assembly's parts or the objects on a build plate. `separate_bodies` tells
+them apart, so that `import` can warn of them or take only one. Bodies within about 1 mm of each other count as one.
 """
 
 import itertools
@@ -15,7 +20,6 @@ from scipy.spatial import KDTree
 from phys2real.core.errors import InputError
 from phys2real.core.text import in_centimetres
 from phys2real.geometry.raycasting import RayCaster
-from phys2real.objects.importing import repair
 from phys2real.objects.meshes import marching_cubes, outward_mesh
 
 WORKING_FACES = 40_000
@@ -166,7 +170,7 @@ def separate_bodies(mesh: trimesh.Trimesh) -> list[trimesh.Trimesh]:
 
     A crumb counts as part of the body that is nearest to it.
     """
-    face_part = repair.connected_parts(mesh)[mesh.faces[:, 0]]
+    face_part = connected_parts(mesh)[mesh.faces[:, 0]]
     if not face_part.any():
         return [mesh]
     face_group = touching_groups(mesh, face_part)[face_part]
@@ -174,7 +178,7 @@ def separate_bodies(mesh: trimesh.Trimesh) -> list[trimesh.Trimesh]:
     pieces = [_with_faces(mesh, face_group == group) for group in np.unique(face_group)]
     for piece in sorted(pieces, key=lambda piece: -piece.scale):
         around = next((index for index, body in enumerate(bodies) if _encloses(body, piece)), None)
-        if around is None and bodies and piece.area < repair.SPECK_AREA_SHARE * bodies[0].area:
+        if around is None and bodies and piece.area < SPECK_AREA_SHARE * bodies[0].area:
             around = _nearest_body(bodies, piece.vertices[:1])[0]
         if around is None:
             bodies.append(piece)
@@ -209,11 +213,18 @@ def _listed(bodies: list[trimesh.Trimesh]) -> str:
 
 
 def chosen_body(original: trimesh.Trimesh, bodies: list[trimesh.Trimesh], number: int, path: Path) -> trimesh.Trimesh:
-    """One of the `separate_bodies` [m], counting from 1, with all the detail that it has in the `original` mesh [m]."""
+    """Extract the body that `--body` names, with all the detail that it has in the file.
+
+    Args:
+        original: The mesh as it was read, scaled to metres.
+        bodies: Its `separate_bodies`, which may be decimated [m].
+        number: The body's place among those, counting from 1.
+        path: The file, to name in a message.
+    """
     if not 1 <= number <= len(bodies):
         raise InputError(f"{path} has no body {number}. Give --body the number of one of these: {_listed(bodies)}.")
-    body = repair.tidy(_with_faces(original, _nearest_body(bodies, original.triangles_center) == number - 1))
-    repair.drop_specks(body)
+    body = tidy(_with_faces(original, _nearest_body(bodies, original.triangles_center) == number - 1))
+    drop_specks(body)
     return body
 
 
@@ -236,8 +247,8 @@ def joining_warning(bodies: list[trimesh.Trimesh], stated_parts: int) -> str | N
 
 def _closed_shells(mesh: trimesh.Trimesh) -> int:
     """How many closed surfaces of some size a welded mesh has, apart from cavities, which face the other way."""
-    vertex_part = repair.connected_parts(mesh)
+    vertex_part = connected_parts(mesh)
     face_part = vertex_part[mesh.faces[:, 0]]
     volumes = np.bincount(face_part, np.linalg.det(mesh.triangles))
-    volumes[vertex_part[repair.rim_edges(mesh)[:, 0]]] = 0
+    volumes[vertex_part[rim_edges(mesh)[:, 0]]] = 0
     return int(np.sum(volumes * np.sign(volumes.sum()) > 0.01 * np.abs(volumes).sum()))

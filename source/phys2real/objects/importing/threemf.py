@@ -1,10 +1,11 @@
 """Reading a 3MF file as the solid that a printer would make of it.
 
-trimesh's reader is not used, because it takes every mesh for solid, and loses the ids by which slicers say otherwise.
+Modifiers, supports and objects that are switched off are left out, and negative parts are cut away. Beam lattices and
+the boolean, displacement and volumetric extensions are refused. trimesh's reader is not used, because it takes every
+mesh for solid, and loses the ids by which slicers say otherwise.
 
-What slicers say, outside the 3MF standard, about the meshes of a project: which are solid, and which are not.
-
-A slicer saves its modifiers, support blockers and negative parts as ordinary meshes, and marks them in its own way:
+A slicer saves its modifiers, support blockers and negative parts as ordinary meshes, and marks them outside the 3MF
+standard:
 
 - Bambu Studio and OrcaSlicer give the `subtype` of each component in Metadata/model_settings.config.
 - PrusaSlicer 2 and SuperSlicer put all parts in one mesh, and list ranges of its triangles in
@@ -122,9 +123,13 @@ class SlicerSettings:
             self._components[object_id].append((part.attrib["id"], role))
 
     def component_role(self, object_id: str, index: int, component_id: str) -> Role | None:
-        """The role of an object's component, which is the `index`th and refers to `component_id`; None if not given.
+        """The role of one component of an object, or None if the settings give none.
 
-        Components that share a mesh share an id and may differ in role, so the place in the list is tried first.
+        Args:
+            object_id: The object's id.
+            index: The component's place in the object. It is tried first, since components that share a mesh share an
+                id.
+            component_id: The id of the object that the component refers to.
         """
         parts = self._components.get(object_id, [])
         return next((role for part_id, role in parts[index : index + 1] + parts if part_id == component_id), None)
