@@ -17,7 +17,7 @@ from phys2real.core.processes import STDERR, dropped
 from phys2real.geometry.outlines import is_inside_convex
 from phys2real.runs.run import Run
 
-TABLES = {"filter": 12, "fused": 100}
+ENVIRONMENTS = {"filter": 12, "fused": 100}
 """Enough for each method to split its work among threads."""
 FIRST_BELIEFS_AT_ONCE = """
 import os
@@ -27,15 +27,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from phys2real import Belief
-from phys2real.estimation.filter import Filter
-from phys2real.estimation.hypotheses import Model
-from phys2real.objects.outline import flat_object
+from phys2real.estimation.filter import ComFilter
+from phys2real.estimation.push_model import PushModel
+from phys2real.objects.model import flat_object
 
 angles = np.linspace(0, 2 * np.pi, 20_000, endpoint=False)
 rim = (0.1 * np.column_stack([np.cos(angles), np.sin(angles)])).tolist()
 disc = flat_object("disc", rim[::1000], 0.03, 0.3).model_copy(update={"support": rim})
 prior = Belief((0.05, 0.0), (0.05, 0.05))
-expected = Filter(Model(disc, 0.01), prior).posterior().summary()[0]
+expected = ComFilter(PushModel(disc, 0.01), prior).posterior().summary()[0]
 cores = sorted(os.sched_getaffinity(0))
 start = threading.Barrier(4)
 
@@ -48,7 +48,7 @@ def mean_of(posterior, thread):
 
 with ThreadPoolExecutor(start.parties) as pool:
     for _ in range(20):
-        posterior = Filter(Model(disc, 0.01), prior).posterior()
+        posterior = ComFilter(PushModel(disc, 0.01), prior).posterior()
         for mean in pool.map(mean_of, [posterior] * start.parties, range(start.parties)):
             assert np.allclose(mean, expected, rtol=0, atol=1e-9), (mean, expected)
 """
@@ -62,8 +62,8 @@ def test_threads_read_the_first_beliefs_of_one_model_at_once():
 
 
 @pytest.mark.parametrize("method", ["filter", "fused"])
-def test_tables_that_share_the_cores_believe_what_they_would_on_one(simulate, monkeypatch, method):
-    episodes = simulate("vlm", episodes=TABLES[method], steps=8)
+def test_environments_that_share_the_cores_believe_what_they_would_on_one(simulate, monkeypatch, method):
+    episodes = simulate("vlm", episodes=ENVIRONMENTS[method], steps=8)
     poses, rods = (np.array([getattr(each, name) for each in episodes], float) for name in ("true_pose", "rod"))
     prior = Belief((0.0, 0.0), (0.03, 0.03))
 

@@ -5,7 +5,8 @@ import pytest
 import shapely
 
 from phys2real.core.episode import Episode
-from phys2real.estimation.pushes import LEAD_IN, OnlineCutter, Pushes, Trail, cut_into_pushes, proximity_in_chunks
+from phys2real.estimation.pushes import LEAD_IN, OnlineCutter, Pushes, cut_into_pushes, proximity_in_chunks
+from phys2real.sim.sensors import Trail
 
 
 def straight(rows=21, period=0.1, step=0.011):

@@ -16,11 +16,11 @@ from phys2real.control.routing.plan import ComAreas, polygons_to_avoid
 from phys2real.core.belief import Beliefs
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.plugins import describe
-from phys2real.estimation.pushes import Trail
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import dot, length, without_offset
 from phys2real.geometry.workspaces import kept_in_polygon, limited_target
 from phys2real.runs.run import Run
+from phys2real.sim.sensors import Trail
 from phys2real.task.scene import FREE, ROUND, Frame, Scene
 from phys2real.task.surroundings import Layout
 

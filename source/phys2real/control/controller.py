@@ -28,7 +28,6 @@ from phys2real.control.routing.plan import RoutePlan, polygons_to_avoid
 from phys2real.core.belief import CONTRADICTION, Belief, Beliefs, finite_numbers
 from phys2real.core.errors import InputError
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
-from phys2real.estimation.pushes import Trail
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import to_base_frame, without_offset
 from phys2real.objects.model import LARGEST_OBJECT, PushObject, read_polygon
@@ -36,6 +35,7 @@ from phys2real.objects.outline import enclosing, width_across
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
 from phys2real.runs.compatibility import departures, require_pushable_in_task, require_room, unready_for_obstacles
 from phys2real.runs.run import GivenObject, Run
+from phys2real.sim.sensors import Trail
 from phys2real.task.scene import GoalYaw
 from phys2real.task.surroundings import Layout, Obstacle, TablePolygon, read_obstacles, read_table
 from phys2real.task.workspace import PolygonWorkspace, Workspace, checked_polygon

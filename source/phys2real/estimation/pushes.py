@@ -23,6 +23,7 @@ from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.outlines import Proximity, signed_distance
 from phys2real.geometry.poses import dot, length, motion_between, to_object_frame
 from phys2real.objects.model import PushObject
+from phys2real.sim.sensors import Trail
 
 MIN_DEPTH = 0.004
 """A push counts only if its path reaches this far into the outline. Less motion is lost in tracker noise [m]."""
@@ -349,20 +350,6 @@ _OVERSHOOT = 0.6
 """The share of `_TYPICAL_LAG` for which the rod keeps its old direction after a new target."""
 _FOLLOWED_WITHIN = 0.008
 """A target counts as followed if it is within this distance of where `_TYPICAL_LAG` predicts it [m]."""
-
-
-class Trail(NamedTuple):
-    """Poses and rod positions of n environments at k moments since the last control step, oldest first.
-
-    They are in the robot's base frame.
-    """
-
-    age: Array
-    """(k,): how long before the present control step each moment was. It is less than one period [s]."""
-    object_pose: Array
-    """(n, k, 3): as the tracker reported it, and NaN where the object was not seen."""
-    pusher: Array
-    """(n, k, 2): the centre of the rod."""
 
 
 class _Step(NamedTuple):

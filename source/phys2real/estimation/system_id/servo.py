@@ -1,11 +1,8 @@
 """Identifying how the arm follows its targets, from a log's targets and rod positions.
 
-The model is that of `sim.servo`. After a pure delay, a set point ramps to each target in one control period, at no more
-than a top speed. The rod follows the set point as a first-order lag. Delay, lag and top speed are found by a grid
-search under a Cauchy loss.
-
-`sim.servo` steps one period at a time. Here a whole log's response is one linear filter for each lag, and a delay is
-only a shift in time, which makes the 6,000 combinations of the grid affordable.
+The logged targets are replayed through the simulator's own servo model, `sim.servo`. Its delay, lag and top speed are
+found by a grid search under a Cauchy loss. A delay only shifts the path in time, so each combination of lag and top
+speed is simulated once.
 """
 
 from collections.abc import Sequence
@@ -13,17 +10,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import signal
 
 from phys2real.core.episode import Episode, RodPath, monotonic_clock, rows_before_holes
 from phys2real.estimation.system_id.measurement import Estimate
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import dot
+from phys2real.sim.servo import Servo, ServoModel
 
 MISSED = 0.012
 """A target counts as missed if the rod is farther than this from the model's prediction [m]."""
-_TICK = 0.01
-"""The model's time step [s]."""
+_TICK = 0.02
+"""The simulated path is sampled at least this often [s]."""
 _DELAYS = np.arange(0.0, 0.61, 0.01)
 _LAGS = np.array([0.005, 0.02, 0.035, 0.05, 0.07, 0.09, 0.12, 0.15, 0.19, 0.24, 0.3, 0.38, 0.48, 0.6])
 _SPEED_SHARES = np.array([1.0, 0.85, 0.72, 0.6, 0.5, 0.4, 0.3])
@@ -116,35 +113,31 @@ class _Steps:
         self.rod_t = clock[compared]
         self.rod = episode.rod[compared]
 
-    def _set_point(self, period: float, top_speed: float) -> RodPath:
-        """The set point at each tick, with no delay: it goes to each target in one period, if the speed allows."""
-        times = [self.t[0]]
-        points = [self.start]
-        for start, end, target in zip(self.t, [*self.t[1:], self.t[-1] + period], self.targets, strict=True):
-            move = target - points[-1]
-            seconds = min(end - start, period)
-            reached = points[-1] + move * seconds / max(period, np.hypot(*move) / top_speed)
-            times += [start + seconds, end]
-            points += [reached, reached]
-        ticks = np.arange(self.t[0], self.rod_t[-1] + _TICK, _TICK)
-        return RodPath(ticks, RodPath(np.array(times), np.array(points)).at(ticks))
+    def simulated(self, model: ServoModel, period: float) -> list[RodPath]:
+        """The rod's path under each of a batch of servo models, which have no delay."""
+        count = len(model.lag)
+        servo = Servo(model, period, np.tile(self.start, (count, 1)), np.random.default_rng(0))
+        starts = self.t[self.t < self.rod_t[-1]]
+        seconds = np.diff(starts, append=self.rod_t[-1])
+        ticks = np.ceil(seconds / _TICK).astype(int)
+        t = np.full(1 + ticks.sum(), self.t[0])
+        points = np.full((count, len(t), 2), self.start, np.float32)
+        for start, length, end, own, target in zip(
+            starts, seconds, 1 + ticks.cumsum(), ticks, self.targets, strict=False
+        ):
+            times = np.linspace(0.0, length, own + 1)
+            t[end - own : end] = start + times[1:]
+            points[:, end - own : end] = servo.path_to(np.tile(target, (count, 1)), times)[:, 1:]
+        return [RodPath(t, path) for path in points]
 
-    def _modelled(self, set_point: RodPath, lag: float, delays: Array) -> Array:
-        """The rod's predicted position (delays, rows, 2)."""
-        gain = _TICK / (lag + _TICK)
-        start = set_point.points[0]
-        lagged = start + signal.lfilter([gain], [1, gain - 1], set_point.points - start, axis=0)
-        return RodPath(set_point.t, lagged).at(self.rod_t - delays[:, None])
+    def costs(self, path: RodPath) -> Array:
+        """The Cauchy loss (delays,) of a simulated path, shifted by each of `_DELAYS`."""
+        squared_misses = np.square(path.at(self.rod_t - _DELAYS[:, None]) - self.rod).sum(axis=-1)
+        return np.log1p(squared_misses / 0.003**2).sum(axis=1)
 
-    def costs(self, period: float, top_speed: float) -> Array:
-        """The model's Cauchy loss (lags, delays)."""
-        set_point = self._set_point(period, top_speed)
-        squared_misses = (np.square(self._modelled(set_point, lag, _DELAYS) - self.rod).sum(axis=-1) for lag in _LAGS)
-        return np.array([np.log1p(squared / 0.003**2).sum(axis=1) for squared in squared_misses])
-
-    def errors(self, period: float, top_speed: float, lag: float, delay: float) -> _StepErrors:
-        set_point = self._set_point(period, top_speed)
-        before, modelled, after = self._modelled(set_point, lag, delay + np.array([0.02, 0, -0.02]))
+    def errors(self, path: RodPath, period: float, delay: float) -> _StepErrors:
+        """The logged rod's residuals from a simulated path, shifted by `delay` [s]."""
+        before, modelled, after = path.at(self.rod_t - delay - np.array([[0.02], [0], [-0.02]]))
         miss = modelled - self.rod
         velocity = (after - before) / 0.04
         step_of_row = np.searchsorted(self.t + delay + period / 4, self.rod_t).clip(1) - 1
@@ -175,14 +168,15 @@ def measure_servo(episodes: Sequence[Episode], top_speed: float) -> ServoFit | N
 
     is_unlimited = _SPEED_SHARES == 1
     speeds = top_speed * np.where(is_unlimited, 1.5, _SPEED_SHARES)
-    costs_by_speed = np.array([np.sum([log.costs(period, speed) for log in logs], axis=0) for speed in speeds])
+    grid = ServoModel(latency=0.0, lag=np.tile(_LAGS, len(speeds)), max_step=period * speeds.repeat(len(_LAGS)))
+    grid_costs = np.sum([[log.costs(path) for path in log.simulated(grid, period)] for log in logs], axis=0)
+    costs_by_speed = grid_costs.reshape(len(speeds), len(_LAGS), len(_DELAYS))
     # A speed limit is accepted only if it fits far better than no limit.
     best_speed = int(np.argmin(costs_by_speed.min(axis=(1, 2)) * np.where(is_unlimited, 0.7, 1.0)))
     costs = costs_by_speed[best_speed]
     best_lag, best_delay = np.unravel_index(costs.argmin(), costs.shape)
-    by_log = [
-        log.errors(period, speeds[best_speed], float(_LAGS[best_lag]), float(_DELAYS[best_delay])) for log in logs
-    ]
+    best = ServoModel(latency=0.0, lag=_LAGS[[best_lag]], max_step=period * speeds[best_speed])
+    by_log = [log.errors(log.simulated(best, period)[0], period, float(_DELAYS[best_delay])) for log in logs]
     errors = _StepErrors(*np.concatenate(by_log, axis=1))
     step_weights = errors.weight.clip(max=np.percentile(errors.weight, 80)) + 1e-12
     is_missed = errors.farthest > MISSED
