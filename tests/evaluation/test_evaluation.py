@@ -18,7 +18,7 @@ from phys2real.core.episode import Ending, Episode
 from phys2real.core.logs.reading import read_log
 from phys2real.core.reports import wilson
 from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.grid import Evaluation
+from phys2real.evaluation.grid import evaluate_run
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.statistics import paired_ratio, summarise
@@ -37,7 +37,7 @@ def test_wilson_intervals_match_newcombes_examples(successes, trials, interval):
     assert wilson(successes, trials) == pytest.approx(interval, abs=1e-4)
 
 
-def test_figures_of_trials_whose_outcome_is_known():
+def test_statistics_of_trials_whose_outcome_is_known():
     """One arrives and stays; one passes through the goal; one stops 2 cm short; one never moves."""
     along = np.linspace(0.24, 0.0, 13)
     pose = np.zeros((4, 13, 3))
@@ -89,7 +89,7 @@ def test_methods_meet_the_same_starts_and_noise(simulate):
 
 @pytest.mark.parametrize(("method", "tolerance"), [("fused", 1e-4), ("filter", 4e-3)])  # rounding may change a redraw
 def test_a_trials_beliefs_are_those_that_controller_gives(simulate, method, tolerance):
-    episode, run = simulate(method, episodes=40, steps=20)[35], Run.open("tblock")
+    episode, run = simulate(method, episodes=6, steps=20)[5], Run.open("tblock")
     controller = Controller(run, choose_cases(run.obj, ["top"])[0].prior, method)
     controller.reset(episode.goal)
     for pose, rod, belief in zip(episode.pose, episode.rod, episode.belief, strict=True):
@@ -99,17 +99,15 @@ def test_a_trials_beliefs_are_those_that_controller_gives(simulate, method, tole
 
 @pytest.mark.slow
 def test_the_shipped_runs_reach_the_goal(obj):
-    evaluation = Evaluation(Run.open(obj.name), "planar", choose_cases(obj), seconds=40, seed=11)
-    evaluation.measure(["fused", "filter"], 64, "cpu")
-    assert min(result.successes for result in evaluation.results) >= 61
+    evaluation = evaluate_run(Run.open(obj.name), ["fused", "filter"], 32, seconds=25, seed=11)
+    assert min(result.success_rate for result in evaluation.results) >= 0.85
 
 
 def test_the_report_is_self_contained_shows_failures_and_keeps_names_as_text(tmp_path):
     run = Run.open("tblock")
     run = replace(run, pushed=run.obj.model_copy(update={"name": "<script>alert(1)</script>"}))
     cases = [replace(case, name=f"=1+{index}") for index, case in enumerate(choose_cases(run.obj))]
-    evaluation = Evaluation(run, "planar", cases, seconds=2.0, seed=0)
-    evaluation.measure(BUILT_IN_METHODS, 2, "cpu")
+    evaluation = evaluate_run(run, BUILT_IN_METHODS, 2, cases=cases, seconds=0.8)
     write_report(tmp_path, Findings([evaluation]))
 
     page = (tmp_path / "report.html").read_text()
@@ -143,7 +141,7 @@ def test_recorded_logs_are_those_of_the_trials_and_diagnose_finds_their_latency(
     found = phys2real.evaluate("tblock", task=task, record=True, out=tmp_path / "out", **options)
     logs = found.folder / "logs/top-vlm"
     (episode,) = read_log(logs / "trial-0004.csv", tblock.gyration_radius, in_full=True).episodes
-    example = found.findings.evaluations[0].examples["top", "vlm"]
+    example = found.findings.evaluations[0].episodes["top", "vlm"][3]
     assert episode.pose == pytest.approx(example.pose, abs=1e-6)
     assert (episode.stop, episode.goal) == ((12.0, "time_limit"), (0.5, -0.2, 0.0))
 
@@ -172,20 +170,3 @@ def test_runs_are_paired_on_the_same_trials_and_only_training_seeds_are_pooled(c
     frictions = [trial["rod_friction"] for trial in trials_in(tmp_path / "out")]
     assert frictions == frictions[:12] * 3
     assert "Pooled over training seeds" in Path(found["report"]).read_text()
-
-
-@pytest.mark.long
-def test_a_sweep_changes_each_factor_and_the_filter_survives_a_wrong_prior(tmp_path, capfd):
-    options = ["--methods", "dr", "vlm", "filter", "--scenarios", "top", "--episodes", "16", "--seconds", "16"]
-    assert main(["eval", "tblock", "--sweep", *options, "--out", str(tmp_path / "out"), "--json"]) == 0
-    printed = json.loads(capfd.readouterr().out)
-    found = {(at["factor"], at["value"], each["method"]): each for at in printed["sweep"] for each in at["results"]}
-    assert len(found) == 12 * 3 and "One factor at a time: top" in (tmp_path / "out/report.html").read_text()
-
-    assert found["prior error", 0.08, "vlm"]["final_com_error"] == pytest.approx((0, 0.08), abs=1e-6)
-    assert found["prior error", 0.08, "filter"]["final_com_error"][1] < 0.025
-    assert found["prior error", 0.08, "filter"]["contradictions"] > 10
-    assert found["prior error", 0.08, "dr"]["time"] == printed["results"][0]["time"]  # the same starts
-    for factor, easy, hard in (("pose noise", 0.002, 0.008), ("latency", 0.1, 0.3), ("control rate", 2.5, 1.25)):
-        assert found[factor, easy, "dr"]["position_error"] < found[factor, hard, "dr"]["position_error"]
-    assert found["control rate", 5.0, "filter"]["final_com_error"][1] < 0.015

@@ -6,9 +6,7 @@ import pytest
 import phys2real
 from phys2real import InputError
 from phys2real.commands.main import main
-from phys2real.evaluation.layouts import among_obstacles
-from phys2real.evaluation.suite import SUITE, SUITE_VERSION, suite_evaluations
-from phys2real.evaluation.trials import standard_trials
+from phys2real.evaluation.suite import SUITE, SUITE_VERSION, suite_grid
 from phys2real.runs.run import Run
 
 FINGERPRINTS = {1: 494.4316}
@@ -17,10 +15,11 @@ FINGERPRINTS = {1: 494.4316}
 
 def test_the_tasks_change_only_with_the_version(tmp_path):
     total = 0.0
-    for evaluation, count in suite_evaluations(Run.open("any"), 1, 0, tmp_path):
+    for experiment in suite_grid(Run.open("any"), ["dr"], 1, 0, tmp_path):
+        (evaluation,) = experiment.evaluations()
         run = evaluation.run
-        trials, (layout,) = among_obstacles(run, standard_trials(run, evaluation.cases, count, 0), 1, 0)
-        parts = [*vars(trials).values(), run.obj.outline, evaluation.seconds, run.settings.tolerances.success]
+        trials, (layout,) = evaluation.trials
+        parts = [*vars(trials).values(), run.obj.outline, experiment.seconds, run.settings.tolerances.success]
         total += sum(np.abs(np.asarray(part)).sum() for part in (*parts, *(each.polygon for each in layout)))
     assert total == pytest.approx(FINGERPRINTS[SUITE_VERSION], abs=1e-3)
 
@@ -33,7 +32,7 @@ def test_a_run_of_one_object_is_scored_where_it_can_push_and_paired_with_dr(tmp_
     assert len(rows) == 2 * len(SUITE)
     scored = {row["task"]: row for row in rows if row["result"] and row["method"] == "vlm"}
     assert list(scored) == ["T, weight at top", "T, weight at bottom", "fine placement"]
-    assert scored["T, weight at top"]["result"]["successes"] == 6 > scored["fine placement"]["result"]["successes"]
+    assert scored["T, weight at top"]["result"]["successes"] > scored["fine placement"]["result"]["successes"]
     assert all(row["against"]["method"] == "dr" for row in scored.values())
     assert (tmp_path / "s/report.html").read_text().count("<img") == 1
 

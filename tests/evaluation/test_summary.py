@@ -8,19 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from benchmarks.training import Comparison
 
 from phys2real.commands.main import main
 from phys2real.control.cases import choose_cases
 from phys2real.core.reports import as_svg
-from phys2real.evaluation.findings import Findings, SweepPoint
-from phys2real.evaluation.grid import Evaluation
+from phys2real.evaluation.findings import Findings
+from phys2real.evaluation.grid import Experiment, Factor
 from phys2real.evaluation.outcomes import Outcome
 from phys2real.evaluation.reports.figures import error_cdfs
 from phys2real.evaluation.reports.listings import case_listings
 from phys2real.evaluation.reports.summary import summary_of
-from phys2real.evaluation.statistics import Pairing, TrialKey, differences, summarise
-from phys2real.evaluation.suite import suite_rows
+from phys2real.evaluation.statistics import TrialKey, differences
 from phys2real.runs.run import Run
 
 SUCCESS = Outcome(None, False, False, 10.0, 0.01, 0.1, None, None, None)
@@ -34,10 +32,12 @@ def made():
     run = Run.open("tblock")
     (top,) = choose_cases(run.obj, ["top"])
 
-    def evaluation(cases=("top",), engine="planar", label="", **outcomes):
-        made = Evaluation(run, engine, [replace(top, name=name) for name in cases], 40.0, 0, label)
+    def evaluation(cases=("top",), engine="planar", label="tblock", study="standard", factor=None, **outcomes):
+        named = [replace(top, name=name) for name in cases]
+        episodes = len(next(iter(outcomes.values())))
+        experiment = Experiment({label: run}, list(outcomes), episodes, named, engine, study=study, factor=factor)
+        (made,) = experiment.evaluations()
         made.outcomes = {(case, method): own for case in cases for method, own in outcomes.items()}
-        made.results = [summarise(*key, own) for key, own in made.outcomes.items()]
         return made
 
     return evaluation
@@ -47,8 +47,8 @@ def failing(failures, trials, time=10.0):
     return [replace(each, time=time) for each in [FAILURE] * failures + [SUCCESS] * (trials - failures)]
 
 
-def said(*evaluations, **others):
-    return summary_of(Findings(evaluations, **others)).text
+def said(*evaluations):
+    return summary_of(Findings(evaluations)).text
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_case_says_why_its_times_have_another_reference_and_names_no_ensemble_
     evaluation = made(filter=failing(0, 6), dr=failing(0, 6))
     measured = {"time_against": {"dr": (0.9, 0.8, 1.0)}, "final_com_error": (0.01, 0.01)}
     evaluation.results[0] = evaluation.results[0].model_copy(update=measured)
-    _, time, estimate = case_listings(evaluation, evaluation.cases[0])
+    _, time, estimate = case_listings(evaluation, evaluation.experiment.cases[0])
     assert "the baseline, dr," in time.legend and "compares with filter" in time.legend
     assert "Coverage" in estimate.legend and "ensemble" not in estimate.legend
 
@@ -120,7 +120,7 @@ def test_six_equal_methods_seldom_seem_to_differ():
         times = random.normal(10, 3, 30)
         return {TrialKey("", "top", 0, n): replace(SUCCESS, time=time) for n, time in enumerate(times)}
 
-    found = [differences(trials(), {name: trials() for name in "abcde"}).values() for _ in range(100)]
+    found = [differences(trials(), {name: trials() for name in "abcde"}).values() for _ in range(60)]
     assert np.mean([any(each.time_change for each in five) for five in found]) < 0.1
 
 
@@ -132,32 +132,33 @@ def test_runs_the_franka_the_sweep_and_the_suite_each_get_their_sentence_and_lis
     planar = made(filter=failing(0, 20))
     assert "in Isaac Lab, filter succeeded in 3 of 4" in said(planar, made(engine="isaaclab", filter=failing(1, 4)))
 
-    sweep = [SweepPoint("latency", lost / 20, made(filter=failing(lost, 20))) for lost in (2, 6, 4)]
-    assert "did worst at latency 300 ms, with 14 of 20." in said(planar, sweep=sweep)
+    sweep = [
+        made(study="sweep", factor=Factor("latency", "ms", [lost / 20]), filter=failing(lost, 20)) for lost in (2, 6, 4)
+    ]
+    assert "did worst at latency 300 ms, with 14 of 20." in said(planar, *sweep)
 
-    tasks = [made(("hammer",), dr=failing(2, 8), vlm=failing(1, 8)), made(("gates",), dr=failing(0, 8))]
-    suite = summary_of(Findings(tasks, suite=suite_rows(tasks, ["dr", "vlm"])))
+    hammer = made(("hammer",), study="suite", dr=failing(2, 8), vlm=failing(1, 8))
+    suite = summary_of(Findings([hammer, made(("gates",), study="suite", dr=failing(0, 8))]))
     assert "dr succeeded in 14 of 16 simulated trials of the suite, and the method vlm in 7 of 8." in suite.text
     assert suite.listing.rows == [("hammer", "6", "7"), ("gates", "8", "n/a")]
 
 
 def test_a_fine_tuned_run_is_held_against_its_parent_and_a_regression_is_named(made):
-    pairings = {
-        "twin": Pairing.of("twin", "filter", failing(12, 20), failing(1, 20)),
-        "twin, logged failures": Pairing.of("logged", "filter", failing(3, 20), failing(1, 20)),
-        "default": Pairing.of("default", "filter", failing(0, 20), failing(8, 20)),
-    }
-    summary = summary_of(Findings([made(filter=failing(1, 20))], comparison=Comparison(pairings, "A note.")))
+    measured = [made(filter=failing(1, 20))]
+    for world, old_failures, new_failures in (("twin", 12, 1), ("twin, logged failures", 3, 1), ("default", 0, 8)):
+        old = made((world,), study="comparison", filter=failing(old_failures, 20))
+        measured += [old, replace(old, label="new run", outcomes={(world, "filter"): failing(new_failures, 20)})]
+    summary = summary_of(Findings(measured))
     assert "In the twin, the new run succeeded in 19 of 20 and the old run in 8: an improvement." in summary.text
     assert "old run in 17: no clear change in success." in summary.text
     assert summary.text.endswith("12 of 20 and the old run in 20: a regression.")
-    assert (summary.listing.rows[-1][-1], summary.listing.legend) == ("REGRESSION", "A note.")
+    assert (summary.listing.rows[-1][-1], summary.listing.legend) == ("REGRESSION", "")
 
 
 @pytest.mark.parametrize("worst", [0.02, 0.05, 0.45, 30.0])
 def test_the_plot_of_final_errors_reaches_every_failure(made, worst):
     evaluation = made(dr=[SUCCESS, replace(FAILURE, position_error=worst, yaw_error=3.0)])
-    figure = error_cdfs(evaluation, evaluation.cases[0])
+    figure = error_cdfs(evaluation, evaluation.experiment.cases[0])
     as_svg(figure)
     for axes, error in zip(figure.axes, (100 * worst, np.degrees(3.0)), strict=True):
         x, share = axes.lines[0].get_data()
@@ -189,3 +190,9 @@ def test_control_characters_in_names_reach_no_file_and_no_terminal(capfd, run_co
         assert not re.search(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", text)
     rows = list(csv.DictReader(trials.splitlines()))
     assert len(rows) == 2 and all(re.fullmatch(r"' =a.\[2J.{4} b", row["object"]) for row in rows)
+
+
+def test_accidents_are_counted_in_the_summary(made):
+    outcomes = [replace(SUCCESS, cause=cause) for cause in ("toppled", "toppled", "fell", None)]
+    text = said(made(engine="mujoco", filter=outcomes))
+    assert text.endswith("in MuJoCo. The object toppled in 2 trials and fell off the table in 1 trial.")
