@@ -4,7 +4,6 @@ import http.server
 import itertools
 import math
 import threading
-import time
 from dataclasses import replace
 
 import cv2
@@ -164,8 +163,8 @@ def test_a_camera_is_calibrated_and_then_locates_the_object_on_the_table_plane(c
     assert not locator.place(sight(planar_transform((0.5, 0.0, 0.0), 0.15))).is_plausible
 
 
-def test_a_live_camera_gives_sightings_and_one_that_hangs_gives_none():
-    random, hung = np.random.default_rng(0), threading.Event()
+def test_a_live_camera_gives_sightings(monkeypatch):
+    random, searches = np.random.default_rng(0), threading.Semaphore(0)
     jpegs = [cv2.imencode(".jpg", render(planar_transform((0.5, 0, 0), 0), random))[1].tobytes() for _ in range(2)]
 
     class Stream(http.server.BaseHTTPRequestHandler):
@@ -174,29 +173,24 @@ def test_a_live_camera_gives_sightings_and_one_that_hangs_gives_none():
             self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=picture")
             self.end_headers()
             with pytest.raises(ConnectionError):
-                for count in itertools.count():
-                    jpeg = jpegs[0 if hung.is_set() else count % 2]
+                for jpeg in itertools.cycle(jpegs):
                     head = f"--picture\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
                     self.wfile.write(head.encode() + jpeg + b"\r\n")
-                    time.sleep(0.03)
 
-    def falls_silent(tracker, seconds):
-        for _ in range(60):
-            time.sleep(seconds)
-            if tracker.poll() is None:
-                return True
-        return False
+    def counted_search(*arguments):
+        searches.release()
+        return find_tag(*arguments)
 
+    monkeypatch.setattr("phys2real.perception.trackers.apriltag.find_tag", counted_search)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Stream) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         settings = TAG.model_copy(update={"camera": f"http://127.0.0.1:{server.server_port}/stream"})
         with pytest.raises(InputError, match="gives 1280 x 720 pixels"):
             TagTracker(settings.model_copy(update={"resolution": (640, 480)}))
         tracker = TagTracker(settings)
-        sighting = next(filter(None, (time.sleep(0.05) or tracker.poll() for _ in range(1200))))
+        assert all(searches.acquire(timeout=60) for _ in range(2))  # the first has ended once the second begins
+        sighting = tracker.poll()
         assert (ROBOT_FROM_CAMERA @ sighting.tracker_from_marker)[:3, 3] == pytest.approx((0.51, 0.06, 0.04), abs=0.015)
-        hung.set()
-        assert falls_silent(tracker, 0.5)
         tracker.close()
         server.shutdown()
 

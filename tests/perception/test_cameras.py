@@ -132,7 +132,7 @@ def test_a_tag_trackers_threads_outlive_an_error_and_its_hint_names_it(monkeypat
         read=lambda: stage("camera", GreyFrame(random.integers(0, 255, (8, 8), np.uint8), 0.0)),
         close=MagicMock(side_effect=RuntimeError("Device disconnected")),
     )
-    monkeypatch.setattr("phys2real.perception.cameras.open_grey_camera", lambda settings: camera)
+    monkeypatch.setattr("phys2real.perception.trackers.apriltag.open_grey_camera", lambda _: camera)
     monkeypatch.setattr(
         "phys2real.perception.trackers.apriltag.find_tag", lambda *_: stage("detector", Sighting(np.eye(4)))
     )
@@ -146,3 +146,28 @@ def test_a_tag_trackers_threads_outlive_an_error_and_its_hint_names_it(monkeypat
     finally:
         tracker.close()
     camera.close.assert_called_once()
+
+
+def test_a_camera_that_hangs_gives_no_new_sighting(monkeypatch):
+    reads = threading.Semaphore(0)
+    searches = threading.Semaphore(0)
+
+    def read():
+        reads.release()
+        return GreyFrame(np.zeros((8, 8), np.uint8), 0.0)
+
+    def find_tag(*arguments):
+        searches.release()
+        return Sighting(np.eye(4))
+
+    camera = SimpleNamespace(lens=Lens((900, 900, 640, 360)), read=read, close=lambda: None)
+    monkeypatch.setattr("phys2real.perception.trackers.apriltag.open_grey_camera", lambda _: camera)
+    monkeypatch.setattr("phys2real.perception.trackers.apriltag.find_tag", find_tag)
+    tracker = TagTracker(TagSettings(tag=0, size=0.05, camera="realsense"))
+    try:
+        assert searches.acquire(timeout=5)
+        assert all(reads.acquire(timeout=5) for _ in range(20_000))
+    finally:
+        tracker.close()
+    assert not searches.acquire(blocking=False)
+    assert tracker.poll() is not None and tracker.poll() is None

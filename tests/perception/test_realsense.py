@@ -159,9 +159,9 @@ def test_a_recording_never_plays_in_real_time_in_which_a_busy_machine_would_lose
 def test_a_calibration_in_the_colour_sensors_frame_is_refused(baseline):
     """The two sensors of a D415 or a D435 are 15 mm apart, and those of a D455 59 mm."""
     studio = Studio()
-    robot_from_colour = studio.mounting.robot_from_camera @ transform((baseline, 0.0, 0.0))
+    robot_from_colour = studio.camera.robot_from_camera @ transform((baseline, 0.0, 0.0))
     still = median_frame([studio.renderer.render(studio.arm.at(studio.joints((0.45, 0.0))), 0.0) for _ in range(2)])
-    assert studio.mounting.check(still, studio.joints((0.45, 0.0)))
+    assert studio.camera.check(still, studio.joints((0.45, 0.0)))
     with pytest.raises(InputError, match="calibrate"):
         CalibratedCamera(robot_from_colour, TablePlane(0.0), studio.pusher).check(still, studio.joints((0.45, 0.0)))
 
@@ -170,19 +170,19 @@ def test_a_calibration_in_the_colour_sensors_frame_is_refused(baseline):
 @pytest.mark.parametrize("gap", ["beyond the lens", "compressed", "hidden"])
 def test_pixels_without_colour_do_not_pass_for_a_pattern(shapes, thing, gap, contrast):
     studio = Studio()
-    tracker = PoseTracker(shapes["can"][1], REGION, None, patience=0.0)
+    tracker = PoseTracker(shapes["can"][1], REGION, None, search_interval=0.0)
     estimates = []
     for step in range(10):
-        sight = studio.sight(thing("can", (0.55, 0.1, 0.05 * step), contrast=contrast))
-        column, row = sight.frame.project((np.linalg.inv(sight.table_from_camera) @ (0.55, 0.115, 0.06, 1.0))[:3])
-        colour = sight.frame.colour.copy()
+        posed = studio.capture(thing("can", (0.55, 0.1, 0.05 * step), contrast=contrast))
+        column, row = posed.frame.project((np.linalg.inv(posed.table_from_camera) @ (0.55, 0.115, 0.06, 1.0))[:3])
+        colour = posed.frame.colour.copy()
         if gap == "hidden":
             colour[round(row) - 14 : round(row) + 14, round(column) : round(column) + 3] = 0
         else:
             colour[:, round(column) :] = 0
         if gap == "compressed":
             colour = cv2.imdecode(cv2.imencode(".jpg", colour)[1], cv2.IMREAD_COLOR)
-        estimates.append(tracker.update(replace(sight, frame=replace(sight.frame, colour=colour))))
+        estimates.append(tracker.update(replace(posed, frame=replace(posed.frame, colour=colour))))
     first, *rest = estimates
     assert {estimate.yaw_source for estimate in rest} == {"colour" if contrast else None}
     if contrast:

@@ -54,9 +54,7 @@ def scan(photographed, tmp_path_factory):
             patch.setattr(reconstruction, "CPU_BUDGET", Budget(steps=100, edge=100, gaussians=6000))
             patch.setattr(visual_hull, "CELLS", 64)
             patch.setattr(visual_hull, "COARSE_CELLS", 48)
-            return main(
-                ["scan", *map(str, [*arguments, "--out", folder / "block", "--work", folder / "work"]), "--json"]
-            )
+            return main(["scan", *map(str, [*arguments, "--out", folder / "block", "--work", folder / "work"])])
 
     return run
 

@@ -27,7 +27,7 @@ class Studio:
         self, seed: int = 0, robot_from_camera: Array = ROBOT_FROM_CAMERA, pusher: Pusher | None = None
     ) -> None:
         self.pusher = pusher or Pusher()
-        self.mounting = CalibratedCamera(ROBOT_FROM_CAMERA, TablePlane(0.0), self.pusher)
+        self.camera = CalibratedCamera(ROBOT_FROM_CAMERA, TablePlane(0.0), self.pusher)
         self.renderer = DepthRenderer(robot_from_camera, TablePlane(0.0), seed)
         self.arm = ArmBodies(self.pusher)
         self.time = 0.0
@@ -36,11 +36,11 @@ class Studio:
         """The arm's angles (7,) with the rod down at this point."""
         return pushing_posture(np.array(rod), self.pusher.length + 0.003)
 
-    def sight(self, *things: Placed, rod: tuple[float, float] = PARKED) -> PosedFrame:
+    def capture(self, *things: Placed, rod: tuple[float, float] = PARKED) -> PosedFrame:
         """The next frame, at 30 Hz."""
         self.time += 1 / 30
         joints = self.joints(rod)
-        return self.mounting.sight(self.renderer.render([*self.arm.at(joints), *things], self.time), joints)
+        return self.camera.pose_frame(self.renderer.render([*self.arm.at(joints), *things], self.time), joints)
 
 
 def imported(mesh: Path, folder: Path) -> Path:

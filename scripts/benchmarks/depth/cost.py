@@ -40,7 +40,7 @@ def measure(folder: Path) -> TrackerCost:
     mesh = require_mesh(folder)
     body = RenderedBody(mesh, (0.7, 0.4, 0.2), contrast=0.3)
     surface = SurfaceModel.of_mesh(mesh, load_object(folder).outline)
-    tracker = PoseTracker(surface, shapely.box(0.3, -0.5, 0.8, 0.5), None, patience=1.0)
+    tracker = PoseTracker(surface, shapely.box(0.3, -0.5, 0.8, 0.5), None, search_interval=1.0)
     times = []
     with on_one_core():
         for step in range(FRAMES + 1):
@@ -49,6 +49,6 @@ def measure(folder: Path) -> TrackerCost:
             placed = Placed(body, planar_transform((0.52, y, 0.02 * step), 0.0))
             frame = renderer.render([*arm.at(joints), placed], step / 30)
             began = time.process_time()
-            tracker.update(camera.sight(frame, joints))
+            tracker.update(camera.pose_frame(frame, joints))
             times.append(time.process_time() - began)
     return TrackerCost(times[0], times[1:])

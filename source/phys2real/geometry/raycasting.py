@@ -100,7 +100,7 @@ class RayCaster:
         directions = unproject(intrinsics, np.column_stack([columns, rows])).astype(np.float32) @ rotation.T
         hits = self.cast(position, directions)
         seen = np.flatnonzero(hits.is_hit)
-        visible = RayHits(*(field.take(seen, axis=0) for field in hits))
+        visible = RayHits._make(field.take(seen, axis=0) for field in hits)
         return VisiblePixels(rows[seen], columns[seen], directions.take(seen, axis=0), visible)
 
     def distances(self, points: Array) -> Array:

@@ -17,7 +17,7 @@ from phys2real.hardware.realtime import leave_control_core
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.depth.client import DepthTracker
-from phys2real.perception.observations import Disturbance, SeenShape, Surroundings, TablePlane
+from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings, TablePlane
 from phys2real.perception.trackers import open_tracker
 from phys2real.perception.trackers.interface import Tracker
 
@@ -46,7 +46,7 @@ class ArmServer:
         self.tare: Array = np.zeros(3)
         """The force (3,) that the arm reports at rest, which is subtracted from every reading [N]."""
         self.is_simulated = simulator is not None
-        self._surroundings: Surroundings | None = None
+        self._surroundings: SeenSurroundings | None = None
         self._clock = WallClock() if simulator is None else LockStepClock(simulator, lambda: self.driver.is_in_control)
         self.policy_wait = self._clock.policy_wait
         """For how long, by the wall clock, the arm's clock may stand still while the policy answers [s]."""

@@ -60,7 +60,7 @@ class SeenShape(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SeenSurroundings:
     """What a depth camera has found on the table besides the object, in the base frame [m]."""
 
     obstacles: tuple[Obstacle, ...]
@@ -74,7 +74,7 @@ class Surroundings:
 
 
 class Disturbance(NamedTuple):
-    """A change on the table that a depth camera has seen, and that is not yet in its `Surroundings`."""
+    """A change on the table that a depth camera has seen, and that is not yet in its `SeenSurroundings`."""
 
     place: Point
     """Its x and y in the base frame [m]."""

@@ -21,10 +21,10 @@ from phys2real.perception.depth.surface import require_mesh
 def arm():
     """Only what an arm passes on from its camera."""
     studio = Studio()
-    observer = DepthPipeline(studio.mounting, REGION, None, None)
+    observer = DepthPipeline(studio.camera, REGION, None, None)
     hammer = Placed(RenderedBody(require_mesh(find_object("hammer")), (1, 1, 1)), planar_transform((0.55, 0.1, 0.3), 0))
     for _ in range(4):
-        observer.see(studio.sight(hammer).frame, studio.joints())
+        observer.process(studio.capture(hammer).frame, studio.joints())
     observer.locate()
     return SimpleNamespace(preflight=lambda period: Readiness([]), seen_object=observer.seen_object, use_object=id)
 

@@ -66,9 +66,9 @@ def test_a_camera_that_was_bumped_by_a_centimetre_in_any_direction_is_caught(stu
     frame = still(renderer, studio.arm, joints, frames=2)
     if any(bump):
         with pytest.raises(InputError, match="calibrate"):
-            studio.mounting.check(frame, joints)
+            studio.camera.check(frame, joints)
     else:
-        assert "sees the rod 0." in studio.mounting.check(frame, joints)
+        assert "sees the rod 0." in studio.camera.check(frame, joints)
 
 
 @pytest.mark.parametrize("bump", [(0, 0, 0), (0.01, 0, 0), (0, -0.01, 0)])
@@ -76,14 +76,14 @@ def test_the_hand_shows_a_bump_as_a_rod_does(bump):
     studio = Studio(robot_from_camera=transform(bump) @ ROBOT_FROM_CAMERA, pusher=Pusher(kind="hand"))
     joints = studio.joints((0.45, 0.0))
     with pytest.raises(InputError, match="calibrate") if any(bump) else nullcontext():
-        assert studio.mounting.check(still(studio.renderer, studio.arm, joints, frames=2), joints)
+        assert studio.camera.check(still(studio.renderer, studio.arm, joints, frames=2), joints)
 
 
 @pytest.mark.parametrize("scale", [0.001, 0.5, 2.0, 1000.0])
 def test_depth_in_another_unit_is_named(studio, scale):
-    frame = studio.sight().frame
+    frame = studio.capture().frame
     with pytest.raises(InputError, match="wrong unit"):
-        studio.mounting.check(replace(frame, depth=frame.depth * scale), studio.joints())
+        studio.camera.check(replace(frame, depth=frame.depth * scale), studio.joints())
 
 
 def shown_postures():

@@ -44,28 +44,28 @@ def corners_of(placed):
 
 
 class Surveyed:
-    """An pipeline that has surveyed the T-block among these things."""
+    """A pipeline that has surveyed the T-block among these things."""
 
     def __init__(self, thing, surface, *things, table=None, cell=DEFAULT_CELL):
         self.studio = Studio(seed=len(things))
         if table is not None:
             self.studio.renderer = DepthRenderer(ROBOT_FROM_CAMERA, TablePlane(0.0), 0, table)
         self.things = [thing("tblock", START), *things]
-        self.pipeline = DepthPipeline(self.studio.mounting, REGION, surface, None)
+        self.pipeline = DepthPipeline(self.studio.camera, REGION, surface, None)
         for _ in range(STILL_FRAMES):
             self.show()
         self.pipeline.locate()
         self.found = self.pipeline.survey(cell)
 
     def show(self, *more, rod=ROD):
-        self.pipeline.see(self.studio.sight(*self.things, *more, rod=rod).frame, self.studio.joints(rod))
+        self.pipeline.process(self.studio.capture(*self.things, *more, rod=rod).frame, self.studio.joints(rod))
         return self.pipeline.disturbance
 
     def settle(self, *more, rod=ROD):
         """Show a still scene until it has been surveyed again."""
         for _ in range(300):
             self.show(*more, rod=rod)
-            if (found := self.pipeline.news_of_surroundings()) is not None:
+            if (found := self.pipeline.surroundings_update()) is not None:
                 return found
         raise AssertionError("the scene was not surveyed again")
 
@@ -156,7 +156,7 @@ def test_a_thing_that_keeps_moving_never_becomes_an_obstacle(survey):
     scene = survey()
     for step in range(45):
         scene.show(prop("box", 0.65, -0.4 + 0.002 * step))
-        assert scene.pipeline.news_of_surroundings() is None
+        assert scene.pipeline.surroundings_update() is None
     assert scene.pipeline.disturbance is not None
 
 

@@ -19,12 +19,12 @@ START = (0.55, 0.15, 0.4)
 
 @pytest.fixture
 def look(studio):
-    """An pipeline that has had a still look at these things."""
+    """A pipeline that has had a still look at these things."""
 
     def pipeline_of(*things, surface=None, point=None, rod=(0.4, -0.3)):
-        pipeline = DepthPipeline(studio.mounting, REGION, surface, point)
+        pipeline = DepthPipeline(studio.camera, REGION, surface, point)
         for _ in range(STILL_FRAMES):
-            pipeline.see(studio.sight(*things, rod=rod).frame, studio.joints(rod))
+            pipeline.process(studio.capture(*things, rod=rod).frame, studio.joints(rod))
         pipeline.locate()
         return pipeline
 
@@ -41,7 +41,7 @@ def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid
     pipeline.locate()
     joints = studio.joints()
     own_frame = motion_between(
-        np.array(START), pipeline.see(studio.sight(thing("tblock", START)).frame, joints).pose[:3]
+        np.array(START), pipeline.process(studio.capture(thing("tblock", START)).frame, joints).pose[:3]
     )
     true_outline = to_base_frame(tblock.outline, motion_between(own_frame, np.zeros(3)))
     first = pipeline.seen_object().surface
@@ -49,7 +49,7 @@ def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid
 
     for step in range(1, 40):
         pose = np.array([*START[:2], START[2] + 0.08 * step])
-        estimate = pipeline.see(studio.sight(thing("tblock", pose)).frame, joints)
+        estimate = pipeline.process(studio.capture(thing("tblock", pose)).frame, joints)
         assert np.abs(motion_between(moved(pose, own_frame), estimate.pose[:3])).max() < 0.03
         pipeline.seen_object()  # waits for the refining
     seen = pipeline.seen_object()
@@ -64,7 +64,7 @@ def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid
     assert load_object(tmp_path) == obj
     assert mesh.volume == pytest.approx(shapely.Polygon(tblock.outline).area * tblock.height, rel=0.15)
     later = look(thing("tblock", (0.6, 0.0, -1.0)), surface=SurfaceModel.of_mesh(mesh, obj.outline))
-    found = later.see(studio.sight(thing("tblock", (0.6, 0.0, -1.0))).frame, joints).pose
+    found = later.process(studio.capture(thing("tblock", (0.6, 0.0, -1.0))).frame, joints).pose
     assert np.abs(motion_between(moved(np.array([0.6, 0.0, -1.0]), own_frame), found[:3]))[:2].max() < 0.004
 
 
@@ -113,7 +113,7 @@ def test_a_top_that_is_too_high_to_give_depth_still_counts(studio, look, width, 
     box = upright_box(width, height, yaw)
     pipeline = look(box)
     shape = pipeline.locate()
-    pose = pipeline.see(studio.sight(box).frame, studio.joints()).pose[:3]
+    pose = pipeline.process(studio.capture(box).frame, studio.joints()).pose[:3]
     true = shapely.multipoints(to_base_frame(box.body.hull[:, :2], (0.5, 0.2, yaw))).convex_hull
     outline, envelope = (shapely.Polygon(to_base_frame(corners, pose)) for corners in shape)
     assert outline.hausdorff_distance(true) < 0.02 and envelope.contains(true)

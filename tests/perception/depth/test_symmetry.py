@@ -66,11 +66,11 @@ def test_an_object_that_is_found_again_keeps_the_equal_yaw_nearest_its_last(lobe
     studio = Studio(1)
     scan, outline = toy(lobes, error=0.0014)
     real, _ = toy(lobes, error=0.0014, seed=1)
-    tracker = PoseTracker(SurfaceModel.of_mesh(scan, outline), REGION, None, patience=0.0)
-    first = tracker.update(studio.sight(lying(real, HERE, 0.3))).pose[2]
+    tracker = PoseTracker(SurfaceModel.of_mesh(scan, outline), REGION, None, search_interval=0.0)
+    first = tracker.update(studio.capture(lying(real, HERE, 0.3))).pose[2]
     for step, place in enumerate([THERE, HERE], start=1):
         turn = math.tau * step / (lobes or 3.7)
-        estimate = tracker.update(studio.sight(lying(real, place, 0.3 + turn)))
+        estimate = tracker.update(studio.capture(lying(real, place, 0.3 + turn)))
         assert math.dist(estimate.pose[:2], place) < 0.003
         assert degrees_between(estimate.pose[2], first) < 5
 
@@ -78,9 +78,9 @@ def test_an_object_that_is_found_again_keeps_the_equal_yaw_nearest_its_last(lobe
 def test_at_rest_a_toy_whose_scan_is_rough_keeps_its_yaw_through_new_searches():
     studio = Studio(204)
     scan, outline = toy(3, error=0.004, seed=204)  # so rough that the first search leaves the yaw open
-    tracker = PoseTracker(SurfaceModel.of_mesh(scan, outline), REGION, None, patience=0.0)
+    tracker = PoseTracker(SurfaceModel.of_mesh(scan, outline), REGION, None, search_interval=0.0)
     resting = lying(toy(3)[0], HERE, np.random.default_rng(204).uniform(-3, 3))
-    first, *rest = (tracker.update(studio.sight(resting)) for _ in range(3))
+    first, *rest = (tracker.update(studio.capture(resting)) for _ in range(3))
     assert first.yaw_source is None
     assert max(degrees_between(estimate.pose[2], first.pose[2]) for estimate in rest) < 5
 
@@ -91,7 +91,7 @@ def test_the_yaw_of_a_toy_at_rest_does_not_leap_when_the_camera_of_a_recording_d
     yaws = []
     for number in range(4):
         camera = transform((0, 0, 0.05 * (number % 2))) @ ROBOT_FROM_CAMERA
-        frame = Studio(number, camera).sight(lying(toy(3)[0], HERE, 0.5)).frame
+        frame = Studio(number, camera).capture(lying(toy(3)[0], HERE, 0.5)).frame
         yaws.append(yaw_of(camera @ replay.follow(RecordedFrame(number, frame)).camera_from_object))
     assert max(degrees_between(yaw, yaws[0]) for yaw in yaws) < 5
 
@@ -99,15 +99,15 @@ def test_the_yaw_of_a_toy_at_rest_does_not_leap_when_the_camera_of_a_recording_d
 def test_the_live_tracker_keeps_the_yaw_from_one_trial_to_the_next():
     studio = Studio(2)
     scan, outline = toy(3, error=0.002)
-    pipeline = DepthPipeline(studio.mounting, REGION, SurfaceModel.of_mesh(scan, outline), None)
+    pipeline = DepthPipeline(studio.camera, REGION, SurfaceModel.of_mesh(scan, outline), None)
     yaws = []
     for trial in range(3):
         frame = studio.renderer.render([lying(scan, HERE, 0.3 + trial * math.tau / 3)], float(trial))
         pipeline.pause()
         for _ in range(STILL_FRAMES):
-            pipeline.see(frame, studio.joints())
+            pipeline.process(frame, studio.joints())
         pipeline.locate()
-        yaws.append(pipeline.see(frame, studio.joints()).pose[2])
+        yaws.append(pipeline.process(frame, studio.joints()).pose[2])
     assert max(degrees_between(yaw, yaws[0]) for yaw in yaws) < 5
 
 
@@ -116,10 +116,10 @@ def test_an_object_with_a_knob_is_found_at_its_true_yaw_whatever_its_last(lobes)
     studio = Studio(3)
     mesh, outline = toy(lobes)
     mesh = with_knob(mesh)
-    tracker = PoseTracker(SurfaceModel.of_mesh(mesh, outline), REGION, None, patience=0.0)
+    tracker = PoseTracker(SurfaceModel.of_mesh(mesh, outline), REGION, None, search_interval=0.0)
     for step, place in enumerate([HERE, THERE, HERE]):
         yaw = 0.3 + math.tau * 2 * step / (lobes or 5)
-        assert degrees_between(tracker.update(studio.sight(lying(mesh, place, yaw))).pose[2], yaw) < (
+        assert degrees_between(tracker.update(studio.capture(lying(mesh, place, yaw))).pose[2], yaw) < (
             3 if lobes else 10
         )
 
@@ -141,10 +141,10 @@ def test_in_real_frames_a_scan_keeps_its_last_yaw_unless_it_is_seen_to_differ(
     camera = json.loads((real_data / "depth" / scene / "scene_camera.json").read_text())["4"]
     depth = np.array(Image.open(real_data / "depth" / scene / "depth/000004.png")) * camera["depth_scale"] / 1000
     frame = DepthFrame(depth.astype(np.float32), tuple(camera["cam_K"][index] for index in (0, 4, 2, 5)), 0.0).thinned()
-    sight = PosedFrame(frame, find_table(frame))
+    posed = PosedFrame(frame, find_table(frame))
 
     def found_after(last_yaw):
-        return PoseTracker(surface, shapely.box(-0.5, 0.2, 0.5, 1.3), None, 0.0, last_yaw).update(sight).pose[2]
+        return PoseTracker(surface, shapely.box(-0.5, 0.2, 0.5, 1.3), None, 0.0, last_yaw).update(posed).pose[2]
 
     best = found_after(None)
     assert degrees_between(found_after(best + math.pi), best + math.pi * is_symmetric) < 5

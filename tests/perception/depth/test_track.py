@@ -33,7 +33,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def frames(studio, thing):
-    return [studio.sight(thing("tblock", pose), rod=ROD).frame for pose in POSES]
+    return [studio.capture(thing("tblock", pose), rod=ROD).frame for pose in POSES]
 
 
 @pytest.fixture(scope="module")
@@ -132,7 +132,7 @@ def test_ctrl_c_keeps_the_frames_so_far(scene, monkeypatch, capfd):
 
 
 def test_a_realsense_recording_is_tracked_and_another_file_is_refused(studio, thing, capfd):
-    frames = [studio.sight(thing("tblock", pose)).frame for pose in POSES]
+    frames = [studio.capture(thing("tblock", pose)).frame for pose in POSES]
     record_with_the_sdk(Path("push.db3"), frames)
     assert_tracked(track("tblock", "push.db3").to_json()["poses"])
     colour = list(read_recording(Path("push.db3")))[-1].colour
@@ -145,7 +145,10 @@ def test_a_realsense_recording_is_tracked_and_another_file_is_refused(studio, th
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "home", "elsewhere", "has_yaw"),
-    [("mug", "0000", "0050", False), ("banana", "0050", "0000", True)],  # the mug's handle is hidden
+    [
+        pytest.param("mug", "0000", "0050", False, marks=pytest.mark.long),  # its handle is hidden
+        ("banana", "0050", "0000", True),
+    ],
 )
 def test_in_real_frames_an_object_is_found_where_people_labelled_it(
     real_data, tmp_path, name, home, elsewhere, has_yaw

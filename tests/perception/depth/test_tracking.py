@@ -18,7 +18,7 @@ THERE = (0.65, -0.15, -2.0)
 
 @pytest.fixture
 def follow(shapes):
-    return lambda name, point=None: PoseTracker(shapes[name][1], REGION, point, patience=0.0)
+    return lambda name, point=None: PoseTracker(shapes[name][1], REGION, point, search_interval=0.0)
 
 
 def assert_at(estimate, pose, millimetres=2.5, degrees=2.0):
@@ -29,41 +29,41 @@ def assert_at(estimate, pose, millimetres=2.5, degrees=2.0):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_mesh_is_found_among_other_objects_at_any_yaw(studio, thing, follow, seed):
     pose = np.random.default_rng(seed).uniform((0.5, 0.12, -math.pi), (0.6, 0.2, math.pi))
-    sight = studio.sight(thing("tblock", pose), thing("box", THERE), thing("can", (0.45, -0.1, 0)))
-    assert_at(follow("tblock").update(sight), pose)
+    posed = studio.capture(thing("tblock", pose), thing("box", THERE), thing("can", (0.45, -0.1, 0)))
+    assert_at(follow("tblock").update(posed), pose)
 
 
 def test_it_is_followed_while_the_rod_touches_it_and_found_again_after_it_was_gone(studio, thing, follow):
     tracker = follow("tblock")
     for step in range(12):
         pose = (0.55, 0.1 - 0.004 * step, 0.03 * step)
-        estimate = tracker.update(studio.sight(thing("tblock", pose), rod=(0.585, pose[1] - 0.02)))
+        estimate = tracker.update(studio.capture(thing("tblock", pose), rod=(0.585, pose[1] - 0.02)))
         assert_at(estimate, pose)
-    assert tracker.update(studio.sight()).doubt == "absent"
-    assert_at(tracker.update(studio.sight(thing("tblock", HERE))), HERE)
+    assert tracker.update(studio.capture()).doubt == "absent"
+    assert_at(tracker.update(studio.capture(thing("tblock", HERE))), HERE)
 
 
 @pytest.mark.parametrize(("name", "scale"), [("can", 1.0), ("tblock", 1.0), ("box", 1.15), ("box", 0.85)])
 def test_another_shape_or_size_is_not_taken_for_it(studio, thing, follow, name, scale):
-    estimate = follow("box").update(studio.sight(thing(name, HERE, scale)))
+    estimate = follow("box").update(studio.capture(thing(name, HERE, scale)))
     assert (estimate.pose, estimate.doubt) == (None, "absent")
 
 
 def test_of_two_alike_only_the_one_pointed_at_is_ever_taken(studio, thing, follow):
     both = thing("box", HERE), thing("box", THERE)
-    unsure = follow("box").update(studio.sight(*both))
+    unsure = follow("box").update(studio.capture(*both))
     assert (unsure.pose, unsure.doubt, len(unsure.places)) == (None, "several", 2)
 
     tracker = follow("box", np.array([0.56, 0.12]))
-    assert math.dist(tracker.update(studio.sight(*both)).pose[:2], HERE[:2]) < 0.003
-    assert tracker.update(studio.sight(both[1])).pose is None
+    assert math.dist(tracker.update(studio.capture(*both)).pose[:2], HERE[:2]) < 0.003
+    assert tracker.update(studio.capture(both[1])).pose is None
 
 
 def test_a_copy_that_arrives_while_the_object_is_covered_is_not_taken_for_it(studio, thing, follow):
     tracker = follow("box")
-    tracker.update(studio.sight(thing("box", HERE)))
+    tracker.update(studio.capture(thing("box", HERE)))
     cover = thing("can", (0.57, 0.15, 0), scale=2.2)
-    assert tracker.update(studio.sight(cover, thing("box", THERE))).pose is None
+    assert tracker.update(studio.capture(cover, thing("box", THERE))).pose is None
 
 
 def test_under_a_hand_the_pose_is_right_or_missing(studio, thing, follow):
@@ -72,12 +72,12 @@ def test_under_a_hand_the_pose_is_right_or_missing(studio, thing, follow):
     hand = RenderedBody(palm + forearm, (0.9, 0.7, 0.6))
     random = np.random.default_rng(0)
     tracker = follow("box")
-    tracker.update(studio.sight(thing("box", HERE)))
+    tracker.update(studio.capture(thing("box", HERE)))
     has_pose = []
     for step in range(8):
         pose = (HERE[0] + 0.004 * step, HERE[1], HERE[2] + 0.05 * step)
         over = Placed(hand, transform((*random.normal(pose[:2], 0.03), 0.052 + 0.03 * (step % 2))))
-        estimate = tracker.update(studio.sight(thing("box", pose), over))
+        estimate = tracker.update(studio.capture(thing("box", pose), over))
         has_pose.append(estimate.pose is not None and estimate.yaw_source is not None)
         if has_pose[-1]:
             assert math.dist(estimate.pose[:2], pose[:2]) <= 0.01
@@ -87,10 +87,10 @@ def test_under_a_hand_the_pose_is_right_or_missing(studio, thing, follow):
 
 def test_a_symmetric_objects_yaw_does_not_flip_when_it_is_found_again(studio, thing, follow):
     tracker = follow("box")
-    first = tracker.update(studio.sight(thing("box", HERE))).pose[2]
+    first = tracker.update(studio.capture(thing("box", HERE))).pose[2]
     for step in range(1, 6):
-        assert tracker.update(studio.sight()).pose is None
-        yaw = tracker.update(studio.sight(thing("box", (0.55, 0.1, HERE[2] + 0.9 * step)))).pose[2]
+        assert tracker.update(studio.capture()).pose is None
+        yaw = tracker.update(studio.capture(thing("box", (0.55, 0.1, HERE[2] + 0.9 * step)))).pose[2]
         assert abs(wrap(yaw - first - 0.9 * step)) < 0.05
 
 
@@ -100,7 +100,7 @@ def test_a_round_objects_turn_comes_from_its_pattern_or_is_said_not_to_be_fixed(
 ):
     tracker = follow("can")
     frames = (
-        studio.sight(thing("can", (0.55, 0.1 + 0.002 * step, 0.05 * step), contrast=contrast)) for step in range(16)
+        studio.capture(thing("can", (0.55, 0.1 + 0.002 * step, 0.05 * step), contrast=contrast)) for step in range(16)
     )
     first, *rest = map(tracker.update, frames)
     assert {estimate.yaw_source for estimate in rest} == {source}

@@ -4,6 +4,7 @@ import re
 import socket
 import struct
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -107,7 +108,7 @@ def test_a_backlog_gives_its_newest_frame_and_damaged_packets_are_passed_over(mo
     tracker.close()
 
 
-def test_silence_a_paused_take_and_a_lost_body_each_end_in_a_stop_and_then_recover(motive, frames):
+def test_silence_a_paused_take_and_a_lost_body_each_end_in_a_stop_and_then_recover(motive, frames, monkeypatch):
     tracker = motive.connect()
     motive.send(frames[0])
     on_table = transform((0.5, 0, 0)) @ np.linalg.inv(tracker.poll().tracker_from_marker)
@@ -122,7 +123,8 @@ def test_silence_a_paused_take_and_a_lost_body_each_end_in_a_stop_and_then_recov
     assert check(0.0, frames[1]) == pytest.approx((0.5, 0, 0), abs=0.01)
     with pytest.raises(Stop, match="stale_pose"):
         check(0.2, frames[1])
-    time.sleep(0.6)
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 0.6)
+    monkeypatch.setattr("phys2real.perception.trackers.optitrack.time", later)
     with pytest.raises(Stop, match="stale_pose"):
         check(0.8)
     while motive.socket.recv(1000)[:2] != b"\0\0":  # it greets a silent server anew, as one that restarted needs

@@ -16,7 +16,7 @@ from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import child
 from phys2real.geometry.arrays import Array
 from phys2real.perception.cell_layout import CellLayout
-from phys2real.perception.observations import Disturbance, SeenShape, Surroundings
+from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings
 from phys2real.perception.trackers.interface import Sighting
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class FrameReport:
     shape: SeenShape | None = None
     """The shape of an object that has no mesh, if it has changed appreciably since it was last reported."""
     disturbance: Disturbance | None = None
-    surroundings: Surroundings | None = None
+    surroundings: SeenSurroundings | None = None
     """All that is on the table, if it has just been surveyed again after a disturbance."""
 
 
@@ -77,7 +77,7 @@ class LocateObject:
 
 @dataclass(frozen=True)
 class SurveyTable:
-    """Asks what else is on the table in the still picture, and to watch for more. The reply is the `Surroundings`."""
+    """Asks to survey the still for obstacles and edges, and to watch for changes. The reply is `SeenSurroundings`."""
 
     cell: CellLayout
     """The cell as the user states it, without what earlier surveys found."""
@@ -136,7 +136,7 @@ class DepthTracker:
         """Whether enough frames for a still picture have come."""
         self.shape: SeenShape | None = None
         """The newest shape of an object that has no mesh."""
-        self.surroundings: Surroundings | None = None
+        self.surroundings: SeenSurroundings | None = None
         """What the newest survey since `pause` found."""
         self.disturbance: Disturbance | None = None
         """What has changed on the table since that survey."""
@@ -186,7 +186,7 @@ class DepthTracker:
         """Find the object in the still picture, or else learn its `shape` there, and follow it from now on."""
         self.shape = self.call(LocateObject())
 
-    def survey(self, cell: CellLayout) -> Surroundings:
+    def survey(self, cell: CellLayout) -> SeenSurroundings:
         """Find what the still picture shows beside the object and the cell's obstacles, and watch for more."""
         surroundings = self.surroundings = self.call(SurveyTable(cell))
         return surroundings

@@ -254,7 +254,7 @@ class CalibratedCamera:
         """The arm's parts in the table's frame, at these joint angles (7,)."""
         return self._arm.at(joints)
 
-    def sight(self, frame: DepthFrame, joints: Array) -> PosedFrame:
+    def pose_frame(self, frame: DepthFrame, joints: Array) -> PosedFrame:
         """A frame, subsampled and posed, given the arm's joint angles (7,) at its capture."""
         return PosedFrame(frame.thinned(), self.table_from_camera, self.arm_at(joints))
 

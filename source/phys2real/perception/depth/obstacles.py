@@ -28,7 +28,7 @@ from phys2real.perception.depth.plane import follow_table
 from phys2real.perception.depth.segmentation import CELL, PixelLabels, Segmenter, TableGrid, dilated, opened
 from phys2real.perception.depth.view import Mask
 from phys2real.perception.frames import DepthFrame
-from phys2real.perception.observations import Disturbance, Surroundings
+from phys2real.perception.observations import Disturbance, SeenSurroundings
 from phys2real.task.surroundings import (
     FOREARM_CLEARANCE,
     GREATEST_HEIGHT,
@@ -229,7 +229,7 @@ class ObstacleMonitor:
         table_from_camera: Array,
         region: shapely.Polygon,
         cell: CellLayout,
-        earlier: Surroundings | None = None,
+        earlier: SeenSurroundings | None = None,
     ) -> None:
         self.cell = cell
         given = cell.obstacles
@@ -241,7 +241,7 @@ class ObstacleMonitor:
         step = still.thinning
         fine = Segmenter(still, step, levelled, grid, cell.table)
         segments = fine.segment(still, solids, LOWEST_SURVEYED)
-        seen = earlier or Surroundings((), (), find_table_top(fine, segments), find_field_of_view(fine, segments))
+        seen = earlier or SeenSurroundings((), (), find_table_top(fine, segments), find_field_of_view(fine, segments))
         prisms, things = find_obstacles(fine, segments, [*given, *seen.obstacles], cell.pusher)
         self.surroundings = replace(seen, obstacles=(*seen.obstacles, *prisms), things=(*seen.things, *things))
 

@@ -28,13 +28,13 @@ from phys2real.perception.depth.view import (
     list_places,
 )
 from phys2real.perception.frames import DepthFrame, median_frame
-from phys2real.perception.observations import Disturbance, SeenShape, Surroundings
+from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings
 
 STILL_FRAMES = 8
 """A still (a denoised frame of a static scene) is the median of this many frames."""
-NEWSWORTHY = (0.006, 0.03)
+SHAPE_UPDATE_DISTANCES = (0.006, 0.03)
 """A learned shape is reported again once its outline, or its envelope, has changed by this much [m]."""
-PATIENCE = 1.0
+SEARCH_INTERVAL = 1.0
 """The time between two searches for a lost object [s]. No frame is tracked during a search."""
 LOCK_STEP_WORK_FRAMES = 6
 """In the simulated cell, background work takes exactly this many frames, which makes rehearsals reproducible."""
@@ -44,7 +44,7 @@ class DepthPipeline:
     """Processes the frames of one live depth camera.
 
     Args:
-        mounting: The calibrated camera. With None, as during calibration, the pipeline only takes stills.
+        camera: The calibrated camera. With None, as during calibration, the pipeline only takes stills.
         region: The part of the table in which the object's centre must be.
         surface: The object's model, or None to learn it from the frames.
         point: The object's approximate x and y [m], to pick it among several things; or None.
@@ -54,13 +54,13 @@ class DepthPipeline:
 
     def __init__(
         self,
-        mounting: CalibratedCamera | None,
+        camera: CalibratedCamera | None,
         region: shapely.Polygon,
         surface: SurfaceModel | None,
         point: Array | None,
         in_lock_step: bool = False,
     ) -> None:
-        self._mounting = mounting
+        self._camera = camera
         self._region = region
         self.surface = surface
         self._point = point
@@ -70,25 +70,25 @@ class DepthPipeline:
         self._yaw: float | None = None
         self._last_pose: Array | None = None
         self._learner: ShapeLearner | None = None
-        self._first_sight: tuple[DepthFrame, Array] | None = None
-        self._told: SurfaceModel | None = None
+        self._first_view: tuple[DepthFrame, Array] | None = None
+        self._reported: SurfaceModel | None = None
         self._compared: SurfaceModel | None = None
         self._thread = ThreadPoolExecutor(1)
         self._in_lock_step = in_lock_step
         self._frames_seen = 0
         self._refining_since = self._surveying_since = 0
         self._refining: Future[None] | None = None
-        self._watch: ObstacleMonitor | None = None
+        self._monitor: ObstacleMonitor | None = None
         self._surveying: Future[ObstacleMonitor] | None = None
 
     @property
     def is_calibrated(self) -> bool:
-        return self._mounting is not None
+        return self._camera is not None
 
     @property
-    def mounting(self) -> CalibratedCamera:
-        assert self._mounting is not None, "only calibrating goes without a mounting"
-        return self._mounting
+    def camera(self) -> CalibratedCamera:
+        assert self._camera is not None, "only calibration runs without a calibrated camera"
+        return self._camera
 
     @property
     def has_still(self) -> bool:
@@ -97,7 +97,7 @@ class DepthPipeline:
 
     def pause(self) -> None:
         """Stop following and watching, and forget the frames so far."""
-        self._tracker = self._watch = self._surveying = None
+        self._tracker = self._monitor = self._surveying = None
         self._frames.clear()
 
     def still(self) -> DepthFrame:
@@ -106,7 +106,7 @@ class DepthPipeline:
 
     def check_camera(self) -> str:
         """Check the calibration against the still, as `CalibratedCamera.check` does."""
-        return self.mounting.check(self.still(), self._joints)
+        return self.camera.check(self.still(), self._joints)
 
     def locate(self) -> SeenShape | None:
         """Find the object in the still, and follow it from now on. If it has no model yet, only learn its shape.
@@ -116,46 +116,46 @@ class DepthPipeline:
         """
         self._adopt_refinement(wait=True)
         frame = self.still()
-        sight = self.mounting.sight(frame, self._joints)
+        posed = self.camera.pose_frame(frame, self._joints)
         if self.surface is None:
-            view = sight.whole()
+            view = posed.whole()
             self._learner = ShapeLearner(view, choose_cluster(view, self._region, self._point))
             self.surface = self._learner.surface
-            self._first_sight = frame, self.camera_from_object(self._learner.first_pose)
+            self._first_view = frame, self.camera_from_object(self._learner.first_pose)
             self._yaw = self._learner.first_pose[2]
             self._last_pose = self._learner.first_pose
-            return self._tell_shape()
+            return self._report_shape()
         # The point at which an object was first picked out need not be where it lies for a later trial.
         for point in [self._point] + [None] * (self._learner is not None and self._point is not None):
-            tracker = PoseTracker(self.surface, self._region, point, PATIENCE, self._yaw)
-            estimate = tracker.update(sight)
+            tracker = PoseTracker(self.surface, self._region, point, SEARCH_INTERVAL, self._yaw)
+            estimate = tracker.update(posed)
             if self.is_usable(estimate):
                 self._tracker = tracker
                 self._last_pose = estimate.pose
-                return None if self._learner is None else self._tell_shape()
-        raise InputError(self._why_not_found(estimate, sight))
+                return None if self._learner is None else self._report_shape()
+        raise InputError(self._why_not_found(estimate, posed))
 
-    def survey(self, cell: CellLayout) -> Surroundings:
+    def survey(self, cell: CellLayout) -> SeenSurroundings:
         """Map what the still shows besides the object and the cell's obstacles. Later frames are compared with it."""
-        self._watch = self._survey(list(self._frames), self._solids(self.mounting.arm_at(self._joints)), cell, None)
-        return self._watch.surroundings
+        self._monitor = self._survey(list(self._frames), self._solids(self.camera.arm_at(self._joints)), cell, None)
+        return self._monitor.surroundings
 
     @property
     def disturbance(self) -> Disturbance | None:
         """What has changed on the table since the last survey."""
-        return None if self._watch is None else self._watch.disturbance
+        return None if self._monitor is None else self._monitor.disturbance
 
-    def news_of_surroundings(self) -> Surroundings | None:
+    def surroundings_update(self) -> SeenSurroundings | None:
         """What the survey after a `disturbance` found, if it has just ended. That also ends the disturbance."""
         if self._surveying is None or not self._is_ready(self._surveying, self._surveying_since):
             return None
         if self.disturbance and self.disturbance.is_near:
             return None
-        self._watch = self._surveying.result()
+        self._monitor = self._surveying.result()
         self._surveying = None
-        return self._watch.surroundings
+        return self._monitor.surroundings
 
-    def see(self, frame: DepthFrame, joints: Array) -> PoseEstimate | None:
+    def process(self, frame: DepthFrame, joints: Array) -> PoseEstimate | None:
         """Process a frame, given the arm's joint angles (7,) at its capture. None unless an object is tracked."""
         self._frames.append(frame)
         self._frames_seen += 1
@@ -163,16 +163,16 @@ class DepthPipeline:
         if self._tracker is None:
             return None
         self._adopt_refinement(wait=False)
-        sight = self.mounting.sight(frame, joints)
-        estimate = self._tracker.update(sight)
+        posed = self.camera.pose_frame(frame, joints)
+        estimate = self._tracker.update(posed)
         learner = self._learner
         pose = estimate.pose
         self._last_pose = self._last_pose if pose is None else pose
-        self._watch_table(frame, sight)
+        self._watch_table(frame, posed)
         if pose is not None and estimate.yaw_source is not None:
             self._yaw = pose[2]
-            if learner and self._refining is None and learner.is_new_view(sight.table_from_camera[:3, 3], pose):
-                self._refining = self._thread.submit(learner.refine, sight.around(learner.surface, pose), pose)
+            if learner and self._refining is None and learner.is_new_view(posed.table_from_camera[:3, 3], pose):
+                self._refining = self._thread.submit(learner.refine, posed.around(learner.surface, pose), pose)
                 self._refining_since = self._frames_seen
         return estimate
 
@@ -184,28 +184,28 @@ class DepthPipeline:
     def camera_from_object(self, pose: Array) -> Array:
         """The object's pose (4, 4) in the camera frame, for a pose (6,) in the table frame."""
         assert self.surface is not None
-        return np.linalg.inv(self.mounting.table_from_camera) @ self.surface.table_from_object(pose)
+        return np.linalg.inv(self.camera.table_from_camera) @ self.surface.table_from_object(pose)
 
-    def news_of_shape(self) -> SeenShape | None:
-        """The learned shape, if it differs by `NEWSWORTHY` from the last that was given out."""
+    def shape_update(self) -> SeenShape | None:
+        """The learned shape, if it differs by `SHAPE_UPDATE_DISTANCES` from the last that was given out."""
         surface = self.surface
-        if self._told is None or surface is None or surface is self._compared:
+        if self._reported is None or surface is None or surface is self._compared:
             return None
         self._compared = surface
         changes = shapely.hausdorff_distance(
-            [surface.outline, surface.envelope], [self._told.outline, self._told.envelope]
+            [surface.outline, surface.envelope], [self._reported.outline, self._reported.envelope]
         )
-        has_outgrown = not self._told.envelope.buffer(NEWSWORTHY[0]).covers(surface.envelope)
-        return self._tell_shape() if has_outgrown or (changes >= NEWSWORTHY).any() else None
+        has_outgrown = not self._reported.envelope.buffer(SHAPE_UPDATE_DISTANCES[0]).covers(surface.envelope)
+        return self._report_shape() if has_outgrown or (changes >= SHAPE_UPDATE_DISTANCES).any() else None
 
     def seen_object(self) -> SeenObject:
         """All that has been learned of the object so far."""
         self._adopt_refinement(wait=True)
-        assert self.surface is not None and self._first_sight is not None
-        return SeenObject(self.surface, *self._first_sight)
+        assert self.surface is not None and self._first_view is not None
+        return SeenObject(self.surface, *self._first_view)
 
-    def _tell_shape(self) -> SeenShape:
-        surface = self._told = self.surface
+    def _report_shape(self) -> SeenShape:
+        surface = self._reported = self.surface
         assert surface is not None
         return SeenShape(*(tuple(polygon.exterior.coords[:-1]) for polygon in (surface.outline, surface.envelope)))
 
@@ -215,21 +215,19 @@ class DepthPipeline:
         return [*loosened(arm), self.surface.solid.moved(self.surface.table_from_object(self._last_pose))]
 
     def _survey(
-        self, frames: list[DepthFrame], solids: list[ConvexSolid], cell: CellLayout, earlier: Surroundings | None
+        self, frames: list[DepthFrame], solids: list[ConvexSolid], cell: CellLayout, earlier: SeenSurroundings | None
     ) -> ObstacleMonitor:
-        return ObstacleMonitor(
-            median_frame(frames), solids, self.mounting.table_from_camera, self._region, cell, earlier
-        )
+        return ObstacleMonitor(median_frame(frames), solids, self.camera.table_from_camera, self._region, cell, earlier)
 
-    def _watch_table(self, frame: DepthFrame, sight: PosedFrame) -> None:
+    def _watch_table(self, frame: DepthFrame, posed: PosedFrame) -> None:
         """Once a disturbance has come to rest, survey again. That is slow, so it runs beside the following."""
-        watch = self._watch
-        if watch is None:
+        monitor = self._monitor
+        if monitor is None:
             return
-        solids = self._solids(sight.arm)
-        if watch.update(frame, solids) and self._surveying is None:
+        solids = self._solids(posed.arm)
+        if monitor.update(frame, solids) and self._surveying is None:
             frames = list(self._frames)
-            self._surveying = self._thread.submit(self._survey, frames, solids, watch.cell, watch.surroundings)
+            self._surveying = self._thread.submit(self._survey, frames, solids, monitor.cell, monitor.surroundings)
             self._surveying_since = self._frames_seen
 
     def _is_ready(self, work: Future[Any], since: int) -> bool:
@@ -248,7 +246,7 @@ class DepthPipeline:
         if self._tracker is not None:
             self._tracker.surface = self.surface
 
-    def _why_not_found(self, estimate: PoseEstimate, sight: PosedFrame) -> str:
+    def _why_not_found(self, estimate: PoseEstimate, posed: PosedFrame) -> str:
         if estimate.doubt == "several":
             return (
                 f"{len(estimate.places)} things have the object's shape, at {list_places(list(estimate.places))}. "
@@ -256,7 +254,7 @@ class DepthPipeline:
             )
         if estimate.doubt != "absent":
             return "The camera cannot tell exactly how the object lies. Turn it a little, and guide the arm aside."
-        view = sight.whole()
+        view = posed.whole()
         if has_blind_patch(view, self._region):
             return f"The object is not found, and something shiny or clear gives almost no depth. {SHINY_REMEDY}"
         things = clusters(view, self._region)

@@ -103,13 +103,13 @@ class _Service:
         if frame is not None:
             self._joints = self._joints_at(frame.time)
             if self._writer is not None:
-                mounting = pipeline.mounting
-                self._writer.add(frame, ArmInFrame(mounting.robot_from_camera, self._joints, mounting.pusher))
-            estimate = pipeline.see(frame, self._joints)
+                camera = pipeline.camera
+                self._writer.add(frame, ArmInFrame(camera.robot_from_camera, self._joints, camera.pusher))
+            estimate = pipeline.process(frame, self._joints)
             sighting = None if estimate is None else self._sighting(estimate)
         captured_at = frame.time if frame else -math.inf
-        news = pipeline.news_of_shape(), pipeline.disturbance, pipeline.news_of_surroundings()
-        return FrameReport(sighting, captured_at, pipeline.has_still, self._hint, *news)
+        updates = pipeline.shape_update(), pipeline.disturbance, pipeline.surroundings_update()
+        return FrameReport(sighting, captured_at, pipeline.has_still, self._hint, *updates)
 
     def _new_frame(self, since: float) -> DepthFrame | None:
         """The camera's next frame, unless it fails or repeats itself. `since` is when it was last asked, or later."""

@@ -20,7 +20,7 @@ from phys2real.perception.depth.tracking import PoseEstimate, PoseTracker, YawSo
 from phys2real.perception.depth.view import Mask, PosedFrame
 from phys2real.perception.frames import DepthFrame
 
-PATIENCE = 0.3
+SEARCH_INTERVAL = 0.3
 """The time between two searches for a lost object, on the recording's clock [s]."""
 SEARCH_RANGE = 2.0
 """The object is searched for up to this far from the camera [m]."""
@@ -96,10 +96,10 @@ class RecordingTracker:
         tried: list[_TableHypothesis] = []
         verdict = PoseEstimate(None, 0.0, doubt="absent")
         for table_from_camera in planes:
-            sight = PosedFrame(frame, table_from_camera, self._arm_in(recorded, table_from_camera))
-            table = self._table_in(sight)
-            estimate = table.tracker.update(sight)
-            if estimate.pose is not None and (not tried or _rests_on_table(self._surface, estimate.pose, sight)):
+            posed = PosedFrame(frame, table_from_camera, self._arm_in(recorded, table_from_camera))
+            table = self._table_in(posed)
+            estimate = table.tracker.update(posed)
+            if estimate.pose is not None and (not tried or _rests_on_table(self._surface, estimate.pose, posed)):
                 self._table, self._tried, self._point, self._yaw = table, [], None, estimate.pose[2]
                 camera_from_object = np.linalg.inv(table_from_camera) @ self._surface.table_from_object(estimate.pose)
                 return TrackedFrame(recorded.number, camera_from_object, estimate.confidence, estimate.yaw_source)
@@ -132,15 +132,15 @@ class RecordingTracker:
                 return [table_from_camera]
         return find_tables(frame)
 
-    def _table_in(self, sight: PosedFrame) -> _TableHypothesis:
+    def _table_in(self, posed: PosedFrame) -> _TableHypothesis:
         """The hypothesis from an earlier frame that has this frame's plane, or else a new one."""
         for table in filter(None, (self._table, *self._tried)):
-            if is_same_table(sight.table_from_camera, table.table_from_camera):
-                table.table_from_camera = sight.table_from_camera
+            if is_same_table(posed.table_from_camera, table.table_from_camera):
+                table.table_from_camera = posed.table_from_camera
                 return table
-        point = None if self._point is None else sight.table_from_camera[:2] @ np.append(self._point, 1.0)
+        point = None if self._point is None else posed.table_from_camera[:2] @ np.append(self._point, 1.0)
         return _TableHypothesis(
-            sight.table_from_camera, PoseTracker(self._surface, _table_top(sight), point, PATIENCE, self._yaw)
+            posed.table_from_camera, PoseTracker(self._surface, _table_top(posed), point, SEARCH_INTERVAL, self._yaw)
         )
 
     def _arm_in(self, recorded: RecordedFrame, table_from_camera: Array) -> list[ConvexSolid]:
@@ -172,12 +172,12 @@ class RecordingTracker:
         return np.median(frame.rays[is_shown] * frame.depth[is_shown, None], axis=0)
 
 
-def _rests_on_table(surface: SurfaceModel, pose: Array, sight: PosedFrame) -> bool:
+def _rests_on_table(surface: SurfaceModel, pose: Array, posed: PosedFrame) -> bool:
     """Whether the plane is seen around the object's foot, and the thing does not continue below it.
 
     Without this test, the top of a tall thing could pass for a low object at the level of a box that stands near it.
     """
-    view = sight.around(surface, pose)
+    view = posed.around(surface, pose)
     x, y, z = surface.unplaced(view.points[view.is_known], pose * (1, 1, 1, 0, 0, 0)).T
     is_near = shapely.contains_xy(surface.envelope.buffer(_FOOT_MARGIN), x, y)
     on_table = np.count_nonzero(is_near & (np.abs(z) < _ON_TABLE))
@@ -185,9 +185,9 @@ def _rests_on_table(surface: SurfaceModel, pose: Array, sight: PosedFrame) -> bo
     return bool(on_table > 2 * below_table)
 
 
-def _table_top(sight: PosedFrame) -> shapely.Polygon:
+def _table_top(posed: PosedFrame) -> shapely.Polygon:
     """The convex polygon around what is seen of the table, and a little more, since objects hide its edge."""
-    view = sight.whole()
+    view = posed.whole()
     is_table = (np.abs(view.points[..., 2]) < 2 * view.floor) & view.is_known & (view.depth < SEARCH_RANGE)
     points = view.points[is_table][::10, :2]
     if len(points) < 3:

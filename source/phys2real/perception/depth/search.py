@@ -52,29 +52,29 @@ class PoseCandidate:
     """One place where the object may be."""
 
     match: PoseMatch
-    twins: tuple[Array, ...]
+    ties: tuple[Array, ...]
     """The other poses at that place that fit the frame as well as the best."""
     close_seconds: tuple[tuple[Array, PoseEvidence], ...]
     """The poses at other yaws that would pass for the object, and whose misfit is larger by less than `CLOSE_AREA`."""
 
 
 def search(
-    surface: SurfaceModel, sight: PosedFrame, region: shapely.Polygon, last_yaw: float | None = None
+    surface: SurfaceModel, posed: PosedFrame, region: shapely.Polygon, last_yaw: float | None = None
 ) -> list[PoseCandidate]:
     """Find every place that may hold the object, the likeliest first.
 
     Args:
         surface: The object's model.
-        sight: The frame to search.
+        posed: The frame to search.
         region: The part of the table to search.
         last_yaw: The object's last yaw [rad]. It is tried at each place too, so that it is kept unless the frame
             contradicts it.
     """
     candidates: list[PoseCandidate] = []
-    for starts in _starts(surface, sight.whole(), region):
+    for starts in _starts(surface, posed.whole(), region):
         if last_yaw is not None and all(abs(wrap(start[2] - last_yaw)) > WRONG_TURN for start in starts):
             starts.append(surface.turned(starts[0], last_yaw - starts[0][2]))
-        candidate = _best_of(surface, sight, starts)
+        candidate = _best_of(surface, posed, starts)
         if candidate is not None:
             candidates.append(candidate)
     candidates.sort(key=lambda candidate: -candidate.match.evidence.confidence)
@@ -91,15 +91,15 @@ def _footprint(surface: SurfaceModel, pose: Array) -> shapely.Polygon:
     return shapely.Polygon(to_base_frame(surface.outline.exterior.coords, pose[:3]))
 
 
-def _fits(surface: SurfaceModel, sight: PosedFrame, starts: list[Array]) -> list[tuple[Registration, Array]]:
+def _fits(surface: SurfaceModel, posed: PosedFrame, starts: list[Array]) -> list[tuple[Registration, Array]]:
     """The registration and refined pose from each initial pose, unless a quick ICP shows that it is hopeless."""
     fits = []
     for start in starts:
-        view = sight.around(surface, start)
+        view = posed.around(surface, start)
         quick = Registration(surface, view, start, _QUICK_POINTS)
         pose = quick.refined(start, COARSE_SCALES)
         if weigh(quick, pose).confidence > LEAST_CONFIDENCE / 5:
-            registration = Registration(surface, sight.around(surface, pose), pose, count=3000)
+            registration = Registration(surface, posed.around(surface, pose), pose, count=3000)
             fits.append((registration, registration.refined(pose)))
     return fits
 
@@ -120,26 +120,26 @@ def _turned_starts(shared: Registration, pose: Array, fitted: list[Array]) -> li
     return sorted((each for each in poses if all(_differ(surface, each, other) for other in fitted)), key=misfit)[:1]
 
 
-def _best_of(surface: SurfaceModel, sight: PosedFrame, starts: list[Array]) -> PoseCandidate | None:
+def _best_of(surface: SurfaceModel, posed: PosedFrame, starts: list[Array]) -> PoseCandidate | None:
     """Fit from each start at one place, and keep the pose with the least misfit."""
-    fits = _fits(surface, sight, starts)
+    fits = _fits(surface, posed, starts)
     if not fits:
         return None
     shared, likeliest = max(fits, key=lambda fit: weigh(*fit).confidence)
-    fits += _fits(surface, sight, _turned_starts(shared, likeliest, [pose for _, pose in fits]))
+    fits += _fits(surface, posed, _turned_starts(shared, likeliest, [pose for _, pose in fits]))
     for registration, _ in fits:
         registration.share_points(shared)
     weighed = sorted(((weigh(*fit), fit) for fit in fits), key=lambda each: each[0].misfit)
     best, (registration, pose) = weighed[0]
     if best.confidence < RIVAL_CONFIDENCE or best.seen < WELL_SEEN or _is_other_size(registration, pose, best):
         return None
-    twins = tuple(
+    ties = tuple(
         other
         for evidence, (_, other) in weighed[1:]
         if best.margin_over(evidence) < LEAST_CONFIDENCE and _differ(surface, pose, other)
     )
     match = judge(registration, pose)
-    if any(math.dist(surface.centre_at(twin), surface.centre_at(pose)) > 2 * WRONG_SHIFT for twin in twins):
+    if any(math.dist(surface.centre_at(tie), surface.centre_at(pose)) > 2 * WRONG_SHIFT for tie in ties):
         match = replace(match, position_confidence=0.0)
     close_seconds = tuple(
         (other, evidence)
@@ -149,7 +149,7 @@ def _best_of(surface: SurfaceModel, sight: PosedFrame, starts: list[Array]) -> P
         and math.dist(surface.centre_at(other), surface.centre_at(pose)) < WRONG_SHIFT
         and _differ(surface, pose, other)
     )
-    return PoseCandidate(match, twins, close_seconds)
+    return PoseCandidate(match, ties, close_seconds)
 
 
 def _is_other_size(registration: Registration, pose: Array, evidence: PoseEvidence) -> bool:

@@ -153,7 +153,7 @@ class PoseTracker:
         surface: The object's model.
         region: The part of the table to search.
         point: The object's approximate x and y [m], or None.
-        patience: The time between two searches for a lost object [s].
+        search_interval: The time between two searches for a lost object [s].
         yaw: The expected yaw [rad]. Of a symmetric object's equivalent yaws, the nearest to it is taken at first.
     """
 
@@ -162,13 +162,13 @@ class PoseTracker:
         surface: SurfaceModel,
         region: shapely.Polygon,
         point: Array | None,
-        patience: float,
+        search_interval: float,
         yaw: float | None = None,
     ) -> None:
         self.surface = surface
         self._region = region
         self._point = point
-        self._patience = patience
+        self._search_interval = search_interval
         self._first_yaw = yaw
         self._pose: Array | None = None
         self._motion = np.zeros(6)
@@ -178,7 +178,7 @@ class PoseTracker:
         self._look_alikes: list[Array] = []
         self._search_at = -math.inf
 
-    def update(self, sight: PosedFrame) -> PoseEstimate:
+    def update(self, posed: PosedFrame) -> PoseEstimate:
         """Estimate the pose in the next frame."""
         estimate = PoseEstimate(None, 0.0, doubt="absent")
         has_left = True
@@ -186,7 +186,7 @@ class PoseTracker:
             last = self._pose
             start = last + MOMENTUM * self._motion
             self._motion = np.zeros(6)
-            registration = Registration(self.surface, sight.around(self.surface, start), start)
+            registration = Registration(self.surface, posed.around(self.surface, start), start)
             match = judge(registration, registration.refined(start, most_lean=PUSHED_LEAN))
             if match.confidence < LEAST_CONFIDENCE:  # it may only have moved farther than a fine fit reaches
                 registration = Registration(self.surface, registration.view, match.pose)
@@ -202,12 +202,12 @@ class PoseTracker:
                 estimate = PoseEstimate(None, match.confidence, doubt="absent" if has_left else "hidden")
         is_followed = estimate.pose is not None and (self._is_yaw_settled or estimate.yaw_source is None)
         # A recording's times need not be in order, so a search also comes if the clock has been set back.
-        is_due = not 0 < self._search_at - sight.frame.time <= 2 * self._patience
+        is_due = not 0 < self._search_at - posed.frame.time <= 2 * self._search_interval
         if not is_followed and is_due:
-            estimate = self._search(sight, has_left and estimate.pose is None, estimate)
+            estimate = self._search(posed, has_left and estimate.pose is None, estimate)
         elif not is_followed:
             return estimate
-        self._search_at = sight.frame.time + self._patience
+        self._search_at = posed.frame.time + self._search_interval
         return estimate
 
     def _accept(self, registration: Registration, match: PoseMatch) -> PoseEstimate:
@@ -239,11 +239,11 @@ class PoseTracker:
         taken_at = self._pattern.pose
         return abs(wrap(pose[2] - taken_at[2])) > PATTERN_TURN or math.dist(pose[:2], taken_at[:2]) > PATTERN_SHIFT
 
-    def _search(self, sight: PosedFrame, has_left: bool, otherwise: PoseEstimate) -> PoseEstimate:
+    def _search(self, posed: PosedFrame, has_left: bool, otherwise: PoseEstimate) -> PoseEstimate:
         """Search the whole frame. A distant candidate is accepted only if the object `has_left` its last place."""
         surface = self.surface
         last_yaw = self._first_yaw if self._pose is None else self._pose[2]
-        found = search(surface, sight, self._region, last_yaw)
+        found = search(surface, posed, self._region, last_yaw)
         centres = [surface.centre_at(candidate.match.pose) for candidate in found]
         eligible = [index for index, centre in enumerate(centres) if self._may_be_at(centre, has_left)]
         if self._pose is None and self._point is not None and eligible:
@@ -260,11 +260,11 @@ class PoseTracker:
 
         self._look_alikes += centres[:chosen] + centres[chosen + 1 :]
         best = candidate.match.pose
-        pose = self._pose = best if last_yaw is None else self._nearest_twin(candidate, last_yaw)
-        has_one_yaw = all(self._is_symmetry(twin[2] - best[2]) for twin in candidate.twins)
+        pose = self._pose = best if last_yaw is None else self._nearest_equivalent(candidate, last_yaw)
+        has_one_yaw = all(self._is_symmetry(tie[2] - best[2]) for tie in candidate.ties)
         self._is_yaw_settled = has_one_yaw and (self._is_yaw_settled or self._is_symmetry(pose[2] - best[2]))
         self._pattern = None
-        registration = Registration(surface, sight.around(surface, pose), pose)
+        registration = Registration(surface, posed.around(surface, pose), pose)
         if last_yaw is not None and surface.symmetry_order > 1:  # a scan's axis is not exactly at its centre
             pose = registration.refined(pose, COARSE_SCALES)
         estimate = self._accept(registration, replace(candidate.match, pose=pose))
@@ -293,7 +293,7 @@ class PoseTracker:
         shift = math.dist(self.surface.centre_at(pose), self.surface.centre_at(self._pose))
         return shift < WRONG_SHIFT and bool(abs(wrap(pose[2] - self._pose[2])) < WRONG_TURN)
 
-    def _nearest_twin(self, candidate: PoseCandidate, yaw: float) -> Array:
+    def _nearest_equivalent(self, candidate: PoseCandidate, yaw: float) -> Array:
         """Of the equivalent poses, the one whose yaw is nearest `yaw` [rad], so that the reported yaw never flips.
 
         Equivalent are the poses that fit this frame equally well, and their images under the mesh's symmetry. A real
@@ -302,7 +302,7 @@ class PoseTracker:
         """
         surface = self.surface
         best = candidate.match.pose
-        fits = [best, *candidate.twins]
+        fits = [best, *candidate.ties]
         for pose, evidence in candidate.close_seconds:
             is_about_as_good = evidence.misfit < ABOUT_AS_GOOD * candidate.match.evidence.misfit
             if self._has_stayed_at(pose) or (is_about_as_good and self._is_symmetry(pose[2] - best[2])):

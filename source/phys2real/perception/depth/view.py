@@ -79,13 +79,13 @@ class DepthView:
     Points are in the table frame. Their heights are corrected so that the table within the window is at z = 0.
 
     Args:
-        sight: The frame and its camera's pose.
+        posed: The frame and its camera's pose.
         rows: The window's rows in the frame.
         columns: The window's columns in the frame.
     """
 
-    def __init__(self, sight: PosedFrame, rows: slice, columns: slice) -> None:
-        frame = sight.frame
+    def __init__(self, posed: PosedFrame, rows: slice, columns: slice) -> None:
+        frame = posed.frame
         self._frame = frame
         self._window = rows, columns
         self.corner = np.array([columns.start, rows.start])
@@ -94,9 +94,9 @@ class DepthView:
         raw = np.ascontiguousarray(frame.depth[rows, columns])
         self.depth: np.ndarray = cv2.bilateralFilter(raw, 5, _SMOOTHED_STEP, 2.0)
         self.is_known: Mask = raw > 0
-        self.axes = sight.table_from_camera[:3, :3]
+        self.axes = posed.table_from_camera[:3, :3]
         """(3, 3): the camera's axes in the table frame, as columns."""
-        self.camera = sight.table_from_camera[:3, 3].copy()
+        self.camera = posed.table_from_camera[:3, 3].copy()
         self.rays = frame.rays[rows, columns]
         offsets: np.ndarray = cv2.transform(self.rays * self.depth[..., None], self.axes)
 
@@ -117,7 +117,7 @@ class DepthView:
 
         is_above = self.is_known & (self.points[..., 2] > self.floor)
         arm = np.zeros(raw.shape, np.uint8)
-        arm[is_above] = is_inside(sight.arm, self.points.reshape(-1, 3).compress(is_above.ravel(), axis=0))
+        arm[is_above] = is_inside(posed.arm, self.points.reshape(-1, 3).compress(is_above.ravel(), axis=0))
         self.is_arm: Mask = cv2.dilate(arm, _NEIGHBOURS) > 0
         self.nearest_depth: np.ndarray = cv2.erode(np.where(self.is_known, self.depth, _FAR), _NEIGHBOURS)
         """The least depth in each pixel's 3 x 3 neighbourhood; very large if none was measured [m]."""

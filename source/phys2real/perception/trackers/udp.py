@@ -1,4 +1,5 @@
 """A tracker for any program that sends the marker's pose as JSON, one message in each UDP datagram.
+
     {"frame": 1, "position": [0.5, 0.2, 0.0], "quaternion": [0.0, 0.0, 0.0, 1.0]}
 
 Anyone who can reach the port can send poses, so listen on loopback or on a private network.
