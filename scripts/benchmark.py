@@ -22,7 +22,8 @@ BENCHMARKS = {
     "com-error": Benchmark("com_error", "the estimate of the centre of mass in MuJoCo, or on the Franka"),
     "long-logs": Benchmark("long_logs", "how the time and memory of `identify` grow with a log, up to its limit"),
     "diagnose": Benchmark("diagnose", "`diagnose` and `fit` on logs with a planted flaw, real pushes and long logs"),
-    "depth": Benchmark("depth.main", "the depth tracker on real frames and in the simulated cell, and its cost"),
+    "depth": Benchmark("depth.main", "the depth tracker on real frames and in the simulated cell"),
+    "crowded": Benchmark("depth.crowded", "trials among obstacles and edges that only the depth camera finds"),
     "viewer": Benchmark(
         "viewer", "how soon `demo` moves and how much of a core it takes; a video's time; `train --view`"
     ),

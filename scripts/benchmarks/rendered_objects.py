@@ -19,6 +19,8 @@ KINDS = ("mallet", "try square", "capped bar", "weighted plate")
 
 @dataclass(frozen=True)
 class Material:
+    """What a part is made of, and how it looks."""
+
     name: str
     density: float
     """Its density [kg/m³]."""

@@ -72,7 +72,7 @@ def published_positions(path: Path) -> dict[str, Array]:
 
 
 @dataclass(frozen=True)
-class Result:
+class MeasuredScan:
     """A scan's figures, and its geometry in the object's frame."""
 
     figures: dict[str, Any]
@@ -82,8 +82,14 @@ class Result:
     """The points (n, 3) that the cameras were found from. Neither surface is fitted to them."""
 
 
-def scan(footage: Path, out: Path, *options: object) -> Result:
-    """Run `phys2real scan`, and read back what its stages kept."""
+def scan(footage: Path, out: Path, *options: object) -> MeasuredScan:
+    """Run `phys2real scan`, and read back its cached stages.
+
+    Args:
+        footage: The folder of photos.
+        out: The object's folder. The stages are kept beside it.
+        options: More words of the command line.
+    """
     work = out.with_name(f"{out.name}-work")
     printed = command("scan", footage, "--out", out, "--work", work, *options)
     record = read_scan(out)
@@ -92,14 +98,14 @@ def scan(footage: Path, out: Path, *options: object) -> Result:
     in_object_frame = [camera.position for camera in record.cameras]
     scene = scene.moved(similarity([view.position for view in scene.views], in_object_frame))
     hull = shape.grid.surface(shape.hull).apply_transform(record.from_unit)
-    return Result(
+    return MeasuredScan(
         figures={name: printed[name] for name in FIGURES},
         surfaces={"scan": trimesh.load_mesh(out / MESH_FILE), "silhouettes": hull},
         points=scene.points[scene.seen.sum(axis=0) >= 3],
     )
 
 
-def against_points(result: Result) -> dict[str, Any]:
+def against_points(result: MeasuredScan) -> dict[str, Any]:
     """How far each surface is from the triangulated points on the object, which stand in for a true mesh."""
     length_mm = 1000 * result.surfaces["scan"].extents.max()
     on_object = result.points[millimetres_from(result.surfaces["silhouettes"], result.points) < 0.15 * length_mm]

@@ -1,1 +1,1 @@
-"""The depth tracker: its accuracy on real frames, trials in the simulated cell, and its cost."""
+"""The depth tracker: its accuracy on real frames, and trials in the simulated cell."""

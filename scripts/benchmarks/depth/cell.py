@@ -1,14 +1,16 @@
-"""Trials in the simulated cell, through the real client, held against the simulator's truth."""
+"""Trials with the depth tracker in the simulated cell, compared with the simulator's true poses."""
 
 import math
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 
+from benchmarks.any_object.held_out import import_household
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import moved, rotate, to_base_frame, to_object_frame, wrap
 from phys2real.hardware.records import DeploymentFolder, TrialRecord
@@ -18,11 +20,32 @@ from phys2real.objects.outline import is_round, symmetry_order
 from phys2real.task.settings import TaskSettings
 
 FACING = math.radians(75)
-"""A side of the outline counts as seen once the camera has been within this of its normal."""
+"""A side of the outline counts as seen once the camera has been within this of its normal [rad]."""
+OBJECTS = ("book", "c_clamp", "can_opener", "candy_bar", "dvd_case", "hard_drive", "magnifying_glass", "mouse")
+"""The household objects of the published trials."""
+
+
+def object_folders(data: Path, work: Path, objects: Sequence[str]) -> list[Path]:
+    """The folder of each object. The household meshes are imported if any is named.
+
+    Args:
+        data: The folder that holds household/.
+        work: Where the imported objects are kept.
+        objects: Names of household meshes, or paths of object folders.
+    """
+    if not all(Path(name).is_dir() for name in objects):
+        import_household(data / "household", work / "objects")
+    return [Path(name) if Path(name).is_dir() else work / "objects" / name for name in objects]
+
+
+def results_folder(work: Path) -> Path:
+    """The folder in `work` that keeps the depth benchmarks' results."""
+    (work / "depth").mkdir(parents=True, exist_ok=True)
+    return work / "depth"
 
 
 def run_command(*arguments: object, log: Path) -> None:
-    """Run a command of the product, unless `log` shows that it has run."""
+    """Run a command in the simulated cell and write its messages to `log`, unless that file exists already."""
     if not log.exists():
         words = [sys.executable, "-m", "phys2real", *map(str, arguments), "--robot", "sim", "--tracker", "depth"]
         done = subprocess.run(words, capture_output=True, text=True, check=False)
@@ -30,9 +53,12 @@ def run_command(*arguments: object, log: Path) -> None:
 
 
 def object_options(object_folder: Path, out: Path, has_mesh: bool) -> tuple[object, ...]:
-    """The options of `deploy` that give it the object's mesh, or that only lay the object on the table.
+    """The options of `deploy` that put the object on the table. It is pushed even if it might roll.
 
-    An object that might roll, such as the can opener, is pushed all the same.
+    Args:
+        object_folder: The object.
+        out: The trial's folder. An object with no mesh is saved beside it.
+        has_mesh: Whether the tracker is given the mesh.
     """
     unknown = "--on-table", object_folder, "--save-object", out.with_name(f"{out.name}-object"), "--no-vision"
     return "--push-anyway", *(("--object", object_folder) if has_mesh else unknown)
@@ -50,7 +76,15 @@ class ObjectTrials(NamedTuple):
 
 
 def push(object_folder: Path, folder: Path, has_mesh: bool, trials: int, seed: int) -> ObjectTrials:
-    """Deploy `any` on an object. The results are kept in `folder`, and used again."""
+    """Deploy `any` on an object, and measure the tracker's errors.
+
+    Args:
+        object_folder: The object.
+        folder: Where the trials are kept. Trials that are there already are not run again.
+        has_mesh: Whether the tracker is given the mesh.
+        trials: How many trials to run.
+        seed: Seeds the trials and the camera's noise.
+    """
     obj = load_object(object_folder)
     out = folder / f"{obj.name}-{'mesh' if has_mesh else 'none'}-{seed}"
     told = object_options(object_folder, out, has_mesh)
@@ -76,7 +110,10 @@ def _truth(folder: DeploymentFolder, number: int) -> Array:
 
 
 def _tracking_errors(folder: DeploymentFolder, number: int, known: PushObject | None) -> Array:
-    """Against the truth at each pose's capture. A symmetric object is held to the one of its yaws that it began at."""
+    """The distance [m] and angle [rad] (n, 2) between each tracked pose and the true pose at its capture.
+
+    A symmetric object is compared with the equivalent yaw at which the tracker first reported it.
+    """
     log = np.genfromtxt(folder.log(number), delimiter=",", names=True)
     truth = _truth(folder, number)
     poses = np.column_stack([log["object_x"], log["object_y"], log["object_yaw"]])
@@ -95,7 +132,7 @@ def _tracking_errors(folder: DeploymentFolder, number: int, known: PushObject | 
 
 
 def _outline_error(folder: DeploymentFolder, obj: PushObject) -> float | None:
-    """The learned frame is where the first tracked pose puts it. Nothing is fitted."""
+    """The mean distance [m] from the true outline's seen sides to the learned outline, with no alignment."""
     first = folder.trials()[0]
     truth = _truth(folder, 1)
     if first.start is None or not len(truth):

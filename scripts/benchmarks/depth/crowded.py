@@ -1,15 +1,20 @@
-"""Random crowded tables in the simulated cell. The controller is told neither of the things on them nor of the edge."""
+"""Trials on random crowded tables in the simulated cell. Only the depth camera finds the obstacles and the edge."""
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import shapely
+import tyro
 
-from benchmarks.depth.cell import object_options, run_command
+from benchmarks.depth.cell import OBJECTS, object_folders, object_options, results_folder, run_command
+from benchmarks.tables_of_results import markdown, rate
+from phys2real.core.processes import map_on_cores
+from phys2real.core.terminal import note
 from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.hardware.records import DeploymentFolder, TrialRecord
 from phys2real.hardware.simulated_cell.faults import PROP_CORNERS, Flaws, Prop, PropName
@@ -27,7 +32,7 @@ PAIRS = list(itertools.permutations(BESIDE_THE_WAY, 2))
 """The things of each scene in turn."""
 
 
-class Scene(NamedTuple):
+class CrowdedScene(NamedTuple):
     """One crowded table. Poses are in the base frame."""
 
     start: Pose
@@ -61,11 +66,16 @@ def _claimed_area(prop: Prop) -> shapely.Polygon:
     return hidden_at(0.0).union(shapely.Polygon(tall.keep_out(pusher)))
 
 
-def draw_scene(obj: PushObject, kinds: Sequence[PropName], has_late_thing: bool, random: np.random.Generator) -> Scene:
-    """A way of 40 to 65 cm across the workspace, an edge, and these things beside the way.
+def draw_scene(
+    obj: PushObject, kinds: Sequence[PropName], has_late_thing: bool, random: np.random.Generator
+) -> CrowdedScene:
+    """Draw a push of 40 to 65 cm, a table edge, and obstacles beside the way. There need not be a route.
 
-    If it `has_late_thing`, the first is put down late, nearer the goal than the start. The start and the goal are
-    free, but there need not be a route between them.
+    Args:
+        obj: The object to push.
+        kinds: The obstacles.
+        has_late_thing: Whether the first is put down after the arm has started, nearer the goal than the start.
+        random: The source of randomness.
     """
     while True:
         start, goal = map(tuple, random.uniform((0.42, -0.36, -math.pi), (0.6, 0.36, math.pi), (2, 3)).tolist())
@@ -91,13 +101,17 @@ def draw_scene(obj: PushObject, kinds: Sequence[PropName], has_late_thing: bool,
                     props.append(prop)
                     break
         if len(props) == len(kinds):
-            return Scene(start, goal, props, edge)
+            return CrowdedScene(start, goal, props, edge)
 
 
 def push(object_folder: Path, folder: Path, number: int, seed: int) -> TrialRecord | str:
-    """The trial in scene `number`, or the line with which it was refused. In every fifth, the object has no mesh.
+    """The trial in one scene, or the message with which it was refused.
 
-    The results are kept in `folder`, and used again.
+    Args:
+        object_folder: The object.
+        folder: Where the trials are kept. A trial that is there already is not run again.
+        number: The scene's number. In every fifth scene, the tracker is not given the mesh.
+        seed: Seeds the scenes and the camera's noise.
     """
     kinds = PAIRS[number % len(PAIRS)]
     scene = draw_scene(
@@ -111,3 +125,39 @@ def push(object_folder: Path, folder: Path, number: int, seed: int) -> TrialReco
     run_command("deploy", "any", *told, *trial, "--out", out, "--plant", *scene.flaws(), log=log)
     trials = DeploymentFolder(out).trials()
     return trials[0] if trials else log.read_text().splitlines()[-1]
+
+
+def main(
+    data: Path, /, folder: Path = Path("held-out"), objects: tuple[str, ...] = OBJECTS, scenes: int = 40, seed: int = 9
+) -> None:
+    """Print how the trials on crowded tables end. The defaults give the published figures.
+
+    Args:
+        data: A folder that holds household/, with STL meshes.
+        folder: Where objects and trials are made, and kept for the next time.
+        objects: Names of household meshes, or paths of object folders. The scenes take them in turn.
+        scenes: How many scenes.
+        seed: Seeds the scenes and the camera's noise.
+    """
+    folders = object_folders(data, folder, objects)
+
+    def outcome_of(number: int) -> TrialRecord | str:
+        outcome = push(folders[number % len(folders)], results_folder(folder), number, seed)
+        note(f"Scene {number}: " + (outcome if isinstance(outcome, str) else f"{outcome.stop}. {outcome.detail}"))
+        return outcome
+
+    trials = [each for each in map_on_cores(outcome_of, range(scenes)) if isinstance(each, TrialRecord)]
+    counts = {
+        "Touched something": sum(bool(trial.touched) for trial in trials),
+        "The object fell": sum(bool(trial.fell) for trial in trials),
+        "Arrived": sum(trial.success for trial in trials),
+        "Arrived after waiting for something new": sum(trial.success and trial.waited > 0 for trial in trials),
+        "Refused before moving": scenes - len(trials),
+        **Counter(f"Stopped: {trial.stop}" for trial in trials if not trial.success),
+    }
+    print(markdown([["Outcome", "Crowded scenes"], *([name, rate(count, scenes)] for name, count in counts.items())]))
+
+
+def cli(arguments: list[str], program: str) -> int:
+    tyro.cli(main, args=arguments, prog=program)
+    return 0

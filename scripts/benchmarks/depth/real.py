@@ -30,14 +30,20 @@ class MeshInScene(NamedTuple):
 
 
 def add_s(mesh: trimesh.Trimesh, pose: Array, true_pose: Array) -> float:
-    """The mean distance [m] from points of the mesh at its true pose (4, 4) to the nearest of it at `pose`."""
+    """The ADD-S error [m]: the mean distance from the mesh at its true pose to the mesh at the estimated pose.
+
+    Args:
+        mesh: The object.
+        pose: Its estimated pose (4, 4).
+        true_pose: Its true pose (4, 4).
+    """
     points = trimesh.sample.sample_surface(mesh, 50_000, seed=0)[0]
     estimated = trimesh.transform_points(points, pose)
     return float(KDTree(estimated).query(trimesh.transform_points(points[:2000], true_pose))[0].mean())
 
 
 def imported(mesh: Path, folder: Path) -> Path:
-    """The object's folder in `folder`. An earlier import is used again."""
+    """Import a mesh into `folder`, unless it is there already, and return the object's folder."""
     out = folder / mesh.stem
     if not out.exists():
         with new_folder(out) as scratch:
@@ -46,7 +52,7 @@ def imported(mesh: Path, folder: Path) -> Path:
 
 
 def outcomes(scenes: Path, folder: Path) -> Iterator[MeshInScene]:
-    """`scenes` holds a folder for each, with meshes/ and truth.json. Every frame is searched afresh."""
+    """Search every frame afresh for every mesh. Each folder in `scenes` has meshes/ and truth.json."""
     for mesh_file in sorted(scenes.glob("*/meshes/*.stl")):
         object_folder = imported(mesh_file, folder)
         obj = load_object(object_folder)
