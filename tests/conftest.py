@@ -19,7 +19,7 @@ from phys2real.control.cases import choose_cases
 from phys2real.core.logs.writing import COLUMNS
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.model import load_object
-from phys2real.runs.run import SHIPPED_RUNS, Run
+from phys2real.runs.run import SHIPPED_RUNS, ConfiguredRun
 from phys2real.task.settings import TaskSettings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -127,7 +127,7 @@ def simulate():
     """Planar episodes of a method on the case `top`, by default with the shipped T-block run and the case's prior."""
 
     def episodes_of(method, episodes, steps, seed=11, run=None, prior=None):
-        run = run or Run.open("tblock")
+        run = run or ConfiguredRun.open("tblock")
         cases = choose_cases(run.obj, ["top"], prior)
         trials = standard_trials(run, cases, episodes, seed)
         (batch,) = run_trials(run, cases, [method], trials, engine="planar", steps=steps, seed=seed, device="cpu")

@@ -33,10 +33,11 @@ from phys2real.geometry.poses import Pose, polar, rotate, to_base_frame
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import PushObject, flat_object, load_object, read_polygon
 from phys2real.runs.info import TrialEngine
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.mujoco_world import MujocoWorld, UnevenSupport
 from phys2real.sim.world import World, WorldSetup
-from phys2real.task.settings import StandardTrial, TaskSettings
+from phys2real.task.protocol import StandardTrial
+from phys2real.task.settings import TaskSettings
 from phys2real.task.state import Conditions
 
 type Variant = Literal["no prior", "wrong prior", "probe", "control steps only"]
@@ -144,7 +145,7 @@ def _draw_trial_on_feet(obj: PushObject, seed: int) -> tuple[dict[str, Any], Une
     return fields, support
 
 
-def trials_on_feet(run: Run, seeds: range) -> tuple[Conditions, list[UnevenSupport]]:
+def trials_on_feet(run: ConfiguredRun, seeds: range) -> tuple[Conditions, list[UnevenSupport]]:
     """The conditions of one MuJoCo trial for each seed, and the feet on which the run's object stands in each."""
     conditions = standard_trials(run, choose_cases(run.obj), len(seeds), seeds.start)
     fields, supports = zip(*(_draw_trial_on_feet(run.obj, seed) for seed in seeds), strict=True)
@@ -174,7 +175,9 @@ _BATCHES = (
 )
 
 
-def _push(run: Run, engine: TrialEngine, seeds: range, variants: Sequence[Variant]) -> Iterator[tuple[str, Outcome]]:
+def _push(
+    run: ConfiguredRun, engine: TrialEngine, seeds: range, variants: Sequence[Variant]
+) -> Iterator[tuple[str, Outcome]]:
     """Run one trial for each seed and variant, and yield its variant and outcome. All variants meet the same trials."""
     if engine == "mujoco":
         drawn, supports = trials_on_feet(run, seeds)
@@ -238,7 +241,7 @@ def measure(
     """
     start_warp_quietly()
     objects = [*map(built_in_shape, _BUILT_IN), *map(generated_shape, range(seed, seed + shapes))]
-    opened = Run.open(run).with_settings(trial=StandardTrial(random=True))
+    opened = ConfiguredRun.open(run).with_protocol(trial=StandardTrial(random=True))
     outcomes = defaultdict(list)
     with Progress() as progress:
         for number, obj in enumerate(objects):

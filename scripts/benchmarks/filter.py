@@ -17,7 +17,7 @@ from phys2real.core.terminal import note
 from phys2real.estimation.prior import shape_prior
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import PushObject
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.environment import sensor_model, servo_model
 from phys2real.sim.mujoco_world import MujocoWorld
 from phys2real.sim.rollout import rollout
@@ -40,7 +40,7 @@ def step_times(name: str, method: str, pause: float) -> Array:
         pause: How long the process sleeps before each step, as it would beside an arm [s].
     """
     obj = built_in_shape(name.removeprefix("jagged "))
-    run = Run.open("any").with_object(obj.outline)
+    run = ConfiguredRun.open("any").with_object(obj.outline)
     controller = Controller.load(
         "any", shape_prior(obj), method, object=_jagged(obj) if "jagged" in name else obj.outline
     )

@@ -26,7 +26,7 @@ from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
 from phys2real.hardware.simulated_cell.physics import build
 from phys2real.objects.model import USD_FILE, read_colliders
 from phys2real.perception.calibration.file import make_calibration
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 FRANKA_SIM = "franka-sim==1.1.7"
 HOST = "127.90.0.1"
@@ -35,12 +35,12 @@ READY_POSE = (0.0, -math.pi / 4, 0.0, -3 * math.pi / 4, 0.0, math.pi / 2, math.p
 """The joint angles of Franka's ready pose [rad]."""
 
 
-def write_scene(path: Path, run: Run, case: Case, yaw: float) -> None:
+def write_scene(path: Path, run: ConfiguredRun, case: Case, yaw: float) -> None:
     """Write the simulated cell's MuJoCo scene, with the object at the standard start and at `yaw` [rad]."""
     scene = build(DEFAULT_CELL, run.obj, read_colliders(run.object_folder / USD_FILE)).scene
     (body,) = scene.findall(".//body[@name='object']")
     (table,) = scene.findall(".//body[@name='table']/geom")
-    start_x, start_y, _ = run.settings.trial_start(0)
+    start_x, start_y, _ = run.task.trial_start(0)
     body.attrib.update(pos=f"{start_x} {start_y} 0", euler=f"0 0 {yaw}")
     centroid_x, centroid_y, com_z = run.obj.centroid
     com_x, com_y = case.com or (centroid_x, centroid_y)
@@ -52,7 +52,7 @@ def write_scene(path: Path, run: Run, case: Case, yaw: float) -> None:
     ET.ElementTree(scene).write(path)
 
 
-def write_cell(path: Path, run: Run) -> None:
+def write_cell(path: Path, run: ConfiguredRun) -> None:
     """Write the cell file, and beside it the calibration of a tracker that reports in the robot's base frame."""
     path.write_text(EXAMPLE_CELL.read_text().replace("127.0.0.1", HOST).replace("realtime = true", "realtime = false"))
     calibration = make_calibration(DEFAULT_CELL, run.obj, np.eye(4), np.eye(4))
@@ -77,7 +77,7 @@ def serving(python: Path, scene_file: Path, log_file: Path) -> Iterator[None]:
 def main(run: str = "tblock", /, yaw: float = 3 * math.pi / 4) -> None:
     """Run one trial on franka-sim. The arm starts in Franka's ready pose, and the object at `yaw` [rad]."""
     python = install("franka-sim", FRANKA_SIM)
-    opened = Run.open(run)
+    opened = ConfiguredRun.open(run)
     case = choose_cases(opened.obj)[0]
     folder = make_numbered_folder(Path("deployments", "franka-sim"))
     scene_file = folder / "scene.xml"

@@ -13,7 +13,7 @@ from phys2real.control.cases import choose_cases
 from phys2real.core.logs.csv_reading import MAX_BYTES
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.geometry.arrays import Array
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 ROWS_PER_STEP = 20
 _HEADER = "t,object_x,object_y,object_yaw,pusher_x,pusher_y"
@@ -21,7 +21,7 @@ _HEADER = "t,object_x,object_y,object_yaw,pusher_x,pusher_y"
 
 def planar_rows() -> Array:
     """The pose and the rod (n, 5) in a planar trial of the T-block, at 50 Hz, and then backwards to its start."""
-    run = Run.open("tblock")
+    run = ConfiguredRun.open("tblock")
     case = choose_cases(run.obj)[0]
     trials = standard_trials(run, [case], episodes=1, seed=0)
     (batch,) = run_trials(run, [case], ["vlm"], trials, engine="planar", steps=30, seed=0, device="cpu")

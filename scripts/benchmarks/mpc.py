@@ -12,7 +12,7 @@ from phys2real import Controller
 from phys2real.core.processes import start_warp_quietly
 from phys2real.evaluation.grid import Evaluation, evaluate_run
 from phys2real.evaluation.statistics import summarise
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 
 def _step_times(evaluation: Evaluation) -> list[float]:
@@ -21,7 +21,7 @@ def _step_times(evaluation: Evaluation) -> list[float]:
     for case in evaluation.experiment.cases:
         episode = evaluation.episodes[case.name, "mpc"][evaluation.example]
         controller = Controller(evaluation.run, case.prior, "mpc")
-        controller.reset(evaluation.run.settings.trial_goal)
+        controller.reset(evaluation.run.task.trial_goal)
         for pose, rod in zip(episode.pose, episode.rod, strict=True):
             began = time.perf_counter()
             controller.step(pose, rod)
@@ -37,7 +37,9 @@ def measure(episodes: int = 100, seed: int = 0) -> Rows:
         seed: Decides the trials.
     """
     start_warp_quietly()
-    evaluations = [evaluate_run(Run.open(name), ["mpc"], episodes, seed=seed) for name in ("tblock", "hammer")]
+    evaluations = [
+        evaluate_run(ConfiguredRun.open(name), ["mpc"], episodes, seed=seed) for name in ("tblock", "hammer")
+    ]
     result = summarise("all", "mpc", [outcome for each in evaluations for outcome in each.outcomes_of("mpc")])
     with on_one_core():
         times = [seconds for evaluation in evaluations for seconds in _step_times(evaluation)]

@@ -34,9 +34,9 @@ from phys2real.evaluation.trials import ROD_FARTHEST, Batch, run_trials, standar
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import polar, rotate, to_base_frame
 from phys2real.runs.info import TrialEngine
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.world import FELL, TOUCHED
-from phys2real.task.settings import StandardTrial
+from phys2real.task.protocol import StandardTrial
 
 type Part = Literal["clutter", "gate", "edge", "cost"]
 
@@ -47,17 +47,19 @@ RESULTS_SEED = 11
 """The seed of the figures in docs/results.md. It played no part in tuning."""
 
 
-def _unseen_objects(run: str, household: Path, folder: Path) -> list[Run]:
+def _unseen_objects(run: str, household: Path, folder: Path) -> list[ConfiguredRun]:
     """The run with each household object and each letter. The objects are made in `folder`, unless they are there."""
     start_warp_quietly()
-    return list(map(Run.open(run).with_object, [*import_household(household, folder), *make_letters(folder)]))
+    return list(map(ConfiguredRun.open(run).with_object, [*import_household(household, folder), *make_letters(folder)]))
 
 
-def _in_layout(run: Run, layout: Literal["clutter", "gate"]) -> Run:
-    return run.with_settings(trial=StandardTrial(layout=layout, seconds=SECONDS))
+def _in_layout(run: ConfiguredRun, layout: Literal["clutter", "gate"]) -> ConfiguredRun:
+    return run.with_protocol(trial=StandardTrial(layout=layout, seconds=SECONDS))
 
 
-def _among_obstacles(runs: Sequence[Run], parts: Sequence[Part], engine: TrialEngine, method: str, seed: int) -> Rows:
+def _among_obstacles(
+    runs: Sequence[ConfiguredRun], parts: Sequence[Part], engine: TrialEngine, method: str, seed: int
+) -> Rows:
     """Push each object through 20 layouts of clutter, and through 10 gates if it is longer than its gate is wide."""
     groups = {}
     if "clutter" in parts:
@@ -92,13 +94,13 @@ class EdgeTrial(NamedTuple):
     """The least such distance during the trial [m]."""
 
 
-def _edge_trials(run: Run, engine: TrialEngine, method: str, seed: int) -> Iterator[EdgeTrial]:
+def _edge_trials(run: ConfiguredRun, engine: TrialEngine, method: str, seed: int) -> Iterator[EdgeTrial]:
     """Two trials for each of the `EDGE_PRIORS`, with random true centres of mass, at one random straight edge."""
     rng = np.random.default_rng(seed)
     outward = polar(1.0, rng.choice([-1, 1]) * rng.uniform(math.radians(45), math.radians(110)))
     on_edge = np.array([0.53, 0.0]) + 0.22 * outward * (0, 1) / abs(outward[1])
     corners = on_edge + rotate(np.array([(0, -2), (0, 2), (-2, 2), (-2, -2)]), math.atan2(outward[1], outward[0]))
-    run = run.with_settings(table=tuple(map(tuple, corners.tolist())))
+    run = run.with_surroundings(table=tuple(map(tuple, corners.tolist())))
 
     kinds = [kind for kind in EDGE_PRIORS for _ in range(2)]
     trials = standard_trials(run, [Case("random", None, shape_prior(run.obj), "")], len(kinds), seed)
@@ -122,10 +124,10 @@ def _edge_trials(run: Run, engine: TrialEngine, method: str, seed: int) -> Itera
         yield EdgeTrial(batch.case.name, judge(episode, run, EDGE_SECONDS).cause, inside[0], inside[1:].min())
 
 
-def _start_and_goal(run: Run, area: ComArea, outward: Array, rng: np.random.Generator) -> Array:
+def _start_and_goal(run: ConfiguredRun, area: ComArea, outward: Array, rng: np.random.Generator) -> Array:
     """A start that is wholly on the table, and a goal that is accepted with under 5 mm to spare: poses (2, 3)."""
     region = run.settings.goal_area.region
-    table = run.settings.table
+    table = run.surroundings.table
     for _ in range(10_000):
         poses = rng.uniform((*region.bounds[:2], -math.pi), (*region.bounds[2:], math.pi), (2, 3))
         start, goal = poses
@@ -136,7 +138,7 @@ def _start_and_goal(run: Run, area: ComArea, outward: Array, rng: np.random.Gene
     raise RuntimeError(f"No start and goal at this edge were found for {run.obj.name}.")
 
 
-def _at_edges(runs: Sequence[Run], engine: TrialEngine, method: str, seed: int) -> Rows:
+def _at_edges(runs: Sequence[ConfiguredRun], engine: TrialEngine, method: str, seed: int) -> Rows:
     """Push each object to goals at a table's edge. A goal that would drop the object must not be reached."""
     trials: list[EdgeTrial] = []
     with Progress() as progress:
@@ -158,7 +160,7 @@ def _at_edges(runs: Sequence[Run], engine: TrialEngine, method: str, seed: int) 
     return rows
 
 
-def _cost(runs: Sequence[Run], method: str, seed: int) -> Rows:
+def _cost(runs: Sequence[ConfiguredRun], method: str, seed: int) -> Rows:
     """Time `Controller` on the poses of simulated trials, against the same steps with no obstacles."""
     planning = []
     steps: dict[bool, list[float]] = {True: [], False: []}

@@ -20,10 +20,10 @@ from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.runs.compatibility import hazard_in_task
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.mujoco_world import MujocoWorld
 from phys2real.sim.world import TOPPLED, World, WorldSetup
-from phys2real.task.settings import StandardTrial
+from phys2real.task.protocol import StandardTrial
 
 LEANING = math.radians(5)
 """An object that tilts farther than this in any trial counts as having leant [rad]."""
@@ -52,7 +52,7 @@ def _imported(mesh: Path, folder: Path) -> Path:
 
 def _push(folder: Path, method: str, trials: int, seconds: float, seed: int) -> PushedObject:
     """Push the object from random starts to random goals, whatever the verdict on it is."""
-    run = Run.open("any").with_object(folder).with_settings(trial=StandardTrial(random=True))
+    run = ConfiguredRun.open("any").with_object(folder).with_protocol(trial=StandardTrial(random=True))
     tilts = []
 
     @contextmanager

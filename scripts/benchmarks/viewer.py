@@ -23,7 +23,7 @@ from websockets.typing import Subprotocol
 
 from benchmarks.machine import on_one_core
 from phys2real import evaluate
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.training import TrainingBudget
 from phys2real.viewer.demo_objects import stock_objects
 from phys2real.viewer.demo_page import FRAME_SECONDS, DemoPage
@@ -77,7 +77,7 @@ def _demo(scratch: Path) -> None:
         _url(process)
         print(f"demo: ready after {time.perf_counter() - began:.1f} s")
     with on_one_core(), serving(Address(), "benchmark") as server:
-        page = DemoPage(server, Run.open("any"), stock_objects(), scratch)
+        page = DemoPage(server, ConfiguredRun.open("any"), stock_objects(), scratch)
         _open_tab(f"http://127.0.0.1:{server.get_port()}")
         frames = []
         used = time.process_time()

@@ -73,7 +73,7 @@ def spawn_objects(cfg: Any, settings: TaskSettings) -> SpawnedObjects:
     if not cfg.object:
         raise InputError("This task needs an object. Add env.object=FOLDER, with a folder from `phys2real import`.")
     folders = [folder.resolve() for folder in find_objects(cfg.object)]
-    if len(folders) != 1 and settings.frame == "object":
+    if len(folders) != 1 and not settings.preset.takes_many_objects:
         raise InputError("Several objects need the contact frame. Use the task Phys2Real-Push-Any-Franka.")
     if not folders:
         return _spawn_shapes(cfg, settings.variety or Variety())

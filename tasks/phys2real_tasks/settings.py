@@ -15,7 +15,7 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import first_problem
 from phys2real.core.plugins import search_current_folder
 from phys2real.objects.model import ASSETS
-from phys2real.task.file import read_task
+from phys2real.task.file import TaskFile, read_task
 from phys2real.task.settings import TaskSettings
 from phys2real.task.terms import observation_terms, reward_terms
 from phys2real_tasks.terms import GroupCfg, RewardsCfg
@@ -38,7 +38,11 @@ _PRESET_GROUPS = ("com", "true_com", "privileged")
 
 def task_dict(settings: TaskSettings) -> dict[str, Any]:
     """The settings as `env.task` holds them."""
-    return settings.model_dump(exclude=_HELD_BY_MANAGERS)
+    return _keys_of(TaskFile(settings=settings))
+
+
+def _keys_of(task: TaskFile) -> dict[str, Any]:
+    return {key: value for key, value in task.model_dump().items() if key not in _HELD_BY_MANAGERS}
 
 
 def randomisation_params(event: str, settings: TaskSettings) -> dict[str, Any]:
@@ -63,8 +67,9 @@ def resolve_settings(cfg: Any) -> TaskSettings:
     if cfg.task_file:
         search_current_folder()
         overrides = _changes(cfg.task, defaults)
-        from_file = read_task(Path(cfg.task_file), default_task)
-        use_settings(cfg, from_file)
+        from_file = read_task(Path(cfg.task_file), TaskFile(settings=default_task))
+        use_settings(cfg, from_file.settings)
+        cfg.task = _keys_of(from_file)
         _update(cfg.task, overrides)
         cfg.task_file = ""  # its content is now in `cfg.task`
 
@@ -81,12 +86,12 @@ def resolve_settings(cfg: Any) -> TaskSettings:
     if _has_only_changed_kind(pusher, defaults["pusher"]):
         cfg.task["pusher"] = _changes(pusher, defaults["pusher"])  # so that the new kind's own sizes apply
     try:
-        settings = TaskSettings.model_validate(cfg.task)
+        task = TaskFile.model_validate(cfg.task)
     except ValidationError as error:
         raise InputError(f"The task's settings are not usable ({first_problem(error)}). Mend the override.") from None
-    cfg.task = task_dict(settings)
-    _use_preset_groups(cfg, settings)
-    return settings
+    cfg.task = _keys_of(task)
+    _use_preset_groups(cfg, task.settings)
+    return task.settings
 
 
 def _has_only_changed_kind(pusher: Any, default: dict[str, Any]) -> bool:

@@ -17,7 +17,7 @@ from phys2real.learning.checkpoint import read_actor
 from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import load_object
 from phys2real.objects.shapes import generate_shapes
-from phys2real.runs.run import SHIPPED_RUNS, Run
+from phys2real.runs.run import SHIPPED_RUNS, ConfiguredRun
 from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.sim.kernel import push_arrays
 from phys2real.task.action import action_to_target
@@ -103,7 +103,7 @@ def test_which_yaws_satisfy_a_goal(outline, goal, goal_yaw, yaw):
 
 @pytest.mark.parametrize("learner", ["teacher", "dr"])
 def test_the_graphs_give_the_targets_of_the_trained_networks(learner):
-    run = Run.open("any").with_object("hammer").with_settings(holds_still=False)
+    run = ConfiguredRun.open("any").with_object("hammer").with_settings(holds_still=False)
     env = PlanarEnv(PushTask(load_object("hammer"), run.settings, 1, "cpu", seed=1), episode_steps=9)
     actor = read_actor(run, learner)
     for _ in range(10):

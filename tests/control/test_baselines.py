@@ -3,18 +3,18 @@ import pytest
 
 from phys2real import Belief, Controller, InputError, evaluate, imitate
 from phys2real.commands.main import main
-from phys2real.control.diffusion import ActionChunks
+from phys2real.control.policies import ActionChunks
 from phys2real.core.episode import Episode
 from phys2real.core.logs.writing import write_episode
 from phys2real.geometry.poses import within
 from phys2real.learning.demonstrations import Demonstration, demonstrations_of
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 
 def test_mpc_reaches_the_goal_with_none_of_the_runs_networks(simulate, run_copy):
     for graph in run_copy.glob("*.onnx"):
         graph.unlink()
-    episodes = simulate("mpc", 4, 100, run=Run.open(run_copy))
+    episodes = simulate("mpc", 4, 100, run=ConfiguredRun.open(run_copy))
     assert all(within(episode.true_pose[-1], episode.goal, (0.03, 0.35)) for episode in episodes)
 
 

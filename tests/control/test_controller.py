@@ -11,7 +11,7 @@ from rsl_rl.runners import OnPolicyRunner
 from phys2real import Belief, Controller, InputError
 from phys2real.learning.checkpoint import read_actor, read_checkpoint
 from phys2real.learning.plan import learner_settings
-from phys2real.runs.run import SHIPPED_RUNS, Run
+from phys2real.runs.run import SHIPPED_RUNS, ConfiguredRun
 from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.action import action_to_target, target_to_action
 from phys2real.task.observations import COM_SCALE
@@ -29,11 +29,11 @@ def controller():
 
 @pytest.mark.parametrize(("learner", "method"), [("teacher", "privileged"), ("students", "rma"), ("dr", "dr")])
 def test_controller_and_training_policy_give_the_same_targets_through_an_episode(obj, learner, method):
-    run = Run.open(obj.name)
+    run = ConfiguredRun.open(obj.name)
     task = PushTask(obj, run.settings, 1, "cpu", seed=3)
     env = PlanarEnv(task, episode_steps=999)
     runner = OnPolicyRunner(env, learner_settings(learner, run.settings, 1, refining=False))
-    runner.alg.load(read_checkpoint(run.final_checkpoint(learner)), None, strict=True)
+    runner.alg.load(read_checkpoint(run.trained.final_checkpoint(learner)), None, strict=True)
     policy, obs, start = runner.get_inference_policy(), env.get_observations(), env.state.pose[0].clone()
     controller = Controller.load(obj.name, Belief(COM_SCALE * obs["true_com"][0], (0.01, 0.01)), method)
     controller.reset(task.conditions.goal[0])
@@ -200,4 +200,4 @@ def test_a_run_whose_object_was_swapped_is_refused(released, tmp_path, stored):
 
 def test_a_shipped_run_is_under_three_megabytes(obj):
     assert sum(path.stat().st_size for path in (SHIPPED_RUNS / obj.name).rglob("*")) < 3_000_000
-    assert Run.open(obj.name).obj == obj
+    assert ConfiguredRun.open(obj.name).obj == obj

@@ -15,9 +15,8 @@ from phys2real.control.routing.planner import ROUTE_GAP, plan_routes
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.pusher import WRIST_REACH, Pusher
-from phys2real.runs.run import Run
-from phys2real.task.file import read_task
-from phys2real.task.settings import TaskSettings
+from phys2real.runs.run import ConfiguredRun
+from phys2real.task.file import TaskFile, read_task
 from phys2real.task.surroundings import read_obstacles
 
 BAR = [(-0.03, -0.1), (0.03, -0.1), (0.03, 0.1), (-0.03, 0.1)]
@@ -36,7 +35,7 @@ def wall(opening):
 
 @pytest.fixture(scope="module")
 def run():
-    return Run.open("any").with_object(BAR)
+    return ConfiguredRun.open("any").with_object(BAR)
 
 
 def test_a_route_turns_the_object_to_pass_a_gate_and_keeps_its_gap(run):
@@ -88,7 +87,7 @@ def test_a_task_file_gives_obstacles_as_tables_or_as_corners(tmp_path):
     found = []
     for text in (f"[[obstacles]]\nPolygon = {corners}", f"obstacles = [{corners}]"):
         (tmp_path / "task.toml").write_text(text)
-        found.append(read_task(tmp_path / "task.toml", TaskSettings()).obstacles)
+        found.append(read_task(tmp_path / "task.toml", TaskFile()).surroundings.obstacles)
     assert found[0] == found[1] and shapely.Polygon(found[0][0].polygon).area == pytest.approx(0.005)
 
 

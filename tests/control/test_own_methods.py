@@ -10,7 +10,7 @@ import pytest
 from phys2real import Belief, Controller, InputError, Method, Phys2RealError, register_method
 from phys2real.commands.main import main
 from phys2real.control import registry
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 PRIOR = Belief((0.0, 0.04), (0.005, 0.014))
 MINE = """
@@ -67,7 +67,7 @@ def mine(own_module, monkeypatch):
 @pytest.mark.parametrize(("own", "built_in"), [("mine:wrapped", "fused"), ("mine:knows", "privileged")])
 def test_an_own_method_that_does_what_a_built_in_one_does_has_the_same_trials(simulate, own, built_in):
     """It is on another table than the run's, which a controller that is loaded from the run's path has to know."""
-    run = Run.open("tblock")
+    run = ConfiguredRun.open("tblock")
     run = run.with_settings(workspace=run.settings.workspace.model_copy(update={"inner": 0.33, "outer": 0.7}))
     ours, theirs = (simulate(method, episodes=3, steps=6, run=run) for method in (built_in, own))
     for one, other in zip(ours, theirs, strict=True):
@@ -77,7 +77,7 @@ def test_an_own_method_that_does_what_a_built_in_one_does_has_the_same_trials(si
 
 
 def test_a_target_that_is_far_away_is_cut_to_a_step_in_the_workspace(simulate):
-    settings = Run.open("tblock").settings
+    settings = ConfiguredRun.open("tblock").settings
     (episode,) = simulate("mine:lunges", episodes=1, steps=30)
     assert np.linalg.norm(episode.target - episode.rod, axis=1).max() == pytest.approx(settings.max_step, abs=1e-5)
     assert all(settings.workspace.contains(x, y) for x, y in episode.target)

@@ -10,9 +10,8 @@ from phys2real import Belief, Controller, InputError, Method, evaluate
 from phys2real.control.cases import Case
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.geometry.poses import to_base_frame
-from phys2real.runs.run import Run
-from phys2real.task.file import read_task
-from phys2real.task.settings import TaskSettings
+from phys2real.runs.run import ConfiguredRun
+from phys2real.task.file import TaskFile, read_task
 
 BAR = [(-0.03, -0.1), (0.03, -0.1), (0.03, 0.1), (-0.03, 0.1)]
 PRIOR = Belief((0.0, 0.0), (0.02, 0.02))
@@ -23,7 +22,7 @@ def test_a_table_comes_from_a_keyword_or_a_task_file_in_either_order(tmp_path):
     task = tmp_path / "task.toml"
     task.write_text(f"table = {[list(corner) for corner in L_SHAPED[::-1]]}")
     controller = Controller.load("any", PRIOR, "vlm", object=BAR, table=L_SHAPED)
-    assert controller.table == read_task(task, TaskSettings()).table
+    assert controller.table == read_task(task, TaskFile()).surroundings.table
     assert shapely.Polygon(controller.table).equals(shapely.Polygon(L_SHAPED))
     controller.set_table([])
     assert controller.table == ()
@@ -43,7 +42,7 @@ def test_a_bad_table_is_named(tmp_path, corners, message):
         Controller.load("any", PRIOR, "vlm", object=BAR, table=corners)
     (tmp_path / "task.toml").write_text(f"table = {corners}")
     with pytest.raises(InputError, match=message):
-        read_task(tmp_path / "task.toml", TaskSettings())
+        read_task(tmp_path / "task.toml", TaskFile())
 
 
 EDGE = -0.25
@@ -161,9 +160,9 @@ bulldozer = Method(policy=Bulldozer)
 @pytest.mark.parametrize(("com_y", "ending"), [(0.0, "time_limit"), (-0.2, "fell")])
 def test_in_trials_the_guard_stops_a_reckless_policy_and_a_fall_is_judged_by_the_true_com(com_y, ending):
     """No controller can foresee a centre of mass that lies outside its object, so that one does pass the edge."""
-    run = Run.open("any").with_object("tblock").with_settings(table=tuple(TABLE))
-    run = run.with_settings(
-        trial=run.settings.trial.model_copy(update={"start": (0.5, 0.0, 0.0), "goal": (0.5, 0.2, 0.0)})
+    run = ConfiguredRun.open("any").with_object("tblock").with_surroundings(table=tuple(TABLE))
+    run = run.with_protocol(
+        trial=run.protocol.trial.model_copy(update={"start": (0.5, 0.0, 0.0), "goal": (0.5, 0.2, 0.0)})
     )
     cases = [Case("case", (0.0, com_y), PRIOR, "the test")]
     trials = standard_trials(run, cases, 4, seed=0)

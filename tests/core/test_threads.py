@@ -15,7 +15,7 @@ from phys2real import Belief, Beliefs
 from phys2real.control.batch import BatchController
 from phys2real.core.processes import STDERR, dropped
 from phys2real.geometry.outlines import is_inside_convex
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 ENVIRONMENTS = {"filter": 12, "fused": 100}
 """Enough for each method to split its work among threads."""
@@ -69,7 +69,7 @@ def test_environments_that_share_the_cores_believe_what_they_would_on_one(simula
 
     def beliefs_on(cores):
         monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(cores)))
-        controller = BatchController(Run.open("tblock"), method)
+        controller = BatchController(ConfiguredRun.open("tblock"), method)
         controller.reset(np.tile((0.5, -0.2, 0.0), (len(poses), 1)), Beliefs.of(*[prior] * len(poses)))
         for step in range(poses.shape[1]):
             controller.step(poses[:, step], rods[:, step])

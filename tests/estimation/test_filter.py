@@ -10,13 +10,13 @@ from phys2real.estimation.prior import read_prior
 from phys2real.estimation.push_model import PushModel
 from phys2real.estimation.pushes import Pushes, PushSegments, cut_into_pushes
 from phys2real.objects.feet import ELLIPSOID, Mechanics
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.kernel import push_arrays
-from phys2real.task.settings import TaskSettings
+from phys2real.task.file import TaskFile
 
 TRIALS = 24
 TRUTH = np.array([0.0, 0.061])
-GOAL = TaskSettings().trial_goal
+GOAL = TaskFile().trial_goal
 WRONG = Belief((0, -0.019), (0.005, 0.01))
 RIGHT = Belief((0, 0.055), (0.005, 0.01))
 WIDE = Belief((0, 0), (0.05, 0.05))
@@ -24,7 +24,7 @@ WIDE = Belief((0, 0), (0.05, 0.05))
 
 @pytest.fixture(scope="module")
 def run():
-    return Run.open("tblock")
+    return ConfiguredRun.open("tblock")
 
 
 @pytest.fixture(scope="module")

@@ -23,8 +23,9 @@ from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, object_from_marker
 from phys2real.objects.pusher import Pusher
-from phys2real.runs.run import Run
-from phys2real.task.settings import StandardTrial, Tolerances
+from phys2real.runs.run import ConfiguredRun
+from phys2real.task.protocol import StandardTrial
+from phys2real.task.settings import Tolerances
 from phys2real.task.workspace import Workspace
 
 
@@ -238,12 +239,12 @@ def test_a_method_that_raises_stops_the_arm_and_not_even_ctrl_c_costs_the_report
 
 @pytest.mark.slow
 def test_the_rod_start_goal_time_limit_and_tolerances_are_the_runs():
-    run = Run.open("tblock").with_settings(
+    run = ConfiguredRun.open("tblock").with_settings(
         pusher=Pusher(radius=0.005),
         workspace=Workspace(inner=0.33, outer=0.68, half_angle=0.7),
-        trial=StandardTrial(start=(0.48, 0.1, 1.0), goal=(0.5, -0.1, 0.5), seconds=0.5),
         tolerances=Tolerances(success=(0.25, 1.0), tight=(0.004, math.radians(2))),
     )
+    run = run.with_protocol(trial=StandardTrial(start=(0.48, 0.1, 1.0), goal=(0.5, -0.1, 0.5), seconds=0.5))
     prior = Belief((0.0, 0.03), (0.01, 0.01))
     result = deploy(run, "sim", prior=prior, method="vlm", out="out", plant=["com_x=0.01", "com_y=0.02"])
 
@@ -280,7 +281,7 @@ def test_the_policy_is_told_where_the_cell_stops_the_rod_and_goals_of_the_wider_
     own_module("mine", source)
     deploy("tblock", "sim", method="mine:still", goal=(0.4, 0.0, 0.0), dry_run=True)
     inner, outer, _ = sys.modules["mine"].scenes[-1].workspace[0]
-    assert Run.open("tblock").settings.workspace.inner == 0.28
+    assert ConfiguredRun.open("tblock").settings.workspace.inner == 0.28
     assert (inner, outer) == pytest.approx((0.33, 0.76))
 
 

@@ -22,8 +22,9 @@ from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
 from phys2real.sim.environment import PlanarEnv
 from phys2real.sim.profiling import LaunchCounter
-from phys2real.task.settings import Focus, Situation, TaskSettings
+from phys2real.task.settings import TaskSettings
 from phys2real.task.training import TrainingBudget
+from phys2real.task.twin import Focus, Situation
 
 SETTINGS = TaskSettings(window=4)
 TINY = TrainingBudget(teacher_iterations=6, noise_iterations=1, student_iterations=1, num_envs=16)

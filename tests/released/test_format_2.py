@@ -94,7 +94,7 @@ def test_an_object_keeps_its_shape(folder):
 def test_a_cell_file_and_a_task_file_keep_their_values():
     cell, task = (tomllib.loads(Path(name).read_text()) for name in ("cell.toml", "task.toml"))
     assert_holds(read_cell(Path("cell.toml")).model_dump(mode="json"), cell, "cell")
-    assert_holds(Run.open("general-run").with_task("task.toml").settings.model_dump(mode="json"), task, "task")
+    assert_holds(Run.open("general-run").configured().with_task("task.toml").task.model_dump(mode="json"), task, "task")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from phys2real import InputError
-from phys2real.task.file import EXAMPLE_TASK, read_task
+from phys2real.task.file import EXAMPLE_TASK, TaskFile, read_task
 from phys2real.task.settings import TaskSettings, Variety
 
 
@@ -14,15 +14,15 @@ from phys2real.task.settings import TaskSettings, Variety
 def read(tmp_path):
     def read_text(text, base=None, encoding="utf-8"):
         (tmp_path / "task.toml").write_text(text, encoding)
-        return read_task(tmp_path / "task.toml", base or TaskSettings())
+        return read_task(tmp_path / "task.toml", base or TaskFile())
 
     return read_text
 
 
 def test_the_example_holds_the_defaults_and_every_key_that_users_set():
-    assert read_task(EXAMPLE_TASK, TaskSettings(rate=1, window=3)) == TaskSettings()
+    assert read_task(EXAMPLE_TASK, TaskFile().with_settings(rate=1, window=3)) == TaskFile()
     keys = tomllib.loads(EXAMPLE_TASK.read_text()).keys()
-    assert TaskSettings.model_fields.keys() - keys == {
+    assert TaskFile().model_dump().keys() - keys == {
         "correction",
         "focus",
         "frame",
@@ -37,15 +37,18 @@ def test_the_examples_commented_keys_are_usable(read):
         line.removeprefix("# ") if re.match(r"# (\w+ = |\[)", line) else line
         for line in EXAMPLE_TASK.read_text().splitlines()
     ]
-    assert read("\n".join(line for line in lines if not line.startswith("then"))).trial.layout == "clutter"
-    settings = read("\n".join(line for line in lines if not line.startswith("layout")))
-    assert len(settings.obstacles) == 1
-    assert (settings.goals.reach, len(settings.trial_goals), settings.variety) == ((0.40, 0.66), 3, Variety())
+    assert read("\n".join(line for line in lines if not line.startswith("then"))).protocol.trial.layout == "clutter"
+    task = read("\n".join(line for line in lines if not line.startswith("layout")))
+    assert len(task.surroundings.obstacles) == 1
+    assert (task.settings.goals.reach, len(task.trial_goals), task.settings.variety) == ((0.40, 0.66), 3, Variety())
 
 
 def test_a_file_changes_only_its_own_keys(read):
     base = TaskSettings(window=5, pusher={"length": 0.1})
-    found = read("rate = 5\n[pusher]\nradius = 0.005\n[rewards]\nsuccess = 0\n'My.Terms:Gentle' = -1", base)
+    task = read(
+        "rate = 5\n[pusher]\nradius = 0.005\n[rewards]\nsuccess = 0\n'My.Terms:Gentle' = -1", TaskFile(settings=base)
+    )
+    found = task.settings
     assert (found.window, found.pusher.length, found.pusher.radius, found.max_step) == (5, 0.1, 0.005, 0.02)
     assert found.rewards == base.rewards | {"success": 0, "My.Terms:Gentle": -1}
 
@@ -93,7 +96,7 @@ def test_each_error_gets_the_remedy_that_fits_it_and_only_its_own_units(read, te
 
 def test_a_missing_file_is_not_blamed_on_units(tmp_path):
     with pytest.raises(InputError, match="Check the path"):
-        read_task(tmp_path / "task.toml", TaskSettings())
+        read_task(tmp_path / "task.toml", TaskFile())
 
 
 def test_an_obstacles_key_in_two_letter_cases_is_not_overwritten(read):
@@ -102,7 +105,7 @@ def test_an_obstacles_key_in_two_letter_cases_is_not_overwritten(read):
 
 
 def test_an_empty_file_is_warned_of(read, caplog):
-    assert read("# rate = 5\n") == TaskSettings()
+    assert read("# rate = 5\n") == TaskFile()
     assert "sets nothing" in caplog.text
 
 
@@ -112,9 +115,9 @@ def test_a_file_as_windows_saves_it_reads_the_same(read, encoding):
 
 
 def test_the_standard_trial_moves_into_a_smaller_table(read):
-    settings = read("[workspace]\ninner = 0.33\nouter = 0.62\nhalf_angle = 0.6")
-    start, goal = settings.trial_start(2), settings.trial_goal
-    assert settings.goal_area.contains(*start[:2]) and settings.goal_area.contains(*goal[:2])
+    task = read("[workspace]\ninner = 0.33\nouter = 0.62\nhalf_angle = 0.6")
+    start, goal = task.trial_start(2), task.trial_goal
+    assert task.settings.goal_area.contains(*start[:2]) and task.settings.goal_area.contains(*goal[:2])
     assert start[2] == math.pi / 2 and math.dist(start[:2], goal[:2]) > 0.3
 
 

@@ -18,8 +18,8 @@ from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import PushObject, find_object, load_object
 from phys2real.perception.calibration.file import Calibration
 from phys2real.runs.run import SHIPPED_RUNS, Run
-from phys2real.task.file import read_task
-from phys2real.task.settings import GENERAL_TASK, TaskSettings
+from phys2real.task.file import TaskFile, read_task
+from phys2real.task.settings import GENERAL_TASK
 
 TBLOCK = load_object("tblock")
 TAG = {"kind": "apriltag", "tag": 0, "size": 0.05, "camera": 0, "resolution": [1280, 720]}
@@ -48,7 +48,7 @@ def plain(record):
     return record.model_dump(mode="json", exclude_none=True)
 
 
-TASK = plain(GENERAL_TASK) | {
+TASK = plain(TaskFile(settings=GENERAL_TASK)) | {
     "observations": [{"name": "turn_left", "scale": 1.0}],
     "trial": {"start": [0.5, 0.2, 0.0], "goal": [0.5, -0.2, 0.0], "then": [[0.5, 0.0, 0.0]], "seconds": 40},
     "starts": {"reach": [0.4, 0.6], "bearing": [-0.5, 0.5], "yaw": [-1.0, 1.0]},
@@ -58,7 +58,7 @@ MEASURED = {name: {"mean": 0.01, "sigma": 0.01} for name in QUANTITIES}
 FILES = {
     "cell.toml": (tomllib.loads(EXAMPLE_CELL.read_text()), read_cell),
     "camera.toml": (tomllib.loads(EXAMPLE_CELL.read_text()) | {"tracker": TAG}, read_cell),
-    "task.toml": (TASK, lambda path: read_task(path, TaskSettings())),
+    "task.toml": (TASK, lambda path: read_task(path, TaskFile())),
     "prior.json": ({"mean": [0, 0], "sigma": [0.01, 0.01]}, lambda path: require_on_object(read_prior(path), TBLOCK)),
     "object.json": (plain(TBLOCK), lambda path: read_record(path, PushObject, "")),
     "calibration.json": (

@@ -69,7 +69,7 @@ def test_an_action_is_a_step_in_the_objects_frame_and_can_be_recovered(tblock):
 
 
 def test_a_replayed_step_equals_an_eager_one_whichever_episodes_end(tblock):
-    settings = TaskSettings(correction=(0.01, 0, 0, 0, 0))
+    settings = TaskSettings(twin={"correction": (0.01, 0, 0, 0, 0)})
     eager, recorded = (PlanarEnv(PushTask(tblock, settings, 8, "cpu"), episode_steps=9) for _ in range(2))
     eager.recorded_step.problem = "it is the reference"
     for step in range(40):

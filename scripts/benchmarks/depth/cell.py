@@ -17,7 +17,7 @@ from phys2real.hardware.records import DeploymentFolder, TrialRecord
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.outline import is_round, symmetry_order
-from phys2real.task.settings import TaskSettings
+from phys2real.task.file import TaskFile
 
 FACING = math.radians(75)
 """A side of the outline counts as seen once the camera has been within this of its normal [rad]."""
@@ -137,7 +137,7 @@ def _outline_error(folder: DeploymentFolder, obj: PushObject) -> float | None:
     truth = _truth(folder, 1)
     if first.start is None or not len(truth):
         return None
-    true_start = TaskSettings().trial_start(0)
+    true_start = TaskFile().trial_start(0)
     ring = shapely.LinearRing(to_object_frame(to_base_frame(obj.outline, true_start), truth[0, 1:]))
     along = np.arange(0, ring.length, 0.002)
     points = shapely.get_coordinates(ring.interpolate(along))

@@ -16,7 +16,7 @@ from phys2real.learning.checkpoint import ensemble_from, read_actor, read_checkp
 from phys2real.learning.plan import learner_settings
 from phys2real.objects.shapes import generate_shapes
 from phys2real.runs.info import Learner
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.cuda_graphs import EAGER_VARIABLE, STARTING_CALLS
 from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.sim.profiling import LaunchCounter
@@ -40,18 +40,20 @@ CASES: tuple[tuple[str, Learner], ...] = (
 )
 
 
-def _task(run: Run, settings: TaskSettings, tables: int, device: str) -> PushTask:
+def _task(run: ConfiguredRun, settings: TaskSettings, tables: int, device: str) -> PushTask:
     objects = generate_shapes(32, seed=0) if run.info.takes_any_object else run.obj
     return PushTask(objects, settings, tables, device)
 
 
 @torch.no_grad()
-def _closed_loop(run: Run, settings: TaskSettings, script: Conditions, device: str) -> list[Tensor]:
+def _closed_loop(run: ConfiguredRun, settings: TaskSettings, script: Conditions, device: str) -> list[Tensor]:
     """Observations, rewards and the students' estimate, each (n, k), after a few of the teacher's steps and a reset."""
     env = PlanarEnv(_task(run, settings, TABLES, device), EPISODE_STEPS)
     env.task.script = script.to(device)
     actor = read_actor(run, "teacher").to(device)
-    students = ensemble_from(read_checkpoint(run.final_checkpoint("students"))["ensemble_state_dict"]).to(device)
+    students = ensemble_from(read_checkpoint(run.trained.final_checkpoint("students"))["ensemble_state_dict"]).to(
+        device
+    )
     obs, _ = env.reset()
     env.episode_length_buf[::2] = 4
     for _ in range(EPISODE_STEPS - 1):
@@ -66,7 +68,7 @@ def parity(device: str) -> Figures:
     """Each shipped run's steps, resets, actions and estimates, against the CPU's. The tracker has no noise."""
     gaps = {}
     for name in ("tblock", "hammer", "any"):
-        run = Run.open(name)
+        run = ConfiguredRun.open(name)
         exact = run.settings.randomisation.model_copy(update={"position_noise": (0, 0), "yaw_noise": (0, 0)})
         settings = run.settings.model_copy(update={"randomisation": exact})
         script = _task(run, settings, TABLES, "cpu").conditions
@@ -80,15 +82,15 @@ def parity(device: str) -> Figures:
 @contextlib.contextmanager
 def short_training(name: str, learner: Learner, tables: int, device: str, is_eager: bool) -> Iterator[OnPolicyRunner]:
     """Yield rsl-rl's own runner with our learner, on the task of a shipped run. It starts the same every time."""
-    run = Run.open(name)
-    cfg = learner_settings(learner, run.settings, 10, network=run.final_phase("teacher").network)
+    run = ConfiguredRun.open(name)
+    cfg = learner_settings(learner, run.settings, 10, network=run.trained.final_phase("teacher").network)
     cfg |= {"save_interval": 1, "check_for_nan": False, "num_steps_per_env": 8}
     cfg["algorithm"]["num_mini_batches"] = min(4, cfg["algorithm"]["num_mini_batches"])
     with patch.dict(os.environ, {EAGER_VARIABLE: "1" if is_eager else ""}), contextlib.redirect_stdout(io.StringIO()):
         torch.manual_seed(0)
         runner = OnPolicyRunner(PlanarEnv(_task(run, run.settings, tables, device), EPISODE_STEPS), cfg, device=device)
         if learner == "students":
-            runner.alg.load(read_checkpoint(run.final_checkpoint("teacher")), None, strict=True)
+            runner.alg.load(read_checkpoint(run.trained.final_checkpoint("teacher")), None, strict=True)
         else:
             runner.alg.second_core = None  # a count sees only its own thread
         yield runner

@@ -145,7 +145,7 @@ def any_shape(device: str, num_envs: int | None = None) -> Figures:
     """Time in training until the teacher of `any` succeeds on 99% of shapes that it has not seen, with random goals."""
     num_envs = min(num_envs or MOST_GENERAL_ENVS, MOST_GENERAL_ENVS)
     settings = GENERAL_TASK.model_copy(update={"variety": None})
-    steps = round(settings.trial.seconds * settings.rate) + 1
+    steps = round(RUN.protocol.trial.seconds * settings.rate) + 1
     opened = open_engine("planar", GeneratedShapes(1), settings, GENERAL_TRIALS, steps, device, ("policy", "com"))
     seconds = 0.0
     curve: list[tuple[float, int]] = []

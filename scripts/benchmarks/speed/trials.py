@@ -12,12 +12,12 @@ from phys2real.control.cases import choose_cases
 from phys2real.evaluation.trials import standard_trials
 from phys2real.geometry.poses import within
 from phys2real.learning.checkpoint import read_actor
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.environment import PushVecEnv
 
 type Policy = Callable[[TensorDict], Tensor]
 
-RUN = Run.open("tblock")
+RUN = ConfiguredRun.open("tblock")
 SETTINGS = RUN.settings
 TEACHER_GROUPS = ("policy", "com", "true_com", "privileged")
 """The observation groups that the teacher's actor and critic read."""

@@ -20,7 +20,7 @@ from phys2real.core.terminal import note
 from phys2real.core.text import printable
 from phys2real.objects.model import find_object, load_object
 from phys2real.runs.compatibility import require_pushable_in_task
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.viewer.serving import Address, serving
 
 
@@ -46,7 +46,7 @@ class DemoConfig(CommandConfig):
         address = Address(self.host, self.port)
         address.require_usable()
         folders = [find_object(each) for each in self.object]
-        run = Run.open("any")
+        run = ConfiguredRun.open("any")
         if not self.push_anyway:
             for folder in folders:
                 require_pushable_in_task(run.with_object(folder))

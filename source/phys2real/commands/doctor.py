@@ -21,7 +21,7 @@ from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.terminal import console
 from phys2real.hardware.realtime import has_realtime_kernel, realtime_problem
 from phys2real.perception.camera_access import realsense_access_problem, video_devices, webcam_access_problem
-from phys2real.runs.run import SHIPPED_RUNS, Run
+from phys2real.runs.run import SHIPPED_RUNS, ConfiguredRun
 from phys2real.scanning import toolchain
 
 REINSTALL = "delete .venv and use scripts/run, or install phys2real again"
@@ -113,7 +113,7 @@ def _shipped_runs() -> Iterator[InstallCheck]:
     for name, obj in {"any": "tblock", "tblock": None, "hammer": None}.items():
         try:
             for method in BUILT_IN_METHODS:
-                BatchController(Run.open(SHIPPED_RUNS / name).with_object(obj), method)
+                BatchController(ConfiguredRun.open(SHIPPED_RUNS / name).with_object(obj), method)
             yield InstallCheck(f"run {name}", "ok", "")
         except InputError as error:
             yield InstallCheck(f"run {name}", "broken", str(error), REINSTALL)

@@ -26,7 +26,7 @@ from phys2real.estimation.system_id.weight import require_mass
 from phys2real.objects.model import USD_FILE, built_in_objects
 
 if TYPE_CHECKING:
-    from phys2real.runs.run import Run
+    from phys2real.runs.run import ConfiguredRun
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +81,7 @@ class FitConfig(CommandConfig):
         if self.json:
             print_json(stdout, {"summary": summary, **twin.model_dump(), "warnings": warnings, "twin": str(self.out)})
 
-    def _training_command(self, run: "Run") -> list[str]:
+    def _training_command(self, run: "ConfiguredRun") -> list[str]:
         """The arguments of the `train` command that fine-tunes the run in the twin."""
         folder = run.object_folder
         is_shipped = run.folder != Path(self.run) and not run.info.takes_any_object

@@ -16,9 +16,8 @@ from phys2real.core.terminal import note
 from phys2real.geometry.poses import without_offset
 from phys2real.learning.demonstrations import demonstrations_of
 from phys2real.objects.model import PushObject, same_outline
-from phys2real.runs.info import Imitation
-from phys2real.runs.replay_list import REPLAYS_FILE
-from phys2real.runs.run import Run
+from phys2real.runs.info import REPLAYS_FILE, Imitation
+from phys2real.runs.run import ConfiguredRun
 
 if TYPE_CHECKING:
     from phys2real.estimation.system_id.training_setup import TrainingSetup
@@ -82,7 +81,7 @@ class ImitateConfig(CommandConfig):
         from phys2real.learning.imitation import imitate_into, require_learner
 
         require_learner(self.method)
-        base = Run.open(self.run).with_object(self.object)
+        base = ConfiguredRun.open(self.run).with_object(self.object)
         obj = base.obj
         require_free(self.out)
         require_writable(self.out, "Choose another --out.")
@@ -97,7 +96,7 @@ class ImitateConfig(CommandConfig):
             if log.target_fault is not None:
                 raise InputError(f"{log.target_fault} Or remove both columns, and the pusher's own motion is imitated.")
         episodes = [episode for log in read_logs for episode in log.episodes]
-        corrected = [replace(each, pose=without_offset(each.pose, base.settings.correction)) for each in episodes]
+        corrected = [replace(each, pose=without_offset(each.pose, base.settings.twin.correction)) for each in episodes]
         warnings = [warning for log in read_logs for warning in log.warnings]
         _print_warnings(warnings)
         demonstrations = demonstrations_of(corrected, base.settings.period)

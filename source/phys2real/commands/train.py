@@ -19,13 +19,14 @@ from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.system_id.twin import read_twin
-from phys2real.evaluation.options import CLOSING_EPISODES, GENERAL_CLOSING_EPISODES, ISAAC_LAB_START
+from phys2real.evaluation.options import ISAAC_LAB_START
 from phys2real.learning.distributed import Rank, following
 from phys2real.learning.recipe import UNFINISHED_FILE, CellChanges, Recipe
 from phys2real.objects.model import PushObject, load_object, require_usd
 from phys2real.objects.shapes import find_objects, generate_shape
 from phys2real.runs.info import Engine, Phase
 from phys2real.runs.run import Run, default_run_folder
+from phys2real.task.presets import GENERAL, PAPER
 from phys2real.viewer.serving import Address
 
 if TYPE_CHECKING:
@@ -113,8 +114,8 @@ class TrainConfig(Recipe, CommandConfig):
     view: bool = option("Show some of the environments in a browser during training.", False)
     json: bool = json_option()
     episodes: int | None = option(
-        f"Closing trials on the planar engine, for each scenario and method. Default: {CLOSING_EPISODES}; "
-        f"{GENERAL_CLOSING_EPISODES} for several objects, for `any` and with `--from any`.",
+        f"Closing trials on the planar engine, for each scenario and method. Default: {PAPER.closing_episodes}; "
+        f"{GENERAL.closing_episodes} for several objects, for `any` and with `--from any`.",
         None,
         within=(1, MAX_CLOSING_EPISODES),
     )
@@ -268,7 +269,7 @@ def follow(device: DeviceRequest = "auto", has_task_file: bool = False) -> None:
 def _open_parent(name: Path, objects: Sequence[PushObject]) -> Run:
     parent = Run.open(name)
     if len(objects) != 1:
-        if parent.settings.frame == "object":
+        if not parent.settings.preset.takes_many_objects:
             raise InputError(f"{name} can only ever push {parent.obj.name}. Give --from any, or leave --from out.")
     elif not parent.info.takes_any_object and parent.obj.outline != objects[0].outline:
         raise InputError(f"{name} was trained on another outline, {parent.obj.name}. Leave --from out.")

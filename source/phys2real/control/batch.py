@@ -7,8 +7,17 @@ from typing import Any
 import numpy as np
 import shapely
 
+from phys2real.control.method import (
+    AcceptsRescue,
+    FindsRoutes,
+    ForgetsTargets,
+    MayBeUnscored,
+    ObservesTrail,
+    Probes,
+    TakesNewRun,
+    give_goal,
+)
 from phys2real.control.mpc import StallRecovery
-from phys2real.control.protocols import give_goal, tell
 from phys2real.control.registry import require_method
 from phys2real.control.routing.guard import RecentMotion
 from phys2real.control.routing.navigator import Navigator
@@ -19,7 +28,7 @@ from phys2real.core.plugins import describe
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import dot, length, without_offset
 from phys2real.geometry.workspaces import kept_in_polygon, limited_target
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.sensors import Trail
 from phys2real.task.scene import FREE, ROUND, Frame, Scene
 from phys2real.task.surroundings import Layout
@@ -41,7 +50,7 @@ class BatchController:
     """What the last target was chosen under, or the prior before the first."""
     _policy_goal: Array
 
-    def __init__(self, run: Run, name: str) -> None:
+    def __init__(self, run: ConfiguredRun, name: str) -> None:
         self.name = name
         self.method = require_method(name, run)
         self._run = run
@@ -59,12 +68,12 @@ class BatchController:
     @property
     def is_scored(self) -> bool:
         """Whether `beliefs` is an estimate. A single-table controller shows that only once it has been made."""
-        return self.method.is_scored and getattr(self._estimator, "is_scored", True)
+        return self.method.is_scored and (not isinstance(self._estimator, MayBeUnscored) or self._estimator.is_scored)
 
     @property
     def is_probing(self) -> np.ndarray:
         """(n,): whether the last target was chosen to learn from, and not to reach the goal."""
-        return getattr(self._policy, "is_probing", np.zeros(len(self.beliefs.mean), bool))
+        return self._policy.is_probing if isinstance(self._policy, Probes) else np.zeros(len(self.beliefs.mean), bool)
 
     def reset(self, goal: Array, prior: Beliefs, layouts: Sequence[Layout] | None = None) -> None:
         """Start a trial on each table, towards its goal pose (n, 3) or position (n, 2).
@@ -73,7 +82,7 @@ class BatchController:
         """
         self._goal = None
         self.beliefs = prior
-        self._layouts = [self._run.settings.obstacles] * len(goal) if layouts is None else layouts
+        self._layouts = [self._run.surroundings.obstacles] * len(goal) if layouts is None else layouts
         self._recent = RecentMotion(self._run.settings, len(goal))
         self._last_move: tuple[Array, Array] | None = None
         self._renew_navigator()
@@ -93,14 +102,15 @@ class BatchController:
         if any(polygons_to_avoid(self._run, old) != polygons_to_avoid(self._run, new) for old, new in pairs):
             self._renew_navigator()
 
-    def set_run(self, run: Run) -> None:
+    def set_run(self, run: ConfiguredRun) -> None:
         """Go on with the same run, whose object or table is now better known. The estimator keeps the first outline."""
         self._run = run
         self._scene = run.scene
         outline_error = self._first_outline.hausdorff_distance(shapely.Polygon(run.obj.outline))
         self.com_areas = ComAreas(run.obj, self.method, outline_error)
         with self._guarded("take a new outline or table"):
-            tell(self._policy, "set_run", run)
+            if isinstance(self._policy, TakesNewRun):
+                self._policy.set_run(run)
         if self._goal is not None:
             self._renew_navigator()
 
@@ -118,10 +128,10 @@ class BatchController:
                 for refusal in filter(None, self.navigator.refusals if needs_routes else ()):
                     raise refusal
                 self._lead(goals_ahead)
-            if was_moved.any():
-                tell(self._policy, "forget_targets", was_moved.copy())
-            if trail is not None:
-                tell(self._estimator, "observe_trail", trail)
+            if was_moved.any() and isinstance(self._policy, ForgetsTargets):
+                self._policy.forget_targets(was_moved.copy())
+            if trail is not None and isinstance(self._estimator, ObservesTrail):
+                self._estimator.observe_trail(trail)
             frame = Frame(object_pose.copy(), rod.copy(), last_target.copy())
             self.beliefs = self._checked(self._estimator.update(frame), len(rod))
             wanted = self._policy.act(frame._replace(last_target=pending.copy()), self.beliefs)
@@ -129,7 +139,7 @@ class BatchController:
         if self.navigator is None:
             target = self._limited(rod, wanted)
         else:
-            if self._is_led and getattr(self._policy, "accepts_rescue", False):
+            if self._is_led and isinstance(self._policy, AcceptsRescue) and self._policy.accepts_rescue:
                 self._rescue_stalled(self.navigator, wanted, object_pose, rod)
             target = self.navigator.guarded(Frame(object_pose, rod, pending), wanted, self.beliefs, was_moved)
         self._last_move = rod.copy(), target
@@ -137,7 +147,7 @@ class BatchController:
 
     def _rescue_stalled(self, navigator: Navigator, wanted: Array, tracked: Array, rod: Array) -> None:
         """Replace the `wanted` targets (n, 2) of the tables on which the policy gets no farther along its route."""
-        poses = without_offset(tracked, self._run.settings.correction)
+        poses = without_offset(tracked, self._run.settings.twin.correction)
         for table in np.flatnonzero(~self.is_probing).tolist():
             guide = navigator.guides[table]
             if (
@@ -157,7 +167,7 @@ class BatchController:
 
     def _renew_navigator(self) -> None:
         run = self._run
-        has_hazards = run.settings.table or any(polygons_to_avoid(run, layout) for layout in set(self._layouts))
+        has_hazards = run.surroundings.table or any(polygons_to_avoid(run, layout) for layout in set(self._layouts))
         self.navigator = None
         if has_hazards:
             self.navigator = Navigator(run, self._layouts, self.com_areas, self._limited, self._recent)
@@ -172,7 +182,7 @@ class BatchController:
     def _is_led(self) -> bool:
         """Whether the policy is handed goals along a route."""
         has_routes = self.navigator is not None and self.navigator.has_routes
-        return has_routes and not getattr(self._policy, "finds_routes", False)
+        return has_routes and not (isinstance(self._policy, FindsRoutes) and self._policy.finds_routes)
 
     def _lead(self, goals_ahead: Array) -> None:
         if self._is_led and not np.array_equal(goals_ahead, self._policy_goal):

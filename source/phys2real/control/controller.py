@@ -20,7 +20,6 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from phys2real.control.batch import BatchController
-from phys2real.control.factories import RunFolder
 from phys2real.control.method import Method
 from phys2real.control.registry import DEFAULT_METHOD, default_method
 from phys2real.control.routing.navigator import require_route
@@ -34,7 +33,7 @@ from phys2real.objects.model import LARGEST_OBJECT, PushObject, read_polygon
 from phys2real.objects.outline import enclosing, width_across
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
 from phys2real.runs.compatibility import departures, require_pushable_in_task, require_room, unready_for_obstacles
-from phys2real.runs.run import GivenObject, Run
+from phys2real.runs.run import ConfiguredRun, GivenObject
 from phys2real.sim.sensors import Trail
 from phys2real.task.scene import GoalYaw
 from phys2real.task.surroundings import Layout, Obstacle, TablePolygon, read_obstacles, read_table
@@ -44,15 +43,15 @@ _log = logging.getLogger(__name__)
 
 
 def open_run(
-    run: str | os.PathLike[str],
+    run: str | os.PathLike[str] | ConfiguredRun,
     task: str | Path | None,
     obj: GivenObject | None,
     pusher_radius: float | None,
     polygon: ArrayLike | None,
     goal_yaw: GoalYaw | None,
-) -> Run:
+) -> ConfiguredRun:
     """The arguments are those of `Controller.load`. What is None stays as the run or the task file has it."""
-    opened = (run.run if isinstance(run, RunFolder) else Run.open(run)).with_task(task).with_object(obj)
+    opened = (run if isinstance(run, ConfiguredRun) else ConfiguredRun.open(run)).with_task(task).with_object(obj)
     if pusher_radius is not None:
         opened = opened.with_settings(pusher=_with_radius(opened.settings.pusher, pusher_radius))
     opened = opened.with_goal_yaw(goal_yaw)
@@ -63,7 +62,7 @@ def open_run(
     return opened
 
 
-def with_outline(run: Run, outline: ArrayLike, footprint: ArrayLike | None) -> Run:
+def with_outline(run: ConfiguredRun, outline: ArrayLike, footprint: ArrayLike | None) -> ConfiguredRun:
     """The run with a better outline of its object. The arguments are those of `Controller.set_outline`."""
     old = run.obj
     new = run.with_object(outline).obj
@@ -89,12 +88,12 @@ def _with_radius(pusher: Pusher, radius: float) -> Pusher:
         ) from None
 
 
-def _within(run: Run, corners: ArrayLike) -> Run:
+def _within(run: ConfiguredRun, corners: ArrayLike) -> ConfiguredRun:
     """For a policy that sees polygons, this is the whole workspace. Any other also keeps to the ring that it knows."""
     polygon = checked_polygon(corners)
     settings = run.settings
     workspace: Workspace = PolygonWorkspace(polygon=polygon)
-    if settings.frame == "object":
+    if not settings.preset.sees_polygon_workspace:
         try:
             workspace = Workspace.model_validate(settings.workspace.model_dump() | {"polygon": polygon})
         except ValidationError:
@@ -183,7 +182,7 @@ class Controller:
     nothing, so the next one may carry on.
     """
 
-    def __init__(self, run: Run, prior: Belief | None = None, method: str = DEFAULT_METHOD) -> None:
+    def __init__(self, run: ConfiguredRun, prior: Belief | None = None, method: str = DEFAULT_METHOD) -> None:
         self._batch = BatchController(run, method)
         if prior is None:
             if self.definition.prior == "truth":
@@ -206,7 +205,7 @@ class Controller:
     @classmethod
     def load(
         cls,
-        run: str | os.PathLike[str],
+        run: str | os.PathLike[str] | ConfiguredRun,
         prior: Belief | str | Path | None = None,
         method: str | None = None,
         *,
@@ -237,10 +236,9 @@ class Controller:
         """
         opened = open_run(run, task, object, pusher_radius, workspace, goal_yaw)
         if table is not None:
-            opened = opened.with_settings(table=read_table(table))
-        is_bare_outline = opened.info.takes_any_object and opened.pushed_folder is None
+            opened = opened.with_surroundings(table=read_table(table))
         # A run that `eval` or `deploy` hands to a user's own method has passed their check, or been excused from it.
-        if not (push_anyway or is_bare_outline or (isinstance(run, RunFolder) and object is None)):
+        if not (push_anyway or opened.has_bare_outline or (isinstance(run, ConfiguredRun) and object is None)):
             require_pushable_in_task(opened)
         if any(given is not None for given in (task, object, pusher_radius, workspace)):
             for departure in departures(opened):
@@ -292,7 +290,7 @@ class Controller:
         takes a fraction of a second. A goal is refused if it is at an obstacle, or if the prior says that the CoM could
         be over the table's edge there.
         """
-        layout = self.run.settings.obstacles if obstacles is None else read_obstacles(obstacles)
+        layout = self.run.surroundings.obstacles if obstacles is None else read_obstacles(obstacles)
         checked = self._checked_goal(goal, layout, self.prior)
         if obstacles is not None and layout and not self.obstacles and (warning := unready_for_obstacles(self.run)):
             _log.warning("Warning: %s", warning)
@@ -327,7 +325,7 @@ class Controller:
     @property
     def table(self) -> TablePolygon:
         """The corners (x, y) of the table's top in the base frame [m], anticlockwise. Empty for an endless table."""
-        return self.run.settings.table
+        return self.run.surroundings.table
 
     def set_table(self, polygon: ArrayLike) -> None:
         """Take these corners (x, y) as the table's top from now on, also after `reset`. An empty list is endless.
@@ -335,7 +333,7 @@ class Controller:
         In mid-trial it plans again. If the goal is no longer safe, `step` says so.
         """
         if (table := read_table(polygon)) != self.table:
-            self._use(self.run.with_settings(table=table))
+            self._use(self.run.with_surroundings(table=table))
 
     def check_route(
         self, object_pose: Sequence[float] | Array, goals: Sequence[Sequence[float] | Array]
@@ -345,8 +343,8 @@ class Controller:
         It raises the `InputError` that `set_goal` or `step` would, among the present obstacles and under the present
         belief. Those calls then find their planning done, unless the table has an edge and the belief has changed.
         """
-        start = without_offset(np.array(_pose(object_pose, "object_pose")), self.run.settings.correction)
-        obstacles = self.obstacles if self._has_goal else self.run.settings.obstacles
+        start = without_offset(np.array(_pose(object_pose, "object_pose")), self.run.settings.twin.correction)
+        obstacles = self.obstacles if self._has_goal else self.run.surroundings.obstacles
         area = self._batch.com_areas.believed(Beliefs.of(self.belief), 0)
         if not all(isinstance(goal, Sized) for goal in goals):
             raise InputError("check_route takes a list of goals. For one goal, give [goal].")
@@ -378,7 +376,7 @@ class Controller:
         """
         self._use(with_outline(self.run, outline, footprint))
 
-    def _use(self, run: Run) -> None:
+    def _use(self, run: ConfiguredRun) -> None:
         self._batch.set_run(run)
         self.run = run
 
@@ -436,7 +434,7 @@ class Controller:
         is_position = isinstance(goal, Sized) and len(goal) == 2
         values = finite_numbers(goal, "goal", "x", "y") if is_position else _pose(goal, "goal")
         x, y = values[:2]
-        is_outline = self.run.info.takes_any_object and self.run.pushed_folder is None
+        is_outline = self.run.has_bare_outline
         middle = to_base_frame(self.run.scene.centroid[0], values) if is_outline and not is_position else (x, y)
         if not self.run.settings.accepts_goal(*middle):
             place = "there"

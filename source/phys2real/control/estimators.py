@@ -11,7 +11,7 @@ from phys2real.core.processes import map_on_cores
 from phys2real.estimation.pushes import OnlineCutter, Pushes
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import without_offset
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.sensors import Trail
 from phys2real.task.scene import Frame, Scene
 
@@ -40,7 +40,7 @@ class _Window:
 class FixedPrior:
     """Keeps the prior, whatever happens."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ConfiguredRun) -> None:
         pass
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:
@@ -55,7 +55,7 @@ class EnsembleEstimator:
 
     graphs = ("estimator",)
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ConfiguredRun) -> None:
         self._graph = GraphRunner(run, "estimator")
         self._steps_seen = run.settings.window
 
@@ -89,7 +89,7 @@ class FilterEstimator:
 
     filters: "list[ComFilter]"
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ConfiguredRun) -> None:
         from phys2real.estimation.push_model import PushModel  # only this estimator needs Warp
 
         self._settings = run.settings
@@ -106,10 +106,10 @@ class FilterEstimator:
         self._trail: Trail | None = None
 
     def observe_trail(self, trail: Trail) -> None:
-        self._trail = trail._replace(object_pose=without_offset(trail.object_pose, self._settings.correction))
+        self._trail = trail._replace(object_pose=without_offset(trail.object_pose, self._settings.twin.correction))
 
     def update(self, frame: Frame) -> Beliefs:
-        pose = without_offset(frame.object_pose, self._settings.correction)
+        pose = without_offset(frame.object_pose, self._settings.twin.correction)
         segments = self._cutter.add(pose, frame.pusher, frame.last_target, self._trail)
         self._trail = None
         if segments is not None:

@@ -1,50 +1,75 @@
-"""A user's plain controller for one table, as a method."""
+"""Adapts a user's controller for a single environment, so that it can be evaluated and deployed as a `Method`.
+
+The user writes `factory(run, prior)`, which returns a `PlainController`. That may also offer any of the hooks declared
+below it. `Controller` offers them all, so a factory can wrap `Controller.load(run, prior)`.
+"""
 
 import inspect
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from phys2real.control.method import Method
-from phys2real.control.protocols import Estimator, Policy
+from phys2real.control.method import Estimator, Method, Policy
 from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.belief import Belief, Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.workspaces import unpadded
 from phys2real.runs.info import Graph
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame, Scene
 
-type Factory = Callable[[Path, Belief], Any]
-"""A function of a run folder and a prior. What it returns has `reset(goal)` and `step(object_pose, pusher_xy)`."""
+
+@runtime_checkable
+class PlainController(Protocol):
+    """A controller for one environment. Poses are (x, y, yaw) in the robot's base frame [m, rad]."""
+
+    def reset(self, goal: Any) -> None:
+        """Start a trial towards this goal pose.
+
+        If the method also takes a keyword `obstacles`, it is given their polygons, and must find its own route.
+        Otherwise it is given the waypoints of a route as its goals.
+        """
+
+    def step(self, object_pose: Any, pusher_xy: Any) -> Any:
+        """Return the pusher's next target (x, y)."""
 
 
-class RunFolder(Path):
-    """A run's path that brings along the task and the cell that the run is being used in, for `Controller.load`."""
+@runtime_checkable
+class HasBelief(Protocol):
+    @property
+    def belief(self) -> Belief:
+        """The present estimate of the centre of mass, which evaluation compares with the truth."""
 
-    run: Run
 
-    @classmethod
-    def of(cls, run: Run) -> "RunFolder":
-        folder = cls(run.folder)
-        folder.run = run
-        return folder
+@runtime_checkable
+class HasSetGoal(Protocol):
+    def set_goal(self, goal: Any) -> None:
+        """Go on to another goal pose within a trial. A controller without this hook is reset."""
 
-    def with_segments(self, *segments: str | os.PathLike[str]) -> Path:  # type: ignore[override]
-        """A path that is derived from this one is an ordinary path."""
-        return Path(*segments)
+
+@runtime_checkable
+class HasSetOutline(Protocol):
+    def set_outline(self, outline: Any) -> None:
+        """Take in a better outline of the object: corners (x, y) in the object's frame [m]."""
+
+
+@runtime_checkable
+class HasSetTable(Protocol):
+    def set_table(self, polygon: Any) -> None:
+        """Take in the table's top: corners (x, y) in the base frame [m]."""
+
+
+type Factory = Callable[[ConfiguredRun, Belief], PlainController]
 
 
 class _Controllers:
     """One controller for each table, as an estimator. They estimate and act in one call, so `update` steps them."""
 
-    def __init__(self, factory: Factory, run: Run) -> None:
+    def __init__(self, factory: Factory, run: ConfiguredRun) -> None:
         self._factory = factory
-        self.folder = RunFolder.of(run)
+        self.run = run
         self._priors: list[Belief] = []
         self.controllers: list[Any] = []
         self.targets: list[Any] = []
@@ -52,12 +77,12 @@ class _Controllers:
     @property
     def is_scored(self) -> bool:
         """Whether they have a `belief`, as `Controller` does."""
-        return all(isinstance(getattr(each, "belief", None), Belief) for each in self.controllers)
+        return all(isinstance(each, HasBelief) and isinstance(each.belief, Belief) for each in self.controllers)
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:
         priors = [prior.row(table) for table in range(len(prior.mean))]
         if priors != self._priors:
-            self.controllers = [self._factory(self.folder, each) for each in priors]
+            self.controllers = [self._factory(self.run, each) for each in priors]
             self._priors = priors
 
     def update(self, frame: Frame) -> Beliefs:
@@ -91,14 +116,14 @@ class _TheirTargets:
         for table in range(len(goal)):
             self._start(table)
 
-    def set_run(self, run: Run) -> None:
+    def set_run(self, run: ConfiguredRun) -> None:
         """Pass a new outline or table on to those that take one, as `Controller` does."""
-        before, self._source.folder.run = self._source.folder.run, run
+        before, self._source.run = self._source.run, run
         for controller in self._source.controllers:
-            if run.obj != before.obj and hasattr(controller, "set_outline"):
+            if run.obj != before.obj and isinstance(controller, HasSetOutline):
                 controller.set_outline(run.obj.outline)
-            if run.settings.table != before.settings.table and hasattr(controller, "set_table"):
-                controller.set_table(run.settings.table)
+            if run.surroundings.table != before.surroundings.table and isinstance(controller, HasSetTable):
+                controller.set_table(run.surroundings.table)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
         """A controller that has no `set_goal` starts anew. Along a route, only one whose goal has changed is told."""
@@ -106,12 +131,12 @@ class _TheirTargets:
             self.reset(scene, goal)
             return
         is_told = (goal != self._goal).any(axis=1) | (
-            not scene.has_obstacles and not self._source.folder.run.settings.table
+            not scene.has_obstacles and not self._source.run.surroundings.table
         )
         self._goal = goal
         for table in np.flatnonzero(is_told).tolist():
             controller = self._source.controllers[table]
-            if hasattr(controller, "set_goal"):
+            if isinstance(controller, HasSetGoal):
                 controller.set_goal(tuple(goal[table].tolist()))
             else:
                 self._start(table)
@@ -132,7 +157,7 @@ class FactoryMethod(Method):
     factory: Factory
     summary: str = "a user's own controller"
 
-    def build(self, run: Run) -> tuple[Estimator, Policy]:
+    def build(self, run: ConfiguredRun) -> tuple[Estimator, Policy]:
         controllers = _Controllers(self.factory, run)
         return controllers, _TheirTargets(controllers)
 

@@ -20,9 +20,8 @@ import numpy as np
 import shapely
 
 from phys2real.control.estimators import FilterEstimator
-from phys2real.control.method import Method
+from phys2real.control.method import Estimator, Method, Policy
 from phys2real.control.policies import GoalHold
-from phys2real.control.protocols import Estimator, Policy
 from phys2real.control.routing.navigator import RouteFollower
 from phys2real.control.routing.planner import ClearanceMap, clearance_maps
 from phys2real.core.belief import Beliefs
@@ -32,7 +31,7 @@ from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_ob
 from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import PushObject
 from phys2real.runs.info import Graph
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame, Scene, is_position_alone, nearest_goal
 from phys2real.task.workspace import Workspace
 
@@ -125,7 +124,12 @@ class PushPlanner:
     """The controller of one table. `draws(count)` gives so many rows of the mechanics that pushes are tried on."""
 
     def __init__(
-        self, run: Run, circuit: PerimeterPath, draws: Callable[[int], Mechanics], tuning: MpcTuning, seed: int = 0
+        self,
+        run: ConfiguredRun,
+        circuit: PerimeterPath,
+        draws: Callable[[int], Mechanics],
+        tuning: MpcTuning,
+        seed: int = 0,
     ) -> None:
         self._obj = run.obj
         self._settings = run.settings
@@ -215,12 +219,12 @@ class PushPlanner:
 class SamplingMpc:
     """The policy. It holds still at its goal."""
 
-    def __init__(self, run: Run, filters: FilterEstimator, tuning: MpcTuning) -> None:
+    def __init__(self, run: ConfiguredRun, filters: FilterEstimator, tuning: MpcTuning) -> None:
         self._filters = filters
         self._tuning = tuning
         self.set_run(run)
 
-    def set_run(self, run: Run) -> None:
+    def set_run(self, run: ConfiguredRun) -> None:
         """Plan with this run's outline and table from the next scene on."""
         self._run = run
         self._circuit = PerimeterPath(run.obj, run.settings.pusher.radius, run.settings.max_step)
@@ -251,7 +255,7 @@ class SamplingMpc:
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         scene = self._scene
-        poses = without_offset(frame.object_pose, self._run.settings.correction)
+        poses = without_offset(frame.object_pose, self._run.settings.twin.correction)
         goals = nearest_goal(self._goal, poses, scene.equal_yaws, scene.centroid)
         lever = 0.0 if is_position_alone(scene.equal_yaws[0]) else self._tuning.lever * self._run.obj.gyration_radius
         targets = self._hold.apply(np.full_like(frame.pusher, np.nan), frame.pusher, poses, goals)
@@ -265,12 +269,12 @@ class SamplingMpc:
 class MpcMethod(Method):
     """Its estimator is always the filter, whose draws the policy plans on. It needs none of a run's graphs."""
 
-    tuning: MpcTuning = MpcTuning()  # noqa: RUF009
+    tuning: MpcTuning = MpcTuning()
     summary: str = "the filter's whole belief; it plans, and is not trained"
     accumulates: bool = True
     colour: str | None = "#882255"
 
-    def build(self, run: Run) -> tuple[Estimator, Policy]:
+    def build(self, run: ConfiguredRun) -> tuple[Estimator, Policy]:
         filters = FilterEstimator(run)
         return filters, SamplingMpc(run, filters, self.tuning)
 
@@ -294,7 +298,7 @@ _TUNING = MpcTuning(samples=192, draws=4, longest_stroke=0.05)
 class StallRecovery:
     """Watches the progress on each of many tables."""
 
-    def __init__(self, run: Run, scene: Scene, tables: int) -> None:
+    def __init__(self, run: ConfiguredRun, scene: Scene, tables: int) -> None:
         """`scene` is the one that the policy has, with the obstacles."""
         self._run = run
         self._scene = scene

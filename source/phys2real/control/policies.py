@@ -17,7 +17,7 @@ from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Tolerance, length, without_offset, wrap
 from phys2real.runs.info import Graph, among_obstacles
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame, Scene, nearest_goal
 
 
@@ -36,7 +36,7 @@ def open_session(graph: bytes, is_single: bool) -> onnxruntime.InferenceSession:
 class GraphRunner:
     """One of a run's graphs. Call `reset` before `run`."""
 
-    def __init__(self, run: Run, name: Graph) -> None:
+    def __init__(self, run: ConfiguredRun, name: Graph) -> None:
         self._graph = run.read_graph(name)
 
     def reset(self, scene: Scene, tables: int) -> None:
@@ -112,8 +112,6 @@ def _is_within(error: Array, tolerance: Array | tuple[Array, Array]) -> np.ndarr
 STALL_STEPS = 8
 STALL_MOTION = 0.0015
 """A table has stalled if, over that many steps, the object has moved by less than this [m] and the rod by a step."""
-DITHER = 0.002
-"""The deviation that is then added to the pose [m]. A turn counts by the radius of gyration."""
 
 
 class Dither:
@@ -123,7 +121,8 @@ class Dither:
     but a very exact one gives the same input, and so the same action, for ever.
     """
 
-    def __init__(self, gyration_radius: float, max_step: float) -> None:
+    def __init__(self, sigma: float, gyration_radius: float, max_step: float) -> None:
+        self._sigma = sigma
         self._to_metres = np.array([1.0, 1.0, gyration_radius])
         self._max_step = max_step
         self._poses: deque[Array] = deque(maxlen=STALL_STEPS)
@@ -137,7 +136,7 @@ class Dither:
         if len(self._poses) < STALL_STEPS:
             return pose
         # All tables share one draw, so that a trial does not depend on which others run beside it.
-        noise = self._random.normal(0.0, DITHER, 3) / self._to_metres
+        noise = self._random.normal(0.0, self._sigma, 3) / self._to_metres
         return pose + self._has_stalled()[:, None] * noise
 
     def _has_stalled(self) -> np.ndarray:
@@ -156,7 +155,7 @@ class _GraphPolicy:
     graphs: tuple[Graph]
     accepts_rescue = True
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ConfiguredRun) -> None:
         (name,) = self.graphs
         self._on_free_table = GraphRunner(run, name)
         self._among_obstacles = self._on_free_table
@@ -171,8 +170,8 @@ class _GraphPolicy:
         self._goal = goal
         self._hold = GoalHold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
         self._dither = None
-        if self._settings.frame == "contact":
-            self._dither = Dither(float(scene.gyration_radius[0]), self._settings.max_step)
+        if sigma := self._settings.preset.stall_dither:
+            self._dither = Dither(sigma, float(scene.gyration_radius[0]), self._settings.max_step)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
         """Along a route, some table's goal changes at almost every step, so the others keep their hold."""
@@ -183,7 +182,7 @@ class _GraphPolicy:
         self._goal = goal
 
     def _target(self, frame: Frame, **inputs: Array) -> Array:
-        pose = without_offset(frame.object_pose, self._settings.correction)
+        pose = without_offset(frame.object_pose, self._settings.twin.correction)
         goal = nearest_goal(self._goal, pose, self._scene.equal_yaws, self._scene.centroid)
         if self._dither is not None:
             frame = frame._replace(object_pose=self._dither.apply(frame.object_pose, frame.pusher))
@@ -207,3 +206,63 @@ class Baseline(_GraphPolicy):
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         return self._target(frame)
+
+
+class ActionChunks:
+    """Runs a diffusion policy's graph. It plans anew once it has given out all the targets of the last chunk."""
+
+    def __init__(self, graph: bytes, seed: int = 0) -> None:
+        self._session = open_session(graph, is_single=False)
+        self._planned = next(each.shape[1] for each in self._session.get_inputs() if each.name == "noise")
+        self._random = np.random.default_rng(seed)
+        self._targets: deque[Array] = deque()
+        self._last: Array | None = None
+
+    def next_target(self, pose: Array, rod: Array, goal: Array) -> Array:
+        """The targets (n, 2) for objects at `pose` (n, 3) and rods at `rod` (n, 2). Call it at every control step."""
+        now = np.hstack([pose, rod])
+        steps = np.stack([now if self._last is None else self._last, now], axis=1)
+        self._last = now
+        if not self._targets:
+            # All tables share one draw, so that a trial does not depend on which others run beside it.
+            noise = self._random.normal(size=(1, self._planned, 2)).repeat(len(pose), axis=0)
+            inputs = {"steps": steps, "goal": goal, "noise": noise}
+            (chunk,) = self._session.run(None, {name: values.astype(np.float32) for name, values in inputs.items()})
+            self._targets.extend(chunk.swapaxes(0, 1))
+        target = self._targets.popleft()
+        return np.where(np.isnan(target), rod, target)
+
+    def forget_targets(self, moved: np.ndarray) -> None:
+        """Have the rods in this mask (n,) stay where they are until the next chunk."""
+        self._targets = deque(np.where(moved[:, None], np.nan, target) for target in self._targets)
+
+
+class DiffusionPolicy:
+    """It holds still at its goal wherever the run's own policies do."""
+
+    graphs = ("diffusion",)
+
+    def __init__(self, run: ConfiguredRun) -> None:
+        self._graph = run.read_graph("diffusion")
+        self._settings = run.settings
+
+    def reset(self, scene: Scene, goal: Array) -> None:
+        self._chunks = ActionChunks(self._graph)
+        self._hold = GoalHold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
+        self._goal = goal
+        self.set_goal(scene, goal)
+
+    def set_goal(self, scene: Scene, goal: Array) -> None:
+        if self._hold is not None:
+            self._hold.release((goal != self._goal).any(axis=1))
+        self._scene = scene
+        self._goal = goal
+
+    def forget_targets(self, moved: np.ndarray) -> None:
+        self._chunks.forget_targets(moved)
+
+    def act(self, frame: Frame, beliefs: Beliefs) -> Array:
+        pose = without_offset(frame.object_pose, self._settings.twin.correction)
+        goal = nearest_goal(self._goal, pose, self._scene.equal_yaws, self._scene.centroid)
+        target = self._chunks.next_target(pose, frame.pusher, goal)
+        return target if self._hold is None else self._hold.apply(target, frame.pusher, pose, goal)

@@ -9,14 +9,13 @@ import numpy as np
 import shapely
 
 from phys2real.control.estimators import FilterEstimator
-from phys2real.control.method import Method
+from phys2real.control.method import Estimator, ForgetsTargets, Method, Policy, TakesNewRun, give_goal
 from phys2real.control.mpc import PerimeterPath, rod_room
-from phys2real.control.protocols import Estimator, Policy, give_goal, tell
 from phys2real.control.routing.planner import ClearanceMap, clearance_maps
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame, without_offset
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame, Scene
 
 if TYPE_CHECKING:
@@ -46,7 +45,9 @@ class _ProbingPush(NamedTuple):
 class _Planner:
     """Chooses pushes for one table, on which the rod keeps within `room`."""
 
-    def __init__(self, run: Run, circuit: PerimeterPath, room: shapely.Geometry, chart: ClearanceMap | None) -> None:
+    def __init__(
+        self, run: ConfiguredRun, circuit: PerimeterPath, room: shapely.Geometry, chart: ClearanceMap | None
+    ) -> None:
         self._chart = chart
         settings = run.settings
         self.max_step = settings.max_step
@@ -143,19 +144,20 @@ class Prober:
     is_probing: np.ndarray
     accepts_rescue = True
 
-    def __init__(self, run: Run, filters: FilterEstimator, policy: Policy, most_steps: int) -> None:
+    def __init__(self, run: ConfiguredRun, filters: FilterEstimator, policy: Policy, most_steps: int) -> None:
         self._most_steps = most_steps
         self._settings = run.settings
         self._filters = filters
         self._policy = policy
         self.set_run(run)
 
-    def set_run(self, run: Run) -> None:
+    def set_run(self, run: ConfiguredRun) -> None:
         """Plan with this run's outline and table from the next scene on."""
         self._run = run
         self._circuit = PerimeterPath(run.obj, run.settings.pusher.radius, run.settings.max_step)
         self._scene: Scene | None = None
-        tell(self._policy, "set_run", run)
+        if isinstance(self._policy, TakesNewRun):
+            self._policy.set_run(run)
 
     def reset(self, scene: Scene, goal: Array) -> None:
         self._policy.reset(scene, goal)
@@ -168,11 +170,12 @@ class Prober:
         if self._scene is None or not np.array_equal(scene.obstacles, self._scene.obstacles):
             self._plan_in(scene, len(goal))
 
-    def forget_targets(self, tables: np.ndarray) -> None:
+    def forget_targets(self, moved: np.ndarray) -> None:
         """Give up the push that each rod in this mask (n,) was making, and choose another."""
-        for row in np.flatnonzero(tables):
+        for row in np.flatnonzero(moved):
             self._targets[row] = self._tables[row].targets()
-        tell(self._policy, "forget_targets", tables)
+        if isinstance(self._policy, ForgetsTargets):
+            self._policy.forget_targets(moved)
 
     def _plan_in(self, scene: Scene, tables: int) -> None:
         self._scene = scene
@@ -187,9 +190,9 @@ class Prober:
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         targets = np.array(self._policy.act(frame, beliefs), float)
-        self.is_probing &= (beliefs.sigma.max(axis=1) > self._settings.probe.sigma) & (self._steps_left > 0)
+        self.is_probing &= (beliefs.sigma.max(axis=1) > self._run.protocol.probe.sigma) & (self._steps_left > 0)
         self._steps_left -= 1
-        poses = without_offset(frame.object_pose, self._settings.correction)
+        poses = without_offset(frame.object_pose, self._settings.twin.correction)
         for row in np.flatnonzero(self.is_probing):
             self._tables[row].pose = poses[row]
             self._tables[row].rod = frame.pusher[row]
@@ -207,6 +210,6 @@ class ProbingMethod(Method):
     probes: bool = True
     colour: str | None = "#cc79a7"
 
-    def build(self, run: Run) -> tuple[Estimator, Policy]:
+    def build(self, run: ConfiguredRun) -> tuple[Estimator, Policy]:
         filters = FilterEstimator(run)
         return filters, Prober(run, filters, self.policy(run), self.probing_steps(run))

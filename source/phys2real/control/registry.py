@@ -4,21 +4,28 @@ import re
 import shlex
 from importlib.metadata import entry_points
 
-from phys2real.control.diffusion import DIFFUSION
 from phys2real.control.estimators import EnsembleEstimator, FilterEstimator, FusedEstimator
-from phys2real.control.factories import Factory, FactoryMethod
-from phys2real.control.method import Method
+from phys2real.control.factories import Factory, FactoryMethod, PlainController
+from phys2real.control.method import Estimator, Method, Policy
 from phys2real.control.mpc import MpcMethod
-from phys2real.control.policies import Baseline
+from phys2real.control.policies import Baseline, DiffusionPolicy
 from phys2real.control.probing import ProbingMethod
 from phys2real.core.errors import InputError
 from phys2real.core.plugins import is_import_path, load, search_current_folder
-from phys2real.runs.run import SHIPPED_RUNS, Run
+from phys2real.runs.run import SHIPPED_RUNS, ConfiguredRun
 
 ENTRY_POINT_GROUP = "phys2real.methods"
 DEFAULT_METHOD = "filter"
 _registered: dict[str, Method] = {}
-_ON_REQUEST: dict[str, Method] = {"probe": ProbingMethod(), "mpc": MpcMethod(), "diffusion": DIFFUSION}
+_DIFFUSION = Method(
+    policy=DiffusionPolicy,
+    learner="phys2real.learning.diffusion:learn",
+    summary="it is told nothing, and imitates demonstrations",
+    prior="ignored",
+    is_scored=False,
+    colour="#999999",
+)
+_ON_REQUEST: dict[str, Method] = {"probe": ProbingMethod(), "mpc": MpcMethod(), "diffusion": _DIFFUSION}
 """Built-in methods that an evaluation runs only if asked. A user's own method of the same name comes first."""
 
 
@@ -46,7 +53,7 @@ def find_method(name: str) -> Method:
     return _ON_REQUEST[name]
 
 
-def require_method(name: str, run: Run) -> Method:
+def require_method(name: str, run: ConfiguredRun) -> Method:
     """The method of this name, if the run has what it needs."""
     method = find_method(name)
     if method.learner is not None and not method.suits(run):
@@ -65,12 +72,12 @@ def require_method(name: str, run: Run) -> Method:
     return method
 
 
-def methods_of(run: Run) -> list[str]:
+def methods_of(run: ConfiguredRun) -> list[str]:
     """The built-in methods that the run has the graphs for."""
     return [name for name in BUILT_IN_METHODS if _registered[name].suits(run)]
 
 
-def default_method(run: Run) -> str:
+def default_method(run: ConfiguredRun) -> str:
     """`DEFAULT_METHOD`, unless the run holds only the baseline."""
     usable = methods_of(run)
     return DEFAULT_METHOD if DEFAULT_METHOD in usable else usable[0]
@@ -79,9 +86,9 @@ def default_method(run: Run) -> str:
 def _as_method(found: object, name: str) -> Method:
     if isinstance(found, Method):
         return found
-    if isinstance(found, type) and not hasattr(found, "step"):
-        for part, call in {"estimator": "update", "policy": "act"}.items():
-            if hasattr(found, call):
+    if isinstance(found, type) and not issubclass(found, PlainController):
+        for part, protocol in (("estimator", Estimator), ("policy", Policy)):
+            if issubclass(found, protocol):
                 raise InputError(f"{name} is only a part of a method. Give Method({part}={found.__name__}) instead.")
     if not callable(found):
         raise InputError(f"{name} is no method. Give a phys2real.Method, or a function factory(run, prior).")

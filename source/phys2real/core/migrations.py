@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 FORMAT_1_TASK: dict[str, Any] = {
+    "frame": "object",
     "pusher": {"radius": 0.01, "length": 0.12},
     "near_start_share": 0.2,
     "observations": ["object_frame"],

@@ -9,17 +9,17 @@ from phys2real.core.terminal import note
 from phys2real.evaluation.comparison import comparison_grid
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import Experiment, run_grid
-from phys2real.evaluation.options import CLOSING_EPISODES, GENERAL_CLOSING_EPISODES, ISAAC_LAB_START
+from phys2real.evaluation.options import ISAAC_LAB_START
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.objects.model import built_in_objects
 from phys2real.runs.info import Engine
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun, Run
 
 _START_YAWS = 8
 """The standard trials start at this many yaws in turn."""
 
 
-def closing_runs(run: Run, object_folders: Sequence[Path]) -> list[Run]:
+def closing_runs(run: Run, object_folders: Sequence[Path]) -> list[ConfiguredRun]:
     """The run with each object of its closing trials. A task in which they cannot be held is refused.
 
     A run of generated shapes has no `object_folders`, and is tried on those built-in objects that the task suits.
@@ -27,7 +27,7 @@ def closing_runs(run: Run, object_folders: Sequence[Path]) -> list[Run]:
     placed = []
     refusals = []
     for folder in object_folders or built_in_objects().values():
-        each = run.with_object(folder)
+        each = run.configured().with_object(folder)
         try:
             Experiment({each.name: each}, BUILT_IN_METHODS, _START_YAWS, seed=run.info.seed).require_routes()
         except InputError as error:
@@ -48,15 +48,15 @@ def run_closing_trials(run: Run, episodes: int | None, verify_episodes: int, dev
         verify_episodes: Trials on the Franka in Isaac Lab for each scenario. With 0, Isaac Lab is not started.
         device: The torch device on which the trials run.
     """
-    episodes = episodes or (CLOSING_EPISODES if run.settings.frame == "object" else GENERAL_CLOSING_EPISODES)
+    episodes = episodes or run.settings.preset.closing_episodes
     placed = closing_runs(run, run.trained_folders)
 
     def grid(engine: Engine, methods: Sequence[str], count: int) -> list[Experiment]:
         return [Experiment({each.name: each}, methods, count, engine=engine, seed=run.info.seed) for each in placed]
 
-    planar = grid("planar", methods_of(run), episodes)
+    planar = grid("planar", methods_of(run.configured()), episodes)
     if (parent := run.open_parent()) is not None:
-        planar += comparison_grid(parent, run, episodes)
+        planar += comparison_grid(parent, run.configured(), episodes)
     findings = Findings(run_grid(planar, device))
     write_report(run.folder, findings)  # now, so that it is there even if Isaac Lab fails
     # Students are at their best, and their sigma is calibrated, only on the engine that they trained on.
@@ -69,7 +69,7 @@ def run_closing_trials(run: Run, episodes: int | None, verify_episodes: int, dev
         return findings
 
     note(ISAAC_LAB_START)
-    franka = grid("isaaclab", [default_method(run), *with_students], verify_episodes)
+    franka = grid("isaaclab", [default_method(run.configured()), *with_students], verify_episodes)
     findings = Findings([*findings.measured, *run_grid(franka, device)])
     write_report(run.folder, findings)
     return findings

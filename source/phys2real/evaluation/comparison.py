@@ -10,12 +10,13 @@ from phys2real.control.cases import RANDOM_CASE, choose_cases
 from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.evaluation.grid import Experiment, in_world_of
 from phys2real.evaluation.trials import standard_trials, trial_sampler
-from phys2real.runs.run import Run
-from phys2real.task.settings import Focus, Randomisation
+from phys2real.runs.run import ConfiguredRun
+from phys2real.task.settings import Randomisation
 from phys2real.task.state import Conditions
+from phys2real.task.twin import Focus
 
 
-def comparison_grid(old: Run, new: Run, episodes: int) -> list[Experiment]:
+def comparison_grid(old: ConfiguredRun, new: ConfiguredRun, episodes: int) -> list[Experiment]:
     """An experiment for each world, whose one case has the world's name.
 
     Args:
@@ -24,10 +25,10 @@ def comparison_grid(old: Run, new: Run, episodes: int) -> list[Experiment]:
         episodes: Trials for each world and run.
     """
     seed = new.info.seed
-    focus = new.settings.focus
+    focus = new.settings.twin.focus
     (case,) = choose_cases(new.obj, [RANDOM_CASE])
 
-    def experiment(world: str, run: Run, conditions: Conditions) -> Experiment:
+    def experiment(world: str, run: ConfiguredRun, conditions: Conditions) -> Experiment:
         return Experiment(
             runs={"old run": in_world_of(old, run), "new run": run},
             methods=[DEFAULT_METHOD],
@@ -47,11 +48,11 @@ def comparison_grid(old: Run, new: Run, episodes: int) -> list[Experiment]:
 
     if focus.situations:
         # A twin does not record obstacles, and a start near a logged one may have no route among the task's own.
-        trial = new.settings.trial.model_copy(update={"layout": None})
-        free = new.with_settings(obstacles=(), table=(), trial=trial)
+        trial = new.protocol.trial.model_copy(update={"layout": None})
+        free = new.with_surroundings(obstacles=(), table=()).with_protocol(trial=trial)
         near_failures = replace(in_twin, **sampler.near(focus.situations, episodes))
         grid.append(experiment("twin, logged failures", free, near_failures))
 
-    default = new.with_settings(randomisation=Randomisation(), focus=Focus())
+    default = new.with_settings(randomisation=Randomisation()).with_focus(Focus())
     grid.append(experiment("default", default, standard_trials(default, [case], episodes, seed)))
     return grid

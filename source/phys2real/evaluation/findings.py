@@ -12,7 +12,7 @@ from phys2real.core.reports import wilson
 from phys2real.evaluation.grid import Evaluation, Factor, Study
 from phys2real.evaluation.statistics import Pairing, Result, margin_of_mean, summarise
 from phys2real.evaluation.suite import SUITE, SUITE_BASELINE, SUITE_VERSION
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 ENVELOPE_SUCCESS = 0.9
 """The success rate at which a value of a factor counts as inside the operating envelope."""
@@ -280,9 +280,9 @@ def _pair_runs(evaluations: Sequence[Evaluation]) -> list[RunPairing]:
     return pairings
 
 
-def _training_setup(run: Run) -> str:
+def _training_setup(run: ConfiguredRun) -> str:
     """A text that is equal for two runs if their training differed only in the seed, and they push the same object."""
-    task = run.info.settings.model_dump_json()
+    task = run.info.task.model_dump_json()
     phases = [phase.model_dump_json(exclude={"rsl_rl"}) for phase in run.info.phases]
     algorithms = [phase.rsl_rl.get("algorithm") for phase in run.info.phases]
     return repr((task, phases, algorithms, run.info.object, run.obj))

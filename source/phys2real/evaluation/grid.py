@@ -22,7 +22,7 @@ from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
 from phys2real.core.terminal import Progress
 from phys2real.runs.info import TrialEngine
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.surroundings import Layout
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Experiment:
         factor: The quantity that a sweep or an envelope holds fixed here.
     """
 
-    runs: Mapping[str, Run]
+    runs: Mapping[str, ConfiguredRun]
     methods: Sequence[str]
     episodes: int
     cases: Sequence[Case] = ()
@@ -96,10 +96,10 @@ class Experiment:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "cases", self.cases or choose_cases(self.first_run.obj))
-        object.__setattr__(self, "seconds", self.seconds or self.first_run.settings.trial.seconds)
+        object.__setattr__(self, "seconds", self.seconds or self.first_run.protocol.trial.seconds)
 
     @property
-    def first_run(self) -> Run:
+    def first_run(self) -> ConfiguredRun:
         return next(iter(self.runs.values()))
 
     @property
@@ -141,7 +141,7 @@ class Evaluation:
     experiment: Experiment
     label: str
     """The run's key in `experiment.runs`."""
-    run: Run
+    run: ConfiguredRun
     methods: Sequence[str]
     outcomes: dict[CaseAndMethod, list["Outcome"]] = field(default_factory=dict)
     episodes: dict[CaseAndMethod, dict[int, Episode]] = field(default_factory=dict)
@@ -158,7 +158,7 @@ class Evaluation:
         conditions = experiment.conditions
         if conditions is None:
             conditions = standard_trials(run, experiment.cases, experiment.episodes, experiment.seed)
-        has_edges = bool(run.settings.table)
+        has_edges = bool(run.surroundings.table)
         com_area = com_area_of(run, conditions, experiment.cases, self.methods) if has_edges else None
         return DrawnTrials(*among_obstacles(run, conditions, len(experiment.cases), experiment.seed, com_area))
 
@@ -186,7 +186,7 @@ class Evaluation:
 
     def total_steps(self, method: str) -> int:
         """The number of control steps in a whole trial of the method, with its probing and all goals."""
-        return find_method(method).probing_steps(self.run) + self.steps * len(self.run.settings.trial_goals)
+        return find_method(method).probing_steps(self.run) + self.steps * len(self.run.task.trial_goals)
 
     @property
     def example(self) -> int:
@@ -201,7 +201,7 @@ class Evaluation:
     @property
     def title(self) -> str:
         title = f"{self.run.obj.name}, simulated {ENGINE_TITLES[self.experiment.engine]}"
-        return f"Run {self.label}: {title}" if self.shown_label else title
+        return f"ConfiguredRun {self.label}: {title}" if self.shown_label else title
 
     def outcomes_of(self, method: str) -> list["Outcome"]:
         """The method's outcomes in all cases together."""
@@ -224,11 +224,22 @@ class Evaluation:
         }
 
 
-def in_world_of(run: Run, other: Run) -> Run:
+def in_world_of(run: ConfiguredRun, other: ConfiguredRun) -> ConfiguredRun:
     """`run` with the object, the task and the trial of `other`. It keeps its own rate, step size and correction."""
-    names = "pusher", "workspace", "obstacles", "table", "goal_margin", "starts", "goals", "near_start_share"
-    names += "trial", "tolerances", "goal_yaw", "randomisation", "focus"
-    return replace(run.with_settings(**{name: getattr(other.settings, name) for name in names}), pushed=other.obj)
+    world = other.settings
+    run = run.with_settings(
+        pusher=world.pusher,
+        workspace=world.workspace,
+        goal_margin=world.goal_margin,
+        starts=world.starts,
+        goals=world.goals,
+        near_start_share=world.near_start_share,
+        tolerances=world.tolerances,
+        goal_yaw=world.goal_yaw,
+        randomisation=world.randomisation,
+    )
+    run = run.with_focus(world.twin.focus).with_protocol(trial=other.protocol.trial)
+    return replace(run.with_surroundings(**dict(other.surroundings)), pushed=other.obj)
 
 
 def run_grid(
@@ -249,7 +260,7 @@ def run_grid(
     for evaluation in evaluations:
         # A goal with no route is refused now, before any trial has run. Random layouts are drawn only when they are
         # needed, because the controller reuses their routes from a cache of limited size.
-        if not evaluation.run.settings.trial.layout:
+        if not evaluation.run.protocol.trial.layout:
             _ = evaluation.trials
     for evaluation in evaluations:
         with spectate(evaluation) as spectator:
@@ -257,7 +268,7 @@ def run_grid(
     return evaluations
 
 
-def evaluate_run(run: Run, methods: Sequence[str], episodes: int, **options: Any) -> Evaluation:
+def evaluate_run(run: ConfiguredRun, methods: Sequence[str], episodes: int, **options: Any) -> Evaluation:
     """Run a grid of one experiment and one run, on the CPU.
 
     Args:

@@ -24,7 +24,7 @@ from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, polar, rotate, to_base_frame
 from phys2real.objects.outline import narrowest, width_across
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.environments import MIN_ROD_GAP
 from phys2real.task.state import Conditions
 from phys2real.task.surroundings import USUAL_HEIGHT, Layout, Obstacle
@@ -51,7 +51,7 @@ class Placement(NamedTuple):
     layout: Layout
 
 
-def com_area_of(run: Run, trials: Conditions, cases: Sequence[Case], methods: Sequence[str]) -> ComArea:
+def com_area_of(run: ConfiguredRun, trials: Conditions, cases: Sequence[Case], methods: Sequence[str]) -> ComArea:
     """The region in which any of the methods may at first believe the centre of mass to be.
 
     Args:
@@ -71,7 +71,7 @@ def com_area_of(run: Run, trials: Conditions, cases: Sequence[Case], methods: Se
 
 
 def among_obstacles(
-    run: Run, trials: Conditions, cases: int, seed: int, com_area: ComArea | None = None
+    run: ConfiguredRun, trials: Conditions, cases: int, seed: int, com_area: ComArea | None = None
 ) -> tuple[Conditions, list[Layout]]:
     """Place the trials among the task's obstacles, and check that each has a safe route.
 
@@ -87,45 +87,46 @@ def among_obstacles(
     Returns:
         The conditions with their new starts and goals, and the obstacles of each trial of one case.
     """
-    settings = run.settings
     count = len(trials.start) // cases
-    has_obstacles = settings.obstacles or settings.trial.layout
-    if not has_obstacles and not settings.table:
+    has_obstacles = run.surroundings.obstacles or run.protocol.trial.layout
+    if not has_obstacles and not run.surroundings.table:
         return trials, [()] * count
     start, goal, rod = (values[:count].numpy().copy() for values in (trials.start, trials.goal, trials.rod_start))
     layouts = []
     for row in range(count):
         rng = np.random.default_rng([seed, row])
-        placement = Placement(start[row], goal[row], settings.obstacles)
-        if settings.trial.layout or settings.trial.random:
+        placement = Placement(start[row], goal[row], run.surroundings.obstacles)
+        if run.protocol.trial.layout or run.protocol.trial.random:
             placement = _drawn(run, rng, row, com_area)
         start[row], goal[row] = placement.start, placement.goal
-        stages = np.array([placement.start, placement.goal, *settings.trial.then])
+        stages = np.array([placement.start, placement.goal, *run.protocol.trial.then])
         for leg in itertools.pairwise(stages):
             require_route(run, placement.layout, *leg, com_area=com_area)
-        if has_obstacles or settings.trial.random:
+        if has_obstacles or run.protocol.trial.random:
             rod[row] = _rod_beside(run, placement, rng)
         layouts.append(placement.layout)
     placed = {"start": start, "goal": goal, "rod_start": rod}
     return replace(trials, **{name: torch.tensor(rows).repeat(cases, 1) for name, rows in placed.items()}), layouts
 
 
-def fits_a_gate(run: Run) -> bool:
+def fits_a_gate(run: ConfiguredRun) -> bool:
     """Whether the run's object is long enough that it must turn to pass a gate."""
     return narrowest(run.obj.footprint).metres + GATE_SPARE < width_across(run.obj.footprint)
 
 
-def _drawn(run: Run, rng: np.random.Generator, row: int, com_area: ComArea | None) -> Placement:
+def _drawn(run: ConfiguredRun, rng: np.random.Generator, row: int, com_area: ComArea | None) -> Placement:
     """A random start, goal and layout with a safe route, for the trial with this index."""
-    settings = run.settings
     kinds: dict[str | None, Callable[[Array, Array], list[Array]]] = {
         None: lambda start, goal: [],
         "clutter": lambda start, goal: _clutter(run, rng, start, goal, 1 + row % MOST_IN_CLUTTER),
         "gate": lambda start, goal: _gate(run, start, goal),
     }
     for _, (start, goal) in zip(range(_TRIES), _journeys(run, rng), strict=False):
-        polygons = kinds[settings.trial.layout](start, goal)
-        layout = (*settings.obstacles, *(Obstacle(polygon=each.tolist(), height=USUAL_HEIGHT) for each in polygons))
+        polygons = kinds[run.protocol.trial.layout](start, goal)
+        layout = (
+            *run.surroundings.obstacles,
+            *(Obstacle(polygon=each.tolist(), height=USUAL_HEIGHT) for each in polygons),
+        )
         if _hulls(run, start, goal).distance(_solid(run, layout)) < END_GAP:
             continue
         try:
@@ -139,18 +140,18 @@ def _drawn(run: Run, rng: np.random.Generator, row: int, com_area: ComArea | Non
     )
 
 
-def _journeys(run: Run, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+def _journeys(run: ConfiguredRun, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
     """Random starts and goals, uniform over the goal area. With a random layout, they are far apart."""
     area = run.settings.goal_area.region
     for _ in range(1000 * _TRIES):
         places = rng.uniform(area.bounds[:2], area.bounds[2:], (2, 2))
-        is_far = length(places[1] - places[0]) >= LEAST_JOURNEY or not run.settings.trial.layout
+        is_far = length(places[1] - places[0]) >= LEAST_JOURNEY or not run.protocol.trial.layout
         if is_far and shapely.contains_xy(area, *np.vstack([places, places.mean(axis=0)]).T).all():
             start, goal = np.column_stack([places, rng.uniform(-math.pi, math.pi, 2)]).astype(np.float32)
             yield start, goal
 
 
-def _clutter(run: Run, rng: np.random.Generator, start: Array, goal: Array, count: int) -> list[Array]:
+def _clutter(run: ConfiguredRun, rng: np.random.Generator, start: Array, goal: Array, count: int) -> list[Array]:
     """Random convex polygons. The first blocks the straight line to the goal, and the others stand around it."""
     ends = _hulls(run, start, goal)
     polygons: list[Array] = []
@@ -170,7 +171,7 @@ def _clutter(run: Run, rng: np.random.Generator, start: Array, goal: Array, coun
     return [start[:2] + np.array([(0, 0), (0.01, 0), (0, 0.01)])]  # it is over the start, so the draw is dropped
 
 
-def _gate(run: Run, start: Array, goal: Array) -> list[Array]:
+def _gate(run: ConfiguredRun, start: Array, goal: Array) -> list[Array]:
     """Two walls across the workspace, halfway to the goal, with the gate between them."""
     x, y = goal[:2] - start[:2]
     middle = (start[:2] + goal[:2]) / 2
@@ -187,16 +188,16 @@ def _gate(run: Run, start: Array, goal: Array) -> list[Array]:
     return walls
 
 
-def _hulls(run: Run, *poses: Array) -> shapely.Geometry:
+def _hulls(run: ConfiguredRun, *poses: Array) -> shapely.Geometry:
     outlines = shapely.polygons(to_base_frame(np.array(run.obj.footprint), np.array(poses)[:, None]))
     return shapely.union_all(shapely.convex_hull(outlines))
 
 
-def _solid(run: Run, layout: Layout) -> shapely.Geometry:
+def _solid(run: ConfiguredRun, layout: Layout) -> shapely.Geometry:
     return shapely.union_all(list(map(shapely.Polygon, polygons_to_avoid(run, layout).values())))
 
 
-def _rod_beside(run: Run, placement: Placement, rng: np.random.Generator) -> Array:
+def _rod_beside(run: ConfiguredRun, placement: Placement, rng: np.random.Generator) -> Array:
     """A random start (2,) for the pusher, beside the object, in the workspace and clear of the obstacles."""
     pusher = run.settings.pusher
     gap = max(pusher.reach(run.obj.height), pusher.radius + MIN_ROD_GAP)

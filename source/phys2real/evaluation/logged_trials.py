@@ -19,8 +19,8 @@ from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder, TrialRec
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
 from phys2real.objects.pusher import GREATEST_RADIUS, HAND_SHAPE, LEAST_RADIUS, Pusher
 from phys2real.perception.cell_layout import Rod
-from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
-from phys2real.runs.run import RUN_FILE, Run
+from phys2real.runs.info import REPLAYS_FILE, ReplayList
+from phys2real.runs.run import RUN_FILE, ConfiguredRun
 from phys2real.task.settings import TaskSettings
 
 HAND_WARNING = (
@@ -142,7 +142,7 @@ def open_setup(
     is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
     if is_object_folder and pushed is not None:
         raise InputError(f"{name} is an object already. Leave --object out, or give a run in its place.")
-    run = None if is_object_folder else Run.open(name)
+    run = None if is_object_folder else ConfiguredRun.open(name)
     if run is not None:
         run = run.with_object(_logged_object(logs) if pushed is None and run.info.takes_any_object else pushed)
     obj = load_object(name) if run is None else run.obj

@@ -12,10 +12,6 @@ from phys2real.core.belief import Belief
 from phys2real.core.options import Options, option, push_anyway_option, seed_option, task_option
 from phys2real.runs.info import TrialEngine
 
-CLOSING_EPISODES = 64
-"""The default number of trials with which `train` ends, for each scenario and method."""
-GENERAL_CLOSING_EPISODES = 32
-"""The same for a run that can push any object, or that was fine-tuned from one."""
 ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
 
 

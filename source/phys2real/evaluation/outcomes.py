@@ -10,7 +10,7 @@ from phys2real.core.belief import CONTRADICTION
 from phys2real.core.episode import Episode
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, within, without_offset
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.world import DIVERGED, FELL, TOPPLED, TOUCHED
 from phys2real.task.scene import nearest_goal
 
@@ -66,7 +66,7 @@ class Outcome:
         return self.cause is None
 
 
-def goals_in_force(episode: Episode, run: Run) -> list[tuple[slice, Array]]:
+def goals_in_force(episode: Episode, run: ConfiguredRun) -> list[tuple[slice, Array]]:
     """For each goal of a simulated episode: its rows, and the nearest true pose (rows, 3) that satisfies it."""
     assert episode.true_pose is not None and episode.goal is not None
     scene = run.scene
@@ -74,13 +74,15 @@ def goals_in_force(episode: Episode, run: Run) -> list[tuple[slice, Array]]:
     first = 0
     for last, tracked_goal in (*episode.earlier_goals, (len(episode.t) - 1, episode.goal)):
         rows = slice(first, last + 1)
-        goal = without_offset(tracked_goal, run.settings.correction)
+        goal = without_offset(tracked_goal, run.settings.twin.correction)
         legs.append((rows, nearest_goal(goal, episode.true_pose[rows], scene.equal_yaws, scene.centroid)))
         first = last
     return legs
 
 
-def judge(episode: Episode, run: Run, seconds: float, is_scored: bool = True, probing: float = 0.0) -> Outcome:
+def judge(
+    episode: Episode, run: ConfiguredRun, seconds: float, is_scored: bool = True, probing: float = 0.0
+) -> Outcome:
     """The outcome of a simulated trial. It is a success if every goal was met when that goal's time ran out.
 
     Args:
@@ -94,7 +96,7 @@ def judge(episode: Episode, run: Run, seconds: float, is_scored: bool = True, pr
     assert pose is not None and episode.stop is not None
     tolerances = run.settings.tolerances
     legs = goals_in_force(episode, run)
-    limits = [probing + seconds] + [seconds] * len(run.settings.trial.then)
+    limits = [probing + seconds] + [seconds] * len(run.protocol.trial.then)
     ran_out = episode.stop.reason == TIME_LIMIT
     cause = "time" if ran_out else episode.stop.reason
     distances, angles = np.transpose([pose_error(pose[rows][-1], goal[-1]) for rows, goal in legs])

@@ -17,7 +17,7 @@ from phys2real.evaluation.options import DEFAULT_EPISODES, EvaluationOptions
 from phys2real.evaluation.suite import suite_grid
 from phys2real.objects.model import require_usd
 from phys2real.runs.compatibility import require_pushable_in_task, require_room
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 MAX_RUNS = 50
 MAX_OBJECTS = 500
@@ -50,7 +50,7 @@ def plan_evaluation(options: EvaluationOptions) -> list[Experiment]:
     count = defaults.per_case if episodes is None else episodes
     if count < 1 or not names:
         raise InputError("There is nothing to run. Give --episodes of at least 1 and at least one of --methods.")
-    seconds = leading[0].settings.trial.seconds if options.seconds is None else options.seconds
+    seconds = leading[0].protocol.trial.seconds if options.seconds is None else options.seconds
     longest_period = max(run.settings.period for run in opened)
     if not longest_period <= seconds < math.inf:
         raise InputError(f"--seconds must be at least one control period, {longest_period:g}.")
@@ -96,7 +96,7 @@ def plan_suite(options: EvaluationOptions, folder: Path) -> list[Experiment]:
     if not 1 <= episodes <= MAX_SUITE_EPISODES:
         raise InputError(f"--episodes must be from 1 to {MAX_SUITE_EPISODES:,} for the suite, not {episodes:,}.")
 
-    run = Run.open(runs[0])
+    run = ConfiguredRun.open(runs[0])
     names = _choose_methods(methods, [run])
     if methods is None:
         names += [name for name in ("mpc", "diffusion") if find_method(name).suits(run)]
@@ -110,15 +110,15 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _open_runs(names: list[str], objects: list[str], task: Path | None) -> list[dict[str, Run]]:
+def _open_runs(names: list[str], objects: list[str], task: Path | None) -> list[dict[str, ConfiguredRun]]:
     """For each object, all the runs in the first one's task, by their labels."""
     if not 1 <= len(names) <= MAX_RUNS:
         raise InputError(f"Give 1 to {MAX_RUNS} runs, not {len(names)}.")
     if len(objects) > MAX_OBJECTS:
         raise InputError(f"Give at most {MAX_OBJECTS} objects, not {len(objects)}.")
-    runs = {name: Run.open(name).with_task(task) for name in names}
+    runs = {name: ConfiguredRun.open(name).with_task(task) for name in names}
     for run in runs.values():
-        run.read_curves()  # the report needs them, so any damage is found before the trials
+        run.trained.read_curves()  # the report needs them, so any damage is found before the trials
 
     specialists = {name: run for name, run in runs.items() if not run.info.takes_any_object}
     leader = next(iter((specialists or runs).values()))
@@ -127,21 +127,21 @@ def _open_runs(names: list[str], objects: list[str], task: Path | None) -> list[
             raise InputError(
                 f"{name} is for another object than {leader.name}, so they cannot share trials. Evaluate them apart."
             )
-    given: Sequence[str | Path | None] = objects or leader.trained_folders or [None]
+    given: Sequence[str | Path | None] = objects or leader.trained.trained_folders or [None]
     return [_with_object(runs, each) for each in given]
 
 
-def _with_object(runs: dict[str, Run], obj: str | Path | None) -> dict[str, Run]:
+def _with_object(runs: dict[str, ConfiguredRun], obj: str | Path | None) -> dict[str, ConfiguredRun]:
     placed = {name: run.with_object(obj) for name, run in runs.items()}
     first = next(iter(placed.values()))
-    if first.settings.frame == "contact":
+    if first.settings.preset.takes_many_objects:
         require_room(first)
     if len(runs) == 1:
         return {first.name: first}
     return {name: in_world_of(run, first) for name, run in placed.items()}
 
 
-def _choose_methods(given: Sequence[str] | None, runs: Sequence[Run]) -> list[str]:
+def _choose_methods(given: Sequence[str] | None, runs: Sequence[ConfiguredRun]) -> list[str]:
     if given is None:
         return [name for name in methods_of(runs[0]) if all(name in methods_of(run) for run in runs)]
     for name, run in itertools.product(_distinct(given), runs):

@@ -19,7 +19,7 @@ from phys2real.evaluation.grid import Experiment, Factor
 from phys2real.evaluation.trials import ROD_FARTHEST, standard_trials, trial_sampler
 from phys2real.geometry.poses import length, polar
 from phys2real.runs.info import TrialEngine
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.state import Conditions
 
 YAW_NOISE_PER_METRE = math.radians(0.6) / 0.001
@@ -48,11 +48,13 @@ def sweep_grid(
     ((label, run),) = base.runs.items()
     settings = run.settings
 
-    def varied(name: str, unit: str, value: float, run: Run, cases: Sequence[Case] = base.cases) -> Experiment:
+    def varied(
+        name: str, unit: str, value: float, run: ConfiguredRun, cases: Sequence[Case] = base.cases
+    ) -> Experiment:
         factor = Factor(name, unit, [value])
         return replace(base, runs={label: run}, cases=cases, study="sweep", name=f"{name} {value:g}", factor=factor)
 
-    def with_fixed(**values: float) -> Run:
+    def with_fixed(**values: float) -> ConfiguredRun:
         ranges = {name: (value, value) for name, value in values.items()}
         return run.with_settings(randomisation=settings.randomisation.model_copy(update=ranges))
 
@@ -72,7 +74,7 @@ def sweep_grid(
     return grid
 
 
-def _with_wrong_prior(case: Case, run: Run, error: float) -> Case:
+def _with_wrong_prior(case: Case, run: ConfiguredRun, error: float) -> Case:
     """The case with its prior moved along y, towards the object's farther end but not past it. Its sigma stays."""
     assert case.com is not None
     x, y = case.com
@@ -101,7 +103,7 @@ def envelope_grid(base: Experiment, method: str, episodes: int) -> list[Experime
     return grid
 
 
-def _factors(run: Run, engine: TrialEngine, seed: int) -> list[tuple[Factor, _Setter]]:
+def _factors(run: ConfiguredRun, engine: TrialEngine, seed: int) -> list[tuple[Factor, _Setter]]:
     return [*_randomised_factors(run, engine), _calibration_offset(run), _com_y(run), _start_distance(run, seed)]
 
 
@@ -112,7 +114,7 @@ def _values_around(trained: tuple[float, float], steps: Sequence[float], least: 
     return sorted({low, high, *(value for value in beyond if not low - 1e-6 < value < high + 1e-6)})
 
 
-def _randomised_factors(run: Run, engine: TrialEngine) -> Iterator[tuple[Factor, _Setter]]:
+def _randomised_factors(run: ConfiguredRun, engine: TrialEngine) -> Iterator[tuple[Factor, _Setter]]:
     """The factors that domain randomisation has a range for."""
     period = run.settings.period
     delays = (-0.2, -0.05, 0.03, 0.1, 0.2, 0.35)
@@ -143,13 +145,13 @@ def _randomised_factors(run: Run, engine: TrialEngine) -> Iterator[tuple[Factor,
         yield factor("table friction", "", "table_friction", frictions, 0.05)
 
 
-def _calibration_offset(run: Run) -> tuple[Factor, _Setter]:
+def _calibration_offset(run: ConfiguredRun) -> tuple[Factor, _Setter]:
     """A shift of the tracked position on top of what the run corrects, in another direction for each trial."""
     settings = run.info.settings
     golden_angle = math.pi * (3 - math.sqrt(5))
 
     def set_value(trials: Conditions, size: float) -> None:
-        trials.offset[:] = torch.tensor(settings.correction)
+        trials.offset[:] = torch.tensor(settings.twin.correction)
         trials.offset[:, :2] += polar(torch.tensor(size), golden_angle * torch.arange(len(trials.offset)))
 
     trained = 0.0, float(np.ptp(settings.randomisation.offset, axis=0)[:2].min() / 2)
@@ -157,7 +159,7 @@ def _calibration_offset(run: Run) -> tuple[Factor, _Setter]:
     return Factor("calibration offset", "mm", values, trained), set_value
 
 
-def _com_y(run: Run) -> tuple[Factor, _Setter]:
+def _com_y(run: ConfiguredRun) -> tuple[Factor, _Setter]:
     """The centre of mass along the object's long axis, up to 5 mm from the edge of its support polygon."""
     region = shapely.Polygon(run.obj.com_region)
     stable = shapely.Polygon(run.obj.support).convex_hull.buffer(-0.005) | region
@@ -175,7 +177,7 @@ def _com_y(run: Run) -> tuple[Factor, _Setter]:
     return Factor("CoM y", "cm", values, span(region)), set_value
 
 
-def _start_distance(run: Run, seed: int) -> tuple[Factor, _Setter]:
+def _start_distance(run: ConfiguredRun, seed: int) -> tuple[Factor, _Setter]:
     """The distance of the object's start from the robot's base, within the workspace."""
 
     def set_value(trials: Conditions, reach: float) -> None:

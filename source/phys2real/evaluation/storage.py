@@ -14,7 +14,7 @@ from phys2real.core.text import one_line
 from phys2real.evaluation.grid import CaseAndMethod, Evaluation
 from phys2real.geometry.poses import OFFSET_PARTS
 from phys2real.objects.model import copy_object
-from phys2real.runs.replay_list import REPLAYS_FILE, ListedTrial, ReplayList, TrialGroup
+from phys2real.runs.info import REPLAYS_FILE, ListedTrial, ReplayList, TrialGroup
 
 if TYPE_CHECKING:
     from phys2real.evaluation.outcomes import Outcome
@@ -159,7 +159,7 @@ class LogWriter:
                 pusher=run.settings.pusher,
                 goal_yaw=run.settings.goal_yaw,
                 trials=tuple(trials),
-                table=run.settings.table,
+                table=run.surroundings.table,
             )
             groups.append(group)
         write_record(self._folder / REPLAYS_FILE, ReplayList(groups=tuple(groups)), indent=None)

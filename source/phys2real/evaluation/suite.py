@@ -16,8 +16,9 @@ from phys2real.evaluation.grid import Experiment
 from phys2real.geometry.arrays import Point
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, flat_object, load_object, same_outline
 from phys2real.runs.info import TrialEngine
-from phys2real.runs.run import Run
-from phys2real.task.settings import StandardTrial, TaskSettings, Tolerances
+from phys2real.runs.run import ConfiguredRun
+from phys2real.task.protocol import StandardTrial
+from phys2real.task.settings import TaskSettings, Tolerances
 
 SUITE_VERSION = 1
 SUITE_BASELINE = "dr"
@@ -62,7 +63,7 @@ SUITE = (
 
 
 def suite_grid(
-    run: Run, methods: Sequence[str], episodes: int, seed: int, folder: Path, engine: TrialEngine = "planar"
+    run: ConfiguredRun, methods: Sequence[str], episodes: int, seed: int, folder: Path, engine: TrialEngine = "planar"
 ) -> list[Experiment]:
     """An experiment for each task and each of its objects that the run can push.
 
@@ -96,12 +97,12 @@ def suite_grid(
     return grid
 
 
-def _in_task(run: Run, task: SuiteTask) -> Run:
+def _in_task(run: ConfiguredRun, task: SuiteTask) -> ConfiguredRun:
     default = TaskSettings()
-    names = "pusher", "workspace", "goal_margin", "starts", "goals", "randomisation", "focus"
+    names = "pusher", "workspace", "goal_margin", "starts", "goals", "randomisation"
     settings = {name: getattr(default, name) for name in names}
     run = run.with_settings(**settings, goal_yaw="exact", tolerances=task.tolerances)
-    return run.with_settings(trial=task.trial, table=(), obstacles=())
+    return run.with_focus(default.twin.focus).with_protocol(trial=task.trial).with_surroundings(table=(), obstacles=())
 
 
 def _write_object(name: str, folder: Path, engine: TrialEngine) -> Path:

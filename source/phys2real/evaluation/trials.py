@@ -28,7 +28,7 @@ from phys2real.geometry.poses import to_base_frame, with_offset
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.info import TrialEngine
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.engines import open_world
 from phys2real.sim.environment import sensor_model, servo_model
 from phys2real.sim.rollout import RolloutStep, rollout
@@ -75,14 +75,14 @@ class Batch(NamedTuple):
     """Whether the episodes' beliefs are estimates, which can be compared with the truth."""
 
 
-def trial_sampler(run: Run, seed: int) -> Sampler:
+def trial_sampler(run: ConfiguredRun, seed: int) -> Sampler:
     """The task's domain randomisation, on a random stream that is kept for trials."""
     # The spawn key keeps these draws apart from those of a training run with the same seed.
     stream = np.random.SeedSequence(seed, spawn_key=(1,)).generate_state(1).item()
     return Sampler(run.obj, run.settings, torch.Generator().manual_seed(stream))
 
 
-def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -> Conditions:
+def standard_trials(run: ConfiguredRun, cases: Sequence[Case], episodes: int, seed: int) -> Conditions:
     """Draw the conditions of an evaluation's trials.
 
     Args:
@@ -96,11 +96,11 @@ def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -
     """
     sampler = trial_sampler(run, seed)
     trials = sampler.draw(episodes)
-    if run.settings.trial.random:
+    if run.protocol.trial.random:
         trials.start = sampler.poses(episodes, run.settings.starts)  # none is put beside its goal on purpose
     else:
-        trials.start[:] = torch.tensor([run.settings.trial_start(index) for index in range(episodes)])
-        trials.goal[:] = torch.tensor(run.settings.trial_goal)
+        trials.start[:] = torch.tensor([run.task.trial_start(index) for index in range(episodes)])
+        trials.goal[:] = torch.tensor(run.task.trial_goal)
     trials.rod_start = sampler.rod_beside(trials.start, ROD_FARTHEST)
 
     trials = trials.rows(torch.arange(episodes).repeat(len(cases)))
@@ -112,7 +112,7 @@ def standard_trials(run: Run, cases: Sequence[Case], episodes: int, seed: int) -
 
 
 def run_trials(
-    run: Run,
+    run: ConfiguredRun,
     cases: Sequence[Case],
     methods: Sequence[str],
     trials: Conditions,
@@ -146,7 +146,7 @@ def run_trials(
         most_posteriors: If a method keeps a posterior, more trials than this are run in parts, to save memory.
     """
     count = len(trials.goal)
-    layouts = [run.settings.obstacles] * count if layouts is None else layouts
+    layouts = [run.surroundings.obstacles] * count if layouts is None else layouts
     opener = partial(open_world, engine) if isinstance(engine, str) else engine
     priors = [case.prior for case in cases for _ in range(count // len(cases))]
 
@@ -159,7 +159,7 @@ def run_trials(
         own_trials, own_layouts = trials.rows(rows.flatten()), [layouts[index] for index in indices]
         prior = Beliefs.of(*(priors[index] for index in indices))
         setup = WorldSetup(
-            run.obj, run.object_folder, run.settings, own_trials, run.settings.table, own_layouts, device
+            run.obj, run.object_folder, run.settings, own_trials, run.surroundings.table, own_layouts, device
         )
         models = sensor_model(own_trials), servo_model(own_trials, run.settings)
         with opener(setup) as world:
@@ -207,7 +207,7 @@ def _step_without_trail(controller: BatchController, object_pose: Array, pusher:
 
 def _record(
     loop: Iterator[RolloutStep],
-    run: Run,
+    run: ConfiguredRun,
     setup: WorldSetup,
     controller: BatchController,
     steps_per_goal: int,
@@ -218,7 +218,7 @@ def _record(
     settings = run.settings
     true_com = _numpy(setup.conditions.com)
     count = len(true_com)
-    goals = [_numpy(setup.conditions.goal), *(np.tile(goal, (count, 1)) for goal in settings.trial.then)]
+    goals = [_numpy(setup.conditions.goal), *(np.tile(goal, (count, 1)) for goal in run.protocol.trial.then)]
     probing_steps = controller.method.probing_steps(run)
     *goal_changes, steps = (probing_steps + steps_per_goal * (1 + index) for index in range(len(goals)))
     goal = goals[0]
@@ -248,7 +248,7 @@ def _record(
     # An estimator may give an optional part at some steps only, and then there is no series of it.
     series = {name: np.stack(values, axis=1) for name, values in rows.items() if len(values) == steps + 1}
     t = settings.period * np.arange(steps + 1)
-    tracked_goals = with_offset(np.stack(goals, axis=1), settings.correction).tolist()
+    tracked_goals = with_offset(np.stack(goals, axis=1), settings.twin.correction).tolist()
     episodes = []
     for trial in range(count):
         last, reason = endings.get(trial, (steps, TIME_LIMIT))

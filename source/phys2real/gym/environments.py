@@ -19,7 +19,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects.model import load_object
 from phys2real.sim.environment import PlanarEnv, PushTask, standing
 from phys2real.task.action import ACTION_SIZE
-from phys2real.task.file import read_task
+from phys2real.task.file import TaskFile, read_task
 from phys2real.task.settings import TaskSettings
 
 type Image = NDArray[np.uint8]
@@ -70,7 +70,7 @@ class PushVectorEnv(VectorEnv):
         settings = TaskSettings()
         if task is not None:
             search_current_folder()
-            settings = read_task(Path(task), settings)
+            settings = read_task(Path(task), TaskFile()).settings
         start_warp_quietly()
         self._groups = ["policy", "com"] if tell_com else ["policy"]
         tables = PushTask(load_object(object), settings, num_envs, "cpu", com_noise=com_noise)

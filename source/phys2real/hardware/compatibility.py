@@ -168,7 +168,7 @@ def _within_reach(cell: Cell, obj: PushObject, workspace: CellWorkspace) -> Cell
 
 
 def _warn_of_narrowing(workspace: Workspace, trained: TaskSettings) -> None:
-    if trained.frame == "contact":  # such a policy is told the cell's workspace
+    if trained.preset.sees_polygon_workspace:  # such a policy is told the cell's workspace
         return
     expected = trained.workspace
     lost_inside = workspace.inner - expected.inner

@@ -27,7 +27,7 @@ from phys2real.geometry.arrays import Point
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.simulated_cell.faults import Fault
 from phys2real.objects.model import MAX_MASS, MIN_MASS
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import GoalYaw
 
 MAX_TRIALS = 999
@@ -40,7 +40,9 @@ NOMINAL_MASS = 0.5
 class DeploymentOptions(Options):
     """What to push, with which run and method, on which arm, and to which goal."""
 
-    run: str | Run = option("A run folder, or a shipped run: any, tblock or hammer.", metavar="RUN", positional=True)
+    run: str | ConfiguredRun = option(
+        "A run folder, or a shipped run: any, tblock or hammer.", metavar="RUN", positional=True
+    )
     robot: str = robot_option()
     _: KW_ONLY
     object: str | None = option(

@@ -47,7 +47,7 @@ from phys2real.hardware.unknown_object import STAND_IN, UnknownObject, known_sur
 from phys2real.objects.model import PushObject, copy_object, find_object, load_object, same_outline
 from phys2real.perception.calibration.file import Calibration, read_calibration
 from phys2real.runs.compatibility import departures, require_room
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import is_position_alone
 from phys2real.task.surroundings import Layout
 
@@ -123,7 +123,7 @@ class DeploymentPlan:
     """A deployment that has passed every check that needs no connection to the arm."""
 
     options: DeploymentOptions
-    run: Run
+    run: ConfiguredRun
     cell: Cell
     """The cell as its file describes it. `deployment.cell` is that cell, narrowed to the run's workspace."""
     deployment: Deployment
@@ -142,10 +142,12 @@ class DeploymentPlan:
 
 def plan_deployment(options: DeploymentOptions) -> DeploymentPlan:
     """Open the run, the cell and the calibration, and refuse with `InputError` whatever cannot work together."""
-    run = (options.run if isinstance(options.run, Run) else Run.open(options.run)).with_task(options.task)
+    run = (options.run if isinstance(options.run, ConfiguredRun) else ConfiguredRun.open(options.run)).with_task(
+        options.task
+    )
     simulated = is_simulated(options.robot)
     cell = find_cell(options.robot, options.cell, run.settings.pusher, options.tracker)
-    cell = cell.with_obstacles(_with_heights(run.settings.obstacles)).with_table(run.settings.table)
+    cell = cell.with_obstacles(_with_heights(run.surroundings.obstacles)).with_table(run.surroundings.table)
     is_unknown = cell.has_depth_camera and options.object is None and run.info.takes_any_object
     options.check_against_cell(simulated, cell.has_depth_camera, is_unknown)
     # Until the camera has seen an unknown object, a stand-in lets all else be checked before anything starts.
@@ -155,10 +157,10 @@ def plan_deployment(options: DeploymentOptions) -> DeploymentPlan:
     method = default_method(run) if options.method is None else options.method
     definition = require_method(method, run)
     settings = run.settings
-    if settings.trial.layout:
+    if run.protocol.trial.layout:
         raise InputError("trial.layout draws obstacles for `eval` alone. List those on the table as [[obstacles]].")
-    goals = settings.trial_goals if options.goal is None else (options.goal,)
-    seconds = settings.trial.seconds if options.seconds is None else options.seconds
+    goals = run.task.trial_goals if options.goal is None else (options.goal,)
+    seconds = run.protocol.trial.seconds if options.seconds is None else options.seconds
     _require_supervision(options.trials, seconds, needs_operator=not (simulated or options.dry_run))
     flaws = parse_flaws(options.plant)
     flaws.require_suited(cell.has_depth_camera)
@@ -186,7 +188,7 @@ def plan_deployment(options: DeploymentOptions) -> DeploymentPlan:
     fitted_cell = fit_cell(cell, run.obj, run.settings)
     controller = _controller(run, fitted_cell, case.prior, method, goals)
     deployment = Deployment(
-        run=os.fspath(options.run.folder if isinstance(options.run, Run) else options.run),
+        run=os.fspath(options.run.folder if isinstance(options.run, ConfiguredRun) else options.run),
         policy=_policy_digest(run, definition),
         object=run.obj.name,
         outline=run.obj.outline,
@@ -204,14 +206,14 @@ def plan_deployment(options: DeploymentOptions) -> DeploymentPlan:
         keep_learning=options.keep_learning,
         cell=fitted_cell,
         calibration=_find_calibration(options, fitted_cell, run.obj),
-        correction=settings.correction,
+        correction=settings.twin.correction,
         planted=options.plant if options.fault is None else (options.fault, *options.plant),
     )
     truth = None
     if simulated:
         setups = [
             standard_setup(
-                fitted_cell, true_object, settings.trial_start(index), true_com, index + 1, options.seed, flaws
+                fitted_cell, true_object, run.task.trial_start(index), true_com, index + 1, options.seed, flaws
             )
             for index in range(options.trials)
         ]
@@ -335,7 +337,7 @@ def _concluded(
 
 
 def _refined_controller(
-    unknown: UnknownObject, run: Run, deployment: Deployment, folder: DeploymentFolder, last: Controller
+    unknown: UnknownObject, run: ConfiguredRun, deployment: Deployment, folder: DeploymentFolder, last: Controller
 ) -> Controller:
     """Save what a trial has shown of an unknown object, and return the controller for the next."""
     unknown.refine()
@@ -346,12 +348,11 @@ def _refined_controller(
     return _controller(unknown.pushed_by(run), deployment.cell, last.prior, deployment.method, goals)
 
 
-def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequence[Pose]) -> Controller:
+def _controller(run: ConfiguredRun, cell: Cell, prior: Belief, method: str, goals: Sequence[Pose]) -> Controller:
     """The run's controller in a cell that has been fitted to it; or an error if a goal cannot be reached there."""
-    in_cell = replace(
-        run.with_settings(pusher=cell.pusher, obstacles=cell.obstacles, table=cell.table), cell_workspace=cell.workspace
-    )
-    if run.settings.frame == "contact":
+    in_cell = replace(run, cell_workspace=cell.workspace).with_settings(pusher=cell.pusher)
+    in_cell = in_cell.with_surroundings(obstacles=cell.obstacles, table=cell.table)
+    if run.settings.preset.takes_many_objects:
         require_room(in_cell)
     controller = Controller(in_cell, prior, method)
     for goal in reversed(goals):
@@ -360,7 +361,7 @@ def _controller(run: Run, cell: Cell, prior: Belief, method: str, goals: Sequenc
     return controller
 
 
-def _policy_digest(run: Run, method: Method) -> str:
+def _policy_digest(run: ConfiguredRun, method: Method) -> str:
     """The digest of the first of the run's graphs that the method runs. It is empty if it names none."""
     return run.info.graphs[method.graphs[0]] if method.graphs else ""
 
@@ -379,7 +380,7 @@ def _announce(plan: DeploymentPlan) -> None:
     if any(deployment.correction):
         offset = describe_offset(deployment.correction)
         note(f"This run corrects the tracker by {offset}. After `calibrate`, fit a new twin.")
-    for departure in departures(run.with_settings(obstacles=deployment.cell.obstacles)):
+    for departure in departures(run.with_surroundings(obstacles=deployment.cell.obstacles)):
         note(f"Warning: {departure}")
 
 

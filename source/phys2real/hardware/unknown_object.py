@@ -22,7 +22,7 @@ from phys2real.hardware.deploy_options import NOMINAL_MASS, DeploymentOptions
 from phys2real.hardware.session import require_ready
 from phys2real.objects.model import CAMERA_PICTURE, PICTURE_FILE
 from phys2real.objects.outline import is_round
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import GoalYaw
 
 if TYPE_CHECKING:  # other trackers do without the libraries of these
@@ -36,14 +36,14 @@ PRIOR_FILE = "prior.json"
 _PHOTO_EDGE = 768
 
 
-def known_surface(run: Run) -> "SurfaceModel":
+def known_surface(run: ConfiguredRun) -> "SurfaceModel":
     """The surface of the run's object, for the camera to find."""
     from phys2real.perception.depth.surface import SurfaceModel, require_mesh
 
     return SurfaceModel.of_mesh(require_mesh(run.object_folder), run.obj.outline)
 
 
-def with_goal_yaw(run: Run, given: GoalYaw | None, surface: "SurfaceModel | None") -> Run:
+def with_goal_yaw(run: ConfiguredRun, given: GoalYaw | None, surface: "SurfaceModel | None") -> ConfiguredRun:
     """The run with the user's rule for a goal's yaw. Without one, yaws that a camera cannot tell apart are equal."""
     if given is not None or surface is None:
         return run.with_goal_yaw(given)
@@ -76,7 +76,7 @@ class UnknownObject:
             note(f"On an arm, you would now approve {folder / CAMERA_PICTURE}.")
         return unknown
 
-    def pushed_by(self, run: Run) -> Run:
+    def pushed_by(self, run: ConfiguredRun) -> ConfiguredRun:
         """The run, with this object as it is now known."""
         return replace(run, pushed=self.obj, pushed_folder=self.folder)
 

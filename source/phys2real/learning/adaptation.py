@@ -20,9 +20,8 @@ from phys2real.core.errors import InputError
 from phys2real.learning.ensemble import EVIDENCE_SIZE, AdaptationEnsemble, pool
 from phys2real.learning.muon import GradientDescent, Muon, decayed
 from phys2real.sim.cuda_graphs import Graphed
-from phys2real.task.contact_observations import contact_com
 from phys2real.task.observations import COM_SCALE
-from phys2real.task.transitions import to_object_belief
+from phys2real.task.terms import com_group_from_estimate
 
 type EstimateToComGroup = Callable[[Tensor], Tensor]
 """Converts the ensemble's estimate (n, 2) into the teacher's observation group `com`."""
@@ -33,12 +32,11 @@ def _com_group_of(env: VecEnv) -> EstimateToComGroup | None:
     tables = getattr(env, "unwrapped", env)  # `isaaclab train` wraps it
     scene = tables.task.scene
     settings = tables.task.settings
-    if settings.frame == "object":
+    if settings.preset.com_group_is_estimate:
         return None
 
     def to_com_group(estimate: Tensor) -> Tensor:
-        com, _ = to_object_belief(scene, settings, estimate, torch.zeros_like(estimate))
-        return contact_com(scene, tables.read_state().told(com))
+        return com_group_from_estimate(scene, tables.read_state(), estimate)
 
     return to_com_group
 

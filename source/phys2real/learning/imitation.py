@@ -18,7 +18,7 @@ from phys2real.core.terminal import Progress
 from phys2real.learning.demonstrations import Demonstration
 from phys2real.objects.model import outline_digest
 from phys2real.runs.info import Imitation
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 _GRAPH_BYTES = 2_000_000
 """The disk space that is reserved for the learned ONNX model. That of `diffusion` takes 1.5 MB."""
@@ -35,7 +35,7 @@ def require_learner(method: str) -> str:
 
 
 def imitate_into(
-    folder: Path, base: Run, method: str, demonstrations: Sequence[Demonstration], steps: int, seed: int
+    folder: Path, base: ConfiguredRun, method: str, demonstrations: Sequence[Demonstration], steps: int, seed: int
 ) -> Imitation:
     """Train a method's policy on demonstrations, write it into a copy of a run, and return its record.
 
@@ -62,7 +62,7 @@ def imitate_into(
     return imitation
 
 
-def _write_run(base: Run, name: str, graph: bytes, imitation: Imitation, folder: Path) -> None:
+def _write_run(base: ConfiguredRun, name: str, graph: bytes, imitation: Imitation, folder: Path) -> None:
     """Write into a new `folder` a copy of `base` that also has the ONNX `graph` of this `name`."""
     changes = {
         "graphs": base.info.graphs | {name: hashlib.sha256(graph).hexdigest()},
@@ -70,7 +70,7 @@ def _write_run(base: Run, name: str, graph: bytes, imitation: Imitation, folder:
     }
     with new_folder(folder) as scratch:
         shutil.copytree(base.folder, scratch, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        copy = replace(base, folder=scratch, info=base.info.model_copy(update=changes))
+        copy = replace(base.trained, folder=scratch, info=base.info.model_copy(update=changes))
         write_whole(copy.graph_path(name), graph)
         copy.write_info()
 

@@ -21,7 +21,7 @@ from phys2real.learning.isaaclab_logs import (
     group_terms,
     object_folders_of,
     read_weights,
-    settings_of,
+    task_of,
 )
 from phys2real.learning.onnx_export import check_observations
 from phys2real.learning.recipe import folder_names
@@ -30,6 +30,7 @@ from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import Learner, Phase, RunInfo
 from phys2real.runs.run import Run, joint_name
 from phys2real.sim.environment import PushTask
+from phys2real.task.file import TaskFile
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.terms import Term
 from phys2real.task.transitions import transition
@@ -64,7 +65,7 @@ class _Source:
     log: IsaacLabLog
     object_folders: list[Path]
     """There are none for generated shapes."""
-    settings: TaskSettings
+    task: TaskFile
     weights: LoggedWeights
     learners: list[Learner]
     rewards_left_out: list[str]
@@ -89,7 +90,7 @@ def export_logs(paths: Sequence[Path], out: Path, moved_object: str | None = Non
         object=joint_name([obj.name for obj in objects]),
         objects=None if is_of_one else folder_names(objects),
         seed=max(main.log.env.get("seed") or 0, 0),
-        settings=main.settings.model_copy(update={"variety": None if is_of_one else _variety(main.settings)}),
+        task=main.task.with_settings(variety=None if is_of_one else _variety(main.task.settings)),
         phases=tuple(_phase(learner, source) for learner, source in by_learner.items()),
         options={},
         exported_from=tuple(source.log.path.resolve().name for source in sources),
@@ -107,7 +108,7 @@ def export_logs(paths: Sequence[Path], out: Path, moved_object: str | None = Non
     if main.rewards_left_out:
         names = ", ".join(main.rewards_left_out)
         warnings.append(f"The run does not hold these rewards as they were, which matters only to --from: {names}.")
-    return Exported(run.folder, methods_of(run), [source.log.checkpoint for source in sources], warnings)
+    return Exported(run.folder, methods_of(run.configured()), [source.log.checkpoint for source in sources], warnings)
 
 
 def _read(log: IsaacLabLog, given_object: str | Path | None) -> _Source:
@@ -116,7 +117,8 @@ def _read(log: IsaacLabLog, given_object: str | Path | None) -> _Source:
         example = load_object(object_folders[0]) if object_folders else generate_shape(0, 0)
         terms, com_term = actor_terms(log)
         is_teacher = com_term is not None
-        settings, rewards_left_out = settings_of(log, terms)
+        task, rewards_left_out = task_of(log, terms)
+        settings = task.settings
         features = check_observations(terms, example, settings, is_told_com=is_teacher)
         features += 0 if com_term is None else _feature_count(com_term, example, settings)
         weights = read_weights(log)
@@ -135,7 +137,7 @@ def _read(log: IsaacLabLog, given_object: str | Path | None) -> _Source:
             f"The actor in {log.checkpoint} takes {weights.features} features, and its terms now give {features}. "
             "Put the terms back as they were in training."
         )
-    return _Source(log, object_folders, settings, weights, learners, rewards_left_out)
+    return _Source(log, object_folders, task, weights, learners, rewards_left_out)
 
 
 def _feature_count(term: Term, obj: PushObject, settings: TaskSettings) -> int:
@@ -163,9 +165,8 @@ def _by_learner(sources: Sequence[_Source]) -> dict[Learner, _Source]:
     first = sources[0]
     by_learner: dict[Learner, _Source] = {}
     for source in sources:
-        differing = [
-            name for name in _BUILT_INTO_GRAPHS if getattr(source.settings, name) != getattr(first.settings, name)
-        ]
+        keys, first_keys = source.task.model_dump(), first.task.model_dump()
+        differing = [name for name in _BUILT_INTO_GRAPHS if keys[name] != first_keys[name]]
         if _outlines(source) != _outlines(first):
             differing.append("object")
         if differing:

@@ -28,6 +28,7 @@ from phys2real.objects.model import OBJECT_FILE, find_object, load_object, outli
 from phys2real.objects.shapes import ANY
 from phys2real.runs.info import Network
 from phys2real.runs.run import ISAAC_LAB_CONFIG
+from phys2real.task.file import TaskFile
 from phys2real.task.presets import ObservationTerm
 from phys2real.task.settings import TaskSettings
 from phys2real.task.terms import Term, is_term, name_of, observation_terms
@@ -148,7 +149,7 @@ def actor_terms(log: IsaacLabLog) -> tuple[list[Term], Term | None]:
     groups = ["policy"] if log.is_sb3 else log.agent["obs_groups"]["actor"]
     terms = [term for group in groups for term in group_terms(log, group)]
     last = terms[-1]
-    (told,) = observation_terms(TaskSettings(frame=log.env["task"].get("frame", "object")))["com"]
+    (told,) = observation_terms(TaskSettings(frame=log.env["task"]["frame"]))["com"]
     is_teacher = last.function is told.function and last.weight is None and last.clip is None
     return (terms[:-1], last) if is_teacher else (terms, None)
 
@@ -174,7 +175,7 @@ def group_terms(log: IsaacLabLog, group: str) -> Iterator[Term]:
         yield Term(label, function, params=cfg.get("params") or {}, **options)
 
 
-def settings_of(log: IsaacLabLog, terms: list[Term]) -> tuple[TaskSettings, list[str]]:
+def task_of(log: IsaacLabLog, terms: list[Term]) -> tuple[TaskFile, list[str]]:
     """The log's task with these observation terms, and the names of the rewards that a run cannot hold."""
     actions = [name for name, cfg in log.env["actions"].items() if cfg]
     if actions != ["rod"] or not log.env["actions"]["rod"]["class_type"].endswith(
@@ -188,7 +189,7 @@ def settings_of(log: IsaacLabLog, terms: list[Term]) -> tuple[TaskSettings, list
     rewards, left_out = _rewards(log)
     content = log.env["task"] | {"observations": listed, "rewards": rewards}
     content["window"] = log.agent.get("algorithm", {}).get("window", content["window"])  # the students have their own
-    return TaskSettings.model_validate(content), left_out
+    return TaskFile.model_validate(content), left_out
 
 
 def _rewards(log: IsaacLabLog) -> tuple[dict[str, float], list[str]]:

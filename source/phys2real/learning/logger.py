@@ -189,7 +189,7 @@ class PhaseLogger(Logger):
 
         project = os.environ.get("WANDB_PROJECT", "phys2real")
         self.cfg = self.cfg | {"logger": {"class_name": "WandbLogWriter", "project_name": project}}
-        self.env_cfg = SimpleNamespace(to_dict=self._run.settings.model_dump)
+        self.env_cfg = SimpleNamespace(to_dict=self._run.info.task.model_dump)
         folder = os.fspath(Path(self._run.folder).resolve())
         try:
             with _environment_defaults(WANDB_RUN_GROUP=self._run.name, WANDB_DIR=folder, WANDB_SILENT="true"):

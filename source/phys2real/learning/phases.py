@@ -38,7 +38,6 @@ from phys2real.sim.devices import is_out_of_memory
 from phys2real.sim.engines import open_engine
 from phys2real.sim.environment import PushVecEnv
 from phys2real.sim.tracing import tensors_in
-from phys2real.task.presets import OBSTACLE_OBSERVATIONS
 
 CHECKPOINT_SECONDS = 10.0
 
@@ -248,7 +247,8 @@ def open_phase(run: Run, index: int, done: int, session: TrainingSession) -> Ite
 
 def _features_before_obstacles(env: PushVecEnv) -> int:
     """The number of the policy's features that it also has without obstacles."""
-    return sum(features.size for features in env.layout["policy"][: -len(OBSTACLE_OBSERVATIONS)])
+    added = len(env.task.settings.preset.obstacle_observations)
+    return sum(features.size for features in env.layout["policy"][:-added])
 
 
 @contextmanager

@@ -20,16 +20,12 @@ import shapely
 from phys2real.objects.model import PushObject
 from phys2real.runs.info import Engine, Learner, Network, Phase, among_obstacles
 from phys2real.task.settings import TaskSettings
-from phys2real.task.training import GENERAL_HYPERPARAMETERS, PAPER_HYPERPARAMETERS, Hyperparameters, TrainingBudget
+from phys2real.task.training import TrainingBudget
 
 ACTOR_GROUPS = {"teacher": ["policy", "com"], "dr": ["policy"]}
 """The observation groups of each actor. The `dr` baseline differs from the teacher in nothing else."""
 CRITIC_GROUPS = ["policy", "true_com", "privileged"]
 """The critic is asymmetric: it also sees the simulator's true state."""
-
-
-def hyperparameters_of(settings: TaskSettings) -> Hyperparameters:
-    return GENERAL_HYPERPARAMETERS if settings.frame == "contact" else PAPER_HYPERPARAMETERS
 
 
 def learner_settings(
@@ -48,7 +44,7 @@ def learner_settings(
         refining: Whether the learner starts from trained weights, and so from a lower learning rate.
         network: The actor's layers, if they are not the preset's.
     """
-    training = hyperparameters_of(settings)
+    training = settings.preset.hyperparameters
     usual_network = Network(hidden_layers=training.hidden_layers)
     actor = _model(network or usual_network) | {
         "distribution_cfg": {
@@ -101,7 +97,7 @@ def phase_settings(phase: Phase, settings: TaskSettings) -> dict[str, Any]:
     has_own_weights = len(phase.starts_from) > (phase.learner == "students")
     cfg = learner_settings(phase.learner, settings, phase.iterations, has_own_weights, phase.network)
     if phase.has_obstacles:
-        cfg["algorithm"]["learning_rate"] = hyperparameters_of(settings).obstacle_learning_rate
+        cfg["algorithm"]["learning_rate"] = settings.preset.hyperparameters.obstacle_learning_rate
     if phase.rollout_steps is not None:
         cfg["num_steps_per_env"] = phase.rollout_steps
     if phase.learning_rate is not None:
@@ -165,7 +161,7 @@ def plan_phases(
         inherits: The actor's layers of each learner whose weights come from another run. Those are only fine-tuned.
         has_short_rollouts: Whether to use the preset's shorter rollouts, if it has any. See `is_compact`.
     """
-    training = hyperparameters_of(settings)
+    training = settings.preset.hyperparameters
     networks = inherits or {}
     first_engine: Engine = "isaaclab" if engine == "isaaclab" else "planar"
     last_engine: Engine = "isaaclab" if engine == "auto" and on_cuda else first_engine

@@ -18,7 +18,7 @@ from phys2real.learning.plan import is_compact, plan_phases
 from phys2real.objects.model import PushObject, load_object, outline_digest
 from phys2real.runs.info import Network, RunInfo
 from phys2real.runs.run import RUN_FILE, TASK_FILE, Run, joint_name
-from phys2real.task.file import changed, read_changes, read_task
+from phys2real.task.file import TaskFile, changed, read_changes, read_task
 from phys2real.task.settings import GENERAL_TASK, TaskSettings, Variety
 from phys2real.task.training import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, TrainingBudget
 
@@ -132,8 +132,9 @@ class Recipe(Options):
             cell: The pusher and the workspace of a cell file.
         """
         is_of_one = len(objects) == 1
-        settings = self._settings(_usual_task(parent, is_of_one), cell)
-        if not is_of_one and settings.frame == "object":
+        task = self._task(_usual_task(parent, is_of_one), cell)
+        settings = task.settings
+        if not is_of_one and not settings.preset.takes_many_objects:
             raise InputError(f"Several objects need the contact frame. Take `frame` out of {self.task}.")
         if is_of_one and settings.variety is not None:
             raise InputError(f"[variety] is for a run of several objects, or of `any`. Take it out of {self.task}.")
@@ -145,13 +146,13 @@ class Recipe(Options):
                 "fit. Leave --from out, or the observations."
             )
         budget = self._budget(_usual_budget(parent, is_of_one))
-        if budget.obstacle_iterations and settings.frame == "object":
+        if budget.obstacle_iterations and not settings.preset.obstacle_observations:
             raise InputError("--obstacle-iterations needs a policy like that of `any`. Train `any`, or add --from any.")
 
         learners = parent.info.learners if parent else []
         inherits = {learner: _unclipped(parent.final_phase(learner).network) for learner in learners if parent}
         is_planar_on_cpu = not on_cuda and self.engine != "isaaclab"
-        is_from_nothing = settings.frame == "object" and parent is None
+        is_from_nothing = settings.preset.may_use_short_rollouts and parent is None
         has_short_rollouts = is_planar_on_cpu and is_from_nothing and is_compact(objects[0], settings)
         phases = plan_phases(self.engine or "auto", on_cuda, budget, settings, inherits, has_short_rollouts)
         _require_room(min(phase.num_envs for phase in phases), objects)
@@ -169,7 +170,7 @@ class Recipe(Options):
             objects=None if is_of_one else folder_names(objects),
             outline=outline_digest(objects[0]) if is_of_one else None,
             seed=self.seed or 0,
-            settings=settings,
+            task=task.model_copy(update={"settings": settings}),
             phases=phases,
             options=options,
             versions=versions,
@@ -236,7 +237,7 @@ class Recipe(Options):
             edited = f"twin than {self.twin}"
         if self.task and read_changes(self.task) != read_changes(run.folder / TASK_FILE):
             edited = f"task than {self.task}"
-        if cell and changed(run.settings, cell.settings) != run.settings:
+        if cell and changed(run.info.task, cell.settings) != run.info.task:
             edited = f"rod or workspace than {cell.file}"
         if edited:
             raise InputError(f"{run.folder} was started with another {edited} is now. Choose another --out.")
@@ -244,7 +245,7 @@ class Recipe(Options):
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
-    def _settings(self, base: TaskSettings, cell: CellChanges | None) -> TaskSettings:
+    def _task(self, base: TaskFile, cell: CellChanges | None) -> TaskFile:
         """`base`, changed by the task file, and over that by the cell file and the options."""
         overrides = (cell.settings if cell else {}) | self._given(*_TASK_OPTIONS)
         if self.task is not None:
@@ -279,11 +280,11 @@ def _require_room(num_envs: int, objects: Sequence[PushObject]) -> None:
         raise InputError(f"{num_envs} environments cannot hold {len(objects)} objects. Raise --num-envs.")
 
 
-def _usual_task(parent: Run | None, is_of_one: bool) -> TaskSettings:
+def _usual_task(parent: Run | None, is_of_one: bool) -> TaskFile:
     """The task before any file or option changes it. A run of one object has one rod and one workspace too."""
     if parent is None:
-        return TaskSettings() if is_of_one else GENERAL_TASK
-    return parent.settings.model_copy(update={"variety": None if is_of_one else parent.settings.variety or Variety()})
+        return TaskFile() if is_of_one else TaskFile(settings=GENERAL_TASK)
+    return parent.info.task.with_settings(variety=None if is_of_one else parent.settings.variety or Variety())
 
 
 def _usual_budget(parent: Run | None, is_of_one: bool) -> TrainingBudget:

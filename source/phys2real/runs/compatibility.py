@@ -6,14 +6,14 @@ from phys2real.core.errors import InputError
 from phys2real.objects.model import load_object, same_outline
 from phys2real.objects.outline import width_across
 from phys2real.objects.stability import Hazard, find_hazard, require_pushable
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.settings import Variety
 
 RADIUS_TOLERANCE = 0.001
 """A rod may differ in radius from the one that was trained with by this much [m]."""
 
 
-def require_room(run: Run) -> None:
+def require_room(run: ConfiguredRun) -> None:
     """Refuse a workspace in which the rod cannot get around the object anywhere."""
     needed = width_across(run.obj.outline) + 2 * run.settings.pusher.radius
     room = run.workspace.widest_room
@@ -24,42 +24,42 @@ def require_room(run: Run) -> None:
         )
 
 
-def require_pushable_in_task(run: Run, push_anyway: bool = False) -> None:
+def require_pushable_in_task(run: ConfiguredRun, push_anyway: bool = False) -> None:
     """Refuse an object that the task's pusher would miss, hit with the wrist, wedge on or tip over."""
     friction = run.settings.randomisation.table_friction
     require_pushable(run.obj, run.object_folder, run.settings.pusher, table_friction=friction, push_anyway=push_anyway)
 
 
-def hazard_in_task(run: Run) -> Hazard | None:
+def hazard_in_task(run: ConfiguredRun) -> Hazard | None:
     """What `require_pushable_in_task` refuses, for a caller that goes on."""
     friction = run.settings.randomisation.table_friction
     return find_hazard(run.obj, run.object_folder, run.settings.pusher, table_friction=friction)
 
 
-def departures(run: Run) -> list[str]:
+def departures(run: ConfiguredRun) -> list[str]:
     """Warnings of where the task is not what the policy was trained for."""
-    unready = unready_for_obstacles(run) if run.settings.obstacles or run.settings.trial.layout else None
+    unready = unready_for_obstacles(run) if run.surroundings.obstacles or run.protocol.trial.layout else None
     return [*_of_motion(run), *_of_object(run), *_of_pusher(run), *_of_workspace(run), *filter(None, [unready])]
 
 
-def unready_for_obstacles(run: Run) -> str | None:
+def unready_for_obstacles(run: ConfiguredRun) -> str | None:
     """A warning for a run whose policies were trained on free tables alone."""
     if any(phase.has_obstacles for phase in run.info.phases):
         return None
     return f"{run.name} was not trained among obstacles, so it may stall in a tight place. The run `any` was."
 
 
-def _of_motion(run: Run) -> Iterator[str]:
+def _of_motion(run: ConfiguredRun) -> Iterator[str]:
     trained = run.info.settings
     if (run.settings.rate, run.settings.max_step) != (trained.rate, trained.max_step):
         yield f"{run.name} was trained at {trained.rate:g} Hz, with steps of {trained.max_step:g} m."
 
 
-def _of_object(run: Run) -> Iterator[str]:
+def _of_object(run: ConfiguredRun) -> Iterator[str]:
     if not run.info.takes_any_object:
         return
     if run.info.objects:
-        if not any(same_outline(run.obj, load_object(folder)) for folder in run.trained_folders):
+        if not any(same_outline(run.obj, load_object(folder)) for folder in run.trained.trained_folders):
             yield f"{run.name} was trained on {', '.join(run.info.objects)}, and not on {run.obj.name}."
         return
     least, greatest = (run.info.settings.variety or Variety()).size
@@ -71,7 +71,7 @@ def _of_object(run: Run) -> Iterator[str]:
         )
 
 
-def _of_pusher(run: Run) -> Iterator[str]:
+def _of_pusher(run: ConfiguredRun) -> Iterator[str]:
     trained = run.info.settings
     radius = run.settings.pusher.radius
     if trained.variety is not None:
@@ -85,7 +85,7 @@ def _of_pusher(run: Run) -> Iterator[str]:
         yield f"{run.name} was trained with a rod of radius {trained.pusher.radius:g} m."
 
 
-def _of_workspace(run: Run) -> Iterator[str]:
+def _of_workspace(run: ConfiguredRun) -> Iterator[str]:
     trained = run.info.settings
     settings = run.settings
     is_other_scene = (settings.pusher.radius, settings.workspace) != (trained.pusher.radius, trained.workspace)
@@ -94,5 +94,5 @@ def _of_workspace(run: Run) -> Iterator[str]:
             f"{run.name} is of format 1, so its policy cannot be told of another rod or workspace. To renew its "
             "graphs, repeat its train command with --resume."
         )
-    if run.workspace.polygon and settings.frame == "object":
+    if run.workspace.polygon and not settings.preset.sees_polygon_workspace:
         yield f"{run.name} keeps to the workspace's polygon, but cannot see it coming. The run `any` can."

@@ -5,12 +5,15 @@ import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from phys2real.core.files import Record
 from phys2real.core.migrations import run_info_from_format_1
-from phys2real.task.file import doubts, slips
-from phys2real.task.settings import CorridorTask, TaskSettings
+from phys2real.objects.pusher import Pusher
+from phys2real.task.file import TaskFile, task_doubts, task_mistakes
+from phys2real.task.scene import GoalYaw
+from phys2real.task.settings import TaskSettings
+from phys2real.task.surroundings import Obstacles, TablePolygon
 
 type Engine = Literal["planar", "isaaclab"]
 type TrialEngine = Literal["planar", "mujoco", "isaaclab"]
@@ -70,7 +73,7 @@ class Phase(Record):
 
     def task(self, settings: TaskSettings) -> TaskSettings:
         """The task that it trains on, in a run with these `settings`."""
-        return CorridorTask.of(settings) if self.has_obstacles else settings
+        return settings.with_obstacle_terms() if self.has_obstacles else settings
 
 
 class Imitation(Record):
@@ -85,6 +88,10 @@ class Imitation(Record):
 
 
 class RunInfo(Record):
+    """The content of `run.json`."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     FORMAT_VERSION: ClassVar[int] = 2
 
     object: str
@@ -94,7 +101,8 @@ class RunInfo(Record):
     outline: str | None = None
     """A digest of the outline, if it was trained on one object. Format 1 has none."""
     seed: int
-    settings: TaskSettings
+    task: TaskFile = Field(validation_alias="settings", serialization_alias="settings")
+    """The task that was trained, with the trials and the surroundings that are the run's defaults for testing it."""
     phases: tuple[Phase, ...] = Field(min_length=1)
     options: dict[str, str]
     """The options of `train` that were given and that decide what is trained."""
@@ -113,8 +121,12 @@ class RunInfo(Record):
         return run_info_from_format_1(content) if version == 1 else content
 
     def doubts(self) -> Iterator[str]:
-        for problem in (*slips(self.settings), *doubts(self.settings)):
+        for problem in (*task_mistakes(self.task), *task_doubts(self.task)):
             yield f"{problem}. If you edited the file, restore it."
+
+    @property
+    def settings(self) -> TaskSettings:
+        return self.task.settings
 
     @property
     def takes_any_object(self) -> bool:
@@ -138,3 +150,31 @@ class RunInfo(Record):
 class Curves(Record):
     success: dict[PhaseName, list[tuple[int, float]]]
     """For each phase: iterations, and the share of the training episodes ending in each that succeeded."""
+
+
+REPLAYS_FILE = "replays.json"
+
+
+class ListedTrial(Record):
+    title: str
+    log: str
+    cause: str | None
+    """Why it failed, or None for a success."""
+    is_compared: bool
+    """Whether it is the one trial of the first object and case that is kept for every method."""
+    obstacles: Obstacles = ()
+
+
+class TrialGroup(Record):
+    """Trials that share an object and a pusher."""
+
+    object: str
+    """The folder of a copy of the object."""
+    pusher: Pusher
+    goal_yaw: GoalYaw
+    trials: tuple[ListedTrial, ...]
+    table: TablePolygon = ()
+
+
+class ReplayList(Record):
+    groups: tuple[TrialGroup, ...]

@@ -1,4 +1,8 @@
-"""The run folder: what `train` and `export` write, and everything else reads. All paths in it are relative."""
+"""`Run`, a trained policy as its folder stores it, and `ConfiguredRun`, a run with the object and task it is used on.
+
+`train` and `export` write a run. The controller, `eval` and `deploy` take a configured run. All paths in a run's folder
+are relative, so the folder can be moved.
+"""
 
 import hashlib
 import os
@@ -31,9 +35,12 @@ from phys2real.objects.model import (
 )
 from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
-from phys2real.task.file import read_task
+from phys2real.task.file import TaskFile, read_task
+from phys2real.task.protocol import TrialProtocol
 from phys2real.task.scene import GoalYaw, Scene
 from phys2real.task.settings import TaskSettings, Variety
+from phys2real.task.surroundings import Surroundings
+from phys2real.task.twin import Focus, TwinFit
 from phys2real.task.workspace import Workspace
 
 SHIPPED_RUNS = Path(__file__).parents[1] / "shipped_runs"
@@ -47,7 +54,6 @@ PARENT_FOLDER = "parent"
 """In a run that was fine-tuned in a twin: as much of the old run as it takes to compare the two."""
 ISAAC_LAB_CONFIG = "params/env.yaml"
 """What marks a folder as a log of `isaaclab train`, which holds a run.json of its own kind."""
-_BUILT_IN = ("window", "observations", "correction", "frame", "variety")
 _REMEDY = "Restore the run from a copy, or train it again."
 
 type GivenObject = str | os.PathLike[str] | ArrayLike
@@ -56,19 +62,12 @@ type GivenObject = str | os.PathLike[str] | ArrayLike
 
 @dataclass(frozen=True)
 class Run:
-    """A trained policy, and the task that it is being used in."""
+    """What was trained: a folder of checkpoints and ONNX graphs, with the task and the objects they were trained on."""
 
     folder: Path
     info: RunInfo
-    """The run as it is stored."""
-    pushed: PushObject | None
-    """Its object. A run that takes any has none until `with_object`."""
-    changed_settings: TaskSettings | None = None
-    """The task, if it is not the one that was trained."""
-    cell_workspace: Workspace | None = None
-    """Where an arm's cell lets the rod go. It changes the scene, and not which goals are accepted."""
-    pushed_folder: Path | None = None
-    """Where the object's files are, if they are not in the run."""
+    own_object: PushObject | None
+    """The one object that the run can push, or None if it takes any."""
 
     @classmethod
     def open(cls, name_or_folder: str | os.PathLike[str], *, finished: bool = True) -> "Run":
@@ -94,29 +93,22 @@ class Run:
 
     @property
     def obj(self) -> PushObject:
-        if self.pushed is None:
+        """`own_object`, for callers that need one. A run that takes any object raises `InputError`."""
+        if self.own_object is None:
             raise InputError(
                 f"The run {self.name} pushes any object, so it must be told which. "
                 "Give --object OBJECT, or in Python object=, with a folder, a built-in name or an outline."
             )
-        return self.pushed
+        return self.own_object
 
     @property
     def settings(self) -> TaskSettings:
-        return self.changed_settings or self.info.settings
-
-    @cached_property
-    def scene(self) -> Scene:
-        """The object, the pusher and the workspace, as one row in NumPy."""
-        return Scene.of(self.obj, self.settings.pusher, self.workspace, self.settings.goal_yaw)
-
-    @property
-    def workspace(self) -> Workspace:
-        return self.cell_workspace or self.settings.workspace
+        return self.info.settings
 
     @property
     def object_folder(self) -> Path:
-        return self.pushed_folder or self.folder / OBJECT_FOLDER
+        """The folder of `own_object`."""
+        return self.folder / OBJECT_FOLDER
 
     @property
     def trained_folders(self) -> list[Path]:
@@ -131,52 +123,18 @@ class Run:
             return self.object_folder
         return self.trained_folders or GeneratedShapes(seed, (self.settings.variety or Variety()).size)
 
-    def with_object(self, given: GivenObject | None) -> "Run":
-        """The policy on one table, with an object's folder, name or outline. A run of one object takes no other."""
-        if given is None and not self.info.takes_any_object:
-            return self
-        if given is None:
-            obj, folder = self.obj, self.pushed_folder
-        elif isinstance(given, str | os.PathLike):
-            folder = find_object(os.fspath(given))
-            obj = load_object(folder)
-        else:
-            obj, folder = object_of_outline(given), None
-        if self.info.takes_any_object:
-            return replace(self, pushed=obj, pushed_folder=folder).with_settings(variety=None)
-        if not same_outline(obj, self.obj):
-            raise InputError(
-                f"The run {self.name} was trained on {self.obj.name} alone, and cannot push another outline "
-                f"({obj.name}). Use the run `any`, or train one for that object."
-            )
-        return self
+    def configured(self) -> "ConfiguredRun":
+        """Return the run with the task that it was trained on, and with its own object if it has one."""
+        return ConfiguredRun(self, self.info.task, self.own_object)
 
-    def with_goal_yaw(self, goal_yaw: GoalYaw | None) -> "Run":
-        if goal_yaw is None:
-            return self
-        if goal_yaw not in (choices := get_args(GoalYaw.__value__)):
-            raise InputError(f"Unknown goal_yaw {goal_yaw!r:.80}. Choose from: {', '.join(choices)}.")
-        return self.with_settings(goal_yaw=goal_yaw)
-
-    def with_settings(self, **changes: Any) -> "Run":
-        """The same policy in another world. Nothing is checked, since that world may be one it cannot be trained in."""
-        return replace(self, changed_settings=self.settings.model_copy(update=changes))
-
-    def with_task(self, task_file: str | Path | None) -> "Run":
-        """The same policy in its task as a task file changes it. What is built into the graphs stays as it is."""
-        if task_file is None:
-            return self
-        settings = read_task(Path(task_file), self.settings)
-        built_in = {name: getattr(self.settings, name) for name in _BUILT_IN}
-        return replace(self, changed_settings=settings.model_copy(update=built_in))
-
-    def open_parent(self) -> "Run | None":
+    def open_parent(self) -> "ConfiguredRun | None":
         """For a run that was fine-tuned in a twin: the teacher that it came from, with this run's object."""
         if not (self.folder / PARENT_FOLDER).is_dir():
             return None
         parent = Run.open(self.folder / PARENT_FOLDER)
         graphs = graphs_of_parent(parent.info.graphs, parent.folder)
-        return replace(parent, info=parent.info.model_copy(update={"graphs": graphs})).with_object(self.object_folder)
+        parent = replace(parent, info=parent.info.model_copy(update={"graphs": graphs}))
+        return parent.configured().with_object(self.object_folder)
 
     def checkpoint(self, phase_name: str) -> Path:
         return self.folder / "checkpoints" / f"{phase_name}.pt"
@@ -189,12 +147,6 @@ class Run:
 
     def final_checkpoint(self, learner: Learner) -> Path:
         return self.checkpoint(self.final_phase(learner).name)
-
-    def has_graph(self, name: Graph) -> bool:
-        """One that was learned from demonstrations counts only with the object that they were of."""
-        imitation = self.info.imitations.get(name)
-        is_for_object = imitation is None or self.pushed is None or imitation.outline == outline_digest(self.pushed)
-        return name in self.info.graphs and is_for_object
 
     def graph_path(self, name: Graph) -> Path:
         return self.folder / f"{name}.onnx"
@@ -226,6 +178,140 @@ class Run:
         if "policy" not in self.info.graphs or self.info.graphs_take_scene:
             return True
         return graph_holds_outline(self.read_graph("policy"), self.obj.outline)
+
+
+@dataclass(frozen=True)
+class ConfiguredRun:
+    """A run with the object and the task that it is used on, which need not be those it was trained on.
+
+    The `with_` methods return changed copies. `runs.compatibility` checks whether the result suits the policy.
+    """
+
+    trained: Run
+    task: TaskFile
+    pushed: PushObject | None
+    """The object to push. A run that takes any object has none until `with_object` is called."""
+    pushed_folder: Path | None = None
+    """That object's folder, if it has one outside the run."""
+    cell_workspace: Workspace | None = None
+    """Where an arm's cell lets the pusher go. It replaces the task's workspace in `scene`, but not in goal checks."""
+
+    @classmethod
+    def open(cls, name_or_folder: str | os.PathLike[str]) -> "ConfiguredRun":
+        """Open a finished run, as `Run.open` does, with the task that it was trained on."""
+        return Run.open(name_or_folder).configured()
+
+    @property
+    def name(self) -> str:
+        return self.trained.name
+
+    @property
+    def folder(self) -> Path:
+        return self.trained.folder
+
+    @property
+    def info(self) -> RunInfo:
+        """The record of training. Its task is the trained one, whatever has been changed here."""
+        return self.trained.info
+
+    @property
+    def settings(self) -> TaskSettings:
+        return self.task.settings
+
+    @property
+    def protocol(self) -> TrialProtocol:
+        return self.task.protocol
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return self.task.surroundings
+
+    @property
+    def obj(self) -> PushObject:
+        """The object to push. It raises `InputError` if none has been given."""
+        return self.trained.obj if self.pushed is None else self.pushed
+
+    @property
+    def object_folder(self) -> Path:
+        return self.pushed_folder or self.trained.object_folder
+
+    @property
+    def has_bare_outline(self) -> bool:
+        """Whether the object was given as corners alone, so that its height and mass are not known."""
+        return self.info.takes_any_object and self.pushed_folder is None
+
+    @property
+    def workspace(self) -> Workspace:
+        """Where the pusher may go."""
+        return self.cell_workspace or self.settings.workspace
+
+    @cached_property
+    def scene(self) -> Scene:
+        """The object, the pusher and the workspace, as a scene of one row in NumPy."""
+        return Scene.of(self.obj, self.settings.pusher, self.workspace, self.settings.goal_yaw)
+
+    def has_graph(self, name: Graph) -> bool:
+        """Return whether the run has this graph. One from `imitate` counts only for the object it was learned on."""
+        imitation = self.info.imitations.get(name)
+        is_for_object = imitation is None or self.pushed is None or imitation.outline == outline_digest(self.pushed)
+        return name in self.info.graphs and is_for_object
+
+    def read_graph(self, name: Graph) -> bytes:
+        """Return the content of one of the run's ONNX files, as `Run.read_graph` does."""
+        return self.trained.read_graph(name)
+
+    def with_object(self, given: GivenObject | None) -> "ConfiguredRun":
+        """Set the object to push, or keep the present one if None. A run of one object refuses any other outline."""
+        if given is None:
+            obj, folder = self.obj, self.pushed_folder
+        elif isinstance(given, str | os.PathLike):
+            folder = find_object(os.fspath(given))
+            obj = load_object(folder)
+        else:
+            obj, folder = object_of_outline(given), None
+        if self.info.takes_any_object:
+            return replace(self, pushed=obj, pushed_folder=folder).with_settings(variety=None)
+        if given is not None and not same_outline(obj, self.obj):
+            raise InputError(
+                f"The run {self.name} was trained on {self.obj.name} alone, and cannot push another outline "
+                f"({obj.name}). Use the run `any`, or train one for that object."
+            )
+        return self
+
+    def with_task(self, task_file: str | Path | None) -> "ConfiguredRun":
+        """Apply a task file, if one is given. Its keys have no effect on what is built into the graphs."""
+        if task_file is None:
+            return self
+        task = read_task(Path(task_file), self.task)
+        old = self.settings
+        twin = TwinFit(correction=old.twin.correction, focus=task.settings.twin.focus)
+        return replace(self, task=task).with_settings(
+            window=old.window, observations=old.observations, frame=old.frame, variety=old.variety, twin=twin
+        )
+
+    def with_goal_yaw(self, goal_yaw: GoalYaw | None) -> "ConfiguredRun":
+        """Set which yaws satisfy a goal, from a user's input. None keeps the task's rule."""
+        if goal_yaw is None:
+            return self
+        if goal_yaw not in (choices := get_args(GoalYaw.__value__)):
+            raise InputError(f"Unknown goal_yaw {goal_yaw!r:.80}. Choose from: {', '.join(choices)}.")
+        return self.with_settings(goal_yaw=goal_yaw)
+
+    def with_settings(self, **changes: Any) -> "ConfiguredRun":
+        """Replace fields of `settings`. They are not validated: a policy may be tested where it cannot be trained."""
+        return replace(self, task=self.task.with_settings(**changes))
+
+    def with_focus(self, focus: Focus) -> "ConfiguredRun":
+        """Replace the twin's conditions that trials are drawn near. The calibration correction stays the run's own."""
+        return self.with_settings(twin=TwinFit(correction=self.settings.twin.correction, focus=focus))
+
+    def with_protocol(self, **changes: Any) -> "ConfiguredRun":
+        """Replace fields of `protocol`."""
+        return replace(self, task=self.task.with_protocol(**changes))
+
+    def with_surroundings(self, **changes: Any) -> "ConfiguredRun":
+        """Replace fields of `surroundings`."""
+        return replace(self, task=self.task.with_surroundings(**changes))
 
 
 def default_run_folder(*object_folders: Path) -> Path:

@@ -78,7 +78,7 @@ def open_world(engine: TrialEngine, setup: WorldSetup) -> Iterator[World]:
     _keep_freed_memory()
     settings, conditions = setup.settings, setup.conditions
     if engine == "planar":
-        learned = settings.focus.learned_correction
+        learned = settings.twin.focus.learned_correction
         yield PlanarWorld(
             setup.obj,
             settings.pusher.radius,

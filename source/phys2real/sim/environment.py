@@ -28,12 +28,20 @@ from phys2real.sim.kernel import push
 from phys2real.sim.sensors import SensorModel, measured_pose
 from phys2real.sim.servo import PATH_SEGMENTS, ServoModel, ServoState, follow
 from phys2real.task.action import ACTION_SIZE, action_to_target
-from phys2real.task.obstacle_terms import is_touching
 from phys2real.task.sampling import Sampler
 from phys2real.task.scene import FRAME_SIZE, Frame, Scene
-from phys2real.task.settings import CorridorTask, TaskSettings
+from phys2real.task.settings import TaskSettings
 from phys2real.task.state import Conditions, State, Truth
-from phys2real.task.terms import GROUPS, FeatureLayout, Features, observation_terms, observe, reward_terms, total_reward
+from phys2real.task.terms import (
+    GROUPS,
+    FeatureLayout,
+    Features,
+    observation_terms,
+    observe,
+    reward_terms,
+    termination_terms,
+    total_reward,
+)
 from phys2real.task.twin import PredictedMotion, ResidualNetwork
 
 SUCCESS_TAG = "Episode/success"
@@ -288,6 +296,7 @@ class PlanarEnv(PushVecEnv):
         self.recorded_step = Graphed(self._step, "the planar step", self.device)
         self._ages = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._rewards = reward_terms(task.settings)
+        self._terminations = termination_terms(task.settings)
         self._groups = {name: terms for name, terms in observation_terms(task.settings).items() if name in groups}
         self._pose = task.conditions.start.clone()
         self._rod = task.conditions.rod_start.clone()
@@ -297,7 +306,7 @@ class PlanarEnv(PushVecEnv):
         self._state: State | None = None
         self._trail: Tensor | None = None
         self._network = None
-        if learned := task.settings.focus.learned_correction:
+        if learned := task.settings.twin.focus.learned_correction:
             self._network = ResidualNetwork(*map(self._pose.new_tensor, learned.network))
         self.reset()
 
@@ -365,9 +374,9 @@ class PlanarEnv(PushVecEnv):
         timed_out = self._ages >= self.max_episode_length
         extras: dict[str, Any] = {"time_outs": timed_out, "standing": standing(state), "failures": {}}
         has_ended = timed_out
-        if isinstance(self.cfg, CorridorTask):
-            extras["failures"] = {"touched": is_touching(self.task.scene, state)}
-            has_ended = timed_out | extras["failures"]["touched"]
+        for name, term in self._terminations.items():
+            extras["failures"][name] = term(self.task.scene, state)
+            has_ended = has_ended | extras["failures"][name]
         self._restart(has_ended)
         return self._observe(self.read_state()), reward, has_ended.long(), extras
 

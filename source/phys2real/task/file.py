@@ -1,6 +1,8 @@
-"""The task file: TOML that changes some of a task's settings. `task.example.toml` explains every key.
+"""The task file: TOML that changes some keys of a task. `task.example.toml` explains every key.
 
-Settings that could be simulated, but are likelier a slip of the unit or of a digit.
+The file is one flat list of keys, and `run.json` and Isaac Lab's `env.task` store the same keys. In memory they are
+three separate values, which `TaskFile` converts to and from that list. This module also checks for values that could
+be simulated, but are more likely a wrong unit or a typing error.
 """
 
 import logging
@@ -9,85 +11,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import SerializerFunctionWrapHandler, ValidationError, model_serializer, model_validator
 
 from phys2real.core.errors import InputError
-from phys2real.core.files import first_problem, read_toml, remedy_for
+from phys2real.core.files import Record, first_problem, read_toml, remedy_for
+from phys2real.geometry.poses import Pose
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
+from phys2real.task.protocol import TrialProtocol
 from phys2real.task.settings import MAX_ROD_SPEED, TaskSettings
+from phys2real.task.surroundings import Surroundings
+from phys2real.task.twin import TwinFit
 from phys2real.task.workspace import FARTHEST_REACH
-
-_log = logging.getLogger(__name__)
-
-
-_SHAPE_SIZES = (0.02, 0.6)
-_GREATEST = {
-    "mass_scale": (10.0, "a factor on the object's mass"),
-    "table_friction": (3.0, "a coefficient of friction"),
-    "rod_friction": (3.0, "a coefficient of friction"),
-    "support_scale": (5.0, "radii of gyration"),
-    "position_noise": (0.02, "metres"),
-    "yaw_noise": (0.3, "radians"),
-    "tracking_lag": (1.0, "seconds"),
-}
-"""For ranges of `Randomisation`, the value beyond which one is taken to be in another unit, and its right unit."""
-_GREATEST_OFFSET = 0.5
-_GREATEST_FACTOR = 1000.0
-
-
-def slips(settings: TaskSettings) -> Iterator[str]:
-    """What a task file is refused for. Each clause names the cause and, where that is not plain, the remedy."""
-    workspace = settings.workspace
-    if workspace.outer > FARTHEST_REACH:
-        yield f"workspace.outer is {workspace.outer:g} m, beyond any arm's reach; give metres"
-    for name, (greatest, unit) in _GREATEST.items():
-        if getattr(settings.randomisation, name)[1] > greatest:
-            yield f"randomisation.{name} may be at most {greatest:g}; give {unit}"
-    offset_ranges = zip(*settings.randomisation.offset, strict=True)
-    if any(low > high or max(-low, high) > _GREATEST_OFFSET for low, high in offset_ranges):
-        yield "randomisation.offset must give the lower bounds and then the upper ones, each within 0.5 m or rad"
-    if max(map(abs, settings.correction)) > _GREATEST_OFFSET:
-        yield "correction must be within 0.5 m or rad"
-    if not any(settings.rewards.values()):
-        yield "every reward has a weight of zero; give at least one a weight"
-
-    for name in ("starts", "goals"):
-        reach, bearing, yaw = getattr(settings, name).ranges(settings.goal_area)
-        if reach[0] < workspace.inner or reach[1] > workspace.outer or max(map(abs, bearing)) > workspace.half_angle:
-            yield f"{name} reach outside the workspace, which is {workspace.describe()}"
-        if max(map(abs, yaw)) > math.tau + 0.01:
-            yield f"{name}.yaw is more than a turn; give radians"
-    if (variety := settings.variety) is not None:
-        if not _SHAPE_SIZES[0] <= variety.size[0] <= variety.size[1] <= _SHAPE_SIZES[1]:
-            yield f"variety.size must be within {_SHAPE_SIZES[0]:g} to {_SHAPE_SIZES[1]:g} m"
-        if not LEAST_RADIUS <= variety.pusher_radius[0] <= variety.pusher_radius[1] <= GREATEST_RADIUS:
-            yield f"variety.pusher_radius must be within {LEAST_RADIUS:g} to {GREATEST_RADIUS:g} m"
-
-    goals = {"goal": settings.trial_goal} | {f"then[{index}]": goal for index, goal in enumerate(settings.trial.then)}
-    for name, pose in ({"start": settings.trial_start(0)} | goals).items():
-        if abs(pose[2]) > math.tau + 0.01:
-            yield f"the yaw of trial.{name} is more than a turn; give radians"
-    if not workspace.contains(*settings.trial_start(0)[:2]):
-        yield f"trial.start is outside the workspace, which is {workspace.describe()}"
-    for name, (x, y, _) in goals.items():
-        if not settings.accepts_goal(x, y):
-            yield f"the rod could not get around the object at trial.{name}; choose one {settings.goal_area.describe()}"
-    if settings.trial.seconds < settings.period:
-        yield "trial.seconds is less than one control period; allow more time"
-
-
-def doubts(settings: TaskSettings) -> Iterator[str]:
-    """What it is only warned of."""
-    factors = {f"rewards.{name}": weight for name, weight in settings.rewards.items()}
-    factors |= {f"the scale of {term.name}": term.scale or 1.0 for term in settings.observations}
-    for name, factor in factors.items():
-        if abs(factor) > _GREATEST_FACTOR:
-            yield f"{name} is {factor:g}, which will swamp the other terms; give a smaller one"
-    if any(math.hypot(*corner) > FARTHEST_REACH for corner in settings.focus.com):
-        yield "focus.com is far from the object; give metres"
-    if not all(situation.is_plausible for situation in settings.focus.situations):
-        yield "one of focus.situations is in another unit; give metres and radians"
-
 
 EXAMPLE_TASK = Path(__file__).with_name("task.example.toml")
 _UNITS = {
@@ -98,43 +32,208 @@ _UNITS = {
     r"seconds|\w+_latency|tracking_lag": "seconds",
     r"rate": "hertz",
 }
+"""For error messages: the unit of the keys that match each pattern."""
+_RANDOMISATION_LIMITS = {
+    "mass_scale": (10.0, "a factor on the object's mass"),
+    "table_friction": (3.0, "a coefficient of friction"),
+    "rod_friction": (3.0, "a coefficient of friction"),
+    "support_scale": (5.0, "radii of gyration"),
+    "position_noise": (0.02, "metres"),
+    "yaw_noise": (0.3, "radians"),
+    "tracking_lag": (1.0, "seconds"),
+}
+"""For ranges of `Randomisation`: the value above which the unit is assumed to be wrong, and the right unit."""
+_SETTINGS_KEYS = {name for name, field in TaskSettings.model_fields.items() if not field.exclude} - {"twin"}
+
+_log = logging.getLogger(__name__)
+
+
+class TaskFile(Record):
+    """Everything that a task file describes. `TaskFile()` is the default task for one object.
+
+    Build it from its three parts. `model_validate` takes the file's flat keys, and `model_dump` returns them.
+    """
+
+    settings: TaskSettings = TaskSettings()
+    """What is trained."""
+    protocol: TrialProtocol = TrialProtocol()
+    """How the result is tested."""
+    surroundings: Surroundings = Surroundings()
+    """The table and the obstacles in those tests."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_flat_keys(cls, content: Any) -> Any:
+        if not isinstance(content, dict):
+            return content
+        if any(isinstance(value, TaskSettings | TrialProtocol | Surroundings) for value in content.values()):
+            return content
+        unread = dict(content)
+
+        def take(keys: Any) -> dict[str, Any]:
+            return {key: unread.pop(key) for key in keys if key in unread}
+
+        settings = take(_SETTINGS_KEYS)
+        twin, protocol, surroundings = (take(part.model_fields) for part in (TwinFit, TrialProtocol, Surroundings))
+        # Each part is validated here, and not as a field, so that errors name the file's own keys.
+        Record.model_validate(unread)  # refuses any unknown key
+        return {
+            "settings": TaskSettings(**settings, twin=TwinFit(**twin)),
+            "protocol": TrialProtocol(**protocol),
+            "surroundings": Surroundings(**surroundings),
+        }
+
+    @model_serializer(mode="wrap")
+    def _to_flat_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        parts = dump(self)
+        twin = parts["settings"].pop("twin")
+        return parts["settings"] | parts["protocol"] | parts["surroundings"] | twin
+
+    @property
+    def trial_goals(self) -> tuple[Pose, ...]:
+        """The standard trial's goal poses, in order."""
+        return self.protocol.trial.goals_in(self.settings.goal_area)
+
+    @property
+    def trial_goal(self) -> Pose:
+        """The standard trial's first goal pose."""
+        return self.trial_goals[0]
+
+    def trial_start(self, index: int) -> Pose:
+        """Return the object's start pose in standard trial number `index`, counted from 0."""
+        return self.protocol.trial.start_in(self.settings.goal_area, index)
+
+    def with_settings(self, **changes: Any) -> "TaskFile":
+        """Return a copy in which these fields of `settings` are replaced. The values are not validated."""
+        return self.model_copy(update={"settings": _replaced(self.settings, changes)})
+
+    def with_protocol(self, **changes: Any) -> "TaskFile":
+        """Return a copy in which these fields of `protocol` are replaced. The values are not validated."""
+        return self.model_copy(update={"protocol": _replaced(self.protocol, changes)})
+
+    def with_surroundings(self, **changes: Any) -> "TaskFile":
+        """Return a copy in which these fields of `surroundings` are replaced. The values are not validated."""
+        return self.model_copy(update={"surroundings": _replaced(self.surroundings, changes)})
+
+
+def _replaced[Part: Record](part: Part, changes: dict[str, Any]) -> Part:
+    if unknown := changes.keys() - type(part).model_fields.keys():
+        raise TypeError(f"{type(part).__name__} has no field {min(unknown)!r}.")
+    return part.model_copy(update=changes)
 
 
 def read_changes(path: Path) -> dict[str, Any]:
-    """The keys that a task file gives."""
+    """Return the keys that a task file sets, without validating them."""
     return read_toml(path, EXAMPLE_TASK)
 
 
-def changed(base: TaskSettings, changes: dict[str, Any]) -> TaskSettings:
-    """`base` with these keys replaced, table by table. A higher rate alone shortens the step to keep the speed.
+def changed(base: TaskFile, changes: dict[str, Any]) -> TaskFile:
+    """Return `base` with these keys of the task file replaced. A section changes only in the keys that it gives.
 
-    Raises pydantic's `ValidationError`.
+    Raising `rate` without giving `max_step` shortens the step, so that the pusher stays within its top speed.
+
+    Raises:
+        pydantic.ValidationError: The result is not a valid task.
     """
     content = base.model_dump()
     rate = changes.get("rate")
     if isinstance(rate, int | float) and rate > 0:
-        content["max_step"] = min(base.max_step, MAX_ROD_SPEED / rate)
-    pusher = changes.get("pusher")
-    if isinstance(pusher, dict) and str(pusher.get("kind", base.pusher.kind)).lower() != base.pusher.kind:
-        content["pusher"] = {}  # another kind has its own sizes
+        content["max_step"] = min(base.settings.max_step, MAX_ROD_SPEED / rate)
+    pusher, kind = changes.get("pusher"), base.settings.pusher.kind
+    if isinstance(pusher, dict) and str(pusher.get("kind", kind)).lower() != kind:
+        content["pusher"] = {}  # another kind of pusher has its own default sizes
     for key, value in changes.items():
-        is_table = isinstance(value, dict) and isinstance(content.get(key), dict)
-        content[key] = content[key] | value if is_table else value
-    return TaskSettings.model_validate(content)
+        is_section = isinstance(value, dict) and isinstance(content.get(key), dict)
+        content[key] = content[key] | value if is_section else value
+    return TaskFile.model_validate(content)
 
 
-def read_task(path: Path, base: TaskSettings, overrides: dict[str, Any] | None = None) -> TaskSettings:
-    """`base`, as the task file changes it. `overrides` are keys that take the place of the file's."""
+def read_task(path: Path, base: TaskFile, overrides: dict[str, Any] | None = None) -> TaskFile:
+    """Read a task file, refuse values that are clearly mistakes, and warn of doubtful ones.
+
+    Args:
+        path: The TOML file.
+        base: The task that supplies every key which the file leaves out.
+        overrides: Keys that take precedence over the file's.
+
+    Raises:
+        InputError: The file cannot be read, or does not describe a usable task.
+    """
     changes = read_changes(path)
     if not changes:
         _log.warning("Warning: %s sets nothing, so the task is unchanged. Check that it was saved.", path)
     try:
-        settings = changed(base, changes | (overrides or {}))
+        task = changed(base, changes | (overrides or {}))
     except ValidationError as error:
         remedy = remedy_for(error, _UNITS, EXAMPLE_TASK)
         raise InputError(f"{path} is not a usable task file ({first_problem(error)}). {remedy}") from None
-    for problem in slips(settings):
-        raise InputError(f"{path} is not a usable task file ({problem}). See {EXAMPLE_TASK}.")
-    for doubt in doubts(settings):
+    for mistake in task_mistakes(task):
+        raise InputError(f"{path} is not a usable task file ({mistake}). See {EXAMPLE_TASK}.")
+    for doubt in task_doubts(task):
         _log.warning("Warning: in %s, %s.", path, doubt)
-    return settings
+    return task
+
+
+def task_mistakes(task: TaskFile) -> Iterator[str]:
+    """Yield each reason to refuse a task, as a clause that names the cause and, unless it is obvious, the remedy."""
+    yield from _mistakes_in_settings(task.settings)
+    yield from _mistakes_in_trial(task)
+
+
+def _mistakes_in_settings(settings: TaskSettings) -> Iterator[str]:
+    workspace = settings.workspace
+    if workspace.outer > FARTHEST_REACH:
+        yield f"workspace.outer is {workspace.outer:g} m, beyond any arm's reach; give metres"
+    for name, (greatest, unit) in _RANDOMISATION_LIMITS.items():
+        if getattr(settings.randomisation, name)[1] > greatest:
+            yield f"randomisation.{name} may be at most {greatest:g}; give {unit}"
+    offset_ranges = zip(*settings.randomisation.offset, strict=True)
+    if any(low > high or max(-low, high) > 0.5 for low, high in offset_ranges):
+        yield "randomisation.offset must give the lower bounds and then the upper ones, each within 0.5 m or rad"
+    if max(map(abs, settings.twin.correction)) > 0.5:
+        yield "correction must be within 0.5 m or rad"
+    if not any(settings.rewards.values()):
+        yield "every reward has a weight of zero; give at least one a weight"
+
+    for name, area in {"starts": settings.starts, "goals": settings.goals}.items():
+        reach, bearing, yaw = area.ranges(settings.goal_area)
+        if reach[0] < workspace.inner or reach[1] > workspace.outer or max(map(abs, bearing)) > workspace.half_angle:
+            yield f"{name} reach outside the workspace, which is {workspace.describe()}"
+        if max(map(abs, yaw)) > math.tau + 0.01:
+            yield f"{name}.yaw is more than a turn; give radians"
+    if variety := settings.variety:
+        if variety.size[0] < 0.02 or variety.size[1] > 0.6:
+            yield "variety.size must be within 0.02 to 0.6 m"
+        if variety.pusher_radius[0] < LEAST_RADIUS or variety.pusher_radius[1] > GREATEST_RADIUS:
+            yield f"variety.pusher_radius must be within {LEAST_RADIUS:g} to {GREATEST_RADIUS:g} m"
+
+
+def _mistakes_in_trial(task: TaskFile) -> Iterator[str]:
+    settings, trial = task.settings, task.protocol.trial
+    start = task.trial_start(0)
+    goals = {"goal": task.trial_goal} | {f"then[{index}]": goal for index, goal in enumerate(trial.then)}
+    for name, pose in ({"start": start} | goals).items():
+        if abs(pose[2]) > math.tau + 0.01:
+            yield f"the yaw of trial.{name} is more than a turn; give radians"
+    if not settings.workspace.contains(*start[:2]):
+        yield f"trial.start is outside the workspace, which is {settings.workspace.describe()}"
+    for name, (x, y, _) in goals.items():
+        if not settings.accepts_goal(x, y):
+            yield f"the rod could not get around the object at trial.{name}; choose one {settings.goal_area.describe()}"
+    if trial.seconds < settings.period:
+        yield "trial.seconds is less than one control period; allow more time"
+
+
+def task_doubts(task: TaskFile) -> Iterator[str]:
+    """Yield each value that is usable but unlikely to be meant, as a clause for a warning."""
+    settings = task.settings
+    factors = {f"rewards.{name}": weight for name, weight in settings.rewards.items()}
+    factors |= {f"the scale of {term.name}": term.scale or 1.0 for term in settings.observations}
+    for name, factor in factors.items():
+        if abs(factor) > 1000:
+            yield f"{name} is {factor:g}, which will swamp the other terms; give a smaller one"
+    focus = settings.twin.focus
+    if any(math.hypot(*corner) > FARTHEST_REACH for corner in focus.com):
+        yield "focus.com is far from the object; give metres"
+    if not all(situation.is_plausible for situation in focus.situations):
+        yield "one of focus.situations is in another unit; give metres and radians"

@@ -25,8 +25,9 @@ from phys2real.task.contact import Gaps
 from phys2real.task.environments import MIN_ROD_GAP, Environments
 from phys2real.task.proximity import obstacle_proximity, proximity
 from phys2real.task.scene import Scene
-from phys2real.task.settings import Area, Situation, TaskSettings
+from phys2real.task.settings import Area, TaskSettings
 from phys2real.task.state import Conditions
+from phys2real.task.twin import Situation
 
 type Bounds = tuple[float, float]
 type Draw = dict[str, Tensor]
@@ -103,7 +104,7 @@ class Sampler:
         blend = torch.where(self._chance(near_share, count), self._uniform((0.0, 0.25), count, 1), 1.0)
         start = _from_polar(torch.lerp(polar_goal, self._polar_poses(count, starts), blend))
         drawn = {"start": start, "goal": goal, "rod_start": self.rod_beside(start, ROD_FARTHEST)}
-        if situations := self._settings.focus.situations:
+        if situations := self._settings.twin.focus.situations:
             is_focused = self._chance(FOCUS_START_SHARE, count)
             focused = self.near(situations, count)
             drawn = {name: torch.where(is_focused, focused[name], values) for name, values in drawn.items()}
@@ -142,14 +143,14 @@ class Sampler:
     def mass_properties(self, count: int, mass_scale: Bounds, com_region: Sequence[Point] | None = None) -> Draw:
         """The mass, a CoM in the convex `com_region` or the object's own or near a twin's, and the support's spread."""
         com = self.inside(com_region, count) if com_region else self._inside(self._tables.com_region, count)
-        if focus := self._settings.focus.com:
+        if focus := self._settings.twin.focus.com:
             com = torch.where(self._chance(FOCUS_COM_SHARE, count), self.inside(focus, count), com)
         support_scale = self._uniform(self._settings.randomisation.support_scale, count)
         mass = self._tables.mass * self._uniform(mass_scale, count)
         com_error = torch.randn(2, count, generator=self._generator, device=self._device).T
-        if self._settings.frame == "contact":  # from an estimate that is exact to one that knows nothing yet
+        if noise_scale := self._settings.preset.com_noise_scale:
             size = self.scene.gyration_radius / USUAL_GYRATION_RADIUS
-            com_error = com_error * size[:, None] * self._uniform((0.0, 2.0), count, 1)
+            com_error = com_error * size[:, None] * self._uniform(noise_scale, count, 1)
         return {
             "mass": mass,
             "com": com,
@@ -166,7 +167,7 @@ class Sampler:
         feet, _ = standing_on(places, patch_radius, com)
         has_feet = self._chance(self._settings.randomisation.feet_share, count)
         feet = torch.where(has_feet[..., None], feet, self._constant(ELLIPSOID))
-        focus = self._settings.focus
+        focus = self._settings.twin.focus
         if focus.com and focus.feet:
             is_focused = proximity(self._constant(focus.com)[None], com).distance < 0
             feet = torch.where(is_focused[:, None, None], self._constant(focus.feet), feet)

@@ -1,32 +1,35 @@
-"""Where objects start and end. Metres and radians, in the robot's base frame.
+"""`TaskSettings`: what a policy is trained to do, apart from the object. This module does not import torch.
 
-Everything that defines the task besides the object. Metres, radians and seconds; no torch.
+Units are metres, radians and seconds, and positions are in the robot's base frame. How a trained policy is tested is
+a separate value (`task.protocol`), as are the table and the obstacles (`task.surroundings`). `task.file` reads all
+three from one file.
 """
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from phys2real.core.files import Record
-from phys2real.geometry.arrays import Point, Vector3
-from phys2real.geometry.poses import NO_OFFSET, Offset, Pose
-from phys2real.objects.feet import Feet
+from phys2real.geometry.poses import NO_OFFSET, Offset
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import SIZES
 from phys2real.task.presets import (
-    DEFAULT_FEATURE_SET,
-    DEFAULT_REWARDS,
-    GENERAL_REWARDS,
-    OBSTACLE_OBSERVATIONS,
-    OBSTACLE_REWARDS,
+    GENERAL,
+    PAPER,
+    PRESETS,
+    ActionFrame,
     Observations,
+    ObservationTerm,
+    Preset,
     RewardWeights,
 )
 from phys2real.task.scene import GoalYaw
-from phys2real.task.surroundings import Obstacles, TablePolygon
-from phys2real.task.twin import LearnedCorrection
-from phys2real.task.workspace import FARTHEST_REACH, Workspace
+from phys2real.task.twin import TwinFit
+from phys2real.task.workspace import Workspace
+
+MAX_ROD_SPEED = 0.10
+"""The pusher's top speed [m/s]. Up to this speed, pushing is nearly quasi-static."""
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -35,28 +38,46 @@ def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
+def _plausible_creep(bounds: tuple[float, float]) -> tuple[float, float]:
+    if max(bounds) > 10:
+        raise ValueError("a creep is at most 10")
+    return bounds
+
+
 type Range = Annotated[tuple[NonNegativeFloat, NonNegativeFloat], AfterValidator(_ordered)]
 type PositiveRange = Annotated[tuple[PositiveFloat, PositiveFloat], AfterValidator(_ordered)]
 type SignedRange = Annotated[tuple[float, float], AfterValidator(_ordered)]
+type Distance = Annotated[float, Field(gt=0, le=0.5)]
+type Angle = Annotated[float, Field(gt=0, le=3.15)]  # half a turn, however it is rounded
 
 
 class Area(Record):
-    """Uniform ranges from which poses are drawn. A range that is None spans all of the task's `goal_area`."""
+    """Uniform ranges, in polar coordinates about the robot's base, from which start or goal poses are drawn.
+
+    A range that is None spans the whole of `TaskSettings.goal_area`.
+    """
 
     reach: PositiveRange | None = None
-    """Distance from the robot's base."""
+    """Distance from the base [m]."""
     bearing: SignedRange | None = None
-    """Angle about the base, from +x towards +y."""
+    """Angle about the base, from +x towards +y [rad]."""
     yaw: SignedRange = (-math.pi, math.pi)
 
     def ranges(self, default: Workspace) -> tuple[SignedRange, SignedRange, SignedRange]:
-        """The ranges of reach, bearing and yaw, with those of `default` for any that is None."""
+        """Return the ranges of reach, bearing and yaw. Those of `default` replace any that is None."""
         reach = self.reach or (default.inner, default.outer)
         bearing = self.bearing or (-default.half_angle, default.half_angle)
         return reach, bearing, self.yaw
 
     def contains(self, x: float, y: float, default: Workspace, tolerance: float = 1e-6) -> bool:
-        """Whether a pose at this position could be drawn, give or take `tolerance` [m]."""
+        """Return whether a pose could be drawn at a position.
+
+        Args:
+            x: The position's x [m].
+            y: The position's y [m].
+            default: The region that replaces any range that is None.
+            tolerance: How far outside the position may lie [m].
+        """
         (nearest, farthest), (rightmost, leftmost), _ = self.ranges(default)
         reach = math.hypot(x, y)
         bearing = math.atan2(y, x)
@@ -64,26 +85,15 @@ class Area(Record):
         return beyond <= tolerance and (not default.polygon or default.contains(x, y, tolerance))
 
 
-MAX_ROD_SPEED = 0.10
-"""The fastest that the rod moves [m/s]. Up to this speed, pushing is nearly quasi-static."""
-STANDARD_START = (0.5, 0.2)
-STANDARD_GOAL = (0.5, -0.2)
-START_YAWS = 8
-"""How many yaws the standard trials start at, evenly spaced."""
-MAX_GOALS = 100
-
-type Distance = Annotated[float, Field(gt=0, le=0.5)]
-type Angle = Annotated[float, Field(gt=0, le=3.15)]  # half a turn, however it is rounded
-
-
 class Tolerances(Record):
-    """How near the goal an object must end, as a distance [m] and an angle [rad]."""
+    """How close to the goal the object must be. Each level is a position error [m] and a yaw error [rad]."""
 
     success: tuple[Distance, Angle] = (0.03, math.radians(20))
+    """A trial succeeds if the object ends within this tolerance."""
     tight: tuple[Distance, Angle] = (0.01, math.radians(5))
-    """A trial on the arm ends early once the object has settled within this."""
+    """A trial on the arm ends early once the object has settled within this tolerance."""
     fine: tuple[Distance, Angle] = (0.003, math.radians(2))
-    """A policy that holds still does so while the object is within this."""
+    """With `TaskSettings.holds_still`, the pusher stops while the object is within this tolerance."""
 
     @model_validator(mode="after")
     def _tight_is_tighter(self) -> "Tolerances":
@@ -92,77 +102,36 @@ class Tolerances(Record):
         return self
 
     def describe(self, level: Literal["success", "tight", "fine"]) -> str:
+        """Return one level in words, such as "3 cm and 20°"."""
         distance, angle = getattr(self, level)
         return f"{100 * distance:.3g} cm and {math.degrees(angle):.3g}°"
 
 
-class StandardTrial(Record):
-    """The trial that `eval` and `deploy` run. What is None is the usual one, moved into the task's goal area."""
-
-    start: Point | Vector3 | None = None
-    """Where the object starts. Without a yaw, that steps around the circle from trial to trial."""
-    goal: Vector3 | None = None
-    then: tuple[Vector3, ...] = Field((), max_length=MAX_GOALS - 1)
-    """Further goals, to be reached in turn after `goal`."""
-    random: bool = False
-    """Whether `eval` draws each trial's start and first goal as training does."""
-    layout: Literal["clutter", "gate"] | None = None
-    """With one of these, `eval` draws each trial's start, goal and obstacles: one to five, or a wall with a gate."""
-    seconds: float = Field(40.0, gt=0, le=600.0)
-    """The time limit for each goal."""
-
-    @model_validator(mode="after")
-    def _layout_has_one_goal(self) -> "StandardTrial":
-        if self.layout and self.then:
-            raise ValueError("a layout is drawn for one goal; leave out `then` or `layout`")
-        return self
-
-    @field_validator("goal", mode="before")
-    @classmethod
-    def _has_a_yaw(cls, goal: object) -> object:
-        if isinstance(goal, list | tuple) and len(goal) == 2:
-            raise ValueError('give x, y and yaw; for a position alone, also set goal_yaw = "free"')
-        return goal
-
-
-class Probe(Record):
-    """When the method `probe` has learned enough, and heads for the goal."""
-
-    sigma: float = Field(0.0025, gt=0, le=0.1)
-    """It stops once the centre of mass is known this well on both axes."""
-    seconds: float = Field(60.0, gt=0, le=600.0)
-    """It stops after this long at the latest."""
-
-
-def _is_a_creep(bounds: tuple[float, float]) -> tuple[float, float]:
-    if max(bounds) > 10:
-        raise ValueError("a creep is at most 10")
-    return bounds
-
-
 class Randomisation(Record):
-    """Uniform ranges, drawn for each environment at every reset."""
+    """Domain randomisation: uniform ranges, sampled for each environment at every reset."""
 
     mass_scale: PositiveRange = (0.8, 1.2)
+    """A factor on the object's nominal mass."""
     table_friction: PositiveRange = (0.3, 0.7)
     rod_friction: Range = (0.2, 0.8)
-    rod_creep: Annotated[Range, AfterValidator(_is_a_creep)] = (0.0, 0.0)
-    """In the planar engine, how far a rod that sticks still slips, for each unit that its friction moves the object."""
+    rod_creep: Annotated[Range, AfterValidator(_plausible_creep)] = (0.0, 0.0)
+    """Planar engine only: how far a sticking rod still slips, per unit of the object's motion due to its friction."""
     support_scale: PositiveRange = (0.6, 1.7)
-    """The planar engine's support radius, in radii of gyration of the object."""
+    """Planar engine only: the limit surface's radius (greatest torque over greatest force), in radii of gyration."""
     feet_share: float = Field(0.6, ge=0, le=1)
-    """The share of its objects that stand on a few feet. The others have an ellipsoidal limit surface."""
+    """Planar engine only: the share of objects that stand on four feet. The rest have an ellipsoidal limit surface."""
     position_noise: Range = (0.0, 0.001)
-    """Standard deviation of the tracked position."""
+    """Standard deviation of the tracked position [m]."""
     yaw_noise: Range = (0.0, math.radians(0.6))
+    """Standard deviation of the tracked yaw [rad]."""
     pose_latency: Range = (0.0, 0.04)
-    """Age of the tracked pose."""
+    """Age of the tracked pose [s]."""
     command_latency: Range = (0.0, 0.05)
-    """Time before the arm acts on a target."""
+    """Delay before the arm acts on a new target [s]."""
     tracking_lag: PositiveRange = (0.01, 0.07)
-    """Time constant with which the rod follows its set point."""
+    """Time constant with which the pusher follows its set point [s]."""
     offset: tuple[Offset, Offset] = (NO_OFFSET, NO_OFFSET)
-    """The tracker's calibration offset: the lower bounds of its parts, then the upper ones."""
+    """The tracker's calibration error: the lower bounds of its components, then the upper bounds."""
 
     @property
     def has_offset(self) -> bool:
@@ -170,76 +139,69 @@ class Randomisation(Record):
 
 
 class Variety(Record):
-    """How the planar engine's tables differ in training. Each also gets a workspace of its own: a ring or a polygon."""
+    """How the environments differ from one another in training. Each also gets its own workspace: a ring or a polygon.
+
+    Isaac Lab varies only the objects, because all its arms share one pusher.
+    """
 
     size: PositiveRange = SIZES
-    """The width across of generated shapes."""
+    """The diameter of generated shapes [m]."""
     pusher_radius: PositiveRange = (0.003, 0.03)
+    """The pusher's radius [m]."""
 
 
-class Situation(Record):
-    """How an episode begins, in the robot's base frame."""
+class Corridors(Record):
+    """The obstacles that are drawn in training: one straight leg of a route, with obstacles close beside it."""
 
-    start: Vector3
-    goal: Vector3
-    rod: Point
-
-    @property
-    def is_plausible(self) -> bool:
-        """Whether its points are within some arm's reach, and its yaws could be radians, however unwrapped."""
-        is_near = all(math.hypot(*point[:2]) <= FARTHEST_REACH for point in (self.start, self.goal, self.rod))
-        return is_near and max(abs(self.start[2]), abs(self.goal[2])) < 3 * math.tau
-
-
-class Focus(Record):
-    """What a share of the training episodes is drawn near, as a twin measured it."""
-
-    com: tuple[Point, ...] = ()
-    """A convex polygon, in the object's frame."""
-    situations: tuple[Situation, ...] = ()
-    feet: Feet | None = None
-    """What the object stands on whenever its centre of mass is drawn from `com`."""
-    learned_correction: LearnedCorrection | None = None
-    """What the planar engine adds to every push."""
+    longest_leg: PositiveFloat = 0.55
+    """The greatest length of the leg [m]."""
+    gate_share: float = Field(0.35, ge=0, le=1)
+    """The share of environments in which the object must pass through a gate, narrow side first."""
+    gate_gap: Range = (0.02, 0.05)
+    """The clearance between the object and each side of a gate [m]."""
+    block_gap: Range = (0.015, 0.08)
+    """The clearance between any other obstacle and the area that the object sweeps [m]."""
+    max_blocks: int = Field(4, ge=1)
 
 
 class TaskSettings(Record):
+    """The task that a policy is trained on. The defaults are those of the `PAPER` preset."""
+
     rate: float = Field(2.5, ge=0.5, le=20.0)
     """Control rate [Hz]."""
     max_step: float = Field(0.04, ge=0.002, le=0.1)
-    """Farthest that a target may be from the rod."""
+    """The greatest distance from the pusher to its next target [m]."""
     window: int = Field(24, ge=1, le=256)
-    """Control steps of history that the students see."""
-    frame: Literal["object", "contact"] = "object"
-    """The frame in which the policy acts and is told the centre of mass. That of the contact serves any outline."""
+    """The number of control steps of history that the adaptation ensemble sees."""
+    frame: ActionFrame = "object"
+    """The frame in which the policy acts. It selects the `preset`."""
     variety: Variety | None = None
+    """With None, all environments share one pusher and one workspace."""
     goal_yaw: GoalYaw = "exact"
     holds_still: bool = False
-    """Whether the policy is kept from pushing while the object is within the fine tolerance."""
+    """Whether the controller stops the pusher while the object is within the fine tolerance."""
     pusher: Pusher = Pusher()
     workspace: Workspace = Workspace()
-    obstacles: Obstacles = ()
-    """What stands on the table in trials. Training draws its own."""
-    table: TablePolygon = ()
-    """The table's top in trials. It is endless if this is empty, and always in training."""
     goal_margin: PositiveFloat = 0.12
-    """Starts and goals keep this far inside the workspace, so that the rod can get around the object."""
+    """Starts and goals keep this far inside the workspace, so that the pusher can get around the object [m]."""
     starts: Area = Area()
+    """Where training episodes start."""
     goals: Area = Area()
-    """With `starts`, where training draws its episodes."""
+    """Where their goals are."""
     near_start_share: float = Field(0.2, ge=0, le=1)
-    """The share of those episodes that start beside their goal, so that the last centimetres are practised early."""
-    trial: StandardTrial = StandardTrial()
-    probe: Probe = Probe()
+    """The share of episodes that start close to their goal, so that the last centimetres are practised early."""
     tolerances: Tolerances = Tolerances()
     randomisation: Randomisation = Randomisation()
-    rewards: RewardWeights = DEFAULT_REWARDS
+    rewards: RewardWeights = PAPER.rewards
     """The weight of each reward term."""
-    observations: Observations = Field((DEFAULT_FEATURE_SET,), validate_default=True)
+    observations: Observations = Field(PAPER.observations, validate_default=True)  # type: ignore[assignment]
     """The terms of the policy's input, in order."""
-    correction: Offset = NO_OFFSET
-    """The calibration offset that the run takes off every tracked pose."""
-    focus: Focus = Focus()
+    twin: TwinFit = TwinFit()
+    """What training in a digital twin adds. It is part of the task, because the trained graphs depend on it."""
+    terminations: tuple[str, ...] = Field((), exclude=True)
+    """The terms in `task.rewards` that end an episode early. Like `corridors`, this is no key of the task file."""
+    corridors: Corridors | None = Field(None, exclude=True)
+    """The obstacles to draw in training. With None, the table is empty."""
 
     @model_validator(mode="after")
     def _is_feasible(self) -> "TaskSettings":
@@ -264,81 +226,66 @@ class TaskSettings(Record):
         return self
 
     @property
+    def preset(self) -> Preset:
+        """The parts of the formulation that a task file cannot change one by one."""
+        return PRESETS[self.frame]
+
+    @property
     def period(self) -> float:
+        """The control period [s]."""
         return 1 / self.rate
 
     @property
-    def goal_area(self) -> Workspace:
-        """Where the rod can get around the object."""
-        return self.workspace.shrunk(self.goal_margin)
-
-    def accepts_goal(self, x: float, y: float) -> bool:
-        """Whether a goal is in `goal_area` or `goals`; or in the default goal area, with half of the margin left."""
-        is_usual = _USUAL_GOAL_AREA.contains(x, y, tolerance=1e-6)
-        if is_usual and self.workspace.contains(x, y, tolerance=-self.goal_margin / 2):
-            return True
-        return self.goal_area.contains(x, y, tolerance=1e-6) or self.goals.contains(x, y, self.goal_area)
-
-    @property
-    def trial_goal(self) -> Pose:
-        return self.trial.goal or (*self.goal_area.nearest(*STANDARD_GOAL), 0.0)
-
-    @property
-    def trial_goals(self) -> tuple[Pose, ...]:
-        return self.trial_goal, *self.trial.then
-
-    def trial_start(self, index: int) -> Pose:
-        """Where the object starts in the standard trial with this index, from 0."""
-        start = self.trial.start or self.goal_area.nearest(*STANDARD_START)
-        yaw = start[2] if len(start) == 3 else index % START_YAWS * math.tau / START_YAWS
-        return start[0], start[1], yaw
-
-    @property
     def stride(self) -> float:
-        """The step size relative to the 4 cm at which rewards and the discount were tuned."""
+        """The step size relative to 4 cm, at which the rewards and the discount factor were tuned."""
         return self.max_step / 0.04
 
     @property
     def reward_interval(self) -> float:
-        """What the rewards' rates are multiplied by: the time that a step takes at the rod's top speed [s].
+        """The time that one step takes at the pusher's top speed [s]. Reward rates are multiplied by it.
 
-        By default that is the period. So a slower rod earns what a fast one does over the same way.
+        By default it equals the period. A slower pusher therefore earns the same reward over the same distance.
         """
         return self.max_step / MAX_ROD_SPEED
 
     @property
     def episode_steps(self) -> int:
-        """Length of a training episode: enough for 2.4 m of rod travel."""
+        """The length of a training episode in control steps: enough for 2.4 m of pusher travel."""
         return round(2.4 / self.max_step)
 
+    @property
+    def goal_area(self) -> Workspace:
+        """The part of the workspace in which the pusher can get all the way around the object."""
+        return self.workspace.shrunk(self.goal_margin)
 
-class CorridorTask(TaskSettings):
-    """A task as it is trained among obstacles: on `corridors`, with the `obstacle_terms`, until the first touch."""
+    def accepts_goal(self, x: float, y: float) -> bool:
+        """Return whether a goal position [m] is accepted.
 
-    @classmethod
-    def of(cls, settings: TaskSettings) -> "CorridorTask":
-        """The policy's further features follow those that it has on a free table."""
-        observations = (*settings.observations, *OBSTACLE_OBSERVATIONS)
-        return cls(**dict(settings) | {"observations": observations, "rewards": OBSTACLE_REWARDS | settings.rewards})
+        It is if it lies in `goal_area` or in `goals`. So is any goal of the default task, as long as half of
+        `goal_margin` is left around it.
+        """
+        is_usual = _DEFAULT_GOAL_AREA.contains(x, y, tolerance=1e-6)
+        if is_usual and self.workspace.contains(x, y, tolerance=-self.goal_margin / 2):
+            return True
+        return self.goal_area.contains(x, y, tolerance=1e-6) or self.goals.contains(x, y, self.goal_area)
+
+    def with_obstacle_terms(self) -> Self:
+        """Return the task as it is trained among obstacles.
+
+        The new observation terms come last, so a policy that was trained without them keeps its weights.
+        """
+        preset = self.preset
+        added = tuple(ObservationTerm(name=name) for name in preset.obstacle_observations)
+        changes = {
+            "observations": self.observations + added,
+            "rewards": preset.obstacle_rewards | self.rewards,
+            "terminations": preset.obstacle_terminations,
+            "corridors": Corridors(),
+        }
+        return self.model_copy(update=changes)
 
 
-_USUAL_GOAL_AREA = TaskSettings().goal_area
+_DEFAULT_GOAL_AREA = TaskSettings().goal_area
 
-GENERAL_TASK = TaskSettings.model_validate(
-    {
-        "frame": "contact",
-        "observations": ["contact_frame"],
-        "rewards": GENERAL_REWARDS,
-        "variety": {},
-        "goal_yaw": "unless_round",
-        "holds_still": True,
-        "near_start_share": 0.05,
-        "randomisation": {
-            "rod_friction": (0.1, 0.8),
-            "position_noise": (0.0, 0.002),
-            "yaw_noise": (0.0, math.radians(1.5)),
-            "pose_latency": (0.0, 0.15),
-        },
-    }
-)
-"""The task of a policy for more than one object. Its tracker may be as noisy and as late as a depth camera."""
+GENERAL_TASK = TaskSettings.model_validate(GENERAL.task_defaults)
+"""The default task of a run that pushes more than one object."""

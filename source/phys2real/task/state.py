@@ -206,7 +206,7 @@ class State(Configuration, ABC):
     """One control step. Its placement is the tracked one, so a term that reads no `truth` can run on a robot."""
 
     def __init__(self, scene: Scene, settings: TaskSettings, rod: Tensor, goal: Tensor) -> None:
-        super().__init__(scene, rod, goal, settings.frame == "contact" or settings.goal_yaw != "exact")
+        super().__init__(scene, rod, goal, settings.preset.always_resolves_goal_yaw or settings.goal_yaw != "exact")
         self.settings = settings
         self._told_com: Tensor | None = None
 
@@ -271,8 +271,8 @@ def room_around(scene: Scene, base_in_object: Tensor) -> Tensor:
 
 def corrected(tracked_pose: Tensor, settings: TaskSettings) -> Tensor:
     """A tracked pose (..., 3), less the calibration offset that the run corrects."""
-    if not any(settings.correction):
+    if not any(settings.twin.correction):
         return tracked_pose
     # Filled in on the device, as a copy from the host would wait for it.
-    offset = torch.stack([torch.full((), part, device=tracked_pose.device) for part in settings.correction])
+    offset = torch.stack([torch.full((), part, device=tracked_pose.device) for part in settings.twin.correction])
     return without_offset(tracked_pose, offset)

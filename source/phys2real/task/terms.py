@@ -1,4 +1,8 @@
-"""The task as lists of named terms, from which the planar engine, Isaac Lab and the exported graphs are all built."""
+"""A task's lists of terms, from which the planar engine, Isaac Lab's managers and the ONNX graphs are all built.
+
+A term is a torch function of a `Scene` and a `State`. `TaskSettings` and its preset name the terms, and this module
+looks the names up.
+"""
 
 import inspect
 from collections import ChainMap
@@ -13,29 +17,33 @@ from torch import Tensor
 from phys2real.core.errors import InputError
 from phys2real.core.plugins import describe, is_import_path, load
 from phys2real.geometry.arrays import join
-from phys2real.task import contact_observations, observations, rewards
+from phys2real.task import contact_observations, observations, rewards, transitions
 from phys2real.task.presets import POLICY_TERMS, REWARD_TERMS
 from phys2real.task.scene import Scene
 from phys2real.task.settings import TaskSettings
 from phys2real.task.state import NotObservable, State
-from phys2real.task.transitions import principal_com, transition
 
 type TermFunction = Callable[..., Tensor]
-"""A function of a `Scene` and a `State`, whose other parameters have defaults or are given as `params`."""
+"""A function of a `Scene` and a `State`. Any other parameter has a default, or is given in `Term.params`."""
 
 GROUPS = ("policy", "com", "true_com", "privileged", "transition")
-"""The observation groups. The actor sees the first two, or the first alone; the critic, `policy` and the next two."""
+"""The observation groups. The baseline sees `policy`, and the teacher also `com`. The critic sees `policy`, `true_com`
+and `privileged`. The adaptation ensemble learns to predict `true_com` from `transition`."""
+_OBSERVATION_MODULES = (observations, contact_observations, transitions)
 
 
 @dataclass(frozen=True)
 class Term:
+    """A term's function with its options. Calling it evaluates the term."""
+
     name: str
     function: TermFunction
     weight: float | None = None
-    """What the function's value is multiplied by, if anything."""
+    """A factor on the function's value."""
     params: dict[str, Any] = field(default_factory=dict)
+    """Keyword arguments of the function."""
     clip: tuple[float, float] | None = None
-    """The bounds of the value, before the weight."""
+    """Bounds on the value, applied before the weight."""
 
     @property
     def is_built_in(self) -> bool:
@@ -58,23 +66,23 @@ class Term:
 
 
 class Features(NamedTuple):
-    """Where a term's features lie in an observation group: they follow those of the terms before it."""
+    """One term's part of an observation group: its function, and the number of its features."""
 
     function: Callable[..., Any]
     size: int
 
 
 type FeatureLayout = dict[str, list[Features]]
-"""The features of each observation group, in order."""
+"""The parts of each observation group, in order."""
 
 
 def is_term(function: Any) -> bool:
-    """Whether something is a function of the scene and the state, by the names of its first two parameters."""
+    """Return whether something is a function whose first two parameters are called `scene` and `state`."""
     return inspect.isfunction(function) and list(inspect.signature(function).parameters)[:2] == ["scene", "state"]
 
 
 def name_of(function: TermFunction) -> str:
-    """The name that a task file gives this term."""
+    """Return the name under which a task file lists this term."""
     is_built_in = function.__module__ in (observations.__name__, contact_observations.__name__, rewards.__name__)
     if is_built_in and function.__name__ in {*POLICY_TERMS, *REWARD_TERMS}:
         return function.__name__
@@ -89,46 +97,75 @@ def _find(name: str, *built_in: ModuleType) -> TermFunction:
 
 
 def reward_terms(settings: TaskSettings) -> list[Term]:
+    """Return the task's reward terms, leaving out those of zero weight."""
     return [Term(name, _find(name, rewards), weight) for name, weight in settings.rewards.items() if weight]
 
 
+def termination_terms(settings: TaskSettings) -> dict[str, Term]:
+    """Return, by name, the terms that end an episode as a failure. Each gives a mask (n,)."""
+    return {name: Term(name, _find(name, rewards)) for name in settings.terminations}
+
+
 def observation_terms(settings: TaskSettings) -> dict[str, list[Term]]:
-    """The terms of each of `GROUPS`."""
+    """Return the terms of each of `GROUPS`."""
 
-    def named(*functions: TermFunction) -> list[Term]:
-        return [Term(function.__name__, function) for function in functions]
+    def named(*names: str) -> list[Term]:
+        return [Term(name, _find(name, *_OBSERVATION_MODULES)) for name in names]
 
-    policy = [
-        Term(each.name, _find(each.name, observations, contact_observations), each.scale, each.params, each.clip)
-        for each in settings.observations
-    ]
-    groups = {
-        "policy": policy,
-        "com": named(observations.com),
-        "true_com": named(observations.true_com),
-        "privileged": named(observations.true_contact, observations.true_response, observations.true_error),
-        "transition": named(transition),
+    preset = settings.preset
+    return {
+        "policy": [
+            Term(each.name, _find(each.name, *_OBSERVATION_MODULES), each.scale, each.params, each.clip)
+            for each in settings.observations
+        ],
+        "com": named(preset.com_observation),
+        "true_com": named(preset.com_label),
+        "privileged": named(*preset.critic_observations),
+        "transition": named("transition"),
     }
-    if settings.frame == "contact":
-        groups["com"] = named(contact_observations.contact_com)
-        groups["true_com"] = named(principal_com)
-        groups["privileged"] += named(contact_observations.true_contact_com, contact_observations.true_tracking)
-    return groups
+
+
+def com_group_from_estimate(scene: Scene, state: State, estimate: Tensor) -> Tensor:
+    """Compute the teacher's observation group `com` from the adaptation ensemble's output.
+
+    Args:
+        scene: The environments' geometry.
+        state: The present control step.
+        estimate: The ensemble's mean (n, 2), in its own frame and unit.
+    """
+    preset = state.settings.preset
+    com, _ = transitions.to_object_belief(scene, state.settings, estimate, torch.zeros_like(estimate))
+    return _find(preset.com_observation, *_OBSERVATION_MODULES)(scene, state.told(com))
 
 
 def as_features(value: Tensor, state: State) -> Tensor:
-    """A term's value as (n, k). One that depends on the scene alone may come as a single row."""
+    """Reshape a term's value to (n, k). A term that depends on the scene alone may give a single row."""
     features = value[:, None] if value.ndim == 1 else value
-    tables = state.rod.shape[0]
-    return features if features.shape[0] == tables else features.expand(tables, -1)
+    num_envs = state.rod.shape[0]
+    return features if features.shape[0] == num_envs else features.expand(num_envs, -1)
 
 
 def observe(terms: Sequence[Term], scene: Scene, state: State) -> Tensor:
-    """The terms' features side by side (n, k), in new memory, because rsl-rl keeps them across the next step."""
+    """Evaluate an observation group.
+
+    Args:
+        terms: The group's terms.
+        scene: The environments' geometry.
+        state: The present control step.
+
+    Returns:
+        The terms' features side by side (n, k), in new memory, because rsl-rl keeps them across the next step.
+    """
     return join(*(as_features(term(scene, state), state) for term in terms))
 
 
 def total_reward(terms: Sequence[Term], scene: Scene, state: State) -> Tensor:
-    """The reward (n,) for the control step that led to `state`."""
+    """Compute the reward (n,) of one control step.
+
+    Args:
+        terms: The weighted reward terms, each of which gives a rate.
+        scene: The environments' geometry.
+        state: The state that the step led to.
+    """
     rate = sum((term(scene, state) for term in terms), start=torch.zeros_like(state.rod[:, 0]))
     return rate * state.settings.reward_interval

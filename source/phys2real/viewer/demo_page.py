@@ -22,7 +22,7 @@ from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
 from phys2real.runs.compatibility import departures, hazard_in_task
-from phys2real.runs.run import TASK_FILE, Run
+from phys2real.runs.run import TASK_FILE, ConfiguredRun
 from phys2real.task.surroundings import Layout
 from phys2real.viewer.demo_objects import UNITS, DemoObject, as_archive, import_upload, refusal, shown_name
 from phys2real.viewer.demo_obstacles import ObstacleEditor
@@ -61,7 +61,7 @@ class DemoPage:
     def __init__(
         self,
         server: viser.ViserServer,
-        run: Run,
+        run: ConfiguredRun,
         choices: dict[str, DemoObject],
         scratch: Path,
         push_anyway: bool = False,
@@ -203,7 +203,7 @@ class DemoPage:
             return simulation.problem
         if (seconds := simulation.probed_seconds) is None:
             return "At the goal." if simulation.has_arrived else "Pushing."
-        probe = simulation.run.settings.probe
+        probe = simulation.run.protocol.probe
         return (
             f"Probing, for {seconds:.0f} s of at most {probe.seconds:g} s. It heads for the goal once it knows the "
             f"centre of mass to ± {100 * probe.sigma:g} cm."

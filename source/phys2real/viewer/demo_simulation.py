@@ -27,7 +27,7 @@ from phys2real.geometry.workspaces import ROD_MARGIN
 from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import PushObject
 from phys2real.runs.compatibility import require_room
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.rollout import rollout
 from phys2real.sim.sensors import SensorModel, Trail
 from phys2real.sim.servo import ServoModel
@@ -83,14 +83,14 @@ class DemoSimulation:
 
     def __init__(
         self,
-        run: Run,
+        run: ConfiguredRun,
         obj: PushObject,
         folder: Path | None,
         method: str,
         seed: int = 0,
         earlier: "DemoSimulation | None" = None,
     ) -> None:
-        self.run = Run(run.folder, run.info, obj, pushed_folder=folder).with_settings(variety=None)
+        self.run = ConfiguredRun(run.trained, run.info.task, obj, folder).with_settings(variety=None)
         require_room(self.run)
         self.scenery = Scenery(obj, folder, self.run.settings.pusher)
         self._random = np.random.default_rng(seed)
@@ -138,7 +138,7 @@ class DemoSimulation:
     def as_task(self) -> str:
         """A task file's text, with the present start, goal, pusher and obstacles."""
         settings = self.run.settings
-        seconds = SECONDS_AMONG_OBSTACLES if self.obstacles else settings.trial.seconds
+        seconds = SECONDS_AMONG_OBSTACLES if self.obstacles else self.run.protocol.trial.seconds
         sections = [
             f"[trial]\nstart = {self.start.tolist()}\ngoal = {self.goal.tolist()}\nseconds = {seconds}",
             '[pusher]\nkind = "{kind}"\nradius = {radius}\nlength = {length}'.format(**dict(settings.pusher)),

@@ -21,7 +21,7 @@ from phys2real.core.text import counted, failures_shown
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.records import SETTINGS_FILE, Deployment, DeploymentFolder
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, flat_object, load_object
-from phys2real.runs.replay_list import REPLAYS_FILE, ReplayList
+from phys2real.runs.info import REPLAYS_FILE, ReplayList
 from phys2real.task.scene import GoalYaw, equal_yaws, nearest_goal
 from phys2real.viewer.scene import Scenery
 

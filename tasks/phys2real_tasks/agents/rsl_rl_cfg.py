@@ -6,7 +6,7 @@ from typing import Any
 from isaaclab.utils import configclass
 from isaaclab_rl.rsl_rl import RslRlMLPModelCfg, RslRlOnPolicyRunnerCfg, RslRlPpoAlgorithmCfg
 
-from phys2real.learning.plan import ACTOR_GROUPS, CRITIC_GROUPS, hyperparameters_of, learner_settings
+from phys2real.learning.plan import ACTOR_GROUPS, CRITIC_GROUPS, learner_settings
 from phys2real.runs.info import Learner
 
 _RESUMING = "phys2real_tasks.agents.resuming:Resuming"
@@ -54,7 +54,7 @@ def runner_cfg(object_name: str, env_cfg_entry_point: str, learner: Learner) -> 
         learner: The teacher, the adaptation ensemble (`students`) or the baseline (`dr`).
     """
     task = pkgutil.resolve_name(env_cfg_entry_point)().default_task()
-    budget = hyperparameters_of(task).budget
+    budget = task.preset.hyperparameters.budget
     iterations = budget.student_iterations if learner == "students" else budget.teacher_iterations
     settings = learner_settings(learner, task, iterations)
     algorithm_cfg, algorithm = (AdaptationCfg, "Adaptation") if learner == "students" else (MuonPpoCfg, "MuonPPO")

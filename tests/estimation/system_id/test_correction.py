@@ -18,7 +18,7 @@ from phys2real.evaluation.logged_trials import open_setup
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import cross, length, rotate, to_base_frame, to_object_frame
 from phys2real.objects.feet import Mechanics
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.twin import LearnedCorrection
 
@@ -47,7 +47,7 @@ def pushed_against(pull, outline, pose, rod, move):
 def write_log(path, pull, seed):
     """Strokes of 5 cm, straight at the outline from all sides, each as an episode of its own."""
     random = np.random.default_rng(seed)
-    outline = np.array(Run.open("tblock").obj.outline)
+    outline = np.array(ConfiguredRun.open("tblock").obj.outline)
     rows = []
     for episode in range(36):
         pose = np.array([0.5, 0.0, random.uniform(-np.pi, np.pi)])
@@ -71,7 +71,7 @@ def write_log(path, pull, seed):
 def cable_twin(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cable")
     assert main(["fit", "tblock", str(write_log(folder / "log.csv", PULL, 0)), "--out", str(folder / "twin.json")]) == 0
-    return read_twin(folder / "twin.json", Run.open("tblock").obj)
+    return read_twin(folder / "twin.json", ConfiguredRun.open("tblock").obj)
 
 
 def test_a_correction_is_kept_for_a_cable_and_the_com_is_found_beside_it(cable_twin):
@@ -86,7 +86,7 @@ def test_without_a_cable_it_is_declined(cli, tmp_path):
 
 
 def test_training_in_the_twin_pushes_as_its_replay_does_and_leaves_the_rod_touching(cable_twin, device):
-    run = Run.open("tblock")
+    run = ConfiguredRun.open("tblock")
     settings = cable_twin.settings(run.settings, run.obj)
     env = PlanarEnv(PushTask(run.obj, settings, 64, device), 99)
     trail = env.watch()
@@ -117,7 +117,7 @@ def test_a_correction_with_a_weight_missing_is_refused(cable_twin):
 
 
 def test_a_twin_carries_the_weight_into_the_ranges(cable_twin, tblock):
-    base = Run.open("tblock").settings
+    base = ConfiguredRun.open("tblock").settings
     weighed = Twin(**cable_twin.model_dump() | {"mass_times_friction": {"mean": 0.5, "sigma": 0.03}})
     for twin in (weighed, weighed.model_copy(update={"mass": 1.0})):
         ranges = twin.settings(base, tblock).randomisation

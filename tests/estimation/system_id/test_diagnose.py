@@ -11,6 +11,7 @@ from phys2real.commands.main import main
 from phys2real.estimation.system_id.diagnosis import diagnose
 from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.task.settings import Area, Tolerances
+from phys2real.task.twin import TwinFit
 
 NEEDED = ["t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y"]
 
@@ -70,7 +71,7 @@ def test_a_clean_log_has_no_gap(cli, planted, is_dense):
 def test_an_offset_is_held_against_what_the_run_corrects(planted):
     log, plan = planted("marker", 0.02, seconds=6)
     setup = open_setup("tblock")
-    setup = replace(setup, settings=setup.settings.model_copy(update={"correction": plan.offset()}))
+    setup = replace(setup, settings=setup.settings.model_copy(update={"twin": TwinFit(correction=plan.offset())}))
     with_it, without = (diagnose(read_attempts([each], setup)[0], setup, [], print) for each in (log, planted()[0]))
     assert (with_it.gap, with_it.analysis.tracker.alignment.offset.tolist()) == (None, list(plan.offset()))
     assert (without.cause.name, without.cause.value) == ("calibration offset", pytest.approx(0.02, abs=0.002))

@@ -21,9 +21,10 @@ from phys2real.evaluation.reports.system_id import twin_summary
 from phys2real.geometry.poses import with_offset, without_offset
 from phys2real.objects.model import outline_digest
 from phys2real.objects.pusher import Pusher
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
+from phys2real.task.protocol import StandardTrial
 from phys2real.task.sampling import Sampler
-from phys2real.task.settings import Area, Randomisation, StandardTrial, TaskSettings, Tolerances
+from phys2real.task.settings import Area, Randomisation, TaskSettings, Tolerances
 from phys2real.task.workspace import Workspace
 
 FINE_TUNING = ["--finetune-iterations=1", "--student-iterations=1", "--num-envs=16", "--episodes=4", "--no-verify"]
@@ -184,7 +185,9 @@ def test_fine_tuning_in_a_twin_corrects_the_tracker_and_is_compared_with_the_old
         controller.reset(goal=(0.5, -0.2, 0.0))
     assert new.step((0.54, 0.2, 1.0), (0.5, 0.32)) == pytest.approx(old.step((0.5, 0.2, 1.0), (0.5, 0.32)), abs=0.005)
 
-    pairings = Findings(run_grid(comparison_grid(Run.open(run_copy), Run.open("new"), 32))).comparison
+    pairings = Findings(
+        run_grid(comparison_grid(ConfiguredRun.open(run_copy), ConfiguredRun.open("new"), 32))
+    ).comparison
     assert (pairings["twin"].verdict, pairings["default"].verdict) == ("better", "REGRESSION")
 
     # The new run stands alone, and refuses to carry on in another twin.

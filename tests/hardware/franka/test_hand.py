@@ -38,7 +38,7 @@ from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.calibration.touches import Touch, fit_touches, touch_spots
 from phys2real.perception.observations import TablePlane
 from phys2real.perception.trackers.interface import Sighting
-from phys2real.task.file import changed
+from phys2real.task.file import TaskFile, changed
 from phys2real.task.settings import TaskSettings
 
 HAND = Pusher(kind="hand")
@@ -116,10 +116,10 @@ def test_in_mujoco_the_palm_passes_five_millimetres_over_the_tallest_object(tblo
 
 
 def test_a_task_takes_the_sizes_of_the_kind_that_it_names():
-    with_hand = changed(TaskSettings(pusher=Pusher(length=0.2)), {"pusher": {"kind": "Hand"}})
-    assert with_hand.pusher == HAND != Pusher()
-    assert changed(with_hand, {"pusher": {"radius": 0.02}}).pusher == Pusher(kind="hand", radius=0.02)
-    assert changed(with_hand, {"pusher": {"kind": "rod"}}).pusher == Pusher()
+    with_hand = changed(TaskFile().with_settings(pusher=Pusher(length=0.2)), {"pusher": {"kind": "Hand"}})
+    assert with_hand.settings.pusher == HAND != Pusher()
+    assert changed(with_hand, {"pusher": {"radius": 0.02}}).settings.pusher == Pusher(kind="hand", radius=0.02)
+    assert changed(with_hand, {"pusher": {"kind": "rod"}}).settings.pusher == Pusher()
     with pytest.raises(ValueError, match=r"length is 0\.1123 m"):
         changed(with_hand, {"pusher": {"length": 0.15}})
 

@@ -11,6 +11,7 @@ from phys2real.hardware.simulated_cell.client import example_cell
 from phys2real.hardware.simulated_cell.setups import standard_setup, touch_setup
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.touches import touch_spots
+from phys2real.task.file import TaskFile
 from phys2real.task.settings import TaskSettings
 from phys2real.task.workspace import Workspace
 
@@ -24,7 +25,7 @@ def test_on_a_small_table_the_rod_waits_inside_it_and_clear_of_the_object(obj, r
     )
     cell = fit_cell(example_cell(settings.pusher), obj, settings)
     for index in range(8):
-        start = settings.trial_start(index)
+        start = TaskFile(settings=settings).trial_start(index)
         setup = standard_setup(cell, obj, start, None, index + 1, seed=0)
         x, y, z = setup.tip
         gap = shapely.Polygon(to_base_frame(obj.outline, setup.pose)).distance(shapely.Point(x, y)) - radius

@@ -21,7 +21,7 @@ from phys2real.core.processes import start_warp_quietly
 from phys2real.evaluation.trials import ROD_FARTHEST
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.engines import ScriptedWorld, open_engine, open_world
 from phys2real.sim.rollout import rollout
 from phys2real.sim.sensors import SensorModel
@@ -53,7 +53,7 @@ def write_planar_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dens
         is_dense: Whether it has a row for each tracked pose, or only for each control step.
     """
     start_warp_quietly()
-    run = Run.open(plan.object)
+    run = ConfiguredRun.open(plan.object)
     conditions = _conditions(run, [plan])
     with open_world("planar", WorldSetup(run.obj, run.object_folder, run.settings, conditions, (), [()])) as world:
         (rows,) = _simulate(world, run, [plan], conditions, seconds)
@@ -68,7 +68,7 @@ def write_isaac_logs(plans: Sequence[Plan], folder: Path, seconds: float = SECON
         folder: Where the logs go, each under its plan's name.
         seconds: The length of a log. It ends earlier if its object topples or falls.
     """
-    run = Run.open(plans[0].object)
+    run = ConfiguredRun.open(plans[0].object)
     settings = TaskSettings(rate=1 / TICK, max_step=MAX_ROD_SPEED * TICK)
     for _, group in itertools.groupby(sorted(plans, key=_period_jitter), _period_jitter):
         batch = list(group)
@@ -84,7 +84,7 @@ def _period_jitter(plan: Plan) -> float:
     return plan.size if plan.kind == "rate_jitter" else 0.0
 
 
-def _conditions(run: Run, plans: Sequence[Plan]) -> Conditions:
+def _conditions(run: ConfiguredRun, plans: Sequence[Plan]) -> Conditions:
     """A row for each plan. What the plan does not decide is drawn as in training."""
     sampler = Sampler(run.obj, run.settings, torch.Generator().manual_seed(plans[0].seed))
     conditions = sampler.draw(len(plans))
@@ -123,7 +123,9 @@ def _flawed_models(plans: Sequence[Plan], conditions: Conditions, period: float)
     return sensor, servo
 
 
-def _simulate(world: World, run: Run, plans: Sequence[Plan], conditions: Conditions, seconds: float) -> list[Array]:
+def _simulate(
+    world: World, run: ConfiguredRun, plans: Sequence[Plan], conditions: Conditions, seconds: float
+) -> list[Array]:
     """Each plan's rows, one for each tick: the `COLUMNS`, and then 1 at a control step and 0 between them."""
     period = run.settings.period
     controller = BatchController(run, DEFAULT_METHOD)

@@ -38,7 +38,7 @@ from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import length, limit_length, to_base_frame, without_offset
 from phys2real.geometry.workspaces import ROD_MARGIN, padded_obstacles, slid_off, stopped_short
 from phys2real.objects.outline import narrowest
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame
 from phys2real.task.surroundings import Layout
 
@@ -177,7 +177,7 @@ type Limit = Callable[[Array, Array], Array]
 
 
 def require_route(
-    run: Run,
+    run: ConfiguredRun,
     layout: Layout,
     start: Sequence[float] | Array,
     goal: Sequence[float] | Array,
@@ -195,7 +195,7 @@ class Navigator:
     """
 
     def __init__(
-        self, run: Run, layouts: Sequence[Layout], areas: ComAreas, limit: Limit, recent: RecentMotion
+        self, run: ConfiguredRun, layouts: Sequence[Layout], areas: ComAreas, limit: Limit, recent: RecentMotion
     ) -> None:
         """There is a layout for each table. `recent` may have served an earlier navigator of the same trials."""
         distinct = layouts[:1] if len(set(layouts)) == 1 else layouts
@@ -208,7 +208,7 @@ class Navigator:
         self._areas = areas
         self._limit = limit
         self._recent = recent
-        self._table = np.array(run.settings.table)
+        self._table = np.array(run.surroundings.table)
         self._rod_radius = np.array([run.settings.pusher.radius])
         self._shield = PushGuard(run.obj, run.settings.pusher.radius)
         self.guides: list[RouteFollower | None] = [None] * len(layouts)
@@ -238,7 +238,7 @@ class Navigator:
 
     def goals_ahead(self, tracked: Array, beliefs: Beliefs) -> Array:
         """The goals (n, 3) to hand the policy, for objects that are tracked at these poses (n, 3)."""
-        goals = without_offset(tracked, self._run.settings.correction).astype(float)
+        goals = without_offset(tracked, self._run.settings.twin.correction).astype(float)
         for table in range(len(goals)):
             try:
                 goals[table] = self._goal_ahead(table, goals[table], beliefs)
@@ -270,7 +270,7 @@ class Navigator:
 
         A belief may widen for a few pushes and narrow again, so a doubtful goal is given up only at the edge itself.
         """
-        polygon = self._run.settings.table
+        polygon = self._run.surroundings.table
         course = self._courses[table]
         centres = course.chart.of_centroid(np.array([pose, goal]))[:, :2]
         if signed_distance(self._table, centres).distance.max() < -course.chart.radius:
@@ -290,7 +290,7 @@ class Navigator:
         `was_moved` (n,) says which rods are not on their way to their last target.
         """
         rods = frame.pusher
-        poses = without_offset(frame.object_pose, self._run.settings.correction)
+        poses = without_offset(frame.object_pose, self._run.settings.twin.correction)
         max_step = self._run.settings.max_step
         any_chart = self._courses[0].chart
         centres = any_chart.of_centroid(poses)

@@ -32,7 +32,7 @@ from phys2real.geometry.workspaces import ROD_MARGIN
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import moments, width_across
 from phys2real.objects.pusher import Pusher
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import FREE
 from phys2real.task.surroundings import Layout, Obstacle, TablePolygon, reaches_forearm
 from phys2real.task.workspace import Workspace
@@ -115,7 +115,7 @@ GOAL_GAP = 0.01
 _MOST_EQUAL_YAWS = 48
 
 
-def polygons_to_avoid(run: Run, layout: Layout) -> dict[int, tuple[Point, ...]]:
+def polygons_to_avoid(run: ConfiguredRun, layout: Layout) -> dict[int, tuple[Point, ...]]:
     """The polygon to keep off for each obstacle, by its number from 1. Those that nothing can reach are left out."""
     across = width_across(run.obj.footprint)
     found = (_polygon_to_avoid(each, run.settings.pusher, run.workspace, across) for each in layout)
@@ -141,11 +141,11 @@ class RoutePlan:
     """
 
     def __init__(
-        self, run: Run, layout: Layout, goal: Sequence[float] | Array, com_area: ComArea | None = None
+        self, run: ConfiguredRun, layout: Layout, goal: Sequence[float] | Array, com_area: ComArea | None = None
     ) -> None:
         self._run = run
         self._layout = layout
-        self._table = run.settings.table
+        self._table = run.surroundings.table
         self._avoided = polygons_to_avoid(run, layout)
         self._com_area = com_area or anywhere_on_support(run.obj)
         self.goal = tuple(round(float(value), 6) for value in (*goal, 0.0)[:3])

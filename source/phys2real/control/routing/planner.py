@@ -26,7 +26,7 @@ from phys2real.geometry.outlines import first_exit
 from phys2real.geometry.poses import length, rotate, to_base_frame, wrap
 from phys2real.geometry.workspaces import ROD_MARGIN, unpadded
 from phys2real.objects.outline import is_round, moments
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Scene
 from phys2real.task.surroundings import TablePolygon
 from phys2real.task.workspace import Workspace
@@ -67,10 +67,12 @@ class ClearanceMap:
     """The convex polygon, in the object's frame, that must stay on the table."""
 
     @classmethod
-    def of(cls, run: Run, obstacles: tuple[tuple[Point, ...], ...], com_area: tuple[Point, ...]) -> "ClearanceMap":
+    def of(
+        cls, run: ConfiguredRun, obstacles: tuple[tuple[Point, ...], ...], com_area: tuple[Point, ...]
+    ) -> "ClearanceMap":
         """The chart of a run's object among these polygons. It leaves out a table whose edge no route comes near."""
         chart = cls(run.obj.outline, run.obj.footprint, run.settings.pusher.radius, run.workspace, obstacles)
-        table = run.settings.table
+        table = run.surroundings.table
         if not table or shapely.Polygon(table).contains(run.workspace.region.buffer(chart.radius)):
             return chart
         return replace(chart, table=table, com_area=com_area)
@@ -209,9 +211,9 @@ def _rasterised(region: shapely.Geometry, corner: Point, pixel: float, shape: tu
     return mask
 
 
-def clearance_maps(run: Run, scene: Scene, tables: int) -> list[ClearanceMap | None]:
+def clearance_maps(run: ConfiguredRun, scene: Scene, tables: int) -> list[ClearanceMap | None]:
     """A chart of each table's obstacles in the scene and of the table's edge, ready for use; or None without either."""
-    if not scene.has_obstacles and not run.settings.table:
+    if not scene.has_obstacles and not run.surroundings.table:
         return [None] * tables
     charts = [ClearanceMap.of(run, tuple(unpadded(each)), run.obj.com_region) for each in scene.obstacles]
     for chart in charts:

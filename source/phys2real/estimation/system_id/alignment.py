@@ -113,7 +113,7 @@ class Alignment:
 def expected_alignment(setup: TrainingSetup) -> Alignment:
     """The alignment that the run expects: the middle of its range of pose latency, and the offset that it corrects."""
     latency = sum(setup.settings.randomisation.pose_latency) / 2
-    return Alignment(_vector(latency, setup.settings.correction), _PRIOR_SIGMAS, misfit=0.0)
+    return Alignment(_vector(latency, setup.settings.twin.correction), _PRIOR_SIGMAS, misfit=0.0)
 
 
 def pushed(track: PoseTrack, setup: TrainingSetup, noise: float) -> np.ndarray:
@@ -165,7 +165,7 @@ class _Sightings:
 
     def __init__(self, tracks: Sequence[PoseTrack], setup: TrainingSetup, noise: float) -> None:
         self._setup = setup
-        self.assumed = _vector(0.0, setup.settings.correction)
+        self.assumed = _vector(0.0, setup.settings.twin.correction)
         """Each guess is a change from these values."""
 
         # The rod rests before and after each track for longer than any latency or drift can shift a sighting.

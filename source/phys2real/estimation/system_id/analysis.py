@@ -201,7 +201,7 @@ def objection_to_object(episodes: Sequence[Episode], setup: TrainingSetup) -> st
     if _is_badly_tracked(episodes, tracker, setup, is_gross=is_late or alignment.misfit > _GROSS_MISFIT):
         return None
     name = setup.obj.name
-    shift = min(_total_shift(alignment.offset), _total_shift(alignment.offset - setup.settings.correction))
+    shift = min(_total_shift(alignment.offset), _total_shift(alignment.offset - setup.settings.twin.correction))
     dilation = alignment["dilation"].mean
     is_strained = is_late or shift > _ODD_OFFSET
 

@@ -178,11 +178,11 @@ def _uncorrected_offset(alignment: Alignment, poses: Array, setup: TrainingSetup
     settings = setup.settings
 
     def displacement(offset: Array) -> float:
-        corrected = without_offset(with_offset(poses, offset), settings.correction)
+        corrected = without_offset(with_offset(poses, offset), settings.twin.correction)
         return float(np.sqrt(np.mean(setup.displacement(corrected - poses) ** 2)))
 
     to_metres = np.array([1, 1, 1, 1, setup.obj.gyration_radius])
-    uncorrected = (alignment.offset - settings.correction) * to_metres
+    uncorrected = (alignment.offset - settings.twin.correction) * to_metres
     sigmas = alignment.offset_sigmas * to_metres
     sigma = math.hypot(*uncorrected * sigmas) / math.hypot(*uncorrected) if uncorrected.any() else sigmas[:2].min()
     widest = 0.0
@@ -202,8 +202,8 @@ def _calibration(tracker: TrackerAnalysis, setup: TrainingSetup, time: float) ->
         offset, widest = _uncorrected_offset(alignment, poses, setup)
         detail = f"the tracker is off by {describe_offset(tuple(alignment.offset))}"
     remedy = f"Run `phys2real calibrate` again. If the offset stays, {_RETRAIN}"
-    if any(setup.settings.correction):
-        detail += f", but the run corrects {describe_offset(setup.settings.correction)}"
+    if any(setup.settings.twin.correction):
+        detail += f", but the run corrects {describe_offset(setup.settings.twin.correction)}"
         remedy = f"If the cell was recalibrated, use the run that this one was fine-tuned from. If not, {_RETRAIN}"
     tolerance = 0.002 + setup.out_of_round
     yield check("calibration offset", "mm", offset, (0.0, widest), _above(tolerance), remedy, detail)
@@ -299,7 +299,7 @@ def _contact(contact: ContactFit | None, setup: TrainingSetup) -> Iterator[Measu
     ranges = setup.settings.randomisation
     size = setup.obj.gyration_radius
     # A run that was trained with a correction expects the pull that its twin had.
-    is_corrected = setup.settings.focus.learned_correction is not None
+    is_corrected = setup.settings.twin.focus.learned_correction is not None
     fitted = contact and (contact.beside_pull if is_corrected else contact.fitted)
     outside = _com_outside(fitted, setup) if fitted else None
     where = f"it is at x {100 * fitted.com_x.mean:+z.1f}, y {100 * fitted.com_y.mean:+z.1f} cm" if fitted else ""
@@ -347,7 +347,7 @@ def _end(name: str, poses: Sequence[Array], area: Area, setup: TrainingSetup, ne
     positions, yaws = np.split(np.reshape(poses, (-1, 3)), [2], axis=1)
     turns = _turn_outside(yaws[:, 0], area)
     distances = np.hypot(_distance_outside(positions, area, settings.goal_area), setup.obj.gyration_radius * turns)
-    for situation in settings.focus.situations:
+    for situation in settings.twin.focus.situations:
         from_situation = length(positions - getattr(situation, name)[:2])
         distances = np.minimum(distances, (from_situation - 0.02).clip(min=0))
     worst = distances.max() if poses else None
@@ -370,7 +370,7 @@ def _paths(tracker: TrackerAnalysis, workspace: Workspace) -> Measurement:
 def _task(tracker: TrackerAnalysis, attempts: Sequence[Attempt], setup: TrainingSetup) -> Iterator[Measurement]:
     settings = setup.settings
     starts = [track.pose[0] for track in tracker.tracks if len(track.t)]
-    goals = [without_offset(attempt.goal, settings.correction) for attempt in attempts if attempt.goal]
+    goals = [without_offset(attempt.goal, settings.twin.correction) for attempt in attempts if attempt.goal]
     yield _end("start", starts, settings.starts, setup, needs="a sighting of the object")
     yield _end("goal", goals, settings.goals, setup, needs=_columns_needed("goal", attempts))
     yield _paths(tracker, settings.workspace)

@@ -152,7 +152,7 @@ class ContactFit:
 
 def _as_trained(setup: TrainingSetup, rod_radius: float, rows: Array) -> ReplayModel:
     """The run's own physics, for each of the rows (k, 5) of `CONTACT_QUANTITIES`."""
-    focus = setup.settings.focus
+    focus = setup.settings.twin.focus
     feet = np.tile(focus.feet or ELLIPSOID, (len(rows), 1, 1))
     _, _, support_radius, rod_friction, rod_creep = rows.T
     mechanics = Mechanics(rows[:, :2], support_radius, feet, rod_friction, rod_creep)
@@ -164,7 +164,7 @@ def nominal_model(setup: TrainingSetup, rod_radius: float) -> ReplayModel:
 
     A run that was trained in a twin has that twin's CoM instead.
     """
-    focus = setup.settings.focus.com
+    focus = setup.settings.twin.focus.com
     com = shapely.Polygon(focus).centroid.coords[0] if focus else setup.obj.centroid[:2]
     return _as_trained(setup, rod_radius, np.array([[*com, *_trained_ranges(setup).mean(axis=1)]]))
 
@@ -179,7 +179,7 @@ def _trained_ranges(setup: TrainingSetup) -> Array:
 
 def trained_com_regions(setup: TrainingSetup) -> list[Sequence[Point]]:
     """The polygons from which training drew the CoM, in the object's frame."""
-    return [region for region in (setup.obj.com_region, setup.settings.focus.com) if region]
+    return [region for region in (setup.obj.com_region, setup.settings.twin.focus.com) if region]
 
 
 def _trained_candidates(setup: TrainingSetup) -> Array:

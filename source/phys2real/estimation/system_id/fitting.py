@@ -33,7 +33,7 @@ from phys2real.estimation.weighing import Weighing, weigh
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import OFFSET_PARTS, motion_between, without_offset
 from phys2real.objects.model import outline_digest
-from phys2real.task.settings import Situation
+from phys2real.task.twin import Situation
 
 FOLDS = 3
 CORRECTED_SHARE = 0.8
@@ -148,7 +148,7 @@ def _failures(attempts: Sequence[Attempt], analysis: Analysis, setup: TrainingSe
     with_episodes = (attempt for attempt in attempts if attempt.episode)
     for attempt, track in zip(with_episodes, analysis.tracker.tracks, strict=True):
         if attempt.success is False and attempt.goal and len(track.t):
-            goal = without_offset(attempt.goal, setup.settings.correction)
+            goal = without_offset(attempt.goal, setup.settings.twin.correction)
             yield Situation(start=track.pose[0].tolist(), goal=goal.tolist(), rod=track.rod.points[0].tolist())
 
 

@@ -16,7 +16,7 @@ from phys2real.geometry.poses import to_object_frame
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.stability import Hazard, find_hazard
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.task.settings import TaskSettings
 
 _GRID_CELLS = 320
@@ -45,7 +45,7 @@ class TrainingSetup:
     settings: TaskSettings
     rod_radius: float
     """The radius of the rod that made the logs [m]. The run may have been trained with another."""
-    run: Run | None = None
+    run: ConfiguredRun | None = None
     out_of_round: float = 0.0
     """How far from a disc of that radius the pusher may touch [m]. Only the Hand is not round."""
     pusher: Pusher | None = None

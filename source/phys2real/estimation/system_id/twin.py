@@ -29,8 +29,8 @@ from phys2real.geometry.poses import OFFSET_PARTS, Offset
 from phys2real.objects.feet import Feet
 from phys2real.objects.model import PushObject, outline_digest
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
-from phys2real.task.settings import Focus, Situation, TaskSettings
-from phys2real.task.twin import LearnedCorrection
+from phys2real.task.settings import TaskSettings
+from phys2real.task.twin import Focus, LearnedCorrection, Situation
 
 TWIN_FILE = "twin.json"
 MAX_FAILURES = 200
@@ -188,9 +188,9 @@ class Twin(Record):
         if self.pusher_radius is not None:
             settings["pusher"]["radius"] = self.pusher_radius
         if any(getattr(self, name) for name in OFFSET_PARTS):
-            settings["correction"], settings["randomisation"]["offset"] = self._offset_and_range()
+            settings["twin"]["correction"], settings["randomisation"]["offset"] = self._offset_and_range()
         failures = tuple(failure for failure in self.failures if _is_reachable(failure, base))
-        settings["focus"] = Focus(
+        settings["twin"]["focus"] = Focus(
             com=self._com_region(obj), situations=failures, feet=self.feet, learned_correction=self.learned_correction
         )
         return TaskSettings.model_validate(settings)

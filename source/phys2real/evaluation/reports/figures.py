@@ -16,7 +16,7 @@ from phys2real.evaluation.findings import ENVELOPE_SUCCESS, EnvelopeCurve, Suite
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.statistics import Z_90, Result
 from phys2real.geometry.arrays import Array
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 _SPARE_COLOURS = ("#aa4499", "#117733", "#999933", "#332288", "#44aa99")
 """Colours for the methods that define none."""
@@ -201,9 +201,9 @@ def suite_plot(rows: Sequence[SuiteRow]) -> bytes:
     return as_svg(figure)
 
 
-def learning_curves(run: Run) -> bytes | None:
+def learning_curves(run: ConfiguredRun) -> bytes | None:
     """Success rate over the iterations of training, with a dot at the end of each phase. None if the run has none."""
-    curves = run.read_curves().success
+    curves = run.trained.read_curves().success
     if not any(curves.values()):
         return None
     figure = _figure()

@@ -214,7 +214,7 @@ def _animation(evaluation: Evaluation, key: CaseAndMethod, index: int, most_fram
         pusher_radius=run.settings.pusher.radius,
         pusher_paths=[motion.pusher],
         workspace=run.workspace.outline(),
-        table=run.settings.table,
+        table=run.surroundings.table,
         obstacles=episode.obstacles,
     )
     return view.to_svg("An animated push, seen from above", motion)

@@ -80,7 +80,7 @@ def cause_in_words(cause: str) -> str:
 
 def correction_note(findings: Findings) -> str:
     """A caution about the comparison with a parent run if the fine-tuned run corrects a calibration offset."""
-    correction = findings.evaluations[0].run.settings.correction
+    correction = findings.evaluations[0].run.settings.twin.correction
     if not any(correction):
         return ""
     return (
