@@ -12,6 +12,7 @@ class Benchmark(NamedTuple):
 
 
 BENCHMARKS = {
+    "results": Benchmark("results", "the tables of docs/results.md, in under an hour"),
     "objects": Benchmark("any_object.held_out", "the run `any` on household objects and letters"),
     "topple": Benchmark("topple", "which objects are refused as likely to topple, and which do in plain MuJoCo"),
     "pusht": Benchmark("any_object.pusht", "the run `any` in gym-pusht, by that environment's own rule"),
@@ -30,7 +31,7 @@ BENCHMARKS = {
     "import": Benchmark("importing", "how the time and memory of `import` grow with a mesh's faces"),
     "prior": Benchmark("prior", "the vision prior on rendered objects whose centre of mass is known"),
     "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos"),
-    "release": Benchmark("release", "the time of `train` with this code, against another checkout's"),
+    "release": Benchmark("release", "the time of `train` and `eval` with this code, against another checkout's"),
     "kills": Benchmark("kills", "whether `train` survives being killed again and again"),
     "franka-sim": Benchmark("franka_sim_trial", "one trial on a second simulator of the arm's protocol"),
 }

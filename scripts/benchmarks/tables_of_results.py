@@ -4,6 +4,8 @@ from phys2real.core.reports import wilson
 
 type Rows = list[list[str]]
 """A table's cells, with the headings in the first row."""
+SEED = 3
+"""The seed of published trials, where a table names no other. It played no part in tuning."""
 
 
 def rate(count: int, total: int) -> str:

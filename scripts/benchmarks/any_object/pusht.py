@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 import tyro
-from rich.progress import track
 
 from benchmarks.side_environment import GYM_PUSHT, install
+from benchmarks.tables_of_results import Rows, markdown, rate
 from phys2real import Controller
-from phys2real.core.reports import wilson
+from phys2real.core.terminal import Progress
 from phys2real.geometry.arrays import Array
 
 METRES_PER_PIXEL = 0.0015
@@ -98,16 +98,36 @@ def play(ask: Ask, controller: Controller, seed: int) -> dict[str, Any]:
     return reply
 
 
-def main(run: str = "any", /, method: str = "filter", seeds: int = 500, first_seed: int = 0) -> None:
-    """Print the share of the episodes that succeed. The first time, this installs gym-pusht into .tools."""
+def score(run: str, method: str, seeds: range) -> Rows:
+    """Play one episode for each seed. The first call installs gym-pusht into .tools."""
     controller = load_controller(run, method)
-    with gym_pusht() as ask:
-        episodes = track(range(first_seed, first_seed + seeds), "gym-pusht")
-        endings = {seed: play(ask, controller, seed) for seed in episodes}
-    steps = [ending["steps"] for ending in endings.values() if ending["success"]]
-    low, high = wilson(len(steps), seeds)
-    print(f"gym-pusht, {method}: {len(steps)} of {seeds} ({low:.1%} to {high:.1%}); median {np.median(steps):g} steps")
-    print("Seeds that failed:", *(seed for seed, ending in endings.items() if not ending["success"]))
+    endings = []
+    with gym_pusht() as ask, Progress() as progress:
+        for seed in seeds:
+            endings.append(play(ask, controller, seed))
+            progress.show("gym-pusht", len(endings), len(seeds))
+    steps = [ending["steps"] for ending in endings if ending["success"]]
+    return [
+        ["Environment", "Method", "Success", "Median steps"],
+        ["gym-pusht", f"`{method}`", rate(len(steps), len(seeds)), f"{np.median(steps):g}"],
+    ]
+
+
+def pusht_table(data: Path, work: Path) -> Rows:
+    """The run `any` on the seeds 0 to 499."""
+    return score("any", "filter", range(500))
+
+
+def main(run: str = "any", /, method: str = "filter", seeds: int = 500, first_seed: int = 0) -> None:
+    """Print the share of gym-pusht's episodes that succeed.
+
+    Args:
+        run: A run that takes any object.
+        method: The method to try.
+        seeds: The number of episodes.
+        first_seed: The seed of the first episode. The others count up from it.
+    """
+    print(markdown(score(run, method, range(first_seed, first_seed + seeds))))
 
 
 def cli(arguments: list[str], program: str) -> int:

@@ -1,0 +1,127 @@
+"""Measure the tables of docs/results.md again, and write each into its place on that page."""
+
+import multiprocessing
+import os
+import pkgutil
+import re
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import tyro
+
+from benchmarks.machine import describe_cpu
+from benchmarks.tables_of_results import Rows, markdown
+from phys2real.commands.main import execute
+from phys2real.core.errors import InputError, Phys2RealError
+from phys2real.core.files import write_whole
+from phys2real.core.terminal import note
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+class ResultsTable(NamedTuple):
+    """One table of docs/results.md."""
+
+    function: str
+    """The `module:function` in `benchmarks` that measures it. It takes the data's folder and a folder to work in."""
+    needs: tuple[str, ...] = ()
+    """The folders of real data that it reads."""
+    is_timed: bool = False
+    """Whether it measures speed, and so needs the machine to itself."""
+
+
+TABLES = {
+    "suite": ResultsTable("methods:suite_table"),
+    "unseen": ResultsTable("any_object.held_out:unseen_table", ("household",)),
+    "paper": ResultsTable("methods:paper_table"),
+    "pusht": ResultsTable("any_object.pusht:pusht_table"),
+}
+"""Each table by its name on the page. The slowest come first, so that all cores finish at about the same time."""
+
+
+def with_table(page: str, name: str, rows: Rows) -> str:
+    """Replace what stands between the comments `<!-- NAME -->` and `<!-- /NAME -->` of a Markdown page.
+
+    Args:
+        page: The page's text.
+        name: The table's name.
+        rows: The table's new cells.
+    """
+    place = re.search(rf"<!-- {name} -->\n(.*?)<!-- /{name} -->", page, re.S)
+    if place is None:
+        raise InputError(f"The page has no place for the table {name}. Add <!-- {name} --> and <!-- /{name} -->.")
+    return f"{page[: place.start(1)]}{markdown(rows)}\n{page[place.end(1) :]}"
+
+
+def _measure(name: str, data: Path, work: Path) -> tuple[Rows, float]:
+    """A table's cells, and the seconds that measuring them took."""
+    began = time.perf_counter()
+    rows = pkgutil.resolve_name(f"benchmarks.{TABLES[name].function}")(data, work)
+    return rows, time.perf_counter() - began
+
+
+@dataclass(frozen=True)
+class BenchmarkResults:
+    """Measure the tables of docs/results.md again. Each is written as soon as it is done, so Ctrl-C keeps those."""
+
+    tables: tuple[str, ...] = tuple(TABLES)
+    """The tables to measure."""
+    data: Path = Path(os.environ.get("PHYS2REAL_DATA", CHECKOUT.parent / "shared/data"))
+    """The real data sets; see docs/development.md."""
+    page: Path = CHECKOUT / "docs/results.md"
+    """The page to write the tables into."""
+    work: Path | None = None
+    """A folder that keeps the imported objects for the next time. The default is a temporary one."""
+
+    def run(self, stdout: TextIO) -> None:
+        self._check()
+        print(describe_cpu(), file=stdout, flush=True)
+        names = [name for name in TABLES if name in self.tables]
+        with tempfile.TemporaryDirectory() as scratch:
+            work = (self.work or Path(scratch)).resolve()
+            work.mkdir(parents=True, exist_ok=True)
+            self._write([name for name in names if not TABLES[name].is_timed], work, stdout, side_by_side=True)
+            self._write([name for name in names if TABLES[name].is_timed], work, stdout, side_by_side=False)
+
+    def _check(self) -> None:
+        for name in self.tables:
+            if name not in TABLES:
+                raise InputError(f"There is no table {name!r}. Choose from: {', '.join(TABLES)}.")
+            with_table(self.page.read_text(), name, [[]])
+            for folder in TABLES[name].needs:
+                if not (self.data / folder).is_dir():
+                    raise InputError(f"The table {name} needs {self.data / folder}. Give --data, or choose --tables.")
+
+    def _write(self, names: list[str], work: Path, stdout: TextIO, side_by_side: bool) -> None:
+        """Measure each table in a new process: one on each core, or one at a time with all cores."""
+        cores = len(os.sched_getaffinity(0))
+        workers = cores if side_by_side else 1
+        os.environ["OMP_NUM_THREADS"] = str(cores // workers)
+        context = multiprocessing.get_context("spawn")
+        failed = []
+        with ProcessPoolExecutor(workers, context, max_tasks_per_child=1) as pool:
+            jobs = {pool.submit(_measure, name, self.data.resolve(), work): name for name in names}
+            try:
+                for job in as_completed(jobs):
+                    name = jobs[job]
+                    if error := job.exception():
+                        note(f"The table {name} failed: {error!r}")
+                        failed.append(name)
+                        continue
+                    rows, seconds = job.result()
+                    write_whole(self.page, with_table(self.page.read_text(), name, rows).encode())
+                    print(f"\n{name}, in {seconds / 60:.1f} minutes\n{markdown(rows)}", file=stdout, flush=True)
+            except KeyboardInterrupt:
+                for worker in multiprocessing.active_children():
+                    worker.terminate()
+                raise
+        if failed:
+            raise Phys2RealError(f"These tables are unchanged: {', '.join(failed)}. Mend them, and give --tables.")
+
+
+def cli(arguments: list[str], program: str) -> int:
+    return execute(lambda: tyro.cli(BenchmarkResults, args=arguments, prog=program))
