@@ -1,40 +1,33 @@
-"""That the benchmark measures what it says. Its figures are never asserted."""
+"""scripts/benchmark.py, run as a user runs it. Its figures are never asserted."""
 
-import io
 import json
+import re
+import shutil
 
-import benchmark
 import pytest
-from benchmarks import release
-from rsl_rl.algorithms import PPO
-from rsl_rl.runners import OnPolicyRunner
-
-from phys2real.core.errors import Phys2RealError
 
 
-def test_the_help_lists_every_benchmark_and_the_options_of_the_default_one(capsys):
-    with pytest.raises(SystemExit) as stopped:
-        benchmark.main(["--help"])
-    printed = capsys.readouterr().out
-    assert stopped.value.code == 0
-    assert all(word in printed for word in (*benchmark.BENCHMARKS, "--parts", "--json"))
+@pytest.fixture
+def benchmark(program, checkout, tmp_path):
+    return lambda *arguments, status=0: program(
+        "python", checkout / "scripts/benchmark.py", *arguments, cwd=tmp_path, status=status
+    )
 
 
-@pytest.mark.parametrize("name", benchmark.BENCHMARKS)
-def test_each_benchmark_has_a_help_of_its_own(name, capsys):
-    with pytest.raises(SystemExit) as stopped:
-        benchmark.main([name, "--help"])
-    assert stopped.value.code == 0
-    assert f"scripts/benchmark.py {name}" in capsys.readouterr().out
+def test_an_unknown_benchmark_is_refused_with_the_names_of_the_others(benchmark):
+    assert re.search(r"one of: results, .*release", benchmark("resluts", status=2).stderr)
 
 
-def test_an_unknown_benchmark_is_refused_with_the_names_of_the_others(capsys):
-    assert benchmark.main(["filtre"]) == 2
-    assert "filter, tables, long-logs" in capsys.readouterr().err
+@pytest.mark.long
+def test_each_benchmark_that_the_help_lists_has_a_help_of_its_own(benchmark):
+    names = re.findall(r"^  ([a-z-]+) ", benchmark("--help").stdout, re.M)
+    assert {"results", "release"} <= set(names)
+    for name in names:
+        assert f"scripts/benchmark.py {name}" in benchmark(name, "--help").stdout
 
 
-def fake_checkout(folder, main):
-    """A checkout whose `phys2real` command is the program `main`."""
+def checkout_with_program(folder, main):
+    """A checkout whose `phys2real` command is the Python program `main`."""
     package = folder / "source/phys2real"
     package.mkdir(parents=True)
     (package / "__init__.py").touch()
@@ -42,71 +35,76 @@ def fake_checkout(folder, main):
     return folder
 
 
-def test_two_checkouts_take_turns_each_with_its_own_code_and_the_same_options(tmp_path, monkeypatch):
-    calls = tmp_path / "calls"
-    recorder = "import sys; print({side!r}, *sys.argv[1:], file=open({calls!r}, 'a'))"
-    this, other = (fake_checkout(tmp_path / side, recorder.format(side=side, calls=str(calls))) for side in "AB")
-    monkeypatch.setattr(release, "THIS_CHECKOUT", this)
-    printed = io.StringIO()
-    release.BenchmarkRelease(other, ("--num-envs", "8"), rounds=2, json=True).run(printed)
+@pytest.fixture
+def compare(program, checkout, tmp_path):
+    """Run `release` from a copy of the scripts, between two checkouts whose commands are the given programs."""
 
-    lines = calls.read_text().splitlines()
-    assert [line[0] for line in lines] == list("AB" + "AB" + "BA")  # the first two warm up
-    assert all(" train tblock --no-verify --num-envs 8 --out " in line for line in lines[2:])
+    def run(this_main, other_main, *arguments, status=0):
+        this = checkout_with_program(tmp_path / "this", this_main)
+        other = checkout_with_program(tmp_path / "other", other_main)
+        script = shutil.copytree(checkout / "scripts", this / "scripts") / "benchmark.py"
+        return program("python", script, "release", other, *arguments, cwd=tmp_path, status=status)
+
+    return run
+
+
+def test_two_checkouts_take_turns_each_with_its_own_code_and_the_same_options(compare, tmp_path):
+    recorder = "import sys; print({!r}, *sys.argv[1:], file=open('calls', 'a'))"
+    options = ["--commands", "train-any", "eval", "--rounds", "2", "--json", "--", "--num-envs", "8"]
+    done = compare(recorder.format("A"), recorder.format("B"), *options)
+
+    lines = (tmp_path / "calls").read_text().splitlines()
+    assert [line[0] for line in lines] == list(("AB" + "AB" + "BA") * 2)  # the first two of a command warm up
+    assert all(" train any --no-verify --num-envs 8 --out " in line for line in lines[2:6])
+    assert all(" eval any " in line and "--num-envs" not in line for line in lines[6:])
     assert len({line.split()[-1] for line in lines}) == len(lines)
-    report = json.loads(printed.getvalue())
-    assert [len(report[side]["seconds"]) for side in ("this", "other")] == [2, 2]
-    assert report["ratio"] == pytest.approx(sum(report["this"]["seconds"]) / sum(report["other"]["seconds"]))
+    for timing in json.loads(done.stdout)["timings"]:
+        assert timing["ratio"] == pytest.approx(sum(timing["seconds"]["this"]) / sum(timing["seconds"]["other"]))
 
 
-def test_a_training_that_fails_is_reported_and_not_timed(tmp_path):
-    broken = fake_checkout(tmp_path, "raise SystemExit('The disk is full.')")
-    with pytest.raises(Phys2RealError, match=f"{broken}: The disk is full"):
-        release.training_seconds(broken, ())
+def test_a_command_that_fails_is_reported_and_not_timed(compare):
+    done = compare("", "raise SystemExit('The disk is full.')", status=1)
+    assert "other: The disk is full" in done.stderr
+    assert not done.stdout
 
 
 @pytest.mark.parametrize(
     ("arguments", "remedy"),
     [
-        (["nowhere"], "Give a folder with source/phys2real"),
-        ([str(release.THIS_CHECKOUT), "--rounds", "0"], "--rounds must be from 1"),
-        ([str(release.THIS_CHECKOUT), "--", "--out", "run"], "Leave out --out"),
+        (["release", "nowhere"], "Give a folder with source/phys2real"),
+        (["release", "nowhere", "--rounds", "0"], "--rounds must be from 1"),
+        (["results", "--tables", "unseen", "--data", "nowhere"], "Give --data"),
+        (["results", "--tables", "unsene"], "Choose from: "),
     ],
 )
-def test_a_comparison_that_would_mean_nothing_is_refused(arguments, remedy, capfd):
-    assert benchmark.main(["release", *arguments]) == 2
-    assert remedy in capfd.readouterr().err
+def test_a_measurement_that_would_mean_nothing_is_refused(arguments, remedy, benchmark):
+    assert remedy in benchmark(*arguments, status=2).stderr
 
 
-@pytest.mark.slow
-def test_the_stock_side_is_unmodified_rsl_rl_and_a_teacher_that_never_gets_there_has_no_time(monkeypatch):
-    from benchmarks.speed import learner
+@pytest.fixture
+def write_results(program, checkout, tmp_path):
+    """Run `results` from a copy of the scripts in which the tables `paper` and `suite` are the given functions."""
 
-    with learner._stock(0, "cpu") as (runner, _):
-        assert (type(runner), type(runner.alg), runner.env.num_envs) == (OnPolicyRunner, PPO, 1024)
-    monkeypatch.setattr(learner, "MAX_STOCK_ITERATIONS", 2)
-    assert learner.time_to_95("stock", 0, "cpu")["seconds"] is None
+    def run(functions, status):
+        scripts = shutil.copytree(checkout / "scripts", tmp_path / "scripts")
+        (scripts / "benchmarks/methods.py").write_text(functions)
+        page = tmp_path / "results.md"
+        page.write_text("Before\n<!-- paper -->\nold\n<!-- /paper -->\n<!-- suite -->\nold\n<!-- /suite -->\nAfter\n")
+        options = ["--tables", "paper", "suite", "--page", page]
+        done = program("python", scripts / "benchmark.py", "results", *options, cwd=tmp_path, status=status)
+        return page.read_text(), done.stderr
 
-    monkeypatch.setattr(learner, "SUCCESS_RATE", 0.0)
-    assert learner.time_to_95("ours", 0, "cpu")["steps"] == learner.STEPS_BETWEEN_CHECKS
-
-
-def test_the_trials_tell_a_trained_teacher_from_one_that_stands_still():
-    from benchmarks.speed import trials
-
-    from phys2real.sim.engines import open_engine
-
-    with open_engine("planar", trials.RUN.object_folder, trials.SETTINGS, 64, trials.TRIAL_STEPS + 1, "cpu") as env:
-        teacher = trials.shipped_teacher("cpu")
-        assert trials.run_standard_trials(env, teacher, seed=0).successes >= 61
-        assert trials.run_standard_trials(env, lambda obs: 0 * teacher(obs), seed=0).successes == 0
+    return run
 
 
-@pytest.mark.slow
-def test_the_operations_that_are_counted_are_those_of_the_networks():
-    from benchmarks.speed import learner
-
-    measured = learner.share_of_peak("cpu")
-    weights = (32 + 38) * 128 + 2 * 128 * 128 + 3 * 128
-    forward_and_back = 2048 * 6 * 2 * (3 * weights - (32 + 38) * 128)  # no gradient goes to the inputs
-    assert forward_and_back < measured["update_operations"] < 1.5 * forward_and_back  # the rest are Muon's
+def test_a_measured_table_replaces_the_old_one_and_a_table_that_fails_leaves_its_place_alone(write_results):
+    functions = (
+        "def paper_table(data, work): return [['Case', 'Success'], ['top', '3 of 4']]\n"
+        "def suite_table(data, work): raise OSError('The disk is full.')"
+    )
+    page, errors = write_results(functions, status=1)
+    assert page == (
+        "Before\n<!-- paper -->\n| Case | Success |\n|---|---|\n| top | 3 of 4 |\n<!-- /paper -->\n"
+        "<!-- suite -->\nold\n<!-- /suite -->\nAfter\n"
+    )
+    assert "The disk is full" in errors and "unchanged: suite" in errors

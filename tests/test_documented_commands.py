@@ -3,7 +3,7 @@
 The commands are read from the Markdown. Each runs in a new folder, with the files that it names: a stand-in for those
 that are the user's own, and the output of an earlier documented command for the rest. So any one can be run alone:
 
-    PHYS2REAL_LONG_TESTS=1 scripts/test tests/test_documented_commands.py -k "twin and fit"
+    PHYS2REAL_LONG_TESTS=1 scripts/test tests/test_documented_commands.py -k "diagnosing and fit"
 """
 
 import functools
@@ -20,7 +20,6 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
-import benchmark
 import pytest
 import trimesh
 from PIL import Image
@@ -290,17 +289,38 @@ def starts_isaac_lab(command):
     return command.excuse is None and ("isaaclab" in command.words or any(map(starts_isaac_lab, makers(command))))
 
 
-def test_each_documented_command_is_spelt_as_its_program_takes_it(capsys):
+def test_each_documented_command_is_spelt_as_its_program_takes_it():
     """This holds for those that cannot be run here too."""
     assert len({command.page for command in RUNNABLE}) > len(PAGES) / 2
     for words in dict.fromkeys(tuple(command.words) for command in COMMANDS):
         if words[0] == "phys2real":
             parse([word.strip("[]") for word in words[1:]])
-        elif words[:2] == ("python", "scripts/benchmark.py"):
-            with pytest.raises(SystemExit, match="0"):
-                benchmark.main([*words[2:3], "--help"])
-            listed = re.findall(r"--[\w-]+", capsys.readouterr().out)
-            assert {word for word in words if word.startswith("--")} <= set(listed), words
+
+
+def test_each_link_of_the_manual_leads_to_a_file_and_a_heading():
+    for page in [*PAGES, CHECKOUT / "CHANGELOG.md"]:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, (page.name, target, anchor)
+
+
+def test_each_page_that_the_code_names_exists():
+    for folder in ("source", "tasks", "scripts", "docker", "examples"):
+        for path in (CHECKOUT / folder).rglob("*"):
+            if path.is_file() and path.suffix in ("", ".py", ".toml", ".yaml", ".jinja", ".sh"):
+                for page in re.findall(r"\bdocs/[\w-]+\.md", path.read_text()):
+                    assert (CHECKOUT / page).exists(), (path, page)
+
+
+@pytest.mark.long
+def test_each_documented_benchmark_has_the_options_that_it_is_given(program):
+    for words in {tuple(command.words) for command in COMMANDS if "scripts/benchmark.py" in command.words}:
+        listed = re.findall(r"--[\w-]+", program(*words[:3], "--help", cwd=CHECKOUT).stdout)
+        assert {word for word in words if word.startswith("--")} <= set(listed), words
 
 
 @pytest.mark.long
@@ -321,7 +341,7 @@ def test_the_command_that_a_command_prints_runs(program, label, carried_out):
 
 @pytest.mark.long
 def test_the_first_command_of_the_readme_neither_aborts_nor_hangs_in_100_runs(tmp_path, monkeypatch):
-    """It has enough tables for the filter and the students to share them among threads, and time for a first push."""
+    """It has enough environments for the estimators to share them among threads, and time for a first push."""
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     small = ["--methods", "filter", "fused", "--episodes", "17", "--seconds", "2"]
     for seed in range(100):

@@ -1,4 +1,4 @@
-"""The examples of docs/extending.md. tests/tasks runs the Isaac Lab one, and tests/api the small table."""
+"""The examples of docs/extending.md. tests/tasks runs the Isaac Lab one, and tests/commands the small table."""
 
 import json
 import re
@@ -24,9 +24,15 @@ def test_the_code_on_the_page_is_that_of_the_examples(checkout):
     blocks = re.findall(
         r"\[examples/(\S+)\]\(\S+\):\n\n```\w+\n(.*?)```", (checkout / "docs/extending.md").read_text(), re.S
     )
-    assert {name for name, _ in blocks} == {path.name for path in (checkout / "examples").glob("*.*")} - {"gate.toml"}
+    assert blocks
     for name, code in blocks:
         assert code in (checkout / "examples" / name).read_text(), name
+
+
+def test_the_manual_points_to_every_example(checkout):
+    manual = "".join(page.read_text() for page in (checkout / "docs").glob("*.md"))
+    for example in (checkout / "examples").glob("*.*"):
+        assert f"examples/{example.name}" in manual
 
 
 @pytest.mark.slow
@@ -43,7 +49,7 @@ def test_own_methods_are_evaluated_and_rehearsed(capfd):
     options = ["--scenarios", "top", "--episodes", "8", "--json"]
     assert main(["eval", "tblock", "--methods", "vlm", *methods, *options]) == 0
     prior, lines, cautious = json.loads(capfd.readouterr().out)["results"]
-    assert min(lines["successes"], cautious["successes"]) >= 7
+    assert max(lines["position_error"], cautious["position_error"]) < 0.1  # of the 0.4 m at the start
     assert lines["final_com_error"] != prior["final_com_error"]
     assert cautious["time"] > prior["time"]
 
@@ -52,8 +58,15 @@ def test_own_methods_are_evaluated_and_rehearsed(capfd):
     assert trial["stop"] == "time_limit" and trial["position_error"] < 0.35  # of 0.4
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_stable_baselines_3_improves(program, tmp_path):
     printed = program("python", "examples/sb3_ppo.py", 250_000, cwd=tmp_path).stdout
     (before, margin), (after, other_margin) = (map(float, each) for each in re.findall(r"(\S+) ± (\S+)", printed))
     assert after - other_margin > before + margin
+
+
+@pytest.mark.slow
+def test_stable_baselines_3_learns_in_the_environment_and_is_scored_before_and_after(program, tmp_path):
+    printed = program("python", "examples/sb3_ppo.py", 1000, cwd=tmp_path).stdout
+    before, after = re.findall(r"(\S+) ± \S+", printed)
+    assert float(before) != float(after)

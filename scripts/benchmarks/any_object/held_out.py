@@ -119,9 +119,7 @@ def unseen_table(data: Path, work: Path) -> Rows:
         worst = f"{pooled['worst_object'].replace('_', ' ')}, {pooled['worst']['successes']} of {episodes}"
         if pooled["worst"]["successes"] == episodes:
             worst = ""
-        rows.append(
-            [title, f"`{method}`", str(pooled["objects"]), *_cells(pooled["result"]), worst]
-        )
+        rows.append([title, f"`{method}`", str(pooled["objects"]), *_cells(pooled["result"]), worst])
     return rows
 
 
