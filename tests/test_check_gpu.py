@@ -1,80 +1,108 @@
-"""`scripts/check_gpu`, with parts that stand for what a GPU may do to a process."""
+"""`scripts/check_gpu` as a program, with parts that fail in the ways that a GPU makes a process fail."""
 
-import io
+import os
+import signal
 import subprocess
-from pathlib import Path
+import sys
 
 import pytest
-from benchmarks.gpu import check
 
-from phys2real.core.errors import InputError, Phys2RealError
+FAULTS = """
+import os, signal, sys
+from pathlib import Path
 
-PARTS = """
-    import os, signal, time
-    from pathlib import Path
-    from benchmarks.gpu.finding import require
-
-    def crashes(device):
-        print("last words, from", Path.home() / "project")
-        os.kill(os.getpid(), signal.SIGSEGV)
-    def is_wrong(device): require(False, "it differs", {"gap": 0.123456})
-    def hangs(device): time.sleep(600)
+if "parity" in sys.orig_argv and "benchmarks.gpu.parts" in sys.orig_argv:
+    print("last words, from", Path.home() / "project", flush=True)
+    os.kill(os.getpid(), signal.SIGSEGV)
+if "graphs" in sys.orig_argv and "benchmarks.gpu.parts" in sys.orig_argv:
+    if os.path.exists("has-started"):
+        Path("has-started").write_text("yes")
+    signal.pause()
+if "pytest" in sys.orig_argv:
+    print("1 failed", flush=True)
+    os._exit(1)
 """
+"""Run at the start of every Python: the part `parity` crashes, `graphs` hangs, and `tests` finds a fault."""
+
+CHECK_GPU = [sys.executable, "-m", "benchmarks.gpu.check"]
+"""What the script runs once it has set up its environment."""
+
+
+@pytest.fixture(autouse=True)
+def faulty_machine(checkout, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sitecustomize.py").write_text(FAULTS)
+    for folder in (checkout / "scripts", tmp_path):
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+
+def check_gpu(*options):
+    return subprocess.run([*CHECK_GPU, *options], capture_output=True, text=True, check=False)
 
 
 @pytest.mark.slow
-def test_it_carries_on_past_a_crash_a_fault_and_a_hang_and_reports_each(own_module, tmp_path, monkeypatch):
-    own_module("faulty", PARTS)
+def test_it_carries_on_past_a_crash_a_hang_and_a_fault_and_reports_each(monkeypatch, tmp_path):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-secret")
-    limits = {"crashes": 60, "hangs": 0.2, "is_wrong": 60}
-    monkeypatch.setattr(check, "PARTS", {name: check.Part(f"faulty:{name}", limit) for name, limit in limits.items()})
-    Path("gpu-report.md").write_text("mine")
-    with pytest.raises(Phys2RealError, match=r"Failed: crashes, hangs, is_wrong\. Attach gpu-report-2\.md"):
-        check.CheckGpu(device="cpu").run(io.StringIO())
+    (tmp_path / "gpu-report.md").write_text("mine")
+    done = check_gpu("--device", "cpu", "--parts", "parity", "graphs", "tests", "--patience", "0.04")
+    assert done.returncode == 1
+    assert "Failed: parity, graphs, tests. Attach gpu-report-2.md" in done.stderr
 
-    report = Path("gpu-report-2.md").read_text()
-    expected = "last words, from ~/project", "Segmentation fault", "had not ended after 1 s", "gap: 0.1235", "torch 2."
+    report = (tmp_path / "gpu-report-2.md").read_text()
+    expected = (
+        "last words, from ~/project",
+        "Segmentation fault",
+        "not ended after 3 s",
+        'summary: "1 failed"',
+        "torch 2",
+    )
     assert [text for text in expected if text not in report] == []
     assert "sk-secret" not in report
-    assert Path("gpu-report.md").read_text() == "mine"
+    assert (tmp_path / "gpu-report.md").read_text() == "mine"
 
 
-def test_a_part_that_is_stopped_by_hand_is_named_as_such(tmp_path, monkeypatch):
-    def ctrl_c(process, timeout=None):
-        if timeout and "benchmarks.gpu.part" in process.args:
-            raise KeyboardInterrupt
-        return wait(process, timeout)
-
-    wait = subprocess.Popen.wait
-    monkeypatch.setattr(subprocess.Popen, "wait", ctrl_c)
-    command = check.CheckGpu(planar=True, out=tmp_path / "report.md", device="cpu")
-    with pytest.raises(Phys2RealError, match="Stopped in the part parity"):
-        command.run(io.StringIO())
-    assert "stopped by hand |\n| graphs | skipped" in command.out.read_text()
-
-
-def test_without_a_gpu_the_report_says_why_and_a_taken_name_is_refused(tmp_path):
-    command = check.CheckGpu(out=tmp_path / "report.md")
-    with pytest.raises(Phys2RealError, match="add --device cpu"):
-        command.run(io.StringIO())
-    assert "| CUDA | FAILED |" in command.out.read_text()
-    with pytest.raises(InputError, match="--out"):
-        command.run(io.StringIO())
+def test_ctrl_c_ends_the_check_and_the_report_names_the_part(tmp_path):
+    os.mkfifo(tmp_path / "has-started")
+    with subprocess.Popen(
+        [*CHECK_GPU, "--device", "cpu", "--parts", "graphs", "sizes"],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
+    ) as check:
+        (tmp_path / "has-started").read_text()
+        check.send_signal(signal.SIGINT)
+        assert "Stopped in the part graphs" in check.communicate()[1]
+    assert "stopped by hand |\n| sizes | skipped" in (tmp_path / "gpu-report.md").read_text()
 
 
-def test_the_planar_parts_cannot_outlast_eight_minutes():
-    assert sum(part.seconds for part in check.PARTS.values() if part.is_planar) < 8 * 60
+def test_without_a_gpu_the_report_says_why(tmp_path):
+    done = check_gpu()
+    assert done.returncode == 1
+    assert "add --device cpu" in done.stderr
+    assert "| CUDA | FAILED |" in (tmp_path / "gpu-report.md").read_text()
 
 
-@pytest.mark.slow
-def test_the_planar_parts_train_without_isaac_lab_or_usd(program, checkout, tiny, tmp_path):
-    script = f"""
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [(["--out", "sitecustomize.py"], "--out"), (["--parts", "all"], "Choose from"), (["--patience", "0"], "above 0")],
+)
+def test_bad_options_are_refused(options, remedy):
+    done = check_gpu(*options)
+    assert done.returncode == 2
+    assert remedy in done.stderr
+
+
+WITHOUT_ISAAC_LAB = """
 import sys
-sys.path.append({str(checkout / "scripts")!r})
 sys.modules.update(dict.fromkeys(["isaaclab", "newton", "mujoco", "pxr", "trimesh", "open3d", "phys2real_tasks"]))
-from benchmarks.gpu import agreement, check, throughput
-from phys2real.commands.main import main
-sys.exit(main(sys.argv[1:]))
 """
-    program("python", "-c", script, "train", "tblock", *tiny, cwd=tmp_path)
-    assert (tmp_path / "runs/tblock/report.html").is_file()
+
+
+@pytest.mark.parametrize("parts", [["parity"], pytest.param(["graphs", "sizes", "train"], marks=pytest.mark.long)])
+@pytest.mark.slow
+def test_the_planar_parts_pass_without_isaac_lab_or_usd(parts, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_ISAAC_LAB)
+    done = check_gpu("--planar", "--device", "cpu", "--parts", *parts)
+    report = (tmp_path / "gpu-report.md").read_text()
+    assert done.returncode == 0, report
+    assert all(f"| {part} | passed |" in report for part in parts)

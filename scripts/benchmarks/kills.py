@@ -27,7 +27,7 @@ START_UP = "start-up"
 _PROGRESS = re.compile(r"(?P<stage>\S+) \(\w+\)\D* (?P<done>\d+)/(?P<total>\d+)")
 
 
-class Training:
+class TrainingProcess:
     """One process of the command. Its plain progress lines tell which stage it is in."""
 
     def __init__(self, arguments: tuple[str, ...], out: Path) -> None:
@@ -37,7 +37,7 @@ class Training:
         """The share of each stage that it has reported. The teacher's and the baseline's may run side by side."""
         self._last_line = ""
 
-    def __enter__(self) -> "Training":
+    def __enter__(self) -> "TrainingProcess":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -69,7 +69,7 @@ class Training:
             pass
 
 
-def time_stages(training: Training) -> dict[str, float]:
+def time_stages(training: TrainingProcess) -> dict[str, float]:
     """Follow a training to its end, and return how long each stage took [s]."""
     first_report: dict[str, float] = {}
     last_report: dict[str, float] = {}
@@ -102,14 +102,14 @@ class KillTrial:
         with tempfile.TemporaryDirectory() as folder:
             note("Training undisturbed.")
             began = time.monotonic()
-            with Training(self.train, Path(folder, "undisturbed")) as training:
+            with TrainingProcess(self.train, Path(folder, "undisturbed")) as training:
                 durations = time_stages(training)
                 undisturbed = training.results()
             note(f"That took {time.monotonic() - began:.0f} s.")
 
             moments = self._moments(list(durations))
             kills = [self._kill(Path(folder, "killed"), moments, durations) for _ in range(self.kills)]
-            with Training((*self.train, "--resume"), Path(folder, "killed")) as training:
+            with TrainingProcess((*self.train, "--resume"), Path(folder, "killed")) as training:
                 killed = training.results()
 
         print_json(stdout, {"kills": kills, "results": killed, "undisturbed": undisturbed})
@@ -136,7 +136,7 @@ class KillTrial:
             fired.append(stage)
             training.process.kill()
 
-        with Training((*self.train, "--resume"), out) as training:
+        with TrainingProcess((*self.train, "--resume"), out) as training:
             try:
                 for stage, done in training.stages():
                     if moments.get(stage) and stage not in timers:

@@ -39,6 +39,7 @@ TABLES = {
     "unseen": ResultsTable("any_object.held_out:unseen_table", ("household",)),
     "paper": ResultsTable("methods:paper_table"),
     "pusht": ResultsTable("any_object.pusht:pusht_table"),
+    "speed": ResultsTable("training:speed_table", is_timed=True),
 }
 """Each table by its name on the page. The slowest come first, so that all cores finish at about the same time."""
 

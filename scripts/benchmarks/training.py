@@ -1,60 +1,66 @@
-"""Measure training against its baselines, side by side, on CUDA if there is one. Run it on an idle machine."""
+"""Measure the speed of training against three baselines, on CUDA if there is one. Run it on an idle machine.
+
+`benchmarks.speed` defines each measurement. A ratio moves by up to a tenth from run to run, and depends on the
+processor: without bfloat16, our learner is slower.
+"""
 
 import multiprocessing
 import pkgutil
 import signal
 import statistics
 import warnings
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TextIO
 
 import tyro
 
-from benchmarks.machine import describe_cpu
+from benchmarks.machine import describe_cpu, on_one_core
 from benchmarks.side_environment import GYM_PUSHT, install
+from benchmarks.tables_of_results import Rows, markdown, rate
 from phys2real.commands.main import execute
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.options import require_seed
 from phys2real.core.processes import start_warp_quietly
+from phys2real.core.reports import wilson
 from phys2real.core.terminal import note
 
 Part = Literal["learner", "planar", "isaaclab"]
-SIZES = (256, 1024, 2048, 4096, 16384, 32768, 65536)
-CUDA_SIZES = (2**18, 2**20)
-"""The planar engine is timed with `SIZES` environments, and on a GPU with these too."""
-COMPARED_SIZE = 32768
-"""The number of planar environments that is compared with gym-pusht."""
 
 
-class Comparison(NamedTuple):
-    """What one part of the benchmark has found."""
+class SpeedRatio(NamedTuple):
+    """One comparison with a baseline."""
 
-    ratios: dict[str, float]
-    """How many times as fast as each baseline our side is."""
+    key: str
+    """Its name among the `ratios` of --json."""
+    what: str
+    ours: str
+    baseline: str
+    ratio: float
+    """How many times as fast as the baseline our side is."""
     figures: dict[str, Any]
     """The details for --json."""
-    lines: list[str]
-    """The details in words."""
 
 
 def _call(function: str, arguments: tuple[Any, ...]) -> Any:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # at Ctrl-C, only the first process speaks
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # at Ctrl-C, only the parent prints a message
     start_warp_quietly()
     with warnings.catch_warnings(action="ignore"):
-        return pkgutil.resolve_name(function)(*arguments)
+        return pkgutil.resolve_name(f"benchmarks.speed:{function}")(*arguments)
 
 
 def in_new_process(function: str, *arguments: Any) -> Any:
-    """Call `module:function` so that it inherits no other measurement's memory, threads or caches."""
+    """Call a function of `benchmarks.speed` so that it inherits no other measurement's memory, threads or caches."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_call, function, arguments).result()
 
 
 @dataclass(frozen=True)
-class Benchmark:
-    """Measure training against its baselines, side by side. It takes about 10 minutes on two idle cores."""
+class TrainingBenchmark:
+    """Measure training against its baselines, side by side. It takes about 6 minutes on two idle cores."""
 
     parts: tuple[Part, ...] = ("learner", "planar", "isaaclab")
     """What to measure."""
@@ -67,7 +73,7 @@ class Benchmark:
     seed: int = 100
     """The seed of the first teacher, and of the trials."""
     json: bool = False
-    """Print one JSON object in place of the lines."""
+    """Print one JSON object in place of the table."""
 
     def run(self, stdout: TextIO) -> None:
         require_seed(self.seed)
@@ -76,79 +82,85 @@ class Benchmark:
         from phys2real.sim.devices import choose_device
 
         device = choose_device(self.device)
-        report: dict[str, Any] = {"hardware": hardware(device), "device": device, "simulated": True, "ratios": {}}
-        lines = [report["hardware"]]
-        measures = {"learner": self._learner, "planar": self._planar, "isaaclab": self._isaaclab}
-        for part, measure in measures.items():
-            if part in self.parts:
-                comparison = measure(device)
-                report["ratios"] |= comparison.ratios
-                report[part] = comparison.figures
-                lines += [
-                    "",
-                    *(f"{name}: {ratio:,.2f}" for name, ratio in comparison.ratios.items()),
-                    *comparison.lines,
-                ]
+        ratios = self.measure(device)
         if self.json:
-            print_json(stdout, report)
+            report: dict[str, Any] = {"hardware": hardware(device), "device": device, "simulated": True}
+            report["ratios"] = {each.key: each.ratio for each in ratios.values()}
+            print_json(stdout, report | {part: each.figures for part, each in ratios.items()})
         else:
-            print("\n".join(lines), file=stdout)
+            print(hardware(device), markdown(_rows(ratios.values())), sep="\n\n", file=stdout)
 
-    def _learner(self, device: str) -> Comparison:
-        runs: dict[str, list[dict[str, Any]]] = {"ours": [], "stock": [], "stock_in_our_frame": []}
-        for seed in range(self.seed, self.seed + self.seeds):
-            for side, results in runs.items():
-                note(f"Training a teacher to 95%: {side}, seed {seed}")
-                result = in_new_process("benchmarks.speed.learner:time_to_95", side, seed, device)
-                if result["seconds"] is None:
-                    raise Phys2RealError(f"The teacher ({side}) never reached 95%, so there is no ratio: {result}")
-                results.append(result)
-        usage = in_new_process("benchmarks.speed.learner:share_of_peak", device)
+    def measure(self, device: str) -> dict[Part, SpeedRatio]:
+        """Measure the chosen parts on this device."""
+        comparisons: dict[Part, Callable[[], SpeedRatio]] = {
+            "learner": lambda: compare_learners(range(self.seed, self.seed + self.seeds), device),
+            "planar": compare_planar_engine,
+            "isaaclab": lambda: compare_isaac_lab(self.trials, self.seed, device),
+        }
+        return {part: compare() for part, compare in comparisons.items() if part in self.parts}
 
-        medians = {side: statistics.median(run["seconds"] for run in results) for side, results in runs.items()}
-        lines = []
+
+def compare_learners(seeds: range, device: str) -> SpeedRatio:
+    """The median time to train a teacher to 95% success, against rsl-rl's own PPO."""
+    runs: dict[str, list[dict[str, Any]]] = {"ours": [], "stock": []}
+    for seed in seeds:
         for side, results in runs.items():
-            every_run = ", ".join(f"{run['seconds']:.1f} s and {run['steps'] / 1e6:.2f} M steps" for run in results)
-            lines.append(f"  {side}: median {medians[side]:.1f} s; {every_run}")
-        peak_gflops = usage["peak_flops"] / 1e9
-        lines.append(f"  our update's products: {usage['share']:.0%} of the {peak_gflops:.0f} GFLOP/s measured")
-        ratios = {f"time_to_95_vs_{side}": medians[side] / medians["ours"] for side in runs if side != "ours"}
-        return Comparison(ratios, runs | usage, lines)
+            note(f"Training a teacher to 95%: {side}, seed {seed}")
+            result = in_new_process("time_to_95", side == "ours", seed, device)
+            if result["seconds"] is None:
+                raise Phys2RealError(f"The teacher ({side}) never reached 95%, so there is no ratio: {result}")
+            results.append(result)
 
-    def _planar(self, device: str) -> Comparison:
-        note("Stepping the planar engine and gym-pusht")
-        gym_pusht_python = install("gym-pusht", *GYM_PUSHT)
-        compared = in_new_process("benchmarks.speed.planar:step_cost", COMPARED_SIZE, "cpu", gym_pusht_python)
-        ours = compared["simulated_seconds_per_second"]
-        theirs = compared["gym_pusht_simulated_seconds_per_second"]
-        lines = [f"  simulated seconds per CPU-second: {ours:,.0f} with {COMPARED_SIZE:,} environments; {theirs:.0f}"]
-        scaling = []
-        for size in SIZES if device == "cpu" else SIZES + CUDA_SIZES:
-            note(f"Stepping {size:,} planar environments")
-            cost = in_new_process("benchmarks.speed.planar:step_cost", size, device)
-            scaling.append(cost)
-            lines.append(
-                f"  {size:>9,} environments: {cost['steps_per_second'] / 1e6:6.2f} M steps a second, "
-                f"{cost['simulated_seconds_per_second'] / theirs:6,.0f} times gym-pusht, "
-                f"{cost['peak_memory'] / 1e6:,.0f} MB at most"
-            )
-        return Comparison({"planar_vs_gym_pusht": ours / theirs}, {"compared": compared, "scaling": scaling}, lines)
+    seconds = {side: [run["seconds"] for run in results] for side, results in runs.items()}
+    ours, stock = (f"{statistics.median(each):.1f} s ({min(each):.1f} to {max(each):.1f})" for each in seconds.values())
+    ratio = statistics.median(seconds["stock"]) / statistics.median(seconds["ours"])
+    what = "Training a T-block teacher to 95% success"
+    return SpeedRatio("time_to_95_vs_stock", what, ours, f"rsl-rl's own PPO: {stock}", ratio, runs)
 
-    def _isaaclab(self, device: str) -> Comparison:
-        sides = {}
-        lines = []
-        for side in ("ours", "stock"):
-            note(f"Running {self.trials} trials in Isaac Lab: {side}")
-            result = in_new_process("benchmarks.speed.franka:measure", side == "ours", self.trials, self.seed, device)
-            sides[side] = result
-            low, high = result["success_interval"]
-            lines.append(
-                f"  {side}: {result['simulated_seconds_per_second']:.1f} simulated seconds a second; "
-                f"{result['successes']}/{self.trials} succeed ({low:.1%} to {high:.1%}); "
-                f"reference push {result['reference_error_degrees']:.1f}° from MuJoCo"
-            )
-        ratio = sides["ours"]["simulated_seconds_per_second"] / sides["stock"]["simulated_seconds_per_second"]
-        return Comparison({"isaaclab_vs_stock": ratio}, sides, lines)
+
+def compare_planar_engine(num_envs: int = 32768) -> SpeedRatio:
+    """The planar engine's simulated seconds per CPU-second, against gym-pusht's."""
+    note("Stepping the planar engine and gym-pusht")
+    measured = in_new_process("planar_speed", install("gym-pusht", *GYM_PUSHT), num_envs)
+    ours = measured["simulated_seconds_per_second"]
+    theirs = measured["gym_pusht_simulated_seconds_per_second"]
+    what = f"Planar engine with {num_envs:,} environments, in simulated seconds per CPU-second"
+    figures = {"compared": measured}
+    return SpeedRatio("planar_vs_gym_pusht", what, f"{ours:,.0f}", f"gym-pusht: {theirs:.0f}", ours / theirs, figures)
+
+
+def compare_isaac_lab(trials: int, seed: int, device: str) -> SpeedRatio:
+    """The speed of our physics settings in Isaac Lab, against its default ones.
+
+    Args:
+        trials: The number of environments, each with one standard trial.
+        seed: Decides the trials.
+        device: Where to simulate.
+    """
+    sides = {}
+    for side in ("ours", "stock"):
+        note(f"Running {trials} trials in Isaac Lab: {side}")
+        result = in_new_process("isaac_lab_speed", side == "ours", trials, seed, device)
+        sides[side] = result | {"success_interval": wilson(result["successes"], trials)}
+    ours, stock = (
+        f"{each['simulated_seconds_per_second']:.0f}; {rate(each['successes'], trials)} succeed; "
+        f"{each['reference_error_degrees']:.1f}° from MuJoCo on a reference push"
+        for each in sides.values()
+    )
+    ratio = sides["ours"]["simulated_seconds_per_second"] / sides["stock"]["simulated_seconds_per_second"]
+    what = f"Isaac Lab with {trials:,} environments, in simulated seconds per second"
+    return SpeedRatio("isaaclab_vs_stock", what, ours, f"default physics: {stock}", ratio, sides)
+
+
+def _rows(ratios: Iterable[SpeedRatio]) -> Rows:
+    body = ([each.what, each.ours, each.baseline, f"{each.ratio:,.1f}"] for each in ratios)
+    return [["Measurement", "Ours", "Baseline", "Times as fast"], *body]
+
+
+def speed_table(data: Path, work: Path) -> Rows:
+    """The three ratios on one CPU core, for docs/results.md. It needs neither folder."""
+    with on_one_core():  # the measuring processes inherit this
+        return _rows(TrainingBenchmark().measure("cpu").values())
 
 
 def hardware(device: str) -> str:
@@ -159,4 +171,5 @@ def hardware(device: str) -> str:
 
 
 def cli(arguments: list[str], program: str) -> int:
-    return execute(lambda: tyro.cli(Benchmark, args=arguments, prog=program, config=(tyro.conf.FlagCreatePairsOff,)))
+    config = (tyro.conf.FlagCreatePairsOff,)
+    return execute(lambda: tyro.cli(TrainingBenchmark, args=arguments, prog=program, config=config))

@@ -1,1 +1,9 @@
-"""The parts of `scripts/check_gpu`. Each runs in a process of its own, and raises `Failed` if it finds a fault."""
+"""`scripts/check_gpu`. `check` is the command, which runs each function of `parts` in a process of its own."""
+
+from pathlib import Path
+from typing import Any
+
+CHECKOUT = Path(__file__).resolve().parents[3]
+
+type Figures = dict[str, Any]
+"""What a part has measured, as JSON values."""

@@ -5,6 +5,7 @@ the CPU as on a GPU, so the tests guard them, and `scripts/check_gpu` reports th
 """
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -18,6 +19,13 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from phys2real.sim import cuda_graphs
 from phys2real.sim.tracing import OperatorTrace
+
+
+def wall_time(device: str) -> float:
+    """The clock [s], read once the device has finished its work."""
+    if device != "cpu":
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 @dataclass
