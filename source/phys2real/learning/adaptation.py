@@ -28,15 +28,15 @@ type EstimateToComGroup = Callable[[Tensor], Tensor]
 
 
 def _com_group_of(env: VecEnv) -> EstimateToComGroup | None:
-    """A teacher for any outline is told how the estimate bears on the present contact, which takes the state."""
-    tables = getattr(env, "unwrapped", env)  # `isaaclab train` wraps it
-    scene = tables.task.scene
-    settings = tables.task.settings
+    """The conversion that the task's preset needs, or None if the teacher takes the estimate as it is."""
+    unwrapped = getattr(env, "unwrapped", env)  # `isaaclab train` wraps it
+    scene = unwrapped.task.scene
+    settings = unwrapped.task.settings
     if settings.preset.com_group_is_estimate:
         return None
 
     def to_com_group(estimate: Tensor) -> Tensor:
-        return com_group_from_estimate(scene, tables.read_state(), estimate)
+        return com_group_from_estimate(scene, unwrapped.read_state(), estimate)
 
     return to_com_group
 

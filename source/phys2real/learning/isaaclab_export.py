@@ -1,4 +1,9 @@
-"""Making a run of what `isaaclab train` wrote."""
+"""`phys2real export`: turning log folders of `isaaclab train` into a run, which `eval` and `deploy` take.
+
+Up to three folders make one run, if their tasks agree: the teacher's, the adaptation ensemble's and the baseline's.
+`isaaclab_logs` reads each folder, and says which policies can be exported. The run has no critic, so
+`train --from RUN` starts a new one.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -36,11 +41,12 @@ from phys2real.task.terms import Term
 from phys2real.task.transitions import transition
 
 _BUILT_INTO_GRAPHS = ("frame", "rate", "max_step", "pusher", "workspace", "observations", "correction")
+"""The keys of the task in which the log folders of one run must agree."""
 
 
 @dataclass(frozen=True)
 class Exported:
-    """A run that was made of log folders. It can be given wherever a run's folder can."""
+    """The result of `export`. It is path-like, so it can be passed to anything that takes a run's folder."""
 
     folder: Path
     methods: list[str]
@@ -64,7 +70,7 @@ class _Source:
 
     log: IsaacLabLog
     object_folders: list[Path]
-    """There are none for generated shapes."""
+    """The objects that were trained on. The list is empty for generated shapes."""
     task: TaskFile
     weights: LoggedWeights
     learners: list[Learner]
@@ -85,22 +91,21 @@ def export_logs(paths: Sequence[Path], out: Path, moved_object: str | None = Non
     by_learner = _by_learner(sources)
     main = by_learner.get("students", sources[0])  # the students' task has their window
     objects = [load_object(folder) for folder in main.object_folders]
-    is_of_one = len(objects) == 1
+    has_one_object = len(objects) == 1
     info = RunInfo(
         object=joint_name([obj.name for obj in objects]),
-        objects=None if is_of_one else folder_names(objects),
+        objects=None if has_one_object else folder_names(objects),
         seed=max(main.log.env.get("seed") or 0, 0),
-        task=main.task.with_settings(variety=None if is_of_one else _variety(main.task.settings)),
+        task=main.task.with_settings(variety=None if has_one_object else _variety(main.task.settings)),
         phases=tuple(_phase(learner, source) for learner, source in by_learner.items()),
         options={},
         exported_from=tuple(source.log.path.resolve().name for source in sources),
         versions=pipeline.installed_versions(),
     )
     with new_folder(out) as folder:
-        run = Run(folder, info, objects[0] if is_of_one else None)
+        run = Run(folder, info, objects[0] if has_one_object else None)
         run.copy_objects_from(main.object_folders)
         for learner, source in by_learner.items():
-            run.checkpoint(learner).parent.mkdir(exist_ok=True)
             write_checkpoint(run.checkpoint(learner), source.weights.checkpoint(with_students=learner == "students"))
         run = replace(pipeline.finish(run), folder=out)
 
@@ -161,7 +166,7 @@ def _learners(log: IsaacLabLog, weights: LoggedWeights, is_teacher: bool) -> lis
 
 
 def _by_learner(sources: Sequence[_Source]) -> dict[Learner, _Source]:
-    """The students' log holds their teacher too, so that teacher's own log may be given beside it."""
+    """The source of each learner. The students' log holds their teacher too, whose own log may also be given."""
     first = sources[0]
     by_learner: dict[Learner, _Source] = {}
     for source in sources:

@@ -225,6 +225,7 @@ def _term_function(import_path: str) -> Any:
 
 
 _MLP_CLASSES = ("MLPModel", "MirrorModel")
+"""A log's classes are matched by name alone and never imported, so it does not matter which module held them."""
 _NORMALISER_EPSILON = 0.01
 """rsl-rl's normaliser adds this to each standard deviation."""
 _SB3_ACTIVATIONS = {"nn.ReLU": "relu", "nn.Tanh": "tanh", "nn.ELU": "elu", "nn.SiLU": "swish", "nn.GELU": "gelu"}

@@ -143,8 +143,8 @@ class MirrorMLP(nn.Sequential):
         """Transform features (n, k) into the canonical frame.
 
         Returns:
-            The layers' input (n, k + 1), and each environment's frame. The frame is a list of tensors (1, n): one that is
-            1 for a reflection and 0 otherwise, and then the cosine and the sine of the rotation, if there is one.
+            The layers' input (n, k + 1), and each environment's frame. The frame is a list of tensors (1, n). The
+            first is 1 for a reflection and 0 otherwise. The cosine and the sine of any rotation follow it.
         """
         rows = features.t()
         frame = [(self.side_weights[None] @ rows < 0).to(rows.dtype)]
@@ -204,6 +204,15 @@ class MirrorModel(MLPModel):
     def __init__(
         self, obs: TensorDict, obs_groups: dict[str, list[str]], obs_set: str, output_dim: int, **cfg: Any
     ) -> None:
+        """Build the model, as rsl-rl's runner asks for it.
+
+        Args:
+            obs: An observation, which gives the sizes of the groups.
+            obs_groups: The groups that each model reads.
+            obs_set: This model's key in `obs_groups`: `actor` or `critic`.
+            output_dim: 2 for an action, or 1 for a value.
+            **cfg: The other options of `MLPModel`.
+        """
         super().__init__(obs, obs_groups, obs_set, output_dim, **cfg)
         if self.obs_normalization:
             raise InputError(

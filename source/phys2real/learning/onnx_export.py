@@ -130,9 +130,10 @@ def _graph_of(run: Run, phase: Phase) -> bytes:
     learner = phase.learner
     settings = phase.task(run.settings)
     has_defaults = not run.info.takes_any_object
-    scene = (
-        run.configured().scene if has_defaults else Scene.of(generate_shape(0, 0), settings.pusher, settings.workspace)
-    )
+    if has_defaults:
+        scene = run.configured().scene
+    else:
+        scene = Scene.of(generate_shape(0, 0), settings.pusher, settings.workspace)
     if learner == "students":
         weights = read_checkpoint(run.final_checkpoint("students"))["ensemble_state_dict"]
         frames = {"frames": torch.rand(_EXAMPLE_ENVS, settings.window + 1, FRAME_SIZE)}

@@ -131,12 +131,12 @@ class Recipe(Options):
             versions: The installed version of each library, to store with the run.
             cell: The pusher and the workspace of a cell file.
         """
-        is_of_one = len(objects) == 1
-        task = self._task(_usual_task(parent, is_of_one), cell)
+        has_one_object = len(objects) == 1
+        task = self._task(_default_task(parent, has_one_object), cell)
         settings = task.settings
-        if not is_of_one and not settings.preset.takes_many_objects:
+        if not has_one_object and not settings.preset.takes_many_objects:
             raise InputError(f"Several objects need the contact frame. Take `frame` out of {self.task}.")
-        if is_of_one and settings.variety is not None:
+        if has_one_object and settings.variety is not None:
             raise InputError(f"[variety] is for a run of several objects, or of `any`. Take it out of {self.task}.")
         if twin is not None:
             settings = self._in_twin(twin, settings, objects[0], cell)
@@ -145,18 +145,19 @@ class Recipe(Options):
                 f"{self.task} lists other observations than {self.parent} was trained with, so its weights do not "
                 "fit. Leave --from out, or the observations."
             )
-        budget = self._budget(_usual_budget(parent, is_of_one))
+        budget = self._budget(_default_budget(parent, has_one_object))
         if budget.obstacle_iterations and not settings.preset.obstacle_observations:
             raise InputError("--obstacle-iterations needs a policy like that of `any`. Train `any`, or add --from any.")
 
         learners = parent.info.learners if parent else []
         inherits = {learner: _unclipped(parent.final_phase(learner).network) for learner in learners if parent}
         is_planar_on_cpu = not on_cuda and self.engine != "isaaclab"
-        is_from_nothing = settings.preset.may_use_short_rollouts and parent is None
-        has_short_rollouts = is_planar_on_cpu and is_from_nothing and is_compact(objects[0], settings)
+        may_shorten = settings.preset.may_use_short_rollouts and parent is None
+        has_short_rollouts = is_planar_on_cpu and may_shorten and is_compact(objects[0], settings)
         phases = plan_phases(self.engine or "auto", on_cuda, budget, settings, inherits, has_short_rollouts)
         _require_room(min(phase.num_envs for phase in phases), objects)
-        if settings.variety is not None and parent is None and self.engine == "isaaclab":  # its arms share one pusher
+        # In Isaac Lab, every environment has the same pusher.
+        if settings.variety is not None and parent is None and self.engine == "isaaclab":
             variety = settings.variety.model_copy(update={"pusher_radius": (settings.pusher.radius,) * 2})
             settings = settings.model_copy(update={"variety": variety})
         options = self.options(cell)
@@ -167,8 +168,8 @@ class Recipe(Options):
                 note(f"{flag} has no effect: this run has no phase {name}.")
         return RunInfo(
             object=joint_name([obj.name for obj in objects]),
-            objects=None if is_of_one else folder_names(objects),
-            outline=outline_digest(objects[0]) if is_of_one else None,
+            objects=None if has_one_object else folder_names(objects),
+            outline=outline_digest(objects[0]) if has_one_object else None,
             seed=self.seed or 0,
             task=task.model_copy(update={"settings": settings}),
             phases=phases,
@@ -280,21 +281,22 @@ def _require_room(num_envs: int, objects: Sequence[PushObject]) -> None:
         raise InputError(f"{num_envs} environments cannot hold {len(objects)} objects. Raise --num-envs.")
 
 
-def _usual_task(parent: Run | None, is_of_one: bool) -> TaskFile:
-    """The task before any file or option changes it. A run of one object has one rod and one workspace too."""
+def _default_task(parent: Run | None, has_one_object: bool) -> TaskFile:
+    """The task before any file or option changes it. With one object, the pusher and workspace do not vary."""
     if parent is None:
-        return TaskFile() if is_of_one else TaskFile(settings=GENERAL_TASK)
-    return parent.info.task.with_settings(variety=None if is_of_one else parent.settings.variety or Variety())
+        return TaskFile() if has_one_object else TaskFile(settings=GENERAL_TASK)
+    return parent.info.task.with_settings(variety=None if has_one_object else parent.settings.variety or Variety())
 
 
-def _usual_budget(parent: Run | None, is_of_one: bool) -> TrainingBudget:
-    usual = TrainingBudget() if is_of_one else GENERAL_BUDGET
+def _default_budget(parent: Run | None, has_one_object: bool) -> TrainingBudget:
+    usual = TrainingBudget() if has_one_object else GENERAL_BUDGET
     if parent is None:
         return usual.model_copy(update={"finetune_iterations": FINISHING_ITERATIONS})
-    return SPECIALISING_BUDGET if is_of_one and parent.info.takes_any_object else usual
+    return SPECIALISING_BUDGET if has_one_object and parent.info.takes_any_object else usual
 
 
 def _inputs(settings: TaskSettings) -> tuple[Any, ...]:
+    """What decides the meaning of a network's inputs."""
     return settings.frame, settings.observations
 
 
@@ -306,7 +308,7 @@ def folder_names(objects: Sequence[PushObject]) -> tuple[str, ...]:
 
 
 def _unclipped(network: Network) -> Network:
-    """Training here cuts an action only to one step."""
+    """Drop the action bound of an exported policy. Our training limits only the length of the pusher's move."""
     return network.model_copy(update={"clip_actions": None})
 
 
