@@ -38,11 +38,15 @@ YCB = {
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
-    """Isaac Lab's tests and the whole scans take longest, so they start first and the rest run beside them."""
+    """Start the slowest files first: the whole scans, and test_franka.py, which compiles Isaac Lab's kernels.
+
+    Isaac Lab's other tests come last, or a second worker would compile the same kernels at the same time.
+    """
     for item in items:
         if item.get_closest_marker("isaaclab"):
             item.add_marker(pytest.mark.slow)
-    items.sort(key=lambda item: (item.get_closest_marker("isaaclab") is None, item.path.name != "test_scan.py"))
+    first = {"test_franka.py": -2, "test_scan.py": -1}
+    items.sort(key=lambda item: first.get(item.path.name, item.get_closest_marker("isaaclab") is not None))
 
 
 @pytest.hookimpl(wrapper=True)

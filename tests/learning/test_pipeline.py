@@ -9,11 +9,10 @@ import torch
 
 from phys2real import InputError
 from phys2real.learning import baseline_process as baseline
-from phys2real.learning import phases as runner
 from phys2real.learning import pipeline
 from phys2real.learning.checkpoint import read_checkpoint, write_checkpoint
 from phys2real.learning.distributed import packed
-from phys2real.learning.phases import TrainingSession, open_phase
+from phys2real.learning.phases import TrainingDiverged, TrainingSession, open_phase
 from phys2real.learning.plan import plan_phases
 from phys2real.learning.ppo import MuonPPO
 from phys2real.learning.recipe import Recipe
@@ -22,9 +21,10 @@ from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
 from phys2real.sim.environment import PlanarEnv
 from phys2real.sim.profiling import LaunchCounter
+from phys2real.task.file import TaskFile
 from phys2real.task.settings import TaskSettings
 from phys2real.task.training import TrainingBudget
-from phys2real.task.twin import Focus, Situation
+from phys2real.task.twin import Focus, Situation, TwinFit
 
 SETTINGS = TaskSettings(window=4)
 TINY = TrainingBudget(teacher_iterations=6, noise_iterations=1, student_iterations=1, num_envs=16)
@@ -32,7 +32,7 @@ TINY = TrainingBudget(teacher_iterations=6, noise_iterations=1, student_iteratio
 
 def new_run(folder, seed=0, budget=TINY, settings=SETTINGS):
     phases = plan_phases("planar", False, budget, settings)
-    info = RunInfo(object="tblock", seed=seed, settings=settings, phases=phases, options={}, versions={})
+    info = RunInfo(object="tblock", seed=seed, task=TaskFile(settings=settings), phases=phases, options={}, versions={})
     return pipeline.create_run(folder, [find_object("tblock")], info)
 
 
@@ -63,24 +63,24 @@ def test_the_engine_of_each_phase_and_an_equal_budget_for_the_baseline(engine, o
 
 @pytest.mark.parametrize("fault", ["nan pose", "infinite pose", "nan gradient"])
 def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, monkeypatch, fault):
-    monkeypatch.setattr(runner, "CHECKPOINT_SECONDS", 0.0)
+    monkeypatch.setattr("phys2real.learning.phases.CHECKPOINT_SECONDS", 0.0)
     run, update = new_run(tmp_path / "run"), MuonPPO.update
 
     def poisoned_update(self):
-        if self._updates == 2 and fault == "nan gradient":
+        if len(steps) == 3 * 12 and fault == "nan gradient":
             self.rollout.advantages.fill_(torch.nan)
         return update(self)
 
     def poisoned_step(self, actions):
         steps.append(actions)
         if len(steps) == 2 * 12 + 3 and fault != "nan gradient":
-            self._pose[0] = torch.nan if fault == "nan pose" else torch.inf
+            self.state.truth.pose[0] = torch.nan if fault == "nan pose" else torch.inf
         return step(self, actions)
 
     steps, step = [], PlanarEnv.step
     monkeypatch.setattr(MuonPPO, "update", poisoned_update)
     monkeypatch.setattr(PlanarEnv, "step", poisoned_step)
-    with pytest.raises(runner.TrainingDiverged, match="iteration 3 of the phase teacher"):
+    with pytest.raises(TrainingDiverged, match="iteration 3 of the phase teacher"):
         pipeline.train(run, TrainingSession())
     checkpoint = read_checkpoint(run.checkpoint("teacher"))
     assert checkpoint["iter"] == 2
@@ -105,7 +105,7 @@ def baseline_has_a_process(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
 
 
-def helpers():
+def baseline_children():
     children = (child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE)
     return [child for child in children if "phys2real.learning.baseline_process" in child.cmdline()]
 
@@ -122,7 +122,7 @@ def test_the_baseline_is_the_same_from_a_second_process_or_after_that_one_is_kil
 
     def kill_it(phase, done, success):
         if (phase.name, done) == ("teacher", 1):
-            helpers()[0].kill()
+            baseline_children()[0].kill()
 
     killed = pipeline.train(new_run(tmp_path / "killed"), TrainingSession(report=kill_it))
     assert alone == beside.info.graphs == killed.info.graphs
@@ -134,12 +134,12 @@ def test_a_stop_ends_the_second_process_and_it_saves(tmp_path, baseline_has_a_pr
 
     def stop_at_five(phase, done, success):
         if phase.name == "dr" and done >= 5:
-            assert helpers()
+            assert baseline_children()
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         pipeline.train(run, TrainingSession(report=stop_at_five))
-    assert not helpers()
+    assert not baseline_children()
     assert read_checkpoint(run.checkpoint("dr"))["iter"] >= 5
 
 
@@ -150,10 +150,10 @@ def test_the_learning_curve_leaves_out_episodes_that_were_cut_short(tmp_path):
 
 
 def test_an_iteration_with_its_log_and_its_check_for_nan_reads_the_device_once(tmp_path):
-    """With a twin's focus, which once copied its constants to the device at every draw of episodes."""
+    """With a twin's focus, whose constants must not be copied to the device at every draw of episodes."""
     situation = Situation(start=(0.5, 0.2, 0.0), goal=(0.5, -0.2, 0.0), rod=(0.35, 0.0))
     focus = Focus(com=((0.0, 0.0), (0.01, 0.0), (0.0, 0.01)), situations=(situation,))
-    run = new_run(tmp_path / "run", settings=SETTINGS.model_copy(update={"focus": focus}))
+    run = new_run(tmp_path / "run", settings=SETTINGS.model_copy(update={"twin": TwinFit(focus=focus)}))
     with LaunchCounter() as counter, open_phase(run, 0, 0, TrainingSession()) as phase:
         phase.alg.second_core = None
         phase.learn(6)

@@ -9,11 +9,11 @@ from rsl_rl.runners import OnPolicyRunner
 from rsl_rl.storage import RolloutStorage
 from tensordict import TensorDict
 
-from phys2real.learning import plan as agents
 from phys2real.learning import ppo
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.muon import Muon, orthogonalise
 from phys2real.learning.networks import MirrorMLP
+from phys2real.learning.plan import learner_settings
 from phys2real.runs.run import Run
 from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.settings import Randomisation, TaskSettings
@@ -24,7 +24,7 @@ EXACT = TaskSettings(randomisation=Randomisation(position_noise=(0, 0), yaw_nois
 def teacher(obj, num_envs, iterations=10, **noise):
     torch.manual_seed(0)
     env = PlanarEnv(PushTask(obj, EXACT, num_envs, "cpu", seed=0), EXACT.episode_steps)
-    cfg = agents.learner_settings("teacher", EXACT, iterations) | {"save_interval": iterations}
+    cfg = learner_settings("teacher", EXACT, iterations) | {"save_interval": iterations}
     cfg["actor"]["distribution_cfg"] |= noise
     return OnPolicyRunner(env, cfg)
 

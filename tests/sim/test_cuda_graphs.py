@@ -1,4 +1,4 @@
-"""Recorded functions against the functions themselves."""
+"""Captured graphs against the functions themselves."""
 
 import itertools
 
@@ -35,20 +35,20 @@ def walker(device, calls=None):
 
 def test_a_replay_gives_the_functions_results_in_memory_of_their_own_and_runs_none_of_its_python(device):
     calls = []
-    eager, recorded = walker(device), Graphed(walker(device, calls), "the walk", device)
+    eager, graphed = walker(device), Graphed(walker(device, calls), "the walk", device)
     steps = torch.rand(CALLS, 5, 3, device=device)
-    expected, found = ([function(step) for step in steps] for function in (eager, recorded))
+    expected, found = ([function(step) for step in steps] for function in (eager, graphed))
     torch.testing.assert_close(found, expected)
-    assert recorded.is_replaying
+    assert graphed.is_replaying
     assert len(calls) <= STARTING_CALLS + 1  # a capture runs it too
 
 
 def test_a_changed_number_or_shape_is_never_replayed_with_the_old_one(device):
-    recorded = Graphed(lambda values, power: values**power, "the power", device)
+    graphed = Graphed(lambda values, power: values**power, "the power", device)
     for size, power in [(3, 2)] * CALLS + [(3, 3)] * CALLS + [(4, 3)] * CALLS:
         values = torch.rand(size, device=device)
-        assert torch.allclose(recorded(values, power), values**power)
-    assert recorded.is_replaying
+        assert torch.allclose(graphed(values, power), values**power)
+    assert graphed.is_replaying
 
 
 def with_state_in_python():
@@ -77,9 +77,9 @@ def with_a_replaced_tensor():
 )
 def test_a_function_that_cannot_be_replayed_says_so_once_and_stays_right(make, reason, capsys):
     for _ in range(2):
-        eager, recorded = make(), Graphed(make(), "my term", "cpu")
+        eager, graphed = make(), Graphed(make(), "my term", "cpu")
         for values in torch.rand(CALLS, 3):
-            assert torch.equal(recorded(values), eager(values))
+            assert torch.equal(graphed(values), eager(values))
     (line,) = capsys.readouterr().err.splitlines()
     assert "Running my term eagerly" in line and reason in line
 
@@ -92,18 +92,18 @@ def test_a_failed_capture_loses_no_call_and_no_random_number(fails, monkeypatch,
     monkeypatch.setattr(
         "phys2real.sim.cuda_graphs.replay_on_cpu", broken if fails == "to be made" else lambda *_: broken
     )
-    eager, recorded = walker("cpu"), Graphed(walker("cpu"), "the walk", "cpu")
+    eager, graphed = walker("cpu"), Graphed(walker("cpu"), "the walk", "cpu")
     for step in torch.rand(CALLS, 5, 3):
-        torch.testing.assert_close(recorded(step), eager(step))
+        torch.testing.assert_close(graphed(step), eager(step))
     assert "could not be captured as a graph (RuntimeError: operation not permitted" in capsys.readouterr().err
 
 
-def test_the_variable_turns_recording_off(monkeypatch):
+def test_the_variable_turns_capture_off(monkeypatch):
     monkeypatch.setenv(EAGER_VARIABLE, "1")
     calls = []
-    recorded = Graphed(walker("cpu", calls), "the walk", "cpu")
+    graphed = Graphed(walker("cpu", calls), "the walk", "cpu")
     for step in torch.rand(CALLS, 5, 3):
-        recorded(step)
+        graphed(step)
     assert len(calls) == CALLS
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from isaac_lab_helpers import assert_the_solver_holds
 from planted.catalogue import Plan
 from planted.logs import write_isaac_logs
 from scipy.spatial.transform import Rotation
@@ -19,17 +20,15 @@ from phys2real.learning import pipeline
 from phys2real.learning.phases import TrainingSession
 from phys2real.learning.plan import plan_phases
 from phys2real.objects.model import find_object, load_object, outline_digest
-from phys2real.objects.pusher import TIP_CLEARANCE
+from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
 from phys2real.sim.engines import open_engine
 from phys2real.sim.profiling import LaunchCounter
 from phys2real.task.action import target_to_action
-from phys2real.task.file import changed
+from phys2real.task.file import TaskFile, changed
 from phys2real.task.settings import Randomisation, TaskSettings
 from phys2real.task.training import PAPER_HYPERPARAMETERS, TrainingBudget
-
-from .solver import assert_the_solver_holds
 
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
 
@@ -47,7 +46,7 @@ def rod_tip(env):
 
 @pytest.fixture
 def short_episodes(monkeypatch):
-    """Every control step costs the CPU about a second, so the training tests take few."""
+    """Shorter rollouts, since a control step in Isaac Lab is slow on a CPU."""
     monkeypatch.setitem(vars(PAPER_HYPERPARAMETERS), "rollout_steps", 2)
 
 
@@ -95,9 +94,10 @@ def test_parameters_read_back_after_many_partial_resets_and_the_reference_push_s
 def test_both_engines_move_the_rod_alike_and_give_the_same_observations_and_reward():
     """With another rod, a slower one, and other weights than the defaults."""
     changes = {"pusher": {"radius": 0.005, "length": 0.11}, "rate": 2.0, "rewards": {"rod_distance": -2.0}}
+    settings = changed(TaskFile(settings=EXACT), changes).settings
     outcomes = []
     for engine in ("planar", "isaaclab"):
-        with open_engine(engine, find_object("hammer"), changed(EXACT, changes), 4, 100, "cpu") as env:
+        with open_engine(engine, find_object("hammer"), settings, 4, 100, "cpu") as env:
             task = env.task
             task.script = script = task.conditions.rows(torch.arange(4))
             script.start[:] = torch.tensor([0.5, -0.3, 0.0])
@@ -141,6 +141,7 @@ def test_every_phase_trains_in_a_twin_in_isaac_lab_and_the_check_follows(capfd, 
     assert [phase.engine for phase in Run.open(out).info.phases] == ["isaaclab"] * 5
 
 
+@pytest.mark.long
 def test_flaws_planted_on_the_franka_are_named(tmp_path):
     flaws = [
         (None, "clean", 0.0),
@@ -161,7 +162,7 @@ def test_flaws_planted_on_the_franka_are_named(tmp_path):
 
 
 def test_no_rate_lengthens_the_physics_step():
-    """At 20 Hz it was once 25 ms, at which a resting object walks away."""
+    """Two steps of 25 ms would fill a period of 50 ms, but with steps that long a resting object drifts away."""
     settings = TaskSettings(rate=20, max_step=0.005)
     with open_engine("isaaclab", find_object("tblock"), settings, 1, 10, "cpu") as env:
         assert env.unwrapped.physics_dt == pytest.approx(0.05 / 3)
@@ -204,7 +205,7 @@ def test_the_plan_for_cuda_hands_its_weights_from_one_engine_to_the_other(short_
     )
     settings = TaskSettings(window=4)
     phases = plan_phases("auto", True, budget, settings)
-    info = RunInfo(object="tblock", seed=0, settings=settings, phases=phases, options={}, versions={})
+    info = RunInfo(object="tblock", seed=0, task=TaskFile(settings=settings), phases=phases, options={}, versions={})
     run = pipeline.train(pipeline.create_run(tmp_path / "run", [find_object("tblock")], info), TrainingSession())
     before, after, taught = (
         torch.load(run.checkpoint(name))["actor_state_dict"]["mlp.0.weight"]
@@ -214,7 +215,10 @@ def test_the_plan_for_cuda_hands_its_weights_from_one_engine_to_the_other(short_
     assert torch.equal(after, taught)
 
 
-@pytest.mark.parametrize("name", ["hammer", "drill", "wrench", "banana", "sugar_box"])
+@pytest.mark.parametrize(
+    "name",
+    ["sugar_box", *(pytest.param(name, marks=pytest.mark.long) for name in ("hammer", "drill", "wrench", "banana"))],
+)
 def test_an_imported_scan_rests_still(ycb, name):
     with open_engine("isaaclab", ycb(name)[0], EXACT, 4, 100, "cpu") as env:
         env.reset()
@@ -244,3 +248,35 @@ def test_the_rod_neither_climbs_a_thin_object_nor_rocks_a_small_one(tmp_path, si
             assert tilt.max() < 2
             assert rod_tip(env)[:, 2].max() < TIP_CLEARANCE + 0.001
         assert env.state.truth.pose[:, 0].tolist() == pytest.approx([0.58] * 8, abs=0.04)
+
+
+def test_the_fingers_push_by_their_corner_and_the_hand_keeps_its_height():
+    settings = TaskSettings(pusher=Pusher(kind="hand"))
+    with open_engine("isaaclab", find_object("tblock"), settings, 1, 100, "cpu") as env:
+        task = env.task
+        bar = max(y for _, y in task.obj.outline)
+        task.script = script = task.conditions.rows(torch.arange(1))
+        script.start[:] = torch.tensor([0.5, 0.0, 0.0])
+        script.rod_start[:] = torch.tensor([0.5, bar + 0.04])
+        script.com[:] = 0.0
+        env.reset()
+        for step in range(1, 9):
+            target = script.rod_start - torch.tensor([0.0, min(0.01 * step, 0.04)])
+            env.step(target_to_action(target, env.state))
+
+        scene = env.unwrapped.scene
+        robot = scene["robot"]
+        assert robot.data.body_mass.torch[0, robot.body_names.index("rod")].item() == pytest.approx(0.73)
+        assert env.unwrapped.bodies.rod_tip[0, 2].item() == pytest.approx(TIP_CLEARANCE, abs=0.001)
+        # At the block's top the fingers are 21 by 51 mm, and turned by 45°. Their disc would leave 23 mm.
+        assert env.state.rod_in_object[0, 1].item() - bar == pytest.approx(0.0253, abs=0.002)
+
+
+@pytest.mark.long
+def test_a_shipped_policy_pushes_with_the_hand(capfd, tmp_path):
+    (tmp_path / "hand.toml").write_text('[pusher]\nkind = "hand"')
+    options = ["--task", str(tmp_path / "hand.toml"), "--out", str(tmp_path / "out"), "--json"]
+    options += ["--methods", "filter", "--episodes", "16", "--seconds", "20"]
+    assert main(["eval", "tblock", "--engine", "isaaclab", *options]) == 0
+    results = json.loads(capfd.readouterr().out)["results"]
+    assert all(result["success_rate"] > 0.7 for result in results)

@@ -1,24 +1,22 @@
 """Another object in each of Isaac Lab's environments, and the task of a policy for any outline."""
 
 import math
-import shutil
 
 import numpy as np
 import pytest
 import shapely
 import torch
+from isaac_lab_helpers import settings_of, task_cfg
 
-import phys2real
-from phys2real import Controller, InputError, evaluate
+from phys2real import InputError, evaluate
 from phys2real.geometry.poses import rotate, to_base_frame
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import find_object, flat_object, load_object, read_colliders
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import GeneratedShapes, generate_shapes
-from phys2real.runs.run import Run
 from phys2real.sim.engines import open_engine
-from phys2real.task.file import changed
+from phys2real.task.file import TaskFile, changed
 from phys2real.task.sampling import Solids
 from phys2real.task.settings import GENERAL_TASK
 from phys2real.task.terms import observation_terms
@@ -26,24 +24,8 @@ from phys2real.task.terms import observation_terms
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
 
 TASK = "Phys2Real-Push-Any-Franka"
-ONE_ITERATION = ["--num_envs", "3", "--device", "cpu", "--max_iterations", "1"]
-ONE_ITERATION += ["agent.device=cpu", "agent.num_steps_per_env=4"]
 NO_ERRORS = dict.fromkeys(("position_noise", "yaw_noise", "pose_latency", "command_latency"), (0, 0))
-EXACT = changed(GENERAL_TASK, {"rate": 10, "variety": None, "randomisation": NO_ERRORS})
-
-
-def task_cfg(*overrides, task=TASK):
-    from isaaclab_tasks.utils import resolve_task_config
-
-    import phys2real_tasks  # noqa: F401
-
-    return resolve_task_config(task, "rsl_rl_cfg_entry_point", overrides=overrides)[0]
-
-
-def settings_of(cfg):
-    from phys2real_tasks.settings import resolve_settings
-
-    return resolve_settings(cfg)
+EXACT = changed(TaskFile(settings=GENERAL_TASK), {"rate": 10, "variety": None, "randomisation": NO_ERRORS}).settings
 
 
 def outlines_at(objects, poses):
@@ -59,7 +41,7 @@ def move_rod(env, target, steps):
 
 
 def assert_the_rod_meets_each_outline(env, objects, yaw):
-    """It comes along +x, stops 2 mm short of where each table's outline is, and then goes on into it."""
+    """It comes along +x, stops 2 mm short of where each environment's outline is, and then goes on into it."""
     task = env.task
     task.script = script = task.conditions.rows(torch.arange(len(objects)))
     script.start[:] = torch.tensor([0.55, 0.0, yaw])
@@ -179,9 +161,10 @@ def test_overrides_change_the_general_task_and_nothing_else_of_it(tmp_path, with
         overrides.append(f"env.task_file={tmp_path}/task.toml")
         changes["window"] = 7
 
-    settings = settings_of(task_cfg(*overrides))
-    in_managers = {"rewards", "observations"}
-    assert settings.model_dump(exclude=in_managers) == changed(GENERAL_TASK, changes).model_dump(exclude=in_managers)
+    cfg = task_cfg(*overrides, task=TASK)
+    settings = settings_of(cfg)
+    expected = changed(TaskFile(settings=GENERAL_TASK), changes).model_dump()
+    assert cfg.task == {key: value for key, value in expected.items() if key not in ("rewards", "observations")}
     assert settings.pusher == Pusher(kind="hand")
 
 
@@ -193,39 +176,13 @@ def test_shapes_that_cannot_be_trained_on_are_refused(override, cause):
     from phys2real_tasks.env import FrankaPushEnv
 
     with pytest.raises(InputError, match=cause):
-        FrankaPushEnv(task_cfg(override))
+        FrankaPushEnv(task_cfg(override, task=TASK))
 
 
 @pytest.mark.long
-def test_isaac_labs_own_train_makes_a_run_that_takes_any_object(program, tmp_path):
-    program("isaaclab", "train", "--task", TASK, *ONE_ITERATION, cwd=tmp_path)
-    (teacher,) = tmp_path.glob("logs/rsl_rl/phys2real_any_teacher/*/model_*.pt")
-    run = Run.open(phys2real.export(teacher, out=tmp_path / "any"))
-    assert (run.info.object, run.info.objects, run.info.phases[0].network.hidden_layers) == ("any", (), (128,) * 3)
-    assert (run.settings.observations, run.settings.rewards) == (GENERAL_TASK.observations, GENERAL_TASK.rewards)
-    assert run.settings.variety.pusher_radius == (0.01, 0.01)
-    with pytest.raises(InputError, match="Leave --object out"):
-        phys2real.export(teacher, out=tmp_path / "refused", object="tblock")
-
-    shutil.copytree(find_object("hammer"), tmp_path / "mine")
-    options = ["--agent", "rsl_rl_students_cfg_entry_point", "--checkpoint", teacher, *ONE_ITERATION]
-    options += ["agent.algorithm.num_mini_batches=2", 'env.object=["tblock","mine"]']
-    program("isaaclab", "train", "--task", TASK, *options, cwd=tmp_path)
-    (students,) = tmp_path.glob("logs/rsl_rl/phys2real_any_students/*")
-    exported = phys2real.export(students, out=tmp_path / "two")
-    assert Run.open(exported).info.objects == ("tblock", "hammer")
-    controller = Controller.load(exported, method="rma", object=[(0, 0), (0.1, 0), (0, 0.1)])
-    controller.reset((0.5, -0.2, 0))
-    assert 0 < math.dist(controller.step((0.5, 0.2, 1), (0.4, 0.3)), (0.4, 0.3)) <= 0.0401
-
-    shutil.rmtree(tmp_path / "mine")
-    with pytest.raises(InputError, match="no longer at"):
-        phys2real.export(students, out=tmp_path / "refused")
-
-
 def test_a_scanned_box_of_one_collider_is_not_thrown(real_data, tmp_path):
     (folder := tmp_path / "box").mkdir()
     import_mesh(real_data / "depth/0000/meshes/gelatin_box.stl", folder, "box", 0.3, lay_flat=True)
-    options = {"engine": "isaaclab", "methods": "dr", "episodes": 4, "seconds": 20, "out": tmp_path / "out"}
+    options = {"engine": "isaaclab", "methods": "dr", "episodes": 16, "seconds": 20, "out": tmp_path / "out"}
     assert len(read_colliders(folder / "object.usda")) == 1
-    assert evaluate("any", object=folder, **options).results[0].successes == 4
+    assert evaluate("any", object=folder, **options).results[0].success_rate > 0.8

@@ -5,35 +5,14 @@ from contextlib import contextmanager
 import pytest
 import shapely
 import torch
+from isaac_lab_helpers import assert_the_solver_holds, settings_of, task_cfg
 
 from phys2real import InputError
 from phys2real.geometry.poses import to_base_frame
 from phys2real.task.observations import COM_SCALE
 from phys2real.task.settings import TaskSettings
 
-from .solver import assert_the_solver_holds
-
 pytestmark = [pytest.mark.isaaclab, pytest.mark.filterwarnings("ignore")]
-
-TASK = "Phys2Real-Push-TBlock-Franka"
-
-
-# Isaac Lab takes seconds to import, so it is imported only by the tests that run.
-
-
-def task_cfg(*overrides):
-    """The T-block's task, as Isaac Lab's command line makes it of these overrides."""
-    from isaaclab_tasks.utils import resolve_task_config
-
-    import phys2real_tasks  # noqa: F401
-
-    return resolve_task_config(TASK, "rsl_rl_cfg_entry_point", overrides=overrides)[0]
-
-
-def settings_of(cfg):
-    from phys2real_tasks.settings import resolve_settings
-
-    return resolve_settings(cfg)
 
 
 @contextmanager
@@ -126,7 +105,7 @@ def test_a_changed_controller_brings_differential_ik_which_moves_the_rod_as_the_
     assert (rods["RodAction"] - rods["DifferentialRodAction"]).abs().max() < 0.001
 
 
-def test_a_terms_parameter_that_changes_after_it_was_recorded_takes_effect():
+def test_a_terms_parameter_that_changes_after_graph_capture_takes_effect():
     with overridden("env.scene.num_envs=2") as env:
         rewards = env.unwrapped.reward_manager
         for scale in [1e-6] * 8 + [1e6]:
@@ -140,8 +119,10 @@ def test_a_terms_parameter_that_changes_after_it_was_recorded_takes_effect():
 def test_no_config_loads_what_must_wait_for_kit(program, tmp_path):
     """Isaac Lab holds its own tasks to this list. torch is not on it, as its own configs import that."""
     script = """
-import sys, gymnasium, phys2real_tasks
+import sys, gymnasium
+from isaaclab.cli import load_external_tasks
 from isaaclab_tasks.utils import resolve_task_config
+load_external_tasks()
 for task, spec in gymnasium.registry.items():
     for agent in spec.kwargs if task.startswith("Phys2Real-") else ():
         if agent.startswith("rsl_rl"):

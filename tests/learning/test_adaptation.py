@@ -3,10 +3,11 @@ import torch
 from rsl_rl.runners import OnPolicyRunner
 
 from phys2real import InputError
-from phys2real.learning import plan as agents
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.ensemble import pool, solve_least_squares
+from phys2real.learning.plan import learner_settings
 from phys2real.runs.run import Run
+from phys2real.sim.cuda_graphs import EAGER_VARIABLE
 from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.settings import TaskSettings
 
@@ -14,7 +15,7 @@ from phys2real.task.settings import TaskSettings
 def students_runner(tblock, num_envs, episode_steps, mini_batches):
     torch.manual_seed(0)
     settings = TaskSettings(window=12)
-    cfg = agents.learner_settings("students", settings, iterations=4) | {"save_interval": 1}
+    cfg = learner_settings("students", settings, iterations=4) | {"save_interval": 1}
     cfg["algorithm"]["num_mini_batches"] = mini_batches
     return OnPolicyRunner(PlanarEnv(PushTask(tblock, settings, num_envs, "cpu", seed=0), episode_steps), cfg)
 
@@ -49,11 +50,11 @@ def test_students_refuse_to_learn_without_a_teacher(tblock):
         students_runner(tblock, 2, 10, 1).learn(1)
 
 
-def test_rollouts_are_steered_by_the_estimate_that_training_scores(tblock):
+def test_rollouts_are_steered_by_the_estimate_that_training_scores(monkeypatch, tblock):
     """Across resets and across the seam between two rollouts, and never by the true CoM."""
+    monkeypatch.setenv(EAGER_VARIABLE, "1")  # a replay would not call the hook
     runner = with_teacher(students_runner(tblock, num_envs=3, episode_steps=29, mini_batches=1))
     algorithm, told = runner.alg, []
-    algorithm._act.problem = "a hook must see every call"
     runner.learn(1, init_at_random_ep_len=True)
     algorithm.policy.teacher.register_forward_pre_hook(lambda _, inputs: told.append(inputs[0]["com"].clone()))
     algorithm.update = dict
