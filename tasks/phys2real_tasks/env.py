@@ -20,7 +20,7 @@ from torch import Tensor
 
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.sim.cuda_graphs import Graphed
-from phys2real.sim.environment import PushTask, standing
+from phys2real.sim.environment import PushTask, goal_metrics
 from phys2real.task.sampling import Draw, Solids
 from phys2real.task.state import State
 from phys2real.task.terms import FeatureLayout, Features
@@ -75,7 +75,7 @@ class FrankaPushEnv(ManagerBasedRLEnv):
         self.solids = Solids.of(self.task.objects, cfg.sim.device)
         self.flange_height = TIP_CLEARANCE + settings.pusher.length
         """How far above the table the arm holds its flange [m]."""
-        self.standing: dict[str, Tensor] = {}
+        self.goal_metrics: dict[str, Tensor] = {}
         """Each episode's success and errors (n,) just before the latest reset."""
         self.trail: Tensor | None = None
         """If set, a buffer (n, decimation, 5) for the object's pose and the pusher after each physics step."""
@@ -140,7 +140,7 @@ class FrankaPushEnv(ManagerBasedRLEnv):
         rod = torch.where(lost, previous_rod, bodies.rod_tip[:, :2])
         return self.task.state(pose, rod, replace(self.task.conditions, mass=bodies.mass, com=bodies.com))
 
-    def read_standing(self) -> dict[str, Tensor]:
+    def read_goal_metrics(self) -> dict[str, Tensor]:
         """Each episode's current success and errors (n,), by their tags in the training log."""
         self.refresh_bodies()
         return self.replay(_standing, self)
@@ -188,7 +188,7 @@ class FrankaPushEnv(ManagerBasedRLEnv):
         for clip in self._clips:
             clip.after_step()
         if "log" in self.extras:
-            self.extras["log"] |= self.replay(_mean_at_endings, self.standing, self.reset_buf)
+            self.extras["log"] |= self.replay(_mean_at_endings, self.goal_metrics, self.reset_buf)
         return result
 
     def close(self) -> None:
@@ -199,7 +199,7 @@ class FrankaPushEnv(ManagerBasedRLEnv):
 
     def _reset_idx(self, env_ids: Tensor | slice) -> None:
         ids = torch.arange(self.num_envs, device=self.device)[env_ids]
-        self.standing = self.read_standing()
+        self.goal_metrics = self.read_goal_metrics()
         super()._reset_idx(ids)
         self.task.restart(self.mask_of(ids))
         self.forget_state()
@@ -225,7 +225,7 @@ def _choose_inverse_kinematics(cfg: Any) -> None:
 
 
 def _standing(env: FrankaPushEnv) -> dict[str, Tensor]:
-    return standing(env.read_state())
+    return goal_metrics(env.read_state())
 
 
 def _mean_at_endings(metrics: dict[str, Tensor], has_ended: Tensor) -> dict[str, Tensor]:

@@ -67,7 +67,7 @@ class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
         terminations = self.unwrapped.termination_manager
         causes = [name for name in terminations.active_terms if not terminations.get_term_cfg(name).time_out]
         failures = {name: terminations.get_term(name).clone() for name in causes}
-        return obs, reward, dones, extras | {"standing": self.unwrapped.standing, "failures": failures}
+        return obs, reward, dones, extras | {"goal_metrics": self.unwrapped.goal_metrics, "failures": failures}
 
 
 def franka_cfg(

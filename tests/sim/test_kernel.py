@@ -75,7 +75,7 @@ def test_a_long_frictionless_push_follows_the_integrated_mechanics(push):
     assert push(SQUARE, (-0.11, 0.04), (0.06, 0), friction=0.0) == pytest.approx(state, rel=0.04)
 
 
-def test_a_push_does_not_depend_on_where_the_table_is(push):
+def test_a_push_does_not_depend_on_where_the_object_is(push):
     plain = push(SQUARE, (-0.12, 0.04), (0.05, 0.01), com=(0.01, -0.02))
     turned = push(SQUARE, (0.5 - 0.04, 0.2 - 0.12), (-0.01, 0.05), com=(0.01, -0.02), pose=(0.5, 0.2, math.pi / 2))
     assert turned == pytest.approx((0.5 - plain[1], 0.2 + plain[0], math.pi / 2 + plain[2]), abs=2e-4)
@@ -114,7 +114,7 @@ def test_the_reference_push_turns_the_way_it_does_in_mujoco(push, tblock, com_y,
     assert 10 < math.degrees(yaw) * np.sign(mujoco_degrees) < 60
 
 
-def test_a_table_is_pushed_the_same_alone_in_a_row_of_lanes_or_as_on_cuda(obj, device, monkeypatch):
+def test_an_object_is_pushed_the_same_alone_in_a_row_of_lanes_or_as_on_cuda(obj, device, monkeypatch):
     torch.manual_seed(0)
     count = 3 * lanes.CPU_LANES + 5
     start = polar(torch.tensor(0.2), math.tau * torch.rand(count))
@@ -131,7 +131,7 @@ def test_a_table_is_pushed_the_same_alone_in_a_row_of_lanes_or_as_on_cuda(obj, d
 
 
 @pytest.mark.slow
-def test_tables_with_their_own_outlines_and_rods_are_each_pushed_as_if_alone(tblock):
+def test_environments_with_their_own_outlines_and_rods_are_each_pushed_as_if_alone(tblock):
     torch.manual_seed(0)
     padded_square = SQUARE + SQUARE[-1:] * (len(tblock.outline) - len(SQUARE))
     outlines, rods = torch.tensor([tblock.outline, padded_square] * 20), torch.tensor([0.005, 0.02] * 20)
@@ -144,7 +144,7 @@ def test_tables_with_their_own_outlines_and_rods_are_each_pushed_as_if_alone(tbl
         assert (together[first::2] - alone).abs().amax(dim=1).quantile(0.9) < 1e-4
 
 
-def test_a_path_that_is_not_finite_ends_and_spoils_only_its_own_table():
+def test_a_path_that_is_not_finite_ends_and_spoils_only_its_own_environment():
     path = torch.tensor([[[-0.12, 0.0], [value, 0.0]] for value in (-0.06, math.nan, math.inf)])
     pose = on_ellipsoids(torch.tensor([SQUARE]), RODS, path, torch.zeros(3, 3), torch.zeros(3, 2), *torch.ones(2, 3))
     assert pose[0].tolist() == pytest.approx((0.05, 0, 0), abs=1e-4)

@@ -71,7 +71,7 @@ def test_an_action_is_a_step_in_the_objects_frame_and_can_be_recovered(tblock):
 def test_a_replayed_step_equals_an_eager_one_whichever_episodes_end(tblock):
     settings = TaskSettings(twin={"correction": (0.01, 0, 0, 0, 0)})
     eager, recorded = (PlanarEnv(PushTask(tblock, settings, 8, "cpu"), episode_steps=9) for _ in range(2))
-    eager.recorded_step.problem = "it is the reference"
+    eager.graphed_step.problem = "it is the reference"
     for step in range(40):
         actions = torch.randn(8, 2)
         outcomes = []
@@ -80,9 +80,9 @@ def test_a_replayed_step_equals_an_eager_one_whichever_episodes_end(tblock):
                 env.episode_length_buf = torch.arange(8)
                 env.task.com_noise = 0.01
             obs, reward, dones, extras = env.step(actions)
-            outcomes.append([*obs.values(), reward, dones, *extras["standing"].values(), env.state.truth.pose])
+            outcomes.append([*obs.values(), reward, dones, *extras["goal_metrics"].values(), env.state.truth.pose])
         assert all(map(torch.equal, *outcomes))
-    assert recorded.recorded_step.is_replaying
+    assert recorded.graphed_step.is_replaying
 
 
 def test_no_table_meets_the_same_episode_twice(tblock):

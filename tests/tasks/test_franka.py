@@ -61,7 +61,7 @@ def test_parameters_read_back_after_many_partial_resets_and_the_reference_push_s
             assert torch.equal((before != task.conditions.com).all(dim=1), dones.bool())
             assert dones.sum() == 2
             assert extras["log"]["Episode/yaw_error"] == pytest.approx(
-                extras["standing"]["Episode/yaw_error"][dones > 0].mean()
+                extras["goal_metrics"]["Episode/yaw_error"][dones > 0].mean()
             )
             assert (
                 env.state.goal_distance[dones > 0].min() > 0

@@ -184,7 +184,7 @@ def _successes_on_shapes(env: PushVecEnv, runner: PhaseRunner) -> int:
     obs, _ = env.reset()
     for _ in range(env.max_episode_length - 1):
         obs, _, _, extras = env.step(runner.alg.get_policy()(obs))
-    return int(extras["standing"][SUCCESS_TAG].sum())
+    return int(extras["goal_metrics"][SUCCESS_TAG].sum())
 
 
 def any_shape(device: str, num_envs: int | None = None) -> Figures:

@@ -1,4 +1,7 @@
-"""The planar task as a vector environment, and as a single one, which is a vector of one."""
+"""The planar task as a Gymnasium vector environment, and as a single environment, which is a vector of one.
+
+Both step the training environment `PlanarEnv`, so they have its domain randomisation, sensor model and servo model.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -17,7 +20,7 @@ from phys2real.core.processes import start_warp_quietly
 from phys2real.core.top_view import TopView
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import load_object
-from phys2real.sim.environment import PlanarEnv, PushTask, standing
+from phys2real.sim.environment import PlanarEnv, PushTask, goal_metrics
 from phys2real.task.action import ACTION_SIZE
 from phys2real.task.file import TaskFile, read_task
 from phys2real.task.settings import TaskSettings
@@ -36,10 +39,20 @@ INFO_KEYS = {
 
 
 class PushVectorEnv(VectorEnv):
-    """Many tables, stepped at once.
+    """Many pushing environments, stepped at once on the CPU.
 
-    An observation is the policy's features, followed by the centre of mass if it is told. An action is the rod's next
-    move in the object's frame, in steps. Episodes are only ever truncated, all together, and the next step resets them.
+    An observation is the policy's features, followed by the centre of mass if it is told. An action is the pusher's
+    next move in the object's frame, as a fraction of the longest step. Episodes never terminate. They are all truncated
+    at the same step, and the next step resets them.
+
+    Args:
+        num_envs: The number of environments.
+        object: An object's folder, or the name of a built-in object.
+        task: A task file. By default, the task is the paper's.
+        tell_com: Whether the observation includes the centre of mass. The baseline `dr` is trained without it.
+        com_noise: The standard deviation of the error in that centre of mass [m]. The error is fixed for an episode.
+        max_episode_steps: The length of an episode, in control steps. By default, it is the task's.
+        render_mode: "rgb_array" for pictures from above, or None.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012
@@ -58,11 +71,6 @@ class PushVectorEnv(VectorEnv):
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
     ) -> None:
-        """`object` is a folder or a built-in name, and `task` a task file.
-
-        Without `tell_com` it is the task of the `dr` baseline. `com_noise` [m] is the deviation of the error, fixed for
-        an episode, in the centre of mass that is told.
-        """
         if render_mode not in (None, *self.metadata["render_modes"]):
             raise InputError(f"Unknown render_mode {render_mode!r}. Give 'rgb_array', or None.")
         if num_envs < 1:
@@ -73,8 +81,8 @@ class PushVectorEnv(VectorEnv):
             settings = read_task(Path(task), TaskFile()).settings
         start_warp_quietly()
         self._groups = ["policy", "com"] if tell_com else ["policy"]
-        tables = PushTask(load_object(object), settings, num_envs, "cpu", com_noise=com_noise)
-        self.engine = PlanarEnv(tables, max_episode_steps or settings.episode_steps, self._groups)
+        episodes = PushTask(load_object(object), settings, num_envs, "cpu", com_noise=com_noise)
+        self.engine = PlanarEnv(episodes, max_episode_steps or settings.episode_steps, self._groups)
         """The rsl-rl environment inside, whose `state` has every pose and parameter."""
         self.num_envs = num_envs
         self.render_mode = render_mode
@@ -95,7 +103,9 @@ class PushVectorEnv(VectorEnv):
     def step(self, actions: Array) -> tuple[Array, Array, np.ndarray, np.ndarray, dict[str, Any]]:
         actions = np.array(actions, np.float32)
         if actions.shape != (self.num_envs, ACTION_SIZE) or not np.isfinite(actions).all():
-            raise InputError(f"An action must be {ACTION_SIZE} finite numbers for each table, not {actions!r:.80}.")
+            raise InputError(
+                f"An action must be {ACTION_SIZE} finite numbers for each environment, not {actions!r:.80}."
+            )
         if self._is_truncated().all():
             self.engine.reset()
             reward = np.zeros(self.num_envs)
@@ -104,7 +114,7 @@ class PushVectorEnv(VectorEnv):
         return self._observe(), reward, np.zeros(self.num_envs, bool), self._is_truncated(), self._info()
 
     def render(self) -> tuple[Image, ...] | None:
-        """A picture (height, width, 3) of each table from above."""
+        """A picture (height, width, 3) of each environment from above."""
         if self.render_mode is None:
             return None
         return tuple(self._top_view(index).to_pixels(*IMAGE_SIZE) for index in range(self.num_envs))
@@ -130,39 +140,39 @@ class PushVectorEnv(VectorEnv):
         return features.clamp(-OBSERVATION_BOUND, OBSERVATION_BOUND).contiguous().numpy()
 
     def _info(self) -> dict[str, Any]:
-        """As Gymnasium has it, each key comes with a mask of the tables that it holds for."""
-        info = {INFO_KEYS[tag]: values.numpy().copy() for tag, values in standing(self.engine.state).items()}
+        """As Gymnasium has it, each key comes with a mask of the environments that it holds for."""
+        info = {INFO_KEYS[tag]: values.numpy().copy() for tag, values in goal_metrics(self.engine.state).items()}
         info["is_success"] = info["is_success"].astype(bool)
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
 
 class PushEnv(gymnasium.Env):
-    """One table. It takes the arguments of `PushVectorEnv`, but for `num_envs`."""
+    """One pushing environment. It takes the arguments of `PushVectorEnv`, except `num_envs`."""
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": TaskSettings().rate}  # noqa: RUF012
 
     def __init__(self, render_mode: str | None = None, **options: Any) -> None:
-        self._tables = PushVectorEnv(1, render_mode=render_mode, **options)
-        self.engine = self._tables.engine
+        self._vector = PushVectorEnv(1, render_mode=render_mode, **options)
+        self.engine = self._vector.engine
         self.render_mode = render_mode
-        self.metadata = self.metadata | {"render_fps": self._tables.metadata["render_fps"]}
-        self.observation_space = self._tables.single_observation_space
-        self.action_space = self._tables.single_action_space
+        self.metadata = self.metadata | {"render_fps": self._vector.metadata["render_fps"]}
+        self.observation_space = self._vector.single_observation_space
+        self.action_space = self._vector.single_action_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self._tables.np_random = self.np_random
-        observations, info = self._tables.reset()
-        return observations[0], _of_first_table(info)
+        self._vector.np_random = self.np_random
+        observations, info = self._vector.reset()
+        return observations[0], _first_row(info)
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        observations, reward, terminated, truncated, info = self._tables.step(np.asarray(action)[None])
-        return observations[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), _of_first_table(info)
+        observations, reward, terminated, truncated, info = self._vector.step(np.asarray(action)[None])
+        return observations[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), _first_row(info)
 
     def render(self) -> Image | None:
-        pictures = self._tables.render()
+        pictures = self._vector.render()
         return None if pictures is None else pictures[0]
 
 
-def _of_first_table(info: dict[str, Any]) -> dict[str, Any]:
+def _first_row(info: dict[str, Any]) -> dict[str, Any]:
     return {key: info[key][0].item() for key in INFO_KEYS.values()}

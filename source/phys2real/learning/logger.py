@@ -69,15 +69,15 @@ class EpisodeStatistics:
         self._steps_to_skip = steps
         self._counts_endings.fill_(not self.is_skipping)
 
-    def add_step(self, rewards: Tensor, dones: Tensor, standing: dict[str, Tensor]) -> None:
+    def add_step(self, rewards: Tensor, dones: Tensor, goal_metrics: dict[str, Tensor]) -> None:
         """Add one step of every environment.
 
         Args:
             rewards: The rewards (n,).
             dones: Which episodes ended (n,).
-            standing: Metrics (n,) by their tags. Only those of the episodes that ended are counted.
+            goal_metrics: Metrics (n,) by their tags. Only those of the episodes that ended are counted.
         """
-        self._add(rewards, dones, standing)
+        self._add(rewards, dones, goal_metrics)
         if self.is_skipping:
             self.skip(self._steps_to_skip - 1)
 
@@ -88,7 +88,7 @@ class EpisodeStatistics:
             torch._foreach_zero_(tensors_in(self._totals))
         return taken
 
-    def _add_on_device(self, rewards: Tensor, dones: Tensor, standing: dict[str, Tensor]) -> None:
+    def _add_on_device(self, rewards: Tensor, dones: Tensor, goal_metrics: dict[str, Tensor]) -> None:
         self._returns.add_(rewards)
         self._lengths.add_(1.0)
         has_ended = dones.bool()
@@ -96,7 +96,7 @@ class EpisodeStatistics:
         totals = self._totals
         totals.rewards.add_(rewards.sum())
         totals.episodes.add_(is_counted.sum())
-        for tag, values in (standing | {RETURN: self._returns, LENGTH: self._lengths}).items():
+        for tag, values in (goal_metrics | {RETURN: self._returns, LENGTH: self._lengths}).items():
             if tag not in totals.at_endings:
                 totals.at_endings[tag] = values.new_zeros(())
             totals.at_endings[tag].add_(torch.where(is_counted, values, 0.0).sum())
@@ -208,12 +208,12 @@ class PhaseLogger(Logger):
         Args:
             rewards: The rewards (n,).
             dones: Which episodes ended (n,).
-            extras: The environment's extras, with `standing` and possibly `log`.
+            extras: The environment's extras, with `goal_metrics` and possibly `log`.
             *args: rsl-rl's intrinsic rewards, which are not used.
         """
-        self.episodes.add_step(rewards, dones, extras["standing"])
-        # Isaac Lab's own log has the tags of `standing` too.
-        log = {tag: value for tag, value in extras.get("log", {}).items() if tag not in extras["standing"]}
+        self.episodes.add_step(rewards, dones, extras["goal_metrics"])
+        # Isaac Lab's own log has the tags of `goal_metrics` too.
+        log = {tag: value for tag, value in extras.get("log", {}).items() if tag not in extras["goal_metrics"]}
         if log and not self.episodes.is_skipping:
             self._engine_logs.append(log)
 

@@ -226,7 +226,7 @@ def open_phase(run: Run, index: int, done: int, session: TrainingSession) -> Ite
     )
     with opened as env, _threads(phase), _garbage_collector_frozen():
         env.task.com_noise = phase.com_noise
-        env.task.hurries |= phase.learner != "students"  # the students must also see idle steps
+        env.task.ages_faster_at_goal |= phase.learner != "students"  # the students must also see idle steps
         env.task.seed(task_seed)
         env.reset()
         if session.spectate is not None:

@@ -53,7 +53,7 @@ def open_engine(
 
     Args:
         engine: The engine's name.
-        objects: The objects, which are dealt out to the environments in turn.
+        objects: The objects, which are assigned to the environments in turn.
         settings: The task.
         num_envs: The number of environments.
         episode_steps: The length of an episode, in control steps.

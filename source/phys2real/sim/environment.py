@@ -1,12 +1,12 @@
-"""Many pushing episodes, apart from their physics: their conditions, the tracker and the servo.
+"""The batched training environment: `PushTask`, which both training engines share, and `PlanarEnv` on the kernel.
 
-An engine owns the bodies. In each control step it calls `command` for the rod's path, moves the bodies, and calls
-`state` with their poses; for episodes that have ended, it sets new conditions and calls `restart`. All of that keeps
-to fixed shapes and buffers, and never waits for the device.
+`PushTask` holds everything about n episodes except the physics: their randomised conditions, and the state of the
+sensor model and the servo model. In each control step an engine calls `command` for the pusher's path, moves the
+bodies, and calls `state` with their poses. For episodes that have ended, it sets new conditions and calls `restart`.
 
-What either engine offers to training and evaluation.
-
-The pushing task on the planar engine.
+All of that uses fixed shapes and buffers and never synchronises with the device, so a CUDA graph can capture it. For
+that reason a latency is at most one control period here: the delay buffer is the previous step's pose. Trials use the
+same formulas through `sim.rollout`, with no such limit on the tracker's latency.
 """
 
 from abc import abstractmethod
@@ -58,23 +58,33 @@ def servo_model(conditions: Conditions, settings: TaskSettings) -> ServoModel:
 
 
 @dataclass(frozen=True)
-class Memory:
-    """What a simulator keeps from one control step to the next, in buffers that it overwrites."""
+class StepBuffers:
+    """The tensors that carry over from one control step to the next. They are overwritten in place."""
 
     is_first: Tensor
-    """(n,): whether this is the episode's first step, at which the next three mean nothing."""
+    """(n,): whether this is the episode's first step. If so, the next three fields are stale."""
     previous_pose: Tensor
     """(n, 3): the object's true pose at the step before."""
     previous_frame: Tensor
-    """(n, 7): the frame of that step."""
+    """(n, 7): the tracked pose, the pusher and its target at the step before, as in `Frame`."""
     target: Tensor
-    """(n, 2): where the rod was then sent."""
+    """(n, 2): the target that was sent at the step before [m]."""
     pose_noise: Tensor
     """(n, 3): standard normal, for this step's tracked pose."""
 
 
 class SimulatedState(State):
-    """The state in either engine, with a tracker that is late, offset and noisy."""
+    """The `State` of simulated episodes, whose tracked pose comes from the sensor model.
+
+    Args:
+        scene: The objects, the pushers and the workspaces.
+        settings: The task.
+        pose: (n, 3): the objects' true poses, in the robot's base frame.
+        rod: (n, 2): the pushers' positions [m].
+        conditions: Each episode's goal and physical parameters.
+        memory: What the previous control step left.
+        com_noise: (): the standard deviation of the error in the centre of mass that the policy is told [m].
+    """
 
     def __init__(
         self,
@@ -83,7 +93,7 @@ class SimulatedState(State):
         pose: Tensor,
         rod: Tensor,
         conditions: Conditions,
-        memory: Memory,
+        memory: StepBuffers,
         com_noise: Tensor,
     ) -> None:
         super().__init__(scene, settings, rod, conditions.goal)
@@ -118,10 +128,22 @@ class SimulatedState(State):
 
 
 class PushTask:
-    script: Conditions | None = None
-    """If this is set, each table starts its episodes with its row from here, in place of a random draw.
+    """The conditions, the sensor model and the servo model of n training episodes. An engine adds the physics.
 
-    It takes effect at the next reset of all tables.
+    Args:
+        objects: One object, or several that are assigned to the environments in turn.
+        settings: The task, with the ranges of the domain randomisation.
+        num_envs: The number of environments.
+        device: Where the tensors live, such as "cpu" or "cuda:0".
+        seed: Decides the episodes and the tracker's noise.
+        com_noise: The standard deviation of the error in the centre of mass (CoM) that the policy is told [m]. The
+            error is fixed for an episode.
+    """
+
+    script: Conditions | None = None
+    """If this is set, each environment starts its episodes with its row from here, in place of a random draw.
+
+    It takes effect at the next reset of all environments.
     """
     scripted_path: Tensor | None = None
     """If this buffer (n, PATH_SEGMENTS + 1, 2) is set before the first step, the pushers follow it, and not actions."""
@@ -135,31 +157,26 @@ class PushTask:
         seed: int = 0,
         com_noise: float = 0.0,
     ) -> None:
-        """Several `objects` are dealt out to the tables in turn.
-
-        `com_noise` [m] is the deviation of the error, fixed for an episode, in the CoM that the policy is told.
-        """
-
         def buffer(width: int) -> Tensor:
             return torch.zeros(width, num_envs, device=device).T  # in the layout of `columns`
 
         dealt = [objects] if isinstance(objects, PushObject) else list(objects)
         if len(dealt) > 1 or settings.variety is not None:
-            dealt = [dealt[table % len(dealt)] for table in range(num_envs)]
+            dealt = [dealt[index % len(dealt)] for index in range(num_envs)]
         self.objects = dealt
-        """The object on each table, or one that is on them all."""
+        """The object of each environment, or a single one that they all share."""
         self.settings = settings
         self._com_noise = torch.zeros((), device=device)
         self.com_noise = com_noise
-        self.hurries = settings.variety is not None
-        """Whether a planar episode ages faster at its goal. Set it before the first step."""
+        self.ages_faster_at_goal = settings.variety is not None
+        """Whether time runs `AGEING_AT_GOAL` times as fast for a planar episode at its goal. Set it before any step."""
         self.num_envs = num_envs
         self._episode_generator = torch.Generator(device)
         self._noise_generator = torch.Generator(device)
         self.sampler = Sampler(dealt, settings, self._episode_generator)
         self.scene = self.sampler.scene
 
-        self._memory = Memory(
+        self._memory = StepBuffers(
             is_first=torch.ones(num_envs, dtype=torch.bool, device=device),
             previous_pose=buffer(3),
             previous_frame=buffer(FRAME_SIZE),
@@ -173,12 +190,12 @@ class PushTask:
 
     @property
     def obj(self) -> PushObject:
-        """The object on the first table."""
+        """The object of the first environment."""
         return self.objects[0]
 
     @property
     def com_noise(self) -> float:
-        """The deviation of the error in the CoM that the policy is told [m]. A recorded step follows its changes."""
+        """The standard deviation of the error in the CoM that the policy is told [m]. It may change after capture."""
         return self._com_noise_on_host
 
     @com_noise.setter
@@ -193,21 +210,25 @@ class PushTask:
         self._draw_noise()
 
     def restart(self, chosen: Tensor) -> None:
-        """Forget the past of the tables in the mask `chosen` (n,). Their bodies are at rest at a new start."""
+        """Clear the history of the environments in the mask `chosen` (n,), whose bodies now rest at a new start."""
         self._memory.is_first.logical_or_(chosen)
 
     def state(self, pose: Tensor, rod: Tensor, conditions: Conditions | None = None) -> State:
-        """The state that the true object poses (n, 3) and rod positions (n, 2) make. Asking changes nothing.
+        """The state for these true poses. Calling this changes nothing.
 
-        It reads the task's buffers, so it holds until the next `command` or `restart`. An engine in which others may
-        change the bodies gives the `conditions` that it has measured.
+        The result reads the task's buffers, so it is valid until the next `command` or `restart`.
+
+        Args:
+            pose: (n, 3): the objects' true poses, in the robot's base frame.
+            rod: (n, 2): the pushers' positions [m].
+            conditions: The conditions as an engine has measured them, if a user's code may have changed its bodies.
         """
         return SimulatedState(
             self.scene, self.settings, pose, rod, conditions or self.conditions, self._memory, self._com_noise
         )
 
     def command(self, state: State, action: Tensor) -> Tensor:
-        """Begin the next control step, and return the rod's evenly timed waypoints (n, PATH_SEGMENTS + 1, 2) for it."""
+        """Begin the next control step, and return the pusher's evenly timed waypoints (n, PATH_SEGMENTS + 1, 2)."""
         at_rest = ServoState(state.rod, state.rod, torch.zeros_like(state.rod))
         is_first = self._memory.is_first[:, None]
         servo = ServoState(*(torch.where(is_first, *pair) for pair in zip(at_rest, self._servo, strict=True)))
@@ -224,15 +245,15 @@ class PushTask:
 
     @property
     def previous_placement(self) -> tuple[Tensor, Tensor]:
-        """The true pose (n, 3) and the rod (n, 2) at the last `command`."""
+        """The true pose (n, 3) and the pusher's position (n, 2) at the last `command`."""
         return self._memory.previous_pose, Frame.split(self._memory.previous_frame).pusher
 
     def _draw_noise(self) -> None:
         self._memory.pose_noise.T.normal_(generator=self._noise_generator)
 
 
-def standing(state: State) -> dict[str, Tensor]:
-    """How each episode (n,) stands, under the tags of the training log."""
+def goal_metrics(state: State) -> dict[str, Tensor]:
+    """Each episode's success, position error [m] and yaw error [rad], each (n,), by their tags in the training log."""
     distance = state.truth.goal_distance
     angle = state.truth.goal_angle
     return {
@@ -245,17 +266,18 @@ def standing(state: State) -> dict[str, Tensor]:
 class PushVecEnv(VecEnv):
     """An rsl-rl environment of the pushing task. Seed its task, then `reset`, before use.
 
-    Beside rsl-rl's own keys, a step's extras hold `standing`, as `task.standing` gives it for the episodes that
-    have just ended; and `failures`, a mask (n,) for each cause that ends an episode early.
+    Beside rsl-rl's own keys, a step's extras hold `goal_metrics`, measured before any reset, and `failures`, a mask
+    (n,) for each cause that ends an episode early.
     """
 
     task: PushTask
 
     @abstractmethod
     def watch(self) -> Tensor:
-        """A buffer (n, k, 5) that each later step fills with the true object pose and the rod at k even times.
+        """A buffer (n, k, 5) that each later step fills with the true object pose and the pusher at k even times.
 
-        The last is at the step's end. A table that was reset in the step has no true ones. Call this before any step.
+        The last is at the step's end. The rows of an environment that was reset in the step are not valid.
+        Call this before the first step.
         """
 
     @property
@@ -265,7 +287,7 @@ class PushVecEnv(VecEnv):
 
     @abstractmethod
     def read_state(self) -> State:
-        """The present state, worked out anew from tensors that stay in place. A recorded function needs this one."""
+        """The present state, computed anew from fixed buffers. Use this one inside a CUDA graph."""
 
     @property
     @abstractmethod
@@ -274,26 +296,33 @@ class PushVecEnv(VecEnv):
 
     @abstractmethod
     def reset(self) -> tuple[TensorDict, dict[str, Any]]:
-        """Start a new episode on every table."""
+        """Start a new episode in every environment."""
 
 
-SETTLED_AGEING = 4
-"""In a task that hurries, an episode ages this many times as fast at its goal, so that time goes to the hard part."""
+AGEING_AT_GOAL = 4
+"""With `ages_faster_at_goal`, a step at the goal counts as this many, so that few samples go to standing still."""
 
 
 class PlanarEnv(PushVecEnv):
-    """Episodes end by time, or at a touch. A step resets them by a mask, so it is the same work whichever end."""
+    """The pushing task on the planar kernel. An episode ends at its time limit, or by a termination term.
+
+    A step resets episodes through a mask, so it launches the same kernels however many have ended.
+
+    Args:
+        task: The episodes' conditions, sensors and servos.
+        episode_steps: The time limit, in control steps.
+        groups: The observation groups to compute.
+    """
 
     num_actions = ACTION_SIZE
 
     def __init__(self, task: PushTask, episode_steps: int, groups: Collection[str] = GROUPS) -> None:
-        """Only the observation `groups` are computed."""
         self.task = task
         self.cfg = task.settings
         self.num_envs = task.num_envs
         self.device = task.scene.outline.device
         self.max_episode_length = episode_steps
-        self.recorded_step = Graphed(self._step, "the planar step", self.device)
+        self.graphed_step = Graphed(self._step, "the planar step", self.device)
         self._ages = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._rewards = reward_terms(task.settings)
         self._terminations = termination_terms(task.settings)
@@ -312,7 +341,7 @@ class PlanarEnv(PushVecEnv):
 
     @property
     def episode_length_buf(self) -> Tensor:
-        """(n,): the age of each episode, in steps. rsl-rl assigns to it, which must reach the recorded step."""
+        """(n,): the age of each episode, in steps. rsl-rl assigns to it, which must reach the CUDA graph."""
         return self._ages
 
     @episode_length_buf.setter
@@ -351,11 +380,11 @@ class PlanarEnv(PushVecEnv):
 
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
         self._state = None
-        groups, reward, dones, extras = self.recorded_step(actions)
+        groups, reward, dones, extras = self.graphed_step(actions)
 
-        # Few tables end two episodes between draws, and those only meet the same conditions twice.
+        # Few environments end two episodes between draws, and those only meet the same conditions twice.
         self._steps_since_drawing += 1
-        if self._steps_since_drawing >= self.max_episode_length // (2 if self.task.hurries else 1):
+        if self._steps_since_drawing >= self.max_episode_length // (2 if self.task.ages_faster_at_goal else 1):
             self._draw_upcoming()
         return TensorDict(groups, batch_size=[self.num_envs]), reward, dones, extras
 
@@ -368,11 +397,11 @@ class PlanarEnv(PushVecEnv):
         """All of a step's work on the device. It changes nothing but the contents of tensors."""
         state = self._push(self.read_state(), actions)
         reward = total_reward(self._rewards, self.task.scene, state)
-        if self.task.hurries:
+        if self.task.ages_faster_at_goal:
             is_settled = is_tolerated(state.truth.goal_distance, state.truth.goal_angle, self.cfg.tolerances.tight)
-            self._ages.add_((SETTLED_AGEING - 1) * is_settled)
+            self._ages.add_((AGEING_AT_GOAL - 1) * is_settled)
         timed_out = self._ages >= self.max_episode_length
-        extras: dict[str, Any] = {"time_outs": timed_out, "standing": standing(state), "failures": {}}
+        extras: dict[str, Any] = {"time_outs": timed_out, "goal_metrics": goal_metrics(state), "failures": {}}
         has_ended = timed_out
         for name, term in self._terminations.items():
             extras["failures"][name] = term(self.task.scene, state)
@@ -381,7 +410,7 @@ class PlanarEnv(PushVecEnv):
         return self._observe(self.read_state()), reward, has_ended.long(), extras
 
     def _push(self, state: State, actions: Tensor) -> State:
-        """Move the rods and the objects on from `state`, and return the state that follows."""
+        """Move the pushers and the objects on from `state`, and return the state that follows."""
         scene = self.task.scene
         path = self.task.command(state, actions)
         kept = 1 if self._trail is None else PATH_SEGMENTS

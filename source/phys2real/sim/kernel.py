@@ -1,12 +1,17 @@
-"""Quasi-static pushing of a polygon by a round rod, on the CPU or on CUDA.
+"""The planar kernel: quasi-static pushing of a polygon by a round pusher, in Warp, on the CPU or on CUDA.
 
-Under an ellipsoidal limit surface, a force f at the arm r from its centre moves that centre along f, and turns the
-object by (r x f) / radius², in the same proportion. Mass and table friction cancel out. The rod sticks or slides by
-Coulomb's law.
+At up to 10 cm/s inertia hardly matters, so the state has no velocities. Under an ellipsoidal limit surface, a force f
+at the arm r from its centre moves that centre along f, and turns the object by (r x f) / radius², in the same
+proportion. Mass and table friction cancel out. The pusher sticks or slides by Coulomb's law.
 
-The object stands on `feet`. A Coulomb foot is a viscous one whose drag is its load over its speed, and viscous feet
-make an ellipsoid: about their centre, with their spread as the radius, both weighted by that drag. So each contact is
-solved on the ellipsoid of the last motion, and then on that of the new one. `reference.py` says the same plainly.
+The object stands on `feet` (see `objects.feet`). A Coulomb foot is a viscous one whose drag is its load over its speed,
+and viscous feet make an ellipsoid: about their centre, with their spread as the radius, both weighted by that drag. So
+each contact is solved twice: on the ellipsoid of the last motion, and then on that of the new one. The loads on the
+feet are fixed; in reality, a push above the table shifts some weight onto the feet ahead.
+
+One push is a long chain of dependent operations. On the CPU, a thread therefore steps a row of environments ("lanes")
+together in vector instructions, and the code avoids branches. tests/support/reference_mechanics.py solves the same
+mechanics in plain NumPy: read that first. The tests hold the kernel to it.
 """
 
 import math
@@ -30,7 +35,7 @@ from phys2real.geometry.lanes import (
 )
 from phys2real.objects.feet import FEET, Mechanics
 
-# Far under one, so the rod's centre never crosses an edge; and just over half of a default path's segment.
+# Far under one, so the pusher's centre never crosses an edge; and just over half of a default path's segment.
 SUBSTEP_IN_ROD_RADII = wp.constant(0.2501)
 MAX_SUBSTEPS = wp.constant(4096.0)
 MAX_CONTACT_PASSES = wp.constant(32.0)
@@ -65,7 +70,7 @@ def _contact_push(
 
 @cache
 def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
-    """The kernel for this many lanes. Where all tables have one outline, its edges are read once for a whole row."""
+    """The kernel for this many lanes. If all environments share an outline, a row reads each edge only once."""
     Row = wp.types.vector(lanes, float)
     RowOfFeet = wp.types.matrix((FEET, lanes), float)
 
@@ -87,7 +92,7 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
         com_x, com_y, friction, creep, radius = Row(), Row(), Row(), Row(), Row()
         foot_x, foot_y, foot_square, foot_load = RowOfFeet(), RowOfFeet(), RowOfFeet(), RowOfFeet()
         cos, sin, centre_x, centre_y = Row(), Row(), Row(), Row()  # the object's yaw; where its CoM starts
-        end_x, end_y = Row(), Row()  # the waypoint that the rod is heading for
+        end_x, end_y = Row(), Row()  # the waypoint that the pusher is heading for
         for lane in range(lanes):
             env = wp.min(first + lane, last)
             com_x[lane] = com[env, 0]
@@ -113,7 +118,7 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
         moved_x, moved_y, turned = Row(), Row(), Row()  # the CoM, and about it
         advance_x, advance_y, left, repeats = Row(), Row(), Row(), Row()  # a substep; how many to come; its passes
         rod_x, rod_y, towards_x, towards_y, least = Row(), Row(), Row(), Row(), Row()  # in the object's frame
-        slip_x, slip_y, spun = Row(), Row(), Row()  # in this substep: the rod against the CoM, and the turn about it
+        slip_x, slip_y, spun = Row(), Row(), Row()  # in this substep: the pusher against the CoM, and the turn about it
         old_slip_x, old_slip_y = Row(), Row()  # what the substep before left of it
         twist_x, twist_y, twist_spin = Row(1.0), Row(), Row()  # the latest motion of the CoM, in the object's frame
         depths, drags, inward_x, inward_y, arm_x, arm_y = Row(), Row(), Row(), Row(), Row(), Row()  # the contact
@@ -219,7 +224,7 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
                         twist_spin[lane] = replace(depth > DEPTH_TOLERANCE, spin, twist_spin[lane])
                         lane += 1
 
-                # Push the object out of the rod.
+                # Push the object out of the pusher.
                 busy, lane = wp.int32(0), wp.int32(0)
                 while lane < lanes:
                     depth = depths[lane]
@@ -262,10 +267,18 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
 def push(
     outline: Tensor, rod_radius: Tensor, path: Tensor, pose: Tensor, mechanics: Mechanics, kept: int = 1
 ) -> Tensor:
-    """The poses (n, kept, 3) of objects as rods pass the last `kept` waypoints of `path` (n, waypoints, 2).
+    """Push n objects, in torch. All tensors are float32, on one device.
 
-    The rods start clear of the objects, which start at `pose` (n, 3). `outline` (n, corners, 2), in the object's frame,
-    and `rod_radius` (n,) are a `Scene`'s, so a single row may serve all tables. All are float32, on one device.
+    Args:
+        outline: (n or 1, corners, 2): each object's outline, anticlockwise in its own frame [m].
+        rod_radius: (n,) or (1,): the pusher's radius [m].
+        path: (n, waypoints, 2): the pusher's path in the robot's base frame [m]. It starts clear of the object.
+        pose: (n, 3): the objects' poses before the push.
+        mechanics: Each object's centre of mass, support and friction.
+        kept: For how many of the last waypoints to return the pose.
+
+    Returns:
+        The poses (n, kept, 3).
     """
     lanes = lanes_for(pose)
     shares_outline = len(outline) == 1
@@ -310,7 +323,17 @@ def push_arrays(
 
 
 def try_paths(outline: Array, rod_radius: float, paths: Array, alternatives: Mechanics) -> Array:
-    """The motion (n, k, 3) that each of `paths` (n, waypoints, 2) in the object's frame makes under each of k rows."""
+    """Predict each of n pushes under each of k hypotheses about the object.
+
+    Args:
+        outline: (corners, 2): the object's outline, anticlockwise in its own frame [m].
+        rod_radius: The pusher's radius [m].
+        paths: (n, waypoints, 2): the pusher's paths, in the object's frame before the push [m].
+        alternatives: The k hypotheses, each a centre of mass, a support and a friction.
+
+    Returns:
+        The object's poses (n, k, 3) after the push, in its frame before the push.
+    """
     count = len(alternatives.com)
     rows = Mechanics(*(np.concatenate([values] * len(paths)) for values in alternatives))
     at_origin = np.zeros((len(rows.com), 3))

@@ -84,7 +84,7 @@ class UnevenSupport(NamedTuple):
         return self.foot_friction * (1 + self.amplitude * np.sin(places @ self.waves.T).mean(axis=1))
 
 
-def colliders_of(obj: PushObject, folder: Path) -> list[Array]:
+def colliders_of(obj: PushObject, folder: Path) -> Sequence[Array]:
     """The corners (n, 3) of each of an object's convex colliders. An object that has no mesh is its outline's prism."""
     if not any((folder / name).exists() for name in (USD_FILE, MESH_FILE)):
         return prism_colliders(obj.outline, 0.0, obj.height)

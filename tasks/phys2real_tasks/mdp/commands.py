@@ -59,9 +59,9 @@ class GoalCommand(CommandTerm):
         self._env.forget_state()
 
     def _update_metrics(self) -> None:
-        standing = self._env.read_standing()
-        self.metrics["position_error"][:] = standing["Episode/position_error"]
-        self.metrics["yaw_error"][:] = standing["Episode/yaw_error"]
+        goal_metrics = self._env.read_goal_metrics()
+        self.metrics["position_error"][:] = goal_metrics["Episode/position_error"]
+        self.metrics["yaw_error"][:] = goal_metrics["Episode/yaw_error"]
 
     def marker_poses(self) -> tuple[Tensor, Tensor, Tensor]:
         """A bar along each edge of the outline at the goal: world positions (m, 3), xyzw quaternions and scales."""
