@@ -24,6 +24,7 @@ from phys2real.control.registry import find_method
 from phys2real.control.routing.plan import GOAL_GAP, ComArea, ComAreas, edge_gap
 from phys2real.control.routing.planner import plan_routes
 from phys2real.core.belief import Belief, Beliefs
+from phys2real.core.episode import FELL, TOUCHED
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.terminal import Progress
 from phys2real.estimation.prior import shape_prior
@@ -35,7 +36,6 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import polar, rotate, to_base_frame
 from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import ConfiguredRun
-from phys2real.sim.world import FELL, TOUCHED
 from phys2real.task.protocol import StandardTrial
 
 type Part = Literal["clutter", "gate", "edge", "cost"]

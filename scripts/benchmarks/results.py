@@ -37,6 +37,11 @@ class ResultsTable(NamedTuple):
 TABLES = {
     "suite": ResultsTable("methods:suite_table"),
     "unseen": ResultsTable("any_object.held_out:unseen_table", ("household",)),
+    "obstacles": ResultsTable("obstacles:obstacles_table", ("household",)),
+    "toppling": ResultsTable("topple:toppling_table", ("household", "tools")),
+    "com-error": ResultsTable("com_error:com_error_table"),
+    "com-error-isaaclab": ResultsTable("com_error:com_error_in_isaac_lab_table"),
+    "edges": ResultsTable("obstacles:edges_table", ("household",)),
     "paper": ResultsTable("methods:paper_table"),
     "pusht": ResultsTable("any_object.pusht:pusht_table"),
     "speed": ResultsTable("training:speed_table", is_timed=True),

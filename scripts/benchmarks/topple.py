@@ -13,6 +13,7 @@ import tyro
 from benchmarks.any_object.held_out import MASS
 from benchmarks.tables_of_results import Rows, markdown, rate
 from phys2real.control.cases import choose_cases
+from phys2real.core.episode import TOPPLED
 from phys2real.core.files import new_folder
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.terminal import Progress
@@ -22,7 +23,7 @@ from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.runs.compatibility import hazard_in_task
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.mujoco_world import MujocoWorld
-from phys2real.sim.world import TOPPLED, World, WorldSetup
+from phys2real.sim.world import World, WorldSetup
 from phys2real.task.protocol import StandardTrial
 
 LEANING = math.radians(5)

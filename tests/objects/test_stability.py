@@ -2,22 +2,28 @@ import math
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import shapely
 import trimesh
-from benchmarks.topple import LEANING, push
 from trimesh.creation import box, cylinder, revolve
 
 from phys2real import evaluate
 from phys2real.commands.main import main
+from phys2real.control.cases import choose_cases
 from phys2real.core.errors import InputError
+from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.leaning import Body, Profile, leans, pushes_on
 from phys2real.objects.model import find_object, flat_object, load_object
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.objects.stability import find_hazard, require_pushable
+from phys2real.runs.compatibility import hazard_in_task
+from phys2real.runs.run import ConfiguredRun
+from phys2real.sim.mujoco_world import MujocoWorld
+from phys2real.sim.world import WorldSetup
 
 ROD = Pusher()
 HAND = Pusher(kind="hand")
@@ -80,8 +86,12 @@ def test_a_bar_rolls_if_it_has_many_sides_whichever_way_it_lies(bring, sides, ro
 @pytest.mark.slow
 def test_the_verdict_on_a_cup_is_borne_out_in_mujoco(bring, rim, is_refused):
     _, folder = bring(cone(0.032, rim, 0.09))
-    tried = push(folder, "dr", range(4), seconds=8)
-    assert (tried.hazard is not None) == (tried.count_over(LEANING) > 0) == is_refused
+    run = ConfiguredRun.open("any").with_object(folder)
+    cases = choose_cases(run.obj)
+    trials = standard_trials(run, cases, 4, seed=0)
+    world = MujocoWorld(WorldSetup(run.obj, folder, run.settings, trials, (), [()] * 4))
+    list(run_trials(run, cases, ["dr"], trials, engine=lambda _: nullcontext(world), steps=20, seed=0, device="cpu"))
+    assert (hazard_in_task(run) is not None) == (np.degrees(world.greatest_tilt.max()) > 5) == is_refused
 
 
 def test_the_built_in_objects_are_accepted(obj):

@@ -9,6 +9,7 @@ import torch
 
 from phys2real import Belief, evaluate
 from phys2real.control.cases import Case
+from phys2real.core.episode import FELL, TOPPLED, TOUCHED
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.feet import Mechanics, standing_on
@@ -17,7 +18,7 @@ from phys2real.objects.model import find_object, flat_object
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.mujoco_world import FLANGE_RADIUS, MujocoWorld, UnevenSupport
-from phys2real.sim.world import FELL, TOPPLED, TOUCHED, PlanarWorld, WorldSetup
+from phys2real.sim.world import PlanarWorld, WorldSetup
 from phys2real.task.sampling import Sampler
 from phys2real.task.settings import TaskSettings
 from phys2real.task.surroundings import Obstacle

@@ -1,5 +1,6 @@
 """The record of one trial, whether it was simulated, deployed or logged by another lab, and its timing."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,14 @@ import numpy as np
 
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose
+
+TOUCHED = "touched"
+TOPPLED = "toppled"
+FELL = "fell"
+DIVERGED = "solver"
+"""The causes of failure that end a simulated trial early. `evaluation.outcomes.CAUSES` describes each."""
+TOPPLING_TILT = math.radians(45)
+"""An object that has tilted this far from the way it rested has toppled [rad]."""
 
 
 class Ending(NamedTuple):

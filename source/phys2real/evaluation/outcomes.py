@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from phys2real.core.belief import CONTRADICTION
-from phys2real.core.episode import Episode
+from phys2real.core.episode import DIVERGED, FELL, TOPPLED, TOUCHED, Episode
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, within, without_offset
 from phys2real.runs.run import ConfiguredRun
-from phys2real.sim.world import DIVERGED, FELL, TOPPLED, TOUCHED
 from phys2real.task.scene import nearest_goal
 
 TIME_LIMIT = "time_limit"

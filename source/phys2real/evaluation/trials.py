@@ -21,7 +21,7 @@ from phys2real.control.batch import BatchController
 from phys2real.control.cases import Case
 from phys2real.control.registry import find_method
 from phys2real.core.belief import Beliefs
-from phys2real.core.episode import Ending, Episode
+from phys2real.core.episode import FELL, TOUCHED, Ending, Episode
 from phys2real.evaluation.outcomes import TIME_LIMIT
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_base_frame, with_offset
@@ -32,7 +32,7 @@ from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.engines import open_world
 from phys2real.sim.environment import sensor_model, servo_model
 from phys2real.sim.rollout import RolloutStep, rollout
-from phys2real.sim.world import FELL, TOUCHED, Motion, World, WorldSetup
+from phys2real.sim.world import Motion, World, WorldSetup
 from phys2real.task.sampling import Sampler
 from phys2real.task.state import Conditions
 from phys2real.task.surroundings import Layout, TablePolygon

@@ -17,12 +17,13 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from phys2real.core.episode import DIVERGED, FELL, TOPPLED, TOPPLING_TILT, TOUCHED
 from phys2real.core.processes import map_on_cores
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import MESH_FILE, USD_FILE, PushObject, read_colliders, require_usd
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.sim.mjcf import add_convex, add_object, add_obstacles, add_table, attribute, find, prism_colliders
-from phys2real.sim.world import DIVERGED, FELL, TOPPLED, TOPPLING_TILT, TOUCHED, Motion, WorldSetup
+from phys2real.sim.world import Motion, WorldSetup
 
 LONGEST_TIMESTEP = 0.002
 """MuJoCo's default timestep [s]. It is shortened if that is needed to divide the control period."""

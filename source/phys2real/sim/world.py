@@ -4,7 +4,6 @@ A world moves pushers along given paths and reports what the objects did. It kno
 or controllers: `sim.rollout` adds those, and `sim.engines.open_world` opens a world by the engine's name.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -21,15 +20,6 @@ from phys2real.task.twin import PredictedMotion, ResidualNetwork
 
 if TYPE_CHECKING:  # the demo runs without torch
     from phys2real.task.state import Conditions
-
-
-TOUCHED = "touched"
-TOPPLED = "toppled"
-FELL = "fell"
-DIVERGED = "solver"
-"""The causes of failure that end a trial early. `evaluation.outcomes.CAUSES` describes each."""
-TOPPLING_TILT = math.radians(45)
-"""An object that has tilted this far from the way it rested has toppled [rad]."""
 
 
 class WorldSetup(NamedTuple):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from phys2real.control.cases import Case
 from phys2real.control.registry import DEFAULT_METHOD
+from phys2real.core.episode import TOUCHED
 from phys2real.core.text import listed
 from phys2real.estimation.system_id.measurement import shown
 from phys2real.evaluation.findings import (
@@ -21,7 +22,6 @@ from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import CAUSES, CONTACTS
 from phys2real.evaluation.statistics import NOTABLE_TIME, Pairing, Ratio, Result
 from phys2real.geometry.poses import describe_offset
-from phys2real.sim.world import TOUCHED
 from phys2real.task.settings import Tolerances
 
 type Row = tuple[str, ...]

@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from phys2real.core.episode import FELL, TOPPLED
 from phys2real.core.text import counted, listed
 from phys2real.evaluation.findings import ENVELOPE_SUCCESS, EnvelopeCurve, Findings, SuiteRow, SweepPoint
 from phys2real.evaluation.grid import ENGINE_TITLES, Evaluation
@@ -37,7 +38,6 @@ from phys2real.evaluation.statistics import (
     summarise,
 )
 from phys2real.evaluation.suite import SUITE_VERSION
-from phys2real.sim.world import FELL, TOPPLED
 
 ALIKE_SUCCESS = 0.05
 """Methods or runs are called alike in success only if the trials rule out a larger difference in the rate than this."""
