@@ -17,9 +17,8 @@ BLOCK = "[[obstacles]]\npolygon = [[0.66, -0.03], [0.72, -0.03], [0.72, 0.03], [
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("short.toml").write_text("[trial]\nseconds = 4\n")
+def short_trials(in_empty_folder):
+    Path("short.toml").write_text("[trial]\nseconds = 1\n")
 
 
 def printed(capfd, *arguments):
@@ -61,7 +60,7 @@ def test_runs_are_compared_among_obstacles_though_a_logged_failure_began_where_o
     twin = json.loads((STORED / "twin.json").read_text())
     twin["failures"] = [{"start": [0.64, 0.0, 0.0], "goal": [0.5, -0.2, 0.0], "rod": [0.5, 0.2]}]
     Path("twin.json").write_text(json.dumps(twin))
-    Path("task.toml").write_text(f"[trial]\nseconds = 4\n{BLOCK}")
+    Path("task.toml").write_text(f"[trial]\nseconds = 1\n{BLOCK}")
     options = ["--from", "any", "--twin", "twin.json", "--task", "task.toml", *BRIEFLY, *CLOSING]
     assert worlds(printed(capfd, "train", "tblock", *options)) == ["twin", "twin, logged failures", "default"]
 
@@ -82,7 +81,7 @@ def test_a_task_with_no_route_is_refused_before_anything_is_trained(capfd, tiny,
 def test_a_run_for_any_object_is_tried_on_the_built_in_objects_that_its_task_suits(capfd):
     """The hammer is 33 cm long, so at some of its yaws it would start on the block. The T-block would not."""
     block = "[[obstacles]]\npolygon = [[0.47, 0.36], [0.53, 0.36], [0.53, 0.42], [0.47, 0.42]]\n"
-    Path("task.toml").write_text(f"[trial]\nseconds = 4\n{block}")
+    Path("task.toml").write_text(f"[trial]\nseconds = 1\n{block}")
     options = ["--from", "any", "--task", "task.toml", *BRIEFLY, *CLOSING]
     found = json.loads(printed(capfd, "train", "any", *options))
     assert {result["object"] for result in found["results"]} == {"tblock"}

@@ -1,17 +1,25 @@
-"""What a user's own code prints is seen, and standard output holds results alone."""
+"""What reaches the terminal: results alone on standard output, a user's own prints, and unusual names."""
 
+import io
 import json
+import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+import trimesh
 
+from phys2real import Controller
 from phys2real.commands.main import main
-from phys2real.commands.parsing import COMMANDS
+from phys2real.commands.output import print_table
+from phys2real.core.terminal import console
+from phys2real.runs.run import Run
 from phys2real.sim.cuda_graphs import Graphed
 
+LATIN_1 = os.fsdecode(b"pi\xe8ce")
 TALKATIVE = """
     import pprint
     import warnings
@@ -106,33 +114,23 @@ def test_a_terms_prints_are_seen_at_every_step_of_train_also_from_its_second_pro
     assert len(set(processes)) == 2 and min(map(processes.count, set(processes))) >= 4 * 6
 
 
-FIRST_OPTIONS = {
-    "demo": "--object",
-    "eval": "--object --methods --episodes",
-    "deploy": "--robot --object --tracker --goal --trials",
-    "view": "--video",
-    "scan": "--mass --out --json --length",
-    "prior": "--out --note",
-    "train": "--out --from --task",
-    "calibrate": "--robot --tracker",
-}
+def test_control_characters_never_reach_the_terminal(capfd):
+    name = "\x1b]0;mine\x07\x9b2J"
+    print_table(console(table := io.StringIO()), ["Trial"], [[name]])
+    assert main(["identify", "tblock", f"{name}.csv"]) == 2
+    for printed in (table.getvalue(), capfd.readouterr().err):
+        assert "mine" in printed and printed.replace("\n", "").isprintable()
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help_lists_first_what_is_required_and_most_used_and_last_where_a_page_is_served(capsys, command):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    entries = re.split(r"^[│ ] (?=--)", capsys.readouterr().out, flags=re.M)[1:]
-    options = [entry.split()[0] for entry in entries]
-    is_required = ["(required)" in entry for entry in entries]
-    assert options and is_required == sorted(is_required, reverse=True)
-    assert " ".join(options).startswith(FIRST_OPTIONS.get(command, ""))
-    assert "--host" not in options or options[-2:] == ["--host", "--port"]
+def test_an_object_may_be_in_a_folder_whose_name_is_not_utf_8(capfd):
+    trimesh.creation.box((0.05, 0.08, 0.03)).export("box.stl")
+    assert main(["import", "box.stl", "--mass", "0.1", "--out", LATIN_1]) == 0, capfd.readouterr().err
+    options = ["--methods", "dr", "--episodes", "1", "--seconds", "1", "--out", f"{LATIN_1}-results"]
+    assert main(["eval", "any", "--object", LATIN_1, *options]) == 0, capfd.readouterr().err
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help_shows_no_default_that_says_nothing(capsys, command):
-    with pytest.raises(SystemExit):
-        main([command, "--help"])
-    words = " ".join(capsys.readouterr().out.replace("│", " ").split())
-    assert not re.search(r"\(default: (None|False|'')?\)", words)
+def test_a_run_may_be_moved_to_such_a_folder_and_training_into_one_is_refused_at_once(capfd):
+    assert main(["train", "tblock", "--out", LATIN_1]) == 2
+    assert "not UTF-8" in capfd.readouterr().err and not any(Path().iterdir())
+    shutil.copytree(Run.open("tblock").folder, LATIN_1)
+    assert Controller.load(LATIN_1, method="dr").period == 0.4

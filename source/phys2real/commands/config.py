@@ -89,18 +89,19 @@ def parser_class(config: type[CommandConfig]) -> type:
         spec = spec_of(each)
         kind = reduce(or_, filter(_is_plain, _alternatives(each.type)))
         default = False if each.default is True else each.default
-        hint = None
-        if default is MISSING:
-            hint = "(required)"
-        elif default is None or default is False or default in ((), ""):
-            hint = ""  # the help text itself says what leaving the option out means
         name = None if spec.positional else flag_of(each).removeprefix("--")
-        kind = Annotated[kind, tyro.conf.arg(name=name, help=spec.help, metavar=spec.metavar, help_behavior_hint=hint)]
-        declarations.append(
-            (each.name, tyro.conf.Positional[kind] if spec.positional else kind, field(default=default))
-        )
+        details = tyro.conf.arg(name=name, help=spec.help, metavar=spec.metavar, help_behavior_hint=_hint(default))
+        markers = (details, tyro.conf.Positional) if spec.positional else (details,)
+        declarations.append((each.name, Annotated[kind, *markers], field(default=default)))
     namespace = {"__doc__": inspect.getdoc(config)}
     return make_dataclass(config.__name__, declarations, namespace=namespace, kw_only=True)
+
+
+def _hint(default: Any) -> str:
+    """What `--help` adds to an option's text. If the default is empty, that text itself says what this means."""
+    if default is MISSING:
+        return "(required)"
+    return "" if default is None or default is False or default in ((), "") else f"Default: {default}."
 
 
 def config_from[Config: CommandConfig](config: type[Config], parsed: object) -> Config:
@@ -195,7 +196,7 @@ def _as_type(kind: Any, value: Any) -> Any:
         return tuple(_as_type(member, each) for each in values)
     if kind in (str, Path):
         return kind(os.fsdecode(value))
-    checked = kind if _is_plain(kind) or get_origin(kind) else InstanceOf[kind]
+    checked = kind if _is_plain(kind) or get_origin(kind) else Annotated[kind, InstanceOf()]
     return TypeAdapter(checked).validate_python(value.item() if isinstance(value, np.generic) else value, strict=True)
 
 
@@ -211,12 +212,13 @@ def _described(kind: Any) -> str:
 
 def _documented(function: Callable[..., object], declared: list[Field[Any]]) -> str:
     """The function's docstring, with an `Args:` section that holds each option's help."""
+    wrapper = textwrap.TextWrapper(110, " " * 4, " " * 8, break_on_hyphens=False)
     entries = []
     for each in declared:
         text = spec_of(each).help
         if each.default is True:
             text = f"If False: {text[0].lower()}{text[1:]}"
-        entries.append(textwrap.fill(f"{each.name}: {text}", 110, initial_indent=" " * 4, subsequent_indent=" " * 8))
+        entries.append(wrapper.fill(f"{each.name}: {text}"))
     description, heading, raised = (inspect.getdoc(function) or "").partition("\n\nRaises:")
     return "\n".join([f"{description}\n\nArgs:", *entries]) + heading + raised
 
@@ -228,7 +230,11 @@ def json_option() -> Any:
 
 def host_option() -> Any:
     """--host, for a field of type str. With --port, it comes last in a config class."""
-    return option("The address to serve the browser page on. Any other lets others on the network use it.", LOOPBACK)
+    return option(
+        "The address of the browser page. With any but the default, anyone on the network can use the page.",
+        LOOPBACK,
+        metavar="ADDRESS",
+    )
 
 
 def port_option() -> Any:

@@ -18,14 +18,14 @@ from phys2real.commands.config import (
     port_option,
     python_function,
 )
-from phys2real.commands.output import print_findings, print_json
+from phys2real.commands.output import print_answer, print_json, print_table
 from phys2real.commands.view import film, require_film
 from phys2real.core.errors import InputError
 from phys2real.core.files import new_folder, output_folder
 from phys2real.core.options import DeviceRequest, device_option, flag_of, option
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.reports import REPORT_FILE
-from phys2real.core.terminal import note
+from phys2real.core.terminal import console, note
 from phys2real.evaluation.options import ISAAC_LAB_START, EvaluationOptions
 from phys2real.viewer.serving import Address
 
@@ -168,3 +168,18 @@ class EvaluateConfig(EvaluationOptions, CommandConfig):
 
 
 evaluate = python_function(EvaluateConfig, EvaluateConfig.evaluate)
+
+
+def print_findings(stdout: TextIO, findings: "Findings") -> None:
+    """Print the summary of `train` or `eval`: a few sentences and one table. Everything else is in the report."""
+    from phys2real.evaluation.reports.summary import summary_of
+
+    summary = summary_of(findings)
+    table = summary.listing
+    out = console(stdout)
+    print_answer(out, summary.text)
+    if table.title:
+        out.print(f"{table.title}:")
+    print_table(out, table.columns, table.rows, table.words)
+    if table.legend:
+        out.print(table.legend, style="dim")

@@ -6,18 +6,15 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any, TextIO, cast
+from typing import Any, TextIO, cast
 
 from rich.console import Console
 from rich.table import Table
 
 from phys2real.core.plugins import passing_on_output
 from phys2real.core.processes import DEBUG, dropped
-from phys2real.core.terminal import PrintableStream, console
+from phys2real.core.terminal import PrintableStream
 from phys2real.core.text import one_line
-
-if TYPE_CHECKING:
-    from phys2real.evaluation.findings import Findings
 
 
 @contextmanager
@@ -65,18 +62,3 @@ def print_table(out: Console, columns: Sequence[str], rows: Iterable[Sequence[st
         table.add_row(*map(one_line, row))
     out.print(table)
     out.print()
-
-
-def print_findings(stdout: TextIO, findings: "Findings") -> None:
-    """Print the summary of `train` or `eval`: a few sentences and one table. Everything else is in the report."""
-    from phys2real.evaluation.reports.summary import summary_of
-
-    summary = summary_of(findings)
-    table = summary.listing
-    out = console(stdout)
-    print_answer(out, summary.text)
-    if table.title:
-        out.print(f"{table.title}:")
-    print_table(out, table.columns, table.rows, table.words)
-    if table.legend:
-        out.print(table.legend, style="dim")

@@ -6,11 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import redirect_stderr
+from dataclasses import fields, make_dataclass
 
 import tyro
 
 from phys2real.commands.config import CommandConfig, config_from, parser_class
 from phys2real.core.errors import InputError
+from phys2real.core.options import flag_of, spec_of
 from phys2real.core.terminal import note
 
 COMMANDS = {
@@ -53,15 +55,16 @@ def parse(args: Sequence[str]) -> CommandConfig:
     except SystemExit as stop:
         if not stop.code:
             raise
-        raise InputError(_one_line(complaint.getvalue())) from None
+        raise InputError(_with_help_of_choice(_one_line(complaint.getvalue()), args[0])) from None
     _warn_of_repeats(args)
     return config_from(config, parsed)
 
 
 def _show_commands(args: Sequence[str]) -> None:
     """Print the help that lists the commands, or complain that the first argument is none of them, and exit."""
+    summaries = {command: (config_class(command).__doc__ or "").partition("\n")[0] for command in COMMANDS}
     tyro.extras.subcommand_cli_from_dict(
-        {command: parser_class(config_class(command)) for command in COMMANDS},
+        {command: make_dataclass(command, [], namespace={"__doc__": text}) for command, text in summaries.items()},
         prog="phys2real",
         description="Push objects to goal poses with a Franka, while estimating their centres of mass.",
         args=args[:1],
@@ -70,6 +73,7 @@ def _show_commands(args: Sequence[str]) -> None:
 
 
 def _warn_of_repeats(args: Sequence[str]) -> None:
+    """Warn of an option that is given twice, since only the last counts."""
     options = Counter(arg.partition("=")[0].replace("_", "-") for arg in args if re.match(r"--[a-z]", arg))
     for option, count in options.items():
         if count > 1:
@@ -81,3 +85,12 @@ def _one_line(panel: str) -> str:
     """tyro's complaint as one line, without the box and the title that tyro draws around it."""
     _, *lines = re.sub(r"\x1b\[[0-9;]*m|\[/?bold\]", "", panel).strip().splitlines()
     return " ".join(line.strip("│╰╯─ ") for line in lines).replace("Argument helptext:", "Expected:")
+
+
+def _with_help_of_choice(complaint: str, command: str) -> str:
+    """A complaint about an invalid choice, with that option's help, and without tyro's inner choice 'None'."""
+    refused = re.match(r"(invalid choice .* for argument '(--[\w-]+)'.*?) For full helptext", complaint)
+    if refused is None:
+        return complaint
+    texts = [spec_of(each).help for each in fields(config_class(command)) if flag_of(each) == refused[2]]
+    return " ".join([re.sub("'None', |, 'None'", "", refused[1]), *texts])

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from phys2real.commands.config import CommandConfig, host_option, json_option, port_option, python_function
+from phys2real.commands.evaluate import print_findings
 from phys2real.commands.main import prompt_stop
-from phys2real.commands.output import print_findings, print_json
+from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import NO_SPACE
 from phys2real.core.options import DeviceRequest, LoggerName, device_option, option
@@ -122,7 +123,10 @@ class TrainConfig(Recipe, CommandConfig):
     verify_episodes: int = option(
         "Closing trials in Isaac Lab, for each scenario.", 16, within=(1, MAX_CLOSING_EPISODES)
     )
-    logger: LoggerName = option("With wandb, each phase is also logged to Weights & Biases.", "tensorboard")
+    logger: LoggerName = option(
+        "With wandb, each phase is also logged to Weights & Biases, in the project phys2real or WANDB_PROJECT.",
+        "tensorboard",
+    )
     host: str = host_option()
     port: int = port_option()
 
@@ -143,8 +147,12 @@ class TrainConfig(Recipe, CommandConfig):
     def train(self) -> Trained:
         """Train the policy, its adaptation ensemble and the baseline, then evaluate them and write a report.
 
-        If training is interrupted, the same call continues it. Under torchrun, only rank 0 calls this, and the other
-        ranks call `phys2real.commands.train.follow`.
+        If training is interrupted, the same call continues it. An unfinished run accepts another `num_envs` for its
+        remaining phases. `resume` also accepts a finished run, or a folder that does not exist yet. The options of the
+        closing trials, `logger` and `device` are not stored with the run.
+
+        On one machine's CPU, an uninterrupted run depends only on `seed`. Under torchrun, only rank 0 calls this
+        function, and the other ranks call `phys2real.commands.train.follow`.
 
         Raises:
             InputError: An argument or a file cannot be used.

@@ -63,7 +63,11 @@ class Recipe(Options):
         "runs only trials, with `eval --engine mujoco`. Default: auto.",
         None,
     )
-    rate: float | None = option(f"Control rate [Hz]. Default: {TaskSettings().rate:g}.", None, metavar="HZ")
+    rate: float | None = option(
+        f"Control rate [Hz]. The default iteration counts suit the default rate. Default: {TaskSettings().rate:g}.",
+        None,
+        metavar="HZ",
+    )
     max_step: float | None = option(
         "The pusher's longest move in one control period [m]. Default: the distance at 10 cm/s, up to 0.04.",
         None,

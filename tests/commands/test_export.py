@@ -21,9 +21,8 @@ PRIOR = Belief((0.0, 0.04), (0.005, 0.014))
 
 
 @pytest.fixture
-def log(released, tmp_path, monkeypatch):
+def log(released):
     """A log folder that ends with the released run's checkpoint of this phase, after `edit` has changed its configs."""
-    monkeypatch.chdir(tmp_path)
 
     def make(phase, edit=lambda env, agent: None):
         folder = Path(shutil.copytree(released / "isaaclab-log", phase))

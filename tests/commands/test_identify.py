@@ -40,9 +40,8 @@ def scaled(rows, *factors):
 
 
 @pytest.fixture
-def identify(tmp_path, monkeypatch, capfd):
+def identify(tmp_path, capfd):
     """The JSON; or, given a status, the message."""
-    monkeypatch.chdir(tmp_path)
 
     def run(log, *options, obj="tblock", status=0):
         if isinstance(log, str | bytes):

@@ -14,6 +14,7 @@ from phys2real import Controller, InputError
 from phys2real.commands.main import main
 from phys2real.commands.train import TrainConfig
 from phys2real.hardware.cell import EXAMPLE_CELL
+from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.learning.recipe import Recipe
 from phys2real.objects.model import load_object
 from phys2real.runs.run import Run
@@ -45,6 +46,41 @@ def mine(own_module):
 def plan(obj, parent=None, twin=None, **options):
     config = TrainConfig((obj.name,), **options)
     return config.plan([obj], parent, twin, on_cuda=False, versions={}, cell=config.cell_changes())
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.slow
+def test_train_then_fine_tune_then_evaluate(capfd, brief):
+    assert main(["train", "hammer", "--rate", "1", "--max-step", "0.03", "--json", *brief]) == 0
+    printed = capfd.readouterr()
+    assert json.loads(printed.out)["run"] == "runs/hammer"
+    assert "teacher-noise (planar) 1/1" in printed.err
+    assert Path("runs/hammer/report.html").is_file()
+    assert all("iter" in torch.load(path, weights_only=True) for path in Path("runs/hammer/checkpoints").iterdir())
+
+    assert (
+        main(["train", "hammer", "--from", "runs/hammer", "--out", "tuned", "--finetune-iterations", "1", *brief]) == 0
+    )
+    printed = capfd.readouterr()
+    assert "privileged" in printed.out
+    assert "--teacher-iterations has no effect" in printed.err
+    tuned = Run.open("tuned")
+    assert [phase.name for phase in tuned.info.phases] == ["teacher-finetune", "students", "dr-finetune"]
+    assert (tuned.settings.period, tuned.settings.max_step) == (1.0, 0.03)
+    old, new = (read_checkpoint(run.final_checkpoint("teacher")) for run in (Run.open("runs/hammer"), tuned))
+    assert 0 < (old["actor_state_dict"]["mlp.0.weight"] - new["actor_state_dict"]["mlp.0.weight"]).abs().mean() < 0.02
+
+    before = contents("tuned")
+    assert main(["eval", "tuned", "--methods", "dr", "fused", "--episodes", "3", "--json"]) == 0
+    results = json.loads(capfd.readouterr().out)["results"]
+    assert [(r["scenario"], r["method"], r["episodes"]) for r in results] == [
+        ("hammer", "dr", 3),
+        ("hammer", "fused", 3),
+    ]
+    assert contents("tuned") == before
 
 
 @pytest.mark.parametrize(
@@ -118,21 +154,21 @@ def test_a_run_with_own_terms_needs_them_to_train_but_not_to_run(capfd, program,
 
 
 @pytest.mark.slow
-def test_after_a_lack_of_memory_the_run_goes_on_with_fewer_environments(capfd, monkeypatch, tiny):
+def test_after_a_lack_of_memory_the_run_goes_on_with_fewer_environments(capfd, monkeypatch, brief):
     def too_large(engine, objects, settings, num_envs, episode_steps, device, groups):
         if "transition" in groups and num_envs > 8:
             torch.empty(2**60, dtype=torch.uint8)
         return open_engine(engine, objects, settings, num_envs, episode_steps, device, groups)
 
     monkeypatch.setattr("phys2real.learning.phases.open_engine", too_large)
-    assert main(["train", "tblock", *tiny]) == 1
+    assert main(["train", "tblock", *brief]) == 1
     assert (
         "students ran out of memory with 16 environments. Run the command again with --num-envs 8"
         in capfd.readouterr().err
     )
     teacher = Path("runs/tblock/checkpoints/teacher-noise.pt").read_bytes()
 
-    assert main(["train", "tblock", *tiny, "--num-envs", "8"]) == 0
+    assert main(["train", "tblock", *brief, "--num-envs", "8"]) == 0
     sizes = {phase.name: phase.num_envs for phase in Run.open("runs/tblock").info.phases}
     assert sizes == {"teacher": 16, "teacher-noise": 16, "students": 8, "dr": 16, "dr-refine": 16}
     assert Path("runs/tblock/checkpoints/teacher-noise.pt").read_bytes() == teacher
@@ -191,7 +227,7 @@ def test_each_phase_is_logged_to_wandb_offline_and_no_key_is_stored(program, mon
     assert not list(Path("run").rglob("*.diff"))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_from_nothing_to_nine_in_ten_with_a_thin_rod_on_a_small_table_and_on_to_the_simulated_arm(
     checkout, monkeypatch
 ):

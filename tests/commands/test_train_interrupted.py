@@ -7,9 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -17,25 +17,22 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from phys2real.commands.main import main
+from phys2real.core.terminal import Progress
 from phys2real.learning.checkpoint import read_checkpoint
 from phys2real.runs.run import Run
 
 BIN = Path(sys.executable).parent
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+STOPPED = "phys2real: Stopped. run keeps its checkpoints: the same command carries on."
 
 
 @pytest.fixture
-def train(tiny):
-    return ["train", "tblock", "--out", "run", *tiny]
+def train(brief):
+    return ["train", "tblock", "--out", "run", *brief]
 
 
 @contextmanager
 def started(*command, **options):
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options) as process:
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True, **options) as process:
         try:
             yield process
         finally:
@@ -46,22 +43,27 @@ def started(*command, **options):
 
 
 PAUSING = """
-import os, signal, sys
+import os, sys
 from phys2real.commands.main import main
-from phys2real.learning import phases as runner
-runner.CHECKPOINT_SECONDS = 3600
-finish = runner.PhaseRunner._finish_iteration
-def pausing(self, *results):
-    finish(self, *results)
-    if (os.environ.get("RANK", "0"), self._checkpoint.stem, self.iterations_done) == ({rank!r}, {phase!r}, 2):
-        os.kill(os.getpid(), signal.SIGSTOP)
-runner.PhaseRunner._finish_iteration = pausing
+from phys2real.learning import phases
+
+class PausingSession(phases.TrainingSession):
+    def __init__(self, device, report=lambda *progress: None, *others, **options):
+        def pause(phase, done, success):
+            report(phase, done, success)
+            if (os.environ.get("RANK", "0"), phase.name, done) == ({rank!r}, {phase!r}, 2):
+                os.write(2, b"paused %d\\n" % os.getpid())
+                os.read(0, 1)
+        super().__init__(device, pause, *others, **options)
+
+phases.CHECKPOINT_SECONDS = 3600
+phases.TrainingSession = PausingSession
 sys.exit(main())
 """
 
 
 def pausing_script(phase="teacher", rank="0"):
-    """`phys2real`, but one rank stands still until SIGCONT when it has done two iterations, and saved only the first.
+    """`phys2real`, but one rank waits for its standard input to close once it has done two iterations and saved one.
 
     So what a test does to it comes in the middle of training, however fast the machine is.
     """
@@ -71,53 +73,82 @@ def pausing_script(phase="teacher", rank="0"):
 
 
 def wait_until_paused(process):
-    """Return the process, or the child of it, that `pausing_script` has stopped."""
-    parent = psutil.Process(process.pid)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            for each in (parent, *parent.children()):
-                if each.status() == psutil.STATUS_STOPPED:
-                    return each
-        time.sleep(0.05)
-    raise AssertionError(process.stderr.read())
+    """Return the process, or the child of it, in which `pausing_script` is waiting."""
+    errors = ""
+    for line in process.stderr:
+        if line.startswith("paused "):
+            return psutil.Process(int(line.split()[1]))
+        errors += line
+    raise AssertionError(errors)
 
 
 def iterations(phase="teacher"):
     return read_checkpoint(Path(f"run/checkpoints/{phase}.pt"))["iter"]
 
 
+def logged_iterations(phase):
+    return [event.step for event in EventAccumulator(f"run/tensorboard/{phase}").Reload().Scalars("Loss/learning_rate")]
+
+
 @pytest.mark.slow
-def test_sigterm_saves_a_second_job_is_refused_and_the_same_command_carries_on(capfd, train):
-    command = [*train, "--teacher-iterations", "150"]
+def test_after_a_kill_ctrl_c_and_sigterm_the_same_command_carries_on(capfd, monkeypatch, train):
+    command = [*train, "--teacher-iterations", "4"]
     with started(sys.executable, pausing_script(), *command) as process:
         wait_until_paused(process)
-        saved = iterations()
         assert main(command) == 2
         assert "Another process is training run" in capfd.readouterr().err
-        process.terminate()
-        process.send_signal(signal.SIGCONT)
-        errors = process.communicate()[1]
-    assert process.returncode == 1
-    assert errors.splitlines()[-1] == "phys2real: Stopped. run keeps its checkpoints: the same command carries on."
-    assert "\x1b" not in errors
-    assert saved < (stopped_at := iterations()) < 150
+        process.kill()
+    assert iterations() == 1
 
     assert main(train) == 2
-    assert "--teacher-iterations 150" in capfd.readouterr().err
-    assert main([*command, "--seed", "0"]) == 0
-    assert f"teacher (planar) {stopped_at}/150" in capfd.readouterr().err
-    logged = EventAccumulator("run/tensorboard/teacher").Reload().Scalars("Loss/learning_rate")
-    assert [event.step for event in logged] == list(range(150))
+    assert "--teacher-iterations 4" in capfd.readouterr().err
+
+    def interrupt_baseline(progress, name, done, *others):
+        if (name, done) == ("dr (planar)", 2):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("phys2real.learning.phases.CHECKPOINT_SECONDS", 3600)
+        patch.setattr(Progress, "show", interrupt_baseline)
+        assert main([*command, "--seed", "0"]) == 1
+    assert capfd.readouterr().err.splitlines()[-1] == STOPPED
+    assert iterations("dr") == 2, "the last whole iteration is saved on the way out"
+    teacher = Path("run/checkpoints/teacher.pt").read_bytes()
+
+    with monkeypatch.context() as patch:
+        patch.setattr("phys2real.evaluation.closing_trials.run_grid", lambda *_: signal.raise_signal(signal.SIGTERM))
+        assert main(command) == 1
+    errors = capfd.readouterr().err
+    assert "dr (planar) 2/4" in errors and errors.splitlines()[-1] == STOPPED
+
+    assert main(["train", "tblock", "--out", "run", "--resume", "--no-verify", "--episodes", "1"]) == 0
+    assert Path("run/report.html").is_file() and Path("run/checkpoints/teacher.pt").read_bytes() == teacher
+    assert logged_iterations("dr") == [0, 1, 2, 3]
     assert main(command) == 2, "a finished run is left alone"
 
 
-@pytest.mark.slow
-def test_a_command_stopped_in_its_closing_trials_carries_on_too(monkeypatch, train):
-    with monkeypatch.context() as patch:
-        patch.setattr("phys2real.evaluation.closing_trials.run_grid", lambda *_: signal.raise_signal(signal.SIGTERM))
-        assert main(train) == 1
-    assert main(train) == 0
-    assert Path("run/report.html").is_file()
+@pytest.mark.long
+def test_what_a_killed_job_logged_after_its_last_checkpoint_is_hidden(program, train):
+    """TensorBoard orders its files by the second in which they were made, so the second job is a new process too."""
+    command = [*train, "--teacher-iterations", "4"]
+    with started(sys.executable, pausing_script(), *command) as process:
+        wait_until_paused(process).kill()
+    program("python", "-m", "phys2real", *command, cwd=".")
+    assert logged_iterations("teacher") == [0, 1, 2, 3]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
+def test_a_signal_from_outside_saves_the_last_iteration_and_gives_one_line(train, stop):
+    def hear_ctrl_c():  # a background job would ignore it
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with started(sys.executable, pausing_script(), *train, "--teacher-iterations", "80", preexec_fn=hear_ctrl_c) as job:
+        wait_until_paused(job).send_signal(stop)
+        errors = job.communicate()[1]
+    assert (job.returncode, errors.splitlines()[-1]) == (1, STOPPED)
+    assert "Traceback" not in errors and "\x1b" not in errors
+    assert 2 <= iterations() < 80
 
 
 def test_sigterm_ends_a_process_that_is_stuck_in_a_library(program):
@@ -133,13 +164,14 @@ with prompt_stop("Stopped.", grace_seconds=0.2):
     assert program("python", "-c", script, cwd=".", status=1).stderr == "phys2real: Stopped.\n"
 
 
-@pytest.mark.parametrize("largest_file", [100, 100_000], ids=["logs fail", "checkpoint fails"])
+@pytest.mark.parametrize(
+    "largest_file", [pytest.param(100, marks=pytest.mark.long), 100_000], ids=["logs fail", "checkpoint fails"]
+)
 @pytest.mark.slow
 def test_running_out_of_space_gives_one_line_and_keeps_the_checkpoint(train, largest_file):
-    with started(sys.executable, pausing_script(), *train, "--teacher-iterations", "80") as process:
+    with started(sys.executable, pausing_script(), *train, "--teacher-iterations", "20") as process:
         wait_until_paused(process)
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (largest_file, largest_file))
-        process.send_signal(signal.SIGCONT)
         errors = process.communicate()[1]
     assert process.returncode == 1
     assert "keeps its last checkpoint: free some space" in errors.splitlines()[-1]
@@ -152,7 +184,7 @@ def test_running_out_of_space_gives_one_line_and_keeps_the_checkpoint(train, lar
     ("spoil", "remedy"),
     [("mount -o remount,ro volume", "make it writable"), ("cat /dev/zero >volume/filler || true", "free some space")],
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_real_volume_that_is_read_only_or_full(run_copy, spoil, remedy):
     Path("volume").mkdir()
     mount = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
@@ -229,8 +261,8 @@ def test_two_machines_gather_different_experience_keep_equal_weights_and_only_th
 
 @pytest.mark.parametrize(("victim", "phase"), [("1", "teacher"), pytest.param("0", "students", marks=pytest.mark.long)])
 @pytest.mark.slow
-def test_a_killed_rank_ends_the_job_with_a_checkpoint_that_resumes(torchrun, train, victim, phase):
-    length = {"teacher": ["--teacher-iterations", "60"], "students": ["--student-iterations", "3"]}[phase]
+def test_a_killed_rank_ends_the_job_with_a_checkpoint_that_resumes(capfd, torchrun, train, victim, phase):
+    length = {"teacher": ["--teacher-iterations", "4"], "students": ["--student-iterations", "3"]}[phase]
     two_ranks = [*torchrun, "--nproc-per-node", "2"]
     script = pausing_script(phase, victim)
     with started(*two_ranks, script, *train, *length, env=os.environ | {"TMPDIR": str(Path.cwd())}) as job:
@@ -243,9 +275,13 @@ def test_a_killed_rank_ends_the_job_with_a_checkpoint_that_resumes(torchrun, tra
     assert "the same command carries on." in errors
     assert 1 <= (stopped_at := iterations(phase)) < int(length[1])
 
-    with started(*two_ranks, "-m", "phys2real", *train, *length) as job:
-        errors = job.communicate()[1]
-    assert job.returncode == 0, errors
+    if victim == "0":
+        with started(*two_ranks, "-m", "phys2real", *train, *length) as job:
+            errors = job.communicate()[1]
+        assert job.returncode == 0, errors
+    else:  # a job may also carry on with fewer ranks
+        assert main([*train, *length]) == 0
+        errors = capfd.readouterr().err
     assert f"{phase} (planar) {stopped_at}/{length[1]}" in errors
     assert Run.open("run").info.graphs
 

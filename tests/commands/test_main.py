@@ -1,67 +1,22 @@
+"""What every command does with bad input and with Ctrl-C; and `doctor`."""
+
 import contextlib
 import json
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from phys2real.commands import doctor
 from phys2real.commands.main import execute, main
 from phys2real.core.terminal import Progress
-from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.runs.run import Run
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
-def wait_for(path, process):
-    while not path.exists():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.01)
-
-
-@pytest.mark.slow
-def test_train_then_fine_tune_then_evaluate(capfd, tiny):
-    assert main(["train", "hammer", "--rate", "1", "--max-step", "0.03", "--json", *tiny]) == 0
-    printed = capfd.readouterr()
-    assert json.loads(printed.out)["run"] == "runs/hammer"
-    assert "teacher-noise (planar) 1/1" in printed.err
-    assert Path("runs/hammer/report.html").is_file()
-    assert all("iter" in torch.load(path, weights_only=True) for path in Path("runs/hammer/checkpoints").iterdir())
-
-    assert (
-        main(["train", "hammer", "--from", "runs/hammer", "--out", "tuned", "--finetune-iterations", "1", *tiny]) == 0
-    )
-    printed = capfd.readouterr()
-    assert "privileged" in printed.out
-    assert "--teacher-iterations has no effect" in printed.err
-    tuned = Run.open("tuned")
-    assert [phase.name for phase in tuned.info.phases] == ["teacher-finetune", "students", "dr-finetune"]
-    assert (tuned.settings.period, tuned.settings.max_step) == (1.0, 0.03)
-    old, new = (read_checkpoint(run.final_checkpoint("teacher")) for run in (Run.open("runs/hammer"), tuned))
-    assert 0 < (old["actor_state_dict"]["mlp.0.weight"] - new["actor_state_dict"]["mlp.0.weight"]).abs().mean() < 0.02
-
-    before = contents("tuned")
-    assert main(["eval", "tuned", "--methods", "dr", "fused", "--episodes", "3", "--json"]) == 0
-    results = json.loads(capfd.readouterr().out)["results"]
-    assert [(r["scenario"], r["method"], r["episodes"]) for r in results] == [
-        ("hammer", "dr", 3),
-        ("hammer", "fused", 3),
-    ]
-    assert contents("tuned") == before
 
 
 def test_eval_takes_a_prior_and_sweeps_it_and_never_overwrites_a_report(capfd):
@@ -72,31 +27,6 @@ def test_eval_takes_a_prior_and_sweeps_it_and_never_overwrites_a_report(capfd):
         printed = json.loads(capfd.readouterr().out)
         assert printed["report"] == f"evals/tblock-{number}/report.html"
     assert [result["com_error"] for result in printed["results"]] == pytest.approx([0.01005, 0.0816], abs=1e-4)
-
-
-@pytest.mark.slow
-def test_a_run_resumes_after_a_kill_and_after_ctrl_c(program, tiny, tmp_path):
-    options = ["train", "tblock", "--out", "run", "--resume", *tiny, "--teacher-iterations", "12"]
-    for checkpoint, stop, status in (("teacher", signal.SIGKILL, -signal.SIGKILL), ("dr", signal.SIGINT, 1)):
-        with subprocess.Popen(
-            [Path(sys.executable).with_name("phys2real"), *options],
-            stderr=subprocess.PIPE,
-            text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
-        ) as process:
-            wait_for(Path(f"run/checkpoints/{checkpoint}.pt"), process)
-            process.send_signal(stop)
-            errors = process.communicate()[1]
-        assert process.returncode == status
-        assert "Traceback" not in errors
-    assert "the same command carries on" in errors.splitlines()[-1]
-
-    teacher = Path("run/checkpoints/teacher.pt").read_bytes()
-    program("phys2real", "train", "tblock", "--out", "run", "--resume", "--no-verify", "--episodes", 1, cwd=tmp_path)
-    assert Path("run/checkpoints/teacher.pt").read_bytes() == teacher
-    for phase in Run.open("run").info.phases:
-        logged = EventAccumulator(f"run/tensorboard/{phase.name}").Reload().Scalars("Loss/learning_rate")
-        assert [event.step for event in logged] == list(range(phase.iterations)), phase.name
 
 
 BAD_INPUT = [
@@ -113,6 +43,9 @@ BAD_INPUT = [
     ("train tblock --rate nan", "--rate"),
     ("train tblock --teacher-iterations 0", "--teacher-iterations"),
     ("train tblock --seed -1", "--seed"),
+    ("train tblock --engine mujoco", "eval --engine mujoco"),
+    ("train tblock --verify-episodes 0", "--verify-episodes must be from 1"),
+    ("eval tblock --suite --sweep-prior 0.01", "takes no --sweep-prior"),
     ("train tblock --device cuda", "CUDA was asked for"),
     ("train tblock --no-verfy", "--no-verify"),
     ("train", "OBJECT"),
@@ -202,8 +135,9 @@ def test_a_ctrl_c_that_lands_in_a_destructor_still_stops_the_command(capfd, monk
 
     def work(self, stdout):
         Array()
-        for _ in range(1000):
-            time.sleep(0.01)
+        deadline = time.monotonic() + 10
+        while time.monotonic() < deadline:  # work, until the Ctrl-C is sent again
+            pass
 
     monkeypatch.setattr(doctor.DoctorConfig, "main", work)
     assert main(["doctor"]) == 1
