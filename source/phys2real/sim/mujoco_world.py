@@ -4,6 +4,9 @@ Nothing is fitted to the planar kernel or to real data. The contacts are MuJoCo'
 cone. Each trial has its own model, with the object's convex colliders, its drawn mass, centre of mass and frictions,
 the task's table and the trial's obstacles. There is no arm: the pusher has its true shape, with the flange above it,
 and follows the servo model's path on stiff springs, as under Cartesian impedance control.
+
+A world reports only the object's planar pose, so the tracker, replays and videos never show it tilted. A trial whose
+object topples or falls ends there, with that cause.
 """
 
 import logging
