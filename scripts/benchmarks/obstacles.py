@@ -163,13 +163,13 @@ def _at_edges(runs: Sequence[ConfiguredRun], engine: TrialEngine, method: str, s
 def _cost(runs: Sequence[ConfiguredRun], method: str, seed: int) -> Rows:
     """Time `Controller` on the poses of simulated trials, against the same steps with no obstacles."""
     planning = []
+    batches: list[Batch] = []
     steps: dict[bool, list[float]] = {True: [], False: []}
     for run in runs:
         experiment = Experiment({run.name: run}, [method], 10, seconds=30.0, seed=seed)
-        batches: list[Batch] = []
-        (evaluation,) = run_grid([experiment], on_batch=lambda _, batch, kept=batches: kept.append(batch))
+        (evaluation,) = run_grid([experiment], on_batch=lambda _, batch: batches.append(batch))
         controller = Controller(run, experiment.cases[0].prior, method)
-        for episode, layout in zip(batches[0].episodes, evaluation.trials.layouts, strict=True):
+        for episode, layout in zip(batches.pop().episodes, evaluation.trials.layouts, strict=True):
             assert episode.goal is not None
             for has_obstacles, times in steps.items():
                 plan_routes.cache_clear()

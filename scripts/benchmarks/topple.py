@@ -54,7 +54,7 @@ def _imported(mesh: Path, folder: Path) -> Path:
 def _push(folder: Path, method: str, trials: int, seconds: float, seed: int) -> PushedObject:
     """Push the object from random starts to random goals, whatever the verdict on it is."""
     run = ConfiguredRun.open("any").with_object(folder).with_protocol(trial=StandardTrial(random=True))
-    tilts = []
+    tilts: list[float] = []
 
     @contextmanager
     def open_and_keep_tilts(setup: WorldSetup) -> Iterator[World]:
