@@ -1,4 +1,4 @@
-"""The shipped run `any` through `Controller`, on a table that this file simulates with the kernel alone."""
+"""The shipped run `any` through `Controller`, in a simulation that this file makes with the kernel alone."""
 
 import logging
 import math
@@ -30,7 +30,7 @@ DISC = polar(0.05, math.tau * np.arange(40) / 40).tolist()
 BEHIND_THE_BASE = [(-0.9, -0.3), (-0.2, -0.3), (-0.2, 0.1), (-0.4, 0.3), (-0.9, 0.3)]
 
 
-class Table:
+class ExactLoop:
     """An exact tracker, and a rod that goes straight to each target."""
 
     def __init__(self, controller, pose, rod, com):
@@ -54,9 +54,9 @@ def test_every_method_pushes_a_bare_outline_within_a_polygon_anywhere(method):
     prior = Belief(com, (0.01, 0.01)) if method == "privileged" else None
     controller = Controller.load("any", prior, method, object=ELL, pusher_radius=0.005, workspace=BEHIND_THE_BASE)
     controller.reset(goal := (-0.7, -0.1, 0.5))
-    table = Table(controller, (-0.45, 0.05, 2.8), (-0.3, -0.2), com)
-    assert within(table.run(), goal, TIGHT)
-    assert shapely.Polygon(BEHIND_THE_BASE).contains(shapely.LineString(table.rods))
+    loop = ExactLoop(controller, (-0.45, 0.05, 2.8), (-0.3, -0.2), com)
+    assert within(loop.run(), goal, TIGHT)
+    assert shapely.Polygon(BEHIND_THE_BASE).contains(shapely.LineString(loop.rods))
 
 
 def test_a_refused_goal_says_where_an_outline_with_its_origin_at_a_corner_would_lie():
@@ -68,17 +68,17 @@ def test_a_refused_goal_says_where_an_outline_with_its_origin_at_a_corner_would_
 def test_it_holds_still_at_the_goal_and_keeps_its_belief_for_the_next():
     controller = Controller.load("any", object=BAR)
     controller.reset(goal := (0.5, -0.2, 0.0))
-    table = Table(controller, (0.5, 0.2, 2.0), (0.45, 0.35), com=(0.0, 0.035))
-    assert within(table.run(), goal, FINE) and len(set(table.rods[-10:])) == 1
+    loop = ExactLoop(controller, (0.5, 0.2, 2.0), (0.45, 0.35), com=(0.0, 0.035))
+    assert within(loop.run(), goal, FINE) and len(set(loop.rods[-10:])) == 1
     learned = controller.belief
     assert learned.sigma[1] < controller.prior.sigma[1] / 2 and learned.mean[1] == pytest.approx(0.035, abs=0.015)
 
     with pytest.raises(InputError, match="unreachable"):
         controller.set_goal((0.9, 0.0, 0.0))
     controller.set_goal(goal := (0.55, 0.1, -1.5))
-    table.run(1)
+    loop.run(1)
     assert controller.belief.sigma == pytest.approx(learned.sigma, rel=0.05)
-    assert within(table.run(), goal, TIGHT)
+    assert within(loop.run(), goal, TIGHT)
     controller.reset(goal)
     assert controller.belief == controller.prior
 
@@ -95,7 +95,7 @@ def test_it_holds_still_at_the_goal_and_keeps_its_belief_for_the_next():
 def test_which_yaws_satisfy_a_goal(outline, goal, goal_yaw, yaw):
     controller = Controller.load("any", method="dr", object=outline, goal_yaw=goal_yaw)
     controller.reset(goal)
-    pose = Table(controller, (0.5, 0.05, 2.8), (0.45, 0.25), com=(0.0, 0.0)).run()
+    pose = ExactLoop(controller, (0.5, 0.05, 2.8), (0.45, 0.25), com=(0.0, 0.0)).run()
     distance, angle = pose_error(pose, (0.55, 0.0, yaw or 0.0))
     assert distance < 0.01
     assert angle > 1.0 if yaw is None else angle < 0.09
@@ -105,7 +105,7 @@ def test_which_yaws_satisfy_a_goal(outline, goal, goal_yaw, yaw):
 def test_the_graphs_give_the_targets_of_the_trained_networks(learner):
     run = ConfiguredRun.open("any").with_object("hammer").with_settings(holds_still=False)
     env = PlanarEnv(PushTask(load_object("hammer"), run.settings, 1, "cpu", seed=1), episode_steps=9)
-    actor = read_actor(run, learner)
+    actor = read_actor(run.trained, learner)
     for _ in range(10):
         groups, _ = env.reset()
         state = env.state
@@ -118,23 +118,23 @@ def test_the_graphs_give_the_targets_of_the_trained_networks(learner):
 
 def test_a_hold_bears_noise_but_not_a_knock_or_a_lucky_pose():
     rng = np.random.default_rng(0)
-    tables, noise = 500, (0.001, 0.001, 0.01)
-    goal, rod, moving = np.zeros((tables, 3)), np.ones((tables, 2)), np.zeros((tables, 2))
+    num_envs, noise = 500, (0.001, 0.001, 0.01)
+    goal, rod, moving = np.zeros((num_envs, 3)), np.ones((num_envs, 2)), np.zeros((num_envs, 2))
 
     def share_held(hold, error, steps):
         for _ in range(steps):
             target = hold.apply(moving, rod, error + rng.normal(0, noise, goal.shape), goal)
         return (target == rod).all(axis=1).mean()
 
-    hold = GoalHold(FINE, tables)
+    hold = GoalHold(FINE, num_envs)
     assert share_held(hold, 0.0, 30) > 0.99
     assert share_held(hold, np.array([0.02, 0.0, 0.0]), 1) == 0
     assert share_held(hold, 0.0, 1) > 0.7
     assert share_held(hold, np.array([0.006, 0.0, 0.0]), 8) < 0.02
 
 
-def test_only_a_table_on_which_nothing_gets_anywhere_is_dithered():
-    dither = Dither(gyration_radius=0.05, max_step=0.04)
+def test_only_an_environment_in_which_nothing_gets_anywhere_is_dithered():
+    dither = Dither(sigma=0.002, gyration_radius=0.05, max_step=0.04)
     for step in range(12):
         pose = np.array([(0.5, 0.0, math.pi * (-1) ** step), (0.5, 0.001 * step, 0.0), (0.5, 0.0, 0.0)])
         rod = np.array([(0.4, 0.02 * (step % 2)), (0.4, 0.0), (0.4, 0.04 * step)])
@@ -185,10 +185,10 @@ def test_a_run_of_one_object_takes_that_object_and_keeps_to_a_polygon(tblock):
     polygon = [(0.3, -0.42), (0.8, -0.42), (0.8, 0.42), (0.3, 0.42)]
     controller = Controller.load("tblock", method="dr", object=tblock.outline[::-1], workspace=polygon)
     controller.reset(goal := (0.5, -0.2, 0.0))
-    table = Table(controller, (0.5, 0.2, 1.0), (0.65, 0.4), com=(0.0, 0.02))
-    assert within(table.run(), goal, Tolerances().success)
-    assert shapely.Polygon(polygon).contains(shapely.LineString(table.rods))
-    assert shapely.Polygon(polygon).contains(shapely.Polygon(to_base_frame(tblock.outline, table.pose)))
+    loop = ExactLoop(controller, (0.5, 0.2, 1.0), (0.65, 0.4), com=(0.0, 0.02))
+    assert within(loop.run(), goal, Tolerances().success)
+    assert shapely.Polygon(polygon).contains(shapely.LineString(loop.rods))
+    assert shapely.Polygon(polygon).contains(shapely.Polygon(to_base_frame(tblock.outline, loop.pose)))
 
 
 def test_no_shipped_run_holds_tensorboard_events():
@@ -200,12 +200,12 @@ def test_probing_finds_the_com_inside_a_polygon_and_then_goes_to_the_goal():
     com = (0.06, 0.02)
     controller = Controller.load("any", None, "probe", object=ELL, pusher_radius=0.005, workspace=BEHIND_THE_BASE)
     controller.reset(goal := (-0.7, -0.1, 0.5))
-    table = Table(controller, (-0.45, 0.05, 2.8), (-0.3, -0.2), com)
-    table.run(3)
+    loop = ExactLoop(controller, (-0.45, 0.05, 2.8), (-0.3, -0.2), com)
+    loop.run(3)
     assert controller.is_probing and max(controller.belief.sigma) > 0.01
-    assert within(table.run(130), goal, TIGHT) and not controller.is_probing
+    assert within(loop.run(130), goal, TIGHT) and not controller.is_probing
     assert math.dist(controller.belief.mean, com) < 0.003 and max(controller.belief.sigma) <= 0.0026
-    assert shapely.Polygon(BEHIND_THE_BASE).contains(shapely.LineString(table.rods))
+    assert shapely.Polygon(BEHIND_THE_BASE).contains(shapely.LineString(loop.rods))
     controller.set_goal((-0.6, 0.0, 0.0))
     assert not controller.is_probing
     controller.reset(goal)
@@ -217,24 +217,24 @@ def test_probing_stops_when_its_time_is_up_or_the_prior_is_good_enough(tmp_path)
     for prior, steps in ((None, 10), (Belief((0, 0), (0.00005, 0.00005)), 0)):
         controller = Controller.load("any", prior, "probe", object=BAR, task=task)
         controller.reset((0.5, -0.2, 0.0))
-        table = Table(controller, (0.5, 0.1, 0.0), (0.4, 0.1), (0.0, 0.0))
-        assert [(table.run(1), controller.is_probing)[1] for _ in range(12)] == [True] * steps + [False] * (12 - steps)
+        loop = ExactLoop(controller, (0.5, 0.1, 0.0), (0.4, 0.1), (0.0, 0.0))
+        assert [(loop.run(1), controller.is_probing)[1] for _ in range(12)] == [True] * steps + [False] * (12 - steps)
 
 
 @pytest.mark.parametrize("max_step", [0.01, 0.04, 0.1])
-def test_no_step_along_the_circuit_touches_the_object_and_no_route_passes_a_closed_stop(max_step):
+def test_no_step_along_the_perimeter_touches_the_object_and_no_route_passes_a_closed_stop(max_step):
     random = np.random.default_rng(0)
     for obj in generate_shapes(8, seed=3):
-        circuit = PerimeterPath(obj, 0.003, max_step)
-        steps = np.stack([circuit.stops, np.roll(circuit.stops, int(max_step / circuit.spacing), axis=0)], axis=1)
+        perimeter = PerimeterPath(obj, 0.003, max_step)
+        steps = np.stack([perimeter.stops, np.roll(perimeter.stops, int(max_step / perimeter.spacing), axis=0)], axis=1)
         assert shapely.Polygon(obj.outline).distance(shapely.linestrings(steps)).min() > 0.003
-        count = len(circuit.stops)
+        count = len(perimeter.stops)
         is_open = random.random(count) > 0.05
-        routes = circuit.routes(5, is_open)
+        routes = perimeter.routes(5, is_open)
         for stop in np.flatnonzero(np.isfinite(routes)):
             passed = (5 + int(np.sign(routes[stop])) * np.arange(int(abs(routes[stop])) + 1)) % count
             assert passed[-1] == stop and is_open[passed[1:]].all()
-        assert np.abs(circuit.routes(5, np.ones(count, bool))).max() == count // 2
+        assert np.abs(perimeter.routes(5, np.ones(count, bool))).max() == count // 2
 
 
 def test_a_better_outline_in_mid_trial_steers_the_policy_and_keeps_the_belief():

@@ -82,7 +82,7 @@ def test_bad_obstacles_are_named(run, obstacles, message):
         controller.step(START, (0.5, 0.35))
 
 
-def test_a_task_file_gives_obstacles_as_tables_or_as_corners(tmp_path):
+def test_a_task_file_gives_obstacles_as_sections_or_as_corners(tmp_path):
     corners = "[[0.4, 0.0], [0.4, 0.1], [0.5, 0.1], [0.4, 0.0]]"
     found = []
     for text in (f"[[obstacles]]\nPolygon = {corners}", f"obstacles = [{corners}]"):
@@ -163,7 +163,7 @@ def test_a_rod_beyond_a_wall_finds_its_own_way_to_the_object(run):
 
 
 def test_a_goal_that_only_an_obstacles_height_blocks_says_so(run):
-    with pytest.raises(InputError, match="at 50 cm, obstacle 1 is taken to be 14 cm wider all round for the wrist"):
+    with pytest.raises(InputError, match="at 50 cm, obstacle 1 is taken to be 14 cm wider all round for .* wrist"):
         Controller(run, PRIOR, "vlm").reset(GOAL, [Obstacle(polygon=box(0.47, -0.1, 0.53, -0.09), height=0.5)])
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 from phys2real import Belief, Controller, InputError, Method, Phys2RealError, register_method
 from phys2real.commands.main import main
-from phys2real.control import registry
+from phys2real.control.registry import find_method
 from phys2real.runs.run import ConfiguredRun
 
 PRIOR = Belief((0.0, 0.04), (0.005, 0.014))
@@ -59,14 +60,13 @@ MINE = """
 
 
 @pytest.fixture(autouse=True)
-def mine(own_module, monkeypatch):
+def mine(own_module):
     own_module("mine", MINE)
-    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
 
 
 @pytest.mark.parametrize(("own", "built_in"), [("mine:wrapped", "fused"), ("mine:knows", "privileged")])
 def test_an_own_method_that_does_what_a_built_in_one_does_has_the_same_trials(simulate, own, built_in):
-    """It is on another table than the run's, which a controller that is loaded from the run's path has to know."""
+    """The workspace is not the trained one, so a controller that a factory loads must be given the changed task."""
     run = ConfiguredRun.open("tblock")
     run = run.with_settings(workspace=run.settings.workspace.model_copy(update={"inner": 0.33, "outer": 0.7}))
     ours, theirs = (simulate(method, episodes=3, steps=6, run=run) for method in (built_in, own))
@@ -103,7 +103,7 @@ def test_eval_scores_only_those_own_methods_that_have_a_belief(capfd):
         ("mine:nan_belief", 1, "a belief's mean that is not finite"),
         ("mine:certain", 1, "a sigma that is not above zero"),
         ("mine:number", 2, "is no method"),
-        ("phys2real.control.estimators:EnsembleEstimator", 2, "Give Method(estimator=Students)"),
+        ("phys2real.control.estimators:EnsembleEstimator", 2, "Give Method(estimator=EnsembleEstimator)"),
         ("phys2real.control.policies:Baseline", 2, "Give Method(policy=Baseline)"),
         ("mine:absent", 2, "has no attribute 'absent'"),
         ("yours:method", 2, "No module named 'yours'"),
@@ -120,8 +120,8 @@ def test_a_faulty_method_gets_one_line_that_names_it_and_leaves_no_folder(capfd,
 
 
 def test_a_program_registers_a_method_by_name_and_cannot_replace_a_built_in_one():
-    register_method("plain", Method())
-    ours, theirs = (Controller.load("tblock", PRIOR, method) for method in ("vlm", "plain"))
+    register_method(name := f"plain-{uuid.uuid4().hex}", Method())  # a name cannot be unregistered
+    ours, theirs = (Controller.load("tblock", PRIOR, method) for method in ("vlm", name))
     for controller in (ours, theirs):
         controller.reset((0.5, -0.2, 0))
     assert theirs.step((0.5, 0.2, 1), (0.4, 0.3)) == ours.step((0.5, 0.2, 1), (0.4, 0.3))
@@ -129,11 +129,16 @@ def test_a_program_registers_a_method_by_name_and_cannot_replace_a_built_in_one(
         register_method("filter", Method())
 
 
-def test_an_installed_package_adds_a_method_through_its_entry_point(tmp_path):
-    (info := tmp_path / "mine-1.dist-info").mkdir()
+def install(folder, *entry_points):
+    """Make the module `mine` an installed package that declares these methods."""
+    (info := folder / "mine-1.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[phys2real.methods]\noracle = mine:knows\nwild = mine:nan_belief\n")
-    sys.path.append(str(tmp_path))
+    (info / "entry_points.txt").write_text("\n".join(["[phys2real.methods]", *entry_points]))
+    sys.path.append(str(folder))
+
+
+def test_an_installed_package_adds_a_method_through_its_entry_point(tmp_path):
+    install(tmp_path, "oracle = mine:knows", "wild = mine:nan_belief")
     oracle, wild = (Controller.load("tblock", PRIOR, method) for method in ("oracle", "wild"))
     for controller in (oracle, wild):
         controller.reset((0.5, -0.2, 0))
@@ -153,8 +158,7 @@ def test_a_nan_stops_the_simulated_arm_and_the_deployment(capfd):
     assert "'mine:nan' gave a target that is not finite" in printed.err.splitlines()[-1]
 
 
-def test_a_users_own_method_may_be_called_probe(monkeypatch):
-    monkeypatch.setattr(registry, "_registered", dict(registry._registered))
-    assert registry.find_method("probe").probes
-    registry.register_method("probe", own := Method())
-    assert registry.find_method("probe") is own
+def test_a_users_own_method_may_be_called_probe(tmp_path):
+    assert find_method("probe").probes
+    install(tmp_path, "probe = mine:knows")
+    assert not find_method("probe").probes

@@ -228,7 +228,7 @@ def test_a_curved_path_between_steps_is_used_in_any_order(run):
 @pytest.mark.parametrize(
     ("between", "message"),
     [
-        ("soon", "no table of numbers"),
+        ("soon", "not an array of numbers"),
         ([[0.1, 0.5, 0.0, 0.0, 0.4]], "has the shape"),
         (np.full((10_001, 6), 0.1), "at most 10000"),
         ([[0.1, 0.5, 0.0, 0.0, np.nan, 0.0]], "no number"),

@@ -13,7 +13,7 @@ from phys2real.geometry import lanes
 from phys2real.geometry.poses import polar, to_object_frame
 from phys2real.objects.feet import ELLIPSOID, FEET, Mechanics, corners_around, standing_on
 from phys2real.sim import kernel
-from phys2real.task.proximity import corner_distances_on_tables, corners_kernel, proximity_kernel
+from phys2real.task.proximity import corner_distances_by_kernel, corners_kernel, proximity_kernel
 
 SQUARE = [(-0.1, -0.1), (0.1, -0.1), (0.1, 0.1), (-0.1, 0.1)]
 ROD = 0.01
@@ -156,7 +156,7 @@ def test_the_nearest_and_farthest_corner_are_those_of_all_distances(device, outl
     torch.manual_seed(0)
     outline, points = torch.randn(outlines, 7, 2, device=device), torch.randn(45, 2, device=device)
     expected = (outline - points[:, None]).norm(dim=2).aminmax(dim=1)
-    torch.testing.assert_close(corner_distances_on_tables(outline, points), tuple(expected))
+    torch.testing.assert_close(corner_distances_by_kernel(outline, points), tuple(expected))
 
 
 @pytest.mark.parametrize(

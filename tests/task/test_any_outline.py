@@ -15,7 +15,7 @@ from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import generate_shapes
 from phys2real.sim.environment import PlanarEnv, PushTask
 from phys2real.task.action import action_to_target
-from phys2real.task.proximity import signed_distance_on_tables
+from phys2real.task.proximity import signed_distance_by_kernel
 from phys2real.task.rewards import progress
 from phys2real.task.scene import FREE, ROUND, Scene, nearest_goal
 from phys2real.task.settings import GENERAL_TASK, TaskSettings
@@ -35,7 +35,7 @@ def shapes():
 def test_the_kernel_gives_shapelys_distances(shapes, device):
     points = 0.1 * torch.randn(len(shapes), 30, 2, generator=torch.Generator().manual_seed(0))
     outlines = torch.as_tensor(padded([shape.outline for shape in shapes]))
-    distance, normal = (part.cpu() for part in signed_distance_on_tables(outlines.to(device), points.to(device)))
+    distance, normal = (part.cpu() for part in signed_distance_by_kernel(outlines.to(device), points.to(device)))
     for shape, given, found, outward in zip(shapes, points.numpy(), distance.numpy(), normal.numpy(), strict=True):
         polygon = shapely.Polygon(shape.outline)
         sign = np.where(shapely.contains_xy(polygon, given), -1, 1)

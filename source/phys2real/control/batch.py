@@ -1,4 +1,9 @@
-"""Running a method on many tables at once. `Controller` does so for one, and `eval` for thousands."""
+"""Running a method in many environments at once. `Controller` does so for one, and `eval` for thousands.
+
+Every method, built in or not, passes through the same checks: its output must be finite and of the right shape, and
+its targets are limited to one step and to the workspace. Where there are obstacles or a table's edge, a `Navigator`
+also gives the policy waypoints and guards its pushes.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,20 +39,20 @@ from phys2real.task.scene import FREE, ROUND, Frame, Scene
 from phys2real.task.surroundings import Layout
 
 _FARTHEST = 1e3
-"""No target and no centre of mass is this far away, in any unit that could be meant for metres."""
+"""A target or a centre of mass that is farther away than this cannot be meant in metres."""
 _OFF_COURSE = 0.02
-"""A rod that is this far from the line to its last target was moved by someone else [m]."""
+"""A pusher that is this far from the line to its last target was moved by someone else [m]."""
 
 
 class MethodError(Phys2RealError):
-    """A method raised an exception, or gave something that is no target or no belief."""
+    """A method raised an exception, or returned an unusable target or belief."""
 
 
 class BatchController:
-    """Any method, behind the same checks and limits. Arrays have one row for each table."""
+    """Runs the method of a given name on a run. Arrays have one row for each environment."""
 
     beliefs: Beliefs
-    """What the last target was chosen under, or the prior before the first."""
+    """The beliefs under which the last targets were chosen, or the prior before the first step."""
     _policy_goal: Array
 
     def __init__(self, run: ConfiguredRun, name: str) -> None:
@@ -58,7 +63,7 @@ class BatchController:
         self.com_areas = ComAreas(run.obj, self.method)
         self._scene = self._first_scene = run.scene
         self.navigator: Navigator | None = None
-        """It is there only among obstacles that are in reach, or on a table that has an edge."""
+        """It is None unless an obstacle is within reach, or the table has an edge."""
         self._goal: Array | None = None
         self._max_step = run.settings.max_step
         self._has_polygon = bool(run.workspace.polygon)
@@ -67,7 +72,7 @@ class BatchController:
 
     @property
     def is_scored(self) -> bool:
-        """Whether `beliefs` is an estimate. A single-table controller shows that only once it has been made."""
+        """Whether `beliefs` is an estimate. For a method from a factory, this is known only after `reset`."""
         return self.method.is_scored and (not isinstance(self._estimator, MayBeUnscored) or self._estimator.is_scored)
 
     @property
@@ -76,9 +81,12 @@ class BatchController:
         return self._policy.is_probing if isinstance(self._policy, Probes) else np.zeros(len(self.beliefs.mean), bool)
 
     def reset(self, goal: Array, prior: Beliefs, layouts: Sequence[Layout] | None = None) -> None:
-        """Start a trial on each table, towards its goal pose (n, 3) or position (n, 2).
+        """Start a trial in each environment. Where the goal has no safe route, the pusher will hold still.
 
-        Without `layouts`, the obstacles are those of the run's task. A table whose goal has no safe route holds still.
+        Args:
+            goal: The goal poses (n, 3), or positions (n, 2) at which any yaw will do.
+            prior: The prior of each environment.
+            layouts: The obstacles of each environment. By default, the run's.
         """
         self._goal = None
         self.beliefs = prior
@@ -96,14 +104,14 @@ class BatchController:
             give_goal(self._policy, *self._aim_at(goal))
 
     def set_obstacles(self, layouts: Sequence[Layout]) -> None:
-        """Go on to the same goals among other obstacles, as in `reset`. Those that are out of reach change nothing."""
+        """Replace each environment's obstacles, and keep the goals. It replans only if one within reach has changed."""
         before, self._layouts = self._layouts, layouts
         pairs = zip(before, layouts, strict=True)
         if any(polygons_to_avoid(self._run, old) != polygons_to_avoid(self._run, new) for old, new in pairs):
             self._renew_navigator()
 
     def set_run(self, run: ConfiguredRun) -> None:
-        """Go on with the same run, whose object or table is now better known. The estimator keeps the first outline."""
+        """Take in the same run with a changed outline or table. The estimator keeps the first outline."""
         self._run = run
         self._scene = run.scene
         outline_error = self._first_outline.hausdorff_distance(shapely.Polygon(run.obj.outline))
@@ -115,9 +123,13 @@ class BatchController:
             self._renew_navigator()
 
     def step(self, object_pose: Array, rod: Array, trail: Trail | None = None, needs_routes: bool = False) -> Array:
-        """The targets (n, 2) for tracked object poses (n, 3) and rod positions (n, 2), within every limit.
+        """Update the beliefs, and return the pushers' next targets (n, 2), within every limit.
 
-        On a table that has no route, the rod holds still; or if the caller `needs_routes`, `NoRouteError` is raised.
+        Args:
+            object_pose: The tracked poses (n, 3).
+            rod: The pushers' positions (n, 2).
+            trail: What was measured since the last step, for estimators that use it.
+            needs_routes: Whether to raise `NoRouteError` if an environment has no route. Otherwise it holds still.
         """
         last_target = rod if self._last_move is None else self._last_move[1]
         was_moved = self._is_off_course(rod)
@@ -146,15 +158,15 @@ class BatchController:
         return target
 
     def _rescue_stalled(self, navigator: Navigator, wanted: Array, tracked: Array, rod: Array) -> None:
-        """Replace the `wanted` targets (n, 2) of the tables on which the policy gets no farther along its route."""
+        """Overwrite the `wanted` targets (n, 2) in the environments where the policy has stalled on its route."""
         poses = without_offset(tracked, self._run.settings.twin.correction)
-        for table in np.flatnonzero(~self.is_probing).tolist():
-            guide = navigator.guides[table]
+        for row in np.flatnonzero(~self.is_probing).tolist():
+            follower = navigator.followers[row]
             if (
-                guide is not None
-                and (target := self._rescue.target(table, guide, poses[table], rod[table], self.beliefs)) is not None
+                follower is not None
+                and (target := self._rescue.target(row, follower, poses[row], rod[row], self.beliefs)) is not None
             ):
-                wanted[table] = target
+                wanted[row] = target
 
     def _is_off_course(self, rod: Array) -> np.ndarray:
         """Whether (n,) each rod has left the line from where it was to its last target."""
@@ -180,7 +192,7 @@ class BatchController:
 
     @property
     def _is_led(self) -> bool:
-        """Whether the policy is handed goals along a route."""
+        """Whether the policy is given waypoints, and not the final goal."""
         has_routes = self.navigator is not None and self.navigator.has_routes
         return has_routes and not (isinstance(self._policy, FindsRoutes) and self._policy.finds_routes)
 
@@ -190,9 +202,10 @@ class BatchController:
             give_goal(self._policy, self._policy_scene, goals_ahead.copy())
 
     def _aim_at(self, goal: Array) -> tuple[Scene, Array]:
-        """What a policy is given. A position becomes a pose, in a scene in which any yaw will do.
+        """Plan for new goals, and return the scene and the goal poses (n, 3) to give the policy.
 
-        Along a route the yaw always counts, unless the object is round.
+        A position becomes a pose, in a scene where any yaw will do. At a waypoint the yaw always counts, unless the
+        object is round.
         """
         self._goal = goal
         scene = self._scene
@@ -217,21 +230,21 @@ class BatchController:
         except Exception as error:
             raise MethodError(f"The method {self.name!r} failed to {doing}: {describe(error)}. Mend it.") from error
 
-    def _checked(self, beliefs: Any, tables: int) -> Beliefs:
+    def _checked(self, beliefs: Any, num_envs: int) -> Beliefs:
         if not isinstance(beliefs, Beliefs):
             raise MethodError(f"The method {self.name!r} gave {type(beliefs).__name__} as its belief. Return Beliefs.")
-        mean = self._numbers(beliefs.mean, "a belief's mean", tables)
-        sigma = self._numbers(beliefs.sigma, "a belief's sigma", tables, limit=np.inf)
+        mean = self._numbers(beliefs.mean, "a belief's mean", num_envs)
+        sigma = self._numbers(beliefs.sigma, "a belief's sigma", num_envs, limit=np.inf)
         if (sigma <= 0).any():
             raise MethodError(f"The method {self.name!r} gave a sigma that is not above zero. Mend it.")
         return beliefs._replace(mean=mean, sigma=sigma)
 
-    def _numbers(self, values: Any, what: str, tables: int, limit: float = _FARTHEST) -> Array:
-        """`values` as a new array (tables, 2)."""
+    def _numbers(self, values: Any, what: str, num_envs: int, limit: float = _FARTHEST) -> Array:
+        """Return `values` as a new array (num_envs, 2), or raise `MethodError`."""
         array = np.array(values, dtype=float)
-        if array.shape != (tables, 2):
+        if array.shape != (num_envs, 2):
             raise MethodError(
-                f"The method {self.name!r} gave {what} of shape {array.shape} for {tables} table(s). "
+                f"The method {self.name!r} gave {what} of shape {array.shape} for {num_envs} environment(s). "
                 "Return x and y for each."
             )
         is_usable = (np.abs(array) < limit).all(axis=1)

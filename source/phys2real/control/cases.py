@@ -1,4 +1,4 @@
-"""The cases that the standard trial is run on: a loading of the object, and the prior that goes with it."""
+"""The cases that trials are run on. A case is a true centre of mass (CoM), with the prior that the method is given."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,9 +16,10 @@ RANDOM_CASE = "random"
 class Case:
     name: str
     com: Point | None
-    """The true centre of mass. With None, each trial draws its own from the training distribution."""
+    """The true CoM in the object's frame [m]. With None, each trial draws one from the training distribution."""
     prior: Belief
     prior_source: str
+    """Where the prior comes from, for reports."""
 
 
 def choose_cases(
@@ -28,7 +29,15 @@ def choose_cases(
     prior_source: str = "",
     sweep_y: Sequence[float] = (),
 ) -> list[Case]:
-    """The named cases, by default the object's own; with `prior` in place of theirs; once for each of `sweep_y`."""
+    """Return the cases to run on an object, or raise `InputError` if a name or a prior does not suit it.
+
+    Args:
+        obj: The object.
+        names: Names of its scenarios, or `RANDOM_CASE`. By default all its scenarios, or `RANDOM_CASE` if it has none.
+        prior: A prior to use in place of each case's own.
+        prior_source: Where that prior comes from.
+        sweep_y: If given, each case is repeated with the y of the prior's mean at each of these values [m].
+    """
     known = {
         scenario.name: Case(
             scenario.name, scenario.com, Belief(scenario.prior_mean, scenario.prior_sigma), scenario.prior_source

@@ -1,8 +1,6 @@
-"""The controller that a robot program calls once per period.
+"""`Controller`: the interface through which a robot's program runs a policy, with one call for each control period.
 
-Opening a run for a `Controller`, with the object, the pusher and the workspace that a program gives.
-
-Noticing a program that calls `Controller.step` far more often than once a period.
+It checks and converts the program's input, and passes it to a `BatchController` of one environment.
 """
 
 import logging
@@ -42,147 +40,31 @@ from phys2real.task.workspace import PolygonWorkspace, Workspace, checked_polygo
 _log = logging.getLogger(__name__)
 
 
-def open_run(
-    run: str | os.PathLike[str] | ConfiguredRun,
-    task: str | Path | None,
-    obj: GivenObject | None,
-    pusher_radius: float | None,
-    polygon: ArrayLike | None,
-    goal_yaw: GoalYaw | None,
-) -> ConfiguredRun:
-    """The arguments are those of `Controller.load`. What is None stays as the run or the task file has it."""
-    opened = (run if isinstance(run, ConfiguredRun) else ConfiguredRun.open(run)).with_task(task).with_object(obj)
-    if pusher_radius is not None:
-        opened = opened.with_settings(pusher=_with_radius(opened.settings.pusher, pusher_radius))
-    opened = opened.with_goal_yaw(goal_yaw)
-    if polygon is not None:
-        opened = _within(opened, polygon)
-    if polygon is not None or opened.info.takes_any_object:
-        require_room(opened)
-    return opened
-
-
-def with_outline(run: ConfiguredRun, outline: ArrayLike, footprint: ArrayLike | None) -> ConfiguredRun:
-    """The run with a better outline of its object. The arguments are those of `Controller.set_outline`."""
-    old = run.obj
-    new = run.with_object(outline).obj
-    content = dict(new) | {"name": old.name, "mass": old.mass, "height": max(old.height, new.centroid[2])}
-    if footprint is not None:
-        corners = read_polygon(footprint, "footprint")
-        if (across := width_across(corners)) > 2 * LARGEST_OBJECT:
-            raise InputError(f"The footprint is {across:.4g} m across. Give its corners in metres.")
-        content["footprint"] = content["support"] = enclosing(
-            [shapely.Polygon(corners), shapely.Polygon(new.footprint)]
-        )
-    elif old.footprint != old.outline:
-        content["footprint"] = enclosing([shapely.Polygon(old.footprint), shapely.Polygon(new.outline)])
-    return replace(run, pushed=PushObject(**content))
-
-
-def _with_radius(pusher: Pusher, radius: float) -> Pusher:
-    try:
-        return Pusher.model_validate(pusher.model_dump() | {"radius": radius})
-    except ValidationError:
-        raise InputError(
-            f"pusher_radius must be from {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}, not {radius!r:.80}. Give metres."
-        ) from None
-
-
-def _within(run: ConfiguredRun, corners: ArrayLike) -> ConfiguredRun:
-    """For a policy that sees polygons, this is the whole workspace. Any other also keeps to the ring that it knows."""
-    polygon = checked_polygon(corners)
-    settings = run.settings
-    workspace: Workspace = PolygonWorkspace(polygon=polygon)
-    if not settings.preset.sees_polygon_workspace:
-        try:
-            workspace = Workspace.model_validate(settings.workspace.model_dump() | {"polygon": polygon})
-        except ValidationError:
-            raise InputError(
-                f"{run.name} works {settings.workspace.describe()}, and the workspace does not overlap that in one "
-                "piece. Use the run `any`, which takes any polygon."
-            ) from None
-    margin = min(settings.goal_margin / 2, width_across(run.obj.outline) / 2)
-    return run.with_settings(workspace=workspace, goal_margin=margin)
-
-
-HASTY_SHARE = 0.3
-"""A call is hasty if less than this share of a period has passed, and the rod has made less of its move than this."""
-_CALLS = 10
-_LEAST_MOVE = 0.005
-"""A shorter move than this [m] may be lost in the arm's friction."""
-
-
-class CallRateMonitor:
-    """The clock alone cannot tell, since a simulator may run far faster than real time. So the rod must agree."""
-
-    def __init__(self, period: float) -> None:
-        self._period = period
-        self._last: tuple[float, Point, Point] | None = None
-        self._were_hasty: deque[bool] = deque(maxlen=_CALLS)
-
-    def take(self, rod: Point, target: Point) -> None:
-        """Take in a call that is made now, with the rod at `rod`, and its answer."""
-        now = time.monotonic()
-        if self._last is not None:
-            then, last_rod, last_target = self._last
-            move = math.dist(last_rod, last_target)
-            if move > _LEAST_MOVE:
-                is_soon = now - then < HASTY_SHARE * self._period
-                self._were_hasty.append(is_soon and math.dist(last_rod, rod) < HASTY_SHARE * move)
-        self._last = now, rod, target
-
-    @property
-    def is_hasty(self) -> bool:
-        """Whether all the last calls were."""
-        return sum(self._were_hasty) == _CALLS
-
-
 MAX_OBJECT_DISTANCE = 2.0
-"""An object that is farther than this from the base [m] is given in other units or in another frame."""
+"""An object farther than this from the base is assumed to be given in the wrong unit or frame [m]."""
 
 MAX_ROWS_BETWEEN = 10_000
 
 
-def _pose(values: Sequence[float] | Array, name: str) -> tuple[float, float, float]:
-    x, y, yaw = finite_numbers(values, name, "x", "y", "yaw")
-    return x, y, math.remainder(yaw, math.tau)
-
-
-def _trail(between: ArrayLike, period: float, now: Sequence[float]) -> Trail | None:
-    """Those of the rows that are from the last `period` [s], in order of time; or None if there are none.
-
-    `now` is the object's x and y and the rod's, at this step.
-    """
-    usage = "Give rows of (age in seconds, object x, y, yaw, pusher x, y), with NaN only for an unseen object."
-    try:
-        rows = np.array(between, dtype=float, ndmin=2)
-    except (TypeError, ValueError):
-        raise InputError(f"between is no table of numbers. {usage}") from None
-    if rows.size == 0:
-        return None
-    if rows.shape[1:] != (6,) or len(rows) > MAX_ROWS_BETWEEN:
-        raise InputError(f"between has the shape {rows.shape}, not (at most {MAX_ROWS_BETWEEN}, 6). {usage}")
-    ages = rows[:, 0]
-    if not np.isfinite(ages).all() or np.isnan(rows[:, 4:]).any() or (np.abs(rows[:, 1:]) > 1e4).any():
-        raise InputError(f"between holds a value that is no number, or is far too large. {usage}")
-    if (np.abs(rows[:, [1, 2, 4, 5]] - now) > MAX_OBJECT_DISTANCE).any():
-        raise InputError(f"between has a position over {MAX_OBJECT_DISTANCE:g} m from the present one. Give metres.")
-    if ages.min() < 0 or ages.min() > period:
-        raise InputError(f"The newest row of between is {ages.min():g} s old, not from 0 to {period:g} s. {usage}")
-    _, newest_first = np.unique(ages, return_index=True)
-    rows = rows[newest_first[::-1]]
-    rows = rows[(rows[:, 0] > 0) & (rows[:, 0] < period)]
-    return Trail(rows[:, 0], rows[None, :, 1:4], rows[None, :, 4:]) if len(rows) else None
-
-
 class Controller:
-    """Chooses the rod's next target, and learns the centre of mass (CoM) from how the object has moved.
+    """Chooses the pusher's next target, and estimates the object's centre of mass (CoM) from how it moves.
 
-    Poses are (x, y, yaw) in the robot's base frame, in metres and radians. A call that raises `InputError` changes
-    nothing, so the next one may carry on.
+    Poses are (x, y, yaw) in the robot's base frame, in metres and radians. A run that was trained in a twin takes poses
+    as that cell's tracker reports them, and goals as they truly are.
+
+    A call that raises `InputError` changes nothing, so the next one may carry on. If a method fails, it raises
+    `Phys2RealError`; call `reset` before going on. The controller limits targets, but not forces, and it cannot tell
+    that a pose is stale.
     """
 
     def __init__(self, run: ConfiguredRun, prior: Belief | None = None, method: str = DEFAULT_METHOD) -> None:
+        """Make a controller for a run that is already open. Most programs call `load` instead.
+
+        Args:
+            run: The run, with its object.
+            prior: A belief about the CoM. By default, the centroid at uniform density, with a wide sigma.
+            method: A method's name, or `module:attribute`.
+        """
         self._batch = BatchController(run, method)
         if prior is None:
             if self.definition.prior == "truth":
@@ -197,10 +79,10 @@ class Controller:
         self.prior = prior
         self.method = method
         self.obstacles: Layout = ()
-        """Those of the present trial."""
+        """The obstacles of the present trial."""
         self._has_goal = False
         self._has_warned = False
-        self._pacing: CallRateMonitor | None = CallRateMonitor(self.period)
+        self._call_rate: CallRateMonitor | None = CallRateMonitor(self.period)
 
     @classmethod
     def load(
@@ -220,13 +102,13 @@ class Controller:
         """Open a run folder, or a shipped run by name.
 
         Args:
-            run: Such as "any", which pushes whatever `object` it is given.
+            run: A folder, a shipped run's name such as "any", or the run that a method's factory is given.
             prior: A belief about the centre of mass, or the path of a prior file.
-            method: A name, or `module:attribute`.
-            task: A task file, which may give the policy another rod or workspace.
+            method: A method's name, or `module:attribute`. By default `filter`, if the run has its graph.
+            task: A task file. The other keywords override it.
             object: An object's folder or built-in name, or an outline: the corners (x, y) of a simple polygon [m].
                 Poses and beliefs are then of the frame that those corners are in.
-            pusher_radius: In metres.
+            pusher_radius: The pusher's radius [m].
             workspace: The corners (x, y) of a polygon in the base frame [m], which the pusher's centre stays in.
             goal_yaw: Which yaws satisfy a goal: its own ("exact"); its own, or any for a round object
                 ("unless_round"); each at which the object looks the same ("symmetric"); or any ("free").
@@ -234,7 +116,7 @@ class Controller:
             push_anyway: Whether to accept an object that the pusher is likely to topple, roll or miss, or that the
                 wrist would meet. A bare outline has no height, and is never refused for these.
         """
-        opened = open_run(run, task, object, pusher_radius, workspace, goal_yaw)
+        opened = _open_run(run, task, object, pusher_radius, workspace, goal_yaw)
         if table is not None:
             opened = opened.with_surroundings(table=read_table(table))
         # A run that `eval` or `deploy` hands to a user's own method has passed their check, or been excused from it.
@@ -248,22 +130,22 @@ class Controller:
 
     @property
     def definition(self) -> Method:
-        """What the name `method` stands for."""
+        """The `Method` that the name `method` stands for."""
         return self._batch.method
 
     @property
     def period(self) -> float:
-        """Seconds between calls of `step`."""
+        """The time between calls of `step` [s]."""
         return self.run.settings.period
 
     @property
     def belief(self) -> Belief:
-        """The CoM as the method now has it. It stays the prior for `privileged`, `vlm` and `dr`."""
+        """The present belief about the CoM, in the object's frame. `privileged`, `vlm` and `dr` keep the prior."""
         return self._batch.beliefs.row(0) if self._has_goal else self.prior
 
     @property
     def ensemble_belief(self) -> Belief | None:
-        """The students' own estimate at the last step; None before it, and for methods that do not use them."""
+        """The adaptation ensemble's own estimate. It is None before the first step, and for methods without one."""
         ensemble = self._batch.beliefs.ensemble if self._has_goal else None
         return None if ensemble is None else ensemble.row(0)
 
@@ -285,10 +167,12 @@ class Controller:
     def reset(self, goal: Sequence[float] | Array, obstacles: Sequence[Obstacle | ArrayLike] | None = None) -> None:
         """Start a new trial: forget the pushes so far, and go back to the prior.
 
-        The goal is a pose, or a position (x, y) alone, at which any yaw will do. Each of the `obstacles` is the corners
-        (x, y) of a polygon, or an `Obstacle` with its height; if left out, they are the task's. Planning among them
-        takes a fraction of a second. A goal is refused if it is at an obstacle, or if the prior says that the CoM could
-        be over the table's edge there.
+        Planning among obstacles takes a fraction of a second. A goal is refused if the pusher could not get around the
+        object there, if it is at an obstacle, or if the CoM could be over the table's edge.
+
+        Args:
+            goal: A pose, or a position (x, y) at which any yaw will do.
+            obstacles: Each is the corners (x, y) of a polygon, or an `Obstacle` with a height. By default, the task's.
         """
         layout = self.run.surroundings.obstacles if obstacles is None else read_obstacles(obstacles)
         checked = self._checked_goal(goal, layout, self.prior)
@@ -328,9 +212,9 @@ class Controller:
         return self.run.surroundings.table
 
     def set_table(self, polygon: ArrayLike) -> None:
-        """Take these corners (x, y) as the table's top from now on, also after `reset`. An empty list is endless.
+        """Replace the table's top by these corners (x, y), also for later trials. An empty list is an endless table.
 
-        In mid-trial it plans again. If the goal is no longer safe, `step` says so.
+        During a trial, this plans again. If the goal is no longer safe, the next `step` raises `InputError`.
         """
         if (table := read_table(polygon)) != self.table:
             self._use(self.run.with_surroundings(table=table))
@@ -338,10 +222,17 @@ class Controller:
     def check_route(
         self, object_pose: Sequence[float] | Array, goals: Sequence[Sequence[float] | Array]
     ) -> list[Array]:
-        """The object's routes (k, 3) from a tracked pose to each of the `goals` in turn. Nothing is changed.
+        """Check that the object can be taken to each goal in turn, without changing the controller.
 
-        It raises the `InputError` that `set_goal` or `step` would, among the present obstacles and under the present
-        belief. Those calls then find their planning done, unless the table has an edge and the belief has changed.
+        It raises the `InputError` that `set_goal` or `step` would, with the present obstacles and belief. Those calls
+        then reuse its planning, unless the table has an edge and the belief has changed.
+
+        Args:
+            object_pose: The object's tracked pose.
+            goals: The goal poses or positions, in order.
+
+        Returns:
+            The object's route to each goal, as poses (k, 3).
         """
         start = without_offset(np.array(_pose(object_pose, "object_pose")), self.run.settings.twin.correction)
         obstacles = self.obstacles if self._has_goal else self.run.surroundings.obstacles
@@ -358,7 +249,7 @@ class Controller:
 
     @property
     def route(self) -> Array | None:
-        """The poses (k, 3) along which the object is being taken. None before a goal's first step, or if it is free."""
+        """The object's planned poses (k, 3). It is None before a goal's first step, or if nothing is in the way."""
         navigator = self._batch.navigator
         return None if navigator is None else navigator.route(0)
 
@@ -370,11 +261,11 @@ class Controller:
         plans again. If the goal is no longer safe, `step` says so.
 
         Args:
-            outline: The corners (x, y) of what the rod meets [m].
-            footprint: Those of all that may be solid, seen from above. It is what obstacles are kept clear of, and the
+            outline: The corners (x, y) of what the pusher meets [m].
+            footprint: The corners of all that may be solid, seen from above. It is kept clear of obstacles, and the
                 CoM may be anywhere in it. By default it is the outline, and whatever lay beyond the last outline.
         """
-        self._use(with_outline(self.run, outline, footprint))
+        self._use(_with_outline(self.run, outline, footprint))
 
     def _use(self, run: ConfiguredRun) -> None:
         self._batch.set_run(run)
@@ -386,13 +277,18 @@ class Controller:
         pusher_xy: Sequence[float] | Array,
         between: ArrayLike | None = None,
     ) -> tuple[float, float]:
-        """Where to move the rod, in a straight line, over the next period. It is always inside the workspace.
+        """Return the pusher's next target (x, y). Move the pusher there in a straight line over the next period.
 
-        `between` is what was measured since the last call, which sharpens the estimate: rows of (age [s], the object's
-        x, y and yaw, the rod's x and y), in any order. The pose may be NaN. Rows older than a period are left out.
+        Args:
+            object_pose: The object's tracked pose.
+            pusher_xy: The pusher's position. It may be at most one step outside the workspace; the target is inside.
+            between: Readings since the last call, which sharpen the estimate. Each row is the age [s], the object's x,
+                y and yaw, and the pusher's x and y. Rows may come in any order, up to 10,000 of them, and the pose may
+                be NaN. Rows older than a period are ignored.
 
-        At any step at which no safe route leads to the goal, it raises `InputError` and gives no target. Hold the rod
-        still then. A later call goes on if there is a route again.
+        Raises:
+            InputError: An argument is unusable, or no safe route leads to the goal. Hold the pusher still. A later
+                call carries on if there is a route again.
         """
         if not self._has_goal:
             raise InputError("There is no goal yet. Call reset(goal) before step.")
@@ -414,15 +310,15 @@ class Controller:
         if self.prior_is_contradicted and not self._has_warned:
             self._has_warned = True
             _log.warning("The pushes contradict the prior (%s). The estimate so far: %s.", self.prior, self.belief)
-        self._warn_once_of_haste((rod[0], rod[1]), (x, y))
+        self._warn_once_of_call_rate((rod[0], rod[1]), (x, y))
         return x, y
 
-    def _warn_once_of_haste(self, rod: tuple[float, float], target: tuple[float, float]) -> None:
-        if self._pacing is None:
+    def _warn_once_of_call_rate(self, rod: tuple[float, float], target: tuple[float, float]) -> None:
+        if self._call_rate is None:
             return
-        self._pacing.take(rod, target)
-        if self._pacing.is_hasty:
-            self._pacing = None
+        self._call_rate.take(rod, target)
+        if self._call_rate.is_too_fast:
+            self._call_rate = None
             _log.warning(
                 "Warning: step is called far more often than its period, so nothing is learned of the centre of mass. "
                 "Call it every %g s, and move the rod to its target in between.",
@@ -430,7 +326,7 @@ class Controller:
             )
 
     def _checked_goal(self, goal: Sequence[float] | Array, obstacles: Layout, belief: Belief) -> Array:
-        """The goal as one row. A bare outline's origin may lie far outside it, so its centroid is what is checked."""
+        """Return the goal as one row. A bare outline's origin may lie far outside it, so its centroid is checked."""
         is_position = isinstance(goal, Sized) and len(goal) == 2
         values = finite_numbers(goal, "goal", "x", "y") if is_position else _pose(goal, "goal")
         x, y = values[:2]
@@ -452,3 +348,136 @@ class Controller:
     def _require_safe(self, goal: Sequence[float] | Array, obstacles: Layout, belief: Belief) -> None:
         if obstacles or self.table:
             RoutePlan(self.run, obstacles, goal, self._batch.com_areas.believed(Beliefs.of(belief), 0)).require_goal()
+
+
+def _open_run(
+    run: str | os.PathLike[str] | ConfiguredRun,
+    task: str | Path | None,
+    obj: GivenObject | None,
+    pusher_radius: float | None,
+    polygon: ArrayLike | None,
+    goal_yaw: GoalYaw | None,
+) -> ConfiguredRun:
+    """Apply the arguments of `Controller.load` to a run. What is None stays as the run or the task file has it."""
+    opened = (run if isinstance(run, ConfiguredRun) else ConfiguredRun.open(run)).with_task(task).with_object(obj)
+    if pusher_radius is not None:
+        opened = opened.with_settings(pusher=_with_radius(opened.settings.pusher, pusher_radius))
+    opened = opened.with_goal_yaw(goal_yaw)
+    if polygon is not None:
+        opened = _within(opened, polygon)
+    if polygon is not None or opened.info.takes_any_object:
+        require_room(opened)
+    return opened
+
+
+def _with_outline(run: ConfiguredRun, outline: ArrayLike, footprint: ArrayLike | None) -> ConfiguredRun:
+    """Apply the arguments of `Controller.set_outline` to a run."""
+    old = run.obj
+    new = run.with_object(outline).obj
+    content = dict(new) | {"name": old.name, "mass": old.mass, "height": max(old.height, new.centroid[2])}
+    if footprint is not None:
+        corners = read_polygon(footprint, "footprint")
+        if (across := width_across(corners)) > 2 * LARGEST_OBJECT:
+            raise InputError(f"The footprint is {across:.4g} m across. Give its corners in metres.")
+        content["footprint"] = content["support"] = enclosing(
+            [shapely.Polygon(corners), shapely.Polygon(new.footprint)]
+        )
+    elif old.footprint != old.outline:
+        content["footprint"] = enclosing([shapely.Polygon(old.footprint), shapely.Polygon(new.outline)])
+    return replace(run, pushed=PushObject(**content))
+
+
+def _with_radius(pusher: Pusher, radius: float) -> Pusher:
+    try:
+        return Pusher.model_validate(pusher.model_dump() | {"radius": radius})
+    except ValidationError:
+        raise InputError(
+            f"pusher_radius must be from {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}, not {radius!r:.80}. Give metres."
+        ) from None
+
+
+def _within(run: ConfiguredRun, corners: ArrayLike) -> ConfiguredRun:
+    """Set a polygon as the workspace. A policy that cannot observe polygons also keeps to the ring that it knows.
+
+    A goal then keeps half of `goal_margin` from the edge, or half of the object's width if that is less.
+    """
+    polygon = checked_polygon(corners)
+    settings = run.settings
+    workspace: Workspace = PolygonWorkspace(polygon=polygon)
+    if not settings.preset.sees_polygon_workspace:
+        try:
+            workspace = Workspace.model_validate(settings.workspace.model_dump() | {"polygon": polygon})
+        except ValidationError:
+            raise InputError(
+                f"{run.name} works {settings.workspace.describe()}, and the workspace does not overlap that in one "
+                "piece. Use the run `any`, which takes any polygon."
+            ) from None
+    margin = min(settings.goal_margin / 2, width_across(run.obj.outline) / 2)
+    return run.with_settings(workspace=workspace, goal_margin=margin)
+
+
+def _pose(values: Sequence[float] | Array, name: str) -> tuple[float, float, float]:
+    x, y, yaw = finite_numbers(values, name, "x", "y", "yaw")
+    return x, y, math.remainder(yaw, math.tau)
+
+
+def _trail(between: ArrayLike, period: float, now: Sequence[float]) -> Trail | None:
+    """Check the argument `between`, and return its rows from the last `period` [s] in order of time, or None.
+
+    `now` is the object's x and y and the pusher's x and y at this step.
+    """
+    usage = "Give rows of (age in seconds, object x, y, yaw, pusher x, y), with NaN only for an unseen object."
+    try:
+        rows = np.array(between, dtype=float, ndmin=2)
+    except (TypeError, ValueError):
+        raise InputError(f"between is not an array of numbers. {usage}") from None
+    if rows.size == 0:
+        return None
+    if rows.shape[1:] != (6,) or len(rows) > MAX_ROWS_BETWEEN:
+        raise InputError(f"between has the shape {rows.shape}, not (at most {MAX_ROWS_BETWEEN}, 6). {usage}")
+    ages = rows[:, 0]
+    if not np.isfinite(ages).all() or np.isnan(rows[:, 4:]).any() or (np.abs(rows[:, 1:]) > 1e4).any():
+        raise InputError(f"between holds a value that is no number, or is far too large. {usage}")
+    if (np.abs(rows[:, [1, 2, 4, 5]] - now) > MAX_OBJECT_DISTANCE).any():
+        raise InputError(f"between has a position over {MAX_OBJECT_DISTANCE:g} m from the present one. Give metres.")
+    if ages.min() < 0 or ages.min() > period:
+        raise InputError(f"The newest row of between is {ages.min():g} s old, not from 0 to {period:g} s. {usage}")
+    _, newest_first = np.unique(ages, return_index=True)
+    rows = rows[newest_first[::-1]]
+    rows = rows[(rows[:, 0] > 0) & (rows[:, 0] < period)]
+    return Trail(rows[:, 0], rows[None, :, 1:4], rows[None, :, 4:]) if len(rows) else None
+
+
+EARLY_SHARE = 0.3
+"""A call is early if less than this share has passed, both of the period and of the pusher's move."""
+_CALLS = 10
+_LEAST_MOVE = 0.005
+"""A move shorter than this may be lost in the arm's friction [m]."""
+
+
+class CallRateMonitor:
+    """Detects a program that calls `Controller.step` far more often than once a period.
+
+    The clock alone cannot tell, since a simulator may run faster than real time. So the pusher must lag behind too.
+    """
+
+    def __init__(self, period: float) -> None:
+        self._period = period
+        self._last: tuple[float, Point, Point] | None = None
+        self._were_early: deque[bool] = deque(maxlen=_CALLS)
+
+    def take(self, rod: Point, target: Point) -> None:
+        """Record a call that is made now, with the pusher at `rod`, and the target that it returns."""
+        now = time.monotonic()
+        if self._last is not None:
+            then, last_rod, last_target = self._last
+            move = math.dist(last_rod, last_target)
+            if move > _LEAST_MOVE:
+                is_soon = now - then < EARLY_SHARE * self._period
+                self._were_early.append(is_soon and math.dist(last_rod, rod) < EARLY_SHARE * move)
+        self._last = now, rod, target
+
+    @property
+    def is_too_fast(self) -> bool:
+        """Whether each of the last ten calls was early."""
+        return sum(self._were_early) == _CALLS

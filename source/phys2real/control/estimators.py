@@ -1,4 +1,4 @@
-"""The built-in estimators of the centre of mass."""
+"""The built-in estimators of the centre of mass: the prior, the adaptation ensemble, their fusion, and the filter."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -18,12 +18,12 @@ from phys2real.task.scene import Frame, Scene
 if TYPE_CHECKING:
     from phys2real.estimation.filter import ComFilter
 
-_TABLES_AT_ONCE = 32
-"""So few that the students' activations stay in the processor's cache."""
+_ROWS_AT_ONCE = 32
+"""The ensemble runs on this many environments at a time, so that its activations stay in the CPU's cache."""
 
 
 class _Window:
-    """The latest frames, oldest first. Until there are enough, the first one stands in for those before it."""
+    """A sliding window of frames, oldest first. Until it is full, it is padded with the first frame."""
 
     def __init__(self, length: int) -> None:
         self._length = length
@@ -51,7 +51,7 @@ class FixedPrior:
 
 
 class EnsembleEstimator:
-    """The run's ensemble of students, on a sliding window of frames. It ignores the prior."""
+    """The run's adaptation ensemble (the students), on a sliding window of frames. It ignores the prior."""
 
     graphs = ("estimator",)
 
@@ -65,14 +65,14 @@ class EnsembleEstimator:
 
     def update(self, frame: Frame) -> Beliefs:
         frames = self._window.add(frame)
-        rows = [slice(start, start + _TABLES_AT_ONCE) for start in range(0, len(frames), _TABLES_AT_ONCE)]
+        rows = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(frames), _ROWS_AT_ONCE)]
         parts = map_on_cores(partial(self._graph.run, frames=frames), rows)
         mean, sigma = (np.concatenate(outputs) for outputs in zip(*parts, strict=True))
         return Beliefs(mean, sigma, ensemble=Beliefs(mean, sigma))
 
 
 class FusedEstimator(EnsembleEstimator):
-    """The prior and the students' estimate, weighted by their inverse variances."""
+    """The paper's estimator: the prior and the ensemble's estimate, weighted by their inverse variances."""
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:
         super().reset(scene, prior)
@@ -85,7 +85,7 @@ class FusedEstimator(EnsembleEstimator):
 
 
 class FilterEstimator:
-    """The Bayesian filter, one for each table. They take in a push whenever the rod may have gone one stride."""
+    """One Bayesian filter for each environment. Each is updated whenever its pusher has made an informative push."""
 
     filters: "list[ComFilter]"
 
@@ -99,7 +99,7 @@ class FilterEstimator:
     def reset(self, scene: Scene, prior: Beliefs) -> None:
         from phys2real.estimation.filter import ComFilter
 
-        self.filters = [ComFilter(self.model, prior.row(table)) for table in range(len(prior.mean))]
+        self.filters = [ComFilter(self.model, prior.row(row)) for row in range(len(prior.mean))]
         unaided = Beliefs(prior.mean.copy(), np.full(prior.sigma.shape, np.inf))
         self._beliefs = prior._replace(doubt=np.array([each.doubt for each in self.filters]), unaided=unaided)
         self._cutter = OnlineCutter(self._settings.period, self._settings.max_step)
@@ -118,9 +118,9 @@ class FilterEstimator:
             assert self._beliefs.unaided is not None
             unaided = Beliefs(self._beliefs.unaided.mean.copy(), self._beliefs.unaided.sigma.copy())
 
-            def take_in(table: int) -> None:
-                self.filters[table].update(pushes.rows(slice(table, table + 1)))
-                unaided.mean[table], unaided.sigma[table] = self.filters[table].from_pushes_alone()
+            def take_in(row: int) -> None:
+                self.filters[row].update(pushes.rows(slice(row, row + 1)))
+                unaided.mean[row], unaided.sigma[row] = self.filters[row].from_pushes_alone()
 
             map_on_cores(take_in, np.flatnonzero(pushes.is_informative).tolist())
             beliefs = Beliefs.of(*(each.belief for each in self.filters))

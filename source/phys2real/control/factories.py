@@ -64,8 +64,8 @@ class HasSetTable(Protocol):
 type Factory = Callable[[ConfiguredRun, Belief], PlainController]
 
 
-class _Controllers:
-    """One controller for each table, as an estimator. They estimate and act in one call, so `update` steps them."""
+class _ControllersAsEstimator:
+    """One controller for each environment, as an estimator. They estimate and act in one call, which `update` makes."""
 
     def __init__(self, factory: Factory, run: ConfiguredRun) -> None:
         self._factory = factory
@@ -76,33 +76,33 @@ class _Controllers:
 
     @property
     def is_scored(self) -> bool:
-        """Whether they have a `belief`, as `Controller` does."""
+        """Whether every controller offers `HasBelief`."""
         return all(isinstance(each, HasBelief) and isinstance(each.belief, Belief) for each in self.controllers)
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:
-        priors = [prior.row(table) for table in range(len(prior.mean))]
+        priors = [prior.row(row) for row in range(len(prior.mean))]
         if priors != self._priors:
             self.controllers = [self._factory(self.run, each) for each in priors]
             self._priors = priors
 
     def update(self, frame: Frame) -> Beliefs:
-        tables = zip(self.controllers, frame.object_pose.tolist(), frame.pusher.tolist(), strict=True)
-        self.targets = [_step_or_hold(controller, tuple(pose), tuple(rod)) for controller, pose, rod in tables]
+        rows = zip(self.controllers, frame.object_pose.tolist(), frame.pusher.tolist(), strict=True)
+        self.targets = [_step_or_hold(controller, tuple(pose), tuple(rod)) for controller, pose, rod in rows]
         return Beliefs.of(*([each.belief for each in self.controllers] if self.is_scored else self._priors))
 
 
 def _step_or_hold(controller: Any, pose: tuple[float, ...], rod: tuple[float, ...]) -> Any:
-    """One table that is left with no route must not end the trials on all the others."""
+    """Step a controller, or hold its pusher still if it has no route, so that the other environments carry on."""
     try:
         return controller.step(pose, rod)
     except NoRouteError:
         return rod
 
 
-class _TheirTargets:
-    """The same controllers, as a policy."""
+class _ControllersAsPolicy:
+    """The same controllers, as a policy. It returns the targets that they gave in the estimator's `update`."""
 
-    def __init__(self, controllers: _Controllers) -> None:
+    def __init__(self, controllers: _ControllersAsEstimator) -> None:
         self._source = controllers
 
     @property
@@ -113,8 +113,8 @@ class _TheirTargets:
     def reset(self, scene: Scene, goal: Array) -> None:
         self._scene = scene
         self._goal = goal
-        for table in range(len(goal)):
-            self._start(table)
+        for row in range(len(goal)):
+            self._start(row)
 
     def set_run(self, run: ConfiguredRun) -> None:
         """Pass a new outline or table on to those that take one, as `Controller` does."""
@@ -126,7 +126,7 @@ class _TheirTargets:
                 controller.set_table(run.surroundings.table)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
-        """A controller that has no `set_goal` starts anew. Along a route, only one whose goal has changed is told."""
+        """Pass on new goals. Along a route, only the controllers whose waypoint has changed are called."""
         if self.finds_routes and not np.array_equal(scene.obstacles, self._scene.obstacles):
             self.reset(scene, goal)
             return
@@ -134,17 +134,17 @@ class _TheirTargets:
             not scene.has_obstacles and not self._source.run.surroundings.table
         )
         self._goal = goal
-        for table in np.flatnonzero(is_told).tolist():
-            controller = self._source.controllers[table]
+        for row in np.flatnonzero(is_told).tolist():
+            controller = self._source.controllers[row]
             if isinstance(controller, HasSetGoal):
-                controller.set_goal(tuple(goal[table].tolist()))
+                controller.set_goal(tuple(goal[row].tolist()))
             else:
-                self._start(table)
+                self._start(row)
 
-    def _start(self, table: int) -> None:
-        obstacles = unpadded(self._scene.obstacles[min(table, len(self._scene.obstacles) - 1)])
+    def _start(self, row: int) -> None:
+        obstacles = unpadded(self._scene.obstacles[min(row, len(self._scene.obstacles) - 1)])
         given = {"obstacles": obstacles} if obstacles and self.finds_routes else {}
-        self._source.controllers[table].reset(tuple(self._goal[table].tolist()), **given)
+        self._source.controllers[row].reset(tuple(self._goal[row].tolist()), **given)
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         return np.array(self._source.targets)
@@ -152,14 +152,14 @@ class _TheirTargets:
 
 @dataclass(frozen=True, kw_only=True)
 class FactoryMethod(Method):
-    """The controllers that `factory` makes stand for both `policy` and `estimator`, which are not used."""
+    """A method made from a factory. Its controllers replace both `policy` and `estimator`."""
 
     factory: Factory
     summary: str = "a user's own controller"
 
     def build(self, run: ConfiguredRun) -> tuple[Estimator, Policy]:
-        controllers = _Controllers(self.factory, run)
-        return controllers, _TheirTargets(controllers)
+        controllers = _ControllersAsEstimator(self.factory, run)
+        return controllers, _ControllersAsPolicy(controllers)
 
     @property
     def graphs(self) -> tuple[Graph, ...]:

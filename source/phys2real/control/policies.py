@@ -1,10 +1,7 @@
-"""Running a run's ONNX graphs.
+"""The policies that run a run's ONNX graphs: the teacher, the domain randomisation baseline and the diffusion policy.
 
-Keeping the rod still once the object is at its goal, however noisy the tracker.
-
-Shaking a policy out of a stall.
-
-The policies that a run holds.
+Two behaviours are added around the graphs. `GoalHold` keeps the pusher still at the goal despite the tracker's noise,
+and `Dither` shakes a policy out of a stall.
 """
 
 from collections import deque
@@ -23,7 +20,7 @@ from phys2real.task.scene import Frame, Scene, nearest_goal
 
 @lru_cache(maxsize=12)
 def open_session(graph: bytes, is_single: bool) -> onnxruntime.InferenceSession:
-    """Sessions are shared, since a user's method may hold a controller for each of a thousand tables."""
+    """Return an ONNX Runtime session. It is cached, since a user's method may load a thousand controllers."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # idle worker threads spin, and take the core that the arm's loop needs
     options.log_severity_level = 3
@@ -34,53 +31,60 @@ def open_session(graph: bytes, is_single: bool) -> onnxruntime.InferenceSession:
 
 
 class GraphRunner:
-    """One of a run's graphs. Call `reset` before `run`."""
+    """Runs one of a run's graphs on a scene. Call `reset` before `run`."""
 
     def __init__(self, run: ConfiguredRun, name: Graph) -> None:
         self._graph = run.read_graph(name)
 
-    def reset(self, scene: Scene, tables: int) -> None:
-        """A graph of format 1 has no inputs for the scene, and keeps to the one that it was trained in."""
-        self._session = open_session(self._graph, tables == 1)
+    def reset(self, scene: Scene, num_envs: int) -> None:
+        """Bind those fields of the scene that the graph has inputs for. The others are constants in the graph."""
+        self._session = open_session(self._graph, num_envs == 1)
         inputs = *self._session.get_inputs(), *self._session.get_overridable_initializers()
         names = [each.name for each in inputs if each.name in Scene._fields]
         self._scene = {name: np.ascontiguousarray(getattr(scene, name)) for name in names}
 
     def run(self, rows: slice = slice(None), **inputs: Array) -> list[Array]:
-        """The graph's outputs for these rows of the inputs and of the scene."""
+        """Return the graph's outputs for these rows of the inputs and of the scene."""
         scene = {name: values if len(values) == 1 else values[rows] for name, values in self._scene.items()}
         given = {name: values[rows].astype(np.float32) for name, values in inputs.items()}
         return self._session.run(None, scene | given)
 
 
 ENTERING_SHARE = 0.7
+"""The hold begins when one pose is within this share of the tolerance."""
 LEAVING_SHARE = 0.85
-"""The hold begins when one pose is within the first share of the tolerance, and ends when their mean is surely beyond
-the second."""
+"""It ends when the mean of the last `AVERAGED_POSES` is beyond this share, by `SURE_SIGMAS` standard errors."""
 AVERAGED_POSES = 8
 SURE_SIGMAS = 2.5
 _FAR = 4.0
 """One pose that is this many tolerances away ends the hold by itself."""
 _DISPLACED = 0.004
-"""A rod that is this far from its place [m] stays where it now is, since the way back may lead through the object."""
+"""A pusher that has been moved this far stays where it now is, since the way back may cross the object [m]."""
 
 
 class GoalHold:
-    """A latch for each table. While it is set, the rod's target stays where the rod is."""
+    """Keeps the pusher still while the object is at its goal, with hysteresis against the tracker's noise."""
 
-    def __init__(self, tolerance: Tolerance, tables: int) -> None:
+    def __init__(self, tolerance: Tolerance, num_envs: int) -> None:
         self._tolerance = np.array(tolerance)
-        self._is_set = np.zeros(tables, bool)
-        self._place = np.zeros((tables, 2))
-        self._errors = np.full((AVERAGED_POSES, tables, 3), np.nan)
-        """The latest pose errors since it set, oldest first, and NaN before that."""
+        self._is_set = np.zeros(num_envs, bool)
+        self._place = np.zeros((num_envs, 2))
+        self._errors = np.full((AVERAGED_POSES, num_envs, 3), np.nan)
+        """The latest pose errors, oldest first. Those from before the hold began are NaN."""
 
-    def release(self, tables: np.ndarray) -> None:
-        """End the hold on the tables in this mask (n,), as when their goals change."""
-        self._is_set &= ~tables
+    def release(self, changed: np.ndarray) -> None:
+        """End the hold in the environments of this mask (n,), as when their goals change."""
+        self._is_set &= ~changed
 
     def apply(self, target: Array, rod: Array, pose: Array, goal: Array) -> Array:
-        """The targets (n, 2), but for the tables whose object, at `pose` (n, 3), is at its `goal` (n, 3)."""
+        """Return the targets (n, 2), with the pusher held still wherever the object is at its goal.
+
+        Args:
+            target: The policy's targets (n, 2).
+            rod: The pushers' positions (n, 2).
+            pose: The objects' poses (n, 3).
+            goal: The goal poses (n, 3).
+        """
         error = pose - goal
         error[:, 2] = wrap(error[:, 2])
         self._errors = np.concatenate([self._errors[1:], error[None]])
@@ -94,7 +98,7 @@ class GoalHold:
         return np.where(self._is_set[:, None], self._place, target)
 
     def _has_strayed(self) -> np.ndarray:
-        """Whether the mean error is beyond the tolerance by more than the poses' scatter explains. It takes two."""
+        """Return whether (n,) the mean error is significantly beyond the tolerance. That takes at least two poses."""
         count = np.isfinite(self._errors[..., :1]).sum(axis=0)
         mean = np.nansum(self._errors, axis=0) / count
         squares = np.nansum((self._errors - mean) ** 2, axis=0)
@@ -111,17 +115,24 @@ def _is_within(error: Array, tolerance: Array | tuple[Array, Array]) -> np.ndarr
 
 STALL_STEPS = 8
 STALL_MOTION = 0.0015
-"""A table has stalled if, over that many steps, the object has moved by less than this [m] and the rod by a step."""
+"""A policy has stalled if, in `STALL_STEPS`, the object moves less than this [m] and the pusher less than a step."""
 
 
 class Dither:
-    """Adds noise to the pose on a table that has stalled.
+    """Adds noise to the pose that a stalled policy sees.
 
-    A policy can come to rest just short of its goal, or go round in a small loop. A tracker's noise would end that,
-    but a very exact one gives the same input, and so the same action, for ever.
+    A policy can come to rest just short of its goal, or circle in a small loop. A noisy tracker would end that, but a
+    very exact one gives the same input, and so the same action, for ever.
     """
 
     def __init__(self, sigma: float, gyration_radius: float, max_step: float) -> None:
+        """Start with no history.
+
+        Args:
+            sigma: The standard deviation of the noise [m].
+            gyration_radius: The object's radius of gyration, which converts between yaw and distance [m].
+            max_step: The pusher's longest move [m].
+        """
         self._sigma = sigma
         self._to_metres = np.array([1.0, 1.0, gyration_radius])
         self._max_step = max_step
@@ -130,12 +141,12 @@ class Dither:
         self._random = np.random.default_rng(0)
 
     def apply(self, pose: Array, rod: Array) -> Array:
-        """The poses (n, 3) to show the policy at this step, with the rod at `rod` (n, 2)."""
+        """Return the poses (n, 3) to show the policy, given the tracked poses and the pushers' positions (n, 2)."""
         self._poses.append(pose)
         self._rods.append(rod)
         if len(self._poses) < STALL_STEPS:
             return pose
-        # All tables share one draw, so that a trial does not depend on which others run beside it.
+        # All environments share one draw, so that a trial does not depend on which others run beside it.
         noise = self._random.normal(0.0, self._sigma, 3) / self._to_metres
         return pose + self._has_stalled()[:, None] * noise
 
@@ -150,21 +161,21 @@ class Dither:
 
 
 class _GraphPolicy:
-    """One of the run's graphs. It aims for the nearest yaw that satisfies the goal, and may hold still there."""
+    """A policy that runs one graph, or its variant for obstacles. It aims for the nearest yaw that meets the goal."""
 
     graphs: tuple[Graph]
     accepts_rescue = True
 
     def __init__(self, run: ConfiguredRun) -> None:
         (name,) = self.graphs
-        self._on_free_table = GraphRunner(run, name)
-        self._among_obstacles = self._on_free_table
+        self._without_obstacles = GraphRunner(run, name)
+        self._among_obstacles = self._without_obstacles
         if run.has_graph(among_obstacles(name)):
             self._among_obstacles = GraphRunner(run, among_obstacles(name))
         self._settings = run.settings
 
     def reset(self, scene: Scene, goal: Array) -> None:
-        self._graph = self._among_obstacles if scene.has_obstacles else self._on_free_table
+        self._graph = self._among_obstacles if scene.has_obstacles else self._without_obstacles
         self._graph.reset(scene, len(goal))
         self._scene = scene
         self._goal = goal
@@ -174,7 +185,7 @@ class _GraphPolicy:
             self._dither = Dither(sigma, float(scene.gyration_radius[0]), self._settings.max_step)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
-        """Along a route, some table's goal changes at almost every step, so the others keep their hold."""
+        """Go on to other goals (n, 3). The hold ends only where the goal has changed."""
         if scene is not self._scene:
             self.reset(scene, goal)
         if self._hold is not None:
@@ -191,7 +202,7 @@ class _GraphPolicy:
 
 
 class Teacher(_GraphPolicy):
-    """The policy that is told a centre of mass: the mean of the belief."""
+    """The policy that is conditioned on a centre of mass. It is given the belief's mean."""
 
     graphs = ("policy",)
 
@@ -209,7 +220,7 @@ class Baseline(_GraphPolicy):
 
 
 class ActionChunks:
-    """Runs a diffusion policy's graph. It plans anew once it has given out all the targets of the last chunk."""
+    """Runs a diffusion policy's graph. It predicts a chunk of targets, and predicts anew once all are used."""
 
     def __init__(self, graph: bytes, seed: int = 0) -> None:
         self._session = open_session(graph, is_single=False)
@@ -219,12 +230,18 @@ class ActionChunks:
         self._last: Array | None = None
 
     def next_target(self, pose: Array, rod: Array, goal: Array) -> Array:
-        """The targets (n, 2) for objects at `pose` (n, 3) and rods at `rod` (n, 2). Call it at every control step."""
+        """Return the next targets (n, 2). Call it at every control step.
+
+        Args:
+            pose: The objects' poses (n, 3).
+            rod: The pushers' positions (n, 2).
+            goal: The goal poses (n, 3).
+        """
         now = np.hstack([pose, rod])
         steps = np.stack([now if self._last is None else self._last, now], axis=1)
         self._last = now
         if not self._targets:
-            # All tables share one draw, so that a trial does not depend on which others run beside it.
+            # All environments share one draw, so that a trial does not depend on which others run beside it.
             noise = self._random.normal(size=(1, self._planned, 2)).repeat(len(pose), axis=0)
             inputs = {"steps": steps, "goal": goal, "noise": noise}
             (chunk,) = self._session.run(None, {name: values.astype(np.float32) for name, values in inputs.items()})
@@ -233,12 +250,12 @@ class ActionChunks:
         return np.where(np.isnan(target), rod, target)
 
     def forget_targets(self, moved: np.ndarray) -> None:
-        """Have the rods in this mask (n,) stay where they are until the next chunk."""
+        """Hold the pushers of this mask (n,) still until the next chunk."""
         self._targets = deque(np.where(moved[:, None], np.nan, target) for target in self._targets)
 
 
 class DiffusionPolicy:
-    """It holds still at its goal wherever the run's own policies do."""
+    """The policy that `imitate` learns from demonstrations. It takes no belief."""
 
     graphs = ("diffusion",)
 

@@ -1,4 +1,9 @@
-"""The method `probe`: pushes that tell most of the centre of mass, and then those that reach the goal."""
+"""The method `probe`: active learning of the centre of mass (CoM), before the policy heads for the goal.
+
+An ordinary trial has only about a dozen pushes, mostly in one direction. `Prober` first samples candidate pushes, has
+the filter forecast what each would reveal, and makes the one with the most information per metre of travel. Pushes
+that may take the object out of the goal area or near an obstacle are penalised. The task's `[probe]` says when to stop.
+"""
 
 import math
 from collections.abc import Generator
@@ -11,7 +16,7 @@ import shapely
 from phys2real.control.estimators import FilterEstimator
 from phys2real.control.method import Estimator, ForgetsTargets, Method, Policy, TakesNewRun, give_goal
 from phys2real.control.mpc import PerimeterPath, rod_room
-from phys2real.control.routing.planner import ClearanceMap, clearance_maps
+from phys2real.control.routing.clearance import ClearanceMap, clearance_maps
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame, without_offset
@@ -22,37 +27,37 @@ if TYPE_CHECKING:
     from phys2real.estimation.filter import ComFilter
 
 STROKE = 0.09
-"""How far the rod goes on after it meets the object [m]. It is less for an object that is smaller than this."""
+"""How far the pusher goes on after it meets the object [m]. A small object gets a shorter stroke."""
 _BORROWED_STEPS = 5
 _CANDIDATES = 32
 _SLANTS = np.radians([0, 20, -20])
 """The angles from the outline's normal at which pushes are tried."""
 _STRAYING = 0.015
-"""A push that may take the object this far out of the goal area counts for 1/e [m]."""
+"""A push that may take the object this far out of the goal area has its score divided by e [m]."""
 _CAUTION = 3.0
-"""Crowding an obstacle counts as this many times as much straying."""
+"""Lost clearance from an obstacle counts this many times as much as leaving the goal area."""
 _ARRIVED = 0.012
-"""The rod is at a stop once it is this near [m]. It always trails its target a little."""
+"""The pusher is at a stop once it is this near [m]. It always trails its target a little."""
 
 
 class _ProbingPush(NamedTuple):
     stop: int
-    """Where on the circuit it starts."""
+    """The index of the stop at which the push starts."""
     end: Array
-    """(2,): where the rod ends, in the object's frame at the start."""
+    """(2,): where the pusher ends, in the object's frame before the push."""
 
 
-class _Planner:
-    """Chooses pushes for one table, on which the rod keeps within `room`."""
+class _ProbePlanner:
+    """Chooses exploratory pushes for one environment, in which the pusher must stay within `room`."""
 
     def __init__(
-        self, run: ConfiguredRun, circuit: PerimeterPath, room: shapely.Geometry, chart: ClearanceMap | None
+        self, run: ConfiguredRun, perimeter: PerimeterPath, room: shapely.Geometry, clearance: ClearanceMap | None
     ) -> None:
-        self._chart = chart
+        self._clearance = clearance
         settings = run.settings
         self.max_step = settings.max_step
-        self.circuit = circuit
-        self.stroke = self.circuit.clearance + min(STROKE, 2 * run.obj.gyration_radius)
+        self.perimeter = perimeter
+        self.stroke = self.perimeter.standoff + min(STROKE, 2 * run.obj.gyration_radius)
         self._centroid = np.array(run.obj.centroid[:2])
         self._room = room
         self._goal_area = settings.goal_area.region
@@ -64,20 +69,20 @@ class _Planner:
 
     def routes(self, pose: Array, rod: Array) -> Array:
         """`PerimeterPath.routes` from the stop that is nearest the rod."""
-        here = self.circuit.nearest(to_object_frame(rod, pose))
-        return self.circuit.routes(here, self.has_room(self.circuit.stops, pose))
+        here = self.perimeter.nearest(to_object_frame(rod, pose))
+        return self.perimeter.routes(here, self.has_room(self.perimeter.stops, pose))
 
     def choose(
         self, estimator: "ComFilter", pose: Array, rod: Array, random: np.random.Generator
     ) -> _ProbingPush | None:
-        """Of some pushes that the rod can reach, that which tells most for its time. None if there is none."""
+        """Return the most informative of some reachable pushes, for its travel; or None if none is reachable."""
         from phys2real.estimation.filter import forecast  # it needs Warp
 
-        circuit = self.circuit
+        perimeter = self.perimeter
         routes = self.routes(pose, rod)
         stops = np.flatnonzero(np.isfinite(routes)).repeat(len(_SLANTS))
-        headings = rotate(circuit.inward[stops], np.resize(_SLANTS, len(stops)))
-        paths = circuit.stops[stops, None] + self.stroke * np.linspace(0, 1, 4)[:, None] * headings[:, None]
+        headings = rotate(perimeter.inward[stops], np.resize(_SLANTS, len(stops)))
+        paths = perimeter.stops[stops, None] + self.stroke * np.linspace(0, 1, 4)[:, None] * headings[:, None]
         possible = np.flatnonzero(self.has_room(paths, pose).all(axis=1))
         if len(possible) == 0:
             return None
@@ -86,26 +91,26 @@ class _Planner:
 
         ends = to_base_frame(self._centroid, moved(pose, motions[:, ::12]))
         straying = shapely.distance(self._goal_area, shapely.points(ends)).max(axis=1)
-        if self._chart is not None:
-            straying += _CAUTION * self._chart.crowding(moved(pose, motions[:, ::12])).max(axis=1)
-        travel = circuit.spacing * np.abs(routes[stops[tried]]) + self.stroke + 2 * self.max_step
+        if self._clearance is not None:
+            straying += _CAUTION * self._clearance.crowding(moved(pose, motions[:, ::12])).max(axis=1)
+        travel = perimeter.spacing * np.abs(routes[stops[tried]]) + self.stroke + 2 * self.max_step
         best = tried[np.argmax(np.log(gain / travel + 1e-30) - np.square(straying / _STRAYING))]
         return _ProbingPush(stops[best], paths[best, -1])
 
 
 @dataclass
-class _Table:
-    """One table's latest pose (3,) and rod (2,), which its `targets` read as they go."""
+class _ProbeSequence:
+    """One environment's exploratory pushes. The caller updates `pose` (3,) and `rod` (2,) before each step."""
 
-    planner: _Planner
+    planner: _ProbePlanner
     estimator: "ComFilter"
     pose: Array
     rod: Array
 
     def targets(self) -> Generator[Array | None]:
-        """A target (2,) for each control step: around to a push, and through it.
+        """Yield a target (2,) for each control step: around the object to a push, and then through it.
 
-        Where the rod has no room for any push, it is None for a while, and the policy for the goal takes over.
+        Where the pusher has no room for any push, it yields None for a few steps, and the goal's policy acts instead.
         """
         random = np.random.default_rng(0)
         while True:
@@ -119,13 +124,13 @@ class _Table:
 
     def _back_off(self) -> Generator[Array]:
         """One step away from the object, in which the filter catches up with the push."""
-        circuit = self.planner.circuit
-        yield to_base_frame(circuit.stops[circuit.nearest(to_object_frame(self.rod, self.pose))], self.pose)
+        perimeter = self.planner.perimeter
+        yield to_base_frame(perimeter.stops[perimeter.nearest(to_object_frame(self.rod, self.pose))], self.pose)
 
     def _go_around(self, stop: int) -> Generator[Array, None, bool]:
-        """Returns whether the rod got there."""
+        """Yield targets along the perimeter to a stop, and return whether the pusher got there."""
         planner = self.planner
-        stops = planner.circuit.stops
+        stops = planner.perimeter.stops
         for _ in range(len(stops)):
             on_table = to_base_frame(stops, self.pose)
             if length(on_table[stop] - self.rod) < _ARRIVED:
@@ -133,18 +138,26 @@ class _Table:
             routes = planner.routes(self.pose, self.rod)
             if np.isinf(routes[stop]):
                 break
-            ahead = planner.circuit.step_towards(to_object_frame(self.rod, self.pose), routes[stop])
+            ahead = planner.perimeter.step_towards(to_object_frame(self.rod, self.pose), routes[stop])
             yield to_base_frame(ahead, self.pose)
         return False
 
 
 class Prober:
-    """A policy that probes with `filters` on each table, and then hands it to `policy` for good."""
+    """A policy that probes in each environment, and then hands that environment over to another policy."""
 
     is_probing: np.ndarray
     accepts_rescue = True
 
     def __init__(self, run: ConfiguredRun, filters: FilterEstimator, policy: Policy, most_steps: int) -> None:
+        """Prepare the policy.
+
+        Args:
+            run: Gives the object, the task and the rule for when to stop probing.
+            filters: The estimator, which forecasts what each push would reveal.
+            policy: The policy that takes the object to its goal afterwards.
+            most_steps: The greatest number of control steps of probing.
+        """
         self._most_steps = most_steps
         self._settings = run.settings
         self._filters = filters
@@ -154,7 +167,7 @@ class Prober:
     def set_run(self, run: ConfiguredRun) -> None:
         """Plan with this run's outline and table from the next scene on."""
         self._run = run
-        self._circuit = PerimeterPath(run.obj, run.settings.pusher.radius, run.settings.max_step)
+        self._perimeter = PerimeterPath(run.obj, run.settings.pusher.radius, run.settings.max_step)
         self._scene: Scene | None = None
         if isinstance(self._policy, TakesNewRun):
             self._policy.set_run(run)
@@ -171,22 +184,24 @@ class Prober:
             self._plan_in(scene, len(goal))
 
     def forget_targets(self, moved: np.ndarray) -> None:
-        """Give up the push that each rod in this mask (n,) was making, and choose another."""
+        """Give up the present push in each environment of this mask (n,), and choose another."""
         for row in np.flatnonzero(moved):
-            self._targets[row] = self._tables[row].targets()
+            self._targets[row] = self._sequences[row].targets()
         if isinstance(self._policy, ForgetsTargets):
             self._policy.forget_targets(moved)
 
-    def _plan_in(self, scene: Scene, tables: int) -> None:
+    def _plan_in(self, scene: Scene, num_envs: int) -> None:
         self._scene = scene
-        rooms = rod_room(self._run.workspace, scene, tables)
-        self._tables = [
-            _Table(_Planner(self._run, self._circuit, room, chart), estimator, np.zeros(3), np.zeros(2))
-            for room, chart, estimator in zip(
-                rooms, clearance_maps(self._run, scene, tables), self._filters.filters, strict=True
+        rooms = rod_room(self._run.workspace, scene, num_envs)
+        self._sequences = [
+            _ProbeSequence(
+                _ProbePlanner(self._run, self._perimeter, room, clearance), estimator, np.zeros(3), np.zeros(2)
+            )
+            for room, clearance, estimator in zip(
+                rooms, clearance_maps(self._run, scene, num_envs), self._filters.filters, strict=True
             )
         ]
-        self._targets = [table.targets() for table in self._tables]
+        self._targets = [each.targets() for each in self._sequences]
 
     def act(self, frame: Frame, beliefs: Beliefs) -> Array:
         targets = np.array(self._policy.act(frame, beliefs), float)
@@ -194,8 +209,8 @@ class Prober:
         self._steps_left -= 1
         poses = without_offset(frame.object_pose, self._settings.twin.correction)
         for row in np.flatnonzero(self.is_probing):
-            self._tables[row].pose = poses[row]
-            self._tables[row].rod = frame.pusher[row]
+            self._sequences[row].pose = poses[row]
+            self._sequences[row].rod = frame.pusher[row]
             if (target := next(self._targets[row])) is not None:
                 targets[row] = target
         return targets
@@ -203,7 +218,7 @@ class Prober:
 
 @dataclass(frozen=True, kw_only=True)
 class ProbingMethod(Method):
-    """Its estimator is always the filter, which the probing policy asks what each push would tell."""
+    """The method `probe`. Its estimator is always the filter."""
 
     summary: str = "the prior, and pushes chosen to learn from"
     accumulates: bool = True

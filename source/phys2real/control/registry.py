@@ -1,4 +1,8 @@
-"""Finding a method by its name: a built-in one, one that a package or a program has added, or `module:attribute`."""
+"""The built-in methods, and finding any method by its name.
+
+A name is looked up among the registered methods, then as `module:attribute`, then among the entry points of installed
+packages. To add a built-in method, register it at the end of this module.
+"""
 
 import re
 import shlex
@@ -30,7 +34,7 @@ _ON_REQUEST: dict[str, Method] = {"probe": ProbingMethod(), "mpc": MpcMethod(), 
 
 
 def register_method(name: str, method: Method | Factory) -> None:
-    """Add a `Method`, or a factory of single-table controllers, under a name that `Controller.load` then takes."""
+    """Give a `Method`, or a factory of single-environment controllers, a name that `Controller.load` accepts."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"{name!r} cannot name a method. Use letters, digits, dots, dashes and underscores.")
     if name in _registered:
@@ -39,6 +43,7 @@ def register_method(name: str, method: Method | Factory) -> None:
 
 
 def find_method(name: str) -> Method:
+    """Return the method of this name, or raise `InputError`."""
     if name in _registered:
         return _registered[name]
     if isinstance(name, str) and is_import_path(name):
@@ -54,7 +59,7 @@ def find_method(name: str) -> Method:
 
 
 def require_method(name: str, run: ConfiguredRun) -> Method:
-    """The method of this name, if the run has what it needs."""
+    """Return the method of this name, or raise `InputError` if the run lacks a graph that it needs."""
     method = find_method(name)
     if method.learner is not None and not method.suits(run):
         named = run.name if run.folder.parent == SHIPPED_RUNS else str(run.folder)
@@ -73,7 +78,7 @@ def require_method(name: str, run: ConfiguredRun) -> Method:
 
 
 def methods_of(run: ConfiguredRun) -> list[str]:
-    """The built-in methods that the run has the graphs for."""
+    """Return the names of those of `BUILT_IN_METHODS` that the run has the graphs for."""
     return [name for name in BUILT_IN_METHODS if _registered[name].suits(run)]
 
 
@@ -128,4 +133,4 @@ register_method(
     ),
 )
 BUILT_IN_METHODS = tuple(_registered)
-"""Those that an evaluation compares unless it is told others."""
+"""The methods that an evaluation compares by default."""

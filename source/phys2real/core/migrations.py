@@ -1,4 +1,16 @@
-"""What older runs left unsaid. These values describe stored files, so they never follow today's defaults."""
+"""All conversion of old file formats into the present ones.
+
+| Stored by an earlier release                      | Read through                      |
+|---------------------------------------------------|-----------------------------------|
+| `run.json` of format 1                            | `run_info_from_format_1`          |
+| ONNX graphs of format 1, with no outline digest   | `graph_holds_outline`             |
+| a run's `parent/` that lists absent graphs        | `graphs_of_parent`                |
+| checkpoints of format 1                           | `network_from_format_1`           |
+| an Isaac Lab log's `env.yaml` of format 1         | `isaac_lab_config_from_format_1`  |
+
+Other files have only gained keys, and a record's defaults stand in for those. The constants here describe stored
+files, so they must never follow a change to today's defaults. `tests/released` holds a sample of each format.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,11 +35,11 @@ FORMAT_1_TASK: dict[str, Any] = {
 FORMAT_1_RANGES = {"feet_share": 0.0}
 FORMAT_1_NETWORK = {"hidden_layers": (128, 128), "activation": "relu"}
 FORMAT_1_SIDE_FEATURE = 13
-"""The feature by whose sign its networks reflect the scene: the x of `rod_position`."""
+"""The feature by whose sign a network of format 1 reflects the scene: the x of `rod_position`."""
 
 
 def run_info_from_format_1(content: dict[str, Any]) -> dict[str, Any]:
-    """`run.json`, with the task and the network spelt out. What is damaged is left for validation to name."""
+    """Add the task and the network that `run.json` left implicit. Damaged content is left for validation to report."""
     settings = content.get("settings")
     phases = content.get("phases")
     if not (isinstance(settings, dict) and isinstance(phases, list) and all(isinstance(p, dict) for p in phases)):
@@ -46,7 +58,7 @@ def graph_holds_outline(graph: bytes, outline: Sequence[tuple[float, float]]) ->
 
 
 def graphs_of_parent(listed: dict[str, str], folder: Path) -> dict[str, str]:
-    """The checksums of the graphs in a run's `parent/`. An older one lists all of the parent's, but holds `policy`."""
+    """Return the checksums of the graphs in a run's `parent/`, which once listed graphs that it did not hold."""
     return {name: digest for name, digest in listed.items() if name == "policy" or (folder / f"{name}.onnx").exists()}
 
 
@@ -83,7 +95,7 @@ _FORMAT_1_REWARDS = {
 
 
 def isaac_lab_config_from_format_1(env: dict[str, Any]) -> dict[str, Any]:
-    """The `env.yaml` of an Isaac Lab log, with its task and its terms spelt out. A later one is not changed by this.
+    """Add the task and the terms that an Isaac Lab log's `env.yaml` left implicit. A later format is unchanged.
 
     In format 1, one term stood for a whole observation group, and each reward for one or two of today's.
     """

@@ -23,7 +23,7 @@ from torch import Tensor, nn
 from phys2real.core.errors import InputError
 from phys2real.core.migrations import network_from_format_1
 from phys2real.task.action import ACTION_MIRROR_SIGNS, ACTION_SIZE
-from phys2real.task.observations import contact_normal, push_effect, rod_position, turn_to_goal
+from phys2real.task.observations import HasMirrorSigns, contact_normal, push_effect, rod_position, turn_to_goal
 from phys2real.task.terms import Features
 
 VECTOR_SIGNS = (-1, 1)
@@ -62,7 +62,7 @@ class FrameRule(NamedTuple):
         starts: dict[Callable[..., Any], int] = {}
         vectors: list[int] = []
         for function, count in inputs:
-            declared = tuple(getattr(function, "mirror_signs", [1] * count))
+            declared = function.mirror_signs if isinstance(function, HasMirrorSigns) else (1,) * count
             if count % len(declared):
                 raise InputError(f"The term {function.__name__!r} has {count} features. Give `mirrored` a sign each.")
             # A term with a history repeats its features, and the latest come last.

@@ -28,6 +28,7 @@ from phys2real.runs.info import Phase
 from phys2real.runs.run import Run
 from phys2real.sim.environment import PushTask
 from phys2real.task.action import action_to_target
+from phys2real.task.observations import HasMirrorSigns
 from phys2real.task.presets import POLICY_TERMS
 from phys2real.task.scene import FRAME_SIZE, Scene
 from phys2real.task.settings import TaskSettings
@@ -250,8 +251,7 @@ def _require_form(term: Term, scene: Scene, state: State, dimensions: tuple[int,
         )
     if not value.isfinite().all():
         raise InputError(f"The term {term.name!r} gave a NaN or an infinity. Mend it.")
-    signs = getattr(term.function, "mirror_signs", None)
-    if signs is not None and len(signs) != value[0].numel():
+    if isinstance(term.function, HasMirrorSigns) and len(term.function.mirror_signs) != value[0].numel():
         raise InputError(f"The term {term.name!r} has {value[0].numel()} features. Give `mirrored` a sign for each.")
 
 

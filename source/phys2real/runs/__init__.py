@@ -1,1 +1,1 @@
-"""The run folder and its migrations."""
+"""Trained policies: the run folder (`run`), its records (`info`), and whether it suits a task (`compatibility`)."""

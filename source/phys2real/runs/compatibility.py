@@ -1,4 +1,7 @@
-"""Whether a run can be used with the object, the pusher and the workspace that it has been given."""
+"""Whether a run suits the object, the pusher and the workspace that it has been configured with.
+
+The `require_` functions refuse what cannot work. `departures` lists what may work, but was not trained for.
+"""
 
 from collections.abc import Iterator
 
@@ -10,11 +13,11 @@ from phys2real.runs.run import ConfiguredRun
 from phys2real.task.settings import Variety
 
 RADIUS_TOLERANCE = 0.001
-"""A rod may differ in radius from the one that was trained with by this much [m]."""
+"""A pusher's radius may differ from the trained one by this much without a warning [m]."""
 
 
 def require_room(run: ConfiguredRun) -> None:
-    """Refuse a workspace in which the rod cannot get around the object anywhere."""
+    """Refuse a workspace in which no circle holds both the object and the pusher."""
     needed = width_across(run.obj.outline) + 2 * run.settings.pusher.radius
     room = run.workspace.widest_room
     if room < needed:
@@ -37,13 +40,13 @@ def hazard_in_task(run: ConfiguredRun) -> Hazard | None:
 
 
 def departures(run: ConfiguredRun) -> list[str]:
-    """Warnings of where the task is not what the policy was trained for."""
+    """Return a warning for each way in which the configured task differs from what the policy was trained for."""
     unready = unready_for_obstacles(run) if run.surroundings.obstacles or run.protocol.trial.layout else None
     return [*_of_motion(run), *_of_object(run), *_of_pusher(run), *_of_workspace(run), *filter(None, [unready])]
 
 
 def unready_for_obstacles(run: ConfiguredRun) -> str | None:
-    """A warning for a run whose policies were trained on free tables alone."""
+    """Return a warning if the run was trained without obstacles, and otherwise None."""
     if any(phase.has_obstacles for phase in run.info.phases):
         return None
     return f"{run.name} was not trained among obstacles, so it may stall in a tight place. The run `any` was."

@@ -1,4 +1,4 @@
-"""The records of a run: `run.json` and `curves.json`."""
+"""The JSON records of a run (`run.json`, `curves.json`) and of an evaluation's kept trials (`replays.json`)."""
 
 import itertools
 import shlex
@@ -19,8 +19,9 @@ type Engine = Literal["planar", "isaaclab"]
 type TrialEngine = Literal["planar", "mujoco", "isaaclab"]
 """The engines on which trials run. Training uses only the first and the last."""
 type Learner = Literal["teacher", "students", "dr"]
+"""What a phase trains: the CoM-conditioned policy, the adaptation ensemble, or the domain randomisation baseline."""
 type Graph = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
-"""The name of an ONNX file in a run: one of `GRAPH_OF`, its `among_obstacles` twin, or a method's own."""
+"""The name of an ONNX file in a run: one of `GRAPH_OF`, its `among_obstacles` variant, or a method's own."""
 type PhaseName = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
 type FolderName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
@@ -29,18 +30,18 @@ GRAPH_OF: dict[Learner, Graph] = {"teacher": "policy", "students": "estimator", 
 
 
 def among_obstacles(name: str) -> str:
-    """The name of the phase, or of the graph, that does among obstacles what this learner or graph does without."""
+    """Return the name of a phase's or a graph's variant that is trained among obstacles."""
     return f"{name}-obstacles"
 
 
 class Network(Record):
-    """The shape of an actor."""
+    """The architecture of an actor."""
 
     hidden_layers: tuple[PositiveInt, ...] = (128, 128)
     activation: str = "relu"
     """The activation, as rsl-rl names it."""
     clip_actions: PositiveFloat | None = None
-    """The bound on each part of an action, if the library that trained it clips them."""
+    """The bound on each component of an action, if the library that trained the actor clips them."""
 
 
 class Phase(Record):
@@ -52,27 +53,27 @@ class Phase(Record):
     iterations: PositiveInt
     num_envs: PositiveInt
     rollout_steps: PositiveInt | None = None
-    """The steps of each environment in an iteration, if they are not the learner's usual number."""
+    """The steps of each environment in one iteration. None means the learner's default."""
     learning_rate: PositiveFloat | None = None
-    """The learning rate that it starts from, if that is not the learner's usual one."""
+    """The initial learning rate. None means the learner's default."""
     network: Network = Network()
-    """The actor that is trained, or the teacher that the students steer."""
+    """The actor that is trained; for the adaptation ensemble, the frozen teacher."""
     com_noise: NonNegativeFloat = 0.0
-    """The deviation of the error in the centre of mass that the teacher is told [m]."""
+    """The standard deviation of the noise on the centre of mass (CoM) that the teacher is given [m]."""
     starts_from: tuple[PhaseName, ...] = ()
     """Checkpoints whose weights are loaded first, in order."""
     has_obstacles: bool = False
-    """Whether it trains among obstacles. It then gives a graph of its own, beside the learner's for a free table."""
+    """Whether the phase trains among obstacles. Its weights then go into a separate graph."""
     rsl_rl: dict[str, Any]
     """A record of the learner's settings. It names classes to import, so it is never read back."""
 
     @property
     def graph(self) -> Graph:
-        """The graph that its weights go into, if it is its learner's last."""
+        """The graph that the phase's weights go into, if it is its learner's last phase."""
         return among_obstacles(GRAPH_OF[self.learner]) if self.has_obstacles else GRAPH_OF[self.learner]
 
     def task(self, settings: TaskSettings) -> TaskSettings:
-        """The task that it trains on, in a run with these `settings`."""
+        """Return the task that the phase trains on, in a run with these `settings`."""
         return settings.with_obstacle_terms() if self.has_obstacles else settings
 
 
@@ -81,7 +82,7 @@ class Imitation(Record):
 
     object: str
     outline: str
-    """A digest of that object's outline."""
+    """A digest of the object's outline."""
     demonstrations: PositiveInt
     steps: PositiveInt
     seed: int
@@ -95,11 +96,11 @@ class RunInfo(Record):
     FORMAT_VERSION: ClassVar[int] = 2
 
     object: str
-    """The name of what it was trained on: an object's, several joined by `+`, or `any` for generated shapes."""
+    """What the run was trained on: an object's name, several joined by `+`, or `any` for generated shapes."""
     objects: tuple[FolderName, ...] | None = None
-    """For a run that takes any object: the folders, in `objects/`, of those that it was trained on, if any."""
+    """The folders in `objects/`. It is empty for generated shapes, and None for a run of one object."""
     outline: str | None = None
-    """A digest of the outline, if it was trained on one object. Format 1 has none."""
+    """A digest of the outline, for a run of one object. Format 1 has none."""
     seed: int
     task: TaskFile = Field(validation_alias="settings", serialization_alias="settings")
     """The task that was trained, with the trials and the surroundings that are the run's defaults for testing it."""
@@ -114,7 +115,7 @@ class RunInfo(Record):
     graphs_take_scene: bool = False
     """Whether the graphs can be given another pusher and workspace. Those of format 1 hold their own."""
     imitations: dict[Graph, Imitation] = Field(default_factory=dict)
-    """Those of the graphs that `imitate` added. Each is for one object."""
+    """The graphs that `imitate` added. Each is for one object."""
 
     @classmethod
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
@@ -134,7 +135,7 @@ class RunInfo(Record):
 
     @property
     def learners(self) -> list[Learner]:
-        """The learners that the run has. One from `export` may lack some."""
+        """The learners that the run has. A run from `export` may lack some."""
         return [learner for learner in LEARNERS if any(phase.learner == learner for phase in self.phases)]
 
     @property
@@ -148,20 +149,24 @@ class RunInfo(Record):
 
 
 class Curves(Record):
+    """The content of `curves.json`."""
+
     success: dict[PhaseName, list[tuple[int, float]]]
-    """For each phase: iterations, and the share of the training episodes ending in each that succeeded."""
+    """For each phase, pairs of an iteration and the success rate of the episodes that ended in it."""
 
 
 REPLAYS_FILE = "replays.json"
 
 
 class ListedTrial(Record):
+    """One trial that `view` can replay. The path `log` is relative to the evaluation's folder."""
+
     title: str
     log: str
     cause: str | None
     """Why it failed, or None for a success."""
     is_compared: bool
-    """Whether it is the one trial of the first object and case that is kept for every method."""
+    """Whether this is the trial of the first object and case that is kept for every method, to compare them."""
     obstacles: Obstacles = ()
 
 
@@ -177,4 +182,6 @@ class TrialGroup(Record):
 
 
 class ReplayList(Record):
+    """The content of `replays.json`."""
+
     groups: tuple[TrialGroup, ...]

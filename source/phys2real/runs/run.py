@@ -2,6 +2,17 @@
 
 `train` and `export` write a run. The controller, `eval` and `deploy` take a configured run. All paths in a run's folder
 are relative, so the folder can be moved.
+
+| Graph                   | Inputs                           | Outputs                              |
+|-------------------------|----------------------------------|--------------------------------------|
+| `policy.onnx`           | `frame`, `goal`, `com`           | `target`                             |
+| `dr.onnx`               | `frame`, `goal`                  | `target`                             |
+| `estimator.onnx`        | the last `window + 1` `frames`   | the centre of mass's `mean`, `sigma` |
+| `diffusion.onnx`        | two `steps`, `goal`, `noise`     | `targets`                            |
+
+A frame is a joined `Frame`. The fields of `Scene` that a graph reads are inputs too; in a run of one object they
+default to the trained scene. `policy-obstacles.onnx` and `dr-obstacles.onnx` also read the scene's `obstacles`. Holding
+still at the goal, routes and the push guard are part of `Controller`, and not of the graphs.
 """
 
 import hashlib
@@ -49,11 +60,11 @@ CURVES_FILE = "curves.json"
 TASK_FILE = "task.toml"
 OBJECT_FOLDER = "object"
 OBJECTS_FOLDER = "objects"
-"""In a run of several objects: a folder for each."""
+"""In a run of several objects, this holds a folder for each."""
 PARENT_FOLDER = "parent"
-"""In a run that was fine-tuned in a twin: as much of the old run as it takes to compare the two."""
+"""In a run that was fine-tuned in a twin, this holds the original run's policy, to compare the two."""
 ISAAC_LAB_CONFIG = "params/env.yaml"
-"""What marks a folder as a log of `isaaclab train`, which holds a run.json of its own kind."""
+"""This file marks a log folder of `isaaclab train`, whose own run.json is of another kind."""
 _REMEDY = "Restore the run from a copy, or train it again."
 
 type GivenObject = str | os.PathLike[str] | ArrayLike
@@ -71,7 +82,10 @@ class Run:
 
     @classmethod
     def open(cls, name_or_folder: str | os.PathLike[str], *, finished: bool = True) -> "Run":
-        """The run in this folder, or else the shipped one of this name."""
+        """Open the run in this folder, or else the shipped run of this name.
+
+        It raises `InputError` if the run is damaged, or if it is still training and `finished` is true.
+        """
         folder = _find(os.fspath(name_or_folder))
         info = read_record(folder / RUN_FILE, RunInfo, _REMEDY)
         description = folder / OBJECT_FOLDER / OBJECT_FILE
@@ -112,13 +126,13 @@ class Run:
 
     @property
     def trained_folders(self) -> list[Path]:
-        """The folders of the objects that it was trained on. There are none for generated shapes."""
+        """The folders of the objects that the run was trained on. There are none for generated shapes."""
         if self.info.objects is None:
             return [self.folder / OBJECT_FOLDER]
         return [self.folder / OBJECTS_FOLDER / name for name in self.info.objects]
 
     def training_objects(self, seed: int) -> ObjectSource:
-        """What a phase trains on. Generated shapes depend on the `seed`."""
+        """Return the objects that a phase trains on. Generated shapes depend on the `seed`."""
         if not self.info.takes_any_object:
             return self.object_folder
         return self.trained_folders or GeneratedShapes(seed, (self.settings.variety or Variety()).size)
@@ -128,7 +142,7 @@ class Run:
         return ConfiguredRun(self, self.info.task, self.own_object)
 
     def open_parent(self) -> "ConfiguredRun | None":
-        """For a run that was fine-tuned in a twin: the teacher that it came from, with this run's object."""
+        """Return the run that this one was fine-tuned from in a twin, with this run's object; or None."""
         if not (self.folder / PARENT_FOLDER).is_dir():
             return None
         parent = Run.open(self.folder / PARENT_FOLDER)
@@ -140,6 +154,7 @@ class Run:
         return self.folder / "checkpoints" / f"{phase_name}.pt"
 
     def final_phase(self, learner: Learner) -> Phase:
+        """Return the learner's last phase without obstacles."""
         phases = [phase for phase in self.info.phases if phase.learner == learner and not phase.has_obstacles]
         if not phases:
             raise InputError(f"{self.folder / RUN_FILE} lists no {learner} phase. {_REMEDY}")
@@ -152,7 +167,7 @@ class Run:
         return self.folder / f"{name}.onnx"
 
     def read_graph(self, name: Graph) -> bytes:
-        """The ONNX file, checked: a graph with one wrong weight would still load, and would move the arm."""
+        """Read an ONNX file and check its digest, since a damaged graph could still load and move the arm."""
         path = self.graph_path(name)
         graph = path.read_bytes() if path.is_file() else b""
         if hashlib.sha256(graph).hexdigest() != self.info.graphs.get(name):
@@ -315,11 +330,12 @@ class ConfiguredRun:
 
 
 def default_run_folder(*object_folders: Path) -> Path:
+    """Return the folder that `train` writes for these objects if it is given no `--out`."""
     return Path("runs", joint_name([folder.resolve().name for folder in object_folders]))
 
 
 def joint_name(names: Sequence[str]) -> str:
-    """What a run of these objects is called."""
+    """Return the name of a run of the objects with these names."""
     return "+".join(names if len(names) <= 3 else [*names[:2], f"{len(names) - 2}-more"]) or ANY
 
 

@@ -1,9 +1,8 @@
-"""The contact frame, in which every object looks alike to a policy, and the workspace's edge as it is seen from there.
+"""The contact frame, and the object's gaps to the workspace's edge and to obstacles.
 
-The frame is at the outline's point nearest the rod. Its x is the outward normal, and its y is the tangent, to the side
-that makes the turn still to make positive. So a scene and its mirror image look the same, even for a lopsided object.
-
-How an object lies to the obstacles around it.
+The contact frame lies at the point of the outline nearest the pusher. Its x is the outward normal. Its y is the
+tangent, on the side that makes the remaining turn positive. In this frame the object's own axes do not matter, and a
+scene looks the same as its mirror image, even if the object is not symmetric.
 """
 
 from functools import cached_property
@@ -20,23 +19,24 @@ from phys2real.task.proximity import obstacle_proximity, proximity
 from phys2real.task.scene import Scene
 
 SMALL_TURN = 0.2
-"""With less of a turn than this left [rad], y leans to the side that the object must move to. The turn's own sign would
-flicker with the tracker's noise there, and send the rod to and fro."""
+"""With less than this turn left [rad], y points to the side that the object must move to. The turn's own sign would
+flicker with the tracker's noise there, and send the pusher to and fro.
+"""
 _SHOULDER_TILT = 0.05
-"""Of two corners that are equally far along the tangent, the shoulder is the one nearer the rod."""
+"""Breaks ties: of two corners equally far along the tangent, the one nearer the pusher is the shoulder."""
 
 
 class Edge(NamedTuple):
-    """How a point lies to the workspace's nearest edge."""
+    """The workspace's nearest edge, as seen from a point."""
 
     clearance: Tensor
-    """(n,): negative outside [m]."""
+    """(n,): the distance to the edge, negative outside the workspace [m]."""
     inward: Tensor
     """(n, 2): the unit vector away from that edge, in the object's frame."""
 
 
 class Edges(NamedTuple):
-    """The workspace's edge as seen from the rod, the centroid and the two `ContactFrame.shoulders`."""
+    """The workspace's edge as seen from the pusher, the centroid and the two `ContactFrame.shoulders`."""
 
     rod: Edge
     centroid: Edge
@@ -45,10 +45,19 @@ class Edges(NamedTuple):
 
 
 class ContactFrame:
-    """Its points and vectors (n, 2) are in the object's frame, until `local` turns them."""
+    """The contact frame of each environment. Points and vectors (n, 2) are in the object's frame, unless stated."""
 
     def __init__(self, scene: Scene, pose: Tensor, goal: Tensor, rod: Tensor, nearest: Proximity, turn: Tensor) -> None:
-        """`rod` is in the object's frame, and `turn` (n,) is what the object has yet to make."""
+        """Place the frame.
+
+        Args:
+            scene: The environments' geometry.
+            pose: The object's pose (n, 3) in the base frame.
+            goal: The goal pose (n, 3) in the base frame.
+            rod: The pusher's position (n, 2) in the object's frame.
+            nearest: The pusher's distance to the outline, and the outline's normal there.
+            turn: The turn (n,) that the object has yet to make [rad].
+        """
         self._scene = scene
         self._pose = pose
         self._rod = rod
@@ -63,15 +72,15 @@ class ContactFrame:
         """(n,): the turn still to make, from x towards y."""
 
     def local(self, vector: Tensor) -> Tensor:
-        """A vector's parts along the normal and the tangent."""
+        """Convert a vector from the object's frame into the contact frame."""
         return columns(dot(vector, self.normal), dot(vector, self.tangent))
 
     def way_of(self, point: Tensor) -> Tensor:
-        """From a point of the object to where it is at the goal, in the contact frame."""
+        """Return the vector from a point of the object to that point's place at the goal, in the contact frame."""
         return self.local(self._way_in_object(point))
 
     def lever_from(self, point: Tensor) -> Tensor:
-        """From a point of the object to the contact, in the contact frame and in radii of gyration."""
+        """Return the vector from a point of the object to the contact, in the contact frame, in radii of gyration."""
         return self.local(self.point - point) / self._scene.gyration_radius[:, None]
 
     @cached_property
@@ -80,7 +89,7 @@ class ContactFrame:
 
     @cached_property
     def shoulders(self) -> Tensor:
-        """(n, 2, 2): the corners that the rod must pass to get around the object: along the tangent, and against it."""
+        """(n, 2, 2): the two corners that the pusher must pass to get around the object: towards +y, and towards -y."""
         tilt = _SHOULDER_TILT * self.normal
         return farthest_corner(self._scene.hull, _side_by_side(tilt + self.tangent, tilt - self.tangent))
 
@@ -92,7 +101,7 @@ class ContactFrame:
         return Edges(*map(Edge, clearance.unbind(1), inward.unbind(1)))
 
     def probes(self, distance: float) -> Tensor:
-        """(n, 2, 2): where the rod would be after a move of `distance` [m] along the tangent, and against it."""
+        """Return the pusher's positions (n, 2, 2) after a move of `distance` [m] along the tangent, and against it."""
         return _side_by_side(self._rod + distance * self.tangent, self._rod - distance * self.tangent)
 
     def _way_in_object(self, point: Tensor) -> Tensor:
@@ -100,25 +109,31 @@ class ContactFrame:
 
 
 def _side_by_side(*points: Tensor) -> Tensor:
-    """Points (n, 2) as one array (n, k, 2), with the tables varying fastest in memory."""
+    """Stack points (n, 2) into one array (n, k, 2), with the environments varying fastest in memory."""
     return torch.stack([point.T for point in points], dim=1).permute(2, 1, 0)
 
 
 def edge_of(scene: Scene, points: Tensor, pose: Tensor) -> Edge:
-    """The `Edge` of each of the points (n, k, 2) of an object at `pose` (n, 3)."""
-    on_table = to_base_frame(points, pose[:, None])
-    clearance, inward = edge_clearance(on_table, scene.workspace, proximity(scene.boundary, on_table))
+    """Return the workspace's nearest edge as seen from some points of the object.
+
+    Args:
+        scene: The environments' geometry.
+        points: The points (n, k, 2), in the object's frame.
+        pose: The object's pose (n, 3).
+    """
+    in_base = to_base_frame(points, pose[:, None])
+    clearance, inward = edge_clearance(in_base, scene.workspace, proximity(scene.boundary, in_base))
     return Edge(clearance, rotate(inward, -pose[:, 2:]))
 
 
 def room_behind(scene: Scene, centroid: Edge) -> Tensor:
-    """(n,): the room to spare [m] if the rod passes between the object and the edge that is nearest its centroid."""
+    """Return the spare room (n,) for the pusher to pass between the object and the edge nearest its centroid [m]."""
     rearmost = farthest_corner(scene.hull, -centroid.inward)
     return centroid.clearance + dot(rearmost - scene.centroid, centroid.inward) - scene.pusher_radius
 
 
 class Gaps(NamedTuple):
-    """The k places at which an object's hull may come to touch an obstacle: each corner of either.
+    """The k places where the object's convex hull may touch an obstacle: one for each corner of either.
 
     Points and vectors are in the object's frame.
     """
@@ -126,18 +141,18 @@ class Gaps(NamedTuple):
     width: Tensor
     """(n, k): the gap there, negative where they overlap [m]."""
     point: Tensor
-    """(n, k, 2): the object's side of it."""
+    """(n, k, 2): the point on the object's side of the gap."""
     towards: Tensor
     """(n, k, 2): the unit vector from there to the obstacle."""
 
     @classmethod
     def of(cls, scene: Scene, pose: Tensor) -> "Gaps":
-        """For objects at `pose` (n, 3)."""
-        corners_on_table = to_base_frame(scene.hull, pose[:, None])
-        to_obstacle, outward = obstacle_proximity(scene.obstacles, corners_on_table)
+        """Measure the gaps of objects at `pose` (n, 3)."""
+        corners_in_base = to_base_frame(scene.hull, pose[:, None])
+        to_obstacle, outward = obstacle_proximity(scene.obstacles, corners_in_base)
         their_corners = to_object_frame(scene.obstacles.flatten(1, 2), pose[:, None])
         to_hull, normal = proximity(scene.hull, their_corners)
-        own_corners = scene.hull + torch.zeros_like(corners_on_table)
+        own_corners = scene.hull + torch.zeros_like(corners_in_base)
         return cls(
             width=_end_to_end(to_obstacle, to_hull),
             point=_end_to_end(own_corners, their_corners - normal * to_hull[..., None]),
@@ -146,11 +161,11 @@ class Gaps(NamedTuple):
 
     @property
     def least(self) -> Tensor:
-        """(n,): the narrowest of them [m]."""
+        """(n,): the narrowest gap [m]."""
         return self.width.amin(dim=1)
 
 
 def _end_to_end(*parts: Tensor) -> Tensor:
-    """Arrays (n, k, ...) joined along k, with the tables varying fastest in memory."""
+    """Concatenate arrays (n, k, ...) along k, with the environments varying fastest in memory."""
     backwards = list(range(parts[0].ndim))[::-1]
     return torch.cat([part.permute(backwards) for part in parts], dim=-2).permute(backwards)

@@ -1,6 +1,8 @@
-"""The observation terms of a policy for any outline. Vectors are in the contact frame, which `contact` describes.
+"""The observation terms of the general preset, including those that it gains among obstacles.
 
-None of them depends on the object's own frame, on where the workspace lies, or on left and right.
+Vectors are in the contact frame (see `task.contact`). So no feature depends on the object's own frame, on where the
+workspace lies, or on left and right. An obstacle feature takes the worst of all gaps, so the number of obstacles and of
+their corners does not matter either. Every feature is scaled by hand to about one.
 """
 
 import math
@@ -17,47 +19,47 @@ from phys2real.task.scene import Scene, is_position_alone
 from phys2real.task.state import State
 
 PROBE_DISTANCE = 0.025
-"""How far to either side of the rod the outline is felt for [m]."""
+"""The outline is sampled this far to either side of the pusher [m]."""
 _SECTORS = 8
 _NEAR = 0.02
 _FAR = 0.07
-"""The distances over which a nearness falls off [m]."""
+"""With `_NEAR`, the two distances over which the nearness of an obstacle decays [m]."""
 
 
 def turn_left(scene: Scene, state: State) -> Tensor:
-    """The turn still to make, at four scales; and whether any yaw will do."""
+    """The remaining turn at four scales, and whether any yaw will do."""
     angle = state.contact.turn
     is_free = is_position_alone(scene.equal_yaws).float().expand_as(angle)
     return columns(2 * angle / math.pi, (angle / 0.8).tanh(), (angle / 0.2).tanh(), (angle / 0.04).tanh(), is_free)
 
 
 def way_left(scene: Scene, state: State) -> Tensor:
-    """The way that the centroid has yet to go, at four scales."""
+    """The vector from the centroid to its place at the goal, at four scales."""
     way = state.contact.centroid_way
     return join(limit_length(way / 0.2, 2.5), *(limit_length(way / scale, 1.0) for scale in (0.05, 0.015, 0.004)))
 
 
 def contact_gap(scene: Scene, state: State) -> Tensor:
-    """The gap between the rod and the outline, at three scales."""
+    """The gap between the pusher and the outline, at three scales."""
     return columns(state.gap.clamp(max=0.15) / 0.05, (state.gap / 0.015).tanh(), (state.gap / 0.004).tanh())
 
 
 def contact_lever(scene: Scene, state: State) -> Tensor:
-    """From the centroid to the contact; and its cross and dot product with the centroid's heading."""
+    """The vector from the centroid to the contact, and its cross and dot products with the direction to the goal."""
     lever = limit_length(state.contact.lever_from(scene.centroid), 4.0)
     heading = limit_length(state.contact.centroid_way / 0.015, 1.0)
     return join(lever, columns(cross(lever, heading), dot(lever, heading), (lever[:, 1] / 0.15).tanh()))
 
 
 def outline_beside(scene: Scene, state: State) -> Tensor:
-    """How the gap and the normal would change with a move to either side: whether the outline bends away, or closes."""
+    """How the gap and the normal would change with a move to either side. This shows the outline's curvature."""
     distance, normal = proximity(scene.outline, state.contact.probes(PROBE_DISTANCE))
     widening = (distance - (state.gap + scene.pusher_radius)[:, None]) / PROBE_DISTANCE
     return join(1.5 * widening, dot(normal, state.contact.tangent[:, None]))
 
 
 def hull_gap(scene: Scene, state: State) -> Tensor:
-    """The gap to the convex hull and its normal; how deep the rod is in a hollow, and the way to its mouth."""
+    """The gap to the convex hull with its normal, how deep the pusher is in a hollow, and the way out of it."""
     distance, normal = proximity(scene.hull, state.rod_in_object)
     gap = distance - scene.pusher_radius
     depth = ((state.gap - gap).clamp(min=0.0) / 0.015).tanh()
@@ -67,7 +69,7 @@ def hull_gap(scene: Scene, state: State) -> Tensor:
 
 
 def shoulders(scene: Scene, state: State) -> Tensor:
-    """From the rod to the two corners that it must pass to get around the object."""
+    """The vectors from the pusher to the two corners that it must pass to get around the object."""
     corners = state.contact.shoulders.unbind(1)
     return join(*(limit_length(state.contact.local(corner - state.rod_in_object) / 0.12, 3.0) for corner in corners))
 
@@ -78,39 +80,39 @@ def _nearness(state: State, edge: Edge, scale: float) -> Tensor:
 
 
 def edge_at_rod(scene: Scene, state: State) -> Tensor:
-    """The workspace's edge beside the rod, at two scales."""
+    """The direction and nearness of the workspace's edge at the pusher, at two scales."""
     edge = state.contact.edges.rod
     return join(_nearness(state, edge, 0.02), _nearness(state, edge, 0.08))
 
 
 def edge_at_object(scene: Scene, state: State) -> Tensor:
-    """The workspace's edge beside the centroid, and the room for the rod to pass on that side."""
+    """The direction and nearness of the workspace's edge at the centroid, and the pusher's room on that side."""
     edge = state.contact.edges.centroid
     room = room_behind(scene, edge)
     return join(2 * _nearness(state, edge, 0.15), columns((room / 0.08).tanh(), (room / 0.015).tanh()))
 
 
 def edge_at_shoulders(scene: Scene, state: State) -> Tensor:
-    """For each shoulder, the room for the rod to pass it, and the workspace's edge beside it."""
+    """For each shoulder, the pusher's room to pass it, and the direction and nearness of the workspace's edge."""
     edges = state.contact.edges.ahead, state.contact.edges.behind
     room = columns(*(edge.clearance - scene.pusher_radius for edge in edges))
     return join((room / 0.03).tanh(), *(_nearness(state, edge, 0.06) for edge in edges))
 
 
 def move_left(scene: Scene, state: State) -> Tensor:
-    """From the rod to its last target, in quarters of a step."""
+    """The vector from the pusher to its last target, in quarters of a step."""
     move = state.in_object(state.frame.last_target - state.rod)
     return limit_length(state.contact.local(move) / (state.settings.max_step / 4), 4.0)
 
 
 def sizes(scene: Scene, state: State) -> Tensor:
-    """The object's radius of gyration and the rod's radius, by their logarithms."""
+    """The logarithms of the object's radius of gyration and of the pusher's radius."""
     zeros = 0.0 * state.gap
     return columns(zeros + (scene.gyration_radius / 0.05).log(), zeros + (scene.pusher_radius / 0.012).log())
 
 
 def _gap_nearness(state: State, scale: float) -> Tensor:
-    """(n, k): one for a gap that is closed."""
+    """Return a nearness (n, k) that is one for a closed gap, and decays over `scale` [m]."""
     return (-state.gaps.width.clamp(min=0.0) / scale).exp()
 
 
@@ -131,7 +133,7 @@ def obstacles_around(scene: Scene, state: State) -> Tensor:
 
 
 def obstacles_in_the_way(scene: Scene, state: State) -> Tensor:
-    """How fast a near gap would close: in a turn either way, in a push here, and on the way to the goal."""
+    """How fast a narrow gap would close in a turn either way, in a push here, and on the way to the goal."""
     contact = state.contact
     _, point, towards = state.gaps
     unit = scene.gyration_radius[:, None]
@@ -147,7 +149,7 @@ def obstacles_in_the_way(scene: Scene, state: State) -> Tensor:
 
 
 def obstacles_at_rod(scene: Scene, state: State) -> Tensor:
-    """The way out of the nearest obstacle at the rod; and the room at the rod, to its sides, and at the shoulders."""
+    """The direction from the nearest obstacle to the pusher, and the room beside the pusher and the shoulders."""
     contact = state.contact
     rod = state.rod_in_object[:, None]
     points = torch.cat([rod, contact.probes(0.03), contact.shoulders], dim=1)
@@ -163,7 +165,7 @@ def obstacles_at_rod(scene: Scene, state: State) -> Tensor:
 
 
 def _com_features(scene: Scene, state: State, com: Tensor) -> Tensor:
-    """The lever from a centre of mass (CoM), the way that it has to go, and its place beside the centroid."""
+    """Return features of a centre of mass (CoM), relative to the contact, the goal and the centroid."""
     lever = limit_length(state.contact.lever_from(com), 4.0)
     way = state.contact.way_of(com)
     heading = limit_length(way / 0.05, 1.0)
@@ -173,17 +175,17 @@ def _com_features(scene: Scene, state: State, com: Tensor) -> Tensor:
 
 
 def contact_com(scene: Scene, state: State) -> Tensor:
-    """How a push here bears on the CoM that the policy is told."""
+    """The CoM that the teacher is given, relative to the contact and the goal."""
     return _com_features(scene, state, state.com)
 
 
 def true_contact_com(scene: Scene, state: State) -> Tensor:
-    """How it bears on the true CoM, for the critic."""
+    """For the critic: the same features of the true CoM."""
     return _com_features(scene, state, state.truth.conditions.com)
 
 
 def true_tracking(scene: Scene, state: State) -> Tensor:
-    """How late and noisy the tracker is, and the last millimetres of the true error, for the critic."""
+    """For the critic: the tracker's latency and noise, and the true pose error at a fine scale."""
     conditions = state.truth.conditions
     errors = columns(state.truth.goal_distance / 0.005, state.truth.goal_angle / 0.05).tanh()
     return join(columns(conditions.pose_latency / 0.1, conditions.position_noise / 0.001), errors)

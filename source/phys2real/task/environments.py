@@ -1,6 +1,8 @@
-"""What stands on each of many tables: an object, a rod and a workspace, which training may vary from table to table.
+"""What stays fixed in each training environment: its object, its pusher, its workspace and its obstacles.
 
-Where a policy trains among obstacles: a straight leg of a route, with obstacles close beside it. NumPy.
+With `TaskSettings.variety`, the pusher and the workspace differ between environments. With `TaskSettings.corridors`,
+each environment gets one straight leg of a route, with obstacles close beside it. `task.sampling` draws what changes
+from one episode to the next.
 """
 
 import math
@@ -27,10 +29,10 @@ _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 
 
 class Corridor(NamedTuple):
-    """In the robot's base frame."""
+    """One straight leg of a route and its obstacles, in the robot's base frame [m, rad]."""
 
     ends: Array
-    """(2, 3): two poses of the object's centroid. The straight way between them, in x, y and yaw, is free."""
+    """(2, 3): two poses of the object's centroid. The straight line between them, in x, y and yaw, is free."""
     obstacles: list[Array]
     """Rectangles (4, 2), anticlockwise."""
 
@@ -43,7 +45,16 @@ def draw_corridor(
     rod_radius: float,
     goal_area: Workspace,
 ) -> Corridor:
-    """A gate that the object passes by its narrow side, or a leg on which it may turn; and some blocks."""
+    """Draw either a gate that the object passes narrow side first, or a leg on which it turns; then add blocks.
+
+    Args:
+        rng: The random generator.
+        ranges: The sizes and shares to draw from.
+        obj: The object.
+        centroid: The centroid (2,) of its outline, in its own frame [m].
+        rod_radius: The pusher's radius [m].
+        goal_area: The region in which the leg's ends lie.
+    """
     hull = coarse_hull(obj.outline) - centroid
     first, last = _two_places(rng, goal_area.region, ranges.longest_leg)
     heading = math.atan2(*(last - first)[::-1])
@@ -69,7 +80,7 @@ def draw_corridor(
 
 
 def _two_places(rng: np.random.Generator, region: shapely.Polygon, longest: float) -> Array:
-    """Of some pairs of points (2, 2) in the region, that which is farthest apart without exceeding `longest` [m]."""
+    """Draw a few pairs of points in the region, and return the pair (2, 2) farthest apart within `longest` [m]."""
     points = rng.uniform(region.bounds[:2], region.bounds[2:], (40, 2))
     inside = np.vstack([points[shapely.contains_xy(region, *points.T)], region.representative_point().coords])
     pairs = rng.choice(inside, (4, 2))
@@ -80,7 +91,7 @@ def _two_places(rng: np.random.Generator, region: shapely.Polygon, longest: floa
 def _gate_side(
     rng: np.random.Generator, hull: Array, direction: float, gap: tuple[float, float], extra_gap: float
 ) -> Array:
-    """A wall that leads away in this `direction` from an object's `hull` (corners, 2) on the table."""
+    """Return a wall (4, 2) that leads away in this `direction` from the object's `hull` (corners, 2)."""
     turned = rotate(hull, -direction)
     size = rng.uniform(0.1, 0.5), rng.uniform(0.03, 0.12)
     near_end = turned[:, 0].max() + rng.uniform(*gap) + extra_gap
@@ -98,39 +109,45 @@ def _block(rng: np.random.Generator, swept: shapely.Geometry, beside: Array, dir
 
 
 MIN_ROD_GAP = 0.015
-"""The rod starts at least this far from the object [m]."""
+"""The pusher starts at least this far from the object [m]."""
 _POLYGON_CENTRE = (0.8, 0.0)
 _OWN_WORKSPACE_SHARE = 0.35
 _RING_SHARE = 0.3
 
 
 class Environments(NamedTuple):
-    """The scene, and what else episodes are drawn from. A field has a row for each table, or one that serves all."""
+    """The scene, and what else episodes are drawn from. Each field has a row for each environment, or one for all."""
 
     scene: Scene
     radius: Tensor
-    """(n,): from the object's origin to its farthest corner [m]."""
+    """(n,): the distance from the object's origin to its farthest corner [m]."""
     mass: Tensor
-    """(n,): its nominal mass [kg]."""
+    """(n,): the object's nominal mass [kg]."""
     com_region: Tensor
-    """(n, corners, 2): the convex region of its centre of mass [m]."""
+    """(n, corners, 2): the convex region in which the centre of mass is drawn [m]."""
     rod_clearance: Tensor
-    """(n,): how far from the outline the rod's centre starts, at least [m]."""
+    """(n,): the least distance from the outline at which the pusher's centre starts [m]."""
     goal_margin: Tensor
     """(n,): how far inside the workspace starts and goals keep [m]."""
     goal_span: Tensor
-    """(n, 2, 2): the range of reach [m], and that of bearing [rad], that hold all which is that far inside."""
+    """(n, 2, 2): the ranges of reach [m] and of bearing [rad] that cover the workspace less that margin."""
     corridor: Tensor | None
-    """(n, 2, 3): the `Corridor.ends` of each table, in a task that has them."""
+    """(n, 2, 3): each environment's `Corridor.ends`, or None in a task without obstacles."""
 
     @classmethod
     def of(cls, objects: Sequence[PushObject], settings: TaskSettings, device: torch.device | str) -> "Environments":
-        """One table for each object. With `settings.variety`, each also has a rod and a workspace of its own."""
+        """Build one environment for each object. The result is the same for every seed.
+
+        Args:
+            objects: The objects.
+            settings: The task.
+            device: Where the tensors are kept.
+        """
         radii = [settings.pusher.radius]
         workspaces = [settings.workspace]
         margins = [settings.goal_margin]
         if settings.variety is not None:
-            # In order, as the planar kernel takes as long over a row of tables as over its thinnest rod.
+            # Sorted, because the kernel steps neighbouring environments together, as finely as the thinnest pusher.
             radii = np.geomspace(*settings.variety.pusher_radius, len(objects)).tolist()
             rng = np.random.default_rng(0)
             workspaces = [_varied_workspace(rng, obj, settings) for obj in objects]
@@ -141,7 +158,7 @@ class Environments(NamedTuple):
         def tensor(values: object) -> Tensor:
             return torch.as_tensor(values, dtype=torch.float32, device=device)
 
-        scene = Scene.of_tables(objects, radii, workspaces, settings.goal_yaw)
+        scene = Scene.of_environments(objects, radii, workspaces, settings.goal_yaw)
         corridors = []
         if settings.corridors is not None:
             rng = np.random.default_rng(1)
@@ -171,7 +188,7 @@ def _span(workspace: Workspace, margin: float) -> Array:
 
 
 def _varied_margin(rng: np.random.Generator, obj: PushObject, usual: float) -> float:
-    """Often less than usual, as where a cell narrows the workspace; but no less than a long object can bear."""
+    """Draw a goal margin [m]. It is often below the usual one, as in a narrow cell, but not for a long object."""
     return max(usual * rng.uniform(0.55, 1.1), min(usual, 0.7 * obj.radius))
 
 

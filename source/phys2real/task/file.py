@@ -3,6 +3,9 @@
 The file is one flat list of keys, and `run.json` and Isaac Lab's `env.task` store the same keys. In memory they are
 three separate values, which `TaskFile` converts to and from that list. This module also checks for values that could
 be simulated, but are more likely a wrong unit or a typing error.
+
+A run stores its task, so `eval` and `deploy` need a file only to depart from it. They cannot change what is built into
+the run's graphs: `observations`, `window`, `frame`, `variety` and `correction`.
 """
 
 import logging

@@ -25,7 +25,7 @@ type ActionFrame = Literal["object", "contact"]
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """One formulation of the task. A task file selects it by its key `frame`, and may change the first three fields."""
+    """One formulation of the task. The first three fields are defaults, which a task file may change."""
 
     observations: tuple[str, ...]
     """The terms of the policy's input, in order. Stored checkpoints depend on this order, so it must not change."""

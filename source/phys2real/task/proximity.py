@@ -1,6 +1,7 @@
-"""Distances to a scene's polygons, by the quicker of two equal ways.
+"""Distances from points to a scene's polygons, for many environments at once.
 
-`signed_distance` and `corner_distances` of `geometry.outlines` as kernels, for many tables at once.
+The formulas are those of `signed_distance` and `corner_distances` in `geometry.outlines`. Training runs them as Warp
+kernels, which are faster. While an ONNX graph is being traced, the plain torch formulas are used instead.
 """
 
 from functools import cache
@@ -16,7 +17,7 @@ from phys2real.geometry.workspaces import obstacle_distance
 
 @cache
 def proximity_kernel(lanes: int) -> wp.Kernel:
-    """The kernel for this many lanes. A single row of outlines serves all rows of tables."""
+    """Return the kernel in which each thread handles this many environments. One outline may serve them all."""
     Row = wp.types.vector(lanes, float)
 
     @wp.kernel(module="unique", module_options=KERNEL_OPTIONS)
@@ -27,11 +28,11 @@ def proximity_kernel(lanes: int) -> wp.Kernel:
         last = points.shape[0] - 1
         point_x, point_y, away_x, away_y, least, sign = Row(), Row(), Row(), Row(), Row(), Row()
         for point in range(points.shape[1]):
-            for table in range(lanes):
-                point_x[table] = points[wp.min(first + table, last), point, 0]
-                point_y[table] = points[wp.min(first + table, last), point, 1]
-                least[table] = 1.0e9
-                sign[table] = 1.0
+            for env in range(lanes):
+                point_x[env] = points[wp.min(first + env, last), point, 0]
+                point_y[env] = points[wp.min(first + env, last), point, 1]
+                least[env] = 1.0e9
+                sign[env] = 1.0
 
             for corner in range(outline.shape[1]):
                 before = wp.where(corner == 0, outline.shape[1], corner) - 1
@@ -54,27 +55,28 @@ def proximity_kernel(lanes: int) -> wp.Kernel:
                     away_y[lane] = replace(is_nearer, y, away_y[lane])
                     lane += 1
 
-            for table in range(wp.min(lanes, last + 1 - first)):
-                distance = sign[table] * wp.sqrt(least[table] + 1.0e-18)
-                found[0, point, first + table] = distance
-                found[1, point, first + table] = away_x[table] / distance
-                found[2, point, first + table] = away_y[table] / distance
+            for env in range(wp.min(lanes, last + 1 - first)):
+                distance = sign[env] * wp.sqrt(least[env] + 1.0e-18)
+                found[0, point, first + env] = distance
+                found[1, point, first + env] = away_x[env] / distance
+                found[2, point, first + env] = away_y[env] / distance
 
     return _proximity
 
 
-def signed_distance_on_tables(outline: Tensor, points: Tensor) -> Proximity:
-    """How points (n, ..., 2) lie to their table's outline (n or 1, corners, 2). Both are float32, on one device."""
-    tables = len(points)
+def signed_distance_by_kernel(outline: Tensor, points: Tensor) -> Proximity:
+    """Return the signed distance from points (n, ..., 2) to outlines (n or 1, corners, 2). Both are float32."""
+    num_envs = len(points)
     lanes = lanes_for(points)
-    listed = points.reshape(tables, -1, 2)
-    found = points.new_empty(3, listed.shape[1], tables)
-    launch(proximity_kernel(lanes), tables, in_rows(outline, lanes), listed, found)
+    listed = points.reshape(num_envs, -1, 2)
+    found = points.new_empty(3, listed.shape[1], num_envs)
+    launch(proximity_kernel(lanes), num_envs, in_rows(outline, lanes), listed, found)
     return Proximity(found[0].T.reshape(points.shape[:-1]), found[1:].permute(2, 1, 0).reshape(points.shape))
 
 
 @cache
 def corners_kernel(lanes: int) -> wp.Kernel:
+    """Return the kernel of `corner_distances_by_kernel`, in which each thread handles this many environments."""
     Row = wp.types.vector(lanes, float)
 
     @wp.kernel(module="unique", module_options=KERNEL_OPTIONS)
@@ -84,10 +86,10 @@ def corners_kernel(lanes: int) -> wp.Kernel:
         outline_row = wp.min(row, outline.shape[0] - 1)
         last = points.shape[0] - 1
         point_x, point_y, least, most = Row(), Row(), Row(), Row()
-        for table in range(lanes):
-            point_x[table] = points[wp.min(first + table, last), 0]
-            point_y[table] = points[wp.min(first + table, last), 1]
-            least[table] = 1.0e9
+        for env in range(lanes):
+            point_x[env] = points[wp.min(first + env, last), 0]
+            point_y[env] = points[wp.min(first + env, last), 1]
+            least[env] = 1.0e9
 
         for corner in range(outline.shape[1]):
             lane = wp.int32(0)
@@ -99,15 +101,15 @@ def corners_kernel(lanes: int) -> wp.Kernel:
                 most[lane] = replace(x * x + y * y > most[lane], x * x + y * y, most[lane])
                 lane += 1
 
-        for table in range(wp.min(lanes, last + 1 - first)):
-            found[0, first + table] = wp.sqrt(least[table])
-            found[1, first + table] = wp.sqrt(most[table])
+        for env in range(wp.min(lanes, last + 1 - first)):
+            found[0, first + env] = wp.sqrt(least[env])
+            found[1, first + env] = wp.sqrt(most[env])
 
     return _corners
 
 
-def corner_distances_on_tables(outline: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """From points (n, 2) to the nearest and the farthest corner (n,) of their table's outline (n or 1, corners, 2)."""
+def corner_distances_by_kernel(outline: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the distances (n,) from points (n, 2) to the nearest and farthest corners of outlines (n or 1, c, 2)."""
     lanes = lanes_for(points)
     found = points.new_empty(2, len(points))
     launch(corners_kernel(lanes), len(points), in_rows(outline, lanes), points, found)
@@ -115,24 +117,24 @@ def corner_distances_on_tables(outline: Tensor, points: Tensor) -> tuple[Tensor,
 
 
 def proximity(polygon: Tensor, points: Tensor) -> Proximity:
-    """As `signed_distance`, by a kernel. A graph that is being exported gets the plain formula."""
+    """Return the signed distance and the outward normal from polygons (n or 1, corners, 2) to points (n, ..., 2)."""
     if torch.jit.is_tracing():
         return signed_distance(polygon, points)
-    return signed_distance_on_tables(polygon, points)
+    return signed_distance_by_kernel(polygon, points)
 
 
 def corner_reach(polygon: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """As `corner_distances` for points (n, 2), in the same two ways."""
+    """Return the distances (n,) from points (n, 2) to the nearest and the farthest corner of their polygon."""
     if torch.jit.is_tracing():
         return corner_distances(polygon, points)
-    return corner_distances_on_tables(polygon, points)
+    return corner_distances_by_kernel(polygon, points)
 
 
 def obstacle_proximity(obstacles: Tensor, points: Tensor) -> Proximity:
-    """As `obstacle_distance`, in the same two ways."""
+    """Return `proximity` to the nearest of several obstacles (n or 1, k, corners, 2), for points (n, ..., 2)."""
     if torch.jit.is_tracing():
         return obstacle_distance(obstacles, points)
-    (distance, normal), *others = (signed_distance_on_tables(each, points) for each in obstacles.unbind(dim=1))
+    (distance, normal), *others = (signed_distance_by_kernel(each, points) for each in obstacles.unbind(dim=1))
     for other in others:
         normal = torch.where((other.distance < distance)[..., None], other.normal, normal)
         distance = torch.minimum(other.distance, distance)

@@ -1,6 +1,6 @@
-"""Drawing the conditions of episodes at random.
+"""Domain randomisation: drawing each episode's start, goal, physical parameters and sensor errors.
 
-The inertia that goes with a drawn centre of mass (CoM), for engines that need one.
+`Solids` gives the inertia that goes with a drawn centre of mass (CoM), for engines that need one.
 """
 
 import functools
@@ -34,37 +34,44 @@ type Draw = dict[str, Tensor]
 """Some of the fields of `Conditions`, by name."""
 
 ROD_FARTHEST = 0.25
-"""In training, the rod starts up to this far outside the circle around the object [m]."""
+"""In training, the pusher starts up to this far outside the object's bounding circle [m]."""
 FOCUS_COM_SHARE = 0.5
+"""The share of episodes whose CoM is drawn near the one that a twin measured."""
 FOCUS_START_SHARE = 0.25
-"""The shares of the episodes that are drawn near a twin's centre of mass (CoM), and near its logged failures."""
+"""The share of episodes that start near one of a twin's logged failures."""
 FOCUS_JITTER = (0.02, 0.02, 0.2)
 """How far from a logged start an episode may begin: x, y and yaw."""
 USUAL_GYRATION_RADIUS = 0.07
-"""The error in the CoM that a policy for any outline is told grows with the object's size, relative to this [m]."""
+"""With `Preset.com_noise_scale`, the noise on the CoM scales with the radius of gyration over this one [m]."""
 FOOT_REACH = (0.3, 1.0)
 """A foot is this share of the way from the CoM to a corner of the support."""
 FOOT_SIZE = (0.05, 0.4)
-"""The radius of its patch, in radii of gyration."""
+"""The radius of a foot's contact patch, in radii of gyration."""
 CORRIDOR_JITTER = (0.07, 0.07, 1.0)
 """How far off a corridor's centre line an episode may begin: x, y and yaw."""
 CORRIDOR_START_GAP = 0.006
-"""The straight way from there to the goal keeps this far from all obstacles [m]."""
+"""The straight line from such a start to the goal keeps this far from all obstacles [m]."""
 _ROD_TRIES = 8
 _TRIES_IN_POLYGON = 48
 
 
 class Sampler:
-    """Draws on the generator's device. `draw` gives whole episodes, and each of Isaac Lab's events calls one part."""
+    """Draws episodes. `draw` gives whole ones, and each of Isaac Lab's events calls the method for one part."""
 
     def __init__(
         self, objects: PushObject | Sequence[PushObject], settings: TaskSettings, generator: torch.Generator
     ) -> None:
-        """One object serves any count of episodes. With one for each table, every draw is of that many."""
+        """Build the environments that episodes are drawn in.
+
+        Args:
+            objects: One object, which serves any number of episodes; or one for each episode of every draw.
+            settings: The task.
+            generator: The random generator. All results are on its device.
+        """
         self._settings = settings
         self._generator = generator
         self._device = generator.device
-        self._tables = Environments.of(
+        self._environments = Environments.of(
             [objects] if isinstance(objects, PushObject) else objects, settings, self._device
         )
         self._constants: dict[tuple[tuple[float, ...], ...], Tensor] = {}
@@ -72,15 +79,16 @@ class Sampler:
 
     @property
     def scene(self) -> Scene:
-        return self._tables.scene
+        return self._environments.scene
 
     def draw(self, count: int) -> Conditions:
+        """Draw all the conditions of `count` episodes."""
         settings = self._settings
         ranges = settings.randomisation
-        if self._tables.corridor is None:
+        if self._environments.corridor is None:
             placement = self.placement(self.poses(count, settings.goals), settings.starts, settings.near_start_share)
         else:
-            placement = self._along(self._tables.corridor)
+            placement = self._along(self._environments.corridor)
         mass_properties = self.mass_properties(count, ranges.mass_scale)
         return Conditions(
             **placement,
@@ -97,7 +105,13 @@ class Sampler:
         return _from_polar(self._polar_poses(count, area))
 
     def placement(self, goal: Tensor, starts: Area, near_share: float) -> Draw:
-        """Starts for these goals (n, 3). A share of them is near its goal; a twin's logged failures replace others."""
+        """Draw the object's and the pusher's starts. A twin's logged failures replace some, along with their goals.
+
+        Args:
+            goal: The goal poses (n, 3).
+            starts: The area in which objects start.
+            near_share: The share of episodes that start close to their goal.
+        """
         count = len(goal)
         polar_goal = columns(length(goal[:, :2]), torch.atan2(goal[:, 1], goal[:, 0]), goal[:, 2])
         # An area is a box in polar coordinates, so a blend of two of its poses stays inside it, or near a polygon.
@@ -111,7 +125,7 @@ class Sampler:
         return drawn
 
     def near(self, situations: Sequence[Situation], count: int) -> Draw:
-        """Episodes that begin as one of `situations` did, with the object and the rod moved a little, as one."""
+        """Draw episodes that start like one of `situations`, with the object and the pusher slightly shifted."""
         logged = self._constant(tuple((*each.start, *each.goal, *each.rod) for each in situations))
         picks = torch.randint(len(logged), (count,), generator=self._generator, device=self._device)
         pose, goal, rod = logged[picks].split([3, 3, 2], dim=1)
@@ -121,9 +135,9 @@ class Sampler:
         return {"start": start, "goal": goal, "rod_start": rod}
 
     def rod_beside(self, pose: Tensor, farthest: float) -> Tensor:
-        """Rod positions (n, 2) in the workspace, clear of the object and up to `farthest` [m] outside its circle."""
+        """Draw pusher positions (n, 2) clear of the object, and up to `farthest` [m] outside its bounding circle."""
         count = len(pose)
-        radius = self._tables.radius
+        radius = self._environments.radius
         tries = _ROD_TRIES if self._is_plain_ring else _TRIES_IN_POLYGON
         distance = self._uniform((0.0, 1.0), count, tries) * (radius[:, None] + farthest)
         direction = self._uniform((-math.pi, math.pi), count, tries)
@@ -132,7 +146,7 @@ class Sampler:
         # The last resort is at the object's own reach, on the side with more room.
         reach = length(pose[:, :2])
         bearing = torch.atan2(pose[:, 1], pose[:, 0])
-        chord = radius + self._tables.rod_clearance + MIN_ROD_GAP
+        chord = radius + self._environments.rod_clearance + MIN_ROD_GAP
         swing = 2 * torch.asin((chord / (2 * reach)).clamp(max=1.0))
         candidates[:, -1] = polar(reach, bearing - torch.where(bearing < 0, -swing, swing))
 
@@ -141,12 +155,18 @@ class Sampler:
         return _chosen(candidates, first_clear)
 
     def mass_properties(self, count: int, mass_scale: Bounds, com_region: Sequence[Point] | None = None) -> Draw:
-        """The mass, a CoM in the convex `com_region` or the object's own or near a twin's, and the support's spread."""
-        com = self.inside(com_region, count) if com_region else self._inside(self._tables.com_region, count)
+        """Draw the mass, the CoM, the noise on the CoM, and the limit surface's radius.
+
+        Args:
+            count: The number of episodes.
+            mass_scale: The range of the factor on the nominal mass.
+            com_region: A convex region for the CoM, in the object's frame [m]. By default, the object's own.
+        """
+        com = self.inside(com_region, count) if com_region else self._inside(self._environments.com_region, count)
         if focus := self._settings.twin.focus.com:
             com = torch.where(self._chance(FOCUS_COM_SHARE, count), self.inside(focus, count), com)
         support_scale = self._uniform(self._settings.randomisation.support_scale, count)
-        mass = self._tables.mass * self._uniform(mass_scale, count)
+        mass = self._environments.mass * self._uniform(mass_scale, count)
         com_error = torch.randn(2, count, generator=self._generator, device=self._device).T
         if noise_scale := self._settings.preset.com_noise_scale:
             size = self.scene.gyration_radius / USUAL_GYRATION_RADIUS
@@ -174,6 +194,13 @@ class Sampler:
         return feet
 
     def friction(self, count: int, table_friction: Bounds, rod_friction: Bounds) -> Draw:
+        """Draw the coefficients of friction.
+
+        Args:
+            count: The number of episodes.
+            table_friction: The range between the object and the table.
+            rod_friction: The range between the object and the pusher.
+        """
         return {
             "table_friction": self._uniform(table_friction, count),
             "rod_friction": self._uniform(rod_friction, count),
@@ -182,6 +209,15 @@ class Sampler:
     def tracking(
         self, count: int, position_noise: Bounds, yaw_noise: Bounds, pose_latency: Bounds, offset: tuple[Offset, Offset]
     ) -> Draw:
+        """Draw the tracker's errors.
+
+        Args:
+            count: The number of episodes.
+            position_noise: The range of the position's standard deviation [m].
+            yaw_noise: The range of the yaw's standard deviation [rad].
+            pose_latency: The range of the pose's age [s].
+            offset: The lower and the upper bounds of the calibration error.
+        """
         return {
             "position_noise": self._uniform(position_noise, count),
             "yaw_noise": self._uniform(yaw_noise, count),
@@ -190,6 +226,13 @@ class Sampler:
         }
 
     def servo(self, count: int, command_latency: Bounds, tracking_lag: Bounds) -> Draw:
+        """Draw the arm's response.
+
+        Args:
+            count: The number of episodes.
+            command_latency: The range of the delay before the arm acts on a target [s].
+            tracking_lag: The range of the time constant with which the pusher follows its set point [s].
+        """
         return {
             "command_latency": self._uniform(command_latency, count),
             "tracking_lag": self._uniform(tracking_lag, count),
@@ -210,7 +253,7 @@ class Sampler:
             strayed = on_line + scale * columns(*(self._uniform((-most, most), count) for most in CORRIDOR_JITTER))
             on_the_way = (self._of_origin(torch.lerp(strayed, goal, share)) for share in (0.0, 0.2, 0.4, 0.7))
             gap = torch.stack([Gaps.of(self.scene, pose).least for pose in on_the_way]).amin(dim=0)
-            is_inside = self._clearance(strayed[:, None, :2]) > self._tables.goal_margin[:, None] / 2
+            is_inside = self._clearance(strayed[:, None, :2]) > self._environments.goal_margin[:, None] / 2
             start = torch.where((gap > CORRIDOR_START_GAP)[:, None] & is_inside, strayed, start)
         start = self._of_origin(start)
         return {"start": start, "goal": self._of_origin(goal), "rod_start": self.rod_beside(start, farthest=0.04)}
@@ -230,7 +273,7 @@ class Sampler:
         return columns(*(regions[:, 0] + along).T)
 
     def _polar_poses(self, count: int, area: Area) -> Tensor:
-        """Reach, bearing and yaw. Outside a plain ring, each is the first of many tries that keeps its margin."""
+        """Draw reach, bearing and yaw. Unless the workspace is a plain ring, this is rejection sampling."""
         if self._is_plain_ring:
             return columns(*(self._uniform(bounds, count) for bounds in area.ranges(self._settings.goal_area)))
 
@@ -238,11 +281,11 @@ class Sampler:
             low, high = given or (span[:, :1], span[:, 1:])
             return low + (high - low) * self._uniform((0.0, 1.0), count, _TRIES_IN_POLYGON)
 
-        reaches, bearings = self._tables.goal_span.unbind(dim=1)
+        reaches, bearings = self._environments.goal_span.unbind(dim=1)
         yaws = self._uniform(area.yaw, count, _TRIES_IN_POLYGON)
         candidates = columns(tries(area.reach, reaches), tries(area.bearing, bearings), yaws)
         clearance = self._clearance(polar(candidates[..., 0], candidates[..., 1]))
-        return _chosen(candidates, clearance.minimum(self._tables.goal_margin[:, None]).argmax(dim=1))
+        return _chosen(candidates, clearance.minimum(self._environments.goal_margin[:, None]).argmax(dim=1))
 
     def _clearance(self, points: Tensor) -> Tensor:
         return edge_clearance(points, self.scene.workspace, proximity(self.scene.boundary, points))[0]
@@ -250,13 +293,15 @@ class Sampler:
     def _is_clear(self, rods: Tensor, pose: Tensor) -> Tensor:
         """Whether the rod could start at each of the places (n, k, 2), beside the object at `pose` (n, 3)."""
         distance = proximity(self.scene.outline, to_object_frame(rods, pose[:, None])).distance
-        is_clear = distance >= self._tables.rod_clearance[:, None]
-        if self._tables.corridor is not None:
-            is_clear &= obstacle_proximity(self.scene.obstacles, rods).distance >= self._tables.rod_clearance[:, None]
+        is_clear = distance >= self._environments.rod_clearance[:, None]
+        if self._environments.corridor is not None:
+            is_clear &= (
+                obstacle_proximity(self.scene.obstacles, rods).distance >= self._environments.rod_clearance[:, None]
+            )
         return is_clear if self._is_plain_ring else is_clear & (self._clearance(rods) >= 0)
 
     def _constant(self, rows: tuple[tuple[float, ...], ...]) -> Tensor:
-        """The numbers on the device. They are copied there only once, as each copy waits for it."""
+        """Return the numbers as a cached tensor, since each copy to the device would wait for it."""
         if rows not in self._constants:
             self._constants[rows] = torch.tensor(rows, dtype=torch.float32, device=self._device)
         return self._constants[rows]
@@ -280,18 +325,18 @@ def _chosen(candidates: Tensor, index: Tensor) -> Tensor:
 
 
 MIN_BALLAST_SHARE = 0.4
-"""The ballast is at least this share of the mass. The paper's weight is 42% of its T-block."""
+"""The ballast is at least this share of the mass. In the paper, the weight is 42% of the T-block's mass."""
 
 
 class Solids(NamedTuple):
-    """Objects as uniform bodies. Each field has a row for each table, or a single row that serves them all."""
+    """The objects as bodies of uniform density. Each field has a row for each environment, or one for all."""
 
     centroid: Tensor
-    """(n, 3): in the object's frame [m]."""
+    """(n, 3): the centroid, in the object's frame [m]."""
     unit_inertia: Tensor
-    """(n, 3, 3): about the centroid, for each kilogram [m²]."""
+    """(n, 3, 3): the inertia about the centroid, per kilogram [m²]."""
     hull_edges: Tensor
-    """(n, k, 2): as `_scaled_hull_edges` gives them."""
+    """(n, k, 2): the support's edges, as `_scaled_hull_edges` returns them."""
 
     @classmethod
     def of(cls, objects: Sequence[PushObject], device: torch.device | str = "cpu") -> "Solids":
@@ -318,7 +363,7 @@ class Solids(NamedTuple):
 
 @functools.lru_cache(maxsize=MOST_SHAPES)
 def _scaled_hull_edges(support: tuple[Point, ...], centroid: Point) -> NDArray[np.float64]:
-    """The edges (k, 2) of the support's hull [1/m]. A shift from the centroid to an edge, crossed with it, is one."""
+    """Return the edges (k, 2) of the support's hull, scaled so that cross(p - centroid, edge) is 1 on the edge."""
     hull = shapely.orient_polygons(shapely.Polygon(support).convex_hull)
     corners = np.array(hull.exterior.coords) - centroid
     edges = np.diff(corners, axis=0)

@@ -1,6 +1,7 @@
-"""Goals that more than one yaw satisfies. NumPy or torch.
+"""`Scene`, the geometry that stays fixed during an episode, and `Frame`, what a robot measures at one step.
 
-The tables that a task is played on, and what a robot knows of them at one moment. NumPy or torch.
+Both hold NumPy arrays or torch tensors, with one row for each environment. This module also resolves goals that
+several yaws satisfy.
 """
 
 import math
@@ -19,12 +20,18 @@ from phys2real.objects.pusher import Pusher
 from phys2real.task.workspace import Workspace
 
 type GoalYaw = Literal["exact", "unless_round", "symmetric", "free"]
-"""Which yaws satisfy a goal: its own; its own, or any if the object is round; all that look like its own; or any."""
+"""Which yaws satisfy a goal.
+
+- `exact`: the goal's own yaw.
+- `unless_round`: the same, or any yaw if the outline's radius varies by less than 7%.
+- `symmetric`: also every yaw at which the outline looks the same, to 3% of its radius.
+- `free`: any yaw. Only the position of the object's origin counts.
+"""
 
 FREE = 0
-"""The `Scene.equal_yaws` of a goal that is a position alone."""
+"""The value of `Scene.equal_yaws` for a goal that is only a position."""
 ROUND = 100_000
-"""That of a round object, which turns about its centre and not about its origin."""
+"""The value of `Scene.equal_yaws` for a round object, which may turn about its centroid."""
 
 
 def equal_yaws(obj: PushObject, goal_yaw: GoalYaw) -> int:
@@ -41,9 +48,13 @@ def is_position_alone(equal_yaws: AnyArray) -> AnyArray:
 
 
 def nearest_goal(goal: AnyArray, pose: AnyArray, equal_yaws: AnyArray, centroid: AnyArray) -> AnyArray:
-    """Of the poses that are as good as `goal` (..., 3), the one whose yaw is nearest that of `pose` (..., 3).
+    """Return the pose (..., 3) that satisfies the goal and whose yaw is nearest the object's.
 
-    `equal_yaws` (...) and `centroid` (..., 2) are a `Scene`'s.
+    Args:
+        goal: The goal pose (..., 3).
+        pose: The object's pose (..., 3).
+        equal_yaws: The scene's `equal_yaws` (...).
+        centroid: The scene's `centroid` (..., 2).
     """
     xp = library(pose)
     is_free = equal_yaws == FREE
@@ -60,42 +71,56 @@ FRAME_SIZE = 7
 class Scene(NamedTuple):
     """What stays the same throughout an episode, in metres and radians.
 
-    Each field has a row for each table, or a single row that serves them all.
+    Each field has a row for each environment, or a single row that serves them all.
     """
 
     outline: AnyArray
     """(n, corners, 2): what the pusher meets, anticlockwise in the object's frame. A corner may repeat, as padding."""
     support: AnyArray
-    """(n, corners, 2): what rests on the table, in the same way."""
+    """(n, corners, 2): the polygon that rests on the table, in the same form."""
     gyration_radius: AnyArray
     """(n,): the object's radius of gyration about the vertical, at uniform density."""
     pusher_radius: AnyArray
-    """(n,): the radius of the rod."""
+    """(n,): the pusher's radius."""
     workspace: AnyArray
-    """(n, 3): where the rod's centre may go: the inner and outer radius of a ring, and the half angle of its sector."""
+    """(n, 3): where the pusher's centre may go: the inner radius, outer radius and half angle of a ring's sector."""
     boundary: AnyArray
-    """(n, corners, 2): a polygon that it keeps inside too, anticlockwise in the base frame."""
+    """(n, corners, 2): a polygon that the pusher's centre must also stay in, anticlockwise in the base frame."""
     hull: AnyArray
-    """(n, corners, 2): the outline's convex hull, coarsely."""
+    """(n, corners, 2): the outline's convex hull, simplified."""
     mouths: AnyArray
-    """(n, points, 2): where its hollows open, in the object's frame."""
+    """(n, points, 2): the openings of the outline's hollows, in the object's frame."""
     principal_frame: AnyArray
-    """(n, 3): the pose, in the object's frame, of one at the outline's centroid with y along its long axis."""
+    """(n, 3): the outline's principal axes, as a pose in the object's frame: at the centroid, with y the long axis."""
     equal_yaws: AnyArray
-    """(n,): at how many yaws about that centroid the object is at its goal. Zero means that only its origin counts."""
+    """(n,): the number of evenly spaced yaws about the centroid that satisfy a goal; or `FREE`, or `ROUND`."""
     obstacles: AnyArray
-    """(n, k, corners, 2): polygons in the base frame to keep off, anticlockwise. Some far from the table pad them."""
+    """(n, k, corners, 2): the obstacles, anticlockwise in the base frame. Polygons far away serve as padding."""
 
     @classmethod
     def of(cls, obj: PushObject, pusher: Pusher, workspace: Workspace, goal_yaw: GoalYaw = "exact") -> "Scene":
-        """A scene of one row with no obstacles, in NumPy."""
-        return cls.of_tables([obj], [pusher.radius], [workspace], goal_yaw)
+        """Make a scene of one row, in NumPy, with no obstacles.
+
+        Args:
+            obj: The object.
+            pusher: The pusher.
+            workspace: Where the pusher may go.
+            goal_yaw: Which yaws satisfy a goal.
+        """
+        return cls.of_environments([obj], [pusher.radius], [workspace], goal_yaw)
 
     @classmethod
-    def of_tables(
+    def of_environments(
         cls, objects: Sequence[PushObject], radii: Sequence[float], workspaces: Sequence[Workspace], goal_yaw: GoalYaw
     ) -> "Scene":
-        """A scene in NumPy, whose fields have a row for each object, for each rod's radius or for each workspace."""
+        """Make a scene in NumPy, with no obstacles. Each list has one entry for each environment, or one for all.
+
+        Args:
+            objects: The objects.
+            radii: The pushers' radii [m].
+            workspaces: Where each pusher may go.
+            goal_yaw: Which yaws satisfy a goal.
+        """
         return cls(
             outline=padded([obj.outline for obj in objects]),
             support=padded([obj.support for obj in objects]),
@@ -117,7 +142,7 @@ class Scene(NamedTuple):
 
     @property
     def has_obstacles(self) -> bool:
-        """Whether any is more than padding."""
+        """Whether any environment has an obstacle that is not padding."""
         return bool((self.obstacles[:, 0, 0, 0] < NOWHERE[0][0]).any())
 
     def map(self, function: Callable[[AnyArray], AnyArray]) -> "Scene":
@@ -126,14 +151,14 @@ class Scene(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """One control step as a robot knows it, in its base frame."""
+    """What a robot measures at one control step, in its base frame [m, rad]."""
 
     object_pose: AnyArray
-    """(n, 3): x, y and yaw, as the tracker reports them."""
+    """(n, 3): the object's x, y and yaw, as the tracker reports them."""
     pusher: AnyArray
-    """(n, 2): the centre of the rod."""
+    """(n, 2): the pusher's centre."""
     last_target: AnyArray
-    """(n, 2): where the rod was last sent. At the first step, it is where the rod is."""
+    """(n, 2): the pusher's last target. At the first step, it is the pusher's own position."""
 
     @classmethod
     def split(cls, values: AnyArray) -> "Frame":

@@ -1,8 +1,8 @@
-"""Everything that differs from one episode to the next.
+"""`State`: what a term of the task reads at one control step.
 
-What a term of the task reads. Tensors have a row for each table, in metres and radians.
-
-A value is worked out when it is first read, and then shared by every term of that step.
+Tensors have one row for each environment, in metres and radians. A derived value is computed when it is first read,
+and is then shared by every term of that step. `state.truth` has the same fields without sensor noise or latency, and
+the episode's `Conditions`.
 """
 
 import copy
@@ -27,22 +27,23 @@ from phys2real.task.settings import TaskSettings
 
 @dataclass
 class Conditions:
-    """One row for each episode. The fields that `Randomisation` has ranges for mean what they do there."""
+    """What is drawn for each episode, one row each. Fields without a description are (n,), as in `Randomisation`."""
 
     start: Tensor
     """(n, 3): the object's first pose, in the robot's base frame."""
     goal: Tensor
-    """(n, 3): its goal pose."""
+    """(n, 3): the goal pose."""
     rod_start: Tensor
-    """(n, 2): the rod's first position."""
+    """(n, 2): the pusher's first position."""
     com: Tensor
     """(n, 2): the centre of mass (CoM), in the object's frame."""
     com_error: Tensor
-    """(n, 2): standard normal. Phase 1.5 scales it and adds it to the CoM that the policy is told."""
+    """(n, 2): standard normal noise. Phase 1.5 scales it, and adds it to the CoM that the teacher is given."""
     mass: Tensor
     table_friction: Tensor
     rod_friction: Tensor
     support_radius: Tensor
+    """(n,): the limit surface's radius [m]."""
     position_noise: Tensor
     yaw_noise: Tensor
     pose_latency: Tensor
@@ -51,7 +52,7 @@ class Conditions:
     offset: Tensor
     """(n, 5): the tracker's calibration offset."""
     feet: Tensor
-    """(n, FEET, 4): what the object stands on in the planar engine, as `dynamics.feet` describes it."""
+    """(n, FEET, 4): what the object stands on in the planar engine, as `objects.feet` describes it."""
     rod_creep: Tensor
     """(n,): as in `Mechanics`. It is for the planar engine alone, too."""
 
@@ -60,7 +61,7 @@ class Conditions:
         return Mechanics(self.com, self.support_radius, self.feet, self.rod_friction, self.rod_creep)
 
     def rows(self, ids: Tensor | slice) -> "Conditions":
-        """These rows: a view of a slice, and a copy of indices."""
+        """Return these rows: a view for a slice, and a copy for indices."""
         return Conditions(*(values[ids] for values in vars(self).values()))
 
     def to(self, device: torch.device | str) -> "Conditions":
@@ -79,17 +80,25 @@ class NotObservable(Exception):
 
 
 class Configuration:
-    """Where the object, the rod and the goal are, and the geometry that follows from that."""
+    """Where the object, the pusher and the goal are, and the geometry that follows from that."""
 
     pose: Tensor
     """(n, 3): the object's x, y and yaw in the robot's base frame."""
 
     def __init__(self, scene: Scene, rod: Tensor, goal: Tensor, has_equal_yaws: bool = False) -> None:
+        """Keep the inputs. A subclass provides `pose`.
+
+        Args:
+            scene: The environments' geometry.
+            rod: The pusher's centre (n, 2) in the base frame.
+            goal: The goal pose (n, 3) in the base frame.
+            has_equal_yaws: Whether to replace the goal by the nearest one that `scene.equal_yaws` allows.
+        """
         self._scene = scene
         self._goal = goal
         self._has_equal_yaws = has_equal_yaws
         self.rod = rod
-        """(n, 2): the rod's centre in the base frame."""
+        """(n, 2): the pusher's centre in the base frame."""
 
     @cached_property
     def goal(self) -> Tensor:
@@ -97,20 +106,20 @@ class Configuration:
         return self.goal_from(self.pose)
 
     def goal_from(self, pose: Tensor) -> Tensor:
-        """The goal (n, 3) of an object at `pose`: where several yaws are equally good, that with the nearest."""
+        """Return the goal (n, 3) for an object at `pose`. Where several yaws satisfy it, the nearest is chosen."""
         if not self._has_equal_yaws:
             return self._goal
         return nearest_goal(self._goal, pose, self._scene.equal_yaws, self._scene.centroid)
 
     def in_object(self, vector: Tensor) -> Tensor:
-        """A vector (n, 2) of the base frame, in the object's."""
+        """Rotate a vector (n, 2) from the base frame into the object's frame."""
         cos, sin = self._cos_and_sin
         x, y = vector[:, 0], vector[:, 1]
         return columns(cos * x + sin * y, cos * y - sin * x)
 
     @cached_property
     def rod_in_object(self) -> Tensor:
-        """(n, 2): the rod's centre in the object's frame."""
+        """(n, 2): the pusher's centre in the object's frame."""
         return self.in_object(self.rod - self.pose[:, :2])
 
     @cached_property
@@ -135,12 +144,12 @@ class Configuration:
 
     @cached_property
     def goal_angle(self) -> Tensor:
-        """(n,): the size of that turn."""
+        """(n,): the absolute value of `turn`."""
         return self.turn.abs()
 
     @cached_property
     def rod_reach(self) -> Tensor:
-        """(n,): how far the rod is from the robot's base."""
+        """(n,): how far the pusher is from the robot's base."""
         return length(self.rod)
 
     @cached_property
@@ -150,17 +159,17 @@ class Configuration:
 
     @property
     def normal(self) -> Tensor:
-        """(n, 2): the outline's outward normal at its point nearest the rod, in the object's frame."""
+        """(n, 2): the outline's outward normal at its point nearest the pusher, in the object's frame."""
         return self._proximity.normal
 
     @cached_property
     def gap(self) -> Tensor:
-        """(n,): between the rod's surface and the outline; negative where they overlap."""
+        """(n,): the distance from the pusher's surface to the outline, negative where they overlap."""
         return self._proximity.distance - self._scene.pusher_radius
 
     @cached_property
     def room(self) -> Tensor:
-        """(n, 2): how far the object's corners keep from the workspace's inner and outer circle; negative if over."""
+        """(n, 2): the outline's clearance from the workspace's inner and outer circles, negative if it crosses them."""
         return room_around(self._scene, self.base_in_object)
 
     @cached_property
@@ -170,7 +179,7 @@ class Configuration:
 
     @cached_property
     def gaps(self) -> Gaps:
-        """Where the object is near the scene's obstacles."""
+        """The gaps between the object and the scene's obstacles."""
         return Gaps.of(self._scene, self.pose)
 
     @cached_property
@@ -183,7 +192,7 @@ class Configuration:
 
 
 class Truth(Configuration):
-    """What only a simulator knows: the true placement, free of noise and delay, and the episode's parameters."""
+    """What only a simulator knows: the true configuration, without noise or latency, and the episode's parameters."""
 
     def __init__(
         self,
@@ -194,6 +203,16 @@ class Truth(Configuration):
         conditions: Conditions,
         has_equal_yaws: bool,
     ) -> None:
+        """Keep the simulator's state.
+
+        Args:
+            scene: The environments' geometry.
+            pose: The object's true pose (n, 3).
+            rod: The pusher's centre (n, 2).
+            previous_pose: The object's true pose (n, 3) one control step ago.
+            conditions: What was drawn for the episodes.
+            has_equal_yaws: Whether to replace the goal by the nearest one that `scene.equal_yaws` allows.
+        """
         super().__init__(scene, rod, conditions.goal, has_equal_yaws)
         self.pose = pose
         self.previous_pose = previous_pose
@@ -203,15 +222,23 @@ class Truth(Configuration):
 
 
 class State(Configuration, ABC):
-    """One control step. Its placement is the tracked one, so a term that reads no `truth` can run on a robot."""
+    """One control step, as the tracker reports it. A term that does not read `truth` can run on a robot."""
 
     def __init__(self, scene: Scene, settings: TaskSettings, rod: Tensor, goal: Tensor) -> None:
+        """Keep the inputs. A subclass provides `frame`.
+
+        Args:
+            scene: The environments' geometry.
+            settings: The task.
+            rod: The pusher's centre (n, 2) in the base frame.
+            goal: The goal pose (n, 3) in the base frame.
+        """
         super().__init__(scene, rod, goal, settings.preset.always_resolves_goal_yaw or settings.goal_yaw != "exact")
         self.settings = settings
         self._told_com: Tensor | None = None
 
     def told(self, com: Tensor) -> Self:
-        """The same state, in which the policy is told this centre of mass (n, 2)."""
+        """Return a copy of the state in which the policy is given this centre of mass (n, 2)."""
         state = copy.copy(self)
         state._told_com = com
         return state
@@ -223,7 +250,7 @@ class State(Configuration, ABC):
     @property
     @abstractmethod
     def frame(self) -> Frame:
-        """The pose as the tracker reports it, the rod, and its last target."""
+        """The pose as the tracker reports it, the pusher, and its last target."""
 
     @property
     def com(self) -> Tensor:
@@ -244,10 +271,18 @@ class State(Configuration, ABC):
 
 
 class RobotState(State):
-    """All that a policy's graph is given."""
+    """A state that holds only what a policy's ONNX graph is given."""
 
     def __init__(self, scene: Scene, settings: TaskSettings, frame: Tensor, goal: Tensor, com: Tensor | None) -> None:
-        """`frame` (n, 7) holds the fields of a `Frame` side by side."""
+        """Unpack the graph's inputs.
+
+        Args:
+            scene: The environments' geometry.
+            settings: The task.
+            frame: A joined `Frame` (n, 7).
+            goal: The goal pose (n, 3).
+            com: The centre of mass (n, 2) that the policy is given, or None for the baseline.
+        """
         self._frame = Frame.split(frame)
         super().__init__(scene, settings, self._frame.pusher, goal)
         self._told_com = com
@@ -270,7 +305,7 @@ def room_around(scene: Scene, base_in_object: Tensor) -> Tensor:
 
 
 def corrected(tracked_pose: Tensor, settings: TaskSettings) -> Tensor:
-    """A tracked pose (..., 3), less the calibration offset that the run corrects."""
+    """Return a tracked pose (..., 3) with the run's calibration correction applied."""
     if not any(settings.twin.correction):
         return tracked_pose
     # Filled in on the device, as a copy from the host would wait for it.

@@ -1,7 +1,7 @@
 """A task's lists of terms, from which the planar engine, Isaac Lab's managers and the ONNX graphs are all built.
 
 A term is a torch function of a `Scene` and a `State`. `TaskSettings` and its preset name the terms, and this module
-looks the names up.
+looks the names up. To add a term, see `task.rewards` or `task.observations`; nothing here needs to change.
 """
 
 import inspect

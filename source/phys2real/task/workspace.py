@@ -1,7 +1,11 @@
-"""Where the rod may go. Metres and radians, in the robot's base frame."""
+"""The workspace: where the pusher may go. Metres and radians, in the robot's base frame.
+
+It is a sector of a ring around the base, which suits an arm, and it may be cut by a polygon that need not be convex.
+Only the general preset observes that polygon. For the paper's, targets are merely limited to it.
+"""
 
 import math
-from typing import Annotated
+from typing import Annotated, override
 
 import numpy as np
 import shapely
@@ -23,7 +27,7 @@ _ARC_MARGIN = 0.0006
 
 
 def checked_polygon(corners: object) -> tuple[Point, ...]:
-    """A user's corners of a workspace, anticlockwise."""
+    """Check a user's corners (x, y) of a workspace, and return them anticlockwise."""
     polygon = read_polygon(corners, "workspace")
     farthest = np.hypot(*np.transpose(polygon)).max()
     if farthest > FARTHEST_CORNER:
@@ -39,7 +43,7 @@ def _optional_polygon(corners: tuple[Point, ...]) -> tuple[Point, ...]:
 
 
 class Workspace(Record):
-    """A sector of a ring around the robot's base, centred on +x; or the part of that which is within a polygon."""
+    """A sector of a ring around the robot's base, centred on +x, or the part of that sector within a polygon."""
 
     inner: PositiveFloat = 0.28
     outer: PositiveFloat = 0.78
@@ -54,12 +58,12 @@ class Workspace(Record):
 
     @property
     def bounds(self) -> tuple[float, float, float]:
-        """The ring, as `geometry.workspaces` takes it."""
+        """The ring's inner radius, outer radius and half angle, as `geometry.workspaces` takes them."""
         return self.inner, self.outer, self.half_angle
 
     @property
     def region(self) -> shapely.Polygon:
-        """All of it as a polygon, with chords in place of arcs."""
+        """The workspace as a polygon, with chords in place of arcs."""
         if not self.polygon:
             return shapely.Polygon(_ring_corners(*self.bounds))
         ring = shapely.Polygon(_ring_corners(self.inner + _ARC_MARGIN, self.outer, self.half_angle))
@@ -67,7 +71,7 @@ class Workspace(Record):
 
     @property
     def boundary(self) -> list[Point]:
-        """The polygon that bounds it together with the ring's two circles. For a plain ring, that is a wedge."""
+        """The polygon that, with the ring's two circles, bounds the workspace. For a plain ring it is a wedge."""
         if self.polygon:
             return self.outline()
         side = 2 * self.outer * math.tan(self.half_angle)
@@ -79,14 +83,20 @@ class Workspace(Record):
         return 2 * float(shapely.maximum_inscribed_circle(self.region, 0.001).length)
 
     def contains(self, x: float, y: float, tolerance: float = 0.0) -> bool:
-        """Whether the point is inside, or at most `tolerance` [m] outside."""
+        """Return whether a point is in the workspace.
+
+        Args:
+            x: The point's x [m].
+            y: The point's y [m].
+            tolerance: How far outside it may lie [m]. If negative, it must lie that far inside.
+        """
         reach = math.hypot(x, y)
         beside = reach * (abs(math.atan2(y, x)) - self.half_angle)
         is_in_ring = self.inner - tolerance <= reach <= self.outer + tolerance and beside <= tolerance
         return is_in_ring and (not self.polygon or self._beyond_polygon(x, y) <= tolerance)
 
     def shrunk(self, margin: float) -> "Workspace":
-        """What is left inside a border of this width [m]. Raises `ValueError` if nothing is."""
+        """Return the workspace less a border of this width [m]. Raises `ValueError` if nothing is left."""
         middle = (self.inner + self.outer) / 2
         return Workspace(
             inner=self.inner + margin,
@@ -96,7 +106,7 @@ class Workspace(Record):
         )
 
     def nearest(self, x: float, y: float) -> Point:
-        """The point itself if it is inside, and else a point on the edge beside it."""
+        """Return the point itself if it is inside, and otherwise a nearby point on the edge."""
         if self.contains(x, y):
             return x, y
         if self.polygon:
@@ -135,7 +145,7 @@ class Workspace(Record):
 
 
 class PolygonWorkspace(Workspace):
-    """A polygon alone, for a robot of any kind. Its ring is so large that it bounds nothing."""
+    """A workspace that is only a polygon, for a robot of any kind. Its ring is too large to limit anything."""
 
     inner: float = -2 * FARTHEST_CORNER
     outer: float = 2 * FARTHEST_CORNER
@@ -145,6 +155,7 @@ class PolygonWorkspace(Workspace):
     def region(self) -> shapely.Polygon:
         return shapely.Polygon(self.polygon)
 
+    @override
     def contains(self, x: float, y: float, tolerance: float = 0.0) -> bool:
         return self._beyond_polygon(x, y) <= tolerance
 

@@ -1,9 +1,15 @@
-"""Where an object's centre of mass (CoM) could be, and how far that area is from the table's edge.
+"""Which starts and goals are safe, and the messages that refuse the others. Every command uses these messages.
 
-An object falls once its CoM leaves the table's polygon. The rest of it may overhang. An area is a convex polygon in the
-object's frame [m], and always lies within the hull of the support, since the object stands.
+An object falls once its centre of mass (CoM) leaves the table; the rest of it may overhang. The CoM is uncertain, so a
+whole region of the object is kept on the table. `ComAreas` derives that region from a method's belief:
 
-One table's way to one goal, and the refusals of a goal or a start that has none. Every command uses these words.
+| Method                   | Goals, starts and routes allow for    | Each push also allows for               |
+|--------------------------|---------------------------------------|-----------------------------------------|
+| `filter`, `probe`, `mpc` | the mean ± 3 sigma                    | ± 3 sigma of the pushes' own estimate   |
+| `privileged`             | the given CoM ± 6 mm                  |                                         |
+| any other                | the mean ± 3 sigma, and `com_region`  |                                         |
+
+Each region is cut to the convex hull of the object's support, since the object stands.
 """
 
 import math
@@ -14,15 +20,14 @@ import numpy as np
 import shapely
 
 from phys2real.control.method import Method
+from phys2real.control.routing.clearance import ClearanceMap, rim_of
 from phys2real.control.routing.planner import (
     COMFORTABLE_GAP,
     ROUTE_GAP,
     BlockedByObstacleError,
-    ClearanceMap,
     NoRouteError,
     RouteMap,
     plan_routes,
-    rim_of,
 )
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array, Point
@@ -38,46 +43,51 @@ from phys2real.task.surroundings import Layout, Obstacle, TablePolygon, reaches_
 from phys2real.task.workspace import Workspace
 
 SIGMAS = 3.0
-"""The CoM could be this many standard deviations from a belief's mean, along each axis."""
+"""The CoM may be this many standard deviations from a belief's mean, along each axis."""
 TRUTH_SIGMA = 0.002
-"""A CoM that is given as the truth is taken to be known this well [m], whatever its prior's sigma."""
+"""The standard deviation assumed for a CoM that is given as the truth, whatever its prior says [m]."""
 _CORNER_SIGNS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
 
 type ComArea = tuple[Point, ...]
+"""A convex polygon in the object's frame that holds the CoM [m]."""
 
 
 def anywhere_on_support(obj: PushObject) -> ComArea:
-    """The area of an object of which nothing is known but that it stands."""
+    """Return the area for an object of which nothing is known except that it stands."""
     return _corners(shapely.Polygon(obj.support).convex_hull)
 
 
 def enclosing_area(areas: Sequence[ComArea]) -> ComArea:
-    """The smallest area that holds them all."""
+    """Return the convex hull of several areas."""
     return _corners(shapely.multipoints(np.vstack(list(set(areas)))).convex_hull)
 
 
 class ComAreas:
-    """The areas that follow from one method's beliefs about one object.
-
-    `slack` [m] widens every belief. It allows for an estimator that works with an outline which is off by that much.
-    """
+    """Converts one method's beliefs about one object into the areas that must stay on the table."""
 
     def __init__(self, obj: PushObject, method: Method, slack: float = 0.0) -> None:
+        """Keep what the areas depend on.
+
+        Args:
+            obj: The object, whose support bounds every area.
+            method: The method, which decides how far a belief is trusted.
+            slack: Widens every belief, for an estimator whose outline is off by this much [m].
+        """
         self._support = shapely.Polygon(obj.support).convex_hull
         self._usual = np.array(obj.com_region)
         self._method = method
         self._slack = slack
 
     def believed(self, beliefs: Beliefs, row: int) -> ComArea:
-        """The area by which goals and starts are accepted, for one row of `beliefs`.
+        """Return the area by which goals and starts are accepted, for one row of `beliefs`.
 
-        A method that keeps no posterior would never find out that its belief is wrong, so its area also holds the
+        A method without a posterior would never find out that its belief is wrong, so its area also covers the
         object's whole `com_region`.
         """
         return self._on_support(self._points(beliefs, row, is_trusted=self._method.accumulates))
 
     def guarded(self, beliefs: Beliefs, row: int) -> ComArea:
-        """The area that pushes keep on the table. A prior may be wrong, so only the pushes so far can narrow it."""
+        """Return the area that each push keeps on the table. A prior may be wrong, so only pushes can narrow it."""
         points = self._points(beliefs, row, is_trusted=beliefs.unaided is not None)
         if beliefs.unaided is not None:
             points = np.vstack([points, self._box(beliefs.unaided.mean[row], beliefs.unaided.sigma[row])])
@@ -101,7 +111,13 @@ class ComAreas:
 
 
 def edge_gap(table: TablePolygon, area: ComArea, pose: Array) -> float:
-    """How far inside the table's edge the whole area is [m], for an object at `pose` (3,). Negative if it is over."""
+    """Return how far inside the table's edge a whole area lies [m]. It is negative if part of the area is beyond it.
+
+    Args:
+        table: The table's corners in the base frame [m].
+        area: The area, in the object's frame [m].
+        pose: The pose (3,) of the object's origin.
+    """
     rim = to_base_frame(rim_of(shapely.Polygon(area)), pose)
     return float(-signed_distance(np.array(table), rim).distance.max())
 
@@ -116,7 +132,7 @@ _MOST_EQUAL_YAWS = 48
 
 
 def polygons_to_avoid(run: ConfiguredRun, layout: Layout) -> dict[int, tuple[Point, ...]]:
-    """The polygon to keep off for each obstacle, by its number from 1. Those that nothing can reach are left out."""
+    """Return each obstacle's polygon to avoid, by its number from 1, leaving out those that nothing can reach."""
     across = width_across(run.obj.footprint)
     found = (_polygon_to_avoid(each, run.settings.pusher, run.workspace, across) for each in layout)
     return {number: polygon for number, polygon in enumerate(found, start=1) if polygon}
@@ -134,22 +150,26 @@ def _polygon_to_avoid(obstacle: Obstacle, pusher: Pusher, workspace: Workspace, 
 
 
 class RoutePlan:
-    """The routes of the run's object to a goal, around the obstacles of a `layout` and within the task's table.
-
-    `goal` is a pose (3,) or a position (2,) in the base frame. `com_area` is where the centre of mass could be; by
-    default, anywhere over the support. A goal that cannot be reached safely gives a course that has a `refusal`.
-    """
+    """The routes of one object to one goal, around the obstacles and with its CoM on the table."""
 
     def __init__(
         self, run: ConfiguredRun, layout: Layout, goal: Sequence[float] | Array, com_area: ComArea | None = None
     ) -> None:
+        """Plan the routes. An unsafe goal raises nothing here, but sets `refusal`.
+
+        Args:
+            run: Gives the object, the pusher, the workspace and the table.
+            layout: The obstacles.
+            goal: The goal pose (3,) or position (2,) of the object's origin, in the base frame.
+            com_area: Where the CoM may be. By default, anywhere over the support.
+        """
         self._run = run
         self._layout = layout
         self._table = run.surroundings.table
         self._avoided = polygons_to_avoid(run, layout)
         self._com_area = com_area or anywhere_on_support(run.obj)
         self.goal = tuple(round(float(value), 6) for value in (*goal, 0.0)[:3])
-        self.chart = ClearanceMap.of(run, tuple(self._avoided.values()), self._com_area)
+        self.clearance = ClearanceMap.of(run, tuple(self._avoided.values()), self._com_area)
         self.routes: RouteMap | None = None
         """None if the goal is refused, or if nothing is in the way anywhere in the workspace."""
         self.refusal: NoRouteError | None = None
@@ -157,15 +177,15 @@ class RoutePlan:
         equal_yaws = int(run.scene.equal_yaws[0]) if len(goal) == 3 else FREE
         count = _MOST_EQUAL_YAWS if equal_yaws == FREE else min(equal_yaws, _MOST_EQUAL_YAWS)
         turns = np.outer(np.arange(count), (0, 0, math.tau / count))
-        of_centroid = self.chart.of_centroid
+        of_centroid = self.clearance.of_centroid
         goals = of_centroid(self.goal + turns) if equal_yaws == FREE else of_centroid(np.array(self.goal)) + turns
         try:
             goals = self._safe_goals(goals)
         except NoRouteError as error:
             self.refusal = error
             return
-        if self.chart.obstacles or self.chart.table:
-            self.routes = plan_routes(self.chart, tuple(map(tuple, goals.tolist())))
+        if self.clearance.obstacles or self.clearance.table:
+            self.routes = plan_routes(self.clearance, tuple(map(tuple, goals.tolist())))
 
     def require_goal(self) -> None:
         """Raise the `refusal`, if there is one."""
@@ -173,14 +193,14 @@ class RoutePlan:
             raise type(self.refusal)(str(self.refusal))
 
     def route_from(self, start: Array, com_area: ComArea | None = None) -> Array:
-        """The poses (k, 3) of the centroid, from that of `start` (3,) to the goal. Raises `NoRouteError`.
+        """Return the centroid's route (k, 3) from its pose `start` (3,) to the goal, or raise `NoRouteError`.
 
-        The start is judged by `com_area`, if more has been learned since the course was planned.
+        If `com_area` is given, the start is judged by it, and not by the area that the routes were planned with.
         """
         self.require_goal()
-        pose = self.chart.of_origin(start)
+        pose = self.clearance.of_origin(start)
         place = "({:z.3f}, {:z.3f})".format(*pose[:2])
-        gaps = self.chart.exact_gaps(start)
+        gaps = self.clearance.exact_gaps(start)
         if gaps.min(initial=1.0) <= 0:
             raise self._at_obstacles(
                 f"Obstacle {self._number(gaps)} is over the object's start, at {place}, or in a hollow of it. "
@@ -189,20 +209,22 @@ class RoutePlan:
         if self._table and (gap := edge_gap(self._table, com_area or self._com_area, pose)) < 0:
             raise edge_refusal(f"Where the object lies, at {place},", gap, "the object")
         if self.routes is None:
-            return np.array([start, self.chart.of_centroid(np.array(self.goal))])
+            return np.array([start, self.clearance.of_centroid(np.array(self.goal))])
         route = self.routes.trace(start)
         if route is None:
-            hazards = ["the obstacles"] * bool(self.chart.obstacles) + ["the table's edge"] * bool(self.chart.table)
+            hazards = ["the obstacles"] * bool(self.clearance.obstacles) + ["the table's edge"] * bool(
+                self.clearance.table
+            )
             raise self._at_obstacles(
                 f"There is no route from {place} to the goal that keeps {100 * ROUTE_GAP:g} cm from "
                 f"{' and '.join(hazards)} and leaves the pusher room. "
-                f"Move {'an obstacle, ' * bool(self.chart.obstacles)}the object or the goal."
+                f"Move {'an obstacle, ' * bool(self.clearance.obstacles)}the object or the goal."
             )
         return route
 
     def _safe_goals(self, goals: Array) -> Array:
         """Those of the centroid's poses (k, 3) that keep `GOAL_GAP`. Raises `NoRouteError` if none does."""
-        gaps = np.array([self.chart.exact_gaps(each) for each in goals])
+        gaps = np.array([self.clearance.exact_gaps(each) for each in goals])
         goals = goals[gaps.min(axis=1, initial=1.0) >= GOAL_GAP]
         if len(goals) == 0:
             raise self._at_obstacles(
@@ -212,7 +234,7 @@ class RoutePlan:
             )
         if not self._table:
             return goals
-        inside = np.array([edge_gap(self._table, self._com_area, each) for each in self.chart.of_origin(goals)])
+        inside = np.array([edge_gap(self._table, self._com_area, each) for each in self.clearance.of_origin(goals)])
         if inside.max() < GOAL_GAP:
             raise self.goal_at_edge(inside.max())
         return goals[inside >= GOAL_GAP]
@@ -222,21 +244,21 @@ class RoutePlan:
         return edge_refusal(f"At the goal ({self.goal[0]:g}, {self.goal[1]:g})", gap, "the goal")
 
     def _number(self, gaps: Array) -> int:
-        """The layout's number for the nearest of the chart's obstacles."""
+        """Return the number in the layout of the obstacle that has the least of these gaps."""
         return list(self._avoided)[gaps.argmin()]
 
     def _place(self, number: int) -> str:
-        """A user knows an obstacle that a camera found only by where it is."""
+        """Describe where an obstacle is, since one that a camera found has no number that the user knows."""
         return "stands at ({:z.2f}, {:z.2f})".format(*moments(self._layout[number - 1].polygon).centroid)
 
     def _at_obstacles(self, message: str) -> NoRouteError:
-        """What blocks a route may be the room that the arm needs around an obstacle, and not the obstacle itself."""
+        """Make the error, and mention any room that the arm needs around a tall obstacle, which may be the cause."""
         pusher = self._run.settings.pusher
         grown = [number for number, polygon in self._avoided.items() if polygon != self._layout[number - 1].polygon]
         number = max(grown, key=lambda number: self._layout[number - 1].top, default=None)
         if number is None or (overhang := (tallest := self._layout[number - 1]).overhang(pusher)) < 0.005:
-            return BlockedByObstacleError(message) if self.chart.obstacles else NoRouteError(message)
-        part = "the Hand's palm" if pusher.kind == "hand" else "the wrist"
+            return BlockedByObstacleError(message) if self.clearance.obstacles else NoRouteError(message)
+        part = pusher.shape.overhang_name
         behind = ", and takes in all behind it for the forearm" * reaches_forearm(tallest, pusher)
         return BlockedByObstacleError(
             f"{message} Heights count too: at {100 * tallest.top:g} cm, obstacle {number} is taken to be "
@@ -245,7 +267,13 @@ class RoutePlan:
 
 
 def edge_refusal(where: str, gap: float, what: str) -> NoRouteError:
-    """The refusal of a pose at which the centre of mass could be only `gap` [m] inside the table's edge."""
+    """Make the error for a pose at which the CoM may be too near the table's edge.
+
+    Args:
+        where: The start of the message, which names the pose.
+        gap: How far inside the edge the CoM is sure to be [m].
+        what: What the user should move, such as "the goal".
+    """
     lies = f"{-100 * gap:.1f} cm beyond" if gap < 0 else f"within {100 * GOAL_GAP:g} cm of"
     return NoRouteError(
         f"{where} the centre of mass could be {lies} the table's edge, and the object could fall. Move {what} "
