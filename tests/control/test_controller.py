@@ -176,7 +176,7 @@ def test_a_task_file_gives_the_graphs_another_rod_and_workspace(tblock, tmp_path
         *map(torch.tensor, ([[*POSE, 0.4, 0.25, 0.4, 0.25]], [GOAL], [PRIOR.mean])),
     )
     terms = observation_terms(settings)
-    action = read_actor(controller.run, "teacher")(observe(terms["policy"] + terms["com"], scene, state))
+    action = read_actor(controller.run.trained, "teacher")(observe(terms["policy"] + terms["com"], scene, state))
     for each in (controller, usual):
         each.reset(GOAL)
     target = controller.step(POSE, (0.4, 0.25))

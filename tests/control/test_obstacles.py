@@ -163,7 +163,7 @@ def test_a_rod_beyond_a_wall_finds_its_own_way_to_the_object(run):
 
 
 def test_a_goal_that_only_an_obstacles_height_blocks_says_so(run):
-    with pytest.raises(InputError, match="at 50 cm, obstacle 1 is taken to be 14 cm wider all round for .* wrist"):
+    with pytest.raises(InputError, match=r"at 50 cm, obstacle 1 is taken to be 14 cm wider all round for .* wrist"):
         Controller(run, PRIOR, "vlm").reset(GOAL, [Obstacle(polygon=box(0.47, -0.1, 0.53, -0.09), height=0.5)])
 
 

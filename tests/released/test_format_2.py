@@ -155,7 +155,7 @@ def test_an_unfinished_run_carries_on_from_its_checkpoints(capfd):
     assert Controller.load("unfinished-run", method="rma").period == 0.4
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_unfinished_run_of_several_objects_carries_on_among_obstacles(capfd):
     printed(capfd, "train", "plate", "tblock", "--out", "unfinished-general-run", "--resume", *QUICK)
     assert torch.load("unfinished-general-run/checkpoints/teacher.pt")["iter"] == 2
@@ -164,7 +164,9 @@ def test_an_unfinished_run_of_several_objects_carries_on_among_obstacles(capfd):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("parent", "obj"), [("tuned-run", "tblock"), ("general-run", "plate")])
+@pytest.mark.parametrize(
+    ("parent", "obj"), [pytest.param("tuned-run", "tblock", marks=pytest.mark.long), ("general-run", "plate")]
+)
 def test_a_run_is_fine_tuned_and_keeps_what_it_had_learned(capfd, parent, obj):
     found = printed(capfd, "train", obj, "--from", parent, "--out", "new", *FINE_TUNE)
     assert np.mean([result["success_rate"] for result in found["results"]]) >= 0.6

@@ -163,7 +163,7 @@ def test_the_students_estimate_comes_back_in_the_objects_frame():
 
 
 @pytest.mark.slow
-def test_random_actions_keep_every_varied_table_finite_and_its_rod_inside(shapes, device):
+def test_random_actions_keep_every_varied_environment_finite_and_its_rod_inside(shapes, device):
     env = PlanarEnv(PushTask(shapes, GENERAL_TASK, len(shapes), device), episode_steps=20)
     torch.manual_seed(0)
     for _ in range(45):
