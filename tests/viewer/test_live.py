@@ -1,27 +1,36 @@
-"""The demo's demo, and the feed behind --view."""
+"""The demo's simulation, and the feed behind --view."""
 
 import math
 import os
 import pickle
 import socket
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import create_autospec
 
 import numpy as np
 import psutil
 import pytest
 import shapely
+import torch
 
-from phys2real import InputError
+from phys2real import Controller, InputError
 from phys2real.control.cases import choose_cases
+from phys2real.evaluation.grid import Experiment, run_grid
 from phys2real.evaluation.layouts import among_obstacles
 from phys2real.evaluation.trials import standard_trials
 from phys2real.geometry.poses import to_base_frame
-from phys2real.runs.run import ConfiguredRun
+from phys2real.hardware.records import DeploymentFolder
+from phys2real.runs.run import Run
+from phys2real.sim.engines import open_engine
 from phys2real.task.surroundings import Obstacle
 from phys2real.viewer.demo_objects import MAX_UPLOAD_BYTES, import_upload, stock_objects
 from phys2real.viewer.demo_simulation import DemoSimulation
 from phys2real.viewer.live import ClipFrame, Conclusion, Finished, LiveFeed, live_page
+from phys2real.viewer.live_deployment import DeploymentFeed
+from phys2real.viewer.live_simulation import CLIP_STEPS, show_evaluation, show_training
 from phys2real.viewer.scene import Moment
 from phys2real.viewer.serving import LOOPBACK, Address
 
@@ -36,7 +45,7 @@ def push_until_there(demo):
 
 @pytest.mark.parametrize("name", ["tblock", "bracket"])
 def test_the_belief_finds_a_moved_weight_and_a_knocked_object_comes_back(name):
-    demo = DemoSimulation(ConfiguredRun.open("any"), *stock_objects()[name][:2], "filter")
+    demo = DemoSimulation(Run.open("any"), *stock_objects()[name][:2], "filter")
     demo.move_weight(-9, 0.0)
     prior = demo.moment.belief
     push_until_there(demo)
@@ -56,7 +65,7 @@ def block(x, y, length=0.12, width=0.04):
 @pytest.mark.slow
 def test_whatever_is_done_to_the_demo_eval_accepts_its_task(tmp_path):
     random = np.random.default_rng(0)
-    run = ConfiguredRun.open("any")
+    run = Run.open("any")
     choices = stock_objects()
     demo = DemoSimulation(run, choices["tblock"].obj, choices["tblock"].folder, "dr")
     for step in range(18):
@@ -80,7 +89,7 @@ def test_whatever_is_done_to_the_demo_eval_accepts_its_task(tmp_path):
 
 
 def test_a_goal_is_reached_by_entering_x_and_then_y_though_the_point_between_is_out_of_reach():
-    demo = DemoSimulation(ConfiguredRun.open("any"), *stock_objects()["box"][:2], "dr")
+    demo = DemoSimulation(Run.open("any"), *stock_objects()["box"][:2], "dr")
     demo.set_goal(0.35, 0.5, 0.0)
     demo.set_goal(0.62, demo.goal[1], 0.0)
     assert math.hypot(*demo.goal[:2]) <= 0.66
@@ -89,7 +98,7 @@ def test_a_goal_is_reached_by_entering_x_and_then_y_though_the_point_between_is_
 
 
 def test_a_wall_that_leaves_no_route_is_refused_and_changes_nothing():
-    demo = DemoSimulation(ConfiguredRun.open("any"), *stock_objects()["box"][:2], "dr")
+    demo = DemoSimulation(Run.open("any"), *stock_objects()["box"][:2], "dr")
     task = demo.as_task()
     with pytest.raises(InputError, match="no route"):
         demo.set_obstacles([block(0.5, 0.0, length=0.9)])
@@ -98,9 +107,9 @@ def test_a_wall_that_leaves_no_route_is_refused_and_changes_nothing():
 
 def test_a_larger_object_is_put_clear_of_obstacles_that_stand_near_the_last_ones_places():
     choices = stock_objects()
-    small = DemoSimulation(ConfiguredRun.open("any"), *choices["box"][:2], "dr")
+    small = DemoSimulation(Run.open("any"), *choices["box"][:2], "dr")
     small.set_obstacles([block(0.5, -0.33), block(0.65, 0.15, length=0.04)])
-    large = DemoSimulation(ConfiguredRun.open("any"), *choices["hammer"][:2], "dr", earlier=small)
+    large = DemoSimulation(Run.open("any"), *choices["hammer"][:2], "dr", earlier=small)
     assert large.obstacles == small.obstacles
     for pose in (large.start, large.goal):
         footprint = shapely.Polygon(to_base_frame(large.scenery.obj.footprint, pose))
@@ -142,3 +151,42 @@ def test_the_page_gives_way_to_the_work_though_it_has_a_session_of_its_own():
         assert all(os.getpriority(os.PRIO_PROCESS, thread.id) >= 10 for thread in page.threads())
         for autogroup in Path(f"/proc/{page.pid}").glob("autogroup"):
             assert int(autogroup.read_text().split()[-1]) >= 10
+
+
+@pytest.fixture
+def feed():
+    return create_autospec(LiveFeed, instance=True)
+
+
+def test_an_evaluation_sends_nine_trials_of_each_method_and_then_its_count(feed):
+    experiment = Experiment({"tblock": Run.open("tblock")}, ["dr", "vlm"], 6, seconds=0.8)
+    run_grid([experiment], spectate=partial(show_evaluation, feed))
+    assert [call[0] for call in feed.method_calls] == ["begin", "show", "show", "show", "conclude"] * 2
+    title, sceneries, seconds = feed.begin.call_args.args
+    assert (title, len(sceneries), seconds) == ("vlm (prior only) on tblock. Shown here: 9 of 12 trials.", 9, 0.8)
+    feed.conclude.assert_called_with("vlm on tblock: 0 of 12 trials succeeded.")
+
+
+def test_training_sends_one_short_clip_however_fast_it_runs(feed, monkeypatch):
+    monkeypatch.setattr("phys2real.viewer.live_simulation.time", SimpleNamespace(monotonic=lambda: 0.0))
+    run = Run.open("tblock")
+    with open_engine("planar", run.object_folder, run.settings, 16, 100, "cpu") as env:
+        show_training(feed, run, run.info.phases[0], env)
+        for _ in range(CLIP_STEPS + 2):
+            env.step(torch.zeros(16, env.num_actions))
+    assert (feed.begin.call_count, feed.show.call_count) == (1, CLIP_STEPS)
+    assert "9 of 16 environments" in feed.begin.call_args.args[0] and len(feed.show.call_args.args[1]) == 9
+
+
+def test_a_deployment_is_captioned_by_its_own_clock_and_with_its_outcome(feed, released):
+    folder = DeploymentFolder(released / "deployment")
+    (trial,) = folder.trials()
+    controller = Controller.load("tblock")
+    controller.reset((0.5, -0.2, 0.0))
+    poses = {"pose": (0.5, 0.2, 0.0), "goal": (0.5, -0.2, 0.0), "pusher_xy": (0.4, 0.3), "height": 0.01}
+    deployment_feed = DeploymentFeed(feed, folder.deployment())
+    deployment_feed.show(trial.number, controller, SimpleNamespace(phase="pushing", time=1.5, **poses))
+    deployment_feed.conclude(trial)
+    captions = [call.args[2] for call in feed.show.call_args_list]
+    assert captions == ["Pushing, for 1.5 s so far.", f"Ended after {trial.duration:.1f} s of pushing."]
+    assert feed.conclude.call_args.args[0].startswith(f"Trial 1 succeeded, {100 * trial.position_error:.1f} cm")

@@ -15,7 +15,7 @@ import trimesh
 import phys2real
 from phys2real.viewer.replays import read_replays
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long  # the demo runs in real time; test_controls.py covers its logic
 GOAL = ("Goal x [m]", "Goal y [m]", "Goal yaw [°]")
 WEIGHT = ("Weight x [cm]", "Weight y [cm]")
 

@@ -1,4 +1,4 @@
-"""The pages, driven in headless Chromium."""
+"""The pages, driven in headless Chromium. Most run in real time; test_controls.py covers their logic quickly."""
 
 import json
 import math
@@ -15,12 +15,30 @@ import trimesh
 from scipy import ndimage
 
 import phys2real
+from phys2real.runs.run import Run
+from phys2real.viewer.demo_objects import stock_objects
+from phys2real.viewer.demo_page import DemoPage
 from phys2real.viewer.replays import read_replays
+from phys2real.viewer.serving import LOOPBACK, Address, serving
 
-pytestmark = pytest.mark.slow
 RELEASED = Path(__file__).parents[1] / "released" / "format-2"
 
 
+@pytest.mark.slow
+def test_a_browser_draws_the_scene_and_types_a_negative_fraction(tab, tmp_path):
+    """The demo's page is served from this process, and stands still but for the test's own updates."""
+    with serving(Address(LOOPBACK, 0), "Phys2Real demo") as server:
+        demo = DemoPage(server, Run.open("any"), stock_objects(), tmp_path)
+        page = tab(f"http://{LOOPBACK}:{server.get_port()}")
+        page.text("tblock: ")
+        assert page.page.title() == "Phys2Real demo"
+        page.wait_for_colours()
+        page.enter("Goal y [m]", -0.25)
+        page.wait_until(lambda: demo.update(0.0) or demo.simulation.goal[1] == -0.25)
+        page.page.close()
+
+
+@pytest.mark.long
 def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
     with socket.create_server(("127.0.0.1", 0)) as busy, served("demo", "--port", busy.getsockname()[1]) as demo:
         assert "is busy" in demo.said
@@ -58,6 +76,7 @@ def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
         page.text("does not estimate")
 
 
+@pytest.mark.long
 def test_a_replay_lists_failures_first_and_its_slider_moves_the_object(served, tab, evaluated):
     first = read_replays(evaluated.folder).trials[0]
     assert not first.success
@@ -74,6 +93,7 @@ def test_a_replay_lists_failures_first_and_its_slider_moves_the_object(served, t
         assert not page.control("Play").is_checked()
 
 
+@pytest.mark.long
 def test_a_replay_says_that_its_list_is_a_sample(served, tab, tmp_path):
     folder = phys2real.evaluate("tblock", methods="dr", scenarios="top", episodes=24, seconds=0.8, out=tmp_path).folder
     with served("view", folder) as viewer:
@@ -87,6 +107,7 @@ def test_a_replay_says_that_its_list_is_a_sample(served, tab, tmp_path):
         assert page.page.title() == "Phys2Real replay"
 
 
+@pytest.mark.long
 def test_a_deployments_push_map_has_colours_without_a_reload_and_a_tight_belief_hides_no_dot(served, tab):
     def has_pink_band(red, green, blue):
         return np.sum((red > green + 25) & (blue > green + 12) & (red > blue)) > 40
@@ -109,6 +130,7 @@ def test_a_deployments_push_map_has_colours_without_a_reload_and_a_tight_belief_
         page.wait_for_picture(has_dot_in_ring)
 
 
+@pytest.mark.long
 def test_a_short_evaluation_plays_every_method_in_nine_scenes_and_then_ends(served, tab, tmp_path):
     def has_nine_goals(red, green, blue):
         is_goal = (green > red + 25) & (green > blue)
@@ -128,6 +150,7 @@ def test_a_short_evaluation_plays_every_method_in_nine_scenes_and_then_ends(serv
             assert f"{result['method']} on tblock: {result['successes']} of 12 trials succeeded" in outcomes
 
 
+@pytest.mark.slow
 def test_ctrl_c_while_the_page_plays_ends_only_the_page(served, tmp_path):
     options = "--methods", "dr", "--episodes", 2, "--seconds", 2, "--json", "--view"
     with served("eval", "tblock", *options, cwd=tmp_path, stdout=subprocess.PIPE, status=0) as evaluation:
@@ -144,6 +167,7 @@ def test_an_evaluation_that_nobody_watches_ends_by_itself(tmp_path):
     assert "Report: " in done.stdout
 
 
+@pytest.mark.long
 def test_a_rehearsal_is_shown_by_its_own_clock_and_with_its_outcome(served, tab, tmp_path):
     options = "--robot", "sim", "--seconds", 3, "--json", "--view"
     with served("deploy", "tblock", *options, cwd=tmp_path, stdout=subprocess.PIPE) as deployment:
@@ -157,6 +181,7 @@ def test_a_rehearsal_is_shown_by_its_own_clock_and_with_its_outcome(served, tab,
         assert deployment.wait(60) == 0
 
 
+@pytest.mark.long
 def test_training_is_shown_as_a_grid_until_ctrl_c(served, tab, tmp_path):
     with served(
         "train",
