@@ -23,7 +23,7 @@ from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.statistics import paired_ratio, summarise
 from phys2real.evaluation.trials import standard_trials
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 
 def trials_in(folder):
@@ -50,7 +50,7 @@ def test_statistics_of_trials_whose_outcome_is_known():
         for true, told, doubt in zip(pose, belief, (0.9, 0.1, 0.1, 0.85), strict=True)
     ]
 
-    result = summarise("case", "fused", [judge(episode, Run.open("tblock"), 6.0) for episode in episodes])
+    result = summarise("case", "fused", [judge(episode, ConfiguredRun.open("tblock"), 6.0) for episode in episodes])
     assert result.failures == {"time": 2}
     assert (result.successes, result.tight_successes, result.com_episodes) == (2, 1, 3)
     assert result.time == pytest.approx((5.5 + 3.0 + 5.5 + 6.0) / 4)
@@ -70,7 +70,7 @@ def test_the_paired_interval_of_a_ratio_covers_it_95_times_in_100():
 
 
 def test_standard_trials_turn_by_45_degrees_and_cases_differ_only_in_the_com():
-    run = Run.open("tblock")
+    run = ConfiguredRun.open("tblock")
     trials = standard_trials(run, choose_cases(run.obj), episodes=8, seed=0)
     assert trials.start[:8, 2].rad2deg().tolist() == pytest.approx(range(0, 360, 45), abs=1e-3)
     assert trials.com[[0, 8], 1].tolist() == pytest.approx([0.061, -0.007])
@@ -89,7 +89,7 @@ def test_methods_meet_the_same_starts_and_noise(simulate):
 
 @pytest.mark.parametrize(("method", "tolerance"), [("fused", 1e-4), ("filter", 4e-3)])  # rounding may change a redraw
 def test_a_trials_beliefs_are_those_that_controller_gives(simulate, method, tolerance):
-    episode, run = simulate(method, episodes=6, steps=20)[5], Run.open("tblock")
+    episode, run = simulate(method, episodes=6, steps=20)[5], ConfiguredRun.open("tblock")
     controller = Controller(run, choose_cases(run.obj, ["top"])[0].prior, method)
     controller.reset(episode.goal)
     for pose, rod, belief in zip(episode.pose, episode.rod, episode.belief, strict=True):
@@ -99,12 +99,12 @@ def test_a_trials_beliefs_are_those_that_controller_gives(simulate, method, tole
 
 @pytest.mark.slow
 def test_the_shipped_runs_reach_the_goal(obj):
-    evaluation = evaluate_run(Run.open(obj.name), ["fused", "filter"], 32, seconds=25, seed=11)
+    evaluation = evaluate_run(ConfiguredRun.open(obj.name), ["fused", "filter"], 32, seconds=25, seed=11)
     assert min(result.success_rate for result in evaluation.results) >= 0.85
 
 
 def test_the_report_is_self_contained_shows_failures_and_keeps_names_as_text(tmp_path):
-    run = Run.open("tblock")
+    run = ConfiguredRun.open("tblock")
     run = replace(run, pushed=run.obj.model_copy(update={"name": "<script>alert(1)</script>"}))
     cases = [replace(case, name=f"=1+{index}") for index, case in enumerate(choose_cases(run.obj))]
     evaluation = evaluate_run(run, BUILT_IN_METHODS, 2, cases=cases, seconds=0.8)

@@ -12,11 +12,11 @@ from phys2real.evaluation.planning import MAX_ENVELOPE_VALUES
 from phys2real.evaluation.reports.listings import envelope_listing
 from phys2real.evaluation.robustness import envelope_grid, sweep_grid
 from phys2real.evaluation.trials import standard_trials
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 
 def test_each_experiment_of_the_sweep_changes_one_factor():
-    run = Run.open("tblock")
+    run = ConfiguredRun.open("tblock")
     base = Experiment({"": run}, ["vlm"], 4)
     found = {(each.factor.name, *each.factor.values): each for each in sweep_grid(base)}
     assert len(found) == 12
@@ -33,7 +33,7 @@ def test_each_experiment_of_the_sweep_changes_one_factor():
 @pytest.mark.parametrize("engine", ["planar", "isaaclab"])
 @pytest.mark.parametrize("name", ["tblock", "hammer"])
 def test_each_factor_changes_one_thing_inside_and_outside_its_range(name, engine):
-    run = Run.open(name)
+    run = ConfiguredRun.open(name)
     for experiment in envelope_grid(Experiment({name: run}, ["vlm"], 8, engine=engine), "vlm", 8):
         factor = experiment.factor
         assert set(factor.trained) < set(factor.values)

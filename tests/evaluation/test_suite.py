@@ -7,7 +7,7 @@ import phys2real
 from phys2real import InputError
 from phys2real.commands.main import main
 from phys2real.evaluation.suite import SUITE, SUITE_VERSION, suite_grid
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 FINGERPRINTS = {1: 494.4316}
 """For each version, the sum of all that its first trials are made of."""
@@ -15,7 +15,7 @@ FINGERPRINTS = {1: 494.4316}
 
 def test_the_tasks_change_only_with_the_version(tmp_path):
     total = 0.0
-    for experiment in suite_grid(Run.open("any"), ["dr"], 1, 0, tmp_path):
+    for experiment in suite_grid(ConfiguredRun.open("any"), ["dr"], 1, 0, tmp_path):
         (evaluation,) = experiment.evaluations()
         run = evaluation.run
         trials, (layout,) = evaluation.trials

@@ -19,7 +19,7 @@ from phys2real.evaluation.reports.figures import error_cdfs
 from phys2real.evaluation.reports.listings import case_listings
 from phys2real.evaluation.reports.summary import summary_of
 from phys2real.evaluation.statistics import TrialKey, differences
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 
 SUCCESS = Outcome(None, False, False, 10.0, 0.01, 0.1, None, None, None)
 FAILURE = replace(SUCCESS, cause="time")
@@ -29,7 +29,7 @@ QUICK = ["--scenarios", "top", "--episodes", "2", "--seconds", "1"]
 @pytest.fixture(scope="module")
 def made():
     """An evaluation in which each method has these outcomes, in every one of `cases`."""
-    run = Run.open("tblock")
+    run = ConfiguredRun.open("tblock")
     (top,) = choose_cases(run.obj, ["top"])
 
     def evaluation(cases=("top",), engine="planar", label="tblock", study="standard", factor=None, **outcomes):

@@ -15,7 +15,7 @@ import trimesh
 import viser
 
 from phys2real.objects.pusher import Pusher
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.viewer.demo_objects import stock_objects
 from phys2real.viewer.demo_page import DemoPage
 from phys2real.viewer.live import Clip, ClipFrame, Conclusion, Finished, PageSetup
@@ -110,7 +110,7 @@ def visitor(server, monkeypatch):
 @pytest.fixture
 def demo(visitor, tmp_path, monkeypatch):
     monkeypatch.setattr("phys2real.viewer.demo_page.ThreadPoolExecutor", WaitingExecutor)
-    visitor.page = DemoPage(visitor.server, Run.open("any"), stock_objects(), tmp_path)
+    visitor.page = DemoPage(visitor.server, ConfiguredRun.open("any"), stock_objects(), tmp_path)
     return visitor
 
 

@@ -23,7 +23,7 @@ from phys2real.evaluation.layouts import among_obstacles
 from phys2real.evaluation.trials import standard_trials
 from phys2real.geometry.poses import to_base_frame
 from phys2real.hardware.records import DeploymentFolder
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.engines import open_engine
 from phys2real.task.surroundings import Obstacle
 from phys2real.viewer.demo_objects import MAX_UPLOAD_BYTES, import_upload, stock_objects
@@ -45,7 +45,7 @@ def push_until_there(demo):
 
 @pytest.mark.parametrize("name", ["tblock", "bracket"])
 def test_the_belief_finds_a_moved_weight_and_a_knocked_object_comes_back(name):
-    demo = DemoSimulation(Run.open("any"), *stock_objects()[name][:2], "filter")
+    demo = DemoSimulation(ConfiguredRun.open("any"), *stock_objects()[name][:2], "filter")
     demo.move_weight(-9, 0.0)
     prior = demo.moment.belief
     push_until_there(demo)
@@ -65,7 +65,7 @@ def block(x, y, length=0.12, width=0.04):
 @pytest.mark.slow
 def test_whatever_is_done_to_the_demo_eval_accepts_its_task(tmp_path):
     random = np.random.default_rng(0)
-    run = Run.open("any")
+    run = ConfiguredRun.open("any")
     choices = stock_objects()
     demo = DemoSimulation(run, choices["tblock"].obj, choices["tblock"].folder, "dr")
     for step in range(18):
@@ -89,7 +89,7 @@ def test_whatever_is_done_to_the_demo_eval_accepts_its_task(tmp_path):
 
 
 def test_a_goal_is_reached_by_entering_x_and_then_y_though_the_point_between_is_out_of_reach():
-    demo = DemoSimulation(Run.open("any"), *stock_objects()["box"][:2], "dr")
+    demo = DemoSimulation(ConfiguredRun.open("any"), *stock_objects()["box"][:2], "dr")
     demo.set_goal(0.35, 0.5, 0.0)
     demo.set_goal(0.62, demo.goal[1], 0.0)
     assert math.hypot(*demo.goal[:2]) <= 0.66
@@ -98,7 +98,7 @@ def test_a_goal_is_reached_by_entering_x_and_then_y_though_the_point_between_is_
 
 
 def test_a_wall_that_leaves_no_route_is_refused_and_changes_nothing():
-    demo = DemoSimulation(Run.open("any"), *stock_objects()["box"][:2], "dr")
+    demo = DemoSimulation(ConfiguredRun.open("any"), *stock_objects()["box"][:2], "dr")
     task = demo.as_task()
     with pytest.raises(InputError, match="no route"):
         demo.set_obstacles([block(0.5, 0.0, length=0.9)])
@@ -107,9 +107,9 @@ def test_a_wall_that_leaves_no_route_is_refused_and_changes_nothing():
 
 def test_a_larger_object_is_put_clear_of_obstacles_that_stand_near_the_last_ones_places():
     choices = stock_objects()
-    small = DemoSimulation(Run.open("any"), *choices["box"][:2], "dr")
+    small = DemoSimulation(ConfiguredRun.open("any"), *choices["box"][:2], "dr")
     small.set_obstacles([block(0.5, -0.33), block(0.65, 0.15, length=0.04)])
-    large = DemoSimulation(Run.open("any"), *choices["hammer"][:2], "dr", earlier=small)
+    large = DemoSimulation(ConfiguredRun.open("any"), *choices["hammer"][:2], "dr", earlier=small)
     assert large.obstacles == small.obstacles
     for pose in (large.start, large.goal):
         footprint = shapely.Polygon(to_base_frame(large.scenery.obj.footprint, pose))
@@ -159,7 +159,7 @@ def feed():
 
 
 def test_an_evaluation_sends_nine_trials_of_each_method_and_then_its_count(feed):
-    experiment = Experiment({"tblock": Run.open("tblock")}, ["dr", "vlm"], 6, seconds=0.8)
+    experiment = Experiment({"tblock": ConfiguredRun.open("tblock")}, ["dr", "vlm"], 6, seconds=0.8)
     run_grid([experiment], spectate=partial(show_evaluation, feed))
     assert [call[0] for call in feed.method_calls] == ["begin", "show", "show", "show", "conclude"] * 2
     title, sceneries, seconds = feed.begin.call_args.args
@@ -169,9 +169,9 @@ def test_an_evaluation_sends_nine_trials_of_each_method_and_then_its_count(feed)
 
 def test_training_sends_one_short_clip_however_fast_it_runs(feed, monkeypatch):
     monkeypatch.setattr("phys2real.viewer.live_simulation.time", SimpleNamespace(monotonic=lambda: 0.0))
-    run = Run.open("tblock")
+    run = ConfiguredRun.open("tblock")
     with open_engine("planar", run.object_folder, run.settings, 16, 100, "cpu") as env:
-        show_training(feed, run, run.info.phases[0], env)
+        show_training(feed, run.trained, run.info.phases[0], env)
         for _ in range(CLIP_STEPS + 2):
             env.step(torch.zeros(16, env.num_actions))
     assert (feed.begin.call_count, feed.show.call_count) == (1, CLIP_STEPS)

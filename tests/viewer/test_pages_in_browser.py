@@ -15,7 +15,7 @@ import trimesh
 from scipy import ndimage
 
 import phys2real
-from phys2real.runs.run import Run
+from phys2real.runs.run import ConfiguredRun
 from phys2real.viewer.demo_objects import stock_objects
 from phys2real.viewer.demo_page import DemoPage
 from phys2real.viewer.replays import read_replays
@@ -28,7 +28,7 @@ RELEASED = Path(__file__).parents[1] / "released" / "format-2"
 def test_a_browser_draws_the_scene_and_types_a_negative_fraction(tab, tmp_path):
     """The demo's page is served from this process, and stands still but for the test's own updates."""
     with serving(Address(LOOPBACK, 0), "Phys2Real demo") as server:
-        demo = DemoPage(server, Run.open("any"), stock_objects(), tmp_path)
+        demo = DemoPage(server, ConfiguredRun.open("any"), stock_objects(), tmp_path)
         page = tab(f"http://{LOOPBACK}:{server.get_port()}")
         page.text("tblock: ")
         assert page.page.title() == "Phys2Real demo"

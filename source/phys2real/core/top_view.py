@@ -41,7 +41,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "obstacle": {"fc": "#6b7280cc"},
     "start": {"ec": "#777777", "ls": (0, (2, 2))},
     "goal": {"fc": f"{GOAL_COLOUR}26", "ec": GOAL_COLOUR},
-    "object": {"fc": OBJECT_COLOUR, "ec": "#555555"},
+    "object": {"fc": f"{OBJECT_COLOUR}cc", "ec": "#555555"},
     "pusher-path": {"ec": f"{PUSHER_COLOUR}99"},
     "object-path": {"ec": BELIEF_COLOUR},
     "com": {"fc": "black"},
@@ -106,7 +106,11 @@ class TopView:
         """
         for kind, path in self._shapes():
             label = kind.replace("-", "'s ") if kind in labelled else None
-            axes.add_patch(_patch(kind, path.transformed(Affine2D().scale(scale)), label=label))
+            scaled = path.transformed(Affine2D().scale(scale))
+            if kind.endswith("-path"):  # a legend would show a patch as a box
+                axes.plot(*np.transpose(scaled.vertices), color=_STYLES[kind]["ec"], lw=1.0, label=label)
+            else:
+                axes.add_patch(_patch(kind, scaled, label=label))
         axes.autoscale_view()
 
     def to_pixels(self, width: int, height: int) -> NDArray[np.uint8]:

@@ -21,6 +21,7 @@ from phys2real.control.cases import Case, choose_cases
 from phys2real.control.registry import find_method
 from phys2real.core.episode import Episode
 from phys2real.core.terminal import Progress
+from phys2real.estimation.system_id.measurement import Unit, scale_of, shown
 from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.surroundings import Layout
@@ -49,7 +50,7 @@ class Factor:
     """A quantity that an experiment holds at fixed values, instead of drawing it as in training."""
 
     name: str
-    unit: str
+    unit: Unit | Literal["Hz"]
     """The unit in which reports show it. `values` and `trained` are in SI units."""
     values: Sequence[float]
     """In a sweep, the one value that all cases have. In an envelope, the value of each case."""
@@ -59,7 +60,13 @@ class Factor:
     @property
     def scale(self) -> float:
         """The factor that converts a value from SI units to `unit`."""
-        return {"cm": 100, "mm": 1000, "ms": 1000, "°": math.degrees(1)}.get(self.unit, 1)
+        return 1.0 if self.unit == "Hz" else scale_of(self.unit)
+
+    def describe(self, *values: float) -> str:
+        """One value, or the two ends of a range, as text in `unit`. The values are given in SI units."""
+        if self.unit == "Hz":
+            return " to ".join(f"{value:g}" for value in values) + " Hz"
+        return shown(self.unit, *values, between=" to ")
 
 
 @dataclass(frozen=True)
@@ -201,7 +208,7 @@ class Evaluation:
     @property
     def title(self) -> str:
         title = f"{self.run.obj.name}, simulated {ENGINE_TITLES[self.experiment.engine]}"
-        return f"ConfiguredRun {self.label}: {title}" if self.shown_label else title
+        return f"Run {self.label}: {title}" if self.shown_label else title
 
     def outcomes_of(self, method: str) -> list["Outcome"]:
         """The method's outcomes in all cases together."""

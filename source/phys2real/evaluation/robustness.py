@@ -8,6 +8,7 @@ factor at both ends of its trained range and at steps beyond, and draws the othe
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import shapely
@@ -15,6 +16,7 @@ import torch
 
 from phys2real.control.cases import Case
 from phys2real.core.belief import Belief
+from phys2real.estimation.system_id.measurement import Unit
 from phys2real.evaluation.grid import Experiment, Factor
 from phys2real.evaluation.trials import ROD_FARTHEST, standard_trials, trial_sampler
 from phys2real.geometry.poses import length, polar
@@ -49,7 +51,7 @@ def sweep_grid(
     settings = run.settings
 
     def varied(
-        name: str, unit: str, value: float, run: ConfiguredRun, cases: Sequence[Case] = base.cases
+        name: str, unit: Unit | Literal["Hz"], value: float, run: ConfiguredRun, cases: Sequence[Case] = base.cases
     ) -> Experiment:
         factor = Factor(name, unit, [value])
         return replace(base, runs={label: run}, cases=cases, study="sweep", name=f"{name} {value:g}", factor=factor)
@@ -121,7 +123,7 @@ def _randomised_factors(run: ConfiguredRun, engine: TrialEngine) -> Iterator[tup
     frictions = (-0.15, -0.05, 0.2, 0.7, 1.5)
 
     def factor(
-        name: str, unit: str, field: str, steps: Sequence[float], least: float, most: float = math.inf
+        name: str, unit: Unit, field: str, steps: Sequence[float], least: float, most: float = math.inf
     ) -> tuple[Factor, _Setter]:
         def set_value(trials: Conditions, value: float) -> None:
             if field == "support_scale":

@@ -8,7 +8,6 @@ from phys2real.control.cases import Case
 from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.core.episode import TOUCHED
 from phys2real.core.text import listed
-from phys2real.estimation.system_id.measurement import shown
 from phys2real.evaluation.findings import (
     ENVELOPE_SUCCESS,
     EnvelopeCurve,
@@ -306,18 +305,18 @@ def envelope_listing(curves: Sequence[EnvelopeCurve]) -> Listing:
 
 
 def _envelope_row(curve: EnvelopeCurve) -> Row:
-    unit = curve.factor.unit
-    values = curve.factor.values
+    factor = curve.factor
+    values = factor.values
     beside_working = sorted({curve.working.start - 1, curve.working.stop})
     falls = [
-        f"{shown(unit, values[index])} ({count_of(curve.results[index])})"
+        f"{factor.describe(values[index])} ({count_of(curve.results[index])})"
         for index in beside_working
         if 0 <= index < len(values)
     ]
     return (
-        curve.factor.name,
-        shown(unit, *curve.factor.trained, between=" to "),
-        shown(unit, *curve.holds, between=" to ") if curve.holds else "nowhere",
+        factor.name,
+        factor.describe(*factor.trained),
+        factor.describe(*curve.holds) if curve.holds else "nowhere",
         ", ".join(falls) or "not reached",
     )
 
