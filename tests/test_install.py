@@ -35,7 +35,7 @@ def repository(checkout, tmp_path_factory):
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 @pytest.mark.slow
-def test_train_and_eval_run_when_installed_elsewhere(checkout, repository, tiny, tmp_path, source):
+def test_the_commands_run_when_installed_elsewhere(checkout, repository, tiny, tmp_path, source):
     uv = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{checkout / '.tools/bin'}")
     call(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
     python, phys2real = tmp_path / "env/bin/python", tmp_path / "env/bin/phys2real"
@@ -57,8 +57,11 @@ def test_train_and_eval_run_when_installed_elsewhere(checkout, repository, tiny,
     installed = next(tmp_path.glob("env/lib/*/site-packages/phys2real"))
     for path in call("git", "ls-files", cwd=repository / "source/phys2real").splitlines():
         assert (installed / path).is_file()  # templates, scripts and shipped runs too
-    assert json.loads(call(phys2real, "train", "tblock", "--json", *tiny, cwd=tmp_path))["run"] == "runs/tblock"
-    results = json.loads(call(phys2real, "eval", "hammer", "--episodes", 8, "--json", cwd=tmp_path))["results"]
+    if source == "git":  # test_docker.py has the quick test of training from an installed package
+        assert json.loads(call(phys2real, "train", "tblock", "--json", *tiny, cwd=tmp_path))["run"] == "runs/tblock"
+    results = json.loads(
+        call(phys2real, "eval", "hammer", "--methods", "fused", "--episodes", 32, "--json", cwd=tmp_path)
+    )["results"]
     assert results[-1]["success_rate"] >= 0.75
 
 

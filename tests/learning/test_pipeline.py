@@ -6,6 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from phys2real import InputError
 from phys2real.learning import baseline_process as baseline
@@ -89,14 +90,16 @@ def test_a_nan_stops_training_with_the_last_good_checkpoint_intact(tmp_path, mon
         Run.open(run.folder)
 
 
+@pytest.fixture(scope="module")
+def finished_run(tmp_path_factory):
+    """A tiny run with seed 0, trained in this process alone."""
+    return pipeline.train(new_run(tmp_path_factory.mktemp("finished") / "run"), TrainingSession())
+
+
 @pytest.mark.slow
-def test_the_seed_decides_the_run(tmp_path):
-    first, again, other = (
-        pipeline.train(new_run(tmp_path / name, seed), TrainingSession()).info.graphs
-        for name, seed in (("a", 1), ("b", 1), ("c", 2))
-    )
-    assert first == again
-    assert not set(first.values()) & set(other.values())
+def test_another_seed_gives_other_weights(finished_run, tmp_path):
+    other = pipeline.train(new_run(tmp_path / "run", seed=1), TrainingSession())
+    assert not set(finished_run.info.graphs.values()) & set(other.info.graphs.values())
 
 
 @pytest.fixture
@@ -111,9 +114,9 @@ def baseline_children():
 
 
 @pytest.mark.slow
-def test_the_baseline_is_the_same_from_a_second_process_or_after_that_one_is_killed(tmp_path, request):
-    alone = pipeline.train(new_run(tmp_path / "alone"), TrainingSession()).info.graphs
-    request.getfixturevalue("baseline_has_a_process")
+def test_a_seed_gives_the_same_weights_with_a_second_process_or_after_that_one_is_killed(
+    finished_run, baseline_has_a_process, tmp_path
+):
     order = []
     beside = pipeline.train(
         new_run(tmp_path / "beside"), TrainingSession(report=lambda phase, *_: order.append(phase.name))
@@ -125,7 +128,7 @@ def test_the_baseline_is_the_same_from_a_second_process_or_after_that_one_is_kil
             baseline_children()[0].kill()
 
     killed = pipeline.train(new_run(tmp_path / "killed"), TrainingSession(report=kill_it))
-    assert alone == beside.info.graphs == killed.info.graphs
+    assert finished_run.info.graphs == beside.info.graphs == killed.info.graphs
 
 
 @pytest.mark.slow
@@ -143,10 +146,14 @@ def test_a_stop_ends_the_second_process_and_it_saves(tmp_path, baseline_has_a_pr
     assert read_checkpoint(run.checkpoint("dr"))["iter"] >= 5
 
 
-def test_the_learning_curve_leaves_out_episodes_that_were_cut_short(tmp_path):
-    run = pipeline.train(new_run(tmp_path / "run"), TrainingSession())
+def test_episodes_that_began_at_a_random_age_are_not_logged(finished_run):
+    """They are short, so their reward would look like a collapse after every resume and at every new phase."""
     # 60 steps an episode and 12 an iteration: none that ends before the fifth's last step has run in full.
-    assert min(iteration for iteration, _ in run.read_curves().success["teacher"]) in (5, 6)
+    assert min(iteration for iteration, _ in finished_run.read_curves().success["teacher"]) in (5, 6)
+    events = EventAccumulator(str(finished_run.folder / "tensorboard/teacher")).Reload()
+    lengths = events.Scalars("Train/mean_episode_length")
+    assert min(event.step for event in lengths) in (4, 5)
+    assert min(event.value for event in lengths) > 30  # an episode ages faster at its goal
 
 
 def test_an_iteration_with_its_log_and_its_check_for_nan_reads_the_device_once(tmp_path):
@@ -160,10 +167,11 @@ def test_an_iteration_with_its_log_and_its_check_for_nan_reads_the_device_once(t
         with counter.count() as counts:
             phase.learn(3)
     # What follows each reading works on its copy.
-    on_the_host = ("phys2real.learning.logger", "phys2real.learning.phases", "rsl_rl.utils.logger", "tensorboard")
+    on_the_host = ("phys2real.learning.phases", "rsl_rl.utils.logger", "tensorboard")
     on_the_host += ("phys2real.learning.logger: `item`",)
     before_logging = [wait for wait in counts.waits if not wait.startswith(on_the_host)]
     assert [wait.partition(" (")[0] for wait in before_logging] == ["phys2real.learning.logger: `cpu`"] * 3
+    assert counter.fallen_back == []
 
 
 def test_fine_tuning_in_isaac_lab_goes_on_at_the_rate_at_which_the_planar_phases_ended():
