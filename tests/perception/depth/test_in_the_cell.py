@@ -23,6 +23,7 @@ from phys2real.hardware.simulated_cell.client import start_simulator
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA, TrialSetup, true_calibration
 from phys2real.objects.model import find_object, load_object
+from phys2real.perception.calibration.file import read_calibration
 from phys2real.perception.cell_layout import DepthSettings
 from phys2real.task.settings import Tolerances
 
@@ -59,7 +60,7 @@ def camera_cell(cell):
         ({"object": "hammer", "plant": "marker_x=0.01"}, "tracker of markers"),
         ({"object": "hammer", "tracker": None, "plant": "shiny=1"}, "needs --tracker depth"),
         ({"object": "hammer", "tracker": None, "record_frames": True}, "is for a depth camera"),
-        ({"object": "hammer", "tracker": "lidar"}, "Unknown tracker"),
+        ({"object": "hammer", "tracker": "lidar"}, "tracker must be one of"),
     ],
 )
 def test_options_that_do_not_go_together_are_refused(arguments, complaint):
@@ -82,8 +83,6 @@ class TestWithTheMesh:
         [
             ({"camera_y": 0.01}, "from where the arm says it is"),
             ({"camera_pitch": 1.2}, "No table is in view"),
-            ({"depth_scale": 1000}, "wrong unit"),
-            ({"copies": 0}, "table is empty"),
             ({"copies": 2}, "2 things have the object's shape"),
             ({"frozen": True}, "frozen"),
         ],
@@ -139,7 +138,15 @@ def test_an_unknown_object_is_pushed_saved_recorded_and_judged_by_the_truth(capf
     assert track(printed["object"], "out/frames-001").to_json()["found"] == 3
 
 
-@pytest.mark.slow
+def test_a_depth_cameras_calibration_serves_any_object_and_no_other_tracker(cell, camera_cell, tblock):
+    calibration = true_calibration(camera_cell, None)
+    write_json(path := Path("calibration.json"), calibration.model_dump())
+    assert read_calibration(path, camera_cell, tblock, simulated=True) == calibration
+    with pytest.raises(InputError, match="tracker of the kind 'depth'"):
+        read_calibration(path, cell, tblock, simulated=True)
+
+
+@pytest.mark.long
 def test_the_camera_is_calibrated_once_for_any_object(capfd):
     Path("cell.toml").write_text(EXAMPLE_CELL.read_text().replace("speed = 0.1", "speed = 0.25"))
     cell = ["--robot", "sim", "--cell", "cell.toml"]

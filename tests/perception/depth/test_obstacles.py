@@ -51,7 +51,7 @@ class Surveyed:
         if table is not None:
             self.studio.renderer = DepthRenderer(ROBOT_FROM_CAMERA, TablePlane(0.0), 0, table)
         self.things = [thing("tblock", START), *things]
-        self.pipeline = DepthPipeline(self.studio.camera, REGION, surface, None)
+        self.pipeline = DepthPipeline(self.studio.camera, REGION, surface, None, in_lock_step=True)
         for _ in range(STILL_FRAMES):
             self.show()
         self.pipeline.locate()
@@ -63,7 +63,7 @@ class Surveyed:
 
     def settle(self, *more, rod=ROD):
         """Show a still scene until it has been surveyed again."""
-        for _ in range(300):
+        for _ in range(100):
             self.show(*more, rod=rod)
             if (found := self.pipeline.surroundings_update()) is not None:
                 return found
