@@ -38,11 +38,13 @@ TABLES = {
     "suite": ResultsTable("methods:suite_table"),
     "unseen": ResultsTable("any_object.held_out:unseen_table", ("household",)),
     "obstacles": ResultsTable("obstacles:obstacles_table", ("household",)),
+    "depth-trials": ResultsTable("depth.main:household_table", ("household",)),
     "toppling": ResultsTable("topple:toppling_table", ("household", "tools")),
     "com-error": ResultsTable("com_error:com_error_table"),
     "com-error-isaaclab": ResultsTable("com_error:com_error_in_isaac_lab_table"),
     "edges": ResultsTable("obstacles:edges_table", ("household",)),
     "paper": ResultsTable("methods:paper_table"),
+    "depth-real": ResultsTable("depth.main:real_frames_table", ("depth",)),
     "pusht": ResultsTable("any_object.pusht:pusht_table"),
     "speed": ResultsTable("training:speed_table", is_timed=True),
 }

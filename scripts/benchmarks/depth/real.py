@@ -52,14 +52,15 @@ def imported(mesh: Path, folder: Path) -> Path:
 
 
 def outcomes(scenes: Path, folder: Path) -> Iterator[MeshInScene]:
-    """Search every frame afresh for every mesh. Each folder in `scenes` has meshes/ and truth.json."""
-    for mesh_file in sorted(scenes.glob("*/meshes/*.stl")):
+    """Search every frame afresh for every mesh. A scene is a folder in `scenes` with meshes/ and truth.json."""
+    truth_files = sorted(scenes.glob("*/truth.json"))
+    for mesh_file in sorted(mesh for each in truth_files for mesh in each.parent.glob("meshes/*.stl")):
         object_folder = imported(mesh_file, folder)
         obj = load_object(object_folder)
         assert obj.source is not None
         mesh = trimesh.load_mesh(mesh_file)
         surface = SurfaceModel.of_mesh(require_mesh(object_folder), obj.outline)
-        for truth_file in sorted(scenes.glob("*/truth.json")):
+        for truth_file in truth_files:
             truth = json.loads(truth_file.read_text()).get(mesh_file.stem)
             tracked = [RecordingTracker(surface, None).follow(recorded) for recorded in FrameFolder(truth_file.parent)]
             errors = [
