@@ -4,7 +4,7 @@ import pytest
 
 from phys2real.core.errors import InputError
 from phys2real.scanning import rasteriser, reconstruction, toolchain
-from phys2real.scanning.options import Options
+from phys2real.scanning.options import ScanOptions
 from phys2real.scanning.stages import Stages
 
 
@@ -34,5 +34,5 @@ def test_a_compilation_that_fails_leaves_the_splat_to_the_cpu(programs, monkeypa
 
 def test_it_is_said_before_the_first_stage(programs, tmp_path, capsys):
     with pytest.raises(InputError, match="too few photos"):
-        reconstruction.reconstruct(tmp_path, "digest", Options(), "cuda:0", Stages(tmp_path, print), print)
+        reconstruction.reconstruct(tmp_path, "digest", ScanOptions(), "cuda:0", Stages(tmp_path, print), print)
     assert "fitted on the CPU, more coarsely, as gsplat needs nvcc and c++" in capsys.readouterr().err

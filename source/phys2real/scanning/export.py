@@ -22,7 +22,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects.importing.pipeline import STEPS, Imported, for_a_scan, import_mesh
 from phys2real.objects.meshes import painted
 from phys2real.objects.model import COLOURED_FILE, MESH_FILE, SCANNED_MESH
-from phys2real.scanning.options import RULER, Options
+from phys2real.scanning.options import RULER, ScanOptions
 from phys2real.scanning.reconstruction import Reconstruction
 from phys2real.scanning.report import write_report
 from phys2real.scanning.sfm import MIN_REGISTERED_SHARE
@@ -59,7 +59,13 @@ class Scanned:
 
 
 def _import(
-    surface: trimesh.Trimesh, scale: float, folder: Path, name: str, mass: float, options: Options, show: ShowProgress
+    surface: trimesh.Trimesh,
+    scale: float,
+    folder: Path,
+    name: str,
+    mass: float,
+    options: ScanOptions,
+    show: ShowProgress,
 ) -> tuple[Imported, Array]:
     """The object, and the similarity (4, 4) from the unit frame to its own."""
     bottom = surface.bounds[0, 2]
@@ -89,7 +95,7 @@ def _import(
 
 
 def _at_true_scale(
-    reconstruction: Reconstruction, folder: Path, name: str, mass: float, options: Options, show: ShowProgress
+    reconstruction: Reconstruction, folder: Path, name: str, mass: float, options: ScanOptions, show: ShowProgress
 ) -> tuple[Imported, Array]:
     """As `_import`, at the scale that --length gives, or else the marker sheet."""
     if options.length is None:
@@ -117,7 +123,7 @@ def _at_true_scale(
     return imported, to_object_frame
 
 
-def _cautions(reconstruction: Reconstruction, options: Options, scale: float, mean_psnr: float) -> Iterator[str]:
+def _cautions(reconstruction: Reconstruction, options: ScanOptions, scale: float, mean_psnr: float) -> Iterator[str]:
     placed = len(reconstruction.views)
     trusted = reconstruction.shape.trusted
     if placed < MIN_REGISTERED_SHARE * len(reconstruction.frames):
@@ -163,7 +169,7 @@ def write_scan(
     folder: Path,
     name: str,
     mass: float,
-    options: Options,
+    options: ScanOptions,
     show: ShowProgress,
 ) -> Scanned:
     """Write the object with its splat, photos, report and record, and collect the scan's warnings.

@@ -15,7 +15,7 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import write_whole
 from phys2real.scanning import sheet
 from phys2real.scanning.frames import MAX_PHOTOS, ScanFrame, read_frames, write_frames
-from phys2real.scanning.options import Options
+from phys2real.scanning.options import ScanOptions
 from phys2real.scanning.rasteriser import splat_device
 from phys2real.scanning.segmentation import Hint, Sam, frame_with_axes, mask_path, read_mask, write_masks
 from phys2real.scanning.sfm import SparseScene, model_files, read_model, read_scene, register_frames, write_scene
@@ -65,7 +65,7 @@ class Reconstruction:
         return self.frames[view.path.name]
 
 
-def _frames(footage: Path, digest: str, options: Options, stages: Stages, show: ShowProgress) -> Path:
+def _frames(footage: Path, digest: str, options: ScanOptions, stages: Stages, show: ShowProgress) -> Path:
     count = options.frames or (PHOTO_FRAMES if footage.is_dir() else VIDEO_FRAMES)
     if options.colmap:
         count = MAX_PHOTOS  # the model may name any of them
@@ -87,7 +87,7 @@ def _require_markers(folder: Path) -> None:
     raise InputError(_ASK_FOR_SCALE.format("No marker sheet is in view,"))
 
 
-def _cameras(source: Path, in_order: bool, options: Options, stages: Stages, show: ShowProgress) -> Path:
+def _cameras(source: Path, in_order: bool, options: ScanOptions, stages: Stages, show: ShowProgress) -> Path:
     def make(out: Path) -> None:
         frames = read_frames(source)
         if options.colmap:
@@ -111,7 +111,7 @@ def _in_frame_pixels(coordinates: tuple[float, ...] | None, frame: ScanFrame) ->
     return tuple(frame.shrink * value for value in coordinates)
 
 
-def _hint(options: Options, first: ScanFrame) -> Hint | None:
+def _hint(options: ScanOptions, first: ScanFrame) -> Hint | None:
     if options.point is None and options.box is None:
         return None
     return Hint(_in_frame_pixels(options.point, first), _in_frame_pixels(options.box, first))
@@ -140,7 +140,7 @@ def _masked_shape(
 
 
 def reconstruct(
-    footage: Path, digest: str, options: Options, device: str, stages: Stages, show: ShowProgress
+    footage: Path, digest: str, options: ScanOptions, device: str, stages: Stages, show: ShowProgress
 ) -> Reconstruction:
     """Run every stage whose result is not cached.
 
