@@ -27,7 +27,7 @@ def test_the_tasks_change_only_with_the_version(tmp_path):
 def test_a_run_of_one_object_is_scored_where_it_can_push_and_paired_with_dr(tmp_path, capfd):
     arguments = ["eval", "tblock", "--suite", "--methods", "dr", "vlm", "--episodes", "6", "--out", str(tmp_path / "s")]
     assert main(arguments) == 0
-    assert "n/a" in capfd.readouterr().out
+    assert "not trained to push: hammer; unseen shapes;" in " ".join(capfd.readouterr().out.split())
     rows = json.loads((tmp_path / "s/results.json").read_text())["suite"]
     assert len(rows) == 2 * len(SUITE)
     scored = {row["task"]: row for row in rows if row["result"] and row["method"] == "vlm"}

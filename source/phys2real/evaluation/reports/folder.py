@@ -134,6 +134,7 @@ class _CaseSection:
     example: str
     estimates: bytes
     has_obstacles: bool
+    has_estimate: bool
     has_ensemble: bool
     failures: list[tuple[str, str]]
     """A caption and an animation for each failed trial that is shown."""
@@ -155,6 +156,7 @@ def _case_section(evaluation: Evaluation, case: Case) -> _CaseSection:
         example=_animation(evaluation, (case.name, method), evaluation.example),
         estimates=figures.com_estimates(example, case, method),
         has_obstacles=bool(example.obstacles),
+        has_estimate=evaluation.outcomes[case.name, method][evaluation.example].final_com is not None,
         has_ensemble=example.ensemble is not None,
         failures=failures,
         failures_note=failures_shown(trials - sum(result.successes for result in results), trials, len(failures)),

@@ -300,7 +300,7 @@ def envelope_listing(curves: Sequence[EnvelopeCurve]) -> Listing:
         ("Factor", "Trained range", f"At least {ENVELOPE_SUCCESS:.0%} succeeded", "Falls below that at"),
         [_envelope_row(curve) for curve in curves],
         f"Operating envelope of {first.method} on case {first.scenario}, "
-        f"from {first.episodes} simulated trials a value",
+        f"from {first.episodes} simulated trials for each value",
     )
 
 
@@ -355,7 +355,7 @@ def suite_listing(rows: Sequence[SuiteRow]) -> Listing:
             "Collisions are trials that failed at an obstacle. Time runs until the object first reaches the goal, or "
             f"to the time limit. The time relative to {baseline} is on the same trials, ± its 95% interval. Better and "
             f"worse need p < 0.05 by McNemar's test; faster and slower, an interval wholly beyond {NOTABLE_TIME:.0%}. "
-            "n/a: the run has not learned to push those objects by that method."
+            "n/a: the run was not trained to push those objects with that method."
         ),
         words=2,
     )

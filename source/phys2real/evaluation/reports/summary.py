@@ -308,14 +308,16 @@ def _suite_listing(rows: Sequence[SuiteRow]) -> Listing:
         by_task.setdefault(row.task, []).append("n/a" if row.result is None else str(row.result.successes))
     trials = max(row.result.episodes for row in rows if row.result is not None)
     untried = [task for task, cells in by_task.items() if set(cells) == {"n/a"}]
-    legend = "n/a: the run has not learned to push those objects by that method."
+    sentences = []
+    if any("n/a" in cells for task, cells in by_task.items() if task not in untried):
+        sentences.append("n/a: the run was not trained to push those objects with that method.")
     if untried:
-        legend += f" That holds for every method in: {'; '.join(untried)}."
+        sentences.append(f"These tasks have objects that the run was not trained to push: {'; '.join(untried)}.")
     return Listing(
         ("Task", *methods),
         [(task, *cells) for task, cells in by_task.items() if task not in untried],
         title=f"Successes in {counted(trials, 'trial')} of each task of suite {SUITE_VERSION}",
-        legend=legend if any(row.result is None for row in rows) else "",
+        legend=" ".join(sentences),
     )
 
 
