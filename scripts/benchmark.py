@@ -25,9 +25,6 @@ BENCHMARKS = {
     "diagnose": Benchmark("diagnose", "`diagnose` and `fit` on logs with a planted flaw, real pushes and long logs"),
     "depth": Benchmark("depth.main", "the depth tracker on real frames and in the simulated cell"),
     "crowded": Benchmark("depth.crowded", "trials among obstacles and edges that only the depth camera finds"),
-    "viewer": Benchmark(
-        "viewer", "how soon `demo` moves and how much of a core it takes; a video's time; `train --view`"
-    ),
     "import": Benchmark("importing", "how the time and memory of `import` grow with a mesh's faces"),
     "prior": Benchmark("prior", "the vision prior on rendered objects whose centre of mass is known"),
     "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos"),
