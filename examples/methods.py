@@ -1,17 +1,16 @@
 """An estimator and a controller of one's own."""
 
-from pathlib import Path
-
 import numpy as np
 
 from phys2real import Belief, Beliefs, Controller, Frame, Method, Scene
 from phys2real.geometry.poses import dot, length, motion_between, rotate, to_object_frame
+from phys2real.runs.run import ConfiguredRun
 
 
 class PushLines:
     """A push that hardly turns the object goes through its centre of mass. Each pulls the estimate onto its line."""
 
-    def __init__(self, run: object) -> None:
+    def __init__(self, run: ConfiguredRun) -> None:
         self.gain = 0.3
 
     def reset(self, scene: Scene, prior: Beliefs) -> None:
@@ -36,7 +35,7 @@ push_lines = Method(estimator=PushLines, summary="the lines of straight pushes")
 class Cautious:
     """The paper's method, going only three quarters of the way to each target."""
 
-    def __init__(self, run: Path, prior: Belief) -> None:
+    def __init__(self, run: ConfiguredRun, prior: Belief) -> None:
         self.controller = Controller.load(run, prior, method="fused")
 
     def reset(self, goal: tuple[float, float, float]) -> None:
