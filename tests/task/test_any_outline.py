@@ -1,4 +1,4 @@
-"""The task on varied tables: polygons, equal yaws, and a view that no frame or mirror changes."""
+"""The task in varied environments: polygons, equal yaws, and a view that no frame or mirror changes."""
 
 import math
 
@@ -83,13 +83,13 @@ def test_varied_tables_start_clear_inside_and_with_a_carried_com(shapes):
     scene, drawn = task.scene, task.conditions
     assert scene.pusher_radius[[0, -1]].tolist() == pytest.approx((0.003, 0.03))
     assert 0.2 < (scene.workspace[:, 0] < 0).float().mean() < 0.5  # the polygons
-    for table, shape in enumerate(task.objects):
-        body = shapely.Polygon(to_base_frame(shape.outline, drawn.start[table].numpy()))
-        boundary = shapely.Polygon(scene.boundary[table].numpy())
-        rod = shapely.Point(drawn.rod_start[table].tolist())
-        assert body.distance(rod) > scene.pusher_radius[table] and boundary.buffer(1e-5).contains(rod)
-        assert boundary.buffer(-0.05).contains(shapely.Point(drawn.goal[table, :2].tolist()))
-        assert shapely.Polygon(shape.com_region).buffer(1e-6).contains(shapely.Point(drawn.com[table].tolist()))
+    for row, shape in enumerate(task.objects):
+        body = shapely.Polygon(to_base_frame(shape.outline, drawn.start[row].numpy()))
+        boundary = shapely.Polygon(scene.boundary[row].numpy())
+        rod = shapely.Point(drawn.rod_start[row].tolist())
+        assert body.distance(rod) > scene.pusher_radius[row] and boundary.buffer(1e-5).contains(rod)
+        assert boundary.buffer(-0.05).contains(shapely.Point(drawn.goal[row, :2].tolist()))
+        assert shapely.Polygon(shape.com_region).buffer(1e-6).contains(shapely.Point(drawn.com[row].tolist()))
 
 
 def test_the_nearest_equal_goal_covers_the_same_ground():

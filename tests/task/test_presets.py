@@ -24,8 +24,9 @@ def test_every_name_in_a_preset_is_a_term(preset):
     assert tuple(termination_terms(settings)) == preset.obstacle_terminations
 
 
-def test_obstacles_append_features_and_a_touch_ends_the_episode(tblock):
-    free = GENERAL_TASK
+@pytest.mark.parametrize("variety", [GENERAL_TASK.variety, None], ids=["many objects", "one object"])
+def test_obstacles_append_features_and_a_touch_ends_the_episode(tblock, variety):
+    free = GENERAL_TASK.model_copy(update={"variety": variety})
     free_env, env = (PlanarEnv(PushTask(tblock, each, 16, "cpu"), 99) for each in (free, free.with_obstacle_terms()))
     assert env.layout["policy"][: len(GENERAL.observations)] == free_env.layout["policy"]
 

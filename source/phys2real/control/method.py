@@ -171,7 +171,7 @@ class Method:
     @property
     def graphs(self) -> tuple[Graph, ...]:
         """The names of the run's graphs that the method needs, with the policy's first."""
-        parts = self.policy, self.estimator
+        parts: tuple[object, ...] = self.policy, self.estimator
         return tuple(name for part in parts if isinstance(part, NeedsGraphs) for name in part.graphs)
 
     def probing_seconds(self, run: ConfiguredRun) -> float:

@@ -161,7 +161,7 @@ class PushTask:
             return torch.zeros(width, num_envs, device=device).T  # in the layout of `columns`
 
         dealt = [objects] if isinstance(objects, PushObject) else list(objects)
-        if len(dealt) > 1 or settings.variety is not None:
+        if len(dealt) > 1 or settings.variety is not None or settings.corridors is not None:
             dealt = [dealt[index % len(dealt)] for index in range(num_envs)]
         self.objects = dealt
         """The object of each environment, or a single one that they all share."""

@@ -7,6 +7,7 @@ from one episode to the next.
 
 import math
 from collections.abc import Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -165,7 +166,7 @@ class Environments(NamedTuple):
             goal_areas = [workspace.shrunk(margin) for workspace, margin in zip(workspaces, margins, strict=True)]
             corridors = [
                 draw_corridor(rng, settings.corridors, *each)
-                for each in zip(objects, scene.centroid, radii, goal_areas, strict=True)
+                for each in zip(objects, scene.centroid, cycle(radii), cycle(goal_areas))
             ]
             scene = scene._replace(obstacles=padded_obstacles([each.obstacles for each in corridors]))
         return cls(

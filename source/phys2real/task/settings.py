@@ -194,7 +194,7 @@ class TaskSettings(Record):
     randomisation: Randomisation = Randomisation()
     rewards: RewardWeights = PAPER.rewards
     """The weight of each reward term."""
-    observations: Observations = Field(PAPER.observations, validate_default=True)  # type: ignore[assignment]
+    observations: Observations = Field(PAPER.observations, validate_default=True)
     """The terms of the policy's input, in order."""
     twin: TwinFit = TwinFit()
     """What training in a digital twin adds. It is part of the task, because the trained graphs depend on it."""
