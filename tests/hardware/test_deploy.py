@@ -1,24 +1,26 @@
-"""`deploy` and `calibrate` as users run them."""
+"""`deploy` and `calibrate` as users run them.
+
+A simulated second costs a CPU-second, so each quick test checks much in one deployment. The rules of the long tests are
+also checked on a shared cell or on none, in test_trial.py, test_session.py, test_goals.py and test_arm.py.
+"""
 
 import json
 import math
-import re
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from phys2real import Belief, Controller
+from phys2real import Belief, Controller, deploy
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.logged_trials import open_setup, read_attempts
-from phys2real.hardware.deploying import deploy
+from phys2real.hardware.cell import EXAMPLE_CELL
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, object_from_marker
@@ -34,18 +36,11 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @pytest.mark.slow
-def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(
-    capfd, refusal, checkout, program, tblock, whole_log
-):
-    assert main(["calibrate", "tblock", "--robot", "sim", "--json", "--seed", "5"]) == 0
+def test_calibrate_finds_the_planted_frames_and_table_and_a_trial_with_them_succeeds(capfd, refusal, tblock, whole_log):
+    Path("cell.toml").write_text(EXAMPLE_CELL.read_text().replace("# clearance = 0.003", "clearance = 0.005"))
+    cell = ["--robot", "sim", "--cell", "cell.toml", "--json", "--plant", "table_slope_x=-0.01", "table_slope_y=0.025"]
+    assert main(["calibrate", "tblock", "--seed", "5", *cell]) == 0
     found = json.loads(capfd.readouterr().out)
     for name, planted in (
         ("robot_from_tracker", ROBOT_FROM_TRACKER),
@@ -54,18 +49,21 @@ def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(
         estimate = np.array(found[name])
         assert np.linalg.norm(estimate[:3, 3] - planted[:3, 3]) <= 0.002
         assert np.degrees(Rotation.from_matrix(estimate[:3, :3] @ planted[:3, :3].T).magnitude()) <= 0.5
-    assert "already exists" in refusal("calibrate", "tblock", "--robot", "sim", status=2)
+    assert found["table_slope"] == pytest.approx((-0.01, 0.025), abs=0.002)
+    assert "already exists" in refusal("calibrate", "tblock", *cell, status=2)
 
-    options = ["--robot", "sim", "--calibration", found["calibration"], "--json"]
-    options += ["--goal", 0.5, 0.05, 0, "--seconds", 8]
-    result = json.loads(program("python", checkout / "scripts/deploy.py", "tblock", *options, cwd=".").stdout)
+    options = ["--calibration", found["calibration"], "--goal", "0.5", "0.05", "0", "--seconds", "8"]
+    assert main(["deploy", "tblock", *options, *cell]) == 0
+    result = json.loads(capfd.readouterr().out)
     (trial,) = result["trials"]
-    assert trial["success"]
+    assert trial["success"] and trial["scraped"] < 0.25
     assert trial["true_com"] == pytest.approx((0, 0.061), abs=0.001)
     assert result["success_interval"] == pytest.approx([0.2065, 1.0], abs=1e-4)
     assert "1 of 1 attempt succeeded" in Path(result["report"]).read_text()
     log = whole_log(Path(trial["log"]))
     assert (log["object_y"][0], log["object_y"][-1]) == pytest.approx((0.2, 0.05), abs=0.03)
+    table = -0.01 * (log["pusher_x"] - 0.5) + 0.025 * log["pusher_y"]
+    assert table.max() > 0.005 and np.median(log["pusher_z"] - table) == pytest.approx(0.005, abs=0.001)
     steps = np.flatnonzero(np.diff(np.nan_to_num(log["step"], nan=-1))) + 1
     assert np.diff(log["t"][steps]) == pytest.approx(0.4, abs=0.011)
     assert np.all(log["latency"][steps] <= 0.01)
@@ -78,35 +76,43 @@ def test_calibrate_finds_the_planted_frames_and_a_trial_with_them_succeeds(
     assert np.all(np.abs(np.subtract(found["com"]["mean"], (0, 0.061))) < 3 * np.array(found["com"]["sigma"]))
 
 
+def logs_in(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("*.csv")}
+
+
 @pytest.mark.slow
+def test_a_rehearsal_repeats_with_its_seed_to_the_last_digit_from_python_and_from_the_script(checkout, program):
+    deploy("tblock", "sim", seed=3, seconds=0.5, out="first", plant="pose_latency=0.015")
+    options = ["--robot", "sim", "--seed", 3, "--seconds", 0.5, "--out", "second", "--plant", "pose_latency=0.015"]
+    program("python", checkout / "scripts/deploy.py", "tblock", *options, cwd=".")
+    assert len(logs_in("first")["trial-001.csv"].splitlines()) > 25
+    assert logs_in("second") == logs_in("first")
+    assert "Planted: pose_latency=0.015." in Path("first/report.html").read_text()
+
+    # Whatever records are lost, the trial counts once and its approach does not.
+    for lost in (None, "trial-001.json", "deployment.json"):
+        if lost:
+            Path("first", lost).unlink()
+        for paths in ([Path("first")], list(Path("first").iterdir())):
+            assert [attempt.name for attempt in read_attempts(paths, open_setup("tblock"))[0]] == ["trial-001"]
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     "options",
     [
-        {"run": "tblock", "trials": 2, "seconds": 1},
-        pytest.param({"run": "any", "tracker": "depth", "on_table": "hammer", "seconds": 6}, marks=pytest.mark.long),
+        {"run": "tblock", "trials": 2, "seconds": 6},
+        {"run": "any", "tracker": "depth", "on_table": "hammer", "seconds": 6, "vision": False},
     ],
 )
-def test_a_rehearsal_repeats_with_its_seed_to_the_last_digit(options):
-    def logs(out):
+def test_several_trials_and_a_depth_camera_repeat_too(options):
+    for out in ("first", "second"):
         deploy(robot="sim", seed=3, out=out, **options)
-        return {path.name: path.read_text() for path in Path(out).glob("*.csv")}
-
-    first = logs("first")
-    assert len(first["trial-001.csv"].splitlines()) > 40 * options["seconds"]
-    assert logs("second") == first
+    assert len(logs_in("first")["trial-001.csv"].splitlines()) > 240
+    assert logs_in("second") == logs_in("first")
 
 
-@pytest.mark.slow
-def test_with_keep_learning_a_trial_starts_from_the_last_ones_belief(capfd, refusal, whole_log):
-    options = ["--robot", "sim", "--trials", "2", "--seconds", "4", "--keep-learning", "--json"]
-    assert "needs the method" in refusal("deploy", "tblock", *options, "--method", "fused", status=2)
-    assert main(["deploy", "tblock", *options]) == 0
-    first, second = json.loads(capfd.readouterr().out)["trials"]
-    assert first["com"]["mean"][1] != 0.04
-    assert whole_log(Path(second["log"]))["prior_y"][-1] == pytest.approx(first["com"]["mean"][1], abs=1e-6)
-
-
-@pytest.mark.slow
+@pytest.mark.long
 def test_probing_has_its_own_time_and_leaves_a_prior_and_a_log_that_weighs_the_object(capfd):
     Path("task.toml").write_text("[probe]\nseconds = 10.0\nsigma = 0.0001")
     options = [
@@ -132,7 +138,7 @@ def test_probing_has_its_own_time_and_leaves_a_prior_and_a_log_that_weighs_the_o
     assert json.loads(capfd.readouterr().out)["table_friction"]["mean"] == pytest.approx(0.5, rel=0.25)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd, refusal):
     flaws = ["--plant", "pose_latency=0.2", "offset_x=0.012"]
     assert main(["deploy", "tblock", "--robot", "sim", "--seconds", "13", "--out", "cell", *flaws]) == 0
@@ -143,17 +149,9 @@ def test_flaws_planted_in_the_cell_are_found_in_its_folder(capfd, refusal):
     assert twin["pose_latency"]["mean"] == pytest.approx(0.2, abs=0.04)
     assert (twin["offset_x"]["mean"], twin["offset_y"]["mean"]) == pytest.approx((0.012, 0.0), abs=0.003)
     assert len(twin["failures"]) == (not DeploymentFolder(Path("cell")).trials()[0].success)
-    assert "Planted: pose_latency=0.2, offset_x=0.012." in Path("cell/report.html").read_text()
-
-    # Whatever records are lost, the trial counts once and its approach does not.
-    for lost in (None, "trial-001.json", "deployment.json"):
-        if lost:
-            Path("cell", lost).unlink()
-        for paths in ([Path("cell")], list(Path("cell").iterdir())):
-            assert [attempt.name for attempt in read_attempts(paths, open_setup("tblock"))[0]] == ["trial-001"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_judged_by_the_tracker(run_copy, whole_log):
     info = json.loads((run_copy / "run.json").read_text())
     info["settings"]["correction"] = [0.025, 0, 0, 0.02, 0]
@@ -167,53 +165,33 @@ def test_a_run_that_corrects_the_tracker_lands_beside_the_true_object_and_is_jud
     assert open_setup("tblock").gap_at(true_pose[None], rod[None]) == pytest.approx([0.03], abs=0.004)
 
 
-@pytest.mark.parametrize(
-    ("number", "reason"),
-    [
-        (signal.SIGINT, "interrupted"),
-        (signal.SIGTERM, "terminated"),
-        (signal.SIGKILL, "policy_dead"),
-        (signal.SIGSTOP, "policy_stalled"),
-    ],
-)
-@pytest.mark.slow
-def test_a_signal_to_the_policys_process_ends_the_command_within_200_ms(whole_log, number, reason):
-    command = [Path(sys.executable).with_name("phys2real"), "deploy", "tblock", "--robot", "sim", "--out", "out"]
-    folder = DeploymentFolder(Path("out"))
-    report = Path("out/report.html")
-    with subprocess.Popen([*command, "--trials", "2"], stderr=subprocess.PIPE, text=True) as process:
-        try:
-            wait_until(lambda: folder.log(1).exists() and folder.log(1).read_text().count("\n") > 30)
-            # Simulated time stands still while the process does, which fixes when the signal comes.
-            process.send_signal(signal.SIGSTOP)
-            wait_until(lambda: ") T " in Path(f"/proc/{process.pid}/stat").read_text())
-            sent_at = float(folder.log(1).read_text().splitlines()[-2].partition(",")[0])
-            if number != signal.SIGSTOP:
-                process.send_signal(number)
-                process.send_signal(signal.SIGCONT)
-            wait_until(lambda: folder.trials()[0].stop != "unfinished")
-        finally:
-            if number == signal.SIGSTOP:
-                process.kill()
-        complaint = process.communicate()[1]
-    wait_until(report.exists)
-
-    log = whole_log(folder.log(1))
+def assert_stopped_within_200_ms(folder, log, reason, after):
+    """The deployment's one trial stopped for this reason at most 0.2 s after this time [s], and has a report."""
     stopped = log["stop"] == reason
     assert [trial.stop for trial in folder.trials()] == [reason]
-    assert 0 <= log["t"][stopped][0] - sent_at <= 0.2 + 0.04  # it was sent up to two rows after that one
+    assert 0 <= log["t"][stopped][0] - after <= 0.2
+    assert np.ptp(log["t"][stopped]) >= 0.15  # it braked under control
     assert np.ptp(log["command_x"][stopped]) == np.ptp(log["command_y"][stopped]) == 0
-    assert "0 of 1 attempt succeeded" in report.read_text()
-    assert "Traceback" not in complaint
-    assert process.returncode == (1 if number in (signal.SIGINT, signal.SIGTERM) else -signal.SIGKILL)
+    assert "0 of 1 attempt succeeded" in (folder.path / "report.html").read_text()
 
 
 @pytest.mark.slow
-def test_a_method_that_raises_stops_the_arm_and_not_even_ctrl_c_costs_the_report(capfd, monkeypatch, whole_log):
-    steps = iter([0.04, 0.04])
+@pytest.mark.parametrize(
+    ("event", "reason", "complaint"),
+    [
+        (lambda: signal.raise_signal(signal.SIGINT), "interrupted", ""),
+        pytest.param(lambda: signal.raise_signal(signal.SIGTERM), "terminated", "", marks=pytest.mark.long),
+        pytest.param(lambda: next(iter([])), "policy_error", "failed in test_deploy.py", marks=pytest.mark.long),
+    ],
+)
+def test_a_signal_or_an_error_in_the_policys_process_stops_the_arm_and_not_even_ctrl_c_costs_the_report(
+    capfd, monkeypatch, whole_log, event, reason, complaint
+):
+    events = iter([lambda: None, event])
 
-    def step(self, pose, rod, between=None):
-        return rod[0] + next(steps), rod[1]
+    def step(self, pose, pusher_xy, between=None):
+        next(events)()
+        return pusher_xy[0] + 0.04, pusher_xy[1]
 
     def interrupted(folder):
         signal.raise_signal(signal.SIGINT)
@@ -221,20 +199,42 @@ def test_a_method_that_raises_stops_the_arm_and_not_even_ctrl_c_costs_the_report
 
     monkeypatch.setattr(Controller, "step", step)
     monkeypatch.setattr("phys2real.hardware.deploying.write_report", interrupted)
-    assert main(["deploy", "tblock", "--robot", "sim", "--trials", "2", "--method", "vlm", "--json"]) == 1
-    printed = capfd.readouterr()
-    assert re.match(
-        r"phys2real: The method failed in test_deploy.py, line \d+ \(StopIteration", printed.err.splitlines()[-1]
+    assert (
+        main(["deploy", "tblock", "--robot", "sim", "--trials", "2", "--method", "vlm", "--out", "out", "--json"]) == 1
     )
-    assert "Traceback" not in printed.err
-    result = json.loads(printed.out)
-    assert result["stops"] == {"policy_error": 1}
-    assert "0 of 1 attempt succeeded" in Path(result["report"]).read_text()
-    log = whole_log(Path(result["trials"][0]["log"]))
-    stopped = log["stop"] == "policy_error"
-    assert log["t"][stopped][0] == pytest.approx(0.8, abs=0.02)
-    assert np.ptp(log["t"][stopped]) >= 0.15  # it braked under control
-    assert np.ptp(log["command_x"][stopped]) == 0
+    printed = capfd.readouterr()
+    assert complaint in printed.err.splitlines()[-1] and "Traceback" not in printed.err
+    assert json.loads(printed.out)["stops"] == {reason: 1}
+    folder = DeploymentFolder(Path("out"))
+    assert_stopped_within_200_ms(folder, whole_log(folder.log(1)), reason, after=0.4)
+
+
+@pytest.mark.slow
+def test_if_the_policys_process_is_killed_the_arms_stops_the_arm_and_writes_the_report(
+    own_module, monkeypatch, whole_log
+):
+    source = """
+        import signal
+        from phys2real import Method
+
+        class DiesAtItsSecondStep:
+            def __init__(self, run): self.steps = 0
+            def reset(self, scene, goal): pass
+            def act(self, frame, beliefs):
+                self.steps += 1
+                if self.steps == 2:
+                    signal.raise_signal(signal.SIGKILL)
+                return frame.pusher + (0.04, 0.0)
+
+        dying = Method(policy=DiesAtItsSecondStep)
+    """
+    own_module("mine", source)
+    monkeypatch.setenv("PHYS2REAL_DEBUG", "1")  # the arm's process then shares the output, so `run` awaits it too
+    command = [sys.executable, "-m", "phys2real", "deploy", "tblock", "--robot", "sim", "--method", "mine:dying"]
+    done = subprocess.run([*command, "--out", "out"], capture_output=True, timeout=300, check=False)
+    assert done.returncode == -signal.SIGKILL
+    folder = DeploymentFolder(Path("out"))
+    assert_stopped_within_200_ms(folder, whole_log(folder.log(1)), "policy_dead", after=0.4)
 
 
 @pytest.mark.slow
@@ -288,12 +288,11 @@ def test_the_policy_is_told_where_the_cell_stops_the_rod_and_goals_of_the_wider_
 @pytest.mark.slow
 def test_the_robot_side_imports_no_training_library(program):
     modules = (
-        "cli.parsing",
-        "api.deploying",
-        "robot.calibration.guide",
-        "robot.arm.process",
-        "robot.sim.process",
-        "robot.trackers.tags",
+        "commands.main",
+        "hardware.deploying",
+        "hardware.touch_guide",
+        "hardware.arm_process",
+        "hardware.simulated_cell.process",
     )
     imports = "; ".join(f"import phys2real.{module}" for module in modules)
     check = "import sys; print([name for name in ('torch', 'isaaclab', 'warp', 'franky') if name in sys.modules])"

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import socket
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -24,8 +23,6 @@ from phys2real.hardware.simulated_cell.client import start_simulator
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import find_object, flat_object
-
-NOBODY = "127.91.0.1"
 
 
 @pytest.fixture(autouse=True)
@@ -72,9 +69,9 @@ def test_a_thread_that_cannot_hear_ctrl_c_may_not_deploy():
 
 @pytest.mark.slow
 def test_on_hardware_nothing_moves_in_a_dry_run_or_unarmed(capfd, refusal, monkeypatch, cell, tblock, hardware_files):
-    with start_simulator() as director:
-        host, tracker = director.build(cell, tblock, find_object("tblock"))
-        director.pace.close()  # so that the cell runs by the wall clock, as an arm does
+    with start_simulator() as simulator:
+        host, tracker = simulator.build(cell, tblock, find_object("tblock"))
+        simulator.pace.close()  # so that the cell runs by the wall clock, as an arm does
         command = ["deploy", "tblock", "--robot", host]
         hardware_files("port = .*", f"port = {tracker.port}")
         hardware_files("address = .*", f'address = "{tracker.address}"')
@@ -91,17 +88,17 @@ def test_on_hardware_nothing_moves_in_a_dry_run_or_unarmed(capfd, refusal, monke
         monkeypatch.setattr("sys.stdin", io.StringIO("\n\n"))
         assert "needs an operator" in refusal("calibrate", "tblock", "--robot", host, "--out", "c.json", status=2)
         assert not Path("c.json").exists()
-        assert director.truth().motions == 0
+        assert simulator.truth().motions == 0
         with ThreadPoolExecutor() as pool:  # libfranka makes the thread that connects real-time, for good
             state = pool.submit(lambda: franky.Robot(host, realtime_config=franky.RealtimeConfig.Ignore).state).result()
         assert (state.m_load, state.NE_T_EE.matrix) == (0.0, pytest.approx(np.eye(4)))
 
 
-def test_an_unreachable_arm_is_named(refusal, hardware_files):
-    assert f"No Franka answers at '{NOBODY}'" in refusal("deploy", "tblock", "--robot", NOBODY, status=1)
+def test_an_unreachable_arm_is_named(refusal, hardware_files, dead_host):
+    assert f"No Franka answers at '{dead_host}'" in refusal("deploy", "tblock", "--robot", dead_host, status=1)
 
 
-def test_another_protocol_version_gets_its_install_line(refusal, hardware_files):
+def test_another_protocol_version_gets_its_install_line(refusal, hardware_files, dead_arm, dead_host):
     def refuse(server):
         while True:
             with server.accept()[0] as client:
@@ -110,9 +107,9 @@ def test_another_protocol_version_gets_its_install_line(refusal, hardware_files)
                     client.recv(100)
                     return
 
-    with socket.create_server(("127.91.0.2", 1337)) as server:
-        threading.Thread(target=refuse, args=(server,), daemon=True).start()
-        message = refusal("deploy", "tblock", "--robot", "127.91.0.2", status=1)
+    dead_arm.listen()
+    threading.Thread(target=refuse, args=(dead_arm,), daemon=True).start()
+    message = refusal("deploy", "tblock", "--robot", dead_host, status=1)
     assert "speaks protocol 5, and this build of franky speaks 10" in message
     assert "by-robot-server-version/5/" in message
 
@@ -129,9 +126,9 @@ def test_another_protocol_version_gets_its_install_line(refusal, hardware_files)
         (lambda edit: edit("radius = 0.01", "radius = 0.005"), "trained with 0.01"),
     ],
 )
-def test_bad_files_are_refused_before_connecting(refusal, hardware_files, change, complaint):
+def test_bad_files_are_refused_before_connecting(refusal, hardware_files, dead_host, change, complaint):
     change(hardware_files)
-    assert complaint in refusal("deploy", "tblock", "--robot", NOBODY, status=2)
+    assert complaint in refusal("deploy", "tblock", "--robot", dead_host, status=2)
 
 
 @pytest.mark.parametrize(
@@ -140,22 +137,26 @@ def test_bad_files_are_refused_before_connecting(refusal, hardware_files, change
         (["tblock"], "--robot"),
         (["tblock", "--robot", ""], "--robot is empty"),
         (["tblock", "--robot", "sim", "--trials", "0"], "--trials"),
+        (["tblock", "--robot", "sim", "--keep-learning", "--method", "fused"], "needs the method"),
         (["tblock", "--robot", "sim", "--seconds", "nan"], "--seconds"),
         (["tblock", "--robot", "sim", "--goal", "0.9", "0", "0"], "unreachable"),
         (["tblock", "--robot", "sim", "--goal", "0.5", "0", "90"], "in radians"),
-        (["tblock", "--robot", NOBODY, "--trials", "2"], "at a terminal"),
+        (["tblock", "--robot", "HOST", "--trials", "2"], "at a terminal"),
         (["tblock", "--robot", "sim", "--out", "cell.toml"], "already exists"),
         (["tblock", "--robot", "SIM", "--calibration", "calibration.json"], "made in a real cell"),
-        (["tblock", "--robot", NOBODY, "--fault", "jump"], "sim only"),
-        (["tblock", "--robot", NOBODY, "--method", "privileged"], "true centre of mass"),
-        (["tblock", "--robot", NOBODY, "--plant", "blink=0.5"], "sim only"),
+        (["tblock", "--robot", "HOST", "--fault", "jump"], "sim only"),
+        (["tblock", "--robot", "HOST", "--method", "privileged"], "true centre of mass"),
+        (["tblock", "--robot", "HOST", "--plant", "blink=0.5"], "sim only"),
         (["tblock", "--robot", "sim", "--plant", "latency=0.2"], "pose_latency"),
         (["tblock", "--robot", "sim", "--plant", "offset_x=12"], "Give metres"),
-        (["hammer", "--robot", NOBODY], "outline is not this object's"),
+        (["hammer", "--robot", "HOST"], "outline is not this object's"),
     ],
 )
-def test_bad_options_are_refused_before_connecting(refusal, monkeypatch, hardware_files, arguments, complaint):
+def test_bad_options_are_refused_before_connecting(
+    refusal, monkeypatch, hardware_files, dead_host, arguments, complaint
+):
     monkeypatch.setattr("sys.stdin", io.StringIO())
+    arguments = [dead_host if each == "HOST" else each for each in arguments]
     assert complaint in refusal("deploy", *arguments, status=2)
 
 

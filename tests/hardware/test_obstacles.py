@@ -1,4 +1,7 @@
-"""The arm's own guards against obstacles, and obstacles in the simulated cell."""
+"""The arm's own guards against obstacles, and obstacles in the simulated cell.
+
+The long tests run whole trials. Their rules are also checked in test_guards.py and simulated_cell/test_client.py.
+"""
 
 import math
 
@@ -125,16 +128,16 @@ def test_a_camera_stand_can_be_listed_unless_the_arm_could_hit_it(cell, tblock):
         plan_approach(between, TablePlane(0.0), tblock, (0.45, 0.35, 0.0), np.array([0.4, -0.45, 0.03]), UPRIGHT)
 
 
-def test_an_arm_needs_every_height(tmp_path):
+def test_an_arm_needs_every_height(tmp_path, dead_host):
     (tmp_path / "cell.toml").write_text(EXAMPLE_CELL.read_text() + BLOCK)
     with pytest.raises(InputError, match="give each obstacle its height"):
         read_cell(tmp_path / "cell.toml")
     (tmp_path / "task.toml").write_text(BLOCK)
     with pytest.raises(InputError, match="has no height"):
-        phys2real.deploy("tblock", "127.0.0.1", cell=EXAMPLE_CELL, task=tmp_path / "task.toml")
+        phys2real.deploy("tblock", dead_host, cell=EXAMPLE_CELL, task=tmp_path / "task.toml")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_real_client_takes_the_object_around_a_block(tmp_path):
     (tmp_path / "cell.toml").write_text(f"{EXAMPLE_CELL.read_text()}{BLOCK}height = 0.05\n")
     options = {"object": "tblock", "cell": tmp_path / "cell.toml", "seconds": 60, "out": tmp_path / "out"}
@@ -142,7 +145,7 @@ def test_the_real_client_takes_the_object_around_a_block(tmp_path):
     assert trial.success and len(trial.obstacles) == 1 and trial.true_end is not None
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_with_no_route_the_arm_does_not_move(tmp_path):
     (tmp_path / "task.toml").write_text("[[obstacles]]\npolygon = [[0.3, 0], [0.9, 0], [0.9, 0.01]]\nheight = 0.05")
     with pytest.raises(Phys2RealError, match="There is no route"):
@@ -150,7 +153,7 @@ def test_with_no_route_the_arm_does_not_move(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_camera_supplies_a_box_that_the_controller_was_not_told_of(tmp_path):
     options = {"object": "tblock", "tracker": "depth", "plant": ["box_x=0.5", "box_y=0"], "seconds": 1}
     (trial,) = phys2real.deploy("any", "sim", out=tmp_path / "out", **options).trials
@@ -168,14 +171,14 @@ def pushed_with_a_camera(tmp_path, *plant, **options):
     return trial
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_arm_waits_for_a_box_that_is_put_down_in_the_way_and_goes_around_it(tmp_path):
     start = ["start_x=0.5", "start_y=0.36"]
     trial = pushed_with_a_camera(tmp_path, *start, "box_x=0.6", "box_y=-0.08", "box_at=5", goal=(0.5, -0.3, 0.0))
     assert trial.success and len(trial.obstacles) == 1 and 1 < trial.waited < 4
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_arm_stops_for_a_box_that_is_put_down_beside_the_object(tmp_path):
     trial = pushed_with_a_camera(tmp_path, "box_x=0.6", "box_y=0.15", "box_at=0.5")
     assert trial.stop == "intrusion" and trial.waited < 0.5
@@ -187,7 +190,7 @@ def test_the_rod_keeps_off_the_far_side_of_an_upturned_bowl(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_seen", [False, True])
+@pytest.mark.parametrize("is_seen", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_goal_beyond_the_tables_edge_is_refused_before_the_arm_moves(tmp_path, is_seen):
     (tmp_path / "task.toml").write_text("table = [[0, -0.19], [1, -0.19], [1, 0.6], [0, 0.6]]")
     edge = {"tracker": "depth", "plant": "edge_y=-0.19"} if is_seen else {"task": tmp_path / "task.toml"}

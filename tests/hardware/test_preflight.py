@@ -27,21 +27,21 @@ pytestmark = pytest.mark.slow
     ],
 )
 def test_the_preflight_weighs_the_rod_and_counts_the_poses(simulated, flaws, check, status, detail):
-    arm, director = simulated
-    director.stage(replace(STAGING, flaws=Flaws(**flaws)))
+    arm, simulator = simulated
+    simulator.stage(replace(STAGING, flaws=Flaws(**flaws)))
     (found,) = (each for each in arm.preflight(0.4).checks if each.name == check)
     assert found.status == status and detail in found.detail
 
 
 def test_an_arm_in_a_reflex_refuses_a_new_connection_and_the_remedy_is_given(cell, controller, tmp_path):
     run = controller.run
-    with start_simulator() as director:
-        with start_arm(director.pace) as arm:
-            host, tracker = director.build(cell, run.obj, run.object_folder)
+    with start_simulator() as simulator:
+        with start_arm(simulator.pace) as arm:
+            host, tracker = simulator.build(cell, run.obj, run.object_folder)
             cell = cell.model_copy(update={"tracker": tracker})
             request = Connect(host, cell, thin(run.obj), true_calibration(cell, run.obj))
             arm.connect(request)
-            director.stage(replace(LOW_START, fault="reflex"))
+            simulator.stage(replace(LOW_START, fault="reflex"))
             arm.preflight(0.4)
             trial = arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, id)
             arm.process.kill()
@@ -52,11 +52,11 @@ def test_an_arm_in_a_reflex_refuses_a_new_connection_and_the_remedy_is_given(cel
 
 def test_a_touch_can_be_repeated_after_the_connection_has_paused(cell, controller):
     run = controller.run
-    with open_cell("sim", cell, run.obj, run.object_folder, None) as (arm, director):
-        director.stage(replace(STAGING, is_paused=True))
+    with open_cell("sim", cell, run.obj, run.object_folder, None) as (arm, simulator):
+        simulator.stage(replace(STAGING, is_paused=True))
         with pytest.raises(InputError, match="go back to Execution"):
             arm.measure()
-        director.stage(STAGING)
+        simulator.stage(STAGING)
         assert arm.measure().robot_from_tip[:3, 3] == pytest.approx(STAGING.tip, abs=0.001)
 
 
@@ -69,8 +69,8 @@ def test_a_touch_can_be_repeated_after_the_connection_has_paused(cell, controlle
     ],
 )
 def test_the_preflight_refuses_without_moving(simulated, change, complaint):
-    arm, director = simulated
-    director.stage(replace(STAGING, **change))
-    motions = director.truth().motions
+    arm, simulator = simulated
+    simulator.stage(replace(STAGING, **change))
+    motions = simulator.truth().motions
     assert any(part in arm.preflight(0.4).failure.detail for part in complaint.split("|"))
-    assert director.truth().motions == motions
+    assert simulator.truth().motions == motions

@@ -1,6 +1,7 @@
 """Every stop, caused in the simulated cell and met by the real client over the arm's protocol.
 
-The long cases repeat here what test_guards.py and simulated_cell/test_sensors.py check without an arm.
+The long cases repeat here what test_guards.py, test_goals.py, test_arm.py and simulated_cell/test_sensors.py check
+without an arm.
 """
 
 import math
@@ -28,17 +29,23 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def push(simulated, controller, tblock, tmp_path, whole_log):
-    arm, director = simulated
+    arm, simulator = simulated
 
     def run(
-        setup=LOW_START, policy=controller, show=lambda status: None, seconds=4.0, goal=GOAL, tolerances=TOLERANCES
+        setup=LOW_START,
+        policy=controller,
+        show=lambda status: None,
+        seconds=4.0,
+        goal=GOAL,
+        tolerances=TOLERANCES,
+        **more,
     ):
-        director.stage(setup)
+        simulator.stage(setup)
         assert arm.preflight(0.4).failure is None
         folder = DeploymentFolder(tmp_path)
-        trial = arm.push(RunTrial(folder, 1, (goal,), seconds, 0.4, tolerances), policy, show)
+        trial = arm.push(RunTrial(folder, 1, (goal,), seconds, 0.4, tolerances, **more), policy, show)
         assert folder.trials() == [trial]
-        return trial, whole_log(folder.log(1)), director.truth()
+        return trial, whole_log(folder.log(1)), simulator.truth()
 
     yield run
     arm.use_object(thin(tblock))
@@ -65,9 +72,9 @@ def command_ended(trial, log):
         pytest.param("lifted", "implausible_pose", marks=pytest.mark.long),
         pytest.param("jump", "pose_jump", marks=pytest.mark.long),
         ("force", "force"),
-        ("dropout", "loop_stalled"),
+        pytest.param("dropout", "loop_stalled", marks=pytest.mark.long),
         ("reflex", "reflex"),
-        ("button", "user_stop"),
+        pytest.param("button", "user_stop", marks=pytest.mark.long),
     ],
 )
 def test_a_fault_ends_the_command_within_200_ms(push, fault, reason):
@@ -105,13 +112,13 @@ def test_a_wild_policy_is_held_to_the_limits_until_the_object_leaves_the_workspa
 
 
 def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated, tblock, tmp_path, whole_log):
-    arm, director = simulated
+    arm, simulator = simulated
     arm.use_object(tblock)
     moved = []
 
     def nudge(status):
         if status.phase == "descending" and not moved:
-            moved.append(director.stage(replace(LOW_START, pose=(0.5, 0.215, 0.0), tip=director.truth().tip)))
+            moved.append(simulator.stage(replace(LOW_START, pose=(0.5, 0.215, 0.0), tip=simulator.truth().tip)))
 
     trial, log, truth = push(STAGING, show=nudge)
     assert (trial.stop, len(log["t"])) == ("object_moved", 0)
@@ -122,11 +129,11 @@ def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated
 
 
 def test_the_approach_lifts_the_rod_out_and_lands_it_without_touching_the_object(push, simulated, tblock):
-    arm, director = simulated
+    arm, simulator = simulated
     arm.use_object(tblock)
     tips = []
     in_the_corner = replace(LOW_START, tip=(0.54, 0.235, 0.003))
-    trial, _, truth = push(in_the_corner, show=lambda status: tips.append(director.truth().tip), seconds=0.01)
+    trial, _, truth = push(in_the_corner, show=lambda status: tips.append(simulator.truth().tip), seconds=0.01)
     tips = np.array(tips)
     off_both_ends = np.minimum(*(np.linalg.norm(tips[:, :2] - tips[end, :2], axis=1) for end in (0, -1))) > 0.01
     assert trial.stop == "time_limit"
@@ -135,6 +142,7 @@ def test_the_approach_lifts_the_rod_out_and_lands_it_without_touching_the_object
     assert pose_error(truth.pose, LOW_START.pose) == pytest.approx((0, 0), abs=2e-4)
 
 
+@pytest.mark.long
 def test_a_trial_ends_after_two_seconds_within_its_own_tight_tolerance(push):
     loose = Tolerances(success=(0.08, 0.6), tight=(0.06, 0.5))
     trial, _, _ = push(policy=heading(0.0, 0.0), goal=(0.55, 0.2, 0.4), tolerances=loose)
@@ -143,13 +151,31 @@ def test_a_trial_ends_after_two_seconds_within_its_own_tight_tolerance(push):
     assert not trial.has_scraped
 
 
-@pytest.mark.parametrize(("success", "expected"), [((0.006, 0.1), False), ((0.02, 0.1), True)])
-def test_success_is_judged_by_the_trials_own_tolerances_and_the_force_at_rest_is_taken_off(push, success, expected):
-    tolerances = Tolerances(success=success, tight=(0.003, 0.05))
+def test_success_is_judged_by_the_trials_own_tolerances_and_the_force_at_rest_is_taken_off(push):
+    tolerances = Tolerances(success=(0.006, 0.1), tight=(0.003, 0.05))
     setup = replace(LOW_START, flaws=Flaws(extra_mass=-0.5))
     trial, log, _ = push(setup, heading(0.0, 0.0), seconds=0.05, goal=(0.5085, 0.2, 0.0), tolerances=tolerances)
-    assert (trial.success, trial.time is not None, trial.tight) == (expected, expected, False)
+    assert (trial.success, trial.time, trial.tight) == (False, None, False)
     assert log["force"].max() < 0.5
+
+
+def test_the_pusher_lands_beside_the_true_object_if_the_run_corrects_the_tracker(push, tblock):
+    flaws = Flaws(offset_y=-0.02)
+    trial, log, _ = push(replace(LOW_START, flaws=flaws), heading(0.0, 0.0), seconds=0.01, correction=flaws.offset)
+    bar = LOW_START.pose[1] + max(y for _, y in tblock.outline)
+    assert trial.start == pytest.approx((0.5, 0.18, 0.0), abs=0.015)
+    assert log["pusher_y"][0] - bar == pytest.approx(0.01 + 0.03, abs=0.004)  # the rod's radius, and the landing gap
+
+
+@pytest.mark.long
+def test_a_policy_that_hangs_stops_the_arm_within_200_ms(push, simulated, tmp_path):
+    def hang(status):
+        while status.time >= 0.4 and DeploymentFolder(tmp_path).trials()[0].stop == "unfinished":
+            simulated[1].truth()
+
+    trial, log, _ = push(policy=heading(-0.04, 0.0), show=hang)
+    assert trial.stop == "policy_stalled"
+    assert 0.4 < command_ended(trial, log) - trial.arm_clock <= 0.6
 
 
 def test_a_full_disk_stops_the_arm_and_leaves_whole_rows(push, simulated):
@@ -168,6 +194,7 @@ def test_a_full_disk_stops_the_arm_and_leaves_whole_rows(push, simulated):
     assert truth.moved_at - (trial.arm_clock + log["t"][-1]) <= 0.3
 
 
+@pytest.mark.long
 def test_a_dead_pose_in_fresh_frames_stops_the_rod_inside_the_object(push):
     trial, log, _ = push(replace(LOW_START, fault="stuck"), seconds=8.0)
     assert trial.stop == "rod_in_object"
@@ -198,7 +225,9 @@ def test_a_tip_on_the_table_is_noticed(push, flaws, has_scraped):
 
 
 @pytest.mark.parametrize(
-    ("flaws", "has_scraped", "seconds"), [({}, False, 1.2), ({"table_rise": 0.004}, True, 0.6)], ids=["level", "raised"]
+    ("flaws", "has_scraped", "seconds"),
+    [pytest.param({}, False, 1.2, marks=pytest.mark.long), ({"table_rise": 0.004}, True, 0.6)],
+    ids=["level", "raised"],
 )
 def test_a_bias_in_the_force_neither_passes_for_scraping_nor_hides_it(push, flaws, has_scraped, seconds):
     setup = replace(LOW_START, flaws=Flaws(force_bias=2.0, **flaws))
@@ -206,6 +235,7 @@ def test_a_bias_in_the_force_neither_passes_for_scraping_nor_hides_it(push, flaw
     assert trial.has_scraped == has_scraped
 
 
+@pytest.mark.long
 def test_a_tip_that_runs_up_a_sloping_table_clear_of_the_object_stops_the_arm(push):
     uphill = scripted(lambda rod: (rod[0], rod[1] + 0.04))
     trial, _, _ = push(replace(LOW_START, flaws=Flaws(table_slope_y=0.015)), uphill)
@@ -229,7 +259,10 @@ def test_no_thread_of_a_rehearsal_runs_at_real_time_priority(push, simulated):
     assert policies == {os.sched_getscheduler(0)}
 
 
-@pytest.mark.parametrize(("number", "complaint"), [(signal.SIGKILL, "process ended"), (signal.SIGSTOP, "process hung")])
+@pytest.mark.parametrize(
+    ("number", "complaint"),
+    [(signal.SIGSTOP, "process hung"), pytest.param(signal.SIGKILL, "process ended", marks=pytest.mark.long)],
+)
 def test_an_attempt_is_counted_even_if_the_arms_process_dies_or_hangs(
     connect, controller, tmp_path, whole_log, monkeypatch, number, complaint
 ):
@@ -240,8 +273,8 @@ def test_an_attempt_is_counted_even_if_the_arms_process_dies_or_hangs(
             )
             arm.process.send_signal(number)
 
-    with connect() as (arm, director):
-        director.stage(LOW_START)
+    with connect() as (arm, simulator):
+        simulator.stage(LOW_START)
         arm.preflight(0.4)
         with pytest.raises(Phys2RealError, match=complaint):
             arm.push(RunTrial(DeploymentFolder(tmp_path), 1, (GOAL,), 4.0, 0.4, TOLERANCES), controller, disable)

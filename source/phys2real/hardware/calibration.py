@@ -166,14 +166,14 @@ class CameraCalibrationMove:
     """
 
     def __init__(self, server: ArmServer, pipe: Connection, signals: list[int]) -> None:
-        self._station = server
+        self._server = server
         self._control = ArmControl(server, signals)
         self._link = PolicyLink[CalibrationProgress](pipe, server.cell.limits.policy_timeout, server.policy_wait)
         self._poses_done = 0
 
     def run(self) -> bytes | Stop:
-        """Return the reply to `ShowRod`."""
-        server = self._station
+        """Make the move. Return the pickled pictures with their joint angles, or the `Stop` that cut it short."""
+        server = self._server
         server.camera.pause()
         finished = Stop("settled", "")
         try:
@@ -198,7 +198,7 @@ class CameraCalibrationMove:
             elapsed += self._tick(leg, elapsed)
         if not needs_picture:
             return
-        server = self._station
+        server = self._server
         deadline = elapsed + STILL_SECONDS
         while not server.camera.has_still:
             server.poll_camera()
@@ -213,7 +213,7 @@ class CameraCalibrationMove:
 
     def _tick(self, leg: Leg, elapsed: float) -> float:
         seconds = self._control.tick()
-        now = self._station.state.time
+        now = self._server.state.time
         self._link.receive(now)
         self._control.send(*leg.command_at(elapsed + seconds))
         if self._link.question is None and now - self._link.asked_at >= SIGN_OF_LIFE_SECONDS:

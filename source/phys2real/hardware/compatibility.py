@@ -83,7 +83,11 @@ def check_pushable(cell: Cell, obj: PushObject, folder: Path | None, task: TaskS
 
 
 def _with_disc_for_hand(cell: Cell, trained: Pusher) -> Cell:
-    """No disc fits the fingers exactly. So a run for the Hand keeps its own, and a run for a rod gets a warning."""
+    """The cell with the radius of the disc as which the policy treats the Hand's fingers.
+
+    No disc fits them exactly. A run for the Hand keeps the radius that it was trained with. A run for a rod of another
+    radius only gets a warning.
+    """
     if trained.kind == "hand":
         return cell.model_copy(update={"rod": cell.rod.model_copy(update={"radius": trained.radius})})
     if abs(cell.rod.radius - trained.radius) > ROD_RADIUS_TOLERANCE:

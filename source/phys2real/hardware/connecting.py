@@ -70,9 +70,9 @@ class TrackedObject(NamedTuple):
     """What a depth camera is to track."""
 
     surface: "SurfaceModel | None" = None
-    """None has it learn the shape of what it sees."""
+    """The surface of a known object. With None, the camera learns the shape of the object that it sees."""
     point: Point | None = None
-    """Where on the table the object is, among other things."""
+    """Roughly where the object is in the base frame [m], if there are other things on the table."""
 
 
 @contextmanager
@@ -125,7 +125,7 @@ def _depth_tracker(
     cell: Cell, calibration: Calibration | None, tracked: TrackedObject, feed: UdpSettings | None, on_table: Path | None
 ) -> bytes:
     """The pickled request that starts a depth tracker, on the cell's camera or on a simulator's `feed`."""
-    from phys2real.hardware.simulated_cell.camera import SimulatedCamera
+    from phys2real.hardware.simulated_cell.rendering import SimulatedCamera
     from phys2real.perception.cameras import open_camera
     from phys2real.perception.depth.hand_eye import CalibratedCamera
     from phys2real.perception.depth.pipeline import DepthPipeline

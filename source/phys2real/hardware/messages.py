@@ -139,8 +139,9 @@ class RunTrial:
     true_com: Point | None = None
     """In the simulated cell, the object's centre of mass. It only goes into the record."""
     equal_yaws: float = 1
+    """How many evenly spaced yaws satisfy a goal, as in a `Scene`."""
     centroid: Point = (0.0, 0.0)
-    """These two say which yaws satisfy a goal, as they do in a `Scene`."""
+    """The point of the object's frame about which those yaws turn [m]."""
     probing_seconds: float = 0.0
     """The longest that the policy may probe before the first goal's time begins."""
     records_frames: bool = False
@@ -167,6 +168,7 @@ class TrialStatus:
     force: float
     """The magnitude of the force on the pusher [N]."""
     wants_target: bool
+    """Whether a control step is due. Otherwise the reply only shows that the policy's process is alive."""
     goal_index: int
     """Which of the trial's goals is being pushed for."""
     goal: Pose

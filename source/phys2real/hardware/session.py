@@ -140,8 +140,8 @@ class DeploySession:
         saves_beliefs: After each trial, save the controller's last belief there as a prior file.
         records_frames: Save a depth camera's frames there.
         spectator: Shows the trials as they run.
-        renewed: Called after each trial with its controller, and returns the controller for the next. It serves when
-            a camera has seen more of the object.
+        renewed: Called after each trial with its controller, and returns the controller for the next. This lets the
+            next trial use an outline that a depth camera has refined.
     """
 
     def __init__(

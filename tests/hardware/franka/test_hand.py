@@ -236,9 +236,9 @@ def test_the_simulated_arm_holds_up_the_weight_that_mujoco_gives_the_hand(tblock
     assert np.linalg.norm(force) < 0.3  # the Hand weighs 7.2 N
 
 
-def test_a_hand_that_does_not_answer_is_refused():
+def test_a_hand_that_does_not_answer_is_refused(dead_host):
     with pytest.raises(InputError, match="Hand does not answer"):
-        read_finger_opening("127.91.0.1")
+        read_finger_opening(dead_host)
 
 
 @pytest.mark.long

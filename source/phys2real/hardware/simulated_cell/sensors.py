@@ -1,7 +1,7 @@
 """The simulated cell's trackers, at the simulator's end. Both send over UDP on loopback.
 
 `SimulatedMocap` measures the object with the sensor model of `phys2real.sim.sensors`, and sends the marker's pose in
-the documented JSON message. `CameraFeed` sends the true state, which `camera` renders in the tracker's process.
+the documented JSON message. `CameraFeed` sends the true state, which `rendering` draws in the tracker's process.
 """
 
 import json
