@@ -30,6 +30,7 @@ BENCHMARKS = {
     "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos"),
     "release": Benchmark("release", "the time of `train` and `eval` with this code, against another checkout's"),
     "kills": Benchmark("kills", "whether `train` survives being killed again and again"),
+    "real-client": Benchmark("real_client", "household objects through the arm's real client, in the simulated cell"),
     "franka-sim": Benchmark("franka_sim_trial", "one trial on a second simulator of the arm's protocol"),
 }
 PROGRAM = "scripts/benchmark.py"

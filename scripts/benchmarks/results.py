@@ -43,6 +43,7 @@ TABLES = {
     "com-error": ResultsTable("com_error:com_error_table"),
     "com-error-isaaclab": ResultsTable("com_error:com_error_in_isaac_lab_table"),
     "edges": ResultsTable("obstacles:edges_table", ("household",)),
+    "real-client": ResultsTable("real_client:real_client_table", ("household",)),
     "paper": ResultsTable("methods:paper_table"),
     "depth-real": ResultsTable("depth.main:real_frames_table", ("depth",)),
     "pusht": ResultsTable("any_object.pusht:pusht_table"),

@@ -20,6 +20,7 @@ from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.logged_trials import open_setup, read_attempts
+from phys2real.geometry.transforms import transform
 from phys2real.hardware.cell import EXAMPLE_CELL
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
@@ -42,8 +43,11 @@ def test_calibrate_finds_the_planted_frames_and_table_and_a_trial_with_them_succ
     cell = ["--robot", "sim", "--cell", "cell.toml", "--json", "--plant", "table_slope_x=-0.01", "table_slope_y=0.025"]
     assert main(["calibrate", "tblock", "--seed", "5", *cell]) == 0
     found = json.loads(capfd.readouterr().out)
+    # A calibration maps the table's plane onto a level one, in which the poses are planar.
+    levelling, _ = Rotation.align_vectors((0.0, 0.0, 1.0), (0.01, -0.025, 1.0))
+    level_from_robot = transform((0.5, 0.0, 0.0), levelling) @ transform((-0.5, 0.0, 0.0))
     for name, planted in (
-        ("robot_from_tracker", ROBOT_FROM_TRACKER),
+        ("robot_from_tracker", level_from_robot @ ROBOT_FROM_TRACKER),
         ("object_from_marker", object_from_marker(tblock)),
     ):
         estimate = np.array(found[name])
@@ -80,23 +84,6 @@ def logs_in(folder):
     return {path.name: path.read_bytes() for path in Path(folder).glob("*.csv")}
 
 
-@pytest.mark.slow
-def test_a_rehearsal_repeats_with_its_seed_to_the_last_digit_from_python_and_from_the_script(checkout, program):
-    deploy("tblock", "sim", seed=3, seconds=0.5, out="first", plant="pose_latency=0.015")
-    options = ["--robot", "sim", "--seed", 3, "--seconds", 0.5, "--out", "second", "--plant", "pose_latency=0.015"]
-    program("python", checkout / "scripts/deploy.py", "tblock", *options, cwd=".")
-    assert len(logs_in("first")["trial-001.csv"].splitlines()) > 25
-    assert logs_in("second") == logs_in("first")
-    assert "Planted: pose_latency=0.015." in Path("first/report.html").read_text()
-
-    # Whatever records are lost, the trial counts once and its approach does not.
-    for lost in (None, "trial-001.json", "deployment.json"):
-        if lost:
-            Path("first", lost).unlink()
-        for paths in ([Path("first")], list(Path("first").iterdir())):
-            assert [attempt.name for attempt in read_attempts(paths, open_setup("tblock"))[0]] == ["trial-001"]
-
-
 @pytest.mark.long
 @pytest.mark.parametrize(
     "options",
@@ -105,7 +92,7 @@ def test_a_rehearsal_repeats_with_its_seed_to_the_last_digit_from_python_and_fro
         {"run": "any", "tracker": "depth", "on_table": "hammer", "seconds": 6, "vision": False},
     ],
 )
-def test_several_trials_and_a_depth_camera_repeat_too(options):
+def test_several_trials_and_a_depth_camera_repeat_with_their_seed(options):
     for out in ("first", "second"):
         deploy(robot="sim", seed=3, out=out, **options)
     assert len(logs_in("first")["trial-001.csv"].splitlines()) > 240
@@ -198,7 +185,7 @@ def test_a_signal_or_an_error_in_the_policys_process_stops_the_arm_and_not_even_
         write_report(folder)
 
     monkeypatch.setattr(Controller, "step", step)
-    monkeypatch.setattr("phys2real.hardware.deploying.write_report", interrupted)
+    monkeypatch.setattr("phys2real.hardware.deployment.write_report", interrupted)
     assert (
         main(["deploy", "tblock", "--robot", "sim", "--trials", "2", "--method", "vlm", "--out", "out", "--json"]) == 1
     )
@@ -211,7 +198,7 @@ def test_a_signal_or_an_error_in_the_policys_process_stops_the_arm_and_not_even_
 
 @pytest.mark.slow
 def test_if_the_policys_process_is_killed_the_arms_stops_the_arm_and_writes_the_report(
-    own_module, monkeypatch, whole_log
+    checkout, own_module, monkeypatch, whole_log
 ):
     source = """
         import signal
@@ -230,7 +217,7 @@ def test_if_the_policys_process_is_killed_the_arms_stops_the_arm_and_writes_the_
     """
     own_module("mine", source)
     monkeypatch.setenv("PHYS2REAL_DEBUG", "1")  # the arm's process then shares the output, so `run` awaits it too
-    command = [sys.executable, "-m", "phys2real", "deploy", "tblock", "--robot", "sim", "--method", "mine:dying"]
+    command = [sys.executable, checkout / "scripts/deploy.py", "tblock", "--robot", "sim", "--method", "mine:dying"]
     done = subprocess.run([*command, "--out", "out"], capture_output=True, timeout=300, check=False)
     assert done.returncode == -signal.SIGKILL
     folder = DeploymentFolder(Path("out"))
@@ -238,7 +225,7 @@ def test_if_the_policys_process_is_killed_the_arms_stops_the_arm_and_writes_the_
 
 
 @pytest.mark.slow
-def test_the_rod_start_goal_time_limit_and_tolerances_are_the_runs():
+def test_a_rehearsal_takes_the_runs_rod_trial_and_tolerances_and_repeats_with_its_seed():
     run = ConfiguredRun.open("tblock").with_settings(
         pusher=Pusher(radius=0.005),
         workspace=Workspace(inner=0.33, outer=0.68, half_angle=0.7),
@@ -246,7 +233,11 @@ def test_the_rod_start_goal_time_limit_and_tolerances_are_the_runs():
     )
     run = run.with_protocol(trial=StandardTrial(start=(0.48, 0.1, 1.0), goal=(0.5, -0.1, 0.5), seconds=0.5))
     prior = Belief((0.0, 0.03), (0.01, 0.01))
-    result = deploy(run, "sim", prior=prior, method="vlm", out="out", plant=["com_x=0.01", "com_y=0.02"])
+    options = {"prior": prior, "method": "vlm", "plant": ["com_x=0.01", "com_y=0.02"], "seed": 3}
+    result = deploy(run, "sim", out="out", **options)
+    deploy(run, "sim", out="again", **options)
+    assert len(logs_in("out")["trial-001.csv"].splitlines()) > 25
+    assert logs_in("again") == logs_in("out")
 
     (trial,) = result.trials
     assert trial.start == pytest.approx((0.48, 0.1, 1.0), abs=0.03)
@@ -262,6 +253,14 @@ def test_the_rod_start_goal_time_limit_and_tolerances_are_the_runs():
     assert "Success: within 25 cm and 57.3°" in report
     assert "Tight: 0.4 cm and 2°" in report
     assert "x +1.0 cm, y +2.0 cm" in report
+    assert "Planted: com_x=0.01, com_y=0.02." in report
+
+    # Whatever records are lost, the trial counts once and its approach does not.
+    for lost in (None, "trial-001.json", "deployment.json"):
+        if lost:
+            Path("out", lost).unlink()
+        for paths in ([Path("out")], list(Path("out").iterdir())):
+            assert [attempt.name for attempt in read_attempts(paths, open_setup("tblock"))[0]] == ["trial-001"]
 
 
 @pytest.mark.slow
@@ -289,8 +288,8 @@ def test_the_policy_is_told_where_the_cell_stops_the_rod_and_goals_of_the_wider_
 def test_the_robot_side_imports_no_training_library(program):
     modules = (
         "commands.main",
-        "hardware.deploying",
-        "hardware.touch_guide",
+        "hardware.deployment",
+        "hardware.calibration",
         "hardware.arm_process",
         "hardware.simulated_cell.process",
     )

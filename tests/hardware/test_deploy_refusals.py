@@ -13,11 +13,10 @@ import numpy as np
 import pytest
 import shapely
 
-from phys2real import InputError
+from phys2real import InputError, deploy
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.hardware.cell import EXAMPLE_CELL
-from phys2real.hardware.deploying import deploy
 from phys2real.hardware.realtime import realtime_problem
 from phys2real.hardware.simulated_cell.client import start_simulator
 from phys2real.hardware.simulated_cell.setups import true_calibration

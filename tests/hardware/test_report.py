@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from phys2real.commands.main import main
-from phys2real.hardware.deploying import DeployResult
+from phys2real.hardware.deployment import DeployResult
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.report import write_report
 from phys2real.task.settings import Tolerances
@@ -84,7 +84,7 @@ def test_the_terminal_leads_with_the_outcome_and_says_that_its_table_is_a_sample
     trials += [success.model_copy(update={"number": 13, "success": False, "stop": "time_limit"})]
     trials += [success.model_copy(update={"number": 14, "success": False, "stop": "force"})]
     result = DeployResult(trials, True, folder.path, pushed="tblock")
-    monkeypatch.setattr("phys2real.hardware.deploying.deploy", lambda *_, on_result, **options: on_result(result))
+    monkeypatch.setattr("phys2real.commands.deploy.DeployConfig.deploy", lambda config: config.on_result(result))
 
     assert main(["deploy", "tblock", "--robot", "sim"]) == 0
     printed = capfd.readouterr().out

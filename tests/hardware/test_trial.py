@@ -1,7 +1,7 @@
 """Every stop, caused in the simulated cell and met by the real client over the arm's protocol.
 
-The long cases repeat here what test_guards.py, test_goals.py, test_arm.py and simulated_cell/test_sensors.py check
-without an arm.
+The long cases repeat here what test_guards.py, test_goals.py, test_arm.py, test_safety.py and
+simulated_cell/test_sensors.py check without an arm, or test_session.py with one.
 """
 
 import math
@@ -73,7 +73,7 @@ def command_ended(trial, log):
         pytest.param("jump", "pose_jump", marks=pytest.mark.long),
         ("force", "force"),
         pytest.param("dropout", "loop_stalled", marks=pytest.mark.long),
-        ("reflex", "reflex"),
+        pytest.param("reflex", "reflex", marks=pytest.mark.long),
         pytest.param("button", "user_stop", marks=pytest.mark.long),
     ],
 )
@@ -128,6 +128,7 @@ def test_an_object_that_is_moved_under_the_rod_stops_the_descent(push, simulated
     assert approach["pusher_z"][-1] == pytest.approx(truth.tip[2], abs=0.003)
 
 
+@pytest.mark.long
 def test_the_approach_lifts_the_rod_out_and_lands_it_without_touching_the_object(push, simulated, tblock):
     arm, simulator = simulated
     arm.use_object(tblock)

@@ -15,8 +15,8 @@ from scipy.spatial.transform import Rotation
 from phys2real import InputError, Phys2RealError
 from phys2real.geometry.poses import pose_error
 from phys2real.geometry.transforms import UPRIGHT, planar_transform, transform
+from phys2real.hardware.calibration import TouchGuide, places
 from phys2real.hardware.simulated_cell.setups import touch_setup
-from phys2real.hardware.touch_guide import TouchGuide, places
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.calibration.touches import Touch, fit_touches, touch_spots
@@ -105,7 +105,7 @@ def replay(touches):
 
 
 def test_a_bad_touch_is_named_and_repeated_and_a_fit_that_stays_poor_is_refused(cell, tblock, capsys, monkeypatch):
-    monkeypatch.setattr("phys2real.hardware.touch_guide.ask", lambda question: "")
+    monkeypatch.setattr("phys2real.hardware.calibration.ask", lambda question: "")
     random, sight = np.random.default_rng(1), rigid(transform((1, 1, 0)), transform((0, 0, 0.04)))
     good = make_touches(cell, tblock, random, sight)[0]
     centre = good[6].sighting.tracker_from_marker[:3, 3] + (1, 1, -0.04)
@@ -118,7 +118,7 @@ def test_a_bad_touch_is_named_and_repeated_and_a_fit_that_stays_poor_is_refused(
 
 
 def test_a_bump_that_the_rod_would_scrape_is_refused_unless_the_clearance_allows_for_it(cell, tblock, monkeypatch):
-    monkeypatch.setattr("phys2real.hardware.touch_guide.ask", lambda question: "")
+    monkeypatch.setattr("phys2real.hardware.calibration.ask", lambda question: "")
     touches = make_touches(cell, tblock, np.random.default_rng(1), rigid(np.eye(4), transform((0, 0, 0.04))))[0]
     level = touches[6]
     touches[6] = replace(level, robot_from_tip=transform((0, 0, 0.0035)) @ level.robot_from_tip)

@@ -73,12 +73,12 @@ class CalibrateConfig(CommandConfig):
         require_new_file(out)
 
         if folder is None or cell.has_depth_camera:
-            from phys2real.hardware.calibrating import calibrate_camera
+            from phys2real.hardware.calibration import calibrate_camera
 
             calibration = calibrate_camera(self.robot, cell, self.seed, flaws)
             measured = f"The camera sees the rod this far from its place, over {len(calibration.residuals)} poses"
         else:
-            from phys2real.hardware.calibrating import calibrate_marker
+            from phys2real.hardware.calibration import calibrate_marker
 
             calibration = calibrate_marker(self.robot, cell, folder, self.seed, flaws)
             measured = f"Gap between rod and object over {len(calibration.residuals)} touches"

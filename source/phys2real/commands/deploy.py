@@ -23,11 +23,11 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import output_folder
 from phys2real.core.options import option
 from phys2real.core.terminal import console
-from phys2real.hardware.deploy_options import DeploymentOptions
+from phys2real.hardware.deployment_options import DeploymentOptions
 from phys2real.viewer.serving import Address
 
 if TYPE_CHECKING:
-    from phys2real.hardware.deploying import DeployResult
+    from phys2real.hardware.deployment import DeployResult
 
 MOST_ROWS = 10
 """The terminal lists at most this many trials, with the failures first."""
@@ -66,7 +66,8 @@ class DeployConfig(DeploymentOptions, CommandConfig):
             InputError: An argument or a file cannot be used, or the operator never armed the arm.
             Phys2RealError: The cell was not ready, or the arm or the method failed.
         """
-        from phys2real.hardware.deploying import carry_out, plan_deployment
+        from phys2real.hardware.deployment import carry_out
+        from phys2real.hardware.deployment_plan import plan_deployment
         from phys2real.viewer.live import live_page
         from phys2real.viewer.live_deployment import INTRODUCTION, DeploymentFeed
 

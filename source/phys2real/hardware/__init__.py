@@ -9,4 +9,7 @@ A deployment runs in two processes, so that a slow or crashed policy can never k
 
 The policy only suggests targets. `safety` limits them, `guards` ends a trial when something is wrong, and
 `phys2real.core.stops` lists every reason for that. `simulated_cell/` stands in for the arm and the tracker.
+
+To follow `phys2real deploy`, read `deployment_plan`, `deployment`, `session` and `trial`, in that order. To follow
+`phys2real calibrate`, read `calibration`.
 """

@@ -60,7 +60,7 @@ def require_franka_extra() -> None:
 
 
 class ArmClient:
-    """Each method sends one request to the arm's process and waits. Only `push` and `show_rod` move the arm."""
+    """Each method sends one request to the arm's process and waits. Only `push` and `show_pusher` move the arm."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", pipe: Connection) -> None:
         self.process = process
@@ -90,7 +90,7 @@ class ArmClient:
         """Replace the object that the safety checks assume."""
         self._call(UseObject(obj))
 
-    def show_rod(self, show: Callable[[CalibrationProgress], None]) -> "list[tuple[DepthFrame, Array]]":
+    def show_pusher(self, show: Callable[[CalibrationProgress], None]) -> "list[tuple[DepthFrame, Array]]":
         """Move through the poses of a camera's calibration. Return a still frame and the joint angles (7,) of each."""
         with on_stop_signals(self.process.send_signal):
             message = self._call(RunCameraCalibration(), SILENT_SECONDS)

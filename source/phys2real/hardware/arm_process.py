@@ -13,8 +13,8 @@ from phys2real.core.errors import Phys2RealError
 from phys2real.core.files import NO_SPACE
 from phys2real.core.processes import DEBUG, inherited_pipes
 from phys2real.core.stops import Stop
+from phys2real.hardware.arm_calibration import CameraCalibrationMove, measure_touch
 from phys2real.hardware.arm_server import ArmServer
-from phys2real.hardware.calibration import CameraCalibrationMove, measure_touch
 from phys2real.hardware.franka.driver import FrankaDriver
 from phys2real.hardware.messages import (
     STOP_SIGNALS,

@@ -1,221 +1,270 @@
-"""The arm's part in a calibration. It runs in the arm's process.
+"""Guides an operator through a calibration, and fits it. The arm's own part is in `arm_calibration`.
 
-To calibrate a marker, the operator guides the pusher against the object, and `measure_touch` records each touch. For
-the hand-eye calibration of a depth camera, `CameraCalibrationMove` moves the pusher through six poses in its view.
+A depth camera is calibrated once for all objects (hand-eye calibration): the arm shows it the pusher at six poses.
+
+A marker tracker is calibrated for each object, by 16 touches. The object is put in four places on the table. In each,
+the operator moves the pusher by hand against four spots on the object's outline, upright and with its tip on the table.
+The fit gives the tracker's pose in the base frame, the marker's pose on the object, and the table's plane. While the
+fit is poor, its worst touch is repeated.
 """
 
+import itertools
 import math
-from contextlib import suppress
+import tempfile
+from collections.abc import Callable
 from dataclasses import replace
-from multiprocessing.connection import Connection
+from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+from matplotlib.patches import Circle
 
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.stops import Stop
+from phys2real.core.reports import to_png
+from phys2real.core.terminal import Progress, ask, note
+from phys2real.core.top_view import object_from_above
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.transforms import UPRIGHT, mean_transform
-from phys2real.hardware.approach import Leg, Waypoint, plan_leg
-from phys2real.hardware.arm import ArmControl
-from phys2real.hardware.arm_server import ArmServer
+from phys2real.geometry.poses import Pose
+from phys2real.hardware.arm_calibration import require_room_for_calibration
+from phys2real.hardware.arm_client import ArmClient
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.messages import CalibrationProgress, PolicyLink
-from phys2real.hardware.safety import forbidden_zone
-from phys2real.objects.fr3 import comfortable_reach
-from phys2real.perception.calibration.touches import Touch
-from phys2real.perception.depth.client import FetchStills
-from phys2real.perception.trackers.interface import Sighting
-from phys2real.task.surroundings import tallest
+from phys2real.hardware.connecting import is_simulated, open_cell
+from phys2real.hardware.session import ARMING_WORD, require_ready, show_checks
+from phys2real.hardware.simulated_cell.faults import Flaws
+from phys2real.hardware.simulated_cell.setups import TrialSetup, touch_setup
+from phys2real.objects.model import PushObject, find_object, load_object
+from phys2real.objects.stability import height_hazard
+from phys2real.perception.calibration.file import MAX_TABLE_DISAGREEMENT, Calibration, make_calibration
+from phys2real.perception.calibration.touches import Touch, TouchFit, fit_touches, touch_spots
+from phys2real.perception.observations import MAX_SLOPE, TablePlane
 
-AVERAGING_SECONDS = 0.5
-MIN_SIGHTINGS = 8
-LONGEST_SECONDS = 3.0
-"""A touch is averaged for `AVERAGING_SECONDS`, or for up to this long if `MIN_SIGHTINGS` take longer [s]."""
-MAX_TIP_MOTION = 0.001
-"""The tip may move this far along each axis during a touch [m]."""
-
-CALIBRATION_PLACES = ((0.25, 0.0), (0.25, 0.45), (0.7, 0.35), (0.75, 0.0), (0.7, -0.35), (0.25, -0.45))
-"""For each pose: its share of the way from the workspace's inner edge to the outer, and its bearing [rad]."""
-LEAST_SPREAD = 0.2
-"""The poses must span this distance to fix the camera's orientation [m]."""
-HEIGHTS = (0.16, 0.05)
-"""The tip alternates between these heights above the stated table, or the tallest obstacle in reach [m]."""
-LEAN = math.radians(15)
-"""The pusher leans by this to either side in turn [rad]. An upright rod would not reveal the camera's height."""
-SETTLING_SECONDS = 0.3
-"""The pusher rests this long before the camera's frames count, which also covers their latency [s]."""
-STILL_SECONDS = 3.0
-"""The camera has this long to deliver a still picture [s]."""
-SIGN_OF_LIFE_SECONDS = 0.05
-"""The operator's process must answer this often, as the policy's must in a trial [s]."""
+_MAX_BEARING = 0.6  # [rad]
+_MIN_REACH_OFFSET = 0.07  # of the near and the far places from the workspace's middle [m]
+BUMP_MARGIN = 0.001
+"""The pusher's tip must pass this far above every place at which it has touched the table [m]."""
+MAX_REPEATS = 4
+"""While the fit is poor, its worst touch is repeated up to this many times."""
+MAX_LEAN = math.radians(8)
+"""A touch is refused if the pusher leans by more than this [rad]."""
+_PUT_AWAY = (-1.0, 1.0, 0.0)
+"""The simulated cell cannot do without an object, so one lies here, out of the arm's reach."""
 
 
-def measure_touch(server: ArmServer) -> Touch:
-    """Average the pusher's pose and the marker's while both stand still.
+def calibrate_marker(robot: str, cell: Cell, object_folder: Path, seed: int, flaws: Flaws) -> Calibration:
+    """Fit the touches that an operator makes by guiding the arm. The arm never moves by itself.
 
-    An FR3 pauses its connection while it is guided in Programming mode. So a failed connection is opened again, and if
-    that fails too, the operator may repeat the touch.
+    Args:
+        robot: The arm's address, or "sim".
+        cell: The cell as its file describes it.
+        object_folder: The folder of the object that carries the marker.
+        seed: For "sim", seeds the simulated operator's errors and the tracker's noise.
+        flaws: For "sim", the planted flaws.
     """
-    if server.driver.is_connected:
-        with suppress(Stop):
-            return _average(server)
-    try:
-        server.driver.reconnect()
-        return _average(server)
-    except InputError:
-        raise
-    except (Stop, Phys2RealError):
-        raise InputError(
-            "The arm does not answer. In Desk, go back to Execution and activate FCI; the touches so far are kept."
-        ) from None
+    obj = load_object(object_folder)
+    with open_cell(robot, cell, obj, object_folder, None) as (arm, simulator):
+        random = np.random.default_rng(seed)
+
+        def simulated_operator(pose: Pose, spot: Array) -> None:
+            assert simulator is not None
+            simulator.stage(touch_setup(cell, obj, pose, spot, random, flaws))
+
+        fit = TouchGuide(cell, obj, arm.measure, None if simulator is None else simulated_operator).calibrate()
+
+    _warn_of_table_height(fit.table, cell)
+    return make_calibration(
+        cell,
+        obj,
+        fit.robot_from_tracker,
+        fit.object_from_marker,
+        table=fit.table,
+        residuals=fit.gaps.tolist(),
+        simulated=is_simulated(robot),
+    )
 
 
-def _average(server: ArmServer) -> Touch:
-    server.driver.require_closed_fingers()
-    server.tracker.poll()
-    server.tick()
-    began = server.state.time
-    tips: list[Array] = []
-    markers: list[Array] = []
-    sightings: list[Sighting] = []
-    seconds = LONGEST_SECONDS
-    while server.state.time - began < seconds:
-        server.tick()
-        sighting = server.tracker.poll()
-        if sighting is not None and sighting.tracker_from_marker is not None:
-            tips.append(server.state.robot_from_tip)
-            markers.append(sighting.tracker_from_marker)
-            sightings.append(sighting)
-        if len(sightings) >= MIN_SIGHTINGS:
-            seconds = AVERAGING_SECONDS
+def calibrate_camera(robot: str, cell: Cell, seed: int, flaws: Flaws) -> Calibration:
+    """Once the operator has armed the arm, have it show its pusher to a depth camera, and fit the camera's pose.
 
-    if len(sightings) < MIN_SIGHTINGS:
-        raise InputError(f"The tracker does not see the object. {server.tracker.hint()}")
-    tip_positions = [tip[:3, 3] for tip in tips]
-    if np.ptp(tip_positions, axis=0).max() > MAX_TIP_MOTION:
-        raise InputError("The pusher moved. Let go of the arm first.")
-    rays = [sighting.rays for sighting in sightings if sighting.rays is not None]
-    mean_rays = np.mean(rays, axis=0) if rays else None
-    mean_sighting = replace(sightings[0], tracker_from_marker=mean_transform(markers), rays=mean_rays)
-    return Touch(mean_transform(tips), mean_sighting)
+    Args:
+        robot: The arm's address, or "sim".
+        cell: The cell as its file describes it.
+        seed: For "sim", seeds the camera's noise.
+        flaws: For "sim", the planted flaws.
+    """
+    from phys2real.perception.depth.hand_eye import fit_camera
+
+    require_room_for_calibration(cell)
+    with open_cell(robot, cell, None, find_object("tblock"), None) as (arm, simulator):
+        if simulator is not None:
+            x, y = cell.workspace.nearest(0.45, 0.0)
+            empty = TrialSetup(_PUT_AWAY, (x, y, cell.table_height + 0.1), com=(0.0, 0.0), mass=0.2, seed=seed)
+            simulator.stage(replace(empty, flaws=flaws.model_copy(update={"copies": 0})))
+        readiness = arm.preflight(period=1.0)
+        show_checks(readiness)
+        require_ready(readiness)
+        if simulator is None:
+            _require_arming(arm)
+        with Progress() as progress:
+            stills = arm.show_pusher(lambda showing: progress.show("poses", showing.done, showing.total))
+
+    fit = fit_camera(stills, cell)
+    _warn_of_table_height(fit.table, cell)
+    return make_calibration(
+        cell,
+        None,
+        fit.robot_from_camera,
+        np.eye(4),
+        table=fit.table,
+        residuals=fit.offsets.tolist(),
+        simulated=is_simulated(robot),
+    )
 
 
-def _floor(cell: Cell) -> float:
-    """The z of the table, or of the top of the tallest obstacle that the arm could meet in the workspace [m]."""
-    region = cell.workspace.region
-    in_reach = [each for each in cell.obstacles if forbidden_zone(each, cell.pusher).intersects(region)]
-    return cell.table_height + tallest(in_reach)
+def _require_arming(arm: ArmClient) -> None:
+    answer = ask(
+        "The arm will move across the whole workspace, with its tip 5 to 16 cm above the table. Take everything off "
+        f"the table, clear the cell and keep a hand at the stop button. Type {ARMING_WORD} to start the arm:"
+    )
+    if (answer or "").lower() != ARMING_WORD:
+        raise InputError(f"The arm was not armed, so nothing moved. To calibrate, type {ARMING_WORD}.")
+    require_ready(arm.preflight(period=1.0))
 
 
-def _spots(cell: Cell) -> list[Array]:
-    """The points (2,) of the workspace that are nearest to `CALIBRATION_PLACES`."""
+def _warn_of_table_height(table: TablePlane, cell: Cell) -> None:
+    if abs(table.height - cell.table_height) > MAX_TABLE_DISAGREEMENT / 2:
+        note(f"Warning: set table_height = {table.height:.4f} in the cell file. It says {cell.table_height:g}.")
+
+
+def places(cell: Cell, obj: PushObject) -> dict[str, Pose]:
+    """Four poses that span the workspace, with room for the pusher all around, named as the robot sees them."""
     workspace = cell.workspace
-    spots = []
-    for share, bearing in CALIBRATION_PLACES:
-        reach = workspace.inner + share * (workspace.outer - workspace.inner)
-        spots.append(np.array(workspace.nearest(reach * math.cos(bearing), reach * math.sin(bearing))))
-    return spots
+    middle = (workspace.inner + workspace.outer) / 2
+    offset = max((workspace.outer - workspace.inner) / 2 - obj.radius, _MIN_REACH_OFFSET)
+    near = middle - offset
+    far = middle + offset
+    bearing = min(_MAX_BEARING, 0.6 * workspace.half_angle)
+
+    def pose(reach: float, bearing: float, yaw: float) -> Pose:
+        return reach * math.cos(bearing), reach * math.sin(bearing), yaw
+
+    # The yaw changes only from side to side, or a marker far from the object's origin could undo the spread.
+    return {
+        "near left": pose(near, bearing, 0.0),
+        "far left": pose(far, bearing, 0.0),
+        "far right": pose(far, -bearing, math.pi),
+        "near right": pose(near, -bearing, math.pi),
+    }
 
 
-def require_room_for_calibration(cell: Cell) -> None:
-    """Refuse a cell in which the arm cannot reach the poses, or in which they are too close to fix the camera."""
-    spots = np.array(_spots(cell))
-    flange = _floor(cell) + cell.rod.length
-    inner, outer = comfortable_reach(flange + min(HEIGHTS), flange + max(HEIGHTS), cell.rod.length)
-    reaches = np.linalg.norm(spots, axis=1)
-    if reaches.min() < inner or reaches.max() > outer:
-        raise InputError(
-            f"With this table and pusher the arm reaches from {inner:.2f} to {outer:.2f} m. Narrow [workspace]."
+class TouchGuide:
+    """Asks the operator for every touch, and fits the calibration to them.
+
+    Args:
+        cell: Gives the workspace and the pusher.
+        obj: The object that carries the marker.
+        measure: Records one touch.
+        simulated_operator: Stands in for the person. It is given the object's pose, and the spot (2,) in the
+            object's frame, of each touch.
+    """
+
+    def __init__(
+        self,
+        cell: Cell,
+        obj: PushObject,
+        measure: Callable[[], Touch],
+        simulated_operator: Callable[[Pose, Array], None] | None = None,
+    ) -> None:
+        hazard = height_hazard(obj.name, obj.height, cell.pusher, cell.clearance)
+        if hazard is not None and cell.has_hand and hazard.kind == "too tall":
+            raise InputError(f"{hazard.cause} Import it lying flat, or fit a rod.")
+        self._cell = cell
+        self._obj = obj
+        self._measure = measure
+        self._simulated_operator = simulated_operator
+        self._places = places(cell, obj)
+        self._spots = touch_spots(obj, cell.rod.radius)
+
+    def calibrate(self) -> TouchFit:
+        """Take the touches and return a good fit, or raise."""
+        with tempfile.TemporaryDirectory(prefix="phys2real-") as scratch:
+            if self._simulated_operator is None:
+                picture = Path(scratch, "spots.png")
+                picture.write_bytes(self.picture())
+                note(f"Open {picture}: it numbers the spots. Guide the arm by hand; it will not move itself.")
+            return self._touch_until_good()
+
+    def picture(self) -> bytes:
+        """A PNG of the object from above, with the spots numbered."""
+        figure, axes = object_from_above(self._obj, None, (6.0, 6.0))
+        for number, (x, y) in enumerate(100 * self._spots, start=1):
+            axes.add_patch(Circle((x, y), 100 * self._cell.rod.radius, color="#d55e00", zorder=3, clip_on=False))
+            axes.text(x, y, str(number), color="white", weight="bold", ha="center", va="center_baseline", zorder=4)
+        axes.set_title("Where to put the pusher, from above", pad=24)
+        return to_png(figure)
+
+    def _touch_until_good(self) -> TouchFit:
+        steps = list(itertools.product(self._places, range(len(self._spots))))
+        spots = self._spots[[spot for _, spot in steps]]
+        touches = []
+        for place, spot in steps:
+            if spot == 0:
+                self._announce(place)
+            touches.append(self._touch(place, spot))
+
+        repeats = 0
+        while True:
+            fit = fit_touches(touches, spots, self._obj, self._cell.pusher)
+            if max(map(abs, fit.table.slope)) > MAX_SLOPE:
+                raise Phys2RealError(
+                    f"The touches say that the table slopes by more than {math.degrees(MAX_SLOPE):.0f}°. Nothing was "
+                    "saved. Level it, and rest the tip on it at every touch."
+                )
+            highest_bump = max(self._cell.clearance - BUMP_MARGIN, BUMP_MARGIN)
+            if fit.is_good and fit.table_errors.max() <= highest_bump:
+                return fit
+            worst = int((fit.table_errors if fit.is_good else fit.relative_errors).argmax())
+            place, spot = steps[worst]
+            if fit.is_good:
+                problem = (
+                    f"At spot {spot + 1}, {place}, the tip stood {1000 * fit.table_errors[worst]:.1f} mm above the "
+                    "table's plane. Either it hovered, or the table has a bump that the tip would scrape."
+                )
+                remedy = "If the tip rested on the table, flatten that, or raise the cell's clearance."
+            else:
+                problem = (
+                    f"The fit is poor: gaps of {1000 * fit.rms_gap:.1f} mm RMS. The worst touch is spot {spot + 1}, "
+                    f"{place}: a gap of {1000 * fit.gaps[worst]:.1f} mm, {1000 * fit.slips[worst]:.0f} mm from its "
+                    f"spot, with the marker {1000 * fit.misfits[worst]:.1f} mm out of its plane."
+                )
+                remedy = "Check the pusher's size, and that the marker is firm."
+            if repeats == MAX_REPEATS:
+                raise Phys2RealError(f"{problem} Nothing was saved. {remedy}")
+            note(f"{problem} Repeat it.")
+            self._announce(place)
+            touches[worst] = self._touch(place, spot)
+            repeats += 1
+
+    def _announce(self, place: str) -> None:
+        x, y, yaw = self._places[place]
+        number = list(self._places).index(place) + 1
+        side = "left" if yaw == 0 else "right"
+        note(
+            f"Place {number} of {len(self._places)}: put the object {place} as the robot sees it, "
+            f"at about ({x:.2f}, {y:.2f}) m, with its +y to the {side}."
         )
-    if np.ptp(spots, axis=0).max() < LEAST_SPREAD:
-        raise InputError(f"The camera must see the pusher at places {LEAST_SPREAD:g} m apart. Widen [workspace].")
 
-
-def plan_calibration_poses(cell: Cell, tip: Array, rotation: Rotation) -> list[Leg]:
-    """The legs of a camera's calibration: up, to each pose in turn, and upright again.
-
-    Args:
-        cell: Gives the workspace, the obstacles and the limits.
-        tip: (3,): the tip's position at the start, in the base frame [m].
-        rotation: The pusher's orientation at the start.
-    """
-    here = Waypoint.above(tip[:2], tip[2])
-    waypoints = [("lifting", here._replace(height=max(here.height, _floor(cell) + max(HEIGHTS))), rotation)]
-    for index, spot in enumerate(_spots(cell)):
-        # About the line from the base, a lean costs the arm none of its reach.
-        lean = Rotation.from_rotvec((-1) ** index * LEAN * np.append(spot / np.linalg.norm(spot), 0.0))
-        waypoints.append(("to a pose", Waypoint.above(spot, _floor(cell) + HEIGHTS[index % 2]), lean * UPRIGHT))
-    waypoints.append(("turning upright", waypoints[-1][1], UPRIGHT))
-
-    legs = []
-    for name, end, last in waypoints:
-        legs.append(plan_leg(name, here, end, rotation, last, cell.limits.speed, cell.limits.acceleration))
-        here = end
-        rotation = last
-    return legs
-
-
-class CameraCalibrationMove:
-    """Moves through `plan_calibration_poses` under a trial's limits, and has the camera take a picture at each pose.
-
-    Args:
-        server: The arm and the depth camera.
-        pipe: The connection to the operator's process.
-        signals: A list to which this process's signal handler appends each stop signal that it receives.
-    """
-
-    def __init__(self, server: ArmServer, pipe: Connection, signals: list[int]) -> None:
-        self._server = server
-        self._control = ArmControl(server, signals)
-        self._link = PolicyLink[CalibrationProgress](pipe, server.cell.limits.policy_timeout, server.policy_wait)
-        self._poses_done = 0
-
-    def run(self) -> bytes | Stop:
-        """Make the move. Return the pickled pictures with their joint angles, or the `Stop` that cut it short."""
-        server = self._server
-        server.camera.pause()
-        finished = Stop("settled", "")
-        try:
-            server.tick()
-            self._control.check_signals_and_fault()
-            self._control.take()
-            for leg in plan_calibration_poses(server.cell, server.state.tip, server.state.rotation):
-                self._follow(leg)
-            stop = finished
-        except Stop as raised:
-            stop = raised
-        except BaseException:
-            self._control.halt(Stop("unfinished", ""))
-            raise
-        stop = self._control.halt(stop)
-        return server.camera.call(FetchStills()) if stop is finished else stop
-
-    def _follow(self, leg: Leg) -> None:
-        needs_picture = leg.name == "to a pose"
-        elapsed = 0.0
-        while elapsed < leg.seconds + SETTLING_SECONDS * needs_picture:
-            elapsed += self._tick(leg, elapsed)
-        if not needs_picture:
-            return
-        server = self._server
-        deadline = elapsed + STILL_SECONDS
-        while not server.camera.has_still:
-            server.poll_camera()
-            elapsed += self._tick(leg, elapsed)
-            if elapsed > deadline:
-                raise Stop("stale_pose", server.camera.hint())
-        server.camera.keep_still()
-        while server.camera.owes_still and elapsed < deadline:
-            server.poll_camera()
-            elapsed += self._tick(leg, elapsed)
-        self._poses_done += 1
-
-    def _tick(self, leg: Leg, elapsed: float) -> float:
-        seconds = self._control.tick()
-        now = self._server.state.time
-        self._link.receive(now)
-        self._control.send(*leg.command_at(elapsed + seconds))
-        if self._link.question is None and now - self._link.asked_at >= SIGN_OF_LIFE_SECONDS:
-            self._link.ask(CalibrationProgress(self._poses_done, len(CALIBRATION_PLACES)), now)
-        return seconds
+    def _touch(self, place: str, spot: int) -> Touch:
+        if self._simulated_operator is not None:
+            self._simulated_operator(self._places[place], self._spots[spot])
+            return self._measure()
+        pusher = "the closed fingers" if self._cell.has_hand else "the rod"
+        instruction = f"Stand {pusher} upright on the table, against the object at spot {spot + 1}. Press Enter:"
+        while ask(instruction) is not None:
+            try:
+                touch = self._measure()
+            except InputError as error:
+                note(str(error))
+                continue
+            if touch.lean <= MAX_LEAN:
+                return touch
+            note(f"The pusher leans by {math.degrees(touch.lean):.0f}°. Keep it within {math.degrees(MAX_LEAN):.0f}°.")
+        raise InputError("Calibration needs an operator at the keyboard, and the input has ended. Nothing was saved.")

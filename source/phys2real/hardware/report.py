@@ -51,7 +51,13 @@ def summarise(trials: Sequence[TrialRecord]) -> dict[str, Any]:
 
 
 def headline(trials: Sequence[TrialRecord], pushed: str, simulated: bool) -> str:
-    """Sentences on how many attempts with the object named `pushed` succeeded, and on how the others ended."""
+    """Sentences on how many attempts succeeded, and on how the others ended.
+
+    Args:
+        trials: The record of every attempt.
+        pushed: The object's name.
+        simulated: Whether the cell was simulated.
+    """
     if not trials:
         return "No trial was attempted."
     summary = summarise(trials)

@@ -18,7 +18,7 @@ from phys2real.core.terminal import ask, note
 from phys2real.core.text import printable
 from phys2real.estimation.prior import require_on_object
 from phys2real.hardware.arm_client import ArmClient
-from phys2real.hardware.deploy_options import NOMINAL_MASS, DeploymentOptions
+from phys2real.hardware.deployment_options import NOMINAL_MASS, DeploymentOptions
 from phys2real.hardware.session import require_ready
 from phys2real.objects.model import CAMERA_PICTURE, PICTURE_FILE
 from phys2real.objects.outline import is_round
@@ -44,7 +44,13 @@ def known_surface(run: ConfiguredRun) -> "SurfaceModel":
 
 
 def with_goal_yaw(run: ConfiguredRun, given: GoalYaw | None, surface: "SurfaceModel | None") -> ConfiguredRun:
-    """The run with the user's rule for a goal's yaw. Without one, yaws that a camera cannot tell apart are equal."""
+    """The run with the rule that says which yaws satisfy a goal.
+
+    Args:
+        run: The run, with the object to push.
+        given: The user's rule. Without one, yaws that a depth camera cannot tell apart all satisfy the goal.
+        surface: The object's surface if a depth camera tracks it, and otherwise None.
+    """
     if given is not None or surface is None:
         return run.with_goal_yaw(given)
     if surface.is_round and not is_round(run.obj.outline):
@@ -53,7 +59,13 @@ def with_goal_yaw(run: ConfiguredRun, given: GoalYaw | None, surface: "SurfaceMo
 
 
 class UnknownObject:
-    """The object that the camera of `arm` has `seen`. It is saved in `folder`, and refined there."""
+    """An object whose shape a depth camera has measured. `from_camera` makes one.
+
+    Args:
+        arm: The connected arm, whose camera has seen the object.
+        options: They give the object's mass, and say whether a vision model may be asked for a prior.
+        folder: The object folder in which it is saved, and refined after each trial.
+    """
 
     def __init__(self, arm: ArmClient, options: DeploymentOptions, folder: Path) -> None:
         self._arm = arm
@@ -63,7 +75,13 @@ class UnknownObject:
 
     @classmethod
     def from_camera(cls, arm: ArmClient, options: DeploymentOptions, asks_operator: bool) -> "UnknownObject":
-        """Look at the table with the arm at rest, and save what lies there if the operator approves of it."""
+        """Look at the table with the arm at rest, and save what lies there if the operator approves of it.
+
+        Args:
+            arm: The connected arm, with its depth camera.
+            options: They give the object's mass, and the folder to save it in.
+            asks_operator: Whether the operator must approve the outline. A rehearsal does not ask.
+        """
         require_ready(arm.preflight(period=1.0))
         with output_folder(options.save_object, "objects", "seen") as folder, new_folder(folder) as scratch:
             unknown = cls(arm, options, folder)
@@ -81,7 +99,7 @@ class UnknownObject:
         return replace(run, pushed=self.obj, pushed_folder=self.folder)
 
     def prior(self) -> tuple[Belief, str]:
-        """A belief about its centre of mass, and where that comes from."""
+        """A prior for the centre of mass, and its source in words: a vision model, or else the centroid."""
         if self._asks_model:
             try:
                 return self._vision_prior()
@@ -93,7 +111,7 @@ class UnknownObject:
         return case.prior, case.prior_source
 
     def refine(self) -> None:
-        """Take in the sides that the camera has seen since, and save them."""
+        """Update the saved shape with the sides that the camera has seen since it was last saved."""
         self._describe(self._arm.seen_object())
         with new_folder(self.folder, replaces=lambda path: True) as scratch:
             shutil.copytree(self.folder, scratch, dirs_exist_ok=True)

@@ -8,7 +8,7 @@ from depth_scenes import REGION, Studio
 
 from phys2real.estimation.prior import read_prior, shape_prior
 from phys2real.geometry.transforms import planar_transform
-from phys2real.hardware.deploy_options import DeploymentOptions
+from phys2real.hardware.deployment_options import DeploymentOptions
 from phys2real.hardware.messages import Readiness
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.hardware.unknown_object import UnknownObject

@@ -11,7 +11,7 @@ from pxr import Usd, UsdPhysics
 from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.transforms import UPRIGHT
-from phys2real.hardware.calibration import plan_calibration_poses, require_room_for_calibration
+from phys2real.hardware.arm_calibration import plan_calibration_poses, require_room_for_calibration
 from phys2real.hardware.simulated_cell.client import example_cell
 from phys2real.objects.fr3 import comfortable_reach, pushing_posture
 from phys2real.objects.model import ASSETS

@@ -22,6 +22,7 @@ from phys2real.evaluation.logged_trials import HAND_WARNING
 from phys2real.geometry.poses import pose_error, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT, planar_transform, transform
 from phys2real.hardware.approach import LANDING_GAP, plan_approach
+from phys2real.hardware.calibration import TouchGuide, places
 from phys2real.hardware.cell import EXAMPLE_CELL, Cell, read_cell
 from phys2real.hardware.compatibility import check_pushable, fit_cell
 from phys2real.hardware.franka.driver import read_finger_opening
@@ -30,7 +31,6 @@ from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, true_calibration
-from phys2real.hardware.touch_guide import TouchGuide, places
 from phys2real.objects.model import USD_FILE, find_object, read_colliders
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.perception.calibration.file import read_calibration
@@ -120,7 +120,7 @@ def test_a_task_takes_the_sizes_of_the_kind_that_it_names():
     assert with_hand.settings.pusher == HAND != Pusher()
     assert changed(with_hand, {"pusher": {"radius": 0.02}}).settings.pusher == Pusher(kind="hand", radius=0.02)
     assert changed(with_hand, {"pusher": {"kind": "rod"}}).settings.pusher == Pusher()
-    with pytest.raises(ValueError, match=r"length is 0\.1123 m"):
+    with pytest.raises(ValueError, match=r"Hand is 0\.1123 m"):
         changed(with_hand, {"pusher": {"length": 0.15}})
 
 

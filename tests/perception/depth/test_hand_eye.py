@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 from phys2real import DepthFrame, InputError, Phys2RealError
 from phys2real.geometry.transforms import UPRIGHT, transform
-from phys2real.hardware.calibration import HEIGHTS, LEAN, plan_calibration_poses
+from phys2real.hardware.arm_calibration import HEIGHTS, LEAN, plan_calibration_poses
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
 from phys2real.hardware.simulated_cell.rendering import NOISE, DepthRenderer, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
