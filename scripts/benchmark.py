@@ -18,7 +18,6 @@ BENCHMARKS = {
     "pusht": Benchmark("any_object.pusht", "the run `any` in gym-pusht, by that environment's own rule"),
     "mpc": Benchmark("mpc", "the method `mpc` on the standard trial, and the time of its step"),
     "obstacles": Benchmark("obstacles", "the run `any` in generated clutter and at gates, and the cost of planning"),
-    "controller": Benchmark("any_object.cost", "the time that `Controller` takes to load a new outline, and to step"),
     "filter": Benchmark("filter", "the time that a control step takes with the filter"),
     "com-error": Benchmark("com_error", "the estimate of the centre of mass in MuJoCo, or on the Franka"),
     "long-logs": Benchmark("long_logs", "how the time and memory of `identify` grow with a log, up to its limit"),

@@ -22,7 +22,7 @@ from phys2real.core.files import new_folder
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import flat_object
 from phys2real.objects.outline import MAX_OUTLINE_CORNERS, corners_of
-from phys2real.runs.info import Engine
+from phys2real.runs.info import TrialEngine
 
 MASS = 0.3
 """The scans come with none [kg]."""
@@ -56,14 +56,14 @@ def import_household(meshes: Path, folder: Path) -> dict[Path, list[str]]:
         summary = out.with_suffix(".json")
         with FileLock(folder / ".lock"):  # several benchmarks may share the folder
             if not summary.exists():
-                command = [sys.executable, "-m", "phys2real", "import", mesh, "--mass", str(MASS), "--out", out]
+                command = [sys.executable, "-m", "phys2real", "import", str(mesh), f"--mass={MASS}", f"--out={out}"]
                 summary.write_bytes(subprocess.run([*command, "--json"], check=True, capture_output=True).stdout)
         warnings[out] = json.loads(summary.read_text())["warnings"]
     return warnings
 
 
 def push_unseen_objects(
-    household: Path, folder: Path, run: str, engine: Engine, methods: Sequence[str], episodes: int, seed: int
+    household: Path, folder: Path, run: str, engine: TrialEngine, methods: Sequence[str], episodes: int, seed: int
 ) -> dict[str, Any]:
     """Evaluate a run on the unseen objects, and return what `eval --json` prints.
 
@@ -108,7 +108,7 @@ def _cells(result: dict[str, Any]) -> list[str]:
 def unseen_table(data: Path, work: Path) -> Rows:
     """The run `any` on the unseen objects, in each engine."""
     rows = [["Engine", "Method", "Objects", *HEADINGS, "Worst object"]]
-    plans: tuple[tuple[str, Engine, str, int], ...] = (
+    plans: tuple[tuple[str, TrialEngine, str, int], ...] = (
         ("Planar", "planar", "fused", 100),
         ("Plain MuJoCo", "mujoco", "filter", 16),
         ("Franka in Isaac Lab", "isaaclab", "filter", 16),
@@ -128,7 +128,7 @@ def main(
     /,
     folder: Path = Path("held-out"),
     run: str = "any",
-    engine: Engine = "planar",
+    engine: TrialEngine = "planar",
     methods: tuple[str, ...] = ("filter",),
     episodes: int = 200,
     seed: int = 0,
