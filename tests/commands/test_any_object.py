@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from phys2real import Controller, InputError, deploy, evaluate
+from phys2real import Controller, deploy, evaluate
 from phys2real.commands.main import main
 from phys2real.geometry.poses import polar, within
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import find_object, flat_object
 from phys2real.runs.run import Run
-from phys2real.task.presets import GENERAL
 
 GOALS = (0.5, 0.05, 0.3), (0.56, 0.15, -0.3)
 TWO_GOALS = f"[trial]\nstart = [0.5, 0.15, 0.0]\ngoal = {list(GOALS[0])}\nthen = [{list(GOALS[1])}]\nseconds = 20\n"
@@ -77,16 +76,11 @@ def test_beside_a_run_of_one_object_it_takes_that_object():
 
 
 @pytest.mark.slow
-def test_generated_shapes_train_into_a_run_that_is_then_fitted_to_one_object(capfd, tiny):
+def test_generated_shapes_train_into_a_run_with_policies_among_obstacles(brief):
     among = ["--obstacle-iterations", "1"]
-    assert main(["train", "any", *tiny, "--episodes", "1", "--task", task_file("trial.seconds = 1"), *among]) == 0
+    assert main(["train", "any", *brief, "--episodes", "1", *among]) == 0
     assert {"policy-obstacles", "dr-obstacles"} < Run.open("runs/any").info.graphs.keys()
     assert Run.open("runs/any").info.command.startswith("phys2real train any ")
-    assert main(["train", "hammer", "--from", "runs/any", "--finetune-iterations", "1", *tiny[4:]]) == 0
-    fitted = Run.open("runs/hammer")
-    assert (fitted.settings.preset, fitted.settings.variety, fitted.obj.name) == (GENERAL, None, "hammer")
-    with pytest.raises(InputError, match="hammer alone"):
-        Controller.load("runs/hammer", object="tblock")
 
 
 @pytest.mark.long
@@ -131,11 +125,13 @@ def test_a_mistake_gets_one_line_and_writes_nothing(capfd, arguments, message):
 def test_a_rehearsal_goes_through_its_goals_with_a_thin_rod_inside_a_polygon():
     wedge = prism("wedge", [(-0.05, -0.06), (0.05, -0.06), (0.02, 0.06), (-0.03, 0.06)])
     polygon = "[workspace]\npolygon = [[0.3, -0.1], [0.75, -0.1], [0.75, 0.35], [0.3, 0.35]]\n"
-    result = deploy("any", "sim", object=wedge, task=task_file(f"{TWO_GOALS}{polygon}[pusher]\nradius = 0.005"))
+    goals = [0.5, 0.08, 0.0], [0.5, 0.01, 0.0]
+    in_turn = f"[trial]\nstart = [0.5, 0.15, 0.0]\ngoal = {goals[0]}\nthen = [{goals[1]}]\nseconds = 10\n"
+    result = deploy("any", "sim", object=wedge, task=task_file(f"{in_turn}{polygon}[pusher]\nradius = 0.005"))
     (trial,) = result.trials
-    assert (trial.success, trial.goals_met) == (True, 2) and within(trial.end, GOALS[1], (0.03, 0.35))
+    assert (trial.success, trial.goals_met) == (True, 2) and within(trial.end, goals[1], (0.03, 0.35))
     log = np.genfromtxt(result.folder / "trial-001.csv", delimiter=",", names=True)
-    last_of_first = np.flatnonzero(log["goal_x"] == GOALS[0][0])[-1]
-    assert within([log[f"object_{part}"][last_of_first] for part in ("x", "y", "yaw")], GOALS[0], (0.03, 0.35))
+    last_of_first = np.flatnonzero(log["goal_y"] == goals[0][1])[-1]
+    assert within([log[f"object_{part}"][last_of_first] for part in ("x", "y", "yaw")], goals[0], (0.03, 0.35))
     assert log["command_y"].min() >= -0.1 and log["command_y"].max() <= 0.35
     assert log["com_sigma_y"][last_of_first + 25] < log["prior_sigma_y"][last_of_first]

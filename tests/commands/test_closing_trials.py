@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from phys2real import Controller, InputError
 from phys2real.commands.main import main
-from phys2real.runs.run import SHIPPED_RUNS
+from phys2real.runs.run import SHIPPED_RUNS, Run
+from phys2real.task.presets import GENERAL
 
 STORED = Path(__file__).parents[1] / "released/format-2"
 BRIEFLY = ["--finetune-iterations", "1", "--student-iterations", "1", "--num-envs", "16"]
@@ -63,6 +65,11 @@ def test_runs_are_compared_among_obstacles_though_a_logged_failure_began_where_o
     Path("task.toml").write_text(f"[trial]\nseconds = 1\n{BLOCK}")
     options = ["--from", "any", "--twin", "twin.json", "--task", "task.toml", *BRIEFLY, *CLOSING]
     assert worlds(printed(capfd, "train", "tblock", *options)) == ["twin", "twin, logged failures", "default"]
+
+    fitted = Run.open("runs/tblock")
+    assert (fitted.settings.preset, fitted.settings.variety, fitted.obj.name) == (GENERAL, None, "tblock")
+    with pytest.raises(InputError, match="tblock alone"):
+        Controller.load("runs/tblock", object="hammer")
 
 
 @pytest.mark.parametrize(

@@ -196,7 +196,7 @@ def _as_type(kind: Any, value: Any) -> Any:
         return tuple(_as_type(member, each) for each in values)
     if kind in (str, Path):
         return kind(os.fsdecode(value))
-    checked = kind if _is_plain(kind) or get_origin(kind) else Annotated[kind, InstanceOf()]
+    checked: Any = kind if _is_plain(kind) or get_origin(kind) else Annotated[kind, InstanceOf()]
     return TypeAdapter(checked).validate_python(value.item() if isinstance(value, np.generic) else value, strict=True)
 
 
