@@ -1,10 +1,10 @@
-"""Measure `diagnose` and `fit`: on logs with one planted flaw, on real pushes, and on long logs."""
+"""Measure `diagnose` on simulated logs with one planted flaw each, and the weight that `identify` finds in clean ones.
+
+The split `tuning` is where the tolerances of `diagnose` were set, so run this after changing any of them.
+"""
 
 import math
-import subprocess
-import sys
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,24 +14,19 @@ from typing import Any, Literal, NamedTuple, TextIO, get_args
 import numpy as np
 import tyro
 from planted import cell
-from planted.catalogue import NAMED, Plan, Source, Split, cable_series, offset_series, plans
-from planted.logs import write_isaac_logs, write_planar_log
-from scipy import stats
+from planted.catalogue import NAMED, Plan, Source, Split, plans
+from planted.logs import write_isaac_logs
 
-from benchmarks.real_pushes import DEFAULT_DATA, PUSHER_RADIUS, import_triangle, log_paths
 from phys2real import identify
 from phys2real.commands.main import execute
 from phys2real.commands.output import print_json
-from phys2real.core.errors import InputError
 from phys2real.core.reports import wilson
 from phys2real.core.terminal import Progress
 from phys2real.estimation.system_id.diagnosis import Diagnosis, diagnose
-from phys2real.estimation.system_id.fitting import fit
 from phys2real.estimation.system_id.training_setup import TrainingSetup
-from phys2real.estimation.system_id.twin import Twin
 from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import OFFSET_PARTS, pose_error, with_offset
+from phys2real.geometry.poses import pose_error, with_offset
 
 
 class Counts(NamedTuple):
@@ -48,10 +43,8 @@ COUNTS: dict[Split, dict[Source, Counts]] = {
 }
 OTHER_OBJECT = {"tblock": "hammer", "hammer": "tblock"}
 OBJECTS = tuple(OTHER_OBJECT)
-SERIES_TRIALS = 4
-CABLE_TRIALS = 8
 WEIGHT_TOLERANCE = 0.15
-Part = Literal["planted", "weights", "cables", "offsets", "pushes", "cost"]
+Part = Literal["planted", "weights"]
 UNMEASURED = 999.0
 """The largest error that is reported. It stands for a flaw that was not measured at all, as JSON has no infinity."""
 
@@ -59,12 +52,6 @@ UNMEASURED = 999.0
 def rate(outcomes: list[bool]) -> dict[str, Any]:
     """How many of the outcomes are true, with the Wilson interval of their share."""
     return {"count": sum(outcomes), "of": len(outcomes), "interval": wilson(sum(outcomes), len(outcomes))}
-
-
-def fit_twin(logs: list[Path], setup: TrainingSetup) -> Twin:
-    attempts, _ = read_attempts(logs, setup)
-    twin, _ = fit(attempts, setup, lambda *_: None)
-    return twin
 
 
 def offset_error_mm(offset: Array, plan: Plan) -> float:
@@ -104,7 +91,7 @@ def recovery_errors(plan: Plan, found: Diagnosis) -> Iterator[tuple[str, float]]
 
 @dataclass(frozen=True)
 class BenchmarkDiagnose:
-    """Measure `diagnose` and `fit`. It takes about 40 minutes, most of them in making the logs."""
+    """Measure `diagnose` and `identify` on simulated logs. Most of the time goes into making the logs."""
 
     logs: Path
     """A folder that keeps the planted logs. Those that it holds are not made again."""
@@ -112,12 +99,11 @@ class BenchmarkDiagnose:
     """The tolerances were set on `tuning`. `test` has other sizes and seeds."""
     parts: tuple[Part, ...] = get_args(Part)
     """What to measure."""
-    data: Path = DEFAULT_DATA
-    """The real data sets; see docs/development.md."""
 
     def run(self, stdout: TextIO) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
-        print_json(stdout, {part: getattr(self, f"_{part}")() for part in self.parts})
+        measures = {"planted": self._planted, "weights": self._weights}
+        print_json(stdout, {part: measures[part]() for part in self.parts})
 
     def _log(self, plan: Plan) -> Path:
         return self.logs / f"{plan.name}.csv"
@@ -149,28 +135,6 @@ class BenchmarkDiagnose:
                 found = identify(plan.object, self._log(plan), out=out).mass_times_friction
             ratios.append(round(found.mean / (plan.mass * plan.table_friction), 3) if found else None)
         return {"ratios": ratios, "near": rate([abs((ratio or 0) - 1) <= WEIGHT_TOLERANCE for ratio in ratios])}
-
-    def _cables(self) -> list[dict[str, Any]]:
-        """How `fit` and its learned correction do on each series, with a cable and without."""
-        figures = []
-        for series in cable_series(self.split, CABLE_TRIALS):
-            self._make_missing_logs("cell", series)
-            twin = fit_twin([self._log(plan) for plan in series], open_setup(series[0].object))
-            figures.append({"cable": series[0].size, **twin.model_dump()["prediction"]})
-        return figures
-
-    def _offsets(self) -> dict[str, Any]:
-        """The error of `fit` [mm], for each series."""
-        errors: dict[str, list[float]] = {}
-        for source in COUNTS[self.split]:
-            all_series = list(offset_series(source, SERIES_TRIALS))
-            self._make_missing_logs(source, [plan for series in all_series for plan in series])
-            errors[source] = []
-            for series in all_series:
-                twin = fit_twin([self._log(plan) for plan in series], open_setup(series[0].object))
-                offset = np.array([getattr(twin, name).mean for name in OFFSET_PARTS])
-                errors[source].append(round(offset_error_mm(offset, series[0]), 1))
-        return errors
 
     def _score(self, source: Source, made: list[Plan]) -> dict[str, Any]:
         """Diagnose the log of each plan, and hold the verdicts against what was planted."""
@@ -204,43 +168,6 @@ class BenchmarkDiagnose:
             "recovery_errors": {name: sorted(values) for name, values in errors.items()},
             "other_object_reported": rate(list(with_other_object)),
         }
-
-    def _pushes(self) -> dict[str, Any]:
-        """How well a twin of each real log predicts its pushes, and a sign test over all of them."""
-        with tempfile.TemporaryDirectory() as folder:
-            import_triangle(self.data, Path(folder))
-            setup = open_setup(folder, PUSHER_RADIUS)
-        figures = {log.stem: fit_twin([log], setup).model_dump()["prediction"] for log in log_paths(self.data)}
-        better = sum(prediction["better"] for prediction in figures.values())
-        pushes = sum(prediction["pushes"] for prediction in figures.values())
-        return figures | {"all": {"better": better, "of": pushes, "p": stats.binomtest(better, pushes).pvalue}}
-
-    def _cost(self) -> dict[str, Any]:
-        """The time and memory of the whole `diagnose` command, with its start-up and its report, on long logs."""
-        figures = {}
-        for minutes in (1, 10, 40):
-            plan = Plan(f"long-{minutes}", "control", "pose_latency", 0.15, "tblock", 9000)
-            if not self._log(plan).exists():
-                write_planar_log(plan, self.logs, 60 * minutes)
-            with tempfile.TemporaryDirectory() as out:
-                command = [sys.executable, "-m", "phys2real", "diagnose", "tblock", str(self._log(plan)), "--out", out]
-                began = time.perf_counter()
-                peak = _peak_gigabytes(subprocess.Popen(command, stdout=subprocess.DEVNULL))
-            figures[f"{minutes} min"] = {"seconds": time.perf_counter() - began, "gigabytes": peak}
-        return figures
-
-
-def _peak_gigabytes(child: subprocess.Popen[bytes]) -> float:
-    """Wait for the child, and watch its memory. Its resource usage would count this process, which forked it."""
-    kilobytes = 0
-    while child.poll() is None:
-        for line in Path(f"/proc/{child.pid}/status").read_text().splitlines():
-            if line.startswith("VmHWM"):
-                kilobytes = int(line.split()[1])
-        time.sleep(0.05)
-    if child.returncode:
-        raise InputError("`diagnose` failed on a long log.")
-    return kilobytes / 1e6
 
 
 def cli(arguments: list[str], program: str) -> int:

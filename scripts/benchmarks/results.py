@@ -46,6 +46,7 @@ TABLES = {
     "real-client": ResultsTable("real_client:real_client_table", ("household",)),
     "paper": ResultsTable("methods:paper_table"),
     "depth-real": ResultsTable("depth.main:real_frames_table", ("depth",)),
+    "real-pushes": ResultsTable("real_pushes:real_pushes_table", ("pushes",)),
     "pusht": ResultsTable("any_object.pusht:pusht_table"),
     "speed": ResultsTable("training:speed_table", is_timed=True),
 }

@@ -1,4 +1,4 @@
-"""Weight from force. tests/robot has the same against MuJoCo's contact forces."""
+"""Weight from force. tests/hardware has the same against MuJoCo's contact forces."""
 
 import csv
 import functools

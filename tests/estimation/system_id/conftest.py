@@ -11,7 +11,7 @@ from phys2real.estimation.gaussian_sum import FilterBudget
 
 @pytest.fixture(scope="module", autouse=True)
 def smaller_filter():
-    """These tests run the filter hundreds of times, so it gets a third of its effort."""
+    """These tests run the filter hundreds of times, so it gets a third of its budget."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             "phys2real.estimation.filter.OFFLINE_BUDGET",
@@ -22,12 +22,12 @@ def smaller_filter():
 
 @pytest.fixture(scope="session")
 def planted(tmp_path_factory):
-    """A planar log with one flaw. tests/tasks and tests/robot have those from the other two simulators."""
+    """A planar log with one flaw. tests/tasks and tests/hardware have those from the other two simulators."""
     folder = tmp_path_factory.mktemp("planted")
 
     @functools.cache
     def log(kind="clean", size=0.0, seed=11, name="tblock", is_dense=True, seconds=14):
-        plan = Plan(f"{name}-{kind}-{size}-{seed}-{is_dense}", None, kind, size, name, seed)
+        plan = Plan(f"{name}-{kind}-{size}-{seed}-{is_dense}-{seconds}", None, kind, size, name, seed)
         return write_planar_log(plan, folder, seconds, is_dense), plan
 
     return log

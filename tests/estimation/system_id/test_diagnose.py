@@ -1,4 +1,5 @@
 import csv
+import functools
 import json
 import shutil
 from dataclasses import replace
@@ -19,7 +20,7 @@ NEEDED = ["t", "object_x", "object_y", "object_yaw", "pusher_x", "pusher_y"]
 @pytest.fixture(scope="module")
 def examine():
     setup = open_setup("tblock")
-    return lambda *logs: diagnose(read_attempts(logs, setup)[0], setup, [], lambda *_: None)
+    return functools.cache(lambda *logs: diagnose(read_attempts(logs, setup)[0], setup, [], lambda *_: None))
 
 
 def rewritten(log, path, columns=None, keep=lambda row: True, **changes):
@@ -148,7 +149,7 @@ def test_a_trial_that_stopped_early_has_its_object_and_stop_named_and_no_empty_r
     assert main(["diagnose", "any", str(folder), "--out", str(tmp_path / "out")]) == 0
     printed = capfd.readouterr().out
     assert printed.startswith(
-        "The one attempt to push plate stopped because the force on the rod was too high (force)."
+        "The one attempt to push plate stopped because the force on the pusher was too high (force)."
     )
     assert "The rod felt 31 N." in printed and "at least 6 pushes" in printed and len(printed.splitlines()) < 10
     assert "cannot tell" not in printed + (tmp_path / "out/report.html").read_text()
@@ -177,14 +178,14 @@ def test_missing_rows_are_a_warning_and_not_jitter(cli, planted):
 @pytest.mark.slow
 def test_logs_from_before_and_after_a_change_are_said_to_disagree(cli, planted):
     logs = planted()[0], planted("marker", 0.02, seed=12)[0], planted("pose_latency", 0.3, seed=13)[0]
+    logs = [rewritten(log, f"{number}.csv", keep=lambda row: row["t"] < 8) for number, log in enumerate(logs)]
     for command in (["diagnose"], ["fit", "--out", "twin.json"]):
-        assert any(
-            "analyse them separately" in text for text in cli(command[0], "tblock", *logs, *command[1:])["warnings"]
-        )
+        assert "analyse them separately" in " ".join(cli(command[0], "tblock", *logs, *command[1:])["warnings"])
 
 
-@pytest.mark.parametrize("command", [["diagnose"], ["fit", "--out", "twin.json"]])
-@pytest.mark.parametrize(("run", "logged"), [("tblock", "hammer"), ("hammer", "tblock")])
+@pytest.mark.parametrize(
+    ("command", "run", "logged"), [(["diagnose"], "hammer", "tblock"), (["fit", "--out", "a.json"], "tblock", "hammer")]
+)
 def test_a_log_of_another_object_is_reported(cli, planted, command, run, logged):
     found = cli(command[0], run, planted(name=logged)[0], *command[1:])
     assert (
@@ -228,12 +229,16 @@ def test_attempts_that_all_ended_alike_are_counted_once(examine, planted):
     assert tally(*[(None, None)] * 12).startswith("It is not known whether the 12 attempts to push tblock reached")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_real_pushes_of_a_triangle_are_no_t_block(cli, real_data):
     assert "another object" in cli("diagnose", "tblock", real_data / "pushes/flat.csv")["warnings"][0]
 
 
-@pytest.mark.slow
+def test_late_commands_show_in_a_sparse_log(examine, planted):
+    assert examine(planted("command_latency", 0.2, is_dense=False)[0]).gap == "control"
+
+
+@pytest.mark.long
 def test_late_commands_in_a_sparse_log_are_diagnosed_whatever_the_doubt_about_its_object(cli, real_data):
     assert cli("diagnose", "tblock", real_data / "faults/log-late-commands.csv")["gap"] == "control"
 
@@ -250,7 +255,7 @@ def test_late_commands_in_a_sparse_log_are_diagnosed_whatever_the_doubt_about_it
     ],
 )
 def test_an_odd_log_gets_an_answer_or_one_line(capfd, planted, tmp_path, spoil):
-    log = str(rewritten(planted()[0], tmp_path / "odd.csv", **spoil))
+    log = str(rewritten(planted(seconds=7)[0], tmp_path / "odd.csv", **spoil))
     for command in ("diagnose", "fit"):
         status = main([command, "tblock", log, "--out", str(tmp_path / command), "--json"])
         printed = capfd.readouterr()

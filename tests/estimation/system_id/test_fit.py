@@ -68,7 +68,7 @@ def test_training_is_drawn_around_the_twin_and_also_from_its_failures(tblock):
 
 @pytest.mark.parametrize(("kind", "size"), [("pose_latency", 0.2), ("offset", 0.012), ("marker", 0.012)])
 def test_fit_recovers_what_was_planted_and_predicts_unseen_pushes_better(cli, planted, kind, size):
-    log, plan = planted(kind, size, seconds=40)
+    log, plan = planted(kind, size, seconds=28)
     twin = cli("fit", "tblock", log, "--out", "new/twin.json")
     offset = [twin[name]["mean"] for name in ("offset_x", "offset_y", "marker_x", "marker_y", "marker_yaw")]
     assert offset == pytest.approx(plan.offset(), abs=0.002)

@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
@@ -158,24 +157,24 @@ def test_nothing_is_paid_for_twice_and_the_key_is_stored_nowhere(api):
     assert (main(ONE), len(api.requests)) == (0, 3 + 3)
     assert (main([*TWO[:-1], "more.json", "--queries", "6"]), len(api.requests)) == (0, 6 + 7)
     for number, change in enumerate((["--note", "lead"], ["--model", "claude-sonnet-5-6"], ["--seed", "1"]), start=1):
-        assert (main([*ONE[:-1], f"{number}.json", *change]), len(api.requests)) == (0, 13 + 5 * number)
+        assert (main([*ONE[:-1], f"{number}.json", "--queries", "1", *change]), len(api.requests)) == (0, 13 + number)
     assert not any(api.key.encode() in path.read_bytes() for path in Path().rglob("*") if path.is_file())
 
 
 @pytest.mark.slow
 def test_ctrl_c_keeps_the_replies_that_were_on_their_way(api):
-    api.script = [api.answers(), api.answers(), api.hangs]
+    hanging = threading.Barrier(3 + 1, timeout=120)
+    api.script = [api.answers(), api.answers(), lambda request: (hanging.wait(), api.hangs(request))[1]]
     with subprocess.Popen(
         [Path(sys.executable).with_name("phys2real"), *TWO, "--concurrency", "3"],
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
     ) as process:
-        while len(api.requests) < 5:
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.01)
+        hanging.wait()
         process.send_signal(signal.SIGINT)
         assert any("Waiting up to" in line for line in process.stderr)
+        api.script = [api.answers()]
         api.released.set()
         assert "carries on from 5 cached replies" in process.stderr.read()
     assert (process.returncode, main(TWO), len(api.requests)) == (1, 0, 10)
@@ -210,7 +209,7 @@ def test_a_photo_named_like_the_picture_is_not_overwritten(api):
     assert Path("prior-2.png").is_file()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_small_open_model_is_asked_and_its_useless_answers_give_no_prior(capfd):
     from huggingface_hub import snapshot_download
 
@@ -225,7 +224,7 @@ def test_the_small_open_model_is_asked_and_its_useless_answers_give_no_prior(cap
     assert not Path("prior.json").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_benchmark_scores_an_answer_at_the_centroid_like_uniform_density(api, checkout, program, tmp_path):
     def at_the_centroid(request):
         prompt = request["messages"][0]["content"][-1]["text"]

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pxr import Usd, UsdGeom, UsdUtils
 
 from phys2real.core.errors import InputError
-from phys2real.objects.importing import pipeline as reading
+from phys2real.objects.importing import pipeline
 from phys2real.objects.importing.pipeline import choose_scale, read_mesh
 from phys2real.objects.prism import extrude
 
@@ -305,9 +305,9 @@ def test_gltf_positions_may_be_normalised_integers(tmp_path, code, kind):
 
 def test_limits_are_enforced(tmp_path, monkeypatch):
     with (tmp_path / "huge.stl").open("wb") as file:
-        file.truncate(reading.MAX_BYTES + 1)
+        file.truncate(pipeline.MAX_BYTES + 1)
     with pytest.raises(InputError, match="larger than 500 MB"):
         read_mesh(tmp_path / "huge.stl")
-    monkeypatch.setattr(reading, "MAX_FACES", 10)
+    monkeypatch.setattr(pipeline, "MAX_FACES", 10)
     with pytest.raises(InputError, match="more than 10 faces"):
         read(tmp_path, "a.stl", FILES["binary.STL"])
