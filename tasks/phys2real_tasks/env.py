@@ -143,7 +143,7 @@ class FrankaPushEnv(ManagerBasedRLEnv):
     def read_goal_metrics(self) -> dict[str, Tensor]:
         """Each episode's current success and errors (n,), by their tags in the training log."""
         self.refresh_bodies()
-        return self.replay(_standing, self)
+        return self.replay(_goal_metrics, self)
 
     @property
     def layout(self) -> FeatureLayout:
@@ -224,7 +224,7 @@ def _choose_inverse_kinematics(cfg: Any) -> None:
             action.choose_inverse_kinematics(is_in_place and Path(robot.spawn.usd_path) == FRANKA_ASSET)
 
 
-def _standing(env: FrankaPushEnv) -> dict[str, Tensor]:
+def _goal_metrics(env: FrankaPushEnv) -> dict[str, Tensor]:
     return goal_metrics(env.read_state())
 
 

@@ -7,7 +7,7 @@ A manager's term may be a function of `(scene, state)`, as the built-in ones are
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from isaaclab.managers import ManagerTermBaseCfg, ObservationGroupCfg, ObservationTermCfg, RewardTermCfg
 from isaaclab.utils import configclass
@@ -44,6 +44,11 @@ class GroupCfg(ObservationGroupCfg):
 @configclass
 class RewardsCfg:
     """The rewards. Its terms are its attributes."""
+
+    if TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            """Any name may be given to a term."""
 
     @classmethod
     def of(cls, terms: Sequence[Term]) -> "RewardsCfg":

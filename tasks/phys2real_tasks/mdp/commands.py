@@ -27,6 +27,7 @@ class GoalCommand(CommandTerm):
     _env: FrankaPushEnv
 
     def __init__(self, cfg: GoalCommandCfg, env: FrankaPushEnv) -> None:
+        self._markers: VisualizationMarkers | None = None  # the base class may create them
         super().__init__(cfg, env)
         self._is_reserved = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self.metrics["position_error"] = torch.zeros(self.num_envs, device=self.device)
@@ -83,13 +84,14 @@ class GoalCommand(CommandTerm):
         return torch.as_tensor(padded(outlines), device=self.device).expand(self.num_envs, -1, -1)
 
     def _set_debug_vis_impl(self, debug_vis: bool) -> None:
-        if debug_vis and not hasattr(self, "_markers"):
+        if debug_vis and self._markers is None:
             self._markers = VisualizationMarkers(self.cfg.markers)
-        if hasattr(self, "_markers"):
+        if self._markers is not None:
             self._markers.set_visibility(debug_vis)
 
     def _debug_vis_callback(self, event: object) -> None:
-        self._markers.visualize(*self.marker_poses())
+        if self._markers is not None:
+            self._markers.visualize(*self.marker_poses())
 
 
 def _goals(sampler: Sampler, count: int, area: Area) -> Draw:
