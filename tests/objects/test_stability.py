@@ -25,6 +25,8 @@ from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.mujoco_world import MujocoWorld
 from phys2real.sim.world import WorldSetup
 
+pytestmark = pytest.mark.usefixtures("without_pictures")
+
 ROD = Pusher()
 HAND = Pusher(kind="hand")
 SIDE_OF_ROD = Profile((TIP_CLEARANCE, 0.2), (0.01, 0.01))
@@ -174,7 +176,7 @@ def test_importing_again_as_advised_gives_an_object_that_is_accepted(bring, tmp_
         ("faults/carton-20cm.stl", "too tall"),
         ("faults/card.stl", "missed"),
         ("faults/can.stl", None),
-        pytest.param("household/mug.stl", "tips", marks=pytest.mark.slow),
+        pytest.param("household/mug.stl", "tips", marks=pytest.mark.long),
     ],
 )
 def test_real_cases(bring, real_data, file, kind):

@@ -18,6 +18,8 @@ from phys2real.objects.importing.pipeline import for_a_scan, import_mesh
 from phys2real.objects.model import MESH_FILE, USD_FILE, load_object
 from phys2real.objects.prism import extrude
 
+pytestmark = pytest.mark.usefixtures("without_pictures")
+
 
 @pytest.fixture(scope="module")
 def bring(tmp_path_factory):
@@ -239,7 +241,10 @@ def test_keep_frame_matches_the_logs_of_real_pushes(real_data, tmp_path):
     assert apart(obj.outline, [(0, 0), (0.15, 0), (0, 0.15)]) < 1e-4
 
 
-@pytest.mark.parametrize("name", ["hammer", "drill", "wrench", "banana", "sugar_box"])
+@pytest.mark.parametrize(
+    "name",
+    ["hammer", "sugar_box", *(pytest.param(name, marks=pytest.mark.long) for name in ("drill", "wrench", "banana"))],
+)
 @pytest.mark.slow
 def test_a_real_scan_is_closed_and_its_colliders_follow_its_outline(ycb, name):
     folder, imported = ycb(name)
@@ -265,8 +270,7 @@ def test_the_hammer_is_the_same_from_either_file_and_training_covers_where_it_ba
     assert shapely.Polygon(hammer.obj.com_region).contains(shapely.Point(hammer.obj.centroid[0], handle_end + 0.262))
 
 
-@pytest.mark.slow
-def test_import_then_train_then_evaluate(capfd, tee, tiny, tmp_path, monkeypatch):
+def test_import_asks_for_the_unit_and_overwrites_nothing(capfd, tee, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tee.apply_scale(1000).export("my part.STL", "stl")
     command = ["import", "my part.STL", "--mass", "0.3", "--out", "objects/my $part$"]
@@ -282,7 +286,12 @@ def test_import_then_train_then_evaluate(capfd, tee, tiny, tmp_path, monkeypatch
     assert main([*command, "--units", "mm"]) == 2
     assert "already exists" in capfd.readouterr().err
 
-    assert main(["train", result["object"], *tiny, "--json"]) == 0
+
+@pytest.mark.long
+def test_import_then_train_then_evaluate(capfd, bring, tee, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    _, folder = bring(tee)
+    assert main(["train", str(folder.rename("my $part$")), *tiny, "--json"]) == 0
     assert main(["eval", json.loads(capfd.readouterr().out)["run"], "--episodes", "2", "--json"]) == 0
     assert {row["scenario"] for row in json.loads(capfd.readouterr().out)["results"]} == {"random"}
 

@@ -13,6 +13,8 @@ from trimesh.transformations import rotation_matrix, translation_matrix
 from phys2real.core.errors import InputError
 from phys2real.objects.importing.pipeline import import_mesh, read_mesh
 
+pytestmark = pytest.mark.usefixtures("without_pictures")
+
 BLOCK = box(bounds=[(0, 0, 0), (120, 60, 30)])
 CORNER = box(bounds=[(90, 30, 0), (150, 90, 30)])
 WHOLE = 120 * 60 * 30

@@ -28,7 +28,7 @@ NEAREST_REACH = 0.4
 FARTHEST_REACH = 0.66
 """The flaws of the task put a start or a goal their size outside these distances from the robot's base [m]."""
 
-FIRST_SEED = {"tuning": 1000, "test": 11000, "series": 20000}
+FIRST_SEED = {"tuning": 1000, "test": 11000}
 SEED_OFFSET = {"isaaclab": 0, "cell": 2000}
 """With `FIRST_SEED`, this keeps any two sets of logs from sharing a seed."""
 
@@ -86,13 +86,11 @@ class Plan:
     size: float
     object: str
     seed: int
-    series: int = 0
-    """Trials of one series share their offset, their object's loading and their frictions."""
 
     @property
     def heading(self) -> Point:
         """The unit vector along which an offset or a glitch moves the tracked pose."""
-        angle = np.random.default_rng([self.series or self.seed, 1]).uniform(0, math.tau)
+        angle = np.random.default_rng([self.seed, 1]).uniform(0, math.tau)
         return math.cos(angle), math.sin(angle)
 
     @property
@@ -116,7 +114,7 @@ class Plan:
     def com(self) -> Point:
         """The true centre of mass: anywhere in the trained region or, for the flaw `com`, `size` outside it."""
         obj = load_object(self.object)
-        random = np.random.default_rng([self.series or self.seed, 2])
+        random = np.random.default_rng([self.seed, 2])
         trained_region = shapely.Polygon(obj.com_region)
         stable_region = shapely.Polygon(obj.support).convex_hull.buffer(-0.008)
         min_x, min_y, max_x, max_y = stable_region.bounds
@@ -130,7 +128,7 @@ class Plan:
                 return point.x, point.y
 
     def _drawn(self, bounds: tuple[float, float], stream: int) -> float:
-        return np.random.default_rng([self.series or self.seed, stream]).uniform(*bounds)
+        return np.random.default_rng([self.seed, stream]).uniform(*bounds)
 
     @property
     def mass(self) -> float:
@@ -193,22 +191,3 @@ def plans(source: Source, split: Split, per_gap: int, clean: int, cables: int = 
     else:
         for size in itertools.islice(itertools.cycle(CABLES[split]), cables):
             yield plan("dynamics", "cable", size)
-
-
-def offset_series(source: Source, trials: int) -> Iterator[list[Plan]]:
-    """Plan series of `trials` that share an offset and start at different yaws, as `fit` is meant to be given."""
-    sizes = (0.008, 0.017) if source == "isaaclab" else (0.013,)
-    for index, (name, kind, size) in enumerate(itertools.product(("tblock", "hammer"), ("offset", "marker"), sizes)):
-        first = FIRST_SEED["series"] + SEED_OFFSET[source] + 100 * index
-        seeds = range(first, first + trials)
-        yield [Plan(f"{source}-{seed}-{kind}", "sensor", kind, size, name, seed, series=first) for seed in seeds]
-
-
-def cable_series(split: Split, trials: int) -> Iterator[list[Plan]]:
-    """Plan series of `trials` in the cell that share a centre of mass: one for each cable, and one with none."""
-    sizes = CABLES[split][-2:]
-    for index, size in enumerate((*sizes, 0.0)):
-        first = FIRST_SEED[split] + 5000 + 100 * index
-        gap, kind = ("dynamics", "cable") if size else (None, "clean")
-        seeds = range(first, first + trials)
-        yield [Plan(f"cell-{seed}-{kind}", gap, kind, size, "tblock", seed, series=first) for seed in seeds]

@@ -26,8 +26,6 @@ def _plant_arguments(plan: Plan) -> list[str]:
     flaws["force_bias"] = FORCE_BIAS
     flaws["table_friction"] = plan.table_friction
     flaws["object_mass"] = plan.mass
-    if plan.series:
-        flaws["rod_friction"] = plan.usual_rod_friction
     if plan.kind in Flaws.model_fields:
         flaws[plan.kind] = plan.size
     return [f"{name}={value}" for name, value in flaws.items()]

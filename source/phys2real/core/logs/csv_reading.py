@@ -5,9 +5,9 @@ repeats, decimal commas and thousands separators. A unit in a heading, or in a r
 No row of data is left out without a warning that names its line.
 
 The standard `csv` module splits the cells. Finding the header and converting the numbers are written here, because CSV
-libraries refuse too many real files. Of 35 ways of saving one log, pandas, polars, pyarrow and clevercsv read 24 or 25,
-even when given the encoding and the separator. They fail on title lines and on a row of units. This module reads 32,
-and names the line at fault in the other three.
+libraries refuse too many real files. Of 35 ways of saving one log, pandas 3.1 read 26 and pyarrow 27 read 25, even when
+they were told the separator and the decimal mark. Both fail on any line above the header, and on a row of units. This
+module reads 32, and names the line at fault in the other three.
 """
 
 import csv
