@@ -139,10 +139,6 @@ class Plan:
     def table_friction(self) -> float:
         return self._drawn(SETTINGS.randomisation.table_friction, 5)
 
-    @property
-    def usual_rod_friction(self) -> float:
-        return self._drawn(SETTINGS.randomisation.rod_friction, 6)
-
     def offset(self) -> Offset:
         """The tracker's calibration offset, in the order of `OFFSET_PARTS`."""
         shift = tuple(self.size * part for part in self.heading)
