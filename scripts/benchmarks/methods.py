@@ -1,4 +1,4 @@
-"""The methods side by side: the runs of one object on the paper's cases, and the run `any` on the suite."""
+"""The methods side by side: the runs of one object on the paper's scenarios, and the run `any` on the suite."""
 
 import tempfile
 from pathlib import Path
@@ -20,8 +20,8 @@ def _change(ratio: tuple[float, float, float]) -> str:
 
 
 def paper_table(data: Path, work: Path) -> Rows:
-    """The runs `tblock` and `hammer` on the standard trial: 500 planar trials a case, and 64 in Isaac Lab."""
-    rows = [["Case", "Method", "Planar engine", "Time", "Relative to `dr`", "Franka in Isaac Lab"]]
+    """The runs `tblock` and `hammer` on the standard trial: 500 planar trials a scenario, and 64 in Isaac Lab."""
+    rows = [["Scenario", "Method", "Planar engine", "Time", "Relative to `dr`", "Franka in Isaac Lab"]]
     for run in ("tblock", "hammer"):
         with tempfile.TemporaryDirectory(dir=work) as scratch:
             planar = phys2real.evaluate(run, methods=PAPER_METHODS, episodes=500, seed=SEED, out=Path(scratch, "a"))
@@ -38,16 +38,16 @@ def paper_table(data: Path, work: Path) -> Rows:
             for result in franka.to_json()["results"]
         }
         for result in planar.to_json()["results"]:
-            case, method = result["scenario"], result["method"]
+            scenario, method = result["scenario"], result["method"]
             relative = result["time_against"].get("dr")
             rows.append(
                 [
-                    case if method == PAPER_METHODS[0] else "",
+                    scenario if method == PAPER_METHODS[0] else "",
                     f"`{method}`",
                     rate(result["successes"], result["episodes"]),
                     f"{result['time']:.1f} s",
                     _change(relative) if relative else "",
-                    on_franka.get((case, method), ""),
+                    on_franka.get((scenario, method), ""),
                 ]
             )
     return rows
