@@ -26,7 +26,8 @@ from phys2real.estimation.system_id.diagnosis import Diagnosis, diagnose
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.evaluation.logged_trials import open_setup, read_attempts
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import pose_error, with_offset
+from phys2real.geometry.offsets import with_offset
+from phys2real.geometry.poses import pose_error
 
 
 class Counts(NamedTuple):

@@ -31,7 +31,8 @@ from phys2real.core.belief import Beliefs
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.plugins import describe
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import dot, length, without_offset
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import dot, length
 from phys2real.geometry.workspaces import kept_in_polygon, limited_target
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.sensors import Trail

@@ -26,7 +26,8 @@ from phys2real.core.belief import CONTRADICTION, Belief, Beliefs, finite_numbers
 from phys2real.core.errors import InputError
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
 from phys2real.geometry.arrays import Array, Point
-from phys2real.geometry.poses import to_base_frame, without_offset
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.model import LARGEST_OBJECT, PushObject, read_polygon
 from phys2real.objects.outline import enclosing, width_across
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher

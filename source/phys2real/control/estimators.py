@@ -10,7 +10,7 @@ from phys2real.core.belief import Beliefs, fuse
 from phys2real.core.processes import map_on_cores
 from phys2real.estimation.pushes import OnlineCutter, Pushes
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import without_offset
+from phys2real.geometry.offsets import without_offset
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.sensors import Trail
 from phys2real.task.scene import Frame, Scene

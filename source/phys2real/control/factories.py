@@ -15,7 +15,7 @@ from phys2real.control.method import Estimator, Method, Policy
 from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.belief import Belief, Beliefs
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.workspaces import unpadded
+from phys2real.geometry.obstacles import unpadded
 from phys2real.runs.info import Graph
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame, Scene

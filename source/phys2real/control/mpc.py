@@ -23,8 +23,9 @@ from phys2real.control.routing.clearance import ClearanceMap, clearance_maps
 from phys2real.control.routing.navigator import RouteFollower
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame, without_offset, wrap
+from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame, wrap
 from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import PushObject
 from phys2real.runs.info import Graph

@@ -12,7 +12,8 @@ import onnxruntime
 
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import Tolerance, length, without_offset, wrap
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import Tolerance, length, wrap
 from phys2real.runs.info import Graph, among_obstacles
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame, Scene, nearest_goal

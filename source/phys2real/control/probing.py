@@ -19,7 +19,8 @@ from phys2real.control.mpc import PerimeterPath, rod_room
 from phys2real.control.routing.clearance import ClearanceMap, clearance_maps
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame, without_offset
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import length, moved, rotate, to_base_frame, to_object_frame
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame, Scene
 

@@ -9,7 +9,8 @@ import numpy as np
 from phys2real.core.belief import CONTRADICTION
 from phys2real.core.episode import DIVERGED, FELL, TOPPLED, TOUCHED, Episode
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, within, without_offset
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, within
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import nearest_goal
 

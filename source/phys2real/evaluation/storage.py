@@ -12,7 +12,7 @@ from phys2real.core.files import write_record, write_whole
 from phys2real.core.logs.writing import write_episode
 from phys2real.core.text import one_line
 from phys2real.evaluation.grid import CaseAndMethod, Evaluation
-from phys2real.geometry.poses import OFFSET_PARTS
+from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.objects.model import copy_object
 from phys2real.runs.info import REPLAYS_FILE, ListedTrial, ReplayList, TrialGroup
 

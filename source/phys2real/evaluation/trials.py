@@ -24,7 +24,8 @@ from phys2real.core.belief import Beliefs
 from phys2real.core.episode import FELL, TOUCHED, Ending, Episode
 from phys2real.evaluation.outcomes import TIME_LIMIT
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import to_base_frame, with_offset
+from phys2real.geometry.offsets import with_offset
+from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.info import TrialEngine

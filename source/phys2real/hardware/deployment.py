@@ -17,7 +17,7 @@ from phys2real.control.registry import find_method
 from phys2real.core.files import require_writable
 from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import note
-from phys2real.geometry.poses import describe_offset
+from phys2real.geometry.offsets import describe
 from phys2real.hardware.connecting import (
     TrackedObject,
     open_cell,
@@ -161,7 +161,7 @@ def _announce(plan: DeploymentPlan) -> None:
         turn = "at any yaw" if is_position_alone(equal_yaws) else f"turned by {math.degrees(yaw):z.0f}°{others}"
         note(f"Goal: ({x:g}, {y:g}) m, {turn}.")
     if any(deployment.correction):
-        offset = describe_offset(deployment.correction)
+        offset = describe(deployment.correction)
         note(f"This run corrects the tracker by {offset}. After `calibrate`, fit a new twin.")
     for departure in departures(run.with_surroundings(obstacles=deployment.cell.obstacles)):
         note(f"Warning: {departure}")

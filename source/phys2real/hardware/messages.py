@@ -15,7 +15,8 @@ from typing import Literal, NamedTuple
 from phys2real.core.belief import Belief
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Point
-from phys2real.geometry.poses import NO_OFFSET, Offset, Pose, without_offset
+from phys2real.geometry.offsets import NO_OFFSET, Offset, without_offset
+from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.objects.model import PushObject

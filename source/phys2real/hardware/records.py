@@ -22,7 +22,8 @@ from phys2real.core.belief import Belief
 from phys2real.core.files import Record, new_folder, read_record, reserved_space, write_record
 from phys2real.core.stops import stop_condition
 from phys2real.geometry.arrays import Point
-from phys2real.geometry.poses import NO_OFFSET, Offset, Pose, with_offset
+from phys2real.geometry.offsets import NO_OFFSET, Offset, with_offset
+from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.objects.model import copy_object
 from phys2real.perception.calibration.file import Calibration

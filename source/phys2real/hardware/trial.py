@@ -15,7 +15,8 @@ from phys2real.core.errors import InputError
 from phys2real.core.logs.writing import PushLogWriter
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array, Point
-from phys2real.geometry.poses import Pose, Tolerance, pose_error, with_offset, within
+from phys2real.geometry.offsets import with_offset
+from phys2real.geometry.poses import Pose, Tolerance, pose_error, within
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import Leg, plan_approach
 from phys2real.hardware.arm import CLOCK_TOLERANCE, TICK, ArmControl, TipCommand

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from phys2real.geometry.arrays import AnyArray, Array, columns
-from phys2real.geometry.poses import NO_OFFSET, with_offset, wrap
+from phys2real.geometry.offsets import NO_OFFSET, with_offset
+from phys2real.geometry.poses import wrap
 
 FAULT_PERIOD = 3.0
 """A sensor's dropout, freeze or glitch comes back at this interval, and first after it [s]."""

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from torch import Tensor
 
 from phys2real.geometry.arrays import columns
+from phys2real.geometry.obstacles import slid_off, stopped_short
 from phys2real.geometry.poses import length, limit_length, rotate
-from phys2real.geometry.workspaces import kept_in_polygon, limited_target, slid_off, stopped_short
+from phys2real.geometry.workspaces import kept_in_polygon, limited_target
 from phys2real.task.proximity import obstacle_proximity
 from phys2real.task.scene import Scene
 from phys2real.task.state import State

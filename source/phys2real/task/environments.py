@@ -17,9 +17,9 @@ from shapely import affinity
 from torch import Tensor
 
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.obstacles import padded_obstacles
 from phys2real.geometry.outlines import padded
 from phys2real.geometry.poses import polar, rotate, to_base_frame
-from phys2real.geometry.workspaces import padded_obstacles
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import coarse_hull, narrowest
 from phys2real.task.scene import Scene

@@ -11,8 +11,8 @@ import warp as wp
 from torch import Tensor
 
 from phys2real.geometry.lanes import KERNEL_OPTIONS, choose, clamp, edge, in_rows, lanes_for, launch, replace
+from phys2real.geometry.obstacles import obstacle_distance
 from phys2real.geometry.outlines import Proximity, corner_distances, signed_distance
-from phys2real.geometry.workspaces import obstacle_distance
 
 
 @cache

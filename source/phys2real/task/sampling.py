@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from phys2real.geometry.arrays import Point, columns, join
+from phys2real.geometry.offsets import Offset
 from phys2real.geometry.outlines import padded
-from phys2real.geometry.poses import Offset, cross, length, polar, to_base_frame, to_object_frame
+from phys2real.geometry.poses import cross, length, polar, to_base_frame, to_object_frame
 from phys2real.geometry.workspaces import clamp_to_workspace, edge_clearance
 from phys2real.objects.feet import ELLIPSOID, FEET, corners_around, standing_on
 from phys2real.objects.model import PushObject

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from phys2real.geometry.arrays import AnyArray, columns, library
+from phys2real.geometry.obstacles import NOWHERE, padded_obstacles
 from phys2real.geometry.outlines import padded
 from phys2real.geometry.poses import rotate, wrap
-from phys2real.geometry.workspaces import NOWHERE, padded_obstacles
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import coarse_hull, hollow_mouths, is_round, principal_frame, symmetry_order
 from phys2real.objects.pusher import Pusher

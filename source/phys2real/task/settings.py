@@ -11,7 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from phys2real.core.files import Record
-from phys2real.geometry.poses import NO_OFFSET, Offset
+from phys2real.geometry.offsets import NO_OFFSET, Offset
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import SIZES
 from phys2real.task.presets import (

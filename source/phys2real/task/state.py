@@ -16,8 +16,9 @@ import torch
 from torch import Tensor
 
 from phys2real.geometry.arrays import columns
+from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.outlines import Proximity
-from phys2real.geometry.poses import length, rotate, without_offset, wrap
+from phys2real.geometry.poses import length, rotate, wrap
 from phys2real.objects.feet import Mechanics
 from phys2real.task.contact import ContactFrame, Gaps
 from phys2real.task.proximity import corner_reach, proximity

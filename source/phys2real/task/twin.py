@@ -16,8 +16,9 @@ from pydantic import Field, model_validator
 
 from phys2real.core.files import Record
 from phys2real.geometry.arrays import AnyArray, Point, Vector3, columns, library
+from phys2real.geometry.offsets import NO_OFFSET, Offset
 from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import NO_OFFSET, Offset, cross, dot, length, rotate, to_base_frame, to_object_frame, wrap
+from phys2real.geometry.poses import cross, dot, length, rotate, to_base_frame, to_object_frame, wrap
 from phys2real.objects.feet import Feet
 from phys2real.task.workspace import FARTHEST_REACH
 

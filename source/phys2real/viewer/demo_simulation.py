@@ -22,8 +22,8 @@ from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
 from phys2real.estimation.prior import shape_prior
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.obstacles import ROD_MARGIN
 from phys2real.geometry.poses import rotate, to_base_frame, within
-from phys2real.geometry.workspaces import ROD_MARGIN
 from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import PushObject
 from phys2real.runs.compatibility import require_room

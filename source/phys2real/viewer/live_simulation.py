@@ -15,7 +15,7 @@ from phys2real.core.text import counted
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.trials import Spectator, TrialView
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.workspaces import unpadded
+from phys2real.geometry.obstacles import unpadded
 from phys2real.objects.model import load_object
 from phys2real.runs.info import Phase
 from phys2real.runs.run import Run

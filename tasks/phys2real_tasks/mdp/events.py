@@ -15,7 +15,7 @@ from isaaclab.managers import EventTermCfg, ManagerTermBase
 from torch import Tensor
 
 from phys2real.geometry.arrays import Point
-from phys2real.geometry.poses import Offset
+from phys2real.geometry.offsets import Offset
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.task.sampling import Bounds, Draw, Sampler
 from phys2real.task.settings import Area

@@ -18,7 +18,7 @@ from phys2real.evaluation.comparison import comparison_grid
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import run_grid
 from phys2real.evaluation.reports.system_id import twin_summary
-from phys2real.geometry.poses import with_offset, without_offset
+from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.objects.model import outline_digest
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.run import ConfiguredRun

@@ -10,8 +10,10 @@ import numpy as np
 import shapely
 
 from phys2real.geometry.arrays import Point
-from phys2real.geometry.poses import Offset, Pose
+from phys2real.geometry.offsets import Offset
+from phys2real.geometry.poses import Pose
 from phys2real.objects.model import load_object
+from phys2real.task.file import TaskFile
 from phys2real.task.settings import TaskSettings
 
 type Source = Literal["isaaclab", "cell"]
@@ -96,7 +98,7 @@ class Plan:
     @property
     def start(self) -> Pose:
         """The object's first pose. Its yaw turns by three eighths of a circle from one seed to the next."""
-        x, y, _ = SETTINGS.trial_start(0)
+        x, y, _ = TaskFile().trial_start(0)
         if self.kind == "start_far":
             x, y = _at_reach(x, y, FARTHEST_REACH + self.size)
         elif self.kind == "start_near":
@@ -105,7 +107,7 @@ class Plan:
 
     @property
     def goal(self) -> Pose:
-        x, y, yaw = SETTINGS.trial_goal
+        x, y, yaw = TaskFile().trial_goal
         if self.kind == "goal_far":
             x, y = _at_reach(x, y, FARTHEST_REACH + self.size)
         return x, y, yaw

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from phys2real.commands.main import main
-from phys2real.geometry.poses import OFFSET_PARTS
+from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.hardware.simulated_cell.faults import Flaws
 from planted.catalogue import Plan
 from planted.clocks import rows_logged

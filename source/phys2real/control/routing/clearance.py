@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from phys2real.geometry.arrays import Array, Point
+from phys2real.geometry.obstacles import unpadded
 from phys2real.geometry.poses import to_base_frame
-from phys2real.geometry.workspaces import unpadded
 from phys2real.objects.outline import is_round, moments
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Scene

@@ -25,9 +25,10 @@ from phys2real.control.routing.plan import (
 from phys2real.control.routing.planner import ROUTE_GAP, NoRouteError, RouteMap, separation, straight_way
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.obstacles import ROD_MARGIN, padded_obstacles, slid_off, stopped_short
+from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import length, limit_length, to_base_frame, without_offset
-from phys2real.geometry.workspaces import ROD_MARGIN, padded_obstacles, slid_off, stopped_short
+from phys2real.geometry.poses import length, limit_length, to_base_frame
 from phys2real.objects.outline import narrowest
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame

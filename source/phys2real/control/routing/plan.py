@@ -31,9 +31,9 @@ from phys2real.control.routing.planner import (
 )
 from phys2real.core.belief import Beliefs
 from phys2real.geometry.arrays import Array, Point
+from phys2real.geometry.obstacles import ROD_MARGIN
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import to_base_frame
-from phys2real.geometry.workspaces import ROD_MARGIN
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import moments, width_across
 from phys2real.objects.pusher import Pusher

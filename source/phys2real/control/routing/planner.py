@@ -17,9 +17,9 @@ from scipy.sparse.csgraph import dijkstra
 from phys2real.control.routing.clearance import PIXELS_IN_CELL, ClearanceMap
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.obstacles import ROD_MARGIN
 from phys2real.geometry.outlines import first_exit
 from phys2real.geometry.poses import length, rotate, wrap
-from phys2real.geometry.workspaces import ROD_MARGIN
 
 YAWS = 48
 """The number of yaws in the grid."""

@@ -30,7 +30,8 @@ from phys2real.estimation.system_id.measurement import Estimate
 from phys2real.estimation.system_id.tracking import PoseTrack
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import OFFSET_PARTS, cross, dot, rotate, to_object_frame, without_offset
+from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
+from phys2real.geometry.poses import cross, dot, rotate, to_object_frame
 from phys2real.objects.pusher import LEAST_RADIUS
 
 PARAMETERS = ("latency", *OFFSET_PARTS, "drift", "dilation")

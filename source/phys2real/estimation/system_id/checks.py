@@ -28,8 +28,10 @@ from phys2real.estimation.system_id.measurement import VAGUE, CausalRank, Estima
 from phys2real.estimation.system_id.servo import ServoFit
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.offsets import describe as describe_offset
+from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import describe_offset, length, with_offset, without_offset, wrap
+from phys2real.geometry.poses import length, wrap
 from phys2real.task.settings import Area
 from phys2real.task.workspace import Workspace
 

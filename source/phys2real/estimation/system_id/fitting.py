@@ -31,7 +31,8 @@ from phys2real.estimation.system_id.twin import MAX_FAILURES, CorrectionTest, Cr
 from phys2real.estimation.system_id.weight import weight_from
 from phys2real.estimation.weighing import Weighing, weigh
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import OFFSET_PARTS, motion_between, without_offset
+from phys2real.geometry.offsets import OFFSET_PARTS, without_offset
+from phys2real.geometry.poses import motion_between
 from phys2real.objects.model import outline_digest
 from phys2real.task.twin import Situation
 

@@ -18,7 +18,8 @@ from phys2real.estimation.pushes import PushSegments, cut_into_pushes
 from phys2real.estimation.system_id.measurement import Estimate
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import dot, motion_between, without_offset
+from phys2real.geometry.offsets import without_offset
+from phys2real.geometry.poses import dot, motion_between
 
 SPACING = 0.14
 """Sightings are thinned to this spacing, so that a slow push moves the object farther than the noise does [s]."""

@@ -24,8 +24,8 @@ from phys2real.core.files import Record, read_record
 from phys2real.estimation.system_id.measurement import Estimate, Unit
 from phys2real.estimation.system_id.weight import FRICTIONS, MASSES
 from phys2real.geometry.arrays import Point
+from phys2real.geometry.offsets import OFFSET_PARTS, Offset
 from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import OFFSET_PARTS, Offset
 from phys2real.objects.feet import Feet
 from phys2real.objects.model import PushObject, outline_digest
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS

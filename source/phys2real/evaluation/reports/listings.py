@@ -20,7 +20,7 @@ from phys2real.evaluation.findings import (
 from phys2real.evaluation.grid import Evaluation
 from phys2real.evaluation.outcomes import CAUSES, CONTACTS
 from phys2real.evaluation.statistics import NOTABLE_TIME, Pairing, Ratio, Result
-from phys2real.geometry.poses import describe_offset
+from phys2real.geometry.offsets import describe as describe_offset
 from phys2real.task.settings import Tolerances
 
 type Row = tuple[str, ...]

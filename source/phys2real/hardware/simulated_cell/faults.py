@@ -16,7 +16,7 @@ from pydantic import Field, ValidationError
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem, remedy_for
 from phys2real.geometry.arrays import Array, Point
-from phys2real.geometry.poses import Offset
+from phys2real.geometry.offsets import Offset
 from phys2real.perception.observations import TablePlane
 from phys2real.task.surroundings import Obstacle, largest_piece
 
