@@ -6,13 +6,13 @@ import tyro
 
 from phys2real.hardware.franka.usd import write_franka_usd, write_table_usd
 from phys2real.objects.folder import write_prism_folder
-from phys2real.objects.model import ASSETS, Scenario
+from phys2real.objects.model import ASSETS, StoredScenario
 from phys2real.objects.prism import prism_object
 from phys2real.objects.pusher import Pusher
 
 
-def paper_scenario(name: str, com_y: float, prior_y: float, sigma_y: float) -> Scenario:
-    return Scenario(
+def paper_scenario(name: str, com_y: float, prior_y: float, sigma_y: float) -> StoredScenario:
+    return StoredScenario(
         name=name,
         com=(0.0, com_y),
         prior_mean=(0.0, prior_y),

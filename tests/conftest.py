@@ -15,7 +15,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from phys2real.control.cases import choose_cases
+from phys2real.control.scenarios import choose_scenarios
 from phys2real.core.logs.writing import COLUMNS
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.model import load_object
@@ -128,13 +128,13 @@ def tblock():
 
 @pytest.fixture(scope="session")
 def simulate():
-    """Planar episodes of a method on the case `top`, by default with the shipped T-block run and the case's prior."""
+    """Planar episodes of a method on the scenario `top`, by default with the shipped T-block run and prior."""
 
     def episodes_of(method, episodes, steps, seed=11, run=None, prior=None):
         run = run or ConfiguredRun.open("tblock")
-        cases = choose_cases(run.obj, ["top"], prior)
-        trials = standard_trials(run, cases, episodes, seed)
-        (batch,) = run_trials(run, cases, [method], trials, engine="planar", steps=steps, seed=seed, device="cpu")
+        scenarios = choose_scenarios(run.obj, ["top"], prior)
+        trials = standard_trials(run, scenarios, episodes, seed)
+        (batch,) = run_trials(run, scenarios, [method], trials, engine="planar", steps=steps, seed=seed, device="cpu")
         return batch.episodes
 
     return episodes_of

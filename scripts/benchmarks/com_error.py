@@ -22,7 +22,7 @@ import tyro
 
 from benchmarks.tables_of_results import Rows, markdown, rate
 from phys2real import Belief
-from phys2real.control.cases import Case, choose_cases
+from phys2real.control.scenarios import Scenario, choose_scenarios
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.terminal import Progress
 from phys2real.estimation.prior import shape_prior
@@ -147,7 +147,7 @@ def _draw_trial_on_feet(obj: PushObject, seed: int) -> tuple[dict[str, Any], Une
 
 def trials_on_feet(run: ConfiguredRun, seeds: range) -> tuple[Conditions, list[UnevenSupport]]:
     """The conditions of one MuJoCo trial for each seed, and the feet on which the run's object stands in each."""
-    conditions = standard_trials(run, choose_cases(run.obj), len(seeds), seeds.start)
+    conditions = standard_trials(run, choose_scenarios(run.obj), len(seeds), seeds.start)
     fields, supports = zip(*(_draw_trial_on_feet(run.obj, seed) for seed in seeds), strict=True)
     for name in fields[0]:
         getattr(conditions, name).copy_(torch.tensor(np.array([each[name] for each in fields])))
@@ -182,20 +182,22 @@ def _push(
     if engine == "mujoco":
         drawn, supports = trials_on_feet(run, seeds)
     else:
-        drawn, supports = standard_trials(run, choose_cases(run.obj), len(seeds), seeds.start), []
+        drawn, supports = standard_trials(run, choose_scenarios(run.obj), len(seeds), seeds.start), []
     for batch in _BATCHES:
         chosen = [variant for variant in batch.variants if variant in variants]
         if not chosen:
             continue
-        cases = [
-            Case(name, None, _wrong_prior(run.obj, com, seed) if name == "wrong prior" else shape_prior(run.obj), "")
+        scenarios = [
+            Scenario(
+                name, None, _wrong_prior(run.obj, com, seed) if name == "wrong prior" else shape_prior(run.obj), ""
+            )
             for name in chosen
             for com, seed in zip(drawn.com.numpy(), seeds, strict=True)
         ]
         world: TrialEngine | WorldOpener = partial(_open_on_feet, supports * len(chosen)) if supports else engine
         for done in run_trials(
             run,
-            cases,
+            scenarios,
             [batch.method],
             drawn.rows(torch.arange(len(seeds)).repeat(len(chosen))),
             engine=world,
@@ -204,7 +206,7 @@ def _push(
             device="cpu",
             sends_trails=batch.sends_trails,
         ):
-            yield done.case.name, judge(done.episodes[0], run, batch.seconds)
+            yield done.scenario.name, judge(done.episodes[0], run, batch.seconds)
 
 
 def _figures(outcomes: Sequence[Outcome]) -> list[str]:

@@ -18,7 +18,7 @@ import numpy as np
 import tyro
 
 from benchmarks.side_environment import install
-from phys2real.control.cases import Case, choose_cases
+from phys2real.control.scenarios import Scenario, choose_scenarios
 from phys2real.core.files import make_numbered_folder, write_json
 from phys2real.hardware.cell import EXAMPLE_CELL
 from phys2real.hardware.franka.driver import FCI_PORT
@@ -35,7 +35,7 @@ READY_POSE = (0.0, -math.pi / 4, 0.0, -3 * math.pi / 4, 0.0, math.pi / 2, math.p
 """The joint angles of Franka's ready pose [rad]."""
 
 
-def write_scene(path: Path, run: ConfiguredRun, case: Case, yaw: float) -> None:
+def write_scene(path: Path, run: ConfiguredRun, scenario: Scenario, yaw: float) -> None:
     """Write the simulated cell's MuJoCo scene, with the object at the standard start and at `yaw` [rad]."""
     scene = build(DEFAULT_CELL, run.obj, read_colliders(run.object_folder / USD_FILE)).scene
     (body,) = scene.findall(".//body[@name='object']")
@@ -43,7 +43,7 @@ def write_scene(path: Path, run: ConfiguredRun, case: Case, yaw: float) -> None:
     start_x, start_y, _ = run.task.trial_start(0)
     body.attrib.update(pos=f"{start_x} {start_y} 0", euler=f"0 0 {yaw}")
     centroid_x, centroid_y, com_z = run.obj.centroid
-    com_x, com_y = case.com or (centroid_x, centroid_y)
+    com_x, com_y = scenario.com or (centroid_x, centroid_y)
     body.findall("inertial")[0].set("pos", f"{com_x} {com_y} {com_z}")
     # franka-sim adds a ground of its own, whose friction the object's now overrides.
     table.attrib.update(contype="0", conaffinity="0")
@@ -78,16 +78,16 @@ def main(run: str = "tblock", /, yaw: float = 3 * math.pi / 4) -> None:
     """Run one trial on franka-sim. The arm starts in Franka's ready pose, and the object at `yaw` [rad]."""
     python = install("franka-sim", FRANKA_SIM)
     opened = ConfiguredRun.open(run)
-    case = choose_cases(opened.obj)[0]
+    scenario = choose_scenarios(opened.obj)[0]
     folder = make_numbered_folder(Path("deployments", "franka-sim"))
     scene_file = folder / "scene.xml"
     cell_file = folder / "cell.toml"
     log_file = folder / "franka-sim.log"
-    write_scene(scene_file, opened, case, yaw)
+    write_scene(scene_file, opened, scenario, yaw)
     write_cell(cell_file, opened)
 
     deploy = [sys.executable, str(Path(__file__).parents[1] / "deploy.py"), run, "--robot", HOST]
-    deploy += ["--scenario", case.name, "--cell", str(cell_file), "--out", str(folder / "trial"), "--json"]
+    deploy += ["--scenario", scenario.name, "--cell", str(cell_file), "--out", str(folder / "trial"), "--json"]
     with serving(python, scene_file, log_file):
         done = subprocess.run(deploy, input="move\n", stdout=subprocess.PIPE, text=True, check=False)
 

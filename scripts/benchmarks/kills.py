@@ -57,7 +57,7 @@ class TrainingProcess:
                 yield stage, self.done[stage]
 
     def results(self) -> list[dict[str, Any]]:
-        """Wait for the command to end, and return the results of its closing trials."""
+        """Wait for the command to end, and return the results of its final evaluation."""
         self._read_to_end()
         printed = self.process.stdout.read() if self.process.stdout else ""
         if self.process.wait():
@@ -90,9 +90,9 @@ class KillTrial:
     train: Annotated[tuple[str, ...], tyro.conf.Positional] = ("tblock", "--no-verify")
     """The arguments of `train`, after a --."""
     kills: int = 20
-    """The number of kills, which is shared out among the stages: start-up, each phase and the closing trials."""
+    """The number of kills, which is shared out among the stages: start-up, each phase and the final evaluation."""
     least_success: float = 0.95
-    """The rate of success that every method must reach in the closing trials."""
+    """The rate of success that every method must reach in the final evaluation."""
     seed: int = 0
     """The seed that decides the moments of the kills."""
 

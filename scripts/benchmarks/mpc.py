@@ -18,9 +18,9 @@ from phys2real.runs.run import ConfiguredRun
 def _step_times(evaluation: Evaluation) -> list[float]:
     """The time [s] that `Controller.step` takes at each pose of the evaluation's example episodes."""
     times = []
-    for case in evaluation.experiment.cases:
-        episode = evaluation.episodes[case.name, "mpc"][evaluation.example]
-        controller = Controller(evaluation.run, case.prior, "mpc")
+    for scenario in evaluation.experiment.scenarios:
+        episode = evaluation.episodes[scenario.name, "mpc"][evaluation.example]
+        controller = Controller(evaluation.run, scenario.prior, "mpc")
         controller.reset(evaluation.run.task.trial_goal)
         for pose, rod in zip(episode.pose, episode.rod, strict=True):
             began = time.perf_counter()
@@ -30,10 +30,10 @@ def _step_times(evaluation: Evaluation) -> list[float]:
 
 
 def measure(episodes: int = 100, seed: int = 0) -> Rows:
-    """Measure success over the paper's three cases on the planar engine, and the time of a step on one core.
+    """Measure success over the paper's three scenarios on the planar engine, and the time of a step on one core.
 
     Args:
-        episodes: The number of trials of each case.
+        episodes: The number of trials of each scenario.
         seed: Decides the trials.
     """
     start_warp_quietly()
@@ -51,7 +51,7 @@ def measure(episodes: int = 100, seed: int = 0) -> Rows:
 
 
 def mpc_table(data: Path, work: Path) -> Rows:
-    """The figures of 100 trials of each case. It reads and keeps no files."""
+    """The figures of 100 trials of each scenario. It reads and keeps no files."""
     return measure(seed=3)
 
 

@@ -19,10 +19,10 @@ from benchmarks.any_object.held_out import import_household, make_letters
 from benchmarks.machine import describe_cpu, on_one_core
 from benchmarks.tables_of_results import Rows, markdown, rate
 from phys2real import Controller
-from phys2real.control.cases import Case
 from phys2real.control.registry import find_method
 from phys2real.control.routing.plan import GOAL_GAP, ComArea, ComAreas, edge_gap
 from phys2real.control.routing.planner import plan_routes
+from phys2real.control.scenarios import Scenario
 from phys2real.core.belief import Belief, Beliefs
 from phys2real.core.episode import FELL, TOUCHED
 from phys2real.core.processes import start_warp_quietly
@@ -103,25 +103,25 @@ def _edge_trials(run: ConfiguredRun, engine: TrialEngine, method: str, seed: int
     run = run.with_surroundings(table=tuple(map(tuple, corners.tolist())))
 
     kinds = [kind for kind in EDGE_PRIORS for _ in range(2)]
-    trials = standard_trials(run, [Case("random", None, shape_prior(run.obj), "")], len(kinds), seed)
+    trials = standard_trials(run, [Scenario("random", None, shape_prior(run.obj), "")], len(kinds), seed)
     sampler = trial_sampler(run, seed + 1)
     coms, elsewhere = trials.com.numpy(), sampler.inside(run.obj.com_region, len(kinds)).numpy()
-    cases = []
+    scenarios = []
     for row, kind in enumerate(kinds):
         fair = Belief(rng.normal(coms[row], 0.01), (0.01, 0.01))
         prior = (shape_prior(run.obj), fair, Belief(elsewhere[row], (0.003, 0.003)))[EDGE_PRIORS.index(kind)]
-        cases.append(Case(kind, None, prior, "drawn"))
+        scenarios.append(Scenario(kind, None, prior, "drawn"))
         area = ComAreas(run.obj, find_method(method)).believed(Beliefs.of(prior), 0)
         trials.start[row], trials.goal[row] = torch.tensor(_start_and_goal(run, area, outward, rng))
     trials.rod_start = sampler.rod_beside(trials.start, ROD_FARTHEST)
 
     steps = round(EDGE_SECONDS * run.settings.rate)
-    batches = run_trials(run, cases, [method], trials, engine=engine, steps=steps, seed=seed, device="cpu")
+    batches = run_trials(run, scenarios, [method], trials, engine=engine, steps=steps, seed=seed, device="cpu")
     for batch, com, goal in zip(batches, coms, trials.goal.numpy(), strict=True):
         (episode,) = batch.episodes
         assert episode.true_pose is not None
         inside = (on_edge - to_base_frame(com, np.vstack([goal, episode.true_pose]))) @ outward
-        yield EdgeTrial(batch.case.name, judge(episode, run, EDGE_SECONDS).cause, inside[0], inside[1:].min())
+        yield EdgeTrial(batch.scenario.name, judge(episode, run, EDGE_SECONDS).cause, inside[0], inside[1:].min())
 
 
 def _start_and_goal(run: ConfiguredRun, area: ComArea, outward: Array, rng: np.random.Generator) -> Array:
@@ -168,7 +168,7 @@ def _cost(runs: Sequence[ConfiguredRun], method: str, seed: int) -> Rows:
     for run in runs:
         experiment = Experiment({run.name: run}, [method], 10, seconds=30.0, seed=seed)
         (evaluation,) = run_grid([experiment], on_batch=lambda _, batch: batches.append(batch))
-        controller = Controller(run, experiment.cases[0].prior, method)
+        controller = Controller(run, experiment.scenarios[0].prior, method)
         for episode, layout in zip(batches.pop().episodes, evaluation.trials.layouts, strict=True):
             assert episode.goal is not None
             for has_obstacles, times in steps.items():

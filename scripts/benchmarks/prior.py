@@ -26,7 +26,7 @@ from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.model import PushObject
 
 
-class Case(NamedTuple):
+class Sample(NamedTuple):
     """An imported object, its true centre of mass (2,) in its own frame, and the questions about it."""
 
     obj: PushObject
@@ -53,16 +53,16 @@ class Benchmark(ProviderOptions):
         self.check()
         provider = self.open_provider()
         with new_folder(self.out) as out:
-            cases = []
+            samples = []
             with Progress() as progress:
                 for number in range(self.objects):
                     progress.show("rendering", number, self.objects)
-                    cases.append(self._render(number, out / f"object-{number + 1}"))
-            batch = ask(provider, [question for case in cases for question in case.questions])
+                    samples.append(self._render(number, out / f"object-{number + 1}"))
+            batch = ask(provider, [question for sample in samples for question in sample.questions])
 
             vision = []
             uniform_density = []
-            for obj, com, questions in cases:
+            for obj, com, questions in samples:
                 try:
                     prior = VisionPrior(obj, {question: batch.replies[question] for question in questions}).belief
                 except Phys2RealError:
@@ -86,7 +86,7 @@ class Benchmark(ProviderOptions):
         for name in ("vision", "uniform_density"):
             print(f"{name.replace('_', ' ')}: {_describe(results[name], len(vision))}", file=stdout)
 
-    def _render(self, number: int, folder: Path) -> Case:
+    def _render(self, number: int, folder: Path) -> Sample:
         random = np.random.default_rng([self.seed, number])
         rendered = draw_object(number, random)
         folder.mkdir()
@@ -99,7 +99,7 @@ class Benchmark(ProviderOptions):
         photos = [read_photo(path) for path in paths]
         questions = write_questions(obj, load_mesh(folder), photos, "", self.queries, self.seed)
         com = np.array(obj.source.transform) @ (*rendered.com, 1.0)
-        return Case(obj, com[:2], questions)
+        return Sample(obj, com[:2], questions)
 
 
 def _score(rows: list[tuple[np.ndarray, Belief]]) -> dict[str, Any]:

@@ -130,7 +130,7 @@ class BenchmarkResults:
                     worker.terminate()
                 raise
         if failed:
-            raise Phys2RealError(f"These tables are unchanged: {', '.join(failed)}. Mend them, and give --tables.")
+            raise Phys2RealError(f"These tables are unchanged: {', '.join(failed)}. Fix them, and give --tables.")
 
 
 def cli(arguments: list[str], program: str) -> int:

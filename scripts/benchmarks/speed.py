@@ -19,7 +19,7 @@ from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 from torch import Tensor
 
-from phys2real.control.cases import choose_cases
+from phys2real.control.scenarios import choose_scenarios
 from phys2real.evaluation.trials import standard_trials
 from phys2real.geometry.arrays import columns
 from phys2real.geometry.poses import within
@@ -90,9 +90,9 @@ def run_standard_trials(env: PushVecEnv, policy: Policy, seed: int) -> TimedTria
         policy: The teacher.
         seed: Decides the trials.
     """
-    cases = choose_cases(RUN.obj)
+    scenarios = choose_scenarios(RUN.obj)
     device = str(env.device)
-    env.task.script = standard_trials(RUN, cases, env.num_envs // len(cases), seed).to(device)
+    env.task.script = standard_trials(RUN, scenarios, env.num_envs // len(scenarios), seed).to(device)
     env.task.seed(seed)
     obs, _ = env.reset()
     has_ended = torch.zeros(env.num_envs, dtype=torch.bool, device=device)

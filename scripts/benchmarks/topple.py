@@ -12,7 +12,7 @@ import tyro
 
 from benchmarks.any_object.held_out import MASS
 from benchmarks.tables_of_results import Rows, markdown, rate
-from phys2real.control.cases import choose_cases
+from phys2real.control.scenarios import choose_scenarios
 from phys2real.core.episode import TOPPLED
 from phys2real.core.files import new_folder
 from phys2real.core.processes import start_warp_quietly
@@ -62,11 +62,11 @@ def _push(folder: Path, method: str, trials: int, seconds: float, seed: int) -> 
         yield world
         tilts.extend(world.greatest_tilt)
 
-    cases = choose_cases(run.obj)
-    conditions = standard_trials(run, cases, trials, seed)
+    scenarios = choose_scenarios(run.obj)
+    conditions = standard_trials(run, scenarios, trials, seed)
     steps = round(seconds * run.settings.rate)
     (batch,) = run_trials(
-        run, cases, [method], conditions, engine=open_and_keep_tilts, steps=steps, seed=seed, device="cpu"
+        run, scenarios, [method], conditions, engine=open_and_keep_tilts, steps=steps, seed=seed, device="cpu"
     )
     hazard = hazard_in_task(run)
     verdict = "accepted" if hazard is None else f"refused: {hazard.kind}"

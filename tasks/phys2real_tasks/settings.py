@@ -88,7 +88,7 @@ def resolve_settings(cfg: Any) -> TaskSettings:
     try:
         task = TaskFile.model_validate(cfg.task)
     except ValidationError as error:
-        raise InputError(f"The task's settings are not usable ({first_problem(error)}). Mend the override.") from None
+        raise InputError(f"The task's settings are not usable ({first_problem(error)}). Fix the override.") from None
     cfg.task = _keys_of(task)
     _use_preset_groups(cfg, task.settings)
     return task.settings

@@ -20,7 +20,7 @@ HEADER = ["episode", "t", "object_x", "object_y", "object_yaw", "pusher_x", "pus
 
 @pytest.fixture(scope="module")
 def rows(simulate):
-    """Three planar trials of the case `top`, whose CoM is at (0, 0.061)."""
+    """Three planar trials of the scenario `top`, whose CoM is at (0, 0.061)."""
     episodes = simulate("vlm", episodes=3, steps=35, seed=5)
     poses = np.array([episode.true_pose for episode in episodes]) + np.random.default_rng(0).normal(
         0, 0.0003, (3, 36, 3)

@@ -233,8 +233,8 @@ def test_from_nothing_to_nine_in_ten_with_a_thin_rod_on_a_small_table_and_on_to_
 ):
     shutil.copy(checkout / "examples/small_table.toml", ".")
     monkeypatch.setattr(
-        "phys2real.evaluation.closing_trials.methods_of", lambda run: ["vlm", "dr"]
-    )  # to spare the closing trials
+        "phys2real.evaluation.final_evaluation.methods_of", lambda run: ["vlm", "dr"]
+    )  # to spare the final evaluation
     budget = {"teacher_iterations": 60, "noise_iterations": 15, "student_iterations": 1, "num_envs": 1024}
     trained = phys2real.train("tblock", task="small_table.toml", verify=False, episodes=128, device="cpu", **budget)
     assert min(result.success_rate for result in trained.results if result.method == "vlm") >= 0.9

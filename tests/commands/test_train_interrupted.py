@@ -116,7 +116,7 @@ def test_after_a_kill_ctrl_c_and_sigterm_the_same_command_carries_on(capfd, monk
     teacher = Path("run/checkpoints/teacher.pt").read_bytes()
 
     with monkeypatch.context() as patch:
-        patch.setattr("phys2real.evaluation.closing_trials.run_grid", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr("phys2real.evaluation.final_evaluation.run_grid", lambda *_: signal.raise_signal(signal.SIGTERM))
         assert main(command) == 1
     errors = capfd.readouterr().err
     assert "dr (planar) 2/4" in errors and errors.splitlines()[-1] == STOPPED

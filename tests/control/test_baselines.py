@@ -7,7 +7,7 @@ from phys2real.control.policies import ActionChunks
 from phys2real.core.episode import Episode
 from phys2real.core.logs.writing import write_episode
 from phys2real.geometry.poses import within
-from phys2real.learning.demonstrations import Demonstration, demonstrations_of
+from phys2real.learning.imitation import Demonstration, demonstrations_of
 from phys2real.runs.run import ConfiguredRun
 
 

@@ -7,7 +7,7 @@ import pytest
 import shapely
 
 from phys2real import Belief, Controller, InputError, Method, evaluate
-from phys2real.control.cases import Case
+from phys2real.control.scenarios import Scenario
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.geometry.poses import to_base_frame
 from phys2real.runs.run import ConfiguredRun
@@ -164,11 +164,11 @@ def test_in_trials_the_guard_stops_a_reckless_policy_and_a_fall_is_judged_by_the
     run = run.with_protocol(
         trial=run.protocol.trial.model_copy(update={"start": (0.5, 0.0, 0.0), "goal": (0.5, 0.2, 0.0)})
     )
-    cases = [Case("case", (0.0, com_y), PRIOR, "the test")]
-    trials = standard_trials(run, cases, 4, seed=0)
+    scenarios = [Scenario("scenario", (0.0, com_y), PRIOR, "the test")]
+    trials = standard_trials(run, scenarios, 4, seed=0)
     trials.rod_start[:] = trials.rod_start.new_tensor((0.5, 0.15))
     (batch,) = run_trials(
-        run, cases, [f"{__name__}:bulldozer"], trials, engine="planar", steps=30, seed=0, device="cpu"
+        run, scenarios, [f"{__name__}:bulldozer"], trials, engine="planar", steps=30, seed=0, device="cpu"
     )
     assert ending in {episode.stop.reason for episode in batch.episodes}
     for episode in batch.episodes:

@@ -116,9 +116,9 @@ def test_any_bytes_give_an_object_or_an_input_error(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "any.json"
     path.write_bytes(content)
     try:
-        assert isinstance(read_json(path, "Mend it."), dict)
+        assert isinstance(read_json(path, "Fix it."), dict)
     except InputError as error:
-        assert str(error).endswith("Mend it.")
+        assert str(error).endswith("Fix it.")
 
 
 def test_two_commands_at_once_get_a_folder_each_and_leave_no_empty_one(tmp_path, monkeypatch):

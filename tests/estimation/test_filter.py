@@ -29,7 +29,7 @@ def run():
 
 @pytest.fixture(scope="module")
 def trials(simulate):
-    """True poses and rods (trials, steps, ...) of the case `top`."""
+    """True poses and rods (trials, steps, ...) of the scenario `top`."""
     episodes = simulate("vlm", episodes=TRIALS, steps=45, seed=7)
     return np.array([each.true_pose for each in episodes], float), np.array([each.rod for each in episodes], float)
 

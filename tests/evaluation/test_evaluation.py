@@ -12,8 +12,8 @@ import torch
 import phys2real
 from phys2real import Belief, Controller
 from phys2real.commands.main import main
-from phys2real.control.cases import choose_cases
 from phys2real.control.registry import BUILT_IN_METHODS
+from phys2real.control.scenarios import choose_scenarios
 from phys2real.core.episode import Ending, Episode
 from phys2real.core.logs.reading import read_log
 from phys2real.core.reports import wilson
@@ -50,7 +50,7 @@ def test_statistics_of_trials_whose_outcome_is_known():
         for true, told, doubt in zip(pose, belief, (0.9, 0.1, 0.1, 0.85), strict=True)
     ]
 
-    result = summarise("case", "fused", [judge(episode, ConfiguredRun.open("tblock"), 6.0) for episode in episodes])
+    result = summarise("scenario", "fused", [judge(episode, ConfiguredRun.open("tblock"), 6.0) for episode in episodes])
     assert result.failures == {"time": 2}
     assert (result.successes, result.tight_successes, result.com_episodes) == (2, 1, 3)
     assert result.time == pytest.approx((5.5 + 3.0 + 5.5 + 6.0) / 4)
@@ -69,9 +69,9 @@ def test_the_paired_interval_of_a_ratio_covers_it_95_times_in_100():
     assert max(upper - lower for _, lower, upper in found) < 0.05  # unpaired, it would be 0.18 wide
 
 
-def test_standard_trials_turn_by_45_degrees_and_cases_differ_only_in_the_com():
+def test_standard_trials_turn_by_45_degrees_and_scenarios_differ_only_in_the_com():
     run = ConfiguredRun.open("tblock")
-    trials = standard_trials(run, choose_cases(run.obj), episodes=8, seed=0)
+    trials = standard_trials(run, choose_scenarios(run.obj), episodes=8, seed=0)
     assert trials.start[:8, 2].rad2deg().tolist() == pytest.approx(range(0, 360, 45), abs=1e-3)
     assert trials.com[[0, 8], 1].tolist() == pytest.approx([0.061, -0.007])
     assert torch.equal(trials.rod_start[:8], trials.rod_start[8:])
@@ -90,7 +90,7 @@ def test_methods_meet_the_same_starts_and_noise(simulate):
 @pytest.mark.parametrize(("method", "tolerance"), [("fused", 1e-4), ("filter", 4e-3)])  # rounding may change a redraw
 def test_a_trials_beliefs_are_those_that_controller_gives(simulate, method, tolerance):
     episode, run = simulate(method, episodes=6, steps=20)[5], ConfiguredRun.open("tblock")
-    controller = Controller(run, choose_cases(run.obj, ["top"])[0].prior, method)
+    controller = Controller(run, choose_scenarios(run.obj, ["top"])[0].prior, method)
     controller.reset(episode.goal)
     for pose, rod, belief in zip(episode.pose, episode.rod, episode.belief, strict=True):
         controller.step(pose, rod)
@@ -106,8 +106,8 @@ def test_the_shipped_runs_reach_the_goal(obj):
 def test_the_report_is_self_contained_shows_failures_and_keeps_names_as_text(tmp_path):
     run = ConfiguredRun.open("tblock")
     run = replace(run, pushed=run.obj.model_copy(update={"name": "<script>alert(1)</script>"}))
-    cases = [replace(case, name=f"=1+{index}") for index, case in enumerate(choose_cases(run.obj))]
-    evaluation = evaluate_run(run, BUILT_IN_METHODS, 2, cases=cases, seconds=0.8)
+    scenarios = [replace(scenario, name=f"=1+{index}") for index, scenario in enumerate(choose_scenarios(run.obj))]
+    evaluation = evaluate_run(run, BUILT_IN_METHODS, 2, scenarios=scenarios, seconds=0.8)
     write_report(tmp_path, Findings([evaluation]))
 
     page = (tmp_path / "report.html").read_text()

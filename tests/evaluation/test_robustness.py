@@ -23,7 +23,9 @@ def test_each_experiment_of_the_sweep_changes_one_factor():
 
     wrong = found["prior error", 0.08]
     assert wrong.first_run is run
-    assert [abs(case.prior.mean[1] - case.com[1]) for case in wrong.cases] == pytest.approx([0.08, 0.08])
+    assert [abs(scenario.prior.mean[1] - scenario.com[1]) for scenario in wrong.scenarios] == pytest.approx(
+        [0.08, 0.08]
+    )
     assert found["pose noise", 0.004].first_run.settings.randomisation.position_noise == (0.004, 0.004)
     assert found["latency", 0.2].first_run.settings.randomisation.pose_latency == (0.2, 0.2)
     faster = found["control rate", 5.0].first_run.settings
@@ -37,8 +39,11 @@ def test_each_factor_changes_one_thing_inside_and_outside_its_range(name, engine
     for experiment in envelope_grid(Experiment({name: run}, ["vlm"], 8, engine=engine), "vlm", 8):
         factor = experiment.factor
         assert set(factor.trained) < set(factor.values)
-        assert len(experiment.cases) == len(factor.values) <= MAX_ENVELOPE_VALUES
-        usual, varied = standard_trials(run, experiment.cases[:1], 8, 0), experiment.conditions.rows(slice(-8, None))
+        assert len(experiment.scenarios) == len(factor.values) <= MAX_ENVELOPE_VALUES
+        usual, varied = (
+            standard_trials(run, experiment.scenarios[:1], 8, 0),
+            experiment.conditions.rows(slice(-8, None)),
+        )
         changed = {column for column, values in vars(usual).items() if not torch.equal(values, getattr(varied, column))}
         assert len(changed - {"rod_start"}) == 1, factor.name
 

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from phys2real.commands.main import main
-from phys2real.control.cases import choose_cases
+from phys2real.control.scenarios import choose_scenarios
 from phys2real.core.reports import as_svg
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import Experiment, Factor
 from phys2real.evaluation.outcomes import Outcome
 from phys2real.evaluation.reports.figures import error_cdfs
-from phys2real.evaluation.reports.listings import case_listings
+from phys2real.evaluation.reports.listings import scenario_listings
 from phys2real.evaluation.reports.summary import summary_of
 from phys2real.evaluation.statistics import TrialKey, differences
 from phys2real.runs.run import ConfiguredRun
@@ -28,16 +28,16 @@ QUICK = ["--scenarios", "top", "--episodes", "2", "--seconds", "1"]
 
 @pytest.fixture(scope="module")
 def made():
-    """An evaluation in which each method has these outcomes, in every one of `cases`."""
+    """An evaluation in which each method has these outcomes, in every one of `scenarios`."""
     run = ConfiguredRun.open("tblock")
-    (top,) = choose_cases(run.obj, ["top"])
+    (top,) = choose_scenarios(run.obj, ["top"])
 
-    def evaluation(cases=("top",), engine="planar", label="tblock", study="standard", factor=None, **outcomes):
-        named = [replace(top, name=name) for name in cases]
+    def evaluation(scenarios=("top",), engine="planar", label="tblock", study="standard", factor=None, **outcomes):
+        named = [replace(top, name=name) for name in scenarios]
         episodes = len(next(iter(outcomes.values())))
         experiment = Experiment({label: run}, list(outcomes), episodes, named, engine, study=study, factor=factor)
         (made,) = experiment.evaluations()
-        made.outcomes = {(case, method): own for case in cases for method, own in outcomes.items()}
+        made.outcomes = {(scenario, method): own for scenario in scenarios for method, own in outcomes.items()}
         return made
 
     return evaluation
@@ -72,7 +72,7 @@ def test_equal_counts_on_different_trials_are_not_called_alike(made):
     assert "too few trials" in said(made(dr=failing(30, 100), filter=failing(30, 100)[::-1]))
 
 
-def test_cases_that_share_their_starts_are_no_more_evidence(made):
+def test_scenarios_that_share_their_starts_are_no_more_evidence(made):
     text = said(made(("a", "b", "c"), dr=failing(3, 20), filter=failing(0, 20)))
     assert "60 of 60" in text and "too few trials to tell" in text
 
@@ -88,17 +88,17 @@ def test_methods_that_mostly_run_out_of_time_are_not_called_alike_in_time(made, 
     assert "time to the goal" not in text and ("Most trials failed" in text) == (trials == 800)
 
 
-def test_the_legend_says_how_the_trials_divide_into_cases_and_what_the_worst_is(made):
+def test_the_legend_says_how_the_trials_divide_into_scenarios_and_what_the_worst_is(made):
     listing = summary_of(Findings([made(("top", "bottom"), filter=failing(2, 6))])).listing
-    assert listing.rows[0][1] == "8/12" and "6 trials in each of the cases top and bottom" in listing.legend
-    assert "Worst case" in listing.columns and "Worst case: " in listing.legend
+    assert listing.rows[0][1] == "8/12" and "6 trials in each of the scenarios top and bottom" in listing.legend
+    assert "Worst scenario" in listing.columns and "Worst scenario: " in listing.legend
 
 
-def test_a_case_says_why_its_times_have_another_reference_and_names_no_ensemble_that_did_not_run(made):
+def test_a_scenario_says_why_its_times_have_another_reference_and_names_no_ensemble_that_did_not_run(made):
     evaluation = made(filter=failing(0, 6), dr=failing(0, 6))
     measured = {"time_against": {"dr": (0.9, 0.8, 1.0)}, "final_com_error": (0.01, 0.01)}
     evaluation.results[0] = evaluation.results[0].model_copy(update=measured)
-    _, time, estimate = case_listings(evaluation, evaluation.experiment.cases[0])
+    _, time, estimate = scenario_listings(evaluation, evaluation.experiment.scenarios[0])
     assert "the baseline, dr," in time.legend and "compares with filter" in time.legend
     assert "Coverage" in estimate.legend and "ensemble" not in estimate.legend
 
@@ -158,7 +158,7 @@ def test_a_fine_tuned_run_is_held_against_its_parent_and_a_regression_is_named(m
 @pytest.mark.parametrize("worst", [0.02, 0.05, 0.45, 30.0])
 def test_the_plot_of_final_errors_reaches_every_failure(made, worst):
     evaluation = made(dr=[SUCCESS, replace(FAILURE, position_error=worst, yaw_error=3.0)])
-    figure = error_cdfs(evaluation, evaluation.experiment.cases[0])
+    figure = error_cdfs(evaluation, evaluation.experiment.scenarios[0])
     as_svg(figure)
     for axes, error in zip(figure.axes, (100 * worst, np.degrees(3.0)), strict=True):
         x, share = axes.lines[0].get_data()

@@ -12,7 +12,7 @@ from trimesh.creation import box, cylinder, revolve
 
 from phys2real import evaluate
 from phys2real.commands.main import main
-from phys2real.control.cases import choose_cases
+from phys2real.control.scenarios import choose_scenarios
 from phys2real.core.errors import InputError
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.importing.pipeline import import_mesh
@@ -89,10 +89,12 @@ def test_a_bar_rolls_if_it_has_many_sides_whichever_way_it_lies(bring, sides, ro
 def test_the_verdict_on_a_cup_is_borne_out_in_mujoco(bring, rim, is_refused):
     _, folder = bring(cone(0.032, rim, 0.09))
     run = ConfiguredRun.open("any").with_object(folder)
-    cases = choose_cases(run.obj)
-    trials = standard_trials(run, cases, 4, seed=0)
+    scenarios = choose_scenarios(run.obj)
+    trials = standard_trials(run, scenarios, 4, seed=0)
     world = MujocoWorld(WorldSetup(run.obj, folder, run.settings, trials, (), [()] * 4))
-    list(run_trials(run, cases, ["dr"], trials, engine=lambda _: nullcontext(world), steps=20, seed=0, device="cpu"))
+    list(
+        run_trials(run, scenarios, ["dr"], trials, engine=lambda _: nullcontext(world), steps=20, seed=0, device="cpu")
+    )
     assert (hazard_in_task(run) is not None) == (np.degrees(world.greatest_tilt.max()) > 5) == is_refused
 
 

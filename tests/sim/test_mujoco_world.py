@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from phys2real import Belief, evaluate
-from phys2real.control.cases import Case
+from phys2real.control.scenarios import Scenario
 from phys2real.core.episode import FELL, TOPPLED, TOUCHED
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.trials import run_trials, standard_trials
@@ -143,9 +143,9 @@ def test_the_hand_pushes_with_its_fingertips():
 
 def test_the_filter_overrules_a_wrong_prior_in_physics_that_is_not_its_own():
     run = ConfiguredRun.open("any").with_object("tblock")
-    cases = [Case("wrong", (0.0, 0.055), Belief((0.0, -0.025), (0.01, 0.01)), "")]
-    trials = standard_trials(run, cases, 6, seed=1)
-    (batch,) = run_trials(run, cases, ["filter"], trials, engine="mujoco", steps=60, seed=1, device="cpu")
+    scenarios = [Scenario("wrong", (0.0, 0.055), Belief((0.0, -0.025), (0.01, 0.01)), "")]
+    trials = standard_trials(run, scenarios, 6, seed=1)
+    (batch,) = run_trials(run, scenarios, ["filter"], trials, engine="mujoco", steps=60, seed=1, device="cpu")
     outcomes = [judge(episode, run, 24.0) for episode in batch.episodes]
     assert np.median([np.linalg.norm(outcome.final_com.error) for outcome in outcomes]) < 0.015
     assert np.median([outcome.position_error for outcome in outcomes]) < 0.01

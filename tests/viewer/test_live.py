@@ -17,7 +17,7 @@ import shapely
 import torch
 
 from phys2real import Controller, InputError
-from phys2real.control.cases import choose_cases
+from phys2real.control.scenarios import choose_scenarios
 from phys2real.evaluation.grid import Experiment, run_grid
 from phys2real.evaluation.layouts import among_obstacles
 from phys2real.evaluation.trials import standard_trials
@@ -81,7 +81,7 @@ def test_whatever_is_done_to_the_demo_eval_accepts_its_task(tmp_path):
         demo.advance(4.0)
         (tmp_path / "task.toml").write_text(demo.as_task())
         tried = run.with_task(tmp_path / "task.toml").with_object(demo.scenery.folder)
-        trials = standard_trials(tried, choose_cases(tried.obj)[:1], 1, seed=0)
+        trials = standard_trials(tried, choose_scenarios(tried.obj)[:1], 1, seed=0)
         trials, (layout,) = among_obstacles(tried, trials, 1, seed=0)
         assert [*trials.start[0], *trials.goal[0]] == pytest.approx([*demo.start, *demo.goal])
         assert list(layout) == list(demo.obstacles)

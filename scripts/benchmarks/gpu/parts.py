@@ -157,7 +157,7 @@ def batch_sizes(device: str) -> Figures:
 
 
 def train(device: str, num_envs: int | None = None) -> Figures:
-    """Run `phys2real train tblock` on the planar engine, with every phase and short closing trials."""
+    """Run `phys2real train tblock` on the planar engine, with every phase and a short final evaluation."""
     options = ["--engine", "planar", "--no-verify", "--episodes", "64", "--device", device.partition(":")[0], "--json"]
     if num_envs is not None:
         num_envs = min(num_envs, 2**16)  # the students' buffer takes 60 kB for each

@@ -57,7 +57,7 @@ class Evaluated:
 
     @property
     def results(self) -> list["Result"]:
-        """The figures of each object, run, case and method, in that order."""
+        """The figures of each object, run, scenario and method, in that order."""
         return self.findings.results
 
     @property

@@ -66,7 +66,7 @@ class FitConfig(CommandConfig):
         if doubt := object_doubt(attempts, setup):
             summary = f"{doubt.summary} {summary}"
             next_step = f"{doubt.next_step} If all that is right: {next_step}" if next_step else doubt.next_step
-            if doubt.is_general and fit_warnings and not self.json:  # their advice would not mend a wrong object
+            if doubt.is_general and fit_warnings and not self.json:  # their advice would not fix a wrong object
                 held_back = counted(len(fit_warnings), "more warning")
                 printed = [*log_warnings, f"If the object is right, see {held_back} about the fit with --json."]
             printed = doubt.not_in_summary(printed)

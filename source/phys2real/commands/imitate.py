@@ -14,7 +14,7 @@ from phys2real.core.logs.reading import Log, read_log, require_log_count
 from phys2real.core.options import option, seed_option
 from phys2real.core.terminal import note
 from phys2real.geometry.offsets import without_offset
-from phys2real.learning.demonstrations import demonstrations_of
+from phys2real.learning.imitation import demonstrations_of
 from phys2real.objects.model import PushObject, same_outline
 from phys2real.runs.info import REPLAYS_FILE, Imitation
 from phys2real.runs.run import ConfiguredRun

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from phys2real.evaluation.grid import Evaluation
     from phys2real.evaluation.statistics import Result
 
-MAX_CLOSING_EPISODES = 10_000
+MAX_FINAL_EPISODES = 10_000
 _CANNOT_WRITE = {
     **dict.fromkeys(NO_SPACE, "free some space"),
     **dict.fromkeys((errno.EROFS, errno.EACCES, errno.EPERM), "make it writable"),
@@ -44,7 +44,7 @@ _CANNOT_WRITE = {
 
 @dataclass(frozen=True)
 class Trained:
-    """A finished run, and its closing trials. It can be given wherever a run's folder can."""
+    """A finished run, and its final evaluation. It can be given wherever a run's folder can."""
 
     folder: Path
     findings: "Findings"
@@ -54,7 +54,7 @@ class Trained:
 
     @property
     def results(self) -> list["Result"]:
-        """The figures of each object, case and method on the planar engine."""
+        """The figures of each object, scenario and method on the planar engine."""
         return [result for evaluation in self._on("planar") for result in evaluation.results]
 
     @property
@@ -111,17 +111,18 @@ class TrainConfig(Recipe, CommandConfig):
         "Continue the run in --out with its stored settings. Repeating an interrupted command continues it too.", False
     )
     device: DeviceRequest = device_option("Where to train.")
-    verify: bool = option("Skip the closing trials on the Franka in Isaac Lab.", True)
+    verify: bool = option("Skip the final evaluation on the Franka in Isaac Lab.", True)
     view: bool = option("Show some of the environments in a browser during training.", False)
     json: bool = json_option()
     episodes: int | None = option(
-        f"Closing trials on the planar engine, for each scenario and method. Default: {PAPER.closing_episodes}; "
-        f"{GENERAL.closing_episodes} for several objects, for `any` and with `--from any`.",
+        "Trials of the final evaluation on the planar engine, for each scenario and method. "
+        f"Default: {PAPER.final_episodes}; {GENERAL.final_episodes} for several objects, for `any` and with "
+        "`--from any`.",
         None,
-        within=(1, MAX_CLOSING_EPISODES),
+        within=(1, MAX_FINAL_EPISODES),
     )
     verify_episodes: int = option(
-        "Closing trials in Isaac Lab, for each scenario.", 16, within=(1, MAX_CLOSING_EPISODES)
+        "Trials of the final evaluation in Isaac Lab, for each scenario.", 16, within=(1, MAX_FINAL_EPISODES)
     )
     logger: LoggerName = option(
         "With wandb, each phase is also logged to Weights & Biases, in the project phys2real or WANDB_PROJECT.",
@@ -149,7 +150,7 @@ class TrainConfig(Recipe, CommandConfig):
 
         If training is interrupted, the same call continues it. An unfinished run accepts another `num_envs` for its
         remaining phases. `resume` also accepts a finished run, or a folder that does not exist yet. The options of the
-        closing trials, `logger` and `device` are not stored with the run.
+        final evaluation, `logger` and `device` are not stored with the run.
 
         On one machine's CPU, an uninterrupted run depends only on `seed`. Under torchrun, only rank 0 calls this
         function, and the other ranks call `phys2real.commands.train.follow`.
@@ -195,7 +196,7 @@ class TrainConfig(Recipe, CommandConfig):
 
     def _begin(self, folder: Path, device: str) -> Run:
         """Check all that can be checked, and only then make the run folder, unless it holds a run to continue."""
-        from phys2real.evaluation.closing_trials import closing_runs
+        from phys2real.evaluation.final_evaluation import runs_to_evaluate
         from phys2real.learning import pipeline
         from phys2real.learning.onnx_export import check_terms
         from phys2real.objects.stability import find_hazard
@@ -220,9 +221,12 @@ class TrainConfig(Recipe, CommandConfig):
         friction = info.settings.randomisation.table_friction
         for obj, each in zip(objects, object_folders, strict=True):
             if hazard := find_hazard(obj, each, info.settings.pusher, table_friction=friction):
-                note(f"Warning: {hazard} The closing trials assume that it slides; `eval` and `deploy` will refuse it.")
+                note(
+                    f"Warning: {hazard} The final evaluation assumes that it slides; "
+                    "`eval` and `deploy` will refuse it."
+                )
         if stored is None:
-            closing_runs(Run(folder, info, None if info.takes_any_object else objects[0]), object_folders)
+            runs_to_evaluate(Run(folder, info, None if info.takes_any_object else objects[0]), object_folders)
         run = stored or pipeline.create_run(folder, object_folders, info, parent, twin, self.task)
 
         ranks = Rank.of_this_process().total
@@ -236,7 +240,7 @@ class TrainConfig(Recipe, CommandConfig):
         return run
 
     def _train_and_evaluate(self, run: Run, device: str) -> "Findings":
-        from phys2real.evaluation.closing_trials import run_closing_trials
+        from phys2real.evaluation.final_evaluation import run_final_evaluation
         from phys2real.learning import pipeline
         from phys2real.learning.phases import TrainingSession
         from phys2real.viewer.live import live_page
@@ -252,7 +256,7 @@ class TrainConfig(Recipe, CommandConfig):
                 spectate = None if feed is None else partial(show_training, feed, run)
                 session = TrainingSession(device, partial(_show, progress), self.logger, spectate=spectate)
                 run = pipeline.train(run, session)
-            findings = run_closing_trials(run, self.episodes, self.verify_episodes if self.verify else 0, device)
+            findings = run_final_evaluation(run, self.episodes, self.verify_episodes if self.verify else 0, device)
             (run.folder / UNFINISHED_FILE).unlink()
         return findings
 

@@ -78,7 +78,7 @@ def film(folder: Path, video: Path, numbers: Sequence[int] = ()) -> None:
         folder: A folder that `eval` or `deploy` wrote.
         video: A new MP4 or GIF file.
         numbers: The trials' numbers in the viewer's list. By default, each method of an evaluation on one trial of its
-            first case, or the first listed trial of a deployment.
+            first scenario, or the first listed trial of a deployment.
     """
     from phys2real.viewer.replays import read_replays
     from phys2real.viewer.video import MOST_PANELS, Panel, require_video, write_video

@@ -229,7 +229,7 @@ class BatchController:
         except (Phys2RealError, MemoryError):
             raise
         except Exception as error:
-            raise MethodError(f"The method {self.name!r} failed to {doing}: {describe(error)}. Mend it.") from error
+            raise MethodError(f"The method {self.name!r} failed to {doing}: {describe(error)}. Fix it.") from error
 
     def _checked(self, beliefs: Any, num_envs: int) -> Beliefs:
         if not isinstance(beliefs, Beliefs):
@@ -237,7 +237,7 @@ class BatchController:
         mean = self._numbers(beliefs.mean, "a belief's mean", num_envs)
         sigma = self._numbers(beliefs.sigma, "a belief's sigma", num_envs, limit=np.inf)
         if (sigma <= 0).any():
-            raise MethodError(f"The method {self.name!r} gave a sigma that is not above zero. Mend it.")
+            raise MethodError(f"The method {self.name!r} gave a sigma that is not above zero. Fix it.")
         return beliefs._replace(mean=mean, sigma=sigma)
 
     def _numbers(self, values: Any, what: str, num_envs: int, limit: float = _FARTHEST) -> Array:
@@ -253,6 +253,6 @@ class BatchController:
             x, y = array[~is_usable][0]
             raise MethodError(
                 f"The method {self.name!r} gave {what} that is not finite or not in metres: ({x:g}, {y:g}). "
-                "Mend it, or train its run again if it is a built-in one."
+                "Fix it, or train its run again if it is a built-in one."
             )
         return array

@@ -80,7 +80,7 @@ def first_problem(error: ValidationError) -> str:
 
 
 def remedy_for(error: ValidationError, units: Mapping[str, str], guide: str | Path) -> str:
-    """A sentence that says how to mend the `first_problem` in a user's settings.
+    """A sentence that says how to fix the `first_problem` in a user's settings.
 
     Args:
         error: What pydantic found.

@@ -44,7 +44,7 @@ def load(import_path: str) -> Any:
         return pkgutil.resolve_name(import_path)
     except Exception as error:
         is_absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
-        remedy = "Install it, or add its folder to PYTHONPATH." if is_absent else "Mend that, or the name."
+        remedy = "Install it, or add its folder to PYTHONPATH." if is_absent else "Fix that error, or correct the name."
         raise InputError(f"Cannot load {import_path}: {describe(error)}. {remedy}") from None
 
 

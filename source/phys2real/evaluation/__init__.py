@@ -1,5 +1,5 @@
 """Evaluation in simulation: a grid of experiments, its statistics and its reports.
 
 `planning` turns the options of `eval` into a grid, `grid` runs it, `findings` groups the results, and `reports` writes
-them. `robustness`, `suite` and `comparison` each define a grid of their own.
+them. `robustness`, `suite` and `final_evaluation` each define a grid of their own.
 """

@@ -70,7 +70,7 @@ class SweepPoint(NamedTuple):
 
 
 class RunPairing(NamedTuple):
-    """A run compared with the first run of its experiment, on one case and method."""
+    """A run compared with the first run of its experiment, on one scenario and method."""
 
     run: str
     against: str
@@ -102,7 +102,7 @@ class SuiteRow(NamedTuple):
 
 
 class PooledSeeds(Record):
-    """One case and method, pooled over runs that differ only in their training seed. Intervals are 95%."""
+    """One scenario and method, pooled over runs that differ only in their training seed. Intervals are 95%."""
 
     runs: tuple[str, ...]
     seeds: tuple[int, ...]
@@ -124,7 +124,7 @@ class PooledSeeds(Record):
 
 
 class PooledObjects(Record):
-    """One run and method, pooled over all objects and cases."""
+    """One run and method, pooled over all objects and scenarios."""
 
     run: str
     engine: str
@@ -132,7 +132,7 @@ class PooledObjects(Record):
     result: Result
     worst_object: str
     worst: Result
-    """The result of the object and case with the lowest success rate."""
+    """The result of the object and scenario with the lowest success rate."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ class Findings:
 
     @property
     def results(self) -> list[Result]:
-        """The statistics of each object, run, case and method, in that order."""
+        """The statistics of each object, run, scenario and method, in that order."""
         return [result for evaluation in self.evaluations for result in evaluation.results]
 
     @cached_property
@@ -158,16 +158,16 @@ class Findings:
 
     @cached_property
     def envelope(self) -> list[EnvelopeCurve]:
-        """A curve for each factor, measured on the first case of the first evaluation."""
-        scenario = {"scenario": self.evaluations[0].experiment.cases[0].name}
+        """A curve for each factor, measured on the first scenario of the first evaluation."""
+        renamed = {"scenario": self.evaluations[0].experiment.scenarios[0].name}
         return [
-            EnvelopeCurve(factor, [result.model_copy(update=scenario) for result in evaluation.results])
+            EnvelopeCurve(factor, [result.model_copy(update=renamed) for result in evaluation.results])
             for factor, evaluation in self._with_factor("envelope")
         ]
 
     @cached_property
     def pairings(self) -> list[RunPairing]:
-        """Each later run compared with the first, for every object, case and method."""
+        """Each later run compared with the first, for every object, scenario and method."""
         return _pair_runs(self.evaluations)
 
     @cached_property
@@ -177,7 +177,7 @@ class Findings:
 
     @cached_property
     def pooled(self) -> list[PooledSeeds]:
-        """A row for each case and method of every training set-up that has runs with different seeds."""
+        """A row for each scenario and method of every training set-up that has runs with different seeds."""
         rows = []
         for group in _grouped(self._of("standard"), lambda each: _training_setup(each.run)):
             by_seed = _grouped(group, lambda each: each.run.info.seed)

@@ -17,8 +17,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from phys2real.control.cases import Case, choose_cases
 from phys2real.control.registry import find_method
+from phys2real.control.scenarios import Scenario, choose_scenarios
 from phys2real.core.episode import Episode
 from phys2real.core.terminal import Progress
 from phys2real.estimation.system_id.measurement import Unit, scale_of, shown
@@ -37,10 +37,10 @@ ENGINE_TITLES = {"planar": "on the planar engine", "mujoco": "in MuJoCo", "isaac
 EXAMPLE_TRIAL = 3
 """Index of the trial that reports and videos show. It starts at 135°, so the object must turn as well as travel."""
 FAILURES_KEPT = 6
-"""Number of failed episodes that are kept for each case, method and cause of failure."""
+"""Number of failed episodes that are kept for each scenario, method and cause of failure."""
 
 type Study = Literal["standard", "sweep", "envelope", "suite", "comparison"]
-type CaseAndMethod = tuple[str, str]
+type ScenarioAndMethod = tuple[str, str]
 type Spectate = Callable[["Evaluation"], AbstractContextManager["Spectator | None"]]
 """Given an evaluation that is about to run, a context manager around its trials, which may yield a spectator."""
 
@@ -53,7 +53,7 @@ class Factor:
     unit: Unit | Literal["Hz"]
     """The unit in which reports show it. `values` and `trained` are in SI units."""
     values: Sequence[float]
-    """In a sweep, the one value that all cases have. In an envelope, the value of each case."""
+    """In a sweep, the one value that all scenarios have. In an envelope, the value of each scenario."""
     trained: tuple[float, float] = (-math.inf, math.inf)
     """The range that the run was trained with."""
 
@@ -78,12 +78,12 @@ class Experiment:
     Args:
         runs: The runs by their labels, all with the same object and task. The first one is the baseline.
         methods: The names of the methods to try with each run. The suite skips those that a run lacks.
-        episodes: Trials for each case, run and method.
-        cases: The true centres of mass, each with its prior. By default, the object's own scenarios.
+        episodes: Trials for each scenario, run and method.
+        scenarios: The true centres of mass, each with its prior. By default, the object's own scenarios.
         engine: The simulator.
         seconds: Time limit for each goal [s]. By default, the task's.
         seed: Decides the starts, the physical parameters and the noise.
-        conditions: The trials to run instead of the standard ones, with `episodes` rows for each case in turn.
+        conditions: The trials to run instead of the standard ones, with `episodes` rows for each scenario in turn.
         study: The part of a report that the experiment belongs to.
         name: What progress bars call the experiment.
         factor: The quantity that a sweep or an envelope holds fixed here.
@@ -92,7 +92,7 @@ class Experiment:
     runs: Mapping[str, ConfiguredRun]
     methods: Sequence[str]
     episodes: int
-    cases: Sequence[Case] = ()
+    scenarios: Sequence[Scenario] = ()
     engine: TrialEngine = "planar"
     seconds: float = 0.0
     seed: int = 0
@@ -102,7 +102,7 @@ class Experiment:
     factor: Factor | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "cases", self.cases or choose_cases(self.first_run.obj))
+        object.__setattr__(self, "scenarios", self.scenarios or choose_scenarios(self.first_run.obj))
         object.__setattr__(self, "seconds", self.seconds or self.first_run.protocol.trial.seconds)
 
     @property
@@ -136,9 +136,9 @@ class DrawnTrials(NamedTuple):
     """The trials that all methods of an evaluation share."""
 
     conditions: "Conditions"
-    """The start, goal and physical parameters of every trial, with `episodes` rows for each case in turn."""
+    """The start, goal and physical parameters of every trial, with `episodes` rows for each scenario in turn."""
     layouts: Sequence[Layout]
-    """The obstacles in each trial of a case. They are the same for every case."""
+    """The obstacles in each trial of a scenario. They are the same for every scenario."""
 
 
 @dataclass(eq=False)
@@ -150,8 +150,8 @@ class Evaluation:
     """The run's key in `experiment.runs`."""
     run: ConfiguredRun
     methods: Sequence[str]
-    outcomes: dict[CaseAndMethod, list["Outcome"]] = field(default_factory=dict)
-    episodes: dict[CaseAndMethod, dict[int, Episode]] = field(default_factory=dict)
+    outcomes: dict[ScenarioAndMethod, list["Outcome"]] = field(default_factory=dict)
+    episodes: dict[ScenarioAndMethod, dict[int, Episode]] = field(default_factory=dict)
     """The few episodes that are kept, by trial index: the example, the first success if the example failed, and the
     first `FAILURES_KEPT` failures of each cause."""
 
@@ -164,25 +164,25 @@ class Evaluation:
         experiment, run = self.experiment, self.run
         conditions = experiment.conditions
         if conditions is None:
-            conditions = standard_trials(run, experiment.cases, experiment.episodes, experiment.seed)
+            conditions = standard_trials(run, experiment.scenarios, experiment.episodes, experiment.seed)
         has_edges = bool(run.surroundings.table)
-        com_area = com_area_of(run, conditions, experiment.cases, self.methods) if has_edges else None
-        return DrawnTrials(*among_obstacles(run, conditions, len(experiment.cases), experiment.seed, com_area))
+        com_area = com_area_of(run, conditions, experiment.scenarios, self.methods) if has_edges else None
+        return DrawnTrials(*among_obstacles(run, conditions, len(experiment.scenarios), experiment.seed, com_area))
 
     @cached_property
     def results(self) -> list["Result"]:
-        """The statistics of each case and method, in that order. Read this only once all trials have run."""
+        """The statistics of each scenario and method, in that order. Read this only once all trials have run."""
         from phys2real.evaluation.statistics import summarise
 
         baselines = [name for name in self.methods if find_method(name).is_reference]
         return [
             summarise(
-                case.name,
+                scenario.name,
                 method,
-                self.outcomes[case.name, method],
-                {name: self.outcomes[case.name, name] for name in baselines if name != method},
+                self.outcomes[scenario.name, method],
+                {name: self.outcomes[scenario.name, name] for name in baselines if name != method},
             )
-            for case in self.experiment.cases
+            for scenario in self.experiment.scenarios
             for method in self.methods
         ]
 
@@ -211,8 +211,12 @@ class Evaluation:
         return f"Run {self.label}: {title}" if self.shown_label else title
 
     def outcomes_of(self, method: str) -> list["Outcome"]:
-        """The method's outcomes in all cases together."""
-        return [outcome for case in self.experiment.cases for outcome in self.outcomes.get((case.name, method), ())]
+        """The method's outcomes in all scenarios together."""
+        return [
+            outcome
+            for scenario in self.experiment.scenarios
+            for outcome in self.outcomes.get((scenario.name, method), ())
+        ]
 
     def to_json(self) -> dict[str, Any]:
         """The settings and the results, as results.json holds them."""
@@ -224,8 +228,12 @@ class Evaluation:
             "seed": self.experiment.seed,
             "tolerances": self.run.settings.tolerances.model_dump(),
             "priors": {
-                case.name: {"mean": case.prior.mean, "sigma": case.prior.sigma, "source": case.prior_source}
-                for case in self.experiment.cases
+                scenario.name: {
+                    "mean": scenario.prior.mean,
+                    "sigma": scenario.prior.sigma,
+                    "source": scenario.prior_source,
+                }
+                for scenario in self.experiment.scenarios
             },
             "results": [result.model_dump() for result in self.results],
         }
@@ -260,7 +268,7 @@ def run_grid(
     Args:
         grid: The experiments.
         device: The torch device that the simulation runs on.
-        on_batch: Called with all episodes of each case and method, before most of them are dropped.
+        on_batch: Called with all episodes of each scenario and method, before most of them are dropped.
         spectate: Lets a viewer watch each evaluation step by step.
     """
     evaluations = [evaluation for experiment in grid for evaluation in experiment.evaluations()]
@@ -281,7 +289,7 @@ def evaluate_run(run: ConfiguredRun, methods: Sequence[str], episodes: int, **op
     Args:
         run: The run, with its object and task.
         methods: The names of the methods to try.
-        episodes: Trials for each case and method.
+        episodes: Trials for each scenario and method.
         options: Further fields of `Experiment`.
     """
     (evaluation,) = run_grid([Experiment({run.name: run}, methods, episodes, **options)])
@@ -303,7 +311,7 @@ def _measure(
         conditions, layouts = evaluation.trials
         for batch in run_trials(
             evaluation.run,
-            experiment.cases,
+            experiment.scenarios,
             evaluation.methods,
             conditions,
             engine=experiment.engine,
@@ -312,7 +320,7 @@ def _measure(
             device=device,
             on_step=lambda method: progress.show(bar, next(steps_done), total, method),
             spectator=spectator,
-            layouts=[*layouts] * len(experiment.cases),
+            layouts=[*layouts] * len(experiment.scenarios),
         ):
             _add_batch(evaluation, batch)
             on_batch(evaluation, batch)
@@ -334,5 +342,5 @@ def _add_batch(evaluation: Evaluation, batch: "Batch") -> None:
         seen[outcome.cause] += 1
         if index == evaluation.example or seen[outcome.cause] <= (successes_kept if outcome.success else FAILURES_KEPT):
             kept[index] = copy.deepcopy(batch.episodes[index])
-    evaluation.outcomes[batch.case.name, batch.method] = outcomes
-    evaluation.episodes[batch.case.name, batch.method] = kept
+    evaluation.outcomes[batch.scenario.name, batch.method] = outcomes
+    evaluation.episodes[batch.scenario.name, batch.method] = kept

@@ -14,11 +14,11 @@ import numpy as np
 import shapely
 import torch
 
-from phys2real.control.cases import Case
 from phys2real.control.registry import find_method
 from phys2real.control.routing.navigator import require_route
 from phys2real.control.routing.plan import ComArea, ComAreas, enclosing_area, polygons_to_avoid
 from phys2real.control.routing.planner import NoRouteError
+from phys2real.control.scenarios import Scenario
 from phys2real.core.belief import Beliefs
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
@@ -51,18 +51,20 @@ class Placement(NamedTuple):
     layout: Layout
 
 
-def com_area_of(run: ConfiguredRun, trials: Conditions, cases: Sequence[Case], methods: Sequence[str]) -> ComArea:
+def com_area_of(
+    run: ConfiguredRun, trials: Conditions, scenarios: Sequence[Scenario], methods: Sequence[str]
+) -> ComArea:
     """The region in which any of the methods may at first believe the centre of mass to be.
 
     Args:
         run: The run, which gives the object.
         trials: The trials, whose true centres of mass count for a method that is told them.
-        cases: The cases, whose priors count for the other methods.
+        scenarios: The scenarios, whose priors count for the other methods.
         methods: The names of the methods.
     """
     areas = []
     for method in map(find_method, methods):
-        beliefs = Beliefs.of(*(case.prior for case in cases))
+        beliefs = Beliefs.of(*(scenario.prior for scenario in scenarios))
         if method.prior == "truth":
             beliefs = Beliefs(trials.com.numpy(), np.zeros(trials.com.shape))
         of_method = ComAreas(run.obj, method)
@@ -71,7 +73,7 @@ def com_area_of(run: ConfiguredRun, trials: Conditions, cases: Sequence[Case], m
 
 
 def among_obstacles(
-    run: ConfiguredRun, trials: Conditions, cases: int, seed: int, com_area: ComArea | None = None
+    run: ConfiguredRun, trials: Conditions, scenarios: int, seed: int, com_area: ComArea | None = None
 ) -> tuple[Conditions, list[Layout]]:
     """Place the trials among the task's obstacles, and check that each has a safe route.
 
@@ -79,15 +81,15 @@ def among_obstacles(
 
     Args:
         run: The run, which gives the object and the task.
-        trials: The conditions, with the same number of rows for each case in turn.
-        cases: The number of cases.
+        trials: The conditions, with the same number of rows for each scenario in turn.
+        scenarios: The number of scenarios.
         seed: Decides the random layouts.
         com_area: The region of the object that a route must keep over the table. By default, its whole support.
 
     Returns:
-        The conditions with their new starts and goals, and the obstacles of each trial of one case.
+        The conditions with their new starts and goals, and the obstacles of each trial of one scenario.
     """
-    count = len(trials.start) // cases
+    count = len(trials.start) // scenarios
     has_obstacles = run.surroundings.obstacles or run.protocol.trial.layout
     if not has_obstacles and not run.surroundings.table:
         return trials, [()] * count
@@ -106,7 +108,7 @@ def among_obstacles(
             rod[row] = _rod_beside(run, placement, rng)
         layouts.append(placement.layout)
     placed = {"start": start, "goal": goal, "rod_start": rod}
-    return replace(trials, **{name: torch.tensor(rows).repeat(cases, 1) for name, rows in placed.items()}), layouts
+    return replace(trials, **{name: torch.tensor(rows).repeat(scenarios, 1) for name, rows in placed.items()}), layouts
 
 
 def fits_a_gate(run: ConfiguredRun) -> bool:

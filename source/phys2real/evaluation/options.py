@@ -18,7 +18,7 @@ ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles 
 class DefaultEpisodes(NamedTuple):
     """An engine's default numbers of trials."""
 
-    per_case: int
+    per_scenario: int
     per_envelope_value: int
     per_suite_task: int | None
     """None if the suite does not run on the engine."""
@@ -55,8 +55,10 @@ class EvaluationOptions(Options):
         metavar="METHOD...",
     )
     episodes: int | None = option(
-        f"Trials for each scenario and method. Default: {DEFAULT_EPISODES['planar'].per_case:,} on the planar engine, "
-        f"{DEFAULT_EPISODES['mujoco'].per_case} in MuJoCo, {DEFAULT_EPISODES['isaaclab'].per_case} in Isaac Lab.",
+        "Trials for each scenario and method. "
+        f"Default: {DEFAULT_EPISODES['planar'].per_scenario:,} on the planar engine, "
+        f"{DEFAULT_EPISODES['mujoco'].per_scenario} in MuJoCo, "
+        f"{DEFAULT_EPISODES['isaaclab'].per_scenario} in Isaac Lab.",
         None,
     )
     task: Path | None = task_option("the trial, the tolerances, the pusher, the workspace or the domain randomisation")

@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from phys2real.control.cases import choose_cases
 from phys2real.control.registry import DEFAULT_METHOD, find_method, methods_of, require_method
+from phys2real.control.scenarios import choose_scenarios
 from phys2real.core.errors import InputError
 from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.grid import Experiment, in_world_of
@@ -47,7 +47,7 @@ def plan_evaluation(options: EvaluationOptions) -> list[Experiment]:
         require_pushable_in_task(run, push_anyway=options.push_anyway)
 
     names = _choose_methods(options.methods, opened)
-    count = defaults.per_case if episodes is None else episodes
+    count = defaults.per_scenario if episodes is None else episodes
     if count < 1 or not names:
         raise InputError("There is nothing to run. Give --episodes of at least 1 and at least one of --methods.")
     seconds = leading[0].protocol.trial.seconds if options.seconds is None else options.seconds
@@ -61,9 +61,9 @@ def plan_evaluation(options: EvaluationOptions) -> list[Experiment]:
 
     grid = []
     for of_object, run in zip(by_object, leading, strict=True):
-        cases = choose_cases(run.obj, _distinct(options.scenarios), prior, prior_source, options.sweep_prior)
+        scenarios = choose_scenarios(run.obj, _distinct(options.scenarios), prior, prior_source, options.sweep_prior)
         name = run.obj.name if len(by_object) > 1 else ""
-        grid.append(Experiment(of_object, names, count, cases, engine, seconds, options.seed, name=name))
+        grid.append(Experiment(of_object, names, count, scenarios, engine, seconds, options.seed, name=name))
     envelope_episodes = episodes or defaults.per_envelope_value
     _require_within_limits(grid, MAX_ENVELOPE_VALUES * envelope_episodes if options.envelope else 0)
     if engine != "planar":
@@ -153,7 +153,7 @@ def _require_within_limits(grid: Sequence[Experiment], envelope_trials: int) -> 
     """Refuse a grid that would exhaust the memory or run for many hours."""
     evaluations = [evaluation for experiment in grid for evaluation in experiment.evaluations()]
     methods = grid[0].methods
-    trials = max(len(experiment.cases) * experiment.episodes for experiment in grid)
+    trials = max(len(experiment.scenarios) * experiment.episodes for experiment in grid)
     at_once = max(trials, envelope_trials)
     if at_once * max(each.total_steps(name) for each in evaluations for name in methods) > MAX_TRIAL_STEPS:
         raise InputError(f"That is more than {MAX_TRIAL_STEPS:,} steps a method. Lower --episodes or --seconds.")

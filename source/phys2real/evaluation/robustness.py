@@ -14,7 +14,7 @@ import numpy as np
 import shapely
 import torch
 
-from phys2real.control.cases import Case
+from phys2real.control.scenarios import Scenario
 from phys2real.core.belief import Belief
 from phys2real.estimation.system_id.measurement import Unit
 from phys2real.evaluation.grid import Experiment, Factor
@@ -38,11 +38,11 @@ def sweep_grid(
     latencies: Sequence[float] = (0.1, 0.2, 0.3),
     rate_scales: Sequence[float] = (0.5, 1.0, 2.0),
 ) -> list[Experiment]:
-    """An experiment for each value of each factor, with the methods, cases and starts of `base`.
+    """An experiment for each value of each factor, with the methods, scenarios and starts of `base`.
 
     Args:
         base: An experiment of one run.
-        prior_errors: Errors of the prior's mean along y [m]. They are left out if a case draws its centre of mass.
+        prior_errors: Errors of the prior's mean along y [m]. They are left out if a scenario draws its centre of mass.
         pose_noises: Standard deviations of the tracked position [m].
         latencies: Latencies of the tracked pose [s]. Each is limited to one control period.
         rate_scales: Control rates, as multiples of the run's. At a higher rate the steps shrink, to keep the speed.
@@ -51,20 +51,26 @@ def sweep_grid(
     settings = run.settings
 
     def varied(
-        name: str, unit: Unit | Literal["Hz"], value: float, run: ConfiguredRun, cases: Sequence[Case] = base.cases
+        name: str,
+        unit: Unit | Literal["Hz"],
+        value: float,
+        run: ConfiguredRun,
+        scenarios: Sequence[Scenario] = base.scenarios,
     ) -> Experiment:
         factor = Factor(name, unit, [value])
-        return replace(base, runs={label: run}, cases=cases, study="sweep", name=f"{name} {value:g}", factor=factor)
+        return replace(
+            base, runs={label: run}, scenarios=scenarios, study="sweep", name=f"{name} {value:g}", factor=factor
+        )
 
     def with_fixed(**values: float) -> ConfiguredRun:
         ranges = {name: (value, value) for name, value in values.items()}
         return run.with_settings(randomisation=settings.randomisation.model_copy(update=ranges))
 
     grid = []
-    if all(case.com for case in base.cases):
+    if all(scenario.com for scenario in base.scenarios):
         for error in prior_errors:
-            cases = [_with_wrong_prior(case, run, error) for case in base.cases]
-            grid.append(varied("prior error", "cm", error, run, cases))
+            scenarios = [_with_wrong_prior(scenario, run, error) for scenario in base.scenarios]
+            grid.append(varied("prior error", "cm", error, run, scenarios))
     for noise in pose_noises:
         noisy = with_fixed(position_noise=noise, yaw_noise=noise * YAW_NOISE_PER_METRE)
         grid.append(varied("pose noise", "mm", noise, noisy))
@@ -76,31 +82,31 @@ def sweep_grid(
     return grid
 
 
-def _with_wrong_prior(case: Case, run: ConfiguredRun, error: float) -> Case:
-    """The case with its prior moved along y, towards the object's farther end but not past it. Its sigma stays."""
-    assert case.com is not None
-    x, y = case.com
+def _with_wrong_prior(scenario: Scenario, run: ConfiguredRun, error: float) -> Scenario:
+    """The scenario with its prior moved along y, towards the object's farther end but not past it. Its sigma stays."""
+    assert scenario.com is not None
+    x, y = scenario.com
     ys = [corner[1] for corner in run.obj.outline]
     room = max(min(ys) - y, max(ys) - y, key=abs)
-    return replace(case, prior=Belief((x, y + math.copysign(min(error, abs(room)), room)), case.prior.sigma))
+    return replace(scenario, prior=Belief((x, y + math.copysign(min(error, abs(room)), room)), scenario.prior.sigma))
 
 
 def envelope_grid(base: Experiment, method: str, episodes: int) -> list[Experiment]:
-    """An experiment for each factor. Its values are its cases, so that they are simulated in one batch.
+    """An experiment for each factor. Its values are its scenarios, so that they are simulated in one batch.
 
     Args:
-        base: An experiment of one run. The envelope is measured on its first case.
+        base: An experiment of one run. The envelope is measured on its first scenario.
         method: The method to measure.
         episodes: Trials for each value. The factors that are not varied are drawn alike for every value.
     """
     run = base.first_run
     grid = []
     for factor, set_value in _factors(run, base.engine, base.seed):
-        cases = [replace(base.cases[0], name=str(value)) for value in factor.values]
-        conditions = standard_trials(run, cases, episodes, base.seed)
+        scenarios = [replace(base.scenarios[0], name=str(value)) for value in factor.values]
+        conditions = standard_trials(run, scenarios, episodes, base.seed)
         for index, value in enumerate(factor.values):
             set_value(conditions.rows(slice(index * episodes, (index + 1) * episodes)), value)
-        varied = replace(base, methods=[method], episodes=episodes, cases=cases, conditions=conditions)
+        varied = replace(base, methods=[method], episodes=episodes, scenarios=scenarios, conditions=conditions)
         grid.append(replace(varied, study="envelope", name=factor.name, factor=factor))
     return grid
 

@@ -30,7 +30,7 @@ type Ratio = tuple[float, float, float]
 
 
 class Result(Record):
-    """The statistics of one method on one case, in metres, radians and seconds. Intervals are 95%."""
+    """The statistics of one method on one scenario, in metres, radians and seconds. Intervals are 95%."""
 
     scenario: str
     method: str
@@ -99,7 +99,7 @@ def summarise(
     """The statistics of a set of trials.
 
     Args:
-        scenario: The name of the case.
+        scenario: The scenario's name.
         method: The name of the method.
         outcomes: The outcome of each trial.
         baselines: Other methods' outcomes on the same trials, by name, for the time relative to each.
@@ -164,7 +164,7 @@ def _error_and_coverage(estimates: Sequence[ComError]) -> tuple[list[float], lis
 
 @dataclass(frozen=True)
 class Pairing:
-    """A paired comparison on one case: a new run or method against an old one, on the same trials."""
+    """A paired comparison on one scenario: a new run or method against an old one, on the same trials."""
 
     old: Result
     new: Result
@@ -176,19 +176,19 @@ class Pairing:
     """The new one's time relative to the old one's."""
 
     @classmethod
-    def of(cls, case: str, method: str, old: Sequence[Outcome], new: Sequence[Outcome]) -> "Pairing":
+    def of(cls, scenario: str, method: str, old: Sequence[Outcome], new: Sequence[Outcome]) -> "Pairing":
         """Compare two lists of outcomes.
 
         Args:
-            case: The name of the case, for both results.
+            scenario: The scenario's name, for both results.
             method: The name of the method, for both results.
             old: The baseline's outcomes.
             new: The outcomes to compare with them, trial by trial.
         """
         pairs = list(zip(old, new, strict=True))
         return cls(
-            old=summarise(case, method, old),
-            new=summarise(case, method, new),
+            old=summarise(scenario, method, old),
+            new=summarise(scenario, method, new),
             gained=sum(after.success and not before.success for before, after in pairs),
             lost=sum(before.success and not after.success for before, after in pairs),
             time=paired_ratio(_times(new), _times(old)),
@@ -218,7 +218,7 @@ class TrialKey(NamedTuple):
 
     object: str
     """The object's folder, since two objects may have the same name."""
-    case: str
+    scenario: str
     seed: int
     number: int
 
@@ -228,7 +228,7 @@ type KeyedOutcomes = dict[TrialKey, Outcome]
 
 @dataclass(frozen=True)
 class Difference:
-    """A paired comparison of a method or run with the baseline, over all objects and cases together."""
+    """A paired comparison of a method or run with the baseline, over all objects and scenarios together."""
 
     success: int
     """1 if it succeeds significantly more often than the baseline, -1 if less often, and otherwise 0."""
@@ -252,11 +252,11 @@ class Difference:
 def differences(baseline: KeyedOutcomes, contenders: Mapping[str, KeyedOutcomes]) -> dict[str, Difference]:
     """Compare each contender with the baseline, with Bonferroni's correction for the number of contenders.
 
-    Success is tested by the exact sign test, which for one object and case is McNemar's test, and time by the paired
-    ratio of the means. A contender that shares no trial with the baseline is left out.
+    Success is tested by the exact sign test, which for one object and scenario is McNemar's test, and time by the
+    paired ratio of the means. A contender that shares no trial with the baseline is left out.
 
-    The cases and objects of an evaluation share their starts and physical parameters: trial 7 of one case is trial 7
-    of the next. Such trials are not independent, so each set of them counts once, with its mean.
+    The scenarios and objects of an evaluation share their starts and physical parameters: trial 7 of one scenario is
+    trial 7 of the next. Such trials are not independent, so each set of them counts once, with its mean.
     """
     paired = {name: trials for name, trials in contenders.items() if trials.keys() & baseline.keys()}
     return {name: _difference(baseline, trials, SIGNIFICANCE / len(paired)) for name, trials in paired.items()}
@@ -271,7 +271,8 @@ def _difference(baseline: KeyedOutcomes, contender: KeyedOutcomes, level: float)
     starts = len(gains)
     gained = int(np.sum(gains > 0))
     lost = int(np.sum(gains < 0))
-    # With several cases, a contender can win more starts narrowly and still lose more trials. That is no clear result.
+    # With several scenarios, a contender can narrowly win more starts and still lose more trials.
+    # That is no clear result.
     is_significant = _sign_test(gained, lost, level) and (gained - lost) * gains.sum() > 0
 
     def share_interval(amount: float) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from phys2real.core.files import write_record, write_whole
 from phys2real.core.logs.writing import write_episode
 from phys2real.core.text import one_line
-from phys2real.evaluation.grid import CaseAndMethod, Evaluation
+from phys2real.evaluation.grid import Evaluation, ScenarioAndMethod
 from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.objects.model import copy_object
 from phys2real.runs.info import REPLAYS_FILE, ListedTrial, ReplayList, TrialGroup
@@ -52,18 +52,18 @@ def write_trials(folder: Path, evaluations: Sequence[Evaluation]) -> None:
 def _rows(evaluation: Evaluation) -> Iterator[_Row]:
     experiment = evaluation.experiment
     conditions = _condition_rows(evaluation.trials.conditions)
-    for case_index, case in enumerate(experiment.cases):
+    for scenario_index, scenario in enumerate(experiment.scenarios):
         for method in evaluation.methods:
-            for index, outcome in enumerate(evaluation.outcomes[case.name, method]):
+            for index, outcome in enumerate(evaluation.outcomes[scenario.name, method]):
                 yield {
                     "run": evaluation.label,
                     "object": evaluation.run.obj.name,
                     "engine": experiment.engine,
-                    "scenario": case.name,
+                    "scenario": scenario.name,
                     "method": method,
                     "trial": index + 1,
                     **_outcome_row(outcome),
-                    **conditions[case_index * experiment.episodes + index],
+                    **conditions[scenario_index * experiment.episodes + index],
                     "format_version": FORMAT_VERSION,
                 }
 
@@ -114,24 +114,24 @@ class LogWriter:
     def __init__(self, folder: Path, has_several_objects: bool) -> None:
         self._folder = folder
         self._has_several_objects = has_several_objects
-        self._recorded: dict[tuple[Evaluation, CaseAndMethod], Path] = {}
+        self._recorded: dict[tuple[Evaluation, ScenarioAndMethod], Path] = {}
 
     def record(self, evaluation: Evaluation, batch: "Batch") -> None:
-        """Write every log of a case and method into a folder of its own, which `diagnose` can take as a whole."""
-        words = evaluation.shown_label, evaluation.run.obj.name * self._has_several_objects, batch.case.name
+        """Write every log of a scenario and method into a folder of its own, which `diagnose` can take as a whole."""
+        words = evaluation.shown_label, evaluation.run.obj.name * self._has_several_objects, batch.scenario.name
         name = re.sub(r"[^\w.+]+", "-", " ".join([*words, batch.method])).strip("-.")[-120:]
         logs = self._folder / LOGS_FOLDER / name
         while logs.exists():  # two names may differ only in the characters that were replaced
             logs = logs.with_name(f"{logs.name}+")
         logs.mkdir(parents=True)
-        self._recorded[evaluation, (batch.case.name, batch.method)] = logs
+        self._recorded[evaluation, (batch.scenario.name, batch.method)] = logs
         for index, episode in enumerate(batch.episodes):
             write_episode(logs / _log_name(index), episode, index + 1)
 
     def write_replays(self, evaluations: Sequence[Evaluation]) -> None:
         """Write replays.json and a copy of each object. Without recorded logs, write the kept episodes too."""
         first = evaluations[0]
-        names_cases = len({case.name for each in evaluations for case in each.experiment.cases}) > 1
+        names_scenarios = len({scenario.name for each in evaluations for scenario in each.experiment.scenarios}) > 1
         copies: dict[Path, Path] = {}
         groups = []
         for number, evaluation in enumerate(evaluations, start=1):
@@ -140,15 +140,17 @@ class LogWriter:
                 copies[run.object_folder] = Path(REPLAYS_FOLDER, f"object-{len(copies) + 1}")
                 copy_object(run.object_folder, self._folder / copies[run.object_folder])
             trials = []
-            for batch, (case, method) in enumerate(evaluation.outcomes, start=1):
-                logs, indices = self._logs_to_list(evaluation, (case, method), f"{number}-{batch}")
-                is_first = run.object_folder == first.run.object_folder and case == first.experiment.cases[0].name
-                names = method, evaluation.shown_label, run.obj.name, case * names_cases
+            for batch, (scenario, method) in enumerate(evaluation.outcomes, start=1):
+                logs, indices = self._logs_to_list(evaluation, (scenario, method), f"{number}-{batch}")
+                is_first = (
+                    run.object_folder == first.run.object_folder and scenario == first.experiment.scenarios[0].name
+                )
+                names = method, evaluation.shown_label, run.obj.name, scenario * names_scenarios
                 trials += [
                     ListedTrial(
                         title=", ".join([*filter(None, names), f"trial {index + 1}"]),
                         log=str((logs / _log_name(index)).relative_to(self._folder)),
-                        cause=evaluation.outcomes[case, method][index].cause,
+                        cause=evaluation.outcomes[scenario, method][index].cause,
                         is_compared=is_first and index == evaluation.example,
                         obstacles=tuple(evaluation.trials.layouts[index]),
                     )
@@ -164,8 +166,8 @@ class LogWriter:
             groups.append(group)
         write_record(self._folder / REPLAYS_FILE, ReplayList(groups=tuple(groups)), indent=None)
 
-    def _logs_to_list(self, evaluation: Evaluation, key: CaseAndMethod, name: str) -> tuple[Path, list[int]]:
-        """The folder with the logs of a case and method, and the indices of the trials to list."""
+    def _logs_to_list(self, evaluation: Evaluation, key: ScenarioAndMethod, name: str) -> tuple[Path, list[int]]:
+        """The folder with the logs of a scenario and method, and the indices of the trials to list."""
         outcomes = evaluation.outcomes[key]
         kept = evaluation.episodes[key]
         if (logs := self._recorded.get((evaluation, key))) is not None:

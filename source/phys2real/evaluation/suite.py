@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from phys2real.control.cases import RANDOM_CASE, choose_cases
+from phys2real.control.scenarios import RANDOM_SCENARIO, choose_scenarios
 from phys2real.core.files import write_record
 from phys2real.evaluation.grid import Experiment
 from phys2real.geometry.arrays import Point
@@ -42,8 +42,8 @@ class SuiteTask(NamedTuple):
 
     name: str
     objects: tuple[str, ...]
-    scenario: str = RANDOM_CASE
-    """A scenario of a built-in object, with its prior. In `RANDOM_CASE`, the prior is the centroid."""
+    scenario: str = RANDOM_SCENARIO
+    """A scenario of a built-in object, with its prior. In `RANDOM_SCENARIO`, the prior is the centroid."""
     trial: StandardTrial = StandardTrial()
     tolerances: Tolerances = Tolerances()
     com: Point | None = None
@@ -82,12 +82,12 @@ def suite_grid(
             share = len(range(index, episodes, len(task.objects)))
             if share and (run.info.takes_any_object or same_outline(run.obj, load_object(object_folder))):
                 placed = _in_task(run.with_object(object_folder), task)
-                (case,) = choose_cases(placed.obj, [task.scenario])
+                (scenario,) = choose_scenarios(placed.obj, [task.scenario])
                 experiment = Experiment(
                     runs={run.name: placed},
                     methods=methods,
                     episodes=share,
-                    cases=[replace(case, name=task.name, com=task.com or case.com)],
+                    scenarios=[replace(scenario, name=task.name, com=task.com or scenario.com)],
                     engine=engine,
                     seed=seed + 2 * index,
                     study="suite",

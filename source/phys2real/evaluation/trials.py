@@ -18,8 +18,8 @@ import torch
 from torch import Tensor
 
 from phys2real.control.batch import BatchController
-from phys2real.control.cases import Case
 from phys2real.control.registry import find_method
+from phys2real.control.scenarios import Scenario
 from phys2real.core.belief import Beliefs
 from phys2real.core.episode import FELL, TOUCHED, Ending, Episode
 from phys2real.evaluation.outcomes import TIME_LIMIT
@@ -67,9 +67,9 @@ type WorldOpener = Callable[[WorldSetup], AbstractContextManager[World]]
 
 
 class Batch(NamedTuple):
-    """One method's trials of one case."""
+    """One method's trials of one scenario."""
 
-    case: Case
+    scenario: Scenario
     method: str
     episodes: list[Episode]
     is_scored: bool
@@ -83,17 +83,17 @@ def trial_sampler(run: ConfiguredRun, seed: int) -> Sampler:
     return Sampler(run.obj, run.settings, torch.Generator().manual_seed(stream))
 
 
-def standard_trials(run: ConfiguredRun, cases: Sequence[Case], episodes: int, seed: int) -> Conditions:
+def standard_trials(run: ConfiguredRun, scenarios: Sequence[Scenario], episodes: int, seed: int) -> Conditions:
     """Draw the conditions of an evaluation's trials.
 
     Args:
         run: The run, whose task gives the start, the goal and the ranges of the domain randomisation.
-        cases: The loadings of the object. Their trials differ only in the centre of mass and the loads on the feet.
-        episodes: The number of trials of each case.
+        scenarios: The loadings of the object. Their trials differ only in the centre of mass and the loads on the feet.
+        episodes: The number of trials of each scenario.
         seed: Decides every draw.
 
     Returns:
-        `episodes` rows for each case in turn.
+        `episodes` rows for each scenario in turn.
     """
     sampler = trial_sampler(run, seed)
     trials = sampler.draw(episodes)
@@ -104,17 +104,17 @@ def standard_trials(run: ConfiguredRun, cases: Sequence[Case], episodes: int, se
         trials.goal[:] = torch.tensor(run.task.trial_goal)
     trials.rod_start = sampler.rod_beside(trials.start, ROD_FARTHEST)
 
-    trials = trials.rows(torch.arange(episodes).repeat(len(cases)))
-    for case, com in zip(cases, trials.com.split(episodes), strict=True):
-        if case.com is not None:
-            com[:] = torch.tensor(case.com)
+    trials = trials.rows(torch.arange(episodes).repeat(len(scenarios)))
+    for scenario, com in zip(scenarios, trials.com.split(episodes), strict=True):
+        if scenario.com is not None:
+            com[:] = torch.tensor(scenario.com)
     trials.feet = torch.cat([trial_sampler(run, seed + 1).feet(com) for com in trials.com.split(episodes)])
     return trials
 
 
 def run_trials(
     run: ConfiguredRun,
-    cases: Sequence[Case],
+    scenarios: Sequence[Scenario],
     methods: Sequence[str],
     trials: Conditions,
     *,
@@ -128,13 +128,13 @@ def run_trials(
     sends_trails: bool = True,
     most_posteriors: int = MOST_POSTERIORS,
 ) -> Iterator[Batch]:
-    """Run every method on the same trials, with the same noise, and yield a batch for each method and case.
+    """Run every method on the same trials, with the same noise, and yield a batch for each method and scenario.
 
     Args:
         run: The policy, the object and the task.
-        cases: The loadings of the object, each with its prior.
+        scenarios: The loadings of the object, each with its prior.
         methods: The names of the methods.
-        trials: The conditions, with the same number of rows for each case in turn.
+        trials: The conditions, with the same number of rows for each scenario in turn.
         engine: An engine's name, or a function that opens a world.
         steps: The number of control steps for each goal. A trial's own goal is followed by the task's further ones,
             and a method that probes gets the time for that in addition.
@@ -149,12 +149,12 @@ def run_trials(
     count = len(trials.goal)
     layouts = [run.surroundings.obstacles] * count if layouts is None else layouts
     opener = partial(open_world, engine) if isinstance(engine, str) else engine
-    priors = [case.prior for case in cases for _ in range(count // len(cases))]
+    priors = [scenario.prior for scenario in scenarios for _ in range(count // len(scenarios))]
 
     def run_rows(
         rows: Tensor, names: Sequence[str], seed: int, on_step: Callable[[str], None]
     ) -> Iterator[list[Batch]]:
-        """Each method's batches, for the trials in `rows` (cases, trials of each)."""
+        """Each method's batches, for the trials in `rows` (scenarios, trials of each)."""
         controllers = [BatchController(run, name) for name in names]
         indices = rows.flatten().tolist()
         own_trials, own_layouts = trials.rows(rows.flatten()), [layouts[index] for index in indices]
@@ -173,15 +173,17 @@ def run_trials(
                 control = controller.step if sends_trails else partial(_step_without_trail, controller)
                 loop = rollout(world, control, *models, run.settings.period, seed)
                 episodes = _record(loop, run, setup, controller, steps, on_step, spectator)
-                by_case = zip(cases, itertools.batched(episodes, rows.shape[1]), strict=True)
-                yield [Batch(case, controller.name, list(own), controller.is_scored) for case, own in by_case]
+                by_scenario = zip(scenarios, itertools.batched(episodes, rows.shape[1]), strict=True)
+                yield [
+                    Batch(scenario, controller.name, list(own), controller.is_scored) for scenario, own in by_scenario
+                ]
 
-    all_rows = torch.arange(count).view(len(cases), -1)
+    all_rows = torch.arange(count).view(len(scenarios), -1)
     if count <= most_posteriors or not any(find_method(name).accumulates for name in methods):
         yield from itertools.chain.from_iterable(run_rows(all_rows, methods, seed, on_step))
         return
 
-    parts = all_rows.split(max(1, most_posteriors // len(cases)), dim=1)
+    parts = all_rows.split(max(1, most_posteriors // len(scenarios)), dim=1)
     is_due = itertools.cycle([True] + [False] * (len(parts) - 1))
 
     def on_part_step(method: str) -> None:

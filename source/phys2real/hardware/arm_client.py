@@ -218,7 +218,7 @@ def _method_failures() -> Iterator[None]:
         file = Path(frame.f_code.co_filename).name
         cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise Phys2RealError(
-            f"The method failed in {file}, line {line} ({cause:.300}). Mend it, and rehearse with --robot sim."
+            f"The method failed in {file}, line {line} ({cause:.300}). Fix it, and rehearse with --robot sim."
         ) from error
 
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from phys2real.control.cases import RANDOM_CASE, Case, choose_cases
 from phys2real.control.controller import Controller
 from phys2real.control.method import Method
 from phys2real.control.registry import default_method, require_method
+from phys2real.control.scenarios import RANDOM_SCENARIO, Scenario, choose_scenarios
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
 from phys2real.core.terminal import at_terminal
@@ -101,23 +101,23 @@ def plan_deployment(options: DeploymentOptions) -> DeploymentPlan:
     _require_supervision(options.trials, seconds, needs_operator=not (simulated or options.dry_run))
     flaws = parse_flaws(options.plant)
     flaws.require_suited(cell.has_depth_camera)
-    case = _case_for_method(options, run.obj, method, definition, is_found_by_camera=surface is not None)
-    on_table = _object_on_table(options, run, case, is_unknown)
+    scenario = _scenario_for_method(options, run.obj, method, definition, is_found_by_camera=surface is not None)
+    on_table = _object_on_table(options, run, scenario, is_unknown)
 
     if run.info.settings.variety is not None:  # it was trained with pushers of many sizes
         run = run.with_settings(pusher=cell.pusher)
     if not is_unknown:
         check_pushable(cell, run.obj, run.object_folder, run.settings, options.push_anyway)
     fitted_cell = fit_cell(cell, run.obj, run.settings)
-    controller = controller_in_cell(run, fitted_cell, case.prior, method, goals)
+    controller = controller_in_cell(run, fitted_cell, scenario.prior, method, goals)
     deployment = Deployment(
         run=os.fspath(options.run.folder if isinstance(options.run, ConfiguredRun) else options.run),
         policy=_policy_digest(run, definition),
         object=run.obj.name,
         outline=run.obj.outline,
         method=method,
-        prior=case.prior,
-        prior_source=case.prior_source,
+        prior=scenario.prior,
+        prior_source=scenario.prior_source,
         goal=goals[0],
         then=goals[1:],
         goal_yaw=run.settings.goal_yaw,
@@ -161,11 +161,13 @@ def _goals_and_time_limit(options: DeploymentOptions, run: ConfiguredRun) -> tup
     return goals, run.protocol.trial.seconds if options.seconds is None else options.seconds
 
 
-def _object_on_table(options: DeploymentOptions, run: ConfiguredRun, case: Case, is_unknown: bool) -> ObjectOnTable:
+def _object_on_table(
+    options: DeploymentOptions, run: ConfiguredRun, scenario: Scenario, is_unknown: bool
+) -> ObjectOnTable:
     folder = run.object_folder if options.on_table is None else find_object(options.on_table)
     obj = run.obj if options.on_table is None else load_object(folder)
     is_known = not is_unknown and same_outline(obj, run.obj)
-    com = case.com if is_known else choose_cases(obj)[0].com
+    com = scenario.com if is_known else choose_scenarios(obj)[0].com
     if options.keep_learning and is_simulated(options.robot) and com is None:
         raise InputError("This simulated object has another centre of mass in each trial. Leave --keep-learning out.")
     return ObjectOnTable(obj, folder, is_known, com)
@@ -233,37 +235,39 @@ def _with_heights(obstacles: Layout) -> Layout:
     return obstacles
 
 
-def _case_for_method(
+def _scenario_for_method(
     options: DeploymentOptions, obj: PushObject, method: str, definition: Method, is_found_by_camera: bool
-) -> Case:
+) -> Scenario:
     """The object's true centre of mass, if that is known, and the prior that the method starts from."""
-    case = _choose_case(obj, options.scenario, options.prior, is_simulated(options.robot))
+    scenario = _choose_scenario(obj, options.scenario, options.prior, is_simulated(options.robot))
     if definition.prior == "truth" and options.prior is None:
-        case = _with_true_prior(case, method)
+        scenario = _with_true_prior(scenario, method)
     if is_found_by_camera and definition.prior != "truth":  # the camera may take a symmetric object to lie turned
-        case = replace(case, prior=over_equal_yaws(case.prior, obj))
+        scenario = replace(scenario, prior=over_equal_yaws(scenario.prior, obj))
     if options.keep_learning and not definition.accumulates:
         raise InputError(
             f"--keep-learning needs the method 'filter' or 'probe'. {method!r} would count a belief twice."
         )
-    return case
+    return scenario
 
 
-def _choose_case(obj: PushObject, scenario: str | None, prior: Belief | Path | None, simulated: bool) -> Case:
+def _choose_scenario(obj: PushObject, name: str | None, prior: Belief | Path | None, simulated: bool) -> Scenario:
     """A real object's loading is unknown, so it gets a scenario's prior only if that is asked for."""
-    if scenario is not None:
-        names = [scenario]
+    if name is not None:
+        names = [name]
     elif simulated:
         names = []  # the object's first scenario
     else:
-        names = [RANDOM_CASE]
+        names = [RANDOM_SCENARIO]
     if isinstance(prior, Path):
-        return choose_cases(obj, names, read_prior(prior, obj), prior.name)[0]
-    return choose_cases(obj, names, prior, "the calling program")[0]
+        return choose_scenarios(obj, names, read_prior(prior, obj), prior.name)[0]
+    return choose_scenarios(obj, names, prior, "the calling program")[0]
 
 
-def _with_true_prior(case: Case, method: str) -> Case:
-    """The case with its true centre of mass as the prior's mean, for a method that is told the truth."""
-    if case.com is None:
+def _with_true_prior(scenario: Scenario, method: str) -> Scenario:
+    """The scenario with its true centre of mass as the prior's mean, for a method that is told the truth."""
+    if scenario.com is None:
         raise InputError(f"The method {method!r} needs the true centre of mass. Give it as --prior's mean.")
-    return replace(case, prior=Belief(case.com, case.prior.sigma), prior_source=f"the truth of {case.name}")
+    return replace(
+        scenario, prior=Belief(scenario.com, scenario.prior.sigma), prior_source=f"the truth of {scenario.name}"
+    )

@@ -123,7 +123,7 @@ class SetPoint:
         """
         step = np.asarray(target, dtype=float) - pusher_xy
         if not math.isfinite(math.hypot(*step)):
-            raise Stop("policy_error", f"The policy gave the target {target}. Mend the method, or train the run again.")
+            raise Stop("policy_error", f"The policy gave the target {target}. Fix the method, or train the run again.")
         # Joint friction keeps the pusher behind its set point. Without that lead, small steps would not move it.
         direction = step / (math.hypot(*step) or 1.0)
         lag = float((self.position - pusher_xy) @ direction)

@@ -211,7 +211,7 @@ class DeploySession:
             earlier_warnings = readiness.warnings
             readiness = self._preflight()
             if readiness.failure is not None:
-                # Whatever mends it, the operator arms again.
+                # Whatever fixes it, the operator arms again.
                 failure = self._offer_recovery(readiness).failure
                 if failure is not None:
                     note(f"Not ready: {failure.detail}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from phys2real.control.cases import choose_cases
+from phys2real.control.scenarios import choose_scenarios
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import new_folder, output_folder, write_json, write_whole
@@ -107,8 +107,8 @@ class UnknownObject:
                 if isinstance(error.__context__, KeyboardInterrupt):
                     raise KeyboardInterrupt from None
                 note(f"Warning: going on without a vision prior. {error}")
-        (case,) = choose_cases(self.obj)
-        return case.prior, case.prior_source
+        (scenario,) = choose_scenarios(self.obj)
+        return scenario.prior, scenario.prior_source
 
     def refine(self) -> None:
         """Update the saved shape with the sides that the camera has seen since it was last saved."""

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from phys2real.geometry.outlines import signed_distance
 from phys2real.geometry.poses import limit_length, motion_between, rotate, to_object_frame
-from phys2real.learning.demonstrations import Demonstration
+from phys2real.learning.imitation import Demonstration
 from phys2real.learning.muon import Muon, decayed
 from phys2real.objects.model import PushObject
 

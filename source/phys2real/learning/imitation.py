@@ -1,4 +1,4 @@
-"""Imitation learning: adding a policy that is learned from demonstrations to a copy of a run."""
+"""Imitation learning: from push logs to demonstrations, and from those to a new policy in a copy of a run."""
 
 import hashlib
 import shutil
@@ -9,13 +9,18 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from phys2real.control.registry import find_method
+from phys2real.core.episode import Episode
 from phys2real.core.errors import DiskFullError, InputError, Phys2RealError
 from phys2real.core.files import new_folder, reserved_space, write_whole
 from phys2real.core.plugins import load
 from phys2real.core.terminal import Progress
-from phys2real.learning.demonstrations import Demonstration
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Tolerance, within
 from phys2real.objects.model import outline_digest
 from phys2real.runs.info import Imitation
 from phys2real.runs.run import ConfiguredRun
@@ -24,6 +29,61 @@ _GRAPH_BYTES = 2_000_000
 """The disk space that is reserved for the learned ONNX model. That of `diffusion` takes 1.5 MB."""
 _BLOCK_BYTES = 4096
 """A file or folder may take this much more disk space than its size."""
+LEAST_DEMONSTRATIONS = 10
+MAX_STEPS = 2_000_000
+"""The most control steps in all the demonstrations together."""
+LEAST_MOTION: Tolerance = (0.01, 0.1)
+"""An episode in which the object stays this near its start demonstrates nothing [m, rad]."""
+_AT_REST: Tolerance = (0.004, 0.04)
+_STEPS_AT_REST = 8
+"""An episode is cut this many steps after the object has come to rest for good."""
+
+
+class Demonstration(NamedTuple):
+    """One episode. Each array has a row for each control step, and is in the robot's base frame [m, rad]."""
+
+    pose: Array
+    """The object's pose (n, 3)."""
+    rod: Array
+    """The pusher's position (n, 2)."""
+    target: Array
+    """The target (n, 2) to which the pusher was then sent."""
+
+
+def demonstrations_of(episodes: Sequence[Episode], period: float) -> list[Demonstration]:
+    """Resample the episodes in which the object moves, at one step every `period` [s]. Too few raise `InputError`."""
+    if sum(episode.t[-1] - episode.t[0] for episode in episodes) / period > MAX_STEPS:
+        raise InputError(f"The logs last more than {MAX_STEPS:,} control steps. Give fewer.")
+    found = [_at_steps(episode, period) for episode in episodes if len(episode.seen) > 1]
+    moving = [_until_at_rest(each) for each in found if not within(each.pose, each.pose[0], LEAST_MOTION).all()]
+    if len(moving) >= LEAST_DEMONSTRATIONS:
+        return moving
+    counted = f"The logs hold {len(episodes)} episode(s)"
+    if len(moving) < len(episodes):
+        counted += f", and the object moves in {f'only {len(moving)}' if moving else 'none'} of them"
+    raise InputError(f"{counted}. Give at least {LEAST_DEMONSTRATIONS} that reach a goal; 100 is usual.")
+
+
+def _at_steps(episode: Episode, period: float) -> Demonstration:
+    """Resample an episode. Where it has no targets, the pusher's position one period later is used instead."""
+    seen = episode.seen
+    t = np.arange(episode.t[seen[0]], episode.t[seen[-1]] + period / 100, period)
+    poses = np.column_stack([episode.pose[seen, :2], np.unwrap(episode.pose[seen, 2])])
+    target = _interpolated(t + period, episode.t, episode.rod)
+    if episode.target is not None:
+        # If the log's rate is above the policy's, the new target has been logged a tenth of a period later.
+        logged = episode.target[np.searchsorted(episode.t, t + period / 10, side="right") - 1]
+        target = np.where(np.isfinite(logged), logged, target)
+    return Demonstration(_interpolated(t, episode.t[seen], poses), _interpolated(t, episode.t, episode.rod), target)
+
+
+def _interpolated(at: Array, t: Array, values: Array) -> Array:
+    return np.column_stack([np.interp(at, t, column) for column in values.T])
+
+
+def _until_at_rest(demonstration: Demonstration) -> Demonstration:
+    last_away = np.flatnonzero(~within(demonstration.pose, demonstration.pose[-1], _AT_REST)).max(initial=0)
+    return Demonstration(*(values[: last_away + 1 + _STEPS_AT_REST] for values in demonstration))
 
 
 def require_learner(method: str) -> str:

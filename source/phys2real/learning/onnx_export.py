@@ -250,7 +250,7 @@ def _require_form(term: Term, scene: Scene, state: State, dimensions: tuple[int,
             f"Return a float32 tensor {wanted}."
         )
     if not value.isfinite().all():
-        raise InputError(f"The term {term.name!r} gave a NaN or an infinity. Mend it.")
+        raise InputError(f"The term {term.name!r} gave a NaN or an infinity. Fix it.")
     if isinstance(term.function, HasMirrorSigns) and len(term.function.mirror_signs) != value[0].numel():
         raise InputError(f"The term {term.name!r} has {value[0].numel()} features. Give `mirrored` a sign for each.")
 
@@ -282,7 +282,7 @@ def _require_exportable(module: _Observing, scene: Scene) -> None:
         session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         (found,) = session.run(None, {each.name: inputs[each.name].numpy() for each in session.get_inputs()})
     except Exception as error:
-        raise InputError(f"The term {name!r} cannot be exported to ONNX ({describe(error)}). Mend it.") from None
+        raise InputError(f"The term {name!r} cannot be exported to ONNX ({describe(error)}). Fix it.") from None
     if found.shape != expected.shape or not torch.allclose(torch.as_tensor(found), expected, 1e-3, 1e-3, True):
         raise InputError(
             f"The term {name!r} gives other values once it is exported to ONNX. Write it in torch alone, with no "

@@ -23,7 +23,7 @@ from phys2real.task.settings import GENERAL_TASK, TaskSettings, Variety
 from phys2real.task.training import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIALISING_BUDGET, TrainingBudget
 
 UNFINISHED_FILE = ".unfinished"
-"""This is in the run folder until `train` has finished, closing trials and all."""
+"""This is in the run folder until `train` has finished, its final evaluation included."""
 _TASK_OPTIONS = ("rate", "max_step", "window")
 _PHASE_OF_OPTION = {
     "--teacher-iterations": "teacher",

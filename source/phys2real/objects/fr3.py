@@ -1,7 +1,7 @@
 """The FR3's kinematics, limits and inertias, as Franka Robotics publishes them in franka_description.
 
 MuJoCo computes the forward kinematics and the Jacobian. It is imported at their first use, because training and Isaac
-Lab's configs need only the tables and the inverse kinematics. That is in closed form, batched and also for torch.
+Lab's configs need only the constants and the inverse kinematics, which is closed-form, batched and runs in torch too.
 """
 
 import math

@@ -70,8 +70,8 @@ type Ring = Annotated[
 """The corners of a simple polygon, which validation puts in anticlockwise order."""
 
 
-class Scenario(Record):
-    """A known centre of mass (CoM) to evaluate the object with, and the prior that goes with it."""
+class StoredScenario(Record):
+    """A scenario as object.json stores it: a known centre of mass (CoM), and the prior that goes with it."""
 
     name: str
     com: Point
@@ -107,7 +107,7 @@ class PushObject(Record):
     """Inertia per kilogram about the centroid, at uniform density [m²]."""
     com_region: Ring
     """The convex region from which training draws the CoM."""
-    scenarios: tuple[Scenario, ...] = ()
+    scenarios: tuple[StoredScenario, ...] = ()
     source: Source | None = None
 
     @field_validator("footprint")

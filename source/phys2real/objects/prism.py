@@ -9,7 +9,7 @@ import shapely
 import trimesh
 
 from phys2real.geometry.arrays import Point
-from phys2real.objects.model import PushObject, Scenario, rounded
+from phys2real.objects.model import PushObject, StoredScenario, rounded
 from phys2real.objects.usd import PHYSX_CELL_SIZE
 
 
@@ -80,7 +80,7 @@ def prism_object(
     height: float,
     mass: float,
     com_bounds: tuple[Point, Point],
-    scenarios: Sequence[Scenario] = (),
+    scenarios: Sequence[StoredScenario] = (),
 ) -> PushObject:
     """Describe a prism at uniform density, such as a built-in object.
 

@@ -97,7 +97,7 @@ class _UsersCamera:
         self._camera.close()
 
     def _failure(self, error: Exception) -> InputError:
-        return InputError(f"The camera {self._name} failed: {plugins.describe(error)}. Mend it, or check the device.")
+        return InputError(f"The camera {self._name} failed: {plugins.describe(error)}. Fix it, or check the device.")
 
 
 def open_camera(settings: DepthSettings) -> DepthCamera:

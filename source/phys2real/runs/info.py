@@ -166,7 +166,7 @@ class ListedTrial(Record):
     cause: str | None
     """Why it failed, or None for a success."""
     is_compared: bool
-    """Whether this is the trial of the first object and case that is kept for every method, to compare them."""
+    """Whether this is the trial of the first object and scenario that is kept for every method, to compare them."""
     obstacles: Obstacles = ()
 
 

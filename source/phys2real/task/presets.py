@@ -70,8 +70,8 @@ class Preset:
     """The sizes of the networks, and the settings of PPO and of the adaptation ensemble."""
     may_use_short_rollouts: bool
     """Whether a compact object may be trained with short PPO rollouts on a CPU, which is faster."""
-    closing_episodes: int
-    """The number of trials for each case and method with which `train` ends."""
+    final_episodes: int
+    """The number of trials for each scenario and method with which `train` ends."""
 
     @property
     def task_defaults(self) -> dict[str, Any]:
@@ -116,7 +116,7 @@ PAPER = Preset(
     always_resolves_goal_yaw=False,
     hyperparameters=PAPER_HYPERPARAMETERS,
     may_use_short_rollouts=True,
-    closing_episodes=64,
+    final_episodes=64,
 )
 
 GENERAL = Preset(
@@ -172,7 +172,7 @@ GENERAL = Preset(
     stall_dither=0.002,
     hyperparameters=GENERAL_HYPERPARAMETERS,
     may_use_short_rollouts=False,
-    closing_episodes=32,
+    final_episodes=32,
 )
 
 PRESETS: dict[ActionFrame, Preset] = {"object": PAPER, "contact": GENERAL}

@@ -59,7 +59,7 @@ class Term:
         except Exception as error:
             if self.is_built_in:
                 raise
-            raise InputError(f"The term {self.name!r} raised {describe(error)}. Mend it.") from None
+            raise InputError(f"The term {self.name!r} raised {describe(error)}. Fix it.") from None
         if self.clip is not None:
             value = value.clamp(*self.clip)
         return value if self.weight is None else self.weight * value

@@ -105,7 +105,7 @@ def show_evaluation(feed: LiveFeed, evaluation: Evaluation) -> Iterator[Spectato
         layouts = itertools.islice(itertools.cycle(evaluation.trials.layouts), min(environments, MOST_SHOWN))
         scenery = Scenery(run.obj, run.object_folder, run.settings.pusher, table=run.surroundings.table)
         sceneries = [replace(scenery, obstacles=layout) for layout in layouts]
-        trials = counted(evaluation.experiment.episodes * len(evaluation.experiment.cases), "trial")
+        trials = counted(evaluation.experiment.episodes * len(evaluation.experiment.scenarios), "trial")
         title = f"{method_title(method)}{label} on {run.obj.name}. Shown here: {len(sceneries)} of {trials}."
         feed.begin(title, sceneries, seconds)
 

@@ -44,7 +44,7 @@ class Replay:
     scenery: Scenery
     goal_yaw: GoalYaw
     is_compared: bool = False
-    """Whether it is the one trial of an evaluation's first case that is kept for every method."""
+    """Whether it is the one trial of an evaluation's first scenario that is kept for every method."""
     true_com: tuple[float, float] | None = None
     ending: str = ""
     """How it ended, in a sentence or two."""

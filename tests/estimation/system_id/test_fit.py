@@ -14,7 +14,7 @@ from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.estimation.pushes import Pushes
 from phys2real.estimation.system_id.twin import QUANTITIES, CrossValidation, PredictionErrors, Twin, read_twin
-from phys2real.evaluation.comparison import comparison_grid
+from phys2real.evaluation.final_evaluation import comparison_grid
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import run_grid
 from phys2real.evaluation.reports.system_id import twin_summary

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from phys2real.control.batch import BatchController
-from phys2real.control.cases import RANDOM_CASE, choose_cases
 from phys2real.control.registry import DEFAULT_METHOD
+from phys2real.control.scenarios import RANDOM_SCENARIO, choose_scenarios
 from phys2real.core.belief import Beliefs
 from phys2real.core.processes import start_warp_quietly
 from phys2real.evaluation.trials import ROD_FARTHEST
@@ -129,7 +129,7 @@ def _simulate(
     """Each plan's rows, one for each tick: the `COLUMNS`, and then 1 at a control step and 0 between them."""
     period = run.settings.period
     controller = BatchController(run, DEFAULT_METHOD)
-    prior = Beliefs.of(*[choose_cases(run.obj, [RANDOM_CASE])[0].prior] * len(plans))
+    prior = Beliefs.of(*[choose_scenarios(run.obj, [RANDOM_SCENARIO])[0].prior] * len(plans))
     goals = itertools.cycle(np.array([(plan.goal, plan.start) for plan in plans]).swapaxes(0, 1))
     steps = rollout(
         world,

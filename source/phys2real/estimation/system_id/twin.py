@@ -274,7 +274,7 @@ def _is_reachable(situation: Situation, settings: TaskSettings) -> bool:
 
 def read_twin(path: Path, obj: PushObject) -> Twin:
     """Read a twin file, and refuse one that was fitted to another object than `obj`."""
-    twin = read_record(path, Twin, "Mend it (see docs/reference.md), or make it again with `phys2real fit`.")
+    twin = read_record(path, Twin, "Fix it (see docs/reference.md), or make it again with `phys2real fit`.")
     if twin.outline != outline_digest(obj):
         raise InputError(f"{path} was fitted to another object, {twin.object!r}. Fit a twin to logs of {obj.name}.")
     return twin

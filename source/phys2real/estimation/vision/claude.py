@@ -77,7 +77,9 @@ class Claude:
         if not (self._secret or self._client.credentials):
             raise InputError("There is no API key. Set ANTHROPIC_API_KEY, or run an open model with --provider local.")
         if not all("!" <= character <= "~" for character in self._secret):
-            raise InputError("The API key holds a space, a line break or an odd letter. Set ANTHROPIC_API_KEY again.")
+            raise InputError(
+                "The API key holds a space, a line break or a non-ASCII character. Set ANTHROPIC_API_KEY again."
+            )
 
     async def aclose(self) -> None:
         await self._client.close()

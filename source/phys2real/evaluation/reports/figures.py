@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from phys2real.control.cases import Case
 from phys2real.control.registry import find_method
+from phys2real.control.scenarios import Scenario
 from phys2real.core.episode import Episode
 from phys2real.core.reports import as_svg
 from phys2real.evaluation.findings import ENVELOPE_SUCCESS, EnvelopeCurve, SuiteRow, SweepPoint
@@ -46,7 +46,7 @@ def _legend_label(method: str) -> str:
     return f" {method}" if method.startswith("_") else method
 
 
-def error_cdfs(evaluation: Evaluation, case: Case) -> Figure:
+def error_cdfs(evaluation: Evaluation, scenario: Scenario) -> Figure:
     """The cumulative distributions of the final position error and yaw error, for each method."""
     figure = _figure()
     distance_limit, angle_limit = evaluation.run.settings.tolerances.success
@@ -56,7 +56,7 @@ def error_cdfs(evaluation: Evaluation, case: Case) -> Figure:
     ]
     for axes, (label, field, limit, scale) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
         errors = {
-            method: scale * np.sort([getattr(outcome, field) for outcome in evaluation.outcomes[case.name, method]])
+            method: scale * np.sort([getattr(outcome, field) for outcome in evaluation.outcomes[scenario.name, method]])
             for method in evaluation.methods
         }
         grid = _error_axis(axes, scale * limit, np.concatenate(list(errors.values())))
@@ -85,16 +85,16 @@ def _error_axis(axes: Axes, limit: float, errors: Array) -> Array:
     return np.concatenate([np.linspace(0, limit, _CDF_POINTS), np.geomspace(limit, end, _CDF_POINTS)])
 
 
-def com_estimates(episode: Episode, case: Case, method: str) -> bytes:
+def com_estimates(episode: Episode, scenario: Scenario, method: str) -> bytes:
     """The estimates of the centre of mass over one trial, each with its 90% interval.
 
     Args:
         episode: A simulated trial.
-        case: The trial's case, whose prior is drawn too.
+        scenario: The trial's scenario, whose prior is drawn too.
         method: The name of the method, for the legend.
     """
     assert episode.true_com is not None and episode.belief is not None
-    prior = np.tile((case.prior.mean, case.prior.sigma), (len(episode.t), 1, 1))
+    prior = np.tile((scenario.prior.mean, scenario.prior.sigma), (len(episode.t), 1, 1))
     series = [("prior", _PRIOR_COLOUR, prior)]
     if episode.ensemble is not None:
         series.append(("adaptation ensemble", _ENSEMBLE_COLOUR, episode.ensemble))
@@ -113,7 +113,7 @@ def com_estimates(episode: Episode, case: Case, method: str) -> bytes:
     return as_svg(figure)
 
 
-def sweep_curves(points: Sequence[SweepPoint], case: Case) -> bytes:
+def sweep_curves(points: Sequence[SweepPoint], scenario: Scenario) -> bytes:
     """A column for each factor: success and time with their 95% intervals, and the final error of the estimate."""
     factors = list(dict.fromkeys(point.factor.name for point in points))
     figure = _figure(7.5)
@@ -123,7 +123,7 @@ def sweep_curves(points: Sequence[SweepPoint], case: Case) -> bytes:
         values = [point.factor.scale * point.value for point in chosen]
         every_result = [result for point in chosen for result in point.evaluation.results]
         for method, colour in _method_colours(chosen[0].evaluation.methods).items():
-            results = [each for each in every_result if (each.scenario, each.method) == (case.name, method)]
+            results = [each for each in every_result if (each.scenario, each.method) == (scenario.name, method)]
             _plot_sweep(column, values, results, colour)
         column[-1].set(xlabel=f"{factor} [{chosen[0].factor.unit}]", xticks=values)
     for axes, label in zip(grid[:, 0], ("success [%]", "time [s]", "final CoM error [cm]"), strict=True):

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from phys2real.control.cases import Case
 from phys2real.control.registry import DEFAULT_METHOD, find_method
+from phys2real.control.scenarios import Scenario
 from phys2real.core.files import write_json
 from phys2real.core.reports import REPORT_FILE, as_svg, write_page
 from phys2real.core.terminal import note
 from phys2real.core.text import failures_shown
 from phys2real.core.top_view import TopView, TopViewMotion
 from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.grid import CaseAndMethod, Evaluation, Grid, Spectate, run_grid
+from phys2real.evaluation.grid import Evaluation, Grid, ScenarioAndMethod, Spectate, run_grid
 from phys2real.evaluation.outcomes import goals_in_force
 from phys2real.evaluation.reports import figures, listings
 from phys2real.evaluation.reports.summary import COMPARISON_NOTE, summary_of
@@ -31,7 +31,7 @@ from phys2real.runs.compatibility import departures
 
 RESULTS_FILE = "results.json"
 FAILURES_SHOWN = 6
-"""The most failed trials that the report animates for one case."""
+"""The most failed trials that the report animates for one scenario."""
 PLAYBACK_SPEED = 2
 """Animations play this many times as fast as real time."""
 
@@ -110,21 +110,24 @@ def _evaluation_page(findings: Findings) -> dict[str, Any]:
     evaluations = findings.evaluations
     objects = list(dict.fromkeys(each.run.obj.name for each in evaluations))
     runs = {each.shown_label: each.run for each in evaluations}
-    swept_cases = evaluations[0].experiment.cases if findings.sweep else ()
+    swept_scenarios = evaluations[0].experiment.scenarios if findings.sweep else ()
     return {
         "title": objects[0] if len(objects) == 1 else f"{len(objects)} objects",
         "overviews": listings.overview_listings(findings),
         "envelope_curves": figures.envelope_curves(findings.envelope) if findings.envelope else None,
-        "sweeps": [(case.name, figures.sweep_curves(findings.sweep, case)) for case in swept_cases],
-        "sections": [(each, [_case_section(each, case) for case in each.experiment.cases]) for each in evaluations],
+        "sweeps": [(scenario.name, figures.sweep_curves(findings.sweep, scenario)) for scenario in swept_scenarios],
+        "sections": [
+            (each, [_scenario_section(each, scenario) for scenario in each.experiment.scenarios])
+            for each in evaluations
+        ],
         "trainings": [(label, run.info, figures.learning_curves(run)) for label, run in runs.items()],
         "playback_speed": PLAYBACK_SPEED,
     }
 
 
 @dataclass(frozen=True)
-class _CaseSection:
-    """The part of the report about one case. Plots are SVG files, and animations are inline SVG elements."""
+class _ScenarioSection:
+    """The part of the report about one scenario. Plots are SVG files, and animations are inline SVG elements."""
 
     name: str
     prior_note: str
@@ -141,40 +144,40 @@ class _CaseSection:
     failures_note: str
 
 
-def _case_section(evaluation: Evaluation, case: Case) -> _CaseSection:
+def _scenario_section(evaluation: Evaluation, scenario: Scenario) -> _ScenarioSection:
     method = DEFAULT_METHOD if DEFAULT_METHOD in evaluation.methods else evaluation.methods[-1]
-    example = evaluation.episodes[case.name, method][evaluation.example]
-    results = [result for result in evaluation.results if result.scenario == case.name]
+    example = evaluation.episodes[scenario.name, method][evaluation.example]
+    results = [result for result in evaluation.results if result.scenario == scenario.name]
     trials = sum(result.episodes for result in results)
-    failures = _failures(evaluation, case)
-    return _CaseSection(
-        name=case.name,
-        prior_note=f"The prior on the centre of mass is {case.prior}. Source: {case.prior_source}.",
-        results=listings.case_listings(evaluation, case),
-        error_cdfs=as_svg(figures.error_cdfs(evaluation, case)),
+    failures = _failures(evaluation, scenario)
+    return _ScenarioSection(
+        name=scenario.name,
+        prior_note=f"The prior on the centre of mass is {scenario.prior}. Source: {scenario.prior_source}.",
+        results=listings.scenario_listings(evaluation, scenario),
+        error_cdfs=as_svg(figures.error_cdfs(evaluation, scenario)),
         example_method=method,
-        example=_animation(evaluation, (case.name, method), evaluation.example),
-        estimates=figures.com_estimates(example, case, method),
+        example=_animation(evaluation, (scenario.name, method), evaluation.example),
+        estimates=figures.com_estimates(example, scenario, method),
         has_obstacles=bool(example.obstacles),
-        has_estimate=evaluation.outcomes[case.name, method][evaluation.example].final_com is not None,
+        has_estimate=evaluation.outcomes[scenario.name, method][evaluation.example].final_com is not None,
         has_ensemble=example.ensemble is not None,
         failures=failures,
         failures_note=failures_shown(trials - sum(result.successes for result in results), trials, len(failures)),
     )
 
 
-def _failures(evaluation: Evaluation, case: Case) -> list[tuple[str, str]]:
+def _failures(evaluation: Evaluation, scenario: Scenario) -> list[tuple[str, str]]:
     """The failed trials to show. The causes take turns, and within a cause the methods do, so every kind is seen."""
     by_cause: dict[str, dict[str, list[tuple[str, int]]]] = {}
     for method in reversed(evaluation.methods):
-        for index in evaluation.episodes[case.name, method]:
-            if cause := evaluation.outcomes[case.name, method][index].cause:
+        for index in evaluation.episodes[scenario.name, method]:
+            if cause := evaluation.outcomes[scenario.name, method][index].cause:
                 by_cause.setdefault(cause, {}).setdefault(method, []).append((method, index))
     chosen = _in_turn([_in_turn(list(by_method.values())) for by_method in by_cause.values()])
 
     shown = []
     for method, index in chosen[:FAILURES_SHOWN]:
-        key = case.name, method
+        key = scenario.name, method
         outcome = evaluation.outcomes[key][index]
         caption = (
             f"Trial {index + 1} of {method} failed ({outcome.cause}). "
@@ -191,7 +194,7 @@ def _in_turn[Item](lists: list[list[Item]]) -> list[Item]:
     return [item for items in zip_longest(*lists) for item in items if item is not None]
 
 
-def _animation(evaluation: Evaluation, key: CaseAndMethod, index: int, most_frames: int = 300) -> str:
+def _animation(evaluation: Evaluation, key: ScenarioAndMethod, index: int, most_frames: int = 300) -> str:
     """A kept trial as an animated SVG element. Its last frame is held for 2 s of trial time before it starts again."""
     run = evaluation.run
     episode = evaluation.episodes[key][index]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from phys2real.control.cases import Case
 from phys2real.control.registry import DEFAULT_METHOD
+from phys2real.control.scenarios import Scenario
 from phys2real.core.episode import TOUCHED
 from phys2real.core.text import listed
 from phys2real.evaluation.findings import (
@@ -88,9 +88,9 @@ def correction_note(findings: Findings) -> str:
     )
 
 
-def case_listings(evaluation: Evaluation, case: Case) -> list[Listing]:
-    """The listings of one case: success, time, the estimate of the centre of mass, and the causes of failure."""
-    results = [result for result in evaluation.results if result.scenario == case.name]
+def scenario_listings(evaluation: Evaluation, scenario: Scenario) -> list[Listing]:
+    """The listings of one scenario: success, time, the estimate of the centre of mass, and the causes of failure."""
+    results = [result for result in evaluation.results if result.scenario == scenario.name]
     estimating = [result for result in results if result.final_com_error]
     listings = [
         _success_listing(results, evaluation.run.settings.tolerances),
@@ -222,15 +222,15 @@ def _objects_listing(pooled: Sequence[PooledObjects]) -> Listing:
         ("Run", "Method", "Success", "95% interval", "Tight, fine success", "Mean time", "Worst object"),
         rows,
         title=f"Over {pooled[0].objects} objects",
-        legend="All objects and cases together. The interval is for these objects, and says nothing of others.",
+        legend="All objects and scenarios together. The interval is for these objects, and says nothing of others.",
         words=2,
     )
 
 
-def _case_names(rows: Sequence[tuple[str, str]]) -> list[str]:
-    """A name for each (object, case): the case's, with the object's in front if there are several objects."""
+def _scenario_names(rows: Sequence[tuple[str, str]]) -> list[str]:
+    """A name for each (object, scenario): the scenario's, with the object's in front if there are several objects."""
     is_one_object = len({name for name, _ in rows}) == 1
-    return [case if is_one_object else f"{name}, {case}" for name, case in rows]
+    return [scenario if is_one_object else f"{name}, {scenario}" for name, scenario in rows]
 
 
 def _pairing_cells(pairing: Pairing) -> Row:
@@ -253,12 +253,12 @@ def _comparison_listing(findings: Findings) -> Listing:
 
 
 def _pairing_listing(pairings: Sequence[RunPairing]) -> Listing:
-    cases = _case_names([(each.object, each.pairing.new.scenario) for each in pairings])
+    scenarios = _scenario_names([(each.object, each.pairing.new.scenario) for each in pairings])
     return Listing(
-        ("Run", "Case", "Method", "First run", "This run", *_PAIRING_COLUMNS),
+        ("Run", "Scenario", "Method", "First run", "This run", *_PAIRING_COLUMNS),
         [
-            (each.run, case, each.pairing.new.method, *_pairing_cells(each.pairing))
-            for each, case in zip(pairings, cases, strict=True)
+            (each.run, scenario, each.pairing.new.method, *_pairing_cells(each.pairing))
+            for each, scenario in zip(pairings, scenarios, strict=True)
         ],
         title=f"Compared with {pairings[0].against}, on the same trials",
         legend=(
@@ -274,7 +274,7 @@ def _pooled_listing(pooled: Sequence[PooledSeeds]) -> Listing:
     rows: list[Row] = [
         (
             each.runs[0],
-            case,
+            scenario,
             each.method,
             str(len(each.seeds)),
             f"{each.successes}/{each.episodes}",
@@ -282,10 +282,12 @@ def _pooled_listing(pooled: Sequence[PooledSeeds]) -> Listing:
             interval_of(each.success_range),
             _time(each.time, each.time_interval),
         )
-        for each, case in zip(pooled, _case_names([(each.object, each.scenario) for each in pooled]), strict=True)
+        for each, scenario in zip(
+            pooled, _scenario_names([(each.object, each.scenario) for each in pooled]), strict=True
+        )
     ]
     return Listing(
-        ("First run", "Case", "Method", "Seeds", "Success", "95% interval", "Worst to best seed", "Mean time"),
+        ("First run", "Scenario", "Method", "Seeds", "Success", "95% interval", "Worst to best seed", "Mean time"),
         rows,
         title="Pooled over training seeds",
         legend="Runs that differ only in their seed. The intervals include the variation between seeds.",
@@ -299,7 +301,7 @@ def envelope_listing(curves: Sequence[EnvelopeCurve]) -> Listing:
     return Listing(
         ("Factor", "Trained range", f"At least {ENVELOPE_SUCCESS:.0%} succeeded", "Falls below that at"),
         [_envelope_row(curve) for curve in curves],
-        f"Operating envelope of {first.method} on case {first.scenario}, "
+        f"Operating envelope of {first.method} on scenario {first.scenario}, "
         f"from {first.episodes} simulated trials for each value",
     )
 

@@ -1,6 +1,6 @@
 """The summary that `eval` and `train` lead with: a few sentences, and one small listing that supports them.
 
-Each method is compared with `filter`, or else with the first one, over all objects and cases together. With several
+Each method is compared with `filter`, or else with the first one, over all objects and scenarios together. With several
 runs, each is also compared with the first run, on that method. The summary says:
 
 - "succeeded more (less) often" if an exact sign test on the paired trials shows it;
@@ -46,9 +46,10 @@ ALIKE_TIME = 0.15
 MOST_NAMED = 5
 """A sentence names up to this many methods, runs or factors, and only counts them beyond that."""
 COMPARISON_NOTE = (
-    "Differences are tested trial by trial at the 5% level, over all objects and cases, with Bonferroni's correction "
-    "for the number of comparisons: success by the sign test (McNemar's, for one case), and time by the ratio of the "
-    f"means. A change in time of less than {NOTABLE_TIME:.0%} is not named. Trials that share a start count once."
+    "Differences are tested trial by trial at the 5% level, over all objects and scenarios, with Bonferroni's "
+    "correction for the number of comparisons: success by the sign test (McNemar's, for one scenario), and time by "
+    f"the ratio of the means. A change in time of less than {NOTABLE_TIME:.0%} is not named. "
+    "Trials that share a start count once."
 )
 """The report's explanation of the tests behind the summary."""
 _WORLDS = {
@@ -75,7 +76,7 @@ class _Contest:
     lead: str
     evaluations: Mapping[str, Sequence[Evaluation]]
     results: Mapping[str, Result]
-    """Each contender's statistics, over all objects and cases."""
+    """Each contender's statistics, over all objects and scenarios."""
     differences: Mapping[str, Difference]
 
     @classmethod
@@ -87,8 +88,8 @@ class _Contest:
         evaluations = {name: entry[0] for name, entry in entries.items()}
         return cls(noun, lead, evaluations, results, differences(trials[lead], others))
 
-    def cases(self, name: str) -> list[tuple[str, Result]]:
-        """A contender's statistics for each object and case, under a name that tells them apart."""
+    def scenarios(self, name: str) -> list[tuple[str, Result]]:
+        """A contender's statistics for each object and scenario, under a name that tells them apart."""
         found = [
             (evaluation.run.obj.name, result)
             for evaluation in self.evaluations[name]
@@ -104,10 +105,10 @@ class _Contest:
 def _keyed_outcomes(evaluations: Sequence[Evaluation], method: str) -> KeyedOutcomes:
     """Every outcome of the method in these evaluations, which are of one run on one engine."""
     return {
-        TrialKey(str(evaluation.run.object_folder), case.name, evaluation.experiment.seed, number): outcome
+        TrialKey(str(evaluation.run.object_folder), scenario.name, evaluation.experiment.seed, number): outcome
         for evaluation in evaluations
-        for case in evaluation.experiment.cases
-        for number, outcome in enumerate(evaluation.outcomes.get((case.name, method), ()))
+        for scenario in evaluation.experiment.scenarios
+        for number, outcome in enumerate(evaluation.outcomes.get((scenario.name, method), ()))
     }
 
 
@@ -266,39 +267,39 @@ def _in_words(difference: Difference) -> str:
     return ", ".join(filter(None, parts)) or "no clear difference"
 
 
-def _cases_note(contest: _Contest, has_worst: bool) -> str:
-    """Sentences on how the lead's trials divide among the objects and cases. It is empty if there is only one."""
-    cases = contest.cases(contest.lead)
-    if len(cases) == 1:
+def _scenarios_note(contest: _Contest, has_worst: bool) -> str:
+    """Sentences on how the lead's trials divide among the objects and scenarios. It is empty if there is only one."""
+    scenarios = contest.scenarios(contest.lead)
+    if len(scenarios) == 1:
         return ""
     objects = len(contest.evaluations[contest.lead])
     if objects == 1:
-        names = _names([name for name, _ in cases], "case")
+        names = _names([name for name, _ in scenarios], "scenario")
         where = f"in each of {names}, which differ in the centre of mass or its prior"
-    elif objects == len(cases):
+    elif objects == len(scenarios):
         where = f"with each of {objects} objects"
     else:
-        where = f"in each of {len(cases)} cases (an object with one centre of mass and prior)"
-    note = f" Each {contest.noun} had {counted(cases[0][1].episodes, 'trial')} {where}."
-    return f"{note} Worst case: the one with the fewest successes." if has_worst else note
+        where = f"in each of {len(scenarios)} scenarios (an object with one centre of mass and prior)"
+    note = f" Each {contest.noun} had {counted(scenarios[0][1].episodes, 'trial')} {where}."
+    return f"{note} Worst scenario: the one with the fewest successes." if has_worst else note
 
 
 def _contest_listing(contest: _Contest) -> Listing:
-    has_cases = len(contest.cases(contest.lead)) > 1 and any(each.failures for each in contest.results.values())
+    has_scenarios = len(contest.scenarios(contest.lead)) > 1 and any(each.failures for each in contest.results.values())
     rows: list[Row] = []
     for name, result in contest.results.items():
         row = [name, count_of(result), interval_of(result.success_interval, 0), f"{result.time:.1f} s"]
-        if has_cases:
-            case, worst = min(contest.cases(name), key=lambda pair: pair[1].success_rate)
-            row.append(f"{case} {count_of(worst)}" if result.failures else "")
+        if has_scenarios:
+            scenario, worst = min(contest.scenarios(name), key=lambda pair: pair[1].success_rate)
+            row.append(f"{scenario} {count_of(worst)}" if result.failures else "")
         if contest.differences:
             row.append(_in_words(contest.differences[name]) if name in contest.differences else "")
         rows.append(tuple(row))
     columns = [contest.noun.capitalize(), "Success", "95% interval", "Mean time"]
-    columns += ["Worst case"] * has_cases + [f"Compared with {contest.lead}"] * bool(contest.differences)
+    columns += ["Worst scenario"] * has_scenarios + [f"Compared with {contest.lead}"] * bool(contest.differences)
     tolerance = contest.evaluations[contest.lead][0].run.settings.tolerances.describe("success")
     legend = f"A success ends within {tolerance} of the goal. Time runs until the first arrival, or to the time limit."
-    return Listing(tuple(columns), rows, legend=legend + _cases_note(contest, has_cases))
+    return Listing(tuple(columns), rows, legend=legend + _scenarios_note(contest, has_scenarios))
 
 
 def _suite_listing(rows: Sequence[SuiteRow]) -> Listing:
@@ -325,12 +326,12 @@ def _setting(point: SweepPoint) -> str:
     return f"{point.factor.name} {point.factor.scale * point.value:g} {point.factor.unit}"
 
 
-def _over_cases(evaluation: Evaluation, method: str) -> Result:
+def _over_scenarios(evaluation: Evaluation, method: str) -> Result:
     return summarise("all", method, evaluation.outcomes_of(method))
 
 
 def _sweep_sentence(points: Sequence[SweepPoint], method: str) -> str:
-    results = [(point, _over_cases(point.evaluation, method)) for point in points]
+    results = [(point, _over_scenarios(point.evaluation, method)) for point in points]
     point, worst = min(results, key=lambda pair: pair[1].successes)
     if not worst.failures:
         return f"In the sweep, {method} succeeded in every trial at every setting."
@@ -339,7 +340,7 @@ def _sweep_sentence(points: Sequence[SweepPoint], method: str) -> str:
 
 def _sweep_listing(points: Sequence[SweepPoint]) -> Listing:
     methods = points[0].evaluation.methods
-    results = [[_over_cases(point.evaluation, method) for method in methods] for point in points]
+    results = [[_over_scenarios(point.evaluation, method) for method in methods] for point in points]
     return Listing(
         ("Setting", *methods),
         [(_setting(point), *(str(each.successes) for each in row)) for point, row in zip(points, results, strict=True)],

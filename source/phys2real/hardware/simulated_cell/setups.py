@@ -114,7 +114,7 @@ def standard_setup(
     com_x, com_y = _draw_com(obj, random) if com is None else com
     com = (planted.get("com_x", com_x), planted.get("com_y", com_y))
     if not shapely.Polygon(obj.support).convex_hull.contains(shapely.Point(com)):
-        raise InputError(f"With its centre of mass at {com}, {obj.name} would tip over. Plant one over its support.")
+        raise InputError(f"With its centre of mass at {com}, {obj.name} would tip over. Put it over the support.")
 
     cell = cell.with_obstacles([prop.obstacle for prop in flaws.props])  # an operator sees them
 

@@ -124,7 +124,7 @@ def is_inside(scene: RayCaster, points: NDArray[np.float32]) -> NDArray[np.bool_
 
 
 def _remesh(capped: trimesh.Trimesh) -> trimesh.Trimesh:
-    """Sample a signed distance on a grid and take its zero level, which unites parts and mends any topology."""
+    """Sample a signed distance on a grid and take its zero level, which unites parts and repairs any topology."""
     axes = principal_axes(capped)
     aligned = trimesh.Trimesh(capped.vertices @ axes.T, capped.faces, process=False)
     pitch = max((aligned.extents.prod() / GRID_CELLS) ** (1 / 3), aligned.extents.max() / 400)

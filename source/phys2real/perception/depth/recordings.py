@@ -413,7 +413,7 @@ class FrameFolder:
             entry = CameraEntry.model_validate(self._entries[key])
         except ValidationError as error:
             raise InputError(
-                f"Its entry in {self._camera_file} is unusable ({first_problem(error)}). Mend it."
+                f"Its entry in {self._camera_file} is unusable ({first_problem(error)}). Fix it."
             ) from None
         if not _is_camera_matrix(entry.cam_K):
             raise InputError(f"Its intrinsics, cam_K in {self._camera_file}, are no camera matrix. {_MATRIX_REMEDY}")
