@@ -14,7 +14,7 @@ from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.kernel import push_arrays
 from phys2real.task.file import TaskFile
 
-TRIALS = 16
+TRIALS = 24
 TRUTH = np.array([0.0, 0.061])
 GOAL = TaskFile().trial_goal
 WRONG = Belief((0, -0.019), (0.005, 0.01))

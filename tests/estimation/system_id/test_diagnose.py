@@ -178,7 +178,6 @@ def test_missing_rows_are_a_warning_and_not_jitter(cli, planted):
 @pytest.mark.slow
 def test_logs_from_before_and_after_a_change_are_said_to_disagree(cli, planted):
     logs = planted()[0], planted("marker", 0.02, seed=12)[0], planted("pose_latency", 0.3, seed=13)[0]
-    logs = [rewritten(log, f"{number}.csv", keep=lambda row: row["t"] < 8) for number, log in enumerate(logs)]
     for command in (["diagnose"], ["fit", "--out", "twin.json"]):
         assert "analyse them separately" in " ".join(cli(command[0], "tblock", *logs, *command[1:])["warnings"])
 

@@ -22,7 +22,6 @@ from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.objects.model import outline_digest
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.run import ConfiguredRun
-from phys2real.task.protocol import StandardTrial
 from phys2real.task.sampling import Sampler
 from phys2real.task.settings import Area, Randomisation, TaskSettings, Tolerances
 from phys2real.task.workspace import Workspace
@@ -68,7 +67,7 @@ def test_training_is_drawn_around_the_twin_and_also_from_its_failures(tblock):
 
 @pytest.mark.parametrize(("kind", "size"), [("pose_latency", 0.2), ("offset", 0.012), ("marker", 0.012)])
 def test_fit_recovers_what_was_planted_and_predicts_unseen_pushes_better(cli, planted, kind, size):
-    log, plan = planted(kind, size, seconds=28)
+    log, plan = planted(kind, size, seconds=40)
     twin = cli("fit", "tblock", log, "--out", "new/twin.json")
     offset = [twin[name]["mean"] for name in ("offset_x", "offset_y", "marker_x", "marker_y", "marker_yaw")]
     assert offset == pytest.approx(plan.offset(), abs=0.002)
@@ -105,7 +104,6 @@ def test_training_takes_the_twins_rod_and_keeps_all_that_it_did_not_measure(tblo
         workspace=Workspace(inner=0.33),
         starts=Area(reach=(0.5, 0.6)),
         goals=Area(yaw=(0.0, 1.0)),
-        trial=StandardTrial(seconds=25.0),
         tolerances=Tolerances(success=(0.02, 0.2)),
         randomisation=Randomisation(mass_scale=(0.5, 2.0)),
     )
